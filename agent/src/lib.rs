@@ -1,0 +1,1 @@
+//! The node daemon: it relays commands and runs jobs under supervisors.

@@ -1,0 +1,1 @@
+//! The controller daemon: the core, run on the replicated log.

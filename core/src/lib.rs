@@ -1,0 +1,1 @@
+//! The cluster as pure code: state, policy, scheduler and Slurm's syntaxes.

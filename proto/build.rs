@@ -1,0 +1,13 @@
+//! Compiles every `.proto` file under `muster/`, with no `protoc`.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=muster");
+    let mut files = std::fs::read_dir("muster")?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    files.sort();
+    tonic_prost_build::configure()
+        .bytes(".")
+        .btree_map(".")
+        .type_attribute(".muster.v1", "#[derive(serde::Serialize, serde::Deserialize)]")
+        .compile_fds(protox::compile(files, ["."])?)?;
+    Ok(())
+}

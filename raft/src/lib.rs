@@ -1,0 +1,1 @@
+//! A durable, hash-chained log of opaque records, replicated by Raft.
