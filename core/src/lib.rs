@@ -1,1 +1,5 @@
-//! The cluster as pure code: state, policy, scheduler and Slurm's syntaxes.
+//! The cluster as pure code: no I/O, clock, thread or randomness.
+
+pub mod limits;
+pub mod refusal;
+pub mod units;

@@ -1,6 +1,18 @@
 //! Muster's stored and spoken messages, and the mutual TLS that carries them.
 
+pub mod tls;
+
 /// The replicated log's own messages.
 pub mod raft {
     tonic::include_proto!("muster.raft");
 }
+
+/// Events, commands, queries and the agents' protocol.
+// A message's variants are as large as what they carry; each is built once and moved little.
+#[allow(clippy::large_enum_variant)]
+pub mod v1 {
+    tonic::include_proto!("muster.v1");
+}
+
+/// The largest gRPC message that a client, an agent or a controller's API accepts.
+pub const MAX_MESSAGE_BYTES: usize = 16 << 20;

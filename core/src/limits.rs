@@ -1,0 +1,20 @@
+//! The most that Muster accepts of anything a user supplies. `docs/limits.md` lists these.
+
+pub const SCRIPT_BYTES: usize = 4 << 20;
+/// All variables together.
+pub const ENVIRONMENT_BYTES: usize = 4 << 20;
+/// The script's arguments and the submitting command line together.
+pub const INVOCATION_BYTES: usize = 4 << 20;
+/// A job's name or comment, a node's reason, and any other name.
+pub const NAME_BYTES: usize = 1024;
+pub const PATH_BYTES: usize = 4096;
+/// The text of a host list, and the hosts that it expands to.
+pub const HOSTLIST_BYTES: usize = 1 << 20;
+pub const HOSTLIST_HOSTS: usize = 65_536;
+pub const NODE_CPUS: u32 = 16_384;
+pub const NODE_GPUS: u32 = 256;
+pub const PARTITIONS: usize = 1024;
+/// The entries in one list of a job filter.
+pub const FILTER_ENTRIES: usize = 200_000;
+/// The jobs that one command changes. Clients send another for the rest.
+pub const JOBS_PER_COMMAND: usize = 10_000;

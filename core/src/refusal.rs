@@ -1,0 +1,43 @@
+//! Refusals, and the message for each. Where Slurm has a message, scripts may look for it, so it is kept.
+
+use muster_proto::v1::Refusal;
+pub use muster_proto::v1::refusal::Code;
+
+pub fn refuse(code: Code) -> Refusal {
+    refuse_with(code, "")
+}
+
+pub fn refuse_with(code: Code, detail: impl Into<String>) -> Refusal {
+    Refusal { code: code.into(), detail: detail.into() }
+}
+
+pub fn message(code: Code) -> &'static str {
+    match code {
+        Code::Unspecified => "Unspecified error",
+        Code::AccessDenied => "Access/permission denied",
+        Code::Malformed => "Malformed request",
+        Code::TooLarge => "Request is larger than the limit",
+        Code::NotConfigured => "The cluster has no configuration yet",
+        Code::QueueFull => "The queue holds MaxJobCount jobs already",
+        Code::DiskFull => "The controllers' disks are full, so nothing can be recorded",
+        Code::Busy => "Too many requests are waiting; try again later",
+        Code::InvalidPartition => "Invalid partition name specified",
+        Code::NoDefaultPartition => "No partition specified or system default partition",
+        Code::PartitionClosed => "Required partition not available (inactive or drain)",
+        Code::InvalidAccount => "Invalid account or account/partition combination specified",
+        Code::InvalidQos => "Invalid qos specification",
+        Code::InvalidNodeName => "Invalid node name specified",
+        Code::InvalidNodeCount => "Node count specification invalid",
+        Code::InvalidTimeLimit => "Requested time limit is invalid (missing or exceeds some limit)",
+        Code::InvalidMemory => "Memory required by task is not available",
+        Code::InvalidGres => "Invalid generic resource (gres) specification",
+        Code::TooManyCpus => "More processors requested than permitted",
+        Code::NoSuchNodes => "Requested node configuration is not available",
+        Code::InvalidJobId => "Invalid job id specified",
+        Code::AlreadyEnded => "Job/step already completing or completed",
+        Code::NotPending => "Job is no longer pending execution",
+        Code::NotRunning => "Job is pending execution",
+        Code::InvalidNodeState => "Invalid node state specified",
+        Code::InvalidConfig => "Invalid configuration",
+    }
+}

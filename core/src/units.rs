@@ -1,0 +1,95 @@
+//! Ids and quantities, each a type of its own so that one cannot stand in for another.
+
+use std::fmt;
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+use muster_proto::v1;
+use serde::{Deserialize, Serialize};
+
+macro_rules! newtype {
+    ($(#[$doc:meta])* $name:ident($inner:ty)) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub $inner);
+    };
+}
+
+newtype!(JobId(u64));
+newtype!(Uid(u32));
+newtype! {
+    /// Mebibytes.
+    Mib(u64)
+}
+newtype! {
+    /// A time limit.
+    Minutes(u32)
+}
+newtype! {
+    /// Milliseconds since 1970, in UTC.
+    Time(i64)
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Uid {
+    pub const ROOT: Self = Self(0);
+}
+
+impl Minutes {
+    pub const UNLIMITED: Self = Self(u32::MAX);
+
+    /// `None` for no limit.
+    pub fn duration(self) -> Option<Duration> {
+        (self != Self::UNLIMITED).then(|| Duration::from_mins(self.0.into()))
+    }
+}
+
+fn millis(duration: Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+impl Add<Duration> for Time {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(millis(duration)))
+    }
+}
+
+impl Sub<Duration> for Time {
+    type Output = Self;
+
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(millis(duration)))
+    }
+}
+
+/// One run of a job. Attempts count from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Attempt {
+    pub job: JobId,
+    pub number: u32,
+}
+
+impl fmt::Display for Attempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.job, self.number)
+    }
+}
+
+impl From<v1::AttemptId> for Attempt {
+    fn from(id: v1::AttemptId) -> Self {
+        Self { job: JobId(id.job), number: id.attempt }
+    }
+}
+
+impl From<Attempt> for v1::AttemptId {
+    fn from(attempt: Attempt) -> Self {
+        Self { job: attempt.job.0, attempt: attempt.number }
+    }
+}
