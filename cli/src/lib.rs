@@ -1,1 +1,21 @@
 //! A batch scheduler that answers to Slurm's commands and survives the loss of a controller.
+
+pub mod admin;
+pub mod client;
+pub mod console;
+pub mod options;
+pub mod users;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+/// Takes the whole command line, the command's own name first.
+pub type Main = fn(Vec<OsString>) -> ExitCode;
+
+/// The Slurm commands that the binary answers to.
+pub const COMMANDS: &[(&str, Main)] = &[];
+
+/// The names under which the binary is linked.
+pub fn command_names() -> impl Iterator<Item = &'static str> {
+    COMMANDS.iter().map(|&(name, _)| name)
+}

@@ -2,4 +2,5 @@
 
 pub mod limits;
 pub mod refusal;
+pub mod syntax;
 pub mod units;

@@ -1,0 +1,183 @@
+//! A blocking client of the agent on this host, which waits out restarts and elections.
+
+mod error;
+mod socket;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use muster_proto::v1::client_client::ClientClient;
+use muster_proto::{MAX_MESSAGE_BYTES, v1};
+use tokio::runtime::Runtime;
+use tokio::time::{sleep, timeout};
+use tonic::Status;
+use tonic::transport::Channel;
+
+pub use error::{Error, Missing};
+pub use socket::{DEFAULT_CONF, DEFAULT_SOCKET};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Within the five minutes for which a request id is sure to be remembered.
+const MOST_PATIENCE_S: u64 = 240;
+/// How long one try waits for a word from the agent: what is left of the patience, within these.
+const SHORTEST_TRY: Duration = Duration::from_secs(1);
+const LONGEST_TRY: Duration = Duration::from_secs(15);
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+
+type Stub = ClientClient<Channel>;
+
+pub struct Client {
+    socket: PathBuf,
+    patience: Duration,
+    /// Made by the first request, and dropped when it breaks.
+    stub: Option<Stub>,
+    runtime: Runtime,
+}
+
+/// Why one try failed.
+enum Setback {
+    /// Worth another try.
+    Missing(Missing),
+    Final(Error),
+}
+
+impl Client {
+    /// Finds the cluster that `SLURM_CONF` names. The connection is made by the first request.
+    pub fn connect() -> Result<Self, Error> {
+        Self::at(socket::find()?)
+    }
+
+    pub fn at(socket: impl Into<PathBuf>) -> Result<Self, Error> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(Error::System)?;
+        Ok(Self { socket: socket.into(), patience: patience()?, stub: None, runtime })
+    }
+
+    /// Sets how long a request is retried, in place of `MUSTER_TIMEOUT`.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience: patience.min(Duration::from_secs(MOST_PATIENCE_S)), ..self }
+    }
+
+    /// Every try carries the same request id, so the action is done at most once.
+    pub fn execute(&mut self, action: v1::command::Action) -> Result<v1::reply::Result, Error> {
+        let mut id = vec![0; 16];
+        getrandom::fill(&mut id)
+            .map_err(|error| Error::System(std::io::Error::other(error.to_string())))?;
+        let command = v1::Command { request_id: id.into(), action: Some(action) };
+        let reply = self
+            .retry(true, async |stub, limit| within(limit, stub.execute(command.clone())).await)?;
+        reply.into_inner().result.ok_or(Error::UnexpectedReply)
+    }
+
+    pub fn read(&mut self, subject: v1::query::Subject) -> Result<v1::Answer, Error> {
+        let query = v1::Query { subject: Some(subject) };
+        self.retry(false, async |stub, limit| {
+            let mut pages = within(limit, stub.read(query.clone())).await?.into_inner();
+            let mut answer = v1::Answer::default();
+            while let Some(page) = within(limit, pages.message()).await? {
+                merge(&mut answer, page);
+            }
+            Ok(answer)
+        })
+    }
+
+    /// Needs no quorum.
+    pub fn controllers(&mut self) -> Result<Vec<v1::ControllerStatus>, Error> {
+        let request = v1::ControllersRequest {};
+        let reply =
+            self.retry(false, async |stub, limit| within(limit, stub.controllers(request)).await)?;
+        Ok(reply.into_inner().controllers)
+    }
+
+    fn retry<T>(
+        &mut self,
+        changes_state: bool,
+        request: impl AsyncFn(&mut Stub, Duration) -> Result<T, Setback>,
+    ) -> Result<T, Error> {
+        let Self { socket, patience, stub, runtime } = self;
+        let deadline = Instant::now() + *patience;
+        let (mut pause, mut sent) = (FIRST_PAUSE, false);
+        runtime.block_on(async {
+            loop {
+                let limit = deadline
+                    .saturating_duration_since(Instant::now())
+                    .clamp(SHORTEST_TRY, LONGEST_TRY);
+                let attempt = async {
+                    let connected = match stub.take() {
+                        Some(connected) => connected,
+                        None => dial(socket, limit).await?,
+                    };
+                    sent = true;
+                    request(stub.insert(connected), limit).await
+                };
+                let missing = match attempt.await {
+                    Ok(answer) => return Ok(answer),
+                    Err(Setback::Final(error)) => return Err(error),
+                    Err(Setback::Missing(missing)) => missing,
+                };
+                if !matches!(missing, Missing::Quorum) {
+                    *stub = None;
+                }
+                if Instant::now() >= deadline {
+                    let taken = changes_state.then_some(sent);
+                    return Err(Error::Unavailable {
+                        missing,
+                        socket: socket.clone(),
+                        waited: *patience,
+                        taken,
+                    });
+                }
+                sleep(pause).await;
+                pause = LONGEST_PAUSE.min(pause * 2);
+            }
+        })
+    }
+}
+
+fn patience() -> Result<Duration, Error> {
+    let Some(text) = std::env::var_os("MUSTER_TIMEOUT").filter(|text| !text.is_empty()) else {
+        return Ok(PATIENCE);
+    };
+    let seconds = text.to_str().and_then(|text| text.parse().ok());
+    seconds
+        .filter(|&seconds| seconds <= MOST_PATIENCE_S)
+        .map(Duration::from_secs)
+        .ok_or(Error::BadTimeout)
+}
+
+async fn dial(path: &std::path::Path, limit: Duration) -> Result<Stub, Setback> {
+    match timeout(limit, socket::dial(path)).await {
+        Ok(Ok(channel)) => Ok(Stub::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)),
+        Ok(Err(error)) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+            Err(Setback::Final(Error::Forbidden(path.into())))
+        }
+        Ok(Err(error)) => Err(Setback::Missing(Missing::Agent(error.to_string()))),
+        Err(_) => Err(Setback::Missing(Missing::Answer)),
+    }
+}
+
+async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, Status>>,
+) -> Result<T, Setback> {
+    let status = match timeout(limit, call).await {
+        Ok(Ok(answer)) => return Ok(answer),
+        Ok(Err(status)) => status,
+        Err(_) => return Err(Setback::Missing(Missing::Answer)),
+    };
+    // A status that the agent sent has no source; one that stands for a broken connection has.
+    Err(match (std::error::Error::source(&status), status.code()) {
+        (Some(_), _) => Setback::Missing(Missing::Agent("the connection broke".into())),
+        (None, tonic::Code::Unavailable) => Setback::Missing(Missing::Quorum),
+        (None, _) => Setback::Final(Error::Rejected(status.message().into())),
+    })
+}
+
+/// Protobuf's merge. The rows, which are nearly all of an answer, are moved and not encoded again.
+fn merge(answer: &mut v1::Answer, mut page: v1::Answer) {
+    use prost::Message;
+    answer.jobs.append(&mut page.jobs);
+    answer.nodes.append(&mut page.nodes);
+    answer.merge(page.encode_to_vec().as_slice()).expect("what prost encoded, it decodes");
+}

@@ -1,0 +1,78 @@
+//! Finds the agent's socket and connects to it.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use hyper_util::rt::TokioIo;
+use rustix::fs::{Mode, OFlags};
+use tokio::net::UnixStream;
+use tonic::transport::{Channel, Endpoint};
+
+use super::Error;
+
+pub const DEFAULT_CONF: &str = "/etc/muster/slurm.conf";
+pub const DEFAULT_SOCKET: &str = "/run/muster/agent.sock";
+/// The most that `sockaddr_un` holds.
+const ADDRESS_BYTES: usize = 107;
+
+pub fn find() -> Result<PathBuf, Error> {
+    let named = std::env::var_os("SLURM_CONF").filter(|path| !path.is_empty());
+    let conf = Path::new(named.as_deref().unwrap_or(DEFAULT_CONF.as_ref()));
+    // The folder outlasts a restart of the agent, and the socket may not.
+    let default = || {
+        Some(PathBuf::from(DEFAULT_SOCKET)).filter(|path| path.parent().is_some_and(Path::exists))
+    };
+    match std::fs::read(conf) {
+        Ok(text) => match socket_key(&text) {
+            Some(socket) => Ok(conf.with_file_name(socket)),
+            None => default().ok_or_else(|| Error::NoSocket(conf.into())),
+        },
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            default().ok_or(if named.is_some() {
+                Error::Conf(conf.into(), error)
+            } else {
+                Error::NoCluster
+            })
+        }
+        Err(error) => Err(Error::Conf(conf.into(), error)),
+    }
+}
+
+fn socket_key(text: &[u8]) -> Option<&OsStr> {
+    text.rsplit(|&byte| byte == b'\n').find_map(|line| {
+        let (key, value) = line.trim_ascii().split_at_checked(b"MusterSocket=".len())?;
+        let value =
+            value.strip_prefix(b"\"").and_then(|value| value.strip_suffix(b"\"")).unwrap_or(value);
+        key.eq_ignore_ascii_case(b"MusterSocket=").then_some(OsStr::from_bytes(value))
+    })
+}
+
+pub async fn dial(path: &Path) -> io::Result<Channel> {
+    // The channel gets this one connection, so that every new one is a try that the client counts.
+    let mut stream = Some(connect(path).await?);
+    let connector = tower::service_fn(move |_| {
+        std::future::ready(
+            stream.take().map(TokioIo::new).ok_or(io::Error::from(io::ErrorKind::NotConnected)),
+        )
+    });
+    Endpoint::from_static("http://agent")
+        .connect_with_connector(connector)
+        .await
+        .map_err(io::Error::other)
+}
+
+async fn connect(path: &Path) -> io::Result<UnixStream> {
+    match (path.parent(), path.file_name()) {
+        (Some(folder), Some(name)) if path.as_os_str().len() > ADDRESS_BYTES => {
+            let folder = rustix::fs::open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+            UnixStream::connect(
+                Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name),
+            )
+            .await
+        }
+        _ => UnixStream::connect(path).await,
+    }
+}

@@ -1,0 +1,22 @@
+//! One binary for every command, chosen by the name it is called under or by its first argument.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use muster::{COMMANDS, Main, admin};
+
+fn main() -> ExitCode {
+    let mut args: Vec<OsString> = std::env::args_os().collect();
+    for position in 0..args.len().min(2) {
+        if let Some(main) = command(Path::new(&args[position])) {
+            return main(args.split_off(position));
+        }
+    }
+    admin::main(args)
+}
+
+fn command(word: &Path) -> Option<Main> {
+    let called = word.file_name()?;
+    COMMANDS.iter().find(|(name, _)| called == *name).map(|&(_, main)| main)
+}

@@ -1,0 +1,75 @@
+//! The patterns of `--output`, `--error` and `--input`, as they expand for a batch script.
+
+use crate::limits::PATH_BYTES;
+use crate::units::JobId;
+
+pub const DEFAULT_OUTPUT: &[u8] = b"slurm-%j.out";
+/// What `%a` gives outside an array.
+const NO_ARRAY_TASK: u64 = 4_294_967_294;
+const WIDEST: usize = 10;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fields<'a> {
+    pub job: JobId,
+    pub name: &'a str,
+    pub user: &'a str,
+    pub node: &'a str,
+}
+
+impl Fields<'_> {
+    fn value(&self, symbol: u8, width: usize) -> Option<String> {
+        let padded = |number: u64| format!("{number:0width$}");
+        Some(match symbol {
+            b'%' => "%".into(),
+            b'A' | b'J' | b'j' => padded(self.job.0),
+            b'a' => padded(NO_ARRAY_TASK),
+            b'n' | b't' => padded(0),
+            b's' => "batch".into(),
+            b'N' => self.node.into(),
+            b'u' => self.user.into(),
+            b'x' => self.name.into(),
+            _ => return None,
+        })
+    }
+}
+
+/// An unknown symbol stays as it is, and a backslash anywhere turns every symbol off.
+/// Expansion stops once the result is too long to be a path.
+pub fn expand(pattern: &[u8], fields: &Fields) -> Vec<u8> {
+    if pattern.contains(&b'\\') {
+        return unescape(pattern);
+    }
+    let mut path = Vec::with_capacity(pattern.len());
+    let mut rest = pattern;
+    while let Some((&byte, after)) = rest.split_first()
+        && path.len() <= PATH_BYTES
+    {
+        rest = after;
+        match (byte == b'%').then(|| replacement(after, fields)).flatten() {
+            Some((value, after)) => {
+                path.extend(value.bytes());
+                rest = after;
+            }
+            None => path.push(byte),
+        }
+    }
+    path
+}
+
+/// The value of the symbol that follows a `%`, and the rest of the pattern.
+fn replacement<'a>(text: &'a [u8], fields: &Fields) -> Option<(String, &'a [u8])> {
+    let (digits, rest) =
+        text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
+    let width =
+        digits.iter().fold(0, |width, digit| WIDEST.min(width * 10 + usize::from(digit - b'0')));
+    let (&symbol, rest) = rest.split_first()?;
+    Some((fields.value(symbol, width)?, rest))
+}
+
+fn unescape(pattern: &[u8]) -> Vec<u8> {
+    let mut bytes = pattern.iter().copied();
+    std::iter::from_fn(|| {
+        bytes.next().and_then(|byte| if byte == b'\\' { bytes.next() } else { Some(byte) })
+    })
+    .collect()
+}

@@ -1,0 +1,74 @@
+//! Generic resources such as `gpu:2080ti:2`, as jobs ask for them and as nodes declare them.
+
+use muster_proto::v1::{GpuGroup, GpuRequest};
+
+use super::{Expected, look_up, number, split_digits};
+
+pub const GPU: &str = "gpu";
+const FORMS: Expected = Expected("NAME[:TYPE][:COUNT]");
+const MULTIPLES: [(&str, u64); 5] =
+    [("", 1), ("K", 1 << 10), ("M", 1 << 20), ("G", 1 << 30), ("T", 1 << 40)];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gres<'a> {
+    pub name: &'a str,
+    /// Empty if none was given.
+    pub model: &'a str,
+    pub count: u64,
+}
+
+/// The value of `--gres`, or of a node's `Gres`. `none` is an empty list.
+pub fn parse(list: &str) -> Result<Vec<Gres<'_>>, Expected> {
+    if list.is_empty() || list.eq_ignore_ascii_case("none") {
+        return Ok(Vec::new());
+    }
+    list.split(',').map(|entry| parse_entry(entry).ok_or(FORMS)).collect()
+}
+
+fn parse_entry(entry: &str) -> Option<Gres<'_>> {
+    let entry = entry.strip_prefix("gres:").or(entry.strip_prefix("gres/")).unwrap_or(entry);
+    let (name, amount) = entry.split_once(':').unwrap_or((entry, "1"));
+    let (model, count) = parse_amount(amount)?;
+    is_word(name).then_some(Gres { name, model, count })
+}
+
+/// The value of `--gpus` and its relatives: `[TYPE:]COUNT`.
+pub fn parse_gpus(list: &str) -> Result<Vec<Gres<'_>>, Expected> {
+    let entry = |entry| parse_amount(entry).map(|(model, count)| Gres { name: GPU, model, count });
+    list.split(',').map(entry).collect::<Option<_>>().ok_or(Expected("[TYPE:]COUNT"))
+}
+
+fn parse_amount(text: &str) -> Option<(&str, u64)> {
+    match text.rsplit_once(':') {
+        // A node may mark a resource that is not a GPU as `NAME:TYPE:no_consume:COUNT`.
+        Some((model, count)) => {
+            let model = model.strip_suffix(":no_consume").unwrap_or(model);
+            Some((model, parse_count(count)?)).filter(|_| is_word(model))
+        }
+        None => parse_count(text).map(|count| ("", count)).or(is_word(text).then_some((text, 1))),
+    }
+}
+
+fn parse_count(text: &str) -> Option<u64> {
+    let (digits, multiple) = split_digits(text);
+    number::<u64>(digits)?.checked_mul(look_up(&MULTIPLES, multiple)?)
+}
+
+fn is_word(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.+".contains(c))
+}
+
+fn format_gpus(model: &str, count: u32) -> String {
+    if model.is_empty() { format!("{GPU}:{count}") } else { format!("{GPU}:{model}:{count}") }
+}
+
+/// `gres:gpu:2080ti:2`, as in `TresPerNode`.
+pub fn format_request(request: &GpuRequest) -> String {
+    format!("gres:{}", format_gpus(&request.model, request.count))
+}
+
+/// `gpu:2080ti:2,gpu:v100:1`. Empty for a node that has none.
+pub fn format_node(groups: &[GpuGroup]) -> String {
+    groups.iter().map(|group| format_gpus(&group.model, group.count)).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,48 @@
+//! The events that `--mail-type` can ask to hear of.
+
+use std::collections::BTreeSet;
+
+use muster_proto::v1::MailType::{self, *};
+
+use super::{Expected, look_up};
+
+/// In the order of printing.
+const TYPES: [(&str, MailType); 11] = [
+    ("INVALID_DEPEND", InvalidDepend),
+    ("BEGIN", Begin),
+    ("END", End),
+    ("FAIL", Fail),
+    ("REQUEUE", Requeue),
+    ("STAGE_OUT", StageOut),
+    ("TIME_LIMIT", TimeLimit),
+    ("TIME_LIMIT_90", TimeLimit90),
+    ("TIME_LIMIT_80", TimeLimit80),
+    ("TIME_LIMIT_50", TimeLimit50),
+    ("ARRAY_TASKS", ArrayTasks),
+];
+const ALL: [MailType; 6] = [InvalidDepend, Begin, End, Fail, Requeue, StageOut];
+const FORMS: Expected =
+    Expected("a list of NONE, ALL, BEGIN, END, FAIL, REQUEUE, TIME_LIMIT and the like");
+
+/// Each type once, in order. `NONE` anywhere in the list empties it.
+pub fn parse(list: &str) -> Result<Vec<MailType>, Expected> {
+    let mut types = BTreeSet::new();
+    for name in list.split_terminator(',') {
+        if name.eq_ignore_ascii_case("NONE") {
+            return Ok(Vec::new());
+        } else if name.eq_ignore_ascii_case("ALL") {
+            types.extend(ALL);
+        } else {
+            types.insert(look_up(&TYPES, name).ok_or(FORMS)?);
+        }
+    }
+    Ok(types.into_iter().collect())
+}
+
+/// `BEGIN,END`, or `NONE`.
+pub fn format(types: impl Iterator<Item = MailType>) -> String {
+    let types: BTreeSet<_> = types.collect();
+    let names: Vec<_> =
+        TYPES.iter().filter(|(_, kind)| types.contains(kind)).map(|&(name, _)| name).collect();
+    if names.is_empty() { "NONE".into() } else { names.join(",") }
+}

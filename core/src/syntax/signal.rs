@@ -1,0 +1,24 @@
+//! Signals, by name or by their number on Linux.
+
+use super::{Expected, number, without_prefix};
+
+pub const KILL: u32 = 9;
+/// SIGRTMAX.
+pub const MOST: u32 = 64;
+
+/// From signal 1 on.
+const NAMES: [&str; 31] = [
+    "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
+    "PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG",
+    "XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO", "PWR", "SYS",
+];
+
+/// Takes `10`, `USR1` and `sigusr1` alike.
+pub fn parse(text: &str) -> Result<u32, Expected> {
+    let name = without_prefix(text, "SIG").unwrap_or(text);
+    let named = (1..).zip(NAMES).find(|(_, known)| known.eq_ignore_ascii_case(name));
+    named
+        .map(|(signal, _)| signal)
+        .or_else(|| number(text).filter(|signal| (1..=MOST).contains(signal)))
+        .ok_or(Expected("a signal's name, or a number from 1 to 64"))
+}
