@@ -10,6 +10,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .bytes(".")
         .btree_map(".")
         .type_attribute(".muster.v1", "#[derive(serde::Serialize, serde::Deserialize)]")
+        .type_attribute(".muster.raft.Member", "#[derive(serde::Serialize, serde::Deserialize)]")
         .compile_fds(protox::compile(files, ["."])?)?;
     Ok(())
 }

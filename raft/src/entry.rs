@@ -1,0 +1,240 @@
+//! What the log holds: records as callers see them, and the payloads that carry them through openraft.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use bytes::Bytes;
+use muster_proto::raft::{self as proto, Member, content};
+use openraft::entry::RaftPayload;
+use openraft::vote::RaftLeaderId;
+use prost::Message;
+use serde::{Deserialize, Serialize};
+
+pub const MAX_BODY_BYTES: usize = 8 << 20;
+/// The limit on one record's attachments together.
+pub const MAX_ATTACHED_BYTES: usize = 16 << 20;
+pub const MAX_ATTACHMENTS: usize = 16 << 10;
+/// What one frame, one message or one call of `apply` carries, unless a single entry is larger.
+pub(crate) const BATCH_BYTES: usize = 2 << 20;
+/// More than an entry or an attachment takes in a frame or a message besides its own bytes.
+const OVERHEAD_BYTES: usize = 96;
+
+/// Bytes that travel with a record but are kept outside the log, so that the log can be shown to others.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Attachment {
+    pub name: [u8; 32],
+    pub bytes: Bytes,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Record {
+    pub body: Bytes,
+    pub attachments: Vec<Attachment>,
+}
+
+impl Record {
+    pub(crate) fn is_too_large(&self) -> bool {
+        self.body.len() > MAX_BODY_BYTES
+            || self.attachments.len() > MAX_ATTACHMENTS
+            || self.attachments.iter().map(|attachment| attachment.bytes.len()).sum::<usize>()
+                > MAX_ATTACHED_BYTES
+    }
+}
+
+/// An entry's place in history. The hash covers it and every entry before it, and is the same on every member.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub index: u64,
+    pub term: u64,
+    pub hash: [u8; 32],
+}
+
+impl Position {
+    /// Where an entry with this term and content lies if it follows `previous`.
+    pub(crate) fn after(previous: Option<&Self>, term: u64, content: &[u8]) -> Self {
+        let (index, link) =
+            previous.map_or((0, [0; 32]), |previous| (previous.index + 1, previous.hash));
+        let mut hasher = blake3::Hasher::new();
+        hasher
+            .update(&link)
+            .update(&term.to_le_bytes())
+            .update(&index.to_le_bytes())
+            .update(content);
+        Self { index, term, hash: hasher.finalize().into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Committed {
+    pub position: Position,
+    /// `None` for Raft's own entries: a change of members, or the blank that opens a term.
+    pub body: Option<Bytes>,
+    pub attachments: Vec<[u8; 32]>,
+}
+
+pub(crate) type LeaderId = openraft::impls::leader_id_std::LeaderId<u64, u64>;
+pub(crate) type Term = <LeaderId as RaftLeaderId>::Committed;
+pub(crate) type LogId = openraft::LogId<Term>;
+pub(crate) type Vote = openraft::Vote<LeaderId>;
+pub(crate) type Entry = openraft::Entry<Term, Payload>;
+pub(crate) type Membership = openraft::Membership<u64, Member>;
+
+pub(crate) fn log_id(term: u64, index: u64) -> LogId {
+    LogId::new(term.into(), index)
+}
+
+pub(crate) fn encode_vote(vote: &Vote) -> proto::Vote {
+    proto::Vote {
+        term: vote.leader_id.term,
+        candidate: vote.leader_id.voted_for,
+        elected: vote.committed,
+    }
+}
+
+pub(crate) fn decode_vote(vote: proto::Vote) -> Vote {
+    Vote {
+        leader_id: LeaderId { term: vote.term, voted_for: vote.candidate },
+        committed: vote.elected,
+    }
+}
+
+/// An entry without its id.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Payload {
+    /// Encoded once, by the leader, and never again: the hash chain covers these very bytes.
+    pub content: Bytes,
+    pub kind: Kind,
+    /// The bytes of each named attachment. Empty in a payload read from disk, until they are fetched.
+    pub attached: Vec<Bytes>,
+}
+
+/// A payload's content, decoded.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub enum Kind {
+    #[default]
+    Blank,
+    Record {
+        body: Bytes,
+        names: Vec<[u8; 32]>,
+    },
+    Members(Membership),
+}
+
+impl Payload {
+    pub fn decode(content: Bytes) -> Result<Self, &'static str> {
+        let kind = match proto::Content::decode(content.clone())
+            .map_err(|_| "an entry cannot be decoded")?
+            .kind
+        {
+            None if content.is_empty() => Kind::Blank,
+            None => return Err("an entry is of an unknown kind"),
+            Some(content::Kind::Record(record)) => {
+                let names = record
+                    .attachments
+                    .iter()
+                    .map(|name| name[..].try_into())
+                    .collect::<Result<_, _>>();
+                Kind::Record {
+                    body: record.body,
+                    names: names.map_err(|_| "an attachment's name is not 32 bytes")?,
+                }
+            }
+            Some(content::Kind::Membership(membership)) => {
+                Kind::Members(decode_membership(membership)?)
+            }
+        };
+        Ok(Self { content, kind, attached: Vec::new() })
+    }
+
+    pub fn names(&self) -> &[[u8; 32]] {
+        match &self.kind {
+            Kind::Record { names, .. } => names,
+            Kind::Blank | Kind::Members(_) => &[],
+        }
+    }
+
+    pub fn has_its_attachments(&self) -> bool {
+        self.attached.len() == self.names().len()
+    }
+
+    /// What this counts for against a limit in bytes.
+    pub fn weight(&self) -> usize {
+        let attached: usize = self.attached.iter().map(|bytes| bytes.len() + OVERHEAD_BYTES).sum();
+        OVERHEAD_BYTES + self.content.len() + attached
+    }
+}
+
+fn encode(kind: content::Kind) -> Bytes {
+    proto::Content { kind: Some(kind) }.encode_to_vec().into()
+}
+
+fn decode_membership(membership: proto::Membership) -> Result<Membership, &'static str> {
+    let voters: Vec<BTreeSet<u64>> =
+        membership.voters.into_iter().map(|set| set.ids.into_iter().collect()).collect();
+    let members: BTreeMap<u64, Member> =
+        membership.members.into_iter().map(|member| (member.id, member)).collect();
+    if voters.is_empty() {
+        return Err("a membership has no voters");
+    }
+    Membership::new(voters, members).map_err(|_| "a membership's voters are not among its members")
+}
+
+impl From<Record> for Payload {
+    fn from(Record { body, attachments }: Record) -> Self {
+        let (names, attached): (Vec<_>, _) =
+            attachments.into_iter().map(|each| (each.name, each.bytes)).unzip();
+        let attachments = names.iter().map(|name| Bytes::copy_from_slice(name)).collect();
+        let content =
+            encode(content::Kind::Record(proto::Record { body: body.clone(), attachments }));
+        Self { content, kind: Kind::Record { body, names }, attached }
+    }
+}
+
+impl RaftPayload for Payload {
+    type D = Self;
+    type NodeId = u64;
+    type Node = Member;
+
+    fn blank() -> Self {
+        Self::default()
+    }
+
+    fn with_normal(self, record: Self) -> Self {
+        record
+    }
+
+    fn with_membership(self, membership: Membership) -> Self {
+        let members =
+            membership.nodes().map(|(&id, member)| Member { id, ..member.clone() }).collect();
+        let sets = membership.get_joint_config().iter();
+        let voters = sets.map(|set| proto::Voters { ids: set.iter().copied().collect() }).collect();
+        let content = encode(content::Kind::Membership(proto::Membership { members, voters }));
+        Self { content, kind: Kind::Members(membership), attached: Vec::new() }
+    }
+
+    fn get_membership(&self) -> Option<Membership> {
+        match &self.kind {
+            Kind::Members(membership) => Some(membership.clone()),
+            Kind::Blank | Kind::Record { .. } => None,
+        }
+    }
+}
+
+/// Gives sizes only: openraft traces payloads, and attachments hold secrets.
+impl fmt::Display for Payload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.kind {
+            Kind::Blank => write!(f, "blank"),
+            Kind::Record { body, names } => {
+                write!(f, "{} bytes and {} attachments", body.len(), names.len())
+            }
+            Kind::Members(membership) => write!(f, "{membership}"),
+        }
+    }
+}
+
+impl fmt::Debug for Payload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,86 @@
+//! Feeds committed entries to the caller's machine, apart from Raft's own tasks.
+
+use std::io;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use crate::runtime::lend;
+use crate::store::LiveStore;
+use crate::watch::Watched;
+use crate::{Committed, Error, Position, Runtime};
+
+/// The state that is computed from the log.
+pub trait Machine: Send + 'static {
+    /// The last entry that the state includes. Asked once, at the start.
+    ///
+    /// An entry may be applied before this member's own copy of it is synced. So after a crash, check a saved state
+    /// with [`Store::holds`](crate::Store::holds).
+    fn applied(&self) -> Option<Position>;
+
+    /// Takes the next committed entries, a few MiB at most unless one is larger. It may block. Any error, that of a
+    /// full disk included, stops the replica.
+    fn apply(&mut self, entries: &[Committed]) -> io::Result<()>;
+}
+
+pub struct Applier<R> {
+    store: Arc<LiveStore>,
+    machine: Box<dyn Machine>,
+    pub applied: Watched<Option<Position>>,
+    runtime: PhantomData<R>,
+}
+
+impl<R: Runtime> Applier<R> {
+    /// Brings the machine up to the commit index on disk.
+    pub async fn replay(store: Arc<LiveStore>, machine: Box<dyn Machine>) -> Result<Self, Error> {
+        let applied = machine.applied();
+        if let Some(Position { index, .. }) = applied {
+            if store.position::<R>(index).await? != applied {
+                return Err(Error::ForeignState { index });
+            }
+            store.commit(index);
+        }
+        let mut applier =
+            Self { store, machine, applied: Watched::new(applied), runtime: PhantomData };
+        while *applier.store.committed.get() >= Some(applier.next_index()) {
+            applier = applier.apply_a_batch().await?;
+        }
+        Ok(applier)
+    }
+
+    /// Applies entries as they are committed, until the replica stops.
+    pub async fn follow(mut self) {
+        let store = self.store.clone();
+        loop {
+            let next = self.next_index();
+            tokio::select! {
+                biased;
+                _ = store.stopped() => return,
+                () = store.committed.until(|&committed| committed >= Some(next)) => {}
+            }
+            match self.apply_a_batch().await {
+                Ok(applier) => self = applier,
+                Err(error) => return store.stop(error),
+            }
+        }
+    }
+
+    fn next_index(&self) -> u64 {
+        self.applied.get().map_or(0, |applied| applied.index + 1)
+    }
+
+    async fn apply_a_batch(self) -> Result<Self, Error> {
+        let index = self.next_index();
+        let end = self.store.committed.get().map_or(0, |committed| committed + 1);
+        let entries: Vec<Committed> =
+            self.store.read::<R>(index..end).await?.into_iter().map(Into::into).collect();
+        let last = entries
+            .last()
+            .ok_or_else(|| Error::internal("a committed entry is not in the log"))?
+            .position;
+        let (machine, result) =
+            lend::<R, _, _>(self.machine, move |machine| machine.apply(&entries)).await?;
+        result.map_err(|cause| Error::Apply { index, cause: Arc::new(cause) })?;
+        self.applied.update(|applied| *applied = Some(last));
+        Ok(Self { machine, ..self })
+    }
+}

@@ -1,0 +1,159 @@
+//! Changes of who leads and who belongs: handing over, giving way when the disk is full, and admitting a member.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use muster_proto::raft::Member;
+use openraft::ChangeMembers;
+use openraft::async_runtime::watch::WatchReceiver;
+use openraft::errors::ClientWriteError;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::status::is_recent;
+use super::{Log, Replica};
+use crate::entry::{LogId, Membership};
+use crate::{ChangeError, Runtime, timing};
+
+impl<R: Runtime> Log<R> {
+    /// Passes the lead to the voter that has the most of the log, and waits until another member leads.
+    pub async fn hand_over(&self) -> Result<(), ChangeError> {
+        self.replica.hand_over().await
+    }
+
+    /// Adds a member as a learner, waits until it has copied the log, and makes it a voter in place of any member of
+    /// the same name. If it fails part of the way, calling it again goes on from there.
+    pub async fn admit(&self, member: Member) -> Result<(), ChangeError> {
+        let replica = &self.replica;
+        let _alone = replica.admitting.try_lock().or(Err(ChangeError::Busy))?;
+        replica.while_leading(replica.leading_term()?, replica.admit(member)).await?
+    }
+}
+
+impl<R: Runtime> Replica<R> {
+    async fn hand_over(&self) -> Result<(), ChangeError> {
+        self.leading_term()?;
+        let successor = self.successor().ok_or(ChangeError::NoSuccessor)?;
+        self.raft.trigger().transfer_leader(successor.id).await.or(Err(ChangeError::NotLeader))?;
+        let succeeded =
+            self.standing.until(|standing| standing.leader.is_some_and(|id| id != self.me.id));
+        timeout(timing::CALL, succeeded).await.or(Err(ChangeError::NoAnswer(successor.name)))
+    }
+
+    /// The best of the voters that could win an election now. A transfer cannot be called off, so a leader keeps the
+    /// lead rather than offer it to one that could not.
+    fn successor(&self) -> Option<Member> {
+        let membership = self.membership();
+        let can_vote = |id| match id == self.me.id {
+            true => !self.store.is_full(),
+            false => {
+                !self.peers.is_full(id)
+                    && is_recent(self.metrics(|now| *now.heartbeat.as_ref()?.get(&id)?))
+            }
+        };
+        let others = membership.voter_ids().filter(|&id| id != self.me.id && can_vote(id));
+        let best =
+            others.max_by_key(|&id| self.matched(id)).filter(|_| self.is_quorum(can_vote))?;
+        membership.get_node(&best).cloned()
+    }
+
+    /// While its disk is full, a member stands in no election, and gives up the lead if others can carry on.
+    pub async fn yield_while_full(self: Arc<Self>) {
+        let keep_yielding = async {
+            loop {
+                self.standing.until(|standing| standing.disk_full).await;
+                self.raft.runtime_config().elect(false);
+                while self.standing.get().disk_full {
+                    // Peers that share the disk have time to say that they are full too.
+                    sleep(2 * timing::HEARTBEAT).await;
+                    if self.store.is_full() && self.hand_over().await.is_ok() {
+                        tracing::warn!("gave up the lead, because the disk is full");
+                    }
+                }
+                self.raft.runtime_config().elect(true);
+            }
+        };
+        tokio::select! {
+            biased;
+            _ = self.store.stopped() => {}
+            () = keep_yielding => {}
+        }
+    }
+
+    async fn admit(&self, member: Member) -> Result<(), ChangeError> {
+        if member.name == self.me.name && member != self.me {
+            return Err(ChangeError::ReplacesLeader(member.name));
+        }
+        let before = self.membership();
+        if before.get_node(&member.id) != Some(&member) {
+            if self
+                .store
+                .state()
+                .outline
+                .memberships
+                .iter()
+                .any(|(_, past)| past.get_node(&member.id).is_some())
+            {
+                return Err(ChangeError::IdUsed(member.id));
+            }
+            self.change(ChangeMembers::AddNodes([(member.id, member.clone())].into())).await?;
+        }
+
+        let namesakes =
+            before.nodes().filter(|(_, other)| other.name == member.name && other.id != member.id);
+        let namesakes: BTreeSet<u64> = namesakes.map(|(&id, _)| id).collect();
+        let mut voters =
+            before.get_joint_config().last().map(|voters| voters - &namesakes).unwrap_or_default();
+        voters.insert(member.id);
+        let mut after = before.clone();
+        if *before.get_joint_config() != [voters.clone()] {
+            self.catch_up(&member).await?;
+            after = self.change(ChangeMembers::ReplaceAllVoters(voters)).await?;
+        }
+        // Learners of this name are left from admissions that never finished.
+        let strays: BTreeSet<u64> =
+            after.learner_ids().filter(|id| namesakes.contains(id)).collect();
+        if !strays.is_empty() {
+            self.change(ChangeMembers::RemoveNodes(strays)).await?;
+        }
+        // A repeated call has found all this done. It is done for good only once it is committed.
+        let last = self.store.state().outline.memberships.last().map_or(0, |(id, _)| id.index);
+        self.has_applied(last).await;
+        Ok(())
+    }
+
+    /// Commits a change, and returns the membership that it leads to.
+    async fn change(&self, change: ChangeMembers<u64, Member>) -> Result<Membership, ChangeError> {
+        match self.raft.change_membership(change, false).await {
+            Ok(written) => Ok(written.membership.unwrap_or_else(|| self.membership())),
+            Err(error) => match error.api_error() {
+                Some(ClientWriteError::ChangeMembershipError(_)) => Err(ChangeError::Busy),
+                _ => Err(ChangeError::NotLeader),
+            },
+        }
+    }
+
+    /// Waits until the member has all that is committed now, for as long as it makes progress.
+    async fn catch_up(&self, member: &Member) -> Result<(), ChangeError> {
+        let goal = *self.store.committed.get();
+        let mut metrics = self.raft.metrics();
+        let (mut matched, mut progressed) = (self.matched(member.id), Instant::now());
+        while matched.map(|id| id.index) < goal {
+            metrics.changed().await.or(Err(ChangeError::NotLeader))?;
+            if self.matched(member.id) != matched {
+                (matched, progressed) = (self.matched(member.id), Instant::now());
+            } else if progressed.elapsed() > timing::CATCH_UP_STALL {
+                return Err(ChangeError::NoAnswer(member.name.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    fn membership(&self) -> Membership {
+        self.metrics(|metrics| metrics.membership_config.membership().clone())
+    }
+
+    /// The last entry that a member is known to share with this leader.
+    fn matched(&self, id: u64) -> Option<LogId> {
+        self.metrics(|metrics| *metrics.replication.as_ref()?.get(&id)?)
+    }
+}

@@ -1,0 +1,259 @@
+//! A running member of the replicated log: how it starts, takes proposals and reads, and stops.
+
+mod applier;
+mod members;
+mod status;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use muster_proto::raft::{Member, PeerReply, PeerRequest};
+use openraft::async_runtime::watch::{WatchReceiver, WatchSender};
+use openraft::errors::ClientWriteError;
+use openraft::impls::OneshotResponder;
+use openraft::{Config, ReadPolicy, SnapshotPolicy};
+
+use self::applier::Applier;
+pub use self::applier::Machine;
+use self::status::Standing;
+pub use self::status::{Role, Status};
+use crate::peer::{self, Peers};
+use crate::runtime::Types;
+use crate::store::{Acknowledger, LiveStore, Storage};
+use crate::watch::{Watched, Watcher};
+use crate::{
+    Error, Network, NotLeader, Position, Production, ProposeError, Record, Runtime, Store, timing,
+};
+
+pub(crate) type Raft<R> = openraft::Raft<Types<R>, Acknowledger<R>>;
+
+/// A handle to a running member. The member runs until [`shutdown`](Self::shutdown) or a fatal error.
+#[derive(Clone)]
+pub struct Log<R: Runtime = Production> {
+    replica: Arc<Replica<R>>,
+    seen: Watcher<Standing>,
+}
+
+struct Replica<R: Runtime> {
+    me: Member,
+    raft: Raft<R>,
+    store: Arc<LiveStore>,
+    peers: Peers,
+    applied: Watched<Option<Position>>,
+    /// Closed once the machine has been dropped.
+    applier: Watcher<()>,
+    standing: Watched<Standing>,
+    /// Held through an admission, which takes several entries.
+    admitting: tokio::sync::Mutex<()>,
+}
+
+impl<R: Runtime> Log<R> {
+    /// Brings the machine up to the commit index on disk, and then joins the other members.
+    ///
+    /// The log's tasks run on the tokio runtime that this is called on. Keep other work off it, or a busy process
+    /// will miss heartbeats.
+    pub async fn start(
+        store: Store,
+        network: impl Network,
+        machine: impl Machine,
+    ) -> Result<Self, Error> {
+        let me = store.me().clone();
+        let store = LiveStore::start::<R>(store);
+        let joined =
+            Self::join(me, store.clone(), Peers::new(network, store.clone()), Box::new(machine))
+                .await;
+        if let Err(error) = &joined {
+            store.stop(error.clone());
+            store.closed().await;
+        }
+        joined
+    }
+
+    async fn join(
+        me: Member,
+        store: Arc<LiveStore>,
+        peers: Peers,
+        machine: Box<dyn Machine>,
+    ) -> Result<Self, Error> {
+        let applier = Applier::<R>::replay(store.clone(), machine).await?;
+        let (storage, acknowledger) =
+            (Storage::<R>::new(store.clone()), Acknowledger::<R>::new(&store));
+        let raft = Raft::new(me.id, config()?, peers.clone(), storage, acknowledger)
+            .await
+            .map_err(Error::internal)?;
+        // Until the core has run once, its metrics know of no members and no term.
+        raft.with_raft_state(|_| ()).await.map_err(Error::internal)?;
+
+        let (applied, applying) = (applier.applied.clone(), Watched::new(()));
+        let (standing, admitting) =
+            (Watched::new(Standing::default()), tokio::sync::Mutex::new(()));
+        let replica = Replica {
+            me,
+            raft,
+            store,
+            peers,
+            applied,
+            applier: applying.subscribe(),
+            standing,
+            admitting,
+        };
+        let replica = Arc::new(replica);
+        replica.publish_standing();
+        R::spawn(async move {
+            applier.follow().await;
+            drop(applying);
+        });
+        R::spawn(replica.clone().track_standing());
+        R::spawn(replica.clone().yield_while_full());
+        Ok(Self { seen: replica.standing.subscribe(), replica })
+    }
+
+    /// Queues a record behind those proposed before it. The future that this gives resolves once the record is
+    /// committed and applied here, and need not be awaited before the next proposal.
+    pub async fn propose(
+        &self,
+        record: Record,
+    ) -> impl Future<Output = Result<Position, ProposeError>> + Send + 'static + use<R> {
+        let replica = self.replica.clone();
+        let (responder, response) = OneshotResponder::new_pair();
+        let queued = match replica.may_propose(&record) {
+            Ok(term) => match replica.raft.client_write_ff(record.into(), Some(responder)).await {
+                Ok(()) => Ok(term),
+                Err(_) => Err(ProposeError::NotLeader),
+            },
+            Err(refusal) => Err(refusal),
+        };
+        async move {
+            let index = match replica.while_leading(queued?, response).await {
+                Ok(Ok(Ok(written))) => written.log_id.index,
+                Ok(Ok(Err(ClientWriteError::ForwardToLeader(_)))) => {
+                    return Err(ProposeError::NotLeader);
+                }
+                _ => return Err(ProposeError::Lost),
+            };
+            tokio::select! {
+                biased;
+                () = replica.has_applied(index) => {}
+                _ = replica.store.stopped() => return Err(ProposeError::Lost),
+            }
+            replica.store.position::<R>(index).await.ok().flatten().ok_or(ProposeError::Lost)
+        }
+    }
+
+    /// Asks a quorum whether this member still leads, and waits until it has applied all that was committed by then.
+    /// A read of the machine after this is linearizable.
+    pub async fn confirm_lead(&self) -> Result<(), NotLeader> {
+        let replica = &self.replica;
+        let confirm = async {
+            let (read, _) =
+                replica.raft.get_read_log_id(ReadPolicy::ReadIndex).await.or(Err(NotLeader))?;
+            replica.has_applied(read.index()).await;
+            Ok(())
+        };
+        replica.while_leading(replica.leading_term()?, confirm).await?
+    }
+
+    pub fn status(&self) -> Status {
+        self.replica.status()
+    }
+
+    /// Waits for a change of role, term, leader, members, `quorum`, `disk_full` or `applied_term` that this handle has
+    /// not yet been woken for. Safe to cancel.
+    pub async fn changed(&mut self) {
+        self.seen.changed().await.expect("this handle keeps the sender alive");
+    }
+
+    /// An attachment of the entry at `index`. Fails with `NotFound` if that entry names no such attachment.
+    pub async fn attachment(&self, index: u64, name: &[u8; 32]) -> io::Result<Bytes> {
+        let found = self.replica.store.attachment::<R>(index, *name).await?;
+        found.ok_or_else(|| {
+            io::Error::new(io::ErrorKind::NotFound, format!("entry {index} has no such attachment"))
+        })
+    }
+
+    /// Answers a request that a [`Network`] brought from another member.
+    pub async fn answer(&self, request: PeerRequest) -> PeerReply {
+        peer::answer(&self.replica.raft, &self.replica.store, request).await
+    }
+
+    /// Waits until this replica has stopped, and says why.
+    pub async fn stopped(&self) -> Error {
+        self.replica.store.stopped().await
+    }
+
+    /// Records the commit index, drops the machine and lets go of the disk. A leader should
+    /// [hand over](Self::hand_over) first.
+    pub async fn shutdown(&self) {
+        self.replica.halt_raft().await;
+        self.replica.store.stop(Error::ShutDown);
+        self.replica.store.closed().await;
+        self.replica.applier.clone().changed().await.ok();
+    }
+}
+
+impl<R: Runtime> Replica<R> {
+    /// The term in which the record may be proposed.
+    fn may_propose(&self, record: &Record) -> Result<u64, ProposeError> {
+        if record.is_too_large() {
+            return Err(ProposeError::TooLarge);
+        }
+        if self.store.is_full() {
+            return Err(ProposeError::DiskFull);
+        }
+        let term = self.leading_term().or(Err(ProposeError::NotLeader))?;
+        if !self.is_quorum(|id| !self.peers.is_full(id)) {
+            return Err(ProposeError::DiskFull);
+        }
+        Ok(term)
+    }
+
+    fn leading_term(&self) -> Result<u64, NotLeader> {
+        self.standing.get().leading_term().ok_or(NotLeader)
+    }
+
+    /// Waits for work that might never end once the lead is lost.
+    async fn while_leading<T>(
+        &self,
+        term: u64,
+        work: impl Future<Output = T>,
+    ) -> Result<T, NotLeader> {
+        tokio::select! {
+            biased;
+            done = work => Ok(done),
+            () = self.standing.until(|standing| standing.leading_term() != Some(term)) => Err(NotLeader),
+        }
+    }
+
+    async fn has_applied(&self, index: u64) {
+        self.applied.until(|applied| applied.is_some_and(|applied| applied.index >= index)).await;
+    }
+
+    async fn halt_raft(&self) {
+        if let Err(cause) = self.raft.shutdown().await {
+            self.store.stop(Error::internal(cause));
+        }
+    }
+}
+
+fn config() -> Result<Arc<Config>, Error> {
+    let millis = |duration: Duration| duration.as_millis() as u64;
+    let config = Config {
+        cluster_name: "muster".into(),
+        heartbeat_interval: millis(timing::HEARTBEAT),
+        election_timeout_min: millis(timing::ELECTION_MIN),
+        election_timeout_max: millis(timing::ELECTION_MAX),
+        backoff: timing::BACKOFF.into(),
+        enable_pre_vote: Some(true),
+        // A restarted leader may have sent entries that it never synced, so it must not go on in the same term.
+        enable_leader_restore: Some(false),
+        // A follower whose last frame was damaged cuts it as torn. It needs those entries again, not a leader's panic.
+        allow_log_reversion: Some(true),
+        snapshot_policy: SnapshotPolicy::Never,
+        // The store's limit in bytes is the one that binds.
+        max_payload_entries: 16 << 10,
+        ..Config::default()
+    };
+    config.validate().map(Arc::new).map_err(Error::internal)
+}

@@ -1,0 +1,104 @@
+//! The answering end: hands a request to openraft, unless it must be refused or can be answered sooner.
+
+use muster_proto::raft::{
+    Empty, PeerReply, PeerRequest, peer_reply::Kind as Reply, peer_request::Kind as Request,
+};
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
+
+use super::wire::{self, Result};
+use crate::Runtime;
+use crate::entry::{LogId, Vote};
+use crate::log::Raft;
+use crate::runtime::Types;
+use crate::store::LiveStore;
+
+const DISK_FULL: &str = "its disk is full";
+const STOPPED: &str = "it has stopped";
+
+pub async fn answer<R: Runtime>(
+    raft: &Raft<R>,
+    store: &LiveStore,
+    request: PeerRequest,
+) -> PeerReply {
+    let reply = match decide(raft, store, request).await {
+        Ok(_) if store.must_keep_silent() => Reply::Refused(DISK_FULL.into()),
+        Ok(reply) => reply,
+        Err(reason) => Reply::Refused(reason.into()),
+    };
+    PeerReply { kind: Some(reply), disk_full: store.is_full() }
+}
+
+async fn decide<R: Runtime>(
+    raft: &Raft<R>,
+    store: &LiveStore,
+    request: PeerRequest,
+) -> Result<Reply> {
+    if request.target != *raft.node_id() {
+        return Err("another member now has its address");
+    }
+    match request.kind.ok_or("the request is of an unknown kind")? {
+        _ if store.is_stopped() => Err(STOPPED),
+        Request::Append(append) if append.entries.is_empty() => {
+            wire::encode_appended(heartbeat(raft, store, wire::decode_append(append)?).await?)
+        }
+        _ if store.is_full() => Err(DISK_FULL),
+        Request::Append(append) => tokio::select! {
+            biased;
+            response = raft.append_entries(wire::decode_append(append)?) => {
+                wire::encode_appended(response.or(Err(STOPPED))?)
+            }
+            () = store.progress.until(|progress| progress.disk_full) => Err(DISK_FULL),
+        },
+        Request::Vote(canvass) => raft
+            .vote(wire::decode_canvass(canvass)?)
+            .await
+            .map(wire::encode_ballot)
+            .or(Err(STOPPED)),
+        Request::PreVote(canvass) => raft
+            .pre_vote(wire::decode_canvass(canvass)?)
+            .await
+            .map(wire::encode_ballot)
+            .or(Err(STOPPED)),
+        Request::Transfer(transfer) => {
+            let response = raft
+                .handle_transfer_leader(wire::decode_transfer(transfer)?)
+                .await
+                .or(Err(STOPPED))?;
+            response
+                .map(|()| Reply::Accepted(Empty {}))
+                .or(Err("it is behind, or follows another leader"))
+        }
+    }
+}
+
+/// openraft answers a heartbeat only when every earlier write is synced, so a slow disk would cost the leader its
+/// lease. Yet the answer claims just two things, which can be seen at once.
+async fn heartbeat<R: Runtime>(
+    raft: &Raft<R>,
+    store: &LiveStore,
+    request: AppendEntriesRequest<Types<R>>,
+) -> Result<AppendEntriesResponse<Types<R>>> {
+    let agrees = agrees(raft, store, request.vote, request.prev_log_id);
+    // openraft would hold on to every heartbeat until the disk has room. Only news of a leader is worth that.
+    if store.is_full() && store.state().vote == Some(request.vote) {
+        return if agrees.await { Ok(AppendEntriesResponse::Success) } else { Err(DISK_FULL) };
+    }
+    tokio::select! {
+        // In this order, so that the core has the heartbeat before it is asked for its vote.
+        biased;
+        response = raft.append_entries(request) => response.or(Err(STOPPED)),
+        true = agrees => Ok(AppendEntriesResponse::Success),
+    }
+}
+
+/// Whether this member still follows that leader, and has the entry on disk.
+async fn agrees<R: Runtime>(
+    raft: &Raft<R>,
+    store: &LiveStore,
+    leader: Vote,
+    entry: Option<LogId>,
+) -> bool {
+    let follows =
+        raft.with_raft_state(move |state| *state.vote_ref() == leader).await.unwrap_or(false);
+    follows && entry.is_none_or(|entry| store.state().is_synced(entry))
+}

@@ -1,0 +1,145 @@
+//! openraft's requests and replies as protobuf, and back. What comes in is checked here, since openraft trusts it.
+
+use muster_proto::raft::{self as proto, peer_reply::Kind as Reply};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest, VoteResponse,
+};
+
+use crate::entry::{self, Entry, LogId, Payload, Vote, encode_vote};
+use crate::runtime::Types;
+use crate::{MAX_ATTACHED_BYTES, MAX_BODY_BYTES, Runtime};
+
+pub type Result<T> = std::result::Result<T, &'static str>;
+
+/// No term or index gets near this, and below it no sum overflows.
+const MAX_COUNT: u64 = 1 << 62;
+/// A body at its limit, with room for the names of its attachments.
+const MAX_CONTENT_BYTES: usize = MAX_BODY_BYTES + (1 << 20);
+
+fn encode_id(id: Option<LogId>) -> Option<proto::EntryId> {
+    id.map(|id| proto::EntryId { term: id.leader_id.term, index: id.index })
+}
+
+fn decode_id(id: Option<proto::EntryId>) -> Result<Option<LogId>> {
+    match id {
+        Some(id) if id.term.max(id.index) > MAX_COUNT => Err("an entry's id is out of range"),
+        id => Ok(id.map(|id| entry::log_id(id.term, id.index))),
+    }
+}
+
+fn decode_vote(vote: Option<proto::Vote>) -> Result<Vote> {
+    vote.filter(|vote| vote.term <= MAX_COUNT)
+        .map(entry::decode_vote)
+        .ok_or("a vote is missing or out of range")
+}
+
+pub fn encode_append<R: Runtime>(request: AppendEntriesRequest<Types<R>>) -> proto::Append {
+    let entry = |Entry { log_id, payload }| proto::SentEntry {
+        term: log_id.leader_id.term,
+        content: payload.content,
+        attachments: payload.attached,
+    };
+    proto::Append {
+        vote: Some(encode_vote(&request.vote)),
+        previous: encode_id(request.prev_log_id),
+        entries: request.entries.into_iter().map(entry).collect(),
+        committed: encode_id(request.leader_commit),
+    }
+}
+
+pub fn decode_append<R: Runtime>(append: proto::Append) -> Result<AppendEntriesRequest<Types<R>>> {
+    let (vote, prev_log_id) = (decode_vote(append.vote)?, decode_id(append.previous)?);
+    if !vote.committed {
+        return Err("the sender has not been elected");
+    }
+    let terms = append
+        .previous
+        .iter()
+        .map(|id| id.term)
+        .chain(append.entries.iter().map(|entry| entry.term));
+    if !terms.chain([vote.leader_id.term]).is_sorted() {
+        return Err("the entries' terms are out of order");
+    }
+    let indexes = prev_log_id.map_or(0, |id| id.index + 1)..;
+    let entries =
+        append.entries.into_iter().zip(indexes).map(decode_entry).collect::<Result<_>>()?;
+    Ok(AppendEntriesRequest {
+        vote,
+        prev_log_id,
+        entries,
+        leader_commit: decode_id(append.committed)?,
+    })
+}
+
+fn decode_entry((sent, index): (proto::SentEntry, u64)) -> Result<Entry> {
+    let attached: usize = sent.attachments.iter().map(|bytes| bytes.len()).sum();
+    if sent.content.len() > MAX_CONTENT_BYTES || attached > MAX_ATTACHED_BYTES {
+        return Err("an entry is too large");
+    }
+    let payload = Payload { attached: sent.attachments, ..Payload::decode(sent.content)? };
+    if !payload.has_its_attachments() {
+        return Err("an entry came without its attachments");
+    }
+    Ok(Entry { log_id: entry::log_id(sent.term, index), payload })
+}
+
+pub fn encode_appended<R: Runtime>(response: AppendEntriesResponse<Types<R>>) -> Result<Reply> {
+    match response {
+        AppendEntriesResponse::Success => Ok(Reply::Accepted(proto::Empty {})),
+        AppendEntriesResponse::Conflict => Ok(Reply::Conflict(proto::Empty {})),
+        AppendEntriesResponse::HigherVote(vote) => Ok(Reply::HigherVote(encode_vote(&vote))),
+        AppendEntriesResponse::PartialSuccess(_) => Err("only some of the entries were taken"),
+    }
+}
+
+pub fn decode_appended<R: Runtime>(
+    reply: Reply,
+    previous: Option<LogId>,
+) -> Result<AppendEntriesResponse<Types<R>>> {
+    match reply {
+        Reply::Accepted(_) => Ok(AppendEntriesResponse::Success),
+        Reply::Conflict(_) if previous.is_some() => Ok(AppendEntriesResponse::Conflict),
+        Reply::HigherVote(vote) => Ok(AppendEntriesResponse::HigherVote(decode_vote(Some(vote))?)),
+        _ => Err("the reply does not fit the request"),
+    }
+}
+
+pub fn encode_canvass<R: Runtime>(request: VoteRequest<Types<R>>) -> proto::Canvass {
+    let (vote, last) = (Some(encode_vote(&request.vote)), encode_id(request.last_log_id));
+    proto::Canvass { vote, last, invited: request.leadership_transfer }
+}
+
+pub fn decode_canvass<R: Runtime>(canvass: proto::Canvass) -> Result<VoteRequest<Types<R>>> {
+    let vote = Vote { committed: false, ..decode_vote(canvass.vote)? };
+    Ok(VoteRequest {
+        vote,
+        last_log_id: decode_id(canvass.last)?,
+        leadership_transfer: canvass.invited,
+    })
+}
+
+pub fn encode_ballot<R: Runtime>(response: VoteResponse<Types<R>>) -> Reply {
+    let (vote, last) = (Some(encode_vote(&response.vote)), encode_id(response.last_log_id));
+    Reply::Ballot(proto::Ballot { vote, granted: response.vote_granted, last })
+}
+
+pub fn decode_ballot<R: Runtime>(reply: Reply) -> Result<VoteResponse<Types<R>>> {
+    let Reply::Ballot(ballot) = reply else { return Err("the reply does not fit the request") };
+    Ok(VoteResponse::new(decode_vote(ballot.vote)?, decode_id(ballot.last)?, ballot.granted))
+}
+
+pub fn encode_transfer<R: Runtime>(request: TransferLeaderRequest<Types<R>>) -> proto::Transfer {
+    let (vote, last) =
+        (Some(encode_vote(request.from_leader())), encode_id(request.last_log_id().copied()));
+    proto::Transfer { vote, successor: *request.to_node_id(), last }
+}
+
+pub fn decode_transfer<R: Runtime>(
+    transfer: proto::Transfer,
+) -> Result<TransferLeaderRequest<Types<R>>> {
+    Ok(TransferLeaderRequest::new(
+        decode_vote(transfer.vote)?,
+        transfer.successor,
+        decode_id(transfer.last)?,
+    ))
+}

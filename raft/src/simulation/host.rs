@@ -1,0 +1,116 @@
+//! A simulated process: tasks that share one seed, and that pause and die together.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+use tokio::task::{AbortHandle, JoinHandle};
+use tokio::time::sleep;
+
+use crate::{Runtime, lock};
+
+tokio::task_local! {
+    static CURRENT: Host;
+    /// The time that the blocking work now running has spent on slow disks.
+    static SPENT: Cell<Duration>;
+}
+
+/// One life of one process. After a crash, make another.
+#[derive(Clone)]
+pub struct Host(Arc<Mutex<Life>>);
+
+struct Life {
+    rng: SmallRng,
+    tasks: Vec<AbortHandle>,
+    crashed: bool,
+    /// While paused, the tasks that would have run.
+    held: Option<Vec<Waker>>,
+}
+
+impl Host {
+    pub fn new(seed: u64) -> Self {
+        let life = Life {
+            rng: SmallRng::seed_from_u64(seed),
+            tasks: Vec::new(),
+            crashed: false,
+            held: None,
+        };
+        Self(Arc::new(Mutex::new(life)))
+    }
+
+    /// Runs a task on this host. Whatever it spawns through [`Simulated`] runs there too.
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
+        let (host, mut task) = (self.clone(), Box::pin(CURRENT.scope(self.clone(), task)));
+        let handle = tokio::spawn(poll_fn(move |context| {
+            if let Some(held) = &mut lock(&host.0).held {
+                held.push(context.waker().clone());
+                return Poll::Pending;
+            }
+            task.as_mut().poll(context)
+        }));
+        let mut life = lock(&self.0);
+        if life.crashed {
+            handle.abort();
+        }
+        life.tasks.retain(|task| !task.is_finished());
+        life.tasks.push(handle.abort_handle());
+        handle
+    }
+
+    /// As `kill -9`: no task of this host runs again. For a power cut, also [crash](crate::MemoryDisk::crash) its disk.
+    pub fn crash(&self) {
+        let mut life = lock(&self.0);
+        life.crashed = true;
+        life.tasks.drain(..).for_each(|task| task.abort());
+    }
+
+    /// As SIGSTOP: no task runs, while time goes on.
+    pub fn pause(&self) {
+        lock(&self.0).held.get_or_insert_default();
+    }
+
+    pub fn resume(&self) {
+        let held = lock(&self.0).held.take();
+        held.into_iter().flatten().for_each(Waker::wake);
+    }
+}
+
+/// Makes the blocking work that is running take longer. Outside such work, time is free.
+pub fn spend(time: Duration) {
+    SPENT.try_with(|spent| spent.set(spent.get() + time)).ok();
+}
+
+/// The runtime of whichever [`Host`] the calling task is on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Simulated;
+
+impl Runtime for Simulated {
+    fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+        CURRENT.get().spawn(task)
+    }
+
+    /// Waits for up to two ticks of tokio's timer, runs the work in place, and then waits out what it spent.
+    async fn blocking<T: Send + 'static>(
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> io::Result<T> {
+        let ticks = CURRENT.try_with(|host| lock(&host.0).rng.random_range(0..=2)).unwrap_or(0);
+        sleep(Duration::from_millis(ticks)).await;
+        let (result, spent) = SPENT.sync_scope(Cell::default(), || (work(), SPENT.with(Cell::get)));
+        if !spent.is_zero() {
+            sleep(spent).await;
+        }
+        Ok(result)
+    }
+
+    fn random() -> u64 {
+        CURRENT.with(|host| lock(&host.0).rng.random())
+    }
+}

@@ -1,0 +1,111 @@
+//! What is kept in memory about the whole of history. It grows by terms, memberships and stretches, not by entries.
+
+use std::ops::Range;
+
+use openraft::entry::RaftPayload;
+
+use super::files::{LOG, Result};
+use super::frame::{Frame, Place, Stored};
+use super::segment::Segment;
+use crate::entry::{self, LogId, Membership};
+use crate::{Access, Disk};
+
+/// How far apart marks are, and so about how much is read to find one old entry.
+const STRIDE_BYTES: u64 = 64 << 10;
+
+/// Where each term and each membership begins.
+#[derive(Default)]
+pub struct Outline {
+    /// How many entries there are, which is also the index of the next.
+    pub length: u64,
+    terms: Vec<LogId>,
+    pub memberships: Vec<(LogId, Membership)>,
+}
+
+impl Outline {
+    pub fn push(&mut self, entry: &Stored) {
+        let id = entry::log_id(entry.position.term, entry.position.index);
+        if self.terms.last().is_none_or(|first| first.leader_id != id.leader_id) {
+            self.terms.push(id);
+        }
+        self.memberships.extend(entry.payload.get_membership().map(|membership| (id, membership)));
+        self.length = id.index + 1;
+    }
+
+    pub fn cut(&mut self, from: u64) {
+        self.terms.retain(|first| first.index < from);
+        self.memberships.retain(|(id, _)| id.index < from);
+        self.length = self.length.min(from);
+    }
+
+    pub fn id(&self, index: u64) -> Option<LogId> {
+        let first =
+            self.terms[..self.terms.partition_point(|first| first.index <= index)].last()?;
+        (index < self.length).then_some(LogId { index, ..*first })
+    }
+
+    pub fn last(&self) -> Option<LogId> {
+        self.id(self.length.checked_sub(1)?)
+    }
+}
+
+/// A sparse map from indexes to synced frames.
+///
+/// From a mark, the frames of its segment give entries in order up to the next mark's first. A cut ends the stretch
+/// that it falls in, so discarded entries lie beyond a stretch's end and are never reached.
+#[derive(Default)]
+pub struct Marks {
+    marks: Vec<(u64, Place)>,
+    broken: bool,
+}
+
+impl Marks {
+    pub fn note(&mut self, place: Place, frame: &Frame) {
+        if let Some(cut) = frame.cut_from {
+            self.marks.truncate(self.marks.partition_point(|&(first, _)| first < cut));
+            self.broken = true;
+        }
+        let Some(first) = frame.entries.first() else { return };
+        let near = |(_, mark): &(u64, Place)| {
+            mark.segment == place.segment && place.offset - mark.offset < STRIDE_BYTES
+        };
+        if std::mem::take(&mut self.broken) || !self.marks.last().is_some_and(near) {
+            self.marks.push((first.position.index, place));
+        }
+    }
+
+    /// The stretch that holds the start of a range of synced entries.
+    pub fn find(&self, wanted: Range<u64>) -> Stretch {
+        let next = self.marks.partition_point(|&(first, _)| first <= wanted.start);
+        let end = self.marks.get(next).map_or(wanted.end, |&(first, _)| first.min(wanted.end));
+        Stretch { place: self.marks[next - 1].1, wanted: wanted.start..end }
+    }
+}
+
+pub struct Stretch {
+    place: Place,
+    wanted: Range<u64>,
+}
+
+impl Stretch {
+    pub fn read(&self, disk: &dyn Disk) -> Result<Vec<Stored>> {
+        let segment = Segment::open(disk, LOG, self.place.segment, Access::Read)?;
+        let size = segment.file.size()?;
+        let (mut offset, mut entries) = (self.place.offset, Vec::new());
+        while (entries.len() as u64) < self.wanted.end - self.wanted.start {
+            let damaged = |cause| segment.file.damaged(offset, cause);
+            let (payload, end) = segment
+                .read_frame(offset, size)?
+                .ok_or_else(|| damaged("a frame fails its checksum"))?;
+            let frame = Frame::decode(payload, segment.number).map_err(damaged)?;
+            entries.extend(
+                frame
+                    .entries
+                    .into_iter()
+                    .filter(|entry| self.wanted.contains(&entry.position.index)),
+            );
+            offset = end;
+        }
+        Ok(entries)
+    }
+}

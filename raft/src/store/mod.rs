@@ -1,0 +1,201 @@
+//! One member's copy of the log: how it is created, and checked and opened. `docs/log-format.md` gives the bytes.
+
+mod appender;
+mod files;
+mod frame;
+mod index;
+mod live;
+mod pack;
+mod raft;
+mod scan;
+mod segment;
+mod state;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+
+use bytes::Buf;
+use muster_proto::raft::Member;
+use openraft::entry::RaftPayload;
+use prost::Message;
+
+use self::appender::{Appender, Ends};
+use self::files::{ATTACHMENTS, Handle, LOG, Result, checksum};
+use self::frame::{Frame, Stored};
+pub(crate) use self::live::LiveStore;
+pub(crate) use self::raft::{Acknowledger, Storage};
+use self::scan::Scan;
+pub use self::scan::{Reader, TornTail};
+use self::state::{Source, State};
+use crate::entry::{Membership, Payload};
+use crate::{Access, Disk, Position, StoreError};
+
+const IDENTITY: &str = "identity";
+/// The identity's name until the store is complete. It marks the other files as the remains of a failed attempt.
+const DRAFT_IDENTITY: &str = "identity.new";
+const MAX_IDENTITY_BYTES: u64 = 64 << 10;
+
+/// A checked copy of the log, locked against other processes, and ready for [`Log::start`](crate::Log::start).
+pub struct Store {
+    me: Member,
+    disk: Arc<dyn Disk>,
+    state: State,
+    appender: Appender,
+    torn: Option<TornTail>,
+    lock: Box<dyn Send + Sync>,
+}
+
+impl Store {
+    /// Makes a store for a new member. Each founder of a cluster is given the same `founders`, in any order. With
+    /// none, the member waits for a leader to [admit](crate::Log::admit) it.
+    pub fn create(disk: impl Disk, me: Member, founders: Option<Vec<Member>>) -> Result<()> {
+        let first = founders.map(|founders| founding_entry(&me, founders)).transpose()?;
+        let disk: Arc<dyn Disk> = Arc::new(disk);
+        disk.make_folder("").map_err(files::about(&*disk, ""))?;
+        let _lock = lock(&*disk)?;
+        if holds_a_store(&*disk)? {
+            return Err(StoreError::Exists { path: disk.locate("") });
+        }
+
+        let member = me.encode_to_vec();
+        Handle::create(
+            &*disk,
+            DRAFT_IDENTITY,
+            &[&checksum(&[&member]).to_le_bytes()[..], &member].concat(),
+        )?;
+        for folder in [LOG, ATTACHMENTS] {
+            disk.make_folder(folder).map_err(files::about(&*disk, folder))?;
+        }
+        files::sync_folder(&*disk, "")?;
+        let mut appender = Appender::begin(disk.clone(), 1, me.id)?;
+        // The empty frame keeps the first from being the last, so that damage to it cannot pass for a torn write.
+        for mut frame in
+            [Frame { entries: first.into_iter().collect(), ..Frame::default() }, Frame::default()]
+        {
+            appender.write(&mut frame)?;
+            appender.sync()?;
+        }
+        disk.rename(DRAFT_IDENTITY, IDENTITY).map_err(files::about(&*disk, IDENTITY))?;
+        files::sync_folder(&*disk, "")
+    }
+
+    /// Reads and checks the whole log. It never starts a new one: a member that has lost its disk has lost its votes.
+    pub fn open(disk: impl Disk) -> Result<Self> {
+        let disk: Arc<dyn Disk> = Arc::new(disk);
+        if !holds_a_store(&*disk)? {
+            return Err(StoreError::Empty { path: disk.locate("") });
+        }
+        let lock = lock(&*disk)?;
+        let me = read_identity(&*disk)?;
+        let mut scan = Scan::new(disk.clone(), LOG)?;
+        if scan.segment.member != me.id {
+            return Err(scan.segment.file.damaged(0, "another member wrote it"));
+        }
+
+        let mut state = State::default();
+        let mut pack_lengths = BTreeMap::new();
+        while let Some((place, frame)) = scan.next_frame()? {
+            state.recover(place, &frame);
+            pack_lengths.insert(place.segment, frame.pack_length);
+            while scan.chain.take_committed().is_some() {}
+        }
+        state.head = scan.chain.head();
+        for (&number, &length) in &pack_lengths {
+            check_pack(&*disk, number, length)?;
+        }
+
+        let number = scan.segment.number;
+        let ends =
+            Ends { segment: scan.offset, pack: pack_lengths.get(&number).copied().unwrap_or(0) };
+        files::sync_folder(&*disk, "")?;
+        let appender = Appender::resume(disk.clone(), number, ends)?;
+        if let Some(torn) = &scan.torn {
+            tracing::warn!("cut {torn}");
+        }
+        Ok(Self { me, disk, state, appender, torn: scan.torn, lock })
+    }
+
+    pub fn me(&self) -> &Member {
+        &self.me
+    }
+
+    /// The members as of the last entry. None, for a member that has yet to be admitted.
+    pub fn members(&self) -> Vec<Member> {
+        let membership = self.state.outline.memberships.last();
+        membership
+            .iter()
+            .flat_map(|(_, membership)| membership.nodes())
+            .map(|(_, member)| member.clone())
+            .collect()
+    }
+
+    /// What opening cut from the end of the log.
+    pub fn torn_tail(&self) -> Option<&TornTail> {
+        self.torn.as_ref()
+    }
+
+    /// Whether the log has this very entry, and so the whole history that led to it.
+    pub fn holds(&self, position: &Position) -> bool {
+        let entries = match self.state.find(position.index..position.index.saturating_add(1)) {
+            Source::Memory(entries) => entries,
+            Source::Disk(stretch) => stretch.read(&*self.disk).unwrap_or_default(),
+        };
+        entries.first().is_some_and(|entry| entry.position == *position)
+    }
+
+    /// Starts a new segment at this size, in place of 64 MiB, so that a short run has many.
+    #[cfg(any(test, feature = "simulation"))]
+    pub fn with_segment_bytes(mut self, bytes: u64) -> Self {
+        self.appender.segment_bytes = bytes;
+        self
+    }
+}
+
+fn founding_entry(me: &Member, founders: Vec<Member>) -> Result<Stored> {
+    let names: BTreeSet<&str> = founders.iter().map(|founder| founder.name.as_str()).collect();
+    let by_id: BTreeMap<u64, Member> =
+        founders.iter().map(|founder| (founder.id, founder.clone())).collect();
+    if names.len() != founders.len() || by_id.len() != founders.len() || !founders.contains(me) {
+        return Err(StoreError::BadFounders);
+    }
+    Ok(Stored::after(None, 0, Payload::membership(Membership::from(by_id))))
+}
+
+fn lock(disk: &dyn Disk) -> Result<Box<dyn Send + Sync>> {
+    disk.lock().map_err(|cause| match cause.kind() {
+        io::ErrorKind::WouldBlock => StoreError::InUse { path: disk.locate("") },
+        _ => files::about(disk, "")(cause),
+    })
+}
+
+/// Whether the disk has a store, or anything left of one.
+fn holds_a_store(disk: &dyn Disk) -> Result<bool> {
+    let names = match disk.list("") {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(false),
+        names => names.map_err(files::about(disk, ""))?,
+    };
+    let has = |wanted| names.iter().any(|name| name == wanted);
+    Ok(has(IDENTITY)
+        || (has(LOG) && !has(DRAFT_IDENTITY) && files::last_segment(disk, LOG)?.is_some()))
+}
+
+fn read_identity(disk: &dyn Disk) -> Result<Member> {
+    let file = Handle::open(disk, IDENTITY, Access::Read)?;
+    let contents = file.read(0, file.size()?.clamp(4, MAX_IDENTITY_BYTES) as usize)?;
+    let (mut stored, member) = contents.split_at(4);
+    let intact = stored.get_u32_le() == checksum(&[member]);
+    Member::decode(member)
+        .ok()
+        .filter(|_| intact)
+        .ok_or_else(|| file.damaged(0, "it fails its checksum"))
+}
+
+/// Checks that a pack is all there. Each attachment's bytes are checked when they are read.
+fn check_pack(disk: &dyn Disk, number: u64, length: u64) -> Result<()> {
+    let pack = Handle::open(disk, &files::pack_path(number), Access::Read)?;
+    match pack.size()? {
+        size if size < length => Err(pack.damaged(size, "it ends too soon")),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,226 @@
+//! The store as openraft's log storage, and the least that will do as its state machine.
+
+use std::fmt::Debug;
+use std::io;
+use std::marker::PhantomData;
+use std::ops::{Bound, Range, RangeBounds};
+use std::sync::Arc;
+
+use futures_util::{Stream, TryStreamExt, stream};
+use openraft::entry::RaftPayload;
+use openraft::storage::{EntryResponder, IOFlushed, RaftLogStorage, RaftStateMachine};
+use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+use openraft::{LogState, RaftLogReader, RaftSnapshotBuilder, StoredMembership};
+
+use super::LiveStore;
+use crate::Runtime;
+use crate::entry::{Entry, LogId, Vote};
+use crate::runtime::Types;
+
+#[derive(Clone)]
+pub struct Storage<R> {
+    store: Arc<LiveStore>,
+    runtime: PhantomData<R>,
+}
+
+impl<R: Runtime> Storage<R> {
+    pub fn new(store: Arc<LiveStore>) -> Self {
+        Self { store, runtime: PhantomData }
+    }
+
+    /// The entries in a range, without their attachments' bytes, holding only a batch in memory at a time.
+    fn stream(&self, wanted: Range<u64>) -> impl Stream<Item = io::Result<Entry>> + Send {
+        let batches = stream::try_unfold(wanted, async |wanted| {
+            let entries = self.store.read::<R>(wanted.clone()).await?;
+            let rest = wanted.start + entries.len() as u64..wanted.end;
+            io::Result::Ok((!entries.is_empty()).then_some((entries, rest)))
+        });
+        batches
+            .map_ok(|entries| stream::iter(entries.into_iter().map(|entry| Ok(entry.into()))))
+            .try_flatten()
+    }
+}
+
+fn half_open(range: impl RangeBounds<u64>) -> Range<u64> {
+    let start = match range.start_bound() {
+        Bound::Included(&index) => index,
+        Bound::Excluded(&index) => index + 1,
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&index) => index + 1,
+        Bound::Excluded(&index) => index,
+        Bound::Unbounded => u64::MAX,
+    };
+    start..end
+}
+
+fn never_compacted() -> io::Error {
+    io::Error::new(
+        io::ErrorKind::Unsupported,
+        "the log is the history: it is never purged, and has no snapshots",
+    )
+}
+
+impl<R: Runtime> RaftLogReader<Types<R>> for Storage<R> {
+    async fn try_get_log_entries<B>(&mut self, range: B) -> io::Result<Vec<Entry>>
+    where
+        B: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        self.stream(half_open(range)).try_collect().await
+    }
+
+    async fn entries_stream<B>(&mut self, range: B) -> impl Stream<Item = io::Result<Entry>> + Send
+    where
+        B: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        self.stream(half_open(range))
+    }
+
+    /// Replication reads through this, so here alone entries come with their attachments.
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        let entries = self.store.read_to_send::<R>(start..end).await?;
+        Ok(entries.into_iter().map(Entry::from).collect())
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        Ok(self.store.state().vote)
+    }
+}
+
+impl<R: Runtime> RaftLogStorage<Types<R>> for Storage<R> {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types<R>>> {
+        Ok(LogState { last_purged_log_id: None, last_log_id: self.store.state().outline.last() })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        Ok(self.store.save_vote(*vote).await?)
+    }
+
+    async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
+        if let Some(id) = committed {
+            self.store.commit(id.index);
+        }
+        Ok(())
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
+        let state = self.store.state();
+        Ok(state.committed.and_then(|index| state.outline.id(index)))
+    }
+
+    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types<R>>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry, IntoIter: Send> + Send,
+    {
+        self.store.change(|state| {
+            for Entry { log_id, payload } in entries {
+                if log_id.index != state.outline.length || !payload.has_its_attachments() {
+                    return Err(io::Error::other(format!(
+                        "entry {log_id} is out of order or incomplete"
+                    )));
+                }
+                state.append(log_id.leader_id.term, payload);
+            }
+            state.when_synced(move || flushed.io_completed(Ok(())));
+            Ok(())
+        })
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        let from = last.map_or(0, |last| last.index + 1);
+        if from >= self.store.state().outline.length {
+            return Ok(());
+        }
+        if Some(from) <= self.store.state().committed {
+            return Err(io::Error::other(format!(
+                "a leader would discard the committed entry {from}"
+            )));
+        }
+        let keep = match last {
+            Some(last) => self.store.position::<R>(last.index).await?,
+            None => None,
+        };
+        self.store.change(|state| state.cut_after(keep));
+        Ok(())
+    }
+
+    async fn purge(&mut self, _: LogId) -> io::Result<()> {
+        Err(never_compacted())
+    }
+}
+
+/// Tells proposers that their entries are committed, and no more.
+///
+/// The real machine follows the commit index in a task of its own. There it takes whatever has piled up in one batch,
+/// and however slow it is, it cannot fill a queue that Raft's core would wait on.
+pub struct Acknowledger<R: Runtime> {
+    last: Option<LogId>,
+    membership: StoredMembershipOf<Types<R>>,
+}
+
+impl<R: Runtime> Acknowledger<R> {
+    /// Starts from the store's commit index, which leaves openraft nothing to replay.
+    pub fn new(store: &LiveStore) -> Self {
+        let state = store.state();
+        let last = state.committed.and_then(|index| state.outline.id(index));
+        let membership =
+            state.outline.memberships.iter().rfind(|(id, _)| Some(id.index) <= state.committed);
+        let membership =
+            membership.map(|(id, membership)| StoredMembership::new(Some(*id), membership.clone()));
+        Self { last, membership: membership.unwrap_or_default() }
+    }
+}
+
+impl<R: Runtime> RaftStateMachine<Types<R>> for Acknowledger<R> {
+    type SnapshotData = ();
+    type SnapshotBuilder = NoSnapshots;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types<R>>)> {
+        Ok((self.last, self.membership.clone()))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types<R>>>> + Unpin + Send,
+    {
+        while let Some((entry, proposer)) = entries.try_next().await? {
+            self.last = Some(entry.log_id);
+            if let Some(membership) = entry.payload.get_membership() {
+                self.membership = StoredMembership::new(self.last, membership);
+            }
+            if let Some(proposer) = proposer {
+                proposer.send(());
+            }
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> NoSnapshots {
+        NoSnapshots
+    }
+
+    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Types<R>>, (): ()) -> io::Result<()> {
+        Err(never_compacted())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types<R>, ()>>> {
+        Ok(None)
+    }
+}
+
+pub struct NoSnapshots;
+
+impl<R: Runtime> RaftSnapshotBuilder<Types<R>> for NoSnapshots {
+    type SnapshotData = ();
+
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types<R>, ()>> {
+        Err(never_compacted())
+    }
+}

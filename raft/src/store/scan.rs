@@ -1,0 +1,207 @@
+//! Reads a log from its first frame to its last, checking all that can be checked.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::files::{self, LOG, Result};
+use super::frame::{Frame, Place, Stored};
+use super::segment::{HEADER_BYTES, Segment};
+use crate::{Access, Committed, Directory, Disk, Position, StoreError};
+
+/// The remains of a last frame that a crash cut short.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TornTail {
+    pub file: PathBuf,
+    pub offset: u64,
+    pub bytes: u64,
+}
+
+impl fmt::Display for TornTail {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "an unfinished write of {} bytes at offset {} of {}",
+            self.bytes,
+            self.offset,
+            self.file.display()
+        )
+    }
+}
+
+pub struct Scan {
+    disk: Arc<dyn Disk>,
+    folder: &'static str,
+    last_segment: u64,
+    pub segment: Segment,
+    size: u64,
+    /// Where the frames read so far end.
+    pub offset: u64,
+    sealed: bool,
+    pub chain: Chain,
+    pub torn: Option<TornTail>,
+}
+
+impl Scan {
+    pub fn new(disk: Arc<dyn Disk>, folder: &'static str) -> Result<Self> {
+        let last_segment = files::last_segment(&*disk, folder)?.unwrap_or(1);
+        let segment = Segment::open(&*disk, folder, 1, Access::Read)?;
+        let (size, chain) = (segment.file.size()?, Chain::default());
+        Ok(Self {
+            disk,
+            folder,
+            last_segment,
+            segment,
+            size,
+            offset: HEADER_BYTES,
+            sealed: false,
+            chain,
+            torn: None,
+        })
+    }
+
+    pub fn next_frame(&mut self) -> Result<Option<(Place, Frame)>> {
+        if self.sealed {
+            self.enter_next_segment()?;
+        }
+        let place = Place { segment: self.segment.number, offset: self.offset };
+        let Some((payload, end)) = self.segment.read_frame(self.offset, self.size)? else {
+            return self.check_end().map(|()| None);
+        };
+        let damaged = |cause| self.segment.file.damaged(place.offset, cause);
+        let frame = Frame::decode(payload, place.segment).map_err(damaged)?;
+        self.chain.follow(&frame).map_err(damaged)?;
+        (self.offset, self.sealed) = (end, frame.seal);
+        Ok(Some((place, frame)))
+    }
+
+    fn enter_next_segment(&mut self) -> Result<()> {
+        if self.offset != self.size {
+            return Err(self.segment.file.damaged(self.offset, "bytes follow the segment's seal"));
+        }
+        let next = Segment::open(&*self.disk, self.folder, self.segment.number + 1, Access::Read)?;
+        if next.member != self.segment.member {
+            return Err(next.file.damaged(0, "another member wrote it"));
+        }
+        (self.size, self.offset, self.sealed) = (next.file.size()?, HEADER_BYTES, false);
+        self.segment = next;
+        Ok(())
+    }
+
+    /// No intact frame comes next. That is the end of the log, unless anything shows that more was written.
+    fn check_end(&mut self) -> Result<()> {
+        let (file, offset) = (&self.segment.file, self.offset);
+        let leftover = self.size.saturating_sub(offset);
+        if leftover > 0 && !self.segment.could_be_torn(offset, self.size)? {
+            return Err(file.damaged(offset, "a frame fails its checksum, and it is not the last"));
+        }
+        if self.later_segment_is_used()? {
+            return Err(file.damaged(offset, "the segment breaks off, and it is not the last"));
+        }
+        self.torn =
+            (leftover > 0).then(|| TornTail { file: file.path.clone(), offset, bytes: leftover });
+        Ok(())
+    }
+
+    /// The next segment is made before this one is sealed, so a crash may leave it there, empty.
+    fn later_segment_is_used(&self) -> Result<bool> {
+        Ok(match self.last_segment.saturating_sub(self.segment.number) {
+            0 => false,
+            1 => {
+                Segment::open(&*self.disk, self.folder, self.last_segment, Access::Read)?
+                    .file
+                    .size()?
+                    > HEADER_BYTES
+            }
+            _ => true,
+        })
+    }
+}
+
+/// Follows the hash chain through frames, holding each entry until a frame says that it is committed.
+#[derive(Default)]
+pub struct Chain {
+    /// The last entry that was taken out.
+    taken: Option<Position>,
+    entries: VecDeque<Stored>,
+    pub committed: Option<u64>,
+}
+
+impl Chain {
+    pub fn head(&self) -> Option<Position> {
+        self.entries.back().map(|entry| entry.position).or(self.taken)
+    }
+
+    pub fn take_committed(&mut self) -> Option<Stored> {
+        let entry =
+            self.entries.pop_front_if(|entry| Some(entry.position.index) <= self.committed)?;
+        self.taken = Some(entry.position);
+        Some(entry)
+    }
+
+    fn follow(&mut self, frame: &Frame) -> std::result::Result<(), &'static str> {
+        if let Some(cut) = frame.cut_from {
+            if Some(cut) <= self.committed {
+                return Err("a frame discards committed entries");
+            }
+            self.entries.retain(|entry| entry.position.index < cut);
+        }
+        for entry in &frame.entries {
+            if Position::after(self.head().as_ref(), entry.position.term, &entry.payload.content)
+                != entry.position
+            {
+                return Err("the hash chain is broken");
+            }
+            self.entries.push_back(entry.clone());
+        }
+        if frame.committed > self.head().map(|head| head.index) {
+            return Err("a frame commits entries that the log does not hold");
+        }
+        self.committed = self.committed.max(frame.committed);
+        Ok(())
+    }
+}
+
+/// The committed entries of a log, in order. It writes nothing and needs no attachments, so a copy will do.
+///
+/// It stops at the last commit index recorded, since Raft may still replace what follows, or after its first error.
+pub struct Reader {
+    scan: Scan,
+    done: bool,
+}
+
+impl Reader {
+    /// Reads the log of the store on this disk.
+    pub fn new(disk: impl Disk) -> Result<Self> {
+        Ok(Self { scan: Scan::new(Arc::new(disk), LOG)?, done: false })
+    }
+
+    /// Reads a folder of segments: a store's `log/`, or a copy of it under any name.
+    pub fn folder(path: impl Into<PathBuf>) -> Result<Self> {
+        Ok(Self { scan: Scan::new(Arc::new(Directory::new(path)), "")?, done: false })
+    }
+
+    /// What was left unread at the end of the log. Known once the iteration has ended.
+    pub fn torn_tail(&self) -> Option<&TornTail> {
+        self.scan.torn.as_ref()
+    }
+}
+
+impl Iterator for Reader {
+    type Item = std::result::Result<Committed, StoreError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        while !self.done {
+            if let Some(entry) = self.scan.chain.take_committed() {
+                return Some(Ok(entry.into()));
+            }
+            let frame = self.scan.next_frame();
+            self.done = !matches!(frame, Ok(Some(_)));
+            if let Err(error) = frame {
+                return Some(Err(error));
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,24 @@
+//! Every interval that the log runs on.
+//!
+//! A follower stands for election once it has heard nothing for the lease plus a random election timeout: 450 to
+//! 600 ms, or nine heartbeats at the least.
+
+use std::time::Duration;
+
+pub const HEARTBEAT: Duration = Duration::from_millis(50);
+pub const ELECTION_MIN: Duration = Duration::from_millis(150);
+pub const ELECTION_MAX: Duration = Duration::from_millis(300);
+/// How long a heartbeat vouches for a leader. openraft fixes it at the longest election timeout.
+pub const LEASE: Duration = ELECTION_MAX;
+/// The pauses between attempts to replicate to a member that does not answer.
+pub const BACKOFF: &str = "20ms 40ms ...200ms";
+/// How long a peer may take over a call that waits for its disk.
+pub const CALL: Duration = Duration::from_secs(2);
+/// What each MiB of a request adds to [`CALL`].
+pub const CALL_PER_MIB: Duration = Duration::from_secs(1);
+/// How long the writer is idle before it spends a frame on the commit index alone.
+pub const IDLE: Duration = Duration::from_millis(100);
+/// How often a full disk is tried again.
+pub const FULL_RETRY: Duration = Duration::from_millis(250);
+/// How long a new member may copy nothing before its admission is given up.
+pub const CATCH_UP_STALL: Duration = Duration::from_secs(30);
