@@ -18,6 +18,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A connection whose other end has vanished is dropped after one interval and one timeout.
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
+/// Above the windows of all a connection's streams together, so that one unread stream stalls no other.
+const CONNECTION_WINDOW_BYTES: u32 = (1 << 31) - 1;
 
 #[derive(Clone)]
 pub struct Credentials {
@@ -61,6 +63,7 @@ impl Credentials {
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .connect_lazy())
     }
 
