@@ -1,1 +1,20 @@
 //! The node daemon: it relays commands and runs jobs under supervisors.
+//!
+//! `node` and `leader` decide, and do no I/O. `session`, `host` and `link` carry their decisions out.
+
+mod cgroup;
+mod daemon;
+mod host;
+pub mod leader;
+mod link;
+mod machine;
+pub mod node;
+mod process;
+mod relay;
+mod session;
+mod spool;
+mod supervisor;
+
+pub use cgroup::unenforced;
+pub use daemon::{Options, end_all, run};
+pub use supervisor::supervise;

@@ -1,0 +1,36 @@
+//! Cgroups, v2 and v1, always below the agent's own.
+//!
+//! `Tree` is the agent's part of each hierarchy, and `JobCgroup` is one job's limits and counters
+//! in it. `Members` reaches a job's processes and needs only paths, so `Roots` can give it for a job
+//! that an earlier agent started elsewhere.
+
+mod job;
+mod members;
+mod tree;
+
+use std::io;
+use std::path::Path;
+
+pub use job::JobCgroup;
+pub use members::Roots;
+use muster_core::units::Attempt;
+pub use tree::{Tree, unenforced};
+
+fn job_name(attempt: Attempt) -> String {
+    format!("job-{attempt}")
+}
+
+/// Writes one of a cgroup's files. The error names it.
+fn set(folder: impl AsRef<Path>, file: &str, value: &str) -> io::Result<()> {
+    let path = folder.as_ref().join(file);
+    std::fs::write(&path, value).map_err(|error| at(&path, error))
+}
+
+/// One of a cgroup's files, or nothing if this kernel or this cgroup lacks it.
+fn get(folder: impl AsRef<Path>, file: &str) -> String {
+    std::fs::read_to_string(folder.as_ref().join(file)).unwrap_or_default().trim().into()
+}
+
+fn at(path: &Path, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}

@@ -1,0 +1,201 @@
+//! Finds the agent's own cgroups, and makes a place for its jobs below them.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use cgroups_rs::fs::hierarchies::{UNIFIED_MOUNTPOINT, is_cgroup2_unified_mode, mountinfo_self};
+use nix::unistd::{AccessFlags, eaccess, geteuid};
+
+use super::{get, set};
+use crate::machine;
+
+/// For each use, the cgroup that jobs go under, if there is one. On v2 they are all the same.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Tree {
+    #[prost(bool, tag = "1")]
+    pub(super) unified: bool,
+    #[prost(string, optional, tag = "2")]
+    pub(super) memory: Option<String>,
+    #[prost(string, optional, tag = "3")]
+    pub(super) cpu: Option<String>,
+    #[prost(string, optional, tag = "4")]
+    pub(super) cpuset: Option<String>,
+    #[prost(string, optional, tag = "5")]
+    pub(super) cpuacct: Option<String>,
+    #[prost(string, optional, tag = "6")]
+    pub(super) freezer: Option<String>,
+    /// The CPUs that jobs can be pinned to.
+    #[prost(uint32, repeated, tag = "7")]
+    pub(super) cpus: Vec<u32>,
+}
+
+/// One sentence on what agents that this process starts cannot enforce.
+pub fn unenforced() -> Option<String> {
+    let mut own = Tree::own();
+    if let Some(folder) = own.freezer.clone().filter(|_| own.unified) {
+        // Only the root cgroup, which has no type, may hold processes and limit its children too.
+        let is_root = get(&folder, "cgroup.type").is_empty();
+        own.keep_controllers(&if is_root { get(&folder, "cgroup.controllers") } else { "".into() });
+    }
+    match (own.unenforced(), geteuid().is_root()) {
+        (gap, true) => gap,
+        (Some(gap), false) => Some(format!("Without root only your own jobs run, and {gap}")),
+        (None, false) => Some("Without root only your own jobs run".into()),
+    }
+    .map(|gap| format!("{}{}.", gap[..1].to_uppercase(), &gap[1..]))
+}
+
+impl Tree {
+    /// Makes a cgroup called `name` below each of this process's own. What fails is left out.
+    pub fn plant(name: &str) -> Self {
+        let own = Self::own();
+        let mut tree = own.clone();
+        for (_, slot) in tree.slots() {
+            *slot = slot.take().map(|own| format!("{own}/{name}")).filter(|folder| {
+                fs::create_dir(folder).err().is_none_or(|it| it.kind() == ErrorKind::AlreadyExists)
+            });
+        }
+        if !tree.unified {
+            let parent = own.cpuset.unwrap_or_default();
+            tree.cpuset.take_if(|folder| inherit_cpuset(&parent, folder).is_err());
+        } else if let Some((parent, folder)) = own.freezer.zip(tree.freezer.clone()) {
+            match delegate(&parent, &folder) {
+                Ok(()) => tree.keep_controllers(&get(&folder, "cgroup.subtree_control")),
+                Err(_) => tree = Self::default(),
+            }
+        }
+        if let Some(folder) = &tree.cpuset {
+            let file = if tree.unified { "cpuset.cpus.effective" } else { "cpuset.effective_cpus" };
+            tree.cpus = parse_cpus(&get(folder, file)).unwrap_or_default();
+        }
+        tree
+    }
+
+    pub fn unenforced(&self) -> Option<String> {
+        let what = match (&self.memory, &self.cpu, &self.cpuset) {
+            (None, None, None) => "memory and CPU limits",
+            (None, _, _) => "memory limits",
+            (_, None, None) => "CPU limits",
+            (Some(memory), _, _) => {
+                let is_loose = !self.unified
+                    && machine::has_swap()
+                    && get(memory, "memory.memsw.limit_in_bytes").is_empty();
+                return is_loose.then(|| "swap is not counted, for want of swapaccount=1".into());
+            }
+        };
+        let why = match self.unified && self.freezer.is_some() {
+            true => "this cgroup holds other processes or lacks the controllers",
+            false => "no cgroup for them can be made here",
+        };
+        Some(format!("{what} are not enforced, because {why}"))
+    }
+
+    pub(super) fn folders(&self) -> BTreeSet<&str> {
+        let slots = [&self.memory, &self.cpu, &self.cpuset, &self.cpuacct, &self.freezer];
+        slots.into_iter().flatten().map(String::as_str).collect()
+    }
+
+    /// The cgroups of this process, as far as it may make others below them.
+    fn own() -> Self {
+        let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        let mut tree = Self { unified: is_cgroup2_unified_mode(), ..Self::default() };
+        let (unified, mounts) = (tree.unified, mountinfo_self());
+        for (controller, slot) in tree.slots() {
+            let folder = if unified {
+                membership(&memberships, "").map(|path| format!("{UNIFIED_MOUNTPOINT}{path}"))
+            } else {
+                let has_it = |options: &[String]| options.iter().any(|it| it == controller);
+                mounts.iter().filter(|mount| has_it(&mount.super_opts)).find_map(|mount| {
+                    let path = Path::new(membership(&memberships, controller)?);
+                    let folder = mount.mount_point.join(path.strip_prefix(&mount.mount_root).ok()?);
+                    folder.into_os_string().into_string().ok()
+                })
+            };
+            *slot = folder
+                .map(|folder| folder.trim_end_matches('/').to_owned())
+                .filter(|folder| eaccess(folder.as_str(), AccessFlags::W_OK).is_ok());
+        }
+        tree
+    }
+
+    fn slots(&mut self) -> [(&'static str, &mut Option<String>); 5] {
+        [
+            ("memory", &mut self.memory),
+            ("cpu", &mut self.cpu),
+            ("cpuset", &mut self.cpuset),
+            ("cpuacct", &mut self.cpuacct),
+            ("freezer", &mut self.freezer),
+        ]
+    }
+
+    /// On v2, every cgroup counts CPU time and can be frozen. The rest must be enabled.
+    fn keep_controllers(&mut self, enabled: &str) {
+        for (controller, slot) in self.slots() {
+            if V2_CONTROLLERS.contains(&controller) {
+                slot.take_if(|_| !enabled.split(' ').any(|name| name == controller));
+            }
+        }
+    }
+}
+
+const V2_CONTROLLERS: [&str; 3] = ["memory", "cpu", "cpuset"];
+
+/// A v2 cgroup passes controllers on only while it holds no process, so the agent moves to a leaf.
+fn delegate(parent: &str, folder: &str) -> io::Result<()> {
+    let leaf = Path::new(folder).join("agent");
+    fs::create_dir_all(&leaf)?;
+    set(leaf, "cgroup.procs", "0")?;
+    for controller in V2_CONTROLLERS {
+        for level in [parent, folder] {
+            // Whatever is refused here is missing when the controllers are read back.
+            let _ = set(level, "cgroup.subtree_control", &format!("+{controller}"));
+        }
+    }
+    Ok(())
+}
+
+/// A new v1 cpuset is empty, and takes no process until it is given CPUs and memory nodes.
+fn inherit_cpuset(parent: &str, folder: &str) -> io::Result<()> {
+    set(folder, "cpuset.cpus", &get(parent, "cpuset.cpus"))?;
+    set(folder, "cpuset.mems", &get(parent, "cpuset.mems"))?;
+    set(folder, "cgroup.clone_children", "1")
+}
+
+/// The path on the line of `/proc/PID/cgroup` that has `controller`, which is empty for v2.
+fn membership<'a>(lines: &'a str, controller: &str) -> Option<&'a str> {
+    let path = lines.lines().find_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        controllers.split(',').any(|name| name == controller).then_some(path)
+    });
+    // A cgroup outside this process's cgroup namespace is not under the mount.
+    path.filter(|path| !path.starts_with("/.."))
+}
+
+fn parse_cpus(list: &str) -> Option<Vec<u32>> {
+    let mut cpus = Vec::new();
+    for range in list.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cpus.extend(first.parse::<u32>().ok()?..=last.parse().ok()?);
+    }
+    Some(cpus)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memberships_are_found_by_controller() {
+        let lines = "3:cpuset:/a\n2:cpu,cpuacct:/b:c\n1:memory:/../x\n0::/d\n";
+        let found = ["cpu", "cpuacct", "", "memory", "freezer"].map(|it| membership(lines, it));
+        assert_eq!(found, [Some("/b:c"), Some("/b:c"), Some("/d"), None, None]);
+    }
+
+    #[test]
+    fn cpu_lists_may_have_gaps() {
+        assert_eq!(parse_cpus("0-2,5,8-9"), Some(vec![0, 1, 2, 5, 8, 9]));
+        assert_eq!(parse_cpus(""), None);
+    }
+}

@@ -1,0 +1,93 @@
+//! The agent's start and end, and the end of all its jobs.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use muster_proto::tls::Credentials;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::runtime::Builder;
+use tokio::select;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::host::{self, Host};
+use crate::link::Link;
+use crate::node::Node;
+use crate::relay::{self, Socket};
+use crate::session::Session;
+use crate::spool::Spool;
+
+/// The agent's own work is light, and the machine's CPUs are for jobs.
+const WORKER_THREADS: usize = 2;
+/// How long a stopping agent waits for a hung directory service or disk.
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The folder of this host's credentials. The host that they name is the node.
+    pub credentials: PathBuf,
+    /// Each controller's name and `HOST:PORT`.
+    pub controllers: Vec<(String, String)>,
+    pub socket: PathBuf,
+    /// `None` for a login agent, which only relays.
+    pub spool: Option<PathBuf>,
+    /// `SLURM_CONF` for jobs.
+    pub slurm_conf: Option<PathBuf>,
+}
+
+/// Runs the agent until SIGTERM or SIGINT. Jobs go on running when it returns.
+pub fn run(options: Options) -> anyhow::Result<()> {
+    // Each job and each caller takes a descriptor.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    let runtime =
+        Builder::new_multi_thread().worker_threads(WORKER_THREADS).enable_all().build()?;
+    let result = runtime.block_on(serve(options));
+    runtime.shutdown_timeout(SHUTDOWN_LIMIT);
+    result
+}
+
+async fn serve(options: Options) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    survive_broken_pipes()?;
+    let credentials = Credentials::load(&options.credentials)?;
+    let link = Link::start(&credentials, &options.controllers)?;
+    let spool = options.spool.as_deref().map(Spool::open).transpose()?;
+    let socket = Socket::bind(&options.socket)
+        .with_context(|| format!("cannot listen on {}", options.socket.display()))?;
+    let session = match spool {
+        Some(spool) => {
+            let slurm_conf = options.slurm_conf.map(std::path::absolute).transpose()?;
+            let (host, recovered) = Host::recover(spool, &credentials.identity().host, slurm_conf)?;
+            let session = Session { node: Node::new(recovered), host, link: link.clone() };
+            tokio::spawn(session.run())
+        }
+        None => tokio::spawn(std::future::pending()),
+    };
+    select! {
+        result = tokio::spawn(relay::serve(socket, link)) => result??,
+        result = session => result?,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    Ok(())
+}
+
+/// Kills every job of an agent that is no longer running, and removes their cgroups. Their outcomes
+/// stay in the spool, for the agent to report when it next starts.
+pub fn end_all(spool: &Path) -> anyhow::Result<()> {
+    if !spool.exists() {
+        return Ok(());
+    }
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async {
+        survive_broken_pipes()?;
+        host::end_all(Spool::open(spool)?).await
+    })
+}
+
+/// A supervisor may end just as it is written to. The handler outlives the stream that installs it.
+fn survive_broken_pipes() -> std::io::Result<()> {
+    signal(SignalKind::pipe()).map(drop)
+}

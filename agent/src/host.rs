@@ -1,0 +1,266 @@
+//! The agent's hold on its supervisors: it starts them, finds them again, and learns how jobs ended.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use muster_core::units::Attempt;
+use muster_proto::v1::{Launch, Outcome, SignalOrder, Stop, outcome};
+use prost::Message;
+use rustix::fs::{MemfdFlags, memfd_create};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::process::{Child, Command};
+use tokio::select;
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+use tracing::warn;
+
+use crate::cgroup::{Roots, Tree};
+use crate::machine;
+use crate::node::Recovered;
+use crate::spool::{Folder, Spool};
+use crate::supervisor::{Assignment, Control};
+
+/// How long the processes of a job whose supervisor died may take to go.
+const UNKILLABLE_AFTER: Duration = Duration::from_secs(60);
+const END_ALL_LIMIT: Duration = Duration::from_secs(120);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+type Controls = mpsc::UnboundedReceiver<Control>;
+
+pub struct Host {
+    spool: Spool,
+    roots: Arc<Roots>,
+    /// All of an assignment but its launch.
+    template: Assignment,
+    running: BTreeMap<Attempt, mpsc::UnboundedSender<Control>>,
+    end: mpsc::UnboundedSender<(Attempt, Outcome)>,
+    ends: mpsc::UnboundedReceiver<(Attempt, Outcome)>,
+}
+
+impl Host {
+    /// Prepares cgroups for `node`, and takes over the attempts in its spool.
+    pub fn recover(
+        spool: Spool,
+        node: &str,
+        slurm_conf: Option<PathBuf>,
+    ) -> anyhow::Result<(Self, Recovered)> {
+        let cgroups = Tree::plant(&format!("muster-{node}-{}", spool.id()));
+        if let Some(gap) = cgroups.unenforced() {
+            warn!("{gap}");
+        }
+        let list = spool.cgroup_list();
+        let roots = Roots::extend(&list, &cgroups, spool.attempts()?.is_empty())
+            .with_context(|| list.display().to_string())?;
+        let template = Assignment {
+            launch: Launch::default(),
+            node: node.into(),
+            slurm_conf: slurm_conf.map(|path| path.into_os_string().into_vec()),
+            cgroups,
+        };
+        let mut host = Self::new(spool, roots, template);
+        let recovered = Recovered {
+            incarnation: [machine::boot_id()?, host.spool.id().into()].join(&b' ').into(),
+            boot: machine::boot_time(),
+            term: host.spool.term().context("cannot read the spool's term")?,
+            attempts: host.take_over().context("cannot read the spool")?,
+        };
+        Ok((host, recovered))
+    }
+
+    fn new(spool: Spool, roots: Roots, template: Assignment) -> Self {
+        let (end, ends) = mpsc::unbounded_channel();
+        Self { spool, roots: roots.into(), template, running: BTreeMap::new(), end, ends }
+    }
+
+    fn take_over(&mut self) -> io::Result<BTreeMap<Attempt, Option<Outcome>>> {
+        let mut attempts = BTreeMap::new();
+        for attempt in self.spool.attempts()? {
+            let folder = self.spool.folder(attempt);
+            // Asked first: once there is no supervisor, nothing else in the folder changes.
+            let fifo = folder.connect()?;
+            if let Some(outcome) = folder.outcome()?.filter(|_| fifo.is_none()) {
+                attempts.insert(attempt, Some(outcome));
+            } else if fifo.is_some() || folder.has_begun()? {
+                attempts.insert(attempt, None);
+                let roots = self.roots.clone();
+                self.track(attempt, |controls| see_out(attempt, folder, fifo, controls, roots));
+            } else {
+                // The last agent died as it launched this. Left unlisted, it is launched again.
+                folder.remove()?;
+            }
+        }
+        Ok(attempts)
+    }
+
+    fn track<F>(&mut self, attempt: Attempt, run: impl FnOnce(Controls) -> F)
+    where
+        F: Future<Output = Outcome> + Send + 'static,
+    {
+        let (sender, controls) = mpsc::unbounded_channel();
+        self.running.insert(attempt, sender);
+        let (run, end) = (run(controls), self.end.clone());
+        tokio::spawn(async move { end.send((attempt, run.await)).is_ok() });
+    }
+
+    pub fn start(&mut self, attempt: Attempt, launch: Launch) {
+        let assignment = Assignment { launch, ..self.template.clone() };
+        let (folder, roots) = (self.spool.folder(attempt), self.roots.clone());
+        self.track(attempt, |controls| async move {
+            let place = folder.clone();
+            match blocking(move || spawn_supervisor(&place, &assignment)).await {
+                Ok((mut supervisor, fifo)) => {
+                    tokio::spawn(async move { supervisor.wait().await });
+                    see_out(attempt, folder, Some(fifo), controls, roots).await
+                }
+                Err(error) => Outcome {
+                    kind: outcome::Kind::NodeFault.into(),
+                    detail: format!("cannot start a supervisor in {}: {error}", folder.0.display()),
+                    end_ms: machine::now().0,
+                    ..Outcome::default()
+                },
+            }
+        });
+    }
+
+    pub fn stop(&self, attempt: Attempt, stop: Stop) {
+        self.tell(attempt, Control::Stop(stop.cause));
+    }
+
+    pub fn signal(&self, attempt: Attempt, signal: SignalOrder) {
+        self.tell(attempt, Control::Signal(signal));
+    }
+
+    fn tell(&self, attempt: Attempt, control: Control) {
+        if let Some(supervisor) = self.running.get(&attempt) {
+            // If it has ended meanwhile, its outcome is on the way.
+            let _ = supervisor.send(control);
+        }
+    }
+
+    pub fn remove(&self, attempt: Attempt) {
+        let folder = self.spool.folder(attempt);
+        spawn_blocking(move || {
+            if let Err(error) = folder.remove() {
+                warn!("cannot remove {}: {error}", folder.0.display());
+            }
+        });
+    }
+
+    pub fn keep_term(&self, term: u64) {
+        if let Err(error) = self.spool.keep_term(term) {
+            warn!("cannot note the leader's term in the spool: {error}");
+        }
+    }
+
+    /// The next attempt to end.
+    pub async fn ended(&mut self) -> (Attempt, Outcome) {
+        let (attempt, outcome) = self.ends.recv().await.expect("the host holds a sender");
+        self.running.remove(&attempt);
+        (attempt, outcome)
+    }
+}
+
+pub async fn end_all(spool: Spool) -> anyhow::Result<()> {
+    let roots = Roots::read(&spool.cgroup_list())?;
+    let mut host = Host::new(spool, roots, Assignment::default());
+    host.take_over().context("cannot read the spool")?;
+    for &attempt in host.running.keys() {
+        host.tell(attempt, Control::Shutdown(()));
+    }
+    let deadline = tokio::time::Instant::now() + END_ALL_LIMIT;
+    while let Some(&attempt) = host.running.keys().next() {
+        let end = tokio::time::timeout_at(deadline, host.ended()).await;
+        end.with_context(|| format!("the supervisor of job {} does not answer", attempt.job))?;
+    }
+    host.roots.remove()
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    spawn_blocking(work).await?
+}
+
+/// The assignment goes by way of memory, so the job's environment is never on the node's disk.
+fn spawn_supervisor(folder: &Folder, assignment: &Assignment) -> io::Result<(Child, File)> {
+    let mut input = File::from(memfd_create("assignment", MemfdFlags::CLOEXEC)?);
+    input.write_all(&assignment.encode_to_vec())?;
+    input.rewind()?;
+    let theirs = folder.create()?;
+    let ours = folder.connect()?.ok_or(io::ErrorKind::NotFound)?;
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("muster").arg("supervise").arg(&folder.0).stdin(input).stdout(theirs);
+    Ok((command.spawn()?, ours))
+}
+
+/// Passes orders to a supervisor for as long as it lives, then finds out what it left.
+async fn see_out(
+    attempt: Attempt,
+    folder: Folder,
+    fifo: Option<File>,
+    mut controls: Controls,
+    roots: Arc<Roots>,
+) -> Outcome {
+    // A shortage of memory or descriptors here says nothing about the job, so it is waited out.
+    let wait_out = async |error: io::Error| {
+        warn!("cannot follow {}: {error}", folder.0.display());
+        tokio::time::sleep(RETRY_PAUSE).await;
+    };
+    while let Some(fifo) = &fifo
+        && let Err(error) = pass_on(fifo, &mut controls).await
+    {
+        wait_out(error).await;
+    }
+    loop {
+        let (folder, roots) = (folder.clone(), roots.clone());
+        match blocking(move || settle(attempt, &folder, &roots)).await {
+            Ok(outcome) => return outcome,
+            Err(error) => wait_out(error).await,
+        }
+    }
+}
+
+/// Returns when the FIFO has lost its reader, which the kernel reports as an error on it.
+async fn pass_on(fifo: &File, controls: &mut Controls) -> io::Result<()> {
+    let interest = Interest::WRITABLE | Interest::ERROR;
+    // SAFETY: a borrowed descriptor stays open, and the same, for as long as it is registered.
+    let watched = unsafe { AsyncFd::register_with_interest(fifo.as_fd(), interest) }?;
+    let forward = async {
+        while let Some(control) = controls.recv().await {
+            let frame = control.to_frame();
+            let _ = watched.async_io(Interest::WRITABLE, |_| (&*fifo).write(&frame)).await;
+        }
+        std::future::pending().await
+    };
+    select! {
+        gone = watched.ready(Interest::ERROR) => gone.map(drop),
+        never = forward => never,
+    }
+}
+
+fn settle(attempt: Attempt, folder: &Folder, roots: &Roots) -> io::Result<Outcome> {
+    if let Some(outcome) = folder.outcome()? {
+        return Ok(outcome);
+    }
+    let is_gone = roots.of(attempt).destroy(UNKILLABLE_AFTER);
+    let outcome = Outcome {
+        kind: outcome::Kind::Lost.into(),
+        unkillable: !is_gone,
+        detail: "the job's supervisor ended before the job did".into(),
+        end_ms: machine::now().0,
+        ..Outcome::default()
+    };
+    // Unrecorded, it would only be found lost again.
+    if let Err(error) = folder.record(&outcome) {
+        warn!("cannot record an outcome in {}: {error}", folder.0.display());
+    }
+    Ok(outcome)
+}

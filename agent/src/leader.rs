@@ -1,0 +1,105 @@
+//! Which controller to talk to, judged from probes and failures. There is no I/O here.
+
+use std::time::Duration;
+
+use muster_proto::v1::ControllerStatus;
+use muster_proto::v1::controller_status::Role;
+
+/// A frozen or cut-off leader answers nothing, so a call that waits this long starts a search.
+pub const PATIENCE: Duration = Duration::from_millis(100);
+/// The pause between two probes of one controller in a search, and before a failed call is sent again.
+pub const PAUSE: Duration = Duration::from_millis(15);
+/// A controller that takes longer over a probe is unreachable.
+pub const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+/// A session awaits no answers, so it probes its leader this often. With `PATIENCE`, that is less
+/// than an election takes.
+pub const CHECK_INTERVAL: Duration = Duration::from_millis(300);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Leader {
+    /// Its place in the list of controllers.
+    pub index: usize,
+    pub term: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Choice {
+    leader: Option<Leader>,
+}
+
+impl Choice {
+    pub fn leader(&self) -> Option<Leader> {
+        self.leader
+    }
+
+    /// Takes in the answer to a probe, where no answer is `Role::Unreachable`.
+    pub fn probed(&mut self, index: usize, status: &ControllerStatus) {
+        if status.role() == Role::Leader {
+            // A leader that is cut off still says that it leads, but in a lower term.
+            if self.leader.is_none_or(|leader| status.term > leader.term) {
+                self.leader = Some(Leader { index, term: status.term });
+            }
+        } else {
+            self.leader.take_if(|leader| leader.index == index);
+        }
+    }
+
+    /// A call to `failed` was answered with UNAVAILABLE, or its connection broke.
+    pub fn failed(&mut self, failed: Leader) {
+        self.leader.take_if(|leader| *leader == failed);
+    }
+
+    /// Whether a call that waits on `leader` should leave it. Mere silence is no reason to.
+    pub fn has_replaced(&self, leader: Leader) -> bool {
+        self.leader.is_some_and(|chosen| chosen.term > leader.term)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIRST: Leader = Leader { index: 0, term: 3 };
+    const SECOND: Leader = Leader { index: 1, term: 4 };
+
+    fn after(probes: &[(usize, Role, u64)]) -> Choice {
+        let mut choice = Choice::default();
+        for &(index, role, term) in probes {
+            choice.probed(index, &ControllerStatus { role: role.into(), term, ..<_>::default() });
+        }
+        choice
+    }
+
+    #[test]
+    fn the_highest_term_wins_in_any_order() {
+        let (first, second) = ((0, Role::Leader, 3), (1, Role::Leader, 4));
+        for choice in [after(&[first, second]), after(&[second, first])] {
+            assert_eq!(choice.leader(), Some(SECOND));
+            assert!(choice.has_replaced(FIRST));
+            assert!(!choice.has_replaced(SECOND));
+        }
+    }
+
+    #[test]
+    fn only_a_leader_is_chosen() {
+        assert_eq!(after(&[(0, Role::Candidate, 9), (1, Role::Follower, 9)]).leader(), None);
+        assert_eq!(after(&[(0, Role::Leader, 3), (1, Role::Candidate, 9)]).leader(), Some(FIRST));
+        assert_eq!(after(&[(0, Role::Leader, 3), (0, Role::Follower, 4)]).leader(), None);
+    }
+
+    #[test]
+    fn a_silent_leader_gets_no_new_calls_but_keeps_those_it_has() {
+        let choice = after(&[(0, Role::Leader, 3), (0, Role::Unreachable, 0)]);
+        assert_eq!(choice.leader(), None);
+        assert!(!choice.has_replaced(FIRST));
+    }
+
+    #[test]
+    fn a_late_failure_does_not_unseat_the_successor() {
+        let mut choice = after(&[(1, Role::Leader, 4)]);
+        choice.failed(FIRST);
+        assert_eq!(choice.leader(), Some(SECOND));
+        choice.failed(SECOND);
+        assert_eq!(choice.leader(), None);
+    }
+}

@@ -1,0 +1,39 @@
+//! What the kernel says about this machine.
+
+use std::{fs, io};
+
+use muster_core::units::Time;
+use muster_proto::v1::Vitals;
+
+pub fn now() -> Time {
+    Time(jiff::Timestamp::now().as_millisecond())
+}
+
+pub fn boot_id() -> io::Result<Vec<u8>> {
+    Ok(fs::read("/proc/sys/kernel/random/boot_id")?.trim_ascii().to_vec())
+}
+
+pub fn boot_time() -> Time {
+    Time(counter("/proc/stat", "btime").unwrap_or_default() as i64 * 1000)
+}
+
+pub fn has_swap() -> bool {
+    counter("/proc/meminfo", "SwapTotal:").is_some_and(|kib| kib > 0)
+}
+
+pub fn vitals() -> Vitals {
+    let loads = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    let load = loads.split(' ').next().and_then(|load| load.parse::<f64>().ok());
+    Vitals {
+        load: (load.unwrap_or_default() * 100.0).round() as u32,
+        free_memory_mib: counter("/proc/meminfo", "MemFree:").unwrap_or_default() >> 10,
+    }
+}
+
+/// The number after `key` in one of the kernel's files of `KEY NUMBER` lines.
+pub fn counter(path: impl AsRef<std::path::Path>, key: &str) -> Option<u64> {
+    fs::read_to_string(path).ok()?.lines().find_map(|line| {
+        let mut words = line.split_whitespace();
+        (words.next()? == key).then(|| words.next()?.parse().ok())?
+    })
+}

@@ -1,0 +1,160 @@
+use muster_core::units::JobId;
+use muster_proto::v1::{StopOrder, Welcome};
+
+use super::*;
+
+const NOW: Time = Time(1000);
+const A: Attempt = Attempt { job: JobId(7), number: 0 };
+const B: Attempt = Attempt { job: JobId(7), number: 1 };
+
+fn order(node: &mut Node, term: u64, kind: order::Kind) -> Vec<Effect> {
+    node.handle(NOW, Input::Order(Box::new(Order { term, kind: Some(kind) })))
+}
+
+fn welcome() -> order::Kind {
+    order::Kind::Welcome(Welcome { heartbeat_interval_ms: 500 })
+}
+
+fn launch(attempt: Attempt) -> order::Kind {
+    order::Kind::Launch(Launch { attempt: Some(attempt.into()), ..Launch::default() })
+}
+
+fn stop(attempt: Attempt) -> order::Kind {
+    order::Kind::Stop(StopOrder { attempt: Some(attempt.into()), stop: None })
+}
+
+fn signal(attempt: Attempt, serial: u32) -> order::Kind {
+    order::Kind::Signal(SignalOrder { attempt: Some(attempt.into()), serial, signal: None })
+}
+
+fn forget(attempt: Attempt) -> order::Kind {
+    order::Kind::Forget(attempt.into())
+}
+
+fn exited(exit_code: u32) -> Outcome {
+    Outcome { kind: outcome::Kind::Ran.into(), exit_code, ..Outcome::default() }
+}
+
+fn reported(attempt: Attempt, outcome: Outcome) -> [Effect; 1] {
+    [Effect::Send(Report { kind: Some(report::Kind::Ended(ended(attempt, outcome))) })]
+}
+
+fn greet(node: &mut Node) -> Hello {
+    match node.handle(NOW, Input::Connected).as_slice() {
+        [Effect::Send(Report { kind: Some(report::Kind::Hello(hello)) })] => hello.clone(),
+        other => panic!("{other:?}"),
+    }
+}
+
+/// A node in a session of term 5 that runs `A`.
+fn running() -> Node {
+    let mut node = Node::new(Recovered::default());
+    greet(&mut node);
+    assert_eq!(order(&mut node, 5, welcome()), [Effect::KeepTerm(5)]);
+    assert!(matches!(order(&mut node, 5, launch(A))[..], [Effect::Start(A, _)]));
+    node
+}
+
+#[test]
+fn hello_lists_the_spool() {
+    let attempts = [(A, Some(exited(3))), (B, None)].into();
+    let recovered = Recovered { incarnation: "i".into(), boot: Time(9), term: 1, attempts };
+    let expected = Hello {
+        incarnation: "i".into(),
+        boot_ms: 9,
+        running: vec![B.into()],
+        ended: vec![ended(A, exited(3))],
+    };
+    assert_eq!(greet(&mut Node::new(recovered)), expected);
+}
+
+#[test]
+fn an_attempt_never_starts_twice() {
+    let mut node = running();
+    assert_eq!(order(&mut node, 5, launch(A)), []);
+    assert_eq!(node.handle(NOW, Input::Ended(A, exited(0))), reported(A, exited(0)));
+    assert_eq!(order(&mut node, 5, launch(A)), []);
+    assert_eq!(order(&mut node, 5, forget(A)), [Effect::Remove(A)]);
+    for late in [launch(A), stop(A), signal(A, 1), forget(A)] {
+        assert_eq!(order(&mut node, 5, late), []);
+    }
+    assert!(matches!(order(&mut node, 5, launch(B))[..], [Effect::Start(B, _)]));
+}
+
+#[test]
+fn an_end_is_in_every_hello_until_it_is_forgotten() {
+    let mut node = running();
+    node.handle(NOW, Input::Disconnected);
+    assert_eq!(node.handle(NOW, Input::Ended(A, exited(3))), []);
+    assert_eq!(node.handle(NOW, Input::Ended(A, exited(4))), []);
+    for _ in 0..2 {
+        assert_eq!(greet(&mut node).ended, [ended(A, exited(3))]);
+    }
+    order(&mut node, 6, welcome());
+    order(&mut node, 6, forget(A));
+    assert_eq!(greet(&mut node).ended, []);
+}
+
+#[test]
+fn an_end_between_hello_and_welcome_is_reported() {
+    let mut node = running();
+    assert_eq!(greet(&mut node).running, [A.into()]);
+    assert_eq!(node.handle(NOW, Input::Ended(A, exited(0))), reported(A, exited(0)));
+}
+
+#[test]
+fn a_stop_that_overtakes_its_launch_wins() {
+    let mut node = running();
+    let kind = outcome::Kind::NotStarted.into();
+    let not_started = Outcome { kind, end_ms: NOW.0, ..Outcome::default() };
+    assert_eq!(order(&mut node, 5, stop(B)), reported(B, not_started.clone()));
+    assert_eq!(order(&mut node, 5, launch(B)), []);
+    assert_eq!(greet(&mut node).ended, [ended(B, not_started)]);
+}
+
+#[test]
+fn a_signal_is_passed_on_once() {
+    let mut node = running();
+    let passed = [1, 1, 2, 1].map(|serial| order(&mut node, 5, signal(A, serial)).len());
+    assert_eq!(passed, [1, 0, 1, 0]);
+}
+
+#[test]
+fn a_running_attempt_is_killed_before_it_is_forgotten() {
+    let mut node = running();
+    let superseded = Stop { cause: stop::Cause::Superseded.into(), ..Stop::default() };
+    assert_eq!(order(&mut node, 5, forget(A)), [Effect::Stop(A, superseded)]);
+    assert_eq!(greet(&mut node).running, [A.into()]);
+}
+
+#[test]
+fn a_deposed_leader_is_not_obeyed() {
+    let mut node = running();
+    assert_eq!(order(&mut node, 4, stop(A)), []);
+
+    let mut restarted = Node::new(Recovered { term: 5, ..Recovered::default() });
+    greet(&mut restarted);
+    assert_eq!(order(&mut restarted, 4, welcome()), [Effect::HangUp]);
+    assert_eq!(order(&mut restarted, 4, launch(A)), []);
+}
+
+#[test]
+fn orders_and_heartbeats_wait_for_the_welcome() {
+    let mut node = running();
+    let beat = Input::Heartbeat(Vitals::default());
+    assert_eq!(node.heartbeat_interval(), Some(Duration::from_millis(500)));
+    assert_eq!(node.handle(NOW, beat.clone()).len(), 1);
+    greet(&mut node);
+    assert_eq!(node.handle(NOW, beat), []);
+    assert_eq!(order(&mut node, 5, launch(B)), []);
+}
+
+#[test]
+fn memory_of_forgotten_attempts_is_bounded() {
+    let mut node = running();
+    for job in 100..100 + 2 * FORGOTTEN_KEPT as u64 {
+        order(&mut node, 5, forget(Attempt { job: JobId(job), number: 0 }));
+    }
+    assert_eq!(node.forgotten.set.len(), FORGOTTEN_KEPT);
+    assert_eq!(node.forgotten.oldest_first.len(), FORGOTTEN_KEPT);
+}

@@ -1,0 +1,124 @@
+//! Bounds on connections and calls, so that one user's flood slows that user alone.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use muster_core::units::Uid;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// Calls in flight to the leader.
+const ACTIVE_PER_USER: usize = 64;
+const ACTIVE_IN_TOTAL: usize = 512;
+/// Calls that wait for their turn.
+const WAITING_PER_USER: usize = 1024;
+const WAITING_IN_TOTAL: usize = 16_384;
+/// More than a user's calls, so that a call past their limit can still be told why.
+const CONNECTIONS_PER_USER: usize = 2048;
+
+#[derive(Clone)]
+struct Quota {
+    calls: Arc<Semaphore>,
+    active: Arc<Semaphore>,
+}
+
+impl Quota {
+    fn new(active: usize, waiting: usize) -> Self {
+        let permits = |count| Arc::new(Semaphore::new(count));
+        Self { calls: permits(active + waiting), active: permits(active) }
+    }
+}
+
+#[derive(Clone)]
+struct UserQuota {
+    quota: Quota,
+    connections: Arc<Semaphore>,
+}
+
+impl UserQuota {
+    /// Every permit keeps its semaphore alive, and every caller in a queue holds a permit.
+    fn is_used(&self) -> bool {
+        Arc::strong_count(&self.quota.calls) > 1 || Arc::strong_count(&self.connections) > 1
+    }
+}
+
+pub struct Admission {
+    total: Quota,
+    users: Mutex<HashMap<Uid, UserQuota>>,
+}
+
+/// A call's turn, which lasts until this is dropped.
+pub struct Ticket {
+    _permits: [OwnedSemaphorePermit; 4],
+}
+
+impl Default for Admission {
+    fn default() -> Self {
+        Self { total: Quota::new(ACTIVE_IN_TOTAL, WAITING_IN_TOTAL), users: Mutex::default() }
+    }
+}
+
+impl Admission {
+    pub fn connect(&self, uid: Uid) -> Option<OwnedSemaphorePermit> {
+        self.user(uid).connections.try_acquire_owned().ok()
+    }
+
+    /// Waits for a turn. `None`, at once, if the queue is full.
+    pub async fn admit(&self, uid: Uid) -> Option<Ticket> {
+        let (own, total) = (self.user(uid).quota, self.total.clone());
+        let _permits = [
+            own.calls.try_acquire_owned().ok()?,
+            total.calls.try_acquire_owned().ok()?,
+            // The user's own queue comes first, so that their backlog is not ahead of anyone else.
+            own.active.acquire_owned().await.ok()?,
+            total.active.acquire_owned().await.ok()?,
+        ];
+        Some(Ticket { _permits })
+    }
+
+    fn user(&self, uid: Uid) -> UserQuota {
+        let mut users = self.users.lock().unwrap_or_else(PoisonError::into_inner);
+        if !users.contains_key(&uid) {
+            users.retain(|_, user| user.is_used());
+        }
+        let fresh = || UserQuota {
+            quota: Quota::new(ACTIVE_PER_USER, WAITING_PER_USER),
+            connections: Arc::new(Semaphore::new(CONNECTIONS_PER_USER)),
+        };
+        users.entry(uid).or_insert_with(fresh).clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_flood_waits_then_is_refused_and_holds_up_nobody_else() {
+        let admission = Admission::default();
+        let at_once = |uid| admission.admit(Uid(uid)).now_or_never();
+        let mut active: Vec<_> =
+            (0..ACTIVE_PER_USER).map(|_| at_once(1).unwrap().unwrap()).collect();
+        let mut waiting: Vec<_> =
+            (0..WAITING_PER_USER).map(|_| Box::pin(admission.admit(Uid(1)))).collect();
+        assert!(waiting.iter_mut().all(|call| call.now_or_never().is_none()));
+
+        assert!(matches!(at_once(2), Some(Some(_))));
+        assert!(matches!(at_once(1), Some(None)));
+        active.pop();
+        assert!(matches!(waiting.remove(0).now_or_never(), Some(Some(_))));
+    }
+
+    #[test]
+    fn connections_are_counted_by_user_and_idle_users_are_dropped() {
+        let admission = Admission::default();
+        let held: Vec<_> = std::iter::from_fn(|| admission.connect(Uid(1))).collect();
+        assert_eq!(held.len(), CONNECTIONS_PER_USER);
+        assert!(admission.connect(Uid(2)).is_some());
+        assert!(admission.connect(Uid(1)).is_none());
+        drop(held);
+        admission.connect(Uid(3));
+        assert_eq!(admission.users.lock().unwrap().len(), 1);
+    }
+}

@@ -1,0 +1,67 @@
+//! The names of callers, from NSS. A slow directory holds up only those who are being looked up.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use muster_proto::v1::User;
+use nix::unistd;
+use tokio::sync::OnceCell;
+
+use super::socket::Peer;
+
+const KEPT_FOR: Duration = Duration::from_secs(30);
+
+struct Entry {
+    made: Instant,
+    user: Arc<OnceCell<User>>,
+}
+
+#[derive(Default)]
+pub struct Users(Mutex<HashMap<Peer, Entry>>);
+
+impl Users {
+    pub async fn name(&self, peer: Peer) -> User {
+        let look_up = || async move {
+            let found = tokio::task::spawn_blocking(move || look_up(peer)).await;
+            found.unwrap_or_else(|_| numbered(peer))
+        };
+        self.cell(peer).get_or_init(look_up).await.clone()
+    }
+
+    fn cell(&self, peer: Peer) -> Arc<OnceCell<User>> {
+        let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_fresh = |entry: &Entry| entry.made.elapsed() < KEPT_FOR;
+        if !entries.get(&peer).is_some_and(is_fresh) {
+            entries.retain(|_, entry| is_fresh(entry));
+        }
+        let fresh = || Entry { made: Instant::now(), user: Arc::default() };
+        entries.entry(peer).or_insert_with(fresh).user.clone()
+    }
+}
+
+fn numbered(Peer { uid, gid }: Peer) -> User {
+    User { uid, gid, name: uid.to_string(), group: gid.to_string() }
+}
+
+fn look_up(peer: Peer) -> User {
+    let mut user = numbered(peer);
+    if let Ok(Some(entry)) = unistd::User::from_uid(peer.uid.into()) {
+        user.name = entry.name;
+    }
+    if let Ok(Some(entry)) = unistd::Group::from_gid(peer.gid.into()) {
+        user.group = entry.name;
+    }
+    user
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_without_an_entry_is_named_by_its_number() {
+        let user = look_up(Peer { uid: 0, gid: 3_999_999_123 });
+        assert_eq!((user.name.as_str(), user.group.as_str()), ("root", "3999999123"));
+    }
+}

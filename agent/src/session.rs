@@ -1,0 +1,115 @@
+//! Keeps the node's session open with whichever controller leads, and carries out `Node`'s effects.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use muster_proto::v1::Report;
+use tokio::select;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::Status;
+use tracing::{info, warn};
+
+use crate::host::Host;
+use crate::leader::{Leader, PAUSE};
+use crate::link::{Link, is_broken};
+use crate::machine;
+use crate::node::{Effect, Input, Node};
+
+/// The longest pause before a leader that refused the node is asked again.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+pub struct Session {
+    pub node: Node,
+    pub host: Host,
+    pub link: Arc<Link>,
+}
+
+impl Session {
+    pub async fn run(mut self) {
+        let link = self.link.clone();
+        let mut pause = PAUSE;
+        loop {
+            let leader = link.leader().await;
+            let ending = select! {
+                Err(status) = self.attend(leader) => Some(status),
+                () = link.outlast(leader) => None,
+            };
+            if self.node.heartbeat_interval().is_some() {
+                info!("lost the session with {}", link.name(leader));
+                pause = PAUSE;
+            }
+            self.node.handle(machine::now(), Input::Disconnected);
+            match ending {
+                Some(status) if is_broken(&status) => {
+                    link.failed(leader);
+                    sleep(PAUSE).await;
+                }
+                Some(refusal) => {
+                    if pause < LONGEST_PAUSE {
+                        warn!("no session with {}: {}", link.name(leader), refusal.message());
+                    }
+                    sleep(pause).await;
+                    pause = (pause * 2).min(LONGEST_PAUSE);
+                }
+                None => {}
+            }
+        }
+    }
+
+    async fn attend(&mut self, leader: Leader) -> Result<Infallible, Status> {
+        // Unbounded, but it never holds more than a few reports for each attempt, and heartbeats
+        // until the connection's own pings fail.
+        let (reports, outgoing) = mpsc::unbounded_channel();
+        while let Some((attempt, outcome)) = self.host.ended().now_or_never() {
+            self.feed(Input::Ended(attempt, outcome), &reports)?;
+        }
+        self.feed(Input::Connected, &reports)?;
+        let mut client = self.link.session_client(leader);
+        let mut orders = client.attend(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
+        let mut next_beat = Instant::now();
+        loop {
+            let interval = self.node.heartbeat_interval();
+            let input = select! {
+                order = orders.message() => {
+                    let closed = || Status::unavailable("the leader closed the session");
+                    Input::Order(Box::new(order?.ok_or_else(closed)?))
+                }
+                (attempt, outcome) = self.host.ended() => Input::Ended(attempt, outcome),
+                () = sleep_until(next_beat), if interval.is_some() => {
+                    next_beat = Instant::now() + interval.unwrap_or_default();
+                    Input::Heartbeat(machine::vitals())
+                }
+            };
+            self.feed(input, &reports)?;
+            if interval.is_none() && self.node.heartbeat_interval().is_some() {
+                info!("in session with {} in term {}", self.link.name(leader), leader.term);
+            }
+        }
+    }
+
+    fn feed(
+        &mut self,
+        input: Input,
+        reports: &mpsc::UnboundedSender<Report>,
+    ) -> Result<(), Status> {
+        for effect in self.node.handle(machine::now(), input) {
+            match effect {
+                // If the session has just broken, the next `Hello` says the same.
+                Effect::Send(report) => drop(reports.send(report)),
+                Effect::HangUp => {
+                    return Err(Status::aborted("this node has known a leader of a later term"));
+                }
+                Effect::KeepTerm(term) => self.host.keep_term(term),
+                Effect::Start(attempt, launch) => self.host.start(attempt, *launch),
+                Effect::Stop(attempt, stop) => self.host.stop(attempt, stop),
+                Effect::Signal(attempt, signal) => self.host.signal(attempt, signal),
+                Effect::Remove(attempt) => self.host.remove(attempt),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,233 @@
+//! What a node keeps on disk: a folder for each attempt, from its launch until it is forgotten.
+//!
+//! An attempt's folder holds three files:
+//! - `control`, a FIFO. The supervisor holds it open, so it has a reader exactly as long as that lives.
+//! - `slurm_script`, which the supervisor makes before anything runs, and only if it is not there.
+//! - `outcome`, whose room is taken before the job starts, so that a full disk cannot refuse it.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use muster_core::units::{Attempt, JobId};
+use muster_proto::v1::{Outcome, User};
+use nix::sys::stat::Mode;
+use nix::unistd::{geteuid, mkfifo};
+use prost::Message;
+
+/// Users pass through the spool to their scripts, and can list nothing.
+const FOLDER_MODE: u32 = 0o711;
+const OUTCOME_BYTES: usize = 4096;
+const DETAIL_BYTES: usize = 3900;
+/// An agent that has just been killed holds its locks a moment longer.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Spool {
+    path: PathBuf,
+    id: String,
+    term: File,
+    _lock: File,
+}
+
+impl Spool {
+    /// Makes the spool if need be, and keeps other agents out of it.
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let open = || {
+            DirBuilder::new().recursive(true).mode(0o755).create(path)?;
+            let path = path.canonicalize()?;
+            let _lock = lock(&path.join("lock"))?;
+            fs::set_permissions(&path, Permissions::from_mode(FOLDER_MODE))?;
+            let term = private().create(true).open(path.join("term"))?;
+            if term.metadata()?.len() == 0 {
+                term.write_all_at(&0_u64.to_le_bytes(), 0)?;
+            }
+            anyhow::Ok(Self { id: identify(&path.join("id"))?, path, term, _lock })
+        };
+        open().with_context(|| format!("cannot use the spool {}", path.display()))
+    }
+
+    /// Random, and made with the spool.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    pub fn term(&self) -> io::Result<u64> {
+        let mut bytes = [0; 8];
+        self.term.read_exact_at(&mut bytes, 0)?;
+        Ok(u64::from_le_bytes(bytes))
+    }
+
+    /// It needs no fsync, since no leader relaunches anything on a node that has rebooted.
+    pub fn keep_term(&self, term: u64) -> io::Result<()> {
+        self.term.write_all_at(&term.to_le_bytes(), 0)
+    }
+
+    /// The cgroups under which this spool's jobs may be, one to a line.
+    pub fn cgroup_list(&self) -> PathBuf {
+        self.path.join("cgroups")
+    }
+
+    pub fn folder(&self, attempt: Attempt) -> Folder {
+        Folder(self.path.join(attempt.to_string()))
+    }
+
+    pub fn attempts(&self) -> io::Result<Vec<Attempt>> {
+        let parse = |name: &str| {
+            let (job, number) = name.split_once('.')?;
+            Some(Attempt { job: JobId(job.parse().ok()?), number: number.parse().ok()? })
+        };
+        let entries = fs::read_dir(&self.path)?.collect::<io::Result<Vec<_>>>()?;
+        Ok(entries.iter().filter_map(|entry| parse(entry.file_name().to_str()?)).collect())
+    }
+}
+
+fn identify(path: &Path) -> anyhow::Result<String> {
+    match fs::read_to_string(path) {
+        Ok(id) if id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit()) => Ok(id),
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
+        // Missing, or cut short by a crash.
+        _ => {
+            let id = format!("{:016x}", getrandom::u64().map_err(anyhow::Error::msg)?);
+            fs::write(path, &id)?;
+            Ok(id)
+        }
+    }
+}
+
+/// Takes a lock that lasts as long as the file is open.
+pub fn lock(path: &Path) -> anyhow::Result<File> {
+    let file = private().create(true).open(path)?;
+    let deadline = Instant::now() + LOCK_PATIENCE;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+            Err(TryLockError::WouldBlock) if Instant::now() > deadline => {
+                bail!("another agent is using it")
+            }
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
+        }
+    }
+}
+
+fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).mode(0o600);
+    options
+}
+
+/// One attempt's folder.
+#[derive(Clone, Debug)]
+pub struct Folder(pub PathBuf);
+
+impl Folder {
+    /// Returns the supervisor's end of the FIFO.
+    pub fn create(&self) -> io::Result<File> {
+        fs::create_dir(&self.0)?;
+        fs::set_permissions(&self.0, Permissions::from_mode(FOLDER_MODE))?;
+        private().create_new(true).open(self.0.join("outcome"))?.write_all(&[0; OUTCOME_BYTES])?;
+        let control = self.0.join("control");
+        mkfifo(&control, Mode::S_IRUSR | Mode::S_IWUSR)?;
+        // As a writer too, the supervisor sees no end of file when an agent goes.
+        private().custom_flags(libc::O_NONBLOCK).open(control)
+    }
+
+    /// The agent's end of the FIFO, or `None` if there is no supervisor.
+    pub fn connect(&self) -> io::Result<Option<File>> {
+        let mut options = OpenOptions::new();
+        match options.write(true).custom_flags(libc::O_NONBLOCK).open(self.0.join("control")) {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENXIO | libc::ENOENT)) => {
+                Ok(None)
+            }
+            opened => opened.map(Some),
+        }
+    }
+
+    pub fn script(&self) -> PathBuf {
+        self.0.join("slurm_script")
+    }
+
+    /// Whether anything of the attempt may have run.
+    pub fn has_begun(&self) -> io::Result<bool> {
+        self.script().try_exists()
+    }
+
+    /// Fails if the attempt has begun before.
+    pub fn begin(&self, script: &[u8], owner: &User) -> io::Result<()> {
+        let mut file = private().create_new(true).open(self.script())?;
+        file.write_all(script)?;
+        file.set_permissions(Permissions::from_mode(0o500))?;
+        if geteuid().is_root() {
+            fchown(&file, Some(owner.uid), Some(owner.gid))?;
+        }
+        Ok(())
+    }
+
+    /// Makes the outcome durable.
+    pub fn record(&self, outcome: &Outcome) -> io::Result<()> {
+        let detail = &outcome.detail[..outcome.detail.floor_char_boundary(DETAIL_BYTES)];
+        let message = Outcome { detail: detail.into(), ..*outcome }.encode_to_vec();
+        let mut record = (message.len() as u32).to_le_bytes().to_vec();
+        record.extend(crc32fast::hash(&message).to_le_bytes());
+        record.extend(message);
+        let file = private().create(true).open(self.0.join("outcome"))?;
+        file.write_all_at(&record, 0)?;
+        file.sync_data()?;
+        self.0.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
+    }
+
+    /// `None` if none is recorded, or a power cut tore it.
+    pub fn outcome(&self) -> io::Result<Option<Outcome>> {
+        let decode = |record: &[u8]| {
+            let (length, rest) = record.split_first_chunk()?;
+            let (checksum, rest) = rest.split_first_chunk()?;
+            let message = rest.get(..u32::from_le_bytes(*length) as usize)?;
+            let is_whole = crc32fast::hash(message) == u32::from_le_bytes(*checksum);
+            Outcome::decode(message).ok().filter(|_| is_whole && !message.is_empty())
+        };
+        match fs::read(self.0.join("outcome")) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            record => Ok(decode(&record?)),
+        }
+    }
+
+    pub fn remove(&self) -> io::Result<()> {
+        match fs::remove_dir_all(&self.0) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            result => result,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outcome_fits_its_room_and_damage_is_noticed() {
+        let spool = tempfile::tempdir().unwrap();
+        let folder = Folder(spool.path().join("1.0"));
+        folder.create().unwrap();
+        assert_eq!(folder.outcome().unwrap(), None);
+
+        folder.record(&Outcome { detail: "€".repeat(9000), ..Outcome::default() }).unwrap();
+        assert_eq!(folder.outcome().unwrap().unwrap().detail, "€".repeat(DETAIL_BYTES / 3));
+        let file = private().open(folder.0.join("outcome")).unwrap();
+        assert_eq!(file.metadata().unwrap().len(), OUTCOME_BYTES as u64);
+
+        file.write_all_at(&[0; 3], 11).unwrap();
+        assert_eq!(folder.outcome().unwrap(), None);
+    }
+
+    #[test]
+    fn an_attempt_begins_once() {
+        let spool = tempfile::tempdir().unwrap();
+        let folder = Folder(spool.path().into());
+        folder.begin(b"", &User::default()).unwrap();
+        let again = folder.begin(b"", &User::default()).unwrap_err();
+        assert_eq!(again.kind(), ErrorKind::AlreadyExists);
+    }
+}

@@ -1,0 +1,116 @@
+//! The job that a supervisor is to run, and the reasons why it may not start.
+
+use std::ffi::OsStr;
+use std::fmt::Display;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use muster_core::syntax::filename::{DEFAULT_OUTPUT, Fields, expand};
+use muster_core::units::{Attempt, Minutes};
+use muster_proto::v1::{Allocation, JobSpec, Launch, Outcome, Share, User, outcome};
+
+use super::Assignment;
+
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub attempt: Attempt,
+    pub owner: User,
+    pub spec: JobSpec,
+    pub allocation: Allocation,
+    /// This node's part of the allocation.
+    pub share: Share,
+    pub cluster: String,
+    pub slurm_conf: Option<Vec<u8>>,
+    pub kill_wait: Duration,
+    pub unkillable_after: Duration,
+}
+
+impl Job {
+    pub fn new(assignment: &Assignment) -> Result<Self, Fault> {
+        let Assignment { launch, node, slurm_conf, .. } = assignment;
+        let Launch { attempt: Some(attempt), owner: Some(owner), spec: Some(spec), .. } = launch
+        else {
+            return Err(Fault::job("the launch order is incomplete"));
+        };
+        let allocation = launch.allocation.clone().unwrap_or_default();
+        let share = allocation.shares.iter().find(|share| share.node == *node).cloned();
+        Ok(Self {
+            attempt: (*attempt).into(),
+            owner: owner.clone(),
+            spec: spec.clone(),
+            share: share.ok_or_else(|| Fault::job(format!("the job has no share of {node}")))?,
+            allocation,
+            cluster: launch.cluster_name.clone(),
+            slurm_conf: slurm_conf.clone(),
+            kill_wait: Duration::from_secs(launch.kill_wait_s.into()),
+            unkillable_after: Duration::from_secs(launch.unkillable_timeout_s.max(1).into()),
+        })
+    }
+
+    pub fn time_limit(&self) -> Option<Duration> {
+        Minutes(self.spec.time_limit_minutes?).duration()
+    }
+
+    pub fn work_dir(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.spec.work_dir))
+    }
+
+    pub fn stdin(&self) -> Option<PathBuf> {
+        self.file(&self.spec.stdin)
+    }
+
+    pub fn stdout(&self) -> PathBuf {
+        self.file(&self.spec.stdout).or_else(|| self.file(DEFAULT_OUTPUT)).unwrap_or_default()
+    }
+
+    pub fn stderr(&self) -> PathBuf {
+        self.file(&self.spec.stderr).unwrap_or_else(|| self.stdout())
+    }
+
+    fn file(&self, pattern: &[u8]) -> Option<PathBuf> {
+        let fields = Fields {
+            job: self.attempt.job,
+            name: &self.spec.name,
+            user: &self.owner.name,
+            node: &self.share.node,
+        };
+        let path = || self.work_dir().join(OsStr::from_bytes(&expand(pattern, &fields)));
+        (!pattern.is_empty()).then(path)
+    }
+}
+
+/// Why a job did not start.
+#[derive(Debug)]
+pub struct Fault(pub Outcome);
+
+impl Fault {
+    pub fn job(detail: impl Display) -> Self {
+        Self::of(outcome::Kind::JobFault, detail)
+    }
+
+    pub fn node(detail: impl Display) -> Self {
+        Self::of(outcome::Kind::NodeFault, detail)
+    }
+
+    fn of(kind: outcome::Kind, detail: impl Display) -> Self {
+        Self(Outcome { kind: kind.into(), detail: detail.to_string(), ..Outcome::default() })
+    }
+}
+
+/// Turns an error into a fault that says what was being done.
+pub trait Blame<T> {
+    fn blame(self, fault: fn(String) -> Fault, doing: impl Display) -> Result<T, Fault>;
+}
+
+impl<T, E: Into<std::io::Error>> Blame<T> for Result<T, E> {
+    fn blame(self, fault: fn(String) -> Fault, doing: impl Display) -> Result<T, Fault> {
+        self.map_err(|error| fault(format!("{doing}: {}", describe(&error.into()))))
+    }
+}
+
+/// An error as C programs print it.
+pub fn describe(error: &std::io::Error) -> String {
+    let errno = error.raw_os_error().map(nix::errno::Errno::from_raw);
+    errno.map_or_else(|| error.to_string(), |errno| errno.desc().into())
+}

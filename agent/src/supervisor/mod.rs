@@ -1,0 +1,122 @@
+//! The process that runs one attempt and outlives the agent.
+//!
+//! It is given an `Assignment` on standard input and its FIFO as standard output. It has one thread,
+//! and never touches a path that a user named, so nothing that a job does can block it.
+
+mod account;
+mod environment;
+mod family;
+mod job;
+mod messages;
+mod notice;
+mod start;
+mod sys;
+mod watch;
+
+pub use messages::{Assignment, Control};
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use muster_proto::v1::Outcome;
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{geteuid, setsid};
+use prost::Message;
+
+use self::family::Family;
+use self::job::{Blame, Fault, Job};
+use self::start::Script;
+use self::watch::Watch;
+use crate::cgroup::JobCgroup;
+use crate::machine;
+use crate::spool::Folder;
+
+const RECORD_PAUSE: Duration = Duration::from_secs(1);
+
+/// Runs the attempt whose spool folder this is. Only an agent starts this, in a process that has
+/// one thread and has opened nothing.
+pub fn supervise(folder: &Path) -> ExitCode {
+    let folder = Folder(folder.into());
+    let supervised = take_up(&folder).and_then(|(assignment, control)| {
+        let outcome = match start(&folder, assignment) {
+            Ok((job, family)) => Watch::new(&job, family, &control).run(),
+            Err(Fault(outcome)) => outcome,
+        };
+        record(&folder, &Outcome { end_ms: machine::now().0, ..outcome })
+    });
+    supervised
+        .inspect_err(|error| log(&folder, error))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// Leaves the agent's session, and takes what the agent handed over.
+fn take_up(folder: &Folder) -> io::Result<(Assignment, File)> {
+    if folder.connect()?.is_none() || folder.has_begun()? {
+        return Err(io::Error::other("no attempt waits here for a supervisor"));
+    }
+    // The job's process inherits both, and lifts the mask at the last moment.
+    SigSet::all().thread_set_mask()?;
+    sys::reset_signal_actions();
+    setsid()?;
+    prctl::set_child_subreaper(true)?;
+    prctl::set_name(c"muster-job")?;
+    std::env::set_current_dir("/")?;
+    // SAFETY: nothing in this process owns a descriptor above 2. Any that is open was leaked to it.
+    unsafe { sys::close_others(None) }?;
+    let mut input = Vec::new();
+    io::stdin().read_to_end(&mut input)?;
+    let control = io::stdout().as_fd().try_clone_to_owned()?.into();
+    sys::silence(false)?;
+    Ok((Assignment::decode(input.as_slice())?, control))
+}
+
+/// Takes the assignment, so that its script and environment are freed once the job has them.
+fn start(folder: &Folder, assignment: Assignment) -> Result<(Job, Family), Fault> {
+    let job = Job::new(&assignment)?;
+    let Assignment { launch, cgroups, .. } = assignment;
+    let (agent, owner) = (geteuid(), &job.owner);
+    if !agent.is_root() && agent.as_raw() != owner.uid {
+        return Err(Fault::job(format!(
+            "the agent of {} runs as uid {agent}, not as root, so it cannot run a job of {}",
+            job.share.node, owner.name
+        )));
+    }
+    let payload = launch.payload.ok_or_else(|| Fault::job("the job's script is missing"))?;
+    let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+    let deaths = SignalFd::with_flags(&Signal::SIGCHLD.into(), flags)
+        .blame(Fault::node, "cannot watch for SIGCHLD")?;
+    let path = folder.script();
+    folder
+        .begin(&payload.script, owner)
+        .blame(Fault::node, format!("cannot write {}", path.display()))?;
+    let cgroup = JobCgroup::create(&cgroups, job.attempt, &job.share, launch.node_cpus)
+        .blame(Fault::node, "cannot make the job's cgroup")?;
+    let script = Script::start(&job, &payload, &path, cgroup.as_ref())
+        .inspect_err(|_| drop(cgroup.as_ref().map(|cgroup| cgroup.members.remove())))
+        .blame(Fault::node, "cannot start a process")?;
+    Ok((job, Family { script, cgroup, status: None, deaths }))
+}
+
+/// A full copy-on-write file system refuses even the room that was set aside. Then the supervisor
+/// keeps the outcome until there is room, or until the spool is gone.
+fn record(folder: &Folder, outcome: &Outcome) -> io::Result<()> {
+    for failures in 0_u64.. {
+        match folder.record(outcome) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Err(error),
+            Err(error) if failures == 0 => log(folder, &error),
+            Err(_) => std::thread::sleep(RECORD_PAUSE),
+            Ok(()) => break,
+        }
+    }
+    Ok(())
+}
+
+fn log(folder: &Folder, error: &io::Error) {
+    let _ = writeln!(io::stderr(), "muster supervise: {}: {error}", folder.0.display());
+}

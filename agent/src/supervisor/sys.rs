@@ -1,0 +1,120 @@
+//! The supervisor's unsafe system calls. They rely on it having one thread.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Instant;
+
+use nix::errno::Errno;
+use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+
+const LAST_SIGNAL: i32 = 64;
+const CLONE_INTO_CGROUP: u64 = 1 << 33;
+
+/// The kernel's `clone_args`.
+#[repr(C)]
+#[derive(Default)]
+struct CloneArgs {
+    flags: u64,
+    pidfd: u64,
+    child_tid: u64,
+    parent_tid: u64,
+    exit_signal: u64,
+    stack: u64,
+    stack_size: u64,
+    tls: u64,
+    set_tid: u64,
+    set_tid_size: u64,
+    cgroup: u64,
+}
+
+pub struct Child {
+    pub pid: Pid,
+    pub pidfd: OwnedFd,
+}
+
+impl Child {
+    pub fn signal(&self, signal: Signal) {
+        // It fails only if the child has ended, or has become another user's through sudo.
+        let _ = pidfd_send_signal(&self.pidfd, signal);
+    }
+}
+
+/// Runs `body` in a new process, and tells it whether it was born in the v2 `cgroup`. That is far
+/// quicker than moving there, but containers often forbid the call that does it.
+pub fn fork(cgroup: Option<File>, body: impl FnOnce(bool)) -> io::Result<Child> {
+    let born_inside = cgroup.and_then(|cgroup| {
+        let arguments = CloneArgs {
+            flags: CLONE_INTO_CGROUP,
+            exit_signal: libc::SIGCHLD as u64,
+            cgroup: cgroup.as_raw_fd() as u64,
+            ..CloneArgs::default()
+        };
+        // SAFETY: with no stack and nothing shared this is `fork`, and no other thread holds a lock.
+        let pid = unsafe { libc::syscall(libc::SYS_clone3, &arguments, size_of::<CloneArgs>()) };
+        (pid >= 0).then_some(pid as i32)
+    });
+    // SAFETY: no other thread holds a lock, so the child may do whatever its parent could.
+    let pid = Errno::result(born_inside.unwrap_or_else(|| unsafe { libc::fork() }))?;
+    let Some(pid) = Pid::from_raw(pid) else {
+        let _ = catch_unwind(AssertUnwindSafe(|| body(born_inside.is_some())));
+        // SAFETY: it ends the process, and runs none of the parent's destructors.
+        unsafe { libc::_exit(1) }
+    };
+    // The pid cannot change hands until the child is reaped.
+    Ok(Child { pid, pidfd: pidfd_open(pid, PidfdFlags::empty())? })
+}
+
+/// Gives every signal its default action. libc would skip the two that it keeps for itself, which
+/// `posix_spawn` leaves ignored.
+pub fn reset_signal_actions() {
+    let default_action = [0_u64; 4];
+    for signal in 1..=LAST_SIGNAL {
+        // SAFETY: the kernel's `sigaction` is at most 32 bytes, and all zeros is SIG_DFL.
+        unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &default_action, 0_usize, 8_usize) };
+    }
+}
+
+pub fn signal_numbered(number: u32) -> Option<Signal> {
+    let number = i32::try_from(number).ok().filter(|it| (1..=LAST_SIGNAL).contains(it))?;
+    // SAFETY: it is a signal, and is only ever sent to other programs.
+    Some(unsafe { Signal::from_raw_unchecked(number) })
+}
+
+/// Closes every descriptor above 2, except `keep`.
+///
+/// # Safety
+/// Whatever owns those descriptors must never use or drop them again.
+pub unsafe fn close_others(keep: Option<RawFd>) -> io::Result<()> {
+    let ranges = match keep.map(|fd| fd as u32) {
+        Some(keep) => vec![(3, keep - 1), (keep + 1, u32::MAX)],
+        None => vec![(3, u32::MAX)],
+    };
+    for (first, last) in ranges.into_iter().filter(|(first, last)| first <= last) {
+        // SAFETY: the caller vouches for the descriptors.
+        Errno::result(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0_u32) })?;
+    }
+    Ok(())
+}
+
+/// Points standard input and output at `/dev/null`, and standard error too if `all`.
+pub fn silence(all: bool) -> io::Result<()> {
+    dup2_stdin(File::open("/dev/null")?)?;
+    let null = File::options().write(true).open("/dev/null")?;
+    dup2_stdout(&null)?;
+    if all {
+        dup2_stderr(&null)?;
+    }
+    Ok(())
+}
+
+/// Waits until one of `fds` can be read, or `deadline`. Returns whether one can.
+pub fn wait_for(fds: &[BorrowedFd], deadline: Option<Instant>) -> bool {
+    let mut fds: Vec<_> = fds.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+    let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+    let left = left.and_then(|left| Timespec::try_from(left).ok());
+    poll(&mut fds, left.as_ref()).is_ok_and(|ready| ready > 0)
+}
