@@ -1,5 +1,6 @@
 //! The cluster as pure code: no I/O, clock, thread or randomness.
 
+pub mod config;
 pub mod limits;
 pub mod refusal;
 pub mod syntax;

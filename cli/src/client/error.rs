@@ -21,7 +21,8 @@ pub enum Error {
     BadTimeout,
     #[error("no permission to connect to {}", .0.display())]
     Forbidden(PathBuf),
-    #[error("{}; gave up after {} s{}", missing.describe(socket), waited.as_secs(), fate(*taken))]
+    /// Tools look for Slurm's first words to tell an outage from a job that is gone.
+    #[error("Unable to contact slurm controller: {}; gave up after {} s{}", missing.describe(socket), waited.as_secs(), fate(*taken))]
     Unavailable {
         missing: Missing,
         socket: PathBuf,

@@ -1,12 +1,11 @@
 //! Finds the agent's socket and connects to it.
 
-use std::ffi::OsStr;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use hyper_util::rt::TokioIo;
+use muster_core::config;
 use rustix::fs::{Mode, OFlags};
 use tokio::net::UnixStream;
 use tonic::transport::{Channel, Endpoint};
@@ -26,8 +25,8 @@ pub fn find() -> Result<PathBuf, Error> {
         Some(PathBuf::from(DEFAULT_SOCKET)).filter(|path| path.parent().is_some_and(Path::exists))
     };
     match std::fs::read(conf) {
-        Ok(text) => match socket_key(&text) {
-            Some(socket) => Ok(conf.with_file_name(socket)),
+        Ok(text) => match config::socket(conf, &text) {
+            Some(socket) => Ok(socket),
             None => default().ok_or_else(|| Error::NoSocket(conf.into())),
         },
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -39,15 +38,6 @@ pub fn find() -> Result<PathBuf, Error> {
         }
         Err(error) => Err(Error::Conf(conf.into(), error)),
     }
-}
-
-fn socket_key(text: &[u8]) -> Option<&OsStr> {
-    text.rsplit(|&byte| byte == b'\n').find_map(|line| {
-        let (key, value) = line.trim_ascii().split_at_checked(b"MusterSocket=".len())?;
-        let value =
-            value.strip_prefix(b"\"").and_then(|value| value.strip_suffix(b"\"")).unwrap_or(value);
-        key.eq_ignore_ascii_case(b"MusterSocket=").then_some(OsStr::from_bytes(value))
-    })
 }
 
 pub async fn dial(path: &Path) -> io::Result<Channel> {

@@ -45,6 +45,7 @@ fn parse_amount(text: &str) -> Option<(&str, u64)> {
             let model = model.strip_suffix(":no_consume").unwrap_or(model);
             Some((model, parse_count(count)?)).filter(|_| is_word(model))
         }
+        None if text.bytes().all(|byte| byte.is_ascii_digit()) => Some(("", number(text)?)),
         None => parse_count(text).map(|count| ("", count)).or(is_word(text).then_some((text, 1))),
     }
 }

@@ -9,6 +9,8 @@ pub mod moment;
 pub mod rlimit;
 pub mod signal;
 pub mod size;
+#[cfg(test)]
+pub(crate) mod tests;
 
 use std::str::FromStr;
 

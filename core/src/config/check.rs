@@ -1,0 +1,153 @@
+//! What must hold of a configuration, whether it came from a file or over the wire.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use muster_proto::v1::memory::Per;
+use muster_proto::v1::partition_config::State;
+use muster_proto::v1::{Config, Memory, NodeConfig, PartitionConfig, PartitionLimits};
+
+use super::{MEMBERSHIPS, NODE_FEATURES, NODE_GPU_MODELS};
+use crate::limits::{HOSTLIST_HOSTS, NAME_BYTES, NODE_CPUS, NODE_GPUS, PARTITIONS};
+use crate::syntax::hostlist::HOST_BYTES;
+use crate::syntax::{Expected, rlimit, size};
+
+macro_rules! ensure {
+    ($condition:expr, $($cause:tt)+) => {
+        if !$condition {
+            return Err(format!($($cause)+));
+        }
+    };
+}
+
+/// Names become file names and entries of lists, and are printed as they are.
+pub fn name(text: &str) -> Result<&str, Expected> {
+    let sane = text.len() <= HOST_BYTES
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.+".contains(c));
+    sane.then_some(text).ok_or(Expected(
+        "a name of up to 255 letters, digits and _-.+ that begins with none of -.+",
+    ))
+}
+
+fn named(kind: &str, text: &str) -> Result<(), String> {
+    name(text).map(drop).map_err(|expected| format!("{kind} {text:?}: {expected}"))
+}
+
+pub fn check(config: &Config) -> Result<(), String> {
+    named("cluster", &config.cluster_name)?;
+    ensure!(
+        (1..=u32::MAX.into()).contains(&config.first_job_id),
+        "FirstJobId must be from 1 to {}",
+        u32::MAX
+    );
+    ensure!(config.max_job_count > 0, "MaxJobCount must be at least 1");
+    ensure!(
+        PartitionLimits::try_from(config.partition_limits).is_ok(),
+        "EnforcePartLimits has an unknown value"
+    );
+    ensure!(is_sane([config.default_memory, config.max_memory]), "a memory limit is out of range");
+    let limits = &config.propagated_limits;
+    let known = limits.len() <= rlimit::NAMES.len()
+        && limits.iter().all(|name| rlimit::NAMES.contains(&name.as_str()));
+    ensure!(known, "PropagateResourceLimits names an unknown limit");
+    ensure!(config.nodes.len() <= HOSTLIST_HOSTS, "there are more than {HOSTLIST_HOSTS} nodes");
+    let mut indexes = BTreeMap::new();
+    for (index, declared) in config.nodes.iter().enumerate() {
+        node(declared)?;
+        ensure!(
+            indexes.insert(declared.name.as_str(), index).is_none(),
+            "node {} is declared twice",
+            declared.name
+        );
+    }
+    partitions(&config.partitions, &indexes)
+}
+
+fn partitions(all: &[PartitionConfig], indexes: &BTreeMap<&str, usize>) -> Result<(), String> {
+    ensure!(all.len() <= PARTITIONS, "there are more than {PARTITIONS} partitions");
+    ensure!(
+        all.iter().filter(|p| p.is_default).count() <= 1,
+        "more than one partition is the default"
+    );
+    let memberships: usize = all.iter().map(|p| p.nodes.len()).sum();
+    ensure!(memberships <= MEMBERSHIPS, "partitions list more than {MEMBERSHIPS} nodes in all");
+    let mut names = BTreeSet::new();
+    for declared @ PartitionConfig { name, nodes, .. } in all {
+        partition(declared)?;
+        ensure!(names.insert(name), "partition {name} is declared twice");
+        let mut last = None;
+        for node in nodes {
+            let index = indexes.get(node.as_str());
+            ensure!(index.is_some(), "partition {name} lists {node:?}, which is not a node");
+            ensure!(index > last, "partition {name} lists {node} twice, or out of order");
+            last = index;
+        }
+    }
+    Ok(())
+}
+
+pub fn node(node: &NodeConfig) -> Result<(), String> {
+    let NodeConfig { name, features, gpus, .. } = node;
+    named("node", name)?;
+    let counts = [node.cpus, node.sockets, node.cores_per_socket, node.threads_per_core];
+    let counts_fit = counts.iter().all(|count| (1..=NODE_CPUS).contains(count));
+    ensure!(
+        counts_fit,
+        "node {name} must have from 1 to {NODE_CPUS} CPUs, sockets, cores and threads"
+    );
+    ensure!(
+        (1..=size::MOST.0).contains(&node.memory_mib),
+        "node {name} has no memory, or more than can be counted"
+    );
+    ensure!(features.len() <= NODE_FEATURES, "node {name} has more than {NODE_FEATURES} features");
+    if let Some(feature) = features.iter().find(|feature| feature.is_empty() || !is_word(feature)) {
+        return Err(format!(
+            "node {name} has the feature {feature:?}, which is not one short word"
+        ));
+    }
+    ensure!(
+        gpus.len() <= NODE_GPU_MODELS,
+        "node {name} has more than {NODE_GPU_MODELS} kinds of GPU"
+    );
+    let gpu_count: u64 = gpus.iter().map(|group| u64::from(group.count)).sum();
+    ensure!(gpu_count <= NODE_GPUS.into(), "node {name} has more than {NODE_GPUS} GPUs");
+    gpus.iter()
+        .filter(|group| !group.model.is_empty())
+        .try_for_each(|group| named("GPU type", &group.model))
+}
+
+pub fn partition(partition: &PartitionConfig) -> Result<(), String> {
+    let name = &partition.name;
+    named("partition", name)?;
+    ensure!(State::try_from(partition.state).is_ok(), "partition {name} has an unknown state");
+    let max_nodes = partition.max_nodes.unwrap_or(u32::MAX);
+    ensure!(partition.min_nodes <= max_nodes, "partition {name} has a MinNodes above its MaxNodes");
+    ensure!(
+        is_sane([partition.default_memory, partition.max_memory]),
+        "partition {name} has a memory limit out of range"
+    );
+    let shown_texts_fit = is_line(&partition.preempt_mode) && is_line(&partition.billing_weights);
+    ensure!(
+        shown_texts_fit,
+        "partition {name} has a value that is too long, or holds a control character"
+    );
+    Ok(())
+}
+
+fn is_sane(limits: [Option<Memory>; 2]) -> bool {
+    limits
+        .iter()
+        .flatten()
+        .all(|memory| memory.mib <= size::MOST.0 && Per::try_from(memory.per).is_ok())
+}
+
+fn is_line(text: &str) -> bool {
+    text.len() <= NAME_BYTES && !text.contains(char::is_control)
+}
+
+fn is_word(text: &str) -> bool {
+    is_line(text)
+        && !text.contains(|c: char| {
+            c.is_whitespace() || ",'\"\u{2018}\u{2019}\u{201c}\u{201d}".contains(c)
+        })
+}

@@ -1,0 +1,223 @@
+//! The keys that concern the whole cluster.
+
+use muster_proto::v1::memory::Per;
+use muster_proto::v1::{Config, PartitionLimits};
+
+use super::check;
+use super::key::{Fault, Key, Table, key, put, unsupported};
+use super::value::{YES_OR_NO, boolean, is_any, list, memory, positive, show_memory, whole};
+use crate::syntax::{Expected, gres, look_up, rlimit};
+
+pub fn defaults() -> Config {
+    Config {
+        cluster_name: "cluster".into(),
+        first_job_id: 1,
+        max_job_count: 2_000_000,
+        min_job_age_s: 300,
+        kill_wait_s: 30,
+        unkillable_timeout_s: 60,
+        node_timeout_s: 300,
+        return_to_service: true,
+        memory_is_allocated: true,
+        requeue_by_default: true,
+        max_requeues: 5,
+        propagated_limits: rlimit::NAMES.map(String::from).into(),
+        ..Config::default()
+    }
+}
+
+/// The keys that are in force and their values, by name, as `scontrol show config` lists them.
+pub fn describe(config: &Config) -> Vec<(&'static str, String)> {
+    TABLE.supported.iter().filter_map(|key| Some((key.name, key.show?(config)?))).collect()
+}
+
+pub const TABLE: Table<Config> = Table {
+    place: "slurm.conf",
+    supported: SUPPORTED,
+    not_needed: NOT_NEEDED,
+    unsupported: UNSUPPORTED,
+};
+
+const SUPPORTED: &[Key<Config>] = &[
+    key("AccountingStorageEnforce", enforce)
+        .shown(|c| either(c.enforce_associations, "associations", "none")),
+    key("AccountingStorageTRES", |_, v| {
+        unsupported(list(v).filter(|tres| !is_any(tres, &TRACKED)))
+    }),
+    key("ClusterName", |c: &mut Config, v| {
+        put(&mut c.cluster_name, check::name(v).map(str::to_lowercase))
+    })
+    .shown(|c| Some(c.cluster_name.clone())),
+    key("DefMemPerCPU", |c: &mut Config, v| memory(&mut c.default_memory, Per::Cpu, v))
+        .shown(|c| show_memory(c.default_memory, Per::Cpu)),
+    key("DefMemPerNode", |c: &mut Config, v| memory(&mut c.default_memory, Per::Node, v))
+        .shown(|c| show_memory(c.default_memory, Per::Node)),
+    key("EnforcePartLimits", partition_limits).shown(show_partition_limits),
+    key("FirstJobId", |c: &mut Config, v| put(&mut c.first_job_id, positive(v).map(u64::from)))
+        .shown(|c| Some(c.first_job_id.to_string())),
+    key("GresTypes", |_: &mut Config, v| unsupported(list(v).filter(|&name| name != gres::GPU)))
+        .shown(|c| either(c.nodes.iter().any(|node| !node.gpus.is_empty()), gres::GPU, "(null)")),
+    key("JobRequeue", |c: &mut Config, v| put(&mut c.requeue_by_default, boolean(v)))
+        .shown(|c| either(c.requeue_by_default, "1", "0")),
+    key("KillWait", |c: &mut Config, v| put(&mut c.kill_wait_s, whole(v)))
+        .shown(|c| seconds(c.kill_wait_s)),
+    key("MaxBatchRequeue", |c: &mut Config, v| put(&mut c.max_requeues, whole(v)))
+        .shown(|c| Some(c.max_requeues.to_string())),
+    key("MaxJobCount", |c: &mut Config, v| put(&mut c.max_job_count, positive(v)))
+        .shown(|c| Some(c.max_job_count.to_string())),
+    key("MaxMemPerCPU", |c: &mut Config, v| memory(&mut c.max_memory, Per::Cpu, v))
+        .shown(|c| show_memory(c.max_memory, Per::Cpu)),
+    key("MaxMemPerNode", |c: &mut Config, v| memory(&mut c.max_memory, Per::Node, v))
+        .shown(|c| show_memory(c.max_memory, Per::Node)),
+    key("MinJobAge", min_job_age).shown(|c| seconds(c.min_job_age_s)),
+    key("PropagateResourceLimits", |c: &mut Config, v| propagate(c, v, true))
+        .shown(show_propagated),
+    key("PropagateResourceLimitsExcept", |c, v| propagate(c, v, false)),
+    key("ReturnToService", return_to_service).shown(|c| either(c.return_to_service, "1", "0")),
+    key("SelectType", select_type)
+        .shown(|c| either(c.whole_nodes, "select/linear", "select/cons_tres")),
+    key("SelectTypeParameters", select_parameters)
+        .shown(|c| either(c.memory_is_allocated, "CR_CPU_MEMORY", "CR_CPU")),
+    key("SlurmdParameters", agent_parameters)
+        .shown(|c| either(c.config_overrides, "config_overrides", "(null)")),
+    key("SlurmdTimeout", |c: &mut Config, v| put(&mut c.node_timeout_s, whole(v)))
+        .shown(|c| seconds(c.node_timeout_s)),
+    key("UnkillableStepTimeout", |c: &mut Config, v| put(&mut c.unkillable_timeout_s, positive(v)))
+        .shown(|c| seconds(c.unkillable_timeout_s)),
+];
+
+const NOT_NEEDED: &str = "
+    AccountingStorageBackupHost AccountingStorageExternalHost AccountingStorageHost AccountingStorageLoc
+    AccountingStorageParameters AccountingStoragePass AccountingStoragePort AccountingStorageType
+    AccountingStorageUser AccountingStoreFlags AccountingStoreJobComment AuthAltParameters AuthAltTypes AuthInfo
+    AuthType BackupAddr BackupController BatchStartTimeout CacheGroups CertgenParameters CertgenType
+    CertmgrParameters CertmgrType CommunicationParameters ControlAddr ControlMachine CredType CryptoType
+    DataParserParameters DebugFlags EioTimeout EpilogMsgTime FastSchedule GetEnvTimeout GroupUpdateForce
+    GroupUpdateTime HashPlugin JobAcctGatherFrequency JobAcctGatherParams JobAcctGatherType
+    JobCredentialPrivateKey JobCredentialPublicCertificate KeepAliveTime LaunchType LogTimeFormat MaxDBDMsgs
+    MaxJobId MaxNodeCount MessageTimeout PluginDir PrEpParameters PrEpPlugins ProctrackType ReconfigFlags
+    RoutePlugin SchedulerPort SlurmctldAddr SlurmctldDebug SlurmctldHost SlurmctldLogFile SlurmctldParameters
+    SlurmctldPidFile SlurmctldPlugstack SlurmctldPort SlurmctldSyslogDebug SlurmctldTimeout SlurmdDebug
+    SlurmdLogFile SlurmdPidFile SlurmdPort SlurmdSpoolDir SlurmdSyslogDebug SlurmdUser SlurmSchedLogFile
+    SlurmSchedLogLevel SlurmUser SrunPortRange StateSaveLocation TaskPlugin TCPTimeout TLSParameters TLSType
+    TreeWidth";
+
+const UNSUPPORTED: &str = "
+    AcctGatherEnergyType=acct_gather_energy/none AcctGatherFilesystemType=acct_gather_filesystem/none
+    AcctGatherInterconnectType=acct_gather_interconnect/none AcctGatherNodeFreq=0
+    AcctGatherProfileType=acct_gather_profile/none AllowSpecResourcesUsage=NO|0 BcastExclude BcastParameters
+    BurstBufferType=burst_buffer/none CliFilterPlugins CompleteWait=0 CoreSpecPlugin=core_spec/none CpuFreqDef
+    CpuFreqGovernors DefCpuPerGPU DefMemPerGPU=0 DependencyParameters DisableRootJobs=NO|0 Epilog
+    EpilogSlurmctld EpilogTimeout ExtSensorsFreq=0 ExtSensorsType=ext_sensors/none FairShareDampeningFactor
+    FederationParameters GpuFreqDef HealthCheckInterval=0 HealthCheckNodeState HealthCheckProgram
+    InactiveLimit=0 InteractiveStepOptions JobCompHost JobCompLoc JobCompParams JobCompPass JobCompPort
+    JobCompType=jobcomp/none JobCompUser JobContainerType=job_container/none JobFileAppend=0 JobSubmitPlugins
+    KillOnBadExit=0 LaunchParameters Licenses MailDomain MailProg MaxArraySize MaxStepCount MaxTasksPerNode
+    MCSParameters MCSPlugin=mcs/none MpiDefault=none MpiParams NodeFeaturesPlugins OverTimeLimit=0
+    PlugStackConfig PowerParameters PowerPlugin=power/none PreemptExemptTime PreemptMode=OFF PreemptParameters
+    PreemptType=preempt/none PriorityCalcPeriod PriorityDecayHalfLife PriorityFavorSmall=NO|0 PriorityFlags
+    PriorityMaxAge PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin=site_factor/none
+    PriorityType=priority/basic PriorityUsageResetPeriod=NONE PriorityWeightAge=0 PriorityWeightAssoc=0
+    PriorityWeightFairshare=0 PriorityWeightJobSize=0 PriorityWeightPartition=0 PriorityWeightQOS=0
+    PriorityWeightTRES PrivateData=none Prolog PrologEpilogTimeout PrologFlags PrologSlurmctld PrologTimeout
+    PropagatePrioProcess=0 RebootProgram RequeueExit RequeueExitHold ResumeFailProgram ResumeProgram ResumeRate
+    ResumeTimeout ResvEpilog ResvOverRun=0 ResvProlog SchedulerParameters SchedulerTimeSlice
+    SchedulerType=sched/builtin ScronParameters SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg SrunEpilog
+    SrunProlog SuspendExcNodes SuspendExcParts SuspendExcStates SuspendProgram SuspendRate
+    SuspendTime=-1|INFINITE|NONE SuspendTimeout SwitchParameters SwitchType=switch/none TaskEpilog
+    TaskPluginParam TaskProlog TmpFS=/tmp TopologyParam TopologyPlugin=topology/none|topology/default
+    TrackWCKey=NO|0 UnkillableStepProgram UsePAM=NO|0 VSizeFactor=0 WaitTime=0 X11Parameters";
+
+/// What accounting always counts.
+const TRACKED: [&str; 5] = ["billing", "cpu", "gres/gpu", "mem", "node"];
+
+fn either(condition: bool, yes: &str, no: &str) -> Option<String> {
+    Some(if condition { yes } else { no }.into())
+}
+
+fn seconds(count: u32) -> Option<String> {
+    Some(format!("{count} sec"))
+}
+
+fn enforce(config: &mut Config, text: &str) -> Result<(), Fault> {
+    let asked = || list(text).filter(|word| !is_any(word, &["0", "none"]));
+    let implying = ["1", "2", "all", "associations", "limits", "qos", "safe", "wckeys"];
+    if !asked().all(|word| is_any(word, &implying) || is_any(word, &["nojobs", "nosteps"])) {
+        return Err(Expected(
+            "a list of associations, limits, nojobs, nosteps, qos, safe, wckeys or all",
+        )
+        .into());
+    }
+    config.enforce_associations = asked().any(|word| is_any(word, &implying));
+    unsupported(asked().filter(|word| !is_any(word, &["1", "associations"])))
+}
+
+const PARTITION_LIMITS: [(&str, PartitionLimits); 3] =
+    [("NO", PartitionLimits::Wait), ("ANY", PartitionLimits::Any), ("ALL", PartitionLimits::All)];
+
+fn partition_limits(config: &mut Config, text: &str) -> Result<(), Fault> {
+    let old_form = look_up(&YES_OR_NO, text)
+        .map(|yes| if yes { PartitionLimits::Any } else { PartitionLimits::Wait });
+    config.set_partition_limits(
+        look_up(&PARTITION_LIMITS, text).or(old_form).ok_or(Expected("NO, ANY or ALL"))?,
+    );
+    Ok(())
+}
+
+fn show_partition_limits(config: &Config) -> Option<String> {
+    PARTITION_LIMITS
+        .iter()
+        .find(|(_, limits)| *limits == config.partition_limits())
+        .map(|&(name, _)| name.into())
+}
+
+/// Slurm takes 0 for never forgetting a job, which would let memory follow history.
+fn min_job_age(config: &mut Config, text: &str) -> Result<(), Fault> {
+    match whole(text)? {
+        0 => unsupported([text]),
+        age => put(&mut config.min_job_age_s, Ok(age)),
+    }
+}
+
+fn propagate(config: &mut Config, text: &str, keep_named: bool) -> Result<(), Fault> {
+    let named = rlimit::parse(text)?;
+    let kept = rlimit::NAMES.into_iter().filter(|name| named.contains(name) == keep_named);
+    put(&mut config.propagated_limits, Ok(kept.map(String::from).collect()))
+}
+
+fn show_propagated(config: &Config) -> Option<String> {
+    Some(match &config.propagated_limits[..] {
+        [] => "NONE".into(),
+        all if all == rlimit::NAMES => "ALL".into(),
+        some => some.join(","),
+    })
+}
+
+/// With 2, Slurm also returns a node that is down for another reason than its silence.
+fn return_to_service(config: &mut Config, text: &str) -> Result<(), Fault> {
+    config.return_to_service =
+        look_up(&[("0", false), ("1", true), ("2", true)], text).ok_or(Expected("0, 1 or 2"))?;
+    unsupported((text == "2").then_some(text))
+}
+
+fn select_type(config: &mut Config, text: &str) -> Result<(), Fault> {
+    config.whole_nodes = is_any(text, &["select/linear"]);
+    unsupported(
+        (!config.whole_nodes && !is_any(text, &["select/cons_tres", "select/cons_res"]))
+            .then_some(text),
+    )
+}
+
+fn select_parameters(config: &mut Config, text: &str) -> Result<(), Fault> {
+    let names = |words: &[&str]| list(text).any(|word| is_any(word, words));
+    config.memory_is_allocated =
+        names(&["CR_CPU_Memory", "CR_Core_Memory", "CR_Socket_Memory", "CR_Memory"])
+            || !names(&["CR_CPU", "CR_Core", "CR_Socket"]);
+    unsupported(list(text).filter(|word| !is_any(word, &["CR_CPU", "CR_CPU_Memory", "CR_Memory"])))
+}
+
+fn agent_parameters(config: &mut Config, text: &str) -> Result<(), Fault> {
+    let overrides = |word: &str| is_any(word, &["config_overrides"]);
+    config.config_overrides = list(text).any(overrides);
+    unsupported(list(text).filter(|word| !overrides(word)))
+}

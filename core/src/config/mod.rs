@@ -1,0 +1,104 @@
+//! Reads `slurm.conf`. Each kind of line has one table of keys, which says what Muster does with each.
+
+mod check;
+mod cluster;
+mod key;
+mod node;
+mod partition;
+mod reader;
+mod source;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, io};
+
+use muster_proto::v1;
+
+pub use check::check;
+pub use cluster::describe;
+pub use source::socket;
+
+/// A file and all that it includes, together.
+pub const FILE_BYTES: usize = 16 << 20;
+pub const INCLUDE_DEPTH: usize = 10;
+pub const INCLUDES: usize = 10_000;
+/// The nodes of all partitions and node sets, added up.
+pub const MEMBERSHIPS: usize = 500_000;
+pub const NODE_FEATURES: usize = 64;
+pub const NODE_GPU_MODELS: usize = 8;
+
+#[derive(Debug, PartialEq)]
+pub struct Parsed {
+    pub config: v1::Config,
+    /// From `MusterSocket`.
+    pub socket: Option<PathBuf>,
+    /// In the order of the file. What would be said twice is said once.
+    pub notes: Vec<Note>,
+}
+
+/// A line of a file, counted from 1, or with 0 the file as a whole.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub file: Arc<Path>,
+    pub line: usize,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{place}: {cause}")]
+pub struct ConfigError {
+    pub place: Place,
+    pub cause: String,
+}
+
+/// A setting that was read and has no effect.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Note {
+    pub place: Place,
+    pub kind: NoteKind,
+    /// A key, or a key with the value that is meant.
+    pub subject: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum NoteKind {
+    /// It concerns only Slurm's plumbing.
+    NotNeeded,
+    /// It would change what the cluster does.
+    Unsupported,
+}
+
+/// Reads the file at `path`, and those it includes, through `read`.
+pub fn parse(
+    path: &Path,
+    read: &mut dyn FnMut(&Path) -> io::Result<Vec<u8>>,
+) -> Result<Parsed, ConfigError> {
+    reader::Reader::new(path, read).finish()
+}
+
+impl Place {
+    fn error(&self, cause: impl fmt::Display) -> ConfigError {
+        ConfigError { place: self.clone(), cause: cause.to_string() }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            0 => write!(f, "{}", self.file.display()),
+            line => write!(f, "{}:{line}", self.file.display()),
+        }
+    }
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verdict = match self.kind {
+            NoteKind::NotNeeded => "is not needed",
+            NoteKind::Unsupported => "is not supported yet, and has no effect",
+        };
+        write!(f, "{}: {} {verdict}", self.place, self.subject.escape_debug())
+    }
+}

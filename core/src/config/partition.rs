@@ -1,0 +1,104 @@
+//! The keys of `PartitionName` lines.
+
+use std::rc::Rc;
+
+use muster_proto::v1::PartitionConfig;
+use muster_proto::v1::memory::Per;
+use muster_proto::v1::partition_config::State;
+
+use super::key::{Fault, Table, key, put, unsupported};
+use super::value::{boolean, is_any, limit, memory, short_text, whole};
+use crate::syntax::{Expected, duration, look_up};
+use crate::units::Minutes;
+
+/// What a line and the defaults before it have said.
+#[derive(Clone)]
+pub struct Partition {
+    pub config: PartitionConfig,
+    /// As written, since the nodes may be declared further on.
+    pub nodes: Rc<str>,
+}
+
+impl Default for Partition {
+    fn default() -> Self {
+        let config = PartitionConfig {
+            max_time_minutes: Minutes::UNLIMITED.0,
+            priority_tier: 1,
+            ..Default::default()
+        };
+        Self { config, nodes: "".into() }
+    }
+}
+
+pub const TABLE: Table<Partition> = Table {
+    place: "a PartitionName line",
+    supported: &[
+        key("Default", |p, v| put(&mut p.config.is_default, boolean(v))),
+        key("DefaultTime", default_time),
+        key("DefMemPerCPU", |p, v| memory(&mut p.config.default_memory, Per::Cpu, v)),
+        key("DefMemPerNode", |p, v| memory(&mut p.config.default_memory, Per::Node, v)),
+        key("Hidden", |p, v| put(&mut p.config.hidden, boolean(v))),
+        key("MaxMemPerCPU", |p, v| memory(&mut p.config.max_memory, Per::Cpu, v)),
+        key("MaxMemPerNode", |p, v| memory(&mut p.config.max_memory, Per::Node, v)),
+        key("MaxNodes", |p, v| put(&mut p.config.max_nodes, limit(v))),
+        key("MaxTime", |p, v| put(&mut p.config.max_time_minutes, minutes(v))),
+        key("MinNodes", |p, v| put(&mut p.config.min_nodes, whole(v))),
+        key("Nodes", |p, v| put(&mut p.nodes, Ok(v.into()))),
+        key("OverSubscribe", oversubscribe),
+        key("PreemptMode", preempt_mode),
+        key("Priority", |p, v| put(&mut p.config.priority_tier, whole(v))),
+        key("PriorityTier", |p, v| put(&mut p.config.priority_tier, whole(v))),
+        key("RootOnly", |p, v| put(&mut p.config.root_only, boolean(v))),
+        key("Shared", oversubscribe),
+        key("State", state),
+        key("TRESBillingWeights", billing_weights),
+    ],
+    not_needed: "",
+    unsupported: "
+        AllocNodes=ALL AllowAccounts=ALL AllowGroups=ALL AllowQos=ALL Alternate CpuBind=none DefCpuPerGPU
+        DefMemPerGPU=0 DenyAccounts DenyQos DisableRootJobs=NO|0 ExclusiveTopo=NO|0 ExclusiveUser=NO|0
+        GraceTime=0 LLN=NO|0 MaxCPUsPerNode=UNLIMITED|INFINITE MaxCPUsPerSocket=UNLIMITED|INFINITE
+        OverTimeLimit=0|NONE PowerDownOnIdle=NO|0 PriorityJobFactor=1 QOS ReqResv=NO|0 ResumeTimeout
+        SelectTypeParameters SuspendTime=-1|INFINITE SuspendTimeout Topology",
+};
+
+fn minutes(text: &str) -> Result<u32, Expected> {
+    Ok(duration::parse_limit(text)?.0)
+}
+
+fn default_time(partition: &mut Partition, text: &str) -> Result<(), Fault> {
+    let limit = if is_any(text, &["NONE"]) { Ok(None) } else { minutes(text).map(Some) };
+    put(&mut partition.config.default_time_minutes, limit)
+}
+
+fn oversubscribe(partition: &mut Partition, text: &str) -> Result<(), Fault> {
+    let mode = text.split_once(':').map_or(text, |(mode, _)| mode);
+    if !is_any(mode, &["NO", "EXCLUSIVE", "YES", "FORCE"]) {
+        return Err(Expected("NO, EXCLUSIVE, YES[:COUNT] or FORCE[:COUNT]").into());
+    }
+    partition.config.whole_nodes = is_any(mode, &["EXCLUSIVE"]);
+    unsupported(is_any(mode, &["YES", "FORCE"]).then_some(text))
+}
+
+fn state(partition: &mut Partition, text: &str) -> Result<(), Fault> {
+    let states = [
+        ("UP", State::Up),
+        ("DOWN", State::Down),
+        ("DRAIN", State::Drain),
+        ("INACTIVE", State::Inactive),
+    ];
+    partition
+        .config
+        .set_state(look_up(&states, text).ok_or(Expected("UP, DOWN, DRAIN or INACTIVE"))?);
+    Ok(())
+}
+
+fn preempt_mode(partition: &mut Partition, text: &str) -> Result<(), Fault> {
+    partition.config.preempt_mode = short_text(text)?.to_ascii_uppercase();
+    unsupported(Some(text).filter(|text| !is_any(text, &["OFF"])))
+}
+
+fn billing_weights(partition: &mut Partition, text: &str) -> Result<(), Fault> {
+    partition.config.billing_weights = short_text(text)?;
+    unsupported(Some(text).filter(|text| !text.is_empty()))
+}

@@ -1,0 +1,65 @@
+//! The kinds of value that keys take.
+
+use muster_proto::v1::Memory;
+use muster_proto::v1::memory::Per;
+
+use super::key::Fault;
+use crate::limits::NAME_BYTES;
+use crate::syntax::{Expected, look_up, number, size};
+
+pub const YES_OR_NO: [(&str, bool); 6] =
+    [("YES", true), ("TRUE", true), ("1", true), ("NO", false), ("FALSE", false), ("0", false)];
+
+pub fn boolean(text: &str) -> Result<bool, Expected> {
+    look_up(&YES_OR_NO, text).ok_or(Expected("YES or NO"))
+}
+
+pub fn whole(text: &str) -> Result<u32, Expected> {
+    number(text).ok_or(Expected("a whole number below 4294967296"))
+}
+
+pub fn positive(text: &str) -> Result<u32, Expected> {
+    number(text).filter(|&count| count > 0).ok_or(Expected("a whole number from 1 to 4294967295"))
+}
+
+/// `None` for `UNLIMITED`.
+pub fn limit(text: &str) -> Result<Option<u32>, Expected> {
+    if is_unlimited(text) { Ok(None) } else { whole(text).map(Some) }
+}
+
+fn is_unlimited(text: &str) -> bool {
+    is_any(text, &["UNLIMITED", "INFINITE", "-1"])
+}
+
+pub fn is_any(text: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| word.eq_ignore_ascii_case(text))
+}
+
+pub fn mebibytes(text: &str) -> Result<u64, Expected> {
+    Ok(size::parse(text)?.0)
+}
+
+pub fn short_text(text: &str) -> Result<String, Expected> {
+    if text.len() > NAME_BYTES { Err(Expected("at most 1024 bytes")) } else { Ok(text.into()) }
+}
+
+pub fn list(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|entry| !entry.is_empty())
+}
+
+/// For `DefMemPerCPU` and its like. No limit for a CPU leaves one for a node alone, and the reverse.
+pub fn memory(field: &mut Option<Memory>, per: Per, text: &str) -> Result<(), Fault> {
+    match if is_unlimited(text) { 0 } else { mebibytes(text)? } {
+        0 => drop(field.take_if(|memory| memory.per() == per)),
+        mib => *field = Some(Memory { mib, per: per.into() }),
+    }
+    Ok(())
+}
+
+/// With no limit at all, Slurm shows the key for a node.
+pub fn show_memory(field: Option<Memory>, per: Per) -> Option<String> {
+    match field {
+        Some(memory) => (memory.per() == per).then(|| memory.mib.to_string()),
+        None => (per == Per::Node).then(|| "UNLIMITED".into()),
+    }
+}
