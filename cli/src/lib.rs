@@ -3,7 +3,10 @@
 pub mod admin;
 pub mod client;
 pub mod console;
+pub mod job;
 pub mod options;
+pub mod sbatch;
+pub mod scancel;
 pub mod users;
 
 use std::ffi::OsString;
@@ -13,7 +16,7 @@ use std::process::ExitCode;
 pub type Main = fn(Vec<OsString>) -> ExitCode;
 
 /// The Slurm commands that the binary answers to.
-pub const COMMANDS: &[(&str, Main)] = &[];
+pub const COMMANDS: &[(&str, Main)] = &[("sbatch", sbatch::main), ("scancel", scancel::main)];
 
 /// The names under which the binary is linked.
 pub fn command_names() -> impl Iterator<Item = &'static str> {

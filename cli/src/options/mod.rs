@@ -6,11 +6,13 @@
 mod getopt;
 mod help;
 mod row;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::{OsStr, OsString};
 
 pub use getopt::{Item, Scanner};
-pub use row::{Action, Argument, Opt, Setter, Value};
+pub use row::{Action, Argument, Opt, Setter, Value, put};
 
 use crate::console::{self, Exit};
 

@@ -127,3 +127,9 @@ impl<'a> Value<'a> {
         self.text().split(',').filter(|entry| !entry.is_empty()).map(String::from).collect()
     }
 }
+
+/// Stores a value that was read well, which is all that most setters do.
+pub fn put<T>(field: &mut T, value: Result<T, Exit>) -> Result<(), Exit> {
+    *field = value?;
+    Ok(())
+}

@@ -1,0 +1,120 @@
+use std::sync::{Arc, Mutex};
+
+use muster_proto::v1::client_server::{self, ClientServer};
+use tokio_stream::wrappers::UnixListenerStream;
+use tonic::{Request, Response};
+
+use super::*;
+
+/// An agent that has no leader for its first `outage` commands.
+struct Agent {
+    outage: usize,
+    commands: Arc<Mutex<Vec<v1::Command>>>,
+}
+
+#[tonic::async_trait]
+impl client_server::Client for Agent {
+    type ReadStream = tokio_stream::Iter<std::array::IntoIter<Result<v1::Answer, Status>, 2>>;
+
+    async fn execute(&self, request: Request<v1::Command>) -> Result<Response<v1::Reply>, Status> {
+        let mut commands = self.commands.lock().unwrap();
+        commands.push(request.into_inner());
+        if commands.len() <= self.outage {
+            return Err(Status::unavailable("no leader"));
+        }
+        Ok(Response::new(v1::Reply { result: Some(v1::reply::Result::Done(v1::Done {})) }))
+    }
+
+    async fn read(&self, _: Request<v1::Query>) -> Result<Response<Self::ReadStream>, Status> {
+        let page = |now_ms, id| {
+            Ok(v1::Answer {
+                now_ms,
+                jobs: vec![v1::JobView { id, ..Default::default() }],
+                ..Default::default()
+            })
+        };
+        Ok(Response::new(tokio_stream::iter([page(7, 1), page(0, 2)])))
+    }
+
+    async fn controllers(
+        &self,
+        _: Request<v1::ControllersRequest>,
+    ) -> Result<Response<v1::ControllersReply>, Status> {
+        Err(Status::internal("broken"))
+    }
+}
+
+/// Serves for as long as it lives, at a path that is too long for a socket's address.
+struct Fixture {
+    client: Client,
+    commands: Arc<Mutex<Vec<v1::Command>>>,
+    _server: (Runtime, tempfile::TempDir),
+}
+
+fn serve(outage: usize) -> Fixture {
+    let (folder, runtime, commands) =
+        (tempfile::tempdir().unwrap(), Runtime::new().unwrap(), Arc::default());
+    let listener = runtime
+        .block_on(async { tokio::net::UnixListener::bind(folder.path().join("s")) })
+        .unwrap();
+    let service = ClientServer::new(Agent { outage, commands: Arc::clone(&commands) });
+    runtime.spawn(
+        tonic::transport::Server::builder()
+            .serve_with_incoming(service, UnixListenerStream::new(listener)),
+    );
+    let long = folder.path().join("d".repeat(200));
+    std::os::unix::fs::symlink(folder.path(), &long).unwrap();
+    Fixture { client: Client::at(long.join("s")).unwrap(), commands, _server: (runtime, folder) }
+}
+
+fn cancel() -> v1::command::Action {
+    v1::command::Action::Cancel(v1::Cancel::default())
+}
+
+#[test]
+fn a_command_keeps_its_id_over_retries_and_the_next_has_another() {
+    let mut fixture = serve(2);
+    for _ in 0..2 {
+        fixture.client.execute(cancel()).unwrap();
+    }
+    let commands = fixture.commands.lock().unwrap();
+    let repeats: Vec<_> =
+        commands.iter().map(|command| command.request_id == commands[0].request_id).collect();
+    assert_eq!(repeats, [true, true, true, false]);
+}
+
+#[test]
+fn pages_are_merged() {
+    let answer = serve(0).client.read(v1::query::Subject::Payload(1)).unwrap();
+    assert_eq!((answer.now_ms, answer.jobs.iter().map(|job| job.id).collect()), (7, vec![1, 2]));
+}
+
+#[test]
+fn a_failure_says_what_was_missing_and_what_became_of_the_request() {
+    let mut fixture = serve(usize::MAX);
+    assert!(
+        matches!(fixture.client.controllers(), Err(Error::Rejected(cause)) if cause == "broken")
+    );
+    let error =
+        fixture.client.with_patience(Duration::ZERO).execute(cancel()).unwrap_err().to_string();
+    assert!(error.contains("no quorum") && error.ends_with("may have been taken"), "{error}");
+    let empty = tempfile::tempdir().unwrap();
+    let mut client = Client::at(empty.path().join("s")).unwrap().with_patience(Duration::ZERO);
+    let error = client.execute(cancel()).unwrap_err().to_string();
+    assert!(
+        error.contains("cannot reach the agent") && error.ends_with("was not taken"),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_connection_that_breaks_counts_as_a_missing_agent() {
+    let Fixture { mut client, _server: (runtime, _folder), .. } = serve(0);
+    client.execute(cancel()).unwrap();
+    drop(runtime);
+    let error = client.with_patience(Duration::ZERO).execute(cancel()).unwrap_err();
+    assert!(
+        matches!(error, Error::Unavailable { missing: Missing::Agent(_), taken: Some(true), .. }),
+        "{error}"
+    );
+}

@@ -1,0 +1,150 @@
+//! What a job inherits from the process that submits it: variables, umask and resource limits.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use muster_core::limits::ENVIRONMENT_BYTES;
+use muster_core::syntax::{number, rlimit};
+use muster_proto::v1::{Environment, ResourceLimit};
+use rustix::fs::Mode;
+use rustix::process::{Resource, getrlimit, umask};
+
+use super::read_file;
+use crate::console::Exit;
+
+/// In the order of [`rlimit::NAMES`].
+const RESOURCES: [Resource; rlimit::NAMES.len()] = {
+    use Resource::*;
+    [As, Core, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Rss, Stack]
+};
+
+/// Ordered by name, so that equal environments are equal bytes and are stored once.
+type Variables = BTreeMap<Vec<u8>, Vec<u8>>;
+
+#[derive(Debug, Default)]
+pub struct Inheritance {
+    /// `--export`.
+    pub export: Option<OsString>,
+    /// `--export-file`.
+    pub file: Option<OsString>,
+    /// `--get-user-env`.
+    pub login: bool,
+    /// `--propagate`.
+    pub limits: Option<Vec<&'static str>>,
+}
+
+impl Inheritance {
+    /// `own` is the environment of this process.
+    pub fn capture(
+        &self,
+        own: impl Iterator<Item = (OsString, OsString)>,
+    ) -> Result<Environment, Exit> {
+        let mut own: Variables =
+            own.map(|(name, value)| (name.into_vec(), value.into_vec())).collect();
+        let umask = job_umask(own.get(&b"SLURM_UMASK"[..]))?;
+        if let Some(file) = &self.file {
+            own.retain(|name, _| is_slurms(name));
+            own.extend(read_variables(file)?);
+        }
+        let (variables, needs_login) = match self.export.as_ref().filter(|list| !list.is_empty()) {
+            Some(list) => select(own, list.as_bytes()),
+            None => (own, false),
+        };
+        if variables.iter().map(|(name, value)| name.len() + 1 + value.len()).sum::<usize>()
+            > ENVIRONMENT_BYTES
+        {
+            return Err(Exit::error(format_args!(
+                "the environment is larger than {} MiB",
+                ENVIRONMENT_BYTES >> 20
+            )));
+        }
+        let variables =
+            variables.into_iter().map(|(name, value)| [name, value].join(&b'=').into()).collect();
+        Ok(Environment {
+            variables,
+            umask,
+            limits: self.soft_limits(),
+            login: self.login || needs_login,
+        })
+    }
+
+    fn soft_limits(&self) -> Vec<ResourceLimit> {
+        let all = rlimit::NAMES.into_iter().zip(RESOURCES);
+        all.filter(|(name, _)| self.limits.as_ref().is_none_or(|named| named.contains(name)))
+            .map(|(name, resource)| ResourceLimit {
+                name: name.into(),
+                soft: getrlimit(resource).current,
+            })
+            .collect()
+    }
+}
+
+/// These go with a job whatever `--export` says.
+fn is_slurms(name: &[u8]) -> bool {
+    name.starts_with(b"SLURM_")
+}
+
+/// What `--export` lets through, and whether it is laid over the login environment.
+fn select(own: Variables, list: &[u8]) -> (Variables, bool) {
+    let entries = split_outside_quotes(list);
+    let says = |word: &str| entries.iter().any(|entry| entry.eq_ignore_ascii_case(word.as_bytes()));
+    let all = says("ALL");
+    let mut chosen: Variables = own
+        .into_iter()
+        .filter(|(name, _)| all || is_slurms(name) || entries.contains(&&name[..]))
+        .collect();
+    chosen.extend(entries.iter().copied().filter_map(assignment));
+    chosen.insert(b"SLURM_EXPORT_ENV".into(), list.into());
+    (chosen, !all && !says("NIL"))
+}
+
+/// As in Slurm, the quotes that protect a comma stay in the value.
+fn split_outside_quotes(list: &[u8]) -> Vec<&[u8]> {
+    let mut quote = None;
+    let entries = list.split(|&byte| {
+        match (quote, byte) {
+            (None, b'"' | b'\'') => quote = Some(byte),
+            (Some(open), _) if open == byte => quote = None,
+            _ => {}
+        }
+        quote.is_none() && byte == b','
+    });
+    entries.collect()
+}
+
+fn assignment(entry: &[u8]) -> Option<(Vec<u8>, Vec<u8>)> {
+    let equals = entry.iter().position(|&byte| byte == b'=').filter(|&at| at > 0)?;
+    Some((entry[..equals].into(), entry[equals + 1..].into()))
+}
+
+/// `NAME=VALUE` entries between NUL bytes, from a file or from a descriptor given by its number.
+fn read_variables(name: &OsStr) -> Result<Variables, Exit> {
+    let descriptor = name.to_str().and_then(number::<u32>).filter(|&descriptor| descriptor > 2);
+    let path = descriptor
+        .map_or(name.into(), |descriptor| OsString::from(format!("/proc/self/fd/{descriptor}")));
+    let name = name.display();
+    let file = File::open(path).map_err(|error| {
+        Exit::error(format_args!("Could not open user environment file {name}")).and_advice(error)
+    })?;
+    let bytes = read_file(file, ENVIRONMENT_BYTES)
+        .map_err(|error| Exit::error(format_args!("cannot read {name}: {error}")))?;
+    let entries = bytes.split(|&byte| byte == 0).filter(|entry| !entry.trim_ascii().is_empty());
+    let variables: Option<_> = entries.map(assignment).collect();
+    variables.ok_or_else(|| {
+        Exit::error(format_args!("{name} must hold NAME=VALUE entries between NUL bytes"))
+    })
+}
+
+fn job_umask(variable: Option<&Vec<u8>>) -> Result<u32, Exit> {
+    let Some(text) = variable else {
+        // The call that reads a umask also sets one.
+        let own = umask(Mode::empty());
+        umask(own);
+        return Ok(own.bits());
+    };
+    let mask =
+        u32::from_str_radix(&String::from_utf8_lossy(text), 8).ok().filter(|&mask| mask <= 0o777);
+    mask.ok_or_else(|| Exit::error("SLURM_UMASK must be an octal number up to 0777"))
+}

@@ -1,0 +1,205 @@
+//! Reads the values of a job's options, and refuses bad ones with Slurm's messages and statuses.
+
+use std::ffi::OsStr;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+
+use bytes::Bytes;
+use muster_core::limits::{HOSTLIST_BYTES, NAME_BYTES, PATH_BYTES};
+use muster_core::refusal::{self, Code};
+use muster_core::syntax::gres::{self, Gres};
+use muster_core::syntax::moment::{self, Direction};
+use muster_core::syntax::{Expected, duration, hostlist, mail, number, size};
+use muster_core::units::Minutes;
+use muster_proto::v1::{GpuRequest, gpu_request, memory};
+
+use super::Job;
+use crate::console::Exit;
+use crate::options::{Value, put};
+
+/// The status with which Slurm's commands refuse most options.
+pub const MISUSE: u8 = 255;
+const NICEST: i32 = i32::MAX - 2;
+
+pub fn invalid(value: Value, advice: impl Display) -> Exit {
+    Exit::error(format_args!("Invalid --{} specification", value.option))
+        .and_advice(advice)
+        .with_status(MISUSE)
+}
+
+fn parsed<T>(value: Value, parse: impl Fn(&str) -> Result<T, Expected>) -> Result<T, Exit> {
+    parse(&value.text()).map_err(|expected| invalid(value, expected))
+}
+
+pub fn name(value: Value) -> Result<String, Exit> {
+    let too_long =
+        || Exit::error(format_args!("--{} is longer than {NAME_BYTES} bytes", value.option));
+    Some(value.text().into_owned()).filter(|text| text.len() <= NAME_BYTES).ok_or_else(too_long)
+}
+
+pub fn path_bytes(what: impl Display, path: &OsStr) -> Result<Bytes, Exit> {
+    if path.len() > PATH_BYTES {
+        return Err(Exit::error(format_args!("{what} is longer than {PATH_BYTES} bytes")));
+    }
+    Ok(Bytes::copy_from_slice(path.as_bytes()))
+}
+
+/// Reads one byte past `limit` at most, so that an endless file is refused too.
+pub fn read_file(file: impl Read, limit: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if file.take(limit as u64 + 1).read_to_end(&mut bytes)? > limit {
+        return Err(io::Error::other(format!("it is larger than {} MiB", limit >> 20)));
+    }
+    Ok(bytes)
+}
+
+pub fn count(value: Value) -> Result<Option<u32>, Exit> {
+    let text = value.text();
+    match text.trim().parse::<i32>() {
+        Ok(count @ 1..) => Ok(Some(count.unsigned_abs())),
+        _ => Err(Exit::error(format_args!(
+            "Invalid numeric value \"{text}\" for --{}.",
+            value.option
+        ))),
+    }
+}
+
+pub fn time(job: &mut Job, value: Value) -> Result<(), Exit> {
+    let limit = parsed(value, duration::parse_limit)?;
+    job.spec.time_limit_minutes = Some(if limit.0 == 0 { Minutes::UNLIMITED.0 } else { limit.0 });
+    Ok(())
+}
+
+pub fn begin(job: &mut Job, value: Value) -> Result<(), Exit> {
+    let now = jiff::ZonedDateTime::now();
+    job.spec.begin_ms = Some(parsed(value, |text| moment::parse(text, &now, Direction::Future))?.0);
+    Ok(())
+}
+
+pub fn nice(job: &mut Job, value: Value) -> Result<(), Exit> {
+    let nice = if value.given.is_some() { value.text().parse().ok() } else { Some(100) };
+    let out_of_range =
+        || Exit::error(format_args!("Invalid --nice value, out of range (+/- {NICEST})"));
+    let nice = nice.filter(|nice| (-NICEST..=NICEST).contains(nice));
+    put(&mut job.spec.nice, nice.ok_or_else(|| out_of_range().with_status(MISUSE)))
+}
+
+pub fn nodes(job: &mut Job, value: Value) -> Result<(), Exit> {
+    let misuse = |message: String| Exit::error(message).with_status(MISUSE);
+    let count = |text: &str| {
+        let (digits, unit) =
+            text.strip_suffix(['k', 'K']).map_or((text, 1), |digits| (digits, 1024));
+        let count = number::<u32>(digits)
+            .and_then(|count| count.checked_mul(unit))
+            .filter(|&count| count > 0);
+        count.ok_or_else(|| misuse(format!("\"{text}\" is not a valid node count")))
+    };
+    let text = value.text();
+    let (min, max) = text.split_once('-').unwrap_or((&text, &text));
+    let (min, max) = (count(min)?, count(max)?);
+    if max < min {
+        return Err(misuse(format!(
+            "Maximum node count {max} is less than minimum node count {min}"
+        )));
+    }
+    (job.resources.min_nodes, job.resources.max_nodes) = (Some(min), Some(max));
+    Ok(())
+}
+
+pub fn memory(job: &mut Job, value: Value, per: memory::Per) -> Result<(), Exit> {
+    let size =
+        parsed(value, size::parse).map_err(|exit| match without_fraction(&value.text()) {
+            Some(mib) => exit.and_advice(format_args!("write --{}={mib}M", value.option)),
+            None => exit,
+        })?;
+    job.memory.insert(per, (size, job.source));
+    Ok(())
+}
+
+/// The mebibytes that a size such as `1.5G` means.
+fn without_fraction(text: &str) -> Option<u64> {
+    let amount = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let unit = size::parse(&format!("1024{}", &text[amount.len()..])).ok()?.0 as f64 / 1024.0;
+    let mib = (amount.parse::<f64>().ok()? * unit).ceil() as u64;
+    (1..=size::MOST.0).contains(&mib).then_some(mib)
+}
+
+pub fn generic_resources(job: &mut Job, value: Value) -> Result<(), Exit> {
+    request_gpus(job, gres::parse(&value.text()), gpu_request::Per::Node)
+}
+
+pub fn gpus(job: &mut Job, value: Value, per: gpu_request::Per) -> Result<(), Exit> {
+    request_gpus(job, gres::parse_gpus(&value.text()), per)
+}
+
+fn request_gpus(
+    job: &mut Job,
+    list: Result<Vec<Gres>, Expected>,
+    per: gpu_request::Per,
+) -> Result<(), Exit> {
+    let invalid =
+        |advice: &dyn Display| Exit::error(refusal::message(Code::InvalidGres)).and_advice(advice);
+    let mut list = list.map_err(|expected| invalid(&expected))?;
+    if list.iter().any(|entry| entry.name != gres::GPU) {
+        return Err(invalid(&"the only generic resource is gpu"));
+    }
+    list.retain(|entry| entry.count > 0);
+    match list[..] {
+        [] => job.gpus.remove(&per),
+        [Gres { model, count, .. }] => {
+            let count = count.try_into().map_err(|_| invalid(&"the count is too large"))?;
+            job.gpus.insert(per, GpuRequest { count, per: per.into(), model: model.into() })
+        }
+        _ => return Err(Exit::error("asking for GPUs of several types is not supported yet")),
+    };
+    Ok(())
+}
+
+pub fn exclusive(job: &mut Job, value: Value) -> Result<(), Exit> {
+    job.resources.exclusive = match value.text().to_ascii_lowercase().as_str() {
+        "" | "exclusive" => true,
+        "oversubscribe" => false,
+        who @ ("user" | "mcs") => {
+            return Err(Exit::error(format_args!("--exclusive={who} is not supported yet")));
+        }
+        _ => return Err(invalid(value, "it takes no value")),
+    };
+    Ok(())
+}
+
+pub fn hosts(value: Value) -> Result<String, Exit> {
+    if value.bytes().contains(&b'/') { host_file(value) } else { Ok(value.text().into()) }
+}
+
+/// A file of host lists, in which `#` begins a comment.
+pub fn host_file(value: Value) -> Result<String, Exit> {
+    let unusable = |cause: &dyn Display| {
+        let exit = Exit::error(format_args!("cannot use {}: {cause}", value.os().display()));
+        exit.and_error(format_args!("Invalid --{} node file", value.option)).with_status(MISUSE)
+    };
+    let bytes = File::open(value.os()).and_then(|file| read_file(file, HOSTLIST_BYTES));
+    let bytes = bytes.map_err(|error| unusable(&error))?;
+    let text = String::from_utf8_lossy(&bytes);
+    let lists =
+        text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split('#').next());
+    let mut hosts =
+        hostlist::expand(&lists.collect::<Vec<_>>().join(",")).map_err(|error| unusable(&error))?;
+    hostlist::sort(&mut hosts);
+    hosts.dedup();
+    if hosts.is_empty() { Err(unusable(&"it names no node")) } else { Ok(hostlist::fold(hosts)) }
+}
+
+/// Unlike other options, this one adds to what it said before, until `NONE`.
+pub fn mail_types(job: &mut Job, value: Value) -> Result<(), Exit> {
+    let named = parsed(value, mail::parse)?;
+    let types = &mut job.spec.mail_types;
+    if named.is_empty() {
+        types.clear();
+    }
+    types.extend(named.into_iter().map(i32::from));
+    types.sort_unstable();
+    types.dedup();
+    Ok(())
+}

@@ -1,0 +1,198 @@
+use std::collections::BTreeSet;
+use std::os::unix::ffi::OsStringExt;
+
+use muster_proto::v1::{
+    Answer, Environment, JobState, JobView, Outcome, Resources, gpu_request, memory,
+};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::script::Origin;
+use super::*;
+
+fn settings(header: &str, variables: &[(&str, &str)], line: &str) -> Result<Settings, Exit> {
+    let script =
+        Script::read(Origin::File("job.sh".into()), format!("#!/bin/sh\n{header}\n").as_bytes())?;
+    let variable = |name: &str| {
+        variables.iter().find(|(known, _)| *known == name).map(|(_, value)| value.into())
+    };
+    settle(
+        &command(),
+        &script,
+        variable,
+        &line.split_whitespace().map(OsString::from).collect::<Vec<_>>(),
+    )
+}
+
+fn spec(header: &str, variables: &[(&str, &str)], line: &str) -> Result<JobSpec, Exit> {
+    settings(header, variables, line)?.job.finish("job.sh", Path::new("/home/ada"), drop)
+}
+
+fn resources(line: &str) -> Resources {
+    spec("", &[], line).unwrap().resources.unwrap()
+}
+
+fn environment(line: &str) -> Environment {
+    let own = [
+        ("A", &b"\xff"[..]),
+        ("BASH_FUNC_module%%", b"() {\n:\n}"),
+        ("SLURM_CONF", b"c"),
+        ("SLURM_UMASK", b"027"),
+    ];
+    let own = own.into_iter().map(|(name, value)| (name.into(), OsString::from_vec(value.into())));
+    settings("", &[], line).unwrap().inheritance.capture(own).unwrap()
+}
+
+#[test]
+fn the_table_is_consistent() {
+    let options = command().options;
+    let names: BTreeSet<_> = options.iter().map(|option| option.long).collect();
+    assert_eq!(names.len(), options.len());
+    assert!(table::VARIABLES.iter().all(|(long, _)| names.contains(long)));
+    let letters: Vec<_> = options
+        .iter()
+        .filter(|option| option.long != "cluster")
+        .filter_map(|option| option.short)
+        .collect();
+    assert_eq!(letters.iter().collect::<BTreeSet<_>>().len(), letters.len());
+}
+
+#[test]
+fn the_command_line_beats_variables_which_beat_directives() {
+    let variables =
+        [("SBATCH_JOB_NAME", "variable"), ("SBATCH_TIMELIMIT", "2"), ("SBATCH_NO_REQUEUE", "0")];
+    let spec = spec("#SBATCH -J directive -t 1 -p a,b", &variables, "-t0 -D ./sub/").unwrap();
+    assert_eq!(
+        (spec.name.as_str(), spec.time_limit_minutes, spec.requeue),
+        ("variable", Some(u32::MAX), None)
+    );
+    assert_eq!(spec.partitions, ["a", "b"]);
+    assert_eq!(spec.work_dir, "/home/ada/sub");
+}
+
+#[test]
+fn only_the_header_counts() {
+    let header = "  # remark\n\n#SBATCH -J \"two words\" --comment='#1' # it’s\n #SBATCH -t 1\n##SBATCH -t 2\ntrue\n#SBATCH -t 3";
+    let spec = spec(header, &[], "").unwrap();
+    assert_eq!(
+        (spec.name.as_str(), spec.comment.as_str(), spec.time_limit_minutes),
+        ("two words", "#1", None)
+    );
+}
+
+#[test]
+fn bad_requests_name_their_cause() {
+    let cases = [
+        ("#SBATCH -J a\n#SBATCH --time=soon", "", 255, "see job.sh: line 3"),
+        ("#SBATCH -J a stray", "", 255, "Invalid directive found in batch script: stray"),
+        ("#SBATCH -J \"a", "", 1, "job.sh: line 2: Unmatched `\"`"),
+        ("#SBATCH –-mem=4G", "", 1, "line 2: '–' (U+2013) is a typographic dash"),
+        ("#SBATCH\u{a0}-t 1", "", 1, "U+00A0"),
+        ("#SBATCH --bb=x", "", 1, "job.sh: line 2: --bb is not supported yet"),
+        ("#SBATCH --mem=1G", "--mem-per-cpu=1", 1, "mutually exclusive"),
+        ("", "--mem-per-cpu=1.5G", 255, "write --mem-per-cpu=1536M"),
+        ("", "-N2-1", 255, "Maximum node count 1 is less than minimum node count 2"),
+        ("", "-N1 -w n[1-2]", 1, "invalid number of nodes (-N 2-1)"),
+        ("", "-n0", 1, "Invalid numeric value \"0\" for --ntasks."),
+        ("", "--gres=fpga:1", 1, "Invalid generic resource (gres) specification"),
+        ("", "--mem-per-gpu=1G", 1, "needs a request for GPUs"),
+        ("", "-G2 --gres=gpu:1", 1, "not supported yet"),
+        ("", "-F /dev/zero", 255, "larger than 1 MiB"),
+        ("", "-Qv", 1, "don't specify both"),
+    ];
+    for (header, line, status, cause) in cases {
+        let exit = spec(header, &[], line).unwrap_err();
+        assert!(exit.status == status && exit.text(NAME, true).contains(cause), "{exit:?}");
+    }
+}
+
+#[test]
+fn scripts_that_could_not_run_are_refused() {
+    let refusal = |text: &mut dyn std::io::Read| {
+        Script::read(Origin::Stdin, text).unwrap_err().text(NAME, false)
+    };
+    assert!(refusal(&mut "\u{feff}#!/bin/sh\n".as_bytes()).contains("byte-order mark"));
+    assert!(refusal(&mut &b"#!/bin/sh\rtrue\r"[..]).contains("line breaks"));
+    assert!(refusal(&mut std::io::repeat(b'#')).contains("larger than 4 MiB"));
+    assert!(Script::read(Origin::Stdin, &b"#!/bin/sh\necho \xff"[..]).is_ok());
+}
+
+#[test]
+fn shapes() {
+    let nodes = |line| (resources(line).min_nodes, resources(line).max_nodes);
+    assert_eq!(
+        ["-N2", "-N3 -n2", "-N1-4 -n2", "-n2"].map(nodes),
+        [(Some(2), Some(2)), (Some(2), Some(2)), (Some(1), Some(2)), (None, None)]
+    );
+    let gpus = resources("-G 2080ti:2").gpus.unwrap();
+    assert_eq!((gpus.per(), gpus.count, gpus.model.as_str()), (gpu_request::Per::Job, 2, "2080ti"));
+    assert_eq!(resources("--gres=gpu:2 --gres=none").gpus, None);
+    let overridden = spec("", &[("SBATCH_MEM_PER_NODE", "1G")], "--mem-per-cpu=5").unwrap();
+    assert_eq!(
+        overridden.resources.unwrap().memory.map(|m| (m.per(), m.mib)),
+        Some((memory::Per::Cpu, 5))
+    );
+}
+
+#[test]
+fn export_chooses_the_variables() {
+    let whole = environment("");
+    assert_eq!(whole.variables[..2], [&b"A=\xff"[..], b"BASH_FUNC_module%%=() {\n:\n}"]);
+    assert_eq!((whole.login, whole.umask, whole.limits.len()), (false, 0o27, 10));
+    let some = environment("--export=A,B='x,y' --propagate=CORE");
+    let expected = [
+        &b"A=\xff"[..],
+        b"B='x,y'",
+        b"SLURM_CONF=c",
+        b"SLURM_EXPORT_ENV=A,B='x,y'",
+        b"SLURM_UMASK=027",
+    ];
+    assert_eq!(some.variables, expected);
+    assert_eq!((some.login, some.limits.len()), (true, 1));
+    assert_eq!(environment("--export=ALL,A=1").variables[0], "A=1");
+    assert_eq!(
+        ["--export=NONE", "--export=NIL", "--get-user-env=L"].map(|line| environment(line).login),
+        [true, false, true]
+    );
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "F=1\n2\0").unwrap();
+    assert_eq!(
+        environment(&format!("--export-file={}", file.path().display())).variables[..2],
+        ["F=1\n2", "SLURM_CONF=c"]
+    );
+}
+
+#[test]
+fn waiting_ends_with_the_jobs_status() {
+    let status = |state: JobState, exit_code, requeued| {
+        let outcome = Some(Outcome { exit_code, ..Outcome::default() });
+        let jobs = vec![JobView { state: state.into(), outcome, requeued, ..JobView::default() }];
+        wait::exit_status(Answer { jobs, ..Answer::default() }).unwrap()
+    };
+    assert_eq!(status(JobState::Completing, 0, false), None);
+    assert_eq!(status(JobState::NodeFail, 0, true), None);
+    assert_eq!(status(JobState::Completed, 0, false), Some(0));
+    assert_eq!(status(JobState::Failed, 42, false), Some(42));
+    assert_eq!(status(JobState::Cancelled, 0, false), Some(1));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn quoted_words_split_back(words in prop::collection::vec(prop::collection::vec(any::<u8>(), 0..8), 0..5)) {
+        let quoted = words.iter().map(|word| {
+            let escaped = word.iter().flat_map(|&byte| [b'\\', byte].into_iter().skip(usize::from(!b"\\\"".contains(&byte))));
+            b" \"".iter().copied().chain(escaped).chain(*b"\"").collect::<Vec<_>>()
+        });
+        let line = quoted.collect::<Vec<_>>().concat();
+        prop_assert_eq!(directives::split(&line), Ok(words.into_iter().map(OsString::from_vec).collect()));
+    }
+
+    #[test]
+    fn no_header_panics(header in "(\n#SBATCH|( -[NnctGJHb]| --(mem|gres|nice|ma)=?)(gpu|[0-9]{1,12}|[kG:,.é–'\"#\\\\ -]){0,4}){0,6}") {
+        if let Err(exit) = spec(&format!("#SBATCH{header}"), &[], "") {
+            prop_assert!(exit.status != 0 && exit.text(NAME, false).starts_with("sbatch: "));
+        }
+    }
+}

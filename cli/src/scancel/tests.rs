@@ -1,0 +1,60 @@
+use super::*;
+
+fn parse(words: &[&str]) -> Result<Settings, Exit> {
+    Settings::parse(&[NAME].iter().chain(words).map(OsString::from).collect::<Vec<_>>())
+}
+
+#[test]
+fn ids_and_filters_mix() {
+    let settings = parse(&["7,3", "-tpd", "5 7", "--job=a,b"]).unwrap();
+    let states = vec![JobState::Pending.into()];
+    assert_eq!(
+        settings.filters(),
+        [JobFilter { ids: vec![3, 5, 7], names: vec!["a,b".into()], states, ..Default::default() }]
+    );
+    assert_eq!(settings.filters_for(&[]), []);
+}
+
+#[test]
+fn nothing_empty_selects_every_job() {
+    for words in [
+        &[][..],
+        &["-b"],
+        &["-w", ""],
+        &["-w", ","],
+        &["-u", ""],
+        &["-t", ""],
+        &["--me", ""],
+        &["0"],
+        &["7_1"],
+    ] {
+        assert_eq!(parse(words).unwrap_err().status, 1, "{words:?}");
+    }
+    assert_eq!(parse(&["-n", ""]).unwrap().filter.names, [""]);
+}
+
+#[test]
+fn sigkill_cancels_unless_it_is_for_the_script() {
+    let signal = |words: &[&str]| {
+        parse(words).unwrap().signal().map(|signal| (signal.number, signal.scope()))
+    };
+    assert_eq!(signal(&["1", "-b"]), None);
+    assert_eq!(signal(&["1", "-f", "-sKILL"]), None);
+    assert_eq!(signal(&["1", "-b", "-s9"]), Some((9, Scope::Script)));
+    assert_eq!(signal(&["1", "--signal", "USR2"]), Some((12, Scope::Steps)));
+    assert_eq!(signal(&["1", "-fsTERM"]), Some((15, Scope::Everything)));
+}
+
+#[test]
+fn refusals_give_slurms_statuses() {
+    let report = |words: &[&str], code: Code| {
+        let exit = parse(words)
+            .unwrap()
+            .report(Exit::silent(0), &JobRefusal { job: 1, code: code.into() });
+        (exit.status, !exit.text(NAME, false).is_empty())
+    };
+    assert_eq!(report(&["1"], Code::InvalidJobId), (0, false));
+    assert_eq!(report(&["1", "-v"], Code::AlreadyEnded), (0, true));
+    assert_eq!(report(&["1", "-sUSR1"], Code::AlreadyEnded), (1, true));
+    assert_eq!(report(&["1", "-Q"], Code::AccessDenied), (210, true));
+}
