@@ -11,9 +11,11 @@ pub const PATIENCE: Duration = Duration::from_millis(100);
 pub const PAUSE: Duration = Duration::from_millis(15);
 /// A controller that takes longer over a probe is unreachable.
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
-/// A session awaits no answers, so it probes its leader this often. With `PATIENCE`, that is less
+/// A session awaits no answers, so its leader is probed this often. With `PATIENCE`, that is less
 /// than an election takes.
-pub const CHECK_INTERVAL: Duration = Duration::from_millis(300);
+pub const LEADER_CHECK_INTERVAL: Duration = Duration::from_millis(300);
+/// The others are probed too, since a leader that is cut off from them may not know it is deposed.
+pub const OTHERS_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Leader {

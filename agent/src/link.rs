@@ -17,7 +17,9 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tonic::transport::Channel;
 use tonic::{Code, Status};
 
-use crate::leader::{CHECK_INTERVAL, Choice, Leader, PATIENCE, PAUSE, PROBE_TIMEOUT};
+use crate::leader::{
+    Choice, LEADER_CHECK_INTERVAL, Leader, OTHERS_CHECK_INTERVAL, PATIENCE, PAUSE, PROBE_TIMEOUT,
+};
 
 /// How long a call goes on without a leader before the client is told.
 const LEADERLESS_LIMIT: Duration = Duration::from_secs(2);
@@ -35,7 +37,7 @@ struct Controller {
 pub struct Link {
     controllers: Vec<Controller>,
     choice: watch::Sender<Choice>,
-    /// How many calls want the controllers probed.
+    /// How many calls want the controllers probed without rest.
     searchers: watch::Sender<usize>,
 }
 
@@ -59,7 +61,7 @@ impl Link {
             searchers: watch::Sender::default(),
         });
         for index in 0..link.controllers.len() {
-            tokio::spawn(link.clone().probe_on_demand(index));
+            tokio::spawn(link.clone().keep_probing(index));
         }
         Ok(link)
     }
@@ -130,19 +132,9 @@ impl Link {
         }
     }
 
-    /// Checks on a session's leader, and returns once another has replaced it.
+    /// Returns once another leader has replaced this one.
     pub async fn outlast(&self, leader: Leader) {
-        let check = async {
-            loop {
-                sleep(CHECK_INTERVAL).await;
-                self.searching_if_slow(self.probe(leader.index)).await;
-                self.leader().await;
-            }
-        };
-        select! {
-            () = self.until(|choice| choice.has_replaced(leader)) => {}
-            () = check => {}
-        }
+        self.until(|choice| choice.has_replaced(leader)).await;
     }
 
     /// `None` if `leader` is replaced first, or if nobody leads after `deadline`. A leader that is
@@ -160,7 +152,7 @@ impl Link {
         select! {
             biased;
             answer = self.searching_if_slow(answer) => Some(answer),
-            () = self.until(|choice| choice.has_replaced(leader)) => None,
+            () = self.outlast(leader) => None,
             () = leaderless => None,
         }
     }
@@ -182,11 +174,18 @@ impl Link {
     }
 
     /// Each controller has its own loop, so that a frozen one delays no news of the others.
-    async fn probe_on_demand(self: Arc<Self>, index: usize) {
+    async fn keep_probing(self: Arc<Self>, index: usize) {
         let mut searchers = self.searchers.subscribe();
-        while searchers.wait_for(|&count| count > 0).await.is_ok() {
-            self.probe(index).await;
+        let leads = || self.choice.borrow().leader().is_some_and(|leader| leader.index == index);
+        loop {
+            if leads() {
+                self.searching_if_slow(self.probe(index)).await;
+            } else {
+                self.probe(index).await;
+            }
             sleep(PAUSE).await;
+            let rest = if leads() { LEADER_CHECK_INTERVAL } else { OTHERS_CHECK_INTERVAL };
+            let _ = timeout(rest, searchers.wait_for(|&count| count > 0)).await;
         }
     }
 
@@ -216,7 +215,7 @@ pub fn is_broken(status: &Status) -> bool {
         || status.source().is_some()
 }
 
-/// The controllers are probed for as long as one of these lives.
+/// The controllers are probed without rest for as long as one of these lives.
 struct Search<'a>(&'a Link);
 
 impl<'a> Search<'a> {

@@ -6,11 +6,13 @@ use std::time::{Duration, Instant};
 
 use muster_proto::v1::User;
 use nix::unistd;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 
 use super::socket::Peer;
 
 const KEPT_FOR: Duration = Duration::from_secs(30);
+/// A lookup that hangs keeps its thread, and jobs are started from the same pool.
+static LOOKUPS: Semaphore = Semaphore::const_new(32);
 
 struct Entry {
     made: Instant,
@@ -23,8 +25,12 @@ pub struct Users(Mutex<HashMap<Peer, Entry>>);
 impl Users {
     pub async fn name(&self, peer: Peer) -> User {
         let look_up = || async move {
-            let found = tokio::task::spawn_blocking(move || look_up(peer)).await;
-            found.unwrap_or_else(|_| numbered(peer))
+            let turn = LOOKUPS.acquire().await;
+            let found = tokio::task::spawn_blocking(move || {
+                let _turn = turn;
+                look_up(peer)
+            });
+            found.await.unwrap_or_else(|_| numbered(peer))
         };
         self.cell(peer).get_or_init(look_up).await.clone()
     }

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use muster_core::limits::ENVIRONMENT_BYTES;
 use muster_proto::v1::User;
+use nix::errno::Errno;
 use nix::sys::signal::SigSet;
 use nix::unistd::{self, Gid, Uid};
 
@@ -30,8 +31,11 @@ const END: &[u8] = b"\0MUSTER_END=1\0";
 /// Gives up root for good. Returns the owner's account on this node, if they have one.
 pub fn assume(owner: &User) -> Result<Option<unistd::User>, Fault> {
     let (uid, gid) = (Uid::from_raw(owner.uid), Gid::from_raw(owner.gid));
-    let account =
-        unistd::User::from_uid(uid).blame(Fault::node, format!("cannot look up uid {uid}"))?;
+    let account = match unistd::User::from_uid(uid) {
+        // Some directory services say "not found" with these.
+        Err(Errno::ENOENT | Errno::ESRCH) => None,
+        found => found.blame(Fault::node, format!("cannot look up uid {uid}"))?,
+    };
     if !unistd::geteuid().is_root() {
         return Ok(account);
     }

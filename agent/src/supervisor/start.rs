@@ -19,6 +19,7 @@ use nix::sys::prctl::set_pdeathsig;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
+use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{self, AccessFlags, access, dup2_stderr, dup2_stdin, dup2_stdout};
 use prost::Message;
 
@@ -95,11 +96,9 @@ impl Start<'_> {
         cgroup.map_or(Ok(()), JobCgroup::enter).blame(Fault::node, "cannot enter the cgroup")?;
         self.detach().blame(Fault::node, "cannot set up a process")?;
         let account = account::assume(&self.job.owner)?;
-        // Changing user clears this.
-        set_pdeathsig(Signal::SIGKILL).blame(Fault::node, "cannot set up a process")?;
-        if unistd::getppid() != self.supervisor {
-            return Err(Fault::node("the supervisor is gone"));
-        }
+        self.check_spool().blame(Fault::node, format!("cannot execute {}", self.path.display()))?;
+        // From here on the owner can cause any failure, so none may count against the node.
+        self.die_with_supervisor().blame(Fault::job, "cannot follow the supervisor")?;
         let fallback = Environment { umask: 0o022, ..Environment::default() };
         let inherited = self.payload.environment.as_ref().unwrap_or(&fallback);
         umask(Mode::from_bits_truncate(inherited.umask & 0o777));
@@ -130,6 +129,18 @@ impl Start<'_> {
         Ok(())
     }
 
+    /// A change of user would undo this.
+    fn die_with_supervisor(&self) -> nix::Result<()> {
+        set_pdeathsig(Signal::SIGKILL)?;
+        if unistd::getppid() == self.supervisor { Ok(()) } else { Err(Errno::ESRCH) }
+    }
+
+    /// Whether the owner can reach the spool, and programs may run from it.
+    fn check_spool(&self) -> nix::Result<()> {
+        let is_noexec = statvfs(self.path)?.flags().contains(FsFlags::ST_NOEXEC);
+        if is_noexec { Err(Errno::EACCES) } else { Ok(()) }
+    }
+
     /// Standard error comes before standard input, so that it can say what is wrong with that.
     fn open_files(&self) -> Result<(), Fault> {
         let append = self.job.spec.append.unwrap_or(self.job.attempt.number > 0);
@@ -138,7 +149,7 @@ impl Start<'_> {
             let file = OpenOptions::new().write(true).create(true).custom_flags(flags).open(path);
             file.blame(Fault::job, format!("cannot open {} for output", path.display()))
         };
-        let redirected = |result: nix::Result<()>| result.blame(Fault::node, "cannot redirect");
+        let redirected = |result: nix::Result<()>| result.blame(Fault::job, "cannot redirect");
         let (stdout, stderr) = (self.job.stdout(), self.job.stderr());
         let output = create(&stdout)?;
         redirected(dup2_stdout(&output).and_then(|()| dup2_stderr(&output)))?;
@@ -159,7 +170,7 @@ impl Start<'_> {
         limits: &[ResourceLimit],
     ) -> Result<Infallible, Fault> {
         let doing = format!("cannot execute {}", self.path.display());
-        access(self.path, AccessFlags::X_OK).blame(Fault::node, &doing)?;
+        access(self.path, AccessFlags::X_OK).blame(Fault::job, &doing)?;
         let given =
             self.payload.invocation.iter().flat_map(|it| &it.arguments).map(|it| it.to_vec());
         let arguments =
@@ -168,11 +179,11 @@ impl Start<'_> {
         let entries = c_strings(variables.iter().map(entry))?;
         let (argv, envp) = (pointers(&arguments), pointers(&entries));
         let ready = Outcome { kind: outcome::Kind::Ran.into(), ..Outcome::default() };
-        self.progress.send(&ready.encode_to_vec()).blame(Fault::node, &doing)?;
+        self.progress.send(&ready.encode_to_vec()).blame(Fault::job, &doing)?;
 
         // These come last, and nothing is allocated after them, because they may be very tight.
         limits.iter().try_for_each(impose).blame(Fault::job, "cannot set a resource limit")?;
-        SigSet::empty().thread_set_mask().blame(Fault::node, &doing)?;
+        SigSet::empty().thread_set_mask().blame(Fault::job, &doing)?;
         // SAFETY: both lists end in a null pointer, and their strings outlive the call.
         unsafe { libc::execve(argv[0], argv.as_ptr(), envp.as_ptr()) };
         Err(self.explain(Errno::last()))
@@ -200,7 +211,7 @@ fn enter_directory(path: &Path) -> Result<(), Fault> {
     let Err(error) = std::env::set_current_dir(path) else { return Ok(()) };
     let (path, error) = (path.display(), describe(&error));
     complain(&format!("couldn't chdir to `{path}': {error}: going to /tmp instead"));
-    std::env::set_current_dir("/tmp").blame(Fault::node, "cannot enter /tmp")
+    std::env::set_current_dir("/tmp").blame(Fault::job, "cannot enter /tmp")
 }
 
 /// The submitter's `TMPDIR` may not exist on this node.
