@@ -1,1 +1,66 @@
-fn main() {}
+//! Real agents, supervisors and jobs, under controllers that the tests play.
+//!
+//! This binary is also the agent and the supervisor, as `muster` is.
+
+mod confinement;
+mod controller;
+mod jobs;
+mod recovery;
+mod relay;
+mod rig;
+
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use libtest_mimic::{Arguments, Trial};
+
+/// What a test needs of the machine. Without it, the test is reported as ignored.
+#[derive(Clone, Copy)]
+pub enum Needs {
+    Nothing,
+    Root,
+    Cgroups,
+    Mounts,
+}
+
+impl Needs {
+    fn is_met(self) -> bool {
+        match self {
+            Self::Nothing => true,
+            Self::Root => nix::unistd::geteuid().is_root(),
+            Self::Cgroups => muster_agent::unenforced().is_none(),
+            Self::Mounts => {
+                let unshare = Command::new("unshare").args(["--mount", "true"]).output();
+                unshare.is_ok_and(|unshare| unshare.status.success())
+            }
+        }
+    }
+}
+
+pub type Test = (&'static str, Needs, fn());
+
+#[macro_export]
+macro_rules! tests {
+    ($($needs:ident: $name:ident,)*) => {
+        pub const TESTS: &[$crate::Test] = &[$((stringify!($name), $crate::Needs::$needs, $name)),*];
+    };
+}
+
+fn main() -> ExitCode {
+    let words: Vec<_> = std::env::args().collect();
+    match &Vec::from_iter(words.iter().skip(1).map(String::as_str))[..] {
+        ["supervise", folder] => muster_agent::supervise(Path::new(folder)),
+        ["be-agent", folder, addresses @ ..] => rig::be_agent(Path::new(folder), addresses),
+        _ => {
+            let tests = [jobs::TESTS, confinement::TESTS, recovery::TESTS, relay::TESTS].concat();
+            let trials = tests.into_iter().map(|(name, needs, test)| {
+                let run = move || {
+                    test();
+                    Ok(())
+                };
+                Trial::test(name, run).with_ignored_flag(!needs.is_met())
+            });
+            libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! A controller that does what a test tells it to.
+
+use std::sync::{Arc, Mutex, mpsc};
+
+use futures_util::stream::{self, BoxStream, StreamExt};
+use muster_proto::tls::Credentials;
+use muster_proto::v1::controller_server::{Controller, ControllerServer};
+use muster_proto::v1::controller_status::Role;
+use muster_proto::v1::*;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::transport::server::TcpIncoming;
+use tonic::{Request, Response, Status, Streaming};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mood {
+    Leading {
+        term: u64,
+    },
+    Following,
+    /// It takes calls and answers none.
+    Frozen,
+}
+
+/// The controller's end of a node's session.
+pub struct Session {
+    pub hello: Hello,
+    pub term: u64,
+    pub orders: UnboundedSender<Result<Order, Status>>,
+    pub ends: mpsc::Receiver<Ended>,
+}
+
+#[derive(Clone)]
+pub struct Mock {
+    pub address: String,
+    mood: Arc<Mutex<Mood>>,
+    /// Every command that has reached it, answered or not.
+    pub commands: Arc<Mutex<Vec<RelayedCommand>>>,
+    sessions: mpsc::Sender<Session>,
+}
+
+impl Mock {
+    pub fn start(credentials: &Credentials, mood: Mood, sessions: mpsc::Sender<Session>) -> Self {
+        let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let address = incoming.local_addr().unwrap().to_string();
+        let mock =
+            Self { address, mood: Arc::new(mood.into()), commands: Arc::default(), sessions };
+        let server = credentials.server().unwrap().add_service(ControllerServer::new(mock.clone()));
+        tokio::spawn(server.serve_with_incoming(incoming.with_nodelay(Some(true))));
+        mock
+    }
+
+    pub fn set(&self, mood: Mood) {
+        *self.mood.lock().unwrap() = mood;
+    }
+
+    async fn term(&self) -> Result<u64, Status> {
+        let mood = *self.mood.lock().unwrap();
+        match mood {
+            Mood::Leading { term } => Ok(term),
+            Mood::Following => Err(Status::unavailable("not the leader")),
+            Mood::Frozen => std::future::pending().await,
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl Controller for Mock {
+    type ReadStream = BoxStream<'static, Result<Answer, Status>>;
+    type AttendStream = UnboundedReceiverStream<Result<Order, Status>>;
+
+    /// The job id in the reply is the term.
+    async fn execute(&self, request: Request<RelayedCommand>) -> Result<Response<Reply>, Status> {
+        self.commands.lock().unwrap().push(request.into_inner());
+        let submitted = reply::Result::Submitted(Submitted { job: self.term().await? });
+        Ok(Response::new(Reply { result: Some(submitted) }))
+    }
+
+    /// Answers with parts 1 and 2. A query that has a subject is then left unfinished.
+    async fn read(
+        &self,
+        query: Request<RelayedQuery>,
+    ) -> Result<Response<Self::ReadStream>, Status> {
+        self.term().await?;
+        let parts = stream::iter([1, 2].map(|now_ms| Ok(Answer { now_ms, ..Answer::default() })));
+        Ok(Response::new(match query.into_inner().query.and_then(|query| query.subject) {
+            Some(_) => parts.chain(stream::pending()).boxed(),
+            None => parts.boxed(),
+        }))
+    }
+
+    async fn attend(
+        &self,
+        request: Request<Streaming<Report>>,
+    ) -> Result<Response<Self::AttendStream>, Status> {
+        let term = self.term().await?;
+        let mut reports = request.into_inner();
+        let Some(Report { kind: Some(report::Kind::Hello(hello)) }) = reports.message().await?
+        else {
+            return Err(Status::invalid_argument("no Hello"));
+        };
+        let ((orders, outgoing), (end, ends)) = (unbounded_channel(), mpsc::channel());
+        let welcome = order::Kind::Welcome(Welcome { heartbeat_interval_ms: 100 });
+        orders.send(Ok(Order { term, kind: Some(welcome) })).unwrap();
+        tokio::spawn(async move {
+            while let Ok(Some(report)) = reports.message().await {
+                if let Some(report::Kind::Ended(ended)) = report.kind {
+                    let _ = end.send(ended);
+                }
+            }
+        });
+        let _ = self.sessions.send(Session { hello, term, orders, ends });
+        Ok(Response::new(UnboundedReceiverStream::new(outgoing)))
+    }
+
+    async fn probe(&self, _: Request<ProbeRequest>) -> Result<Response<ControllerStatus>, Status> {
+        let (role, term) =
+            self.term().await.map_or((Role::Follower, 0), |term| (Role::Leader, term));
+        Ok(Response::new(ControllerStatus { role: role.into(), term, ..<_>::default() }))
+    }
+}

@@ -1,0 +1,110 @@
+//! Calls on the local socket, as leaders come and go.
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+
+use hyper_util::rt::TokioIo;
+use muster_proto::v1::client_client::ClientClient;
+use muster_proto::v1::controller_status::Role;
+use muster_proto::v1::*;
+use tokio::net::UnixStream;
+use tonic::Code;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::controller::Mood;
+use crate::rig::{Rig, id, socket, wait_until};
+
+crate::tests! {
+    Nothing: a_command_is_relayed_under_the_callers_ids,
+    Nothing: a_command_follows_the_lead,
+    Nothing: a_command_leaves_a_frozen_leader,
+    Nothing: an_idle_session_leaves_a_frozen_or_deposed_leader,
+    Nothing: without_a_leader_calls_are_unavailable,
+    Nothing: a_read_is_whole_or_fails,
+}
+
+fn client(rig: &Rig) -> ClientClient<Channel> {
+    let folder = File::open(socket(rig.folder.path()).parent().unwrap()).unwrap();
+    let path = format!("/proc/self/fd/{}/agent.sock", folder.as_raw_fd());
+    let connect = tower::service_fn(move |_| {
+        let path = path.clone();
+        async { UnixStream::connect(path).await.map(TokioIo::new) }
+    });
+    let endpoint = Endpoint::from_static("http://agent");
+    ClientClient::new(rig.runtime.block_on(endpoint.connect_with_connector(connect)).unwrap())
+}
+
+/// The term of the leader that answers a command.
+async fn execute(mut client: ClientClient<Channel>) -> Result<u64, Code> {
+    let reply = client.execute(Command { request_id: "same".into(), action: None }).await;
+    match reply.map_err(|status| status.code())?.into_inner().result {
+        Some(reply::Result::Submitted(submitted)) => Ok(submitted.job),
+        other => panic!("{other:?}"),
+    }
+}
+
+fn a_command_is_relayed_under_the_callers_ids() {
+    let rig = Rig::new();
+    assert_eq!(fs::metadata(socket(rig.folder.path())).unwrap().mode() & 0o777, 0o666);
+    assert_eq!(rig.runtime.block_on(execute(client(&rig))), Ok(1));
+    let user = rig.controllers[0].commands.lock().unwrap()[0].user.clone().unwrap();
+    assert_eq!((user.uid, user.gid), (rig.user.uid, rig.user.gid));
+}
+
+fn a_command_follows_the_lead() {
+    let rig = Rig::new();
+    rig.controllers[0].set(Mood::Following);
+    rig.controllers[1].set(Mood::Leading { term: 2 });
+    assert_eq!(rig.runtime.block_on(execute(client(&rig))), Ok(2));
+}
+
+fn a_command_leaves_a_frozen_leader() {
+    let rig = Rig::new();
+    let [old, new] = &rig.controllers;
+    let client = client(&rig);
+    old.set(Mood::Frozen);
+    let call = rig.runtime.spawn(execute(client));
+    wait_until("the command", || !old.commands.lock().unwrap().is_empty());
+    new.set(Mood::Leading { term: 2 });
+    assert_eq!(rig.runtime.block_on(call).unwrap(), Ok(2));
+    assert_eq!(*old.commands.lock().unwrap(), *new.commands.lock().unwrap());
+}
+
+fn an_idle_session_leaves_a_frozen_or_deposed_leader() {
+    for old in [Mood::Frozen, Mood::Leading { term: 1 }] {
+        let mut rig = Rig::new();
+        rig.launch(rig.job(1, "echo >ready; sleep 600"));
+        rig.await_file("ready");
+        rig.controllers[0].set(old);
+        rig.controllers[1].set(Mood::Leading { term: 2 });
+        assert_eq!(rig.next_session().running, [id(1)]);
+    }
+}
+
+fn without_a_leader_calls_are_unavailable() {
+    let rig = Rig::new();
+    rig.controllers[0].set(Mood::Frozen);
+    assert_eq!(rig.runtime.block_on(execute(client(&rig))), Err(Code::Unavailable));
+
+    let reply = rig.runtime.block_on(client(&rig).controllers(ControllersRequest {})).unwrap();
+    let roles = reply.get_ref().controllers.iter().map(|it| (it.name.as_str(), it.role()));
+    assert_eq!(Vec::from_iter(roles), [("ctl1", Role::Unreachable), ("ctl2", Role::Follower)]);
+}
+
+fn a_read_is_whole_or_fails() {
+    let rig = Rig::new();
+    let mut client = client(&rig);
+    rig.runtime.block_on(async {
+        let mut whole = client.read(Query::default()).await.unwrap().into_inner();
+        let endless = Query { subject: Some(query::Subject::Cluster(ClusterQuery {})) };
+        let mut broken = client.read(endless).await.unwrap().into_inner();
+        for part in [1, 2] {
+            assert_eq!(whole.message().await.unwrap().unwrap().now_ms, part);
+            assert_eq!(broken.message().await.unwrap().unwrap().now_ms, part);
+        }
+        assert_eq!(whole.message().await.unwrap(), None);
+        rig.controllers[1].set(Mood::Leading { term: 2 });
+        assert_eq!(broken.message().await.unwrap_err().code(), Code::Unavailable);
+    });
+}

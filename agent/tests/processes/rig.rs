@@ -1,0 +1,251 @@
+//! One agent called `n1` and two controllers, in a temporary folder.
+
+use std::fs::{self, Permissions};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitCode};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use muster_proto::tls::{Authority, Credentials, Identity, Role};
+use muster_proto::v1::*;
+use nix::unistd::{getegid, geteuid};
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+
+use crate::controller::{Mock, Mood, Session};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+pub const NOBODY: u32 = 65_534;
+
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "waited in vain for {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Longer than a socket's address can be.
+pub fn socket(folder: &Path) -> PathBuf {
+    folder.join("long".repeat(40)).join("agent.sock")
+}
+
+pub fn be_agent(folder: &Path, addresses: &[&str]) -> ExitCode {
+    let named = |(address, number): (&&str, _)| (format!("ctl{number}"), address.to_string());
+    let options = muster_agent::Options {
+        credentials: folder.join("n1"),
+        controllers: addresses.iter().zip(1..).map(named).collect(),
+        socket: socket(folder),
+        spool: Some(folder.join("spool")),
+        slurm_conf: Some("/etc/example.conf".into()),
+    };
+    let result = muster_agent::run(options).inspect_err(|error| eprintln!("{error:#}"));
+    result.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+pub fn id(job: u64) -> AttemptId {
+    AttemptId { job, attempt: 0 }
+}
+
+pub struct Rig {
+    pub controllers: [Mock; 2],
+    pub runtime: Runtime,
+    /// Whom the agent and, unless a test says otherwise, its jobs run as.
+    pub user: User,
+    pub agent: Option<Child>,
+    session: Option<Session>,
+    sessions: mpsc::Receiver<Session>,
+    pub folder: TempDir,
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        Self::idle().started()
+    }
+
+    /// Under root, the agent runs as nobody, and so has no cgroups.
+    pub fn unprivileged() -> Self {
+        let mut rig = Self::idle();
+        if geteuid().is_root() {
+            rig.user = nobody();
+            for entry in fs::read_dir(rig.path("n1")).unwrap() {
+                chown(entry.unwrap().path(), Some(NOBODY), None).unwrap();
+            }
+            chown(rig.path("n1"), Some(NOBODY), None).unwrap();
+        }
+        rig.started()
+    }
+
+    /// Its agent has yet to start.
+    pub fn idle() -> Self {
+        let folder = TempDir::new().unwrap();
+        fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
+        let authority = Authority::create(&folder.path().join("ca")).unwrap();
+        for (host, role) in [("n1", Role::Agent), ("ctl", Role::Controller)] {
+            authority
+                .issue(&Identity { host: host.into(), role }, &folder.path().join(host))
+                .unwrap();
+        }
+        let credentials = Credentials::load(&folder.path().join("ctl")).unwrap();
+        let runtime = Runtime::new().unwrap();
+        let (opened, sessions) = mpsc::channel();
+        let controllers = runtime.block_on(async {
+            [Mood::Leading { term: 1 }, Mood::Following]
+                .map(|mood| Mock::start(&credentials, mood, opened.clone()))
+        });
+        let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+        let user = User { uid, gid, name: "tester".into(), group: "testers".into() };
+        Self { controllers, runtime, user, agent: None, session: None, sessions, folder }
+    }
+
+    fn started(mut self) -> Self {
+        self.start_agent();
+        self
+    }
+
+    /// `program` is this binary, or something that runs it.
+    pub fn agent_command(&self, mut program: Command) -> Command {
+        program.arg("be-agent").arg(self.folder.path());
+        program.args(self.controllers.iter().map(|controller| &controller.address));
+        if self.user.uid != geteuid().as_raw() {
+            program.uid(self.user.uid).gid(self.user.gid);
+        }
+        program
+    }
+
+    pub fn start_agent(&mut self) -> Hello {
+        self.start_agent_by(Command::new("/proc/self/exe"))
+    }
+
+    pub fn start_agent_by(&mut self, program: Command) -> Hello {
+        self.agent = Some(self.agent_command(program).spawn().unwrap());
+        self.next_session()
+    }
+
+    pub fn next_session(&mut self) -> Hello {
+        self.session.insert(self.sessions.recv_timeout(PATIENCE).unwrap()).hello.clone()
+    }
+
+    pub fn kill_agent(&mut self) {
+        if let Some(mut agent) = self.agent.take() {
+            agent.kill().unwrap();
+            agent.wait().unwrap();
+        }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    /// Waits for a job to have written at least a line to a file.
+    pub fn await_file(&self, name: &str) -> String {
+        wait_until(name, || self.read(name).ends_with('\n'));
+        self.read(name).trim().into()
+    }
+
+    /// Whether the process whose pid a job wrote to `file` still runs.
+    pub fn is_alive(&self, file: &str) -> bool {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.await_file(file)));
+        stat.is_ok_and(|stat| !stat.contains(") Z "))
+    }
+
+    /// A job that runs `script` under bash in the rig's folder, with its output in `out`.
+    pub fn job(&self, job: u64, script: &str) -> Launch {
+        let work_dir = self.folder.path().as_os_str().as_bytes().to_vec().into();
+        let share = Share { node: "n1".into(), cpus: vec![0], tasks: 1, ..Share::default() };
+        let variables = vec!["PATH=/usr/bin:/bin".into()];
+        Launch {
+            attempt: Some(id(job)),
+            owner: Some(self.user.clone()),
+            spec: Some(JobSpec { work_dir, stdout: "out".into(), ..JobSpec::default() }),
+            allocation: Some(Allocation { partition: "main".into(), shares: vec![share] }),
+            payload: Some(Payload {
+                script: format!("#!/bin/bash\n{script}\n").into(),
+                environment: Some(Environment { variables, umask: 0o022, ..<_>::default() }),
+                invocation: None,
+            }),
+            cluster_name: "test".into(),
+            kill_wait_s: 600,
+            unkillable_timeout_s: 60,
+            node_cpus: 1,
+        }
+    }
+
+    pub fn order(&self, kind: order::Kind) {
+        let session = self.session.as_ref().unwrap();
+        session.orders.send(Ok(Order { term: session.term, kind: Some(kind) })).unwrap();
+    }
+
+    pub fn launch(&self, launch: Launch) {
+        self.order(order::Kind::Launch(launch));
+    }
+
+    pub fn stop(&self, job: u64, cause: stop::Cause) {
+        let stop = Some(Stop { cause: cause.into(), ..Stop::default() });
+        self.order(order::Kind::Stop(StopOrder { attempt: Some(id(job)), stop }));
+    }
+
+    pub fn signal(&self, job: u64, serial: u32, number: i32, scope: signal::Scope) {
+        let signal = Some(Signal { number: number as u32, scope: scope.into() });
+        self.order(order::Kind::Signal(SignalOrder { attempt: Some(id(job)), serial, signal }));
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        self.session.as_ref().unwrap().ends.recv_timeout(PATIENCE).unwrap().outcome.unwrap()
+    }
+
+    /// The outcome of an attempt that may have ended before the agent said `hello`.
+    pub fn outcome_after(&self, hello: Hello) -> Outcome {
+        hello.ended.into_iter().find_map(|it| it.outcome).unwrap_or_else(|| self.outcome())
+    }
+
+    pub fn run(&self, launch: Launch) -> Outcome {
+        self.launch(launch);
+        self.outcome()
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        self.kill_agent();
+        let ended = muster_agent::end_all(&self.path("spool"));
+        assert!(ended.is_ok() || std::thread::panicking(), "{ended:?}");
+    }
+}
+
+pub fn nobody() -> User {
+    User { uid: NOBODY, gid: NOBODY, name: "nobody".into(), group: "nogroup".into() }
+}
+
+/// An outcome's kind, exit code and signal.
+pub fn status(outcome: &Outcome) -> (outcome::Kind, u32, u32) {
+    (outcome.kind(), outcome.exit_code, outcome.signal)
+}
+
+/// The parts of a launch that tests change.
+pub trait Parts {
+    fn spec(&mut self) -> &mut JobSpec;
+    fn share(&mut self) -> &mut Share;
+    fn environment(&mut self) -> &mut Environment;
+}
+
+impl Parts for Launch {
+    fn spec(&mut self) -> &mut JobSpec {
+        self.spec.as_mut().unwrap()
+    }
+
+    fn share(&mut self) -> &mut Share {
+        &mut self.allocation.as_mut().unwrap().shares[0]
+    }
+
+    fn environment(&mut self) -> &mut Environment {
+        self.payload.as_mut().unwrap().environment.as_mut().unwrap()
+    }
+}
