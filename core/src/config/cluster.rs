@@ -55,8 +55,10 @@ const SUPPORTED: &[Key<Config>] = &[
     key("EnforcePartLimits", partition_limits).shown(show_partition_limits),
     key("FirstJobId", |c: &mut Config, v| put(&mut c.first_job_id, positive(v).map(u64::from)))
         .shown(|c| Some(c.first_job_id.to_string())),
-    key("GresTypes", |_: &mut Config, v| unsupported(list(v).filter(|&name| name != gres::GPU)))
-        .shown(|c| either(c.nodes.iter().any(|node| !node.gpus.is_empty()), gres::GPU, "(null)")),
+    key("GresTypes", |_: &mut Config, v| {
+        unsupported(list(v).filter(|name| !is_any(name, &[gres::GPU])))
+    })
+    .shown(|c| either(c.nodes.iter().any(|node| !node.gpus.is_empty()), gres::GPU, "(null)")),
     key("JobRequeue", |c: &mut Config, v| put(&mut c.requeue_by_default, boolean(v)))
         .shown(|c| either(c.requeue_by_default, "1", "0")),
     key("KillWait", |c: &mut Config, v| put(&mut c.kill_wait_s, whole(v)))

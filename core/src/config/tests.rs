@@ -58,6 +58,7 @@ fn reads_the_same_however_the_file_was_saved() {
         SITE.replace("skylake,ib", "\"skylake, ib\""),
         SITE.replace("ClusterName=test\n", "CLUSTERNAME=Test "),
         SITE.to_lowercase(),
+        SITE.replace("gpu", "GPU") + "GresTypes=GPU",
         SITE.trim_end().into(),
         format!("\u{feff}{SITE}"),
     ];

@@ -29,6 +29,7 @@ fn parse_entry(entry: &str) -> Option<Gres<'_>> {
     let entry = entry.strip_prefix("gres:").or(entry.strip_prefix("gres/")).unwrap_or(entry);
     let (name, amount) = entry.split_once(':').unwrap_or((entry, "1"));
     let (model, count) = parse_amount(amount)?;
+    let name = if name.eq_ignore_ascii_case(GPU) { GPU } else { name };
     is_word(name).then_some(Gres { name, model, count })
 }
 
