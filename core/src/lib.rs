@@ -1,7 +1,17 @@
 //! The cluster as pure code: no I/O, clock, thread or randomness.
+//!
+//! [`decide`] and [`schedule`] hold the policy and yield events; [`state`] folds them; [`view`] shows
+//! the result.
 
+pub mod access;
+pub mod attendance;
 pub mod config;
+pub mod decide;
+pub mod filter;
 pub mod limits;
 pub mod refusal;
+pub mod schedule;
+pub mod state;
 pub mod syntax;
 pub mod units;
+pub mod view;

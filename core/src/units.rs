@@ -30,6 +30,21 @@ newtype! {
     Time(i64)
 }
 
+newtype! {
+    /// Made at random by the command that sends a request.
+    RequestId([u8; 16])
+}
+newtype! {
+    /// The hash by which events name a secret that is kept beside the log.
+    AttachmentName([u8; 32])
+}
+
+impl From<AttachmentName> for bytes::Bytes {
+    fn from(name: AttachmentName) -> Self {
+        Self::copy_from_slice(&name.0)
+    }
+}
+
 impl fmt::Display for JobId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
@@ -46,6 +61,13 @@ impl Minutes {
     /// `None` for no limit.
     pub fn duration(self) -> Option<Duration> {
         (self != Self::UNLIMITED).then(|| Duration::from_mins(self.0.into()))
+    }
+}
+
+impl Time {
+    /// Zero if `earlier` is later.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
     }
 }
 

@@ -1,0 +1,135 @@
+//! Nodes entering and leaving service, and what that does to their jobs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::stop::Cause;
+use muster_proto::v1::update_nodes::Change;
+use muster_proto::v1::{
+    Hello, JobStopping, NodeChanged, NodeRegistered, Outage, Outcome, Refusal, Stop, UpdateNodes,
+    User, outcome,
+};
+
+use super::{Decision, ending};
+use crate::limits::NAME_BYTES;
+use crate::refusal::{Code, refuse, refuse_with};
+use crate::state::State;
+use crate::syntax::hostlist;
+
+pub(super) fn update(
+    state: &State,
+    user: &User,
+    request: &UpdateNodes,
+) -> Result<Decision, Refusal> {
+    let names = hostlist::expand(&request.nodes)
+        .map_err(|error| refuse_with(Code::InvalidNodeName, error.to_string()))?;
+    let names: BTreeSet<&str> = names.iter().map(String::as_str).collect();
+    if names.is_empty() || names.iter().any(|name| state.layout().find_node(name).is_none()) {
+        return Err(refuse(Code::InvalidNodeName));
+    }
+    if request.reason.len() > NAME_BYTES {
+        return Err(refuse_with(Code::TooLarge, format!("a reason may have {NAME_BYTES} bytes")));
+    }
+    let mut events = Vec::new();
+    for name in &names {
+        let before = state.outage(name).cloned().unwrap_or_default();
+        let signed = Outage {
+            reason: request.reason.clone(),
+            by: user.name.clone(),
+            since_ms: state.now().0,
+            ..before
+        };
+        let outage = match request.change() {
+            Change::Drain => Some(Outage { drained: true, ..signed }),
+            Change::Down => Some(Outage { down: true, silent: false, ..signed }),
+            Change::Resume if before.down || before.drained => None,
+            Change::Undrain if before.drained => {
+                before.down.then_some(Outage { drained: false, ..before })
+            }
+            Change::Resume | Change::Undrain | Change::Unspecified => {
+                return Err(refuse(Code::InvalidNodeState));
+            }
+        };
+        events.push(changed(name, outage));
+    }
+    if request.change() == Change::Down {
+        events.extend(lose_jobs(state, &names, "was set down"));
+    }
+    Ok(Decision::done(events))
+}
+
+/// A node has said nothing for the whole of its timeout.
+pub fn silence(state: &State, node: &str) -> Vec<Kind> {
+    let outage = match state.outage(node) {
+        Some(outage) if outage.down => return Vec::new(),
+        Some(drained) => drained.clone(),
+        None => Outage {
+            reason: "Not responding".to_owned(),
+            since_ms: state.now().0,
+            ..Outage::default()
+        },
+    };
+    let mut events = vec![changed(node, Some(Outage { down: true, silent: true, ..outage }))];
+    events.extend(lose_jobs(state, &BTreeSet::from([node]), "stopped responding"));
+    events
+}
+
+/// A node that was down for its silence speaks again, and runs nothing that the log has ended.
+pub fn restore(state: &State, node: &str) -> Vec<Kind> {
+    let outage =
+        state.outage(node).filter(|outage| outage.silent && state.config().return_to_service);
+    let remaining = |outage: &Outage| {
+        outage.drained.then(|| Outage { down: false, silent: false, ..outage.clone() })
+    };
+    Vec::from_iter(outage.map(|outage| changed(node, remaining(outage))))
+}
+
+/// A node greets the leader. Decide the endings that it lists first: if it has started afresh, the
+/// jobs that it still has in the log are lost.
+pub fn register(state: &State, node: &str, hello: &Hello) -> Vec<Kind> {
+    if state.node(node).and_then(|known| known.incarnation.as_deref()) == Some(&hello.incarnation) {
+        return Vec::new();
+    }
+    let registered = NodeRegistered {
+        node: node.to_owned(),
+        incarnation: hello.incarnation.clone(),
+        boot_ms: hello.boot_ms,
+    };
+    let mut events = vec![Kind::NodeRegistered(registered)];
+    events.extend(lose_jobs(state, &BTreeSet::from([node]), "started afresh"));
+    events
+}
+
+/// A job whose script ran on one of these nodes ends at once. One whose script runs elsewhere is told
+/// to stop, and keeps its resources until it has.
+fn lose_jobs(state: &State, nodes: &BTreeSet<&str>, what_happened: &str) -> Vec<Kind> {
+    let jobs: BTreeMap<_, _> = nodes
+        .iter()
+        .flat_map(|node| state.jobs_on(node).map(move |job| (job.id(), (job, *node))))
+        .collect();
+    let mut events = Vec::new();
+    for (job, node) in jobs.into_values() {
+        let Some(run) = job.running() else { continue };
+        if nodes.contains(run.host()) {
+            let detail = format!("node {} {what_happened}", run.host());
+            let lost = Outcome {
+                kind: outcome::Kind::Lost.into(),
+                detail,
+                end_ms: state.now().0,
+                ..Outcome::default()
+            };
+            events.extend(ending::end(state, job, run, lost));
+        } else if run.stop.is_none() {
+            let stop = Stop { cause: Cause::NodeLost.into(), by_uid: None, node: node.to_owned() };
+            events.push(Kind::JobStopping(JobStopping {
+                attempt: Some(job.attempt.into()),
+                stop: Some(stop),
+            }));
+        }
+    }
+    events
+}
+
+fn changed(node: &str, outage: Option<Outage>) -> Kind {
+    Kind::NodeChanged(NodeChanged { node: node.to_owned(), outage })
+}

@@ -1,0 +1,199 @@
+//! A submission: its sizes are checked and its defaults filled in, so that the log holds the whole job.
+
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::memory::Per;
+use muster_proto::v1::{
+    JobSpec, JobSubmitted, Memory, Payload, Refusal, Resources, Submit, Submitted, User, reply,
+};
+
+use super::{Decision, admit};
+use crate::access::{Act, is_administrator, permit};
+use crate::limits::{
+    ENVIRONMENT_BYTES, INVOCATION_BYTES, NAME_BYTES, PARTITIONS, PATH_BYTES, SCRIPT_BYTES,
+};
+use crate::refusal::{Code, refuse, refuse_with};
+use crate::state::{Partition, PayloadNames, State};
+
+/// The one account and the one QOS that there are.
+const ACCOUNT: &str = "root";
+const QOS: &str = "normal";
+
+pub(super) fn submit(
+    state: &State,
+    user: &User,
+    request: Submit,
+    attach: impl FnOnce(Payload) -> PayloadNames,
+) -> Result<Decision, Refusal> {
+    let config = state.config();
+    let (Some(mut spec), Some(mut payload)) = (request.spec, request.payload) else {
+        return Err(refuse_with(Code::Malformed, "a job needs a specification and a script"));
+    };
+    check_sizes(&spec, &payload)?;
+    check_counts(spec.resources.get_or_insert_default())?;
+    if state.job_count() >= config.max_job_count as usize {
+        return Err(refuse(Code::QueueFull));
+    }
+    if spec.nice < 0 {
+        permit(state, user, Act::RaisePriority, None)?;
+    }
+    let partitions = partitions(state, &spec)?;
+    associate(state, user, &mut spec)?;
+    fill_defaults(state, &partitions, &mut spec)?;
+    admit::admit(state, user, &spec, &partitions)?;
+
+    if let Some(environment) = payload.environment.as_mut().filter(|_| !request.keep_all_limits) {
+        environment.limits.retain(|limit| config.propagated_limits.contains(&limit.name));
+    }
+    let job = state.next_job_id().0;
+    let submitted = JobSubmitted {
+        job,
+        owner: Some(user.clone()),
+        spec: Some(spec),
+        payload: Some(attach(payload).into()),
+    };
+    Ok(Decision {
+        events: vec![Kind::JobSubmitted(submitted)],
+        result: reply::Result::Submitted(Submitted { job }),
+    })
+}
+
+fn check_sizes(spec: &JobSpec, payload: &Payload) -> Result<(), Refusal> {
+    // Each word is counted with its terminator, as the kernel counts it.
+    let total = |words: &[bytes::Bytes]| words.iter().map(|word| word.len() + 1).sum::<usize>();
+    let limits = payload.environment.iter().flat_map(|environment| &environment.limits);
+    let environment =
+        payload.environment.as_ref().map_or(0, |environment| total(&environment.variables));
+    let invocation = payload
+        .invocation
+        .as_ref()
+        .map_or(0, |words| total(&words.arguments) + total(&words.command_line));
+    let model = spec
+        .resources
+        .as_ref()
+        .and_then(|asked| asked.gpus.as_ref())
+        .map_or(0, |gpus| gpus.model.len());
+    let sizes = [
+        ("the script", payload.script.len(), SCRIPT_BYTES),
+        ("the environment", environment, ENVIRONMENT_BYTES),
+        ("the resource limits", limits.map(|limit| limit.name.len() + 1).sum(), NAME_BYTES),
+        ("the command line", invocation, INVOCATION_BYTES),
+        ("the job's name", spec.name.len(), NAME_BYTES),
+        ("the comment", spec.comment.len(), NAME_BYTES),
+        ("the account", spec.account.len(), NAME_BYTES),
+        ("the wckey", spec.wckey.len(), NAME_BYTES),
+        ("the GPU model", model, NAME_BYTES),
+        ("the mail address", spec.mail_user.len(), NAME_BYTES),
+        ("the mail types", spec.mail_types.len(), NAME_BYTES),
+        ("the submitting host's name", spec.submit_host.len(), NAME_BYTES),
+        ("the working directory", spec.work_dir.len(), PATH_BYTES),
+        ("the submitting directory", spec.submit_dir.len(), PATH_BYTES),
+        ("the script's path", spec.command.len(), PATH_BYTES),
+        ("the input path", spec.stdin.len(), PATH_BYTES),
+        ("the output path", spec.stdout.len(), PATH_BYTES),
+        ("the error path", spec.stderr.len(), PATH_BYTES),
+    ];
+    match sizes.into_iter().find(|(_, size, limit)| size > limit) {
+        Some((what, size, limit)) => Err(refuse_with(
+            Code::TooLarge,
+            format!("{what} has {size} bytes; the limit is {limit}"),
+        )),
+        None => Ok(()),
+    }
+}
+
+fn check_counts(asked: &Resources) -> Result<(), Refusal> {
+    let counts =
+        [asked.min_nodes, asked.max_nodes, asked.tasks, asked.tasks_per_node, asked.cpus_per_task];
+    if counts.contains(&Some(0)) {
+        return Err(refuse_with(
+            Code::Malformed,
+            "counts of nodes, tasks and CPUs must be at least 1",
+        ));
+    }
+    let per_gpu =
+        asked.cpus_per_gpu.is_some() || asked.memory.is_some_and(|memory| memory.per() == Per::Gpu);
+    if per_gpu && asked.gpus.as_ref().is_none_or(|gpus| gpus.count == 0) {
+        return Err(refuse_with(
+            Code::InvalidGres,
+            "--cpus-per-gpu and --mem-per-gpu need a request for GPUs",
+        ));
+    }
+    Ok(())
+}
+
+/// The job's partitions, each once, in the order asked. There is at least one.
+fn partitions<'a>(state: &'a State, spec: &JobSpec) -> Result<Vec<&'a Partition>, Refusal> {
+    let layout = state.layout();
+    if spec.partitions.len() > PARTITIONS {
+        return Err(refuse_with(Code::TooLarge, format!("a job may name {PARTITIONS} partitions")));
+    }
+    let mut found: Vec<&Partition> = Vec::new();
+    for name in &spec.partitions {
+        let unknown = || {
+            refuse_with(
+                Code::InvalidPartition,
+                format!("invalid partition specified: {name:.NAME_BYTES$}"),
+            )
+        };
+        let partition = layout.find_partition(name).ok_or_else(unknown)?;
+        if found.iter().all(|other| other.index != partition.index) {
+            found.push(partition);
+        }
+    }
+    if found.is_empty() {
+        let default = layout.partitions().iter().find(|partition| partition.config.is_default);
+        found.push(default.ok_or_else(|| refuse(Code::NoDefaultPartition))?);
+    }
+    Ok(found)
+}
+
+fn associate(state: &State, user: &User, spec: &mut JobSpec) -> Result<(), Refusal> {
+    for (name, default) in [(&mut spec.account, ACCOUNT), (&mut spec.qos, QOS)] {
+        *name = if name.is_empty() { default.to_owned() } else { name.to_ascii_lowercase() };
+    }
+    if state.config().enforce_associations
+        && !(spec.account == ACCOUNT && is_administrator(state, user))
+    {
+        return Err(refuse(Code::InvalidAccount));
+    }
+    if spec.qos == QOS { Ok(()) } else { Err(refuse(Code::InvalidQos)) }
+}
+
+/// Defaults are those of the first partition.
+fn fill_defaults(
+    state: &State,
+    partitions: &[&Partition],
+    spec: &mut JobSpec,
+) -> Result<(), Refusal> {
+    let (config, first) = (state.config(), &partitions[0].config);
+    spec.partitions = partitions.iter().map(|partition| partition.config.name.clone()).collect();
+    spec.time_limit_minutes
+        .get_or_insert(first.default_time_minutes.unwrap_or(first.max_time_minutes));
+    spec.requeue.get_or_insert(config.requeue_by_default);
+    let asked = spec.resources.get_or_insert_default();
+    let memory = *asked
+        .memory
+        .get_or_insert(first.default_memory.or(config.default_memory).unwrap_or_default());
+    match first.max_memory.or(config.max_memory).filter(|max| max.mib > 0) {
+        Some(max) => limit_memory(asked, memory, max),
+        None => Ok(()),
+    }
+}
+
+/// Under a limit per CPU, a job that wants more memory is given more CPUs.
+fn limit_memory(asked: &mut Resources, memory: Memory, max: Memory) -> Result<(), Refusal> {
+    let multiple = u32::try_from(memory.mib.div_ceil(max.mib)).unwrap_or(u32::MAX);
+    match (max.per(), memory.per()) {
+        _ if multiple <= 1 => {}
+        (Per::Cpu, Per::Node) => {
+            asked.min_cpus_per_node = asked.min_cpus_per_node.max(Some(multiple))
+        }
+        (Per::Cpu, Per::Gpu) => asked.cpus_per_gpu = asked.cpus_per_gpu.max(Some(multiple)),
+        (Per::Cpu, Per::Cpu) => {
+            asked.cpus_per_task = Some(asked.cpus_per_task.unwrap_or(1).saturating_mul(multiple));
+            asked.memory = Some(Memory { mib: memory.mib.div_ceil(multiple.into()), ..memory });
+        }
+        (Per::Node | Per::Gpu, _) => return Err(refuse(Code::InvalidMemory)),
+    }
+    Ok(())
+}

@@ -1,0 +1,180 @@
+//! What a job needs of a partition, worked out from the many ways of asking.
+
+use muster_proto::v1::{JobSpec, PartitionConfig, Resources, Totals, gpu_request, memory};
+
+use crate::state::{Layout, NodeIndex};
+use crate::syntax::hostlist;
+use crate::units::Mib;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Demand {
+    pub min_nodes: u32,
+    pub max_nodes: u32,
+    /// Whether a range of nodes was asked for, of which the job takes as many as it can.
+    pub spreads: bool,
+    /// Over the whole job. Without it, each node gets the least of `tasks_per_node`.
+    pub tasks: Option<u32>,
+    /// The least and the most.
+    pub tasks_per_node: (u32, u32),
+    pub cpus_per_task: u32,
+    pub cpus_per_gpu: u32,
+    pub min_cpus: u32,
+    pub memory: Memory,
+    pub max_memory_per_node: Option<Mib>,
+    pub gpus: Gpus,
+    pub gpu_model: String,
+    pub whole_nodes: bool,
+    /// Sorted.
+    pub required: Vec<NodeIndex>,
+    pub excluded: Vec<NodeIndex>,
+    /// Whether it requires a node that has since left the configuration.
+    pub requires_unknown: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Memory {
+    Uncounted,
+    All,
+    PerNode(Mib),
+    PerCpu(Mib),
+    PerGpu(Mib),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Gpus {
+    OnEachNode(u32),
+    ForEachTask(u32),
+    InAll(u32),
+}
+
+/// What a number of tasks take of one node. It is wide enough that no request overflows it.
+#[derive(Clone, Copy)]
+pub struct Need {
+    pub cpus: u64,
+    pub gpus: u64,
+    pub memory: Mib,
+}
+
+impl Demand {
+    pub fn new(spec: &JobSpec, partition: &PartitionConfig, layout: &Layout) -> Self {
+        let (config, nothing) = (layout.config(), Resources::default());
+        let asked = spec.resources.as_ref().unwrap_or(&nothing);
+        let (required, requires_unknown) = resolve(&asked.required_nodes, layout);
+        let gpus = gpus(asked);
+        let per_node = asked.tasks_per_node;
+
+        let for_tasks =
+            asked.tasks.zip(per_node).map_or(1, |(tasks, each)| tasks.div_ceil(each.max(1)));
+        let min_nodes = asked.min_nodes.unwrap_or(1).max(required.len() as u32).max(for_tasks);
+        let per_job_gpus = if let Gpus::InAll(count) = gpus { Some(count) } else { None };
+        let named =
+            asked.max_nodes.or(asked.min_nodes.map(|named| named.max(required.len() as u32)));
+        let max_nodes =
+            [named, asked.tasks, per_job_gpus].into_iter().flatten().min().unwrap_or(u32::MAX);
+
+        let max_memory = partition.max_memory.or(config.max_memory);
+        Self {
+            min_nodes,
+            max_nodes,
+            spreads: asked.max_nodes > asked.min_nodes,
+            tasks: asked.tasks,
+            tasks_per_node: match asked.tasks {
+                Some(tasks) => (1, per_node.unwrap_or(tasks)),
+                None => (per_node.unwrap_or(1), per_node.unwrap_or(1)),
+            },
+            cpus_per_task: asked.cpus_per_task.unwrap_or(1),
+            cpus_per_gpu: asked.cpus_per_gpu.unwrap_or(0),
+            min_cpus: asked.min_cpus_per_node.unwrap_or(1),
+            memory: if config.memory_is_allocated { memory(asked) } else { Memory::Uncounted },
+            max_memory_per_node: max_memory
+                .filter(|max| max.per() == memory::Per::Node && max.mib > 0)
+                .map(|max| Mib(max.mib)),
+            gpus,
+            gpu_model: asked.gpus.as_ref().map(|gpus| gpus.model.clone()).unwrap_or_default(),
+            whole_nodes: asked.exclusive || partition.whole_nodes || config.whole_nodes,
+            required,
+            excluded: resolve(&asked.excluded_nodes, layout).0,
+            requires_unknown,
+        }
+    }
+
+    /// What `tasks` tasks take of a node, along with `job_gpus` of the GPUs asked for per job.
+    /// [`Memory::All`] counts as none here, since its size is the node's.
+    pub fn need(&self, tasks: u32, job_gpus: u32) -> Need {
+        let gpus = match self.gpus {
+            Gpus::OnEachNode(count) => count.into(),
+            Gpus::ForEachTask(count) => u64::from(count) * u64::from(tasks),
+            Gpus::InAll(_) => job_gpus.into(),
+        };
+        let for_tasks = u64::from(tasks) * u64::from(self.cpus_per_task);
+        let cpus =
+            for_tasks.max(gpus.saturating_mul(self.cpus_per_gpu.into())).max(self.min_cpus.into());
+        Need { cpus, gpus, memory: self.memory_for(1, cpus, gpus) }
+    }
+
+    /// The least that the job takes of any node that it is on.
+    pub fn least(&self) -> Need {
+        self.need(self.tasks_per_node.0, 1)
+    }
+
+    /// The least that it takes altogether.
+    pub fn totals(&self) -> Totals {
+        let narrow = |count: u64| count.try_into().unwrap_or(u32::MAX);
+        let nodes = u64::from(self.min_nodes);
+        let tasks = self.tasks.map_or(nodes * u64::from(self.tasks_per_node.0), u64::from);
+        let gpus = match self.gpus {
+            Gpus::OnEachNode(count) => nodes * u64::from(count),
+            Gpus::ForEachTask(count) => tasks.saturating_mul(count.into()),
+            Gpus::InAll(count) => count.into(),
+        };
+        let cpus = (tasks.saturating_mul(self.cpus_per_task.into()))
+            .max(gpus.saturating_mul(self.cpus_per_gpu.into()))
+            .max(nodes * u64::from(self.min_cpus));
+        let memory_mib = self.memory_for(nodes, cpus, gpus).0;
+        Totals {
+            nodes: self.min_nodes,
+            tasks: narrow(tasks),
+            cpus: narrow(cpus),
+            memory_mib,
+            gpus: narrow(gpus),
+        }
+    }
+
+    pub fn memory_for(&self, nodes: u64, cpus: u64, gpus: u64) -> Mib {
+        Mib(match self.memory {
+            Memory::Uncounted | Memory::All => 0,
+            Memory::PerNode(each) => each.0.saturating_mul(nodes),
+            Memory::PerCpu(each) => each.0.saturating_mul(cpus),
+            Memory::PerGpu(each) => each.0.saturating_mul(gpus),
+        })
+    }
+}
+
+fn memory(asked: &Resources) -> Memory {
+    match asked.memory.filter(|memory| memory.mib > 0).map(|memory| (memory.per(), Mib(memory.mib)))
+    {
+        None => Memory::All,
+        Some((memory::Per::Node, each)) => Memory::PerNode(each),
+        Some((memory::Per::Cpu, each)) => Memory::PerCpu(each),
+        Some((memory::Per::Gpu, each)) => Memory::PerGpu(each),
+    }
+}
+
+fn gpus(asked: &Resources) -> Gpus {
+    match asked.gpus.as_ref().filter(|gpus| gpus.count > 0).map(|gpus| (gpus.per(), gpus.count)) {
+        None => Gpus::OnEachNode(0),
+        Some((gpu_request::Per::Node, count)) => Gpus::OnEachNode(count),
+        Some((gpu_request::Per::Task, count)) => Gpus::ForEachTask(count),
+        Some((gpu_request::Per::Job, count)) => Gpus::InAll(count),
+    }
+}
+
+/// The nodes of a host list that exist, and whether any does not.
+fn resolve(hosts: &str, layout: &Layout) -> (Vec<NodeIndex>, bool) {
+    let names = hostlist::expand(hosts).unwrap_or_default();
+    let mut nodes: Vec<_> = names.iter().filter_map(|name| layout.find_node(name)).collect();
+    let any_unknown = nodes.len() < names.len();
+    nodes.sort();
+    nodes.dedup();
+    (nodes, any_unknown)
+}

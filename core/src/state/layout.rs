@@ -1,0 +1,67 @@
+//! The configured nodes and partitions, arranged for looking up.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use muster_proto::v1::{Config, NodeConfig, PartitionConfig};
+
+/// A node's place in the configuration. It is never stored, since a new configuration changes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NodeIndex(pub(crate) usize);
+
+pub struct Partition {
+    pub(crate) index: usize,
+    pub config: PartitionConfig,
+    /// In the order in which they are filled.
+    pub nodes: Vec<NodeIndex>,
+}
+
+#[derive(Default)]
+pub struct Layout {
+    config: Arc<Config>,
+    nodes: BTreeMap<String, NodeIndex>,
+    partitions: Vec<Partition>,
+}
+
+impl Layout {
+    pub(super) fn new(config: Arc<Config>) -> Self {
+        let nodes: BTreeMap<_, _> = config
+            .nodes
+            .iter()
+            .enumerate()
+            .map(|(index, node)| (node.name.clone(), NodeIndex(index)))
+            .collect();
+        let partitions = config.partitions.iter().enumerate().map(|(index, partition)| {
+            let mut members: Vec<_> =
+                partition.nodes.iter().filter_map(|name| nodes.get(name).copied()).collect();
+            members.sort_by_key(|node| (config.nodes[node.0].weight, *node));
+            members.dedup();
+            Partition { index, config: partition.clone(), nodes: members }
+        });
+        Self { partitions: partitions.collect(), nodes, config }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn node(&self, node: NodeIndex) -> &NodeConfig {
+        &self.config.nodes[node.0]
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeIndex, &NodeConfig)> {
+        self.config.nodes.iter().enumerate().map(|(index, node)| (NodeIndex(index), node))
+    }
+
+    pub fn find_node(&self, name: &str) -> Option<NodeIndex> {
+        self.nodes.get(name).copied()
+    }
+
+    pub fn partitions(&self) -> &[Partition] {
+        &self.partitions
+    }
+
+    pub fn find_partition(&self, name: &str) -> Option<&Partition> {
+        self.partitions.iter().find(|partition| partition.config.name == name)
+    }
+}

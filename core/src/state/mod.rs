@@ -1,0 +1,158 @@
+//! The cluster's state: the facts that the log has established, and indexes computed from them.
+//!
+//! A clone costs a few pointers, so a snapshot is taken wherever one is convenient.
+
+mod apply;
+mod index;
+mod job;
+mod layout;
+mod replies;
+mod usage;
+
+pub use apply::{ApplyError, FORMAT_VERSION};
+pub use job::{End, Job, PayloadNames, Phase, Run};
+pub use layout::{Layout, NodeIndex, Partition};
+pub use usage::Usage;
+
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use muster_proto::v1::{BatchId, Config, Founded, Outage, Reply};
+use serde::{Deserialize, Serialize};
+
+use crate::schedule::Queue;
+use crate::units::{AttachmentName, Attempt, JobId, RequestId, Time, Uid};
+use index::Index;
+use replies::Replies;
+
+/// All that is stored in a checkpoint and compared between controllers.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Facts {
+    last_batch: Option<BatchId>,
+    now: Time,
+    founded: Option<Arc<Founded>>,
+    config: Arc<Config>,
+    nodes: OrdMap<String, Node>,
+    /// Pending and running jobs. Those that end leave for the history.
+    jobs: OrdMap<JobId, Arc<Job>>,
+    /// The first and the last id that were given out.
+    issued: Option<(JobId, JobId)>,
+    owner_keys: OrdMap<Uid, AttachmentName>,
+    replies: Replies,
+}
+
+/// What the log knows of a node, beyond its configuration.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Node {
+    pub incarnation: Option<Vec<u8>>,
+    pub booted: Option<Time>,
+    pub outage: Option<Outage>,
+}
+
+#[derive(Clone, Default)]
+pub struct State {
+    facts: Facts,
+    index: Index,
+}
+
+impl From<Facts> for State {
+    fn from(facts: Facts) -> Self {
+        Self { index: Index::build(&facts), facts }
+    }
+}
+
+impl State {
+    pub fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    /// The time of the last batch.
+    pub fn now(&self) -> Time {
+        self.facts.now
+    }
+
+    pub fn last_batch(&self) -> Option<BatchId> {
+        self.facts.last_batch
+    }
+
+    pub fn founded(&self) -> Option<&Founded> {
+        self.facts.founded.as_deref()
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.facts.config
+    }
+
+    pub fn is_configured(&self) -> bool {
+        !self.config().cluster_name.is_empty()
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.index.layout
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.facts.nodes.get(name)
+    }
+
+    pub fn outage(&self, name: &str) -> Option<&Outage> {
+        self.node(name)?.outage.as_ref()
+    }
+
+    pub fn usage(&self, node: NodeIndex) -> &Usage {
+        &self.index.usage[node.0]
+    }
+
+    /// The jobs that hold a part of a node.
+    pub fn jobs_on(&self, name: &str) -> impl Iterator<Item = &Arc<Job>> {
+        let ids =
+            self.layout().find_node(name).into_iter().flat_map(|node| self.usage(node).jobs());
+        ids.filter_map(|id| self.job(id))
+    }
+
+    pub fn job(&self, id: JobId) -> Option<&Arc<Job>> {
+        self.facts.jobs.get(&id)
+    }
+
+    pub fn jobs(&self, ids: impl RangeBounds<JobId>) -> impl Iterator<Item = &Arc<Job>> {
+        self.facts.jobs.range(ids).map(|(_, job)| job)
+    }
+
+    pub fn job_count(&self) -> usize {
+        self.facts.jobs.len()
+    }
+
+    /// The job and its run, if exactly this attempt is running.
+    pub fn running(&self, attempt: Attempt) -> Option<(&Job, &Run)> {
+        let job = self.job(attempt.job).filter(|job| job.attempt == attempt)?;
+        Some((job, job.running()?))
+    }
+
+    pub fn next_job_id(&self) -> JobId {
+        let after_last = self.facts.issued.map_or(1, |(_, last)| last.0 + 1);
+        JobId(after_last.max(self.config().first_job_id))
+    }
+
+    pub fn has_issued(&self, id: JobId) -> bool {
+        self.facts.issued.is_some_and(|(first, last)| (first..=last).contains(&id))
+    }
+
+    pub fn owner_key(&self, owner: Uid) -> Option<AttachmentName> {
+        self.facts.owner_keys.get(&owner).copied()
+    }
+
+    /// What this request was answered, if it has been.
+    pub fn reply(&self, caller: Uid, request: RequestId) -> Option<&Reply> {
+        self.facts.replies.get(caller, request)
+    }
+
+    /// When the next job's `--begin` time comes.
+    pub fn next_begin(&self) -> Option<Time> {
+        self.index.postponed.get_min().map(|&(begin, _)| begin)
+    }
+
+    pub(crate) fn queue(&self, partition: &Partition) -> &Queue {
+        &self.index.queues[partition.index]
+    }
+}
