@@ -1,0 +1,152 @@
+//! Answers a query from one snapshot: picks the jobs, then shows them a page at a time.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use muster_core::access::{Act, permit};
+use muster_core::filter::Filter;
+use muster_core::limits::JOBS_PER_ANSWER;
+use muster_core::refusal::{Code, refuse, refuse_with};
+use muster_core::state::{Job, PayloadNames, State};
+use muster_core::units::{Attempt, JobId, Time};
+use muster_core::view::{Presence, Viewer, Window};
+use muster_proto::v1::{Answer, HistoryQuery, QueueQuery, Refusal, User};
+use prost::Message;
+
+use crate::replica::History;
+
+const PAGE_BYTES: usize = 128 << 10;
+
+pub enum Failure {
+    Refused(Refusal),
+    Storage(io::Error),
+    Unavailable,
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Storage(error)
+    }
+}
+
+/// Everything that one query may look at. Its methods block.
+pub struct Reading {
+    pub state: State,
+    pub history: History,
+    pub presence: Presence,
+    pub now: Time,
+}
+
+pub type Jobs = std::collections::btree_map::IntoValues<Attempt, Arc<Job>>;
+
+impl Reading {
+    pub fn heading(&self) -> Answer {
+        Answer {
+            now_ms: self.now.0,
+            cluster_name: self.state.config().cluster_name.clone(),
+            ..Answer::default()
+        }
+    }
+
+    pub fn cluster(&self) -> Answer {
+        let nodes = Viewer::new(&self.state, &self.presence).nodes();
+        Answer { config: Some(self.state.config().clone()), nodes, ..self.heading() }
+    }
+
+    pub fn queue(&self, query: QueueQuery) -> Result<Jobs, Failure> {
+        let filter = Filter::new(query.filter)?;
+        let since = self.now - Duration::from_secs(self.state.config().min_job_age_s.into());
+        self.select(&filter, query.recently_ended.then_some(since), |job| {
+            filter.matches(job) && is_last(job)
+        })
+    }
+
+    pub fn history(&self, query: HistoryQuery) -> Result<Jobs, Failure> {
+        let (filter, window) =
+            (Filter::new(query.filter)?, Window::new(query.since_ms, query.until_ms));
+        self.select(&filter, Some(window.since), |job| {
+            window.holds(job, &filter) && (query.every_attempt || is_last(job))
+        })
+    }
+
+    pub fn payload(&self, user: &User, id: JobId) -> Result<PayloadNames, Failure> {
+        let job = match self.state.job(id) {
+            Some(job) => job.clone(),
+            None => self.history.attempts(id)?.pop().ok_or_else(|| refuse(Code::InvalidJobId))?,
+        };
+        permit(&self.state, user, Act::ReadPayload, Some(job.uid()))?;
+        Ok(job.payload)
+    }
+
+    /// Shows as many of the jobs as make a page.
+    pub fn page(&self, jobs: &mut Jobs) -> Answer {
+        let (mut page, mut bytes) = (self.heading(), 0);
+        let mut viewer = Viewer::new(&self.state, &self.presence);
+        while let Some(job) = (bytes < PAGE_BYTES).then(|| jobs.next()).flatten() {
+            let view = viewer.job(&job);
+            bytes += view.encoded_len();
+            page.jobs.push(view);
+        }
+        page
+    }
+
+    /// The live jobs that are `wanted`, and with `ended_since` the ended ones too. Those that the filter
+    /// names are looked up by id, however long ago they ended.
+    fn select(
+        &self,
+        filter: &Filter,
+        ended_since: Option<Time>,
+        wanted: impl Fn(&Job) -> bool,
+    ) -> Result<Jobs, Failure> {
+        let mut found = BTreeMap::new();
+        let mut offer = |job: Arc<Job>| {
+            if self.is_known(&job) && wanted(&job) {
+                found.insert(job.attempt, job);
+            }
+            if found.len() > JOBS_PER_ANSWER {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
+        };
+        let _ = filter.candidates(&self.state, JobId(0)).cloned().try_for_each(&mut offer);
+        match ended_since {
+            None => {}
+            Some(since) if filter.ids.is_empty() => self.history.ended_since(since, &mut offer)?,
+            Some(_) => {
+                let may_have_ended =
+                    |id: &&JobId| self.state.job(**id).is_none_or(|job| job.attempt.number > 0);
+                for id in filter.ids.iter().filter(may_have_ended) {
+                    let _ = self.history.attempts(*id)?.into_iter().try_for_each(&mut offer);
+                }
+            }
+        }
+        if found.len() > JOBS_PER_ANSWER {
+            return Err(refuse_with(
+                Code::TooLarge,
+                format!("more than {JOBS_PER_ANSWER} jobs match; narrow the query"),
+            )
+            .into());
+        }
+        Ok(found.into_values())
+    }
+
+    /// The history may be ahead of the state. An end that the state has not seen is left out.
+    fn is_known(&self, job: &Job) -> bool {
+        let is_past = || self.state.job(job.id()).is_none_or(|live| live.attempt > job.attempt);
+        job.end().is_none() || self.state.has_issued(job.id()) && is_past()
+    }
+}
+
+fn is_last(job: &Job) -> bool {
+    !job.end().is_some_and(|end| end.requeued)
+}

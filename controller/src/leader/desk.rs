@@ -1,0 +1,299 @@
+//! The leader's thinking, without I/O. Inputs are decided against a state that includes all that has
+//! been proposed; what they lead to is gathered in a [`Round`] and shown to nobody until it is committed.
+
+use std::collections::BTreeMap;
+
+use muster_core::attendance::{Attendance, Directive, heartbeat_interval};
+use muster_core::decide::{self, Decision};
+use muster_core::refusal::{Code, refuse_with};
+use muster_core::schedule::Pass;
+use muster_core::state::State;
+use muster_core::units::{Attempt, RequestId, Time, Uid};
+use muster_core::view::Presence;
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::transaction::Origin;
+use muster_proto::v1::{
+    Batch, BatchId, Caller, Command, Ended, Event, Founded, Hello, Refusal, Reply, Request,
+    Transaction, Welcome, order, reply, report,
+};
+use tokio::sync::{mpsc, oneshot};
+
+use super::round::{MAX_TRANSACTION_BYTES, Round};
+use super::vault::{Key, Vault};
+
+/// Where a session's orders go. The session lasts until one side drops its end.
+pub type Orders = mpsc::UnboundedSender<Directive>;
+
+/// Tells a node's sessions apart, so that what trickles in from a replaced one is ignored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SessionId(pub u64);
+
+pub struct Desk {
+    state: State,
+    attendance: Attendance,
+    sessions: BTreeMap<String, (SessionId, Orders)>,
+    vault: Vault,
+    round: Round,
+    /// Whether a job might start that could not at the last pass.
+    should_schedule: bool,
+}
+
+impl Desk {
+    /// The first round is always proposed: once it is committed, `state` is known to have been the latest.
+    pub fn new(state: State, founded: &Founded, now: Time) -> Self {
+        let mut desk = Self {
+            state,
+            attendance: Attendance::default(),
+            sessions: BTreeMap::new(),
+            vault: Vault::default(),
+            round: Round::default(),
+            should_schedule: true,
+        };
+        desk.attendance.expect(&desk.state);
+        desk.begin(now);
+        desk.round.must_propose = true;
+        if desk.state.founded().is_none() {
+            desk.record(None, vec![Kind::Founded(founded.clone())]);
+        }
+        desk
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub fn presence(&self) -> &Presence {
+        self.attendance.presence()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.round.is_full()
+    }
+
+    /// Whether the next round has something to do without any input.
+    pub fn has_work(&self) -> bool {
+        self.should_schedule
+    }
+
+    /// Swaps the state for the committed one if they are the same, so that one copy is in memory.
+    pub fn share(&mut self, committed: State) {
+        if committed.last_batch() == self.state.last_batch() {
+            self.state = committed;
+        }
+    }
+
+    pub fn begin(&mut self, now: Time) {
+        if self.state.next_begin().is_some_and(|begin| begin <= now) {
+            // A begin time passes for readers too only once the log's time has passed it.
+            self.round.must_propose = true;
+            self.should_schedule = true;
+        }
+        self.state.advance(now);
+    }
+
+    pub fn has_key(&self, owner: Uid) -> bool {
+        self.vault.has_key(owner)
+    }
+
+    /// Supplies a user's key: the stored one if they have one, or else a random one.
+    pub fn learn_key(&mut self, owner: Uid, key: Key) {
+        self.vault.learn_key(owner, key);
+    }
+
+    pub fn command(&mut self, caller: Caller, command: Command, answer: oneshot::Sender<Reply>) {
+        let reply = self
+            .execute(caller, command)
+            .unwrap_or_else(|refusal| Reply { result: Some(reply::Result::Refused(refusal)) });
+        self.round.effects.reply(answer, reply);
+    }
+
+    fn execute(&mut self, caller: Caller, command: Command) -> Result<Reply, Refusal> {
+        let (Some(user), Some(action), Ok(id)) =
+            (&caller.user, command.action, command.request_id[..].try_into())
+        else {
+            return Err(refuse_with(
+                Code::Malformed,
+                "a command needs a known action and a request id of 16 bytes",
+            ));
+        };
+        let (uid, id) = (Uid(user.uid), RequestId(id));
+        if let Some(reply) = self.state.reply(uid, id) {
+            return Ok(reply.clone());
+        }
+        let mut key_made = None;
+        let Decision { events, result } = decide::command(&self.state, user, action, |payload| {
+            key_made = self.vault.attach_key(&self.state, uid, &mut self.round);
+            self.vault.attach_payload(uid, payload, &mut self.round)
+        })?;
+        if events.iter().map(Kind::encoded_len).sum::<usize>() > MAX_TRANSACTION_BYTES {
+            return Err(refuse_with(
+                Code::TooLarge,
+                format!("one command may log {MAX_TRANSACTION_BYTES} bytes"),
+            ));
+        }
+        let reply = Reply { result: Some(result) };
+        let request =
+            Request { caller: Some(caller), id: id.0.to_vec().into(), reply: Some(reply.clone()) };
+        self.record(Some(Origin::Request(request)), key_made.into_iter().chain(events).collect());
+        Ok(reply)
+    }
+
+    pub fn hello(&mut self, node: &str, session: SessionId, hello: Hello, orders: Orders) {
+        self.close(node);
+        let ended: Vec<_> =
+            hello.ended.iter().filter_map(|ended| self.decide_end(node, ended.clone())).collect();
+        self.record_for(node, decide::register(&self.state, node, &hello));
+
+        self.sessions.insert(node.to_owned(), (session, orders));
+        let heartbeat_interval_ms = heartbeat_interval(self.state.config()).as_millis() as u32;
+        self.send(node, [order::Kind::Welcome(Welcome { heartbeat_interval_ms }).into()]);
+        let repairs =
+            self.attendance.open(&self.state, node, hello.running.into_iter().map(Attempt::from));
+        let forgets: Vec<_> =
+            ended.into_iter().filter_map(|attempt| self.attendance.forget(node, attempt)).collect();
+        self.send(node, forgets.into_iter().chain(repairs));
+        self.welcome_back(node);
+    }
+
+    /// `None` is the end of the session.
+    pub fn report(&mut self, node: &str, session: SessionId, report: Option<report::Kind>) {
+        if self.sessions.get(node).is_none_or(|(current, _)| *current != session) {
+            return;
+        }
+        let was_ready = self.attendance.is_ready(node);
+        match report {
+            Some(report::Kind::Heartbeat(vitals)) => {
+                self.attendance.hear(&self.state, node, Some(vitals))
+            }
+            Some(report::Kind::Ended(ended)) => {
+                self.attendance.hear(&self.state, node, None);
+                let forget =
+                    ended.attempt.and_then(|attempt| self.attendance.forget(node, attempt.into()));
+                self.decide_end(node, ended);
+                self.send(node, forget);
+            }
+            Some(report::Kind::Hello(_)) | None => self.close(node),
+        }
+        if !was_ready {
+            self.welcome_back(node);
+        }
+    }
+
+    pub fn tick(&mut self) {
+        // Those that do not fit in this round are still silent at the next tick.
+        for node in self.attendance.tick(&self.state) {
+            if !self.is_full() {
+                self.record(None, decide::silence(&self.state, &node));
+            }
+        }
+    }
+
+    /// Starts what can start, and ends the round. The batch, if there is one, takes the id `id`.
+    pub fn finish(&mut self, id: BatchId) -> (Option<Batch>, Round) {
+        if self.should_schedule {
+            self.schedule();
+        }
+        let mut round = std::mem::take(&mut self.round);
+        let transactions = std::mem::take(&mut round.transactions);
+        let batch = (round.must_propose || !transactions.is_empty()).then(|| {
+            let after = self.state.last_batch();
+            self.state.seal(id);
+            Batch { id: Some(id), after, time_ms: self.state.now().0, transactions }
+        });
+        (batch, round)
+    }
+
+    fn schedule(&mut self) {
+        let mut pass = Pass::new(&self.state);
+        while !self.is_full() {
+            let Some(started) = pass.next(&self.state, |node| self.attendance.is_ready(node))
+            else {
+                self.should_schedule = false;
+                return;
+            };
+            self.record(None, vec![Kind::JobStarted(started)]);
+        }
+    }
+
+    fn decide_end(&mut self, node: &str, ended: Ended) -> Option<Attempt> {
+        let attempt = ended.attempt?.into();
+        self.record_for(
+            node,
+            decide::ended(&self.state, node, attempt, ended.outcome.unwrap_or_default()),
+        );
+        Some(attempt)
+    }
+
+    fn welcome_back(&mut self, node: &str) {
+        if self.attendance.is_ready(node) {
+            self.record_for(node, decide::restore(&self.state, node));
+            self.should_schedule = true;
+        }
+    }
+
+    fn close(&mut self, node: &str) {
+        self.sessions.remove(node);
+        self.attendance.close(node);
+    }
+
+    fn send(&mut self, node: &str, directives: impl IntoIterator<Item = Directive>) {
+        if let Some((_, orders)) = self.sessions.get(node) {
+            directives
+                .into_iter()
+                .for_each(|directive| self.round.effects.order(orders, directive));
+        }
+    }
+
+    fn record_for(&mut self, node: &str, events: Vec<Kind>) {
+        if !events.is_empty() {
+            self.record(Some(Origin::Node(node.to_owned())), events);
+        }
+    }
+
+    /// Applies events, adds them to the round, and orders what they call for.
+    fn record(&mut self, origin: Option<Origin>, events: Vec<Kind>) {
+        let interval = heartbeat_interval(self.state.config());
+        let reconfigures = events.iter().any(|event| matches!(event, Kind::Configured(_)));
+        let touched: Vec<_> = events.iter().filter_map(concerns_a_run).collect();
+        let transaction = Transaction {
+            origin,
+            events: events.into_iter().map(|kind| Event { kind: Some(kind) }).collect(),
+        };
+        let ended = self
+            .state
+            .transact(&transaction)
+            .expect("a decision fits the state that it was made on");
+        self.round.add(transaction);
+        self.should_schedule = true;
+
+        let live = touched
+            .into_iter()
+            .filter_map(|attempt| Some((attempt, self.state.running(attempt)?.1)));
+        let over = ended.iter().filter_map(|job| Some((job.attempt, job.run()?)));
+        for (attempt, host) in live
+            .chain(over)
+            .map(|(attempt, run)| (attempt, run.host().to_owned()))
+            .collect::<Vec<_>>()
+        {
+            let directives = self.attendance.reconcile(&self.state, &host, attempt);
+            self.send(&host, directives);
+        }
+        if reconfigures {
+            self.attendance.expect(&self.state);
+        }
+        if heartbeat_interval(self.state.config()) != interval {
+            // Agents learn the interval when they are welcomed.
+            std::mem::take(&mut self.sessions).keys().for_each(|node| self.attendance.close(node));
+        }
+    }
+}
+
+fn concerns_a_run(event: &Kind) -> Option<Attempt> {
+    let attempt = match event {
+        Kind::JobStarted(event) => event.attempt,
+        Kind::JobSignalled(event) => event.attempt,
+        Kind::JobStopping(event) => event.attempt,
+        _ => None,
+    };
+    attempt.map(Attempt::from)
+}

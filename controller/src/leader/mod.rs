@@ -1,0 +1,268 @@
+//! The leader's loop: gather inputs, decide, propose, and release each round's effects once it is committed.
+//!
+//! Rounds are pipelined, and nothing waits on a timer to fill one. If any round fails, the whole term of
+//! office ends: the speculative state is dropped, and callers and nodes come back to the next.
+
+mod desk;
+mod round;
+mod vault;
+
+pub use desk::SessionId;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesOrdered;
+use futures_util::{FutureExt, StreamExt};
+use muster_core::attendance::TICK;
+use muster_core::state::State;
+use muster_core::units::{Time, Uid};
+use muster_core::view::Presence;
+use muster_proto::v1::command::Action;
+use muster_proto::v1::{BatchId, Caller, Command, Hello, Reply, report};
+use muster_raft::{Record, Role, Status};
+use prost::Message;
+use tokio::select;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep, sleep_until};
+use tracing::{info, warn};
+
+use crate::replica::lock;
+use crate::service::{Controller, Unavailable, World};
+use desk::{Desk, Orders};
+use round::Effects;
+
+/// The rounds that may await their commit. Past this, inputs gather into larger rounds.
+const PIPELINE: usize = 4;
+/// The inputs that one round takes, and that may wait for one.
+const INBOX: usize = 4096;
+/// The pause before a leader that could not commit tries again.
+const RETRY: Duration = Duration::from_millis(25);
+
+/// How the rest of the controller reaches the loop.
+#[derive(Clone)]
+pub struct Office {
+    pub term: u64,
+    pub users: mpsc::Sender<FromUser>,
+    pub nodes: mpsc::Sender<FromNode>,
+    pub presence: Presence,
+}
+
+pub struct FromUser {
+    pub caller: Caller,
+    pub command: Command,
+    pub answer: oneshot::Sender<Reply>,
+}
+
+pub enum FromNode {
+    Hello { node: String, session: SessionId, hello: Hello, orders: Orders },
+    Report { node: String, session: SessionId, report: Option<report::Kind> },
+}
+
+enum Input {
+    User(Box<FromUser>),
+    Node(FromNode),
+    /// The desk has work of its own, or a deadline has come.
+    Nudge,
+}
+
+/// Leads whenever this controller is elected.
+pub async fn serve<W: World>(controller: &Arc<Controller<W>>) -> ! {
+    let mut log = controller.log.clone();
+    let (mut sequence, mut announced) = (0, None);
+    loop {
+        let status = log.status();
+        if !may_decide(&status) {
+            log.changed().await;
+            continue;
+        }
+        if announced.replace(status.term) != Some(status.term) {
+            info!("leading in term {}", status.term);
+        }
+        let Err(Unavailable) = Term::hold(controller, status.term, &mut sequence).await;
+        *lock(&controller.office) = None;
+        if trusted_time(controller).is_err() {
+            warn!("this host's clock is far from the other controllers'; giving up the lead");
+            let _ = log.hand_over().await;
+        }
+        sleep(RETRY).await;
+    }
+}
+
+/// A leader knows the whole state only once it has applied an entry of its own term.
+fn may_decide(status: &Status) -> bool {
+    status.role == Role::Leader && status.applied_term == status.term
+}
+
+fn trusted_time<W: World>(controller: &Controller<W>) -> Result<Time, Unavailable> {
+    let now = controller.world.now();
+    if lock(&controller.peers).outvote_clock(now, controller.world.peers().len() + 1) {
+        Err(Unavailable)
+    } else {
+        Ok(now)
+    }
+}
+
+struct Term<'a, W: World> {
+    controller: &'a Arc<Controller<W>>,
+    term: u64,
+    /// Of the last round. It outlives a term of office, so no two batches of a Raft term share an id.
+    sequence: &'a mut u64,
+    desk: Desk,
+    users: mpsc::Receiver<FromUser>,
+    nodes: mpsc::Receiver<FromNode>,
+    next_tick: Instant,
+    pending: FuturesOrdered<BoxFuture<'static, Result<Effects, Unavailable>>>,
+}
+
+impl<'a, W: World> Term<'a, W> {
+    async fn hold(
+        controller: &'a Arc<Controller<W>>,
+        term: u64,
+        sequence: &'a mut u64,
+    ) -> Result<std::convert::Infallible, Unavailable> {
+        let desk =
+            Desk::new(controller.replica.state(), &controller.founded, trusted_time(controller)?);
+        let ((to_users, users), (to_nodes, nodes)) = (mpsc::channel(INBOX), mpsc::channel(INBOX));
+        *lock(&controller.office) = Some(Office {
+            term,
+            users: to_users,
+            nodes: to_nodes,
+            presence: desk.presence().clone(),
+        });
+        let (next_tick, pending) = (Instant::now() + TICK, FuturesOrdered::new());
+        let mut held = Self { controller, term, sequence, desk, users, nodes, next_tick, pending };
+        loop {
+            held.propose().await;
+            let first = held.next_input().await?;
+            held.decide(first).await?;
+        }
+    }
+
+    /// Releases the rounds that commit meanwhile. Nodes go before users, so no flood can starve them.
+    async fn next_input(&mut self) -> Result<Input, Unavailable> {
+        let mut log = self.controller.log.clone();
+        loop {
+            let status = log.status();
+            if !may_decide(&status) || status.term != self.term {
+                return Err(Unavailable);
+            }
+            let has_room = self.pending.len() < PIPELINE;
+            let until_begin = self
+                .desk
+                .state()
+                .next_begin()
+                .map(|begin| begin.since(self.controller.world.now()));
+            let deadline =
+                self.next_tick.min(Instant::now() + until_begin.unwrap_or(TICK).min(TICK));
+            select! {
+                biased;
+                Some(committed) = self.pending.next() => committed?.release(),
+                () = log.changed() => {}
+                () = std::future::ready(()), if has_room && self.desk.has_work() => return Ok(Input::Nudge),
+                Some(input) = self.nodes.recv(), if has_room => return Ok(Input::Node(input)),
+                Some(input) = self.users.recv(), if has_room => return Ok(Input::User(Box::new(input))),
+                () = sleep_until(deadline), if has_room => return Ok(Input::Nudge),
+            }
+        }
+    }
+
+    /// Decides `first` and whatever else is already waiting.
+    async fn decide(&mut self, first: Input) -> Result<(), Unavailable> {
+        let tick_is_due = Instant::now() >= self.next_tick;
+        if tick_is_due && self.pending.is_empty() {
+            self.desk.share(self.controller.replica.state());
+        }
+        self.desk.begin(trusted_time(self.controller)?);
+        self.take(first).await?;
+        for _ in 0..INBOX {
+            let waiting = || {
+                let from_node = self.nodes.try_recv().map(Input::Node);
+                from_node
+                    .or_else(|_| self.users.try_recv().map(|input| Input::User(Box::new(input))))
+                    .ok()
+            };
+            let Some(input) = (!self.desk.is_full()).then(waiting).flatten() else { break };
+            self.take(input).await?;
+        }
+        if tick_is_due {
+            self.next_tick = Instant::now() + TICK;
+            self.desk.tick();
+        }
+        Ok(())
+    }
+
+    async fn take(&mut self, input: Input) -> Result<(), Unavailable> {
+        match input {
+            Input::User(request) => {
+                if let (Some(Action::Submit(_)), Some(user)) =
+                    (&request.command.action, &request.caller.user)
+                {
+                    self.fetch_key(Uid(user.uid)).await?;
+                }
+                self.desk.command(request.caller, request.command, request.answer);
+            }
+            Input::Node(FromNode::Hello { node, session, hello, orders }) => {
+                self.desk.hello(&node, session, hello, orders)
+            }
+            Input::Node(FromNode::Report { node, session, report }) => {
+                self.desk.report(&node, session, report)
+            }
+            Input::Nudge => {}
+        }
+        Ok(())
+    }
+
+    /// Happens once a term for each user who submits.
+    async fn fetch_key(&mut self, owner: Uid) -> Result<(), Unavailable> {
+        if self.desk.has_key(owner) {
+            return Ok(());
+        }
+        let key = match self.desk.state().owner_key(owner) {
+            None => self.controller.world.secret(),
+            Some(name) => {
+                let stored = self.controller.attachment(name).await;
+                let key =
+                    stored.and_then(|bytes| bytes[..].try_into().map_err(std::io::Error::other));
+                key.map_err(|error| self.controller.storage_failed(error))?
+            }
+        };
+        self.desk.learn_key(owner, key);
+        Ok(())
+    }
+
+    async fn propose(&mut self) {
+        *self.sequence += 1;
+        let (controller, id) =
+            (self.controller, BatchId { term: self.term, sequence: *self.sequence });
+        let (batch, round) = self.desk.finish(id);
+        if let Some(office) = &mut *lock(&controller.office) {
+            office.presence = self.desk.presence().clone();
+        }
+        let (effects, controller) = (round.effects, controller.clone());
+        let settled = match batch {
+            Some(batch) => {
+                let record =
+                    Record { body: batch.encode_to_vec().into(), attachments: round.attachments };
+                let committed = controller.log.propose(record).await;
+                async move { committed.await.is_ok() && stands(&controller.replica.state(), id) }
+                    .boxed()
+            }
+            None if effects.is_empty() => return,
+            // Nothing changed, but what was seen must still have been the latest.
+            None => async move {
+                controller.log.confirm_lead().await.is_ok()
+                    && controller.log.status().term == id.term
+            }
+            .boxed(),
+        };
+        self.pending
+            .push_back(settled.map(|holds| holds.then_some(effects).ok_or(Unavailable)).boxed());
+    }
+}
+
+/// Whether a committed batch was not void. Later ones of its term build on it, so any of them proves it.
+fn stands(committed: &State, id: BatchId) -> bool {
+    committed.last_batch().is_some_and(|last| last.term == id.term && last.sequence >= id.sequence)
+}

@@ -1,0 +1,107 @@
+//! The real shelf: a sled database and two files, in a folder that may be deleted while no controller runs.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::{PoisonError, RwLock};
+
+use super::shelf::{Row, Shelf, Slot, Visit};
+
+const CACHE_BYTES: u64 = 32 << 20;
+
+pub struct SledShelf {
+    folder: PathBuf,
+    /// `None` from a failed write until the database is opened again: sled keeps failing until then.
+    database: RwLock<Option<sled::Db>>,
+}
+
+impl SledShelf {
+    /// Opens the shelf and hands it to `inspect`. sled may panic on damaged files, so a marker stands
+    /// until `inspect` returns, and a start that finds the marker begins with an empty folder.
+    pub fn open<T>(folder: &Path, inspect: impl FnOnce(Self) -> T) -> io::Result<T> {
+        let marker = folder.join("opening");
+        if marker.exists() {
+            fs::remove_dir_all(folder)?;
+        }
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        fs::File::create(&marker)?;
+        let inspected = inspect(Self { folder: folder.to_owned(), database: RwLock::new(None) });
+        fs::remove_file(marker)?;
+        Ok(inspected)
+    }
+
+    fn index(&self) -> PathBuf {
+        self.folder.join("index")
+    }
+
+    fn slot(&self, slot: Slot) -> PathBuf {
+        self.folder.join(if slot == Slot::Newer { "checkpoint" } else { "checkpoint.old" })
+    }
+
+    fn with<T>(&self, act: impl FnOnce(&sled::Db) -> io::Result<T>) -> io::Result<T> {
+        if let Some(database) = &*self.database.read().unwrap_or_else(PoisonError::into_inner) {
+            return act(database);
+        }
+        let mut closed = self.database.write().unwrap_or_else(PoisonError::into_inner);
+        let open = || {
+            sled::Config::new()
+                .path(self.index())
+                .cache_capacity(CACHE_BYTES)
+                .flush_every_ms(None)
+                .open()
+        };
+        let database = closed.take().map_or_else(open, Ok)?;
+        act(closed.insert(database))
+    }
+
+    fn close(&self) {
+        *self.database.write().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+}
+
+impl Shelf for SledShelf {
+    fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        self.with(|database| Ok(database.get(key)?.map(|value| value.to_vec())))
+    }
+
+    fn scan(&self, from: &[u8], visit: Visit) -> io::Result<()> {
+        self.with(|database| {
+            for row in database.range(from..) {
+                let (key, value) = row?;
+                if visit(&key, &value)?.is_break() {
+                    break;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn write(&self, rows: Vec<Row>) -> io::Result<()> {
+        let mut batch = sled::Batch::default();
+        rows.into_iter().for_each(|(key, value)| batch.insert(key, value));
+        let written = self.with(|database| {
+            Ok(database.apply_batch(batch).and_then(|()| database.flush().map(drop))?)
+        });
+        written.inspect_err(|_| self.close())
+    }
+
+    fn clear(&self) -> io::Result<()> {
+        self.close();
+        unless_missing(fs::remove_dir_all(self.index()))
+    }
+
+    fn push_checkpoint(&self, bytes: &[u8]) -> io::Result<()> {
+        unless_missing(fs::rename(self.slot(Slot::Newer), self.slot(Slot::Older)))?;
+        fs::write(self.slot(Slot::Newer), bytes)
+    }
+
+    fn checkpoint(&self, slot: Slot) -> io::Result<Vec<u8>> {
+        fs::read(self.slot(slot))
+    }
+}
+
+fn unless_missing(result: io::Result<()>) -> io::Result<()> {
+    result
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}

@@ -1,0 +1,302 @@
+//! What a controller does for those who call it, whatever carries the calls.
+
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt};
+use muster_core::access::{Act, permit};
+use muster_core::attendance::Directive;
+use muster_core::refusal::{Code, refuse_with};
+use muster_core::state::PayloadNames;
+use muster_core::units::{AttachmentName, JobId, Time, Uid};
+use muster_proto::v1::controller_status::Role;
+use muster_proto::v1::query::Subject;
+use muster_proto::v1::{
+    Answer, Caller, Command, ControllerStatus, Founded, Order, Payload, Query, Reply, Report, User,
+    order, reply, report,
+};
+use muster_raft::{Log, Member, Runtime};
+use prost::Message;
+use tokio::sync::{SetOnce, mpsc, oneshot};
+
+use crate::answer::{Failure, Jobs, Reading};
+use crate::leader::{FromNode, FromUser, Office, SessionId};
+use crate::peers::Peers;
+use crate::replica::{Replica, lock};
+use crate::turnstile::{Place, Turnstile};
+
+/// How many of one user's commands, and of their reads, are served at once.
+const COMMANDS_AT_ONCE: usize = 256;
+const READS_AT_ONCE: usize = 1;
+
+/// What a controller needs of the world, besides its log and its shelf.
+pub trait World: Send + Sync + 'static {
+    type Runtime: Runtime;
+
+    /// The wall clock. Intervals are measured by tokio's.
+    fn now(&self) -> Time;
+    fn secret(&self) -> [u8; 32];
+    /// Asks the controller of this name for its status.
+    fn probe(&self, name: &str) -> impl Future<Output = Option<ControllerStatus>> + Send;
+    /// Asks the controller of this name to admit this one.
+    fn rejoin(&self, name: &str, me: &Member) -> impl Future<Output = ()> + Send;
+    /// The names of the other controllers.
+    fn peers(&self) -> &[String];
+}
+
+/// This controller does not lead, or stopped leading before it could answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unavailable;
+
+/// Why a controller stopped.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Log(#[from] muster_raft::Error),
+    #[error("cannot read what is stored: {0}")]
+    Storage(Arc<io::Error>),
+    #[error("the state at log entry {0} differs from that of the other controllers")]
+    Diverged(u64),
+}
+
+pub struct Controller<W: World> {
+    pub(crate) world: W,
+    pub(crate) log: Log<W::Runtime>,
+    pub(crate) replica: Replica,
+    /// What this controller would record if it led an empty log.
+    pub(crate) founded: Founded,
+    /// Open while it leads.
+    pub(crate) office: Mutex<Option<Office>>,
+    pub(crate) peers: Mutex<Peers>,
+    pub(crate) failure: SetOnce<Error>,
+    commands: Turnstile,
+    reads: Turnstile,
+    sessions: AtomicU64,
+}
+
+impl<W: World> Controller<W> {
+    /// `log` must feed `replica`. Nothing is served until the controller is [run](Self::run).
+    pub fn new(world: W, log: Log<W::Runtime>, replica: Replica, founded: Founded) -> Arc<Self> {
+        Arc::new(Self {
+            world,
+            log,
+            replica,
+            founded,
+            office: Mutex::default(),
+            peers: Mutex::default(),
+            failure: SetOnce::new(),
+            commands: Turnstile::new(COMMANDS_AT_ONCE),
+            reads: Turnstile::new(READS_AT_ONCE),
+            sessions: AtomicU64::new(0),
+        })
+    }
+
+    pub fn log(&self) -> &Log<W::Runtime> {
+        &self.log
+    }
+
+    pub fn status(&self) -> ControllerStatus {
+        let status = self.log.status();
+        let role = match status.role {
+            muster_raft::Role::Leader if status.quorum => Role::Leader,
+            // Raft has a leader keep its title when it loses its quorum.
+            muster_raft::Role::Leader | muster_raft::Role::Candidate => Role::Candidate,
+            muster_raft::Role::Follower => Role::Follower,
+            muster_raft::Role::Learner => Role::Learner,
+        };
+        ControllerStatus {
+            name: status.me.name,
+            address: String::new(),
+            role: role.into(),
+            term: status.term,
+            leader: status.leader.map(|leader| leader.name).unwrap_or_default(),
+            applied: status.applied,
+            disk_full: status.disk_full,
+            clock_ms: self.world.now().0,
+            digests: self
+                .replica
+                .digests()
+                .into_iter()
+                .map(|(index, digest)| (index, digest.to_vec().into()))
+                .collect(),
+        }
+    }
+
+    pub async fn execute(
+        &self,
+        host: String,
+        user: User,
+        command: Command,
+    ) -> Result<Reply, Unavailable> {
+        let place = match self.commands.join(Uid(user.uid)) {
+            Ok(place) => place,
+            Err(refusal) => return Ok(Reply { result: Some(reply::Result::Refused(refusal)) }),
+        };
+        let (answer, answered) = oneshot::channel();
+        let request = FromUser { caller: Caller { user: Some(user), host }, command, answer };
+        let served = place.serve(async {
+            self.office()?.users.send(request).await.or(Err(Unavailable))?;
+            answered.await.or(Err(Unavailable))
+        });
+        served.await
+    }
+
+    pub async fn read(
+        self: Arc<Self>,
+        user: User,
+        query: Query,
+    ) -> Result<BoxStream<'static, Answer>, Unavailable> {
+        match self.clone().answer(user, query).await {
+            Ok(pages) => Ok(pages),
+            Err(Failure::Refused(refusal)) => {
+                Ok(only(Answer { refused: Some(refusal), ..Answer::default() }))
+            }
+            Err(Failure::Storage(error)) => Err(self.storage_failed(error)),
+            Err(Failure::Unavailable) => Err(Unavailable),
+        }
+    }
+
+    async fn answer(
+        self: Arc<Self>,
+        user: User,
+        query: Query,
+    ) -> Result<BoxStream<'static, Answer>, Failure> {
+        let place = self.reads.join(Uid(user.uid))?;
+        let subject = query
+            .subject
+            .ok_or_else(|| refuse_with(Code::Malformed, "a query needs a known subject"))?;
+        self.log.confirm_lead().await.or(Err(Failure::Unavailable))?;
+        let presence = self.office().map(|office| office.presence).unwrap_or_default();
+        let (state, history) = self.replica.view();
+        permit(&state, &user, Act::of_query(&subject), None)?;
+        let reading =
+            Arc::new(Reading { now: self.world.now().max(state.now()), state, history, presence });
+
+        let source = reading.clone();
+        let jobs = match subject {
+            Subject::Queue(query) => Self::work(&place, move || source.queue(query)).await??,
+            Subject::History(query) => Self::work(&place, move || source.history(query)).await??,
+            Subject::Cluster(_) => {
+                return Ok(only(Self::work(&place, move || source.cluster()).await?));
+            }
+            Subject::Payload(job) => {
+                let names = Self::work(&place, move || source.payload(&user, JobId(job))).await??;
+                return Ok(only(Answer {
+                    payload: Some(self.payload(names).await?),
+                    ..reading.heading()
+                }));
+            }
+        };
+        Ok(Self::pages(reading, jobs, place))
+    }
+
+    /// Each page takes its own turn, so a reader that stalls holds up nobody.
+    fn pages(reading: Arc<Reading>, jobs: Jobs, place: Place) -> BoxStream<'static, Answer> {
+        let pages = stream::unfold(Some((jobs, place)), move |rest| {
+            let reading = reading.clone();
+            async move {
+                let (mut jobs, place) = rest?;
+                let (page, jobs) =
+                    Self::work(&place, move || (reading.page(&mut jobs), jobs)).await.ok()?;
+                Some((page, (jobs.len() > 0).then_some((jobs, place))))
+            }
+        });
+        pages.boxed()
+    }
+
+    async fn work<T: Send + 'static>(
+        place: &Place,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Failure> {
+        place.serve(W::Runtime::blocking(work)).await.or(Err(Failure::Unavailable))
+    }
+
+    /// Runs a node's session. The orders end when the session does.
+    pub async fn attend(
+        self: Arc<Self>,
+        node: String,
+        mut reports: impl Stream<Item = Report> + Send + Unpin + 'static,
+    ) -> Result<BoxStream<'static, Order>, Unavailable> {
+        let Some(report::Kind::Hello(hello)) = reports.next().await.and_then(|report| report.kind)
+        else {
+            return Err(Unavailable);
+        };
+        let Office { nodes, term, .. } = self.office()?;
+        let session = SessionId(self.sessions.fetch_add(1, Ordering::Relaxed));
+        let (orders, directives) = mpsc::unbounded_channel();
+        nodes
+            .send(FromNode::Hello { node: node.clone(), session, hello, orders })
+            .await
+            .or(Err(Unavailable))?;
+        W::Runtime::spawn(async move {
+            // A kind of report that this build does not know is passed over.
+            let mut reports = reports
+                .filter_map(|report| std::future::ready(report.kind))
+                .map(Some)
+                .chain(stream::iter([None]));
+            while let Some(report) = reports.next().await {
+                if nodes
+                    .send(FromNode::Report { node: node.clone(), session, report })
+                    .await
+                    .is_err()
+                {
+                    break;
+                }
+            }
+        });
+        let orders =
+            stream::unfold((self, directives), move |(controller, mut directives)| async move {
+                let kind = controller.complete(directives.recv().await?).await.ok()?;
+                Some((Order { term, kind: Some(kind) }, (controller, directives)))
+            });
+        Ok(orders.boxed())
+    }
+
+    async fn complete(&self, mut directive: Directive) -> Result<order::Kind, Unavailable> {
+        if let (order::Kind::Launch(launch), Some(names)) =
+            (&mut directive.order, directive.payload)
+        {
+            launch.payload =
+                Some(self.payload(names).await.map_err(|error| self.storage_failed(error))?);
+        }
+        Ok(directive.order)
+    }
+
+    async fn payload(&self, names: PayloadNames) -> io::Result<Payload> {
+        let parts =
+            [names.script, names.environment, names.invocation].map(|name| self.attachment(name));
+        let [script, environment, invocation] = parts;
+        let (script, environment, invocation) =
+            futures_util::try_join!(script, environment, invocation)?;
+        Ok(Payload {
+            script,
+            environment: Some(Message::decode(environment)?),
+            invocation: Some(Message::decode(invocation)?),
+        })
+    }
+
+    pub(crate) async fn attachment(&self, name: AttachmentName) -> io::Result<Bytes> {
+        let (_, history) = self.replica.view();
+        let index = W::Runtime::blocking(move || history.carrier(name)).await??;
+        self.log.attachment(index, &name.0).await
+    }
+
+    /// A controller that cannot read its own files leaves the work to the others, unless it only lacks room.
+    pub(crate) fn storage_failed(&self, error: io::Error) -> Unavailable {
+        if !matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
+            let _ = self.failure.set(Error::Storage(Arc::new(error)));
+        }
+        Unavailable
+    }
+
+    fn office(&self) -> Result<Office, Unavailable> {
+        lock(&self.office).clone().ok_or(Unavailable)
+    }
+}
+
+fn only(answer: Answer) -> BoxStream<'static, Answer> {
+    stream::iter([answer]).boxed()
+}

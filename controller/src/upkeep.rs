@@ -1,0 +1,99 @@
+//! What a running controller does unasked: lead when elected, make checkpoints, and watch its peers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use muster_raft::Runtime;
+use tokio::select;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{info, warn};
+
+use crate::leader;
+use crate::replica::lock;
+use crate::service::{Controller, Error, World};
+
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// A slower answer says too little about the peer's clock.
+const PROBE_TIMEOUT: Duration = Duration::from_millis(250);
+const REJOIN_INTERVAL: Duration = Duration::from_millis(250);
+/// An admission lasts as long as copying the log does, and goes on from where it was if it is asked for again.
+const REJOIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+impl<W: World> Controller<W> {
+    /// Runs until the controller must stop, and says why.
+    pub async fn run(self: Arc<Self>) -> Error {
+        // It must know the others' clocks before it stamps anything.
+        self.probe_peers().await;
+        let error = select! {
+            biased;
+            error = self.log.stopped() => error.into(),
+            error = self.failure.wait() => error.clone(),
+            error = self.watch_peers() => error,
+            // Boxed, or the compiler cannot see that this future is `Send`.
+            never = leader::serve(&self).boxed() => never,
+            never = self.make_checkpoints() => never,
+            never = self.rejoin() => never,
+        };
+        *lock(&self.office) = None;
+        error
+    }
+
+    async fn watch_peers(&self) -> Error {
+        loop {
+            sleep(PROBE_INTERVAL).await;
+            self.probe_peers().await;
+            let members = self.world.peers().len() + 1;
+            if let Some(index) = lock(&self.peers).outvote_state(&self.replica.digests(), members) {
+                return Error::Diverged(index);
+            }
+        }
+    }
+
+    async fn probe_peers(&self) {
+        join_all(self.world.peers().iter().map(|name| self.probe_peer(name))).await;
+    }
+
+    async fn probe_peer(&self, name: &str) {
+        let asked = Instant::now();
+        // A timeout does not fire for an answer that arrived while this process was stopped.
+        if let Ok(Some(status)) = timeout(PROBE_TIMEOUT, self.world.probe(name)).await
+            && asked.elapsed() <= PROBE_TIMEOUT
+        {
+            lock(&self.peers).note(status);
+        }
+    }
+
+    async fn make_checkpoints(&self) -> ! {
+        loop {
+            let (replica, snapshot) = (self.replica.clone(), self.replica.next_due().await);
+            if let Err(error) =
+                W::Runtime::blocking(move || replica.checkpoint(&snapshot)).await.flatten()
+            {
+                warn!("cannot make a checkpoint: {error}");
+            }
+        }
+    }
+
+    /// A repaired controller has a new id, and no vote until the leader admits it.
+    async fn rejoin(&self) -> ! {
+        let has_vote = || {
+            let status = self.log.status();
+            status.voters.contains(&status.me.id)
+                && status.members.iter().filter(|member| member.name == status.me.name).count() == 1
+        };
+        if !has_vote() {
+            info!("asking to rejoin, and copying the log");
+            let me = self.log.status().me;
+            while !has_vote() {
+                for peer in self.world.peers() {
+                    let _ = timeout(REJOIN_TIMEOUT, self.world.rejoin(peer, &me)).await;
+                }
+                sleep(REJOIN_INTERVAL).await;
+            }
+            info!("rejoined");
+        }
+        std::future::pending().await
+    }
+}
