@@ -4,6 +4,7 @@ pub mod admin;
 pub mod client;
 pub mod console;
 pub mod job;
+pub mod local;
 pub mod options;
 pub mod sbatch;
 pub mod scancel;
