@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
+use crate::table::visible;
+
 /// What a shell reports for a process that SIGPIPE ended.
 const CLOSED_PIPE: u8 = 128 + 13;
 
@@ -68,7 +70,8 @@ impl Exit {
             Line::Bare(text) => Some(text.clone()),
             Line::Advice(text) => terminal.then(|| format!("{command}: hint: {text}")),
         });
-        shown.map(|line| printable(&line) + "\n").collect()
+        // Messages quote what users typed, which must not drive the terminal.
+        shown.map(|line| format!("{}\n", visible(line.as_bytes()))).collect()
     }
 }
 
@@ -113,11 +116,4 @@ pub fn notice(command: &str, message: impl Display) {
 /// A hint on standard error, if that is a terminal.
 pub fn advise(command: &str, message: impl Display) {
     complain(command, &Exit::default().and_advice(message));
-}
-
-/// Messages quote what users typed, which must not drive the terminal.
-fn printable(text: &str) -> String {
-    let escape =
-        |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
-    text.chars().map(escape).collect()
 }

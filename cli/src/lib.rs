@@ -6,9 +6,15 @@ pub mod console;
 pub mod job;
 pub mod local;
 pub mod options;
+pub mod sacct;
 pub mod sbatch;
 pub mod scancel;
+pub mod scontrol;
+pub mod sinfo;
+pub mod squeue;
+mod table;
 pub mod users;
+mod views;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -17,7 +23,14 @@ use std::process::ExitCode;
 pub type Main = fn(Vec<OsString>) -> ExitCode;
 
 /// The Slurm commands that the binary answers to.
-pub const COMMANDS: &[(&str, Main)] = &[("sbatch", sbatch::main), ("scancel", scancel::main)];
+pub const COMMANDS: &[(&str, Main)] = &[
+    ("sacct", sacct::main),
+    ("sbatch", sbatch::main),
+    ("scancel", scancel::main),
+    ("scontrol", scontrol::main),
+    ("sinfo", sinfo::main),
+    ("squeue", squeue::main),
+];
 
 /// The names under which the binary is linked.
 pub fn command_names() -> impl Iterator<Item = &'static str> {

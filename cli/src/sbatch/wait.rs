@@ -18,7 +18,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// Outlasts any outage, as the job does. Each pause is a tenth of the wait so far.
 pub fn until_ended(client: &mut Client, job: JobId) -> Result<(), Exit> {
     let filter = Some(JobFilter { ids: vec![job.0], ..JobFilter::default() });
-    let query = Subject::Queue(QueueQuery { filter, recently_ended: true });
+    let query = Subject::Queue(QueueQuery { filter, recently_ended: true, skip_hidden: false });
     let (began, mut in_outage) = (Instant::now(), false);
     loop {
         sleep((began.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));

@@ -149,8 +149,10 @@ impl Settings {
     fn live_jobs(&self, client: &mut Client) -> Result<Vec<JobView>, Exit> {
         let mut jobs = Vec::new();
         for filter in self.filters() {
-            let answer = client
-                .read(Subject::Queue(QueueQuery { filter: Some(filter), recently_ended: false }))?;
+            let answer = client.read(Subject::Queue(QueueQuery {
+                filter: Some(filter),
+                ..QueueQuery::default()
+            }))?;
             if let Some(refusal) =
                 answer.refused.filter(|refusal| refusal.code() != Code::InvalidJobId)
             {

@@ -1,0 +1,125 @@
+//! The format list of `sacct`, such as `jobid,state%-20`, and its two ways of printing a row.
+
+use std::io;
+
+use super::fields::{FIELDS, Field};
+use crate::console::Exit;
+use crate::table::{MOST_COLUMNS, MOST_WIDTH, Overflow, Page, TooLarge, Value};
+
+pub const DEFAULT: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
+pub const BRIEF: &str = "JobID,State,ExitCode";
+pub const LONG: &str = "JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,\
+    AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,AveRSS,MaxPages,MaxPagesNode,MaxPagesTask,AvePages,\
+    MinCPU,MinCPUNode,MinCPUTask,AveCPU,NTasks,AllocCPUS,Elapsed,State,ExitCode,AveCPUFreq,\
+    ReqCPUFreqMin,ReqCPUFreqMax,ReqCPUFreqGov,ReqMem,ConsumedEnergy,MaxDiskRead,MaxDiskReadNode,\
+    MaxDiskReadTask,AveDiskRead,MaxDiskWrite,MaxDiskWriteNode,MaxDiskWriteTask,AveDiskWrite,\
+    ReqTRES,AllocTRES,TRESUsageInAve,TRESUsageInMax,TRESUsageInMaxNode,TRESUsageInMaxTask,\
+    TRESUsageInMin,TRESUsageInMinNode,TRESUsageInMinTask,TRESUsageInTot,TRESUsageOutMax,\
+    TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutAve,TRESUsageOutTot";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    #[default]
+    Aligned,
+    /// `--parsable`: a delimiter after each field.
+    Terminated,
+    /// `--parsable2`: a delimiter between fields.
+    Separated,
+}
+
+struct Column {
+    field: &'static Field,
+    width: usize,
+    right: bool,
+}
+
+pub struct Columns {
+    columns: Vec<Column>,
+    mode: Mode,
+    delimiter: String,
+}
+
+impl Columns {
+    pub fn parse(list: &str, mode: Mode, delimiter: &str) -> Result<Self, Exit> {
+        let mut columns = Vec::new();
+        for entry in list.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
+            let (name, width) = entry.split_once('%').unwrap_or((entry, ""));
+            let invalid = |what| Exit::error(format_args!("Invalid field requested: \"{what}\""));
+            let width = (!width.is_empty()).then(|| width.parse::<i64>()).transpose();
+            let width = width.map_err(|_| invalid(entry))?;
+            for field in fields_named(name).ok_or_else(|| invalid(name))? {
+                let width = width.unwrap_or(field.width.into());
+                if width.unsigned_abs() > MOST_WIDTH as u64 {
+                    return Err(Exit::error(TooLarge::Width));
+                }
+                columns.push(Column {
+                    field,
+                    width: width.unsigned_abs() as usize,
+                    right: width > 0,
+                });
+            }
+            if columns.len() > MOST_COLUMNS {
+                return Err(Exit::error(TooLarge::Columns));
+            }
+        }
+        Ok(Self { columns, mode, delimiter: delimiter.into() })
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.columns.iter().any(|column| column.field.name == name)
+    }
+
+    pub fn headings(&self, page: &mut Page) -> io::Result<()> {
+        self.line(page, |column| (column.field.name.into(), Overflow::Cut))?;
+        if self.mode == Mode::Aligned {
+            self.line(page, |column| ("-".repeat(column.width).into(), Overflow::Cut))?;
+        }
+        Ok(())
+    }
+
+    pub fn row<'a>(&self, page: &mut Page, value: impl Fn(&Field) -> Value<'a>) -> io::Result<()> {
+        self.line(page, |column| match value(column.field) {
+            value @ Value::Padded(_) => (value, Overflow::Spill),
+            value @ Value::Time(_) => (value, Overflow::Cut),
+            value => (value, Overflow::Mark),
+        })
+    }
+
+    fn line<'a>(
+        &self,
+        page: &mut Page,
+        cell: impl Fn(&Column) -> (Value<'a>, Overflow),
+    ) -> io::Result<()> {
+        for (column, count) in self.columns.iter().zip(1..) {
+            let (value, overflow) = cell(column);
+            let (width, after) = match self.mode {
+                Mode::Aligned => (column.width, " "),
+                Mode::Separated if count == self.columns.len() => (0, ""),
+                Mode::Separated | Mode::Terminated => (0, self.delimiter.as_str()),
+            };
+            page.cell(&value, width, column.right, overflow)?;
+            page.literal(after)?;
+        }
+        page.literal("\n")
+    }
+}
+
+/// All fields, or the first whose name begins so.
+fn fields_named(start: &str) -> Option<&'static [Field]> {
+    let begins =
+        |name: &str| name.get(..start.len()).is_some_and(|n| n.eq_ignore_ascii_case(start));
+    match start {
+        "" => None,
+        _ if begins("ALL") => Some(FIELDS),
+        _ => FIELDS.iter().find(|field| begins(field.name)).map(std::slice::from_ref),
+    }
+}
+
+/// What `--helpformat` prints.
+pub fn names() -> String {
+    let line = |fields: &[Field]| {
+        let names: Vec<_> = fields.iter().map(|field| format!("{:19}", field.name)).collect();
+        names.join(" ") + "\n"
+    };
+    FIELDS.chunks(4).map(line).collect()
+}

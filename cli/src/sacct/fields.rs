@@ -1,0 +1,184 @@
+//! Every field of `sacct`. One that Muster does not measure or lacks is blank, as it is in Slurm.
+
+use std::fmt::Display;
+
+use muster_proto::v1::JobState;
+
+use super::row::Row;
+use crate::table::{BLANK, Value};
+
+type Get = for<'a> fn(&Row<'a>) -> Value<'a>;
+
+pub struct Field {
+    pub name: &'static str,
+    /// Negative for a field that is justified to the left.
+    pub width: i32,
+    job: Get,
+    step: Get,
+}
+
+impl Field {
+    pub fn value<'a>(&self, row: &Row<'a>) -> Value<'a> {
+        if row.is_step { (self.step)(row) } else { (self.job)(row) }
+    }
+}
+
+const fn split(name: &'static str, width: i32, job: Get, step: Get) -> Field {
+    Field { name, width, job, step }
+}
+
+const fn both(name: &'static str, width: i32, get: Get) -> Field {
+    split(name, width, get, get)
+}
+
+const fn job(name: &'static str, width: i32, get: Get) -> Field {
+    split(name, width, get, |_| BLANK)
+}
+
+const fn step(name: &'static str, width: i32, get: Get) -> Field {
+    split(name, width, |_| BLANK, get)
+}
+
+const fn blank(name: &'static str, width: i32) -> Field {
+    both(name, width, |_| BLANK)
+}
+
+/// An abbreviation means the first of these that it begins.
+pub static FIELDS: &[Field] = &[
+    both("Account", 10, |r| (&r.job.spec.account).into()),
+    blank("AdminComment", 15),
+    both("AllocCPUS", 10, |r| r.tres().cpus.into()),
+    both("AllocNodes", 10, |r| r.allocated().nodes.into()),
+    both("AllocTRES", 10, |r| r.allocated().sorted(r.job.units).into()),
+    both("AssocID", 7, |_| 0.into()),
+    step("AveCPU", 10, |r| r.used_cpu_s().map(Value::Padded).into()),
+    step("AveCPUFreq", 10, |_| 0.into()),
+    blank("AveDiskRead", 14),
+    blank("AveDiskWrite", 14),
+    blank("AvePages", 10),
+    step("AveRSS", 10, |r| r.peak_memory().into()),
+    blank("AveVMSize", 10),
+    blank("BlockID", 16),
+    both("Cluster", 10, |r| r.job.cluster.into()),
+    job("Comment", 14, |r| (&r.job.spec.comment).into()),
+    blank("Constraints", 19),
+    both("ConsumedEnergy", 14, energy),
+    both("ConsumedEnergyRaw", 17, energy),
+    blank("Container", 19),
+    both("CPUTime", 10, |r| Value::Padded(r.cpu_time_s())),
+    both("CPUTimeRAW", 10, |r| r.cpu_time_s().into()),
+    both("DBIndex", 10, |_| 0.into()),
+    job("DerivedExitCode", 15, |_| "0:0".into()),
+    both("Elapsed", 10, |r| Value::Padded(r.elapsed_s())),
+    both("ElapsedRaw", 10, |r| r.elapsed_s().into()),
+    split("Eligible", 19, |r| time(r.job.view.eligible_ms), |r| time(r.start_ms)),
+    both("End", 19, |r| time(r.end_ms)),
+    split("ExitCode", 8, |r| r.job_exit_code(), |r| r.step_exit_code()),
+    blank("Flags", 19),
+    job("GID", 6, |r| r.job.owner.gid.into()),
+    job("Group", 9, |r| r.job.group()),
+    both("JobID", -12, |r| r.id()),
+    both("JobIDRaw", -12, |r| r.id()),
+    split("JobName", 10, |r| (&r.job.spec.name).into(), |_| "batch".into()),
+    step("Layout", 9, |_| "Unknown".into()),
+    blank("MaxDiskRead", 12),
+    blank("MaxDiskReadNode", 15),
+    blank("MaxDiskReadTask", 15),
+    blank("MaxDiskWrite", 12),
+    blank("MaxDiskWriteNode", 16),
+    blank("MaxDiskWriteTask", 16),
+    blank("MaxPages", 8),
+    blank("MaxPagesNode", 12),
+    blank("MaxPagesTask", 14),
+    step("MaxRSS", 10, |r| r.peak_memory().into()),
+    step("MaxRSSNode", 10, |r| r.measured_node().into()),
+    step("MaxRSSTask", 10, |r| r.measured_task().into()),
+    blank("MaxVMSize", 10),
+    blank("MaxVMSizeNode", 14),
+    blank("MaxVMSizeTask", 14),
+    blank("McsLabel", 12),
+    step("MinCPU", 10, |r| r.used_cpu_s().map(Value::Padded).into()),
+    step("MinCPUNode", 10, |r| r.measured_node().into()),
+    step("MinCPUTask", 10, |r| r.measured_task().into()),
+    both("NCPUS", 10, |r| r.tres().cpus.into()),
+    both("NNodes", 8, |r| r.tres().nodes.into()),
+    split(
+        "NodeList",
+        15,
+        |r| r.job.nodes().or("None assigned".into()),
+        |r| r.job.batch_host().into(),
+    ),
+    step("NTasks", 8, |_| 1.into()),
+    job("Partition", 10, |r| r.job.partition()),
+    job("Priority", 10, |r| r.job.view.priority.into()),
+    job("QOS", 10, |r| (&r.job.spec.qos).into()),
+    job("QOSRAW", 6, |r| (r.job.spec.qos == "normal").into()),
+    job("Reason", 22, blocked_by),
+    split("ReqCPUFreq", 10, |_| "Unknown".into(), |_| 0.into()),
+    split("ReqCPUFreqGov", 13, |_| "Unknown".into(), |_| 0.into()),
+    split("ReqCPUFreqMax", 13, |_| "Unknown".into(), |_| 0.into()),
+    split("ReqCPUFreqMin", 13, |_| "Unknown".into(), |_| 0.into()),
+    both("ReqCPUS", 8, |r| r.requested().cpus.into()),
+    job("ReqMem", 10, |r| r.job.units.mebibytes(r.requested().memory_mib).into()),
+    both("ReqNodes", 8, |r| r.requested().nodes.into()),
+    job("ReqTRES", 10, |r| r.requested().sorted(r.job.units).into()),
+    blank("Reservation", 20),
+    blank("ReservationId", 8),
+    job("Reserved", 10, |r| Value::Padded(r.waited_s())),
+    job("ResvCPU", 10, |r| Value::Padded(r.waited_cpu_s())),
+    job("ResvCPURAW", 10, |r| r.waited_cpu_s().into()),
+    both("Start", 19, |r| time(r.start_ms)),
+    split("State", 10, |r| r.job_state(), |r| r.step_state()),
+    split("Submit", 19, |r| Value::Time(r.job.view.submit_ms), |r| time(r.start_ms)),
+    job("SubmitLine", 20, |r| Value::Text(r.submit_line.into())),
+    both("Suspended", 10, |_| Value::Padded(0)),
+    job("SystemComment", 15, |r| r.job.system_comment()),
+    both("SystemCPU", 10, |r| r.used(|usage| usage.system_us)),
+    job("Timelimit", 10, |r| r.job.limit_s().map_or("UNLIMITED".into(), Value::Padded)),
+    job("TimelimitRaw", 10, |r| r.job.limit_s().map_or("UNLIMITED".into(), |s| (s / 60).into())),
+    both("TotalCPU", 10, |r| r.used(|usage| usage.user_us.saturating_add(usage.system_us))),
+    step("TRESUsageInAve", 14, |r| r.used_tres().into()),
+    step("TRESUsageInMax", 14, |r| r.used_tres().into()),
+    step("TRESUsageInMaxNode", 18, |r| per_tres(r.measured_node())),
+    step("TRESUsageInMaxTask", 18, |r| per_tres(r.measured_task())),
+    step("TRESUsageInMin", 14, |r| r.used_tres().into()),
+    step("TRESUsageInMinNode", 18, |r| per_tres(r.measured_node())),
+    step("TRESUsageInMinTask", 18, |r| per_tres(r.measured_task())),
+    step("TRESUsageInTot", 14, |r| r.used_tres().into()),
+    blank("TRESUsageOutAve", 15),
+    blank("TRESUsageOutMax", 15),
+    blank("TRESUsageOutMaxNode", 19),
+    blank("TRESUsageOutMaxTask", 19),
+    blank("TRESUsageOutMin", 15),
+    blank("TRESUsageOutMinNode", 19),
+    blank("TRESUsageOutMinTask", 19),
+    blank("TRESUsageOutTot", 15),
+    job("UID", 6, |r| r.job.owner.uid.into()),
+    job("User", 9, |r| r.job.user()),
+    both("UserCPU", 10, |r| r.used(|usage| usage.user_us)),
+    job("WCKey", 10, |r| (&r.job.spec.wckey).into()),
+    job("WCKeyID", 10, |_| 0.into()),
+    job("WorkDir", 20, |r| (&r.job.spec.work_dir).into()),
+];
+
+fn time(time_ms: Option<i64>) -> Value<'static> {
+    Value::time_or(time_ms, "Unknown")
+}
+
+/// No energy is measured, which Slurm shows as 0 except for a job that holds nodes.
+fn energy<'a>(row: &Row<'a>) -> Value<'a> {
+    (row.is_step || row.job.shares().is_empty()).then_some(0).into()
+}
+
+/// Why a pending job waits, unless that is only for its turn.
+fn blocked_by<'a>(row: &Row<'a>) -> Value<'a> {
+    match row.job.reason().split(',').next() {
+        _ if row.job.state() != JobState::Pending => "None".into(),
+        Some("Priority" | "Resources") => "None".into(),
+        reason => reason.into(),
+    }
+}
+
+fn per_tres(place: Option<impl Display>) -> Value<'static> {
+    place.map(|place| format!("cpu={place},mem={place}")).into()
+}

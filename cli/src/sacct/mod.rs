@@ -1,0 +1,158 @@
+//! `sacct`: jobs past and present, and what they used.
+
+mod columns;
+mod fields;
+mod options;
+mod row;
+mod select;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::process::ExitCode;
+
+use jiff::Timestamp;
+use muster_core::refusal::Code;
+use muster_proto::v1::query::Subject;
+use muster_proto::v1::{Answer, Payload};
+
+use self::columns::Columns;
+use self::options::{Part, Settings, fatal};
+use self::row::Row;
+use self::select::Window;
+use crate::client::Client;
+use crate::console::{self, Exit};
+use crate::table::{Page, Units};
+use crate::views::job::Job;
+use crate::{users, views};
+
+const NAME: &str = "sacct";
+const CALL: &str = "sacct:";
+
+/// The command that submitted each job.
+type SubmitLines = BTreeMap<u64, Vec<u8>>;
+
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    console::finish(NAME, run(&args))
+}
+
+fn run(args: &[OsString]) -> Result<(), Exit> {
+    let mut settings = Settings::default();
+    let operands = options::command().parse(&mut settings, args)?;
+    if !operands.is_empty() {
+        let unknown = |exit: Exit, word: &OsString| exit.and_error(format!(" {}", word.display()));
+        return Err(operands.iter().fold(Exit::error("Unknown arguments:"), unknown));
+    }
+    let style = views::style(NAME);
+    let window =
+        settings.selection.window(&Timestamp::now().to_zoned_datetime(style.zone.clone()))?;
+    let report = Report::new(&settings, window, std::env::var("SACCT_FORMAT").ok())?;
+    let mut client = Client::connect()?;
+    let query = settings.selection.query(window, users::current_uid());
+    let answer = views::load(&mut client, CALL, Subject::History(query))?;
+    if let Some(part) = settings.part {
+        return report.jobs(&answer).try_for_each(|job| print_part(&mut client, job.view.id, part));
+    }
+    let mut lines = SubmitLines::new();
+    for job in report.jobs(&answer).filter(|_| report.columns.has("SubmitLine")) {
+        let invocation = payload(&mut client, job.view.id)?.and_then(|payload| payload.invocation);
+        lines.insert(job.view.id, invocation.unwrap_or_default().command_line.join(&b' '));
+    }
+    views::print(&style, answer.now_ms, |page| report.render(&answer, &lines, page))
+}
+
+/// `None` for another user's job.
+fn payload(client: &mut Client, job: u64) -> Result<Option<Payload>, Exit> {
+    let answer = client.read(Subject::Payload(job))?;
+    match answer.refused {
+        Some(refused) if refused.code() != Code::AccessDenied => {
+            Err(views::refused_by(CALL, &refused))
+        }
+        _ => Ok(answer.payload),
+    }
+}
+
+fn print_part(client: &mut Client, job: u64, part: Part) -> Result<(), Exit> {
+    let payload = payload(client, job)?;
+    let (title, text) = match part {
+        Part::Script => (format!("Batch Script for {job}"), payload.map(|p| p.script.to_vec())),
+        Part::Environment => {
+            let variables = payload.and_then(|p| p.environment).map(|e| e.variables);
+            let text = variables.map(|all| [all.join(&b'\n'), b"\n".into()].concat());
+            (format!("Environment used for {job} (must be batch to display)"), text)
+        }
+    };
+    console::print(format!("{title}\n{}\n", "-".repeat(80)))?;
+    views::print_file(text.as_deref().unwrap_or(b"NONE\n"))?;
+    console::print("\n")
+}
+
+/// All that turns an answer into text.
+struct Report<'a> {
+    settings: &'a Settings,
+    window: Window,
+    columns: Columns,
+}
+
+impl<'a> Report<'a> {
+    fn new(settings: &'a Settings, window: Window, variable: Option<String>) -> Result<Self, Exit> {
+        if let Some(part) = settings.part.filter(|_| !settings.selection.names_jobs()) {
+            let what = if part == Part::Script { "scripts" } else { "environment" };
+            return Err(fatal(format_args!(
+                "When requesting job {what} you must also request specific jobs with the '-j' option."
+            )));
+        }
+        let given =
+            settings.formats.iter().map(String::as_str).chain(settings.presets.iter().copied());
+        let mut lists = [Some(given.collect::<Vec<_>>().join(",")), variable].into_iter().flatten();
+        let list = lists.find(|list| !list.is_empty()).unwrap_or_else(|| columns::DEFAULT.into());
+        let delimiter = settings.delimiter.as_deref().unwrap_or("|");
+        Ok(Self { settings, window, columns: Columns::parse(&list, settings.mode, delimiter)? })
+    }
+
+    fn jobs<'b>(&self, answer: &'b Answer) -> impl Iterator<Item = Job<'b>> {
+        let unconverted = self.settings.no_convert.then_some(Units::Original);
+        let units = self.settings.fixed_units.or(unconverted).unwrap_or_default();
+        Job::all(answer, units).filter(|job| self.settings.selection.keeps(job))
+    }
+
+    fn render(&self, answer: &Answer, lines: &SubmitLines, page: &mut Page) -> io::Result<()> {
+        if !self.settings.no_header {
+            self.columns.headings(page)?;
+        }
+        let steps = !self.settings.no_steps;
+        for job in self.jobs(answer) {
+            let wanted = self.settings.selection.wanted(&job);
+            let row = self.row(job, lines);
+            if wanted.job || !steps {
+                self.columns.row(page, |field| field.value(&row))?;
+            }
+            if wanted.batch_step && steps && job.batch_host().is_some() {
+                self.columns.row(page, |field| field.value(&Row { is_step: true, ..row }))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn row<'b>(&self, job: Job<'b>, lines: &'b SubmitLines) -> Row<'b> {
+        let (mut start_ms, mut end_ms) = (job.start_ms(), job.view.end_ms);
+        if self.settings.truncate {
+            let until = self.window.until_ms.map_or(job.now_ms, |until| until.min(job.now_ms));
+            let end = end_ms.map_or(until, |end| end.min(until));
+            start_ms =
+                start_ms.map(|start| start.max(self.window.since_ms.unwrap_or(start)).min(end));
+            end_ms = Some(end);
+        }
+        let usage = job.view.outcome.as_ref().and_then(|outcome| outcome.usage);
+        Row {
+            job,
+            is_step: false,
+            start_ms,
+            end_ms,
+            usage: usage.filter(|_| !self.settings.no_steps),
+            submit_line: lines.get(&job.view.id).map_or(&[], Vec::as_slice),
+        }
+    }
+}

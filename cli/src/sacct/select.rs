@@ -1,0 +1,165 @@
+//! Which jobs `sacct` shows: the query that it sends, and the few filters that it applies itself.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use jiff::ZonedDateTime;
+use muster_core::syntax::moment::{self, Direction};
+use muster_core::syntax::number;
+use muster_core::units::Time;
+use muster_proto::v1::{HistoryQuery, JobFilter, JobState};
+
+use super::row::state_of;
+use crate::console::Exit;
+use crate::views::job::Job;
+use crate::views::states::{REQUEUED, StateName};
+use crate::views::{names_cluster, no_job};
+
+#[derive(Default)]
+pub struct Selection {
+    pub filter: JobFilter,
+    pub all_users: bool,
+    pub every_attempt: bool,
+    pub states: Vec<&'static StateName>,
+    /// As they were typed.
+    pub since: Option<String>,
+    pub until: Option<String>,
+    pub clusters: Vec<String>,
+    pub cpus: Option<RangeInclusive<u64>>,
+    pub nodes: Option<RangeInclusive<u64>>,
+    pub least_minutes: Option<u32>,
+    pub most_minutes: Option<u32>,
+    /// Whether a feature is asked for, which no job has.
+    pub constrained: bool,
+    jobs: Option<BTreeMap<u64, Wanted>>,
+}
+
+/// The rows of a job that `--jobs` names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Wanted {
+    pub job: bool,
+    pub batch_step: bool,
+}
+
+/// The times asked about. An open end is the cluster's now, which this host's clock may lag.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Window {
+    pub since_ms: Option<i64>,
+    pub until_ms: Option<i64>,
+}
+
+impl Selection {
+    /// Takes `JOB[_TASK|+COMPONENT][.STEP]`. No job has tasks or components.
+    pub fn add_job(&mut self, text: &str) -> Option<()> {
+        let (job, step) =
+            text.split_once('.').map_or((text, None), |(job, step)| (job, Some(step)));
+        let id = number(job.split(['_', '+']).next()?)?;
+        let jobs = self.jobs.get_or_insert_default();
+        if !job.contains(['_', '+']) {
+            let wanted = jobs.entry(id).or_default();
+            wanted.job |= step.is_none();
+            wanted.batch_step |= matches!(step, None | Some("batch"));
+        }
+        Some(())
+    }
+
+    pub fn names_jobs(&self) -> bool {
+        self.jobs.is_some()
+    }
+
+    /// By the section "Default time window" of Slurm's manual.
+    pub fn window(&self, now: &ZonedDateTime) -> Result<Window, Exit> {
+        let parse = |text: &str| {
+            let time = moment::parse(text, now, Direction::Past).map_err(|expected| {
+                let line = format!("Invalid time specification (pos=0): {text}");
+                Exit::silent(1).and_bare(line).and_advice(expected)
+            });
+            time.map(|time| time.0)
+        };
+        let since = self.since.as_deref().map(parse).transpose()?;
+        let until = self.until.as_deref().map(parse).transpose()?;
+        let now_ms = now.timestamp().as_millisecond();
+        let (since_ms, until) = match (self.names_jobs(), self.states.is_empty()) {
+            (true, true) => (since, until),
+            (true, false) => (since, until.or(since)),
+            (false, true) => (
+                since.or(now.start_of_day().ok().map(|day| day.timestamp().as_millisecond())),
+                until,
+            ),
+            (false, false) => (since.or(Some(now_ms)), until.or(since)),
+        };
+        if let (Some(start), end) = (since_ms, until.unwrap_or(now_ms))
+            && start > end
+        {
+            let [start, end] = [start, end].map(|time| moment::format(Time(time), now.time_zone()));
+            return Err(Exit::error(format!(
+                "Start time ({start}) requested is after end time ({end})."
+            )));
+        }
+        // A time names a whole second.
+        Ok(Window { since_ms, until_ms: until.map(|until| until.saturating_add(999)) })
+    }
+
+    pub fn query(&self, window: Window, uid: u32) -> HistoryQuery {
+        let mut filter = self.filter.clone();
+        filter.ids = self.jobs.iter().flat_map(|jobs| jobs.keys().copied()).collect();
+        filter.states =
+            self.states.iter().flat_map(|name| job_states(name)).map(i32::from).collect();
+        if self.all_users {
+            filter.uids.clear();
+        } else if filter.uids.is_empty() && filter.gids.is_empty() && !self.names_jobs() && uid != 0
+        {
+            filter.uids.push(uid);
+        }
+        let impossible = self.constrained
+            || self.names_jobs() && filter.ids.is_empty()
+            || !self.states.is_empty() && filter.states.is_empty();
+        HistoryQuery {
+            filter: Some(if impossible { no_job() } else { filter }),
+            since_ms: window.since_ms,
+            until_ms: window.until_ms,
+            every_attempt: self.every_attempt,
+        }
+    }
+
+    pub fn wanted(&self, job: &Job) -> Wanted {
+        match &self.jobs {
+            Some(jobs) => jobs.get(&job.view.id).copied().unwrap_or_default(),
+            None => Wanted { job: true, batch_step: true },
+        }
+    }
+
+    pub fn keeps(&self, job: &Job) -> bool {
+        let within = |range: &Option<RangeInclusive<u64>>, count: fn(&Job) -> u64| {
+            range.as_ref().is_none_or(|range| range.contains(&count(job)))
+        };
+        let limits = self.least_minutes.map(|least| least..=self.most_minutes.unwrap_or(least));
+        within(&self.cpus, |job| job.allocated().cpus)
+            && within(&self.nodes, |job| job.allocated().nodes)
+            && limits.is_none_or(|limits| limits.contains(&job.spec.time_limit_minutes()))
+            && (self.clusters.is_empty()
+                || self.clusters.iter().any(|c| names_cluster(c, job.cluster)))
+            && (self.names_jobs() && self.states.is_empty() || !waits_for_later(job))
+            && self.keeps_state(job)
+    }
+
+    /// The cluster does not tell a requeued attempt from one that ended in the same state.
+    fn keeps_state(&self, job: &Job) -> bool {
+        let passes = |name: &&StateName| {
+            matches!(name.state, Some(JobState::Pending | JobState::Running | JobState::Completing))
+                || *name == state_of(job)
+        };
+        self.states.is_empty() || self.states.iter().any(passes)
+    }
+}
+
+fn waits_for_later(job: &Job) -> bool {
+    job.state() == JobState::Pending && job.accrue_ms().is_none()
+}
+
+fn job_states(name: &StateName) -> Vec<JobState> {
+    match name.state {
+        None if *name == REQUEUED => vec![JobState::Failed, JobState::Cancelled],
+        state => state.into_iter().collect(),
+    }
+}

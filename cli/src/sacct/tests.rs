@@ -1,0 +1,174 @@
+//! Reports on made-up histories, and the queries that options come to.
+
+use jiff::tz::TimeZone;
+use muster_proto::v1::outcome::Kind;
+use muster_proto::v1::{HistoryQuery, JobState};
+use proptest::prelude::*;
+
+use super::*;
+use crate::table::{MOST_COLUMNS, MOST_WIDTH};
+use crate::views::builders::{JobBuilder, NOW, answer, complaint, job, parse, seeded, text};
+
+const MIDNIGHT: i64 = NOW - (13 * 3600 + 100) * 1000;
+
+fn prepare(line: &str) -> Result<(Settings, Window), Exit> {
+    let (settings, _) = parse(options::command(), line)?;
+    let now = Timestamp::from_millisecond(NOW).unwrap().to_zoned_datetime(TimeZone::UTC);
+    let window = settings.selection.window(&now)?;
+    Ok((settings, window))
+}
+
+fn report(line: &str, jobs: impl IntoIterator<Item = JobBuilder>) -> String {
+    let (settings, window) = prepare(line).unwrap();
+    let report = Report::new(&settings, window, None).unwrap();
+    text(|page| report.render(&answer(jobs), &SubmitLines::new(), page))
+}
+
+fn query(line: &str, uid: u32) -> HistoryQuery {
+    let (settings, window) = prepare(line).unwrap();
+    settings.selection.query(window, uid)
+}
+
+fn ran(state: JobState, exit_code: u32, signal: u32) -> JobBuilder {
+    job(7, "a-rather-long-name").on(&["n1", "n2"]).ended(state, exit_code, signal)
+}
+
+#[test]
+fn the_default_report_has_a_row_for_the_script() {
+    let expected = [
+        "JobID           JobName  Partition    Account  AllocCPUS      State ExitCode \n",
+        "------------ ---------- ---------- ---------- ---------- ---------- -------- \n",
+        "7            a-rather-+    general       root          4     FAILED      1:0 \n",
+        "7.batch           batch                  root          2     FAILED      1:0 \n",
+    ];
+    assert_eq!(report("", [ran(JobState::Failed, 1, 0)]), expected.concat());
+}
+
+#[test]
+fn widths_and_delimiters() {
+    for (line, expected) in [
+        ("-nX -o jobid%3,sta%-11,elapsed%2,user%3", "  7 2026-12-25T 00:00:50 us+ \n"),
+        ("-pX -o jobid,state%1", "JobID|State|\n7|COMPLETED|\n"),
+        (
+            "-PX --delimiter=^|^ -b -o uid",
+            "UID^|^JobID^|^State^|^ExitCode\n1000^|^7^|^COMPLETED^|^0:0\n",
+        ),
+        ("-nP -o jobid -j 7.batch", "7.batch\n"),
+        ("-nP -o jobid -j 7.0", ""),
+    ] {
+        assert_eq!(report(line, [ran(JobState::Completed, 0, 0)]), expected, "{line}");
+    }
+}
+
+#[test]
+fn each_ending_shows_as_in_slurm() {
+    let outcome = |job: JobBuilder, kind| job.with(|j| j.outcome.as_mut().unwrap().set_kind(kind));
+    let requeued = |job: JobBuilder| job.with(|job| job.requeued = true);
+    for (job, expected) in [
+        (ran(JobState::Failed, 0, 9), "FAILED|0:9\nCANCELLED|0:9\n"),
+        (ran(JobState::Cancelled, 0, 15), "CANCELLED by 0|0:0\nCANCELLED|0:15\n"),
+        (ran(JobState::Timeout, 0, 15), "TIMEOUT|0:0\nCANCELLED|0:15\n"),
+        (ran(JobState::OutOfMemory, 0, 9), "OUT_OF_MEMORY|0:125\nOUT_OF_MEMORY|0:125\n"),
+        (outcome(ran(JobState::Failed, 0, 0), Kind::JobFault), "FAILED|0:53\nCANCELLED|0:53\n"),
+        (
+            requeued(outcome(ran(JobState::NodeFail, 0, 0), Kind::Lost)),
+            "NODE_FAIL|0:0\nCANCELLED|\n",
+        ),
+        (requeued(ran(JobState::Cancelled, 0, 15)), "REQUEUED|0:0\nCANCELLED|0:15\n"),
+        (job(7, "x").ended(JobState::Cancelled, 0, 0), "CANCELLED by 0|0:0\n"),
+        (
+            job(7, "x").on(&["n1"]).with(|j| j.set_state(JobState::Completing)),
+            "RUNNING|0:0\nRUNNING|0:0\n",
+        ),
+    ] {
+        assert_eq!(report("-nP -o state,exitcode", [job]), expected);
+    }
+}
+
+#[test]
+fn usage_belongs_to_the_step() {
+    let usage = |options| {
+        let line = format!("-nP -o maxrss,totalcpu,cputimeraw,alloctres {options}");
+        report(&line, [ran(JobState::Completed, 0, 0)])
+    };
+    assert_eq!(
+        usage(""),
+        "|00:01.520|200|billing=4,cpu=4,mem=2G,node=2\n76140K|00:01.520|100|cpu=2,mem=1G,node=1\n"
+    );
+    assert!(usage("--units=M").ends_with("74.36M|00:01.520|100|cpu=2,mem=1024M,node=1\n"));
+    assert!(usage("-X").starts_with("|00:00:00|"));
+}
+
+#[test]
+fn times_are_cut_to_the_window_on_request() {
+    let line = "-nPXT -S 13:00:20 -E 13:00:30 -o start,end,elapsed";
+    let expected = "2026-12-25T13:00:20|2026-12-25T13:00:30|00:00:10\n";
+    assert_eq!(report(line, [ran(JobState::Completed, 0, 0)]), expected);
+}
+
+#[test]
+fn the_default_window_depends_on_jobs_and_states() {
+    let hour_ago = NOW - 3_600_000;
+    for (line, since, until) in [
+        ("", Some(MIDNIGHT), None),
+        ("-j7", None, None),
+        ("-s R", Some(NOW), None),
+        ("-s R -S now-1hour", Some(hour_ago), Some(hour_ago + 999)),
+        ("-s R -j7", None, None),
+        ("-E now", Some(MIDNIGHT), Some(NOW + 999)),
+    ] {
+        let query = query(line, 0);
+        assert_eq!((query.since_ms, query.until_ms), (since, until), "{line}");
+    }
+    assert!(complaint(prepare("-S now+1hour")).contains("requested is after end time"));
+}
+
+#[test]
+fn an_ordinary_user_sees_their_own_jobs_by_default() {
+    let uids = |line, uid| query(line, uid).filter.unwrap().uids;
+    assert_eq!(uids("", 1000), [1000]);
+    assert_eq!(uids("-u 1001", 1000), [1001]);
+    assert!([uids("", 0), uids("-a", 1000), uids("-j7", 1000)].iter().all(Vec::is_empty));
+}
+
+#[test]
+fn filters_that_the_cluster_does_not_apply() {
+    let ids = |line: &str| {
+        let later = job(8, "later").with(|job| job.eligible_ms = Some(NOW + 1));
+        let requeued = ran(JobState::Failed, 0, 0).with(|job| job.requeued = true);
+        report(&format!("-nPX -o jobid {line}"), [requeued, later, job(9, "waits")])
+            .replace('\n', " ")
+    };
+    assert_eq!(ids(""), "7 9 ");
+    assert_eq!(ids("-j7,8 -j9"), "7 8 9 ");
+    assert_eq!(
+        ["-i 2-3", "-I 4", "-s RQ", "-s F", "-k 30", "-M other"].map(ids),
+        ["7 ", "7 ", "7 ", "", "", ""]
+    );
+    assert_eq!(query("-s suspended", 0).filter, Some(views::no_job()));
+    assert_eq!(query("-j 7_1", 0).filter, Some(views::no_job()));
+}
+
+#[test]
+fn every_field_fills_one_cell() {
+    let rows = report("-p -o all", [ran(JobState::Completed, 0, 0), job(8, "a\nb")]);
+    let cells: Vec<_> = rows.lines().map(|row| row.matches('|').count()).collect();
+    assert_eq!(cells, [fields::FIELDS.len(); 4]);
+    assert!(Columns::parse(columns::LONG, columns::Mode::Aligned, "|").is_ok());
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn any_format_is_refused_or_gives_bounded_headings(list in "(%|%-|[0-9]{1,5}|,|job|e|all|\\PC){0,12}") {
+        match Columns::parse(&list, columns::Mode::Aligned, "|") {
+            Ok(columns) => {
+                let headings = text(|page| columns.headings(page));
+                prop_assert_eq!(headings.matches('\n').count(), 2);
+                prop_assert!(headings.len() <= 2 * MOST_COLUMNS * (MOST_WIDTH + 2));
+            }
+            Err(exit) => prop_assert_eq!(exit.status, 1),
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The records of nodes and partitions, and the state of the controllers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use muster_core::units::Minutes;
+use muster_proto::v1::controller_status::Role;
+use muster_proto::v1::{Config, ControllerStatus, Memory, PartitionConfig, memory};
+
+use super::record::{Record, pairs};
+use crate::table::{NA, Page, Units, Value};
+use crate::views::node::{Node, hundredths};
+use crate::views::tres::Tres;
+
+/// The names of each node's partitions.
+pub type Memberships<'a> = BTreeMap<&'a str, Vec<&'a str>>;
+
+pub fn memberships(config: &Config) -> Memberships<'_> {
+    let mut all = Memberships::new();
+    for partition in &config.partitions {
+        for node in &partition.nodes {
+            all.entry(node).or_default().push(&partition.name);
+        }
+    }
+    all
+}
+
+pub fn node<'a>(
+    node: &Node<'a>,
+    memberships: &Memberships,
+    details: bool,
+    page: &Page,
+) -> Record<'a> {
+    let Node { config, view, .. } = *node;
+    let mut record = Record::default();
+    pairs!(record, "NodeName" => &config.name, "CoresPerSocket" => config.cores_per_socket);
+    pairs!(record,
+        "CPUAlloc" => view.allocated_cpus, "CPUEfctv" => config.cpus, "CPUTot" => config.cpus,
+        "CPULoad" => Value::from(node.load().map(hundredths)).or(NA));
+    pairs!(record, "AvailableFeatures" => node.features());
+    pairs!(record, "ActiveFeatures" => node.features());
+    pairs!(record, "Gres" => node.gres());
+    if details {
+        pairs!(record, "GresDrain" => NA);
+        pairs!(record, "GresUsed" => node.gres_used());
+    }
+    pairs!(record,
+        "NodeAddr" => &config.name, "NodeHostName" => &config.name, "Version" => node.version());
+    pairs!(record,
+        "RealMemory" => config.memory_mib, "AllocMem" => view.allocated_memory_mib,
+        "FreeMem" => Value::from(node.free_memory_mib()).or(NA),
+        "Sockets" => config.sockets, "Boards" => 1);
+    pairs!(record,
+        "State" => node.complete_state().to_uppercase(), "ThreadsPerCore" => config.threads_per_core,
+        "TmpDisk" => config.tmp_disk_mib, "Weight" => config.weight, "Owner" => NA,
+        "MCS_label" => NA);
+    record.optional("Partitions", memberships.get(config.name.as_str()).map(|all| all.join(",")));
+    pairs!(record, "BootTime" => Value::time_or(view.boot_ms, "None"), "SlurmdStartTime" => "None");
+    pairs!(record, "LastBusyTime" => "Unknown");
+    pairs!(record, "CfgTRES" => node.configured().list(Units::Fitting));
+    pairs!(record, "AllocTRES" => node.allocated().list(Units::Fitting));
+    pairs!(record, "CapWatts" => "n/a");
+    pairs!(record, "CurrentWatts" => 0, "AveWatts" => 0);
+    pairs!(record, "ExtSensorsJoules" => "n/s", "ExtSensorsWatts" => 0, "ExtSensorsTemp" => "n/s");
+    if let (Some(outage), Some(by)) = (node.outage(), node.outage_by()) {
+        let since = Value::Time(outage.since_ms);
+        pairs!(record, "Reason" => format!("{} [{by}@{}]", outage.reason, page.text(&since)));
+    }
+    record
+}
+
+pub fn partition<'a>(partition: &'a PartitionConfig, nodes: &[Node]) -> Record<'a> {
+    let names: BTreeSet<_> = partition.nodes.iter().collect();
+    let members = nodes.iter().filter(|node| names.contains(&node.config.name));
+    let tres: Tres = members.map(|node| Tres { nodes: 1, ..node.configured() }).sum();
+    let yes = |set: bool| if set { "YES" } else { "NO" };
+    let mut record = Record::default();
+    pairs!(record, "PartitionName" => &partition.name);
+    pairs!(record, "AllowGroups" => "ALL", "AllowAccounts" => "ALL", "AllowQos" => "ALL");
+    pairs!(record, "AllocNodes" => "ALL", "Default" => yes(partition.is_default), "QoS" => NA);
+    pairs!(record,
+        "DefaultTime" => partition.default_time_minutes.map_or("NONE".into(), limit),
+        "DisableRootJobs" => "NO", "ExclusiveUser" => "NO", "GraceTime" => 0,
+        "Hidden" => yes(partition.hidden));
+    pairs!(record,
+        "MaxNodes" => Value::from(partition.max_nodes).or(UNLIMITED),
+        "MaxTime" => limit(partition.max_time_minutes), "MinNodes" => partition.min_nodes,
+        "LLN" => "NO", "MaxCPUsPerNode" => UNLIMITED);
+    pairs!(record, "Nodes" => Value::hosts(&partition.nodes).or("(null)".into()));
+    pairs!(record,
+        "PriorityJobFactor" => 1, "PriorityTier" => partition.priority_tier,
+        "RootOnly" => yes(partition.root_only), "ReqResv" => "NO",
+        "OverSubscribe" => if partition.whole_nodes { "EXCLUSIVE" } else { "NO" });
+    pairs!(record,
+        "OverTimeLimit" => "NONE",
+        "PreemptMode" => Value::from(&partition.preempt_mode).or("OFF".into()));
+    pairs!(record,
+        "State" => partition.state().as_str_name(), "TotalCPUs" => tres.cpus,
+        "TotalNodes" => tres.nodes, "SelectTypeParameters" => "NONE");
+    pairs!(record, "JobDefaults" => "(null)");
+    record.line(vec![
+        memory_pair(partition.default_memory, "DefMemPerCPU", "DefMemPerNode"),
+        memory_pair(partition.max_memory, "MaxMemPerCPU", "MaxMemPerNode"),
+    ]);
+    pairs!(record, "TRES" => Value::from(tres.list(Units::Fitting)).or("(null)".into()));
+    record.optional("TRESBillingWeights", &partition.billing_weights);
+    record
+}
+
+const UNLIMITED: Value = Value::word("UNLIMITED");
+
+fn limit(minutes: u32) -> Value<'static> {
+    Minutes(minutes).duration().map_or(UNLIMITED, |limit| Value::Padded(limit.as_secs()))
+}
+
+fn memory_pair(
+    memory: Option<Memory>,
+    per_cpu: &'static str,
+    per_node: &'static str,
+) -> (&'static str, Value<'static>) {
+    match memory.filter(|memory| memory.mib > 0) {
+        Some(memory) if memory.per() == memory::Per::Cpu => (per_cpu, memory.mib.into()),
+        Some(memory) => (per_node, memory.mib.into()),
+        None => (per_node, UNLIMITED),
+    }
+}
+
+/// The leader is the primary.
+pub fn ping(controllers: &[ControllerStatus], page: &mut Page) -> io::Result<()> {
+    let mut controllers: Vec<_> = controllers.iter().collect();
+    // A deposed leader may not know it yet, and has the lower term.
+    controllers.sort_by_key(|c| std::cmp::Reverse((c.role() == Role::Leader).then_some(c.term)));
+    for (index, controller) in controllers.iter().enumerate() {
+        let rank = match (index, controllers.len()) {
+            (0, _) => "primary".into(),
+            (_, 2) => "backup".into(),
+            _ => format!("backup{index}"),
+        };
+        let state = if controller.role() == Role::Unreachable { "DOWN" } else { "UP" };
+        page.line(format!("Slurmctld({rank}) at {} is {state}", controller.name))?;
+    }
+    Ok(())
+}
+
+pub fn has_quorum(controllers: &[ControllerStatus]) -> bool {
+    let voters = || controllers.iter().filter(|controller| controller.role() != Role::Learner);
+    voters().filter(|voter| voter.role() != Role::Unreachable).count() > voters().count() / 2
+}

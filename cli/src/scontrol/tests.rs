@@ -1,0 +1,157 @@
+//! Records of made-up jobs and nodes, and the commands that words come to.
+
+use muster_proto::v1::controller_status::Role;
+use muster_proto::v1::outcome::Kind;
+use muster_proto::v1::update_nodes::Change;
+use muster_proto::v1::{ControllerStatus, JobState};
+
+use super::*;
+use crate::views::builders::{JobBuilder, answer, complaint, job, outage, text};
+
+fn shown(job: JobBuilder, switches: &Switches) -> String {
+    text(|page| show::render_jobs(&answer([job]), switches, page))
+}
+
+#[test]
+fn a_pending_job() {
+    let expected = "JobId=7 JobName=waits
+   UserId=user(1000) GroupId=users(100) MCS_label=N/A
+   Priority=10000 Nice=0 Account=root QOS=normal
+   JobState=PENDING Reason=Resources Dependency=(null)
+   Requeue=1 Restarts=0 BatchFlag=1 Reboot=0 ExitCode=0:0
+   RunTime=00:00:00 TimeLimit=01:00:00 TimeMin=N/A
+   SubmitTime=2026-12-25T13:00:00 EligibleTime=2026-12-25T13:00:00
+   AccrueTime=2026-12-25T13:00:00
+   StartTime=Unknown EndTime=Unknown Deadline=N/A
+   SuspendTime=None SecsPreSuspend=0 LastSchedEval=2026-12-25T13:01:40 Scheduler=Main
+   Partition=general AllocNode:Sid=login:0
+   ReqNodeList=(null) ExcNodeList=(null)
+   NodeList=
+   NumNodes=1 NumCPUs=1 NumTasks=1 CPUs/Task=1 ReqB:S:C:T=0:0:*:*
+   TRES=cpu=1,mem=100M,node=1,billing=1
+   Socks/Node=* NtasksPerN:B:S:C=0:0:*:* CoreSpec=*
+   MinCPUsNode=1 MinMemoryCPU=100M MinTmpDiskNode=0
+   Features=(null) DelayBoot=00:00:00
+   OverSubscribe=OK Contiguous=0 Licenses=(null) Network=(null)
+   Command=(null)
+   WorkDir=/home/user
+   StdErr=/home/user/slurm-7.out
+   StdIn=/dev/null
+   StdOut=/home/user/slurm-7.out
+   Power=
+
+";
+    assert_eq!(shown(job(7, "waits"), &Switches::default()), expected);
+    let one_line = shown(job(7, "waits"), &Switches { one_line: true, ..Switches::default() });
+    assert_eq!(one_line, expected.replace("\n   ", " ").replace("\n\n", "\n"));
+}
+
+#[test]
+fn a_job_that_could_not_start_says_why() {
+    let failed = job(7, "x").on(&["n1"]).ended(JobState::Failed, 0, 0).with(|job| {
+        let outcome = job.outcome.as_mut().unwrap();
+        outcome.set_kind(Kind::JobFault);
+        outcome.detail = "cannot open the output\nJobState=COMPLETED".into();
+    });
+    let failed = failed.asking(|spec| spec.stdout = b"\xff.%j.%N"[..].into());
+    let record = shown(failed, &Switches::default());
+    assert!(record.contains("\n   SystemComment=cannot open the output\\nJobState=COMPLETED\n"));
+    assert!(record.contains("\n   StdErr=/home/user/\\xff.7.n1\n"));
+}
+
+#[test]
+fn details_list_each_share() {
+    let running = job(7, "x").on(&["n1", "n2", "n3"]);
+    let running = running.with(|job| job.allocation.as_mut().unwrap().shares[2].gpus = vec![0, 1]);
+    let expected = "
+   JOB_GRES=gpu:2080ti:2
+     Nodes=n[1-2] CPU_IDs=0-1 Mem=1024 GRES=
+     Nodes=n3 CPU_IDs=0-1 Mem=1024 GRES=gpu:2080ti:2(IDX:0-1)
+";
+    assert!(shown(running, &Switches { details: true, ..Switches::default() }).contains(expected));
+}
+
+#[test]
+fn nodes_are_shown_or_not_found() {
+    let mut cluster = answer([]);
+    cluster.nodes[2].allocated_cpus = 2;
+    cluster.nodes[2].outage = outage(false, "bad disk");
+    let names = ["n3", "n9"].map(String::from);
+    let records = text(|page| {
+        let found = show::render_nodes(&cluster, Some(&names), &Switches::default(), page);
+        found.map(|found| assert!(!found))
+    });
+    for part in [
+        "   State=MIXED+DRAIN ",
+        "   Partitions=general,gpu\n",
+        "   CfgTRES=cpu=16,mem=62.50G,billing=16,gres/gpu=2\n   AllocTRES=cpu=2\n",
+        "   Reason=bad disk [root@2026-12-25T13:00:00]\n\nNode n9 not found\n",
+    ] {
+        assert!(records.contains(part), "{part} in {records}");
+    }
+}
+
+#[test]
+fn every_word_of_a_partition_has_a_value() {
+    let switches = Switches { one_line: true, ..Switches::default() };
+    let line = text(|page| show::render_partitions(&answer([]), Some("gpu"), &switches, page));
+    assert!(line.split(' ').all(|word| word.split_once('=').is_some_and(|(_, v)| !v.is_empty())));
+    assert!(line.contains(" MaxTime=UNLIMITED "));
+    assert!(line.ends_with(" TRES=cpu=32,mem=125G,node=2,billing=32,gres/gpu=4\n"));
+}
+
+#[test]
+fn the_leader_is_the_primary() {
+    let status = |name: &str, role: Role| ControllerStatus {
+        name: name.into(),
+        role: role.into(),
+        ..Default::default()
+    };
+    let all =
+        [status("a", Role::Unreachable), status("b", Role::Follower), status("c", Role::Leader)];
+    assert_eq!(
+        text(|page| cluster::ping(&all, page)),
+        "Slurmctld(primary) at c is UP\nSlurmctld(backup1) at a is DOWN\nSlurmctld(backup2) at b is UP\n"
+    );
+    assert!(cluster::has_quorum(&all));
+    assert!(!cluster::has_quorum(&all[..2]));
+}
+
+#[test]
+fn a_hold_never_falls_on_every_job() {
+    assert_eq!(change::job_filter("JobId=7,1[0-1]").unwrap().ids, [7, 10, 11]);
+    assert_eq!(change::job_filter("jobname=a,b").unwrap().names, ["a,b"]);
+    for word in ["", ",", "job=", "name", "7_1", "user=me"] {
+        assert_eq!(change::job_filter(word), None, "{word}");
+    }
+}
+
+#[test]
+fn node_updates_are_checked_before_they_are_sent() {
+    let update = |line| change::node_update(&words::split(line));
+    let drain = update("reason='bad disk' node=n[1-2] state=dra").unwrap();
+    assert_eq!(
+        (&*drain.nodes, drain.change(), &*drain.reason),
+        ("n[1-2]", Change::Drain, "bad disk")
+    );
+    for (line, start) in [
+        ("NodeName=n1 State=DOWN", "You must specify a reason"),
+        ("NodeName=n1 State=FUTURE", "Invalid input: State=FUTURE"),
+        ("NodeName=n1 Weight=2", "Update of this parameter is not supported: Weight=2"),
+        ("NodeName=n1", "No changes specified"),
+        ("State=RESUME", "No valid entity"),
+        ("JobId=7 TimeLimit=5", "name: error: update JobId is not supported yet"),
+    ] {
+        assert!(complaint(update(line)).starts_with(start), "{line}");
+    }
+}
+
+#[test]
+fn what_is_not_supported_is_told_from_what_is_unknown() {
+    let run = |line| complaint(verbs::run(&mut Session::default(), &words::split(line)));
+    assert_eq!(run("requeue 7"), "name: error: requeue is not supported yet\n");
+    assert_eq!(run("SHO topo"), "name: error: show topology is not supported yet\n");
+    assert_eq!(run("sh job"), "invalid keyword: sh\n");
+    assert_eq!(run("show host n1"), "invalid entity:host for keyword:show \n");
+    assert_eq!(run("show job=x"), "scontrol_print_job error: Invalid job id specified\n");
+}

@@ -1,0 +1,206 @@
+//! Every field of `squeue`. One for a feature that Muster lacks shows what Slurm shows without it.
+
+use muster_proto::v1::JobState;
+use muster_proto::v1::gpu_request::Per;
+
+use crate::table::{BLANK, Field, NA, NULL, Value};
+use crate::views::job::{Job, seconds_between, share_tres};
+use crate::views::states;
+
+pub type Get = for<'a> fn(&Job<'a>) -> Value<'a>;
+
+const ZERO: Value = Value::Number(0);
+const ANY: Value = Value::word("*");
+const UNLIMITED: Value = Value::word("UNLIMITED");
+const NOT_FEDERATED: Value = Value::word("NA");
+
+const fn field(letter: char, names: &'static str, heading: &'static str, get: Get) -> Field<Get> {
+    Field { letter: Some(letter), names, heading, get }
+}
+
+const fn named(names: &'static str, heading: &'static str, get: Get) -> Field<Get> {
+    Field { letter: None, names, heading, get }
+}
+
+pub static JOBS: &[Field<Get>] = &[
+    field('a', "Account", "ACCOUNT", |j| Value::from(&j.spec.account).or(NULL)),
+    field('b', "tres-per-node gres", "TRES_PER_NODE", |j| j.gpus_per(Per::Node).or(NA)),
+    field('c', "MinCpus", "MIN_CPUS", |j| j.min_cpus_per_node().into()),
+    field('d', "MinTmpDisk", "MIN_TMP_DISK", |_| ZERO),
+    field('e', "EndTime", "END_TIME", end_time),
+    field('f', "Feature", "FEATURES", |_| NULL),
+    field('g', "GroupName", "GROUP", |j| j.group()),
+    field('h', "OverSubscribe", "OVER_SUBSCRIBE", |j| j.over_subscribe()),
+    field('i', "JobArrayID", "JOBID", |j| j.view.id.into()),
+    field('j', "Name", "NAME", |j| (&j.spec.name).into()),
+    field('k', "Comment", "COMMENT", |j| Value::from(&j.spec.comment).or(NULL)),
+    field('l', "TimeLimit", "TIME_LIMIT", |j| j.limit_s().map_or(UNLIMITED, Value::Compact)),
+    field('m', "MinMemory", "MIN_MEMORY", |j| j.min_memory()),
+    field('n', "ReqNodes", "REQ_NODES", |j| (&j.resources.required_nodes).into()),
+    field('o', "Command", "COMMAND", |j| Value::from(&j.spec.command).or(NULL)),
+    field('p', "Priority", "PRIORITY", |j| Value::Fraction(j.view.priority)),
+    field('q', "QOS", "QOS", |j| Value::from(&j.spec.qos).or(NULL)),
+    field('r', "Reason", "REASON", |j| j.reason().into()),
+    field('s', "SelectJobInfo", "", |_| BLANK),
+    field('t', "StateCompact", "ST", |j| states::of(j.state()).short.into()),
+    field('u', "UserName", "USER", |j| j.user()),
+    field('v', "Reservation", "RESERVATION", |_| NULL),
+    field('w', "WCKey", "WCKEY", |j| Value::from(&j.spec.wckey).or(NULL)),
+    field('x', "ExcNodes", "EXC_NODES", |j| (&j.resources.excluded_nodes).into()),
+    field('y', "Nice", "NICE", |j| j.spec.nice.into()),
+    field('z', "SCT", "S:C:T", |_| "*:*:*".into()),
+    field('A', "JobID", "JOBID", |j| j.view.id.into()),
+    field('B', "BatchHost", "EXEC_HOST", |j| j.batch_host().unwrap_or("n/a").into()),
+    field('C', "NumCPUs", "CPUS", |j| j.tres().cpus.into()),
+    field('D', "NumNodes", "NODES", |j| j.tres().nodes.into()),
+    field('E', "Dependency", "DEPENDENCY", |_| NULL),
+    field('F', "ArrayJobID", "ARRAY_JOB_ID", |j| j.view.id.into()),
+    field('G', "GroupID", "GROUP", |j| j.owner.gid.into()),
+    field('H', "Sockets", "SOCKETS_PER_NODE", |_| ANY),
+    field('I', "Cores", "CORES_PER_SOCKET", |_| ANY),
+    field('J', "Threads", "THREADS_PER_CORE", |_| ANY),
+    field('K', "ArrayTaskID", "ARRAY_TASK_ID", |_| NA),
+    field('L', "TimeLeft", "TIME_LEFT", time_left),
+    field('M', "TimeUsed", "TIME", |j| Value::Compact(j.elapsed_s())),
+    field('N', "NodeList", "NODELIST", |j| j.nodes()),
+    field('O', "Contiguous", "CONTIGUOUS", |_| ZERO),
+    field('P', "Partition", "PARTITION", |j| j.partition()),
+    field('Q', "PriorityLong", "PRIORITY", |j| j.view.priority.into()),
+    field('R', "ReasonList", "NODELIST(REASON)", nodes_or_reason),
+    field('S', "StartTime", "START_TIME", |j| Value::time_or(j.expected_start_ms(), "N/A")),
+    field('T', "State", "STATE", |j| states::of(j.state()).long.into()),
+    field('U', "UserID", "UID", |j| j.owner.uid.into()),
+    field('V', "SubmitTime", "SUBMIT_TIME", |j| Value::Time(j.view.submit_ms)),
+    field('W', "Licenses", "LICENSES", |_| NULL),
+    field('X', "CoreSpec", "CORE_SPEC", |_| NA),
+    field('Y', "SchedNodes", "SCHEDNODES", |_| NULL),
+    field('Z', "WorkDir", "WORK_DIR", |j| (&j.spec.work_dir).into()),
+    named("AccrueTime", "ACCRUE_TIME", |j| Value::time_or(j.accrue_ms(), "N/A")),
+    named("admin_comment", "ADMIN_COMMENT", |_| NULL),
+    named("AllocNodes", "ALLOC_NODES", |j| (&j.spec.submit_host).into()),
+    named("AllocSID", "ALLOC_SID", |_| ZERO),
+    named("AssocID", "ASSOC_ID", |_| ZERO),
+    named("BatchFlag", "BATCH_FLAG", |_| true.into()),
+    named("BoardsPerNode", "BOARDS_PER_NODE", |_| ZERO),
+    named("BurstBuffer", "BURST_BUFFER", |_| NULL),
+    named("BurstBufferState", "BURST_BUFFER_STATE", |_| NULL),
+    named("Cluster", "CLUSTER", |j| j.cluster.into()),
+    named("ClusterFeature", "CLUSTER_FEATURES", |_| NULL),
+    named("Container", "CONTAINER", |_| NULL),
+    named("cpus-per-task CpusPerTask", "CPUS_PER_TASK", |j| j.cpus_per_task().into()),
+    named("cpus-per-tres", "CPUS_PER_TRES", |j| j.cpus_per_gpu().or(NA)),
+    named("Deadline", "DEADLINE", |_| NA),
+    named("DelayBoot", "DELAY_BOOT", |_| Value::Compact(0)),
+    named("DerivedEC", "DERIVED_EC", |_| ZERO),
+    named("EligibleTime", "ELIGIBLE_TIME", |j| Value::time_or(j.view.eligible_ms, "N/A")),
+    named("exit_code", "EXIT_CODE", wait_status),
+    named("HetJobID", "HET_JOB_ID", |_| NA),
+    named("HetJobIDSet", "HET_JOB_ID_SET", |_| NA),
+    named("HetJobOffset", "HET_JOB_OFFSET", |_| NA),
+    named("LastSchedEval", "LAST_SCHED_EVAL", |j| Value::Time(j.start_ms().unwrap_or(j.now_ms))),
+    named("MaxCPUs", "MAX_CPUS", |j| j.tres().cpus.into()),
+    named("MaxNodes", "MAX_NODES", |j| {
+        Value::from(j.resources.max_nodes).or(j.tres().nodes.into())
+    }),
+    named("MCSLabel", "MCSLABEL", |_| NULL),
+    named("mem-per-tres", "MEM_PER_TRES", |j| j.memory_per_gpu().or(NA)),
+    named("MinTime", "TIME_MIN", |_| Value::Compact(0)),
+    named("Network", "NETWORK", |_| NULL),
+    named("NTPerBoard", "NTASKS_PER_BOARD", |_| ZERO),
+    named("NTPerCore", "NTASKS_PER_CORE", |_| NA),
+    named("NTPerNode", "NTASKS_PER_NODE", |j| j.resources.tasks_per_node.unwrap_or(0).into()),
+    named("NTPerSocket", "NTASKS_PER_SOCKET", |_| NA),
+    named("NumTasks", "TASKS", |j| j.tasks().into()),
+    named("Origin", "ORIGIN", |_| NOT_FEDERATED),
+    named("OriginRaw", "ORIGIN_RAW", |_| NOT_FEDERATED),
+    named("PendingTime", "PENDING_TIME", pending_time),
+    named("PreemptTime", "PREEMPT_TIME", |_| NA),
+    named("Prefer", "PREFER", |_| NULL),
+    named("Profile", "PROFILE", |_| "NotSet".into()),
+    named("Reboot", "REBOOT", |_| ZERO),
+    named("ReqSwitch", "REQ_SWITCH", |_| ZERO),
+    named("Requeue", "REQUEUE", |j| j.spec.requeue().into()),
+    named("ResizeTime", "RESIZE_TIME", |_| NA),
+    named("RestartCnt", "RESTART_COUNT", |j| j.view.attempt.into()),
+    named("SiblingsActive", "ACTIVE_SIBLINGS", |_| NOT_FEDERATED),
+    named("SiblingsActiveRaw", "ACTIVE_SIBLINGS_RAW", |_| NOT_FEDERATED),
+    named("SiblingsViable", "VIABLE_SIBLINGS", |_| NOT_FEDERATED),
+    // The misspelling is Slurm's.
+    named("SiblingsViableRaw", "VIALBLE_SIBLINGS_RAW", |_| NOT_FEDERATED),
+    named("SPerBoard", "SOCKETS_PER_BOARD", |_| ZERO),
+    named("STDERR", "STDERR", |j| j.stderr().into()),
+    named("STDIN", "STDIN", |j| j.stdin().into()),
+    named("STDOUT", "STDOUT", |j| j.stdout().into()),
+    named("system_comment", "SYSTEM_COMMENT", |j| j.system_comment().or(NULL)),
+    named("tres-alloc tres", "TRES_ALLOC", |j| j.tres().list(j.units).into()),
+    named("tres-bind", "TRES_BIND", |_| NA),
+    named("tres-freq", "TRES_FREQ", |_| NA),
+    named("tres-per-job", "TRES_PER_JOB", |j| j.gpus_per(Per::Job).or(NA)),
+    named("tres-per-socket", "TRES_PER_SOCKET", |_| NA),
+    named("tres-per-task", "TRES_PER_TASK", |j| j.gpus_per(Per::Task).or(NA)),
+    named("Wait4Switch", "WAIT4SWITCH", |_| Value::Compact(0)),
+];
+
+/// The fields of `--steps`. A job's one step is its batch script.
+pub static STEPS: &[Field<Get>] = &[
+    field('b', "tres-per-job", "TRES_PER_JOB", |_| NULL),
+    field('i', "StepID", "STEPID", |j| {
+        Value::Ranked(j.view.id, format!("{}.batch", j.view.id).into())
+    }),
+    field('j', "StepName Name", "NAME", |_| "batch".into()),
+    field('l', "TimeLimit", "TIME_LIMIT", |_| UNLIMITED),
+    field('u', "UserName", "USER", |j| j.user()),
+    field('A', "NumTasks", "TASKS", |_| 1.into()),
+    field('M', "TimeUsed", "TIME", |j| Value::Compact(j.elapsed_s())),
+    field('N', "Nodes", "NODELIST", |j| Value::hosts(j.batch_host())),
+    field('P', "Partition", "PARTITION", |j| j.partition()),
+    field('S', "StartTime", "START_TIME", |j| Value::time_or(j.view.start_ms, "N/A")),
+    field('U', "UserID", "UID", |j| j.owner.uid.into()),
+    named("ArrayJobID", "ARRAY_JOB_ID", |_| ZERO),
+    named("ArrayTaskID", "ARRAY_TASK_ID", |_| NA),
+    named("Cluster", "CLUSTER", |j| j.cluster.into()),
+    named("Container", "CONTAINER", |_| NULL),
+    named("CPUFreq", "CPU_FREQ", |_| "0-0:0".into()),
+    named("cpus-per-tres", "CPUS_PER_TRES", |_| NULL),
+    named("JobID", "JOB_ID", |j| j.view.id.into()),
+    named("mem-per-tres", "MEM_PER_TRES", |_| NULL),
+    named("Network", "NETWORK", |_| NULL),
+    named("NumCPUs", "NUM_CPUS", |j| j.shares().first().map(|share| share_tres(share).cpus).into()),
+    named("ResvPort ResvPorts", "RESERVED_PORTS", |_| NULL),
+    named("StepState", "STATE", |_| "RUNNING".into()),
+    named("tres-bind", "TRES_BIND", |_| NULL),
+    named("tres-freq", "TRES_FREQ", |_| NULL),
+    named("tres-per-node", "TRES_PER_NODE", |_| NULL),
+    named("tres-per-socket", "TRES_PER_SOCKET", |_| NULL),
+    named("tres-per-step", "TRES_PER_STEP", |_| NULL),
+    named("tres-per-task", "TRES_PER_TASK", |_| NULL),
+];
+
+fn end_time<'a>(job: &Job<'a>) -> Value<'a> {
+    Value::time_or(job.expected_end_ms(), if job.limit_s().is_some() { "N/A" } else { "NONE" })
+}
+
+fn time_left<'a>(job: &Job<'a>) -> Value<'a> {
+    let left =
+        |limit: u64| limit.checked_sub(job.elapsed_s()).map_or("INVALID".into(), Value::Compact);
+    job.limit_s().map_or(UNLIMITED, left)
+}
+
+fn pending_time<'a>(job: &Job<'a>) -> Value<'a> {
+    seconds_between(job.view.submit_ms, job.start_ms().unwrap_or(job.now_ms)).into()
+}
+
+/// As `wait` gives it.
+fn wait_status<'a>(job: &Job<'a>) -> Value<'a> {
+    let code = job.exit_code().unwrap_or_default();
+    (u64::from(code.status) << 8 | u64::from(code.signal)).into()
+}
+
+fn nodes_or_reason<'a>(job: &Job<'a>) -> Value<'a> {
+    match job.state() {
+        JobState::Pending | JobState::Failed | JobState::Timeout | JobState::OutOfMemory => {
+            format!("({})", job.reason()).into()
+        }
+        _ => job.nodes(),
+    }
+}

@@ -1,0 +1,139 @@
+//! Listings of made-up queues, and the queries that options come to.
+
+use muster_proto::v1::JobView;
+
+use super::*;
+use crate::views::builders::{NOW, answer, complaint, job, parse, text};
+
+fn settings(line: &str) -> Result<Settings, Exit> {
+    let (mut settings, operands) = parse(options::command(), line)?;
+    settings.take_operands(&operands).and(Ok(settings))
+}
+
+fn list(line: &str, answer: &Answer) -> String {
+    let settings = settings(line).unwrap();
+    text(|page| Report::new(&settings, |_| None).unwrap().render(answer, page))
+}
+
+fn filter(line: &str) -> JobFilter {
+    settings(line).unwrap().query().filter.unwrap()
+}
+
+#[test]
+fn the_default_listing_goes_by_partition_state_and_priority() {
+    let queue = answer([
+        job(1, "a-very-long-name").on(&["n1", "n2"]),
+        job(2, "low").with(|job| job.priority = 5),
+        job(3, "high"),
+        job(4, "other").asking(|spec| spec.partitions = vec!["debug".into()]),
+    ]);
+    let expected =
+        "             JOBID PARTITION     NAME     USER ST       TIME  NODES NODELIST(REASON)
+                 4     debug    other     user PD       0:00      1 (Resources)
+                 3   general     high     user PD       0:00      1 (Resources)
+                 2   general      low     user PD       0:00      1 (Resources)
+                 1   general a-very-l     user  R       1:30      2 n[1-2]
+";
+    assert_eq!(list("", &queue), expected);
+    assert!(list("-l -M all", &queue).starts_with("Fri Dec 25 13:01:40 2026\nCLUSTER: test\n "));
+}
+
+#[test]
+fn times_follow_the_life_of_a_job() {
+    let queue = answer([
+        job(1, "running").on(&["n1"]),
+        job(2, "later").with(|job| job.eligible_ms = Some(NOW + 3_500_000)),
+        job(3, "endless").asking(|spec| spec.time_limit_minutes = Some(u32::MAX)),
+        job(4, "cancelled").ended(JobState::Cancelled, 0, 0),
+    ]);
+    let expected = "2026-12-25T13:00:10|2026-12-25T14:00:10|1:30|58:30
+2026-12-25T14:00:00|2026-12-25T15:00:00|0:00|1:00:00
+N/A|NONE|0:00|UNLIMITED
+2026-12-25T13:01:00|2026-12-25T13:01:00|0:00|1:00:00
+";
+    assert_eq!(list("-h -S i -o %S|%e|%M|%L", &queue), expected);
+    assert_eq!(list("-h --start -o %i", &queue), "1\n4\n2\n3\n");
+}
+
+#[test]
+fn named_fields_show_resources_and_files() {
+    let queue = answer([job(1, "x").on(&["n1"]).ended(JobState::Failed, 3, 0)]);
+    assert_eq!(
+        list("-h -O tres-alloc:|,exit_code:|,stderr:|,minmemory:|,priority:", &queue),
+        "cpu=2,mem=1G,node=1,billing=2|768|/home/user/slurm-1.out|100M|0.00000232830644\n"
+    );
+}
+
+#[test]
+fn a_pending_job_is_listed_under_each_partition_on_request() {
+    let queue = answer([job(1, "x").asking(|spec| spec.partitions.push("gpu".into()))]);
+    assert_eq!(list("-h -o %P", &queue), "general,gpu\n");
+    assert_eq!(list("-hP -o %P", &queue), "general\ngpu\n");
+    assert_eq!(list("-hP -p gpu -o %P", &queue), "gpu\n");
+}
+
+#[test]
+fn steps_are_batch_scripts() {
+    let queue = answer([job(1, "x").on(&["n3", "n4"])]);
+    assert_eq!(list("-hs", &queue), "        1.batch    batch   general     user      1:30 n3\n");
+}
+
+#[test]
+fn a_name_cannot_forge_a_row() {
+    assert_eq!(list("-h -o %i|%j", &answer([job(1, "a\n2|b")])), "1|a\\n2|b\n");
+}
+
+#[test]
+fn every_field_takes_a_view_with_nothing_in_it() {
+    let empty = Answer { jobs: vec![JobView::default()], ..Answer::default() };
+    for (option, fields) in [("-h", fields::JOBS), ("-hs", fields::STEPS)] {
+        let names: Vec<_> = fields.iter().flat_map(|f| f.names.split(' ')).collect();
+        let row = list(&format!("{option} -O {}:|", names.join(":|,")), &empty);
+        assert_eq!(row.matches('|').count(), names.len());
+    }
+}
+
+#[test]
+fn the_format_variables_yield_to_options() {
+    let heading = |line| {
+        let settings = settings(line).unwrap();
+        let report = Report::new(&settings, |name| (name == "SQUEUE_FORMAT").then(|| "%j".into()));
+        text(|page| page.headings(&report.unwrap().layout))
+    };
+    assert_eq!(heading(""), "NAME\n");
+    assert_eq!(heading("-O jobid:"), "JOBID\n");
+    assert!(heading("-l").contains("TIME_LIMI"));
+}
+
+#[test]
+fn ids_may_follow_their_option_as_an_operand() {
+    assert_eq!(filter("-j 7,8 -h").ids, [7, 8]);
+    assert_eq!(filter("--job=7.0").ids, [7]);
+    assert_eq!(complaint(settings("-j abc")), "name: error: Invalid job id: abc\n");
+    assert_eq!(complaint(settings("7")), "name: error: Unrecognized option: 7\n");
+}
+
+#[test]
+fn a_filter_that_nothing_can_pass_does_not_pass_everything() {
+    for line in [
+        "-t suspended",
+        "-j7_1",
+        "--jobs=",
+        "--name=",
+        "-w ,",
+        "-R maintenance",
+        "-L matlab",
+        "-s7.0",
+    ] {
+        assert_eq!(filter(line), views::no_job(), "{line}");
+    }
+}
+
+#[test]
+fn ended_jobs_are_asked_for_only_by_state() {
+    let ended = |line| settings(line).unwrap().query().recently_ended;
+    assert_eq!(
+        ["", "-j7", "-t r,PD", "-t cd", "-t all"].map(ended),
+        [false, false, false, true, true]
+    );
+}

@@ -1,0 +1,119 @@
+//! What a cell holds. A value keeps its type until it is printed, so that it sorts as it should.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+
+use muster_core::syntax::hostlist;
+
+pub const BLANK: Value = Value::word("");
+pub const NA: Value = Value::word("N/A");
+pub const NULL: Value = Value::word("(null)");
+
+/// Words come after every other kind, so `UNLIMITED` and `N/A` sort last.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Value<'a> {
+    Number(i128),
+    /// A share of `u32::MAX`.
+    Fraction(u32),
+    /// Text that sorts by the number beside it.
+    Ranked(u64, Cow<'a, str>),
+    /// Milliseconds since 1970.
+    Time(i64),
+    /// Seconds, as `5:00`.
+    Compact(u64),
+    /// Seconds, as `00:05:00`.
+    Padded(u64),
+    Hosts(Hosts),
+    /// Need not be UTF-8.
+    Text(Cow<'a, [u8]>),
+}
+
+impl<'a> Value<'a> {
+    pub const fn word(text: &'a str) -> Self {
+        Self::Text(Cow::Borrowed(text.as_bytes()))
+    }
+
+    /// Folds the names into a host list.
+    pub fn hosts(names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let list = hostlist::fold(names);
+        if list.is_empty() { BLANK } else { Self::Hosts(Hosts(list)) }
+    }
+
+    /// `absent` in place of empty text.
+    pub fn or(self, absent: Self) -> Self {
+        if self == BLANK { absent } else { self }
+    }
+
+    pub fn time_or(time_ms: Option<i64>, absent: &'a str) -> Self {
+        time_ms.map_or(Self::word(absent), Self::Time)
+    }
+}
+
+/// A folded host list. It sorts by its first host, with `n2` before `n10`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hosts(pub(super) String);
+
+impl Ord for Hosts {
+    fn cmp(&self, other: &Self) -> Ordering {
+        fn parts(list: &str) -> impl Iterator<Item = (&str, usize, &str)> {
+            let key = hostlist::natural_key(list);
+            key.map(|(text, length, digits)| (text.trim_end_matches('['), length, digits))
+        }
+        parts(&self.0).cmp(parts(&other.0)).then_with(|| self.0.cmp(&other.0))
+    }
+}
+
+impl PartialOrd for Hosts {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl<'a> From<&'a str> for Value<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::word(text)
+    }
+}
+
+impl<'a> From<&'a String> for Value<'a> {
+    fn from(text: &'a String) -> Self {
+        Self::word(text)
+    }
+}
+
+impl<'a> From<&'a bytes::Bytes> for Value<'a> {
+    fn from(text: &'a bytes::Bytes) -> Self {
+        Self::Text(Cow::Borrowed(text))
+    }
+}
+
+impl From<String> for Value<'_> {
+    fn from(text: String) -> Self {
+        text.into_bytes().into()
+    }
+}
+
+impl From<Vec<u8>> for Value<'_> {
+    fn from(text: Vec<u8>) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+/// `None` is blank.
+impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(BLANK, Into::into)
+    }
+}
+
+macro_rules! numbers {
+    ($($number:ty),*) => {$(
+        impl From<$number> for Value<'_> {
+            fn from(number: $number) -> Self {
+                Self::Number(number as i128)
+            }
+        }
+    )*};
+}
+
+numbers!(bool, i32, u32, u64, usize);

@@ -1,0 +1,29 @@
+//! Keeps users' text from forging a row or driving a terminal.
+
+use std::borrow::Cow;
+
+/// `text` with its control characters, and any bytes that are not UTF-8, written as escapes.
+pub fn visible(text: &[u8]) -> Cow<'_, str> {
+    if let Ok(text) = str::from_utf8(text)
+        && !text.contains(acts)
+    {
+        return text.into();
+    }
+    let mut shown = String::with_capacity(text.len());
+    for chunk in text.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if acts(character) {
+                shown.extend(character.escape_default());
+            } else {
+                shown.push(character);
+            }
+        }
+        shown.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    shown.into()
+}
+
+/// Besides controls, Unicode's line separators and the marks that reorder the text around them.
+fn acts(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}

@@ -1,0 +1,118 @@
+//! What the commands that read the cluster share: jobs and nodes as Slurm shows them, and the way
+//! from a query to standard output.
+
+#[cfg(test)]
+pub mod builders;
+pub mod job;
+pub mod listing;
+pub mod node;
+pub mod states;
+pub mod tres;
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+
+use jiff::tz::TimeZone;
+use muster_core::refusal;
+use muster_proto::v1::query::Subject;
+use muster_proto::v1::{Answer, JobFilter, Refusal};
+
+use crate::client::{self, Client};
+use crate::console::{self, Exit};
+use crate::table::{Page, Style, visible};
+
+/// Asks the cluster. Scripts tell a cluster that is away from a job that is gone by the start of
+/// the message, so it names `call`, the function that fails in Slurm.
+pub fn load(client: &mut Client, call: &str, subject: Subject) -> Result<Answer, Exit> {
+    match client.read(subject) {
+        Ok(Answer { refused: Some(refused), .. }) => Err(refused_by(call, &refused)),
+        Ok(answer) => Ok(answer),
+        Err(error @ client::Error::Unavailable { .. }) => {
+            Err(failed(call, &format!("Unable to contact slurm controller ({error})")))
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+pub fn refused_by(call: &str, refused: &Refusal) -> Exit {
+    let message = refusal::message(refused.code());
+    match refused.detail.as_str() {
+        "" => failed(call, message),
+        detail => failed(call, &format!("{message} ({detail})")),
+    }
+}
+
+pub fn failed(call: &str, message: &str) -> Exit {
+    Exit::silent(1).and_bare(format_args!("{call} error: {message}"))
+}
+
+/// Whether hidden partitions are shown without `--all`, as they are to root.
+pub fn sees_hidden() -> bool {
+    crate::users::current_uid() == 0
+}
+
+/// An empty filter matches every job, and no job has the id 0.
+pub fn no_job() -> JobFilter {
+    JobFilter { ids: vec![0], ..JobFilter::default() }
+}
+
+/// Checks the list of `--clusters` against the one cluster that there is.
+pub fn check_clusters(asked: &[String], cluster: &str) -> Result<(), Exit> {
+    match asked.iter().find(|name| !names_cluster(name, cluster)) {
+        Some(name) => Err(Exit::error(format_args!("No cluster '{name}' known by database."))),
+        None => Ok(()),
+    }
+}
+
+pub fn names_cluster(name: &str, cluster: &str) -> bool {
+    name.eq_ignore_ascii_case("all") || name.eq_ignore_ascii_case(cluster)
+}
+
+/// The style that `TZ` and `SLURM_TIME_FORMAT` ask for.
+pub fn style(command: &str) -> Style {
+    let mut style = Style::new(TimeZone::system());
+    let format = std::env::var("SLURM_TIME_FORMAT").unwrap_or_default();
+    if !style.set_time_format(&format) {
+        console::complain(command, &Exit::error(format!("invalid SLURM_TIME_FORMAT = '{format}'")));
+    }
+    style
+}
+
+/// Renders to standard output, through a buffer.
+pub fn print<T>(
+    style: &Style,
+    now_ms: i64,
+    render: impl FnOnce(&mut Page) -> io::Result<T>,
+) -> Result<T, Exit> {
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let result = render(&mut Page::new(&mut out, style, now_ms))?;
+    out.flush()?;
+    Ok(result)
+}
+
+/// Ascending indexes, as `0-5,7`.
+pub fn ranges(indexes: &[u32]) -> String {
+    let runs = indexes.chunk_by(|&low, &high| low.checked_add(1) == Some(high));
+    let written = runs.map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    written.collect::<Vec<_>>().join(",")
+}
+
+/// The whole action of most options.
+pub fn set<T>(setting: &mut T, value: T) -> Result<(), Exit> {
+    *setting = value;
+    Ok(())
+}
+
+/// Prints a script or the like: byte for byte, except that it cannot drive a terminal.
+pub fn print_file(text: &[u8]) -> Result<(), Exit> {
+    if !io::stdout().is_terminal() {
+        return console::print(text);
+    }
+    let pieces = text.split_inclusive(|byte| b"\n\t".contains(byte)).map(|piece| match piece {
+        [line @ .., end @ (b'\n' | b'\t')] => format!("{}{}", visible(line), char::from(*end)),
+        line => visible(line).into(),
+    });
+    console::print(pieces.collect::<String>())
+}

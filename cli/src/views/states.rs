@@ -1,0 +1,54 @@
+//! The names of job states. Filters take all of Slurm's, including those that no job here is in.
+
+use muster_proto::v1::JobState;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct StateName {
+    pub long: &'static str,
+    pub short: &'static str,
+    pub state: Option<JobState>,
+}
+
+const fn name(long: &'static str, short: &'static str, state: Option<JobState>) -> StateName {
+    StateName { long, short, state }
+}
+
+/// An attempt that was followed by another, as accounting calls it.
+pub const REQUEUED: StateName = name("REQUEUED", "RQ", None);
+
+pub static NAMES: &[StateName] = &[
+    name("PENDING", "PD", Some(JobState::Pending)),
+    name("RUNNING", "R", Some(JobState::Running)),
+    name("SUSPENDED", "S", None),
+    name("COMPLETED", "CD", Some(JobState::Completed)),
+    name("CANCELLED", "CA", Some(JobState::Cancelled)),
+    name("FAILED", "F", Some(JobState::Failed)),
+    name("TIMEOUT", "TO", Some(JobState::Timeout)),
+    name("NODE_FAIL", "NF", Some(JobState::NodeFail)),
+    name("PREEMPTED", "PR", None),
+    name("BOOT_FAIL", "BF", None),
+    name("DEADLINE", "DL", None),
+    name("OUT_OF_MEMORY", "OOM", Some(JobState::OutOfMemory)),
+    name("COMPLETING", "CG", Some(JobState::Completing)),
+    name("CONFIGURING", "CF", None),
+    name("RESIZING", "RS", None),
+    name("RESV_DEL_HOLD", "RD", None),
+    REQUEUED,
+    name("REQUEUE_FED", "RF", None),
+    name("REQUEUE_HOLD", "RH", None),
+    name("REVOKED", "RV", None),
+    name("SIGNALING", "SI", None),
+    name("SPECIAL_EXIT", "SE", None),
+    name("STAGE_OUT", "SO", None),
+    name("STOPPED", "ST", None),
+];
+
+pub fn of(state: JobState) -> &'static StateName {
+    const UNKNOWN: &StateName = &name("UNKNOWN", "?", None);
+    NAMES.iter().find(|name| name.state == Some(state)).unwrap_or(UNKNOWN)
+}
+
+/// Takes either name, in any letter case.
+pub fn parse(text: &str) -> Option<&'static StateName> {
+    NAMES.iter().find(|name| [name.long, name.short].iter().any(|n| n.eq_ignore_ascii_case(text)))
+}
