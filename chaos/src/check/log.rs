@@ -1,0 +1,273 @@
+//! An audit of the log, by a small model of its own. It yields each job's story, to be compared with
+//! what clients were told and with what ran.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::transaction::Origin;
+use muster_proto::v1::{
+    Allocation, AttemptId, Batch, BatchId, Config, Hold, JobEnded, JobSpec, JobState, JobSubmitted,
+    Outage, Outcome, Request, Signal, Stop, Transaction, User, reply,
+};
+use muster_raft::{Committed, StoreError};
+use prost::Message;
+
+use super::ledger::Ledger;
+use super::{Rule, Verdict, Violation, require};
+
+/// All that the log says of one job.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Story {
+    pub request: Bytes,
+    pub owner: User,
+    pub spec: JobSpec,
+    /// By attempt number. There is at least one, and all but the last have ended.
+    pub attempts: Vec<Attempt>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Attempt {
+    pub hold: Hold,
+    /// Set once it has started.
+    pub allocation: Option<Allocation>,
+    pub signals: Vec<Signal>,
+    pub stop: Option<Stop>,
+    pub end: Option<JobEnded>,
+}
+
+impl Story {
+    pub fn name(&self) -> &str {
+        &self.spec.name
+    }
+
+    pub fn last(&self) -> &Attempt {
+        self.attempts.last().expect("a job has an attempt")
+    }
+
+    pub fn state(&self) -> JobState {
+        self.last().state()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.last().end.is_some()
+    }
+
+    /// That of its last attempt, if a node reported one.
+    pub fn exit_code(&self) -> Option<u32> {
+        self.last().outcome().map(|outcome| outcome.exit_code)
+    }
+}
+
+impl Attempt {
+    pub fn state(&self) -> JobState {
+        match (&self.end, &self.allocation, &self.stop) {
+            (Some(end), ..) => end.state(),
+            (None, None, _) => JobState::Pending,
+            (None, Some(_), None) => JobState::Running,
+            (None, Some(_), Some(_)) => JobState::Completing,
+        }
+    }
+
+    /// The script runs on the first.
+    pub fn nodes(&self) -> impl Iterator<Item = &str> {
+        let shares = self.allocation.iter().flat_map(|allocation| &allocation.shares);
+        shares.map(|share| share.node.as_str())
+    }
+
+    pub fn outcome(&self) -> Option<&Outcome> {
+        self.end.as_ref()?.outcome.as_ref()
+    }
+}
+
+/// The log so far, as the audit understands it.
+#[derive(Default)]
+pub struct Audit {
+    pub jobs: BTreeMap<u64, Story>,
+    /// By user and request id.
+    pub requests: BTreeMap<(u32, Bytes), Request>,
+    pub config: Config,
+    /// The nodes that are out of service.
+    pub outages: BTreeMap<String, Outage>,
+    /// The batches that were decided on a state that never came to be.
+    pub void_batches: u64,
+    /// The time of the last batch.
+    pub time_ms: i64,
+    last_batch: Option<BatchId>,
+    founded: bool,
+    ledger: Ledger,
+}
+
+/// Audits the entries of a [`muster_raft::Reader`].
+pub fn audit(entries: impl IntoIterator<Item = Result<Committed, StoreError>>) -> Verdict<Audit> {
+    let mut audit = Audit::default();
+    for entry in entries {
+        audit.follow(&entry.map_err(|error| Rule::Readable.broken(error))?)?;
+    }
+    Ok(audit)
+}
+
+impl Audit {
+    /// Takes the next entry, and gives its batch unless it has none or a void one.
+    pub fn follow(&mut self, entry: &Committed) -> Verdict<Option<Batch>> {
+        let Some(body) = entry.body.clone() else { return Ok(None) };
+        let batch = Batch::decode(body).map_err(|error| Rule::Readable.broken(error));
+        batch.and_then(|batch| self.batch(batch, entry.position.term)).map_err(|violation| {
+            let what = format!("entry {}: {}", entry.position.index, violation.what);
+            Violation { what, ..violation }
+        })
+    }
+
+    fn batch(&mut self, batch: Batch, term: u64) -> Verdict<Option<Batch>> {
+        let id = batch.id.ok_or_else(|| Rule::Chain.broken("a batch has no id"))?;
+        if id.term != term || batch.after != self.last_batch {
+            self.void_batches += 1;
+            return Ok(None);
+        }
+        let order = |id: BatchId| (id.term, id.sequence);
+        let is_later = self.last_batch.map(order) < Some(order(id));
+        require!(Chain, is_later, "batch {id:?} follows {:?}", self.last_batch);
+        let step = batch.time_ms - self.time_ms;
+        require!(Chain, step >= 0, "time goes back by {} ms", -step);
+        (self.last_batch, self.time_ms) = (Some(id), batch.time_ms);
+        batch.transactions.iter().try_for_each(|transaction| self.transaction(transaction))?;
+        Ok(Some(batch))
+    }
+
+    fn transaction(&mut self, transaction: &Transaction) -> Verdict {
+        if let Some(Origin::Request(request)) = &transaction.origin {
+            let uid = caller(request).uid;
+            let before = self.requests.insert((uid, request.id.clone()), request.clone());
+            require!(ExactlyOnce, before.is_none(), "request {:x} is done again", request.id);
+        }
+        for event in &transaction.events {
+            let kind = event.kind.as_ref();
+            let kind = kind.ok_or_else(|| Rule::Readable.broken("an event of an unknown kind"))?;
+            self.event(kind, transaction.origin.as_ref())?;
+        }
+        Ok(())
+    }
+
+    fn event(&mut self, event: &Kind, origin: Option<&Origin>) -> Verdict {
+        use JobState::{Completing, Pending, Running};
+        let founds = matches!(event, Kind::Founded(_));
+        require!(LegalTransitions, founds != self.founded, "the log must be founded first, once");
+        match event {
+            Kind::Founded(_) => self.founded = true,
+            Kind::Configured(config) => {
+                self.config = config.clone();
+                self.ledger.check(config)?;
+            }
+            Kind::OwnerKeyMade(_) | Kind::NodeRegistered(_) => {}
+            Kind::NodeChanged(changed) => drop(match changed.outage.clone() {
+                Some(outage) => self.outages.insert(changed.node.clone(), outage),
+                None => self.outages.remove(&changed.node),
+            }),
+            Kind::JobSubmitted(submitted) => self.submit(submitted, origin)?,
+            Kind::JobHeld(held) => {
+                let attempts = self.jobs.get(&held.job).map_or(1, |story| story.attempts.len());
+                let id = AttemptId { job: held.job, attempt: attempts as u32 - 1 };
+                self.attempt(Some(id), &[Pending], "is held")?.hold = held.hold();
+            }
+            Kind::JobStarted(started) => self.start(
+                started.attempt.unwrap_or_default(),
+                started.allocation.clone().unwrap_or_default(),
+            )?,
+            Kind::JobSignalled(sent) => {
+                self.attempt(sent.attempt, &[Running], "is signalled")?.signals.extend(sent.signal)
+            }
+            Kind::JobStopping(stopping) => {
+                let attempt = self.attempt(stopping.attempt, &[Running, Completing], "stops")?;
+                attempt.stop = Some(stopping.stop.clone().unwrap_or_default());
+            }
+            Kind::JobEnded(ended) => self.end(ended, origin)?,
+        }
+        Ok(())
+    }
+
+    fn submit(&mut self, submitted: &JobSubmitted, origin: Option<&Origin>) -> Verdict {
+        let job = submitted.job;
+        let Some(Origin::Request(request)) = origin else {
+            return Err(Rule::ExactlyOnce.broken(format!("nobody asked for job {job}")));
+        };
+        let told = request.reply.as_ref().and_then(|reply| reply.result.as_ref());
+        let is_told = matches!(told, Some(reply::Result::Submitted(told)) if told.job == job);
+        require!(ExactlyOnce, is_told, "the request that made job {job} is answered {told:?}");
+        let is_new = self.jobs.last_key_value().is_none_or(|(&last, _)| last < job);
+        require!(ExactlyOnce, is_new, "job id {job} is not the highest so far");
+        let (owner, spec) = (caller(request), submitted.spec.clone().unwrap_or_default());
+        let is_own = submitted.owner.as_ref() == Some(&owner);
+        require!(LegalTransitions, is_own, "job {job} is not its submitter's");
+        let hold = if spec.hold { Hold::User } else { Hold::None };
+        let attempts = vec![Attempt { hold, ..Attempt::default() }];
+        self.jobs.insert(job, Story { request: request.id.clone(), owner, spec, attempts });
+        Ok(())
+    }
+
+    fn start(&mut self, id: AttemptId, allocation: Allocation) -> Verdict {
+        let job = id.job;
+        let attempt = self.attempt(Some(id), &[JobState::Pending], "starts")?;
+        require!(LegalTransitions, attempt.hold == Hold::None, "job {job} starts while held");
+        attempt.allocation = Some(allocation.clone());
+        let spec = &self.jobs[&job].spec;
+        require!(LegalTransitions, spec.begin_ms <= Some(self.time_ms), "job {job} starts early");
+        let partition = self.config.partitions.iter().find(|partition| {
+            partition.name == allocation.partition && spec.partitions.contains(&partition.name)
+        });
+        for node in allocation.shares.iter().map(|share| &share.node) {
+            let is_asked = partition.is_some_and(|partition| partition.nodes.contains(node));
+            require!(Resources, is_asked, "job {job} starts on {node}, outside its partitions");
+            let outage = self.outages.get(node);
+            require!(Resources, outage.is_none(), "job {job} starts on {node}: {outage:?}");
+        }
+        self.ledger.give(job, &allocation, &self.config)
+    }
+
+    fn end(&mut self, ended: &JobEnded, origin: Option<&Origin>) -> Verdict {
+        use JobState::*;
+        let (job, state) = (ended.attempt.unwrap_or_default().job, ended.state());
+        let from: &[JobState] = match state {
+            Cancelled => &[Pending, Completing],
+            Completed | Failed | Timeout | OutOfMemory | NodeFail => &[Running, Completing],
+            Unspecified | Pending | Running | Completing => &[],
+        };
+        let attempt = self.attempt(ended.attempt, from, &format!("ends as {state:?}"))?;
+        if let Some(Origin::Node(node)) = origin {
+            let is_its_own = attempt.nodes().any(|own| own == node);
+            require!(LegalTransitions, is_its_own, "{node} ends job {job}, which runs elsewhere");
+        }
+        attempt.end = Some(ended.clone());
+        let status = attempt.outcome().map(|outcome| (outcome.exit_code, outcome.signal));
+        let is_earned = state != Completed || status == Some((0, 0));
+        require!(LegalTransitions, is_earned, "job {job} completes with status {status:?}");
+        let allocation = attempt.allocation.clone().unwrap_or_default();
+        self.ledger.release(job, &allocation);
+        if let Some(story) = self.jobs.get_mut(&job).filter(|_| ended.requeue) {
+            let may = state == NodeFail && story.spec.requeue();
+            require!(LegalTransitions, may, "job {job} is requeued, having ended as {state:?}");
+            story.attempts.push(Attempt::default());
+        }
+        Ok(())
+    }
+
+    /// The attempt that an event names, which must be in one of the states `from`.
+    fn attempt(
+        &mut self,
+        id: Option<AttemptId>,
+        from: &[JobState],
+        happens: &str,
+    ) -> Verdict<&mut Attempt> {
+        let AttemptId { job, attempt: number } = id.unwrap_or_default();
+        let found =
+            self.jobs.get_mut(&job).and_then(|story| story.attempts.get_mut(number as usize));
+        let state = found.as_ref().map(|attempt| attempt.state());
+        found.filter(|attempt| from.contains(&attempt.state())).ok_or_else(|| {
+            let what = format!("attempt {number} of job {job} {happens} from the state {state:?}");
+            Rule::LegalTransitions.broken(what)
+        })
+    }
+}
+
+fn caller(request: &Request) -> User {
+    request.caller.as_ref().and_then(|caller| caller.user.clone()).unwrap_or_default()
+}

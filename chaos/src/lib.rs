@@ -1,0 +1,3 @@
+//! Muster under faults, and the checkers that judge how it fared.
+
+pub mod check;
