@@ -1,0 +1,54 @@
+//! Runs the cases in `cases/` and compares what they print with what Slurm 22.05.8 printed.
+//! `README.md` says how a case is written.
+
+mod case;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex};
+
+use libtest_mimic::{Arguments, Trial};
+
+use case::Case;
+use support::Cluster;
+use support::trials::{Needs, is_installed};
+
+const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/conformance");
+/// Cases mostly wait, so more clusters than cores still save time.
+const CLUSTERS: usize = 4;
+
+fn main() -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert(CLUSTERS);
+    let cases = Case::all(Path::new(HERE));
+    let waiting: Vec<_> = include_str!("waiting.txt")
+        .lines()
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .collect();
+    for name in &waiting {
+        assert!(
+            cases.iter().any(|case| case.name == *name),
+            "waiting.txt names {name}, which is no case"
+        );
+    }
+
+    let idle = Arc::new(Mutex::new(Vec::new()));
+    let trials = cases.into_iter().map(|case| {
+        let lacks_python = case.script().contains("python3") && !is_installed("python3");
+        let ignored = waiting.contains(&&*case.name) || lacks_python || !Needs::Root.is_met();
+        let idle = idle.clone();
+        let name = case.name.clone();
+        let run = move || {
+            let spare = idle.lock().unwrap().pop();
+            let cluster = spare.unwrap_or_else(|| Cluster::with_conf(include_str!("cluster.conf")));
+            // After a failure the cluster is dropped, since the case may have left it changed.
+            case.check(&cluster)?;
+            idle.lock().unwrap().push(cluster);
+            Ok(())
+        };
+        Trial::test(name, run).with_ignored_flag(ignored)
+    });
+    libtest_mimic::run(&arguments, trials.collect()).exit_code()
+}

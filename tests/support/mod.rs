@@ -1,0 +1,30 @@
+//! What the end-to-end tests share: a real cluster in a temporary folder, and a way to list tests.
+// Each test binary uses its own part of this.
+#![allow(dead_code)]
+
+mod cluster;
+pub mod trials;
+
+pub use cluster::{Cluster, MUSTER, Ran};
+
+use std::time::{Duration, Instant};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls until `look` gives what is expected.
+#[track_caller]
+pub fn wait_for<T, U>(expected: U, mut look: impl FnMut() -> T)
+where
+    T: PartialEq<U> + std::fmt::Debug,
+    U: std::fmt::Debug,
+{
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let seen = look();
+        if seen == expected {
+            return;
+        }
+        assert!(Instant::now() < deadline, "waited for {expected:?}, and last saw {seen:?}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
