@@ -18,7 +18,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::process::{Child, Command};
 use tokio::select;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::spawn_blocking;
 use tracing::warn;
 
@@ -32,6 +32,8 @@ use crate::supervisor::{Assignment, Control};
 const UNKILLABLE_AFTER: Duration = Duration::from_secs(60);
 const END_ALL_LIMIT: Duration = Duration::from_secs(120);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// Freeing blocks is slow on some disks, and jobs are started from the same pool of threads.
+static REMOVALS: Semaphore = Semaphore::const_new(4);
 
 type Controls = mpsc::UnboundedReceiver<Control>;
 
@@ -147,9 +149,11 @@ impl Host {
 
     pub fn remove(&self, attempt: Attempt) {
         let folder = self.spool.folder(attempt);
-        spawn_blocking(move || {
-            if let Err(error) = folder.remove() {
-                warn!("cannot remove {}: {error}", folder.0.display());
+        tokio::spawn(async move {
+            let _turn = REMOVALS.acquire().await;
+            let path = folder.0.clone();
+            if let Err(error) = blocking(move || folder.remove()).await {
+                warn!("cannot remove {}: {error}", path.display());
             }
         });
     }
