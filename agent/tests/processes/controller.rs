@@ -113,6 +113,10 @@ impl Controller for Mock {
         Ok(Response::new(UnboundedReceiverStream::new(outgoing)))
     }
 
+    async fn rejoin(&self, _: Request<RejoinRequest>) -> Result<Response<Done>, Status> {
+        Err(Status::permission_denied("an agent is no member"))
+    }
+
     async fn probe(&self, _: Request<ProbeRequest>) -> Result<Response<ControllerStatus>, Status> {
         let (role, term) =
             self.term().await.map_or((Role::Follower, 0), |term| (Role::Leader, term));
