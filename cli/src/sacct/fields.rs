@@ -129,7 +129,7 @@ pub static FIELDS: &[Field] = &[
     job("ResvCPURAW", 10, |r| r.waited_cpu_s().into()),
     both("Start", 19, |r| time(r.start_ms)),
     split("State", 10, |r| r.job_state(), |r| r.step_state()),
-    split("Submit", 19, |r| Value::Time(r.job.view.submit_ms), |r| time(r.start_ms)),
+    split("Submit", 19, |r| Value::time(r.job.view.submit_ms), |r| time(r.start_ms)),
     job("SubmitLine", 20, |r| Value::Text(r.submit_line.into())),
     both("Suspended", 10, |_| Value::Padded(0)),
     job("SystemComment", 15, |r| r.job.system_comment()),

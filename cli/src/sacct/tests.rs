@@ -150,6 +150,13 @@ fn filters_that_the_cluster_does_not_apply() {
 }
 
 #[test]
+fn a_job_cancelled_while_held_is_found_by_id_or_state() {
+    let held = || job(7, "x").with(|job| job.eligible_ms = None).ended(JobState::Cancelled, 0, 0);
+    let ids = ["", "-j7", "-s CA"].map(|line| report(&format!("-nP -o jobid {line}"), [held()]));
+    assert_eq!(ids, ["", "7\n", "7\n"]);
+}
+
+#[test]
 fn every_field_fills_one_cell() {
     let rows = report("-p -o all", [ran(JobState::Completed, 0, 0), job(8, "a\nb")]);
     let cells: Vec<_> = rows.lines().map(|row| row.matches('|').count()).collect();

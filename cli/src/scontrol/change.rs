@@ -76,6 +76,9 @@ fn set_hold(
 }
 
 pub fn update(session: &mut Session, words: &[String]) -> Result<(), Exit> {
+    if words.is_empty() {
+        return Err(Exit::silent(1).and_bare("too few arguments for update keyword"));
+    }
     match session.execute(Action::UpdateNodes(node_update(words)?))? {
         Reply::Refused(refused) => Err(views::refused_by("slurm_update", &refused)),
         _ => Ok(()),

@@ -63,7 +63,7 @@ pub fn node<'a>(
     pairs!(record, "CurrentWatts" => 0, "AveWatts" => 0);
     pairs!(record, "ExtSensorsJoules" => "n/s", "ExtSensorsWatts" => 0, "ExtSensorsTemp" => "n/s");
     if let (Some(outage), Some(by)) = (node.outage(), node.outage_by()) {
-        let since = Value::Time(outage.since_ms);
+        let since = Value::time(outage.since_ms);
         pairs!(record, "Reason" => format!("{} [{by}@{}]", outage.reason, page.text(&since)));
     }
     record

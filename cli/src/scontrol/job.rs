@@ -2,7 +2,7 @@
 
 use muster_core::syntax::mail;
 use muster_proto::v1::gpu_request::Per;
-use muster_proto::v1::{Share, memory};
+use muster_proto::v1::{JobState, Share, memory};
 
 use super::record::{Record, pairs};
 use crate::table::{NA, NULL, Value};
@@ -25,6 +25,7 @@ pub fn record<'a>(job: &Job<'a>, details: Option<&[Node<'a>]>) -> Record<'a> {
     requests(&mut record, job);
     files(&mut record, job);
     extras(&mut record, job);
+    record.line(Vec::new());
     record
 }
 
@@ -53,7 +54,7 @@ fn times<'a>(record: &mut Record<'a>, job: &Job<'a>) {
         "TimeLimit" => job.limit_s().map_or("UNLIMITED".into(), Value::Padded),
         "TimeMin" => NA);
     pairs!(record,
-        "SubmitTime" => Value::Time(job.view.submit_ms),
+        "SubmitTime" => Value::time(job.view.submit_ms),
         "EligibleTime" => time(job.view.eligible_ms));
     pairs!(record, "AccrueTime" => time(job.accrue_ms()));
     pairs!(record,
@@ -61,12 +62,12 @@ fn times<'a>(record: &mut Record<'a>, job: &Job<'a>) {
         "Deadline" => NA);
     pairs!(record,
         "SuspendTime" => "None", "SecsPreSuspend" => 0,
-        "LastSchedEval" => Value::Time(job.start_ms().unwrap_or(job.now_ms)), "Scheduler" => "Main");
+        "LastSchedEval" => Value::time(job.start_ms().unwrap_or(job.now_ms)), "Scheduler" => "Main");
 }
 
 fn placement<'a>(record: &mut Record<'a>, job: &Job<'a>) {
     let (resources, tres) = (job.resources, job.tres());
-    let nodes = match resources.max_nodes.filter(|_| job.shares().is_empty()) {
+    let nodes = match resources.max_nodes.filter(|_| job.state() == JobState::Pending) {
         Some(most) => format!("{}-{most}", tres.nodes).into(),
         None => Value::from(tres.nodes),
     };

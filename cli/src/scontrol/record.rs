@@ -32,16 +32,16 @@ impl<'a> Record<'a> {
     }
 
     pub fn write(&self, page: &mut Page, one_line: bool) -> io::Result<()> {
-        let mut gap = "";
-        for line in &self.lines {
-            for (key, value) in line {
+        let between_lines = if one_line { " " } else { "\n   " };
+        for (number, line) in self.lines.iter().enumerate() {
+            page.literal(if number == 0 { "" } else { between_lines })?;
+            for (place, (key, value)) in line.iter().enumerate() {
+                let gap = if place == 0 { "" } else { " " };
                 // A key may bring its own indent, which one line has no use for.
                 let key = if one_line { key.trim_start() } else { key };
                 [gap, key, "="].into_iter().try_for_each(|text| page.literal(text))?;
                 page.value(value)?;
-                gap = " ";
             }
-            gap = if one_line { " " } else { "\n   " };
         }
         page.literal(if one_line { "\n" } else { "\n\n" })
     }

@@ -166,7 +166,7 @@ fn config(session: &mut Session, _: Option<&str>) -> Result<(), Exit> {
     let controllers = session.client()?.controllers()?;
     session.print(answer.now_ms, |page| {
         page.literal("Configuration data as of ")?;
-        page.line(Value::Time(answer.now_ms))?;
+        page.line(Value::time(answer.now_ms))?;
         for (key, value) in answer.config.iter().flat_map(muster_core::config::describe) {
             page.line(format!("{key:23} = {value}"))?;
         }

@@ -38,9 +38,7 @@ fn a_pending_job() {
    StdErr=/home/user/slurm-7.out
    StdIn=/dev/null
    StdOut=/home/user/slurm-7.out
-   Power=
-
-";
+   Power=\n   \n\n";
     assert_eq!(shown(job(7, "waits"), &Switches::default()), expected);
     let one_line = shown(job(7, "waits"), &Switches { one_line: true, ..Switches::default() });
     assert_eq!(one_line, expected.replace("\n   ", " ").replace("\n\n", "\n"));

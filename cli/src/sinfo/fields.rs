@@ -140,9 +140,8 @@ fn state<'a>(node: &Node, name: &'a str) -> Value<'a> {
     Value::Ranked(rank, if node.is_silent() { format!("{name}*").into() } else { name.into() })
 }
 
-/// To the second, so that nodes which show the same time share a row.
 fn outage_time<'a>(node: &Node<'a>) -> Value<'a> {
-    Value::time_or(node.outage().map(|outage| outage.since_ms / 1000 * 1000), "Unknown")
+    Value::time_or(node.outage().map(|outage| outage.since_ms), "Unknown")
 }
 
 /// An outage keeps its author's name alone, and only root's id follows from that.

@@ -41,8 +41,13 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     options::command().parse(&mut settings, args)?;
     let mut report = Report::new(&settings, std::env::var("SINFO_FORMAT").ok())?;
     for field in &report.layout.unknown {
-        let message = format!("Invalid node format specification: {field}");
-        console::complain(NAME, &Exit::default().and_bare(message));
+        let complaint = match settings.listing.names {
+            Some(_) => Exit::error(format_args!("Invalid job format specification: {field}")),
+            None => {
+                Exit::default().and_bare(format_args!("Invalid node format specification: {field}"))
+            }
+        };
+        console::complain(NAME, &complaint);
     }
     let style = views::style(NAME);
     let mut client = Client::connect()?;

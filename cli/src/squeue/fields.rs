@@ -70,7 +70,7 @@ pub static JOBS: &[Field<Get>] = &[
     field('S', "StartTime", "START_TIME", |j| Value::time_or(j.expected_start_ms(), "N/A")),
     field('T', "State", "STATE", |j| states::of(j.state()).long.into()),
     field('U', "UserID", "UID", |j| j.owner.uid.into()),
-    field('V', "SubmitTime", "SUBMIT_TIME", |j| Value::Time(j.view.submit_ms)),
+    field('V', "SubmitTime", "SUBMIT_TIME", |j| Value::time(j.view.submit_ms)),
     field('W', "Licenses", "LICENSES", |_| NULL),
     field('X', "CoreSpec", "CORE_SPEC", |_| NA),
     field('Y', "SchedNodes", "SCHEDNODES", |_| NULL),
@@ -97,7 +97,7 @@ pub static JOBS: &[Field<Get>] = &[
     named("HetJobID", "HET_JOB_ID", |_| NA),
     named("HetJobIDSet", "HET_JOB_ID_SET", |_| NA),
     named("HetJobOffset", "HET_JOB_OFFSET", |_| NA),
-    named("LastSchedEval", "LAST_SCHED_EVAL", |j| Value::Time(j.start_ms().unwrap_or(j.now_ms))),
+    named("LastSchedEval", "LAST_SCHED_EVAL", |j| Value::time(j.start_ms().unwrap_or(j.now_ms))),
     named("MaxCPUs", "MAX_CPUS", |j| j.tres().cpus.into()),
     named("MaxNodes", "MAX_NODES", |j| {
         Value::from(j.resources.max_nodes).or(j.tres().nodes.into())
@@ -177,7 +177,12 @@ pub static STEPS: &[Field<Get>] = &[
 ];
 
 fn end_time<'a>(job: &Job<'a>) -> Value<'a> {
-    Value::time_or(job.expected_end_ms(), if job.limit_s().is_some() { "N/A" } else { "NONE" })
+    match (job.expected_end_ms(), job.limit_s()) {
+        (Some(end), _) => Value::time(end),
+        // Unlike an unknown start, this sorts first.
+        (None, Some(_)) => Value::Ranked(0, "N/A".into()),
+        (None, None) => "NONE".into(),
+    }
 }
 
 fn time_left<'a>(job: &Job<'a>) -> Value<'a> {

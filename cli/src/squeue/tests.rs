@@ -52,7 +52,14 @@ N/A|NONE|0:00|UNLIMITED
 2026-12-25T13:01:00|2026-12-25T13:01:00|0:00|1:00:00
 ";
     assert_eq!(list("-h -S i -o %S|%e|%M|%L", &queue), expected);
+    assert_eq!(list("-h -S e -o %i", &queue), "4\n1\n2\n3\n");
     assert_eq!(list("-h --start -o %i", &queue), "1\n4\n2\n3\n");
+}
+
+#[test]
+fn times_that_print_alike_tie() {
+    let queue = answer([job(1, "x"), job(2, "x").with(|job| job.submit_ms += 999)]);
+    assert_eq!(list("-h -S -V,i -o %i", &queue), "1\n2\n");
 }
 
 #[test]

@@ -44,8 +44,13 @@ impl<'a> Value<'a> {
         if self == BLANK { absent } else { self }
     }
 
+    /// To the second, so that times which print alike also sort and group alike.
+    pub fn time(time_ms: i64) -> Self {
+        Self::Time(time_ms.saturating_sub(time_ms.rem_euclid(1000)))
+    }
+
     pub fn time_or(time_ms: Option<i64>, absent: &'a str) -> Self {
-        time_ms.map_or(Self::word(absent), Self::Time)
+        time_ms.map_or(Self::word(absent), Self::time)
     }
 }
 

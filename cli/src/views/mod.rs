@@ -26,9 +26,7 @@ pub fn load(client: &mut Client, call: &str, subject: Subject) -> Result<Answer,
     match client.read(subject) {
         Ok(Answer { refused: Some(refused), .. }) => Err(refused_by(call, &refused)),
         Ok(answer) => Ok(answer),
-        Err(error @ client::Error::Unavailable { .. }) => {
-            Err(failed(call, &format!("Unable to contact slurm controller ({error})")))
-        }
+        Err(error @ client::Error::Unavailable { .. }) => Err(failed(call, &error.to_string())),
         Err(error) => Err(error.into()),
     }
 }
