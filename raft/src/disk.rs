@@ -7,9 +7,11 @@ use std::path::PathBuf;
 
 /// A tree of files. Paths are relative with `/` between their parts, and the root is `""`.
 ///
-/// A power cut may undo any change to a file that is not synced, and any change to a name whose folder is not.
+/// A power cut may undo any change to a file that is not synced, and any change to a name whose
+/// folder is not.
 pub trait Disk: Send + Sync + 'static {
-    /// Keeps other processes out until the result is dropped. Fails with `WouldBlock` if one came first.
+    /// Keeps other processes out until the result is dropped. Fails with `WouldBlock` if one came
+    /// first.
     fn lock(&self) -> io::Result<Box<dyn Send + Sync>>;
     /// The names in a folder, in any order.
     fn list(&self, folder: &str) -> io::Result<Vec<String>>;

@@ -1,4 +1,5 @@
-//! What the log holds: records as callers see them, and the payloads that carry them through openraft.
+//! What the log holds: records as callers see them, and the payloads that carry them through
+//! openraft.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -19,7 +20,8 @@ pub(crate) const BATCH_BYTES: usize = 2 << 20;
 /// More than an entry or an attachment takes in a frame or a message besides its own bytes.
 const OVERHEAD_BYTES: usize = 96;
 
-/// Bytes that travel with a record but are kept outside the log, so that the log can be shown to others.
+/// Bytes that travel with a record but are kept outside the log, so that the log can be shown to
+/// others.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Attachment {
     pub name: [u8; 32],
@@ -41,7 +43,8 @@ impl Record {
     }
 }
 
-/// An entry's place in history. The hash covers it and every entry before it, and is the same on every member.
+/// An entry's place in history. The hash covers it and every entry before it, and is the same on
+/// every member.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     pub index: u64,
@@ -104,7 +107,8 @@ pub struct Payload {
     /// Encoded once, by the leader, and never again: the hash chain covers these very bytes.
     pub content: Bytes,
     pub kind: Kind,
-    /// The bytes of each named attachment. Empty in a payload read from disk, until they are fetched.
+    /// The bytes of each named attachment. Empty in a payload read from disk, until they are
+    /// fetched.
     pub attached: Vec<Bytes>,
 }
 

@@ -1,10 +1,11 @@
 //! A durable, hash-chained log of opaque records, replicated by Raft.
 //!
-//! A [`Store`] is one member's copy on a [`Disk`]. [`Log::start`] joins it to its peers over a [`Network`] and feeds
-//! each committed entry to a [`Machine`]. A [`Reader`] reads a copy of the files with no cluster at all.
+//! A [`Store`] is one member's copy on a [`Disk`]. [`Log::start`] joins it to its peers over a
+//! [`Network`] and feeds each committed entry to a [`Machine`]. A [`Reader`] reads a copy of the
+//! files with no cluster at all.
 //!
-//! Threads and randomness come only from the [`Runtime`] and the disk, and time only from tokio's clock, so the same
-//! code runs from a seed in a simulator.
+//! Threads and randomness come only from the [`Runtime`] and the disk, and time only from tokio's
+//! clock, so the same code runs from a seed in a simulator.
 
 mod disk;
 mod entry;
@@ -15,6 +16,8 @@ mod runtime;
 #[cfg(any(test, feature = "simulation"))]
 pub mod simulation;
 mod store;
+#[cfg(test)]
+mod tests;
 mod timing;
 mod watch;
 

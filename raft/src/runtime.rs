@@ -5,6 +5,7 @@ use std::io;
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use muster_proto::raft::Member;
 use openraft::{AsyncRuntime, RaftTypeConfig, impls};
 use openraft_rt_tokio::{TokioInstant, TokioMpsc, TokioMutex, TokioOneshot, TokioRuntime};
@@ -16,14 +17,16 @@ use tokio::time::{Sleep, Timeout, error::Elapsed};
 use crate::entry::{Entry, LeaderId, Payload, Vote};
 use crate::{Error, timing, watch};
 
-/// All that differs between a real process and a simulated one, bar its disk and network. Both use tokio's clock.
+/// All that differs between a real process and a simulated one, bar its disk and network. Both use
+/// tokio's clock.
 pub trait Runtime: Copy + Debug + Default + Ord + Send + Sync + Unpin + 'static {
     fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T>;
 
-    /// Runs work that may block, without holding up other tasks. Fails only if the work panics or is cancelled.
+    /// Runs work that may block, without holding up other tasks. Fails only if the work panics or
+    /// is cancelled.
     fn blocking<T: Send + 'static>(
         work: impl FnOnce() -> T + Send + 'static,
-    ) -> impl Future<Output = io::Result<T>> + Send;
+    ) -> BoxFuture<'static, io::Result<T>>;
 
     fn random() -> u64;
 }
@@ -37,10 +40,10 @@ impl Runtime for Production {
         tokio::spawn(task)
     }
 
-    async fn blocking<T: Send + 'static>(
+    fn blocking<T: Send + 'static>(
         work: impl FnOnce() -> T + Send + 'static,
-    ) -> io::Result<T> {
-        Ok(tokio::task::spawn_blocking(work).await?)
+    ) -> BoxFuture<'static, io::Result<T>> {
+        Box::pin(async { Ok(tokio::task::spawn_blocking(work).await?) })
     }
 
     fn random() -> u64 {
@@ -113,8 +116,9 @@ impl<R: Runtime> AsyncRuntime for Types<R> {
         TokioRuntime::sleep_until(deadline)
     }
 
-    /// openraft allows a call for a vote only the shortest election timeout, and has no setting for it. A vote waits
-    /// for a sync, so on disks slower than that nobody could ever be elected. Those calls get the usual deadline.
+    /// openraft allows a call for a vote only the shortest election timeout, and has no setting for
+    /// it. A vote waits for a sync, so on disks slower than that nobody could ever be elected.
+    /// Those calls get the usual deadline.
     fn timeout<T, F: Future<Output = T> + Send>(duration: Duration, future: F) -> Timeout<F> {
         tokio::time::timeout(
             if duration == timing::ELECTION_MIN { timing::CALL } else { duration },

@@ -1,7 +1,7 @@
 //! Every interval that the log runs on.
 //!
-//! A follower stands for election once it has heard nothing for the lease plus a random election timeout: 450 to
-//! 600 ms, or nine heartbeats at the least.
+//! A follower stands for election once it has heard nothing for the lease plus a random election
+//! timeout: 450 to 600 ms, or nine heartbeats at the least.
 
 use std::time::Duration;
 

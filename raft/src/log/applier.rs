@@ -13,12 +13,12 @@ use crate::{Committed, Error, Position, Runtime};
 pub trait Machine: Send + 'static {
     /// The last entry that the state includes. Asked once, at the start.
     ///
-    /// An entry may be applied before this member's own copy of it is synced. So after a crash, check a saved state
-    /// with [`Store::holds`](crate::Store::holds).
+    /// An entry may be applied before this member's own copy of it is synced. So after a crash,
+    /// check a saved state with [`Store::holds`](crate::Store::holds).
     fn applied(&self) -> Option<Position>;
 
-    /// Takes the next committed entries, a few MiB at most unless one is larger. It may block. Any error, that of a
-    /// full disk included, stops the replica.
+    /// Takes the next committed entries, a few MiB at most unless one is larger. It may block. Any
+    /// error, that of a full disk included, stops the replica.
     fn apply(&mut self, entries: &[Committed]) -> io::Result<()>;
 }
 
@@ -30,21 +30,24 @@ pub struct Applier<R> {
 }
 
 impl<R: Runtime> Applier<R> {
+    pub fn new(store: Arc<LiveStore>, machine: impl Machine) -> Self {
+        let applied = Watched::new(machine.applied());
+        Self { store, machine: Box::new(machine), applied, runtime: PhantomData }
+    }
+
     /// Brings the machine up to the commit index on disk.
-    pub async fn replay(store: Arc<LiveStore>, machine: Box<dyn Machine>) -> Result<Self, Error> {
-        let applied = machine.applied();
+    pub async fn replay(mut self) -> Result<Self, Error> {
+        let applied = *self.applied.get();
         if let Some(Position { index, .. }) = applied {
-            if store.position::<R>(index).await? != applied {
+            if self.store.position::<R>(index).await? != applied {
                 return Err(Error::ForeignState { index });
             }
-            store.commit(index);
+            self.store.commit(index);
         }
-        let mut applier =
-            Self { store, machine, applied: Watched::new(applied), runtime: PhantomData };
-        while *applier.store.committed.get() >= Some(applier.next_index()) {
-            applier = applier.apply_a_batch().await?;
+        while *self.store.committed.get() >= Some(self.next_index()) {
+            self = self.apply_a_batch().await?;
         }
-        Ok(applier)
+        Ok(self)
     }
 
     /// Applies entries as they are committed, until the replica stops.

@@ -1,4 +1,5 @@
-//! Changes of who leads and who belongs: handing over, giving way when the disk is full, and admitting a member.
+//! Changes of who leads and who belongs: handing over, giving way when the disk is full, and
+//! admitting a member.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,13 +16,15 @@ use crate::entry::{LogId, Membership};
 use crate::{ChangeError, Runtime, timing};
 
 impl<R: Runtime> Log<R> {
-    /// Passes the lead to the voter that has the most of the log, and waits until another member leads.
+    /// Passes the lead to the voter that has the most of the log, and waits until another member
+    /// leads.
     pub async fn hand_over(&self) -> Result<(), ChangeError> {
         self.replica.hand_over().await
     }
 
-    /// Adds a member as a learner, waits until it has copied the log, and makes it a voter in place of any member of
-    /// the same name. If it fails part of the way, calling it again goes on from there.
+    /// Adds a member as a learner, waits until it has copied the log, and makes it a voter in place
+    /// of any member of the same name. If it fails part of the way, calling it again goes on from
+    /// there.
     pub async fn admit(&self, member: Member) -> Result<(), ChangeError> {
         let replica = &self.replica;
         let _alone = replica.admitting.try_lock().or(Err(ChangeError::Busy))?;
@@ -39,8 +42,8 @@ impl<R: Runtime> Replica<R> {
         timeout(timing::CALL, succeeded).await.or(Err(ChangeError::NoAnswer(successor.name)))
     }
 
-    /// The best of the voters that could win an election now. A transfer cannot be called off, so a leader keeps the
-    /// lead rather than offer it to one that could not.
+    /// The best of the voters that could win an election now. A transfer cannot be called off, so a
+    /// leader keeps the lead rather than offer it to one that could not.
     fn successor(&self) -> Option<Member> {
         let membership = self.membership();
         let can_vote = |id| match id == self.me.id {
@@ -56,7 +59,8 @@ impl<R: Runtime> Replica<R> {
         membership.get_node(&best).cloned()
     }
 
-    /// While its disk is full, a member stands in no election, and gives up the lead if others can carry on.
+    /// While its disk is full, a member stands in no election, and gives up the lead if others can
+    /// carry on.
     pub async fn yield_while_full(self: Arc<Self>) {
         let keep_yielding = async {
             loop {

@@ -29,7 +29,8 @@ use crate::{
 
 pub(crate) type Raft<R> = openraft::Raft<Types<R>, Acknowledger<R>>;
 
-/// A handle to a running member. The member runs until [`shutdown`](Self::shutdown) or a fatal error.
+/// A handle to a running member. The member runs until [`shutdown`](Self::shutdown) or a fatal
+/// error.
 #[derive(Clone)]
 pub struct Log<R: Runtime = Production> {
     replica: Arc<Replica<R>>,
@@ -52,8 +53,8 @@ struct Replica<R: Runtime> {
 impl<R: Runtime> Log<R> {
     /// Brings the machine up to the commit index on disk, and then joins the other members.
     ///
-    /// The log's tasks run on the tokio runtime that this is called on. Keep other work off it, or a busy process
-    /// will miss heartbeats.
+    /// The log's tasks run on the tokio runtime that this is called on. Keep other work off it, or
+    /// a busy process will miss heartbeats.
     pub async fn start(
         store: Store,
         network: impl Network,
@@ -61,9 +62,9 @@ impl<R: Runtime> Log<R> {
     ) -> Result<Self, Error> {
         let me = store.me().clone();
         let store = LiveStore::start::<R>(store);
+        let applier = Applier::new(store.clone(), machine);
         let joined =
-            Self::join(me, store.clone(), Peers::new(network, store.clone()), Box::new(machine))
-                .await;
+            Self::join(me, store.clone(), Peers::new(network, store.clone()), applier).await;
         if let Err(error) = &joined {
             store.stop(error.clone());
             store.closed().await;
@@ -75,9 +76,9 @@ impl<R: Runtime> Log<R> {
         me: Member,
         store: Arc<LiveStore>,
         peers: Peers,
-        machine: Box<dyn Machine>,
+        applier: Applier<R>,
     ) -> Result<Self, Error> {
-        let applier = Applier::<R>::replay(store.clone(), machine).await?;
+        let applier = applier.replay().await?;
         let (storage, acknowledger) =
             (Storage::<R>::new(store.clone()), Acknowledger::<R>::new(&store));
         let raft = Raft::new(me.id, config()?, peers.clone(), storage, acknowledger)
@@ -110,13 +111,15 @@ impl<R: Runtime> Log<R> {
         Ok(Self { seen: replica.standing.subscribe(), replica })
     }
 
-    /// Queues a record behind those proposed before it. The future that this gives resolves once the record is
-    /// committed and applied here, and need not be awaited before the next proposal.
+    /// Queues a record behind those proposed before it. The future that this gives resolves once
+    /// the record is committed and applied here, and need not be awaited before the next proposal.
+    /// Queueing waits only while the disk is 64 MiB behind.
     pub async fn propose(
         &self,
         record: Record,
     ) -> impl Future<Output = Result<Position, ProposeError>> + Send + 'static + use<R> {
         let replica = self.replica.clone();
+        replica.store.keep_up().await;
         let (responder, response) = OneshotResponder::new_pair();
         let queued = match replica.may_propose(&record) {
             Ok(term) => match replica.raft.client_write_ff(record.into(), Some(responder)).await {
@@ -142,8 +145,8 @@ impl<R: Runtime> Log<R> {
         }
     }
 
-    /// Asks a quorum whether this member still leads, and waits until it has applied all that was committed by then.
-    /// A read of the machine after this is linearizable.
+    /// Asks a quorum whether this member still leads, and waits until it has applied all that was
+    /// committed by then. A read of the machine after this is linearizable.
     pub async fn confirm_lead(&self) -> Result<(), NotLeader> {
         let replica = &self.replica;
         let confirm = async {
@@ -159,13 +162,14 @@ impl<R: Runtime> Log<R> {
         self.replica.status()
     }
 
-    /// Waits for a change of role, term, leader, members, `quorum`, `disk_full` or `applied_term` that this handle has
-    /// not yet been woken for. Safe to cancel.
+    /// Waits for a change of role, term, leader, members, `quorum`, `disk_full` or `applied_term`
+    /// that this handle has not yet been woken for. Safe to cancel.
     pub async fn changed(&mut self) {
         self.seen.changed().await.expect("this handle keeps the sender alive");
     }
 
-    /// An attachment of the entry at `index`. Fails with `NotFound` if that entry names no such attachment.
+    /// An attachment of the entry at `index`. Fails with `NotFound` if that entry names no such
+    /// attachment.
     pub async fn attachment(&self, index: u64, name: &[u8; 32]) -> io::Result<Bytes> {
         let found = self.replica.store.attachment::<R>(index, *name).await?;
         found.ok_or_else(|| {
@@ -246,9 +250,11 @@ fn config() -> Result<Arc<Config>, Error> {
         election_timeout_max: millis(timing::ELECTION_MAX),
         backoff: timing::BACKOFF.into(),
         enable_pre_vote: Some(true),
-        // A restarted leader may have sent entries that it never synced, so it must not go on in the same term.
+        // A restarted leader may have sent entries that it never synced, so it must not go on in
+        // the same term.
         enable_leader_restore: Some(false),
-        // A follower whose last frame was damaged cuts it as torn. It needs those entries again, not a leader's panic.
+        // A follower whose last frame was damaged cuts it as torn. It needs those entries again,
+        // not a leader's panic.
         allow_log_reversion: Some(true),
         snapshot_policy: SnapshotPolicy::Never,
         // The store's limit in bytes is the one that binds.

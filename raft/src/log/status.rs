@@ -24,7 +24,8 @@ pub enum Role {
     Learner,
 }
 
-/// Indexes are 0 where there is no such entry yet. Entry 0 names the founders, so no record has that index.
+/// Indexes are 0 where there is no such entry yet. Entry 0 names the founders, so no record has
+/// that index.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Status {
     pub me: Member,
@@ -39,7 +40,8 @@ pub struct Status {
     pub last_index: u64,
     pub committed: u64,
     pub applied: u64,
-    /// The term of the last entry applied. Once that is its own term, a leader has applied all earlier terms.
+    /// The term of the last entry applied. Once that is its own term, a leader has applied all
+    /// earlier terms.
     pub applied_term: u64,
     pub disk_full: bool,
     /// This member leads, and a quorum has answered it lately. A hint, not a fence.
@@ -81,7 +83,8 @@ impl<R: Runtime> Replica<R> {
     }
 
     pub fn status(&self) -> Status {
-        // Published first, so that a caller who sees itself lead is not then refused by a stale standing.
+        // Published first, so that a caller who sees itself lead is not then refused by a stale
+        // standing.
         let standing = self.publish_standing();
         let applied = self.applied.get().unwrap_or_default();
         let committed = self.store.committed.get().unwrap_or(0);
@@ -103,7 +106,8 @@ impl<R: Runtime> Replica<R> {
         }
     }
 
-    /// Takes the standing afresh, under the lock that publishes it, so that an older one never replaces a newer.
+    /// Takes the standing afresh, under the lock that publishes it, so that an older one never
+    /// replaces a newer.
     pub fn publish_standing(&self) -> Standing {
         let mut now = Standing::default();
         self.standing.send_if_modified(|published| {

@@ -98,7 +98,8 @@ pub struct Peer {
 type Called<R, T> = Result<T, RPCError<Types<R>>>;
 
 impl Peer {
-    /// Every failure counts as "unreachable", because that is the one after which openraft backs off.
+    /// Every failure counts as "unreachable", because that is the one after which openraft backs
+    /// off.
     async fn ask<R: Runtime, T>(
         &self,
         request: Request,
@@ -140,8 +141,9 @@ impl<R: Runtime> RaftNetworkV2<Types<R>> for Peer {
         request: VoteRequest<Types<R>>,
         _: RPCOption,
     ) -> Called<R, VoteResponse<Types<R>>> {
-        // The election timer runs while a vote is synced. On slow disks, each election would be overtaken by the next
-        // before its winner could be heard. So wait as long again, and up to twice that, to break ties.
+        // The election timer runs while a vote is synced. On slow disks, each election would be
+        // overtaken by the next before its winner could be heard. So wait as long again, and up to
+        // twice that, to break ties.
         if let Some(sync) = self.peers.store.open_election_sync() {
             sleep((sync + sync * (R::random() % 256) as u32 / 256).min(timing::CALL / 2)).await;
         }

@@ -1,4 +1,5 @@
-//! The peer protocol over gRPC. The caller supplies the channels and serves the service, and so decides who may speak.
+//! The peer protocol over gRPC. The caller supplies the channels and serves the service, and so
+//! decides who may speak.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -32,8 +33,8 @@ pub struct Grpc {
 }
 
 impl Grpc {
-    /// `dial` is called twice for each member, and should make a new channel each time: a lazy one, with a connect
-    /// timeout and keepalives, so that it mends itself after a partition.
+    /// `dial` is called twice for each member, and should make a new channel each time: a lazy one,
+    /// with a connect timeout and keepalives, so that it mends itself after a partition.
     pub fn new<E: Into<Box<dyn Error + Send + Sync>>>(
         dial: impl Fn(&Member) -> Result<Channel, E> + Send + Sync + 'static,
     ) -> Self {
@@ -65,7 +66,8 @@ impl Network for Grpc {
     }
 }
 
-/// The server for [`Grpc`]'s calls. It trusts every caller, so wrap it in a check that admits controllers alone.
+/// The server for [`Grpc`]'s calls. It trusts every caller, so wrap it in a check that admits
+/// controllers alone.
 pub fn service<R: Runtime>(log: Log<R>) -> PeerServer<Log<R>> {
     PeerServer::new(log).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }

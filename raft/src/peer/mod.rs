@@ -3,6 +3,8 @@
 mod client;
 mod grpc;
 mod server;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::io;
@@ -15,7 +17,8 @@ pub(crate) use self::server::answer;
 
 /// Carries a request to [`Log::answer`](crate::Log::answer) on another member.
 ///
-/// It may lose, delay, repeat or reorder requests, and need not time out: the caller drops a call that is late.
+/// It may lose, delay, repeat or reorder requests, and need not time out: the caller drops a call
+/// that is late.
 pub trait Network: Send + Sync + 'static {
     fn call(
         &self,

@@ -1,4 +1,5 @@
-//! The answering end: hands a request to openraft, unless it must be refused or can be answered sooner.
+//! The answering end: hands a request to openraft, unless it must be refused or can be answered
+//! sooner.
 
 use muster_proto::raft::{
     Empty, PeerReply, PeerRequest, peer_reply::Kind as Reply, peer_request::Kind as Request,
@@ -71,15 +72,16 @@ async fn decide<R: Runtime>(
     }
 }
 
-/// openraft answers a heartbeat only when every earlier write is synced, so a slow disk would cost the leader its
-/// lease. Yet the answer claims just two things, which can be seen at once.
+/// openraft answers a heartbeat only when every earlier write is synced, so a slow disk would cost
+/// the leader its lease. Yet the answer claims just two things, which can be seen at once.
 async fn heartbeat<R: Runtime>(
     raft: &Raft<R>,
     store: &LiveStore,
     request: AppendEntriesRequest<Types<R>>,
 ) -> Result<AppendEntriesResponse<Types<R>>> {
     let agrees = agrees(raft, store, request.vote, request.prev_log_id);
-    // openraft would hold on to every heartbeat until the disk has room. Only news of a leader is worth that.
+    // openraft would hold on to every heartbeat until the disk has room. Only news of a leader is
+    // worth that.
     if store.is_full() && store.state().vote == Some(request.vote) {
         return if agrees.await { Ok(AppendEntriesResponse::Success) } else { Err(DISK_FULL) };
     }

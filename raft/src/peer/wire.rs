@@ -1,4 +1,5 @@
-//! openraft's requests and replies as protobuf, and back. What comes in is checked here, since openraft trusts it.
+//! openraft's requests and replies as protobuf, and back. What comes in is checked here, since
+//! openraft trusts it.
 
 use muster_proto::raft::{self as proto, peer_reply::Kind as Reply};
 use openraft::raft::{

@@ -9,10 +9,11 @@ use std::time::Duration;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use super::host;
+use super::spend;
 use crate::{Access, Disk, File, lock};
 
-/// The unit in which a power cut keeps or loses a write. Smaller than on any real disk, so that short frames tear.
+/// The unit in which a power cut keeps or loses a write. Smaller than on any real disk, so that
+/// short frames tear.
 const SECTOR_BYTES: usize = 64;
 
 /// Clones share the same disk.
@@ -154,8 +155,8 @@ impl MemoryDisk {
         device.fuse = None;
     }
 
-    /// Lets this many more changes and syncs succeed, and fails the rest with an I/O error. `None` mends the disk, and
-    /// so does a crash.
+    /// Lets this many more changes and syncs succeed, and fails the rest with an I/O error. `None`
+    /// mends the disk, and so does a crash.
     pub fn fail_after(&self, changes: Option<u64>) {
         lock(&self.0).fuse = changes;
     }
@@ -170,7 +171,8 @@ impl MemoryDisk {
         lock(&self.0).write_time = write_time;
     }
 
-    /// Flips one synced bit in a file whose path starts with `prefix`. Returns the path and the byte's offset.
+    /// Flips one synced bit in a file whose path starts with `prefix`. Returns the path and the
+    /// byte's offset.
     pub fn flip_bit(&self, prefix: &str) -> Option<(String, u64)> {
         let paths = self.files();
         let device = &mut *lock(&self.0);
@@ -295,7 +297,7 @@ impl File for MemoryFile {
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let device = &mut *self.disk.change()?;
-        host::spend(device.write_time);
+        spend(device.write_time);
         let (contents, start) = (&mut device.contents[self.number], offset as usize);
         // A full disk still has what is left of the file's last sector.
         let room = contents.cached.len().next_multiple_of(SECTOR_BYTES).saturating_sub(start);

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use tokio::task::{AbortHandle, JoinHandle};
@@ -65,7 +66,8 @@ impl Host {
         handle
     }
 
-    /// As `kill -9`: no task of this host runs again. For a power cut, also [crash](crate::MemoryDisk::crash) its disk.
+    /// As `kill -9`: no task of this host runs again. For a power cut, also
+    /// [crash](crate::MemoryDisk::crash) its disk.
     pub fn crash(&self) {
         let mut life = lock(&self.0);
         life.crashed = true;
@@ -97,17 +99,21 @@ impl Runtime for Simulated {
         CURRENT.get().spawn(task)
     }
 
-    /// Waits for up to two ticks of tokio's timer, runs the work in place, and then waits out what it spent.
-    async fn blocking<T: Send + 'static>(
+    /// Waits for up to two ticks of tokio's timer, runs the work in place, and then waits out what
+    /// it spent.
+    fn blocking<T: Send + 'static>(
         work: impl FnOnce() -> T + Send + 'static,
-    ) -> io::Result<T> {
-        let ticks = CURRENT.try_with(|host| lock(&host.0).rng.random_range(0..=2)).unwrap_or(0);
-        sleep(Duration::from_millis(ticks)).await;
-        let (result, spent) = SPENT.sync_scope(Cell::default(), || (work(), SPENT.with(Cell::get)));
-        if !spent.is_zero() {
-            sleep(spent).await;
-        }
-        Ok(result)
+    ) -> BoxFuture<'static, io::Result<T>> {
+        Box::pin(async {
+            let ticks = CURRENT.try_with(|host| lock(&host.0).rng.random_range(0..=2)).unwrap_or(0);
+            sleep(Duration::from_millis(ticks)).await;
+            let (result, spent) =
+                SPENT.sync_scope(Cell::default(), || (work(), SPENT.with(Cell::get)));
+            if !spent.is_zero() {
+                sleep(spent).await;
+            }
+            Ok(result)
+        })
     }
 
     fn random() -> u64 {

@@ -1,4 +1,5 @@
-//! Writes frames and their attachments at the end of the log, and starts a new segment when one is large.
+//! Writes frames and their attachments at the end of the log, and starts a new segment when one is
+//! large.
 
 use std::sync::Arc;
 
@@ -10,8 +11,9 @@ use crate::{Access, Disk};
 
 const SEGMENT_BYTES: u64 = 64 << 20;
 
-/// Each frame takes a [`write`](Self::write) and then a [`sync`](Self::sync). If either finds the disk full, both
-/// may be tried again with the same frame: that puts the same bytes in the same places.
+/// Each frame takes a [`write`](Self::write) and then a [`sync`](Self::sync). If either finds the
+/// disk full, both may be tried again with the same frame: that puts the same bytes in the same
+/// places.
 pub struct Appender {
     disk: Arc<dyn Disk>,
     segment: Segment,
@@ -89,7 +91,8 @@ impl Appender {
         Ok(self.synced.pack + bytes.len() as u64)
     }
 
-    /// Seals this segment only once the next exists. A seal with nothing after it then proves that a segment is lost.
+    /// Seals this segment only once the next exists. A seal with nothing after it then proves that
+    /// a segment is lost.
     fn roll(&mut self) -> Result<()> {
         let next = Self::begin(self.disk.clone(), self.segment.number + 1, self.segment.member)?;
         let seal = Frame { seal: true, pack_length: self.synced.pack, ..Frame::default() };

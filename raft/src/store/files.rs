@@ -53,7 +53,8 @@ impl Handle {
         })
     }
 
-    /// Makes a file with these contents, and syncs it. Its name is durable once its folder is synced.
+    /// Makes a file with these contents, and syncs it. Its name is durable once its folder is
+    /// synced.
     pub fn create(disk: &dyn Disk, path: &str, contents: &[u8]) -> Result<Self> {
         let file = Self::open(disk, path, Access::Create)?;
         file.write(0, contents)?;
@@ -84,7 +85,8 @@ impl Handle {
         self.file.sync().map_err(|cause| self.failed(cause))
     }
 
-    /// Drops whatever lies past `size`, and syncs the rest: a killed process may have left it in the page cache.
+    /// Drops whatever lies past `size`, and syncs the rest: a killed process may have left it in
+    /// the page cache.
     pub fn settle(&self, size: u64) -> Result<()> {
         self.file.truncate(size).map_err(|cause| self.failed(cause))?;
         self.sync()

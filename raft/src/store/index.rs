@@ -1,4 +1,5 @@
-//! What is kept in memory about the whole of history. It grows by terms, memberships and stretches, not by entries.
+//! What is kept in memory about the whole of history. It grows by terms, memberships and stretches,
+//! not by entries.
 
 use std::ops::Range;
 
@@ -51,8 +52,9 @@ impl Outline {
 
 /// A sparse map from indexes to synced frames.
 ///
-/// From a mark, the frames of its segment give entries in order up to the next mark's first. A cut ends the stretch
-/// that it falls in, so discarded entries lie beyond a stretch's end and are never reached.
+/// From a mark, the frames of its segment give entries in order up to the next mark's first. A cut
+/// ends the stretch that it falls in, so discarded entries lie beyond a stretch's end and are never
+/// reached.
 #[derive(Default)]
 pub struct Marks {
     marks: Vec<(u64, Place)>,

@@ -1,4 +1,5 @@
-//! A store in use: the task that writes its frames, the reads that other tasks make, and how it stops.
+//! A store in use: the task that writes its frames, the reads that other tasks make, and how it
+//! stops.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -84,8 +85,8 @@ impl LiveStore {
     pub async fn save_vote(&self, vote: Vote) -> Result<(), Error> {
         let (ticket, settled) =
             self.change(|state| (state.set_vote(vote), state.all_entries_are_synced()));
-        // Learning who won promises nothing, and is written ahead of the winner's entries. But Raft takes a saved vote
-        // to mean that all earlier entries are synced too.
+        // Learning who won promises nothing, and is written ahead of the winner's entries. But Raft
+        // takes a saved vote to mean that all earlier entries are synced too.
         if vote.committed && settled {
             return Ok(());
         }
@@ -98,15 +99,25 @@ impl LiveStore {
         self.progress.get().stopped.clone().map_or(Ok(()), Err)
     }
 
-    /// Whether Raft acts on a vote that a full disk has yet to take. Until it does, no word may leave this member.
+    /// Whether Raft acts on a vote that a full disk has yet to take. Until it does, no word may
+    /// leave this member.
     pub fn must_keep_silent(&self) -> bool {
         self.presumed.load(SeqCst) > self.progress.get().synced
     }
 
-    /// How long this member's vote took to sync, if it was cast in an election that has no winner yet.
+    /// How long this member's vote took to sync, if it was cast in an election that has no winner
+    /// yet.
     pub fn open_election_sync(&self) -> Option<Duration> {
         let vote = self.state().vote;
         vote.filter(|vote| !vote.committed).map(|_| *lock(&self.vote_took))
+    }
+
+    /// Waits while the disk is far behind. Followers can commit without the leader's disk, so
+    /// nothing else would bound its backlog.
+    pub async fn keep_up(&self) {
+        self.progress
+            .until(|now| now.disk_full || now.stopped.is_some() || !self.state().is_backlogged())
+            .await;
     }
 
     pub fn is_full(&self) -> bool {
@@ -135,7 +146,8 @@ impl LiveStore {
         self.progress.until(|progress| progress.closed).await;
     }
 
-    /// Whatever queues up during one sync shares the next, so commits batch with no delay of their own.
+    /// Whatever queues up during one sync shares the next, so commits batch with no delay of their
+    /// own.
     async fn write_until_stopped<R: Runtime>(&self, mut appender: Appender) -> Result<(), Error> {
         loop {
             let stopping = self.is_stopped();
@@ -187,7 +199,8 @@ impl LiveStore {
         Ok(appender)
     }
 
-    /// Some entries from the start of the range: at least one, if the log has it, and about a batch at most.
+    /// Some entries from the start of the range: at least one, if the log has it, and about a batch
+    /// at most.
     pub async fn read<R: Runtime>(&self, wanted: Range<u64>) -> Result<Vec<Stored>, Error> {
         let source = self.state().find(wanted);
         match source {

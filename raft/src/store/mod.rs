@@ -1,4 +1,5 @@
-//! One member's copy of the log: how it is created, and checked and opened. `docs/log-format.md` gives the bytes.
+//! One member's copy of the log: how it is created, and checked and opened. `docs/log-format.md`
+//! gives the bytes.
 
 mod appender;
 mod files;
@@ -10,6 +11,8 @@ mod raft;
 mod scan;
 mod segment;
 mod state;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -32,11 +35,13 @@ use crate::entry::{Membership, Payload};
 use crate::{Access, Disk, Position, StoreError};
 
 const IDENTITY: &str = "identity";
-/// The identity's name until the store is complete. It marks the other files as the remains of a failed attempt.
+/// The identity's name until the store is complete. It marks the other files as the remains of a
+/// failed attempt.
 const DRAFT_IDENTITY: &str = "identity.new";
 const MAX_IDENTITY_BYTES: u64 = 64 << 10;
 
-/// A checked copy of the log, locked against other processes, and ready for [`Log::start`](crate::Log::start).
+/// A checked copy of the log, locked against other processes, and ready for
+/// [`Log::start`](crate::Log::start).
 pub struct Store {
     me: Member,
     disk: Arc<dyn Disk>,
@@ -47,8 +52,8 @@ pub struct Store {
 }
 
 impl Store {
-    /// Makes a store for a new member. Each founder of a cluster is given the same `founders`, in any order. With
-    /// none, the member waits for a leader to [admit](crate::Log::admit) it.
+    /// Makes a store for a new member. Each founder of a cluster is given the same `founders`, in
+    /// any order. With none, the member waits for a leader to [admit](crate::Log::admit) it.
     pub fn create(disk: impl Disk, me: Member, founders: Option<Vec<Member>>) -> Result<()> {
         let first = founders.map(|founders| founding_entry(&me, founders)).transpose()?;
         let disk: Arc<dyn Disk> = Arc::new(disk);
@@ -69,7 +74,8 @@ impl Store {
         }
         files::sync_folder(&*disk, "")?;
         let mut appender = Appender::begin(disk.clone(), 1, me.id)?;
-        // The empty frame keeps the first from being the last, so that damage to it cannot pass for a torn write.
+        // The empty frame keeps the first from being the last, so that damage to it cannot pass for
+        // a torn write.
         for mut frame in
             [Frame { entries: first.into_iter().collect(), ..Frame::default() }, Frame::default()]
         {
@@ -80,7 +86,8 @@ impl Store {
         files::sync_folder(&*disk, "")
     }
 
-    /// Reads and checks the whole log. It never starts a new one: a member that has lost its disk has lost its votes.
+    /// Reads and checks the whole log. It never starts a new one: a member that has lost its disk
+    /// has lost its votes.
     pub fn open(disk: impl Disk) -> Result<Self> {
         let disk: Arc<dyn Disk> = Arc::new(disk);
         if !holds_a_store(&*disk)? {

@@ -1,4 +1,5 @@
-//! The bytes of a pack file: the attachments of one segment's entries, each checked alone so that it can be erased alone.
+//! The bytes of a pack file: the attachments of one segment's entries, each checked alone so that
+//! it can be erased alone.
 
 use bytes::{Buf, BufMut, Bytes};
 

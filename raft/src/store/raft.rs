@@ -6,7 +6,8 @@ use std::marker::PhantomData;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
-use futures_util::{Stream, TryStreamExt, stream};
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use openraft::entry::RaftPayload;
 use openraft::storage::{EntryResponder, IOFlushed, RaftLogStorage, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
@@ -28,16 +29,19 @@ impl<R: Runtime> Storage<R> {
         Self { store, runtime: PhantomData }
     }
 
-    /// The entries in a range, without their attachments' bytes, holding only a batch in memory at a time.
-    fn stream(&self, wanted: Range<u64>) -> impl Stream<Item = io::Result<Entry>> + Send {
-        let batches = stream::try_unfold(wanted, async |wanted| {
-            let entries = self.store.read::<R>(wanted.clone()).await?;
-            let rest = wanted.start + entries.len() as u64..wanted.end;
-            io::Result::Ok((!entries.is_empty()).then_some((entries, rest)))
-        });
+    /// The entries in a range, without their attachments' bytes, holding only a batch in memory at
+    /// a time.
+    fn stream(&self, wanted: Range<u64>) -> BoxStream<'static, io::Result<Entry>> {
+        let batches =
+            stream::try_unfold((self.store.clone(), wanted), |(store, wanted)| async move {
+                let entries = store.read::<R>(wanted.clone()).await?;
+                let rest = wanted.start + entries.len() as u64..wanted.end;
+                io::Result::Ok((!entries.is_empty()).then_some((entries, (store, rest))))
+            });
         batches
             .map_ok(|entries| stream::iter(entries.into_iter().map(|entry| Ok(entry.into()))))
             .try_flatten()
+            .boxed()
     }
 }
 
@@ -158,8 +162,9 @@ impl<R: Runtime> RaftLogStorage<Types<R>> for Storage<R> {
 
 /// Tells proposers that their entries are committed, and no more.
 ///
-/// The real machine follows the commit index in a task of its own. There it takes whatever has piled up in one batch,
-/// and however slow it is, it cannot fill a queue that Raft's core would wait on.
+/// The real machine follows the commit index in a task of its own. There it takes whatever has
+/// piled up in one batch, and however slow it is, it cannot fill a queue that Raft's core would
+/// wait on.
 pub struct Acknowledger<R: Runtime> {
     last: Option<LogId>,
     membership: StoredMembershipOf<Types<R>>,

@@ -89,7 +89,8 @@ impl Scan {
         Ok(())
     }
 
-    /// No intact frame comes next. That is the end of the log, unless anything shows that more was written.
+    /// No intact frame comes next. That is the end of the log, unless anything shows that more was
+    /// written.
     fn check_end(&mut self) -> Result<()> {
         let (file, offset) = (&self.segment.file, self.offset);
         let leftover = self.size.saturating_sub(offset);
@@ -119,7 +120,8 @@ impl Scan {
     }
 }
 
-/// Follows the hash chain through frames, holding each entry until a frame says that it is committed.
+/// Follows the hash chain through frames, holding each entry until a frame says that it is
+/// committed.
 #[derive(Default)]
 pub struct Chain {
     /// The last entry that was taken out.
@@ -163,9 +165,11 @@ impl Chain {
     }
 }
 
-/// The committed entries of a log, in order. It writes nothing and needs no attachments, so a copy will do.
+/// The committed entries of a log, in order. It writes nothing and needs no attachments, so a copy
+/// will do.
 ///
-/// It stops at the last commit index recorded, since Raft may still replace what follows, or after its first error.
+/// It stops at the last commit index recorded, since Raft may still replace what follows, or after
+/// its first error.
 pub struct Reader {
     scan: Scan,
     done: bool,

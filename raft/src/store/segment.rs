@@ -85,7 +85,8 @@ impl Segment {
         Ok(offset + frame.len() as u64)
     }
 
-    /// The payload of the frame at `offset` and where the frame ends, if it is intact within the first `size` bytes.
+    /// The payload of the frame at `offset` and where the frame ends, if it is intact within the
+    /// first `size` bytes.
     pub fn read_frame(&self, offset: u64, size: u64) -> Result<Option<(Bytes, u64)>> {
         let Some(header) =
             self.read_header(offset, size)?.filter(|header| header.end(offset) <= size)
@@ -99,7 +100,8 @@ impl Segment {
 
     /// Whether the bad frame at `offset` could be a write that a crash cut short.
     ///
-    /// A frame is begun only when the one before is synced. So any sign of a later frame proves damage.
+    /// A frame is begun only when the one before is synced. So any sign of a later frame proves
+    /// damage.
     pub fn could_be_torn(&self, offset: u64, size: u64) -> Result<bool> {
         if let Some(header) = self.read_header(offset, size)? {
             return Ok(header.end(offset) >= size);

@@ -1,4 +1,5 @@
-//! The log as Raft sees it, ahead of the disk: recent entries, and the queue of frames still to be written. No I/O.
+//! The log as Raft sees it, ahead of the disk: recent entries, and the queue of frames still to be
+//! written. No I/O.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -10,6 +11,9 @@ use crate::entry::{BATCH_BYTES, LogId, Payload, Vote};
 
 /// How much of the synced log stays in memory.
 const CACHE_BYTES: usize = 32 << 20;
+
+/// How much may be in memory before proposals wait for the disk.
+const BACKLOG_BYTES: usize = 2 * CACHE_BYTES;
 
 /// Batches are numbered from 1, in the order in which they are written.
 pub type Ticket = u64;
@@ -45,7 +49,8 @@ pub struct State {
     last_ticket: Ticket,
     /// The commit index on disk.
     recorded: Option<u64>,
-    /// The last frame holds a promise. If it were damaged it would pass for torn, until another frame follows it.
+    /// The last frame holds a promise. If it were damaged it would pass for torn, until another
+    /// frame follows it.
     exposed: bool,
 }
 
@@ -142,6 +147,10 @@ impl State {
         evicted.inspect(|entry| self.recent_weight -= entry.payload.weight()).is_some()
     }
 
+    pub fn is_backlogged(&self) -> bool {
+        self.recent_weight > BACKLOG_BYTES
+    }
+
     pub fn is_synced(&self, id: LogId) -> bool {
         id.index < self.synced && self.outline.id(id.index) == Some(id)
     }
@@ -150,7 +159,8 @@ impl State {
         self.synced == self.outline.length
     }
 
-    /// Finds about a batch of entries from the start of the range, or none if the log has none there.
+    /// Finds about a batch of entries from the start of the range, or none if the log has none
+    /// there.
     pub fn find(&self, wanted: Range<u64>) -> Source {
         let first_recent = self.outline.length - self.recent.len() as u64;
         let end = wanted.end.min(self.outline.length);

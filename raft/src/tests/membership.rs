@@ -1,0 +1,76 @@
+//! Replacing a member that has lost its disk.
+
+use super::cluster::{Cluster, simulate};
+use super::{attachment, member};
+use crate::*;
+
+fn successor(of: u64, id: u64) -> Member {
+    Member { id, ..member(of) }
+}
+
+#[test]
+fn a_wiped_member_rejoins_under_a_new_id_and_votes() {
+    simulate(async {
+        let mut cluster = Cluster::of_three(1).await;
+        let leader = cluster.leader().await;
+        let first = cluster.propose(leader, "a").await.unwrap();
+        let [lost, kept] = cluster.others(leader)[..] else { unreachable!() };
+        cluster.crash(lost);
+        cluster.disks[&lost].wipe();
+        assert!(matches!(Store::open(cluster.disks[&lost].clone()), Err(StoreError::Empty { .. })));
+
+        cluster.add(successor(lost, 4), None).await;
+        cluster.propose(leader, "b").await.unwrap();
+        let waiting = cluster.log(4).status();
+        assert_eq!(
+            (waiting.role, waiting.term),
+            (Role::Learner, 0),
+            "it refuses what is meant for the old id"
+        );
+
+        for _ in 0..2 {
+            cluster.log(leader).admit(successor(lost, 4)).await.unwrap();
+            let status = cluster.log(leader).status();
+            assert_eq!(status.voters, [leader.min(kept), leader.max(kept), 4]);
+            assert_eq!(status.members.len(), 3);
+        }
+        cluster.crash(leader);
+        cluster.propose(cluster.leader().await, "c").await.unwrap();
+        assert_eq!(cluster.settle().await, ["a", "b", "c"]);
+        assert_eq!(
+            cluster.log(4).attachment(first.index, &attachment("a").name).await.unwrap(),
+            attachment("a").bytes
+        );
+    });
+}
+
+#[test]
+fn a_bad_or_abandoned_admission_leaves_the_voters_alone() {
+    simulate(async {
+        let mut cluster = Cluster::of_three(2).await;
+        let leader = cluster.leader().await;
+        let (log, lost) = (cluster.log(leader).clone(), cluster.others(leader)[0]);
+        assert_eq!(cluster.log(lost).admit(member(4)).await, Err(ChangeError::NotLeader));
+        assert_eq!(
+            log.admit(successor(leader, 4)).await,
+            Err(ChangeError::ReplacesLeader(member(leader).name))
+        );
+        assert_eq!(log.admit(successor(9, lost)).await, Err(ChangeError::IdUsed(lost)));
+
+        cluster.crash(lost);
+        assert_eq!(
+            log.admit(successor(lost, 4)).await,
+            Err(ChangeError::NoAnswer(member(lost).name))
+        );
+        assert_eq!(log.status().voters, [1, 2, 3]);
+
+        cluster.add(successor(lost, 5), None).await;
+        log.admit(successor(lost, 5)).await.unwrap();
+        let status = log.status();
+        assert_eq!(
+            status.members.iter().map(|member| member.id).collect::<Vec<_>>(),
+            status.voters
+        );
+        assert_eq!(log.admit(member(lost)).await, Err(ChangeError::IdUsed(lost)));
+    });
+}
