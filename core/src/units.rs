@@ -16,6 +16,7 @@ macro_rules! newtype {
 }
 
 newtype!(JobId(u64));
+newtype!(StepId(u32));
 newtype!(Uid(u32));
 newtype! {
     /// Mebibytes.
@@ -113,5 +114,44 @@ impl From<v1::AttemptId> for Attempt {
 impl From<Attempt> for v1::AttemptId {
     fn from(attempt: Attempt) -> Self {
         Self { job: attempt.job.0, attempt: attempt.number }
+    }
+}
+
+/// What a node runs under one supervisor: its part of an attempt, or of one of the attempt's steps.
+/// An attempt sorts before its steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Unit {
+    pub attempt: Attempt,
+    pub step: Option<StepId>,
+}
+
+impl Attempt {
+    pub fn step(self, step: StepId) -> Unit {
+        Unit { attempt: self, step: Some(step) }
+    }
+}
+
+impl fmt::Display for Unit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.attempt.fmt(f)?;
+        self.step.iter().try_for_each(|step| write!(f, ".{}", step.0))
+    }
+}
+
+impl From<Attempt> for Unit {
+    fn from(attempt: Attempt) -> Self {
+        Self { attempt, step: None }
+    }
+}
+
+impl From<v1::UnitId> for Unit {
+    fn from(id: v1::UnitId) -> Self {
+        Self { attempt: Attempt { job: JobId(id.job), number: id.attempt }, step: id.step.map(StepId) }
+    }
+}
+
+impl From<Unit> for v1::UnitId {
+    fn from(Unit { attempt, step }: Unit) -> Self {
+        Self { job: attempt.job.0, attempt: attempt.number, step: step.map(|step| step.0) }
     }
 }
