@@ -8,6 +8,7 @@ pub mod attendance;
 pub mod config;
 pub mod decide;
 pub mod filter;
+pub mod lane;
 pub mod limits;
 pub mod refusal;
 pub mod schedule;

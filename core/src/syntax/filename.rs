@@ -1,7 +1,7 @@
-//! The patterns of `--output`, `--error` and `--input`, as they expand for a batch script.
+//! The patterns of `--output`, `--error` and `--input`, for a batch script or a step's task.
 
 use crate::limits::PATH_BYTES;
-use crate::units::JobId;
+use crate::units::{JobId, StepId};
 
 pub const DEFAULT_OUTPUT: &[u8] = b"slurm-%j.out";
 /// What `%a` gives outside an array.
@@ -16,18 +16,31 @@ pub struct Fields<'a> {
     pub node: &'a str,
 }
 
+/// Where a task stands in its step.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    pub step: StepId,
+    /// Among the step's nodes.
+    pub node_index: u32,
+    pub rank: u32,
+}
+
 impl Fields<'_> {
-    fn value(&self, symbol: u8, width: usize) -> Option<String> {
+    fn value(&self, place: Option<Place>, symbol: u8, width: usize) -> Option<String> {
         let padded = |number: u64| format!("{number:0width$}");
-        Some(match symbol {
-            b'%' => "%".into(),
-            b'A' | b'J' | b'j' => padded(self.job.0),
-            b'a' => padded(NO_ARRAY_TASK),
-            b'n' | b't' => padded(0),
-            b's' => "batch".into(),
-            b'N' => self.node.into(),
-            b'u' => self.user.into(),
-            b'x' => self.name.into(),
+        Some(match (symbol, place) {
+            (b'J', Some(place)) => format!("{}.{}", padded(self.job.0), place.step.0),
+            (b's', Some(place)) => padded(place.step.0.into()),
+            (b'n', Some(place)) => padded(place.node_index.into()),
+            (b't', Some(place)) => padded(place.rank.into()),
+            (b'%', _) => "%".into(),
+            (b'A' | b'J' | b'j', _) => padded(self.job.0),
+            (b'a', _) => padded(NO_ARRAY_TASK),
+            (b'n' | b't', _) => padded(0),
+            (b's', _) => "batch".into(),
+            (b'N', _) => self.node.into(),
+            (b'u', _) => self.user.into(),
+            (b'x', _) => self.name.into(),
             _ => return None,
         })
     }
@@ -36,6 +49,11 @@ impl Fields<'_> {
 /// An unknown symbol stays as it is, and a backslash anywhere turns every symbol off.
 /// Expansion stops once the result is too long to be a path.
 pub fn expand(pattern: &[u8], fields: &Fields) -> Vec<u8> {
+    expand_at(pattern, fields, None)
+}
+
+/// As `expand`, for a task if there is a `place`.
+pub fn expand_at(pattern: &[u8], fields: &Fields, place: Option<Place>) -> Vec<u8> {
     if pattern.contains(&b'\\') {
         return unescape(pattern);
     }
@@ -45,7 +63,7 @@ pub fn expand(pattern: &[u8], fields: &Fields) -> Vec<u8> {
         && path.len() <= PATH_BYTES
     {
         rest = after;
-        match (byte == b'%').then(|| replacement(after, fields)).flatten() {
+        match (byte == b'%').then(|| replacement(after, fields, place)).flatten() {
             Some((value, after)) => {
                 path.extend(value.bytes());
                 rest = after;
@@ -57,13 +75,17 @@ pub fn expand(pattern: &[u8], fields: &Fields) -> Vec<u8> {
 }
 
 /// The value of the symbol that follows a `%`, and the rest of the pattern.
-fn replacement<'a>(text: &'a [u8], fields: &Fields) -> Option<(String, &'a [u8])> {
+fn replacement<'a>(
+    text: &'a [u8],
+    fields: &Fields,
+    place: Option<Place>,
+) -> Option<(String, &'a [u8])> {
     let (digits, rest) =
         text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
     let width =
         digits.iter().fold(0, |width, digit| WIDEST.min(width * 10 + usize::from(digit - b'0')));
     let (&symbol, rest) = rest.split_first()?;
-    Some((fields.value(symbol, width)?, rest))
+    Some((fields.value(place, symbol, width)?, rest))
 }
 
 fn unescape(pattern: &[u8]) -> Vec<u8> {

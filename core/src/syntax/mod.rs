@@ -6,6 +6,7 @@ pub mod gres;
 pub mod hostlist;
 pub mod mail;
 pub mod moment;
+pub mod multi_prog;
 pub mod rlimit;
 pub mod signal;
 pub mod size;
