@@ -11,9 +11,11 @@ use muster_core::filter::Filter;
 use muster_core::limits::JOBS_PER_ANSWER;
 use muster_core::refusal::{Code, refuse, refuse_with};
 use muster_core::state::{Job, PayloadNames, State};
-use muster_core::units::{Attempt, JobId, Time};
-use muster_core::view::{Presence, Viewer, Window};
-use muster_proto::v1::{Answer, HistoryQuery, QueueQuery, Refusal, User};
+use muster_core::units::{Attempt, JobId, StepId, Time};
+use muster_core::view::{Presence, Steps, Viewer, Window};
+use muster_proto::v1::{
+    Answer, ClusterQuery, HistoryQuery, JobFilter, QueueQuery, Refusal, User, WatchQuery,
+};
 use prost::Message;
 
 use crate::replica::History;
@@ -46,7 +48,17 @@ pub struct Reading {
     pub now: Time,
 }
 
-pub type Jobs = std::collections::btree_map::IntoValues<Attempt, Arc<Job>>;
+/// The jobs that answer a query and have not been shown yet.
+pub struct Selection {
+    jobs: std::collections::btree_map::IntoValues<Attempt, Arc<Job>>,
+    steps: Steps,
+}
+
+impl Selection {
+    pub fn is_empty(&self) -> bool {
+        self.jobs.len() == 0
+    }
+}
 
 impl Reading {
     pub fn heading(&self) -> Answer {
@@ -57,25 +69,59 @@ impl Reading {
         }
     }
 
-    pub fn cluster(&self) -> Answer {
-        let nodes = Viewer::new(&self.state, &self.presence).nodes();
-        Answer { config: Some(self.state.config().clone()), nodes, ..self.heading() }
+    pub fn cluster(&self, query: &ClusterQuery) -> Answer {
+        let (viewer, layout) = (Viewer::new(&self.state, &self.presence), self.state.layout());
+        if query.node.is_empty() {
+            let nodes = layout.nodes().map(|(node, _)| viewer.node(node)).collect();
+            Answer { config: Some(self.state.config().clone()), nodes, ..self.heading() }
+        } else {
+            Answer {
+                nodes: Vec::from_iter(layout.find_node(&query.node).map(|node| viewer.node(node))),
+                ..self.heading()
+            }
+        }
     }
 
-    pub fn queue(&self, query: QueueQuery) -> Result<Jobs, Failure> {
+    pub fn queue(&self, query: QueueQuery) -> Result<Selection, Failure> {
         let filter = Filter::new(query.filter)?;
         let since = self.now - Duration::from_secs(self.state.config().min_job_age_s.into());
-        self.select(&filter, query.recently_ended.then_some(since), |job| {
-            filter.matches(job) && is_last(job)
-        })
+        let is_hidden = |name: &String| {
+            self.state.layout().find_partition(name).is_some_and(|found| found.config.hidden)
+        };
+        let wanted = |job: &Job| {
+            filter.matches(job)
+                && is_last(job)
+                && !(query.skip_hidden && job.partitions().iter().all(is_hidden))
+        };
+        self.select(
+            &filter,
+            query.recently_ended.then_some(since),
+            wanted,
+            if query.steps { Steps::Running } else { Steps::None },
+        )
     }
 
-    pub fn history(&self, query: HistoryQuery) -> Result<Jobs, Failure> {
+    pub fn history(&self, query: HistoryQuery) -> Result<Selection, Failure> {
         let (filter, window) =
             (Filter::new(query.filter)?, Window::new(query.since_ms, query.until_ms));
-        self.select(&filter, Some(window.since), |job| {
-            window.holds(job, &filter) && (query.every_attempt || is_last(job))
-        })
+        let wanted =
+            |job: &Job| window.holds(job, &filter) && (query.every_attempt || is_last(job));
+        self.select(
+            &filter,
+            Some(window.since),
+            wanted,
+            if query.steps { Steps::All } else { Steps::None },
+        )
+    }
+
+    pub fn watched(&self, query: WatchQuery) -> Result<Selection, Failure> {
+        let filter = Filter::new(Some(JobFilter { ids: vec![query.job], ..JobFilter::default() }))?;
+        self.select(
+            &filter,
+            Some(self.now),
+            is_last,
+            query.step.map_or(Steps::None, |step| Steps::One(StepId(step))),
+        )
     }
 
     pub fn payload(&self, user: &User, id: JobId) -> Result<PayloadNames, Failure> {
@@ -88,11 +134,11 @@ impl Reading {
     }
 
     /// Shows as many of the jobs as make a page.
-    pub fn page(&self, jobs: &mut Jobs) -> Answer {
+    pub fn page(&self, selection: &mut Selection) -> Answer {
         let (mut page, mut bytes) = (self.heading(), 0);
         let mut viewer = Viewer::new(&self.state, &self.presence);
-        while let Some(job) = (bytes < PAGE_BYTES).then(|| jobs.next()).flatten() {
-            let view = viewer.job(&job);
+        while let Some(job) = (bytes < PAGE_BYTES).then(|| selection.jobs.next()).flatten() {
+            let view = viewer.job(&job, selection.steps);
             bytes += view.encoded_len();
             page.jobs.push(view);
         }
@@ -106,7 +152,8 @@ impl Reading {
         filter: &Filter,
         ended_since: Option<Time>,
         wanted: impl Fn(&Job) -> bool,
-    ) -> Result<Jobs, Failure> {
+        steps: Steps,
+    ) -> Result<Selection, Failure> {
         let mut found = BTreeMap::new();
         let mut offer = |job: Arc<Job>| {
             if self.is_known(&job) && wanted(&job) {
@@ -137,7 +184,7 @@ impl Reading {
             )
             .into());
         }
-        Ok(found.into_values())
+        Ok(Selection { jobs: found.into_values(), steps })
     }
 
     /// The history may be ahead of the state. An end that the state has not seen is left out.

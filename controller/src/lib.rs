@@ -9,6 +9,7 @@ mod daemon;
 mod grpc;
 mod leader;
 mod peers;
+mod read;
 pub mod replica;
 mod service;
 mod turnstile;

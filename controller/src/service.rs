@@ -1,5 +1,6 @@
 //! What a controller does for those who call it, whatever carries the calls.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -7,26 +8,22 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
-use muster_core::access::{Act, permit};
 use muster_core::attendance::Directive;
-use muster_core::refusal::{Code, refuse_with};
 use muster_core::state::PayloadNames;
 use muster_core::units::{AttachmentName, JobId, Time, Uid};
 use muster_proto::v1::controller_status::Role;
-use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
-    Answer, Caller, Command, ControllerStatus, Founded, Order, Payload, Query, Reply, Report, User,
-    order, reply, report,
+    Caller, Command, ControllerStatus, Founded, Order, Payload, Reply, Report, User, order, reply,
+    report,
 };
 use muster_raft::{Log, Member, Runtime};
 use prost::Message;
 use tokio::sync::{SetOnce, mpsc, oneshot};
 
-use crate::answer::{Failure, Jobs, Reading};
 use crate::leader::{FromNode, FromUser, Office, SessionId};
 use crate::peers::Peers;
 use crate::replica::{Replica, lock};
-use crate::turnstile::{Place, Turnstile};
+use crate::turnstile::Turnstile;
 
 /// How many of one user's commands, and of their reads, are served at once.
 const COMMANDS_AT_ONCE: usize = 256;
@@ -71,9 +68,12 @@ pub struct Controller<W: World> {
     /// Open while it leads.
     pub(crate) office: Mutex<Option<Office>>,
     pub(crate) peers: Mutex<Peers>,
+    /// The attended jobs that their owners have asked after since the leader last looked.
+    pub(crate) watched: Mutex<BTreeSet<JobId>>,
     pub(crate) failure: SetOnce<Error>,
     commands: Turnstile,
-    reads: Turnstile,
+    pub(crate) reads: Turnstile,
+    pub(crate) watches: Turnstile,
     sessions: AtomicU64,
 }
 
@@ -87,9 +87,11 @@ impl<W: World> Controller<W> {
             founded,
             office: Mutex::default(),
             peers: Mutex::default(),
+            watched: Mutex::default(),
             failure: SetOnce::new(),
             commands: Turnstile::new(COMMANDS_AT_ONCE),
             reads: Turnstile::new(READS_AT_ONCE),
+            watches: Turnstile::new(READS_AT_ONCE),
             sessions: AtomicU64::new(0),
         })
     }
@@ -144,76 +146,6 @@ impl<W: World> Controller<W> {
         served.await
     }
 
-    pub async fn read(
-        self: Arc<Self>,
-        user: User,
-        query: Query,
-    ) -> Result<BoxStream<'static, Answer>, Unavailable> {
-        match self.clone().answer(user, query).await {
-            Ok(pages) => Ok(pages),
-            Err(Failure::Refused(refusal)) => {
-                Ok(only(Answer { refused: Some(refusal), ..Answer::default() }))
-            }
-            Err(Failure::Storage(error)) => Err(self.storage_failed(error)),
-            Err(Failure::Unavailable) => Err(Unavailable),
-        }
-    }
-
-    async fn answer(
-        self: Arc<Self>,
-        user: User,
-        query: Query,
-    ) -> Result<BoxStream<'static, Answer>, Failure> {
-        let place = self.reads.join(Uid(user.uid))?;
-        let subject = query
-            .subject
-            .ok_or_else(|| refuse_with(Code::Malformed, "a query needs a known subject"))?;
-        self.log.confirm_lead().await.or(Err(Failure::Unavailable))?;
-        let presence = self.office().map(|office| office.presence).unwrap_or_default();
-        let (state, history) = self.replica.view();
-        permit(&state, &user, Act::of_query(&subject), None)?;
-        let reading =
-            Arc::new(Reading { now: self.world.now().max(state.now()), state, history, presence });
-
-        let source = reading.clone();
-        let jobs = match subject {
-            Subject::Queue(query) => Self::work(&place, move || source.queue(query)).await??,
-            Subject::History(query) => Self::work(&place, move || source.history(query)).await??,
-            Subject::Cluster(_) => {
-                return Ok(only(Self::work(&place, move || source.cluster()).await?));
-            }
-            Subject::Payload(job) => {
-                let names = Self::work(&place, move || source.payload(&user, JobId(job))).await??;
-                return Ok(only(Answer {
-                    payload: Some(self.payload(names).await?),
-                    ..reading.heading()
-                }));
-            }
-        };
-        Ok(Self::pages(reading, jobs, place))
-    }
-
-    /// Each page takes its own turn, so a reader that stalls holds up nobody.
-    fn pages(reading: Arc<Reading>, jobs: Jobs, place: Place) -> BoxStream<'static, Answer> {
-        let pages = stream::unfold(Some((jobs, place)), move |rest| {
-            let reading = reading.clone();
-            async move {
-                let (mut jobs, place) = rest?;
-                let (page, jobs) =
-                    Self::work(&place, move || (reading.page(&mut jobs), jobs)).await.ok()?;
-                Some((page, (jobs.len() > 0).then_some((jobs, place))))
-            }
-        });
-        pages.boxed()
-    }
-
-    async fn work<T: Send + 'static>(
-        place: &Place,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<T, Failure> {
-        place.serve(W::Runtime::blocking(work)).await.or(Err(Failure::Unavailable))
-    }
-
     /// Runs a node's session. The orders end when the session does.
     pub async fn attend(
         self: Arc<Self>,
@@ -265,7 +197,7 @@ impl<W: World> Controller<W> {
         Ok(directive.order)
     }
 
-    async fn payload(&self, names: PayloadNames) -> io::Result<Payload> {
+    pub(crate) async fn payload(&self, names: PayloadNames) -> io::Result<Payload> {
         let parts =
             [names.script, names.environment, names.invocation].map(|name| self.attachment(name));
         let [script, environment, invocation] = parts;
@@ -292,11 +224,7 @@ impl<W: World> Controller<W> {
         Unavailable
     }
 
-    fn office(&self) -> Result<Office, Unavailable> {
+    pub(crate) fn office(&self) -> Result<Office, Unavailable> {
         lock(&self.office).clone().ok_or(Unavailable)
     }
-}
-
-fn only(answer: Answer) -> BoxStream<'static, Answer> {
-    stream::iter([answer]).boxed()
 }

@@ -51,7 +51,10 @@ impl Act {
     pub fn of_command(action: &command::Action) -> Self {
         match action {
             command::Action::Submit(_) => Self::Submit,
-            command::Action::Cancel(_) | command::Action::SetHold(_) => Self::SelectJobs,
+            command::Action::StartStep(_)
+            | command::Action::Release(_)
+            | command::Action::Cancel(_)
+            | command::Action::SetHold(_) => Self::SelectJobs,
             command::Action::UpdateNodes(_) => Self::UpdateNodes,
             command::Action::Configure(_) => Self::Configure,
         }
@@ -59,9 +62,10 @@ impl Act {
 
     pub fn of_query(subject: &query::Subject) -> Self {
         match subject {
-            query::Subject::Queue(_) | query::Subject::History(_) | query::Subject::Cluster(_) => {
-                Self::ReadQueue
-            }
+            query::Subject::Queue(_)
+            | query::Subject::Watch(_)
+            | query::Subject::History(_)
+            | query::Subject::Cluster(_) => Self::ReadQueue,
             query::Subject::Payload(_) => Self::SelectPayload,
         }
     }

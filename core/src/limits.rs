@@ -18,7 +18,10 @@ pub const PARTITIONS: usize = 1024;
 pub const FILTER_ENTRIES: usize = 200_000;
 /// The jobs that one command changes. Clients send another for the rest.
 pub const JOBS_PER_COMMAND: usize = 10_000;
-/// The signals that one attempt may be sent.
-pub const SIGNALS_PER_ATTEMPT: usize = 4096;
+/// The signals that one attempt, or one step, may be sent.
+pub const SIGNALS_PER_UNIT: usize = 4096;
 /// The jobs in the answer to one query.
 pub const JOBS_PER_ANSWER: usize = 2_000_000;
+pub const STEP_NAME_BYTES: usize = 256;
+/// A step's paths, bindings and other options together.
+pub const TASK_OPTION_BYTES: usize = 64 << 10;

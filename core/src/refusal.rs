@@ -38,6 +38,8 @@ pub fn message(code: Code) -> &'static str {
         Code::NotPending => "Job is no longer pending execution",
         Code::NotRunning => "Job is pending execution",
         Code::InvalidNodeState => "Invalid node state specified",
+        Code::NodesBusy => "Requested nodes are busy",
+        Code::StepLimit => "Step limit reached for this job",
         Code::InvalidConfig => "Invalid configuration",
     }
 }

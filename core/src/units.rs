@@ -146,7 +146,10 @@ impl From<Attempt> for Unit {
 
 impl From<v1::UnitId> for Unit {
     fn from(id: v1::UnitId) -> Self {
-        Self { attempt: Attempt { job: JobId(id.job), number: id.attempt }, step: id.step.map(StepId) }
+        Self {
+            attempt: Attempt { job: JobId(id.job), number: id.attempt },
+            step: id.step.map(StepId),
+        }
     }
 }
 

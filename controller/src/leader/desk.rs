@@ -1,14 +1,14 @@
 //! The leader's thinking, without I/O. Inputs are decided against a state that includes all that has
 //! been proposed; what they lead to is gathered in a [`Round`] and shown to nobody until it is committed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use muster_core::attendance::{Attendance, Directive, heartbeat_interval};
+use muster_core::attendance::{Attendance, Directive, Keepers, heartbeat_interval};
 use muster_core::decide::{self, Decision};
 use muster_core::refusal::{Code, refuse_with};
 use muster_core::schedule::Pass;
 use muster_core::state::State;
-use muster_core::units::{Attempt, RequestId, Time, Uid};
+use muster_core::units::{Attempt, JobId, RequestId, Time, Uid, Unit};
 use muster_core::view::Presence;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
@@ -31,6 +31,7 @@ pub struct SessionId(pub u64);
 pub struct Desk {
     state: State,
     attendance: Attendance,
+    keepers: Keepers,
     sessions: BTreeMap<String, (SessionId, Orders)>,
     vault: Vault,
     round: Round,
@@ -44,6 +45,7 @@ impl Desk {
         let mut desk = Self {
             state,
             attendance: Attendance::default(),
+            keepers: Keepers::default(),
             sessions: BTreeMap::new(),
             vault: Vault::default(),
             round: Round::default(),
@@ -148,9 +150,9 @@ impl Desk {
         let heartbeat_interval_ms = heartbeat_interval(self.state.config()).as_millis() as u32;
         self.send(node, [order::Kind::Welcome(Welcome { heartbeat_interval_ms }).into()]);
         let repairs =
-            self.attendance.open(&self.state, node, hello.running.into_iter().map(Attempt::from));
+            self.attendance.open(&self.state, node, hello.running.into_iter().map(Unit::from));
         let forgets: Vec<_> =
-            ended.into_iter().filter_map(|attempt| self.attendance.forget(node, attempt)).collect();
+            ended.into_iter().filter_map(|unit| self.attendance.forget(node, unit)).collect();
         self.send(node, forgets.into_iter().chain(repairs));
         self.welcome_back(node);
     }
@@ -167,8 +169,7 @@ impl Desk {
             }
             Some(report::Kind::Ended(ended)) => {
                 self.attendance.hear(&self.state, node, None);
-                let forget =
-                    ended.attempt.and_then(|attempt| self.attendance.forget(node, attempt.into()));
+                let forget = ended.unit.and_then(|unit| self.attendance.forget(node, unit.into()));
                 self.decide_end(node, ended);
                 self.send(node, forget);
             }
@@ -179,11 +180,17 @@ impl Desk {
         }
     }
 
-    pub fn tick(&mut self) {
+    /// `watched` are the jobs that their owners have asked after since the last tick.
+    pub fn tick(&mut self, watched: &BTreeSet<JobId>) {
         // Those that do not fit in this round are still silent at the next tick.
         for node in self.attendance.tick(&self.state) {
             if !self.is_full() {
                 self.record(None, decide::silence(&self.state, &node));
+            }
+        }
+        for job in self.keepers.tick(&self.state, watched) {
+            if !self.is_full() {
+                self.record(None, decide::abandon(&self.state, job));
             }
         }
     }
@@ -215,13 +222,13 @@ impl Desk {
         }
     }
 
-    fn decide_end(&mut self, node: &str, ended: Ended) -> Option<Attempt> {
-        let attempt = ended.attempt?.into();
+    fn decide_end(&mut self, node: &str, ended: Ended) -> Option<Unit> {
+        let unit = ended.unit?.into();
         self.record_for(
             node,
-            decide::ended(&self.state, node, attempt, ended.outcome.unwrap_or_default()),
+            decide::ended(&self.state, node, unit, ended.outcome.unwrap_or_default()),
         );
-        Some(attempt)
+        Some(unit)
     }
 
     fn welcome_back(&mut self, node: &str) {
@@ -245,42 +252,32 @@ impl Desk {
     }
 
     fn record_for(&mut self, node: &str, events: Vec<Kind>) {
-        if !events.is_empty() {
-            self.record(Some(Origin::Node(node.to_owned())), events);
-        }
+        self.record(Some(Origin::Node(node.to_owned())), events);
     }
 
-    /// Applies events, adds them to the round, and orders what they call for.
+    /// Applies events, adds them to the round, and orders what they call for. A request is recorded even
+    /// if it led to none, so that a late copy of it leads to none either.
     fn record(&mut self, origin: Option<Origin>, events: Vec<Kind>) {
+        if events.is_empty() && !matches!(origin, Some(Origin::Request(_))) {
+            return;
+        }
         let interval = heartbeat_interval(self.state.config());
-        let reconfigures = events.iter().any(|event| matches!(event, Kind::Configured(_)));
-        let touched: Vec<_> = events.iter().filter_map(concerns_a_run).collect();
         let transaction = Transaction {
             origin,
             events: events.into_iter().map(|kind| Event { kind: Some(kind) }).collect(),
         };
-        let ended = self
-            .state
-            .transact(&transaction)
-            .expect("a decision fits the state that it was made on");
-        self.round.add(transaction);
+        self.state.transact(&transaction).expect("a decision fits the state that it was made on");
         self.should_schedule = true;
-
-        let live = touched
-            .into_iter()
-            .filter_map(|attempt| Some((attempt, self.state.running(attempt)?.1)));
-        let over = ended.iter().filter_map(|job| Some((job.attempt, job.run()?)));
-        for (attempt, host) in live
-            .chain(over)
-            .map(|(attempt, run)| (attempt, run.host().to_owned()))
-            .collect::<Vec<_>>()
-        {
-            let directives = self.attendance.reconcile(&self.state, &host, attempt);
-            self.send(&host, directives);
+        for event in transaction.events.iter().filter_map(|event| event.kind.as_ref()) {
+            for (node, unit) in concerned(&self.state, event) {
+                let directives = self.attendance.reconcile(&self.state, &node, unit);
+                self.send(&node, directives);
+            }
+            if let Kind::Configured(_) = event {
+                self.attendance.expect(&self.state);
+            }
         }
-        if reconfigures {
-            self.attendance.expect(&self.state);
-        }
+        self.round.add(transaction);
         if heartbeat_interval(self.state.config()) != interval {
             // Agents learn the interval when they are welcomed.
             std::mem::take(&mut self.sessions).keys().for_each(|node| self.attendance.close(node));
@@ -288,12 +285,24 @@ impl Desk {
     }
 }
 
-fn concerns_a_run(event: &Kind) -> Option<Attempt> {
-    let attempt = match event {
-        Kind::JobStarted(event) => event.attempt,
-        Kind::JobSignalled(event) => event.attempt,
-        Kind::JobStopping(event) => event.attempt,
+/// The nodes that may need orders after an event, each with the one unit that is concerned, if it is one.
+fn concerned(state: &State, event: &Kind) -> Vec<(String, Option<Unit>)> {
+    let unit = match event {
+        Kind::NodeChanged(changed) => return vec![(changed.node.clone(), None)],
+        Kind::JobStarted(started) => started.attempt.map(|attempt| Attempt::from(attempt).into()),
+        Kind::StepStarted(started) => started.unit.map(Unit::from),
+        Kind::Signalled(signalled) => signalled.unit.map(Unit::from),
+        Kind::Stopping(stopping) => stopping.unit.map(Unit::from),
         _ => None,
     };
-    attempt.map(Attempt::from)
+    let units = match unit {
+        Some(Unit { attempt, step: None }) => state.live_units(attempt).collect(),
+        step => Vec::from_iter(step.and_then(|step| state.live(step))),
+    };
+    units
+        .into_iter()
+        .flat_map(|live| {
+            live.nodes().into_iter().map(move |node| (node.to_owned(), Some(live.unit)))
+        })
+        .collect()
 }

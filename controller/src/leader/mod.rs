@@ -188,7 +188,7 @@ impl<'a, W: World> Term<'a, W> {
         }
         if tick_is_due {
             self.next_tick = Instant::now() + TICK;
-            self.desk.tick();
+            self.desk.tick(&std::mem::take(&mut *lock(&self.controller.watched)));
         }
         Ok(())
     }
@@ -196,7 +196,7 @@ impl<'a, W: World> Term<'a, W> {
     async fn take(&mut self, input: Input) -> Result<(), Unavailable> {
         match input {
             Input::User(request) => {
-                if let (Some(Action::Submit(_)), Some(user)) =
+                if let (Some(Action::Submit(_) | Action::StartStep(_)), Some(user)) =
                     (&request.command.action, &request.caller.user)
                 {
                     self.fetch_key(Uid(user.uid)).await?;

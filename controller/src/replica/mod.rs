@@ -16,7 +16,7 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use muster_core::state::State;
-use muster_core::units::AttachmentName;
+use muster_core::units::{AttachmentName, JobId};
 use muster_proto::v1::Batch;
 use muster_raft::{Committed, Machine, Position};
 use prost::Message;
@@ -38,6 +38,7 @@ struct Shared {
     /// The latest snapshot that should become a checkpoint. One that is overtaken never does.
     due: Mutex<Option<Snapshot>>,
     became_due: Notify,
+    advanced: Notify,
     digests: Mutex<BTreeMap<u64, Digest>>,
 }
 
@@ -84,6 +85,7 @@ impl Replica {
             }),
             due: Mutex::default(),
             became_due: Notify::new(),
+            advanced: Notify::new(),
             digests: Mutex::default(),
         })))
     }
@@ -96,6 +98,17 @@ impl Replica {
     pub fn view(&self) -> (State, History) {
         let Snapshot { state, unfiled, .. } = lock(&self.0.current).clone();
         (state, History { shelf: self.0.shelf.clone(), unfiled })
+    }
+
+    /// Returns once the job is not live at this revision.
+    pub async fn revised(&self, job: JobId, revision: u64) {
+        loop {
+            let advanced = self.0.advanced.notified();
+            if lock(&self.0.current).state.job(job).is_none_or(|job| job.revision != revision) {
+                return;
+            }
+            advanced.await;
+        }
     }
 
     /// By log index.
@@ -164,6 +177,7 @@ impl Machine for Replica {
                 self.0.became_due.notify_one();
             }
         }
+        self.0.advanced.notify_waiters();
         Ok(())
     }
 }

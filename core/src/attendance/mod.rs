@@ -3,8 +3,10 @@
 //! It starts empty, so a new leader gives every node a full timeout. It counts only the time that the
 //! leader was awake to listen, so neither a pause nor a wrong clock can make a node look dead.
 
+mod keepers;
 mod session;
 
+pub use keepers::Keepers;
 pub use session::Directive;
 
 use std::collections::BTreeMap;
@@ -13,7 +15,7 @@ use std::time::Duration;
 use muster_proto::v1::{Config, Vitals};
 
 use crate::state::State;
-use crate::units::Attempt;
+use crate::units::Unit;
 use crate::view::{Heard, Presence};
 use session::Session;
 
@@ -79,12 +81,11 @@ impl Attendance {
         &mut self,
         state: &State,
         node: &str,
-        running: impl Iterator<Item = Attempt>,
+        running: impl Iterator<Item = Unit>,
     ) -> Vec<Directive> {
         let session =
             self.nodes.entry(node.to_owned()).or_default().session.insert(Session::new(running));
-        let attempts = session.attempts(state, node).into_iter();
-        let orders = attempts.flat_map(|attempt| session.reconcile(state, node, attempt)).collect();
+        let orders = session.reconcile_all(state, node);
         self.hear(state, node, None);
         orders
     }
@@ -107,16 +108,18 @@ impl Attendance {
         }
     }
 
-    /// The orders that follow from a change to an attempt whose script is on `node`.
-    pub fn reconcile(&mut self, state: &State, node: &str, attempt: Attempt) -> Vec<Directive> {
-        self.session(node)
-            .map(|session| session.reconcile(state, node, attempt))
-            .unwrap_or_default()
+    /// The orders that follow from a change to one unit, or with `None` to any on the node.
+    pub fn reconcile(&mut self, state: &State, node: &str, unit: Option<Unit>) -> Vec<Directive> {
+        match (self.session(node), unit) {
+            (Some(session), Some(unit)) => session.reconcile(state, node, unit),
+            (Some(session), None) => session.reconcile_all(state, node),
+            (None, _) => Vec::new(),
+        }
     }
 
-    /// The node has reported an attempt's end. Returns the order that lets it forget the attempt.
-    pub fn forget(&mut self, node: &str, attempt: Attempt) -> Option<Directive> {
-        self.session(node).map(|session| session.forget(attempt))
+    /// The node has reported a unit's end. Returns the order that lets it forget the unit.
+    pub fn forget(&mut self, node: &str, unit: Unit) -> Option<Directive> {
+        self.session(node).map(|session| session.forget(unit))
     }
 
     /// Lets one [`TICK`] pass. Returns the nodes that have been silent too long and are not yet down.

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::order::Kind;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{Launch, SignalOrder, Stop, StopOrder};
 
-use crate::state::{Job, PayloadNames, Run, State};
-use crate::units::Attempt;
+use crate::state::{Live, PayloadNames, State};
+use crate::units::Unit;
 
 /// An order, but for the payload of a launch, which has to be fetched.
 #[derive(Debug)]
@@ -23,10 +24,10 @@ impl From<Kind> for Directive {
 }
 
 pub(super) struct Session {
-    /// Every attempt that the node has, or has been sent, and has not reported ended.
-    told: BTreeMap<Attempt, Told>,
+    /// Every unit that the node has, or has been sent, and has not reported ended.
+    told: BTreeMap<Unit, Told>,
     /// Those of them that the log has ended. They still hold resources that the log counts as free.
-    strays: BTreeSet<Attempt>,
+    strays: BTreeSet<Unit>,
 }
 
 #[derive(Default)]
@@ -36,9 +37,9 @@ struct Told {
 }
 
 impl Session {
-    pub fn new(running: impl Iterator<Item = Attempt>) -> Self {
+    pub fn new(running: impl Iterator<Item = Unit>) -> Self {
         Self {
-            told: running.map(|attempt| (attempt, Told::default())).collect(),
+            told: running.map(|unit| (unit, Told::default())).collect(),
             strays: BTreeSet::new(),
         }
     }
@@ -47,68 +48,77 @@ impl Session {
         !self.strays.is_empty()
     }
 
-    /// The attempts that either side believes to be on the node.
-    pub fn attempts(&self, state: &State, node: &str) -> BTreeSet<Attempt> {
-        self.told.keys().copied().chain(state.jobs_on(node).map(|job| job.attempt)).collect()
+    /// Reconciles all that either side believes to be on the node, each attempt before its steps.
+    pub fn reconcile_all(&mut self, state: &State, node: &str) -> Vec<Directive> {
+        let logged =
+            state.jobs_on(node).flat_map(|job| state.live_units(job.attempt)).map(|live| live.unit);
+        let units: BTreeSet<_> = self.told.keys().copied().chain(logged).collect();
+        units.into_iter().flat_map(|unit| self.reconcile(state, node, unit)).collect()
     }
 
-    pub fn reconcile(&mut self, state: &State, node: &str, attempt: Attempt) -> Vec<Directive> {
-        let mut orders = Vec::new();
-        let stop = match state.running(attempt).filter(|(_, run)| run.host() == node) {
-            Some((_, Run { stop: Some(stop), .. })) if !self.told.contains_key(&attempt) => {
-                Some(stop.clone())
-            }
-            Some((job, run)) => {
-                let told = self.told.entry(attempt).or_insert_with(|| {
-                    orders.push(launch(state, job, run));
-                    Told::default()
-                });
-                for (serial, signal) in (1..).zip(&run.signals).skip(told.signals) {
+    pub fn reconcile(&mut self, state: &State, node: &str, unit: Unit) -> Vec<Directive> {
+        let (mut orders, is_known) = (Vec::new(), self.told.contains_key(&unit));
+        let stop = match state.live(unit).filter(|live| live.is_on(node)) {
+            Some(live) if live.stop().is_some() && !is_known => live.stop().cloned(),
+            Some(live) => {
+                orders.extend((!is_known).then(|| launch(state, live, node)));
+                let told = self.told.entry(unit).or_default();
+                let signals =
+                    if payload(live, node).is_some() { &live.progress().signals[..] } else { &[] };
+                for (serial, signal) in (1..).zip(signals).skip(told.signals) {
                     orders.push(
                         Kind::Signal(SignalOrder {
-                            attempt: Some(attempt.into()),
+                            unit: Some(unit.into()),
                             serial,
                             signal: Some(*signal),
                         })
                         .into(),
                     );
                 }
-                told.signals = run.signals.len();
-                run.stop.clone()
+                told.signals = signals.len();
+                live.stop().cloned()
             }
-            None if self.told.contains_key(&attempt) => {
-                self.strays.insert(attempt);
+            None if is_known => {
+                self.strays.insert(unit);
                 Some(Stop { cause: Cause::Superseded.into(), ..Stop::default() })
             }
             None => None,
         };
         if stop.is_some()
-            && !std::mem::replace(&mut self.told.entry(attempt).or_default().to_stop, true)
+            && !std::mem::replace(&mut self.told.entry(unit).or_default().to_stop, true)
         {
-            orders.push(Kind::Stop(StopOrder { attempt: Some(attempt.into()), stop }).into());
+            orders.push(Kind::Stop(StopOrder { unit: Some(unit.into()), stop }).into());
         }
         orders
     }
 
-    pub fn forget(&mut self, attempt: Attempt) -> Directive {
-        self.told.remove(&attempt);
-        self.strays.remove(&attempt);
-        Kind::Forget(attempt.into()).into()
+    pub fn forget(&mut self, unit: Unit) -> Directive {
+        self.told.remove(&unit);
+        self.strays.remove(&unit);
+        Kind::Forget(unit.into()).into()
     }
 }
 
-fn launch(state: &State, job: &Job, run: &Run) -> Directive {
+/// What the unit runs on this node, if it runs anything.
+fn payload(live: Live, node: &str) -> Option<PayloadNames> {
+    let runs_script = live.job.spec.kind() == JobKind::Batch && live.run.host() == node;
+    live.step.map(|step| step.payload).or(runs_script.then_some(live.job.payload))
+}
+
+fn launch(state: &State, live: Live, node: &str) -> Directive {
     let (config, layout) = (state.config(), state.layout());
     let launch = Launch {
-        attempt: Some(job.attempt.into()),
-        owner: Some(job.owner.clone()),
-        spec: Some((*job.spec).clone()),
-        allocation: Some(run.allocation.clone()),
+        unit: Some(live.unit.into()),
+        owner: Some(live.job.owner.clone()),
+        spec: Some((*live.job.spec).clone()),
+        allocation: Some((*live.run.allocation).clone()),
         payload: None,
         cluster_name: config.cluster_name.clone(),
         kill_wait_s: config.kill_wait_s,
         unkillable_timeout_s: config.unkillable_timeout_s,
-        node_cpus: layout.find_node(run.host()).map_or(0, |node| layout.node(node).cpus),
+        node_cpus: layout.find_node(node).map_or(0, |node| layout.node(node).cpus),
+        step: live.step.zip(live.unit.step).map(|(step, id)| step.view(id)),
+        inactive_limit_s: config.inactive_limit_s,
     };
-    Directive { order: Kind::Launch(launch), payload: Some(job.payload) }
+    Directive { order: Kind::Launch(launch), payload: payload(live, node) }
 }

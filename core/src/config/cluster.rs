@@ -21,6 +21,8 @@ pub fn defaults() -> Config {
         memory_is_allocated: true,
         requeue_by_default: true,
         max_requeues: 5,
+        inactive_limit_s: 60,
+        max_step_count: 40_000,
         propagated_limits: rlimit::NAMES.map(String::from).into(),
         ..Config::default()
     }
@@ -59,6 +61,8 @@ const SUPPORTED: &[Key<Config>] = &[
         unsupported(list(v).filter(|name| !is_any(name, &[gres::GPU])))
     })
     .shown(|c| either(c.nodes.iter().any(|node| !node.gpus.is_empty()), gres::GPU, "(null)")),
+    key("InactiveLimit", |c: &mut Config, v| put(&mut c.inactive_limit_s, whole(v)))
+        .shown(|c| seconds(c.inactive_limit_s)),
     key("JobRequeue", |c: &mut Config, v| put(&mut c.requeue_by_default, boolean(v)))
         .shown(|c| either(c.requeue_by_default, "1", "0")),
     key("KillWait", |c: &mut Config, v| put(&mut c.kill_wait_s, whole(v)))
@@ -71,6 +75,8 @@ const SUPPORTED: &[Key<Config>] = &[
         .shown(|c| show_memory(c.max_memory, Per::Cpu)),
     key("MaxMemPerNode", |c: &mut Config, v| memory(&mut c.max_memory, Per::Node, v))
         .shown(|c| show_memory(c.max_memory, Per::Node)),
+    key("MaxStepCount", |c: &mut Config, v| put(&mut c.max_step_count, positive(v)))
+        .shown(|c| Some(c.max_step_count.to_string())),
     key("MinJobAge", min_job_age).shown(|c| seconds(c.min_job_age_s)),
     key("PropagateResourceLimits", |c: &mut Config, v| propagate(c, v, true))
         .shown(show_propagated),
@@ -112,9 +118,9 @@ const UNSUPPORTED: &str = "
     CpuFreqGovernors DefCpuPerGPU DefMemPerGPU=0 DependencyParameters DisableRootJobs=NO|0 Epilog
     EpilogSlurmctld EpilogTimeout ExtSensorsFreq=0 ExtSensorsType=ext_sensors/none FairShareDampeningFactor
     FederationParameters GpuFreqDef HealthCheckInterval=0 HealthCheckNodeState HealthCheckProgram
-    InactiveLimit=0 InteractiveStepOptions JobCompHost JobCompLoc JobCompParams JobCompPass JobCompPort
+    InteractiveStepOptions JobCompHost JobCompLoc JobCompParams JobCompPass JobCompPort
     JobCompType=jobcomp/none JobCompUser JobContainerType=job_container/none JobFileAppend=0 JobSubmitPlugins
-    KillOnBadExit=0 LaunchParameters Licenses MailDomain MailProg MaxArraySize MaxStepCount MaxTasksPerNode
+    KillOnBadExit=0 LaunchParameters Licenses MailDomain MailProg MaxArraySize MaxTasksPerNode
     MCSParameters MCSPlugin=mcs/none MpiDefault=none MpiParams NodeFeaturesPlugins OverTimeLimit=0
     PlugStackConfig PowerParameters PowerPlugin=power/none PreemptExemptTime PreemptMode=OFF PreemptParameters
     PreemptType=preempt/none PriorityCalcPeriod PriorityDecayHalfLife PriorityFavorSmall=NO|0 PriorityFlags

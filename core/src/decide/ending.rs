@@ -1,36 +1,42 @@
-//! What the end of an attempt means: the job's final state or another attempt, and perhaps a drained node.
+//! What follows when a node's part of a job or a step ends: the others are stopped if they cannot go on
+//! without it, and the last to end ends the whole. A node that is at fault is drained.
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::outcome::Kind as Ending;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{Hold, JobEnded, JobHeld, JobState, NodeChanged, Outage, Outcome};
+use muster_proto::v1::{
+    Hold, JobEnded, JobHeld, JobState, NodeChanged, Outage, Outcome, ShareEnded, StepEnded, Stop,
+    Stopping,
+};
 
+use super::verdict;
 use crate::limits::NAME_BYTES;
-use crate::state::{Job, Run, State};
-use crate::units::{Attempt, Time};
+use crate::state::{Live, State};
+use crate::units::{Attempt, Time, Unit};
 
-/// Decides a node's report that an attempt has ended. A report of anything but the attempt that runs
-/// its script on that node is stale, and changes nothing about the job.
-pub fn ended(state: &State, node: &str, attempt: Attempt, mut outcome: Outcome) -> Vec<Kind> {
-    outcome.detail.truncate(outcome.detail.floor_char_boundary(NAME_BYTES));
-    let mut events = Vec::from_iter(fault(&outcome).and_then(|reason| drain(state, node, reason)));
-    match state.running(attempt).filter(|(_, run)| run.host() == node) {
-        Some((job, run)) => events.extend(end(state, job, run, outcome)),
-        // A launch that failed is old news by now, but processes that would not die are still there.
-        None if !outcome.unkillable => events.clear(),
-        None => {}
-    }
-    events
+/// One node's part of a unit that is live there, and how it ended.
+pub(super) struct Part<'a> {
+    pub unit: Unit,
+    pub node: &'a str,
+    pub outcome: Outcome,
 }
 
-/// Why the node should take no more jobs.
-fn fault(outcome: &Outcome) -> Option<String> {
-    if outcome.unkillable {
-        Some("Kill task failed".to_owned())
-    } else {
-        (outcome.kind() == Ending::NodeFault)
-            .then(|| format!("Job launch failed: {}", outcome.detail))
+/// Decides a node's report that a unit has ended. A report of a unit that the log does not have on that
+/// node is stale, and changes no job.
+pub fn ended(state: &State, node: &str, unit: Unit, mut outcome: Outcome) -> Vec<Kind> {
+    outcome.detail.truncate(outcome.detail.floor_char_boundary(NAME_BYTES));
+    let is_current = state.live(unit).is_some_and(|live| live.is_on(node));
+    let fault = match outcome.kind() {
+        // Processes that would not die are still there, however old the news is.
+        _ if outcome.unkillable => Some("Kill task failed".to_owned()),
+        Ending::NodeFault if is_current => Some(format!("Job launch failed: {}", outcome.detail)),
+        _ => None,
+    };
+    let mut events = Vec::from_iter(fault.and_then(|reason| drain(state, node, reason)));
+    if is_current {
+        events.extend(settle(state, unit.attempt, &[Part { unit, node, outcome }]));
     }
+    events
 }
 
 fn drain(state: &State, node: &str, reason: String) -> Option<Kind> {
@@ -41,16 +47,92 @@ fn drain(state: &State, node: &str, reason: String) -> Option<Kind> {
         .then(|| Kind::NodeChanged(NodeChanged { node: node.to_owned(), outage: Some(outage) }))
 }
 
-pub(super) fn end(state: &State, job: &Job, run: &Run, outcome: Outcome) -> Vec<Kind> {
-    let final_state = verdict(run, &outcome);
+/// The events that follow from the end of some parts of one attempt and its steps.
+pub(super) fn settle(state: &State, attempt: Attempt, parts: &[Part]) -> Vec<Kind> {
+    let Some(whole) = state.live(attempt.into()) else { return Vec::new() };
+    let mut units: Vec<_> =
+        parts.iter().map(|part| part.unit).filter(|unit| unit.step.is_some()).collect();
+    units.sort();
+    units.dedup();
+    let (mut events, mut steps_left) = (Vec::new(), whole.run.steps.len());
+    for step in units.into_iter().filter_map(|unit| state.live(unit)) {
+        match outcomes(step, parts) {
+            Some(outcomes) => {
+                steps_left -= 1;
+                events.push(end_step(state, step, &outcomes));
+            }
+            None => events.extend(end_parts(step, parts)),
+        }
+    }
+    match outcomes(whole, parts).filter(|_| steps_left == 0) {
+        Some(outcomes) => events.extend(end_job(state, whole, &outcomes)),
+        None => events.extend(end_parts(whole, parts)),
+    }
+    events
+}
+
+/// The outcome on each of the unit's nodes, in their order, if it has now ended on all.
+fn outcomes<'a>(live: Live<'a>, parts: &'a [Part]) -> Option<Vec<&'a Outcome>> {
+    let fresh = |node| {
+        parts
+            .iter()
+            .find(|part| (part.unit, part.node) == (live.unit, node))
+            .map(|part| &part.outcome)
+    };
+    live.nodes()
+        .into_iter()
+        .map(|node| live.progress().ended.get(node).or_else(|| fresh(node)))
+        .collect()
+}
+
+/// An attempt is over once any of its parts is. A step goes on unless a part was lost or never ran.
+fn end_parts(live: Live, parts: &[Part]) -> Vec<Kind> {
+    let (unit, own) =
+        (Some(live.unit.into()), || parts.iter().filter(|part| part.unit == live.unit));
+    let stop = match own().find(|part| verdict::is_node_failure(&part.outcome)) {
+        _ if live.stop().is_some() => None,
+        Some(lost) => Some(Stop {
+            cause: Cause::NodeLost.into(),
+            node: lost.node.to_owned(),
+            ..Stop::default()
+        }),
+        None if own().any(|part| live.step.is_none() || part.outcome.kind() != Ending::Ran) => {
+            Some(Stop { cause: Cause::Finished.into(), ..Stop::default() })
+        }
+        None => None,
+    };
+    let ends = own().map(|part| {
+        Kind::ShareEnded(ShareEnded {
+            unit,
+            node: part.node.to_owned(),
+            outcome: Some(part.outcome.clone()),
+        })
+    });
+    ends.chain(stop.map(|stop| Kind::Stopping(Stopping { unit, stop: Some(stop) }))).collect()
+}
+
+fn end_step(state: &State, step: Live, outcomes: &[&Outcome]) -> Kind {
+    let (final_state, outcome) = verdict::of_step(outcomes);
+    let end_ms =
+        end_time(state, step.step.map_or(step.run.started, |step| step.started), &outcome).0;
+    Kind::StepEnded(StepEnded {
+        unit: Some(step.unit.into()),
+        state: final_state.into(),
+        end_ms,
+        outcome: Some(outcome),
+    })
+}
+
+fn end_job(state: &State, whole: Live, outcomes: &[&Outcome]) -> Vec<Kind> {
+    let job = whole.job;
+    let (final_state, outcome) = verdict::of_job(&job.spec, whole.stop(), outcomes);
     let requeue = final_state == JobState::NodeFail && job.spec.requeue();
     let ended = JobEnded {
         attempt: Some(job.attempt.into()),
         state: final_state.into(),
-        // The node's clock knows when a job ended during an outage, but may be wrong.
-        end_ms: Time(outcome.end_ms).clamp(run.started, state.now()).0,
+        end_ms: end_time(state, whole.run.started, &outcome).0,
         outcome: Some(outcome),
-        stop: run.stop.clone(),
+        stop: whole.stop().cloned(),
         requeue,
     };
     let exhausted = requeue && job.attempt.number >= state.config().max_requeues;
@@ -59,16 +141,7 @@ pub(super) fn end(state: &State, job: &Job, run: &Run, outcome: Outcome) -> Vec<
     [Kind::JobEnded(ended)].into_iter().chain(held).collect()
 }
 
-fn verdict(run: &Run, outcome: &Outcome) -> JobState {
-    match (run.stop.as_ref().map(|stop| stop.cause()), outcome.kind()) {
-        (Some(Cause::Cancelled), _) => JobState::Cancelled,
-        _ if outcome.timed_out => JobState::Timeout,
-        _ if outcome.out_of_memory => JobState::OutOfMemory,
-        (Some(_), _) => JobState::NodeFail,
-        (None, Ending::Ran) if (outcome.exit_code, outcome.signal) == (0, 0) => JobState::Completed,
-        (None, Ending::Ran | Ending::JobFault) => JobState::Failed,
-        (None, Ending::NodeFault | Ending::Lost | Ending::NotStarted | Ending::Unspecified) => {
-            JobState::NodeFail
-        }
-    }
+/// The node's clock knows when something ended during an outage, but may be wrong.
+fn end_time(state: &State, started: Time, outcome: &Outcome) -> Time {
+    Time(outcome.end_ms).clamp(started, state.now())
 }

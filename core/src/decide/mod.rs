@@ -6,10 +6,14 @@ mod configure;
 mod control;
 mod ending;
 mod nodes;
+mod sizes;
+mod steps;
 mod submit;
+mod verdict;
 
 pub use ending::ended;
 pub use nodes::{register, restore, silence};
+pub use steps::abandon;
 
 use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
@@ -30,7 +34,7 @@ impl Decision {
     }
 }
 
-/// Decides a user's command. If a job is accepted, `attach` stores its payload and gives the names.
+/// Decides a user's command. If a job or a step is accepted, `attach` stores its payload and gives the names.
 pub fn command(
     state: &State,
     user: &User,
@@ -42,6 +46,8 @@ pub fn command(
         Action::Configure(config) => configure::configure(state, config),
         _ if !state.is_configured() => Err(refuse(Code::NotConfigured)),
         Action::Submit(request) => submit::submit(state, user, request, attach),
+        Action::StartStep(request) => steps::start(state, user, request, attach),
+        Action::Release(request) => steps::release(state, user, request),
         Action::Cancel(request) => control::cancel(state, user, request),
         Action::SetHold(request) => control::set_hold(state, user, request),
         Action::UpdateNodes(request) => nodes::update(state, user, &request),

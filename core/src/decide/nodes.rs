@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::v1::event::Kind;
-use muster_proto::v1::stop::Cause;
 use muster_proto::v1::update_nodes::Change;
 use muster_proto::v1::{
-    Hello, JobStopping, NodeChanged, NodeRegistered, Outage, Outcome, Refusal, Stop, UpdateNodes,
-    User, outcome,
+    Hello, NodeChanged, NodeRegistered, Outage, Outcome, Refusal, UpdateNodes, User, outcome,
 };
 
-use super::{Decision, ending};
+use super::Decision;
+use super::ending::{Part, settle};
 use crate::limits::NAME_BYTES;
 use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::State;
@@ -87,47 +86,48 @@ pub fn restore(state: &State, node: &str) -> Vec<Kind> {
 /// A node greets the leader. Decide the endings that it lists first: if it has started afresh, the
 /// jobs that it still has in the log are lost.
 pub fn register(state: &State, node: &str, hello: &Hello) -> Vec<Kind> {
-    if state.node(node).and_then(|known| known.incarnation.as_deref()) == Some(&hello.incarnation) {
-        return Vec::new();
+    let known = state.node(node);
+    let is_afresh =
+        known.and_then(|known| known.incarnation.as_deref()) != Some(&hello.incarnation);
+    let mut events = Vec::new();
+    if is_afresh || known.is_some_and(|known| known.address != hello.address) {
+        events.push(Kind::NodeRegistered(NodeRegistered {
+            node: node.to_owned(),
+            incarnation: hello.incarnation.clone(),
+            boot_ms: hello.boot_ms,
+            address: hello.address.clone(),
+        }));
     }
-    let registered = NodeRegistered {
-        node: node.to_owned(),
-        incarnation: hello.incarnation.clone(),
-        boot_ms: hello.boot_ms,
-    };
-    let mut events = vec![Kind::NodeRegistered(registered)];
-    events.extend(lose_jobs(state, &BTreeSet::from([node]), "started afresh"));
+    if is_afresh {
+        events.extend(lose_jobs(state, &BTreeSet::from([node]), "started afresh"));
+    }
     events
 }
 
-/// A job whose script ran on one of these nodes ends at once. One whose script runs elsewhere is told
-/// to stop, and keeps its resources until it has.
+/// Ends every part of a job or a step on these nodes.
 fn lose_jobs(state: &State, nodes: &BTreeSet<&str>, what_happened: &str) -> Vec<Kind> {
-    let jobs: BTreeMap<_, _> = nodes
-        .iter()
-        .flat_map(|node| state.jobs_on(node).map(move |job| (job.id(), (job, *node))))
-        .collect();
-    let mut events = Vec::new();
-    for (job, node) in jobs.into_values() {
-        let Some(run) = job.running() else { continue };
-        if nodes.contains(run.host()) {
-            let detail = format!("node {} {what_happened}", run.host());
-            let lost = Outcome {
-                kind: outcome::Kind::Lost.into(),
-                detail,
-                end_ms: state.now().0,
-                ..Outcome::default()
-            };
-            events.extend(ending::end(state, job, run, lost));
-        } else if run.stop.is_none() {
-            let stop = Stop { cause: Cause::NodeLost.into(), by_uid: None, node: node.to_owned() };
-            events.push(Kind::JobStopping(JobStopping {
-                attempt: Some(job.attempt.into()),
-                stop: Some(stop),
-            }));
+    let mut lost = BTreeMap::<_, Vec<_>>::new();
+    for &node in nodes {
+        let detail = format!("node {node} {what_happened}");
+        let outcome = Outcome {
+            kind: outcome::Kind::Lost.into(),
+            detail,
+            end_ms: state.now().0,
+            ..Outcome::default()
+        };
+        for live in state
+            .jobs_on(node)
+            .flat_map(|job| state.live_units(job.attempt))
+            .filter(|live| live.is_on(node))
+        {
+            lost.entry(live.unit.attempt).or_default().push(Part {
+                unit: live.unit,
+                node,
+                outcome: outcome.clone(),
+            });
         }
     }
-    events
+    lost.into_iter().flat_map(|(attempt, parts)| settle(state, attempt, &parts)).collect()
 }
 
 fn changed(node: &str, outage: Option<Outage>) -> Kind {

@@ -1,16 +1,15 @@
 //! A submission: its sizes are checked and its defaults filled in, so that the log holds the whole job.
 
 use muster_proto::v1::event::Kind;
+use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::memory::Per;
 use muster_proto::v1::{
     JobSpec, JobSubmitted, Memory, Payload, Refusal, Resources, Submit, Submitted, User, reply,
 };
 
-use super::{Decision, admit};
+use super::{Decision, admit, sizes};
 use crate::access::{Act, is_administrator, permit};
-use crate::limits::{
-    ENVIRONMENT_BYTES, INVOCATION_BYTES, NAME_BYTES, PARTITIONS, PATH_BYTES, SCRIPT_BYTES,
-};
+use crate::limits::{NAME_BYTES, PARTITIONS};
 use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::{Partition, PayloadNames, State};
 
@@ -28,7 +27,7 @@ pub(super) fn submit(
     let (Some(mut spec), Some(mut payload)) = (request.spec, request.payload) else {
         return Err(refuse_with(Code::Malformed, "a job needs a specification and a script"));
     };
-    check_sizes(&spec, &payload)?;
+    sizes::check_job(&spec, &payload)?;
     check_counts(spec.resources.get_or_insert_default())?;
     if state.job_count() >= config.max_job_count as usize {
         return Err(refuse(Code::QueueFull));
@@ -41,8 +40,8 @@ pub(super) fn submit(
     fill_defaults(state, &partitions, &mut spec)?;
     admit::admit(state, user, &spec, &partitions)?;
 
-    if let Some(environment) = payload.environment.as_mut().filter(|_| !request.keep_all_limits) {
-        environment.limits.retain(|limit| config.propagated_limits.contains(&limit.name));
+    if !request.keep_all_limits {
+        keep_configured_limits(state, &mut payload);
     }
     let job = state.next_job_id().0;
     let submitted = JobSubmitted {
@@ -57,59 +56,20 @@ pub(super) fn submit(
     })
 }
 
-fn check_sizes(spec: &JobSpec, payload: &Payload) -> Result<(), Refusal> {
-    // Each word is counted with its terminator, as the kernel counts it.
-    let total = |words: &[bytes::Bytes]| words.iter().map(|word| word.len() + 1).sum::<usize>();
-    let limits = payload.environment.iter().flat_map(|environment| &environment.limits);
-    let environment =
-        payload.environment.as_ref().map_or(0, |environment| total(&environment.variables));
-    let invocation = payload
-        .invocation
-        .as_ref()
-        .map_or(0, |words| total(&words.arguments) + total(&words.command_line));
-    let model = spec
-        .resources
-        .as_ref()
-        .and_then(|asked| asked.gpus.as_ref())
-        .map_or(0, |gpus| gpus.model.len());
-    let sizes = [
-        ("the script", payload.script.len(), SCRIPT_BYTES),
-        ("the environment", environment, ENVIRONMENT_BYTES),
-        ("the resource limits", limits.map(|limit| limit.name.len() + 1).sum(), NAME_BYTES),
-        ("the command line", invocation, INVOCATION_BYTES),
-        ("the job's name", spec.name.len(), NAME_BYTES),
-        ("the comment", spec.comment.len(), NAME_BYTES),
-        ("the account", spec.account.len(), NAME_BYTES),
-        ("the wckey", spec.wckey.len(), NAME_BYTES),
-        ("the GPU model", model, NAME_BYTES),
-        ("the mail address", spec.mail_user.len(), NAME_BYTES),
-        ("the mail types", spec.mail_types.len(), NAME_BYTES),
-        ("the submitting host's name", spec.submit_host.len(), NAME_BYTES),
-        ("the working directory", spec.work_dir.len(), PATH_BYTES),
-        ("the submitting directory", spec.submit_dir.len(), PATH_BYTES),
-        ("the script's path", spec.command.len(), PATH_BYTES),
-        ("the input path", spec.stdin.len(), PATH_BYTES),
-        ("the output path", spec.stdout.len(), PATH_BYTES),
-        ("the error path", spec.stderr.len(), PATH_BYTES),
-    ];
-    match sizes.into_iter().find(|(_, size, limit)| size > limit) {
-        Some((what, size, limit)) => Err(refuse_with(
-            Code::TooLarge,
-            format!("{what} has {size} bytes; the limit is {limit}"),
-        )),
-        None => Ok(()),
+pub(super) fn keep_configured_limits(state: &State, payload: &mut Payload) {
+    if let Some(environment) = &mut payload.environment {
+        environment.limits.retain(|limit| state.config().propagated_limits.contains(&limit.name));
     }
 }
 
 fn check_counts(asked: &Resources) -> Result<(), Refusal> {
-    let counts =
-        [asked.min_nodes, asked.max_nodes, asked.tasks, asked.tasks_per_node, asked.cpus_per_task];
-    if counts.contains(&Some(0)) {
-        return Err(refuse_with(
-            Code::Malformed,
-            "counts of nodes, tasks and CPUs must be at least 1",
-        ));
-    }
+    sizes::check_counts([
+        asked.min_nodes,
+        asked.max_nodes,
+        asked.tasks,
+        asked.tasks_per_node,
+        asked.cpus_per_task,
+    ])?;
     let per_gpu =
         asked.cpus_per_gpu.is_some() || asked.memory.is_some_and(|memory| memory.per() == Per::Gpu);
     if per_gpu && asked.gpus.as_ref().is_none_or(|gpus| gpus.count == 0) {
@@ -169,7 +129,8 @@ fn fill_defaults(
     spec.partitions = partitions.iter().map(|partition| partition.config.name.clone()).collect();
     spec.time_limit_minutes
         .get_or_insert(first.default_time_minutes.unwrap_or(first.max_time_minutes));
-    spec.requeue.get_or_insert(config.requeue_by_default);
+    spec.requeue =
+        Some(spec.kind() == JobKind::Batch && spec.requeue.unwrap_or(config.requeue_by_default));
     let asked = spec.resources.get_or_insert_default();
     let memory = *asked
         .memory

@@ -7,11 +7,13 @@ mod demand;
 mod obstacle;
 mod place;
 mod queue;
+mod step;
 
 pub use demand::Demand;
 pub use obstacle::{Obstacle, obstacle};
 pub use place::{Room, could_hold, place};
 pub use queue::{Queue, Rank};
+pub use step::place_step;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
-    AttemptId, Batch, BatchId, Hold, JobEnded, JobSubmitted, Request, Transaction,
+    self, AttemptId, Batch, BatchId, Hold, JobEnded, JobSubmitted, Request, StepStarted,
+    Transaction, UnitId,
 };
 
-use super::{End, Index, Job, PayloadNames, Phase, Run, State};
-use crate::units::{AttachmentName, Attempt, JobId, RequestId, Time, Uid};
+use super::{End, Index, Job, PayloadNames, Phase, Progress, Run, State, Step};
+use crate::units::{AttachmentName, Attempt, JobId, RequestId, Time, Uid, Unit};
 
 /// The newest format of events that this build reads, and the one that it writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -106,6 +107,7 @@ impl State {
                 let node = self.facts.nodes.entry(registered.node.clone()).or_default();
                 node.incarnation = Some(registered.incarnation.to_vec());
                 node.booted = Some(Time(registered.boot_ms));
+                node.address.clone_from(&registered.address);
             }
             Kind::NodeChanged(changed) => {
                 self.facts
@@ -128,19 +130,31 @@ impl State {
                 let pending =
                     |job: &Job| job.attempt == attempt && matches!(job.phase, Phase::Pending(_));
                 let mut job = self.take(attempt.job, pending)?;
-                job.phase = Phase::Running(Box::new(Run {
-                    started: now,
-                    allocation,
-                    signals: Vec::new(),
-                    stop: None,
-                }));
+                job.phase = Phase::Running(Box::new(Run::new(now, allocation)));
                 self.put(job);
             }
-            Kind::JobSignalled(sent) => {
-                self.run_mut(sent.attempt)?.signals.push(need(sent.signal, "signal")?)
+            Kind::StepStarted(started) => self.start_step(started)?,
+            Kind::Signalled(sent) => {
+                self.progress(sent.unit)?.signals.push(need(sent.signal, "signal")?)
             }
-            Kind::JobStopping(stopping) => {
-                self.run_mut(stopping.attempt)?.stop.clone_from(&stopping.stop)
+            Kind::Stopping(stopping) => {
+                self.progress(stopping.unit)?.stop.clone_from(&stopping.stop)
+            }
+            Kind::ShareEnded(ended) => {
+                self.progress(ended.unit)?
+                    .ended
+                    .insert(ended.node.clone(), need(ended.outcome.clone(), "outcome")?);
+            }
+            Kind::StepEnded(ended) => {
+                let (Unit { attempt, step }, outcome) =
+                    (unit(ended.unit)?, need(ended.outcome.clone(), "outcome")?);
+                let retired = self.run_mut(attempt)?.retire(
+                    need(step, "step")?,
+                    ended.state(),
+                    Time(ended.end_ms),
+                    outcome,
+                );
+                retired.ok_or(ApplyError::Illegal(attempt.job))?;
             }
             Kind::JobEnded(ended) => return self.end(ended).map(Some),
         }
@@ -156,13 +170,11 @@ impl State {
             attempt: Attempt { job: id, number: 0 },
             owner: need(submitted.owner.clone(), "owner")?,
             spec: Arc::new(need(submitted.spec.clone(), "spec")?),
-            payload: need(
-                submitted.payload.as_ref().and_then(|names| PayloadNames::try_from(names).ok()),
-                "payload",
-            )?,
+            payload: payload(submitted.payload.as_ref())?,
             submitted: self.facts.now,
             eligible: None,
             phase: Phase::Pending(Hold::None),
+            revision: 1,
         };
         job.wait(if job.spec.hold { Hold::User } else { Hold::None }, self.facts.now);
         self.facts.issued = Some((self.facts.issued.map_or(id, |(first, _)| first), id));
@@ -200,7 +212,8 @@ impl State {
             .filter(|job| is_legal(job))
             .ok_or(ApplyError::Illegal(id))?;
         self.index.remove(&job);
-        Ok(Arc::unwrap_or_clone(job))
+        let job = Arc::unwrap_or_clone(job);
+        Ok(Job { revision: job.revision + 1, ..job })
     }
 
     fn put(&mut self, job: Job) {
@@ -208,11 +221,41 @@ impl State {
         self.facts.jobs.insert(job.id(), Arc::new(job));
     }
 
-    fn run_mut(&mut self, id: Option<AttemptId>) -> Result<&mut Run> {
-        let id = attempt(id)?;
+    fn start_step(&mut self, started: &StepStarted) -> Result<()> {
+        let Unit { attempt, step: id } = unit(started.unit)?;
+        let step = Step {
+            spec: need(started.spec.clone(), "spec")?,
+            payload: payload(started.payload.as_ref())?,
+            started: self.facts.now,
+            shares: started.shares.clone(),
+            progress: Progress::default(),
+        };
+        let run = self.run_mut(attempt)?;
+        let id = id.filter(|id| *id == run.next_step()).ok_or(ApplyError::Illegal(attempt.job))?;
+        run.steps.insert(id, Arc::new(step));
+        Ok(())
+    }
+
+    fn run_mut(&mut self, id: Attempt) -> Result<&mut Run> {
         match self.facts.jobs.get_mut(&id.job).map(Arc::make_mut) {
-            Some(Job { attempt, phase: Phase::Running(run), .. }) if *attempt == id => Ok(run),
+            Some(Job { attempt, phase: Phase::Running(run), revision, .. }) if *attempt == id => {
+                *revision += 1;
+                Ok(run)
+            }
             _ => Err(ApplyError::Illegal(id.job)),
+        }
+    }
+
+    fn progress(&mut self, id: Option<UnitId>) -> Result<&mut Progress> {
+        let Unit { attempt, step } = unit(id)?;
+        let run = self.run_mut(attempt)?;
+        match step {
+            None => Ok(&mut run.progress),
+            Some(id) => run
+                .steps
+                .get_mut(&id)
+                .map(|step| &mut Arc::make_mut(step).progress)
+                .ok_or(ApplyError::Illegal(attempt.job)),
         }
     }
 }
@@ -223,4 +266,12 @@ fn need<T>(field: Option<T>, name: &'static str) -> Result<T> {
 
 fn attempt(id: Option<AttemptId>) -> Result<Attempt> {
     need(id, "attempt").map(Attempt::from)
+}
+
+fn unit(id: Option<UnitId>) -> Result<Unit> {
+    need(id, "unit").map(Unit::from)
+}
+
+fn payload(names: Option<&v1::PayloadNames>) -> Result<PayloadNames> {
+    need(names.and_then(|names| names.try_into().ok()), "payload")
 }

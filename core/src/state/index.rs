@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use imbl::{OrdSet, Vector};
-use muster_proto::v1::Share;
+use muster_proto::v1::{Share, job_spec};
 
 use super::{Facts, Job, Layout, Phase, Usage};
 use crate::schedule::{Demand, Queue, Rank, obstacle};
@@ -18,6 +18,7 @@ pub(super) struct Index {
     pub queues: Vector<Queue>,
     /// The jobs that wait for their begin time.
     pub postponed: OrdSet<(Time, JobId)>,
+    pub attended: OrdSet<JobId>,
 }
 
 impl Index {
@@ -27,6 +28,7 @@ impl Index {
             usage: facts.config.nodes.iter().map(|_| Usage::default()).collect(),
             queues: facts.config.partitions.iter().map(|_| Queue::default()).collect(),
             postponed: OrdSet::new(),
+            attended: OrdSet::new(),
         };
         for job in facts.jobs.values() {
             index.insert(job, facts.now);
@@ -35,6 +37,9 @@ impl Index {
     }
 
     pub fn insert(&mut self, job: &Job, now: Time) {
+        if job.spec.kind() == job_spec::Kind::Attended {
+            self.attended.insert(job.id());
+        }
         match (&job.phase, job.eligible) {
             (Phase::Running(run), _) => {
                 self.on_nodes(&run.allocation.shares, |usage, share| usage.take(job.id(), share))
@@ -57,6 +62,7 @@ impl Index {
     }
 
     pub fn remove(&mut self, job: &Job) {
+        self.attended.remove(&job.id());
         match (&job.phase, job.eligible) {
             (Phase::Running(run), _) => {
                 self.on_nodes(&run.allocation.shares, |usage, share| {

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use muster_proto::v1::{self, Allocation, Hold, JobSpec, JobState, Outcome, Signal, Stop, User};
+use muster_proto::v1::{self, Hold, JobSpec, JobState, Outcome, Stop, User};
 use serde::{Deserialize, Serialize};
 
+use super::Run;
 use crate::units::{AttachmentName, Attempt, JobId, Time, Uid};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,6 +19,8 @@ pub struct Job {
     /// `None` while it is held.
     pub eligible: Option<Time>,
     pub phase: Phase,
+    /// Rises with every event that concerns the job.
+    pub revision: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,14 +28,6 @@ pub enum Phase {
     Pending(Hold),
     Running(Box<Run>),
     Ended(Box<End>),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Run {
-    pub started: Time,
-    pub allocation: Allocation,
-    pub signals: Vec<Signal>,
-    pub stop: Option<Stop>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -64,7 +59,7 @@ impl Job {
     pub fn state(&self) -> JobState {
         match &self.phase {
             Phase::Pending(_) => JobState::Pending,
-            Phase::Running(run) if run.stop.is_some() => JobState::Completing,
+            Phase::Running(run) if run.progress.stop.is_some() => JobState::Completing,
             Phase::Running(_) => JobState::Running,
             Phase::Ended(end) => end.state,
         }
@@ -100,13 +95,6 @@ impl Job {
         self.phase = Phase::Pending(hold);
         self.eligible =
             (hold == Hold::None).then(|| now.max(Time(self.spec.begin_ms.unwrap_or(now.0))));
-    }
-}
-
-impl Run {
-    /// The node that runs the script.
-    pub fn host(&self) -> &str {
-        self.allocation.shares.first().map_or("", |share| &share.node)
     }
 }
 

@@ -6,12 +6,16 @@ mod apply;
 mod index;
 mod job;
 mod layout;
+mod live;
 mod replies;
+mod run;
 mod usage;
 
 pub use apply::{ApplyError, FORMAT_VERSION};
-pub use job::{End, Job, PayloadNames, Phase, Run};
+pub use job::{End, Job, PayloadNames, Phase};
 pub use layout::{Layout, NodeIndex, Partition};
+pub use live::Live;
+pub use run::{Progress, Run, Step};
 pub use usage::Usage;
 
 use std::ops::RangeBounds;
@@ -22,7 +26,7 @@ use muster_proto::v1::{BatchId, Config, Founded, Outage, Reply};
 use serde::{Deserialize, Serialize};
 
 use crate::schedule::Queue;
-use crate::units::{AttachmentName, Attempt, JobId, RequestId, Time, Uid};
+use crate::units::{AttachmentName, JobId, RequestId, Time, Uid};
 use index::Index;
 use replies::Replies;
 
@@ -47,6 +51,7 @@ pub struct Facts {
 pub struct Node {
     pub incarnation: Option<Vec<u8>>,
     pub booted: Option<Time>,
+    pub address: String,
     pub outage: Option<Outage>,
 }
 
@@ -123,10 +128,9 @@ impl State {
         self.facts.jobs.len()
     }
 
-    /// The job and its run, if exactly this attempt is running.
-    pub fn running(&self, attempt: Attempt) -> Option<(&Job, &Run)> {
-        let job = self.job(attempt.job).filter(|job| job.attempt == attempt)?;
-        Some((job, job.running()?))
+    /// The jobs that last only as long as somebody watches them.
+    pub fn attended(&self) -> impl Iterator<Item = JobId> {
+        self.index.attended.iter().copied()
     }
 
     pub fn next_job_id(&self) -> JobId {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use muster_proto::v1::partition_config::State as PartitionState;
-use muster_proto::v1::{Hold, JobState, outcome};
+use muster_proto::v1::{Hold, JobState, outcome, stop};
 
 use super::Presence;
 use crate::schedule::{Demand, Obstacle, Room, obstacle, place};
@@ -112,6 +112,9 @@ fn ended(end: &End) -> &'static str {
     match end.state {
         JobState::Failed if never_ran => "JobLaunchFailure",
         JobState::Failed => "NonZeroExitCode",
+        _ if end.stop.as_ref().is_some_and(|stop| stop.cause() == stop::Cause::Abandoned) => {
+            "InactiveLimit"
+        }
         JobState::Timeout => "TimeLimit",
         JobState::OutOfMemory => "OutOfMemory",
         JobState::NodeFail => "NodeDown",

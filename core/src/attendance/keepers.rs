@@ -1,0 +1,33 @@
+//! When each attended job was last watched by the `srun` or `salloc` that keeps it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::TICK;
+use crate::state::State;
+use crate::units::JobId;
+
+/// It starts empty, so a new leader gives every job its full limit.
+#[derive(Default)]
+pub struct Keepers {
+    silence: BTreeMap<JobId, Duration>,
+}
+
+impl Keepers {
+    /// Lets one [`TICK`] pass, during which these jobs were `watched`. Returns those that are abandoned.
+    pub fn tick(&mut self, state: &State, watched: &BTreeSet<JobId>) -> Vec<JobId> {
+        let silence = |job| {
+            self.silence
+                .get(&job)
+                .filter(|_| !watched.contains(&job))
+                .map_or(Duration::ZERO, |silence| *silence + TICK)
+        };
+        self.silence = state.attended().map(|job| (job, silence(job))).collect();
+        let limit = Duration::from_secs(state.config().inactive_limit_s.into());
+        self.silence
+            .iter()
+            .filter(|(_, silence)| !limit.is_zero() && **silence > limit)
+            .map(|(job, _)| *job)
+            .collect()
+    }
+}

@@ -1,0 +1,86 @@
+//! Interactive work: starting a step, and the end of an allocation that has no script to end it.
+
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::job_spec::Kind as JobKind;
+use muster_proto::v1::stop::Cause;
+use muster_proto::v1::{Payload, Refusal, Release, StartStep, StepStarted, Stop, User, reply};
+
+use super::{Decision, control, sizes, submit};
+use crate::access::{Act, permit};
+use crate::refusal::{Code, refuse, refuse_with};
+use crate::schedule::place_step;
+use crate::state::{Job, PayloadNames, State};
+use crate::units::JobId;
+
+pub(super) fn start(
+    state: &State,
+    user: &User,
+    request: StartStep,
+    attach: impl FnOnce(Payload) -> PayloadNames,
+) -> Result<Decision, Refusal> {
+    let (Some(mut spec), Some(mut payload)) = (request.spec, request.payload) else {
+        return Err(refuse_with(Code::Malformed, "a step needs a specification and a command"));
+    };
+    sizes::check_step(&spec, &payload)?;
+    let job = own_job(state, user, JobId(request.job))?;
+    let run = job.running().ok_or_else(|| refuse(Code::NotRunning))?;
+    if run.progress.stop.is_some() {
+        return Err(refuse(Code::AlreadyEnded));
+    }
+    let id = run.next_step();
+    if id.0 >= state.config().max_step_count {
+        return Err(refuse(Code::StepLimit));
+    }
+    let asked = spec.resources.get_or_insert_default();
+    sizes::check_counts([
+        asked.min_nodes,
+        asked.max_nodes,
+        asked.tasks,
+        asked.tasks_per_node,
+        asked.cpus_per_task,
+    ])?;
+    let shares = place_step(&job.spec, run, asked)?;
+    if !request.keep_all_limits {
+        submit::keep_configured_limits(state, &mut payload);
+    }
+    let (unit, payload) = (Some(job.attempt.step(id).into()), Some(attach(payload).into()));
+    let started = StepStarted { unit, spec: Some(spec), shares, payload };
+    Ok(Decision { events: vec![Kind::StepStarted(started)], result: reply::Result::Step(id.0) })
+}
+
+pub(super) fn release(state: &State, user: &User, request: Release) -> Result<Decision, Refusal> {
+    let job = own_job(state, user, JobId(request.job))?;
+    if job.spec.kind() == JobKind::Batch {
+        return Err(refuse_with(
+            Code::Malformed,
+            "a batch job ends with its script, or is cancelled",
+        ));
+    }
+    let stop = match job.running() {
+        Some(run) if run.progress.stop.is_some() => return Err(refuse(Code::AlreadyEnded)),
+        Some(_) => Stop {
+            cause: Cause::Finished.into(),
+            exit_code: request.exit_code,
+            signal: request.signal,
+            ..Stop::default()
+        },
+        None => control::cancellation(user),
+    };
+    Ok(Decision::done(vec![control::stop_job(state, job, stop)]))
+}
+
+/// Nobody has attended the job for the whole of its limit. A running step keeps it, and has a limit of its own.
+pub fn abandon(state: &State, job: JobId) -> Vec<Kind> {
+    let idle = state.job(job).filter(|job| {
+        job.running().is_none_or(|run| run.steps.is_empty() && run.progress.stop.is_none())
+    });
+    Vec::from_iter(idle.map(|job| {
+        control::stop_job(state, job, Stop { cause: Cause::Abandoned.into(), ..Stop::default() })
+    }))
+}
+
+fn own_job<'a>(state: &'a State, user: &User, id: JobId) -> Result<&'a Job, Refusal> {
+    let job = state.job(id).ok_or_else(|| refuse(control::why_absent(state, id)))?;
+    permit(state, user, Act::ChangeJob, Some(job.uid()))?;
+    Ok(job)
+}

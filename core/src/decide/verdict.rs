@@ -1,0 +1,97 @@
+//! The final state and the one outcome of a job or a step, from the outcome on each of its nodes.
+
+use muster_proto::v1::job_spec::Kind as JobKind;
+use muster_proto::v1::outcome::Kind as Ending;
+use muster_proto::v1::stop::Cause;
+use muster_proto::v1::{JobSpec, JobState, Outcome, Stop, Usage};
+
+pub(super) fn is_node_failure(outcome: &Outcome) -> bool {
+    matches!(outcome.kind(), Ending::NodeFault | Ending::Lost | Ending::Unspecified)
+}
+
+/// A batch job's result is its script's, on the first node. An allocation's is what it was released with.
+pub(super) fn of_job(
+    spec: &JobSpec,
+    stop: Option<&Stop>,
+    outcomes: &[&Outcome],
+) -> (JobState, Outcome) {
+    let first = outcomes.first().copied().cloned().unwrap_or_default();
+    let own = match stop
+        .filter(|stop| stop.cause() == Cause::Finished && spec.kind() != JobKind::Batch)
+    {
+        Some(stop) if outcomes.iter().all(|outcome| outcome.kind() != Ending::JobFault) => {
+            Outcome {
+                kind: Ending::Ran.into(),
+                exit_code: stop.exit_code,
+                signal: stop.signal,
+                ..first
+            }
+        }
+        _ => first,
+    };
+    let outcome = with_troubles(own, outcomes);
+    let state = match stop.map(Stop::cause) {
+        Some(Cause::Cancelled) => JobState::Cancelled,
+        Some(Cause::Abandoned) => JobState::Timeout,
+        _ if outcome.timed_out => JobState::Timeout,
+        _ if outcome.out_of_memory => JobState::OutOfMemory,
+        Some(Cause::NodeLost) => JobState::NodeFail,
+        _ if outcomes.iter().any(|outcome| outcome.kind() == Ending::JobFault) => JobState::Failed,
+        _ if outcome.kind() == Ending::Ran => by_exit(&outcome),
+        _ => JobState::NodeFail,
+    };
+    (state, outcome)
+}
+
+pub(super) fn of_step(outcomes: &[&Outcome]) -> (JobState, Outcome) {
+    let highest =
+        |field: fn(&Outcome) -> u32| outcomes.iter().copied().map(field).max().unwrap_or(0);
+    let usage = outcomes.iter().filter_map(|outcome| outcome.usage).reduce(|sum, usage| Usage {
+        user_us: sum.user_us.saturating_add(usage.user_us),
+        system_us: sum.system_us.saturating_add(usage.system_us),
+        peak_memory_bytes: sum.peak_memory_bytes.max(usage.peak_memory_bytes),
+    });
+    // The kinds are numbered from the most ordinary up.
+    let kind = outcomes.iter().map(|outcome| outcome.kind).max().unwrap_or_default();
+    let (exit_code, signal) =
+        (highest(|outcome| outcome.exit_code), highest(|outcome| outcome.signal));
+    let outcome =
+        with_troubles(Outcome { kind, exit_code, signal, usage, ..Outcome::default() }, outcomes);
+    let state = match outcome.kind() {
+        _ if is_node_failure(&outcome) => JobState::NodeFail,
+        _ if outcome.timed_out => JobState::Timeout,
+        _ if outcome.out_of_memory => JobState::OutOfMemory,
+        Ending::JobFault => JobState::Failed,
+        // One that ended by itself before a stop reached it keeps its own result.
+        Ending::Ran if signal == 0 => by_exit(&outcome),
+        // As in Slurm, so is one whose task a signal ended.
+        _ => JobState::Cancelled,
+    };
+    (state, outcome)
+}
+
+fn by_exit(outcome: &Outcome) -> JobState {
+    if (outcome.exit_code, outcome.signal) == (0, 0) {
+        JobState::Completed
+    } else {
+        JobState::Failed
+    }
+}
+
+/// Adds what went wrong on any node, and takes the latest end.
+fn with_troubles(own: Outcome, outcomes: &[&Outcome]) -> Outcome {
+    let any = |flag: fn(&Outcome) -> bool| outcomes.iter().copied().any(flag);
+    Outcome {
+        timed_out: any(|outcome| outcome.timed_out),
+        out_of_memory: any(|outcome| outcome.out_of_memory),
+        unkillable: any(|outcome| outcome.unkillable),
+        detail: outcomes
+            .iter()
+            .map(|outcome| &outcome.detail)
+            .find(|detail| !detail.is_empty())
+            .cloned()
+            .unwrap_or_default(),
+        end_ms: outcomes.iter().map(|outcome| outcome.end_ms).max().unwrap_or_default(),
+        ..own
+    }
+}

@@ -1,0 +1,271 @@
+//! Fits a step into its job's allocation, around the steps that are running there.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use muster_proto::v1::{JobSpec, Refusal, Share, StepResources, StepShare, gpu_request, memory};
+
+use crate::limits::NODE_CPUS;
+use crate::refusal::{Code, refuse, refuse_with};
+use crate::state::Run;
+use crate::syntax::hostlist;
+
+/// Refuses a step that could never fit with the reason, and one that does not fit now with `NodesBusy`.
+pub fn place_step(
+    job: &JobSpec,
+    run: &Run,
+    asked: &StepResources,
+) -> Result<Vec<StepShare>, Refusal> {
+    let (required, allowed) = nodes(run, asked)?;
+    let inherited = job.resources.as_ref().and_then(|job| job.cpus_per_task);
+    let mut wish = Wish::new(job, run, asked, required, &allowed)?;
+    wish.cpus_per_task = asked.cpus_per_task.or(inherited).unwrap_or(1);
+    if asked.cpus_per_task.is_none() && wish.fit(&allowed).is_err() {
+        // More tasks than the job planned for, each with fewer CPUs.
+        wish.cpus_per_task = 1;
+    }
+    let alone = wish.fit(&allowed).map_err(refuse)?;
+    let shares = if asked.overlap {
+        alone
+    } else {
+        wish.fit(&left(run, &allowed, wish.is_exact())).or(Err(refuse(Code::NodesBusy)))?
+    };
+    Ok(rank(shares, run, asked.plane))
+}
+
+/// How many nodes are required, and the job's shares that the step may use, the required ones first.
+fn nodes(run: &Run, asked: &StepResources) -> Result<(usize, Vec<Share>), Refusal> {
+    let expand = |hosts| {
+        hostlist::expand(hosts)
+            .map(BTreeSet::from_iter)
+            .map_err(|error| refuse_with(Code::InvalidNodeName, error.to_string()))
+    };
+    let (required, excluded) = (expand(&asked.required_nodes)?, expand(&asked.excluded_nodes)?);
+    let allowed = run
+        .allocation
+        .shares
+        .iter()
+        .skip(asked.relative as usize)
+        .filter(|share| !excluded.contains(&share.node));
+    let (mut first, rest): (Vec<_>, Vec<_>) =
+        allowed.cloned().partition(|share| required.contains(&share.node));
+    if first.len() < required.len() {
+        return Err(refuse(Code::NoSuchNodes));
+    }
+    // A list with no count of nodes is the whole of them.
+    if required.is_empty() || asked.max_nodes.or(asked.min_nodes) > Some(required.len() as u32) {
+        first.extend(rest);
+    }
+    Ok((required.len(), first))
+}
+
+/// What is left of each share by the steps that hold what they use.
+fn left(run: &Run, shares: &[Share], is_exact: bool) -> Vec<Share> {
+    let mut left: BTreeMap<_, _> =
+        shares.iter().map(|share| (&*share.node, share.clone())).collect();
+    for step in run.steps.values() {
+        let Some(asked) = step.spec.resources.as_ref().filter(|asked| !asked.overlap) else {
+            continue;
+        };
+        for held in step.parts().filter(|held| !step.progress.ended.contains_key(&held.node)) {
+            let Some(share) = left.get_mut(&*held.node) else { continue };
+            share.cpus.retain(|cpu| is_exact && held.cpus.binary_search(cpu).is_err());
+            share.gpus.retain(|gpu| asked.gpus.is_none() || held.gpus.binary_search(gpu).is_err());
+            // A share of 0 has uncounted memory, so one that is used up keeps 1.
+            share.memory_mib =
+                share.memory_mib.saturating_sub(held.memory_mib).max(share.memory_mib.min(1));
+        }
+    }
+    shares.iter().filter_map(|share| left.remove(&*share.node)).collect()
+}
+
+struct Wish<'a> {
+    asked: &'a StepResources,
+    required: usize,
+    /// It takes as many nodes as it can.
+    nodes: std::ops::RangeInclusive<usize>,
+    tasks: Tasks,
+    cpus_per_task: u32,
+}
+
+#[derive(Clone, Copy)]
+enum Tasks {
+    InAll(u32),
+    OnEachNode(u32),
+    /// As many on each node as the job was given there.
+    AsPlanned,
+}
+
+impl<'a> Wish<'a> {
+    fn new(
+        job: &JobSpec,
+        run: &Run,
+        asked: &'a StepResources,
+        required: usize,
+        allowed: &[Share],
+    ) -> Result<Self, Refusal> {
+        let (least, most) =
+            (asked.min_nodes.map(|count| count as usize), asked.max_nodes.or(asked.min_nodes));
+        if let Some(least) = least.filter(|least| *least > run.allocation.shares.len()) {
+            let detail =
+                format!("Only allocated {} nodes asked for {least}", run.allocation.shares.len());
+            return Err(refuse_with(Code::InvalidNodeCount, detail));
+        }
+        let most = most.map_or(allowed.len(), |most| allowed.len().min(most as usize));
+        let planned_evenly = job.resources.as_ref().is_some_and(|job| job.tasks_per_node.is_some());
+        let tasks = match (asked.tasks, asked.tasks_per_node) {
+            (Some(tasks), _) => Tasks::InAll(tasks),
+            (None, Some(each)) => Tasks::OnEachNode(each),
+            (None, None)
+                if least.is_none() || planned_evenly || most == run.allocation.shares.len() =>
+            {
+                Tasks::AsPlanned
+            }
+            (None, None) => Tasks::OnEachNode(1),
+        };
+        let nodes = match tasks {
+            Tasks::InAll(tasks) => {
+                least.unwrap_or(1).min(tasks as usize)..=most.min(tasks as usize)
+            }
+            Tasks::OnEachNode(_) | Tasks::AsPlanned => least.unwrap_or(most).max(1)..=most,
+        };
+        // A list that is longer than the step is wide is one to choose from.
+        let required = if required > *nodes.end() { 0 } else { required };
+        Ok(Self { asked, required, nodes, tasks, cpus_per_task: 1 })
+    }
+
+    fn is_exact(&self) -> bool {
+        self.asked.exact || self.asked.cpus_per_task.is_some()
+    }
+
+    fn fit(&self, room: &[Share]) -> Result<Vec<Share>, Code> {
+        let (mut offers, mut shortfall) = (Vec::new(), Code::NoSuchNodes);
+        for (index, share) in room.iter().enumerate() {
+            match self.capacity(share) {
+                Ok(capacity) => offers.push((share, capacity)),
+                Err(code) if index < self.required => return Err(code),
+                Err(code) => shortfall = code,
+            }
+        }
+        if offers.len() < *self.nodes.start() {
+            return Err(shortfall);
+        }
+        let width = offers.len().min(*self.nodes.end());
+        let holds = |offers: &[(&Share, u32)]| match self.tasks {
+            Tasks::InAll(tasks) => {
+                offers[..width].iter().map(|(_, capacity)| capacity).sum::<u32>() >= tasks
+            }
+            Tasks::OnEachNode(_) | Tasks::AsPlanned => true,
+        };
+        if !holds(&offers) {
+            offers[self.required..].sort_by_key(|(_, capacity)| std::cmp::Reverse(*capacity));
+        }
+        let (room, capacities): (Vec<_>, Vec<_>) = offers[..width].iter().copied().unzip();
+        let tasks = match self.tasks {
+            Tasks::InAll(tasks) => deal(tasks, &capacities).ok_or(Code::TooManyCpus)?,
+            Tasks::OnEachNode(_) | Tasks::AsPlanned => capacities,
+        };
+        let gpus = match self.asked.gpus.as_ref().filter(|gpus| gpus.per() == gpu_request::Per::Job)
+        {
+            Some(gpus) => {
+                deal(gpus.count, &Vec::from_iter(room.iter().map(|share| share.gpus.len() as u32)))
+                    .ok_or(Code::InvalidGres)?
+            }
+            None => vec![0; width],
+        };
+        room.into_iter()
+            .zip(tasks)
+            .zip(gpus)
+            .map(|((room, tasks), gpus)| self.share(room, tasks, gpus))
+            .collect()
+    }
+
+    /// The most tasks that the step could put in this room.
+    fn capacity(&self, room: &Share) -> Result<u32, Code> {
+        let (least, most) = match self.tasks {
+            Tasks::InAll(tasks) => (1, self.asked.tasks_per_node.unwrap_or(tasks).min(NODE_CPUS)),
+            Tasks::OnEachNode(each) => (each, each),
+            Tasks::AsPlanned => (room.tasks, room.tasks),
+        };
+        self.need(room, least, 0)?;
+        Ok((least..=most)
+            .take_while(|tasks| self.need(room, *tasks, 0).is_ok())
+            .last()
+            .unwrap_or(least))
+    }
+
+    /// The CPUs, GPUs and memory that these tasks take, with `step_gpus` of those asked for per step.
+    fn need(&self, room: &Share, tasks: u32, step_gpus: u32) -> Result<(usize, usize, u64), Code> {
+        let wanted = tasks as usize * self.cpus_per_task as usize;
+        if room.cpus.is_empty()
+            || tasks > NODE_CPUS
+            || wanted > room.cpus.len() && !self.asked.overcommit
+        {
+            return Err(Code::TooManyCpus);
+        }
+        let cpus = if self.is_exact() { wanted.min(room.cpus.len()) } else { room.cpus.len() };
+        let gpus = self.asked.gpus.as_ref().map_or(room.gpus.len(), |gpus| match gpus.per() {
+            gpu_request::Per::Node => gpus.count as usize,
+            gpu_request::Per::Task => gpus.count as usize * tasks as usize,
+            gpu_request::Per::Job => step_gpus as usize,
+        });
+        let memory = self.asked.memory.filter(|_| room.memory_mib > 0).map_or(0, |memory| {
+            match memory.per() {
+                memory::Per::Node => memory.mib,
+                memory::Per::Cpu => memory.mib.saturating_mul(cpus as u64),
+                memory::Per::Gpu => memory.mib.saturating_mul(gpus as u64),
+            }
+        });
+        match (gpus <= room.gpus.len(), memory <= room.memory_mib) {
+            (false, _) => Err(Code::InvalidGres),
+            (_, false) => Err(Code::InvalidMemory),
+            _ => Ok((cpus, gpus, memory)),
+        }
+    }
+
+    fn share(&self, room: &Share, tasks: u32, step_gpus: u32) -> Result<Share, Code> {
+        let (cpus, gpus, memory_mib) = self.need(room, tasks, step_gpus)?;
+        Ok(Share {
+            node: room.node.clone(),
+            cpus: room.cpus[..cpus].into(),
+            gpus: room.gpus[..gpus].into(),
+            memory_mib,
+            tasks,
+        })
+    }
+}
+
+/// Deals `count` things round the places, one at a time, passing over those that are full.
+fn deal(count: u32, capacities: &[u32]) -> Option<Vec<u32>> {
+    let mut dealt = vec![0; capacities.len()];
+    let (mut open, mut left) = (Vec::from_iter(0..capacities.len()), count as usize);
+    while left > 0 {
+        open.retain(|place| dealt[*place] < capacities[*place]);
+        open.first()?;
+        open.iter().take(left).for_each(|place| dealt[*place] += 1);
+        left = left.saturating_sub(open.len());
+    }
+    Some(dealt)
+}
+
+/// Puts the shares in the job's order, and numbers their tasks `plane` at a time.
+fn rank(mut shares: Vec<Share>, run: &Run, plane: u32) -> Vec<StepShare> {
+    let order: BTreeMap<_, _> = run.nodes().zip(0..).collect();
+    shares.sort_by_key(|share| order.get(&*share.node));
+    let total = shares.iter().map(|share| share.tasks).sum();
+    let (mut unranked, mut ranks) = (0..total, vec![Vec::new(); shares.len()]);
+    while !unranked.is_empty() {
+        for (share, ranks) in shares.iter().zip(&mut ranks) {
+            let room = share.tasks as usize - ranks.len();
+            ranks.extend(unranked.by_ref().take(if plane == 0 {
+                room
+            } else {
+                room.min(plane as usize)
+            }));
+        }
+    }
+    shares
+        .into_iter()
+        .zip(ranks)
+        .map(|(share, ranks)| StepShare { share: Some(share), ranks })
+        .collect()
+}

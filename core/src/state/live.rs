@@ -1,0 +1,58 @@
+//! A running unit, seen the same way whether it is an attempt or one of its steps.
+
+use muster_proto::v1::Stop;
+
+use super::{Job, Progress, Run, State, Step};
+use crate::units::{Attempt, Unit};
+
+#[derive(Clone, Copy)]
+pub struct Live<'a> {
+    pub unit: Unit,
+    pub job: &'a Job,
+    pub run: &'a Run,
+    pub step: Option<&'a Step>,
+}
+
+impl State {
+    pub fn live(&self, unit: Unit) -> Option<Live<'_>> {
+        let job = self.job(unit.attempt.job).filter(|job| job.attempt == unit.attempt)?;
+        let run = job.running()?;
+        let step = match unit.step {
+            Some(id) => Some(&**run.steps.get(&id)?),
+            None => None,
+        };
+        Some(Live { unit, job, run, step })
+    }
+
+    /// An attempt, if it is running, and then its running steps.
+    pub fn live_units(&self, attempt: Attempt) -> impl Iterator<Item = Live<'_>> {
+        self.live(attempt.into()).into_iter().flat_map(move |whole| {
+            let steps = whole.run.steps.iter().map(move |(id, step)| Live {
+                unit: attempt.step(*id),
+                step: Some(step),
+                ..whole
+            });
+            std::iter::once(whole).chain(steps)
+        })
+    }
+}
+
+impl<'a> Live<'a> {
+    pub fn progress(self) -> &'a Progress {
+        self.step.map_or(&self.run.progress, |step| &step.progress)
+    }
+
+    /// A step stops with its attempt.
+    pub fn stop(self) -> Option<&'a Stop> {
+        self.progress().stop.as_ref().or(self.run.progress.stop.as_ref())
+    }
+
+    pub fn nodes(self) -> Vec<&'a str> {
+        self.step.map_or_else(|| self.run.nodes().collect(), |step| step.nodes().collect())
+    }
+
+    /// Whether it has a part on the node that has not ended.
+    pub fn is_on(self, node: &str) -> bool {
+        self.nodes().contains(&node) && !self.progress().ended.contains_key(node)
+    }
+}

@@ -1,0 +1,132 @@
+//! An attempt that has started, and its steps. Each runs as one unit on each of its nodes.
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use muster_proto::v1::{
+    Allocation, JobState, Outcome, Share, Signal, StepShare, StepSpec, StepView, Stop, Totals,
+};
+use serde::{Deserialize, Serialize};
+
+use super::PayloadNames;
+use crate::syntax::hostlist;
+use crate::units::{StepId, Time};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub started: Time,
+    pub allocation: Arc<Allocation>,
+    pub progress: Progress,
+    pub steps: OrdMap<StepId, Arc<Step>>,
+    pub past_steps: OrdMap<StepId, Arc<StepView>>,
+    /// The highest exit code and signal among its past steps.
+    pub derived_exit: (u32, u32),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Step {
+    pub spec: StepSpec,
+    pub payload: PayloadNames,
+    pub started: Time,
+    pub shares: Vec<StepShare>,
+    pub progress: Progress,
+}
+
+/// What has befallen an attempt or a step since it started.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub signals: Vec<Signal>,
+    pub stop: Option<Stop>,
+    /// By node, the parts that have ended.
+    pub ended: OrdMap<String, Outcome>,
+}
+
+impl Run {
+    pub(super) fn new(started: Time, allocation: Allocation) -> Self {
+        let (steps, past_steps) = (OrdMap::new(), OrdMap::new());
+        Self {
+            started,
+            allocation: Arc::new(allocation),
+            progress: Progress::default(),
+            steps,
+            past_steps,
+            derived_exit: (0, 0),
+        }
+    }
+
+    /// The node that runs the script.
+    pub fn host(&self) -> &str {
+        self.nodes().next().unwrap_or_default()
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &str> {
+        self.allocation.shares.iter().map(|share| &*share.node)
+    }
+
+    pub fn next_step(&self) -> StepId {
+        StepId((self.steps.len() + self.past_steps.len()) as u32)
+    }
+
+    /// Moves a step to the past, keeping only what accounting shows.
+    pub(super) fn retire(
+        &mut self,
+        id: StepId,
+        state: JobState,
+        at: Time,
+        outcome: Outcome,
+    ) -> Option<()> {
+        let step = self.steps.remove(&id)?;
+        let mut view = step.view(id);
+        view.shares.clear();
+        if let Some(StepSpec { resources: Some(asked), tasks, .. }) = &mut view.spec {
+            (asked.required_nodes, asked.excluded_nodes, *tasks) = Default::default();
+        }
+        let (code, signal) = self.derived_exit;
+        self.derived_exit = (code.max(outcome.exit_code), signal.max(outcome.signal));
+        let stop = view.stop.or_else(|| self.progress.stop.clone());
+        self.past_steps.insert(
+            id,
+            Arc::new(StepView {
+                state: state.into(),
+                end_ms: Some(at.0),
+                outcome: Some(outcome),
+                stop,
+                ..view
+            }),
+        );
+        Some(())
+    }
+}
+
+impl Step {
+    pub fn parts(&self) -> impl Iterator<Item = &Share> {
+        self.shares.iter().filter_map(|part| part.share.as_ref())
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &str> {
+        self.parts().map(|share| &*share.node)
+    }
+
+    pub fn view(&self, id: StepId) -> StepView {
+        let sum = |count: fn(&Share) -> usize| self.parts().map(count).sum::<usize>() as u32;
+        let allocated = Totals {
+            nodes: sum(|_| 1),
+            tasks: sum(|share| share.tasks as usize),
+            cpus: sum(|share| share.cpus.len()),
+            memory_mib: self.parts().map(|share| share.memory_mib).sum(),
+            gpus: sum(|share| share.gpus.len()),
+        };
+        StepView {
+            id: id.0,
+            spec: Some(self.spec.clone()),
+            state: JobState::Running.into(),
+            start_ms: self.started.0,
+            end_ms: None,
+            nodes: hostlist::fold(self.nodes()),
+            allocated: Some(allocated),
+            shares: self.shares.clone(),
+            stop: self.progress.stop.clone(),
+            outcome: None,
+        }
+    }
+}
