@@ -213,7 +213,7 @@ impl<'a> Launcher<'a> {
 }
 
 fn describe(client: &mut Client) -> Option<Answer> {
-    client.read(Subject::Cluster(ClusterQuery {})).ok()
+    client.read(Subject::Cluster(ClusterQuery::default())).ok()
 }
 
 fn configure(site: &Site, config: &Config) -> Result<()> {

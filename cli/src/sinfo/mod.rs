@@ -52,7 +52,7 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     let style = views::style(NAME);
     let mut client = Client::connect()?;
     settings.listing.repeat(|| {
-        let subject = Subject::Cluster(ClusterQuery {});
+        let subject = Subject::Cluster(ClusterQuery::default());
         let answer = views::load(&mut client, "slurm_load_partitions", subject)?;
         views::check_clusters(&settings.listing.clusters, &answer.cluster_name)?;
         views::print(&style, answer.now_ms, |page| report.render(&answer, page))
