@@ -6,10 +6,10 @@ mod window;
 pub use window::Window;
 
 use imbl::OrdMap;
-use muster_proto::v1::{Hold, JobState, JobView, NodeView, PartitionConfig, StepView, Vitals};
+use muster_proto::v1::{JobState, JobView, NodeView, PartitionConfig, StepView, Vitals};
 
 use crate::schedule::{Demand, Rank};
-use crate::state::{Job, NodeIndex, Phase, Run, State};
+use crate::state::{Job, NodeIndex, Run, State};
 use crate::units::StepId;
 use reason::Reasons;
 
@@ -63,7 +63,6 @@ impl<'a> Viewer<'a> {
 
     pub fn job(&mut self, job: &Job, steps: Steps) -> JobView {
         let (run, end) = (job.run(), job.end());
-        let is_held = matches!(job.phase, Phase::Pending(hold) if hold != Hold::None);
         JobView {
             id: job.id().0,
             attempt: job.attempt.number,
@@ -71,7 +70,7 @@ impl<'a> Viewer<'a> {
             spec: Some((*job.spec).clone()),
             state: job.state().into(),
             reason: self.reasons.of(job),
-            priority: if is_held { 0 } else { Rank::of(job).priority() },
+            priority: job.eligible.map_or(0, |_| Rank::of(job).priority()),
             submit_ms: job.submitted.0,
             eligible_ms: job.eligible.map(|time| time.0),
             start_ms: run.map(|run| run.started.0),

@@ -34,6 +34,7 @@ impl<'a> Reasons<'a> {
             Phase::Pending(Hold::None) if job.eligible > Some(self.state.now()) => "BeginTime",
             Phase::Pending(Hold::None) => return self.queued(job),
             Phase::Running(_) => "",
+            Phase::Ended(_) if job.eligible.is_none() => "JobHeldUser",
             Phase::Ended(end) => ended(end),
         };
         reason.to_owned()

@@ -1,0 +1,115 @@
+//! What is refused, and to whom.
+
+use muster_core::limits::{JOBS_PER_COMMAND, NAME_BYTES};
+
+use crate::world::*;
+
+#[test]
+fn a_request_that_no_node_can_hold_is_refused() {
+    let mut world = World::new();
+    let impossible = [
+        "c=5",
+        "mem=1001",
+        "gpu=3",
+        "G=5",
+        "N=1 n=5",
+        "c=2 mem-per-cpu=600",
+        "w=n1 gpu=1",
+        "c=4294967295 n=4294967295",
+    ];
+    for words in impossible {
+        assert_eq!(world.ask(OWNER, submit(words)), Err(Code::NoSuchNodes), "{words}");
+    }
+    for (words, code) in [
+        ("w=n9", Code::InvalidNodeName),
+        ("w=n1 x=n1", Code::InvalidNodeName),
+        ("p=no", Code::InvalidPartition),
+        ("n=0", Code::Malformed),
+    ] {
+        assert_eq!(world.ask(OWNER, submit(words)), Err(code), "{words}");
+    }
+    assert_eq!(world.state.job_count(), 0);
+}
+
+#[test]
+fn a_job_beyond_its_partition_waits_unless_limits_are_enforced() {
+    let narrow = "PartitionName=one Nodes=n[1-2] MaxNodes=1";
+    let beyond = [
+        ("t=601", "PartitionTimeLimit", Code::InvalidTimeLimit),
+        ("p=one N=2", "PartitionNodeLimit", Code::InvalidNodeCount),
+        ("n=17", "PartitionConfig", Code::TooManyCpus),
+    ];
+    for (words, reason, code) in beyond {
+        let mut world = World::with(narrow);
+        let jobs = [world.submit(words), world.submit("")];
+        assert_eq!(world.statuses(jobs), [reason, "n1"]);
+        assert_eq!(
+            World::with(&format!("{narrow}\nEnforcePartLimits=ALL")).ask(OWNER, submit(words)),
+            Err(code)
+        );
+    }
+}
+
+#[test]
+fn a_limit_on_memory_per_cpu_adds_cpus() {
+    let mut world = World::with("MaxMemPerCPU=100");
+    for (words, expected) in
+        [("w=n1 mem=250", "n1:1,3,250,0"), ("w=n2 mem-per-cpu=200", "n2:1,2,200,0")]
+    {
+        let job = world.submit(words);
+        assert_eq!(shape(&world.view(job).allocation.unwrap().shares), expected);
+    }
+}
+
+#[test]
+fn sizes_and_counts_have_limits() {
+    let mut world = World::with("MaxJobCount=1");
+    let named = Submit {
+        spec: Some(JobSpec { name: "x".repeat(NAME_BYTES + 1), ..spec("") }),
+        payload: Some(Payload::default()),
+        ..Submit::default()
+    };
+    assert_eq!(world.ask(OWNER, Action::Submit(named)), Err(Code::TooLarge));
+    world.submit("hold");
+    assert_eq!(world.ask(OWNER, submit("")), Err(Code::QueueFull));
+}
+
+#[test]
+fn only_owners_and_administrators_change_things() {
+    let mut world = World::with("PartitionName=staff Nodes=n1 RootOnly=YES");
+    let job = world.submit("hold");
+    let hold =
+        |hold: Hold| Action::SetHold(SetHold { filter: only(job), hold: hold.into(), after: 0 });
+    let denied = [
+        submit("nice=-1"),
+        submit("p=staff"),
+        Action::Configure(parse("")),
+        Action::UpdateNodes(UpdateNodes::default()),
+        hold(Hold::None),
+    ];
+    for action in denied {
+        assert_eq!(world.ask(OWNER + 1, action.clone()), Err(Code::AccessDenied), "{action:?}");
+    }
+    assert_eq!(world.cancel(OWNER + 1, job), Err(Code::AccessDenied));
+    world.ask(OWNER + 1, Action::Cancel(Cancel::default())).unwrap();
+
+    world.ask(ROOT, hold(Hold::Admin)).unwrap();
+    for escape in [Hold::None, Hold::User] {
+        assert_eq!(world.ask(OWNER, hold(escape)), Err(Code::AccessDenied));
+    }
+    assert_eq!(world.status(job), "JobHeldAdmin");
+}
+
+#[test]
+fn a_large_cancellation_goes_in_parts() {
+    let mut world = World::new();
+    (0..=JOBS_PER_COMMAND).for_each(|_| _ = world.submit("hold"));
+    let mut cancel = |after| match world
+        .ask(OWNER, Action::Cancel(Cancel { after, ..Cancel::default() }))
+    {
+        Ok(reply::Result::JobsChanged(changed)) => (changed.count as usize, changed.resume_after),
+        other => panic!("{other:?}"),
+    };
+    assert_eq!(cancel(0), (JOBS_PER_COMMAND, Some(JOBS_PER_COMMAND as u64)));
+    assert_eq!(cancel(JOBS_PER_COMMAND as u64), (1, None));
+}

@@ -1,0 +1,55 @@
+//! What the leader tells a node, and what it concludes from a node's silence.
+
+use muster_core::attendance::{Attendance, Directive, TICK};
+use muster_core::units::Unit;
+use muster_proto::v1::order::Kind;
+use muster_proto::v1::update_nodes::Change;
+
+use crate::world::*;
+
+fn told(directives: Vec<Directive>) -> Vec<String> {
+    let unit = |id: Option<UnitId>| Unit::from(id.unwrap());
+    let show = |directive: Directive| match directive.order {
+        Kind::Launch(it) => format!(
+            "{} {}",
+            if directive.payload.is_some() { "run" } else { "hold" },
+            unit(it.unit)
+        ),
+        Kind::Stop(it) => format!("stop {} {:?}", unit(it.unit), it.stop.unwrap().cause()),
+        other => format!("{other:?}"),
+    };
+    directives.into_iter().map(show).collect()
+}
+
+#[test]
+fn a_new_session_repairs_both_ways() {
+    let mut world = World::new();
+    let stray = world.submit("w=n2 no-requeue");
+    let stray = world.unit(stray, None);
+    world.set_nodes("n2", Change::Down);
+    world.set_nodes("n2", Change::Resume);
+    let [known, _missing, cancelled, _wide] =
+        ["w=n2", "w=n2", "w=n2", "w=n[1-2]"].map(|words| world.submit(words));
+    world.cancel(OWNER, cancelled).unwrap();
+
+    let mut attendance = Attendance::default();
+    let orders = attendance.open(&world.state, "n2", [stray, world.unit(known, None)].into_iter());
+    assert_eq!(told(orders), ["stop 1.0 Superseded", "run 3.0", "stop 4.0 Cancelled", "hold 5.0"]);
+    assert_eq!(told(attendance.reconcile(&world.state, "n2", None)), [""; 0]);
+
+    assert!(!attendance.is_ready("n2"));
+    attendance.forget("n2", stray);
+    assert!(attendance.is_ready("n2"));
+}
+
+#[test]
+fn a_new_leader_gives_every_node_a_full_timeout() {
+    let world = World::with("SlurmdTimeout=10");
+    let mut attendance = Attendance::default();
+    attendance.expect(&world.state);
+    for _ in 0..=10_000 / TICK.as_millis() {
+        assert_eq!(attendance.tick(&world.state), [""; 0]);
+        attendance.hear(&world.state, "n2", None);
+    }
+    assert_eq!(attendance.tick(&world.state), ["n1", "g1", "g2"]);
+}

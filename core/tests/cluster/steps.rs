@@ -1,0 +1,151 @@
+//! Steps within an allocation, and the end of an allocation.
+
+use std::collections::BTreeSet;
+
+use muster_core::attendance::{Keepers, TICK};
+use muster_core::decide;
+use muster_core::units::JobId;
+
+use crate::world::*;
+
+/// Starts a step from the words of a job, and `exact`, `overlap` or `cyclic`.
+fn start(world: &mut World, job: JobId, words: &str) -> Result<StepView, Code> {
+    let (own, shared): (Vec<_>, Vec<_>) =
+        words.split_whitespace().partition(|word| ["exact", "overlap", "cyclic"].contains(word));
+    let asked = spec(&shared.join(" ")).resources.unwrap();
+    let resources = StepResources {
+        min_nodes: asked.min_nodes,
+        max_nodes: asked.max_nodes,
+        tasks: asked.tasks,
+        tasks_per_node: asked.tasks_per_node,
+        cpus_per_task: asked.cpus_per_task,
+        memory: asked.memory,
+        gpus: asked.gpus,
+        required_nodes: asked.required_nodes,
+        exact: own.contains(&"exact"),
+        overlap: own.contains(&"overlap"),
+        plane: own.contains(&"cyclic").into(),
+        ..StepResources::default()
+    };
+    let spec = Some(StepSpec { resources: Some(resources), ..StepSpec::default() });
+    world.ask(
+        OWNER,
+        Action::StartStep(StartStep {
+            job: job.0,
+            spec,
+            payload: Some(Payload::default()),
+            keep_all_limits: false,
+        }),
+    )?;
+    Ok(world.view(job).steps.pop().unwrap())
+}
+
+fn shape_of(step: Result<StepView, Code>) -> Result<String, Code> {
+    step.map(|step| shape(step.shares.iter().filter_map(|part| part.share.as_ref())))
+}
+
+#[test]
+fn a_step_takes_the_shape_of_its_job_or_a_part_of_it() {
+    let shapes = [
+        ("", Ok("g1:2,4,0,2 g2:2,4,0,2")),
+        ("n=1", Ok("g1:1,4,0,2")),
+        ("n=2 exact", Ok("g1:1,2,0,2 g2:1,2,0,2")),
+        ("n=7", Ok("g1:4,4,0,2 g2:3,4,0,2")),
+        ("n=1 w=g2 c=1 mem=5 gpu=1", Ok("g2:1,1,5,1")),
+        ("N=1", Ok("g1:2,4,0,2")),
+        ("n=9", Err(Code::TooManyCpus)),
+        ("n=4294967295", Err(Code::TooManyCpus)),
+        ("N=3", Err(Code::InvalidNodeCount)),
+        ("w=n1", Err(Code::NoSuchNodes)),
+        ("mem=41", Err(Code::InvalidMemory)),
+        ("gpu=3", Err(Code::InvalidGres)),
+    ];
+    for (words, expected) in shapes {
+        let mut world = World::new();
+        let job = world.submit("N=2 each=2 c=2 gpu=2");
+        assert_eq!(shape_of(start(&mut world, job, words)), expected.map(String::from), "{words}");
+    }
+}
+
+#[test]
+fn ranks_go_by_block_or_in_turn() {
+    let mut world = World::new();
+    let job = world.submit("N=2 n=5");
+    for (words, ranks) in
+        [("overlap", [&[0, 1, 2, 3][..], &[4]]), ("overlap cyclic", [&[0, 2, 3, 4], &[1]])]
+    {
+        let step = start(&mut world, job, words).unwrap();
+        assert_eq!(Vec::from_iter(step.shares.iter().map(|share| &share.ranks[..])), ranks);
+    }
+}
+
+#[test]
+fn a_step_waits_for_what_another_holds() {
+    let mut world = World::new();
+    let job = world.submit("n=2");
+    let cpus =
+        |step: Result<StepView, Code>| step.map(|step| step.shares[0].share.clone().unwrap().cpus);
+    assert_eq!(cpus(start(&mut world, job, "n=1 exact")), Ok(vec![0]));
+    assert_eq!(cpus(start(&mut world, job, "n=1")), Err(Code::NodesBusy));
+    assert_eq!(cpus(start(&mut world, job, "n=1 exact")), Ok(vec![1]));
+    assert_eq!(cpus(start(&mut world, job, "n=1 exact")), Err(Code::NodesBusy));
+    assert_eq!(cpus(start(&mut world, job, "overlap")), Ok(vec![0, 1]));
+    world.report("n1", world.unit(job, Some(0)), exited(0));
+    assert_eq!(cpus(start(&mut world, job, "n=1 exact")), Ok(vec![0]));
+}
+
+#[test]
+fn a_job_outlasts_its_steps_and_a_failed_step_does_not_fail_it() {
+    let mut world = World::new();
+    let job = world.submit("N=2");
+    start(&mut world, job, "").unwrap();
+    let step = world.unit(job, Some(0));
+    world.report("n1", step, exited(5));
+    world.finish(job, exited(0));
+    assert_eq!(
+        (world.status(job), start(&mut world, job, "")),
+        ("Completing".into(), Err(Code::AlreadyEnded))
+    );
+    world.report("n2", step, exited(2));
+    let view = world.view(job);
+    assert_eq!(
+        (view.state(), view.steps[0].state(), view.derived_exit_code),
+        (JobState::Completed, JobState::Failed, 5)
+    );
+}
+
+#[test]
+fn a_step_that_cannot_start_on_one_node_is_stopped_on_all() {
+    let mut world = World::new();
+    let job = world.submit("N=2");
+    start(&mut world, job, "").unwrap();
+    world.report("n2", world.unit(job, Some(0)), ended_as(outcome::Kind::JobFault));
+    assert!(world.view(job).steps[0].stop.is_some());
+    assert_eq!(world.status(job), "n[1-2]");
+}
+
+#[test]
+fn an_allocation_ends_with_the_result_that_it_is_released_with() {
+    let mut world = World::new();
+    let job = world.submit("attended");
+    let release = Action::Release(Release { job: job.0, exit_code: 3, signal: 0 });
+    assert_eq!(world.ask(OWNER + 1, release.clone()), Err(Code::AccessDenied));
+    world.ask(OWNER, release).unwrap();
+    world.finish(job, ended_as(outcome::Kind::NotStarted));
+    assert_eq!((&*world.status(job), world.view(job).outcome.unwrap().exit_code), ("Failed", 3));
+}
+
+#[test]
+fn an_allocation_that_nobody_attends_ends_unless_a_step_runs() {
+    let mut world = World::with("InactiveLimit=2");
+    let jobs =
+        ["attended", "attended", "attended", "attended hold", ""].map(|words| world.submit(words));
+    start(&mut world, jobs[1], "").unwrap();
+    let mut keepers = Keepers::default();
+    for _ in 0..3000 / TICK.as_millis() {
+        for job in keepers.tick(&world.state, &BTreeSet::from([jobs[0]])) {
+            world.happen(decide::abandon(&world.state, job));
+        }
+    }
+    assert_eq!(world.statuses(jobs), ["n1", "n1", "Completing", "Cancelled", "n1"]);
+}

@@ -1,0 +1,212 @@
+//! A cluster with no I/O, and builders that make a scenario a few lines.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use muster_core::schedule::Pass;
+use muster_core::state::{Job, PayloadNames, State};
+use muster_core::syntax::hostlist;
+use muster_core::units::{JobId, StepId, Unit};
+use muster_core::view::{Heard, Steps, Viewer};
+use muster_core::{config, decide};
+pub use muster_proto::v1::command::Action;
+use muster_proto::v1::event::Kind;
+pub use muster_proto::v1::refusal::Code;
+pub use muster_proto::v1::*;
+
+pub const ROOT: u32 = 0;
+pub const OWNER: u32 = 1000;
+
+const CONF: &str = "ClusterName=test\nDefMemPerCPU=10\nGresTypes=gpu\n\
+                    NodeName=n[1-2] CPUs=4 RealMemory=1000\n\
+                    NodeName=g[1-2] CPUs=4 RealMemory=1000 Gres=gpu:a100:2\n\
+                    PartitionName=all Nodes=ALL Default=YES MaxTime=600 DefaultTime=60\n";
+
+pub struct World {
+    pub state: State,
+    /// The last attempt of each job that has had one end.
+    ended: BTreeMap<JobId, Job>,
+}
+
+pub fn parse(lines: &str) -> Config {
+    config::parse(Path::new("slurm.conf"), &mut |_| Ok(format!("{CONF}{lines}\n").into()))
+        .unwrap()
+        .config
+}
+
+pub fn user(uid: u32) -> User {
+    User { uid, gid: uid, name: format!("u{uid}"), group: format!("g{uid}") }
+}
+
+/// A job from words such as `N=2 n=4 gpu=1 w=n1`.
+pub fn spec(words: &str) -> JobSpec {
+    let (mut spec, mut asked) = (JobSpec::default(), Resources::default());
+    for (key, text) in
+        words.split_whitespace().map(|word| word.split_once('=').unwrap_or((word, "")))
+    {
+        let number = || text.parse::<u32>().unwrap();
+        let memory = |per: memory::Per| Some(Memory { mib: number().into(), per: per.into() });
+        let gpus = |per: gpu_request::Per| {
+            Some(GpuRequest { count: number(), per: per.into(), model: String::new() })
+        };
+        match key {
+            "N" => {
+                let (least, most) = text.split_once('-').unwrap_or((text, text));
+                (asked.min_nodes, asked.max_nodes) = (least.parse().ok(), most.parse().ok());
+            }
+            "n" => asked.tasks = Some(number()),
+            "each" => asked.tasks_per_node = Some(number()),
+            "c" => asked.cpus_per_task = Some(number()),
+            "mem" => asked.memory = memory(memory::Per::Node),
+            "mem-per-cpu" => asked.memory = memory(memory::Per::Cpu),
+            "gpu" => asked.gpus = gpus(gpu_request::Per::Node),
+            "G" => asked.gpus = gpus(gpu_request::Per::Job),
+            "gpus-per-task" => asked.gpus = gpus(gpu_request::Per::Task),
+            "w" => asked.required_nodes = text.into(),
+            "x" => asked.excluded_nodes = text.into(),
+            "exclusive" => asked.exclusive = true,
+            "p" => spec.partitions = text.split(',').map(String::from).collect(),
+            "t" => spec.time_limit_minutes = Some(number()),
+            "nice" => spec.nice = text.parse().unwrap(),
+            "begin" => spec.begin_ms = Some(i64::from(number()) * 1000),
+            "hold" => spec.hold = true,
+            "no-requeue" => spec.requeue = Some(false),
+            "attended" => spec.set_kind(job_spec::Kind::Attended),
+            _ => panic!("no such word: {key}"),
+        }
+    }
+    JobSpec { resources: Some(asked), ..spec }
+}
+
+pub fn submit(words: &str) -> Action {
+    Action::Submit(Submit {
+        spec: Some(spec(words)),
+        payload: Some(Payload::default()),
+        ..Submit::default()
+    })
+}
+
+pub fn only(job: JobId) -> Option<JobFilter> {
+    Some(JobFilter { ids: vec![job.0], ..JobFilter::default() })
+}
+
+pub fn exited(exit_code: u32) -> Outcome {
+    Outcome { exit_code, ..ended_as(outcome::Kind::Ran) }
+}
+
+pub fn ended_as(kind: outcome::Kind) -> Outcome {
+    Outcome { kind: kind.into(), ..Outcome::default() }
+}
+
+impl World {
+    pub fn new() -> Self {
+        Self::with("")
+    }
+
+    /// The usual cluster, with more lines of `slurm.conf`.
+    pub fn with(lines: &str) -> Self {
+        let mut world = Self { state: State::default(), ended: BTreeMap::new() };
+        world.ask(ROOT, Action::Configure(parse(lines))).unwrap();
+        world
+    }
+
+    pub fn ask(&mut self, uid: u32, action: Action) -> Result<reply::Result, Code> {
+        let decision =
+            decide::command(&self.state, &user(uid), action, |_| PayloadNames::default());
+        let decision = decision.map_err(|refusal| refusal.code())?;
+        self.happen(decision.events);
+        match decision.result {
+            reply::Result::JobsChanged(changed) if !changed.refusals.is_empty() => {
+                Err(changed.refusals[0].code())
+            }
+            result => Ok(result),
+        }
+    }
+
+    /// Applies events, and then starts all that can start.
+    pub fn happen(&mut self, events: Vec<Kind>) {
+        self.apply(events);
+        let mut pass = Pass::new(&self.state);
+        while let Some(started) = pass.next(&self.state, |_| true) {
+            self.apply(vec![Kind::JobStarted(started)]);
+        }
+    }
+
+    fn apply(&mut self, events: Vec<Kind>) {
+        let events = events.into_iter().map(|kind| Event { kind: Some(kind) }).collect();
+        let ended = self.state.transact(&Transaction { origin: None, events }).unwrap();
+        self.ended.extend(ended.into_iter().map(|job| (job.id(), job)));
+    }
+
+    pub fn wait(&mut self, seconds: u64) {
+        self.state.advance(self.state.now() + Duration::from_secs(seconds));
+        self.happen(Vec::new());
+    }
+
+    #[track_caller]
+    pub fn submit(&mut self, words: &str) -> JobId {
+        match self.ask(OWNER, submit(words)) {
+            Ok(reply::Result::Submitted(submitted)) => JobId(submitted.job),
+            other => panic!("{words}: {other:?}"),
+        }
+    }
+
+    pub fn cancel(&mut self, uid: u32, job: JobId) -> Result<(), Code> {
+        self.ask(uid, Action::Cancel(Cancel { filter: only(job), ..Cancel::default() })).map(drop)
+    }
+
+    pub fn set_nodes(&mut self, nodes: &str, change: update_nodes::Change) {
+        let update =
+            UpdateNodes { nodes: nodes.into(), change: change.into(), reason: "test".into() };
+        self.ask(ROOT, Action::UpdateNodes(update)).unwrap();
+    }
+
+    pub fn unit(&self, job: JobId, step: Option<u32>) -> Unit {
+        Unit { attempt: self.state.job(job).unwrap().attempt, step: step.map(StepId) }
+    }
+
+    pub fn report(&mut self, node: &str, unit: Unit, outcome: Outcome) {
+        self.happen(decide::ended(&self.state, node, unit, outcome));
+    }
+
+    /// Every node reports that its part of the job ended so.
+    pub fn finish(&mut self, job: JobId, outcome: Outcome) {
+        let unit = self.unit(job, None);
+        for share in self.view(job).allocation.unwrap().shares {
+            self.report(&share.node, unit, outcome.clone());
+        }
+    }
+
+    pub fn view(&self, id: JobId) -> JobView {
+        let heard = Heard { attending: true, responding: true, vitals: None };
+        let presence =
+            self.state.config().nodes.iter().map(|node| (node.name.clone(), heard)).collect();
+        let job = self.state.job(id).map_or_else(|| &self.ended[&id], |job| job);
+        Viewer::new(&self.state, &presence).job(job, Steps::All)
+    }
+
+    /// The reason if the job waits, its nodes if it runs, and otherwise its state.
+    pub fn status(&self, job: JobId) -> String {
+        let view = self.view(job);
+        match view.state() {
+            JobState::Pending => view.reason,
+            JobState::Running => {
+                hostlist::fold(view.allocation.unwrap().shares.iter().map(|share| &share.node))
+            }
+            state => format!("{state:?}"),
+        }
+    }
+
+    pub fn statuses<const N: usize>(&self, jobs: [JobId; N]) -> [String; N] {
+        jobs.map(|job| self.status(job))
+    }
+}
+
+/// Each share as `NODE:TASKS,CPUS,MEMORY,GPUS`.
+pub fn shape<'a>(shares: impl IntoIterator<Item = &'a Share>) -> String {
+    let show = |it: &Share| {
+        format!("{}:{},{},{},{}", it.node, it.tasks, it.cpus.len(), it.memory_mib, it.gpus.len())
+    };
+    shares.into_iter().map(show).collect::<Vec<_>>().join(" ")
+}
