@@ -1,3 +1,4 @@
 //! Muster under faults, and the checkers that judge how it fared.
 
 pub mod check;
+pub mod real;

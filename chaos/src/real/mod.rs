@@ -1,0 +1,80 @@
+//! Faults on real processes. A [`Lab`] is a cluster inside a [`Sandbox`], and the commands here use one
+//! through Muster's own commands while they harm it.
+
+mod damage;
+mod disk;
+mod evidence;
+mod failover;
+mod faults;
+mod lab;
+mod network;
+mod run;
+mod sandbox;
+mod saturate;
+mod users;
+mod verdict;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+pub use damage::Damage;
+pub use failover::{Blow, Failover};
+pub use lab::{Lab, NODE_TIMEOUT, NODES, Storage};
+pub use network::Cut;
+pub use run::Run;
+pub use sandbox::Sandbox;
+pub use saturate::Saturate;
+
+const POLL: Duration = Duration::from_millis(25);
+const MOST_MINUTES: f64 = 240.0;
+
+#[derive(clap::Args)]
+pub struct Binary {
+    /// The binary to test [default: the one beside this program]
+    #[arg(long, value_name = "PATH")]
+    pub muster: Option<PathBuf>,
+}
+
+impl Binary {
+    fn path(&self) -> Result<PathBuf> {
+        let beside = std::env::current_exe()?.with_file_name("muster");
+        let path = self.muster.clone().unwrap_or(beside);
+        ensure!(path.is_file(), "there is no {}: build it, or give --muster", path.display());
+        Ok(path)
+    }
+}
+
+fn minutes(text: &str) -> Result<Duration, String> {
+    let number = text.parse().ok().filter(|&number| 0.0 < number && number <= MOST_MINUTES);
+    let number: f64 = number.ok_or(format!("expected more than 0 and at most {MOST_MINUTES}"))?;
+    Ok(Duration::from_secs_f64(60.0 * number))
+}
+
+/// Runs a command that must succeed, and returns what it printed.
+pub fn tool(command: &mut Command) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let output = command.output().with_context(|| format!("cannot run {program}"))?;
+    ensure!(
+        output.status.success(),
+        "{program} {:?} failed ({}): {}",
+        command.get_args().collect::<Vec<_>>(),
+        output.status,
+        String::from_utf8_lossy(&output.stderr).trim_end()
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).trim_end().to_owned())
+}
+
+/// Looks again and again until there is something to see.
+pub fn until<T>(what: &str, mut look: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let deadline = Instant::now() + lab::PATIENCE;
+    loop {
+        if let Some(seen) = look()? {
+            return Ok(seen);
+        }
+        ensure!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(POLL);
+    }
+}
