@@ -4,13 +4,24 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use muster_chaos::check;
 use muster_chaos::real::{Failover, Run, Sandbox, Saturate};
+use muster_chaos::{check, sim};
 use muster_raft::Reader;
 
 /// Puts Muster under faults, and checks its promises.
 #[derive(Parser)]
 enum Command {
+    /// Runs the simulator on many seeds, and counts what happened.
+    Seeds {
+        count: u32,
+        #[arg(long, default_value_t = 0)]
+        first: u32,
+        /// Stop after this many seeds have failed.
+        #[arg(long, default_value_t = 1)]
+        failures: usize,
+    },
+    /// Runs the simulator on one seed, and prints its timeline.
+    Seed { seed: u64 },
     /// Checks a controller's log against the rules of the cluster.
     Audit {
         /// A folder of segments: a controller's `log`, or a copy of it.
@@ -25,14 +36,30 @@ enum Command {
 }
 
 fn main() -> anyhow::Result<ExitCode> {
-    match Command::parse() {
+    let passed = match Command::parse() {
+        Command::Seeds { count, first, failures } => {
+            let seeds = u64::from(first)..u64::from(first) + u64::from(count);
+            let campaign = sim::campaign(seeds, failures.max(1), |done| {
+                if done.is_multiple_of(500) {
+                    eprintln!("{done} of {count} seeds");
+                }
+            });
+            print!("{campaign}");
+            campaign.failures.is_empty()
+        }
+        Command::Seed { seed } => {
+            let report = sim::run(seed);
+            println!("{}{report}", report.timeline);
+            report.violation.is_none()
+        }
         Command::Audit { folder } => {
             let audit = check::log::audit(Reader::folder(folder)?)?;
             println!("{} jobs, and no rule broken", audit.jobs.len());
-            Ok(ExitCode::SUCCESS)
+            true
         }
-        Command::Run(it) => Sandbox::hold(|sandbox| it.run(sandbox)),
-        Command::Failover(it) => Sandbox::hold(|sandbox| it.run(sandbox)),
-        Command::Saturate(it) => Sandbox::hold(|sandbox| it.run(sandbox)),
-    }
+        Command::Run(it) => return Sandbox::hold(|sandbox| it.run(sandbox)),
+        Command::Failover(it) => return Sandbox::hold(|sandbox| it.run(sandbox)),
+        Command::Saturate(it) => return Sandbox::hold(|sandbox| it.run(sandbox)),
+    };
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

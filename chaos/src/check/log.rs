@@ -94,7 +94,8 @@ pub struct Audit {
     /// The time of the last batch.
     pub time_ms: i64,
     last_batch: Option<BatchId>,
-    founded: bool,
+    /// Set once the log is founded.
+    operator: Option<u32>,
     ledger: Ledger,
 }
 
@@ -116,6 +117,28 @@ impl Audit {
             let what = format!("entry {}: {}", entry.position.index, violation.what);
             Violation { what, ..violation }
         })
+    }
+
+    /// Whether a user may touch what is `owner`'s, or with `None` the cluster's.
+    pub fn may(&self, uid: u32, owner: Option<u32>) -> bool {
+        [Some(0), self.operator, owner].contains(&Some(uid))
+    }
+
+    fn owner(&self, event: &Kind) -> Option<u32> {
+        let job = match event {
+            Kind::Founded(_)
+            | Kind::Configured(_)
+            | Kind::NodeRegistered(_)
+            | Kind::NodeChanged(_) => return None,
+            Kind::OwnerKeyMade(made) => return Some(made.uid),
+            Kind::JobSubmitted(submitted) => return Some(submitted.owner.as_ref()?.uid),
+            Kind::JobHeld(held) => held.job,
+            Kind::JobStarted(started) => started.attempt?.job,
+            Kind::JobSignalled(sent) => sent.attempt?.job,
+            Kind::JobStopping(stopping) => stopping.attempt?.job,
+            Kind::JobEnded(ended) => ended.attempt?.job,
+        };
+        Some(self.jobs.get(&job)?.owner.uid)
     }
 
     fn batch(&mut self, batch: Batch, term: u64) -> Verdict<Option<Batch>> {
@@ -151,9 +174,14 @@ impl Audit {
     fn event(&mut self, event: &Kind, origin: Option<&Origin>) -> Verdict {
         use JobState::{Completing, Pending, Running};
         let founds = matches!(event, Kind::Founded(_));
-        require!(LegalTransitions, founds != self.founded, "the log must be founded first, once");
+        let is_in_turn = founds == self.operator.is_none();
+        require!(LegalTransitions, is_in_turn, "the log must be founded first, and once");
+        if let Some(Origin::Request(request)) = origin {
+            let uid = caller(request).uid;
+            require!(Authority, self.may(uid, self.owner(event)), "user {uid} causes {event:?}");
+        }
         match event {
-            Kind::Founded(_) => self.founded = true,
+            Kind::Founded(founded) => self.operator = Some(founded.operator_uid),
             Kind::Configured(config) => {
                 self.config = config.clone();
                 self.ledger.check(config)?;

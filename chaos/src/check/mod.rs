@@ -1,7 +1,10 @@
-//! The checkers. They share only the protobuf messages with the code that they judge.
+//! The checkers. All but `replay` share only the protobuf messages with the code that they judge.
 
 mod ledger;
 pub mod log;
+pub mod reads;
+pub mod replay;
+pub mod witness;
 
 /// A rule that must hold whatever goes wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,6 +18,25 @@ pub enum Rule {
     Resources,
     /// One request is done at most once, and an acknowledged one exactly once.
     ExactlyOnce,
+    /// Users change only their own jobs, and read only their own scripts.
+    Authority,
+    /// What one controller has committed, every controller commits, whatever crashes.
+    OneHistory,
+    /// Every replica, and a replay of the log alone, has the same digest.
+    SameDigest,
+    /// A node starts only what the log has given it, with the script that was submitted.
+    CommitFirst,
+    StartsOnce,
+    /// The log has each attempt's real end, unless its node was really lost.
+    TrueExit,
+    /// A node that is healthy is never marked down.
+    HealthyNodes,
+    /// The queue and accounting show what the log held at some moment of the query.
+    Reads,
+    /// Nothing panics, and no controller stops without cause.
+    KeepsRunning,
+    /// Once faults stop, all work finishes.
+    Progress,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,0 +1,150 @@
+//! Judges the answer to a query. It must show each job no less far on than the log had it when the
+//! query was sent, and no further than the log has it now. So the queue and accounting agree.
+
+use std::collections::BTreeMap;
+
+use muster_proto::v1::query::Subject;
+use muster_proto::v1::refusal::Code;
+use muster_proto::v1::{Answer, JobFilter, JobState, JobView};
+
+use super::log::Story;
+use super::witness::Witness;
+use super::{Verdict, require};
+
+/// An attempt's number and its stage. It never falls.
+type Progress = (usize, u8);
+
+fn stage(state: JobState) -> u8 {
+    let live = [JobState::Pending, JobState::Running, JobState::Completing];
+    live.iter().position(|live| *live == state).unwrap_or(live.len()) as u8
+}
+
+fn progress(story: &Story) -> Progress {
+    (story.attempts.len() - 1, stage(story.state()))
+}
+
+/// A query on its way. Of a filter, only `ids` and `uids` are understood.
+pub struct Question {
+    uid: u32,
+    subject: Subject,
+    before: BTreeMap<u64, Progress>,
+}
+
+impl Question {
+    pub fn new(witness: &Witness, uid: u32, subject: Subject) -> Self {
+        let before = witness.audit.jobs.iter().map(|(&id, story)| (id, progress(story))).collect();
+        Self { uid, subject, before }
+    }
+
+    pub fn judge(&self, witness: &Witness, answer: &Answer) -> Verdict {
+        if let (Some(refusal), false) =
+            (&answer.refused, matches!(self.subject, Subject::Payload(_)))
+        {
+            require!(Reads, refusal.code() == Code::Busy, "a query is refused: {refusal:?}");
+            return Ok(());
+        }
+        match &self.subject {
+            Subject::Queue(query) => {
+                let filter = query.filter.clone().unwrap_or_default();
+                let ended_too = query.recently_ended && !filter.ids.is_empty();
+                self.judge_jobs(witness, answer, &filter, ended_too, false)
+            }
+            Subject::History(query) => {
+                let filter = query.filter.clone().unwrap_or_default();
+                self.judge_jobs(witness, answer, &filter, true, query.every_attempt)
+            }
+            Subject::Cluster(_) => self.judge_nodes(witness, answer),
+            Subject::Payload(job) => self.judge_payload(witness, *job, answer),
+        }
+    }
+
+    fn judge_jobs(
+        &self,
+        witness: &Witness,
+        answer: &Answer,
+        filter: &JobFilter,
+        ended_too: bool,
+        every_attempt: bool,
+    ) -> Verdict {
+        let mut shown = BTreeMap::<u64, Vec<Progress>>::new();
+        for view in &answer.jobs {
+            judge_view(witness, view)?;
+            shown.entry(view.id).or_default().push((view.attempt as usize, stage(view.state())));
+        }
+        for (id, story) in &witness.audit.jobs {
+            let (views, before) = (shown.remove(id).unwrap_or_default(), self.before.get(id));
+            let matches = (filter.ids.is_empty() || filter.ids.contains(id))
+                && (filter.uids.is_empty() || filter.uids.contains(&story.owner.uid));
+            let Some(last) = views.last() else {
+                let is_due = matches && before.is_some() && (ended_too || !story.has_ended());
+                require!(Reads, !is_due, "job {id} is missing from {:?}", self.subject);
+                continue;
+            };
+            require!(Reads, matches, "job {id} does not match {filter:?}");
+            require!(Reads, before <= Some(last), "job {id} is shown at {last:?}, from {before:?}");
+            let due = if every_attempt { last.0 + 1 } else { 1 };
+            require!(Reads, views.len() == due, "job {id} is shown as {views:?}");
+        }
+        Ok(())
+    }
+
+    /// Each node must show at least the CPUs and GPUs of the jobs that ran throughout, and at most
+    /// those of the jobs that ran at any time during the query.
+    fn judge_nodes(&self, witness: &Witness, answer: &Answer) -> Verdict {
+        let (mut least, mut most) = (BTreeMap::new(), BTreeMap::new());
+        for (id, story) in &witness.audit.jobs {
+            let before = self.before.get(id).copied().unwrap_or_default();
+            for (number, attempt) in story.attempts.iter().enumerate() {
+                let throughout = before > (number, 0) && attempt.end.is_none();
+                let at_all = before < (number, stage(JobState::Completed));
+                for share in attempt.allocation.iter().flat_map(|allocation| &allocation.shares) {
+                    for (sums, counts) in [(&mut least, throughout), (&mut most, at_all)] {
+                        let sum: &mut [usize; 2] = sums.entry(&share.node).or_default();
+                        if counts {
+                            *sum = [sum[0] + share.cpus.len(), sum[1] + share.gpus.len()];
+                        }
+                    }
+                }
+            }
+        }
+        for node in &answer.nodes {
+            let [least, most] = [&least, &most].map(|it| it.get(&node.name).unwrap_or(&[0; 2]));
+            let shown = [node.allocated_cpus as usize, node.allocated_gpus.len()];
+            let is_between = (0..2).all(|unit| (least[unit]..=most[unit]).contains(&shown[unit]));
+            let name = &node.name;
+            require!(Reads, is_between, "{name} shows {shown:?} in use, not {least:?} to {most:?}");
+        }
+        Ok(())
+    }
+
+    fn judge_payload(&self, witness: &Witness, job: u64, answer: &Answer) -> Verdict {
+        let (uid, story) = (self.uid, witness.audit.jobs.get(&job));
+        let may = story.is_some_and(|story| witness.audit.may(uid, Some(story.owner.uid)));
+        if let Some(payload) = &answer.payload {
+            require!(Authority, may, "user {uid} reads the script of job {job}");
+            let submitted = story.and_then(|story| witness.payloads.get(story.name()));
+            require!(Reads, submitted == Some(payload), "job {job} has another script");
+        } else {
+            let is_due = may && self.before.contains_key(&job);
+            require!(Reads, !is_due, "the script of job {job} is refused: {:?}", answer.refused);
+        }
+        Ok(())
+    }
+}
+
+fn judge_view(witness: &Witness, view: &JobView) -> Verdict {
+    let story = witness.audit.jobs.get(&view.id);
+    let logged = story.and_then(|story| story.attempts.get(view.attempt as usize));
+    let agrees = story.zip(logged).is_some_and(|(story, logged)| {
+        let has_ended = view.end_ms.is_some();
+        view.spec.as_ref() == Some(&story.spec)
+            && view.owner.as_ref() == Some(&story.owner)
+            && stage(view.state()) <= stage(logged.state())
+            && (view.state() == JobState::Pending || view.allocation == logged.allocation)
+            && has_ended == (stage(view.state()) == stage(JobState::Completed))
+            && (!has_ended || view.state() == logged.state())
+            && (!has_ended || view.outcome.as_ref() == logged.outcome())
+    });
+    require!(Reads, agrees, "a query shows {view:?}, and the log has {logged:?}");
+    Ok(())
+}

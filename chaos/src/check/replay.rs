@@ -1,0 +1,41 @@
+//! Rebuilds the state from one controller's files alone, and compares it with every digest that any
+//! replica ever had.
+
+use muster_controller::replica::digest;
+use muster_core::state::State;
+use muster_proto::v1::Batch;
+use muster_raft::{Disk, Reader};
+use prost::Message;
+
+use super::witness::Witness;
+use super::{Rule, Verdict, require};
+
+/// The committed entries on a disk, which must be all that were ever applied.
+fn read(witness: &Witness, disk: impl Disk) -> Verdict<Vec<muster_raft::Committed>> {
+    let entries = Reader::new(disk).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let entries = entries.map_err(|error| Rule::Readable.broken(error))?;
+    let is_whole = entries.iter().map(|entry| &entry.position).eq(&witness.positions);
+    let (found, due) = (entries.len(), witness.entries());
+    require!(OneHistory, is_whole, "a disk's {found} entries are not the {due} that were applied");
+    Ok(entries)
+}
+
+/// `disks` are those of controllers that have applied everything and come to rest.
+pub fn replay(witness: &Witness, disks: impl IntoIterator<Item = impl Disk>) -> Verdict {
+    let mut entries = Vec::new();
+    for disk in disks {
+        entries = read(witness, disk)?;
+    }
+    let mut state = State::default();
+    for entry in entries {
+        let index = entry.position.index;
+        if let Some(body) = entry.body {
+            let batch = Batch::decode(body).map_err(|error| Rule::Readable.broken(error))?;
+            let applied = state.apply(&batch, entry.position.term);
+            applied.map_err(|error| Rule::SameDigest.broken(format!("entry {index}: {error}")))?;
+        }
+        let agrees = witness.digests.get(&index).is_none_or(|live| *live == digest(&state));
+        require!(SameDigest, agrees, "a replay differs from the replicas at entry {index}");
+    }
+    Ok(())
+}

@@ -1,0 +1,112 @@
+//! A user's command: it asks the agent of one host, and retries as the real client does.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use muster_controller::Unavailable;
+use muster_proto::v1::command::Action;
+use muster_proto::v1::query::Subject;
+use muster_proto::v1::{Answer, Command, Query, QueueQuery, Submit, reply};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::server::Controller;
+use super::site::user;
+use super::{NODES, Sim, lock, named};
+use crate::check::reads::Question;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const LONGEST_TRY: Duration = Duration::from_secs(15);
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+
+impl Sim {
+    /// `None` if the client gave up, when the command may or may not have been taken.
+    pub async fn execute(self: &Arc<Self>, uid: u32, mut action: Action) -> Option<reply::Result> {
+        let request_id = Bytes::from(self.rng().u128(..).to_be_bytes().to_vec());
+        let submits = matches!(action, Action::Submit(_));
+        if let Action::Submit(Submit { spec: Some(spec), payload: Some(payload), .. }) = &mut action
+        {
+            spec.name = format!("{request_id:x}");
+            self.witness().submitting(spec.name.clone(), payload.clone());
+        }
+        let (node, command) =
+            (self.some_host(), Command { request_id: request_id.clone(), action: Some(action) });
+        let send = move |leader: Arc<Controller>| async move {
+            leader.execute(NODES[node].to_owned(), user(uid), command).await
+        };
+        let reply = self.ask(node, send).await?;
+        self.judge(self.witness().told(uid, &request_id, submits, &reply));
+        let result = reply.result?;
+        let words = match &result {
+            reply::Result::Refused(refusal) => format!("{:?}", refusal.code()),
+            reply::Result::Submitted(submitted) => format!("job {}", submitted.job),
+            reply::Result::JobsChanged(changed) => format!("{} jobs changed", changed.count),
+            reply::Result::Done(_) => "done".to_owned(),
+        };
+        self.note(&user(uid).name, format!("is told: {words}"));
+        Some(result)
+    }
+
+    /// Submits a job, and at once looks for it from any host.
+    pub async fn submit(self: &Arc<Self>, uid: u32, job: Submit) -> Option<u64> {
+        let reply::Result::Submitted(submitted) = self.execute(uid, Action::Submit(job)).await?
+        else {
+            return None;
+        };
+        let query =
+            QueueQuery { filter: named([submitted.job]), recently_ended: true, ..<_>::default() };
+        self.read(uid, Subject::Queue(query)).await;
+        Some(submitted.job)
+    }
+
+    pub async fn read(self: &Arc<Self>, uid: u32, subject: Subject) -> Option<Answer> {
+        let question = Question::new(&self.witness(), uid, subject.clone());
+        let send = move |leader: Arc<Controller>| async move {
+            let mut pages = leader.read(user(uid), Query { subject: Some(subject) }).await?;
+            let mut answer = pages.next().await.ok_or(Unavailable)?;
+            while let Some(page) = pages.next().await {
+                answer.jobs.extend(page.jobs);
+            }
+            Ok(answer)
+        };
+        let answer = self.ask(self.some_host(), send).await?;
+        self.judge(question.judge(&self.witness(), &answer));
+        self.count("seen: answers checked", 1);
+        Some(answer)
+    }
+
+    /// Users prefer a host whose agent runs.
+    fn some_host(&self) -> usize {
+        let up = (0..NODES.len()).filter(|&node| lock(&self.machines[node]).agent.is_some());
+        self.rng().choice(up.collect::<Vec<_>>()).unwrap_or(0)
+    }
+
+    async fn ask<T, F>(
+        &self,
+        node: usize,
+        send: impl FnOnce(Arc<Controller>) -> F + Clone + Send + 'static,
+    ) -> Option<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, Unavailable>> + Send + 'static,
+    {
+        let (deadline, mut pause) = (Instant::now() + PATIENCE, FIRST_PAUSE);
+        while Instant::now() < deadline {
+            let relay = |agent: &super::machine::Agent| {
+                agent.host.spawn(agent.link.clone().call(send.clone()))
+            };
+            let relayed = lock(&self.machines[node]).agent.as_ref().map(relay);
+            if let Some(relayed) = relayed
+                && let Ok(Ok(Some(answer))) = timeout(LONGEST_TRY, relayed).await
+            {
+                return Some(answer);
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+        self.count("seen: clients that gave up", 1);
+        None
+    }
+}

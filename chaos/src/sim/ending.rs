@@ -1,0 +1,114 @@
+//! The end of a run: an operator undoes what was ordered, all work must finish, and all must agree.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use muster_controller::replica::digest;
+use muster_proto::v1::command::Action;
+use muster_proto::v1::query::Subject;
+use muster_proto::v1::update_nodes::Change;
+use muster_proto::v1::{ClusterQuery, HistoryQuery, Hold, QueueQuery, SetHold, UpdateNodes, reply};
+use tokio::time::{Instant, sleep};
+
+use super::{CONTROLLERS, LONGEST_WAIT, NODES, ROOT, Sim, config, lock};
+use crate::check::replay::replay;
+use crate::check::{Rule, Verdict};
+
+/// Enough for an idle controller to write down its commit index.
+const REST: Duration = Duration::from_millis(300);
+
+impl Sim {
+    pub(super) async fn configure(self: &Arc<Self>) {
+        let reply = self.execute(ROOT, Action::Configure(config())).await;
+        if !matches!(reply, Some(reply::Result::Done(_))) {
+            self.judge(Err(Rule::Progress.broken(format!("configuring is answered {reply:?}"))));
+        }
+    }
+
+    pub(super) async fn finish(self: &Arc<Self>) {
+        self.note("end", "there are no more faults");
+        let began = Instant::now();
+        // A late copy of a command may undo the operator's work, or add to the log as it rests.
+        loop {
+            self.tidy().await;
+            let entries = self.witness().entries();
+            let was_at_rest = self.unfinished().is_none();
+            sleep(REST).await;
+            match self.unfinished() {
+                None if was_at_rest && entries == self.witness().entries() => break,
+                Some(work) if began.elapsed() > LONGEST_WAIT => {
+                    return self.judge(Err(Rule::Progress.broken(work)));
+                }
+                _ => {}
+            }
+        }
+        self.judge(self.compare_replicas());
+        let history = HistoryQuery { every_attempt: true, ..HistoryQuery::default() };
+        let queue = QueueQuery::default();
+        for subject in
+            [Subject::History(history), Subject::Queue(queue), Subject::Cluster(ClusterQuery {})]
+        {
+            if self.read(ROOT, subject).await.is_none() {
+                self.judge(Err(Rule::Progress.broken("a query is never answered")));
+            }
+        }
+        self.take_stock();
+    }
+
+    /// A node that is down only for its silence has to come back by itself.
+    async fn tidy(self: &Arc<Self>) {
+        if self.witness().audit.config != config() {
+            self.configure().await;
+        }
+        let outages = self.witness().audit.outages.clone();
+        for (nodes, _) in outages.into_iter().filter(|(_, it)| it.drained || !it.silent) {
+            let resume = UpdateNodes { nodes, change: Change::Resume.into(), ..<_>::default() };
+            self.execute(ROOT, Action::UpdateNodes(resume)).await;
+        }
+        let is_held =
+            |job: &crate::check::log::Story| !job.has_ended() && job.last().hold != Hold::None;
+        if self.witness().audit.jobs.values().any(is_held) {
+            self.execute(ROOT, Action::SetHold(SetHold::default())).await;
+        }
+    }
+
+    fn unfinished(&self) -> Option<String> {
+        let witness = self.witness();
+        let job = witness.audit.jobs.iter().find(|(_, story)| !story.has_ended());
+        let job = job.map(|(id, story)| format!("job {id} stays {:?}", story.state()));
+        let (entries, outage) = (witness.entries(), witness.audit.outages.keys().next().cloned());
+        drop(witness);
+        let spool = || {
+            let node = (0..NODES.len()).find(|&it| !lock(&self.machines[it]).spool.is_empty())?;
+            Some(format!("{} never empties its spool", NODES[node]))
+        };
+        let is_level = |index| self.status(index).is_some_and(|it| it.applied + 1 == entries);
+        let are_level = self.is_whole() && (0..CONTROLLERS.len()).all(is_level);
+        job.or_else(|| outage.map(|node| format!("{node} stays out of service")))
+            .or_else(spool)
+            .or_else(|| (!are_level).then(|| "the controllers never come level".to_owned()))
+    }
+
+    fn compare_replicas(&self) -> Verdict {
+        let replicas: Vec<_> = (0..CONTROLLERS.len()).filter_map(|it| self.replica(it)).collect();
+        let disks: Vec<_> = self.servers.iter().map(|server| lock(server).disk.clone()).collect();
+        let mut witness = self.witness();
+        let last = witness.entries() - 1;
+        for replica in replicas {
+            witness.digested(last, digest(&replica.state()))?;
+        }
+        replay(&witness, disks)
+    }
+
+    fn take_stock(&self) {
+        let term = self.status(0).map_or(0, |status| status.term);
+        let witness = self.witness();
+        let jobs = witness.audit.jobs.values();
+        self.count("jobs", jobs.len() as u64);
+        self.count("simulated seconds", self.began.elapsed().as_secs());
+        self.count("seen: log entries", witness.entries());
+        self.count("seen: requeues", jobs.map(|job| job.attempts.len() as u64 - 1).sum());
+        self.count("seen: terms", term);
+        self.count("seen: void batches", witness.audit.void_batches);
+    }
+}

@@ -1,0 +1,353 @@
+//! Everything that goes wrong. Each fault lasts a while, and then is mended.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use muster_raft::Store;
+use tokio::time::{sleep, timeout};
+
+use super::machine::Machine;
+use super::network::Weather;
+use super::server::Server;
+use super::{CONTROLLERS, NODE_TIMEOUT, NODES, Place, Sim, lock, millis, pick};
+
+const HAND_OVER_LIMIT: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Target {
+    Controller,
+    Node,
+    Network,
+}
+
+macro_rules! faults {
+    ($($(#[$doc:meta])* $fault:ident, $target:ident, $weight:literal, $longest_ms:literal;)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Fault { $($(#[$doc])* $fault),+ }
+
+        pub const FAULTS: &[Fault] = &[$(Fault::$fault),+];
+
+        impl Fault {
+            /// What it is counted under.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$fault => concat!("fault: ", stringify!($fault))),+ }
+            }
+
+            /// What it strikes, its weight in the draw, and the longest that it lasts.
+            fn traits(self) -> (Target, usize, u64) {
+                match self { $(Self::$fault => (Target::$target, $weight, $longest_ms)),+ }
+            }
+        }
+    };
+}
+
+faults! {
+    /// `kill -9`. What was written is kept.
+    Crash, Controller, 4, 2000;
+    /// Writes that were not synced are lost or torn.
+    PowerCut, Controller, 4, 2000;
+    /// A power cut of all controllers at once.
+    Blackout, Controller, 3, 500;
+    /// The other two controllers crash.
+    LostQuorum, Controller, 1, 8000;
+    /// SIGTERM, and a start.
+    Restart, Controller, 2, 500;
+    Pause, Controller, 4, 3000;
+    /// Writes fail from some point on, until the power is cut.
+    FailingDisk, Controller, 2, 1000;
+    FullDisk, Controller, 3, 4000;
+    SlowDisk, Controller, 3, 4000;
+    /// It is repaired, and rejoins.
+    LostDisk, Controller, 2, 1000;
+    /// One bit flips. It is repaired, and rejoins.
+    DamagedDisk, Controller, 2, 2000;
+    /// Its history index or a checkpoint is damaged.
+    DamagedShelf, Controller, 2, 500;
+    ClockJump, Controller, 3, 4000;
+    /// It cannot send, or cannot receive.
+    OneWayPartition, Controller, 4, 3000;
+    /// It is cut off from one of its peers, or both.
+    TwoWayPartition, Controller, 4, 3000;
+    Delay, Network, 3, 3000;
+    Loss, Network, 2, 2000;
+    Duplication, Network, 3, 4000;
+    AgentCrash, Node, 3, 1500;
+    AgentPause, Node, 2, 8000;
+    NodePartition, Node, 4, 10_000;
+    NodeClockJump, Node, 1, 4000;
+    Reboot, Node, 2, 1500;
+    /// It is off for longer than its timeout.
+    LostNode, Node, 1, 2000;
+    /// It reboots with an empty spool.
+    LostSpool, Node, 2, 1500;
+    SupervisorCrash, Node, 1, 1;
+    FailingLaunches, Node, 2, 3000;
+    UnkillableJobs, Node, 2, 2000;
+}
+
+impl Sim {
+    /// Lets faults overlap, except that one disk at most is lost or damaged at a time.
+    pub(super) async fn wreak_havoc(self: &Arc<Self>) {
+        let mut rng = self.rng();
+        let weighted = FAULTS.iter().flat_map(|&it| std::iter::repeat_n(it, it.traits().1));
+        let (weighted, count) = (weighted.collect::<Vec<_>>(), rng.usize(5..=14));
+        let (mut struck, one_disk) = (Vec::new(), Arc::new(()));
+        while struck.len() < count {
+            sleep(millis(rng.u64(..26_000 / count as u64))).await;
+            let fault = pick(&mut rng, &weighted);
+            let (target, _, longest_ms) = fault.traits();
+            let index = match (target, self.leader()) {
+                (Target::Node, _) => rng.usize(..NODES.len()),
+                (_, Some(leader)) if rng.bool() => leader,
+                _ => rng.usize(..CONTROLLERS.len()),
+            };
+            let ruins_disk = matches!(fault, Fault::LostDisk | Fault::DamagedDisk);
+            if !self.would_feel(fault, index) || ruins_disk && Arc::strong_count(&one_disk) > 1 {
+                continue;
+            }
+            let (sim, turn) = (self.clone(), ruins_disk.then(|| one_disk.clone()));
+            let length = millis(rng.u64(longest_ms / 20..=longest_ms));
+            struck.push(tokio::spawn(async move {
+                sim.inject(fault, index, length).await;
+                drop(turn);
+            }));
+        }
+        join_all(struck).await;
+    }
+
+    /// A fault that would strike nothing is not counted.
+    fn would_feel(&self, fault: Fault, index: usize) -> bool {
+        match fault.traits().0 {
+            Target::Controller => self.process(index).is_some(),
+            Target::Node if fault == Fault::SupervisorCrash => {
+                !self.machine(index, |it| it.running()).is_empty()
+            }
+            Target::Node => self.machine(index, |machine| machine.agent.is_some()),
+            Target::Network => true,
+        }
+    }
+
+    /// Strikes the controller or node of this index, and returns once the fault is mended.
+    pub async fn inject(self: &Arc<Self>, fault: Fault, index: usize, length: Duration) {
+        let target = fault.traits().0;
+        let what = match target {
+            Target::Controller => format!("{fault:?} of {}", CONTROLLERS[index]),
+            Target::Node => format!("{fault:?} of {}", NODES[index]),
+            Target::Network => format!("{fault:?}"),
+        };
+        self.note("fault", &what);
+        self.count(fault.name(), 1);
+        self.count("faults", 1);
+        self.strike(fault, index, length).await;
+        self.note("fault", format!("{what} is over"));
+    }
+
+    async fn strike(self: &Arc<Self>, fault: Fault, index: usize, length: Duration) {
+        let mut rng = self.rng();
+        let all = 0..CONTROLLERS.len();
+        let others: Vec<_> = all.clone().filter(|&other| other != index).collect();
+        let leap_ms = pick(&mut rng, &[-3_600_000, -20_000, -900, 900, 20_000, 3_600_000]);
+        let power_cut = |server: &mut Server| server.cut_power(&mut self.rng());
+        match fault {
+            Fault::Crash => self.hold_down(index, length, Server::kill).await,
+            Fault::PowerCut => self.hold_down(index, length, power_cut).await,
+            Fault::Blackout => {
+                _ = join_all(all.map(|it| self.hold_down(it, length, power_cut))).await
+            }
+            Fault::LostQuorum => {
+                join_all(others.iter().map(|&it| self.hold_down(it, length, Server::kill))).await;
+            }
+            Fault::Restart => self.restart(index, length).await,
+            Fault::Pause => pause(self.server(index, |server| server.host.clone()), length).await,
+            Fault::FailingDisk => {
+                self.server(index, |server| server.disk.fail_after(Some(rng.u64(..12))));
+                self.ail(index, length).await;
+                self.server(index, power_cut);
+            }
+            Fault::FullDisk => {
+                let (disk, shelf) = self.server(index, |it| (it.disk.clone(), it.shelf.clone()));
+                let fill = |full| (disk.set_full(full), shelf.set_full(full));
+                fill(true);
+                sleep(length).await;
+                fill(false);
+            }
+            Fault::SlowDisk => {
+                let disk = self.server(index, |server| server.disk.clone());
+                disk.set_slow(millis(pick(&mut rng, &[10, 50, 250])));
+                sleep(length).await;
+                disk.set_slow(Duration::ZERO);
+            }
+            Fault::LostDisk => {
+                self.server(index, |server| (server.kill(), server.disk.wipe()));
+                self.ail(index, length).await;
+                self.repair(index).await;
+            }
+            Fault::DamagedDisk => self.damage_disk(index, length).await,
+            Fault::DamagedShelf => {
+                let damage =
+                    |server: &mut Server| _ = (server.kill(), server.shelf.damage(&mut rng));
+                self.hold_down(index, length, damage).await;
+            }
+            Fault::ClockJump => self.skew(index, leap_ms, length).await,
+            Fault::OneWayPartition | Fault::TwoWayPartition => {
+                let peers = others.iter().take(pick(&mut rng, &[1, 2, 2]));
+                let peers = peers.map(|&peer| Place::Controller(peer)).collect();
+                let way = (fault == Fault::OneWayPartition).then(|| rng.bool());
+                self.cut(Place::Controller(index), peers, way, length).await;
+            }
+            Fault::Delay => {
+                let most = pick(&mut rng, &[10, 60, 200]);
+                self.weather(length, |it, on| it.most_delay_ms = if on { most } else { 0 }).await;
+            }
+            Fault::Loss => {
+                self.weather(length, |it, on| it.lost = if on { 0.05 } else { 0.0 }).await
+            }
+            Fault::Duplication => {
+                self.weather(length, |it, on| it.doubled = if on { 0.3 } else { 0.0 }).await;
+            }
+            Fault::AgentCrash => {
+                self.machine(index, Machine::kill_agent);
+                self.hold_agent(index, length).await;
+            }
+            Fault::AgentPause => {
+                self.absent(index, length);
+                pause(self.machine(index, |it| Some(it.agent.as_ref()?.host.clone())), length)
+                    .await;
+            }
+            Fault::NodePartition => {
+                self.absent(index, length);
+                let way = pick(&mut rng, &[None, Some(true), Some(false)]);
+                self.cut(Place::Node(index), all.map(Place::Controller).collect(), way, length)
+                    .await;
+            }
+            Fault::NodeClockJump => {
+                self.afflict(index, length, |it, on| it.skew_ms = if on { leap_ms } else { 0 })
+                    .await
+            }
+            Fault::Reboot | Fault::LostNode | Fault::LostSpool => {
+                self.power_off(index, fault == Fault::LostSpool);
+                let extra = if fault == Fault::LostNode { NODE_TIMEOUT } else { Duration::ZERO };
+                self.hold_agent(index, length + extra).await;
+            }
+            Fault::SupervisorCrash => {
+                let victim = rng.choice(self.machine(index, |machine| machine.running()));
+                victim.into_iter().for_each(|attempt| self.kill_supervisor(index, attempt));
+            }
+            Fault::FailingLaunches => {
+                self.afflict(index, length, |it, on| it.fails_launches = on).await
+            }
+            Fault::UnkillableJobs => {
+                self.afflict(index, length, |it, on| it.cannot_kill = on).await
+            }
+        }
+    }
+
+    fn server<T>(&self, index: usize, act: impl FnOnce(&mut Server) -> T) -> T {
+        act(&mut lock(&self.servers[index]))
+    }
+
+    fn machine<T>(&self, index: usize, act: impl FnOnce(&mut Machine) -> T) -> T {
+        act(&mut lock(&self.machines[index]))
+    }
+
+    async fn hold_down(&self, index: usize, length: Duration, stop: impl FnOnce(&mut Server)) {
+        self.server(index, stop);
+        self.server(index, |server| server.holds += 1);
+        sleep(length).await;
+        self.server(index, |server| server.holds -= 1);
+    }
+
+    /// Lets a controller stop, or fail to start, for a while.
+    async fn ail(&self, index: usize, length: Duration) {
+        self.server(index, |server| server.ailments += 1);
+        sleep(length).await;
+        self.server(index, |server| server.ailments -= 1);
+    }
+
+    async fn restart(&self, index: usize, length: Duration) {
+        let Some((host, controller)) = self.process(index) else { return };
+        self.server(index, |server| (server.holds += 1, server.ailments += 1));
+        let stop = host.spawn(async move {
+            let _ = timeout(HAND_OVER_LIMIT, controller.log().hand_over()).await;
+            controller.log().shutdown().await;
+        });
+        let _ = stop.await;
+        self.hold_down(index, length, Server::kill).await;
+        self.server(index, |server| (server.holds -= 1, server.ailments -= 1));
+    }
+
+    /// A flip in the last frame looks like a torn write, and takes back what was acknowledged. No
+    /// promise covers that together with another fault, so such a disk is repaired at once.
+    async fn damage_disk(&self, index: usize, length: Duration) {
+        let disk = self.server(index, |server| server.disk.clone());
+        self.server(index, |server| server.cut_power(&mut self.rng()));
+        drop(Store::open(disk.clone()));
+        disk.flip_bit("");
+        if !Store::open(disk).is_ok_and(|store| store.torn_tail().is_some()) {
+            self.ail(index, length).await;
+        }
+        self.repair(index).await;
+    }
+
+    async fn repair(&self, index: usize) {
+        self.note(CONTROLLERS[index], "is repaired");
+        self.server(index, |server| server.repair(index, &mut self.rng()));
+        self.until("a repaired controller rejoins", || self.is_whole()).await;
+    }
+
+    /// Sets a controller's clock wrong for a while.
+    pub async fn skew(&self, index: usize, by_ms: i64, length: Duration) {
+        self.server(index, |server| server.skew_ms += by_ms);
+        sleep(length).await;
+        self.server(index, |server| server.skew_ms -= by_ms);
+    }
+
+    /// Cuts what `place` sends to `others` if `outward`, what it receives if not, and else both.
+    async fn cut(&self, place: Place, others: Vec<Place>, outward: Option<bool>, length: Duration) {
+        let ways =
+            others.iter().flat_map(|&other| [(true, (place, other)), (false, (other, place))]);
+        let cuts: Vec<_> =
+            ways.filter(|(way, _)| outward != Some(!way)).map(|(_, cut)| cut).collect();
+        lock(&self.weather).cuts.extend(&cuts);
+        sleep(length).await;
+        let all = &mut lock(&self.weather).cuts;
+        for cut in cuts {
+            all.iter().position(|each| *each == cut).map(|found| all.remove(found));
+        }
+    }
+
+    async fn weather(&self, length: Duration, set: impl Fn(&mut Weather, bool)) {
+        set(&mut lock(&self.weather), true);
+        sleep(length).await;
+        set(&mut lock(&self.weather), false);
+    }
+
+    async fn afflict(&self, index: usize, length: Duration, set: impl Fn(&mut Machine, bool)) {
+        self.machine(index, |machine| set(machine, true));
+        sleep(length).await;
+        self.machine(index, |machine| set(machine, false));
+    }
+
+    async fn hold_agent(self: &Arc<Self>, index: usize, length: Duration) {
+        self.absent(index, length);
+        self.machine(index, |machine| machine.holds += 1);
+        sleep(length).await;
+        self.machine(index, |machine| machine.holds -= 1);
+        self.start_agent(index);
+    }
+
+    /// A node counts as healthy until its absences add up to half of its timeout.
+    fn absent(&self, index: usize, length: Duration) {
+        self.machine(index, |machine| machine.absence += length);
+        if self.machine(index, |machine| machine.absence) >= NODE_TIMEOUT / 2 {
+            self.witness().excuse(NODES[index]);
+        }
+    }
+}
+
+async fn pause(process: Option<muster_raft::Host>, length: Duration) {
+    process.iter().for_each(muster_raft::Host::pause);
+    sleep(length).await;
+    process.iter().for_each(muster_raft::Host::resume);
+}

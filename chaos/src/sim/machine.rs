@@ -1,0 +1,211 @@
+//! A node's host: its spool, and supervisors that outlive its agent but not a reboot.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use muster_agent::node::Recovered;
+use muster_core::units::{Attempt, Time};
+use muster_proto::v1::outcome::Kind;
+use muster_proto::v1::signal::Scope;
+use muster_proto::v1::stop::Cause;
+use muster_proto::v1::{Launch, Outcome, Signal};
+use muster_raft::Host;
+use tokio::sync::mpsc;
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::link::Link;
+use super::site::NODE_MEMORY_MIB;
+use super::{NODES, Sim, lock, millis};
+
+const SIGKILL: u32 = 9;
+const SIGTERM: u32 = 15;
+
+/// What a job does. Its node knows this only from the script that it is sent.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Script {
+    pub runs_ms: u64,
+    pub exit_code: u32,
+    pub ignores_sigterm: bool,
+    pub runs_out_of_memory: bool,
+}
+
+impl Script {
+    pub(super) fn text(self) -> Bytes {
+        let Self { runs_ms, exit_code, ignores_sigterm, runs_out_of_memory } = self;
+        format!("{runs_ms} {exit_code} {ignores_sigterm} {runs_out_of_memory}\n").into()
+    }
+
+    fn parse(text: &[u8]) -> Option<Self> {
+        let mut words = str::from_utf8(text).ok()?.split_whitespace();
+        Some(Self {
+            runs_ms: words.next()?.parse().ok()?,
+            exit_code: words.next()?.parse().ok()?,
+            ignores_sigterm: words.next()?.parse().ok()?,
+            runs_out_of_memory: words.next()?.parse().ok()?,
+        })
+    }
+}
+
+pub enum Control {
+    Stop(Cause),
+    Signal(Signal),
+}
+
+pub struct Agent {
+    pub host: Host,
+    pub link: Arc<Link>,
+    pub end: mpsc::UnboundedSender<(Attempt, Outcome)>,
+}
+
+#[derive(Default)]
+pub struct Machine {
+    pub agent: Option<Agent>,
+    /// Each attempt from its launch until it is forgotten, with its outcome once it has one.
+    pub spool: BTreeMap<Attempt, Option<Outcome>>,
+    pub term: u64,
+    pub skew_ms: i64,
+    /// The faults that now keep the agent from starting.
+    pub holds: u32,
+    /// For how long, in all, faults have kept it from the leader.
+    pub absence: Duration,
+    pub fails_launches: bool,
+    pub cannot_kill: bool,
+    boots: u32,
+    supervisors: BTreeMap<Attempt, (AbortHandle, mpsc::UnboundedSender<Control>)>,
+}
+
+impl Machine {
+    pub fn kill_agent(&mut self) {
+        self.agent.take().inspect(|agent| agent.host.crash());
+    }
+
+    pub fn running(&self) -> Vec<Attempt> {
+        self.supervisors.keys().copied().collect()
+    }
+
+    pub fn tell(&self, attempt: Attempt, control: Control) {
+        if let Some((_, controls)) = self.supervisors.get(&attempt) {
+            let _ = controls.send(control);
+        }
+    }
+
+    /// An attempt with neither a supervisor nor an outcome is listed as running, and then found lost.
+    pub fn recover(&mut self) -> Recovered {
+        let attempts = self.spool.clone();
+        for (&attempt, outcome) in &attempts {
+            if outcome.is_none() && !self.supervisors.contains_key(&attempt) {
+                self.record(attempt, Outcome { kind: Kind::Lost.into(), ..Outcome::default() });
+            }
+        }
+        let incarnation = self.boots.to_string().into();
+        Recovered { incarnation, boot: Time(0), term: self.term, attempts }
+    }
+
+    fn record(&mut self, attempt: Attempt, outcome: Outcome) {
+        self.supervisors.remove(&attempt);
+        self.spool.insert(attempt, Some(outcome.clone()));
+        if let Some(agent) = &self.agent {
+            let _ = agent.end.send((attempt, outcome));
+        }
+    }
+}
+
+impl Sim {
+    pub(super) fn node_clock(&self, node: usize) -> Time {
+        Time(self.now().0 + lock(&self.machines[node]).skew_ms)
+    }
+
+    pub(super) fn supervise(self: &Arc<Self>, node: usize, attempt: Attempt, launch: Launch) {
+        self.note(NODES[node], format!("{attempt} starts"));
+        self.judge(self.witness().started(NODES[node], NODE_MEMORY_MIB, &launch));
+        let (sim, (control, controls)) = (self.clone(), mpsc::unbounded_channel());
+        let supervisor = tokio::spawn(async move {
+            let outcome = sim.run_script(node, &launch, controls).await;
+            sim.record(node, attempt, outcome);
+        });
+        let mut machine = lock(&self.machines[node]);
+        machine.spool.insert(attempt, None);
+        machine.supervisors.insert(attempt, (supervisor.abort_handle(), control));
+    }
+
+    fn record(&self, node: usize, attempt: Attempt, outcome: Outcome) {
+        let outcome = Outcome { end_ms: self.node_clock(node).0, ..outcome };
+        let (kind, code, signal) = (outcome.kind(), outcome.exit_code, outcome.signal);
+        self.note(NODES[node], format!("{attempt} is over: {kind:?} {code}:{signal}"));
+        self.witness().ended(attempt.into(), Some(outcome.clone()));
+        lock(&self.machines[node]).record(attempt, outcome);
+    }
+
+    async fn run_script(
+        &self,
+        node: usize,
+        launch: &Launch,
+        mut controls: mpsc::UnboundedReceiver<Control>,
+    ) -> Outcome {
+        let machine = || lock(&self.machines[node]);
+        if machine().fails_launches {
+            self.count("seen: failed launches", 1);
+            let detail = "no room in the spool".to_owned();
+            return Outcome { kind: Kind::NodeFault.into(), detail, ..Outcome::default() };
+        }
+        let script = launch.payload.as_ref().and_then(|payload| Script::parse(&payload.script));
+        let script = script.unwrap_or_default();
+        let minutes = launch.spec.as_ref().map_or(0, |spec| spec.time_limit_minutes());
+        let (runs, limit) = (millis(script.runs_ms), Duration::from_mins(minutes.into()));
+        let deadline = Instant::now() + runs.min(limit);
+
+        let mut outcome = Outcome { kind: Kind::Ran.into(), ..Outcome::default() };
+        outcome.signal = loop {
+            match timeout_at(deadline, controls.recv()).await {
+                Ok(Some(Control::Signal(signal))) if signal.scope() == Scope::Steps => {}
+                Ok(Some(Control::Signal(signal))) if signal.number == SIGKILL => break SIGKILL,
+                Ok(Some(Control::Signal(_))) => {}
+                Ok(Some(Control::Stop(Cause::Superseded)) | None) => break SIGKILL,
+                Err(_) if runs <= limit => {
+                    outcome.exit_code = script.exit_code;
+                    outcome.out_of_memory = script.runs_out_of_memory;
+                    break 0;
+                }
+                stopped => {
+                    outcome.timed_out = stopped.is_err();
+                    if !script.ignores_sigterm {
+                        break SIGTERM;
+                    }
+                    sleep(Duration::from_secs(launch.kill_wait_s.into())).await;
+                    break SIGKILL;
+                }
+            }
+        };
+        // Processes take a moment to go.
+        sleep(millis(self.rng().u64(..30))).await;
+        outcome.unkillable = machine().cannot_kill;
+        if outcome.unkillable {
+            self.count("seen: unkillable jobs", 1);
+            sleep(Duration::from_secs(launch.unkillable_timeout_s.into())).await;
+        }
+        outcome
+    }
+
+    pub(super) fn kill_supervisor(&self, node: usize, attempt: Attempt) {
+        lock(&self.machines[node]).supervisors[&attempt].0.abort();
+        self.record(node, attempt, Outcome { kind: Kind::Lost.into(), ..Outcome::default() });
+    }
+
+    /// Ends every process. The term was never synced, so it goes too.
+    pub(super) fn power_off(&self, node: usize, loses_spool: bool) {
+        let mut machine = lock(&self.machines[node]);
+        machine.kill_agent();
+        for (attempt, (supervisor, _)) in std::mem::take(&mut machine.supervisors) {
+            supervisor.abort();
+            self.witness().ended(attempt.into(), None);
+        }
+        if loses_spool {
+            let attempts = std::mem::take(&mut machine.spool).into_keys();
+            attempts.for_each(|attempt| self.witness().ended(attempt.into(), None));
+        }
+        (machine.boots, machine.term) = (machine.boots + 1, 0);
+    }
+}

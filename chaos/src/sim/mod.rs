@@ -1,0 +1,219 @@
+//! A whole cluster on one thread, with a clock, a network and disks that run on a seed.
+//!
+//! The log, the controllers, the core and the agents' decisions are the real ones. `link`, `agent`,
+//! `machine` and `client` stand in for the code around them that does I/O.
+
+mod agent;
+mod campaign;
+mod client;
+mod ending;
+mod faults;
+mod link;
+mod machine;
+mod network;
+mod server;
+mod shelf;
+mod site;
+mod timeline;
+mod workload;
+
+pub use campaign::{Campaign, campaign};
+pub use faults::{FAULTS, Fault};
+pub use machine::Script;
+pub use network::Place;
+pub use site::{CONTROLLERS, NODE_TIMEOUT, NODES, ROOT, config};
+pub use timeline::Timeline;
+pub use workload::{job, named};
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::FutureExt;
+use muster_core::units::Time;
+use tokio::select;
+use tokio::sync::SetOnce;
+use tokio::time::{Instant, sleep};
+
+use crate::check::witness::Witness;
+use crate::check::{Rule, Verdict, Violation};
+use machine::Machine;
+use network::Weather;
+use server::Server;
+
+/// The true time at which every run begins.
+const EPOCH: Time = Time(1_800_000_000_000);
+/// How long anything that is due may take.
+const LONGEST_WAIT: Duration = Duration::from_mins(5);
+
+/// How often each thing happened, by its name.
+pub type Counts = BTreeMap<&'static str, u64>;
+
+pub struct Sim {
+    began: Instant,
+    rng: Mutex<Rng>,
+    weather: Mutex<Weather>,
+    servers: Vec<Mutex<Server>>,
+    machines: Vec<Mutex<Machine>>,
+    /// In log entries.
+    checkpoint_interval: u64,
+    witness: Mutex<Witness>,
+    timeline: Mutex<Timeline>,
+    counts: Mutex<Counts>,
+    violation: SetOnce<Violation>,
+}
+
+/// How a run went.
+#[derive(Debug, PartialEq)]
+pub struct Report {
+    pub seed: u64,
+    pub violation: Option<Violation>,
+    pub timeline: Timeline,
+    pub counts: Counts,
+    /// A hash of every byte on the controllers' disks.
+    pub disks: blake3::Hash,
+}
+
+/// Runs a random workload under random faults.
+pub fn run(seed: u64) -> Report {
+    direct(seed, async |sim| {
+        tokio::join!(biased; sim.work(), sim.wreak_havoc());
+        sim.top_up().await;
+    })
+}
+
+/// Starts a cluster, plays a scenario on it, lets its work finish, and checks it throughout.
+pub fn direct(seed: u64, scenario: impl AsyncFnOnce(&Arc<Sim>)) -> Report {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    let runtime = runtime.expect("a runtime without I/O asks nothing of the system");
+    let sim = runtime.block_on(async { Arc::new(Sim::new(seed)) });
+    let story = async {
+        sim.open().await;
+        scenario(&sim).await;
+        sim.finish().await;
+    };
+    blame_panics_on(Some(sim.clone()));
+    runtime.block_on(async {
+        select! {
+            biased;
+            _ = sim.violation.wait() => {}
+            _ = AssertUnwindSafe(story).catch_unwind() => {}
+        }
+    });
+    blame_panics_on(None);
+    let report = sim.report(seed);
+    drop(runtime);
+    report
+}
+
+/// tokio swallows a task's panic, so a hook turns each into a violation of the run on its thread.
+fn blame_panics_on(sim: Option<Arc<Sim>>) {
+    thread_local!(static RUNNING: RefCell<Option<Arc<Sim>>> = const { RefCell::new(None) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| match RUNNING.with_borrow(Clone::clone) {
+            Some(sim) => sim.judge(Err(Rule::KeepsRunning.broken(panic))),
+            None => usual(panic),
+        }));
+    });
+    RUNNING.set(sim);
+}
+
+impl Sim {
+    fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        Self {
+            began: Instant::now(),
+            weather: Mutex::default(),
+            servers: (0..CONTROLLERS.len()).map(|it| Server::new(it, &mut rng).into()).collect(),
+            machines: NODES.iter().map(|_| Mutex::default()).collect(),
+            checkpoint_interval: 16 << rng.u32(0..4),
+            witness: Mutex::default(),
+            timeline: Mutex::default(),
+            counts: Mutex::default(),
+            violation: SetOnce::new(),
+            rng: rng.into(),
+        }
+    }
+
+    async fn open(self: &Arc<Self>) {
+        (0..CONTROLLERS.len()).for_each(|index| self.serve(index));
+        (0..NODES.len()).for_each(|node| self.start_agent(node));
+        self.configure().await;
+    }
+
+    /// Also lets go of the processes, each of which holds the simulation.
+    fn report(&self, seed: u64) -> Report {
+        let mut disks = blake3::Hasher::new();
+        for server in &self.servers {
+            let mut server = lock(server);
+            server.kill();
+            server.hash_disk(&mut disks);
+        }
+        self.machines.iter().for_each(|machine| lock(machine).kill_agent());
+        Report {
+            seed,
+            violation: self.violation.get().cloned(),
+            timeline: std::mem::take(&mut lock(&self.timeline)),
+            counts: lock(&self.counts).clone(),
+            disks: disks.finalize(),
+        }
+    }
+
+    /// The true time, which hosts' clocks may be off from.
+    pub fn now(&self) -> Time {
+        EPOCH + self.began.elapsed()
+    }
+
+    pub fn witness(&self) -> MutexGuard<'_, Witness> {
+        lock(&self.witness)
+    }
+
+    /// Waits for something that is due. If it never comes, the run ends.
+    pub async fn until(&self, what: &str, holds: impl Fn() -> bool) {
+        let began = Instant::now();
+        while !holds() {
+            if began.elapsed() > LONGEST_WAIT {
+                self.judge(Err(Rule::Progress.broken(format!("it never happens that {what}"))));
+            }
+            sleep(Duration::from_millis(20).max(began.elapsed() / 16)).await;
+        }
+    }
+
+    /// The first violation ends the run.
+    fn judge(&self, verdict: Verdict) {
+        if let Err(violation) = verdict {
+            let _ = self.violation.set(violation);
+        }
+    }
+
+    fn note(&self, who: &str, what: impl Into<String>) {
+        lock(&self.timeline).add(self.began.elapsed(), who, what.into());
+    }
+
+    fn count(&self, what: &'static str, times: u64) {
+        *lock(&self.counts).entry(what).or_default() += times;
+    }
+
+    /// A generator of its own, so that no lock is held while it is used.
+    fn rng(&self) -> Rng {
+        lock(&self.rng).fork()
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn pick<T: Clone>(rng: &mut Rng, among: &[T]) -> T {
+    among[rng.usize(..among.len())].clone()
+}
+
+fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}

@@ -1,0 +1,305 @@
+//! A controller's host: its disk, its clock, and the service manager that keeps its process running.
+
+use std::error::Error;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use muster_controller::World;
+use muster_controller::replica::Replica;
+use muster_core::state::FORMAT_VERSION;
+use muster_core::units::Time;
+use muster_proto::v1::{Batch, ControllerStatus, Founded};
+use muster_raft::{
+    Access, Committed, Disk, Host, Log, Machine, Member, MemoryDisk, Network, PeerReply,
+    PeerRequest, Position, Role, Simulated, Status, Store,
+};
+use prost::Message;
+use tokio::time::sleep;
+
+use super::shelf::MemoryShelf;
+use super::site::OPERATOR;
+use super::timeline::describe;
+use super::{CONTROLLERS, Place, Sim, lock};
+use crate::check::Rule;
+
+pub type Controller = muster_controller::Controller<Surroundings>;
+
+const RESTART_PAUSE: Duration = Duration::from_millis(100);
+/// Small, so that a short run fills many.
+const SEGMENT_BYTES: u64 = 16 << 10;
+
+pub struct Server {
+    pub id: u64,
+    pub disk: MemoryDisk,
+    pub shelf: Arc<MemoryShelf>,
+    pub skew_ms: i64,
+    /// The faults that now keep the process from starting, and those that give it cause to stop.
+    pub holds: u32,
+    pub ailments: u32,
+    /// Whether its replica misreads the time of each batch, as bad memory might make it.
+    pub deranged: bool,
+    pub host: Option<Host>,
+    /// Set once the process serves.
+    serving: Option<(Arc<Controller>, Replica)>,
+}
+
+fn member(id: u64, index: usize) -> Member {
+    Member { id, name: CONTROLLERS[index].to_owned(), address: String::new() }
+}
+
+fn index_of(name: &str) -> usize {
+    CONTROLLERS.iter().position(|each| *each == name).expect("members have controllers' names")
+}
+
+impl Server {
+    pub fn new(index: usize, rng: &mut Rng) -> Self {
+        let founders: Vec<_> = (0..CONTROLLERS.len()).map(|it| member(it as u64 + 1, it)).collect();
+        let (me, disk) = (founders[index].clone(), MemoryDisk::new(rng.u64(..)));
+        Store::create(disk.clone(), me.clone(), Some(founders)).expect("the disk is new");
+        Self {
+            id: me.id,
+            disk,
+            shelf: Arc::default(),
+            skew_ms: 0,
+            holds: 0,
+            ailments: 0,
+            deranged: false,
+            host: None,
+            serving: None,
+        }
+    }
+
+    pub fn kill(&mut self) {
+        self.host.take().inspect(|host| host.crash());
+        self.serving = None;
+    }
+
+    pub fn cut_power(&mut self, rng: &mut Rng) {
+        self.kill();
+        self.disk.crash();
+        self.shelf.crash(rng);
+    }
+
+    /// As `muster repair`, on a new disk: an empty log under a new id.
+    pub fn repair(&mut self, index: usize, rng: &mut Rng) {
+        self.kill();
+        (self.id, self.disk, self.shelf) =
+            (rng.u64(..), MemoryDisk::new(rng.u64(..)), Arc::default());
+        Store::create(self.disk.clone(), member(self.id, index), None).expect("the disk is new");
+    }
+
+    pub fn hash_disk(&self, hasher: &mut blake3::Hasher) {
+        for path in self.disk.files() {
+            let read = self.disk.open(&path, Access::Read).and_then(|file| {
+                let mut bytes = vec![0; file.size()? as usize];
+                file.read(0, &mut bytes).map(|()| bytes)
+            });
+            hasher.update(path.as_bytes()).update(&read.expect("the file was just listed"));
+        }
+    }
+}
+
+impl Sim {
+    /// Starts a controller, and starts it again whenever it has stopped and may run.
+    pub(super) fn serve(self: &Arc<Self>, index: usize) {
+        let sim = self.clone();
+        tokio::spawn(async move {
+            loop {
+                if lock(&sim.servers[index]).holds == 0 {
+                    let host = Host::new(sim.rng().u64(..));
+                    lock(&sim.servers[index]).host = Some(host.clone());
+                    if let Ok(Err(cause)) = host.spawn(sim.clone().live(index)).await {
+                        sim.stopped(index, &*cause);
+                    }
+                }
+                sleep(RESTART_PAUSE).await;
+            }
+        });
+    }
+
+    async fn live(self: Arc<Self>, index: usize) -> Result<(), Box<dyn Error + Send + Sync>> {
+        let (disk, shelf) = {
+            let server = lock(&self.servers[index]);
+            (server.disk.clone(), server.shelf.clone())
+        };
+        let store = Store::open(disk)?.with_segment_bytes(SEGMENT_BYTES);
+        if let Some(torn) = store.torn_tail() {
+            self.count("seen: torn writes", 1);
+            self.note(CONTROLLERS[index], format!("cuts {torn}"));
+        }
+        let replica = Replica::open(shelf, self.checkpoint_interval, |it| store.holds(it))?;
+        let resumed = replica.applied().map(|position| position.index);
+        self.count("seen: starts from a checkpoint", resumed.is_some().into());
+        self.note(CONTROLLERS[index], format!("starts after entry {}", resumed.unwrap_or(0)));
+
+        let peers = CONTROLLERS.iter().filter(|name| **name != CONTROLLERS[index]);
+        let peers = peers.map(|name| name.to_string()).collect();
+        let world = Surroundings { sim: self.clone(), index, peers };
+        let watched = Watched { sim: self.clone(), index, replica: replica.clone() };
+        let log = Log::start(store, world.clone(), watched).await?;
+        let founded =
+            Founded { format_version: FORMAT_VERSION, operator_uid: OPERATOR, ..<_>::default() };
+        let controller = Controller::new(world, log, replica.clone(), founded);
+        lock(&self.servers[index]).serving = Some((controller.clone(), replica));
+        Err(controller.run().await.into())
+    }
+
+    fn stopped(&self, index: usize, cause: &dyn Error) {
+        let (name, mut server) = (CONTROLLERS[index], lock(&self.servers[index]));
+        server.kill();
+        self.note(name, format!("stops: {cause}"));
+        if server.ailments == 0 {
+            self.judge(Err(Rule::KeepsRunning.broken(format!("{name} stops: {cause}"))));
+        }
+    }
+
+    pub(super) fn process(&self, index: usize) -> Option<(Host, Arc<Controller>)> {
+        let server = lock(&self.servers[index]);
+        Some((server.host.clone()?, server.serving.as_ref()?.0.clone()))
+    }
+
+    pub(super) fn replica(&self, index: usize) -> Option<Replica> {
+        Some(lock(&self.servers[index]).serving.as_ref()?.1.clone())
+    }
+
+    /// `None` while the controller is not running.
+    pub fn status(&self, index: usize) -> Option<Status> {
+        Some(self.process(index)?.1.log().status())
+    }
+
+    /// The running controller that leads in the latest term.
+    pub fn leader(&self) -> Option<usize> {
+        let statuses =
+            (0..CONTROLLERS.len()).filter_map(|index| Some((index, self.status(index)?)));
+        let leaders = statuses.filter(|(_, status)| status.role == Role::Leader);
+        leaders.max_by_key(|(_, status)| status.term).map(|(index, _)| index)
+    }
+
+    /// Whether all controllers run, are the only members, and have applied all that they hold.
+    pub fn is_whole(&self) -> bool {
+        let mut ids: Vec<_> = self.servers.iter().map(|server| lock(server).id).collect();
+        ids.sort();
+        (0..CONTROLLERS.len()).all(|index| {
+            self.status(index).is_some_and(|status| {
+                status.voters == ids
+                    && status.members.len() == ids.len()
+                    && status.applied == status.last_index
+            })
+        })
+    }
+
+    /// Makes a controller's state part from the others', or with `false` mends it as an operator would.
+    pub fn derange(&self, index: usize, deranged: bool) {
+        let mut server = lock(&self.servers[index]);
+        server.deranged = deranged;
+        if deranged {
+            server.ailments += 1;
+        } else {
+            server.repair(index, &mut self.rng());
+            server.ailments -= 1;
+        }
+    }
+
+    pub fn has_said(&self, words: &str) -> bool {
+        lock(&self.timeline).lines().iter().any(|line| line.contains(words))
+    }
+}
+
+/// The world as one controller sees it.
+#[derive(Clone)]
+pub struct Surroundings {
+    sim: Arc<Sim>,
+    index: usize,
+    peers: Vec<String>,
+}
+
+impl Surroundings {
+    fn place(&self) -> Place {
+        Place::Controller(self.index)
+    }
+}
+
+impl Network for Surroundings {
+    async fn call(&self, to: &Member, request: PeerRequest) -> io::Result<PeerReply> {
+        let answer = |peer: Arc<Controller>| async move { peer.log().answer(request).await };
+        let reply = self.sim.call(self.place(), index_of(&to.name), answer).await;
+        reply.ok_or(io::ErrorKind::ConnectionReset.into())
+    }
+}
+
+impl World for Surroundings {
+    type Runtime = Simulated;
+
+    fn now(&self) -> Time {
+        Time(self.sim.now().0 + lock(&self.sim.servers[self.index]).skew_ms)
+    }
+
+    fn secret(&self) -> [u8; 32] {
+        let mut rng = self.sim.rng();
+        std::array::from_fn(|_| rng.u8(..))
+    }
+
+    async fn probe(&self, name: &str) -> Option<ControllerStatus> {
+        self.sim.call(self.place(), index_of(name), |peer| async move { peer.status() }).await
+    }
+
+    async fn rejoin(&self, name: &str, me: &Member) {
+        let me = me.clone();
+        let admit = |peer: Arc<Controller>| async move { peer.log().admit(me).await };
+        self.sim.call(self.place(), index_of(name), admit).await;
+    }
+
+    fn peers(&self) -> &[String] {
+        &self.peers
+    }
+}
+
+/// A replica whose every entry and digest is shown to the witness.
+struct Watched {
+    sim: Arc<Sim>,
+    index: usize,
+    replica: Replica,
+}
+
+impl Watched {
+    fn show(&self, entry: &Committed) {
+        let Self { sim, index, .. } = self;
+        let Position { index: number, term, .. } = entry.position;
+        let is_news = number == sim.witness().entries();
+        let applied = sim.witness().applied(entry);
+        if is_news && entry.body.is_none() {
+            let first = CONTROLLERS[*index];
+            sim.note("log", format!("#{number} is Raft's own, of term {term}, applied by {first}"));
+        }
+        let transactions = applied.iter().flatten().flat_map(|batch| &batch.transactions);
+        for event in transactions.flat_map(|it| &it.events).flat_map(|event| &event.kind) {
+            sim.note("log", format!("#{number} {}", describe(event)));
+        }
+        sim.judge(applied.map(drop));
+    }
+}
+
+impl Machine for Watched {
+    fn applied(&self) -> Option<Position> {
+        self.replica.applied()
+    }
+
+    fn apply(&mut self, entries: &[Committed]) -> io::Result<()> {
+        entries.iter().for_each(|entry| self.show(entry));
+        if lock(&self.sim.servers[self.index]).deranged {
+            return self.replica.apply(&entries.iter().map(misread).collect::<Vec<_>>());
+        }
+        if let Some((index, digest)) = self.replica.digests().pop_last() {
+            self.sim.judge(self.sim.witness().digested(index, digest));
+        }
+        self.replica.apply(entries)
+    }
+}
+
+fn misread(entry: &Committed) -> Committed {
+    let batch = entry.body.clone().and_then(|body| Batch::decode(body).ok());
+    let late = batch.map(|batch| Batch { time_ms: batch.time_ms + 1, ..batch });
+    Committed { body: late.map(|batch| batch.encode_to_vec().into()), ..entry.clone() }
+}

@@ -1,0 +1,107 @@
+//! A shelf in memory, which keeps no more of its promises than the seam asks.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::sync::{Mutex, MutexGuard};
+
+use fastrand::Rng;
+use muster_controller::replica::{Row, Shelf, Slot, Visit};
+
+use super::lock;
+
+#[derive(Default)]
+pub struct MemoryShelf(Mutex<Contents>);
+
+#[derive(Default)]
+struct Contents {
+    rows: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// For each write since the last crash, what its keys held before.
+    undo: Vec<Vec<Replaced>>,
+    /// The newer, and the older.
+    checkpoints: [Option<Vec<u8>>; 2],
+    full: bool,
+}
+
+type Replaced = (Vec<u8>, Option<Vec<u8>>);
+
+impl MemoryShelf {
+    pub fn set_full(&self, full: bool) {
+        lock(&self.0).full = full;
+    }
+
+    /// Loses some of the latest writes, and perhaps the end of the newer checkpoint.
+    pub fn crash(&self, rng: &mut Rng) {
+        let contents = &mut *lock(&self.0);
+        for (key, before) in contents.undo.drain(..).rev().take(rng.usize(0..3)).flatten() {
+            match before {
+                Some(value) => contents.rows.insert(key, value),
+                None => contents.rows.remove(&key),
+            };
+        }
+        if let Some(newer) = contents.checkpoints[0].as_mut().filter(|_| rng.bool()) {
+            newer.truncate(rng.usize(..=newer.len()));
+        }
+    }
+
+    /// Loses a row, flips a bit of a checkpoint, or loses everything.
+    pub fn damage(&self, rng: &mut Rng) {
+        let contents = &mut *lock(&self.0);
+        contents.undo.clear();
+        match rng.usize(0..4) {
+            slot @ 0..2 => {
+                let bytes = contents.checkpoints[slot].as_deref_mut().unwrap_or_default();
+                rng.choice(bytes).into_iter().for_each(|byte| *byte ^= 1);
+            }
+            2 => {
+                let key = rng.choice(contents.rows.keys()).cloned();
+                contents.rows.remove(&key.unwrap_or_default());
+            }
+            _ => *contents = Contents { full: contents.full, ..Contents::default() },
+        }
+    }
+
+    fn with_room(&self) -> io::Result<MutexGuard<'_, Contents>> {
+        Some(lock(&self.0)).filter(|contents| !contents.full).ok_or(ErrorKind::StorageFull.into())
+    }
+}
+
+impl Shelf for MemoryShelf {
+    fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        Ok(lock(&self.0).rows.get(key).cloned())
+    }
+
+    fn scan(&self, from: &[u8], visit: Visit) -> io::Result<()> {
+        for (key, value) in lock(&self.0).rows.range(from.to_vec()..) {
+            if visit(key, value)?.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn write(&self, rows: Vec<Row>) -> io::Result<()> {
+        let contents = &mut *self.with_room()?;
+        let replace = |(key, value): Row| (key.clone(), contents.rows.insert(key, value));
+        let replaced = rows.into_iter().map(replace).collect();
+        contents.undo.push(replaced);
+        Ok(())
+    }
+
+    fn clear(&self) -> io::Result<()> {
+        let mut contents = lock(&self.0);
+        contents.rows.clear();
+        contents.undo.clear();
+        Ok(())
+    }
+
+    fn push_checkpoint(&self, bytes: &[u8]) -> io::Result<()> {
+        let checkpoints = &mut self.with_room()?.checkpoints;
+        checkpoints[1] = checkpoints[0].replace(bytes.to_vec());
+        Ok(())
+    }
+
+    fn checkpoint(&self, slot: Slot) -> io::Result<Vec<u8>> {
+        let saved = lock(&self.0).checkpoints[usize::from(slot == Slot::Older)].clone();
+        saved.ok_or(ErrorKind::NotFound.into())
+    }
+}

@@ -1,0 +1,46 @@
+//! The simulated site: its hosts, its users and its configuration.
+
+use std::path::Path;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use muster_proto::v1::{Config, User};
+
+pub const CONTROLLERS: [&str; 3] = ["c0", "c1", "c2"];
+pub const NODES: [&str; 4] = ["n0", "n1", "n2", "n3"];
+pub const NODE_MEMORY_MIB: u64 = 4000;
+pub const NODE_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub const ROOT: u32 = 0;
+/// The user that the controllers run as.
+pub const OPERATOR: u32 = 900;
+pub const USERS: [u32; 5] = [ROOT, OPERATOR, 1001, 1002, 1003];
+
+pub fn user(uid: u32) -> User {
+    User { uid, gid: uid, name: format!("u{uid}"), group: format!("g{uid}") }
+}
+
+pub fn config() -> Config {
+    static CONFIG: LazyLock<Config> = LazyLock::new(|| {
+        let text = format!(
+            "ClusterName=sim
+            SelectType=select/cons_tres
+            SelectTypeParameters=CR_CPU_Memory
+            DefMemPerCPU=200
+            KillWait=1
+            UnkillableStepTimeout=1
+            MaxBatchRequeue=2
+            ReturnToService=1
+            SlurmdTimeout={}
+            NodeName=n[0-1] CPUs=8 RealMemory={NODE_MEMORY_MIB}
+            NodeName=n[2-3] CPUs=8 RealMemory={NODE_MEMORY_MIB} Gres=gpu:2
+            PartitionName=all Nodes=n[0-3] Default=YES
+            PartitionName=gpu Nodes=n[2-3] PriorityTier=2",
+            NODE_TIMEOUT.as_secs()
+        );
+        let parsed =
+            muster_core::config::parse(Path::new("slurm.conf"), &mut |_| Ok(text.clone().into()));
+        parsed.expect("the site's configuration is sound").config
+    });
+    CONFIG.clone()
+}

@@ -1,0 +1,64 @@
+//! What happened in a run, in words.
+
+use std::fmt;
+use std::time::Duration;
+
+use muster_proto::v1::AttemptId;
+use muster_proto::v1::event::Kind;
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Timeline(Vec<String>);
+
+impl Timeline {
+    pub(super) fn add(&mut self, when: Duration, who: &str, what: String) {
+        self.0.push(format!("{:4}.{:03} {who:5} {what}", when.as_secs(), when.subsec_millis()));
+    }
+
+    pub fn lines(&self) -> &[String] {
+        &self.0
+    }
+
+    /// Every fault, and then the last lines.
+    pub fn abridged(&self, last: usize) -> Self {
+        let (early, late) = self.0.split_at(self.0.len().saturating_sub(last));
+        let faults = early.iter().filter(|line| line.split_whitespace().nth(1) == Some("fault"));
+        let gap = (!early.is_empty()).then(|| "     ...".to_owned());
+        Self(faults.cloned().chain(gap).chain(late.iter().cloned()).collect())
+    }
+}
+
+impl fmt::Display for Timeline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|line| writeln!(f, "{line}"))
+    }
+}
+
+pub fn describe(event: &Kind) -> String {
+    let name = |id: Option<AttemptId>| {
+        id.map(|id| format!("{}.{}", id.job, id.attempt)).unwrap_or_default()
+    };
+    match event {
+        Kind::Founded(_) => "founded".to_owned(),
+        Kind::Configured(_) => "configured".to_owned(),
+        Kind::OwnerKeyMade(made) => format!("user {} has a key", made.uid),
+        Kind::NodeRegistered(registered) => format!("{} registers", registered.node),
+        Kind::NodeChanged(changed) => match &changed.outage {
+            Some(outage) if outage.down => format!("{} is down: {}", changed.node, outage.reason),
+            Some(outage) => format!("{} is drained: {}", changed.node, outage.reason),
+            None => format!("{} is in service", changed.node),
+        },
+        Kind::JobSubmitted(submitted) => format!("job {} is submitted", submitted.job),
+        Kind::JobHeld(held) => format!("job {} has the hold {:?}", held.job, held.hold()),
+        Kind::JobStarted(started) => {
+            let shares = started.allocation.iter().flat_map(|allocation| &allocation.shares);
+            let nodes: Vec<_> = shares.map(|share| share.node.as_str()).collect();
+            format!("{} is given {}", name(started.attempt), nodes.join(","))
+        }
+        Kind::JobSignalled(sent) => format!("{} is signalled", name(sent.attempt)),
+        Kind::JobStopping(stopping) => format!("{} is to stop", name(stopping.attempt)),
+        Kind::JobEnded(ended) => {
+            let sequel = if ended.requeue { ", and is requeued" } else { "" };
+            format!("{} ends as {:?}{sequel}", name(ended.attempt), ended.state())
+        }
+    }
+}
