@@ -39,7 +39,6 @@ fn a_user_has_no_power_over_the_jobs_of_another() {
         format!("scancel {job}"),
         format!("scontrol release {job}"),
         format!("scontrol write batch_script {job} -"),
-        format!("sacct -j {job} --batch-script"),
         "scontrol update NodeName=n1 State=DOWN Reason=mine".to_owned(),
         "sbatch --nice=-5 --wrap true".to_owned(),
     ];
@@ -50,7 +49,8 @@ fn a_user_has_no_power_over_the_jobs_of_another() {
     cluster.run_as(OTHER, &format!("scancel -u {OWNER}; scancel -n wrap"));
     let search = cluster.run_as(
         OTHER,
-        "scontrol show job | grep hush; grep -rl hush \"$MUSTER_DIR\"/{ctl?,spool,output}",
+        "{ scontrol show job; sacct -j 1 -B; sacct -j 1 --env-vars; sacct -a -o all; } | grep hush
+         grep -rl hush \"$MUSTER_DIR\"/{ctl?,spool,output}",
     );
     assert_eq!(search.out, "");
     assert_eq!(cluster.sh("squeue -h -o '%T %r'"), "PENDING JobHeldUser");

@@ -39,7 +39,7 @@ fn a_job_that_cannot_start_says_why() {
     let shown = cluster.sh(&format!("scontrol show job {job}"));
     assert!(
         shown.contains("Reason=JobLaunchFailure")
-            && shown.contains("/dev/null/out: Not a directory"),
+            && shown.contains("/dev/null/out for output: Not a directory"),
         "{shown}"
     );
     assert_eq!(cluster.sh("sinfo -h -o %T"), "idle");

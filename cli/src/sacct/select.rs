@@ -139,14 +139,7 @@ impl Selection {
             && limits.is_none_or(|limits| limits.contains(&job.spec.time_limit_minutes()))
             && (self.clusters.is_empty()
                 || self.clusters.iter().any(|c| names_cluster(c, job.cluster)))
-            && (job.accrue_ms().is_some() || self.keeps_ineligible(job))
             && self.keeps_state(job)
-    }
-
-    /// A job that is held, or waits for its begin time, does not count as pending. It is found by
-    /// its id, or by the state that it ended in.
-    fn keeps_ineligible(&self, job: &Job) -> bool {
-        if self.states.is_empty() { self.names_jobs() } else { job.has_ended() }
     }
 
     /// The cluster does not tell a requeued attempt from one that ended in the same state.

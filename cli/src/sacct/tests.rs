@@ -139,7 +139,7 @@ fn filters_that_the_cluster_does_not_apply() {
         report(&format!("-nPX -o jobid {line}"), [requeued, later, job(9, "waits")])
             .replace('\n', " ")
     };
-    assert_eq!(ids(""), "7 9 ");
+    assert_eq!(ids(""), "7 8 9 ");
     assert_eq!(ids("-j7,8 -j9"), "7 8 9 ");
     assert_eq!(
         ["-i 2-3", "-I 4", "-s RQ", "-s F", "-k 30", "-M other"].map(ids),
