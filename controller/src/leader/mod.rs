@@ -113,6 +113,8 @@ struct Term<'a, W: World> {
     users: mpsc::Receiver<FromUser>,
     nodes: mpsc::Receiver<FromNode>,
     next_tick: Instant,
+    /// Whether a round was pending at the last tick, and none has been released since.
+    is_stalled: bool,
     pending: FuturesOrdered<BoxFuture<'static, Result<Effects, Unavailable>>>,
 }
 
@@ -132,7 +134,17 @@ impl<'a, W: World> Term<'a, W> {
             presence: desk.presence().clone(),
         });
         let (next_tick, pending) = (Instant::now() + TICK, FuturesOrdered::new());
-        let mut held = Self { controller, term, sequence, desk, users, nodes, next_tick, pending };
+        let mut held = Self {
+            controller,
+            term,
+            sequence,
+            desk,
+            users,
+            nodes,
+            next_tick,
+            is_stalled: false,
+            pending,
+        };
         loop {
             held.propose().await;
             let first = held.next_input().await?;
@@ -158,7 +170,10 @@ impl<'a, W: World> Term<'a, W> {
                 self.next_tick.min(Instant::now() + until_begin.unwrap_or(TICK).min(TICK));
             select! {
                 biased;
-                Some(committed) = self.pending.next() => committed?.release(),
+                Some(committed) = self.pending.next() => {
+                    committed?.release();
+                    self.is_stalled = false;
+                }
                 () = log.changed() => {}
                 () = std::future::ready(()), if has_room && self.desk.has_work() => return Ok(Input::Nudge),
                 Some(input) = self.nodes.recv(), if has_room => return Ok(Input::Node(input)),
@@ -188,9 +203,18 @@ impl<'a, W: World> Term<'a, W> {
         }
         if tick_is_due {
             self.next_tick = Instant::now() + TICK;
-            self.desk.tick();
+            if self.can_hear_nodes() {
+                self.desk.tick();
+            }
+            self.is_stalled = !self.pending.is_empty();
         }
         Ok(())
+    }
+
+    /// Agents shun a leader without a quorum, and send no heartbeat until their welcome is committed.
+    /// Their silence is then the leader's own doing, and must not count against them.
+    fn can_hear_nodes(&self) -> bool {
+        !self.is_stalled && self.controller.log.status().quorum
     }
 
     async fn take(&mut self, input: Input) -> Result<(), Unavailable> {
