@@ -37,6 +37,12 @@ impl<W: World> Controller<W> {
             never = self.rejoin() => never,
         };
         *lock(&self.office) = None;
+        if let Error::Diverged(_) = error {
+            let replica = self.replica.clone();
+            if let Err(cause) = W::Runtime::blocking(move || replica.disown()).await.flatten() {
+                warn!("cannot drop the checkpoints of the state that differs: {cause}");
+            }
+        }
         error
     }
 

@@ -33,6 +33,8 @@ pub struct Replica(Arc<Shared>);
 
 struct Shared {
     shelf: Arc<dyn Shelf>,
+    /// Whether the state may still be saved. Held while it is.
+    is_trusted: Mutex<bool>,
     checkpoint_interval: u64,
     current: Mutex<Snapshot>,
     /// The latest snapshot that should become a checkpoint. One that is overtaken never does.
@@ -76,6 +78,7 @@ impl Replica {
         let (position, state) = resumed.unzip();
         Ok(Self(Arc::new(Shared {
             shelf,
+            is_trusted: Mutex::new(true),
             checkpoint_interval,
             current: Mutex::new(Snapshot {
                 position,
@@ -115,11 +118,20 @@ impl Replica {
     /// Takes the snapshot's digest, files its history and saves it. This blocks. After a failure the rows
     /// stay in memory, and go with the next checkpoint.
     pub(crate) fn checkpoint(&self, snapshot: &Snapshot) -> io::Result<()> {
-        let Some(position) = snapshot.position else { return Ok(()) };
+        let is_trusted = lock(&self.0.is_trusted);
+        let Some(position) = snapshot.position.filter(|_| *is_trusted) else { return Ok(()) };
         self.note_digest(position.index, digest(&snapshot.state));
         snapshot.unfiled.file(&*self.0.shelf, position)?;
         lock(&self.0.current).unfiled.forget(&snapshot.unfiled);
         self.0.shelf.push_checkpoint(&checkpoint::encode(position, &snapshot.state))
+    }
+
+    /// Drops all that was saved of a state that has proved wrong, so that the next start replays the
+    /// whole log. This blocks.
+    pub(crate) fn disown(&self) -> io::Result<()> {
+        *lock(&self.0.is_trusted) = false;
+        self.0.shelf.clear()?;
+        [Slot::Newer, Slot::Older].iter().try_for_each(|_| self.0.shelf.push_checkpoint(&[]))
     }
 
     fn note_digest(&self, index: u64, digest: Digest) {
