@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use muster_chaos::real::{Failover, Run, Sandbox, Saturate};
-use muster_chaos::{check, sim};
+use muster_chaos::{check, planted, sim};
 use muster_raft::Reader;
 
 /// Puts Muster under faults, and checks its promises.
@@ -22,6 +22,12 @@ enum Command {
     },
     /// Runs the simulator on one seed, and prints its timeline.
     Seed { seed: u64 },
+    /// Plants bugs in a copy of the source, and shows which checker catches each.
+    Planted {
+        /// The most seeds to try on one bug.
+        #[arg(long, default_value_t = 1000)]
+        seeds: u32,
+    },
     /// Checks a controller's log against the rules of the cluster.
     Audit {
         /// A folder of segments: a controller's `log`, or a copy of it.
@@ -52,6 +58,7 @@ fn main() -> anyhow::Result<ExitCode> {
             println!("{}{report}", report.timeline);
             report.violation.is_none()
         }
+        Command::Planted { seeds } => planted::hunt(seeds)?,
         Command::Audit { folder } => {
             let audit = check::log::audit(Reader::folder(folder)?)?;
             println!("{} jobs, and no rule broken", audit.jobs.len());

@@ -95,6 +95,9 @@ impl Sim {
         let (mut struck, one_disk) = (Vec::new(), Arc::new(()));
         while struck.len() < count {
             sleep(millis(rng.u64(..26_000 / count as u64))).await;
+            if rng.bool() {
+                self.next_commit().await;
+            }
             let fault = pick(&mut rng, &weighted);
             let (target, _, longest_ms) = fault.traits();
             let index = match (target, self.leader()) {
@@ -114,6 +117,17 @@ impl Sim {
             }));
         }
         join_all(struck).await;
+    }
+
+    /// The moment at which most is in flight. It is not waited for long.
+    async fn next_commit(&self) {
+        let entries = self.witness().entries();
+        let commit = async {
+            while self.witness().entries() == entries {
+                sleep(millis(1)).await;
+            }
+        };
+        let _ = timeout(millis(300), commit).await;
     }
 
     /// A fault that would strike nothing is not counted.

@@ -174,6 +174,15 @@ impl Sim {
         lock(&self.witness)
     }
 
+    /// Whether the timeline has these words.
+    pub fn has_said(&self, words: &str) -> bool {
+        lock(&self.timeline).lines().iter().any(|line| line.contains(words))
+    }
+
+    pub fn counted(&self, what: &str) -> u64 {
+        lock(&self.counts).get(what).copied().unwrap_or(0)
+    }
+
     /// Waits for something that is due. If it never comes, the run ends.
     pub async fn until(&self, what: &str, holds: impl Fn() -> bool) {
         let began = Instant::now();

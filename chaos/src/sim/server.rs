@@ -39,7 +39,7 @@ pub struct Server {
     pub holds: u32,
     pub ailments: u32,
     /// Whether its replica misreads the time of each batch, as bad memory might make it.
-    pub deranged: bool,
+    deranged: bool,
     pub host: Option<Host>,
     /// Set once the process serves.
     serving: Option<(Arc<Controller>, Replica)>,
@@ -150,7 +150,7 @@ impl Sim {
         let (name, mut server) = (CONTROLLERS[index], lock(&self.servers[index]));
         server.kill();
         self.note(name, format!("stops: {cause}"));
-        if server.ailments == 0 {
+        if !std::mem::take(&mut server.deranged) && server.ailments == 0 {
             self.judge(Err(Rule::KeepsRunning.broken(format!("{name} stops: {cause}"))));
         }
     }
@@ -190,20 +190,9 @@ impl Sim {
         })
     }
 
-    /// Makes a controller's state part from the others', or with `false` mends it as an operator would.
-    pub fn derange(&self, index: usize, deranged: bool) {
-        let mut server = lock(&self.servers[index]);
-        server.deranged = deranged;
-        if deranged {
-            server.ailments += 1;
-        } else {
-            server.repair(index, &mut self.rng());
-            server.ailments -= 1;
-        }
-    }
-
-    pub fn has_said(&self, words: &str) -> bool {
-        lock(&self.timeline).lines().iter().any(|line| line.contains(words))
+    /// Makes a controller's state part from the others', until its process stops.
+    pub fn derange(&self, index: usize) {
+        lock(&self.servers[index]).deranged = true;
     }
 }
 

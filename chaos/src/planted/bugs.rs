@@ -1,0 +1,94 @@
+//! The bugs that the simulator must catch.
+
+/// Where it is planted, `replacement` is evaluated in place of the expression `find`.
+pub struct Bug {
+    pub name: &'static str,
+    pub file: &'static str,
+    /// Occurs exactly once in the file.
+    pub find: &'static str,
+    pub replacement: &'static str,
+}
+
+pub const BUGS: &[Bug] = &[
+    Bug {
+        name: "acknowledge-before-fsync",
+        file: "raft/src/store/raft.rs",
+        find: "state.when_synced(move || flushed.io_completed(Ok(())))",
+        replacement: "flushed.io_completed(Ok(()))",
+    },
+    Bug {
+        name: "no-request-ids",
+        file: "controller/src/leader/desk.rs",
+        find: "self.state.reply(uid, id)",
+        replacement: "None",
+    },
+    // Only for a job that has waited: a new one's script cannot be fetched before its commit.
+    Bug {
+        name: "launch-before-commit",
+        file: "controller/src/leader/desk.rs",
+        find: "self.send(&host, directives)",
+        replacement: "match (self.sessions.get(&host), self.state.job(attempt.job)) {
+            (Some((_, orders)), Some(job)) if job.submitted.0 + 3000 < self.state.now().0 => {
+                directives.into_iter().for_each(|directive| drop(orders.send(directive)))
+            }
+            _ => self.send(&host, directives),
+        }",
+    },
+    Bug {
+        name: "ignore-attempt-number",
+        file: "core/src/decide/ending.rs",
+        find: "state.running(attempt)",
+        replacement: "state.job(attempt.job).and_then(|job| Some((&**job, job.running()?)))",
+    },
+    Bug {
+        name: "hash-map-order-in-apply",
+        file: "core/src/state/replies.rs",
+        find: "self.expiries.push_back((self.age + LONGEST_STEP + KEPT, caller, request))",
+        replacement:
+            "let mut all: std::collections::HashSet<_> = self.expiries.iter().copied().collect();
+            all.insert((self.age + LONGEST_STEP + KEPT, caller, request));
+            self.expiries = all.into_iter().collect()",
+    },
+    Bug {
+        name: "drop-completion-in-election",
+        file: "agent/src/node/mod.rs",
+        find: "hello.ended.push(ended(attempt, outcome.clone()))",
+        replacement: "hello.running.push(attempt.into())",
+    },
+    Bug {
+        name: "new-leader-marks-nodes-down",
+        file: "core/src/attendance/mod.rs",
+        find: "silence > Some(timeout + TICK)",
+        replacement: "self.nodes.get(name).is_some_and(|attendee| attendee.session.is_none())",
+    },
+    Bug {
+        name: "stalled-leader-marks-nodes-down",
+        file: "controller/src/leader/mod.rs",
+        find: "self.can_hear_nodes()",
+        replacement: "true",
+    },
+    Bug {
+        name: "gpu-given-twice",
+        file: "core/src/state/usage.rs",
+        find: "self.gpus.extend(&share.gpus)",
+        replacement: "",
+    },
+    Bug {
+        name: "free-what-the-agent-holds",
+        file: "core/src/attendance/session.rs",
+        find: "!self.strays.is_empty()",
+        replacement: "false",
+    },
+    Bug {
+        name: "read-without-the-lead",
+        file: "controller/src/service.rs",
+        find: "self.log.confirm_lead().await",
+        replacement: "Ok(())",
+    },
+    Bug {
+        name: "forget-to-authorise",
+        file: "core/src/decide/mod.rs",
+        find: "permit(state, user, Act::of_command(&action), None)",
+        replacement: "Ok(())",
+    },
+];

@@ -1,0 +1,93 @@
+//! Faults of the controllers: elections, restarts, wrong clocks and wrong states.
+
+use muster_chaos::sim::{Fault, NODE_TIMEOUT};
+use muster_proto::v1::JobState;
+use tokio::join;
+
+use crate::stage::*;
+
+const HOUR_MS: i64 = 3_600_000;
+
+#[test]
+fn a_new_leader_marks_no_healthy_node_down() {
+    play(async |sim| {
+        let id = start(sim, anywhere(runs(22))).await;
+        for fault in [Fault::Crash, Fault::Pause, Fault::Blackout] {
+            sim.inject(fault, leader(sim).await, NODE_TIMEOUT + seconds(2)).await;
+        }
+        let job = ended(sim, id).await;
+        assert_eq!((job.attempts.len(), job.state()), (1, JobState::Completed));
+        assert!(!sim.has_said("is down"));
+    });
+}
+
+#[test]
+fn a_leader_that_cannot_commit_marks_no_healthy_node_down() {
+    for fault in [Fault::LostQuorum, Fault::FullDisk] {
+        play(async |sim| {
+            let id = start(sim, anywhere(runs(12))).await;
+            let first = leader(sim).await;
+            let struck = if fault == Fault::LostQuorum { first..first + 1 } else { 0..3 };
+            let faults = struck.map(|index| sim.inject(fault, index, NODE_TIMEOUT * 2));
+            join!(biased; futures_util::future::join_all(faults), churn(sim, 1), nodes(sim));
+            let job = ended(sim, id).await;
+            assert_eq!((job.attempts.len(), job.state()), (1, JobState::Completed));
+            assert!(!sim.has_said("is down"));
+        });
+    }
+}
+
+#[test]
+fn a_restart_succeeds_after_a_checkpoint() {
+    play(async |sim| {
+        let id = start(sim, anywhere(runs(5))).await;
+        churn(sim, 140).await;
+        for index in 0..3 {
+            sim.inject(Fault::Restart, index, seconds(1)).await;
+            sim.until("it is back", || sim.is_whole()).await;
+        }
+        assert_eq!(sim.counted("seen: starts from a checkpoint"), 3);
+        assert_eq!(ended(sim, id).await.state(), JobState::Completed);
+    });
+}
+
+#[test]
+fn a_leader_with_a_wrong_clock_steps_down_before_it_stamps_anything() {
+    for leap_ms in [HOUR_MS, -HOUR_MS] {
+        play(async |sim| {
+            let first = leader(sim).await;
+            join!(biased; sim.skew(first, leap_ms, seconds(3)), async {
+                churn(sim, 3).await;
+                assert_ne!(sim.leader(), Some(first));
+                let lag = sim.now().0 - sim.witness().audit.time_ms;
+                assert!((0..100).contains(&lag), "the log's time is {lag} ms behind");
+            });
+        });
+    }
+}
+
+#[test]
+fn a_replica_whose_digest_differs_stops_and_rebuilds_its_state_from_the_log() {
+    play(async |sim| {
+        let odd = (leader(sim).await + 1) % 3;
+        sim.derange(odd);
+        churn(sim, 140).await;
+        sim.until("it stops", || sim.has_said("differs from that of the other")).await;
+        sim.until("it is back", || sim.is_whole()).await;
+        assert_eq!(sim.counted("seen: starts from a checkpoint"), 0);
+    });
+}
+
+#[test]
+fn each_disk_in_turn_is_lost_and_no_job_is() {
+    play(async |sim| {
+        let id = start(sim, anywhere(runs(5))).await;
+        for (index, fault) in
+            [Fault::LostDisk, Fault::DamagedDisk, Fault::LostDisk].into_iter().enumerate()
+        {
+            join!(biased; sim.inject(fault, index, seconds(1)), churn(sim, 5));
+        }
+        assert_eq!(ended(sim, id).await.state(), JobState::Completed);
+        assert_eq!(sim.witness().audit.jobs.len(), 16);
+    });
+}
