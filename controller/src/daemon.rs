@@ -22,7 +22,7 @@ use tonic::transport::server::TcpIncoming;
 use tracing::{info, warn};
 
 use crate::replica::{Replica, SledShelf};
-use crate::service::{Controller, World};
+use crate::service::{Controller, Error, World};
 use crate::{Address, grpc};
 
 /// In log entries. It bounds what a restart replays.
@@ -97,6 +97,16 @@ fn member(id: u64, address: &Address) -> Member {
 
 /// Runs the controller until SIGTERM or SIGINT, or until it must stop.
 pub fn run(options: &Options) -> Result<()> {
+    serve(options).map_err(|error| match needs_repair(&error) {
+        true => anyhow!(
+            "{error}\nRun `muster repair {}` to have it copy the log from the other controllers.",
+            options.data.display()
+        ),
+        false => error,
+    })
+}
+
+fn serve(options: &Options) -> Result<()> {
     let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     rustix::process::setrlimit(
         rustix::process::Resource::Nofile,
@@ -157,17 +167,23 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn open_store(data: &Path) -> Result<Store> {
-    let store = Store::open(Directory::new(data)).map_err(|error| match error.needs_repair() {
-        true => anyhow!(
-            "{error}\nRun `muster repair {}` to have it copy the log from the other controllers.",
-            data.display()
-        ),
-        false => error.into(),
-    })?;
+    let store = Store::open(Directory::new(data))?;
     if let Some(torn) = store.torn_tail() {
         warn!("{torn}");
     }
     Ok(store)
+}
+
+/// Damage may be found when the log is opened, as it is replayed, or by a read at any later time.
+fn needs_repair(error: &anyhow::Error) -> bool {
+    let of_log = match error.downcast_ref() {
+        Some(Error::Log(error)) => Some(error),
+        _ => error.downcast_ref(),
+    };
+    match of_log {
+        Some(muster_raft::Error::Store(error)) => error.needs_repair(),
+        _ => error.downcast_ref().is_some_and(StoreError::needs_repair),
+    }
 }
 
 type Serving = tokio::task::JoinHandle<Result<(), tonic::transport::Error>>;
