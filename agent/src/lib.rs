@@ -11,6 +11,7 @@ mod machine;
 pub mod node;
 mod process;
 mod relay;
+mod room;
 mod session;
 mod spool;
 mod supervisor;

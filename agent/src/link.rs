@@ -20,6 +20,7 @@ use tonic::{Code, Status};
 use crate::leader::{
     Choice, LEADER_CHECK_INTERVAL, Leader, OTHERS_CHECK_INTERVAL, PATIENCE, PAUSE, PROBE_TIMEOUT,
 };
+use crate::room::Room;
 
 /// How long a call goes on without a leader before the client is told.
 const LEADERLESS_LIMIT: Duration = Duration::from_secs(2);
@@ -37,6 +38,7 @@ struct Controller {
 pub struct Link {
     controllers: Vec<Controller>,
     choice: watch::Sender<Choice>,
+    room: watch::Sender<Room>,
     /// How many calls want the controllers probed without rest.
     searchers: watch::Sender<usize>,
 }
@@ -58,6 +60,7 @@ impl Link {
         let link = Arc::new(Self {
             controllers: controllers.collect::<anyhow::Result<_>>()?,
             choice: watch::Sender::default(),
+            room: watch::Sender::default(),
             searchers: watch::Sender::default(),
         });
         for index in 0..link.controllers.len() {
@@ -116,7 +119,19 @@ impl Link {
                 None => {}
             }
         }
-        Err(Status::unavailable("no controller leads the cluster"))
+        let cause = self.room.borrow().shortage(self.controllers.len());
+        Err(Status::unavailable(cause.as_deref().unwrap_or("no quorum of controllers answers")))
+    }
+
+    /// Returns once full disks keep the cluster from writing, with that as the cause.
+    pub async fn out_of_room(&self) -> Status {
+        let mut room = self.room.subscribe();
+        loop {
+            if let Some(cause) = room.borrow_and_update().shortage(self.controllers.len()) {
+                return Status::unavailable(cause);
+            }
+            let _ = room.changed().await;
+        }
     }
 
     /// Awaits the next part of an answer that `leader` has begun.
@@ -195,8 +210,10 @@ impl Link {
             Ok(Ok(status)) => status.into_inner(),
             Ok(Err(_)) | Err(_) => ControllerStatus::default(),
         };
+        let status = ControllerStatus { name: name.clone(), address: address.clone(), ..status };
         self.revise(|choice| choice.probed(index, &status));
-        ControllerStatus { name: name.clone(), address: address.clone(), ..status }
+        self.room.send_if_modified(|room| room.probed(&status));
+        status
     }
 
     fn revise(&self, change: impl FnOnce(&mut Choice)) {

@@ -19,7 +19,6 @@ pub fn message(code: Code) -> &'static str {
         Code::TooLarge => "Request is larger than the limit",
         Code::NotConfigured => "The cluster has no configuration yet",
         Code::QueueFull => "The queue holds MaxJobCount jobs already",
-        Code::DiskFull => "The controllers' disks are full, so nothing can be recorded",
         Code::Busy => "Too many requests are waiting; try again later",
         Code::InvalidPartition => "Invalid partition name specified",
         Code::NoDefaultPartition => "No partition specified or system default partition",

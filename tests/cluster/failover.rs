@@ -67,7 +67,7 @@ fn without_a_quorum_a_command_says_that_it_may_have_been_taken() {
     cluster.kill("ctl2");
     let ran = cluster.run("MUSTER_TIMEOUT=3 sbatch --wrap true");
     assert_eq!((ran.code, ran.err.lines().count()), (1, 1), "{ran:?}");
-    assert!(ran.err.contains("quorum") && ran.err.contains("may have been taken"), "{ran:?}");
+    assert!(ran.err.contains("no quorum") && ran.err.contains("may have been taken"), "{ran:?}");
     let status = cluster.run("muster status");
     assert_eq!((status.code, status.out.matches("unreachable").count()), (1, 2), "{status:?}");
 }

@@ -79,7 +79,12 @@ impl Client for Relay {
         let send = |mut leader: crate::link::Client| async move {
             leader.execute(command.clone()).await.map(Response::into_inner)
         };
-        Ok(Response::new(self.link.call(send).await?.1))
+        // A leader whose followers are full would keep the caller waiting, with no word of why.
+        tokio::select! {
+            biased;
+            status = self.link.out_of_room() => Err(status),
+            answered = self.link.call(send) => Ok(Response::new(answered?.1)),
+        }
     }
 
     async fn read(

@@ -46,7 +46,8 @@ pub enum Missing {
     /// With the cause.
     Agent(String),
     Answer,
-    Quorum,
+    /// With the agent's words for it.
+    Quorum(String),
 }
 
 impl Missing {
@@ -57,7 +58,7 @@ impl Missing {
             Self::Answer => format!(
                 "the agent at {socket} is silent, or is waiting for a quorum of controllers"
             ),
-            Self::Quorum => "no quorum of controllers answers".into(),
+            Self::Quorum(cause) => cause.clone(),
         }
     }
 }

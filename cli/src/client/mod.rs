@@ -99,7 +99,7 @@ impl Client {
     ) -> Result<T, Error> {
         let Self { socket, patience, stub, runtime } = self;
         let deadline = Instant::now() + *patience;
-        let (mut pause, mut sent) = (FIRST_PAUSE, false);
+        let (mut pause, mut sent, mut last) = (FIRST_PAUSE, false, None);
         runtime.block_on(async {
             loop {
                 let limit = deadline
@@ -118,10 +118,19 @@ impl Client {
                     Err(Setback::Final(error)) => return Err(error),
                     Err(Setback::Missing(missing)) => missing,
                 };
-                if !matches!(missing, Missing::Quorum) {
+                if !matches!(missing, Missing::Quorum(_)) {
                     *stub = None;
                 }
                 if Instant::now() >= deadline {
+                    // The deadline may have cut this try short, before the agent could repeat itself.
+                    let missing = match (missing, last) {
+                        (Missing::Answer, Some(cause @ Missing::Quorum(_)))
+                            if limit < LONGEST_TRY =>
+                        {
+                            cause
+                        }
+                        (missing, _) => missing,
+                    };
                     let taken = changes_state.then_some(sent);
                     return Err(Error::Unavailable {
                         missing,
@@ -130,6 +139,7 @@ impl Client {
                         taken,
                     });
                 }
+                last = Some(missing);
                 sleep(pause).await;
                 pause = LONGEST_PAUSE.min(pause * 2);
             }
@@ -171,7 +181,9 @@ async fn within<T>(
     // A status that the agent sent has no source; one that stands for a broken connection has.
     Err(match (std::error::Error::source(&status), status.code()) {
         (Some(_), _) => Setback::Missing(Missing::Agent("the connection broke".into())),
-        (None, tonic::Code::Unavailable) => Setback::Missing(Missing::Quorum),
+        (None, tonic::Code::Unavailable) => {
+            Setback::Missing(Missing::Quorum(status.message().into()))
+        }
         (None, _) => Setback::Final(Error::Rejected(status.message().into())),
     })
 }

@@ -20,7 +20,7 @@ impl client_server::Client for Agent {
         let mut commands = self.commands.lock().unwrap();
         commands.push(request.into_inner());
         if commands.len() <= self.outage {
-            return Err(Status::unavailable("no leader"));
+            return Err(Status::unavailable("no quorum, for a reason"));
         }
         Ok(Response::new(v1::Reply { result: Some(v1::reply::Result::Done(v1::Done {})) }))
     }
@@ -97,7 +97,7 @@ fn a_failure_says_what_was_missing_and_what_became_of_the_request() {
     );
     let error =
         fixture.client.with_patience(Duration::ZERO).execute(cancel()).unwrap_err().to_string();
-    assert!(error.contains("no quorum") && error.ends_with("may have been taken"), "{error}");
+    assert!(error.contains("for a reason") && error.ends_with("may have been taken"), "{error}");
     let empty = tempfile::tempdir().unwrap();
     let mut client = Client::at(empty.path().join("s")).unwrap().with_patience(Duration::ZERO);
     let error = client.execute(cancel()).unwrap_err().to_string();
