@@ -11,6 +11,7 @@ pub enum Needs {
     Cgroups,
     /// Root, and these programs.
     Programs(&'static [&'static str]),
+    That(fn() -> bool),
 }
 
 impl Needs {
@@ -19,6 +20,7 @@ impl Needs {
             Self::Nothing => true,
             Self::Root => rustix::process::geteuid().is_root(),
             Self::Cgroups => muster_agent::unenforced().is_none(),
+            Self::That(holds) => holds(),
             Self::Programs(names) => {
                 Self::Root.is_met() && names.iter().all(|name| is_installed(name))
             }

@@ -1,0 +1,99 @@
+//! Clusters whose daemons each have an address and a disk of their own.
+
+use std::time::Duration;
+
+use muster::local::CONTROLLERS;
+use muster_chaos::real::{Binary, Cut, Lab, Run, Storage, tool};
+
+use crate::support::{MUSTER, Ran, wait_for};
+use crate::{SANDBOX, is_sandboxed};
+
+crate::tests! {
+    That(is_sandboxed): a_short_chaos_run_loses_nothing,
+    That(is_sandboxed): a_cluster_on_a_network_outlasts_a_leader_that_is_cut_off,
+    That(is_sandboxed): users_do_not_notice_one_full_disk,
+    That(is_sandboxed): a_majority_of_full_disks_is_named_and_recovered_from,
+}
+
+const USER: u32 = 60_001;
+
+fn lab(name: &str) -> Lab {
+    Lab::up(SANDBOX.get().unwrap(), name, MUSTER.as_ref(), Storage::Separate).unwrap()
+}
+
+#[track_caller]
+fn say(lab: &Lab, line: &str) -> String {
+    tool(&mut lab.command(USER, line)).unwrap()
+}
+
+/// The script is a new one each time, and more than the last block of a file has room for.
+fn submit(lab: &Lab, name: &str, patience: &str) -> Ran {
+    let script = format!("#{name}{}", "x".repeat(100_000));
+    let mut command =
+        lab.command(USER, &format!("sbatch -W -o /dev/null -J {name} --wrap {script}"));
+    Ran::of(command.env("MUSTER_TIMEOUT", patience))
+}
+
+#[track_caller]
+fn complete(lab: &Lab, name: &str) {
+    let ran = submit(lab, name, "60");
+    assert_eq!((ran.code, &*ran.err), (0, ""));
+}
+
+fn a_short_chaos_run_loses_nothing() {
+    let binary = Binary { muster: Some(MUSTER.into()) };
+    let run = Run { span: Duration::from_secs(15), seed: Some(1), binary };
+    run.run(SANDBOX.get().unwrap()).unwrap();
+}
+
+fn a_cluster_on_a_network_outlasts_a_leader_that_is_cut_off() {
+    let lab = lab("network");
+    assert_eq!(say(&lab, "muster status").matches(" 192.0.2.").count(), 3);
+    let (old, _) = lab.whole().unwrap();
+    // The agents still reach it, and must not go on believing it.
+    let peers = Vec::from_iter(CONTROLLERS.into_iter().filter(|name| *name != old));
+    let partition = lab.network.part(old, &peers, Cut::Both).unwrap();
+    complete(&lab, "apart");
+    assert_ne!(say(&lab, "muster leader"), old);
+    partition.heal().unwrap();
+    lab.whole().unwrap();
+}
+
+fn users_do_not_notice_one_full_disk() {
+    let lab = lab("one-full");
+    for leads in [true, false] {
+        let (leader, _) = lab.whole().unwrap();
+        let victim = CONTROLLERS.into_iter().find(|name| (*name == leader) == leads).unwrap();
+        lab.disks[victim].fill().unwrap();
+        complete(&lab, &format!("first-{leads}"));
+        wait_for(1, || say(&lab, "muster status").matches("(disk full)").count());
+        complete(&lab, &format!("second-{leads}"));
+        lab.disks[victim].make_room().unwrap();
+    }
+    lab.whole().unwrap();
+}
+
+fn a_majority_of_full_disks_is_named_and_recovered_from() {
+    let lab = lab("many-full");
+    complete(&lab, "before");
+    // With the leader first: its followers, itself and a follower, and all three.
+    for (round, victims) in [1..3, 0..2, 0..3].into_iter().enumerate() {
+        let (leader, _) = lab.whole().unwrap();
+        let mut controllers = CONTROLLERS;
+        controllers.sort_by_key(|name| *name != leader);
+        let victims = &controllers[victims];
+        victims.iter().for_each(|name| lab.disks[name].fill().unwrap());
+
+        let name = format!("refused{round}");
+        let ran = submit(&lab, &name, "2");
+        assert_eq!((ran.code, ran.err.lines().count()), (1, 1), "{ran:?}");
+        assert!(ran.err.contains("the disk is full on ctl"), "{ran:?}");
+        assert!(ran.err.ends_with("may have been taken"), "{ran:?}");
+        assert_eq!(say(&lab, "sacct -nPX -j 1 -o jobname,state"), "before|COMPLETED");
+        assert_eq!(say(&lab, "sinfo -h -o %T,%D"), "idle,4");
+
+        victims.iter().for_each(|name| lab.disks[name].make_room().unwrap());
+        complete(&lab, &format!("after{round}"));
+        assert!(say(&lab, &format!("sacct -nPX --name {name} -o jobid")).lines().count() <= 1);
+    }
+}

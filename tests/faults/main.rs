@@ -1,0 +1,32 @@
+//! Recovery and overload, on real processes. Where it can, all of it runs in a sandbox.
+
+mod hosts;
+mod nodes;
+mod overload;
+mod repair;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::process::ExitCode;
+use std::sync::OnceLock;
+
+use muster_chaos::real::Sandbox;
+
+static SANDBOX: OnceLock<Sandbox> = OnceLock::new();
+
+fn main() -> anyhow::Result<ExitCode> {
+    let run =
+        || support::trials::run(&[hosts::TESTS, nodes::TESTS, overload::TESTS, repair::TESTS]);
+    if let Some(obstacle) = Sandbox::obstacle() {
+        eprintln!("the tests that need a sandbox are ignored: {obstacle}");
+        return Ok(run());
+    }
+    Sandbox::enter(|sandbox| {
+        SANDBOX.get_or_init(|| sandbox);
+        Ok(run())
+    })
+}
+
+fn is_sandboxed() -> bool {
+    SANDBOX.get().is_some()
+}
