@@ -104,8 +104,8 @@ impl<W: World> Controller<W> {
             muster_raft::Role::Leader if status.quorum => Role::Leader,
             // Raft has a leader keep its title when it loses its quorum.
             muster_raft::Role::Leader | muster_raft::Role::Candidate => Role::Candidate,
-            muster_raft::Role::Follower => Role::Follower,
-            muster_raft::Role::Learner => Role::Learner,
+            muster_raft::Role::Follower if status.admitted => Role::Follower,
+            muster_raft::Role::Follower | muster_raft::Role::Learner => Role::Learner,
         };
         ControllerStatus {
             name: status.me.name,

@@ -84,15 +84,13 @@ impl<W: World> Controller<W> {
 
     /// A repaired controller has a new id, and no vote until the leader admits it.
     async fn rejoin(&self) -> ! {
-        let has_vote = || {
-            let status = self.log.status();
-            status.voters.contains(&status.me.id)
-                && status.members.iter().filter(|member| member.name == status.me.name).count() == 1
-        };
+        let has_vote = || self.log.status().admitted;
         if !has_vote() {
             info!("asking to rejoin, and copying the log");
             let me = self.log.status().me;
             while !has_vote() {
+                // It may itself have been elected, halfway through.
+                let _ = timeout(REJOIN_TIMEOUT, self.log.admit(me.clone())).await;
                 for peer in self.world.peers() {
                     let _ = timeout(REJOIN_TIMEOUT, self.world.rejoin(peer, &me)).await;
                 }

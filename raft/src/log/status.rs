@@ -37,6 +37,9 @@ pub struct Status {
     pub members: Vec<Member>,
     /// The ids of the members that vote.
     pub voters: Vec<u64>,
+    /// The committed membership gives this member a vote, and has no other of its name. Until then a quorum may
+    /// still need the member that it replaces.
+    pub admitted: bool,
     pub last_index: u64,
     pub committed: u64,
     pub applied: u64,
@@ -97,6 +100,7 @@ impl<R: Runtime> Replica<R> {
             leader: standing.leader.and_then(|id| membership.get_node(&id).cloned()),
             members: membership.nodes().map(|(_, member)| member.clone()).collect(),
             voters: membership.voter_ids().collect(),
+            admitted: self.is_admitted(committed),
             last_index,
             committed,
             applied: applied.index,
@@ -104,6 +108,15 @@ impl<R: Runtime> Replica<R> {
             disk_full: standing.disk_full,
             quorum: standing.quorum,
         }
+    }
+
+    fn is_admitted(&self, committed: u64) -> bool {
+        let state = self.store.state();
+        let settled = state.outline.memberships.iter().rfind(|(id, _)| id.index <= committed);
+        settled.is_some_and(|(_, membership)| {
+            let named = membership.nodes().filter(|(_, member)| member.name == self.me.name);
+            named.count() == 1 && membership.voter_ids().any(|id| id == self.me.id)
+        })
     }
 
     /// Takes the standing afresh, under the lock that publishes it, so that an older one never

@@ -1,6 +1,6 @@
 //! Replacing a member that has lost its disk.
 
-use super::cluster::{Cluster, simulate};
+use super::cluster::{Cluster, eventually, simulate};
 use super::{attachment, member};
 use crate::*;
 
@@ -42,6 +42,34 @@ fn a_wiped_member_rejoins_under_a_new_id_and_votes() {
             attachment("a").bytes
         );
     });
+}
+
+#[test]
+fn the_leader_can_be_lost_the_moment_a_member_counts_as_admitted() {
+    let mut voted_sooner = false;
+    for seed in 0..10 {
+        simulate(async {
+            let mut cluster = Cluster::of_three(seed).await;
+            let leader = cluster.leader().await;
+            assert!(cluster.log(leader).status().admitted);
+            let lost = cluster.others(leader)[0];
+            cluster.crash(lost);
+            cluster.add(successor(lost, 4), None).await;
+
+            let log = cluster.log(leader).clone();
+            let admit = async move { log.admit(successor(lost, 4)).await };
+            drop(cluster.nodes[&leader].host.spawn(admit));
+            eventually(|| {
+                let status = cluster.log(4).status();
+                voted_sooner |= status.role == Role::Follower && !status.admitted;
+                status.admitted.then_some(())
+            })
+            .await;
+            cluster.crash(leader);
+            cluster.propose(cluster.leader().await, "a").await.unwrap();
+        });
+    }
+    assert!(voted_sooner, "no run looked while the old member was still needed");
 }
 
 #[test]
