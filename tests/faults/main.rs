@@ -16,7 +16,7 @@ static SANDBOX: OnceLock<Sandbox> = OnceLock::new();
 
 fn main() -> anyhow::Result<ExitCode> {
     let run =
-        || support::trials::run(&[hosts::TESTS, nodes::TESTS, overload::TESTS, repair::TESTS]);
+        || support::trials::run(&[hosts::TESTS, repair::TESTS, nodes::TESTS, overload::TESTS]);
     if let Some(obstacle) = Sandbox::obstacle() {
         eprintln!("the tests that need a sandbox are ignored: {obstacle}");
         return Ok(run());

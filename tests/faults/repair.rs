@@ -97,7 +97,7 @@ fn checkpoints_and_the_index_are_rebuilt_unasked() {
     }
     let files = "\"$MUSTER_DIR\"/ctl?/derived/checkpoint";
     for damage in [None].into_iter().chain(Damage::TO_WHAT_IS_DERIVED.map(Some)) {
-        wait_for("3", || cluster.run(&format!("find {files} -size +0 | wc -l")).out);
+        wait_for("3", || cluster.run(&format!("find {files} -size +1k | wc -l")).out);
         for name in CONTROLLERS {
             cluster.kill(name);
             if let Some(damage) = damage {

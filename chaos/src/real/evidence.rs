@@ -16,9 +16,7 @@ use super::users::{MARKS, Submission};
 use super::{Lab, NODES, tool};
 use crate::check::log::{Audit, Story};
 
-/// Unless states are named, `sacct` leaves out the jobs that were never eligible, as Slurm's does.
-const SACCT: &str = "sacct -aDnPX -S 2000-01-01 -E now -s PD,R,CD,F,CA,NF,TO,OOM \
-                     -o jobidraw,jobname,uid,state,exitcode";
+const SACCT: &str = "sacct -aDnPX -S 2000-01-01 -o jobidraw,jobname,uid,state,exitcode";
 
 #[derive(Default)]
 pub struct Evidence {

@@ -70,7 +70,7 @@ fn supervise() -> Result<ExitCode> {
     // The shell is process 1, and reaps the orphans of killed daemons.
     command.args(NAMESPACES).args(["sh", "-c", r#""$@"; exit"#, "sh"]);
     command.arg(std::env::current_exe()?).args(std::env::args_os().skip(1));
-    command.env(SCRATCH, scratch.path()).stdin(Stdio::null());
+    command.env(SCRATCH, scratch.path()).env("TMPDIR", scratch.path()).stdin(Stdio::null());
     let tie = move || {
         signals.thread_unblock()?;
         Ok(set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?)
@@ -93,10 +93,14 @@ fn supervise() -> Result<ExitCode> {
 }
 
 /// Cgroups are all that outlasts the namespaces. Each node's spool lists its own.
-fn remove_cgroups(scratch: &Path) -> Result<()> {
-    for cluster in fs::read_dir(scratch)? {
-        for spool in fs::read_dir(cluster?.path().join("spool")).into_iter().flatten() {
-            muster_agent::end_all(&spool?.path())?;
+fn remove_cgroups(folder: &Path) -> Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            match folder.ends_with("spool") {
+                true => muster_agent::end_all(&entry.path())?,
+                false => remove_cgroups(&entry.path())?,
+            }
         }
     }
     Ok(())
