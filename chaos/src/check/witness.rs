@@ -34,8 +34,9 @@ pub struct Witness {
 struct Run {
     share: Share,
     has_processes: bool,
-    /// What the node's spool has, or had until it was told to forget.
     outcome: Option<Outcome>,
+    /// Whether the node's spool was lost with it. A report of it may have left before that.
+    is_erased: bool,
 }
 
 impl Witness {
@@ -115,7 +116,10 @@ impl Witness {
             memory += run.share.memory_mib;
         }
         require!(Resources, memory <= memory_mib, "{starts}, and then uses {memory} MiB");
-        self.runs.insert((job, attempt), Run { share, has_processes: true, outcome: None });
+        self.runs.insert(
+            (job, attempt),
+            Run { share, has_processes: true, outcome: None, is_erased: false },
+        );
         Ok(())
     }
 
@@ -124,6 +128,11 @@ impl Witness {
         if let Some(run) = self.runs.get_mut(&(id.job, id.attempt)) {
             (run.has_processes, run.outcome) = (false, outcome);
         }
+    }
+
+    /// An attempt's node has lost its spool.
+    pub fn erased(&mut self, id: AttemptId) {
+        self.runs.entry((id.job, id.attempt)).and_modify(|run| run.is_erased = true);
     }
 
     pub fn has_started(&self, job: u64, attempt: u32) -> bool {
@@ -159,8 +168,8 @@ impl Witness {
         let is_true = match (logged.map(Outcome::kind), origin) {
             (None | Some(Ending::NotStarted), _) => run.is_none(),
             (Some(Ending::Lost), Some(Origin::Node(_))) => {
-                run.is_none_or(|run| !run.has_processes)
-                    && real.is_none_or(|real| real.kind() == Ending::Lost)
+                let has_none = real.is_none_or(|real| real.kind() == Ending::Lost);
+                run.is_none_or(|run| !run.has_processes && (has_none || run.is_erased))
             }
             // Its node was set down, by an administrator or for a silence that is judged above.
             (Some(Ending::Lost), _) => true,

@@ -204,7 +204,7 @@ impl Sim {
         }
         if loses_spool {
             let attempts = std::mem::take(&mut machine.spool).into_keys();
-            attempts.for_each(|attempt| self.witness().ended(attempt.into(), None));
+            attempts.for_each(|attempt| self.witness().erased(attempt.into()));
         }
         (machine.boots, machine.term) = (machine.boots + 1, 0);
     }
