@@ -7,78 +7,15 @@ use bytes::Bytes;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
-    Allocation, AttemptId, Batch, BatchId, Config, Hold, JobEnded, JobSpec, JobState, JobSubmitted,
-    Outage, Outcome, Request, Signal, Stop, Transaction, User, reply,
+    Allocation, AttemptId, Batch, BatchId, Config, Hold, JobEnded, JobState, JobSubmitted,
+    Outage, Request, Transaction, UnitId, User, reply,
 };
 use muster_raft::{Committed, StoreError};
 use prost::Message;
 
 use super::ledger::Ledger;
+pub use super::story::{Attempt, Story};
 use super::{Rule, Verdict, Violation, require};
-
-/// All that the log says of one job.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Story {
-    pub request: Bytes,
-    pub owner: User,
-    pub spec: JobSpec,
-    /// By attempt number. There is at least one, and all but the last have ended.
-    pub attempts: Vec<Attempt>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Attempt {
-    pub hold: Hold,
-    /// Set once it has started.
-    pub allocation: Option<Allocation>,
-    pub signals: Vec<Signal>,
-    pub stop: Option<Stop>,
-    pub end: Option<JobEnded>,
-}
-
-impl Story {
-    pub fn name(&self) -> &str {
-        &self.spec.name
-    }
-
-    pub fn last(&self) -> &Attempt {
-        self.attempts.last().expect("a job has an attempt")
-    }
-
-    pub fn state(&self) -> JobState {
-        self.last().state()
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.last().end.is_some()
-    }
-
-    /// That of its last attempt, if a node reported one.
-    pub fn exit_code(&self) -> Option<u32> {
-        self.last().outcome().map(|outcome| outcome.exit_code)
-    }
-}
-
-impl Attempt {
-    pub fn state(&self) -> JobState {
-        match (&self.end, &self.allocation, &self.stop) {
-            (Some(end), ..) => end.state(),
-            (None, None, _) => JobState::Pending,
-            (None, Some(_), None) => JobState::Running,
-            (None, Some(_), Some(_)) => JobState::Completing,
-        }
-    }
-
-    /// The script runs on the first.
-    pub fn nodes(&self) -> impl Iterator<Item = &str> {
-        let shares = self.allocation.iter().flat_map(|allocation| &allocation.shares);
-        shares.map(|share| share.node.as_str())
-    }
-
-    pub fn outcome(&self) -> Option<&Outcome> {
-        self.end.as_ref()?.outcome.as_ref()
-    }
-}
 
 /// The log so far, as the audit understands it.
 #[derive(Default)]
@@ -134,8 +71,11 @@ impl Audit {
             Kind::JobSubmitted(submitted) => return Some(submitted.owner.as_ref()?.uid),
             Kind::JobHeld(held) => held.job,
             Kind::JobStarted(started) => started.attempt?.job,
-            Kind::JobSignalled(sent) => sent.attempt?.job,
-            Kind::JobStopping(stopping) => stopping.attempt?.job,
+            Kind::StepStarted(started) => started.unit?.job,
+            Kind::Signalled(sent) => sent.unit?.job,
+            Kind::Stopping(stopping) => stopping.unit?.job,
+            Kind::ShareEnded(ended) => ended.unit?.job,
+            Kind::StepEnded(ended) => ended.unit?.job,
             Kind::JobEnded(ended) => ended.attempt?.job,
         };
         Some(self.jobs.get(&job)?.owner.uid)
@@ -201,12 +141,28 @@ impl Audit {
                 started.attempt.unwrap_or_default(),
                 started.allocation.clone().unwrap_or_default(),
             )?,
-            Kind::JobSignalled(sent) => {
-                self.attempt(sent.attempt, &[Running], "is signalled")?.signals.extend(sent.signal)
+            Kind::StepStarted(started) => self.attempt(whole(started.unit), &[Running], "has a new step")?.start_step(started)?,
+            Kind::Signalled(sent) => {
+                let attempt = self.attempt(whole(sent.unit), &[Running], "is signalled")?;
+                match step(sent.unit) {
+                    Some(id) => _ = attempt.running_step(id)?,
+                    None => attempt.signals.extend(sent.signal),
+                }
             }
-            Kind::JobStopping(stopping) => {
-                let attempt = self.attempt(stopping.attempt, &[Running, Completing], "stops")?;
-                attempt.stop = Some(stopping.stop.clone().unwrap_or_default());
+            Kind::Stopping(stopping) => {
+                let attempt = self.attempt(whole(stopping.unit), &[Running, Completing], "stops")?;
+                match step(stopping.unit) {
+                    Some(id) => _ = attempt.running_step(id)?,
+                    None => attempt.stop = Some(stopping.stop.clone().unwrap_or_default()),
+                }
+            }
+            Kind::ShareEnded(ended) => {
+                let attempt = self.attempt(whole(ended.unit), &[Running, Completing], "loses a part")?;
+                attempt.end_part(step(ended.unit), &ended.node, ended.outcome.clone().unwrap_or_default())?;
+            }
+            Kind::StepEnded(ended) => {
+                let attempt = self.attempt(whole(ended.unit), &[Running, Completing], "loses a step")?;
+                attempt.running_step(step(ended.unit).unwrap_or(u32::MAX))?.end = Some(ended.clone());
             }
             Kind::JobEnded(ended) => self.end(ended, origin)?,
         }
@@ -264,6 +220,8 @@ impl Audit {
             let is_its_own = attempt.nodes().any(|own| own == node);
             require!(LegalTransitions, is_its_own, "{node} ends job {job}, which runs elsewhere");
         }
+        let is_last = attempt.steps.iter().all(|step| step.end.is_some());
+        require!(LegalTransitions, is_last, "job {job} ends before its steps");
         attempt.end = Some(ended.clone());
         let status = attempt.outcome().map(|outcome| (outcome.exit_code, outcome.signal));
         let is_earned = state != Completed || status == Some((0, 0));
@@ -298,4 +256,12 @@ impl Audit {
 
 fn caller(request: &Request) -> User {
     request.caller.as_ref().and_then(|caller| caller.user.clone()).unwrap_or_default()
+}
+
+fn whole(unit: Option<UnitId>) -> Option<AttemptId> {
+    unit.map(|UnitId { job, attempt, .. }| AttemptId { job, attempt })
+}
+
+fn step(unit: Option<UnitId>) -> Option<u32> {
+    unit?.step
 }

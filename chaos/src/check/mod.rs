@@ -4,6 +4,8 @@ mod ledger;
 pub mod log;
 pub mod reads;
 pub mod replay;
+pub mod steps;
+mod story;
 pub mod witness;
 
 /// A rule that must hold whatever goes wrong.

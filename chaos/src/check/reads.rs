@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::refusal::Code;
-use muster_proto::v1::{Answer, JobFilter, JobState, JobView};
+use muster_proto::v1::{Answer, JobFilter, JobState, JobView, StepView};
 
 use super::log::Story;
+use super::steps::Step;
 use super::witness::Witness;
 use super::{Verdict, require};
 
@@ -52,6 +53,10 @@ impl Question {
             Subject::History(query) => {
                 let filter = query.filter.clone().unwrap_or_default();
                 self.judge_jobs(witness, answer, &filter, true, query.every_attempt)
+            }
+            Subject::Watch(query) => {
+                let filter = JobFilter { ids: vec![query.job], ..JobFilter::default() };
+                self.judge_jobs(witness, answer, &filter, true, false)
             }
             Subject::Cluster(_) => self.judge_nodes(witness, answer),
             Subject::Payload(job) => self.judge_payload(witness, *job, answer),
@@ -143,8 +148,15 @@ fn judge_view(witness: &Witness, view: &JobView) -> Verdict {
             && (view.state() == JobState::Pending || view.allocation == logged.allocation)
             && has_ended == (stage(view.state()) == stage(JobState::Completed))
             && (!has_ended || view.state() == logged.state())
+            && view.steps.iter().all(|shown| logged.steps.get(shown.id as usize).is_some_and(|step| shows(shown, step)))
             && (!has_ended || view.outcome.as_ref() == logged.outcome())
     });
     require!(Reads, agrees, "a query shows {view:?}, and the log has {logged:?}");
     Ok(())
+}
+
+fn shows(view: &StepView, step: &Step) -> bool {
+    let is_named = view.spec.as_ref().is_some_and(|spec| spec.name == step.spec.name);
+    let has_its_end = step.end.as_ref().is_some_and(|end| (end.state, &end.outcome) == (view.state, &view.outcome));
+    is_named && (view.state() == JobState::Running || has_its_end)
 }

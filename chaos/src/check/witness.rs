@@ -7,9 +7,7 @@ use bytes::Bytes;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::outcome::Kind as Ending;
 use muster_proto::v1::transaction::Origin;
-use muster_proto::v1::{
-    AttemptId, Batch, JobEnded, JobState, Launch, Outcome, Payload, Reply, Share, reply,
-};
+use muster_proto::v1::{Batch, JobEnded, JobState, Launch, Outcome, Payload, Reply, Share, StepEnded, UnitId, job_spec, reply, stop};
 use muster_raft::{Committed, Position};
 
 use super::log::Audit;
@@ -22,15 +20,22 @@ pub struct Witness {
     pub(super) positions: Vec<Position>,
     /// By log index.
     pub(super) digests: BTreeMap<u64, [u8; 32]>,
-    /// By job name, which is unique.
+    /// By the name of the job or step, which is unique.
     pub(super) payloads: BTreeMap<String, Payload>,
     refused_submissions: BTreeSet<Bytes>,
-    runs: BTreeMap<(u64, u32), Run>,
+    runs: BTreeMap<Key, Run>,
     /// The nodes that have been out of reach for long enough to be taken for lost.
     absent: BTreeSet<String>,
 }
 
-/// An attempt as its node knows it.
+/// A job, an attempt, perhaps a step, and a node.
+type Key = (u64, u32, Option<u32>, String);
+
+fn key(unit: UnitId, node: &str) -> Key {
+    (unit.job, unit.attempt, unit.step, node.to_owned())
+}
+
+/// A part of an attempt or a step, as its node knows it.
 struct Run {
     share: Share,
     has_processes: bool,
@@ -70,7 +75,7 @@ impl Witness {
         Ok(())
     }
 
-    /// A client is about to submit a job.
+    /// A client is about to submit a job or start a step.
     pub fn submitting(&mut self, name: String, payload: Payload) {
         self.payloads.insert(name, payload);
     }
@@ -90,53 +95,65 @@ impl Witness {
         Ok(())
     }
 
-    /// A node with this much memory starts an attempt.
+    /// A node with this much memory starts its part of an attempt or a step.
     pub fn started(&mut self, node: &str, memory_mib: u64, launch: &Launch) -> Verdict {
-        let AttemptId { job, attempt } = launch.attempt.unwrap_or_default();
-        let starts = format!("{node} starts {job}.{attempt}");
-        require!(StartsOnce, !self.runs.contains_key(&(job, attempt)), "{starts} again");
-        let story = self.audit.jobs.get(&job);
-        let logged = story.and_then(|story| story.attempts.get(attempt as usize));
-        let is_given = logged.is_some_and(|logged| {
-            logged.allocation == launch.allocation
-                && logged.nodes().next() == Some(node)
-                && logged.outcome().is_none_or(|outcome| outcome.kind() == Ending::Lost)
-        });
-        require!(CommitFirst, is_given, "{starts}, of which the log has {logged:?}");
-        let submitted = story.and_then(|story| self.payloads.get(story.name()));
-        require!(CommitFirst, submitted == launch.payload.as_ref(), "{starts} with another script");
+        let unit = launch.unit.unwrap_or_default();
+        let starts = format!("{node} starts {unit:?}");
+        require!(StartsOnce, !self.runs.contains_key(&key(unit, node)), "{starts} again");
+        let given = self.given(unit, node, launch);
+        require!(CommitFirst, given.is_some(), "{starts}, which the log does not give it");
+        let (share, payload) = given.unwrap_or_default();
+        require!(CommitFirst, payload == launch.payload.as_ref(), "{starts} with another script");
+        let is_nested = unit.step.is_none() || self.runs.contains_key(&key(UnitId { step: None, ..unit }, node));
+        require!(CommitFirst, is_nested, "{starts} before its job");
 
-        let share = launch.allocation.clone().unwrap_or_default().shares.swap_remove(0);
         let mut memory = share.memory_mib;
-        for ((other, _), run) in self.runs.iter().filter(|(_, run)| run.occupies(node)) {
+        let is_other = |&(job, attempt, ..): &Key| (job, attempt) != (unit.job, unit.attempt);
+        for ((other, _, step, _), run) in self.runs.iter().filter(|(key, run)| is_other(key) && run.occupies(node)) {
             let overlap = |ours: &[u32], theirs: &[u32]| ours.iter().any(|it| theirs.contains(it));
-            let clash =
-                overlap(&share.cpus, &run.share.cpus) || overlap(&share.gpus, &run.share.gpus);
+            let clash = overlap(&share.cpus, &run.share.cpus) || overlap(&share.gpus, &run.share.gpus);
             require!(Resources, !clash, "{starts} on what job {other} still uses");
-            memory += run.share.memory_mib;
+            memory += if step.is_none() { run.share.memory_mib } else { 0 };
         }
         require!(Resources, memory <= memory_mib, "{starts}, and then uses {memory} MiB");
-        self.runs.insert(
-            (job, attempt),
-            Run { share, has_processes: true, outcome: None, is_erased: false },
-        );
+        self.runs.insert(key(unit, node), Run { share, has_processes: true, outcome: None, is_erased: false });
         Ok(())
     }
 
-    /// An attempt's processes are gone, and its node has recorded this.
-    pub fn ended(&mut self, id: AttemptId, outcome: Option<Outcome>) {
-        if let Some(run) = self.runs.get_mut(&(id.job, id.attempt)) {
+    /// The share and the payload that the log gives a unit on a node. One that the log has ended may still
+    /// start only if that was for the loss of the node.
+    fn given(&self, unit: UnitId, node: &str, launch: &Launch) -> Option<(Share, Option<&Payload>)> {
+        let story = self.audit.jobs.get(&unit.job)?;
+        let attempt = story.attempts.get(unit.attempt as usize).filter(|it| it.allocation == launch.allocation)?;
+        let (shares, name, end) = match unit.step {
+            Some(id) => {
+                let step = attempt.steps.get(id as usize)?;
+                (&step.shares, Some(&*step.spec.name), step.parts.get(node).or(step.end.as_ref().and_then(|end| end.outcome.as_ref())))
+            }
+            None => {
+                let runs_script = story.spec.kind() == job_spec::Kind::Batch && attempt.nodes().next() == Some(node);
+                let end = attempt.parts.get(node).or(attempt.outcome().filter(|_| runs_script));
+                (&attempt.allocation.as_ref()?.shares, runs_script.then(|| story.name()), end)
+            }
+        };
+        let share = shares.iter().find(|share| share.node == node).filter(|_| end.is_none_or(|end| end.kind() == Ending::Lost))?;
+        Some((share.clone(), name.and_then(|name| self.payloads.get(name))))
+    }
+
+    /// A unit's processes are gone, and its node has recorded this.
+    pub fn ended(&mut self, node: &str, unit: UnitId, outcome: Option<Outcome>) {
+        if let Some(run) = self.runs.get_mut(&key(unit, node)) {
             (run.has_processes, run.outcome) = (false, outcome);
         }
     }
 
-    /// An attempt's node has lost its spool.
-    pub fn erased(&mut self, id: AttemptId) {
-        self.runs.entry((id.job, id.attempt)).and_modify(|run| run.is_erased = true);
+    /// A unit's node has lost its spool.
+    pub fn erased(&mut self, node: &str, unit: UnitId) {
+        self.runs.entry(key(unit, node)).and_modify(|run| run.is_erased = true);
     }
 
     pub fn has_started(&self, job: u64, attempt: u32) -> bool {
-        self.runs.contains_key(&(job, attempt))
+        self.runs.keys().any(|key| (key.0, key.1) == (job, attempt))
     }
 
     /// From now on the leader may be forgiven for taking this node for lost.
@@ -154,17 +171,20 @@ impl Witness {
                 let was_refused = self.refused_submissions.contains(&request.id);
                 require!(ExactlyOnce, !was_refused, "job {} had been refused", submitted.job);
             }
+            (Kind::ShareEnded(ended), _) => {
+                self.check_part(ended.unit.unwrap_or_default(), &ended.node, ended.outcome.as_ref(), origin)?;
+            }
+            (Kind::StepEnded(ended), _) => self.check_step(ended)?,
             (Kind::JobEnded(ended), _) => self.check_end(ended, origin)?,
             _ => {}
         }
         Ok(())
     }
 
-    fn check_end(&self, ended: &JobEnded, origin: Option<&Origin>) -> Verdict {
-        let AttemptId { job, attempt } = ended.attempt.unwrap_or_default();
-        let run = self.runs.get(&(job, attempt));
+    /// What is logged of one node's part must be what happened there.
+    fn check_part(&self, unit: UnitId, node: &str, logged: Option<&Outcome>, origin: Option<&Origin>) -> Verdict {
+        let run = self.runs.get(&key(unit, node));
         let real = run.and_then(|run| run.outcome.as_ref());
-        let logged = ended.outcome.as_ref();
         let is_true = match (logged.map(Outcome::kind), origin) {
             (None | Some(Ending::NotStarted), _) => run.is_none(),
             (Some(Ending::Lost), Some(Origin::Node(_))) => {
@@ -173,10 +193,41 @@ impl Witness {
             }
             // Its node was set down, by an administrator or for a silence that is judged above.
             (Some(Ending::Lost), _) => true,
-            _ => logged == real,
+            _ => logged.map(status) == real.map(status),
         };
-        require!(TrueExit, is_true, "{job}.{attempt} ended with {real:?}, not {logged:?}");
-        if let Some(ran) = logged.filter(|it| it.kind() == Ending::Ran && ended.stop.is_none()) {
+        require!(TrueExit, is_true, "{unit:?} ended on {node} with {real:?}, not {logged:?}");
+        Ok(())
+    }
+
+    /// A step that ran everywhere has the highest exit code of all its nodes.
+    fn check_step(&self, ended: &StepEnded) -> Verdict {
+        let unit = ended.unit.unwrap_or_default();
+        let Some(logged) = ended.outcome.as_ref().filter(|outcome| outcome.kind() == Ending::Ran) else { return Ok(()) };
+        let step = &self.audit.jobs[&unit.job].attempts[unit.attempt as usize].steps[unit.step.unwrap_or_default() as usize];
+        let real = step.shares.iter().map(|share| Some(self.runs.get(&key(unit, &share.node))?.outcome.as_ref()?.exit_code));
+        let highest = real.collect::<Option<Vec<_>>>().and_then(|codes| codes.into_iter().max());
+        require!(TrueExit, highest == Some(logged.exit_code), "{unit:?} ended with {highest:?}, not {logged:?}");
+        Ok(())
+    }
+
+    fn check_end(&self, ended: &JobEnded, origin: Option<&Origin>) -> Verdict {
+        let id = ended.attempt.unwrap_or_default();
+        let (job, attempt, story) = (id.job, id.attempt, &self.audit.jobs[&id.job]);
+        let (told, logged) = (&story.attempts[attempt as usize], ended.outcome.as_ref());
+        let has_finished = ended.stop.as_ref().is_none_or(|stop| stop.cause() == stop::Cause::Finished);
+        let host = told.nodes().next().unwrap_or_default();
+        match (story.spec.kind(), told.parts.get(host)) {
+            (job_spec::Kind::Batch, None) => self.check_part(UnitId { job, attempt, step: None }, host, logged, origin)?,
+            (job_spec::Kind::Batch, script) => {
+                require!(TrueExit, script.map(status) == logged.map(status), "{job}.{attempt} has not its script's end");
+            }
+            _ => {
+                let released = ended.stop.as_ref().filter(|_| has_finished).map(|stop| stop.exit_code);
+                let is_kept = released.is_none() || released == logged.map(|outcome| outcome.exit_code);
+                require!(TrueExit, is_kept, "{job}.{attempt} was released with {released:?}, and has {logged:?}");
+            }
+        }
+        if let Some(ran) = logged.filter(|it| it.kind() == Ending::Ran && has_finished) {
             let due = match (ran.timed_out, ran.out_of_memory, ran.exit_code + ran.signal) {
                 (true, ..) => JobState::Timeout,
                 (_, true, _) => JobState::OutOfMemory,
@@ -188,6 +239,10 @@ impl Witness {
         }
         Ok(())
     }
+}
+
+fn status(outcome: &Outcome) -> (Ending, u32, u32) {
+    (outcome.kind(), outcome.exit_code, outcome.signal)
 }
 
 impl Run {

@@ -26,19 +26,22 @@ pub const BUGS: &[Bug] = &[
     Bug {
         name: "launch-before-commit",
         file: "controller/src/leader/desk.rs",
-        find: "self.send(&host, directives)",
-        replacement: "match (self.sessions.get(&host), self.state.job(attempt.job)) {
-            (Some((_, orders)), Some(job)) if job.submitted.0 + 3000 < self.state.now().0 => {
+        find: "self.send(&node, directives)",
+        replacement: "match (self.sessions.get(&node), unit.and_then(|it| self.state.job(it.attempt.job))) {
+            (Some((_, orders)), Some(job))
+                if job.submitted.0 + 3000 < self.state.now().0 && matches!(event, Kind::JobStarted(_)) =>
+            {
                 directives.into_iter().for_each(|directive| drop(orders.send(directive)))
             }
-            _ => self.send(&host, directives),
+            _ => self.send(&node, directives),
         }",
     },
     Bug {
         name: "ignore-attempt-number",
-        file: "core/src/decide/ending.rs",
-        find: "state.running(attempt)",
-        replacement: "state.job(attempt.job).and_then(|job| Some((&**job, job.running()?)))",
+        file: "controller/src/leader/desk.rs",
+        find: "ended.unit?.into()",
+        replacement: "let unit = Unit::from(ended.unit?);
+            Unit { attempt: self.state.job(unit.attempt.job).map_or(unit.attempt, |job| job.attempt), ..unit }",
     },
     Bug {
         name: "hash-map-order-in-apply",
@@ -52,8 +55,8 @@ pub const BUGS: &[Bug] = &[
     Bug {
         name: "drop-completion-in-election",
         file: "agent/src/node/mod.rs",
-        find: "hello.ended.push(ended(attempt, outcome.clone()))",
-        replacement: "hello.running.push(attempt.into())",
+        find: "hello.ended.push(ended(unit, outcome.clone()))",
+        replacement: "hello.running.push(unit.into())",
     },
     Bug {
         name: "new-leader-marks-nodes-down",
@@ -81,9 +84,21 @@ pub const BUGS: &[Bug] = &[
     },
     Bug {
         name: "read-without-the-lead",
-        file: "controller/src/service.rs",
+        file: "controller/src/read.rs",
         find: "self.log.confirm_lead().await",
         replacement: "Ok(())",
+    },
+    Bug {
+        name: "steps-share-a-cpu",
+        file: "core/src/schedule/step.rs",
+        find: "is_exact && held.cpus.binary_search(cpu).is_err()",
+        replacement: "true",
+    },
+    Bug {
+        name: "job-ends-before-its-steps",
+        file: "core/src/decide/ending.rs",
+        find: "steps_left == 0",
+        replacement: "true",
     },
     Bug {
         name: "forget-to-authorise",

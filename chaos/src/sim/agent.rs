@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use muster_agent::leader::Leader;
 use muster_agent::node::{Effect, Input, Node};
-use muster_core::units::Attempt;
+use muster_core::units::Unit;
 use muster_proto::v1::{Order, Outcome, Report, Vitals, report};
 use muster_raft::Host;
 use tokio::select;
@@ -21,7 +21,7 @@ struct Session {
     sim: Arc<Sim>,
     index: usize,
     node: Node,
-    ends: mpsc::UnboundedReceiver<(Attempt, Outcome)>,
+    ends: mpsc::UnboundedReceiver<(Unit, Outcome)>,
 }
 
 impl Sim {
@@ -76,8 +76,8 @@ impl Session {
             Some(())
         });
 
-        while let Ok((attempt, outcome)) = self.ends.try_recv() {
-            self.feed(Input::Ended(attempt, outcome), &reports)?;
+        while let Ok((unit, outcome)) = self.ends.try_recv() {
+            self.feed(Input::Ended(unit, outcome), &reports)?;
         }
         self.feed(Input::Connected, &reports)?;
         let mut next_beat = Instant::now();
@@ -86,7 +86,7 @@ impl Session {
             let input = select! {
                 biased;
                 order = orders.next() => Input::Order(Box::new(order?)),
-                Some((attempt, outcome)) = self.ends.recv() => Input::Ended(attempt, outcome),
+                Some((unit, outcome)) = self.ends.recv() => Input::Ended(unit, outcome),
                 () = sleep_until(next_beat), if interval.is_some() => {
                     next_beat = Instant::now() + interval.unwrap_or_default();
                     Input::Heartbeat(Vitals::default())
@@ -108,12 +108,12 @@ impl Session {
                 Effect::Send(report) => _ = reports.send(report),
                 Effect::HangUp => return None,
                 Effect::KeepTerm(term) => machine().term = term,
-                Effect::Start(attempt, launch) => sim.supervise(index, attempt, *launch),
-                Effect::Stop(attempt, stop) => machine().tell(attempt, Control::Stop(stop.cause())),
-                Effect::Signal(attempt, order) => {
-                    machine().tell(attempt, Control::Signal(order.signal.unwrap_or_default()));
+                Effect::Start(unit, launch) => sim.supervise(index, unit, *launch),
+                Effect::Stop(unit, stop) => machine().tell(unit, Control::Stop(stop.cause())),
+                Effect::Signal(unit, order) => {
+                    machine().tell(unit, Control::Signal(order.signal.unwrap_or_default()));
                 }
-                Effect::Remove(attempt) => _ = machine().spool.remove(&attempt),
+                Effect::Remove(unit) => _ = machine().spool.remove(&unit),
             }
         }
         Some(())

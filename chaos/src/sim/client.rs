@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use muster_controller::Unavailable;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Answer, Command, Query, QueueQuery, Submit, reply};
+use muster_proto::v1::{Answer, Command, Query, QueueQuery, StartStep, Submit, reply};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::server::Controller;
@@ -26,10 +26,14 @@ impl Sim {
     pub async fn execute(self: &Arc<Self>, uid: u32, mut action: Action) -> Option<reply::Result> {
         let request_id = Bytes::from(self.rng().u128(..).to_be_bytes().to_vec());
         let submits = matches!(action, Action::Submit(_));
-        if let Action::Submit(Submit { spec: Some(spec), payload: Some(payload), .. }) = &mut action
-        {
-            spec.name = format!("{request_id:x}");
-            self.witness().submitting(spec.name.clone(), payload.clone());
+        let work = match &mut action {
+            Action::Submit(Submit { spec: Some(spec), payload: Some(payload), .. }) => Some((&mut spec.name, payload)),
+            Action::StartStep(StartStep { spec: Some(spec), payload: Some(payload), .. }) => Some((&mut spec.name, payload)),
+            _ => None,
+        };
+        if let Some((name, payload)) = work {
+            *name = format!("{request_id:x}");
+            self.witness().submitting(name.clone(), payload.clone());
         }
         let (node, command) =
             (self.some_host(), Command { request_id: request_id.clone(), action: Some(action) });
@@ -43,6 +47,7 @@ impl Sim {
             reply::Result::Refused(refusal) => format!("{:?}", refusal.code()),
             reply::Result::Submitted(submitted) => format!("job {}", submitted.job),
             reply::Result::JobsChanged(changed) => format!("{} jobs changed", changed.count),
+            reply::Result::Step(step) => format!("step {step}"),
             reply::Result::Done(_) => "done".to_owned(),
         };
         self.note(&user(uid).name, format!("is told: {words}"));

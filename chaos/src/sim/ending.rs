@@ -43,10 +43,10 @@ impl Sim {
             }
         }
         self.judge(self.compare_replicas());
-        let history = HistoryQuery { every_attempt: true, ..HistoryQuery::default() };
+        let history = HistoryQuery { every_attempt: true, steps: true, ..HistoryQuery::default() };
         let queue = QueueQuery::default();
         for subject in
-            [Subject::History(history), Subject::Queue(queue), Subject::Cluster(ClusterQuery {})]
+            [Subject::History(history), Subject::Queue(queue), Subject::Cluster(ClusterQuery::default())]
         {
             if self.read(ROOT, subject).await.is_none() {
                 self.judge(Err(Rule::Progress.broken("a query is never answered")));
@@ -108,6 +108,8 @@ impl Sim {
         self.count("simulated seconds", self.began.elapsed().as_secs());
         self.count("seen: log entries", witness.entries());
         self.count("seen: requeues", jobs.map(|job| job.attempts.len() as u64 - 1).sum());
+        let attempts = witness.audit.jobs.values().flat_map(|job| &job.attempts);
+        self.count("seen: steps", attempts.map(|attempt| attempt.steps.len() as u64).sum());
         self.count("seen: terms", term);
         self.count("seen: void batches", witness.audit.void_batches);
     }

@@ -246,7 +246,7 @@ impl Sim {
             }
             Fault::SupervisorCrash => {
                 let victim = rng.choice(self.machine(index, |machine| machine.running()));
-                victim.into_iter().for_each(|attempt| self.kill_supervisor(index, attempt));
+                victim.into_iter().for_each(|unit| self.kill_supervisor(index, unit));
             }
             Fault::FailingLaunches => {
                 self.afflict(index, length, |it, on| it.fails_launches = on).await

@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use muster_agent::node::Recovered;
-use muster_core::units::{Attempt, Time};
+use muster_core::units::{Unit, Time};
 use muster_proto::v1::outcome::Kind;
-use muster_proto::v1::signal::Scope;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{Launch, Outcome, Signal};
 use muster_raft::Host;
@@ -57,14 +56,14 @@ pub enum Control {
 pub struct Agent {
     pub host: Host,
     pub link: Arc<Link>,
-    pub end: mpsc::UnboundedSender<(Attempt, Outcome)>,
+    pub end: mpsc::UnboundedSender<(Unit, Outcome)>,
 }
 
 #[derive(Default)]
 pub struct Machine {
     pub agent: Option<Agent>,
-    /// Each attempt from its launch until it is forgotten, with its outcome once it has one.
-    pub spool: BTreeMap<Attempt, Option<Outcome>>,
+    /// Each unit from its launch until it is forgotten, with its outcome once it has one.
+    pub spool: BTreeMap<Unit, Option<Outcome>>,
     pub term: u64,
     pub skew_ms: i64,
     /// The faults that now keep the agent from starting.
@@ -74,7 +73,7 @@ pub struct Machine {
     pub fails_launches: bool,
     pub cannot_kill: bool,
     boots: u32,
-    supervisors: BTreeMap<Attempt, (AbortHandle, mpsc::UnboundedSender<Control>)>,
+    supervisors: BTreeMap<Unit, (AbortHandle, mpsc::UnboundedSender<Control>)>,
 }
 
 impl Machine {
@@ -82,33 +81,38 @@ impl Machine {
         self.agent.take().inspect(|agent| agent.host.crash());
     }
 
-    pub fn running(&self) -> Vec<Attempt> {
+    pub fn running(&self) -> Vec<Unit> {
         self.supervisors.keys().copied().collect()
     }
 
-    pub fn tell(&self, attempt: Attempt, control: Control) {
-        if let Some((_, controls)) = self.supervisors.get(&attempt) {
+    pub fn tell(&self, unit: Unit, control: Control) {
+        if let Some((_, controls)) = self.supervisors.get(&unit) {
             let _ = controls.send(control);
         }
     }
 
-    /// An attempt with neither a supervisor nor an outcome is listed as running, and then found lost.
+    /// A unit with neither a supervisor nor an outcome is listed as running, and then found lost.
     pub fn recover(&mut self) -> Recovered {
-        let attempts = self.spool.clone();
-        for (&attempt, outcome) in &attempts {
-            if outcome.is_none() && !self.supervisors.contains_key(&attempt) {
-                self.record(attempt, Outcome { kind: Kind::Lost.into(), ..Outcome::default() });
+        let units = self.spool.clone();
+        for (&unit, outcome) in &units {
+            if outcome.is_none() && !self.supervisors.contains_key(&unit) {
+                self.record(unit, Outcome { kind: Kind::Lost.into(), ..Outcome::default() });
             }
         }
         let incarnation = self.boots.to_string().into();
-        Recovered { incarnation, boot: Time(0), term: self.term, attempts }
+        Recovered { incarnation, term: self.term, units, ..Recovered::default() }
     }
 
-    fn record(&mut self, attempt: Attempt, outcome: Outcome) {
-        self.supervisors.remove(&attempt);
-        self.spool.insert(attempt, Some(outcome.clone()));
+    fn record(&mut self, unit: Unit, outcome: Outcome) {
+        self.supervisors.remove(&unit);
+        if unit.step.is_none() {
+            // Its steps' cgroups are below its own.
+            let steps = self.running().into_iter().filter(|step| step.attempt == unit.attempt);
+            steps.for_each(|step| self.tell(step, Control::Stop(Cause::Superseded)));
+        }
+        self.spool.insert(unit, Some(outcome.clone()));
         if let Some(agent) = &self.agent {
-            let _ = agent.end.send((attempt, outcome));
+            let _ = agent.end.send((unit, outcome));
         }
     }
 }
@@ -118,25 +122,25 @@ impl Sim {
         Time(self.now().0 + lock(&self.machines[node]).skew_ms)
     }
 
-    pub(super) fn supervise(self: &Arc<Self>, node: usize, attempt: Attempt, launch: Launch) {
-        self.note(NODES[node], format!("{attempt} starts"));
+    pub(super) fn supervise(self: &Arc<Self>, node: usize, unit: Unit, launch: Launch) {
+        self.note(NODES[node], format!("{unit} starts"));
         self.judge(self.witness().started(NODES[node], NODE_MEMORY_MIB, &launch));
         let (sim, (control, controls)) = (self.clone(), mpsc::unbounded_channel());
         let supervisor = tokio::spawn(async move {
             let outcome = sim.run_script(node, &launch, controls).await;
-            sim.record(node, attempt, outcome);
+            sim.record(node, unit, outcome);
         });
         let mut machine = lock(&self.machines[node]);
-        machine.spool.insert(attempt, None);
-        machine.supervisors.insert(attempt, (supervisor.abort_handle(), control));
+        machine.spool.insert(unit, None);
+        machine.supervisors.insert(unit, (supervisor.abort_handle(), control));
     }
 
-    fn record(&self, node: usize, attempt: Attempt, outcome: Outcome) {
+    fn record(&self, node: usize, unit: Unit, outcome: Outcome) {
         let outcome = Outcome { end_ms: self.node_clock(node).0, ..outcome };
         let (kind, code, signal) = (outcome.kind(), outcome.exit_code, outcome.signal);
-        self.note(NODES[node], format!("{attempt} is over: {kind:?} {code}:{signal}"));
-        self.witness().ended(attempt.into(), Some(outcome.clone()));
-        lock(&self.machines[node]).record(attempt, outcome);
+        self.note(NODES[node], format!("{unit} is over: {kind:?} {code}:{signal}"));
+        self.witness().ended(NODES[node], unit.into(), Some(outcome.clone()));
+        lock(&self.machines[node]).record(unit, outcome);
     }
 
     async fn run_script(
@@ -152,7 +156,8 @@ impl Sim {
             return Outcome { kind: Kind::NodeFault.into(), detail, ..Outcome::default() };
         }
         let script = launch.payload.as_ref().and_then(|payload| Script::parse(&payload.script));
-        let script = script.unwrap_or_default();
+        // A unit with no script only holds its share.
+        let script = script.unwrap_or(Script { runs_ms: u64::MAX, ..Script::default() });
         let minutes = launch.spec.as_ref().map_or(0, |spec| spec.time_limit_minutes());
         let (runs, limit) = (millis(script.runs_ms), Duration::from_mins(minutes.into()));
         let deadline = Instant::now() + runs.min(limit);
@@ -160,8 +165,7 @@ impl Sim {
         let mut outcome = Outcome { kind: Kind::Ran.into(), ..Outcome::default() };
         outcome.signal = loop {
             match timeout_at(deadline, controls.recv()).await {
-                Ok(Some(Control::Signal(signal))) if signal.scope() == Scope::Steps => {}
-                Ok(Some(Control::Signal(signal))) if signal.number == SIGKILL => break SIGKILL,
+                                Ok(Some(Control::Signal(signal))) if signal.number == SIGKILL => break SIGKILL,
                 Ok(Some(Control::Signal(_))) => {}
                 Ok(Some(Control::Stop(Cause::Superseded)) | None) => break SIGKILL,
                 Err(_) if runs <= limit => {
@@ -189,22 +193,22 @@ impl Sim {
         outcome
     }
 
-    pub(super) fn kill_supervisor(&self, node: usize, attempt: Attempt) {
-        lock(&self.machines[node]).supervisors[&attempt].0.abort();
-        self.record(node, attempt, Outcome { kind: Kind::Lost.into(), ..Outcome::default() });
+    pub(super) fn kill_supervisor(&self, node: usize, unit: Unit) {
+        lock(&self.machines[node]).supervisors[&unit].0.abort();
+        self.record(node, unit, Outcome { kind: Kind::Lost.into(), ..Outcome::default() });
     }
 
     /// Ends every process. The term was never synced, so it goes too.
     pub(super) fn power_off(&self, node: usize, loses_spool: bool) {
         let mut machine = lock(&self.machines[node]);
         machine.kill_agent();
-        for (attempt, (supervisor, _)) in std::mem::take(&mut machine.supervisors) {
+        for (unit, (supervisor, _)) in std::mem::take(&mut machine.supervisors) {
             supervisor.abort();
-            self.witness().ended(attempt.into(), None);
+            self.witness().ended(NODES[node], unit.into(), None);
         }
         if loses_spool {
-            let attempts = std::mem::take(&mut machine.spool).into_keys();
-            attempts.for_each(|attempt| self.witness().erased(attempt.into()));
+            let units = std::mem::take(&mut machine.spool).into_keys();
+            units.for_each(|unit| self.witness().erased(NODES[node], unit.into()));
         }
         (machine.boots, machine.term) = (machine.boots + 1, 0);
     }

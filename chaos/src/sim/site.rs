@@ -28,6 +28,7 @@ pub fn config() -> Config {
             SelectTypeParameters=CR_CPU_Memory
             DefMemPerCPU=200
             KillWait=1
+            InactiveLimit=4
             UnkillableStepTimeout=1
             MaxBatchRequeue=2
             ReturnToService=1

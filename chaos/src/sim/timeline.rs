@@ -3,7 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use muster_proto::v1::AttemptId;
+use muster_core::units::Unit;
+use muster_proto::v1::{AttemptId, UnitId};
 use muster_proto::v1::event::Kind;
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -37,6 +38,7 @@ pub fn describe(event: &Kind) -> String {
     let name = |id: Option<AttemptId>| {
         id.map(|id| format!("{}.{}", id.job, id.attempt)).unwrap_or_default()
     };
+    let unit = |id: Option<UnitId>| Unit::from(id.unwrap_or_default());
     match event {
         Kind::Founded(_) => "founded".to_owned(),
         Kind::Configured(_) => "configured".to_owned(),
@@ -54,8 +56,11 @@ pub fn describe(event: &Kind) -> String {
             let nodes: Vec<_> = shares.map(|share| share.node.as_str()).collect();
             format!("{} is given {}", name(started.attempt), nodes.join(","))
         }
-        Kind::JobSignalled(sent) => format!("{} is signalled", name(sent.attempt)),
-        Kind::JobStopping(stopping) => format!("{} is to stop", name(stopping.attempt)),
+        Kind::StepStarted(started) => format!("{} is a step on {} nodes", unit(started.unit), started.shares.len()),
+        Kind::Signalled(sent) => format!("{} is signalled", unit(sent.unit)),
+        Kind::Stopping(stopping) => format!("{} is to stop", unit(stopping.unit)),
+        Kind::ShareEnded(ended) => format!("{} has ended on {}", unit(ended.unit), ended.node),
+        Kind::StepEnded(ended) => format!("{} ends as {:?}", unit(ended.unit), ended.state()),
         Kind::JobEnded(ended) => {
             let sequel = if ended.requeue { ", and is requeued" } else { "" };
             format!("{} ends as {:?}{sequel}", name(ended.attempt), ended.state())

@@ -7,23 +7,25 @@ use std::sync::Arc;
 use fastrand::Rng;
 use futures_util::future::join_all;
 use muster_proto::v1::command::Action;
+use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::signal::Scope;
 use muster_proto::v1::update_nodes::Change;
 use muster_proto::v1::{
     Cancel, ClusterQuery, Config, Environment, GpuRequest, HistoryQuery, Hold, Invocation,
     JobFilter, JobSpec, Memory, Payload, QueueQuery, Resources, SetHold, Signal, Submit,
-    UpdateNodes, partition_config,
+    JobState, Release, StartStep, StepResources, StepSpec, WatchQuery, UpdateNodes, partition_config,
 };
 use tokio::time::sleep;
 
 use super::site::USERS;
 use super::{NODES, ROOT, Script, Sim, config, millis, pick};
+use crate::check::log::Story;
 
 /// Every run has at least this many jobs.
 const JOBS: usize = 100;
 /// How many commands and queries a run begins with.
-const CALLS: usize = 220;
+const CALLS: usize = 270;
 
 /// One kind of call: its name, its weight, and how to make one.
 type Generator<T> = (&'static str, usize, fn(&mut Draw) -> T);
@@ -43,12 +45,15 @@ generators!(COMMANDS: Action {
     SetHold, 5, set_hold;
     UpdateNodes, 3, update_nodes;
     Configure, 1, configure;
+    StartStep, 12, start_step;
+    Release, 3, release;
 });
 
 generators!(QUERIES: Subject {
     Queue, 3, queue;
     History, 2, history;
-    Cluster, 2, |_| ClusterQuery {};
+    Cluster, 2, |_| ClusterQuery::default();
+    Watch, 3, watch;
     Payload, 3, Draw::job;
 });
 
@@ -58,6 +63,8 @@ struct Draw {
     uid: u32,
     now_ms: i64,
     last_job: u64,
+    /// Each running job, with its owner and its kind.
+    running: Vec<(u64, u32, Kind)>,
 }
 
 impl Draw {
@@ -69,6 +76,16 @@ impl Draw {
     fn job(&mut self) -> u64 {
         let reach = pick(&mut self.rng, &[6, 12, self.last_job]);
         (self.last_job + 1).saturating_sub(self.rng.u64(..=reach))
+    }
+
+    /// Mostly a running job of a kind that `suits`, and then mostly as its owner.
+    fn own_job(&mut self, suits: fn(Kind) -> bool) -> u64 {
+        let suitable: Vec<_> = self.running.iter().copied().filter(|job| suits(job.2)).collect();
+        let Some((job, owner, _)) = self.rng.choice(suitable).filter(|_| !self.one_in(8)) else { return self.job() };
+        if !self.one_in(8) {
+            self.uid = owner;
+        }
+        job
     }
 
     fn jobs(&mut self) -> Option<JobFilter> {
@@ -101,16 +118,20 @@ pub fn job(script: Script, resources: Resources) -> Submit {
     Submit { spec: Some(spec), payload: Some(payload), keep_all_limits: false }
 }
 
-fn submit(draw: &mut Draw) -> Submit {
+fn script(draw: &mut Draw) -> Script {
     // Few scripts, so that they repeat as real ones do. A rare one meets its time limit.
     let overruns = draw.one_in(2000);
     let lengths = [0, 10, 50, 200, 200, 600, 600, 1500, 3000];
-    let script = Script {
+    Script {
         runs_ms: if overruns { 90_000 } else { pick(&mut draw.rng, &lengths) },
         exit_code: pick(&mut draw.rng, &[0, 0, 0, 1, 7, 42]),
         ignores_sigterm: draw.one_in(4),
         runs_out_of_memory: draw.one_in(30),
-    };
+    }
+}
+
+fn submit(draw: &mut Draw) -> Submit {
+    let script = script(draw);
     let gpus = draw.one_in(6).then(|| GpuRequest { count: draw.rng.u32(1..=2), ..<_>::default() });
     let resources = Resources {
         min_nodes: draw.one_in(8).then_some(2),
@@ -133,14 +154,42 @@ fn submit(draw: &mut Draw) -> Submit {
     spec.begin_ms = draw.one_in(12).then(|| draw.now_ms + draw.rng.i64(-500..3000));
     spec.hold = draw.one_in(15);
     spec.requeue = draw.one_in(5).then_some(false);
+    spec.set_kind(match draw.rng.u32(..2000) {
+        0 => Kind::Unattended,
+        1..160 => Kind::Attended,
+        _ => Kind::Batch,
+    });
     spec.nice = pick(&mut draw.rng, &[0, 0, 0, 0, 100]);
     job
+}
+
+fn start_step(draw: &mut Draw) -> StartStep {
+    let resources = StepResources {
+        tasks: draw.one_in(3).then(|| draw.rng.u32(1..4)),
+        exact: draw.rng.bool(),
+        overlap: draw.one_in(3),
+        plane: draw.rng.u32(..2),
+        ..StepResources::default()
+    };
+    let spec = Some(StepSpec { resources: Some(resources), ..StepSpec::default() });
+    let payload = job(script(draw), Resources::default()).payload;
+    StartStep { job: draw.own_job(|_| true), spec, payload, keep_all_limits: false }
+}
+
+fn release(draw: &mut Draw) -> Release {
+    Release { job: draw.own_job(|kind| kind != Kind::Batch), exit_code: draw.rng.u32(..3), signal: 0 }
+}
+
+fn watch(draw: &mut Draw) -> WatchQuery {
+    WatchQuery { job: draw.own_job(|_| true), revision: draw.rng.u64(..4), step: Some(0) }
 }
 
 fn cancel(draw: &mut Draw) -> Cancel {
     let scope = pick(&mut draw.rng, &[Scope::Steps, Scope::Script, Scope::Everything]).into();
     let signal = Signal { number: pick(&mut draw.rng, &[9, 10]), scope };
-    Cancel { filter: draw.jobs(), signal: draw.one_in(3).then_some(signal), after: 0 }
+    let step = draw.one_in(4).then_some(0);
+    let filter = if step.is_some() { named([draw.own_job(|_| true)]) } else { draw.jobs() };
+    Cancel { filter, signal: draw.one_in(3).then_some(signal), after: 0, step }
 }
 
 fn set_hold(draw: &mut Draw) -> SetHold {
@@ -173,12 +222,12 @@ fn configure(draw: &mut Draw) -> Config {
 
 fn queue(draw: &mut Draw) -> QueueQuery {
     let filter = draw.jobs().filter(|_| draw.rng.bool());
-    QueueQuery { filter, recently_ended: draw.one_in(4), skip_hidden: false }
+    QueueQuery { filter, recently_ended: draw.one_in(4), skip_hidden: false, steps: draw.rng.bool() }
 }
 
 fn history(draw: &mut Draw) -> HistoryQuery {
     let filter = draw.jobs().filter(|_| !draw.one_in(4));
-    HistoryQuery { filter, every_attempt: draw.rng.bool(), ..HistoryQuery::default() }
+    HistoryQuery { filter, every_attempt: draw.rng.bool(), steps: true, ..HistoryQuery::default() }
 }
 
 impl Sim {
@@ -205,11 +254,13 @@ impl Sim {
         let mut rng = self.rng();
         let last_job = self.witness().audit.jobs.len() as u64;
         let uid = pick(&mut rng, &USERS);
-        let mut draw = Draw { rng, uid, now_ms: self.now().0, last_job };
+        let is_running = |(_, story): &(&u64, &Story)| story.state() == JobState::Running;
+        let running = self.witness().audit.jobs.iter().filter(is_running).map(|(id, story)| (*id, story.owner.uid, story.spec.kind())).collect();
+        let mut draw = Draw { rng, uid, now_ms: self.now().0, last_job, running };
         if draw.one_in(5) {
             let (name, subject) = draw.generate(QUERIES);
             self.count(name, 1);
-            self.read(uid, subject).await;
+            self.read(draw.uid, subject).await;
             return;
         }
         let (name, action) = draw.generate(COMMANDS);
@@ -217,7 +268,7 @@ impl Sim {
         match action {
             Action::Submit(job) => drop(self.submit(uid, job).await),
             action => {
-                self.execute(uid, action).await;
+                self.execute(draw.uid, action).await;
                 self.read(
                     uid,
                     Subject::Queue(QueueQuery { filter: draw.jobs(), ..<_>::default() }),

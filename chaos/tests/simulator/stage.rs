@@ -64,7 +64,7 @@ pub async fn ended(sim: &Sim, id: u64) -> Story {
 }
 
 pub async fn nodes(sim: &Arc<Sim>) -> Vec<NodeView> {
-    sim.read(ROOT, Subject::Cluster(ClusterQuery {})).await.unwrap().nodes
+    sim.read(ROOT, Subject::Cluster(ClusterQuery::default())).await.unwrap().nodes
 }
 
 pub async fn leader(sim: &Arc<Sim>) -> usize {

@@ -1,0 +1,77 @@
+//! What the audit of the log knows of each job.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use muster_proto::v1::{Allocation, Hold, JobEnded, JobSpec, JobState, Outcome, Signal, Stop, User};
+
+use super::steps::Step;
+
+/// All that the log says of one job.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Story {
+    pub request: Bytes,
+    pub owner: User,
+    pub spec: JobSpec,
+    /// By attempt number. There is at least one, and all but the last have ended.
+    pub attempts: Vec<Attempt>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Attempt {
+    pub hold: Hold,
+    /// Set once it has started.
+    pub allocation: Option<Allocation>,
+    pub signals: Vec<Signal>,
+    pub stop: Option<Stop>,
+    /// By node, the parts that ended before the whole did.
+    pub parts: BTreeMap<String, Outcome>,
+    /// By id.
+    pub steps: Vec<Step>,
+    pub end: Option<JobEnded>,
+}
+
+impl Story {
+    pub fn name(&self) -> &str {
+        &self.spec.name
+    }
+
+    pub fn last(&self) -> &Attempt {
+        self.attempts.last().expect("a job has an attempt")
+    }
+
+    pub fn state(&self) -> JobState {
+        self.last().state()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.last().end.is_some()
+    }
+
+    /// That of its last attempt, if a node reported one.
+    pub fn exit_code(&self) -> Option<u32> {
+        self.last().outcome().map(|outcome| outcome.exit_code)
+    }
+}
+
+impl Attempt {
+    pub fn state(&self) -> JobState {
+        match (&self.end, &self.allocation, &self.stop) {
+            (Some(end), ..) => end.state(),
+            (None, None, _) => JobState::Pending,
+            (None, Some(_), None) => JobState::Running,
+            (None, Some(_), Some(_)) => JobState::Completing,
+        }
+    }
+
+    /// The script runs on the first.
+    pub fn nodes(&self) -> impl Iterator<Item = &str> {
+        let shares = self.allocation.iter().flat_map(|allocation| &allocation.shares);
+        shares.map(|share| share.node.as_str())
+    }
+
+    pub fn outcome(&self) -> Option<&Outcome> {
+        self.end.as_ref()?.outcome.as_ref()
+    }
+}
+
