@@ -1,5 +1,6 @@
 //! The agent's start and end, and the end of all its jobs.
 
+use std::future::pending;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use crate::node::Node;
 use crate::relay::{self, Socket};
 use crate::session::Session;
 use crate::spool::Spool;
+use crate::steps::{self, Local, Router};
 
 /// The agent's own work is light, and the machine's CPUs are for jobs.
 const WORKER_THREADS: usize = 2;
@@ -31,6 +33,8 @@ pub struct Options {
     pub socket: PathBuf,
     /// `None` for a login agent, which only relays.
     pub spool: Option<PathBuf>,
+    /// `HOST:PORT`, where a node's agent listens for other agents. Port 0 is any free one.
+    pub listen: String,
     /// `SLURM_CONF` for jobs.
     pub slurm_conf: Option<PathBuf>,
 }
@@ -56,17 +60,24 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     let spool = options.spool.as_deref().map(Spool::open).transpose()?;
     let socket = Socket::bind(&options.socket)
         .with_context(|| format!("cannot listen on {}", options.socket.display()))?;
-    let session = match spool {
+    let (local, session, served) = match spool {
         Some(spool) => {
+            let node = &credentials.identity().host;
+            let (listener, address) = steps::listen(&options.listen, node, &spool.port_file())
+                .with_context(|| format!("cannot listen on {}", options.listen))?;
             let slurm_conf = options.slurm_conf.map(std::path::absolute).transpose()?;
-            let (host, recovered) = Host::recover(spool, &credentials.identity().host, slurm_conf)?;
+            let (host, recovered) = Host::recover(spool, node, address, slurm_conf)?;
+            let local = Local { node: node.clone(), roster: host.roster.clone() };
             let session = Session { node: Node::new(recovered), host, link: link.clone() };
-            tokio::spawn(session.run())
+            let served = steps::serve(credentials.server()?, listener, local.clone());
+            (Some(local), tokio::spawn(session.run()), tokio::spawn(served))
         }
-        None => tokio::spawn(std::future::pending()),
+        None => (None, tokio::spawn(pending()), tokio::spawn(pending())),
     };
+    let router = Router::new(credentials, link.clone(), local);
     select! {
-        result = tokio::spawn(relay::serve(socket, link)) => result??,
+        result = tokio::spawn(relay::serve(socket, link, router)) => result??,
+        result = served => result??,
         result = session => result?,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
@@ -10,10 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use muster_core::units::Attempt;
+use muster_core::units::Unit;
 use muster_proto::v1::{Launch, Outcome, SignalOrder, Stop, outcome};
-use prost::Message;
-use rustix::fs::{MemfdFlags, memfd_create};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::process::{Child, Command};
@@ -25,6 +23,7 @@ use tracing::warn;
 use crate::cgroup::{Roots, Tree};
 use crate::machine;
 use crate::node::Recovered;
+use crate::roster::{Roster, Stage};
 use crate::spool::{Folder, Spool};
 use crate::supervisor::{Assignment, Control};
 
@@ -40,18 +39,20 @@ type Controls = mpsc::UnboundedReceiver<Control>;
 pub struct Host {
     spool: Spool,
     roots: Arc<Roots>,
+    pub roster: Roster,
     /// All of an assignment but its launch.
     template: Assignment,
-    running: BTreeMap<Attempt, mpsc::UnboundedSender<Control>>,
-    end: mpsc::UnboundedSender<(Attempt, Outcome)>,
-    ends: mpsc::UnboundedReceiver<(Attempt, Outcome)>,
+    running: BTreeMap<Unit, mpsc::UnboundedSender<Control>>,
+    end: mpsc::UnboundedSender<(Unit, Outcome)>,
+    ends: mpsc::UnboundedReceiver<(Unit, Outcome)>,
 }
 
 impl Host {
-    /// Prepares cgroups for `node`, and takes over the attempts in its spool.
+    /// Prepares cgroups for `node`, and takes over the units in its spool.
     pub fn recover(
         spool: Spool,
         node: &str,
+        address: String,
         slurm_conf: Option<PathBuf>,
     ) -> anyhow::Result<(Self, Recovered)> {
         let cgroups = Tree::plant(&format!("muster-{node}-{}", spool.id()));
@@ -59,7 +60,7 @@ impl Host {
             warn!("{gap}");
         }
         let list = spool.cgroup_list();
-        let roots = Roots::extend(&list, &cgroups, spool.attempts()?.is_empty())
+        let roots = Roots::extend(&list, &cgroups, spool.units()?.is_empty())
             .with_context(|| list.display().to_string())?;
         let template = Assignment {
             launch: Launch::default(),
@@ -71,56 +72,71 @@ impl Host {
         let recovered = Recovered {
             incarnation: [machine::boot_id()?, host.spool.id().into()].join(&b' ').into(),
             boot: machine::boot_time(),
+            address,
             term: host.spool.term().context("cannot read the spool's term")?,
-            attempts: host.take_over().context("cannot read the spool")?,
+            units: host.take_over().context("cannot read the spool")?,
         };
         Ok((host, recovered))
     }
 
     fn new(spool: Spool, roots: Roots, template: Assignment) -> Self {
         let (end, ends) = mpsc::unbounded_channel();
-        Self { spool, roots: roots.into(), template, running: BTreeMap::new(), end, ends }
+        let roster = Roster::new(spool.path());
+        Self { spool, roster, roots: roots.into(), template, running: BTreeMap::new(), end, ends }
     }
 
-    fn take_over(&mut self) -> io::Result<BTreeMap<Attempt, Option<Outcome>>> {
-        let mut attempts = BTreeMap::new();
-        for attempt in self.spool.attempts()? {
-            let folder = self.spool.folder(attempt);
+    fn take_over(&mut self) -> io::Result<BTreeMap<Unit, Option<Outcome>>> {
+        let mut units = BTreeMap::new();
+        for unit in self.spool.units()? {
+            let folder = self.spool.folder(unit);
             // Asked first: once there is no supervisor, nothing else in the folder changes.
             let fifo = folder.connect()?;
             if let Some(outcome) = folder.outcome()?.filter(|_| fifo.is_none()) {
-                attempts.insert(attempt, Some(outcome));
+                units.insert(unit, Some(outcome));
+                self.roster.set(unit, Stage::Ended);
             } else if fifo.is_some() || folder.has_begun()? {
-                attempts.insert(attempt, None);
+                units.insert(unit, None);
+                self.roster.set(unit, Stage::Started);
                 let roots = self.roots.clone();
-                self.track(attempt, |controls| see_out(attempt, folder, fifo, controls, roots));
+                self.track(unit, |controls| see_out(unit, folder, fifo, controls, roots));
             } else {
                 // The last agent died as it launched this. Left unlisted, it is launched again.
                 folder.remove()?;
             }
         }
-        Ok(attempts)
+        Ok(units)
     }
 
-    fn track<F>(&mut self, attempt: Attempt, run: impl FnOnce(Controls) -> F)
+    fn track<F>(&mut self, unit: Unit, run: impl FnOnce(Controls) -> F)
     where
         F: Future<Output = Outcome> + Send + 'static,
     {
         let (sender, controls) = mpsc::unbounded_channel();
-        self.running.insert(attempt, sender);
-        let (run, end) = (run(controls), self.end.clone());
-        tokio::spawn(async move { end.send((attempt, run.await)).is_ok() });
+        self.running.insert(unit, sender);
+        let (run, end, roster) = (run(controls), self.end.clone(), self.roster.clone());
+        tokio::spawn(async move {
+            let outcome = run.await;
+            roster.set(unit, Stage::Ended);
+            end.send((unit, outcome)).is_ok()
+        });
     }
 
-    pub fn start(&mut self, attempt: Attempt, launch: Launch) {
+    pub fn start(&mut self, unit: Unit, launch: Launch) {
         let assignment = Assignment { launch, ..self.template.clone() };
-        let (folder, roots) = (self.spool.folder(attempt), self.roots.clone());
-        self.track(attempt, |controls| async move {
+        let (folder, roots) = (self.spool.folder(unit), self.roots.clone());
+        let roster = self.roster.clone();
+        roster.set(unit, Stage::Starting);
+        self.track(unit, |controls| async move {
+            if unit.step.is_some() {
+                // A step's supervisor begins by calling its job's.
+                roster.outwait_start(unit.attempt.into()).await;
+            }
             let place = folder.clone();
             match blocking(move || spawn_supervisor(&place, &assignment)).await {
                 Ok((mut supervisor, fifo)) => {
+                    roster.set(unit, Stage::Started);
                     tokio::spawn(async move { supervisor.wait().await });
-                    see_out(attempt, folder, Some(fifo), controls, roots).await
+                    see_out(unit, folder, Some(fifo), controls, roots).await
                 }
                 Err(error) => Outcome {
                     kind: outcome::Kind::NodeFault.into(),
@@ -132,23 +148,24 @@ impl Host {
         });
     }
 
-    pub fn stop(&self, attempt: Attempt, stop: Stop) {
-        self.tell(attempt, Control::Stop(stop.cause));
+    pub fn stop(&self, unit: Unit, stop: Stop) {
+        self.tell(unit, Control::Stop(stop.cause));
     }
 
-    pub fn signal(&self, attempt: Attempt, signal: SignalOrder) {
-        self.tell(attempt, Control::Signal(signal));
+    pub fn signal(&self, unit: Unit, signal: SignalOrder) {
+        self.tell(unit, Control::Signal(signal));
     }
 
-    fn tell(&self, attempt: Attempt, control: Control) {
-        if let Some(supervisor) = self.running.get(&attempt) {
+    fn tell(&self, unit: Unit, control: Control) {
+        if let Some(supervisor) = self.running.get(&unit) {
             // If it has ended meanwhile, its outcome is on the way.
             let _ = supervisor.send(control);
         }
     }
 
-    pub fn remove(&self, attempt: Attempt) {
-        let folder = self.spool.folder(attempt);
+    pub fn remove(&self, unit: Unit) {
+        self.roster.forget(unit);
+        let folder = self.spool.folder(unit);
         tokio::spawn(async move {
             let _turn = REMOVALS.acquire().await;
             let path = folder.0.clone();
@@ -164,11 +181,11 @@ impl Host {
         }
     }
 
-    /// The next attempt to end.
-    pub async fn ended(&mut self) -> (Attempt, Outcome) {
-        let (attempt, outcome) = self.ends.recv().await.expect("the host holds a sender");
-        self.running.remove(&attempt);
-        (attempt, outcome)
+    /// The next unit to end.
+    pub async fn ended(&mut self) -> (Unit, Outcome) {
+        let (unit, outcome) = self.ends.recv().await.expect("the host holds a sender");
+        self.running.remove(&unit);
+        (unit, outcome)
     }
 }
 
@@ -176,30 +193,27 @@ pub async fn end_all(spool: Spool) -> anyhow::Result<()> {
     let roots = Roots::read(&spool.cgroup_list())?;
     let mut host = Host::new(spool, roots, Assignment::default());
     host.take_over().context("cannot read the spool")?;
-    for &attempt in host.running.keys() {
-        host.tell(attempt, Control::Shutdown(()));
+    for &unit in host.running.keys() {
+        host.tell(unit, Control::Shutdown(()));
     }
     let deadline = tokio::time::Instant::now() + END_ALL_LIMIT;
-    while let Some(&attempt) = host.running.keys().next() {
+    while let Some(&unit) = host.running.keys().next() {
         let end = tokio::time::timeout_at(deadline, host.ended()).await;
-        end.with_context(|| format!("the supervisor of job {} does not answer", attempt.job))?;
+        end.with_context(|| format!("the supervisor of job {} does not answer", unit.attempt.job))?;
     }
     host.roots.remove()
 }
 
-async fn blocking<T: Send + 'static>(
+pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     spawn_blocking(work).await?
 }
 
-/// The assignment goes by way of memory, so the job's environment is never on the node's disk.
 fn spawn_supervisor(folder: &Folder, assignment: &Assignment) -> io::Result<(Child, File)> {
-    let mut input = File::from(memfd_create("assignment", MemfdFlags::CLOEXEC)?);
-    input.write_all(&assignment.encode_to_vec())?;
-    input.rewind()?;
     let theirs = folder.create()?;
     let ours = folder.connect()?.ok_or(io::ErrorKind::NotFound)?;
+    let input = assignment.pack(&folder.listen()?)?;
     let mut command = Command::new("/proc/self/exe");
     command.arg0("muster").arg("supervise").arg(&folder.0).stdin(input).stdout(theirs);
     Ok((command.spawn()?, ours))
@@ -207,7 +221,7 @@ fn spawn_supervisor(folder: &Folder, assignment: &Assignment) -> io::Result<(Chi
 
 /// Passes orders to a supervisor for as long as it lives, then finds out what it left.
 async fn see_out(
-    attempt: Attempt,
+    unit: Unit,
     folder: Folder,
     fifo: Option<File>,
     mut controls: Controls,
@@ -225,7 +239,7 @@ async fn see_out(
     }
     loop {
         let (folder, roots) = (folder.clone(), roots.clone());
-        match blocking(move || settle(attempt, &folder, &roots)).await {
+        match blocking(move || settle(unit, &folder, &roots)).await {
             Ok(outcome) => return outcome,
             Err(error) => wait_out(error).await,
         }
@@ -250,11 +264,11 @@ async fn pass_on(fifo: &File, controls: &mut Controls) -> io::Result<()> {
     }
 }
 
-fn settle(attempt: Attempt, folder: &Folder, roots: &Roots) -> io::Result<Outcome> {
+fn settle(unit: Unit, folder: &Folder, roots: &Roots) -> io::Result<Outcome> {
     if let Some(outcome) = folder.outcome()? {
         return Ok(outcome);
     }
-    let is_gone = roots.of(attempt).destroy(UNKILLABLE_AFTER);
+    let is_gone = roots.of(unit).destroy(UNKILLABLE_AFTER);
     let outcome = Outcome {
         kind: outcome::Kind::Lost.into(),
         unkillable: !is_gone,

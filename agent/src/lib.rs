@@ -1,6 +1,7 @@
 //! The node daemon: it relays commands and runs jobs under supervisors.
 //!
 //! `node` and `leader` decide, and do no I/O. `session`, `host` and `link` carry their decisions out.
+//! `relay` serves the host's commands, and `steps` joins them to the supervisors of their steps.
 
 mod cgroup;
 mod daemon;
@@ -11,8 +12,10 @@ mod machine;
 pub mod node;
 mod process;
 mod relay;
+mod roster;
 mod session;
 mod spool;
+mod steps;
 mod supervisor;
 
 pub use cgroup::unenforced;

@@ -26,6 +26,14 @@ const LEADERLESS_LIMIT: Duration = Duration::from_secs(2);
 
 pub type Client = ControllerClient<Channel>;
 
+/// How soon a healthy leader answers a call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    Prompt,
+    /// It waits for something to happen, so its silence is no reason to look for another leader.
+    Held,
+}
+
 struct Controller {
     name: String,
     address: String,
@@ -96,7 +104,11 @@ impl Link {
     }
 
     /// Makes a call to whichever controller leads, again and again until one answers.
-    pub async fn call<T, F>(&self, send: impl Fn(Client) -> F) -> Result<(Leader, T), Status>
+    pub async fn call<T, F>(
+        &self,
+        pace: Pace,
+        send: impl Fn(Client) -> F,
+    ) -> Result<(Leader, T), Status>
     where
         F: Future<Output = Result<T, Status>>,
     {
@@ -107,7 +119,7 @@ impl Link {
                 () = sleep_until(deadline) => break,
             };
             let call = send(self.controllers[leader.index].for_users.clone());
-            match self.wait_on(leader, deadline, call).await {
+            match self.wait_on(leader, deadline, self.paced(pace, call)).await {
                 Some(Err(status)) if is_broken(&status) => {
                     self.failed(leader);
                     sleep(PAUSE).await;
@@ -125,6 +137,7 @@ impl Link {
         leader: Leader,
         part: impl Future<Output = Result<T, Status>>,
     ) -> Result<T, Status> {
+        let part = self.searching_if_slow(part);
         match self.wait_on(leader, Instant::now() + LEADERLESS_LIMIT, part).await {
             Some(Err(status)) if !is_broken(&status) => Err(status),
             Some(Ok(part)) => Ok(part),
@@ -151,9 +164,16 @@ impl Link {
         };
         select! {
             biased;
-            answer = self.searching_if_slow(answer) => Some(answer),
+            answer = answer => Some(answer),
             () = self.outlast(leader) => None,
             () = leaderless => None,
+        }
+    }
+
+    async fn paced<T>(&self, pace: Pace, answer: impl Future<Output = T>) -> T {
+        match pace {
+            Pace::Prompt => self.searching_if_slow(answer).await,
+            Pace::Held => answer.await,
         }
     }
 

@@ -1,8 +1,10 @@
-//! Signals that cannot reach the wrong process, however soon its pid is used again.
+//! Other processes: what `/proc` says of them, and signals that cannot reach the wrong one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
+use muster_proto::v1::{LiveUsage, Usage};
+use nix::unistd::{SysconfVar, sysconf};
 use rustix::process::{Pid, PidfdFlags, Signal, getpid, pidfd_open, pidfd_send_signal};
 
 /// How many pidfds are open at once.
@@ -44,9 +46,30 @@ pub fn descendants() -> BTreeSet<i32> {
     found
 }
 
-fn parent(pid: i32) -> Option<i32> {
+pub fn parent(pid: i32) -> Option<i32> {
+    stat_field(pid, 4)?.try_into().ok()
+}
+
+/// What some processes use, by the kernel's word on each, with the children that they have reaped.
+pub fn measure(pids: &BTreeSet<i32>) -> LiveUsage {
+    let sum = |fields: &[usize]| -> u64 {
+        pids.iter().flat_map(|&pid| fields.iter().filter_map(move |&it| stat_field(pid, it))).sum()
+    };
+    let constant = |name| sysconf(name).ok().flatten().unwrap_or(1) as u64;
+    let tick_us = 1_000_000 / constant(SysconfVar::CLK_TCK);
+    let memory_bytes = sum(&[24]) * constant(SysconfVar::PAGE_SIZE);
+    let usage = Usage {
+        user_us: sum(&[14, 16]) * tick_us,
+        system_us: sum(&[15, 17]) * tick_us,
+        peak_memory_bytes: memory_bytes,
+    };
+    LiveUsage { usage: Some(usage), memory_bytes, tasks: 0 }
+}
+
+/// A number in `/proc/PID/stat`, by its place in proc(5).
+fn stat_field(pid: i32, field: usize) -> Option<u64> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The process chooses its name, which ends at the last parenthesis.
+    // The process chooses its name, the second field, which ends at the last parenthesis.
     let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-    str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()
+    str::from_utf8(after_name).ok()?.split_whitespace().nth(field - 3)?.parse().ok()
 }

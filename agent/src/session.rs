@@ -61,11 +61,11 @@ impl Session {
     }
 
     async fn attend(&mut self, leader: Leader) -> Result<Infallible, Status> {
-        // Unbounded, but it never holds more than a few reports for each attempt, and heartbeats
+        // Unbounded, but it never holds more than a few reports for each unit, and heartbeats
         // until the connection's own pings fail.
         let (reports, outgoing) = mpsc::unbounded_channel();
-        while let Some((attempt, outcome)) = self.host.ended().now_or_never() {
-            self.feed(Input::Ended(attempt, outcome), &reports)?;
+        while let Some((unit, outcome)) = self.host.ended().now_or_never() {
+            self.feed(Input::Ended(unit, outcome), &reports)?;
         }
         self.feed(Input::Connected, &reports)?;
         let mut client = self.link.session_client(leader);
@@ -78,7 +78,7 @@ impl Session {
                     let closed = || Status::unavailable("the leader closed the session");
                     Input::Order(Box::new(order?.ok_or_else(closed)?))
                 }
-                (attempt, outcome) = self.host.ended() => Input::Ended(attempt, outcome),
+                (unit, outcome) = self.host.ended() => Input::Ended(unit, outcome),
                 () = sleep_until(next_beat), if interval.is_some() => {
                     next_beat = Instant::now() + interval.unwrap_or_default();
                     Input::Heartbeat(machine::vitals())
@@ -104,10 +104,10 @@ impl Session {
                     return Err(Status::aborted("this node has known a leader of a later term"));
                 }
                 Effect::KeepTerm(term) => self.host.keep_term(term),
-                Effect::Start(attempt, launch) => self.host.start(attempt, *launch),
-                Effect::Stop(attempt, stop) => self.host.stop(attempt, stop),
-                Effect::Signal(attempt, signal) => self.host.signal(attempt, signal),
-                Effect::Remove(attempt) => self.host.remove(attempt),
+                Effect::Start(unit, launch) => self.host.start(unit, *launch),
+                Effect::Stop(unit, stop) => self.host.stop(unit, stop),
+                Effect::Signal(unit, signal) => self.host.signal(unit, signal),
+                Effect::Remove(unit) => self.host.remove(unit),
             }
         }
         Ok(())

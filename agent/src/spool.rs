@@ -1,18 +1,22 @@
-//! What a node keeps on disk: a folder for each attempt, from its launch until it is forgotten.
+//! What a node keeps on disk: a folder for each unit, from its launch until it is forgotten.
 //!
-//! An attempt's folder holds three files:
+//! A unit's folder holds four files:
 //! - `control`, a FIFO. The supervisor holds it open, so it has a reader exactly as long as that lives.
+//! - `socket`, on which the supervisor answers the agent and, for a job, the supervisors of its steps.
 //! - `slurm_script`, which the supervisor makes before anything runs, and only if it is not there.
+//!   It is empty for a unit that has no script.
 //! - `outcome`, whose room is taken before the job starts, so that a full disk cannot refuse it.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, bail};
-use muster_core::units::{Attempt, JobId};
+use muster_core::units::{Attempt, JobId, StepId, Unit};
 use muster_proto::v1::{Outcome, User};
 use nix::sys::stat::Mode;
 use nix::unistd::{geteuid, mkfifo};
@@ -70,14 +74,26 @@ impl Spool {
         self.path.join("cgroups")
     }
 
-    pub fn folder(&self, attempt: Attempt) -> Folder {
-        Folder(self.path.join(attempt.to_string()))
+    /// The port that the last agent chose for itself.
+    pub fn port_file(&self) -> PathBuf {
+        self.path.join("port")
     }
 
-    pub fn attempts(&self) -> io::Result<Vec<Attempt>> {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn folder(&self, unit: Unit) -> Folder {
+        Folder::of(&self.path, unit)
+    }
+
+    pub fn units(&self) -> io::Result<Vec<Unit>> {
         let parse = |name: &str| {
-            let (job, number) = name.split_once('.')?;
-            Some(Attempt { job: JobId(job.parse().ok()?), number: number.parse().ok()? })
+            let mut parts = name.splitn(3, '.');
+            let job = JobId(parts.next()?.parse().ok()?);
+            let attempt = Attempt { job, number: parts.next()?.parse().ok()? };
+            let step = parts.next().map(str::parse).transpose().ok()?;
+            Some(Unit { attempt, step: step.map(StepId) })
         };
         let entries = fs::read_dir(&self.path)?.collect::<io::Result<Vec<_>>>()?;
         Ok(entries.iter().filter_map(|entry| parse(entry.file_name().to_str()?)).collect())
@@ -113,17 +129,31 @@ pub fn lock(path: &Path) -> anyhow::Result<File> {
     }
 }
 
+/// A socket's address holds 107 bytes. By way of its folder's descriptor, any path fits.
+pub fn by_short_path<T>(
+    folder: &Path,
+    name: impl AsRef<Path>,
+    action: impl FnOnce(&Path) -> io::Result<T>,
+) -> io::Result<T> {
+    let folder = File::open(folder)?;
+    action(&PathBuf::from(format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))
+}
+
 fn private() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.read(true).write(true).mode(0o600);
     options
 }
 
-/// One attempt's folder.
+/// One unit's folder.
 #[derive(Clone, Debug)]
 pub struct Folder(pub PathBuf);
 
 impl Folder {
+    pub fn of(spool: &Path, unit: Unit) -> Self {
+        Self(spool.join(unit.to_string()))
+    }
+
     /// Returns the supervisor's end of the FIFO.
     pub fn create(&self) -> io::Result<File> {
         fs::create_dir(&self.0)?;
@@ -146,16 +176,39 @@ impl Folder {
         }
     }
 
+    pub fn listen(&self) -> io::Result<UnixListener> {
+        by_short_path(&self.0, "socket", |path| {
+            let listener = UnixListener::bind(path)?;
+            fs::set_permissions(path, Permissions::from_mode(0o600)).map(|()| listener)
+        })
+    }
+
+    /// `None` if there is no supervisor.
+    pub fn call(&self) -> io::Result<Option<UnixStream>> {
+        match by_short_path(&self.0, "socket", |path| UnixStream::connect(path)) {
+            Err(error)
+                if matches!(error.raw_os_error(), Some(libc::ECONNREFUSED | libc::ENOENT)) =>
+            {
+                Ok(None)
+            }
+            stream => stream.map(Some),
+        }
+    }
+
+    pub fn launched_at(&self) -> io::Result<SystemTime> {
+        self.0.join("socket").metadata()?.modified()
+    }
+
     pub fn script(&self) -> PathBuf {
         self.0.join("slurm_script")
     }
 
-    /// Whether anything of the attempt may have run.
+    /// Whether anything of the unit may have run.
     pub fn has_begun(&self) -> io::Result<bool> {
         self.script().try_exists()
     }
 
-    /// Fails if the attempt has begun before.
+    /// Fails if the unit has begun before.
     pub fn begin(&self, script: &[u8], owner: &User) -> io::Result<()> {
         let mut file = private().create_new(true).open(self.script())?;
         file.write_all(script)?;
@@ -223,7 +276,7 @@ mod tests {
     }
 
     #[test]
-    fn an_attempt_begins_once() {
+    fn a_unit_begins_once() {
         let spool = tempfile::tempdir().unwrap();
         let folder = Folder(spool.path().into());
         folder.begin(b"", &User::default()).unwrap();

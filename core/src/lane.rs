@@ -129,10 +129,14 @@ impl Inbox {
         for item in items {
             if item.position < self.received {
                 continue;
-            } else if self.held >= WINDOW || weight(&item) > ITEM_WEIGHT + CHUNK_BYTES as u64 {
+            } else if item.position > self.received {
+                // The sender has passed over what is held here too, and counts its window afresh.
+                self.missed += item.position - self.received + std::mem::take(&mut self.held);
+                self.items.clear();
+            }
+            if self.held >= WINDOW || weight(&item) > ITEM_WEIGHT + CHUNK_BYTES as u64 {
                 return Err(Overrun);
             }
-            self.missed += item.position - self.received;
             self.received = end_of(&item);
             self.held += weight(&item);
             self.items.push_back(item);

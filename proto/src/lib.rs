@@ -16,3 +16,8 @@ pub mod v1 {
 
 /// The largest gRPC message that a client, an agent or a controller's API accepts.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
+/// An HTTP/2 window above those of all a connection's streams together, so that one unread stream
+/// stalls no other.
+pub const CONNECTION_WINDOW_BYTES: u32 = (1 << 31) - 1;
+/// The HTTP/2 frames of connections that carry a step's input and output.
+pub const FRAME_BYTES: u32 = 256 << 10;

@@ -1,4 +1,4 @@
-//! One job's cgroup: its limits, the way in, and its counters.
+//! The cgroup of a job or of one of its parts: its limits, the way in, and its counters.
 
 use std::fs::{self, File};
 use std::io;
@@ -8,71 +8,95 @@ use std::path::{Path, PathBuf};
 use cgroups_rs::fs::cpu::CpuController;
 use cgroups_rs::fs::cpuset::CpuSetController;
 use cgroups_rs::fs::memory::MemController;
-use muster_core::units::Attempt;
-use muster_proto::v1::{Share, Usage};
+use muster_core::units::{Attempt, StepId};
+use muster_proto::v1::{LiveUsage, Share, Usage};
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::members::Members;
-use super::{Tree, at, get, job_name, set};
+use super::{Tree, at, get, job_name, set, step_name};
 use crate::machine::counter;
 
-pub struct JobCgroup {
-    unified: bool,
-    memory: Option<PathBuf>,
-    cpuacct: Option<PathBuf>,
+pub struct Cgroup {
+    tree: Tree,
     pub members: Members,
 }
 
-impl JobCgroup {
-    /// `None` if the tree has no cgroup to offer.
-    pub fn create(
-        tree: &Tree,
+/// Each of these gives `None` if the tree has no cgroup to offer.
+impl Cgroup {
+    pub fn for_job(
+        agent: &Tree,
         attempt: Attempt,
         share: &Share,
         node_cpus: u32,
     ) -> io::Result<Option<Self>> {
-        let pinned = pinned_cpus(&tree.cpus, &share.cpus, node_cpus);
-        let below = |root: &Option<String>| Some(Path::new(root.as_ref()?).join(job_name(attempt)));
-        let cpuset = below(&tree.cpuset).filter(|_| pinned.is_some());
-        let cpu = below(&tree.cpu).filter(|_| pinned.is_none());
-        let (memory, cpuacct) = (below(&tree.memory), below(&tree.cpuacct));
-        let all = [&memory, &cpu, &cpuset, &cpuacct, &below(&tree.freezer)];
-        let mut folders: Vec<_> = all.into_iter().flatten().cloned().collect();
-        folders.sort();
-        folders.dedup();
-        if folders.is_empty() {
+        let tree = agent.for_job(&share.cpus, node_cpus).below(&job_name(attempt));
+        Self::create(tree, |job| job.limit(share).and_then(|()| job.tree.pass_controllers_on()))
+    }
+
+    pub fn for_script(job: &Tree, share: &Share) -> io::Result<Option<Self>> {
+        let cpus = share.cpus.len() as u64;
+        Self::create(job.below("script"), |it| it.weigh(cpus).and_then(|()| it.die_together()))
+    }
+
+    pub fn for_step(job: &Tree, step: StepId, share: &Share) -> io::Result<Option<Self>> {
+        let tree = job.below(&step_name(step));
+        Self::create(tree, |it| it.limit(share).and_then(|()| it.die_together()))
+    }
+
+    pub fn for_logins(job: &Tree) -> io::Result<Option<Self>> {
+        Self::create(job.below("logins"), |it| it.weigh(1))
+    }
+}
+
+impl Cgroup {
+    fn create(tree: Tree, set_up: impl Fn(&Self) -> io::Result<()>) -> io::Result<Option<Self>> {
+        let members = Members(tree.folders().into_iter().map(PathBuf::from).collect());
+        if members.0.is_empty() {
             return Ok(None);
         }
-        let job = Self { unified: tree.unified, memory, cpuacct, members: Members(folders) };
-        let build = || {
-            job.members.0.iter().try_for_each(|it| fs::create_dir(it).map_err(|e| at(it, e)))?;
-            job.limit_memory(share.memory_mib)?;
-            cpuset.zip(pinned).map_or(Ok(()), |(folder, cpus)| job.pin(folder, &cpus))?;
-            cpu.map_or(Ok(()), |folder| job.weigh(folder, share.cpus.len() as u64))
-        };
-        build().inspect_err(|_| drop(job.members.remove()))?;
-        Ok(Some(job))
+        let cgroup = Self { tree, members };
+        let made =
+            cgroup.members.0.iter().try_for_each(|it| fs::create_dir(it).map_err(|e| at(it, e)));
+        made.and_then(|()| set_up(&cgroup)).inspect_err(|_| drop(cgroup.members.remove()))?;
+        Ok(Some(cgroup))
+    }
+
+    pub fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    fn memory(&self) -> Option<&Path> {
+        self.tree.memory.as_deref().map(Path::new)
+    }
+
+    fn limit(&self, share: &Share) -> io::Result<()> {
+        self.limit_memory(share.memory_mib)?;
+        self.pin(&share.cpus)?;
+        self.weigh(share.cpus.len() as u64)
+    }
+
+    /// When the kernel picks one of these processes to free memory, it takes them all, and no others.
+    fn die_together(&self) -> io::Result<()> {
+        let folder = self.memory().filter(|_| self.tree.unified);
+        folder.map_or(Ok(()), |folder| set(folder, "memory.oom.group", "1"))
     }
 
     fn limit_memory(&self, mib: u64) -> io::Result<()> {
-        let Some(folder) = &self.memory else { return Ok(()) };
-        if self.unified {
-            set(folder, "memory.oom.group", "1")?;
-        }
+        let Some(folder) = self.memory() else { return Ok(()) };
         if mib == 0 {
             return Ok(());
         }
         let bytes = i64::try_from(mib.saturating_mul(1 << 20)).unwrap_or(i64::MAX);
-        let memory = MemController::new(folder.clone(), folder.clone(), self.unified);
+        let memory = MemController::new(folder.into(), folder.into(), self.tree.unified);
         memory.set_limit(bytes).map_err(failed_in(folder))?;
         // v1 limits memory and swap together, and v2 limits swap alone.
-        let (limit_file, swap_file, swap) = match self.unified {
+        let (limit_file, swap_file, swap) = match self.tree.unified {
             true => ("memory.max", "memory.swap.max", 0),
             false => ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", bytes),
         };
         if folder.join(swap_file).exists() {
             memory.set_memswap_limit(swap).map_err(failed_in(folder))?;
-        } else if !self.unified {
+        } else if !self.tree.unified {
             memory.set_swappiness(0).map_err(failed_in(folder))?;
         }
         match get(folder, limit_file).parse::<i64>() {
@@ -81,45 +105,56 @@ impl JobCgroup {
         }
     }
 
-    fn pin(&self, folder: PathBuf, cpus: &str) -> io::Result<()> {
-        let cpuset = CpuSetController::new(folder.clone(), folder.clone(), self.unified);
-        cpuset.set_cpus(cpus).map_err(failed_in(&folder))
+    fn pin(&self, indexes: &[u32]) -> io::Result<()> {
+        let Some((folder, cpus)) = self.tree.cpuset.as_ref().zip(self.tree.pinned(indexes)) else {
+            return Ok(());
+        };
+        let cpuset = CpuSetController::new(folder.into(), folder.into(), self.tree.unified);
+        let list = Vec::from_iter(cpus.iter().map(u32::to_string)).join(",");
+        cpuset.set_cpus(&list).map_err(failed_in(folder.as_ref()))
     }
 
-    /// Weights count only against other jobs' weights. These scales reach the largest node.
-    fn weigh(&self, folder: PathBuf, cpus: u64) -> io::Result<()> {
-        let weight = if self.unified { cpus.clamp(1, 10_000) } else { cpus.clamp(1, 16_384) * 16 };
-        let cpu = CpuController::new(folder.clone(), folder.clone(), self.unified);
+    /// Weights count only against those of sibling cgroups. These scales reach the largest node.
+    fn weigh(&self, cpus: u64) -> io::Result<()> {
+        let Some(folder) = self.tree.cpu.as_ref().map(PathBuf::from) else { return Ok(()) };
+        let weight =
+            if self.tree.unified { cpus.clamp(1, 10_000) } else { cpus.clamp(1, 16_384) * 16 };
+        let cpu = CpuController::new(folder.clone(), folder.clone(), self.tree.unified);
         cpu.set_shares(weight).map_err(failed_in(&folder))
     }
 
     /// The folder of a v2 cgroup, which a process can be born into.
     pub fn birthplace(&self) -> Option<File> {
-        File::open(self.members.0.first().filter(|_| self.unified)?).ok()
+        File::open(self.members.0.first().filter(|_| self.tree.unified)?).ok()
     }
 
     /// Moves the calling process in. It must have one thread.
     pub fn enter(&self) -> io::Result<()> {
         // A thread that moves itself through `tasks` is spared the machine-wide lock, and the wait
         // of many milliseconds for it, that `cgroup.procs` takes.
-        let file = if self.unified { "cgroup.procs" } else { "tasks" };
+        let file = if self.tree.unified { "cgroup.procs" } else { "tasks" };
         self.members.0.iter().try_for_each(|folder| set(folder, file, "0"))
     }
 
+    /// Moves another process in, with all its threads.
+    pub fn admit(&self, pid: i32) -> io::Result<()> {
+        self.members.0.iter().try_for_each(|folder| set(folder, "cgroup.procs", &pid.to_string()))
+    }
+
     /// An eventfd that fires when this cgroup, or one above it, runs out of memory. v2 needs none,
-    /// because there the kernel kills the whole job.
+    /// because there the kernel kills the whole leaf.
     pub fn memory_alarm(&self) -> Option<OwnedFd> {
-        let folder = self.memory.as_ref().filter(|_| !self.unified)?;
+        let folder = self.memory().filter(|_| !self.tree.unified)?;
         let alarm = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).ok()?;
         let watched = File::open(folder.join("memory.oom_control")).ok()?;
         let request = format!("{} {}", alarm.as_raw_fd(), watched.as_raw_fd());
         set(folder, "cgroup.event_control", &request).ok().map(|()| alarm)
     }
 
-    /// How many of the job's processes the kernel has killed for want of memory.
+    /// How many of these processes the kernel has killed for want of memory.
     pub fn oom_kills(&self) -> u64 {
-        let file = if self.unified { "memory.events" } else { "memory.oom_control" };
-        self.memory.as_ref().and_then(|it| counter(it.join(file), "oom_kill")).unwrap_or(0)
+        let file = if self.tree.unified { "memory.events" } else { "memory.oom_control" };
+        self.memory().and_then(|it| counter(it.join(file), "oom_kill")).unwrap_or(0)
     }
 
     /// Replaces the figures of `rusage` by those that the cgroup has.
@@ -133,9 +168,20 @@ impl JobCgroup {
         }
     }
 
+    /// As `usage`, while processes run.
+    pub fn live_usage(&self, counted: LiveUsage) -> LiveUsage {
+        let file = if self.tree.unified { "memory.current" } else { "memory.usage_in_bytes" };
+        let charged = self.memory().and_then(|folder| get(folder, file).parse::<u64>().ok());
+        let memory_bytes =
+            charged.map_or(counted.memory_bytes, |it| it.saturating_sub(self.cached_files()));
+        let mut usage = self.usage(counted.usage.unwrap_or_default());
+        usage.peak_memory_bytes = usage.peak_memory_bytes.max(memory_bytes);
+        LiveUsage { usage: Some(usage), memory_bytes, ..counted }
+    }
+
     fn cpu_time(&self) -> Option<(u64, u64)> {
-        let folder = self.cpuacct.as_ref()?;
-        if self.unified {
+        let folder = Path::new(self.tree.cpuacct.as_ref()?);
+        if self.tree.unified {
             let stat = folder.join("cpu.stat");
             return counter(&stat, "user_usec").zip(counter(&stat, "system_usec"));
         }
@@ -150,37 +196,20 @@ impl JobCgroup {
     /// The kernel's peak counts cached files. Those still cached are taken off, down to the peak of
     /// the job's largest process.
     fn peak_memory(&self, largest_process: u64) -> Option<u64> {
-        let folder = self.memory.as_ref()?;
-        let (peak, cache, shared) = match self.unified {
-            true => ("memory.peak", "file", "shmem"),
-            false => ("memory.max_usage_in_bytes", "total_cache", "total_shmem"),
-        };
-        let peak: u64 = get(folder, peak).parse().ok()?;
-        let stat = |key| counter(folder.join("memory.stat"), key).unwrap_or(0);
-        let files = stat(cache).saturating_sub(stat(shared));
-        Some(peak.saturating_sub(files).max(largest_process.min(peak)))
+        let file = if self.tree.unified { "memory.peak" } else { "memory.max_usage_in_bytes" };
+        let peak: u64 = get(self.memory()?, file).parse().ok()?;
+        Some(peak.saturating_sub(self.cached_files()).max(largest_process.min(peak)))
+    }
+
+    fn cached_files(&self) -> u64 {
+        let keys =
+            if self.tree.unified { ["file", "shmem"] } else { ["total_cache", "total_shmem"] };
+        let stat = |key| counter(self.memory()?.join("memory.stat"), key);
+        let [cache, shared] = keys.map(|key| stat(key).unwrap_or(0));
+        cache.saturating_sub(shared)
     }
 }
 
 fn failed_in(folder: &Path) -> impl Fn(cgroups_rs::fs::error::Error) -> io::Error {
     move |error| at(folder, io::Error::other(error.to_string()))
-}
-
-/// The machine's CPUs for a share's indexes, unless the node declares more than the machine has.
-fn pinned_cpus(machine: &[u32], indexes: &[u32], declared: u32) -> Option<String> {
-    let fits = !indexes.is_empty() && machine.len() >= declared as usize;
-    let cpus = indexes.iter().map(|&index| machine.get(index as usize).map(u32::to_string));
-    Some(cpus.collect::<Option<Vec<_>>>().filter(|_| fits)?.join(","))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn indexes_count_the_cpus_that_the_agent_has() {
-        assert_eq!(pinned_cpus(&[2, 3, 8], &[0, 2], 3).as_deref(), Some("2,8"));
-        assert_eq!(pinned_cpus(&[2, 3, 8], &[0, 2], 4), None);
-        assert_eq!(pinned_cpus(&[], &[0], 0), None);
-    }
 }

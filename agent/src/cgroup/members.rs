@@ -6,10 +6,10 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use muster_core::units::Attempt;
+use muster_core::units::Unit;
 use rustix::process::Signal;
 
-use super::{Tree, at, get, job_name, set};
+use super::{Tree, at, get, job_name, set, step_name};
 use crate::process::signal_each;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
@@ -66,7 +66,7 @@ impl Roots {
         }
     }
 
-    /// Adds `tree` to the list. Earlier trees are removed if the spool holds no attempt.
+    /// Adds `tree` to the list. Earlier trees are removed if the spool holds no unit.
     pub fn extend(list: &Path, tree: &Tree, is_idle: bool) -> io::Result<Self> {
         let Self(earlier) = Self::read(list)?;
         let mut roots: BTreeSet<_> = tree.folders().into_iter().map(PathBuf::from).collect();
@@ -83,8 +83,10 @@ impl Roots {
         Ok(Self(roots))
     }
 
-    pub fn of(&self, attempt: Attempt) -> Members {
-        Members(self.0.iter().map(|root| root.join(job_name(attempt))).collect())
+    pub fn of(&self, unit: Unit) -> Members {
+        let mut path = PathBuf::from(job_name(unit.attempt));
+        path.extend(unit.step.map(step_name));
+        Members(self.0.iter().map(|root| root.join(&path)).collect())
     }
 
     pub fn remove(&self) -> anyhow::Result<()> {
@@ -93,7 +95,7 @@ impl Roots {
     }
 }
 
-/// A cgroup and those below it, which a job that runs as root can make.
+/// A cgroup and those below it.
 fn deepest_first(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));

@@ -1,7 +1,8 @@
 //! Cgroups, v2 and v1, always below the agent's own.
 //!
-//! `Tree` is the agent's part of each hierarchy, and `JobCgroup` is one job's limits and counters
-//! in it. `Members` reaches a job's processes and needs only paths, so `Roots` can give it for a job
+//! `Tree` is the agent's part of each hierarchy, and `Cgroup` is one set of limits and counters in it.
+//! A job's cgroup holds no process, only a leaf for its script, one for each step, and one for adopted
+//! logins. `Members` reaches their processes and needs only paths, so `Roots` can give it for a unit
 //! that an earlier agent started elsewhere.
 
 mod job;
@@ -11,13 +12,17 @@ mod tree;
 use std::io;
 use std::path::Path;
 
-pub use job::JobCgroup;
+pub use job::Cgroup;
 pub use members::Roots;
-use muster_core::units::Attempt;
-pub use tree::{Tree, unenforced};
+use muster_core::units::{Attempt, StepId};
+pub use tree::{Tree, parse_cpus, unenforced};
 
 fn job_name(attempt: Attempt) -> String {
     format!("job-{attempt}")
+}
+
+fn step_name(step: StepId) -> String {
+    format!("step-{}", step.0)
 }
 
 /// Writes one of a cgroup's files. The error names it.

@@ -92,6 +92,39 @@ impl Tree {
         Some(format!("{what} are not enforced, because {why}"))
     }
 
+    /// The cgroups called `name` below these.
+    pub(super) fn below(&self, name: &str) -> Self {
+        let mut tree = self.clone();
+        for folder in tree.slots().into_iter().filter_map(|(_, slot)| slot.as_mut()) {
+            *folder = format!("{folder}/{name}");
+        }
+        tree
+    }
+
+    /// The machine's CPUs for a share's indexes, unless these cgroups pin nothing.
+    pub fn pinned(&self, indexes: &[u32]) -> Option<Vec<u32>> {
+        let cpus = indexes.iter().map(|&index| self.cpus.get(index as usize).copied());
+        cpus.collect::<Option<Vec<_>>>().filter(|cpus| !cpus.is_empty())
+    }
+
+    /// A job is pinned, unless the node declares more CPUs than the machine has. Then it is weighed.
+    pub(super) fn for_job(&self, indexes: &[u32], declared: u32) -> Self {
+        match self.pinned(indexes).filter(|_| self.cpus.len() >= declared as usize) {
+            Some(_) => Self { cpu: None, ..self.clone() },
+            None => Self { cpuset: None, cpus: Vec::new(), ..self.clone() },
+        }
+    }
+
+    /// Lets the cgroups below these have limits of their own, as those of v1 always can.
+    pub(super) fn pass_controllers_on(&self) -> io::Result<()> {
+        let slots = V2_CONTROLLERS.into_iter().zip([&self.memory, &self.cpu, &self.cpuset]);
+        for (controller, folder) in slots.filter(|_| self.unified) {
+            let enable = |folder| set(folder, "cgroup.subtree_control", &format!("+{controller}"));
+            folder.iter().try_for_each(enable)?;
+        }
+        Ok(())
+    }
+
     pub(super) fn folders(&self) -> BTreeSet<&str> {
         let slots = [&self.memory, &self.cpu, &self.cpuset, &self.cpuacct, &self.freezer];
         slots.into_iter().flatten().map(String::as_str).collect()
@@ -173,7 +206,7 @@ fn membership<'a>(lines: &'a str, controller: &str) -> Option<&'a str> {
     path.filter(|path| !path.starts_with("/.."))
 }
 
-fn parse_cpus(list: &str) -> Option<Vec<u32>> {
+pub fn parse_cpus(list: &str) -> Option<Vec<u32>> {
     let mut cpus = Vec::new();
     for range in list.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -191,6 +224,14 @@ mod tests {
         let lines = "3:cpuset:/a\n2:cpu,cpuacct:/b:c\n1:memory:/../x\n0::/d\n";
         let found = ["cpu", "cpuacct", "", "memory", "freezer"].map(|it| membership(lines, it));
         assert_eq!(found, [Some("/b:c"), Some("/b:c"), Some("/d"), None, None]);
+    }
+
+    #[test]
+    fn indexes_count_the_cpus_that_the_agent_has() {
+        let tree = Tree { cpus: vec![2, 3, 8], ..Tree::default() };
+        assert_eq!(tree.for_job(&[0, 2], 3).pinned(&[0, 2]), Some(vec![2, 8]));
+        assert_eq!(tree.for_job(&[0, 2], 4).pinned(&[0, 2]), None);
+        assert_eq!(Tree::default().for_job(&[0], 0).pinned(&[0]), None);
     }
 
     #[test]

@@ -10,13 +10,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
-use muster_core::units::{Attempt, Time};
+use muster_core::units::{Time, Unit};
 use muster_proto::v1::{
     Ended, Hello, Launch, Order, Outcome, Report, SignalOrder, Stop, Vitals, order, outcome,
     report, stop,
 };
 
-/// How many forgotten attempts are still recognised, should an order for one come late.
+/// How many forgotten units are still recognised, should an order for one come late.
 const FORGOTTEN_KEPT: usize = 4096;
 
 /// What a node finds in its spool when it starts.
@@ -24,10 +24,12 @@ const FORGOTTEN_KEPT: usize = 4096;
 pub struct Recovered {
     pub incarnation: Bytes,
     pub boot: Time,
+    /// For `Hello.address`.
+    pub address: String,
     /// The last `Effect::KeepTerm`.
     pub term: u64,
-    /// Each attempt, with its outcome if it has ended.
-    pub attempts: BTreeMap<Attempt, Option<Outcome>>,
+    /// Each unit, with its outcome if it has ended.
+    pub units: BTreeMap<Unit, Option<Outcome>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,8 +38,8 @@ pub enum Input {
     Connected,
     Disconnected,
     Order(Box<Order>),
-    /// The host's answer to `Effect::Start`, or the end of a recovered attempt.
-    Ended(Attempt, Outcome),
+    /// The host's answer to `Effect::Start`, or the end of a recovered unit.
+    Ended(Unit, Outcome),
     /// `Node::heartbeat_interval` has passed.
     Heartbeat(Vitals),
 }
@@ -48,15 +50,15 @@ pub enum Effect {
     Send(Report),
     /// The other end of the session has been deposed.
     HangUp,
-    /// Write this to the spool, or a deposed leader could relaunch a forgotten attempt after a restart.
+    /// Write this to the spool, or a deposed leader could relaunch a forgotten unit after a restart.
     KeepTerm(u64),
-    /// Enter the attempt in the spool, then run it.
-    Start(Attempt, Box<Launch>),
-    Stop(Attempt, Stop),
+    /// Enter the unit in the spool, then run it.
+    Start(Unit, Box<Launch>),
+    Stop(Unit, Stop),
     /// The serial goes with the signal, because only the supervisor remembers it across a restart.
-    Signal(Attempt, SignalOrder),
-    /// Take an attempt that has ended out of the spool, if it is there.
-    Remove(Attempt),
+    Signal(Unit, SignalOrder),
+    /// Take a unit that has ended out of the spool, if it is there.
+    Remove(Unit),
 }
 
 #[derive(Clone, Debug)]
@@ -76,9 +78,10 @@ enum Session {
 pub struct Node {
     incarnation: Bytes,
     boot: Time,
+    address: String,
     term: u64,
     session: Session,
-    attempts: BTreeMap<Attempt, State>,
+    units: BTreeMap<Unit, State>,
     forgotten: Forgotten,
 }
 
@@ -89,9 +92,10 @@ impl Node {
         Self {
             incarnation: recovered.incarnation,
             boot: recovered.boot,
+            address: recovered.address,
             term: recovered.term,
             session: Session::Closed,
-            attempts: recovered.attempts.into_iter().map(|(id, end)| (id, state(end))).collect(),
+            units: recovered.units.into_iter().map(|(id, end)| (id, state(end))).collect(),
             forgotten: Forgotten::default(),
         }
     }
@@ -115,8 +119,8 @@ impl Node {
                 None
             }
             Input::Order(order) => self.obey(now, *order),
-            Input::Ended(attempt, outcome) => match self.attempts.get(&attempt) {
-                Some(State::Running { .. }) => self.end(attempt, outcome),
+            Input::Ended(unit, outcome) => match self.units.get(&unit) {
+                Some(State::Running { .. }) => self.end(unit, outcome),
                 Some(State::Ended(_)) | None => None,
             },
             Input::Heartbeat(vitals) => {
@@ -130,12 +134,13 @@ impl Node {
         let mut hello = Hello {
             incarnation: self.incarnation.clone(),
             boot_ms: self.boot.0,
+            address: self.address.clone(),
             ..Hello::default()
         };
-        for (&attempt, state) in &self.attempts {
+        for (&unit, state) in &self.units {
             match state {
-                State::Running { .. } => hello.running.push(attempt.into()),
-                State::Ended(outcome) => hello.ended.push(ended(attempt, outcome.clone())),
+                State::Running { .. } => hello.running.push(unit.into()),
+                State::Ended(outcome) => hello.ended.push(ended(unit, outcome.clone())),
             }
         }
         hello
@@ -153,11 +158,9 @@ impl Node {
             }
             _ if self.session == Session::Greeted || order.term < self.term => None,
             order::Kind::Launch(launch) => self.launch(launch),
-            order::Kind::Stop(it) => {
-                self.stop(now, it.attempt?.into(), it.stop.unwrap_or_default())
-            }
+            order::Kind::Stop(it) => self.stop(now, it.unit?.into(), it.stop.unwrap_or_default()),
             order::Kind::Signal(signal) => self.signal(signal),
-            order::Kind::Forget(attempt) => self.forget(attempt.into()),
+            order::Kind::Forget(unit) => self.forget(unit.into()),
         }
     }
 
@@ -174,71 +177,71 @@ impl Node {
     }
 
     fn launch(&mut self, launch: Launch) -> Option<Effect> {
-        let attempt = launch.attempt?.into();
-        if self.attempts.contains_key(&attempt) || self.forgotten.contains(attempt) {
+        let unit = launch.unit?.into();
+        if self.units.contains_key(&unit) || self.forgotten.contains(unit) {
             return None;
         }
-        self.attempts.insert(attempt, State::Running { last_signal: 0 });
-        Some(Effect::Start(attempt, Box::new(launch)))
+        self.units.insert(unit, State::Running { last_signal: 0 });
+        Some(Effect::Start(unit, Box::new(launch)))
     }
 
-    fn stop(&mut self, now: Time, attempt: Attempt, stop: Stop) -> Option<Effect> {
-        match self.attempts.get(&attempt) {
-            Some(State::Running { .. }) => Some(Effect::Stop(attempt, stop)),
-            Some(State::Ended(outcome)) => self.end(attempt, outcome.clone()),
-            None if self.forgotten.contains(attempt) => None,
+    fn stop(&mut self, now: Time, unit: Unit, stop: Stop) -> Option<Effect> {
+        match self.units.get(&unit) {
+            Some(State::Running { .. }) => Some(Effect::Stop(unit, stop)),
+            Some(State::Ended(outcome)) => self.end(unit, outcome.clone()),
+            None if self.forgotten.contains(unit) => None,
             None => {
                 let kind = outcome::Kind::NotStarted.into();
-                self.end(attempt, Outcome { kind, end_ms: now.0, ..Outcome::default() })
+                self.end(unit, Outcome { kind, end_ms: now.0, ..Outcome::default() })
             }
         }
     }
 
     fn signal(&mut self, signal: SignalOrder) -> Option<Effect> {
-        let attempt = signal.attempt?.into();
-        match self.attempts.get_mut(&attempt)? {
+        let unit = signal.unit?.into();
+        match self.units.get_mut(&unit)? {
             State::Running { last_signal } if signal.serial > *last_signal => {
                 *last_signal = signal.serial;
-                Some(Effect::Signal(attempt, signal))
+                Some(Effect::Signal(unit, signal))
             }
             State::Running { .. } | State::Ended(_) => None,
         }
     }
 
-    fn forget(&mut self, attempt: Attempt) -> Option<Effect> {
-        if let Some(State::Running { .. }) = self.attempts.get(&attempt) {
+    fn forget(&mut self, unit: Unit) -> Option<Effect> {
+        if let Some(State::Running { .. }) = self.units.get(&unit) {
             // Its processes must go first. It is reported, and forgotten again, when they have.
             let cause = stop::Cause::Superseded.into();
-            return Some(Effect::Stop(attempt, Stop { cause, ..Stop::default() }));
+            return Some(Effect::Stop(unit, Stop { cause, ..Stop::default() }));
         }
-        self.forgotten.insert(attempt);
-        self.attempts.remove(&attempt).map(|_| Effect::Remove(attempt))
+        self.forgotten.insert(unit);
+        self.units.remove(&unit).map(|_| Effect::Remove(unit))
     }
 
-    fn end(&mut self, attempt: Attempt, outcome: Outcome) -> Option<Effect> {
-        self.attempts.insert(attempt, State::Ended(outcome.clone()));
-        self.send(report::Kind::Ended(ended(attempt, outcome)))
+    fn end(&mut self, unit: Unit, outcome: Outcome) -> Option<Effect> {
+        self.units.insert(unit, State::Ended(outcome.clone()));
+        self.send(report::Kind::Ended(ended(unit, outcome)))
     }
 }
 
-fn ended(attempt: Attempt, outcome: Outcome) -> Ended {
-    Ended { attempt: Some(attempt.into()), outcome: Some(outcome) }
+fn ended(unit: Unit, outcome: Outcome) -> Ended {
+    Ended { unit: Some(unit.into()), outcome: Some(outcome) }
 }
 
 #[derive(Clone, Debug, Default)]
 struct Forgotten {
-    set: BTreeSet<Attempt>,
-    oldest_first: VecDeque<Attempt>,
+    set: BTreeSet<Unit>,
+    oldest_first: VecDeque<Unit>,
 }
 
 impl Forgotten {
-    fn contains(&self, attempt: Attempt) -> bool {
-        self.set.contains(&attempt)
+    fn contains(&self, unit: Unit) -> bool {
+        self.set.contains(&unit)
     }
 
-    fn insert(&mut self, attempt: Attempt) {
-        if self.set.insert(attempt) {
-            self.oldest_first.push_back(attempt);
+    fn insert(&mut self, unit: Unit) {
+        if self.set.insert(unit) {
+            self.oldest_first.push_back(unit);
         }
         if self.set.len() > FORGOTTEN_KEPT
             && let Some(oldest) = self.oldest_first.pop_front()

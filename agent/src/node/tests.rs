@@ -1,11 +1,12 @@
-use muster_core::units::JobId;
+use muster_core::units::{Attempt, JobId, StepId};
 use muster_proto::v1::{StopOrder, Welcome};
 
 use super::*;
 
 const NOW: Time = Time(1000);
-const A: Attempt = Attempt { job: JobId(7), number: 0 };
-const B: Attempt = Attempt { job: JobId(7), number: 1 };
+const ATTEMPT: Attempt = Attempt { job: JobId(7), number: 0 };
+const A: Unit = Unit { attempt: ATTEMPT, step: None };
+const B: Unit = Unit { attempt: ATTEMPT, step: Some(StepId(0)) };
 
 fn order(node: &mut Node, term: u64, kind: order::Kind) -> Vec<Effect> {
     node.handle(NOW, Input::Order(Box::new(Order { term, kind: Some(kind) })))
@@ -15,28 +16,28 @@ fn welcome() -> order::Kind {
     order::Kind::Welcome(Welcome { heartbeat_interval_ms: 500 })
 }
 
-fn launch(attempt: Attempt) -> order::Kind {
-    order::Kind::Launch(Launch { attempt: Some(attempt.into()), ..Launch::default() })
+fn launch(unit: Unit) -> order::Kind {
+    order::Kind::Launch(Launch { unit: Some(unit.into()), ..Launch::default() })
 }
 
-fn stop(attempt: Attempt) -> order::Kind {
-    order::Kind::Stop(StopOrder { attempt: Some(attempt.into()), stop: None })
+fn stop(unit: Unit) -> order::Kind {
+    order::Kind::Stop(StopOrder { unit: Some(unit.into()), stop: None })
 }
 
-fn signal(attempt: Attempt, serial: u32) -> order::Kind {
-    order::Kind::Signal(SignalOrder { attempt: Some(attempt.into()), serial, signal: None })
+fn signal(unit: Unit, serial: u32) -> order::Kind {
+    order::Kind::Signal(SignalOrder { unit: Some(unit.into()), serial, signal: None })
 }
 
-fn forget(attempt: Attempt) -> order::Kind {
-    order::Kind::Forget(attempt.into())
+fn forget(unit: Unit) -> order::Kind {
+    order::Kind::Forget(unit.into())
 }
 
 fn exited(exit_code: u32) -> Outcome {
     Outcome { kind: outcome::Kind::Ran.into(), exit_code, ..Outcome::default() }
 }
 
-fn reported(attempt: Attempt, outcome: Outcome) -> [Effect; 1] {
-    [Effect::Send(Report { kind: Some(report::Kind::Ended(ended(attempt, outcome))) })]
+fn reported(unit: Unit, outcome: Outcome) -> [Effect; 1] {
+    [Effect::Send(Report { kind: Some(report::Kind::Ended(ended(unit, outcome))) })]
 }
 
 fn greet(node: &mut Node) -> Hello {
@@ -57,11 +58,13 @@ fn running() -> Node {
 
 #[test]
 fn hello_lists_the_spool() {
-    let attempts = [(A, Some(exited(3))), (B, None)].into();
-    let recovered = Recovered { incarnation: "i".into(), boot: Time(9), term: 1, attempts };
+    let units = [(A, Some(exited(3))), (B, None)].into();
+    let recovered =
+        Recovered { incarnation: "i".into(), boot: Time(9), address: "a:1".into(), term: 1, units };
     let expected = Hello {
         incarnation: "i".into(),
         boot_ms: 9,
+        address: "a:1".into(),
         running: vec![B.into()],
         ended: vec![ended(A, exited(3))],
     };
@@ -69,7 +72,7 @@ fn hello_lists_the_spool() {
 }
 
 #[test]
-fn an_attempt_never_starts_twice() {
+fn a_unit_never_starts_twice() {
     let mut node = running();
     assert_eq!(order(&mut node, 5, launch(A)), []);
     assert_eq!(node.handle(NOW, Input::Ended(A, exited(0))), reported(A, exited(0)));
@@ -120,7 +123,7 @@ fn a_signal_is_passed_on_once() {
 }
 
 #[test]
-fn a_running_attempt_is_killed_before_it_is_forgotten() {
+fn a_running_unit_is_killed_before_it_is_forgotten() {
     let mut node = running();
     let superseded = Stop { cause: stop::Cause::Superseded.into(), ..Stop::default() };
     assert_eq!(order(&mut node, 5, forget(A)), [Effect::Stop(A, superseded)]);
@@ -150,10 +153,10 @@ fn orders_and_heartbeats_wait_for_the_welcome() {
 }
 
 #[test]
-fn memory_of_forgotten_attempts_is_bounded() {
+fn memory_of_forgotten_units_is_bounded() {
     let mut node = running();
     for job in 100..100 + 2 * FORGOTTEN_KEPT as u64 {
-        order(&mut node, 5, forget(Attempt { job: JobId(job), number: 0 }));
+        order(&mut node, 5, forget(Attempt { job: JobId(job), number: 0 }.into()));
     }
     assert_eq!(node.forgotten.set.len(), FORGOTTEN_KEPT);
     assert_eq!(node.forgotten.oldest_first.len(), FORGOTTEN_KEPT);

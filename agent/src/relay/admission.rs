@@ -12,6 +12,8 @@ const ACTIVE_IN_TOTAL: usize = 512;
 /// Calls that wait for their turn.
 const WAITING_PER_USER: usize = 1024;
 const WAITING_IN_TOTAL: usize = 16_384;
+/// Calls that last: those that watch a job, and those to one node's part of a step.
+pub const LASTING_PER_USER: usize = 8192;
 /// More than a user's calls, so that a call past their limit can still be told why.
 const CONNECTIONS_PER_USER: usize = 2048;
 
@@ -31,13 +33,16 @@ impl Quota {
 #[derive(Clone)]
 struct UserQuota {
     quota: Quota,
+    lasting: Arc<Semaphore>,
     connections: Arc<Semaphore>,
 }
 
 impl UserQuota {
     /// Every permit keeps its semaphore alive, and every caller in a queue holds a permit.
     fn is_used(&self) -> bool {
-        Arc::strong_count(&self.quota.calls) > 1 || Arc::strong_count(&self.connections) > 1
+        [&self.quota.calls, &self.lasting, &self.connections]
+            .iter()
+            .any(|it| Arc::strong_count(it) > 1)
     }
 }
 
@@ -62,6 +67,11 @@ impl Admission {
         self.user(uid).connections.try_acquire_owned().ok()
     }
 
+    /// What a lasting call holds in place of its ticket, so that it keeps no other call waiting.
+    pub fn seat(&self, uid: Uid) -> Option<OwnedSemaphorePermit> {
+        self.user(uid).lasting.try_acquire_owned().ok()
+    }
+
     /// Waits for a turn. `None`, at once, if the queue is full.
     pub async fn admit(&self, uid: Uid) -> Option<Ticket> {
         let (own, total) = (self.user(uid).quota, self.total.clone());
@@ -82,6 +92,7 @@ impl Admission {
         }
         let fresh = || UserQuota {
             quota: Quota::new(ACTIVE_PER_USER, WAITING_PER_USER),
+            lasting: Arc::new(Semaphore::new(LASTING_PER_USER)),
             connections: Arc::new(Semaphore::new(CONNECTIONS_PER_USER)),
         };
         users.entry(uid).or_insert_with(fresh).clone()

@@ -1,4 +1,5 @@
-//! The client API on the local socket. Each call is passed to the leader under the caller's name.
+//! The client API on the local socket. Each call is passed on under the caller's name: to the leader,
+//! or to the node of a step.
 
 mod admission;
 mod socket;
@@ -8,34 +9,34 @@ pub use socket::Socket;
 
 use std::sync::Arc;
 
+use futures_util::future::Either;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use muster_core::refusal::{Code, refuse};
 use muster_core::units::Uid;
-use muster_proto::MAX_MESSAGE_BYTES;
 use muster_proto::v1::client_server::{Client, ClientServer};
 use muster_proto::v1::{
-    Answer, Command, ControllersReply, ControllersRequest, Query, RelayedCommand, RelayedQuery,
-    Reply, User, reply,
+    AdoptReply, AdoptRequest, Answer, Command, ControllersReply, ControllersRequest, Frame,
+    LiveUsage, Query, RelayedCommand, RelayedQuery, Reply, Target, User, query, reply,
 };
+use muster_proto::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, MAX_MESSAGE_BYTES};
+use tokio::sync::OwnedSemaphorePermit;
 use tonic::body::Body;
 use tonic::codegen::http;
 use tonic::transport::Server;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 use tower::ServiceExt;
 
-use self::admission::{Admission, Ticket};
+use self::admission::{Admission, LASTING_PER_USER, Ticket};
 use self::socket::Peer;
 use self::users::Users;
-use crate::link::Link;
+use crate::link::{Link, Pace};
+use crate::steps::{Frames, Router};
 
-/// Bounds what one connection can have the agent hold for it.
-const CALLS_PER_CONNECTION: u32 = 256;
-
-pub async fn serve(socket: Socket, link: Arc<Link>) -> anyhow::Result<()> {
+pub async fn serve(socket: Socket, link: Arc<Link>, router: Router) -> anyhow::Result<()> {
     let admission = Arc::new(Admission::default());
     let connections = socket.connections(admission.clone());
-    let relay = ClientServer::new(Relay { link, users: Users::default() })
-        .max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let relay = Relay { link, router, admission: admission.clone(), users: Users::default() };
+    let relay = ClientServer::new(relay).max_decoding_message_size(MAX_MESSAGE_BYTES);
     // A call waits its turn before its message is read, so that a queue holds no scripts in memory.
     let admit = tower::service_fn(move |mut request: http::Request<Body>| {
         let (admission, relay) = (admission.clone(), relay.clone());
@@ -48,12 +49,17 @@ pub async fn serve(socket: Socket, link: Arc<Link>) -> anyhow::Result<()> {
             relay.oneshot(request).await
         }
     });
-    let server = Server::builder().max_concurrent_streams(CALLS_PER_CONNECTION);
+    let server = Server::builder()
+        .max_concurrent_streams(LASTING_PER_USER as u32)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_frame_size(FRAME_BYTES);
     Ok(server.serve_with_incoming(admit, connections).await?)
 }
 
 struct Relay {
     link: Arc<Link>,
+    router: Router,
+    admission: Arc<Admission>,
     users: Users,
 }
 
@@ -64,11 +70,27 @@ impl Relay {
         let peer = *request.extensions().get()?;
         Some((self.users.name(peer).await, ticket))
     }
+
+    /// As `caller`, for a call that may last.
+    async fn seated<T>(
+        &self,
+        request: &mut Request<T>,
+    ) -> Result<(User, OwnedSemaphorePermit), Status> {
+        let (user, _ticket) =
+            self.caller(request).await.ok_or_else(|| Status::unavailable(busy()))?;
+        let seat = self.admission.seat(Uid(user.uid));
+        Ok((user, seat.ok_or_else(|| Status::resource_exhausted(busy()))?))
+    }
+}
+
+fn busy() -> &'static str {
+    muster_core::refusal::message(Code::Busy)
 }
 
 #[tonic::async_trait]
 impl Client for Relay {
     type ReadStream = BoxStream<'static, Result<Answer, Status>>;
+    type AttachStream = Frames;
 
     async fn execute(&self, mut request: Request<Command>) -> Result<Response<Reply>, Status> {
         let Some((user, _ticket)) = self.caller(&mut request).await else {
@@ -79,14 +101,24 @@ impl Client for Relay {
         let send = |mut leader: crate::link::Client| async move {
             leader.execute(command.clone()).await.map(Response::into_inner)
         };
-        Ok(Response::new(self.link.call(send).await?.1))
+        Ok(Response::new(self.link.call(Pace::Prompt, send).await?.1))
     }
 
     async fn read(
         &self,
         mut request: Request<Query>,
     ) -> Result<Response<Self::ReadStream>, Status> {
-        let Some((user, ticket)) = self.caller(&mut request).await else {
+        let is_watch = matches!(request.get_ref().subject, Some(query::Subject::Watch(_)));
+        let pace = if is_watch { Pace::Held } else { Pace::Prompt };
+        let admitted = match pace {
+            Pace::Prompt => {
+                self.caller(&mut request).await.map(|(user, it)| (user, Either::Left(it)))
+            }
+            Pace::Held => {
+                self.seated(&mut request).await.ok().map(|(user, it)| (user, Either::Right(it)))
+            }
+        };
+        let Some((user, ticket)) = admitted else {
             let refused = Answer { refused: Some(refuse(Code::Busy)), ..Answer::default() };
             return Ok(Response::new(stream::iter([Ok(refused)]).boxed()));
         };
@@ -96,7 +128,7 @@ impl Client for Relay {
             let mut parts = leader.read(query.clone()).await?.into_inner();
             Ok((parts.message().await?, parts))
         };
-        let (leader, (first, parts)) = self.link.call(begin).await?;
+        let (leader, (first, parts)) = self.link.call(pace, begin).await?;
         let state = (self.link.clone(), parts, ticket);
         let rest = stream::try_unfold(state, move |(link, mut parts, ticket)| async move {
             let part = link.follow(leader, parts.message()).await?;
@@ -110,8 +142,33 @@ impl Client for Relay {
         request: Request<ControllersRequest>,
     ) -> Result<Response<ControllersReply>, Status> {
         if request.extensions().get::<Arc<Ticket>>().is_none() {
-            return Err(Status::resource_exhausted(muster_core::refusal::message(Code::Busy)));
+            return Err(Status::resource_exhausted(busy()));
         }
         Ok(Response::new(ControllersReply { controllers: self.link.statuses().await }))
+    }
+
+    async fn attach(
+        &self,
+        mut request: Request<Streaming<Frame>>,
+    ) -> Result<Response<Frames>, Status> {
+        let (user, seat) = self.seated(&mut request).await?;
+        let frames = self.router.attach(user, request.into_inner()).await?;
+        Ok(Response::new(frames.inspect(move |_| _ = &seat).boxed()))
+    }
+
+    async fn measure(&self, mut request: Request<Target>) -> Result<Response<LiveUsage>, Status> {
+        let (user, _seat) = self.seated(&mut request).await?;
+        self.router.measure(user, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn adopt(&self, request: Request<AdoptRequest>) -> Result<Response<AdoptReply>, Status> {
+        let Some(&Peer { uid: 0, pid: Some(caller), .. }) = request.extensions().get() else {
+            return Err(Status::permission_denied("only root may move a process into a job"));
+        };
+        let reply = match self.router.local() {
+            Some(local) => local.adopt(caller, request.into_inner()).await?,
+            None => AdoptReply::default(),
+        };
+        Ok(Response::new(reply))
     }
 }

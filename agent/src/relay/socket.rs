@@ -2,9 +2,8 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, IoSlice};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -19,16 +18,17 @@ use tokio::sync::OwnedSemaphorePermit;
 use tonic::transport::server::Connected;
 
 use super::admission::Admission;
-use crate::spool::lock;
+use crate::spool::{by_short_path, lock};
 
 /// `accept` fails at once while descriptors are short.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// The kernel's word for who connected.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug)]
 pub struct Peer {
     pub uid: u32,
     pub gid: u32,
+    pub pid: Option<i32>,
 }
 
 pub struct Socket {
@@ -46,11 +46,10 @@ impl Socket {
             ensure!(stale.file_type().is_socket(), "it exists and is not a socket");
             fs::remove_file(&path)?;
         }
-        // An address holds 107 bytes. By way of its folder's descriptor, any path fits.
-        let folder = File::open(folder)?;
-        let short = PathBuf::from(format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name);
-        let listener = UnixListener::bind(&short)?;
-        fs::set_permissions(&short, Permissions::from_mode(0o666))?;
+        let listener = by_short_path(folder, name, |path| {
+            let listener = UnixListener::bind(path)?;
+            fs::set_permissions(path, Permissions::from_mode(0o666)).map(|()| listener)
+        })?;
         Ok(Self { listener, _lock })
     }
 
@@ -71,7 +70,7 @@ impl Socket {
                     if let Ok(peer) = stream.peer_cred()
                         && let Some(_seat) = admission.connect(Uid(peer.uid()))
                     {
-                        let peer = Peer { uid: peer.uid(), gid: peer.gid() };
+                        let peer = Peer { uid: peer.uid(), gid: peer.gid(), pid: peer.pid() };
                         return Connection { stream, peer, _seat };
                     }
                 }

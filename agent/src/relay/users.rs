@@ -20,7 +20,7 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub struct Users(Mutex<HashMap<Peer, Entry>>);
+pub struct Users(Mutex<HashMap<(u32, u32), Entry>>);
 
 impl Users {
     pub async fn name(&self, peer: Peer) -> User {
@@ -38,15 +38,16 @@ impl Users {
     fn cell(&self, peer: Peer) -> Arc<OnceCell<User>> {
         let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let is_fresh = |entry: &Entry| entry.made.elapsed() < KEPT_FOR;
-        if !entries.get(&peer).is_some_and(is_fresh) {
+        let ids = (peer.uid, peer.gid);
+        if !entries.get(&ids).is_some_and(is_fresh) {
             entries.retain(|_, entry| is_fresh(entry));
         }
         let fresh = || Entry { made: Instant::now(), user: Arc::default() };
-        entries.entry(peer).or_insert_with(fresh).user.clone()
+        entries.entry(ids).or_insert_with(fresh).user.clone()
     }
 }
 
-fn numbered(Peer { uid, gid }: Peer) -> User {
+fn numbered(Peer { uid, gid, .. }: Peer) -> User {
     User { uid, gid, name: uid.to_string(), group: gid.to_string() }
 }
 
@@ -67,7 +68,7 @@ mod tests {
 
     #[test]
     fn an_id_without_an_entry_is_named_by_its_number() {
-        let user = look_up(Peer { uid: 0, gid: 3_999_999_123 });
+        let user = look_up(Peer { uid: 0, gid: 3_999_999_123, pid: None });
         assert_eq!((user.name.as_str(), user.group.as_str()), ("root", "3999999123"));
     }
 }

@@ -2,7 +2,6 @@
 
 use std::ffi::CString;
 use std::io::{self, Read};
-use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -94,7 +93,7 @@ fn read_listing(mut command: Command) -> io::Result<Vec<u8>> {
             return Err(io::Error::other(format!("it took over {} s", LOGIN_LIMIT.as_secs())));
         } else if output.len() > ENVIRONMENT_BYTES {
             return Err(io::Error::other(format!("it is over {ENVIRONMENT_BYTES} bytes")));
-        } else if wait_for(&[pipe.as_fd()], Some(deadline)) {
+        } else if wait_for(&[&pipe], Some(deadline)) {
             match pipe.read(&mut chunk)? {
                 0 => return Ok(output),
                 length => output.extend(&chunk[..length]),

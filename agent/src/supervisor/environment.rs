@@ -13,7 +13,8 @@ pub type Variables = BTreeMap<Vec<u8>, Vec<u8>>;
 /// What an enclosing job or step may have set, beyond the names in `describe`. `*` ends a prefix.
 const ENCLOSING: &str = "SLURM_ARRAY_* SLURM_CPU_BIND* SLURM_DISTRIBUTION SLURM_HET_* SLURM_JOB_* \
     SLURM_LAUNCH_NODE_IPADDR SLURM_MEM_BIND* SLURM_NTASKS_PER_* SLURM_PTY_* SLURM_SRUN_COMM_* \
-    SLURM_STEPID SLURM_STEP_* SLURM_WORKING_CLUSTER";
+    SLURM_STEPID SLURM_STEP_* SLURM_UMASK SLURM_WORKING_CLUSTER \
+    PMI_FD PMI_JOBID PMI_RANK PMI_SIZE";
 
 /// Reads `NAME=VALUE` entries. What has no name, or cannot be passed to a program, is left out.
 pub fn parse<'a>(entries: impl IntoIterator<Item = &'a [u8]>) -> Variables {
@@ -24,14 +25,25 @@ pub fn parse<'a>(entries: impl IntoIterator<Item = &'a [u8]>) -> Variables {
     entries.into_iter().filter_map(split).collect()
 }
 
+/// Variables by name, with `None` for those that are not to be set.
+pub type Described = Vec<(&'static str, Option<String>)>;
+
 /// The environment of the script, whose process is `pid`.
 pub fn compose(job: &Job, mut variables: Variables, pid: u32) -> Variables {
     let described = describe(job, pid);
     if variables.contains_key(b"SLURM_JOB_ID".as_slice()) {
-        let ours = described.iter().map(|&(name, _)| name);
-        let patterns: Vec<_> = ours.chain(ENCLOSING.split(' ')).collect();
-        variables.retain(|name, _| !patterns.iter().any(|pattern| matches(pattern, name)));
+        forget_enclosing(&mut variables, &described);
     }
+    lay_over(job, variables, described)
+}
+
+pub fn forget_enclosing(variables: &mut Variables, described: &Described) {
+    let ours = described.iter().map(|&(name, _)| name);
+    let patterns: Vec<_> = ours.chain(ENCLOSING.split(' ')).collect();
+    variables.retain(|name, _| !patterns.iter().any(|pattern| matches(pattern, name)));
+}
+
+pub fn lay_over(job: &Job, mut variables: Variables, described: Described) -> Variables {
     let set = described.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into())));
     variables.extend(set);
     variables.insert("SLURM_SUBMIT_DIR".into(), job.spec.submit_dir.to_vec());
@@ -39,30 +51,29 @@ pub fn compose(job: &Job, mut variables: Variables, pid: u32) -> Variables {
     variables
 }
 
-fn matches(pattern: &str, name: &[u8]) -> bool {
+pub fn matches(pattern: &str, name: &[u8]) -> bool {
     match pattern.strip_suffix('*') {
         Some(prefix) => name.starts_with(prefix.as_bytes()),
         None => name == pattern.as_bytes(),
     }
 }
 
-fn always(value: impl ToString) -> Option<String> {
+pub fn always(value: impl ToString) -> Option<String> {
     Some(value.to_string())
 }
 
-fn maybe(value: Option<impl ToString>) -> Option<String> {
+pub fn maybe(value: Option<impl ToString>) -> Option<String> {
     value.and_then(always)
 }
 
 /// Every variable that describes a job, with `None` for those that this job does not get.
-fn describe(job: &Job, pid: u32) -> Vec<(&'static str, Option<String>)> {
+pub fn describe(job: &Job, pid: u32) -> Described {
     let Job { attempt, owner, spec, share, allocation, .. } = job;
     let asked = &spec.resources.clone().unwrap_or_default();
     let shares = &allocation.shares;
     let nodes = fold(shares.iter().map(|share| &share.node));
     let tasks = has_task_count(asked).then(|| shares.iter().map(|it| it.tasks).sum::<u32>());
-    let gpus = Vec::from_iter(share.gpus.iter().map(u32::to_string)).join(",");
-    let gpus = Some(gpus).filter(|list| !list.is_empty());
+    let gpus = list(&share.gpus);
     let memory = |per| asked.memory.filter(|it| it.per() == per && it.mib > 0).map(|it| it.mib);
     let gpus_asked = |per| {
         let request = asked.gpus.as_ref().filter(|it| it.per() == per)?;
@@ -120,6 +131,11 @@ fn describe(job: &Job, pid: u32) -> Vec<(&'static str, Option<String>)> {
     ]
 }
 
+/// `None` if it is empty.
+pub fn list(numbers: &[u32]) -> Option<String> {
+    (!numbers.is_empty()).then(|| Vec::from_iter(numbers.iter().map(u32::to_string)).join(","))
+}
+
 fn has_task_count(asked: &Resources) -> bool {
     asked.tasks.is_some() || asked.tasks_per_node.is_some()
 }
@@ -133,7 +149,7 @@ fn tasks_on(share: &Share, asked: &Resources) -> u32 {
 }
 
 /// A count for each node, as in `16(x2),4`.
-fn runs(shares: &[Share], count: impl Fn(&Share) -> u32) -> String {
+pub fn runs<T>(shares: &[T], count: impl Fn(&T) -> u32) -> String {
     let counts: Vec<_> = shares.iter().map(count).collect();
     let runs = counts.chunk_by(u32::eq).map(|run| match run.len() {
         1 => run[0].to_string(),
@@ -162,6 +178,7 @@ mod tests {
         let shares: Vec<_> = shares.iter().zip(1..).map(share).collect();
         Job {
             attempt: Attempt { job: JobId(7), number: 0 },
+            step: None,
             owner: User::default(),
             spec: JobSpec { resources: Some(resources), ..JobSpec::default() },
             share: shares[0].clone(),

@@ -1,35 +1,55 @@
-//! A job's processes: the script and all that descends from it.
+//! A unit's processes: the script or the tasks, and all that descends from them.
 
 use std::collections::BTreeSet;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::convert::Infallible;
+use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
-use muster_proto::v1::Usage;
+use muster_proto::v1::{LiveUsage, Usage};
 use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::signalfd::SignalFd;
+use nix::sys::signal::Signal::SIGCHLD;
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::time::TimeValLike;
-use rustix::process::{Signal, WaitOptions, WaitStatus, wait};
+use rustix::process::{Signal, WaitOptions, wait};
 
-use super::start::Script;
+use super::job::{Blame, Fault, Job};
+use super::start::{Leader, Start};
 use super::sys::wait_for;
-use crate::cgroup::JobCgroup;
-use crate::process::{descendants, signal_each};
+use crate::cgroup::Cgroup;
+use crate::process::{descendants, measure, signal_each};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Family {
-    pub script: Script,
-    pub cgroup: Option<JobCgroup>,
-    /// How the script ended, once it is reaped.
-    pub status: Option<WaitStatus>,
+    pub leaders: Vec<Leader>,
+    pub cgroup: Option<Cgroup>,
     /// Readable after SIGCHLD.
     pub deaths: SignalFd,
 }
 
 impl Family {
-    pub fn deaths(&self) -> BorrowedFd<'_> {
-        self.deaths.as_fd()
+    pub fn new(cgroup: Option<Cgroup>) -> Result<Self, Fault> {
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        let deaths = SignalFd::with_flags(&SIGCHLD.into(), flags)
+            .blame(Fault::node, "cannot watch for SIGCHLD")?;
+        Ok(Self { leaders: Vec::new(), cgroup, deaths })
+    }
+
+    pub fn start(
+        &mut self,
+        job: &Job,
+        keep: &[RawFd],
+        body: impl FnOnce(&Start) -> Result<Infallible, Fault>,
+    ) -> Result<(), Fault> {
+        let leader = Leader::start(job, self.cgroup.as_ref(), keep, body);
+        self.leaders.push(leader.blame(Fault::node, "cannot start a process")?);
+        Ok(())
+    }
+
+    /// Whether any leader has got as far as its program, or has failed to.
+    pub fn has_begun(&mut self) -> bool {
+        self.leaders.iter_mut().any(|leader| leader.progress().is_some())
     }
 
     /// Reaps whatever has ended. Returns whether any descendant is left.
@@ -37,22 +57,29 @@ impl Family {
         while let Ok(Some(_)) = self.deaths.read_signal() {}
         loop {
             match wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if pid == self.script.process.pid => {
-                    self.status.get_or_insert(status);
+                Ok(Some((pid, status))) => {
+                    if let Some(leader) = self.leaders.iter_mut().find(|it| it.process.pid == pid) {
+                        leader.status.get_or_insert(status);
+                    }
                 }
-                Ok(Some(_)) => {}
                 Ok(None) => return true,
                 Err(_) => return false,
             }
         }
     }
 
-    /// The script is first, or a shell could see its child die and carry on.
+    pub fn signal_leaders(&self, signal: Signal) {
+        self.leaders.iter().for_each(|leader| leader.process.signal(signal));
+    }
+
+    /// The leaders are first, or a shell could see its child die and carry on.
     pub fn signal_all(&self, signals: &[Signal]) {
-        signals.iter().for_each(|&signal| self.script.process.signal(signal));
+        signals.iter().for_each(|&signal| self.signal_leaders(signal));
         let others = || {
-            let mut pids = self.cgroup_members().unwrap_or_else(descendants);
-            pids.remove(&self.script.process.pid.as_raw_pid());
+            let mut pids = self.members();
+            for leader in self.leaders.iter().filter(|leader| leader.status.is_none()) {
+                pids.remove(&leader.process.pid.as_raw_pid());
+            }
             pids
         };
         signal_each(others, signals);
@@ -66,7 +93,7 @@ impl Family {
             if Instant::now() > deadline {
                 return false;
             }
-            self.script.process.signal(Signal::KILL);
+            self.signal_leaders(Signal::KILL);
             if let Some(cgroup) = &self.cgroup {
                 cgroup.members.kill();
             }
@@ -74,11 +101,18 @@ impl Family {
             if self.cgroup.is_none() || pause > FIRST_PAUSE {
                 signal_each(descendants, &[Signal::KILL]);
             }
-            if !wait_for(&[self.deaths()], Some(Instant::now() + pause)) {
+            if !wait_for(&[&self.deaths], Some(Instant::now() + pause)) {
                 pause = (pause * 2).min(LONGEST_PAUSE);
             }
         }
         true
+    }
+
+    fn members(&self) -> BTreeSet<i32> {
+        match self.leaders.is_empty() {
+            true => BTreeSet::new(),
+            false => self.cgroup_members().unwrap_or_else(descendants),
+        }
     }
 
     fn cgroup_members(&self) -> Option<BTreeSet<i32>> {
@@ -86,16 +120,30 @@ impl Family {
     }
 
     pub fn oom_kills(&self) -> u64 {
-        self.cgroup.as_ref().map_or(0, JobCgroup::oom_kills)
+        self.cgroup.as_ref().map_or(0, Cgroup::oom_kills)
     }
 
     pub fn usage(&self) -> Usage {
-        let reaped = getrusage(UsageWho::RUSAGE_CHILDREN).map(|rusage| Usage {
-            user_us: rusage.user_time().num_microseconds() as u64,
-            system_us: rusage.system_time().num_microseconds() as u64,
-            peak_memory_bytes: rusage.max_rss() as u64 * 1024,
-        });
-        let reaped = reaped.unwrap_or_default();
-        self.cgroup.as_ref().map_or(reaped, |cgroup| cgroup.usage(reaped))
+        self.cgroup.as_ref().map_or_else(reaped, |cgroup| cgroup.usage(reaped()))
     }
+
+    pub fn live_usage(&self) -> LiveUsage {
+        let (ended, running) = (reaped(), measure(&self.members()));
+        let usage = running.usage.map(|running| Usage {
+            user_us: ended.user_us + running.user_us,
+            system_us: ended.system_us + running.system_us,
+            peak_memory_bytes: ended.peak_memory_bytes.max(running.peak_memory_bytes),
+        });
+        let counted = LiveUsage { usage, tasks: self.leaders.len() as u32, ..running };
+        self.cgroup.as_ref().map_or(counted, |cgroup| cgroup.live_usage(counted))
+    }
+}
+
+fn reaped() -> Usage {
+    let reaped = getrusage(UsageWho::RUSAGE_CHILDREN).map(|rusage| Usage {
+        user_us: rusage.user_time().num_microseconds() as u64,
+        system_us: rusage.system_time().num_microseconds() as u64,
+        peak_memory_bytes: rusage.max_rss() as u64 * 1024,
+    });
+    reaped.unwrap_or_default()
 }

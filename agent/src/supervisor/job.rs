@@ -7,14 +7,18 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use muster_core::syntax::filename::{DEFAULT_OUTPUT, Fields, expand};
-use muster_core::units::{Attempt, Minutes};
+use muster_core::units::{Attempt, Minutes, StepId, Unit};
 use muster_proto::v1::{Allocation, JobSpec, Launch, Outcome, Share, User, outcome};
+use tonic::Code;
 
 use super::Assignment;
+use super::wire::Answer;
 
 #[derive(Clone, Debug)]
 pub struct Job {
     pub attempt: Attempt,
+    /// The step, if the supervisor runs one.
+    pub step: Option<StepId>,
     pub owner: User,
     pub spec: JobSpec,
     pub allocation: Allocation,
@@ -29,14 +33,15 @@ pub struct Job {
 impl Job {
     pub fn new(assignment: &Assignment) -> Result<Self, Fault> {
         let Assignment { launch, node, slurm_conf, .. } = assignment;
-        let Launch { attempt: Some(attempt), owner: Some(owner), spec: Some(spec), .. } = launch
-        else {
+        let Launch { unit: Some(unit), owner: Some(owner), spec: Some(spec), .. } = launch else {
             return Err(Fault::job("the launch order is incomplete"));
         };
         let allocation = launch.allocation.clone().unwrap_or_default();
         let share = allocation.shares.iter().find(|share| share.node == *node).cloned();
+        let Unit { attempt, step } = (*unit).into();
         Ok(Self {
-            attempt: (*attempt).into(),
+            attempt,
+            step,
             owner: owner.clone(),
             spec: spec.clone(),
             share: share.ok_or_else(|| Fault::job(format!("the job has no share of {node}")))?,
@@ -46,6 +51,15 @@ impl Job {
             kill_wait: Duration::from_secs(launch.kill_wait_s.into()),
             unkillable_after: Duration::from_secs(launch.unkillable_timeout_s.max(1).into()),
         })
+    }
+
+    /// Whether this user may see into the job.
+    pub fn admits(&self, uid: u32) -> bool {
+        uid == 0 || uid == self.owner.uid
+    }
+
+    pub fn refusal() -> Answer {
+        Answer::refused(Code::PermissionDenied, "Access/permission denied")
     }
 
     pub fn time_limit(&self) -> Option<Duration> {
@@ -68,13 +82,17 @@ impl Job {
         self.file(&self.spec.stderr).unwrap_or_else(|| self.stdout())
     }
 
-    fn file(&self, pattern: &[u8]) -> Option<PathBuf> {
-        let fields = Fields {
+    pub fn fields(&self) -> Fields<'_> {
+        Fields {
             job: self.attempt.job,
             name: &self.spec.name,
             user: &self.owner.name,
             node: &self.share.node,
-        };
+        }
+    }
+
+    fn file(&self, pattern: &[u8]) -> Option<PathBuf> {
+        let fields = self.fields();
         let path = || self.work_dir().join(OsStr::from_bytes(&expand(pattern, &fields)));
         (!pattern.is_empty()).then(path)
     }

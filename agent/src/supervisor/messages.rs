@@ -1,11 +1,22 @@
 //! What an agent tells a supervisor. An upgraded agent meets older supervisors, so these are protobuf.
 
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut, Read, Seek, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::{UnixDatagram, UnixListener};
+
 use muster_proto::v1::{Launch, SignalOrder};
 use prost::Message;
+use rustix::cmsg_space;
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
 
 use crate::cgroup::Tree;
 
-/// The supervisor's standard input.
 #[derive(Clone, PartialEq, Message)]
 pub struct Assignment {
     #[prost(message, required, tag = "1")]
@@ -16,6 +27,38 @@ pub struct Assignment {
     pub slurm_conf: Option<Vec<u8>>,
     #[prost(message, required, tag = "4")]
     pub cgroups: Tree,
+}
+
+impl Assignment {
+    /// The supervisor's standard input: a socket on which this and `listener` already wait, so that the
+    /// agent may die at any time. This goes by way of memory, so no environment is ever on the disk.
+    pub fn pack(&self, listener: &UnixListener) -> io::Result<OwnedFd> {
+        let mut file = File::from(memfd_create("assignment", MemfdFlags::CLOEXEC)?);
+        file.write_all(&self.encode_to_vec())?;
+        file.rewind()?;
+        let (ours, theirs) = UnixDatagram::pair()?;
+        let fds = [file.as_fd(), listener.as_fd()];
+        let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(2))];
+        let mut rights = SendAncillaryBuffer::new(&mut space);
+        rights.push(SendAncillaryMessage::ScmRights(&fds));
+        sendmsg(ours, &[IoSlice::new(&[0])], &mut rights, SendFlags::empty())?;
+        Ok(theirs.into())
+    }
+
+    pub fn unpack(input: impl AsFd) -> io::Result<(Self, UnixListener)> {
+        let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(2))];
+        let mut rights = RecvAncillaryBuffer::new(&mut space);
+        let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
+        recvmsg(input, &mut [IoSliceMut::new(&mut [0])], &mut rights, flags)?;
+        let fds = rights.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut fds) => fds.next().zip(fds.next()),
+            _ => None,
+        });
+        let (file, listener) = fds.ok_or(io::ErrorKind::InvalidData)?;
+        let mut bytes = Vec::new();
+        File::from(file).read_to_end(&mut bytes)?;
+        Ok((Self::decode(bytes.as_slice())?, listener.into()))
+    }
 }
 
 /// An order on the supervisor's FIFO.

@@ -1,22 +1,27 @@
-//! The process that runs one attempt and outlives the agent.
+//! The process that runs one unit and outlives the agent.
 //!
 //! It is given an `Assignment` on standard input and its FIFO as standard output. It has one thread,
 //! and never touches a path that a user named, so nothing that a job does can block it.
 
 mod account;
+mod attempt;
+mod ending;
 mod environment;
 mod family;
 mod job;
 mod messages;
 mod notice;
+mod script;
 mod start;
+mod step;
 mod sys;
 mod watch;
+pub mod wire;
 
 pub use messages::{Assignment, Control};
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::ExitCode;
@@ -24,30 +29,22 @@ use std::time::Duration;
 
 use muster_proto::v1::Outcome;
 use nix::sys::prctl;
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signal::SigSet;
 use nix::unistd::{geteuid, setsid};
-use prost::Message;
 
-use self::family::Family;
 use self::job::{Blame, Fault, Job};
-use self::start::Script;
-use self::watch::Watch;
-use crate::cgroup::JobCgroup;
+use self::wire::Desk;
 use crate::machine;
 use crate::spool::Folder;
 
 const RECORD_PAUSE: Duration = Duration::from_secs(1);
 
-/// Runs the attempt whose spool folder this is. Only an agent starts this, in a process that has
+/// Runs the unit whose spool folder this is. Only an agent starts this, in a process that has
 /// one thread and has opened nothing.
 pub fn supervise(folder: &Path) -> ExitCode {
     let folder = Folder(folder.into());
-    let supervised = take_up(&folder).and_then(|(assignment, control)| {
-        let outcome = match start(&folder, assignment) {
-            Ok((job, family)) => Watch::new(&job, family, &control).run(),
-            Err(Fault(outcome)) => outcome,
-        };
+    let supervised = take_up(&folder).and_then(|(assignment, control, desk)| {
+        let outcome = run(&folder, assignment, &control, desk).unwrap_or_else(|Fault(it)| it);
         record(&folder, &Outcome { end_ms: machine::now().0, ..outcome })
     });
     supervised
@@ -56,9 +53,9 @@ pub fn supervise(folder: &Path) -> ExitCode {
 }
 
 /// Leaves the agent's session, and takes what the agent handed over.
-fn take_up(folder: &Folder) -> io::Result<(Assignment, File)> {
+fn take_up(folder: &Folder) -> io::Result<(Assignment, File, Desk)> {
     if folder.connect()?.is_none() || folder.has_begun()? {
-        return Err(io::Error::other("no attempt waits here for a supervisor"));
+        return Err(io::Error::other("no unit waits here for a supervisor"));
     }
     // The job's process inherits both, and lifts the mask at the last moment.
     SigSet::all().thread_set_mask()?;
@@ -68,18 +65,20 @@ fn take_up(folder: &Folder) -> io::Result<(Assignment, File)> {
     prctl::set_name(c"muster-job")?;
     std::env::set_current_dir("/")?;
     // SAFETY: nothing in this process owns a descriptor above 2. Any that is open was leaked to it.
-    unsafe { sys::close_others(None) }?;
-    let mut input = Vec::new();
-    io::stdin().read_to_end(&mut input)?;
+    unsafe { sys::close_others(&[]) }?;
+    let (assignment, listener) = Assignment::unpack(io::stdin())?;
     let control = io::stdout().as_fd().try_clone_to_owned()?.into();
     sys::silence(false)?;
-    Ok((Assignment::decode(input.as_slice())?, control))
+    Ok((assignment, control, Desk::new(listener)?))
 }
 
-/// Takes the assignment, so that its script and environment are freed once the job has them.
-fn start(folder: &Folder, assignment: Assignment) -> Result<(Job, Family), Fault> {
+fn run(
+    folder: &Folder,
+    assignment: Assignment,
+    control: &File,
+    desk: Desk,
+) -> Result<Outcome, Fault> {
     let job = Job::new(&assignment)?;
-    let Assignment { launch, cgroups, .. } = assignment;
     let (agent, owner) = (geteuid(), &job.owner);
     if !agent.is_root() && agent.as_raw() != owner.uid {
         return Err(Fault::job(format!(
@@ -87,20 +86,14 @@ fn start(folder: &Folder, assignment: Assignment) -> Result<(Job, Family), Fault
             job.share.node, owner.name
         )));
     }
-    let payload = launch.payload.ok_or_else(|| Fault::job("the job's script is missing"))?;
-    let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
-    let deaths = SignalFd::with_flags(&Signal::SIGCHLD.into(), flags)
-        .blame(Fault::node, "cannot watch for SIGCHLD")?;
-    let path = folder.script();
+    let payload = assignment.launch.payload.as_ref().filter(|_| job.step.is_none());
     folder
-        .begin(&payload.script, owner)
-        .blame(Fault::node, format!("cannot write {}", path.display()))?;
-    let cgroup = JobCgroup::create(&cgroups, job.attempt, &job.share, launch.node_cpus)
-        .blame(Fault::node, "cannot make the job's cgroup")?;
-    let script = Script::start(&job, &payload, &path, cgroup.as_ref())
-        .inspect_err(|_| drop(cgroup.as_ref().map(|cgroup| cgroup.members.remove())))
-        .blame(Fault::node, "cannot start a process")?;
-    Ok((job, Family { script, cgroup, status: None, deaths }))
+        .begin(payload.map_or(&[], |payload| &payload.script), owner)
+        .blame(Fault::node, format!("cannot write {}", folder.script().display()))?;
+    match job.step {
+        None => attempt::run(folder, &job, assignment, control, desk),
+        Some(id) => step::run(folder, &job, id, assignment.launch, control, desk),
+    }
 }
 
 /// A full copy-on-write file system refuses even the room that was set aside. Then the supervisor

@@ -1,4 +1,4 @@
-//! From the fork to the script's first instruction.
+//! From the fork to the first instruction of a script or a task.
 //!
 //! All of this happens in the job's own process, with signals held back. So a hung directory service
 //! or file system holds up nothing but the job, and the supervisor can still kill it.
@@ -6,28 +6,28 @@
 use std::convert::Infallible;
 use std::ffi::{CString, OsStr};
 use std::fs::{self, File, OpenOptions};
-use std::io::{self};
-use std::os::fd::AsRawFd;
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 
-use muster_proto::v1::{Environment, Outcome, Payload, ResourceLimit, outcome};
+use muster_proto::v1::{Outcome, Payload, ResourceLimit, outcome};
 use nix::errno::Errno;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
-use nix::sys::statvfs::{FsFlags, statvfs};
-use nix::unistd::{self, AccessFlags, access, dup2_stderr, dup2_stdin, dup2_stdout};
+use nix::unistd::{self, AccessFlags, access};
 use prost::Message;
+use rustix::process::WaitStatus;
 
 use super::environment::{self, Variables};
 use super::job::{Blame, Fault, Job, describe};
 use super::notice::complain;
 use super::{account, sys};
-use crate::cgroup::JobCgroup;
+use crate::cgroup::Cgroup;
 
 const LIMITS: [(&str, Resource); 10] = [
     ("AS", Resource::RLIMIT_AS),
@@ -43,32 +43,44 @@ const LIMITS: [(&str, Resource); 10] = [
 ];
 /// The longest message on the progress socket.
 const PROGRESS_BYTES: usize = 8192;
+const DEFAULT_UMASK: u32 = 0o022;
 
-/// The script's process.
-pub struct Script {
+/// The process of a script or of a task.
+pub struct Leader {
     pub process: sys::Child,
+    /// How it ended, once it is reaped.
+    pub status: Option<WaitStatus>,
     progress: UnixDatagram,
     latest: Option<Outcome>,
 }
 
-impl Script {
+impl Leader {
+    /// `body` runs as the supervisor's user, in the cgroup, with no descriptor but those in `keep`.
     pub fn start(
         job: &Job,
-        payload: &Payload,
-        path: &Path,
-        cgroup: Option<&JobCgroup>,
+        cgroup: Option<&Cgroup>,
+        keep: &[RawFd],
+        body: impl FnOnce(&Start) -> Result<Infallible, Fault>,
     ) -> io::Result<Self> {
         let (progress, theirs) = UnixDatagram::pair()?;
         progress.set_nonblocking(true)?;
         let supervisor = unistd::getpid();
-        let process = sys::fork(cgroup.and_then(JobCgroup::birthplace), |is_inside| {
-            let start = Start { job, payload, path, progress: &theirs, supervisor };
-            let Err(Fault(mut fault)) = start.run(cgroup.filter(|_| !is_inside));
+        let process = sys::fork(cgroup.and_then(Cgroup::birthplace), |is_inside| {
+            let start = Start { job, progress: &theirs, supervisor };
+            let Err(Fault(mut fault)) =
+                start.enter(cgroup.filter(|_| !is_inside), keep).and_then(|()| body(&start));
             fault.detail.truncate(fault.detail.floor_char_boundary(PROGRESS_BYTES - 64));
             let _ = theirs.send(&fault.encode_to_vec());
             complain(&fault.detail);
         })?;
-        Ok(Self { process, progress, latest: None })
+        Ok(Self { process, status: None, progress, latest: None })
+    }
+
+    /// Its exit code and signal. One that could not be reaped counts as killed.
+    pub fn exit(&self) -> (u32, u32) {
+        let exit_code = self.status.and_then(|status| status.exit_status());
+        let signal = self.status.map_or(Some(libc::SIGKILL), |status| status.terminating_signal());
+        (exit_code.unwrap_or(0) as u32, signal.unwrap_or(0) as u32)
     }
 
     /// `None` while the process prepares. Then `Kind::Ran`, or a fault.
@@ -81,44 +93,25 @@ impl Script {
     }
 }
 
-struct Start<'a> {
-    job: &'a Job,
-    payload: &'a Payload,
-    path: &'a Path,
+/// The stages that scripts and tasks share, in their order.
+pub struct Start<'a> {
+    pub job: &'a Job,
     progress: &'a UnixDatagram,
     supervisor: unistd::Pid,
 }
 
 impl Start<'_> {
-    fn run(&self, cgroup: Option<&JobCgroup>) -> Result<Infallible, Fault> {
+    fn enter(&self, cgroup: Option<&Cgroup>, keep: &[RawFd]) -> Result<(), Fault> {
         // Until `detach` lets go of the FIFO, no agent takes the supervisor for dead and sweeps the
         // cgroup. So this comes first.
-        cgroup.map_or(Ok(()), JobCgroup::enter).blame(Fault::node, "cannot enter the cgroup")?;
-        self.detach().blame(Fault::node, "cannot set up a process")?;
-        let account = account::assume(&self.job.owner)?;
-        self.check_spool().blame(Fault::node, format!("cannot execute {}", self.path.display()))?;
-        // From here on the owner can cause any failure, so none may count against the node.
-        self.die_with_supervisor().blame(Fault::job, "cannot follow the supervisor")?;
-        let fallback = Environment { umask: 0o022, ..Environment::default() };
-        let inherited = self.payload.environment.as_ref().unwrap_or(&fallback);
-        umask(Mode::from_bits_truncate(inherited.umask & 0o777));
-        self.open_files()?;
-
-        let mut variables = match inherited.login {
-            true => account::login_environment(&self.job.owner, account)?,
-            false => Variables::new(),
-        };
-        variables.extend(environment::parse(inherited.variables.iter().map(|it| &it[..])));
-        let mut variables = environment::compose(self.job, variables, std::process::id());
-        enter_directory(self.job.work_dir())?;
-        provide_tmpdir(&mut variables);
-        self.execute(&variables, &inherited.limits)
+        cgroup.map_or(Ok(()), Cgroup::enter).blame(Fault::node, "cannot enter the cgroup")?;
+        self.detach(keep).blame(Fault::node, "cannot set up a process")
     }
 
     /// Leaves the job nothing of the supervisor's.
-    fn detach(&self) -> io::Result<()> {
+    fn detach(&self, keep: &[RawFd]) -> io::Result<()> {
         // SAFETY: this process ends in `execve` or `_exit`, and touches no other descriptor again.
-        unsafe { sys::close_others(Some(self.progress.as_raw_fd())) }?;
+        unsafe { sys::close_others(&[keep, &[self.progress.as_raw_fd()]].concat()) }?;
         sys::silence(true)?;
         unistd::setsid()?;
         // A service manager may shield the agent from the OOM killer, and that is inherited.
@@ -129,82 +122,98 @@ impl Start<'_> {
         Ok(())
     }
 
+    /// `check_node` is the last thing whose failure may count against the node: after it, the owner
+    /// can cause any failure.
+    pub fn become_owner(
+        &self,
+        payload: &Payload,
+        check_node: impl FnOnce() -> Result<(), Fault>,
+    ) -> Result<Option<unistd::User>, Fault> {
+        let account = account::assume(&self.job.owner)?;
+        check_node()?;
+        self.die_with_supervisor().blame(Fault::job, "cannot follow the supervisor")?;
+        umask(Mode::from_bits_truncate(umask_of(payload)));
+        Ok(account)
+    }
+
     /// A change of user would undo this.
     fn die_with_supervisor(&self) -> nix::Result<()> {
         set_pdeathsig(Signal::SIGKILL)?;
         if unistd::getppid() == self.supervisor { Ok(()) } else { Err(Errno::ESRCH) }
     }
 
-    /// Whether the owner can reach the spool, and programs may run from it.
-    fn check_spool(&self) -> nix::Result<()> {
-        let is_noexec = statvfs(self.path)?.flags().contains(FsFlags::ST_NOEXEC);
-        if is_noexec { Err(Errno::EACCES) } else { Ok(()) }
+    pub fn inherit(
+        &self,
+        payload: &Payload,
+        account: Option<unistd::User>,
+    ) -> Result<Variables, Fault> {
+        let Some(inherited) = &payload.environment else { return Ok(Variables::new()) };
+        let mut variables = match inherited.login {
+            true => account::login_environment(&self.job.owner, account)?,
+            false => Variables::new(),
+        };
+        variables.extend(environment::parse(inherited.variables.iter().map(|it| &it[..])));
+        Ok(variables)
     }
 
-    /// Standard error comes before standard input, so that it can say what is wrong with that.
-    fn open_files(&self) -> Result<(), Fault> {
-        let append = self.job.spec.append.unwrap_or(self.job.attempt.number > 0);
-        let flags = libc::O_APPEND | libc::O_NOCTTY | if append { 0 } else { libc::O_TRUNC };
-        let create = |path: &Path| {
-            let file = OpenOptions::new().write(true).create(true).custom_flags(flags).open(path);
-            file.blame(Fault::job, format!("cannot open {} for output", path.display()))
-        };
-        let redirected = |result: nix::Result<()>| result.blame(Fault::job, "cannot redirect");
-        let (stdout, stderr) = (self.job.stdout(), self.job.stderr());
-        let output = create(&stdout)?;
-        redirected(dup2_stdout(&output).and_then(|()| dup2_stderr(&output)))?;
-        if stderr != stdout {
-            redirected(dup2_stderr(create(&stderr)?))?;
-        }
-        if let Some(path) = self.job.stdin() {
-            let input = File::options().read(true).custom_flags(libc::O_NOCTTY).open(&path);
-            let doing = format!("cannot open {} for input", path.display());
-            redirected(dup2_stdin(input.blame(Fault::job, doing)?))?;
-        }
+    pub fn settle(&self, work_dir: &Path, variables: &mut Variables) -> Result<(), Fault> {
+        enter_directory(work_dir)?;
+        provide_tmpdir(variables);
         Ok(())
     }
 
-    fn execute(
+    /// Returns only if the program does not begin, and then with the error of `execve` if it got there.
+    pub fn execute(
         &self,
+        payload: &Payload,
+        program: &Path,
+        arguments: Vec<Vec<u8>>,
         variables: &Variables,
-        limits: &[ResourceLimit],
-    ) -> Result<Infallible, Fault> {
-        let doing = format!("cannot execute {}", self.path.display());
-        access(self.path, AccessFlags::X_OK).blame(Fault::job, &doing)?;
-        let given =
-            self.payload.invocation.iter().flat_map(|it| &it.arguments).map(|it| it.to_vec());
-        let arguments =
-            c_strings([self.path.as_os_str().as_bytes().into()].into_iter().chain(given))?;
+    ) -> Result<Errno, Fault> {
+        let doing = format!("cannot execute {}", program.display());
+        let words =
+            c_strings([program.as_os_str().as_bytes().into()].into_iter().chain(arguments))?;
         let entry = |(name, value): (&Vec<u8>, &Vec<u8>)| [name, &b"="[..], value].concat();
         let entries = c_strings(variables.iter().map(entry))?;
-        let (argv, envp) = (pointers(&arguments), pointers(&entries));
+        let (argv, envp) = (pointers(&words[1..]), pointers(&entries));
         let ready = Outcome { kind: outcome::Kind::Ran.into(), ..Outcome::default() };
         self.progress.send(&ready.encode_to_vec()).blame(Fault::job, &doing)?;
 
         // These come last, and nothing is allocated after them, because they may be very tight.
-        limits.iter().try_for_each(impose).blame(Fault::job, "cannot set a resource limit")?;
+        let mut limits = payload.environment.iter().flat_map(|it| &it.limits);
+        limits.try_for_each(impose).blame(Fault::job, "cannot set a resource limit")?;
         SigSet::empty().thread_set_mask().blame(Fault::job, &doing)?;
         // SAFETY: both lists end in a null pointer, and their strings outlive the call.
-        unsafe { libc::execve(argv[0], argv.as_ptr(), envp.as_ptr()) };
-        Err(self.explain(Errno::last()))
+        unsafe { libc::execve(words[0].as_ptr(), argv.as_ptr(), envp.as_ptr()) };
+        Ok(Errno::last())
     }
+}
 
-    /// The script is known to be executable, so most errors are about its interpreter.
-    fn explain(&self, errno: Errno) -> Fault {
-        let first_line =
-            self.payload.script.split(|&byte| byte == b'\n').next().unwrap_or_default();
-        let named = first_line.strip_prefix(b"#!").unwrap_or_default().trim_ascii_start();
-        let interpreter = named.split(|byte| b" \t".contains(byte)).next().unwrap_or_default();
-        let Fault(outcome) = Fault::job(match errno {
-            Errno::E2BIG | Errno::ENOMEM | Errno::EAGAIN => format!("execve(): {}", errno.desc()),
-            _ => format!(
-                "execve(): bad interpreter({}): {}",
-                interpreter.escape_ascii(),
-                errno.desc()
-            ),
-        });
-        Fault(Outcome { exit_code: errno as u32, ..outcome })
-    }
+pub fn umask_of(payload: &Payload) -> u32 {
+    payload.environment.as_ref().map_or(DEFAULT_UMASK, |it| it.umask & 0o777)
+}
+
+pub fn open_output(path: &Path, append: bool) -> Result<File, Fault> {
+    let flags = libc::O_APPEND | libc::O_NOCTTY | if append { 0 } else { libc::O_TRUNC };
+    let file = OpenOptions::new().write(true).create(true).custom_flags(flags).open(path);
+    file.blame(Fault::job, format!("cannot open {} for output", path.display()))
+}
+
+pub fn open_input(path: &Path) -> Result<File, Fault> {
+    let file = File::options().read(true).custom_flags(libc::O_NOCTTY).open(path);
+    file.blame(Fault::job, format!("cannot open {} for input", path.display()))
+}
+
+pub fn redirected(result: nix::Result<()>) -> Result<(), Fault> {
+    result.blame(Fault::job, "cannot redirect")
+}
+
+/// Blames the interpreter that `script` names.
+pub fn bad_interpreter(script: &[u8], errno: Errno) -> String {
+    let first_line = script.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let named = first_line.strip_prefix(b"#!").unwrap_or_default().trim_ascii_start();
+    let interpreter = named.split(|byte| b" \t".contains(byte)).next().unwrap_or_default();
+    format!("execve(): bad interpreter({}): {}", interpreter.escape_ascii(), errno.desc())
 }
 
 fn enter_directory(path: &Path) -> Result<(), Fault> {

@@ -1,8 +1,9 @@
 //! The supervisor's unsafe system calls. They rely on it having one thread.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
@@ -84,16 +85,15 @@ pub fn signal_numbered(number: u32) -> Option<Signal> {
     Some(unsafe { Signal::from_raw_unchecked(number) })
 }
 
-/// Closes every descriptor above 2, except `keep`.
+/// Closes every descriptor above 2, except those in `keep`, which are above 2 as well.
 ///
 /// # Safety
 /// Whatever owns those descriptors must never use or drop them again.
-pub unsafe fn close_others(keep: Option<RawFd>) -> io::Result<()> {
-    let ranges = match keep.map(|fd| fd as u32) {
-        Some(keep) => vec![(3, keep - 1), (keep + 1, u32::MAX)],
-        None => vec![(3, u32::MAX)],
-    };
-    for (first, last) in ranges.into_iter().filter(|(first, last)| first <= last) {
+pub unsafe fn close_others(keep: &[RawFd]) -> io::Result<()> {
+    let kept = BTreeSet::from_iter(keep.iter().map(|&fd| fd as u32));
+    let firsts = [3].into_iter().chain(kept.iter().map(|fd| fd + 1));
+    let lasts = kept.iter().map(|fd| fd - 1).chain([u32::MAX]);
+    for (first, last) in firsts.zip(lasts).filter(|(first, last)| first <= last) {
         // SAFETY: the caller vouches for the descriptors.
         Errno::result(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0_u32) })?;
     }
@@ -112,9 +112,45 @@ pub fn silence(all: bool) -> io::Result<()> {
 }
 
 /// Waits until one of `fds` can be read, or `deadline`. Returns whether one can.
-pub fn wait_for(fds: &[BorrowedFd], deadline: Option<Instant>) -> bool {
-    let mut fds: Vec<_> = fds.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
-    let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-    let left = left.and_then(|left| Timespec::try_from(left).ok());
-    poll(&mut fds, left.as_ref()).is_ok_and(|ready| ready > 0)
+pub fn wait_for(fds: &[&dyn AsFd], deadline: Option<Instant>) -> bool {
+    let fds = fds.iter().map(|fd| PollFd::from_borrowed_fd(fd.as_fd(), PollFlags::IN)).collect();
+    !Wait { fds, deadline }.finish().0.is_empty()
+}
+
+/// All that one turn of a loop waits for.
+#[derive(Default)]
+pub struct Wait<'a> {
+    fds: Vec<PollFd<'a>>,
+    deadline: Option<Instant>,
+}
+
+impl<'a> Wait<'a> {
+    pub fn readable(&mut self, fd: &'a impl AsFd) {
+        self.fds.push(PollFd::new(fd, PollFlags::IN));
+    }
+
+    pub fn writable(&mut self, fd: &'a impl AsFd) {
+        self.fds.push(PollFd::new(fd, PollFlags::OUT));
+    }
+
+    pub fn until(&mut self, deadline: Option<Instant>) {
+        self.deadline = self.deadline.into_iter().chain(deadline).min();
+    }
+
+    pub fn finish(mut self) -> Ready {
+        let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let left = left.and_then(|left| Timespec::try_from(left).ok());
+        // An interruption leaves nothing ready, and the caller comes again.
+        let _ = poll(&mut self.fds, left.as_ref());
+        let ready = self.fds.iter().filter(|fd| !fd.revents().is_empty());
+        Ready(ready.map(|fd| fd.as_fd().as_raw_fd()).collect())
+    }
+}
+
+pub struct Ready(BTreeSet<RawFd>);
+
+impl Ready {
+    pub fn has(&self, fd: &impl AsRawFd) -> bool {
+        self.0.contains(&fd.as_raw_fd())
+    }
 }

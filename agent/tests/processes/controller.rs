@@ -37,14 +37,21 @@ pub struct Mock {
     /// Every command that has reached it, answered or not.
     pub commands: Arc<Mutex<Vec<RelayedCommand>>>,
     sessions: mpsc::Sender<Session>,
+    /// From the last `Hello`.
+    node_address: Arc<Mutex<String>>,
 }
 
 impl Mock {
     pub fn start(credentials: &Credentials, mood: Mood, sessions: mpsc::Sender<Session>) -> Self {
         let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
         let address = incoming.local_addr().unwrap().to_string();
-        let mock =
-            Self { address, mood: Arc::new(mood.into()), commands: Arc::default(), sessions };
+        let mock = Self {
+            address,
+            mood: Arc::new(mood.into()),
+            commands: Arc::default(),
+            sessions,
+            node_address: Arc::default(),
+        };
         let server = credentials.server().unwrap().add_service(ControllerServer::new(mock.clone()));
         tokio::spawn(server.serve_with_incoming(incoming.with_nodelay(Some(true))));
         mock
@@ -76,7 +83,8 @@ impl Controller for Mock {
         Ok(Response::new(Reply { result: Some(submitted) }))
     }
 
-    /// Answers with parts 1 and 2. A query that has a subject is then left unfinished.
+    /// Answers with parts 1 and 2. A query that has a subject is then left unfinished, unless it is for
+    /// one node.
     async fn read(
         &self,
         query: Request<RelayedQuery>,
@@ -84,6 +92,11 @@ impl Controller for Mock {
         self.term().await?;
         let parts = stream::iter([1, 2].map(|now_ms| Ok(Answer { now_ms, ..Answer::default() })));
         Ok(Response::new(match query.into_inner().query.and_then(|query| query.subject) {
+            Some(query::Subject::Cluster(ClusterQuery { node })) if !node.is_empty() => {
+                let address = self.node_address.lock().unwrap().clone();
+                let nodes = vec![NodeView { name: node, address, ..NodeView::default() }];
+                stream::iter([Ok(Answer { nodes, ..Answer::default() })]).boxed()
+            }
             Some(_) => parts.chain(stream::pending()).boxed(),
             None => parts.boxed(),
         }))
@@ -99,6 +112,7 @@ impl Controller for Mock {
         else {
             return Err(Status::invalid_argument("no Hello"));
         };
+        self.node_address.lock().unwrap().clone_from(&hello.address);
         let ((orders, outgoing), (end, ends)) = (unbounded_channel(), mpsc::channel());
         let welcome = order::Kind::Welcome(Welcome { heartbeat_interval_ms: 100 });
         orders.send(Ok(Order { term, kind: Some(welcome) })).unwrap();

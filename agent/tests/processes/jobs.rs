@@ -71,7 +71,7 @@ fn output_is_truncated_only_on_the_first_attempt() {
     fs::write(rig.path("out"), "old\n").unwrap();
     for attempt in 0..2 {
         let mut job = rig.job(1, "echo run $SLURM_RESTART_COUNT");
-        job.attempt.as_mut().unwrap().attempt = attempt;
+        job.unit.as_mut().unwrap().attempt = attempt;
         rig.run(job);
     }
     assert_eq!(rig.read("out"), "run\nrun 1\n");

@@ -2,12 +2,16 @@
 //!
 //! This binary is also the agent and the supervisor, as `muster` is.
 
+mod access;
+mod client;
 mod confinement;
 mod controller;
 mod jobs;
 mod recovery;
 mod relay;
 mod rig;
+mod steps;
+mod streams;
 
 use std::path::Path;
 use std::process::{Command, ExitCode};
@@ -50,9 +54,21 @@ fn main() -> ExitCode {
     let words: Vec<_> = std::env::args().collect();
     match &Vec::from_iter(words.iter().skip(1).map(String::as_str))[..] {
         ["supervise", folder] => muster_agent::supervise(Path::new(folder)),
-        ["be-agent", folder, addresses @ ..] => rig::be_agent(Path::new(folder), addresses),
+        ["be-agent", folder, host, addresses @ ..] => {
+            rig::be_agent(Path::new(folder), host, addresses)
+        }
+        ["be-caller", folder, host, what] => access::be_caller(Path::new(folder), host, what),
         _ => {
-            let tests = [jobs::TESTS, confinement::TESTS, recovery::TESTS, relay::TESTS].concat();
+            let tests = [
+                jobs::TESTS,
+                confinement::TESTS,
+                recovery::TESTS,
+                relay::TESTS,
+                steps::TESTS,
+                streams::TESTS,
+                access::TESTS,
+            ]
+            .concat();
             let trials = tests.into_iter().map(|(name, needs, test)| {
                 let run = move || {
                     test();

@@ -1,16 +1,13 @@
 //! Calls on the local socket, as leaders come and go.
 
-use std::fs::{self, File};
-use std::os::fd::AsRawFd;
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use hyper_util::rt::TokioIo;
 use muster_proto::v1::client_client::ClientClient;
 use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::*;
-use tokio::net::UnixStream;
 use tonic::Code;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
 
 use crate::controller::Mood;
 use crate::rig::{Rig, id, socket, wait_until};
@@ -24,17 +21,6 @@ crate::tests! {
     Nothing: a_read_is_whole_or_fails,
 }
 
-fn client(rig: &Rig) -> ClientClient<Channel> {
-    let folder = File::open(socket(rig.folder.path()).parent().unwrap()).unwrap();
-    let path = format!("/proc/self/fd/{}/agent.sock", folder.as_raw_fd());
-    let connect = tower::service_fn(move |_| {
-        let path = path.clone();
-        async { UnixStream::connect(path).await.map(TokioIo::new) }
-    });
-    let endpoint = Endpoint::from_static("http://agent");
-    ClientClient::new(rig.runtime.block_on(endpoint.connect_with_connector(connect)).unwrap())
-}
-
 /// The term of the leader that answers a command.
 async fn execute(mut client: ClientClient<Channel>) -> Result<u64, Code> {
     let reply = client.execute(Command { request_id: "same".into(), action: None }).await;
@@ -46,8 +32,8 @@ async fn execute(mut client: ClientClient<Channel>) -> Result<u64, Code> {
 
 fn a_command_is_relayed_under_the_callers_ids() {
     let rig = Rig::new();
-    assert_eq!(fs::metadata(socket(rig.folder.path())).unwrap().mode() & 0o777, 0o666);
-    assert_eq!(rig.runtime.block_on(execute(client(&rig))), Ok(1));
+    assert_eq!(fs::metadata(socket(rig.folder.path(), "n1")).unwrap().mode() & 0o777, 0o666);
+    assert_eq!(rig.runtime.block_on(execute(rig.client("n1"))), Ok(1));
     let user = rig.controllers[0].commands.lock().unwrap()[0].user.clone().unwrap();
     assert_eq!((user.uid, user.gid), (rig.user.uid, rig.user.gid));
 }
@@ -56,13 +42,13 @@ fn a_command_follows_the_lead() {
     let rig = Rig::new();
     rig.controllers[0].set(Mood::Following);
     rig.controllers[1].set(Mood::Leading { term: 2 });
-    assert_eq!(rig.runtime.block_on(execute(client(&rig))), Ok(2));
+    assert_eq!(rig.runtime.block_on(execute(rig.client("n1"))), Ok(2));
 }
 
 fn a_command_leaves_a_frozen_leader() {
     let rig = Rig::new();
     let [old, new] = &rig.controllers;
-    let client = client(&rig);
+    let client = rig.client("n1");
     old.set(Mood::Frozen);
     let call = rig.runtime.spawn(execute(client));
     wait_until("the command", || !old.commands.lock().unwrap().is_empty());
@@ -85,19 +71,19 @@ fn an_idle_session_leaves_a_frozen_or_deposed_leader() {
 fn without_a_leader_calls_are_unavailable() {
     let rig = Rig::new();
     rig.controllers[0].set(Mood::Frozen);
-    assert_eq!(rig.runtime.block_on(execute(client(&rig))), Err(Code::Unavailable));
+    assert_eq!(rig.runtime.block_on(execute(rig.client("n1"))), Err(Code::Unavailable));
 
-    let reply = rig.runtime.block_on(client(&rig).controllers(ControllersRequest {})).unwrap();
+    let reply = rig.runtime.block_on(rig.client("n1").controllers(ControllersRequest {})).unwrap();
     let roles = reply.get_ref().controllers.iter().map(|it| (it.name.as_str(), it.role()));
     assert_eq!(Vec::from_iter(roles), [("ctl1", Role::Unreachable), ("ctl2", Role::Follower)]);
 }
 
 fn a_read_is_whole_or_fails() {
     let rig = Rig::new();
-    let mut client = client(&rig);
+    let mut client = rig.client("n1");
     rig.runtime.block_on(async {
         let mut whole = client.read(Query::default()).await.unwrap().into_inner();
-        let endless = Query { subject: Some(query::Subject::Cluster(ClusterQuery {})) };
+        let endless = Query { subject: Some(query::Subject::Cluster(ClusterQuery::default())) };
         let mut broken = client.read(endless).await.unwrap().into_inner();
         for part in [1, 2] {
             assert_eq!(whole.message().await.unwrap().unwrap().now_ms, part);

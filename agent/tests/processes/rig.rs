@@ -1,4 +1,4 @@
-//! One agent called `n1` and two controllers, in a temporary folder.
+//! A node called `n1`, a login host and two controllers, in a temporary folder.
 
 use std::fs::{self, Permissions};
 use std::os::unix::ffi::OsStrExt;
@@ -9,15 +9,20 @@ use std::process::{Child, Command, ExitCode};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use muster_proto::tls::{Authority, Credentials, Identity, Role};
+use muster_proto::v1::client_client::ClientClient;
 use muster_proto::v1::*;
 use nix::unistd::{getegid, geteuid};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
+use tonic::transport::Channel;
 
+use crate::client::{Viewer, dial};
 use crate::controller::{Mock, Mood, Session};
 
 const PATIENCE: Duration = Duration::from_secs(60);
+pub const LOGIN: &str = "login";
 pub const NOBODY: u32 = 65_534;
 
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
@@ -29,25 +34,31 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 }
 
 /// Longer than a socket's address can be.
-pub fn socket(folder: &Path) -> PathBuf {
-    folder.join("long".repeat(40)).join("agent.sock")
+pub fn socket(folder: &Path, host: &str) -> PathBuf {
+    folder.join("long".repeat(40)).join(format!("{host}.sock"))
 }
 
-pub fn be_agent(folder: &Path, addresses: &[&str]) -> ExitCode {
+pub fn be_agent(folder: &Path, host: &str, addresses: &[&str]) -> ExitCode {
     let named = |(address, number): (&&str, _)| (format!("ctl{number}"), address.to_string());
     let options = muster_agent::Options {
-        credentials: folder.join("n1"),
+        credentials: folder.join(host),
         controllers: addresses.iter().zip(1..).map(named).collect(),
-        socket: socket(folder),
-        spool: Some(folder.join("spool")),
+        socket: socket(folder, host),
+        spool: (host != LOGIN).then(|| folder.join("spool")),
+        listen: "127.0.0.1:0".into(),
         slurm_conf: Some("/etc/example.conf".into()),
     };
     let result = muster_agent::run(options).inspect_err(|error| eprintln!("{error:#}"));
     result.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-pub fn id(job: u64) -> AttemptId {
-    AttemptId { job, attempt: 0 }
+pub fn id(job: u64) -> UnitId {
+    UnitId { job, attempt: 0, step: None }
+}
+
+/// Steps are all of job 1.
+pub fn step_id(step: u32) -> UnitId {
+    UnitId { step: Some(step), ..id(1) }
 }
 
 pub struct Rig {
@@ -56,6 +67,7 @@ pub struct Rig {
     /// Whom the agent and, unless a test says otherwise, its jobs run as.
     pub user: User,
     pub agent: Option<Child>,
+    login: Option<Child>,
     session: Option<Session>,
     sessions: mpsc::Receiver<Session>,
     pub folder: TempDir,
@@ -64,6 +76,13 @@ pub struct Rig {
 impl Rig {
     pub fn new() -> Self {
         Self::idle().started()
+    }
+
+    /// Job 1 holds the node, for steps.
+    pub fn holding() -> Self {
+        let rig = Self::new();
+        rig.launch(rig.allocation());
+        rig
     }
 
     /// Under root, the agent runs as nobody, and so has no cgroups.
@@ -84,7 +103,7 @@ impl Rig {
         let folder = TempDir::new().unwrap();
         fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
         let authority = Authority::create(&folder.path().join("ca")).unwrap();
-        for (host, role) in [("n1", Role::Agent), ("ctl", Role::Controller)] {
+        for (host, role) in [("n1", Role::Agent), (LOGIN, Role::Agent), ("ctl", Role::Controller)] {
             authority
                 .issue(&Identity { host: host.into(), role }, &folder.path().join(host))
                 .unwrap();
@@ -98,7 +117,16 @@ impl Rig {
         });
         let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
         let user = User { uid, gid, name: "tester".into(), group: "testers".into() };
-        Self { controllers, runtime, user, agent: None, session: None, sessions, folder }
+        Self {
+            controllers,
+            runtime,
+            user,
+            agent: None,
+            login: None,
+            session: None,
+            sessions,
+            folder,
+        }
     }
 
     fn started(mut self) -> Self {
@@ -107,8 +135,12 @@ impl Rig {
     }
 
     /// `program` is this binary, or something that runs it.
-    pub fn agent_command(&self, mut program: Command) -> Command {
-        program.arg("be-agent").arg(self.folder.path());
+    pub fn agent_command(&self, program: Command) -> Command {
+        self.command_for("n1", program)
+    }
+
+    fn command_for(&self, host: &str, mut program: Command) -> Command {
+        program.arg("be-agent").arg(self.folder.path()).arg(host);
         program.args(self.controllers.iter().map(|controller| &controller.address));
         if self.user.uid != geteuid().as_raw() {
             program.uid(self.user.uid).gid(self.user.gid);
@@ -130,10 +162,21 @@ impl Rig {
     }
 
     pub fn kill_agent(&mut self) {
-        if let Some(mut agent) = self.agent.take() {
-            agent.kill().unwrap();
-            agent.wait().unwrap();
-        }
+        kill(&mut self.agent);
+    }
+
+    /// Kills the login host's agent first, if it has one.
+    pub fn start_login(&mut self) {
+        kill(&mut self.login);
+        self.login = Some(self.command_for(LOGIN, Command::new("/proc/self/exe")).spawn().unwrap());
+        let mut client = self.client(LOGIN);
+        let mut answers =
+            || self.runtime.block_on(client.controllers(ControllersRequest {})).is_ok();
+        wait_until("the login agent", &mut answers);
+    }
+
+    pub fn client(&self, host: &str) -> ClientClient<Channel> {
+        dial(self.runtime.handle(), self.folder.path(), host)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -162,7 +205,7 @@ impl Rig {
         let share = Share { node: "n1".into(), cpus: vec![0], tasks: 1, ..Share::default() };
         let variables = vec!["PATH=/usr/bin:/bin".into()];
         Launch {
-            attempt: Some(id(job)),
+            unit: Some(id(job)),
             owner: Some(self.user.clone()),
             spec: Some(JobSpec { work_dir, stdout: "out".into(), ..JobSpec::default() }),
             allocation: Some(Allocation { partition: "main".into(), shares: vec![share] }),
@@ -175,7 +218,30 @@ impl Rig {
             kill_wait_s: 600,
             unkillable_timeout_s: 60,
             node_cpus: 1,
+            ..Launch::default()
         }
+    }
+
+    /// Job 1, with no script.
+    pub fn allocation(&self) -> Launch {
+        Launch { payload: None, ..self.job(1, "") }
+    }
+
+    /// A step whose tasks run `script` under bash in the rig's folder.
+    pub fn step(&self, id: u32, ranks: &[u32], script: &str) -> Launch {
+        let mut launch = Launch { unit: Some(step_id(id)), ..self.job(1, "") };
+        let tasks = TaskOptions { work_dir: launch.spec().work_dir.clone(), ..<_>::default() };
+        let spec = Some(StepSpec { tasks: Some(tasks), ..StepSpec::default() });
+        let shares = vec![StepShare { share: Some(launch.share().clone()), ranks: ranks.into() }];
+        launch.step = Some(StepView { id, spec, shares, ..StepView::default() });
+        *launch.arguments() = vec!["bash".into(), "-c".into(), script.to_owned().into()];
+        launch
+    }
+
+    pub fn run_step(&self, launch: Launch) -> (Viewer, Outcome) {
+        let srun = Viewer::new(self, "n1", launch.step.as_ref().unwrap().id, true);
+        self.launch(launch);
+        (srun.finish(), self.outcome())
     }
 
     pub fn order(&self, kind: order::Kind) {
@@ -188,13 +254,21 @@ impl Rig {
     }
 
     pub fn stop(&self, job: u64, cause: stop::Cause) {
+        self.stop_unit(id(job), cause);
+    }
+
+    pub fn stop_unit(&self, unit: UnitId, cause: stop::Cause) {
         let stop = Some(Stop { cause: cause.into(), ..Stop::default() });
-        self.order(order::Kind::Stop(StopOrder { attempt: Some(id(job)), stop }));
+        self.order(order::Kind::Stop(StopOrder { unit: Some(unit), stop }));
     }
 
     pub fn signal(&self, job: u64, serial: u32, number: i32, scope: signal::Scope) {
+        self.signal_unit(id(job), serial, number, scope);
+    }
+
+    pub fn signal_unit(&self, unit: UnitId, serial: u32, number: i32, scope: signal::Scope) {
         let signal = Some(Signal { number: number as u32, scope: scope.into() });
-        self.order(order::Kind::Signal(SignalOrder { attempt: Some(id(job)), serial, signal }));
+        self.order(order::Kind::Signal(SignalOrder { unit: Some(unit), serial, signal }));
     }
 
     pub fn outcome(&self) -> Outcome {
@@ -215,8 +289,16 @@ impl Rig {
 impl Drop for Rig {
     fn drop(&mut self) {
         self.kill_agent();
+        kill(&mut self.login);
         let ended = muster_agent::end_all(&self.path("spool"));
         assert!(ended.is_ok() || std::thread::panicking(), "{ended:?}");
+    }
+}
+
+fn kill(agent: &mut Option<Child>) {
+    if let Some(mut agent) = agent.take() {
+        agent.kill().unwrap();
+        agent.wait().unwrap();
     }
 }
 
@@ -234,6 +316,10 @@ pub trait Parts {
     fn spec(&mut self) -> &mut JobSpec;
     fn share(&mut self) -> &mut Share;
     fn environment(&mut self) -> &mut Environment;
+    fn arguments(&mut self) -> &mut Vec<Bytes>;
+    fn step_spec(&mut self) -> &mut StepSpec;
+    fn step_share(&mut self) -> &mut Share;
+    fn tasks(&mut self) -> &mut TaskOptions;
 }
 
 impl Parts for Launch {
@@ -247,5 +333,21 @@ impl Parts for Launch {
 
     fn environment(&mut self) -> &mut Environment {
         self.payload.as_mut().unwrap().environment.as_mut().unwrap()
+    }
+
+    fn arguments(&mut self) -> &mut Vec<Bytes> {
+        &mut self.payload.as_mut().unwrap().invocation.get_or_insert_default().arguments
+    }
+
+    fn step_spec(&mut self) -> &mut StepSpec {
+        self.step.as_mut().unwrap().spec.as_mut().unwrap()
+    }
+
+    fn step_share(&mut self) -> &mut Share {
+        self.step.as_mut().unwrap().shares[0].share.as_mut().unwrap()
+    }
+
+    fn tasks(&mut self) -> &mut TaskOptions {
+        self.step_spec().tasks.as_mut().unwrap()
     }
 }

@@ -71,6 +71,15 @@ pub struct Agent {
     /// The folder for running jobs. Without it, this is a login host and runs none
     #[arg(long, value_name = "FOLDER")]
     spool: Option<PathBuf>,
+    /// Where other agents reach this node's steps. They are given the node's name for 0.0.0.0 or [::].
+    /// Port 0 is a free one, which is kept across restarts
+    #[arg(
+        long,
+        value_name = "HOST:PORT",
+        default_value = "0.0.0.0:6818",
+        overrides_with = "listen"
+    )]
+    listen: String,
     /// What jobs get as SLURM_CONF
     #[arg(long, value_name = "FILE")]
     slurm_conf: Option<PathBuf>,
@@ -91,6 +100,7 @@ impl Agent {
             credentials: self.host.credentials,
             socket: self.socket,
             spool: self.spool,
+            listen: self.listen,
             slurm_conf: self.slurm_conf,
         })
     }

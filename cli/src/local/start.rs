@@ -158,6 +158,7 @@ impl<'a> Launcher<'a> {
             command.arg("agent").arg("--socket").arg(site.socket(name));
             if name != LOGIN {
                 command
+                    .arg("--listen=127.0.0.1:0")
                     .arg("--spool")
                     .arg(site.spool(name))
                     .arg("--slurm-conf")

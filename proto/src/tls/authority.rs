@@ -11,7 +11,7 @@ use rcgen::{
 };
 
 use super::credentials::{CA_FILE, CERTIFICATE_FILE, KEY_FILE};
-use super::identity::SERVER_NAME;
+use super::identity::{CONTROLLER_NAME, agent_name};
 use super::{Error, Identity, Role, read};
 
 const CA_KEY_FILE: &str = "ca.key";
@@ -40,13 +40,14 @@ impl Authority {
 
     /// Writes into `folder` what [`Credentials::load`](super::Credentials::load) reads.
     pub fn issue(&self, identity: &Identity, folder: &Path) -> Result<(), Error> {
-        let is_server = identity.role == Role::Controller;
-        let mut params =
-            CertificateParams::new(Vec::from_iter(is_server.then(|| SERVER_NAME.to_owned())))?;
+        let mut params = CertificateParams::new([match identity.role {
+            Role::Controller => CONTROLLER_NAME.to_owned(),
+            Role::Agent => agent_name(&identity.host),
+        }])?;
         params.distinguished_name = named(&identity.host);
         params.distinguished_name.push(DnType::OrganizationalUnitName, identity.role.as_str());
-        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
-        params.extended_key_usages.extend(is_server.then_some(ExtendedKeyUsagePurpose::ServerAuth));
+        params.extended_key_usages =
+            vec![ExtendedKeyUsagePurpose::ClientAuth, ExtendedKeyUsagePurpose::ServerAuth];
         let key = KeyPair::generate()?;
         let certificate = valid(params).signed_by(&key, &self.issuer)?.pem();
         write_private(

@@ -7,8 +7,9 @@ use tonic::transport::{
     self, Certificate, Channel, ClientTlsConfig, Endpoint, Server, ServerTlsConfig,
 };
 
-use super::identity::SERVER_NAME;
+use super::identity::{CONTROLLER_NAME, agent_name};
 use super::{Error, Identity, read};
+use crate::{CONNECTION_WINDOW_BYTES, FRAME_BYTES};
 
 pub(super) const CA_FILE: &str = "ca.pem";
 pub(super) const CERTIFICATE_FILE: &str = "host.pem";
@@ -18,8 +19,6 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A connection whose other end has vanished is dropped after one interval and one timeout.
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
-/// Above the windows of all a connection's streams together, so that one unread stream stalls no other.
-const CONNECTION_WINDOW_BYTES: u32 = (1 << 31) - 1;
 
 #[derive(Clone)]
 pub struct Credentials {
@@ -53,18 +52,26 @@ impl Credentials {
 
     /// A channel to the controller at `HOST:PORT`. It connects when it is used, and again when it must.
     pub fn dial(&self, address: &str) -> Result<Channel, Error> {
+        Ok(self.endpoint(CONTROLLER_NAME, address)?.connect_lazy())
+    }
+
+    /// As `dial`, to the agent of `node` and no other host.
+    pub fn dial_agent(&self, node: &str, address: &str) -> Result<Channel, Error> {
+        Ok(self.endpoint(&agent_name(node), address)?.max_frame_size(FRAME_BYTES).connect_lazy())
+    }
+
+    fn endpoint(&self, name: &str, address: &str) -> Result<Endpoint, Error> {
         let tls = ClientTlsConfig::new()
             .ca_certificate(Certificate::from_pem(&self.ca))
             .identity(self.proof.clone())
-            .domain_name(SERVER_NAME)
+            .domain_name(name)
             .timeout(PING_TIMEOUT);
         Ok(Endpoint::from_shared(format!("https://{address}"))?
             .tls_config(tls)?
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-            .connect_lazy())
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES))
     }
 
     /// A server that admits only hosts of this cluster.

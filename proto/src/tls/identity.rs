@@ -43,4 +43,12 @@ impl Identity {
 
 /// The name that every controller's certificate, and no other, is valid for as a server. Dialling it
 /// in place of an address lets controllers move without new certificates.
-pub(super) const SERVER_NAME: &str = "controller.muster.invalid";
+pub(super) const CONTROLLER_NAME: &str = "controller.muster.invalid";
+
+/// The name that one agent's certificate is valid for as a server. The host's name is in hexadecimal,
+/// since DNS names ignore letter case and forbid some characters.
+pub(super) fn agent_name(host: &str) -> String {
+    let label = |bytes: &[u8]| String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")));
+    let labels = Vec::from_iter(host.as_bytes().chunks(31).map(label));
+    format!("{}.agent.muster.invalid", labels.join("."))
+}

@@ -1,0 +1,140 @@
+//! Takes a call to the node that it names, under the caller's uid.
+
+use std::collections::HashMap;
+use std::future::ready;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+use muster_proto::tls::Credentials;
+use muster_proto::v1::steps_client::StepsClient;
+use muster_proto::v1::{ClusterQuery, Frame, LiveUsage, Query, RelayedQuery, Target, User, query};
+use tonic::transport::Channel;
+use tonic::{Response, Status, Streaming};
+
+use super::{Call, Frames, Local};
+use crate::link::{self, Link, Pace, is_broken};
+
+struct Route {
+    address: String,
+    client: StepsClient<Channel>,
+    /// Whether the leader is being asked if the node has moved.
+    is_in_doubt: bool,
+}
+
+#[derive(Clone)]
+pub struct Router {
+    credentials: Arc<Credentials>,
+    link: Arc<Link>,
+    local: Option<Local>,
+    /// A route outlasts its failures, so that steps can be reached while no controller can.
+    routes: Arc<Mutex<HashMap<String, Route>>>,
+}
+
+impl Router {
+    pub fn new(credentials: Credentials, link: Arc<Link>, local: Option<Local>) -> Self {
+        Self { credentials: credentials.into(), link, local, routes: Arc::default() }
+    }
+
+    /// `None` on a login host.
+    pub fn local(&self) -> Option<&Local> {
+        self.local.as_ref()
+    }
+
+    pub async fn attach(&self, user: User, frames: Streaming<Frame>) -> Result<Frames, Status> {
+        let mut call = Call::begin(frames).await?;
+        let target = call.target()?;
+        target.uid = user.uid;
+        let node = target.node.clone();
+        if let Some(local) = self.local().filter(|local| local.node == node) {
+            return local.attach(call).await;
+        }
+        let rest = call.rest.scan((), |(), frame| ready(frame.ok()));
+        let frames = stream::iter([call.first]).chain(rest);
+        let answers =
+            self.call(user, &node, |mut it| async move { it.attach(frames).await }).await?;
+        Ok(answers.map_err(move |status| pass_on(&node, status)).boxed())
+    }
+
+    pub async fn measure(&self, user: User, target: Target) -> Result<LiveUsage, Status> {
+        let (node, target) = (target.node.clone(), Target { uid: user.uid, ..target });
+        match self.local().filter(|local| local.node == node) {
+            Some(local) => local.measure(target).await,
+            None => self.call(user, &node, |mut it| async move { it.measure(target).await }).await,
+        }
+    }
+
+    async fn call<T, F>(
+        &self,
+        user: User,
+        node: &str,
+        send: impl FnOnce(StepsClient<Channel>) -> F,
+    ) -> Result<T, Status>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let known = self.routes().get(node).map(|route| route.client.clone());
+        let client = match known {
+            Some(client) => client,
+            None => self.look_up(&user, node).await?,
+        };
+        let answer = send(client).await.map(Response::into_inner);
+        if answer.as_ref().is_err_and(is_broken) && !self.doubt(node, true) {
+            let (router, node) = (self.clone(), node.to_owned());
+            tokio::spawn(async move {
+                let _ = router.look_up(&user, &node).await;
+                router.doubt(&node, false)
+            });
+        }
+        answer.map_err(|status| pass_on(node, status))
+    }
+
+    /// Returns whether the route was in doubt before.
+    fn doubt(&self, node: &str, is_in_doubt: bool) -> bool {
+        let replace = |route: &mut Route| std::mem::replace(&mut route.is_in_doubt, is_in_doubt);
+        self.routes().get_mut(node).is_some_and(replace)
+    }
+
+    async fn look_up(&self, user: &User, node: &str) -> Result<StepsClient<Channel>, Status> {
+        let address = self.address_of(user, node).await?;
+        let mut routes = self.routes();
+        if let Some(route) = routes.get(node).filter(|route| route.address == address) {
+            return Ok(route.client.clone());
+        }
+        let channel = self.credentials.dial_agent(node, &address);
+        let failed =
+            |error| Status::unavailable(format!("cannot reach {node} at {address}: {error}"));
+        let client = StepsClient::new(channel.map_err(failed)?);
+        routes.insert(node.into(), Route { address, client: client.clone(), is_in_doubt: false });
+        Ok(client)
+    }
+
+    async fn address_of(&self, user: &User, node: &str) -> Result<String, Status> {
+        if node.is_empty() {
+            return Err(Status::invalid_argument("no node is named"));
+        }
+        let subject = Some(query::Subject::Cluster(ClusterQuery { node: node.into() }));
+        let query = &RelayedQuery { user: Some(user.clone()), query: Some(Query { subject }) };
+        let read = |mut leader: link::Client| async move {
+            leader.read(query.clone()).await?.into_inner().try_collect::<Vec<_>>().await
+        };
+        let (_, parts) = self.link.call(Pace::Prompt, read).await?;
+        let is_refused = parts.iter().any(|part| part.refused.is_some());
+        match parts.into_iter().flat_map(|part| part.nodes).find(|view| view.name == node) {
+            Some(view) if !view.address.is_empty() => Ok(view.address),
+            None if !is_refused => Err(Status::not_found(format!("there is no node {node}"))),
+            _ => Err(Status::unavailable(format!("the address of {node} is not known yet"))),
+        }
+    }
+
+    fn routes(&self) -> MutexGuard<'_, HashMap<String, Route>> {
+        self.routes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// However a connection breaks, the caller is told to try again.
+fn pass_on(node: &str, status: Status) -> Status {
+    match is_broken(&status) {
+        true => Status::unavailable(format!("cannot reach {node}: {}", status.message())),
+        false => Status::new(status.code(), status.message()),
+    }
+}

@@ -1,0 +1,96 @@
+//! What a launch says of a step, as it bears on this node.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use muster_core::syntax::filename::{Place, expand_at};
+use muster_core::units::{Minutes, StepId};
+use muster_proto::v1::{Route, Share, StepShare, StepView, TaskOptions, route};
+
+use crate::cgroup::Tree;
+use crate::supervisor::job::{Fault, Job};
+
+/// A task is named by its index among this node's, and has the rank at that index.
+pub struct Plan<'a> {
+    pub job: &'a Job,
+    pub id: StepId,
+    pub options: TaskOptions,
+    pub time_limit: Option<Duration>,
+    pub cpus_per_task: Option<u32>,
+    /// Every node's.
+    pub shares: Vec<StepShare>,
+    pub node_index: u32,
+    pub share: Share,
+    /// Never empty.
+    pub ranks: Vec<u32>,
+    /// The machine's CPUs that the step is pinned to, if it is.
+    pub cpus: Option<Vec<u32>>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(
+        job: &'a Job,
+        id: StepId,
+        view: StepView,
+        job_cgroups: &Tree,
+    ) -> Result<Self, Fault> {
+        let (spec, node) = (view.spec.unwrap_or_default(), &job.share.node);
+        let here = view.shares.iter().zip(0..).find_map(|(StepShare { share, ranks }, index)| {
+            let share = share.as_ref().filter(|it| it.node == *node && !ranks.is_empty())?;
+            Some((index, share.clone(), ranks.clone()))
+        });
+        let (node_index, share, ranks) =
+            here.ok_or_else(|| Fault::job(format!("the step has no task on {node}")))?;
+        let cpus_per_task = spec.resources.and_then(|it| it.cpus_per_task);
+        Ok(Self {
+            job,
+            id,
+            options: spec.tasks.unwrap_or_default(),
+            time_limit: spec.time_limit_minutes.and_then(|it| Minutes(it).duration()),
+            cpus_per_task: cpus_per_task.or_else(|| job.spec.resources.as_ref()?.cpus_per_task),
+            shares: view.shares,
+            node_index,
+            cpus: job_cgroups.pinned(&share.cpus),
+            share,
+            ranks,
+        })
+    }
+
+    /// On all nodes.
+    pub fn tasks(&self) -> usize {
+        self.shares.iter().map(|share| share.ranks.len()).sum()
+    }
+
+    pub fn work_dir(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.options.work_dir))
+    }
+
+    pub fn has_terminal(&self, index: usize) -> bool {
+        self.options.terminal && self.ranks[index] == 0
+    }
+
+    /// Whether one of a task's streams is a pipe to the step's clients.
+    pub fn is_piped(&self, route: &Option<Route>, index: usize) -> bool {
+        match kind(route) {
+            _ if self.options.terminal => false,
+            None => true,
+            Some(&route::Kind::Rank(rank)) => rank == self.ranks[index],
+            Some(route::Kind::File(_)) => false,
+        }
+    }
+
+    pub fn file(&self, route: &Option<Route>, index: usize) -> Option<PathBuf> {
+        let route::Kind::File(pattern) = kind(route).filter(|_| !self.options.terminal)? else {
+            return None;
+        };
+        let place = Place { step: self.id, node_index: self.node_index, rank: self.ranks[index] };
+        let path = expand_at(pattern, &self.job.fields(), Some(place));
+        Some(self.work_dir().join(OsStr::from_bytes(&path)))
+    }
+}
+
+fn kind(route: &Option<Route>) -> Option<&route::Kind> {
+    route.as_ref()?.kind.as_ref()
+}

@@ -1,0 +1,80 @@
+//! A task's variables, as Slurm 22.05 sets them.
+
+use std::os::fd::RawFd;
+
+use muster_core::syntax::hostlist::fold;
+
+use super::binding;
+use super::plan::Plan;
+use crate::supervisor::environment::{
+    self, Described, Variables, always, list, matches, maybe, runs,
+};
+
+/// The variables of a script that a task is given too. It has the rest only if it inherits them.
+const FROM_JOB: &str = "SLURMD_NODENAME SLURM_CLUSTER_NAME SLURM_JOBID SLURM_JOB_ACCOUNT \
+    SLURM_JOB_CPUS_PER_NODE SLURM_JOB_GID SLURM_JOB_ID SLURM_JOB_NODELIST SLURM_JOB_NUM_NODES \
+    SLURM_JOB_PARTITION SLURM_JOB_QOS SLURM_JOB_UID SLURM_JOB_USER SLURM_NODELIST \
+    SLURM_SUBMIT_HOST SLURM_TASK_PID SLURM_TOPOLOGY_*";
+const VISIBLE_GPUS: [&str; 3] =
+    ["CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES"];
+
+pub fn compose(
+    plan: &Plan,
+    index: usize,
+    mut variables: Variables,
+    umask: u32,
+    pmi: Option<RawFd>,
+) -> Variables {
+    let job = plan.job;
+    let mut described = environment::describe(job, std::process::id());
+    let id = job.attempt.job.to_string();
+    if variables.get(b"SLURM_JOB_ID".as_slice()).is_some_and(|outer| outer != id.as_bytes()) {
+        environment::forget_enclosing(&mut variables, &described);
+    }
+    // `srun --job-name` names the step here.
+    variables.entry("SLURM_JOB_NAME".into()).or_insert_with(|| job.spec.name.clone().into());
+    described.retain(|(name, _)| FROM_JOB.split(' ').any(|it| matches(it, name.as_bytes())));
+    let own = describe(plan, index, umask, pmi);
+    // An enclosing step may have set what this one does not.
+    variables.retain(|name, _| !own.iter().any(|(ours, _)| ours.as_bytes() == name));
+    described.extend(own);
+    environment::lay_over(job, variables, described)
+}
+
+fn describe(plan: &Plan, index: usize, umask: u32, pmi: Option<RawFd>) -> Described {
+    let Plan { job, share, shares, .. } = plan;
+    let (step, rank, tasks) = (plan.id.0, plan.ranks[index], plan.tasks());
+    let tasks_per_node = runs(shares, |share| share.ranks.len() as u32);
+    let nodes = fold(shares.iter().flat_map(|it| &it.share).map(|share| &share.node));
+    let gpus = list(&share.gpus);
+    let mut described = vec![
+        ("PMI_FD", maybe(pmi)),
+        ("PMI_JOBID", pmi.map(|_| format!("{}.{step}", job.attempt.job))),
+        ("PMI_RANK", maybe(pmi.and(Some(rank)))),
+        ("PMI_SIZE", maybe(pmi.and(Some(tasks)))),
+        ("SLURM_CPUS_ON_NODE", always(share.cpus.len())),
+        ("SLURM_CPUS_PER_TASK", maybe(plan.cpus_per_task)),
+        ("SLURM_GPUS_ON_NODE", maybe(gpus.is_some().then_some(share.gpus.len()))),
+        ("SLURM_GTIDS", list(&plan.ranks)),
+        ("SLURM_LOCALID", always(index)),
+        ("SLURM_NNODES", always(shares.len())),
+        ("SLURM_NODEID", always(plan.node_index)),
+        ("SLURM_NPROCS", always(tasks)),
+        ("SLURM_NTASKS", always(tasks)),
+        ("SLURM_PROCID", always(rank)),
+        ("SLURM_STEPID", always(step)),
+        ("SLURM_STEP_GPUS", gpus.clone()),
+        ("SLURM_STEP_ID", always(step)),
+        ("SLURM_STEP_NODELIST", always(nodes)),
+        ("SLURM_STEP_NUM_NODES", always(shares.len())),
+        ("SLURM_STEP_NUM_TASKS", always(tasks)),
+        ("SLURM_STEP_TASKS_PER_NODE", always(&tasks_per_node)),
+        ("SLURM_TASKS_PER_NODE", always(&tasks_per_node)),
+        ("SLURM_UMASK", always(format!("{umask:04o}"))),
+    ];
+    if job.allocation.shares.iter().any(|share| !share.gpus.is_empty()) {
+        described.extend(VISIBLE_GPUS.map(|name| (name, gpus.clone())));
+    }
+    described.extend(binding::describe(plan.options.cpu_bind.as_ref()));
+    described
+}
