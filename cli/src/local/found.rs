@@ -129,14 +129,18 @@ impl Site {
                 replace(&path, |new| fs::write(new, &text))?;
             }
         }
-        Ok(())
+        // A file is durable only once its name is, and the names of the folders above it.
+        let folders =
+            [self.bin(), self.root.join("etc/hosts"), self.root.join("etc"), self.root.clone()];
+        Ok(folders.iter().try_for_each(|folder| File::open(folder)?.sync_all())?)
     }
 }
 
-/// Readers see the old file or the new, never a part of one.
+/// Readers see the old file or the new, never a part of one, even after a power cut.
 fn replace(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
     let new = path.with_extension("new");
     write(&new)
+        .and_then(|()| File::open(&new)?.sync_all())
         .and_then(|()| fs::rename(&new, path))
         .with_context(|| format!("cannot write {}", path.display()))
 }
