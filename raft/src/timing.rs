@@ -22,3 +22,8 @@ pub const IDLE: Duration = Duration::from_millis(100);
 pub const FULL_RETRY: Duration = Duration::from_millis(250);
 /// How long a new member may copy nothing before its admission is given up.
 pub const CATCH_UP_STALL: Duration = Duration::from_secs(30);
+/// How long a member that asks for pre-votes refuses them to one with a lesser claim. It is less than
+/// an election timeout, so a member that cannot be heard does not block the others for ever.
+pub const INSIST: Duration = Duration::from_millis(100);
+/// How long a member that has granted a pre-vote holds its own back.
+pub const GIVE_WAY: Duration = Duration::from_millis(150);

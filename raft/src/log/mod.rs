@@ -179,7 +179,7 @@ impl<R: Runtime> Log<R> {
 
     /// Answers a request that a [`Network`] brought from another member.
     pub async fn answer(&self, request: PeerRequest) -> PeerReply {
-        peer::answer(&self.replica.raft, &self.replica.store, request).await
+        peer::answer(&self.replica.raft, &self.replica.store, &self.replica.peers, request).await
     }
 
     /// Waits until this replica has stopped, and says why.

@@ -17,8 +17,9 @@ use openraft::raft::{
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use prost::Message;
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, sleep_until, timeout};
 
+use super::courtesy::{Claim, Courtesy};
 use super::{Network, wire};
 use crate::entry::Vote;
 use crate::runtime::Types;
@@ -50,15 +51,28 @@ pub struct Peers {
     store: Arc<LiveStore>,
     /// The members whose last reply said that their disk is full.
     full: Arc<Mutex<BTreeSet<u64>>>,
+    courtesy: Arc<Mutex<Courtesy>>,
 }
 
 impl Peers {
     pub fn new(network: impl Network, store: Arc<LiveStore>) -> Self {
-        Self { network: Arc::new(network), store, full: Arc::default() }
+        Self { network: Arc::new(network), store, full: Arc::default(), courtesy: Arc::default() }
     }
 
     pub fn is_full(&self, id: u64) -> bool {
         lock(&self.full).contains(&id)
+    }
+
+    pub(super) fn gives_way(&self, theirs: Claim) -> bool {
+        lock(&self.courtesy).gives_way(theirs)
+    }
+
+    /// Waits out one election that this member has let another call.
+    async fn take_the_floor(&self, own: Claim) -> bool {
+        let ask = || lock(&self.courtesy).ask(own);
+        let Err(until) = ask() else { return true };
+        sleep_until(until).await;
+        ask().is_ok()
     }
 
     /// openraft's own deadline is the heartbeat interval, far too short for a sync, and is ignored.
@@ -88,6 +102,10 @@ impl<R: Runtime> RaftNetworkFactory<Types<R>> for Peers {
     async fn new_client(&mut self, _: u64, member: &Member) -> Peer {
         Peer { peers: self.clone(), member: member.clone() }
     }
+}
+
+pub(super) fn claim<R: Runtime>(request: &VoteRequest<Types<R>>) -> Claim {
+    (request.last_log_id, request.vote.leader_id.voted_for)
 }
 
 pub struct Peer {
@@ -146,6 +164,9 @@ impl<R: Runtime> RaftNetworkV2<Types<R>> for Peer {
         // twice that, to break ties.
         if let Some(sync) = self.peers.store.open_election_sync() {
             sleep((sync + sync * (R::random() % 256) as u32 / 256).min(timing::CALL / 2)).await;
+        }
+        if !self.peers.take_the_floor(claim(&request)).await {
+            return Err(Unreachable::from_string("another member is standing").into());
         }
         self.ask(Request::PreVote(wire::encode_canvass(request)), wire::decode_ballot).await
     }

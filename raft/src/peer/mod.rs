@@ -1,6 +1,7 @@
 //! How members talk: the seam for the network, and the two ends of a call.
 
 mod client;
+mod courtesy;
 mod grpc;
 mod server;
 #[cfg(test)]

@@ -6,6 +6,7 @@ use muster_proto::raft::{
 };
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
 
+use super::client::{Peers, claim};
 use super::wire::{self, Result};
 use crate::Runtime;
 use crate::entry::{LogId, Vote};
@@ -19,9 +20,10 @@ const STOPPED: &str = "it has stopped";
 pub async fn answer<R: Runtime>(
     raft: &Raft<R>,
     store: &LiveStore,
+    peers: &Peers,
     request: PeerRequest,
 ) -> PeerReply {
-    let reply = match decide(raft, store, request).await {
+    let reply = match decide(raft, store, peers, request).await {
         Ok(_) if store.must_keep_silent() => Reply::Refused(DISK_FULL.into()),
         Ok(reply) => reply,
         Err(reason) => Reply::Refused(reason.into()),
@@ -32,6 +34,7 @@ pub async fn answer<R: Runtime>(
 async fn decide<R: Runtime>(
     raft: &Raft<R>,
     store: &LiveStore,
+    peers: &Peers,
     request: PeerRequest,
 ) -> Result<Reply> {
     if request.target != *raft.node_id() {
@@ -55,11 +58,13 @@ async fn decide<R: Runtime>(
             .await
             .map(wire::encode_ballot)
             .or(Err(STOPPED)),
-        Request::PreVote(canvass) => raft
-            .pre_vote(wire::decode_canvass(canvass)?)
-            .await
-            .map(wire::encode_ballot)
-            .or(Err(STOPPED)),
+        Request::PreVote(canvass) => {
+            let request = wire::decode_canvass(canvass)?;
+            let theirs = claim(&request);
+            let mut ballot = raft.pre_vote(request).await.or(Err(STOPPED))?;
+            ballot.vote_granted = ballot.vote_granted && peers.gives_way(theirs);
+            Ok(wire::encode_ballot(ballot))
+        }
         Request::Transfer(transfer) => {
             let response = raft
                 .handle_transfer_leader(wire::decode_transfer(transfer)?)

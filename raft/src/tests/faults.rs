@@ -13,6 +13,22 @@ use crate::*;
 const SECOND: Duration = Duration::from_secs(1);
 
 #[test]
+fn a_failover_takes_one_election_even_when_votes_are_slow_to_sync() {
+    for seed in 0..40 {
+        simulate(async {
+            let mut cluster = Cluster::of_three(seed).await;
+            let old = cluster.leader().await;
+            let term = cluster.propose(old, "before").await.unwrap().term;
+            cluster.disks.values().for_each(|disk| disk.set_slow(Duration::from_millis(30)));
+            let others = cluster.others(old);
+            cluster.crash(old);
+            let new = cluster.leader_among(&others).await;
+            assert_eq!(cluster.log(new).status().term, term + 1, "seed {seed}");
+        });
+    }
+}
+
+#[test]
 fn a_dead_or_frozen_leader_is_replaced_within_a_second_and_disturbs_nobody_on_return() {
     for seed in 0..20 {
         simulate(async {
