@@ -7,8 +7,8 @@ use bytes::Bytes;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
-    Allocation, AttemptId, Batch, BatchId, Config, Hold, JobEnded, JobState, JobSubmitted,
-    Outage, Request, Transaction, UnitId, User, reply,
+    Allocation, AttemptId, Batch, BatchId, Config, Hold, JobEnded, JobState, JobSubmitted, Outage,
+    Request, Transaction, UnitId, User, reply,
 };
 use muster_raft::{Committed, StoreError};
 use prost::Message;
@@ -141,7 +141,9 @@ impl Audit {
                 started.attempt.unwrap_or_default(),
                 started.allocation.clone().unwrap_or_default(),
             )?,
-            Kind::StepStarted(started) => self.attempt(whole(started.unit), &[Running], "has a new step")?.start_step(started)?,
+            Kind::StepStarted(started) => self
+                .attempt(whole(started.unit), &[Running], "has a new step")?
+                .start_step(started)?,
             Kind::Signalled(sent) => {
                 let attempt = self.attempt(whole(sent.unit), &[Running], "is signalled")?;
                 match step(sent.unit) {
@@ -150,19 +152,27 @@ impl Audit {
                 }
             }
             Kind::Stopping(stopping) => {
-                let attempt = self.attempt(whole(stopping.unit), &[Running, Completing], "stops")?;
+                let attempt =
+                    self.attempt(whole(stopping.unit), &[Running, Completing], "stops")?;
                 match step(stopping.unit) {
                     Some(id) => _ = attempt.running_step(id)?,
                     None => attempt.stop = Some(stopping.stop.clone().unwrap_or_default()),
                 }
             }
             Kind::ShareEnded(ended) => {
-                let attempt = self.attempt(whole(ended.unit), &[Running, Completing], "loses a part")?;
-                attempt.end_part(step(ended.unit), &ended.node, ended.outcome.clone().unwrap_or_default())?;
+                let attempt =
+                    self.attempt(whole(ended.unit), &[Running, Completing], "loses a part")?;
+                attempt.end_part(
+                    step(ended.unit),
+                    &ended.node,
+                    ended.outcome.clone().unwrap_or_default(),
+                )?;
             }
             Kind::StepEnded(ended) => {
-                let attempt = self.attempt(whole(ended.unit), &[Running, Completing], "loses a step")?;
-                attempt.running_step(step(ended.unit).unwrap_or(u32::MAX))?.end = Some(ended.clone());
+                let attempt =
+                    self.attempt(whole(ended.unit), &[Running, Completing], "loses a step")?;
+                attempt.running_step(step(ended.unit).unwrap_or(u32::MAX))?.end =
+                    Some(ended.clone());
             }
             Kind::JobEnded(ended) => self.end(ended, origin)?,
         }

@@ -148,7 +148,9 @@ fn judge_view(witness: &Witness, view: &JobView) -> Verdict {
             && (view.state() == JobState::Pending || view.allocation == logged.allocation)
             && has_ended == (stage(view.state()) == stage(JobState::Completed))
             && (!has_ended || view.state() == logged.state())
-            && view.steps.iter().all(|shown| logged.steps.get(shown.id as usize).is_some_and(|step| shows(shown, step)))
+            && view.steps.iter().all(|shown| {
+                logged.steps.get(shown.id as usize).is_some_and(|step| shows(shown, step))
+            })
             && (!has_ended || view.outcome.as_ref() == logged.outcome())
     });
     require!(Reads, agrees, "a query shows {view:?}, and the log has {logged:?}");
@@ -157,6 +159,9 @@ fn judge_view(witness: &Witness, view: &JobView) -> Verdict {
 
 fn shows(view: &StepView, step: &Step) -> bool {
     let is_named = view.spec.as_ref().is_some_and(|spec| spec.name == step.spec.name);
-    let has_its_end = step.end.as_ref().is_some_and(|end| (end.state, &end.outcome) == (view.state, &view.outcome));
+    let has_its_end = step
+        .end
+        .as_ref()
+        .is_some_and(|end| (end.state, &end.outcome) == (view.state, &view.outcome));
     is_named && (view.state() == JobState::Running || has_its_end)
 }

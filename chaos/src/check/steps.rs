@@ -29,14 +29,23 @@ impl Attempt {
     pub(super) fn start_step(&mut self, started: &StepStarted) -> Verdict {
         let id = started.unit.unwrap_or_default();
         let name = format!("step {:?} of job {}", id.step, id.job);
-        require!(LegalTransitions, id.step == Some(self.steps.len() as u32), "{name} is out of turn");
+        require!(
+            LegalTransitions,
+            id.step == Some(self.steps.len() as u32),
+            "{name} is out of turn"
+        );
         let shares: Vec<_> = started.shares.iter().filter_map(|part| part.share.clone()).collect();
-        let step = Step { spec: started.spec.clone().unwrap_or_default(), shares, ..Step::default() };
+        let step =
+            Step { spec: started.spec.clone().unwrap_or_default(), shares, ..Step::default() };
 
         let mut ranks: Vec<_> = started.shares.iter().flat_map(|part| part.ranks.clone()).collect();
         ranks.sort();
         let tasks = step.shares.iter().map(|share| share.tasks).sum();
-        require!(Resources, tasks > 0 && ranks.iter().copied().eq(0..tasks), "{name} has the ranks {ranks:?}");
+        require!(
+            Resources,
+            tasks > 0 && ranks.iter().copied().eq(0..tasks),
+            "{name} has the ranks {ranks:?}"
+        );
         for share in &step.shares {
             let within = |own: &Share| {
                 own.node == share.node
@@ -44,11 +53,18 @@ impl Attempt {
                     && share.gpus.iter().all(|gpu| own.gpus.contains(gpu))
                     && share.memory_mib <= own.memory_mib
             };
-            let is_within = self.allocation.iter().flat_map(|allocation| &allocation.shares).any(within);
+            let is_within =
+                self.allocation.iter().flat_map(|allocation| &allocation.shares).any(within);
             require!(Resources, is_within, "{name} has {share:?}, which its job has not");
             let mut others = self.steps.iter().filter_map(|other| other.holds(&share.node));
-            let clashes = step.holds(&share.node).is_some() && others.any(|other| other.cpus.iter().any(|cpu| share.cpus.contains(cpu)));
-            require!(Resources, !clashes, "{name} has a CPU of {} that another step holds", share.node);
+            let clashes = step.holds(&share.node).is_some()
+                && others.any(|other| other.cpus.iter().any(|cpu| share.cpus.contains(cpu)));
+            require!(
+                Resources,
+                !clashes,
+                "{name} has a CPU of {} that another step holds",
+                share.node
+            );
         }
         self.steps.push(step);
         Ok(())
@@ -56,7 +72,9 @@ impl Attempt {
 
     pub(super) fn running_step(&mut self, id: u32) -> Verdict<&mut Step> {
         let step = self.steps.get_mut(id as usize).filter(|step| step.end.is_none());
-        step.ok_or_else(|| Rule::LegalTransitions.broken(format!("step {id} changes, and is not running")))
+        step.ok_or_else(|| {
+            Rule::LegalTransitions.broken(format!("step {id} changes, and is not running"))
+        })
     }
 
     /// One node's part of the attempt, or of one of its steps, ends.

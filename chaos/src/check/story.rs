@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use muster_proto::v1::{Allocation, Hold, JobEnded, JobSpec, JobState, Outcome, Signal, Stop, User};
+use muster_proto::v1::{
+    Allocation, Hold, JobEnded, JobSpec, JobState, Outcome, Signal, Stop, User,
+};
 
 use super::steps::Step;
 
@@ -74,4 +76,3 @@ impl Attempt {
         self.end.as_ref()?.outcome.as_ref()
     }
 }
-

@@ -7,7 +7,10 @@ use bytes::Bytes;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::outcome::Kind as Ending;
 use muster_proto::v1::transaction::Origin;
-use muster_proto::v1::{Batch, JobEnded, JobState, Launch, Outcome, Payload, Reply, Share, StepEnded, UnitId, job_spec, reply, stop};
+use muster_proto::v1::{
+    Batch, JobEnded, JobState, Launch, Outcome, Payload, Reply, Share, StepEnded, UnitId, job_spec,
+    reply, stop,
+};
 use muster_raft::{Committed, Position};
 
 use super::log::Audit;
@@ -104,39 +107,62 @@ impl Witness {
         require!(CommitFirst, given.is_some(), "{starts}, which the log does not give it");
         let (share, payload) = given.unwrap_or_default();
         require!(CommitFirst, payload == launch.payload.as_ref(), "{starts} with another script");
-        let is_nested = unit.step.is_none() || self.runs.contains_key(&key(UnitId { step: None, ..unit }, node));
+        let is_nested = unit.step.is_none()
+            || self.runs.contains_key(&key(UnitId { step: None, ..unit }, node));
         require!(CommitFirst, is_nested, "{starts} before its job");
 
         let mut memory = share.memory_mib;
         let is_other = |&(job, attempt, ..): &Key| (job, attempt) != (unit.job, unit.attempt);
-        for ((other, _, step, _), run) in self.runs.iter().filter(|(key, run)| is_other(key) && run.occupies(node)) {
+        for ((other, _, step, _), run) in
+            self.runs.iter().filter(|(key, run)| is_other(key) && run.occupies(node))
+        {
             let overlap = |ours: &[u32], theirs: &[u32]| ours.iter().any(|it| theirs.contains(it));
-            let clash = overlap(&share.cpus, &run.share.cpus) || overlap(&share.gpus, &run.share.gpus);
+            let clash =
+                overlap(&share.cpus, &run.share.cpus) || overlap(&share.gpus, &run.share.gpus);
             require!(Resources, !clash, "{starts} on what job {other} still uses");
             memory += if step.is_none() { run.share.memory_mib } else { 0 };
         }
         require!(Resources, memory <= memory_mib, "{starts}, and then uses {memory} MiB");
-        self.runs.insert(key(unit, node), Run { share, has_processes: true, outcome: None, is_erased: false });
+        self.runs.insert(
+            key(unit, node),
+            Run { share, has_processes: true, outcome: None, is_erased: false },
+        );
         Ok(())
     }
 
     /// The share and the payload that the log gives a unit on a node. One that the log has ended may still
     /// start only if that was for the loss of the node.
-    fn given(&self, unit: UnitId, node: &str, launch: &Launch) -> Option<(Share, Option<&Payload>)> {
+    fn given(
+        &self,
+        unit: UnitId,
+        node: &str,
+        launch: &Launch,
+    ) -> Option<(Share, Option<&Payload>)> {
         let story = self.audit.jobs.get(&unit.job)?;
-        let attempt = story.attempts.get(unit.attempt as usize).filter(|it| it.allocation == launch.allocation)?;
+        let attempt = story
+            .attempts
+            .get(unit.attempt as usize)
+            .filter(|it| it.allocation == launch.allocation)?;
         let (shares, name, end) = match unit.step {
             Some(id) => {
                 let step = attempt.steps.get(id as usize)?;
-                (&step.shares, Some(&*step.spec.name), step.parts.get(node).or(step.end.as_ref().and_then(|end| end.outcome.as_ref())))
+                (
+                    &step.shares,
+                    Some(&*step.spec.name),
+                    step.parts.get(node).or(step.end.as_ref().and_then(|end| end.outcome.as_ref())),
+                )
             }
             None => {
-                let runs_script = story.spec.kind() == job_spec::Kind::Batch && attempt.nodes().next() == Some(node);
+                let runs_script = story.spec.kind() == job_spec::Kind::Batch
+                    && attempt.nodes().next() == Some(node);
                 let end = attempt.parts.get(node).or(attempt.outcome().filter(|_| runs_script));
                 (&attempt.allocation.as_ref()?.shares, runs_script.then(|| story.name()), end)
             }
         };
-        let share = shares.iter().find(|share| share.node == node).filter(|_| end.is_none_or(|end| end.kind() == Ending::Lost))?;
+        let share = shares
+            .iter()
+            .find(|share| share.node == node)
+            .filter(|_| end.is_none_or(|end| end.kind() == Ending::Lost))?;
         Some((share.clone(), name.and_then(|name| self.payloads.get(name))))
     }
 
@@ -172,7 +198,12 @@ impl Witness {
                 require!(ExactlyOnce, !was_refused, "job {} had been refused", submitted.job);
             }
             (Kind::ShareEnded(ended), _) => {
-                self.check_part(ended.unit.unwrap_or_default(), &ended.node, ended.outcome.as_ref(), origin)?;
+                self.check_part(
+                    ended.unit.unwrap_or_default(),
+                    &ended.node,
+                    ended.outcome.as_ref(),
+                    origin,
+                )?;
             }
             (Kind::StepEnded(ended), _) => self.check_step(ended)?,
             (Kind::JobEnded(ended), _) => self.check_end(ended, origin)?,
@@ -182,7 +213,13 @@ impl Witness {
     }
 
     /// What is logged of one node's part must be what happened there.
-    fn check_part(&self, unit: UnitId, node: &str, logged: Option<&Outcome>, origin: Option<&Origin>) -> Verdict {
+    fn check_part(
+        &self,
+        unit: UnitId,
+        node: &str,
+        logged: Option<&Outcome>,
+        origin: Option<&Origin>,
+    ) -> Verdict {
         let run = self.runs.get(&key(unit, node));
         let real = run.and_then(|run| run.outcome.as_ref());
         let is_true = match (logged.map(Outcome::kind), origin) {
@@ -202,11 +239,22 @@ impl Witness {
     /// A step that ran everywhere has the highest exit code of all its nodes.
     fn check_step(&self, ended: &StepEnded) -> Verdict {
         let unit = ended.unit.unwrap_or_default();
-        let Some(logged) = ended.outcome.as_ref().filter(|outcome| outcome.kind() == Ending::Ran) else { return Ok(()) };
-        let step = &self.audit.jobs[&unit.job].attempts[unit.attempt as usize].steps[unit.step.unwrap_or_default() as usize];
-        let real = step.shares.iter().map(|share| Some(self.runs.get(&key(unit, &share.node))?.outcome.as_ref()?.exit_code));
+        let Some(logged) = ended.outcome.as_ref().filter(|outcome| outcome.kind() == Ending::Ran)
+        else {
+            return Ok(());
+        };
+        let step = &self.audit.jobs[&unit.job].attempts[unit.attempt as usize].steps
+            [unit.step.unwrap_or_default() as usize];
+        let real = step
+            .shares
+            .iter()
+            .map(|share| Some(self.runs.get(&key(unit, &share.node))?.outcome.as_ref()?.exit_code));
         let highest = real.collect::<Option<Vec<_>>>().and_then(|codes| codes.into_iter().max());
-        require!(TrueExit, highest == Some(logged.exit_code), "{unit:?} ended with {highest:?}, not {logged:?}");
+        require!(
+            TrueExit,
+            highest == Some(logged.exit_code),
+            "{unit:?} ended with {highest:?}, not {logged:?}"
+        );
         Ok(())
     }
 
@@ -214,17 +262,30 @@ impl Witness {
         let id = ended.attempt.unwrap_or_default();
         let (job, attempt, story) = (id.job, id.attempt, &self.audit.jobs[&id.job]);
         let (told, logged) = (&story.attempts[attempt as usize], ended.outcome.as_ref());
-        let has_finished = ended.stop.as_ref().is_none_or(|stop| stop.cause() == stop::Cause::Finished);
+        let has_finished =
+            ended.stop.as_ref().is_none_or(|stop| stop.cause() == stop::Cause::Finished);
         let host = told.nodes().next().unwrap_or_default();
         match (story.spec.kind(), told.parts.get(host)) {
-            (job_spec::Kind::Batch, None) => self.check_part(UnitId { job, attempt, step: None }, host, logged, origin)?,
+            (job_spec::Kind::Batch, None) => {
+                self.check_part(UnitId { job, attempt, step: None }, host, logged, origin)?
+            }
             (job_spec::Kind::Batch, script) => {
-                require!(TrueExit, script.map(status) == logged.map(status), "{job}.{attempt} has not its script's end");
+                require!(
+                    TrueExit,
+                    script.map(status) == logged.map(status),
+                    "{job}.{attempt} has not its script's end"
+                );
             }
             _ => {
-                let released = ended.stop.as_ref().filter(|_| has_finished).map(|stop| stop.exit_code);
-                let is_kept = released.is_none() || released == logged.map(|outcome| outcome.exit_code);
-                require!(TrueExit, is_kept, "{job}.{attempt} was released with {released:?}, and has {logged:?}");
+                let released =
+                    ended.stop.as_ref().filter(|_| has_finished).map(|stop| stop.exit_code);
+                let is_kept =
+                    released.is_none() || released == logged.map(|outcome| outcome.exit_code);
+                require!(
+                    TrueExit,
+                    is_kept,
+                    "{job}.{attempt} was released with {released:?}, and has {logged:?}"
+                );
             }
         }
         if let Some(ran) = logged.filter(|it| it.kind() == Ending::Ran && has_finished) {

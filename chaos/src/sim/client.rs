@@ -27,8 +27,12 @@ impl Sim {
         let request_id = Bytes::from(self.rng().u128(..).to_be_bytes().to_vec());
         let submits = matches!(action, Action::Submit(_));
         let work = match &mut action {
-            Action::Submit(Submit { spec: Some(spec), payload: Some(payload), .. }) => Some((&mut spec.name, payload)),
-            Action::StartStep(StartStep { spec: Some(spec), payload: Some(payload), .. }) => Some((&mut spec.name, payload)),
+            Action::Submit(Submit { spec: Some(spec), payload: Some(payload), .. }) => {
+                Some((&mut spec.name, payload))
+            }
+            Action::StartStep(StartStep { spec: Some(spec), payload: Some(payload), .. }) => {
+                Some((&mut spec.name, payload))
+            }
             _ => None,
         };
         if let Some((name, payload)) = work {

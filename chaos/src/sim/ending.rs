@@ -45,9 +45,11 @@ impl Sim {
         self.judge(self.compare_replicas());
         let history = HistoryQuery { every_attempt: true, steps: true, ..HistoryQuery::default() };
         let queue = QueueQuery::default();
-        for subject in
-            [Subject::History(history), Subject::Queue(queue), Subject::Cluster(ClusterQuery::default())]
-        {
+        for subject in [
+            Subject::History(history),
+            Subject::Queue(queue),
+            Subject::Cluster(ClusterQuery::default()),
+        ] {
             if self.read(ROOT, subject).await.is_none() {
                 self.judge(Err(Rule::Progress.broken("a query is never answered")));
             }

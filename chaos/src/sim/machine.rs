@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use muster_agent::node::Recovered;
-use muster_core::units::{Unit, Time};
+use muster_core::units::{Time, Unit};
 use muster_proto::v1::outcome::Kind;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{Launch, Outcome, Signal};
@@ -165,7 +165,7 @@ impl Sim {
         let mut outcome = Outcome { kind: Kind::Ran.into(), ..Outcome::default() };
         outcome.signal = loop {
             match timeout_at(deadline, controls.recv()).await {
-                                Ok(Some(Control::Signal(signal))) if signal.number == SIGKILL => break SIGKILL,
+                Ok(Some(Control::Signal(signal))) if signal.number == SIGKILL => break SIGKILL,
                 Ok(Some(Control::Signal(_))) => {}
                 Ok(Some(Control::Stop(Cause::Superseded)) | None) => break SIGKILL,
                 Err(_) if runs <= limit => {

@@ -4,8 +4,8 @@ use std::fmt;
 use std::time::Duration;
 
 use muster_core::units::Unit;
-use muster_proto::v1::{AttemptId, UnitId};
 use muster_proto::v1::event::Kind;
+use muster_proto::v1::{AttemptId, UnitId};
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Timeline(Vec<String>);
@@ -56,7 +56,9 @@ pub fn describe(event: &Kind) -> String {
             let nodes: Vec<_> = shares.map(|share| share.node.as_str()).collect();
             format!("{} is given {}", name(started.attempt), nodes.join(","))
         }
-        Kind::StepStarted(started) => format!("{} is a step on {} nodes", unit(started.unit), started.shares.len()),
+        Kind::StepStarted(started) => {
+            format!("{} is a step on {} nodes", unit(started.unit), started.shares.len())
+        }
         Kind::Signalled(sent) => format!("{} is signalled", unit(sent.unit)),
         Kind::Stopping(stopping) => format!("{} is to stop", unit(stopping.unit)),
         Kind::ShareEnded(ended) => format!("{} has ended on {}", unit(ended.unit), ended.node),

@@ -13,8 +13,8 @@ use muster_proto::v1::signal::Scope;
 use muster_proto::v1::update_nodes::Change;
 use muster_proto::v1::{
     Cancel, ClusterQuery, Config, Environment, GpuRequest, HistoryQuery, Hold, Invocation,
-    JobFilter, JobSpec, Memory, Payload, QueueQuery, Resources, SetHold, Signal, Submit,
-    JobState, Release, StartStep, StepResources, StepSpec, WatchQuery, UpdateNodes, partition_config,
+    JobFilter, JobSpec, JobState, Memory, Payload, QueueQuery, Release, Resources, SetHold, Signal,
+    StartStep, StepResources, StepSpec, Submit, UpdateNodes, WatchQuery, partition_config,
 };
 use tokio::time::sleep;
 
@@ -81,7 +81,9 @@ impl Draw {
     /// Mostly a running job of a kind that `suits`, and then mostly as its owner.
     fn own_job(&mut self, suits: fn(Kind) -> bool) -> u64 {
         let suitable: Vec<_> = self.running.iter().copied().filter(|job| suits(job.2)).collect();
-        let Some((job, owner, _)) = self.rng.choice(suitable).filter(|_| !self.one_in(8)) else { return self.job() };
+        let Some((job, owner, _)) = self.rng.choice(suitable).filter(|_| !self.one_in(8)) else {
+            return self.job();
+        };
         if !self.one_in(8) {
             self.uid = owner;
         }
@@ -177,7 +179,11 @@ fn start_step(draw: &mut Draw) -> StartStep {
 }
 
 fn release(draw: &mut Draw) -> Release {
-    Release { job: draw.own_job(|kind| kind != Kind::Batch), exit_code: draw.rng.u32(..3), signal: 0 }
+    Release {
+        job: draw.own_job(|kind| kind != Kind::Batch),
+        exit_code: draw.rng.u32(..3),
+        signal: 0,
+    }
 }
 
 fn watch(draw: &mut Draw) -> WatchQuery {
@@ -222,7 +228,12 @@ fn configure(draw: &mut Draw) -> Config {
 
 fn queue(draw: &mut Draw) -> QueueQuery {
     let filter = draw.jobs().filter(|_| draw.rng.bool());
-    QueueQuery { filter, recently_ended: draw.one_in(4), skip_hidden: false, steps: draw.rng.bool() }
+    QueueQuery {
+        filter,
+        recently_ended: draw.one_in(4),
+        skip_hidden: false,
+        steps: draw.rng.bool(),
+    }
 }
 
 fn history(draw: &mut Draw) -> HistoryQuery {
@@ -255,7 +266,14 @@ impl Sim {
         let last_job = self.witness().audit.jobs.len() as u64;
         let uid = pick(&mut rng, &USERS);
         let is_running = |(_, story): &(&u64, &Story)| story.state() == JobState::Running;
-        let running = self.witness().audit.jobs.iter().filter(is_running).map(|(id, story)| (*id, story.owner.uid, story.spec.kind())).collect();
+        let running = self
+            .witness()
+            .audit
+            .jobs
+            .iter()
+            .filter(is_running)
+            .map(|(id, story)| (*id, story.owner.uid, story.spec.kind()))
+            .collect();
         let mut draw = Draw { rng, uid, now_ms: self.now().0, last_job, running };
         if draw.one_in(5) {
             let (name, subject) = draw.generate(QUERIES);

@@ -188,6 +188,7 @@ impl State {
         let end = End {
             state: ended.state(),
             at: Time(ended.end_ms),
+            hold: if let Phase::Pending(hold) = job.phase { hold } else { Hold::None },
             run: job.running().cloned(),
             outcome: ended.outcome.clone(),
             stop: ended.stop.clone(),

@@ -34,6 +34,8 @@ pub enum Phase {
 pub struct End {
     pub state: JobState,
     pub at: Time,
+    /// The hold that it was under, if it never left the queue.
+    pub hold: Hold,
     pub run: Option<Run>,
     pub outcome: Option<Outcome>,
     pub stop: Option<Stop>,

@@ -28,13 +28,10 @@ impl<'a> Reasons<'a> {
 
     pub fn of(&mut self, job: &Job) -> String {
         let reason = match &job.phase {
-            Phase::Pending(Hold::User) => "JobHeldUser",
-            Phase::Pending(Hold::Admin) => "JobHeldAdmin",
-            Phase::Pending(Hold::RequeueLimit) => "JobHoldMaxRequeue",
             Phase::Pending(Hold::None) if job.eligible > Some(self.state.now()) => "BeginTime",
             Phase::Pending(Hold::None) => return self.queued(job),
+            Phase::Pending(hold) => held(*hold),
             Phase::Running(_) => "",
-            Phase::Ended(_) if job.eligible.is_none() => "JobHeldUser",
             Phase::Ended(end) => ended(end),
         };
         reason.to_owned()
@@ -107,6 +104,15 @@ impl<'a> Reasons<'a> {
     }
 }
 
+fn held(hold: Hold) -> &'static str {
+    match hold {
+        Hold::None => "",
+        Hold::User => "JobHeldUser",
+        Hold::Admin => "JobHeldAdmin",
+        Hold::RequeueLimit => "JobHoldMaxRequeue",
+    }
+}
+
 fn ended(end: &End) -> &'static str {
     let never_ran =
         end.outcome.as_ref().is_some_and(|outcome| outcome.kind() == outcome::Kind::JobFault);
@@ -119,6 +125,6 @@ fn ended(end: &End) -> &'static str {
         JobState::Timeout => "TimeLimit",
         JobState::OutOfMemory => "OutOfMemory",
         JobState::NodeFail => "NodeDown",
-        _ => "",
+        _ => held(end.hold),
     }
 }

@@ -98,6 +98,8 @@ fn only_owners_and_administrators_change_things() {
         assert_eq!(world.ask(OWNER, hold(escape)), Err(Code::AccessDenied));
     }
     assert_eq!(world.status(job), "JobHeldAdmin");
+    world.cancel(OWNER, job).unwrap();
+    assert_eq!((&*world.view(job).reason, world.view(job).priority), ("JobHeldAdmin", 0));
 }
 
 #[test]
