@@ -47,6 +47,9 @@ impl FromStr for Address {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     #[test]
@@ -57,6 +60,18 @@ mod tests {
         assert_eq!("a=h:7".parse::<Address>().unwrap().for_log(), "h:8");
         for text in ["", "h:7", "=h:7", "a=:7", "a=h", "a=h:0", "a=h:65535", "a=h:x"] {
             assert!(text.parse::<Address>().is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_text_is_refused_or_reads_back(text in "[aé=:]{0,3}=?[h=:\\[\\]]{0,4}:(6553[3-6]|[0-9+-]{0,3})") {
+            if let Ok(address) = text.parse::<Address>() {
+                prop_assert_ne!(address.for_log(), address.for_agents());
+                prop_assert_eq!(address.to_string().parse(), Ok(address));
+            }
         }
     }
 }

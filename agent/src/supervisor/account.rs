@@ -116,6 +116,9 @@ fn parse_listing(output: &[u8]) -> Option<Variables> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     #[test]
@@ -123,5 +126,22 @@ mod tests {
         let output = b"quota=full\n\0MUSTER_BEGIN\0A=1\n2\0PWD=/home\0MUSTER_END=1\0";
         assert_eq!(parse_listing(output), Some([("A".into(), "1\n2".into())].into()));
         assert_eq!(parse_listing(b"This account is currently not available.\n"), None);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_listing_reads_back_after_any_noise_unless_it_is_cut(
+            noise: Vec<u8>,
+            variables in prop::collection::btree_map("V[A-Z%]{0,3}", "[a=\né]{0,6}", 0..5),
+            cut: prop::sample::Index,
+        ) {
+            let entries = String::from_iter(variables.iter().map(|(name, value)| format!("\0{name}={value}")));
+            let output = [&noise[..], b"\0", BEGIN, entries.as_bytes(), END].concat();
+            let expected = variables.into_iter().map(|(name, value)| (name.into(), value.into()));
+            prop_assert_eq!(parse_listing(&output), Some(expected.collect()));
+            prop_assert_eq!(parse_listing(&output[..cut.index(output.len())]), None);
+        }
     }
 }

@@ -1,6 +1,9 @@
 use std::os::unix::ffi::OsStringExt;
 
+use proptest::prelude::*;
+
 use super::*;
+use crate::views::builders::seeded;
 
 type Seen = Vec<String>;
 
@@ -88,4 +91,33 @@ fn help_comes_from_the_table() {
     assert_eq!(command.usage(), "Usage: cmd [--hold] [--time=LIMIT] [--nice[=N]] [FILE]\n");
     assert!(command.help().contains("  -t, --time=LIMIT                 Limit it\n"));
     assert!(command.help().ends_with("Not supported yet:\n  --time-min\n"));
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn every_spelling_gives_the_value_back(value in "\\PC{1,8}") {
+        let spellings = [
+            vec![format!("--time={value}")],
+            vec![format!("-t{value}")],
+            vec!["--time".into(), value.clone()],
+            vec!["-t".into(), value.clone()],
+        ];
+        for words in spellings {
+            let (mut seen, words) = (Seen::new(), Vec::from_iter(words.iter().map(OsString::from)));
+            prop_assert!(command(Order::Permute).apply_words(&mut seen, &words).unwrap().is_empty());
+            prop_assert_eq!(seen, [format!("time={value}")]);
+        }
+    }
+
+    #[test]
+    fn any_words_are_scanned_to_their_end(
+        line in prop::string::bytes_regex("( -| --|[ =Htk]|time|ni|é|(?-u:\\xff)){0,12}").unwrap(),
+    ) {
+        let words = line.split(|&byte| byte == b' ').map(|word| OsString::from_vec(word.into()));
+        let (command, words) = (command(Order::Permute), Vec::from_iter(words));
+        let items = command.scan(&words).take_while(Result::is_ok);
+        prop_assert!(items.take(line.len() + 2).count() <= line.len() + 1);
+    }
 }

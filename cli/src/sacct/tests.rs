@@ -7,7 +7,9 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::table::{MOST_COLUMNS, MOST_WIDTH};
-use crate::views::builders::{JobBuilder, NOW, answer, complaint, job, parse, seeded, text};
+use crate::views::builders::{
+    JobBuilder, NOW, answer, any_line, complaint, job, parse, seeded, text,
+};
 
 const MIDNIGHT: i64 = NOW - (13 * 3600 + 100) * 1000;
 
@@ -176,6 +178,18 @@ proptest! {
                 prop_assert!(headings.len() <= 2 * MOST_COLUMNS * (MOST_WIDTH + 2));
             }
             Err(exit) => prop_assert_eq!(exit.status, 1),
+        }
+    }
+
+    #[test]
+    fn any_options_are_refused_or_give_a_bounded_report(line in any_line(options::command())) {
+        // It prints as soon as it is read.
+        prop_assume!(!line.contains("--helpformat"));
+        if let Ok((settings, window)) = prepare(&line)
+            && let Ok(report) = Report::new(&settings, window, None)
+        {
+            let history = answer([ran(JobState::Failed, 1, 0)]);
+            prop_assert!(text(|page| report.render(&history, &SubmitLines::new(), page)).len() < 1 << 20);
         }
     }
 }

@@ -5,10 +5,10 @@ use muster_proto::v1::{
     Answer, Environment, JobState, JobView, Outcome, Resources, gpu_request, memory,
 };
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::script::Origin;
 use super::*;
+use crate::views::builders::{any_line, parse, seeded};
 
 fn settings(header: &str, variables: &[(&str, &str)], line: &str) -> Result<Settings, Exit> {
     let script =
@@ -177,7 +177,7 @@ fn waiting_ends_with_the_jobs_status() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(seeded())]
 
     #[test]
     fn quoted_words_split_back(words in prop::collection::vec(prop::collection::vec(any::<u8>(), 0..8), 0..5)) {
@@ -194,5 +194,23 @@ proptest! {
         if let Err(exit) = spec(&format!("#SBATCH{header}"), &[], "") {
             prop_assert!(exit.status != 0 && exit.text(NAME, false).starts_with("sbatch: "));
         }
+    }
+
+    #[test]
+    fn no_options_panic(line in any_line(command())) {
+        let parsed = parse(command(), &line);
+        if let Err(exit) = parsed.and_then(|(it, _)| it.job.finish("job.sh", Path::new("/"), drop)) {
+            prop_assert!(exit.status != 0);
+        }
+    }
+
+    #[test]
+    fn exported_assignments_arrive_as_written(
+        values in prop::collection::btree_map("V[A-Z]", "([a-z=é]|'[a,\"]{0,3}'|\"[a,']{0,3}\"){0,4}", 1..5),
+    ) {
+        let entries: Vec<_> = values.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let mut found = environment(&format!("--export={}", entries.join(","))).variables;
+        found.retain(|entry| entry.starts_with(b"V"));
+        prop_assert_eq!(found, entries);
     }
 }

@@ -1,4 +1,7 @@
+use proptest::prelude::*;
+
 use super::*;
+use crate::views::builders::{ANY_VALUE, any_line, seeded};
 
 fn parse(words: &[&str]) -> Result<Settings, Exit> {
     Settings::parse(&[NAME].iter().chain(words).map(OsString::from).collect::<Vec<_>>())
@@ -57,4 +60,25 @@ fn refusals_give_slurms_statuses() {
     assert_eq!(report(&["1", "-v"], Code::AlreadyEnded), (0, true));
     assert_eq!(report(&["1", "-sUSR1"], Code::AlreadyEnded), (1, true));
     assert_eq!(report(&["1", "-Q"], Code::AccessDenied), (210, true));
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn ids_read_back(ids in prop::collection::btree_set(1..=u64::MAX, 1..9), separator in "[, ]") {
+        let list = Vec::from_iter(ids.iter().map(u64::to_string)).join(&separator);
+        prop_assert_eq!(parse(&[&list]).unwrap().ids, Vec::from_iter(ids));
+    }
+
+    #[test]
+    fn no_words_come_to_a_filter_that_matches_every_job(
+        line in any_line(command()),
+        operand in prop::option::of(ANY_VALUE),
+    ) {
+        let words: Vec<_> = line.split_terminator('\t').chain(["--"]).chain(operand.as_deref()).collect();
+        if let Ok(settings) = parse(&words) {
+            prop_assert!(!settings.filters().contains(&JobFilter::default()));
+        }
+    }
 }

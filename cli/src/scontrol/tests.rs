@@ -4,9 +4,10 @@ use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::outcome::Kind;
 use muster_proto::v1::update_nodes::Change;
 use muster_proto::v1::{ControllerStatus, JobState};
+use proptest::prelude::*;
 
 use super::*;
-use crate::views::builders::{JobBuilder, answer, complaint, job, outage, text};
+use crate::views::builders::{ANY_VALUE, JobBuilder, answer, complaint, job, outage, seeded, text};
 
 fn shown(job: JobBuilder, switches: &Switches) -> String {
     text(|page| show::render_jobs(&answer([job]), switches, page))
@@ -152,4 +153,30 @@ fn what_is_not_supported_is_told_from_what_is_unknown() {
     assert_eq!(run("sh job"), "invalid keyword: sh\n");
     assert_eq!(run("show host n1"), "invalid entity:host for keyword:show \n");
     assert_eq!(run("show job=x"), "scontrol_print_job error: Invalid job id specified\n");
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn quoted_words_split_back(words in prop::collection::vec("[a=é' \t]{1,6}", 0..5)) {
+        let line: String = words.iter().map(|word| format!("\"{word}\" ")).collect();
+        prop_assert_eq!(words::split(&line), words);
+    }
+
+    #[test]
+    fn any_word_is_refused_or_names_jobs(key in "(job=|name=|jé=)?", value in ANY_VALUE) {
+        if let Some(filter) = change::job_filter(&(key + &value)) {
+            prop_assert!(!filter.ids.is_empty() || !filter.names.is_empty());
+        }
+    }
+
+    #[test]
+    fn any_update_is_refused_or_complete(line in "(nod=n1 )?( ?(s=|r=|nod=|é=)(dra|down|res|[n1é='\"]{0,3})){0,4}") {
+        if let Ok(update) = change::node_update(&words::split(&line)) {
+            let needs_no_reason = matches!(update.change(), Change::Resume | Change::Undrain);
+            prop_assert!(update.change() != Change::Unspecified);
+            prop_assert!(needs_no_reason || !update.reason.is_empty());
+        }
+    }
 }

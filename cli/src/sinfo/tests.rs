@@ -1,7 +1,9 @@
 //! Listings of a made-up cluster.
 
+use proptest::prelude::*;
+
 use super::*;
-use crate::views::builders::{answer, complaint, outage, parse, text};
+use crate::views::builders::{answer, any_line, complaint, outage, parse, seeded, text};
 
 fn list(line: &str, answer: &Answer) -> String {
     let (settings, _) = parse(options::command(), line).unwrap();
@@ -109,4 +111,17 @@ fn hidden_partitions_are_shown_on_request() {
     cluster.config.as_mut().unwrap().partitions[1].hidden = true;
     assert_eq!(list("-ho %R", &cluster), "general\ngpu\n");
     assert_eq!(list("-aho %R", &cluster), "general\ndebug\ngpu\n");
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn any_options_are_refused_or_give_a_bounded_listing(line in any_line(options::command())) {
+        if let Ok((settings, _)) = parse(options::command(), &line)
+            && let Ok(mut report) = Report::new(&settings, None)
+        {
+            prop_assert!(text(|page| report.render(&troubled(), page)).len() < 1 << 20);
+        }
+    }
 }

@@ -1,9 +1,10 @@
 //! Listings of made-up queues, and the queries that options come to.
 
 use muster_proto::v1::JobView;
+use proptest::prelude::*;
 
 use super::*;
-use crate::views::builders::{NOW, answer, complaint, job, parse, text};
+use crate::views::builders::{NOW, answer, any_line, complaint, job, parse, seeded, text};
 
 fn settings(line: &str) -> Result<Settings, Exit> {
     let (mut settings, operands) = parse(options::command(), line)?;
@@ -143,4 +144,19 @@ fn ended_jobs_are_asked_for_only_by_state() {
         ["", "-j7", "-t r,PD", "-t cd", "-t all"].map(ended),
         [false, false, false, true, true]
     );
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn any_options_are_refused_or_give_a_bounded_listing(line in any_line(options::command())) {
+        // An unknown user is no refusal, and is reported straight to standard error.
+        prop_assume!(!line.contains("--user"));
+        if let Ok(settings) = settings(&line) && let Ok(report) = Report::new(&settings, |_| None) {
+            settings.query();
+            let queue = answer([job(1, "runs").on(&["n1", "n2"]), job(2, "waits")]);
+            prop_assert!(text(|page| report.render(&queue, page)).len() < 1 << 20);
+        }
+    }
 }

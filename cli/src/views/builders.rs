@@ -5,9 +5,10 @@ use std::io;
 
 use jiff::tz::TimeZone;
 use muster_proto::v1::*;
+use proptest::strategy::Strategy;
 
 use crate::console::Exit;
-use crate::options::Command;
+use crate::options::{Action, Argument, Command};
 use crate::table::{Page, Style};
 
 /// 2026-12-25T13:00:00 in UTC.
@@ -165,4 +166,18 @@ pub fn seeded() -> proptest::test_runner::Config {
         failure_persistence: None,
         ..Default::default()
     }
+}
+
+/// Pieces of every kind of value that an option takes, and numbers at the edges of their types.
+pub const ANY_VALUE: &str = "(all|now|gpu|n|pd|jobid|%[iNC]|[0-9]{1,3}|4294967295|9223372036854775807|18446744073709551615|[\\[\\]%:,._=+#*TGé'\" -]){0,4}";
+
+/// Lines for [`parse`] of the options that `command` acts on, so that a new one is tried at once.
+pub fn any_line<S>(command: Command<S>) -> impl Strategy<Value = String> {
+    let rows = command.options.iter().filter(|row| matches!(row.action, Action::Set(_)));
+    let rows: Vec<_> = rows.map(|row| (row.long, row.argument)).collect();
+    let word = (proptest::sample::select(rows), ANY_VALUE).prop_map(|(row, value)| match row {
+        (long, Argument::None) => format!("--{long}\t"),
+        (long, _) => format!("--{long}={value}\t"),
+    });
+    proptest::collection::vec(word, 1..4).prop_map(|words| words.concat())
 }

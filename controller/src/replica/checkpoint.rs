@@ -35,3 +35,30 @@ pub fn decode(bytes: &[u8]) -> io::Result<(Position, State)> {
     let (_, position, facts): (String, Position, Facts) = codec::decode(body)?;
     Ok((position, facts.into()))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_checkpoint_reads_back_only_if_it_is_whole(
+            (index, term, hash) in any::<(u64, u64, [u8; 32])>(),
+            place: prop::sample::Index,
+            bit in 0..8u8,
+        ) {
+            let position = Position { index, term, hash };
+            let mut bytes = encode(position, &State::default());
+            prop_assert_eq!(decode(&bytes).unwrap().0, position);
+            let place = place.index(bytes.len());
+            prop_assert!(decode(&bytes[..place]).is_err());
+            bytes[place] ^= 1u8 << bit;
+            prop_assert!(decode(&bytes).is_err());
+        }
+    }
+}

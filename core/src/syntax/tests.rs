@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use jiff::ZonedDateTime;
 use jiff::tz::TimeZone;
 use muster_proto::v1::GpuGroup;
@@ -187,5 +189,35 @@ proptest! {
         let _ = (gres::parse(&text), gres::parse_gpus(&text), rlimit::parse(&text));
         let _ = (moment_of(&text, Past), moment_of(&text, Future), filename::expand(text.as_bytes(), &FIELDS));
         prop_assert!(hostlist::expand(&text).map_or(0, |hosts| hosts.len()) <= crate::limits::HOSTLIST_HOSTS);
+    }
+
+    #[test]
+    fn lists_and_signals_read_back(
+        types in prop::collection::vec(prop::sample::select(mail::parse("ALL,TIME_LIMIT,TIME_LIMIT_90,ARRAY_TASKS").unwrap()), 0..6),
+        limits in prop::sample::subsequence(&rlimit::NAMES, 1..10),
+        signal in 1..=signal::MOST,
+    ) {
+        let printed = mail::format(types.iter().copied());
+        prop_assert_eq!(mail::parse(&printed), Ok(Vec::from_iter(BTreeSet::from_iter(types))));
+        prop_assert_eq!(rlimit::parse(&limits.join(",")), Ok(limits));
+        prop_assert_eq!(signal::parse(&signal.to_string()), Ok(signal));
+    }
+
+    #[test]
+    fn escaped_file_names_expand_to_themselves(name in "[%jx5/é]{0,12}") {
+        prop_assert_eq!(filename::expand(name.replace('%', "%%").as_bytes(), &FIELDS), name.as_bytes());
+    }
+
+    #[test]
+    fn any_file_name_pattern_gives_a_bounded_name(piece in "(%[0-9]{0,21}[jxuNat%]?|é){1,6}", times in 1..2000usize) {
+        prop_assert!(filename::expand(piece.repeat(times).as_bytes(), &FIELDS).len() < PATH_BYTES + 20);
+    }
+
+    #[test]
+    fn any_ranges_are_refused_or_bounded(list in "(,?n?\\[[01]{1,2}-([19]{1,2}|9{19,20})(,7)?\\]){1,4}") {
+        if let Ok(hosts) = hostlist::expand(&list) {
+            prop_assert!(hosts.len() <= crate::limits::HOSTLIST_HOSTS);
+            prop_assert!(!hosts.iter().any(|host| host.contains(['[', ']', ','])));
+        }
     }
 }
