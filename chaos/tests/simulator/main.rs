@@ -3,6 +3,7 @@
 mod controllers;
 mod jobs;
 mod stage;
+mod stored;
 
 use muster_chaos::planted::{self, BUGS};
 use muster_chaos::sim::{self, FAULTS};
