@@ -182,7 +182,7 @@ impl World {
         let heard = Heard { attending: true, responding: true, vitals: None };
         let presence =
             self.state.config().nodes.iter().map(|node| (node.name.clone(), heard)).collect();
-        let job = self.state.job(id).map_or_else(|| &self.ended[&id], |job| job);
+        let job = self.state.job(id).map(|job| &**job).unwrap_or_else(|| &self.ended[&id]);
         Viewer::new(&self.state, &presence).job(job, Steps::All)
     }
 
