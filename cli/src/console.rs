@@ -113,6 +113,13 @@ pub fn notice(command: &str, message: impl Display) {
     complain(command, &Exit::default().and_named(message));
 }
 
+/// Rings the terminal's bell, if standard error is one.
+pub fn ring() {
+    if io::stderr().is_terminal() {
+        let _ = io::stderr().write_all(b"\x07");
+    }
+}
+
 /// A hint on standard error, if that is a terminal.
 pub fn advise(command: &str, message: impl Display) {
     complain(command, &Exit::default().and_advice(message));

@@ -1,17 +1,24 @@
 //! A batch scheduler that answers to Slurm's commands and survives the loss of a controller.
 
 pub mod admin;
+mod allocation;
+mod attach;
 pub mod client;
 pub mod console;
 pub mod job;
 pub mod local;
 pub mod options;
 pub mod sacct;
+pub mod salloc;
+pub mod sattach;
 pub mod sbatch;
 pub mod scancel;
 pub mod scontrol;
+mod signals;
 pub mod sinfo;
 pub mod squeue;
+pub mod srun;
+pub mod sstat;
 mod table;
 pub mod users;
 mod views;
@@ -25,11 +32,15 @@ pub type Main = fn(Vec<OsString>) -> ExitCode;
 /// The Slurm commands that the binary answers to.
 pub const COMMANDS: &[(&str, Main)] = &[
     ("sacct", sacct::main),
+    ("salloc", salloc::main),
+    ("sattach", sattach::main),
     ("sbatch", sbatch::main),
     ("scancel", scancel::main),
     ("scontrol", scontrol::main),
     ("sinfo", sinfo::main),
     ("squeue", squeue::main),
+    ("srun", srun::main),
+    ("sstat", sstat::main),
 ];
 
 /// The names under which the binary is linked.

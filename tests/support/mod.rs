@@ -1,6 +1,6 @@
 //! What the end-to-end tests share: a real cluster in a temporary folder, and a way to list tests.
 // Each test binary uses its own part of this.
-#![allow(dead_code)]
+#![allow(dead_code, unused_imports)]
 
 mod cluster;
 pub mod trials;

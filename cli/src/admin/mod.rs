@@ -1,5 +1,6 @@
 //! `muster` itself: the daemons, and the commands that run a cluster.
 
+mod adopt;
 mod daemons;
 mod repair;
 mod status;
@@ -27,6 +28,8 @@ enum Command {
     Leader(Folder),
     /// Have a controller with a damaged or lost log rejoin and copy its peers'
     Repair(repair::Repair),
+    /// For pam_exec: admit a login only where its user has a job, and move it into that job
+    Adopt(adopt::Adopt),
     /// Run a controller
     Controller(daemons::Controller),
     /// Run the agent of a compute or login host
@@ -66,6 +69,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         Command::Status(folder) => status::status(&folder),
         Command::Leader(folder) => status::leader(&folder),
         Command::Repair(repair) => repair.run(),
+        Command::Adopt(adopt) => adopt.run(),
         Command::Controller(controller) => controller.run(),
         Command::Agent(agent) => agent.run(),
     };

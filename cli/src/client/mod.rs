@@ -1,22 +1,25 @@
-//! A blocking client of the agent on this host, which waits out restarts and elections.
+//! A client of the agent on this host, which waits out restarts and elections.
 
+mod blocking;
 mod error;
 mod socket;
 #[cfg(test)]
 mod tests;
+mod watch;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use muster_proto::v1::client_client::ClientClient;
 use muster_proto::{MAX_MESSAGE_BYTES, v1};
-use tokio::runtime::Runtime;
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 use tonic::transport::Channel;
 
+pub use blocking::{Client, block_on};
 pub use error::{Error, Missing};
 pub use socket::{DEFAULT_CONF, DEFAULT_SOCKET};
+pub use watch::{Lost, Watch};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Within the five minutes for which a request id is sure to be remembered.
@@ -27,14 +30,14 @@ const LONGEST_TRY: Duration = Duration::from_secs(15);
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
-type Stub = ClientClient<Channel>;
+pub type Stub = ClientClient<Channel>;
 
-pub struct Client {
+#[derive(Clone)]
+pub struct Connection {
     socket: PathBuf,
     patience: Duration,
     /// Made by the first request, and dropped when it breaks.
     stub: Option<Stub>,
-    runtime: Runtime,
 }
 
 /// Why one try failed.
@@ -44,16 +47,14 @@ enum Setback {
     Final(Error),
 }
 
-impl Client {
+impl Connection {
     /// Finds the cluster that `SLURM_CONF` names. The connection is made by the first request.
-    pub fn connect() -> Result<Self, Error> {
+    pub fn find() -> Result<Self, Error> {
         Self::at(socket::find()?)
     }
 
     pub fn at(socket: impl Into<PathBuf>) -> Result<Self, Error> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(Error::System)?;
-        Ok(Self { socket: socket.into(), patience: patience()?, stub: None, runtime })
+        Ok(Self { socket: socket.into(), patience: patience()?, stub: None })
     }
 
     /// Sets how long a request is retried, in place of `MUSTER_TIMEOUT`.
@@ -62,17 +63,21 @@ impl Client {
     }
 
     /// Every try carries the same request id, so the action is done at most once.
-    pub fn execute(&mut self, action: v1::command::Action) -> Result<v1::reply::Result, Error> {
+    pub async fn execute(
+        &mut self,
+        action: v1::command::Action,
+    ) -> Result<v1::reply::Result, Error> {
         let mut id = vec![0; 16];
         getrandom::fill(&mut id)
             .map_err(|error| Error::System(std::io::Error::other(error.to_string())))?;
         let command = v1::Command { request_id: id.into(), action: Some(action) };
         let reply = self
-            .retry(true, async |stub, limit| within(limit, stub.execute(command.clone())).await)?;
+            .retry(true, async |stub, limit| within(limit, stub.execute(command.clone())).await)
+            .await?;
         reply.into_inner().result.ok_or(Error::UnexpectedReply)
     }
 
-    pub fn read(&mut self, subject: v1::query::Subject) -> Result<v1::Answer, Error> {
+    pub async fn read(&mut self, subject: v1::query::Subject) -> Result<v1::Answer, Error> {
         let query = v1::Query { subject: Some(subject) };
         self.retry(false, async |stub, limit| {
             let mut pages = within(limit, stub.read(query.clone())).await?.into_inner();
@@ -82,58 +87,69 @@ impl Client {
             }
             Ok(answer)
         })
+        .await
     }
 
     /// Needs no quorum.
-    pub fn controllers(&mut self) -> Result<Vec<v1::ControllerStatus>, Error> {
+    pub async fn controllers(&mut self) -> Result<Vec<v1::ControllerStatus>, Error> {
         let request = v1::ControllersRequest {};
-        let reply =
-            self.retry(false, async |stub, limit| within(limit, stub.controllers(request)).await)?;
+        let reply = self
+            .retry(false, async |stub, limit| within(limit, stub.controllers(request)).await)
+            .await?;
         Ok(reply.into_inner().controllers)
     }
 
-    fn retry<T>(
+    /// Needs no controller. Moving a process twice does no harm.
+    pub async fn adopt(&mut self, request: v1::AdoptRequest) -> Result<v1::AdoptReply, Error> {
+        let reply =
+            self.retry(false, async |stub, limit| within(limit, stub.adopt(request)).await).await?;
+        Ok(reply.into_inner())
+    }
+
+    /// For calls to nodes, which their callers repeat. It connects again whenever it must.
+    pub fn lasting_stub(&self) -> Stub {
+        Stub::new(socket::dial_lazily(self.socket.clone()))
+    }
+
+    async fn retry<T>(
         &mut self,
         changes_state: bool,
         request: impl AsyncFn(&mut Stub, Duration) -> Result<T, Setback>,
     ) -> Result<T, Error> {
-        let Self { socket, patience, stub, runtime } = self;
+        let Self { socket, patience, stub } = self;
         let deadline = Instant::now() + *patience;
         let (mut pause, mut sent) = (FIRST_PAUSE, false);
-        runtime.block_on(async {
-            loop {
-                let limit = deadline
-                    .saturating_duration_since(Instant::now())
-                    .clamp(SHORTEST_TRY, LONGEST_TRY);
-                let attempt = async {
-                    let connected = match stub.take() {
-                        Some(connected) => connected,
-                        None => dial(socket, limit).await?,
-                    };
-                    sent = true;
-                    request(stub.insert(connected), limit).await
+        loop {
+            let limit =
+                deadline.saturating_duration_since(Instant::now()).clamp(SHORTEST_TRY, LONGEST_TRY);
+            let attempt = async {
+                let connected = match stub.take() {
+                    Some(connected) => connected,
+                    None => dial(socket, limit).await?,
                 };
-                let missing = match attempt.await {
-                    Ok(answer) => return Ok(answer),
-                    Err(Setback::Final(error)) => return Err(error),
-                    Err(Setback::Missing(missing)) => missing,
-                };
-                if !matches!(missing, Missing::Quorum) {
-                    *stub = None;
-                }
-                if Instant::now() >= deadline {
-                    let taken = changes_state.then_some(sent);
-                    return Err(Error::Unavailable {
-                        missing,
-                        socket: socket.clone(),
-                        waited: *patience,
-                        taken,
-                    });
-                }
-                sleep(pause).await;
-                pause = LONGEST_PAUSE.min(pause * 2);
+                sent = true;
+                request(stub.insert(connected), limit).await
+            };
+            let missing = match attempt.await {
+                Ok(answer) => return Ok(answer),
+                Err(Setback::Final(error)) => return Err(error),
+                Err(Setback::Missing(missing)) => missing,
+            };
+            if !matches!(missing, Missing::Quorum) {
+                *stub = None;
             }
-        })
+            if Instant::now() >= deadline {
+                let taken = changes_state.then_some(sent);
+                return Err(Error::Unavailable {
+                    missing,
+                    socket: socket.clone(),
+                    waited: *patience,
+                    taken,
+                });
+            }
+            sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
     }
 }
 

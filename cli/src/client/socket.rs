@@ -14,12 +14,14 @@ use super::Error;
 
 pub const DEFAULT_CONF: &str = "/etc/muster/slurm.conf";
 pub const DEFAULT_SOCKET: &str = "/run/muster/agent.sock";
+const ORIGIN: &str = "http://agent";
 /// The most that `sockaddr_un` holds.
 const ADDRESS_BYTES: usize = 107;
 
 pub fn find() -> Result<PathBuf, Error> {
     let named = std::env::var_os("SLURM_CONF").filter(|path| !path.is_empty());
-    let conf = Path::new(named.as_deref().unwrap_or(DEFAULT_CONF.as_ref()));
+    let conf =
+        &named.clone().map(PathBuf::from).or_else(beside_program).unwrap_or(DEFAULT_CONF.into());
     // The folder outlasts a restart of the agent, and the socket may not.
     let default = || {
         Some(PathBuf::from(DEFAULT_SOCKET)).filter(|path| path.parent().is_some_and(Path::exists))
@@ -40,6 +42,20 @@ pub fn find() -> Result<PathBuf, Error> {
     }
 }
 
+/// A tree such as `muster up` writes, with `bin` and `etc`, needs no variable: some tools remove it.
+fn beside_program() -> Option<PathBuf> {
+    let conf = std::env::current_exe().ok()?.parent()?.parent()?.join("etc/slurm.conf");
+    conf.is_file().then_some(conf)
+}
+
+pub fn dial_lazily(path: PathBuf) -> Channel {
+    let connector = tower::service_fn(move |_| {
+        let path = path.clone();
+        async move { connect(&path).await.map(TokioIo::new) }
+    });
+    Endpoint::from_static(ORIGIN).connect_with_connector_lazy(connector)
+}
+
 pub async fn dial(path: &Path) -> io::Result<Channel> {
     // The channel gets this one connection, so that every new one is a try that the client counts.
     let mut stream = Some(connect(path).await?);
@@ -48,10 +64,7 @@ pub async fn dial(path: &Path) -> io::Result<Channel> {
             stream.take().map(TokioIo::new).ok_or(io::Error::from(io::ErrorKind::NotConnected)),
         )
     });
-    Endpoint::from_static("http://agent")
-        .connect_with_connector(connector)
-        .await
-        .map_err(io::Error::other)
+    Endpoint::from_static(ORIGIN).connect_with_connector(connector).await.map_err(io::Error::other)
 }
 
 async fn connect(path: &Path) -> io::Result<UnixStream> {

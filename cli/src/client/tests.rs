@@ -1,6 +1,7 @@
 use std::sync::{Arc, Mutex};
 
 use muster_proto::v1::client_server::{self, ClientServer};
+use tokio::runtime::Runtime;
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::{Request, Response};
 
@@ -41,6 +42,26 @@ impl client_server::Client for Agent {
         _: Request<v1::ControllersRequest>,
     ) -> Result<Response<v1::ControllersReply>, Status> {
         Err(Status::internal("broken"))
+    }
+
+    type AttachStream = tokio_stream::Empty<Result<v1::Frame, Status>>;
+
+    async fn attach(
+        &self,
+        _: Request<tonic::Streaming<v1::Frame>>,
+    ) -> Result<Response<Self::AttachStream>, Status> {
+        Err(Status::unimplemented("no steps"))
+    }
+
+    async fn measure(&self, _: Request<v1::Target>) -> Result<Response<v1::LiveUsage>, Status> {
+        Err(Status::unimplemented("no steps"))
+    }
+
+    async fn adopt(
+        &self,
+        _: Request<v1::AdoptRequest>,
+    ) -> Result<Response<v1::AdoptReply>, Status> {
+        Err(Status::unimplemented("no jobs"))
     }
 }
 

@@ -13,6 +13,7 @@ use rustix::process::{Resource, getrlimit, umask};
 
 use super::read_file;
 use crate::console::Exit;
+use crate::options::{Opt, Value, put};
 
 /// In the order of [`rlimit::NAMES`].
 const RESOURCES: [Resource; rlimit::NAMES.len()] = {
@@ -36,6 +37,25 @@ pub struct Inheritance {
 }
 
 impl Inheritance {
+    pub fn options<S: AsMut<Self>>() -> [Opt<S>; 2] {
+        [
+            Opt::<S>::value("export", "LIST")
+                .does("Pass on ALL variables, NONE, or these, each NAME or NAME=VALUE", |s, v| {
+                    put(&mut s.as_mut().export, Ok(Some(v.os().into())))
+                }),
+            Opt::<S>::optional("propagate", "LIMITS")
+                .does("Pass on these resource limits, or all", |s, v| s.as_mut().propagate(v)),
+        ]
+    }
+
+    fn propagate(&mut self, value: Value) -> Result<(), Exit> {
+        let list = if value.given.is_some() { value.text() } else { "ALL".into() };
+        let not_valid = |expected| {
+            Exit::error(format_args!("--propagate={list} is not valid.")).and_advice(expected)
+        };
+        put(&mut self.limits, rlimit::parse(&list).map(Some).map_err(not_valid))
+    }
+
     /// `own` is the environment of this process.
     pub fn capture(
         &self,

@@ -1,6 +1,7 @@
 //! What a job asks for, in the options that all commands that submit one have in common.
 
 pub mod inherit;
+mod request;
 mod table;
 mod value;
 
@@ -12,8 +13,9 @@ use muster_core::syntax::hostlist;
 use muster_core::units::Mib;
 use muster_proto::v1::{GpuRequest, JobSpec, Memory, Resources, gpu_request, memory};
 
-pub use table::options;
-pub use value::{MISUSE, hosts, invalid, path_bytes, read_file};
+pub use request::{chosen_status, failed, failure_status, here, invocation, refused, submitted};
+pub use table::{Variables, options_with};
+pub use value::{MISUSE, hosts, invalid, open_mode, path_bytes, read_file, seconds};
 
 use crate::console::Exit;
 
@@ -32,7 +34,7 @@ pub struct Job {
     /// Of the options that are being applied.
     pub source: Source,
     pub spec: JobSpec,
-    resources: Resources,
+    pub resources: Resources,
     name: Option<String>,
     directory: Option<PathBuf>,
     /// Each unit keeps its own request, so that two that conflict can be refused.

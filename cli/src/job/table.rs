@@ -7,8 +7,25 @@ use super::Job;
 use super::value::{self, count, hosts, name};
 use crate::options::{Opt, put};
 
-/// The rows carry no variables, since each command has its own names for them.
-pub fn options<S: AsMut<Job>>() -> Vec<Opt<S>> {
+/// The variables of each option that has some.
+pub type Variables = &'static [(&'static str, &'static [&'static str])];
+
+/// A command's `own` rows take the place of any common ones with their names.
+pub fn options_with<S: AsMut<Job>>(
+    own: impl IntoIterator<Item = Opt<S>>,
+    variables: Variables,
+) -> Vec<Opt<S>> {
+    let (own, mut options) = (Vec::from_iter(own), common());
+    options.retain(|common| own.iter().all(|row| row.long != common.long));
+    options.extend(own);
+    for (long, names) in variables {
+        let row = options.iter_mut().find(|row| row.long == *long);
+        row.expect("a variable belongs to an option").variables = names;
+    }
+    options
+}
+
+fn common<S: AsMut<Job>>() -> Vec<Opt<S>> {
     vec![
         Opt::<S>::value("job-name", "NAME")
             .short('J')

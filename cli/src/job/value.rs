@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
 
 use bytes::Bytes;
 use muster_core::limits::{HOSTLIST_BYTES, NAME_BYTES, PATH_BYTES};
@@ -64,6 +65,20 @@ pub fn count(value: Value) -> Result<Option<u32>, Exit> {
             value.option
         ))),
     }
+}
+
+pub fn seconds(value: Value) -> Result<Duration, Exit> {
+    let seconds = number::<u32>(&value.text()).ok_or_else(|| invalid(value, "expected seconds"))?;
+    Ok(Duration::from_secs(seconds.into()))
+}
+
+pub fn open_mode(job: &mut Job, value: Value) -> Result<(), Exit> {
+    job.spec.append = match value.bytes() {
+        [b'a' | b'A', ..] => Some(true),
+        [b't' | b'T', ..] => Some(false),
+        _ => return Err(invalid(value, "expected append or truncate")),
+    };
+    Ok(())
 }
 
 pub fn time(job: &mut Job, value: Value) -> Result<(), Exit> {

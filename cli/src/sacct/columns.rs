@@ -1,8 +1,8 @@
-//! The format list of `sacct`, such as `jobid,state%-20`, and its two ways of printing a row.
+//! The format list of `sacct` and `sstat`, such as `jobid,state%-20`, and two ways of printing a row.
 
 use std::io;
 
-use super::fields::{FIELDS, Field};
+use super::fields::Field;
 use crate::console::Exit;
 use crate::table::{MOST_COLUMNS, MOST_WIDTH, Overflow, Page, TooLarge, Value};
 
@@ -40,14 +40,19 @@ pub struct Columns {
 }
 
 impl Columns {
-    pub fn parse(list: &str, mode: Mode, delimiter: &str) -> Result<Self, Exit> {
+    pub fn parse(
+        list: &str,
+        fields: &[&'static Field],
+        mode: Mode,
+        delimiter: &str,
+    ) -> Result<Self, Exit> {
         let mut columns = Vec::new();
         for entry in list.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
             let (name, width) = entry.split_once('%').unwrap_or((entry, ""));
             let invalid = |what| Exit::error(format_args!("Invalid field requested: \"{what}\""));
             let width = (!width.is_empty()).then(|| width.parse::<i64>()).transpose();
             let width = width.map_err(|_| invalid(entry))?;
-            for field in fields_named(name).ok_or_else(|| invalid(name))? {
+            for field in named(fields, name).ok_or_else(|| invalid(name))? {
                 let width = width.unwrap_or(field.width.into());
                 if width.unsigned_abs() > MOST_WIDTH as u64 {
                     return Err(Exit::error(TooLarge::Width));
@@ -105,21 +110,21 @@ impl Columns {
 }
 
 /// All fields, or the first whose name begins so.
-fn fields_named(start: &str) -> Option<&'static [Field]> {
+fn named<'a>(fields: &'a [&'static Field], start: &str) -> Option<&'a [&'static Field]> {
     let begins =
         |name: &str| name.get(..start.len()).is_some_and(|n| n.eq_ignore_ascii_case(start));
     match start {
         "" => None,
-        _ if begins("ALL") => Some(FIELDS),
-        _ => FIELDS.iter().find(|field| begins(field.name)).map(std::slice::from_ref),
+        _ if begins("ALL") => Some(fields),
+        _ => fields.iter().find(|field| begins(field.name)).map(std::slice::from_ref),
     }
 }
 
 /// What `--helpformat` prints.
-pub fn names() -> String {
-    let line = |fields: &[Field]| {
+pub fn names(fields: &[&Field]) -> String {
+    let line = |fields: &[&Field]| {
         let names: Vec<_> = fields.iter().map(|field| format!("{:19}", field.name)).collect();
         names.join(" ") + "\n"
     };
-    FIELDS.chunks(4).map(line).collect()
+    fields.chunks(4).map(line).collect()
 }

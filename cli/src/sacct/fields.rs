@@ -19,7 +19,7 @@ pub struct Field {
 
 impl Field {
     pub fn value<'a>(&self, row: &Row<'a>) -> Value<'a> {
-        if row.is_step { (self.step)(row) } else { (self.job)(row) }
+        if row.step.is_some() { (self.step)(row) } else { (self.job)(row) }
     }
 }
 
@@ -35,7 +35,7 @@ const fn job(name: &'static str, width: i32, get: Get) -> Field {
     split(name, width, get, |_| BLANK)
 }
 
-const fn step(name: &'static str, width: i32, get: Get) -> Field {
+pub const fn step(name: &'static str, width: i32, get: Get) -> Field {
     split(name, width, |_| BLANK, get)
 }
 
@@ -51,12 +51,12 @@ pub static FIELDS: &[Field] = &[
     both("AllocNodes", 10, |r| r.allocated().nodes.into()),
     both("AllocTRES", 10, |r| r.allocated().sorted(r.job.units).into()),
     both("AssocID", 7, |_| 0.into()),
-    step("AveCPU", 10, |r| r.used_cpu_s().map(Value::Padded).into()),
+    step("AveCPU", 10, |r| r.per_task(r.used_cpu_s()).map(Value::Padded).into()),
     step("AveCPUFreq", 10, |_| 0.into()),
     blank("AveDiskRead", 14),
     blank("AveDiskWrite", 14),
     blank("AvePages", 10),
-    step("AveRSS", 10, |r| r.peak_memory().into()),
+    step("AveRSS", 10, |r| r.size(r.per_task(r.all_memory)).into()),
     blank("AveVMSize", 10),
     blank("BlockID", 16),
     both("Cluster", 10, |r| r.job.cluster.into()),
@@ -68,19 +68,19 @@ pub static FIELDS: &[Field] = &[
     both("CPUTime", 10, |r| Value::Padded(r.cpu_time_s())),
     both("CPUTimeRAW", 10, |r| r.cpu_time_s().into()),
     both("DBIndex", 10, |_| 0.into()),
-    job("DerivedExitCode", 15, |_| "0:0".into()),
+    job("DerivedExitCode", 15, |r| r.job.derived_exit_code().into()),
     both("Elapsed", 10, |r| Value::Padded(r.elapsed_s())),
     both("ElapsedRaw", 10, |r| r.elapsed_s().into()),
     split("Eligible", 19, |r| time(r.job.view.eligible_ms), |r| time(r.start_ms)),
     both("End", 19, |r| time(r.end_ms)),
-    split("ExitCode", 8, |r| r.job_exit_code(), |r| r.step_exit_code()),
+    both("ExitCode", 8, |r| r.exit_code()),
     blank("Flags", 19),
     job("GID", 6, |r| r.job.owner.gid.into()),
     job("Group", 9, |r| r.job.group()),
     both("JobID", -12, |r| r.id()),
     both("JobIDRaw", -12, |r| r.id()),
-    split("JobName", 10, |r| (&r.job.spec.name).into(), |_| "batch".into()),
-    step("Layout", 9, |_| "Unknown".into()),
+    both("JobName", 10, |r| r.step.map_or((&r.job.spec.name).into(), |step| step.name())),
+    step("Layout", 9, |r| r.step.map(|step| step.layout()).into()),
     blank("MaxDiskRead", 12),
     blank("MaxDiskReadNode", 15),
     blank("MaxDiskReadTask", 15),
@@ -91,24 +91,19 @@ pub static FIELDS: &[Field] = &[
     blank("MaxPagesNode", 12),
     blank("MaxPagesTask", 14),
     step("MaxRSS", 10, |r| r.peak_memory().into()),
-    step("MaxRSSNode", 10, |r| r.measured_node().into()),
+    step("MaxRSSNode", 10, |r| r.usage.and(r.peak_node).into()),
     step("MaxRSSTask", 10, |r| r.measured_task().into()),
     blank("MaxVMSize", 10),
     blank("MaxVMSizeNode", 14),
     blank("MaxVMSizeTask", 14),
     blank("McsLabel", 12),
-    step("MinCPU", 10, |r| r.used_cpu_s().map(Value::Padded).into()),
-    step("MinCPUNode", 10, |r| r.measured_node().into()),
+    step("MinCPU", 10, |r| r.measured_task().and(r.used_cpu_s()).map(Value::Padded).into()),
+    step("MinCPUNode", 10, |r| r.sole_node().into()),
     step("MinCPUTask", 10, |r| r.measured_task().into()),
     both("NCPUS", 10, |r| r.tres().cpus.into()),
     both("NNodes", 8, |r| r.tres().nodes.into()),
-    split(
-        "NodeList",
-        15,
-        |r| r.job.nodes().or("None assigned".into()),
-        |r| r.job.batch_host().into(),
-    ),
-    step("NTasks", 8, |_| 1.into()),
+    both("NodeList", 15, |r| r.nodes()),
+    step("NTasks", 8, |r| r.step.map(|step| step.tasks()).into()),
     job("Partition", 10, |r| r.job.partition()),
     job("Priority", 10, |r| r.job.view.priority.into()),
     job("QOS", 10, |r| (&r.job.spec.qos).into()),
@@ -128,7 +123,7 @@ pub static FIELDS: &[Field] = &[
     job("ResvCPU", 10, |r| Value::Padded(r.waited_cpu_s())),
     job("ResvCPURAW", 10, |r| r.waited_cpu_s().into()),
     both("Start", 19, |r| time(r.start_ms)),
-    split("State", 10, |r| r.job_state(), |r| r.step_state()),
+    both("State", 10, |r| r.state()),
     split("Submit", 19, |r| Value::time(r.job.view.submit_ms), |r| time(r.start_ms)),
     job("SubmitLine", 20, |r| Value::Text(r.submit_line.into())),
     both("Suspended", 10, |_| Value::Padded(0)),
@@ -137,14 +132,14 @@ pub static FIELDS: &[Field] = &[
     job("Timelimit", 10, |r| r.job.limit_s().map_or("UNLIMITED".into(), Value::Padded)),
     job("TimelimitRaw", 10, |r| r.job.limit_s().map_or("UNLIMITED".into(), |s| (s / 60).into())),
     both("TotalCPU", 10, |r| r.used(|usage| usage.user_us.saturating_add(usage.system_us))),
-    step("TRESUsageInAve", 14, |r| r.used_tres().into()),
-    step("TRESUsageInMax", 14, |r| r.used_tres().into()),
-    step("TRESUsageInMaxNode", 18, |r| per_tres(r.measured_node())),
+    step("TRESUsageInAve", 14, |r| r.used_tres(|all| r.per_task(all)).into()),
+    step("TRESUsageInMax", 14, |r| r.used_tres(|all| r.measured_task().and(all)).into()),
+    step("TRESUsageInMaxNode", 18, |r| per_tres(r.sole_node())),
     step("TRESUsageInMaxTask", 18, |r| per_tres(r.measured_task())),
-    step("TRESUsageInMin", 14, |r| r.used_tres().into()),
-    step("TRESUsageInMinNode", 18, |r| per_tres(r.measured_node())),
+    step("TRESUsageInMin", 14, |r| r.used_tres(|all| r.measured_task().and(all)).into()),
+    step("TRESUsageInMinNode", 18, |r| per_tres(r.sole_node())),
     step("TRESUsageInMinTask", 18, |r| per_tres(r.measured_task())),
-    step("TRESUsageInTot", 14, |r| r.used_tres().into()),
+    step("TRESUsageInTot", 14, |r| r.used_tres(|all| all).into()),
     blank("TRESUsageOutAve", 15),
     blank("TRESUsageOutMax", 15),
     blank("TRESUsageOutMaxNode", 19),
@@ -167,7 +162,7 @@ fn time(time_ms: Option<i64>) -> Value<'static> {
 
 /// No energy is measured, which Slurm shows as 0 except for a job that holds nodes.
 fn energy<'a>(row: &Row<'a>) -> Value<'a> {
-    (row.is_step || row.job.shares().is_empty()).then_some(0).into()
+    (row.step.is_some() || row.job.shares().is_empty()).then_some(0).into()
 }
 
 /// Why a pending job waits, unless that is only for its turn.

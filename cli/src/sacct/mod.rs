@@ -1,9 +1,9 @@
 //! `sacct`: jobs past and present, and what they used.
 
-mod columns;
-mod fields;
+pub(crate) mod columns;
+pub(crate) mod fields;
 mod options;
-mod row;
+pub(crate) mod row;
 mod select;
 #[cfg(test)]
 mod tests;
@@ -19,6 +19,7 @@ use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Answer, Payload};
 
 use self::columns::Columns;
+use self::fields::FIELDS;
 use self::options::{Part, Settings, fatal};
 use self::row::Row;
 use self::select::Window;
@@ -26,6 +27,7 @@ use crate::client::Client;
 use crate::console::{self, Exit};
 use crate::table::{Page, Units};
 use crate::views::job::Job;
+use crate::views::step::Step;
 use crate::{users, views};
 
 const NAME: &str = "sacct";
@@ -109,7 +111,8 @@ impl<'a> Report<'a> {
         let mut lists = [Some(given.collect::<Vec<_>>().join(",")), variable].into_iter().flatten();
         let list = lists.find(|list| !list.is_empty()).unwrap_or_else(|| columns::DEFAULT.into());
         let delimiter = settings.delimiter.as_deref().unwrap_or("|");
-        Ok(Self { settings, window, columns: Columns::parse(&list, settings.mode, delimiter)? })
+        let columns = Columns::parse(&list, &Vec::from_iter(FIELDS), settings.mode, delimiter)?;
+        Ok(Self { settings, window, columns })
     }
 
     fn jobs<'b>(&self, answer: &'b Answer) -> impl Iterator<Item = Job<'b>> {
@@ -122,37 +125,29 @@ impl<'a> Report<'a> {
         if !self.settings.no_header {
             self.columns.headings(page)?;
         }
-        let steps = !self.settings.no_steps;
+        let selection = &self.settings.selection;
         for job in self.jobs(answer) {
-            let wanted = self.settings.selection.wanted(&job);
-            let row = self.row(job, lines);
-            if wanted.job || !steps {
-                self.columns.row(page, |field| field.value(&row))?;
+            let submit_line = lines.get(&job.view.id).map_or(&[][..], Vec::as_slice);
+            let own = Row { submit_line, ..Row::of_job(job) };
+            if selection.no_steps {
+                self.write(Row { usage: None, ..own }, page)?;
+                continue;
             }
-            if wanted.batch_step && steps && job.batch_host().is_some() {
-                self.columns.row(page, |field| field.value(&Row { is_step: true, ..row }))?;
-            }
+            let rows = [own].into_iter().chain(Step::all(job).map(Row::of_step));
+            rows.filter(|row| selection.wants(&job, row.step.map(|step| step.id())))
+                .try_for_each(|row| self.write(row, page))?;
         }
         Ok(())
     }
 
-    fn row<'b>(&self, job: Job<'b>, lines: &'b SubmitLines) -> Row<'b> {
-        let (mut start_ms, mut end_ms) = (job.start_ms(), job.view.end_ms);
+    fn write(&self, mut row: Row, page: &mut Page) -> io::Result<()> {
         if self.settings.truncate {
-            let until = self.window.until_ms.map_or(job.now_ms, |until| until.min(job.now_ms));
-            let end = end_ms.map_or(until, |end| end.min(until));
-            start_ms =
-                start_ms.map(|start| start.max(self.window.since_ms.unwrap_or(start)).min(end));
-            end_ms = Some(end);
+            let Window { since_ms, until_ms } = self.window;
+            let until = until_ms.map_or(row.job.now_ms, |until| until.min(row.job.now_ms));
+            let end = row.end_ms.map_or(until, |end| end.min(until));
+            row.start_ms = row.start_ms.map(|start| start.max(since_ms.unwrap_or(start)).min(end));
+            row.end_ms = Some(end);
         }
-        let usage = job.view.outcome.as_ref().and_then(|outcome| outcome.usage);
-        Row {
-            job,
-            is_step: false,
-            start_ms,
-            end_ms,
-            usage: usage.filter(|_| !self.settings.no_steps),
-            submit_line: lines.get(&job.view.id).map_or(&[], Vec::as_slice),
-        }
+        self.columns.row(page, |field| field.value(&row))
     }
 }

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use muster_core::syntax::{duration, hostlist, number};
 
 use super::columns::{self, Mode};
+use super::fields::FIELDS;
 use super::select::Selection;
 use crate::console::{self, Exit};
 use crate::options::{Command, Opt, Order, Value};
@@ -21,7 +22,6 @@ pub struct Settings {
     pub mode: Mode,
     pub delimiter: Option<String>,
     pub no_header: bool,
-    pub no_steps: bool,
     pub truncate: bool,
     pub fixed_units: Option<Units>,
     pub no_convert: bool,
@@ -136,7 +136,9 @@ fn filters() -> Vec<O> {
 fn displays() -> Vec<O> {
     let format = |s: &mut Settings, v: Value| add(&mut s.formats, [v.text().into()]);
     vec![
-        O::flag("allocations").short('X').does("No steps", |s, _| set(&mut s.no_steps, true)),
+        O::flag("allocations")
+            .short('X')
+            .does("No steps", |s, _| set(&mut s.selection.no_steps, true)),
         O::flag("batch-script")
             .short('B')
             .does("Print the scripts of --jobs", |s, _| set(&mut s.part, Some(Part::Script))),
@@ -152,7 +154,7 @@ fn displays() -> Vec<O> {
         O::value("format", "FIELDS").short('o').does("Fields, each as NAME[%[-]WIDTH]", format),
         O::value("fields", "FIELDS").short('o').does("", format),
         O::flag("helpformat").short('e').does("List the fields", |_, _| {
-            console::print(columns::names()).and(Err(Exit::silent(0)))
+            console::print(columns::names(&Vec::from_iter(FIELDS))).and(Err(Exit::silent(0)))
         }),
         O::flag("long").short('l').does("Many fields", |s, _| add(&mut s.presets, [columns::LONG])),
         O::flag("noconvert")

@@ -1,22 +1,26 @@
-//! A row of accounting: an attempt of a job, or the step of its batch script.
+//! A row of accounting: an attempt of a job, or one of its steps.
 
 use muster_core::syntax::duration;
 use muster_proto::v1::{JobState, Usage};
 
 use crate::table::Value;
-use crate::views::job::{ExitCode, Job, seconds_between, share_tres};
+use crate::views::job::{Job, seconds_between};
 use crate::views::states::{self, StateName};
+use crate::views::step::Step;
 use crate::views::tres::Tres;
 
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
     pub job: Job<'a>,
-    pub is_step: bool,
-    /// The job's own times, unless `--truncate` has moved them.
+    pub step: Option<Step<'a>>,
+    /// Its own times, unless `--truncate` has moved them.
     pub start_ms: Option<i64>,
     pub end_ms: Option<i64>,
-    /// `None` where steps are left out, since usage is theirs.
+    /// CPU time over all its nodes, and the highest of their peaks.
     pub usage: Option<Usage>,
+    /// The node with that peak, and the peaks added up, where they are known.
+    pub peak_node: Option<&'a str>,
+    pub all_memory: Option<u64>,
     pub submit_line: &'a [u8],
 }
 
@@ -29,58 +33,82 @@ pub fn state_of(job: &Job) -> &'static StateName {
     }
 }
 
+/// CPU time adds up, and peaks do not.
+pub fn together(a: Usage, b: Usage) -> Usage {
+    Usage {
+        user_us: a.user_us.saturating_add(b.user_us),
+        system_us: a.system_us.saturating_add(b.system_us),
+        peak_memory_bytes: a.peak_memory_bytes.max(b.peak_memory_bytes),
+    }
+}
+
 impl<'a> Row<'a> {
-    pub fn id(&self) -> Value<'a> {
-        let id = self.job.view.id;
-        if self.is_step { format!("{id}.batch").into() } else { id.into() }
+    /// Its usage is that of its steps.
+    pub fn of_job(job: Job<'a>) -> Self {
+        let usage = Step::all(job).filter_map(|step| step.usage()).reduce(together);
+        let (start_ms, end_ms) = (job.start_ms(), job.view.end_ms);
+        let (peak_node, all_memory) = (None, None);
+        Self { job, step: None, start_ms, end_ms, usage, peak_node, all_memory, submit_line: &[] }
     }
 
-    pub fn job_state(&self) -> Value<'a> {
-        let name = state_of(&self.job);
-        match self.job.view.stop.as_ref().and_then(|stop| stop.by_uid) {
-            Some(uid) if name.state == Some(JobState::Cancelled) => {
-                format!("CANCELLED by {uid}").into()
-            }
-            _ => name.long.into(),
+    pub fn of_step(step: Step<'a>) -> Self {
+        let (usage, peak_node) = (step.usage(), step.sole_node());
+        Self {
+            job: step.job,
+            step: Some(step),
+            start_ms: step.start_ms(),
+            end_ms: step.end_ms(),
+            usage,
+            peak_node,
+            all_memory: peak_node.and(usage).map(|usage| usage.peak_memory_bytes),
+            submit_line: &[],
         }
     }
 
-    pub fn step_state(&self) -> Value<'a> {
-        let state = match self.job.exit_code() {
-            _ if !self.job.has_ended() => JobState::Running,
-            _ if self.job.state() == JobState::OutOfMemory => JobState::OutOfMemory,
-            None | Some(ExitCode { signal: 1.., .. }) => JobState::Cancelled,
-            Some(ExitCode { status: 1.., .. }) => JobState::Failed,
-            Some(_) if self.job.state() == JobState::Completed => JobState::Completed,
-            Some(_) => JobState::Cancelled,
+    pub fn id(&self) -> Value<'a> {
+        self.step.map_or(self.job.view.id.into(), |step| step.full_id())
+    }
+
+    pub fn nodes(&self) -> Value<'a> {
+        self.step.map_or_else(|| self.job.nodes().or("None assigned".into()), |step| step.nodes())
+    }
+
+    /// Who cancelled a step is shown only if that did not cancel its job too.
+    pub fn state(&self) -> Value<'a> {
+        let of_job = self.job.view.stop.as_ref().and_then(|stop| stop.by_uid);
+        let (name, by) = match self.step {
+            None => (state_of(&self.job), of_job),
+            Some(step) => {
+                let own = step.view.and_then(|view| view.stop.as_ref()?.by_uid);
+                (states::of(step.state()), own.filter(|_| of_job.is_none()))
+            }
         };
-        states::of(state).long.into()
+        match by.filter(|_| name.state == Some(JobState::Cancelled)) {
+            Some(uid) => format!("CANCELLED by {uid}").into(),
+            None => name.long.into(),
+        }
     }
 
     /// A job that was stopped leaves the signal to its step.
-    pub fn job_exit_code(&self) -> Value<'a> {
+    pub fn exit_code(&self) -> Value<'a> {
         let own = matches!(self.job.state(), JobState::Failed | JobState::OutOfMemory);
-        self.job.exit_code().filter(|_| own).unwrap_or_default().into()
-    }
-
-    pub fn step_exit_code(&self) -> Value<'a> {
-        if self.job.has_ended() { self.job.exit_code().into() } else { ExitCode::default().into() }
+        match self.step {
+            Some(step) => step.exit_code().into(),
+            None => self.job.exit_code().filter(|_| own).unwrap_or_default().into(),
+        }
     }
 
     pub fn allocated(&self) -> Tres {
-        match self.job.shares() {
-            [first, ..] if self.is_step => share_tres(first),
-            _ => self.job.allocated(),
-        }
+        self.step.map_or_else(|| self.job.allocated(), |step| step.tres())
     }
 
     /// What it was given, or else what it asks for.
     pub fn tres(&self) -> Tres {
-        if self.is_step { self.allocated() } else { self.job.tres() }
+        self.step.map_or_else(|| self.job.tres(), |step| step.tres())
     }
 
     pub fn requested(&self) -> Tres {
-        if self.is_step { self.allocated() } else { self.job.requested() }
+        self.step.map_or_else(|| self.job.requested(), |step| step.tres())
     }
 
     pub fn elapsed_s(&self) -> u64 {
@@ -103,24 +131,36 @@ impl<'a> Row<'a> {
     }
 
     pub fn peak_memory(&self) -> Option<String> {
-        self.usage.map(|usage| self.job.units.bytes(usage.peak_memory_bytes))
+        self.size(self.usage.map(|usage| usage.peak_memory_bytes))
+    }
+
+    pub fn size(&self, bytes: Option<u64>) -> Option<String> {
+        bytes.map(|bytes| self.job.units.bytes(bytes))
+    }
+
+    pub fn per_task(&self, total: Option<u64>) -> Option<u64> {
+        total?.checked_div(self.step?.tasks().into())
     }
 
     pub fn used_cpu_s(&self) -> Option<u64> {
         self.usage.map(|usage| usage.user_us.saturating_add(usage.system_us) / 1_000_000)
     }
 
-    pub fn used_tres(&self) -> Option<String> {
-        Some(format!("cpu={},mem={}", duration::padded(self.used_cpu_s()?), self.peak_memory()?))
+    /// `part` gives the part of each total that is wanted.
+    pub fn used_tres(&self, part: impl Fn(Option<u64>) -> Option<u64>) -> Option<String> {
+        let memory = self.size(part(self.all_memory)).map(|size| format!(",mem={size}"));
+        let cpu = duration::padded(part(self.used_cpu_s())?);
+        Some(format!("cpu={cpu}{}", memory.unwrap_or_default()))
     }
 
-    /// Where the usage was measured.
-    pub fn measured_node(&self) -> Option<&'a str> {
-        self.usage.and(self.job.batch_host())
+    /// Where the usage was measured, if that is one node.
+    pub fn sole_node(&self) -> Option<&'a str> {
+        self.usage.and(self.step?.sole_node())
     }
 
+    /// Tasks are not measured apart, so one is known only if it is alone.
     pub fn measured_task(&self) -> Option<u32> {
-        self.usage.map(|_| 0)
+        self.usage.and((self.step?.tasks() == 1).then_some(0))
     }
 
     /// Under an hour, to the millisecond.

@@ -1,11 +1,10 @@
 //! Which jobs `sacct` shows: the query that it sends, and the few filters that it applies itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use jiff::ZonedDateTime;
 use muster_core::syntax::moment::{self, Direction};
-use muster_core::syntax::number;
 use muster_core::units::Time;
 use muster_proto::v1::{HistoryQuery, JobFilter, JobState};
 
@@ -13,6 +12,7 @@ use super::row::state_of;
 use crate::console::Exit;
 use crate::views::job::Job;
 use crate::views::states::{REQUEUED, StateName};
+use crate::views::step::{StepKey, Target};
 use crate::views::{names_cluster, no_job};
 
 #[derive(Default)]
@@ -20,6 +20,7 @@ pub struct Selection {
     pub filter: JobFilter,
     pub all_users: bool,
     pub every_attempt: bool,
+    pub no_steps: bool,
     pub states: Vec<&'static StateName>,
     /// As they were typed.
     pub since: Option<String>,
@@ -31,14 +32,8 @@ pub struct Selection {
     pub most_minutes: Option<u32>,
     /// Whether a feature is asked for, which no job has.
     pub constrained: bool,
-    jobs: Option<BTreeMap<u64, Wanted>>,
-}
-
-/// The rows of a job that `--jobs` names.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Wanted {
-    pub job: bool,
-    pub batch_step: bool,
+    /// With the steps that are named of each. `None` names the whole job.
+    jobs: Option<BTreeMap<u64, BTreeSet<Option<StepKey>>>>,
 }
 
 /// The times asked about. An open end is the cluster's now, which this host's clock may lag.
@@ -49,16 +44,11 @@ pub struct Window {
 }
 
 impl Selection {
-    /// Takes `JOB[_TASK|+COMPONENT][.STEP]`. No job has tasks or components.
     pub fn add_job(&mut self, text: &str) -> Option<()> {
-        let (job, step) =
-            text.split_once('.').map_or((text, None), |(job, step)| (job, Some(step)));
-        let id = number(job.split(['_', '+']).next()?)?;
+        let target = Target::parse(text)?;
         let jobs = self.jobs.get_or_insert_default();
-        if !job.contains(['_', '+']) {
-            let wanted = jobs.entry(id).or_default();
-            wanted.job |= step.is_none();
-            wanted.batch_step |= matches!(step, None | Some("batch"));
+        if !target.names_part {
+            jobs.entry(target.job).or_default().insert(target.step);
         }
         Some(())
     }
@@ -119,14 +109,14 @@ impl Selection {
             since_ms: window.since_ms,
             until_ms: window.until_ms,
             every_attempt: self.every_attempt,
+            steps: !self.no_steps,
         }
     }
 
-    pub fn wanted(&self, job: &Job) -> Wanted {
-        match &self.jobs {
-            Some(jobs) => jobs.get(&job.view.id).copied().unwrap_or_default(),
-            None => Wanted { job: true, batch_step: true },
-        }
+    /// Whether the row of this step is asked for, or with `None` the job's own.
+    pub fn wants(&self, job: &Job, step: Option<StepKey>) -> bool {
+        let named = |steps: &BTreeSet<_>| steps.contains(&None) || steps.contains(&step);
+        self.jobs.as_ref().is_none_or(|jobs| jobs.get(&job.view.id).is_some_and(named))
     }
 
     pub fn keeps(&self, job: &Job) -> bool {

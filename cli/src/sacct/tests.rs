@@ -2,7 +2,7 @@
 
 use jiff::tz::TimeZone;
 use muster_proto::v1::outcome::Kind;
-use muster_proto::v1::{HistoryQuery, JobState};
+use muster_proto::v1::{HistoryQuery, JobState, job_spec};
 use proptest::prelude::*;
 
 use super::*;
@@ -100,6 +100,21 @@ fn usage_belongs_to_the_step() {
 }
 
 #[test]
+fn each_step_has_a_row_and_adds_to_its_jobs_time() {
+    let stepped = || ran(JobState::Completed, 0, 0).step(JobState::Failed, 5);
+    let line = "-nP -o jobid,state,exitcode,nodelist,ntasks,elapsed,totalcpu,avecpu,maxrssnode";
+    let expected = [
+        "7|COMPLETED|0:0|n[1-2]||00:00:50|00:09.520||\n",
+        "7.batch|COMPLETED|0:0|n1|1|00:00:50|00:01.520|00:00:01|n1\n",
+        "7.0|FAILED|5:0|n[1-2]|4|00:00:10|00:08.000|00:00:02|\n",
+    ];
+    assert_eq!(report(line, [stepped()]), expected.concat());
+    assert_eq!(report(&format!("{line} -j 7.0"), [stepped()]), expected[2]);
+    let allocation = stepped().asking(|spec| spec.set_kind(job_spec::Kind::Attended));
+    assert_eq!(report("-nP -o jobid", [allocation]), "7\n7.0\n");
+}
+
+#[test]
 fn times_are_cut_to_the_window_on_request() {
     let line = "-nPXT -S 13:00:20 -E 13:00:30 -o start,end,elapsed";
     let expected = "2026-12-25T13:00:20|2026-12-25T13:00:30|00:00:10\n";
@@ -161,7 +176,9 @@ fn every_field_fills_one_cell() {
     let rows = report("-p -o all", [ran(JobState::Completed, 0, 0), job(8, "a\nb")]);
     let cells: Vec<_> = rows.lines().map(|row| row.matches('|').count()).collect();
     assert_eq!(cells, [fields::FIELDS.len(); 4]);
-    assert!(Columns::parse(columns::LONG, columns::Mode::Aligned, "|").is_ok());
+    assert!(
+        Columns::parse(columns::LONG, &Vec::from_iter(FIELDS), columns::Mode::Aligned, "|").is_ok()
+    );
 }
 
 proptest! {
@@ -169,7 +186,7 @@ proptest! {
 
     #[test]
     fn any_format_is_refused_or_gives_bounded_headings(list in "(%|%-|[0-9]{1,5}|,|job|e|all|\\PC){0,12}") {
-        match Columns::parse(&list, columns::Mode::Aligned, "|") {
+        match Columns::parse(&list, &Vec::from_iter(FIELDS), columns::Mode::Aligned, "|") {
             Ok(columns) => {
                 let headings = text(|page| columns.headings(page));
                 prop_assert_eq!(headings.matches('\n').count(), 2);

@@ -10,25 +10,21 @@ mod wait;
 use std::collections::BTreeMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
 
-use bytes::Bytes;
-use muster_core::limits::INVOCATION_BYTES;
-use muster_core::refusal;
-use muster_core::units::JobId;
-use muster_proto::v1::{Invocation, JobSpec, Payload, Submit, command, reply};
+use muster_proto::v1::{JobSpec, Payload, Submit, command};
 
 use self::script::Script;
 pub use self::table::command;
-use crate::client::{self, Client};
+use crate::client::{self, Connection};
 use crate::console::{self, Exit};
 use crate::job::inherit::Inheritance;
-use crate::job::{Job, Source, path_bytes};
+use crate::job::{self, Job, Source, path_bytes};
 use crate::options::{Action, Command, Item};
 
 const NAME: &str = "sbatch";
+const FAILURE: &str = "Batch job submission failed";
 
 #[derive(Debug, Default)]
 pub struct Settings {
@@ -53,19 +49,25 @@ impl AsMut<Job> for Settings {
     }
 }
 
-pub fn main(args: Vec<OsString>) -> ExitCode {
-    console::finish(NAME, run(&args))
+impl AsMut<Inheritance> for Settings {
+    fn as_mut(&mut self) -> &mut Inheritance {
+        &mut self.inheritance
+    }
 }
 
-fn run(args: &[OsString]) -> Result<(), Exit> {
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    console::finish(NAME, client::block_on(run(&args)))
+}
+
+async fn run(args: &[OsString]) -> Result<(), Exit> {
     let command = command();
     let words = args.get(1..).unwrap_or_default();
     let script = find_script(&command, words)?;
     let settings = settle(&command, &script, |name| env::var_os(name), words)?;
     let manner = settings.manner;
     let request = request(settings, script, args)?;
-    let mut client = Client::connect().map_err(not_submitted)?;
-    let job = submit(&mut client, request).map_err(|exit| exit.with_status(failure_status()))?;
+    let mut connection = Connection::find().map_err(|error| job::failed(FAILURE, error))?;
+    let job = job::submitted(connection.execute(command::Action::Submit(request)).await, FAILURE)?;
     if !manner.quiet {
         console::print(if manner.parsable {
             format!("{job}\n")
@@ -73,7 +75,7 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
             format!("Submitted batch job {job}\n")
         })?;
     }
-    if manner.wait { wait::until_ended(&mut client, job) } else { Ok(()) }
+    if manner.wait { wait::until_ended(&connection, job).await } else { Ok(()) }
 }
 
 /// A first look at the command line, whose options can be applied only after the script's.
@@ -148,15 +150,14 @@ fn list_options(command: &Command<Settings>, sources: [&[OsString]; 2]) {
 
 fn request(settings: Settings, script: Script, args: &[OsString]) -> Result<Submit, Exit> {
     let Settings { job, inheritance, .. } = settings;
-    let here =
-        env::current_dir().map_err(|error| Exit::error(format_args!("getcwd failed: {error}")))?;
+    let here = job::here()?;
     let mut spec =
         job.finish(&script.job_name(), &here, |warning| console::notice(NAME, warning))?;
     if let Some(path) = script.path() {
         spec.command = path_bytes("the script's path", here.join(path).as_os_str())?;
     }
     advise_on_patterns(&spec);
-    let invocation = Some(invocation(&script.arguments, args)?);
+    let invocation = Some(job::invocation(&script.arguments, args)?);
     let environment = Some(inheritance.capture(env::vars_os())?);
     let payload = Payload { script: script.text.into(), environment, invocation };
     Ok(Submit {
@@ -173,42 +174,4 @@ fn advise_on_patterns(spec: &JobSpec) {
             "variables in a file name are not expanded; use %j for the job's id, %u for the user",
         );
     }
-}
-
-fn invocation(arguments: &[OsString], command_line: &[OsString]) -> Result<Invocation, Exit> {
-    if arguments.iter().chain(command_line).map(|word| word.len()).sum::<usize>() > INVOCATION_BYTES
-    {
-        return Err(Exit::error(format_args!(
-            "the arguments are larger than {} MiB",
-            INVOCATION_BYTES >> 20
-        )));
-    }
-    let copy = |words: &[OsString]| {
-        words.iter().map(|word| Bytes::copy_from_slice(word.as_bytes())).collect()
-    };
-    Ok(Invocation { arguments: copy(arguments), command_line: copy(command_line) })
-}
-
-fn submit(client: &mut Client, request: Submit) -> Result<JobId, Exit> {
-    match client.execute(command::Action::Submit(request)).map_err(not_submitted)? {
-        reply::Result::Submitted(submitted) => Ok(JobId(submitted.job)),
-        reply::Result::Refused(refused) => {
-            let exit = refused.detail.lines().fold(Exit::silent(1), Exit::and_error);
-            Err(exit.and_error(format_args!(
-                "Batch job submission failed: {}",
-                refusal::message(refused.code())
-            )))
-        }
-        _ => Err(not_submitted(client::Error::UnexpectedReply)),
-    }
-}
-
-fn not_submitted(error: client::Error) -> Exit {
-    Exit::error(format_args!("Batch job submission failed: {error}"))
-}
-
-/// Lets a script that uses `--wait` tell a failed submission from a failed job.
-fn failure_status() -> u8 {
-    let chosen = env::var("SLURM_EXIT_ERROR").ok().and_then(|text| text.parse().ok());
-    chosen.filter(|&status| status != 0).unwrap_or(1)
 }

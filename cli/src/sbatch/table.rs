@@ -1,15 +1,14 @@
 //! The options that only `sbatch` has, and its variables.
 
 use bytes::Bytes;
-use muster_core::syntax::rlimit;
 
 use super::{NAME, Settings};
 use crate::console::Exit;
-use crate::job::{self, MISUSE, Source, invalid, path_bytes};
+use crate::job::inherit::Inheritance;
+use crate::job::{self, MISUSE, Source, Variables, invalid, path_bytes};
 use crate::options::{Command, Opt, Order, Value, put};
 
-/// The variables of each option that has some.
-pub(super) const VARIABLES: &[(&str, &[&str])] = &[
+const VARIABLES: Variables = &[
     ("account", &["SBATCH_ACCOUNT"]),
     ("acctg-freq", &["SBATCH_ACCTG_FREQ"]),
     ("array", &["SBATCH_ARRAY_INX"]),
@@ -68,12 +67,6 @@ pub(super) const VARIABLES: &[(&str, &[&str])] = &[
 ];
 
 pub fn command() -> Command<Settings> {
-    let mut options = job::options();
-    options.extend(OWN);
-    for option in &mut options {
-        option.variables =
-            VARIABLES.iter().find(|(long, _)| *long == option.long).map_or(&[], |(_, names)| names);
-    }
     Command {
         name: NAME,
         operands: "[SCRIPT [ARGUMENTS...]]",
@@ -81,13 +74,13 @@ pub fn command() -> Command<Settings> {
                   Options may also stand on #SBATCH lines before the script's first command.",
         order: Order::StopAtOperand,
         misuse_status: MISUSE,
-        options,
+        options: job::options_with(Inheritance::options().into_iter().chain(OWN), VARIABLES),
     }
 }
 
 type Row = Opt<Settings>;
 
-const OWN: [Row; 24] = [
+const OWN: [Row; 22] = [
     Row::value("wrap", "COMMAND").does("Run this command line in place of a script", wrap),
     Row::value("output", "FILE")
         .short('o')
@@ -103,18 +96,13 @@ const OWN: [Row; 24] = [
         .short('i')
         .does("Read input from here", |s, v| put(&mut s.job.spec.stdin, pattern(v))),
     Row::value("open-mode", "append|truncate")
-        .does("Say what becomes of output that exists", open_mode),
-    Row::value("export", "LIST")
-        .does("Pass on ALL variables, NONE, or these, each NAME or NAME=VALUE", |s, v| {
-            put(&mut s.inheritance.export, Ok(Some(v.os().into())))
-        }),
+        .does("Say what becomes of output that exists", |s, v| job::open_mode(&mut s.job, v)),
     Row::value("export-file", "FILE|FD")
         .does("Pass on the variables in this file, between NUL bytes", |s, v| {
             put(&mut s.inheritance.file, Ok(Some(v.os().into())))
         }),
     Row::optional("get-user-env", "MODE")
         .does("Start from the login environment on the node", get_user_env),
-    Row::optional("propagate", "LIMITS").does("Pass on these resource limits, or all", propagate),
     Row::flag("requeue").does("Run the job again if its node is lost", |s, _| {
         put(&mut s.job.spec.requeue, Ok(Some(true)))
     }),
@@ -161,27 +149,10 @@ fn pattern(value: Value) -> Result<Bytes, Exit> {
     path_bytes(format_args!("--{}", value.option), path)
 }
 
-fn open_mode(settings: &mut Settings, value: Value) -> Result<(), Exit> {
-    settings.job.spec.append = match value.bytes() {
-        [b'a' | b'A', ..] => Some(true),
-        [b't' | b'T', ..] => Some(false),
-        _ => return Err(invalid(value, "expected append or truncate")),
-    };
-    Ok(())
-}
-
 /// Slurm's timeout and its choice between `su` and `su -` are read, and make no difference.
 fn get_user_env(settings: &mut Settings, value: Value) -> Result<(), Exit> {
     match value.text().trim_start_matches(|c: char| c.is_ascii_digit()) {
         "" | "L" | "l" | "S" | "s" => put(&mut settings.inheritance.login, Ok(true)),
         _ => Err(invalid(value, "expected [SECONDS][L|S]")),
     }
-}
-
-fn propagate(settings: &mut Settings, value: Value) -> Result<(), Exit> {
-    let list = if value.given.is_some() { value.text() } else { "ALL".into() };
-    let not_valid = |expected| {
-        Exit::error(format_args!("--propagate={list} is not valid.")).and_advice(expected)
-    };
-    put(&mut settings.inheritance.limits, rlimit::parse(&list).map(Some).map_err(not_valid))
 }

@@ -1,9 +1,7 @@
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStringExt;
 
-use muster_proto::v1::{
-    Answer, Environment, JobState, JobView, Outcome, Resources, gpu_request, memory,
-};
+use muster_proto::v1::{Environment, JobState, JobView, Outcome, Resources, gpu_request, memory};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -48,7 +46,6 @@ fn the_table_is_consistent() {
     let options = command().options;
     let names: BTreeSet<_> = options.iter().map(|option| option.long).collect();
     assert_eq!(names.len(), options.len());
-    assert!(table::VARIABLES.iter().all(|(long, _)| names.contains(long)));
     let letters: Vec<_> = options
         .iter()
         .filter(|option| option.long != "cluster")
@@ -166,8 +163,7 @@ fn export_chooses_the_variables() {
 fn waiting_ends_with_the_jobs_status() {
     let status = |state: JobState, exit_code, requeued| {
         let outcome = Some(Outcome { exit_code, ..Outcome::default() });
-        let jobs = vec![JobView { state: state.into(), outcome, requeued, ..JobView::default() }];
-        wait::exit_status(Answer { jobs, ..Answer::default() }).unwrap()
+        wait::exit_status(&JobView { state: state.into(), outcome, requeued, ..JobView::default() })
     };
     assert_eq!(status(JobState::Completing, 0, false), None);
     assert_eq!(status(JobState::NodeFail, 0, true), None);

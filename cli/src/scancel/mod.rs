@@ -20,16 +20,19 @@ use muster_proto::v1::{
 pub use self::table::command;
 use crate::client::{self, Client};
 use crate::console::{self, Exit};
+use crate::views::step::{StepKey, Target};
 
 const NAME: &str = "scancel";
 /// Slurm exits with the low byte of its error number.
 const ACCESS_DENIED: u8 = 210;
+const NO_SUCH_STEP: u8 = 225;
 
 #[derive(Debug, Default)]
 pub struct Settings {
     /// Without ids.
     filter: JobFilter,
     ids: Vec<u64>,
+    steps: Vec<(u64, StepKey)>,
     signal: Option<u32>,
     batch: bool,
     full: bool,
@@ -45,8 +48,13 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 impl Settings {
     fn parse(args: &[OsString]) -> Result<Self, Exit> {
         let mut settings = Self::default();
-        settings.ids = table::job_ids(&command().parse(&mut settings, args)?)?;
-        if settings.ids.is_empty() && !settings.has_filter() {
+        for Target { job, step, .. } in table::targets(&command().parse(&mut settings, args)?)? {
+            match step {
+                Some(step) => settings.steps.push((job, step)),
+                None => settings.ids.push(job),
+            }
+        }
+        if settings.ids.is_empty() && settings.steps.is_empty() && !settings.has_filter() {
             return Err(Exit::error("No job identification provided"));
         }
         Ok(settings)
@@ -80,12 +88,18 @@ impl Settings {
 
     fn run(&self) -> Result<(), Exit> {
         let mut client = Client::connect()?;
-        let refusals = if self.interactive || self.verbose {
+        let mut exit = Exit::silent(0);
+        for &(job, step) in &self.steps {
+            exit = self.cancel_step(&mut client, job, step, exit)?;
+        }
+        let refusals = if self.ids.is_empty() && !self.steps.is_empty() {
+            Vec::new()
+        } else if self.interactive || self.verbose {
             self.cancel_one_by_one(&mut client)?
         } else {
             self.cancel(&mut client, self.filters())?
         };
-        Err(refusals.iter().fold(Exit::silent(0), |exit, refusal| self.report(exit, refusal)))
+        Err(refusals.iter().fold(exit, |exit, refusal| self.report(exit, refusal)))
     }
 
     fn cancel(
@@ -95,20 +109,46 @@ impl Settings {
     ) -> Result<Vec<JobRefusal>, Exit> {
         let mut refusals = Vec::new();
         for filter in filters {
-            let mut next = Some(0);
-            while let Some(after) = next {
-                let cancel = Cancel { filter: Some(filter.clone()), signal: self.signal(), after };
-                match client.execute(command::Action::Cancel(cancel))? {
-                    reply::Result::JobsChanged(changed) => {
-                        refusals.extend(changed.refusals);
-                        next = changed.resume_after;
-                    }
-                    reply::Result::Refused(refusal) => return Err(refused(&refusal)),
-                    _ => return Err(client::Error::UnexpectedReply.into()),
-                }
-            }
+            let cancel =
+                Cancel { filter: Some(filter), signal: self.signal(), ..Cancel::default() };
+            refusals.extend(send(client, cancel)?);
         }
         Ok(refusals)
+    }
+
+    /// Adds to `exit` what went wrong. Ending a job's script ends the job.
+    fn cancel_step(
+        &self,
+        client: &mut Client,
+        job: u64,
+        step: StepKey,
+        exit: Exit,
+    ) -> Result<Exit, Exit> {
+        let (scope, number) = match step {
+            StepKey::Numbered(number) => (Scope::Steps, Some(number)),
+            _ => (Scope::Script, None),
+        };
+        let signal = self.signal.map(|number| Signal { number, scope: scope.into() });
+        let verb = if signal.is_some() { "Signal" } else { "Cancel" };
+        if self.interactive && !ask(&format!("{verb} step_id={job}.{step}"))? {
+            return Ok(exit);
+        } else if self.verbose {
+            let deed = signal.map_or("Terminating".into(), |it| format!("Signal {} to", it.number));
+            console::notice(NAME, format_args!("{deed} step {job}.{step}"));
+        }
+        let filter = self.filters_for(&[job]).pop();
+        let refusal = send(client, Cancel { filter, signal, after: 0, step: number })?.pop();
+        let (code, status) = match refusal.map(|refusal| refusal.code()) {
+            None | Some(Code::AlreadyEnded) => return Ok(exit),
+            Some(Code::InvalidJobId) if self.quiet => return Ok(exit),
+            Some(code @ Code::InvalidJobId) => (code, NO_SUCH_STEP),
+            Some(code @ Code::AccessDenied) => (code, ACCESS_DENIED),
+            Some(code) => (code, 1),
+        };
+        let (status, cause) = (status.max(exit.status), refusal::message(code));
+        Ok(exit
+            .and_error(format_args!("Kill job error on job step id {job}.{step}: {cause}"))
+            .with_status(status))
     }
 
     /// Lists the jobs first, so as to ask about each or to name it.
@@ -166,7 +206,6 @@ impl Settings {
         Ok(jobs)
     }
 
-    /// The end of the input is a no.
     fn confirm(&self, job: &JobView) -> Result<bool, Exit> {
         let verb = if self.signal().is_some() { "Signal" } else { "Cancel" };
         let spec = job.spec.clone().unwrap_or_default();
@@ -174,22 +213,11 @@ impl Settings {
             .allocation
             .as_ref()
             .map_or(spec.partitions.join(","), |given| given.partition.clone());
-        loop {
-            console::print(format!(
-                "{verb} job_id={} name={} partition={partition} [y/n]? ",
-                job.id,
-                spec.name.escape_debug()
-            ))?;
-            let mut line = String::new();
-            io::stdin()
-                .read_line(&mut line)
-                .map_err(|error| Exit::error(format_args!("cannot read the answer: {error}")))?;
-            match line.as_bytes() {
-                [b'y' | b'Y', ..] => return Ok(true),
-                [b'n' | b'N', ..] | [] => return Ok(false),
-                _ => {}
-            }
-        }
+        ask(&format!(
+            "{verb} job_id={} name={} partition={partition}",
+            job.id,
+            spec.name.escape_debug()
+        ))
     }
 
     /// A job that is gone needs no cancelling, so that is a failure only where Slurm makes it one.
@@ -209,6 +237,37 @@ impl Settings {
         let message = refusal::message(code);
         exit.and_error(format_args!("Kill job error on job id {}: {message}", refusal.job))
             .with_status(status)
+    }
+}
+
+/// Repeats the command until every job that it selects has been seen to.
+fn send(client: &mut Client, mut cancel: Cancel) -> Result<Vec<JobRefusal>, Exit> {
+    let mut refusals = Vec::new();
+    loop {
+        let changed = match client.execute(command::Action::Cancel(cancel.clone()))? {
+            reply::Result::JobsChanged(changed) => changed,
+            reply::Result::Refused(refusal) => return Err(refused(&refusal)),
+            _ => return Err(client::Error::UnexpectedReply.into()),
+        };
+        refusals.extend(changed.refusals);
+        let Some(after) = changed.resume_after else { return Ok(refusals) };
+        cancel.after = after;
+    }
+}
+
+/// The end of the input is a no.
+fn ask(question: &str) -> Result<bool, Exit> {
+    loop {
+        console::print(format!("{question} [y/n]? "))?;
+        let mut line = String::new();
+        io::stdin()
+            .read_line(&mut line)
+            .map_err(|error| Exit::error(format_args!("cannot read the answer: {error}")))?;
+        match line.as_bytes() {
+            [b'y' | b'Y', ..] => return Ok(true),
+            [b'n' | b'N', ..] | [] => return Ok(false),
+            _ => {}
+        }
     }
 }
 

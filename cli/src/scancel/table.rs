@@ -2,13 +2,14 @@
 
 use std::ffi::OsString;
 
-use muster_core::syntax::{hostlist, number, signal};
+use muster_core::syntax::{hostlist, signal};
 use muster_proto::v1::JobState;
 
 use super::{NAME, Settings};
 use crate::console::Exit;
 use crate::options::{Command, Opt, Order, Value, put};
 use crate::users;
+use crate::views::step::{StepKey, Target};
 
 type Row = Opt<Settings>;
 
@@ -150,18 +151,20 @@ fn send(settings: &mut Settings, value: Value) -> Result<(), Exit> {
     put(&mut settings.signal, signal::parse(&text).map(Some).map_err(unknown))
 }
 
-/// Each id once, in rising order. An empty word is refused, lest a variable that was unset widen a filter.
-pub fn job_ids(operands: &[OsString]) -> Result<Vec<u64>, Exit> {
-    let mut ids = Vec::new();
+/// Each once, in rising order. An empty word is refused, lest a variable that was unset widen a filter.
+pub fn targets(operands: &[OsString]) -> Result<Vec<Target>, Exit> {
+    let mut targets = Vec::new();
     for operand in operands {
         let text = operand.to_string_lossy();
         for word in text.trim_matches(is_separator).split(is_separator) {
-            ids.push(number(word).filter(|&id| id > 0).ok_or_else(|| bad_id(word))?);
+            let target = Target::parse(word)
+                .filter(|it| it.job > 0 && !it.names_part && it.step != Some(StepKey::Other));
+            targets.push(target.ok_or_else(|| bad_id(word))?);
         }
     }
-    ids.sort_unstable();
-    ids.dedup();
-    Ok(ids)
+    targets.sort_unstable();
+    targets.dedup();
+    Ok(targets)
 }
 
 fn is_separator(c: char) -> bool {
@@ -173,7 +176,6 @@ fn bad_id(word: &str) -> Exit {
     let feature = match suffix.as_bytes() {
         _ if suffix == word => None,
         [b'_', b'0'..=b'9' | b'[' | b'*', ..] => Some("job arrays"),
-        [b'.', b'0'..=b'9', ..] => Some("job steps"),
         [b'+', b'0'..=b'9', ..] => Some("heterogeneous jobs"),
         _ => None,
     };

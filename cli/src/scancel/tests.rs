@@ -16,6 +16,13 @@ fn ids_and_filters_mix() {
 }
 
 #[test]
+fn a_step_is_not_its_job() {
+    let settings = parse(&["7.0,7.batch", "8"]).unwrap();
+    assert_eq!(settings.steps, [(7, StepKey::Numbered(0)), (7, StepKey::Batch)]);
+    assert_eq!(settings.ids, [8]);
+}
+
+#[test]
 fn nothing_empty_selects_every_job() {
     for words in [
         &[][..],
@@ -27,6 +34,7 @@ fn nothing_empty_selects_every_job() {
         &["--me", ""],
         &["0"],
         &["7_1"],
+        &["7."],
     ] {
         assert_eq!(parse(words).unwrap_err().status, 1, "{words:?}");
     }

@@ -15,7 +15,7 @@ pub fn record<'a>(job: &Job<'a>, details: Option<&[Node<'a>]>) -> Record<'a> {
     let mut record = Record::default();
     identity(&mut record, job);
     if details.is_some() {
-        pairs!(record, "DerivedExitCode" => "0:0");
+        pairs!(record, "DerivedExitCode" => job.derived_exit_code());
     }
     times(&mut record, job);
     placement(&mut record, job);
@@ -43,7 +43,7 @@ fn identity<'a>(record: &mut Record<'a>, job: &Job<'a>) {
         "JobState" => states::of(job.state()).long, "Reason" => job.reason().replace(' ', "_"),
         "Dependency" => NULL);
     pairs!(record,
-        "Requeue" => spec.requeue(), "Restarts" => view.attempt, "BatchFlag" => 1, "Reboot" => 0,
+        "Requeue" => spec.requeue(), "Restarts" => view.attempt, "BatchFlag" => job.is_batch(), "Reboot" => 0,
         "ExitCode" => job.exit_code().unwrap_or_default());
 }
 
@@ -136,6 +136,9 @@ fn files<'a>(record: &mut Record<'a>, job: &Job<'a>) {
     pairs!(record, "WorkDir" => &spec.work_dir);
     record.optional("SystemComment", job.system_comment());
     record.optional("Comment", &spec.comment);
+    if !job.is_batch() {
+        return;
+    }
     pairs!(record, "StdErr" => expanded(&spec.stderr).unwrap_or_else(|| stdout.clone()));
     pairs!(record, "StdIn" => expanded(&spec.stdin).unwrap_or_else(|| job.stdin()));
     pairs!(record, "StdOut" => stdout);

@@ -5,6 +5,7 @@ mod cluster;
 mod job;
 mod record;
 mod show;
+mod step;
 #[cfg(test)]
 mod tests;
 mod verbs;

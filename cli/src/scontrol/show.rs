@@ -43,7 +43,7 @@ const ENTITIES: &[Keyword<Option<Show>>] = &[
     ("federation", 2, None),
     ("frontend", 2, None),
     ("slurmd", 2, None),
-    ("steps", 2, None),
+    ("steps", 2, Some(super::step::show)),
     ("topology", 1, None),
 ];
 
@@ -69,13 +69,15 @@ fn jobs(session: &mut Session, id: Option<&str>) -> Result<(), Exit> {
     let ids = id.map(|id| number(id).ok_or_else(|| invalid("scontrol_print_job"))).transpose()?;
     let filter = JobFilter { ids: ids.into_iter().collect(), ..JobFilter::default() };
     let skip_hidden = id.is_none() && !session.switches.all;
-    let query = QueueQuery { filter: Some(filter), recently_ended: true, skip_hidden };
+    let query =
+        QueueQuery { filter: Some(filter), recently_ended: true, skip_hidden, steps: false };
     let mut answer = session.load(CALL, Subject::Queue(query))?;
     if answer.jobs.is_empty() && id.is_some() {
         return Err(invalid(CALL));
     }
     if session.switches.details {
-        let Answer { config, nodes, .. } = session.load(CALL, Subject::Cluster(ClusterQuery {}))?;
+        let Answer { config, nodes, .. } =
+            session.load(CALL, Subject::Cluster(ClusterQuery::default()))?;
         answer = Answer { config, nodes, ..answer };
     }
     session.print(answer.now_ms, |page| render_jobs(&answer, &session.switches, page))
@@ -152,7 +154,7 @@ fn show_cluster(
     call: &str,
     render: impl FnOnce(&Answer, &Switches, &mut Page) -> io::Result<bool>,
 ) -> Result<(), Exit> {
-    let answer = session.load(call, Subject::Cluster(ClusterQuery {}))?;
+    let answer = session.load(call, Subject::Cluster(ClusterQuery::default()))?;
     let found = session.print(answer.now_ms, |page| render(&answer, &session.switches, page))?;
     if found { Ok(()) } else { Err(Exit::silent(1)) }
 }
@@ -162,7 +164,7 @@ fn not_found(kind: &str, name: &str, switches: &Switches, page: &mut Page) -> io
 }
 
 fn config(session: &mut Session, _: Option<&str>) -> Result<(), Exit> {
-    let answer = session.load("slurm_load_ctl_conf", Subject::Cluster(ClusterQuery {}))?;
+    let answer = session.load("slurm_load_ctl_conf", Subject::Cluster(ClusterQuery::default()))?;
     let controllers = session.client()?.controllers()?;
     session.print(answer.now_ms, |page| {
         page.literal("Configuration data as of ")?;

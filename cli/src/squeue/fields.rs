@@ -4,7 +4,7 @@ use muster_proto::v1::JobState;
 use muster_proto::v1::gpu_request::Per;
 
 use crate::table::{BLANK, Field, NA, NULL, Value};
-use crate::views::job::{Job, seconds_between, share_tres};
+use crate::views::job::{Job, seconds_between};
 use crate::views::states;
 
 pub type Get = for<'a> fn(&Job<'a>) -> Value<'a>;
@@ -80,7 +80,7 @@ pub static JOBS: &[Field<Get>] = &[
     named("AllocNodes", "ALLOC_NODES", |j| (&j.spec.submit_host).into()),
     named("AllocSID", "ALLOC_SID", |_| ZERO),
     named("AssocID", "ASSOC_ID", |_| ZERO),
-    named("BatchFlag", "BATCH_FLAG", |_| true.into()),
+    named("BatchFlag", "BATCH_FLAG", |j| j.is_batch().into()),
     named("BoardsPerNode", "BOARDS_PER_NODE", |_| ZERO),
     named("BurstBuffer", "BURST_BUFFER", |_| NULL),
     named("BurstBufferState", "BURST_BUFFER_STATE", |_| NULL),
@@ -91,9 +91,9 @@ pub static JOBS: &[Field<Get>] = &[
     named("cpus-per-tres", "CPUS_PER_TRES", |j| j.cpus_per_gpu().or(NA)),
     named("Deadline", "DEADLINE", |_| NA),
     named("DelayBoot", "DELAY_BOOT", |_| Value::Compact(0)),
-    named("DerivedEC", "DERIVED_EC", |_| ZERO),
+    named("DerivedEC", "DERIVED_EC", |j| j.derived_exit_code().wait_status().into()),
     named("EligibleTime", "ELIGIBLE_TIME", |j| Value::time_or(j.view.eligible_ms, "N/A")),
-    named("exit_code", "EXIT_CODE", wait_status),
+    named("exit_code", "EXIT_CODE", |j| j.exit_code().unwrap_or_default().wait_status().into()),
     named("HetJobID", "HET_JOB_ID", |_| NA),
     named("HetJobIDSet", "HET_JOB_ID_SET", |_| NA),
     named("HetJobOffset", "HET_JOB_OFFSET", |_| NA),
@@ -141,41 +141,6 @@ pub static JOBS: &[Field<Get>] = &[
     named("Wait4Switch", "WAIT4SWITCH", |_| Value::Compact(0)),
 ];
 
-/// The fields of `--steps`. A job's one step is its batch script.
-pub static STEPS: &[Field<Get>] = &[
-    field('b', "tres-per-job", "TRES_PER_JOB", |_| NULL),
-    field('i', "StepID", "STEPID", |j| {
-        Value::Ranked(j.view.id, format!("{}.batch", j.view.id).into())
-    }),
-    field('j', "StepName Name", "NAME", |_| "batch".into()),
-    field('l', "TimeLimit", "TIME_LIMIT", |_| UNLIMITED),
-    field('u', "UserName", "USER", |j| j.user()),
-    field('A', "NumTasks", "TASKS", |_| 1.into()),
-    field('M', "TimeUsed", "TIME", |j| Value::Compact(j.elapsed_s())),
-    field('N', "Nodes", "NODELIST", |j| Value::hosts(j.batch_host())),
-    field('P', "Partition", "PARTITION", |j| j.partition()),
-    field('S', "StartTime", "START_TIME", |j| Value::time_or(j.view.start_ms, "N/A")),
-    field('U', "UserID", "UID", |j| j.owner.uid.into()),
-    named("ArrayJobID", "ARRAY_JOB_ID", |_| ZERO),
-    named("ArrayTaskID", "ARRAY_TASK_ID", |_| NA),
-    named("Cluster", "CLUSTER", |j| j.cluster.into()),
-    named("Container", "CONTAINER", |_| NULL),
-    named("CPUFreq", "CPU_FREQ", |_| "0-0:0".into()),
-    named("cpus-per-tres", "CPUS_PER_TRES", |_| NULL),
-    named("JobID", "JOB_ID", |j| j.view.id.into()),
-    named("mem-per-tres", "MEM_PER_TRES", |_| NULL),
-    named("Network", "NETWORK", |_| NULL),
-    named("NumCPUs", "NUM_CPUS", |j| j.shares().first().map(|share| share_tres(share).cpus).into()),
-    named("ResvPort ResvPorts", "RESERVED_PORTS", |_| NULL),
-    named("StepState", "STATE", |_| "RUNNING".into()),
-    named("tres-bind", "TRES_BIND", |_| NULL),
-    named("tres-freq", "TRES_FREQ", |_| NULL),
-    named("tres-per-node", "TRES_PER_NODE", |_| NULL),
-    named("tres-per-socket", "TRES_PER_SOCKET", |_| NULL),
-    named("tres-per-step", "TRES_PER_STEP", |_| NULL),
-    named("tres-per-task", "TRES_PER_TASK", |_| NULL),
-];
-
 fn end_time<'a>(job: &Job<'a>) -> Value<'a> {
     match (job.expected_end_ms(), job.limit_s()) {
         (Some(end), _) => Value::time(end),
@@ -193,12 +158,6 @@ fn time_left<'a>(job: &Job<'a>) -> Value<'a> {
 
 fn pending_time<'a>(job: &Job<'a>) -> Value<'a> {
     seconds_between(job.view.submit_ms, job.start_ms().unwrap_or(job.now_ms)).into()
-}
-
-/// As `wait` gives it.
-fn wait_status<'a>(job: &Job<'a>) -> Value<'a> {
-    let code = job.exit_code().unwrap_or_default();
-    (u64::from(code.status) << 8 | u64::from(code.signal)).into()
 }
 
 fn nodes_or_reason<'a>(job: &Job<'a>) -> Value<'a> {

@@ -2,6 +2,7 @@
 
 mod fields;
 mod options;
+mod steps;
 #[cfg(test)]
 mod tests;
 
@@ -14,13 +15,13 @@ use muster_core::refusal::{Code, refuse};
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Answer, ClusterQuery, JobFilter, JobState, QueueQuery};
 
-use self::fields::Get;
 use self::options::Settings;
 use crate::client::Client;
 use crate::console::{self, Exit};
-use crate::table::{Layout, Order, Page};
+use crate::table::{Field, Layout, Order, Page, Value};
 use crate::views::job::Job;
 use crate::views::listing::Format;
+use crate::views::step::Step;
 use crate::views::{self, load};
 
 const NAME: &str = "squeue";
@@ -41,8 +42,11 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     let operands = options::command().parse(&mut settings, args)?;
     settings.take_operands(&operands)?;
     let report = Report::new(&settings, |name| std::env::var(name).ok())?;
-    let kind = if settings.steps { "job step" } else { "job" };
-    for field in &report.layout.unknown {
+    let (kind, unknown) = match &report.table {
+        Tables::Jobs(table) => ("job", &table.layout.unknown),
+        Tables::Steps(table) => ("job step", &table.layout.unknown),
+    };
+    for field in unknown {
         let message = format!("Invalid {kind} format specification: {field}");
         console::complain(NAME, &Exit::error(message));
     }
@@ -62,7 +66,7 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
 }
 
 fn check_nodes(client: &mut Client, nodes: &[String]) -> Result<(), Exit> {
-    let cluster = load(client, CALL, Subject::Cluster(ClusterQuery {}))?;
+    let cluster = load(client, CALL, Subject::Cluster(ClusterQuery::default()))?;
     let known: BTreeSet<_> = cluster.nodes.iter().map(|node| &node.name).collect();
     match nodes.iter().find(|node| !known.contains(node)) {
         Some(node) => Err(Exit::error(format_args!("Invalid node name {node}"))),
@@ -73,7 +77,7 @@ fn check_nodes(client: &mut Client, nodes: &[String]) -> Result<(), Exit> {
 /// One job that is asked for by itself must exist, whether or not it passes the other filters.
 fn check_job(client: &mut Client, id: u64) -> Result<(), Exit> {
     let filter = JobFilter { ids: vec![id], ..JobFilter::default() };
-    let query = QueueQuery { filter: Some(filter), recently_ended: true, skip_hidden: false };
+    let query = QueueQuery { filter: Some(filter), recently_ended: true, ..QueueQuery::default() };
     if load(client, CALL, Subject::Queue(query))?.jobs.is_empty() {
         return Err(views::refused_by(CALL, &refuse(Code::InvalidJobId)));
     }
@@ -83,8 +87,27 @@ fn check_job(client: &mut Client, id: u64) -> Result<(), Exit> {
 /// All that turns an answer into text.
 struct Report<'a> {
     settings: &'a Settings,
-    layout: Layout<Get>,
-    order: Order<Get>,
+    table: Tables,
+}
+
+enum Tables {
+    Jobs(Table<fields::Get>),
+    Steps(Table<steps::Get>),
+}
+
+struct Table<G: 'static> {
+    layout: Layout<G>,
+    order: Order<G>,
+}
+
+impl<G> Table<G> {
+    fn new(format: &Format, sort: &str, fields: &'static [Field<G>]) -> Result<Self, Exit> {
+        let (layout, order) = (format.layout(fields)?, Order::parse(sort, fields));
+        match order.unknown.last() {
+            Some(letter) => Err(Exit::error(format_args!("Invalid sort specification: {letter}"))),
+            None => Ok(Self { layout, order }),
+        }
+    }
 }
 
 impl<'a> Report<'a> {
@@ -92,11 +115,11 @@ impl<'a> Report<'a> {
         settings: &'a Settings,
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Self, Exit> {
-        let (fields, default, sort) = match settings {
-            Settings { steps: true, .. } => (fields::STEPS, STEPS, "P,i"),
-            Settings { start: true, .. } => (fields::JOBS, START, "S"),
-            _ if settings.listing.long => (fields::JOBS, LONG, "P,t,-p"),
-            _ => (fields::JOBS, DEFAULT, "P,t,-p"),
+        let (default, sort) = match settings {
+            Settings { steps: true, .. } => (STEPS, "P,i"),
+            Settings { start: true, .. } => (START, "S"),
+            _ if settings.listing.long => (LONG, "P,t,-p"),
+            _ => (DEFAULT, "P,t,-p"),
         };
         let from_variables = || {
             let variable = |name| variable(name).filter(|format| !format.is_empty());
@@ -105,19 +128,40 @@ impl<'a> Report<'a> {
         };
         let format = settings.listing.format()?;
         let format = format.or_else(|| from_variables().filter(|_| default == DEFAULT));
-        let layout = format.unwrap_or_else(|| Format::Letters(default.into())).layout(fields)?;
-        let order = Order::parse(settings.sort.as_deref().unwrap_or(sort), fields);
-        if let Some(letter) = order.unknown.last() {
-            return Err(Exit::error(format_args!("Invalid sort specification: {letter}")));
-        }
-        Ok(Self { settings, layout, order })
+        let format = format.unwrap_or_else(|| Format::Letters(default.into()));
+        let sort = settings.sort.as_deref().unwrap_or(sort);
+        let table = if settings.steps {
+            Tables::Steps(Table::new(&format, sort, steps::STEPS)?)
+        } else {
+            Tables::Jobs(Table::new(&format, sort, fields::JOBS)?)
+        };
+        Ok(Self { settings, table })
     }
 
     fn render(&self, answer: &Answer, page: &mut Page) -> io::Result<()> {
-        let mut rows = self.rows(answer);
-        self.order.sort(&mut rows, |key, job| (key.field.get)(job));
-        self.settings.listing.head(page, &answer.cluster_name, &self.layout)?;
-        rows.iter().try_for_each(|job| page.row(&self.layout, |get| get(job)))
+        let cluster = &answer.cluster_name;
+        match &self.table {
+            Tables::Jobs(table) => self.list(table, self.rows(answer), cluster, page),
+            Tables::Steps(table) => self.list(table, self.steps(answer), cluster, page),
+        }
+    }
+
+    fn list<'b, R, G: Fn(&R) -> Value<'b>>(
+        &self,
+        table: &Table<G>,
+        mut rows: Vec<R>,
+        cluster: &str,
+        page: &mut Page,
+    ) -> io::Result<()> {
+        table.order.sort(&mut rows, |key, row| (key.field.get)(row));
+        self.settings.listing.head(page, cluster, &table.layout)?;
+        rows.iter().try_for_each(|row| page.row(&table.layout, |get| get(row)))
+    }
+
+    fn steps<'b>(&self, answer: &'b Answer) -> Vec<Step<'b>> {
+        let named = self.settings.jobs.as_deref();
+        let all = Job::all(answer, self.settings.units).flat_map(Step::running);
+        all.filter(|step| named.is_none_or(|ids| ids.iter().any(|id| id.covers(step)))).collect()
     }
 
     fn rows<'b>(&self, answer: &'b Answer) -> Vec<Job<'b>> {

@@ -1,6 +1,6 @@
 //! The command line of `squeue`, and the filter that it comes to.
 
-use muster_core::syntax::{hostlist, number};
+use muster_core::syntax::hostlist;
 use muster_proto::v1::{JobFilter, JobState, QueueQuery};
 
 use crate::console::{self, Exit};
@@ -9,6 +9,7 @@ use crate::table::Units;
 use crate::users;
 use crate::views::listing::Listing;
 use crate::views::states::{self, StateName};
+use crate::views::step::Target;
 use crate::views::{self, set};
 
 #[derive(Default)]
@@ -22,7 +23,7 @@ pub struct Settings {
     pub by_partition: bool,
     pub partitions: Option<Vec<String>>,
     pub nodes: Option<Vec<String>>,
-    pub jobs: Option<Vec<Id>>,
+    pub jobs: Option<Vec<Target>>,
     /// Whether `-j` or `-s` came without its list, which may then follow as an operand.
     awaits_list: bool,
     /// Whether jobs in hidden partitions are shown.
@@ -34,14 +35,6 @@ pub struct Settings {
     uids: Option<Vec<u32>>,
     /// Whether a reservation or a licence is asked for, which no job has.
     asks_for_none: bool,
-}
-
-/// `JOB[_TASK][.STEP]`, or `JOB+COMPONENT`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Id {
-    pub job: u64,
-    /// Whether it names an array's task, a component or a step that is not the batch script.
-    names_nothing: bool,
 }
 
 impl AsMut<Listing> for Settings {
@@ -143,7 +136,7 @@ impl Settings {
 
     pub fn query(&self) -> QueueQuery {
         let states = self.job_states();
-        let ids = self.jobs.iter().flatten().filter(|id| !id.names_nothing).map(|id| id.job);
+        let ids = self.jobs.iter().flatten().filter(|id| !id.names_part).map(|id| id.job);
         let filter = JobFilter {
             ids: ids.collect(),
             uids: self.uids.clone().unwrap_or_default(),
@@ -166,6 +159,7 @@ impl Settings {
             filter: Some(if impossible { views::no_job() } else { filter }),
             recently_ended: states.iter().any(|state| !LIVE.contains(state)),
             skip_hidden: !self.all && self.jobs.is_none() && self.partitions.is_none(),
+            steps: self.steps,
         }
     }
 
@@ -183,7 +177,7 @@ impl Settings {
             return set(&mut self.awaits_list, true);
         }
         let ids = list.list().into_iter().map(|text| {
-            let id = parse_id(&text, self.steps);
+            let id = Target::parse(&text).filter(|id| id.job > 0);
             id.ok_or_else(|| Exit::error(format_args!("Invalid job id: {text}")))
         });
         self.jobs = Some(ids.collect::<Result<_, _>>()?);
@@ -192,13 +186,6 @@ impl Settings {
 }
 
 const LIVE: [JobState; 3] = [JobState::Pending, JobState::Running, JobState::Completing];
-
-fn parse_id(text: &str, steps: bool) -> Option<Id> {
-    let (job, step) = text.split_once('.').unwrap_or((text, "batch"));
-    let (job, part) = job.split_once(['_', '+']).map_or((job, None), |(j, part)| (j, Some(part)));
-    let job = number(job).filter(|&job| job > 0)?;
-    Some(Id { job, names_nothing: part.is_some() || steps && step != "batch" })
-}
 
 fn take_nodes(settings: &mut Settings, list: Value) -> Result<(), Exit> {
     let nodes = settings.nodes.insert(hostlist::expand(&list.text()).map_err(Exit::error)?);

@@ -1,6 +1,6 @@
 //! Listings of made-up queues, and the queries that options come to.
 
-use muster_proto::v1::JobView;
+use muster_proto::v1::{JobView, StepView};
 
 use super::*;
 use crate::views::builders::{NOW, answer, complaint, job, parse, text};
@@ -80,9 +80,13 @@ fn a_pending_job_is_listed_under_each_partition_on_request() {
 }
 
 #[test]
-fn steps_are_batch_scripts() {
-    let queue = answer([job(1, "x").on(&["n3", "n4"])]);
-    assert_eq!(list("-hs", &queue), "        1.batch    batch   general     user      1:30 n3\n");
+fn running_steps_are_listed_before_the_script() {
+    let job = job(1, "x").on(&["n3", "n4"]).step(JobState::Failed, 1).step(JobState::Running, 0);
+    let queue = answer([job]);
+    let step = "            1.1     work   general     user      1:20 n[3-4]\n";
+    let script = "        1.batch    batch   general     user      1:30 n3\n";
+    assert_eq!(list("-hs", &queue), [step, script].concat());
+    assert_eq!(list("-hs1.1,1.0", &queue), step);
 }
 
 #[test]
@@ -92,9 +96,12 @@ fn a_name_cannot_forge_a_row() {
 
 #[test]
 fn every_field_takes_a_view_with_nothing_in_it() {
-    let empty = Answer { jobs: vec![JobView::default()], ..Answer::default() };
-    for (option, fields) in [("-h", fields::JOBS), ("-hs", fields::STEPS)] {
-        let names: Vec<_> = fields.iter().flat_map(|f| f.names.split(' ')).collect();
+    let running = StepView { state: JobState::Running.into(), ..StepView::default() };
+    let view = JobView { steps: vec![running], ..JobView::default() };
+    let empty = Answer { jobs: vec![view], ..Answer::default() };
+    let of_jobs = Vec::from_iter(fields::JOBS.iter().flat_map(|f| f.names.split(' ')));
+    let of_steps = Vec::from_iter(steps::STEPS.iter().flat_map(|f| f.names.split(' ')));
+    for (option, names) in [("-h", of_jobs), ("-hs", of_steps)] {
         let row = list(&format!("{option} -O {}:|", names.join(":|,")), &empty);
         assert_eq!(row.matches('|').count(), names.len());
     }
@@ -105,7 +112,7 @@ fn the_format_variables_yield_to_options() {
     let heading = |line| {
         let settings = settings(line).unwrap();
         let report = Report::new(&settings, |name| (name == "SQUEUE_FORMAT").then(|| "%j".into()));
-        text(|page| page.headings(&report.unwrap().layout))
+        text(|page| report.unwrap().render(&Answer::default(), page))
     };
     assert_eq!(heading(""), "NAME\n");
     assert_eq!(heading("-O jobid:"), "JOBID\n");
@@ -122,16 +129,9 @@ fn ids_may_follow_their_option_as_an_operand() {
 
 #[test]
 fn a_filter_that_nothing_can_pass_does_not_pass_everything() {
-    for line in [
-        "-t suspended",
-        "-j7_1",
-        "--jobs=",
-        "--name=",
-        "-w ,",
-        "-R maintenance",
-        "-L matlab",
-        "-s7.0",
-    ] {
+    for line in
+        ["-t suspended", "-j7_1", "--jobs=", "--name=", "-w ,", "-R maintenance", "-L matlab"]
+    {
         assert_eq!(filter(line), views::no_job(), "{line}");
     }
 }

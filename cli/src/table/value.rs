@@ -35,7 +35,10 @@ impl<'a> Value<'a> {
 
     /// Folds the names into a host list.
     pub fn hosts(names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let list = hostlist::fold(names);
+        Self::host_list(hostlist::fold(names))
+    }
+
+    pub fn host_list(list: String) -> Self {
         if list.is_empty() { BLANK } else { Self::Hosts(Hosts(list)) }
     }
 

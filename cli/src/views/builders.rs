@@ -91,6 +91,27 @@ impl JobBuilder {
         self
     }
 
+    /// Adds a step of four tasks on all its nodes, from ten seconds after its start.
+    pub fn step(mut self, state: JobState, exit_code: u32) -> Self {
+        let shares = &self.0.allocation.as_ref().unwrap().shares;
+        let ended = state != JobState::Running;
+        let usage = Some(Usage { user_us: 8_000_000, system_us: 0, peak_memory_bytes: 1 << 20 });
+        let kind = outcome::Kind::Ran.into();
+        let nodes = shares.len() as u32;
+        self.0.steps.push(StepView {
+            id: self.0.steps.len() as u32,
+            spec: Some(StepSpec { name: "work".into(), ..StepSpec::default() }),
+            state: state.into(),
+            start_ms: SUBMITTED + 20_000,
+            end_ms: ended.then_some(SUBMITTED + 30_000),
+            nodes: muster_core::syntax::hostlist::fold(shares.iter().map(|share| &share.node)),
+            allocated: Some(Totals { nodes, tasks: 4, cpus: 4, memory_mib: 2048, gpus: 0 }),
+            outcome: ended.then(|| Outcome { kind, exit_code, usage, ..Outcome::default() }),
+            ..StepView::default()
+        });
+        self
+    }
+
     /// Ended a minute after it was submitted.
     pub fn ended(mut self, state: JobState, exit_code: u32, signal: u32) -> Self {
         let usage =

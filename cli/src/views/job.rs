@@ -6,7 +6,8 @@ use muster_core::syntax::{filename, gres};
 use muster_core::units::{JobId, Minutes};
 use muster_proto::v1::outcome::Kind;
 use muster_proto::v1::{
-    Answer, JobSpec, JobState, JobView, Resources, Share, User, gpu_request, memory,
+    Answer, JobSpec, JobState, JobView, Outcome, Resources, Share, User, gpu_request, job_spec,
+    memory,
 };
 
 use super::tres::Tres;
@@ -39,6 +40,34 @@ pub struct ExitCode {
     pub signal: u32,
 }
 
+impl ExitCode {
+    pub const FAILURE: Self = Self { status: 1, signal: 0 };
+
+    /// Of a job or a step that has ended in `state`. `None` if it is not known.
+    pub fn of(outcome: &Outcome, state: JobState) -> Option<Self> {
+        match outcome.kind() {
+            Kind::Lost | Kind::Unspecified => None,
+            Kind::JobFault | Kind::NodeFault => Some(Self { status: 0, signal: LAUNCH_FAILED }),
+            _ if state == JobState::OutOfMemory => Some(Self { status: 0, signal: OUT_OF_MEMORY }),
+            Kind::Ran | Kind::NotStarted => {
+                Some(Self { status: outcome.exit_code, signal: outcome.signal })
+            }
+        }
+    }
+
+    /// As a shell gives it.
+    pub fn for_shell(self) -> u8 {
+        (if self.signal > 0 { 128 + self.signal } else { self.status })
+            .try_into()
+            .unwrap_or(u8::MAX)
+    }
+
+    /// As `wait` gives it.
+    pub fn wait_status(self) -> u64 {
+        u64::from(self.status) << 8 | u64::from(self.signal)
+    }
+}
+
 impl From<ExitCode> for Value<'_> {
     fn from(code: ExitCode) -> Self {
         format!("{}:{}", code.status, code.signal).into()
@@ -48,6 +77,11 @@ impl From<ExitCode> for Value<'_> {
 /// Whole seconds between two times, as they would be read off the two when printed.
 pub fn seconds_between(from_ms: i64, to_ms: i64) -> u64 {
     (to_ms.div_euclid(1000) - from_ms.div_euclid(1000)).max(0).unsigned_abs()
+}
+
+/// `None` for no limit.
+pub fn limit_s(minutes: u32) -> Option<u64> {
+    Some(Minutes(minutes).duration()?.as_secs())
 }
 
 pub fn share_tres(share: &Share) -> Tres {
@@ -74,6 +108,11 @@ impl<'a> Job<'a> {
 
     pub fn state(&self) -> JobState {
         self.view.state()
+    }
+
+    /// Whether it runs a script, and is not an allocation of `srun` or `salloc`.
+    pub fn is_batch(&self) -> bool {
+        self.spec.kind() == job_spec::Kind::Batch
     }
 
     pub fn has_ended(&self) -> bool {
@@ -116,9 +155,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn requested(&self) -> Tres {
-        let totals = self.view.requested.unwrap_or_default();
-        let (cpus, nodes, gpus) = (totals.cpus.into(), totals.nodes.into(), totals.gpus.into());
-        Tres { cpus, memory_mib: totals.memory_mib, nodes, billing: 0, gpus }.billed()
+        Tres::from(self.view.requested.unwrap_or_default()).billed()
     }
 
     pub fn allocated(&self) -> Tres {
@@ -181,7 +218,7 @@ impl<'a> Job<'a> {
 
     /// `None` for no limit.
     pub fn limit_s(&self) -> Option<u64> {
-        Some(Minutes(self.spec.time_limit_minutes?).duration()?.as_secs())
+        limit_s(self.spec.time_limit_minutes?)
     }
 
     pub fn elapsed_s(&self) -> u64 {
@@ -211,16 +248,12 @@ impl<'a> Job<'a> {
 
     /// How its script ended. `None` if that is not known, or not yet.
     pub fn exit_code(&self) -> Option<ExitCode> {
-        let outcome = self.view.outcome.as_ref()?;
-        let code = ExitCode { status: outcome.exit_code, signal: outcome.signal };
-        match outcome.kind() {
-            Kind::Lost | Kind::Unspecified => None,
-            Kind::JobFault | Kind::NodeFault => Some(ExitCode { status: 0, signal: LAUNCH_FAILED }),
-            _ if self.state() == JobState::OutOfMemory => {
-                Some(ExitCode { status: 0, signal: OUT_OF_MEMORY })
-            }
-            Kind::Ran | Kind::NotStarted => Some(code),
-        }
+        ExitCode::of(self.view.outcome.as_ref()?, self.state())
+    }
+
+    /// The highest among its steps.
+    pub fn derived_exit_code(&self) -> ExitCode {
+        ExitCode { status: self.view.derived_exit_code, signal: self.view.derived_signal }
     }
 
     /// Why it could not start, or was lost.

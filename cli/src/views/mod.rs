@@ -7,6 +7,7 @@ pub mod job;
 pub mod listing;
 pub mod node;
 pub mod states;
+pub mod step;
 pub mod tres;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -23,7 +24,11 @@ use crate::table::{Page, Style, visible};
 /// Asks the cluster. Scripts tell a cluster that is away from a job that is gone by the start of
 /// the message, so it names `call`, the function that fails in Slurm.
 pub fn load(client: &mut Client, call: &str, subject: Subject) -> Result<Answer, Exit> {
-    match client.read(subject) {
+    loaded(call, client.read(subject))
+}
+
+pub fn loaded(call: &str, answer: Result<Answer, client::Error>) -> Result<Answer, Exit> {
+    match answer {
         Ok(Answer { refused: Some(refused), .. }) => Err(refused_by(call, &refused)),
         Ok(answer) => Ok(answer),
         Err(error @ client::Error::Unavailable { .. }) => Err(failed(call, &error.to_string())),

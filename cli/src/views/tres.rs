@@ -1,5 +1,7 @@
 //! Lists of trackable resources, such as `cpu=8,mem=2G,node=2,billing=8`.
 
+use muster_proto::v1::Totals;
+
 use crate::table::Units;
 
 /// What is 0 is left out of the list.
@@ -42,6 +44,13 @@ impl Tres {
             count("gres/gpu", self.gpus),
         ];
         entries.into_iter().flatten().collect()
+    }
+}
+
+impl From<Totals> for Tres {
+    fn from(totals: Totals) -> Self {
+        let (cpus, nodes, gpus) = (totals.cpus.into(), totals.nodes.into(), totals.gpus.into());
+        Self { cpus, memory_mib: totals.memory_mib, nodes, billing: 0, gpus }
     }
 }
 

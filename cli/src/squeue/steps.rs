@@ -1,0 +1,48 @@
+//! The fields of `squeue --steps`.
+
+use crate::table::{Field, NA, NULL, Value};
+use crate::views::step::Step;
+
+pub type Get = for<'a> fn(&Step<'a>) -> Value<'a>;
+
+const fn field(letter: char, names: &'static str, heading: &'static str, get: Get) -> Field<Get> {
+    Field { letter: Some(letter), names, heading, get }
+}
+
+const fn named(names: &'static str, heading: &'static str, get: Get) -> Field<Get> {
+    Field { letter: None, names, heading, get }
+}
+
+pub static STEPS: &[Field<Get>] = &[
+    field('b', "tres-per-job", "TRES_PER_JOB", |_| NULL),
+    field('i', "StepID", "STEPID", |s| s.full_id()),
+    field('j', "StepName Name", "NAME", |s| s.name()),
+    field('l', "TimeLimit", "TIME_LIMIT", |s| {
+        s.limit_s().map_or("UNLIMITED".into(), Value::Compact)
+    }),
+    field('u', "UserName", "USER", |s| s.job.user()),
+    field('A', "NumTasks", "TASKS", |s| s.tasks().into()),
+    field('M', "TimeUsed", "TIME", |s| Value::Compact(s.elapsed_s())),
+    field('N', "Nodes", "NODELIST", |s| s.nodes()),
+    field('P', "Partition", "PARTITION", |s| s.job.partition()),
+    field('S', "StartTime", "START_TIME", |s| Value::time_or(s.start_ms(), "N/A")),
+    field('U', "UserID", "UID", |s| s.job.owner.uid.into()),
+    named("ArrayJobID", "ARRAY_JOB_ID", |_| 0.into()),
+    named("ArrayTaskID", "ARRAY_TASK_ID", |_| NA),
+    named("Cluster", "CLUSTER", |s| s.job.cluster.into()),
+    named("Container", "CONTAINER", |_| NULL),
+    named("CPUFreq", "CPU_FREQ", |_| "0-0:0".into()),
+    named("cpus-per-tres", "CPUS_PER_TRES", |_| NULL),
+    named("JobID", "JOB_ID", |s| s.job.view.id.into()),
+    named("mem-per-tres", "MEM_PER_TRES", |_| NULL),
+    named("Network", "NETWORK", |_| NULL),
+    named("NumCPUs", "NUM_CPUS", |s| s.tres().cpus.into()),
+    named("ResvPort ResvPorts", "RESERVED_PORTS", |_| NULL),
+    named("StepState", "STATE", |_| "RUNNING".into()),
+    named("tres-bind", "TRES_BIND", |_| NULL),
+    named("tres-freq", "TRES_FREQ", |_| NULL),
+    named("tres-per-node", "TRES_PER_NODE", |_| NULL),
+    named("tres-per-socket", "TRES_PER_SOCKET", |_| NULL),
+    named("tres-per-step", "TRES_PER_STEP", |_| NULL),
+    named("tres-per-task", "TRES_PER_TASK", |_| NULL),
+];

@@ -1,0 +1,106 @@
+//! The two framings of PMI. Version 1 is lines of `key=value` words. Version 2 is a length in six
+//! characters, then pairs that each end in a semicolon; one within a value is doubled.
+
+/// Of one message.
+pub const MOST_BYTES: usize = 8192;
+const LENGTH_BYTES: usize = 6;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Version {
+    /// Also what every conversation begins in.
+    #[default]
+    One,
+    Two,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Message(Vec<(Vec<u8>, Vec<u8>)>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Malformed {
+    #[error("a message is longer than {MOST_BYTES} bytes")]
+    TooLong,
+    #[error("a message does not begin with its length")]
+    Length,
+}
+
+impl Message {
+    pub fn new(command: impl AsRef<[u8]>) -> Self {
+        Self::default().with("cmd", command)
+    }
+
+    pub fn with(mut self, key: &str, value: impl AsRef<[u8]>) -> Self {
+        self.0.push((key.into(), value.as_ref().into()));
+        self
+    }
+
+    /// Empty if it is missing.
+    pub fn get(&self, key: &str) -> &[u8] {
+        self.0.iter().find(|(known, _)| known == key.as_bytes()).map_or(&[], |(_, value)| value)
+    }
+
+    pub fn encode(&self, version: Version) -> Vec<u8> {
+        let pairs = self.0.iter().map(|(key, value)| [key.as_slice(), value].join(&b'='));
+        if version == Version::One {
+            return [Vec::from_iter(pairs).join(&b' '), vec![b'\n']].concat();
+        }
+        let mut body = Vec::new();
+        for pair in pairs {
+            body.extend(
+                pair.iter()
+                    .flat_map(|&byte| std::iter::repeat_n(byte, 1 + usize::from(byte == b';'))),
+            );
+            body.push(b';');
+        }
+        [format!("{:<LENGTH_BYTES$}", body.len()).into_bytes(), body].concat()
+    }
+
+    /// The first message in `bytes` and its length, once all of it has come.
+    pub fn decode(bytes: &[u8], version: Version) -> Result<Option<(Self, usize)>, Malformed> {
+        match version {
+            Version::One => match bytes.iter().take(MOST_BYTES).position(|&byte| byte == b'\n') {
+                Some(end) => Ok(Some((Self::from_line(&bytes[..end]), end + 1))),
+                None if bytes.len() >= MOST_BYTES => Err(Malformed::TooLong),
+                None => Ok(None),
+            },
+            Version::Two => {
+                let Some((length, rest)) = bytes.split_at_checked(LENGTH_BYTES) else {
+                    return Ok(None);
+                };
+                let length = str::from_utf8(length).ok().and_then(|text| text.trim().parse().ok());
+                match length.ok_or(Malformed::Length)? {
+                    MOST_BYTES.. => Err(Malformed::TooLong),
+                    length => Ok(rest
+                        .get(..length)
+                        .map(|body| (Self::from_body(body), LENGTH_BYTES + length))),
+                }
+            }
+        }
+    }
+
+    /// A value comes last, and may hold spaces.
+    fn from_line(line: &[u8]) -> Self {
+        const VALUE: &[u8] = b" value=";
+        let at = line.windows(VALUE.len()).position(|window| window == VALUE);
+        let (words, value) = line.split_at(at.unwrap_or(line.len()));
+        let words = words.split(|&byte| byte == b' ').chain([value.trim_ascii_start()]);
+        Self(words.filter_map(pair).collect())
+    }
+
+    fn from_body(body: &[u8]) -> Self {
+        let (mut pairs, mut text, mut bytes) = (Vec::new(), Vec::new(), body.iter().peekable());
+        while let Some(&byte) = bytes.next() {
+            if byte != b';' || bytes.next_if_eq(&&b';').is_some() {
+                text.push(byte);
+            } else {
+                pairs.extend(pair(&std::mem::take(&mut text)));
+            }
+        }
+        Self(pairs)
+    }
+}
+
+fn pair(text: &[u8]) -> Option<(Vec<u8>, Vec<u8>)> {
+    let equals = text.iter().position(|&byte| byte == b'=')?;
+    Some((text[..equals].into(), text[equals + 1..].into()))
+}

@@ -1,0 +1,97 @@
+//! What command lines and variables come to.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use muster_proto::v1::cpu_bind::Kind;
+use proptest::prelude::*;
+
+use super::routes::Way;
+use super::*;
+use crate::views::builders::{complaint, seeded};
+
+const TWO_BY_TWO: &str = "SLURM_JOB_ID=7 SLURM_NTASKS=4 SLURM_NNODES=2 SLURM_NTASKS_PER_NODE=2";
+
+fn plan(variables: &str, line: &str) -> Result<Plan, Exit> {
+    let variables = variables.split_whitespace().filter_map(|entry| entry.split_once('='));
+    let variables = Vec::from_iter(variables.map(|(name, value)| (name.into(), value.into())));
+    let args =
+        Vec::from_iter(["srun"].into_iter().chain(line.split_whitespace()).map(OsString::from));
+    Plan::new(&args, &variables, Path::new("/home/user"))
+}
+
+/// Each wish as nodes, tasks and tasks on each node, with 0 for what is left open.
+fn counts(variables: &str, line: &str) -> Vec<[u32; 3]> {
+    let wishes = plan(variables, line).unwrap().launch.wishes;
+    wishes.iter().map(|it| [it.min_nodes(), it.tasks(), it.tasks_per_node()]).collect()
+}
+
+#[test]
+fn no_name_or_letter_is_used_twice() {
+    let options = table::command().options;
+    let own = Vec::from_iter(options.iter().filter(|option| option.long != "cluster"));
+    assert_eq!(BTreeSet::from_iter(own.iter().map(|option| option.long)).len(), own.len());
+    let letters = Vec::from_iter(own.iter().filter_map(|option| option.short));
+    assert_eq!(BTreeSet::from_iter(&letters).len(), letters.len());
+}
+
+#[test]
+fn inherited_counts_yield_to_the_command_line() {
+    assert_eq!(counts(TWO_BY_TWO, "a"), [[2, 4, 2], [0, 0, 0]]);
+    assert_eq!(counts(TWO_BY_TWO, "-n1 a"), [[1, 1, 0], [0, 1, 0]]);
+    assert_eq!(counts(TWO_BY_TWO, "-N1 a"), [[1, 2, 2], [1, 0, 0]]);
+    assert_eq!(counts(TWO_BY_TWO, "--ntasks-per-node=1 a"), [[2, 0, 1], [0, 0, 1]]);
+    assert_eq!(counts(TWO_BY_TWO, "-N2 -n2 a"), [[2, 2, 0]]);
+    assert_eq!(counts(TWO_BY_TWO, "--jobid=8 a"), [[0, 0, 0]]);
+}
+
+#[test]
+fn a_step_takes_neither_its_jobs_name_nor_all_its_memory() {
+    let variables = "SLURM_JOB_NAME=outer SLURM_MEM_PER_NODE=500";
+    let inside = plan(&format!("SLURM_JOB_ID=7 {variables}"), "/bin/a").unwrap().launch;
+    assert_eq!((inside.request.spec.unwrap().name.as_str(), inside.wishes[0].memory), ("a", None));
+    let Home::Allocate(spec) = plan(variables, "a").unwrap().home else { panic!("no job") };
+    assert_eq!((spec.name.as_str(), spec.resources.unwrap().memory.unwrap().mib), ("outer", 500));
+}
+
+#[test]
+fn pmix_is_refused_with_what_works() {
+    let said = complaint(plan("SLURM_MPI_TYPE=pmix_v4", "a"));
+    assert!(said.contains("--mpi=pmi2") && said.contains("mpirun"), "{said}");
+}
+
+#[test]
+fn only_a_file_for_each_task_or_node_is_opened_on_the_nodes() {
+    let way = |text: &'static str| Way::of(&text.into(), 4);
+    assert_eq!(way("3"), Way::Own(Some(3)));
+    assert_eq!(way("None"), Way::OnNodes("/dev/null".into()));
+    for text in ["4", "%j.%s", "%%t", r"\%t"] {
+        assert_eq!(way(text), Way::Here(text.into()));
+    }
+    for text in ["%3t", "%n", "%N"] {
+        assert_eq!(way(text), Way::OnNodes(text.into()));
+    }
+}
+
+#[test]
+fn bindings_take_lists_with_repeats() {
+    let read = |text| {
+        let bind = cpu_bind::parse(text).unwrap();
+        (bind.kind(), bind.verbose, Vec::from_iter(bind.lists.into_iter().map(|list| list.cpus)))
+    };
+    assert_eq!(read("q"), (Kind::None, false, vec![]));
+    assert_eq!(read("map_cpu:0x10,4*2,v"), (Kind::Map, true, vec![vec![16], vec![4], vec![4]]));
+    assert_eq!(read("mask_cpu:0x3,f0"), (Kind::Mask, false, vec![vec![0, 1], vec![4, 5, 6, 7]]));
+    for bad in ["ldoms", "mask_cpu:0", "map_cpu:1*99999999999", "map_cpu:99999"] {
+        assert_eq!(cpu_bind::parse(bad), Err(bad));
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn any_binding_is_bounded(text in "(map_cpu:|mask_cpu:|0x|[0-9f]{1,6}|[*,]|cores|.){0,12}") {
+        prop_assert!(cpu_bind::parse(&text).map_or(0, |bind| bind.lists.len()) <= 1 << 16);
+    }
+}
