@@ -84,7 +84,10 @@ impl Attempt {
                 let step = self.running_step(id)?;
                 (step.shares.iter().any(|share| share.node == node), &mut step.parts)
             }
-            None => (self.nodes().any(|own| own == node), &mut self.parts),
+            None => {
+                let is_there = self.nodes().any(|own| own == node);
+                (is_there, &mut self.parts)
+            }
         };
         let is_first = parts.insert(node.to_owned(), outcome).is_none();
         require!(LegalTransitions, is_there && is_first, "a part ends on {node}, where none runs");
