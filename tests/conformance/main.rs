@@ -18,6 +18,8 @@ use support::trials::{Needs, is_installed};
 const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/conformance");
 /// Cases mostly wait, so more clusters than cores still save time.
 const CLUSTERS: usize = 4;
+/// What some cases use and a machine may lack.
+const TOOLS: [&str; 2] = ["mpicc", "python3"];
 
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
@@ -36,8 +38,9 @@ fn main() -> ExitCode {
 
     let idle = Arc::new(Mutex::new(Vec::new()));
     let trials = cases.into_iter().map(|case| {
-        let lacks_python = case.script().contains("python3") && !is_installed("python3");
-        let ignored = waiting.contains(&&*case.name) || lacks_python || !Needs::Root.is_met();
+        let lacks = |tool: &&str| case.script().contains(tool) && !is_installed(tool);
+        let ignored =
+            waiting.contains(&&*case.name) || TOOLS.iter().any(lacks) || !Needs::Root.is_met();
         let idle = idle.clone();
         let name = case.name.clone();
         let run = move || {

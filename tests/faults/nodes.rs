@@ -69,7 +69,7 @@ fn an_unkillable_job_drains_its_node_until_it_is_resumed() {
     let job = cluster.submit("-w n1 --wrap 'echo $$ >new; mv new pid; exec sleep 600'");
     wait_for(true, || cluster.path("pid").exists());
     let own = cluster.sh("sed -n 's|.*:freezer:/||p' /proc/$(cat pid)/cgroup");
-    assert!(own.ends_with(&format!("/job-{job}.0")), "{own}");
+    assert!(own.ends_with(&format!("/job-{job}.0/script")), "{own}");
     let folder = Path::new(FREEZER).join(own).join("stuck");
     fs::create_dir(&folder).unwrap();
     let frozen = Frozen(folder);
