@@ -167,10 +167,10 @@ fn filters_that_the_cluster_does_not_apply() {
 }
 
 #[test]
-fn a_job_cancelled_while_held_is_found_by_id_or_state() {
+fn a_job_cancelled_while_held_is_listed_like_any_other() {
     let held = || job(7, "x").with(|job| job.eligible_ms = None).ended(JobState::Cancelled, 0, 0);
     let ids = ["", "-j7", "-s CA"].map(|line| report(&format!("-nP -o jobid {line}"), [held()]));
-    assert_eq!(ids, ["", "7\n", "7\n"]);
+    assert_eq!(ids, ["7\n"; 3]);
 }
 
 #[test]
