@@ -23,8 +23,18 @@ impl Signals {
     }
 
     pub async fn next(&mut self) -> Signal {
+        self.next_among(|_| true).await
+    }
+
+    /// Waits for a signal that asks the command to end. Others are kept for `next`.
+    pub async fn ended(&mut self) {
+        use Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+        self.next_among(|signal| [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&signal)).await;
+    }
+
+    async fn next_among(&mut self, is_wanted: fn(Signal) -> bool) -> Signal {
         poll_fn(|context| {
-            let mut streams = self.0.iter_mut();
+            let mut streams = self.0.iter_mut().filter(|(it, _)| is_wanted(*it));
             let arrived = streams
                 .find_map(|(it, stream)| stream.poll_recv(context).is_ready().then_some(*it));
             arrived.map_or(Poll::Pending, Poll::Ready)
@@ -32,13 +42,7 @@ impl Signals {
         .await
     }
 
-    /// Waits for a signal that asks the command to end, and drops others.
-    pub async fn ended(&mut self) {
-        use Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-        while ![SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&self.next().await) {}
-    }
-
-    /// `None` if such a signal comes first.
+    /// `None` if a signal that asks the command to end comes first.
     pub async fn unless_ended<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;

@@ -153,9 +153,10 @@ impl Attachment {
         event
     }
 
-    /// Waits a little for the controllers to learn of the end, so that what follows finds the step's
-    /// resources free. An outage does not hold up a command whose work is done.
+    /// Restores the terminal, and waits a little for the controllers to learn of the end, so that what
+    /// follows finds the step's resources free. An outage does not hold up a command whose work is done.
     pub async fn recorded(&mut self) {
+        self.terminal = None;
         let ended = async {
             while self.step.state() == JobState::Running {
                 self.next().await;
@@ -189,9 +190,9 @@ impl Attachment {
 
     /// Prints at once, or when the terminal is restored.
     pub fn say(&mut self, lines: Exit) {
-        match self.terminal {
-            Some(_) => self.unsaid.push(lines),
-            None => console::complain(self.command, &lines),
+        self.unsaid.push(lines);
+        if self.terminal.is_none() {
+            self.unsaid.drain(..).for_each(|lines| console::complain(self.command, &lines));
         }
     }
 
@@ -204,7 +205,7 @@ impl Attachment {
 impl Drop for Attachment {
     fn drop(&mut self) {
         self.terminal = None;
-        self.unsaid.iter().for_each(|lines| console::complain(self.command, lines));
+        self.say(Exit::default());
     }
 }
 
@@ -223,7 +224,9 @@ async fn follow(
         });
         let job = watch.next().await.ok().filter(|job| job.attempt == attempt);
         let is_lost = job.is_none();
-        let step = job.and_then(|JobView { mut steps, .. }| steps.pop());
+        let step = job.and_then(|JobView { mut steps, stop, .. }| {
+            steps.pop().map(|step| StepView { stop: step.stop.clone().or(stop), ..step })
+        });
         let step = step.unwrap_or_else(|| match known.state() {
             JobState::Running => StepView { state: JobState::NodeFail.into(), ..known.clone() },
             _ => known.clone(),

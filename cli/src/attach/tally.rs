@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use muster_proto::v1::{JobState, StepView, TaskEnd, stop};
+use muster_proto::v1::{JobState, StepView, TaskEnd, outcome, stop};
 
 use super::Layout;
 use crate::console::Exit;
@@ -98,17 +98,23 @@ impl Tally {
         }
     }
 
-    /// Why the step did not run its course, where no task has said so.
+    /// Why the step did not run its course.
     pub fn mishap(&self, step: &StepView, layout: &Layout) -> Exit {
         let lost = step.stop.as_ref().filter(|stop| stop.cause() == stop::Cause::NodeLost);
         let detail =
             step.outcome.as_ref().map(|outcome| &outcome.detail).filter(|it| !it.is_empty());
+        let all_ran = step.outcome.as_ref().is_none_or(|it| it.kind() == outcome::Kind::Ran);
         let id = layout.id();
         match (lost, detail) {
             (Some(stop), _) => Exit::error(format_args!("Node failure on {}", stop.node)),
-            _ if self.is_complete(step) => Exit::default(),
+            _ if self.is_complete(step) && all_ran => Exit::default(),
             (_, Some(detail)) => Exit::error(format_args!("StepId={id} failed: {detail}")),
-            _ if step.stop.is_some() || step.state() == JobState::Running => Exit::default(),
+            _ if self.is_complete(step)
+                || step.stop.is_some()
+                || step.state() == JobState::Running =>
+            {
+                Exit::default()
+            }
             _ => Exit::error(format_args!("StepId={id} ended before all of its output had come")),
         }
     }

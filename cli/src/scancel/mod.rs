@@ -11,6 +11,7 @@ use std::process::ExitCode;
 use muster_core::limits::JOBS_PER_COMMAND;
 use muster_core::refusal::{self, Code};
 use muster_core::syntax::signal::KILL;
+use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::signal::Scope;
 use muster_proto::v1::{
@@ -137,8 +138,18 @@ impl Settings {
             console::notice(NAME, format_args!("{deed} step {job}.{step}"));
         }
         let filter = self.filters_for(&[job]).pop();
-        let refusal = send(client, Cancel { filter, signal, after: 0, step: number })?.pop();
-        let (code, status) = match refusal.map(|refusal| refusal.code()) {
+        let is_allocation =
+            |job: &JobView| job.spec.as_ref().is_some_and(|it| it.kind() != Kind::Batch);
+        let refusal = if number.is_none()
+            && live_jobs(client, self.filters_for(&[job]))?.iter().any(is_allocation)
+        {
+            Some(Code::InvalidJobId)
+        } else {
+            send(client, Cancel { filter, signal, after: 0, step: number })?
+                .pop()
+                .map(|it| it.code())
+        };
+        let (code, status) = match refusal {
             None | Some(Code::AlreadyEnded) => return Ok(exit),
             Some(Code::InvalidJobId) if self.quiet => return Ok(exit),
             Some(code @ Code::InvalidJobId) => (code, NO_SUCH_STEP),
@@ -153,7 +164,7 @@ impl Settings {
 
     /// Lists the jobs first, so as to ask about each or to name it.
     fn cancel_one_by_one(&self, client: &mut Client) -> Result<Vec<JobRefusal>, Exit> {
-        let jobs = self.live_jobs(client)?;
+        let jobs = live_jobs(client, self.filters())?;
         if jobs.is_empty() && self.verbose && self.has_filter() {
             console::notice(NAME, "error: No active jobs match ALL job filters");
         }
@@ -184,26 +195,6 @@ impl Settings {
         // A job that merely matched a filter is left alone in silence, as it is without the listing.
         refusals.retain(|refusal| self.ids.binary_search(&refusal.job).is_ok());
         Ok(refusals)
-    }
-
-    fn live_jobs(&self, client: &mut Client) -> Result<Vec<JobView>, Exit> {
-        let mut jobs = Vec::new();
-        for filter in self.filters() {
-            let answer = client.read(Subject::Queue(QueueQuery {
-                filter: Some(filter),
-                ..QueueQuery::default()
-            }))?;
-            if let Some(refusal) =
-                answer.refused.filter(|refusal| refusal.code() != Code::InvalidJobId)
-            {
-                return Err(refused(&refusal));
-            }
-            jobs.extend(answer.jobs);
-        }
-        jobs.retain(|job| {
-            matches!(job.state(), JobState::Pending | JobState::Running | JobState::Completing)
-        });
-        Ok(jobs)
     }
 
     fn confirm(&self, job: &JobView) -> Result<bool, Exit> {
@@ -238,6 +229,23 @@ impl Settings {
         exit.and_error(format_args!("Kill job error on job id {}: {message}", refusal.job))
             .with_status(status)
     }
+}
+
+fn live_jobs(client: &mut Client, filters: Vec<JobFilter>) -> Result<Vec<JobView>, Exit> {
+    let mut jobs = Vec::new();
+    for filter in filters {
+        let answer = client
+            .read(Subject::Queue(QueueQuery { filter: Some(filter), ..QueueQuery::default() }))?;
+        if let Some(refusal) = answer.refused.filter(|refusal| refusal.code() != Code::InvalidJobId)
+        {
+            return Err(refused(&refusal));
+        }
+        jobs.extend(answer.jobs);
+    }
+    jobs.retain(|job| {
+        matches!(job.state(), JobState::Pending | JobState::Running | JobState::Completing)
+    });
+    Ok(jobs)
 }
 
 /// Repeats the command until every job that it selects has been seen to.
