@@ -4,9 +4,22 @@ mod failover;
 mod identity;
 mod jobs;
 mod local;
+mod steps;
+mod steps_login;
+mod steps_mpi;
+mod steps_terminal;
 #[path = "../support/mod.rs"]
 mod support;
 
 fn main() -> std::process::ExitCode {
-    support::trials::run(&[failover::TESTS, identity::TESTS, jobs::TESTS, local::TESTS])
+    support::trials::run(&[
+        failover::TESTS,
+        identity::TESTS,
+        jobs::TESTS,
+        local::TESTS,
+        steps::TESTS,
+        steps_login::TESTS,
+        steps_mpi::TESTS,
+        steps_terminal::TESTS,
+    ])
 }
