@@ -89,7 +89,12 @@ impl Lab {
     }
 
     fn launch<T>(&self, work: impl FnOnce(Launcher) -> T) -> T {
-        let place = |name: &str, command: &mut Command| self.network.place(name, command);
+        let place = |daemon: &str, command: &mut Command| {
+            if NODES.contains(&daemon) {
+                command.arg(format!("--listen={}:0", self.network.address(daemon)));
+            }
+            self.network.place(daemon, command);
+        };
         work(Launcher::new(&self.site).adjusting(&place))
     }
 
