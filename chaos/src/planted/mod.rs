@@ -20,7 +20,7 @@ const CONTROL_SEEDS: u32 = 20;
 
 /// The workspace that this was built from.
 pub fn source() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("")
 }
 
 impl Bug {

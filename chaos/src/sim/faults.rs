@@ -90,6 +90,9 @@ impl Sim {
     /// Lets faults overlap, except that one disk at most is lost or damaged at a time.
     pub(super) async fn wreak_havoc(self: &Arc<Self>) {
         let mut rng = self.rng();
+        // Unless a sync can take longer than a round trip, nothing shows whether it is waited for.
+        let write_time = millis(pick(&mut rng, &[0, 3, 15]));
+        self.servers.iter().for_each(|server| lock(server).set_write_time(write_time));
         let weighted = FAULTS.iter().flat_map(|&it| std::iter::repeat_n(it, it.traits().1));
         let (weighted, count) = (weighted.collect::<Vec<_>>(), rng.usize(5..=14));
         let (mut struck, one_disk) = (Vec::new(), Arc::new(()));
@@ -187,10 +190,10 @@ impl Sim {
                 fill(false);
             }
             Fault::SlowDisk => {
-                let disk = self.server(index, |server| server.disk.clone());
-                disk.set_slow(millis(pick(&mut rng, &[10, 50, 250])));
+                let (disk, usual) = self.server(index, |it| (it.disk.clone(), it.write_time));
+                disk.set_slow(millis(pick(&mut rng, &[30, 80, 250])));
                 sleep(length).await;
-                disk.set_slow(Duration::ZERO);
+                disk.set_slow(usual);
             }
             Fault::LostDisk => {
                 self.server(index, |server| (server.kill(), server.disk.wipe()));

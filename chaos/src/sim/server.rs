@@ -34,6 +34,8 @@ pub struct Server {
     pub id: u64,
     pub disk: MemoryDisk,
     pub shelf: Arc<MemoryShelf>,
+    /// How long a write takes to reach its sync, when the disk is not slow.
+    pub write_time: Duration,
     pub skew_ms: i64,
     /// The faults that now keep the process from starting, and those that give it cause to stop.
     pub holds: u32,
@@ -62,6 +64,7 @@ impl Server {
             id: me.id,
             disk,
             shelf: Arc::default(),
+            write_time: Duration::ZERO,
             skew_ms: 0,
             holds: 0,
             ailments: 0,
@@ -69,6 +72,11 @@ impl Server {
             host: None,
             serving: None,
         }
+    }
+
+    pub fn set_write_time(&mut self, write_time: Duration) {
+        self.write_time = write_time;
+        self.disk.set_slow(write_time);
     }
 
     pub fn kill(&mut self) {
@@ -88,6 +96,7 @@ impl Server {
         (self.id, self.disk, self.shelf) =
             (rng.u64(..), MemoryDisk::new(rng.u64(..)), Arc::default());
         Store::create(self.disk.clone(), member(self.id, index), None).expect("the disk is new");
+        self.disk.set_slow(self.write_time);
     }
 
     pub fn hash_disk(&self, hasher: &mut blake3::Hasher) {

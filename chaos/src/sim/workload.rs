@@ -102,11 +102,15 @@ pub fn job(script: Script, resources: Resources) -> Submit {
 }
 
 fn submit(draw: &mut Draw) -> Submit {
-    // Few scripts, so that they repeat as real ones do. A rare one meets its time limit.
-    let overruns = draw.one_in(2000);
+    // Few scripts, so that they repeat as real ones do. A few outlast the timeout of a lost node, and
+    // a rare one meets its time limit.
     let lengths = [0, 10, 50, 200, 200, 600, 600, 1500, 3000];
     let script = Script {
-        runs_ms: if overruns { 90_000 } else { pick(&mut draw.rng, &lengths) },
+        runs_ms: match draw.rng.u32(..2000) {
+            0 => 90_000,
+            1..50 => 8000,
+            _ => pick(&mut draw.rng, &lengths),
+        },
         exit_code: pick(&mut draw.rng, &[0, 0, 0, 1, 7, 42]),
         ignores_sigterm: draw.one_in(4),
         runs_out_of_memory: draw.one_in(30),
@@ -116,6 +120,7 @@ fn submit(draw: &mut Draw) -> Submit {
         min_nodes: draw.one_in(8).then_some(2),
         cpus_per_task: Some(pick(&mut draw.rng, &[1, 1, 1, 2, 4])),
         memory: draw.one_in(5).then(|| Memory { mib: draw.rng.u64(1..2500), ..<_>::default() }),
+        required_nodes: if draw.one_in(5) { pick(&mut draw.rng, &NODES[2..]) } else { "" }.into(),
         exclusive: draw.one_in(40),
         gpus,
         ..Resources::default()

@@ -29,7 +29,11 @@ fn a_leader_that_cannot_commit_marks_no_healthy_node_down() {
             let first = leader(sim).await;
             let struck = if fault == Fault::LostQuorum { first..first + 1 } else { 0..3 };
             let faults = struck.map(|index| sim.inject(fault, index, NODE_TIMEOUT * 2));
-            join!(biased; futures_util::future::join_all(faults), churn(sim, 1), nodes(sim));
+            // The job's agent restarts meanwhile, and finds no leader that can welcome it.
+            join!(biased; futures_util::future::join_all(faults), async {
+                tokio::time::sleep(seconds(1)).await;
+                sim.inject(Fault::AgentCrash, 0, seconds(1)).await;
+            });
             let job = ended(sim, id).await;
             assert_eq!((job.attempts.len(), job.state()), (1, JobState::Completed));
             assert!(!sim.has_said("is down"));
