@@ -58,6 +58,8 @@ faults! {
     FailingDisk, Controller, 2, 1000;
     FullDisk, Controller, 3, 4000;
     SlowDisk, Controller, 3, 4000;
+    /// Every controller's writes take as long as the fault lasts.
+    StalledDisks, Controller, 1, 8000;
     /// It is repaired, and rejoins.
     LostDisk, Controller, 2, 1000;
     /// One bit flips. It is repaired, and rejoins.
@@ -190,11 +192,9 @@ impl Sim {
                 fill(false);
             }
             Fault::SlowDisk => {
-                let (disk, usual) = self.server(index, |it| (it.disk.clone(), it.write_time));
-                disk.set_slow(millis(pick(&mut rng, &[30, 80, 250])));
-                sleep(length).await;
-                disk.set_slow(usual);
+                self.slow(index, millis(pick(&mut rng, &[30, 80, 250])), length).await
             }
+            Fault::StalledDisks => _ = join_all(all.map(|it| self.slow(it, length, length))).await,
             Fault::LostDisk => {
                 self.server(index, |server| (server.kill(), server.disk.wipe()));
                 self.ail(index, length).await;
@@ -273,6 +273,13 @@ impl Sim {
         self.server(index, |server| server.holds += 1);
         sleep(length).await;
         self.server(index, |server| server.holds -= 1);
+    }
+
+    async fn slow(&self, index: usize, write_time: Duration, length: Duration) {
+        let (disk, usual) = self.server(index, |it| (it.disk.clone(), it.write_time));
+        disk.set_slow(write_time);
+        sleep(length).await;
+        disk.set_slow(usual);
     }
 
     /// Lets a controller stop, or fail to start, for a while.

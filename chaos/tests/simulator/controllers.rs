@@ -12,8 +12,10 @@ const HOUR_MS: i64 = 3_600_000;
 fn a_new_leader_marks_no_healthy_node_down() {
     play(async |sim| {
         let id = start(sim, anywhere(runs(22))).await;
-        for fault in [Fault::Crash, Fault::Pause, Fault::Blackout] {
-            sim.inject(fault, leader(sim).await, NODE_TIMEOUT + seconds(2)).await;
+        for (node, fault) in [Fault::Crash, Fault::Pause, Fault::Blackout].into_iter().enumerate() {
+            let outage = sim.inject(fault, leader(sim).await, NODE_TIMEOUT + seconds(2));
+            // One node is slow to find the new leader.
+            join!(biased; outage, sim.inject(Fault::AgentPause, node, seconds(2)));
         }
         let job = ended(sim, id).await;
         assert_eq!((job.attempts.len(), job.state()), (1, JobState::Completed));
@@ -23,17 +25,12 @@ fn a_new_leader_marks_no_healthy_node_down() {
 
 #[test]
 fn a_leader_that_cannot_commit_marks_no_healthy_node_down() {
-    for fault in [Fault::LostQuorum, Fault::FullDisk] {
+    for fault in [Fault::StalledDisks, Fault::LostQuorum] {
         play(async |sim| {
             let id = start(sim, anywhere(runs(12))).await;
-            let first = leader(sim).await;
-            let struck = if fault == Fault::LostQuorum { first..first + 1 } else { 0..3 };
-            let faults = struck.map(|index| sim.inject(fault, index, NODE_TIMEOUT * 2));
-            // The job's agent restarts meanwhile, and finds no leader that can welcome it.
-            join!(biased; futures_util::future::join_all(faults), async {
-                tokio::time::sleep(seconds(1)).await;
-                sim.inject(Fault::AgentCrash, 0, seconds(1)).await;
-            });
+            let outage = sim.inject(fault, leader(sim).await, NODE_TIMEOUT * 2);
+            // The job's agent restarts meanwhile, and its welcome waits behind a submission.
+            join!(biased; outage, churn(sim, 1), sim.inject(Fault::AgentCrash, 0, seconds(1)));
             let job = ended(sim, id).await;
             assert_eq!((job.attempts.len(), job.state()), (1, JobState::Completed));
             assert!(!sim.has_said("is down"));

@@ -29,9 +29,14 @@ fn an_old_attempts_completion_does_not_end_its_requeued_successor() {
         let moved = story(sim, id);
         assert_eq!((moved.attempts.len(), moved.state()), (2, JobState::Running));
 
-        // Here the successor runs on the same node.
+        // Here the successor is given the same node, whose agent restarts before it is told to
+        // forget the old attempt, and so reports it again.
         let id = start(sim, job(runs(3), whole(0))).await;
-        sim.inject(Fault::Reboot, 0, seconds(1)).await;
+        join!(biased; sim.inject(Fault::StalledDisks, 0, seconds(3)), async {
+            sim.inject(Fault::Reboot, 0, seconds(1) / 4).await;
+            sleep(seconds(1) / 4).await;
+            sim.inject(Fault::AgentCrash, 0, seconds(1) / 4).await;
+        });
         let job = ended(sim, id).await;
         assert_eq!((job.attempts.len(), job.state()), (2, JobState::Completed));
     });
