@@ -14,5 +14,6 @@ pub mod refusal;
 pub mod schedule;
 pub mod state;
 pub mod syntax;
+pub mod tasks;
 pub mod units;
 pub mod view;

@@ -1,4 +1,4 @@
-//! The most that Muster accepts of anything a user supplies. `docs/limits.md` lists these.
+//! The most that Muster accepts of anything a user supplies.
 
 pub const SCRIPT_BYTES: usize = 4 << 20;
 /// All variables together.
@@ -25,3 +25,14 @@ pub const JOBS_PER_ANSWER: usize = 2_000_000;
 pub const STEP_NAME_BYTES: usize = 256;
 /// A step's paths, bindings and other options together.
 pub const TASK_OPTION_BYTES: usize = 64 << 10;
+/// An array's indexes are below this, whatever `MaxArraySize` says.
+pub const ARRAY_SIZE: u32 = 4_000_001;
+/// The text of `--array` and of `--dependency`.
+pub const LIST_BYTES: usize = 1 << 20;
+/// The conditions of one dependency.
+pub const CONDITIONS: usize = 20_000;
+/// The kinds of licence of a cluster or a job, and of resource of a node or a job.
+pub const COUNTED_KINDS: usize = 256;
+pub const RESERVATIONS: usize = 1024;
+/// A reservation's users, and its accounts.
+pub const RESERVATION_NAMES: usize = 4096;

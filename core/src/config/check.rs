@@ -7,7 +7,9 @@ use muster_proto::v1::partition_config::State;
 use muster_proto::v1::{Config, Memory, NodeConfig, PartitionConfig, PartitionLimits};
 
 use super::{MEMBERSHIPS, NODE_FEATURES, NODE_GPU_MODELS};
-use crate::limits::{HOSTLIST_HOSTS, NAME_BYTES, NODE_CPUS, NODE_GPUS, PARTITIONS};
+use crate::limits::{
+    ARRAY_SIZE, COUNTED_KINDS, HOSTLIST_HOSTS, NAME_BYTES, NODE_CPUS, NODE_GPUS, PARTITIONS,
+};
 use crate::syntax::hostlist::HOST_BYTES;
 use crate::syntax::{Expected, rlimit, size};
 
@@ -46,6 +48,8 @@ pub fn check(config: &Config) -> Result<(), String> {
         "EnforcePartLimits has an unknown value"
     );
     ensure!(is_sane([config.default_memory, config.max_memory]), "a memory limit is out of range");
+    ensure!(config.max_array_size <= ARRAY_SIZE, "MaxArraySize must be at most {ARRAY_SIZE}");
+    ensure!(config.licenses.len() <= COUNTED_KINDS, "there are more than {COUNTED_KINDS} licences");
     let limits = &config.propagated_limits;
     let known = limits.len() <= rlimit::NAMES.len()
         && limits.iter().all(|name| rlimit::NAMES.contains(&name.as_str()));
@@ -111,6 +115,26 @@ pub fn node(node: &NodeConfig) -> Result<(), String> {
     );
     let gpu_count: u64 = gpus.iter().map(|group| u64::from(group.count)).sum();
     ensure!(gpu_count <= NODE_GPUS.into(), "node {name} has more than {NODE_GPUS} GPUs");
+    ensure!(
+        [0, gpu_count].contains(&(node.gpu_devices.len() as u64)),
+        "node {name} has {gpu_count} GPUs, and gres.conf gives it {}",
+        node.gpu_devices.len()
+    );
+    ensure!(
+        node.resources.len() <= COUNTED_KINDS,
+        "node {name} has more than {COUNTED_KINDS} kinds of resource"
+    );
+    let system = &node.system_cpus;
+    ensure!(
+        system.is_sorted_by(|a, b| a < b)
+            && system.last() < Some(&node.cpus)
+            && system.len() < node.cpus as usize,
+        "node {name} keeps all its CPUs for the system, or one that it does not have"
+    );
+    ensure!(
+        node.system_memory_mib < node.memory_mib,
+        "node {name} keeps all its memory for the system"
+    );
     gpus.iter()
         .filter(|group| !group.model.is_empty())
         .try_for_each(|group| named("GPU type", &group.model))

@@ -1,12 +1,16 @@
 //! The keys that concern the whole cluster.
 
+use std::collections::BTreeSet;
+
 use muster_proto::v1::memory::Per;
-use muster_proto::v1::{Config, PartitionLimits};
+use muster_proto::v1::{Config, Hooks, PartitionLimits};
 
 use super::check;
 use super::key::{Fault, Key, Table, key, put, unsupported};
-use super::value::{YES_OR_NO, boolean, is_any, list, memory, positive, show_memory, whole};
-use crate::syntax::{Expected, gres, look_up, rlimit};
+use super::value::{
+    YES_OR_NO, boolean, is_any, list, memory, numbers, positive, program, show_memory, whole,
+};
+use crate::syntax::{Expected, array, gres, look_up, rlimit};
 
 pub fn defaults() -> Config {
     Config {
@@ -23,6 +27,8 @@ pub fn defaults() -> Config {
         max_requeues: 5,
         inactive_limit_s: 60,
         max_step_count: 40_000,
+        max_array_size: 1001,
+        backfill: true,
         propagated_limits: rlimit::NAMES.map(String::from).into(),
         ..Config::default()
     }
@@ -54,19 +60,32 @@ const SUPPORTED: &[Key<Config>] = &[
         .shown(|c| show_memory(c.default_memory, Per::Cpu)),
     key("DefMemPerNode", |c: &mut Config, v| memory(&mut c.default_memory, Per::Node, v))
         .shown(|c| show_memory(c.default_memory, Per::Node)),
+    key("DependencyParameters", dependency_parameters)
+        .shown(|c| either(c.kill_on_invalid_dependency, KILL_INVALID, "(null)")),
     key("EnforcePartLimits", partition_limits).shown(show_partition_limits),
+    key("Epilog", |c: &mut Config, v| put(&mut hooks(c).epilog, program(v)))
+        .shown(|c| show_hook(c, |hooks| &hooks.epilog)),
     key("FirstJobId", |c: &mut Config, v| put(&mut c.first_job_id, positive(v).map(u64::from)))
         .shown(|c| Some(c.first_job_id.to_string())),
-    key("GresTypes", |_: &mut Config, v| {
-        unsupported(list(v).filter(|name| !is_any(name, &[gres::GPU])))
+    // The nodes' own lines say which there are.
+    key("GresTypes", |_: &mut Config, _| Ok(())).shown(show_resource_names),
+    key("HealthCheckInterval", |c: &mut Config, v| {
+        put(&mut hooks(c).health_check_interval_s, whole(v))
     })
-    .shown(|c| either(c.nodes.iter().any(|node| !node.gpus.is_empty()), gres::GPU, "(null)")),
+    .shown(|c| seconds(c.hooks.as_ref().map_or(0, |hooks| hooks.health_check_interval_s))),
+    key("HealthCheckNodeState", health_check_states),
+    key("HealthCheckProgram", |c: &mut Config, v| put(&mut hooks(c).health_check, program(v)))
+        .shown(|c| show_hook(c, |hooks| &hooks.health_check)),
     key("InactiveLimit", |c: &mut Config, v| put(&mut c.inactive_limit_s, whole(v)))
         .shown(|c| seconds(c.inactive_limit_s)),
     key("JobRequeue", |c: &mut Config, v| put(&mut c.requeue_by_default, boolean(v)))
         .shown(|c| either(c.requeue_by_default, "1", "0")),
     key("KillWait", |c: &mut Config, v| put(&mut c.kill_wait_s, whole(v)))
         .shown(|c| seconds(c.kill_wait_s)),
+    key("Licenses", |c: &mut Config, v| put(&mut c.licenses, gres::parse_licenses(v)))
+        .shown(|c| joined(c.licenses.iter().map(gres::format_counted))),
+    key("MaxArraySize", |c: &mut Config, v| put(&mut c.max_array_size, whole(v)))
+        .shown(|c| Some(c.max_array_size.to_string())),
     key("MaxBatchRequeue", |c: &mut Config, v| put(&mut c.max_requeues, whole(v)))
         .shown(|c| Some(c.max_requeues.to_string())),
     key("MaxJobCount", |c: &mut Config, v| put(&mut c.max_job_count, positive(v)))
@@ -78,10 +97,25 @@ const SUPPORTED: &[Key<Config>] = &[
     key("MaxStepCount", |c: &mut Config, v| put(&mut c.max_step_count, positive(v)))
         .shown(|c| Some(c.max_step_count.to_string())),
     key("MinJobAge", min_job_age).shown(|c| seconds(c.min_job_age_s)),
+    key("Prolog", |c: &mut Config, v| put(&mut hooks(c).prolog, program(v)))
+        .shown(|c| show_hook(c, |hooks| &hooks.prolog)),
+    key("PrologEpilogTimeout", |c: &mut Config, v| put(&mut hooks(c).timeout_s, whole(v)))
+        .shown(|c| Some(c.hooks.as_ref().map_or(0, |hooks| hooks.timeout_s).to_string())),
+    key("PrologFlags", |_, v| {
+        unsupported(list(v).filter(|flag| !is_any(flag, &["Alloc", "Contain"])))
+    }),
     key("PropagateResourceLimits", |c: &mut Config, v| propagate(c, v, true))
         .shown(show_propagated),
     key("PropagateResourceLimitsExcept", |c, v| propagate(c, v, false)),
+    key("RequeueExit", |c: &mut Config, v| put(&mut c.requeue_exits, numbers(v, EXIT_CODES)))
+        .shown(|c| show_numbers(&c.requeue_exits)),
+    key("RequeueExitHold", |c: &mut Config, v| {
+        put(&mut c.requeue_hold_exits, numbers(v, EXIT_CODES))
+    })
+    .shown(|c| show_numbers(&c.requeue_hold_exits)),
     key("ReturnToService", return_to_service).shown(|c| either(c.return_to_service, "1", "0")),
+    key("SchedulerParameters", scheduler_parameters),
+    key("SchedulerType", scheduler_type).shown(|c| either(c.backfill, BACKFILL, BUILTIN)),
     key("SelectType", select_type)
         .shown(|c| either(c.whole_nodes, "select/linear", "select/cons_tres")),
     key("SelectTypeParameters", select_parameters)
@@ -90,6 +124,10 @@ const SUPPORTED: &[Key<Config>] = &[
         .shown(|c| either(c.config_overrides, "config_overrides", "(null)")),
     key("SlurmdTimeout", |c: &mut Config, v| put(&mut c.node_timeout_s, whole(v)))
         .shown(|c| seconds(c.node_timeout_s)),
+    key("TaskEpilog", |c: &mut Config, v| put(&mut hooks(c).task_epilog, program(v)))
+        .shown(|c| show_hook(c, |hooks| &hooks.task_epilog)),
+    key("TaskProlog", |c: &mut Config, v| put(&mut hooks(c).task_prolog, program(v)))
+        .shown(|c| show_hook(c, |hooks| &hooks.task_prolog)),
     key("UnkillableStepTimeout", |c: &mut Config, v| put(&mut c.unkillable_timeout_s, positive(v)))
         .shown(|c| seconds(c.unkillable_timeout_s)),
 ];
@@ -115,29 +153,87 @@ const UNSUPPORTED: &str = "
     AcctGatherInterconnectType=acct_gather_interconnect/none AcctGatherNodeFreq=0
     AcctGatherProfileType=acct_gather_profile/none AllowSpecResourcesUsage=NO|0 BcastExclude BcastParameters
     BurstBufferType=burst_buffer/none CliFilterPlugins CompleteWait=0 CoreSpecPlugin=core_spec/none CpuFreqDef
-    CpuFreqGovernors DefCpuPerGPU DefMemPerGPU=0 DependencyParameters DisableRootJobs=NO|0 Epilog
+    CpuFreqGovernors DefCpuPerGPU DefMemPerGPU=0 DisableRootJobs=NO|0
     EpilogSlurmctld EpilogTimeout ExtSensorsFreq=0 ExtSensorsType=ext_sensors/none FairShareDampeningFactor
-    FederationParameters GpuFreqDef HealthCheckInterval=0 HealthCheckNodeState HealthCheckProgram
+    FederationParameters GpuFreqDef
     InteractiveStepOptions JobCompHost JobCompLoc JobCompParams JobCompPass JobCompPort
     JobCompType=jobcomp/none JobCompUser JobContainerType=job_container/none JobFileAppend=0 JobSubmitPlugins
-    KillOnBadExit=0 LaunchParameters Licenses MailDomain MailProg MaxArraySize MaxTasksPerNode
+    KillOnBadExit=0 LaunchParameters MailDomain MailProg MaxTasksPerNode
     MCSParameters MCSPlugin=mcs/none MpiDefault=none MpiParams NodeFeaturesPlugins OverTimeLimit=0
     PlugStackConfig PowerParameters PowerPlugin=power/none PreemptExemptTime PreemptMode=OFF PreemptParameters
     PreemptType=preempt/none PriorityCalcPeriod PriorityDecayHalfLife PriorityFavorSmall=NO|0 PriorityFlags
     PriorityMaxAge PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin=site_factor/none
     PriorityType=priority/basic PriorityUsageResetPeriod=NONE PriorityWeightAge=0 PriorityWeightAssoc=0
     PriorityWeightFairshare=0 PriorityWeightJobSize=0 PriorityWeightPartition=0 PriorityWeightQOS=0
-    PriorityWeightTRES PrivateData=none Prolog PrologEpilogTimeout PrologFlags PrologSlurmctld PrologTimeout
-    PropagatePrioProcess=0 RebootProgram RequeueExit RequeueExitHold ResumeFailProgram ResumeProgram ResumeRate
-    ResumeTimeout ResvEpilog ResvOverRun=0 ResvProlog SchedulerParameters SchedulerTimeSlice
-    SchedulerType=sched/builtin ScronParameters SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg SrunEpilog
+    PriorityWeightTRES PrivateData=none PrologSlurmctld PrologTimeout
+    PropagatePrioProcess=0 RebootProgram ResumeFailProgram ResumeProgram ResumeRate
+    ResumeTimeout ResvEpilog ResvOverRun=0 ResvProlog SchedulerTimeSlice
+    ScronParameters SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg SrunEpilog
     SrunProlog SuspendExcNodes SuspendExcParts SuspendExcStates SuspendProgram SuspendRate
-    SuspendTime=-1|INFINITE|NONE SuspendTimeout SwitchParameters SwitchType=switch/none TaskEpilog
-    TaskPluginParam TaskProlog TmpFS=/tmp TopologyParam TopologyPlugin=topology/none|topology/default
+    SuspendTime=-1|INFINITE|NONE SuspendTimeout SwitchParameters SwitchType=switch/none
+    TaskPluginParam TmpFS=/tmp TopologyParam TopologyPlugin=topology/none|topology/default
     TrackWCKey=NO|0 UnkillableStepProgram UsePAM=NO|0 VSizeFactor=0 WaitTime=0 X11Parameters";
 
 /// What accounting always counts.
 const TRACKED: [&str; 5] = ["billing", "cpu", "gres/gpu", "mem", "node"];
+
+const EXIT_CODES: u32 = 256;
+const BACKFILL: &str = "sched/backfill";
+const BUILTIN: &str = "sched/builtin";
+const KILL_INVALID: &str = "kill_invalid_depend";
+
+fn joined(words: impl IntoIterator<Item = String>) -> Option<String> {
+    let text = Vec::from_iter(words).join(",");
+    either(text.is_empty(), "(null)", &text)
+}
+
+fn show_numbers(numbers: &[u32]) -> Option<String> {
+    joined([array::format(&numbers.iter().copied().collect())])
+}
+
+fn show_resource_names(config: &Config) -> Option<String> {
+    let has_gpus = config.nodes.iter().any(|node| !node.gpus.is_empty());
+    let others = config.nodes.iter().flat_map(|node| &node.resources).flat_map(|it| &it.has);
+    let names = others.map(|has| &*has.name).chain(has_gpus.then_some(gres::GPU));
+    joined(BTreeSet::from_iter(names).into_iter().map(String::from))
+}
+
+fn hooks(config: &mut Config) -> &mut Hooks {
+    config.hooks.get_or_insert_default()
+}
+
+fn show_hook(config: &Config, path: fn(&Hooks) -> &String) -> Option<String> {
+    joined(config.hooks.iter().map(path).cloned())
+}
+
+fn health_check_states(config: &mut Config, text: &str) -> Result<(), Fault> {
+    let names = |states: &[&str]| list(text).any(|state| is_any(state, states));
+    let (busy, idle) = (names(&["ANY", "ALLOC", "MIXED"]), names(&["ANY", "IDLE"]));
+    let hooks = hooks(config);
+    (hooks.health_check_skips_busy, hooks.health_check_skips_idle) = (idle && !busy, busy && !idle);
+    unsupported(
+        list(text).filter(|state| !is_any(state, &["ANY", "ALLOC", "MIXED", "IDLE", "CYCLE"])),
+    )
+}
+
+fn scheduler_type(config: &mut Config, text: &str) -> Result<(), Fault> {
+    let backfill = look_up(&[(BACKFILL, true), (BUILTIN, false)], text);
+    put(&mut config.backfill, backfill.ok_or(Expected("sched/backfill or sched/builtin")))
+}
+
+fn dependency_parameters(config: &mut Config, text: &str) -> Result<(), Fault> {
+    config.kill_on_invalid_dependency |= list(text).any(|word| is_any(word, &[KILL_INVALID]));
+    unsupported(list(text).filter(|word| !is_any(word, &[KILL_INVALID])))
+}
+
+fn scheduler_parameters(config: &mut Config, text: &str) -> Result<(), Fault> {
+    let no_hold = |word: &str| is_any(word, &["nohold_on_prolog_fail"]);
+    config.no_hold_on_prolog_failure = list(text).any(no_hold);
+    dependency_parameters(
+        config,
+        &Vec::from_iter(list(text).filter(|word| !no_hold(word))).join(","),
+    )
+}
 
 fn either(condition: bool, yes: &str, no: &str) -> Option<String> {
     Some(if condition { yes } else { no }.into())
@@ -221,7 +317,9 @@ fn select_parameters(config: &mut Config, text: &str) -> Result<(), Fault> {
     config.memory_is_allocated =
         names(&["CR_CPU_Memory", "CR_Core_Memory", "CR_Socket_Memory", "CR_Memory"])
             || !names(&["CR_CPU", "CR_Core", "CR_Socket"]);
-    unsupported(list(text).filter(|word| !is_any(word, &["CR_CPU", "CR_CPU_Memory", "CR_Memory"])))
+    unsupported(list(text).filter(|word| {
+        !is_any(word, &["CR_CPU", "CR_CPU_Memory", "CR_Core", "CR_Core_Memory", "CR_Memory"])
+    }))
 }
 
 fn agent_parameters(config: &mut Config, text: &str) -> Result<(), Fault> {

@@ -1,5 +1,6 @@
 //! Reads `slurm.conf`. Each kind of line has one table of keys, which says what Muster does with each.
 
+mod amend;
 mod check;
 mod cluster;
 mod key;
@@ -17,8 +18,10 @@ use std::{fmt, io};
 
 use muster_proto::v1;
 
+pub use amend::amend;
 pub use check::check;
 pub use cluster::describe;
+pub use node::threads;
 pub use source::socket;
 
 /// A file and all that it includes, together.

@@ -4,8 +4,9 @@ use muster_proto::v1::Memory;
 use muster_proto::v1::memory::Per;
 
 use super::key::Fault;
-use crate::limits::NAME_BYTES;
-use crate::syntax::{Expected, look_up, number, size};
+use crate::limits::{NAME_BYTES, PATH_BYTES};
+use crate::syntax::{Expected, array, look_up, number, size};
+use crate::tasks::TaskSet;
 
 pub const YES_OR_NO: [(&str, bool); 6] =
     [("YES", true), ("TRUE", true), ("1", true), ("NO", false), ("FALSE", false), ("0", false)];
@@ -62,4 +63,20 @@ pub fn show_memory(field: Option<Memory>, per: Per) -> Option<String> {
         Some(memory) => (memory.per() == per).then(|| memory.mib.to_string()),
         None => (per == Per::Node).then(|| "UNLIMITED".into()),
     }
+}
+
+/// A list such as `1,4-7`, of numbers below `limit`. Ascending, each once.
+pub fn numbers(text: &str, limit: u32) -> Result<Vec<u32>, Expected> {
+    let listed = if text.is_empty() { Ok(TaskSet::default()) } else { array::parse_indexes(text) };
+    let listed = listed.ok().filter(|listed| listed.last() < Some(limit));
+    Ok(listed
+        .ok_or(Expected("a list such as 1,4-7, of numbers that are in range"))?
+        .iter()
+        .collect())
+}
+
+/// An absolute path, or nothing.
+pub fn program(text: &str) -> Result<String, Expected> {
+    let is_sound = text.is_empty() || text.starts_with('/') && text.len() <= PATH_BYTES;
+    is_sound.then(|| text.into()).ok_or(Expected("an absolute path"))
 }

@@ -3,7 +3,6 @@
 use crate::limits::PATH_BYTES;
 use crate::units::{JobId, StepId};
 
-pub const DEFAULT_OUTPUT: &[u8] = b"slurm-%j.out";
 /// What `%a` gives outside an array.
 const NO_ARRAY_TASK: u64 = 4_294_967_294;
 const WIDEST: usize = 10;
@@ -11,6 +10,8 @@ const WIDEST: usize = 10;
 #[derive(Clone, Copy, Debug)]
 pub struct Fields<'a> {
     pub job: JobId,
+    /// For a task of an array, the array's id and the task's index.
+    pub task: Option<(JobId, u32)>,
     pub name: &'a str,
     pub user: &'a str,
     pub node: &'a str,
@@ -26,6 +27,11 @@ pub struct Place {
 }
 
 impl Fields<'_> {
+    /// The pattern for a script's output when none was given.
+    pub fn default_output(&self) -> &'static [u8] {
+        if self.task.is_some() { b"slurm-%A_%a.out" } else { b"slurm-%j.out" }
+    }
+
     fn value(&self, place: Option<Place>, symbol: u8, width: usize) -> Option<String> {
         let padded = |number: u64| format!("{number:0width$}");
         Some(match (symbol, place) {
@@ -34,8 +40,9 @@ impl Fields<'_> {
             (b'n', Some(place)) => padded(place.node_index.into()),
             (b't', Some(place)) => padded(place.rank.into()),
             (b'%', _) => "%".into(),
-            (b'A' | b'J' | b'j', _) => padded(self.job.0),
-            (b'a', _) => padded(NO_ARRAY_TASK),
+            (b'J' | b'j', _) => padded(self.job.0),
+            (b'A', _) => padded(self.task.map_or(self.job, |(array, _)| array).0),
+            (b'a', _) => padded(self.task.map_or(NO_ARRAY_TASK, |(_, index)| index.into())),
             (b'n' | b't', _) => padded(0),
             (b's', _) => "batch".into(),
             (b'N', _) => self.node.into(),

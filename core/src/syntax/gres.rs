@@ -1,8 +1,9 @@
 //! Generic resources such as `gpu:2080ti:2`, as jobs ask for them and as nodes declare them.
 
-use muster_proto::v1::{GpuGroup, GpuRequest};
+use muster_proto::v1::{Counted, GpuGroup, GpuRequest};
 
 use super::{Expected, look_up, number, split_digits};
+use crate::limits::COUNTED_KINDS;
 
 pub const GPU: &str = "gpu";
 const FORMS: Expected = Expected("NAME[:TYPE][:COUNT]");
@@ -41,11 +42,7 @@ pub fn parse_gpus(list: &str) -> Result<Vec<Gres<'_>>, Expected> {
 
 fn parse_amount(text: &str) -> Option<(&str, u64)> {
     match text.rsplit_once(':') {
-        // A node may mark a resource that is not a GPU as `NAME:TYPE:no_consume:COUNT`.
-        Some((model, count)) => {
-            let model = model.strip_suffix(":no_consume").unwrap_or(model);
-            Some((model, parse_count(count)?)).filter(|_| is_word(model))
-        }
+        Some((model, count)) => Some((model, parse_count(count)?)).filter(|_| is_word(model)),
         None if text.bytes().all(|byte| byte.is_ascii_digit()) => Some(("", number(text)?)),
         None => parse_count(text).map(|count| ("", count)).or(is_word(text).then_some((text, 1))),
     }
@@ -73,4 +70,31 @@ pub fn format_request(request: &GpuRequest) -> String {
 /// `gpu:2080ti:2,gpu:v100:1`. Empty for a node that has none.
 pub fn format_node(groups: &[GpuGroup]) -> String {
     groups.iter().map(|group| format_gpus(&group.model, group.count)).collect::<Vec<_>>().join(",")
+}
+
+impl From<Gres<'_>> for Counted {
+    fn from(Gres { name, model, count }: Gres) -> Self {
+        Self { name: name.into(), model: model.into(), count }
+    }
+}
+
+/// The value of `--licenses` or `Licenses`: `NAME[:COUNT]`, separated by commas. A name is listed once.
+pub fn parse_licenses(list: &str) -> Result<Vec<Counted>, Expected> {
+    let mut licenses: Vec<Counted> = Vec::new();
+    for entry in list.split([',', ';']).filter(|entry| !entry.is_empty()) {
+        let (name, count) = entry.split_once([':', '*', '=']).unwrap_or((entry, "1"));
+        let is_name = name.splitn(2, '@').all(is_word) && licenses.len() < COUNTED_KINDS;
+        let count = number::<u32>(count).filter(|_| is_name).map(u64::from);
+        let count = count.ok_or(Expected("up to 256 of NAME[:COUNT]"))?;
+        match licenses.iter_mut().find(|license| license.name == name) {
+            Some(license) => license.count += count,
+            None => licenses.push(Counted { name: name.into(), model: String::new(), count }),
+        }
+    }
+    Ok(licenses)
+}
+
+/// `fpga:xilinx:2` or `matlab:10`.
+pub fn format_counted(Counted { name, model, count }: &Counted) -> String {
+    if model.is_empty() { format!("{name}:{count}") } else { format!("{name}:{model}:{count}") }
 }

@@ -1,5 +1,8 @@
 //! The ways Slurm writes values, on command lines, in `slurm.conf` and in what commands print.
 
+pub mod array;
+pub mod constraint;
+pub mod dependency;
 pub mod duration;
 pub mod filename;
 pub mod gres;

@@ -1,5 +1,8 @@
 //! Signals, by name or by their number on Linux.
 
+use muster_proto::v1::signal::Scope;
+use muster_proto::v1::{Signal, Warning};
+
 use super::{Expected, number, without_prefix};
 
 pub const KILL: u32 = 9;
@@ -21,4 +24,15 @@ pub fn parse(text: &str) -> Result<u32, Expected> {
         .map(|(signal, _)| signal)
         .or_else(|| number(text).filter(|signal| (1..=MOST).contains(signal)))
         .ok_or(Expected("a signal's name, or a number from 1 to 64"))
+}
+
+/// The value of `--signal`: `[B:]SIGNAL[@SECONDS]`. With `B:` it is for the script, and otherwise the steps.
+pub fn parse_warning(text: &str) -> Result<Warning, Expected> {
+    let forms = Expected("[B:]SIGNAL[@SECONDS], with up to 65535 seconds");
+    let for_script = without_prefix(text, "B:");
+    let rest = for_script.unwrap_or(text);
+    let (name, lead) = rest.split_once('@').unwrap_or((rest, "60"));
+    let scope = if for_script.is_some() { Scope::Script } else { Scope::Steps };
+    let signal = Signal { number: parse(name).or(Err(forms))?, scope: scope.into() };
+    Ok(Warning { signal: Some(signal), lead_s: number::<u16>(lead).ok_or(forms)?.into() })
 }

@@ -1,0 +1,80 @@
+//! Changes a running configuration with the keys of `slurm.conf`, as `scontrol update` does.
+
+use std::collections::BTreeSet;
+
+use muster_proto::v1::amend::Subject;
+use muster_proto::v1::{Config, Refusal, Setting};
+
+use super::key::Table;
+use super::partition::Partition;
+use super::{node, partition};
+use crate::refusal::{Code, refuse, refuse_with};
+use crate::syntax::hostlist;
+
+/// The result still has to be checked.
+pub fn amend(config: &Config, subject: &Subject, settings: &[Setting]) -> Result<Config, Refusal> {
+    let mut config = config.clone();
+    let find = |name: &str| {
+        let found = config.partitions.iter().position(|partition| partition.name == name);
+        found.ok_or_else(|| refuse(Code::InvalidPartition))
+    };
+    match subject {
+        Subject::CreatePartition(name) => {
+            let mut created = Partition::default().config;
+            created.name.clone_from(name);
+            config.partitions.push(created);
+            let index = config.partitions.len() - 1;
+            amend_partition(&mut config, index, settings)?;
+        }
+        Subject::UpdatePartition(name) => {
+            let index = find(name)?;
+            amend_partition(&mut config, index, settings)?;
+        }
+        Subject::DeletePartition(name) => {
+            let index = find(name)?;
+            config.partitions.remove(index);
+        }
+        Subject::UpdateNodes(list) => {
+            let names = nodes(&config, list)?;
+            for node in config.nodes.iter_mut().filter(|node| names.contains(&node.name)) {
+                apply(&node::AMENDABLE, node, settings)?;
+            }
+        }
+    }
+    Ok(config)
+}
+
+fn amend_partition(config: &mut Config, index: usize, settings: &[Setting]) -> Result<(), Refusal> {
+    let before = config.partitions[index].clone();
+    let mut partition = Partition { nodes: hostlist::fold(&before.nodes).into(), config: before };
+    apply(&partition::TABLE, &mut partition, settings)?;
+    let members = nodes(config, &partition.nodes)?;
+    let names = config.nodes.iter().map(|node| &node.name);
+    partition.config.nodes = names.filter(|name| members.contains(*name)).cloned().collect();
+    if partition.config.is_default {
+        config.partitions.iter_mut().for_each(|other| other.is_default = false);
+    }
+    config.partitions[index] = partition.config;
+    Ok(())
+}
+
+fn nodes(config: &Config, list: &str) -> Result<BTreeSet<String>, Refusal> {
+    let all: BTreeSet<_> = config.nodes.iter().map(|node| node.name.clone()).collect();
+    if list.eq_ignore_ascii_case("ALL") {
+        return Ok(all);
+    }
+    let listed = hostlist::expand(list).ok().map(BTreeSet::from_iter);
+    listed.filter(|listed| listed.is_subset(&all)).ok_or_else(|| refuse(Code::InvalidNodeName))
+}
+
+/// What a file may say with no effect is refused here, since it is all that was asked for.
+fn apply<T>(table: &Table<T>, target: &mut T, settings: &[Setting]) -> Result<(), Refusal> {
+    settings.iter().try_for_each(|Setting { key, value }| {
+        let cause = match table.apply(target, key, value.as_bytes()) {
+            Ok(None) => return Ok(()),
+            Ok(Some((_, subject))) => format!("{subject} is not supported"),
+            Err(cause) => cause,
+        };
+        Err(refuse_with(Code::InvalidConfig, cause))
+    })
+}

@@ -1,0 +1,67 @@
+//! The value of `--dependency`, such as `afterok:12:13_2,singleton` or `after:12+5?afterany:13`.
+
+use muster_proto::v1::condition::Kind;
+use muster_proto::v1::{Condition, Dependency};
+
+use super::{Expected, look_up, number};
+use crate::limits::CONDITIONS;
+
+const KINDS: [(&str, Kind); 6] = [
+    ("after", Kind::After),
+    ("afterany", Kind::AfterAny),
+    ("aftercorr", Kind::AfterCorr),
+    ("afternotok", Kind::AfterNotOk),
+    ("afterok", Kind::AfterOk),
+    ("singleton", Kind::Singleton),
+];
+const FORMS: Expected = Expected(
+    "singleton, or after, afterany, afterok, afternotok or aftercorr and then :JOB for each job",
+);
+
+/// The ids are as they were typed. An empty text and `0` are no dependency.
+pub fn parse(text: &str) -> Result<Dependency, Expected> {
+    let any = text.contains('?');
+    if any && text.contains(',') {
+        return Err(Expected("conditions joined all by , or all by ?"));
+    }
+    let mut conditions = Vec::new();
+    for term in text.split([',', '?']).filter(|_| !matches!(text, "" | "0")) {
+        let (name, jobs) = term.split_once(':').unwrap_or((term, ""));
+        let (kind, jobs) =
+            look_up(&KINDS, name).map_or((Kind::AfterAny, term), |kind| (kind, jobs));
+        if kind == Kind::Singleton && name == term {
+            conditions.push(Condition { kind: kind.into(), ..Condition::default() });
+            continue;
+        }
+        for job in jobs.split(':').take(CONDITIONS + 1) {
+            conditions.push(condition(kind, job).ok_or(FORMS)?);
+        }
+        if conditions.len() > CONDITIONS {
+            return Err(Expected("at most 20000 conditions"));
+        }
+    }
+    Ok(Dependency { any, conditions, past: Vec::new() })
+}
+
+fn condition(kind: Kind, text: &str) -> Option<Condition> {
+    let (id, delay) = text.split_once('+').unwrap_or((text, "0"));
+    let (job, task) = id.split_once('_').unwrap_or((id, "*"));
+    let task = if task == "*" { None } else { Some(number(task)?) };
+    let condition =
+        Condition { kind: kind.into(), job: number(job)?, task, delay_minutes: number(delay)? };
+    (kind != Kind::Singleton && (kind == Kind::After || id == text)).then_some(condition)
+}
+
+/// Such as `afterok:12`, or `afterok:12_*` for the whole of an array.
+pub fn format(condition: &Condition, is_array: bool) -> String {
+    let (name, _) = KINDS.iter().find(|(_, kind)| *kind == condition.kind()).unwrap_or(&KINDS[1]);
+    let task = match condition.task {
+        _ if condition.kind() == Kind::Singleton => return (*name).to_owned(),
+        Some(task) => format!("_{task}"),
+        None => if is_array { "_*" } else { "" }.to_owned(),
+    };
+    match condition.delay_minutes {
+        0 => format!("{name}:{}{task}", condition.job),
+        delay => format!("{name}:{}{task}+{delay}", condition.job),
+    }
+}
