@@ -3,6 +3,7 @@
 mod amend;
 mod check;
 mod cluster;
+mod gres;
 mod key;
 mod node;
 mod partition;
@@ -73,12 +74,17 @@ pub enum NoteKind {
     Unsupported,
 }
 
-/// Reads the file at `path`, and those it includes, through `read`.
+/// Reads the file at `path`, the `gres.conf` beside it, and those that they include, through `read`.
 pub fn parse(
     path: &Path,
     read: &mut dyn FnMut(&Path) -> io::Result<Vec<u8>>,
 ) -> Result<Parsed, ConfigError> {
     reader::Reader::new(path, read).finish()
+}
+
+/// Reads a configuration that has no other file beside it.
+pub fn parse_alone(name: &Path, text: &[u8]) -> Result<Parsed, ConfigError> {
+    parse(name, &mut |path| (path == name).then(|| text.into()).ok_or(io::ErrorKind::NotFound.into()))
 }
 
 impl Place {

@@ -105,6 +105,7 @@ impl Node {
             features: self.features,
             gpus: self.gpus,
             gpu_devices: Vec::new(),
+            ignores_nvml: false,
             resources: self.resources,
             system_cpus: self.system_cpus,
             system_memory_mib: self.system_memory_mib,

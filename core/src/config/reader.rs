@@ -12,7 +12,7 @@ use super::partition::{self, Partition};
 use super::source::{self, SOCKET_KEY};
 use super::{
     ConfigError, FILE_BYTES, INCLUDE_DEPTH, INCLUDES, MEMBERSHIPS, Note, NoteKind, Parsed, Place,
-    check, cluster,
+    check, cluster, gres,
 };
 use crate::limits::{HOSTLIST_HOSTS, PARTITIONS, PATH_BYTES};
 use crate::syntax::hostlist;
@@ -33,6 +33,8 @@ pub struct Reader<'a> {
     indexes: BTreeMap<String, usize>,
     sets: Vec<(Place, String, NodeSet)>,
     partitions: Vec<(Place, Partition)>,
+    /// Set while `gres.conf` is read.
+    gres_lines: Option<Vec<(Place, gres::Line)>>,
 }
 
 impl<'a> Reader<'a> {
@@ -50,6 +52,7 @@ impl<'a> Reader<'a> {
             indexes: BTreeMap::new(),
             sets: Vec::new(),
             partitions: Vec::new(),
+            gres_lines: None,
         }
     }
 
@@ -60,14 +63,41 @@ impl<'a> Reader<'a> {
             return Err(whole.error("there is no NodeName line"));
         }
         self.resolve_partitions()?;
+        self.gres_file()?;
         check::check(&self.config).map_err(|cause| whole.error(cause))?;
         Ok(Parsed { config: self.config, socket: self.socket, notes: self.notes.list })
+    }
+
+    /// It may be missing, and says nothing of a cluster whose nodes declare no `Gres`.
+    fn gres_file(&mut self) -> Result<(), ConfigError> {
+        if self.config.nodes.iter().all(|node| node.gpus.is_empty() && node.resources.is_empty()) {
+            return Ok(());
+        }
+        let path = self.main.with_file_name(gres::FILE_NAME);
+        let text = match (self.read)(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            text => text.map_err(|error| {
+                Place { file: path.as_path().into(), line: 0 }
+                    .error(format_args!("cannot read it: {error}"))
+            })?,
+        };
+        self.gres_lines = Some(Vec::new());
+        self.text(&path, &text, 0)?;
+        gres::apply(
+            &self.gres_lines.take().unwrap_or_default(),
+            &mut self.config.nodes,
+            &self.indexes,
+        )
     }
 
     fn file(&mut self, path: &Path, named_at: &Place, depth: usize) -> Result<(), ConfigError> {
         let name = if depth == 0 { "it".into() } else { format!("{path:?}") };
         let text = (self.read)(path)
             .map_err(|error| named_at.error(format_args!("cannot read {name}: {error}")))?;
+        self.text(path, &text, depth)
+    }
+
+    fn text(&mut self, path: &Path, text: &[u8], depth: usize) -> Result<(), ConfigError> {
         let mut place = Place { file: path.into(), line: 0 };
         self.bytes_read += text.len();
         if self.bytes_read > FILE_BYTES {
@@ -77,7 +107,7 @@ impl<'a> Reader<'a> {
         if text.contains(&0) {
             return Err(place.error("it is in UTF-16, or is not text; save it as UTF-8"));
         }
-        for (number, line) in source::lines(&text) {
+        for (number, line) in source::lines(text) {
             place.line = number;
             match source::include(&line) {
                 Some(name) => {
@@ -114,6 +144,15 @@ impl<'a> Reader<'a> {
 
     fn line(&mut self, line: &[u8], place: &Place, depth: usize) -> Result<(), String> {
         let pairs = source::pairs(line)?;
+        if let Some(lines) = &mut self.gres_lines {
+            let mut line = gres::Line::default();
+            self.notes.apply(&gres::TABLE, &mut line, &pairs, place)?;
+            if let Some(subject) = line.check()? {
+                self.notes.add(NoteKind::Unsupported, subject, place);
+            }
+            lines.push((place.clone(), line));
+            return Ok(());
+        }
         let Some((&(key, value), rest)) = pairs.split_first() else { return Ok(()) };
         match key.to_ascii_lowercase().as_str() {
             "nodename" => self.nodes(text(key, value)?, rest, place),
