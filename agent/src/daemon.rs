@@ -11,6 +11,7 @@ use tokio::runtime::Builder;
 use tokio::select;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::health::HealthCheck;
 use crate::host::{self, Host};
 use crate::link::Link;
 use crate::node::Node;
@@ -66,7 +67,9 @@ async fn serve(options: Options) -> anyhow::Result<()> {
             let (listener, address) = steps::listen(&options.listen, node, &spool.port_file())
                 .with_context(|| format!("cannot listen on {}", options.listen))?;
             let slurm_conf = options.slurm_conf.map(std::path::absolute).transpose()?;
-            let (host, recovered) = Host::recover(spool, node, address, slurm_conf)?;
+            let (host, recovered) = Host::recover(spool, node, address, slurm_conf.clone())?;
+            let check = HealthCheck { node: node.clone(), slurm_conf, roster: host.roster.clone() };
+            tokio::spawn(check.repeat(host.equipment.site()));
             let local = Local { node: node.clone(), roster: host.roster.clone() };
             let session = Session { node: Node::new(recovered), host, link: link.clone() };
             let served = steps::serve(credentials.server()?, listener, local.clone());

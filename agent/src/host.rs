@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use muster_core::units::Unit;
-use muster_proto::v1::{Launch, Outcome, SignalOrder, Stop, outcome};
+use muster_proto::v1::{Launch, Outcome, SignalOrder, Stop, Terms, outcome};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::process::{Child, Command};
@@ -21,11 +21,14 @@ use tokio::task::spawn_blocking;
 use tracing::warn;
 
 use crate::cgroup::{Roots, Tree};
+use crate::equipment::Equipment;
+use crate::gpu::{Gpus, Meter};
 use crate::machine;
 use crate::node::Recovered;
 use crate::roster::{Roster, Stage};
 use crate::spool::{Folder, Spool};
 use crate::supervisor::{Assignment, Control};
+use crate::topology::{SYSFS, Topology};
 
 /// How long the processes of a job whose supervisor died may take to go.
 const UNKILLABLE_AFTER: Duration = Duration::from_secs(60);
@@ -40,7 +43,8 @@ pub struct Host {
     spool: Spool,
     roots: Arc<Roots>,
     pub roster: Roster,
-    /// All of an assignment but its launch.
+    pub equipment: Equipment,
+    /// All of an assignment but its launch and its fence.
     template: Assignment,
     running: BTreeMap<Unit, mpsc::UnboundedSender<Control>>,
     end: mpsc::UnboundedSender<(Unit, Outcome)>,
@@ -55,7 +59,9 @@ impl Host {
         address: String,
         slurm_conf: Option<PathBuf>,
     ) -> anyhow::Result<(Self, Recovered)> {
-        let cgroups = Tree::plant(&format!("muster-{node}-{}", spool.id()));
+        let mut cgroups = Tree::plant(&format!("muster-{node}-{}", spool.id()));
+        let topology = cgroups.survey(SYSFS.as_ref());
+        let equipment = Equipment::new(topology, Gpus::watch()?, cgroups.can_fence());
         if let Some(gap) = cgroups.unenforced() {
             warn!("{gap}");
         }
@@ -67,8 +73,9 @@ impl Host {
             node: node.into(),
             slurm_conf: slurm_conf.map(|path| path.into_os_string().into_vec()),
             cgroups,
+            fence: None,
         };
-        let mut host = Self::new(spool, roots, template);
+        let mut host = Self::new(spool, roots, equipment, template);
         let recovered = Recovered {
             incarnation: [machine::boot_id()?, host.spool.id().into()].join(&b' ').into(),
             boot: machine::boot_time(),
@@ -79,10 +86,11 @@ impl Host {
         Ok((host, recovered))
     }
 
-    fn new(spool: Spool, roots: Roots, template: Assignment) -> Self {
+    fn new(spool: Spool, roots: Roots, equipment: Equipment, template: Assignment) -> Self {
         let (end, ends) = mpsc::unbounded_channel();
         let roster = Roster::new(spool.path());
-        Self { spool, roster, roots: roots.into(), template, running: BTreeMap::new(), end, ends }
+        let (roots, running) = (roots.into(), BTreeMap::new());
+        Self { spool, roots, roster, equipment, template, running, end, ends }
     }
 
     fn take_over(&mut self) -> io::Result<BTreeMap<Unit, Option<Outcome>>> {
@@ -97,8 +105,8 @@ impl Host {
             } else if fifo.is_some() || folder.has_begun()? {
                 units.insert(unit, None);
                 self.roster.set(unit, Stage::Started);
-                let roots = self.roots.clone();
-                self.track(unit, |controls| see_out(unit, folder, fifo, controls, roots));
+                let (roots, gpus) = (self.roots.clone(), self.equipment.gpus.clone());
+                self.track(unit, |controls| see_out(unit, folder, fifo, controls, roots, gpus));
             } else {
                 // The last agent died as it launched this. Left unlisted, it is launched again.
                 folder.remove()?;
@@ -124,23 +132,22 @@ impl Host {
     pub fn start(&mut self, unit: Unit, launch: Launch) {
         let assignment = Assignment { launch, ..self.template.clone() };
         let (folder, roots) = (self.spool.folder(unit), self.roots.clone());
-        let roster = self.roster.clone();
+        let (roster, gpus) = (self.roster.clone(), self.equipment.gpus.clone());
         roster.set(unit, Stage::Starting);
         self.track(unit, |controls| async move {
             if unit.step.is_some() {
                 // A step's supervisor begins by calling its job's.
                 roster.outwait_start(unit.attempt.into()).await;
             }
-            let place = folder.clone();
-            match blocking(move || spawn_supervisor(&place, &assignment)).await {
+            match launch_supervisor(unit, folder.clone(), assignment, &gpus).await {
                 Ok((mut supervisor, fifo)) => {
                     roster.set(unit, Stage::Started);
                     tokio::spawn(async move { supervisor.wait().await });
-                    see_out(unit, folder, Some(fifo), controls, roots).await
+                    see_out(unit, folder, Some(fifo), controls, roots, gpus).await
                 }
-                Err(error) => Outcome {
+                Err(detail) => Outcome {
                     kind: outcome::Kind::NodeFault.into(),
-                    detail: format!("cannot start a supervisor in {}: {error}", folder.0.display()),
+                    detail,
                     end_ms: machine::now().0,
                     ..Outcome::default()
                 },
@@ -154,6 +161,10 @@ impl Host {
 
     pub fn signal(&self, unit: Unit, signal: SignalOrder) {
         self.tell(unit, Control::Signal(signal));
+    }
+
+    pub fn set_terms(&self, unit: Unit, terms: Terms) {
+        self.tell(unit, Control::Terms(terms));
     }
 
     fn tell(&self, unit: Unit, control: Control) {
@@ -191,7 +202,8 @@ impl Host {
 
 pub async fn end_all(spool: Spool) -> anyhow::Result<()> {
     let roots = Roots::read(&spool.cgroup_list())?;
-    let mut host = Host::new(spool, roots, Assignment::default());
+    let equipment = Equipment::new(Topology::default(), Gpus::none(), false);
+    let mut host = Host::new(spool, roots, equipment, Assignment::default());
     host.take_over().context("cannot read the spool")?;
     for &unit in host.running.keys() {
         host.tell(unit, Control::Shutdown(()));
@@ -210,8 +222,32 @@ pub async fn blocking<T: Send + 'static>(
     spawn_blocking(work).await?
 }
 
-fn spawn_supervisor(folder: &Folder, assignment: &Assignment) -> io::Result<(Child, File)> {
+/// Steps need no fence of their own, since their cgroups are below their job's.
+async fn launch_supervisor(
+    unit: Unit,
+    folder: Folder,
+    mut assignment: Assignment,
+    gpus: &Gpus,
+) -> Result<(Child, File), String> {
+    let mut uuids = Vec::new();
+    if let Some(site) = assignment.launch.site.as_ref().filter(|_| unit.step.is_none()) {
+        let inventory = gpus.inventory(site).await;
+        let own = assignment.share().map_or(&[][..], |share| &share.gpus);
+        uuids = inventory.uuids(own);
+        assignment.fence = inventory.fence(own)?;
+    }
+    let doing = format!("cannot start a supervisor in {}", folder.0.display());
+    let spawned = blocking(move || spawn_supervisor(&folder, &assignment, &uuids)).await;
+    spawned.map_err(|error| format!("{doing}: {error}"))
+}
+
+fn spawn_supervisor(
+    folder: &Folder,
+    assignment: &Assignment,
+    gpus: &[String],
+) -> io::Result<(Child, File)> {
     let theirs = folder.create()?;
+    folder.keep_gpus(gpus)?;
     let ours = folder.connect()?.ok_or(io::ErrorKind::NotFound)?;
     let input = assignment.pack(&folder.listen()?)?;
     let mut command = Command::new("/proc/self/exe");
@@ -226,14 +262,16 @@ async fn see_out(
     fifo: Option<File>,
     mut controls: Controls,
     roots: Arc<Roots>,
+    gpus: Gpus,
 ) -> Outcome {
+    let mut meter = gpus.meter(folder.gpus());
     // A shortage of memory or descriptors here says nothing about the job, so it is waited out.
     let wait_out = async |error: io::Error| {
         warn!("cannot follow {}: {error}", folder.0.display());
         tokio::time::sleep(RETRY_PAUSE).await;
     };
     while let Some(fifo) = &fifo
-        && let Err(error) = pass_on(fifo, &mut controls).await
+        && let Err(error) = pass_on(fifo, &mut controls, &mut meter).await
     {
         wait_out(error).await;
     }
@@ -247,16 +285,20 @@ async fn see_out(
 }
 
 /// Returns when the FIFO has lost its reader, which the kernel reports as an error on it.
-async fn pass_on(fifo: &File, controls: &mut Controls) -> io::Result<()> {
+async fn pass_on(fifo: &File, controls: &mut Controls, meter: &mut Meter) -> io::Result<()> {
     let interest = Interest::WRITABLE | Interest::ERROR;
     // SAFETY: a borrowed descriptor stays open, and the same, for as long as it is registered.
     let watched = unsafe { AsyncFd::register_with_interest(fifo.as_fd(), interest) }?;
     let forward = async {
-        while let Some(control) = controls.recv().await {
+        loop {
+            let control = select! {
+                Some(control) = controls.recv() => control,
+                Some(usage) = meter.next() => Control::GpuUsage(usage),
+                else => return std::future::pending().await,
+            };
             let frame = control.to_frame();
             let _ = watched.async_io(Interest::WRITABLE, |_| (&*fifo).write(&frame)).await;
         }
-        std::future::pending().await
     };
     select! {
         gone = watched.ready(Interest::ERROR) => gone.map(drop),

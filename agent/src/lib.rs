@@ -5,6 +5,9 @@
 
 mod cgroup;
 mod daemon;
+mod equipment;
+mod gpu;
+mod health;
 mod host;
 pub mod leader;
 mod link;
@@ -18,6 +21,7 @@ mod session;
 mod spool;
 mod steps;
 mod supervisor;
+mod topology;
 
 pub use cgroup::unenforced;
 pub use daemon::{Options, end_all, run};

@@ -5,6 +5,8 @@ use std::{fs, io};
 use muster_core::units::Time;
 use muster_proto::v1::Vitals;
 
+use crate::topology::parse_cpus;
+
 pub fn now() -> Time {
     Time(jiff::Timestamp::now().as_millisecond())
 }
@@ -19,6 +21,21 @@ pub fn boot_time() -> Time {
 
 pub fn has_swap() -> bool {
     counter("/proc/meminfo", "SwapTotal:").is_some_and(|kib| kib > 0)
+}
+
+pub fn memory_mib() -> u64 {
+    counter("/proc/meminfo", "MemTotal:").unwrap_or_default() >> 10
+}
+
+/// The CPUs that this process may run on.
+pub fn allowed_cpus() -> Vec<u32> {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let list = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
+    let allowed = list.and_then(|list| parse_cpus(list.trim())).unwrap_or_default();
+    // The list may name CPUs that are yet to be plugged in.
+    let online = fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
+    let online = parse_cpus(online.trim());
+    allowed.into_iter().filter(|cpu| online.as_ref().is_none_or(|it| it.contains(cpu))).collect()
 }
 
 pub fn vitals() -> Vitals {

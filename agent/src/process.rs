@@ -7,6 +7,7 @@ use muster_proto::v1::{LiveUsage, Usage};
 use nix::unistd::{SysconfVar, sysconf};
 use rustix::process::{Pid, PidfdFlags, Signal, getpid, pidfd_open, pidfd_send_signal};
 
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// How many pidfds are open at once.
 const BATCH: usize = 512;
 
@@ -29,6 +30,10 @@ pub fn signal_each(members: impl Fn() -> BTreeSet<i32>, signals: &[Signal]) {
 
 /// The descendants of this process. For a subreaper, these include every daemon that they became.
 pub fn descendants() -> BTreeSet<i32> {
+    descendants_of(getpid().as_raw_pid())
+}
+
+pub fn descendants_of(ancestor: i32) -> BTreeSet<i32> {
     let mut children = BTreeMap::<i32, Vec<i32>>::new();
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     for pid in entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
@@ -37,7 +42,7 @@ pub fn descendants() -> BTreeSet<i32> {
         }
     }
     let mut found = BTreeSet::new();
-    let mut parents = vec![getpid().as_raw_pid()];
+    let mut parents = vec![ancestor];
     while let Some(parent) = parents.pop() {
         let children = children.remove(&parent).unwrap_or_default();
         found.extend(&children);
@@ -62,6 +67,7 @@ pub fn measure(pids: &BTreeSet<i32>) -> LiveUsage {
         user_us: sum(&[14, 16]) * tick_us,
         system_us: sum(&[15, 17]) * tick_us,
         peak_memory_bytes: memory_bytes,
+        gpus: None,
     };
     LiveUsage { usage: Some(usage), memory_bytes, tasks: 0 }
 }

@@ -21,6 +21,8 @@ use crate::node::{Effect, Input, Node};
 
 /// The longest pause before a leader that refused the node is asked again.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// How long the first `Hello` waits for the list of GPUs. If that comes later, there is another.
+const SURVEY_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Session {
     pub node: Node,
@@ -32,6 +34,7 @@ impl Session {
     pub async fn run(mut self) {
         let link = self.link.clone();
         let mut pause = PAUSE;
+        self.host.equipment.gpus.settle(SURVEY_PATIENCE).await;
         loop {
             let leader = link.leader().await;
             let ending = select! {
@@ -67,6 +70,8 @@ impl Session {
         while let Some((unit, outcome)) = self.host.ended().now_or_never() {
             self.feed(Input::Ended(unit, outcome), &reports)?;
         }
+        let gpus = self.host.equipment.uuids();
+        self.node.set_hardware(self.host.equipment.hardware());
         self.feed(Input::Connected, &reports)?;
         let mut client = self.link.session_client(leader);
         let mut orders = client.attend(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
@@ -81,12 +86,19 @@ impl Session {
                 (unit, outcome) = self.host.ended() => Input::Ended(unit, outcome),
                 () = sleep_until(next_beat), if interval.is_some() => {
                     next_beat = Instant::now() + interval.unwrap_or_default();
+                    if self.host.equipment.uuids() != gpus {
+                        return Err(Status::aborted("this node has found other GPUs"));
+                    }
+                    if let Some(reason) = self.host.equipment.trouble() {
+                        self.feed(Input::Trouble(reason), &reports)?;
+                    }
                     Input::Heartbeat(machine::vitals())
                 }
             };
             self.feed(input, &reports)?;
             if interval.is_none() && self.node.heartbeat_interval().is_some() {
                 info!("in session with {} in term {}", self.link.name(leader), leader.term);
+                self.host.equipment.configure(self.node.site().cloned().unwrap_or_default());
             }
         }
     }
@@ -107,6 +119,7 @@ impl Session {
                 Effect::Start(unit, launch) => self.host.start(unit, *launch),
                 Effect::Stop(unit, stop) => self.host.stop(unit, stop),
                 Effect::Signal(unit, signal) => self.host.signal(unit, signal),
+                Effect::Terms(unit, terms) => self.host.set_terms(unit, terms),
                 Effect::Remove(unit) => self.host.remove(unit),
             }
         }

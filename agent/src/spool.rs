@@ -1,11 +1,12 @@
 //! What a node keeps on disk: a folder for each unit, from its launch until it is forgotten.
 //!
-//! A unit's folder holds four files:
+//! A unit's folder holds these files:
 //! - `control`, a FIFO. The supervisor holds it open, so it has a reader exactly as long as that lives.
 //! - `socket`, on which the supervisor answers the agent and, for a job, the supervisors of its steps.
 //! - `slurm_script`, which the supervisor makes before anything runs, and only if it is not there.
 //!   It is empty for a unit that has no script.
 //! - `outcome`, whose room is taken before the job starts, so that a full disk cannot refuse it.
+//! - `gpus`, for a job whose GPUs can be measured: their UUIDs, one to a line.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Write};
@@ -197,6 +198,15 @@ impl Folder {
 
     pub fn launched_at(&self) -> io::Result<SystemTime> {
         self.0.join("socket").metadata()?.modified()
+    }
+
+    pub fn keep_gpus(&self, uuids: &[String]) -> io::Result<()> {
+        if uuids.is_empty() { Ok(()) } else { fs::write(self.0.join("gpus"), uuids.join("\n")) }
+    }
+
+    pub fn gpus(&self) -> Vec<String> {
+        let uuids = fs::read_to_string(self.0.join("gpus")).unwrap_or_default();
+        uuids.lines().map(String::from).collect()
     }
 
     pub fn script(&self) -> PathBuf {

@@ -13,7 +13,8 @@ use muster_proto::v1::{LiveUsage, Share, Usage};
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::members::Members;
-use super::{Tree, at, get, job_name, set, step_name};
+use super::{Tree, at, devices, get, job_name, set, step_name};
+use crate::gpu::Fence;
 use crate::machine::counter;
 
 pub struct Cgroup {
@@ -28,9 +29,16 @@ impl Cgroup {
         attempt: Attempt,
         share: &Share,
         node_cpus: u32,
+        fence: Option<&Fence>,
     ) -> io::Result<Option<Self>> {
-        let tree = agent.for_job(&share.cpus, node_cpus).below(&job_name(attempt));
-        Self::create(tree, |job| job.limit(share).and_then(|()| job.tree.pass_controllers_on()))
+        let tree = agent.for_job(&share.cpus, node_cpus, fence).below(&job_name(attempt));
+        Self::create(tree, |job| {
+            job.limit(share)?;
+            if let Some((folder, fence)) = job.tree.devices.as_ref().zip(fence) {
+                devices::deny(folder, job.tree.unified, &fence.denied())?;
+            }
+            job.tree.pass_controllers_on()
+        })
     }
 
     pub fn for_script(job: &Tree, share: &Share) -> io::Result<Option<Self>> {
@@ -165,6 +173,7 @@ impl Cgroup {
             user_us,
             system_us,
             peak_memory_bytes: self.peak_memory(largest).unwrap_or(largest),
+            ..rusage
         }
     }
 

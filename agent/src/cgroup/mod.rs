@@ -5,6 +5,7 @@
 //! logins. `Members` reaches their processes and needs only paths, so `Roots` can give it for a unit
 //! that an earlier agent started elsewhere.
 
+mod devices;
 mod job;
 mod members;
 mod tree;
@@ -12,10 +13,11 @@ mod tree;
 use std::io;
 use std::path::Path;
 
+pub use devices::DeviceNumber;
 pub use job::Cgroup;
 pub use members::Roots;
 use muster_core::units::{Attempt, StepId};
-pub use tree::{Tree, parse_cpus, unenforced};
+pub use tree::{Tree, unenforced};
 
 fn job_name(attempt: Attempt) -> String {
     format!("job-{attempt}")

@@ -8,8 +8,10 @@ use std::path::Path;
 use cgroups_rs::fs::hierarchies::{UNIFIED_MOUNTPOINT, is_cgroup2_unified_mode, mountinfo_self};
 use nix::unistd::{AccessFlags, eaccess, geteuid};
 
-use super::{get, set};
+use super::{devices, get, set};
+use crate::gpu::Fence;
 use crate::machine;
+use crate::topology::{Topology, parse_cpus};
 
 /// For each use, the cgroup that jobs go under, if there is one. On v2 they are all the same.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -26,9 +28,17 @@ pub struct Tree {
     pub(super) cpuacct: Option<String>,
     #[prost(string, optional, tag = "6")]
     pub(super) freezer: Option<String>,
-    /// The CPUs that jobs can be pinned to.
+    /// The CPUs that jobs can be pinned to, neighbours together.
     #[prost(uint32, repeated, tag = "7")]
-    pub(super) cpus: Vec<u32>,
+    cpus: Vec<u32>,
+    /// How many of `cpus` each core has. In a job's tree, empty unless a declared CPU is a core.
+    #[prost(uint32, repeated, tag = "8")]
+    cores: Vec<u32>,
+    #[prost(string, optional, tag = "9")]
+    pub(super) devices: Option<String>,
+    /// In the tree of a job that is fenced, its `Fence::visible`.
+    #[prost(uint32, repeated, tag = "10")]
+    pub visible_gpus: Vec<u32>,
 }
 
 /// One sentence on what agents that this process starts cannot enforce.
@@ -66,11 +76,24 @@ impl Tree {
                 Err(_) => tree = Self::default(),
             }
         }
-        if let Some(folder) = &tree.cpuset {
-            let file = if tree.unified { "cpuset.cpus.effective" } else { "cpuset.effective_cpus" };
-            tree.cpus = parse_cpus(&get(folder, file)).unwrap_or_default();
-        }
+        let unified = tree.unified;
+        tree.devices.take_if(|folder| !devices::can_deny(folder, unified));
         tree
+    }
+
+    /// Learns how the CPUs lie that jobs may use.
+    pub fn survey(&mut self, sysfs: &Path) -> Topology {
+        let file = if self.unified { "cpuset.cpus.effective" } else { "cpuset.effective_cpus" };
+        let held = self.cpuset.as_ref().and_then(|folder| parse_cpus(&get(folder, file)));
+        let topology = Topology::read(sysfs, &held.clone().unwrap_or_else(machine::allowed_cpus));
+        if held.is_some() {
+            (self.cpus, self.cores) = (topology.numbers(), topology.cores());
+        }
+        topology
+    }
+
+    pub fn can_fence(&self) -> bool {
+        self.devices.is_some()
     }
 
     pub fn unenforced(&self) -> Option<String> {
@@ -103,15 +126,28 @@ impl Tree {
 
     /// The machine's CPUs for a share's indexes, unless these cgroups pin nothing.
     pub fn pinned(&self, indexes: &[u32]) -> Option<Vec<u32>> {
-        let cpus = indexes.iter().map(|&index| self.cpus.get(index as usize).copied());
-        cpus.collect::<Option<Vec<_>>>().filter(|cpus| !cpus.is_empty())
+        let mut rest = self.cpus.as_slice();
+        let declared: Vec<_> = match self.cores.is_empty() {
+            true => rest.chunks(1).collect(),
+            false => self.cores.iter().map_while(|&it| rest.split_off(..it as usize)).collect(),
+        };
+        let cpus = indexes.iter().map(|&index| declared.get(index as usize).copied());
+        Some(cpus.collect::<Option<Vec<_>>>()?.concat()).filter(|cpus| !cpus.is_empty())
     }
 
     /// A job is pinned, unless the node declares more CPUs than the machine has. Then it is weighed.
-    pub(super) fn for_job(&self, indexes: &[u32], declared: u32) -> Self {
-        match self.pinned(indexes).filter(|_| self.cpus.len() >= declared as usize) {
-            Some(_) => Self { cpu: None, ..self.clone() },
-            None => Self { cpuset: None, cpus: Vec::new(), ..self.clone() },
+    pub(super) fn for_job(&self, indexes: &[u32], declared: u32, fence: Option<&Fence>) -> Self {
+        let mut tree = self.clone();
+        match fence.filter(|_| self.can_fence()) {
+            Some(fence) => tree.visible_gpus.clone_from(&fence.visible),
+            None => tree.devices = None,
+        }
+        if self.cores.len() != declared as usize {
+            tree.cores.clear();
+        }
+        match tree.pinned(indexes).filter(|_| self.cpus.len() >= declared as usize) {
+            Some(_) => Self { cpu: None, ..tree },
+            None => Self { cpuset: None, cpus: Vec::new(), cores: Vec::new(), ..tree },
         }
     }
 
@@ -126,7 +162,8 @@ impl Tree {
     }
 
     pub(super) fn folders(&self) -> BTreeSet<&str> {
-        let slots = [&self.memory, &self.cpu, &self.cpuset, &self.cpuacct, &self.freezer];
+        let slots =
+            [&self.memory, &self.cpu, &self.cpuset, &self.cpuacct, &self.freezer, &self.devices];
         slots.into_iter().flatten().map(String::as_str).collect()
     }
 
@@ -153,17 +190,18 @@ impl Tree {
         tree
     }
 
-    fn slots(&mut self) -> [(&'static str, &mut Option<String>); 5] {
+    fn slots(&mut self) -> [(&'static str, &mut Option<String>); 6] {
         [
             ("memory", &mut self.memory),
             ("cpu", &mut self.cpu),
             ("cpuset", &mut self.cpuset),
             ("cpuacct", &mut self.cpuacct),
             ("freezer", &mut self.freezer),
+            ("devices", &mut self.devices),
         ]
     }
 
-    /// On v2, every cgroup counts CPU time and can be frozen. The rest must be enabled.
+    /// On v2, every cgroup counts CPU time and can be frozen and fenced. The rest must be enabled.
     fn keep_controllers(&mut self, enabled: &str) {
         for (controller, slot) in self.slots() {
             if V2_CONTROLLERS.contains(&controller) {
@@ -206,15 +244,6 @@ fn membership<'a>(lines: &'a str, controller: &str) -> Option<&'a str> {
     path.filter(|path| !path.starts_with("/.."))
 }
 
-pub fn parse_cpus(list: &str) -> Option<Vec<u32>> {
-    let mut cpus = Vec::new();
-    for range in list.split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        cpus.extend(first.parse::<u32>().ok()?..=last.parse().ok()?);
-    }
-    Some(cpus)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -229,14 +258,15 @@ mod tests {
     #[test]
     fn indexes_count_the_cpus_that_the_agent_has() {
         let tree = Tree { cpus: vec![2, 3, 8], ..Tree::default() };
-        assert_eq!(tree.for_job(&[0, 2], 3).pinned(&[0, 2]), Some(vec![2, 8]));
-        assert_eq!(tree.for_job(&[0, 2], 4).pinned(&[0, 2]), None);
-        assert_eq!(Tree::default().for_job(&[0], 0).pinned(&[0]), None);
+        assert_eq!(tree.for_job(&[0, 2], 3, None).pinned(&[0, 2]), Some(vec![2, 8]));
+        assert_eq!(tree.for_job(&[0, 2], 4, None).pinned(&[0, 2]), None);
+        assert_eq!(Tree::default().for_job(&[0], 0, None).pinned(&[0]), None);
     }
 
     #[test]
-    fn cpu_lists_may_have_gaps() {
-        assert_eq!(parse_cpus("0-2,5,8-9"), Some(vec![0, 1, 2, 5, 8, 9]));
-        assert_eq!(parse_cpus(""), None);
+    fn a_node_that_declares_a_cpu_for_each_core_gives_whole_cores() {
+        let tree = Tree { cpus: vec![0, 3, 1, 4, 2], cores: vec![2, 2, 1], ..Tree::default() };
+        let pinned = |declared| tree.for_job(&[1, 2], declared, None).pinned(&[1, 2]).unwrap();
+        assert_eq!([pinned(3), pinned(4), pinned(5)], [vec![1, 4, 2], vec![3, 1], vec![3, 1]]);
     }
 }

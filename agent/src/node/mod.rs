@@ -12,8 +12,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use muster_core::units::{Time, Unit};
 use muster_proto::v1::{
-    Ended, Hello, Launch, Order, Outcome, Report, SignalOrder, Stop, Vitals, order, outcome,
-    report, stop,
+    Ended, Hardware, Hello, Launch, Order, Outcome, Report, SignalOrder, Site, Stop, Terms, Vitals,
+    Welcome, order, outcome, report, stop,
 };
 
 /// How many forgotten units are still recognised, should an order for one come late.
@@ -42,6 +42,8 @@ pub enum Input {
     Ended(Unit, Outcome),
     /// `Node::heartbeat_interval` has passed.
     Heartbeat(Vitals),
+    /// Why the node should be drained.
+    Trouble(String),
 }
 
 /// Effects are carried out in order.
@@ -57,15 +59,19 @@ pub enum Effect {
     Stop(Unit, Stop),
     /// The serial goes with the signal, because only the supervisor remembers it across a restart.
     Signal(Unit, SignalOrder),
+    /// These too are remembered by the supervisor.
+    Terms(Unit, Terms),
     /// Take a unit that has ended out of the spool, if it is there.
     Remove(Unit),
 }
 
 #[derive(Clone, Debug)]
 enum State {
-    Running { last_signal: u32 },
+    Running { last_signal: u32, last_terms: u32 },
     Ended(Outcome),
 }
+
+const STARTED: State = State::Running { last_signal: 0, last_terms: 0 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Session {
@@ -79,6 +85,8 @@ pub struct Node {
     incarnation: Bytes,
     boot: Time,
     address: String,
+    hardware: Option<Hardware>,
+    site: Option<Site>,
     term: u64,
     session: Session,
     units: BTreeMap<Unit, State>,
@@ -87,17 +95,28 @@ pub struct Node {
 
 impl Node {
     pub fn new(recovered: Recovered) -> Self {
-        let state =
-            |ended: Option<_>| ended.map_or(State::Running { last_signal: 0 }, State::Ended);
+        let state = |ended: Option<_>| ended.map_or(STARTED, State::Ended);
         Self {
             incarnation: recovered.incarnation,
             boot: recovered.boot,
             address: recovered.address,
+            hardware: None,
+            site: None,
             term: recovered.term,
             session: Session::Closed,
             units: recovered.units.into_iter().map(|(id, end)| (id, state(end))).collect(),
             forgotten: Forgotten::default(),
         }
+    }
+
+    /// For every later `Hello`.
+    pub fn set_hardware(&mut self, hardware: Hardware) {
+        self.hardware = Some(hardware);
+    }
+
+    /// From the last `Welcome`.
+    pub fn site(&self) -> Option<&Site> {
+        self.site.as_ref()
     }
 
     /// `None` until a leader has welcomed the session.
@@ -126,6 +145,9 @@ impl Node {
             Input::Heartbeat(vitals) => {
                 self.heartbeat_interval().and(self.send(report::Kind::Heartbeat(vitals)))
             }
+            Input::Trouble(reason) => {
+                self.heartbeat_interval().and(self.send(report::Kind::Trouble(reason)))
+            }
         };
         effect.into_iter().collect()
     }
@@ -135,6 +157,7 @@ impl Node {
             incarnation: self.incarnation.clone(),
             boot_ms: self.boot.0,
             address: self.address.clone(),
+            hardware: self.hardware.clone(),
             ..Hello::default()
         };
         for (&unit, state) in &self.units {
@@ -153,25 +176,25 @@ impl Node {
     fn obey(&mut self, now: Time, order: Order) -> Option<Effect> {
         match order.kind? {
             _ if self.session == Session::Closed => None,
-            order::Kind::Welcome(welcome) => {
-                self.welcome(order.term, welcome.heartbeat_interval_ms)
-            }
+            order::Kind::Welcome(welcome) => self.welcome(order.term, welcome),
             _ if self.session == Session::Greeted || order.term < self.term => None,
             order::Kind::Launch(launch) => self.launch(launch),
             order::Kind::Stop(it) => self.stop(now, it.unit?.into(), it.stop.unwrap_or_default()),
             order::Kind::Signal(signal) => self.signal(signal),
+            order::Kind::Terms(terms) => self.terms(terms),
             order::Kind::Forget(unit) => self.forget(unit.into()),
         }
     }
 
-    fn welcome(&mut self, term: u64, heartbeat_ms: u32) -> Option<Effect> {
+    fn welcome(&mut self, term: u64, welcome: Welcome) -> Option<Effect> {
         if term < self.term {
             return (self.session == Session::Greeted).then(|| {
                 self.session = Session::Closed;
                 Effect::HangUp
             });
         }
-        let heartbeat = Duration::from_millis(heartbeat_ms.max(1).into());
+        self.site = welcome.site;
+        let heartbeat = Duration::from_millis(welcome.heartbeat_interval_ms.max(1).into());
         self.session = Session::Welcomed { heartbeat };
         (std::mem::replace(&mut self.term, term) < term).then_some(Effect::KeepTerm(term))
     }
@@ -181,7 +204,7 @@ impl Node {
         if self.units.contains_key(&unit) || self.forgotten.contains(unit) {
             return None;
         }
-        self.units.insert(unit, State::Running { last_signal: 0 });
+        self.units.insert(unit, STARTED);
         Some(Effect::Start(unit, Box::new(launch)))
     }
 
@@ -200,9 +223,20 @@ impl Node {
     fn signal(&mut self, signal: SignalOrder) -> Option<Effect> {
         let unit = signal.unit?.into();
         match self.units.get_mut(&unit)? {
-            State::Running { last_signal } if signal.serial > *last_signal => {
+            State::Running { last_signal, .. } if signal.serial > *last_signal => {
                 *last_signal = signal.serial;
                 Some(Effect::Signal(unit, signal))
+            }
+            State::Running { .. } | State::Ended(_) => None,
+        }
+    }
+
+    fn terms(&mut self, terms: Terms) -> Option<Effect> {
+        let unit = terms.unit?.into();
+        match self.units.get_mut(&unit)? {
+            State::Running { last_terms, .. } if terms.serial > *last_terms => {
+                *last_terms = terms.serial;
+                Some(Effect::Terms(unit, terms))
             }
             State::Running { .. } | State::Ended(_) => None,
         }

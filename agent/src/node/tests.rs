@@ -1,5 +1,5 @@
 use muster_core::units::{Attempt, JobId, StepId};
-use muster_proto::v1::{StopOrder, Welcome};
+use muster_proto::v1::StopOrder;
 
 use super::*;
 
@@ -13,7 +13,7 @@ fn order(node: &mut Node, term: u64, kind: order::Kind) -> Vec<Effect> {
 }
 
 fn welcome() -> order::Kind {
-    order::Kind::Welcome(Welcome { heartbeat_interval_ms: 500 })
+    order::Kind::Welcome(Welcome { heartbeat_interval_ms: 500, site: None })
 }
 
 fn launch(unit: Unit) -> order::Kind {
@@ -67,8 +67,11 @@ fn hello_lists_the_spool() {
         address: "a:1".into(),
         running: vec![B.into()],
         ended: vec![ended(A, exited(3))],
+        hardware: Some(Hardware { cpus: 4, ..Hardware::default() }),
     };
-    assert_eq!(greet(&mut Node::new(recovered)), expected);
+    let mut node = Node::new(recovered);
+    node.set_hardware(expected.hardware.clone().unwrap());
+    assert_eq!(greet(&mut node), expected);
 }
 
 #[test]
@@ -120,6 +123,14 @@ fn a_signal_is_passed_on_once() {
     let mut node = running();
     let passed = [1, 1, 2, 1].map(|serial| order(&mut node, 5, signal(A, serial)).len());
     assert_eq!(passed, [1, 0, 1, 0]);
+}
+
+#[test]
+fn only_later_terms_are_passed_on() {
+    let mut node = running();
+    let terms =
+        |serial| order::Kind::Terms(Terms { unit: Some(A.into()), serial, ..<_>::default() });
+    assert_eq!([2, 2, 1, 3].map(|serial| order(&mut node, 5, terms(serial)).len()), [1, 0, 0, 1]);
 }
 
 #[test]

@@ -18,9 +18,9 @@ use super::environment::{self, Variables};
 use super::job::{Blame, Fault};
 use super::notice::complain;
 use super::sys::wait_for;
+use crate::process::DEFAULT_PATH;
 
 const LOGIN_LIMIT: Duration = Duration::from_secs(60);
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Marks set the variables apart from whatever a profile prints. Every common shell reads this alike.
 const LIST_VARIABLES: &str =
     r"/usr/bin/printf '\0MUSTER_BEGIN\0'; exec /usr/bin/env -0 MUSTER_END=1";

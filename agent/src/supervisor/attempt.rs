@@ -1,9 +1,10 @@
-//! A node's part of an attempt: the job's cgroup, its script if it is here, and a hold on its steps.
+//! A node's part of an attempt: its Prolog and Epilog, the job's cgroup, its script if it is here, and a
+//! hold on its steps.
 
 use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use muster_proto::v1::{AdoptReply, Outcome, Payload, outcome};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -12,14 +13,19 @@ use tonic::Code;
 use super::ending::Ending;
 use super::family::Family;
 use super::job::{Blame, Fault, Job};
+use super::node_hook::NodeHook;
 use super::step::DELIVERY_LIMIT;
 use super::sys::{Wait, wait_for};
+use super::task_hook::{EPILOG_LIMIT, TaskEpilog};
 use super::watch::{UNKILLABLE, Watch, conclude};
 use super::wire::{Adoption, Answer, Ask, Desk, Wire};
-use super::{Assignment, notice, script};
+use super::{Assignment, environment, notice, script};
 use crate::cgroup::{Cgroup, Tree};
 use crate::process::parent;
 use crate::spool::Folder;
+
+/// How long an Epilog may hold up a node that is shutting down.
+const SHUTDOWN_EPILOG_LIMIT: Duration = Duration::from_secs(10);
 
 pub fn run(
     folder: &Folder,
@@ -28,29 +34,50 @@ pub fn run(
     control: &File,
     desk: Desk,
 ) -> Result<Outcome, Fault> {
-    let Assignment { launch, cgroups, .. } = assignment;
-    let cgroup = Cgroup::for_job(&cgroups, job.attempt, &job.share, launch.node_cpus)
-        .blame(Fault::node, "cannot make the job's cgroup")?;
-    let tree = cgroup.as_ref().map(|cgroup| cgroup.tree().clone()).unwrap_or_default();
-    let outcome = start(job, &tree, launch.payload, &folder.script()).map(|family| {
-        let watch = Watch::new(job, family, control, job.time_limit());
-        let (steps, logins, unwritten) = Default::default();
-        Attempt { job, watch, desk, tree, steps, logins, unwritten, is_over: false }.run()
-    });
-    let is_gone = cgroup.is_none_or(|cgroup| cgroup.members.destroy(job.unkillable_after));
-    match outcome? {
-        outcome if is_gone => Ok(outcome),
-        outcome => Ok(Outcome { unkillable: true, detail: UNKILLABLE.into(), ..outcome }),
+    let has_script = assignment.launch.payload.is_some();
+    let watch = Watch::new(job, control, job.time_limit())?;
+    let (tree, steps, logins, unwritten) = Default::default();
+    let mut attempt =
+        Attempt { job, watch, desk, tree, steps, logins, unwritten, phase: Phase::Prolog };
+    let outcome = attempt.prolog().and_then(|()| attempt.confine(assignment, &folder.script()));
+    let mut outcome = outcome.unwrap_or_else(|Fault(outcome)| outcome);
+    // Whoever calls or waits is now told that the job is over.
+    let Attempt { mut watch, desk, steps, .. } = attempt;
+    drop((desk, steps));
+    if let Err(failure) = epilog(job, &mut watch, has_script.then_some(&outcome)) {
+        super::log(folder, &io::Error::other(failure));
+        outcome.epilog_failed = true;
     }
+    Ok(outcome)
 }
 
-/// Takes the payload, so that it is freed once the script has it.
-fn start(job: &Job, tree: &Tree, payload: Option<Payload>, path: &Path) -> Result<Family, Fault> {
-    let Some(payload) = payload else { return Family::new(None) };
-    let cgroup = Cgroup::for_script(tree, &job.share);
-    let mut family = Family::new(cgroup.blame(Fault::node, "cannot make the script's cgroup")?)?;
-    family.start(job, &[], |start| script::run(start, &payload, path))?;
-    Ok(family)
+fn epilog(job: &Job, watch: &mut Watch, script: Option<&Outcome>) -> Result<(), String> {
+    if job.hooks.epilog.is_empty() {
+        return Ok(());
+    }
+    let mut hook = NodeHook::epilog(job, &mut watch.family, script).map_err(|it| it.0.detail)?;
+    let mut endings = Vec::from_iter(watch.ending());
+    watch.retire();
+    while hook.goes_on(&watch.family) {
+        if endings.contains(&Ending::Shutdown) {
+            let last = Instant::now() + SHUTDOWN_EPILOG_LIMIT;
+            hook.deadline = hook.deadline.into_iter().chain([last]).min();
+        }
+        let mut wait = Wait::default();
+        wait.until(hook.deadline);
+        watch.interests(&mut wait);
+        wait.finish();
+        endings = watch.attend();
+    }
+    hook.finish(job, &mut watch.family)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Prolog,
+    Running,
+    /// Only steps are left.
+    Over,
 }
 
 struct Attempt<'a> {
@@ -63,25 +90,76 @@ struct Attempt<'a> {
     logins: Option<Cgroup>,
     /// A line that waits for the script to open its standard error.
     unwritten: Option<String>,
-    /// Whether only steps are left.
-    is_over: bool,
+    phase: Phase,
 }
 
 impl Attempt<'_> {
-    fn run(mut self) -> Outcome {
+    /// A Prolog that is cut short because the job is stopped has not failed.
+    fn prolog(&mut self) -> Result<(), Fault> {
+        if self.job.hooks.prolog.is_empty() {
+            return Ok(());
+        }
+        let hook = NodeHook::prolog(self.job, &mut self.watch.family)?;
+        while hook.goes_on(&self.watch.family) && !self.watch.must_kill() {
+            self.turn(hook.deadline);
+        }
+        let result = hook.finish(self.job, &mut self.watch.family);
+        let Some(ending) = self.watch.ending() else { return result.map_err(Fault::prolog) };
+        let (kind, timed_out) = (outcome::Kind::NotStarted.into(), ending == Ending::TimeLimit);
+        Err(Fault(Outcome { kind, timed_out, ..Outcome::default() }))
+    }
+
+    /// Runs the job in its cgroup, from the making of that to its removal.
+    fn confine(&mut self, assignment: Assignment, script: &Path) -> Result<Outcome, Fault> {
+        let (Assignment { launch, cgroups, fence, .. }, job) = (assignment, self.job);
+        let node_cpus = launch.site.and_then(|site| site.node).map_or(0, |node| node.cpus);
+        let cgroup = Cgroup::for_job(&cgroups, job.attempt, &job.share, node_cpus, fence.as_ref())
+            .blame(Fault::node, "cannot make the job's cgroup")?;
+        self.tree = cgroup.as_ref().map(|cgroup| cgroup.tree().clone()).unwrap_or_default();
+        let task_epilog = launch.payload.as_ref().and_then(|it| TaskEpilog::prepare(job, it));
+        let started = launch.payload.map_or(Ok(()), |payload| self.start(payload, script));
+        let outcome = started.map(|()| self.run(task_epilog));
+        let is_gone = cgroup.is_none_or(|cgroup| cgroup.members.destroy(job.unkillable_after));
+        match outcome? {
+            outcome if is_gone => Ok(outcome),
+            outcome => Ok(Outcome { unkillable: true, detail: UNKILLABLE.into(), ..outcome }),
+        }
+    }
+
+    /// Takes the payload, so that it is freed once the script has it.
+    fn start(&mut self, payload: Payload, path: &Path) -> Result<(), Fault> {
+        let (family, cgroup) =
+            (&mut self.watch.family, Cgroup::for_script(&self.tree, &self.job.share));
+        family.cgroup = cgroup.blame(Fault::node, "cannot make the script's cgroup")?;
+        family.start(self.job, &[], |start| script::run(start, &self.tree, &payload, path))
+    }
+
+    fn run(&mut self, task_epilog: Option<TaskEpilog>) -> Outcome {
+        self.phase = Phase::Running;
+        self.watch.begin();
+        self.steps.iter_mut().for_each(|step| step.answer(Answer::Joined(self.tree.clone())));
         while self.goes_on() {
             self.turn(None);
         }
-        self.is_over = true;
+        self.phase = Phase::Over;
         self.tell_steps(Ending::Finished);
-        let (finished, oom_kills) = self.watch.finish();
+        let (job, tree) = (self.job, &self.tree);
+        let (finished, oom_kills) = self.watch.finish(task_epilog.map(|epilog| {
+            move |family: &mut Family| {
+                family.follow_leaders(job, |start, _, pid| {
+                    epilog.run(start, job.work_dir(), |given, _| {
+                        environment::compose(job, tree, given, pid)
+                    })
+                })
+            }
+        }));
         if self.write_notice() && oom_kills > 0 {
-            let text = notice::out_of_memory(self.job, oom_kills, self.job.share.memory_mib);
-            notice::append(self.job, &self.job.stderr(), &text);
+            let text = notice::out_of_memory(job, oom_kills, job.share.memory_mib);
+            notice::append(job, &job.stderr(), &text);
         }
         self.watch.family.reap();
         let outcome = conclude(finished, self.script_outcome(oom_kills > 0));
-        let limit = self.job.kill_wait + self.job.unkillable_after + DELIVERY_LIMIT;
+        let limit = job.kill_wait + job.unkillable_after + EPILOG_LIMIT + DELIVERY_LIMIT;
         let deadline = Instant::now() + limit;
         while !self.steps.is_empty() && Instant::now() < deadline {
             self.turn(Some(deadline));
@@ -111,7 +189,7 @@ impl Attempt<'_> {
         }
         for (ask, mut wire) in self.desk.calls() {
             let answer = self.answer(ask);
-            let has_joined = matches!(answer, Answer::Joined(_));
+            let has_joined = matches!(answer, Answer::Joined(_) | Answer::Wait(()));
             wire.answer(answer);
             self.steps.extend(has_joined.then_some(wire));
         }
@@ -124,9 +202,9 @@ impl Attempt<'_> {
 
     fn end(&mut self, ending: Ending) {
         self.tell_steps(ending.for_steps());
-        if self.watch.ending().is_none() {
+        if self.watch.ending().is_none() && self.phase != Phase::Prolog {
             // What comes after the script's own end does not change how the job ended.
-            if self.is_over || !self.goes_on() {
+            if self.phase == Phase::Over || !self.goes_on() {
                 return;
             }
             self.unwritten = notice::cancelled(self.job, ending);
@@ -140,10 +218,14 @@ impl Attempt<'_> {
     }
 
     fn answer(&mut self, ask: Ask) -> Answer {
-        let is_open = !self.is_over && self.watch.ending().is_none();
-        let has_script = !self.is_over && !self.watch.family.leaders.is_empty();
+        let is_running = self.phase == Phase::Running;
+        let is_open = is_running && self.watch.ending().is_none();
+        let has_script = is_running && !self.watch.family.leaders.is_empty();
         match ask {
             Ask::Join(()) if is_open => Answer::Joined(self.tree.clone()),
+            Ask::Join(()) if self.phase == Phase::Prolog && self.watch.ending().is_none() => {
+                Answer::Wait(())
+            }
             Ask::Join(()) => Answer::End(Ending::Finished.into()),
             Ask::Adopt(asked) if is_open && asked.request.uid == self.job.owner.uid => {
                 match asked.request.pid.map_or(Ok(false), |pid| self.adopt(pid, &asked)) {

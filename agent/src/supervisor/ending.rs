@@ -14,12 +14,17 @@ pub enum Ending {
     Shutdown = 5,
     Finished = 6,
     Abandoned = 7,
+    Requeued = 8,
 }
 
 impl From<Cause> for Ending {
     fn from(cause: Cause) -> Self {
         match cause {
-            Cause::Cancelled | Cause::Unspecified => Self::Cancelled,
+            Cause::Cancelled | Cause::Unspecified | Cause::DependencyFailed | Cause::Deadline => {
+                Self::Cancelled
+            }
+            Cause::Requeued => Self::Requeued,
+            Cause::ReservationEnded => Self::TimeLimit,
             Cause::NodeLost => Self::NodeLost,
             Cause::Superseded => Self::Superseded,
             Cause::Finished => Self::Finished,
@@ -37,6 +42,7 @@ impl Ending {
             Self::NodeLost | Self::Superseded => Some(" DUE TO NODE FAILURE"),
             Self::Shutdown => Some(" DUE TO NODE SHUTDOWN"),
             Self::Abandoned => Some(" DUE TO INACTIVITY"),
+            Self::Requeued => Some(" DUE TO JOB REQUEUE"),
             Self::Finished => None,
         }
     }

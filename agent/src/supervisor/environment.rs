@@ -6,6 +6,7 @@ use muster_core::syntax::hostlist::fold;
 use muster_proto::v1::{Resources, Share, gpu_request, memory};
 
 use super::job::Job;
+use crate::cgroup::Tree;
 
 /// Values by name. Neither need be UTF-8.
 pub type Variables = BTreeMap<Vec<u8>, Vec<u8>>;
@@ -14,7 +15,7 @@ pub type Variables = BTreeMap<Vec<u8>, Vec<u8>>;
 const ENCLOSING: &str = "SLURM_ARRAY_* SLURM_CPU_BIND* SLURM_DISTRIBUTION SLURM_HET_* SLURM_JOB_* \
     SLURM_LAUNCH_NODE_IPADDR SLURM_MEM_BIND* SLURM_NTASKS_PER_* SLURM_PTY_* SLURM_SRUN_COMM_* \
     SLURM_STEPID SLURM_STEP_* SLURM_UMASK SLURM_WORKING_CLUSTER \
-    PMI_FD PMI_JOBID PMI_RANK PMI_SIZE";
+    PMI_FD PMI_JOBID PMI_RANK PMI_SIZE CUDA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ROCR_VISIBLE_DEVICES";
 
 /// Reads `NAME=VALUE` entries. What has no name, or cannot be passed to a program, is left out.
 pub fn parse<'a>(entries: impl IntoIterator<Item = &'a [u8]>) -> Variables {
@@ -29,8 +30,9 @@ pub fn parse<'a>(entries: impl IntoIterator<Item = &'a [u8]>) -> Variables {
 pub type Described = Vec<(&'static str, Option<String>)>;
 
 /// The environment of the script, whose process is `pid`.
-pub fn compose(job: &Job, mut variables: Variables, pid: u32) -> Variables {
-    let described = describe(job, pid);
+pub fn compose(job: &Job, cgroups: &Tree, mut variables: Variables, pid: u32) -> Variables {
+    let mut described = describe(job, pid);
+    described.extend(visible_gpus(&job.share.gpus, cgroups));
     if variables.contains_key(b"SLURM_JOB_ID".as_slice()) {
         forget_enclosing(&mut variables, &described);
     }
@@ -66,9 +68,22 @@ pub fn maybe(value: Option<impl ToString>) -> Option<String> {
     value.and_then(always)
 }
 
-/// Every variable that describes a job, with `None` for those that this job does not get.
+pub fn unless_empty(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.into())
+}
+
+/// Chooses the GPUs at the node's `indexes`. Behind a fence, programs count only the job's, from 0.
+pub fn visible_gpus(indexes: &[u32], cgroups: &Tree) -> Described {
+    let place = |index: &u32| cgroups.visible_gpus.iter().position(|it| it == index);
+    let mut seen = Vec::from_iter(indexes.iter().map(|it| place(it).map_or(*it, |at| at as u32)));
+    seen.sort();
+    let names = ["CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES"];
+    names.map(|name| (name, list(&seen))).into()
+}
+
+/// Every other variable that describes a job, with `None` for those that this job does not get.
 pub fn describe(job: &Job, pid: u32) -> Described {
-    let Job { attempt, owner, spec, share, allocation, .. } = job;
+    let Job { attempt, task, owner, spec, share, allocation, .. } = job;
     let asked = &spec.resources.clone().unwrap_or_default();
     let shares = &allocation.shares;
     let nodes = fold(shares.iter().map(|share| &share.node));
@@ -80,13 +95,17 @@ pub fn describe(job: &Job, pid: u32) -> Described {
         let separator = if request.model.is_empty() { "" } else { ":" };
         Some(format!("{}{separator}{}", request.model, request.count))
     };
+    let licenses = spec.licenses.iter().map(|it| format!("{}:{}", it.name, it.count));
     vec![
-        ("CUDA_VISIBLE_DEVICES", gpus.clone()),
         ("ENVIRONMENT", always("BATCH")),
-        ("GPU_DEVICE_ORDINAL", gpus.clone()),
         ("HOSTNAME", always(&share.node)),
-        ("ROCR_VISIBLE_DEVICES", gpus.clone()),
         ("SLURMD_NODENAME", always(&share.node)),
+        ("SLURM_ARRAY_JOB_ID", maybe(task.map(|task| task.array))),
+        ("SLURM_ARRAY_TASK_COUNT", maybe(task.map(|task| task.count))),
+        ("SLURM_ARRAY_TASK_ID", maybe(task.map(|task| task.index))),
+        ("SLURM_ARRAY_TASK_MAX", maybe(task.map(|task| task.max))),
+        ("SLURM_ARRAY_TASK_MIN", maybe(task.map(|task| task.min))),
+        ("SLURM_ARRAY_TASK_STEP", maybe(task.map(|task| task.step))),
         ("SLURM_CLUSTER_NAME", always(&job.cluster)),
         ("SLURM_CPUS_ON_NODE", always(share.cpus.len())),
         ("SLURM_CPUS_PER_GPU", maybe(asked.cpus_per_gpu)),
@@ -98,15 +117,19 @@ pub fn describe(job: &Job, pid: u32) -> Described {
         ("SLURM_GTIDS", always(0)),
         ("SLURM_JOBID", always(attempt.job)),
         ("SLURM_JOB_ACCOUNT", always(&spec.account)),
+        ("SLURM_JOB_CONSTRAINTS", unless_empty(&asked.constraint)),
         ("SLURM_JOB_CPUS_PER_NODE", always(runs(shares, |share| share.cpus.len() as u32))),
+        ("SLURM_JOB_DEPENDENCY", unless_empty(&spec.dependency)),
         ("SLURM_JOB_GID", always(owner.gid)),
         ("SLURM_JOB_GPUS", gpus),
         ("SLURM_JOB_ID", always(attempt.job)),
+        ("SLURM_JOB_LICENSES", unless_empty(&Vec::from_iter(licenses).join(","))),
         ("SLURM_JOB_NAME", always(&spec.name)),
         ("SLURM_JOB_NODELIST", always(&nodes)),
         ("SLURM_JOB_NUM_NODES", always(shares.len())),
         ("SLURM_JOB_PARTITION", always(&allocation.partition)),
         ("SLURM_JOB_QOS", always(&spec.qos)),
+        ("SLURM_JOB_RESERVATION", unless_empty(&spec.reservation)),
         ("SLURM_JOB_UID", always(owner.uid)),
         ("SLURM_JOB_USER", always(&owner.name)),
         ("SLURM_LOCALID", always(0)),
@@ -179,6 +202,8 @@ mod tests {
         Job {
             attempt: Attempt { job: JobId(7), number: 0 },
             step: None,
+            task: None,
+            hooks: <_>::default(),
             owner: User::default(),
             spec: JobSpec { resources: Some(resources), ..JobSpec::default() },
             share: shares[0].clone(),
@@ -192,7 +217,8 @@ mod tests {
 
     /// The values of `names`, with `-` for one that is unset.
     fn values(job: &Job, inherited: &str, names: &str) -> String {
-        let variables = compose(job, parse(inherited.split(' ').map(str::as_bytes)), 1);
+        let variables =
+            compose(job, &Tree::default(), parse(inherited.split(' ').map(str::as_bytes)), 1);
         let value =
             |name: &str| variables.get(name.as_bytes()).map(|it| str::from_utf8(it).unwrap());
         Vec::from_iter(names.split(' ').map(|name| value(name).unwrap_or("-"))).join(" ")
@@ -223,6 +249,14 @@ mod tests {
         job.share.gpus = vec![1, 3];
         let names = "CUDA_VISIBLE_DEVICES SLURM_GPUS SLURM_MEM_PER_GPU SLURM_MEM_PER_NODE";
         assert_eq!(values(&job, "CUDA_VISIBLE_DEVICES=0", names), "1,3 a100:2 1024 -");
+    }
+
+    #[test]
+    fn a_fence_renumbers_gpus() {
+        let mut cgroups = Tree::default();
+        cgroups.visible_gpus = vec![3, 1, 2];
+        assert_eq!(visible_gpus(&[1], &cgroups)[0].1.as_deref(), Some("1"));
+        assert_eq!(visible_gpus(&[2, 3], &cgroups)[0].1.as_deref(), Some("0,2"));
     }
 
     #[test]

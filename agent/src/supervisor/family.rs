@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
-use muster_proto::v1::{LiveUsage, Usage};
+use muster_proto::v1::{LiveUsage, Usage, outcome};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::Signal::SIGCHLD;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -15,6 +15,7 @@ use rustix::process::{Signal, WaitOptions, wait};
 use super::job::{Blame, Fault, Job};
 use super::start::{Leader, Start};
 use super::sys::wait_for;
+use super::task_hook::EPILOG_LIMIT;
 use crate::cgroup::Cgroup;
 use crate::process::{descendants, measure, signal_each};
 
@@ -75,6 +76,16 @@ impl Family {
     /// The leaders are first, or a shell could see its child die and carry on.
     pub fn signal_all(&self, signals: &[Signal]) {
         signals.iter().for_each(|&signal| self.signal_leaders(signal));
+        self.signal_others(signals);
+    }
+
+    /// The leaders are last, or a shell could see that its child is stopped and take the terminal.
+    pub fn resume(&self) {
+        self.signal_others(&[Signal::CONT]);
+        self.signal_leaders(Signal::CONT);
+    }
+
+    fn signal_others(&self, signals: &[Signal]) {
         let others = || {
             let mut pids = self.members();
             for leader in self.leaders.iter().filter(|leader| leader.status.is_none()) {
@@ -108,6 +119,26 @@ impl Family {
         true
     }
 
+    /// Runs `epilog` once for each leader that had begun, with its index and pid, and waits for them all.
+    pub fn follow_leaders(
+        &mut self,
+        job: &Job,
+        epilog: impl Fn(&Start, usize, u32) -> Result<Infallible, Fault>,
+    ) {
+        let mut followers = Vec::new();
+        for (index, leader) in self.leaders.iter_mut().enumerate() {
+            let pid = leader.process.pid.as_raw_pid() as u32;
+            if leader.progress().is_some_and(|it| it.kind() == outcome::Kind::Ran) {
+                let body = |start: &Start| epilog(start, index, pid);
+                followers.extend(Leader::start(job, self.cgroup.as_ref(), &[], body));
+            }
+        }
+        let deadline = Instant::now() + EPILOG_LIMIT;
+        for follower in followers {
+            wait_for(&[&follower.process.pidfd], Some(deadline));
+        }
+    }
+
     fn members(&self) -> BTreeSet<i32> {
         match self.leaders.is_empty() {
             true => BTreeSet::new(),
@@ -133,6 +164,7 @@ impl Family {
             user_us: ended.user_us + running.user_us,
             system_us: ended.system_us + running.system_us,
             peak_memory_bytes: ended.peak_memory_bytes.max(running.peak_memory_bytes),
+            gpus: None,
         });
         let counted = LiveUsage { usage, tasks: self.leaders.len() as u32, ..running };
         self.cgroup.as_ref().map_or(counted, |cgroup| cgroup.live_usage(counted))
@@ -144,6 +176,7 @@ fn reaped() -> Usage {
         user_us: rusage.user_time().num_microseconds() as u64,
         system_us: rusage.system_time().num_microseconds() as u64,
         peak_memory_bytes: rusage.max_rss() as u64 * 1024,
+        gpus: None,
     });
     reaped.unwrap_or_default()
 }

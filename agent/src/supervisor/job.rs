@@ -6,9 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use muster_core::syntax::filename::{DEFAULT_OUTPUT, Fields, expand};
-use muster_core::units::{Attempt, Minutes, StepId, Unit};
-use muster_proto::v1::{Allocation, JobSpec, Launch, Outcome, Share, User, outcome};
+use muster_core::syntax::filename::{Fields, expand};
+use muster_core::units::{Attempt, JobId, Minutes, StepId, Unit};
+use muster_proto::v1::{
+    Allocation, ArrayTask, Hooks, JobSpec, Launch, Outcome, Share, User, outcome,
+};
 use tonic::Code;
 
 use super::Assignment;
@@ -19,6 +21,7 @@ pub struct Job {
     pub attempt: Attempt,
     /// The step, if the supervisor runs one.
     pub step: Option<StepId>,
+    pub task: Option<ArrayTask>,
     pub owner: User,
     pub spec: JobSpec,
     pub allocation: Allocation,
@@ -26,6 +29,7 @@ pub struct Job {
     pub share: Share,
     pub cluster: String,
     pub slurm_conf: Option<Vec<u8>>,
+    pub hooks: Hooks,
     pub kill_wait: Duration,
     pub unkillable_after: Duration,
 }
@@ -37,17 +41,19 @@ impl Job {
             return Err(Fault::job("the launch order is incomplete"));
         };
         let allocation = launch.allocation.clone().unwrap_or_default();
-        let share = allocation.shares.iter().find(|share| share.node == *node).cloned();
+        let share = assignment.share().cloned();
         let Unit { attempt, step } = (*unit).into();
         Ok(Self {
             attempt,
             step,
+            task: launch.task,
             owner: owner.clone(),
             spec: spec.clone(),
             share: share.ok_or_else(|| Fault::job(format!("the job has no share of {node}")))?,
             allocation,
             cluster: launch.cluster_name.clone(),
             slurm_conf: slurm_conf.clone(),
+            hooks: launch.site.as_ref().and_then(|site| site.hooks.clone()).unwrap_or_default(),
             kill_wait: Duration::from_secs(launch.kill_wait_s.into()),
             unkillable_after: Duration::from_secs(launch.unkillable_timeout_s.max(1).into()),
         })
@@ -75,7 +81,8 @@ impl Job {
     }
 
     pub fn stdout(&self) -> PathBuf {
-        self.file(&self.spec.stdout).or_else(|| self.file(DEFAULT_OUTPUT)).unwrap_or_default()
+        let default = || self.file(self.fields().default_output());
+        self.file(&self.spec.stdout).or_else(default).unwrap_or_default()
     }
 
     pub fn stderr(&self) -> PathBuf {
@@ -85,6 +92,7 @@ impl Job {
     pub fn fields(&self) -> Fields<'_> {
         Fields {
             job: self.attempt.job,
+            task: self.task.map(|task| (JobId(task.array), task.index)),
             name: &self.spec.name,
             user: &self.owner.name,
             node: &self.share.node,
@@ -109,6 +117,10 @@ impl Fault {
 
     pub fn node(detail: impl Display) -> Self {
         Self::of(outcome::Kind::NodeFault, detail)
+    }
+
+    pub fn prolog(detail: impl Display) -> Self {
+        Self::of(outcome::Kind::PrologFailed, detail)
     }
 
     fn of(kind: outcome::Kind, detail: impl Display) -> Self {

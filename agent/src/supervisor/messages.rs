@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixDatagram, UnixListener};
 
-use muster_proto::v1::{Launch, SignalOrder};
+use muster_proto::v1::{GpuUsage, Launch, Share, SignalOrder, Terms};
 use prost::Message;
 use rustix::cmsg_space;
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -16,6 +16,7 @@ use rustix::net::{
 };
 
 use crate::cgroup::Tree;
+use crate::gpu::Fence;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Assignment {
@@ -27,9 +28,17 @@ pub struct Assignment {
     pub slurm_conf: Option<Vec<u8>>,
     #[prost(message, required, tag = "4")]
     pub cgroups: Tree,
+    /// For a job on a node whose GPUs are devices.
+    #[prost(message, optional, tag = "5")]
+    pub fence: Option<Fence>,
 }
 
 impl Assignment {
+    /// This node's part of the allocation.
+    pub fn share(&self) -> Option<&Share> {
+        self.launch.allocation.as_ref()?.shares.iter().find(|share| share.node == self.node)
+    }
+
     /// The supervisor's standard input: a socket on which this and `listener` already wait, so that the
     /// agent may die at any time. This goes by way of memory, so no environment is ever on the disk.
     pub fn pack(&self, listener: &UnixListener) -> io::Result<OwnedFd> {
@@ -70,11 +79,16 @@ pub enum Control {
     Signal(SignalOrder),
     #[prost(message, tag = "3")]
     Shutdown(()),
+    #[prost(message, tag = "4")]
+    Terms(Terms),
+    /// What the job's GPUs have done since the last of these.
+    #[prost(message, tag = "5")]
+    GpuUsage(GpuUsage),
 }
 
 #[derive(Clone, PartialEq, Message)]
 struct Envelope {
-    #[prost(oneof = "Control", tags = "1, 2, 3")]
+    #[prost(oneof = "Control", tags = "1, 2, 3, 4, 5")]
     control: Option<Control>,
 }
 

@@ -5,16 +5,19 @@
 
 mod account;
 mod attempt;
+mod clock;
 mod ending;
 mod environment;
 mod family;
 mod job;
 mod messages;
+mod node_hook;
 mod notice;
 mod script;
 mod start;
 mod step;
 mod sys;
+mod task_hook;
 mod watch;
 pub mod wire;
 

@@ -9,17 +9,24 @@ use nix::errno::Errno;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{AccessFlags, access, dup2_stderr, dup2_stdin, dup2_stdout};
 
-use super::environment;
 use super::job::{Blame, Fault, Job};
 use super::start::{Start, bad_interpreter, open_input, open_output, redirected};
+use super::{environment, task_hook};
+use crate::cgroup::Tree;
 
-pub fn run(start: &Start, payload: &Payload, path: &Path) -> Result<Infallible, Fault> {
+pub fn run(
+    start: &Start,
+    cgroups: &Tree,
+    payload: &Payload,
+    path: &Path,
+) -> Result<Infallible, Fault> {
     let (job, doing) = (start.job, format!("cannot execute {}", path.display()));
     let account = start.become_owner(payload, || check_spool(path).blame(Fault::node, &doing))?;
     open_files(job)?;
     let inherited = start.inherit(payload, account)?;
-    let mut variables = environment::compose(job, inherited, std::process::id());
+    let mut variables = environment::compose(job, cgroups, inherited, std::process::id());
     start.settle(job.work_dir(), &mut variables)?;
+    task_hook::prolog(job, &mut variables)?;
 
     access(path, AccessFlags::X_OK).blame(Fault::job, &doing)?;
     let given = payload.invocation.iter().flat_map(|it| &it.arguments).map(|it| it.to_vec());

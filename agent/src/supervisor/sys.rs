@@ -1,16 +1,24 @@
 //! The supervisor's unsafe system calls. They rely on it having one thread.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use nix::errno::Errno;
+use nix::sys::signal::SigSet;
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+
+use super::environment::Variables;
 
 const LAST_SIGNAL: i32 = 64;
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
@@ -62,11 +70,27 @@ pub fn fork(cgroup: Option<File>, body: impl FnOnce(bool)) -> io::Result<Child> 
     let pid = Errno::result(born_inside.unwrap_or_else(|| unsafe { libc::fork() }))?;
     let Some(pid) = Pid::from_raw(pid) else {
         let _ = catch_unwind(AssertUnwindSafe(|| body(born_inside.is_some())));
-        // SAFETY: it ends the process, and runs none of the parent's destructors.
-        unsafe { libc::_exit(1) }
+        exit(1)
     };
     // The pid cannot change hands until the child is reaped.
     Ok(Child { pid, pidfd: pidfd_open(pid, PidfdFlags::empty())? })
+}
+
+/// Ends a process that `fork` made.
+pub fn exit(code: i32) -> ! {
+    // SAFETY: it ends the process, and runs none of the parent's destructors.
+    unsafe { libc::_exit(code) }
+}
+
+/// A program that is to have these variables alone, no input, and no signal held back.
+pub fn command(program: &Path, variables: &Variables) -> Command {
+    let mut command = Command::new(program);
+    let entries =
+        variables.iter().map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value)));
+    command.env_clear().envs(entries).stdin(Stdio::null());
+    // SAFETY: setting the signal mask is async-signal-safe.
+    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
+    command
 }
 
 /// Gives every signal its default action. libc would skip the two that it keeps for itself, which

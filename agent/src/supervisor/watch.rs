@@ -1,21 +1,25 @@
-//! What every unit is watched for: orders, the time limit and memory.
+//! What every unit is watched for: orders, the time limit, suspension and memory.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
+use muster_core::units::Minutes;
 use muster_proto::v1::signal::Scope;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{Outcome, SignalOrder};
+use muster_proto::v1::{GpuUsage, Outcome, SignalOrder, Terms, Usage};
 use rustix::process::Signal;
 
+use super::clock::Clock;
 use super::ending::Ending;
 use super::family::Family;
-use super::job::Job;
+use super::job::{Fault, Job};
 use super::messages::{Control, FRAME_BYTES};
 use super::sys::{self, Wait};
 use crate::cgroup::Cgroup;
+use crate::gpu;
 
 /// A program that has not begun has nothing to clean up. This only lets it open its files.
 const UNSTARTED_KILL_WAIT: Duration = Duration::from_secs(2);
@@ -23,6 +27,9 @@ const UNSTARTED_KILL_WAIT: Duration = Duration::from_secs(2);
 /// of kills is read this often, for this long.
 const MEMORY_CHECK_PAUSE: Duration = Duration::from_millis(1);
 const MEMORY_CHECK_SPAN: Duration = Duration::from_secs(2);
+/// A process can be born just as its parent is stopped, and its owner can send it SIGCONT. So a suspended
+/// unit is stopped again and again, with pauses that grow from the first of these to the second.
+const STOP_PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_secs(2)];
 
 pub struct Watch<'a> {
     job: &'a Job,
@@ -31,27 +38,64 @@ pub struct Watch<'a> {
     memory_alarm: Option<OwnedFd>,
     check_memory_until: Option<Instant>,
     last_signal: u32,
-    time_limit: Option<Instant>,
+    /// Signals that wait for the script or the tasks to be started. `None` once they are.
+    held_signals: Option<BTreeSet<(u32, Scope)>>,
+    last_terms: u32,
+    clock: Clock,
+    /// While it is suspended: when it is next stopped, and the pause after that.
+    next_stop: Option<(Instant, Duration)>,
+    gpu_usage: Option<GpuUsage>,
     ending: Option<Ending>,
     kill_at: Option<Instant>,
     must_kill: bool,
 }
 
 impl<'a> Watch<'a> {
-    pub fn new(job: &'a Job, family: Family, control: &'a File, limit: Option<Duration>) -> Self {
-        Self {
+    pub fn new(job: &'a Job, control: &'a File, limit: Option<Duration>) -> Result<Self, Fault> {
+        Ok(Self {
             job,
-            memory_alarm: family.cgroup.as_ref().and_then(Cgroup::memory_alarm),
-            // It may have run out of memory before the alarm was set.
-            check_memory_until: Some(Instant::now()),
-            family,
+            family: Family::new(None)?,
             control,
+            memory_alarm: None,
+            check_memory_until: None,
             last_signal: 0,
-            time_limit: limit.map(|limit| Instant::now() + limit),
+            held_signals: Some(BTreeSet::new()),
+            last_terms: 0,
+            clock: Clock::start(Instant::now(), limit),
+            next_stop: None,
+            gpu_usage: None,
             ending: None,
             kill_at: None,
             must_kill: false,
+        })
+    }
+
+    /// The script or the tasks have been started, and what was ordered before now reaches them.
+    pub fn begin(&mut self) {
+        self.memory_alarm = self.family.cgroup.as_ref().and_then(Cgroup::memory_alarm);
+        // It may have run out of memory before the alarm was set.
+        self.check_memory_until = Some(Instant::now());
+        for (number, scope) in self.held_signals.take().unwrap_or_default() {
+            self.deliver(number, scope);
         }
+        self.follow_clock();
+    }
+
+    /// Nothing of the job is left, so no order is to reach the processes that come after.
+    pub fn retire(&mut self) {
+        (self.must_kill, self.held_signals) = (true, Some(BTreeSet::new()));
+    }
+
+    /// For a step, whose limit is known only once it has joined its job.
+    pub fn limit_time(&mut self, limit: Option<Duration>) {
+        let (now, is_suspended) = (Instant::now(), self.running_since().is_none());
+        self.clock = Clock::start(now, limit);
+        self.clock.set_suspended(now, is_suspended);
+    }
+
+    /// When it was started or last resumed. `None` while it is suspended.
+    pub fn running_since(&self) -> Option<Instant> {
+        self.clock.running_since()
     }
 
     pub fn interests<'w>(&'w self, wait: &mut Wait<'w>) {
@@ -59,7 +103,8 @@ impl<'a> Watch<'a> {
         wait.readable(&self.family.deaths);
         self.memory_alarm.iter().for_each(|alarm| wait.readable(alarm));
         wait.until(self.check_memory_until.map(|_| Instant::now() + MEMORY_CHECK_PAUSE));
-        wait.until(self.time_limit);
+        wait.until(self.clock.deadline(Instant::now()));
+        wait.until(self.next_stop.map(|(at, _)| at));
         wait.until(self.kill_at);
     }
 
@@ -73,15 +118,53 @@ impl<'a> Watch<'a> {
         while let Ok(FRAME_BYTES) = self.control.read(&mut frame) {
             match Control::from_frame(&frame) {
                 Some(Control::Stop(cause)) => {
-                    endings.push(Cause::try_from(cause).unwrap_or_default().into());
+                    let ending = Ending::from(Cause::try_from(cause).unwrap_or_default());
+                    endings.push(if self.job.step.is_some() { ending.for_steps() } else { ending });
                 }
                 Some(Control::Signal(order)) => self.signal(order),
                 Some(Control::Shutdown(())) => endings.push(Ending::Shutdown),
+                Some(Control::Terms(terms)) => self.accept(terms),
+                Some(Control::GpuUsage(more)) => {
+                    self.gpu_usage = Some(gpu::add(self.gpu_usage.unwrap_or_default(), more));
+                }
                 None => {}
             }
         }
-        endings.extend(self.time_limit.take_if(is_due).map(|_| Ending::TimeLimit));
+        if self.clock.deadline(Instant::now()).take_if(is_due).is_some() {
+            self.clock.limit = None;
+            endings.push(Ending::TimeLimit);
+        }
+        if let Some((_, pause)) = self.next_stop.take_if(|(at, _)| is_due(at)) {
+            self.stop_all(pause);
+        }
         endings
+    }
+
+    /// A step keeps its own limit. Its job's supervisor ends it at the job's.
+    fn accept(&mut self, terms: Terms) {
+        if terms.serial <= self.last_terms || self.ending.is_some() || self.must_kill {
+            return;
+        }
+        self.last_terms = terms.serial;
+        if self.job.step.is_none() {
+            self.clock.limit = Minutes(terms.time_limit_minutes).duration();
+        }
+        self.clock.set_suspended(Instant::now(), terms.suspended);
+        self.follow_clock();
+    }
+
+    /// Stops or resumes the processes, as the clock says. A Prolog is left alone.
+    fn follow_clock(&mut self) {
+        if self.running_since().is_none() && self.held_signals.is_none() {
+            self.stop_all(STOP_PAUSES[0]);
+        } else if self.next_stop.take().is_some() {
+            self.family.resume();
+        }
+    }
+
+    fn stop_all(&mut self, pause: Duration) {
+        self.family.signal_all(&[Signal::STOP]);
+        self.next_stop = Some((Instant::now() + pause, (pause * 2).min(STOP_PAUSES[1])));
     }
 
     /// The first one.
@@ -109,8 +192,15 @@ impl<'a> Watch<'a> {
         }
         self.last_signal = order.serial;
         let asked = order.signal.unwrap_or_default();
-        let Some(signal) = sys::signal_numbered(asked.number) else { return };
-        match (asked.scope(), self.job.step) {
+        match &mut self.held_signals {
+            Some(held) => drop(held.insert((asked.number, asked.scope()))),
+            None => self.deliver(asked.number, asked.scope()),
+        }
+    }
+
+    fn deliver(&self, number: u32, scope: Scope) {
+        let Some(signal) = sys::signal_numbered(number) else { return };
+        match (scope, self.job.step) {
             (Scope::Everything, _) | (Scope::Steps, Some(_)) => self.family.signal_all(&[signal]),
             (Scope::Script, None) => self.family.signal_leaders(signal),
             (Scope::Steps, None) | (Scope::Script, Some(_)) => {}
@@ -124,18 +214,26 @@ impl<'a> Watch<'a> {
         }
         self.ending = Some(ending);
         if !self.must_kill {
+            self.clock.set_suspended(Instant::now(), false);
+            self.follow_clock();
             self.family.signal_all(&[Signal::CONT, Signal::TERM]);
             let most = if self.family.has_begun() { Duration::MAX } else { UNSTARTED_KILL_WAIT };
             self.kill_at = Some(Instant::now() + self.job.kill_wait.min(most));
         }
     }
 
-    /// Kills what is left, and removes its cgroup. Returns all of the outcome but how programs ended,
-    /// and how many processes were killed for want of memory.
-    pub fn finish(&mut self) -> (Outcome, u64) {
-        self.must_kill = true;
-        let is_gone = self.family.kill_all(self.job.unkillable_after);
-        let (oom_kills, usage) = (self.family.oom_kills(), self.family.usage());
+    /// Kills what is left, lets `epilog` follow it, and removes its cgroup. Returns all of the outcome but
+    /// how programs ended, and how many processes were killed for want of memory.
+    pub fn finish(&mut self, epilog: Option<impl FnOnce(&mut Family)>) -> (Outcome, u64) {
+        (self.must_kill, self.next_stop) = (true, None);
+        self.clock.set_suspended(Instant::now(), false);
+        let mut is_gone = self.family.kill_all(self.job.unkillable_after);
+        let oom_kills = self.family.oom_kills();
+        let usage = Usage { gpus: self.gpu_usage, ..self.family.usage() };
+        if let Some(epilog) = epilog.filter(|_| !self.ending.is_some_and(Ending::is_immediate)) {
+            epilog(&mut self.family);
+            is_gone = self.family.kill_all(self.job.unkillable_after);
+        }
         (self.memory_alarm, self.check_memory_until) = (None, None);
         if let Some(cgroup) = self.family.cgroup.take() {
             // What cannot go now goes with the job's cgroup, or the agent's.

@@ -58,6 +58,9 @@ pub enum Answer {
     End(i32),
     #[prost(message, tag = "7")]
     Refused(Refusal),
+    /// `Joined` or `End` follows when the Prolog is done, however long that takes.
+    #[prost(message, tag = "8")]
+    Wait(()),
 }
 
 /// A gRPC status.
@@ -83,7 +86,7 @@ pub struct Request {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Reply {
-    #[prost(oneof = "Answer", tags = "1, 2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "Answer", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
     pub answer: Option<Answer>,
 }
 

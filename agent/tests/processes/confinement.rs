@@ -116,7 +116,7 @@ fn a_job_is_pinned_if_the_machine_has_the_declared_cpus() {
     assert!(rig.read("out").split_whitespace().last().unwrap().parse::<u32>().is_ok());
 
     let mut job = rig.job(2, allowed);
-    job.node_cpus = 16_384;
+    job.site().node.as_mut().unwrap().cpus = 16_384;
     rig.run(job);
     assert!(fs::read_to_string("/proc/self/status").unwrap().contains(&rig.read("out")));
 }

@@ -28,6 +28,7 @@ pub struct Session {
     pub term: u64,
     pub orders: UnboundedSender<Result<Order, Status>>,
     pub ends: mpsc::Receiver<Ended>,
+    pub troubles: mpsc::Receiver<String>,
 }
 
 #[derive(Clone)]
@@ -36,6 +37,8 @@ pub struct Mock {
     mood: Arc<Mutex<Mood>>,
     /// Every command that has reached it, answered or not.
     pub commands: Arc<Mutex<Vec<RelayedCommand>>>,
+    /// For each `Welcome`.
+    pub site: Arc<Mutex<Option<Site>>>,
     sessions: mpsc::Sender<Session>,
     /// From the last `Hello`.
     node_address: Arc<Mutex<String>>,
@@ -49,6 +52,7 @@ impl Mock {
             address,
             mood: Arc::new(mood.into()),
             commands: Arc::default(),
+            site: Arc::default(),
             sessions,
             node_address: Arc::default(),
         };
@@ -114,16 +118,20 @@ impl Controller for Mock {
         };
         self.node_address.lock().unwrap().clone_from(&hello.address);
         let ((orders, outgoing), (end, ends)) = (unbounded_channel(), mpsc::channel());
-        let welcome = order::Kind::Welcome(Welcome { heartbeat_interval_ms: 100 });
+        let (trouble, troubles) = mpsc::channel();
+        let site = self.site.lock().unwrap().clone();
+        let welcome = order::Kind::Welcome(Welcome { heartbeat_interval_ms: 100, site });
         orders.send(Ok(Order { term, kind: Some(welcome) })).unwrap();
         tokio::spawn(async move {
             while let Ok(Some(report)) = reports.message().await {
-                if let Some(report::Kind::Ended(ended)) = report.kind {
-                    let _ = end.send(ended);
+                match report.kind {
+                    Some(report::Kind::Ended(ended)) => drop(end.send(ended)),
+                    Some(report::Kind::Trouble(reason)) => drop(trouble.send(reason)),
+                    _ => {}
                 }
             }
         });
-        let _ = self.sessions.send(Session { hello, term, orders, ends });
+        let _ = self.sessions.send(Session { hello, term, orders, ends, troubles });
         Ok(Response::new(UnboundedReceiverStream::new(outgoing)))
     }
 

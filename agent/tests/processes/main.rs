@@ -6,12 +6,15 @@ mod access;
 mod client;
 mod confinement;
 mod controller;
+mod gpus;
+mod hooks;
 mod jobs;
 mod recovery;
 mod relay;
 mod rig;
 mod steps;
 mod streams;
+mod terms;
 
 use std::path::Path;
 use std::process::{Command, ExitCode};
@@ -25,6 +28,8 @@ pub enum Needs {
     Root,
     Cgroups,
     Mounts,
+    /// Cgroups, mounts, a temporary folder in which devices work, and a C compiler.
+    Devices,
 }
 
 impl Needs {
@@ -33,6 +38,14 @@ impl Needs {
             Self::Nothing => true,
             Self::Root => nix::unistd::geteuid().is_root(),
             Self::Cgroups => muster_agent::unenforced().is_none(),
+            Self::Devices => {
+                let probe = "mknod null c 1 3 && : <null && cc --version";
+                let folder = tempfile::tempdir().unwrap();
+                let probe = Command::new("sh").args(["-c", probe]).current_dir(&folder).output();
+                Self::Cgroups.is_met()
+                    && Self::Mounts.is_met()
+                    && probe.is_ok_and(|it| it.status.success())
+            }
             Self::Mounts => {
                 let unshare = Command::new("unshare").args(["--mount", "true"]).output();
                 unshare.is_ok_and(|unshare| unshare.status.success())
@@ -58,6 +71,7 @@ fn main() -> ExitCode {
             rig::be_agent(Path::new(folder), host, addresses)
         }
         ["be-caller", folder, host, what] => access::be_caller(Path::new(folder), host, what),
+        ["be-login", folder] => gpus::be_login(Path::new(folder)),
         _ => {
             let tests = [
                 jobs::TESTS,
@@ -67,6 +81,9 @@ fn main() -> ExitCode {
                 steps::TESTS,
                 streams::TESTS,
                 access::TESTS,
+                terms::TESTS,
+                hooks::TESTS,
+                gpus::TESTS,
             ]
             .concat();
             let trials = tests.into_iter().map(|(name, needs, test)| {

@@ -21,7 +21,8 @@ use tonic::transport::Channel;
 use crate::client::{Viewer, dial};
 use crate::controller::{Mock, Mood, Session};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const UNLIMITED: u32 = u32::MAX;
 pub const LOGIN: &str = "login";
 pub const NOBODY: u32 = 65_534;
 
@@ -217,7 +218,10 @@ impl Rig {
             cluster_name: "test".into(),
             kill_wait_s: 600,
             unkillable_timeout_s: 60,
-            node_cpus: 1,
+            site: Some(Site {
+                node: Some(NodeConfig { cpus: 1, ..<_>::default() }),
+                ..<_>::default()
+            }),
             ..Launch::default()
         }
     }
@@ -271,8 +275,25 @@ impl Rig {
         self.order(order::Kind::Signal(SignalOrder { unit: Some(unit), serial, signal }));
     }
 
+    pub fn terms(&self, unit: UnitId, serial: u32, time_limit_minutes: u32, suspended: bool) {
+        self.order(order::Kind::Terms(Terms {
+            unit: Some(unit),
+            serial,
+            time_limit_minutes,
+            suspended,
+        }));
+    }
+
+    pub fn troubles(&self) -> &mpsc::Receiver<String> {
+        &self.session.as_ref().unwrap().troubles
+    }
+
+    pub fn ended(&self) -> Ended {
+        self.session.as_ref().unwrap().ends.recv_timeout(PATIENCE).unwrap()
+    }
+
     pub fn outcome(&self) -> Outcome {
-        self.session.as_ref().unwrap().ends.recv_timeout(PATIENCE).unwrap().outcome.unwrap()
+        self.ended().outcome.unwrap()
     }
 
     /// The outcome of an attempt that may have ended before the agent said `hello`.
@@ -314,6 +335,7 @@ pub fn status(outcome: &Outcome) -> (outcome::Kind, u32, u32) {
 /// The parts of a launch that tests change.
 pub trait Parts {
     fn spec(&mut self) -> &mut JobSpec;
+    fn site(&mut self) -> &mut Site;
     fn share(&mut self) -> &mut Share;
     fn environment(&mut self) -> &mut Environment;
     fn arguments(&mut self) -> &mut Vec<Bytes>;
@@ -325,6 +347,10 @@ pub trait Parts {
 impl Parts for Launch {
     fn spec(&mut self) -> &mut JobSpec {
         self.spec.as_mut().unwrap()
+    }
+
+    fn site(&mut self) -> &mut Site {
+        self.site.as_mut().unwrap()
     }
 
     fn share(&mut self) -> &mut Share {

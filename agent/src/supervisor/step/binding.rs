@@ -1,7 +1,6 @@
 //! `--cpu-bind`: which of the step's CPUs each task may use.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::io::{self, Write};
 
 use muster_proto::v1::CpuBind;
@@ -10,30 +9,10 @@ use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
 
 use super::plan::Plan;
-use crate::cgroup::parse_cpus;
 use crate::supervisor::environment::{Described, always};
 use crate::supervisor::job::{Blame, Fault};
 use crate::supervisor::notice::complain;
-
-/// Sockets and cores are named by their first CPU, so that sorting puts neighbours together.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Cpu {
-    socket: u32,
-    core: u32,
-    number: u32,
-}
-
-impl Cpu {
-    fn read(number: u32) -> Self {
-        let first_of = |file| {
-            let list =
-                fs::read_to_string(format!("/sys/devices/system/cpu/cpu{number}/topology/{file}"));
-            parse_cpus(list.ok()?.trim())?.first().copied()
-        };
-        let (socket, core) = (first_of("package_cpus_list"), first_of("core_cpus_list"));
-        Self { socket: socket.unwrap_or(0), core: core.unwrap_or(number), number }
-    }
-}
+use crate::topology::{Cpu, SYSFS};
 
 /// Binds the calling process as the task at `index`.
 pub fn apply(plan: &Plan, index: usize) -> Result<(), Fault> {
@@ -47,10 +26,12 @@ pub fn apply(plan: &Plan, index: usize) -> Result<(), Fault> {
         }
         return Ok(());
     };
+    // A declared CPU may be a core of several threads.
+    let threads = cpus.len().div_ceil(plan.share.cpus.len());
     let layout = Layout {
-        cpus: cpus.iter().copied().map(Cpu::read).collect(),
+        cpus: cpus.iter().map(|&number| Cpu::read(SYSFS.as_ref(), number)).collect(),
         tasks: plan.ranks.len(),
-        cpus_per_task: plan.cpus_per_task.unwrap_or(1).max(1) as usize,
+        cpus_per_task: plan.cpus_per_task.unwrap_or(1).max(1) as usize * threads,
     };
     let chosen = layout.choose(bind, index);
     if chosen.is_empty() || !chosen.iter().all(|cpu| cpus.contains(cpu)) {
@@ -162,8 +143,9 @@ mod tests {
 
     /// Each task's mask on two sockets of two cores, where CPUs N and N+4 share a core.
     fn masks(kind: Kind, tasks: usize, cpus_per_task: usize) -> String {
-        let cpus =
-            (0..8).map(|number| Cpu { socket: number & 2, core: number % 4, number }).collect();
+        let cpus = (0..8)
+            .map(|number| Cpu { socket: number & 2, numa_node: 0, core: number % 4, number })
+            .collect();
         let layout = Layout { cpus, tasks, cpus_per_task };
         let lists = vec![CpuList { cpus: vec![1, 2] }, CpuList { cpus: vec![7] }];
         let bind = CpuBind { kind: kind.into(), lists, verbose: false };

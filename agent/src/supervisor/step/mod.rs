@@ -25,7 +25,9 @@ use super::ending::Ending;
 use super::family::Family;
 use super::job::{Blame, Fault, Job};
 use super::notice;
+use super::start::umask_of;
 use super::sys::{self, Wait};
+use super::task_hook::TaskEpilog;
 use super::watch::{Watch, conclude};
 use super::wire::{Answer, Ask, Desk, Reply, Request, Wire};
 use crate::cgroup::{Cgroup, Tree};
@@ -47,12 +49,16 @@ pub fn run(
 ) -> Result<Outcome, Fault> {
     let incomplete = || Fault::job("the launch order is incomplete");
     let (view, payload) = launch.step.zip(launch.payload).ok_or_else(incomplete)?;
-    let (job_wire, tree) = join(folder, job)?;
-    let plan = Plan::new(job, id, view, &tree)?;
-    let cgroup = Cgroup::for_step(&tree, id, &plan.share);
-    let family = Family::new(cgroup.blame(Fault::node, "cannot make the step's cgroup")?)?;
-    let mut watch = Watch::new(job, family, control, plan.time_limit);
-    let streams = start(&plan, payload, &mut watch.family).inspect_err(|_| drop(watch.finish()))?;
+    let mut watch = Watch::new(job, control, None)?;
+    let (job_wire, tree) = join(folder, job, &mut watch)?;
+    let plan = Plan::new(job, id, view, tree)?;
+    let cgroup = Cgroup::for_step(&plan.job_cgroups, id, &plan.share);
+    watch.family.cgroup = cgroup.blame(Fault::node, "cannot make the step's cgroup")?;
+    watch.limit_time(plan.time_limit);
+    let epilog = TaskEpilog::prepare(job, &payload);
+    let streams = start(&plan, payload, &mut watch.family)
+        .inspect_err(|_| drop(watch.finish(None::<fn(&mut Family)>)))?;
+    watch.begin();
     let task = |(&rank, pid)| Task { rank, pid };
     let pids = watch.family.leaders.iter().map(|it| it.process.pid.as_raw_pid() as u32);
     let opened = Opened { tasks: plan.ranks.iter().zip(pids).map(task).collect() };
@@ -66,6 +72,7 @@ pub fn run(
         fault: None,
         finished_at: None,
         stopped_at: None,
+        epilog,
         plan,
         watch,
         desk,
@@ -74,8 +81,8 @@ pub fn run(
     Ok(step.run())
 }
 
-/// Waits for the job's supervisor to have made the job's cgroup.
-fn join(folder: &Folder, job: &Job) -> Result<(Wire, Tree), Fault> {
+/// Waits for the job's supervisor to have run the Prolog and made the job's cgroup.
+fn join(folder: &Folder, job: &Job, watch: &mut Watch) -> Result<(Wire, Tree), Fault> {
     let over = || {
         let detail = format!("the job is not running on {}", job.share.node);
         Fault(Outcome { kind: outcome::Kind::NotStarted.into(), detail, ..Outcome::default() })
@@ -85,16 +92,25 @@ fn join(folder: &Folder, job: &Job) -> Result<(Wire, Tree), Fault> {
     let stream = stream.blame(Fault::node, doing)?.ok_or_else(over)?;
     let mut wire = Wire::new(stream).blame(Fault::node, doing)?;
     wire.send(&Request { ask: Some(Ask::Join(())) });
-    let deadline = Instant::now() + job.unkillable_after;
-    while Instant::now() < deadline {
-        let mut wait = Wait::default();
-        wait.until(Some(deadline));
-        wire.interests(&mut wait);
-        wait.finish();
-        wire.fill();
+    // `None` once the job has said to wait.
+    let mut deadline = Some(Instant::now() + job.unkillable_after);
+    while deadline.is_none_or(|at| Instant::now() < at) {
         match wire.next() {
             Some(Reply { answer: Some(Answer::Joined(tree)) }) => return Ok((wire, tree)),
-            None if !wire.is_closed() => {}
+            Some(Reply { answer: Some(Answer::Wait(())) }) => deadline = None,
+            None if !wire.is_closed() => {
+                let mut wait = Wait::default();
+                wait.until(deadline);
+                wire.interests(&mut wait);
+                if deadline.is_none() {
+                    watch.interests(&mut wait);
+                }
+                wait.finish();
+                wire.fill();
+                if deadline.is_none() && !watch.attend().is_empty() {
+                    return Err(over());
+                }
+            }
             Some(_) | None => return Err(over()),
         }
     }
@@ -123,6 +139,7 @@ struct Step<'a> {
     job_wire: Option<Wire>,
     streams: Streams,
     audience: Audience,
+    epilog: Option<TaskEpilog>,
     /// By the tasks' order on this node.
     ends: Vec<Option<TaskEnd>>,
     /// Why the first task that could not be set up was not.
@@ -187,7 +204,7 @@ impl Step<'_> {
 
     fn abandoned_at(&self) -> Option<Instant> {
         let limit = self.inactive_limit.filter(|_| self.stopped_at.is_none())?;
-        Some(self.audience.deserted_since()? + limit)
+        Some(self.audience.deserted_since()?.max(self.watch.running_since()?) + limit)
     }
 
     /// When a step that was stopped gives up on delivering its output.
@@ -299,7 +316,16 @@ impl Step<'_> {
     }
 
     fn finish(&mut self) -> Outcome {
-        let (finished, oom_kills) = self.watch.finish();
+        let plan = &self.plan;
+        let (finished, oom_kills) = self.watch.finish(self.epilog.take().map(|epilog| {
+            move |family: &mut Family| {
+                family.follow_leaders(plan.job, |start, index, pid| {
+                    epilog.run(start, plan.work_dir(), |given, payload| {
+                        variables::compose(plan, index, pid, given, umask_of(payload), None)
+                    })
+                })
+            }
+        }));
         self.finished_at = Some(Instant::now());
         (0..self.ends.len()).for_each(|index| self.streams.drain(index, &mut self.audience));
         if oom_kills > 0 {

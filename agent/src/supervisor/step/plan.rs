@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use muster_core::syntax::filename::{Place, expand_at};
 use muster_core::units::{Minutes, StepId};
-use muster_proto::v1::{Route, Share, StepShare, StepView, TaskOptions, route};
+use muster_proto::v1::{Route, Share, StepShare, StepView, TaskOptions, gpu_request, route};
 
 use crate::cgroup::Tree;
 use crate::supervisor::job::{Fault, Job};
@@ -27,15 +27,12 @@ pub struct Plan<'a> {
     pub ranks: Vec<u32>,
     /// The machine's CPUs that the step is pinned to, if it is.
     pub cpus: Option<Vec<u32>>,
+    gpus_per_task: Option<usize>,
+    pub job_cgroups: Tree,
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(
-        job: &'a Job,
-        id: StepId,
-        view: StepView,
-        job_cgroups: &Tree,
-    ) -> Result<Self, Fault> {
+    pub fn new(job: &'a Job, id: StepId, view: StepView, job_cgroups: Tree) -> Result<Self, Fault> {
         let (spec, node) = (view.spec.unwrap_or_default(), &job.share.node);
         let here = view.shares.iter().zip(0..).find_map(|(StepShare { share, ranks }, index)| {
             let share = share.as_ref().filter(|it| it.node == *node && !ranks.is_empty())?;
@@ -43,7 +40,10 @@ impl<'a> Plan<'a> {
         });
         let (node_index, share, ranks) =
             here.ok_or_else(|| Fault::job(format!("the step has no task on {node}")))?;
-        let cpus_per_task = spec.resources.and_then(|it| it.cpus_per_task);
+        let asked = spec.resources.unwrap_or_default();
+        let cpus_per_task = asked.cpus_per_task;
+        let gpus = asked.gpus.or_else(|| job.spec.resources.as_ref()?.gpus.clone());
+        let per_task = gpus.filter(|gpus| gpus.per() == gpu_request::Per::Task);
         Ok(Self {
             job,
             id,
@@ -53,6 +53,8 @@ impl<'a> Plan<'a> {
             shares: view.shares,
             node_index,
             cpus: job_cgroups.pinned(&share.cpus),
+            gpus_per_task: per_task.map(|gpus| gpus.count as usize),
+            job_cgroups,
             share,
             ranks,
         })
@@ -61,6 +63,13 @@ impl<'a> Plan<'a> {
     /// On all nodes.
     pub fn tasks(&self) -> usize {
         self.shares.iter().map(|share| share.ranks.len()).sum()
+    }
+
+    /// The node's indexes of the GPUs that a task is pointed at. It can open all of its job's.
+    pub fn gpus_of(&self, index: usize) -> Vec<u32> {
+        let gpus = &self.share.gpus;
+        let count = self.gpus_per_task.unwrap_or(usize::MAX).min(gpus.len());
+        gpus.iter().cycle().skip(index * count % gpus.len().max(1)).take(count).copied().collect()
     }
 
     pub fn work_dir(&self) -> &Path {

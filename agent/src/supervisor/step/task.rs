@@ -23,6 +23,7 @@ use crate::supervisor::job::{Blame, Fault};
 use crate::supervisor::start::{
     Start, bad_interpreter, open_input, open_output, redirected, umask_of,
 };
+use crate::supervisor::task_hook;
 
 /// A task's ends of its streams. A standard one that has none is a file, or `/dev/null`.
 #[derive(Default)]
@@ -127,8 +128,10 @@ pub fn run(
     binding::apply(plan, index)?;
     let inherited = start.inherit(payload, account)?;
     let pmi = ends.pmi.as_ref().map(AsRawFd::as_raw_fd);
-    let mut variables = variables::compose(plan, index, inherited, umask_of(payload), pmi);
+    let (pid, umask) = (std::process::id(), umask_of(payload));
+    let mut variables = variables::compose(plan, index, pid, inherited, umask, pmi);
     start.settle(plan.work_dir(), &mut variables)?;
+    task_hook::prolog(plan.job, &mut variables)?;
 
     let rank = plan.ranks[index];
     let words =

@@ -11,22 +11,22 @@ use crate::supervisor::environment::{
 };
 
 /// The variables of a script that a task is given too. It has the rest only if it inherits them.
-const FROM_JOB: &str = "SLURMD_NODENAME SLURM_CLUSTER_NAME SLURM_JOBID SLURM_JOB_ACCOUNT \
+const FROM_JOB: &str = "SLURMD_NODENAME SLURM_ARRAY_* SLURM_CLUSTER_NAME SLURM_JOBID \
+    SLURM_JOB_ACCOUNT SLURM_JOB_DEPENDENCY SLURM_JOB_LICENSES SLURM_JOB_RESERVATION \
     SLURM_JOB_CPUS_PER_NODE SLURM_JOB_GID SLURM_JOB_ID SLURM_JOB_NODELIST SLURM_JOB_NUM_NODES \
     SLURM_JOB_PARTITION SLURM_JOB_QOS SLURM_JOB_UID SLURM_JOB_USER SLURM_NODELIST \
     SLURM_SUBMIT_HOST SLURM_TASK_PID SLURM_TOPOLOGY_*";
-const VISIBLE_GPUS: [&str; 3] =
-    ["CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES"];
 
 pub fn compose(
     plan: &Plan,
     index: usize,
+    pid: u32,
     mut variables: Variables,
     umask: u32,
     pmi: Option<RawFd>,
 ) -> Variables {
     let job = plan.job;
-    let mut described = environment::describe(job, std::process::id());
+    let mut described = environment::describe(job, pid);
     let id = job.attempt.job.to_string();
     if variables.get(b"SLURM_JOB_ID".as_slice()).is_some_and(|outer| outer != id.as_bytes()) {
         environment::forget_enclosing(&mut variables, &described);
@@ -63,7 +63,7 @@ fn describe(plan: &Plan, index: usize, umask: u32, pmi: Option<RawFd>) -> Descri
         ("SLURM_NTASKS", always(tasks)),
         ("SLURM_PROCID", always(rank)),
         ("SLURM_STEPID", always(step)),
-        ("SLURM_STEP_GPUS", gpus.clone()),
+        ("SLURM_STEP_GPUS", gpus),
         ("SLURM_STEP_ID", always(step)),
         ("SLURM_STEP_NODELIST", always(nodes)),
         ("SLURM_STEP_NUM_NODES", always(shares.len())),
@@ -73,7 +73,7 @@ fn describe(plan: &Plan, index: usize, umask: u32, pmi: Option<RawFd>) -> Descri
         ("SLURM_UMASK", always(format!("{umask:04o}"))),
     ];
     if job.allocation.shares.iter().any(|share| !share.gpus.is_empty()) {
-        described.extend(VISIBLE_GPUS.map(|name| (name, gpus.clone())));
+        described.extend(environment::visible_gpus(&plan.gpus_of(index), &plan.job_cgroups));
     }
     described.extend(binding::describe(plan.options.cpu_bind.as_ref()));
     described

@@ -1,0 +1,58 @@
+//! What the machine has, beside what the leader says that the node has.
+
+use muster_proto::v1::{FoundGpu, Hardware, Site};
+use tokio::sync::watch;
+use tracing::warn;
+
+use crate::gpu::{Gpu, Gpus};
+use crate::machine;
+use crate::topology::Topology;
+
+pub struct Equipment {
+    topology: Topology,
+    pub gpus: Gpus,
+    can_fence: bool,
+    site: watch::Sender<Site>,
+}
+
+impl Equipment {
+    pub fn new(topology: Topology, gpus: Gpus, can_fence: bool) -> Self {
+        Self { topology, gpus, can_fence, site: watch::Sender::default() }
+    }
+
+    pub fn hardware(&self) -> Hardware {
+        let describe = |gpu: &Gpu| FoundGpu {
+            uuid: gpu.uuid.clone(),
+            name: gpu.name.clone(),
+            near_domains: self.topology.domains_near(&gpu.pci_address),
+        };
+        Hardware {
+            memory_mib: machine::memory_mib(),
+            gpus: self.gpus.finding().gpus().iter().map(describe).collect(),
+            ..self.topology.hardware()
+        }
+    }
+
+    pub fn uuids(&self) -> Vec<String> {
+        self.gpus.finding().gpus().iter().map(|gpu| gpu.uuid.clone()).collect()
+    }
+
+    pub fn configure(&self, site: Site) {
+        if *self.site.borrow() == site {
+            return;
+        }
+        if !self.can_fence && self.gpus.inventory_now(&site).has_devices() {
+            warn!("jobs can open each other's GPUs, because no device can be denied here");
+        }
+        self.site.send_replace(site);
+    }
+
+    pub fn site(&self) -> watch::Receiver<Site> {
+        self.site.subscribe()
+    }
+
+    /// Why the node should be drained.
+    pub fn trouble(&self) -> Option<String> {
+        self.gpus.inventory_now(&self.site.borrow()).trouble
+    }
+}

@@ -1,0 +1,209 @@
+//! Matches the GPUs that a node declares with device files, and with what NVML finds.
+
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use muster_proto::v1::{NodeConfig, Site};
+
+use super::{Finding, Gpu};
+use crate::cgroup::DeviceNumber;
+
+/// What a job's cgroup needs to know of the GPUs.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Fence {
+    /// The device numbers of all the GPUs that are not the job's.
+    #[prost(uint64, repeated, tag = "1")]
+    denied: Vec<u64>,
+    /// The node's indexes of the job's own, in the order in which a program finds them behind the fence.
+    #[prost(uint32, repeated, tag = "2")]
+    pub visible: Vec<u32>,
+}
+
+impl Fence {
+    pub fn denied(&self) -> Vec<DeviceNumber> {
+        let split = |&it| DeviceNumber { major: libc::major(it), minor: libc::minor(it) };
+        self.denied.iter().map(split).collect()
+    }
+}
+
+struct Device {
+    /// `None` if its file is missing, or no device.
+    number: Option<u64>,
+    /// Its place in NVML's list, and its UUID.
+    found: Option<(usize, String)>,
+}
+
+#[derive(Default)]
+pub struct Inventory {
+    /// By the node's indexes, and then those that it does not declare. Empty if GPUs are only counted.
+    devices: Vec<Device>,
+    declared: usize,
+    /// Why the node should be drained.
+    pub trouble: Option<String>,
+    config_overrides: bool,
+}
+
+impl Inventory {
+    pub(super) fn wants_nvml(site: &Site) -> bool {
+        site.node.as_ref().is_some_and(|node| declared(node) > 0 && !node.ignores_nvml)
+    }
+
+    pub(super) fn take(site: &Site, finding: &Finding) -> Self {
+        let Some(node) = site.node.as_ref().filter(|node| declared(node) > 0) else {
+            return Self::default();
+        };
+        let finding = if node.ignores_nvml { &Finding::NoLibrary } else { finding };
+        let (declared, config_overrides) = (declared(node), site.config_overrides);
+        let mut inventory = Self { declared, config_overrides, ..Self::default() };
+        let found = finding.gpus();
+        if node.gpu_devices.is_empty() && found.len() < declared {
+            inventory.trouble = shortfall(finding, declared).filter(|_| !config_overrides);
+            return inventory;
+        }
+        let mut unlisted = Vec::from_iter(found.iter().enumerate());
+        for file in node.gpu_devices.iter().map(|device| Path::new(&device.file)) {
+            let real = file.canonicalize().unwrap_or_else(|_| file.into());
+            let is_it =
+                |gpu: &Gpu| file_of(gpu).is_some_and(|it| it.file_name() == real.file_name());
+            let place = unlisted.iter().position(|(_, gpu)| is_it(gpu));
+            inventory.add(Some(file.into()), place.map(|place| unlisted.remove(place)));
+        }
+        for (place, gpu) in unlisted {
+            inventory.add(file_of(gpu), Some((place, gpu)));
+        }
+        inventory
+    }
+
+    fn add(&mut self, file: Option<PathBuf>, found: Option<(usize, &Gpu)>) {
+        let index = self.devices.len();
+        let metadata = file.as_ref().and_then(|file| file.metadata().ok());
+        let number =
+            metadata.as_ref().filter(|it| it.file_type().is_char_device()).map(MetadataExt::rdev);
+        let fault = found.and_then(|(_, gpu)| gpu.fault.clone()).or_else(|| match metadata {
+            None => Some("has no device file".into()),
+            Some(_) if number.is_some() || self.config_overrides => None,
+            Some(_) => Some("is not a character device".into()),
+        });
+        if let Some(fault) = fault.filter(|_| index < self.declared) {
+            let uuid = found.map(|(_, gpu)| gpu.uuid.clone()).filter(|uuid| !uuid.is_empty());
+            let names =
+                Vec::from_iter(file.map(|it| it.display().to_string()).into_iter().chain(uuid));
+            let names =
+                if names.is_empty() { "".into() } else { format!(" ({})", names.join(", ")) };
+            self.trouble.get_or_insert(format!("GPU {index}{names} {fault}"));
+        }
+        let found = found.map(|(place, gpu)| (place, gpu.uuid.clone()));
+        self.devices.push(Device { number, found });
+    }
+
+    /// For a job that has the GPUs at `own`. `None` if GPUs are only counted, and an error if its own
+    /// should be devices and are not.
+    pub fn fence(&self, own: &[u32]) -> Result<Option<Fence>, String> {
+        let device = |index: u32| self.devices.get(index as usize);
+        if own.iter().any(|&index| device(index).is_none_or(|it| it.number.is_none())) {
+            return self.trouble.clone().map_or(Ok(None), Err);
+        }
+        let others = (0..).zip(&self.devices).filter(|(index, _)| !own.contains(index));
+        let denied = others.filter_map(|(_, device)| device.number).collect();
+        let mut visible = own.to_vec();
+        visible.sort_by_key(|&index| (device(index).and_then(|it| it.found.clone()), index));
+        Ok(self.has_devices().then_some(Fence { denied, visible }))
+    }
+
+    pub fn has_devices(&self) -> bool {
+        self.devices.iter().any(|device| device.number.is_some())
+    }
+
+    /// Those of the GPUs at `indexes` that NVML knows.
+    pub fn uuids(&self, indexes: &[u32]) -> Vec<String> {
+        let found = indexes.iter().filter_map(|&it| self.devices.get(it as usize)?.found.clone());
+        found.map(|(_, uuid)| uuid).collect()
+    }
+}
+
+fn declared(node: &NodeConfig) -> usize {
+    node.gpus.iter().map(|group| group.count as usize).sum()
+}
+
+fn file_of(gpu: &Gpu) -> Option<PathBuf> {
+    gpu.minor.map(|minor| format!("/dev/nvidia{minor}").into())
+}
+
+fn shortfall(finding: &Finding, declared: usize) -> Option<String> {
+    match finding {
+        Finding::Pending | Finding::NoLibrary => None,
+        Finding::Failed(error) => Some(format!("no GPU can be found: {error}")),
+        Finding::Gpus(found) => {
+            Some(format!("GPU {0} is missing: NVML finds {0} of {declared}", found.len()))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use muster_proto::v1::{GpuDevice, GpuGroup};
+
+    use super::*;
+
+    fn site(count: u32, files: &[&str]) -> Site {
+        let device = |file: &&str| GpuDevice { file: file.to_string(), near_cpus: Vec::new() };
+        let node = NodeConfig {
+            gpus: vec![GpuGroup { model: String::new(), count }],
+            gpu_devices: files.iter().map(device).collect(),
+            ..NodeConfig::default()
+        };
+        Site { node: Some(node), ..Site::default() }
+    }
+
+    fn found(minors: &[u32]) -> Finding {
+        let gpu =
+            |&minor| Gpu { uuid: format!("GPU-{minor}"), minor: Some(minor), ..Gpu::default() };
+        Finding::Gpus(minors.iter().map(gpu).collect())
+    }
+
+    #[test]
+    fn with_no_files_and_no_library_gpus_are_only_counted() {
+        let inventory = Inventory::take(&site(2, &[]), &Finding::NoLibrary);
+        assert_eq!((inventory.fence(&[1]), inventory.fence(&[])), (Ok(None), Ok(None)));
+        assert_eq!(inventory.trouble, None);
+    }
+
+    #[test]
+    fn too_few_gpus_are_trouble_unless_the_configuration_stands() {
+        let trouble = |site: &Site| Inventory::take(site, &found(&[900])).trouble;
+        let mut short = site(2, &[]);
+        assert_eq!(trouble(&short).unwrap(), "GPU 1 is missing: NVML finds 1 of 2");
+        assert!(Inventory::take(&short, &found(&[900])).fence(&[0]).is_err());
+        assert_eq!(trouble(&Site { config_overrides: true, ..short.clone() }), None);
+        short.node.as_mut().unwrap().ignores_nvml = true;
+        assert_eq!(trouble(&short), None);
+        assert_eq!(
+            trouble(&site(1, &[])).unwrap(),
+            "GPU 0 (/dev/nvidia900, GPU-900) has no device file"
+        );
+        assert_eq!(trouble(&site(0, &[])), None);
+    }
+
+    #[test]
+    fn a_job_is_denied_the_devices_of_others() {
+        let inventory = Inventory::take(&site(2, &["/dev/null", "/dev/zero"]), &Finding::NoLibrary);
+        let minors = |own| {
+            let denied = inventory.fence(own).unwrap().unwrap().denied();
+            Vec::from_iter(denied.iter().map(|it| it.minor))
+        };
+        assert_eq!([minors(&[]), minors(&[1]), minors(&[0, 1])], [vec![3, 5], vec![3], vec![]]);
+    }
+
+    #[test]
+    fn a_file_is_matched_with_its_gpu_by_minor_number() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name: &str| folder.path().join(name).display().to_string();
+        std::fs::write(path("nvidia900"), "").unwrap();
+        symlink("nvidia900", path("link")).unwrap();
+        let inventory = Inventory::take(&site(1, &[&path("link")]), &found(&[901, 900]));
+        assert_eq!(inventory.uuids(&[0]), ["GPU-900"]);
+        assert!(inventory.trouble.unwrap().ends_with("GPU-900) is not a character device"));
+    }
+}

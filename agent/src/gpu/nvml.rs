@@ -1,0 +1,85 @@
+//! Asks NVIDIA's library, again and again, about the machine's GPUs.
+
+use std::time::Duration;
+
+use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
+
+use super::{Finding, Gpu};
+
+pub const PAUSE: Duration = Duration::from_secs(1);
+/// The driver may be loaded after the agent has started.
+const RETRY_PAUSE: Duration = Duration::from_secs(10);
+const LIBRARY_VARIABLE: &str = "MUSTER_NVML_LIBRARY";
+const LIBRARY: &str = "libnvidia-ml.so.1";
+
+/// Goes on until `publish` fails, unless there is no library.
+pub fn survey(publish: impl Fn(Finding) -> bool) {
+    let named = std::env::var_os(LIBRARY_VARIABLE);
+    let (nvml, count) = loop {
+        let nvml = Nvml::builder().lib_path(named.as_deref().unwrap_or(LIBRARY.as_ref())).init();
+        match nvml.and_then(|nvml| nvml.device_count().map(|count| (nvml, count))) {
+            Ok(found) => break found,
+            Err(NvmlError::LibloadingError(_)) if named.is_none() => {
+                publish(Finding::NoLibrary);
+                return;
+            }
+            Err(error) if publish(Finding::Failed(error.to_string())) => {
+                std::thread::sleep(RETRY_PAUSE);
+            }
+            Err(_) => return,
+        }
+    };
+    let mut gpus = vec![Gpu::default(); count as usize];
+    loop {
+        for (index, gpu) in (0..).zip(&mut gpus) {
+            gpu.load = None;
+            gpu.fault = examine(&nvml, index, gpu).unwrap_or_else(|error| Some(explain(&error)));
+        }
+        if !publish(Finding::Gpus(gpus.clone())) {
+            return;
+        }
+        std::thread::sleep(PAUSE);
+    }
+}
+
+/// Returns its fault. Once a GPU is known, it is asked for by UUID, since indexes shift if one is removed.
+fn examine(nvml: &Nvml, index: u32, gpu: &mut Gpu) -> Result<Option<String>, NvmlError> {
+    if gpu.uuid.is_empty() {
+        *gpu = identify(&nvml.device_by_index(index)?)?;
+    }
+    let device = nvml.device_by_uuid(gpu.uuid.as_str())?;
+    let busy = offered(device.utilization_rates())?.map(|rates| rates.gpu);
+    gpu.load = busy.zip(offered(device.memory_info())?.map(|memory| memory.used));
+    let errors = offered(device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile))?;
+    Ok(errors.filter(|&count| count > 0).map(|_| "has had an uncorrectable memory error".into()))
+}
+
+fn identify(device: &Device) -> Result<Gpu, NvmlError> {
+    let pci = offered(device.pci_info())?;
+    let address = pci.map(|it| format!("{:04x}:{:02x}:{:02x}.0", it.domain, it.bus, it.device));
+    Ok(Gpu {
+        uuid: device.uuid()?,
+        name: offered(device.name())?.unwrap_or_default(),
+        minor: offered(device.minor_number())?,
+        pci_address: address.unwrap_or_default(),
+        ..Gpu::default()
+    })
+}
+
+/// Models and drivers differ in what they can say. Only a GPU that has failed is an error.
+fn offered<T>(answer: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
+    match answer {
+        Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => Err(error),
+        answer => Ok(answer.ok()),
+    }
+}
+
+fn explain(error: &NvmlError) -> String {
+    match error {
+        NvmlError::GpuLost | NvmlError::NotFound => "is lost".into(),
+        NvmlError::ResetRequired => "needs a reset".into(),
+        other => format!("cannot be reached: {other}"),
+    }
+}

@@ -1,0 +1,95 @@
+//! Runs `HealthCheckProgram`. It drains the node itself if it sees fit, so its status is only logged.
+
+use std::io;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use muster_proto::v1::Site;
+use rustix::process::Signal;
+use tokio::process::Command;
+use tokio::select;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until, timeout};
+use tracing::warn;
+
+use crate::process::{DEFAULT_PATH, descendants_of, signal_each};
+use crate::roster::Roster;
+
+const LIMIT: Duration = Duration::from_secs(60);
+
+pub struct HealthCheck {
+    pub node: String,
+    pub slurm_conf: Option<PathBuf>,
+    pub roster: Roster,
+}
+
+impl HealthCheck {
+    /// The first check is made as soon as a leader has named the program.
+    pub async fn repeat(self, mut site: watch::Receiver<Site>) {
+        let mut last: Option<Instant> = None;
+        loop {
+            let hooks = site.borrow_and_update().hooks.clone().unwrap_or_default();
+            let interval = Duration::from_secs(hooks.health_check_interval_s.into());
+            let is_wanted =
+                !hooks.health_check.is_empty() && (last.is_none() || !interval.is_zero());
+            select! {
+                changed = site.changed() => if changed.is_ok() { continue } else { return },
+                () = sleep_until(last.map_or_else(Instant::now, |at| at + interval)), if is_wanted => {}
+            }
+            let is_skipped = match self.roster.jobs().is_empty() {
+                true => hooks.health_check_skips_idle,
+                false => hooks.health_check_skips_busy,
+            };
+            let is_first = last.replace(Instant::now()).is_none();
+            if (is_first || !is_skipped)
+                && let Err(error) = self.run(&hooks.health_check, LIMIT).await
+            {
+                warn!("HealthCheckProgram {}: {error}", hooks.health_check);
+            }
+        }
+    }
+
+    async fn run(&self, program: &str, limit: Duration) -> io::Result<()> {
+        let mut command = Command::new(program);
+        command.env_clear().env("PATH", DEFAULT_PATH).env("SLURMD_NODENAME", &self.node);
+        command.envs(self.slurm_conf.iter().map(|path| ("SLURM_CONF", path)));
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        command.current_dir("/").process_group(0).kill_on_drop(true);
+        // It may be on a file server that hangs.
+        let mut child = crate::host::blocking(move || command.spawn()).await?;
+        match timeout(limit, child.wait()).await {
+            Ok(Ok(status)) if status.success() => Ok(()),
+            Ok(status) => Err(io::Error::other(status?.to_string())),
+            Err(_) => {
+                // The pid is its own until it is reaped. Once stopped, none of them starts another.
+                let pid = child.id().ok_or(io::ErrorKind::NotFound)? as i32;
+                let family = || descendants_of(pid).into_iter().chain([pid]).collect();
+                signal_each(family, &[Signal::STOP]);
+                signal_each(family, &[Signal::KILL]);
+                Err(io::Error::other(format!("killed after {} s", limit.as_secs())))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File, Permissions};
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_check_that_hangs_is_killed_with_its_children() {
+        let folder = tempfile::tempdir().unwrap();
+        let [program, lock] = ["check", "lock"].map(|name| folder.path().join(name));
+        fs::write(&program, format!("#!/bin/sh\nflock {lock:?} sleep 600 & wait")).unwrap();
+        fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
+        let roster = Roster::new(folder.path());
+        let check = HealthCheck { node: "n1".into(), slurm_conf: None, roster };
+        let error = check.run(program.to_str().unwrap(), Duration::from_secs(1)).await.unwrap_err();
+        assert_eq!(error.to_string(), "killed after 1 s");
+        File::create(lock).unwrap().lock().unwrap();
+    }
+}

@@ -1,0 +1,57 @@
+/* As much of NVML as an agent calls. Each line of the file that STUB_GPUS names is a GPU:
+ *
+ *     MINOR PERCENT BYTES ERRORS STATUS
+ *
+ * STATUS is what calls about it return. With -1 they make the file `hung`, and never return.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { NOT_FOUND = 6, MOST = 8 };
+
+struct gpu { unsigned minor, percent; unsigned long long bytes, errors; int status; };
+struct memory { unsigned version; unsigned long long total, reserved, free, used; };
+
+static struct gpu gpus[MOST];
+static unsigned count;
+
+static void refresh(void) {
+    FILE *file = fopen(getenv("STUB_GPUS"), "r");
+    struct gpu *it = gpus;
+    while (file && it < gpus + MOST &&
+           fscanf(file, "%u %u %llu %llu %d", &it->minor, &it->percent, &it->bytes, &it->errors, &it->status) == 5)
+        it++;
+    count = it - gpus;
+    if (file) fclose(file);
+}
+
+static int status(struct gpu *gpu) {
+    if (gpu->status < 0) fclose(fopen("hung", "w"));
+    while (gpu->status < 0) pause();
+    return gpu->status;
+}
+
+int nvmlInit_v2(void) { return 0; }
+int nvmlShutdown(void) { return 0; }
+int nvmlDeviceGetCount_v2(unsigned *out) { refresh(); *out = count; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, struct gpu **out) { *out = gpus + index; return 0; }
+
+int nvmlDeviceGetHandleByUUID(const char *uuid, struct gpu **out) {
+    refresh();
+    for (*out = gpus; *out < gpus + count; ++*out)
+        if ((*out)->minor == strtoul(uuid + strlen("GPU-"), NULL, 10)) return 0;
+    return NOT_FOUND;
+}
+
+int nvmlDeviceGetUUID(struct gpu *gpu, char *out, unsigned size) { snprintf(out, size, "GPU-%u", gpu->minor); return 0; }
+int nvmlDeviceGetName(struct gpu *gpu, char *out, unsigned size) { snprintf(out, size, "Stub"); return 0; }
+int nvmlDeviceGetMinorNumber(struct gpu *gpu, unsigned *out) { *out = gpu->minor; return 0; }
+int nvmlDeviceGetUtilizationRates(struct gpu *gpu, unsigned out[2]) { out[0] = gpu->percent; return status(gpu); }
+int nvmlDeviceGetMemoryInfo_v2(struct gpu *gpu, struct memory *out) { out->used = gpu->bytes; return status(gpu); }
+
+int nvmlDeviceGetTotalEccErrors(struct gpu *gpu, int kind, int counter, unsigned long long *out) {
+    *out = gpu->errors;
+    return status(gpu);
+}

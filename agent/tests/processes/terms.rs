@@ -1,0 +1,147 @@
+//! What changes under a running job: its time limit, and whether it is suspended.
+
+use std::fs;
+
+use muster_proto::v1::outcome::Kind::Ran;
+use muster_proto::v1::stop::Cause;
+use muster_proto::v1::{ArrayTask, Counted, Launch};
+use nix::sys::signal::Signal;
+
+use crate::client::Viewer;
+use crate::rig::{Parts, Rig, UNLIMITED, id, status, step_id, wait_until};
+
+crate::tests! {
+    Nothing: a_task_of_an_array_knows_which_it_is,
+    Nothing: a_requeue_and_the_end_of_a_reservation_are_announced,
+    Nothing: the_latest_time_limit_stands_across_a_restart,
+    Nothing: suspension_stops_processes_that_fork_meanwhile,
+    Nothing: a_suspended_job_is_let_run_to_end,
+    Nothing: a_step_is_suspended_and_keeps_its_own_limit,
+    Nothing: a_suspended_step_is_not_taken_for_abandoned,
+}
+
+/// The states of the live processes in the session of the one whose pid is in `file`.
+fn states(rig: &Rig, file: &str) -> String {
+    let session = rig.await_file(file);
+    let stats = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path().join("stat"));
+    let state = |stat: String| {
+        let fields = Vec::from_iter(stat.rsplit_once(") ")?.1.split(' '));
+        (fields[3] == session && fields[0] != "Z").then(|| fields[0].to_owned())
+    };
+    stats.filter_map(|path| state(fs::read_to_string(path).ok()?)).collect()
+}
+
+fn await_suspension(rig: &Rig, file: &str) {
+    wait_until("all to stop", || {
+        let states = states(rig, file);
+        !states.is_empty() && states.chars().all(|state| state == 'T')
+    });
+}
+
+fn a_task_of_an_array_knows_which_it_is() {
+    let rig = Rig::new();
+    let show = "printenv SLURM_ARRAY_{JOB_ID,TASK_{ID,COUNT,MIN,MAX,STEP}} \
+        SLURM_JOB_{RESERVATION,DEPENDENCY,LICENSES} | xargs";
+    let mut launches = [rig.job(1, &format!("{show}; exec sleep 600")), rig.step(0, &[0], show)];
+    for launch in &mut launches {
+        launch.task = Some(ArrayTask { array: 9, index: 4, count: 3, min: 2, max: 6, step: 2 });
+        let spec = launch.spec();
+        (spec.stdout, spec.reservation, spec.dependency) =
+            ("".into(), "r".into(), "after:8".into());
+        spec.licenses = vec![Counted { name: "cad".into(), count: 2, ..Counted::default() }];
+    }
+    let [job, step] = launches;
+    rig.launch(job);
+    assert_eq!(rig.await_file("slurm-9_4.out"), "9 4 3 2 6 2 r after:8 cad:2");
+    assert_eq!(rig.run_step(step).0.text(), rig.read("slurm-9_4.out"));
+}
+
+fn a_requeue_and_the_end_of_a_reservation_are_announced() {
+    let rig = Rig::new();
+    for (job, cause, why) in
+        [(1, Cause::Requeued, "JOB REQUEUE"), (2, Cause::ReservationEnded, "TIME LIMIT")]
+    {
+        rig.launch(rig.job(job, &format!("echo >ready{job}; exec sleep 600")));
+        rig.await_file(&format!("ready{job}"));
+        rig.stop(job, cause);
+        assert_eq!(rig.outcome().timed_out, cause == Cause::ReservationEnded);
+        assert!(rig.read("out").ends_with(&format!(" DUE TO {why} ***\n")), "{}", rig.read("out"));
+    }
+}
+
+fn the_latest_time_limit_stands_across_a_restart() {
+    let mut rig = Rig::new();
+    let script = "trap 'echo >heard' USR1; echo $$ >pid; while :; do sleep 600 & wait; done";
+    rig.launch(rig.job(1, script));
+    rig.await_file("pid");
+    rig.terms(id(1), 2, UNLIMITED, true);
+    await_suspension(&rig, "pid");
+    rig.kill_agent();
+    rig.start_agent();
+    rig.terms(id(1), 1, 0, false);
+    rig.terms(id(1), 3, 600, false);
+    rig.signal(1, 1, Signal::SIGUSR1 as i32, muster_proto::v1::signal::Scope::Script);
+    rig.await_file("heard");
+    assert_eq!(rig.read("out"), "");
+
+    rig.terms(id(1), 4, 0, false);
+    assert!(rig.outcome().timed_out);
+}
+
+fn suspension_stops_processes_that_fork_meanwhile() {
+    let script =
+        "echo $$ >pid; for i in 1 2 3; do until [[ -e go ]]; do (/bin/true; :); done & done; wait";
+    for rig in [Rig::new(), Rig::unprivileged()] {
+        rig.launch(rig.job(1, script));
+        rig.await_file("pid");
+        for serial in [1, 3, 5] {
+            rig.terms(id(1), serial, UNLIMITED, true);
+            await_suspension(&rig, "pid");
+            rig.terms(id(1), serial + 1, UNLIMITED, false);
+            wait_until("all to go on", || !states(&rig, "pid").contains('T'));
+        }
+        fs::write(rig.path("go"), "").unwrap();
+        assert_eq!(status(&rig.outcome()), (Ran, 0, 0));
+    }
+}
+
+fn a_suspended_job_is_let_run_to_end() {
+    let rig = Rig::new();
+    rig.launch(rig.job(1, "trap 'sleep 0.1; exit 3' TERM; echo $$ >pid; sleep 600 & wait"));
+    rig.await_file("pid");
+    rig.terms(id(1), 1, UNLIMITED, true);
+    await_suspension(&rig, "pid");
+    rig.stop(1, Cause::Cancelled);
+    rig.terms(id(1), 2, UNLIMITED, true);
+    assert_eq!(status(&rig.outcome()), (Ran, 3, 0));
+
+    // Terms on the heels of a launch.
+    rig.launch(rig.job(2, "exec sleep 600"));
+    rig.terms(id(2), 1, 0, true);
+    assert!(rig.outcome().timed_out);
+}
+
+fn a_step_is_suspended_and_keeps_its_own_limit() {
+    let rig = Rig::holding();
+    rig.launch(rig.step(0, &[0], "echo $$ >pid; echo ready; read line; echo $line"));
+    let mut srun = Viewer::new(&rig, "n1", 0, true);
+    srun.until_output("ready");
+    rig.terms(step_id(0), 1, 0, true);
+    await_suspension(&rig, "pid");
+    rig.terms(step_id(0), 2, 0, false);
+    srun.input(b"on\n");
+    assert_eq!(srun.finish().text(), "ready\non\n");
+    assert_eq!(status(&rig.outcome()), (Ran, 0, 0));
+}
+
+fn a_suspended_step_is_not_taken_for_abandoned() {
+    let rig = Rig::holding();
+    let unattended = |id| Launch { inactive_limit_s: 1, ..rig.step(id, &[0], "exec sleep 600") };
+    rig.launch(unattended(0));
+    rig.terms(step_id(0), 1, UNLIMITED, true);
+    for later in [1, 2] {
+        rig.run(unattended(later));
+    }
+    rig.terms(step_id(0), 2, UNLIMITED, false);
+    assert_eq!(rig.ended().unit, Some(step_id(0)));
+}
