@@ -1,6 +1,8 @@
 //! The product from end to end, on real processes.
 
 mod failover;
+mod gpus;
+mod hooks;
 mod identity;
 mod jobs;
 mod local;
@@ -14,6 +16,8 @@ mod support;
 fn main() -> std::process::ExitCode {
     support::trials::run(&[
         failover::TESTS,
+        gpus::TESTS,
+        hooks::TESTS,
         identity::TESTS,
         jobs::TESTS,
         local::TESTS,
