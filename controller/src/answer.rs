@@ -7,17 +7,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_core::access::{Act, permit};
+use muster_core::decide::Recall;
 use muster_core::filter::Filter;
 use muster_core::limits::JOBS_PER_ANSWER;
 use muster_core::refusal::{Code, refuse, refuse_with};
 use muster_core::state::{Job, PayloadNames, State};
 use muster_core::units::{Attempt, JobId, StepId, Time};
-use muster_core::view::{Presence, Steps, Viewer, Window};
+use muster_core::view::{self, Outlook, Steps, Viewer, Window};
+use muster_proto::v1::command::Action;
 use muster_proto::v1::{
-    Answer, ClusterQuery, HistoryQuery, JobFilter, QueueQuery, Refusal, User, WatchQuery,
+    Answer, ClusterQuery, HistoryQuery, JobSpec, Payload, QueueQuery, Refusal, Submit, User,
+    WatchQuery,
 };
 use prost::Message;
 
+use crate::recall;
 use crate::replica::History;
 
 const PAGE_BYTES: usize = 128 << 10;
@@ -44,7 +48,7 @@ impl From<io::Error> for Failure {
 pub struct Reading {
     pub state: State,
     pub history: History,
-    pub presence: Presence,
+    pub outlook: Outlook,
     pub now: Time,
 }
 
@@ -69,11 +73,30 @@ impl Reading {
         }
     }
 
+    fn viewer(&self) -> Viewer<'_> {
+        Viewer::new(&self.state, &self.outlook, self.now)
+    }
+
+    pub fn trial(&self, user: &User, spec: JobSpec) -> Result<Answer, Failure> {
+        let submit =
+            Submit { spec: Some(spec), payload: Some(Payload::default()), ..Submit::default() };
+        let action = Action::Submit(submit);
+        let past = recall::read(&self.history, Recall::new(&self.state, &action))?;
+        let job = view::trial(&self.state, &past, &self.outlook, self.now, user, action)?;
+        Ok(Answer { jobs: vec![job], ..self.heading() })
+    }
+
     pub fn cluster(&self, query: &ClusterQuery) -> Answer {
-        let (viewer, layout) = (Viewer::new(&self.state, &self.presence), self.state.layout());
+        let (viewer, layout) = (self.viewer(), self.state.layout());
         if query.node.is_empty() {
             let nodes = layout.nodes().map(|(node, _)| viewer.node(node)).collect();
-            Answer { config: Some(self.state.config().clone()), nodes, ..self.heading() }
+            Answer {
+                config: Some(self.state.config().clone()),
+                nodes,
+                reservations: self.state.reservations().cloned().collect(),
+                licenses_used: viewer.licenses_used(),
+                ..self.heading()
+            }
         } else {
             Answer {
                 nodes: Vec::from_iter(layout.find_node(&query.node).map(|node| viewer.node(node))),
@@ -89,13 +112,12 @@ impl Reading {
             self.state.layout().find_partition(name).is_some_and(|found| found.config.hidden)
         };
         let wanted = |job: &Job| {
-            filter.matches(job)
-                && is_last(job)
-                && !(query.skip_hidden && job.partitions().iter().all(is_hidden))
+            filter.matches(job) && !(query.skip_hidden && job.partitions().iter().all(is_hidden))
         };
         self.select(
             &filter,
             query.recently_ended.then_some(since),
+            Attempts::Last,
             wanted,
             if query.steps { Steps::Running } else { Steps::None },
         )
@@ -104,31 +126,33 @@ impl Reading {
     pub fn history(&self, query: HistoryQuery) -> Result<Selection, Failure> {
         let (filter, window) =
             (Filter::new(query.filter)?, Window::new(query.since_ms, query.until_ms));
-        let wanted =
-            |job: &Job| window.holds(job, &filter) && (query.every_attempt || is_last(job));
+        let wanted = |job: &Job| window.holds(job, &filter);
         self.select(
             &filter,
             Some(window.since),
+            if query.every_attempt { Attempts::Every } else { Attempts::Last },
             wanted,
             if query.steps { Steps::All } else { Steps::None },
         )
     }
 
     pub fn watched(&self, query: WatchQuery) -> Result<Selection, Failure> {
-        let filter = Filter::new(Some(JobFilter { ids: vec![query.job], ..JobFilter::default() }))?;
-        self.select(
-            &filter,
-            Some(self.now),
-            is_last,
-            query.step.map_or(Steps::None, |step| Steps::One(StepId(step))),
-        )
+        let job = self.last_attempt(JobId(query.job))?.filter(|job| self.is_known(job));
+        Ok(Selection {
+            jobs: BTreeMap::from_iter(job.map(|job| (job.attempt, job))).into_values(),
+            steps: query.step.map_or(Steps::None, |step| Steps::One(StepId(step))),
+        })
+    }
+
+    fn last_attempt(&self, id: JobId) -> io::Result<Option<Arc<Job>>> {
+        match self.state.job(id) {
+            Some(job) => Ok(Some(job.clone())),
+            None => Ok(self.history.attempts(id)?.pop()),
+        }
     }
 
     pub fn payload(&self, user: &User, id: JobId) -> Result<PayloadNames, Failure> {
-        let job = match self.state.job(id) {
-            Some(job) => job.clone(),
-            None => self.history.attempts(id)?.pop().ok_or_else(|| refuse(Code::InvalidJobId))?,
-        };
+        let job = self.last_attempt(id)?.ok_or_else(|| refuse(Code::InvalidJobId))?;
         permit(&self.state, user, Act::ReadPayload, Some(job.uid()))?;
         Ok(job.payload)
     }
@@ -136,7 +160,7 @@ impl Reading {
     /// Shows as many of the jobs as make a page.
     pub fn page(&self, selection: &mut Selection) -> Answer {
         let (mut page, mut bytes) = (self.heading(), 0);
-        let mut viewer = Viewer::new(&self.state, &self.presence);
+        let mut viewer = self.viewer();
         while let Some(job) = (bytes < PAGE_BYTES).then(|| selection.jobs.next()).flatten() {
             let view = viewer.job(&job, selection.steps);
             bytes += view.encoded_len();
@@ -151,13 +175,20 @@ impl Reading {
         &self,
         filter: &Filter,
         ended_since: Option<Time>,
+        attempts: Attempts,
         wanted: impl Fn(&Job) -> bool,
         steps: Steps,
     ) -> Result<Selection, Failure> {
-        let mut found = BTreeMap::new();
+        let (mut found, mut latest) = (BTreeMap::new(), BTreeMap::new());
         let mut offer = |job: Arc<Job>| {
-            if self.is_known(&job) && wanted(&job) {
-                found.insert(job.attempt, job);
+            let is_known = self.is_known(&job);
+            if is_known && job.attempt.number > 0 {
+                let latest = latest.entry(job.id()).or_insert(job.attempt);
+                *latest = job.attempt.max(*latest);
+            }
+            if is_known && wanted(&job) {
+                let narrowed = filter.some_tasks(&job).map(|tasks| job.offshoot(job.id(), tasks));
+                found.insert(job.attempt, narrowed.map_or(job, Arc::new));
             }
             if found.len() > JOBS_PER_ANSWER {
                 ControlFlow::Break(())
@@ -168,12 +199,24 @@ impl Reading {
         let _ = filter.candidates(&self.state, JobId(0)).cloned().try_for_each(&mut offer);
         match ended_since {
             None => {}
-            Some(since) if filter.ids.is_empty() => self.history.ended_since(since, &mut offer)?,
+            Some(since) if !filter.is_named() => self.history.ended_since(since, &mut offer)?,
             Some(_) => {
-                let may_have_ended =
-                    |id: &&JobId| self.state.job(**id).is_none_or(|job| job.attempt.number > 0);
+                let may_have_ended = |id: &&JobId| {
+                    self.state
+                        .job(**id)
+                        .is_none_or(|job| job.attempt.number > 0 || job.part.is_some())
+                };
                 for id in filter.ids.iter().filter(may_have_ended) {
-                    let _ = self.history.attempts(*id)?.into_iter().try_for_each(&mut offer);
+                    let attempts = self.history.attempts(*id)?;
+                    let is_plain =
+                        attempts.iter().any(|job| job.part.is_none() || job.family() != *id);
+                    let _ = attempts.into_iter().try_for_each(&mut offer);
+                    if !is_plain {
+                        self.history.parts(*id, None, &mut offer)?;
+                    }
+                }
+                for (array, tasks) in &filter.tasks {
+                    self.history.parts(*array, Some(tasks), &mut offer)?;
                 }
             }
         }
@@ -183,6 +226,13 @@ impl Reading {
                 format!("more than {JOBS_PER_ANSWER} jobs match; narrow the query"),
             )
             .into());
+        }
+        if let Attempts::Last = attempts {
+            let is_last =
+                |attempt: &Attempt| latest.get(&attempt.job).is_none_or(|it| it == attempt);
+            found.retain(|attempt, job| {
+                is_last(attempt) && !job.end().is_some_and(|end| end.requeued)
+            });
         }
         Ok(Selection { jobs: found.into_values(), steps })
     }
@@ -194,6 +244,7 @@ impl Reading {
     }
 }
 
-fn is_last(job: &Job) -> bool {
-    !job.end().is_some_and(|end| end.requeued)
+enum Attempts {
+    Last,
+    Every,
 }

@@ -10,6 +10,7 @@ mod grpc;
 mod leader;
 mod peers;
 mod read;
+mod recall;
 pub mod replica;
 mod service;
 mod turnstile;

@@ -43,13 +43,13 @@ impl<W: World> Controller<W> {
         let place = turnstile.join(Uid(user.uid))?;
         self.log.confirm_lead().await.or(Err(Failure::Unavailable))?;
         permit(&self.replica.state(), &user, Act::of_query(&subject), None)?;
-        if let Subject::Watch(query) = subject {
-            self.watch(&user, query).await;
+        if let Subject::Watch(query) = &subject {
+            self.watch(&user, *query).await;
         }
-        let presence = self.office().map(|office| office.presence).unwrap_or_default();
+        let outlook = self.office().map(|office| office.outlook).unwrap_or_default();
         let (state, history) = self.replica.view();
         let reading =
-            Arc::new(Reading { now: self.world.now().max(state.now()), state, history, presence });
+            Arc::new(Reading { now: self.world.now().max(state.now()), state, history, outlook });
 
         let source = reading.clone();
         let selection = match subject {
@@ -58,6 +58,9 @@ impl<W: World> Controller<W> {
             Subject::Watch(query) => Self::work(&place, move || source.watched(query)).await??,
             Subject::Cluster(query) => {
                 return Ok(only(Self::work(&place, move || source.cluster(&query)).await?));
+            }
+            Subject::Trial(spec) => {
+                return Ok(only(Self::work(&place, move || source.trial(&user, spec)).await??));
             }
             Subject::Payload(job) => {
                 let names = Self::work(&place, move || source.payload(&user, JobId(job))).await??;

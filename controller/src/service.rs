@@ -9,25 +9,31 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use muster_core::attendance::Directive;
+use muster_core::decide::{Past, Recall};
+use muster_core::refusal::{Code, refuse};
 use muster_core::state::PayloadNames;
 use muster_core::units::{AttachmentName, JobId, Time, Uid};
 use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::{
-    Caller, Command, ControllerStatus, Founded, Order, Payload, Reply, Report, User, order, reply,
-    report,
+    Caller, Command, ControllerStatus, Founded, Order, Payload, Refusal, Reply, Report, User,
+    order, reply, report,
 };
 use muster_raft::{Log, Member, Runtime};
 use prost::Message;
 use tokio::sync::{SetOnce, mpsc, oneshot};
 
+use crate::answer::Failure;
 use crate::leader::{FromNode, FromUser, Office, SessionId};
 use crate::peers::Peers;
+use crate::recall;
 use crate::replica::{Replica, lock};
 use crate::turnstile::Turnstile;
 
 /// How many of one user's commands, and of their reads, are served at once.
 const COMMANDS_AT_ONCE: usize = 256;
 const READS_AT_ONCE: usize = 1;
+/// How often the history is read again for one command.
+const RECALLS: u32 = 8;
 
 /// What a controller needs of the world, besides its log and its shelf.
 pub trait World: Send + Sync + 'static {
@@ -135,15 +141,43 @@ impl<W: World> Controller<W> {
     ) -> Result<Reply, Unavailable> {
         let place = match self.commands.join(Uid(user.uid)) {
             Ok(place) => place,
-            Err(refusal) => return Ok(Reply { result: Some(reply::Result::Refused(refusal)) }),
+            Err(refusal) => return Ok(refused(refusal)),
         };
-        let (answer, answered) = oneshot::channel();
-        let request = FromUser { caller: Caller { user: Some(user), host }, command, answer };
-        let served = place.serve(async {
+        let caller = Caller { user: Some(user), host };
+        place.serve(self.decide(caller, command)).await
+    }
+
+    /// The history is read here, so that the leader's loop never waits for it. If the state has moved on
+    /// from what was read, the refusal comes once that move is committed, and it is read again.
+    async fn decide(&self, caller: Caller, command: Command) -> Result<Reply, Unavailable> {
+        let mut tries = 1..=RECALLS;
+        loop {
+            let past = match self.recall(&command).await {
+                Ok(past) => past,
+                Err(Failure::Refused(refusal)) => return Ok(refused(refusal)),
+                Err(Failure::Storage(error)) => return Err(self.storage_failed(error)),
+                Err(Failure::Unavailable) => return Err(Unavailable),
+            };
+            let (answer, answered) = oneshot::channel();
+            let request =
+                FromUser { caller: caller.clone(), command: command.clone(), past, answer };
             self.office()?.users.send(request).await.or(Err(Unavailable))?;
-            answered.await.or(Err(Unavailable))
-        });
-        served.await
+            let reply = answered.await.or(Err(Unavailable))?;
+            if reply != refused(refuse(Code::Busy)) || tries.next().is_none() {
+                return Ok(reply);
+            }
+        }
+    }
+
+    async fn recall(&self, command: &Command) -> Result<Past, Failure> {
+        let (state, history) = self.replica.view();
+        let recall = command.action.as_ref().map(|action| Recall::new(&state, action));
+        let Some(recall) = recall.filter(|recall| !recall.is_empty()) else {
+            return Ok(Past::default());
+        };
+        W::Runtime::blocking(move || recall::read(&history, recall))
+            .await
+            .or(Err(Failure::Unavailable))?
     }
 
     /// Runs a node's session. The orders end when the session does.
@@ -227,4 +261,8 @@ impl<W: World> Controller<W> {
     pub(crate) fn office(&self) -> Result<Office, Unavailable> {
         lock(&self.office).clone().ok_or(Unavailable)
     }
+}
+
+pub(crate) fn refused(refusal: Refusal) -> Reply {
+    Reply { result: Some(reply::Result::Refused(refusal)) }
 }

@@ -14,7 +14,10 @@ pub enum Act {
     ChangeJob,
     /// To place or lift an administrator's hold.
     Overrule,
-    RaisePriority,
+    /// To give a job more priority or time than it had.
+    Favour,
+    Suspend,
+    Reserve,
     UseRootOnlyPartition,
     UpdateNodes,
     Configure,
@@ -38,7 +41,9 @@ const PERMISSIONS: &[(Act, Standing)] = &[
     (Act::SelectJobs, Standing::Anyone),
     (Act::ChangeJob, Standing::Owner),
     (Act::Overrule, Standing::Administrator),
-    (Act::RaisePriority, Standing::Administrator),
+    (Act::Favour, Standing::Administrator),
+    (Act::Suspend, Standing::Administrator),
+    (Act::Reserve, Standing::Administrator),
     (Act::UseRootOnlyPartition, Standing::Administrator),
     (Act::UpdateNodes, Standing::Administrator),
     (Act::Configure, Standing::Administrator),
@@ -54,9 +59,13 @@ impl Act {
             command::Action::StartStep(_)
             | command::Action::Release(_)
             | command::Action::Cancel(_)
+            | command::Action::Requeue(_)
+            | command::Action::UpdateJobs(_)
             | command::Action::SetHold(_) => Self::SelectJobs,
+            command::Action::Suspend(_) => Self::Suspend,
+            command::Action::Reserve(_) | command::Action::Unreserve(_) => Self::Reserve,
             command::Action::UpdateNodes(_) => Self::UpdateNodes,
-            command::Action::Configure(_) => Self::Configure,
+            command::Action::Configure(_) | command::Action::Amend(_) => Self::Configure,
         }
     }
 
@@ -66,6 +75,7 @@ impl Act {
             | query::Subject::Watch(_)
             | query::Subject::History(_)
             | query::Subject::Cluster(_) => Self::ReadQueue,
+            query::Subject::Trial(_) => Self::Submit,
             query::Subject::Payload(_) => Self::SelectPayload,
         }
     }

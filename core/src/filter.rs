@@ -1,19 +1,23 @@
 //! Picks jobs by a `JobFilter`, for commands and queries alike.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use muster_proto::v1::{JobFilter, JobState, Refusal};
+use muster_proto::v1::{JobFilter, JobState, Refusal, Tasks};
 
-use crate::limits::FILTER_ENTRIES;
-use crate::refusal::{Code, refuse_with};
+use crate::limits::{ARRAY_SIZE, FILTER_ENTRIES};
+use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::{Job, State};
 use crate::syntax::hostlist;
+use crate::tasks::TaskSet;
 use crate::units::{JobId, Uid};
 
 pub struct Filter {
+    /// Jobs, and whole arrays.
     pub ids: BTreeSet<JobId>,
+    /// By array.
+    pub tasks: BTreeMap<JobId, TaskSet>,
     pub states: BTreeSet<JobState>,
     uids: BTreeSet<Uid>,
     gids: BTreeSet<u32>,
@@ -23,6 +27,8 @@ pub struct Filter {
     qos: BTreeSet<String>,
     nodes: BTreeSet<String>,
     wckeys: BTreeSet<String>,
+    reservations: BTreeSet<String>,
+    licenses: BTreeSet<String>,
 }
 
 impl Filter {
@@ -34,6 +40,7 @@ impl Filter {
             // A state that this build does not know stays in the set, and matches nothing.
             states: set(filter.states, |state| state.try_into().unwrap_or_default())?,
             ids: set(filter.ids, JobId)?,
+            tasks: tasks(&filter.tasks)?,
             uids: set(filter.uids, Uid)?,
             gids: set(filter.gids, u32::from)?,
             names: set(filter.names, String::from)?,
@@ -42,7 +49,14 @@ impl Filter {
             qos: set(filter.qos, |qos| qos.to_ascii_lowercase())?,
             nodes: set(nodes, String::from)?,
             wckeys: set(filter.wckeys, String::from)?,
+            reservations: set(filter.reservations, String::from)?,
+            licenses: set(filter.licenses, String::from)?,
         })
+    }
+
+    /// Whether it picks jobs by id.
+    pub fn is_named(&self) -> bool {
+        !self.ids.is_empty() || !self.tasks.is_empty()
     }
 
     pub fn matches(&self, job: &Job) -> bool {
@@ -50,9 +64,8 @@ impl Filter {
     }
 
     pub fn matches_in_any_state(&self, job: &Job) -> bool {
-        let nodes =
-            job.run().into_iter().flat_map(|run| &run.allocation.shares).map(|share| &share.node);
-        allows(&self.ids, [&job.id()])
+        let nodes = job.run().into_iter().flat_map(|run| &run.allocation.shares);
+        (self.names_whole(job) || self.named_tasks(job).next().is_some())
             && allows(&self.uids, [&job.uid()])
             && allows(&self.gids, [&job.owner.gid])
             && allows(&self.names, [&job.spec.name])
@@ -60,29 +73,68 @@ impl Filter {
             && allows(&self.accounts, [&job.spec.account])
             && allows(&self.qos, [&job.spec.qos])
             && allows(&self.wckeys, [&job.spec.wckey])
-            && allows(&self.nodes, nodes)
+            && allows(&self.reservations, [&job.spec.reservation])
+            && allows(&self.licenses, job.spec.licenses.iter().map(|license| &license.name))
+            && allows(&self.nodes, nodes.map(|share| &share.node))
+    }
+
+    /// The tasks that it picks of a job that matches, if they are not all of them.
+    pub fn some_tasks(&self, job: &Job) -> Option<TaskSet> {
+        let picked = (!self.names_whole(job)).then(|| TaskSet::from_iter(self.named_tasks(job)));
+        picked.filter(|picked| picked.len() < job.task_count())
+    }
+
+    fn names_whole(&self, job: &Job) -> bool {
+        !self.is_named() || self.ids.contains(&job.id()) || self.ids.contains(&job.family())
+    }
+
+    pub fn named_tasks<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = u32> {
+        let both =
+            job.part.as_ref().and_then(|part| Some((&part.tasks, self.tasks.get(&part.array)?)));
+        both.into_iter().flat_map(|(own, named)| own.common(named))
     }
 
     /// The live jobs above `after` that might match, by id. If ids are named, no others are visited.
     pub fn candidates<'a>(
-        &'a self,
+        &self,
         state: &'a State,
         after: JobId,
-    ) -> impl Iterator<Item = &'a Arc<Job>> {
-        let above = (Bound::Excluded(after), Bound::Unbounded);
-        let named = self.ids.range(above).filter_map(|id| state.job(*id));
-        named.chain(self.ids.is_empty().then(|| state.jobs(above)).into_iter().flatten())
+    ) -> impl Iterator<Item = &'a Arc<Job>> + use<'a> {
+        let arrays = self.ids.iter().chain(self.tasks.keys());
+        let parts = arrays.flat_map(|array| state.kin().parts(*array));
+        let named: BTreeSet<_> =
+            self.ids.iter().copied().chain(parts).filter(|id| *id > after).collect();
+        let all =
+            (!self.is_named()).then(|| state.jobs((Bound::Excluded(after), Bound::Unbounded)));
+        named.into_iter().filter_map(|id| state.job(id)).chain(all.into_iter().flatten())
     }
+}
+
+fn too_long() -> Refusal {
+    refuse_with(
+        Code::TooLarge,
+        format!("a list may have {FILTER_ENTRIES} entries, and name {ARRAY_SIZE} tasks"),
+    )
 }
 
 fn set<T, U: Ord>(entries: Vec<T>, convert: impl Fn(T) -> U) -> Result<BTreeSet<U>, Refusal> {
     if entries.len() > FILTER_ENTRIES {
-        return Err(refuse_with(
-            Code::TooLarge,
-            format!("a list may have {FILTER_ENTRIES} entries"),
-        ));
+        return Err(too_long());
     }
     Ok(entries.into_iter().map(convert).collect())
+}
+
+fn tasks(entries: &[Tasks]) -> Result<BTreeMap<JobId, TaskSet>, Refusal> {
+    let (mut by_array, mut count) = (BTreeMap::<_, TaskSet>::new(), 0);
+    for Tasks { array, ranges } in entries {
+        let tasks = TaskSet::from_ranges(ranges).ok_or_else(|| refuse(Code::InvalidJobId))?;
+        count += tasks.len();
+        if count > ARRAY_SIZE || entries.len() > FILTER_ENTRIES {
+            return Err(too_long());
+        }
+        by_array.entry(JobId(*array)).or_default().add(&tasks);
+    }
+    Ok(by_array)
 }
 
 fn allows<'a, T: Ord + 'a>(wanted: &BTreeSet<T>, has: impl IntoIterator<Item = &'a T>) -> bool {

@@ -36,3 +36,7 @@ pub const COUNTED_KINDS: usize = 256;
 pub const RESERVATIONS: usize = 1024;
 /// A reservation's users, and its accounts.
 pub const RESERVATION_NAMES: usize = 4096;
+/// What an agent says of its machine. A longer account is passed over.
+pub const HARDWARE_BYTES: usize = 64 << 10;
+/// The ended jobs that one command may name.
+pub const JOBS_PER_RECALL: usize = 100_000;

@@ -41,6 +41,7 @@ pub fn message(code: Code) -> &'static str {
         Code::StepLimit => "Step limit reached for this job",
         Code::InvalidArray => "Invalid job array specification",
         Code::InvalidDependency => "Job dependency problem",
+        Code::CircularDependency => "Circular job dependency",
         Code::InvalidFeature => "Invalid feature specification",
         Code::InvalidLicense => "Invalid license specification",
         Code::Disabled => "Requested operation is presently disabled",

@@ -63,9 +63,16 @@ impl Minutes {
     pub fn duration(self) -> Option<Duration> {
         (self != Self::UNLIMITED).then(|| Duration::from_mins(self.0.into()))
     }
+
+    /// How long to plan for. No limit is taken for a year, so that a plan reaches past it.
+    pub fn horizon(self) -> Duration {
+        self.duration().unwrap_or(Duration::from_hours(365 * 24))
+    }
 }
 
 impl Time {
+    pub const FOR_EVER: Self = Self(i64::MAX);
+
     /// Zero if `earlier` is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))

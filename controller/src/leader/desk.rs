@@ -3,23 +3,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_core::attendance::{Attendance, Directive, Keepers, heartbeat_interval};
-use muster_core::decide::{self, Decision};
+use muster_core::attendance::{Attendance, Directive, Keepers, heartbeat_interval, site};
+use muster_core::decide::{self, Decision, Past};
 use muster_core::refusal::{Code, refuse_with};
-use muster_core::schedule::Pass;
+use muster_core::schedule::{Forecasts, Pass, Plan};
 use muster_core::state::State;
 use muster_core::units::{Attempt, JobId, RequestId, Time, Uid, Unit};
-use muster_core::view::Presence;
+use muster_core::view::Outlook;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
     Batch, BatchId, Caller, Command, Ended, Event, Founded, Hello, Refusal, Reply, Request,
-    Transaction, Welcome, order, reply, report,
+    Transaction, Welcome, order, report,
 };
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 
+use super::FromUser;
 use super::round::{MAX_TRANSACTION_BYTES, Round};
 use super::vault::{Key, Vault};
+use crate::service::refused;
 
 /// Where a session's orders go. The session lasts until one side drops its end.
 pub type Orders = mpsc::UnboundedSender<Directive>;
@@ -28,15 +30,27 @@ pub type Orders = mpsc::UnboundedSender<Directive>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SessionId(pub u64);
 
+struct Session {
+    id: SessionId,
+    orders: Orders,
+    /// What the agent learnt when the session began. If that changes, the session ends.
+    welcome: Welcome,
+}
+
 pub struct Desk {
     state: State,
     attendance: Attendance,
     keepers: Keepers,
-    sessions: BTreeMap<String, (SessionId, Orders)>,
+    sessions: BTreeMap<String, Session>,
     vault: Vault,
     round: Round,
     /// Whether a job might start that could not at the last pass.
     should_schedule: bool,
+    /// Whether anything has changed since the last plan was begun.
+    should_plan: bool,
+    /// One whose starts have yet to be tried.
+    plan: Option<Plan>,
+    forecasts: Forecasts,
 }
 
 impl Desk {
@@ -50,6 +64,9 @@ impl Desk {
             vault: Vault::default(),
             round: Round::default(),
             should_schedule: true,
+            should_plan: false,
+            plan: None,
+            forecasts: Forecasts::default(),
         };
         desk.attendance.expect(&desk.state);
         desk.begin(now);
@@ -64,8 +81,26 @@ impl Desk {
         &self.state
     }
 
-    pub fn presence(&self) -> &Presence {
-        self.attendance.presence()
+    pub fn outlook(&self) -> Outlook {
+        Outlook { presence: self.attendance.presence().clone(), forecasts: self.forecasts.clone() }
+    }
+
+    pub fn wants_plan(&self) -> bool {
+        self.should_plan && !self.should_schedule
+    }
+
+    /// The work of making a plan, which may take long and needs nothing more of the desk.
+    pub fn planning(&mut self) -> impl FnOnce() -> Plan + use<> {
+        self.should_plan = false;
+        let (state, nodes) = (self.state.clone(), self.state.config().nodes.iter());
+        let unready = nodes.map(|node| &node.name).filter(|node| !self.attendance.is_ready(node));
+        let unready: BTreeSet<_> = unready.cloned().collect();
+        move || Plan::new(&state, |node| !unready.contains(node), None)
+    }
+
+    pub fn follow(&mut self, plan: Plan) {
+        self.forecasts = plan.forecasts.clone();
+        (self.plan, self.should_schedule) = (Some(plan), true);
     }
 
     pub fn is_full(&self) -> bool {
@@ -85,10 +120,10 @@ impl Desk {
     }
 
     pub fn begin(&mut self, now: Time) {
-        if self.state.next_begin().is_some_and(|begin| begin <= now) {
+        if self.state.next_deadline().is_some_and(|deadline| deadline <= now) {
             // A begin time passes for readers too only once the log's time has passed it.
             self.round.must_propose = true;
-            self.should_schedule = true;
+            self.stir();
         }
         self.state.advance(now);
     }
@@ -102,14 +137,12 @@ impl Desk {
         self.vault.learn_key(owner, key);
     }
 
-    pub fn command(&mut self, caller: Caller, command: Command, answer: oneshot::Sender<Reply>) {
-        let reply = self
-            .execute(caller, command)
-            .unwrap_or_else(|refusal| Reply { result: Some(reply::Result::Refused(refusal)) });
+    pub fn command(&mut self, FromUser { caller, command, past, answer }: FromUser) {
+        let reply = self.execute(caller, command, &past).unwrap_or_else(refused);
         self.round.effects.reply(answer, reply);
     }
 
-    fn execute(&mut self, caller: Caller, command: Command) -> Result<Reply, Refusal> {
+    fn execute(&mut self, caller: Caller, command: Command, past: &Past) -> Result<Reply, Refusal> {
         let (Some(user), Some(action), Ok(id)) =
             (&caller.user, command.action, command.request_id[..].try_into())
         else {
@@ -123,10 +156,11 @@ impl Desk {
             return Ok(reply.clone());
         }
         let mut key_made = None;
-        let Decision { events, result } = decide::command(&self.state, user, action, |payload| {
-            key_made = self.vault.attach_key(&self.state, uid, &mut self.round);
-            self.vault.attach_payload(uid, payload, &mut self.round)
-        })?;
+        let Decision { events, result } =
+            decide::command(&self.state, past, user, action, |payload| {
+                key_made = self.vault.attach_key(&self.state, uid, &mut self.round);
+                self.vault.attach_payload(uid, payload, &mut self.round)
+            })?;
         if events.iter().map(Kind::encoded_len).sum::<usize>() > MAX_TRANSACTION_BYTES {
             return Err(refuse_with(
                 Code::TooLarge,
@@ -146,9 +180,10 @@ impl Desk {
             hello.ended.iter().filter_map(|ended| self.decide_end(node, ended.clone())).collect();
         self.record_for(node, decide::register(&self.state, node, &hello));
 
-        self.sessions.insert(node.to_owned(), (session, orders));
-        let heartbeat_interval_ms = heartbeat_interval(self.state.config()).as_millis() as u32;
-        self.send(node, [order::Kind::Welcome(Welcome { heartbeat_interval_ms }).into()]);
+        let welcome = welcome(&self.state, node);
+        self.sessions
+            .insert(node.to_owned(), Session { id: session, orders, welcome: welcome.clone() });
+        self.send(node, [order::Kind::Welcome(welcome).into()]);
         let repairs =
             self.attendance.open(&self.state, node, hello.running.into_iter().map(Unit::from));
         let forgets: Vec<_> =
@@ -159,7 +194,7 @@ impl Desk {
 
     /// `None` is the end of the session.
     pub fn report(&mut self, node: &str, session: SessionId, report: Option<report::Kind>) {
-        if self.sessions.get(node).is_none_or(|(current, _)| *current != session) {
+        if self.sessions.get(node).is_none_or(|current| current.id != session) {
             return;
         }
         let was_ready = self.attendance.is_ready(node);
@@ -172,6 +207,9 @@ impl Desk {
                 let forget = ended.unit.and_then(|unit| self.attendance.forget(node, unit.into()));
                 self.decide_end(node, ended);
                 self.send(node, forget);
+            }
+            Some(report::Kind::Trouble(reason)) => {
+                self.record_for(node, decide::trouble(&self.state, node, reason))
             }
             Some(report::Kind::Hello(_)) | None => self.close(node),
         }
@@ -210,15 +248,29 @@ impl Desk {
         (batch, round)
     }
 
+    /// Deadlines fire first, then jobs start in their order, and last those that a plan found room for.
+    /// A full round leaves the rest to the next.
     fn schedule(&mut self) {
+        self.record_all(|desk| Some(decide::due(&desk.state)).filter(|events| !events.is_empty()));
         let mut pass = Pass::new(&self.state);
-        while !self.is_full() {
-            let Some(started) = pass.next(&self.state, |node| self.attendance.is_ready(node))
-            else {
-                self.should_schedule = false;
-                return;
-            };
-            self.record(None, vec![Kind::JobStarted(started)]);
+        self.record_all(|desk| pass.next(&desk.state, |node| desk.attendance.is_ready(node)));
+        self.should_schedule = self.is_full();
+        self.record_all(|desk| {
+            let Self { plan, state, attendance, .. } = desk;
+            let started = plan.as_mut()?.next(state, |node| attendance.is_ready(node));
+            plan.take_if(|_| started.is_none());
+            started
+        });
+        // What has just started may have brought a deadline forward.
+        self.should_schedule |= self.state.next_deadline().is_some_and(|it| it <= self.state.now());
+        self.should_plan &= self.state.has_queue();
+    }
+
+    fn record_all(&mut self, mut next: impl FnMut(&mut Self) -> Option<Vec<Kind>>) {
+        while !self.is_full()
+            && let Some(events) = next(self)
+        {
+            self.record(None, events);
         }
     }
 
@@ -234,7 +286,7 @@ impl Desk {
     fn welcome_back(&mut self, node: &str) {
         if self.attendance.is_ready(node) {
             self.record_for(node, decide::restore(&self.state, node));
-            self.should_schedule = true;
+            self.stir();
         }
     }
 
@@ -244,7 +296,7 @@ impl Desk {
     }
 
     fn send(&mut self, node: &str, directives: impl IntoIterator<Item = Directive>) {
-        if let Some((_, orders)) = self.sessions.get(node) {
+        if let Some(Session { orders, .. }) = self.sessions.get(node) {
             directives
                 .into_iter()
                 .for_each(|directive| self.round.effects.order(orders, directive));
@@ -261,28 +313,39 @@ impl Desk {
         if events.is_empty() && !matches!(origin, Some(Origin::Request(_))) {
             return;
         }
-        let interval = heartbeat_interval(self.state.config());
         let transaction = Transaction {
             origin,
             events: events.into_iter().map(|kind| Event { kind: Some(kind) }).collect(),
         };
         self.state.transact(&transaction).expect("a decision fits the state that it was made on");
-        self.should_schedule = true;
+        self.stir();
         for event in transaction.events.iter().filter_map(|event| event.kind.as_ref()) {
             for (node, unit) in concerned(&self.state, event) {
                 let directives = self.attendance.reconcile(&self.state, &node, unit);
                 self.send(&node, directives);
             }
             if let Kind::Configured(_) = event {
-                self.attendance.expect(&self.state);
+                self.reconfigure();
             }
         }
         self.round.add(transaction);
-        if heartbeat_interval(self.state.config()) != interval {
-            // Agents learn the interval when they are welcomed.
-            std::mem::take(&mut self.sessions).keys().for_each(|node| self.attendance.close(node));
-        }
     }
+
+    fn reconfigure(&mut self) {
+        self.attendance.expect(&self.state);
+        let outdated =
+            self.sessions.extract_if(.., |node, it| it.welcome != welcome(&self.state, node));
+        outdated.for_each(|(node, _)| self.attendance.close(&node));
+    }
+
+    fn stir(&mut self) {
+        (self.should_schedule, self.should_plan) = (true, true);
+    }
+}
+
+fn welcome(state: &State, node: &str) -> Welcome {
+    let heartbeat_interval_ms = heartbeat_interval(state.config()).as_millis() as u32;
+    Welcome { heartbeat_interval_ms, site: Some(site(state, node)) }
 }
 
 /// The nodes that may need orders after an event, each with the one unit that is concerned, if it is one.
@@ -290,6 +353,8 @@ fn concerned(state: &State, event: &Kind) -> Vec<(String, Option<Unit>)> {
     let unit = match event {
         Kind::NodeChanged(changed) => return vec![(changed.node.clone(), None)],
         Kind::JobStarted(started) => started.attempt.map(|attempt| Attempt::from(attempt).into()),
+        Kind::JobSuspended(it) => it.attempt.map(|attempt| Attempt::from(attempt).into()),
+        Kind::JobUpdated(updated) => state.job(JobId(updated.job)).map(|job| job.attempt.into()),
         Kind::StepStarted(started) => started.unit.map(Unit::from),
         Kind::Signalled(signalled) => signalled.unit.map(Unit::from),
         Kind::Stopping(stopping) => stopping.unit.map(Unit::from),

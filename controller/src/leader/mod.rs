@@ -4,6 +4,7 @@
 //! office ends: the speculative state is dropped, and callers and nodes come back to the next.
 
 mod desk;
+mod planner;
 mod round;
 mod vault;
 
@@ -16,9 +17,11 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
 use muster_core::attendance::TICK;
+use muster_core::decide::Past;
+use muster_core::schedule::Plan;
 use muster_core::state::State;
 use muster_core::units::{Time, Uid};
-use muster_core::view::Presence;
+use muster_core::view::Outlook;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::{BatchId, Caller, Command, Hello, Reply, report};
 use muster_raft::{Record, Role, Status};
@@ -31,6 +34,7 @@ use tracing::{info, warn};
 use crate::replica::lock;
 use crate::service::{Controller, Unavailable, World};
 use desk::{Desk, Orders};
+use planner::Planner;
 use round::Effects;
 
 /// The rounds that may await their commit. Past this, inputs gather into larger rounds.
@@ -46,12 +50,13 @@ pub struct Office {
     pub term: u64,
     pub users: mpsc::Sender<FromUser>,
     pub nodes: mpsc::Sender<FromNode>,
-    pub presence: Presence,
+    pub outlook: Outlook,
 }
 
 pub struct FromUser {
     pub caller: Caller,
     pub command: Command,
+    pub past: Past,
     pub answer: oneshot::Sender<Reply>,
 }
 
@@ -63,6 +68,7 @@ pub enum FromNode {
 enum Input {
     User(Box<FromUser>),
     Node(FromNode),
+    Plan(Box<Plan>),
     /// The desk has work of its own, or a deadline has come.
     Nudge,
 }
@@ -110,6 +116,7 @@ struct Term<'a, W: World> {
     /// Of the last round. It outlives a term of office, so no two batches of a Raft term share an id.
     sequence: &'a mut u64,
     desk: Desk,
+    planner: Planner<W::Runtime>,
     users: mpsc::Receiver<FromUser>,
     nodes: mpsc::Receiver<FromNode>,
     next_tick: Instant,
@@ -127,18 +134,15 @@ impl<'a, W: World> Term<'a, W> {
         let desk =
             Desk::new(controller.replica.state(), &controller.founded, trusted_time(controller)?);
         let ((to_users, users), (to_nodes, nodes)) = (mpsc::channel(INBOX), mpsc::channel(INBOX));
-        *lock(&controller.office) = Some(Office {
-            term,
-            users: to_users,
-            nodes: to_nodes,
-            presence: desk.presence().clone(),
-        });
+        *lock(&controller.office) =
+            Some(Office { term, users: to_users, nodes: to_nodes, outlook: desk.outlook() });
         let (next_tick, pending) = (Instant::now() + TICK, FuturesOrdered::new());
         let mut held = Self {
             controller,
             term,
             sequence,
             desk,
+            planner: Planner::new(),
             users,
             nodes,
             next_tick,
@@ -161,13 +165,10 @@ impl<'a, W: World> Term<'a, W> {
                 return Err(Unavailable);
             }
             let has_room = self.pending.len() < PIPELINE;
-            let until_begin = self
-                .desk
-                .state()
-                .next_begin()
-                .map(|begin| begin.since(self.controller.world.now()));
-            let deadline =
-                self.next_tick.min(Instant::now() + until_begin.unwrap_or(TICK).min(TICK));
+            let until = |deadline: Time| deadline.since(self.controller.world.now()).min(TICK);
+            let wait = self.desk.state().next_deadline().map_or(TICK, until);
+            let planning = self.planner.tend(&mut self.desk).unwrap_or(self.next_tick);
+            let deadline = self.next_tick.min(planning).min(Instant::now() + wait);
             select! {
                 biased;
                 Some(committed) = self.pending.next() => {
@@ -176,6 +177,7 @@ impl<'a, W: World> Term<'a, W> {
                 }
                 () = log.changed() => {}
                 () = std::future::ready(()), if has_room && self.desk.has_work() => return Ok(Input::Nudge),
+                plan = self.planner.finished(), if has_room => return Ok(Input::Plan(Box::new(plan?))),
                 Some(input) = self.nodes.recv(), if has_room => return Ok(Input::Node(input)),
                 Some(input) = self.users.recv(), if has_room => return Ok(Input::User(Box::new(input))),
                 () = sleep_until(deadline), if has_room => return Ok(Input::Nudge),
@@ -225,7 +227,7 @@ impl<'a, W: World> Term<'a, W> {
                 {
                     self.fetch_key(Uid(user.uid)).await?;
                 }
-                self.desk.command(request.caller, request.command, request.answer);
+                self.desk.command(*request);
             }
             Input::Node(FromNode::Hello { node, session, hello, orders }) => {
                 self.desk.hello(&node, session, hello, orders)
@@ -233,6 +235,7 @@ impl<'a, W: World> Term<'a, W> {
             Input::Node(FromNode::Report { node, session, report }) => {
                 self.desk.report(&node, session, report)
             }
+            Input::Plan(plan) => self.desk.follow(*plan),
             Input::Nudge => {}
         }
         Ok(())
@@ -262,7 +265,7 @@ impl<'a, W: World> Term<'a, W> {
             (self.controller, BatchId { term: self.term, sequence: *self.sequence });
         let (batch, round) = self.desk.finish(id);
         if let Some(office) = &mut *lock(&controller.office) {
-            office.presence = self.desk.presence().clone();
+            office.outlook = self.desk.outlook();
         }
         let (effects, controller) = (round.effects, controller.clone());
         let settled = match batch {

@@ -1,5 +1,5 @@
-//! The history index: ended attempts by end time and by id, and the log entry that carries each
-//! attachment. New rows wait in memory and are filed with a checkpoint, so no commit waits for the index.
+//! The history index: ended attempts by end time, id and array, and the log entry that carries
+//! each attachment. New rows wait in memory and are filed with a checkpoint, so no commit waits for the index.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -7,7 +7,8 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use muster_core::state::Job;
+use muster_core::state::{Job, Tally};
+use muster_core::tasks::TaskSet;
 use muster_core::units::{AttachmentName, Attempt, JobId, Time};
 use muster_raft::Position;
 use serde::{Deserialize, Serialize};
@@ -19,7 +20,12 @@ use super::shelf::{Row, Shelf};
 const ATTACHMENT: u8 = b'a';
 const BY_END: u8 = b'e';
 const BY_ID: u8 = b'i';
+const BY_TASK: u8 = b't';
+/// The job that was the last of an array to end, and so holds its tally.
+const LAST_OF_ARRAY: u8 = b'l';
 const MARK: &[u8] = b"m";
+/// In place of the index of a job that ended with several tasks.
+const SEVERAL: u32 = u32::MAX;
 
 /// Written with every batch of rows.
 #[derive(Serialize, Deserialize)]
@@ -42,7 +48,15 @@ impl Unfiled {
         let mut rows: Vec<Row> = Vec::new();
         for job in self.jobs.values() {
             let key = end_key(job.end().map_or(Time(0), |end| end.at), job.attempt);
-            rows.extend([(id_key(job.attempt), key.clone()), (key, codec::encode(job))]);
+            let of_array = job.part.iter().flat_map(|part| {
+                let task = task_key(part.array, part.tasks.only().unwrap_or(SEVERAL));
+                let last = tally(job).map(|_| [&last_key(part.array)[..], &key].concat());
+                last.into_iter().chain([[task, id_key(job.attempt)].concat()])
+            });
+            rows.extend(
+                of_array.chain([id_key(job.attempt)]).map(|pointer| (pointer, key.clone())),
+            );
+            rows.push((key, codec::encode(job)));
         }
         rows.extend(
             self.attachments
@@ -97,19 +111,75 @@ impl History {
     /// The ended attempts of one job, in order.
     pub fn attempts(&self, job: JobId) -> io::Result<Vec<Arc<Job>>> {
         let (first, last) = (Attempt { job, number: 0 }, Attempt { job, number: u32::MAX });
-        let (mut keys, last_key) = (Vec::new(), id_key(last));
-        self.shelf.scan(&id_key(first), &mut |key, value| {
-            let is_this_job = key <= &last_key[..];
-            keys.extend(is_this_job.then(|| value.to_vec()));
-            Ok(if is_this_job { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
-        })?;
         let mut found: BTreeMap<_, _> =
             self.unfiled.jobs.range(first..=last).map(|(id, job)| (*id, job.clone())).collect();
-        for key in keys {
-            let job: Arc<Job> = codec::decode(&self.shelf.get(&key)?.unwrap_or_default())?;
+        let _ = self.follow(&id_key(first), &id_key(last), |job| {
             found.insert(job.attempt, job);
-        }
+            ControlFlow::Continue(())
+        })?;
         Ok(found.into_values().collect())
+    }
+
+    /// Visits the ended attempts that held these tasks of an array, or any, in no order and some perhaps twice.
+    pub fn parts(
+        &self,
+        array: JobId,
+        tasks: Option<&TaskSet>,
+        mut visit: impl FnMut(Arc<Job>) -> ControlFlow<()>,
+    ) -> io::Result<()> {
+        let mut offer = |job: Arc<Job>| {
+            let part = job.part.as_ref().filter(|part| part.array == array);
+            let is_wanted = part.is_some_and(|it| {
+                tasks.is_none_or(|tasks| tasks.common(&it.tasks).next().is_some())
+            });
+            if is_wanted { visit(job) } else { ControlFlow::Continue(()) }
+        };
+        let recent = self.unfiled.jobs.values().filter(|job| job.family() == array);
+        let mut flow = recent.cloned().try_for_each(&mut offer);
+        let spans: Vec<_> = match tasks {
+            Some(few) if few.len() < 1024 => few.iter().map(|task| (task, task)).collect(),
+            Some(many) => many.first().zip(many.last()).into_iter().collect(),
+            None => vec![(0, SEVERAL - 1)],
+        };
+        for (first, last) in spans.into_iter().chain([(SEVERAL, SEVERAL)]) {
+            if flow.is_continue() {
+                flow = self.follow(&task_key(array, first), &task_key(array, last), &mut offer)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// How an array had fared when it was last over.
+    pub fn tally(&self, array: JobId) -> io::Result<Option<Tally>> {
+        let mut lasts =
+            Vec::from_iter(self.unfiled.jobs.values().filter(|job| job.family() == array).cloned());
+        let _ = self.follow(&last_key(array), &last_key(array), |job| {
+            lasts.push(job);
+            ControlFlow::Continue(())
+        })?;
+        let tallies = lasts.iter().filter_map(|job| Some((job.end()?.at, tally(job)?)));
+        Ok(tallies.max_by_key(|(at, _)| *at).map(|(_, tally)| tally.clone()))
+    }
+
+    /// Visits the jobs that are pointed to by the keys from `first` to those that begin with `last`.
+    fn follow(
+        &self,
+        first: &[u8],
+        last: &[u8],
+        mut visit: impl FnMut(Arc<Job>) -> ControlFlow<()>,
+    ) -> io::Result<ControlFlow<()>> {
+        let mut keys = Vec::new();
+        self.shelf.scan(first, &mut |key, value| {
+            let is_within = key <= last || key.starts_with(last);
+            keys.extend(is_within.then(|| value.to_vec()));
+            Ok(if is_within { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        })?;
+        for key in keys {
+            if visit(codec::decode(&self.shelf.get(&key)?.unwrap_or_default())?).is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
     }
 
     /// Visits the attempts that ended at or after `since`, in no order, and some perhaps twice.
@@ -148,6 +218,18 @@ impl History {
 
 fn id_key(attempt: Attempt) -> Vec<u8> {
     [&[BY_ID][..], &attempt.job.0.to_be_bytes(), &attempt.number.to_be_bytes()].concat()
+}
+
+fn tally(job: &Job) -> Option<&Tally> {
+    job.end()?.tally.as_ref()
+}
+
+fn task_key(array: JobId, task: u32) -> Vec<u8> {
+    [&[BY_TASK][..], &array.0.to_be_bytes(), &task.to_be_bytes()].concat()
+}
+
+fn last_key(array: JobId) -> Vec<u8> {
+    [&[LAST_OF_ARRAY][..], &array.0.to_be_bytes()].concat()
 }
 
 fn end_key(end: Time, attempt: Attempt) -> Vec<u8> {

@@ -7,7 +7,7 @@ mod keepers;
 mod session;
 
 pub use keepers::Keepers;
-pub use session::Directive;
+pub use session::{Directive, site};
 
 use std::collections::BTreeMap;
 use std::time::Duration;

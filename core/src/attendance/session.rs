@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::order::Kind;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{Launch, SignalOrder, Stop, StopOrder};
+use muster_proto::v1::{ArrayTask, Launch, SignalOrder, Site, Stop, StopOrder, Terms};
 
-use crate::state::{Live, PayloadNames, State};
+use crate::state::{Job, Live, PayloadNames, State};
 use crate::units::Unit;
 
 /// An order, but for the payload of a launch, which has to be fetched.
@@ -33,6 +33,7 @@ pub(super) struct Session {
 #[derive(Default)]
 struct Told {
     signals: usize,
+    amendments: u32,
     to_stop: bool,
 }
 
@@ -63,6 +64,11 @@ impl Session {
             Some(live) => {
                 orders.extend((!is_known).then(|| launch(state, live, node)));
                 let told = self.told.entry(unit).or_default();
+                if std::mem::replace(&mut told.amendments, live.run.amendments)
+                    < live.run.amendments
+                {
+                    orders.push(Kind::Terms(terms(live)).into());
+                }
                 let signals =
                     if payload(live, node).is_some() { &live.progress().signals[..] } else { &[] };
                 for (serial, signal) in (1..).zip(signals).skip(told.signals) {
@@ -106,7 +112,7 @@ fn payload(live: Live, node: &str) -> Option<PayloadNames> {
 }
 
 fn launch(state: &State, live: Live, node: &str) -> Directive {
-    let (config, layout) = (state.config(), state.layout());
+    let config = state.config();
     let launch = Launch {
         unit: Some(live.unit.into()),
         owner: Some(live.job.owner.clone()),
@@ -116,9 +122,40 @@ fn launch(state: &State, live: Live, node: &str) -> Directive {
         cluster_name: config.cluster_name.clone(),
         kill_wait_s: config.kill_wait_s,
         unkillable_timeout_s: config.unkillable_timeout_s,
-        node_cpus: layout.find_node(node).map_or(0, |node| layout.node(node).cpus),
+        site: Some(site(state, node)),
         step: live.step.zip(live.unit.step).map(|(step, id)| step.view(id)),
         inactive_limit_s: config.inactive_limit_s,
+        task: task(state, live.job),
     };
     Directive { order: Kind::Launch(launch), payload: payload(live, node) }
+}
+
+pub fn site(state: &State, node: &str) -> Site {
+    let (config, layout) = (state.config(), state.layout());
+    Site {
+        node: layout.find_node(node).map(|node| layout.node(node).clone()),
+        hooks: config.hooks.clone(),
+        config_overrides: config.config_overrides,
+    }
+}
+
+fn task(state: &State, job: &Job) -> Option<ArrayTask> {
+    let (part, array) = (job.part.as_ref()?, state.array(job.family())?);
+    Some(ArrayTask {
+        array: part.array.0,
+        index: part.tasks.first()?,
+        count: array.tasks.len(),
+        min: array.tasks.first()?,
+        max: array.tasks.last()?,
+        step: array.step,
+    })
+}
+
+fn terms(live: Live) -> Terms {
+    Terms {
+        unit: Some(live.unit.into()),
+        serial: live.run.amendments,
+        time_limit_minutes: live.job.time_limit().0,
+        suspended: live.run.suspension.is_on,
+    }
 }

@@ -19,7 +19,7 @@ use std::{fmt, io};
 use muster_proto::v1;
 
 pub use amend::amend;
-pub use check::check;
+pub use check::{check, name};
 pub use cluster::describe;
 pub use node::threads;
 pub use source::socket;

@@ -1,42 +1,66 @@
 //! A new configuration is taken only if every live job still has its partitions and its resources.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use muster_proto::v1::event::Kind;
-use muster_proto::v1::{Config, Refusal};
+use muster_proto::v1::{Amend, Config, NodeConfig, Refusal, Share};
 
 use super::Decision;
-use crate::refusal::{Code, refuse_with};
-use crate::state::State;
+use crate::config;
+use crate::refusal::{Code, refuse, refuse_with};
+use crate::state::{Load, State};
 use crate::units::JobId;
+
+/// More than a line has keys.
+const SETTINGS: usize = 256;
 
 pub(super) fn configure(state: &State, config: Config) -> Result<Decision, Refusal> {
     if *state.config() == config {
         return Ok(Decision::done(Vec::new()));
     }
-    let checked = crate::config::check(&config).and_then(|()| keeps_live_jobs(state, &config));
+    let checked = config::check(&config).and_then(|()| keeps_nodes(state, &config));
     checked.map_err(|cause| refuse_with(Code::InvalidConfig, cause))?;
+    keeps_partitions(state, &config).map_err(|cause| refuse_with(Code::PartitionInUse, cause))?;
     Ok(Decision::done(vec![Kind::Configured(config)]))
 }
 
-fn keeps_live_jobs(state: &State, config: &Config) -> Result<(), String> {
-    let sizes: std::collections::BTreeMap<_, _> =
-        config.nodes.iter().map(|node| (&node.name, node)).collect();
-    for (index, node) in state.layout().nodes() {
-        let usage = state.usage(index);
-        if !usage.is_idle() && !sizes.get(&node.name).is_some_and(|size| usage.fits(size)) {
-            return Err(format!(
-                "node {} cannot go or shrink while it runs {}",
-                node.name,
-                some_of(usage.jobs())
-            ));
+pub(super) fn amend(state: &State, request: &Amend) -> Result<Decision, Refusal> {
+    let subject = request.subject.as_ref().filter(|_| request.settings.len() <= SETTINGS);
+    let subject = subject.ok_or_else(|| refuse(Code::Malformed))?;
+    configure(state, config::amend(state.config(), subject, &request.settings)?)
+}
+
+fn keeps_nodes(state: &State, config: &Config) -> Result<(), String> {
+    let sizes: BTreeMap<_, _> = config.nodes.iter().map(|node| (&node.name, node)).collect();
+    for (index, NodeConfig { name, .. }) in state.layout().nodes() {
+        let runs = state.jobs_on(name).filter_map(|job| job.running());
+        let shares =
+            runs.flat_map(|run| &run.allocation.shares).filter(|share| share.node == *name);
+        let shares: Vec<_> = shares.collect();
+        if !shares.is_empty() && !sizes.get(name).is_some_and(|node| holds(node, &shares)) {
+            let jobs = some_of(state.usage(index).jobs());
+            return Err(format!("node {name} cannot go or shrink while it runs {jobs}"));
         }
     }
+    Ok(())
+}
+
+fn holds(node: &NodeConfig, shares: &[&Share]) -> bool {
+    let (gpus, mut load) = (node.gpus.iter().map(|group| group.count).sum(), Load::default());
+    let cpus = BTreeSet::from_iter(shares.iter().flat_map(|share| &share.cpus));
+    shares.iter().for_each(|share| load.add(&Load::of_share(share, node)));
+    let counted = shares.iter().flat_map(|share| &share.counted).map(|it| it.count).sum::<u64>();
+    cpus.last() < Some(&&node.cpus)
+        && shares.iter().all(|share| share.gpus.last() < Some(&gpus))
+        && load.counts[node.gpus.len()..].iter().sum::<u64>() == counted
+        && Load::capacity(node).covers(&Load { cpus: 0, ..load })
+}
+
+fn keeps_partitions(state: &State, config: &Config) -> Result<(), String> {
     let gone = |name: &&String| config.partitions.iter().all(|partition| partition.name != **name);
     for name in state.config().partitions.iter().map(|partition| &partition.name).filter(gone) {
-        let mut users = state
-            .jobs(..)
-            .filter(|job| job.spec.partitions.contains(name))
-            .map(|job| job.id())
-            .peekable();
+        let users = state.jobs(..).filter(|job| job.spec.partitions.contains(name));
+        let mut users = users.map(|job| job.id()).peekable();
         if users.peek().is_some() {
             return Err(format!("partition {name} cannot go while it has {}", some_of(users)));
         }

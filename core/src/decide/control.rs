@@ -1,62 +1,68 @@
-//! Commands that change live jobs: cancel, signal, hold and release.
+//! Commands that stop, signal, hold and suspend jobs.
+
+use std::collections::BTreeSet;
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::signal::Scope;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{
-    Cancel, Hold, JobEnded, JobFilter, JobHeld, JobRefusal, JobState, JobsChanged, Refusal,
-    SetHold, Signal, Signalled, Stop, Stopping, User, reply,
+    Cancel, Hold, JobEnded, JobHeld, JobState, JobSuspended, Refusal, SetHold, Signal, Signalled,
+    Stop, Stopping, Suspend, User,
 };
 
 use super::Decision;
-use crate::access::{Act, permit};
-use crate::filter::Filter;
-use crate::limits::{JOBS_PER_COMMAND, SIGNALS_PER_UNIT};
+use super::select::{Asking, Change};
+use crate::access::Act;
+use crate::limits::SIGNALS_PER_UNIT;
 use crate::refusal::{Code, refuse_with};
-use crate::state::{Job, Live, Phase, State};
-use crate::units::{JobId, StepId, Unit};
+use crate::state::{Job, Live, State};
+use crate::syntax::signal;
+use crate::units::{StepId, Unit};
 
-/// The highest real-time signal on Linux.
-const LAST_SIGNAL: u32 = 64;
-
-/// What a command does to one job; nothing if the job is already as it should be.
-type Change = Result<Vec<Kind>, Code>;
-
-pub(super) fn cancel(state: &State, user: &User, request: Cancel) -> Result<Decision, Refusal> {
-    if request.signal.is_some_and(|signal| signal.number > LAST_SIGNAL) {
-        return Err(refuse_with(Code::Malformed, format!("signals go up to {LAST_SIGNAL}")));
-    }
-    change_jobs(state, user, request.filter, JobId(request.after), |job| {
-        match (request.step, request.signal) {
-            (Some(step), signal) => change_step(state, user, job, StepId(step), signal),
-            (None, Some(signal)) => signal_job(state, job, signal),
-            (None, None) => match job.running().and_then(|run| run.progress.stop.as_ref()) {
-                // A job that is about to be requeued can still be cancelled.
-                Some(stop) if stop.cause() != Cause::NodeLost => Err(Code::AlreadyEnded),
-                _ => Ok(vec![stop_job(state, job, cancellation(user))]),
-            },
-        }
+pub(super) fn cancel(asking: Asking, request: Cancel) -> Result<Decision, Refusal> {
+    let Asking { state, user, .. } = asking;
+    request.signal.iter().try_for_each(check_signal)?;
+    asking.change_jobs(request.filter, request.after, |job| match (request.step, request.signal) {
+        (Some(step), signal) => change_step(state, user, job, StepId(step), signal),
+        (None, Some(signal)) => signal_job(state, job, signal),
+        (None, None) => match job.running().and_then(|run| run.progress.stop.as_ref()) {
+            // A job that is about to be requeued can still be cancelled.
+            Some(stop) if !matches!(stop.cause(), Cause::NodeLost | Cause::Requeued) => {
+                Err(Code::AlreadyEnded)
+            }
+            _ => Ok(vec![stop_job(state, job, stop_by(user, Cause::Cancelled))]),
+        },
     })
 }
 
-pub(super) fn cancellation(user: &User) -> Stop {
-    Stop { cause: Cause::Cancelled.into(), by_uid: Some(user.uid), ..Stop::default() }
+pub(super) fn check_signal(signal: &Signal) -> Result<(), Refusal> {
+    if signal.number > signal::MOST {
+        return Err(refuse_with(Code::Malformed, format!("signals go up to {}", signal::MOST)));
+    }
+    Ok(())
+}
+
+pub(super) fn stop_by(user: &User, cause: Cause) -> Stop {
+    Stop { by_uid: Some(user.uid), ..stop_for(cause) }
+}
+
+pub(super) fn stop_for(cause: Cause) -> Stop {
+    Stop { cause: cause.into(), ..Stop::default() }
 }
 
 /// A pending job ends at once.
 pub(super) fn stop_job(state: &State, job: &Job, stop: Stop) -> Kind {
     if job.running().is_some() {
-        return Kind::Stopping(Stopping {
-            unit: Some(Unit::from(job.attempt).into()),
-            stop: Some(stop),
-        });
+        let unit = Some(Unit::from(job.attempt).into());
+        return Kind::Stopping(Stopping { unit, stop: Some(stop) });
     }
-    let (attempt, end_ms) = (Some(job.attempt.into()), state.now().0);
+    let ending =
+        if stop.cause() == Cause::Deadline { JobState::Deadline } else { JobState::Cancelled };
     Kind::JobEnded(JobEnded {
-        attempt,
-        state: JobState::Cancelled.into(),
-        end_ms,
+        attempt: Some(job.attempt.into()),
+        state: ending.into(),
+        end_ms: state.now().0,
         outcome: None,
         stop: Some(stop),
         requeue: false,
@@ -78,12 +84,12 @@ fn change_step(
         Some(signal) => send(step, signal)?,
         None => Kind::Stopping(Stopping {
             unit: Some(step.unit.into()),
-            stop: Some(cancellation(user)),
+            stop: Some(stop_by(user, Cause::Cancelled)),
         }),
     }])
 }
 
-fn signal_job(state: &State, job: &Job, signal: Signal) -> Change {
+pub(super) fn signal_job(state: &State, job: &Job, signal: Signal) -> Change {
     if job.running().ok_or(Code::NotRunning)?.progress.stop.is_some() {
         return Err(Code::AlreadyEnded);
     }
@@ -101,64 +107,46 @@ fn send(live: Live, signal: Signal) -> Result<Kind, Code> {
         .ok_or(Code::TooLarge)
 }
 
-/// The refusal for a job that is not live.
-pub(super) fn why_absent(state: &State, id: JobId) -> Code {
-    if state.has_issued(id) { Code::AlreadyEnded } else { Code::InvalidJobId }
-}
-
-pub(super) fn set_hold(state: &State, user: &User, request: SetHold) -> Result<Decision, Refusal> {
-    let may_overrule = permit(state, user, Act::Overrule, None).is_ok();
+pub(super) fn set_hold(asking: Asking, request: SetHold) -> Result<Decision, Refusal> {
     let hold = match request.hold() {
         Hold::None => Hold::None,
-        Hold::Admin if may_overrule => Hold::Admin,
-        Hold::Admin | Hold::User | Hold::RequeueLimit => Hold::User,
+        Hold::Admin if asking.may(Act::Overrule) => Hold::Admin,
+        _ => Hold::User,
     };
-    change_jobs(state, user, request.filter, JobId(request.after), |job| match job.phase {
-        Phase::Pending(held) if held == hold => Ok(Vec::new()),
-        Phase::Pending(Hold::Admin) if !may_overrule => Err(Code::AccessDenied),
-        Phase::Pending(_) => {
-            Ok(vec![Kind::JobHeld(JobHeld { job: job.id().0, hold: hold.into() })])
-        }
-        _ if hold == Hold::None => Ok(Vec::new()),
-        _ => Err(Code::NotPending),
+    asking.change_jobs(request.filter, request.after, |job| match job.hold {
+        same if same == hold => Ok(Vec::new()),
+        Hold::Admin if !asking.may(Act::Overrule) => Err(Code::AccessDenied),
+        _ => Ok(vec![held(job, hold)]),
     })
 }
 
-/// Puts `change` to each job that the filter picks. Only a job that it names by id is refused aloud.
-fn change_jobs(
-    state: &State,
-    user: &User,
-    filter: Option<JobFilter>,
-    after: JobId,
-    change: impl Fn(&Job) -> Change,
-) -> Result<Decision, Refusal> {
-    let filter = Filter::new(filter)?;
-    let change = |job: &Job| match permit(state, user, Act::ChangeJob, Some(job.uid())) {
-        _ if !filter.matches(job) => Ok(Vec::new()),
-        Ok(()) => change(job),
-        Err(refusal) => Err(refusal.code()),
-    };
-    let named = filter.ids.iter().filter(|id| **id > after).map(|&id| match state.job(id) {
-        Some(job) => (id, change(job)),
-        None => (id, Err(why_absent(state, id))),
-    });
-    let matching =
-        filter.ids.is_empty().then(|| filter.candidates(state, after)).into_iter().flatten();
-    let matching = matching.map(|job| (job.id(), Ok(change(job).unwrap_or_default())));
+pub(super) fn held(job: &Job, hold: Hold) -> Kind {
+    Kind::JobHeld(JobHeld { job: job.id().0, hold: hold.into() })
+}
 
-    let (mut events, mut changed) = (Vec::new(), JobsChanged::default());
-    for (id, change) in named.chain(matching) {
-        match change {
-            Ok(caused) => {
-                changed.count += u32::from(!caused.is_empty());
-                events.extend(caused);
-            }
-            Err(code) => changed.refusals.push(JobRefusal { job: id.0, code: code.into() }),
+pub(super) fn suspend(asking: Asking, request: Suspend) -> Result<Decision, Refusal> {
+    let (state, suspended) = (asking.state, !request.resume);
+    // Two suspended jobs may have had the same CPU.
+    let mut given_back = BTreeSet::new();
+    asking.change_jobs(request.filter, request.after, |job| {
+        let run = job.running().ok_or(Code::NotRunning)?;
+        match (job.state(), suspended) {
+            (JobState::Completing, _) => return Err(Code::AlreadyEnded),
+            (JobState::Suspended, true) => return Err(Code::Disabled),
+            (JobState::Running, false) => return Err(Code::NotSuspended),
+            _ => {}
         }
-        if events.len() + changed.refusals.len() >= JOBS_PER_COMMAND {
-            changed.resume_after = Some(id.0);
-            break;
+        let shares = run.allocation.shares.iter().filter(|_| !suspended);
+        let shares =
+            shares.filter_map(|share| Some((state.layout().find_node(&share.node)?, share)));
+        let cpus = shares.flat_map(|(node, share)| share.cpus.iter().map(move |cpu| (node, *cpu)));
+        if cpus
+            .clone()
+            .any(|(node, cpu)| state.usage(node).has_cpu(cpu) || given_back.contains(&(node, cpu)))
+        {
+            return Err(Code::NodesBusy);
         }
-    }
-    Ok(Decision { events, result: reply::Result::JobsChanged(changed) })
+        given_back.extend(cpus);
+        Ok(vec![Kind::JobSuspended(JobSuspended { attempt: Some(job.attempt.into()), suspended })])
+    })
 }

@@ -2,16 +2,17 @@
 //! without it, and the last to end ends the whole. A node that is at fault is drained.
 
 use muster_proto::v1::event::Kind;
+use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::outcome::Kind as Ending;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{
-    Hold, JobEnded, JobHeld, JobState, NodeChanged, Outage, Outcome, ShareEnded, StepEnded, Stop,
-    Stopping,
+    Config, Hold, JobEnded, JobState, Outcome, ShareEnded, StepEnded, Stop, Stopping,
 };
 
-use super::verdict;
+use super::control::{held, stop_for};
+use super::{nodes, verdict};
 use crate::limits::NAME_BYTES;
-use crate::state::{Live, State};
+use crate::state::{Job, Live, State};
 use crate::units::{Attempt, Time, Unit};
 
 /// One node's part of a unit that is live there, and how it ended.
@@ -29,22 +30,16 @@ pub fn ended(state: &State, node: &str, unit: Unit, mut outcome: Outcome) -> Vec
     let fault = match outcome.kind() {
         // Processes that would not die are still there, however old the news is.
         _ if outcome.unkillable => Some("Kill task failed".to_owned()),
+        _ if outcome.epilog_failed && is_current => Some("Epilog error".to_owned()),
+        Ending::PrologFailed if is_current => Some("Prolog error".to_owned()),
         Ending::NodeFault if is_current => Some(format!("Job launch failed: {}", outcome.detail)),
         _ => None,
     };
-    let mut events = Vec::from_iter(fault.and_then(|reason| drain(state, node, reason)));
+    let mut events = fault.map(|reason| nodes::trouble(state, node, reason)).unwrap_or_default();
     if is_current {
         events.extend(settle(state, unit.attempt, &[Part { unit, node, outcome }]));
     }
     events
-}
-
-fn drain(state: &State, node: &str, reason: String) -> Option<Kind> {
-    let before = state.outage(node).cloned().unwrap_or_default();
-    let outage =
-        Outage { drained: true, reason, by: String::new(), since_ms: state.now().0, ..before };
-    (!before.drained)
-        .then(|| Kind::NodeChanged(NodeChanged { node: node.to_owned(), outage: Some(outage) }))
 }
 
 /// The events that follow from the end of some parts of one attempt and its steps.
@@ -97,7 +92,7 @@ fn end_parts(live: Live, parts: &[Part]) -> Vec<Kind> {
             ..Stop::default()
         }),
         None if own().any(|part| live.step.is_none() || part.outcome.kind() != Ending::Ran) => {
-            Some(Stop { cause: Cause::Finished.into(), ..Stop::default() })
+            Some(stop_for(Cause::Finished))
         }
         None => None,
     };
@@ -125,20 +120,54 @@ fn end_step(state: &State, step: Live, outcomes: &[&Outcome]) -> Kind {
 
 fn end_job(state: &State, whole: Live, outcomes: &[&Outcome]) -> Vec<Kind> {
     let job = whole.job;
-    let (final_state, outcome) = verdict::of_job(&job.spec, whole.stop(), outcomes);
-    let requeue = final_state == JobState::NodeFail && job.spec.requeue();
+    let (verdict, outcome) = verdict::of_job(&job.spec, whole.stop(), outcomes);
+    let return_under = again(state.config(), job, verdict, &outcome, outcomes);
+    let final_state = match verdict {
+        JobState::Failed | JobState::Completed if return_under.is_some() => JobState::Requeued,
+        verdict => verdict,
+    };
     let ended = JobEnded {
         attempt: Some(job.attempt.into()),
         state: final_state.into(),
         end_ms: end_time(state, whole.run.started, &outcome).0,
         outcome: Some(outcome),
         stop: whole.stop().cloned(),
-        requeue,
+        requeue: return_under.is_some(),
     };
-    let exhausted = requeue && job.attempt.number >= state.config().max_requeues;
-    let held = exhausted
-        .then(|| Kind::JobHeld(JobHeld { job: job.id().0, hold: Hold::RequeueLimit.into() }));
-    [Kind::JobEnded(ended)].into_iter().chain(held).collect()
+    let hold = return_under.filter(|hold| *hold != Hold::None && job.hold == Hold::None);
+    [Kind::JobEnded(ended)].into_iter().chain(hold.map(|hold| held(job, hold))).collect()
+}
+
+/// Whether the job goes back to the queue, and if so under which hold.
+fn again(
+    config: &Config,
+    job: &Job,
+    verdict: JobState,
+    outcome: &Outcome,
+    parts: &[&Outcome],
+) -> Option<Hold> {
+    let limited =
+        |count| if count >= config.max_requeues { Hold::RequeueLimit } else { Hold::None };
+    let exited_with = |codes: &[u32]| {
+        (outcome.kind(), outcome.signal) == (Ending::Ran, 0) && codes.contains(&outcome.exit_code)
+    };
+    let prolog_failed = parts.iter().any(|part| part.kind() == Ending::PrologFailed);
+    match verdict {
+        JobState::Requeued => Some(Hold::None),
+        _ if job.spec.kind() != JobKind::Batch => None,
+        JobState::Failed | JobState::Completed if exited_with(&config.requeue_hold_exits) => {
+            Some(Hold::SpecialExit)
+        }
+        JobState::Failed | JobState::Completed if exited_with(&config.requeue_exits) => {
+            Some(limited(job.attempt.number))
+        }
+        JobState::NodeFail if !job.spec.requeue() => None,
+        JobState::NodeFail if prolog_failed && !config.no_hold_on_prolog_failure => {
+            Some(Hold::PrologFailed)
+        }
+        JobState::NodeFail => Some(limited(job.mishaps)),
+        _ => None,
+    }
 }
 
 /// The node's clock knows when something ended during an outage, but may be wrong.

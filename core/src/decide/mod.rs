@@ -4,15 +4,24 @@
 mod admit;
 mod configure;
 mod control;
+mod depend;
+mod due;
 mod ending;
 mod nodes;
+mod past;
+mod requeue;
+mod reserve;
+mod select;
 mod sizes;
 mod steps;
 mod submit;
+mod update;
 mod verdict;
 
+pub use due::due;
 pub use ending::ended;
-pub use nodes::{register, restore, silence};
+pub use nodes::{register, restore, silence, trouble};
+pub use past::{Past, Recall};
 pub use steps::abandon;
 
 use muster_proto::v1::command::Action;
@@ -22,6 +31,7 @@ use muster_proto::v1::{Done, Payload, Refusal, User, reply};
 use crate::access::{Act, permit};
 use crate::refusal::{Code, refuse};
 use crate::state::{PayloadNames, State};
+use select::Asking;
 
 pub struct Decision {
     pub events: Vec<Kind>,
@@ -35,21 +45,34 @@ impl Decision {
 }
 
 /// Decides a user's command. If a job or a step is accepted, `attach` stores its payload and gives the names.
+///
+/// It is refused as `Busy` if `past` is not what this state would [recall](Recall): read that, and try again.
 pub fn command(
     state: &State,
+    past: &Past,
     user: &User,
     action: Action,
     attach: impl FnOnce(Payload) -> PayloadNames,
 ) -> Result<Decision, Refusal> {
     permit(state, user, Act::of_command(&action), None)?;
+    if Recall::new(state, &action) != past.recall {
+        return Err(refuse(Code::Busy));
+    }
+    let asking = Asking { state, past, user };
     match action {
         Action::Configure(config) => configure::configure(state, config),
         _ if !state.is_configured() => Err(refuse(Code::NotConfigured)),
-        Action::Submit(request) => submit::submit(state, user, request, attach),
+        Action::Submit(request) => submit::submit(asking, request, attach),
         Action::StartStep(request) => steps::start(state, user, request, attach),
         Action::Release(request) => steps::release(state, user, request),
-        Action::Cancel(request) => control::cancel(state, user, request),
-        Action::SetHold(request) => control::set_hold(state, user, request),
+        Action::Cancel(request) => control::cancel(asking, request),
+        Action::SetHold(request) => control::set_hold(asking, request),
+        Action::Suspend(request) => control::suspend(asking, request),
+        Action::Requeue(request) => requeue::requeue(asking, request),
+        Action::UpdateJobs(request) => update::update(asking, request),
+        Action::Amend(request) => configure::amend(state, &request),
+        Action::Reserve(request) => reserve::reserve(state, request),
+        Action::Unreserve(name) => reserve::unreserve(state, name),
         Action::UpdateNodes(request) => nodes::update(state, user, &request),
     }
 }

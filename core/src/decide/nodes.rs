@@ -7,10 +7,11 @@ use muster_proto::v1::update_nodes::Change;
 use muster_proto::v1::{
     Hello, NodeChanged, NodeRegistered, Outage, Outcome, Refusal, UpdateNodes, User, outcome,
 };
+use prost::Message;
 
 use super::Decision;
 use super::ending::{Part, settle};
-use crate::limits::NAME_BYTES;
+use crate::limits::{HARDWARE_BYTES, NAME_BYTES};
 use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::State;
 use crate::syntax::hostlist;
@@ -57,6 +58,15 @@ pub(super) fn update(
     Ok(Decision::done(events))
 }
 
+/// Drains a node that has found fault with itself, unless it is drained already.
+pub fn trouble(state: &State, node: &str, mut reason: String) -> Vec<Kind> {
+    reason.truncate(reason.floor_char_boundary(NAME_BYTES));
+    let before = state.outage(node).cloned().unwrap_or_default();
+    let outage =
+        Outage { drained: true, reason, by: String::new(), since_ms: state.now().0, ..before };
+    Vec::from_iter((!before.drained).then(|| changed(node, Some(outage))))
+}
+
 /// A node has said nothing for the whole of its timeout.
 pub fn silence(state: &State, node: &str) -> Vec<Kind> {
     let outage = match state.outage(node) {
@@ -90,12 +100,17 @@ pub fn register(state: &State, node: &str, hello: &Hello) -> Vec<Kind> {
     let is_afresh =
         known.and_then(|known| known.incarnation.as_deref()) != Some(&hello.incarnation);
     let mut events = Vec::new();
-    if is_afresh || known.is_some_and(|known| known.address != hello.address) {
+    let hardware = hello.hardware.clone().filter(|found| found.encoded_len() <= HARDWARE_BYTES);
+    if is_afresh
+        || known
+            .is_some_and(|known| (&known.address, &known.hardware) != (&hello.address, &hardware))
+    {
         events.push(Kind::NodeRegistered(NodeRegistered {
             node: node.to_owned(),
             incarnation: hello.incarnation.clone(),
             boot_ms: hello.boot_ms,
             address: hello.address.clone(),
+            hardware,
         }));
     }
     if is_afresh {

@@ -1,22 +1,26 @@
 //! The limits on what a job or a step may bring with it.
 
-use muster_proto::v1::{JobSpec, Payload, Refusal, StepSpec};
+use muster_proto::v1::{Counted, JobSpec, Payload, Refusal, Resources, StepSpec};
 use prost::Message;
 
 use crate::limits::{
-    ENVIRONMENT_BYTES, INVOCATION_BYTES, NAME_BYTES, PATH_BYTES, SCRIPT_BYTES, STEP_NAME_BYTES,
-    TASK_OPTION_BYTES,
+    ENVIRONMENT_BYTES, INVOCATION_BYTES, LIST_BYTES, NAME_BYTES, PATH_BYTES, SCRIPT_BYTES,
+    STEP_NAME_BYTES, TASK_OPTION_BYTES,
 };
 use crate::refusal::{Code, refuse_with};
 
-pub(super) fn check_job(spec: &JobSpec, payload: &Payload) -> Result<(), Refusal> {
-    check_payload(payload)?;
-    let model = spec
-        .resources
-        .as_ref()
-        .and_then(|asked| asked.gpus.as_ref())
-        .map_or(0, |gpus| gpus.model.len());
+pub(super) fn check_spec(spec: &JobSpec) -> Result<(), Refusal> {
+    let nothing = Resources::default();
+    let asked = spec.resources.as_ref().unwrap_or(&nothing);
+    let model = asked.gpus.as_ref().map_or(0, |gpus| gpus.model.len());
+    let counted = |counted: &[Counted]| counted.iter().map(Message::encoded_len).sum();
     check(&[
+        ("the array's indexes", spec.array.len(), LIST_BYTES),
+        ("the dependency", spec.dependency.len(), LIST_BYTES),
+        ("the constraint", asked.constraint.len(), NAME_BYTES),
+        ("the reservation's name", spec.reservation.len(), NAME_BYTES),
+        ("the list of licences", counted(&spec.licenses), PATH_BYTES),
+        ("the list of resources", counted(&asked.counted), PATH_BYTES),
         ("the job's name", spec.name.len(), NAME_BYTES),
         ("the comment", spec.comment.len(), NAME_BYTES),
         ("the account", spec.account.len(), NAME_BYTES),
@@ -52,7 +56,7 @@ pub(super) fn check_step(spec: &StepSpec, payload: &Payload) -> Result<(), Refus
     ])
 }
 
-fn check_payload(payload: &Payload) -> Result<(), Refusal> {
+pub(super) fn check_payload(payload: &Payload) -> Result<(), Refusal> {
     // Each word is counted with its terminator, as the kernel counts it.
     let total = |words: &[bytes::Bytes]| words.iter().map(|word| word.len() + 1).sum::<usize>();
     let limits = payload.environment.iter().flat_map(|environment| &environment.limits);

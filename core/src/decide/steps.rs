@@ -5,7 +5,7 @@ use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{Payload, Refusal, Release, StartStep, StepStarted, Stop, User, reply};
 
-use super::{Decision, control, sizes, submit};
+use super::{Decision, control, select, sizes, submit};
 use crate::access::{Act, permit};
 use crate::refusal::{Code, refuse, refuse_with};
 use crate::schedule::place_step;
@@ -26,6 +26,9 @@ pub(super) fn start(
     let run = job.running().ok_or_else(|| refuse(Code::NotRunning))?;
     if run.progress.stop.is_some() {
         return Err(refuse(Code::AlreadyEnded));
+    }
+    if run.suspension.is_on {
+        return Err(refuse(Code::NodesBusy));
     }
     let id = run.next_step();
     if id.0 >= state.config().max_step_count {
@@ -64,7 +67,7 @@ pub(super) fn release(state: &State, user: &User, request: Release) -> Result<De
             signal: request.signal,
             ..Stop::default()
         },
-        None => control::cancellation(user),
+        None => control::stop_by(user, Cause::Cancelled),
     };
     Ok(Decision::done(vec![control::stop_job(state, job, stop)]))
 }
@@ -74,13 +77,13 @@ pub fn abandon(state: &State, job: JobId) -> Vec<Kind> {
     let idle = state.job(job).filter(|job| {
         job.running().is_none_or(|run| run.steps.is_empty() && run.progress.stop.is_none())
     });
-    Vec::from_iter(idle.map(|job| {
-        control::stop_job(state, job, Stop { cause: Cause::Abandoned.into(), ..Stop::default() })
-    }))
+    Vec::from_iter(
+        idle.map(|job| control::stop_job(state, job, control::stop_for(Cause::Abandoned))),
+    )
 }
 
 fn own_job<'a>(state: &'a State, user: &User, id: JobId) -> Result<&'a Job, Refusal> {
-    let job = state.job(id).ok_or_else(|| refuse(control::why_absent(state, id)))?;
+    let job = state.job(id).ok_or_else(|| refuse(select::why_absent(state, id, None)))?;
     permit(state, user, Act::ChangeJob, Some(job.uid()))?;
     Ok(job)
 }

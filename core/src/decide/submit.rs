@@ -7,38 +7,39 @@ use muster_proto::v1::{
     JobSpec, JobSubmitted, Memory, Payload, Refusal, Resources, Submit, Submitted, User, reply,
 };
 
-use super::{Decision, admit, sizes};
+use super::select::Asking;
+use super::{Decision, admit, control, depend, sizes};
 use crate::access::{Act, is_administrator, permit};
 use crate::limits::{NAME_BYTES, PARTITIONS};
 use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::{Partition, PayloadNames, State};
+use crate::syntax::array;
+use crate::tasks::TaskSet;
 
 /// The one account and the one QOS that there are.
 const ACCOUNT: &str = "root";
 const QOS: &str = "normal";
 
 pub(super) fn submit(
-    state: &State,
-    user: &User,
+    asking: Asking,
     request: Submit,
     attach: impl FnOnce(Payload) -> PayloadNames,
 ) -> Result<Decision, Refusal> {
-    let config = state.config();
+    let Asking { state, past, user } = asking;
     let (Some(mut spec), Some(mut payload)) = (request.spec, request.payload) else {
         return Err(refuse_with(Code::Malformed, "a job needs a specification and a script"));
     };
-    sizes::check_job(&spec, &payload)?;
-    check_counts(spec.resources.get_or_insert_default())?;
-    if state.job_count() >= config.max_job_count as usize {
-        return Err(refuse(Code::QueueFull));
+    sizes::check_payload(&payload)?;
+    sizes::check_spec(&spec)?;
+    spec.warning.iter().flat_map(|warning| &warning.signal).try_for_each(control::check_signal)?;
+    let (tasks, throttle) = array(state, &spec)?;
+    has_room(state, tasks.len().max(1).into())?;
+    spec.hold |= spec.priority.take_if(|priority| *priority == 0).is_some();
+    if spec.nice < 0 || spec.priority.is_some() {
+        permit(state, user, Act::Favour, None)?;
     }
-    if spec.nice < 0 {
-        permit(state, user, Act::RaisePriority, None)?;
-    }
-    let partitions = partitions(state, &spec)?;
-    associate(state, user, &mut spec)?;
-    fill_defaults(state, &partitions, &mut spec)?;
-    admit::admit(state, user, &spec, &partitions)?;
+    complete(asking, user, &mut spec)?;
+    let dependency = depend::resolve(state, past, &spec.dependency)?;
 
     if !request.keep_all_limits {
         keep_configured_limits(state, &mut payload);
@@ -49,11 +50,42 @@ pub(super) fn submit(
         owner: Some(user.clone()),
         spec: Some(spec),
         payload: Some(attach(payload).into()),
+        tasks: tasks.ranges(),
+        throttle,
+        dependency: Some(dependency).filter(|dependency| !dependency.conditions.is_empty()),
     };
     Ok(Decision {
         events: vec![Kind::JobSubmitted(submitted)],
         result: reply::Result::Submitted(Submitted { job }),
     })
+}
+
+/// Fills in a job's defaults, and refuses it unless `owner` could run it.
+pub(super) fn complete(asking: Asking, owner: &User, spec: &mut JobSpec) -> Result<(), Refusal> {
+    let state = asking.state;
+    check_counts(spec.resources.get_or_insert_default())?;
+    let partitions = partitions(state, spec)?;
+    if partitions.iter().any(|partition| partition.config.root_only) {
+        permit(state, asking.user, Act::UseRootOnlyPartition, None)?;
+    }
+    associate(state, owner, spec)?;
+    fill_defaults(state, &partitions, spec)?;
+    admit::admit(state, owner, spec, &partitions)
+}
+
+pub(super) fn has_room(state: &State, tasks: u64) -> Result<(), Refusal> {
+    let fits = state.task_count() + tasks <= state.config().max_job_count.into();
+    if fits { Ok(()) } else { Err(refuse(Code::QueueFull)) }
+}
+
+/// Its tasks, which are none if it is no array, and its throttle.
+fn array(state: &State, spec: &JobSpec) -> Result<(TaskSet, u32), Refusal> {
+    if spec.array.is_empty() {
+        return Ok(Default::default());
+    }
+    let parsed = array::parse(&spec.array).ok().filter(|_| spec.kind() == JobKind::Batch);
+    let fits = |(tasks, _): &(TaskSet, u32)| tasks.last() < Some(state.config().max_array_size);
+    parsed.filter(fits).ok_or_else(|| refuse(Code::InvalidArray))
 }
 
 pub(super) fn keep_configured_limits(state: &State, payload: &mut Payload) {

@@ -3,10 +3,13 @@
 use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::outcome::Kind as Ending;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{JobSpec, JobState, Outcome, Stop, Usage};
+use muster_proto::v1::{GpuUsage, JobSpec, JobState, Outcome, Stop, Usage};
 
 pub(super) fn is_node_failure(outcome: &Outcome) -> bool {
-    matches!(outcome.kind(), Ending::NodeFault | Ending::Lost | Ending::Unspecified)
+    matches!(
+        outcome.kind(),
+        Ending::NodeFault | Ending::PrologFailed | Ending::Lost | Ending::Unspecified
+    )
 }
 
 /// A batch job's result is its script's, on the first node. An allocation's is what it was released with.
@@ -29,10 +32,14 @@ pub(super) fn of_job(
         }
         _ => first,
     };
-    let outcome = with_troubles(own, outcomes);
+    let mut outcome = with_troubles(own, outcomes);
+    if let Some(gpus) = outcomes.iter().filter_map(|it| it.usage?.gpus).reduce(add_gpus) {
+        outcome.usage.get_or_insert_default().gpus = Some(gpus);
+    }
     let state = match stop.map(Stop::cause) {
         Some(Cause::Cancelled) => JobState::Cancelled,
-        Some(Cause::Abandoned) => JobState::Timeout,
+        Some(Cause::Requeued) => JobState::Requeued,
+        Some(Cause::Abandoned | Cause::ReservationEnded) => JobState::Timeout,
         _ if outcome.timed_out => JobState::Timeout,
         _ if outcome.out_of_memory => JobState::OutOfMemory,
         Some(Cause::NodeLost) => JobState::NodeFail,
@@ -50,6 +57,7 @@ pub(super) fn of_step(outcomes: &[&Outcome]) -> (JobState, Outcome) {
         user_us: sum.user_us.saturating_add(usage.user_us),
         system_us: sum.system_us.saturating_add(usage.system_us),
         peak_memory_bytes: sum.peak_memory_bytes.max(usage.peak_memory_bytes),
+        gpus: None,
     });
     // The kinds are numbered from the most ordinary up.
     let kind = outcomes.iter().map(|outcome| outcome.kind).max().unwrap_or_default();
@@ -70,6 +78,13 @@ pub(super) fn of_step(outcomes: &[&Outcome]) -> (JobState, Outcome) {
     (state, outcome)
 }
 
+fn add_gpus(sum: GpuUsage, usage: GpuUsage) -> GpuUsage {
+    GpuUsage {
+        busy_ms: sum.busy_ms.saturating_add(usage.busy_ms),
+        peak_memory_bytes: sum.peak_memory_bytes.max(usage.peak_memory_bytes),
+    }
+}
+
 fn by_exit(outcome: &Outcome) -> JobState {
     if (outcome.exit_code, outcome.signal) == (0, 0) {
         JobState::Completed
@@ -85,6 +100,7 @@ fn with_troubles(own: Outcome, outcomes: &[&Outcome]) -> Outcome {
         timed_out: any(|outcome| outcome.timed_out),
         out_of_memory: any(|outcome| outcome.out_of_memory),
         unkillable: any(|outcome| outcome.unkillable),
+        epilog_failed: any(|outcome| outcome.epilog_failed),
         detail: outcomes
             .iter()
             .map(|outcome| &outcome.detail)

@@ -1,10 +1,11 @@
 //! What a job needs of a partition, worked out from the many ways of asking.
 
-use muster_proto::v1::{JobSpec, PartitionConfig, Resources, Totals, gpu_request, memory};
+use muster_proto::v1::{Counted, JobSpec, PartitionConfig, Resources, Totals, gpu_request, memory};
 
-use crate::state::{Layout, NodeIndex};
+use crate::state::{Layout, Load, NodeIndex};
+use crate::syntax::constraint::{self, Constraint};
 use crate::syntax::hostlist;
-use crate::units::Mib;
+use crate::units::{Mib, Minutes};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Demand {
@@ -23,11 +24,18 @@ pub struct Demand {
     pub max_memory_per_node: Option<Mib>,
     pub gpus: Gpus,
     pub gpu_model: String,
+    /// The name, the model if any, and the count of each other resource, on each node.
+    pub counted: Vec<(String, String, u64)>,
+    pub licenses: Load,
     pub whole_nodes: bool,
+    pub tmp_disk: Mib,
+    pub constraint: Constraint,
+    pub time_limit: Minutes,
+    pub reservation: String,
     /// Sorted.
     pub required: Vec<NodeIndex>,
     pub excluded: Vec<NodeIndex>,
-    /// Whether it requires a node that has since left the configuration.
+    /// Whether it requires a node or a licence that has since left the configuration.
     pub requires_unknown: bool,
 }
 
@@ -59,13 +67,17 @@ impl Demand {
     pub fn new(spec: &JobSpec, partition: &PartitionConfig, layout: &Layout) -> Self {
         let (config, nothing) = (layout.config(), Resources::default());
         let asked = spec.resources.as_ref().unwrap_or(&nothing);
-        let (required, requires_unknown) = resolve(&asked.required_nodes, layout);
+        let (required, has_lost_node) = resolve(&asked.required_nodes, layout);
+        let is_known = |it: &Counted| config.licenses.iter().any(|known| known.name == it.name);
+        let constraint = constraint::parse(&asked.constraint).unwrap_or_default();
+        let for_counts = constraint.counts.iter().fold(0, |sum: u32, it| sum.saturating_add(it.1));
         let gpus = gpus(asked);
         let per_node = asked.tasks_per_node;
 
         let for_tasks =
             asked.tasks.zip(per_node).map_or(1, |(tasks, each)| tasks.div_ceil(each.max(1)));
-        let min_nodes = asked.min_nodes.unwrap_or(1).max(required.len() as u32).max(for_tasks);
+        let min_nodes =
+            asked.min_nodes.unwrap_or(1).max(required.len() as u32).max(for_tasks).max(for_counts);
         let per_job_gpus = if let Gpus::InAll(count) = gpus { Some(count) } else { None };
         let named =
             asked.max_nodes.or(asked.min_nodes.map(|named| named.max(required.len() as u32)));
@@ -92,9 +104,19 @@ impl Demand {
             gpus,
             gpu_model: asked.gpus.as_ref().map(|gpus| gpus.model.clone()).unwrap_or_default(),
             whole_nodes: asked.exclusive || partition.whole_nodes || config.whole_nodes,
+            counted: asked
+                .counted
+                .iter()
+                .map(|it| (it.name.clone(), it.model.clone(), it.count))
+                .collect(),
+            licenses: layout.licenses(&spec.licenses),
+            tmp_disk: Mib(asked.tmp_disk_mib),
+            constraint,
+            time_limit: Minutes(spec.time_limit_minutes()),
+            reservation: spec.reservation.clone(),
             required,
             excluded: resolve(&asked.excluded_nodes, layout).0,
-            requires_unknown,
+            requires_unknown: has_lost_node || !spec.licenses.iter().all(is_known),
         }
     }
 

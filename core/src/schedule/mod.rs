@@ -1,109 +1,79 @@
 //! The scheduler: which pending job starts next, and where.
 //!
-//! Jobs are taken by partition tier, then priority, then age. One that does not fit keeps the nodes
-//! that it could use from those behind it, so it cannot starve, and leaves the others free.
+//! A [`Pass`] starts jobs in their order, after every change. A [`Plan`] looks ahead on a snapshot, to
+//! forecast the rest and to find those that can start early without delaying any.
 
+mod calendar;
 mod demand;
+pub mod dependency;
 mod obstacle;
+mod offer;
+mod pass;
+mod pick;
 mod place;
+mod plan;
 mod queue;
+pub mod reserved;
 mod step;
+mod topology;
+mod wait;
 
 pub use demand::Demand;
 pub use obstacle::{Obstacle, obstacle};
-pub use place::{Room, could_hold, place};
+pub use offer::Portion;
+pub use pass::Pass;
+pub use place::{could_hold, fits_idle, place};
+pub use plan::{Forecasts, Plan, SLACK};
 pub use queue::{Queue, Rank};
 pub use step::place_step;
+use topology::Topology;
+pub use wait::{Alarm, Ready, Wait, alarm, wait};
 
-use std::cmp::Reverse;
-use std::collections::BTreeSet;
-
+use muster_proto::v1::event::Kind;
 use muster_proto::v1::partition_config::State as PartitionState;
-use muster_proto::v1::{Allocation, JobStarted};
+use muster_proto::v1::{Allocation, JobStarted, TasksSplit};
 
-use crate::state::{NodeIndex, Partition, State};
+use crate::state::{Job, NodeIndex, Partition, State};
+use crate::tasks::TaskSet;
+use crate::units::Attempt;
 
-/// How many differently shaped jobs of one partition may be passed over before a pass leaves it.
-const DEPTH: usize = 1000;
-
-/// One walk down the queues. Its cost follows the jobs that start and the shapes that are stuck,
-/// not the number that wait.
-pub struct Pass {
-    /// By partition; `None` once nothing more can start there.
-    cursors: Vec<Option<Cursor>>,
-    kept: BTreeSet<NodeIndex>,
-}
-
-#[derive(Default)]
-struct Cursor {
-    after: Option<Rank>,
-    passed_over: usize,
-}
-
-impl Pass {
-    pub fn new(state: &State) -> Self {
-        let cursors = state
-            .layout()
-            .partitions()
-            .iter()
-            .map(|partition| starts_jobs(partition).then(Cursor::default));
-        Self { cursors: cursors.collect(), kept: BTreeSet::new() }
-    }
-
-    /// The next job to start on nodes that are `ready`. Apply it before asking for another.
-    pub fn next(&mut self, state: &State, ready: impl Fn(&str) -> bool) -> Option<JobStarted> {
-        let layout = state.layout();
-        let in_service = |node| {
-            let name = &layout.node(node).name;
-            ready(name) && state.outage(name).is_none()
-        };
-        loop {
-            let (partition, rank, demand) = self.first_in_line(state)?;
-            let open = |node| !self.kept.contains(&node) && in_service(node);
-            if let Some(shares) = place(demand, partition, layout, |node| {
-                open(node).then(|| Room::Left(state.usage(node)))
-            }) {
-                let allocation = Allocation { partition: partition.config.name.clone(), shares };
-                return Some(JobStarted {
-                    attempt: Some(state.job(rank.job)?.attempt.into()),
-                    allocation: Some(allocation),
-                });
-            }
-            // A job that waits for a node to come back has no use for the others meanwhile.
-            if place(demand, partition, layout, |node| in_service(node).then_some(Room::Whole))
-                .is_some()
-            {
-                self.kept.extend(place::candidates(demand, partition, layout));
-            }
-            let has_open_nodes =
-                partition.nodes.iter().any(|node| !self.kept.contains(node) && in_service(*node));
-            let cursor = &mut self.cursors[partition.index];
-            let passed_over = cursor.as_ref().map_or(0, |cursor| cursor.passed_over) + 1;
-            *cursor = (has_open_nodes && passed_over < DEPTH)
-                .then_some(Cursor { after: Some(rank), passed_over });
-        }
-    }
-
-    fn first_in_line<'a>(&self, state: &'a State) -> Option<(&'a Partition, Rank, &'a Demand)> {
-        let heads = state.layout().partitions().iter().zip(&self.cursors).filter_map(
-            |(partition, cursor)| {
-                let (rank, demand) = state.queue(partition).heads(cursor.as_ref()?.after).next()?;
-                Some((partition, rank, demand))
-            },
-        );
-        heads.min_by_key(|(partition, rank, _)| {
-            let asked = || {
-                state
-                    .job(rank.job)?
-                    .partitions()
-                    .iter()
-                    .position(|name| *name == partition.config.name)
-            };
-            (Reverse(partition.config.priority_tier), *rank, asked())
-        })
-    }
-}
-
-pub fn starts_jobs(partition: &Partition) -> bool {
+fn starts_jobs(partition: &Partition) -> bool {
     matches!(partition.config.state(), PartitionState::Up | PartitionState::Drain)
+}
+
+/// `ready` tells whether a node's agent can be given a job.
+fn in_service(state: &State, ready: &impl Fn(&str) -> bool, node: NodeIndex) -> bool {
+    let name = &state.layout().node(node).name;
+    ready(name) && state.outage(name).is_none()
+}
+
+pub fn has_licenses(state: &State, demand: &Demand) -> bool {
+    let all = || state.layout().licenses(&state.config().licenses);
+    demand.licenses.counts.is_empty()
+        || all().without(state.licenses_in_use()).covers(&demand.licenses)
+}
+
+/// The events that start a job, or its next task, on portions that are free. `None` if it is not ready.
+fn start(
+    state: &State,
+    job: &Job,
+    partition: &Partition,
+    portions: &[Portion],
+    backfilled: bool,
+) -> Option<Vec<Kind>> {
+    let ready = wait(state, job).ok()?;
+    let split = ready.task.filter(|_| job.task_count() > 1).map(|task| TasksSplit {
+        from: job.id().0,
+        job: state.next_job_id().0,
+        tasks: TaskSet::of(task).ranges(),
+    });
+    let id = if split.is_some() { state.next_job_id() } else { job.id() };
+    let shares = portions.iter().map(|portion| pick::pick(state, portion)).collect();
+    let started = JobStarted {
+        attempt: Some(Attempt { job: id, ..job.attempt }.into()),
+        allocation: Some(Allocation { partition: partition.config.name.clone(), shares }),
+        eligible_ms: ready.since.0,
+        backfilled,
+    };
+    Some(split.map(Kind::TasksSplit).into_iter().chain([Kind::JobStarted(started)]).collect())
 }

@@ -1,24 +1,19 @@
 //! Why a job could not start in a partition even if it had the partition to itself.
 
-use muster_proto::v1::JobSpec;
-
-use super::{Demand, Room, place};
-use crate::state::{Layout, Partition};
+use super::{Demand, fits_idle};
+use crate::state::{Partition, State};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
     TimeLimit,
     NodeLimit,
-    /// The partition's nodes are too few or too small.
+    /// The partition's nodes are too few or too small, or lack the features.
     Size,
+    /// The cluster has too few.
+    Licenses,
 }
 
-pub fn obstacle(
-    spec: &JobSpec,
-    demand: &Demand,
-    partition: &Partition,
-    layout: &Layout,
-) -> Option<Obstacle> {
+pub fn obstacle(demand: &Demand, partition: &Partition, state: &State) -> Option<Obstacle> {
     let limits = &partition.config;
     if demand.min_nodes as usize > partition.nodes.len() {
         Some(Obstacle::Size)
@@ -26,9 +21,11 @@ pub fn obstacle(
         || demand.max_nodes < limits.min_nodes
     {
         Some(Obstacle::NodeLimit)
-    } else if spec.time_limit_minutes() > limits.max_time_minutes {
+    } else if demand.time_limit.0 > limits.max_time_minutes {
         Some(Obstacle::TimeLimit)
+    } else if !state.layout().licenses(&state.config().licenses).covers(&demand.licenses) {
+        Some(Obstacle::Licenses)
     } else {
-        place(demand, partition, layout, |_| Some(Room::Whole)).is_none().then_some(Obstacle::Size)
+        (!fits_idle(demand, partition, state, |_| true)).then_some(Obstacle::Size)
     }
 }

@@ -230,6 +230,7 @@ impl<'a> Wish<'a> {
             gpus: room.gpus[..gpus].into(),
             memory_mib,
             tasks,
+            counted: Vec::new(),
         })
     }
 }

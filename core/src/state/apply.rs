@@ -5,11 +5,10 @@ use std::sync::Arc;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
-    self, AttemptId, Batch, BatchId, Hold, JobEnded, JobSubmitted, Request, StepStarted,
-    Transaction, UnitId,
+    self, AttemptId, Batch, BatchId, Request, Reservation, StepStarted, Transaction, UnitId,
 };
 
-use super::{End, Index, Job, PayloadNames, Phase, Progress, Run, State, Step};
+use super::{Job, PayloadNames, Phase, Progress, Run, State, Step};
 use crate::units::{AttachmentName, Attempt, JobId, RequestId, Time, Uid, Unit};
 
 /// The newest format of events that this build reads, and the one that it writes.
@@ -26,7 +25,7 @@ pub enum ApplyError {
     Illegal(JobId),
 }
 
-type Result<T> = std::result::Result<T, ApplyError>;
+pub(super) type Result<T> = std::result::Result<T, ApplyError>;
 
 impl State {
     /// Applies the batch in a log entry of term `term`, unless it is void. Returns the attempts that ended.
@@ -51,12 +50,8 @@ impl State {
     pub fn advance(&mut self, to: Time) {
         let now = self.facts.now.max(to);
         self.facts.now = now;
-        while self.next_begin().is_some_and(|begin| begin <= now) {
-            if let Some(job) =
-                self.index.postponed.remove_min().and_then(|(_, id)| self.facts.jobs.get(&id))
-            {
-                self.index.insert(job, now);
-            }
+        while let Some(job) = self.index.postponed.due(now) {
+            self.refile([job].into());
         }
     }
 
@@ -89,7 +84,6 @@ impl State {
     }
 
     fn fold(&mut self, event: &Kind) -> Result<Option<Job>> {
-        let now = self.facts.now;
         match event {
             Kind::Founded(founded) if founded.format_version > FORMAT_VERSION => {
                 return Err(ApplyError::NewerFormat(founded.format_version));
@@ -97,7 +91,7 @@ impl State {
             Kind::Founded(founded) => self.facts.founded = Some(Arc::new(founded.clone())),
             Kind::Configured(config) => {
                 self.facts.config = Arc::new(config.clone());
-                self.index = Index::build(&self.facts);
+                self.reindex();
             }
             Kind::OwnerKeyMade(made) => {
                 let key = AttachmentName(need(made.key[..].try_into().ok(), "key")?);
@@ -108,6 +102,7 @@ impl State {
                 node.incarnation = Some(registered.incarnation.to_vec());
                 node.booted = Some(Time(registered.boot_ms));
                 node.address.clone_from(&registered.address);
+                node.hardware.clone_from(&registered.hardware);
             }
             Kind::NodeChanged(changed) => {
                 self.facts
@@ -117,22 +112,17 @@ impl State {
                     .outage
                     .clone_from(&changed.outage);
             }
+            Kind::Reserved(reservation) => self.reserve(&reservation.name, Some(reservation)),
+            Kind::Unreserved(name) => self.reserve(name, None),
             Kind::JobSubmitted(submitted) => self.submit(submitted)?,
-            Kind::JobHeld(held) => {
-                let pending = |job: &Job| matches!(job.phase, Phase::Pending(_));
-                let mut job = self.take(JobId(held.job), pending)?;
-                job.wait(held.hold(), now);
-                self.put(job);
-            }
-            Kind::JobStarted(started) => {
-                let attempt = attempt(started.attempt)?;
-                let allocation = need(started.allocation.clone(), "allocation")?;
-                let pending =
-                    |job: &Job| job.attempt == attempt && matches!(job.phase, Phase::Pending(_));
-                let mut job = self.take(attempt.job, pending)?;
-                job.phase = Phase::Running(Box::new(Run::new(now, allocation)));
-                self.put(job);
-            }
+            Kind::JobRevived(revived) => self.revive(revived)?,
+            Kind::TasksSplit(split) => self.split(split)?,
+            Kind::ArrayThrottled(throttled) => self.throttle(throttled)?,
+            Kind::JobHeld(held) => self.hold(held)?,
+            Kind::JobUpdated(updated) => self.update(updated)?,
+            Kind::JobStarted(started) => self.start(started)?,
+            Kind::JobSuspended(suspended) => self.suspend(suspended)?,
+            Kind::JobWarned(id) => self.revise_run((*id).into(), |run| run.was_warned = true)?,
             Kind::StepStarted(started) => self.start_step(started)?,
             Kind::Signalled(sent) => {
                 self.progress(sent.unit)?.signals.push(need(sent.signal, "signal")?)
@@ -161,65 +151,14 @@ impl State {
         Ok(None)
     }
 
-    fn submit(&mut self, submitted: &JobSubmitted) -> Result<()> {
-        let id = JobId(submitted.job);
-        if self.facts.issued.is_some_and(|(_, last)| id <= last) {
-            return Err(ApplyError::Illegal(id));
-        }
-        let mut job = Job {
-            attempt: Attempt { job: id, number: 0 },
-            owner: need(submitted.owner.clone(), "owner")?,
-            spec: Arc::new(need(submitted.spec.clone(), "spec")?),
-            payload: payload(submitted.payload.as_ref())?,
-            submitted: self.facts.now,
-            eligible: None,
-            phase: Phase::Pending(Hold::None),
-            revision: 1,
+    fn reserve(&mut self, name: &str, reservation: Option<&Reservation>) {
+        match reservation {
+            Some(it) => self.facts.reservations.insert(name.to_owned(), Arc::new(it.clone())),
+            None => self.facts.reservations.remove(name),
         };
-        job.wait(if job.spec.hold { Hold::User } else { Hold::None }, self.facts.now);
-        self.facts.issued = Some((self.facts.issued.map_or(id, |(first, _)| first), id));
-        self.put(job);
-        Ok(())
-    }
-
-    fn end(&mut self, ended: &JobEnded) -> Result<Job> {
-        let attempt = attempt(ended.attempt)?;
-        let mut job = self.take(attempt.job, |job| job.attempt == attempt)?;
-        let end = End {
-            state: ended.state(),
-            at: Time(ended.end_ms),
-            hold: if let Phase::Pending(hold) = job.phase { hold } else { Hold::None },
-            run: job.running().cloned(),
-            outcome: ended.outcome.clone(),
-            stop: ended.stop.clone(),
-            requeued: ended.requeue,
-        };
-        job.phase = Phase::Ended(Box::new(end));
-        if ended.requeue {
-            let attempt = Attempt { number: attempt.number + 1, ..attempt };
-            let mut next = Job { attempt, submitted: self.facts.now, ..job.clone() };
-            next.wait(Hold::None, self.facts.now);
-            self.put(next);
-        }
-        Ok(job)
-    }
-
-    /// Takes a job out of the state and its indexes, to be changed and perhaps put back.
-    fn take(&mut self, id: JobId, is_legal: impl Fn(&Job) -> bool) -> Result<Job> {
-        let job = self
-            .facts
-            .jobs
-            .remove(&id)
-            .filter(|job| is_legal(job))
-            .ok_or(ApplyError::Illegal(id))?;
-        self.index.remove(&job);
-        let job = Arc::unwrap_or_clone(job);
-        Ok(Job { revision: job.revision + 1, ..job })
-    }
-
-    fn put(&mut self, job: Job) {
-        self.index.insert(&job, self.facts.now);
-        self.facts.jobs.insert(job.id(), Arc::new(job));
+        self.index_reservations();
+        let concerned = self.jobs(..).filter(|job| job.spec.reservation == name);
+        self.refile(concerned.map(|job| job.id()).collect());
     }
 
     fn start_step(&mut self, started: &StepStarted) -> Result<()> {
@@ -261,11 +200,11 @@ impl State {
     }
 }
 
-fn need<T>(field: Option<T>, name: &'static str) -> Result<T> {
+pub(super) fn need<T>(field: Option<T>, name: &'static str) -> Result<T> {
     field.ok_or(ApplyError::Incomplete(name))
 }
 
-fn attempt(id: Option<AttemptId>) -> Result<Attempt> {
+pub(super) fn attempt(id: Option<AttemptId>) -> Result<Attempt> {
     need(id, "attempt").map(Attempt::from)
 }
 
@@ -273,6 +212,6 @@ fn unit(id: Option<UnitId>) -> Result<Unit> {
     need(id, "unit").map(Unit::from)
 }
 
-fn payload(names: Option<&v1::PayloadNames>) -> Result<PayloadNames> {
+pub(super) fn payload(names: Option<&v1::PayloadNames>) -> Result<PayloadNames> {
     need(names.and_then(|names| names.try_into().ok()), "payload")
 }

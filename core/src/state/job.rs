@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use muster_proto::v1::{self, Hold, JobSpec, JobState, Outcome, Stop, User};
+use muster_proto::v1::{self, Dependency, Hold, JobSpec, JobState, Outcome, Stop, User};
 use serde::{Deserialize, Serialize};
 
-use super::Run;
-use crate::units::{AttachmentName, Attempt, JobId, Time, Uid};
+use super::{Run, Tally};
+use crate::tasks::TaskSet;
+use crate::units::{AttachmentName, Attempt, JobId, Minutes, Time, Uid};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
@@ -14,18 +15,31 @@ pub struct Job {
     pub owner: User,
     pub spec: Arc<JobSpec>,
     pub payload: PayloadNames,
+    pub part: Option<Arc<Part>>,
+    /// Until it first starts.
+    pub dependency: Option<Arc<Dependency>>,
     /// For a later attempt, when it was requeued.
     pub submitted: Time,
-    /// `None` while it is held.
+    /// While it is pending, since when neither a hold nor its begin time keeps it back.
     pub eligible: Option<Time>,
+    pub hold: Hold,
+    /// How many of its attempts a node has failed.
+    pub mishaps: u32,
     pub phase: Phase,
     /// Rises with every event that concerns the job.
     pub revision: u64,
 }
 
+/// The tasks of an array that one job stands for. A job that has started stands for one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Part {
+    pub array: JobId,
+    pub tasks: TaskSet,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Phase {
-    Pending(Hold),
+    Pending,
     Running(Box<Run>),
     Ended(Box<End>),
 }
@@ -34,12 +48,12 @@ pub enum Phase {
 pub struct End {
     pub state: JobState,
     pub at: Time,
-    /// The hold that it was under, if it never left the queue.
-    pub hold: Hold,
     pub run: Option<Run>,
     pub outcome: Option<Outcome>,
     pub stop: Option<Stop>,
     pub requeued: bool,
+    /// How its array fared, if it was the last of it.
+    pub tally: Option<Tally>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,30 +68,57 @@ impl Job {
         self.attempt.job
     }
 
+    /// The id that it was submitted under: its array's, or its own.
+    pub fn family(&self) -> JobId {
+        self.part.as_ref().map_or(self.id(), |part| part.array)
+    }
+
+    pub fn task_count(&self) -> u32 {
+        self.part.as_ref().map_or(1, |part| part.tasks.len())
+    }
+
+    /// The job that these of its tasks become when they are split from it.
+    pub fn offshoot(&self, id: JobId, tasks: TaskSet) -> Self {
+        let part = Some(Arc::new(Part { array: self.family(), tasks }));
+        Self { attempt: Attempt { job: id, ..self.attempt }, part, ..self.clone() }
+    }
+
     pub fn uid(&self) -> Uid {
         Uid(self.owner.uid)
     }
 
+    pub fn time_limit(&self) -> Minutes {
+        Minutes(self.spec.time_limit_minutes())
+    }
+
     pub fn state(&self) -> JobState {
         match &self.phase {
-            Phase::Pending(_) => JobState::Pending,
+            Phase::Pending if matches!(self.hold, Hold::SpecialExit | Hold::RequeuedSpecial) => {
+                JobState::SpecialExit
+            }
+            Phase::Pending => JobState::Pending,
             Phase::Running(run) if run.progress.stop.is_some() => JobState::Completing,
+            Phase::Running(run) if run.suspension.is_on => JobState::Suspended,
             Phase::Running(_) => JobState::Running,
             Phase::Ended(end) => end.state,
         }
     }
 
+    pub fn is_pending(&self) -> bool {
+        matches!(self.phase, Phase::Pending)
+    }
+
     pub fn running(&self) -> Option<&Run> {
         match &self.phase {
             Phase::Running(run) => Some(run),
-            Phase::Pending(_) | Phase::Ended(_) => None,
+            Phase::Pending | Phase::Ended(_) => None,
         }
     }
 
     pub fn end(&self) -> Option<&End> {
         match &self.phase {
             Phase::Ended(end) => Some(end),
-            Phase::Pending(_) | Phase::Running(_) => None,
+            Phase::Pending | Phase::Running(_) => None,
         }
     }
 
@@ -86,17 +127,35 @@ impl Job {
         self.running().or_else(|| self.end()?.run.as_ref())
     }
 
+    /// When a running job reaches its time limit, if it is not suspended after `now`.
+    pub fn expiry(&self, now: Time) -> Option<Time> {
+        let run = self.running()?;
+        Some(run.started + self.time_limit().horizon() + run.suspension.total(now))
+    }
+
     /// The partition that it ran in, or else those that it asked for.
     pub fn partitions(&self) -> &[String] {
         self.run()
             .map_or(&self.spec.partitions, |run| std::slice::from_ref(&run.allocation.partition))
     }
 
+    /// The jobs and arrays that it waits for.
+    pub fn awaited(&self) -> impl Iterator<Item = JobId> {
+        let conditions = self.dependency.iter().flat_map(|dependency| &dependency.conditions);
+        conditions.filter(|condition| condition.job != 0).map(|condition| JobId(condition.job))
+    }
+
     /// Makes it pending as of `now`.
-    pub(super) fn wait(&mut self, hold: Hold, now: Time) {
-        self.phase = Phase::Pending(hold);
-        self.eligible =
-            (hold == Hold::None).then(|| now.max(Time(self.spec.begin_ms.unwrap_or(now.0))));
+    pub(super) fn wait(&mut self, now: Time) {
+        self.phase = Phase::Pending;
+        let begin = self.spec.begin_ms.map_or(now, Time);
+        self.eligible = (self.hold == Hold::None).then(|| now.max(begin));
+    }
+}
+
+impl From<&Part> for v1::Tasks {
+    fn from(part: &Part) -> Self {
+        Self { array: part.array.0, ranges: part.tasks.ranges() }
     }
 }
 

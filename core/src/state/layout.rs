@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use muster_proto::v1::{Config, NodeConfig, PartitionConfig};
+use muster_proto::v1::{Config, Counted, NodeConfig, PartitionConfig};
+
+use super::Load;
 
 /// A node's place in the configuration. It is never stored, since a new configuration changes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +22,7 @@ pub struct Partition {
 pub struct Layout {
     config: Arc<Config>,
     nodes: BTreeMap<String, NodeIndex>,
+    capacities: Vec<Load>,
     partitions: Vec<Partition>,
 }
 
@@ -38,7 +41,8 @@ impl Layout {
             members.dedup();
             Partition { index, config: partition.clone(), nodes: members }
         });
-        Self { partitions: partitions.collect(), nodes, config }
+        let capacities = config.nodes.iter().map(Load::capacity).collect();
+        Self { partitions: partitions.collect(), capacities, nodes, config }
     }
 
     pub fn config(&self) -> &Config {
@@ -47,6 +51,16 @@ impl Layout {
 
     pub fn node(&self, node: NodeIndex) -> &NodeConfig {
         &self.config.nodes[node.0]
+    }
+
+    /// All that jobs may have of a node.
+    pub fn capacity(&self, node: NodeIndex) -> &Load {
+        &self.capacities[node.0]
+    }
+
+    /// Those of them that the cluster has.
+    pub fn licenses(&self, licenses: &[Counted]) -> Load {
+        Load::of_licenses(licenses, &self.config.licenses)
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = (NodeIndex, &NodeConfig)> {

@@ -5,24 +5,32 @@
 mod apply;
 mod index;
 mod job;
+mod jobs;
+mod kin;
 mod layout;
 mod live;
+mod load;
 mod replies;
 mod run;
+mod tally;
+mod timers;
 mod usage;
 
 pub use apply::{ApplyError, FORMAT_VERSION};
-pub use job::{End, Job, PayloadNames, Phase};
+pub use job::{End, Job, Part, PayloadNames, Phase};
+pub use kin::Kin;
 pub use layout::{Layout, NodeIndex, Partition};
 pub use live::Live;
+pub use load::{Load, gpu_groups};
 pub use run::{Progress, Run, Step};
+pub use tally::{Fate, Tally};
 pub use usage::Usage;
 
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use muster_proto::v1::{BatchId, Config, Founded, Outage, Reply};
+use muster_proto::v1::{BatchId, Config, Founded, Hardware, Outage, Reply, Reservation};
 use serde::{Deserialize, Serialize};
 
 use crate::schedule::Queue;
@@ -40,6 +48,10 @@ pub struct Facts {
     nodes: OrdMap<String, Node>,
     /// Pending and running jobs. Those that end leave for the history.
     jobs: OrdMap<JobId, Arc<Job>>,
+    tallies: OrdMap<JobId, Tally>,
+    /// How often a job has come back from the history. What was read there holds while this stands.
+    revivals: u64,
+    reservations: OrdMap<String, Arc<Reservation>>,
     /// The first and the last id that were given out.
     issued: Option<(JobId, JobId)>,
     owner_keys: OrdMap<Uid, AttachmentName>,
@@ -52,6 +64,7 @@ pub struct Node {
     pub incarnation: Option<Vec<u8>>,
     pub booted: Option<Time>,
     pub address: String,
+    pub hardware: Option<Hardware>,
     pub outage: Option<Outage>,
 }
 
@@ -63,7 +76,9 @@ pub struct State {
 
 impl From<Facts> for State {
     fn from(facts: Facts) -> Self {
-        Self { index: Index::build(&facts), facts }
+        let mut state = Self { facts, index: Index::default() };
+        state.reindex();
+        state
     }
 }
 
@@ -109,6 +124,27 @@ impl State {
         &self.index.usage[node.0]
     }
 
+    /// What no job has of a node.
+    pub fn free(&self, node: NodeIndex) -> Load {
+        self.layout().capacity(node).without(self.usage(node).load())
+    }
+
+    pub fn licenses_in_use(&self) -> &Load {
+        &self.index.licenses
+    }
+
+    pub fn reservations(&self) -> impl Iterator<Item = &Reservation> {
+        self.facts.reservations.values().map(|reservation| &**reservation)
+    }
+
+    pub fn reservation(&self, name: &str) -> Option<&Reservation> {
+        self.facts.reservations.get(name).map(|reservation| &**reservation)
+    }
+
+    pub fn reservations_on(&self, node: NodeIndex) -> &[Arc<Reservation>] {
+        self.index.reserved.get(&node).map_or(&[], Vec::as_slice)
+    }
+
     /// The jobs that hold a part of a node.
     pub fn jobs_on(&self, name: &str) -> impl Iterator<Item = &Arc<Job>> {
         let ids =
@@ -126,6 +162,19 @@ impl State {
 
     pub fn job_count(&self) -> usize {
         self.facts.jobs.len()
+    }
+
+    /// The live jobs, with each task of an array counted as one.
+    pub fn task_count(&self) -> u64 {
+        self.index.task_count
+    }
+
+    pub fn kin(&self) -> &Kin {
+        &self.index.kin
+    }
+
+    pub fn revivals(&self) -> u64 {
+        self.facts.revivals
     }
 
     /// The jobs that last only as long as somebody watches them.
@@ -151,9 +200,20 @@ impl State {
         self.facts.replies.get(caller, request)
     }
 
-    /// When the next job's `--begin` time comes.
-    pub fn next_begin(&self) -> Option<Time> {
-        self.index.postponed.get_min().map(|&(begin, _)| begin)
+    /// When the passing of time next changes something.
+    pub fn next_deadline(&self) -> Option<Time> {
+        let ends = self.reservations().map(|reservation| Time(reservation.end_ms));
+        ends.chain(self.index.postponed.next()).chain(self.index.alarms.next()).min()
+    }
+
+    /// A job whose alarm has gone off.
+    pub(crate) fn alarmed(&self) -> Option<&Arc<Job>> {
+        self.job(self.index.alarms.due(self.now())?)
+    }
+
+    /// Whether any job waits only for its turn.
+    pub fn has_queue(&self) -> bool {
+        self.index.queues.iter().any(|queue| queue.heads(None).next().is_some())
     }
 
     pub(crate) fn queue(&self, partition: &Partition) -> &Queue {

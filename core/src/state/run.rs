@@ -1,6 +1,8 @@
 //! An attempt that has started, and its steps. Each runs as one unit on each of its nodes.
 
+use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use imbl::OrdMap;
 use muster_proto::v1::{
@@ -21,6 +23,30 @@ pub struct Run {
     pub past_steps: OrdMap<StepId, Arc<StepView>>,
     /// The highest exit code and signal among its past steps.
     pub derived_exit: (u32, u32),
+    pub suspension: Suspension,
+    /// How often its time limit has changed, or it was suspended or resumed.
+    pub amendments: u32,
+    /// Of its time limit, as it now is.
+    pub was_warned: bool,
+    pub was_backfilled: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Suspension {
+    pub is_on: bool,
+    pub changed: Option<Time>,
+    /// For how long it had been on by then.
+    before: Duration,
+}
+
+impl Suspension {
+    pub fn total(self, now: Time) -> Duration {
+        self.before + self.changed.filter(|_| self.is_on).map_or(Duration::ZERO, |it| now.since(it))
+    }
+
+    pub(super) fn set(&mut self, is_on: bool, now: Time) {
+        *self = Self { is_on, changed: Some(now), before: self.total(now) };
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,7 +68,7 @@ pub struct Progress {
 }
 
 impl Run {
-    pub(super) fn new(started: Time, allocation: Allocation) -> Self {
+    pub(super) fn new(started: Time, allocation: Allocation, was_backfilled: bool) -> Self {
         let (steps, past_steps) = (OrdMap::new(), OrdMap::new());
         Self {
             started,
@@ -51,7 +77,19 @@ impl Run {
             steps,
             past_steps,
             derived_exit: (0, 0),
+            suspension: Suspension::default(),
+            amendments: 0,
+            was_warned: false,
+            was_backfilled,
         }
+    }
+
+    /// What it keeps from other jobs: its shares, less their CPUs while it is suspended.
+    pub fn held(&self) -> impl Iterator<Item = Cow<'_, Share>> {
+        self.allocation.shares.iter().map(|share| match self.suspension.is_on {
+            true => Cow::Owned(Share { cpus: Vec::new(), ..share.clone() }),
+            false => Cow::Borrowed(share),
+        })
     }
 
     /// The node that runs the script.

@@ -1,19 +1,31 @@
 //! What readers are shown. Reasons and priorities are worked out here, when read, and never stored.
 
 mod reason;
+mod trial;
 mod window;
 
+pub use trial::trial;
 pub use window::Window;
 
 use imbl::OrdMap;
-use muster_proto::v1::{JobState, JobView, NodeView, PartitionConfig, StepView, Vitals};
+use muster_proto::v1::{
+    Counted, Forecast, JobState, JobView, NodeView, PartitionConfig, StepView, Vitals,
+};
 
-use crate::schedule::{Demand, Rank};
+use crate::schedule::reserved::is_maintenance;
+use crate::schedule::{Demand, Forecasts, Rank, Wait, dependency, wait};
 use crate::state::{Job, NodeIndex, Run, State};
-use crate::units::StepId;
+use crate::units::{StepId, Time};
 use reason::Reasons;
 
-/// What the leader has heard from each node. It is not in the log.
+/// What the leader knows that is not in the log.
+#[derive(Clone, Default)]
+pub struct Outlook {
+    pub presence: Presence,
+    pub forecasts: Forecasts,
+}
+
+/// What the leader has heard from each node.
 pub type Presence = OrdMap<String, Heard>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -52,17 +64,26 @@ impl Steps {
 /// Shows jobs and nodes of one state.
 pub struct Viewer<'a> {
     state: &'a State,
-    presence: &'a Presence,
+    outlook: &'a Outlook,
+    now: Time,
     reasons: Reasons<'a>,
 }
 
 impl<'a> Viewer<'a> {
-    pub fn new(state: &'a State, presence: &'a Presence) -> Self {
-        Self { state, presence, reasons: Reasons::new(state, presence) }
+    /// `now` may be later than the state's last batch.
+    pub fn new(state: &'a State, outlook: &'a Outlook, now: Time) -> Self {
+        Self { state, outlook, now, reasons: Reasons::new(state, &outlook.presence, now) }
     }
 
     pub fn job(&mut self, job: &Job, steps: Steps) -> JobView {
         let (run, end) = (job.run(), job.end());
+        let waiting = job.is_pending().then(|| wait(self.state, job));
+        let eligible = match waiting {
+            Some(Ok(ready)) => Some(ready.since),
+            Some(Err(Wait::Dependency(until))) => until,
+            _ => job.eligible,
+        };
+        let suspension = run.map(|run| run.suspension).unwrap_or_default();
         JobView {
             id: job.id().0,
             attempt: job.attempt.number,
@@ -72,7 +93,7 @@ impl<'a> Viewer<'a> {
             reason: self.reasons.of(job),
             priority: job.eligible.map_or(0, |_| Rank::of(job).priority()),
             submit_ms: job.submitted.0,
-            eligible_ms: job.eligible.map(|time| time.0),
+            eligible_ms: eligible.map(|time| time.0),
             start_ms: run.map(|run| run.started.0),
             end_ms: end.map(|end| end.at.0),
             requested: Some(
@@ -86,13 +107,43 @@ impl<'a> Viewer<'a> {
             revision: job.revision,
             derived_exit_code: run.map_or(0, |run| run.derived_exit.0),
             derived_signal: run.map_or(0, |run| run.derived_exit.1),
+            tasks: job.part.as_deref().map(Into::into),
+            throttle: self.state.array(job.family()).map_or(0, |array| array.throttle),
+            dependency: dependency::describe(self.state, job),
+            forecast: waiting.and_then(|waiting| self.forecast(job, waiting.err())),
+            suspended_ms: suspension.total(end.map_or(self.now, |end| end.at)).as_millis() as u64,
+            suspend_ms: suspension.changed.map(|time| time.0),
+            backfilled: run.is_some_and(|run| run.was_backfilled),
         }
+    }
+
+    fn forecast(&self, job: &Job, wait: Option<Wait>) -> Option<Forecast> {
+        let at = |time: Time| Forecast { start_ms: time.0, ..Forecast::default() };
+        let forecast = match wait {
+            None => self.outlook.forecasts.get(&job.id()).cloned(),
+            Some(wait) => wait.until().map(at),
+        };
+        forecast
+            .map(|forecast| Forecast { start_ms: forecast.start_ms.max(self.now.0), ..forecast })
+    }
+
+    pub fn licenses_used(&self) -> Vec<Counted> {
+        let (all, used) = (self.state.config().licenses.iter(), self.state.licenses_in_use());
+        all.enumerate()
+            .map(|(index, it)| Counted { count: used.count(index), ..it.clone() })
+            .collect()
     }
 
     pub fn node(&self, index: NodeIndex) -> NodeView {
         let config = self.state.layout().node(index);
         let (known, usage) = (self.state.node(&config.name), self.state.usage(index));
-        let heard = self.presence.get(&config.name).copied().unwrap_or_default();
+        let heard = self.outlook.presence.get(&config.name).copied().unwrap_or_default();
+        let reservations = self.state.reservations_on(index).iter();
+        let mut begun = reservations.filter(|it| it.start_ms <= self.now.0).peekable();
+        let resources =
+            (config.gpus.len()..).zip(&config.resources).filter_map(|(kind, resource)| {
+                Some(Counted { count: usage.load().count(kind), ..resource.has.clone()? })
+            });
         NodeView {
             name: config.name.clone(),
             outage: self.state.outage(&config.name).cloned(),
@@ -102,13 +153,17 @@ impl<'a> Viewer<'a> {
                 .state
                 .jobs_on(&config.name)
                 .any(|job| job.state() == JobState::Completing),
-            allocated_cpus: usage.cpu_count(),
-            allocated_memory_mib: usage.memory().0,
-            allocated_gpus: usage.gpus().collect(),
+            allocated_cpus: usage.load().cpus,
+            allocated_memory_mib: usage.load().memory.0,
+            allocated_gpus: usage.gpus().iter().copied().collect(),
             boot_ms: known.and_then(|node| node.booted).map(|time| time.0),
             vitals: heard.vitals,
             attending: heard.attending,
             address: known.map(|node| node.address.clone()).unwrap_or_default(),
+            allocated_resources: resources.collect(),
+            reserved: begun.peek().is_some(),
+            in_maintenance: begun.any(|reservation| is_maintenance(reservation)),
+            hardware: known.and_then(|node| node.hardware.clone()),
         }
     }
 }

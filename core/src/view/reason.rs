@@ -3,13 +3,17 @@
 use std::collections::BTreeMap;
 
 use muster_proto::v1::partition_config::State as PartitionState;
-use muster_proto::v1::{Hold, JobState, outcome, stop};
+use muster_proto::v1::stop::Cause;
+use muster_proto::v1::{Hold, JobState, outcome};
 
 use super::Presence;
-use crate::schedule::{Demand, Obstacle, Room, obstacle, place};
+use crate::schedule::reserved::{self, barrier, is_maintenance, is_open, is_within};
+use crate::schedule::{
+    Demand, Obstacle, Wait, dependency, fits_idle, has_licenses, obstacle, wait,
+};
 use crate::state::{End, Job, NodeIndex, Partition, Phase, State};
 use crate::syntax::hostlist;
-use crate::units::JobId;
+use crate::units::{JobId, Time};
 
 const NODES_UNAVAILABLE: &str =
     "Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions";
@@ -17,22 +21,32 @@ const NODES_UNAVAILABLE: &str =
 pub(super) struct Reasons<'a> {
     state: &'a State,
     presence: &'a Presence,
-    /// By partition: the job that the next free resources go to.
-    first_in_line: BTreeMap<usize, Option<JobId>>,
+    now: Time,
+    /// By partition and reservation: the job that the next free resources go to.
+    first_in_line: BTreeMap<(usize, String), Option<JobId>>,
 }
 
 impl<'a> Reasons<'a> {
-    pub fn new(state: &'a State, presence: &'a Presence) -> Self {
-        Self { state, presence, first_in_line: BTreeMap::new() }
+    pub fn new(state: &'a State, presence: &'a Presence, now: Time) -> Self {
+        Self { state, presence, now, first_in_line: BTreeMap::new() }
     }
 
     pub fn of(&mut self, job: &Job) -> String {
         let reason = match &job.phase {
-            Phase::Pending(Hold::None) if job.eligible > Some(self.state.now()) => "BeginTime",
-            Phase::Pending(Hold::None) => return self.queued(job),
-            Phase::Pending(hold) => held(*hold),
             Phase::Running(_) => "",
-            Phase::Ended(end) => ended(end),
+            Phase::Ended(end) => ended(job, end),
+            Phase::Pending => match wait(self.state, job) {
+                Ok(_) => return self.queued(job),
+                Err(Wait::Held) => held(job.hold),
+                Err(Wait::Dependency(_)) if dependency::is_hopeless(self.state, job) => {
+                    "DependencyNeverSatisfied"
+                }
+                Err(Wait::Dependency(_)) => "Dependency",
+                Err(Wait::Begin(_)) => "BeginTime",
+                Err(Wait::Reservation(_)) => "Reservation",
+                Err(Wait::NoReservation) => "ReservationDeleted",
+                Err(Wait::Throttle) => "JobArrayTaskLimit",
+            },
         };
         reason.to_owned()
     }
@@ -42,8 +56,9 @@ impl<'a> Reasons<'a> {
         let layout = self.state.layout();
         let mut first = None;
         for partition in job.partitions().iter().filter_map(|name| layout.find_partition(name)) {
-            match self.barred(job, partition) {
-                None if self.first_in_line(partition) == Some(job.id()) => {
+            let demand = Demand::new(&job.spec, &partition.config, layout);
+            match self.barred(&demand, partition) {
+                None if self.first_in_line(partition, &demand.reservation) == Some(job.id()) => {
                     return "Resources".to_owned();
                 }
                 None => return "Priority".to_owned(),
@@ -53,48 +68,60 @@ impl<'a> Reasons<'a> {
         first.unwrap_or_default()
     }
 
-    /// What keeps the job out of a partition, other than the jobs that are there or ahead of it.
-    fn barred(&self, job: &Job, partition: &Partition) -> Option<String> {
-        let layout = self.state.layout();
-        let demand = Demand::new(&job.spec, &partition.config, layout);
-        let reason =
-            match (partition.config.state(), obstacle(&job.spec, &demand, partition, layout)) {
-                (PartitionState::Down, _) => "PartitionDown",
-                (PartitionState::Inactive, _) => "PartitionInactive",
-                (_, Some(Obstacle::TimeLimit)) => "PartitionTimeLimit",
-                (_, Some(Obstacle::NodeLimit)) => "PartitionNodeLimit",
-                (_, Some(Obstacle::Size)) => "PartitionConfig",
-                _ if self.has_nodes(&demand, partition) => return None,
-                _ => {
-                    let missing = demand.required.iter().filter(|node| !self.in_service(**node));
-                    let missing = hostlist::fold(missing.map(|node| &layout.node(*node).name));
-                    if missing.is_empty() {
-                        NODES_UNAVAILABLE
-                    } else {
-                        return Some(format!("ReqNodeNotAvail, UnavailableNodes:{missing}"));
-                    }
-                }
-            };
+    /// What keeps the job out of a partition, other than the jobs that are on its nodes or ahead of it.
+    fn barred(&self, demand: &Demand, partition: &Partition) -> Option<String> {
+        let reason = match (partition.config.state(), obstacle(demand, partition, self.state)) {
+            (PartitionState::Down, _) => "PartitionDown",
+            (PartitionState::Inactive, _) => "PartitionInactive",
+            (_, Some(Obstacle::TimeLimit)) => "PartitionTimeLimit",
+            (_, Some(Obstacle::NodeLimit)) => "PartitionNodeLimit",
+            (_, Some(Obstacle::Size)) if demand.constraint != Default::default() => {
+                "BadConstraints"
+            }
+            (_, Some(Obstacle::Size)) => "PartitionConfig",
+            _ if !has_licenses(self.state, demand) => "Licenses",
+            _ if self.has_nodes(demand, partition) => return None,
+            _ => return Some(self.missing_nodes(demand, partition)),
+        };
         Some(reason.to_owned())
     }
 
-    fn first_in_line(&mut self, partition: &Partition) -> Option<JobId> {
-        if !self.first_in_line.contains_key(&partition.index) {
-            let first = self
-                .state
-                .queue(partition)
-                .heads(None)
-                .find(|(_, demand)| self.has_nodes(demand, partition));
-            self.first_in_line.insert(partition.index, first.map(|(rank, _)| rank.job));
+    fn missing_nodes(&self, demand: &Demand, partition: &Partition) -> String {
+        let (state, span) = (self.state, reserved::span(self.state, demand, self.now));
+        let in_reach = |node| self.in_service(node) && is_within(state, demand, node);
+        if fits_idle(demand, partition, state, in_reach) {
+            let mut barriers =
+                partition.nodes.iter().filter_map(|it| barrier(state, demand, *it, &span));
+            let why = match barriers.any(is_maintenance) {
+                true => "Reserved for maintenance",
+                false => "May be reserved for other job",
+            };
+            return format!("ReqNodeNotAvail, {why}");
         }
-        self.first_in_line[&partition.index]
+        let missing = demand.required.iter().filter(|node| !self.in_service(**node));
+        match hostlist::fold(missing.map(|node| &state.layout().node(*node).name)) {
+            none if none.is_empty() => NODES_UNAVAILABLE.to_owned(),
+            missing => format!("ReqNodeNotAvail, UnavailableNodes:{missing}"),
+        }
+    }
+
+    fn first_in_line(&mut self, partition: &Partition, reservation: &str) -> Option<JobId> {
+        let key = (partition.index, reservation.to_owned());
+        if !self.first_in_line.contains_key(&key) {
+            let first = self.state.queue(partition).heads(None).find(|(_, demand)| {
+                demand.reservation == reservation
+                    && has_licenses(self.state, demand)
+                    && self.has_nodes(demand, partition)
+            });
+            self.first_in_line.insert(key.clone(), first.map(|(rank, _)| rank.job));
+        }
+        self.first_in_line[&key]
     }
 
     fn has_nodes(&self, demand: &Demand, partition: &Partition) -> bool {
-        place(demand, partition, self.state.layout(), |node| {
-            self.in_service(node).then_some(Room::Whole)
-        })
-        .is_some()
+        let span = reserved::span(self.state, demand, self.now);
+        let open = |node| self.in_service(node) && is_open(self.state, demand, node, &span);
+        fits_idle(demand, partition, self.state, open)
     }
 
     fn in_service(&self, node: NodeIndex) -> bool {
@@ -107,24 +134,26 @@ impl<'a> Reasons<'a> {
 fn held(hold: Hold) -> &'static str {
     match hold {
         Hold::None => "",
-        Hold::User => "JobHeldUser",
+        Hold::User | Hold::SpecialExit => "JobHeldUser",
         Hold::Admin => "JobHeldAdmin",
         Hold::RequeueLimit => "JobHoldMaxRequeue",
+        Hold::Requeued | Hold::RequeuedSpecial => "job requeued in held state",
+        Hold::PrologFailed => "launch failed requeued held",
     }
 }
 
-fn ended(end: &End) -> &'static str {
-    let never_ran =
-        end.outcome.as_ref().is_some_and(|outcome| outcome.kind() == outcome::Kind::JobFault);
-    match end.state {
-        JobState::Failed if never_ran => "JobLaunchFailure",
-        JobState::Failed => "NonZeroExitCode",
-        _ if end.stop.as_ref().is_some_and(|stop| stop.cause() == stop::Cause::Abandoned) => {
-            "InactiveLimit"
-        }
-        JobState::Timeout => "TimeLimit",
-        JobState::OutOfMemory => "OutOfMemory",
-        JobState::NodeFail => "NodeDown",
-        _ => held(end.hold),
+fn ended(job: &Job, end: &End) -> &'static str {
+    let never_ran = end.outcome.as_ref().is_some_and(|it| it.kind() == outcome::Kind::JobFault);
+    match (end.state, end.stop.as_ref().map(|stop| stop.cause())) {
+        (JobState::Failed, _) if never_ran => "JobLaunchFailure",
+        (JobState::Failed, _) => "NonZeroExitCode",
+        (_, Some(Cause::Abandoned)) => "InactiveLimit",
+        (_, Some(Cause::DependencyFailed)) => "DependencyNeverSatisfied",
+        (JobState::Deadline, _) => "DeadLine",
+        (JobState::Timeout, _) => "TimeLimit",
+        (JobState::OutOfMemory, _) => "OutOfMemory",
+        (JobState::NodeFail, _) => "NodeDown",
+        _ if end.run.is_none() => held(job.hold),
+        _ => "",
     }
 }

@@ -6,8 +6,6 @@ use crate::filter::Filter;
 use crate::state::Job;
 use crate::units::Time;
 
-const FOR_EVER: Time = Time(i64::MAX);
-
 #[derive(Clone, Copy)]
 pub struct Window {
     pub since: Time,
@@ -16,18 +14,20 @@ pub struct Window {
 
 impl Window {
     pub fn new(since_ms: Option<i64>, until_ms: Option<i64>) -> Self {
-        Self { since: Time(since_ms.unwrap_or(0)), until: until_ms.map_or(FOR_EVER, Time) }
+        Self { since: Time(since_ms.unwrap_or(0)), until: until_ms.map_or(Time::FOR_EVER, Time) }
     }
 
     /// Whether the job existed within the window, in one of the filter's states if it names any.
     pub fn holds(self, job: &Job, filter: &Filter) -> bool {
         let started = job.run().map(|run| run.started);
-        let ended = job.end().map_or(FOR_EVER, |end| end.at);
+        let ended = job.end().map_or(Time::FOR_EVER, |end| end.at);
         let overlaps = |from: Time, to: Time| from <= self.until && self.since <= to;
         let was_in = |state: &JobState| match state {
             JobState::Pending => overlaps(job.submitted, started.unwrap_or(ended)),
             JobState::Running => started.is_some_and(|started| overlaps(started, ended)),
-            JobState::Completing => job.state() == *state,
+            JobState::Completing | JobState::Suspended | JobState::SpecialExit => {
+                job.state() == *state
+            }
             _ => job.state() == *state && overlaps(ended, ended),
         };
         let in_window = if filter.states.is_empty() {

@@ -1,0 +1,62 @@
+//! Resolves the ids in a dependency, against the live jobs and the history.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use muster_proto::v1::condition::Kind;
+use muster_proto::v1::{Condition, Dependency, Refusal};
+
+use super::Past;
+use crate::refusal::{Code, refuse, refuse_with};
+use crate::state::{State, Tally};
+use crate::syntax::dependency;
+use crate::units::JobId;
+
+pub(super) fn resolve(state: &State, past: &Past, text: &str) -> Result<Dependency, Refusal> {
+    let mut dependency = dependency::parse(text).or(Err(refuse(Code::InvalidDependency)))?;
+    let mut recalled = BTreeMap::new();
+    for condition in dependency.conditions.iter_mut().filter(|it| it.kind() != Kind::Singleton) {
+        let typed = *condition;
+        name_family(state, past, condition, &mut recalled).ok_or_else(|| {
+            let task = typed.task.map(|task| format!("_{task}")).unwrap_or_default();
+            refuse_with(Code::InvalidDependency, format!("there is no job {}{task}", typed.job))
+        })?;
+    }
+    dependency.past = recalled.iter().map(|(id, tally)| tally.to_message(*id)).collect();
+    Ok(dependency)
+}
+
+/// Has the condition name a task by its array and index, and recalls what the state no longer knows.
+fn name_family(
+    state: &State,
+    past: &Past,
+    condition: &mut Condition,
+    recalled: &mut BTreeMap<JobId, Tally>,
+) -> Option<()> {
+    let typed = JobId(condition.job);
+    let job = state.job(typed).or(past.jobs.get(&typed));
+    if let Some(part) = job.and_then(|job| job.part.as_ref()).filter(|part| part.array != typed) {
+        condition.task.is_none().then_some(())?;
+        (condition.job, condition.task) = (part.array.0, part.tasks.first());
+    }
+    let id = JobId(condition.job);
+    if state.tally(id).is_none() && state.job(id).is_none() {
+        let alone = || job.filter(|job| job.part.is_none()).map(|job| Tally::of_ended(job));
+        recalled.insert(id, past.tallies.get(&id).cloned().or_else(alone)?);
+    }
+    let array = state.tally(id).or(recalled.get(&id)).filter(|tally| tally.is_array);
+    let exists = |task| array.is_some_and(|array| array.tasks.contains(task));
+    condition.task.is_none_or(exists).then_some(())
+}
+
+/// The jobs and arrays that a dependency waits for, directly or through others.
+pub(super) fn ancestors(state: &State, dependency: &Dependency) -> BTreeSet<JobId> {
+    let mut found = BTreeSet::new();
+    let mut unvisited = Vec::from_iter(dependency.conditions.iter().map(|it| JobId(it.job)));
+    while let Some(id) = unvisited.pop() {
+        if found.insert(id) {
+            let jobs = state.kin().pending_parts(id).chain([id]).filter_map(|id| state.job(id));
+            unvisited.extend(jobs.flat_map(|job| job.awaited()));
+        }
+    }
+    found
+}

@@ -1,0 +1,37 @@
+//! Deadlines, which fire as events.
+
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::stop::Cause;
+
+use super::control::{signal_job, stop_for, stop_job};
+use super::reserve::running_in;
+use crate::limits::JOBS_PER_COMMAND;
+use crate::schedule::{Alarm, alarm};
+use crate::state::State;
+
+/// The events of one thing whose time has come. Apply them, and ask again until there are none.
+pub fn due(state: &State) -> Vec<Kind> {
+    if let Some(ended) = state.reservations().find(|it| it.end_ms <= state.now().0) {
+        let jobs = running_in(state, ended).into_iter();
+        let unstopped =
+            jobs.filter(|job| job.running().is_some_and(|run| run.progress.stop.is_none()));
+        let stops = unstopped.map(|job| stop_job(state, job, stop_for(Cause::ReservationEnded)));
+        return stops
+            .chain([Kind::Unreserved(ended.name.clone())])
+            .take(JOBS_PER_COMMAND)
+            .collect();
+    }
+    let Some((job, (_, alarm))) = state.alarmed().and_then(|job| Some((job, alarm(state, job)?)))
+    else {
+        return Vec::new();
+    };
+    match alarm {
+        Alarm::Hopeless => vec![stop_job(state, job, stop_for(Cause::DependencyFailed))],
+        Alarm::Deadline => vec![stop_job(state, job, stop_for(Cause::Deadline))],
+        Alarm::Warning => {
+            let signal = job.spec.warning.and_then(|warning| warning.signal);
+            let sent = signal.and_then(|signal| signal_job(state, job, signal).ok());
+            sent.into_iter().flatten().chain([Kind::JobWarned(job.attempt.into())]).collect()
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Sends batch jobs back to the queue. One that runs is stopped first; one that has ended is revived.
+
+use std::collections::BTreeSet;
+
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::job_spec::Kind as JobKind;
+use muster_proto::v1::stop::Cause;
+use muster_proto::v1::{Hold, JobRevived, JobState, Refusal, Requeue};
+
+use super::control::{held, stop_by, stop_job};
+use super::select::Asking;
+use super::{Decision, submit};
+use crate::refusal::Code;
+use crate::state::{Job, Phase};
+use crate::units::{Attempt, JobId};
+
+pub(super) fn requeue(asking: Asking, request: Requeue) -> Result<Decision, Refusal> {
+    let Asking { state, user, .. } = asking;
+    let hold = match request.hold() {
+        Hold::None => None,
+        Hold::RequeuedSpecial => Some(Hold::RequeuedSpecial),
+        _ => Some(Hold::Requeued),
+    };
+    let mut revival = Revival { asking, recalled: BTreeSet::new(), tasks: 0 };
+    asking.change_jobs(request.filter, request.after, |job| {
+        let again = match &job.phase {
+            _ if job.spec.kind() != JobKind::Batch => return Err(Code::OnlyBatch),
+            _ if !job.spec.requeue() => return Err(Code::Disabled),
+            Phase::Pending => return Err(Code::NotRunning),
+            Phase::Running(run) => match run.progress.stop.as_ref().map(|stop| stop.cause()) {
+                Some(Cause::Requeued | Cause::NodeLost) => None,
+                Some(Cause::Cancelled) => return Err(Code::AlreadyEnded),
+                _ => Some(stop_job(state, job, stop_by(user, Cause::Requeued))),
+            },
+            Phase::Ended(end) if request.only_incomplete && end.state == JobState::Completed => {
+                return Ok(Vec::new());
+            }
+            Phase::Ended(_) => Some(revival.revive(job)?),
+        };
+        // An administrator's hold outlasts any end, and gives way to no other.
+        let hold = if job.hold == Hold::Admin { job.end().and(Some(Hold::Admin)) } else { hold };
+        Ok(again.into_iter().chain(hold.map(|hold| held(job, hold))).collect())
+    })
+}
+
+/// What one command has brought back so far.
+struct Revival<'a> {
+    asking: Asking<'a>,
+    /// The arrays whose tallies its events already carry.
+    recalled: BTreeSet<JobId>,
+    tasks: u64,
+}
+
+impl Revival<'_> {
+    /// The job has to be one that could be submitted today.
+    fn revive(&mut self, job: &Job) -> Result<Kind, Code> {
+        let Asking { state, past, .. } = self.asking;
+        let mut spec = (*job.spec).clone();
+        let admitted = submit::has_room(state, self.tasks + u64::from(job.task_count()))
+            .and_then(|()| submit::complete(self.asking, &job.owner, &mut spec));
+        admitted.map_err(|refusal| refusal.code())?;
+        self.tasks += u64::from(job.task_count());
+        let is_over = job.part.is_some() && state.array(job.family()).is_none();
+        let tally = is_over.then(|| past.tallies.get(&job.family()).ok_or(Code::InvalidJobId));
+        let tally = tally.transpose()?.filter(|_| self.recalled.insert(job.family()));
+        Ok(Kind::JobRevived(JobRevived {
+            attempt: Some(Attempt { number: job.attempt.number + 1, ..job.attempt }.into()),
+            owner: Some(job.owner.clone()),
+            spec: Some(spec),
+            payload: Some(job.payload.into()),
+            tasks: job.part.as_deref().map(Into::into),
+            past: tally.map(|tally| tally.to_message(job.family())),
+        }))
+    }
+}

@@ -1,0 +1,186 @@
+//! Changes what a live job asks for. A pending job is admitted again if that could change where it runs.
+
+use std::collections::BTreeSet;
+
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::job_change::Field;
+use muster_proto::v1::{ArrayThrottled, Dependency, JobSpec, JobUpdated, Refusal, UpdateJobs};
+
+use super::select::{Asking, Change};
+use super::{Decision, depend, sizes, submit};
+use crate::access::Act;
+use crate::refusal::{Code, refuse, refuse_with};
+use crate::schedule::Rank;
+use crate::state::Job;
+use crate::units::{JobId, Minutes};
+
+/// More than there are fields.
+const CHANGES: usize = 64;
+
+/// What it takes to change a field.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Reach {
+    /// It may change at any time.
+    Label,
+    /// It may change at any time, and bears on where the job may run.
+    Limit,
+    Pending,
+    /// It may change while the job is pending, and bears on where it may run.
+    Placement,
+}
+
+pub(super) fn update(asking: Asking, request: UpdateJobs) -> Result<Decision, Refusal> {
+    let fields: Option<Vec<_>> = request.changes.into_iter().map(|change| change.field).collect();
+    let fields = fields.filter(|fields| fields.len() <= CHANGES).ok_or(refuse(Code::Malformed))?;
+    let mut update =
+        Update { asking, dependency: None, throttle: None, throttled: BTreeSet::new() };
+    for field in &fields {
+        match field {
+            Field::Dependency(text) => {
+                let dependency = depend::resolve(asking.state, asking.past, text)?;
+                let ancestors = depend::ancestors(asking.state, &dependency);
+                update.dependency = Some((dependency, ancestors));
+            }
+            Field::ArrayThrottle(throttle) => update.throttle = Some(*throttle),
+            Field::Priority(0) => {
+                return Err(refuse_with(Code::Malformed, "a priority is at least 1"));
+            }
+            _ => {}
+        }
+    }
+    asking.change_jobs(request.filter, request.after, |job| update.change(job, &fields))
+}
+
+struct Update<'a> {
+    asking: Asking<'a>,
+    /// With all that it waits for, directly or not.
+    dependency: Option<(Dependency, BTreeSet<JobId>)>,
+    throttle: Option<u32>,
+    throttled: BTreeSet<JobId>,
+}
+
+impl Update<'_> {
+    fn change(&mut self, job: &Job, fields: &[Field]) -> Change {
+        if job.end().is_some() {
+            return Ok(Vec::new());
+        }
+        let mut spec = (*job.spec).clone();
+        let reaches: BTreeSet<_> =
+            fields.iter().map(|field| set(&mut spec, field.clone())).collect();
+        if reaches.last() >= Some(&Reach::Pending) && !job.is_pending() {
+            return Err(Code::NotPending);
+        }
+        self.check(job, &mut spec, &reaches).map_err(|refusal| refusal.code())?;
+
+        let dependency = self.dependency.as_ref().map(|(dependency, _)| dependency.clone());
+        let updated = (spec != *job.spec || dependency.is_some()).then(|| JobUpdated {
+            job: job.id().0,
+            spec: Some(spec),
+            dependency,
+        });
+        let throttle = self.throttle.filter(|_| self.throttled.insert(job.family()));
+        let throttled = throttle.map(|throttle| ArrayThrottled { array: job.family().0, throttle });
+        Ok(updated
+            .map(Kind::JobUpdated)
+            .into_iter()
+            .chain(throttled.map(Kind::ArrayThrottled))
+            .collect())
+    }
+
+    fn check(
+        &self,
+        job: &Job,
+        spec: &mut JobSpec,
+        reaches: &BTreeSet<Reach>,
+    ) -> Result<(), Refusal> {
+        sizes::check_spec(spec)?;
+        if self.throttle.is_some() && job.part.is_none() {
+            return Err(refuse(Code::InvalidArray));
+        }
+        if self.dependency.as_ref().is_some_and(|(_, ancestors)| ancestors.contains(&job.family()))
+        {
+            return Err(refuse(Code::CircularDependency));
+        }
+        let is_placed_anew = reaches.contains(&Reach::Limit) || reaches.contains(&Reach::Placement);
+        if job.is_pending() && is_placed_anew {
+            submit::complete(self.asking, &job.owner, spec)?;
+        }
+        let after = Job { spec: spec.clone().into(), ..job.clone() };
+        let is_favour = after.time_limit() > job.time_limit()
+            || spec.priority != job.spec.priority
+            || spec.nice < 0 && Rank::of(&after).priority() > Rank::of(job).priority();
+        if is_favour && !self.asking.may(Act::Favour) {
+            return Err(refuse(Code::AccessDenied));
+        }
+        Ok(())
+    }
+}
+
+/// The one table of the fields that can be updated.
+fn set(spec: &mut JobSpec, field: Field) -> Reach {
+    fn put<T>(reach: Reach, field: &mut T, value: T) -> Reach {
+        *field = value;
+        reach
+    }
+    use Reach::{Label, Limit, Pending, Placement};
+    let count = |count: u32| Some(count).filter(|count| *count > 0);
+    let time = |ms: i64| Some(ms).filter(|ms| *ms > 0);
+    let minutes = |minutes: u32| count(minutes).or(Some(Minutes::UNLIMITED.0));
+    let (limit, asked) =
+        (Minutes(spec.time_limit_minutes()), spec.resources.get_or_insert_default());
+    match field {
+        Field::Name(name) => put(Label, &mut spec.name, name),
+        Field::Comment(comment) => put(Label, &mut spec.comment, comment),
+        Field::Wckey(wckey) => put(Label, &mut spec.wckey, wckey),
+        Field::Requeue(requeue) => put(Label, &mut spec.requeue, Some(requeue)),
+        Field::MailUser(user) => put(Label, &mut spec.mail_user, user),
+        Field::MailTypes(mail) => put(Label, &mut spec.mail_types, mail.types),
+        Field::ArrayThrottle(_) => Label,
+        Field::TimeLimitMinutes(new) => put(Limit, &mut spec.time_limit_minutes, minutes(new)),
+        Field::AddMinutes(_) if limit == Minutes::UNLIMITED => Limit,
+        Field::AddMinutes(more) => put(
+            Limit,
+            &mut spec.time_limit_minutes,
+            Some(limit.0.saturating_add_signed(more).max(1)),
+        ),
+        Field::Dependency(text) => put(Pending, &mut spec.dependency, text),
+        Field::BeginMs(ms) => put(Pending, &mut spec.begin_ms, time(ms)),
+        Field::Nice(nice) => put(Pending, &mut spec.nice, nice),
+        Field::Priority(priority) => put(Pending, &mut spec.priority, Some(priority)),
+        Field::WorkDir(path) => put(Pending, &mut spec.work_dir, path),
+        Field::Stdin(path) => put(Pending, &mut spec.stdin, path),
+        Field::Stdout(path) => put(Pending, &mut spec.stdout, path),
+        Field::Stderr(path) => put(Pending, &mut spec.stderr, path),
+        Field::DeadlineMs(ms) => put(Placement, &mut spec.deadline_ms, time(ms)),
+        Field::Partitions(list) => {
+            let names = list.split(',').filter(|name| !name.is_empty()).map(String::from);
+            put(Placement, &mut spec.partitions, names.collect())
+        }
+        Field::Account(account) => put(Placement, &mut spec.account, account),
+        Field::Qos(qos) => put(Placement, &mut spec.qos, qos),
+        Field::Reservation(name) => put(Placement, &mut spec.reservation, name),
+        Field::Licenses(licenses) => put(Placement, &mut spec.licenses, licenses.counted),
+        Field::Nodes(range) => {
+            asked.max_nodes = count(range.max.unwrap_or(range.min));
+            put(Placement, &mut asked.min_nodes, count(range.min))
+        }
+        Field::Tasks(tasks) => put(Placement, &mut asked.tasks, count(tasks)),
+        Field::TasksPerNode(tasks) => put(Placement, &mut asked.tasks_per_node, count(tasks)),
+        Field::CpusPerTask(cpus) => put(Placement, &mut asked.cpus_per_task, count(cpus)),
+        Field::MinCpusPerNode(cpus) => put(Placement, &mut asked.min_cpus_per_node, count(cpus)),
+        Field::Cpus(cpus) => {
+            let tasks = cpus.div_ceil(asked.cpus_per_task.unwrap_or(1));
+            put(Placement, &mut asked.tasks, count(tasks))
+        }
+        Field::Memory(memory) => put(Placement, &mut asked.memory, Some(memory)),
+        Field::Gres(gres) => {
+            asked.gpus = gres.gpus;
+            put(Placement, &mut asked.counted, gres.counted)
+        }
+        Field::Exclusive(exclusive) => put(Placement, &mut asked.exclusive, exclusive),
+        Field::RequiredNodes(nodes) => put(Placement, &mut asked.required_nodes, nodes),
+        Field::ExcludedNodes(nodes) => put(Placement, &mut asked.excluded_nodes, nodes),
+        Field::Constraint(text) => put(Placement, &mut asked.constraint, text),
+        Field::TmpDiskMib(mib) => put(Placement, &mut asked.tmp_disk_mib, mib),
+    }
+}

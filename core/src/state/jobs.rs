@@ -1,0 +1,263 @@
+//! Folds the events that bring a job into the queue, change it, start it and end it.
+
+use std::sync::Arc;
+
+use muster_proto::v1::{
+    self, ArrayThrottled, Dependency, Hold, JobEnded, JobHeld, JobRevived, JobStarted, JobState,
+    JobSubmitted, JobSuspended, JobUpdated, TaskRange, TasksSplit,
+};
+
+use super::apply::{ApplyError, Result, attempt, need, payload};
+use super::{End, Job, Part, Phase, Run, State, Tally};
+use crate::tasks::TaskSet;
+use crate::units::{Attempt, JobId, Time};
+
+impl State {
+    pub(super) fn submit(&mut self, submitted: &JobSubmitted) -> Result<()> {
+        let id = self.issue(submitted.job)?;
+        let mut job = self.newcomer(
+            Attempt { job: id, number: 0 },
+            &submitted.owner,
+            &submitted.spec,
+            &submitted.payload,
+        )?;
+        if !submitted.tasks.is_empty() {
+            let tasks = tasks(&submitted.tasks)?;
+            self.facts.tallies.insert(id, Tally::of_array(tasks.clone(), submitted.throttle));
+            job.part = Some(Arc::new(Part { array: id, tasks }));
+        }
+        job.dependency = self.depend(submitted.dependency.as_ref())?;
+        job.hold = if job.spec.hold { Hold::User } else { Hold::None };
+        job.wait(self.now());
+        self.replace(None, Some(job));
+        Ok(())
+    }
+
+    pub(super) fn revive(&mut self, revived: &JobRevived) -> Result<()> {
+        let attempt = attempt(revived.attempt)?;
+        if self.job(attempt.job).is_some() || !self.has_issued(attempt.job) {
+            return Err(ApplyError::Illegal(attempt.job));
+        }
+        let mut job = self.newcomer(attempt, &revived.owner, &revived.spec, &revived.payload)?;
+        revived.past.iter().try_for_each(|past| self.recall(past))?;
+        if let Some(part) = &revived.tasks {
+            let (array, tasks) = (JobId(part.array), tasks(&part.ranges)?);
+            self.facts.tallies.get_mut(&array).ok_or(ApplyError::Illegal(array))?.revive(&tasks);
+            job.part = Some(Arc::new(Part { array, tasks }));
+        } else {
+            self.facts.tallies.remove(&attempt.job);
+        }
+        self.facts.revivals += 1;
+        job.wait(self.now());
+        self.replace(None, Some(job));
+        Ok(())
+    }
+
+    pub(super) fn split(&mut self, split: &TasksSplit) -> Result<()> {
+        let (from, tasks) = (JobId(split.from), tasks(&split.tasks)?);
+        let old = self.find(from, Job::is_pending)?;
+        let mut rest = old.part.as_deref().cloned().ok_or(ApplyError::Illegal(from))?;
+        rest.tasks.remove(&tasks);
+        if tasks.is_empty()
+            || rest.tasks.is_empty()
+            || rest.tasks.len() + tasks.len() != old.task_count()
+        {
+            return Err(ApplyError::Illegal(from));
+        }
+        let offshoot = old.offshoot(self.issue(split.job)?, tasks);
+        self.replace(None, Some(offshoot));
+        self.revise(&old, |job| job.part = Some(Arc::new(rest)));
+        Ok(())
+    }
+
+    pub(super) fn throttle(&mut self, throttled: &ArrayThrottled) -> Result<()> {
+        let array = JobId(throttled.array);
+        let tally = self.facts.tallies.get_mut(&array).ok_or(ApplyError::Illegal(array))?;
+        tally.throttle = throttled.throttle;
+        self.refile(self.kin().pending_parts(array).collect());
+        Ok(())
+    }
+
+    pub(super) fn hold(&mut self, held: &JobHeld) -> Result<()> {
+        let (old, now) = (self.find(JobId(held.job), |_| true)?, self.now());
+        self.revise(&old, |job| {
+            job.hold = held.hold();
+            if job.is_pending() {
+                job.wait(now);
+            }
+        });
+        Ok(())
+    }
+
+    pub(super) fn update(&mut self, updated: &JobUpdated) -> Result<()> {
+        let (old, now) = (self.find(JobId(updated.job), |_| true)?, self.now());
+        let spec = Arc::new(need(updated.spec.clone(), "spec")?);
+        let dependency = updated.dependency.as_ref().map(|it| self.depend(Some(it))).transpose()?;
+        self.revise(&old, |job| {
+            job.spec = spec;
+            job.dependency = dependency.unwrap_or(job.dependency.take());
+            let limits = job.time_limit().cmp(&old.time_limit());
+            match &mut job.phase {
+                Phase::Pending if job.spec.begin_ms != old.spec.begin_ms => job.wait(now),
+                Phase::Running(run) if limits.is_ne() => {
+                    run.amendments += 1;
+                    run.was_warned &= limits.is_lt();
+                }
+                _ => {}
+            }
+        });
+        Ok(())
+    }
+
+    pub(super) fn start(&mut self, started: &JobStarted) -> Result<()> {
+        let (attempt, now) = (attempt(started.attempt)?, self.now());
+        let may_start =
+            |job: &Job| job.attempt == attempt && job.is_pending() && job.task_count() == 1;
+        let old = self.find(attempt.job, may_start)?;
+        let run =
+            Run::new(now, need(started.allocation.clone(), "allocation")?, started.backfilled);
+        self.count(&old, |tally, tasks| tally.begin(tasks, now));
+        self.revise(&old, |job| {
+            job.phase = Phase::Running(Box::new(run));
+            (job.eligible, job.dependency) = (Some(Time(started.eligible_ms)), None);
+        });
+        Ok(())
+    }
+
+    pub(super) fn suspend(&mut self, suspended: &JobSuspended) -> Result<()> {
+        let now = self.now();
+        self.revise_run(attempt(suspended.attempt)?, |run| {
+            run.suspension.set(suspended.suspended, now);
+            run.amendments += 1;
+        })
+    }
+
+    pub(super) fn revise_run(&mut self, id: Attempt, change: impl FnOnce(&mut Run)) -> Result<()> {
+        let old = self.find(id.job, |job| job.attempt == id && job.running().is_some())?;
+        self.revise(&old, |job| {
+            if let Phase::Running(run) = &mut job.phase {
+                change(run);
+            }
+        });
+        Ok(())
+    }
+
+    pub(super) fn end(&mut self, ended: &JobEnded) -> Result<Job> {
+        let (attempt, at) = (attempt(ended.attempt)?, Time(ended.end_ms));
+        let old = self.find(attempt.job, |job| job.attempt == attempt)?;
+        let next = ended.requeue.then(|| self.next_attempt(&old, ended.state()));
+        if next.is_none() {
+            self.count(&old, |tally, tasks| tally.end(tasks, ended.state(), at));
+        }
+        let end = End {
+            state: ended.state(),
+            at,
+            run: old.running().cloned(),
+            outcome: ended.outcome.clone(),
+            stop: ended.stop.clone(),
+            requeued: ended.requeue,
+            tally: self.array(old.family()).filter(|array| array.is_over()).cloned(),
+        };
+        let phase = Phase::Ended(Box::new(end));
+        let job = Job { phase, dependency: None, revision: old.revision + 1, ..(*old).clone() };
+        if next.is_none() && job.part.is_none() && self.kin().dependents(job.id()).next().is_some()
+        {
+            self.facts.tallies.insert(job.id(), Tally::of_ended(&job));
+        }
+        self.replace(Some(&old), next);
+        self.drop_tallies(old.awaited().chain([old.family()]));
+        Ok(job)
+    }
+
+    fn next_attempt(&self, job: &Job, state: JobState) -> Job {
+        let mut next = Job {
+            attempt: Attempt { number: job.attempt.number + 1, ..job.attempt },
+            submitted: self.now(),
+            mishaps: job.mishaps + u32::from(state == JobState::NodeFail),
+            revision: job.revision + 1,
+            ..job.clone()
+        };
+        next.wait(self.now());
+        next
+    }
+
+    fn issue(&mut self, id: u64) -> Result<JobId> {
+        let id = JobId(id);
+        if self.facts.issued.is_some_and(|(_, last)| id <= last) {
+            return Err(ApplyError::Illegal(id));
+        }
+        self.facts.issued = Some((self.facts.issued.map_or(id, |(first, _)| first), id));
+        Ok(id)
+    }
+
+    fn newcomer(
+        &self,
+        attempt: Attempt,
+        owner: &Option<v1::User>,
+        spec: &Option<v1::JobSpec>,
+        names: &Option<v1::PayloadNames>,
+    ) -> Result<Job> {
+        Ok(Job {
+            attempt,
+            owner: need(owner.clone(), "owner")?,
+            spec: Arc::new(need(spec.clone(), "spec")?),
+            payload: payload(names.as_ref())?,
+            part: None,
+            dependency: None,
+            submitted: self.now(),
+            eligible: None,
+            hold: Hold::None,
+            mishaps: 0,
+            phase: Phase::Pending,
+            revision: 1,
+        })
+    }
+
+    /// Takes in the tallies that a dependency brings, and gives the rest of it.
+    fn depend(&mut self, dependency: Option<&Dependency>) -> Result<Option<Arc<Dependency>>> {
+        let Some(Dependency { any, conditions, past }) = dependency else { return Ok(None) };
+        past.iter().try_for_each(|past| self.recall(past))?;
+        let kept = || Dependency { any: *any, conditions: conditions.clone(), past: Vec::new() };
+        Ok((!conditions.is_empty()).then(|| Arc::new(kept())))
+    }
+
+    fn recall(&mut self, past: &v1::Tally) -> Result<()> {
+        let tally = need(Tally::from_message(past), "tally")?;
+        self.facts.tallies.entry(JobId(past.job)).or_insert(tally);
+        Ok(())
+    }
+
+    fn count(&mut self, job: &Job, change: impl FnOnce(&mut Tally, &TaskSet)) {
+        if let Some(part) = &job.part
+            && let Some(tally) = self.facts.tallies.get_mut(&part.array)
+        {
+            change(tally, &part.tasks);
+        }
+    }
+
+    /// Drops those of these tallies that are over and that nobody waits for.
+    fn drop_tallies(&mut self, ids: impl Iterator<Item = JobId>) {
+        for id in ids {
+            if self.tally(id).is_some_and(Tally::is_over)
+                && self.kin().dependents(id).next().is_none()
+            {
+                self.facts.tallies.remove(&id);
+            }
+        }
+    }
+
+    fn find(&self, id: JobId, is_legal: impl Fn(&Job) -> bool) -> Result<Arc<Job>> {
+        self.job(id).filter(|job| is_legal(job)).cloned().ok_or(ApplyError::Illegal(id))
+    }
+
+    fn revise(&mut self, old: &Job, change: impl FnOnce(&mut Job)) {
+        let mut job = Job { revision: old.revision + 1, ..old.clone() };
+        change(&mut job);
+        self.replace(Some(old), Some(job));
+        self.drop_tallies(old.awaited());
+    }
+}
+
+fn tasks(ranges: &[TaskRange]) -> Result<TaskSet> {
+    need(TaskSet::from_ranges(ranges), "tasks")
+}

@@ -1,0 +1,32 @@
+//! At most one time for each job, in order.
+
+use imbl::{OrdMap, OrdSet};
+
+use crate::units::{JobId, Time};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Timers {
+    by_job: OrdMap<JobId, Time>,
+    by_time: OrdSet<(Time, JobId)>,
+}
+
+impl Timers {
+    pub fn set(&mut self, job: JobId, time: Option<Time>) {
+        if let Some(old) = self.by_job.remove(&job) {
+            self.by_time.remove(&(old, job));
+        }
+        if let Some(time) = time {
+            self.by_job.insert(job, time);
+            self.by_time.insert((time, job));
+        }
+    }
+
+    pub fn next(&self) -> Option<Time> {
+        self.by_time.get_min().map(|(time, _)| *time)
+    }
+
+    /// The first job whose time has come.
+    pub fn due(&self, now: Time) -> Option<JobId> {
+        self.by_time.get_min().filter(|(time, _)| *time <= now).map(|(_, job)| *job)
+    }
+}
