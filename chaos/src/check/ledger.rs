@@ -1,46 +1,76 @@
-//! Who holds which part of each node.
+//! Who holds which part of each node, and which licences.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_proto::v1::{Allocation, Config, Share};
+use muster_proto::v1::{Allocation, Config, Counted, JobSpec, Share};
 
 use super::{Verdict, require};
 
-/// For each node, the share of each job.
 #[derive(Default)]
-pub struct Ledger(BTreeMap<String, BTreeMap<u64, Share>>);
+pub struct Ledger {
+    /// For each node, the share of each job.
+    shares: BTreeMap<String, BTreeMap<u64, Share>>,
+    /// These hold no CPUs.
+    suspended: BTreeSet<u64>,
+    licenses: BTreeMap<u64, Vec<Counted>>,
+}
 
 impl Ledger {
-    pub fn give(&mut self, job: u64, allocation: &Allocation, config: &Config) -> Verdict {
+    pub fn give(
+        &mut self,
+        job: u64,
+        spec: &JobSpec,
+        allocation: &Allocation,
+        config: &Config,
+    ) -> Verdict {
         require!(Resources, !allocation.shares.is_empty(), "job {job} starts on no node");
         for share in &allocation.shares {
             let node = &share.node;
-            let before = self.0.entry(node.clone()).or_default().insert(job, share.clone());
+            let before = self.shares.entry(node.clone()).or_default().insert(job, share.clone());
             require!(Resources, before.is_none(), "job {job} has two shares of {node}");
             require!(Resources, !share.cpus.is_empty(), "job {job} has no CPU on {node}");
+            let size =
+                config.nodes.iter().find(|size| size.name == *node).cloned().unwrap_or_default();
+            let is_clear = share.cpus.iter().all(|cpu| !size.system_cpus.contains(cpu));
+            require!(Resources, is_clear, "job {job} has a CPU that {node} keeps for its system");
+            let asked = spec.resources.iter().flat_map(|asked| &asked.counted);
+            let is_served = asked.clone().all(|it| total(&share.counted, it) >= it.count);
+            require!(Resources, is_served, "job {job} has {:?} on {node}", share.counted);
             self.check_node(node, config)?;
+        }
+        self.licenses.insert(job, spec.licenses.clone());
+        for license in &spec.licenses {
+            let given = total(self.licenses.values().flatten(), license);
+            let fits = given <= total(&config.licenses, license);
+            require!(Resources, fits, "{given} of the licence {} are given", license.name);
         }
         Ok(())
     }
 
+    pub fn suspend(&mut self, job: u64, is_suspended: bool, config: &Config) -> Verdict {
+        _ = if is_suspended { self.suspended.insert(job) } else { self.suspended.remove(&job) };
+        self.check(config)
+    }
+
     pub fn release(&mut self, job: u64, allocation: &Allocation) {
+        self.suspended.remove(&job);
+        self.licenses.remove(&job);
         for share in &allocation.shares {
-            self.0.get_mut(&share.node).map(|shares| shares.remove(&job));
+            self.shares.get_mut(&share.node).map(|shares| shares.remove(&job));
         }
     }
 
     pub fn check(&self, config: &Config) -> Verdict {
-        self.0.keys().try_for_each(|node| self.check_node(node, config))
+        self.shares.keys().try_for_each(|node| self.check_node(node, config))
     }
 
     fn check_node(&self, node: &str, config: &Config) -> Verdict {
         let size = config.nodes.iter().find(|size| size.name == node).cloned().unwrap_or_default();
         let gpus = size.gpus.iter().map(|group| group.count).sum();
         let (mut taken, mut memory) = (BTreeSet::new(), 0);
-        for (job, share) in &self.0[node] {
-            for (unit, indexes, count) in
-                [("CPU", &share.cpus, size.cpus), ("GPU", &share.gpus, gpus)]
-            {
+        for (job, share) in &self.shares[node] {
+            let cpus = if self.suspended.contains(job) { &[] } else { &share.cpus[..] };
+            for (unit, indexes, count) in [("CPU", cpus, size.cpus), ("GPU", &share.gpus, gpus)] {
                 for &index in indexes {
                     let held = || format!("job {job} holds {unit} {index} of {node}");
                     require!(Resources, index < count, "{}, which has {count}", held());
@@ -49,8 +79,19 @@ impl Ledger {
             }
             memory += share.memory_mib;
         }
-        let fits = !config.memory_is_allocated || memory <= size.memory_mib;
+        let fits =
+            !config.memory_is_allocated || memory + size.system_memory_mib <= size.memory_mib;
         require!(Resources, fits, "{memory} MiB are given of {node}'s {}", size.memory_mib);
+        let given = self.shares[node].values().flat_map(|share| &share.counted);
+        for kind in given.clone() {
+            let fits = total(given.clone(), kind)
+                <= total(size.resources.iter().flat_map(|it| &it.has), kind);
+            require!(Resources, fits, "more {} is given than {node} has", kind.name);
+        }
         Ok(())
     }
+}
+
+fn total<'a>(counted: impl IntoIterator<Item = &'a Counted>, kind: &Counted) -> u64 {
+    counted.into_iter().filter(|it| it.name == kind.name).map(|it| it.count).sum()
 }

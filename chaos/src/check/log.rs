@@ -7,13 +7,14 @@ use bytes::Bytes;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
-    Allocation, AttemptId, Batch, BatchId, Config, Hold, JobEnded, JobState, JobSubmitted, Outage,
-    Request, Transaction, UnitId, User, reply,
+    AttemptId, Batch, BatchId, Config, Hold, JobEnded, JobStarted, JobState, Outage, Request,
+    Reservation, Transaction, UnitId, User, stop::Cause,
 };
 use muster_raft::{Committed, StoreError};
 use prost::Message;
 
 use super::ledger::Ledger;
+use super::queue::LIVE;
 pub use super::story::{Attempt, Story};
 use super::{Rule, Verdict, Violation, require};
 
@@ -21,6 +22,10 @@ use super::{Rule, Verdict, Violation, require};
 #[derive(Default)]
 pub struct Audit {
     pub jobs: BTreeMap<u64, Story>,
+    /// By the id that they were submitted under, the ids of jobs.
+    pub families: BTreeMap<u64, Vec<u64>>,
+    pub(super) throttles: BTreeMap<u64, u32>,
+    pub reservations: BTreeMap<String, Reservation>,
     /// By user and request id.
     pub requests: BTreeMap<(u32, Bytes), Request>,
     pub config: Config,
@@ -66,10 +71,18 @@ impl Audit {
             Kind::Founded(_)
             | Kind::Configured(_)
             | Kind::NodeRegistered(_)
-            | Kind::NodeChanged(_) => return None,
+            | Kind::NodeChanged(_)
+            | Kind::Reserved(_)
+            | Kind::Unreserved(_)
+            | Kind::JobSuspended(_)
+            | Kind::JobWarned(_) => return None,
             Kind::OwnerKeyMade(made) => return Some(made.uid),
             Kind::JobSubmitted(submitted) => return Some(submitted.owner.as_ref()?.uid),
             Kind::JobHeld(held) => held.job,
+            Kind::TasksSplit(split) => split.from,
+            Kind::ArrayThrottled(throttled) => throttled.array,
+            Kind::JobUpdated(updated) => updated.job,
+            Kind::JobRevived(revived) => revived.attempt?.job,
             Kind::JobStarted(started) => started.attempt?.job,
             Kind::StepStarted(started) => started.unit?.job,
             Kind::Signalled(sent) => sent.unit?.job,
@@ -112,7 +125,7 @@ impl Audit {
     }
 
     fn event(&mut self, event: &Kind, origin: Option<&Origin>) -> Verdict {
-        use JobState::{Completing, Pending, Running};
+        use JobState::{Completing, Running, Suspended};
         let founds = matches!(event, Kind::Founded(_));
         let is_in_turn = founds == self.operator.is_none();
         require!(LegalTransitions, is_in_turn, "the log must be founded first, and once");
@@ -132,36 +145,47 @@ impl Audit {
                 None => self.outages.remove(&changed.node),
             }),
             Kind::JobSubmitted(submitted) => self.submit(submitted, origin)?,
-            Kind::JobHeld(held) => {
-                let attempts = self.jobs.get(&held.job).map_or(1, |story| story.attempts.len());
-                let id = AttemptId { job: held.job, attempt: attempts as u32 - 1 };
-                self.attempt(Some(id), &[Pending], "is held")?.hold = held.hold();
+            Kind::TasksSplit(split) => self.split(split)?,
+            Kind::JobUpdated(updated) => self.update(updated, origin)?,
+            Kind::JobRevived(revived) => self.revive(revived)?,
+            Kind::ArrayThrottled(it) => _ = self.throttles.insert(it.array, it.throttle),
+            Kind::JobHeld(held) => self.latest(held.job, LIVE, "is held")?.hold = held.hold(),
+            Kind::Reserved(it) => _ = self.reservations.insert(it.name.clone(), it.clone()),
+            Kind::Unreserved(name) => _ = self.reservations.remove(name),
+            Kind::JobStarted(started) => self.start(started)?,
+            Kind::JobSuspended(it) => {
+                let from = if it.suspended { Running } else { Suspended };
+                let attempt = self.attempt(it.attempt, &[from], "is suspended or resumed")?;
+                (attempt.is_suspended, attempt.was_suspended) = (it.suspended, true);
+                self.ledger.suspend(
+                    it.attempt.unwrap_or_default().job,
+                    it.suspended,
+                    &self.config,
+                )?;
             }
-            Kind::JobStarted(started) => self.start(
-                started.attempt.unwrap_or_default(),
-                started.allocation.clone().unwrap_or_default(),
-            )?,
+            Kind::JobWarned(id) => {
+                _ = self.attempt(Some(*id), &[Running, Completing], "is warned")?
+            }
             Kind::StepStarted(started) => self
                 .attempt(whole(started.unit), &[Running], "has a new step")?
                 .start_step(started)?,
             Kind::Signalled(sent) => {
-                let attempt = self.attempt(whole(sent.unit), &[Running], "is signalled")?;
+                let attempt =
+                    self.attempt(whole(sent.unit), &[Running, Suspended], "is signalled")?;
                 match step(sent.unit) {
                     Some(id) => _ = attempt.running_step(id)?,
                     None => attempt.signals.extend(sent.signal),
                 }
             }
             Kind::Stopping(stopping) => {
-                let attempt =
-                    self.attempt(whole(stopping.unit), &[Running, Completing], "stops")?;
+                let attempt = self.attempt(whole(stopping.unit), &LIVE[1..], "stops")?;
                 match step(stopping.unit) {
                     Some(id) => _ = attempt.running_step(id)?,
                     None => attempt.stop = Some(stopping.stop.clone().unwrap_or_default()),
                 }
             }
             Kind::ShareEnded(ended) => {
-                let attempt =
-                    self.attempt(whole(ended.unit), &[Running, Completing], "loses a part")?;
+                let attempt = self.attempt(whole(ended.unit), &LIVE[1..], "loses a part")?;
                 attempt.end_part(
                     step(ended.unit),
                     &ended.node,
@@ -169,8 +193,7 @@ impl Audit {
                 )?;
             }
             Kind::StepEnded(ended) => {
-                let attempt =
-                    self.attempt(whole(ended.unit), &[Running, Completing], "loses a step")?;
+                let attempt = self.attempt(whole(ended.unit), &LIVE[1..], "loses a step")?;
                 attempt.running_step(step(ended.unit).unwrap_or(u32::MAX))?.end =
                     Some(ended.clone());
             }
@@ -179,32 +202,17 @@ impl Audit {
         Ok(())
     }
 
-    fn submit(&mut self, submitted: &JobSubmitted, origin: Option<&Origin>) -> Verdict {
-        let job = submitted.job;
-        let Some(Origin::Request(request)) = origin else {
-            return Err(Rule::ExactlyOnce.broken(format!("nobody asked for job {job}")));
-        };
-        let told = request.reply.as_ref().and_then(|reply| reply.result.as_ref());
-        let is_told = matches!(told, Some(reply::Result::Submitted(told)) if told.job == job);
-        require!(ExactlyOnce, is_told, "the request that made job {job} is answered {told:?}");
-        let is_new = self.jobs.last_key_value().is_none_or(|(&last, _)| last < job);
-        require!(ExactlyOnce, is_new, "job id {job} is not the highest so far");
-        let (owner, spec) = (caller(request), submitted.spec.clone().unwrap_or_default());
-        let is_own = submitted.owner.as_ref() == Some(&owner);
-        require!(LegalTransitions, is_own, "job {job} is not its submitter's");
-        let hold = if spec.hold { Hold::User } else { Hold::None };
-        let attempts = vec![Attempt { hold, ..Attempt::default() }];
-        self.jobs.insert(job, Story { request: request.id.clone(), owner, spec, attempts });
-        Ok(())
-    }
-
-    fn start(&mut self, id: AttemptId, allocation: Allocation) -> Verdict {
-        let job = id.job;
-        let attempt = self.attempt(Some(id), &[JobState::Pending], "starts")?;
+    fn start(&mut self, started: &JobStarted) -> Verdict {
+        let job = started.attempt.unwrap_or_default().job;
+        let allocation = started.allocation.clone().unwrap_or_default();
+        let attempt = self.attempt(started.attempt, &[JobState::Pending], "starts")?;
         require!(LegalTransitions, attempt.hold == Hold::None, "job {job} starts while held");
-        attempt.allocation = Some(allocation.clone());
+        self.check_start(job, &allocation)?;
+        let attempt = self.attempt(started.attempt, LIVE, "starts")?;
+        (attempt.allocation, attempt.was_backfilled) =
+            (Some(allocation.clone()), started.backfilled);
+        self.story(job).dependency = None;
         let spec = &self.jobs[&job].spec;
-        require!(LegalTransitions, spec.begin_ms <= Some(self.time_ms), "job {job} starts early");
         let partition = self.config.partitions.iter().find(|partition| {
             partition.name == allocation.partition && spec.partitions.contains(&partition.name)
         });
@@ -214,7 +222,7 @@ impl Audit {
             let outage = self.outages.get(node);
             require!(Resources, outage.is_none(), "job {job} starts on {node}: {outage:?}");
         }
-        self.ledger.give(job, &allocation, &self.config)
+        self.ledger.give(job, spec, &allocation, &self.config)
     }
 
     fn end(&mut self, ended: &JobEnded, origin: Option<&Origin>) -> Verdict {
@@ -222,9 +230,20 @@ impl Audit {
         let (job, state) = (ended.attempt.unwrap_or_default().job, ended.state());
         let from: &[JobState] = match state {
             Cancelled => &[Pending, Completing],
-            Completed | Failed | Timeout | OutOfMemory | NodeFail => &[Running, Completing],
-            Unspecified | Pending | Running | Completing => &[],
+            Deadline => &[Pending],
+            Completed | Failed | Timeout | OutOfMemory | NodeFail | Requeued => &LIVE[1..],
+            Unspecified | Pending | Running | Completing | Suspended | SpecialExit => &[],
         };
+        let cause = ended.stop.as_ref().map(|stop| stop.cause());
+        if let Some(story) = self.jobs.get(&job) {
+            let latest_end = self.time_ms + i64::from(story.spec.time_limit_minutes()) * 60_000;
+            let is_due = match cause {
+                Some(Cause::DependencyFailed) => self.has_failed_dependency(story),
+                Some(Cause::Deadline) => story.spec.deadline_ms.is_some_and(|it| it < latest_end),
+                _ => true,
+            };
+            require!(Order, is_due, "job {job} is ended for {cause:?} without cause");
+        }
         let attempt = self.attempt(ended.attempt, from, &format!("ends as {state:?}"))?;
         if let Some(Origin::Node(node)) = origin {
             let is_its_own = attempt.nodes().any(|own| own == node);
@@ -239,15 +258,18 @@ impl Audit {
         let allocation = attempt.allocation.clone().unwrap_or_default();
         self.ledger.release(job, &allocation);
         if let Some(story) = self.jobs.get_mut(&job).filter(|_| ended.requeue) {
-            let may = state == NodeFail && story.spec.requeue();
+            let exits = [&self.config.requeue_exits[..], &self.config.requeue_hold_exits].concat();
+            let was_asked =
+                cause == Some(Cause::Requeued) || status.is_some_and(|it| exits.contains(&it.0));
+            let may = state == NodeFail && story.spec.requeue() || state == Requeued && was_asked;
             require!(LegalTransitions, may, "job {job} is requeued, having ended as {state:?}");
-            story.attempts.push(Attempt::default());
+            story.attempts.push(Attempt { hold: story.last().hold, ..Attempt::default() });
         }
         Ok(())
     }
 
     /// The attempt that an event names, which must be in one of the states `from`.
-    fn attempt(
+    pub(super) fn attempt(
         &mut self,
         id: Option<AttemptId>,
         from: &[JobState],
@@ -264,7 +286,7 @@ impl Audit {
     }
 }
 
-fn caller(request: &Request) -> User {
+pub(super) fn caller(request: &Request) -> User {
     request.caller.as_ref().and_then(|caller| caller.user.clone()).unwrap_or_default()
 }
 

@@ -2,6 +2,8 @@
 
 mod ledger;
 pub mod log;
+pub mod order;
+mod queue;
 pub mod reads;
 pub mod replay;
 pub mod steps;
@@ -16,8 +18,10 @@ pub enum Rule {
     /// Batches form one chain, and their times never go back.
     Chain,
     LegalTransitions,
-    /// No CPU, GPU or memory is given twice, or beyond a node's size.
+    /// No CPU, GPU, memory or licence is given twice, or beyond what there is.
     Resources,
+    /// A job starts only when its times, dependency, throttle and the reservations let it.
+    Order,
     /// One request is done at most once, and an acknowledged one exactly once.
     ExactlyOnce,
     /// Users change only their own jobs, and read only their own scripts.

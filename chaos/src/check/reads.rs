@@ -16,8 +16,12 @@ use super::{Verdict, require};
 type Progress = (usize, u8);
 
 fn stage(state: JobState) -> u8 {
-    let live = [JobState::Pending, JobState::Running, JobState::Completing];
-    live.iter().position(|live| *live == state).unwrap_or(live.len()) as u8
+    match state {
+        JobState::Pending | JobState::SpecialExit => 0,
+        JobState::Running | JobState::Suspended => 1,
+        JobState::Completing => 2,
+        _ => 3,
+    }
 }
 
 fn progress(story: &Story) -> Progress {
@@ -39,7 +43,7 @@ impl Question {
 
     pub fn judge(&self, witness: &Witness, answer: &Answer) -> Verdict {
         if let (Some(refusal), false) =
-            (&answer.refused, matches!(self.subject, Subject::Payload(_)))
+            (&answer.refused, matches!(self.subject, Subject::Payload(_) | Subject::Trial(_)))
         {
             require!(Reads, refusal.code() == Code::Busy, "a query is refused: {refusal:?}");
             return Ok(());
@@ -57,6 +61,13 @@ impl Question {
             Subject::Watch(query) => {
                 let filter = JobFilter { ids: vec![query.job], ..JobFilter::default() };
                 self.judge_jobs(witness, answer, &filter, true, false)
+            }
+            Subject::Trial(_) => {
+                let start =
+                    answer.jobs.first().and_then(|job| job.forecast.as_ref()).map(|it| it.start_ms);
+                let is_sound = answer.refused.is_some() || start >= Some(answer.now_ms);
+                require!(Reads, is_sound, "a trial is answered {answer:?}");
+                Ok(())
             }
             Subject::Cluster(_) => self.judge_nodes(witness, answer),
             Subject::Payload(job) => self.judge_payload(witness, *job, answer),
@@ -78,10 +89,15 @@ impl Question {
         }
         for (id, story) in &witness.audit.jobs {
             let (views, before) = (shown.remove(id).unwrap_or_default(), self.before.get(id));
-            let matches = (filter.ids.is_empty() || filter.ids.contains(id))
+            let by_array =
+                !matches!(self.subject, Subject::Watch(_)) && filter.ids.contains(&story.family);
+            let matches = (filter.ids.is_empty() || filter.ids.contains(id) || by_array)
                 && (filter.uids.is_empty() || filter.uids.contains(&story.owner.uid));
             let Some(last) = views.last() else {
-                let is_due = matches && before.is_some() && (ended_too || !story.has_ended());
+                let since = before.map_or(0, |(attempt, _)| attempt + 1);
+                let was_away =
+                    story.has_ended() || story.attempts[since..].iter().any(|it| it.is_revived);
+                let is_due = matches && before.is_some() && (ended_too || !was_away);
                 require!(Reads, !is_due, "job {id} is missing from {:?}", self.subject);
                 continue;
             };
@@ -100,7 +116,8 @@ impl Question {
         for (id, story) in &witness.audit.jobs {
             let before = self.before.get(id).copied().unwrap_or_default();
             for (number, attempt) in story.attempts.iter().enumerate() {
-                let throughout = before > (number, 0) && attempt.end.is_none();
+                let throughout =
+                    before > (number, 0) && attempt.end.is_none() && !attempt.was_suspended;
                 let at_all = before < (number, stage(JobState::Completed));
                 for share in attempt.allocation.iter().flat_map(|allocation| &allocation.shares) {
                     for (sums, counts) in [(&mut least, throughout), (&mut most, at_all)] {
@@ -127,7 +144,7 @@ impl Question {
         let may = story.is_some_and(|story| witness.audit.may(uid, Some(story.owner.uid)));
         if let Some(payload) = &answer.payload {
             require!(Authority, may, "user {uid} reads the script of job {job}");
-            let submitted = story.and_then(|story| witness.payloads.get(story.name()));
+            let submitted = story.and_then(|story| witness.payloads.get(&story.submission()));
             require!(Reads, submitted == Some(payload), "job {job} has another script");
         } else {
             let is_due = may && self.before.contains_key(&job);
@@ -142,10 +159,10 @@ fn judge_view(witness: &Witness, view: &JobView) -> Verdict {
     let logged = story.and_then(|story| story.attempts.get(view.attempt as usize));
     let agrees = story.zip(logged).is_some_and(|(story, logged)| {
         let has_ended = view.end_ms.is_some();
-        view.spec.as_ref() == Some(&story.spec)
+        story.earlier_specs.iter().chain([&story.spec]).any(|spec| view.spec.as_ref() == Some(spec))
             && view.owner.as_ref() == Some(&story.owner)
             && stage(view.state()) <= stage(logged.state())
-            && (view.state() == JobState::Pending || view.allocation == logged.allocation)
+            && (stage(view.state()) == 0 || view.allocation == logged.allocation)
             && has_ended == (stage(view.state()) == stage(JobState::Completed))
             && (!has_ended || view.state() == logged.state())
             && view.steps.iter().all(|shown| {

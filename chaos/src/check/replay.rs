@@ -34,6 +34,12 @@ pub fn replay(witness: &Witness, disks: impl IntoIterator<Item = impl Disk>) -> 
             let applied = state.apply(&batch, entry.position.term);
             applied.map_err(|error| Rule::SameDigest.broken(format!("entry {index}: {error}")))?;
         }
+        let is_sampled = index.is_multiple_of(4);
+        require!(
+            SameDigest,
+            !is_sampled || state.has_true_indexes(),
+            "an index is wrong at entry {index}"
+        );
         let agrees = witness.digests.get(&index).is_none_or(|live| *live == digest(&state));
         require!(SameDigest, agrees, "a replay differs from the replicas at entry {index}");
     }

@@ -1,10 +1,10 @@
 //! What the audit of the log knows of each job.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use muster_proto::v1::{
-    Allocation, Hold, JobEnded, JobSpec, JobState, Outcome, Signal, Stop, User,
+    Allocation, Dependency, Hold, JobEnded, JobSpec, JobState, Outcome, Signal, Stop, User,
 };
 
 use super::steps::Step;
@@ -15,6 +15,11 @@ pub struct Story {
     pub request: Bytes,
     pub owner: User,
     pub spec: JobSpec,
+    pub earlier_specs: Vec<JobSpec>,
+    /// The id that it was submitted under, and for a part of an array the tasks that it has now.
+    pub family: u64,
+    pub tasks: BTreeSet<u32>,
+    pub dependency: Option<Dependency>,
     /// By attempt number. There is at least one, and all but the last have ended.
     pub attempts: Vec<Attempt>,
 }
@@ -24,6 +29,11 @@ pub struct Attempt {
     pub hold: Hold,
     /// Set once it has started.
     pub allocation: Option<Allocation>,
+    pub was_backfilled: bool,
+    pub is_suspended: bool,
+    pub was_suspended: bool,
+    /// Whether its job, or the one that it was split from, had ended before it.
+    pub is_revived: bool,
     pub signals: Vec<Signal>,
     pub stop: Option<Stop>,
     /// By node, the parts that ended before the whole did.
@@ -46,6 +56,17 @@ impl Story {
         self.last().state()
     }
 
+    /// Whether it has ever started or ended.
+    pub fn has_begun(&self) -> bool {
+        let first = &self.attempts[0];
+        first.is_revived || first.state() != JobState::Pending
+    }
+
+    /// The name under which its script was handed in.
+    pub fn submission(&self) -> String {
+        format!("{:x}", self.request)
+    }
+
     pub fn has_ended(&self) -> bool {
         self.last().end.is_some()
     }
@@ -61,6 +82,7 @@ impl Attempt {
         match (&self.end, &self.allocation, &self.stop) {
             (Some(end), ..) => end.state(),
             (None, None, _) => JobState::Pending,
+            (None, Some(_), None) if self.is_suspended => JobState::Suspended,
             (None, Some(_), None) => JobState::Running,
             (None, Some(_), Some(_)) => JobState::Completing,
         }

@@ -23,7 +23,7 @@ pub struct Witness {
     pub(super) positions: Vec<Position>,
     /// By log index.
     pub(super) digests: BTreeMap<u64, [u8; 32]>,
-    /// By the name of the job or step, which is unique.
+    /// By request id, which is also the name of a step.
     pub(super) payloads: BTreeMap<String, Payload>,
     refused_submissions: BTreeSet<Bytes>,
     runs: BTreeMap<Key, Run>,
@@ -42,6 +42,7 @@ fn key(unit: UnitId, node: &str) -> Key {
 struct Run {
     share: Share,
     has_processes: bool,
+    is_suspended: bool,
     outcome: Option<Outcome>,
     /// Whether the node's spool was lost with it. A report of it may have left before that.
     is_erased: bool,
@@ -117,15 +118,21 @@ impl Witness {
             self.runs.iter().filter(|(key, run)| is_other(key) && run.occupies(node))
         {
             let overlap = |ours: &[u32], theirs: &[u32]| ours.iter().any(|it| theirs.contains(it));
-            let clash =
-                overlap(&share.cpus, &run.share.cpus) || overlap(&share.gpus, &run.share.gpus);
+            let clash = !run.is_suspended && overlap(&share.cpus, &run.share.cpus)
+                || overlap(&share.gpus, &run.share.gpus);
             require!(Resources, !clash, "{starts} on what job {other} still uses");
             memory += if step.is_none() { run.share.memory_mib } else { 0 };
         }
         require!(Resources, memory <= memory_mib, "{starts}, and then uses {memory} MiB");
         self.runs.insert(
             key(unit, node),
-            Run { share, has_processes: true, outcome: None, is_erased: false },
+            Run {
+                share,
+                has_processes: true,
+                is_suspended: false,
+                outcome: None,
+                is_erased: false,
+            },
         );
         Ok(())
     }
@@ -148,7 +155,7 @@ impl Witness {
                 let step = attempt.steps.get(id as usize)?;
                 (
                     &step.shares,
-                    Some(&*step.spec.name),
+                    Some(step.spec.name.clone()),
                     step.parts.get(node).or(step.end.as_ref().and_then(|end| end.outcome.as_ref())),
                 )
             }
@@ -156,14 +163,33 @@ impl Witness {
                 let runs_script = story.spec.kind() == job_spec::Kind::Batch
                     && attempt.nodes().next() == Some(node);
                 let end = attempt.parts.get(node).or(attempt.outcome().filter(|_| runs_script));
-                (&attempt.allocation.as_ref()?.shares, runs_script.then(|| story.name()), end)
+                (&attempt.allocation.as_ref()?.shares, runs_script.then(|| story.submission()), end)
             }
         };
         let share = shares
             .iter()
             .find(|share| share.node == node)
             .filter(|_| end.is_none_or(|end| end.kind() == Ending::Lost))?;
-        Some((share.clone(), name.and_then(|name| self.payloads.get(name))))
+        Some((share.clone(), name.and_then(|name| self.payloads.get(&name))))
+    }
+
+    /// A node stops a unit's processes, or lets them go on.
+    pub fn suspended(&mut self, node: &str, unit: UnitId, is_suspended: bool) -> Verdict {
+        let Some(run) = self.runs.get_mut(&key(unit, node)) else { return Ok(()) };
+        let resumes = std::mem::replace(&mut run.is_suspended, is_suspended) && !is_suspended;
+        let cpus = if resumes && run.has_processes { run.share.cpus.clone() } else { Vec::new() };
+        let mut others =
+            self.runs.iter().filter(|(key, run)| key.0 != unit.job && run.occupies(node));
+        let clash = others.find(|(_, run)| {
+            !run.is_suspended && cpus.iter().any(|it| run.share.cpus.contains(it))
+        });
+        let clash = clash.map(|(key, _)| key.0);
+        require!(
+            Resources,
+            clash.is_none(),
+            "{node} resumes {unit:?} on the CPUs of job {clash:?}"
+        );
+        Ok(())
     }
 
     /// A unit's processes are gone, and its node has recorded this.
@@ -292,6 +318,7 @@ impl Witness {
             let due = match (ran.timed_out, ran.out_of_memory, ran.exit_code + ran.signal) {
                 (true, ..) => JobState::Timeout,
                 (_, true, _) => JobState::OutOfMemory,
+                _ if ended.requeue => JobState::Requeued,
                 (.., 0) => JobState::Completed,
                 _ => JobState::Failed,
             };

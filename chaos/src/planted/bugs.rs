@@ -9,6 +9,15 @@ pub struct Bug {
     pub replacement: &'static str,
 }
 
+/// The bugs that need a rarer chain of faults than seeds give, each with the scenario that stages it.
+pub const STAGED: &[(&str, &str)] = &[
+    ("free-what-the-agent-holds", "jobs::resources_are_not_freed_while_the_agent_still_holds_them"),
+    (
+        "stalled-leader-marks-nodes-down",
+        "controllers::a_leader_that_cannot_commit_marks_no_healthy_node_down",
+    ),
+];
+
 pub const BUGS: &[Bug] = &[
     Bug {
         name: "acknowledge-before-fsync",
@@ -28,7 +37,7 @@ pub const BUGS: &[Bug] = &[
         file: "controller/src/leader/desk.rs",
         find: "self.send(&node, directives)",
         replacement: "match (self.sessions.get(&node), unit.and_then(|it| self.state.job(it.attempt.job))) {
-            (Some((_, orders)), Some(job))
+            (Some(Session { orders, .. }), Some(job))
                 if job.submitted.0 + 3000 < self.state.now().0 && matches!(event, Kind::JobStarted(_)) =>
             {
                 directives.into_iter().for_each(|directive| drop(orders.send(directive)))
@@ -105,5 +114,29 @@ pub const BUGS: &[Bug] = &[
         file: "core/src/decide/mod.rs",
         find: "permit(state, user, Act::of_command(&action), None)",
         replacement: "Ok(())",
+    },
+    Bug {
+        name: "afterok-forgets-a-failure",
+        file: "core/src/schedule/dependency.rs",
+        find: "once_ended(!fate.failed)",
+        replacement: "once_ended(true)",
+    },
+    Bug {
+        name: "throttle-is-ignored",
+        file: "core/src/schedule/wait.rs",
+        find: "throttle_room(state, job) == 0",
+        replacement: "false",
+    },
+    Bug {
+        name: "plan-is-not-checked-again",
+        file: "core/src/schedule/plan.rs",
+        find: "portions.iter().all(is_free)",
+        replacement: "portions.iter().all(|it| is_free(it) || true)",
+    },
+    Bug {
+        name: "resume-on-anothers-cpus",
+        file: "core/src/decide/control.rs",
+        find: "state.usage(node).has_cpu(cpu)",
+        replacement: "false",
     },
 ];

@@ -5,6 +5,7 @@
 
 mod bugs;
 
+use bugs::STAGED;
 pub use bugs::{BUGS, Bug};
 
 use std::fs;
@@ -36,33 +37,47 @@ impl Bug {
 
 /// Tries up to `seeds` seeds on each bug, and prints what catches it. Returns whether all were caught.
 pub fn hunt(seeds: u32) -> Result<bool> {
-    let simulator = build()?;
+    let copy = tempfile::tempdir()?;
+    let simulator = build(copy.path())?;
     let control = first_failure(&simulator, "", CONTROL_SEEDS)?;
     ensure!(control.is_none(), "with no bug planted, {}", control.unwrap_or_default());
     let mut all_caught = true;
     for Bug { name, .. } in BUGS {
-        let failure = first_failure(&simulator, name, seeds)?;
+        let failure = match STAGED.iter().find(|(staged, _)| staged == name) {
+            Some((_, scenario)) => stage(copy.path(), name, scenario)?,
+            None => first_failure(&simulator, name, seeds)?,
+        };
         all_caught &= failure.is_some();
-        let verdict = failure.unwrap_or_else(|| format!("NOT CAUGHT in {seeds} seeds"));
+        let verdict = failure.unwrap_or_else(|| "NOT CAUGHT".to_owned());
         println!("{name:32} {verdict:.130}");
     }
     Ok(all_caught)
 }
 
-fn build() -> Result<PathBuf> {
-    let (copy, target) = (tempfile::tempdir()?, source().join("target/planted"));
-    copy_tree(&source(), copy.path()).context("cannot copy the source")?;
+fn target() -> PathBuf {
+    source().join("target/planted")
+}
+
+fn cargo(copy: &Path, verb: &str) -> Command {
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.args([verb, "--package", "muster-chaos", "--target-dir"]).arg(target()).current_dir(copy);
+    cargo
+}
+
+fn build(copy: &Path) -> Result<PathBuf> {
+    copy_tree(&source(), copy).context("cannot copy the source")?;
     for bug in BUGS {
-        let file = copy.path().join(bug.file);
+        let file = copy.join(bug.file);
         fs::write(&file, bug.plant(&fs::read_to_string(&file).context(bug.file)?)?)?;
     }
-    eprintln!("Building a copy with {} bugs, in {}", BUGS.len(), target.display());
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.args(["build", "--package", "muster-chaos", "--target-dir"]).arg(&target);
-    let built = cargo.current_dir(&copy).output().context("cannot run cargo")?;
+    eprintln!("Building a copy with {} bugs, in {}", BUGS.len(), target().display());
+    let built = cargo(copy, "build")
+        .args(["--bins", "--test", "simulator"])
+        .output()
+        .context("cannot run cargo")?;
     let errors = String::from_utf8_lossy(&built.stderr);
     ensure!(built.status.success(), "the copy does not build:\n{errors}");
-    Ok(target.join("debug/muster-chaos"))
+    Ok(target().join("debug/muster-chaos"))
 }
 
 fn copy_tree(from: &Path, to: &Path) -> std::io::Result<()> {
@@ -79,10 +94,26 @@ fn copy_tree(from: &Path, to: &Path) -> std::io::Result<()> {
     Ok(())
 }
 
-/// The line that names the first seed to fail, and the rule that it breaks.
 fn first_failure(simulator: &Path, bug: &str, seeds: u32) -> Result<Option<String>> {
-    let run =
-        Command::new(simulator).args(["seeds", &seeds.to_string()]).env(SWITCH, bug).output()?;
+    failure(Command::new(simulator).args(["seeds", &seeds.to_string()]).env(SWITCH, bug))
+}
+
+/// Plays a scenario, which must pass without the bug.
+fn stage(copy: &Path, bug: &str, scenario: &str) -> Result<Option<String>> {
+    let play = |bug| {
+        failure(
+            cargo(copy, "test")
+                .args(["--test", "simulator", "--", "--exact", scenario])
+                .env(SWITCH, bug),
+        )
+    };
+    ensure!(play("")?.is_none(), "with no bug planted, {scenario} fails");
+    Ok(play(bug)?.map(|failure| format!("staged, {failure}")))
+}
+
+/// The line that names the first seed to fail, and the rule that it breaks.
+fn failure(simulator: &mut Command) -> Result<Option<String>> {
+    let run = simulator.output()?;
     let printed = String::from_utf8_lossy(&run.stdout);
     let failure = printed.lines().find(|line| line.starts_with("seed ")).map(str::to_owned);
     ensure!(run.status.success() == failure.is_none(), "the simulator ended with {}", run.status);

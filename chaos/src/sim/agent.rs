@@ -113,6 +113,7 @@ impl Session {
                 Effect::Signal(unit, order) => {
                     machine().tell(unit, Control::Signal(order.signal.unwrap_or_default()));
                 }
+                Effect::Terms(unit, terms) => sim.amend(index, unit, terms),
                 Effect::Remove(unit) => _ = machine().spool.remove(&unit),
             }
         }

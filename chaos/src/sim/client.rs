@@ -26,18 +26,16 @@ impl Sim {
     pub async fn execute(self: &Arc<Self>, uid: u32, mut action: Action) -> Option<reply::Result> {
         let request_id = Bytes::from(self.rng().u128(..).to_be_bytes().to_vec());
         let submits = matches!(action, Action::Submit(_));
-        let work = match &mut action {
-            Action::Submit(Submit { spec: Some(spec), payload: Some(payload), .. }) => {
-                Some((&mut spec.name, payload))
+        let name = format!("{request_id:x}");
+        match &mut action {
+            Action::Submit(Submit { payload: Some(payload), .. }) => {
+                self.witness().submitting(name, payload.clone())
             }
             Action::StartStep(StartStep { spec: Some(spec), payload: Some(payload), .. }) => {
-                Some((&mut spec.name, payload))
+                spec.name.clone_from(&name);
+                self.witness().submitting(name, payload.clone())
             }
-            _ => None,
-        };
-        if let Some((name, payload)) = work {
-            *name = format!("{request_id:x}");
-            self.witness().submitting(name.clone(), payload.clone());
+            _ => {}
         }
         let (node, command) =
             (self.some_host(), Command { request_id: request_id.clone(), action: Some(action) });
@@ -52,6 +50,7 @@ impl Sim {
             reply::Result::Submitted(submitted) => format!("job {}", submitted.job),
             reply::Result::JobsChanged(changed) => format!("{} jobs changed", changed.count),
             reply::Result::Step(step) => format!("step {step}"),
+            reply::Result::Reserved(name) => name.clone(),
             reply::Result::Done(_) => "done".to_owned(),
         };
         self.note(&user(uid).name, format!("is told: {words}"));

@@ -7,10 +7,15 @@ use muster_controller::replica::digest;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::update_nodes::Change;
-use muster_proto::v1::{ClusterQuery, HistoryQuery, Hold, QueueQuery, SetHold, UpdateNodes, reply};
+use muster_proto::v1::{
+    Cancel, ClusterQuery, HistoryQuery, Hold, JobState, QueueQuery, SetHold, Suspend, UpdateNodes,
+    reply,
+};
+use muster_raft::Host;
 use tokio::time::{Instant, sleep};
 
-use super::{CONTROLLERS, LONGEST_WAIT, NODES, ROOT, Sim, config, lock};
+use super::{CONTROLLERS, LONGEST_WAIT, NODES, ROOT, Sim, config, lock, named};
+use crate::check::log::{Attempt, Story};
 use crate::check::replay::replay;
 use crate::check::{Rule, Verdict};
 
@@ -67,10 +72,24 @@ impl Sim {
             let resume = UpdateNodes { nodes, change: Change::Resume.into(), ..<_>::default() };
             self.execute(ROOT, Action::UpdateNodes(resume)).await;
         }
-        let is_held =
-            |job: &crate::check::log::Story| !job.has_ended() && job.last().hold != Hold::None;
+        let is_held = |job: &Story| !job.has_ended() && job.last().hold != Hold::None;
         if self.witness().audit.jobs.values().any(is_held) {
             self.execute(ROOT, Action::SetHold(SetHold::default())).await;
+        }
+        if self.witness().audit.jobs.values().any(|job| job.state() == JobState::Suspended) {
+            self.execute(ROOT, Action::Suspend(Suspend { resume: true, ..<_>::default() })).await;
+        }
+        // An array's id would take its running tasks along, which is no harm.
+        let hopeless: Vec<_> = {
+            let audit = &self.witness().audit;
+            audit.jobs.iter().filter(|(_, job)| audit.is_hopeless(job)).map(|(id, _)| *id).collect()
+        };
+        if !hopeless.is_empty() {
+            self.execute(
+                ROOT,
+                Action::Cancel(Cancel { filter: named(hopeless), ..<_>::default() }),
+            )
+            .await;
         }
     }
 
@@ -85,6 +104,10 @@ impl Sim {
             Some(format!("{} never empties its spool", NODES[node]))
         };
         let is_level = |index| self.status(index).is_some_and(|it| it.applied + 1 == entries);
+        // A follower applies what is committed before its own disk has it.
+        let is_writing =
+            |index: usize| lock(&self.servers[index]).host.as_ref().is_some_and(Host::awaits_disk);
+        let is_level = |index| is_level(index) && !is_writing(index);
         let are_level = self.is_whole() && (0..CONTROLLERS.len()).all(is_level);
         job.or_else(|| outage.map(|node| format!("{node} stays out of service")))
             .or_else(spool)
@@ -112,6 +135,18 @@ impl Sim {
         self.count("seen: requeues", jobs.map(|job| job.attempts.len() as u64 - 1).sum());
         let attempts = witness.audit.jobs.values().flat_map(|job| &job.attempts);
         self.count("seen: steps", attempts.map(|attempt| attempt.steps.len() as u64).sum());
+        let attempts = || witness.audit.jobs.values().flat_map(|job| &job.attempts);
+        let features: [(_, fn(&&Attempt) -> bool); 4] = [
+            ("seen: backfilled jobs", |it| it.was_backfilled),
+            ("seen: suspended jobs", |it| it.was_suspended),
+            ("seen: revived jobs", |it| it.is_revived),
+            ("seen: missed deadlines", |it| it.state() == JobState::Deadline),
+        ];
+        for (name, has) in features {
+            self.count(name, attempts().filter(has).count() as u64);
+        }
+        let tasks = witness.audit.jobs.values().map(|job| job.tasks.len() as u64);
+        self.count("seen: array tasks", tasks.sum());
         self.count("seen: terms", term);
         self.count("seen: void batches", witness.audit.void_batches);
     }

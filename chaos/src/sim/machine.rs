@@ -9,11 +9,11 @@ use muster_agent::node::Recovered;
 use muster_core::units::{Time, Unit};
 use muster_proto::v1::outcome::Kind;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{Launch, Outcome, Signal};
+use muster_proto::v1::{Launch, Outcome, Signal, Terms};
 use muster_raft::Host;
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::link::Link;
 use super::site::NODE_MEMORY_MIB;
@@ -51,6 +51,7 @@ impl Script {
 pub enum Control {
     Stop(Cause),
     Signal(Signal),
+    Terms(Terms),
 }
 
 pub struct Agent {
@@ -135,6 +136,11 @@ impl Sim {
         machine.supervisors.insert(unit, (supervisor.abort_handle(), control));
     }
 
+    pub(super) fn amend(&self, node: usize, unit: Unit, terms: Terms) {
+        self.judge(self.witness().suspended(NODES[node], unit.into(), terms.suspended));
+        lock(&self.machines[node]).tell(unit, Control::Terms(terms));
+    }
+
     fn record(&self, node: usize, unit: Unit, outcome: Outcome) {
         let outcome = Outcome { end_ms: self.node_clock(node).0, ..outcome };
         let (kind, code, signal) = (outcome.kind(), outcome.exit_code, outcome.signal);
@@ -159,17 +165,28 @@ impl Sim {
         // A unit with no script only holds its share.
         let script = script.unwrap_or(Script { runs_ms: u64::MAX, ..Script::default() });
         let minutes = launch.spec.as_ref().map_or(0, |spec| spec.time_limit_minutes());
-        let (runs, limit) = (millis(script.runs_ms), Duration::from_mins(minutes.into()));
-        let deadline = Instant::now() + runs.min(limit);
+        let (runs, mut limit) = (millis(script.runs_ms), Duration::from_mins(minutes.into()));
+        let (mut ran, mut is_suspended) = (Duration::ZERO, false);
 
         let mut outcome = Outcome { kind: Kind::Ran.into(), ..Outcome::default() };
         outcome.signal = loop {
-            match timeout_at(deadline, controls.recv()).await {
+            let (began, left) = (Instant::now(), runs.min(limit).saturating_sub(ran));
+            let control =
+                timeout(if is_suspended { Duration::MAX } else { left }, controls.recv()).await;
+            ran += if is_suspended { Duration::ZERO } else { began.elapsed() };
+            match control {
+                Ok(Some(Control::Terms(terms))) => {
+                    (limit, is_suspended) =
+                        (Duration::from_mins(terms.time_limit_minutes.into()), terms.suspended);
+                }
                 Ok(Some(Control::Signal(signal))) if signal.number == SIGKILL => break SIGKILL,
                 Ok(Some(Control::Signal(_))) => {}
                 Ok(Some(Control::Stop(Cause::Superseded)) | None) => break SIGKILL,
                 Err(_) if runs <= limit => {
-                    outcome.exit_code = script.exit_code;
+                    // One that asks to be run again does so once.
+                    let has_asked =
+                        script.exit_code >= 98 && launch.unit.is_some_and(|it| it.attempt > 0);
+                    outcome.exit_code = if has_asked { 0 } else { script.exit_code };
                     outcome.out_of_memory = script.runs_out_of_memory;
                     break 0;
                 }

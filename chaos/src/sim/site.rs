@@ -33,14 +33,22 @@ pub fn config() -> Config {
             MaxBatchRequeue=2
             ReturnToService=1
             SlurmdTimeout={}
-            NodeName=n[0-1] CPUs=8 RealMemory={NODE_MEMORY_MIB}
-            NodeName=n[2-3] CPUs=8 RealMemory={NODE_MEMORY_MIB} Gres=gpu:2
+            RequeueExit=98
+            RequeueExitHold=99
+            Licenses=solver:2
+            NodeName=DEFAULT CPUs=8 RealMemory={NODE_MEMORY_MIB}
+            NodeName=n0
+            NodeName=n1 Sockets=2 CoresPerSocket=2 ThreadsPerCore=2 Features=fast
+            NodeName=n2 Gres=gpu:2,scratch:2 Features=fast
+            NodeName=n3 Gres=gpu:2,scratch:3 Features=big CoreSpecCount=1 MemSpecLimit=200
             PartitionName=all Nodes=n[0-3] Default=YES
             PartitionName=gpu Nodes=n[2-3] PriorityTier=2",
             NODE_TIMEOUT.as_secs()
         );
-        let parsed =
-            muster_core::config::parse(Path::new("slurm.conf"), &mut |_| Ok(text.clone().into()));
+        let mut read = |path: &Path| {
+            Ok(if path.ends_with("slurm.conf") { text.clone().into() } else { Vec::new() })
+        };
+        let parsed = muster_core::config::parse(Path::new("slurm.conf"), &mut read);
         parsed.expect("the site's configuration is sound").config
     });
     CONFIG.clone()

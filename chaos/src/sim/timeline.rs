@@ -7,6 +7,8 @@ use muster_core::units::Unit;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{AttemptId, UnitId};
 
+use crate::check::order::indexes;
+
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Timeline(Vec<String>);
 
@@ -49,7 +51,27 @@ pub fn describe(event: &Kind) -> String {
             Some(outage) => format!("{} is drained: {}", changed.node, outage.reason),
             None => format!("{} is in service", changed.node),
         },
-        Kind::JobSubmitted(submitted) => format!("job {} is submitted", submitted.job),
+        Kind::JobSubmitted(submitted) => {
+            let spec = submitted.spec.clone().unwrap_or_default();
+            let words = [spec.array, spec.dependency, spec.reservation].join(" ");
+            format!("job {} is submitted {}", submitted.job, words.trim()).trim().to_owned()
+        }
+        Kind::TasksSplit(split) => {
+            format!(
+                "job {} takes the tasks {:?} of job {}",
+                split.job,
+                indexes(&split.tasks),
+                split.from
+            )
+        }
+        Kind::ArrayThrottled(it) => format!("array {} may run {} at once", it.array, it.throttle),
+        Kind::JobUpdated(updated) => format!("job {} is updated", updated.job),
+        Kind::JobRevived(revived) => format!("{} is revived", name(revived.attempt)),
+        Kind::JobSuspended(it) if it.suspended => format!("{} is suspended", name(it.attempt)),
+        Kind::JobSuspended(it) => format!("{} is resumed", name(it.attempt)),
+        Kind::JobWarned(attempt) => format!("{} is warned", name(Some(*attempt))),
+        Kind::Reserved(it) => format!("{} reserves {}", it.name, it.nodes.join(",")),
+        Kind::Unreserved(reservation) => format!("{reservation} is over"),
         Kind::JobHeld(held) => format!("job {} has the hold {:?}", held.job, held.hold()),
         Kind::JobStarted(started) => {
             let shares = started.allocation.iter().flat_map(|allocation| &allocation.shares);

@@ -12,8 +12,18 @@ use muster_chaos::sim::{self, FAULTS};
 fn a_few_hundred_seeds_pass_and_every_fault_fires() {
     let campaign = sim::campaign(0..200, 1, |_| {});
     assert!(campaign.failures.is_empty(), "{campaign}");
-    let effects =
-        ["torn writes", "requeues", "steps", "starts from a checkpoint", "unkillable jobs"];
+    let effects = [
+        "torn writes",
+        "requeues",
+        "steps",
+        "starts from a checkpoint",
+        "unkillable jobs",
+        "array tasks",
+        "backfilled jobs",
+        "suspended jobs",
+        "revived jobs",
+        "missed deadlines",
+    ];
     let effects = effects.map(|effect| format!("seen: {effect}"));
     for name in FAULTS.iter().map(|fault| fault.name()).chain(effects.iter().map(String::as_str)) {
         assert!(campaign.counts.get(name) > Some(&0), "no {name}\n{campaign}");

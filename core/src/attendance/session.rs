@@ -54,6 +54,9 @@ impl Session {
         let logged =
             state.jobs_on(node).flat_map(|job| state.live_units(job.attempt)).map(|live| live.unit);
         let units: BTreeSet<_> = self.told.keys().copied().chain(logged).collect();
+        // Those that are suspended go first, since others may have been given their CPUs.
+        let mut units = Vec::from_iter(units);
+        units.sort_by_key(|unit| !state.live(*unit).is_some_and(|live| live.run.suspension.is_on));
         units.into_iter().flat_map(|unit| self.reconcile(state, node, unit)).collect()
     }
 
@@ -61,6 +64,8 @@ impl Session {
         let (mut orders, is_known) = (Vec::new(), self.told.contains_key(&unit));
         let stop = match state.live(unit).filter(|live| live.is_on(node)) {
             Some(live) if live.stop().is_some() && !is_known => live.stop().cloned(),
+            // It is launched when it is resumed.
+            Some(live) if live.run.suspension.is_on && !is_known => None,
             Some(live) => {
                 orders.extend((!is_known).then(|| launch(state, live, node)));
                 let told = self.told.entry(unit).or_default();

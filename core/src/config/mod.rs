@@ -84,7 +84,9 @@ pub fn parse(
 
 /// Reads a configuration that has no other file beside it.
 pub fn parse_alone(name: &Path, text: &[u8]) -> Result<Parsed, ConfigError> {
-    parse(name, &mut |path| (path == name).then(|| text.into()).ok_or(io::ErrorKind::NotFound.into()))
+    parse(name, &mut |path| {
+        (path == name).then(|| text.into()).ok_or(io::ErrorKind::NotFound.into())
+    })
 }
 
 impl Place {

@@ -67,10 +67,11 @@ fn start(
         job: state.next_job_id().0,
         tasks: TaskSet::of(task).ranges(),
     });
-    let id = if split.is_some() { state.next_job_id() } else { job.id() };
+    let attempt =
+        split.as_ref().map_or(job.attempt, |_| Attempt { job: state.next_job_id(), number: 0 });
     let shares = portions.iter().map(|portion| pick::pick(state, portion)).collect();
     let started = JobStarted {
-        attempt: Some(Attempt { job: id, ..job.attempt }.into()),
+        attempt: Some(attempt.into()),
         allocation: Some(Allocation { partition: partition.config.name.clone(), shares }),
         eligible_ms: ready.since.0,
         backfilled,

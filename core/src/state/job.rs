@@ -80,7 +80,8 @@ impl Job {
     /// The job that these of its tasks become when they are split from it.
     pub fn offshoot(&self, id: JobId, tasks: TaskSet) -> Self {
         let part = Some(Arc::new(Part { array: self.family(), tasks }));
-        Self { attempt: Attempt { job: id, ..self.attempt }, part, ..self.clone() }
+        let attempt = if id == self.id() { self.attempt } else { Attempt { job: id, number: 0 } };
+        Self { attempt, part, ..self.clone() }
     }
 
     pub fn uid(&self) -> Uid {

@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use tokio::task::{AbortHandle, JoinHandle};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::{Runtime, lock};
 
@@ -29,6 +29,8 @@ struct Life {
     rng: SmallRng,
     tasks: Vec<AbortHandle>,
     crashed: bool,
+    /// When the slowest work that it has begun on a disk is done.
+    busy_until: Option<Instant>,
     /// While paused, the tasks that would have run.
     held: Option<Vec<Waker>>,
 }
@@ -39,6 +41,7 @@ impl Host {
             rng: SmallRng::seed_from_u64(seed),
             tasks: Vec::new(),
             crashed: false,
+            busy_until: None,
             held: None,
         };
         Self(Arc::new(Mutex::new(life)))
@@ -64,6 +67,11 @@ impl Host {
         life.tasks.retain(|task| !task.is_finished());
         life.tasks.push(handle.abort_handle());
         handle
+    }
+
+    /// Whether it is still waiting out some work on a slow disk.
+    pub fn awaits_disk(&self) -> bool {
+        lock(&self.0).busy_until >= Some(Instant::now())
     }
 
     /// As `kill -9`: no task of this host runs again. For a power cut, also
@@ -110,6 +118,10 @@ impl Runtime for Simulated {
             let (result, spent) =
                 SPENT.sync_scope(Cell::default(), || (work(), SPENT.with(Cell::get)));
             if !spent.is_zero() {
+                let _ = CURRENT.try_with(|host| {
+                    let mut life = lock(&host.0);
+                    life.busy_until = life.busy_until.max(Some(Instant::now() + spent));
+                });
                 sleep(spent).await;
             }
             Ok(result)

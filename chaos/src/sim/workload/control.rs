@@ -1,0 +1,144 @@
+//! Commands that change jobs that there are, and the cluster.
+
+use muster_proto::v1::job_change::Field;
+use muster_proto::v1::reserve::{End, Where};
+use muster_proto::v1::signal::Scope;
+use muster_proto::v1::update_nodes::Change;
+use muster_proto::v1::{
+    Amend, Cancel, Config, Hold, JobChange, JobFilter, NameChange, Requeue, Reserve, SetHold,
+    Setting, Signal, Suspend, TaskRange, Tasks, UpdateJobs, UpdateNodes, amend, partition_config,
+};
+
+use super::{Draw, named};
+use crate::sim::site::{USERS, user};
+use crate::sim::{NODES, ROOT, config, pick};
+
+impl Draw {
+    /// As [`jobs`](Self::jobs), or some tasks of an array.
+    fn jobs_or_tasks(&mut self) -> Option<JobFilter> {
+        let Some(array) = self.array().filter(|_| self.one_in(3)) else { return self.jobs() };
+        let first = self.rng.u32(..5);
+        let ranges = vec![TaskRange { first, last: first + self.rng.u32(..3), step: 1 }];
+        Some(JobFilter { tasks: vec![Tasks { array, ranges }], ..JobFilter::default() })
+    }
+
+    fn mostly_as_root(&mut self) {
+        if !self.one_in(5) {
+            self.uid = ROOT;
+        }
+    }
+}
+
+pub fn cancel(draw: &mut Draw) -> Cancel {
+    let scope = pick(&mut draw.rng, &[Scope::Steps, Scope::Script, Scope::Everything]).into();
+    let signal = Signal { number: pick(&mut draw.rng, &[9, 10]), scope };
+    let step = draw.one_in(4).then_some(0);
+    let filter =
+        if step.is_some() { named([draw.own_job(|_| true)]) } else { draw.jobs_or_tasks() };
+    Cancel { filter, signal: draw.one_in(3).then_some(signal), after: 0, step }
+}
+
+pub fn set_hold(draw: &mut Draw) -> SetHold {
+    let hold = pick(&mut draw.rng, &[Hold::None, Hold::None, Hold::User, Hold::Admin]);
+    SetHold { filter: draw.jobs_or_tasks(), hold: hold.into(), after: 0 }
+}
+
+pub fn requeue(draw: &mut Draw) -> Requeue {
+    let hold =
+        pick(&mut draw.rng, &[Hold::None, Hold::None, Hold::Requeued, Hold::RequeuedSpecial]);
+    let filter =
+        if draw.one_in(3) { named([draw.own_job(|_| true)]) } else { draw.jobs_or_tasks() };
+    Requeue { filter, hold: hold.into(), after: 0, only_incomplete: draw.one_in(4) }
+}
+
+pub fn suspend(draw: &mut Draw) -> Suspend {
+    let (resume, job) = (draw.rng.bool(), draw.own_job(|_| true));
+    draw.mostly_as_root();
+    Suspend { filter: named([job]).filter(|_| !resume), resume, after: 0 }
+}
+
+pub fn update_jobs(draw: &mut Draw) -> UpdateJobs {
+    let mut filter =
+        if draw.one_in(3) { named([draw.own_job(|_| true)]) } else { draw.jobs_or_tasks() };
+    let field = match draw.rng.u32(..9) {
+        0 => Field::Comment("edited".into()),
+        1 => Field::TimeLimitMinutes(draw.rng.u32(1..4)),
+        2 => Field::AddMinutes(draw.rng.i32(-1..2)),
+        3 => Field::ArrayThrottle(draw.rng.u32(..3)),
+        4 => Field::Nice(draw.rng.i32(..200).max(-1)),
+        5 => Field::Partitions("gpu".into()),
+        6 => Field::BeginMs(draw.now_ms + draw.rng.i64(..2000).max(0)),
+        7 => Field::Dependency(String::new()),
+        // Only on an older family, so that no two jobs come to wait for each other by their names.
+        _ => {
+            let family = draw.rng.choice(&draw.families).copied().unwrap_or(1);
+            let older = draw.families.iter().copied().rfind(|older| *older < family);
+            filter = named([family]);
+            Field::Dependency(format!("afterany:{}", older.unwrap_or(family)))
+        }
+    };
+    UpdateJobs { filter, changes: vec![JobChange { field: Some(field) }], after: 0 }
+}
+
+pub fn update_nodes(draw: &mut Draw) -> UpdateNodes {
+    use Change::{Down, Drain, Resume, Undrain};
+    let change = pick(&mut draw.rng, &[Drain, Down, Resume, Resume, Resume, Undrain]).into();
+    let nodes = pick(&mut draw.rng, &NODES).to_owned();
+    UpdateNodes { nodes, change, reason: "maintenance".to_owned() }
+}
+
+/// No change here, or in the two below, makes a submission's fate depend on when it arrives, except
+/// that one which is refused stays refused.
+pub fn configure(draw: &mut Draw) -> Config {
+    let mut config = config();
+    match draw.rng.u32(..6) {
+        0 => config.node_timeout_s += 3,
+        1 => config.partitions[1].set_state(partition_config::State::Down),
+        2 => (config.nodes[0].cpus, config.nodes[0].sockets) = (4, 4),
+        3 => {
+            config.nodes.remove(0);
+            config.partitions[0].nodes.remove(0);
+        }
+        4 => config.backfill = false,
+        _ => {}
+    }
+    config
+}
+
+pub fn amend(draw: &mut Draw) -> Amend {
+    let (subject, key, value) = match draw.rng.u32(..3) {
+        0 => (amend::Subject::UpdateNodes("n1".into()), "Weight", "9"),
+        1 => (amend::Subject::UpdatePartition("gpu".into()), "State", "DOWN"),
+        _ => (amend::Subject::UpdatePartition("gpu".into()), "State", "UP"),
+    };
+    Amend {
+        subject: Some(subject),
+        settings: vec![Setting { key: key.into(), value: value.into() }],
+    }
+}
+
+pub fn reserve(draw: &mut Draw) -> Reserve {
+    draw.mostly_as_root();
+    let start_ms = draw.now_ms + draw.rng.i64(0..1500);
+    let end = Some(End::EndMs(start_ms + draw.rng.i64(200..4000)));
+    if let Some(name) = draw.reservation().filter(|_| draw.one_in(4)) {
+        return Reserve { name, end, ..Reserve::default() };
+    }
+    let names = USERS[..4].iter().map(|uid| user(*uid).name).collect();
+    Reserve {
+        name: format!("r{}", draw.rng.u64(..)),
+        create: true,
+        start_ms: Some(start_ms),
+        end,
+        r#where: Some(Where::Nodes(pick(&mut draw.rng, &["n1", "n2", "n[2-3]"]).into())),
+        users: Some(NameChange { names, ..NameChange::default() }),
+        maintenance: Some(draw.one_in(4)),
+        ignore_jobs: Some(!draw.one_in(4)),
+        ..Reserve::default()
+    }
+}
+
+pub fn unreserve(draw: &mut Draw) -> String {
+    draw.mostly_as_root();
+    draw.reservation().unwrap_or_default()
+}

@@ -1,0 +1,129 @@
+//! The jobs and steps that users submit.
+
+use muster_proto::v1::job_spec::Kind;
+use muster_proto::v1::{
+    Counted, Environment, GpuRequest, Invocation, JobSpec, Memory, Payload, Release, Resources,
+    StartStep, StepResources, StepSpec, Submit,
+};
+
+use super::Draw;
+use crate::sim::{NODES, Script, pick};
+
+pub fn job(script: Script, resources: Resources) -> Submit {
+    let environment = Environment { variables: vec!["TERM=dumb".into()], ..<_>::default() };
+    let payload = Payload {
+        script: script.text(),
+        environment: Some(environment),
+        invocation: Some(Invocation::default()),
+    };
+    let spec = JobSpec { resources: Some(resources), ..JobSpec::default() };
+    Submit { spec: Some(spec), payload: Some(payload), keep_all_limits: false }
+}
+
+fn script(draw: &mut Draw) -> Script {
+    // Few scripts, so that they repeat as real ones do. A few outlast the timeout of a lost node, and
+    // a rare one meets its time limit.
+    let lengths = [0, 10, 50, 200, 200, 600, 600, 1500, 3000];
+    Script {
+        runs_ms: match draw.rng.u32(..2000) {
+            0 => 90_000,
+            1..50 => 8000,
+            _ => pick(&mut draw.rng, &lengths),
+        },
+        exit_code: pick(&mut draw.rng, &[0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 7, 42, 98, 99]),
+        ignores_sigterm: draw.one_in(4),
+        runs_out_of_memory: draw.one_in(30),
+    }
+}
+
+pub fn submit(draw: &mut Draw) -> Submit {
+    let script = script(draw);
+    let gpus = draw.one_in(6).then(|| GpuRequest { count: draw.rng.u32(1..=2), ..<_>::default() });
+    let resources = Resources {
+        min_nodes: draw.one_in(8).then_some(2),
+        cpus_per_task: Some(pick(&mut draw.rng, &[1, 1, 1, 2, 4])),
+        memory: draw.one_in(5).then(|| Memory { mib: draw.rng.u64(1..2500), ..<_>::default() }),
+        required_nodes: if draw.one_in(5) { pick(&mut draw.rng, &NODES[2..]) } else { "" }.into(),
+        exclusive: draw.one_in(40),
+        constraint: if draw.one_in(10) { pick(&mut draw.rng, &["fast", "[fast|big]"]) } else { "" }
+            .into(),
+        counted: counted(draw, "scratch"),
+        gpus,
+        ..Resources::default()
+    };
+    let mut job = job(script, resources);
+    let spec = job.spec.get_or_insert_default();
+    let partitions: &[&str] = match draw.rng.u32(..40) {
+        0 => &["absent"],
+        1..4 => &["gpu"],
+        4..8 => &["gpu", "all"],
+        _ => &[],
+    };
+    spec.partitions = partitions.iter().map(|name| name.to_string()).collect();
+    spec.time_limit_minutes = Some(pick(&mut draw.rng, &[1, 1, 2, 3]));
+    spec.begin_ms = draw.one_in(12).then(|| draw.now_ms + draw.rng.i64(-500..3000));
+    spec.hold = draw.one_in(15);
+    spec.requeue = draw.one_in(5).then_some(false);
+    spec.set_kind(match draw.rng.u32(..2000) {
+        0 => Kind::Unattended,
+        1..160 => Kind::Attended,
+        _ => Kind::Batch,
+    });
+    spec.nice = pick(&mut draw.rng, &[0, 0, 0, 0, 100]);
+    spec.name = pick(&mut draw.rng, &["a", "b", "c"]).into();
+    spec.licenses = counted(draw, "solver");
+    spec.array =
+        if draw.one_in(10) { pick(&mut draw.rng, &["0-3", "1-5:2%1", "2,3,4%2"]) } else { "" }
+            .into();
+    spec.dependency = if draw.one_in(5) { dependency(draw) } else { String::new() };
+    spec.kill_on_invalid_dependency = Some(draw.rng.bool());
+    let limit_ms = i64::from(spec.time_limit_minutes()) * 60_000;
+    spec.deadline_ms = draw.one_in(20).then(|| draw.now_ms + limit_ms + draw.rng.i64(0..4000));
+    spec.reservation = draw.reservation().filter(|_| draw.one_in(3)).unwrap_or_default();
+    job
+}
+
+fn counted(draw: &mut Draw, name: &str) -> Vec<Counted> {
+    let some = Counted { name: name.into(), model: String::new(), count: draw.rng.u64(1..3) };
+    Vec::from_iter(draw.one_in(12).then_some(some))
+}
+
+/// Only on jobs that there are or never will be, so that no refusal depends on when it arrives.
+fn dependency(draw: &mut Draw) -> String {
+    let joint = pick(&mut draw.rng, &[",", ",", "?"]);
+    let conditions = (0..draw.rng.u32(1..3)).map(|_| {
+        let job = draw.job().min(draw.last_job);
+        let array = draw.array().unwrap_or(u64::MAX);
+        match pick(
+            &mut draw.rng,
+            &["after", "afterany", "afterok", "afternotok", "aftercorr", "singleton"],
+        ) {
+            "singleton" => "singleton".to_owned(),
+            "aftercorr" => format!("aftercorr:{array}"),
+            kind if draw.one_in(6) => format!("{kind}:{array}_3"),
+            kind => format!("{kind}:{job}"),
+        }
+    });
+    conditions.collect::<Vec<_>>().join(joint)
+}
+
+pub fn start_step(draw: &mut Draw) -> StartStep {
+    let resources = StepResources {
+        tasks: draw.one_in(3).then(|| draw.rng.u32(1..4)),
+        exact: draw.rng.bool(),
+        overlap: draw.one_in(3),
+        plane: draw.rng.u32(..2),
+        ..StepResources::default()
+    };
+    let spec = Some(StepSpec { resources: Some(resources), ..StepSpec::default() });
+    let payload = job(script(draw), Resources::default()).payload;
+    StartStep { job: draw.own_job(|_| true), spec, payload, keep_all_limits: false }
+}
+
+pub fn release(draw: &mut Draw) -> Release {
+    Release {
+        job: draw.own_job(|kind| kind != Kind::Batch),
+        exit_code: draw.rng.u32(..3),
+        signal: 0,
+    }
+}

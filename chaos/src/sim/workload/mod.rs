@@ -1,0 +1,213 @@
+//! What users ask for, drawn from every command and query that there is.
+//!
+//! To cover a new one, add its line to a table below. Until then, this file does not compile.
+
+mod control;
+mod jobs;
+
+pub use jobs::job;
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+use muster_proto::v1::command::Action;
+use muster_proto::v1::job_spec::Kind;
+use muster_proto::v1::query::Subject;
+use muster_proto::v1::{
+    ClusterQuery, HistoryQuery, JobFilter, JobState, QueueQuery, Resources, WatchQuery,
+};
+use tokio::time::sleep;
+
+use super::site::USERS;
+use super::{ROOT, Script, Sim, millis, pick};
+
+/// Every run has at least this many jobs.
+const JOBS: usize = 100;
+/// How many commands and queries a run begins with.
+const CALLS: usize = 270;
+
+/// One kind of call: its name, its weight, and how to make one.
+type Generator<T> = (&'static str, usize, fn(&mut Draw) -> T);
+
+macro_rules! generators {
+    ($table:ident: $kinds:ident { $($kind:ident, $weight:literal, $make:expr;)+ }) => {
+        const $table: &[Generator<$kinds>] = &[$(
+            (concat!("sent: ", stringify!($kind)), $weight, |draw| $kinds::$kind($make(draw)))
+        ),+];
+        const _: fn($kinds) = |every| match every { $($kinds::$kind(_) => ()),+ };
+    };
+}
+
+generators!(COMMANDS: Action {
+    Submit, 36, jobs::submit;
+    StartStep, 12, jobs::start_step;
+    Release, 3, jobs::release;
+    Cancel, 7, control::cancel;
+    SetHold, 5, control::set_hold;
+    Requeue, 4, control::requeue;
+    Suspend, 3, control::suspend;
+    UpdateJobs, 5, control::update_jobs;
+    UpdateNodes, 3, control::update_nodes;
+    Configure, 1, control::configure;
+    Amend, 1, control::amend;
+    Reserve, 2, control::reserve;
+    Unreserve, 1, control::unreserve;
+});
+
+generators!(QUERIES: Subject {
+    Queue, 3, queue;
+    History, 2, history;
+    Cluster, 2, |_| ClusterQuery::default();
+    Watch, 3, watch;
+    Payload, 3, Draw::job;
+    Trial, 1, |draw| jobs::submit(draw).spec.unwrap_or_default();
+});
+
+/// What a generator may look at.
+pub struct Draw {
+    rng: Rng,
+    uid: u32,
+    now_ms: i64,
+    last_job: u64,
+    /// Each running job, with its owner and its kind.
+    running: Vec<(u64, u32, Kind)>,
+    /// The ids of the last few submissions, and of those that are arrays.
+    families: Vec<u64>,
+    arrays: Vec<u64>,
+    reservations: Vec<String>,
+}
+
+impl Draw {
+    fn one_in(&mut self, count: u32) -> bool {
+        self.rng.u32(..count) == 0
+    }
+
+    /// Mostly a recent job, and sometimes one that has yet to be.
+    fn job(&mut self) -> u64 {
+        let reach = pick(&mut self.rng, &[6, 12, self.last_job]);
+        (self.last_job + 1).saturating_sub(self.rng.u64(..=reach))
+    }
+
+    /// Mostly a running job of a kind that `suits`, and then mostly as its owner.
+    fn own_job(&mut self, suits: fn(Kind) -> bool) -> u64 {
+        let suitable: Vec<_> = self.running.iter().copied().filter(|job| suits(job.2)).collect();
+        let Some((job, owner, _)) = self.rng.choice(suitable).filter(|_| !self.one_in(8)) else {
+            return self.job();
+        };
+        if !self.one_in(8) {
+            self.uid = owner;
+        }
+        job
+    }
+
+    fn jobs(&mut self) -> Option<JobFilter> {
+        if self.one_in(6) {
+            let uid = pick(&mut self.rng, &[self.uid, USERS[2]]);
+            return Some(JobFilter { uids: vec![uid], ..JobFilter::default() });
+        }
+        named((0..self.rng.u32(1..4)).map(|_| self.job()).collect::<Vec<_>>())
+    }
+
+    fn array(&mut self) -> Option<u64> {
+        self.rng.choice(&self.arrays).copied()
+    }
+
+    fn reservation(&mut self) -> Option<String> {
+        self.rng.choice(&self.reservations).cloned()
+    }
+
+    fn generate<T>(&mut self, table: &[Generator<T>]) -> (&'static str, T) {
+        let weighted = table.iter().flat_map(|line| std::iter::repeat_n(line, line.1));
+        let (name, _, make) = pick(&mut self.rng, &weighted.collect::<Vec<_>>());
+        (name, make(self))
+    }
+}
+
+pub fn named(ids: impl IntoIterator<Item = u64>) -> Option<JobFilter> {
+    Some(JobFilter { ids: ids.into_iter().collect(), ..JobFilter::default() })
+}
+
+fn watch(draw: &mut Draw) -> WatchQuery {
+    WatchQuery { job: draw.own_job(|_| true), revision: draw.rng.u64(..4), step: Some(0) }
+}
+
+fn queue(draw: &mut Draw) -> QueueQuery {
+    let filter = draw.jobs().filter(|_| draw.rng.bool());
+    QueueQuery {
+        filter,
+        recently_ended: draw.one_in(4),
+        skip_hidden: false,
+        steps: draw.rng.bool(),
+    }
+}
+
+fn history(draw: &mut Draw) -> HistoryQuery {
+    let filter = draw.jobs().filter(|_| !draw.one_in(4));
+    HistoryQuery { filter, every_attempt: draw.rng.bool(), steps: true, ..HistoryQuery::default() }
+}
+
+impl Sim {
+    /// Many users at once, in bursts.
+    pub(super) async fn work(self: &Arc<Self>) {
+        let (mut rng, mut clients) = (self.rng(), Vec::new());
+        for _ in 0..CALLS {
+            clients.push(tokio::spawn(self.clone().call_at_random()));
+            let longest = pick(&mut rng, &[0, 5, 50, 400]);
+            sleep(millis(rng.u64(..=longest))).await;
+        }
+        join_all(clients).await;
+    }
+
+    /// Makes up for the submissions that were refused or given up.
+    pub(super) async fn top_up(self: &Arc<Self>) {
+        let lacking = JOBS.saturating_sub(self.witness().audit.jobs.len());
+        let submit = || self.submit(ROOT, job(Script::default(), Resources::default()));
+        join_all((0..lacking).map(|_| submit())).await;
+        self.until("a run has its jobs", || self.witness().audit.jobs.len() >= JOBS).await;
+    }
+
+    fn draw(&self) -> Draw {
+        let (mut rng, witness) = (self.rng(), self.witness());
+        let jobs = &witness.audit.jobs;
+        let running = jobs.iter().filter(|(_, story)| story.state() == JobState::Running);
+        let families = Vec::from_iter(witness.audit.families.keys().copied());
+        let arrays =
+            Vec::from_iter(families.iter().copied().filter(|id| !jobs[id].tasks.is_empty()));
+        let last = |ids: &[u64], count| ids[ids.len().saturating_sub(count)..].to_vec();
+        Draw {
+            uid: pick(&mut rng, &USERS),
+            rng,
+            now_ms: self.now().0,
+            last_job: jobs.len() as u64,
+            running: running.map(|(id, story)| (*id, story.owner.uid, story.spec.kind())).collect(),
+            families: last(&families, 12),
+            arrays: last(&arrays, 3),
+            reservations: witness.audit.reservations.keys().cloned().collect(),
+        }
+    }
+
+    async fn call_at_random(self: Arc<Self>) {
+        let mut draw = self.draw();
+        let uid = draw.uid;
+        if draw.one_in(5) {
+            let (name, subject) = draw.generate(QUERIES);
+            self.count(name, 1);
+            self.read(draw.uid, subject).await;
+            return;
+        }
+        let (name, action) = draw.generate(COMMANDS);
+        self.count(name, 1);
+        match action {
+            Action::Submit(job) => drop(self.submit(uid, job).await),
+            action => {
+                self.execute(draw.uid, action).await;
+                self.read(
+                    uid,
+                    Subject::Queue(QueueQuery { filter: draw.jobs(), ..<_>::default() }),
+                )
+                .await;
+            }
+        }
+    }
+}
