@@ -143,7 +143,7 @@ impl Applicant {
                         );
                     }
                 }
-                JobState::Running => {
+                JobState::Running | JobState::Suspended => {
                     if queued && tells {
                         manner
                             .say(self.name, format_args!("job {id} has been allocated resources"));

@@ -15,7 +15,8 @@ use crate::console::{self, Exit};
 use crate::options::{Command, Opt, Order, Value, put};
 use crate::signals::{Signal, Signals};
 use crate::table::visible;
-use crate::views::step::{StepKey, Target};
+use crate::views::step::StepKey;
+use crate::views::target::Target;
 use crate::{allocation, job, views};
 
 const NAME: &str = "sattach";
@@ -71,15 +72,13 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
     console::finish(NAME, client::block_on(run(&args)))
 }
 
-fn step_id(operands: &[OsString]) -> Result<(JobId, u32), Exit> {
+fn step_id(operands: &[OsString]) -> Result<(Target, u32), Exit> {
     let target = match operands {
         [word] => word.to_str().and_then(Target::parse),
         _ => None,
     };
     match target {
-        Some(Target { job, names_part: false, step: Some(StepKey::Numbered(step)) }) => {
-            Ok((JobId(job), step))
-        }
+        Some(target @ Target { step: Some(StepKey::Numbered(step)), .. }) => Ok((target, step)),
         _ => Err(Exit::error("Failed to parse stepid from command line options")
             .and_bare("Usage: sattach [options] <jobid.stepid>")),
     }
@@ -87,12 +86,19 @@ fn step_id(operands: &[OsString]) -> Result<(JobId, u32), Exit> {
 
 async fn run(args: &[OsString]) -> Result<(), Exit> {
     let mut settings = Settings::default();
-    let (id, step) = step_id(&command().parse(&mut settings, args)?)?;
+    let (target, step) = step_id(&command().parse(&mut settings, args)?)?;
     let mut connection = Connection::find()?;
-    let mut watch = Watch::new(&connection, id, Some(NAME)).with_step(step);
     let unknown = |cause: &dyn std::fmt::Display| {
         Exit::error(format_args!("Could not get job step info: {cause}"))
     };
+    let id = JobId(match target.tasks {
+        None => target.job,
+        Some(_) => match &connection.read(target.query()).await?.jobs[..] {
+            [task] => task.id,
+            _ => return Err(unknown(&refusal::message(Code::InvalidJobId))),
+        },
+    });
+    let mut watch = Watch::new(&connection, id, Some(NAME)).with_step(step);
     let mut job = watch.next().await.map_err(|lost| unknown(&lost))?;
     let view = job.steps.pop().ok_or_else(|| unknown(&refusal::message(Code::InvalidJobId)))?;
     if view.state() != JobState::Running {

@@ -6,18 +6,19 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{self, Answer, JobFilter, LiveUsage, QueueQuery, UnitId};
+use muster_proto::v1::{self, Answer, LiveUsage, QueueQuery, UnitId};
 use tokio::time::timeout;
 
 use crate::client::{self, Connection, Stub};
 use crate::console::{self, Exit};
-use crate::options::{Command, Opt, Order, Value};
-use crate::sacct::columns::{self, Columns, Mode};
+use crate::options::{Command, Opt, Order, Value, parts};
+use crate::sacct::columns::{self, Columns, Look};
 use crate::sacct::fields::{FIELDS, Field, step};
 use crate::sacct::row::{Row, together};
 use crate::table::Units;
 use crate::views::job::Job;
-use crate::views::step::{Step, Target};
+use crate::views::step::Step;
+use crate::views::target::{self, Target};
 use crate::views::{self, set};
 
 const NAME: &str = "sstat";
@@ -50,46 +51,32 @@ fn fields() -> Vec<&'static Field> {
 struct Settings {
     targets: Vec<Target>,
     all_steps: bool,
-    formats: Vec<String>,
-    mode: Mode,
-    no_header: bool,
+    look: Look,
     units: Units,
 }
 
+parts!(Settings { look: Look });
+
 fn command() -> Command<Settings> {
     type O = Opt<Settings>;
-    let format = |s: &mut Settings, v: Value| {
-        s.formats.push(v.text().into());
-        Ok(())
-    };
-    let options = vec![
+    let mut options = vec![
         O::value("jobs", "JOB[.STEP],...")
             .short('j')
             .does("These steps; a job stands for its first", |s, v| s.take_list(v)),
         O::flag("allsteps")
             .short('a')
             .does("A job stands for all its steps", |s, _| set(&mut s.all_steps, true)),
-        O::value("format", "FIELDS").short('o').does("Fields, each as NAME[%[-]WIDTH]", format),
-        O::value("fields", "FIELDS").short('o').does("", format),
         O::flag("helpformat").short('e').does("List the fields", |_, _| {
             console::print(columns::names(&fields())).and(Err(Exit::silent(0)))
         }),
         O::flag("noconvert").does("Memory in bytes", |s, _| set(&mut s.units, Units::Original)),
-        O::flag("noheader")
-            .short('n')
-            .does("Leave out the headings", |s, _| set(&mut s.no_header, true)),
-        O::flag("parsable")
-            .short('p')
-            .does("A | after each field", |s, _| set(&mut s.mode, Mode::Terminated)),
-        O::flag("parsable2")
-            .short('P')
-            .does("A | between fields", |s, _| set(&mut s.mode, Mode::Separated)),
         O::flag("verbose").short('v').ignored(),
         O::flag("pidformat").short('i'),
         O::help().short('h'),
         O::usage(),
         O::version(),
     ];
+    options.extend(Look::options());
     Command {
         name: NAME,
         operands: "[JOB[.STEP],...]",
@@ -102,24 +89,26 @@ fn command() -> Command<Settings> {
 
 impl Settings {
     fn take_list(&mut self, list: Value) -> Result<(), Exit> {
-        for text in list.list() {
+        for text in target::split(&list.text()).filter(|text| !text.is_empty()) {
             let bad =
                 || Exit::silent(1).and_named(format_args!("fatal: Bad job/step specified: {text}"));
-            self.targets.push(Target::parse(text.trim()).ok_or_else(bad)?);
+            self.targets.push(Target::parse(text).ok_or_else(bad)?);
         }
         Ok(())
     }
 
     /// The steps that `target` stands for, or what to say if there are none.
-    fn steps<'a>(&self, answer: &'a Answer, target: Target) -> Result<Vec<Step<'a>>, Exit> {
+    fn steps<'a>(&self, answer: &'a Answer, target: &Target) -> Result<Vec<Step<'a>>, Exit> {
         let running = Job::all(answer, self.units).flat_map(Step::running);
         let mut steps = Vec::from_iter(running.filter(|step| target.covers(step)));
-        steps.sort_by_key(Step::id);
-        steps.truncate(if self.all_steps { usize::MAX } else { 1 });
-        let job = target.job;
+        steps.sort_by_key(|step| (step.job.rank(), step.id()));
+        if !self.all_steps {
+            steps.dedup_by_key(|step| step.job.view.id);
+        }
+        let job = Target { step: None, ..target.clone() };
         match target.step {
             _ if !steps.is_empty() => Ok(steps),
-            _ if answer.jobs.iter().all(|it| it.id != job) => {
+            _ if !answer.jobs.iter().any(|it| job.names(it)) => {
                 Err(Exit::error(format_args!("couldn't get steps for job {job}")))
             }
             Some(step) => Err(Exit::error(format_args!("StepId={job}.{step} not found running."))),
@@ -141,21 +130,18 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
     if settings.targets.is_empty() {
         return Err(Exit::error("You didn't give me any jobs to stat."));
     }
-    let list = Some(settings.formats.join(",")).filter(|list| !list.is_empty());
+    let list = Some(settings.look.formats.join(",")).filter(|list| !list.is_empty());
     let columns =
-        Columns::parse(list.as_deref().unwrap_or(DEFAULT), &fields(), settings.mode, "|")?;
+        Columns::parse(list.as_deref().unwrap_or(DEFAULT), &fields(), settings.look.mode, "|")?;
     let mut connection = Connection::find()?;
-    let filter = JobFilter {
-        ids: settings.targets.iter().map(|it| it.job).collect(),
-        ..JobFilter::default()
-    };
+    let filter = target::filter(&settings.targets);
     let query = QueueQuery { filter: Some(filter), steps: true, ..QueueQuery::default() };
     let answer = views::loaded(CALL, connection.read(Subject::Queue(query)).await)?;
     let (style, stub) = (views::style(NAME), connection.lasting_stub());
-    if !settings.no_header {
+    if !settings.look.no_header {
         views::print(&style, answer.now_ms, |page| columns.headings(page))?;
     }
-    for &target in &settings.targets {
+    for target in &settings.targets {
         let steps =
             settings.steps(&answer, target).inspect_err(|exit| console::complain(NAME, exit));
         for step in steps.unwrap_or_default() {

@@ -1,5 +1,6 @@
 //! The product from end to end, on real processes.
 
+mod arrays;
 mod failover;
 mod identity;
 mod jobs;
@@ -13,6 +14,7 @@ mod support;
 
 fn main() -> std::process::ExitCode {
     support::trials::run(&[
+        arrays::TESTS,
         failover::TESTS,
         identity::TESTS,
         jobs::TESTS,

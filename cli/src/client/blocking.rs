@@ -41,6 +41,25 @@ impl Client {
         self.runtime.block_on(self.connection.execute(action))
     }
 
+    /// Repeats a command, which is made from its `after`, until it has seen to every job that it selects.
+    pub fn change_jobs(
+        &mut self,
+        command: impl Fn(u64) -> v1::command::Action,
+    ) -> Result<Result<v1::JobsChanged, v1::Refusal>, Error> {
+        let mut all = v1::JobsChanged { resume_after: Some(0), ..v1::JobsChanged::default() };
+        while let Some(after) = all.resume_after {
+            let changed = match self.execute(command(after))? {
+                v1::reply::Result::JobsChanged(changed) => changed,
+                v1::reply::Result::Refused(refusal) => return Ok(Err(refusal)),
+                _ => return Err(Error::UnexpectedReply),
+            };
+            all.count = all.count.saturating_add(changed.count);
+            all.refusals.extend(changed.refusals);
+            all.resume_after = changed.resume_after;
+        }
+        Ok(Ok(all))
+    }
+
     pub fn read(&mut self, subject: v1::query::Subject) -> Result<v1::Answer, Error> {
         self.runtime.block_on(self.connection.read(subject))
     }

@@ -13,9 +13,15 @@ use muster_core::syntax::hostlist;
 use muster_core::units::Mib;
 use muster_proto::v1::{GpuRequest, JobSpec, Memory, Resources, gpu_request, memory};
 
-pub use request::{chosen_status, failed, failure_status, here, invocation, refused, submitted};
+pub use request::{
+    chosen_cluster, chosen_status, failed, failure_status, here, invocation, refused, submitted,
+    trial,
+};
 pub use table::{Variables, options_with};
-pub use value::{MISUSE, hosts, invalid, open_mode, path_bytes, read_file, seconds};
+pub use value::{
+    MISUSE, NICEST, future, hosts, invalid, licenses, long_list, open_mode, path_bytes, per_node,
+    read_file, seconds,
+};
 
 use crate::console::Exit;
 
@@ -35,11 +41,15 @@ pub struct Job {
     pub source: Source,
     pub spec: JobSpec,
     pub resources: Resources,
+    /// `--clusters`.
+    pub clusters: Vec<String>,
     name: Option<String>,
     directory: Option<PathBuf>,
     /// Each unit keeps its own request, so that two that conflict can be refused.
     memory: BTreeMap<memory::Per, (Mib, Source)>,
     gpus: BTreeMap<gpu_request::Per, GpuRequest>,
+    /// Whether those on each node come from `--gres`.
+    gres_has_gpus: bool,
 }
 
 impl Job {
@@ -65,6 +75,11 @@ impl Job {
             submit_host: host.to_string_lossy().into(),
             ..self.spec
         })
+    }
+
+    fn set_gpus(&mut self, per: gpu_request::Per, request: Option<GpuRequest>) {
+        self.gpus.remove(&per);
+        self.gpus.extend(request.map(|request| (per, request)));
     }
 
     /// As in Slurm, the command line overrides a variable of another unit, but not a directive.

@@ -8,12 +8,14 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 use muster_core::limits::INVOCATION_BYTES;
-use muster_core::refusal;
+use muster_core::refusal::{self, Code};
 use muster_core::units::JobId;
-use muster_proto::v1::{Invocation, Refusal, reply};
+use muster_proto::v1::query::Subject;
+use muster_proto::v1::{Forecast, Invocation, JobSpec, Refusal, reply};
 
-use crate::client;
+use crate::client::{self, Connection};
 use crate::console::Exit;
+use crate::views;
 
 pub fn here() -> Result<PathBuf, Exit> {
     env::current_dir().map_err(|error| Exit::error(format_args!("getcwd failed: {error}")))
@@ -40,15 +42,55 @@ pub fn submitted(
 ) -> Result<JobId, Exit> {
     match reply {
         Ok(reply::Result::Submitted(submitted)) => Ok(JobId(submitted.job)),
+        // Slurm's commands find this out themselves, before they submit anything.
+        Ok(reply::Result::Refused(refusal)) if refusal.code() == Code::InvalidGres => {
+            Err(details(&refusal).and_error(refusal::message(Code::InvalidGres)))
+        }
         Ok(reply::Result::Refused(refusal)) => Err(refused(failure, &refusal)),
         Ok(_) => Err(failed(failure, client::Error::UnexpectedReply)),
         Err(error) => Err(failed(failure, error)),
     }
 }
 
+/// Checks `--clusters`, and gives the cluster's name if there was such an option.
+pub async fn chosen_cluster(
+    connection: &mut Connection,
+    asked: &[String],
+) -> Result<Option<String>, Exit> {
+    if asked.is_empty() {
+        return Ok(None);
+    }
+    let cluster = connection.read(views::name_query()).await?.cluster_name;
+    views::check_clusters(asked, &cluster).and(Ok(Some(cluster)))
+}
+
+/// `--test-only`: a line that says when and where the job would start.
+pub async fn trial(
+    connection: &mut Connection,
+    command: &str,
+    spec: JobSpec,
+) -> Result<String, Exit> {
+    let failure = |refusal: Refusal| {
+        let cause = refusal::message(refusal.code());
+        details(&refusal).and_bare(format_args!("allocation failure: {cause}"))
+    };
+    let mut answer = connection.read(Subject::Trial(spec)).await?;
+    let job =
+        answer.refused.map_or(Ok(answer.jobs.pop().unwrap_or_default()), Err).map_err(failure)?;
+    let Forecast { start_ms, partition, nodes, cpus } =
+        job.forecast.ok_or_else(|| failure(refusal::refuse(Code::NodesUnavailable)))?;
+    let (id, start) = (job.id, views::style(command).time(start_ms, answer.now_ms));
+    Ok(format!(
+        "Job {id} to start at {start} using {cpus} processors on nodes {nodes} in partition {partition}"
+    ))
+}
+
 pub fn refused(failure: &str, refusal: &Refusal) -> Exit {
-    let exit = refusal.detail.lines().fold(Exit::silent(failure_status()), Exit::and_error);
-    exit.and_error(format_args!("{failure}: {}", refusal::message(refusal.code())))
+    details(refusal).and_error(format_args!("{failure}: {}", refusal::message(refusal.code())))
+}
+
+fn details(refusal: &Refusal) -> Exit {
+    refusal.detail.lines().fold(Exit::silent(failure_status()), Exit::and_error)
 }
 
 pub fn failed(failure: &str, cause: impl Display) -> Exit {

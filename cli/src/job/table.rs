@@ -1,11 +1,12 @@
 //! The options that describe a job, whichever command submits it.
 
+use muster_core::syntax::{signal, size};
 use muster_proto::v1::gpu_request::Per::{Job as PerJob, Node as PerNode, Task as PerTask};
 use muster_proto::v1::memory::Per;
 
 use super::Job;
-use super::value::{self, count, hosts, name};
-use crate::options::{Opt, put};
+use super::value::{self, count, hosts, name, parsed};
+use crate::options::{Opt, Value, put};
 
 /// The variables of each option that has some.
 pub type Variables = &'static [(&'static str, &'static [&'static str])];
@@ -26,6 +27,7 @@ pub fn options_with<S: AsMut<Job>>(
 }
 
 fn common<S: AsMut<Job>>() -> Vec<Opt<S>> {
+    let clusters = |s: &mut S, v: Value| put(&mut s.as_mut().clusters, Ok(v.list()));
     vec![
         Opt::<S>::value("job-name", "NAME")
             .short('J')
@@ -53,8 +55,44 @@ fn common<S: AsMut<Job>>() -> Vec<Opt<S>> {
         Opt::<S>::value("begin", "TIME")
             .short('b')
             .does("Start no sooner than this, such as 16:00 or now+1hour", |s, v| {
-                value::begin(s.as_mut(), v)
+                put(&mut s.as_mut().spec.begin_ms, value::moment(v).map(Some))
             }),
+        Opt::<S>::value("deadline", "TIME")
+            .does("Give the job up once its time limit would take it past this", |s, v| {
+                put(&mut s.as_mut().spec.deadline_ms, value::moment(v).map(Some))
+            }),
+        Opt::<S>::value("dependency", "LIST")
+            .short('d')
+            .does("Wait for other jobs, as in afterok:12:13,singleton", |s, v| {
+                put(&mut s.as_mut().spec.dependency, value::long_list(v))
+            }),
+        Opt::<S>::value("signal", "[B:]SIGNAL[@SECONDS]")
+            .does("Signal the steps, or with B: the script, so long before the limit", |s, v| {
+                put(&mut s.as_mut().spec.warning, parsed(v, signal::parse_warning).map(Some))
+            }),
+        Opt::<S>::value("priority", "N|TOP")
+            .does("Set the job's priority, as an administrator", |s, v| {
+                value::priority(s.as_mut(), v)
+            }),
+        Opt::<S>::value("reservation", "NAME")
+            .does("Run in this reservation", |s, v| put(&mut s.as_mut().spec.reservation, name(v))),
+        Opt::<S>::value("licenses", "NAME[:N],...")
+            .short('L')
+            .does("Take these licences", |s, v| {
+                put(&mut s.as_mut().spec.licenses, value::licenses(&v.text()))
+            }),
+        Opt::<S>::value("constraint", "FEATURES")
+            .short('C')
+            .does("Use nodes with these features, as in a&b, a|b, [a|b] or [a*2&b*4]", |s, v| {
+                put(&mut s.as_mut().resources.constraint, name(v))
+            }),
+        Opt::<S>::value("tmp", "SIZE").does("Use nodes with this much temporary disk", |s, v| {
+            put(&mut s.as_mut().resources.tmp_disk_mib, parsed(v, size::parse).map(|it| it.0))
+        }),
+        Opt::<S>::value("clusters", "NAME")
+            .short('M')
+            .does("This cluster's name, or all", clusters),
+        Opt::<S>::value("cluster", "NAME").short('M').does("", clusters),
         Opt::<S>::flag("hold")
             .short('H')
             .does("Keep the job pending until it is released", |s, _| {
@@ -97,8 +135,10 @@ fn common<S: AsMut<Job>>() -> Vec<Opt<S>> {
             .does("Take this much memory for each GPU", |s, v| {
                 value::memory(s.as_mut(), v, Per::Gpu)
             }),
-        Opt::<S>::value("gres", "gpu[:TYPE][:N]")
-            .does("Take these GPUs on each node", |s, v| value::generic_resources(s.as_mut(), v)),
+        Opt::<S>::value("gres", "NAME[:TYPE][:N],...")
+            .does("Take these GPUs or other resources on each node", |s, v| {
+                value::generic_resources(s.as_mut(), v)
+            }),
         Opt::<S>::value("gpus", "[TYPE:]N")
             .short('G')
             .does("Take this many GPUs in all", |s, v| value::gpus(s.as_mut(), v, PerJob)),
@@ -157,21 +197,15 @@ fn common<S: AsMut<Job>>() -> Vec<Opt<S>> {
         Opt::flag("use-min-nodes").ignored(),
         Opt::value("bb", "SPEC"),
         Opt::value("bbf", "FILE"),
-        Opt::value("cluster", "LIST").short('M'),
         Opt::value("cluster-constraint", "FEATURES"),
-        Opt::value("clusters", "LIST").short('M'),
-        Opt::value("constraint", "FEATURES").short('C'),
         Opt::value("container", "BUNDLE"),
         Opt::value("context", "CONTEXT"),
         Opt::flag("contiguous"),
         Opt::value("core-spec", "N").short('S'),
         Opt::value("cores-per-socket", "N"),
-        Opt::value("deadline", "TIME"),
-        Opt::value("dependency", "LIST").short('d'),
         Opt::value("extra-node-info", "S[:C[:T]]").short('B'),
         Opt::value("gid", "GROUP"),
         Opt::value("gpus-per-socket", "[TYPE:]N"),
-        Opt::value("licenses", "LIST").short('L'),
         Opt::value("mcs-label", "LABEL"),
         Opt::value("network", "TYPE"),
         Opt::optional("no-kill", "off").short('k'),
@@ -180,14 +214,10 @@ fn common<S: AsMut<Job>>() -> Vec<Opt<S>> {
         Opt::value("ntasks-per-socket", "N"),
         Opt::value("ntasks-per-tres", "N"),
         Opt::flag("overcommit").short('O'),
-        Opt::value("priority", "N"),
         Opt::flag("reboot"),
-        Opt::value("reservation", "NAME"),
-        Opt::value("signal", "[B:]SIGNAL[@TIME]"),
         Opt::value("sockets-per-node", "N"),
         Opt::value("thread-spec", "N"),
         Opt::value("threads-per-core", "N"),
-        Opt::value("tmp", "SIZE"),
         Opt::value("uid", "USER"),
     ]
 }

@@ -8,13 +8,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use bytes::Bytes;
-use muster_core::limits::{HOSTLIST_BYTES, NAME_BYTES, PATH_BYTES};
+use muster_core::limits::{HOSTLIST_BYTES, LIST_BYTES, NAME_BYTES, PATH_BYTES};
 use muster_core::refusal::{self, Code};
 use muster_core::syntax::gres::{self, Gres};
 use muster_core::syntax::moment::{self, Direction};
 use muster_core::syntax::{Expected, duration, hostlist, mail, number, size};
 use muster_core::units::Minutes;
-use muster_proto::v1::{GpuRequest, gpu_request, memory};
+use muster_proto::v1::{Counted, GpuRequest, gpu_request, memory};
 
 use super::Job;
 use crate::console::Exit;
@@ -22,7 +22,8 @@ use crate::options::{Value, put};
 
 /// The status with which Slurm's commands refuse most options.
 pub const MISUSE: u8 = 255;
-const NICEST: i32 = i32::MAX - 2;
+pub const NICEST: i32 = i32::MAX - 2;
+const TOP_PRIORITY: u32 = u32::MAX - 2;
 
 pub fn invalid(value: Value, advice: impl Display) -> Exit {
     Exit::error(format_args!("Invalid --{} specification", value.option))
@@ -30,14 +31,22 @@ pub fn invalid(value: Value, advice: impl Display) -> Exit {
         .with_status(MISUSE)
 }
 
-fn parsed<T>(value: Value, parse: impl Fn(&str) -> Result<T, Expected>) -> Result<T, Exit> {
+pub fn parsed<T>(value: Value, parse: impl Fn(&str) -> Result<T, Expected>) -> Result<T, Exit> {
     parse(&value.text()).map_err(|expected| invalid(value, expected))
 }
 
 pub fn name(value: Value) -> Result<String, Exit> {
-    let too_long =
-        || Exit::error(format_args!("--{} is longer than {NAME_BYTES} bytes", value.option));
-    Some(value.text().into_owned()).filter(|text| text.len() <= NAME_BYTES).ok_or_else(too_long)
+    text_within(value, NAME_BYTES)
+}
+
+/// A list that the controller reads.
+pub fn long_list(value: Value) -> Result<String, Exit> {
+    text_within(value, LIST_BYTES)
+}
+
+fn text_within(value: Value, bytes: usize) -> Result<String, Exit> {
+    let too_long = || Exit::error(format_args!("--{} is longer than {bytes} bytes", value.option));
+    Some(value.text().into_owned()).filter(|text| text.len() <= bytes).ok_or_else(too_long)
 }
 
 pub fn path_bytes(what: impl Display, path: &OsStr) -> Result<Bytes, Exit> {
@@ -87,10 +96,30 @@ pub fn time(job: &mut Job, value: Value) -> Result<(), Exit> {
     Ok(())
 }
 
-pub fn begin(job: &mut Job, value: Value) -> Result<(), Exit> {
-    let now = jiff::ZonedDateTime::now();
-    job.spec.begin_ms = Some(parsed(value, |text| moment::parse(text, &now, Direction::Future))?.0);
-    Ok(())
+pub fn moment(value: Value) -> Result<i64, Exit> {
+    parsed(value, future)
+}
+
+/// A time of day that has passed means tomorrow's.
+pub fn future(text: &str) -> Result<i64, Expected> {
+    Ok(moment::parse(text, &jiff::ZonedDateTime::now(), Direction::Future)?.0)
+}
+
+/// A priority of 0 is a hold.
+pub fn priority(job: &mut Job, value: Value) -> Result<(), Exit> {
+    let text = value.text();
+    let priority =
+        if text.eq_ignore_ascii_case("TOP") { Some(TOP_PRIORITY) } else { number(&text) };
+    let priority = priority.filter(|&priority| priority <= TOP_PRIORITY);
+    let priority = priority.ok_or_else(|| invalid(value, "expected a whole number, or TOP"))?;
+    job.spec.hold |= priority == 0;
+    put(&mut job.spec.priority, Ok((priority > 0).then_some(priority)))
+}
+
+pub fn licenses(list: &str) -> Result<Vec<Counted>, Exit> {
+    gres::parse_licenses(list).map_err(|expected| {
+        Exit::error(refusal::message(Code::InvalidLicense)).and_advice(expected)
+    })
 }
 
 pub fn nice(job: &mut Job, value: Value) -> Result<(), Exit> {
@@ -141,35 +170,45 @@ fn without_fraction(text: &str) -> Option<u64> {
     (1..=size::MOST.0).contains(&mib).then_some(mib)
 }
 
+/// Takes the place of an earlier `--gres`, and of `--gpus-per-node` only if it has GPUs.
 pub fn generic_resources(job: &mut Job, value: Value) -> Result<(), Exit> {
-    request_gpus(job, gres::parse(&value.text()), gpu_request::Per::Node)
+    let (gpus, counted) = per_node(&value.text())?;
+    job.resources.counted = counted;
+    if gpus.is_some() || job.gres_has_gpus {
+        job.gres_has_gpus = gpus.is_some();
+        job.set_gpus(gpu_request::Per::Node, gpus);
+    }
+    Ok(())
+}
+
+/// The GPUs of a list such as `gpu:2,fpga:1`, and the rest.
+pub fn per_node(list: &str) -> Result<(Option<GpuRequest>, Vec<Counted>), Exit> {
+    let list = gres::parse(list).map_err(invalid_gres)?;
+    let (gpus, others): (Vec<_>, Vec<_>) = list.into_iter().partition(|it| it.name == gres::GPU);
+    let others = others.into_iter().filter(|it| it.count > 0).map(Counted::from);
+    Ok((gpu_request(gpus, gpu_request::Per::Node)?, others.collect()))
 }
 
 pub fn gpus(job: &mut Job, value: Value, per: gpu_request::Per) -> Result<(), Exit> {
-    request_gpus(job, gres::parse_gpus(&value.text()), per)
+    job.set_gpus(per, gpu_request(gres::parse_gpus(&value.text()).map_err(invalid_gres)?, per)?);
+    job.gres_has_gpus &= per != gpu_request::Per::Node;
+    Ok(())
 }
 
-fn request_gpus(
-    job: &mut Job,
-    list: Result<Vec<Gres>, Expected>,
-    per: gpu_request::Per,
-) -> Result<(), Exit> {
-    let invalid =
-        |advice: &dyn Display| Exit::error(refusal::message(Code::InvalidGres)).and_advice(advice);
-    let mut list = list.map_err(|expected| invalid(&expected))?;
-    if list.iter().any(|entry| entry.name != gres::GPU) {
-        return Err(invalid(&"the only generic resource is gpu"));
-    }
+fn gpu_request(mut list: Vec<Gres>, per: gpu_request::Per) -> Result<Option<GpuRequest>, Exit> {
     list.retain(|entry| entry.count > 0);
     match list[..] {
-        [] => job.gpus.remove(&per),
+        [] => Ok(None),
         [Gres { model, count, .. }] => {
-            let count = count.try_into().map_err(|_| invalid(&"the count is too large"))?;
-            job.gpus.insert(per, GpuRequest { count, per: per.into(), model: model.into() })
+            let count = count.try_into().map_err(|_| invalid_gres("the count is too large"))?;
+            Ok(Some(GpuRequest { count, per: per.into(), model: model.into() }))
         }
-        _ => return Err(Exit::error("asking for GPUs of several types is not supported yet")),
-    };
-    Ok(())
+        _ => Err(Exit::error("asking for GPUs of several types is not supported yet")),
+    }
+}
+
+fn invalid_gres(advice: impl Display) -> Exit {
+    Exit::error(refusal::message(Code::InvalidGres)).and_advice(advice)
 }
 
 pub fn exclusive(job: &mut Job, value: Value) -> Result<(), Exit> {

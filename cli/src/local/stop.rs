@@ -37,8 +37,8 @@ impl Site {
     /// Without a quorum this cannot be done, and the jobs are later recorded as killed instead.
     fn record_cancellations(&self) -> Result<()> {
         if Process::find(&self.pid_file(LOGIN))?.is_some() {
-            let running =
-                JobFilter { states: vec![JobState::Running.into()], ..JobFilter::default() };
+            let states = vec![JobState::Running.into(), JobState::Suspended.into()];
+            let running = JobFilter { states, ..JobFilter::default() };
             let _ = self
                 .client(CANCEL_LIMIT)?
                 .execute(Action::Cancel(Cancel { filter: Some(running), ..Cancel::default() }));

@@ -16,6 +16,19 @@ pub use row::{Action, Argument, Opt, Setter, Value, put};
 
 use crate::console::{self, Exit};
 
+/// Lets settings take the shared rows that change these parts of them: `parts!(Settings { job: Job })`.
+macro_rules! parts {
+    ($settings:ty { $($field:ident: $part:ty),+ }) => {$(
+        impl AsMut<$part> for $settings {
+            fn as_mut(&mut self) -> &mut $part {
+                &mut self.$field
+            }
+        }
+    )+};
+}
+
+pub(crate) use parts;
+
 /// The Slurm that Muster answers as. Tools parse this line.
 pub const VERSION: &str = "slurm 22.05.8";
 

@@ -4,7 +4,9 @@ use std::io;
 
 use super::fields::Field;
 use crate::console::Exit;
+use crate::options::{self, Opt};
 use crate::table::{MOST_COLUMNS, MOST_WIDTH, Overflow, Page, TooLarge, Value};
+use crate::views::set;
 
 pub const DEFAULT: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
 pub const BRIEF: &str = "JobID,State,ExitCode";
@@ -25,6 +27,39 @@ pub enum Mode {
     Terminated,
     /// `--parsable2`: a delimiter between fields.
     Separated,
+}
+
+/// The options that choose the fields and the look of the rows.
+#[derive(Default)]
+pub struct Look {
+    /// Each list of `--format`.
+    pub formats: Vec<String>,
+    pub mode: Mode,
+    pub no_header: bool,
+}
+
+impl Look {
+    pub fn options<S: AsMut<Self>>() -> [Opt<S>; 5] {
+        let format = |s: &mut S, v: options::Value| {
+            s.as_mut().formats.push(v.text().into());
+            Ok(())
+        };
+        [
+            Opt::<S>::value("format", "FIELDS")
+                .short('o')
+                .does("Fields, each as NAME[%[-]WIDTH]", format),
+            Opt::<S>::value("fields", "FIELDS").short('o').does("", format),
+            Opt::<S>::flag("noheader")
+                .short('n')
+                .does("Leave out the headings", |s, _| set(&mut s.as_mut().no_header, true)),
+            Opt::<S>::flag("parsable")
+                .short('p')
+                .does("A | after each field", |s, _| set(&mut s.as_mut().mode, Mode::Terminated)),
+            Opt::<S>::flag("parsable2")
+                .short('P')
+                .does("A | between fields", |s, _| set(&mut s.as_mut().mode, Mode::Separated)),
+        ]
+    }
 }
 
 struct Column {

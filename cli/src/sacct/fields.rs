@@ -2,8 +2,6 @@
 
 use std::fmt::Display;
 
-use muster_proto::v1::JobState;
-
 use super::row::Row;
 use crate::table::{BLANK, Value};
 
@@ -61,7 +59,7 @@ pub static FIELDS: &[Field] = &[
     blank("BlockID", 16),
     both("Cluster", 10, |r| r.job.cluster.into()),
     job("Comment", 14, |r| (&r.job.spec.comment).into()),
-    blank("Constraints", 19),
+    job("Constraints", 19, |r| (&r.job.resources.constraint).into()),
     both("ConsumedEnergy", 14, energy),
     both("ConsumedEnergyRaw", 17, energy),
     blank("Container", 19),
@@ -74,11 +72,11 @@ pub static FIELDS: &[Field] = &[
     split("Eligible", 19, |r| time(r.job.view.eligible_ms), |r| time(r.start_ms)),
     both("End", 19, |r| time(r.end_ms)),
     both("ExitCode", 8, |r| r.exit_code()),
-    blank("Flags", 19),
+    job("Flags", 19, flags),
     job("GID", 6, |r| r.job.owner.gid.into()),
     job("Group", 9, |r| r.job.group()),
     both("JobID", -12, |r| r.id()),
-    both("JobIDRaw", -12, |r| r.id()),
+    both("JobIDRaw", -12, |r| r.raw_id()),
     both("JobName", 10, |r| r.step.map_or((&r.job.spec.name).into(), |step| step.name())),
     step("Layout", 9, |r| r.step.map(|step| step.layout()).into()),
     blank("MaxDiskRead", 12),
@@ -117,7 +115,7 @@ pub static FIELDS: &[Field] = &[
     job("ReqMem", 10, |r| r.job.units.mebibytes(r.requested().memory_mib).into()),
     both("ReqNodes", 8, |r| r.requested().nodes.into()),
     job("ReqTRES", 10, |r| r.requested().sorted(r.job.units).into()),
-    blank("Reservation", 20),
+    job("Reservation", 20, |r| (&r.job.spec.reservation).into()),
     blank("ReservationId", 8),
     job("Reserved", 10, |r| Value::Padded(r.waited_s())),
     job("ResvCPU", 10, |r| Value::Padded(r.waited_cpu_s())),
@@ -126,7 +124,7 @@ pub static FIELDS: &[Field] = &[
     both("State", 10, |r| r.state()),
     split("Submit", 19, |r| Value::time(r.job.view.submit_ms), |r| time(r.start_ms)),
     job("SubmitLine", 20, |r| Value::Text(r.submit_line.into())),
-    both("Suspended", 10, |_| Value::Padded(0)),
+    both("Suspended", 10, |r| Value::Padded(r.suspended_ms().unsigned_abs() / 1000)),
     job("SystemComment", 15, |r| r.job.system_comment()),
     both("SystemCPU", 10, |r| r.used(|usage| usage.system_us)),
     job("Timelimit", 10, |r| r.job.limit_s().map_or("UNLIMITED".into(), Value::Padded)),
@@ -139,7 +137,7 @@ pub static FIELDS: &[Field] = &[
     step("TRESUsageInMin", 14, |r| r.used_tres(|all| r.measured_task().and(all)).into()),
     step("TRESUsageInMinNode", 18, |r| per_tres(r.sole_node())),
     step("TRESUsageInMinTask", 18, |r| per_tres(r.measured_task())),
-    step("TRESUsageInTot", 14, |r| r.used_tres(|all| all).into()),
+    split("TRESUsageInTot", 14, |r| r.allocation_gpus().into(), |r| r.used_tres(|all| all).into()),
     blank("TRESUsageOutAve", 15),
     blank("TRESUsageOutMax", 15),
     blank("TRESUsageOutMaxNode", 19),
@@ -168,10 +166,15 @@ fn energy<'a>(row: &Row<'a>) -> Value<'a> {
 /// Why a pending job waits, unless that is only for its turn.
 fn blocked_by<'a>(row: &Row<'a>) -> Value<'a> {
     match row.job.reason().split(',').next() {
-        _ if row.job.state() != JobState::Pending => "None".into(),
+        _ if !row.job.is_pending() => "None".into(),
         Some("Priority" | "Resources") => "None".into(),
         reason => reason.into(),
     }
+}
+
+/// The misspelling is Slurm's.
+fn flags<'a>(row: &Row<'a>) -> Value<'a> {
+    row.job.view.start_ms.map(|_| format!("Sched{},StartRecieved", row.job.scheduler())).into()
 }
 
 fn per_tres(place: Option<impl Display>) -> Value<'static> {

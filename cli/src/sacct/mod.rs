@@ -106,23 +106,32 @@ impl<'a> Report<'a> {
                 "When requesting job {what} you must also request specific jobs with the '-j' option."
             )));
         }
-        let given =
-            settings.formats.iter().map(String::as_str).chain(settings.presets.iter().copied());
+        let given = settings
+            .look
+            .formats
+            .iter()
+            .map(String::as_str)
+            .chain(settings.presets.iter().copied());
         let mut lists = [Some(given.collect::<Vec<_>>().join(",")), variable].into_iter().flatten();
         let list = lists.find(|list| !list.is_empty()).unwrap_or_else(|| columns::DEFAULT.into());
         let delimiter = settings.delimiter.as_deref().unwrap_or("|");
-        let columns = Columns::parse(&list, &Vec::from_iter(FIELDS), settings.mode, delimiter)?;
+        let columns =
+            Columns::parse(&list, &Vec::from_iter(FIELDS), settings.look.mode, delimiter)?;
         Ok(Self { settings, window, columns })
     }
 
     fn jobs<'b>(&self, answer: &'b Answer) -> impl Iterator<Item = Job<'b>> {
         let unconverted = self.settings.no_convert.then_some(Units::Original);
         let units = self.settings.fixed_units.or(unconverted).unwrap_or_default();
-        Job::all(answer, units).filter(|job| self.settings.selection.keeps(job))
+        let selection = &self.settings.selection;
+        let kept = Job::all(answer, units).filter(|job| selection.keeps(job));
+        let mut jobs = Vec::from_iter(kept.map(|job| selection.shown(job)));
+        jobs.sort_by_key(Job::rank);
+        jobs.into_iter()
     }
 
     fn render(&self, answer: &Answer, lines: &SubmitLines, page: &mut Page) -> io::Result<()> {
-        if !self.settings.no_header {
+        if !self.settings.look.no_header {
             self.columns.headings(page)?;
         }
         let selection = &self.settings.selection;

@@ -4,29 +4,29 @@ use std::ops::RangeInclusive;
 
 use muster_core::syntax::{duration, hostlist, number};
 
-use super::columns::{self, Mode};
+use super::columns::{self, Look};
 use super::fields::FIELDS;
 use super::select::Selection;
 use crate::console::{self, Exit};
-use crate::options::{Command, Opt, Order, Value};
+use crate::options::{Command, Opt, Order, Value, parts};
 use crate::table::Units;
 use crate::users;
-use crate::views::{set, states};
+use crate::views::{set, states, target};
 
 #[derive(Default)]
 pub struct Settings {
     pub selection: Selection,
-    /// The lists of `--format`, and then those of `--brief` and `--long`.
-    pub formats: Vec<String>,
+    pub look: Look,
+    /// The lists of `--brief` and `--long`, which follow those of `--format`.
     pub presets: Vec<&'static str>,
-    pub mode: Mode,
     pub delimiter: Option<String>,
-    pub no_header: bool,
     pub truncate: bool,
     pub fixed_units: Option<Units>,
     pub no_convert: bool,
     pub part: Option<Part>,
 }
+
+parts!(Settings { look: Look });
 
 /// A part of a job's payload, shown in place of the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +40,7 @@ type O = Opt<Settings>;
 pub fn command() -> Command<Settings> {
     let mut options = filters();
     options.extend(displays());
+    options.extend(Look::options());
     options.extend([
         O::flag("local").satisfied("Show this cluster alone"),
         O::flag("federation").satisfied("The same, since a cluster is in no federation"),
@@ -81,8 +82,8 @@ fn filters() -> Vec<O> {
         O::value("cluster", "NAMES").short('M').does("", clusters),
         O::value("constraints", "FEATURES")
             .short('C')
-            .does("Jobs that asked for these features", |s, _| {
-                set(&mut s.selection.constrained, true)
+            .does("Jobs that asked for these features", |s, v| {
+                add(&mut s.selection.features, v.list())
             }),
         O::flag("duplicates").short('D').does("Every attempt of a requeued job", |s, _| {
             set(&mut s.selection.every_attempt, true)
@@ -134,7 +135,6 @@ fn filters() -> Vec<O> {
 }
 
 fn displays() -> Vec<O> {
-    let format = |s: &mut Settings, v: Value| add(&mut s.formats, [v.text().into()]);
     vec![
         O::flag("allocations")
             .short('X')
@@ -151,23 +151,12 @@ fn displays() -> Vec<O> {
         O::flag("env-vars").does("Print the environments of --jobs", |s, _| {
             set(&mut s.part, Some(Part::Environment))
         }),
-        O::value("format", "FIELDS").short('o').does("Fields, each as NAME[%[-]WIDTH]", format),
-        O::value("fields", "FIELDS").short('o').does("", format),
         O::flag("helpformat").short('e').does("List the fields", |_, _| {
             console::print(columns::names(&Vec::from_iter(FIELDS))).and(Err(Exit::silent(0)))
         }),
         O::flag("long").short('l').does("Many fields", |s, _| add(&mut s.presets, [columns::LONG])),
         O::flag("noconvert")
             .does("Memory in the units that it is kept in", |s, _| set(&mut s.no_convert, true)),
-        O::flag("noheader")
-            .short('n')
-            .does("Leave out the headings", |s, _| set(&mut s.no_header, true)),
-        O::flag("parsable")
-            .short('p')
-            .does("A | after each field", |s, _| set(&mut s.mode, Mode::Terminated)),
-        O::flag("parsable2")
-            .short('P')
-            .does("A | between fields", |s, _| set(&mut s.mode, Mode::Separated)),
         O::flag("truncate")
             .short('T')
             .does("Cut jobs' times to those asked about", |s, _| set(&mut s.truncate, true)),
@@ -186,8 +175,8 @@ pub fn fatal(message: impl std::fmt::Display) -> Exit {
 }
 
 fn take_jobs(settings: &mut Settings, list: Value) -> Result<(), Exit> {
-    list.list().iter().try_for_each(|text| {
-        let added = settings.selection.add_job(text.trim());
+    target::split(&list.text()).filter(|text| !text.is_empty()).try_for_each(|text| {
+        let added = settings.selection.add_job(text);
         added.ok_or_else(|| fatal(format_args!("Bad job/step specified: {text}")))
     })
 }

@@ -1,7 +1,7 @@
 //! A row of accounting: an attempt of a job, or one of its steps.
 
 use muster_core::syntax::duration;
-use muster_proto::v1::{JobState, Usage};
+use muster_proto::v1::{GpuUsage, JobState, Usage};
 
 use crate::table::Value;
 use crate::views::job::{Job, seconds_between};
@@ -24,10 +24,11 @@ pub struct Row<'a> {
     pub submit_line: &'a [u8],
 }
 
-/// Accounting has no state for a job that is being stopped.
+/// Accounting has no state for a job that is being stopped, or for a special hold.
 pub fn state_of(job: &Job) -> &'static StateName {
     match job.state() {
         JobState::Completing => states::of(JobState::Running),
+        JobState::SpecialExit => states::of(JobState::Pending),
         state if job.view.requeued && state != JobState::NodeFail => &states::REQUEUED,
         state => states::of(state),
     }
@@ -39,6 +40,7 @@ pub fn together(a: Usage, b: Usage) -> Usage {
         user_us: a.user_us.saturating_add(b.user_us),
         system_us: a.system_us.saturating_add(b.system_us),
         peak_memory_bytes: a.peak_memory_bytes.max(b.peak_memory_bytes),
+        gpus: a.gpus.or(b.gpus),
     }
 }
 
@@ -66,7 +68,13 @@ impl<'a> Row<'a> {
     }
 
     pub fn id(&self) -> Value<'a> {
-        self.step.map_or(self.job.view.id.into(), |step| step.full_id())
+        self.step.map_or_else(|| self.job.full_id(), |step| step.full_id())
+    }
+
+    /// A task of an array has an id of its own.
+    pub fn raw_id(&self) -> Value<'a> {
+        let job = self.job.view.id;
+        self.step.map_or(job.into(), |step| format!("{job}.{}", step.id()).into())
     }
 
     pub fn nodes(&self) -> Value<'a> {
@@ -80,7 +88,7 @@ impl<'a> Row<'a> {
             None => (state_of(&self.job), of_job),
             Some(step) => {
                 let own = step.view.and_then(|view| view.stop.as_ref()?.by_uid);
-                (states::of(step.state()), own.filter(|_| of_job.is_none()))
+                (states::of(step.shown_state()), own.filter(|_| of_job.is_none()))
             }
         };
         match by.filter(|_| name.state == Some(JobState::Cancelled)) {
@@ -111,8 +119,12 @@ impl<'a> Row<'a> {
         self.step.map_or_else(|| self.job.requested(), |step| step.tres())
     }
 
+    pub fn suspended_ms(&self) -> i64 {
+        self.step.map_or(self.job.suspended_ms(), |step| step.suspended_ms())
+    }
+
     pub fn elapsed_s(&self) -> u64 {
-        let end = self.end_ms.unwrap_or(self.job.now_ms);
+        let end = self.end_ms.unwrap_or(self.job.now_ms) - self.suspended_ms();
         self.start_ms.map_or(0, |start| seconds_between(start, end))
     }
 
@@ -150,7 +162,24 @@ impl<'a> Row<'a> {
     pub fn used_tres(&self, part: impl Fn(Option<u64>) -> Option<u64>) -> Option<String> {
         let memory = self.size(part(self.all_memory)).map(|size| format!(",mem={size}"));
         let cpu = duration::padded(part(self.used_cpu_s())?);
-        Some(format!("cpu={cpu}{}", memory.unwrap_or_default()))
+        let gpus = self.used_gpus(self.usage?.gpus).map(|gpus| format!(",{gpus}"));
+        Some(format!("cpu={cpu}{}{}", gpus.unwrap_or_default(), memory.unwrap_or_default()))
+    }
+
+    /// GPUs are measured by the job, and shown with its script. This is for a job that has none.
+    pub fn allocation_gpus(&self) -> Option<String> {
+        let usage = self.job.view.outcome.as_ref()?.usage.filter(|_| !self.job.is_batch())?;
+        self.used_gpus(usage.gpus)
+    }
+
+    /// The use is a percentage of one GPU.
+    fn used_gpus(&self, usage: Option<GpuUsage>) -> Option<String> {
+        let GpuUsage { busy_ms, peak_memory_bytes } = usage?;
+        let (start, end) =
+            (self.job.view.start_ms?, self.job.view.end_ms.unwrap_or(self.job.now_ms));
+        let ran_ms = (end - start - self.job.suspended_ms()).max(1).unsigned_abs();
+        let (memory, busy) = (self.job.units.bytes(peak_memory_bytes), busy_ms.saturating_mul(100));
+        Some(format!("gres/gpumem={memory},gres/gpuutil={}", busy / ran_ms))
     }
 
     /// Where the usage was measured, if that is one node.

@@ -1,9 +1,10 @@
 //! Which jobs `sacct` shows: the query that it sends, and the few filters that it applies itself.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use jiff::ZonedDateTime;
+use muster_core::syntax::constraint;
 use muster_core::syntax::moment::{self, Direction};
 use muster_core::units::Time;
 use muster_proto::v1::{HistoryQuery, JobFilter, JobState};
@@ -11,8 +12,9 @@ use muster_proto::v1::{HistoryQuery, JobFilter, JobState};
 use super::row::state_of;
 use crate::console::Exit;
 use crate::views::job::Job;
-use crate::views::states::{REQUEUED, StateName};
-use crate::views::step::{StepKey, Target};
+use crate::views::states::{LIVE, StateName};
+use crate::views::step::StepKey;
+use crate::views::target::{self, Target};
 use crate::views::{names_cluster, no_job};
 
 #[derive(Default)]
@@ -30,10 +32,10 @@ pub struct Selection {
     pub nodes: Option<RangeInclusive<u64>>,
     pub least_minutes: Option<u32>,
     pub most_minutes: Option<u32>,
-    /// Whether a feature is asked for, which no job has.
-    pub constrained: bool,
-    /// With the steps that are named of each. `None` names the whole job.
-    jobs: Option<BTreeMap<u64, BTreeSet<Option<StepKey>>>>,
+    /// Each must be in a job's constraint.
+    pub features: Vec<String>,
+    /// By the id of the job or the array.
+    jobs: BTreeMap<u64, Vec<Target>>,
 }
 
 /// The times asked about. An open end is the cluster's now, which this host's clock may lag.
@@ -46,15 +48,12 @@ pub struct Window {
 impl Selection {
     pub fn add_job(&mut self, text: &str) -> Option<()> {
         let target = Target::parse(text)?;
-        let jobs = self.jobs.get_or_insert_default();
-        if !target.names_part {
-            jobs.entry(target.job).or_default().insert(target.step);
-        }
+        self.jobs.entry(target.job).or_default().push(target);
         Some(())
     }
 
     pub fn names_jobs(&self) -> bool {
-        self.jobs.is_some()
+        !self.jobs.is_empty()
     }
 
     /// By the section "Default time window" of Slurm's manual.
@@ -92,7 +91,9 @@ impl Selection {
 
     pub fn query(&self, window: Window, uid: u32) -> HistoryQuery {
         let mut filter = self.filter.clone();
-        filter.ids = self.jobs.iter().flat_map(|jobs| jobs.keys().copied()).collect();
+        if self.names_jobs() {
+            filter = target::narrow(filter, self.jobs.values().flatten());
+        }
         filter.states =
             self.states.iter().flat_map(|name| job_states(name)).map(i32::from).collect();
         if self.all_users {
@@ -101,9 +102,7 @@ impl Selection {
         {
             filter.uids.push(uid);
         }
-        let impossible = self.constrained
-            || self.names_jobs() && filter.ids.is_empty()
-            || !self.states.is_empty() && filter.states.is_empty();
+        let impossible = !self.states.is_empty() && filter.states.is_empty();
         HistoryQuery {
             filter: Some(if impossible { no_job() } else { filter }),
             since_ms: window.since_ms,
@@ -115,8 +114,19 @@ impl Selection {
 
     /// Whether the row of this step is asked for, or with `None` the job's own.
     pub fn wants(&self, job: &Job, step: Option<StepKey>) -> bool {
-        let named = |steps: &BTreeSet<_>| steps.contains(&None) || steps.contains(&step);
-        self.jobs.as_ref().is_none_or(|jobs| jobs.get(&job.view.id).is_some_and(named))
+        let covers = |target: &Target| {
+            (target.step.is_none() || target.step == step) && target.names(job.view)
+        };
+        !self.names_jobs() || self.targets(job).any(covers)
+    }
+
+    pub fn shown<'a>(&self, job: Job<'a>) -> Job<'a> {
+        if self.targets(&job).any(|target| target.tasks.is_some()) { job.picked() } else { job }
+    }
+
+    /// Those with the id of the job or of its array.
+    fn targets(&self, job: &Job) -> impl Iterator<Item = &Target> {
+        [Some(job.view.id), job.array()].into_iter().filter_map(|id| self.jobs.get(&id?)).flatten()
     }
 
     pub fn keeps(&self, job: &Job) -> bool {
@@ -129,14 +139,17 @@ impl Selection {
             && limits.is_none_or(|limits| limits.contains(&job.spec.time_limit_minutes()))
             && (self.clusters.is_empty()
                 || self.clusters.iter().any(|c| names_cluster(c, job.cluster)))
+            && self
+                .features
+                .iter()
+                .all(|name| constraint::features(&job.resources.constraint).any(|it| it == name))
             && self.keeps_state(job)
     }
 
     /// The cluster does not tell a requeued attempt from one that ended in the same state.
     fn keeps_state(&self, job: &Job) -> bool {
         let passes = |name: &&StateName| {
-            matches!(name.state, Some(JobState::Pending | JobState::Running | JobState::Completing))
-                || *name == state_of(job)
+            name.state.is_some_and(|state| LIVE.contains(&state)) || *name == state_of(job)
         };
         self.states.is_empty() || self.states.iter().any(passes)
     }
@@ -144,7 +157,8 @@ impl Selection {
 
 fn job_states(name: &StateName) -> Vec<JobState> {
     match name.state {
-        None if *name == REQUEUED => vec![JobState::Failed, JobState::Cancelled],
+        Some(JobState::Requeued) => vec![JobState::Requeued, JobState::Failed, JobState::Cancelled],
+        Some(JobState::Pending) => vec![JobState::Pending, JobState::SpecialExit],
         state => state.into_iter().collect(),
     }
 }

@@ -162,7 +162,7 @@ fn filters_that_the_cluster_does_not_apply() {
         ["-i 2-3", "-I 4", "-s RQ", "-s F", "-k 30", "-M other"].map(ids),
         ["7 ", "7 ", "7 ", "", "", ""]
     );
-    assert_eq!(query("-s suspended", 0).filter, Some(views::no_job()));
+    assert_eq!(query("-s preempted", 0).filter, Some(views::no_job()));
     assert_eq!(query("-j 7_1", 0).filter, Some(views::no_job()));
 }
 
@@ -180,6 +180,27 @@ fn every_field_fills_one_cell() {
     assert_eq!(cells, [fields::FIELDS.len(); 4]);
     assert!(
         Columns::parse(columns::LONG, &Vec::from_iter(FIELDS), columns::Mode::Aligned, "|").is_ok()
+    );
+}
+
+#[test]
+fn tasks_go_by_their_indexes() {
+    let tasks = || [job(1, "a").tasks(1, "5-9"), job(2, "a").tasks(1, "4").on(&["n1"])];
+    let expected = "1_4|2|SchedMain,StartRecieved\n1_4.batch|2.batch|\n1_[5-9]|1|\n";
+    assert_eq!(report("-nP -j1 -o jobid,jobidraw,flags", tasks()), expected);
+    assert_eq!(report("-nP -j1_4.batch -o jobid", tasks()), "1_4.batch\n");
+}
+
+#[test]
+fn suspended_time_is_not_elapsed_and_gpus_are_measured_without_it() {
+    let ended = job(1, "a").on(&["n1"]).ended(JobState::Completed, 0, 0).with(|job| {
+        let gpus = muster_proto::v1::GpuUsage { busy_ms: 30_000, peak_memory_bytes: 2 << 30 };
+        job.outcome.as_mut().unwrap().usage.as_mut().unwrap().gpus = Some(gpus);
+        job.suspended_ms = 10_000;
+    });
+    assert_eq!(
+        report("-nP -j1.batch -o elapsed,suspended,tresusageintot", [ended]),
+        "00:00:40|00:00:10|cpu=00:00:01,gres/gpumem=2G,gres/gpuutil=75,mem=76140K\n"
     );
 }
 

@@ -18,6 +18,7 @@ use crate::allocation::{self, Allocation, Applicant, Manner};
 use crate::client::{self, Connection};
 use crate::console::{self, Exit};
 use crate::job::{self, Job, Source};
+use crate::options::parts;
 use crate::signals::{Signal, Signals};
 use crate::views::job as view;
 
@@ -39,17 +40,7 @@ struct Settings {
     kill_signal: Option<Signal>,
 }
 
-impl AsMut<Job> for Settings {
-    fn as_mut(&mut self) -> &mut Job {
-        &mut self.job
-    }
-}
-
-impl AsMut<Manner> for Settings {
-    fn as_mut(&mut self) -> &mut Manner {
-        &mut self.manner
-    }
-}
+parts!(Settings { job: Job, manner: Manner });
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
     console::finish(NAME, client::block_on(run(&args)))
@@ -62,6 +53,7 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
     settings.job.source = Source::CommandLine;
     let words = table.apply_words(&mut settings, args.get(1..).unwrap_or_default())?;
     let Settings { job, manner, no_shell, bell, kill_signal } = settings;
+    let clusters = job.clusters.clone();
     let (name, kind) =
         if no_shell { ("no-shell", Kind::Unattended) } else { ("interactive", Kind::Attended) };
     let mut spec = job.finish(name, &job::here()?, |warning| manner.say(NAME, warning))?;
@@ -75,6 +67,7 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
     }
 
     let mut connection = Connection::find()?;
+    job::chosen_cluster(&mut connection, &clusters).await?;
     let mut signals = Signals::catch(&CAUGHT)?;
     let allocation = APPLICANT.obtain(&mut connection, &mut signals, manner, spec).await?;
     let id = JobId(allocation.job.id);
@@ -161,7 +154,7 @@ impl Holder {
                 },
                 seen = watch.next(), if !self.revoked => {
                     let seen = seen.unwrap_or_default();
-                    if seen.state() != JobState::Running {
+                    if !matches!(seen.state(), JobState::Running | JobState::Suspended) {
                         self.revoke(job.id, &seen, &child);
                     }
                 }

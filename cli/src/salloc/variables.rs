@@ -47,6 +47,7 @@ pub fn set(command: &mut Command, job: &JobView, cluster: &str) {
         ("SLURM_JOB_NUM_NODES SLURM_NNODES", text(&shares.len())),
         ("SLURM_JOB_PARTITION", job.allocation.as_ref().map(|it| it.partition.clone())),
         ("SLURM_JOB_QOS", text(&spec.qos)),
+        ("SLURM_JOB_RESERVATION", text(&spec.reservation).filter(|name| !name.is_empty())),
         ("SLURM_MEM_PER_CPU", memory(memory::Per::Cpu)),
         ("SLURM_MEM_PER_GPU", memory(memory::Per::Gpu)),
         ("SLURM_MEM_PER_NODE", memory(memory::Per::Node)),

@@ -21,7 +21,7 @@ use crate::client::{self, Connection};
 use crate::console::{self, Exit};
 use crate::job::inherit::Inheritance;
 use crate::job::{self, Job, Source, path_bytes};
-use crate::options::{Action, Command, Item};
+use crate::options::{Action, Command, Item, parts};
 
 const NAME: &str = "sbatch";
 const FAILURE: &str = "Batch job submission failed";
@@ -39,21 +39,12 @@ pub struct Settings {
 struct Manner {
     parsable: bool,
     quiet: bool,
+    test_only: bool,
     verbose: bool,
     wait: bool,
 }
 
-impl AsMut<Job> for Settings {
-    fn as_mut(&mut self) -> &mut Job {
-        &mut self.job
-    }
-}
-
-impl AsMut<Inheritance> for Settings {
-    fn as_mut(&mut self) -> &mut Inheritance {
-        &mut self.inheritance
-    }
-}
+parts!(Settings { job: Job, inheritance: Inheritance });
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
     console::finish(NAME, client::block_on(run(&args)))
@@ -64,18 +55,29 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
     let words = args.get(1..).unwrap_or_default();
     let script = find_script(&command, words)?;
     let settings = settle(&command, &script, |name| env::var_os(name), words)?;
-    let manner = settings.manner;
+    let (manner, clusters) = (settings.manner, settings.job.clusters.clone());
+    let is_array = !settings.job.spec.array.is_empty();
     let request = request(settings, script, args)?;
     let mut connection = Connection::find().map_err(|error| job::failed(FAILURE, error))?;
+    let cluster = job::chosen_cluster(&mut connection, &clusters).await?;
+    if manner.test_only {
+        let forecast = job::trial(&mut connection, NAME, request.spec.unwrap_or_default()).await?;
+        return if manner.quiet { Ok(()) } else { Err(Exit::silent(0).and_named(forecast)) };
+    }
     let job = job::submitted(connection.execute(command::Action::Submit(request)).await, FAILURE)?;
     if !manner.quiet {
-        console::print(if manner.parsable {
-            format!("{job}\n")
-        } else {
-            format!("Submitted batch job {job}\n")
+        console::print(match (manner.parsable, cluster) {
+            (true, None) => format!("{job}\n"),
+            (true, Some(cluster)) => format!("{job};{cluster}\n"),
+            (false, None) => format!("Submitted batch job {job}\n"),
+            (false, Some(cluster)) => format!("Submitted batch job {job} on cluster {cluster}\n"),
         })?;
     }
-    if manner.wait { wait::until_ended(&connection, job).await } else { Ok(()) }
+    Err(Exit::silent(match manner.wait {
+        true if is_array => wait::for_array(&mut connection, job).await?,
+        true => wait::for_job(&connection, job).await?,
+        false => 0,
+    }))
 }
 
 /// A first look at the command line, whose options can be applied only after the script's.

@@ -111,6 +111,16 @@ const OWN: [Row; 22] = [
     Row::flag("wait").short('W').does("Return when the job ends, with its exit code", |s, _| {
         put(&mut s.manner.wait, Ok(true))
     }),
+    Row::value("array", "INDEXES").short('a').does(
+        "Run once for each index of a list such as 0-9,20-40:5; %N after it runs N at a time",
+        |s, v| put(&mut s.job.spec.array, job::long_list(v)),
+    ),
+    Row::value("kill-on-invalid-dep", "yes|no")
+        .does("Cancel the job once its dependency can never be met", kill_on_invalid_dependency),
+    Row::flag("test-only")
+        .does("Say when and where the job would start, and submit nothing", |s, _| {
+            put(&mut s.manner.test_only, Ok(true))
+        }),
     Row::value("wait-all-nodes", "0|1")
         .satisfied("Accepted: a job starts only on nodes that are ready"),
     Row::flag("parsable")
@@ -129,10 +139,7 @@ const OWN: [Row; 22] = [
     Row::help().short('h'),
     Row::usage(),
     Row::version(),
-    Row::value("array", "INDEXES").short('a'),
     Row::value("batch", "FEATURES"),
-    Row::value("kill-on-invalid-dep", "yes|no").ignored(),
-    Row::flag("test-only"),
 ];
 
 /// The script was made of it before any option was applied.
@@ -141,6 +148,15 @@ fn wrap(settings: &mut Settings, _: Value) -> Result<(), Exit> {
         crate::console::notice(NAME, "warning: --wrap has no effect in a script");
     }
     Ok(())
+}
+
+fn kill_on_invalid_dependency(settings: &mut Settings, value: Value) -> Result<(), Exit> {
+    let kill = match value.text().to_ascii_lowercase().as_str() {
+        "yes" => true,
+        "no" => false,
+        _ => return Err(invalid(value, "expected yes or no")),
+    };
+    put(&mut settings.job.spec.kill_on_invalid_dependency, Ok(Some(kill)))
 }
 
 fn pattern(value: Value) -> Result<Bytes, Exit> {

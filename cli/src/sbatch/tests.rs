@@ -68,6 +68,26 @@ fn the_command_line_beats_variables_which_beat_directives() {
 }
 
 #[test]
+fn lists_for_the_controller_go_as_typed() {
+    let variables = [("SBATCH_ARRAY_INX", "1-9:2%3"), ("SBATCH_SIGNAL", "B:USR1@90")];
+    let spec = spec("#SBATCH -C a|b", &variables, "-d after:1+5?singleton --priority=0").unwrap();
+    assert_eq!((&*spec.array, &*spec.dependency), ("1-9:2%3", "after:1+5?singleton"));
+    assert_eq!((spec.hold, spec.priority, spec.warning.unwrap().lead_s), (true, None, 90));
+    assert_eq!(spec.resources.unwrap().constraint, "a|b");
+}
+
+#[test]
+fn gres_replaces_only_what_gres_asked_for() {
+    let counts = |line| {
+        let asked = resources(line);
+        (asked.gpus.map(|gpus| gpus.count), Vec::from_iter(asked.counted.iter().map(|it| it.count)))
+    };
+    assert_eq!(counts("--gres=fpga:3,gpu:2"), (Some(2), vec![3]));
+    assert_eq!(counts("--gpus-per-node=2 --gres=fpga"), (Some(2), vec![1]));
+    assert_eq!(counts("--gres=fpga,gpu --gres=none"), (None, vec![]));
+}
+
+#[test]
 fn only_the_header_counts() {
     let header = "  # remark\n\n#SBATCH -J \"two words\" --comment='#1' # it’s\n #SBATCH -t 1\n##SBATCH -t 2\ntrue\n#SBATCH -t 3";
     let spec = spec(header, &[], "").unwrap();
@@ -91,7 +111,11 @@ fn bad_requests_name_their_cause() {
         ("", "-N2-1", 255, "Maximum node count 1 is less than minimum node count 2"),
         ("", "-N1 -w n[1-2]", 1, "invalid number of nodes (-N 2-1)"),
         ("", "-n0", 1, "Invalid numeric value \"0\" for --ntasks."),
-        ("", "--gres=fpga:1", 1, "Invalid generic resource (gres) specification"),
+        ("", "--gres=fpga:a:b", 1, "Invalid generic resource (gres) specification"),
+        ("", "--signal=USR1@x", 255, "Invalid --signal specification"),
+        ("", "--kill-on-invalid-dep=x", 255, "Invalid --kill-on-invalid-dep specification"),
+        ("", "--priority=x", 255, "Invalid --priority specification"),
+        ("", "-L a:x", 1, "Invalid license specification"),
         ("", "--mem-per-gpu=1G", 1, "needs a request for GPUs"),
         ("", "-G2 --gres=gpu:1", 1, "not supported yet"),
         ("", "-F /dev/zero", 255, "larger than 1 MiB"),

@@ -1,18 +1,39 @@
-//! `--wait`: follows a job to its end.
+//! `--wait`: follows a job, or every task of an array, to its end. Both outlast any outage.
 
 use muster_core::units::JobId;
 use muster_proto::v1::{JobState, JobView};
 
 use super::NAME;
-use crate::client::{Connection, Watch};
+use crate::client::{self, Connection, Watch};
 use crate::console::Exit;
+use crate::views::target::Target;
+use crate::views::{self, states};
 
-/// Outlasts any outage, as the job does.
-pub async fn until_ended(connection: &Connection, job: JobId) -> Result<(), Exit> {
+/// Gives its exit status.
+pub async fn for_job(connection: &Connection, job: JobId) -> Result<u8, Exit> {
     let mut watch = Watch::new(connection, job, Some(NAME));
     loop {
         if let Some(status) = exit_status(&watch.follow().await?) {
-            return Err(Exit::silent(status));
+            return Ok(status);
+        }
+    }
+}
+
+/// Gives the highest exit status. A task that is waited for may split into more, or be requeued later.
+pub async fn for_array(connection: &mut Connection, array: JobId) -> Result<u8, Exit> {
+    let mut unfinished = vec![array];
+    loop {
+        for &job in &unfinished {
+            for_job(connection, job).await?;
+        }
+        let parts = match connection.read(Target::whole(array.0).query()).await {
+            Err(client::Error::Unavailable { .. }) => continue,
+            answer => views::loaded("slurm_load_job", answer)?.jobs,
+        };
+        let live = parts.iter().filter(|part| exit_status(part).is_none());
+        unfinished = live.map(|part| JobId(part.id)).collect();
+        if unfinished.is_empty() {
+            return Ok(parts.iter().filter_map(exit_status).max().unwrap_or(1));
         }
     }
 }
@@ -21,8 +42,7 @@ pub async fn until_ended(connection: &Connection, job: JobId) -> Result<(), Exit
 pub fn exit_status(job: &JobView) -> Option<u8> {
     let code = job.outcome.as_ref().and_then(|outcome| u8::try_from(outcome.exit_code).ok());
     match job.state() {
-        JobState::Pending | JobState::Running | JobState::Completing => None,
-        _ if job.requeued => None,
+        state if states::LIVE.contains(&state) || job.requeued => None,
         JobState::Completed => Some(0),
         _ => Some(code.unwrap_or(1).max(1)),
     }

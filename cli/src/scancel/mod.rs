@@ -4,6 +4,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
 use std::process::ExitCode;
@@ -11,17 +12,19 @@ use std::process::ExitCode;
 use muster_core::limits::JOBS_PER_COMMAND;
 use muster_core::refusal::{self, Code};
 use muster_core::syntax::signal::KILL;
+use muster_proto::v1::command::Action;
 use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::signal::Scope;
-use muster_proto::v1::{
-    Cancel, JobFilter, JobRefusal, JobState, JobView, QueueQuery, Refusal, Signal, command, reply,
-};
+use muster_proto::v1::{Cancel, JobFilter, JobRefusal, JobView, QueueQuery, Refusal, Signal};
 
 pub use self::table::command;
-use crate::client::{self, Client};
+use crate::client::Client;
 use crate::console::{self, Exit};
-use crate::views::step::{StepKey, Target};
+use crate::views;
+use crate::views::states::LIVE;
+use crate::views::step::StepKey;
+use crate::views::target::{self, Target};
 
 const NAME: &str = "scancel";
 /// Slurm exits with the low byte of its error number.
@@ -32,8 +35,9 @@ const NO_SUCH_STEP: u8 = 225;
 pub struct Settings {
     /// Without ids.
     filter: JobFilter,
-    ids: Vec<u64>,
-    steps: Vec<(u64, StepKey)>,
+    jobs: Vec<Target>,
+    steps: Vec<Target>,
+    clusters: Vec<String>,
     signal: Option<u32>,
     batch: bool,
     full: bool,
@@ -49,13 +53,9 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 impl Settings {
     fn parse(args: &[OsString]) -> Result<Self, Exit> {
         let mut settings = Self::default();
-        for Target { job, step, .. } in table::targets(&command().parse(&mut settings, args)?)? {
-            match step {
-                Some(step) => settings.steps.push((job, step)),
-                None => settings.ids.push(job),
-            }
-        }
-        if settings.ids.is_empty() && settings.steps.is_empty() && !settings.has_filter() {
+        let targets = table::targets(&command().parse(&mut settings, args)?)?;
+        (settings.steps, settings.jobs) = targets.into_iter().partition(|it| it.step.is_some());
+        if settings.jobs.is_empty() && settings.steps.is_empty() && !settings.has_filter() {
             return Err(Exit::error("No job identification provided"));
         }
         Ok(settings)
@@ -78,22 +78,25 @@ impl Settings {
 
     /// A filter for each batch of ids, or the one without ids.
     fn filters(&self) -> Vec<JobFilter> {
-        if self.ids.is_empty() { vec![self.filter.clone()] } else { self.filters_for(&self.ids) }
+        if self.jobs.is_empty() { vec![self.filter.clone()] } else { self.filters_for(&self.jobs) }
     }
 
-    fn filters_for(&self, ids: &[u64]) -> Vec<JobFilter> {
-        ids.chunks(JOBS_PER_COMMAND)
-            .map(|ids| JobFilter { ids: ids.into(), ..self.filter.clone() })
+    fn filters_for(&self, jobs: &[Target]) -> Vec<JobFilter> {
+        jobs.chunks(JOBS_PER_COMMAND)
+            .map(|jobs| target::narrow(self.filter.clone(), jobs))
             .collect()
     }
 
     fn run(&self) -> Result<(), Exit> {
         let mut client = Client::connect()?;
-        let mut exit = Exit::silent(0);
-        for &(job, step) in &self.steps {
-            exit = self.cancel_step(&mut client, job, step, exit)?;
+        if !self.clusters.is_empty() {
+            views::check_clusters(&self.clusters, &client.read(views::name_query())?.cluster_name)?;
         }
-        let refusals = if self.ids.is_empty() && !self.steps.is_empty() {
+        let mut exit = Exit::silent(0);
+        for step in &self.steps {
+            exit = self.cancel_step(&mut client, step, exit)?;
+        }
+        let refusals = if self.jobs.is_empty() && !self.steps.is_empty() {
             Vec::new()
         } else if self.interactive || self.verbose {
             self.cancel_one_by_one(&mut client)?
@@ -118,34 +121,28 @@ impl Settings {
     }
 
     /// Adds to `exit` what went wrong. Ending a job's script ends the job.
-    fn cancel_step(
-        &self,
-        client: &mut Client,
-        job: u64,
-        step: StepKey,
-        exit: Exit,
-    ) -> Result<Exit, Exit> {
-        let (scope, number) = match step {
-            StepKey::Numbered(number) => (Scope::Steps, Some(number)),
+    fn cancel_step(&self, client: &mut Client, step: &Target, exit: Exit) -> Result<Exit, Exit> {
+        let (scope, number) = match step.step {
+            Some(StepKey::Numbered(number)) => (Scope::Steps, Some(number)),
             _ => (Scope::Script, None),
         };
         let signal = self.signal.map(|number| Signal { number, scope: scope.into() });
         let verb = if signal.is_some() { "Signal" } else { "Cancel" };
-        if self.interactive && !ask(&format!("{verb} step_id={job}.{step}"))? {
+        if self.interactive && !ask(&format!("{verb} step_id={step}"))? {
             return Ok(exit);
         } else if self.verbose {
             let deed = signal.map_or("Terminating".into(), |it| format!("Signal {} to", it.number));
-            console::notice(NAME, format_args!("{deed} step {job}.{step}"));
+            console::notice(NAME, format_args!("{deed} step {step}"));
         }
-        let filter = self.filters_for(&[job]).pop();
+        let filter = target::narrow(self.filter.clone(), [step]);
         let is_allocation =
             |job: &JobView| job.spec.as_ref().is_some_and(|it| it.kind() != Kind::Batch);
         let refusal = if number.is_none()
-            && live_jobs(client, self.filters_for(&[job]))?.iter().any(is_allocation)
+            && live_jobs(client, vec![filter.clone()])?.iter().any(is_allocation)
         {
             Some(Code::InvalidJobId)
         } else {
-            send(client, Cancel { filter, signal, after: 0, step: number })?
+            send(client, Cancel { filter: Some(filter), signal, after: 0, step: number })?
                 .pop()
                 .map(|it| it.code())
         };
@@ -158,7 +155,7 @@ impl Settings {
         };
         let (status, cause) = (status.max(exit.status), refusal::message(code));
         Ok(exit
-            .and_error(format_args!("Kill job error on job step id {job}.{step}: {cause}"))
+            .and_error(format_args!("Kill job error on job step id {step}: {cause}"))
             .with_status(status))
     }
 
@@ -169,31 +166,31 @@ impl Settings {
             console::notice(NAME, "error: No active jobs match ALL job filters");
         }
         // Those that were named and not listed are sent too, to learn what is wrong with them.
-        let mut ids = self.ids.clone();
-        ids.retain(|id| jobs.binary_search_by_key(id, |job| job.id).is_err());
-        let mut chosen = Vec::new();
+        let by_id = |job: &JobView| job.tasks.as_ref().map_or(job.id, |tasks| tasks.array);
+        let listed = BTreeSet::from_iter(jobs.iter().flat_map(|job| [job.id, by_id(job)]));
+        let mut sent = self.jobs.clone();
+        sent.retain(|named| match named.tasks {
+            None => !listed.contains(&named.job),
+            Some(_) => !jobs.iter().any(|job| named.names(job)),
+        });
+        let unlisted = sent.len();
         for job in &jobs {
             if !self.interactive || self.confirm(job)? {
-                chosen.push(job.id);
+                sent.push(Target::of(job));
             }
         }
-        ids.extend(&chosen);
-        ids.sort_unstable();
-        let mut refusals = self.cancel(client, self.filters_for(&ids))?;
-        refusals.sort_by_key(|refusal| refusal.job);
-        chosen.retain(|id| {
-            self.verbose && refusals.binary_search_by_key(id, |refusal| refusal.job).is_err()
-        });
-        for id in chosen {
-            match self.signal() {
-                Some(signal) => {
-                    console::notice(NAME, format_args!("Signal {} to job {id}", signal.number))
-                }
-                None => console::notice(NAME, format_args!("Terminating job {id}")),
+        let mut refusals = self.cancel(client, self.filters_for(&sent))?;
+        let refused =
+            BTreeSet::from_iter(refusals.iter().map(|it| Target::refused(it).to_string()));
+        let deed =
+            self.signal().map_or("Terminating".into(), |it| format!("Signal {} to", it.number));
+        for job in sent[unlisted..].iter().filter(|_| self.verbose).map(Target::to_string) {
+            if !refused.contains(&job) {
+                console::notice(NAME, format_args!("{deed} job {job}"));
             }
         }
         // A job that merely matched a filter is left alone in silence, as it is without the listing.
-        refusals.retain(|refusal| self.ids.binary_search(&refusal.job).is_ok());
+        refusals.retain(|_| !self.jobs.is_empty());
         Ok(refusals)
     }
 
@@ -206,7 +203,7 @@ impl Settings {
             .map_or(spec.partitions.join(","), |given| given.partition.clone());
         ask(&format!(
             "{verb} job_id={} name={} partition={partition}",
-            job.id,
+            Target::of(job),
             spec.name.escape_debug()
         ))
     }
@@ -226,8 +223,11 @@ impl Settings {
         };
         let status = status.max(exit.status);
         let message = refusal::message(code);
-        exit.and_error(format_args!("Kill job error on job id {}: {message}", refusal.job))
-            .with_status(status)
+        exit.and_error(format_args!(
+            "Kill job error on job id {}: {message}",
+            Target::refused(refusal)
+        ))
+        .with_status(status)
     }
 }
 
@@ -242,25 +242,13 @@ fn live_jobs(client: &mut Client, filters: Vec<JobFilter>) -> Result<Vec<JobView
         }
         jobs.extend(answer.jobs);
     }
-    jobs.retain(|job| {
-        matches!(job.state(), JobState::Pending | JobState::Running | JobState::Completing)
-    });
+    jobs.retain(|job| LIVE.contains(&job.state()));
     Ok(jobs)
 }
 
-/// Repeats the command until every job that it selects has been seen to.
-fn send(client: &mut Client, mut cancel: Cancel) -> Result<Vec<JobRefusal>, Exit> {
-    let mut refusals = Vec::new();
-    loop {
-        let changed = match client.execute(command::Action::Cancel(cancel.clone()))? {
-            reply::Result::JobsChanged(changed) => changed,
-            reply::Result::Refused(refusal) => return Err(refused(&refusal)),
-            _ => return Err(client::Error::UnexpectedReply.into()),
-        };
-        refusals.extend(changed.refusals);
-        let Some(after) = changed.resume_after else { return Ok(refusals) };
-        cancel.after = after;
-    }
+fn send(client: &mut Client, cancel: Cancel) -> Result<Vec<JobRefusal>, Exit> {
+    let changed = client.change_jobs(|after| Action::Cancel(Cancel { after, ..cancel.clone() }))?;
+    Ok(changed.map_err(|refusal| refused(&refusal))?.refusals)
 }
 
 /// The end of the input is a no.

@@ -3,17 +3,20 @@
 use std::ffi::OsString;
 
 use muster_core::syntax::{hostlist, signal};
+use muster_core::tasks::TaskSet;
 use muster_proto::v1::JobState;
 
 use super::{NAME, Settings};
 use crate::console::Exit;
 use crate::options::{Command, Opt, Order, Value, put};
 use crate::users;
-use crate::views::step::{StepKey, Target};
+use crate::views::step::StepKey;
+use crate::views::target::{self, Target, is_separator};
 
 type Row = Opt<Settings>;
 
 pub fn command() -> Command<Settings> {
+    let clusters = |s: &mut Settings, v: Value| put(&mut s.clusters, Ok(v.list()));
     let options = vec![
         Row::value("account", "NAME")
             .short('A')
@@ -39,7 +42,7 @@ pub fn command() -> Command<Settings> {
         Row::value("state", "STATE")
             .short('t')
             .env(&["SCANCEL_STATE"])
-            .does("Only PENDING or RUNNING jobs", state),
+            .does("Only PENDING, RUNNING or SUSPENDED jobs", state),
         Row::value("user", "USER")
             .short('u')
             .env(&["SCANCEL_USER"])
@@ -53,6 +56,14 @@ pub fn command() -> Command<Settings> {
         Row::value("wckey", "KEY")
             .env(&["SCANCEL_WCKEY"])
             .does("Only jobs with this workload key", |s, v| put(&mut s.filter.wckeys, only(v))),
+        Row::value("reservation", "NAME")
+            .short('R')
+            .does("Only jobs in this reservation", |s, v| put(&mut s.filter.reservations, only(v))),
+        Row::value("clusters", "NAME")
+            .short('M')
+            .env(&["SLURM_CLUSTERS"])
+            .does("This cluster's name, or all", clusters),
+        Row::value("cluster", "NAME").short('M').does("", clusters),
         Row::value("signal", "SIGNAL")
             .short('s')
             .does("Send this signal to the jobs' steps, in place of ending them", send),
@@ -85,9 +96,6 @@ pub fn command() -> Command<Settings> {
         Row::help(),
         Row::usage(),
         Row::version(),
-        Row::value("cluster", "LIST").short('M'),
-        Row::value("clusters", "LIST").short('M').env(&["SLURM_CLUSTERS"]),
-        Row::value("reservation", "NAME").short('R'),
         Row::value("sibling", "CLUSTER"),
     ];
     Command {
@@ -110,20 +118,18 @@ fn name(settings: &mut Settings, value: Value) -> Result<(), Exit> {
 }
 
 fn state(settings: &mut Settings, value: Value) -> Result<(), Exit> {
-    let state = match value.text().to_ascii_uppercase().as_str() {
-        "PD" | "PENDING" => JobState::Pending,
-        "R" | "RUNNING" => JobState::Running,
-        "CG" | "COMPLETING" => JobState::Completing,
-        "S" | "SUSPENDED" => {
-            return Err(Exit::error("suspending jobs is not supported yet, so none is SUSPENDED"));
-        }
+    let states: &[_] = match value.text().to_ascii_uppercase().as_str() {
+        "PD" | "PENDING" => &[JobState::Pending, JobState::SpecialExit],
+        "R" | "RUNNING" => &[JobState::Running],
+        "CG" | "COMPLETING" => &[JobState::Completing],
+        "S" | "SUSPENDED" => &[JobState::Suspended],
         _ => {
             let exit = Exit::silent(1)
                 .and_bare(format_args!("Invalid job state specified: {}", value.text()));
             return Err(exit.and_bare("Valid job states are PENDING, RUNNING, and SUSPENDED"));
         }
     };
-    put(&mut settings.filter.states, Ok(vec![state.into()]))
+    put(&mut settings.filter.states, Ok(states.iter().map(|&state| state.into()).collect()))
 }
 
 fn user(settings: &mut Settings, value: Value) -> Result<(), Exit> {
@@ -156,31 +162,21 @@ pub fn targets(operands: &[OsString]) -> Result<Vec<Target>, Exit> {
     let mut targets = Vec::new();
     for operand in operands {
         let text = operand.to_string_lossy();
-        for word in text.trim_matches(is_separator).split(is_separator) {
+        for word in target::split(text.trim_matches(is_separator)) {
             let target = Target::parse(word)
-                .filter(|it| it.job > 0 && !it.names_part && it.step != Some(StepKey::Other));
+                .filter(|it| it.job > 0 && !it.is_component() && it.step != Some(StepKey::Other));
             targets.push(target.ok_or_else(|| bad_id(word))?);
         }
     }
-    targets.sort_unstable();
+    targets.sort_by_key(|it| (it.job, it.tasks.as_ref().map(TaskSet::first), it.step));
     targets.dedup();
     Ok(targets)
 }
 
-fn is_separator(c: char) -> bool {
-    c == ',' || c.is_ascii_whitespace()
-}
-
 fn bad_id(word: &str) -> Exit {
-    let suffix = word.trim_start_matches(|c: char| c.is_ascii_digit());
-    let feature = match suffix.as_bytes() {
-        _ if suffix == word => None,
-        [b'_', b'0'..=b'9' | b'[' | b'*', ..] => Some("job arrays"),
-        [b'+', b'0'..=b'9', ..] => Some("heterogeneous jobs"),
-        _ => None,
-    };
     let exit = Exit::error(format_args!("Invalid job id {word}"));
-    feature
-        .into_iter()
-        .fold(exit, |exit, feature| exit.and_error(format_args!("{feature} are not supported yet")))
+    match Target::parse(word) {
+        Some(id) if id.is_component() => exit.and_error("heterogeneous jobs are not supported yet"),
+        _ => exit,
+    }
 }

@@ -1,3 +1,4 @@
+use muster_proto::v1::JobState;
 use proptest::prelude::*;
 
 use super::*;
@@ -10,7 +11,7 @@ fn parse(words: &[&str]) -> Result<Settings, Exit> {
 #[test]
 fn ids_and_filters_mix() {
     let settings = parse(&["7,3", "-tpd", "5 7", "--job=a,b"]).unwrap();
-    let states = vec![JobState::Pending.into()];
+    let states = vec![JobState::Pending.into(), JobState::SpecialExit.into()];
     assert_eq!(
         settings.filters(),
         [JobFilter { ids: vec![3, 5, 7], names: vec!["a,b".into()], states, ..Default::default() }]
@@ -21,8 +22,15 @@ fn ids_and_filters_mix() {
 #[test]
 fn a_step_is_not_its_job() {
     let settings = parse(&["7.0,7.batch", "8"]).unwrap();
-    assert_eq!(settings.steps, [(7, StepKey::Numbered(0)), (7, StepKey::Batch)]);
-    assert_eq!(settings.ids, [8]);
+    assert_eq!(Vec::from_iter(settings.steps.iter().map(Target::to_string)), ["7.0", "7.batch"]);
+    assert_eq!(settings.jobs, [Target::whole(8)]);
+}
+
+#[test]
+fn tasks_do_not_name_their_whole_array() {
+    let filter = parse(&["7_[1-3,9],8_*"]).unwrap().filters().remove(0);
+    let ranges = muster_core::syntax::array::parse_indexes("1-3,9").unwrap().ranges();
+    assert_eq!((filter.ids, filter.tasks[0].array, &filter.tasks[0].ranges), (vec![8], 7, &ranges));
 }
 
 #[test]
@@ -36,7 +44,8 @@ fn nothing_empty_selects_every_job() {
         &["-t", ""],
         &["--me", ""],
         &["0"],
-        &["7_1"],
+        &["7_"],
+        &["7+1"],
         &["7."],
     ] {
         assert_eq!(parse(words).unwrap_err().status, 1, "{words:?}");
@@ -61,7 +70,7 @@ fn refusals_give_slurms_statuses() {
     let report = |words: &[&str], code: Code| {
         let exit = parse(words)
             .unwrap()
-            .report(Exit::silent(0), &JobRefusal { job: 1, code: code.into() });
+            .report(Exit::silent(0), &JobRefusal { job: 1, code: code.into(), tasks: Vec::new() });
         (exit.status, !exit.text(NAME, false).is_empty())
     };
     assert_eq!(report(&["1"], Code::InvalidJobId), (0, false));
@@ -76,7 +85,7 @@ proptest! {
     #[test]
     fn ids_read_back(ids in prop::collection::btree_set(1..=u64::MAX, 1..9), separator in "[, ]") {
         let list = Vec::from_iter(ids.iter().map(u64::to_string)).join(&separator);
-        prop_assert_eq!(parse(&[&list]).unwrap().ids, Vec::from_iter(ids));
+        prop_assert_eq!(parse(&[&list]).unwrap().filters().remove(0).ids, Vec::from_iter(ids));
     }
 
     #[test]

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use muster_core::config::threads;
 use muster_core::units::Minutes;
 use muster_proto::v1::controller_status::Role;
-use muster_proto::v1::{Config, ControllerStatus, Memory, PartitionConfig, memory};
+use muster_proto::v1::{Config, ControllerStatus, Memory, NodeConfig, PartitionConfig, memory};
 
 use super::record::{Record, pairs};
 use crate::table::{NA, Page, Units, Value};
 use crate::views::node::{Node, hundredths};
+use crate::views::ranges;
 use crate::views::tres::Tres;
 
 /// The names of each node's partitions.
@@ -32,10 +34,11 @@ pub fn node<'a>(
     page: &Page,
 ) -> Record<'a> {
     let Node { config, view, .. } = *node;
+    let [sockets, cores, threads] = node.geometry();
     let mut record = Record::default();
-    pairs!(record, "NodeName" => &config.name, "CoresPerSocket" => config.cores_per_socket);
+    pairs!(record, "NodeName" => &config.name, "CoresPerSocket" => cores);
     pairs!(record,
-        "CPUAlloc" => view.allocated_cpus, "CPUEfctv" => config.cpus, "CPUTot" => config.cpus,
+        "CPUAlloc" => view.allocated_cpus, "CPUEfctv" => node.usable_cpus(), "CPUTot" => config.cpus,
         "CPULoad" => Value::from(node.load().map(hundredths)).or(NA));
     pairs!(record, "AvailableFeatures" => node.features());
     pairs!(record, "ActiveFeatures" => node.features());
@@ -49,9 +52,10 @@ pub fn node<'a>(
     pairs!(record,
         "RealMemory" => config.memory_mib, "AllocMem" => view.allocated_memory_mib,
         "FreeMem" => Value::from(node.free_memory_mib()).or(NA),
-        "Sockets" => config.sockets, "Boards" => 1);
+        "Sockets" => sockets, "Boards" => 1);
+    kept_for_the_system(&mut record, config);
     pairs!(record,
-        "State" => node.complete_state().to_uppercase(), "ThreadsPerCore" => config.threads_per_core,
+        "State" => node.complete_state().to_uppercase(), "ThreadsPerCore" => threads,
         "TmpDisk" => config.tmp_disk_mib, "Weight" => config.weight, "Owner" => NA,
         "MCS_label" => NA);
     record.optional("Partitions", memberships.get(config.name.as_str()).map(|all| all.join(",")));
@@ -67,6 +71,21 @@ pub fn node<'a>(
         pairs!(record, "Reason" => format!("{} [{by}@{}]", outage.reason, page.text(&since)));
     }
     record
+}
+
+fn kept_for_the_system(record: &mut Record, node: &NodeConfig) {
+    let mut line = Vec::new();
+    if !node.system_cpus.is_empty() {
+        let cores = node.system_cpus.len().div_ceil(threads(node).max(1) as usize);
+        line.push(("CoreSpecCount", cores.into()));
+        line.push(("CPUSpecList", ranges(&node.system_cpus).into()));
+    }
+    if node.system_memory_mib > 0 {
+        line.push(("MemSpecLimit", node.system_memory_mib.into()));
+    }
+    if !line.is_empty() {
+        record.line(line);
+    }
 }
 
 pub fn partition<'a>(partition: &'a PartitionConfig, nodes: &[Node]) -> Record<'a> {

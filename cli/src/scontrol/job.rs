@@ -2,10 +2,10 @@
 
 use muster_core::syntax::mail;
 use muster_proto::v1::gpu_request::Per;
-use muster_proto::v1::{JobState, Share, memory};
+use muster_proto::v1::{Share, memory};
 
 use super::record::{Record, pairs};
-use crate::table::{NA, NULL, Value};
+use crate::table::{BLANK, NA, NULL, Value};
 use crate::views::job::Job;
 use crate::views::node::{Node, indexed_gpus};
 use crate::views::{ranges, states};
@@ -31,7 +31,15 @@ pub fn record<'a>(job: &Job<'a>, details: Option<&[Node<'a>]>) -> Record<'a> {
 
 fn identity<'a>(record: &mut Record<'a>, job: &Job<'a>) {
     let Job { view, spec, owner, .. } = *job;
-    pairs!(record, "JobId" => view.id, "JobName" => &spec.name);
+    let array = [
+        ("ArrayJobId", job.array().map(Value::from)),
+        ("ArrayTaskId", job.indexes().map(Value::from)),
+        ("ArrayTaskThrottle", (view.throttle > 0).then(|| view.throttle.into())),
+    ];
+    let mut first = vec![("JobId", view.id.into())];
+    first.extend(array.into_iter().filter_map(|(key, value)| Some((key, value?))));
+    first.push(("JobName", (&spec.name).into()));
+    record.line(first);
     pairs!(record,
         "UserId" => format!("{}({})", owner.name, owner.uid),
         "GroupId" => format!("{}({})", owner.group, owner.gid),
@@ -41,7 +49,7 @@ fn identity<'a>(record: &mut Record<'a>, job: &Job<'a>) {
         "Account" => Value::from(&spec.account).or(NULL), "QOS" => Value::from(&spec.qos).or(NULL));
     pairs!(record,
         "JobState" => states::of(job.state()).long, "Reason" => job.reason().replace(' ', "_"),
-        "Dependency" => NULL);
+        "Dependency" => Value::from(&view.dependency).or(NULL));
     pairs!(record,
         "Requeue" => spec.requeue(), "Restarts" => view.attempt, "BatchFlag" => job.is_batch(), "Reboot" => 0,
         "ExitCode" => job.exit_code().unwrap_or_default());
@@ -59,15 +67,17 @@ fn times<'a>(record: &mut Record<'a>, job: &Job<'a>) {
     pairs!(record, "AccrueTime" => time(job.accrue_ms()));
     pairs!(record,
         "StartTime" => time(job.expected_start_ms()), "EndTime" => time(job.expected_end_ms()),
-        "Deadline" => NA);
+        "Deadline" => Value::time_or(job.spec.deadline_ms, "N/A"));
     pairs!(record,
-        "SuspendTime" => "None", "SecsPreSuspend" => 0,
-        "LastSchedEval" => Value::time(job.start_ms().unwrap_or(job.now_ms)), "Scheduler" => "Main");
+        "SuspendTime" => Value::time_or(job.view.suspend_ms, "None"),
+        "SecsPreSuspend" => job.before_suspension_s(),
+        "LastSchedEval" => Value::time(job.start_ms().unwrap_or(job.now_ms)),
+        "Scheduler" => job.scheduler());
 }
 
 fn placement<'a>(record: &mut Record<'a>, job: &Job<'a>) {
     let (resources, tres) = (job.resources, job.tres());
-    let nodes = match resources.max_nodes.filter(|_| job.state() == JobState::Pending) {
+    let nodes = match resources.max_nodes.filter(|_| job.is_pending()) {
         Some(most) => format!("{}-{most}", tres.nodes).into(),
         None => Value::from(tres.nodes),
     };
@@ -76,7 +86,10 @@ fn placement<'a>(record: &mut Record<'a>, job: &Job<'a>) {
     pairs!(record,
         "ReqNodeList" => Value::from(&resources.required_nodes).or(NULL),
         "ExcNodeList" => Value::from(&resources.excluded_nodes).or(NULL));
-    pairs!(record, "NodeList" => job.nodes());
+    match job.planned_nodes() {
+        planned if planned == BLANK => pairs!(record, "NodeList" => job.nodes()),
+        planned => pairs!(record, "NodeList" => job.nodes(), "SchedNodeList" => planned),
+    }
     record.optional("BatchHost", job.batch_host());
     pairs!(record,
         "NumNodes" => nodes, "NumCPUs" => tres.cpus, "NumTasks" => job.tasks(),
@@ -121,11 +134,14 @@ fn requests<'a>(record: &mut Record<'a>, job: &Job<'a>) {
     pairs!(record,
         "MinCPUsNode" => job.min_cpus_per_node(),
         if per_cpu { "MinMemoryCPU" } else { "MinMemoryNode" } => job.min_memory(),
-        "MinTmpDiskNode" => 0);
-    pairs!(record, "Features" => NULL, "DelayBoot" => Value::Padded(0));
+        "MinTmpDiskNode" => job.tmp_disk());
     pairs!(record,
-        "OverSubscribe" => job.over_subscribe(), "Contiguous" => 0, "Licenses" => NULL,
-        "Network" => NULL);
+        "Features" => Value::from(&job.resources.constraint).or(NULL),
+        "DelayBoot" => Value::Padded(0));
+    record.optional("Reservation", &job.spec.reservation);
+    pairs!(record,
+        "OverSubscribe" => job.over_subscribe(), "Contiguous" => 0,
+        "Licenses" => job.licenses().or(NULL), "Network" => NULL);
 }
 
 fn files<'a>(record: &mut Record<'a>, job: &Job<'a>) {
@@ -149,7 +165,7 @@ fn extras<'a>(record: &mut Record<'a>, job: &Job<'a>) {
     record.optional("CpusPerTres", job.cpus_per_gpu());
     record.optional("MemPerTres", job.memory_per_gpu());
     record.optional("TresPerJob", job.gpus_per(Per::Job));
-    record.optional("TresPerNode", job.gpus_per(Per::Node));
+    record.optional("TresPerNode", job.gres_per_node());
     record.optional("TresPerTask", job.gpus_per(Per::Task));
     if !job.spec.mail_types.is_empty() {
         pairs!(record,

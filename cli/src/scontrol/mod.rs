@@ -1,13 +1,19 @@
 //! `scontrol`: shows the cluster in full, and changes it.
 
-mod change;
 mod cluster;
+mod control;
+mod held;
 mod job;
 mod record;
+mod reserve;
 mod show;
 mod step;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod tests_keys;
+mod update;
+mod update_job;
 mod verbs;
 mod words;
 
@@ -18,7 +24,7 @@ use std::process::ExitCode;
 use muster_core::limits::HOSTLIST_BYTES;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Answer, QueueQuery, reply};
+use muster_proto::v1::{Answer, reply};
 
 use crate::client::Client;
 use crate::console::{self, Exit};
@@ -136,16 +142,16 @@ impl Session {
         Ok(answer)
     }
 
-    fn execute(&mut self, action: Action) -> Result<reply::Result, Exit> {
-        // What was meant for another cluster must not be done to this one.
+    /// For a change: what was meant for another cluster must not be done to this one.
+    fn checked_client(&mut self) -> Result<&mut Client, Exit> {
         if !self.switches.clusters.is_empty() {
-            let filter = Some(views::no_job());
-            self.load(
-                "slurm_load_jobs",
-                Subject::Queue(QueueQuery { filter, ..QueueQuery::default() }),
-            )?;
+            self.load("slurm_load_jobs", views::name_query())?;
         }
-        Ok(self.client()?.execute(action)?)
+        self.client()
+    }
+
+    fn execute(&mut self, action: Action) -> Result<reply::Result, Exit> {
+        Ok(self.checked_client()?.execute(action)?)
     }
 
     fn print<T>(

@@ -6,17 +6,18 @@ use std::io::{self, Read};
 
 use muster_core::limits::HOSTLIST_BYTES;
 use muster_core::refusal::{Code, refuse};
-use muster_core::syntax::{hostlist, number};
+use muster_core::syntax::hostlist;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Answer, ClusterQuery, JobFilter, QueueQuery};
+use muster_proto::v1::{Answer, ClusterQuery, QueueQuery};
 
 use super::words::{Keyword, find, too_few, too_many};
-use super::{Session, Switches, cluster, job};
+use super::{Session, Switches, cluster, held, job};
 use crate::console::{self, Exit};
 use crate::table::{Page, Units, Value, visible};
 use crate::views;
 use crate::views::job::Job;
 use crate::views::node::Node;
+use crate::views::target::{self, Target};
 
 type Show = fn(&mut Session, Option<&str>) -> Result<(), Exit>;
 
@@ -27,7 +28,7 @@ const ENTITIES: &[Keyword<Option<Show>>] = &[
     ("hostlistsorted", 9, Some(|_, list| fold(list, true))),
     ("jobs", 1, Some(jobs)),
     ("jobid", 1, Some(jobs)),
-    ("licenses", 1, Some(|_, _| console::print("No licenses configured in Slurm.\n"))),
+    ("licenses", 1, Some(licenses)),
     ("nodes", 1, Some(nodes)),
     ("nodename", 5, Some(nodes)),
     ("partitions", 1, Some(partitions)),
@@ -66,29 +67,42 @@ pub fn show(session: &mut Session, words: &[String]) -> Result<(), Exit> {
 fn jobs(session: &mut Session, id: Option<&str>) -> Result<(), Exit> {
     const CALL: &str = "slurm_load_jobs";
     let invalid = |call| views::refused_by(call, &refuse(Code::InvalidJobId));
-    let ids = id.map(|id| number(id).ok_or_else(|| invalid("scontrol_print_job"))).transpose()?;
-    let filter = JobFilter { ids: ids.into_iter().collect(), ..JobFilter::default() };
+    let read = |id| Target::parse(id).filter(|it| it.step.is_none());
+    let target = id.map(|id| read(id).ok_or_else(|| invalid("scontrol_print_job"))).transpose()?;
+    let filter = Some(target.as_ref().map(|it| target::filter([it])).unwrap_or_default());
     let skip_hidden = id.is_none() && !session.switches.all;
-    let query =
-        QueueQuery { filter: Some(filter), recently_ended: true, skip_hidden, steps: false };
+    let query = QueueQuery { filter, recently_ended: true, skip_hidden, steps: false };
     let mut answer = session.load(CALL, Subject::Queue(query))?;
-    if answer.jobs.is_empty() && id.is_some() {
-        return Err(invalid(CALL));
+    let picked = target.is_some_and(|it| it.tasks.is_some());
+    match id.filter(|_| answer.jobs.is_empty()) {
+        Some(id) if picked => {
+            session.print(0, |page| not_found("Job", id, &session.switches, page))?;
+            return Err(Exit::silent(1));
+        }
+        Some(_) => return Err(invalid(CALL)),
+        None => {}
     }
     if session.switches.details {
         let Answer { config, nodes, .. } =
             session.load(CALL, Subject::Cluster(ClusterQuery::default()))?;
         answer = Answer { config, nodes, ..answer };
     }
-    session.print(answer.now_ms, |page| render_jobs(&answer, &session.switches, page))
+    session.print(answer.now_ms, |page| render_jobs(&answer, picked, &session.switches, page))
 }
 
-pub fn render_jobs(answer: &Answer, switches: &Switches, page: &mut Page) -> io::Result<()> {
+/// `picked` is whether tasks were asked for by their indexes.
+pub fn render_jobs(
+    answer: &Answer,
+    picked: bool,
+    switches: &Switches,
+    page: &mut Page,
+) -> io::Result<()> {
     if answer.jobs.is_empty() && !switches.quiet {
         return page.line("No jobs in the system");
     }
     let nodes = switches.details.then(|| Node::all(answer));
     Job::all(answer, Units::Fitting)
+        .map(|job| if picked { job.picked() } else { job })
         .try_for_each(|job| job::record(&job, nodes.as_deref()).write(page, switches.one_line))
 }
 
@@ -159,7 +173,7 @@ fn show_cluster(
     if found { Ok(()) } else { Err(Exit::silent(1)) }
 }
 
-fn not_found(kind: &str, name: &str, switches: &Switches, page: &mut Page) -> io::Result<()> {
+pub fn not_found(kind: &str, name: &str, switches: &Switches, page: &mut Page) -> io::Result<()> {
     if switches.quiet { Ok(()) } else { page.line(format!("{kind} {name} not found")) }
 }
 
@@ -177,11 +191,16 @@ fn config(session: &mut Session, _: Option<&str>) -> Result<(), Exit> {
     })
 }
 
-fn reservations(_: &mut Session, name: Option<&str>) -> Result<(), Exit> {
-    match name {
-        None => console::print("No reservations in the system\n"),
-        Some(name) => lines([format!("Reservation {name} not found")]).and(Err(Exit::silent(1))),
-    }
+fn reservations(session: &mut Session, name: Option<&str>) -> Result<(), Exit> {
+    show_cluster(session, "slurm_load_reservations", |answer, switches, page| {
+        held::reservations(answer, name, switches, page)
+    })
+}
+
+fn licenses(session: &mut Session, name: Option<&str>) -> Result<(), Exit> {
+    show_cluster(session, "slurm_load_licenses", |answer, switches, page| {
+        held::licenses(answer, name, switches, page)
+    })
 }
 
 fn hostnames(_: &mut Session, list: Option<&str>) -> Result<(), Exit> {

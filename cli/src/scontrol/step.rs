@@ -1,15 +1,16 @@
 //! `scontrol show step`.
 
 use muster_core::refusal::{Code, refuse};
+use muster_proto::v1::QueueQuery;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{JobFilter, QueueQuery};
 
 use super::Session;
 use super::record::{Record, pairs};
 use crate::console::Exit;
 use crate::table::{NULL, Units, Value};
 use crate::views::job::Job;
-use crate::views::step::{Step, Target};
+use crate::views::step::Step;
+use crate::views::target::{self, Target};
 use crate::views::{self, states};
 
 const CALL: &str = "slurm_get_job_steps";
@@ -18,7 +19,7 @@ pub fn show(session: &mut Session, id: Option<&str>) -> Result<(), Exit> {
     let invalid = || views::refused_by(CALL, &refuse(Code::InvalidJobId));
     let target = id.map(|id| Target::parse(id).ok_or_else(invalid)).transpose()?;
     let query = QueueQuery {
-        filter: Some(JobFilter { ids: Vec::from_iter(target.map(|it| it.job)), ..<_>::default() }),
+        filter: Some(target.as_ref().map(|it| target::filter([it])).unwrap_or_default()),
         recently_ended: id.is_some(),
         skip_hidden: id.is_none() && !session.switches.all,
         steps: true,
@@ -28,7 +29,8 @@ pub fn show(session: &mut Session, id: Option<&str>) -> Result<(), Exit> {
         return Err(invalid());
     }
     let all = Job::all(&answer, Units::Fitting).flat_map(Step::running);
-    let steps: Vec<_> = all.filter(|step| target.is_none_or(|it| it.covers(step))).collect();
+    let steps: Vec<_> =
+        all.filter(|step| target.as_ref().is_none_or(|it| it.covers(step))).collect();
     session.print(answer.now_ms, |page| match id {
         _ if session.switches.quiet && steps.is_empty() => Ok(()),
         None if steps.is_empty() => page.line("No job steps in the system"),
@@ -45,7 +47,7 @@ fn record<'a>(step: &Step<'a>) -> Record<'a> {
         "StartTime" => Value::time_or(step.start_ms(), "Unknown"),
         "TimeLimit" => step.limit_s().map_or("UNLIMITED".into(), Value::Padded));
     pairs!(record,
-        "State" => states::of(step.state()).long, "Partition" => step.job.partition(),
+        "State" => states::of(step.shown_state()).long, "Partition" => step.job.partition(),
         "NodeList" => step.nodes());
     pairs!(record,
         "Nodes" => tres.nodes, "CPUs" => tres.cpus, "Tasks" => step.tasks(), "Name" => step.name(),

@@ -3,14 +3,17 @@
 use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::outcome::Kind;
 use muster_proto::v1::update_nodes::Change;
-use muster_proto::v1::{ControllerStatus, JobState};
+use muster_proto::v1::{ControllerStatus, JobState, Setting};
 use proptest::prelude::*;
 
 use super::*;
-use crate::views::builders::{ANY_VALUE, JobBuilder, answer, complaint, job, outage, seeded, text};
+use crate::views::builders::{
+    ANY_VALUE, JobBuilder, SUBMITTED, answer, complaint, counted, job, outage, reservation, seeded,
+    text,
+};
 
 fn shown(job: JobBuilder, switches: &Switches) -> String {
-    text(|page| show::render_jobs(&answer([job]), switches, page))
+    text(|page| show::render_jobs(&answer([job]), false, switches, page))
 }
 
 #[test]
@@ -56,6 +59,56 @@ fn a_job_that_could_not_start_says_why() {
     let record = shown(failed, &Switches::default());
     assert!(record.contains("\n   SystemComment=cannot open the output\\nJobState=COMPLETED\n"));
     assert!(record.contains("\n   StdErr=/home/user/\\xff.7.n1\n"));
+}
+
+#[test]
+fn a_suspended_task_with_all_that_it_can_ask_for() {
+    let task = job(9, "x").tasks(7, "2").on(&["n1"]).asking(|spec| {
+        (spec.reservation, spec.licenses) = ("course".into(), vec![counted("matlab", 2)]);
+        let asked = spec.resources.as_mut().unwrap();
+        (asked.constraint, asked.tmp_disk_mib) = ("a|b".into(), 2048);
+        asked.counted = vec![counted("fpga", 1)];
+    });
+    let task = task.with(|job| {
+        (job.throttle, job.backfilled) = (3, true);
+        (job.suspend_ms, job.suspended_ms) = (Some(SUBMITTED + 40_000), 60_000);
+        job.set_state(JobState::Suspended);
+    });
+    let record = shown(task, &Switches::default());
+    for part in [
+        "JobId=9 ArrayJobId=7 ArrayTaskId=2 ArrayTaskThrottle=3 JobName=x\n",
+        " RunTime=00:00:30 ",
+        " EndTime=2026-12-25T14:01:10 ",
+        " SuspendTime=2026-12-25T13:00:40 SecsPreSuspend=30 ",
+        " Scheduler=Backfill\n",
+        ",license/matlab=2\n",
+        " MinTmpDiskNode=2G\n   Features=a|b DelayBoot=00:00:00\n   Reservation=course\n",
+        " Licenses=matlab:2 ",
+        " StdOut=/home/user/slurm-7_2.out\n",
+        " TresPerNode=gres:fpga:1\n",
+    ] {
+        assert!(record.contains(part), "{part} in {record}");
+    }
+}
+
+#[test]
+fn reservations_and_licences() {
+    let mut cluster = answer([]);
+    cluster.reservations = vec![reservation("course")];
+    cluster.config.as_mut().unwrap().licenses = vec![counted("matlab", 10)];
+    cluster.licenses_used = vec![counted("matlab", 3)];
+    let expected = "\
+ReservationName=course StartTime=2026-12-25T13:00:00 EndTime=2026-12-25T14:00:00 Duration=01:00:00
+   Nodes=n[1-2] NodeCnt=2 CoreCnt=32 Features=(null) PartitionName=(null) Flags=SPEC_NODES
+   TRES=cpu=32
+   Users=root Groups=(null) Accounts=(null) Licenses=(null) State=ACTIVE BurstBuffer=(null) Watts=n/a
+   MaxStartDelay=(null)\n\n";
+    let switches = Switches::default();
+    assert_eq!(text(|page| held::reservations(&cluster, None, &switches, page)), expected);
+    assert_eq!(
+        text(|page| held::licenses(&cluster, None, &switches, page)),
+        "LicenseName=matlab\n    Total=10 Used=3 Free=7 Reserved=0 Remote=no\n"
+    );
 }
 
 #[test]
@@ -118,17 +171,21 @@ fn the_leader_is_the_primary() {
 
 #[test]
 fn a_hold_never_falls_on_every_job() {
-    assert_eq!(change::job_filter("JobId=7,1[0-1]").unwrap().ids, [7, 10, 11]);
-    assert_eq!(change::job_filter("jobname=a,b").unwrap().names, ["a,b"]);
-    for word in ["", ",", "job=", "name", "7_1", "user=me"] {
-        assert_eq!(change::job_filter(word), None, "{word}");
+    assert_eq!(control::job_filter("JobId=7,1[0-1]").unwrap().ids, [7, 10, 11]);
+    assert_eq!(control::job_filter("jobname=a,b").unwrap().names, ["a,b"]);
+    for word in ["", ",", "job=", "name", "7_", "7.0", "7+1", "user=me"] {
+        assert_eq!(control::job_filter(word), None, "{word}");
     }
 }
 
 #[test]
 fn node_updates_are_checked_before_they_are_sent() {
-    let update = |line| change::node_update(&words::split(line));
-    let drain = update("reason='bad disk' node=n[1-2] state=dra").unwrap();
+    let actions = update::nodes(&words::split("reason='bad disk' node=n[1-2] state=dra w=2"));
+    let Ok([Action::Amend(amend), Action::UpdateNodes(drain)]) = actions.as_deref() else {
+        panic!("{actions:?}")
+    };
+    assert_eq!(amend.settings, [Setting { key: "Weight".into(), value: "2".into() }]);
+    let update = |line| update::update(&mut Session::default(), &words::split(line));
     assert_eq!(
         (&*drain.nodes, drain.change(), &*drain.reason),
         ("n[1-2]", Change::Drain, "bad disk")
@@ -136,10 +193,10 @@ fn node_updates_are_checked_before_they_are_sent() {
     for (line, start) in [
         ("NodeName=n1 State=DOWN", "You must specify a reason"),
         ("NodeName=n1 State=FUTURE", "Invalid input: State=FUTURE"),
-        ("NodeName=n1 Weight=2", "Update of this parameter is not supported: Weight=2"),
+        ("NodeName=n1 CpuBind=x", "Update of this parameter is not supported: CpuBind=x"),
         ("NodeName=n1", "No changes specified"),
         ("State=RESUME", "No valid entity"),
-        ("JobId=7 TimeLimit=5", "name: error: update JobId is not supported yet"),
+        ("StepId=7.0 TimeLimit=5", "name: error: update StepId is not supported yet"),
     ] {
         assert!(complaint(update(line)).starts_with(start), "{line}");
     }
@@ -148,7 +205,7 @@ fn node_updates_are_checked_before_they_are_sent() {
 #[test]
 fn what_is_not_supported_is_told_from_what_is_unknown() {
     let run = |line| complaint(verbs::run(&mut Session::default(), &words::split(line)));
-    assert_eq!(run("requeue 7"), "name: error: requeue is not supported yet\n");
+    assert_eq!(run("top 7"), "name: error: top is not supported yet\n");
     assert_eq!(run("SHO topo"), "name: error: show topology is not supported yet\n");
     assert_eq!(run("sh job"), "invalid keyword: sh\n");
     assert_eq!(run("show host n1"), "invalid entity:host for keyword:show \n");
@@ -166,14 +223,14 @@ proptest! {
 
     #[test]
     fn any_word_is_refused_or_names_jobs(key in "(job=|name=|jé=)?", value in ANY_VALUE) {
-        if let Some(filter) = change::job_filter(&(key + &value)) {
-            prop_assert!(!filter.ids.is_empty() || !filter.names.is_empty());
+        if let Some(filter) = control::job_filter(&(key + &value)) {
+            prop_assert!(!filter.ids.is_empty() || !filter.tasks.is_empty() || !filter.names.is_empty());
         }
     }
 
     #[test]
     fn any_update_is_refused_or_complete(line in "(nod=n1 )?( ?(s=|r=|nod=|é=)(dra|down|res|[n1é='\"]{0,3})){0,4}") {
-        if let Ok(update) = change::node_update(&words::split(&line)) {
+        if let Ok([Action::UpdateNodes(update)]) = update::nodes(&words::split(&line)).as_deref() {
             let needs_no_reason = matches!(update.change(), Change::Resume | Change::Undrain);
             prop_assert!(update.change() != Change::Unspecified);
             prop_assert!(needs_no_reason || !update.reason.is_empty());

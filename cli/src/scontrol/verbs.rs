@@ -5,14 +5,14 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 
 use muster_core::refusal::{Code, refuse};
-use muster_core::syntax::number;
 use muster_proto::v1::Hold;
 use muster_proto::v1::query::Subject;
 
 use super::words::{Keyword, find, too_few, too_many};
-use super::{Session, change, cluster, show};
+use super::{Session, cluster, control, show, update};
 use crate::console::{self, Exit};
 use crate::options::VERSION;
+use crate::views::target::Target;
 use crate::views::{self, set};
 
 type Verb = fn(&mut Session, &[String]) -> Result<(), Exit>;
@@ -21,44 +21,62 @@ pub const SUMMARY: &str = "\
 Show the cluster in full, or change it. Without a command, read commands from standard input.
 
 Commands:
-  show job|node|partition [NAME]   Show one, or all
+  show job|step|node|partition|reservation|licenses [NAME]
+                                   Show one, or all
   show config                      Show the configuration
   show hostnames [LIST]            Expand a host list; by default the job's own
   show hostlist|hostlistsorted NAMES|/FILE
                                    Fold names into a host list
   ping                             Show which controllers answer
   hold|uhold|release IDS|Name=NAME...
-                                   Hold pending jobs, or let them go. An owner may undo uhold
+                                   Hold jobs, or let them go. An owner may undo uhold
+  requeue [Incomplete] IDS...      Send batch jobs back to the queue
+  requeuehold [State=SpecialExit] [Incomplete] IDS...
+                                   The same, and hold them
+  suspend|resume IDS...            Stop the processes of jobs, or let them go on
+  update JobId=IDS|JobName=NAME KEY=VALUE...
+                                   Change jobs, as with TimeLimit=+30 or Partition=debug
   update NodeName=LIST State=DRAIN|DOWN|RESUME|UNDRAIN [Reason=TEXT]
                                    Take nodes out of service, or bring them back
+  update NodeName=LIST Features=LIST|Gres=LIST|Weight=N...
+                                   Change what nodes offer
+  create|update PartitionName=NAME KEY=VALUE...
+                                   Make or change a partition, with the keys of slurm.conf
+  create|update ReservationName=NAME StartTime=TIME Duration=TIME Nodes=LIST Users=LIST...
+                                   Set nodes aside
+  delete PartitionName=NAME|ReservationName=NAME
   write batch_script ID [FILE|-]   Save a job's script, by default as slurm-ID.sh
   help, version, exit";
 
 /// `None` is for a command of Slurm's that Muster lacks.
 const VERBS: &[Keyword<Option<Verb>>] = &[
     ("all", 2, Some(|session, _| set(&mut session.switches.all, true))),
+    ("create", 2, Some(update::create)),
+    ("delete", 3, Some(update::delete)),
     ("details", 3, Some(|session, _| set(&mut session.switches.details, true))),
     ("exit", 2, Some(|session, _| set(&mut session.ended, true))),
     ("help", 2, Some(|_, _| console::print(super::command().help()))),
     ("hide", 2, Some(|session, _| set(&mut session.switches.all, false))),
-    ("hold", 4, Some(|session, words| change::hold(session, words, Hold::Admin))),
-    ("holdu", 5, Some(|session, words| change::hold(session, words, Hold::User))),
+    ("hold", 4, Some(|session, words| control::hold(session, words, Hold::Admin))),
+    ("holdu", 5, Some(|session, words| control::hold(session, words, Hold::User))),
     ("oneliner", 1, Some(|session, _| set(&mut session.switches.one_line, true))),
     ("ping", 3, Some(ping)),
     ("quiet", 4, Some(|session, _| set(&mut session.switches.quiet, true))),
     ("quit", 4, Some(|session, _| set(&mut session.ended, true))),
-    ("release", 3, Some(|session, words| change::hold(session, words, Hold::None))),
+    ("release", 3, Some(|session, words| control::hold(session, words, Hold::None))),
+    ("requeue", 3, Some(|session, words| control::requeue(session, words, Hold::None))),
+    ("requeuehold", 8, Some(|session, words| control::requeue(session, words, Hold::Requeued))),
+    ("resume", 3, Some(|session, words| control::suspend(session, words, true))),
     ("show", 3, Some(show::show)),
-    ("uhold", 2, Some(|session, words| change::hold(session, words, Hold::User))),
-    ("update", 1, Some(change::update)),
+    ("suspend", 2, Some(|session, words| control::suspend(session, words, false))),
+    ("uhold", 2, Some(|session, words| control::hold(session, words, Hold::User))),
+    ("update", 1, Some(update::update)),
     ("version", 4, Some(|_, _| console::print(format!("{VERSION}\n")))),
     ("write", 5, Some(write)),
     ("abort", 5, None),
     ("cancel_reboot", 3, None),
     ("cluster", 2, None),
     ("completing", 2, None),
-    ("create", 2, None),
-    ("delete", 3, None),
     ("errnumstr", 2, None),
     ("fsdampeningfactor", 3, None),
     ("listpids", 1, None),
@@ -66,14 +84,10 @@ const VERBS: &[Keyword<Option<Verb>>] = &[
     ("pidinfo", 3, None),
     ("reboot", 3, None),
     ("reconfigure", 3, None),
-    ("requeue", 3, None),
-    ("requeuehold", 8, None),
-    ("resume", 3, None),
     ("schedloglevel", 3, None),
     ("setdebug", 4, None),
     ("setdebugflags", 9, None),
     ("shutdown", 8, None),
-    ("suspend", 2, None),
     ("takeover", 8, None),
     ("token", 3, None),
     ("top", 3, None),
@@ -110,12 +124,19 @@ fn write(session: &mut Session, words: &[String]) -> Result<(), Exit> {
             return Err(Exit::error(format_args!("write {what} is not supported yet")));
         }
         [] | [_] => return Err(too_few("write")),
-        [_, id] => (id, format!("slurm-{id}.sh")),
-        [_, id, path] => (id, path.clone()),
+        [_, id] => (id, None),
+        [_, id, path] => (id, Some(path.clone())),
         _ => return Err(too_many("write")),
     };
-    let job = number(id).ok_or_else(|| views::refused_by(CALL, &refuse(Code::InvalidJobId)))?;
-    let script = session.load(CALL, Subject::Payload(job))?.payload.unwrap_or_default().script;
+    let invalid = || views::refused_by(CALL, &refuse(Code::InvalidJobId));
+    let target = Target::parse(id).filter(|it| it.step.is_none()).ok_or_else(invalid)?;
+    let job = target.job;
+    let part = match target.tasks {
+        Some(_) => session.load(CALL, target.query())?.jobs.first().ok_or_else(invalid)?.id,
+        None => job,
+    };
+    let path = path.unwrap_or_else(|| format!("slurm-{job}.sh"));
+    let script = session.load(CALL, Subject::Payload(part))?.payload.unwrap_or_default().script;
     if path == "-" {
         return views::print_file(&script);
     }

@@ -5,7 +5,7 @@ use muster_proto::v1::PartitionConfig;
 use muster_proto::v1::partition_config::State;
 
 use crate::table::{Field, NA, NULL, Value};
-use crate::views::node::{Node, hundredths};
+use crate::views::node::{Node, Shown, hundredths};
 
 pub enum Get {
     /// Partitions that differ in it have rows of their own.
@@ -71,9 +71,9 @@ pub static FIELDS: &[Field<Get>] = &[
     field('T', "StateLong", "STATE", Get::Node(|n| state(n, n.shown().names()[1]), "n/a")),
     field('U', "UserLong", "USER", Get::Node(user_with_id, "Unknown")),
     field('V', "Cluster", "CLUSTER", Total(|_| NA)),
-    field('X', "Sockets", "SOCKETS", Amount(|n| Some(n.config.sockets.into()), at_least)),
-    field('Y', "Cores", "CORES", Amount(|n| Some(n.config.cores_per_socket.into()), at_least)),
-    field('Z', "Threads", "THREADS", Amount(|n| Some(n.config.threads_per_core.into()), at_least)),
+    field('X', "Sockets", "SOCKETS", Amount(|n| Some(n.geometry()[0].into()), at_least)),
+    field('Y', "Cores", "CORES", Amount(|n| Some(n.geometry()[1].into()), at_least)),
+    field('Z', "Threads", "THREADS", Amount(|n| Some(n.geometry()[2].into()), at_least)),
     named("AllocMem", "ALLOCMEM", Get::Node(|n| n.view.allocated_memory_mib.into(), "0")),
     named("Comment", "COMMENT", Total(|_| NULL)),
     named("Extra", "EXTRA", Total(|_| NULL)),
@@ -134,10 +134,15 @@ fn job_size(partition: &PartitionConfig) -> Value<'_> {
     }
 }
 
-/// Nodes that do not respond sort after all that do.
+/// `$` is for maintenance and `*` for silence. Nodes that do not respond sort after all that do.
 fn state<'a>(node: &Node, name: &'a str) -> Value<'a> {
     let rank = u64::from(node.is_silent()) << 8 | node.shown() as u64;
-    Value::Ranked(rank, if node.is_silent() { format!("{name}*").into() } else { name.into() })
+    let mark = match node.shown() {
+        shown if shown != Shown::Maintenance && node.view.in_maintenance => "$",
+        _ if node.is_silent() => "*",
+        _ => "",
+    };
+    Value::Ranked(rank, format!("{name}{mark}").into())
 }
 
 fn outage_time<'a>(node: &Node<'a>) -> Value<'a> {
@@ -169,11 +174,9 @@ fn loads(least: u64, most: u64) -> String {
 }
 
 fn geometry<'a>(nodes: &[Node<'a>]) -> Value<'a> {
-    let counts =
-        |n: &Node| [n.config.sockets, n.config.cores_per_socket, n.config.threads_per_core];
     let parts = [0, 1, 2].map(|part| {
         let (least, most) =
-            extremes(nodes.iter().map(|n| counts(n)[part].into())).unwrap_or_default();
+            extremes(nodes.iter().map(|n| n.geometry()[part].into())).unwrap_or_default();
         at_least(least, most)
     });
     parts.join(":").into()
@@ -186,12 +189,13 @@ fn node_counts(nodes: &[Node]) -> [u64; 4] {
     [busy, idle, nodes.len() - busy - idle, nodes.len()].map(|count| count as u64)
 }
 
+/// Those that are kept for the system are among the others.
 fn cpu_counts(nodes: &[Node]) -> [u64; 4] {
     nodes.iter().fold([0; 4], |[busy, idle, other, total], node| {
         let (all, used) = (u64::from(node.config.cpus), u64::from(node.view.allocated_cpus));
-        let free = all.saturating_sub(used);
-        let (usable, unusable) = if node.is_in_service() { (free, 0) } else { (0, free) };
-        [busy + used, idle + usable, other + unusable, total + all]
+        let free = u64::from(node.usable_cpus()).saturating_sub(used);
+        let free = if node.is_in_service() { free } else { 0 };
+        [busy + used, idle + free, other + all.saturating_sub(used + free), total + all]
     })
 }
 

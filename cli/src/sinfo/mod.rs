@@ -2,6 +2,7 @@
 
 mod fields;
 mod options;
+mod reservations;
 mod rows;
 #[cfg(test)]
 mod tests;
@@ -90,7 +91,7 @@ impl<'a> Report<'a> {
 
     fn render(&mut self, answer: &Answer, page: &mut Page) -> io::Result<()> {
         if self.settings.reservations {
-            return page.line("No reservations in the system");
+            return reservations::render(answer, self.settings.listing.no_header, page);
         }
         let mut rows = rows::gather(self.settings, &self.layout, answer);
         self.order.sort(&mut rows, |key, row| match key.field.letter {

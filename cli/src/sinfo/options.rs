@@ -6,7 +6,7 @@ use muster_core::syntax::hostlist;
 use muster_proto::v1::PartitionConfig;
 
 use crate::console::Exit;
-use crate::options::{Command, Opt, Order, Value};
+use crate::options::{Command, Opt, Order, Value, parts};
 use crate::views::listing::Listing;
 use crate::views::node::{Base, Node, Shown};
 use crate::views::set;
@@ -23,10 +23,12 @@ const STATES: &[(&str, Test)] = &[
     ("drained", |n| n.shown() == Shown::Drained),
     ("draining drng", |n| n.shown() == Shown::Draining),
     ("idle", |n| n.base() == Base::Idle),
+    ("maint", |n| n.view.in_maintenance),
     ("mixed mix", |n| n.base() == Base::Mixed),
     ("no_respond", |n| n.is_silent()),
+    ("reserved resv", |n| n.view.reserved),
     ("unknown unk", |n| n.base() == Base::Unknown),
-    ("cloud fail failing future futr maint npc perfctrs planned plnd reserved resv", |_| false),
+    ("cloud fail failing future futr npc perfctrs planned plnd", |_| false),
     ("power_down power_up powered_down powering_down powering_up", |_| false),
     ("reboot reboot^ reboot_issued reboot_requested", |_| false),
 ];
@@ -51,11 +53,7 @@ pub struct Settings {
     every_state: bool,
 }
 
-impl AsMut<Listing> for Settings {
-    fn as_mut(&mut self) -> &mut Listing {
-        &mut self.listing
-    }
-}
+parts!(Settings { listing: Listing });
 
 pub fn command() -> Command<Settings> {
     type O = Opt<Settings>;

@@ -3,7 +3,9 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::views::builders::{answer, any_line, complaint, outage, parse, seeded, text};
+use crate::views::builders::{
+    answer, any_line, complaint, outage, parse, reservation, seeded, text,
+};
 
 fn list(line: &str, answer: &Answer) -> String {
     let (settings, _) = parse(options::command(), line).unwrap();
@@ -111,6 +113,34 @@ fn hidden_partitions_are_shown_on_request() {
     cluster.config.as_mut().unwrap().partitions[1].hidden = true;
     assert_eq!(list("-ho %R", &cluster), "general\ngpu\n");
     assert_eq!(list("-aho %R", &cluster), "general\ndebug\ngpu\n");
+}
+
+#[test]
+fn reserved_nodes_say_so() {
+    let mut cluster = troubled();
+    (cluster.nodes[0].outage, cluster.nodes[1].outage) = (None, None);
+    cluster.nodes.iter_mut().for_each(|node| node.reserved = true);
+    cluster.nodes[1..].iter_mut().for_each(|node| node.in_maintenance = true);
+    assert_eq!(list("-hN -p general -o %t", &cluster), "resv\nmaint\nmix$\ndrng$\n");
+    cluster.reservations = vec![reservation("course")];
+    let expected = "\
+RESV_NAME     STATE           START_TIME             END_TIME     DURATION  NODELIST
+course       ACTIVE  2026-12-25T13:00:00  2026-12-25T14:00:00     01:00:00  n[1-2]\n";
+    assert_eq!(list("-T", &cluster), expected);
+}
+
+#[test]
+fn what_the_system_keeps_is_not_free() {
+    use muster_proto::v1::{Hardware, Vitals};
+    let mut cluster = answer([]);
+    let node = &mut cluster.config.as_mut().unwrap().nodes[0];
+    (node.system_cpus, node.system_memory_mib) = (vec![14, 15], 4000);
+    cluster.nodes[0].vitals = Some(Vitals { load: 0, free_memory_mib: 63_000 });
+    cluster.nodes[0].hardware =
+        Some(Hardware { cpus: 16, sockets: 2, threads_per_core: 2, ..Hardware::default() });
+    assert_eq!(list("-h -p debug -o %t|%C|%e|%z", &cluster), "idle|0/14/2/16|60000|2:4:2\n");
+    cluster.nodes[0].allocated_cpus = 14;
+    assert_eq!(list("-h -p debug -o %t|%C", &cluster), "alloc|14/0/2/16\n");
 }
 
 proptest! {

@@ -4,10 +4,14 @@ use muster_proto::v1::JobState;
 use muster_proto::v1::gpu_request::Per;
 
 use crate::table::{BLANK, Field, NA, NULL, Value};
+use crate::views::array::CHOSEN_LENGTH;
 use crate::views::job::{Job, seconds_between};
 use crate::views::states;
 
 pub type Get = for<'a> fn(&Job<'a>) -> Value<'a>;
+
+/// Where Slurm cuts an id, unless `SLURM_BITSTR_LEN` is set.
+const USUAL_ID_BYTES: usize = 31;
 
 const ZERO: Value = Value::Number(0);
 const ANY: Value = Value::word("*");
@@ -24,14 +28,14 @@ const fn named(names: &'static str, heading: &'static str, get: Get) -> Field<Ge
 
 pub static JOBS: &[Field<Get>] = &[
     field('a', "Account", "ACCOUNT", |j| Value::from(&j.spec.account).or(NULL)),
-    field('b', "tres-per-node gres", "TRES_PER_NODE", |j| j.gpus_per(Per::Node).or(NA)),
+    field('b', "tres-per-node gres", "TRES_PER_NODE", |j| j.gres_per_node().or(NA)),
     field('c', "MinCpus", "MIN_CPUS", |j| j.min_cpus_per_node().into()),
-    field('d', "MinTmpDisk", "MIN_TMP_DISK", |_| ZERO),
+    field('d', "MinTmpDisk", "MIN_TMP_DISK", |j| j.tmp_disk()),
     field('e', "EndTime", "END_TIME", end_time),
-    field('f', "Feature", "FEATURES", |_| NULL),
+    field('f', "Feature", "FEATURES", |j| Value::from(&j.resources.constraint).or(NULL)),
     field('g', "GroupName", "GROUP", |j| j.group()),
     field('h', "OverSubscribe", "OVER_SUBSCRIBE", |j| j.over_subscribe()),
-    field('i', "JobArrayID", "JOBID", |j| j.view.id.into()),
+    field('i', "JobArrayID", "JOBID", full_id),
     field('j', "Name", "NAME", |j| (&j.spec.name).into()),
     field('k', "Comment", "COMMENT", |j| Value::from(&j.spec.comment).or(NULL)),
     field('l', "TimeLimit", "TIME_LIMIT", |j| j.limit_s().map_or(UNLIMITED, Value::Compact)),
@@ -44,7 +48,7 @@ pub static JOBS: &[Field<Get>] = &[
     field('s', "SelectJobInfo", "", |_| BLANK),
     field('t', "StateCompact", "ST", |j| states::of(j.state()).short.into()),
     field('u', "UserName", "USER", |j| j.user()),
-    field('v', "Reservation", "RESERVATION", |_| NULL),
+    field('v', "Reservation", "RESERVATION", |j| Value::from(&j.spec.reservation).or(NULL)),
     field('w', "WCKey", "WCKEY", |j| Value::from(&j.spec.wckey).or(NULL)),
     field('x', "ExcNodes", "EXC_NODES", |j| (&j.resources.excluded_nodes).into()),
     field('y', "Nice", "NICE", |j| j.spec.nice.into()),
@@ -53,13 +57,13 @@ pub static JOBS: &[Field<Get>] = &[
     field('B', "BatchHost", "EXEC_HOST", |j| j.batch_host().unwrap_or("n/a").into()),
     field('C', "NumCPUs", "CPUS", |j| j.tres().cpus.into()),
     field('D', "NumNodes", "NODES", |j| j.tres().nodes.into()),
-    field('E', "Dependency", "DEPENDENCY", |_| NULL),
-    field('F', "ArrayJobID", "ARRAY_JOB_ID", |j| j.view.id.into()),
+    field('E', "Dependency", "DEPENDENCY", |j| Value::from(&j.view.dependency).or(NULL)),
+    field('F', "ArrayJobID", "ARRAY_JOB_ID", |j| j.array().unwrap_or(j.view.id).into()),
     field('G', "GroupID", "GROUP", |j| j.owner.gid.into()),
     field('H', "Sockets", "SOCKETS_PER_NODE", |_| ANY),
     field('I', "Cores", "CORES_PER_SOCKET", |_| ANY),
     field('J', "Threads", "THREADS_PER_CORE", |_| ANY),
-    field('K', "ArrayTaskID", "ARRAY_TASK_ID", |_| NA),
+    field('K', "ArrayTaskID", "ARRAY_TASK_ID", indexes),
     field('L', "TimeLeft", "TIME_LEFT", time_left),
     field('M', "TimeUsed", "TIME", |j| Value::Compact(j.elapsed_s())),
     field('N', "NodeList", "NODELIST", |j| j.nodes()),
@@ -71,9 +75,9 @@ pub static JOBS: &[Field<Get>] = &[
     field('T', "State", "STATE", |j| states::of(j.state()).long.into()),
     field('U', "UserID", "UID", |j| j.owner.uid.into()),
     field('V', "SubmitTime", "SUBMIT_TIME", |j| Value::time(j.view.submit_ms)),
-    field('W', "Licenses", "LICENSES", |_| NULL),
+    field('W', "Licenses", "LICENSES", |j| j.licenses().or(NULL)),
     field('X', "CoreSpec", "CORE_SPEC", |_| NA),
-    field('Y', "SchedNodes", "SCHEDNODES", |_| NULL),
+    field('Y', "SchedNodes", "SCHEDNODES", |j| j.planned_nodes().or(NULL)),
     field('Z', "WorkDir", "WORK_DIR", |j| (&j.spec.work_dir).into()),
     named("AccrueTime", "ACCRUE_TIME", |j| Value::time_or(j.accrue_ms(), "N/A")),
     named("admin_comment", "ADMIN_COMMENT", |_| NULL),
@@ -89,7 +93,7 @@ pub static JOBS: &[Field<Get>] = &[
     named("Container", "CONTAINER", |_| NULL),
     named("cpus-per-task CpusPerTask", "CPUS_PER_TASK", |j| j.cpus_per_task().into()),
     named("cpus-per-tres", "CPUS_PER_TRES", |j| j.cpus_per_gpu().or(NA)),
-    named("Deadline", "DEADLINE", |_| NA),
+    named("Deadline", "DEADLINE", |j| Value::time_or(j.spec.deadline_ms, "N/A")),
     named("DelayBoot", "DELAY_BOOT", |_| Value::Compact(0)),
     named("DerivedEC", "DERIVED_EC", |j| j.derived_exit_code().wait_status().into()),
     named("EligibleTime", "ELIGIBLE_TIME", |j| Value::time_or(j.view.eligible_ms, "N/A")),
@@ -141,6 +145,16 @@ pub static JOBS: &[Field<Get>] = &[
     named("Wait4Switch", "WAIT4SWITCH", |_| Value::Compact(0)),
 ];
 
+fn full_id<'a>(job: &Job<'a>) -> Value<'a> {
+    let mut name = job.name();
+    name.truncate(CHOSEN_LENGTH.map_or(USUAL_ID_BYTES, |_| usize::MAX));
+    Value::Id(job.rank(), None, name)
+}
+
+fn indexes<'a>(job: &Job<'a>) -> Value<'a> {
+    job.indexes().map_or(NA, |list| Value::Ranked(job.rank().1.into(), list.into()))
+}
+
 fn end_time<'a>(job: &Job<'a>) -> Value<'a> {
     match (job.expected_end_ms(), job.limit_s()) {
         (Some(end), _) => Value::time(end),
@@ -161,10 +175,7 @@ fn pending_time<'a>(job: &Job<'a>) -> Value<'a> {
 }
 
 fn nodes_or_reason<'a>(job: &Job<'a>) -> Value<'a> {
-    match job.state() {
-        JobState::Pending | JobState::Failed | JobState::Timeout | JobState::OutOfMemory => {
-            format!("({})", job.reason()).into()
-        }
-        _ => job.nodes(),
-    }
+    use JobState::{Deadline, Failed, OutOfMemory, Timeout};
+    let has_reason = matches!(job.state(), Failed | Timeout | OutOfMemory | Deadline);
+    if job.is_pending() || has_reason { format!("({})", job.reason()).into() } else { job.nodes() }
 }

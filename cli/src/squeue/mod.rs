@@ -11,9 +11,10 @@ use std::ffi::OsString;
 use std::io;
 use std::process::ExitCode;
 
+use muster_core::limits::ARRAY_SIZE;
 use muster_core::refusal::{Code, refuse};
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Answer, ClusterQuery, JobFilter, JobState, QueueQuery};
+use muster_proto::v1::{Answer, ClusterQuery};
 
 use self::options::Settings;
 use crate::client::Client;
@@ -22,6 +23,7 @@ use crate::table::{Field, Layout, Order, Page, Value};
 use crate::views::job::Job;
 use crate::views::listing::Format;
 use crate::views::step::Step;
+use crate::views::target::Target;
 use crate::views::{self, load};
 
 const NAME: &str = "squeue";
@@ -61,6 +63,10 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
         if let (Some([id]), []) = (settings.jobs.as_deref(), answer.jobs.as_slice()) {
             check_job(&mut client, id.job)?;
         }
+        let mut tasks = Job::all(&answer, settings.units).flat_map(Job::unfolded);
+        if settings.by_task && tasks.nth(ARRAY_SIZE as usize).is_some() {
+            return Err(Exit::error(format_args!("--array shows at most {ARRAY_SIZE} rows")));
+        }
         views::print(&style, answer.now_ms, |page| report.render(&answer, page))
     })
 }
@@ -76,9 +82,7 @@ fn check_nodes(client: &mut Client, nodes: &[String]) -> Result<(), Exit> {
 
 /// One job that is asked for by itself must exist, whether or not it passes the other filters.
 fn check_job(client: &mut Client, id: u64) -> Result<(), Exit> {
-    let filter = JobFilter { ids: vec![id], ..JobFilter::default() };
-    let query = QueueQuery { filter: Some(filter), recently_ended: true, ..QueueQuery::default() };
-    if load(client, CALL, Subject::Queue(query))?.jobs.is_empty() {
+    if load(client, CALL, Target::whole(id).query())?.jobs.is_empty() {
         return Err(views::refused_by(CALL, &refuse(Code::InvalidJobId)));
     }
     Ok(())
@@ -165,17 +169,23 @@ impl<'a> Report<'a> {
     }
 
     fn rows<'b>(&self, answer: &'b Answer) -> Vec<Job<'b>> {
-        let Settings { by_partition, partitions, units, .. } = self.settings;
+        let Settings { by_partition, by_task, partitions, jobs, units, .. } = self.settings;
+        let picks_tasks = jobs.iter().flatten().any(|id| id.tasks.is_some());
         let mut rows = Vec::with_capacity(answer.jobs.len());
+        let mut add = |job: Job<'b>| match by_task {
+            true => rows.extend(job.unfolded()),
+            false => rows.push(if picks_tasks { job.picked() } else { job }),
+        };
         for job in Job::all(answer, *units) {
-            if *by_partition && job.state() == JobState::Pending {
+            if *by_partition && job.is_pending() {
                 let own = job.spec.partitions.iter();
                 let shown = own.filter(|name| partitions.as_ref().is_none_or(|p| p.contains(name)));
-                rows.extend(shown.map(|name| Job { listed_under: Some(name), ..job }));
+                shown.for_each(|name| add(Job { listed_under: Some(name), ..job }));
             } else {
-                rows.push(job);
+                add(job);
             }
         }
+        rows.sort_by_key(Job::rank);
         rows
     }
 }

@@ -4,12 +4,12 @@ use muster_core::syntax::hostlist;
 use muster_proto::v1::{JobFilter, JobState, QueueQuery};
 
 use crate::console::{self, Exit};
-use crate::options::{Command, Opt, Order, Value};
+use crate::options::{Command, Opt, Order, Value, parts};
 use crate::table::Units;
 use crate::users;
 use crate::views::listing::Listing;
-use crate::views::states::{self, StateName};
-use crate::views::step::Target;
+use crate::views::states::{self, LIVE, StateName};
+use crate::views::target::{self, Target};
 use crate::views::{self, set};
 
 #[derive(Default)]
@@ -21,6 +21,8 @@ pub struct Settings {
     pub steps: bool,
     /// Whether a pending job has a row for each of its partitions.
     pub by_partition: bool,
+    /// Whether each task of an array has a row.
+    pub by_task: bool,
     pub partitions: Option<Vec<String>>,
     pub nodes: Option<Vec<String>>,
     pub jobs: Option<Vec<Target>>,
@@ -33,15 +35,11 @@ pub struct Settings {
     qos: Option<Vec<String>>,
     states: Option<Vec<&'static StateName>>,
     uids: Option<Vec<u32>>,
-    /// Whether a reservation or a licence is asked for, which no job has.
-    asks_for_none: bool,
+    licenses: Option<Vec<String>>,
+    reservations: Option<Vec<String>>,
 }
 
-impl AsMut<Listing> for Settings {
-    fn as_mut(&mut self) -> &mut Listing {
-        &mut self.listing
-    }
-}
+parts!(Settings { listing: Listing });
 
 pub fn command() -> Command<Settings> {
     type O = Opt<Settings>;
@@ -54,14 +52,18 @@ pub fn command() -> Command<Settings> {
             .short('a')
             .env(&["SQUEUE_ALL"])
             .does("Jobs in hidden partitions too", |s, _| set(&mut s.all, true)),
-        O::flag("array").short('r').satisfied("A row for each task of an array"),
-        O::flag("array-unique").satisfied("A row for each distinct pending task of an array"),
+        O::flag("array")
+            .short('r')
+            .env(&["SQUEUE_ARRAY"])
+            .does("A row for each task of an array", |s, _| set(&mut s.by_task, true)),
+        O::flag("array-unique")
+            .satisfied("A row for each group of pending tasks that were changed together"),
         O::flag("hide").does("No jobs in hidden partitions", |s, _| set(&mut s.all, false)),
         O::optional("jobs", "IDS").short('j').does("These jobs", |s, v| s.take_list(v)),
         O::value("licenses", "NAMES")
             .short('L')
             .env(&["SQUEUE_LICENSES"])
-            .does("Jobs that use these licences", |s, _| set(&mut s.asks_for_none, true)),
+            .does("Jobs that use these licences", |s, v| set(&mut s.licenses, Some(v.list()))),
         O::flag("me")
             .does("Your own jobs", |s, _| set(&mut s.uids, Some(vec![users::current_uid()]))),
         O::value("name", "NAMES")
@@ -87,7 +89,7 @@ pub fn command() -> Command<Settings> {
             .does("Jobs of these qualities of service", |s, v| set(&mut s.qos, Some(v.list()))),
         O::value("reservation", "NAME")
             .short('R')
-            .does("Jobs in this reservation", |s, _| set(&mut s.asks_for_none, true)),
+            .does("Jobs in this reservation", |s, v| set(&mut s.reservations, Some(v.list()))),
         O::flag("sibling").satisfied("Siblings in a federation, of which there are none"),
         O::value("sort", "KEYS")
             .short('S')
@@ -136,9 +138,7 @@ impl Settings {
 
     pub fn query(&self) -> QueueQuery {
         let states = self.job_states();
-        let ids = self.jobs.iter().flatten().filter(|id| !id.names_part).map(|id| id.job);
         let filter = JobFilter {
-            ids: ids.collect(),
             uids: self.uids.clone().unwrap_or_default(),
             names: self.names.clone().unwrap_or_default(),
             partitions: self.partitions.clone().unwrap_or_default(),
@@ -146,14 +146,22 @@ impl Settings {
             qos: self.qos.clone().unwrap_or_default(),
             states: states.iter().map(|&state| state.into()).collect(),
             nodes: hostlist::fold(self.nodes.iter().flatten()),
-            ..JobFilter::default()
+            licenses: self.licenses.clone().unwrap_or_default(),
+            reservations: self.reservations.clone().unwrap_or_default(),
+            ..self.jobs.as_ref().map(target::filter).unwrap_or_default()
         };
         // An empty list, as an unset shell variable gives, must not select every job for a script.
-        let lists = [&self.names, &self.partitions, &self.accounts, &self.qos, &self.nodes];
-        let impossible = self.asks_for_none
-            || lists.into_iter().flatten().any(Vec::is_empty)
+        let lists = [
+            &self.names,
+            &self.partitions,
+            &self.accounts,
+            &self.qos,
+            &self.nodes,
+            &self.licenses,
+            &self.reservations,
+        ];
+        let impossible = lists.into_iter().flatten().any(Vec::is_empty)
             || states.is_empty()
-            || self.jobs.is_some() && filter.ids.is_empty()
             || self.uids.is_some() && filter.uids.is_empty();
         QueueQuery {
             filter: Some(if impossible { views::no_job() } else { filter }),
@@ -165,7 +173,7 @@ impl Settings {
 
     fn job_states(&self) -> Vec<JobState> {
         match &self.states {
-            _ if self.steps => vec![JobState::Running, JobState::Completing],
+            _ if self.steps => vec![JobState::Running, JobState::Completing, JobState::Suspended],
             Some(names) => names.iter().filter_map(|name| name.state).collect(),
             None if self.start => vec![JobState::Pending],
             None => LIVE.into(),
@@ -176,16 +184,15 @@ impl Settings {
         if list.given.is_none() {
             return set(&mut self.awaits_list, true);
         }
-        let ids = list.list().into_iter().map(|text| {
-            let id = Target::parse(&text).filter(|id| id.job > 0);
+        let list = list.text();
+        let ids = target::split(&list).filter(|text| !text.is_empty()).map(|text| {
+            let id = Target::parse(text).filter(|id| id.job > 0);
             id.ok_or_else(|| Exit::error(format_args!("Invalid job id: {text}")))
         });
         self.jobs = Some(ids.collect::<Result<_, _>>()?);
         Ok(())
     }
 }
-
-const LIVE: [JobState; 3] = [JobState::Pending, JobState::Running, JobState::Completing];
 
 fn take_nodes(settings: &mut Settings, list: Value) -> Result<(), Exit> {
     let nodes = settings.nodes.insert(hostlist::expand(&list.text()).map_err(Exit::error)?);

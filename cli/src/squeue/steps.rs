@@ -1,6 +1,7 @@
 //! The fields of `squeue --steps`.
 
 use crate::table::{Field, NA, NULL, Value};
+use crate::views::states;
 use crate::views::step::Step;
 
 pub type Get = for<'a> fn(&Step<'a>) -> Value<'a>;
@@ -27,8 +28,8 @@ pub static STEPS: &[Field<Get>] = &[
     field('P', "Partition", "PARTITION", |s| s.job.partition()),
     field('S', "StartTime", "START_TIME", |s| Value::time_or(s.start_ms(), "N/A")),
     field('U', "UserID", "UID", |s| s.job.owner.uid.into()),
-    named("ArrayJobID", "ARRAY_JOB_ID", |_| 0.into()),
-    named("ArrayTaskID", "ARRAY_TASK_ID", |_| NA),
+    named("ArrayJobID", "ARRAY_JOB_ID", |s| s.job.array().unwrap_or(0).into()),
+    named("ArrayTaskID", "ARRAY_TASK_ID", |s| Value::from(s.job.index()).or(NA)),
     named("Cluster", "CLUSTER", |s| s.job.cluster.into()),
     named("Container", "CONTAINER", |_| NULL),
     named("CPUFreq", "CPU_FREQ", |_| "0-0:0".into()),
@@ -38,7 +39,7 @@ pub static STEPS: &[Field<Get>] = &[
     named("Network", "NETWORK", |_| NULL),
     named("NumCPUs", "NUM_CPUS", |s| s.tres().cpus.into()),
     named("ResvPort ResvPorts", "RESERVED_PORTS", |_| NULL),
-    named("StepState", "STATE", |_| "RUNNING".into()),
+    named("StepState", "STATE", |s| states::of(s.shown_state()).long.into()),
     named("tres-bind", "TRES_BIND", |_| NULL),
     named("tres-freq", "TRES_FREQ", |_| NULL),
     named("tres-per-node", "TRES_PER_NODE", |_| NULL),

@@ -1,6 +1,6 @@
 //! Listings of made-up queues, and the queries that options come to.
 
-use muster_proto::v1::{JobView, StepView};
+use muster_proto::v1::{Forecast, JobFilter, JobState, JobView, StepView};
 use proptest::prelude::*;
 
 use super::*;
@@ -131,7 +131,7 @@ fn ids_may_follow_their_option_as_an_operand() {
 #[test]
 fn a_filter_that_nothing_can_pass_does_not_pass_everything() {
     for line in
-        ["-t suspended", "-j7_1", "--jobs=", "--name=", "-w ,", "-R maintenance", "-L matlab"]
+        ["-t preempted", "-j7_1", "--jobs=", "--name=", "-w ,", "-R maintenance", "-L matlab"]
     {
         assert_eq!(filter(line), views::no_job(), "{line}");
     }
@@ -144,6 +144,41 @@ fn ended_jobs_are_asked_for_only_by_state() {
         ["", "-j7", "-t r,PD", "-t cd", "-t all"].map(ended),
         [false, false, false, true, true]
     );
+}
+
+#[test]
+fn the_rest_of_an_array_is_one_row() {
+    let queue = answer([
+        job(1, "a").tasks(1, "3-999999").with(|job| job.throttle = 2),
+        job(2, "b").tasks(2, "5"),
+        job(3, "a").tasks(1, "2").on(&["n1"]),
+        job(4, "a").tasks(1, "1").on(&["n1"]),
+        job(5, "c").tasks(5, "1,4,7,10,13,16,19,22,25,28,99"),
+    ]);
+    let expected = "1_[3-999999%2]|1|1|3-999999%2\n2_[5]|2|2|5
+5_[1,4,7,10,13,16,19,22,25,28,9|5|5|1,4,7,10,13,16,19,22,25,28,99\n1_1|4|1|1\n1_2|3|1|2\n";
+    assert_eq!(list("-h -o %i|%A|%F|%K", &queue), expected);
+    assert_eq!(list("-h -Si -o %A", &queue), "4\n3\n1\n2\n5\n");
+}
+
+#[test]
+fn tasks_have_rows_when_they_are_asked_for() {
+    let queue = answer([job(1, "a").tasks(1, "1,10"), job(2, "a").tasks(1, "2"), job(3, "b")]);
+    assert_eq!(list("-h -r -o %i", &queue), "1_1\n1_2\n1_10\n3\n");
+    assert_eq!(list("-h -j 1_2 -o %i", &answer([job(1, "a").tasks(1, "2")])), "1_2\n");
+    let asked = filter("-j 1_[2,4],3 -L matlab -R course");
+    assert_eq!((asked.ids, asked.tasks.len(), asked.tasks[0].array), (vec![3], 1, 1));
+    assert_eq!(
+        (asked.licenses, asked.reservations),
+        (vec!["matlab".into()], vec!["course".into()])
+    );
+}
+
+#[test]
+fn a_forecast_gives_the_start_and_the_end() {
+    let forecast = Forecast { start_ms: NOW, nodes: "n[1-2]".into(), ..Forecast::default() };
+    let queue = answer([job(1, "a").with(|job| job.forecast = Some(forecast))]);
+    assert_eq!(list("-h -o %S|%e|%Y", &queue), "2026-12-25T13:01:40|2026-12-25T14:01:40|n[1-2]\n");
 }
 
 proptest! {

@@ -31,8 +31,10 @@ pub async fn join(connection: &Connection, id: JobId) -> Result<Allocation, Exit
         Lost::Client(_) => job::failed(&failure, lost),
     })?;
     match job.state() {
-        JobState::Running => Ok(Allocation { job, watch }),
-        JobState::Pending => Err(check(job::failed(&failure, refusal::message(Code::NotRunning)))),
+        JobState::Running | JobState::Suspended => Ok(Allocation { job, watch }),
+        JobState::Pending | JobState::SpecialExit => {
+            Err(check(job::failed(&failure, refusal::message(Code::NotRunning))))
+        }
         _ => Err(check(
             Exit::error(format_args!("Slurm job {id} has expired"))
                 .with_status(job::failure_status()),

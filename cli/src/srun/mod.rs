@@ -30,6 +30,7 @@ use crate::client::{self, Connection};
 use crate::console::{self, Exit};
 use crate::job::inherit::Inheritance;
 use crate::job::{self, Job};
+use crate::options::parts;
 use crate::signals::{Signal, Signals};
 use crate::views;
 
@@ -47,6 +48,7 @@ struct Settings {
     inheritance: Inheritance,
     manner: Manner,
     job_id: Option<u64>,
+    test_only: bool,
     /// Only what a job's options do not say.
     step: StepResources,
     tasks: TaskOptions,
@@ -54,23 +56,7 @@ struct Settings {
     policy: Policy,
 }
 
-impl AsMut<Job> for Settings {
-    fn as_mut(&mut self) -> &mut Job {
-        &mut self.job
-    }
-}
-
-impl AsMut<Inheritance> for Settings {
-    fn as_mut(&mut self) -> &mut Inheritance {
-        &mut self.inheritance
-    }
-}
-
-impl AsMut<Manner> for Settings {
-    fn as_mut(&mut self) -> &mut Manner {
-        &mut self.manner
-    }
-}
+parts!(Settings { job: Job, inheritance: Inheritance, manner: Manner });
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
     console::finish(NAME, client::block_on(run(&args)))
@@ -79,10 +65,16 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 async fn run(args: &[OsString]) -> Result<(), Exit> {
     let plan = Plan::new(args, &Vec::from_iter(env::vars_os()), &job::here()?)?;
     let mut connection = Connection::find()?;
+    job::chosen_cluster(&mut connection, &plan.clusters).await?;
     let mut signals = Signals::catch(&CAUGHT)?;
     let allocation = match &plan.home {
         Home::Join(id) => {
             signals.unless_ended(launch::join(&connection, *id)).await.ok_or_else(left)??
+        }
+        Home::Try(spec) => {
+            let trial = job::trial(&mut connection, NAME, (**spec).clone());
+            plan.launch.manner.say(NAME, signals.unless_ended(trial).await.ok_or_else(left)??);
+            return Ok(());
         }
         Home::Allocate(spec) => {
             APPLICANT

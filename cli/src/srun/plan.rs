@@ -23,10 +23,13 @@ use crate::options::Item;
 pub enum Home {
     Join(JobId),
     Allocate(Box<JobSpec>),
+    /// `--test-only`.
+    Try(Box<JobSpec>),
 }
 
 pub struct Plan {
     pub home: Home,
+    pub clusters: Vec<String>,
     /// Its request lacks the job and the routes.
     pub launch: Launch,
     pub routes: routes::Asked,
@@ -49,6 +52,7 @@ impl Plan {
         let (mut settings, words, inherited) =
             settle(args.get(1..).unwrap_or_default(), variables)?;
         let program = match words.first() {
+            None if settings.test_only => Path::new(NAME),
             None => return Err(Exit::silent(1).and_named("fatal: No command given to execute.")),
             Some(word) if word == ":" => {
                 return Err(Exit::error("heterogeneous jobs are not supported yet"));
@@ -56,6 +60,7 @@ impl Plan {
             Some(word) => Path::new(word),
         };
         settings.fit_terminal();
+        settings.job_id.take_if(|_| settings.test_only);
         settings.policy.within_job = settings.job_id.is_some();
         let own = settings.job.resources.clone();
         shape::fill(&mut settings.job.resources, &inherited);
@@ -63,7 +68,9 @@ impl Plan {
         if settings.tasks.multi_prog {
             script = programs(program.as_os_str(), &mut settings.job.resources)?;
         }
-        let Settings { job, inheritance, manner, step, tasks, routes, policy, job_id } = settings;
+        let Settings { job, inheritance, manner, step, tasks, routes, policy, job_id, test_only } =
+            settings;
+        let clusters = job.clusters.clone();
         let name = program.file_name().unwrap_or(program.as_os_str()).to_string_lossy();
         let mut spec = job.finish(&name, here, |warning| manner.say(NAME, warning))?;
         let asked = spec.resources.clone().unwrap_or_default();
@@ -84,16 +91,21 @@ impl Plan {
         };
         let (home, wishes) = match job_id {
             Some(id) => {
+                if !asked.constraint.is_empty() {
+                    manner.say(NAME, "warning: --constraint has no effect on a step in Muster");
+                }
                 (Home::Join(JobId(id)), shape::wishes(&own, shape::step(&asked, &step), &inherited))
             }
             None => {
                 spec.command = job::path_bytes("the program's path", program.as_os_str())?;
                 let wish = fill_own_job(&mut spec, step)?;
-                (Home::Allocate(spec.into()), vec![wish])
+                let home = if test_only { Home::Try } else { Home::Allocate };
+                (home(spec.into()), vec![wish])
             }
         };
         Ok(Self {
             home,
+            clusters,
             launch: Launch { request, wishes, manner },
             routes,
             policy,

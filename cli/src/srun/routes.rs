@@ -70,7 +70,11 @@ impl Way {
 
 /// What a pattern depends on is told by expanding it twice.
 fn sample(pattern: &[u8], node: &str, place: Place) -> Vec<u8> {
-    filename::expand_at(pattern, &Fields { job: JobId(0), name: "", user: "", node }, Some(place))
+    filename::expand_at(
+        pattern,
+        &Fields { job: JobId(0), task: None, name: "", user: "", node },
+        Some(place),
+    )
 }
 
 pub struct Routes {
@@ -103,7 +107,9 @@ impl Routes {
     pub fn open(&self, job: &JobView, step: u32, append: bool) -> Result<Files, Exit> {
         let name = job.spec.as_ref().map_or("", |spec| &spec.name);
         let user = job.owner.as_ref().map_or("", |owner| &owner.name);
-        let fields = Fields { job: JobId(job.id), name, user, node: "" };
+        let task =
+            job.tasks.as_ref().and_then(|it| Some((JobId(it.array), it.ranges.first()?.first)));
+        let fields = Fields { job: JobId(job.id), task, name, user, node: "" };
         let open = |stream: &str, pattern: &[u8], open: &dyn Fn(&OsStr) -> io::Result<File>| {
             let place = Place { step: StepId(step), node_index: 0, rank: 0 };
             let path = filename::expand_at(pattern, &fields, Some(place));

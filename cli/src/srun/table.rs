@@ -170,6 +170,10 @@ const OWN: [Row; 38] = [
     Row::flag("quit-on-interrupt").does("End the tasks at the first Ctrl-C", |s, _| {
         put(&mut s.policy.quit_on_interrupt, Ok(true))
     }),
+    Row::flag("test-only")
+        .does("Say when and where a new job would start, and run nothing", |s, _| {
+            put(&mut s.test_only, Ok(true))
+        }),
     Row::flag("preserve-env").short('E').ignored(),
     Row::value("msg-timeout", "SECONDS").ignored(),
     Row::value("slurmd-debug", "LEVEL").ignored(),
@@ -185,7 +189,6 @@ const OWN: [Row; 38] = [
     Row::optional("resv-ports", "N"),
     Row::value("task-epilog", "PROGRAM"),
     Row::value("task-prolog", "PROGRAM"),
-    Row::flag("test-only"),
 ];
 
 fn bind(settings: &mut Settings, value: Value) -> Result<(), Exit> {

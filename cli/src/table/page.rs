@@ -86,6 +86,7 @@ impl<'a> Page<'a> {
                 format!("{:.14}", f64::from(*share) / f64::from(u32::MAX)).into()
             }
             Value::Ranked(_, text) => visible(text.as_bytes()),
+            Value::Id(.., text) => text.into(),
             Value::Time(time_ms) => self.style.time(*time_ms, self.now_ms).into(),
             Value::Compact(seconds) => duration::compact(*seconds).into(),
             Value::Padded(seconds) => duration::padded(*seconds).into(),

@@ -17,6 +17,8 @@ pub enum Value<'a> {
     Fraction(u32),
     /// Text that sorts by the number beside it.
     Ranked(u64, Cow<'a, str>),
+    /// The id of a job or a step, which sorts by job, task and step.
+    Id((u64, u32), Option<u32>, String),
     /// Milliseconds since 1970.
     Time(i64),
     /// Seconds, as `5:00`.

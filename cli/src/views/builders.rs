@@ -75,6 +75,12 @@ impl JobBuilder {
         self.with(|job| change(job.spec.as_mut().unwrap()))
     }
 
+    /// Makes it these tasks of an array.
+    pub fn tasks(self, array: u64, list: &str) -> Self {
+        let ranges = muster_core::syntax::array::parse_indexes(list).unwrap().ranges();
+        self.with(|job| job.tasks = Some(Tasks { array, ranges }))
+    }
+
     /// Started ten seconds after it was submitted, with two CPUs and a gibibyte on each node.
     pub fn on(mut self, nodes: &[&str]) -> Self {
         let share = |node: &&str| Share {
@@ -96,7 +102,12 @@ impl JobBuilder {
     pub fn step(mut self, state: JobState, exit_code: u32) -> Self {
         let shares = &self.0.allocation.as_ref().unwrap().shares;
         let ended = state != JobState::Running;
-        let usage = Some(Usage { user_us: 8_000_000, system_us: 0, peak_memory_bytes: 1 << 20 });
+        let usage = Some(Usage {
+            user_us: 8_000_000,
+            system_us: 0,
+            peak_memory_bytes: 1 << 20,
+            gpus: None,
+        });
         let kind = outcome::Kind::Ran.into();
         let nodes = shares.len() as u32;
         self.0.steps.push(StepView {
@@ -115,8 +126,12 @@ impl JobBuilder {
 
     /// Ended a minute after it was submitted.
     pub fn ended(mut self, state: JobState, exit_code: u32, signal: u32) -> Self {
-        let usage =
-            Some(Usage { user_us: 1_500_000, system_us: 20_000, peak_memory_bytes: 77_967_360 });
+        let usage = Some(Usage {
+            user_us: 1_500_000,
+            system_us: 20_000,
+            peak_memory_bytes: 77_967_360,
+            gpus: None,
+        });
         let kind = outcome::Kind::Ran.into();
         let outcome = Outcome { kind, exit_code, signal, usage, ..Outcome::default() };
         self.0.outcome = self.0.start_ms.and(Some(outcome));
@@ -174,6 +189,22 @@ pub fn answer(jobs: impl IntoIterator<Item = JobBuilder>) -> Answer {
         nodes: names.iter().map(view).collect(),
         ..Answer::default()
     }
+}
+
+/// On `n1` and `n2`, for an hour from when the jobs were submitted.
+pub fn reservation(name: &str) -> Reservation {
+    Reservation {
+        name: name.into(),
+        start_ms: SUBMITTED,
+        end_ms: SUBMITTED + 3_600_000,
+        nodes: vec!["n1".into(), "n2".into()],
+        users: vec!["root".into()],
+        ..Reservation::default()
+    }
+}
+
+pub fn counted(name: &str, count: u64) -> Counted {
+    Counted { name: name.into(), model: String::new(), count }
 }
 
 pub fn outage(down: bool, reason: &str) -> Option<Outage> {

@@ -10,12 +10,15 @@ use muster_proto::v1::{
     memory,
 };
 
-use super::tres::Tres;
+use super::states;
+use super::tres::{GRES, LICENSE, Tres};
 use crate::table::{Units, Value};
 
 /// What Slurm reports in place of a signal, for a job that could not start or ran out of memory.
 const LAUNCH_FAILED: u32 = 53;
 const OUT_OF_MEMORY: u32 = 125;
+/// What Slurm gives for the index of many tasks.
+const NO_TASK: u32 = u32::MAX - 1;
 
 static NO_SPEC: LazyLock<JobSpec> = LazyLock::new(JobSpec::default);
 static NO_RESOURCES: LazyLock<Resources> = LazyLock::new(Resources::default);
@@ -32,6 +35,8 @@ pub struct Job<'a> {
     pub units: Units,
     /// The one partition to show, where a pending job has a row for each of its own.
     pub listed_under: Option<&'a str>,
+    /// The one task to show, where each has a row.
+    pub listed_task: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,7 +52,9 @@ impl ExitCode {
     pub fn of(outcome: &Outcome, state: JobState) -> Option<Self> {
         match outcome.kind() {
             Kind::Lost | Kind::Unspecified => None,
-            Kind::JobFault | Kind::NodeFault => Some(Self { status: 0, signal: LAUNCH_FAILED }),
+            Kind::JobFault | Kind::NodeFault | Kind::PrologFailed => {
+                Some(Self { status: 0, signal: LAUNCH_FAILED })
+            }
             _ if state == JobState::OutOfMemory => Some(Self { status: 0, signal: OUT_OF_MEMORY }),
             Kind::Ran | Kind::NotStarted => {
                 Some(Self { status: outcome.exit_code, signal: outcome.signal })
@@ -86,7 +93,11 @@ pub fn limit_s(minutes: u32) -> Option<u64> {
 
 pub fn share_tres(share: &Share) -> Tres {
     let (cpus, gpus) = (share.cpus.len() as u64, share.gpus.len() as u64);
-    Tres { cpus, memory_mib: share.memory_mib, nodes: 1, billing: 0, gpus }
+    Tres { cpus, memory_mib: share.memory_mib, nodes: 1, gpus, ..Tres::default() }.with(
+        GRES,
+        &share.counted,
+        1,
+    )
 }
 
 impl<'a> Job<'a> {
@@ -102,6 +113,7 @@ impl<'a> Job<'a> {
                 now_ms: answer.now_ms,
                 units,
                 listed_under: None,
+                listed_task: None,
             }
         })
     }
@@ -116,7 +128,11 @@ impl<'a> Job<'a> {
     }
 
     pub fn has_ended(&self) -> bool {
-        !matches!(self.state(), JobState::Pending | JobState::Running | JobState::Completing)
+        !states::LIVE.contains(&self.state())
+    }
+
+    pub fn is_pending(&self) -> bool {
+        matches!(self.state(), JobState::Pending | JobState::SpecialExit)
     }
 
     pub fn reason(&self) -> &'a str {
@@ -155,11 +171,14 @@ impl<'a> Job<'a> {
     }
 
     pub fn requested(&self) -> Tres {
-        Tres::from(self.view.requested.unwrap_or_default()).billed()
+        let totals = self.view.requested.unwrap_or_default();
+        let tres = Tres::from(totals).with(GRES, &self.resources.counted, totals.nodes.into());
+        tres.with(LICENSE, &self.spec.licenses, 1).billed()
     }
 
     pub fn allocated(&self) -> Tres {
-        self.shares().iter().map(share_tres).sum::<Tres>().billed()
+        let tres: Tres = self.shares().iter().map(share_tres).sum();
+        tres.with(LICENSE, &self.spec.licenses, (!self.shares().is_empty()).into()).billed()
     }
 
     /// What it was given, or else what it asks for.
@@ -204,6 +223,32 @@ impl<'a> Job<'a> {
             .into()
     }
 
+    /// GPUs and other resources.
+    pub fn gres_per_node(&self) -> Value<'a> {
+        let gpus = self.resources.gpus.iter().filter(|gpus| gpus.per() == gpu_request::Per::Node);
+        let others = self.resources.counted.iter().map(gres::format_counted);
+        let all = gpus.map(gres::format_request).chain(others.map(|it| format!("gres:{it}")));
+        Vec::from_iter(all).join(",").into()
+    }
+
+    pub fn licenses(&self) -> Value<'a> {
+        Vec::from_iter(self.spec.licenses.iter().map(gres::format_counted)).join(",").into()
+    }
+
+    pub fn tmp_disk(&self) -> Value<'a> {
+        let mib = self.resources.tmp_disk_mib;
+        Value::Ranked(mib, self.units.mebibytes(mib).into())
+    }
+
+    /// Where it is expected to run.
+    pub fn planned_nodes(&self) -> Value<'a> {
+        self.view.forecast.as_ref().map(|forecast| Value::host_list(forecast.nodes.clone())).into()
+    }
+
+    pub fn scheduler(&self) -> &'static str {
+        if self.view.backfilled { "Backfill" } else { "Main" }
+    }
+
     pub fn cpus_per_gpu(&self) -> Value<'a> {
         self.resources.cpus_per_gpu.map(|count| format!("gres:gpu:{count}")).into()
     }
@@ -221,9 +266,25 @@ impl<'a> Job<'a> {
         limit_s(self.spec.time_limit_minutes?)
     }
 
+    pub fn suspended_ms(&self) -> i64 {
+        self.view.suspended_ms.cast_signed()
+    }
+
+    /// Without the time for which it was suspended.
     pub fn elapsed_s(&self) -> u64 {
-        let end = self.view.end_ms.unwrap_or(self.now_ms);
-        self.view.start_ms.map_or(0, |start| seconds_between(start, end))
+        self.ran_until(self.view.end_ms.unwrap_or(self.now_ms))
+    }
+
+    /// How long it had run when it was last suspended.
+    pub fn before_suspension_s(&self) -> u64 {
+        match self.view.suspend_ms {
+            Some(_) if self.state() == JobState::Suspended => self.elapsed_s(),
+            resumed => resumed.map_or(0, |resumed| self.ran_until(resumed)),
+        }
+    }
+
+    fn ran_until(&self, end_ms: i64) -> u64 {
+        self.view.start_ms.map_or(0, |start| seconds_between(start, end_ms - self.suspended_ms()))
     }
 
     /// When it became eligible, if that has happened.
@@ -236,13 +297,15 @@ impl<'a> Job<'a> {
         self.view.start_ms.or(self.view.end_ms)
     }
 
-    /// A job that waits for its begin time is expected then.
+    /// Without a forecast, a job that waits for its begin time is expected then.
     pub fn expected_start_ms(&self) -> Option<i64> {
-        self.start_ms().or(self.view.eligible_ms.filter(|&eligible| eligible > self.now_ms))
+        let forecast = self.view.forecast.as_ref().map(|forecast| forecast.start_ms);
+        let begin = self.view.eligible_ms.filter(|&eligible| eligible > self.now_ms);
+        self.start_ms().or(forecast).or(begin)
     }
 
     pub fn expected_end_ms(&self) -> Option<i64> {
-        let limit_ms = || Some(self.limit_s()?.cast_signed() * 1000);
+        let limit_ms = || Some(self.limit_s()?.cast_signed() * 1000 + self.suspended_ms());
         self.view.end_ms.or_else(|| self.expected_start_ms()?.checked_add(limit_ms()?))
     }
 
@@ -267,7 +330,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn stdout(&self) -> Vec<u8> {
-        let default = || self.path(&self.expand(filename::DEFAULT_OUTPUT));
+        let default = || self.path(&self.expand(self.file_fields().default_output()));
         self.path(&self.spec.stdout).or_else(default).unwrap_or_default()
     }
 
@@ -275,11 +338,16 @@ impl<'a> Job<'a> {
         self.path(&self.spec.stderr).unwrap_or_else(|| self.stdout())
     }
 
-    /// `%N` stays as it is until the job has a node.
     pub fn expand(&self, pattern: &[u8]) -> Vec<u8> {
+        filename::expand(pattern, &self.file_fields())
+    }
+
+    /// `%N` stays as it is until the job has a node.
+    fn file_fields(&self) -> filename::Fields<'a> {
+        let task = self.array().map(|array| (JobId(array), self.index().unwrap_or(NO_TASK)));
         let (name, user) = (self.spec.name.as_str(), self.owner.name.as_str());
         let node = self.batch_host().unwrap_or("%N");
-        filename::expand(pattern, &filename::Fields { job: JobId(self.view.id), name, user, node })
+        filename::Fields { job: JobId(self.view.id), task, name, user, node }
     }
 
     /// `name` from the job's working directory. `None` if it is empty.

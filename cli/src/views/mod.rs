@@ -1,13 +1,16 @@
 //! What the commands that read the cluster share: jobs and nodes as Slurm shows them, and the way
 //! from a query to standard output.
 
+pub mod array;
 #[cfg(test)]
 pub mod builders;
 pub mod job;
 pub mod listing;
 pub mod node;
+pub mod reservation;
 pub mod states;
 pub mod step;
+pub mod target;
 pub mod tres;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -15,7 +18,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use jiff::tz::TimeZone;
 use muster_core::refusal;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Answer, JobFilter, Refusal};
+use muster_proto::v1::{Answer, JobFilter, QueueQuery, Refusal};
 
 use crate::client::{self, Client};
 use crate::console::{self, Exit};
@@ -56,6 +59,11 @@ pub fn sees_hidden() -> bool {
 /// An empty filter matches every job, and no job has the id 0.
 pub fn no_job() -> JobFilter {
     JobFilter { ids: vec![0], ..JobFilter::default() }
+}
+
+/// A query whose answer has little but the cluster's name.
+pub fn name_query() -> Subject {
+    Subject::Queue(QueueQuery { filter: Some(no_job()), ..QueueQuery::default() })
 }
 
 /// Checks the list of `--clusters` against the one cluster that there is.

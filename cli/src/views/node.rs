@@ -1,10 +1,10 @@
 //! The facts about a node that `sinfo` and `scontrol` show, and the names of its state.
 
 use muster_core::syntax::gres;
-use muster_proto::v1::{Answer, NodeConfig, NodeView, Outage};
+use muster_proto::v1::{Answer, Counted, NodeConfig, NodeView, Outage};
 
 use super::ranges;
-use super::tres::Tres;
+use super::tres::{GRES, Tres};
 use crate::table::{NA, NULL, Value};
 
 #[derive(Clone, Copy)]
@@ -12,6 +12,8 @@ pub struct Node<'a> {
     pub config: &'a NodeConfig,
     pub view: &'a NodeView,
     cluster_has_gpus: bool,
+    /// Whether the node is taken to be as it is declared, whatever the machine has.
+    overrides: bool,
 }
 
 /// In the order in which Slurm sorts them.
@@ -35,6 +37,8 @@ pub enum Shown {
     Drained,
     Draining,
     Completing,
+    Reserved,
+    Maintenance,
 }
 
 impl Shown {
@@ -49,6 +53,8 @@ impl Shown {
             Self::Drained => ["drain", "drained"],
             Self::Draining => ["drng", "draining"],
             Self::Completing => ["comp", "completing"],
+            Self::Reserved => ["resv", "reserved"],
+            Self::Maintenance => ["maint", "maint"],
         }
     }
 }
@@ -69,8 +75,9 @@ impl<'a> Node<'a> {
     pub fn all(answer: &'a Answer) -> Vec<Self> {
         let configs = answer.config.as_ref().map_or(&[][..], |config| &config.nodes);
         let cluster_has_gpus = configs.iter().any(|node| !node.gpus.is_empty());
+        let overrides = answer.config.as_ref().is_some_and(|config| config.config_overrides);
         let pairs = configs.iter().zip(&answer.nodes);
-        pairs.map(|(config, view)| Self { config, view, cluster_has_gpus }).collect()
+        pairs.map(|(config, view)| Self { config, view, cluster_has_gpus, overrides }).collect()
     }
 
     pub fn outage(&self) -> Option<&'a Outage> {
@@ -94,12 +101,31 @@ impl<'a> Node<'a> {
         !self.is_drained() && !matches!(self.base(), Base::Down | Base::Unknown)
     }
 
+    /// Those that are not kept for the system.
+    pub fn usable_cpus(&self) -> u32 {
+        self.config.cpus.saturating_sub(self.config.system_cpus.len() as u32)
+    }
+
+    /// Sockets, cores in each and threads in each. A line without them reads as a socket for each CPU,
+    /// and then the machine's are shown, if the line has all its CPUs or all its cores.
+    pub fn geometry(&self) -> [u32; 3] {
+        let NodeConfig { cpus, sockets, cores_per_socket, threads_per_core, .. } = *self.config;
+        let declared = [sockets, cores_per_socket, threads_per_core];
+        let found = self.view.hardware.as_ref().and_then(|found| {
+            let cores = found.cpus.checked_div(found.threads_per_core)?;
+            let is_whole = cpus == found.cpus || cpus == cores;
+            let per_socket = cores.checked_div(found.sockets).filter(|_| is_whole)?;
+            Some([found.sockets, per_socket, found.threads_per_core])
+        });
+        found.filter(|_| declared == [cpus, 1, 1] && !self.overrides).unwrap_or(declared)
+    }
+
     pub fn base(&self) -> Base {
         match self.view.allocated_cpus {
             _ if self.outage().is_some_and(|outage| outage.down) => Base::Down,
             _ if !self.view.registered => Base::Unknown,
             0 => Base::Idle,
-            cpus if cpus < self.config.cpus => Base::Mixed,
+            cpus if cpus < self.usable_cpus() => Base::Mixed,
             _ => Base::Allocated,
         }
     }
@@ -109,6 +135,8 @@ impl<'a> Node<'a> {
             _ if self.is_drained() && self.is_busy() => Shown::Draining,
             _ if self.is_drained() => Shown::Drained,
             base if base != Base::Down && self.view.completing => Shown::Completing,
+            Base::Idle | Base::Unknown if self.view.in_maintenance => Shown::Maintenance,
+            Base::Idle if self.view.reserved && !self.is_silent() => Shown::Reserved,
             base => base.into(),
         }
     }
@@ -119,6 +147,8 @@ impl<'a> Node<'a> {
         let flags = [
             (self.view.completing, "+completing"),
             (self.is_drained(), "+drain"),
+            (self.view.in_maintenance, "+maintenance"),
+            (self.view.reserved, "+reserved"),
             (self.is_silent(), "+not_responding"),
         ];
         flags
@@ -137,14 +167,25 @@ impl<'a> Node<'a> {
     }
 
     pub fn gres(&self) -> Value<'a> {
-        Value::from(gres::format_node(&self.config.gpus)).or(NULL)
+        let gpus = Some(gres::format_node(&self.config.gpus)).filter(|list| !list.is_empty());
+        let all = gpus.into_iter().chain(self.resources().map(gres::format_counted));
+        Value::from(Vec::from_iter(all).join(",")).or(NULL)
+    }
+
+    fn resources(&self) -> impl Iterator<Item = &'a Counted> {
+        self.config.resources.iter().flat_map(|resource| &resource.has)
     }
 
     pub fn gres_used(&self) -> Value<'a> {
-        let none = if self.cluster_has_gpus { "gpu:0".into() } else { NULL };
         let groups = self.gpu_groups(&self.view.allocated_gpus);
-        let listed = groups.map(|(name, indexes)| indexed_gpus(&name, &indexes));
-        Value::from(listed.collect::<Vec<_>>().join(",")).or(none)
+        let gpus = groups.map(|(name, indexes)| indexed_gpus(&name, &indexes));
+        let none = (self.cluster_has_gpus && self.config.gpus.is_empty()).then(|| "gpu:0".into());
+        let others = self.resources().map(|has| {
+            let given = self.view.allocated_resources.iter();
+            let alike = given.filter(|it| it.name == has.name && it.model == has.model);
+            gres::format_counted(&Counted { count: alike.map(|it| it.count).sum(), ..has.clone() })
+        });
+        Value::from(Vec::from_iter(gpus.chain(none).chain(others)).join(",")).or(NULL)
     }
 
     /// For each model, its name as `gpu:2080ti`, and those of `indexes` that are of it.
@@ -169,19 +210,25 @@ impl<'a> Node<'a> {
         self.view.vitals.map(|vitals| vitals.load.into())
     }
 
+    /// Without what is kept for the system.
     pub fn free_memory_mib(&self) -> Option<u64> {
-        self.view.vitals.map(|vitals| vitals.free_memory_mib)
+        let free = self.view.vitals?.free_memory_mib;
+        Some(match self.config.system_memory_mib {
+            0 => free,
+            kept => free.min(self.config.memory_mib.saturating_sub(kept)),
+        })
     }
 
     pub fn configured(&self) -> Tres {
         let gpus = self.config.gpus.iter().map(|group| u64::from(group.count)).sum();
-        let (cpus, memory_mib) = (self.config.cpus.into(), self.config.memory_mib);
-        Tres { cpus, memory_mib, gpus, ..Tres::default() }.billed()
+        let (cpus, memory_mib) = (self.usable_cpus().into(), self.config.memory_mib);
+        Tres { cpus, memory_mib, gpus, ..Tres::default() }.with(GRES, self.resources(), 1).billed()
     }
 
     pub fn allocated(&self) -> Tres {
         let (cpus, memory_mib) = (self.view.allocated_cpus.into(), self.view.allocated_memory_mib);
         Tres { cpus, memory_mib, gpus: self.view.allocated_gpus.len() as u64, ..Tres::default() }
+            .with(GRES, &self.view.allocated_resources, 1)
     }
 }
 

@@ -14,12 +14,18 @@ const fn name(long: &'static str, short: &'static str, state: Option<JobState>) 
 }
 
 /// An attempt that was followed by another, as accounting calls it.
-pub const REQUEUED: StateName = name("REQUEUED", "RQ", None);
+pub const REQUEUED: StateName = name("REQUEUED", "RQ", Some(JobState::Requeued));
+
+/// The states of a job that has not ended.
+pub const LIVE: [JobState; 5] = {
+    use JobState::*;
+    [Pending, Running, Completing, Suspended, SpecialExit]
+};
 
 pub static NAMES: &[StateName] = &[
     name("PENDING", "PD", Some(JobState::Pending)),
     name("RUNNING", "R", Some(JobState::Running)),
-    name("SUSPENDED", "S", None),
+    name("SUSPENDED", "S", Some(JobState::Suspended)),
     name("COMPLETED", "CD", Some(JobState::Completed)),
     name("CANCELLED", "CA", Some(JobState::Cancelled)),
     name("FAILED", "F", Some(JobState::Failed)),
@@ -27,7 +33,7 @@ pub static NAMES: &[StateName] = &[
     name("NODE_FAIL", "NF", Some(JobState::NodeFail)),
     name("PREEMPTED", "PR", None),
     name("BOOT_FAIL", "BF", None),
-    name("DEADLINE", "DL", None),
+    name("DEADLINE", "DL", Some(JobState::Deadline)),
     name("OUT_OF_MEMORY", "OOM", Some(JobState::OutOfMemory)),
     name("COMPLETING", "CG", Some(JobState::Completing)),
     name("CONFIGURING", "CF", None),
@@ -38,7 +44,7 @@ pub static NAMES: &[StateName] = &[
     name("REQUEUE_HOLD", "RH", None),
     name("REVOKED", "RV", None),
     name("SIGNALING", "SI", None),
-    name("SPECIAL_EXIT", "SE", None),
+    name("SPECIAL_EXIT", "SE", Some(JobState::SpecialExit)),
     name("STAGE_OUT", "SO", None),
     name("STOPPED", "ST", None),
 ];

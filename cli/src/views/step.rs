@@ -1,8 +1,7 @@
-//! A job's steps, of which its batch script is one, and the way they are named.
+//! A job's steps, of which its batch script is one.
 
 use std::fmt;
 
-use muster_core::syntax::number;
 use muster_proto::v1::{JobState, Outcome, StepSpec, StepView, Usage};
 
 use super::job::{ExitCode, Job, seconds_between, share_tres};
@@ -25,35 +24,6 @@ impl fmt::Display for StepKey {
             Self::Batch => f.write_str("batch"),
             Self::Other => f.write_str("extern"),
         }
-    }
-}
-
-/// `JOB[_TASK|+COMPONENT][.STEP]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Target {
-    pub job: u64,
-    /// Whether it names an array's task or a component, which no job has.
-    pub names_part: bool,
-    pub step: Option<StepKey>,
-}
-
-impl Target {
-    pub fn parse(text: &str) -> Option<Self> {
-        let (job, step) = match text.split_once('.') {
-            None => (text, None),
-            Some((job, "batch")) => (job, Some(StepKey::Batch)),
-            Some((job, "extern" | "interactive")) => (job, Some(StepKey::Other)),
-            Some((job, step)) => (job, Some(StepKey::Numbered(number(step)?))),
-        };
-        let id = number(job.split(['_', '+']).next()?)?;
-        Some(Self { job: id, names_part: job.contains(['_', '+']), step })
-    }
-
-    /// A job stands for all of its steps.
-    pub fn covers(&self, step: &Step) -> bool {
-        !self.names_part
-            && self.job == step.job.view.id
-            && self.step.is_none_or(|id| id == step.id())
     }
 }
 
@@ -82,8 +52,8 @@ impl<'a> Step<'a> {
 
     /// `JOB.STEP`.
     pub fn full_id(&self) -> Value<'a> {
-        let (job, step) = (self.job.view.id, self.view.map_or(u32::MAX, |view| view.id));
-        Value::Ranked(job << 32 | u64::from(step), format!("{job}.{}", self.id()).into())
+        let step = self.view.map_or(u32::MAX, |view| view.id);
+        Value::Id(self.job.rank(), Some(step), format!("{}.{}", self.job.name(), self.id()))
     }
 
     fn spec(&self) -> Option<&'a StepSpec> {
@@ -142,8 +112,13 @@ impl<'a> Step<'a> {
         self.view.map_or(self.job.view.end_ms, |view| view.end_ms)
     }
 
+    /// Only the script's is known.
+    pub fn suspended_ms(&self) -> i64 {
+        if self.view.is_none() { self.job.suspended_ms() } else { 0 }
+    }
+
     pub fn elapsed_s(&self) -> u64 {
-        let end = self.end_ms().unwrap_or(self.job.now_ms);
+        let end = self.end_ms().unwrap_or(self.job.now_ms) - self.suspended_ms();
         self.start_ms().map_or(0, |start| seconds_between(start, end))
     }
 
@@ -157,6 +132,14 @@ impl<'a> Step<'a> {
             (_, Some(ExitCode { status: 1.., .. })) => JobState::Failed,
             _ if job.state() == JobState::Completed => JobState::Completed,
             _ => JobState::Cancelled,
+        }
+    }
+
+    /// The steps of a suspended job are so too.
+    pub fn shown_state(&self) -> JobState {
+        match (self.state(), self.job.state()) {
+            (JobState::Running, JobState::Suspended) => JobState::Suspended,
+            (own, _) => own,
         }
     }
 

@@ -1,17 +1,24 @@
 //! Lists of trackable resources, such as `cpu=8,mem=2G,node=2,billing=8`.
 
-use muster_proto::v1::Totals;
+use std::collections::BTreeMap;
+
+use muster_proto::v1::{Counted, Totals};
 
 use crate::table::Units;
 
+pub const GRES: &str = "gres";
+pub const LICENSE: &str = "license";
+
 /// What is 0 is left out of the list.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tres {
     pub cpus: u64,
     pub memory_mib: u64,
     pub nodes: u64,
     pub billing: u64,
     pub gpus: u64,
+    /// By names such as `gres/fpga` and `license/matlab`.
+    pub others: BTreeMap<String, u64>,
 }
 
 impl Tres {
@@ -20,20 +27,38 @@ impl Tres {
         Self { billing: self.cpus, ..self }
     }
 
+    /// Adds each of `counted`, so many `times`, as a [`GRES`] or a [`LICENSE`].
+    pub fn with<'a>(
+        mut self,
+        kind: &str,
+        counted: impl IntoIterator<Item = &'a Counted>,
+        times: u64,
+    ) -> Self {
+        for Counted { name, count, .. } in counted {
+            self.add(format!("{kind}/{name}"), count.saturating_mul(times));
+        }
+        self
+    }
+
+    fn add(&mut self, name: String, count: u64) {
+        let total = self.others.entry(name).or_default();
+        *total = total.saturating_add(count);
+    }
+
     /// In the order of `squeue` and `scontrol`.
-    pub fn list(self, units: Units) -> String {
+    pub fn list(&self, units: Units) -> String {
         self.entries(units).join(",")
     }
 
     /// In the order of `sacct`.
-    pub fn sorted(self, units: Units) -> String {
+    pub fn sorted(&self, units: Units) -> String {
         let mut entries = self.entries(units);
         entries.sort();
         entries.join(",")
     }
 
-    fn entries(self, units: Units) -> Vec<String> {
-        let count = |name, count: u64| (count > 0).then(|| format!("{name}={count}"));
+    fn entries(&self, units: Units) -> Vec<String> {
+        let count = |name: &str, count: u64| (count > 0).then(|| format!("{name}={count}"));
         let memory =
             (self.memory_mib > 0).then(|| format!("mem={}", units.mebibytes(self.memory_mib)));
         let entries = [
@@ -43,25 +68,28 @@ impl Tres {
             count("billing", self.billing),
             count("gres/gpu", self.gpus),
         ];
-        entries.into_iter().flatten().collect()
+        let others = self.others.iter().map(|(name, total)| count(name, *total));
+        entries.into_iter().chain(others).flatten().collect()
     }
 }
 
 impl From<Totals> for Tres {
     fn from(totals: Totals) -> Self {
         let (cpus, nodes, gpus) = (totals.cpus.into(), totals.nodes.into(), totals.gpus.into());
-        Self { cpus, memory_mib: totals.memory_mib, nodes, billing: 0, gpus }
+        Self { cpus, memory_mib: totals.memory_mib, nodes, gpus, ..Self::default() }
     }
 }
 
 impl std::iter::Sum for Tres {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
-        parts.fold(Self::default(), |sum, part| Self {
-            cpus: sum.cpus + part.cpus,
-            memory_mib: sum.memory_mib.saturating_add(part.memory_mib),
-            nodes: sum.nodes + part.nodes,
-            billing: sum.billing + part.billing,
-            gpus: sum.gpus + part.gpus,
+        parts.fold(Self::default(), |mut sum, part| {
+            sum.cpus += part.cpus;
+            sum.memory_mib = sum.memory_mib.saturating_add(part.memory_mib);
+            sum.nodes += part.nodes;
+            sum.billing += part.billing;
+            sum.gpus += part.gpus;
+            part.others.into_iter().for_each(|(name, count)| sum.add(name, count));
+            sum
         })
     }
 }
