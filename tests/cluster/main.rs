@@ -2,6 +2,8 @@
 
 mod arrays;
 mod failover;
+mod gpus;
+mod hooks;
 mod identity;
 mod jobs;
 mod local;
@@ -16,6 +18,8 @@ fn main() -> std::process::ExitCode {
     support::trials::run(&[
         arrays::TESTS,
         failover::TESTS,
+        gpus::TESTS,
+        hooks::TESTS,
         identity::TESTS,
         jobs::TESTS,
         local::TESTS,
