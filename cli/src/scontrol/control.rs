@@ -89,7 +89,21 @@ pub fn change(
     command: impl Fn(u64) -> Action,
 ) -> Result<JobsChanged, Exit> {
     let changed = session.checked_client()?.change_jobs(command)?;
-    changed.map_err(|refusal| views::refused_by(call, &refusal))
+    let changed = changed.map_err(|refusal| views::refused_by(call, &refusal))?;
+    Ok(JobsChanged { refusals: by_array(changed.refusals), ..changed })
+}
+
+/// The tasks of an array that are refused for one reason get one line.
+pub fn by_array(mut refusals: Vec<JobRefusal>) -> Vec<JobRefusal> {
+    refusals.sort_by_key(|refusal| (refusal.job, refusal.code));
+    refusals.dedup_by(|next, first| {
+        let is_alike = (next.job, next.code) == (first.job, first.code);
+        if is_alike {
+            first.tasks.append(&mut next.tasks);
+        }
+        is_alike
+    });
+    refusals
 }
 
 fn plainly(failure: Failure) -> Exit {

@@ -84,8 +84,8 @@ fn placement<'a>(record: &mut Record<'a>, job: &Job<'a>) {
     pairs!(record,
         "Partition" => job.partition(), "AllocNode:Sid" => format!("{}:0", job.spec.submit_host));
     pairs!(record,
-        "ReqNodeList" => Value::from(&resources.required_nodes).or(NULL),
-        "ExcNodeList" => Value::from(&resources.excluded_nodes).or(NULL));
+        "ReqNodeList" => job.required_nodes().or(NULL),
+        "ExcNodeList" => job.excluded_nodes().or(NULL));
     match job.planned_nodes() {
         planned if planned == BLANK => pairs!(record, "NodeList" => job.nodes()),
         planned => pairs!(record, "NodeList" => job.nodes(), "SchedNodeList" => planned),

@@ -179,6 +179,22 @@ fn a_hold_never_falls_on_every_job() {
 }
 
 #[test]
+fn refused_tasks_share_a_line() {
+    use muster_core::refusal::Code::{AlreadyEnded, NotPending};
+    use muster_proto::v1::{JobRefusal, TaskRange};
+    let refusals = [(3, NotPending), (2, AlreadyEnded), (1, NotPending)].map(|(index, code)| {
+        let tasks = vec![TaskRange { first: index, last: index, step: 1 }];
+        JobRefusal { job: 7, code: code.into(), tasks }
+    });
+    let line =
+        |it: JobRefusal| control::refusal_line(&it, control::finished(it.code())).text(NAME, false);
+    assert_eq!(
+        String::from_iter(control::by_array(refusals.into()).into_iter().map(line)),
+        "7_2: Job has already finished\n7_1,3: Job is no longer pending execution\n"
+    );
+}
+
+#[test]
 fn node_updates_are_checked_before_they_are_sent() {
     let actions = update::nodes(&words::split("reason='bad disk' node=n[1-2] state=dra w=2"));
     let Ok([Action::Amend(amend), Action::UpdateNodes(drain)]) = actions.as_deref() else {

@@ -9,7 +9,7 @@ use muster_proto::v1::job_change::{CountedList, Field, Gres, MailTypes, NodeRang
 use muster_proto::v1::memory::Per;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
-    Hold, JobChange, JobFilter, JobsChanged, Memory, QueueQuery, SetHold, UpdateJobs,
+    Answer, Hold, JobChange, JobFilter, JobsChanged, Memory, QueueQuery, SetHold, UpdateJobs,
 };
 
 use super::control::{change, finished, id_filter, invalid_id, refusal_line};
@@ -159,7 +159,10 @@ pub fn run(session: &mut Session, words: &[String]) -> Result<(), Exit> {
     }
     match filter.names.first() {
         _ if !refusals.is_empty() => Err(Exit::silent(1)),
-        Some(name) if results.iter().all(|result| result.count == 0) => {
+        Some(name)
+            if results.iter().all(|result| result.count == 0)
+                && live(session, &filter)?.jobs.is_empty() =>
+        {
             Err(Exit::error(format_args!("No jobs with name '{name}'")))
         }
         _ => Ok(()),
@@ -172,14 +175,18 @@ fn send(session: &mut Session, filter: &JobFilter, fields: &[Field]) -> Result<J
     change(session, CALL, |after| Action::UpdateJobs(UpdateJobs { after, ..command.clone() }))
 }
 
+fn live(session: &mut Session, filter: &JobFilter) -> Result<Answer, Exit> {
+    let query = QueueQuery { filter: Some(filter.clone()), ..QueueQuery::default() };
+    session.load(CALL, Subject::Queue(query))
+}
+
 /// An end is a time limit, which differs from job to job.
 fn end_at(
     session: &mut Session,
     filter: &JobFilter,
     end_ms: i64,
 ) -> Result<Vec<JobsChanged>, Exit> {
-    let query = QueueQuery { filter: Some(filter.clone()), ..QueueQuery::default() };
-    let answer = session.load(CALL, Subject::Queue(query))?;
+    let answer = live(session, filter)?;
     if answer.jobs.is_empty() && filter.names.is_empty() {
         return Err(Exit::silent(1).and_bare("Job is not running"));
     }

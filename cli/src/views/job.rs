@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use muster_core::syntax::{filename, gres};
+use muster_core::syntax::{filename, gres, hostlist};
 use muster_core::units::{JobId, Minutes};
 use muster_proto::v1::outcome::Kind;
 use muster_proto::v1::{
@@ -91,6 +91,14 @@ pub fn limit_s(minutes: u32) -> Option<u64> {
     Some(Minutes(minutes).duration()?.as_secs())
 }
 
+/// A host list as it was typed, in its shortest form.
+fn refolded(list: &str) -> Value<'static> {
+    let mut hosts = hostlist::expand(list).unwrap_or_default();
+    hostlist::sort(&mut hosts);
+    hosts.dedup();
+    Value::hosts(hosts)
+}
+
 pub fn share_tres(share: &Share) -> Tres {
     let (cpus, gpus) = (share.cpus.len() as u64, share.gpus.len() as u64);
     Tres { cpus, memory_mib: share.memory_mib, nodes: 1, gpus, ..Tres::default() }.with(
@@ -163,6 +171,14 @@ impl<'a> Job<'a> {
 
     pub fn nodes(&self) -> Value<'a> {
         Value::hosts(self.shares().iter().map(|share| &share.node))
+    }
+
+    pub fn required_nodes(&self) -> Value<'a> {
+        refolded(&self.resources.required_nodes)
+    }
+
+    pub fn excluded_nodes(&self) -> Value<'a> {
+        refolded(&self.resources.excluded_nodes)
     }
 
     /// Where its script runs.
