@@ -1,5 +1,6 @@
 //! The product from end to end, on real processes.
 
+mod arrays;
 mod failover;
 mod gpus;
 mod hooks;
@@ -15,6 +16,7 @@ mod support;
 
 fn main() -> std::process::ExitCode {
     support::trials::run(&[
+        arrays::TESTS,
         failover::TESTS,
         gpus::TESTS,
         hooks::TESTS,
