@@ -10,7 +10,7 @@ use muster_proto::v1::{
 use super::steps::Step;
 
 /// All that the log says of one job.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Story {
     pub request: Bytes,
     pub owner: User,

@@ -65,7 +65,7 @@ impl Lab {
             NODE_TIMEOUT.as_secs(),
             NODES.join(","),
         );
-        let parsed = config::parse(Path::new("slurm.conf"), &mut |_| Ok(text.clone().into()))?;
+        let parsed = config::parse_alone("slurm.conf", &text)?;
         lab.launch(|launcher| launcher.up(Some(parsed.config)))?;
         Ok(lab)
     }

@@ -139,6 +139,7 @@ mod tests {
             owner: User { uid: 5, ..User::default() },
             spec: JobSpec { name: "a".into(), ..JobSpec::default() },
             attempts: vec![attempt],
+            ..Story::default()
         };
         let mut evidence =
             Evidence { submissions: vec![job], stories: [(7, story)].into(), ..<_>::default() };

@@ -1,6 +1,5 @@
 //! The simulated site: its hosts, its users and its configuration.
 
-use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -45,10 +44,7 @@ pub fn config() -> Config {
             PartitionName=gpu Nodes=n[2-3] PriorityTier=2",
             NODE_TIMEOUT.as_secs()
         );
-        let mut read = |path: &Path| {
-            Ok(if path.ends_with("slurm.conf") { text.clone().into() } else { Vec::new() })
-        };
-        let parsed = muster_core::config::parse(Path::new("slurm.conf"), &mut read);
+        let parsed = muster_core::config::parse_alone("slurm.conf", &text);
         parsed.expect("the site's configuration is sound").config
     });
     CONFIG.clone()

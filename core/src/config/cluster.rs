@@ -29,6 +29,7 @@ pub fn defaults() -> Config {
         max_step_count: 40_000,
         max_array_size: 1001,
         backfill: true,
+        hooks: Some(Hooks::default()),
         propagated_limits: rlimit::NAMES.map(String::from).into(),
         ..Config::default()
     }

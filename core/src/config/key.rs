@@ -67,7 +67,8 @@ impl<T> Table<T> {
         if let Some(Key { name, set, .. }) =
             self.supported.iter().find(|key| key.name.eq_ignore_ascii_case(name))
         {
-            let value = text(name, value)?;
+            // As `scontrol show config` writes an empty value.
+            let value = Some(text(name, value)?).filter(|value| *value != "(null)").unwrap_or_default();
             return match set(target, value) {
                 Ok(()) => Ok(None),
                 Err(Fault::Unsupported(part)) => {

@@ -89,6 +89,13 @@ pub fn parse_alone(name: &Path, text: &[u8]) -> Result<Parsed, ConfigError> {
     })
 }
 
+/// Reads a configuration that has no other file beside it.
+pub fn parse_alone(name: &str, text: &str) -> Result<Parsed, ConfigError> {
+    parse(Path::new(name), &mut |path| {
+        (path == Path::new(name)).then(|| text.into()).ok_or(io::ErrorKind::NotFound.into())
+    })
+}
+
 impl Place {
     fn error(&self, cause: impl fmt::Display) -> ConfigError {
         ConfigError { place: self.clone(), cause: cause.to_string() }

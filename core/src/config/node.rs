@@ -66,15 +66,12 @@ fn resources(
     text: &str,
 ) -> Result<(), Fault> {
     (*gpus, *others) = Default::default();
-    for entry in list(&short_text(text)?) {
-        let plain = entry.replace(":no_consume", "");
-        for gres in gres::parse(&plain)?.into_iter().filter(|gres| gres.count > 0) {
-            if gres.name == gres::GPU {
-                let count = gres.count.try_into().unwrap_or(u32::MAX);
-                gpus.push(GpuGroup { model: gres.model.into(), count });
-            } else {
-                others.push(NodeResource { has: Some(gres.into()), is_shared: plain != entry });
-            }
+    for gres in gres::parse(&short_text(text)?)?.into_iter().filter(|gres| gres.count > 0) {
+        if gres.name == gres::GPU {
+            let count = gres.count.try_into().unwrap_or(u32::MAX);
+            gpus.push(GpuGroup { model: gres.model.into(), count });
+        } else {
+            others.push(NodeResource { is_shared: gres.is_shared, has: Some(gres.into()) });
         }
     }
     // In Slurm these two divide GPUs. Here they are only counted.

@@ -16,6 +16,8 @@ pub struct Gres<'a> {
     /// Empty if none was given.
     pub model: &'a str,
     pub count: u64,
+    /// Whether a node marks it `no_consume`.
+    pub is_shared: bool,
 }
 
 /// The value of `--gres`, or of a node's `Gres`. `none` is an empty list.
@@ -28,15 +30,19 @@ pub fn parse(list: &str) -> Result<Vec<Gres<'_>>, Expected> {
 
 fn parse_entry(entry: &str) -> Option<Gres<'_>> {
     let entry = entry.strip_prefix("gres:").or(entry.strip_prefix("gres/")).unwrap_or(entry);
+    let (entry, shared_count) = entry.split_once(":no_consume").map_or((entry, None), |(it, count)| (it, Some(count)));
     let (name, amount) = entry.split_once(':').unwrap_or((entry, "1"));
-    let (model, count) = parse_amount(amount)?;
+    let (model, mut count) = parse_amount(amount)?;
+    if let Some(text) = shared_count.filter(|text| !text.is_empty()) {
+        count = parse_count(text.strip_prefix(':')?)?;
+    }
     let name = if name.eq_ignore_ascii_case(GPU) { GPU } else { name };
-    is_word(name).then_some(Gres { name, model, count })
+    is_word(name).then_some(Gres { name, model, count, is_shared: shared_count.is_some() })
 }
 
 /// The value of `--gpus` and its relatives: `[TYPE:]COUNT`.
 pub fn parse_gpus(list: &str) -> Result<Vec<Gres<'_>>, Expected> {
-    let entry = |entry| parse_amount(entry).map(|(model, count)| Gres { name: GPU, model, count });
+    let entry = |entry| parse_amount(entry).map(|(model, count)| Gres { name: GPU, model, count, is_shared: false });
     list.split(',').map(entry).collect::<Option<_>>().ok_or(Expected("[TYPE:]COUNT"))
 }
 
@@ -73,7 +79,7 @@ pub fn format_node(groups: &[GpuGroup]) -> String {
 }
 
 impl From<Gres<'_>> for Counted {
-    fn from(Gres { name, model, count }: Gres) -> Self {
+    fn from(Gres { name, model, count, .. }: Gres) -> Self {
         Self { name: name.into(), model: model.into(), count }
     }
 }

@@ -10,6 +10,7 @@ use super::hostlist::HostlistError;
 use super::moment::Direction::{self, Future, Past};
 use super::*;
 use crate::limits::PATH_BYTES;
+use crate::tasks::TaskSet;
 use crate::units::{JobId, Mib, Minutes, Time};
 
 pub fn seeded() -> ProptestConfig {
@@ -21,7 +22,7 @@ pub fn seeded() -> ProptestConfig {
 }
 
 const FIELDS: filename::Fields =
-    filename::Fields { job: JobId(128), name: "fit", user: "ada", node: "n1" };
+    filename::Fields { job: JobId(128), task: None, name: "fit", user: "ada", node: "n1" };
 
 /// The day before the clocks go forward.
 fn now() -> ZonedDateTime {
@@ -219,5 +220,47 @@ proptest! {
             prop_assert!(hosts.len() <= crate::limits::HOSTLIST_HOSTS);
             prop_assert!(!hosts.iter().any(|host| host.contains(['[', ']', ','])));
         }
+    }
+}
+
+#[test]
+fn array_indexes_are_shown_as_slurm_shows_them() {
+    let shown = |text| array::parse(text).map(|(tasks, most)| (array::format(&tasks), most));
+    assert_eq!(shown("0-12:4%2"), Ok(("0,4,8,12".into(), 2)));
+    assert_eq!(shown("[7,1-3,2,10-11]"), Ok(("1-3,7,10-11".into(), 0)));
+    assert_eq!(shown("1-100:3"), Ok(("1-100:3".into(), 0)));
+    assert_eq!(array::parse_id("12_[1-2%5]"), Ok((JobId(12), Some([1, 2].into_iter().collect()))));
+    assert!(["", "4000001", "0-4000000,0-9", "-1", "1,"].iter().all(|text| shown(text).is_err()));
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn task_sets_are_sets_and_read_back(
+        [a, b] in prop::array::uniform2(prop::collection::btree_set(0..200u32, 1..90)),
+    ) {
+        let [mut tasks, other] = [&a, &b].map(|set| TaskSet::from_iter(set.iter().copied()));
+        prop_assert_eq!(TaskSet::from_ranges(&tasks.ranges()), Some(tasks.clone()));
+        prop_assert_eq!(array::parse_indexes(&array::format(&tasks)), Ok(tasks.clone()));
+        prop_assert_eq!((tasks.first(), tasks.last()), (a.first().copied(), a.last().copied()));
+        prop_assert!(tasks.common(&other).eq(a.intersection(&b).copied()));
+        tasks.remove(&other);
+        prop_assert!(tasks.iter().eq(a.difference(&b).copied()));
+        tasks.add(&other);
+        prop_assert_eq!(tasks.len() as usize, a.union(&b).count());
+    }
+
+    #[test]
+    fn dependencies_read_back(text in "(singleton|after:[1-9](_[0-9])?\\+[1-9]|after(any|ok|notok|corr):[1-9]{1,9}(_[0-9])?)") {
+        let conditions = dependency::parse(&format!("{text}?{text}")).unwrap().conditions;
+        prop_assert_eq!(Vec::from_iter(conditions.iter().map(|it| dependency::format(it, false))), [&*text; 2]);
+    }
+
+    #[test]
+    fn no_list_or_expression_panics(text in "(after|ok|singleton|B|[0-9]{1,3}|9{20}|[a\\[\\]()&|*%:,?_+@é -]){0,12}") {
+        let _ = (array::parse(&text), array::parse_id(&text), dependency::parse(&text));
+        let _ = (constraint::parse(&text), gres::parse_licenses(&text), signal::parse_warning(&text));
+        prop_assert!(constraint::parse(&["(".repeat(500), text].concat()).is_err());
     }
 }

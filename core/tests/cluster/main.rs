@@ -1,8 +1,15 @@
 //! The core as a whole: commands and reports go in, and the state that results is looked at.
 
 mod admission;
+mod arrays;
+mod backfill;
+mod control;
+mod dependencies;
 mod endings;
 mod log;
+mod model;
+mod placement;
+mod reservations;
 mod scheduling;
 mod sessions;
 mod steps;

@@ -1,14 +1,16 @@
 //! A cluster with no I/O, and builders that make a scenario a few lines.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use muster_core::schedule::Pass;
+use muster_core::decide::{Past, Recall};
+use muster_core::schedule::{Pass, Plan};
 use muster_core::state::{Job, PayloadNames, State};
-use muster_core::syntax::hostlist;
+use muster_core::syntax::{array, gres, hostlist, signal};
+use muster_core::tasks::TaskSet;
 use muster_core::units::{JobId, StepId, Unit};
-use muster_core::view::{Heard, Steps, Viewer};
+use muster_core::view::{Heard, Outlook, Steps, Viewer};
 use muster_core::{config, decide};
 pub use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
@@ -25,14 +27,14 @@ const CONF: &str = "ClusterName=test\nDefMemPerCPU=10\nGresTypes=gpu\n\
 
 pub struct World {
     pub state: State,
+    /// Whether jobs start by themselves, in their order.
+    pub starts_jobs: bool,
     /// The last attempt of each job that has had one end.
     ended: BTreeMap<JobId, Job>,
 }
 
 pub fn parse(lines: &str) -> Config {
-    config::parse(Path::new("slurm.conf"), &mut |_| Ok(format!("{CONF}{lines}\n").into()))
-        .unwrap()
-        .config
+    config::parse_alone("slurm.conf", &format!("{CONF}{lines}\n")).unwrap().config
 }
 
 pub fn user(uid: u32) -> User {
@@ -70,6 +72,18 @@ pub fn spec(words: &str) -> JobSpec {
             "t" => spec.time_limit_minutes = Some(number()),
             "nice" => spec.nice = text.parse().unwrap(),
             "begin" => spec.begin_ms = Some(i64::from(number()) * 1000),
+            "a" => spec.array = text.into(),
+            "d" => spec.dependency = text.into(),
+            "J" => spec.name = text.into(),
+            "R" => spec.reservation = text.into(),
+            "L" => spec.licenses = gres::parse_licenses(&format!("solver:{text}")).unwrap(),
+            "C" => asked.constraint = text.into(),
+            "tmp" => asked.tmp_disk_mib = number().into(),
+            "gres" => {
+                asked.counted = gres::parse(text).unwrap().into_iter().map(Into::into).collect()
+            }
+            "deadline" => spec.deadline_ms = Some(i64::from(number()) * 1000),
+            "signal" => spec.warning = signal::parse_warning(text).ok(),
             "hold" => spec.hold = true,
             "no-requeue" => spec.requeue = Some(false),
             "attended" => spec.set_kind(job_spec::Kind::Attended),
@@ -91,6 +105,11 @@ pub fn only(job: JobId) -> Option<JobFilter> {
     Some(JobFilter { ids: vec![job.0], ..JobFilter::default() })
 }
 
+pub fn some(array: JobId, indexes: &str) -> Option<JobFilter> {
+    let ranges = array::parse_indexes(indexes).unwrap().ranges();
+    Some(JobFilter { tasks: vec![Tasks { array: array.0, ranges }], ..JobFilter::default() })
+}
+
 pub fn exited(exit_code: u32) -> Outcome {
     Outcome { exit_code, ..ended_as(outcome::Kind::Ran) }
 }
@@ -106,14 +125,15 @@ impl World {
 
     /// The usual cluster, with more lines of `slurm.conf`.
     pub fn with(lines: &str) -> Self {
-        let mut world = Self { state: State::default(), ended: BTreeMap::new() };
+        let mut world = Self { state: State::default(), starts_jobs: true, ended: BTreeMap::new() };
         world.ask(ROOT, Action::Configure(parse(lines))).unwrap();
         world
     }
 
     pub fn ask(&mut self, uid: u32, action: Action) -> Result<reply::Result, Code> {
+        let past = self.recall(Recall::new(&self.state, &action));
         let decision =
-            decide::command(&self.state, &user(uid), action, |_| PayloadNames::default());
+            decide::command(&self.state, &past, &user(uid), action, |_| PayloadNames::default());
         let decision = decision.map_err(|refusal| refusal.code())?;
         self.happen(decision.events);
         match decision.result {
@@ -124,16 +144,52 @@ impl World {
         }
     }
 
-    /// Applies events, and then starts all that can start.
-    pub fn happen(&mut self, events: Vec<Kind>) {
-        self.apply(events);
+    fn recall(&self, recall: Recall) -> Past {
+        let is_wanted = |job: &&Job| {
+            recall.jobs.contains(&job.id()) || recall.tasks.contains_key(&job.family())
+        };
+        let tallies =
+            self.ended.values().filter_map(|job| Some((job.family(), job.end()?.tally.clone()?)));
+        let jobs =
+            self.ended.values().filter(is_wanted).map(|job| (job.id(), Arc::new(job.clone())));
+        Past { jobs: jobs.collect(), tallies: tallies.collect(), recall }
+    }
+
+    /// Applies events, fires what is due, and then starts all that can start in its order.
+    pub fn happen(&mut self, mut events: Vec<Kind>) {
+        loop {
+            self.apply(events);
+            events = decide::due(&self.state);
+            if events.is_empty() {
+                break;
+            }
+        }
         let mut pass = Pass::new(&self.state);
-        while let Some(started) = pass.next(&self.state, |_| true) {
-            self.apply(vec![Kind::JobStarted(started)]);
+        while let Some(started) = pass.next(&self.state, |_| true).filter(|_| self.starts_jobs) {
+            self.apply(started);
+        }
+        assert!(self.state.job_count() > 50 || self.state.has_true_indexes());
+    }
+
+    /// The next start in order, or else by backfill.
+    pub fn next_start(&self) -> Option<Vec<Kind>> {
+        let by_plan = || Plan::new(&self.state, |_| true, None).next(&self.state, |_| true);
+        Pass::new(&self.state).next(&self.state, |_| true).or_else(by_plan)
+    }
+
+    pub fn backfill(&mut self) {
+        while let Some(started) = self.next_start() {
+            self.apply(started);
         }
     }
 
-    fn apply(&mut self, events: Vec<Kind>) {
+    /// The second at which the job is to start, and where.
+    pub fn forecast(&self, job: JobId) -> Option<(i64, String)> {
+        let forecasts = Plan::new(&self.state, |_| true, None).forecasts;
+        forecasts.get(&job).map(|forecast| (forecast.start_ms / 1000, forecast.nodes.clone()))
+    }
+
+    pub fn apply(&mut self, events: Vec<Kind>) {
         let events = events.into_iter().map(|kind| Event { kind: Some(kind) }).collect();
         let ended = self.state.transact(&Transaction { origin: None, events }).unwrap();
         self.ended.extend(ended.into_iter().map(|job| (job.id(), job)));
@@ -154,6 +210,31 @@ impl World {
 
     pub fn cancel(&mut self, uid: u32, job: JobId) -> Result<(), Code> {
         self.ask(uid, Action::Cancel(Cancel { filter: only(job), ..Cancel::default() })).map(drop)
+    }
+
+    pub fn update(
+        &mut self,
+        uid: u32,
+        filter: Option<JobFilter>,
+        field: job_change::Field,
+    ) -> Result<(), Code> {
+        let changes = vec![JobChange { field: Some(field) }];
+        self.ask(uid, Action::UpdateJobs(UpdateJobs { filter, changes, after: 0 })).map(drop)
+    }
+
+    /// The live job that holds a task.
+    pub fn task(&self, array: JobId, index: u32) -> JobId {
+        let holds =
+            |job: &Job| job.family() == array && job.part.as_ref().unwrap().tasks.contains(index);
+        self.state.jobs(..).find(|job| holds(job)).unwrap().id()
+    }
+
+    pub fn tasks(&self, array: JobId, state: JobState) -> String {
+        let mut tasks = TaskSet::default();
+        for job in self.state.jobs(..).filter(|job| (job.family(), job.state()) == (array, state)) {
+            tasks.add(&job.part.as_ref().unwrap().tasks);
+        }
+        array::format(&tasks)
     }
 
     pub fn set_nodes(&mut self, nodes: &str, change: update_nodes::Change) {
@@ -178,12 +259,21 @@ impl World {
         }
     }
 
+    pub fn finish_expired(&mut self) {
+        let now = self.state.now();
+        let expired = self.state.jobs(..).filter(|job| job.expiry(now).is_some_and(|it| it <= now));
+        for job in Vec::from_iter(expired.map(|job| job.id())) {
+            self.finish(job, exited(0));
+        }
+    }
+
     pub fn view(&self, id: JobId) -> JobView {
         let heard = Heard { attending: true, responding: true, vitals: None };
         let presence =
             self.state.config().nodes.iter().map(|node| (node.name.clone(), heard)).collect();
         let job = self.state.job(id).map(|job| &**job).unwrap_or_else(|| &self.ended[&id]);
-        Viewer::new(&self.state, &presence).job(job, Steps::All)
+        Viewer::new(&self.state, &Outlook { presence, ..Outlook::default() }, self.state.now())
+            .job(job, Steps::All)
     }
 
     /// The reason if the job waits, its nodes if it runs, and otherwise its state.
