@@ -59,8 +59,5 @@ pub fn built_in_config() -> Result<Config> {
          PartitionName=main Nodes=ALL Default=YES\n",
         (memory_mib / cpus).clamp(1, 1024),
     );
-    Ok(config::parse(Path::new("the built-in configuration"), &mut |_| {
-        Ok(text.clone().into_bytes())
-    })?
-    .config)
+    Ok(config::parse_alone("the built-in configuration", &text)?.config)
 }

@@ -68,7 +68,8 @@ impl<T> Table<T> {
             self.supported.iter().find(|key| key.name.eq_ignore_ascii_case(name))
         {
             // As `scontrol show config` writes an empty value.
-            let value = Some(text(name, value)?).filter(|value| *value != "(null)").unwrap_or_default();
+            let value =
+                Some(text(name, value)?).filter(|value| *value != "(null)").unwrap_or_default();
             return match set(target, value) {
                 Ok(()) => Ok(None),
                 Err(Fault::Unsupported(part)) => {

@@ -83,13 +83,6 @@ pub fn parse(
 }
 
 /// Reads a configuration that has no other file beside it.
-pub fn parse_alone(name: &Path, text: &[u8]) -> Result<Parsed, ConfigError> {
-    parse(name, &mut |path| {
-        (path == name).then(|| text.into()).ok_or(io::ErrorKind::NotFound.into())
-    })
-}
-
-/// Reads a configuration that has no other file beside it.
 pub fn parse_alone(name: &str, text: &str) -> Result<Parsed, ConfigError> {
     parse(Path::new(name), &mut |path| {
         (path == Path::new(name)).then(|| text.into()).ok_or(io::ErrorKind::NotFound.into())

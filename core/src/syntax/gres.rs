@@ -30,7 +30,8 @@ pub fn parse(list: &str) -> Result<Vec<Gres<'_>>, Expected> {
 
 fn parse_entry(entry: &str) -> Option<Gres<'_>> {
     let entry = entry.strip_prefix("gres:").or(entry.strip_prefix("gres/")).unwrap_or(entry);
-    let (entry, shared_count) = entry.split_once(":no_consume").map_or((entry, None), |(it, count)| (it, Some(count)));
+    let (entry, shared_count) =
+        entry.split_once(":no_consume").map_or((entry, None), |(it, count)| (it, Some(count)));
     let (name, amount) = entry.split_once(':').unwrap_or((entry, "1"));
     let (model, mut count) = parse_amount(amount)?;
     if let Some(text) = shared_count.filter(|text| !text.is_empty()) {
@@ -42,7 +43,9 @@ fn parse_entry(entry: &str) -> Option<Gres<'_>> {
 
 /// The value of `--gpus` and its relatives: `[TYPE:]COUNT`.
 pub fn parse_gpus(list: &str) -> Result<Vec<Gres<'_>>, Expected> {
-    let entry = |entry| parse_amount(entry).map(|(model, count)| Gres { name: GPU, model, count, is_shared: false });
+    let entry = |entry| {
+        parse_amount(entry).map(|(model, count)| Gres { name: GPU, model, count, is_shared: false })
+    };
     list.split(',').map(entry).collect::<Option<_>>().ok_or(Expected("[TYPE:]COUNT"))
 }
 

@@ -181,7 +181,7 @@ proptest! {
         let (time, now) = (Time(second * 1000), now().with_time_zone(TimeZone::UTC));
         prop_assert_eq!(moment::parse(&moment::format(time, &TimeZone::UTC), &now, Past), Ok(time));
         let printed = gres::format_node(&[GpuGroup { model: "a100".into(), count }]);
-        prop_assert_eq!(gres::parse(&printed), Ok(vec![gres::Gres { name: "gpu", model: "a100", count: count.into() }]));
+        prop_assert_eq!(gres::parse(&printed), Ok(vec![gres::Gres { name: "gpu", model: "a100", count: count.into(), is_shared: false }]));
     }
 
     #[test]
