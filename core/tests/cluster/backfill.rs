@@ -50,7 +50,7 @@ fn a_long_line_neither_hides_a_short_job_nor_is_delayed_by_one() {
     assert_eq!(world.statuses(jobs), ["n1", "Priority"]);
     assert_eq!(
         (world.forecast(jobs[1]).map(|it| it.0), world.forecast(late)),
-        (Some(36_003), None)
+        (Some(36_000), None)
     );
 }
 
