@@ -11,6 +11,7 @@ pub mod filter;
 pub mod lane;
 pub mod limits;
 pub mod refusal;
+pub mod report;
 pub mod schedule;
 pub mod state;
 pub mod syntax;
