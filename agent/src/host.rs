@@ -156,6 +156,9 @@ impl Host {
     }
 
     pub fn stop(&self, unit: Unit, stop: Stop) {
+        if stop.by_job != 0 {
+            self.tell(unit, Control::Displaced(stop.by_job));
+        }
         self.tell(unit, Control::Stop(stop.cause));
     }
 

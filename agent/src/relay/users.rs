@@ -1,11 +1,12 @@
 //! The names of callers, from NSS. A slow directory holds up only those who are being looked up.
 
 use std::collections::HashMap;
+use std::ffi::CString;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use muster_proto::v1::User;
-use nix::unistd;
+use nix::unistd::{self, Gid};
 use tokio::sync::{OnceCell, Semaphore};
 
 use super::socket::Peer;
@@ -48,18 +49,24 @@ impl Users {
 }
 
 fn numbered(Peer { uid, gid, .. }: Peer) -> User {
-    User { uid, gid, name: uid.to_string(), group: gid.to_string() }
+    User { uid, gid, name: uid.to_string(), group: gid.to_string(), groups: Vec::new() }
 }
 
 fn look_up(peer: Peer) -> User {
     let mut user = numbered(peer);
+    let mut gids = vec![Gid::from(peer.gid)];
     if let Ok(Some(entry)) = unistd::User::from_uid(peer.uid.into()) {
+        let listed = CString::new(&*entry.name).map(|name| unistd::getgrouplist(&name, entry.gid));
+        gids.extend(listed.into_iter().flatten().flatten().filter(|gid| gid.as_raw() != peer.gid));
         user.name = entry.name;
     }
-    if let Ok(Some(entry)) = unistd::Group::from_gid(peer.gid.into()) {
-        user.group = entry.name;
-    }
+    user.groups = gids.into_iter().map(group_name).collect();
+    user.group.clone_from(&user.groups[0]);
     user
+}
+
+fn group_name(gid: Gid) -> String {
+    unistd::Group::from_gid(gid).ok().flatten().map_or_else(|| gid.to_string(), |entry| entry.name)
 }
 
 #[cfg(test)]
@@ -70,5 +77,6 @@ mod tests {
     fn an_id_without_an_entry_is_named_by_its_number() {
         let user = look_up(Peer { uid: 0, gid: 3_999_999_123, pid: None });
         assert_eq!((user.name.as_str(), user.group.as_str()), ("root", "3999999123"));
+        assert_eq!(user.groups[..2], ["3999999123", "root"]);
     }
 }

@@ -207,14 +207,17 @@ impl Attempt<'_> {
             if self.phase == Phase::Over || !self.goes_on() {
                 return;
             }
-            self.unwritten = notice::cancelled(self.job, ending);
+            self.unwritten = notice::cancelled(self.job, ending, self.watch.displaced_by);
             self.write_notice();
         }
         self.watch.end(ending);
     }
 
     fn tell_steps(&mut self, ending: Ending) {
-        self.steps.iter_mut().for_each(|step| step.answer(Answer::End(ending.into())));
+        for step in &mut self.steps {
+            self.watch.displaced_by.into_iter().for_each(|by| step.answer(Answer::Displaced(by)));
+            step.answer(Answer::End(ending.into()));
+        }
     }
 
     fn answer(&mut self, ask: Ask) -> Answer {

@@ -15,6 +15,7 @@ pub enum Ending {
     Finished = 6,
     Abandoned = 7,
     Requeued = 8,
+    Preempted = 9,
 }
 
 impl From<Cause> for Ending {
@@ -24,6 +25,7 @@ impl From<Cause> for Ending {
                 Self::Cancelled
             }
             Cause::Requeued => Self::Requeued,
+            Cause::Preempted => Self::Preempted,
             Cause::ReservationEnded => Self::TimeLimit,
             Cause::NodeLost => Self::NodeLost,
             Cause::Superseded => Self::Superseded,
@@ -43,6 +45,7 @@ impl Ending {
             Self::Shutdown => Some(" DUE TO NODE SHUTDOWN"),
             Self::Abandoned => Some(" DUE TO INACTIVITY"),
             Self::Requeued => Some(" DUE TO JOB REQUEUE"),
+            Self::Preempted => Some(" DUE TO PREEMPTION"),
             Self::Finished => None,
         }
     }

@@ -84,11 +84,14 @@ pub enum Control {
     /// What the job's GPUs have done since the last of these.
     #[prost(message, tag = "5")]
     GpuUsage(GpuUsage),
+    /// The job that it makes way for. A `Stop` follows.
+    #[prost(uint64, tag = "6")]
+    Displaced(u64),
 }
 
 #[derive(Clone, PartialEq, Message)]
 struct Envelope {
-    #[prost(oneof = "Control", tags = "1, 2, 3, 4, 5")]
+    #[prost(oneof = "Control", tags = "1, 2, 3, 4, 5, 6")]
     control: Option<Control>,
 }
 

@@ -15,11 +15,12 @@ use super::job::Job;
 use super::{account, sys};
 use crate::machine;
 
+const PREFIX: &str = "slurmstepd: error: ";
 /// How long a line may hold up the end of a job.
 const WRITE_LIMIT: Duration = Duration::from_secs(1);
 
 pub fn line(text: &str) -> String {
-    format!("slurmstepd: error: {text}\n")
+    format!("{PREFIX}{text}\n")
 }
 
 /// Writes a line from the job's own process.
@@ -27,11 +28,15 @@ pub fn complain(text: &str) {
     let _ = io::stderr().write_all(line(text).as_bytes());
 }
 
-pub fn cancelled(job: &Job, ending: Ending) -> Option<String> {
+pub fn cancelled(job: &Job, ending: Ending, displaced_by: Option<u64>) -> Option<String> {
     let (id, node, why) = (job.attempt.job, &job.share.node, ending.reason()?);
     let what = job.step.map_or(format!("JOB {id}"), |step| format!("STEP {id}.{}", step.0));
     let time = moment::format(machine::now(), &TimeZone::system());
-    Some(format!("*** {what} ON {node} CANCELLED AT {time}{why} ***"))
+    let notice = format!("*** {what} ON {node} CANCELLED AT {time}{why} ***");
+    Some(match displaced_by.filter(|_| ending == Ending::Preempted) {
+        Some(other) => format!("{notice}\n{PREFIX}Job {id} was preempted by job {other}"),
+        None => notice,
+    })
 }
 
 pub fn out_of_memory(job: &Job, kills: u64, limit_mib: u64) -> String {

@@ -34,6 +34,8 @@ const STOP_PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_sec
 pub struct Watch<'a> {
     job: &'a Job,
     pub family: Family,
+    /// The job that this one makes way for.
+    pub displaced_by: Option<u64>,
     control: &'a File,
     memory_alarm: Option<OwnedFd>,
     check_memory_until: Option<Instant>,
@@ -55,6 +57,7 @@ impl<'a> Watch<'a> {
         Ok(Self {
             job,
             family: Family::new(None)?,
+            displaced_by: None,
             control,
             memory_alarm: None,
             check_memory_until: None,
@@ -121,6 +124,7 @@ impl<'a> Watch<'a> {
                     let ending = Ending::from(Cause::try_from(cause).unwrap_or_default());
                     endings.push(if self.job.step.is_some() { ending.for_steps() } else { ending });
                 }
+                Some(Control::Displaced(by)) => self.displaced_by = Some(by),
                 Some(Control::Signal(order)) => self.signal(order),
                 Some(Control::Shutdown(())) => endings.push(Ending::Shutdown),
                 Some(Control::Terms(terms)) => self.accept(terms),

@@ -61,6 +61,9 @@ pub enum Answer {
     /// `Joined` or `End` follows when the Prolog is done, however long that takes.
     #[prost(message, tag = "8")]
     Wait(()),
+    /// The job that the step's own makes way for. An `End` follows.
+    #[prost(uint64, tag = "9")]
+    Displaced(u64),
 }
 
 /// A gRPC status.
@@ -86,7 +89,7 @@ pub struct Request {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Reply {
-    #[prost(oneof = "Answer", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
+    #[prost(oneof = "Answer", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9")]
     pub answer: Option<Answer>,
 }
 

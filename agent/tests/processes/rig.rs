@@ -117,7 +117,8 @@ impl Rig {
                 .map(|mood| Mock::start(&credentials, mood, opened.clone()))
         });
         let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
-        let user = User { uid, gid, name: "tester".into(), group: "testers".into() };
+        let user =
+            User { uid, gid, name: "tester".into(), group: "testers".into(), ..User::default() };
         Self {
             controllers,
             runtime,
@@ -261,6 +262,11 @@ impl Rig {
         self.stop_unit(id(job), cause);
     }
 
+    pub fn preempt(&self, job: u64, by_job: u64) {
+        let stop = Some(Stop { cause: stop::Cause::Preempted.into(), by_job, ..Stop::default() });
+        self.order(order::Kind::Stop(StopOrder { unit: Some(id(job)), stop }));
+    }
+
     pub fn stop_unit(&self, unit: UnitId, cause: stop::Cause) {
         let stop = Some(Stop { cause: cause.into(), ..Stop::default() });
         self.order(order::Kind::Stop(StopOrder { unit: Some(unit), stop }));
@@ -324,7 +330,13 @@ fn kill(agent: &mut Option<Child>) {
 }
 
 pub fn nobody() -> User {
-    User { uid: NOBODY, gid: NOBODY, name: "nobody".into(), group: "nogroup".into() }
+    User {
+        uid: NOBODY,
+        gid: NOBODY,
+        name: "nobody".into(),
+        group: "nogroup".into(),
+        ..User::default()
+    }
 }
 
 /// An outcome's kind, exit code and signal.

@@ -13,6 +13,7 @@ use crate::rig::{Parts, Rig, UNLIMITED, id, status, step_id, wait_until};
 crate::tests! {
     Nothing: a_task_of_an_array_knows_which_it_is,
     Nothing: a_requeue_and_the_end_of_a_reservation_are_announced,
+    Nothing: a_preempted_job_is_told_which_job_displaced_it,
     Nothing: the_latest_time_limit_stands_across_a_restart,
     Nothing: suspension_stops_processes_that_fork_meanwhile,
     Nothing: a_suspended_job_is_let_run_to_end,
@@ -67,6 +68,16 @@ fn a_requeue_and_the_end_of_a_reservation_are_announced() {
         assert_eq!(rig.outcome().timed_out, cause == Cause::ReservationEnded);
         assert!(rig.read("out").ends_with(&format!(" DUE TO {why} ***\n")), "{}", rig.read("out"));
     }
+}
+
+fn a_preempted_job_is_told_which_job_displaced_it() {
+    let rig = Rig::new();
+    rig.launch(rig.job(1, "echo >ready; exec sleep 600"));
+    rig.await_file("ready");
+    rig.preempt(1, 7);
+    rig.outcome();
+    let told = " DUE TO PREEMPTION ***\nslurmstepd: error: Job 1 was preempted by job 7\n";
+    assert!(rig.read("out").ends_with(told), "{}", rig.read("out"));
 }
 
 fn the_latest_time_limit_stands_across_a_restart() {

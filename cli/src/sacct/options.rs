@@ -47,7 +47,11 @@ pub fn command() -> Command<Settings> {
         O::optional("whole-hetjob", "yes|no").satisfied("No job has components"),
         O::flag("use-local-uid").ignored(),
         O::flag("verbose").short('v').ignored(),
-        O::value("associations", "IDS").short('x'),
+        O::value("associations", "IDS").short('x').does("Jobs of these associations", |s, v| {
+            let ids = v.list().iter().map(|id| id.parse()).collect::<Result<_, _>>();
+            let invalid = |_| Exit::error(format_args!("Invalid association id: {}", v.text()));
+            set(&mut s.selection.associations, ids.map_err(invalid)?)
+        }),
         O::flag("completion").short('c'),
         O::value("file", "FILE").short('f'),
         O::value("flags", "FLAGS").short('F'),

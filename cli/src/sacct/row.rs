@@ -29,7 +29,8 @@ pub fn state_of(job: &Job) -> &'static StateName {
     match job.state() {
         JobState::Completing => states::of(JobState::Running),
         JobState::SpecialExit => states::of(JobState::Pending),
-        state if job.view.requeued && state != JobState::NodeFail => &states::REQUEUED,
+        state @ (JobState::NodeFail | JobState::Preempted) => states::of(state),
+        _ if job.view.requeued => &states::REQUEUED,
         state => states::of(state),
     }
 }

@@ -33,6 +33,7 @@ pub struct Selection {
     pub least_minutes: Option<u32>,
     pub most_minutes: Option<u32>,
     /// Each must be in a job's constraint.
+    pub associations: Vec<u32>,
     pub features: Vec<String>,
     /// By the id of the job or the array.
     jobs: BTreeMap<u64, Vec<Target>>,
@@ -143,6 +144,7 @@ impl Selection {
                 .features
                 .iter()
                 .all(|name| constraint::features(&job.resources.constraint).any(|it| it == name))
+            && (self.associations.is_empty() || self.associations.contains(&job.spec.association))
             && self.keeps_state(job)
     }
 

@@ -162,7 +162,7 @@ fn filters_that_the_cluster_does_not_apply() {
         ["-i 2-3", "-I 4", "-s RQ", "-s F", "-k 30", "-M other"].map(ids),
         ["7 ", "7 ", "7 ", "", "", ""]
     );
-    assert_eq!(query("-s preempted", 0).filter, Some(views::no_job()));
+    assert_eq!(query("-s revoked", 0).filter, Some(views::no_job()));
     assert_eq!(query("-j 7_1", 0).filter, Some(views::no_job()));
 }
 

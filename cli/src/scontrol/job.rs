@@ -68,6 +68,9 @@ fn times<'a>(record: &mut Record<'a>, job: &Job<'a>) {
     pairs!(record,
         "StartTime" => time(job.expected_start_ms()), "EndTime" => time(job.expected_end_ms()),
         "Deadline" => Value::time_or(job.spec.deadline_ms, "N/A"));
+    if let Some(by) = job.preempted_by() {
+        pairs!(record, "PreemptTime" => time(job.view.preempt_ms), "PreemptedBy" => by);
+    }
     pairs!(record,
         "SuspendTime" => Value::time_or(job.view.suspend_ms, "None"),
         "SecsPreSuspend" => job.before_suspension_s(),

@@ -71,7 +71,7 @@ fn jobs(session: &mut Session, id: Option<&str>) -> Result<(), Exit> {
     let target = id.map(|id| read(id).ok_or_else(|| invalid("scontrol_print_job"))).transpose()?;
     let filter = Some(target.as_ref().map(|it| target::filter([it])).unwrap_or_default());
     let skip_hidden = id.is_none() && !session.switches.all;
-    let query = QueueQuery { filter, recently_ended: true, skip_hidden, steps: false };
+    let query = QueueQuery { filter, recently_ended: true, skip_hidden, ..QueueQuery::default() };
     let mut answer = session.load(CALL, Subject::Queue(query))?;
     let picked = target.is_some_and(|it| it.tasks.is_some());
     match id.filter(|_| answer.jobs.is_empty()) {

@@ -168,6 +168,7 @@ impl Settings {
             recently_ended: states.iter().any(|state| !LIVE.contains(state)),
             skip_hidden: !self.all && self.jobs.is_none() && self.partitions.is_none(),
             steps: self.steps,
+            priorities: false,
         }
     }
 

@@ -42,7 +42,13 @@ pub fn job(id: u64, name: &str) -> JobBuilder {
     let memory = Memory { mib: 100, per: memory::Per::Cpu.into() };
     JobBuilder(JobView {
         id,
-        owner: Some(User { uid: 1000, gid: 100, name: "user".into(), group: "users".into() }),
+        owner: Some(User {
+            uid: 1000,
+            gid: 100,
+            name: "user".into(),
+            group: "users".into(),
+            groups: Vec::new(),
+        }),
         spec: Some(JobSpec {
             name: name.into(),
             partitions: vec!["general".into()],
@@ -61,6 +67,7 @@ pub fn job(id: u64, name: &str) -> JobBuilder {
         submit_ms: SUBMITTED,
         eligible_ms: Some(SUBMITTED),
         requested: Some(Totals { nodes: 1, tasks: 1, cpus: 1, memory_mib: 100, gpus: 0 }),
+        requested_billing_millionths: 1_000_000,
         ..JobView::default()
     })
 }
@@ -91,7 +98,9 @@ impl JobBuilder {
             ..Share::default()
         };
         let shares = nodes.iter().map(share).collect();
-        self.0.allocation = Some(Allocation { partition: "general".into(), shares });
+        let billing_millionths = 2_000_000 * nodes.len() as u64;
+        let charge = Some(muster_proto::v1::Charge { billing_millionths, ..Default::default() });
+        self.0.allocation = Some(Allocation { partition: "general".into(), shares, charge });
         self.0.start_ms = Some(SUBMITTED + 10_000);
         self.0.reason.clear();
         self.0.set_state(JobState::Running);

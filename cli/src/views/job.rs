@@ -189,12 +189,24 @@ impl<'a> Job<'a> {
     pub fn requested(&self) -> Tres {
         let totals = self.view.requested.unwrap_or_default();
         let tres = Tres::from(totals).with(GRES, &self.resources.counted, totals.nodes.into());
-        tres.with(LICENSE, &self.spec.licenses, 1).billed()
+        tres.with(LICENSE, &self.spec.licenses, 1).billed(self.view.requested_billing_millionths)
     }
 
     pub fn allocated(&self) -> Tres {
         let tres: Tres = self.shares().iter().map(share_tres).sum();
-        tres.with(LICENSE, &self.spec.licenses, (!self.shares().is_empty()).into()).billed()
+        let tres = tres.with(LICENSE, &self.spec.licenses, (!self.shares().is_empty()).into());
+        tres.billed(self.billing_millionths())
+    }
+
+    /// What it costs while it runs.
+    pub fn billing_millionths(&self) -> u64 {
+        let charge = self.view.allocation.as_ref().and_then(|given| given.charge.as_ref());
+        charge.map_or(0, |charge| charge.billing_millionths)
+    }
+
+    /// The job that it was chosen to make way for.
+    pub fn preempted_by(&self) -> Option<u64> {
+        Some(self.view.preempted_by).filter(|job| *job != 0)
     }
 
     /// What it was given, or else what it asks for.

@@ -222,7 +222,11 @@ impl<'a> Node<'a> {
     pub fn configured(&self) -> Tres {
         let gpus = self.config.gpus.iter().map(|group| u64::from(group.count)).sum();
         let (cpus, memory_mib) = (self.usable_cpus().into(), self.config.memory_mib);
-        Tres { cpus, memory_mib, gpus, ..Tres::default() }.with(GRES, self.resources(), 1).billed()
+        Tres { cpus, memory_mib, billing: cpus, gpus, ..Tres::default() }.with(
+            GRES,
+            self.resources(),
+            1,
+        )
     }
 
     pub fn allocated(&self) -> Tres {

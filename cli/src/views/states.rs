@@ -31,7 +31,7 @@ pub static NAMES: &[StateName] = &[
     name("FAILED", "F", Some(JobState::Failed)),
     name("TIMEOUT", "TO", Some(JobState::Timeout)),
     name("NODE_FAIL", "NF", Some(JobState::NodeFail)),
-    name("PREEMPTED", "PR", None),
+    name("PREEMPTED", "PR", Some(JobState::Preempted)),
     name("BOOT_FAIL", "BF", None),
     name("DEADLINE", "DL", Some(JobState::Deadline)),
     name("OUT_OF_MEMORY", "OOM", Some(JobState::OutOfMemory)),

@@ -22,9 +22,9 @@ pub struct Tres {
 }
 
 impl Tres {
-    /// Billing is by the CPU.
-    pub fn billed(self) -> Self {
-        Self { billing: self.cpus, ..self }
+    /// Slurm's `billing=` is a whole number.
+    pub fn billed(self, millionths: u64) -> Self {
+        Self { billing: millionths / 1_000_000, ..self }
     }
 
     /// Adds each of `counted`, so many `times`, as a [`GRES`] or a [`LICENSE`].

@@ -218,8 +218,10 @@ impl Step<'_> {
         let Some(mut wire) = self.job_wire.take() else { return };
         wire.fill();
         while let Some(Reply { answer }) = wire.next() {
-            if let Some(Answer::End(ending)) = answer {
-                self.end(ending.try_into().unwrap_or_default());
+            match answer {
+                Some(Answer::Displaced(by)) => self.watch.displaced_by = Some(by),
+                Some(Answer::End(ending)) => self.end(ending.try_into().unwrap_or_default()),
+                _ => {}
             }
         }
         match wire.is_closed() {
@@ -236,7 +238,7 @@ impl Step<'_> {
         }
         if is_first
             && self.plan.node_index == 0
-            && let Some(text) = notice::cancelled(self.plan.job, ending)
+            && let Some(text) = notice::cancelled(self.plan.job, ending, self.watch.displaced_by)
         {
             self.announce(&text);
         }
