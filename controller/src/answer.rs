@@ -13,11 +13,11 @@ use muster_core::limits::JOBS_PER_ANSWER;
 use muster_core::refusal::{Code, refuse, refuse_with};
 use muster_core::state::{Job, PayloadNames, State};
 use muster_core::units::{Attempt, JobId, StepId, Time};
-use muster_core::view::{self, Outlook, Steps, Viewer, Window};
+use muster_core::view::{self, Outlook, Sight, Steps, Viewer, Window};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::{
-    Answer, ClusterQuery, HistoryQuery, JobSpec, Payload, QueueQuery, Refusal, Submit, User,
-    WatchQuery,
+    Answer, ClusterQuery, DirectoryQuery, HistoryQuery, JobSpec, Payload, QueueQuery, Refusal,
+    Submit, User, WatchQuery,
 };
 use prost::Message;
 
@@ -50,12 +50,14 @@ pub struct Reading {
     pub history: History,
     pub outlook: Outlook,
     pub now: Time,
+    pub user: User,
 }
 
 /// The jobs that answer a query and have not been shown yet.
 pub struct Selection {
     jobs: std::collections::btree_map::IntoValues<Attempt, Arc<Job>>,
     steps: Steps,
+    priorities: bool,
 }
 
 impl Selection {
@@ -77,12 +79,25 @@ impl Reading {
         Viewer::new(&self.state, &self.outlook, self.now)
     }
 
-    pub fn trial(&self, user: &User, spec: JobSpec) -> Result<Answer, Failure> {
+    fn sight(&self) -> Sight<'_> {
+        Sight::new(&self.state, &self.user)
+    }
+
+    pub fn directory(&self, query: DirectoryQuery) -> Answer {
+        Answer {
+            directory: Some(self.sight().directory()),
+            shares: if query.shares { self.sight().shares(self.now) } else { Vec::new() },
+            priorities: self.state.config().priorities,
+            ..self.heading()
+        }
+    }
+
+    pub fn trial(&self, spec: JobSpec) -> Result<Answer, Failure> {
         let submit =
             Submit { spec: Some(spec), payload: Some(Payload::default()), ..Submit::default() };
         let action = Action::Submit(submit);
         let past = recall::read(&self.history, Recall::new(&self.state, &action))?;
-        let job = view::trial(&self.state, &past, &self.outlook, self.now, user, action)?;
+        let job = view::trial(&self.state, &past, &self.outlook, self.now, &self.user, action)?;
         Ok(Answer { jobs: vec![job], ..self.heading() })
     }
 
@@ -93,7 +108,7 @@ impl Reading {
             Answer {
                 config: Some(self.state.config().clone()),
                 nodes,
-                reservations: self.state.reservations().cloned().collect(),
+                reservations: self.sight().reservations(),
                 licenses_used: viewer.licenses_used(),
                 ..self.heading()
             }
@@ -114,13 +129,14 @@ impl Reading {
         let wanted = |job: &Job| {
             filter.matches(job) && !(query.skip_hidden && job.partitions().iter().all(is_hidden))
         };
-        self.select(
+        let selection = self.select(
             &filter,
             query.recently_ended.then_some(since),
             Attempts::Last,
             wanted,
             if query.steps { Steps::Running } else { Steps::None },
-        )
+        );
+        Ok(Selection { priorities: query.priorities, ..selection? })
     }
 
     pub fn history(&self, query: HistoryQuery) -> Result<Selection, Failure> {
@@ -137,10 +153,13 @@ impl Reading {
     }
 
     pub fn watched(&self, query: WatchQuery) -> Result<Selection, Failure> {
-        let job = self.last_attempt(JobId(query.job))?.filter(|job| self.is_known(job));
+        let job = self
+            .last_attempt(JobId(query.job))?
+            .filter(|job| self.is_known(job) && self.sight().sees_job(job));
         Ok(Selection {
             jobs: BTreeMap::from_iter(job.map(|job| (job.attempt, job))).into_values(),
             steps: query.step.map_or(Steps::None, |step| Steps::One(StepId(step))),
+            priorities: false,
         })
     }
 
@@ -151,18 +170,22 @@ impl Reading {
         }
     }
 
-    pub fn payload(&self, user: &User, id: JobId) -> Result<PayloadNames, Failure> {
+    pub fn payload(&self, id: JobId) -> Result<PayloadNames, Failure> {
         let job = self.last_attempt(id)?.ok_or_else(|| refuse(Code::InvalidJobId))?;
-        permit(&self.state, user, Act::ReadPayload, Some(job.uid()))?;
+        permit(&self.state, &self.user, Act::ReadPayload, Some(&job))?;
         Ok(job.payload)
     }
 
     /// Shows as many of the jobs as make a page.
     pub fn page(&self, selection: &mut Selection) -> Answer {
         let (mut page, mut bytes) = (self.heading(), 0);
+        page.priorities = self.state.config().priorities.filter(|_| selection.priorities);
         let mut viewer = self.viewer();
         while let Some(job) = (bytes < PAGE_BYTES).then(|| selection.jobs.next()).flatten() {
-            let view = viewer.job(&job, selection.steps);
+            let mut view = viewer.job(&job, selection.steps);
+            if selection.priorities {
+                view.priorities = viewer.priorities(&job);
+            }
             bytes += view.encoded_len();
             page.jobs.push(view);
         }
@@ -179,14 +202,14 @@ impl Reading {
         wanted: impl Fn(&Job) -> bool,
         steps: Steps,
     ) -> Result<Selection, Failure> {
-        let (mut found, mut latest) = (BTreeMap::new(), BTreeMap::new());
+        let (mut found, mut latest, sight) = (BTreeMap::new(), BTreeMap::new(), self.sight());
         let mut offer = |job: Arc<Job>| {
             let is_known = self.is_known(&job);
             if is_known && job.attempt.number > 0 {
                 let latest = latest.entry(job.id()).or_insert(job.attempt);
                 *latest = job.attempt.max(*latest);
             }
-            if is_known && wanted(&job) {
+            if is_known && wanted(&job) && sight.sees_job(&job) {
                 let narrowed = filter.some_tasks(&job).map(|tasks| job.offshoot(job.id(), tasks));
                 found.insert(job.attempt, narrowed.map_or(job, Arc::new));
             }
@@ -234,7 +257,7 @@ impl Reading {
                 is_last(attempt) && !job.end().is_some_and(|end| end.requeued)
             });
         }
-        Ok(Selection { jobs: found.into_values(), steps })
+        Ok(Selection { jobs: found.into_values(), steps, priorities: false })
     }
 
     /// The history may be ahead of the state. An end that the state has not seen is left out.

@@ -48,8 +48,13 @@ impl<W: World> Controller<W> {
         }
         let outlook = self.office().map(|office| office.outlook).unwrap_or_default();
         let (state, history) = self.replica.view();
-        let reading =
-            Arc::new(Reading { now: self.world.now().max(state.now()), state, history, outlook });
+        let reading = Arc::new(Reading {
+            now: self.world.now().max(state.now()),
+            state,
+            history,
+            outlook,
+            user,
+        });
 
         let source = reading.clone();
         let selection = match subject {
@@ -59,11 +64,14 @@ impl<W: World> Controller<W> {
             Subject::Cluster(query) => {
                 return Ok(only(Self::work(&place, move || source.cluster(&query)).await?));
             }
+            Subject::Directory(query) => {
+                return Ok(only(Self::work(&place, move || source.directory(query)).await?));
+            }
             Subject::Trial(spec) => {
-                return Ok(only(Self::work(&place, move || source.trial(&user, spec)).await??));
+                return Ok(only(Self::work(&place, move || source.trial(spec)).await??));
             }
             Subject::Payload(job) => {
-                let names = Self::work(&place, move || source.payload(&user, JobId(job))).await??;
+                let names = Self::work(&place, move || source.payload(JobId(job))).await??;
                 return Ok(only(Answer {
                     payload: Some(self.payload(names).await?),
                     ..reading.heading()
@@ -75,10 +83,7 @@ impl<W: World> Controller<W> {
 
     async fn watch(&self, user: &User, query: WatchQuery) {
         let (id, state) = (JobId(query.job), self.replica.state());
-        if state
-            .job(id)
-            .is_some_and(|job| permit(&state, user, Act::ChangeJob, Some(job.uid())).is_ok())
-        {
+        if state.job(id).is_some_and(|job| permit(&state, user, Act::EnterJob, Some(job)).is_ok()) {
             lock(&self.watched).insert(id);
         }
         // The watcher must be back well before its job counts as abandoned.

@@ -1,17 +1,20 @@
 //! Who may do what. Every command and query passes through this table, and what it omits is denied.
 
+use muster_proto::v1::person::Level;
 use muster_proto::v1::{Refusal, User, command, query};
 
 use crate::refusal::{Code, refuse};
-use crate::state::State;
+use crate::state::{Job, State};
 use crate::units::Uid;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Act {
     Submit,
-    /// To send a command that picks jobs. Each job that it picks is then a `ChangeJob`.
+    /// To send a command that picks jobs. Each job that it picks is then a `ChangeJob` or an `EnterJob`.
     SelectJobs,
     ChangeJob,
+    /// To run something as the job's owner.
+    EnterJob,
     /// To place or lift an administrator's hold.
     Overrule,
     /// To give a job more priority or time than it had.
@@ -19,82 +22,111 @@ pub enum Act {
     Suspend,
     Reserve,
     UseRootOnlyPartition,
+    UseAnyPartition,
     UpdateNodes,
+    Amend,
+    /// It names the programs that nodes run as root.
     Configure,
+    /// To send edits to the directory. Each is then judged by itself.
+    SendEdits,
+    EditAnyAccount,
+    /// To change someone's administrative level.
+    Appoint,
     ReadQueue,
+    /// To see what `PrivateData` hides.
+    SeePrivate,
     /// To ask for a payload. The one that is found is then a `ReadPayload`.
     SelectPayload,
     ReadPayload,
 }
 
-/// Each includes those below it.
+/// Each includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Standing {
     Anyone,
-    Owner,
-    /// Root, and the user that the controllers run as.
+    /// Of the job's account.
+    Coordinator,
+    Operator,
     Administrator,
+    /// Root, and the user that the controllers run as.
+    Root,
 }
 
-const PERMISSIONS: &[(Act, Standing)] = &[
-    (Act::Submit, Standing::Anyone),
-    (Act::SelectJobs, Standing::Anyone),
-    (Act::ChangeJob, Standing::Owner),
-    (Act::Overrule, Standing::Administrator),
-    (Act::Favour, Standing::Administrator),
-    (Act::Suspend, Standing::Administrator),
-    (Act::Reserve, Standing::Administrator),
-    (Act::UseRootOnlyPartition, Standing::Administrator),
-    (Act::UpdateNodes, Standing::Administrator),
-    (Act::Configure, Standing::Administrator),
-    (Act::ReadQueue, Standing::Anyone),
-    (Act::SelectPayload, Standing::Anyone),
-    (Act::ReadPayload, Standing::Owner),
+/// Whether a job's owner may, and the least standing of anyone else who may.
+const PERMISSIONS: &[(Act, bool, Standing)] = &[
+    (Act::Submit, false, Standing::Anyone),
+    (Act::SelectJobs, false, Standing::Anyone),
+    (Act::ChangeJob, true, Standing::Coordinator),
+    (Act::EnterJob, true, Standing::Root),
+    (Act::Overrule, false, Standing::Operator),
+    (Act::Favour, false, Standing::Operator),
+    (Act::Suspend, false, Standing::Operator),
+    (Act::Reserve, false, Standing::Operator),
+    (Act::UseRootOnlyPartition, false, Standing::Root),
+    (Act::UseAnyPartition, false, Standing::Root),
+    (Act::UpdateNodes, false, Standing::Administrator),
+    (Act::Amend, false, Standing::Administrator),
+    (Act::Configure, false, Standing::Root),
+    (Act::SendEdits, false, Standing::Anyone),
+    (Act::EditAnyAccount, false, Standing::Operator),
+    (Act::Appoint, false, Standing::Administrator),
+    (Act::ReadQueue, false, Standing::Anyone),
+    (Act::SeePrivate, true, Standing::Coordinator),
+    (Act::SelectPayload, false, Standing::Anyone),
+    (Act::ReadPayload, true, Standing::Administrator),
 ];
 
 impl Act {
     pub fn of_command(action: &command::Action) -> Self {
+        use command::Action::*;
         match action {
-            command::Action::Submit(_) => Self::Submit,
-            command::Action::StartStep(_)
-            | command::Action::Release(_)
-            | command::Action::Cancel(_)
-            | command::Action::Requeue(_)
-            | command::Action::UpdateJobs(_)
-            | command::Action::SetHold(_) => Self::SelectJobs,
-            command::Action::Suspend(_) => Self::Suspend,
-            command::Action::Reserve(_) | command::Action::Unreserve(_) => Self::Reserve,
-            command::Action::UpdateNodes(_) => Self::UpdateNodes,
-            command::Action::Configure(_) | command::Action::Amend(_) => Self::Configure,
+            Submit(_) => Self::Submit,
+            StartStep(_) | Release(_) | Cancel(_) | Requeue(_) | UpdateJobs(_) | SetHold(_) => {
+                Self::SelectJobs
+            }
+            Suspend(_) => Self::Suspend,
+            Reserve(_) | Unreserve(_) => Self::Reserve,
+            UpdateNodes(_) => Self::UpdateNodes,
+            Amend(_) => Self::Amend,
+            Configure(_) => Self::Configure,
+            EditDirectory(_) => Self::SendEdits,
         }
     }
 
     pub fn of_query(subject: &query::Subject) -> Self {
+        use query::Subject::*;
         match subject {
-            query::Subject::Queue(_)
-            | query::Subject::Watch(_)
-            | query::Subject::History(_)
-            | query::Subject::Cluster(_) => Self::ReadQueue,
-            query::Subject::Trial(_) => Self::Submit,
-            query::Subject::Payload(_) => Self::SelectPayload,
+            Queue(_) | Watch(_) | History(_) | Cluster(_) | Directory(_) => Self::ReadQueue,
+            Trial(_) => Self::Submit,
+            Payload(_) => Self::SelectPayload,
         }
     }
 }
 
-/// Lets `user` do `act`, to something of `owner`'s if it has an owner, or refuses.
-pub fn permit(state: &State, user: &User, act: Act, owner: Option<Uid>) -> Result<(), Refusal> {
-    let standing = if is_administrator(state, user) {
-        Standing::Administrator
-    } else if owner == Some(Uid(user.uid)) {
-        Standing::Owner
-    } else {
-        Standing::Anyone
-    };
-    let allowed = PERMISSIONS.iter().any(|&(listed, needed)| listed == act && standing >= needed);
+/// Lets `user` do `act`, to a job if there is one, or refuses.
+pub fn permit(state: &State, user: &User, act: Act, job: Option<&Job>) -> Result<(), Refusal> {
+    let is_owner = job.is_some_and(|job| job.uid() == Uid(user.uid));
+    let allowed = PERMISSIONS.iter().any(|&(listed, owner_may, needed)| {
+        listed == act
+            && (needed == Standing::Anyone
+                || owner_may && is_owner
+                || standing(state, user, job) >= needed)
+    });
     if allowed { Ok(()) } else { Err(refuse(Code::AccessDenied)) }
 }
 
-pub fn is_administrator(state: &State, user: &User) -> bool {
-    Uid(user.uid) == Uid::ROOT
-        || state.founded().is_some_and(|founded| founded.operator_uid == user.uid)
+fn standing(state: &State, user: &User, job: Option<&Job>) -> Standing {
+    let directory = state.directory();
+    let runs_the_cluster = state.founded().is_some_and(|founded| founded.operator_uid == user.uid);
+    match directory.people.get(&user.name).map(|person| person.level()) {
+        _ if Uid(user.uid) == Uid::ROOT || runs_the_cluster => Standing::Root,
+        Some(Level::Administrator) => Standing::Administrator,
+        Some(Level::Operator) => Standing::Operator,
+        Some(Level::None)
+            if job.is_some_and(|job| directory.coordinates(&user.name, &job.spec.account)) =>
+        {
+            Standing::Coordinator
+        }
+        _ => Standing::Anyone,
+    }
 }

@@ -1,19 +1,22 @@
 //! The cluster as pure code: no I/O, clock, thread or randomness.
 //!
-//! [`decide`] and [`schedule`] hold the policy and yield events; [`state`] folds them; [`view`] shows
+//! [`decide`], [`schedule`] and [`policy`] hold the policy and yield events; [`state`] folds them; [`view`] shows
 //! the result.
 
 pub mod access;
 pub mod attendance;
 pub mod config;
 pub mod decide;
+pub mod directory;
 pub mod filter;
 pub mod lane;
 pub mod limits;
+pub mod policy;
 pub mod refusal;
 pub mod schedule;
 pub mod state;
 pub mod syntax;
 pub mod tasks;
+pub mod tres;
 pub mod units;
 pub mod view;

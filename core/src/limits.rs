@@ -40,3 +40,7 @@ pub const RESERVATION_NAMES: usize = 4096;
 pub const HARDWARE_BYTES: usize = 64 << 10;
 /// The ended jobs that one command may name.
 pub const JOBS_PER_RECALL: usize = 100_000;
+pub const ASSOCIATIONS: usize = 200_000;
+pub const QOS_COUNT: usize = 1024;
+/// An account's coordinators, the limits of an association or a QOS, and a partition's lists of names.
+pub const LIST_ENTRIES: usize = 4096;

@@ -55,7 +55,9 @@ pub fn message(code: Code) -> &'static str {
         Code::ReservationNameTaken => "Duplicate reservation name",
         Code::PartitionInUse => "Partition is in use",
         Code::NodesUnavailable => "Required node not available (down, drained or reserved)",
-        Code::OverLimit => "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)",
+        Code::OverLimit => {
+            "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
+        }
         Code::GroupNotAllowed => "User's group not permitted to use this partition",
         Code::DirectoryChanged => "The accounts were changed by somebody else meanwhile",
         Code::InvalidEdit => "Invalid change to the accounts",

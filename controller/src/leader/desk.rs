@@ -23,6 +23,9 @@ use super::round::{MAX_TRANSACTION_BYTES, Round};
 use super::vault::{Key, Vault};
 use crate::service::refused;
 
+/// How often a queue in which nothing has changed is looked at again.
+const TICKS_PER_REVIEW: u64 = 20;
+
 /// Where a session's orders go. The session lasts until one side drops its end.
 pub type Orders = mpsc::UnboundedSender<Directive>;
 
@@ -51,6 +54,7 @@ pub struct Desk {
     /// One whose starts have yet to be tried.
     plan: Option<Plan>,
     forecasts: Forecasts,
+    ticks: u64,
 }
 
 impl Desk {
@@ -67,6 +71,7 @@ impl Desk {
             should_plan: false,
             plan: None,
             forecasts: Forecasts::default(),
+            ticks: 0,
         };
         desk.attendance.expect(&desk.state);
         desk.begin(now);
@@ -142,7 +147,12 @@ impl Desk {
         self.round.effects.reply(answer, reply);
     }
 
-    fn execute(&mut self, caller: Caller, command: Command, past: &Past) -> Result<Reply, Refusal> {
+    fn execute(
+        &mut self,
+        mut caller: Caller,
+        command: Command,
+        past: &Past,
+    ) -> Result<Reply, Refusal> {
         let (Some(user), Some(action), Ok(id)) =
             (&caller.user, command.action, command.request_id[..].try_into())
         else {
@@ -168,6 +178,7 @@ impl Desk {
             ));
         }
         let reply = Reply { result: Some(result) };
+        caller.user.iter_mut().for_each(|user| user.groups.clear());
         let request =
             Request { caller: Some(caller), id: id.0.to_vec().into(), reply: Some(reply.clone()) };
         self.record(Some(Origin::Request(request)), key_made.into_iter().chain(events).collect());
@@ -220,6 +231,11 @@ impl Desk {
 
     /// `watched` are the jobs that their owners have asked after since the last tick.
     pub fn tick(&mut self, watched: &BTreeSet<JobId>) {
+        // Age and usage move priorities and limits with no event to mark it.
+        self.ticks += 1;
+        if self.ticks.is_multiple_of(TICKS_PER_REVIEW) && self.state.has_queue() {
+            self.stir();
+        }
         // Those that do not fit in this round are still silent at the next tick.
         for node in self.attendance.tick(&self.state) {
             if !self.is_full() {

@@ -67,7 +67,7 @@ pub enum FromNode {
 
 enum Input {
     User(Box<FromUser>),
-    Node(FromNode),
+    Node(Box<FromNode>),
     Plan(Box<Plan>),
     /// The desk has work of its own, or a deadline has come.
     Nudge,
@@ -178,7 +178,7 @@ impl<'a, W: World> Term<'a, W> {
                 () = log.changed() => {}
                 () = std::future::ready(()), if has_room && self.desk.has_work() => return Ok(Input::Nudge),
                 plan = self.planner.finished(), if has_room => return Ok(Input::Plan(Box::new(plan?))),
-                Some(input) = self.nodes.recv(), if has_room => return Ok(Input::Node(input)),
+                Some(input) = self.nodes.recv(), if has_room => return Ok(Input::Node(Box::new(input))),
                 Some(input) = self.users.recv(), if has_room => return Ok(Input::User(Box::new(input))),
                 () = sleep_until(deadline), if has_room => return Ok(Input::Nudge),
             }
@@ -195,7 +195,7 @@ impl<'a, W: World> Term<'a, W> {
         self.take(first).await?;
         for _ in 0..INBOX {
             let waiting = || {
-                let from_node = self.nodes.try_recv().map(Input::Node);
+                let from_node = self.nodes.try_recv().map(|input| Input::Node(Box::new(input)));
                 from_node
                     .or_else(|_| self.users.try_recv().map(|input| Input::User(Box::new(input))))
                     .ok()
@@ -229,12 +229,14 @@ impl<'a, W: World> Term<'a, W> {
                 }
                 self.desk.command(*request);
             }
-            Input::Node(FromNode::Hello { node, session, hello, orders }) => {
-                self.desk.hello(&node, session, hello, orders)
-            }
-            Input::Node(FromNode::Report { node, session, report }) => {
-                self.desk.report(&node, session, report)
-            }
+            Input::Node(input) => match *input {
+                FromNode::Hello { node, session, hello, orders } => {
+                    self.desk.hello(&node, session, hello, orders)
+                }
+                FromNode::Report { node, session, report } => {
+                    self.desk.report(&node, session, report)
+                }
+            },
             Input::Plan(plan) => self.desk.follow(*plan),
             Input::Nudge => {}
         }

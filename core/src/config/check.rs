@@ -8,10 +8,11 @@ use muster_proto::v1::{Config, Memory, NodeConfig, PartitionConfig, PartitionLim
 
 use super::{MEMBERSHIPS, NODE_FEATURES, NODE_GPU_MODELS};
 use crate::limits::{
-    ARRAY_SIZE, COUNTED_KINDS, HOSTLIST_HOSTS, NAME_BYTES, NODE_CPUS, NODE_GPUS, PARTITIONS,
+    ARRAY_SIZE, COUNTED_KINDS, HOSTLIST_HOSTS, LIST_ENTRIES, NAME_BYTES, NODE_CPUS, NODE_GPUS,
+    PARTITIONS,
 };
 use crate::syntax::hostlist::HOST_BYTES;
-use crate::syntax::{Expected, rlimit, size};
+use crate::syntax::{Expected, rlimit, size, weights};
 
 macro_rules! ensure {
     ($condition:expr, $($cause:tt)+) => {
@@ -20,6 +21,7 @@ macro_rules! ensure {
         }
     };
 }
+pub(crate) use ensure;
 
 /// Names become file names and entries of lists, and are printed as they are.
 pub fn name(text: &str) -> Result<&str, Expected> {
@@ -50,6 +52,10 @@ pub fn check(config: &Config) -> Result<(), String> {
     ensure!(is_sane([config.default_memory, config.max_memory]), "a memory limit is out of range");
     ensure!(config.max_array_size <= ARRAY_SIZE, "MaxArraySize must be at most {ARRAY_SIZE}");
     ensure!(config.licenses.len() <= COUNTED_KINDS, "there are more than {COUNTED_KINDS} licences");
+    ensure!(
+        config.priorities.is_none_or(|it| it.period_minutes > 0),
+        "PriorityCalcPeriod must be at least a minute"
+    );
     let limits = &config.propagated_limits;
     let known = limits.len() <= rlimit::NAMES.len()
         && limits.iter().all(|name| rlimit::NAMES.contains(&name.as_str()));
@@ -150,7 +156,17 @@ pub fn partition(partition: &PartitionConfig) -> Result<(), String> {
         is_sane([partition.default_memory, partition.max_memory]),
         "partition {name} has a memory limit out of range"
     );
-    let shown_texts_fit = is_line(&partition.preempt_mode) && is_line(&partition.billing_weights);
+    let PartitionConfig {
+        allow_accounts, deny_accounts, allow_groups, allow_qos, deny_qos, ..
+    } = partition;
+    let lists = [allow_accounts, deny_accounts, allow_groups, allow_qos, deny_qos];
+    let shown_texts_fit =
+        [&partition.qos, &partition.billing_weights].iter().all(|text| is_line(text))
+            && lists
+                .iter()
+                .all(|list| list.len() <= LIST_ENTRIES && list.iter().all(|name| is_line(name)));
+    weights::parse(&partition.billing_weights)
+        .map_err(|expected| format!("partition {name}: {expected}"))?;
     ensure!(
         shown_texts_fit,
         "partition {name} has a value that is too long, or holds a control character"

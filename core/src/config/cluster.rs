@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use muster_proto::v1::memory::Per;
-use muster_proto::v1::{Config, Hooks, PartitionLimits};
+use muster_proto::v1::{Config, Hooks, PartitionLimits, Privacy};
 
-use super::check;
 use super::key::{Fault, Key, Table, key, put, unsupported};
 use super::value::{
-    YES_OR_NO, boolean, is_any, list, memory, numbers, positive, program, show_memory, whole,
+    YES_OR_NO, boolean, either, is_any, joined, list, memory, numbers, positive, program,
+    show_memory, whole,
 };
+use super::{check, sharing};
 use crate::syntax::{Expected, array, gres, look_up, rlimit};
 
 pub fn defaults() -> Config {
@@ -29,6 +30,8 @@ pub fn defaults() -> Config {
         max_step_count: 40_000,
         max_array_size: 1001,
         backfill: true,
+        priorities: Some(sharing::default_priorities()),
+        privacy: Some(Privacy::default()),
         hooks: Some(Hooks::default()),
         propagated_limits: rlimit::NAMES.map(String::from).into(),
         ..Config::default()
@@ -37,22 +40,20 @@ pub fn defaults() -> Config {
 
 /// The keys that are in force and their values, by name, as `scontrol show config` lists them.
 pub fn describe(config: &Config) -> Vec<(&'static str, String)> {
-    TABLE.supported.iter().filter_map(|key| Some((key.name, key.show?(config)?))).collect()
+    let mut shown =
+        Vec::from_iter(TABLE.keys().filter_map(|key| Some((key.name, key.show?(config)?))));
+    shown.sort_by_key(|(name, _)| name.to_ascii_lowercase());
+    shown
 }
 
 pub const TABLE: Table<Config> = Table {
     place: "slurm.conf",
-    supported: SUPPORTED,
+    supported: &[SUPPORTED, sharing::KEYS],
     not_needed: NOT_NEEDED,
     unsupported: UNSUPPORTED,
 };
 
 const SUPPORTED: &[Key<Config>] = &[
-    key("AccountingStorageEnforce", enforce)
-        .shown(|c| either(c.enforce_associations, "associations", "none")),
-    key("AccountingStorageTRES", |_, v| {
-        unsupported(list(v).filter(|tres| !is_any(tres, &TRACKED)))
-    }),
     key("ClusterName", |c: &mut Config, v| {
         put(&mut c.cluster_name, check::name(v).map(str::to_lowercase))
     })
@@ -154,39 +155,25 @@ const UNSUPPORTED: &str = "
     AcctGatherInterconnectType=acct_gather_interconnect/none AcctGatherNodeFreq=0
     AcctGatherProfileType=acct_gather_profile/none AllowSpecResourcesUsage=NO|0 BcastExclude BcastParameters
     BurstBufferType=burst_buffer/none CliFilterPlugins CompleteWait=0 CoreSpecPlugin=core_spec/none CpuFreqDef
-    CpuFreqGovernors DefCpuPerGPU DefMemPerGPU=0 DisableRootJobs=NO|0
-    EpilogSlurmctld EpilogTimeout ExtSensorsFreq=0 ExtSensorsType=ext_sensors/none FairShareDampeningFactor
-    FederationParameters GpuFreqDef
-    InteractiveStepOptions JobCompHost JobCompLoc JobCompParams JobCompPass JobCompPort
-    JobCompType=jobcomp/none JobCompUser JobContainerType=job_container/none JobFileAppend=0 JobSubmitPlugins
-    KillOnBadExit=0 LaunchParameters MailDomain MailProg MaxTasksPerNode
-    MCSParameters MCSPlugin=mcs/none MpiDefault=none MpiParams NodeFeaturesPlugins OverTimeLimit=0
-    PlugStackConfig PowerParameters PowerPlugin=power/none PreemptExemptTime PreemptMode=OFF PreemptParameters
-    PreemptType=preempt/none PriorityCalcPeriod PriorityDecayHalfLife PriorityFavorSmall=NO|0 PriorityFlags
-    PriorityMaxAge PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin=site_factor/none
-    PriorityType=priority/basic PriorityUsageResetPeriod=NONE PriorityWeightAge=0 PriorityWeightAssoc=0
-    PriorityWeightFairshare=0 PriorityWeightJobSize=0 PriorityWeightPartition=0 PriorityWeightQOS=0
-    PriorityWeightTRES PrivateData=none PrologSlurmctld PrologTimeout
-    PropagatePrioProcess=0 RebootProgram ResumeFailProgram ResumeProgram ResumeRate
-    ResumeTimeout ResvEpilog ResvOverRun=0 ResvProlog SchedulerTimeSlice
-    ScronParameters SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg SrunEpilog
-    SrunProlog SuspendExcNodes SuspendExcParts SuspendExcStates SuspendProgram SuspendRate
-    SuspendTime=-1|INFINITE|NONE SuspendTimeout SwitchParameters SwitchType=switch/none
-    TaskPluginParam TmpFS=/tmp TopologyParam TopologyPlugin=topology/none|topology/default
-    TrackWCKey=NO|0 UnkillableStepProgram UsePAM=NO|0 VSizeFactor=0 WaitTime=0 X11Parameters";
-
-/// What accounting always counts.
-const TRACKED: [&str; 5] = ["billing", "cpu", "gres/gpu", "mem", "node"];
+    CpuFreqGovernors DefCpuPerGPU DefMemPerGPU=0 DisableRootJobs=NO|0 EpilogSlurmctld EpilogTimeout
+    ExtSensorsFreq=0 ExtSensorsType=ext_sensors/none FairShareDampeningFactor FederationParameters GpuFreqDef
+    InteractiveStepOptions JobCompHost JobCompLoc JobCompParams JobCompPass JobCompPort JobCompType=jobcomp/none
+    JobCompUser JobContainerType=job_container/none JobFileAppend=0 JobSubmitPlugins KillOnBadExit=0
+    LaunchParameters MailDomain MailProg MaxTasksPerNode MCSParameters MCSPlugin=mcs/none MpiDefault=none
+    MpiParams NodeFeaturesPlugins OverTimeLimit=0 PlugStackConfig PowerParameters PowerPlugin=power/none
+    PreemptExemptTime PreemptParameters PriorityParameters PrioritySiteFactorParameters
+    PrioritySiteFactorPlugin=site_factor/none PriorityUsageResetPeriod=NONE PriorityWeightTRES PrologSlurmctld
+    PrologTimeout PropagatePrioProcess=0 RebootProgram ResumeFailProgram ResumeProgram ResumeRate ResumeTimeout
+    ResvEpilog ResvOverRun=0 ResvProlog SchedulerTimeSlice ScronParameters SlurmctldPrimaryOffProg
+    SlurmctldPrimaryOnProg SrunEpilog SrunProlog SuspendExcNodes SuspendExcParts SuspendExcStates SuspendProgram
+    SuspendRate SuspendTime=-1|INFINITE|NONE SuspendTimeout SwitchParameters SwitchType=switch/none
+    TaskPluginParam TmpFS=/tmp TopologyParam TopologyPlugin=topology/none|topology/default TrackWCKey=NO|0
+    UnkillableStepProgram UsePAM=NO|0 VSizeFactor=0 WaitTime=0 X11Parameters";
 
 const EXIT_CODES: u32 = 256;
 const BACKFILL: &str = "sched/backfill";
 const BUILTIN: &str = "sched/builtin";
 const KILL_INVALID: &str = "kill_invalid_depend";
-
-fn joined(words: impl IntoIterator<Item = String>) -> Option<String> {
-    let text = Vec::from_iter(words).join(",");
-    either(text.is_empty(), "(null)", &text)
-}
 
 fn show_numbers(numbers: &[u32]) -> Option<String> {
     joined([array::format(&numbers.iter().copied().collect())])
@@ -236,25 +223,8 @@ fn scheduler_parameters(config: &mut Config, text: &str) -> Result<(), Fault> {
     )
 }
 
-fn either(condition: bool, yes: &str, no: &str) -> Option<String> {
-    Some(if condition { yes } else { no }.into())
-}
-
 fn seconds(count: u32) -> Option<String> {
     Some(format!("{count} sec"))
-}
-
-fn enforce(config: &mut Config, text: &str) -> Result<(), Fault> {
-    let asked = || list(text).filter(|word| !is_any(word, &["0", "none"]));
-    let implying = ["1", "2", "all", "associations", "limits", "qos", "safe", "wckeys"];
-    if !asked().all(|word| is_any(word, &implying) || is_any(word, &["nojobs", "nosteps"])) {
-        return Err(Expected(
-            "a list of associations, limits, nojobs, nosteps, qos, safe, wckeys or all",
-        )
-        .into());
-    }
-    config.enforce_associations = asked().any(|word| is_any(word, &implying));
-    unsupported(asked().filter(|word| !is_any(word, &["1", "associations"])))
 }
 
 const PARTITION_LIMITS: [(&str, PartitionLimits); 3] =

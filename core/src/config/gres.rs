@@ -32,7 +32,7 @@ pub struct Line {
 
 pub const TABLE: Table<Line> = Table {
     place: FILE_NAME,
-    supported: &[
+    supported: &[&[
         key("AutoDetect", auto_detect),
         key("Cores", |l, v| put(&mut l.cores, numbers(v, NODE_CPUS))),
         key("Count", |l, v| put(&mut l.count, count(v).map(Some))),
@@ -42,7 +42,7 @@ pub const TABLE: Table<Line> = Table {
         key("Name", |l, v| put(&mut l.name, short_text(v))),
         key("NodeName", |l, v| put(&mut l.nodes, Ok(Some(v.into())))),
         key("Type", |l, v| put(&mut l.model, short_text(v))),
-    ],
+    ]],
     not_needed: "",
     unsupported: "Flags Links MultipleFiles",
 };

@@ -7,7 +7,7 @@ use crate::syntax::Expected;
 pub struct Table<T: 'static> {
     /// Where these keys belong, for messages.
     pub place: &'static str,
-    pub supported: &'static [Key<T>],
+    pub supported: &'static [&'static [Key<T>]],
     /// Names between spaces.
     pub not_needed: &'static str,
     /// Names between spaces. `NAME=A|B` lists the values that ask for what Muster does anyway.
@@ -57,6 +57,10 @@ pub fn unsupported<'a>(parts: impl IntoIterator<Item = &'a str>) -> Result<(), F
 }
 
 impl<T> Table<T> {
+    pub fn keys(&self) -> impl Iterator<Item = &Key<T>> {
+        self.supported.iter().copied().flatten()
+    }
+
     /// Returns the kind and subject of a note, if the pair calls for one, or the cause of an error.
     pub fn apply(
         &self,
@@ -65,7 +69,7 @@ impl<T> Table<T> {
         value: &[u8],
     ) -> Result<Option<(NoteKind, String)>, String> {
         if let Some(Key { name, set, .. }) =
-            self.supported.iter().find(|key| key.name.eq_ignore_ascii_case(name))
+            self.keys().find(|key| key.name.eq_ignore_ascii_case(name))
         {
             // As `scontrol show config` writes an empty value.
             let value =

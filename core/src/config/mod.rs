@@ -8,6 +8,7 @@ mod key;
 mod node;
 mod partition;
 mod reader;
+mod sharing;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ use std::{fmt, io};
 use muster_proto::v1;
 
 pub use amend::amend;
+pub(crate) use check::ensure;
 pub use check::{check, name};
 pub use cluster::describe;
 pub use node::threads;

@@ -29,7 +29,7 @@ pub struct Node {
 
 pub const TABLE: Table<Node> = Table {
     place: "a NodeName line",
-    supported: &[
+    supported: &[&[
         key("Boards", |n, v| put(&mut n.boards, positive(v).map(Some))),
         key("CoresPerSocket", |n, v| put(&mut n.cores_per_socket, positive(v).map(Some))),
         key("CoreSpecCount", |n, v| put(&mut n.system_cores, whole(v))),
@@ -47,7 +47,7 @@ pub const TABLE: Table<Node> = Table {
         key("ThreadsPerCore", |n, v| put(&mut n.threads_per_core, positive(v).map(Some))),
         key("TmpDisk", |n, v| put(&mut n.tmp_disk_mib, mebibytes(v))),
         key("Weight", |n, v| put(&mut n.weight, whole(v).map(Some))),
-    ],
+    ]],
     not_needed: "BcastAddr NodeAddr NodeHostname Port",
     unsupported: "CpuBind=none Reason RestrictedCoresPerGPU=0 Topology",
 };
@@ -139,14 +139,14 @@ pub fn threads(node: &NodeConfig) -> u32 {
 /// The keys that `scontrol update` may change.
 pub const AMENDABLE: Table<NodeConfig> = Table {
     place: "a node that can be updated",
-    supported: &[
+    supported: &[&[
         key("ActiveFeatures", |n, v| put(&mut n.features, features(v))),
         key("AvailableFeatures", |n, v| put(&mut n.features, features(v))),
         key("Feature", |n, v| put(&mut n.features, features(v))),
         key("Features", |n, v| put(&mut n.features, features(v))),
         key("Gres", |n, v| resources(&mut n.gpus, &mut n.resources, v)),
         key("Weight", |n, v| put(&mut n.weight, whole(v))),
-    ],
+    ]],
     not_needed: "",
     unsupported: "",
 };
@@ -160,10 +160,10 @@ pub struct NodeSet {
 
 pub const SET_TABLE: Table<NodeSet> = Table {
     place: "a NodeSet line",
-    supported: &[
+    supported: &[&[
         key("Feature", |set, v| put(&mut set.feature, short_text(v).map(Some))),
         key("Nodes", |set, v| put(&mut set.nodes, Ok(v.into()))),
-    ],
+    ]],
     not_needed: "",
     unsupported: "",
 };

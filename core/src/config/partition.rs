@@ -7,8 +7,9 @@ use muster_proto::v1::memory::Per;
 use muster_proto::v1::partition_config::State;
 
 use super::key::{Fault, Table, key, put, unsupported};
-use super::value::{boolean, is_any, limit, memory, short_text, whole};
-use crate::syntax::{Expected, duration, look_up};
+use super::sharing;
+use super::value::{boolean, is_any, limit, list, memory, short_text, whole};
+use crate::syntax::{Expected, duration, look_up, weights};
 use crate::units::Minutes;
 
 /// What a line and the defaults before it have said.
@@ -24,6 +25,7 @@ impl Default for Partition {
         let config = PartitionConfig {
             max_time_minutes: Minutes::UNLIMITED.0,
             priority_tier: 1,
+            priority_factor: 1,
             ..Default::default()
         };
         Self { config, nodes: "".into() }
@@ -32,11 +34,17 @@ impl Default for Partition {
 
 pub const TABLE: Table<Partition> = Table {
     place: "a PartitionName line",
-    supported: &[
+    supported: &[&[
+        key("AllowAccounts", |p, v| put(&mut p.config.allow_accounts, lower_names(v))),
+        key("AllowGroups", |p, v| put(&mut p.config.allow_groups, names(v))),
+        key("AllowQos", |p, v| put(&mut p.config.allow_qos, lower_names(v))),
         key("Default", |p, v| put(&mut p.config.is_default, boolean(v))),
         key("DefaultTime", default_time),
         key("DefMemPerCPU", |p, v| memory(&mut p.config.default_memory, Per::Cpu, v)),
         key("DefMemPerNode", |p, v| memory(&mut p.config.default_memory, Per::Node, v)),
+        key("DenyAccounts", |p, v| put(&mut p.config.deny_accounts, lower_names(v))),
+        key("DenyQos", |p, v| put(&mut p.config.deny_qos, lower_names(v))),
+        key("GraceTime", |p, v| put(&mut p.config.grace_s, whole(v))),
         key("Hidden", |p, v| put(&mut p.config.hidden, boolean(v))),
         key("MaxMemPerCPU", |p, v| memory(&mut p.config.max_memory, Per::Cpu, v)),
         key("MaxMemPerNode", |p, v| memory(&mut p.config.max_memory, Per::Node, v)),
@@ -45,21 +53,22 @@ pub const TABLE: Table<Partition> = Table {
         key("MinNodes", |p, v| put(&mut p.config.min_nodes, whole(v))),
         key("Nodes", |p, v| put(&mut p.nodes, Ok(v.into()))),
         key("OverSubscribe", oversubscribe),
-        key("PreemptMode", preempt_mode),
+        key("PreemptMode", |p, v| sharing::preempt_mode(&mut p.config.preempt_mode, v)),
         key("Priority", |p, v| put(&mut p.config.priority_tier, whole(v))),
+        key("PriorityJobFactor", |p, v| put(&mut p.config.priority_factor, whole(v))),
         key("PriorityTier", |p, v| put(&mut p.config.priority_tier, whole(v))),
+        key("QOS", |p, v| put(&mut p.config.qos, short_text(&v.to_ascii_lowercase()))),
         key("RootOnly", |p, v| put(&mut p.config.root_only, boolean(v))),
         key("Shared", oversubscribe),
         key("State", state),
         key("TRESBillingWeights", billing_weights),
-    ],
+    ]],
     not_needed: "",
     unsupported: "
-        AllocNodes=ALL AllowAccounts=ALL AllowGroups=ALL AllowQos=ALL Alternate CpuBind=none DefCpuPerGPU
-        DefMemPerGPU=0 DenyAccounts DenyQos DisableRootJobs=NO|0 ExclusiveTopo=NO|0 ExclusiveUser=NO|0
-        GraceTime=0 LLN=NO|0 MaxCPUsPerNode=UNLIMITED|INFINITE MaxCPUsPerSocket=UNLIMITED|INFINITE
-        OverTimeLimit=0|NONE PowerDownOnIdle=NO|0 PriorityJobFactor=1 QOS ReqResv=NO|0 ResumeTimeout
-        SelectTypeParameters SuspendTime=-1|INFINITE SuspendTimeout Topology",
+        AllocNodes=ALL Alternate CpuBind=none DefCpuPerGPU DefMemPerGPU=0 DisableRootJobs=NO|0
+        ExclusiveTopo=NO|0 ExclusiveUser=NO|0 LLN=NO|0 MaxCPUsPerNode=UNLIMITED|INFINITE
+        MaxCPUsPerSocket=UNLIMITED|INFINITE OverTimeLimit=0|NONE PowerDownOnIdle=NO|0 ReqResv=NO|0
+        ResumeTimeout SelectTypeParameters SuspendTime=-1|INFINITE SuspendTimeout Topology",
 };
 
 fn minutes(text: &str) -> Result<u32, Expected> {
@@ -93,12 +102,15 @@ fn state(partition: &mut Partition, text: &str) -> Result<(), Fault> {
     Ok(())
 }
 
-fn preempt_mode(partition: &mut Partition, text: &str) -> Result<(), Fault> {
-    partition.config.preempt_mode = short_text(text)?.to_ascii_uppercase();
-    unsupported(Some(text).filter(|text| !is_any(text, &["OFF"])))
+fn billing_weights(partition: &mut Partition, text: &str) -> Result<(), Fault> {
+    put(&mut partition.config.billing_weights, weights::parse(text).and_then(|_| short_text(text)))
 }
 
-fn billing_weights(partition: &mut Partition, text: &str) -> Result<(), Fault> {
-    partition.config.billing_weights = short_text(text)?;
-    unsupported(Some(text).filter(|text| !text.is_empty()))
+/// `ALL` is as an empty list.
+fn names(text: &str) -> Result<Vec<String>, Expected> {
+    Ok(list(text).filter(|_| !is_any(text, &["ALL"])).map(String::from).collect())
+}
+
+fn lower_names(text: &str) -> Result<Vec<String>, Expected> {
+    names(&text.to_ascii_lowercase())
 }

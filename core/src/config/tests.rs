@@ -142,7 +142,7 @@ fn errors_name_the_line_and_the_cause() {
 
 #[test]
 fn what_has_no_effect_is_noted_once() {
-    let lines = "slurmuser=a\nSlurmUser=b\nSrunProlog=/p\nMpiDefault=none\nAccountingStorageEnforce=limits\nNodeName=x Gres=mps:1";
+    let lines = "slurmuser=a\nSlurmUser=b\nSrunProlog=/p\nMpiDefault=none\nAccountingStorageEnforce=wckeys\nNodeName=x Gres=mps:1";
     let parsed = parse_text(format!("{SITE}{lines}")).unwrap();
     assert!(parsed.config.enforce_associations);
     assert_eq!(
@@ -150,7 +150,7 @@ fn what_has_no_effect_is_noted_once() {
         [
             "/etc/slurm.conf:7: SlurmUser is not needed",
             "/etc/slurm.conf:9: SrunProlog is not supported yet, and has no effect",
-            "/etc/slurm.conf:11: AccountingStorageEnforce=limits is not supported yet, and has no effect",
+            "/etc/slurm.conf:11: AccountingStorageEnforce=wckeys is not supported yet, and has no effect",
             "/etc/slurm.conf:12: Gres=mps is not supported yet, and has no effect",
         ]
     );

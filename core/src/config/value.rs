@@ -80,3 +80,13 @@ pub fn program(text: &str) -> Result<String, Expected> {
     let is_sound = text.is_empty() || text.starts_with('/') && text.len() <= PATH_BYTES;
     is_sound.then(|| text.into()).ok_or(Expected("an absolute path"))
 }
+
+pub fn either(condition: bool, yes: &str, no: &str) -> Option<String> {
+    Some(if condition { yes } else { no }.into())
+}
+
+/// As `scontrol show config` lists them.
+pub fn joined(words: impl IntoIterator<Item = String>) -> Option<String> {
+    let text = Vec::from_iter(words).join(",");
+    either(text.is_empty(), "(null)", &text)
+}

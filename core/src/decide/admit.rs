@@ -4,6 +4,7 @@
 use muster_proto::v1::partition_config::State as PartitionState;
 use muster_proto::v1::{Counted, JobSpec, PartitionLimits, Refusal, Resources, User};
 
+use super::associate;
 use crate::refusal::{Code, refuse, refuse_with};
 use crate::schedule::reserved::{admits, is_within};
 use crate::schedule::{Demand, Obstacle, could_hold, fits_idle, obstacle};
@@ -16,6 +17,7 @@ pub(super) fn admit(
     owner: &User,
     spec: &JobSpec,
     partitions: &[&Partition],
+    tasks: u64,
 ) -> Result<(), Refusal> {
     let layout = state.layout();
     if let Some(asked) = &spec.resources {
@@ -26,8 +28,13 @@ pub(super) fn admit(
     check_licenses(&spec.licenses, layout)?;
     check_reservation(state, owner, spec)?;
     check_deadline(state.now(), spec)?;
-    let verdicts: Vec<_> =
-        partitions.iter().map(|partition| admit_to(spec, partition, state)).collect();
+    let verdicts: Vec<_> = partitions
+        .iter()
+        .map(|it| {
+            associate::admit_to(state, owner, spec, it, tasks)
+                .and_then(|()| admit_to(spec, it, state))
+        })
+        .collect();
     let needs_all = layout.config().partition_limits() == PartitionLimits::All;
     if !needs_all && verdicts.iter().any(Result::is_ok) {
         Ok(())
@@ -92,7 +99,7 @@ fn admit_to(spec: &JobSpec, partition: &Partition, state: &State) -> Result<(), 
     if matches!(partition.config.state(), PartitionState::Drain | PartitionState::Inactive) {
         return Err(refuse(Code::PartitionClosed));
     }
-    let demand = Demand::new(spec, &partition.config, layout);
+    let demand = Demand::new(spec, &partition.config, state);
     let Some(obstacle) = obstacle(&demand, partition, state) else {
         let is_reserved = |node| is_within(state, &demand, node);
         let fits =

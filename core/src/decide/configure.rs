@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::v1::event::Kind;
-use muster_proto::v1::{Amend, Config, NodeConfig, Refusal, Share};
+use muster_proto::v1::{Amend, Config, NodeConfig, Refusal, Setting, Share};
 
 use super::Decision;
 use crate::config;
@@ -27,7 +27,16 @@ pub(super) fn configure(state: &State, config: Config) -> Result<Decision, Refus
 pub(super) fn amend(state: &State, request: &Amend) -> Result<Decision, Refusal> {
     let subject = request.subject.as_ref().filter(|_| request.settings.len() <= SETTINGS);
     let subject = subject.ok_or_else(|| refuse(Code::Malformed))?;
-    configure(state, config::amend(state.config(), subject, &request.settings)?)
+    let config = config::amend(state.config(), subject, &request.settings)?;
+    let is_unknown = |it: &Setting| {
+        it.key.eq_ignore_ascii_case("QOS")
+            && !it.value.is_empty()
+            && !state.directory().qos.contains_key(&it.value.to_ascii_lowercase())
+    };
+    if request.settings.iter().any(is_unknown) {
+        return Err(refuse(Code::InvalidQos));
+    }
+    configure(state, config)
 }
 
 fn keeps_nodes(state: &State, config: &Config) -> Result<(), String> {
@@ -68,7 +77,7 @@ fn keeps_partitions(state: &State, config: &Config) -> Result<(), String> {
     Ok(())
 }
 
-fn some_of(mut jobs: impl Iterator<Item = JobId>) -> String {
+pub(super) fn some_of(mut jobs: impl Iterator<Item = JobId>) -> String {
     let first: Vec<_> = jobs.by_ref().take(10).map(|job| job.to_string()).collect();
     format!("job {}{}", first.join(", "), if jobs.next().is_some() { " and others" } else { "" })
 }

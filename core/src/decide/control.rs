@@ -28,7 +28,12 @@ pub(super) fn cancel(asking: Asking, request: Cancel) -> Result<Decision, Refusa
         (None, Some(signal)) => signal_job(state, job, signal),
         (None, None) => match job.running().and_then(|run| run.progress.stop.as_ref()) {
             // A job that is about to be requeued can still be cancelled.
-            Some(stop) if !matches!(stop.cause(), Cause::NodeLost | Cause::Requeued) => {
+            Some(stop)
+                if !matches!(
+                    stop.cause(),
+                    Cause::NodeLost | Cause::Requeued | Cause::Preempted
+                ) =>
+            {
                 Err(Code::AlreadyEnded)
             }
             _ => Ok(vec![stop_job(state, job, stop_by(user, Cause::Cancelled))]),
@@ -89,7 +94,7 @@ fn change_step(
     }])
 }
 
-pub(super) fn signal_job(state: &State, job: &Job, signal: Signal) -> Change {
+pub(crate) fn signal_job(state: &State, job: &Job, signal: Signal) -> Change {
     if job.running().ok_or(Code::NotRunning)?.progress.stop.is_some() {
         return Err(Code::AlreadyEnded);
     }

@@ -2,12 +2,15 @@
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::stop::Cause;
+use muster_proto::v1::{Stop, UsageDecayed};
 
 use super::control::{signal_job, stop_for, stop_job};
 use super::reserve::running_in;
 use crate::limits::JOBS_PER_COMMAND;
+use crate::policy::fair_tree::remainder;
 use crate::schedule::{Alarm, alarm};
 use crate::state::State;
+use crate::units::Minutes;
 
 /// The events of one thing whose time has come. Apply them, and ask again until there are none.
 pub fn due(state: &State) -> Vec<Kind> {
@@ -21,12 +24,19 @@ pub fn due(state: &State) -> Vec<Kind> {
             .take(JOBS_PER_COMMAND)
             .collect();
     }
+    if let Some(decay) = decay(state) {
+        return vec![Kind::UsageDecayed(decay)];
+    }
     let Some((job, (_, alarm))) = state.alarmed().and_then(|job| Some((job, alarm(state, job)?)))
     else {
         return Vec::new();
     };
     match alarm {
         Alarm::Hopeless => vec![stop_job(state, job, stop_for(Cause::DependencyFailed))],
+        Alarm::Preempted => {
+            let by_job = job.running().and_then(|run| run.preemption).map_or(0, |it| it.by.0);
+            vec![stop_job(state, job, Stop { by_job, ..stop_for(Cause::Preempted) })]
+        }
         Alarm::Deadline => vec![stop_job(state, job, stop_for(Cause::Deadline))],
         Alarm::Warning => {
             let signal = job.spec.warning.and_then(|warning| warning.signal);
@@ -34,4 +44,12 @@ pub fn due(state: &State) -> Vec<Kind> {
             sent.into_iter().flatten().chain([Kind::JobWarned(job.attempt.into())]).collect()
         }
     }
+}
+
+/// One event a period decays all usage, for however long has really passed.
+fn decay(state: &State) -> Option<UsageDecayed> {
+    state.next_decay().filter(|due| *due <= state.now())?;
+    let half_life = Minutes(state.config().priorities?.half_life_minutes).horizon();
+    let elapsed = state.now().since(state.meters().last_decay()?);
+    Some(UsageDecayed { factor_billionths: remainder(elapsed, half_life) })
 }

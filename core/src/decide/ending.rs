@@ -161,7 +161,8 @@ fn again(
         JobState::Failed | JobState::Completed if exited_with(&config.requeue_exits) => {
             Some(limited(job.attempt.number))
         }
-        JobState::NodeFail if !job.spec.requeue() => None,
+        JobState::NodeFail | JobState::Preempted if !job.spec.requeue() => None,
+        JobState::Preempted => job.running()?.preemption?.requeue.then_some(Hold::None),
         JobState::NodeFail if prolog_failed && !config.no_hold_on_prolog_failure => {
             Some(Hold::PrologFailed)
         }

@@ -2,9 +2,11 @@
 //! changes nothing until its events are applied. The time is the state's.
 
 mod admit;
+mod associate;
 mod configure;
 mod control;
 mod depend;
+mod directory;
 mod due;
 mod ending;
 mod nodes;
@@ -18,6 +20,7 @@ mod submit;
 mod update;
 mod verdict;
 
+pub(crate) use control::signal_job;
 pub use due::due;
 pub use ending::ended;
 pub use nodes::{register, restore, silence, trouble};
@@ -70,6 +73,7 @@ pub fn command(
         Action::Suspend(request) => control::suspend(asking, request),
         Action::Requeue(request) => requeue::requeue(asking, request),
         Action::UpdateJobs(request) => update::update(asking, request),
+        Action::EditDirectory(edits) => directory::edit(asking, edits),
         Action::Amend(request) => configure::amend(state, &request),
         Action::Reserve(request) => reserve::reserve(state, request),
         Action::Unreserve(name) => reserve::unreserve(state, name),

@@ -56,10 +56,11 @@ impl Revival<'_> {
     fn revive(&mut self, job: &Job) -> Result<Kind, Code> {
         let Asking { state, past, .. } = self.asking;
         let mut spec = (*job.spec).clone();
-        let admitted = submit::has_room(state, self.tasks + u64::from(job.task_count()))
-            .and_then(|()| submit::complete(self.asking, &job.owner, &mut spec));
+        let tasks = self.tasks + u64::from(job.task_count());
+        let admitted = submit::has_room(state, tasks)
+            .and_then(|()| submit::complete(self.asking, &job.owner, &mut spec, tasks));
         admitted.map_err(|refusal| refusal.code())?;
-        self.tasks += u64::from(job.task_count());
+        self.tasks = tasks;
         let is_over = job.part.is_some() && state.array(job.family()).is_none();
         let tally = is_over.then(|| past.tallies.get(&job.family()).ok_or(Code::InvalidJobId));
         let tally = tally.transpose()?.filter(|_| self.recalled.insert(job.family()));

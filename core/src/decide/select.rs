@@ -89,7 +89,7 @@ impl<'a> Asking<'a> {
         let some = filter.some_tasks(job).filter(|_| job.is_pending());
         let offshoot = some.as_ref().map(|tasks| job.offshoot(*next_id, tasks.clone()));
         let subject = offshoot.as_ref().unwrap_or(job);
-        let permitted = permit(self.state, self.user, Act::ChangeJob, Some(job.uid()));
+        let permitted = permit(self.state, self.user, Act::ChangeJob, Some(job));
         let changed = permitted.map_err(|refusal| refusal.code()).and_then(|()| change(subject));
         let tasks = subject.part.as_ref().map(|part| &part.tasks);
         let mut events = changed.map_err(|code| refusal(job.family(), tasks, code))?;

@@ -84,6 +84,6 @@ pub fn abandon(state: &State, job: JobId) -> Vec<Kind> {
 
 fn own_job<'a>(state: &'a State, user: &User, id: JobId) -> Result<&'a Job, Refusal> {
     let job = state.job(id).ok_or_else(|| refuse(select::why_absent(state, id, None)))?;
-    permit(state, user, Act::ChangeJob, Some(job.uid()))?;
+    permit(state, user, Act::EnterJob, Some(job))?;
     Ok(job)
 }

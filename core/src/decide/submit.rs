@@ -8,17 +8,15 @@ use muster_proto::v1::{
 };
 
 use super::select::Asking;
-use super::{Decision, admit, control, depend, sizes};
-use crate::access::{Act, is_administrator, permit};
+use super::{Decision, admit, associate, control, depend, sizes};
+use crate::access::{Act, permit};
 use crate::limits::{NAME_BYTES, PARTITIONS};
+use crate::policy::limits::Limits;
 use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::{Partition, PayloadNames, State};
 use crate::syntax::array;
 use crate::tasks::TaskSet;
-
-/// The one account and the one QOS that there are.
-const ACCOUNT: &str = "root";
-const QOS: &str = "normal";
+use crate::units::{Minutes, Uid};
 
 pub(super) fn submit(
     asking: Asking,
@@ -33,12 +31,13 @@ pub(super) fn submit(
     sizes::check_spec(&spec)?;
     spec.warning.iter().flat_map(|warning| &warning.signal).try_for_each(control::check_signal)?;
     let (tasks, throttle) = array(state, &spec)?;
-    has_room(state, tasks.len().max(1).into())?;
+    let count = tasks.len().max(1).into();
+    has_room(state, count)?;
     spec.hold |= spec.priority.take_if(|priority| *priority == 0).is_some();
     if spec.nice < 0 || spec.priority.is_some() {
         permit(state, user, Act::Favour, None)?;
     }
-    complete(asking, user, &mut spec)?;
+    complete(asking, user, &mut spec, count)?;
     let dependency = depend::resolve(state, past, &spec.dependency)?;
 
     if !request.keep_all_limits {
@@ -47,7 +46,7 @@ pub(super) fn submit(
     let job = state.next_job_id().0;
     let submitted = JobSubmitted {
         job,
-        owner: Some(user.clone()),
+        owner: Some(User { groups: Vec::new(), ..user.clone() }),
         spec: Some(spec),
         payload: Some(attach(payload).into()),
         tasks: tasks.ranges(),
@@ -60,17 +59,23 @@ pub(super) fn submit(
     })
 }
 
-/// Fills in a job's defaults, and refuses it unless `owner` could run it.
-pub(super) fn complete(asking: Asking, owner: &User, spec: &mut JobSpec) -> Result<(), Refusal> {
+/// Fills in a job's defaults, and refuses it unless `owner` could run it and add so many `tasks`.
+pub(super) fn complete(
+    asking: Asking,
+    owner: &User,
+    spec: &mut JobSpec,
+    tasks: u64,
+) -> Result<(), Refusal> {
     let state = asking.state;
     check_counts(spec.resources.get_or_insert_default())?;
-    let partitions = partitions(state, spec)?;
+    let mut partitions = partitions(state, spec)?;
+    associate::keep_open_partitions(asking, &mut partitions)?;
     if partitions.iter().any(|partition| partition.config.root_only) {
         permit(state, asking.user, Act::UseRootOnlyPartition, None)?;
     }
-    associate(state, owner, spec)?;
-    fill_defaults(state, &partitions, spec)?;
-    admit::admit(state, owner, spec, &partitions)
+    associate::associate(state, owner, spec, &partitions[0].config.name)?;
+    fill_defaults(state, owner, &partitions, spec)?;
+    admit::admit(state, owner, spec, &partitions, tasks)
 }
 
 pub(super) fn has_room(state: &State, tasks: u64) -> Result<(), Refusal> {
@@ -139,28 +144,22 @@ fn partitions<'a>(state: &'a State, spec: &JobSpec) -> Result<Vec<&'a Partition>
     Ok(found)
 }
 
-fn associate(state: &State, user: &User, spec: &mut JobSpec) -> Result<(), Refusal> {
-    for (name, default) in [(&mut spec.account, ACCOUNT), (&mut spec.qos, QOS)] {
-        *name = if name.is_empty() { default.to_owned() } else { name.to_ascii_lowercase() };
-    }
-    if state.config().enforce_associations
-        && !(spec.account == ACCOUNT && is_administrator(state, user))
-    {
-        return Err(refuse(Code::InvalidAccount));
-    }
-    if spec.qos == QOS { Ok(()) } else { Err(refuse(Code::InvalidQos)) }
-}
-
 /// Defaults are those of the first partition.
 fn fill_defaults(
     state: &State,
+    owner: &User,
     partitions: &[&Partition],
     spec: &mut JobSpec,
 ) -> Result<(), Refusal> {
     let (config, first) = (state.config(), &partitions[0].config);
     spec.partitions = partitions.iter().map(|partition| partition.config.name.clone()).collect();
-    spec.time_limit_minutes
-        .get_or_insert(first.default_time_minutes.unwrap_or(first.max_time_minutes));
+    if spec.time_limit_minutes.is_none() {
+        let longest = Limits::new(state, Uid(owner.uid), spec, first)
+            .max_wall()
+            .unwrap_or(Minutes::UNLIMITED);
+        spec.time_limit_minutes =
+            Some(first.default_time_minutes.unwrap_or(first.max_time_minutes).min(longest.0));
+    }
     spec.requeue =
         Some(spec.kind() == JobKind::Batch && spec.requeue.unwrap_or(config.requeue_by_default));
     let asked = spec.resources.get_or_insert_default();

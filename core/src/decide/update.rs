@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use bytes::Bytes;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::job_change::Field;
 use muster_proto::v1::{ArrayThrottled, Dependency, JobSpec, JobUpdated, Refusal, UpdateJobs};
 
 use super::select::{Asking, Change};
 use super::{Decision, depend, sizes, submit};
-use crate::access::Act;
+use crate::access::{Act, permit};
 use crate::refusal::{Code, refuse, refuse_with};
-use crate::schedule::Rank;
 use crate::state::Job;
 use crate::units::{JobId, Minutes};
 
@@ -33,7 +33,7 @@ pub(super) fn update(asking: Asking, request: UpdateJobs) -> Result<Decision, Re
     let fields: Option<Vec<_>> = request.changes.into_iter().map(|change| change.field).collect();
     let fields = fields.filter(|fields| fields.len() <= CHANGES).ok_or(refuse(Code::Malformed))?;
     let mut update =
-        Update { asking, dependency: None, throttle: None, throttled: BTreeSet::new() };
+        Update { asking, dependency: None, throttle: None, throttled: BTreeSet::new(), moved: 0 };
     for field in &fields {
         match field {
             Field::Dependency(text) => {
@@ -57,6 +57,8 @@ struct Update<'a> {
     dependency: Option<(Dependency, BTreeSet<JobId>)>,
     throttle: Option<u32>,
     throttled: BTreeSet<JobId>,
+    /// The tasks that it has given another account, QOS or partition so far.
+    moved: u64,
 }
 
 impl Update<'_> {
@@ -65,6 +67,10 @@ impl Update<'_> {
             return Ok(Vec::new());
         }
         let mut spec = (*job.spec).clone();
+        let takes_too_much = |it: &Field| matches!(it, Field::AddMinutes(more) if job.time_limit().0.saturating_add_signed(*more) == 0);
+        if fields.iter().any(takes_too_much) {
+            return Err(Code::InvalidTimeLimit);
+        }
         let reaches: BTreeSet<_> =
             fields.iter().map(|field| set(&mut spec, field.clone())).collect();
         if reaches.last() >= Some(&Reach::Pending) && !job.is_pending() {
@@ -88,7 +94,7 @@ impl Update<'_> {
     }
 
     fn check(
-        &self,
+        &mut self,
         job: &Job,
         spec: &mut JobSpec,
         reaches: &BTreeSet<Reach>,
@@ -103,12 +109,19 @@ impl Update<'_> {
         }
         let is_placed_anew = reaches.contains(&Reach::Limit) || reaches.contains(&Reach::Placement);
         if job.is_pending() && is_placed_anew {
-            submit::complete(self.asking, &job.owner, spec)?;
+            let payer = |it: &JobSpec| (it.account.clone(), it.qos.clone(), it.partitions.clone());
+            self.moved += if payer(spec) == payer(&job.spec) { 0 } else { job.task_count().into() };
+            submit::complete(self.asking, &job.owner, spec, self.moved)?;
         }
-        let after = Job { spec: spec.clone().into(), ..job.clone() };
-        let is_favour = after.time_limit() > job.time_limit()
+        // These are opened as the job's owner.
+        let paths =
+            |it: &JobSpec| [&it.work_dir, &it.stdin, &it.stdout, &it.stderr].map(Bytes::clone);
+        if paths(spec) != paths(&job.spec) {
+            permit(self.asking.state, self.asking.user, Act::EnterJob, Some(job))?;
+        }
+        let is_favour = spec.time_limit_minutes > job.spec.time_limit_minutes
             || spec.priority != job.spec.priority
-            || spec.nice < 0 && Rank::of(&after).priority() > Rank::of(job).priority();
+            || spec.nice < job.spec.nice.min(0);
         if is_favour && !self.asking.may(Act::Favour) {
             return Err(refuse(Code::AccessDenied));
         }
@@ -138,11 +151,9 @@ fn set(spec: &mut JobSpec, field: Field) -> Reach {
         Field::ArrayThrottle(_) => Label,
         Field::TimeLimitMinutes(new) => put(Limit, &mut spec.time_limit_minutes, minutes(new)),
         Field::AddMinutes(_) if limit == Minutes::UNLIMITED => Limit,
-        Field::AddMinutes(more) => put(
-            Limit,
-            &mut spec.time_limit_minutes,
-            Some(limit.0.saturating_add_signed(more).max(1)),
-        ),
+        Field::AddMinutes(more) => {
+            put(Limit, &mut spec.time_limit_minutes, Some(limit.0.saturating_add_signed(more)))
+        }
         Field::Dependency(text) => put(Pending, &mut spec.dependency, text),
         Field::BeginMs(ms) => put(Pending, &mut spec.begin_ms, time(ms)),
         Field::Nice(nice) => put(Pending, &mut spec.nice, nice),

@@ -38,6 +38,7 @@ pub(super) fn of_job(
     }
     let state = match stop.map(Stop::cause) {
         Some(Cause::Cancelled) => JobState::Cancelled,
+        Some(Cause::Preempted) => JobState::Preempted,
         Some(Cause::Requeued) => JobState::Requeued,
         Some(Cause::Abandoned | Cause::ReservationEnded) => JobState::Timeout,
         _ if outcome.timed_out => JobState::Timeout,

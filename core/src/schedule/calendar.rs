@@ -1,5 +1,6 @@
 //! What is claimed of each node and of the licences, from now on, and the earliest gap that a job fits.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::offer::{Offer, Portion};
@@ -14,6 +15,8 @@ pub(super) struct Calendar<'a> {
     /// By node.
     nodes: Vec<Profile>,
     licenses: Profile,
+    /// The running jobs to take for gone.
+    pub absent: BTreeSet<JobId>,
     /// How many edges have been read, as a measure of the time taken.
     pub work: u64,
 }
@@ -50,10 +53,11 @@ impl Profile {
     }
 
     /// What is left of `capacity` for the whole of `span`.
-    fn room(&self, capacity: &Load, span: &Range<Time>) -> Option<Load> {
+    fn room(&self, capacity: &Load, span: &Range<Time>, absent: &BTreeSet<JobId>) -> Option<Load> {
         (span.end <= self.fence).then_some(())?;
         let (mut load, mut peak) = (Load::default(), Load::default());
-        for edge in self.edges.iter().take_while(|edge| edge.at < span.end) {
+        let edges = self.edges.iter().take_while(|edge| edge.at < span.end);
+        for edge in edges.filter(|edge| !absent.contains(&edge.job)) {
             if edge.is_start {
                 load.add(&edge.load);
                 continue;
@@ -78,13 +82,11 @@ impl<'a> Calendar<'a> {
         let (layout, now) = (state.layout(), state.now());
         let mut nodes = Vec::from_iter(layout.nodes().map(|_| Profile::default()));
         let mut licenses = Profile::default();
-        let ids = layout.nodes().flat_map(|(node, _)| state.usage(node).jobs());
-        for job in
-            std::collections::BTreeSet::from_iter(ids).into_iter().filter_map(|id| state.job(id))
-        {
+        for job in state.running() {
             let Some((run, expiry)) = job.running().zip(job.expiry(now)) else { continue };
             let last =
                 state.reservation(&job.spec.reservation).map_or(expiry, |it| Time(it.end_ms));
+            let last = run.preemption.map_or(last, |it| it.grace_end.min(last));
             let end = if run.progress.stop.is_some() { now } else { expiry.min(last) };
             let span = now..end.max(now + SLACK);
             for share in run.held() {
@@ -100,7 +102,7 @@ impl<'a> Calendar<'a> {
                 licenses.claim(job.id(), &span, &layout.licenses(&job.spec.licenses));
             }
         }
-        let mut calendar = Self { state, nodes, licenses, work: 0 };
+        let mut calendar = Self { state, nodes, licenses, absent: BTreeSet::new(), work: 0 };
         calendar.open_fences(in_service);
         calendar
     }
@@ -179,7 +181,7 @@ impl<'a> Calendar<'a> {
         None
     }
 
-    fn try_at(&mut self, demand: &Demand, partition: &Partition, at: Time) -> Option<Slot> {
+    pub fn try_at(&mut self, demand: &Demand, partition: &Partition, at: Time) -> Option<Slot> {
         let (span, work) = (self.span(demand, at), std::cell::Cell::new(0));
         let room = |node: NodeIndex| {
             work.update(|work| work + 1 + self.nodes[node.0].edges.len() as u64);
@@ -201,12 +203,12 @@ impl<'a> Calendar<'a> {
 
     fn room(&self, demand: &Demand, node: NodeIndex, span: &Range<Time>) -> Option<Load> {
         is_open(self.state, demand, node, span).then_some(())?;
-        self.nodes[node.0].room(self.state.layout().capacity(node), span)
+        self.nodes[node.0].room(self.state.layout().capacity(node), span, &self.absent)
     }
 
     fn has_licenses(&self, demand: &Demand, at: Time) -> bool {
         let all = || self.state.layout().licenses(&self.state.config().licenses);
-        let room = || self.licenses.room(&all(), &self.span(demand, at));
+        let room = || self.licenses.room(&all(), &self.span(demand, at), &self.absent);
         demand.licenses.counts.is_empty()
             || room().is_some_and(|room| room.covers(&demand.licenses))
     }

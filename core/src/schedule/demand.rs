@@ -1,8 +1,10 @@
 //! What a job needs of a partition, worked out from the many ways of asking.
 
+use muster_proto::v1::qos::Flag;
 use muster_proto::v1::{Counted, JobSpec, PartitionConfig, Resources, Totals, gpu_request, memory};
 
-use crate::state::{Layout, Load, NodeIndex};
+use crate::directory::has_flag;
+use crate::state::{Layout, Load, NodeIndex, State};
 use crate::syntax::constraint::{self, Constraint};
 use crate::syntax::hostlist;
 use crate::units::{Mib, Minutes};
@@ -31,6 +33,9 @@ pub struct Demand {
     pub tmp_disk: Mib,
     pub constraint: Constraint,
     pub time_limit: Minutes,
+    /// The partition's, unless the job's QOS lifts them: the fewest and the most nodes, and the most time.
+    pub node_limits: (u32, u32),
+    pub longest: Minutes,
     pub reservation: String,
     /// Sorted.
     pub required: Vec<NodeIndex>,
@@ -64,8 +69,10 @@ pub struct Need {
 }
 
 impl Demand {
-    pub fn new(spec: &JobSpec, partition: &PartitionConfig, layout: &Layout) -> Self {
-        let (config, nothing) = (layout.config(), Resources::default());
+    pub fn new(spec: &JobSpec, partition: &PartitionConfig, state: &State) -> Self {
+        let (config, layout, nothing) = (state.config(), state.layout(), Resources::default());
+        let qos = state.directory().qos.get(&spec.qos);
+        let obeys = |flag| !qos.is_some_and(|qos| has_flag(qos, flag));
         let asked = spec.resources.as_ref().unwrap_or(&nothing);
         let (required, has_lost_node) = resolve(&asked.required_nodes, layout);
         let is_known = |it: &Counted| config.licenses.iter().any(|known| known.name == it.name);
@@ -113,6 +120,15 @@ impl Demand {
             tmp_disk: Mib(asked.tmp_disk_mib),
             constraint,
             time_limit: Minutes(spec.time_limit_minutes()),
+            node_limits: (
+                if obeys(Flag::PartitionMinNodes) { partition.min_nodes } else { 0 },
+                partition.max_nodes.filter(|_| obeys(Flag::PartitionMaxNodes)).unwrap_or(u32::MAX),
+            ),
+            longest: if obeys(Flag::PartitionTimeLimit) {
+                Minutes(partition.max_time_minutes)
+            } else {
+                Minutes::UNLIMITED
+            },
             reservation: spec.reservation.clone(),
             required,
             excluded: resolve(&asked.excluded_nodes, layout).0,

@@ -1,17 +1,21 @@
 //! The scheduler: which pending job starts next, and where.
 //!
 //! A [`Pass`] starts jobs in their order, after every change. A [`Plan`] looks ahead on a snapshot, to
-//! forecast the rest and to find those that can start early without delaying any.
+//! forecast the rest and to find those that can start early without delaying any, and the jobs
+//! that have to make way for others.
 
 mod calendar;
 mod demand;
 pub mod dependency;
+mod displace;
 mod obstacle;
 mod offer;
 mod pass;
+mod permit;
 mod pick;
 mod place;
 mod plan;
+mod planner;
 mod queue;
 pub mod reserved;
 mod step;
@@ -22,9 +26,10 @@ pub use demand::Demand;
 pub use obstacle::{Obstacle, obstacle};
 pub use offer::Portion;
 pub use pass::Pass;
+pub use permit::{Permit, Veto};
 pub use place::{could_hold, fits_idle, place};
 pub use plan::{Forecasts, Plan, SLACK};
-pub use queue::{Queue, Rank};
+pub use queue::{Group, Queue, Rank, Turn};
 pub use step::place_step;
 use topology::Topology;
 pub use wait::{Alarm, Ready, Wait, alarm, wait};
@@ -33,6 +38,7 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::partition_config::State as PartitionState;
 use muster_proto::v1::{Allocation, JobStarted, TasksSplit};
 
+use crate::policy::billing::Bill;
 use crate::state::{Job, NodeIndex, Partition, State};
 use crate::tasks::TaskSet;
 use crate::units::Attempt;
@@ -70,9 +76,10 @@ fn start(
     let attempt =
         split.as_ref().map_or(job.attempt, |_| Attempt { job: state.next_job_id(), number: 0 });
     let shares = portions.iter().map(|portion| pick::pick(state, portion)).collect();
+    let charge = Some(Bill::placed(state, &job.spec, partition, portions).charge(partition));
     let started = JobStarted {
         attempt: Some(attempt.into()),
-        allocation: Some(Allocation { partition: partition.config.name.clone(), shares }),
+        allocation: Some(Allocation { partition: partition.config.name.clone(), shares, charge }),
         eligible_ms: ready.since.0,
         backfilled,
     };

@@ -14,14 +14,12 @@ pub enum Obstacle {
 }
 
 pub fn obstacle(demand: &Demand, partition: &Partition, state: &State) -> Option<Obstacle> {
-    let limits = &partition.config;
+    let (fewest, most) = demand.node_limits;
     if demand.min_nodes as usize > partition.nodes.len() {
         Some(Obstacle::Size)
-    } else if limits.max_nodes.is_some_and(|max| demand.min_nodes > max)
-        || demand.max_nodes < limits.min_nodes
-    {
+    } else if demand.min_nodes > most || demand.max_nodes < fewest {
         Some(Obstacle::NodeLimit)
-    } else if demand.time_limit.0 > limits.max_time_minutes {
+    } else if demand.time_limit > demand.longest {
         Some(Obstacle::TimeLimit)
     } else if !state.layout().licenses(&state.config().licenses).covers(&demand.licenses) {
         Some(Obstacle::Licenses)

@@ -1,70 +1,120 @@
-//! One walk down the queues, by partition tier, then priority, then age. A job that does not fit keeps
-//! what it could use from those behind it, so it cannot starve.
+//! One walk down the queues, in the order of [`Turn`]. A job that does not fit keeps what it could use
+//! from those behind it, so it cannot starve. One that is over a limit keeps nothing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use muster_proto::v1::condition::Kind as Condition;
 use muster_proto::v1::event::Kind;
 
 use super::place::candidates;
 use super::reserved::{self, is_open, is_within};
-use super::{Demand, Rank, fits_idle, has_licenses, in_service, place, start, starts_jobs};
-use crate::state::{NodeIndex, Partition, State};
+use super::{
+    Demand, Group, Permit, Turn, fits_idle, has_licenses, in_service, place, start, starts_jobs,
+};
+use crate::policy::priority::Priorities;
+use crate::state::{Job, NodeIndex, Partition, State};
 
-/// How many differently shaped jobs of one partition may be passed over before a pass leaves it.
+/// How many groups of one partition may find no room before a pass leaves it.
 const DEPTH: usize = 1000;
 
-/// Its cost follows the jobs that start and the shapes that are stuck, not the number that wait.
+/// Its cost follows the jobs that start and the groups that wait, not the number of jobs in them.
 pub struct Pass {
-    /// By partition; `None` once nothing more can start there.
-    cursors: Vec<Option<Cursor>>,
+    /// `None` while there is only one group, and so nothing to compare.
+    priorities: Option<Priorities>,
+    /// Each group that has yet to be tried, by its first job's turn, with the index of its partition.
+    heads: BTreeMap<Turn, (usize, Arc<Group>)>,
+    /// By partition, how many groups have found no room; `None` once nothing more can start there.
+    passed_over: Vec<Option<usize>>,
     kept: BTreeSet<NodeIndex>,
     /// By their place in the configuration.
     kept_licenses: BTreeSet<usize>,
-}
-
-#[derive(Default)]
-struct Cursor {
-    after: Option<Rank>,
-    passed_over: usize,
+    is_outdated: bool,
 }
 
 impl Pass {
     pub fn new(state: &State) -> Self {
-        let partitions = state.layout().partitions().iter();
-        let cursors = partitions.map(|partition| starts_jobs(partition).then(Cursor::default));
-        Self { cursors: cursors.collect(), kept: BTreeSet::new(), kept_licenses: BTreeSet::new() }
+        let partitions = state.layout().partitions();
+        let groups: usize = partitions.iter().map(|partition| state.queue(partition).len()).sum();
+        let mut pass = Self {
+            priorities: (groups > 1).then(|| Priorities::new(state.now())),
+            heads: BTreeMap::new(),
+            passed_over: partitions.iter().map(|it| starts_jobs(it).then_some(0)).collect(),
+            kept: BTreeSet::new(),
+            kept_licenses: BTreeSet::new(),
+            is_outdated: false,
+        };
+        for partition in partitions.iter().filter(|partition| starts_jobs(partition)) {
+            state
+                .queue(partition)
+                .groups()
+                .for_each(|(group, _)| pass.line_up(state, partition, group.clone()));
+        }
+        pass
     }
 
     /// The events that start the next job, on nodes that are `ready`. Apply them before asking for more.
     pub fn next(&mut self, state: &State, ready: impl Fn(&str) -> bool) -> Option<Vec<Kind>> {
+        if self.is_outdated {
+            *self = Self::new(state);
+        }
         let in_service = |node| in_service(state, &ready, node);
         loop {
-            let (partition, rank, demand) = self.first_in_line(state)?;
-            let (job, span) = (state.job(rank.job)?, reserved::span(state, demand, state.now()));
+            let (turn, partition, group) = self.first_in_line(state)?;
+            let (job, demand) = (state.job(turn.rank.job)?, &group.demand);
+            let Ok(permit) = Permit::new(state, job, demand, partition, state.holdings()) else {
+                continue;
+            };
+            let span = reserved::span(state, demand, state.now());
             let open = |node| in_service(node) && is_open(state, demand, node, &span);
             let room = |node| (!self.kept.contains(&node) && open(node)).then(|| state.free(node));
             let is_licensed = has_licenses(state, demand)
                 && licenses(demand).all(|it| !self.kept_licenses.contains(&it));
-            if let Some(portions) =
-                is_licensed.then(|| place(demand, partition, state, room)).flatten()
-            {
-                if state.kin().dependents(job.family()).next().is_some() {
-                    // Its start may put a job in line ahead of where the pass has come to.
-                    *self = Self::new(state);
+            match permit.place(demand, |demand| {
+                is_licensed.then(|| place(demand, partition, state, room))?
+            }) {
+                Ok(Some(portions)) => {
+                    self.is_outdated = frees_others(state, job);
+                    self.heads.insert(turn, (partition.index, group));
+                    return start(state, job, partition, &portions, false);
                 }
-                return start(state, job, partition, &portions, false);
+                Ok(None) => {}
+                Err(_) => continue,
             }
             // A job that waits for a node to come back has no use for the others meanwhile. Without
             // backfill to fill the gaps, nor has one that waits for a licence or a reservation's end.
-            let backfill = state.config().backfill;
             let in_reach = |node| in_service(node) && is_within(state, demand, node);
             if fits_idle(demand, partition, state, in_reach) {
                 self.kept_licenses.extend(licenses(demand));
-                if backfill || is_licensed && fits_idle(demand, partition, state, open) {
+                if state.config().backfill
+                    || is_licensed && fits_idle(demand, partition, state, open)
+                {
                     self.keep(demand, partition, state);
                 }
             }
-            self.pass_over(partition, rank, in_service);
+            self.pass_over(partition, in_service);
+        }
+    }
+
+    fn line_up(&mut self, state: &State, partition: &Partition, group: Arc<Group>) {
+        let first = state.queue(partition).first_of(&group);
+        let turn =
+            first.and_then(|rank| rank.turn(state, self.priorities.as_ref(), partition, &group));
+        self.heads.extend(turn.map(|turn| (turn, (partition.index, group))));
+    }
+
+    /// A group whose first job has left since it was lined up takes the turn of its next.
+    fn first_in_line<'a>(&mut self, state: &'a State) -> Option<(Turn, &'a Partition, Arc<Group>)> {
+        loop {
+            let (turn, (index, group)) = self.heads.pop_first()?;
+            let partition = &state.layout().partitions()[index];
+            match self.passed_over[index] {
+                None => {}
+                Some(_) if state.queue(partition).first_of(&group) == Some(turn.rank) => {
+                    return Some((turn, partition, group));
+                }
+                Some(_) => self.line_up(state, partition, group),
+            }
         }
     }
 
@@ -77,30 +127,22 @@ impl Pass {
         }
     }
 
-    fn pass_over(
-        &mut self,
-        partition: &Partition,
-        rank: Rank,
-        in_service: impl Fn(NodeIndex) -> bool,
-    ) {
-        let cursor = &mut self.cursors[partition.index];
-        let passed_over = cursor.as_ref().map_or(0, |cursor| cursor.passed_over) + 1;
+    fn pass_over(&mut self, partition: &Partition, in_service: impl Fn(NodeIndex) -> bool) {
+        let passed_over = self.passed_over[partition.index].unwrap_or(0) + 1;
         if passed_over == DEPTH {
             self.kept.extend(&partition.nodes);
         }
         let has_open_nodes =
             partition.nodes.iter().any(|node| !self.kept.contains(node) && in_service(*node));
-        *cursor = has_open_nodes.then_some(Cursor { after: Some(rank), passed_over });
+        self.passed_over[partition.index] = has_open_nodes.then_some(passed_over);
     }
+}
 
-    fn first_in_line<'a>(&self, state: &'a State) -> Option<(&'a Partition, Rank, &'a Demand)> {
-        let partitions = state.layout().partitions().iter().zip(&self.cursors);
-        let heads = partitions.filter_map(|(partition, cursor)| {
-            let (rank, demand) = state.queue(partition).heads(cursor.as_ref()?.after).next()?;
-            Some((partition, rank, demand))
-        });
-        heads.min_by_key(|(partition, rank, _)| rank.turn(partition, state))
-    }
+/// Whether a job's start may put others in line, perhaps ahead of where the pass has come to.
+fn frees_others(state: &State, job: &Job) -> bool {
+    let dependents = state.kin().dependents(job.family()).filter_map(|id| state.job(id));
+    let mut conditions = dependents.flat_map(|it| &it.dependency).flat_map(|it| &it.conditions);
+    job.dependency.is_some() || conditions.any(|condition| condition.kind() == Condition::After)
 }
 
 fn licenses(demand: &Demand) -> impl Iterator<Item = usize> {

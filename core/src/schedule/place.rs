@@ -86,11 +86,11 @@ fn choose(
     };
     let fill = |others: &mut dyn Iterator<Item = Offer>| {
         if demand.constraint.counts.is_empty() {
-            return fill(demand, partition, required.clone(), others);
+            return fill(demand, required.clone(), others);
         }
         let mut others = others.collect();
         let counted = count_out(demand, layout, required.clone(), &mut others)?;
-        fill(demand, partition, counted, &mut others.into_iter())
+        fill(demand, counted, &mut others.into_iter())
     };
     fill(&mut others()).or_else(|| {
         // Too few nodes are allowed for the first ones to do, but the roomiest may.
@@ -126,12 +126,11 @@ fn count_out(
 /// Adds nodes to those that must be among them, until the job fits.
 fn fill(
     demand: &Demand,
-    partition: &Partition,
     mut chosen: Vec<Offer>,
     others: &mut dyn Iterator<Item = Offer>,
 ) -> Option<Vec<Offer>> {
-    let min_nodes = demand.min_nodes.max(partition.config.min_nodes) as usize;
-    let max_nodes = demand.max_nodes.min(partition.config.max_nodes.unwrap_or(u32::MAX)) as usize;
+    let min_nodes = demand.min_nodes.max(demand.node_limits.0) as usize;
+    let max_nodes = demand.max_nodes.min(demand.node_limits.1) as usize;
     let after = |(tasks, gpus): (u32, u32), offer: &Offer| {
         (tasks.saturating_sub(offer.tasks), gpus.saturating_sub(offer.job_gpus))
     };

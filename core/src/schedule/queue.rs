@@ -1,108 +1,130 @@
-//! A partition's waiting jobs, grouped by what they ask for: if the first of a group does not fit,
-//! none of it does, so the scheduler looks only at the head of each.
+//! A partition's waiting jobs, in groups that stand or fall together: if the first of a group does not
+//! fit or is over a limit, so is the rest. Within a group only age differs, so its order never changes.
 
 use std::cmp::Reverse;
-use std::ops::Bound;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 
 use super::Demand;
+use crate::policy::preemption::clout;
+use crate::policy::priority::{Priorities, age_per_point};
 use crate::state::{Job, Partition, State};
-use crate::units::JobId;
+use crate::units::{JobId, Time, Uid};
 
-/// A place in line. The least goes first.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Group {
+    pub demand: Demand,
+    owner: Uid,
+    association: u32,
+    account: String,
+    qos: String,
+    nice: i32,
+    priority: Option<u32>,
+}
+
+impl Group {
+    pub fn new(job: &Job, demand: Demand) -> Self {
+        let spec = &job.spec;
+        let (account, qos) = (spec.account.clone(), spec.qos.clone());
+        Self {
+            demand,
+            owner: job.uid(),
+            association: spec.association,
+            account,
+            qos,
+            nice: spec.nice,
+            priority: spec.priority,
+        }
+    }
+}
+
+/// A place in a group. The least goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
-    /// Jobs in a reservation go first, since nobody else can have its nodes.
-    is_unreserved: bool,
-    priority: Reverse<u32>,
+    /// When it began to wait, in points of priority.
+    cohort: u128,
     family: JobId,
     pub job: JobId,
+    since: Time,
+}
+
+/// A place among the jobs of every partition, at one moment. The least goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Turn {
+    /// Jobs in a reservation go first, since nobody else can have its nodes.
+    is_unreserved: bool,
+    precedence: Reverse<(usize, u32, i64)>,
+    age: (JobId, JobId),
+    /// Of the job's partitions.
+    choice: Option<usize>,
+    pub rank: Rank,
 }
 
 impl Rank {
-    pub fn of(job: &Job) -> Self {
-        let by_nice = (1_u32 << 31).saturating_add_signed(job.spec.nice.saturating_neg());
-        Self {
-            is_unreserved: job.spec.reservation.is_empty(),
-            priority: Reverse(job.spec.priority.unwrap_or(by_nice)),
-            family: job.family(),
-            job: job.id(),
-        }
+    pub fn new(state: &State, job: &Job, since: Time) -> Self {
+        let per_point = age_per_point(state.config()).map(|age| age.as_millis().max(1));
+        let cohort = per_point.map_or(0, |per_point| since.since(Time(0)).as_millis() / per_point);
+        Self { cohort, family: job.family(), job: job.id(), since }
     }
 
-    /// As users see it: higher goes first, and never 0, which means held.
-    pub fn priority(self) -> u32 {
-        self.priority.0
-    }
-
-    /// Its place among the jobs of every partition, when it waits in this one.
-    pub(super) fn turn(self, partition: &Partition, state: &State) -> Turn {
-        let asked = state.job(self.job).map_or(&[][..], |job| job.partitions());
-        Turn {
-            is_unreserved: self.is_unreserved,
-            tier: Reverse(partition.config.priority_tier),
+    /// Without `priorities`, jobs go by age alone.
+    pub fn turn(
+        self,
+        state: &State,
+        priorities: Option<&Priorities>,
+        partition: &Partition,
+        group: &Group,
+    ) -> Option<Turn> {
+        let spec = &state.job(self.job)?.spec;
+        let score =
+            priorities.map_or(0, |it| it.score(state, spec, &group.demand, partition, self.since));
+        Some(Turn {
+            is_unreserved: spec.reservation.is_empty(),
+            precedence: Reverse((clout(state, spec), partition.config.priority_tier, score)),
+            age: (self.family, self.job),
+            choice: spec.partitions.iter().position(|name| *name == partition.config.name),
             rank: self,
-            choice: asked.iter().position(|name| *name == partition.config.name),
-        }
+        })
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Turn {
-    is_unreserved: bool,
-    tier: Reverse<u32>,
-    pub rank: Rank,
-    /// Of the job's partitions.
-    choice: Option<usize>,
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Queue {
-    groups: OrdMap<Arc<Demand>, OrdSet<Rank>>,
-    heads: OrdMap<Rank, Arc<Demand>>,
-}
+pub struct Queue(OrdMap<Arc<Group>, OrdSet<Rank>>);
 
 impl Queue {
-    /// The first job of each group, in order, from `after` on.
-    pub fn heads(&self, after: Option<Rank>) -> impl Iterator<Item = (Rank, &Demand)> {
-        let from = after.map_or(Bound::Unbounded, Bound::Excluded);
-        self.heads.range((from, Bound::Unbounded)).map(|(rank, demand)| (*rank, &**demand))
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 
-    pub fn groups(&self) -> impl Iterator<Item = (&Demand, &OrdSet<Rank>)> {
-        self.groups.iter().map(|(demand, ranks)| (&**demand, ranks))
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
-    pub fn has(&self, demand: &Demand) -> bool {
-        self.groups.contains_key(demand)
+    pub fn groups(&self) -> impl Iterator<Item = (&Arc<Group>, &OrdSet<Rank>)> {
+        self.0.iter()
     }
 
-    pub fn insert(&mut self, demand: Demand, rank: Rank) {
-        let (demand, mut group) =
-            self.take(&demand).unwrap_or_else(|| (Arc::new(demand), OrdSet::new()));
-        group.insert(rank);
-        self.put(demand, group);
+    pub fn first_of(&self, group: &Group) -> Option<Rank> {
+        self.0.get(group)?.get_min().copied()
     }
 
-    pub fn remove(&mut self, demand: &Demand, rank: Rank) {
-        if let Some((demand, mut group)) = self.take(demand) {
-            group.remove(&rank);
-            self.put(demand, group);
-        }
+    /// The copy of a group that the queue already has.
+    pub fn find(&self, group: &Group) -> Option<Arc<Group>> {
+        self.0.get_key_value(group).map(|(group, _)| group.clone())
     }
 
-    fn take(&mut self, demand: &Demand) -> Option<(Arc<Demand>, OrdSet<Rank>)> {
-        let (demand, group) = self.groups.remove_with_key(demand)?;
-        self.heads.remove(group.get_min()?);
-        Some((demand, group))
+    pub fn insert(&mut self, group: Arc<Group>, rank: Rank) {
+        self.0.entry(group).or_default().insert(rank);
     }
 
-    fn put(&mut self, demand: Arc<Demand>, group: OrdSet<Rank>) {
-        if let Some(&head) = group.get_min() {
-            self.heads.insert(head, demand.clone());
-            self.groups.insert(demand, group);
+    pub fn remove(&mut self, group: &Group, rank: Rank) {
+        if self
+            .0
+            .get_mut(group)
+            .is_some_and(|ranks| ranks.remove(&rank).is_some() && ranks.is_empty())
+        {
+            self.0.remove(group);
         }
     }
 }

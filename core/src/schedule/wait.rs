@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::dependency;
 use super::reserved::admits;
-use crate::state::{Job, State};
+use crate::state::{Job, Run, State};
 use crate::units::Time;
 
 /// A warning leaves a job this long to set its traps, or half its time if that is less.
@@ -77,6 +77,8 @@ pub(super) fn throttle_room(state: &State, job: &Job) -> u32 {
 pub enum Alarm {
     /// It asked for a signal before its time limit.
     Warning,
+    /// It is to make way for another, and its grace is over.
+    Preempted,
     /// It can no longer finish by its deadline.
     Deadline,
     /// Its dependency can never be met, and it is not to wait for ever.
@@ -85,10 +87,9 @@ pub enum Alarm {
 
 pub fn alarm(state: &State, job: &Job) -> Option<(Time, Alarm)> {
     if let Some(run) = job.running() {
-        let lead = Duration::from_secs(job.spec.warning?.lead_s.into());
-        let earliest = run.started + SETTLING.min(job.time_limit().duration()? / 2);
-        let time = earliest.max(job.expiry(state.now())? - lead);
-        return (!run.was_warned && !run.suspension.is_on).then_some((time, Alarm::Warning));
+        let displaced = run.preemption.filter(|_| run.progress.stop.is_none());
+        let displaced = displaced.map(|preemption| (preemption.grace_end, Alarm::Preempted));
+        return warning(state, job, run).into_iter().chain(displaced).min_by_key(|(time, _)| *time);
     }
     let by_default = state.config().kill_on_invalid_dependency;
     if job.spec.kill_on_invalid_dependency.unwrap_or(by_default)
@@ -98,4 +99,11 @@ pub fn alarm(state: &State, job: &Job) -> Option<(Time, Alarm)> {
     }
     let last_start = Time(job.spec.deadline_ms?) - job.time_limit().duration().unwrap_or_default();
     Some((last_start + Duration::from_millis(1), Alarm::Deadline))
+}
+
+fn warning(state: &State, job: &Job, run: &Run) -> Option<(Time, Alarm)> {
+    let lead = Duration::from_secs(job.spec.warning?.lead_s.into());
+    let earliest = run.started + SETTLING.min(job.time_limit().duration()? / 2);
+    let time = earliest.max(job.expiry(state.now())? - lead);
+    (!run.was_warned && !run.suspension.is_on).then_some((time, Alarm::Warning))
 }

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use muster_proto::v1::edit::Kind as Edit;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
-    self, AttemptId, Batch, BatchId, Request, Reservation, StepStarted, Transaction, UnitId,
+    self, AttemptId, Batch, BatchId, Edits, Request, Reservation, StepStarted, Transaction, UnitId,
 };
 
-use super::{Job, PayloadNames, Phase, Progress, Run, State, Step};
+use super::{Facts, Job, Payer, PayloadNames, Phase, Progress, Run, State, Step};
+use crate::directory::holder;
 use crate::units::{AttachmentName, Attempt, JobId, RequestId, Time, Uid, Unit};
 
 /// The newest format of events that this build reads, and the one that it writes.
@@ -112,6 +114,12 @@ impl State {
                     .outage
                     .clone_from(&changed.outage);
             }
+            Kind::DirectoryEdited(edits) => self.edit_directory(edits)?,
+            Kind::UsageDecayed(decayed) => self.facts.meters.decay(
+                decayed.factor_billionths,
+                &self.facts.directory,
+                self.facts.now,
+            ),
             Kind::Reserved(reservation) => self.reserve(&reservation.name, Some(reservation)),
             Kind::Unreserved(name) => self.reserve(name, None),
             Kind::JobSubmitted(submitted) => self.submit(submitted)?,
@@ -122,14 +130,18 @@ impl State {
             Kind::JobUpdated(updated) => self.update(updated)?,
             Kind::JobStarted(started) => self.start(started)?,
             Kind::JobSuspended(suspended) => self.suspend(suspended)?,
+            Kind::JobPreempted(preempted) => self.preempt(preempted)?,
             Kind::JobWarned(id) => self.revise_run((*id).into(), |run| run.was_warned = true)?,
             Kind::StepStarted(started) => self.start_step(started)?,
             Kind::Signalled(sent) => {
                 self.progress(sent.unit)?.signals.push(need(sent.signal, "signal")?)
             }
-            Kind::Stopping(stopping) => {
-                self.progress(stopping.unit)?.stop.clone_from(&stopping.stop)
-            }
+            Kind::Stopping(stopping) => match unit(stopping.unit)? {
+                Unit { attempt, step: None } => {
+                    self.revise_run(attempt, |run| run.progress.stop.clone_from(&stopping.stop))?
+                }
+                _ => self.progress(stopping.unit)?.stop.clone_from(&stopping.stop),
+            },
             Kind::ShareEnded(ended) => {
                 self.progress(ended.unit)?
                     .ended
@@ -149,6 +161,54 @@ impl State {
             Kind::JobEnded(ended) => return self.end(ended).map(Some),
         }
         Ok(None)
+    }
+
+    /// What a removed association has used stays with its account.
+    fn edit_directory(&mut self, edits: &Edits) -> Result<()> {
+        let (Facts { directory, meters, now, .. }, mut moves_jobs) = (&mut self.facts, false);
+        for edit in &edits.edits {
+            let edit = need(edit.kind.as_ref(), "edit")?;
+            match edit {
+                Edit::Association(new) => {
+                    moves_jobs |=
+                        directory.association(new.id).is_some_and(|old| old.parent != new.parent)
+                }
+                Edit::Qos(new) => {
+                    moves_jobs |=
+                        directory.qos.get(&new.name).is_some_and(|old| old.flags != new.flags)
+                }
+                Edit::RemoveAssociation(id) => {
+                    // An account's own may be put back at once, under a new id, above live jobs.
+                    moves_jobs |= directory.children(*id).next().is_some();
+                    let heir =
+                        directory.association(*id).and_then(|old| directory.own(holder(old)));
+                    meters.reset(
+                        Payer::Association(*id),
+                        heir.map(|it| Payer::Association(it.id)),
+                        *now,
+                    );
+                }
+                Edit::ResetAssociation(id) => {
+                    directory
+                        .subtree(*id)
+                        .into_iter()
+                        .for_each(|id| meters.reset(Payer::Association(id), None, *now));
+                }
+                Edit::RemoveQos(name) | Edit::ResetQos(name) => {
+                    meters.reset(Payer::Qos(name.clone()), None, *now)
+                }
+                Edit::Account(_)
+                | Edit::Person(_)
+                | Edit::RemoveAccount(_)
+                | Edit::RemovePerson(_) => {}
+            }
+            directory.edit(edit);
+        }
+        directory.revision += 1;
+        if moves_jobs {
+            self.reindex();
+        }
+        Ok(())
     }
 
     fn reserve(&mut self, name: &str, reservation: Option<&Reservation>) {

@@ -10,8 +10,9 @@ use imbl::{OrdMap, OrdSet, Vector};
 use muster_proto::v1::{NodeConfig, Reservation, Share, job_spec};
 
 use super::timers::Timers;
-use super::{Job, Kin, Layout, Load, NodeIndex, State, Tally, Usage};
-use crate::schedule::{Demand, Queue, Rank, alarm, obstacle, wait};
+use super::{Held, Holdings, Job, Kin, Layout, Load, NodeIndex, Scope, State, Tally, Usage, rate};
+use crate::schedule::{Demand, Group, Queue, Rank, alarm, obstacle, wait};
+use crate::tres::Tres;
 use crate::units::JobId;
 
 #[derive(Clone, Default)]
@@ -22,14 +23,23 @@ pub(super) struct Index {
     pub licenses: Load,
     pub reserved: OrdMap<NodeIndex, Vec<Arc<Reservation>>>,
     pub kin: Kin,
+    pub holdings: Holdings,
     pub attended: OrdSet<JobId>,
     pub task_count: u64,
     /// By partition: the jobs that want only resources.
     pub queues: Vector<Queue>,
+    queued: OrdMap<JobId, Queued>,
     /// When a job that waits for a time is to be filed again.
     pub postponed: Timers,
     /// When the leader has to do something to a job.
     pub alarms: Timers,
+}
+
+/// Where a job is in line: its group in each partition, by the partition's index.
+#[derive(Clone)]
+struct Queued {
+    rank: Rank,
+    groups: Box<[(usize, Arc<Group>)]>,
 }
 
 impl State {
@@ -53,6 +63,7 @@ impl State {
         (&own.usage, &own.kin, &own.queues) == (&fresh.usage, &fresh.kin, &fresh.queues)
             && (&own.postponed, &own.alarms) == (&fresh.postponed, &fresh.alarms)
             && (&own.attended, own.task_count) == (&fresh.attended, fresh.task_count)
+            && own.holdings == fresh.holdings
             && same(&own.licenses, &fresh.licenses)
     }
 
@@ -111,6 +122,7 @@ impl State {
             index.attended.insert(job.id());
         }
         index.on_resources(job, Usage::take, Load::add);
+        self.on_holdings(job, Holdings::add);
     }
 
     fn unlink(&mut self, job: &Job) {
@@ -119,6 +131,7 @@ impl State {
         index.task_count -= u64::from(job.task_count());
         index.attended.remove(&job.id());
         index.on_resources(job, Usage::release, Load::subtract);
+        self.on_holdings(job, Holdings::subtract);
     }
 
     fn file(&mut self, job: &Job) {
@@ -126,29 +139,48 @@ impl State {
         if !job.is_pending() {
             return;
         }
-        if let Err(wait) = wait(self, job) {
-            return self.index.postponed.set(job.id(), wait.until());
+        let rank = match wait(self, job) {
+            Ok(ready) => Rank::new(self, job, ready.since),
+            Err(wait) => return self.index.postponed.set(job.id(), wait.until()),
+        };
+        let partitions =
+            job.partitions().iter().filter_map(|name| self.layout().find_partition(name));
+        let groups = partitions.filter_map(|partition| {
+            let group = Group::new(job, Demand::new(&job.spec, &partition.config, self));
+            let known = self.queue(partition).find(&group);
+            let group = known.or_else(|| {
+                obstacle(&group.demand, partition, self).is_none().then(|| Arc::new(group))
+            });
+            Some((partition.index, group?))
+        });
+        let groups: Box<[_]> = groups.collect();
+        for (partition, group) in &groups {
+            self.index.queues[*partition].insert(group.clone(), rank);
         }
-        let layout = self.index.layout.clone();
-        for partition in job.partitions().iter().filter_map(|name| layout.find_partition(name)) {
-            let demand = Demand::new(&job.spec, &partition.config, &layout);
-            if self.queue(partition).has(&demand) || obstacle(&demand, partition, self).is_none() {
-                self.index.queues[partition.index].insert(demand, Rank::of(job));
-            }
-        }
+        self.index.queued.insert(job.id(), Queued { rank, groups });
     }
 
     fn unfile(&mut self, job: &Job) {
-        let Index { layout, queues, postponed, alarms, .. } = &mut self.index;
+        let Index { queues, queued, postponed, alarms, .. } = &mut self.index;
         alarms.set(job.id(), None);
-        if job.is_pending() {
-            postponed.set(job.id(), None);
-            for partition in job.partitions().iter().filter_map(|name| layout.find_partition(name))
-            {
-                let demand = Demand::new(&job.spec, &partition.config, layout);
-                queues[partition.index].remove(&demand, Rank::of(job));
-            }
+        postponed.set(job.id(), None);
+        if let Some(Queued { rank, groups }) = queued.remove(&job.id()) {
+            groups.iter().for_each(|(partition, group)| queues[*partition].remove(group, rank));
         }
+    }
+
+    fn on_holdings(&mut self, job: &Job, change: fn(&mut Holdings, Vec<Scope>, &Held)) {
+        let scopes = self.scopes(job.uid(), &job.spec, job.partitions());
+        let held = match job.running() {
+            _ if scopes.is_empty() => return,
+            None => Held::waiting(job.task_count()),
+            Some(run) => {
+                let expiry =
+                    job.expiry(run.suspension.changed.unwrap_or(run.started)).unwrap_or_default();
+                Held::running(Tres::of_allocation(&run.allocation), rate(job), expiry)
+            }
+        };
+        change(&mut self.index.holdings, scopes, &held);
     }
 }
 

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use muster_proto::v1::{
-    self, ArrayThrottled, Dependency, Hold, JobEnded, JobHeld, JobRevived, JobStarted, JobState,
-    JobSubmitted, JobSuspended, JobUpdated, TaskRange, TasksSplit,
+    self, ArrayThrottled, Dependency, Hold, JobEnded, JobHeld, JobPreempted, JobRevived,
+    JobStarted, JobState, JobSubmitted, JobSuspended, JobUpdated, TaskRange, TasksSplit,
 };
 
 use super::apply::{ApplyError, Result, attempt, need, payload};
-use super::{End, Job, Part, Phase, Run, State, Tally};
+use super::{End, Job, Part, Phase, Preemption, Run, State, Tally};
 use crate::tasks::TaskSet;
 use crate::units::{Attempt, JobId, Time};
 
@@ -121,15 +121,30 @@ impl State {
             job.phase = Phase::Running(Box::new(run));
             (job.eligible, job.dependency) = (Some(Time(started.eligible_ms)), None);
         });
+        self.facts.meters.run(&self.facts.jobs[&attempt.job], now);
         Ok(())
     }
 
     pub(super) fn suspend(&mut self, suspended: &JobSuspended) -> Result<()> {
-        let now = self.now();
-        self.revise_run(attempt(suspended.attempt)?, |run| {
+        let (attempt, now) = (attempt(suspended.attempt)?, self.now());
+        let changes =
+            |job: &Job| job.running().is_some_and(|it| it.suspension.is_on != suspended.suspended);
+        let job = self.find(attempt.job, changes)?;
+        match suspended.suspended {
+            true => self.facts.meters.halt(&job, now, now),
+            false => self.facts.meters.run(&job, now),
+        }
+        self.revise_run(attempt, |run| {
             run.suspension.set(suspended.suspended, now);
             run.amendments += 1;
         })
+    }
+
+    pub(super) fn preempt(&mut self, preempted: &JobPreempted) -> Result<()> {
+        let &JobPreempted { attempt: id, by, grace_end_ms, requeue } = preempted;
+        let preemption =
+            Preemption { by: JobId(by), at: self.now(), grace_end: Time(grace_end_ms), requeue };
+        self.revise_run(attempt(id)?, |run| run.preemption = Some(preemption))
     }
 
     pub(super) fn revise_run(&mut self, id: Attempt, change: impl FnOnce(&mut Run)) -> Result<()> {
@@ -145,6 +160,10 @@ impl State {
     pub(super) fn end(&mut self, ended: &JobEnded) -> Result<Job> {
         let (attempt, at) = (attempt(ended.attempt)?, Time(ended.end_ms));
         let old = self.find(attempt.job, |job| job.attempt == attempt)?;
+        if let Some(run) = old.running().filter(|run| !run.suspension.is_on) {
+            let halted = at.max(run.suspension.changed.unwrap_or(at));
+            self.facts.meters.halt(&old, halted, self.facts.now);
+        }
         let next = ended.requeue.then(|| self.next_attempt(&old, ended.state()));
         if next.is_none() {
             self.count(&old, |tally, tasks| tally.end(tasks, ended.state(), at));

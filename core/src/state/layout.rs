@@ -6,6 +6,7 @@ use std::sync::Arc;
 use muster_proto::v1::{Config, Counted, NodeConfig, PartitionConfig};
 
 use super::Load;
+use crate::syntax::weights::{self, Weight};
 
 /// A node's place in the configuration. It is never stored, since a new configuration changes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,6 +17,7 @@ pub struct Partition {
     pub config: PartitionConfig,
     /// In the order in which they are filled.
     pub nodes: Vec<NodeIndex>,
+    pub weights: Vec<Weight>,
 }
 
 #[derive(Default)]
@@ -23,6 +25,7 @@ pub struct Layout {
     config: Arc<Config>,
     nodes: BTreeMap<String, NodeIndex>,
     capacities: Vec<Load>,
+    cpus: u64,
     partitions: Vec<Partition>,
 }
 
@@ -39,10 +42,12 @@ impl Layout {
                 partition.nodes.iter().filter_map(|name| nodes.get(name).copied()).collect();
             members.sort_by_key(|node| (config.nodes[node.0].weight, *node));
             members.dedup();
-            Partition { index, config: partition.clone(), nodes: members }
+            let weights = weights::parse(&partition.billing_weights).unwrap_or_default();
+            Partition { index, config: partition.clone(), nodes: members, weights }
         });
         let capacities = config.nodes.iter().map(Load::capacity).collect();
-        Self { partitions: partitions.collect(), capacities, nodes, config }
+        let cpus = config.nodes.iter().map(|node| u64::from(node.cpus)).sum();
+        Self { partitions: partitions.collect(), capacities, cpus, nodes, config }
     }
 
     pub fn config(&self) -> &Config {
@@ -56,6 +61,11 @@ impl Layout {
     /// All that jobs may have of a node.
     pub fn capacity(&self, node: NodeIndex) -> &Load {
         &self.capacities[node.0]
+    }
+
+    /// Of all nodes together.
+    pub fn cpus(&self) -> u64 {
+        self.cpus
     }
 
     /// Those of them that the cluster has.

@@ -3,6 +3,7 @@
 //! A clone costs a few pointers, so a snapshot is taken wherever one is convenient.
 
 mod apply;
+mod holdings;
 mod index;
 mod job;
 mod jobs;
@@ -10,6 +11,7 @@ mod kin;
 mod layout;
 mod live;
 mod load;
+mod meters;
 mod replies;
 mod run;
 mod tally;
@@ -17,15 +19,18 @@ mod timers;
 mod usage;
 
 pub use apply::{ApplyError, FORMAT_VERSION};
+pub use holdings::{Held, Holdings, Scope};
 pub use job::{End, Job, Part, PayloadNames, Phase};
 pub use kin::Kin;
 pub use layout::{Layout, NodeIndex, Partition};
 pub use live::Live;
 pub use load::{Load, gpu_groups};
-pub use run::{Progress, Run, Step};
+pub use meters::{Meters, Payer, rate};
+pub use run::{Preemption, Progress, Run, Step};
 pub use tally::{Fate, Tally};
 pub use usage::Usage;
 
+use std::collections::BTreeSet;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
@@ -33,8 +38,9 @@ use imbl::OrdMap;
 use muster_proto::v1::{BatchId, Config, Founded, Hardware, Outage, Reply, Reservation};
 use serde::{Deserialize, Serialize};
 
+use crate::directory::Directory;
 use crate::schedule::Queue;
-use crate::units::{AttachmentName, JobId, RequestId, Time, Uid};
+use crate::units::{AttachmentName, JobId, Minutes, RequestId, Time, Uid};
 use index::Index;
 use replies::Replies;
 
@@ -45,6 +51,8 @@ pub struct Facts {
     now: Time,
     founded: Option<Arc<Founded>>,
     config: Arc<Config>,
+    directory: Directory,
+    meters: Meters,
     nodes: OrdMap<String, Node>,
     /// Pending and running jobs. Those that end leave for the history.
     jobs: OrdMap<JobId, Arc<Job>>,
@@ -108,6 +116,18 @@ impl State {
         !self.config().cluster_name.is_empty()
     }
 
+    pub fn directory(&self) -> &Directory {
+        &self.facts.directory
+    }
+
+    pub fn meters(&self) -> &Meters {
+        &self.facts.meters
+    }
+
+    pub fn holdings(&self) -> &Holdings {
+        &self.index.holdings
+    }
+
     pub fn layout(&self) -> &Layout {
         &self.index.layout
     }
@@ -150,6 +170,12 @@ impl State {
         let ids =
             self.layout().find_node(name).into_iter().flat_map(|node| self.usage(node).jobs());
         ids.filter_map(|id| self.job(id))
+    }
+
+    /// The jobs that hold a part of any node, by id.
+    pub fn running(&self) -> impl Iterator<Item = &Job> {
+        let ids = BTreeSet::from_iter(self.index.usage.iter().flat_map(Usage::jobs));
+        ids.into_iter().filter_map(|id| self.job(id)).map(|job| &**job)
     }
 
     pub fn job(&self, id: JobId) -> Option<&Arc<Job>> {
@@ -203,7 +229,13 @@ impl State {
     /// When the passing of time next changes something.
     pub fn next_deadline(&self) -> Option<Time> {
         let ends = self.reservations().map(|reservation| Time(reservation.end_ms));
-        ends.chain(self.index.postponed.next()).chain(self.index.alarms.next()).min()
+        let timers = [self.index.postponed.next(), self.index.alarms.next(), self.next_decay()];
+        ends.chain(timers.into_iter().flatten()).min()
+    }
+
+    pub(crate) fn next_decay(&self) -> Option<Time> {
+        let priorities = self.config().priorities.filter(|it| it.half_life_minutes > 0)?;
+        Some(self.meters().last_decay()? + Minutes(priorities.period_minutes).horizon())
     }
 
     /// A job whose alarm has gone off.
@@ -213,7 +245,7 @@ impl State {
 
     /// Whether any job waits only for its turn.
     pub fn has_queue(&self) -> bool {
-        self.index.queues.iter().any(|queue| queue.heads(None).next().is_some())
+        self.index.queues.iter().any(|queue| !queue.is_empty())
     }
 
     pub(crate) fn queue(&self, partition: &Partition) -> &Queue {

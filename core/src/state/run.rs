@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::PayloadNames;
 use crate::syntax::hostlist;
-use crate::units::{StepId, Time};
+use crate::units::{JobId, StepId, Time};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
@@ -29,6 +29,15 @@ pub struct Run {
     /// Of its time limit, as it now is.
     pub was_warned: bool,
     pub was_backfilled: bool,
+    pub preemption: Option<Preemption>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Preemption {
+    pub by: JobId,
+    pub at: Time,
+    pub grace_end: Time,
+    pub requeue: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -81,7 +90,13 @@ impl Run {
             amendments: 0,
             was_warned: false,
             was_backfilled,
+            preemption: None,
         }
+    }
+
+    /// Whether it is stopping, or is to make way for another job.
+    pub fn is_leaving(&self) -> bool {
+        self.progress.stop.is_some() || self.preemption.is_some()
     }
 
     /// What it keeps from other jobs: its shares, less their CPUs while it is suspended.

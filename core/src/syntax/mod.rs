@@ -15,6 +15,7 @@ pub mod signal;
 pub mod size;
 #[cfg(test)]
 pub(crate) mod tests;
+pub mod weights;
 
 use std::str::FromStr;
 

@@ -6,6 +6,7 @@ use muster_proto::v1::{Signal, Warning};
 use super::{Expected, number, without_prefix};
 
 pub const KILL: u32 = 9;
+pub const TERM: u32 = 15;
 /// SIGRTMAX.
 pub const MOST: u32 = 64;
 

@@ -1,19 +1,23 @@
 //! What readers are shown. Reasons and priorities are worked out here, when read, and never stored.
 
+mod directory;
 mod reason;
 mod trial;
 mod window;
 
+pub use directory::Sight;
 pub use trial::trial;
 pub use window::Window;
 
 use imbl::OrdMap;
 use muster_proto::v1::{
-    Counted, Forecast, JobState, JobView, NodeView, PartitionConfig, StepView, Vitals,
+    Counted, Forecast, JobState, JobView, NodeView, PartitionConfig, PriorityView, StepView, Vitals,
 };
 
+use crate::policy::billing::Bill;
+use crate::policy::priority;
 use crate::schedule::reserved::is_maintenance;
-use crate::schedule::{Demand, Forecasts, Rank, Wait, dependency, wait};
+use crate::schedule::{Demand, Forecasts, Wait, dependency, wait};
 use crate::state::{Job, NodeIndex, Run, State};
 use crate::units::{StepId, Time};
 use reason::Reasons;
@@ -84,6 +88,14 @@ impl<'a> Viewer<'a> {
             _ => job.eligible,
         };
         let suspension = run.map(|run| run.suspension).unwrap_or_default();
+        let (state, preemption) = (self.state, run.and_then(|run| run.preemption));
+        let first = job.partitions().first().and_then(|name| state.layout().find_partition(name));
+        let demand = Demand::new(&job.spec, &PartitionConfig::default(), state);
+        // A job's age counts until it starts.
+        let since =
+            self.now - run.map_or(self.now, |run| run.started).since(eligible.unwrap_or(self.now));
+        let score =
+            first.map(|it| self.reasons.priorities.score(state, &job.spec, &demand, it, since));
         JobView {
             id: job.id().0,
             attempt: job.attempt.number,
@@ -91,14 +103,12 @@ impl<'a> Viewer<'a> {
             spec: Some((*job.spec).clone()),
             state: job.state().into(),
             reason: self.reasons.of(job),
-            priority: job.eligible.map_or(0, |_| Rank::of(job).priority()),
+            priority: job.eligible.and(score).map_or(0, priority::shown),
             submit_ms: job.submitted.0,
             eligible_ms: eligible.map(|time| time.0),
             start_ms: run.map(|run| run.started.0),
             end_ms: end.map(|end| end.at.0),
-            requested: Some(
-                Demand::new(&job.spec, &PartitionConfig::default(), self.state.layout()).totals(),
-            ),
+            requested: Some(demand.totals()),
             allocation: run.map(|run| (*run.allocation).clone()),
             stop: end.map_or(run.and_then(|run| run.progress.stop.clone()), |end| end.stop.clone()),
             outcome: end.and_then(|end| end.outcome.clone()),
@@ -114,7 +124,27 @@ impl<'a> Viewer<'a> {
             suspended_ms: suspension.total(end.map_or(self.now, |end| end.at)).as_millis() as u64,
             suspend_ms: suspension.changed.map(|time| time.0),
             backfilled: run.is_some_and(|run| run.was_backfilled),
+            requested_billing_millionths: Bill::least(state, &job.spec, &demand, first)
+                .billing_millionths,
+            preempt_ms: preemption.map(|preemption| preemption.at.0),
+            preempted_by: preemption.map_or(0, |preemption| preemption.by.0),
+            priorities: Vec::new(),
         }
+    }
+
+    /// For a job that waits only for its turn, what makes up its priority in each of its partitions.
+    pub fn priorities(&self, job: &Job) -> Vec<PriorityView> {
+        let state = self.state;
+        let Some(ready) = job.is_pending().then(|| wait(state, job).ok()).flatten() else {
+            return Vec::new();
+        };
+        let partitions =
+            job.partitions().iter().filter_map(|name| state.layout().find_partition(name));
+        let views = partitions.map(|partition| {
+            let demand = Demand::new(&job.spec, &partition.config, state);
+            self.reasons.priorities.view(state, &job.spec, &demand, partition, ready.since)
+        });
+        views.collect()
     }
 
     fn forecast(&self, job: &Job, wait: Option<Wait>) -> Option<Forecast> {

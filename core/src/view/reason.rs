@@ -7,11 +7,14 @@ use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{Hold, JobState, outcome};
 
 use super::Presence;
+use crate::policy::entitlement::Bar;
+use crate::policy::priority::Priorities;
 use crate::schedule::reserved::{self, barrier, is_maintenance, is_open, is_within};
 use crate::schedule::{
-    Demand, Obstacle, Wait, dependency, fits_idle, has_licenses, obstacle, wait,
+    Demand, Obstacle, Permit, Rank, Veto, Wait, dependency, fits_idle, has_licenses, obstacle,
+    place, wait,
 };
-use crate::state::{End, Job, NodeIndex, Partition, Phase, State};
+use crate::state::{End, Job, Load, NodeIndex, Partition, Phase, State};
 use crate::syntax::hostlist;
 use crate::units::{JobId, Time};
 
@@ -22,13 +25,20 @@ pub(super) struct Reasons<'a> {
     state: &'a State,
     presence: &'a Presence,
     now: Time,
+    pub priorities: Priorities,
     /// By partition and reservation: the job that the next free resources go to.
     first_in_line: BTreeMap<(usize, String), Option<JobId>>,
 }
 
 impl<'a> Reasons<'a> {
     pub fn new(state: &'a State, presence: &'a Presence, now: Time) -> Self {
-        Self { state, presence, now, first_in_line: BTreeMap::new() }
+        Self {
+            state,
+            presence,
+            now,
+            priorities: Priorities::new(now),
+            first_in_line: BTreeMap::new(),
+        }
     }
 
     pub fn of(&mut self, job: &Job) -> String {
@@ -56,8 +66,8 @@ impl<'a> Reasons<'a> {
         let layout = self.state.layout();
         let mut first = None;
         for partition in job.partitions().iter().filter_map(|name| layout.find_partition(name)) {
-            let demand = Demand::new(&job.spec, &partition.config, layout);
-            match self.barred(&demand, partition) {
+            let demand = Demand::new(&job.spec, &partition.config, self.state);
+            match self.barred(job, &demand, partition) {
                 None if self.first_in_line(partition, &demand.reservation) == Some(job.id()) => {
                     return "Resources".to_owned();
                 }
@@ -69,7 +79,7 @@ impl<'a> Reasons<'a> {
     }
 
     /// What keeps the job out of a partition, other than the jobs that are on its nodes or ahead of it.
-    fn barred(&self, demand: &Demand, partition: &Partition) -> Option<String> {
+    fn barred(&self, job: &Job, demand: &Demand, partition: &Partition) -> Option<String> {
         let reason = match (partition.config.state(), obstacle(demand, partition, self.state)) {
             (PartitionState::Down, _) => "PartitionDown",
             (PartitionState::Inactive, _) => "PartitionInactive",
@@ -79,6 +89,7 @@ impl<'a> Reasons<'a> {
                 "BadConstraints"
             }
             (_, Some(Obstacle::Size)) => "PartitionConfig",
+            _ if let Some(reason) = self.veto(job, demand, partition) => return Some(reason),
             _ if !has_licenses(self.state, demand) => "Licenses",
             _ if self.has_nodes(demand, partition) => return None,
             _ => return Some(self.missing_nodes(demand, partition)),
@@ -106,16 +117,44 @@ impl<'a> Reasons<'a> {
     }
 
     fn first_in_line(&mut self, partition: &Partition, reservation: &str) -> Option<JobId> {
-        let key = (partition.index, reservation.to_owned());
+        let (state, key) = (self.state, (partition.index, reservation.to_owned()));
         if !self.first_in_line.contains_key(&key) {
-            let first = self.state.queue(partition).heads(None).find(|(_, demand)| {
-                demand.reservation == reservation
-                    && has_licenses(self.state, demand)
-                    && self.has_nodes(demand, partition)
+            let groups = state
+                .queue(partition)
+                .groups()
+                .filter(|(it, _)| it.demand.reservation == reservation);
+            let turn =
+                |group, rank: &Rank| rank.turn(state, Some(&self.priorities), partition, group);
+            let heads =
+                groups.filter_map(|(group, ranks)| Some((turn(group, ranks.get_min()?)?, group)));
+            let first = BTreeMap::from_iter(heads).into_iter().find(|(turn, group)| {
+                state
+                    .job(turn.rank.job)
+                    .is_some_and(|job| self.barred(job, &group.demand, partition).is_none())
             });
-            self.first_in_line.insert(key.clone(), first.map(|(rank, _)| rank.job));
+            self.first_in_line.insert(key.clone(), first.map(|(turn, _)| turn.rank.job));
         }
         self.first_in_line[&key]
+    }
+
+    /// A limit on what the job asks for or, failing that, on what it would be given.
+    fn veto(&self, job: &Job, demand: &Demand, partition: &Partition) -> Option<String> {
+        let (state, layout) = (self.state, self.state.layout());
+        let place = |demand: &Demand| {
+            let on = |room: &dyn Fn(NodeIndex) -> Load| {
+                place(demand, partition, state, |it| self.in_service(it).then(|| room(it)))
+            };
+            on(&|node| state.free(node)).or_else(|| on(&|node| layout.capacity(node).clone()))
+        };
+        let permit = Permit::new(state, job, demand, partition, state.holdings());
+        let placed =
+            permit.and_then(|it| if it.has_limits() { it.place(demand, place) } else { Ok(None) });
+        Some(match placed.err()? {
+            Veto::Limit(rule) => rule.reason(),
+            Veto::Bar(Bar::Account) => "AccountNotAllowed".to_owned(),
+            Veto::Bar(Bar::Qos) => "QOSNotAllowed".to_owned(),
+            Veto::Bar(Bar::MissingQos) => "InvalidQOS".to_owned(),
+        })
     }
 
     fn has_nodes(&self, demand: &Demand, partition: &Partition) -> bool {

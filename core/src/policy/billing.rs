@@ -1,0 +1,126 @@
+//! What a job takes, as limits count it, and what it is billed for that.
+
+use muster_proto::v1::{Charge, Counted, JobSpec};
+
+use crate::schedule::{Demand, Portion};
+use crate::state::{Partition, State};
+use crate::syntax::gres::GPU;
+use crate::tres::{BILLION, MILLION, Tres};
+
+/// A job's resources: the least that it asks for, or what a placement would give it.
+#[derive(Clone, Debug)]
+pub struct Bill {
+    pub tres: Tres,
+    /// The most of each on any one node.
+    pub per_node: Tres,
+    pub billing_millionths: u64,
+    usage_factor_millionths: u64,
+}
+
+impl Bill {
+    pub fn least(
+        state: &State,
+        spec: &JobSpec,
+        demand: &Demand,
+        partition: Option<&Partition>,
+    ) -> Self {
+        let (totals, nodes) = (demand.totals(), u64::from(demand.min_nodes.max(1)));
+        let mut tres = Tres::of_job(totals.cpus.into(), totals.memory_mib, nodes);
+        count(&mut tres, GPU, &demand.gpu_model, totals.gpus.into());
+        for (name, model, each) in &demand.counted {
+            count(&mut tres, name, model, each.saturating_mul(nodes));
+        }
+        let per_node = tres.scaled(1, demand.max_nodes.max(1).into());
+        Self::new(state, spec, partition, tres, per_node)
+    }
+
+    /// It pays for all that it blocks, such as the rest of a core or of an exclusive node.
+    pub fn placed(
+        state: &State,
+        spec: &JobSpec,
+        partition: &Partition,
+        portions: &[Portion],
+    ) -> Self {
+        let (mut tres, mut per_node) = (Tres::default(), Tres::default());
+        for Portion { node, load, .. } in portions {
+            let (node, mut here) =
+                (state.layout().node(*node), Tres::of_job(load.cpus.into(), load.memory.0, 1));
+            let others =
+                node.resources.iter().flat_map(|it| &it.has).map(|it| (&*it.name, &it.model));
+            let kinds = node.gpus.iter().map(|group| (GPU, &group.model)).chain(others);
+            kinds
+                .zip(&load.counts)
+                .for_each(|((name, model), taken)| count(&mut here, name, model, *taken));
+            tres.add(&here);
+            per_node.raise(&here);
+        }
+        tres.set("", 1);
+        Self::new(state, spec, Some(partition), tres, per_node)
+    }
+
+    fn new(
+        state: &State,
+        spec: &JobSpec,
+        partition: Option<&Partition>,
+        mut tres: Tres,
+        per_node: Tres,
+    ) -> Self {
+        for Counted { name, count, .. } in &spec.licenses {
+            tres.set(&format!("license/{name}"), (*count).into());
+        }
+        let billing_millionths = billing(state, partition, &tres).try_into().unwrap_or(u64::MAX);
+        tres.set("billing", u128::from(billing_millionths) / MILLION);
+        let factor =
+            state.directory().qos.get(&spec.qos).and_then(|qos| qos.usage_factor_millionths);
+        Self {
+            tres,
+            per_node,
+            billing_millionths,
+            usage_factor_millionths: factor.unwrap_or(MILLION as u64),
+        }
+    }
+
+    /// What it would be charged each millisecond, in millionths.
+    pub fn rate(&self) -> Tres {
+        let mut exact = self.tres.scaled(MILLION, 1);
+        exact.set("billing", self.billing_millionths.into());
+        exact.scaled(self.usage_factor_millionths.into(), MILLION)
+    }
+
+    pub fn charge(&self, partition: &Partition) -> Charge {
+        Charge {
+            billing_millionths: self.billing_millionths,
+            usage_factor_millionths: self.usage_factor_millionths,
+            partition_qos: partition.config.qos.clone(),
+            named: self.tres.named().map(|(name, count)| (name.to_owned(), count as u64)).collect(),
+        }
+    }
+}
+
+/// A resource with a model counts under both its names.
+fn count(tres: &mut Tres, name: &str, model: &str, more: u64) {
+    let typed = (!model.is_empty()).then(|| format!("gres/{name}:{}", model.to_ascii_lowercase()));
+    for name in
+        (more > 0).then(|| typed.into_iter().chain([format!("gres/{name}")])).into_iter().flatten()
+    {
+        tres.set(&name, tres.get(&name) + u128::from(more));
+    }
+}
+
+/// In millionths. Without weights, a job is billed for its CPUs.
+fn billing(state: &State, partition: Option<&Partition>, tres: &Tres) -> u128 {
+    let Some(weights) = partition.map(|it| &it.weights).filter(|weights| !weights.is_empty())
+    else {
+        return tres.get("cpu") * MILLION;
+    };
+    let (mut on_nodes, mut licenses) = (0_u128, 0_u128);
+    for weight in weights {
+        let cost = tres.get(&weight.tres).saturating_mul(weight.billionths) / weight.per;
+        match (weight.tres.starts_with("license/"), state.config().bills_the_most) {
+            (true, _) => licenses = licenses.saturating_add(cost),
+            (false, true) => on_nodes = on_nodes.max(cost),
+            (false, false) => on_nodes = on_nodes.saturating_add(cost),
+        }
+    }
+    on_nodes.saturating_add(licenses) / (BILLION / MILLION)
+}

@@ -1,0 +1,274 @@
+//! Limits on associations and QOS. Each kind is one row of a table: whose jobs it counts, and what of them.
+//!
+//! As in Slurm, the first to set a limit decides: the partition's QOS, the job's QOS, and then its
+//! association and each above it. Only a limit on a group holds at every association that sets it.
+
+use std::collections::BTreeSet;
+
+use muster_proto::v1::limit::Kind;
+use muster_proto::v1::qos::Flag;
+use muster_proto::v1::{Association, JobSpec, Limit, PartitionConfig, Qos};
+
+use super::billing::Bill;
+use crate::directory::has_flag;
+use crate::state::{Held, Holdings, Payer, Scope, State};
+use crate::tres::{MILLION, MINUTE_MS};
+use crate::units::{Minutes, Uid};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Over {
+    Group,
+    User,
+    Account,
+    Job,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Measure {
+    Submitted,
+    Running,
+    PerNode,
+    Least,
+    /// Times the job's limit.
+    Minutes,
+    /// What running jobs may yet be charged, if each reaches its limit.
+    Committed,
+    /// That, and what has been charged.
+    Charged,
+}
+
+/// The kind, what it counts, and its reason: for CPUs or jobs, and then for any other TRES.
+type Row = (Kind, Over, Measure, &'static str, &'static str);
+
+/// In the order in which they are tried.
+const TABLE: &[Row] = &[
+    (Kind::MaxWall, Over::Job, Measure::Minutes, "MaxWallDurationPerJobLimit", ""),
+    (Kind::MaxTres, Over::Job, Measure::Running, "MaxCpuPerJobLimit", "Max*PerJob"),
+    (
+        Kind::MaxTresMins,
+        Over::Job,
+        Measure::Minutes,
+        "MaxCpuMinutesPerJobLimit",
+        "Max*MinutesPerJob",
+    ),
+    (Kind::MaxTresPerNode, Over::Job, Measure::PerNode, "MaxCpuPerNode", "Max*PerNode"),
+    (Kind::MinTres, Over::Job, Measure::Least, "MinCpuNotSatisfied", "Min*"),
+    (Kind::GrpSubmitJobs, Over::Group, Measure::Submitted, "GrpSubmitJobsLimit", ""),
+    (
+        Kind::MaxSubmitJobsPerAccount,
+        Over::Account,
+        Measure::Submitted,
+        "MaxSubmitJobsPerAccount",
+        "",
+    ),
+    (Kind::MaxSubmitJobs, Over::User, Measure::Submitted, "MaxSubmitJobLimit", ""),
+    (Kind::GrpJobs, Over::Group, Measure::Running, "GrpJobsLimit", ""),
+    (Kind::GrpWall, Over::Group, Measure::Charged, "GrpWallLimit", ""),
+    (Kind::MaxJobsPerAccount, Over::Account, Measure::Running, "MaxJobsPerAccount", ""),
+    (Kind::MaxJobs, Over::User, Measure::Running, "MaxJobsLimit", ""),
+    (Kind::GrpTresMins, Over::Group, Measure::Charged, "GrpCPUMinutesLimit", "Grp*Minutes"),
+    (Kind::GrpTres, Over::Group, Measure::Running, "GrpCpuLimit", "Grp*"),
+    (
+        Kind::GrpTresRunMins,
+        Over::Group,
+        Measure::Committed,
+        "GrpCPURunMinutesLimit",
+        "Grp*RunMinutes",
+    ),
+    (
+        Kind::MaxTresPerAccount,
+        Over::Account,
+        Measure::Running,
+        "MaxCpuPerAccount",
+        "Max*PerAccount",
+    ),
+    (Kind::MaxTresPerUser, Over::User, Measure::Running, "MaxCpuPerUserLimit", "Max*PerUser"),
+];
+
+/// Where Slurm's name departs from the pattern.
+const IRREGULAR: &[(&str, &str)] = &[
+    ("AssocGrpMem", "AssocGrpMemLimit"),
+    ("AssocGrpNode", "AssocGrpNodeLimit"),
+    ("AssocMaxNodePerJob", "AssocMaxNodePerJobLimit"),
+    ("QOSGrpMemory", "QOSGrpMemLimit"),
+    ("QOSGrpNode", "QOSGrpNodeLimit"),
+    ("QOSMaxJobsLimit", "QOSMaxJobsPerUserLimit"),
+    ("QOSMaxNodePerJob", "QOSMaxNodePerJobLimit"),
+    ("QOSMaxNodePerUser", "QOSMaxNodePerUserLimit"),
+    ("QOSMaxSubmitJobLimit", "QOSMaxSubmitJobPerUserLimit"),
+];
+
+pub fn counts_tres(kind: Kind) -> bool {
+    TABLE.iter().any(|row| row.0 == kind && !row.4.is_empty())
+}
+
+pub fn is_for_associations(kind: Kind) -> bool {
+    kind < Kind::MaxTresPerUser
+}
+
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Qos(&'a Qos),
+    Association(&'a Association),
+}
+
+/// A limit that holds for a job.
+#[derive(Clone, Copy)]
+pub struct Rule<'a> {
+    row: &'static Row,
+    pub limit: &'a Limit,
+    pub source: Source<'a>,
+}
+
+impl Rule<'_> {
+    pub fn reason(&self) -> String {
+        let &(_, over, _, for_cpus, pattern) = self.row;
+        let (prefix, memory) = match self.source {
+            Source::Qos(_) if over == Over::Account => ("", "Memory"),
+            Source::Qos(_) => ("QOS", "Memory"),
+            Source::Association(_) => ("Assoc", "Mem"),
+        };
+        let reason = prefix.to_owned()
+            + &match self.limit.tres.split('/').next().unwrap_or_default() {
+                "" | "cpu" => for_cpus.to_owned(),
+                "mem" => pattern.replace('*', memory),
+                "node" => pattern.replace('*', "Node"),
+                "billing" => pattern.replace('*', "Billing"),
+                "license" => pattern.replace('*', "License"),
+                _ => pattern.replace('*', "GRES"),
+            };
+        IRREGULAR
+            .iter()
+            .find(|(regular, _)| *regular == reason)
+            .map_or(reason, |it| it.1.to_owned())
+    }
+}
+
+/// The limits on one job in one partition.
+pub struct Limits<'a> {
+    state: &'a State,
+    owner: Uid,
+    spec: &'a JobSpec,
+    rules: Vec<Rule<'a>>,
+    denies: bool,
+}
+
+impl<'a> Limits<'a> {
+    pub fn new(
+        state: &'a State,
+        owner: Uid,
+        spec: &'a JobSpec,
+        partition: &PartitionConfig,
+    ) -> Self {
+        let mut limits = Self { state, owner, spec, rules: Vec::new(), denies: false };
+        if !state.config().enforce_limits {
+            return limits;
+        }
+        let directory = state.directory();
+        let mut qos = [&partition.qos, &spec.qos].map(|name| directory.qos.get(name));
+        if qos[1].is_some_and(|own| has_flag(own, Flag::OverPartQos)) {
+            qos.reverse();
+        }
+        limits.denies = qos.iter().flatten().any(|qos| has_flag(qos, Flag::DenyOnLimit));
+        let lineage = directory
+            .association(spec.association)
+            .into_iter()
+            .flat_map(|it| directory.lineage(it));
+        let sources = qos.into_iter().flatten().map(|qos| (Source::Qos(qos), &qos.limits));
+        let mut decided = BTreeSet::new();
+        for (source, set) in sources.chain(lineage.map(|it| (Source::Association(it), &it.limits)))
+        {
+            for limit in set {
+                let Some(row) = TABLE.iter().find(|row| row.0 == limit.kind()) else { continue };
+                let (key, is_shared) = (
+                    (row.0, &limit.tres),
+                    matches!((source, row.1), (Source::Association(_), Over::Group)),
+                );
+                if if is_shared { !decided.contains(&key) } else { decided.insert(key) } {
+                    limits.rules.push(Rule { row, limit, source });
+                }
+            }
+        }
+        limits.rules.sort_by_key(|rule| TABLE.iter().position(|row| row.0 == rule.row.0));
+        limits
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rules.is_empty()
+    }
+
+    /// The longest time limit that a job may have.
+    pub fn max_wall(&self) -> Option<Minutes> {
+        let rule = self.rules.iter().find(|rule| rule.row.0 == Kind::MaxWall)?;
+        Some(Minutes(rule.limit.value.try_into().unwrap_or(u32::MAX)))
+    }
+
+    /// The limit that refuses so many new tasks: one on submissions or, with `DenyOnLimit`, one that the
+    /// job would break by itself.
+    pub fn refusal(&self, bill: &Bill, tasks: u64) -> Option<Rule<'a>> {
+        let nothing = Holdings::default();
+        self.rules.iter().copied().find(|rule| match rule.row.2 {
+            Measure::Submitted => {
+                let held = self.held(rule, self.state.holdings()).map_or(0, |held| held.submitted);
+                tasks > 0 && held + tasks > rule.limit.value
+            }
+            _ => {
+                self.denies
+                    && rule.row.2 != Measure::Charged
+                    && self.is_broken(rule, bill, &nothing)
+            }
+        })
+    }
+
+    /// The limit that the job would break if it started now, beside `holdings`.
+    pub fn breach(&self, bill: &Bill, holdings: &Holdings) -> Option<Rule<'a>> {
+        self.rules.iter().copied().find(|rule| self.is_broken(rule, bill, holdings))
+    }
+
+    /// A job that takes none of something is not held up by a limit on it.
+    fn is_broken(&self, rule: &Rule, bill: &Bill, holdings: &Holdings) -> bool {
+        let (tres, value) = (&*rule.limit.tres, u128::from(rule.limit.value));
+        let (own, held) = (bill.tres.get(tres), self.held(rule, holdings));
+        let (now, minutes) = (self.state.now(), u128::from(self.spec.time_limit_minutes()));
+        let is_overdrawn = |charged: u128| {
+            let own = bill.rate().get(tres).saturating_mul(minutes * MINUTE_MS);
+            let others =
+                charged.saturating_add(held.map_or(0, |held| held.committed(now).get(tres)));
+            own > 0 && own.saturating_add(others) > value * MILLION * MINUTE_MS
+        };
+        match rule.row.2 {
+            Measure::Submitted => false,
+            Measure::Running => {
+                own > 0 && own + held.map_or(0, |held| held.running.get(tres)) > value
+            }
+            Measure::PerNode => bill.per_node.get(tres) > value,
+            Measure::Least => own < value,
+            Measure::Minutes => own * minutes > value,
+            Measure::Committed => is_overdrawn(0),
+            Measure::Charged => is_overdrawn(self.charged(rule.source, tres)),
+        }
+    }
+
+    fn held<'h>(&self, rule: &Rule, holdings: &'h Holdings) -> Option<&'h Held> {
+        holdings.get(&match (rule.source, rule.row.1) {
+            (_, Over::Job) => return None,
+            (Source::Association(it), Over::Group) => Scope::Association(it.id),
+            (Source::Association(_), _) => Scope::Association(self.spec.association),
+            (Source::Qos(qos), Over::Group) => Scope::Qos(qos.name.clone()),
+            (Source::Qos(qos), Over::User) => Scope::QosUser(qos.name.clone(), self.owner),
+            (Source::Qos(qos), Over::Account) => {
+                Scope::QosAccount(qos.name.clone(), self.spec.account.clone())
+            }
+        })
+    }
+
+    fn charged(&self, source: Source, tres: &str) -> u128 {
+        let payers = match source {
+            Source::Qos(qos) => vec![Payer::Qos(qos.name.clone())],
+            Source::Association(it) => {
+                self.state.directory().subtree(it.id).into_iter().map(Payer::Association).collect()
+            }
+        };
+        payers.iter().map(|payer| self.state.meters().used(payer, self.state.now()).get(tres)).sum()
+    }
+}

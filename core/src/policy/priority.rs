@@ -1,0 +1,154 @@
+//! A waiting job's priority: a weighted sum of factors, less its nice value. It is worked out when it is
+//! needed, so neither age nor usage is ever written down for a job.
+
+use std::cell::OnceCell;
+use std::time::Duration;
+
+use muster_proto::v1::{self, Config, JobSpec, PriorityView};
+
+use super::fair_tree::{FairTree, fair_tree};
+use crate::schedule::Demand;
+use crate::state::{Partition, State};
+use crate::tres::BILLION;
+use crate::units::Time;
+
+/// Every job's under `priority/basic`, so that nice values move it either way.
+const BASIC: i64 = 1 << 31;
+
+/// The weights that are in force, if any are.
+pub fn weights(config: &Config) -> Option<v1::Priorities> {
+    config.priorities.filter(|priorities| priorities.multifactor)
+}
+
+/// How long a job waits for each point of priority, if age counts.
+pub fn age_per_point(config: &Config) -> Option<Duration> {
+    let weights = weights(config)?;
+    Duration::from_mins(weights.max_age_minutes.into()).checked_div(weights.age)
+}
+
+/// The priorities of one moment. What is costly is worked out at most once, and only if it has a weight.
+pub struct Priorities {
+    now: Time,
+    tree: OnceCell<FairTree>,
+    highest_association: OnceCell<u32>,
+}
+
+impl Priorities {
+    pub fn new(now: Time) -> Self {
+        Self { now, tree: OnceCell::new(), highest_association: OnceCell::new() }
+    }
+
+    /// Of a job that has waited only for its turn `since`. It may be below 1, so that nice values still
+    /// order jobs there.
+    pub fn score(
+        &self,
+        state: &State,
+        spec: &JobSpec,
+        demand: &Demand,
+        partition: &Partition,
+        since: Time,
+    ) -> i64 {
+        match (spec.priority, weights(state.config())) {
+            (Some(fixed), _) => fixed.into(),
+            (None, None) => BASIC - i64::from(spec.nice),
+            (None, Some(weights)) => {
+                sum(&weights, &self.factors(state, spec, demand, partition, since))
+                    - i64::from(spec.nice)
+            }
+        }
+    }
+
+    pub fn view(
+        &self,
+        state: &State,
+        spec: &JobSpec,
+        demand: &Demand,
+        partition: &Partition,
+        since: Time,
+    ) -> PriorityView {
+        PriorityView {
+            partition: partition.config.name.clone(),
+            priority: shown(self.score(state, spec, demand, partition, since)),
+            ..self.factors(state, spec, demand, partition, since)
+        }
+    }
+
+    fn factors(
+        &self,
+        state: &State,
+        spec: &JobSpec,
+        demand: &Demand,
+        partition: &Partition,
+        since: Time,
+    ) -> PriorityView {
+        let weights =
+            weights(state.config()).filter(|_| spec.priority.is_none()).unwrap_or_default();
+        let (directory, layout) = (state.directory(), state.layout());
+        let weighed =
+            |weight: u32, factor: &dyn Fn() -> u64| if weight == 0 { 0 } else { factor() };
+        let max_age = Duration::from_mins(weights.max_age_minutes.into());
+        let association = || {
+            let lineage = directory
+                .association(spec.association)
+                .into_iter()
+                .flat_map(|it| directory.lineage(it));
+            let highest =
+                || directory.associations().filter_map(|it| it.priority).max().unwrap_or(0);
+            ratio(
+                lineage.filter_map(|it| it.priority).next().unwrap_or(0),
+                *self.highest_association.get_or_init(highest),
+            )
+        };
+        let fair_share = || {
+            let place = self.tree.get_or_init(|| fair_tree(state, self.now)).get(&spec.association);
+            place.and_then(|place| place.factor).unwrap_or(0) as u64
+        };
+        let size = || {
+            let nodes = ratio(demand.min_nodes, state.config().nodes.len() as u64);
+            let size = (nodes + ratio(demand.totals().cpus, layout.cpus())) / 2;
+            if weights.favor_small { BILLION as u64 - size } else { size }
+        };
+        let factors = layout.partitions().iter().map(|it| it.config.priority_factor);
+        let qos = || {
+            let highest = directory.qos.values().map(|qos| qos.priority).max().unwrap_or(0);
+            ratio(directory.qos.get(&spec.qos).map_or(0, |qos| qos.priority), highest)
+        };
+        PriorityView {
+            age: weighed(weights.age, &|| {
+                ratio(self.now.since(since).as_millis(), max_age.as_millis())
+            }),
+            association: weighed(weights.association, &association),
+            fair_share: weighed(weights.fair_share, &fair_share),
+            size: weighed(weights.size, &size),
+            partition_factor: weighed(weights.partition, &|| {
+                ratio(partition.config.priority_factor, factors.clone().max().unwrap_or(0))
+            }),
+            qos: weighed(weights.qos, &qos),
+            ..PriorityView::default()
+        }
+    }
+}
+
+/// As users see it: never 0, which means held.
+pub fn shown(score: i64) -> u32 {
+    score.clamp(1, u32::MAX.into()) as u32
+}
+
+/// In billionths, and at most 1.
+fn ratio(part: impl Into<u128>, whole: impl Into<u128>) -> u64 {
+    (part.into() * BILLION).checked_div(whole.into()).unwrap_or(0).min(BILLION) as u64
+}
+
+fn sum(weights: &v1::Priorities, factors: &PriorityView) -> i64 {
+    let terms = [
+        (weights.age, factors.age),
+        (weights.association, factors.association),
+        (weights.fair_share, factors.fair_share),
+        (weights.size, factors.size),
+        (weights.partition, factors.partition_factor),
+        (weights.qos, factors.qos),
+    ];
+    let sum: u128 =
+        terms.iter().map(|(weight, factor)| u128::from(*weight) * u128::from(*factor)).sum();
+    (sum / BILLION) as i64
+}

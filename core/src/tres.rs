@@ -1,0 +1,96 @@
+//! Amounts of trackable resources, by the names that limits and billing weights give them.
+
+use std::collections::BTreeMap;
+
+use muster_proto::v1::Allocation;
+use serde::{Deserialize, Serialize};
+
+pub const MILLION: u128 = 1_000_000;
+pub const BILLION: u128 = 1_000_000_000;
+pub const MINUTE_MS: u128 = 60_000;
+
+/// Under the empty name are jobs, so that counts of jobs and wall time are measured as the rest are.
+const FIXED: [&str; 5] = ["", "cpu", "mem", "node", "billing"];
+
+/// Wide enough to be multiplied by a time and a factor.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tres {
+    fixed: [u128; FIXED.len()],
+    /// None is 0.
+    named: BTreeMap<String, u128>,
+}
+
+impl Tres {
+    pub fn of_job(cpus: u64, memory_mib: u64, nodes: u64) -> Self {
+        Self { fixed: [1, cpus, memory_mib, nodes, 0].map(u128::from), named: BTreeMap::new() }
+    }
+
+    /// With the whole part of its billing, as Slurm shows it.
+    pub fn of_allocation(Allocation { shares, charge, .. }: &Allocation) -> Self {
+        let cpus = shares.iter().map(|share| share.cpus.len() as u64).sum();
+        let mut tres =
+            Self::of_job(cpus, shares.iter().map(|it| it.memory_mib).sum(), shares.len() as u64);
+        if let Some(charge) = charge {
+            tres.set("billing", u128::from(charge.billing_millionths) / MILLION);
+            charge.named.iter().for_each(|(name, count)| tres.set(name, (*count).into()));
+        }
+        tres
+    }
+
+    pub fn get(&self, name: &str) -> u128 {
+        match FIXED.iter().position(|fixed| *fixed == name) {
+            Some(index) => self.fixed[index],
+            None => self.named.get(name).copied().unwrap_or(0),
+        }
+    }
+
+    pub fn set(&mut self, name: &str, amount: u128) {
+        match FIXED.iter().position(|fixed| *fixed == name) {
+            Some(index) => self.fixed[index] = amount,
+            None if amount == 0 => drop(self.named.remove(name)),
+            None => drop(self.named.insert(name.to_owned(), amount)),
+        }
+    }
+
+    pub fn named(&self) -> impl Iterator<Item = (&str, u128)> {
+        self.named.iter().map(|(name, amount)| (&**name, *amount))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, u128)> {
+        FIXED.into_iter().zip(self.fixed).chain(self.named())
+    }
+
+    pub fn is_nothing(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.combine(other, u128::saturating_add);
+    }
+
+    pub fn subtract(&mut self, other: &Self) {
+        self.combine(other, u128::saturating_sub);
+    }
+
+    /// Takes the greater of each amount.
+    pub fn raise(&mut self, other: &Self) {
+        self.combine(other, u128::max);
+    }
+
+    /// Each amount, multiplied and then divided.
+    pub fn scaled(&self, times: u128, over: u128) -> Self {
+        let scale = |amount: u128| {
+            (amount / over).saturating_mul(times).saturating_add(amount % over * times / over)
+        };
+        let named = self.named.iter().map(|(name, amount)| (name.clone(), scale(*amount)));
+        Self {
+            fixed: self.fixed.map(scale),
+            named: named.filter(|(_, amount)| *amount > 0).collect(),
+        }
+    }
+
+    fn combine(&mut self, other: &Self, with: fn(u128, u128) -> u128) {
+        self.fixed = std::array::from_fn(|index| with(self.fixed[index], other.fixed[index]));
+        other.named().for_each(|(name, amount)| self.set(name, with(self.get(name), amount)));
+    }
+}
