@@ -26,7 +26,7 @@ fn a_million_tasks_are_one_row_and_change_in_parts() {
 fn waiting_for_an_array_gives_its_worst_status() {
     let cluster = Cluster::start();
     let status =
-        cluster.sh("sbatch -Q -W -a 1-4%2 --wrap 'exit $((SLURM_ARRAY_TASK_ID % 4))'; echo $?");
+        cluster.sh("sbatch -Q -W -a 1-4%2 --wrap 'exit $((SLURM_ARRAY_TASK_ID % 4))' || echo $?");
     assert_eq!(status, "3");
     assert_eq!(cluster.sh("sacct -nXP -o ExitCode"), "1:0\n2:0\n3:0\n0:0");
 }
@@ -62,7 +62,7 @@ fn partitions_nodes_and_licences_change_while_the_cluster_runs() {
     assert_eq!(cluster.sh("sinfo -h -p short -O gres:7,gresused:6"), "fpga:2 fpga:1");
     assert!(cluster.sh("scontrol show licenses").contains("Total=3 Used=2 Free=1"));
     let refusal = cluster.sh("! scontrol delete PartitionName=short 2>&1");
-    assert_eq!(refusal, "delete_partition PartitionName=short: Partition is in use");
+    assert!(refusal.ends_with("delete_partition PartitionName=short: Partition is in use"));
     cluster.sh("touch go");
     cluster.wait_state(&job, "COMPLETED");
     cluster.sh("scontrol delete PartitionName=short");

@@ -163,7 +163,7 @@ fn filters_that_the_cluster_does_not_apply() {
         ["7 ", "7 ", "7 ", "", "", ""]
     );
     assert_eq!(query("-s preempted", 0).filter, Some(views::no_job()));
-    assert_eq!(query("-j 7_1", 0).filter, Some(views::no_job()));
+    assert_eq!(query("-j 7+1", 0).filter, Some(views::no_job()));
 }
 
 #[test]
