@@ -14,9 +14,12 @@ pub mod sattach;
 pub mod sbatch;
 pub mod scancel;
 pub mod scontrol;
+pub mod sdiag;
+pub mod seff;
 mod signals;
 pub mod sinfo;
 pub mod squeue;
+pub mod sreport;
 pub mod srun;
 pub mod sstat;
 mod table;
@@ -37,8 +40,11 @@ pub const COMMANDS: &[(&str, Main)] = &[
     ("sbatch", sbatch::main),
     ("scancel", scancel::main),
     ("scontrol", scontrol::main),
+    ("sdiag", sdiag::main),
+    ("seff", seff::main),
     ("sinfo", sinfo::main),
     ("squeue", squeue::main),
+    ("sreport", sreport::main),
     ("srun", srun::main),
     ("sstat", sstat::main),
 ];

@@ -24,3 +24,9 @@ pub fn user_name(uid: u32) -> Option<String> {
 pub fn group_name(gid: u32) -> Option<String> {
     Some(Group::from_gid(Gid::from_raw(gid)).ok()??.name)
 }
+
+/// A user's full name, or nothing if this host does not know them.
+pub fn proper_name(user: &str) -> String {
+    let gecos = User::from_name(user).ok().flatten().map(|user| user.gecos).unwrap_or_default();
+    gecos.to_string_lossy().split(',').next().unwrap_or_default().into()
+}

@@ -75,11 +75,11 @@ impl Reading {
         }
     }
 
-    fn viewer(&self) -> Viewer<'_> {
+    pub fn viewer(&self) -> Viewer<'_> {
         Viewer::new(&self.state, &self.outlook, self.now)
     }
 
-    fn sight(&self) -> Sight<'_> {
+    pub fn sight(&self) -> Sight<'_> {
         Sight::new(&self.state, &self.user)
     }
 
@@ -261,7 +261,7 @@ impl Reading {
     }
 
     /// The history may be ahead of the state. An end that the state has not seen is left out.
-    fn is_known(&self, job: &Job) -> bool {
+    pub fn is_known(&self, job: &Job) -> bool {
         let is_past = || self.state.job(job.id()).is_none_or(|live| live.attempt > job.attempt);
         job.end().is_none() || self.state.has_issued(job.id()) && is_past()
     }

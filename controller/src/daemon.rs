@@ -23,7 +23,7 @@ use tracing::{info, warn};
 
 use crate::replica::{Replica, SledShelf};
 use crate::service::{Controller, Error, World};
-use crate::{Address, grpc};
+use crate::{Address, Call, grpc, site};
 
 /// In log entries. It bounds what a restart replays.
 const CHECKPOINT_INTERVAL: u64 = 1024;
@@ -96,8 +96,9 @@ fn member(id: u64, address: &Address) -> Member {
 }
 
 /// Runs the controller until SIGTERM or SIGINT, or until it must stop.
-pub fn run(options: &Options) -> Result<()> {
-    serve(options).map_err(|error| match needs_repair(&error) {
+/// With `system_mail`, this host's own mailer stands in for a missing `MailProg`.
+pub fn run(options: &Options, system_mail: bool) -> Result<()> {
+    serve(options, system_mail.then(site::system_mailer).flatten()).map_err(|error| match needs_repair(&error) {
         true => anyhow!(
             "{error}\nRun `muster repair {}` to have it copy the log from the other controllers.",
             options.data.display()
@@ -106,7 +107,7 @@ pub fn run(options: &Options) -> Result<()> {
     })
 }
 
-fn serve(options: &Options) -> Result<()> {
+fn serve(options: &Options, mailer: Option<&'static str>) -> Result<()> {
     let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     rustix::process::setrlimit(
         rustix::process::Resource::Nofile,
@@ -140,7 +141,7 @@ fn serve(options: &Options) -> Result<()> {
             operator_uid,
         };
         let controller = Controller::new(
-            Host::new(&credentials, &options.controllers)?,
+            Host::new(&credentials, &options.controllers, mailer)?,
             log.clone(),
             replica,
             founded,
@@ -215,16 +216,21 @@ async fn listen(address: &str) -> Result<TcpIncoming> {
 struct Host {
     names: Vec<String>,
     clients: BTreeMap<String, ControllerClient<Channel>>,
+    mailer: Option<&'static str>,
 }
 
 impl Host {
-    fn new(credentials: &Credentials, controllers: &[Address]) -> Result<Self> {
+    fn new(
+        credentials: &Credentials,
+        controllers: &[Address],
+        mailer: Option<&'static str>,
+    ) -> Result<Self> {
         let peers = controllers.iter().filter(|peer| peer.name != credentials.identity().host);
         let clients = peers.map(|peer| {
             Ok((peer.name.clone(), ControllerClient::new(credentials.dial(&peer.for_agents())?)))
         });
         let clients: BTreeMap<_, _> = clients.collect::<Result<_>>()?;
-        Ok(Self { names: clients.keys().cloned().collect(), clients })
+        Ok(Self { names: clients.keys().cloned().collect(), clients, mailer })
     }
 }
 
@@ -256,5 +262,13 @@ impl World for Host {
 
     fn peers(&self) -> &[String] {
         &self.names
+    }
+
+    fn mailer(&self) -> Option<&str> {
+        self.mailer
+    }
+
+    async fn run(&self, call: Call) -> std::io::Result<Vec<u8>> {
+        site::run(call).await
     }
 }

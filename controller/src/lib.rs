@@ -8,14 +8,18 @@ mod answer;
 mod daemon;
 mod grpc;
 mod leader;
+mod meter;
 mod peers;
 mod read;
 mod recall;
 pub mod replica;
 mod service;
+mod site;
 mod turnstile;
 mod upkeep;
+mod usage;
 
 pub use address::Address;
 pub use daemon::{Options, found, repair, run};
 pub use service::{Controller, Error, Unavailable, World};
+pub use site::Call;

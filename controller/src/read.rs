@@ -11,9 +11,10 @@ use muster_core::units::{JobId, Uid};
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Answer, Query, User, WatchQuery};
 use muster_raft::Runtime;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::answer::{Failure, Reading, Selection};
+use crate::meter;
 use crate::replica::lock;
 use crate::service::{Controller, Unavailable, World};
 use crate::turnstile::Place;
@@ -24,7 +25,13 @@ type Pages = BoxStream<'static, Answer>;
 
 impl<W: World> Controller<W> {
     pub async fn read(self: Arc<Self>, user: User, query: Query) -> Result<Pages, Unavailable> {
-        match self.answer(user, query).await {
+        let (began, uid) = (Instant::now(), user.uid);
+        let name = query.subject.as_ref().map(meter::query_name);
+        let answered = self.answer(user, query).await;
+        if let Some((name, office)) = name.zip(self.office().ok()) {
+            office.meter.served(name, uid, began.elapsed());
+        }
+        match answered {
             Ok(pages) => Ok(pages),
             Err(Failure::Refused(refusal)) => {
                 Ok(only(Answer { refused: Some(refusal), ..Answer::default() }))
@@ -35,7 +42,7 @@ impl<W: World> Controller<W> {
     }
 
     async fn answer(&self, user: User, query: Query) -> Result<Pages, Failure> {
-        let subject = query
+        let mut subject = query
             .subject
             .ok_or_else(|| refuse_with(Code::Malformed, "a query needs a known subject"))?;
         // Watches last long, so they are counted apart.
@@ -45,6 +52,10 @@ impl<W: World> Controller<W> {
         permit(&self.replica.state(), &user, Act::of_query(&subject), None)?;
         if let Subject::Watch(query) = &subject {
             self.watch(&user, *query).await;
+        }
+        if let Subject::Trial(spec) = &mut subject {
+            self.office().or(Err(Failure::Unavailable))?;
+            self.filter_trial(&user, spec).await?;
         }
         let outlook = self.office().map(|office| office.outlook).unwrap_or_default();
         let (state, history) = self.replica.view();
@@ -66,6 +77,18 @@ impl<W: World> Controller<W> {
             }
             Subject::Directory(query) => {
                 return Ok(only(Self::work(&place, move || source.directory(query)).await?));
+            }
+            Subject::Usage(query) => {
+                return Ok(only(Self::work(&place, move || source.usage(query)).await??));
+            }
+            Subject::Diagnostics(query) => {
+                let meter = self.office().or(Err(Failure::Unavailable))?.meter;
+                if query.reset {
+                    meter.reset(reading.now);
+                }
+                let mut figures = Self::work(&place, move || meter.read(&source.state)).await?;
+                figures.leader = self.log.status().me.name;
+                return Ok(only(Answer { diagnostics: Some(figures), ..reading.heading() }));
             }
             Subject::Trial(spec) => {
                 return Ok(only(Self::work(&place, move || source.trial(spec)).await??));

@@ -12,7 +12,7 @@ use muster_core::attendance::Directive;
 use muster_core::decide::{Past, Recall};
 use muster_core::refusal::{Code, refuse};
 use muster_core::state::PayloadNames;
-use muster_core::units::{AttachmentName, JobId, Time, Uid};
+use muster_core::units::{AttachmentName, JobId, RequestId, Time, Uid};
 use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::{
     Caller, Command, ControllerStatus, Founded, Order, Payload, Refusal, Reply, Report, User,
@@ -21,13 +21,15 @@ use muster_proto::v1::{
 use muster_raft::{Log, Member, Runtime};
 use prost::Message;
 use tokio::sync::{SetOnce, mpsc, oneshot};
+use tokio::time::Instant;
 
 use crate::answer::Failure;
 use crate::leader::{FromNode, FromUser, Office, SessionId};
 use crate::peers::Peers;
-use crate::recall;
 use crate::replica::{Replica, lock};
+use crate::site::{Call, Filtering, Verdict};
 use crate::turnstile::Turnstile;
+use crate::{meter, recall};
 
 /// How many of one user's commands, and of their reads, are served at once.
 const COMMANDS_AT_ONCE: usize = 256;
@@ -48,6 +50,10 @@ pub trait World: Send + Sync + 'static {
     fn rejoin(&self, name: &str, me: &Member) -> impl Future<Output = ()> + Send;
     /// The names of the other controllers.
     fn peers(&self) -> &[String];
+    /// The program that sends mail if the configuration names none.
+    fn mailer(&self) -> Option<&str>;
+    /// Runs one of the site's programs, and gives what it printed if it succeeded. Dropping this ends it.
+    fn run(&self, call: Call) -> impl Future<Output = io::Result<Vec<u8>>> + Send;
 }
 
 /// This controller does not lead, or stopped leading before it could answer.
@@ -77,6 +83,7 @@ pub struct Controller<W: World> {
     /// The attended jobs that their owners have asked after since the leader last looked.
     pub(crate) watched: Mutex<BTreeSet<JobId>>,
     pub(crate) failure: SetOnce<Error>,
+    pub(crate) filtering: Filtering,
     commands: Turnstile,
     pub(crate) reads: Turnstile,
     pub(crate) watches: Turnstile,
@@ -95,6 +102,7 @@ impl<W: World> Controller<W> {
             peers: Mutex::default(),
             watched: Mutex::default(),
             failure: SetOnce::new(),
+            filtering: Filtering::default(),
             commands: Turnstile::new(COMMANDS_AT_ONCE),
             reads: Turnstile::new(READS_AT_ONCE),
             watches: Turnstile::new(READS_AT_ONCE),
@@ -137,19 +145,42 @@ impl<W: World> Controller<W> {
         &self,
         host: String,
         user: User,
-        command: Command,
+        mut command: Command,
     ) -> Result<Reply, Unavailable> {
         let place = match self.commands.join(Uid(user.uid)) {
             Ok(place) => place,
             Err(refusal) => return Ok(refused(refusal)),
         };
+        // Only with an open office is the state known to have the latest filter.
+        let (meter, began, uid) = (self.office()?.meter, Instant::now(), user.uid);
+        let name = command.action.as_ref().map(meter::command_name);
+        let verdict = self.screen(&user, &mut command).await;
         let caller = Caller { user: Some(user), host };
-        place.serve(self.decide(caller, command)).await
+        let reply = place.serve(self.decide(caller, command, verdict)).await;
+        name.iter().for_each(|name| meter.served(name, uid, began.elapsed()));
+        reply
+    }
+
+    /// A command that was answered is not filtered again. Even a refusal goes by way of the leader's
+    /// loop, which alone knows whether an earlier copy of the command is about to be committed.
+    async fn screen(&self, user: &User, command: &mut Command) -> Verdict {
+        let id = command.request_id[..].try_into().map(RequestId);
+        let is_new = id.is_ok_and(|id| self.replica.state().reply(Uid(user.uid), id).is_none());
+        match &mut command.action {
+            Some(action) if is_new => self.filter(user, action).await,
+            // The loop has the reply. If that has just expired, the command must not pass unfiltered.
+            _ => Err(refuse(Code::Busy)),
+        }
     }
 
     /// The history is read here, so that the leader's loop never waits for it. If the state has moved on
     /// from what was read, the refusal comes once that move is committed, and it is read again.
-    async fn decide(&self, caller: Caller, command: Command) -> Result<Reply, Unavailable> {
+    async fn decide(
+        &self,
+        caller: Caller,
+        command: Command,
+        verdict: Verdict,
+    ) -> Result<Reply, Unavailable> {
         let mut tries = 1..=RECALLS;
         loop {
             let past = match self.recall(&command).await {
@@ -159,8 +190,13 @@ impl<W: World> Controller<W> {
                 Err(Failure::Unavailable) => return Err(Unavailable),
             };
             let (answer, answered) = oneshot::channel();
-            let request =
-                FromUser { caller: caller.clone(), command: command.clone(), past, answer };
+            let request = FromUser {
+                caller: caller.clone(),
+                command: command.clone(),
+                past,
+                verdict: verdict.clone(),
+                answer,
+            };
             self.office()?.users.send(request).await.or(Err(Unavailable))?;
             let reply = answered.await.or(Err(Unavailable))?;
             if reply != refused(refuse(Code::Busy)) || tries.next().is_none() {

@@ -34,6 +34,7 @@ impl<W: World> Controller<W> {
             // Boxed, or the compiler cannot see that this future is `Send`.
             never = leader::serve(&self).boxed() => never,
             never = self.make_checkpoints() => never,
+            never = self.deliver_mail().boxed() => never,
             never = self.rejoin() => never,
         };
         *lock(&self.office) = None;

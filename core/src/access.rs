@@ -96,7 +96,11 @@ impl Act {
     pub fn of_query(subject: &query::Subject) -> Self {
         use query::Subject::*;
         match subject {
-            Queue(_) | Watch(_) | History(_) | Cluster(_) | Directory(_) => Self::ReadQueue,
+            Queue(_) | Watch(_) | History(_) | Cluster(_) | Directory(_) | Usage(_) => {
+                Self::ReadQueue
+            }
+            Diagnostics(query) if query.reset => Self::Amend,
+            Diagnostics(_) => Self::ReadQueue,
             Trial(_) => Self::Submit,
             Payload(_) => Self::SelectPayload,
         }

@@ -11,6 +11,7 @@ pub mod directory;
 pub mod filter;
 pub mod lane;
 pub mod limits;
+pub mod mail;
 pub mod policy;
 pub mod refusal;
 pub mod report;

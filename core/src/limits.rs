@@ -44,3 +44,5 @@ pub const ASSOCIATIONS: usize = 200_000;
 pub const QOS_COUNT: usize = 1024;
 /// An account's coordinators, the limits of an association or a QOS, and a partition's lists of names.
 pub const LIST_ENTRIES: usize = 4096;
+/// The mails that may wait to be sent. More are dropped.
+pub const MAILS_WAITING: usize = 100_000;

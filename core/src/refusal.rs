@@ -62,6 +62,11 @@ pub fn message(code: Code) -> &'static str {
         Code::DirectoryChanged => "The accounts were changed by somebody else meanwhile",
         Code::InvalidEdit => "Invalid change to the accounts",
         Code::InUseByJobs => "Job(s) active, cancel job(s) before remove",
+        Code::Filtered => "Refused by the site's submit filter",
+        Code::FilterFailed => "The site's submit filter failed; tell an administrator",
+        Code::InvalidMailUser => {
+            "Invalid mail address: it must begin with a letter or a digit, and hold only those and @._+-=%':"
+        }
         Code::InvalidConfig => "Invalid configuration",
     }
 }

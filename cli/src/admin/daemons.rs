@@ -47,6 +47,9 @@ pub struct Controller {
     /// The folder with the log
     #[arg(long, value_name = "FOLDER")]
     data: PathBuf,
+    /// Send mail only through a configured MailProg, and never through this host's /bin/mail
+    #[arg(long)]
+    no_system_mail: bool,
     #[command(flatten)]
     host: Host,
 }
@@ -55,11 +58,8 @@ impl Controller {
     pub fn run(self) -> Result<()> {
         let _pid_file = self.host.begin()?;
         let Host { credentials, controllers, .. } = self.host;
-        muster_controller::run(&muster_controller::Options {
-            data: self.data,
-            credentials,
-            controllers,
-        })
+        let options = muster_controller::Options { data: self.data, credentials, controllers };
+        muster_controller::run(&options, !self.no_system_mail)
     }
 }
 

@@ -172,12 +172,11 @@ fn common<S: AsMut<Job>>() -> Vec<Opt<S>> {
             put(&mut s.as_mut().resources.excluded_nodes, hosts(v))
         }),
         Opt::<S>::value("mail-type", "LIST")
-            .does("Record the events to mail about; no mail is sent yet", |s, v| {
-                value::mail_types(s.as_mut(), v)
+            .does("Send mail on these events", |s, v| value::mail_types(s.as_mut(), v)),
+        Opt::<S>::value("mail-user", "ADDRESS")
+            .does("Where mail goes, if not to the owner", |s, v| {
+                put(&mut s.as_mut().spec.mail_user, name(v))
             }),
-        Opt::<S>::value("mail-user", "ADDRESS").does("Record where mail should go", |s, v| {
-            put(&mut s.as_mut().spec.mail_user, name(v))
-        }),
         // Tuning and wishes: without them the job still gets all that it asked for.
         Opt::value("acctg-freq", "LIST").ignored(),
         Opt::value("cpu-freq", "RANGE").ignored(),

@@ -152,7 +152,7 @@ impl<'a> Launcher<'a> {
         let site = self.site;
         let mut command = Command::new(site.bin().join("muster"));
         if CONTROLLERS.contains(&name) {
-            command.arg("controller").arg("--data").arg(site.data(name));
+            command.args(["controller", "--no-system-mail", "--data"]).arg(site.data(name));
         } else {
             site.certify_agent(name)?;
             command.arg("agent").arg("--socket").arg(site.socket(name));

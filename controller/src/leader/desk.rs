@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_core::attendance::{Attendance, Directive, Keepers, heartbeat_interval, site};
 use muster_core::decide::{self, Decision, Past};
+use muster_core::mail;
 use muster_core::refusal::{Code, refuse_with};
 use muster_core::schedule::{Forecasts, Pass, Plan};
 use muster_core::state::State;
@@ -13,15 +14,17 @@ use muster_core::view::Outlook;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
-    Batch, BatchId, Caller, Command, Ended, Event, Founded, Hello, Refusal, Reply, Request,
-    Transaction, Welcome, order, report,
+    Batch, BatchId, Caller, Command, Ended, Event, Founded, Hello, MailHandled, Refusal, Reply,
+    Request, Transaction, Welcome, order, report,
 };
 use tokio::sync::mpsc;
 
 use super::FromUser;
 use super::round::{MAX_TRANSACTION_BYTES, Round};
 use super::vault::{Key, Vault};
+use crate::meter::Meter;
 use crate::service::refused;
+use crate::site::Verdict;
 
 /// How often a queue in which nothing has changed is looked at again.
 const TICKS_PER_REVIEW: u64 = 20;
@@ -55,11 +58,14 @@ pub struct Desk {
     plan: Option<Plan>,
     forecasts: Forecasts,
     ticks: u64,
+    /// Whether this host can send mail without a `MailProg`.
+    has_mailer: bool,
+    pub meter: Meter,
 }
 
 impl Desk {
     /// The first round is always proposed: once it is committed, `state` is known to have been the latest.
-    pub fn new(state: State, founded: &Founded, now: Time) -> Self {
+    pub fn new(state: State, founded: &Founded, now: Time, has_mailer: bool) -> Self {
         let mut desk = Self {
             state,
             attendance: Attendance::default(),
@@ -72,6 +78,8 @@ impl Desk {
             plan: None,
             forecasts: Forecasts::default(),
             ticks: 0,
+            has_mailer,
+            meter: Meter::new(now),
         };
         desk.attendance.expect(&desk.state);
         desk.begin(now);
@@ -142,8 +150,8 @@ impl Desk {
         self.vault.learn_key(owner, key);
     }
 
-    pub fn command(&mut self, FromUser { caller, command, past, answer }: FromUser) {
-        let reply = self.execute(caller, command, &past).unwrap_or_else(refused);
+    pub fn command(&mut self, FromUser { caller, command, past, verdict, answer }: FromUser) {
+        let reply = self.execute(caller, command, &past, verdict).unwrap_or_else(refused);
         self.round.effects.reply(answer, reply);
     }
 
@@ -152,6 +160,7 @@ impl Desk {
         mut caller: Caller,
         command: Command,
         past: &Past,
+        verdict: Verdict,
     ) -> Result<Reply, Refusal> {
         let (Some(user), Some(action), Ok(id)) =
             (&caller.user, command.action, command.request_id[..].try_into())
@@ -165,7 +174,7 @@ impl Desk {
         if let Some(reply) = self.state.reply(uid, id) {
             return Ok(reply.clone());
         }
-        let mut key_made = None;
+        let (amendments, mut key_made) = (verdict?, None);
         let Decision { events, result } =
             decide::command(&self.state, past, user, action, |payload| {
                 key_made = self.vault.attach_key(&self.state, uid, &mut self.round);
@@ -179,8 +188,12 @@ impl Desk {
         }
         let reply = Reply { result: Some(result) };
         caller.user.iter_mut().for_each(|user| user.groups.clear());
-        let request =
-            Request { caller: Some(caller), id: id.0.to_vec().into(), reply: Some(reply.clone()) };
+        let request = Request {
+            caller: Some(caller),
+            id: id.0.to_vec().into(),
+            reply: Some(reply.clone()),
+            amendments,
+        };
         self.record(Some(Origin::Request(request)), key_made.into_iter().chain(events).collect());
         Ok(reply)
     }
@@ -227,6 +240,10 @@ impl Desk {
         if !was_ready {
             self.welcome_back(node);
         }
+    }
+
+    pub fn mailed(&mut self, handled: MailHandled) {
+        self.record(None, mail::handled(&self.state, handled));
     }
 
     /// `watched` are the jobs that their owners have asked after since the last tick.
@@ -333,7 +350,11 @@ impl Desk {
             origin,
             events: events.into_iter().map(|kind| Event { kind: Some(kind) }).collect(),
         };
-        self.state.transact(&transaction).expect("a decision fits the state that it was made on");
+        let ended = self.state.transact(&transaction);
+        let ended = ended.expect("a decision fits the state that it was made on");
+        self.meter.count(&transaction.events, &ended);
+        let may_mail = self.has_mailer || !self.state.config().mail_program.is_empty();
+        let mail = may_mail.then(|| mail::called_for(&self.state, &transaction.events, &ended));
         self.stir();
         for event in transaction.events.iter().filter_map(|event| event.kind.as_ref()) {
             for (node, unit) in concerned(&self.state, event) {
@@ -345,6 +366,8 @@ impl Desk {
             }
         }
         self.round.add(transaction);
+        // In the same batch, so that no failover can come between an event and its mail.
+        self.record(None, mail.unwrap_or_default());
     }
 
     fn reconfigure(&mut self) {

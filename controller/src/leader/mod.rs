@@ -23,7 +23,7 @@ use muster_core::state::State;
 use muster_core::units::{Time, Uid};
 use muster_core::view::Outlook;
 use muster_proto::v1::command::Action;
-use muster_proto::v1::{BatchId, Caller, Command, Hello, Reply, report};
+use muster_proto::v1::{BatchId, Caller, Command, Hello, MailHandled, Reply, report};
 use muster_raft::{Record, Role, Status};
 use prost::Message;
 use tokio::select;
@@ -31,8 +31,10 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
+use crate::meter::Meter;
 use crate::replica::lock;
 use crate::service::{Controller, Unavailable, World};
+use crate::site::Verdict;
 use desk::{Desk, Orders};
 use planner::Planner;
 use round::Effects;
@@ -50,13 +52,17 @@ pub struct Office {
     pub term: u64,
     pub users: mpsc::Sender<FromUser>,
     pub nodes: mpsc::Sender<FromNode>,
+    pub mailed: mpsc::Sender<MailHandled>,
     pub outlook: Outlook,
+    pub meter: Meter,
 }
 
 pub struct FromUser {
     pub caller: Caller,
     pub command: Command,
     pub past: Past,
+    /// The submit filter's.
+    pub verdict: Verdict,
     pub answer: oneshot::Sender<Reply>,
 }
 
@@ -69,6 +75,7 @@ enum Input {
     User(Box<FromUser>),
     Node(Box<FromNode>),
     Plan(Box<Plan>),
+    Mailed(MailHandled),
     /// The desk has work of its own, or a deadline has come.
     Nudge,
 }
@@ -119,6 +126,7 @@ struct Term<'a, W: World> {
     planner: Planner<W::Runtime>,
     users: mpsc::Receiver<FromUser>,
     nodes: mpsc::Receiver<FromNode>,
+    mailed: mpsc::Receiver<MailHandled>,
     next_tick: Instant,
     /// Whether a round was pending at the last tick, and none has been released since.
     is_stalled: bool,
@@ -131,11 +139,18 @@ impl<'a, W: World> Term<'a, W> {
         term: u64,
         sequence: &'a mut u64,
     ) -> Result<std::convert::Infallible, Unavailable> {
-        let desk =
-            Desk::new(controller.replica.state(), &controller.founded, trusted_time(controller)?);
+        let (state, has_mailer) = (controller.replica.state(), controller.world.mailer().is_some());
+        let desk = Desk::new(state, &controller.founded, trusted_time(controller)?, has_mailer);
+        let (to_mailed, mailed) = mpsc::channel(INBOX);
         let ((to_users, users), (to_nodes, nodes)) = (mpsc::channel(INBOX), mpsc::channel(INBOX));
-        *lock(&controller.office) =
-            Some(Office { term, users: to_users, nodes: to_nodes, outlook: desk.outlook() });
+        *lock(&controller.office) = Some(Office {
+            term,
+            users: to_users,
+            nodes: to_nodes,
+            mailed: to_mailed,
+            outlook: desk.outlook(),
+            meter: desk.meter.clone(),
+        });
         let (next_tick, pending) = (Instant::now() + TICK, FuturesOrdered::new());
         let mut held = Self {
             controller,
@@ -145,6 +160,7 @@ impl<'a, W: World> Term<'a, W> {
             planner: Planner::new(),
             users,
             nodes,
+            mailed,
             next_tick,
             is_stalled: false,
             pending,
@@ -177,8 +193,9 @@ impl<'a, W: World> Term<'a, W> {
                 }
                 () = log.changed() => {}
                 () = std::future::ready(()), if has_room && self.desk.has_work() => return Ok(Input::Nudge),
-                plan = self.planner.finished(), if has_room => return Ok(Input::Plan(Box::new(plan?))),
+                plan = self.planner.finished(&self.desk.meter), if has_room => return Ok(Input::Plan(Box::new(plan?))),
                 Some(input) = self.nodes.recv(), if has_room => return Ok(Input::Node(Box::new(input))),
+                Some(mail) = self.mailed.recv(), if has_room => return Ok(Input::Mailed(mail)),
                 Some(input) = self.users.recv(), if has_room => return Ok(Input::User(Box::new(input))),
                 () = sleep_until(deadline), if has_room => return Ok(Input::Nudge),
             }
@@ -197,6 +214,7 @@ impl<'a, W: World> Term<'a, W> {
             let waiting = || {
                 let from_node = self.nodes.try_recv().map(|input| Input::Node(Box::new(input)));
                 from_node
+                    .or_else(|_| self.mailed.try_recv().map(Input::Mailed))
                     .or_else(|_| self.users.try_recv().map(|input| Input::User(Box::new(input))))
                     .ok()
             };
@@ -238,6 +256,7 @@ impl<'a, W: World> Term<'a, W> {
                 }
             },
             Input::Plan(plan) => self.desk.follow(*plan),
+            Input::Mailed(mail) => self.desk.mailed(mail),
             Input::Nudge => {}
         }
         Ok(())
@@ -265,7 +284,9 @@ impl<'a, W: World> Term<'a, W> {
         *self.sequence += 1;
         let (controller, id) =
             (self.controller, BatchId { term: self.term, sequence: *self.sequence });
+        let began = self.desk.has_work().then(Instant::now);
         let (batch, round) = self.desk.finish(id);
+        began.iter().for_each(|began| self.desk.meter.passed(began.elapsed()));
         if let Some(office) = &mut *lock(&controller.office) {
             office.outlook = self.desk.outlook();
         }

@@ -10,6 +10,7 @@ use muster_raft::Runtime;
 use tokio::time::Instant;
 
 use super::desk::Desk;
+use crate::meter::Meter;
 use crate::service::Unavailable;
 
 /// After a plan, the next waits this many times as long as it took, within these bounds.
@@ -41,9 +42,10 @@ impl<R: Runtime> Planner<R> {
     }
 
     /// Safe to cancel.
-    pub async fn finished(&mut self) -> Result<Plan, Unavailable> {
+    pub async fn finished(&mut self, meter: &Meter) -> Result<Plan, Unavailable> {
         let Some((began, plan)) = &mut self.working else { return std::future::pending().await };
         let plan = plan.await;
+        meter.planned(began.elapsed());
         self.rested = Instant::now() + (began.elapsed() * REST).clamp(SHORTEST_REST, LONGEST_REST);
         self.working = None;
         plan

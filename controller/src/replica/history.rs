@@ -1,5 +1,6 @@
-//! The history index: ended attempts by end time, id and array, and the log entry that carries
-//! each attachment. New rows wait in memory and are filed with a checkpoint, so no commit waits for the index.
+//! The history index: ended attempts by end time, id and array, what the cluster had to offer over time,
+//! and the log entry that carries each attachment. New rows wait in memory and are filed with a checkpoint,
+//! so no commit waits for the index.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -7,6 +8,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use imbl::OrdMap;
+use muster_core::report::{Period, Supply};
 use muster_core::state::{Job, Tally};
 use muster_core::tasks::TaskSet;
 use muster_core::units::{AttachmentName, Attempt, JobId, Time};
@@ -20,6 +22,7 @@ use super::shelf::{Row, Shelf};
 const ATTACHMENT: u8 = b'a';
 const BY_END: u8 = b'e';
 const BY_ID: u8 = b'i';
+const SUPPLY: u8 = b's';
 const BY_TASK: u8 = b't';
 /// The job that was the last of an array to end, and so holds its tally.
 const LAST_OF_ARRAY: u8 = b'l';
@@ -41,6 +44,7 @@ struct Mark {
 pub struct Unfiled {
     pub(super) jobs: OrdMap<Attempt, Arc<Job>>,
     pub(super) attachments: OrdMap<AttachmentName, u64>,
+    pub(super) supplies: OrdMap<Time, Arc<Supply>>,
 }
 
 impl Unfiled {
@@ -63,6 +67,7 @@ impl Unfiled {
                 .iter()
                 .map(|(name, index)| (attachment_key(*name), codec::encode(index))),
         );
+        rows.extend(self.supplies.iter().map(|row| (supply_key(*row.0), codec::encode(&row))));
         let mut count = mark(shelf)?.map_or(0, |mark| mark.rows);
         for (key, _) in &rows {
             count += u64::from(shelf.get(key)?.is_none());
@@ -78,6 +83,12 @@ impl Unfiled {
         filed.jobs.keys().for_each(|attempt| drop(self.jobs.remove(attempt)));
         self.attachments =
             std::mem::take(&mut self.attachments).relative_complement(filed.attachments.clone());
+        // A later batch of the same millisecond may have replaced a row since.
+        for (time, supply) in &filed.supplies {
+            if self.supplies.get(time) == Some(supply) {
+                self.supplies.remove(time);
+            }
+        }
     }
 }
 
@@ -202,6 +213,22 @@ impl History {
         })
     }
 
+    /// The supply as the period began, and each change to it within the period, in order.
+    pub fn supplies(&self, period: Period) -> io::Result<Vec<(Time, Supply)>> {
+        let mut found = BTreeMap::new();
+        self.shelf.scan(&supply_key(period.until), &mut |key, value| {
+            if key.first() != Some(&SUPPLY) {
+                return Ok(ControlFlow::Break(()));
+            }
+            let (time, supply): (Time, Supply) = codec::decode(value)?;
+            found.insert(time, supply);
+            Ok(if time > period.since { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        })?;
+        let recent = self.unfiled.supplies.range(..=period.until);
+        found.extend(recent.map(|(time, supply)| (*time, (**supply).clone())));
+        Ok(found.into_iter().collect())
+    }
+
     /// The index of a log entry that carries the attachment.
     pub fn carrier(&self, name: AttachmentName) -> io::Result<u64> {
         if let Some(index) = self.unfiled.attachments.get(&name) {
@@ -234,6 +261,11 @@ fn last_key(array: JobId) -> Vec<u8> {
 
 fn end_key(end: Time, attempt: Attempt) -> Vec<u8> {
     [&[BY_END][..], &end.0.max(0).to_be_bytes(), &id_key(attempt)[1..]].concat()
+}
+
+/// The latest is first, so that a scan can find the last one before a time.
+fn supply_key(time: Time) -> Vec<u8> {
+    [&[SUPPLY][..], &(i64::MAX - time.0.max(0)).to_be_bytes()].concat()
 }
 
 fn attachment_key(name: AttachmentName) -> Vec<u8> {

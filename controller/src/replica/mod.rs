@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use muster_core::report::Supply;
 use muster_core::state::State;
 use muster_core::units::{AttachmentName, JobId};
 use muster_proto::v1::Batch;
@@ -105,10 +106,16 @@ impl Replica {
 
     /// Returns once the job is not live at this revision.
     pub async fn revised(&self, job: JobId, revision: u64) {
+        self.when(|state| state.job(job).is_none_or(|job| job.revision != revision).then_some(()))
+            .await
+    }
+
+    /// Waits until `find`, which must be quick, finds something in the committed state.
+    pub async fn when<T>(&self, find: impl Fn(&State) -> Option<T>) -> T {
         loop {
             let advanced = self.0.advanced.notified();
-            if lock(&self.0.current).state.job(job).is_none_or(|job| job.revision != revision) {
-                return;
+            if let Some(found) = find(&lock(&self.0.current).state) {
+                return found;
             }
             advanced.await;
         }
@@ -160,7 +167,11 @@ impl Snapshot {
     fn apply(&mut self, entry: &Committed) -> Result<(), Box<dyn std::error::Error>> {
         if let Some(body) = &entry.body {
             // Decoding from a slice copies, so no job keeps the whole batch in memory.
-            let ended = self.state.apply(&Batch::decode(&body[..])?, entry.position.term)?;
+            let batch = Batch::decode(&body[..])?;
+            let ended = self.state.apply(&batch, entry.position.term)?;
+            if Supply::may_have_changed(&self.state, &batch, &ended) {
+                self.unfiled.supplies.insert(self.state.now(), Arc::new(Supply::of(&self.state)));
+            }
             self.unfiled.jobs.extend(ended.into_iter().map(|job| (job.attempt, Arc::new(job))));
         }
         self.unfiled.attachments.extend(

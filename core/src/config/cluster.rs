@@ -30,6 +30,7 @@ pub fn defaults() -> Config {
         max_step_count: 40_000,
         max_array_size: 1001,
         backfill: true,
+        submit_filter_timeout_s: 5,
         priorities: Some(sharing::default_priorities()),
         privacy: Some(Privacy::default()),
         hooks: Some(Hooks::default()),
@@ -48,7 +49,7 @@ pub fn describe(config: &Config) -> Vec<(&'static str, String)> {
 
 pub const TABLE: Table<Config> = Table {
     place: "slurm.conf",
-    supported: &[SUPPORTED, sharing::KEYS],
+    supported: &[SUPPORTED, sharing::KEYS, super::programs::KEYS],
     not_needed: NOT_NEEDED,
     unsupported: UNSUPPORTED,
 };
@@ -159,7 +160,7 @@ const UNSUPPORTED: &str = "
     ExtSensorsFreq=0 ExtSensorsType=ext_sensors/none FairShareDampeningFactor FederationParameters GpuFreqDef
     InteractiveStepOptions JobCompHost JobCompLoc JobCompParams JobCompPass JobCompPort JobCompType=jobcomp/none
     JobCompUser JobContainerType=job_container/none JobFileAppend=0 JobSubmitPlugins KillOnBadExit=0
-    LaunchParameters MailDomain MailProg MaxTasksPerNode MCSParameters MCSPlugin=mcs/none MpiDefault=none
+    LaunchParameters MaxTasksPerNode MCSParameters MCSPlugin=mcs/none MpiDefault=none
     MpiParams NodeFeaturesPlugins OverTimeLimit=0 PlugStackConfig PowerParameters PowerPlugin=power/none
     PreemptExemptTime PreemptParameters PriorityParameters PrioritySiteFactorParameters
     PrioritySiteFactorPlugin=site_factor/none PriorityUsageResetPeriod=NONE PriorityWeightTRES PrologSlurmctld

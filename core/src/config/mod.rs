@@ -7,6 +7,7 @@ mod gres;
 mod key;
 mod node;
 mod partition;
+mod programs;
 mod reader;
 mod sharing;
 mod source;
@@ -110,6 +111,9 @@ impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verdict = match self.kind {
             NoteKind::NotNeeded => "is not needed",
+            NoteKind::Unsupported if self.subject == "JobSubmitPlugins" => {
+                "is not supported, and has no effect: name a program as SubmitFilter instead"
+            }
             NoteKind::Unsupported => "is not supported yet, and has no effect",
         };
         write!(f, "{}: {} {verdict}", self.place, self.subject.escape_debug())

@@ -37,6 +37,7 @@ pub fn due(state: &State) -> Vec<Kind> {
             let by_job = job.running().and_then(|run| run.preemption).map_or(0, |it| it.by.0);
             vec![stop_job(state, job, Stop { by_job, ..stop_for(Cause::Preempted) })]
         }
+        Alarm::Milestone(milestone) => vec![crate::mail::pass(job, milestone)],
         Alarm::Deadline => vec![stop_job(state, job, stop_for(Cause::Deadline))],
         Alarm::Warning => {
             let signal = job.spec.warning.and_then(|warning| warning.signal);

@@ -26,6 +26,7 @@ pub use ending::ended;
 pub use nodes::{register, restore, silence, trouble};
 pub use past::{Past, Recall};
 pub use steps::abandon;
+pub use update::change;
 
 use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;

@@ -35,7 +35,8 @@ pub(super) fn check_spec(spec: &JobSpec) -> Result<(), Refusal> {
         ("the input path", spec.stdin.len(), PATH_BYTES),
         ("the output path", spec.stdout.len(), PATH_BYTES),
         ("the error path", spec.stderr.len(), PATH_BYTES),
-    ])
+    ])?;
+    crate::mail::check_address(&spec.mail_user)
 }
 
 pub(super) fn check_step(spec: &StepSpec, payload: &Payload) -> Result<(), Refusal> {

@@ -129,6 +129,11 @@ impl Update<'_> {
     }
 }
 
+/// Sets a field of a job that is yet to be submitted, which checks it.
+pub fn change(spec: &mut JobSpec, field: Field) {
+    set(spec, field);
+}
+
 /// The one table of the fields that can be updated.
 fn set(spec: &mut JobSpec, field: Field) -> Reach {
     fn put<T>(reach: Reach, field: &mut T, value: T) -> Reach {

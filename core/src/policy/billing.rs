@@ -108,7 +108,7 @@ fn count(tres: &mut Tres, name: &str, model: &str, more: u64) {
 }
 
 /// In millionths. Without weights, a job is billed for its CPUs.
-fn billing(state: &State, partition: Option<&Partition>, tres: &Tres) -> u128 {
+pub fn billing(state: &State, partition: Option<&Partition>, tres: &Tres) -> u128 {
     let Some(weights) = partition.map(|it| &it.weights).filter(|weights| !weights.is_empty())
     else {
         return tres.get("cpu") * MILLION;

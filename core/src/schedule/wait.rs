@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use muster_proto::v1::MailType;
+
 use super::dependency;
 use super::reserved::admits;
+use crate::mail::next_milestone;
 use crate::state::{Job, Run, State};
 use crate::units::Time;
 
@@ -83,9 +86,17 @@ pub enum Alarm {
     Deadline,
     /// Its dependency can never be met, and it is not to wait for ever.
     Hopeless,
+    /// It asked for mail at this point.
+    Milestone(MailType),
 }
 
+/// Of two at one time the mail is first, since the other may end the job.
 pub fn alarm(state: &State, job: &Job) -> Option<(Time, Alarm)> {
+    let mail = next_milestone(state, job).map(|(time, kind)| (time, Alarm::Milestone(kind)));
+    mail.into_iter().chain(intervention(state, job)).min_by_key(|(time, _)| *time)
+}
+
+fn intervention(state: &State, job: &Job) -> Option<(Time, Alarm)> {
     if let Some(run) = job.running() {
         let displaced = run.preemption.filter(|_| run.progress.stop.is_none());
         let displaced = displaced.map(|preemption| (preemption.grace_end, Alarm::Preempted));

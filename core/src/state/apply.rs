@@ -158,6 +158,18 @@ impl State {
                 );
                 retired.ok_or(ApplyError::Illegal(attempt.job))?;
             }
+            Kind::MilestonePassed(passed) => {
+                let job = attempt(passed.attempt)?.job;
+                self.job(job).ok_or(ApplyError::Illegal(job))?;
+                self.facts.outbox.pass(job, passed.kind());
+                self.refile([job].into());
+            }
+            Kind::MailDue(mail) => {
+                let is_live = |array: &JobId| self.array(*array).is_some_and(|it| !it.is_over());
+                let array = mail.array.map(JobId).filter(is_live);
+                self.facts.outbox.add(*mail, array);
+            }
+            Kind::MailHandled(handled) => self.facts.outbox.remove(handled.serial),
             Kind::JobEnded(ended) => return self.end(ended).map(Some),
         }
         Ok(None)

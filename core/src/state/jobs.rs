@@ -183,6 +183,7 @@ impl State {
         {
             self.facts.tallies.insert(job.id(), Tally::of_ended(&job));
         }
+        self.facts.outbox.forget(&job);
         self.replace(Some(&old), next);
         self.drop_tallies(old.awaited().chain([old.family()]));
         Ok(job)

@@ -39,6 +39,7 @@ use muster_proto::v1::{BatchId, Config, Founded, Hardware, Outage, Reply, Reserv
 use serde::{Deserialize, Serialize};
 
 use crate::directory::Directory;
+use crate::mail::Outbox;
 use crate::schedule::Queue;
 use crate::units::{AttachmentName, JobId, Minutes, RequestId, Time, Uid};
 use index::Index;
@@ -64,6 +65,7 @@ pub struct Facts {
     issued: Option<(JobId, JobId)>,
     owner_keys: OrdMap<Uid, AttachmentName>,
     replies: Replies,
+    outbox: Outbox,
 }
 
 /// What the log knows of a node, beyond its configuration.
@@ -197,6 +199,10 @@ impl State {
 
     pub fn kin(&self) -> &Kin {
         &self.index.kin
+    }
+
+    pub fn outbox(&self) -> &Outbox {
+        &self.facts.outbox
     }
 
     pub fn revivals(&self) -> u64 {

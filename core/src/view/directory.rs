@@ -29,6 +29,12 @@ impl<'a> Sight<'a> {
         !self.hidden.jobs || permit(self.state, self.user, Act::SeePrivate, Some(job)).is_ok()
     }
 
+    /// Whether they may see what someone has used of an account.
+    pub fn sees_usage(&self, account: &str, user: &str) -> bool {
+        let name = &self.user.name;
+        !self.hidden.usage || name == user || self.state.directory().coordinates(name, account)
+    }
+
     pub fn reservations(&self) -> Vec<Reservation> {
         let (directory, name) = (self.state.directory(), &self.user.name);
         let is_member = |account: &String| directory.find(account, name, "").is_some();

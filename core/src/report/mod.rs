@@ -1,5 +1,9 @@
 //! The sums behind `sreport`: what jobs held during a period, and what the cluster had to offer.
 
+mod supply;
+
+pub use supply::Supply;
+
 use std::collections::BTreeMap;
 
 use muster_proto::v1::{Allocation, JobView, Share};

@@ -1,0 +1,61 @@
+use muster_proto::v1::{Answer, GpuUsage, JobState, JobView, Outcome, Usage, outcome};
+
+use super::*;
+use crate::views::builders::job;
+
+/// An hour on two CPUs, a gibibyte and a GPU, at 2.78.
+fn ran(id: u64, state: JobState, cpu_s: u64) -> crate::views::builders::JobBuilder {
+    let usage = Usage {
+        user_us: cpu_s * 1_000_000,
+        system_us: 0,
+        peak_memory_bytes: 256 << 20,
+        gpus: Some(GpuUsage { busy_ms: 900_000, peak_memory_bytes: 3 << 30 }),
+    };
+    job(id, "x").on(&["n1"]).with(|job| {
+        let given = job.allocation.as_mut().unwrap();
+        given.shares[0].gpus = vec![0];
+        given.charge.as_mut().unwrap().billing_millionths = 2_780_000;
+        job.end_ms = job.start_ms.map(|start| start + 3_600_000);
+        let kind = outcome::Kind::Ran.into();
+        job.outcome = Some(Outcome { kind, usage: Some(usage), ..Outcome::default() });
+        job.set_state(state);
+    })
+}
+
+fn shown(jobs: Vec<JobView>) -> String {
+    let answer = Answer { jobs, cluster_name: "test".into(), ..Answer::default() };
+    let attempts = Vec::from_iter(Job::all(&answer, Units::default()).map(Job::picked));
+    report(&attempts).unwrap().join("\n")
+}
+
+#[test]
+fn the_last_attempt_is_rated_and_every_attempt_is_paid_for() {
+    let first = ran(1, JobState::Preempted, 0).with(|job| job.requeued = true);
+    let second = ran(1, JobState::Completed, 5400).with(|job| job.attempt = 1);
+    assert_eq!(
+        shown(vec![first.0, second.0]),
+        "Job ID: 1\nCluster: test\nUser/Group: user/users\nState: COMPLETED (exit code 0)\nCores: 2\n\
+         CPU Utilized: 01:30:00\nCPU Efficiency: 75.00% of 02:00:00 core-walltime\n\
+         Job Wall-clock time: 01:00:00\nMemory Utilized: 256.00 MB\n\
+         Memory Efficiency: 25.00% of 1.00 GB\nGPUs: 1\nGPU Utilized: 00:15:00\n\
+         GPU Efficiency: 25.00% of 01:00:00 GPU-walltime\nGPU Memory Utilized: 3.00 GB\n\
+         Billing: 2.78\nCost: 5.56 billing-hours, over 2 attempts"
+    );
+}
+
+#[test]
+fn an_array_is_summed_over_the_tasks_that_have_ended() {
+    let text = shown(vec![
+        job(1, "x").tasks(1, "3-9").0,
+        ran(2, JobState::Completed, 7200).tasks(1, "1").0,
+        ran(3, JobState::Failed, 1800).tasks(1, "2").0,
+    ]);
+    for line in [
+        "Tasks: 9 (1 COMPLETED, 1 FAILED, 7 PENDING)",
+        "CPU Efficiency: 62.50% of 04:00:00 core-walltime",
+        "CPU Efficiency per task: min 25.00%, mean 62.50%, max 100.00%",
+        "Cost: 5.56 billing-hours so far",
+    ] {
+        assert!(text.lines().any(|shown| shown == line), "{line}\n{text}");
+    }
+}

@@ -1,0 +1,101 @@
+//! The rows of each report: whose use they show, and in which order.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use muster_core::directory::{Directory, ROOT};
+use muster_core::report::{Amounts, add};
+use muster_proto::v1::{UsageView, UserUsage};
+
+use super::request::{Report, Request};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Row {
+    pub account: String,
+    /// Empty for all of an account, or of the cluster.
+    pub user: String,
+    pub used: Amounts,
+    /// In the tree of accounts.
+    pub depth: usize,
+}
+
+/// `by` is the resource that ranks users.
+pub fn of(request: &Request, usage: &UsageView, directory: &Directory, by: &str) -> Vec<Row> {
+    let is_asked = |account: &&str| request.accounts.iter().any(|asked| asked == account);
+    let wanted = usage.users.iter().filter(|it| {
+        (request.users.is_empty() || request.users.contains(&it.user))
+            && (request.accounts.is_empty() || path(directory, &it.account).iter().any(is_asked))
+    });
+    let mut rows = match request.report {
+        Report::Utilization => {
+            return vec![Row { used: usage.allocated.clone(), ..Row::default() }];
+        }
+        Report::AccountsByUser => {
+            let is_shown = |path: &[&str], user: &str| match user {
+                "" if !request.users.is_empty() => false,
+                _ => request.accounts.is_empty() || path.iter().any(is_asked),
+            };
+            return by_account(wanted, directory, is_shown);
+        }
+        Report::Top if request.group => by_user(wanted),
+        Report::Top | Report::UsersByAccount => wanted.map(Row::from).collect(),
+    };
+    rows.sort_by_key(|row| Reverse(row.used.get(by).copied()));
+    if request.report == Report::Top {
+        rows.truncate(request.top());
+    }
+    rows
+}
+
+/// Each account with all below it, then its users, then the accounts below it.
+fn by_account<'a>(
+    uses: impl Iterator<Item = &'a UserUsage>,
+    directory: &'a Directory,
+    is_shown: impl Fn(&[&str], &str) -> bool,
+) -> Vec<Row> {
+    let mut sums = BTreeMap::<(Vec<&str>, &str), Amounts>::new();
+    for UserUsage { account, user, used } in uses {
+        let path = path(directory, account);
+        let accounts = (1..=path.len()).map(|length| (path[..length].to_vec(), ""));
+        for key in accounts.chain([(path.clone(), user.as_str())]) {
+            add(sums.entry(key).or_default(), used, 1);
+        }
+    }
+    sums.retain(|(path, user), _| is_shown(path, user));
+    let row = |((path, user), used): ((Vec<&str>, &str), _)| Row {
+        account: path.last().copied().unwrap_or(ROOT).into(),
+        user: user.into(),
+        used,
+        depth: path.len() - usize::from(user.is_empty()),
+    };
+    sums.into_iter().map(row).collect()
+}
+
+fn by_user<'a>(uses: impl Iterator<Item = &'a UserUsage>) -> Vec<Row> {
+    let mut rows = BTreeMap::<&str, Row>::new();
+    for usage in uses {
+        let join = |row: &mut Row| {
+            row.account = format!("{}, {}", row.account, usage.account);
+            add(&mut row.used, &usage.used, 1);
+        };
+        rows.entry(&usage.user).and_modify(join).or_insert_with(|| usage.into());
+    }
+    rows.into_values().collect()
+}
+
+impl From<&UserUsage> for Row {
+    fn from(usage: &UserUsage) -> Self {
+        let UserUsage { account, user, used } = usage.clone();
+        Self { account, user, used, depth: 0 }
+    }
+}
+
+/// From the root down. An account that was deleted, or that the caller may not see, is below the root.
+fn path<'a>(directory: &'a Directory, account: &'a str) -> Vec<&'a str> {
+    let mut path = match directory.own(account) {
+        Some(own) => directory.lineage(own).map(|above| &*above.account).collect(),
+        None => vec![account, ROOT],
+    };
+    path.reverse();
+    path
+}

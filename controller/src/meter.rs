@@ -1,0 +1,120 @@
+//! The counts and times that `sdiag` shows. They belong to one term of office, and stay out of the log.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use muster_core::state::{Job, State};
+use muster_core::tasks::TaskSet;
+use muster_core::units::Time;
+use muster_proto::v1::command::Action;
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::query::Subject;
+use muster_proto::v1::{Diagnostics, Event, Timing};
+
+use crate::replica::lock;
+
+/// Further users' calls are counted only by their kind.
+const CALLERS: usize = 10_000;
+
+#[derive(Clone)]
+pub struct Meter(Arc<Mutex<Diagnostics>>);
+
+impl Meter {
+    pub fn new(now: Time) -> Self {
+        Self(Arc::new(Mutex::new(fresh(now))))
+    }
+
+    pub fn reset(&self, now: Time) {
+        *lock(&self.0) = fresh(now);
+    }
+
+    /// This blocks, since it looks at every job.
+    pub fn read(&self, state: &State) -> Diagnostics {
+        let running = state.jobs(..).filter(|job| !job.is_pending()).count() as u64;
+        Diagnostics {
+            running,
+            pending: state.task_count() - running,
+            mails_waiting: state.outbox().waiting() as u64,
+            ..lock(&self.0).clone()
+        }
+    }
+
+    pub fn count(&self, events: &[Event], ended: &[Job]) {
+        let mut counts = lock(&self.0);
+        for event in events {
+            match &event.kind {
+                Some(Kind::JobSubmitted(job)) => {
+                    let tasks = TaskSet::from_ranges(&job.tasks).unwrap_or_default();
+                    counts.submitted += u64::from(tasks.len().max(1));
+                }
+                Some(Kind::JobStarted(started)) => {
+                    counts.started += 1;
+                    counts.backfilled += u64::from(started.backfilled);
+                }
+                _ => {}
+            }
+        }
+        for job in ended {
+            *counts.ended.entry(job.state().into()).or_default() += u64::from(job.task_count());
+        }
+    }
+
+    pub fn passed(&self, took: Duration) {
+        add(lock(&self.0).passes.get_or_insert_default(), took);
+    }
+
+    pub fn planned(&self, took: Duration) {
+        add(lock(&self.0).plans.get_or_insert_default(), took);
+    }
+
+    pub fn served(&self, call: &str, uid: u32, took: Duration) {
+        let mut counts = lock(&self.0);
+        add(counts.calls.entry(call.into()).or_default(), took);
+        if counts.callers.len() < CALLERS || counts.callers.contains_key(&uid) {
+            add(counts.callers.entry(uid).or_default(), took);
+        }
+    }
+}
+
+fn fresh(now: Time) -> Diagnostics {
+    Diagnostics { since_ms: now.0, ..Diagnostics::default() }
+}
+
+fn add(timing: &mut Timing, took: Duration) {
+    timing.count += 1;
+    timing.last_us = took.as_micros() as u64;
+    timing.total_us += timing.last_us;
+    timing.longest_us = timing.longest_us.max(timing.last_us);
+}
+
+/// Slurm's name for the call, where it has one like it.
+pub fn command_name(action: &Action) -> &'static str {
+    match action {
+        Action::Submit(_) => "REQUEST_SUBMIT_JOB",
+        Action::Cancel(_) => "REQUEST_KILL_JOB",
+        Action::SetHold(_) | Action::UpdateJobs(_) => "REQUEST_UPDATE_JOB",
+        Action::UpdateNodes(_) => "REQUEST_UPDATE_NODE",
+        Action::Configure(_) | Action::Amend(_) => "REQUEST_RECONFIGURE",
+        Action::StartStep(_) => "REQUEST_JOB_STEP_CREATE",
+        Action::Release(_) => "REQUEST_COMPLETE_JOB_ALLOCATION",
+        Action::Requeue(_) => "REQUEST_JOB_REQUEUE",
+        Action::Suspend(_) => "REQUEST_SUSPEND",
+        Action::Reserve(_) => "REQUEST_UPDATE_RESERVATION",
+        Action::Unreserve(_) => "REQUEST_DELETE_RESERVATION",
+        Action::EditDirectory(_) => "REQUEST_UPDATE_ACCOUNTS",
+    }
+}
+
+pub fn query_name(subject: &Subject) -> &'static str {
+    match subject {
+        Subject::Queue(_) => "REQUEST_JOB_INFO",
+        Subject::History(_) => "REQUEST_JOB_HISTORY",
+        Subject::Cluster(_) => "REQUEST_NODE_INFO",
+        Subject::Payload(_) => "REQUEST_BATCH_SCRIPT",
+        Subject::Watch(_) => "REQUEST_JOB_WATCH",
+        Subject::Trial(_) => "REQUEST_JOB_WILL_RUN",
+        Subject::Directory(_) => "REQUEST_ASSOC_MGR_INFO",
+        Subject::Usage(_) => "REQUEST_USAGE_REPORT",
+        Subject::Diagnostics(_) => "REQUEST_STATS_INFO",
+    }
+}
