@@ -13,6 +13,7 @@ pub mod lane;
 pub mod limits;
 pub mod policy;
 pub mod refusal;
+pub mod report;
 pub mod schedule;
 pub mod state;
 pub mod syntax;
