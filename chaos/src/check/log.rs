@@ -14,6 +14,7 @@ use muster_raft::{Committed, StoreError};
 use prost::Message;
 
 use super::ledger::Ledger;
+use super::limits::Accounts;
 use super::queue::LIVE;
 pub use super::story::{Attempt, Story};
 use super::{Rule, Verdict, Violation, require};
@@ -29,6 +30,7 @@ pub struct Audit {
     /// By user and request id.
     pub requests: BTreeMap<(u32, Bytes), Request>,
     pub config: Config,
+    pub accounts: Accounts,
     /// The nodes that are out of service.
     pub outages: BTreeMap<String, Outage>,
     /// The batches that were decided on a state that never came to be.
@@ -72,6 +74,9 @@ impl Audit {
             | Kind::Configured(_)
             | Kind::NodeRegistered(_)
             | Kind::NodeChanged(_)
+            | Kind::UsageDecayed(_)
+            | Kind::JobPreempted(_)
+            | Kind::DirectoryEdited(_)
             | Kind::Reserved(_)
             | Kind::Unreserved(_)
             | Kind::JobSuspended(_)
@@ -139,7 +144,9 @@ impl Audit {
                 self.config = config.clone();
                 self.ledger.check(config)?;
             }
-            Kind::OwnerKeyMade(_) | Kind::NodeRegistered(_) => {}
+            Kind::OwnerKeyMade(_) | Kind::NodeRegistered(_) | Kind::UsageDecayed(_) => {}
+            Kind::DirectoryEdited(edits) => self.accounts.edit(edits)?,
+            Kind::JobPreempted(preempted) => self.preempt(preempted)?,
             Kind::NodeChanged(changed) => drop(match changed.outage.clone() {
                 Some(outage) => self.outages.insert(changed.node.clone(), outage),
                 None => self.outages.remove(&changed.node),
@@ -208,10 +215,13 @@ impl Audit {
         let attempt = self.attempt(started.attempt, &[JobState::Pending], "starts")?;
         require!(LegalTransitions, attempt.hold == Hold::None, "job {job} starts while held");
         self.check_start(job, &allocation)?;
+        let now = self.time_ms;
         let attempt = self.attempt(started.attempt, LIVE, "starts")?;
+        attempt.started_ms = now;
         (attempt.allocation, attempt.was_backfilled) =
             (Some(allocation.clone()), started.backfilled);
         self.story(job).dependency = None;
+        self.check_limits(job)?;
         let spec = &self.jobs[&job].spec;
         let partition = self.config.partitions.iter().find(|partition| {
             partition.name == allocation.partition && spec.partitions.contains(&partition.name)
@@ -231,6 +241,7 @@ impl Audit {
         let from: &[JobState] = match state {
             Cancelled => &[Pending, Completing],
             Deadline => &[Pending],
+            Preempted => &[Completing],
             Completed | Failed | Timeout | OutOfMemory | NodeFail | Requeued => &LIVE[1..],
             Unspecified | Pending | Running | Completing | Suspended | SpecialExit => &[],
         };
@@ -240,6 +251,9 @@ impl Audit {
             let is_due = match cause {
                 Some(Cause::DependencyFailed) => self.has_failed_dependency(story),
                 Some(Cause::Deadline) => story.spec.deadline_ms.is_some_and(|it| it < latest_end),
+                Some(Cause::Preempted) => {
+                    story.last().grace_end_ms.is_some_and(|it| it <= self.time_ms)
+                }
                 _ => true,
             };
             require!(Order, is_due, "job {job} is ended for {cause:?} without cause");
@@ -261,7 +275,8 @@ impl Audit {
             let exits = [&self.config.requeue_exits[..], &self.config.requeue_hold_exits].concat();
             let was_asked =
                 cause == Some(Cause::Requeued) || status.is_some_and(|it| exits.contains(&it.0));
-            let may = state == NodeFail && story.spec.requeue() || state == Requeued && was_asked;
+            let may = matches!(state, NodeFail | Preempted) && story.spec.requeue()
+                || state == Requeued && was_asked;
             require!(LegalTransitions, may, "job {job} is requeued, having ended as {state:?}");
             story.attempts.push(Attempt { hold: story.last().hold, ..Attempt::default() });
         }

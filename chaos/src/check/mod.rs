@@ -1,6 +1,7 @@
 //! The checkers. All but `replay` share only the protobuf messages with the code that they judge.
 
 mod ledger;
+mod limits;
 pub mod log;
 pub mod order;
 mod queue;
@@ -20,8 +21,11 @@ pub enum Rule {
     LegalTransitions,
     /// No CPU, GPU, memory or licence is given twice, or beyond what there is.
     Resources,
-    /// A job starts only when its times, dependency, throttle and the reservations let it.
+    /// A job starts only when its times, dependency, throttle and the reservations let it, and
+    /// makes way only for one that outranks it.
     Order,
+    /// No start takes an association or a QOS past a limit.
+    Limits,
     /// One request is done at most once, and an acknowledged one exactly once.
     ExactlyOnce,
     /// Users change only their own jobs, and read only their own scripts.

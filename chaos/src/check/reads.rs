@@ -33,12 +33,14 @@ pub struct Question {
     uid: u32,
     subject: Subject,
     before: BTreeMap<u64, Progress>,
+    /// Of the directory.
+    revision: u64,
 }
 
 impl Question {
     pub fn new(witness: &Witness, uid: u32, subject: Subject) -> Self {
         let before = witness.audit.jobs.iter().map(|(&id, story)| (id, progress(story))).collect();
-        Self { uid, subject, before }
+        Self { uid, subject, before, revision: witness.audit.accounts.revision }
     }
 
     pub fn judge(&self, witness: &Witness, answer: &Answer) -> Verdict {
@@ -67,6 +69,17 @@ impl Question {
                     answer.jobs.first().and_then(|job| job.forecast.as_ref()).map(|it| it.start_ms);
                 let is_sound = answer.refused.is_some() || start >= Some(answer.now_ms);
                 require!(Reads, is_sound, "a trial is answered {answer:?}");
+                Ok(())
+            }
+            Subject::Directory(_) => {
+                let revision = answer.directory.as_ref().map(|directory| directory.revision);
+                let (first, last) = (self.revision, witness.audit.accounts.revision);
+                let is_between = revision.is_some_and(|it| (first..=last).contains(&it));
+                require!(
+                    Reads,
+                    is_between,
+                    "the directory is at {revision:?}, not {first} to {last}"
+                );
                 Ok(())
             }
             Subject::Cluster(_) => self.judge_nodes(witness, answer),

@@ -29,6 +29,9 @@ pub struct Attempt {
     pub hold: Hold,
     /// Set once it has started.
     pub allocation: Option<Allocation>,
+    pub started_ms: i64,
+    /// Set once it is to make way for another job.
+    pub grace_end_ms: Option<i64>,
     pub was_backfilled: bool,
     pub is_suspended: bool,
     pub was_suspended: bool,

@@ -139,4 +139,10 @@ pub const BUGS: &[Bug] = &[
         find: "state.usage(node).has_cpu(cpu)",
         replacement: "false",
     },
+    Bug {
+        name: "group-limit-forgets-the-group",
+        file: "core/src/policy/limits.rs",
+        find: "held.running.get(tres)",
+        replacement: "0",
+    },
 ];

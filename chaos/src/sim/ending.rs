@@ -14,6 +14,7 @@ use muster_proto::v1::{
 use muster_raft::Host;
 use tokio::time::{Instant, sleep};
 
+use super::workload::directory;
 use super::{CONTROLLERS, LONGEST_WAIT, NODES, ROOT, Sim, config, lock, named};
 use crate::check::log::{Attempt, Story};
 use crate::check::replay::replay;
@@ -28,6 +29,12 @@ impl Sim {
         if !matches!(reply, Some(reply::Result::Done(_))) {
             self.judge(Err(Rule::Progress.broken(format!("configuring is answered {reply:?}"))));
         }
+    }
+
+    /// Puts the accounts in place, and takes away any limit.
+    pub(super) async fn enrol(self: &Arc<Self>) {
+        let revision = self.witness().audit.accounts.revision;
+        self.execute(ROOT, Action::EditDirectory(directory(revision))).await;
     }
 
     pub(super) async fn finish(self: &Arc<Self>) {
@@ -66,6 +73,14 @@ impl Sim {
     async fn tidy(self: &Arc<Self>) {
         if self.witness().audit.config != config() {
             self.configure().await;
+        }
+        let has_limits = {
+            let accounts = &self.witness().audit.accounts;
+            let limits = accounts.associations.values().map(|it| &it.limits);
+            limits.chain(accounts.qos.values().map(|it| &it.limits)).any(|it| !it.is_empty())
+        };
+        if has_limits {
+            self.enrol().await;
         }
         let outages = self.witness().audit.outages.clone();
         for (nodes, _) in outages.into_iter().filter(|(_, it)| it.drained || !it.silent) {
@@ -136,9 +151,10 @@ impl Sim {
         let attempts = witness.audit.jobs.values().flat_map(|job| &job.attempts);
         self.count("seen: steps", attempts.map(|attempt| attempt.steps.len() as u64).sum());
         let attempts = || witness.audit.jobs.values().flat_map(|job| &job.attempts);
-        let features: [(_, fn(&&Attempt) -> bool); 4] = [
+        let features: [(_, fn(&&Attempt) -> bool); 5] = [
             ("seen: backfilled jobs", |it| it.was_backfilled),
             ("seen: suspended jobs", |it| it.was_suspended),
+            ("seen: preempted jobs", |it| it.state() == JobState::Preempted),
             ("seen: revived jobs", |it| it.is_revived),
             ("seen: missed deadlines", |it| it.state() == JobState::Deadline),
         ];

@@ -23,7 +23,7 @@ pub use machine::Script;
 pub use network::Place;
 pub use site::{CONTROLLERS, NODE_TIMEOUT, NODES, ROOT, config};
 pub use timeline::Timeline;
-pub use workload::{job, named};
+pub use workload::{ACCOUNTS, job, named};
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -145,6 +145,7 @@ impl Sim {
         (0..CONTROLLERS.len()).for_each(|index| self.serve(index));
         (0..NODES.len()).for_each(|node| self.start_agent(node));
         self.configure().await;
+        self.enrol().await;
     }
 
     /// Also lets go of the processes, each of which holds the simulation.

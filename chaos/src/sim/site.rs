@@ -16,7 +16,7 @@ pub const OPERATOR: u32 = 900;
 pub const USERS: [u32; 5] = [ROOT, OPERATOR, 1001, 1002, 1003];
 
 pub fn user(uid: u32) -> User {
-    User { uid, gid: uid, name: format!("u{uid}"), group: format!("g{uid}") }
+    User { uid, gid: uid, name: format!("u{uid}"), group: format!("g{uid}"), groups: Vec::new() }
 }
 
 pub fn config() -> Config {
@@ -32,6 +32,13 @@ pub fn config() -> Config {
             MaxBatchRequeue=2
             ReturnToService=1
             SlurmdTimeout={}
+            AccountingStorageEnforce=limits
+            PriorityType=priority/multifactor
+            PriorityWeightFairshare=1000
+            PriorityWeightAge=100
+            PriorityMaxAge=60
+            PriorityCalcPeriod=1
+            PreemptType=preempt/partition_prio
             RequeueExit=98
             RequeueExitHold=99
             Licenses=solver:2
@@ -40,7 +47,7 @@ pub fn config() -> Config {
             NodeName=n1 Sockets=2 CoresPerSocket=2 ThreadsPerCore=2 Features=fast
             NodeName=n2 Gres=gpu:2,scratch:2 Features=fast
             NodeName=n3 Gres=gpu:2,scratch:3 Features=big CoreSpecCount=1 MemSpecLimit=200
-            PartitionName=all Nodes=n[0-3] Default=YES
+            PartitionName=all Nodes=n[0-3] Default=YES GraceTime=1
             PartitionName=gpu Nodes=n[2-3] PriorityTier=2",
             NODE_TIMEOUT.as_secs()
         );

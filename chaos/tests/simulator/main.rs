@@ -2,6 +2,7 @@
 
 mod controllers;
 mod jobs;
+mod sharing;
 mod stage;
 mod stored;
 
@@ -23,6 +24,7 @@ fn a_few_hundred_seeds_pass_and_every_fault_fires() {
         "suspended jobs",
         "revived jobs",
         "missed deadlines",
+        "preempted jobs",
     ];
     let effects = effects.map(|effect| format!("seen: {effect}"));
     for name in FAULTS.iter().map(|fault| fault.name()).chain(effects.iter().map(String::as_str)) {

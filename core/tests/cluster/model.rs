@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use muster_core::schedule::{Plan, Rank, SLACK};
+use muster_core::schedule::{Plan, SLACK};
 use muster_core::state::{Job, State};
 use muster_core::syntax::hostlist;
 use muster_core::units::JobId;
@@ -103,7 +103,7 @@ fn settle(world: &mut World) -> usize {
     let mut backfilled = 0;
     while let Some(events) = world.next_start() {
         let [Kind::JobStarted(started)] = &events[..] else { panic!("{events:?}") };
-        let rank = |state: &State, id| Rank::of(state.job(id).unwrap());
+        let rank = |state: &State, id| (state.job(id).unwrap().spec.nice, id);
         let own = rank(&world.state, JobId(started.attempt.unwrap().job));
         backfilled += usize::from(started.backfilled);
         let mut before = model(&world.state);

@@ -38,7 +38,7 @@ pub fn parse(lines: &str) -> Config {
 }
 
 pub fn user(uid: u32) -> User {
-    User { uid, gid: uid, name: format!("u{uid}"), group: format!("g{uid}") }
+    User { uid, gid: uid, name: format!("u{uid}"), group: format!("g{uid}"), groups: Vec::new() }
 }
 
 /// A job from words such as `N=2 n=4 gpu=1 w=n1`.
@@ -74,6 +74,8 @@ pub fn spec(words: &str) -> JobSpec {
             "begin" => spec.begin_ms = Some(i64::from(number()) * 1000),
             "a" => spec.array = text.into(),
             "d" => spec.dependency = text.into(),
+            "A" => spec.account = text.into(),
+            "q" => spec.qos = text.into(),
             "J" => spec.name = text.into(),
             "R" => spec.reservation = text.into(),
             "L" => spec.licenses = gres::parse_licenses(&format!("solver:{text}")).unwrap(),
@@ -179,7 +181,7 @@ impl World {
 
     pub fn backfill(&mut self) {
         while let Some(started) = self.next_start() {
-            self.apply(started);
+            self.happen(started);
         }
     }
 
@@ -202,7 +204,12 @@ impl World {
 
     #[track_caller]
     pub fn submit(&mut self, words: &str) -> JobId {
-        match self.ask(OWNER, submit(words)) {
+        self.submit_as(OWNER, words)
+    }
+
+    #[track_caller]
+    pub fn submit_as(&mut self, uid: u32, words: &str) -> JobId {
+        match self.ask(uid, submit(words)) {
             Ok(reply::Result::Submitted(submitted)) => JobId(submitted.job),
             other => panic!("{words}: {other:?}"),
         }

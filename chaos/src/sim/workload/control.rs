@@ -11,7 +11,7 @@ use muster_proto::v1::{
 
 use super::{Draw, named};
 use crate::sim::site::{USERS, user};
-use crate::sim::{NODES, ROOT, config, pick};
+use crate::sim::{NODES, config, pick};
 
 impl Draw {
     /// As [`jobs`](Self::jobs), or some tasks of an array.
@@ -20,12 +20,6 @@ impl Draw {
         let first = self.rng.u32(..5);
         let ranges = vec![TaskRange { first, last: first + self.rng.u32(..3), step: 1 }];
         Some(JobFilter { tasks: vec![Tasks { array, ranges }], ..JobFilter::default() })
-    }
-
-    fn mostly_as_root(&mut self) {
-        if !self.one_in(5) {
-            self.uid = ROOT;
-        }
     }
 }
 

@@ -4,8 +4,10 @@
 
 mod control;
 mod jobs;
+mod sharing;
 
 pub use jobs::job;
+pub use sharing::{ACCOUNTS, directory};
 
 use std::sync::Arc;
 
@@ -15,7 +17,8 @@ use muster_proto::v1::command::Action;
 use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
-    ClusterQuery, HistoryQuery, JobFilter, JobState, QueueQuery, Resources, WatchQuery,
+    ClusterQuery, DirectoryQuery, HistoryQuery, JobFilter, JobState, QueueQuery, Resources,
+    WatchQuery,
 };
 use tokio::time::sleep;
 
@@ -53,6 +56,7 @@ generators!(COMMANDS: Action {
     Amend, 1, control::amend;
     Reserve, 2, control::reserve;
     Unreserve, 1, control::unreserve;
+    EditDirectory, 3, sharing::edit_directory;
 });
 
 generators!(QUERIES: Subject {
@@ -60,6 +64,7 @@ generators!(QUERIES: Subject {
     History, 2, history;
     Cluster, 2, |_| ClusterQuery::default();
     Watch, 3, watch;
+    Directory, 1, |_| DirectoryQuery { shares: true };
     Payload, 3, Draw::job;
     Trial, 1, |draw| jobs::submit(draw).spec.unwrap_or_default();
 });
@@ -76,6 +81,8 @@ pub struct Draw {
     families: Vec<u64>,
     arrays: Vec<u64>,
     reservations: Vec<String>,
+    /// Of the directory.
+    revision: u64,
 }
 
 impl Draw {
@@ -109,6 +116,12 @@ impl Draw {
         named((0..self.rng.u32(1..4)).map(|_| self.job()).collect::<Vec<_>>())
     }
 
+    fn mostly_as_root(&mut self) {
+        if !self.one_in(5) {
+            self.uid = ROOT;
+        }
+    }
+
     fn array(&mut self) -> Option<u64> {
         self.rng.choice(&self.arrays).copied()
     }
@@ -139,6 +152,7 @@ fn queue(draw: &mut Draw) -> QueueQuery {
         recently_ended: draw.one_in(4),
         skip_hidden: false,
         steps: draw.rng.bool(),
+        priorities: draw.rng.bool(),
     }
 }
 
@@ -181,6 +195,7 @@ impl Sim {
             now_ms: self.now().0,
             last_job: jobs.len() as u64,
             running: running.map(|(id, story)| (*id, story.owner.uid, story.spec.kind())).collect(),
+            revision: witness.audit.accounts.revision,
             families: last(&families, 12),
             arrays: last(&arrays, 3),
             reservations: witness.audit.reservations.keys().cloned().collect(),

@@ -1,0 +1,91 @@
+//! Fair share, reports, warnings and preemption, through failovers.
+
+use std::collections::BTreeMap;
+
+use muster_chaos::sim::{ACCOUNTS, Fault, ROOT, Script, job};
+use muster_core::report::{self, Period};
+use muster_core::syntax::signal;
+use muster_core::units::Time;
+use muster_proto::v1::command::Action;
+use muster_proto::v1::query::Subject;
+use muster_proto::v1::{HistoryQuery, JobState, Resources};
+use tokio::time::sleep;
+
+use crate::stage::*;
+
+#[test]
+fn shares_of_three_and_one_get_that_split_and_the_report_agrees_with_the_log() {
+    play(async |sim| {
+        for (_, _, users) in ACCOUNTS {
+            let script = Script { runs_ms: 1500, ..Script::default() };
+            let mut endless = job(script, Resources { cpus_per_task: Some(4), ..<_>::default() });
+            endless.spec.as_mut().unwrap().array = "0-1000".into();
+            sim.submit(users[0], endless).await.unwrap();
+        }
+        for fault in [Fault::Crash, Fault::Pause, Fault::Blackout, Fault::Crash] {
+            sleep(seconds(12)).await;
+            sim.inject(fault, leader(sim).await, seconds(2)).await;
+        }
+        sleep(seconds(12)).await;
+        let cut = sim.now();
+        let waiting = sim.witness().audit.jobs.values().filter(|it| it.tasks.len() > 1).count();
+        assert_eq!(waiting, 2, "the demand has run out");
+        sim.execute(ROOT, Action::Cancel(<_>::default())).await.unwrap();
+        sim.until("all end", || sim.witness().audit.jobs.values().all(|it| it.has_ended())).await;
+
+        // By account: CPU milliseconds until the cut, and in all CPU seconds as `sacct` counts them.
+        let mut logged = BTreeMap::<_, [i64; 2]>::new();
+        for story in sim.witness().audit.jobs.values() {
+            for attempt in story.attempts.iter().filter(|it| it.allocation.is_some()) {
+                let (start, end) = (attempt.started_ms, attempt.end.as_ref().unwrap().end_ms);
+                let sum = logged.entry(story.spec.account.clone()).or_default();
+                *sum = [
+                    sum[0] + 4 * (end.min(cut.0) - start).max(0),
+                    sum[1] + 4 * (end / 1000 - start / 1000),
+                ];
+            }
+        }
+        let [big, small] = ["big", "small"].map(|account| logged[account]);
+        let per_mille = 1000 * big[0] / (big[0] + small[0]);
+        assert!((735..=765).contains(&per_mille), "the larger share got {per_mille} in 1000");
+
+        let query = HistoryQuery { every_attempt: true, ..HistoryQuery::default() };
+        let rows = sim.read(ROOT, Subject::History(query)).await.unwrap().jobs;
+        let totals =
+            report::totals(&rows, Period { since: Time(0), until: Time::FOR_EVER }, sim.now());
+        let reported = totals.values().map(|amounts| amounts[report::CPU] as i64);
+        assert_eq!(Vec::from_iter(reported), [big[1], small[1]]);
+    });
+}
+
+#[test]
+fn a_warning_that_falls_due_during_an_election_is_sent_once() {
+    play(async |sim| {
+        let mut warned = anywhere(runs(40));
+        let spec = warned.spec.as_mut().unwrap();
+        (spec.time_limit_minutes, spec.warning) =
+            (Some(1), signal::parse_warning("B:USR1@30").ok());
+        let id = start(sim, warned).await;
+        sleep(seconds(29)).await;
+        sim.inject(Fault::Blackout, 0, seconds(2)).await;
+        assert_eq!(ended(sim, id).await.last().signals.len(), 1);
+    });
+}
+
+#[test]
+fn a_grace_outlasts_a_failover_and_the_victim_runs_again() {
+    play(async |sim| {
+        let victim = start(sim, job(runs(5), whole(2))).await;
+        let mut urgent = job(runs(1), whole(2));
+        urgent.spec.as_mut().unwrap().partitions = vec!["gpu".into()];
+        let urgent = submit(sim, urgent).await;
+        sim.until("it is chosen", || story(sim, victim).last().grace_end_ms.is_some()).await;
+        sim.inject(Fault::Crash, leader(sim).await, seconds(2)).await;
+        let attempts = ended(sim, victim).await.attempts;
+        assert_eq!(
+            Vec::from_iter(attempts.iter().map(|it| it.state())),
+            [JobState::Preempted, JobState::Completed]
+        );
+        assert_eq!(attempts[0].stop.as_ref().unwrap().by_job, urgent);
+    });
+}

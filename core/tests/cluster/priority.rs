@@ -1,0 +1,134 @@
+//! Usage, fair share, and the order that they give.
+
+use std::time::Duration;
+
+use muster_core::policy::fair_tree::{fair_tree, remainder};
+use muster_proto::v1::edit::Kind as Edit;
+
+use crate::directory::*;
+use crate::world::*;
+
+const FAIR: &str = "PriorityType=priority/multifactor\nPriorityWeightFairshare=1000\n";
+
+impl World {
+    /// A user has one CPU for so long.
+    fn spend(&mut self, uid: u32, seconds: u64) {
+        let job = self.submit_as(uid, "");
+        self.wait(seconds);
+        self.finish(job, Outcome { end_ms: self.state.now().0, ..exited(0) });
+    }
+
+    fn usage(&self, account: &str, uid: Option<u32>) -> u128 {
+        fair_tree(&self.state, self.state.now())[&self.association(account, uid).id].usage
+    }
+
+    /// Each user's, out of as many as there are.
+    fn ranks<const N: usize>(&self, users: [(&str, u32); N]) -> [u128; N] {
+        let tree = fair_tree(&self.state, self.state.now());
+        let count = tree.values().filter(|place| place.factor.is_some()).count() as u128;
+        let factor =
+            |(account, uid)| tree[&self.association(account, Some(uid)).id].factor.unwrap();
+        users.map(|user| (factor(user) * count).div_ceil(1_000_000_000))
+    }
+}
+
+#[test]
+fn an_account_that_is_behind_puts_all_its_users_ahead() {
+    let mut world = World::with(FAIR);
+    let accounts = [account("a", "root", 3, &[]), account("b", "root", 1, &[])].concat();
+    let users = [("a", 1), ("a", 2), ("b", 3), ("b", 4)];
+    world
+        .edit(ROOT, [accounts, users.map(|(account, uid)| member(uid, account, 1, &[])).concat()])
+        .unwrap();
+    assert_eq!(world.ranks(users), [5; 4]);
+    world.spend(1, 100);
+    world.spend(3, 40);
+    assert_eq!(world.ranks(users), [3, 4, 1, 2]);
+    // Accounts that tie are ranked as one.
+    world.spend(2, 20);
+    assert_eq!(world.ranks(users), [2, 3, 1, 4]);
+
+    let jobs = [1, 3, 1, 4].map(|uid| world.submit_as(uid, "w=n1 c=4"));
+    assert_eq!(world.statuses(jobs), ["n1", "Priority", "Priority", "Resources"]);
+}
+
+#[test]
+fn usage_runs_with_a_job_stops_with_its_suspension_and_outlives_its_user() {
+    let mut world = World::with("PriorityDecayHalfLife=0");
+    world.edit(ROOT, [account("lab", "root", 1, &[]), member(OWNER, "lab", 1, &[])]).unwrap();
+    world.add_qos(Qos {
+        name: "normal".into(),
+        usage_factor_millionths: Some(500_000),
+        ..Qos::default()
+    });
+    let job = world.submit("c=4");
+    for (resume, seconds) in [(false, 10), (true, 100)] {
+        world.wait(seconds);
+        assert_eq!(world.usage("lab", None), 20_000);
+        world.ask(ROOT, Action::Suspend(Suspend { filter: only(job), resume, after: 0 })).unwrap();
+    }
+    // Its node reports the end late.
+    world.wait(60);
+    world.finish(job, Outcome { end_ms: 115_000, ..exited(0) });
+    let own = world.association("lab", Some(OWNER));
+    world
+        .edit(ROOT, [vec![Edit::RemoveAssociation(own.id), Edit::RemovePerson(own.user)]])
+        .unwrap();
+    assert_eq!(world.usage("root", None), 30_000);
+    world.edit(ROOT, [vec![Edit::ResetAssociation(1)]]).unwrap();
+    assert_eq!((world.usage("root", None), world.state.next_deadline()), (0, None));
+}
+
+#[test]
+fn usage_halves_in_a_half_life_however_it_is_divided() {
+    for (periods, seconds) in [(1, 3600), (12, 300)] {
+        let mut world = World::with("PriorityDecayHalfLife=60");
+        world.edit(ROOT, [member(OWNER, "root", 1, &[])]).unwrap();
+        let job = world.submit("c=4");
+        world.state.advance(muster_core::units::Time(250_000));
+        world.finish(job, Outcome { end_ms: 250_000, ..exited(0) });
+        world.wait(50);
+        let before = world.usage("root", None);
+        (0..periods).for_each(|_| world.wait(seconds));
+        assert!(world.usage("root", None).abs_diff(before / 2) <= 1);
+    }
+    let left = |minutes| remainder(Duration::from_mins(minutes), Duration::from_mins(90));
+    assert_eq!(
+        [0, 30, 45, 180, 1 << 40].map(left),
+        [1_000_000_000, 793_700_525, 707_106_781, 250_000_000, 0]
+    );
+}
+
+#[test]
+fn each_factor_has_its_weight() {
+    let weights = "PriorityType=priority/multifactor\nPriorityMaxAge=100\nPriorityWeightAge=1000\n\
+        PriorityWeightJobSize=160\nPriorityWeightPartition=30000\nPriorityWeightQOS=400000\n\
+        PartitionName=best Nodes=n1 PriorityJobFactor=3";
+    let mut world = World::with(weights);
+    world.add_qos(Qos { name: "half".into(), priority: 5, ..Qos::default() });
+    world.add_qos(Qos { name: "top".into(), priority: 10, ..Qos::default() });
+    world.set_nodes("n[1-2],g[1-2]", update_nodes::Change::Drain);
+    let jobs = ["N=4 c=4", "p=best q=half nice=5", "nice=99999"].map(|words| world.submit(words));
+    let priorities = |world: &World| jobs.map(|job| world.view(job).priority);
+    assert_eq!(priorities(&world), [10_160, 230_020, 1]);
+    world.wait(50 * 60);
+    assert_eq!(priorities(&world)[0], 10_660);
+    world.wait(5000 * 60);
+    assert_eq!(priorities(&world)[0], 11_160);
+}
+
+#[test]
+fn age_lets_a_nice_job_catch_up() {
+    let mut world =
+        World::with("PriorityType=priority/multifactor\nPriorityMaxAge=100\nPriorityWeightAge=100");
+    let [running, old] =
+        ["t=600", "nice=10"].map(|words| world.submit(&format!("w=n1 c=4 {words}")));
+    world.wait(9 * 60);
+    let sooner = world.submit("w=n1 c=4");
+    world.wait(2 * 60);
+    let later = world.submit("w=n1 c=4");
+    for (ending, next) in [(running, sooner), (sooner, old), (old, later)] {
+        world.finish(ending, exited(0));
+        assert_eq!(world.status(next), "n1");
+    }
+}
