@@ -2,11 +2,14 @@
 
 mod arrays;
 mod failover;
+mod filter;
 mod gpus;
 mod hooks;
 mod identity;
 mod jobs;
 mod local;
+mod mail;
+mod reports;
 mod steps;
 mod steps_login;
 mod steps_mpi;
@@ -18,11 +21,14 @@ fn main() -> std::process::ExitCode {
     support::trials::run(&[
         arrays::TESTS,
         failover::TESTS,
+        filter::TESTS,
         gpus::TESTS,
         hooks::TESTS,
         identity::TESTS,
         jobs::TESTS,
         local::TESTS,
+        mail::TESTS,
+        reports::TESTS,
         steps::TESTS,
         steps_login::TESTS,
         steps_mpi::TESTS,

@@ -42,10 +42,22 @@ impl Cluster {
     }
 
     pub fn with_conf(text: &str) -> Self {
+        Self::unstarted().started_with(text)
+    }
+
+    /// The small cluster with more lines, whose `key` names a program that runs `script` in its folder.
+    pub fn with_program(key: &str, script: &str, lines: &str) -> Self {
         let cluster = Self::unstarted();
-        fs::write(cluster.path("slurm.conf"), text).unwrap();
-        cluster.sh(&format!("'{MUSTER}' up --conf slurm.conf"));
-        cluster
+        let program = cluster.path("program");
+        fs::write(&program, format!("#!/bin/sh\ncd {:?}\n{script}\n", cluster.path(""))).unwrap();
+        fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
+        cluster.started_with(&format!("{SMALL}{key}={program:?}\n{lines}\n"))
+    }
+
+    fn started_with(self, text: &str) -> Self {
+        fs::write(self.path("slurm.conf"), text).unwrap();
+        self.sh(&format!("'{MUSTER}' up --conf slurm.conf"));
+        self
     }
 
     pub fn unstarted() -> Self {

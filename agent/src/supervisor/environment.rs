@@ -207,7 +207,7 @@ mod tests {
             owner: User::default(),
             spec: JobSpec { resources: Some(resources), ..JobSpec::default() },
             share: shares[0].clone(),
-            allocation: Allocation { partition: "general".into(), shares },
+            allocation: Allocation { partition: "general".into(), shares, charge: None },
             cluster: "test".into(),
             slurm_conf: None,
             kill_wait: Duration::ZERO,

@@ -210,7 +210,11 @@ impl Rig {
             unit: Some(id(job)),
             owner: Some(self.user.clone()),
             spec: Some(JobSpec { work_dir, stdout: "out".into(), ..JobSpec::default() }),
-            allocation: Some(Allocation { partition: "main".into(), shares: vec![share] }),
+            allocation: Some(Allocation {
+                partition: "main".into(),
+                shares: vec![share],
+                charge: None,
+            }),
             payload: Some(Payload {
                 script: format!("#!/bin/bash\n{script}\n").into(),
                 environment: Some(Environment { variables, umask: 0o022, ..<_>::default() }),

@@ -79,6 +79,9 @@ impl Audit {
             | Kind::DirectoryEdited(_)
             | Kind::Reserved(_)
             | Kind::Unreserved(_)
+            | Kind::MilestonePassed(_)
+            | Kind::MailDue(_)
+            | Kind::MailHandled(_)
             | Kind::JobSuspended(_)
             | Kind::JobWarned(_) => return None,
             Kind::OwnerKeyMade(made) => return Some(made.uid),
@@ -145,6 +148,7 @@ impl Audit {
                 self.ledger.check(config)?;
             }
             Kind::OwnerKeyMade(_) | Kind::NodeRegistered(_) | Kind::UsageDecayed(_) => {}
+            Kind::MilestonePassed(_) | Kind::MailDue(_) | Kind::MailHandled(_) => {}
             Kind::DirectoryEdited(edits) => self.accounts.edit(edits)?,
             Kind::JobPreempted(preempted) => self.preempt(preempted)?,
             Kind::NodeChanged(changed) => drop(match changed.outage.clone() {

@@ -82,6 +82,7 @@ impl Question {
                 );
                 Ok(())
             }
+            Subject::Usage(_) | Subject::Diagnostics(_) => Ok(()),
             Subject::Cluster(_) => self.judge_nodes(witness, answer),
             Subject::Payload(job) => self.judge_payload(witness, *job, answer),
         }

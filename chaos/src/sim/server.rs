@@ -252,6 +252,15 @@ impl World for Surroundings {
     fn peers(&self) -> &[String] {
         &self.peers
     }
+
+    fn mailer(&self) -> Option<&str> {
+        None
+    }
+
+    /// Every program of the site's succeeds at once, and prints nothing.
+    async fn run(&self, _: muster_controller::Call) -> std::io::Result<Vec<u8>> {
+        Ok(Vec::new())
+    }
 }
 
 /// A replica whose every entry and digest is shown to the witness.

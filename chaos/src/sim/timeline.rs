@@ -64,6 +64,9 @@ pub fn describe(event: &Kind) -> String {
                 split.from
             )
         }
+        Kind::MilestonePassed(it) => format!("{} passes {:?}", name(it.attempt), it.kind()),
+        Kind::MailDue(it) => format!("mail {} is due for {}", it.serial, name(it.attempt)),
+        Kind::MailHandled(it) => format!("mail {} is handled", it.serial),
         Kind::ArrayThrottled(it) => format!("array {} may run {} at once", it.array, it.throttle),
         Kind::JobUpdated(updated) => format!("job {} is updated", updated.job),
         Kind::JobRevived(revived) => format!("{} is revived", name(revived.attempt)),

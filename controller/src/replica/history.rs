@@ -271,3 +271,31 @@ fn supply_key(time: Time) -> Vec<u8> {
 fn attachment_key(name: AttachmentName) -> Vec<u8> {
     [&[ATTACHMENT][..], &name.0].concat()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::replica::SledShelf;
+
+    #[test]
+    fn a_period_has_the_last_supply_before_it_and_those_within_it_filed_or_not() {
+        let folder = tempfile::tempdir().unwrap();
+        let shelf = Arc::new(SledShelf::open(folder.path(), |shelf| shelf).unwrap());
+        let at = |times: &[i64]| Unfiled {
+            supplies: times.iter().map(|time| (Time(*time), Arc::<Supply>::default())).collect(),
+            ..Unfiled::default()
+        };
+        at(&[10, 20, 30, 40])
+            .file(&*shelf, Position { term: 1, index: 1, ..Position::default() })
+            .unwrap();
+        let history = History { shelf, unfiled: at(&[50, 60]) };
+        let found = |since, until| {
+            let supplies = history.supplies(Period { since: Time(since), until: Time(until) });
+            Vec::from_iter(supplies.unwrap().into_iter().map(|(time, _)| time.0))
+        };
+        assert_eq!(
+            (found(25, 35), found(45, 55), found(0, 5)),
+            (vec![20, 30], vec![40, 50], vec![])
+        );
+    }
+}

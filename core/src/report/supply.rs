@@ -1,14 +1,12 @@
 //! What the cluster has to offer, and how much of that is out of service.
 
-use std::collections::BTreeMap;
-
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Batch, Counted, NodeConfig};
 use serde::{Deserialize, Serialize};
 
 use super::{Amounts, BILLING, CPU, MEMORY, NODE, Period, add, seconds};
 use crate::policy::billing::billing;
-use crate::state::{Job, Load, Partition, State};
+use crate::state::{Job, Load, State};
 use crate::syntax::gres;
 use crate::tres::Tres;
 use crate::units::Time;
@@ -22,21 +20,26 @@ pub struct Supply {
 
 impl Supply {
     pub fn of(state: &State) -> Self {
-        let (mut supply, mut partitions) = (Self::default(), BTreeMap::<_, Vec<_>>::new());
-        for partition in state.layout().partitions() {
-            partition
-                .nodes
-                .iter()
-                .for_each(|it| partitions.entry(*it).or_default().push(partition));
+        let (layout, mut supply) = (state.layout(), Self::default());
+        let mut nodes = Vec::from_iter(layout.nodes().map(|(node, config)| {
+            Offer {
+                config,
+                capacity: layout.capacity(node),
+                partitions: Vec::new(),
+                unused: state
+                    .outage(&config.name)
+                    .map(|_| (state.free(node), state.usage(node).jobs().next().is_none())),
+            }
+        }));
+        for partition in layout.partitions() {
+            partition.nodes.iter().for_each(|node| nodes[node.0].partitions.push(partition.index));
         }
-        for (node, config) in state.layout().nodes() {
-            let partitions = partitions.remove(&node).unwrap_or_default();
-            let priced =
-                |load: &Load, nodes| priced(state, amounts(config, load, nodes), &partitions);
-            add(&mut supply.all, &priced(state.layout().capacity(node), 1), 1);
-            if state.outage(&config.name).is_some() {
-                let is_empty = state.jobs_on(&config.name).next().is_none();
-                add(&mut supply.down, &priced(&state.free(node), is_empty.into()), 1);
+        // Every controller does this as it applies the log, so neighbours that are alike count as one.
+        for alike in nodes.chunk_by(Offer::is_like) {
+            let (node, count) = (&alike[0], alike.len() as u64);
+            add(&mut supply.all, &node.priced(state, node.capacity, 1), count);
+            if let Some((free, is_empty)) = &node.unused {
+                add(&mut supply.down, &node.priced(state, free, (*is_empty).into()), count);
             }
         }
         for Counted { name, count, .. } in &state.config().licenses {
@@ -66,13 +69,32 @@ impl Supply {
     }
 }
 
-/// Adds what it would cost in the dearest of its partitions.
-fn priced(state: &State, mut amounts: Amounts, partitions: &[&Partition]) -> Amounts {
-    let mut tres = Tres::default();
-    amounts.iter().for_each(|(name, amount)| tres.set(name, (*amount).into()));
-    let dearest = partitions.iter().map(|partition| billing(state, Some(partition), &tres)).max();
-    amounts.insert(BILLING.into(), dearest.unwrap_or(0).try_into().unwrap_or(u64::MAX));
-    amounts
+/// One node's part of the supply.
+struct Offer<'a> {
+    config: &'a NodeConfig,
+    capacity: &'a Load,
+    partitions: Vec<usize>,
+    /// If it is out of service: what no job holds, and whether that is all of it.
+    unused: Option<(Load, bool)>,
+}
+
+impl Offer<'_> {
+    fn is_like(&self, other: &Self) -> bool {
+        (self.capacity, &self.partitions, &self.unused)
+            == (other.capacity, &other.partitions, &other.unused)
+            && (&self.config.gpus, &self.config.resources)
+                == (&other.config.gpus, &other.config.resources)
+    }
+
+    /// With what the load would cost in the dearest of the node's partitions.
+    fn priced(&self, state: &State, load: &Load, nodes: u64) -> Amounts {
+        let (mut amounts, mut tres) = (amounts(self.config, load, nodes), Tres::default());
+        amounts.iter().for_each(|(name, amount)| tres.set(name, (*amount).into()));
+        let cost = |index: &usize| billing(state, state.layout().partitions().get(*index), &tres);
+        let dearest = self.partitions.iter().map(cost).max().unwrap_or(0);
+        amounts.insert(BILLING.into(), dearest.try_into().unwrap_or(u64::MAX));
+        amounts
+    }
 }
 
 /// A resource with a model counts under both its names.

@@ -9,6 +9,7 @@ mod directory;
 mod endings;
 mod limits;
 mod log;
+mod mail;
 mod model;
 mod placement;
 mod preemption;

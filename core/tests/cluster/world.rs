@@ -193,8 +193,13 @@ impl World {
 
     pub fn apply(&mut self, events: Vec<Kind>) {
         let events = events.into_iter().map(|kind| Event { kind: Some(kind) }).collect();
-        let ended = self.state.transact(&Transaction { origin: None, events }).unwrap();
+        let transaction = Transaction { origin: None, events };
+        let ended = self.state.transact(&transaction).unwrap();
+        let mail = muster_core::mail::called_for(&self.state, &transaction.events, &ended);
         self.ended.extend(ended.into_iter().map(|job| (job.id(), job)));
+        if !mail.is_empty() {
+            self.apply(mail);
+        }
     }
 
     pub fn wait(&mut self, seconds: u64) {

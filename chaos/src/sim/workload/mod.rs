@@ -66,6 +66,8 @@ generators!(QUERIES: Subject {
     Watch, 3, watch;
     Directory, 1, |_| DirectoryQuery { shares: true };
     Payload, 3, Draw::job;
+    Usage, 1, |_| muster_proto::v1::UsageQuery { since_ms: 0, until_ms: i64::MAX };
+    Diagnostics, 1, |_| muster_proto::v1::DiagnosticsQuery { reset: false };
     Trial, 1, |draw| jobs::submit(draw).spec.unwrap_or_default();
 });
 

@@ -1,0 +1,67 @@
+//! `sreport`, `seff` and `sdiag` against what `sacct` says.
+
+use muster::local::CONTROLLERS;
+
+use crate::support::{Cluster, wait_for};
+
+crate::tests! {
+    Nothing: usage_is_the_sum_of_every_attempt_and_outlives_the_controllers,
+    Nothing: a_drained_node_counts_as_down,
+    Root: private_usage_shows_only_ones_own,
+}
+
+const RECENT: &str = "-nP -t seconds start=now-1hour";
+
+fn usage_is_the_sum_of_every_attempt_and_outlives_the_controllers() {
+    let cluster =
+        Cluster::with_settings("PartitionName=dear Nodes=ALL TRESBillingWeights=CPU=1.39");
+    let job = cluster.started("-p dear -c2", "true");
+    let has_run = || !["0", ""].contains(&&*cluster.account(&job, "ElapsedRaw"));
+    wait_for(true, has_run);
+    cluster.sh(&format!("scontrol requeue {job}"));
+    wait_for(2, || starts(&cluster, &job));
+    wait_for(true, has_run);
+    cluster.sh("touch go");
+    cluster.wait_state(&job, "COMPLETED");
+
+    let rows = cluster.sh("sacct -XDnP -o CPUTimeRAW");
+    let cpu_s: u64 = rows.lines().map(|row| row.parse::<u64>().unwrap()).sum();
+    let seff = cluster.sh(&format!("seff {job}"));
+    assert!(seff.contains("Billing: 2.78\n") && seff.ends_with("over 2 attempts"), "{seff}");
+    let counts =
+        cluster.sh("sdiag | grep -E '^Jobs (submitted|started|completed|requeued)' | tr -dc 0-9");
+    assert_eq!(counts, "1211");
+
+    let used = || cluster.sh(&format!("sreport user top {RECENT} -T cpu,billing format=used"));
+    let expected = format!("{cpu_s}\n{}", (cpu_s * 139 + 50) / 100);
+    assert_eq!(used(), expected);
+    CONTROLLERS.iter().for_each(|controller| cluster.kill(controller));
+    cluster.up();
+    assert_eq!(used(), expected);
+    assert_eq!(cluster.sh("sdiag | grep submitted"), "Jobs submitted: 0");
+}
+
+fn starts(cluster: &Cluster, job: &str) -> usize {
+    cluster.sh(&format!("wc -l <started-{job}")).parse().unwrap()
+}
+
+fn a_drained_node_counts_as_down() {
+    let cluster = Cluster::start();
+    cluster.sh("scontrol update NodeName=n2 State=DRAIN Reason=test");
+    let from = cluster.sh("date +%s").parse::<u64>().unwrap() + 1;
+    let second = format!("start=uts{from} end=uts{}", from + 1);
+    let report = format!("sreport cluster util -nP -t s {second} format=alloc,down,idle,reported");
+    wait_for("0|1024|1024|2048", || cluster.sh(&report));
+    cluster.sh("scontrol update NodeName=n2 State=RESUME");
+    assert_eq!(cluster.sh(&report), "0|1024|1024|2048");
+}
+
+fn private_usage_shows_only_ones_own() {
+    let cluster = Cluster::with_settings("PrivateData=usage");
+    cluster.started("", "true");
+    let report = format!("sreport user top {RECENT} format=login");
+    wait_for("root", || cluster.sh(&report));
+    let other = cluster.run_as(4242, &report);
+    assert_eq!((other.code, &*other.out), (0, ""));
+    assert!(cluster.run_as(4242, "sdiag --reset").err.contains("permission denied"));
+}
