@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use muster_proto::v1::Association;
 
+use super::priority::ratio;
 use crate::directory::{Directory, ROOT};
 use crate::state::{Payer, State};
 use crate::tres::{BILLION, MILLION};
@@ -98,7 +99,7 @@ impl<'a> Walk<'a> {
                     self.rank = self.unranked;
                 }
                 self.places.entry(user.id).or_default().factor =
-                    Some(self.rank * BILLION / self.users);
+                    Some(ratio(self.rank, self.users).into());
                 self.unranked -= 1;
             }
             let merged = accounts.iter().flat_map(|account| self.level(account)).collect();

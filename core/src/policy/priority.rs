@@ -134,9 +134,12 @@ pub fn shown(score: i64) -> u32 {
     score.clamp(1, u32::MAX.into()) as u32
 }
 
-/// In billionths, and at most 1.
-fn ratio(part: impl Into<u128>, whole: impl Into<u128>) -> u64 {
-    (part.into() * BILLION).checked_div(whole.into()).unwrap_or(0).min(BILLION) as u64
+/// In billionths, and at most 1. It is rounded up, so that a third of 300 is 100 and not 99.
+pub(super) fn ratio(part: impl Into<u128>, whole: impl Into<u128>) -> u64 {
+    match whole.into() {
+        0 => 0,
+        whole => (part.into() * BILLION).div_ceil(whole).min(BILLION) as u64,
+    }
 }
 
 fn sum(weights: &v1::Priorities, factors: &PriorityView) -> i64 {

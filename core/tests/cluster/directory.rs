@@ -217,7 +217,7 @@ fn partitions_admit_accounts_groups_and_qos() {
     for (uid, words, code) in refused {
         assert_eq!(world.ask(uid, submit(words)), Err(code), "{words}");
     }
-    let jobs = [(7, "p=owned"), (OWNER, "p=staff"), (9, "p=owned,staff,all")]
+    let jobs = [(7, "p=owned"), (OWNER, "p=staff"), (9, "p=owned,staff,all t=5")]
         .map(|(uid, words)| world.submit_as(uid, words));
     assert_eq!(world.statuses(jobs), ["n2", "g1", "n1"]);
 }

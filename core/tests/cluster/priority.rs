@@ -28,7 +28,7 @@ impl World {
         let count = tree.values().filter(|place| place.factor.is_some()).count() as u128;
         let factor =
             |(account, uid)| tree[&self.association(account, Some(uid)).id].factor.unwrap();
-        users.map(|user| (factor(user) * count).div_ceil(1_000_000_000))
+        users.map(|user| factor(user) * count / 1_000_000_000)
     }
 }
 
