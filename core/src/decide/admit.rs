@@ -68,7 +68,7 @@ fn check_reservation(state: &State, owner: &User, spec: &JobSpec) -> Result<(), 
     match state.reservation(&spec.reservation) {
         None if spec.reservation.is_empty() => Ok(()),
         None => Err(refuse(Code::InvalidReservation)),
-        Some(reservation) if admits(reservation, owner, spec) => Ok(()),
+        Some(reservation) if admits(state, reservation, owner, spec) => Ok(()),
         Some(_) => Err(refuse(Code::ReservationDenied)),
     }
 }

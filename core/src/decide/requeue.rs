@@ -26,6 +26,7 @@ pub(super) fn requeue(asking: Asking, request: Requeue) -> Result<Decision, Refu
         let again = match &job.phase {
             _ if job.spec.kind() != JobKind::Batch => return Err(Code::OnlyBatch),
             _ if !job.spec.requeue() => return Err(Code::Disabled),
+            Phase::Pending if request.only_incomplete => return Ok(Vec::new()),
             Phase::Pending => return Err(Code::NotRunning),
             Phase::Running(run) => match run.progress.stop.as_ref().map(|stop| stop.cause()) {
                 Some(Cause::Requeued | Cause::NodeLost) => None,
@@ -34,6 +35,14 @@ pub(super) fn requeue(asking: Asking, request: Requeue) -> Result<Decision, Refu
             },
             Phase::Ended(end) if request.only_incomplete && end.state == JobState::Completed => {
                 return Ok(Vec::new());
+            }
+            // What it waited for is not kept, so it would run whatever became of that.
+            Phase::Ended(end)
+                if end.run.is_none()
+                    && job.attempt.number == 0
+                    && !job.spec.dependency.is_empty() =>
+            {
+                return Err(Code::Disabled);
             }
             Phase::Ended(_) => Some(revival.revive(job)?),
         };

@@ -64,7 +64,7 @@ struct Update<'a> {
 impl Update<'_> {
     fn change(&mut self, job: &Job, fields: &[Field]) -> Change {
         if job.end().is_some() {
-            return Ok(Vec::new());
+            return Err(Code::AlreadyEnded);
         }
         let mut spec = (*job.spec).clone();
         let takes_too_much = |it: &Field| matches!(it, Field::AddMinutes(more) if job.time_limit().0.saturating_add_signed(*more) == 0);

@@ -78,8 +78,12 @@ impl Directory {
         std::iter::successors(Some(association), |below| self.own(holder(below))).take(DEPTH + 2)
     }
 
-    /// Whether an account is `ancestor`, or below it.
-    pub fn is_within(&self, account: &str, ancestor: impl Fn(&String) -> bool) -> bool {
+    /// Whether an account is one of these, or below one.
+    pub fn is_among(&self, account: &String, accounts: &[String]) -> bool {
+        accounts.contains(account) || self.is_within(account, |above| accounts.contains(above))
+    }
+
+    fn is_within(&self, account: &str, ancestor: impl Fn(&String) -> bool) -> bool {
         self.own(account).is_some_and(|own| self.lineage(own).any(|above| ancestor(&above.account)))
     }
 

@@ -14,9 +14,7 @@ pub enum Bar {
 
 pub fn bar(state: &State, spec: &JobSpec, partition: &PartitionConfig) -> Option<Bar> {
     let (config, directory) = (state.config(), state.directory());
-    let has_account = |names: &[String]| {
-        names.contains(&spec.account) || directory.is_within(&spec.account, |it| names.contains(it))
-    };
+    let has_account = |names: &[String]| directory.is_among(&spec.account, names);
     let has_qos = |names: &[String]| names.contains(&spec.qos);
     let own = directory.association(spec.association).filter(|_| config.enforce_qos);
     if !admits(&partition.allow_accounts, &partition.deny_accounts, has_account) {

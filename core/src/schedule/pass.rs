@@ -142,7 +142,7 @@ impl Pass {
 fn frees_others(state: &State, job: &Job) -> bool {
     let dependents = state.kin().dependents(job.family()).filter_map(|id| state.job(id));
     let mut conditions = dependents.flat_map(|it| &it.dependency).flat_map(|it| &it.conditions);
-    job.dependency.is_some() || conditions.any(|condition| condition.kind() == Condition::After)
+    conditions.any(|condition| condition.kind() == Condition::After)
 }
 
 fn licenses(demand: &Demand) -> impl Iterator<Item = usize> {

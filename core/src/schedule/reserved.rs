@@ -8,9 +8,11 @@ use super::Demand;
 use crate::state::{NodeIndex, State};
 use crate::units::Time;
 
-pub fn admits(reservation: &Reservation, user: &User, spec: &JobSpec) -> bool {
-    let allows = |names: &[String], name| names.is_empty() || names.contains(name);
-    allows(&reservation.users, &user.name) && allows(&reservation.accounts, &spec.account)
+/// An account stands for those below it too.
+pub fn admits(state: &State, reservation: &Reservation, user: &User, spec: &JobSpec) -> bool {
+    let Reservation { users, accounts, .. } = reservation;
+    (users.is_empty() || users.contains(&user.name))
+        && (accounts.is_empty() || state.directory().is_among(&spec.account, accounts))
 }
 
 pub fn overlaps(reservation: &Reservation, span: &Range<Time>) -> bool {

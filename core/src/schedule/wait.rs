@@ -56,7 +56,7 @@ pub fn wait(state: &State, job: &Job) -> Result<Ready, Wait> {
     }
     if !job.spec.reservation.is_empty() {
         let reservation = state.reservation(&job.spec.reservation);
-        let reservation = reservation.filter(|it| admits(it, &job.owner, &job.spec));
+        let reservation = reservation.filter(|it| admits(state, it, &job.owner, &job.spec));
         let start = Time(reservation.ok_or(Wait::NoReservation)?.start_ms);
         if start > now {
             return Err(Wait::Reservation(start));

@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use muster_proto::v1::edit::Kind as Edit;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
-    self, AttemptId, Batch, BatchId, Edits, Request, Reservation, StepStarted, Transaction, UnitId,
+    self, AttemptId, Batch, BatchId, Request, Reservation, StepStarted, Transaction, UnitId,
 };
 
-use super::{Facts, Job, Payer, PayloadNames, Phase, Progress, Run, State, Step};
-use crate::directory::holder;
+use super::{Job, PayloadNames, Phase, Progress, Run, State, Step};
 use crate::units::{AttachmentName, Attempt, JobId, RequestId, Time, Uid, Unit};
 
 /// The newest format of events that this build reads, and the one that it writes.
@@ -173,54 +171,6 @@ impl State {
             Kind::JobEnded(ended) => return self.end(ended).map(Some),
         }
         Ok(None)
-    }
-
-    /// What a removed association has used stays with its account.
-    fn edit_directory(&mut self, edits: &Edits) -> Result<()> {
-        let (Facts { directory, meters, now, .. }, mut moves_jobs) = (&mut self.facts, false);
-        for edit in &edits.edits {
-            let edit = need(edit.kind.as_ref(), "edit")?;
-            match edit {
-                Edit::Association(new) => {
-                    moves_jobs |=
-                        directory.association(new.id).is_some_and(|old| old.parent != new.parent)
-                }
-                Edit::Qos(new) => {
-                    moves_jobs |=
-                        directory.qos.get(&new.name).is_some_and(|old| old.flags != new.flags)
-                }
-                Edit::RemoveAssociation(id) => {
-                    // An account's own may be put back at once, under a new id, above live jobs.
-                    moves_jobs |= directory.children(*id).next().is_some();
-                    let heir =
-                        directory.association(*id).and_then(|old| directory.own(holder(old)));
-                    meters.reset(
-                        Payer::Association(*id),
-                        heir.map(|it| Payer::Association(it.id)),
-                        *now,
-                    );
-                }
-                Edit::ResetAssociation(id) => {
-                    directory
-                        .subtree(*id)
-                        .into_iter()
-                        .for_each(|id| meters.reset(Payer::Association(id), None, *now));
-                }
-                Edit::RemoveQos(name) | Edit::ResetQos(name) => {
-                    meters.reset(Payer::Qos(name.clone()), None, *now)
-                }
-                Edit::Account(_)
-                | Edit::Person(_)
-                | Edit::RemoveAccount(_)
-                | Edit::RemovePerson(_) => {}
-            }
-            directory.edit(edit);
-        }
-        directory.revision += 1;
-        if moves_jobs {
-            self.reindex();
-        }
-        Ok(())
     }
 
     fn reserve(&mut self, name: &str, reservation: Option<&Reservation>) {

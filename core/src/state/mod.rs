@@ -3,6 +3,7 @@
 //! A clone costs a few pointers, so a snapshot is taken wherever one is convenient.
 
 mod apply;
+mod edits;
 mod holdings;
 mod index;
 mod job;

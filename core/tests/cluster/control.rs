@@ -51,6 +51,9 @@ fn what_cannot_be_requeued_says_why() {
         let job = world.submit(words);
         assert_eq!(world.ask(OWNER, requeue(only(job), Hold::None)), Err(code));
     }
+    let waiting = world.submit("d=afterok:1");
+    world.cancel(OWNER, waiting).unwrap();
+    assert_eq!(world.ask(OWNER, requeue(only(waiting), Hold::None)), Err(Code::Disabled));
 }
 
 #[test]
@@ -95,6 +98,7 @@ fn updates_are_checked_as_submissions_are() {
     let [running, held] = ["t=10", "hold"].map(|words| world.submit(words));
     let refusals = [
         (running, Field::TimeLimitMinutes(11), Code::AccessDenied),
+        (running, Field::AddMinutes(-10), Code::InvalidTimeLimit),
         (running, Field::Tasks(2), Code::NotPending),
         (running, Field::ArrayThrottle(2), Code::InvalidArray),
         (held, Field::Nice(-1), Code::AccessDenied),
