@@ -112,7 +112,7 @@ pub fn partition<'a>(partition: &'a PartitionConfig, nodes: &[Node]) -> Record<'
         "OverSubscribe" => if partition.whole_nodes { "EXCLUSIVE" } else { "NO" });
     pairs!(record,
         "OverTimeLimit" => "NONE",
-        "PreemptMode" => Value::from(&partition.preempt_mode).or("OFF".into()));
+        "PreemptMode" => partition.preempt_mode().as_str_name().trim_start_matches("PREEMPT_MODE_"));
     pairs!(record,
         "State" => partition.state().as_str_name(), "TotalCPUs" => tres.cpus,
         "TotalNodes" => tres.nodes, "SelectTypeParameters" => "NONE");
