@@ -112,7 +112,7 @@ pub fn partition<'a>(partition: &'a PartitionConfig, nodes: &[Node]) -> Record<'
         "OverSubscribe" => if partition.whole_nodes { "EXCLUSIVE" } else { "NO" });
     pairs!(record,
         "OverTimeLimit" => "NONE",
-        "PreemptMode" => Value::from(&partition.preempt_mode).or("OFF".into()));
+        "PreemptMode" => "OFF");
     pairs!(record,
         "State" => partition.state().as_str_name(), "TotalCPUs" => tres.cpus,
         "TotalNodes" => tres.nodes, "SelectTypeParameters" => "NONE");

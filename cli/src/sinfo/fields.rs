@@ -62,7 +62,7 @@ pub static FIELDS: &[Field<Get>] = &[
     field('H', "TimeStamp", "TIMESTAMP", Get::Node(outage_time, "Unknown")),
     field('I', "PriorityJobFactor", "PRIO_JOB_FACTOR", Partition(|_| 1.into())),
     field('L', "DefaultTime", "DEFAULTTIME", Partition(|p| p.default_time_minutes.map_or("n/a".into(), limit))),
-    field('M', "PreemptMode", "PREEMPT_MODE", Partition(|p| Value::from(&p.preempt_mode).or("OFF".into()))),
+    field('M', "PreemptMode", "PREEMPT_MODE", Partition(|_| "OFF".into())),
     field('N', "NodeList", "NODELIST", Total(|nodes| Value::hosts(nodes.iter().map(|n| &n.config.name)))),
     field('O', "CPUsLoad", "CPU_LOAD", Amount(|n| n.load(), loads)),
     field('P', "Partition", "PARTITION", Partition(|p| marked_name(p).into())),
