@@ -9,6 +9,7 @@ pub mod job;
 pub mod local;
 pub mod options;
 pub mod sacct;
+pub mod sacctmgr;
 pub mod salloc;
 pub mod sattach;
 pub mod sbatch;
@@ -18,9 +19,11 @@ pub mod sdiag;
 pub mod seff;
 mod signals;
 pub mod sinfo;
+pub mod sprio;
 pub mod squeue;
 pub mod sreport;
 pub mod srun;
+pub mod sshare;
 pub mod sstat;
 mod table;
 pub mod users;
@@ -35,6 +38,7 @@ pub type Main = fn(Vec<OsString>) -> ExitCode;
 /// The Slurm commands that the binary answers to.
 pub const COMMANDS: &[(&str, Main)] = &[
     ("sacct", sacct::main),
+    ("sacctmgr", sacctmgr::main),
     ("salloc", salloc::main),
     ("sattach", sattach::main),
     ("sbatch", sbatch::main),
@@ -43,9 +47,11 @@ pub const COMMANDS: &[(&str, Main)] = &[
     ("sdiag", sdiag::main),
     ("seff", seff::main),
     ("sinfo", sinfo::main),
+    ("sprio", sprio::main),
     ("squeue", squeue::main),
     ("sreport", sreport::main),
     ("srun", srun::main),
+    ("sshare", sshare::main),
     ("sstat", sstat::main),
 ];
 

@@ -1,5 +1,6 @@
 //! The product from end to end, on real processes.
 
+mod accounts;
 mod arrays;
 mod failover;
 mod filter;
@@ -19,6 +20,7 @@ mod support;
 
 fn main() -> std::process::ExitCode {
     support::trials::run(&[
+        accounts::TESTS,
         arrays::TESTS,
         failover::TESTS,
         filter::TESTS,

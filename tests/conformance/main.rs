@@ -25,22 +25,11 @@ fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(CLUSTERS);
     let cases = Case::all(Path::new(HERE));
-    let waiting: Vec<_> = include_str!("waiting.txt")
-        .lines()
-        .filter(|line| !line.is_empty() && !line.starts_with('#'))
-        .collect();
-    for name in &waiting {
-        assert!(
-            cases.iter().any(|case| case.name == *name),
-            "waiting.txt names {name}, which is no case"
-        );
-    }
 
     let idle = Arc::new(Mutex::new(Vec::new()));
     let trials = cases.into_iter().map(|case| {
         let lacks = |tool: &&str| case.script().contains(tool) && !is_installed(tool);
-        let ignored =
-            waiting.contains(&&*case.name) || TOOLS.iter().any(lacks) || !Needs::Root.is_met();
+        let ignored = TOOLS.iter().any(lacks) || !Needs::Root.is_met();
         let idle = idle.clone();
         let name = case.name.clone();
         let run = move || {

@@ -1,4 +1,4 @@
-//! The format list of `sacct` and `sstat`, such as `jobid,state%-20`, and two ways of printing a row.
+//! The format list of the accounting commands, such as `jobid,state%-20`, and two ways to print a row.
 
 use std::io;
 
@@ -62,16 +62,26 @@ impl Look {
     }
 }
 
-struct Column {
-    field: &'static Field,
+struct Column<F> {
+    field: F,
+    heading: String,
     width: usize,
     right: bool,
 }
 
-pub struct Columns {
-    columns: Vec<Column>,
+pub struct Columns<F = &'static Field> {
+    columns: Vec<Column<F>>,
     mode: Mode,
     delimiter: String,
+    /// What becomes of a number that is too wide.
+    numbers: Overflow,
+}
+
+/// A field, its heading, and its width, which is negative to align it on the left.
+pub type Choice<F> = (F, String, i32);
+
+fn invalid(what: &str) -> Exit {
+    Exit::error(format_args!("Invalid field requested: \"{what}\""))
 }
 
 impl Columns {
@@ -81,46 +91,66 @@ impl Columns {
         mode: Mode,
         delimiter: &str,
     ) -> Result<Self, Exit> {
+        let columns = Self::read(list, |name| {
+            let found = named(fields, name).ok_or_else(|| invalid(name))?;
+            Ok(found.iter().map(|&field| (field, field.name.into(), field.width.into())).collect())
+        })?;
+        Ok(Self { columns, mode, delimiter: delimiter.into(), numbers: Overflow::Mark })
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.columns.iter().any(|column| column.heading == name)
+    }
+}
+
+impl<F: Copy> Columns<F> {
+    /// For a command that has fields of its own.
+    pub fn choose(
+        list: &str,
+        mode: Mode,
+        find: impl Fn(&str) -> Result<Choice<F>, Exit>,
+    ) -> Result<Self, Exit> {
+        let columns = Self::read(list, |name| Ok(vec![find(name)?]))?;
+        Ok(Self { columns, mode, delimiter: "|".into(), numbers: Overflow::Spill })
+    }
+
+    fn read(
+        list: &str,
+        find: impl Fn(&str) -> Result<Vec<Choice<F>>, Exit>,
+    ) -> Result<Vec<Column<F>>, Exit> {
         let mut columns = Vec::new();
         for entry in list.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
             let (name, width) = entry.split_once('%').unwrap_or((entry, ""));
-            let invalid = |what| Exit::error(format_args!("Invalid field requested: \"{what}\""));
             let width = (!width.is_empty()).then(|| width.parse::<i64>()).transpose();
             let width = width.map_err(|_| invalid(entry))?;
-            for field in named(fields, name).ok_or_else(|| invalid(name))? {
-                let width = width.unwrap_or(field.width.into());
+            for (field, heading, usual) in find(name)? {
+                let width = width.unwrap_or(usual.into());
                 if width.unsigned_abs() > MOST_WIDTH as u64 {
                     return Err(Exit::error(TooLarge::Width));
                 }
-                columns.push(Column {
-                    field,
-                    width: width.unsigned_abs() as usize,
-                    right: width > 0,
-                });
+                let (width, right) = (width.unsigned_abs() as usize, width > 0);
+                columns.push(Column { field, heading, width, right });
             }
             if columns.len() > MOST_COLUMNS {
                 return Err(Exit::error(TooLarge::Columns));
             }
         }
-        Ok(Self { columns, mode, delimiter: delimiter.into() })
-    }
-
-    pub fn has(&self, name: &str) -> bool {
-        self.columns.iter().any(|column| column.field.name == name)
+        Ok(columns)
     }
 
     pub fn headings(&self, page: &mut Page) -> io::Result<()> {
-        self.line(page, |column| (column.field.name.into(), Overflow::Cut))?;
+        self.line(page, |column| (column.heading.clone().into(), Overflow::Cut))?;
         if self.mode == Mode::Aligned {
             self.line(page, |column| ("-".repeat(column.width).into(), Overflow::Cut))?;
         }
         Ok(())
     }
 
-    pub fn row<'a>(&self, page: &mut Page, value: impl Fn(&Field) -> Value<'a>) -> io::Result<()> {
+    pub fn row<'a>(&self, page: &mut Page, value: impl Fn(F) -> Value<'a>) -> io::Result<()> {
         self.line(page, |column| match value(column.field) {
             value @ Value::Padded(_) => (value, Overflow::Spill),
             value @ Value::Time(_) => (value, Overflow::Cut),
+            value @ Value::Number(_) => (value, self.numbers),
             value => (value, Overflow::Mark),
         })
     }
@@ -128,7 +158,7 @@ impl Columns {
     fn line<'a>(
         &self,
         page: &mut Page,
-        cell: impl Fn(&Column) -> (Value<'a>, Overflow),
+        cell: impl Fn(&Column<F>) -> (Value<'a>, Overflow),
     ) -> io::Result<()> {
         for (column, count) in self.columns.iter().zip(1..) {
             let (value, overflow) = cell(column);

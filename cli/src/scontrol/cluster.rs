@@ -11,8 +11,8 @@ use muster_proto::v1::{Config, ControllerStatus, Memory, NodeConfig, PartitionCo
 use super::record::{Record, pairs};
 use crate::table::{NA, Page, Units, Value};
 use crate::views::node::{Node, hundredths};
-use crate::views::ranges;
 use crate::views::tres::Tres;
+use crate::views::{preempt_mode, ranges};
 
 /// The names of each node's partitions.
 pub type Memberships<'a> = BTreeMap<&'a str, Vec<&'a str>>;
@@ -95,11 +95,20 @@ pub fn partition<'a>(partition: &'a PartitionConfig, nodes: &[Node]) -> Record<'
     let yes = |set: bool| if set { "YES" } else { "NO" };
     let mut record = Record::default();
     pairs!(record, "PartitionName" => &partition.name);
-    pairs!(record, "AllowGroups" => "ALL", "AllowAccounts" => "ALL", "AllowQos" => "ALL");
-    pairs!(record, "AllocNodes" => "ALL", "Default" => yes(partition.is_default), "QoS" => NA);
+    record.line(vec![
+        ("AllowGroups", Value::from(partition.allow_groups.join(",")).or(ALL)),
+        access(
+            "AllowAccounts",
+            &partition.allow_accounts,
+            "DenyAccounts",
+            &partition.deny_accounts,
+        ),
+        access("AllowQos", &partition.allow_qos, "DenyQos", &partition.deny_qos),
+    ]);
+    pairs!(record, "AllocNodes" => "ALL", "Default" => yes(partition.is_default), "QoS" => Value::from(&partition.qos).or(NA));
     pairs!(record,
         "DefaultTime" => partition.default_time_minutes.map_or("NONE".into(), limit),
-        "DisableRootJobs" => "NO", "ExclusiveUser" => "NO", "GraceTime" => 0,
+        "DisableRootJobs" => "NO", "ExclusiveUser" => "NO", "GraceTime" => partition.grace_s,
         "Hidden" => yes(partition.hidden));
     pairs!(record,
         "MaxNodes" => Value::from(partition.max_nodes).or(UNLIMITED),
@@ -107,12 +116,12 @@ pub fn partition<'a>(partition: &'a PartitionConfig, nodes: &[Node]) -> Record<'
         "LLN" => "NO", "MaxCPUsPerNode" => UNLIMITED);
     pairs!(record, "Nodes" => Value::hosts(&partition.nodes).or("(null)".into()));
     pairs!(record,
-        "PriorityJobFactor" => 1, "PriorityTier" => partition.priority_tier,
+        "PriorityJobFactor" => partition.priority_factor, "PriorityTier" => partition.priority_tier,
         "RootOnly" => yes(partition.root_only), "ReqResv" => "NO",
         "OverSubscribe" => if partition.whole_nodes { "EXCLUSIVE" } else { "NO" });
     pairs!(record,
         "OverTimeLimit" => "NONE",
-        "PreemptMode" => partition.preempt_mode().as_str_name().trim_start_matches("PREEMPT_MODE_"));
+        "PreemptMode" => preempt_mode(partition));
     pairs!(record,
         "State" => partition.state().as_str_name(), "TotalCPUs" => tres.cpus,
         "TotalNodes" => tres.nodes, "SelectTypeParameters" => "NONE");
@@ -126,6 +135,21 @@ pub fn partition<'a>(partition: &'a PartitionConfig, nodes: &[Node]) -> Record<'
     record
 }
 
+/// As in Slurm, what is denied is shown only where nothing is allowed by name.
+fn access(
+    allow: &'static str,
+    allowed: &[String],
+    deny: &'static str,
+    denied: &[String],
+) -> (&'static str, Value<'static>) {
+    match (allowed, denied) {
+        ([], []) => (allow, ALL),
+        ([], _) => (deny, denied.join(",").into()),
+        _ => (allow, allowed.join(",").into()),
+    }
+}
+
+const ALL: Value = Value::word("ALL");
 const UNLIMITED: Value = Value::word("UNLIMITED");
 
 fn limit(minutes: u32) -> Value<'static> {

@@ -169,6 +169,7 @@ fn show_cluster(
     render: impl FnOnce(&Answer, &Switches, &mut Page) -> io::Result<bool>,
 ) -> Result<(), Exit> {
     let answer = session.load(call, Subject::Cluster(ClusterQuery::default()))?;
+    let answer = crate::views::with_preempt_modes(answer);
     let found = session.print(answer.now_ms, |page| render(&answer, &session.switches, page))?;
     if found { Ok(()) } else { Err(Exit::silent(1)) }
 }

@@ -18,7 +18,9 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use jiff::tz::TimeZone;
 use muster_core::refusal;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Answer, JobFilter, QueueQuery, Refusal};
+use muster_proto::v1::{
+    Answer, JobFilter, PartitionConfig, PreemptMode, PreemptType, QueueQuery, Refusal,
+};
 
 use crate::client::{self, Client};
 use crate::console::{self, Exit};
@@ -98,6 +100,24 @@ pub fn print<T>(
     let result = render(&mut Page::new(&mut out, style, now_ms))?;
     out.flush()?;
     Ok(result)
+}
+
+/// Gives each partition the `PreemptMode` that is in force for it, wherever that is set.
+pub fn with_preempt_modes(mut answer: Answer) -> Answer {
+    let Some(config) = &mut answer.config else { return answer };
+    let (kind, inherited) = (config.preempt_type(), config.preempt_mode());
+    for partition in &mut config.partitions {
+        partition.set_preempt_mode(match (kind, partition.preempt_mode(), inherited) {
+            (PreemptType::None, ..) => PreemptMode::Off,
+            (_, PreemptMode::Cluster, PreemptMode::Cluster) => PreemptMode::Requeue,
+            (_, PreemptMode::Cluster, mode) | (_, mode, _) => mode,
+        });
+    }
+    answer
+}
+
+pub fn preempt_mode(partition: &PartitionConfig) -> &'static str {
+    partition.preempt_mode().as_str_name().trim_start_matches("PREEMPT_MODE_")
 }
 
 /// Ascending indexes, as `0-5,7`.

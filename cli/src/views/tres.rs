@@ -6,6 +6,10 @@ use muster_proto::v1::{Counted, Totals};
 
 use crate::table::Units;
 
+/// Those that Slurm always lists, in the order of their ids.
+pub const STANDARD: [&str; 8] =
+    ["cpu", "mem", "energy", "node", "billing", "fs/disk", "vmem", "pages"];
+
 pub const GRES: &str = "gres";
 pub const LICENSE: &str = "license";
 

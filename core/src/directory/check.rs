@@ -142,7 +142,7 @@ fn limits(whose: &str, limits: &[Limit]) -> Checked {
 }
 
 /// Names are entries of lists and of dump files, and are printed as they are.
-fn word(kind: &str, name: &str) -> Checked {
+pub fn word(kind: &str, name: &str) -> Checked {
     let is_odd = |c: char| c.is_control() || c.is_whitespace() || ",:'\"|=".contains(c);
     let is_sound =
         (1..=255).contains(&name.len()) && !name.contains(is_odd) && !name.starts_with(['+', '-']);

@@ -11,6 +11,8 @@ use muster_proto::v1::qos::Flag;
 use muster_proto::v1::{self, Account, Association, Person, Qos};
 use serde::{Deserialize, Serialize};
 
+pub use check::word;
+
 /// The account at the top of the tree, and its first user.
 pub const ROOT: &str = "root";
 pub const NORMAL: &str = "normal";
@@ -83,7 +85,7 @@ impl Directory {
         accounts.contains(account) || self.is_within(account, |above| accounts.contains(above))
     }
 
-    fn is_within(&self, account: &str, ancestor: impl Fn(&String) -> bool) -> bool {
+    pub fn is_within(&self, account: &str, ancestor: impl Fn(&String) -> bool) -> bool {
         self.own(account).is_some_and(|own| self.lineage(own).any(|above| ancestor(&above.account)))
     }
 
