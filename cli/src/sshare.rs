@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use muster_core::directory::{Directory, ROOT};
+use muster_core::directory::{Directory, ROOT, holder};
 use muster_proto::v1::limit::Kind;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Association, DirectoryQuery, ShareView};
@@ -25,6 +25,8 @@ const LONG: &str = "RawShares,NormShares,RawUsage,NormUsage,EffectvUsage,FairSha
 struct Row<'a> {
     association: &'a Association,
     share: &'a ShareView,
+    /// Under `Fairshare=parent`, those of the nearest account that has its own.
+    shares_billionths: u64,
     cluster: &'a str,
     indent: usize,
 }
@@ -47,7 +49,7 @@ static FIELDS: &[(&str, i32, Get)] = &[
         _ if row.is_top() || row.association.shares.is_none() => BLANK,
         level => level.map_or("inf".into(), fraction),
     }),
-    ("NormShares", 11, |row| fraction(if row.is_top() { 0 } else { row.share.shares_billionths })),
+    ("NormShares", 11, |row| fraction(row.shares_billionths)),
     ("NormUsage", 11, |row| if row.is_top() { BLANK } else { fraction(row.share.cluster_usage_billionths) }),
     ("Partition", 12, |row| (&row.association.partition).into()),
     ("RawShares", 10, |row| match row.association.shares {
@@ -202,7 +204,17 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
             columns.headings(page)?;
         }
         listed.iter().zip(depths(&listed)).try_for_each(|(&association, indent)| {
-            let row = Row { association, share: shares[&association.id], cluster, indent };
+            let sharing = directory.lineage(association).find(|it| it.shares.is_some());
+            let sharing =
+                sharing.filter(|it| !holder(it).is_empty()).and_then(|it| shares.get(&it.id));
+            let shares_billionths = sharing.map_or(0, |it| it.shares_billionths);
+            let row = Row {
+                association,
+                share: shares[&association.id],
+                shares_billionths,
+                cluster,
+                indent,
+            };
             columns.row(page, |get| get(&row))
         })
     })

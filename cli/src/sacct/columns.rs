@@ -93,7 +93,7 @@ impl Columns {
     ) -> Result<Self, Exit> {
         let columns = Self::read(list, |name| {
             let found = named(fields, name).ok_or_else(|| invalid(name))?;
-            Ok(found.iter().map(|&field| (field, field.name.into(), field.width.into())).collect())
+            Ok(found.iter().map(|&field| (field, field.name.into(), field.width)).collect())
         })?;
         Ok(Self { columns, mode, delimiter: delimiter.into(), numbers: Overflow::Mark })
     }

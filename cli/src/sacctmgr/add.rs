@@ -2,6 +2,7 @@
 
 use muster_core::directory::ROOT;
 use muster_core::limits::ASSOCIATIONS;
+use muster_proto::v1::limit::Kind;
 use muster_proto::v1::{Account, Association, Person, Qos};
 
 use super::change::{self, Change, Changed, LEVELS, PREEMPT_MODES, name_of};
@@ -160,7 +161,12 @@ fn qos(draft: &mut Draft, Request { names, changes, .. }: &Request) -> Result<()
     let factor = qos.usage_factor_millionths.map(|it| format!("{:.4}", it as f64 / 1e6));
     let mut all = lines([("Description", qos.description.clone())], 15);
     all.extend(lines([("Flags", fields::flags(&qos)), ("GraceTime", unless_0(qos.grace_s))], 25));
-    all.extend(lines(limits::kinds().map(|key| (key.label(), key.show(&qos.limits))), 25));
+    let label = |key: &limits::Key| match key.kind {
+        Kind::MaxJobs | Kind::MaxSubmitJobs => key.label() + "PerUser",
+        Kind::MaxTres | Kind::MaxTresMins | Kind::MinTres => key.label() + "PerJob",
+        _ => key.label(),
+    };
+    all.extend(lines(limits::kinds().map(|key| (label(key), key.show(&qos.limits))), 25));
     let rest = [
         ("Preempt", qos.preempt.join(",")),
         ("PreemptMode", mode.to_uppercase()),
