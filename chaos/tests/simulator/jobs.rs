@@ -111,7 +111,7 @@ fn a_cancelled_launch_leaks_no_gpu() {
         for id in [cancelled, given] {
             assert_eq!(ended(sim, id).await.state(), JobState::Cancelled);
         }
-        assert_eq!(nodes(sim).await[2].allocated_gpus, []);
+        assert!(nodes(sim).await[2].allocated_gpus.is_empty());
         assert_eq!(ended(sim, submit(sim, both).await).await.state(), JobState::Completed);
     });
 }

@@ -69,7 +69,7 @@ impl Site {
         self.root.join("spool").join(node)
     }
 
-    fn socket(&self, agent: &str) -> PathBuf {
+    pub fn socket(&self, agent: &str) -> PathBuf {
         self.root.join(format!("run/{agent}.sock"))
     }
 
