@@ -15,6 +15,7 @@ use prost::Message;
 
 use super::ledger::Ledger;
 use super::limits::Accounts;
+use super::mail::Post;
 use super::queue::LIVE;
 pub use super::story::{Attempt, Story};
 use super::{Rule, Verdict, Violation, require};
@@ -31,6 +32,7 @@ pub struct Audit {
     pub requests: BTreeMap<(u32, Bytes), Request>,
     pub config: Config,
     pub accounts: Accounts,
+    pub post: Post,
     /// The nodes that are out of service.
     pub outages: BTreeMap<String, Outage>,
     /// The batches that were decided on a state that never came to be.
@@ -80,13 +82,13 @@ impl Audit {
             | Kind::Reserved(_)
             | Kind::Unreserved(_)
             | Kind::MilestonePassed(_)
-            | Kind::MailDue(_)
             | Kind::MailHandled(_)
             | Kind::JobSuspended(_)
             | Kind::JobWarned(_) => return None,
             Kind::OwnerKeyMade(made) => return Some(made.uid),
             Kind::JobSubmitted(submitted) => return Some(submitted.owner.as_ref()?.uid),
             Kind::JobHeld(held) => held.job,
+            Kind::MailDue(mail) => mail.attempt?.job,
             Kind::TasksSplit(split) => split.from,
             Kind::ArrayThrottled(throttled) => throttled.array,
             Kind::JobUpdated(updated) => updated.job,
@@ -148,7 +150,11 @@ impl Audit {
                 self.ledger.check(config)?;
             }
             Kind::OwnerKeyMade(_) | Kind::NodeRegistered(_) | Kind::UsageDecayed(_) => {}
-            Kind::MilestonePassed(_) | Kind::MailDue(_) | Kind::MailHandled(_) => {}
+            Kind::MilestonePassed(it) => {
+                _ = self.attempt(it.attempt, LIVE, "passes a milestone")?
+            }
+            Kind::MailDue(mail) => self.post.add(mail)?,
+            Kind::MailHandled(handled) => self.post.remove(handled)?,
             Kind::DirectoryEdited(edits) => self.accounts.edit(edits)?,
             Kind::JobPreempted(preempted) => self.preempt(preempted)?,
             Kind::NodeChanged(changed) => drop(match changed.outage.clone() {
@@ -165,9 +171,9 @@ impl Audit {
             Kind::Unreserved(name) => _ = self.reservations.remove(name),
             Kind::JobStarted(started) => self.start(started)?,
             Kind::JobSuspended(it) => {
-                let from = if it.suspended { Running } else { Suspended };
+                let (from, now) = (if it.suspended { Running } else { Suspended }, self.time_ms);
                 let attempt = self.attempt(it.attempt, &[from], "is suspended or resumed")?;
-                (attempt.is_suspended, attempt.was_suspended) = (it.suspended, true);
+                attempt.suspensions_ms.push(now);
                 self.ledger.suspend(
                     it.attempt.unwrap_or_default().job,
                     it.suspended,

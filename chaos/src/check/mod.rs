@@ -3,6 +3,7 @@
 mod ledger;
 mod limits;
 pub mod log;
+mod mail;
 pub mod order;
 mod queue;
 pub mod reads;
@@ -41,8 +42,10 @@ pub enum Rule {
     TrueExit,
     /// A node that is healthy is never marked down.
     HealthyNodes,
-    /// The queue and accounting show what the log held at some moment of the query.
+    /// The queue, accounting and reports show what the log held at some moment of the query.
     Reads,
+    /// The log calls for the mail that was asked for, and each is handed to the mailer.
+    Mail,
     /// Nothing panics, and no controller stops without cause.
     KeepsRunning,
     /// Once faults stop, all work finishes.

@@ -82,7 +82,17 @@ impl Question {
                 );
                 Ok(())
             }
-            Subject::Usage(_) | Subject::Diagnostics(_) => Ok(()),
+            Subject::Usage(_) => self.judge_usage(witness, answer),
+            Subject::Diagnostics(_) => {
+                let started = answer.diagnostics.as_ref().map(|it| it.backfilled <= it.started);
+                require!(
+                    Reads,
+                    started == Some(true),
+                    "the diagnostics are {:?}",
+                    answer.diagnostics
+                );
+                Ok(())
+            }
             Subject::Cluster(_) => self.judge_nodes(witness, answer),
             Subject::Payload(job) => self.judge_payload(witness, *job, answer),
         }
@@ -131,7 +141,7 @@ impl Question {
             let before = self.before.get(id).copied().unwrap_or_default();
             for (number, attempt) in story.attempts.iter().enumerate() {
                 let throughout =
-                    before > (number, 0) && attempt.end.is_none() && !attempt.was_suspended;
+                    before > (number, 0) && attempt.end.is_none() && !attempt.was_suspended();
                 let at_all = before < (number, stage(JobState::Completed));
                 for share in attempt.allocation.iter().flat_map(|allocation| &allocation.shares) {
                     for (sums, counts) in [(&mut least, throughout), (&mut most, at_all)] {
@@ -149,6 +159,33 @@ impl Question {
             let is_between = (0..2).all(|unit| (least[unit]..=most[unit]).contains(&shown[unit]));
             let name = &node.name;
             require!(Reads, is_between, "{name} shows {shown:?} in use, not {least:?} to {most:?}");
+        }
+        Ok(())
+    }
+
+    /// For all time. Each user has at least the attempts that had ended before the query, and only those
+    /// if nothing was live.
+    fn judge_usage(&self, witness: &Witness, answer: &Answer) -> Verdict {
+        let (mut due, mut was_quiet) = (BTreeMap::<_, u64>::new(), true);
+        for (id, story) in &witness.audit.jobs {
+            for (number, attempt) in story.attempts.iter().enumerate() {
+                let had_ended = self.before.get(id) >= Some(&(number, stage(JobState::Completed)));
+                was_quiet &= had_ended;
+                *due.entry((&story.spec.account, &story.owner.name)).or_default() +=
+                    if had_ended { attempt.cpu_seconds() } else { 0 };
+            }
+        }
+        let users = answer.usage.iter().flat_map(|usage| &usage.users);
+        let shown = BTreeMap::from_iter(
+            users.map(|it| ((&it.account, &it.user), it.used.get("cpu").copied().unwrap_or(0))),
+        );
+        for (user, due) in due {
+            let shown = shown.get(&user).copied().unwrap_or(0);
+            require!(
+                Reads,
+                shown == due || shown > due && !was_quiet,
+                "{user:?} is reported with {shown} CPU seconds, not {due}"
+            );
         }
         Ok(())
     }

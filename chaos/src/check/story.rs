@@ -33,8 +33,8 @@ pub struct Attempt {
     /// Set once it is to make way for another job.
     pub grace_end_ms: Option<i64>,
     pub was_backfilled: bool,
-    pub is_suspended: bool,
-    pub was_suspended: bool,
+    /// When it was suspended and resumed, in turn.
+    pub suspensions_ms: Vec<i64>,
     /// Whether its job, or the one that it was split from, had ended before it.
     pub is_revived: bool,
     pub signals: Vec<Signal>,
@@ -85,10 +85,27 @@ impl Attempt {
         match (&self.end, &self.allocation, &self.stop) {
             (Some(end), ..) => end.state(),
             (None, None, _) => JobState::Pending,
-            (None, Some(_), None) if self.is_suspended => JobState::Suspended,
+            (None, Some(_), None) if self.suspensions_ms.len() % 2 == 1 => JobState::Suspended,
             (None, Some(_), None) => JobState::Running,
             (None, Some(_), Some(_)) => JobState::Completing,
         }
+    }
+
+    pub fn was_suspended(&self) -> bool {
+        !self.suspensions_ms.is_empty()
+    }
+
+    /// Its CPUs times the `Elapsed` of its row in `sacct`, if it has ended.
+    pub fn cpu_seconds(&self) -> u64 {
+        let Some((allocation, end)) = self.allocation.as_ref().zip(self.end.as_ref()) else {
+            return 0;
+        };
+        let pauses = self
+            .suspensions_ms
+            .chunks(2)
+            .map(|it| (it.get(1).unwrap_or(&end.end_ms) - it[0]).max(0));
+        let seconds = (end.end_ms - pauses.sum::<i64>()) / 1000 - self.started_ms / 1000;
+        allocation.shares.iter().map(|share| share.cpus.len() as u64 * seconds.max(0) as u64).sum()
     }
 
     /// The script runs on the first.

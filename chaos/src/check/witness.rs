@@ -14,6 +14,7 @@ use muster_proto::v1::{
 use muster_raft::{Committed, Position};
 
 use super::log::Audit;
+use super::mail::heading;
 use super::{Verdict, require};
 
 #[derive(Default)]
@@ -27,6 +28,8 @@ pub struct Witness {
     pub(super) payloads: BTreeMap<String, Payload>,
     refused_submissions: BTreeSet<Bytes>,
     runs: BTreeMap<Key, Run>,
+    /// The job id and the type of each mail that the mailer has taken.
+    mailed: BTreeSet<(String, String)>,
     /// The nodes that have been out of reach for long enough to be taken for lost.
     absent: BTreeSet<String>,
 }
@@ -204,6 +207,10 @@ impl Witness {
         self.runs.entry(key(unit, node)).and_modify(|run| run.is_erased = true);
     }
 
+    pub fn mailed(&mut self, job: String, kind: String) {
+        self.mailed.insert((job, kind));
+    }
+
     pub fn has_started(&self, job: u64, attempt: u32) -> bool {
         self.runs.keys().any(|key| (key.0, key.1) == (job, attempt))
     }
@@ -230,6 +237,10 @@ impl Witness {
                     ended.outcome.as_ref(),
                     origin,
                 )?;
+            }
+            (Kind::MailHandled(handled), _) => {
+                let mail = heading(&self.audit.post.due[&handled.serial]);
+                require!(Mail, self.mailed.contains(&mail), "the mail {mail:?} is dropped unsent");
             }
             (Kind::StepEnded(ended), _) => self.check_step(ended)?,
             (Kind::JobEnded(ended), _) => self.check_end(ended, origin)?,

@@ -145,4 +145,10 @@ pub const BUGS: &[Bug] = &[
         find: "held.running.get(tres)",
         replacement: "0",
     },
+    Bug {
+        name: "mail-is-dropped-unsent",
+        file: "controller/src/site/postman.rs",
+        find: "self.deliver(mail, turns).await",
+        replacement: "match mail.serial % 7 { 0 => Ok(true), _ => self.deliver(mail, turns).await }",
+    },
 ];

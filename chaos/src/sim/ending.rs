@@ -14,7 +14,7 @@ use muster_proto::v1::{
 use muster_raft::Host;
 use tokio::time::{Instant, sleep};
 
-use super::workload::directory;
+use super::workload::{ALL_TIME, directory};
 use super::{CONTROLLERS, LONGEST_WAIT, NODES, ROOT, Sim, config, lock, named};
 use crate::check::log::{Attempt, Story};
 use crate::check::replay::replay;
@@ -55,11 +55,14 @@ impl Sim {
             }
         }
         self.judge(self.compare_replicas());
+        let mailed = self.witness().audit.check_endings_were_mailed();
+        self.judge(mailed);
         let history = HistoryQuery { every_attempt: true, steps: true, ..HistoryQuery::default() };
         let queue = QueueQuery::default();
         for subject in [
             Subject::History(history),
             Subject::Queue(queue),
+            Subject::Usage(ALL_TIME),
             Subject::Cluster(ClusterQuery::default()),
         ] {
             if self.read(ROOT, subject).await.is_none() {
@@ -113,6 +116,7 @@ impl Sim {
         let job = witness.audit.jobs.iter().find(|(_, story)| !story.has_ended());
         let job = job.map(|(id, story)| format!("job {id} stays {:?}", story.state()));
         let (entries, outage) = (witness.entries(), witness.audit.outages.keys().next().cloned());
+        let mail = witness.audit.post.waiting.first().map(|it| format!("mail {it} is never sent"));
         drop(witness);
         let spool = || {
             let node = (0..NODES.len()).find(|&it| !lock(&self.machines[it]).spool.is_empty())?;
@@ -125,6 +129,7 @@ impl Sim {
         let is_level = |index| is_level(index) && !is_writing(index);
         let are_level = self.is_whole() && (0..CONTROLLERS.len()).all(is_level);
         job.or_else(|| outage.map(|node| format!("{node} stays out of service")))
+            .or(mail)
             .or_else(spool)
             .or_else(|| (!are_level).then(|| "the controllers never come level".to_owned()))
     }
@@ -150,17 +155,19 @@ impl Sim {
         self.count("seen: requeues", jobs.map(|job| job.attempts.len() as u64 - 1).sum());
         let attempts = witness.audit.jobs.values().flat_map(|job| &job.attempts);
         self.count("seen: steps", attempts.map(|attempt| attempt.steps.len() as u64).sum());
-        let attempts = || witness.audit.jobs.values().flat_map(|job| &job.attempts);
-        let features: [(_, fn(&&Attempt) -> bool); 5] = [
-            ("seen: backfilled jobs", |it| it.was_backfilled),
-            ("seen: suspended jobs", |it| it.was_suspended),
-            ("seen: preempted jobs", |it| it.state() == JobState::Preempted),
-            ("seen: revived jobs", |it| it.is_revived),
-            ("seen: missed deadlines", |it| it.state() == JobState::Deadline),
-        ];
-        for (name, has) in features {
-            self.count(name, attempts().filter(has).count() as u64);
-        }
+        let seen = |name, has: fn(&&Attempt) -> bool| {
+            self.count(
+                name,
+                witness.audit.jobs.values().flat_map(|job| &job.attempts).filter(has).count()
+                    as u64,
+            )
+        };
+        seen("seen: backfilled jobs", |it| it.was_backfilled);
+        seen("seen: suspended jobs", |it| it.was_suspended());
+        seen("seen: preempted jobs", |it| it.state() == JobState::Preempted);
+        seen("seen: revived jobs", |it| it.is_revived);
+        seen("seen: missed deadlines", |it| it.state() == JobState::Deadline);
+        self.count("seen: mails", witness.audit.post.due.len() as u64);
         let tasks = witness.audit.jobs.values().map(|job| job.tasks.len() as u64);
         self.count("seen: array tasks", tasks.sum());
         self.count("seen: terms", term);

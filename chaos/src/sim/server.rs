@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use muster_controller::World;
 use muster_controller::replica::Replica;
+use muster_controller::{Call, World};
 use muster_core::state::FORMAT_VERSION;
 use muster_core::units::Time;
 use muster_proto::v1::{Batch, ControllerStatus, Founded};
@@ -21,7 +21,7 @@ use tokio::time::sleep;
 use super::shelf::MemoryShelf;
 use super::site::OPERATOR;
 use super::timeline::describe;
-use super::{CONTROLLERS, Place, Sim, lock};
+use super::{CONTROLLERS, Place, Sim, lock, millis};
 use crate::check::Rule;
 
 pub type Controller = muster_controller::Controller<Surroundings>;
@@ -257,8 +257,15 @@ impl World for Surroundings {
         None
     }
 
-    /// Every program of the site's succeeds at once, and prints nothing.
-    async fn run(&self, _: muster_controller::Call) -> std::io::Result<Vec<u8>> {
+    /// The mailer and the filter both take a moment, in which their controller may die.
+    async fn run(&self, call: Call) -> io::Result<Vec<u8>> {
+        let moment = millis(self.sim.rng().u64(..150));
+        sleep(moment).await;
+        let variable = |name| call.variables.iter().find(|it| it.0 == name).map(|it| it.1.clone());
+        match variable("SLURM_JOB_ID").zip(variable("SLURM_JOB_MAIL_TYPE")) {
+            Some((job, kind)) => self.sim.witness().mailed(job, kind),
+            None => return Ok(br#"{"set": {"comment": "filtered"}}"#.into()),
+        }
         Ok(Vec::new())
     }
 }

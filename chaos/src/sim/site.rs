@@ -39,6 +39,7 @@ pub fn config() -> Config {
             PriorityMaxAge=60
             PriorityCalcPeriod=1
             PreemptType=preempt/partition_prio
+            MailProg=/mailer
             RequeueExit=98
             RequeueExitHold=99
             Licenses=solver:2

@@ -25,6 +25,7 @@ fn a_few_hundred_seeds_pass_and_every_fault_fires() {
         "revived jobs",
         "missed deadlines",
         "preempted jobs",
+        "mails",
     ];
     let effects = effects.map(|effect| format!("seen: {effect}"));
     for name in FAULTS.iter().map(|fault| fault.name()).chain(effects.iter().map(String::as_str)) {

@@ -1,20 +1,17 @@
-//! Fair share, reports, warnings and preemption, through failovers.
+//! Fair share, warnings and preemption, through failovers.
 
 use std::collections::BTreeMap;
 
 use muster_chaos::sim::{ACCOUNTS, Fault, ROOT, Script, job};
-use muster_core::report::{self, Period};
 use muster_core::syntax::signal;
-use muster_core::units::Time;
 use muster_proto::v1::command::Action;
-use muster_proto::v1::query::Subject;
-use muster_proto::v1::{HistoryQuery, JobState, Resources};
+use muster_proto::v1::{JobState, Resources};
 use tokio::time::sleep;
 
 use crate::stage::*;
 
 #[test]
-fn shares_of_three_and_one_get_that_split_and_the_report_agrees_with_the_log() {
+fn shares_of_three_and_one_get_that_split_through_failovers() {
     play(async |sim| {
         for (_, _, users) in ACCOUNTS {
             let script = Script { runs_ms: 1500, ..Script::default() };
@@ -33,28 +30,18 @@ fn shares_of_three_and_one_get_that_split_and_the_report_agrees_with_the_log() {
         sim.execute(ROOT, Action::Cancel(<_>::default())).await.unwrap();
         sim.until("all end", || sim.witness().audit.jobs.values().all(|it| it.has_ended())).await;
 
-        // By account: CPU milliseconds until the cut, and in all CPU seconds as `sacct` counts them.
-        let mut logged = BTreeMap::<_, [i64; 2]>::new();
+        // At the end of every run, the checkers hold `sreport`'s totals against `sacct`'s rows.
+        let mut used = BTreeMap::<_, i64>::new();
         for story in sim.witness().audit.jobs.values() {
             for attempt in story.attempts.iter().filter(|it| it.allocation.is_some()) {
-                let (start, end) = (attempt.started_ms, attempt.end.as_ref().unwrap().end_ms);
-                let sum = logged.entry(story.spec.account.clone()).or_default();
-                *sum = [
-                    sum[0] + 4 * (end.min(cut.0) - start).max(0),
-                    sum[1] + 4 * (end / 1000 - start / 1000),
-                ];
+                let end = attempt.end.as_ref().unwrap().end_ms.min(cut.0);
+                *used.entry(story.spec.account.clone()).or_default() +=
+                    (end - attempt.started_ms).max(0);
             }
         }
-        let [big, small] = ["big", "small"].map(|account| logged[account]);
-        let per_mille = 1000 * big[0] / (big[0] + small[0]);
-        assert!((735..=765).contains(&per_mille), "the larger share got {per_mille} in 1000");
-
-        let query = HistoryQuery { every_attempt: true, ..HistoryQuery::default() };
-        let rows = sim.read(ROOT, Subject::History(query)).await.unwrap().jobs;
-        let totals =
-            report::totals(&rows, Period { since: Time(0), until: Time::FOR_EVER }, sim.now());
-        let reported = totals.values().map(|amounts| amounts[report::CPU] as i64);
-        assert_eq!(Vec::from_iter(reported), [big[1], small[1]]);
+        let per_mille = 1000 * used["big"] / (used["big"] + used["small"]);
+        println!("the larger share got {per_mille} in 1000");
+        assert!((735..=765).contains(&per_mille));
     });
 }
 

@@ -85,7 +85,7 @@ pub fn update_nodes(draw: &mut Draw) -> UpdateNodes {
 /// that one which is refused stays refused.
 pub fn configure(draw: &mut Draw) -> Config {
     let mut config = config();
-    match draw.rng.u32(..6) {
+    match draw.rng.u32(..7) {
         0 => config.node_timeout_s += 3,
         1 => config.partitions[1].set_state(partition_config::State::Down),
         2 => (config.nodes[0].cpus, config.nodes[0].sockets) = (4, 4),
@@ -94,6 +94,7 @@ pub fn configure(draw: &mut Draw) -> Config {
             config.partitions[0].nodes.remove(0);
         }
         4 => config.backfill = false,
+        5 => config.submit_filter = "/filter".into(),
         _ => {}
     }
     config

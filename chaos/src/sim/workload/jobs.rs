@@ -2,8 +2,8 @@
 
 use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::{
-    Counted, Environment, GpuRequest, Invocation, JobSpec, Memory, Payload, Release, Resources,
-    StartStep, StepResources, StepSpec, Submit,
+    Counted, Environment, GpuRequest, Invocation, JobSpec, MailType, Memory, Payload, Release,
+    Resources, StartStep, StepResources, StepSpec, Submit,
 };
 
 use super::Draw;
@@ -71,6 +71,8 @@ pub fn submit(draw: &mut Draw) -> Submit {
     });
     spec.nice = pick(&mut draw.rng, &[0, 0, 0, 0, 100]);
     spec.name = pick(&mut draw.rng, &["a", "b", "c"]).into();
+    let mail = [MailType::Begin, MailType::End, MailType::Requeue].map(i32::from);
+    spec.mail_types = if draw.one_in(8) { mail.into() } else { Vec::new() };
     spec.licenses = counted(draw, "solver");
     spec.array =
         if draw.one_in(10) { pick(&mut draw.rng, &["0-3", "1-5:2%1", "2,3,4%2"]) } else { "" }

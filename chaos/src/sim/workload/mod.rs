@@ -17,8 +17,8 @@ use muster_proto::v1::command::Action;
 use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
-    ClusterQuery, DirectoryQuery, HistoryQuery, JobFilter, JobState, QueueQuery, Resources,
-    WatchQuery,
+    ClusterQuery, DiagnosticsQuery, DirectoryQuery, HistoryQuery, JobFilter, JobState, QueueQuery,
+    Resources, UsageQuery, WatchQuery,
 };
 use tokio::time::sleep;
 
@@ -29,6 +29,8 @@ use super::{ROOT, Script, Sim, millis, pick};
 const JOBS: usize = 100;
 /// How many commands and queries a run begins with.
 const CALLS: usize = 270;
+
+pub const ALL_TIME: UsageQuery = UsageQuery { since_ms: 0, until_ms: i64::MAX };
 
 /// One kind of call: its name, its weight, and how to make one.
 type Generator<T> = (&'static str, usize, fn(&mut Draw) -> T);
@@ -66,8 +68,8 @@ generators!(QUERIES: Subject {
     Watch, 3, watch;
     Directory, 1, |_| DirectoryQuery { shares: true };
     Payload, 3, Draw::job;
-    Usage, 1, |_| muster_proto::v1::UsageQuery { since_ms: 0, until_ms: i64::MAX };
-    Diagnostics, 1, |_| muster_proto::v1::DiagnosticsQuery { reset: false };
+    Usage, 1, |_| ALL_TIME;
+    Diagnostics, 1, |_| DiagnosticsQuery { reset: false };
     Trial, 1, |draw| jobs::submit(draw).spec.unwrap_or_default();
 });
 
