@@ -70,7 +70,11 @@ pub async fn trial(
     command: &str,
     spec: JobSpec,
 ) -> Result<String, Exit> {
-    let failure = |refusal: Refusal| {
+    let failure = |mut refusal: Refusal| {
+        if refusal.code() == Code::NoSuchNodes {
+            // Slurm does not say here what is short.
+            refusal.detail.clear();
+        }
         let cause = refusal::message(refusal.code());
         details(&refusal).and_bare(format_args!("allocation failure: {cause}"))
     };

@@ -160,7 +160,9 @@ fn entry(text: &str) -> Result<(String, Option<u64>), String> {
         }
         None if spells(name, "cpu mem node billing") => name.to_ascii_lowercase(),
         _ => {
-            return Err(format!("{name} is not cpu, mem, node, billing, gres/NAME or license/NAME"));
+            return Err(format!(
+                "{name} is not cpu, mem, node, billing, gres/NAME or license/NAME"
+            ));
         }
     };
     let value = amount(&tres, value.trim())?;

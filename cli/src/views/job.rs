@@ -339,7 +339,10 @@ impl<'a> Job<'a> {
 
     /// How its script ended. `None` if that is not known, or not yet.
     pub fn exit_code(&self) -> Option<ExitCode> {
-        ExitCode::of(self.view.outcome.as_ref()?, self.state())
+        match self.state() {
+            JobState::Deadline => Some(ExitCode { status: 0, signal: 1 }),
+            state => ExitCode::of(self.view.outcome.as_ref()?, state),
+        }
     }
 
     /// The highest among its steps.

@@ -10,7 +10,7 @@ use crate::schedule::reserved::{admits, is_within};
 use crate::schedule::{Demand, Obstacle, could_hold, fits_idle, obstacle};
 use crate::state::{Layout, Partition, State};
 use crate::syntax::{constraint, hostlist};
-use crate::units::{Minutes, Time};
+use crate::units::Time;
 
 pub(super) fn admit(
     state: &State,
@@ -73,13 +73,10 @@ fn check_reservation(state: &State, owner: &User, spec: &JobSpec) -> Result<(), 
     }
 }
 
+/// One that is merely too near is taken, as in Slurm, and the job then ends as `DEADLINE`.
 fn check_deadline(now: Time, spec: &JobSpec) -> Result<(), Refusal> {
-    let start = spec.begin_ms.map_or(now, |begin| now.max(Time(begin)));
-    let end = start + Minutes(spec.time_limit_minutes()).duration().unwrap_or_default();
-    if spec.deadline_ms.is_some_and(|deadline| Time(deadline) < end) {
-        return Err(refuse_with(Code::InvalidTimeLimit, "the time limit runs past the deadline"));
-    }
-    Ok(())
+    let has_passed = spec.deadline_ms.is_some_and(|deadline| Time(deadline) < now);
+    if has_passed { Err(refuse(Code::InvalidTimeLimit)) } else { Ok(()) }
 }
 
 fn check_named_nodes(asked: &Resources, layout: &Layout) -> Result<(), Refusal> {

@@ -11,7 +11,8 @@ pub use window::Window;
 
 use imbl::OrdMap;
 use muster_proto::v1::{
-    Counted, Forecast, JobState, JobView, NodeView, PartitionConfig, PriorityView, StepView, Vitals,
+    Counted, Forecast, Hold, JobState, JobView, NodeView, PartitionConfig, PriorityView, StepView,
+    Vitals,
 };
 
 use crate::policy::billing::Bill;
@@ -103,7 +104,7 @@ impl<'a> Viewer<'a> {
             spec: Some((*job.spec).clone()),
             state: job.state().into(),
             reason: self.reasons.of(job),
-            priority: job.eligible.and(score).map_or(0, priority::shown),
+            priority: score.filter(|_| job.hold == Hold::None).map_or(0, priority::shown),
             submit_ms: job.submitted.0,
             eligible_ms: eligible.map(|time| time.0),
             start_ms: run.map(|run| run.started.0),

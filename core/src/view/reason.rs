@@ -43,7 +43,7 @@ impl<'a> Reasons<'a> {
 
     pub fn of(&mut self, job: &Job) -> String {
         let reason = match &job.phase {
-            Phase::Running(_) => "",
+            Phase::Running(_) => held(job.hold),
             Phase::Ended(end) => ended(job, end),
             Phase::Pending => match wait(self.state, job) {
                 Ok(_) => return self.queued(job),
