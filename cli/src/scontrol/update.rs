@@ -34,6 +34,9 @@ const ENTITIES: &[Keyword<Entity>] = &[
     ("SlurmctldDebug", 2, Entity::Unsupported),
 ];
 
+/// What Slurm tells a user who tries to change a node or a partition.
+const NOT_AN_ADMINISTRATOR: &str = "Invalid user id";
+
 fn entity(words: &[String]) -> Option<(&'static str, Entity)> {
     let keys = words.iter().filter_map(|word| word.split('=').next());
     keys.filter_map(|key| find(ENTITIES, key)).min_by_key(|&(_, entity)| entity)
@@ -61,6 +64,9 @@ pub fn update(session: &mut Session, words: &[String]) -> Result<(), Exit> {
         }
     };
     actions.into_iter().try_for_each(|action| match session.execute(action)? {
+        Reply::Refused(refused) if refused.code() == refusal::Code::AccessDenied => {
+            Err(views::failed("slurm_update", NOT_AN_ADMINISTRATOR))
+        }
         Reply::Refused(refused) => Err(views::refused_by("slurm_update", &refused)),
         _ => Ok(()),
     })
