@@ -70,11 +70,11 @@ impl<'a> Walk<'a> {
     fn level(&mut self, account: &Association) -> Vec<&'a Association> {
         let (siblings, all_usage) = (self.siblings(account), self.places[&account.id].usage);
         let all_shares: u128 = siblings.iter().filter_map(|it| it.shares).map(u128::from).sum();
+        self.divide_usage(account, all_usage);
         for sibling in &siblings {
             let place = self.places.entry(sibling.id).or_default();
             let shares = sibling.shares.map_or(all_shares, u128::from);
             place.shares = (shares * BILLION).checked_div(all_shares).unwrap_or(0);
-            place.level_usage = (place.usage * BILLION).checked_div(all_usage).unwrap_or(0);
             let level =
                 (shares * BILLION).saturating_mul(all_usage).checked_div(all_shares * place.usage);
             place.level = match sibling.shares {
@@ -84,6 +84,17 @@ impl<'a> Walk<'a> {
             };
         }
         siblings
+    }
+
+    /// Gives each child its part of `all_usage`, and so too the children that stand in for one.
+    fn divide_usage(&mut self, account: &Association, all_usage: u128) {
+        for child in self.directory.children(account.id) {
+            let place = self.places.entry(child.id).or_default();
+            place.level_usage = (place.usage * BILLION).checked_div(all_usage).unwrap_or(0);
+            if child.shares.is_none() {
+                self.divide_usage(child, all_usage);
+            }
+        }
     }
 
     /// Users that tie share a rank, accounts that tie are merged, and a user that ties with an account

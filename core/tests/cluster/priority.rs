@@ -52,6 +52,69 @@ fn an_account_that_is_behind_puts_all_its_users_ahead() {
     assert_eq!(world.statuses(jobs), ["n1", "Priority", "Priority", "Resources"]);
 }
 
+/// The figures are what Slurm 22.05.8's `sshare` printed for this tree and this usage.
+#[test]
+fn a_tree_three_deep_is_ranked_as_slurm_ranks_it() {
+    #[derive(Clone, Copy, Debug)]
+    enum Whose {
+        Below(&'static str),
+        Member(u32),
+    }
+    use Whose::*;
+    let uid = |whose| if let Member(uid) = whose { Some(uid) } else { None };
+    const PARENT: u32 = 0;
+    // Account, its parent or a user, shares, CPU seconds; EffectvUsage, LevelFS, FairShare.
+    #[rustfmt::skip]
+    let rows = [
+        ("arts", Below("root"), 30, 0, "0.377778 0.872657 -"),
+        ("arts", Member(1), 2, 80, "0.470588 1.062500 0.230769"),
+        ("film", Below("arts"), 1, 0, "0.000000 - -"),
+        ("film", Member(2), 1, 0, "0.000000 - 0.384615"),
+        ("film", Member(3), 1, 0, "0.000000 - 0.384615"),
+        ("music", Below("arts"), 1, 0, "0.529412 0.472222 -"),
+        ("music", Member(4), 1, 60, "0.666667 1.500000 0.076923"),
+        ("music", Member(5), PARENT, 30, "0.333333 - 0.153846"),
+        ("science", Below("root"), 60, 0, "0.622222 1.059655 -"),
+        ("biology", Below("science"), 2, 0, "0.428571 0.933333 -"),
+        ("biology", Member(6), 1, 10, "0.083333 2.400000 0.615385"),
+        ("genes", Below("biology"), PARENT, 0, "0.916667 - -"),
+        ("genes", Member(7), 3, 70, "0.583333 1.028571 0.538462"),
+        ("genes", Member(8), 1, 40, "0.333333 0.600000 0.461538"),
+        ("physics", Below("science"), 3, 0, "0.571429 1.050000 -"),
+        ("lasers", Below("physics"), 4, 0, "0.312500 1.422222 -"),
+        ("lasers", Member(9), 1, 0, "0.000000 - 0.923077"),
+        ("lasers", Member(10), 1, 50, "1.000000 0.500000 0.846154"),
+        ("theory", Below("physics"), 5, 0, "0.687500 0.808081 -"),
+        ("theory", Member(11), 1, 20, "0.181818 1.833333 0.769231"),
+        ("theory", Member(12), 2, 90, "0.818182 0.814815 0.692308"),
+    ];
+    let mut world = World::with(
+        "PriorityType=priority/multifactor\nPriorityWeightFairshare=10000\nPriorityDecayHalfLife=0",
+    );
+    for (name, whose, shares, seconds, _) in rows {
+        let edits = match whose {
+            Member(uid) => member(uid, name, shares, &[]),
+            Below(parent) => account(name, parent, shares, &[]),
+        };
+        world.edit(ROOT, [edits]).unwrap();
+        if shares == PARENT {
+            let own = Association { shares: None, ..world.association(name, uid(whose)) };
+            world.edit(ROOT, [vec![Edit::Association(own)]]).unwrap();
+        }
+        uid(whose).into_iter().for_each(|uid| world.spend(uid, seconds));
+    }
+    let tree = fair_tree(&world.state, world.state.now());
+    let text = |it: Option<u128>| it.map_or("-".into(), |it| format!("{:.6}", it as f64 / 1e9));
+    for (name, whose, shares, _, expected) in rows {
+        let place = tree[&world.association(name, uid(whose)).id];
+        let level = Some(place.level).filter(|&it| it < u128::MAX && shares != PARENT);
+        let found = [Some(place.level_usage), level, place.factor].map(text).join(" ");
+        assert_eq!(found, expected, "{name} {whose:?}");
+    }
+    let waiting = [4, 7, 12].map(|uid| world.submit_as(uid, "t=9999"));
+    assert_eq!(waiting.map(|job| world.view(job).priority), [769, 5384, 6923]);
+}
+
 #[test]
 fn usage_runs_with_a_job_stops_with_its_suspension_and_outlives_its_user() {
     let mut world = World::with("PriorityDecayHalfLife=0");
