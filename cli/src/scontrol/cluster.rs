@@ -14,14 +14,14 @@ use crate::views::node::{Node, hundredths};
 use crate::views::tres::Tres;
 use crate::views::{preempt_mode, ranges};
 
-/// The names of each node's partitions.
-pub type Memberships<'a> = BTreeMap<&'a str, Vec<&'a str>>;
+/// Each node's partitions.
+pub type Memberships<'a> = BTreeMap<&'a str, Vec<&'a PartitionConfig>>;
 
 pub fn memberships(config: &Config) -> Memberships<'_> {
     let mut all = Memberships::new();
     for partition in &config.partitions {
         for node in &partition.nodes {
-            all.entry(node).or_default().push(&partition.name);
+            all.entry(node).or_default().push(partition);
         }
     }
     all
@@ -58,10 +58,15 @@ pub fn node<'a>(
         "State" => node.complete_state().to_uppercase(), "ThreadsPerCore" => threads,
         "TmpDisk" => config.tmp_disk_mib, "Weight" => config.weight, "Owner" => NA,
         "MCS_label" => NA);
-    record.optional("Partitions", memberships.get(config.name.as_str()).map(|all| all.join(",")));
+    let partitions = memberships.get(config.name.as_str());
+    let names = partitions.map(|all| Vec::from_iter(all.iter().map(|it| &*it.name)).join(","));
+    record.optional("Partitions", names);
     pairs!(record, "BootTime" => Value::time_or(view.boot_ms, "None"), "SlurmdStartTime" => "None");
     pairs!(record, "LastBusyTime" => "Unknown");
-    pairs!(record, "CfgTRES" => node.configured().list(Units::Fitting));
+    let whole = Tres { nodes: 1, ..node.configured() };
+    let priced = partitions.into_iter().flatten().filter(|it| !it.billing_weights.is_empty());
+    let billing = priced.map(|it| whole.cost(it, node.bills_the_most)).max().unwrap_or(whole.cpus);
+    pairs!(record, "CfgTRES" => Tres { nodes: 0, billing, ..whole }.list(Units::Fitting));
     pairs!(record, "AllocTRES" => node.allocated().list(Units::Fitting));
     pairs!(record, "CapWatts" => "n/a");
     pairs!(record, "CurrentWatts" => 0, "AveWatts" => 0);
@@ -91,7 +96,8 @@ fn kept_for_the_system(record: &mut Record, node: &NodeConfig) {
 pub fn partition<'a>(partition: &'a PartitionConfig, nodes: &[Node]) -> Record<'a> {
     let names: BTreeSet<_> = partition.nodes.iter().collect();
     let members = nodes.iter().filter(|node| names.contains(&node.config.name));
-    let tres: Tres = members.map(|node| Tres { nodes: 1, ..node.configured() }).sum();
+    let mut tres: Tres = members.map(|node| Tres { nodes: 1, ..node.configured() }).sum();
+    tres.billing = tres.cost(partition, nodes.first().is_some_and(|node| node.bills_the_most));
     let yes = |set: bool| if set { "YES" } else { "NO" };
     let mut record = Record::default();
     pairs!(record, "PartitionName" => &partition.name);

@@ -38,7 +38,7 @@ pub static FIELDS: &[Field<Get>] = &[
     field('d', "Disk", "TMP_DISK", Amount(|n| Some(n.config.tmp_disk_mib), at_least)),
     field('e', "FreeMem", "FREE_MEM", Amount(|n| n.free_memory_mib(), between)),
     field('f', "Features", "AVAIL_FEATURES", Get::Node(|n| n.features(), "(null)")),
-    field('g', "Groups", "GROUPS", Partition(|_| "all".into())),
+    field('g', "Groups", "GROUPS", Partition(|p| Value::from(p.allow_groups.join(",")).or("all".into()))),
     field('h', "OverSubscribe", "OVERSUBSCRIBE", Partition(over_subscribe)),
     field('l', "Time", "TIMELIMIT", Partition(|p| limit(p.max_time_minutes))),
     field('m', "Memory", "MEMORY", Amount(|n| Some(n.config.memory_mib), at_least)),

@@ -14,6 +14,8 @@ pub struct Node<'a> {
     cluster_has_gpus: bool,
     /// Whether the node is taken to be as it is declared, whatever the machine has.
     overrides: bool,
+    /// `PriorityFlags=MAX_TRES`.
+    pub bills_the_most: bool,
 }
 
 /// In the order in which Slurm sorts them.
@@ -76,8 +78,17 @@ impl<'a> Node<'a> {
         let configs = answer.config.as_ref().map_or(&[][..], |config| &config.nodes);
         let cluster_has_gpus = configs.iter().any(|node| !node.gpus.is_empty());
         let overrides = answer.config.as_ref().is_some_and(|config| config.config_overrides);
+        let bills_the_most = answer.config.as_ref().is_some_and(|config| config.bills_the_most);
         let pairs = configs.iter().zip(&answer.nodes);
-        pairs.map(|(config, view)| Self { config, view, cluster_has_gpus, overrides }).collect()
+        pairs
+            .map(|(config, view)| Self {
+                config,
+                view,
+                cluster_has_gpus,
+                overrides,
+                bills_the_most,
+            })
+            .collect()
     }
 
     pub fn outage(&self) -> Option<&'a Outage> {

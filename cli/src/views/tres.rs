@@ -2,8 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use muster_proto::v1::{Counted, Totals};
+use muster_core::policy::billing::price;
+use muster_core::syntax::weights;
+use muster_core::tres::MILLION;
+use muster_proto::v1::{Answer, Counted, PartitionConfig, Totals};
 
+use super::node::Node;
 use crate::table::Units;
 
 /// Those that Slurm always lists, in the order of their ids.
@@ -12,6 +16,14 @@ pub const STANDARD: [&str; 8] =
 
 pub const GRES: &str = "gres";
 pub const LICENSE: &str = "license";
+
+/// The names of the generic resources and licences that the cluster has.
+pub fn of_site(answer: &Answer) -> Vec<String> {
+    let nodes: Tres = Node::all(answer).iter().map(Node::configured).sum();
+    let all = nodes.with(LICENSE, answer.config.iter().flat_map(|config| &config.licenses), 1);
+    let gpus = (all.gpus > 0).then(|| "gres/gpu".into());
+    gpus.into_iter().chain(all.others.into_keys()).collect()
+}
 
 /// What is 0 is left out of the list.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,6 +41,15 @@ impl Tres {
     /// Slurm's `billing=` is a whole number.
     pub fn billed(self, millionths: u64) -> Self {
         Self { billing: millionths / 1_000_000, ..self }
+    }
+
+    /// What all of it would cost in a partition, as a whole number.
+    pub fn cost(&self, partition: &PartitionConfig, bills_the_most: bool) -> u64 {
+        let mut all = muster_core::tres::Tres::of_job(self.cpus, self.memory_mib, self.nodes);
+        all.set("gres/gpu", self.gpus.into());
+        self.others.iter().for_each(|(name, count)| all.set(name, (*count).into()));
+        let weights = weights::parse(&partition.billing_weights).unwrap_or_default();
+        (price(&weights, bills_the_most, &all) / MILLION).try_into().unwrap_or(u64::MAX)
     }
 
     /// Adds each of `counted`, so many `times`, as a [`GRES`] or a [`LICENSE`].

@@ -54,7 +54,10 @@ pub const TABLE: Table<Partition> = Table {
         key("Nodes", |p, v| put(&mut p.nodes, Ok(v.into()))),
         key("OverSubscribe", oversubscribe),
         key("PreemptMode", |p, v| sharing::preempt_mode(&mut p.config.preempt_mode, v)),
-        key("Priority", |p, v| put(&mut p.config.priority_tier, whole(v))),
+        key("Priority", |p, v| {
+            put(&mut p.config.priority_factor, whole(v))?;
+            put(&mut p.config.priority_tier, whole(v))
+        }),
         key("PriorityJobFactor", |p, v| put(&mut p.config.priority_factor, whole(v))),
         key("PriorityTier", |p, v| put(&mut p.config.priority_tier, whole(v))),
         key("QOS", |p, v| put(&mut p.config.qos, short_text(&v.to_ascii_lowercase()))),

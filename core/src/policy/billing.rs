@@ -5,6 +5,7 @@ use muster_proto::v1::{Charge, Counted, JobSpec};
 use crate::schedule::{Demand, Portion};
 use crate::state::{Partition, State};
 use crate::syntax::gres::GPU;
+use crate::syntax::weights::Weight;
 use crate::tres::{BILLION, MILLION, Tres};
 
 /// A job's resources: the least that it asks for, or what a placement would give it.
@@ -107,16 +108,19 @@ fn count(tres: &mut Tres, name: &str, model: &str, more: u64) {
     }
 }
 
-/// In millionths. Without weights, a job is billed for its CPUs.
 pub fn billing(state: &State, partition: Option<&Partition>, tres: &Tres) -> u128 {
-    let Some(weights) = partition.map(|it| &it.weights).filter(|weights| !weights.is_empty())
-    else {
+    price(partition.map_or(&[], |it| &it.weights), state.config().bills_the_most, tres)
+}
+
+/// In millionths. Without weights, a job is billed for its CPUs.
+pub fn price(weights: &[Weight], bills_the_most: bool, tres: &Tres) -> u128 {
+    if weights.is_empty() {
         return tres.get("cpu") * MILLION;
-    };
+    }
     let (mut on_nodes, mut licenses) = (0_u128, 0_u128);
     for weight in weights {
         let cost = tres.get(&weight.tres).saturating_mul(weight.billionths) / weight.per;
-        match (weight.tres.starts_with("license/"), state.config().bills_the_most) {
+        match (weight.tres.starts_with("license/"), bills_the_most) {
             (true, _) => licenses = licenses.saturating_add(cost),
             (false, true) => on_nodes = on_nodes.max(cost),
             (false, false) => on_nodes = on_nodes.saturating_add(cost),
