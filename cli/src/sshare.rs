@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use muster_core::directory::{Directory, ROOT, holder};
 use muster_proto::v1::limit::Kind;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Association, DirectoryQuery, ShareView};
+use muster_proto::v1::{Association, ClusterQuery, DirectoryQuery, ShareView};
 
 use crate::client::Client;
 use crate::console::{self, Exit};
@@ -28,6 +28,8 @@ struct Row<'a> {
     /// Under `Fairshare=parent`, those of the nearest account that has its own.
     shares_billionths: u64,
     cluster: &'a str,
+    /// The cluster's generic resources and licences.
+    site_tres: &'a [String],
     indent: usize,
 }
 
@@ -41,9 +43,9 @@ static FIELDS: &[(&str, i32, Get)] = &[
     ("FairShare", 10, |row| row.share.factor_billionths.map_or(BLANK, fraction)),
     ("GrpTRESMins", 30, |row| {
         let limits = row.association.limits.iter().filter(|it| it.kind() == Kind::GrpTresMins);
-        list(&limits.map(|it| (it.tres.clone(), it.value)).collect(), None)
+        row.list(&limits.map(|it| (it.tres.clone(), it.value)).collect(), None)
     }),
-    ("GrpTRESRaw", 30, |row| list(&row.share.used_minutes, Some(0))),
+    ("GrpTRESRaw", 30, |row| row.list(&row.share.used_minutes, Some(0))),
     ("ID", 6, |row| row.association.id.into()),
     ("LevelFS", 10, |row| match row.share.level_billionths {
         _ if row.is_top() || row.association.shares.is_none() => BLANK,
@@ -57,7 +59,7 @@ static FIELDS: &[(&str, i32, Get)] = &[
         shares => shares.map_or("parent".into(), Value::from),
     }),
     ("RawUsage", 11, |row| row.share.raw_usage.into()),
-    ("TRESRunMins", 30, |row| list(&row.share.running_minutes, Some(0))),
+    ("TRESRunMins", 30, |row| row.list(&row.share.running_minutes, Some(0))),
     ("User", 10, |row| (&row.association.user).into()),
 ];
 
@@ -66,6 +68,14 @@ const BILLION: u64 = 1_000_000_000;
 impl Row<'_> {
     fn is_top(&self) -> bool {
         self.association.account == ROOT && self.association.user.is_empty()
+    }
+
+    /// The standard resources come first. One that has no amount is shown as `absent`.
+    fn list(&self, amounts: &BTreeMap<String, u64>, absent: Option<u64>) -> Value<'static> {
+        let named = BTreeSet::from_iter(amounts.keys().chain(self.site_tres).map(String::as_str));
+        let others = named.into_iter().filter(|it| !tres::STANDARD.contains(it));
+        let entry = |name| Some(format!("{name}={}", amounts.get(name).copied().or(absent)?));
+        Vec::from_iter(tres::STANDARD.into_iter().chain(others).filter_map(entry)).join(",").into()
     }
 }
 
@@ -78,16 +88,6 @@ fn fraction(billionths: u64) -> Value<'static> {
             format!("{:.4}e+{power:02}", number / 10_f64.powf(power)).into()
         }
     }
-}
-
-/// The standard resources come first, as `absent` if they have no amount.
-fn list(amounts: &BTreeMap<String, u64>, absent: Option<u64>) -> Value<'static> {
-    let others = amounts.keys().map(String::as_str).filter(|it| !tres::STANDARD.contains(it));
-    let entries = tres::STANDARD
-        .into_iter()
-        .chain(others)
-        .filter_map(|name| Some(format!("{name}={}", amounts.get(name).copied().or(absent)?)));
-    Vec::from_iter(entries).join(",").into()
 }
 
 #[derive(Default)]
@@ -114,7 +114,9 @@ fn command() -> Command<Settings> {
         O::flag("all").short('a').does("Every user", |s, _| set(&mut s.all_users, true)),
         O::value("users", "NAMES").short('u').does("These users, in place of you", |s, v| {
             let name = |user: String| user.parse().ok().and_then(users::user_name).unwrap_or(user);
-            s.users.extend(v.list().into_iter().map(name));
+            let (all, named): (Vec<_>, _) = v.list().into_iter().partition(|user| user == "-1");
+            s.all_users |= !all.is_empty();
+            s.users.extend(named.into_iter().map(name));
             Ok(())
         }),
         O::flag("Users")
@@ -172,7 +174,7 @@ impl Settings {
         let is_wanted = if user.is_empty() {
             !self.only_users
         } else {
-            self.all_users || self.users.contains(user)
+            self.users.contains(user) || self.all_users && self.users.is_empty()
         };
         is_wanted && (self.accounts.is_empty() || self.accounts.contains(account))
     }
@@ -187,12 +189,18 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     if let Some(operand) = command().parse(&mut settings, args)?.first() {
         return Err(Exit::error(format_args!("Unrecognized option: {}", operand.display())));
     }
-    if settings.users.is_empty() {
+    if settings.users.is_empty() && !settings.all_users {
         settings.users.extend(users::user_name(users::current_uid()));
     }
     let columns = settings.columns()?;
     let query = Subject::Directory(DirectoryQuery { shares: true });
-    let answer = views::load(&mut Client::connect()?, "sshare:", query)?;
+    let mut client = Client::connect()?;
+    let answer = views::load(&mut client, "sshare:", query)?;
+    let mut site_tres = Vec::new();
+    if columns.has("GrpTRESRaw") || columns.has("TRESRunMins") {
+        let query = Subject::Cluster(ClusterQuery::default());
+        site_tres = tres::of_site(&views::load(&mut client, "sshare:", query)?);
+    }
     let cluster = &answer.cluster_name;
     views::check_clusters(&settings.clusters, cluster)?;
     let directory = Directory::from(answer.directory.unwrap_or_default());
@@ -213,6 +221,7 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
                 share: shares[&association.id],
                 shares_billionths,
                 cluster,
+                site_tres: &site_tres,
                 indent,
             };
             columns.row(page, |get| get(&row))

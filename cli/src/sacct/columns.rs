@@ -97,13 +97,13 @@ impl Columns {
         })?;
         Ok(Self { columns, mode, delimiter: delimiter.into(), numbers: Overflow::Mark })
     }
-
-    pub fn has(&self, name: &str) -> bool {
-        self.columns.iter().any(|column| column.heading == name)
-    }
 }
 
 impl<F: Copy> Columns<F> {
+    pub fn has(&self, name: &str) -> bool {
+        self.columns.iter().any(|column| column.heading == name)
+    }
+
     /// For a command that has fields of its own.
     pub fn choose(
         list: &str,
