@@ -121,6 +121,17 @@ impl<'a> Draft<'a> {
         v1::Edits { revision: before.revision, edits }
     }
 
+    /// The generic resources, without their types, and the licences that had no limit before.
+    pub fn newly_limited(&self) -> BTreeSet<&str> {
+        fn limited(directory: &Directory) -> BTreeSet<&str> {
+            let of_qos = directory.qos.values().flat_map(|it| &it.limits);
+            let all = directory.associations().flat_map(|it| &it.limits).chain(of_qos);
+            let named = all.filter(|limit| limit.tres.contains('/'));
+            named.filter_map(|limit| limit.tres.split(':').next()).collect()
+        }
+        &limited(&self.after) - &limited(self.before)
+    }
+
     /// An association as `modify` and `delete` name it. They pad the account to different widths.
     pub fn name(&self, association: &Association, width: usize) -> String {
         let Association { account, user, partition, parent, .. } = association;

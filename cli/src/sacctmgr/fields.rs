@@ -18,6 +18,8 @@ pub struct Row<'a> {
     pub cluster: &'a str,
     /// Whether an association shows what it inherits.
     pub inherits: bool,
+    /// Whether its QOS are shown as they were given, with their signs.
+    pub raw_qos: bool,
     pub indent: usize,
     pub account: Option<&'a Account>,
     pub person: Option<&'a Person>,
@@ -80,9 +82,9 @@ static FIELDS: &[(&str, &str, i32, Get)] = &[
     ("Pri[ority]", "Priority", 10, |row| {
         row.qos.map(|it| it.priority).or_else(|| row.lineage().find_map(|it| it.priority)).map(Value::from)
     }),
-    ("Q[OSLevel]", "QOS", 20, |row| Some(match row.inherits {
+    ("Q[OSLevel]", "QOS", 20, |row| Some(match row.inherits && !row.raw_qos {
         true => joined(row.directory.allowed_qos(row.association?)),
-        false => row.association?.qos.join(",").into(),
+        false => joined(row.given_qos()),
     })),
     ("RPC", "RPC", 5, |_| None),
     ("T[ype]", "Type", 8, |row| Some(row.tres?.1.into())),
@@ -124,6 +126,18 @@ impl<'a> Row<'a> {
         let directory = self.directory;
         let all = self.association.into_iter().flat_map(move |it| directory.lineage(it));
         all.take(if self.inherits { usize::MAX } else { 1 })
+    }
+
+    /// The entries of each list, up to the nearest that takes the place of those above it.
+    fn given_qos(&self) -> BTreeSet<&'a str> {
+        let mut given = BTreeSet::new();
+        for Association { qos, .. } in self.lineage() {
+            given.extend(qos.iter().map(String::as_str));
+            if qos.iter().any(|name| !name.starts_with(['+', '-'])) {
+                break;
+            }
+        }
+        given
     }
 
     fn limits(&self, kind: Kind) -> Vec<Limit> {

@@ -73,6 +73,8 @@ static KEYS: &[Key] = &[
     key(MinTres, "MinC[PUsPerJob]", "MinCPUs", 8, Entry("cpu")),
 ];
 
+const COUNTS: &str = "expected a whole number, or -1 for none";
+
 /// A limit's resource, and its new value or none.
 pub type Entries = Vec<(String, Option<u64>)>;
 
@@ -173,8 +175,17 @@ fn amount(tres: &str, text: &str) -> Result<Option<u64>, String> {
     match (tres, text) {
         (_, "-1") => Ok(None),
         ("mem", _) => memory(text).map(Some),
-        _ => text.parse().map(Some).map_err(|_| "expected a whole number, or -1 for none".into()),
+        ("", _) => text.parse().map(Some).map_err(|_| COUNTS.into()),
+        _ => count(text).map(Some).ok_or(COUNTS.into()),
     }
+}
+
+/// As in Slurm, `2K` of any resource is 2048.
+fn count(text: &str) -> Option<u64> {
+    let (digits, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let power =
+        ["", "K", "M", "G", "T", "P"].iter().position(|it| it.eq_ignore_ascii_case(unit))?;
+    digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
 }
 
 /// Takes all that `size::format` writes, so halves and `P` too.

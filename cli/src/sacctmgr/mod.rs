@@ -17,6 +17,7 @@ mod show;
 mod tests;
 mod words;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufRead, IsTerminal, Read};
@@ -27,7 +28,7 @@ use muster_core::directory::Directory;
 use muster_core::refusal::{self, Code};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Answer, DirectoryQuery, reply};
+use muster_proto::v1::{Answer, ClusterQuery, DirectoryQuery, reply};
 
 use self::draft::Draft;
 use self::select::Filter;
@@ -36,7 +37,7 @@ use crate::client::{self, Client};
 use crate::console::{self, Exit};
 use crate::options::{Command, Opt, Order, VERSION, parts};
 use crate::sacct::columns::Look;
-use crate::views::{self, set};
+use crate::views::{self, set, tres};
 
 const NAME: &str = "sacctmgr";
 const FILE_BYTES: u64 = 64 << 20;
@@ -46,6 +47,7 @@ const TRIES: u64 = 100;
 /// What Slurm keeps and Muster does not.
 const OTHER_ENTITIES: &str = "Con[figuration] E[vents] F[ederations] J[obs] P[roblems] Res[ources] \
     Reser[vations] Ru[nAwayJobs] S[tats] Tra[nsactions] Txn W[CKeys]";
+const OTHER_VERBS: &str = "ar[chive] cl[ear] rec[onfigure] ro[llup] shu[tdown]";
 
 #[derive(Default)]
 struct Session {
@@ -181,6 +183,9 @@ impl Session {
             _ if spells(verb, "lo[ad]") => self.load_file(words),
             _ if spells(verb, "h[elp]") => console::print(command().help()),
             _ if spells(verb, "vers[ion]") => console::print(format!("{VERSION}\n")),
+            _ if spells(verb, OTHER_VERBS) => {
+                Err(Exit::error(format_args!("{verb} is not supported: there is no database")))
+            }
             _ => Err(Exit::silent(1).and_bare(format_args!("invalid keyword: {verb}"))),
         }
     }
@@ -248,6 +253,9 @@ impl Session {
             let mut draft = Draft::new(&cluster, &directory);
             plan(&mut draft)?;
             let edits = draft.edits();
+            if tried == 1 {
+                self.warn_of_absent(draft.newly_limited())?;
+            }
             let asks = !self.immediate && !edits.edits.is_empty();
             if asks && !agrees(&format!("{}Would you like to commit changes?", draft.report))? {
                 return console::print(" Changes Discarded\n");
@@ -267,6 +275,19 @@ impl Session {
             return if asks || self.quiet { Ok(()) } else { console::print(draft.report) };
         }
         Err(refused(Code::DirectoryChanged, ""))
+    }
+
+    /// Such a limit is kept, since accounts may be loaded before their nodes are declared.
+    fn warn_of_absent(&mut self, resources: BTreeSet<&str>) -> Result<(), Exit> {
+        let known = if resources.is_empty() { Vec::new() } else { self.site_tres()? };
+        for name in resources.iter().filter(|name| !known.iter().any(|it| it == *name)) {
+            console::notice(NAME, format_args!("warning: the cluster has no {name} to limit"));
+        }
+        Ok(())
+    }
+
+    fn site_tres(&mut self) -> Result<Vec<String>, Exit> {
+        Ok(tres::of_site(&self.load(Subject::Cluster(ClusterQuery::default()))?))
     }
 
     fn client(&mut self) -> Result<&mut Client, Exit> {

@@ -25,7 +25,7 @@ pub fn plan(
     let mut picked = filter.associations(draft.before, draft.cluster);
     picked.retain(|it| match entity {
         Entity::User => !it.user.is_empty(),
-        Entity::Account => it.user.is_empty(),
+        Entity::Account => it.user.is_empty() != filter.users.is_given(),
         _ => it.user.is_empty() && it.account == ROOT,
     });
     if entity == Entity::Qos {
@@ -64,8 +64,9 @@ fn owners(
     changes: &[Change],
 ) -> Result<(), Exit> {
     if entity == Entity::Account {
-        picked.iter().for_each(|own| draft.put_account(&own.account, &own.parent, changes));
-        draft.list("Modified accounts...", picked.iter().map(|own| &own.account));
+        let names = BTreeSet::from_iter(picked.iter().map(|it| &it.account));
+        names.iter().for_each(|name| draft.put_account(name, ROOT, changes));
+        draft.list("Modified accounts...", names);
         return Ok(());
     }
     let mut names = BTreeSet::from_iter(picked.iter().map(|it| &it.user));

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use muster_core::directory::{Directory, NORMAL, ROOT};
+use muster_proto::v1::Association;
 use muster_proto::v1::controller_status::Role;
-use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Association, ClusterQuery};
 
 use super::fields::{self, Field, Row};
 use super::select::{Filter, depths};
@@ -13,9 +12,7 @@ use super::words::{Entity, Word};
 use super::{NAME, Session};
 use crate::console::Exit;
 use crate::sacct::columns::Columns;
-use crate::views::node::Node;
-use crate::views::tres::{self, LICENSE, Tres};
-use crate::views::{self};
+use crate::views::{self, tres};
 
 const ASSOCIATION: &str = "Cluster,Account,User,Partition,Share,Priority,GrpJobs,GrpTRES,GrpSubmit,\
     GrpWall,GrpTRESMins,MaxJobs,MaxTRES,MaxTRESPerNode,MaxSubmit,MaxWall,MaxTRESMins,QOS,DefaultQOS,\
@@ -39,6 +36,7 @@ struct Switches {
     coordinators: bool,
     tree: bool,
     own_only: bool,
+    raw_qos: bool,
     defaults_only: bool,
     subaccounts: bool,
 }
@@ -50,7 +48,8 @@ impl Switches {
             ("WithA[ssociations]", &mut self.associations),
             ("WithC[oordinators]", &mut self.coordinators),
             ("Tree", &mut self.tree),
-            ("WOPL[imits] WithR[awQOSLevel]", &mut self.own_only),
+            ("WOPL[imits]", &mut self.own_only),
+            ("WithR[awQOSLevel]", &mut self.raw_qos),
             ("OnlyD[efaults]", &mut self.defaults_only),
             ("WithS[ubAccounts]", &mut self.subaccounts),
             // Nothing that was deleted is kept, so there is nothing more to show.
@@ -87,6 +86,9 @@ impl Switches {
 pub fn run(session: &mut Session, entity: Entity, mut words: Vec<Word>) -> Result<(), Exit> {
     let mut switches = Switches::default();
     words.retain(|word| !switches.take(word));
+    if let Some(word) = words.iter().find(|word| word.is("WithF[ed] WithW[CKeys] WOPI[nfo]")) {
+        return Err(Exit::error(format_args!("{word} is not supported")));
+    }
     let mut filter = Filter::parse(&words, entity)?;
     filter.with_subaccounts = switches.subaccounts;
     let columns = Columns::choose(&switches.format(entity), session.look.mode, |name| {
@@ -100,6 +102,7 @@ pub fn run(session: &mut Session, entity: Entity, mut words: Vec<Word>) -> Resul
         directory,
         cluster,
         inherits: !switches.own_only,
+        raw_qos: switches.raw_qos,
         indent: 0,
         account: None,
         person: None,
@@ -123,7 +126,7 @@ pub fn run(session: &mut Session, entity: Entity, mut words: Vec<Word>) -> Resul
             all.into_iter().map(|qos| Row { qos: Some(qos), ..blank }).collect()
         }
         Entity::Tres => {
-            resources = site_tres(session)?;
+            resources = session.site_tres()?;
             let site = resources.iter().map(String::as_str).zip(FIRST_SITE_TRES..);
             let all = tres::STANDARD.into_iter().zip(1..).chain(site).filter_map(|(tres, id)| {
                 let (kind, name) = tres.split_once('/').unwrap_or((tres, ""));
@@ -199,16 +202,4 @@ fn members<'a>(
         }
     }
     all
-}
-
-/// The generic resources and licences that the cluster has.
-fn site_tres(session: &mut Session) -> Result<Vec<String>, Exit> {
-    let answer = session.load(Subject::Cluster(ClusterQuery::default()))?;
-    let nodes: Tres = Node::all(&answer).iter().map(Node::configured).sum();
-    let all = nodes.with(LICENSE, answer.config.iter().flat_map(|config| &config.licenses), 1);
-    Ok((all.gpus > 0)
-        .then(|| "gres/gpu".into())
-        .into_iter()
-        .chain(all.others.into_keys())
-        .collect())
 }
