@@ -45,7 +45,7 @@ pub fn plan(draft: &mut Draft, text: &str, options: &Options) -> Result<(), (usi
         coordinators: Vec::new(),
         skipped: BTreeSet::new(),
     };
-    for line in text.trim_start_matches('\u{feff}').lines() {
+    for line in text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')) {
         loader.number += 1;
         loader.line(line).map_err(|fault| (loader.number, fault))?;
     }
@@ -178,7 +178,7 @@ impl Loader<'_, '_> {
 
     fn finish(mut self) -> Result<(), (usize, String)> {
         if self.parent.is_none() {
-            return Err((self.number, "the file has no Cluster line".into()));
+            return Err((self.number.max(1), "the file has no Cluster line".into()));
         }
         if self.options.clean {
             self.remove_the_rest();

@@ -29,7 +29,7 @@ fn data(directory: &Directory) -> String {
 fn a_file_dumps_back_the_same_however_it_was_saved() {
     let untidy = FILE.replace("=90", "=01:30:00:GrpJobsAccrue=-1").replace('\'', "\"");
     let untidy = format!("\u{feff}# it's ours\n\n{untidy}").replace('\n', "  # so\r\n");
-    for text in [FILE, &untidy] {
+    for text in [FILE, &untidy, &untidy.replace('\n', "")] {
         assert_eq!(data(&loaded(&Directory::default(), text, false).unwrap()), FILE);
     }
 }
