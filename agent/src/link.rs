@@ -85,6 +85,11 @@ impl Link {
         self.controllers[leader.index].for_node.clone()
     }
 
+    /// Each controller's name, and a client for users' calls to it.
+    pub fn everyone(&self) -> impl Iterator<Item = (String, Client)> {
+        self.controllers.iter().map(|it| (it.name.clone(), it.for_users.clone()))
+    }
+
     pub async fn statuses(&self) -> Vec<ControllerStatus> {
         join_all((0..self.controllers.len()).map(|index| self.probe(index))).await
     }

@@ -3,6 +3,7 @@
 pub mod admin;
 mod allocation;
 mod attach;
+mod audit;
 pub mod client;
 pub mod console;
 pub mod job;

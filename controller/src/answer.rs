@@ -11,18 +11,20 @@ use muster_core::decide::Recall;
 use muster_core::filter::Filter;
 use muster_core::limits::JOBS_PER_ANSWER;
 use muster_core::refusal::{Code, refuse, refuse_with};
-use muster_core::state::{Job, PayloadNames, State};
+use muster_core::state::{Job, State};
 use muster_core::units::{Attempt, JobId, StepId, Time};
 use muster_core::view::{self, Outlook, Sight, Steps, Viewer, Window};
 use muster_proto::v1::command::Action;
+use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
-    Answer, ClusterQuery, DirectoryQuery, HistoryQuery, JobSpec, Payload, QueueQuery, Refusal,
-    Submit, User, WatchQuery,
+    Answer, ClusterQuery, DirectoryQuery, Head, HistoryQuery, JobSpec, Payload, QueueQuery,
+    Refusal, Submit, User, WatchQuery,
 };
+use muster_raft::Position;
 use prost::Message;
 
 use crate::recall;
-use crate::replica::History;
+use crate::replica::{History, View};
 
 const PAGE_BYTES: usize = 128 << 10;
 
@@ -46,11 +48,20 @@ impl From<io::Error> for Failure {
 
 /// Everything that one query may look at. Its methods block.
 pub struct Reading {
+    pub position: Position,
     pub state: State,
     pub history: History,
-    pub outlook: Outlook,
+    /// `None` for a moment of the past, of which only the log tells.
+    pub outlook: Option<Outlook>,
     pub now: Time,
     pub user: User,
+    /// What gives the user their rights.
+    pub today: State,
+}
+
+pub enum Begun {
+    Whole(Box<Answer>),
+    Paged(Selection),
 }
 
 /// The jobs that answer a query and have not been shown yet.
@@ -58,6 +69,7 @@ pub struct Selection {
     jobs: std::collections::btree_map::IntoValues<Attempt, Arc<Job>>,
     steps: Steps,
     priorities: bool,
+    outlook: Outlook,
 }
 
 impl Selection {
@@ -67,23 +79,76 @@ impl Selection {
 }
 
 impl Reading {
+    /// As of the past.
+    pub fn new(
+        View { position, state, history }: View,
+        now: Time,
+        user: User,
+        today: State,
+    ) -> Self {
+        Self { position, state, history, outlook: None, now, user, today }
+    }
+
+    /// For the queries that need nothing but the state and the history.
+    pub fn begin(&self, subject: Subject) -> Result<Begun, Failure> {
+        Ok(Begun::Whole(Box::new(match subject {
+            Subject::Queue(query) => return self.queue(query).map(Begun::Paged),
+            Subject::History(query) => return self.history(query).map(Begun::Paged),
+            Subject::Watch(query) => return self.watched(query).map(Begun::Paged),
+            Subject::Cluster(query) => self.cluster(&query),
+            Subject::Directory(query) => self.directory(query),
+            Subject::Usage(query) => self.usage(query)?,
+            Subject::Trial(spec) => self.trial(spec)?,
+            Subject::Why(job) => self.why(JobId(job))?,
+            Subject::Head(_) => Answer { head: Some(self.head()), ..self.heading() },
+            Subject::Payload(_) | Subject::Diagnostics(_) | Subject::Events(_) => {
+                return Err(refuse_with(Code::Disabled, "only the present can answer that").into());
+            }
+        })))
+    }
+
     pub fn heading(&self) -> Answer {
         Answer {
+            index: self.position.index,
             now_ms: self.now.0,
             cluster_name: self.state.config().cluster_name.clone(),
             ..Answer::default()
         }
     }
 
-    pub fn viewer(&self) -> Viewer<'_> {
-        Viewer::new(&self.state, &self.outlook, self.now)
+    /// Unsigned.
+    pub fn head(&self) -> Head {
+        let Answer { index, now_ms: time_ms, cluster_name: cluster, .. } = self.heading();
+        Head { cluster, index, hash: hex::encode(self.position.hash), time_ms, ..Head::default() }
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        self.outlook.clone().unwrap_or_else(|| Outlook::assumed(&self.state))
+    }
+
+    pub fn viewer<'a>(&'a self, outlook: &'a Outlook) -> Viewer<'a> {
+        Viewer::new(&self.state, outlook, self.now)
     }
 
     pub fn sight(&self) -> Sight<'_> {
-        Sight::new(&self.state, &self.user)
+        Sight::new(&self.state, &self.today, &self.user)
     }
 
-    pub fn directory(&self, query: DirectoryQuery) -> Answer {
+    fn why(&self, id: JobId) -> Result<Answer, Failure> {
+        let sight = self.sight();
+        let job = self.last_attempt(id)?.filter(|job| sight.sees_job(job));
+        let job = job.ok_or_else(|| refuse(Code::InvalidJobId))?;
+        let outlook = match job.is_pending() {
+            true => self.outlook().replanned(&self.state, self.now, Some(id)),
+            false => self.outlook(),
+        };
+        let mut viewer = self.viewer(&outlook);
+        let jobs = vec![viewer.job(&job, Steps::None)];
+        let explanation = job.is_pending().then(|| viewer.explain(&job, &sight));
+        Ok(Answer { jobs, explanation, ..self.heading() })
+    }
+
+    fn directory(&self, query: DirectoryQuery) -> Answer {
         Answer {
             directory: Some(self.sight().directory()),
             shares: if query.shares { self.sight().shares(self.now) } else { Vec::new() },
@@ -92,17 +157,18 @@ impl Reading {
         }
     }
 
-    pub fn trial(&self, spec: JobSpec) -> Result<Answer, Failure> {
+    fn trial(&self, spec: JobSpec) -> Result<Answer, Failure> {
         let submit =
             Submit { spec: Some(spec), payload: Some(Payload::default()), ..Submit::default() };
         let action = Action::Submit(submit);
         let past = recall::read(&self.history, Recall::new(&self.state, &action))?;
-        let job = view::trial(&self.state, &past, &self.outlook, self.now, &self.user, action)?;
+        let job = view::trial(&self.state, &past, &self.outlook(), self.now, &self.user, action)?;
         Ok(Answer { jobs: vec![job], ..self.heading() })
     }
 
-    pub fn cluster(&self, query: &ClusterQuery) -> Answer {
-        let (viewer, layout) = (self.viewer(), self.state.layout());
+    fn cluster(&self, query: &ClusterQuery) -> Answer {
+        let outlook = self.outlook();
+        let (viewer, layout) = (self.viewer(&outlook), self.state.layout());
         if query.node.is_empty() {
             let nodes = layout.nodes().map(|(node, _)| viewer.node(node)).collect();
             Answer {
@@ -120,7 +186,7 @@ impl Reading {
         }
     }
 
-    pub fn queue(&self, query: QueueQuery) -> Result<Selection, Failure> {
+    fn queue(&self, query: QueueQuery) -> Result<Selection, Failure> {
         let filter = Filter::new(query.filter)?;
         let since = self.now - Duration::from_secs(self.state.config().min_job_age_s.into());
         let is_hidden = |name: &String| {
@@ -136,10 +202,14 @@ impl Reading {
             wanted,
             if query.steps { Steps::Running } else { Steps::None },
         );
-        Ok(Selection { priorities: query.priorities, ..selection? })
+        let mut selection = Selection { priorities: query.priorities, ..selection? };
+        if self.outlook.is_none() && self.state.has_queue() {
+            selection.outlook = selection.outlook.replanned(&self.state, self.now, None);
+        }
+        Ok(selection)
     }
 
-    pub fn history(&self, query: HistoryQuery) -> Result<Selection, Failure> {
+    fn history(&self, query: HistoryQuery) -> Result<Selection, Failure> {
         let (filter, window) =
             (Filter::new(query.filter)?, Window::new(query.since_ms, query.until_ms));
         let wanted = |job: &Job| window.holds(job, &filter);
@@ -152,35 +222,38 @@ impl Reading {
         )
     }
 
-    pub fn watched(&self, query: WatchQuery) -> Result<Selection, Failure> {
-        let job = self
-            .last_attempt(JobId(query.job))?
-            .filter(|job| self.is_known(job) && self.sight().sees_job(job));
+    fn watched(&self, query: WatchQuery) -> Result<Selection, Failure> {
+        let job = self.last_attempt(JobId(query.job))?.filter(|job| self.sight().sees_job(job));
         Ok(Selection {
             jobs: BTreeMap::from_iter(job.map(|job| (job.attempt, job))).into_values(),
             steps: query.step.map_or(Steps::None, |step| Steps::One(StepId(step))),
             priorities: false,
+            outlook: self.outlook(),
         })
     }
 
     fn last_attempt(&self, id: JobId) -> io::Result<Option<Arc<Job>>> {
         match self.state.job(id) {
             Some(job) => Ok(Some(job.clone())),
-            None => Ok(self.history.attempts(id)?.pop()),
+            None => {
+                Ok(self.history.attempts(id)?.into_iter().rfind(|job| self.state.has_seen(job)))
+            }
         }
     }
 
-    pub fn payload(&self, id: JobId) -> Result<PayloadNames, Failure> {
+    /// The job whose payload is asked for, and which parts of that it has lost.
+    pub fn payload(&self, id: JobId) -> Result<(Arc<Job>, [bool; 3]), Failure> {
         let job = self.last_attempt(id)?.ok_or_else(|| refuse(Code::InvalidJobId))?;
         permit(&self.state, &self.user, Act::ReadPayload, Some(&job))?;
-        Ok(job.payload)
+        let lost = recall::lost_parts(&self.history, &job)?;
+        Ok((job, lost))
     }
 
     /// Shows as many of the jobs as make a page.
     pub fn page(&self, selection: &mut Selection) -> Answer {
         let (mut page, mut bytes) = (self.heading(), 0);
         page.priorities = self.state.config().priorities.filter(|_| selection.priorities);
-        let mut viewer = self.viewer();
+        let mut viewer = self.viewer(&selection.outlook);
         while let Some(job) = (bytes < PAGE_BYTES).then(|| selection.jobs.next()).flatten() {
             let mut view = viewer.job(&job, selection.steps);
             if selection.priorities {
@@ -204,7 +277,7 @@ impl Reading {
     ) -> Result<Selection, Failure> {
         let (mut found, mut latest, sight) = (BTreeMap::new(), BTreeMap::new(), self.sight());
         let mut offer = |job: Arc<Job>| {
-            let is_known = self.is_known(&job);
+            let is_known = self.state.has_seen(&job);
             if is_known && job.attempt.number > 0 {
                 let latest = latest.entry(job.id()).or_insert(job.attempt);
                 *latest = job.attempt.max(*latest);
@@ -257,13 +330,12 @@ impl Reading {
                 is_last(attempt) && !job.end().is_some_and(|end| end.requeued)
             });
         }
-        Ok(Selection { jobs: found.into_values(), steps, priorities: false })
-    }
-
-    /// The history may be ahead of the state. An end that the state has not seen is left out.
-    pub fn is_known(&self, job: &Job) -> bool {
-        let is_past = || self.state.job(job.id()).is_none_or(|live| live.attempt > job.attempt);
-        job.end().is_none() || self.state.has_issued(job.id()) && is_past()
+        Ok(Selection {
+            jobs: found.into_values(),
+            steps,
+            priorities: false,
+            outlook: self.outlook(),
+        })
     }
 }
 

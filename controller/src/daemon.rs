@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, anyhow, bail};
 use muster_core::state::FORMAT_VERSION;
 use muster_core::units::Time;
-use muster_proto::tls::{Credentials, Role};
+use muster_proto::tls::{Credentials, Role, Signature};
 use muster_proto::v1::controller_client::ControllerClient;
 use muster_proto::v1::{ControllerStatus, Founded, ProbeRequest, RejoinRequest};
 use muster_raft::{Directory, Grpc, Log, Member, Production, Store, StoreError};
@@ -214,6 +214,7 @@ async fn listen(address: &str) -> Result<TcpIncoming> {
 
 /// The real world.
 struct Host {
+    credentials: Credentials,
     names: Vec<String>,
     clients: BTreeMap<String, ControllerClient<Channel>>,
     mailer: Option<&'static str>,
@@ -230,7 +231,12 @@ impl Host {
             Ok((peer.name.clone(), ControllerClient::new(credentials.dial(&peer.for_agents())?)))
         });
         let clients: BTreeMap<_, _> = clients.collect::<Result<_>>()?;
-        Ok(Self { names: clients.keys().cloned().collect(), clients, mailer })
+        Ok(Self {
+            credentials: credentials.clone(),
+            names: clients.keys().cloned().collect(),
+            clients,
+            mailer,
+        })
     }
 }
 
@@ -245,6 +251,10 @@ impl World for Host {
         let mut secret = [0; 32];
         getrandom::fill(&mut secret).expect("the kernel gave the randomness for TLS");
         secret
+    }
+
+    fn sign(&self, statement: &[u8]) -> std::io::Result<Signature> {
+        self.credentials.sign(statement).map_err(std::io::Error::other)
     }
 
     async fn probe(&self, name: &str) -> Option<ControllerStatus> {

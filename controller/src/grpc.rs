@@ -8,8 +8,8 @@ use muster_proto::MAX_MESSAGE_BYTES;
 use muster_proto::tls::{Identity, Role};
 use muster_proto::v1::controller_server::{self, ControllerServer};
 use muster_proto::v1::{
-    Answer, ControllerStatus, Done, Order, ProbeRequest, RejoinRequest, RelayedCommand,
-    RelayedQuery, Reply, Report,
+    Answer, Caller, ControllerStatus, Done, Order, ProbeRequest, RejoinRequest, RelayedCommand,
+    RelayedQuery, RelayedVerify, Reply, Report, Verification,
 };
 use muster_raft::Member;
 use tonic::{Request, Response, Status, Streaming};
@@ -45,6 +45,7 @@ type Served<T> = Result<Response<T>, Status>;
 #[tonic::async_trait]
 impl<W: World> controller_server::Controller for Api<W> {
     type ReadStream = BoxStream<'static, Result<Answer, Status>>;
+    type VerifyStream = BoxStream<'static, Result<Verification, Status>>;
     type AttendStream = BoxStream<'static, Result<Order, Status>>;
 
     async fn execute(&self, request: Request<RelayedCommand>) -> Served<Reply> {
@@ -53,9 +54,16 @@ impl<W: World> controller_server::Controller for Api<W> {
     }
 
     async fn read(&self, request: Request<RelayedQuery>) -> Served<Self::ReadStream> {
-        let (_, relayed) = (host(&request, Role::Agent)?, request.into_inner());
-        let pages = self.0.clone().read(need(relayed.user)?, need(relayed.query)?).await?;
+        let (host, relayed) = (host(&request, Role::Agent)?, request.into_inner());
+        let caller = Caller { user: Some(need(relayed.user)?), host };
+        let pages = self.0.clone().read(caller, need(relayed.query)?).await?;
         Ok(Response::new(pages.map(Ok).boxed()))
+    }
+
+    async fn verify(&self, request: Request<RelayedVerify>) -> Served<Self::VerifyStream> {
+        let (host, relayed) = (host(&request, Role::Agent)?, request.into_inner());
+        let caller = Caller { user: Some(need(relayed.user)?), host };
+        Ok(Response::new(self.0.clone().verify(caller, need(relayed.request)?).map(Ok).boxed()))
     }
 
     async fn attend(&self, request: Request<Streaming<Report>>) -> Served<Self::AttendStream> {

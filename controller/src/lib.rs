@@ -5,10 +5,12 @@
 
 mod address;
 mod answer;
+pub mod audit;
 mod daemon;
 mod grpc;
 mod leader;
 mod meter;
+mod names;
 mod peers;
 mod read;
 mod recall;

@@ -6,9 +6,7 @@ use std::time::Duration;
 use muster_core::state::{Job, State};
 use muster_core::tasks::TaskSet;
 use muster_core::units::Time;
-use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
-use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Diagnostics, Event, Timing};
 
 use crate::replica::lock;
@@ -85,36 +83,4 @@ fn add(timing: &mut Timing, took: Duration) {
     timing.last_us = took.as_micros() as u64;
     timing.total_us += timing.last_us;
     timing.longest_us = timing.longest_us.max(timing.last_us);
-}
-
-/// Slurm's name for the call, where it has one like it.
-pub fn command_name(action: &Action) -> &'static str {
-    match action {
-        Action::Submit(_) => "REQUEST_SUBMIT_JOB",
-        Action::Cancel(_) => "REQUEST_KILL_JOB",
-        Action::SetHold(_) | Action::UpdateJobs(_) => "REQUEST_UPDATE_JOB",
-        Action::UpdateNodes(_) => "REQUEST_UPDATE_NODE",
-        Action::Configure(_) | Action::Amend(_) => "REQUEST_RECONFIGURE",
-        Action::StartStep(_) => "REQUEST_JOB_STEP_CREATE",
-        Action::Release(_) => "REQUEST_COMPLETE_JOB_ALLOCATION",
-        Action::Requeue(_) => "REQUEST_JOB_REQUEUE",
-        Action::Suspend(_) => "REQUEST_SUSPEND",
-        Action::Reserve(_) => "REQUEST_UPDATE_RESERVATION",
-        Action::Unreserve(_) => "REQUEST_DELETE_RESERVATION",
-        Action::EditDirectory(_) => "REQUEST_UPDATE_ACCOUNTS",
-    }
-}
-
-pub fn query_name(subject: &Subject) -> &'static str {
-    match subject {
-        Subject::Queue(_) => "REQUEST_JOB_INFO",
-        Subject::History(_) => "REQUEST_JOB_HISTORY",
-        Subject::Cluster(_) => "REQUEST_NODE_INFO",
-        Subject::Payload(_) => "REQUEST_BATCH_SCRIPT",
-        Subject::Watch(_) => "REQUEST_JOB_WATCH",
-        Subject::Trial(_) => "REQUEST_JOB_WILL_RUN",
-        Subject::Directory(_) => "REQUEST_ASSOC_MGR_INFO",
-        Subject::Usage(_) => "REQUEST_USAGE_REPORT",
-        Subject::Diagnostics(_) => "REQUEST_STATS_INFO",
-    }
 }

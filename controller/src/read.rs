@@ -9,31 +9,37 @@ use muster_core::access::{Act, permit};
 use muster_core::refusal::{Code, refuse_with};
 use muster_core::units::{JobId, Uid};
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Answer, Query, User, WatchQuery};
+use muster_proto::v1::{
+    Answer, Caller, DiagnosticsQuery, Moment, PayloadRead, Query, Refusal, User, WatchQuery,
+};
 use muster_raft::Runtime;
 use tokio::time::{Instant, timeout};
 
-use crate::answer::{Failure, Reading, Selection};
-use crate::meter;
-use crate::replica::lock;
-use crate::service::{Controller, Unavailable, World};
+use crate::answer::{Begun, Failure, Reading, Selection};
+use crate::leader::Errand;
+use crate::names;
+use crate::replica::{Snapshot, lock};
+use crate::service::{Controller, Unavailable, World, assemble};
 use crate::turnstile::Place;
 
 const LONGEST_WATCH: Duration = Duration::from_secs(5);
 
+const PARTS: [&str; 3] = ["script", "environment", "invocation"];
+
 type Pages = BoxStream<'static, Answer>;
 
 impl<W: World> Controller<W> {
-    pub async fn read(self: Arc<Self>, user: User, query: Query) -> Result<Pages, Unavailable> {
-        let (began, uid) = (Instant::now(), user.uid);
-        let name = query.subject.as_ref().map(meter::query_name);
-        let answered = self.answer(user, query).await;
+    pub async fn read(self: Arc<Self>, caller: Caller, query: Query) -> Result<Pages, Unavailable> {
+        let (began, user) = (Instant::now(), caller.user.clone().unwrap_or_default());
+        let name = query.subject.as_ref().map(names::of_query);
+        let answered = self.answer(&caller, user.clone(), query).await;
         if let Some((name, office)) = name.zip(self.office().ok()) {
-            office.meter.served(name, uid, began.elapsed());
+            office.meter.served(name.slurm, user.uid, began.elapsed());
         }
         match answered {
             Ok(pages) => Ok(pages),
             Err(Failure::Refused(refusal)) => {
+                name.iter().for_each(|name| self.note_denial(&caller, name.own, &refusal));
                 Ok(only(Answer { refused: Some(refusal), ..Answer::default() }))
             }
             Err(Failure::Storage(error)) => Err(self.storage_failed(error)),
@@ -41,67 +47,131 @@ impl<W: World> Controller<W> {
         }
     }
 
-    async fn answer(&self, user: User, query: Query) -> Result<Pages, Failure> {
+    /// A query is logged only if it was denied, and its answer does not wait for that.
+    pub(crate) fn note_denial(&self, caller: &Caller, call: &'static str, refusal: &Refusal) {
+        if let (Code::AccessDenied, Ok(office)) = (refusal.code(), self.office()) {
+            let _ = office.errands.try_send(Errand::Denied(caller.clone(), call));
+        }
+    }
+
+    async fn answer(&self, caller: &Caller, user: User, query: Query) -> Result<Pages, Failure> {
         let mut subject = query
             .subject
             .ok_or_else(|| refuse_with(Code::Malformed, "a query needs a known subject"))?;
-        // Watches last long, so they are counted apart.
-        let turnstile = if let Subject::Watch(_) = subject { &self.watches } else { &self.reads };
-        let place = turnstile.join(Uid(user.uid))?;
+        // These last long, so they are counted apart.
+        let is_lasting = matches!(subject, Subject::Watch(_) | Subject::Events(_));
+        let place = if is_lasting { &self.watches } else { &self.reads }.join(Uid(user.uid))?;
         self.log.confirm_lead().await.or(Err(Failure::Unavailable))?;
         permit(&self.replica.state(), &user, Act::of_query(&subject), None)?;
-        if let Subject::Watch(query) = &subject {
-            self.watch(&user, *query).await;
-        }
-        if let Subject::Trial(spec) = &mut subject {
-            self.office().or(Err(Failure::Unavailable))?;
-            self.filter_trial(&user, spec).await?;
-        }
-        let outlook = self.office().map(|office| office.outlook).unwrap_or_default();
-        let (state, history) = self.replica.view();
-        let reading = Arc::new(Reading {
-            now: self.world.now().max(state.now()),
-            state,
-            history,
-            outlook,
-            user,
-        });
-
-        let source = reading.clone();
-        let selection = match subject {
-            Subject::Queue(query) => Self::work(&place, move || source.queue(query)).await??,
-            Subject::History(query) => Self::work(&place, move || source.history(query)).await??,
-            Subject::Watch(query) => Self::work(&place, move || source.watched(query)).await??,
-            Subject::Cluster(query) => {
-                return Ok(only(Self::work(&place, move || source.cluster(&query)).await?));
+        let reading = match (query.at, &mut subject) {
+            (_, &mut Subject::Payload(job)) => {
+                return self
+                    .read_payload(caller, self.present(user), JobId(job), &place)
+                    .await
+                    .map(only);
             }
-            Subject::Directory(query) => {
-                return Ok(only(Self::work(&place, move || source.directory(query)).await?));
+            (Some(moment), _) => self.past(user, moment, &place).await?,
+            (None, Subject::Events(query)) => {
+                return self.events(user, std::mem::take(query), &place).await.map(only);
             }
-            Subject::Usage(query) => {
-                return Ok(only(Self::work(&place, move || source.usage(query)).await??));
+            (None, &mut Subject::Diagnostics(query)) => {
+                return self.diagnostics(self.present(user), query, &place).await.map(only);
             }
-            Subject::Diagnostics(query) => {
-                let meter = self.office().or(Err(Failure::Unavailable))?.meter;
-                if query.reset {
-                    meter.reset(reading.now);
-                }
-                let mut figures = Self::work(&place, move || meter.read(&source.state)).await?;
-                figures.leader = self.log.status().me.name;
-                return Ok(only(Answer { diagnostics: Some(figures), ..reading.heading() }));
-            }
-            Subject::Trial(spec) => {
-                return Ok(only(Self::work(&place, move || source.trial(spec)).await??));
-            }
-            Subject::Payload(job) => {
-                let names = Self::work(&place, move || source.payload(JobId(job))).await??;
+            (None, Subject::Head(_)) => {
+                let reading = self.present(user);
                 return Ok(only(Answer {
-                    payload: Some(self.payload(names).await?),
+                    head: Some(self.sign(reading.head())?),
                     ..reading.heading()
                 }));
             }
+            (None, Subject::Watch(query)) => {
+                self.watch(&user, *query).await;
+                self.present(user)
+            }
+            (None, Subject::Trial(spec)) => {
+                self.office().or(Err(Failure::Unavailable))?;
+                self.filter_trial(&user, spec).await?;
+                self.present(user)
+            }
+            (None, _) => self.present(user),
         };
-        Ok(Self::pages(reading, selection, place))
+        let (reading, begun) = Self::work(&place, move || {
+            let begun = reading.begin(subject);
+            (reading, begun)
+        })
+        .await?;
+        Ok(match begun? {
+            Begun::Whole(answer) => only(*answer),
+            Begun::Paged(selection) => Self::pages(Arc::new(reading), selection, place),
+        })
+    }
+
+    pub(crate) fn present(&self, user: User) -> Reading {
+        let outlook = self.office().map(|office| office.outlook).unwrap_or_default();
+        let view = self.replica.view();
+        let (now, today) = (self.world.now().max(view.state.now()), view.state.clone());
+        Reading { outlook: Some(outlook), ..Reading::new(view, now, user, today) }
+    }
+
+    /// Replays this controller's log from a landmark.
+    async fn past(&self, user: User, moment: Moment, place: &Place) -> Result<Reading, Failure> {
+        let (Reading { position, now, today, .. }, log) =
+            (self.present(user.clone()), self.log.clone());
+        let shelf = self.replica.shelf();
+        let replay = move || {
+            let (landmark, mut snapshot) = Snapshot::before(&*shelf, moment)?;
+            for entry in
+                log.entries(landmark.map_or(0, |it| it.position.index + 1)..position.index + 1)
+            {
+                if snapshot.approach(moment, &entry?)?.is_break() {
+                    break;
+                }
+            }
+            let then = snapshot.arrive(moment, now)?;
+            Ok(Reading::new(snapshot.view(shelf), then, user, today))
+        };
+        Self::work(place, replay).await?
+    }
+
+    async fn diagnostics(
+        &self,
+        reading: Reading,
+        query: DiagnosticsQuery,
+        place: &Place,
+    ) -> Result<Answer, Failure> {
+        let (meter, heading) =
+            (self.office().or(Err(Failure::Unavailable))?.meter, reading.heading());
+        if query.reset {
+            meter.reset(reading.now);
+        }
+        let mut figures = Self::work(place, move || meter.read(&reading.state)).await?;
+        figures.leader = self.log.status().me.name;
+        Ok(Answer { diagnostics: Some(figures), ..heading })
+    }
+
+    /// Another's is given only once the log says who asked for it.
+    async fn read_payload(
+        &self,
+        caller: &Caller,
+        reading: Reading,
+        id: JobId,
+        place: &Place,
+    ) -> Result<Answer, Failure> {
+        let (heading, uid) = (reading.heading(), Uid(reading.user.uid));
+        let (job, lost) = Self::work(place, move || reading.payload(id)).await??;
+        if job.uid() != uid && lost.contains(&false) {
+            let read = PayloadRead { job: id.0, owner: Some(job.owner.clone()) };
+            self.errand(|done| Errand::Read(caller.clone(), read, done))
+                .await
+                .or(Err(Failure::Unavailable))?;
+        }
+        let mut parts = self.parts(job.payload).await?;
+        let mut erased = Vec::new();
+        for ((part, is_lost), name) in parts.iter_mut().zip(lost).zip(PARTS) {
+            part.take_if(|_| is_lost);
+            erased.extend(part.is_none().then(|| name.to_owned()));
+        }
+        Ok(Answer { payload: Some(assemble(parts)?), erased, ..heading })
     }
 
     async fn watch(&self, user: &User, query: WatchQuery) {
@@ -136,7 +206,7 @@ impl<W: World> Controller<W> {
         pages.boxed()
     }
 
-    async fn work<T: Send + 'static>(
+    pub(crate) async fn work<T: Send + 'static>(
         place: &Place,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Failure> {

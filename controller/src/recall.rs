@@ -1,11 +1,14 @@
 //! Reads from the history what a decision needs to know of jobs that have ended.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::ops::ControlFlow;
 
-use muster_core::decide::{Past, Recall};
+use muster_core::decide::{Holder, Past, Recall};
 use muster_core::limits::JOBS_PER_RECALL;
 use muster_core::refusal::{Code, refuse_with};
+use muster_core::state::Job;
+use muster_core::units::{AttachmentName, JobId};
 
 use crate::answer::Failure;
 use crate::replica::History;
@@ -37,5 +40,33 @@ pub fn read(history: &History, recall: Recall) -> Result<Past, Failure> {
     for array in BTreeSet::from_iter(arrays) {
         past.tallies.extend(history.tally(array)?.map(|tally| (array, tally)));
     }
+    for job in past.jobs.values() {
+        if lost_parts(history, job)?.contains(&true) {
+            past.erased.insert(job.id());
+        }
+    }
+    past.secrets = match recall.secrets {
+        None => BTreeSet::new(),
+        Some(Holder::User(uid)) => history.kept(|_, custody| custody.owner == Some(uid))?,
+        Some(Holder::Job(id)) => secrets(history, id)?,
+    };
     Ok(Past { recall, ..past })
+}
+
+/// For each of its payload's names, whether it has lost that to an erasure.
+pub fn lost_parts(history: &History, job: &Job) -> io::Result<[bool; 3]> {
+    let is_lost = |name| history.custody(name).map(|custody| custody.is_lost_to(job));
+    let [script, environment, invocation] = job.payload.all().map(is_lost);
+    Ok([script?, environment?, invocation?])
+}
+
+fn secrets(history: &History, id: JobId) -> io::Result<BTreeSet<AttachmentName>> {
+    let mut names = BTreeSet::new();
+    history.attempts(id)?.iter().for_each(|job| names.extend(job.secrets()));
+    history.parts(id, None, |task| {
+        names.extend(task.secrets());
+        ControlFlow::Continue(())
+    })?;
+    let kept = names.into_iter().map(|name| Ok(history.custody(name)?.carrier().map(|_| name)));
+    kept.filter_map(Result::transpose).collect()
 }

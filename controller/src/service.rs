@@ -8,11 +8,13 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
+use muster_core::access::{Act, permit};
 use muster_core::attendance::Directive;
 use muster_core::decide::{Past, Recall};
 use muster_core::refusal::{Code, refuse};
 use muster_core::state::PayloadNames;
 use muster_core::units::{AttachmentName, JobId, RequestId, Time, Uid};
+use muster_proto::tls::Signature;
 use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::{
     Caller, Command, ControllerStatus, Founded, Order, Payload, Refusal, Reply, Report, User,
@@ -24,12 +26,13 @@ use tokio::sync::{SetOnce, mpsc, oneshot};
 use tokio::time::Instant;
 
 use crate::answer::Failure;
-use crate::leader::{FromNode, FromUser, Office, SessionId};
+use crate::audit::Auditing;
+use crate::leader::{Errand, FromNode, FromUser, Office, SessionId};
 use crate::peers::Peers;
-use crate::replica::{Replica, lock};
+use crate::replica::{Replica, View, lock};
 use crate::site::{Call, Filtering, Verdict};
 use crate::turnstile::Turnstile;
-use crate::{meter, recall};
+use crate::{names, recall};
 
 /// How many of one user's commands, and of their reads, are served at once.
 const COMMANDS_AT_ONCE: usize = 256;
@@ -44,6 +47,8 @@ pub trait World: Send + Sync + 'static {
     /// The wall clock. Intervals are measured by tokio's.
     fn now(&self) -> Time;
     fn secret(&self) -> [u8; 32];
+    /// With this controller's key.
+    fn sign(&self, statement: &[u8]) -> io::Result<Signature>;
     /// Asks the controller of this name for its status.
     fn probe(&self, name: &str) -> impl Future<Output = Option<ControllerStatus>> + Send;
     /// Asks the controller of this name to admit this one.
@@ -84,6 +89,7 @@ pub struct Controller<W: World> {
     pub(crate) watched: Mutex<BTreeSet<JobId>>,
     pub(crate) failure: SetOnce<Error>,
     pub(crate) filtering: Filtering,
+    pub(crate) auditing: Auditing,
     commands: Turnstile,
     pub(crate) reads: Turnstile,
     pub(crate) watches: Turnstile,
@@ -103,6 +109,7 @@ impl<W: World> Controller<W> {
             watched: Mutex::default(),
             failure: SetOnce::new(),
             filtering: Filtering::default(),
+            auditing: Auditing::default(),
             commands: Turnstile::new(COMMANDS_AT_ONCE),
             reads: Turnstile::new(READS_AT_ONCE),
             watches: Turnstile::new(READS_AT_ONCE),
@@ -131,6 +138,7 @@ impl<W: World> Controller<W> {
             leader: status.leader.map(|leader| leader.name).unwrap_or_default(),
             applied: status.applied,
             disk_full: status.disk_full,
+            erased_through: self.erased_through(),
             clock_ms: self.world.now().0,
             digests: self
                 .replica
@@ -153,7 +161,7 @@ impl<W: World> Controller<W> {
         };
         // Only with an open office is the state known to have the latest filter.
         let (meter, began, uid) = (self.office()?.meter, Instant::now(), user.uid);
-        let name = command.action.as_ref().map(meter::command_name);
+        let name = command.action.as_ref().map(|action| names::of_command(action).slurm);
         let verdict = self.screen(&user, &mut command).await;
         let caller = Caller { user: Some(user), host };
         let reply = place.serve(self.decide(caller, command, verdict)).await;
@@ -181,9 +189,9 @@ impl<W: World> Controller<W> {
         command: Command,
         verdict: Verdict,
     ) -> Result<Reply, Unavailable> {
-        let mut tries = 1..=RECALLS;
+        let (mut tries, user) = (1..=RECALLS, caller.user.clone().unwrap_or_default());
         loop {
-            let past = match self.recall(&command).await {
+            let past = match self.recall(&user, &command).await {
                 Ok(past) => past,
                 Err(Failure::Refused(refusal)) => return Ok(refused(refusal)),
                 Err(Failure::Storage(error)) => return Err(self.storage_failed(error)),
@@ -205,12 +213,16 @@ impl<W: World> Controller<W> {
         }
     }
 
-    async fn recall(&self, command: &Command) -> Result<Past, Failure> {
-        let (state, history) = self.replica.view();
+    async fn recall(&self, user: &User, command: &Command) -> Result<Past, Failure> {
+        let View { state, history, .. } = self.replica.view();
         let recall = command.action.as_ref().map(|action| Recall::new(&state, action));
         let Some(recall) = recall.filter(|recall| !recall.is_empty()) else {
             return Ok(Past::default());
         };
+        // To find a user's attachments is too much work to do for just anyone.
+        if recall.secrets.is_some() && permit(&state, user, Act::Erase, None).is_err() {
+            return Ok(Past::default());
+        }
         W::Runtime::blocking(move || recall::read(&history, recall))
             .await
             .or(Err(Failure::Unavailable))?
@@ -257,33 +269,45 @@ impl<W: World> Controller<W> {
         Ok(orders.boxed())
     }
 
+    /// A launch that has been overtaken by its job's end and erasure ends the session, to be put right
+    /// by the next.
     async fn complete(&self, mut directive: Directive) -> Result<order::Kind, Unavailable> {
         if let (order::Kind::Launch(launch), Some(names)) =
             (&mut directive.order, directive.payload)
         {
-            launch.payload =
-                Some(self.payload(names).await.map_err(|error| self.storage_failed(error))?);
+            let parts = self.parts(names).await.map_err(|error| self.storage_failed(error))?;
+            if parts.contains(&None) {
+                return Err(Unavailable);
+            }
+            launch.payload = Some(assemble(parts).map_err(|error| self.storage_failed(error))?);
         }
         Ok(directive.order)
     }
 
-    pub(crate) async fn payload(&self, names: PayloadNames) -> io::Result<Payload> {
-        let parts =
-            [names.script, names.environment, names.invocation].map(|name| self.attachment(name));
-        let [script, environment, invocation] = parts;
-        let (script, environment, invocation) =
-            futures_util::try_join!(script, environment, invocation)?;
-        Ok(Payload {
-            script,
-            environment: Some(Message::decode(environment)?),
-            invocation: Some(Message::decode(invocation)?),
-        })
+    pub(crate) async fn parts(&self, names: PayloadNames) -> io::Result<[Option<Bytes>; 3]> {
+        let [script, environment, invocation] = names.all().map(|name| self.attachment(name));
+        futures_util::try_join!(script, environment, invocation).map(Into::into)
     }
 
-    pub(crate) async fn attachment(&self, name: AttachmentName) -> io::Result<Bytes> {
-        let (_, history) = self.replica.view();
-        let index = W::Runtime::blocking(move || history.carrier(name)).await??;
-        self.log.attachment(index, &name.0).await
+    /// `None` if it has been erased.
+    pub(crate) async fn attachment(&self, name: AttachmentName) -> io::Result<Option<Bytes>> {
+        let history = self.replica.view().history;
+        let custody = W::Runtime::blocking(move || history.custody(name)).await??;
+        match custody.carrier() {
+            Some(index) => self.log.attachment(index, &name.0).await,
+            None if custody.erased.is_some() => Ok(None),
+            None => Err(io::Error::other("an attachment is not indexed")),
+        }
+    }
+
+    /// Has the leader's loop do something, and waits until that is committed.
+    pub(crate) async fn errand(
+        &self,
+        errand: impl FnOnce(oneshot::Sender<Reply>) -> Errand,
+    ) -> Result<(), Unavailable> {
+        let (done, committed) = oneshot::channel();
+        self.office()?.errands.send(errand(done)).await.or(Err(Unavailable))?;
+        committed.await.map(drop).or(Err(Unavailable))
     }
 
     /// A controller that cannot read its own files leaves the work to the others, unless it only lacks room.
@@ -301,4 +325,14 @@ impl<W: World> Controller<W> {
 
 pub(crate) fn refused(refusal: Refusal) -> Reply {
     Reply { result: Some(reply::Result::Refused(refusal)) }
+}
+
+pub(crate) fn assemble(
+    [script, environment, invocation]: [Option<Bytes>; 3],
+) -> io::Result<Payload> {
+    Ok(Payload {
+        script: script.unwrap_or_default(),
+        environment: environment.map(Message::decode).transpose()?,
+        invocation: invocation.map(Message::decode).transpose()?,
+    })
 }

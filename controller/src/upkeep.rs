@@ -35,6 +35,9 @@ impl<W: World> Controller<W> {
             never = leader::serve(&self).boxed() => never,
             never = self.make_checkpoints() => never,
             never = self.deliver_mail().boxed() => never,
+            never = self.shred().boxed() => never,
+            never = self.expire().boxed() => never,
+            never = self.hand_out_heads().boxed() => never,
             never = self.rejoin() => never,
         };
         *lock(&self.office) = None;

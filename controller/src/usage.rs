@@ -29,10 +29,11 @@ impl Reading {
     }
 
     fn totals(&self, period: Period) -> Result<Totals, Failure> {
-        let (mut totals, mut seen, mut viewer) = (Totals::new(), BTreeSet::new(), self.viewer());
+        let (mut totals, mut seen, outlook) = (Totals::new(), BTreeSet::new(), self.outlook());
+        let mut viewer = self.viewer(&outlook);
         let mut count = |job: &Job| {
             let has_run = job.run().is_some_and(|run| run.started < period.until);
-            if has_run && self.is_known(job) && seen.insert(job.attempt) {
+            if has_run && self.state.has_seen(job) && seen.insert(job.attempt) {
                 report::count(&mut totals, &viewer.job(job, Steps::None), period, self.now);
             }
         };

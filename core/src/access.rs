@@ -38,6 +38,9 @@ pub enum Act {
     /// To ask for a payload. The one that is found is then a `ReadPayload`.
     SelectPayload,
     ReadPayload,
+    /// To read others' refusals, and to have the controllers check their files.
+    Audit,
+    Erase,
 }
 
 /// Each includes those before it.
@@ -74,7 +77,12 @@ const PERMISSIONS: &[(Act, bool, Standing)] = &[
     (Act::SeePrivate, true, Standing::Coordinator),
     (Act::SelectPayload, false, Standing::Anyone),
     (Act::ReadPayload, true, Standing::Administrator),
+    (Act::Audit, false, Standing::Administrator),
+    (Act::Erase, false, Standing::Administrator),
 ];
+
+/// All that an auditor may do, in place of the table above.
+const AUDITORS: &[Act] = &[Act::ReadQueue, Act::SeePrivate, Act::Audit];
 
 impl Act {
     pub fn of_command(action: &command::Action) -> Self {
@@ -90,6 +98,7 @@ impl Act {
             Amend(_) => Self::Amend,
             Configure(_) => Self::Configure,
             EditDirectory(_) => Self::SendEdits,
+            Erase(_) => Self::Erase,
         }
     }
 
@@ -99,6 +108,8 @@ impl Act {
             Queue(_) | Watch(_) | History(_) | Cluster(_) | Directory(_) | Usage(_) => {
                 Self::ReadQueue
             }
+            Events(query) if query.whole => Self::Audit,
+            Events(_) | Head(_) | Why(_) => Self::ReadQueue,
             Diagnostics(query) if query.reset => Self::Amend,
             Diagnostics(_) => Self::ReadQueue,
             Trial(_) => Self::Submit,
@@ -110,20 +121,22 @@ impl Act {
 /// Lets `user` do `act`, to a job if there is one, or refuses.
 pub fn permit(state: &State, user: &User, act: Act, job: Option<&Job>) -> Result<(), Refusal> {
     let is_owner = job.is_some_and(|job| job.uid() == Uid(user.uid));
-    let allowed = PERMISSIONS.iter().any(|&(listed, owner_may, needed)| {
-        listed == act
-            && (needed == Standing::Anyone
-                || owner_may && is_owner
-                || standing(state, user, job) >= needed)
-    });
+    let is_listed = |standing| {
+        PERMISSIONS.iter().any(|&(listed, owner_may, needed)| {
+            listed == act && (owner_may && is_owner || standing >= needed)
+        })
+    };
+    let allowed = standing(state, user, job).map_or(AUDITORS.contains(&act), is_listed);
     if allowed { Ok(()) } else { Err(refuse(Code::AccessDenied)) }
 }
 
-fn standing(state: &State, user: &User, job: Option<&Job>) -> Standing {
+/// `None` for an auditor.
+fn standing(state: &State, user: &User, job: Option<&Job>) -> Option<Standing> {
     let directory = state.directory();
     let runs_the_cluster = state.founded().is_some_and(|founded| founded.operator_uid == user.uid);
-    match directory.people.get(&user.name).map(|person| person.level()) {
+    Some(match directory.people.get(&user.name).map(|person| person.level()) {
         _ if Uid(user.uid) == Uid::ROOT || runs_the_cluster => Standing::Root,
+        Some(Level::Auditor) => return None,
         Some(Level::Administrator) => Standing::Administrator,
         Some(Level::Operator) => Standing::Operator,
         Some(Level::None)
@@ -132,5 +145,5 @@ fn standing(state: &State, user: &User, job: Option<&Job>) -> Standing {
             Standing::Coordinator
         }
         _ => Standing::Anyone,
-    }
+    })
 }

@@ -117,7 +117,10 @@ fn too_long() -> Refusal {
     )
 }
 
-fn set<T, U: Ord>(entries: Vec<T>, convert: impl Fn(T) -> U) -> Result<BTreeSet<U>, Refusal> {
+pub(crate) fn set<T, U: Ord>(
+    entries: Vec<T>,
+    convert: impl Fn(T) -> U,
+) -> Result<BTreeSet<U>, Refusal> {
     if entries.len() > FILTER_ENTRIES {
         return Err(too_long());
     }
@@ -137,6 +140,9 @@ fn tasks(entries: &[Tasks]) -> Result<BTreeMap<JobId, TaskSet>, Refusal> {
     Ok(by_array)
 }
 
-fn allows<'a, T: Ord + 'a>(wanted: &BTreeSet<T>, has: impl IntoIterator<Item = &'a T>) -> bool {
+pub(crate) fn allows<'a, T: Ord + 'a>(
+    wanted: &BTreeSet<T>,
+    has: impl IntoIterator<Item = &'a T>,
+) -> bool {
     wanted.is_empty() || has.into_iter().any(|value| wanted.contains(value))
 }

@@ -5,6 +5,7 @@
 
 pub mod access;
 pub mod attendance;
+pub mod audit;
 pub mod config;
 pub mod decide;
 pub mod directory;
@@ -22,3 +23,4 @@ pub mod tasks;
 pub mod tres;
 pub mod units;
 pub mod view;
+pub mod whatif;

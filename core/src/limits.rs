@@ -46,3 +46,7 @@ pub const QOS_COUNT: usize = 1024;
 pub const LIST_ENTRIES: usize = 4096;
 /// The mails that may wait to be sent. More are dropped.
 pub const MAILS_WAITING: usize = 100_000;
+/// The attachments that one command erases. Clients send another for the rest.
+pub const NAMES_PER_ERASURE: usize = 50_000;
+/// The heads that one verification checks.
+pub const HEADS: usize = 100_000;

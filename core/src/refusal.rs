@@ -62,6 +62,9 @@ pub fn message(code: Code) -> &'static str {
         Code::DirectoryChanged => "The accounts were changed by somebody else meanwhile",
         Code::InvalidEdit => "Invalid change to the accounts",
         Code::InUseByJobs => "Job(s) active, cancel job(s) before remove",
+        Code::Erased => "The job's script or environment has been erased",
+        Code::NotEnded => "Job has not ended",
+        Code::NoSuchMoment => "The log does not reach that moment",
         Code::Filtered => "Refused by the site's submit filter",
         Code::FilterFailed => "The site's submit filter failed; tell an administrator",
         Code::InvalidMailUser => {

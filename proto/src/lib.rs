@@ -1,5 +1,6 @@
 //! Muster's stored and spoken messages, and the mutual TLS that carries them.
 
+pub mod json;
 pub mod tls;
 
 /// The replicated log's own messages.

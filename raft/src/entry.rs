@@ -108,8 +108,8 @@ pub struct Payload {
     pub content: Bytes,
     pub kind: Kind,
     /// The bytes of each named attachment. Empty in a payload read from disk, until they are
-    /// fetched.
-    pub attached: Vec<Bytes>,
+    /// fetched. `None` for one that has been erased.
+    pub attached: Vec<Option<Bytes>>,
 }
 
 /// A payload's content, decoded.
@@ -163,8 +163,8 @@ impl Payload {
 
     /// What this counts for against a limit in bytes.
     pub fn weight(&self) -> usize {
-        let attached: usize = self.attached.iter().map(|bytes| bytes.len() + OVERHEAD_BYTES).sum();
-        OVERHEAD_BYTES + self.content.len() + attached
+        let attached: usize = self.attached.iter().flatten().map(Bytes::len).sum();
+        OVERHEAD_BYTES * (1 + self.attached.len()) + self.content.len() + attached
     }
 }
 
@@ -186,7 +186,7 @@ fn decode_membership(membership: proto::Membership) -> Result<Membership, &'stat
 impl From<Record> for Payload {
     fn from(Record { body, attachments }: Record) -> Self {
         let (names, attached): (Vec<_>, _) =
-            attachments.into_iter().map(|each| (each.name, each.bytes)).unzip();
+            attachments.into_iter().map(|each| (each.name, Some(each.bytes))).unzip();
         let attachments = names.iter().map(|name| Bytes::copy_from_slice(name)).collect();
         let content =
             encode(content::Kind::Record(proto::Record { body: body.clone(), attachments }));

@@ -26,13 +26,13 @@ pub use entry::{
     Attachment, Committed, MAX_ATTACHED_BYTES, MAX_ATTACHMENTS, MAX_BODY_BYTES, Position, Record,
 };
 pub use error::{ChangeError, Error, NotLeader, ProposeError, StoreError};
-pub use log::{Log, Machine, Role, Status};
+pub use log::{Entries, Log, Machine, Role, Status};
 pub use muster_proto::raft::{Member, PeerReply, PeerRequest};
 pub use peer::{Grpc, MAX_MESSAGE_BYTES, Network, service};
 pub use runtime::{Production, Runtime};
 #[cfg(any(test, feature = "simulation"))]
 pub use simulation::{Host, MemoryDisk, Simulated};
-pub use store::{Reader, Store, TornTail};
+pub use store::{Erasure, Packs, Place, Reader, Store, TornTail};
 
 /// Locks a mutex. A panic elsewhere has already been reported, so it is not raised again here.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

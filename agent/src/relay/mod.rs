@@ -2,6 +2,7 @@
 //! or to the node of a step.
 
 mod admission;
+mod audit;
 mod socket;
 mod users;
 
@@ -15,8 +16,9 @@ use muster_core::refusal::{Code, refuse};
 use muster_core::units::Uid;
 use muster_proto::v1::client_server::{Client, ClientServer};
 use muster_proto::v1::{
-    AdoptReply, AdoptRequest, Answer, Command, ControllersReply, ControllersRequest, Frame,
-    LiveUsage, Query, RelayedCommand, RelayedQuery, Reply, Target, User, query, reply,
+    AdoptReply, AdoptRequest, Answer, Command, ControllersReply, ControllersRequest, EventPage,
+    EventsQuery, Frame, LiveUsage, Query, RelayedCommand, RelayedQuery, RelayedVerify, Reply,
+    Target, User, Verification, VerifyRequest, query, reply,
 };
 use muster_proto::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, MAX_MESSAGE_BYTES};
 use tokio::sync::OwnedSemaphorePermit;
@@ -90,6 +92,8 @@ fn busy() -> &'static str {
 #[tonic::async_trait]
 impl Client for Relay {
     type ReadStream = BoxStream<'static, Result<Answer, Status>>;
+    type EventsStream = BoxStream<'static, Result<EventPage, Status>>;
+    type VerifyStream = BoxStream<'static, Result<Verification, Status>>;
     type AttachStream = Frames;
 
     async fn execute(&self, mut request: Request<Command>) -> Result<Response<Reply>, Status> {
@@ -140,6 +144,26 @@ impl Client for Relay {
             Ok(part.map(|part| (part, (link, parts, ticket))))
         });
         Ok(Response::new(stream::iter(first.map(Ok)).chain(rest).boxed()))
+    }
+
+    async fn events(
+        &self,
+        mut request: Request<EventsQuery>,
+    ) -> Result<Response<Self::EventsStream>, Status> {
+        let (user, seat) = self.seated(&mut request).await?;
+        let pages = audit::events(self.link.clone(), user, request.into_inner());
+        Ok(Response::new(pages.inspect(move |_| _ = &seat).boxed()))
+    }
+
+    async fn verify(
+        &self,
+        mut request: Request<VerifyRequest>,
+    ) -> Result<Response<Self::VerifyStream>, Status> {
+        let (user, seat) = self.seated(&mut request).await?;
+        let request = RelayedVerify { user: Some(user), request: Some(request.into_inner()) };
+        Ok(Response::new(
+            audit::verify(&self.link, request).inspect(move |_| _ = &seat).map(Ok).boxed(),
+        ))
     }
 
     async fn controllers(

@@ -113,7 +113,8 @@ impl Router {
             return Err(Status::invalid_argument("no node is named"));
         }
         let subject = Some(query::Subject::Cluster(ClusterQuery { node: node.into() }));
-        let query = &RelayedQuery { user: Some(user.clone()), query: Some(Query { subject }) };
+        let query =
+            &RelayedQuery { user: Some(user.clone()), query: Some(Query { subject, at: None }) };
         let read = |mut leader: link::Client| async move {
             leader.read(query.clone()).await?.into_inner().try_collect::<Vec<_>>().await
         };

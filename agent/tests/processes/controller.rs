@@ -135,6 +135,15 @@ impl Controller for Mock {
         Ok(Response::new(UnboundedReceiverStream::new(outgoing)))
     }
 
+    type VerifyStream = BoxStream<'static, Result<Verification, Status>>;
+
+    async fn verify(
+        &self,
+        _: Request<RelayedVerify>,
+    ) -> Result<Response<Self::VerifyStream>, Status> {
+        Err(Status::unimplemented("it has no log"))
+    }
+
     async fn rejoin(&self, _: Request<RejoinRequest>) -> Result<Response<Done>, Status> {
         Err(Status::permission_denied("an agent is no member"))
     }

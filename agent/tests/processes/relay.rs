@@ -83,7 +83,8 @@ fn a_read_is_whole_or_fails() {
     let mut client = rig.client("n1");
     rig.runtime.block_on(async {
         let mut whole = client.read(Query::default()).await.unwrap().into_inner();
-        let endless = Query { subject: Some(query::Subject::Cluster(ClusterQuery::default())) };
+        let endless =
+            Query { subject: Some(query::Subject::Cluster(ClusterQuery::default())), at: None };
         let mut broken = client.read(endless).await.unwrap().into_inner();
         for part in [1, 2] {
             assert_eq!(whole.message().await.unwrap().unwrap().now_ms, part);

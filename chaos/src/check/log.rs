@@ -1,14 +1,14 @@
 //! An audit of the log, by a small model of its own. It yields each job's story, to be compared with
 //! what clients were told and with what ran.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
-    AttemptId, Batch, BatchId, Config, Hold, JobEnded, JobStarted, JobState, Outage, Request,
-    Reservation, Transaction, UnitId, User, stop::Cause,
+    AttemptId, Batch, BatchId, Caller, Config, Hold, JobEnded, JobStarted, JobState, Outage,
+    Request, Reservation, Transaction, UnitId, User, stop::Cause,
 };
 use muster_raft::{Committed, StoreError};
 use prost::Message;
@@ -39,6 +39,12 @@ pub struct Audit {
     pub void_batches: u64,
     /// The time of the last batch.
     pub time_ms: i64,
+    /// By name, the index of each attachment's last erasure.
+    pub erased: BTreeMap<Bytes, u64>,
+    /// Who has read the payload of which job, not being its owner.
+    pub readings: BTreeSet<(u32, u64)>,
+    /// Of the entry that is being followed.
+    pub(super) index: u64,
     last_batch: Option<BatchId>,
     /// Set once the log is founded.
     operator: Option<u32>,
@@ -58,6 +64,7 @@ impl Audit {
     /// Takes the next entry, and gives its batch unless it has none or a void one.
     pub fn follow(&mut self, entry: &Committed) -> Verdict<Option<Batch>> {
         let Some(body) = entry.body.clone() else { return Ok(None) };
+        self.index = entry.position.index;
         let batch = Batch::decode(body).map_err(|error| Rule::Readable.broken(error));
         batch.and_then(|batch| self.batch(batch, entry.position.term)).map_err(|violation| {
             let what = format!("entry {}: {}", entry.position.index, violation.what);
@@ -83,6 +90,9 @@ impl Audit {
             | Kind::Unreserved(_)
             | Kind::MilestonePassed(_)
             | Kind::MailHandled(_)
+            | Kind::RequestRefused(_)
+            | Kind::PayloadRead(_)
+            | Kind::Erased(_)
             | Kind::JobSuspended(_)
             | Kind::JobWarned(_) => return None,
             Kind::OwnerKeyMade(made) => return Some(made.uid),
@@ -153,6 +163,14 @@ impl Audit {
             Kind::MilestonePassed(it) => {
                 _ = self.attempt(it.attempt, LIVE, "passes a milestone")?
             }
+            Kind::RequestRefused(_) => {}
+            Kind::PayloadRead(read) => {
+                let Some(Origin::Caller(Caller { user: Some(reader), .. })) = origin else {
+                    return Err(Rule::Authority.broken(format!("nobody reads job {}", read.job)));
+                };
+                self.readings.insert((reader.uid, read.job));
+            }
+            Kind::Erased(erased) => self.erase(erased)?,
             Kind::MailDue(mail) => self.post.add(mail)?,
             Kind::MailHandled(handled) => self.post.remove(handled)?,
             Kind::DirectoryEdited(edits) => self.accounts.edit(edits)?,

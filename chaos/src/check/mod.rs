@@ -1,5 +1,6 @@
 //! The checkers. All but `replay` share only the protobuf messages with the code that they judge.
 
+mod erasure;
 mod ledger;
 mod limits;
 pub mod log;
@@ -46,6 +47,8 @@ pub enum Rule {
     Reads,
     /// The log calls for the mail that was asked for, and each is handed to the mailer.
     Mail,
+    /// No live job loses an attachment, and in the end no disk has one that was erased or lacks another.
+    Erasure,
     /// Nothing panics, and no controller stops without cause.
     KeepsRunning,
     /// Once faults stop, all work finishes.

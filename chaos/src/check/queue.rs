@@ -5,6 +5,7 @@ use muster_proto::v1::{
     AttemptId, Hold, JobRevived, JobState, JobSubmitted, JobUpdated, TasksSplit, reply,
 };
 
+use super::erasure::names;
 use super::log::{Attempt, Audit, Story, caller};
 use super::order::indexes;
 use super::{Rule, Verdict, require};
@@ -34,6 +35,8 @@ impl Audit {
             family: job,
             tasks: indexes(&submitted.tasks),
             dependency: submitted.dependency.clone(),
+            secrets: names(submitted.payload.as_ref()),
+            lost: [false; 3],
             attempts: vec![Attempt { hold, ..Attempt::default() }],
         };
         self.add(job, story)
@@ -99,6 +102,7 @@ impl Audit {
             "job {job} is revived as {revived:?}"
         );
         story.earlier_specs.push(std::mem::replace(&mut story.spec, spec.unwrap_or_default()));
+        require!(Erasure, story.lost == [false; 3], "job {job} is revived after an erasure");
         story.dependency = None;
         story.attempts.push(Attempt { is_revived: true, ..Attempt::default() });
         Ok(())

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::refusal::Code;
-use muster_proto::v1::{Answer, JobFilter, JobState, JobView, StepView};
+use muster_proto::v1::{Answer, EventsQuery, JobFilter, JobState, JobView, StepView};
 
 use super::log::Story;
 use super::steps::Step;
@@ -35,18 +35,27 @@ pub struct Question {
     before: BTreeMap<u64, Progress>,
     /// Of the directory.
     revision: u64,
+    /// Of the log.
+    entries: u64,
 }
 
 impl Question {
     pub fn new(witness: &Witness, uid: u32, subject: Subject) -> Self {
         let before = witness.audit.jobs.iter().map(|(&id, story)| (id, progress(story))).collect();
-        Self { uid, subject, before, revision: witness.audit.accounts.revision }
+        Self {
+            uid,
+            subject,
+            before,
+            revision: witness.audit.accounts.revision,
+            entries: witness.entries(),
+        }
     }
 
     pub fn judge(&self, witness: &Witness, answer: &Answer) -> Verdict {
-        if let (Some(refusal), false) =
-            (&answer.refused, matches!(self.subject, Subject::Payload(_) | Subject::Trial(_)))
-        {
+        if let (Some(refusal), false) = (
+            &answer.refused,
+            matches!(self.subject, Subject::Payload(_) | Subject::Trial(_) | Subject::Why(_)),
+        ) {
             require!(Reads, refusal.code() == Code::Busy, "a query is refused: {refusal:?}");
             return Ok(());
         }
@@ -92,6 +101,30 @@ impl Question {
                     answer.diagnostics
                 );
                 Ok(())
+            }
+            Subject::Events(query) => self.judge_events(witness, query, answer),
+            Subject::Head(_) => {
+                let head = answer.head.clone().unwrap_or_default();
+                let hash = witness
+                    .positions
+                    .get(head.index as usize)
+                    .map(|it| blake3::Hash::from(it.hash));
+                let is_true = hash.is_some_and(|hash| hash.to_string() == head.hash);
+                require!(Reads, is_true && head.index + 1 >= self.entries, "the head is {head:?}");
+                Ok(())
+            }
+            Subject::Why(id) => {
+                let Some(job) = answer.jobs.first() else {
+                    require!(Reads, !self.before.contains_key(id), "job {id} has no explanation");
+                    return Ok(());
+                };
+                let has_cause = answer.explanation.as_ref().is_some_and(|it| !it.causes.is_empty());
+                require!(
+                    Reads,
+                    has_cause == (stage(job.state()) == 0),
+                    "job {id} is explained as {answer:?}"
+                );
+                judge_view(witness, job)
             }
             Subject::Cluster(_) => self.judge_nodes(witness, answer),
             Subject::Payload(job) => self.judge_payload(witness, *job, answer),
@@ -190,13 +223,46 @@ impl Question {
         Ok(())
     }
 
+    /// A page must have every event between its ends, for root, and for others none but those.
+    fn judge_events(&self, witness: &Witness, query: &EventsQuery, answer: &Answer) -> Verdict {
+        let page = answer.page.clone().unwrap_or_default();
+        let ends = (query.from_index, query.from_ordinal)..(page.next_index, page.next_ordinal);
+        let due = Vec::from_iter(
+            witness.events.iter().filter(|(place, _)| ends.contains(place)).cloned(),
+        );
+        let shown =
+            page.events.into_iter().flat_map(|it| Some(((it.index, it.ordinal), it.event?.kind?)));
+        let shown = Vec::from_iter(shown);
+        let is_true = match witness.audit.may(self.uid, None) {
+            true => shown == due,
+            false => shown.iter().all(|event| due.contains(event)),
+        };
+        require!(Reads, is_true, "the events in {ends:?} are given as {shown:?}");
+        require!(Reads, page.last_index + 1 >= self.entries, "the log ends at {}", page.last_index);
+        Ok(())
+    }
+
     fn judge_payload(&self, witness: &Witness, job: u64, answer: &Answer) -> Verdict {
         let (uid, story) = (self.uid, witness.audit.jobs.get(&job));
         let may = story.is_some_and(|story| witness.audit.may(uid, Some(story.owner.uid)));
         if let Some(payload) = &answer.payload {
             require!(Authority, may, "user {uid} reads the script of job {job}");
-            let submitted = story.and_then(|story| witness.payloads.get(&story.submission()));
-            require!(Reads, submitted == Some(payload), "job {job} has another script");
+            let Some(story) = story else { return Ok(()) };
+            let mut due = witness.payloads.get(&story.submission()).cloned().unwrap_or_default();
+            let is_lost = |part: &str| answer.erased.iter().any(|it| it == part);
+            let lost = ["script", "environment", "invocation"].map(is_lost);
+            let was_erased = lost.iter().zip(story.lost).all(|(shown, logged)| logged || !shown);
+            require!(Erasure, was_erased, "job {job} lacks {:?}", answer.erased);
+            due.script.truncate(if lost[0] { 0 } else { usize::MAX });
+            (due.environment, due.invocation) =
+                (due.environment.filter(|_| !lost[1]), due.invocation.filter(|_| !lost[2]));
+            require!(Reads, due == *payload, "job {job} has another script");
+            let is_noted = uid == story.owner.uid || witness.audit.readings.contains(&(uid, job));
+            require!(
+                Authority,
+                is_noted || lost == [true; 3],
+                "user {uid} reads job {job} unlogged"
+            );
         } else {
             let is_due = may && self.before.contains_key(&job);
             require!(Reads, !is_due, "the script of job {job} is refused: {:?}", answer.refused);
@@ -232,4 +298,16 @@ fn shows(view: &StepView, step: &Step) -> bool {
         .as_ref()
         .is_some_and(|end| (end.state, &end.outcome) == (view.state, &view.outcome));
     is_named && (view.state() == JobState::Running || has_its_end)
+}
+
+/// An answer must be the same when it is asked for again as of its own moment, but for what comes of
+/// heartbeats and plans.
+pub fn judge_recollection(then: &Answer, again: &Answer) -> Verdict {
+    let logged = |answer: &Answer| {
+        let plain =
+            |job: &JobView| JobView { reason: String::new(), forecast: None, ..job.clone() };
+        Answer { jobs: answer.jobs.iter().map(plain).collect(), ..answer.clone() }
+    };
+    require!(Reads, logged(then) == logged(again), "{then:?} is recalled as {again:?}");
+    Ok(())
 }

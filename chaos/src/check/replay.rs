@@ -1,10 +1,14 @@
 //! Rebuilds the state from one controller's files alone, and compares it with every digest that any
 //! replica ever had.
 
+use std::ops::ControlFlow;
+
+use muster_controller::audit::Verifier;
 use muster_controller::replica::digest;
 use muster_core::state::State;
 use muster_proto::v1::Batch;
-use muster_raft::{Disk, Reader};
+use muster_proto::v1::verification::Result as Outcome;
+use muster_raft::{Disk, Packs, Reader};
 use prost::Message;
 
 use super::witness::Witness;
@@ -20,11 +24,25 @@ fn read(witness: &Witness, disk: impl Disk) -> Verdict<Vec<muster_raft::Committe
     Ok(entries)
 }
 
+/// As `muster log verify` does, which must find no fault in any run.
+fn verify(witness: &Witness, disk: impl Disk + Clone) -> Verdict {
+    let reader = Reader::new(disk.clone()).map_err(|error| Rule::Readable.broken(error))?;
+    let (packs, through) = (Some(Packs::new(disk)), Some(witness.entries() - 1));
+    let verifier =
+        Verifier { reader, packs, through, heads: Vec::new(), digests: witness.digests.clone() };
+    let result = verifier.run(|_, _| ControlFlow::Continue(()), |_| false).result;
+    require!(SameDigest, matches!(result, Some(Outcome::Sound(_))), "verifying gives {result:?}");
+    Ok(())
+}
+
 /// `disks` are those of controllers that have applied everything and come to rest.
-pub fn replay(witness: &Witness, disks: impl IntoIterator<Item = impl Disk>) -> Verdict {
+pub fn replay(witness: &Witness, disks: impl IntoIterator<Item = impl Disk + Clone>) -> Verdict {
     let mut entries = Vec::new();
     for disk in disks {
-        entries = read(witness, disk)?;
+        witness.audit.check_packs(disk.clone())?;
+        if std::mem::replace(&mut entries, read(witness, disk.clone())?).is_empty() {
+            verify(witness, disk)?;
+        }
     }
     let mut state = State::default();
     for entry in entries {

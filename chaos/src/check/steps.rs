@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use muster_proto::v1::{Outcome, Share, StepEnded, StepSpec, StepStarted};
 
+use super::erasure::names;
 use super::log::Attempt;
 use super::{Rule, Verdict, require};
 
@@ -11,6 +13,7 @@ use super::{Rule, Verdict, require};
 pub struct Step {
     pub spec: StepSpec,
     pub shares: Vec<Share>,
+    pub secrets: [Bytes; 3],
     /// By node, the parts that ended before the whole did.
     pub parts: BTreeMap<String, Outcome>,
     pub end: Option<StepEnded>,
@@ -35,8 +38,12 @@ impl Attempt {
             "{name} is out of turn"
         );
         let shares: Vec<_> = started.shares.iter().filter_map(|part| part.share.clone()).collect();
-        let step =
-            Step { spec: started.spec.clone().unwrap_or_default(), shares, ..Step::default() };
+        let step = Step {
+            spec: started.spec.clone().unwrap_or_default(),
+            shares,
+            secrets: names(started.payload.as_ref()),
+            ..Step::default()
+        };
 
         let mut ranks: Vec<_> = started.shares.iter().flat_map(|part| part.ranks.clone()).collect();
         ranks.sort();

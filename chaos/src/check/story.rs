@@ -20,6 +20,9 @@ pub struct Story {
     pub family: u64,
     pub tasks: BTreeSet<u32>,
     pub dependency: Option<Dependency>,
+    /// The names of its script, environment and invocation, and which have been erased.
+    pub secrets: [Bytes; 3],
+    pub lost: [bool; 3],
     /// By attempt number. There is at least one, and all but the last have ended.
     pub attempts: Vec<Attempt>,
 }

@@ -22,6 +22,8 @@ pub struct Witness {
     /// Of every entry that any replica has applied.
     pub audit: Audit,
     pub(super) positions: Vec<Position>,
+    /// Each with its entry's index, and its place in that.
+    pub(super) events: Vec<((u64, u32), Kind)>,
     /// By log index.
     pub(super) digests: BTreeMap<u64, [u8; 32]>,
     /// By request id, which is also the name of a step.
@@ -63,6 +65,9 @@ impl Witness {
         require!(OneHistory, index == self.entries(), "entry {index} is applied out of turn");
         self.positions.push(entry.position);
         let batch = self.audit.follow(entry)?;
+        let events = batch.iter().flat_map(|it| &it.transactions).flat_map(|it| &it.events);
+        let events = (0..).zip(events.flat_map(|event| event.kind.clone()));
+        self.events.extend(events.map(|(ordinal, event)| ((index, ordinal), event)));
         for transaction in batch.iter().flat_map(|batch| &batch.transactions) {
             for event in transaction.events.iter().flat_map(|event| &event.kind) {
                 self.logged(event, transaction.origin.as_ref())?;

@@ -146,6 +146,24 @@ pub const BUGS: &[Bug] = &[
         replacement: "0",
     },
     Bug {
+        name: "erased-script-is-not-stored-again",
+        file: "controller/src/leader/desk.rs",
+        find: "self.vault.forget(&erased.attachments)",
+        replacement: "",
+    },
+    Bug {
+        name: "erasure-stays-on-disk",
+        file: "controller/src/audit/chores.rs",
+        find: "self.log.erase(erasure).await?",
+        replacement: "",
+    },
+    Bug {
+        name: "past-sees-later-endings",
+        file: "core/src/state/mod.rs",
+        find: "end.serial < self.facts.endings",
+        replacement: "true",
+    },
+    Bug {
         name: "mail-is-dropped-unsent",
         file: "controller/src/site/postman.rs",
         find: "self.deliver(mail, turns).await",

@@ -7,6 +7,7 @@ mod evidence;
 mod failover;
 mod faults;
 mod lab;
+mod moments;
 mod network;
 mod run;
 mod sandbox;

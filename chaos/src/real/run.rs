@@ -12,6 +12,7 @@ use fastrand::Rng;
 
 use super::evidence::Evidence;
 use super::faults::{ON_AGENTS, ON_CONTROLLERS, Record, Saboteur, Shared};
+use super::moments::{self, Saved};
 use super::users::{self, Submission, Told, UIDS, User};
 use super::{Binary, Lab, POLL, Sandbox, Storage, minutes, tool, until, verdict};
 
@@ -60,14 +61,19 @@ impl Run {
         let used = self.use_and_harm(&lab, &shared, Rng::with_seed(seed));
         let record = shared.record.into_inner()?;
         std::fs::write(lab.site.root().join("faults"), record.timeline.concat())?;
-        let judged = used.and_then(|submissions| judge(&lab, submissions, record));
+        let judged = used.and_then(|(submissions, saved)| judge(&lab, submissions, &saved, record));
         if judged.is_err() {
             lab.disks.values().for_each(|disk| drop(disk.preserve()));
         }
         judged.with_context(|| format!("seed {seed}"))
     }
 
-    fn use_and_harm(&self, lab: &Lab, shared: &Shared, mut rng: Rng) -> Result<Vec<Submission>> {
+    fn use_and_harm(
+        &self,
+        lab: &Lab,
+        shared: &Shared,
+        mut rng: Rng,
+    ) -> Result<(Vec<Submission>, Vec<Saved>)> {
         users::prepare(lab)?;
         let clock = &Clock { began: Instant::now(), span: self.span, failed: false.into() };
         let jobs = &AtomicU64::new(0);
@@ -80,10 +86,14 @@ impl Run {
                 let user = User { lab, uid, rng: rng.fork() };
                 scope.spawn(move || clock.watch(user.work(clock, jobs)))
             }));
+            let auditor = scope.spawn(|| clock.watch(moments::save(lab, clock, self.span)));
             show_progress(clock, jobs, &shared.record);
             saboteurs.into_iter().try_for_each(|it| it.join().expect("it has said why"))?;
             let lists = users.into_iter().map(|it| it.join().expect("it has said why"));
-            Ok(lists.collect::<Result<Vec<_>>>()?.concat())
+            Ok((
+                lists.collect::<Result<Vec<_>>>()?.concat(),
+                auditor.join().expect("it has said why")?,
+            ))
         })
     }
 }
@@ -101,12 +111,13 @@ fn show_progress(clock: &Clock, jobs: &AtomicU64, record: &Mutex<Record>) {
     }
 }
 
-fn judge(lab: &Lab, submissions: Vec<Submission>, record: Record) -> Result<()> {
+fn judge(lab: &Lab, submissions: Vec<Submission>, saved: &[Saved], record: Record) -> Result<()> {
     lab.whole()?;
     until_silent(lab, "every job to end", "squeue -h -o %i,%T,%R")?;
     until_silent(lab, "every node to be back in service", "sinfo -hR")?;
     until("every spool to be empty", || Ok(Evidence::spools_are_empty(lab)?.then_some(())))?;
     Lab::daemons().try_for_each(|daemon| lab.process(daemon).map(drop))?;
+    moments::compare(lab, saved)?;
     let evidence = Evidence::gather(lab, submissions, record.absences)?;
     summarise(&evidence, &record.counts);
     let findings = verdict::findings(&evidence);

@@ -8,16 +8,19 @@ use futures_util::StreamExt;
 use muster_controller::Unavailable;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Answer, Command, Query, QueueQuery, StartStep, Submit, reply};
+use muster_proto::v1::{
+    Answer, Caller, Command, Moment, Query, QueueQuery, StartStep, Submit, reply,
+};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::server::Controller;
 use super::site::user;
 use super::{NODES, Sim, lock, named};
-use crate::check::reads::Question;
+use crate::check::reads::{Question, judge_recollection};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const LONGEST_TRY: Duration = Duration::from_secs(15);
+const RECALL_ONE_IN: u32 = 60;
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
@@ -51,6 +54,7 @@ impl Sim {
             reply::Result::JobsChanged(changed) => format!("{} jobs changed", changed.count),
             reply::Result::Step(step) => format!("step {step}"),
             reply::Result::Reserved(name) => name.clone(),
+            reply::Result::Erasure(erasure) => format!("{} erased", erasure.erased),
             reply::Result::Done(_) => "done".to_owned(),
         };
         self.note(&user(uid).name, format!("is told: {words}"));
@@ -71,18 +75,42 @@ impl Sim {
 
     pub async fn read(self: &Arc<Self>, uid: u32, subject: Subject) -> Option<Answer> {
         let question = Question::new(&self.witness(), uid, subject.clone());
+        let answer = self.query(uid, Query { subject: Some(subject.clone()), at: None }).await?;
+        self.judge(question.judge(&self.witness(), &answer));
+        self.count("seen: answers checked", 1);
+        let is_of_the_log = matches!(
+            subject,
+            Subject::Queue(_) | Subject::History(_) | Subject::Directory(_) | Subject::Usage(_)
+        );
+        if is_of_the_log && answer.refused.is_none() && self.rng().u32(..RECALL_ONE_IN) == 0 {
+            lock(&self.memories).push((uid, subject, answer.clone()));
+        }
+        Some(answer)
+    }
+
+    /// Asks again what was asked before, as of then.
+    pub(super) async fn recollect(self: &Arc<Self>) {
+        let memories = std::mem::take(&mut *lock(&self.memories));
+        for (uid, subject, then) in memories {
+            let at = Some(Moment { index: Some(then.index), time_ms: Some(then.now_ms) });
+            let again = self.query(uid, Query { subject: Some(subject), at }).await;
+            self.judge(judge_recollection(&then, &again.unwrap_or_default()));
+            self.count("seen: past answers checked", 1);
+        }
+    }
+
+    async fn query(self: &Arc<Self>, uid: u32, query: Query) -> Option<Answer> {
+        let node = self.some_host();
         let send = move |leader: Arc<Controller>| async move {
-            let mut pages = leader.read(user(uid), Query { subject: Some(subject) }).await?;
+            let caller = Caller { user: Some(user(uid)), host: NODES[node].to_owned() };
+            let mut pages = leader.read(caller, query).await?;
             let mut answer = pages.next().await.ok_or(Unavailable)?;
             while let Some(page) = pages.next().await {
                 answer.jobs.extend(page.jobs);
             }
             Ok(answer)
         };
-        let answer = self.ask(self.some_host(), send).await?;
-        self.judge(question.judge(&self.witness(), &answer));
-        self.count("seen: answers checked", 1);
-        Some(answer)
+        self.ask(node, send).await
     }
 
     /// Users prefer a host whose agent runs.

@@ -69,6 +69,7 @@ impl Sim {
                 self.judge(Err(Rule::Progress.broken("a query is never answered")));
             }
         }
+        self.recollect().await;
         self.take_stock();
     }
 
@@ -126,7 +127,10 @@ impl Sim {
         // A follower applies what is committed before its own disk has it.
         let is_writing =
             |index: usize| lock(&self.servers[index]).host.as_ref().is_some_and(Host::awaits_disk);
-        let is_level = |index| is_level(index) && !is_writing(index);
+        let has_erased = |index| {
+            self.process(index).is_some_and(|it| it.1.status().erased_through + 1 == entries)
+        };
+        let is_level = |index| is_level(index) && !is_writing(index) && has_erased(index);
         let are_level = self.is_whole() && (0..CONTROLLERS.len()).all(is_level);
         job.or_else(|| outage.map(|node| format!("{node} stays out of service")))
             .or(mail)
@@ -170,6 +174,7 @@ impl Sim {
         self.count("seen: mails", witness.audit.post.due.len() as u64);
         let tasks = witness.audit.jobs.values().map(|job| job.tasks.len() as u64);
         self.count("seen: array tasks", tasks.sum());
+        self.count("seen: erased attachments", witness.audit.erased.len() as u64);
         self.count("seen: terms", term);
         self.count("seen: void batches", witness.audit.void_batches);
     }

@@ -34,6 +34,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures_util::FutureExt;
 use muster_core::units::Time;
+use muster_proto::v1::Answer;
+use muster_proto::v1::query::Subject;
 use tokio::select;
 use tokio::sync::SetOnce;
 use tokio::time::{Instant, sleep};
@@ -61,6 +63,8 @@ pub struct Sim {
     /// In log entries.
     checkpoint_interval: u64,
     witness: Mutex<Witness>,
+    /// Who asked what, and the answer.
+    memories: Mutex<Vec<(u32, Subject, Answer)>>,
     timeline: Mutex<Timeline>,
     counts: Mutex<Counts>,
     violation: SetOnce<Violation>,
@@ -134,6 +138,7 @@ impl Sim {
             machines: NODES.iter().map(|_| Mutex::default()).collect(),
             checkpoint_interval: 16 << rng.u32(0..4),
             witness: Mutex::default(),
+            memories: Mutex::default(),
             timeline: Mutex::default(),
             counts: Mutex::default(),
             violation: SetOnce::new(),

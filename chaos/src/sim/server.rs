@@ -10,6 +10,7 @@ use muster_controller::replica::Replica;
 use muster_controller::{Call, World};
 use muster_core::state::FORMAT_VERSION;
 use muster_core::units::Time;
+use muster_proto::tls::Signature;
 use muster_proto::v1::{Batch, ControllerStatus, Founded};
 use muster_raft::{
     Access, Committed, Disk, Host, Log, Machine, Member, MemoryDisk, Network, PeerReply,
@@ -237,6 +238,10 @@ impl World for Surroundings {
     fn secret(&self) -> [u8; 32] {
         let mut rng = self.sim.rng();
         std::array::from_fn(|_| rng.u8(..))
+    }
+
+    fn sign(&self, _: &[u8]) -> io::Result<Signature> {
+        Ok(Signature::default())
     }
 
     async fn probe(&self, name: &str) -> Option<ControllerStatus> {

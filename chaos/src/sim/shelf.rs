@@ -19,6 +19,7 @@ struct Contents {
     undo: Vec<Vec<Replaced>>,
     /// The newer, and the older.
     checkpoints: [Option<Vec<u8>>; 2],
+    landmarks: BTreeMap<u64, Vec<u8>>,
     full: bool,
 }
 
@@ -29,7 +30,7 @@ impl MemoryShelf {
         lock(&self.0).full = full;
     }
 
-    /// Loses some of the latest writes, and perhaps the end of the newer checkpoint.
+    /// Loses some of the latest writes, and perhaps the end of the latest checkpoint or landmark.
     pub fn crash(&self, rng: &mut Rng) {
         let contents = &mut *lock(&self.0);
         for (key, before) in contents.undo.drain(..).rev().take(rng.usize(0..3)).flatten() {
@@ -38,8 +39,11 @@ impl MemoryShelf {
                 None => contents.rows.remove(&key),
             };
         }
-        if let Some(newer) = contents.checkpoints[0].as_mut().filter(|_| rng.bool()) {
-            newer.truncate(rng.usize(..=newer.len()));
+        let latest =
+            [contents.checkpoints[0].as_mut(), contents.landmarks.values_mut().next_back()];
+        for file in latest.into_iter().flatten() {
+            let kept = if rng.bool() { file.len() } else { rng.usize(..=file.len()) };
+            file.truncate(kept);
         }
     }
 
@@ -90,6 +94,7 @@ impl Shelf for MemoryShelf {
     fn clear(&self) -> io::Result<()> {
         let mut contents = lock(&self.0);
         contents.rows.clear();
+        contents.landmarks.clear();
         contents.undo.clear();
         Ok(())
     }
@@ -100,8 +105,17 @@ impl Shelf for MemoryShelf {
         Ok(())
     }
 
+    fn put_landmark(&self, index: u64, bytes: &[u8]) -> io::Result<()> {
+        self.with_room()?.landmarks.insert(index, bytes.to_vec());
+        Ok(())
+    }
+
     fn checkpoint(&self, slot: Slot) -> io::Result<Vec<u8>> {
-        let saved = lock(&self.0).checkpoints[usize::from(slot == Slot::Older)].clone();
+        let contents = lock(&self.0);
+        let saved = match slot {
+            Slot::Landmark(index) => contents.landmarks.get(&index).cloned(),
+            slot => contents.checkpoints[usize::from(slot == Slot::Older)].clone(),
+        };
         saved.ok_or(ErrorKind::NotFound.into())
     }
 }

@@ -40,6 +40,7 @@ pub fn config() -> Config {
             PriorityCalcPeriod=1
             PreemptType=preempt/partition_prio
             MailProg=/mailer
+            ScriptRetention=0:30
             RequeueExit=98
             RequeueExitHold=99
             Licenses=solver:2

@@ -1,5 +1,6 @@
 //! The simulator's tests: fixed seeds, directed scenarios, and the table of planted bugs.
 
+mod auditing;
 mod controllers;
 mod jobs;
 mod sharing;
@@ -26,6 +27,8 @@ fn a_few_hundred_seeds_pass_and_every_fault_fires() {
         "missed deadlines",
         "preempted jobs",
         "mails",
+        "erased attachments",
+        "past answers checked",
     ];
     let effects = effects.map(|effect| format!("seen: {effect}"));
     for name in FAULTS.iter().map(|fault| fault.name()).chain(effects.iter().map(String::as_str)) {

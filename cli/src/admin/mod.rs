@@ -13,6 +13,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, Parser};
 
+use crate::audit;
 use crate::local::Site;
 
 #[derive(Parser)]
@@ -26,6 +27,8 @@ enum Command {
     Status(Folder),
     /// Print the name of the controller that leads
     Leader(Folder),
+    #[command(flatten)]
+    Audit(audit::Command),
     /// Have a controller with a damaged or lost log rejoin and copy its peers'
     Repair(repair::Repair),
     /// For pam_exec: admit a login only where its user has a job, and move it into that job
@@ -68,6 +71,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         Command::Down(folder) => folder.site().and_then(|site| site.down()),
         Command::Status(folder) => status::status(&folder),
         Command::Leader(folder) => status::leader(&folder),
+        Command::Audit(command) => return command.run(),
         Command::Repair(repair) => repair.run(),
         Command::Adopt(adopt) => adopt.run(),
         Command::Controller(controller) => controller.run(),

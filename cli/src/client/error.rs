@@ -30,6 +30,10 @@ pub enum Error {
         /// For a command, whether it may have been taken.
         taken: Option<bool>,
     },
+    #[error("that needs the cluster of the present")]
+    Past,
+    #[error("{0}")]
+    Copy(io::Error),
     #[error("the request failed: {0}")]
     Rejected(String),
     #[error(

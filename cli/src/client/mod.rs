@@ -2,9 +2,11 @@
 
 mod blocking;
 mod error;
+mod events;
 mod socket;
 #[cfg(test)]
 mod tests;
+mod vantage;
 mod watch;
 
 use std::path::PathBuf;
@@ -13,12 +15,14 @@ use std::time::{Duration, Instant};
 use muster_proto::v1::client_client::ClientClient;
 use muster_proto::{MAX_MESSAGE_BYTES, v1};
 use tokio::time::{sleep, timeout};
-use tonic::Status;
 use tonic::transport::Channel;
+use tonic::{Status, Streaming};
 
 pub use blocking::{Client, block_on};
 pub use error::{Error, Missing};
+pub use events::EventStream;
 pub use socket::{DEFAULT_CONF, DEFAULT_SOCKET};
+pub use vantage::{Vantage, now};
 pub use watch::{Lost, Watch};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -50,7 +54,10 @@ enum Setback {
 impl Connection {
     /// Finds the cluster that `SLURM_CONF` names. The connection is made by the first request.
     pub fn find() -> Result<Self, Error> {
-        Self::at(socket::find()?)
+        match Vantage::current() {
+            Some(Vantage { copy: Some(_), .. }) => Self::at(""),
+            _ => Self::at(socket::find()?),
+        }
     }
 
     pub fn at(socket: impl Into<PathBuf>) -> Result<Self, Error> {
@@ -67,6 +74,7 @@ impl Connection {
         &mut self,
         action: v1::command::Action,
     ) -> Result<v1::reply::Result, Error> {
+        Vantage::must_be_present()?;
         let mut id = vec![0; 16];
         getrandom::fill(&mut id)
             .map_err(|error| Error::System(std::io::Error::other(error.to_string())))?;
@@ -78,7 +86,22 @@ impl Connection {
     }
 
     pub async fn read(&mut self, subject: v1::query::Subject) -> Result<v1::Answer, Error> {
-        let query = v1::Query { subject: Some(subject) };
+        let answer = match Vantage::current() {
+            Some(Vantage { copy: Some((_, past)), .. }) => {
+                past.answer(subject).map_err(Error::Copy)?
+            }
+            vantage => self.read_at(vantage.map(Vantage::moment), subject).await?,
+        };
+        vantage::cite(&answer);
+        Ok(answer)
+    }
+
+    pub async fn read_at(
+        &mut self,
+        at: Option<v1::Moment>,
+        subject: v1::query::Subject,
+    ) -> Result<v1::Answer, Error> {
+        let query = v1::Query { subject: Some(subject), at };
         self.retry(false, async |stub, limit| {
             let mut pages = within(limit, stub.read(query.clone())).await?.into_inner();
             let mut answer = v1::Answer::default();
@@ -92,11 +115,22 @@ impl Connection {
 
     /// Needs no quorum.
     pub async fn controllers(&mut self) -> Result<Vec<v1::ControllerStatus>, Error> {
+        Vantage::must_be_present()?;
         let request = v1::ControllersRequest {};
         let reply = self
             .retry(false, async |stub, limit| within(limit, stub.controllers(request)).await)
             .await?;
         Ok(reply.into_inner().controllers)
+    }
+
+    /// Each controller's reports, as they come.
+    pub async fn verify(
+        &mut self,
+        request: v1::VerifyRequest,
+    ) -> Result<Streaming<v1::Verification>, Error> {
+        let begin =
+            async |stub: &mut Stub, limit| within(limit, stub.verify(request.clone())).await;
+        Ok(self.retry(false, begin).await?.into_inner())
     }
 
     /// Needs no controller. Moving a process twice does no harm.

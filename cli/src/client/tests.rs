@@ -44,6 +44,24 @@ impl client_server::Client for Agent {
         Err(Status::internal("broken"))
     }
 
+    type EventsStream = tokio_stream::Empty<Result<v1::EventPage, Status>>;
+
+    async fn events(
+        &self,
+        _: Request<v1::EventsQuery>,
+    ) -> Result<Response<Self::EventsStream>, Status> {
+        Err(Status::unimplemented("no log"))
+    }
+
+    type VerifyStream = tokio_stream::Empty<Result<v1::Verification, Status>>;
+
+    async fn verify(
+        &self,
+        _: Request<v1::VerifyRequest>,
+    ) -> Result<Response<Self::VerifyStream>, Status> {
+        Err(Status::unimplemented("no log"))
+    }
+
     type AttachStream = tokio_stream::Empty<Result<v1::Frame, Status>>;
 
     async fn attach(

@@ -7,7 +7,7 @@ mod start;
 mod stop;
 
 pub use pidfile::{Process, hold};
-pub use settings::{built_in_config, read_config};
+pub use settings::{built_in_config, read_any_config, read_config};
 pub use start::Launcher;
 
 use std::fs::{self, File};

@@ -14,7 +14,7 @@ use super::{CONTROLLERS, LOGIN};
 const MOST_NODES: usize = 256;
 
 /// Reads a `slurm.conf`, and says on standard error which of its settings have no effect.
-pub fn read_config(path: &Path) -> Result<Config> {
+pub fn read_any_config(path: &Path) -> Result<Config> {
     let Parsed { config, notes, .. } = config::parse(path, &mut read_bounded)?;
     let (not_needed, unsupported): (Vec<_>, Vec<_>) =
         notes.iter().partition(|note| note.kind == NoteKind::NotNeeded);
@@ -26,6 +26,12 @@ pub fn read_config(path: &Path) -> Result<Config> {
             not_needed.iter().map(|note| note.subject.escape_debug().to_string()).collect();
         eprintln!("muster: not needed: {}", subjects.join(", "));
     }
+    Ok(config)
+}
+
+/// As `read_any_config`, for a cluster that fits on one machine.
+pub fn read_config(path: &Path) -> Result<Config> {
+    let config = read_any_config(path)?;
     ensure!(
         config.nodes.len() <= MOST_NODES,
         "a local cluster may have {MOST_NODES} nodes, and this one has {}",

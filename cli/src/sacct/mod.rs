@@ -13,7 +13,6 @@ use std::ffi::OsString;
 use std::io;
 use std::process::ExitCode;
 
-use jiff::Timestamp;
 use muster_core::refusal::Code;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Answer, Payload};
@@ -23,7 +22,7 @@ use self::fields::FIELDS;
 use self::options::{Part, Settings, fatal};
 use self::row::Row;
 use self::select::Window;
-use crate::client::Client;
+use crate::client::{self, Client};
 use crate::console::{self, Exit};
 use crate::table::{Page, Units};
 use crate::views::job::Job;
@@ -48,8 +47,7 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
         return Err(operands.iter().fold(Exit::error("Unknown arguments:"), unknown));
     }
     let style = views::style(NAME);
-    let window =
-        settings.selection.window(&Timestamp::now().to_zoned_datetime(style.zone.clone()))?;
+    let window = settings.selection.window(&client::now().to_zoned_datetime(style.zone.clone()))?;
     let report = Report::new(&settings, window, std::env::var("SACCT_FORMAT").ok())?;
     let mut client = Client::connect()?;
     let query = settings.selection.query(window, users::current_uid());
@@ -59,16 +57,21 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     }
     let mut lines = SubmitLines::new();
     for job in report.jobs(&answer).filter(|_| report.columns.has("SubmitLine")) {
-        let invocation = payload(&mut client, job.view.id)?.and_then(|payload| payload.invocation);
+        let invocation =
+            payload(&mut client, job.view.id, "invocation")?.and_then(|payload| payload.invocation);
         lines.insert(job.view.id, invocation.unwrap_or_default().command_line.join(&b' '));
     }
     views::print(&style, answer.now_ms, |page| report.render(&answer, &lines, page))
 }
 
-/// `None` for another user's job.
-fn payload(client: &mut Client, job: u64) -> Result<Option<Payload>, Exit> {
+/// `None` for another user's job, and if the part that is wanted has been erased.
+fn payload(client: &mut Client, job: u64, part: &str) -> Result<Option<Payload>, Exit> {
     let answer = client.read(Subject::Payload(job))?;
     match answer.refused {
+        _ if answer.erased.iter().any(|erased| erased == part) => {
+            console::advise(NAME, format_args!("the {part} of job {job} has been erased"));
+            Ok(None)
+        }
         Some(refused) if refused.code() != Code::AccessDenied => {
             Err(views::refused_by(CALL, &refused))
         }
@@ -77,7 +80,8 @@ fn payload(client: &mut Client, job: u64) -> Result<Option<Payload>, Exit> {
 }
 
 fn print_part(client: &mut Client, job: u64, part: Part) -> Result<(), Exit> {
-    let payload = payload(client, job)?;
+    let payload =
+        payload(client, job, if part == Part::Script { "script" } else { "environment" })?;
     let (title, text) = match part {
         Part::Script => (format!("Batch Script for {job}"), payload.map(|p| p.script.to_vec())),
         Part::Environment => {

@@ -15,7 +15,7 @@ const MIDNIGHT: i64 = NOW - (13 * 3600 + 100) * 1000;
 
 fn prepare(line: &str) -> Result<(Settings, Window), Exit> {
     let (settings, _) = parse(options::command(), line)?;
-    let now = Timestamp::from_millisecond(NOW).unwrap().to_zoned_datetime(TimeZone::UTC);
+    let now = jiff::Timestamp::from_millisecond(NOW).unwrap().to_zoned_datetime(TimeZone::UTC);
     let window = settings.selection.window(&now)?;
     Ok((settings, window))
 }

@@ -23,8 +23,12 @@ pub const FLAGS: [(&str, Flag); 7] = [
     ("RequiresReservation", Flag::RequiresReservation),
     ("NoDecay", Flag::NoDecay),
 ];
-pub const LEVELS: [(&str, Level); 3] =
-    [("None", Level::None), ("Operator", Level::Operator), ("Administrator", Level::Administrator)];
+pub const LEVELS: [(&str, Level); 4] = [
+    ("None", Level::None),
+    ("Operator", Level::Operator),
+    ("Administrator", Level::Administrator),
+    ("Auditor", Level::Auditor),
+];
 pub const PREEMPT_MODES: [(&str, PreemptMode); 4] = [
     ("cluster", PreemptMode::Cluster),
     ("off", PreemptMode::Off),

@@ -176,7 +176,7 @@ pub fn tree(directory: &Directory) -> Vec<&Association> {
 pub fn depths(listed: &[&Association]) -> Vec<usize> {
     let mut accounts = std::collections::BTreeMap::new();
     let depth = |it: &&Association| {
-        let depth = accounts.get(holder(it)).map_or(0, |above| above + 1);
+        let depth = accounts.get(holder(it)).map_or(0, |above: &usize| above + 1);
         if it.user.is_empty() {
             accounts.insert(it.account.clone(), depth);
         }

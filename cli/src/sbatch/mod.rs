@@ -5,7 +5,6 @@ mod script;
 mod table;
 #[cfg(test)]
 mod tests;
-mod wait;
 
 use std::collections::BTreeMap;
 use std::env;
@@ -17,11 +16,13 @@ use muster_proto::v1::{JobSpec, Payload, Submit, command};
 
 use self::script::Script;
 pub use self::table::command;
+use crate::audit::wait;
 use crate::client::{self, Connection};
 use crate::console::{self, Exit};
 use crate::job::inherit::Inheritance;
 use crate::job::{self, Job, Source, path_bytes};
 use crate::options::{Action, Command, Item, parts};
+use crate::views::target::Target;
 
 const NAME: &str = "sbatch";
 const FAILURE: &str = "Batch job submission failed";
@@ -56,7 +57,6 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
     let script = find_script(&command, words)?;
     let settings = settle(&command, &script, |name| env::var_os(name), words)?;
     let (manner, clusters) = (settings.manner, settings.job.clusters.clone());
-    let is_array = !settings.job.spec.array.is_empty();
     let request = request(settings, script, args)?;
     let mut connection = Connection::find().map_err(|error| job::failed(FAILURE, error))?;
     let cluster = job::chosen_cluster(&mut connection, &clusters).await?;
@@ -74,8 +74,7 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
         })?;
     }
     Err(Exit::silent(match manner.wait {
-        true if is_array => wait::for_array(&mut connection, job).await?,
-        true => wait::for_job(&connection, job).await?,
+        true => wait::worst(&wait::until_ended(&connection, &[Target::whole(job.0)], NAME).await?),
         false => 0,
     }))
 }

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStringExt;
 
-use muster_proto::v1::{Environment, JobState, JobView, Outcome, Resources, gpu_request, memory};
+use muster_proto::v1::{Environment, Resources, gpu_request, memory};
 use proptest::prelude::*;
 
 use super::script::Origin;
@@ -181,19 +181,6 @@ fn export_chooses_the_variables() {
         environment(&format!("--export-file={}", file.path().display())).variables[..2],
         ["F=1\n2", "SLURM_CONF=c"]
     );
-}
-
-#[test]
-fn waiting_ends_with_the_jobs_status() {
-    let status = |state: JobState, exit_code, requeued| {
-        let outcome = Some(Outcome { exit_code, ..Outcome::default() });
-        wait::exit_status(&JobView { state: state.into(), outcome, requeued, ..JobView::default() })
-    };
-    assert_eq!(status(JobState::Completing, 0, false), None);
-    assert_eq!(status(JobState::NodeFail, 0, true), None);
-    assert_eq!(status(JobState::Completed, 0, false), Some(0));
-    assert_eq!(status(JobState::Failed, 42, false), Some(42));
-    assert_eq!(status(JobState::Cancelled, 0, false), Some(1));
 }
 
 proptest! {

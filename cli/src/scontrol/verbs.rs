@@ -136,7 +136,11 @@ fn write(session: &mut Session, words: &[String]) -> Result<(), Exit> {
         None => job,
     };
     let path = path.unwrap_or_else(|| format!("slurm-{job}.sh"));
-    let script = session.load(CALL, Subject::Payload(part))?.payload.unwrap_or_default().script;
+    let answer = session.load(CALL, Subject::Payload(part))?;
+    if answer.erased.iter().any(|part| part == "script") {
+        return Err(views::refused_by(CALL, &refuse(Code::Erased)));
+    }
+    let script = answer.payload.unwrap_or_default().script;
     if path == "-" {
         return views::print_file(&script);
     }

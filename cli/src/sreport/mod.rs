@@ -9,13 +9,12 @@ mod tests;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use jiff::Timestamp;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{DirectoryQuery, UsageQuery};
 
 use self::request::Request;
 use self::sheet::{Columns, Sheet};
-use crate::client::Client;
+use crate::client::{self, Client};
 use crate::console::{self, Exit};
 use crate::views;
 
@@ -28,7 +27,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 
 fn run(args: &[OsString]) -> Result<(), Exit> {
     let (request, style) = (Request::parse(args)?, views::style(NAME));
-    let period = request.period(&Timestamp::now().to_zoned_datetime(style.zone.clone()))?;
+    let period = request.period(&client::now().to_zoned_datetime(style.zone.clone()))?;
     let columns = Columns::new(&request)?;
     let mut client = Client::connect()?;
     let query = UsageQuery { since_ms: period.since.0, until_ms: period.until.0 };

@@ -30,7 +30,7 @@ fn shown(line: &str) -> Result<String, Exit> {
     let line = format!("sreport {line} start=2036-01-02T17:00 end=2036-01-02T18:00");
     let request = Request::parse(&Vec::from_iter(line.split(' ').map(OsString::from)))?;
     let (style, mut out) = (Style::new(TimeZone::UTC), Vec::new());
-    let period = request.period(&Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC))?;
+    let period = request.period(&jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC))?;
     let sheet = Sheet { request: &request, period, cluster: "test", usage: &usage };
     let (columns, resources) = (Columns::new(&request)?, sheet.resources()?);
     let rows = rows::of(&request, &usage, &directory, &resources[0]);

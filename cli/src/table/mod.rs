@@ -17,7 +17,7 @@ pub use page::{Overflow, Page};
 pub use sort::Order;
 pub use style::{Style, Units};
 pub use value::{BLANK, NA, NULL, Value};
-pub use visible::visible;
+pub use visible::{visible, visible_json};
 
 pub struct Field<G> {
     /// Its type in `-o` and `-S`.

@@ -23,6 +23,15 @@ pub fn visible(text: &[u8]) -> Cow<'_, str> {
     shown.into()
 }
 
+/// The same JSON, with escapes for the characters that it may hold bare and a terminal would act on.
+pub fn visible_json(json: String) -> String {
+    let escaped = |character: char| match acts(character) {
+        true => format!("\\u{:04x}", u32::from(character)),
+        false => character.into(),
+    };
+    if json.contains(acts) { json.chars().map(escaped).collect() } else { json }
+}
+
 /// Besides controls, Unicode's line separators and the marks that reorder the text around them.
 fn acts(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

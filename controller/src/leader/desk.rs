@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_core::attendance::{Attendance, Directive, Keepers, heartbeat_interval, site};
 use muster_core::decide::{self, Decision, Past};
 use muster_core::mail;
-use muster_core::refusal::{Code, refuse_with};
+use muster_core::refusal::{Code, refuse, refuse_with};
 use muster_core::schedule::{Forecasts, Pass, Plan};
 use muster_core::state::State;
 use muster_core::units::{Attempt, JobId, RequestId, Time, Uid, Unit};
@@ -14,15 +14,17 @@ use muster_core::view::Outlook;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
-    Batch, BatchId, Caller, Command, Ended, Event, Founded, Hello, MailHandled, Refusal, Reply,
-    Request, Transaction, Welcome, order, report,
+    Batch, BatchId, Caller, Command, Ended, Event, Founded, Hello, Refusal, Reply, Request,
+    Transaction, Welcome, order, report,
 };
 use tokio::sync::mpsc;
 
-use super::FromUser;
+use super::notes::{Notes, note};
 use super::round::{MAX_TRANSACTION_BYTES, Round};
 use super::vault::{Key, Vault};
+use super::{Errand, FromUser};
 use crate::meter::Meter;
+use crate::names;
 use crate::service::refused;
 use crate::site::Verdict;
 
@@ -49,6 +51,7 @@ pub struct Desk {
     keepers: Keepers,
     sessions: BTreeMap<String, Session>,
     vault: Vault,
+    notes: Notes,
     round: Round,
     /// Whether a job might start that could not at the last pass.
     should_schedule: bool,
@@ -72,6 +75,7 @@ impl Desk {
             keepers: Keepers::default(),
             sessions: BTreeMap::new(),
             vault: Vault::default(),
+            notes: Notes::default(),
             round: Round::default(),
             should_schedule: true,
             should_plan: false,
@@ -151,7 +155,9 @@ impl Desk {
     }
 
     pub fn command(&mut self, FromUser { caller, command, past, verdict, answer }: FromUser) {
-        let reply = self.execute(caller, command, &past, verdict).unwrap_or_else(refused);
+        let call = command.action.as_ref().map_or("", |action| names::of_command(action).own);
+        let reply = self.execute(caller.clone(), command, &past, verdict).unwrap_or_else(refused);
+        self.notes.answered(caller, call, &reply, &mut self.round);
         self.round.effects.reply(answer, reply);
     }
 
@@ -178,7 +184,7 @@ impl Desk {
         let Decision { events, result } =
             decide::command(&self.state, past, user, action, |payload| {
                 key_made = self.vault.attach_key(&self.state, uid, &mut self.round);
-                self.vault.attach_payload(uid, payload, &mut self.round)
+                self.vault.attach_payload(&self.state, uid, payload, &mut self.round)
             })?;
         if events.iter().map(Kind::encoded_len).sum::<usize>() > MAX_TRANSACTION_BYTES {
             return Err(refuse_with(
@@ -242,12 +248,28 @@ impl Desk {
         }
     }
 
-    pub fn mailed(&mut self, handled: MailHandled) {
-        self.record(None, mail::handled(&self.state, handled));
+    pub fn run(&mut self, errand: Errand) {
+        match errand {
+            Errand::Mailed(handled) => self.record(None, mail::handled(&self.state, handled)),
+            Errand::Denied(caller, call) => {
+                let reply = refused(refuse(Code::AccessDenied));
+                self.notes.answered(caller, call, &reply, &mut self.round);
+            }
+            Errand::Read(caller, read, done) => {
+                note(caller, Kind::PayloadRead(read), &mut self.round);
+                self.round.effects.reply(done, Reply::default());
+            }
+            Errand::Expire(mut names, cutoff, done) => {
+                names.retain(|name| !self.vault.was_handed_in_after(name, cutoff));
+                self.record(None, decide::expire(&self.state, &names));
+                self.round.effects.reply(done, Reply::default());
+            }
+        }
     }
 
     /// `watched` are the jobs that their owners have asked after since the last tick.
     pub fn tick(&mut self, watched: &BTreeSet<JobId>) {
+        self.notes.tick(self.state.now(), &mut self.round);
         // Age and usage move priorities and limits with no event to mark it.
         self.ticks += 1;
         if self.ticks.is_multiple_of(TICKS_PER_REVIEW) && self.state.has_queue() {
@@ -361,8 +383,10 @@ impl Desk {
                 let directives = self.attendance.reconcile(&self.state, &node, unit);
                 self.send(&node, directives);
             }
-            if let Kind::Configured(_) = event {
-                self.reconfigure();
+            match event {
+                Kind::Configured(_) => self.reconfigure(),
+                Kind::Erased(erased) => self.vault.forget(&erased.attachments),
+                _ => {}
             }
         }
         self.round.add(transaction);

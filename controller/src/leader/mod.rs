@@ -4,12 +4,14 @@
 //! office ends: the speculative state is dropped, and callers and nodes come back to the next.
 
 mod desk;
+mod notes;
 mod planner;
 mod round;
 mod vault;
 
 pub use desk::SessionId;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,10 +22,10 @@ use muster_core::attendance::TICK;
 use muster_core::decide::Past;
 use muster_core::schedule::Plan;
 use muster_core::state::State;
-use muster_core::units::{Time, Uid};
+use muster_core::units::{AttachmentName, Time, Uid};
 use muster_core::view::Outlook;
 use muster_proto::v1::command::Action;
-use muster_proto::v1::{BatchId, Caller, Command, Hello, MailHandled, Reply, report};
+use muster_proto::v1::{BatchId, Caller, Command, Hello, MailHandled, PayloadRead, Reply, report};
 use muster_raft::{Record, Role, Status};
 use prost::Message;
 use tokio::select;
@@ -52,7 +54,7 @@ pub struct Office {
     pub term: u64,
     pub users: mpsc::Sender<FromUser>,
     pub nodes: mpsc::Sender<FromNode>,
-    pub mailed: mpsc::Sender<MailHandled>,
+    pub errands: mpsc::Sender<Errand>,
     pub outlook: Outlook,
     pub meter: Meter,
 }
@@ -71,11 +73,21 @@ pub enum FromNode {
     Report { node: String, session: SessionId, report: Option<report::Kind> },
 }
 
+/// What the rest of the controller has the loop record. Those with a sender are answered once committed.
+pub enum Errand {
+    Mailed(MailHandled),
+    /// A query, by its name.
+    Denied(Caller, &'static str),
+    Read(Caller, PayloadRead, oneshot::Sender<Reply>),
+    /// Attachments that had not been used since this time.
+    Expire(BTreeSet<AttachmentName>, Time, oneshot::Sender<Reply>),
+}
+
 enum Input {
     User(Box<FromUser>),
     Node(Box<FromNode>),
     Plan(Box<Plan>),
-    Mailed(MailHandled),
+    Errand(Box<Errand>),
     /// The desk has work of its own, or a deadline has come.
     Nudge,
 }
@@ -126,7 +138,7 @@ struct Term<'a, W: World> {
     planner: Planner<W::Runtime>,
     users: mpsc::Receiver<FromUser>,
     nodes: mpsc::Receiver<FromNode>,
-    mailed: mpsc::Receiver<MailHandled>,
+    errands: mpsc::Receiver<Errand>,
     next_tick: Instant,
     /// Whether a round was pending at the last tick, and none has been released since.
     is_stalled: bool,
@@ -141,13 +153,13 @@ impl<'a, W: World> Term<'a, W> {
     ) -> Result<std::convert::Infallible, Unavailable> {
         let (state, has_mailer) = (controller.replica.state(), controller.world.mailer().is_some());
         let desk = Desk::new(state, &controller.founded, trusted_time(controller)?, has_mailer);
-        let (to_mailed, mailed) = mpsc::channel(INBOX);
+        let (to_errands, errands) = mpsc::channel(INBOX);
         let ((to_users, users), (to_nodes, nodes)) = (mpsc::channel(INBOX), mpsc::channel(INBOX));
         *lock(&controller.office) = Some(Office {
             term,
             users: to_users,
             nodes: to_nodes,
-            mailed: to_mailed,
+            errands: to_errands,
             outlook: desk.outlook(),
             meter: desk.meter.clone(),
         });
@@ -160,7 +172,7 @@ impl<'a, W: World> Term<'a, W> {
             planner: Planner::new(),
             users,
             nodes,
-            mailed,
+            errands,
             next_tick,
             is_stalled: false,
             pending,
@@ -195,7 +207,7 @@ impl<'a, W: World> Term<'a, W> {
                 () = std::future::ready(()), if has_room && self.desk.has_work() => return Ok(Input::Nudge),
                 plan = self.planner.finished(&self.desk.meter), if has_room => return Ok(Input::Plan(Box::new(plan?))),
                 Some(input) = self.nodes.recv(), if has_room => return Ok(Input::Node(Box::new(input))),
-                Some(mail) = self.mailed.recv(), if has_room => return Ok(Input::Mailed(mail)),
+                Some(errand) = self.errands.recv(), if has_room => return Ok(Input::Errand(Box::new(errand))),
                 Some(input) = self.users.recv(), if has_room => return Ok(Input::User(Box::new(input))),
                 () = sleep_until(deadline), if has_room => return Ok(Input::Nudge),
             }
@@ -214,7 +226,7 @@ impl<'a, W: World> Term<'a, W> {
             let waiting = || {
                 let from_node = self.nodes.try_recv().map(|input| Input::Node(Box::new(input)));
                 from_node
-                    .or_else(|_| self.mailed.try_recv().map(Input::Mailed))
+                    .or_else(|_| self.errands.try_recv().map(|it| Input::Errand(Box::new(it))))
                     .or_else(|_| self.users.try_recv().map(|input| Input::User(Box::new(input))))
                     .ok()
             };
@@ -256,7 +268,7 @@ impl<'a, W: World> Term<'a, W> {
                 }
             },
             Input::Plan(plan) => self.desk.follow(*plan),
-            Input::Mailed(mail) => self.desk.mailed(mail),
+            Input::Errand(errand) => self.desk.run(*errand),
             Input::Nudge => {}
         }
         Ok(())
@@ -271,8 +283,9 @@ impl<'a, W: World> Term<'a, W> {
             None => self.controller.world.secret(),
             Some(name) => {
                 let stored = self.controller.attachment(name).await;
-                let key =
-                    stored.and_then(|bytes| bytes[..].try_into().map_err(std::io::Error::other));
+                let key = stored.and_then(|bytes| {
+                    bytes.unwrap_or_default()[..].try_into().map_err(std::io::Error::other)
+                });
                 key.map_err(|error| self.controller.storage_failed(error))?
             }
         };

@@ -1,11 +1,11 @@
 //! Turns a job's secrets into attachments. Each is named by a hash under its owner's key, so the log
 //! lets nobody test a guess at a script, and one that this leader has already stored is not stored again.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use muster_core::state::{PayloadNames, State};
-use muster_core::units::{AttachmentName, Uid};
+use muster_core::units::{AttachmentName, Time, Uid};
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{OwnerKeyMade, Payload};
 use muster_raft::Attachment;
@@ -21,7 +21,8 @@ const REMEMBERED: usize = 100_000;
 #[derive(Default)]
 pub struct Vault {
     keys: BTreeMap<Uid, Key>,
-    stored: BTreeSet<AttachmentName>,
+    /// With when each was last handed in.
+    stored: BTreeMap<AttachmentName, Time>,
 }
 
 impl Vault {
@@ -34,40 +35,51 @@ impl Vault {
     }
 
     /// Stores the owner's key if the log has none, and returns the event that says so.
-    pub fn attach_key(&mut self, state: &State, owner: Uid, round: &mut Round) -> Option<Kind> {
+    pub fn attach_key(&self, state: &State, owner: Uid, round: &mut Round) -> Option<Kind> {
         state.owner_key(owner).is_none().then(|| {
-            let name = self.attach(owner, Bytes::copy_from_slice(&self.keys[&owner]), round);
+            let bytes = Bytes::copy_from_slice(&self.keys[&owner]);
+            let name = self.name(owner, &bytes);
+            round.attach(Attachment { name: name.0, bytes });
             Kind::OwnerKeyMade(OwnerKeyMade { uid: owner.0, key: name.into() })
         })
     }
 
     pub fn attach_payload(
         &mut self,
+        state: &State,
         owner: Uid,
         payload: Payload,
         round: &mut Round,
     ) -> PayloadNames {
+        let mut attach = |bytes| self.attach(state.now(), owner, bytes, round);
         PayloadNames {
-            script: self.attach(owner, payload.script, round),
-            environment: self.attach(
-                owner,
-                payload.environment.unwrap_or_default().encode_to_vec().into(),
-                round,
-            ),
-            invocation: self.attach(
-                owner,
-                payload.invocation.unwrap_or_default().encode_to_vec().into(),
-                round,
-            ),
+            script: attach(payload.script),
+            environment: attach(payload.environment.unwrap_or_default().encode_to_vec().into()),
+            invocation: attach(payload.invocation.unwrap_or_default().encode_to_vec().into()),
         }
     }
 
-    fn attach(&mut self, owner: Uid, bytes: Bytes, round: &mut Round) -> AttachmentName {
-        let name = AttachmentName(blake3::keyed_hash(&self.keys[&owner], &bytes).into());
+    pub fn was_handed_in_after(&self, name: &AttachmentName, time: Time) -> bool {
+        self.stored.get(name).is_some_and(|last| *last > time)
+    }
+
+    /// These have been erased, and must be stored again if they come again.
+    pub fn forget(&mut self, names: &[Bytes]) {
+        for name in names.iter().flat_map(|name| name[..].try_into()) {
+            self.stored.remove(&AttachmentName(name));
+        }
+    }
+
+    fn name(&self, owner: Uid, bytes: &[u8]) -> AttachmentName {
+        AttachmentName(blake3::keyed_hash(&self.keys[&owner], bytes).into())
+    }
+
+    fn attach(&mut self, now: Time, owner: Uid, bytes: Bytes, round: &mut Round) -> AttachmentName {
+        let name = self.name(owner, &bytes);
         if self.stored.len() == REMEMBERED {
             self.stored.clear();
         }
-        if self.stored.insert(name) {
+        if self.stored.insert(name, now).is_none() {
             round.attach(Attachment { name: name.0, bytes });
         }
         name

@@ -5,6 +5,7 @@ use std::io;
 
 use muster_core::state::{Facts, State};
 use muster_raft::Position;
+use serde::{Deserialize, Serialize};
 
 use super::codec::{self, LAYOUT};
 
@@ -17,23 +18,30 @@ pub fn digest(state: &State) -> Digest {
     hasher.into_inner().expect("hashing cannot fail").finalize().into()
 }
 
-pub fn encode(position: Position, state: &State) -> Vec<u8> {
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    pub position: Position,
+    /// Of all records up to there.
+    pub log_bytes: u64,
+}
+
+pub fn encode(header: Header, state: &State) -> Vec<u8> {
     let mut bytes = vec![0; blake3::OUT_LEN];
-    codec::encode_into(&(LAYOUT, position, state.facts()), &mut bytes);
+    codec::encode_into(&(LAYOUT, header, state.facts()), &mut bytes);
     let (hash, body) = bytes.split_at_mut(blake3::OUT_LEN);
     hash.copy_from_slice(blake3::hash(body).as_bytes());
     bytes
 }
 
-pub fn decode(bytes: &[u8]) -> io::Result<(Position, State)> {
+pub fn decode(bytes: &[u8]) -> io::Result<(Header, Facts)> {
     let whole =
         bytes.split_at_checked(blake3::OUT_LEN).filter(|(hash, body)| blake3::hash(body) == **hash);
     let (_, body) = whole.ok_or_else(|| io::Error::other("it is damaged"))?;
     if codec::decode::<String>(body)? != LAYOUT {
         return Err(io::Error::other("another version wrote it"));
     }
-    let (_, position, facts): (String, Position, Facts) = codec::decode(body)?;
-    Ok((position, facts.into()))
+    let (_, header, facts): (String, Header, Facts) = codec::decode(body)?;
+    Ok((header, facts))
 }
 
 #[cfg(test)]
@@ -52,9 +60,9 @@ mod tests {
             place: prop::sample::Index,
             bit in 0..8u8,
         ) {
-            let position = Position { index, term, hash };
-            let mut bytes = encode(position, &State::default());
-            prop_assert_eq!(decode(&bytes).unwrap().0, position);
+            let header = Header { position: Position { index, term, hash }, log_bytes: 0 };
+            let mut bytes = encode(header, &State::default());
+            prop_assert_eq!(decode(&bytes).unwrap().0, header);
             let place = place.index(bytes.len());
             prop_assert!(decode(&bytes[..place]).is_err());
             bytes[place] ^= 1u8 << bit;

@@ -1,115 +1,19 @@
 //! The history index: ended attempts by end time, id and array, what the cluster had to offer over time,
-//! and the log entry that carries each attachment. New rows wait in memory and are filed with a checkpoint,
-//! so no commit waits for the index.
+//! and which entries are void.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use imbl::OrdMap;
 use muster_core::report::{Period, Supply};
 use muster_core::state::{Job, Tally};
 use muster_core::tasks::TaskSet;
-use muster_core::units::{AttachmentName, Attempt, JobId, Time};
-use muster_raft::Position;
-use serde::{Deserialize, Serialize};
+use muster_core::units::{Attempt, JobId, Time};
+use serde::de::DeserializeOwned;
 
-use super::codec::{self, LAYOUT};
-use super::shelf::{Row, Shelf};
-
-/// A key's first byte. The rest is big-endian, so that keys sort as their numbers do.
-const ATTACHMENT: u8 = b'a';
-const BY_END: u8 = b'e';
-const BY_ID: u8 = b'i';
-const SUPPLY: u8 = b's';
-const BY_TASK: u8 = b't';
-/// The job that was the last of an array to end, and so holds its tally.
-const LAST_OF_ARRAY: u8 = b'l';
-const MARK: &[u8] = b"m";
-/// In place of the index of a job that ended with several tasks.
-const SEVERAL: u32 = u32::MAX;
-
-/// Written with every batch of rows.
-#[derive(Serialize, Deserialize)]
-struct Mark {
-    layout: String,
-    /// The index has every row that follows from the log up to here.
-    through: Position,
-    rows: u64,
-}
-
-/// The rows that are not yet on the shelf.
-#[derive(Clone, Default)]
-pub struct Unfiled {
-    pub(super) jobs: OrdMap<Attempt, Arc<Job>>,
-    pub(super) attachments: OrdMap<AttachmentName, u64>,
-    pub(super) supplies: OrdMap<Time, Arc<Supply>>,
-}
-
-impl Unfiled {
-    pub(super) fn file(&self, shelf: &dyn Shelf, through: Position) -> io::Result<()> {
-        let mut rows: Vec<Row> = Vec::new();
-        for job in self.jobs.values() {
-            let key = end_key(job.end().map_or(Time(0), |end| end.at), job.attempt);
-            let of_array = job.part.iter().flat_map(|part| {
-                let task = task_key(part.array, part.tasks.only().unwrap_or(SEVERAL));
-                let last = tally(job).map(|_| [&last_key(part.array)[..], &key].concat());
-                last.into_iter().chain([[task, id_key(job.attempt)].concat()])
-            });
-            rows.extend(
-                of_array.chain([id_key(job.attempt)]).map(|pointer| (pointer, key.clone())),
-            );
-            rows.push((key, codec::encode(job)));
-        }
-        rows.extend(
-            self.attachments
-                .iter()
-                .map(|(name, index)| (attachment_key(*name), codec::encode(index))),
-        );
-        rows.extend(self.supplies.iter().map(|row| (supply_key(*row.0), codec::encode(&row))));
-        let mut count = mark(shelf)?.map_or(0, |mark| mark.rows);
-        for (key, _) in &rows {
-            count += u64::from(shelf.get(key)?.is_none());
-        }
-        rows.push((
-            MARK.to_vec(),
-            codec::encode(&Mark { layout: LAYOUT.to_owned(), through, rows: count }),
-        ));
-        shelf.write(rows)
-    }
-
-    pub(super) fn forget(&mut self, filed: &Self) {
-        filed.jobs.keys().for_each(|attempt| drop(self.jobs.remove(attempt)));
-        self.attachments =
-            std::mem::take(&mut self.attachments).relative_complement(filed.attachments.clone());
-        // A later batch of the same millisecond may have replaced a row since.
-        for (time, supply) in &filed.supplies {
-            if self.supplies.get(time) == Some(supply) {
-                self.supplies.remove(time);
-            }
-        }
-    }
-}
-
-/// How far the index on the shelf goes, once every row is found to be there. `None` if it is empty.
-pub(super) fn audit(shelf: &dyn Shelf) -> io::Result<Option<Position>> {
-    let mut rows = 0;
-    shelf.scan(&[], &mut |key, _| {
-        rows += u64::from(key != MARK);
-        Ok(ControlFlow::Continue(()))
-    })?;
-    match mark(shelf)? {
-        None if rows == 0 => Ok(None),
-        Some(mark) if mark.layout != LAYOUT => Err(io::Error::other("another version wrote it")),
-        Some(mark) if mark.rows == rows => Ok(Some(mark.through)),
-        _ => Err(io::Error::other("rows are missing")),
-    }
-}
-
-fn mark(shelf: &dyn Shelf) -> io::Result<Option<Mark>> {
-    shelf.get(MARK)?.map(|bytes| codec::decode(&bytes)).transpose()
-}
+use super::unfiled::{SEVERAL, Unfiled, tally};
+use super::{Shelf, codec, key};
 
 /// The whole index, as of one snapshot or a little later.
 #[derive(Clone)]
@@ -124,7 +28,7 @@ impl History {
         let (first, last) = (Attempt { job, number: 0 }, Attempt { job, number: u32::MAX });
         let mut found: BTreeMap<_, _> =
             self.unfiled.jobs.range(first..=last).map(|(id, job)| (*id, job.clone())).collect();
-        let _ = self.follow(&id_key(first), &id_key(last), |job| {
+        let _ = self.follow(&key::id(first), &key::id(last), |job| {
             found.insert(job.attempt, job);
             ControlFlow::Continue(())
         })?;
@@ -154,7 +58,8 @@ impl History {
         };
         for (first, last) in spans.into_iter().chain([(SEVERAL, SEVERAL)]) {
             if flow.is_continue() {
-                flow = self.follow(&task_key(array, first), &task_key(array, last), &mut offer)?;
+                flow =
+                    self.follow(&key::task(array, first), &key::task(array, last), &mut offer)?;
             }
         }
         Ok(())
@@ -164,7 +69,7 @@ impl History {
     pub fn tally(&self, array: JobId) -> io::Result<Option<Tally>> {
         let mut lasts =
             Vec::from_iter(self.unfiled.jobs.values().filter(|job| job.family() == array).cloned());
-        let _ = self.follow(&last_key(array), &last_key(array), |job| {
+        let _ = self.follow(&key::last(array), &key::last(array), |job| {
             lasts.push(job);
             ControlFlow::Continue(())
         })?;
@@ -204,76 +109,48 @@ impl History {
         if recent.cloned().try_for_each(&mut visit).is_break() {
             return Ok(());
         }
-        self.shelf.scan(&end_key(since, Attempt { job: JobId(0), number: 0 }), &mut |key, value| {
-            Ok(if key.first() == Some(&BY_END) {
-                visit(codec::decode(value)?)
-            } else {
-                ControlFlow::Break(())
-            })
-        })
+        rows(&*self.shelf, &key::end(since, Attempt { job: JobId(0), number: 0 }), visit)
     }
 
     /// The supply as the period began, and each change to it within the period, in order.
     pub fn supplies(&self, period: Period) -> io::Result<Vec<(Time, Supply)>> {
         let mut found = BTreeMap::new();
-        self.shelf.scan(&supply_key(period.until), &mut |key, value| {
-            if key.first() != Some(&SUPPLY) {
-                return Ok(ControlFlow::Break(()));
-            }
-            let (time, supply): (Time, Supply) = codec::decode(value)?;
+        rows(&*self.shelf, &key::supply(period.until), |(time, supply): (Time, Supply)| {
             found.insert(time, supply);
-            Ok(if time > period.since { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+            if time > period.since { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
         let recent = self.unfiled.supplies.range(..=period.until);
         found.extend(recent.map(|(time, supply)| (*time, (**supply).clone())));
         Ok(found.into_iter().collect())
     }
 
-    /// The index of a log entry that carries the attachment.
-    pub fn carrier(&self, name: AttachmentName) -> io::Result<u64> {
-        if let Some(index) = self.unfiled.attachments.get(&name) {
-            return Ok(*index);
-        }
-        codec::decode(
-            &self
-                .shelf
-                .get(&attachment_key(name))?
-                .ok_or_else(|| io::Error::other("an attachment is not indexed"))?,
-        )
+    /// The indexes of the void entries from `first` on.
+    pub fn voids(&self, first: u64) -> io::Result<BTreeSet<u64>> {
+        let mut found = BTreeSet::from_iter(self.unfiled.voids.range(first..).copied());
+        rows(&*self.shelf, &key::numbered(key::VOID, first), |index: u64| {
+            found.insert(index);
+            ControlFlow::Continue(())
+        })?;
+        Ok(found)
     }
 }
 
-fn id_key(attempt: Attempt) -> Vec<u8> {
-    [&[BY_ID][..], &attempt.job.0.to_be_bytes(), &attempt.number.to_be_bytes()].concat()
-}
-
-fn tally(job: &Job) -> Option<&Tally> {
-    job.end()?.tally.as_ref()
-}
-
-fn task_key(array: JobId, task: u32) -> Vec<u8> {
-    [&[BY_TASK][..], &array.0.to_be_bytes(), &task.to_be_bytes()].concat()
-}
-
-fn last_key(array: JobId) -> Vec<u8> {
-    [&[LAST_OF_ARRAY][..], &array.0.to_be_bytes()].concat()
-}
-
-fn end_key(end: Time, attempt: Attempt) -> Vec<u8> {
-    [&[BY_END][..], &end.0.max(0).to_be_bytes(), &id_key(attempt)[1..]].concat()
-}
-
-/// The latest is first, so that a scan can find the last one before a time.
-fn supply_key(time: Time) -> Vec<u8> {
-    [&[SUPPLY][..], &(i64::MAX - time.0.max(0)).to_be_bytes()].concat()
-}
-
-fn attachment_key(name: AttachmentName) -> Vec<u8> {
-    [&[ATTACHMENT][..], &name.0].concat()
+/// Visits the rows of one kind, from a key on.
+pub(super) fn rows<T: DeserializeOwned>(
+    shelf: &dyn Shelf,
+    from: &[u8],
+    mut visit: impl FnMut(T) -> ControlFlow<()>,
+) -> io::Result<()> {
+    shelf.scan(from, &mut |key, value| match key.first() == from.first() {
+        true => Ok(visit(codec::decode(value)?)),
+        false => Ok(ControlFlow::Break(())),
+    })
 }
 
 #[cfg(test)]
 mod tests {
+    use muster_raft::Position;
+
     use super::*;
     use crate::replica::SledShelf;
 
@@ -286,7 +163,7 @@ mod tests {
             ..Unfiled::default()
         };
         at(&[10, 20, 30, 40])
-            .file(&*shelf, Position { term: 1, index: 1, ..Position::default() })
+            .file(&*shelf, Position { term: 1, index: 1, ..Position::default() }, None)
             .unwrap();
         let history = History { shelf, unfiled: at(&[50, 60]) };
         let found = |since, until| {

@@ -2,32 +2,44 @@
 
 mod checkpoint;
 mod codec;
+mod custody;
 mod history;
+mod key;
+mod landmark;
+mod redb_shelf;
 mod shelf;
 mod sled_shelf;
+mod slots;
+mod snapshot;
+mod unfiled;
 
 pub use checkpoint::{Digest, digest};
+pub(crate) use custody::handed_in;
 pub use history::History;
+pub(crate) use landmark::Landmark;
+pub(crate) use redb_shelf::RedbShelf;
 pub use shelf::{Row, Shelf, Slot, Visit};
 pub use sled_shelf::SledShelf;
+pub use snapshot::View;
+pub(crate) use snapshot::{Snapshot, batch, unfit};
+pub(crate) use unfiled::check_layout;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use muster_core::report::Supply;
 use muster_core::state::State;
-use muster_core::units::{AttachmentName, JobId};
-use muster_proto::v1::Batch;
+use muster_core::units::JobId;
+use muster_proto::v1::Moment;
 use muster_raft::{Committed, Machine, Position};
-use prost::Message;
 use tokio::sync::Notify;
 use tracing::warn;
 
-use history::Unfiled;
-
 /// How many digests are kept for peers to compare.
 const DIGESTS: usize = 8;
+/// Landmarks are at least this many bytes apart for each entry between two checkpoints.
+const LANDMARK_BYTES: u64 = 1024;
 
 #[derive(Clone)]
 pub struct Replica(Arc<Shared>);
@@ -37,19 +49,16 @@ struct Shared {
     /// Whether the state may still be saved. Held while it is.
     is_trusted: Mutex<bool>,
     checkpoint_interval: u64,
+    /// The length of the log at which a checkpoint is to become a landmark.
+    landmark_at: AtomicU64,
     current: Mutex<Snapshot>,
     /// The latest snapshot that should become a checkpoint. One that is overtaken never does.
     due: Mutex<Option<Snapshot>>,
     became_due: Notify,
+    /// Whether anything takes those snapshots yet. Nothing does while a start replays the log.
+    is_tended: AtomicBool,
     advanced: Notify,
     digests: Mutex<BTreeMap<u64, Digest>>,
-}
-
-#[derive(Clone, Default)]
-pub struct Snapshot {
-    position: Option<Position>,
-    state: State,
-    unfiled: Unfiled,
 }
 
 impl Replica {
@@ -60,7 +69,7 @@ impl Replica {
         checkpoint_interval: u64,
         holds: impl Fn(&Position) -> bool,
     ) -> io::Result<Self> {
-        let audited = history::audit(&*shelf)
+        let audited = unfiled::audit(&*shelf)
             .inspect_err(|cause| warn!("rebuilding the history index: {cause}"));
         let indexed = audited.unwrap_or(None).filter(&holds);
         if indexed.is_none() {
@@ -75,20 +84,22 @@ impl Replica {
                     .inspect_err(|cause| warn!("dropping a checkpoint: {cause}"))
                     .ok()
             });
-            sound.find(|(position, _)| position.index <= indexed.index && holds(position))
+            sound.find(|(it, _)| it.position.index <= indexed.index && holds(&it.position))
         });
-        let (position, state) = resumed.unzip();
+        let (header, facts) = resumed.unzip();
+        let state = facts.map(State::from).unwrap_or_default();
+        let landmark = Landmark::before(&*shelf, Moment::default())?;
         Ok(Self(Arc::new(Shared {
             shelf,
             is_trusted: Mutex::new(true),
             checkpoint_interval,
-            current: Mutex::new(Snapshot {
-                position,
-                state: state.unwrap_or_default(),
-                unfiled: Unfiled::default(),
-            }),
+            landmark_at: landmark
+                .map_or(checkpoint_interval * LANDMARK_BYTES, |it| it.next_at)
+                .into(),
+            current: Mutex::new(Snapshot { header, state, ..Snapshot::default() }),
             due: Mutex::default(),
             became_due: Notify::new(),
+            is_tended: AtomicBool::new(false),
             advanced: Notify::new(),
             digests: Mutex::default(),
         })))
@@ -98,10 +109,12 @@ impl Replica {
         lock(&self.0.current).state.clone()
     }
 
-    /// The state, and a history that has all that has left it.
-    pub fn view(&self) -> (State, History) {
-        let Snapshot { state, unfiled, .. } = lock(&self.0.current).clone();
-        (state, History { shelf: self.0.shelf.clone(), unfiled })
+    pub fn view(&self) -> View {
+        lock(&self.0.current).clone().view(self.shelf())
+    }
+
+    pub(crate) fn shelf(&self) -> Arc<dyn Shelf> {
+        self.0.shelf.clone()
     }
 
     /// Returns once the job is not live at this revision.
@@ -126,7 +139,13 @@ impl Replica {
         lock(&self.0.digests).clone()
     }
 
+    /// The erasure at this index has been done on the disk.
+    pub(crate) fn note_shredded(&self, index: u64) {
+        lock(&self.0.current).unfiled.shredded = Some(index);
+    }
+
     pub(crate) async fn next_due(&self) -> Snapshot {
+        self.0.is_tended.store(true, Relaxed);
         loop {
             if let Some(snapshot) = lock(&self.0.due).take() {
                 return snapshot;
@@ -138,12 +157,22 @@ impl Replica {
     /// Takes the snapshot's digest, files its history and saves it. This blocks. After a failure the rows
     /// stay in memory, and go with the next checkpoint.
     pub(crate) fn checkpoint(&self, snapshot: &Snapshot) -> io::Result<()> {
-        let is_trusted = lock(&self.0.is_trusted);
-        let Some(position) = snapshot.position.filter(|_| *is_trusted) else { return Ok(()) };
-        self.note_digest(position.index, digest(&snapshot.state));
-        snapshot.unfiled.file(&*self.0.shelf, position)?;
+        let (is_trusted, shelf) = (lock(&self.0.is_trusted), &*self.0.shelf);
+        let Some(header) = snapshot.header.filter(|_| *is_trusted) else { return Ok(()) };
+        self.note_digest(header.position.index, digest(&snapshot.state));
+        if self.is_landmark(snapshot) {
+            let least_bytes = self.0.checkpoint_interval * LANDMARK_BYTES;
+            let landmark = snapshot.make_landmark(shelf, None, least_bytes)?;
+            self.0.landmark_at.store(landmark.next_at, Relaxed);
+        } else {
+            snapshot.unfiled.file(shelf, header.position, None)?;
+        }
         lock(&self.0.current).unfiled.forget(&snapshot.unfiled);
-        self.0.shelf.push_checkpoint(&checkpoint::encode(position, &snapshot.state))
+        shelf.push_checkpoint(&checkpoint::encode(header, &snapshot.state))
+    }
+
+    fn is_landmark(&self, snapshot: &Snapshot) -> bool {
+        snapshot.has_reached(self.0.landmark_at.load(Relaxed))
     }
 
     /// Drops all that was saved of a state that has proved wrong, so that the next start replays the
@@ -161,43 +190,36 @@ impl Replica {
             digests.pop_first();
         }
     }
-}
 
-impl Snapshot {
-    fn apply(&mut self, entry: &Committed) -> Result<(), Box<dyn std::error::Error>> {
-        if let Some(body) = &entry.body {
-            // Decoding from a slice copies, so no job keeps the whole batch in memory.
-            let batch = Batch::decode(&body[..])?;
-            let ended = self.state.apply(&batch, entry.position.term)?;
-            if Supply::may_have_changed(&self.state, &batch, &ended) {
-                self.unfiled.supplies.insert(self.state.now(), Arc::new(Supply::of(&self.state)));
-            }
-            self.unfiled.jobs.extend(ended.into_iter().map(|job| (job.attempt, Arc::new(job))));
+    /// A long replay saves its own landmarks, and with them the rows that would fill its memory.
+    fn offer(&self, snapshot: Snapshot) {
+        if self.0.is_tended.load(Relaxed) || !self.is_landmark(&snapshot) {
+            *lock(&self.0.due) = Some(snapshot);
+            return self.0.became_due.notify_one();
         }
-        self.unfiled.attachments.extend(
-            entry.attachments.iter().map(|name| (AttachmentName(*name), entry.position.index)),
-        );
-        self.position = Some(entry.position);
-        Ok(())
+        *lock(&self.0.due) = None;
+        if let Err(error) = self.checkpoint(&snapshot) {
+            warn!("cannot make a checkpoint: {error}");
+        }
     }
 }
 
 impl Machine for Replica {
     fn applied(&self) -> Option<Position> {
-        lock(&self.0.current).position
+        lock(&self.0.current).position()
     }
 
     fn apply(&mut self, entries: &[Committed]) -> io::Result<()> {
         for entry in entries {
-            let (mut current, index) = (lock(&self.0.current), entry.position.index);
-            current
-                .apply(entry)
-                .map_err(|cause| io::Error::other(format!("log entry {index}: {cause}")))?;
+            let batch = batch(entry)?;
+            let mut current = lock(&self.0.current);
+            current.apply(entry, batch.as_ref())?;
             // A large state takes long to save, so it is saved less often.
             let stretch = (current.state.job_count() as u64 >> 14).next_power_of_two();
-            if index.is_multiple_of(self.0.checkpoint_interval * stretch) {
-                *lock(&self.0.due) = Some(current.clone());
-                self.0.became_due.notify_one();
+            if entry.position.index.is_multiple_of(self.0.checkpoint_interval * stretch) {
+                let snapshot = current.clone();
+                drop(current);
+                self.offer(snapshot);
             }
         }
         self.0.advanced.notify_waiters();

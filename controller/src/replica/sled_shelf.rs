@@ -1,4 +1,4 @@
-//! The real shelf: a sled database and two files, in a folder that may be deleted while no controller runs.
+//! The real shelf: a sled database and checkpoint files, in a folder that may be deleted while no controller runs.
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{PoisonError, RwLock};
 
 use super::shelf::{Row, Shelf, Slot, Visit};
+use super::slots::{Slots, unless_missing};
 
 const CACHE_BYTES: u64 = 32 << 20;
 
 pub struct SledShelf {
-    folder: PathBuf,
+    slots: Slots,
     /// `None` from a failed write until the database is opened again: sled keeps failing until then.
     database: RwLock<Option<sled::Db>>,
 }
@@ -26,17 +27,14 @@ impl SledShelf {
         }
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         fs::File::create(&marker)?;
-        let inspected = inspect(Self { folder: folder.to_owned(), database: RwLock::new(None) });
+        let inspected =
+            inspect(Self { slots: Slots(folder.to_owned()), database: RwLock::new(None) });
         fs::remove_file(marker)?;
         Ok(inspected)
     }
 
     fn index(&self) -> PathBuf {
-        self.folder.join("index")
-    }
-
-    fn slot(&self, slot: Slot) -> PathBuf {
-        self.folder.join(if slot == Slot::Newer { "checkpoint" } else { "checkpoint.old" })
+        self.slots.0.join("index")
     }
 
     fn with<T>(&self, act: impl FnOnce(&sled::Db) -> io::Result<T>) -> io::Result<T> {
@@ -88,20 +86,19 @@ impl Shelf for SledShelf {
 
     fn clear(&self) -> io::Result<()> {
         self.close();
-        unless_missing(fs::remove_dir_all(self.index()))
+        unless_missing(fs::remove_dir_all(self.index()))?;
+        self.slots.drop_landmarks()
     }
 
     fn push_checkpoint(&self, bytes: &[u8]) -> io::Result<()> {
-        unless_missing(fs::rename(self.slot(Slot::Newer), self.slot(Slot::Older)))?;
-        fs::write(self.slot(Slot::Newer), bytes)
+        self.slots.push(bytes)
+    }
+
+    fn put_landmark(&self, index: u64, bytes: &[u8]) -> io::Result<()> {
+        self.slots.put_landmark(index, bytes)
     }
 
     fn checkpoint(&self, slot: Slot) -> io::Result<Vec<u8>> {
-        fs::read(self.slot(slot))
+        self.slots.read(slot)
     }
-}
-
-fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    result
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

@@ -17,7 +17,8 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::Call;
-use crate::replica::History;
+use crate::leader::Errand;
+use crate::replica::{History, View};
 use crate::service::{Controller, Unavailable, World};
 
 /// The programs that run at once, and the mails that may be between two tries.
@@ -36,15 +37,15 @@ impl<W: World> Controller<W> {
             if let Ok(office) = self.office() {
                 select! {
                     biased;
-                    () = office.mailed.closed() => {}
-                    () = self.make_rounds(&office.mailed) => {}
+                    () = office.errands.closed() => {}
+                    () = self.make_rounds(&office.errands) => {}
                 }
             }
             sleep(LEAD_CHECK).await;
         }
     }
 
-    async fn make_rounds(&self, leader: &mpsc::Sender<MailHandled>) {
+    async fn make_rounds(&self, leader: &mpsc::Sender<Errand>) {
         let mails = stream::unfold(0, |after| async move {
             let mail = self.replica.when(|state| state.outbox().first_after(after)).await;
             Some((mail, mail.serial))
@@ -52,7 +53,9 @@ impl<W: World> Controller<W> {
         let turns = &Semaphore::new(RUNNING);
         let handle = |mail: MailDue| async move {
             if let Ok(delivered) = self.deliver(mail, turns).await {
-                let _ = leader.send(MailHandled { serial: mail.serial, delivered }).await;
+                let _ = leader
+                    .send(Errand::Mailed(MailHandled { serial: mail.serial, delivered }))
+                    .await;
             }
         };
         mails.for_each_concurrent(IN_HAND, handle).await;
@@ -78,7 +81,7 @@ impl<W: World> Controller<W> {
 
     /// `None` if there is no longer a mailer, or no address.
     async fn call_for(&self, mail: MailDue) -> Result<Option<Call>, Unavailable> {
-        let (state, history) = self.replica.view();
+        let View { state, history, .. } = self.replica.view();
         if state.outbox().waiting() >= MAILS_WAITING {
             warn!("{MAILS_WAITING} mails are waiting, so new ones are dropped");
         }

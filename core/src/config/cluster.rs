@@ -31,6 +31,7 @@ pub fn defaults() -> Config {
         max_array_size: 1001,
         backfill: true,
         submit_filter_timeout_s: 5,
+        head_interval_s: 3600,
         priorities: Some(sharing::default_priorities()),
         privacy: Some(Privacy::default()),
         hooks: Some(Hooks::default()),

@@ -1,19 +1,25 @@
-//! The keys for the programs that the controllers run, which `cluster.rs` lists with the rest.
+//! The keys for what the controllers do for a site unasked, which `cluster.rs` lists with the rest.
 
 use muster_proto::v1::Config;
 
 use super::key::{Fault, Key, key, put};
-use super::value::{joined, program, whole};
-use crate::syntax::Expected;
+use super::value::{is_unlimited, joined, positive, program, whole};
+use crate::syntax::{Expected, duration};
 
 /// A command gives each of its tries 15 s, so it would never hear of a longer wait.
 const LONGEST_FILTER_S: u32 = 10;
 const LONGEST_DOMAIN: usize = 253;
 
 pub const KEYS: &[Key<Config>] = &[
+    key("HeadInterval", |c: &mut Config, v| put(&mut c.head_interval_s, positive(v)))
+        .shown(|c| Some(format!("{} sec", c.head_interval_s))),
+    key("HeadProgram", |c: &mut Config, v| put(&mut c.head_program, program(v)))
+        .shown(|c| joined([c.head_program.clone()])),
     key("MailDomain", mail_domain).shown(|c| joined([c.mail_domain.clone()])),
     key("MailProg", |c: &mut Config, v| put(&mut c.mail_program, program(v)))
         .shown(|c| joined([c.mail_program.clone()])),
+    key("ScriptRetention", script_retention)
+        .shown(|c| Some(c.script_retention_s.map_or("UNLIMITED".into(), duration::padded))),
     key("SubmitFilter", |c: &mut Config, v| put(&mut c.submit_filter, program(v)))
         .shown(|c| joined([c.submit_filter.clone()])),
     key("SubmitFilterTimeout", filter_timeout)
@@ -24,6 +30,16 @@ fn mail_domain(config: &mut Config, text: &str) -> Result<(), Fault> {
     let is_sound = text.len() <= LONGEST_DOMAIN
         && text.chars().all(|c| c.is_alphanumeric() || ".-".contains(c));
     put(&mut config.mail_domain, is_sound.then(|| text.into()).ok_or(Expected("a domain name")))
+}
+
+/// A bare number is refused: as minutes, which is what it means elsewhere, it would erase too soon.
+fn script_retention(config: &mut Config, text: &str) -> Result<(), Fault> {
+    let seconds = match text {
+        _ if is_unlimited(text) => Ok(None),
+        _ if text.contains([':', '-']) => duration::parse_seconds(text).map(Some),
+        _ => Err(Expected("DAYS-HOURS such as 90-0, HOURS:MINUTES:SECONDS or UNLIMITED")),
+    };
+    put(&mut config.script_retention_s, seconds)
 }
 
 fn filter_timeout(config: &mut Config, text: &str) -> Result<(), Fault> {

@@ -28,7 +28,7 @@ pub fn limit(text: &str) -> Result<Option<u32>, Expected> {
     if is_unlimited(text) { Ok(None) } else { whole(text).map(Some) }
 }
 
-fn is_unlimited(text: &str) -> bool {
+pub fn is_unlimited(text: &str) -> bool {
     is_any(text, &["UNLIMITED", "INFINITE", "-1"])
 }
 

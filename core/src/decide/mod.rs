@@ -9,6 +9,7 @@ mod depend;
 mod directory;
 mod due;
 mod ending;
+mod erase;
 mod nodes;
 mod past;
 mod requeue;
@@ -23,8 +24,9 @@ mod verdict;
 pub(crate) use control::signal_job;
 pub use due::due;
 pub use ending::ended;
+pub use erase::{expire, in_use};
 pub use nodes::{register, restore, silence, trouble};
-pub use past::{Past, Recall};
+pub use past::{Holder, Past, Recall};
 pub use steps::abandon;
 pub use update::change;
 
@@ -75,6 +77,7 @@ pub fn command(
         Action::Requeue(request) => requeue::requeue(asking, request),
         Action::UpdateJobs(request) => update::update(asking, request),
         Action::EditDirectory(edits) => directory::edit(asking, edits),
+        Action::Erase(request) => erase::erase(asking, request),
         Action::Amend(request) => configure::amend(state, &request),
         Action::Reserve(request) => reserve::reserve(state, request),
         Action::Unreserve(name) => reserve::unreserve(state, name),

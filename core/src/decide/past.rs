@@ -4,14 +4,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use muster_proto::v1::Erase;
 use muster_proto::v1::command::Action;
+use muster_proto::v1::erase::Whose;
 use muster_proto::v1::job_change::Field;
 
 use crate::filter::Filter;
 use crate::state::{Job, State, Tally};
 use crate::syntax::dependency;
 use crate::tasks::TaskSet;
-use crate::units::JobId;
+use crate::units::{AttachmentName, JobId, Uid};
 
 /// What to look up in the history.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -19,7 +21,16 @@ pub struct Recall {
     pub jobs: BTreeSet<JobId>,
     /// The jobs that hold these tasks of each array, or with `None` any of its tasks.
     pub tasks: BTreeMap<JobId, Option<TaskSet>>,
-    revivals: u64,
+    /// Whose attachments are wanted.
+    pub secrets: Option<Holder>,
+    revision: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holder {
+    /// With every attempt and, of an array, every task.
+    Job(JobId),
+    User(Uid),
 }
 
 #[derive(Clone, Default)]
@@ -29,6 +40,10 @@ pub struct Past {
     pub jobs: BTreeMap<JobId, Arc<Job>>,
     /// Of the arrays that those belong to, if they are over.
     pub tallies: BTreeMap<JobId, Tally>,
+    /// Those of them that have lost a part of their payload.
+    pub erased: BTreeSet<JobId>,
+    /// The attachments that are still kept: all, or more than one command erases.
+    pub secrets: BTreeSet<AttachmentName>,
 }
 
 impl Recall {
@@ -58,12 +73,21 @@ impl Recall {
                 }
             }
         }
-        recall.revivals = if recall.is_empty() { 0 } else { state.revivals() };
+        if let Action::Erase(Erase { whose: Some(whose) }) = action {
+            recall.secrets = match whose {
+                Whose::Job(id) => Some(JobId(*id)).filter(has_left).map(Holder::Job),
+                Whose::User(user) => Some(Holder::User(Uid(user.uid))),
+            };
+            if let Some(Holder::Job(id)) = recall.secrets {
+                recall.jobs.insert(id);
+            }
+        }
+        recall.revision = if recall.is_empty() { 0 } else { state.history_revision() };
         recall
     }
 
     pub fn is_empty(&self) -> bool {
-        self.jobs.is_empty() && self.tasks.is_empty()
+        self.jobs.is_empty() && self.tasks.is_empty() && self.secrets.is_none()
     }
 }
 

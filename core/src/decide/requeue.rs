@@ -64,6 +64,9 @@ impl Revival<'_> {
     /// The job has to be one that could be submitted today.
     fn revive(&mut self, job: &Job) -> Result<Kind, Code> {
         let Asking { state, past, .. } = self.asking;
+        if past.erased.contains(&job.id()) {
+            return Err(Code::Erased);
+        }
         let mut spec = (*job.spec).clone();
         let tasks = self.tasks + u64::from(job.task_count());
         let admitted = submit::has_room(state, tasks)

@@ -75,7 +75,7 @@ pub(super) fn check_payload(payload: &Payload) -> Result<(), Refusal> {
     ])
 }
 
-fn check(sizes: &[(&str, usize, usize)]) -> Result<(), Refusal> {
+pub(super) fn check(sizes: &[(&str, usize, usize)]) -> Result<(), Refusal> {
     match sizes.iter().find(|(_, size, limit)| size > limit) {
         Some((what, size, limit)) => Err(refuse_with(
             Code::TooLarge,

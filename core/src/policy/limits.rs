@@ -120,7 +120,40 @@ pub struct Rule<'a> {
     pub source: Source<'a>,
 }
 
+/// A limit that a job would break, with what the job and others count for in the limit's own unit.
+#[derive(Clone, Copy)]
+pub struct Excess<'a> {
+    pub rule: Rule<'a>,
+    pub own: u128,
+    pub others: u128,
+}
+
 impl Rule<'_> {
+    /// The jobs that it counts together with this one. `None` if it is on each job alone.
+    pub fn scope(&self, owner: Uid, spec: &JobSpec) -> Option<Scope> {
+        Some(match (self.source, self.row.1) {
+            (_, Over::Job) => return None,
+            (Source::Association(it), Over::Group) => Scope::Association(it.id),
+            (Source::Association(_), _) => Scope::Association(spec.association),
+            (Source::Qos(qos), Over::Group) => Scope::Qos(qos.name.clone()),
+            (Source::Qos(qos), Over::User) => Scope::QosUser(qos.name.clone(), owner),
+            (Source::Qos(qos), Over::Account) => {
+                Scope::QosAccount(qos.name.clone(), spec.account.clone())
+            }
+        })
+    }
+
+    /// As `sacctmgr` takes it, such as `GrpTRES=cpu=4`.
+    pub fn setting(&self) -> String {
+        let name = format!("{:?}", self.row.0).replace("Tres", "TRES");
+        let is_per_user = matches!((self.source, self.row.1), (Source::Qos(_), Over::User));
+        let suffix = if is_per_user && !name.ends_with("User") { "PerUser" } else { "" };
+        match &*self.limit.tres {
+            "" => format!("{name}{suffix}={}", self.limit.value),
+            tres => format!("{name}{suffix}={tres}={}", self.limit.value),
+        }
+    }
+
     pub fn reason(&self) -> String {
         let &(_, over, _, for_cpus, pattern) = self.row;
         let (prefix, memory) = match self.source {
@@ -215,51 +248,44 @@ impl<'a> Limits<'a> {
             _ => {
                 self.denies
                     && rule.row.2 != Measure::Charged
-                    && self.is_broken(rule, bill, &nothing)
+                    && self.excess(*rule, bill, &nothing).is_some()
             }
         })
     }
 
     /// The limit that the job would break if it started now, beside `holdings`.
-    pub fn breach(&self, bill: &Bill, holdings: &Holdings) -> Option<Rule<'a>> {
-        self.rules.iter().copied().find(|rule| self.is_broken(rule, bill, holdings))
+    pub fn breach(&self, bill: &Bill, holdings: &Holdings) -> Option<Excess<'a>> {
+        self.rules.iter().find_map(|rule| self.excess(*rule, bill, holdings))
     }
 
     /// A job that takes none of something is not held up by a limit on it.
-    fn is_broken(&self, rule: &Rule, bill: &Bill, holdings: &Holdings) -> bool {
+    fn excess(&self, rule: Rule<'a>, bill: &Bill, holdings: &Holdings) -> Option<Excess<'a>> {
         let (tres, value) = (&*rule.limit.tres, u128::from(rule.limit.value));
-        let (own, held) = (bill.tres.get(tres), self.held(rule, holdings));
+        let (own, held) = (bill.tres.get(tres), self.held(&rule, holdings));
         let (now, minutes) = (self.state.now(), u128::from(self.spec.time_limit_minutes()));
-        let is_overdrawn = |charged: u128| {
+        let over_time = |charged: u128| {
             let own = bill.rate().get(tres).saturating_mul(minutes * MINUTE_MS);
-            let others =
-                charged.saturating_add(held.map_or(0, |held| held.committed(now).get(tres)));
-            own > 0 && own.saturating_add(others) > value * MILLION * MINUTE_MS
+            let committed = held.map_or(0, |held| held.committed(now).get(tres));
+            (own, charged.saturating_add(committed), MILLION * MINUTE_MS)
         };
-        match rule.row.2 {
-            Measure::Submitted => false,
-            Measure::Running => {
-                own > 0 && own + held.map_or(0, |held| held.running.get(tres)) > value
-            }
-            Measure::PerNode => bill.per_node.get(tres) > value,
-            Measure::Least => own < value,
-            Measure::Minutes => own * minutes > value,
-            Measure::Committed => is_overdrawn(0),
-            Measure::Charged => is_overdrawn(self.charged(rule.source, tres)),
-        }
+        let (own, others, unit) = match rule.row.2 {
+            Measure::Submitted => return None,
+            Measure::Least => return (own < value).then_some(Excess { rule, own, others: 0 }),
+            Measure::Running => (own, held.map_or(0, |held| held.running.get(tres)), 1),
+            Measure::PerNode => (bill.per_node.get(tres), 0, 1),
+            Measure::Minutes => (own * minutes, 0, 1),
+            Measure::Committed => over_time(0),
+            Measure::Charged => over_time(self.charged(rule.source, tres)),
+        };
+        (own > 0 && own.saturating_add(others) > value * unit).then(|| Excess {
+            rule,
+            own: own.div_ceil(unit),
+            others: others.div_ceil(unit),
+        })
     }
 
     fn held<'h>(&self, rule: &Rule, holdings: &'h Holdings) -> Option<&'h Held> {
-        holdings.get(&match (rule.source, rule.row.1) {
-            (_, Over::Job) => return None,
-            (Source::Association(it), Over::Group) => Scope::Association(it.id),
-            (Source::Association(_), _) => Scope::Association(self.spec.association),
-            (Source::Qos(qos), Over::Group) => Scope::Qos(qos.name.clone()),
-            (Source::Qos(qos), Over::User) => Scope::QosUser(qos.name.clone(), self.owner),
-            (Source::Qos(qos), Over::Account) => {
-                Scope::QosAccount(qos.name.clone(), self.spec.account.clone())
-            }
-        })
+        holdings.get(&rule.scope(self.owner, self.spec)?)
     }
 
     fn charged(&self, source: Source, tres: &str) -> u128 {

@@ -56,17 +56,24 @@ pub fn is_hopeless(state: &State, job: &Job) -> bool {
 /// What the job still waits for, as Slurm shows it.
 pub fn describe(state: &State, job: &Job) -> String {
     let Some(dependency) = &job.dependency else { return String::new() };
-    let mut left = Vec::new();
-    for condition in &dependency.conditions {
-        let text = || format(condition, state.array(JobId(condition.job)).is_some());
-        match judge(state, job, first_task(job), condition) {
-            Verdict::Met(time) if time <= state.now() && dependency.any => return String::new(),
-            Verdict::Met(time) if time <= state.now() => {}
-            Verdict::Met(_) | Verdict::Open => left.push(text() + "(unfulfilled)"),
-            Verdict::Failed => left.push(text() + "(failed)"),
-        }
+    let left = Vec::from_iter(unmet(state, job).map(|(condition, has_failed)| {
+        let text = format(condition, state.array(JobId(condition.job)).is_some());
+        text + if has_failed { "(failed)" } else { "(unfulfilled)" }
+    }));
+    match dependency.any {
+        true if left.len() < dependency.conditions.len() => String::new(),
+        true => left.join("?"),
+        false => left.join(","),
     }
-    left.join(if dependency.any { "?" } else { "," })
+}
+
+/// The conditions that are not yet met, each with whether it never can be.
+pub fn unmet<'a>(state: &'a State, job: &'a Job) -> impl Iterator<Item = (&'a Condition, bool)> {
+    let conditions = job.dependency.iter().flat_map(|dependency| &dependency.conditions);
+    conditions.filter_map(|condition| match judge(state, job, first_task(job), condition) {
+        Verdict::Met(time) if time <= state.now() => None,
+        verdict => Some((condition, verdict == Verdict::Failed)),
+    })
 }
 
 /// Whether the job's tasks may stand differently from one another.

@@ -22,12 +22,12 @@ mod step;
 mod topology;
 mod wait;
 
-pub use demand::Demand;
+pub use demand::{Demand, Memory};
 pub use obstacle::{Obstacle, obstacle};
 pub use offer::Portion;
 pub use pass::Pass;
 pub use permit::{Permit, Veto};
-pub use place::{could_hold, fits_idle, place};
+pub use place::{candidates, could_hold, fits_idle, place};
 pub use plan::{Forecasts, Plan, SLACK};
 pub use queue::{Group, Queue, Rank, Turn};
 pub use step::place_step;

@@ -3,13 +3,13 @@
 use super::{Demand, Portion};
 use crate::policy::billing::Bill;
 use crate::policy::entitlement::{Bar, bar};
-use crate::policy::limits::{Limits, Rule};
+use crate::policy::limits::{Excess, Limits};
 use crate::state::{Holdings, Job, Partition, State};
 
 #[derive(Clone, Copy)]
 pub enum Veto<'a> {
     Bar(Bar),
-    Limit(Rule<'a>),
+    Limit(Excess<'a>),
 }
 
 pub struct Permit<'a> {
@@ -63,6 +63,6 @@ impl<'a> Permit<'a> {
 
     fn check(&self, bill: impl FnOnce() -> Bill) -> Result<(), Veto<'a>> {
         let breach = self.has_limits().then(|| self.limits.breach(&bill(), self.holdings));
-        breach.flatten().map_or(Ok(()), |rule| Err(Veto::Limit(rule)))
+        breach.flatten().map_or(Ok(()), |excess| Err(Veto::Limit(excess)))
     }
 }

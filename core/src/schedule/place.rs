@@ -42,7 +42,7 @@ pub fn fits_idle(
 }
 
 /// The nodes that the job might be placed on, once they have room.
-pub(super) fn candidates(demand: &Demand, partition: &Partition, state: &State) -> Vec<NodeIndex> {
+pub fn candidates(demand: &Demand, partition: &Partition, state: &State) -> Vec<NodeIndex> {
     let is_required = |node| demand.required.binary_search(&node).is_ok();
     let needs_no_others = demand.max_nodes as usize <= demand.required.len();
     if needs_no_others

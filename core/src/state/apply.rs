@@ -73,7 +73,7 @@ impl State {
         self.facts.replies.grow_older(self.facts.now);
     }
 
-    fn remember(&mut self, request: &Request) -> Option<()> {
+    pub(super) fn remember(&mut self, request: &Request) -> Option<()> {
         let caller = Uid(request.caller.as_ref()?.user.as_ref()?.uid);
         self.facts.replies.insert(
             caller,
@@ -83,7 +83,7 @@ impl State {
         Some(())
     }
 
-    fn fold(&mut self, event: &Kind) -> Result<Option<Job>> {
+    pub(super) fn fold(&mut self, event: &Kind) -> Result<Option<Job>> {
         match event {
             Kind::Founded(founded) if founded.format_version > FORMAT_VERSION => {
                 return Err(ApplyError::NewerFormat(founded.format_version));
@@ -168,6 +168,8 @@ impl State {
                 self.facts.outbox.add(*mail, array);
             }
             Kind::MailHandled(handled) => self.facts.outbox.remove(handled.serial),
+            Kind::RequestRefused(_) | Kind::PayloadRead(_) => {}
+            Kind::Erased(_) => self.facts.history_revision += 1,
             Kind::JobEnded(ended) => return self.end(ended).map(Some),
         }
         Ok(None)
@@ -194,6 +196,7 @@ impl State {
         };
         let run = self.run_mut(attempt)?;
         let id = id.filter(|id| *id == run.next_step()).ok_or(ApplyError::Illegal(attempt.job))?;
+        run.step_secrets.extend(step.payload.all());
         run.steps.insert(id, Arc::new(step));
         Ok(())
     }

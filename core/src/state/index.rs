@@ -17,6 +17,8 @@ use crate::units::JobId;
 
 #[derive(Clone, Default)]
 pub(super) struct Index {
+    /// If so, jobs are not filed, and nothing is summed for limits.
+    is_for_replay: bool,
     pub layout: Arc<Layout>,
     /// By node.
     pub usage: Vector<Usage>,
@@ -49,6 +51,7 @@ impl State {
             usage: config.nodes.iter().map(|_| Usage::default()).collect(),
             queues: config.partitions.iter().map(|_| Queue::default()).collect(),
             layout: Arc::new(Layout::new(config)),
+            is_for_replay: self.index.is_for_replay,
             ..Index::default()
         };
         self.index_reservations();
@@ -88,6 +91,9 @@ impl State {
             self.facts.jobs.insert(new.id(), new.clone());
             self.link(new);
             self.file(new);
+        }
+        if self.index.is_for_replay {
+            return;
         }
         let changed = old.into_iter().chain(new.as_deref());
         let others = changed.flat_map(|job| self.swayed_by(job));
@@ -135,6 +141,9 @@ impl State {
     }
 
     fn file(&mut self, job: &Job) {
+        if self.index.is_for_replay {
+            return;
+        }
         self.index.alarms.set(job.id(), alarm(self, job).map(|(time, _)| time));
         if !job.is_pending() {
             return;
@@ -170,6 +179,9 @@ impl State {
     }
 
     fn on_holdings(&mut self, job: &Job, change: fn(&mut Holdings, Vec<Scope>, &Held)) {
+        if self.index.is_for_replay {
+            return;
+        }
         let scopes = self.scopes(job.uid(), &job.spec, job.partitions());
         let held = match job.running() {
             _ if scopes.is_empty() => return,
@@ -185,6 +197,10 @@ impl State {
 }
 
 impl Index {
+    pub fn for_replay() -> Self {
+        Self { is_for_replay: true, ..Self::default() }
+    }
+
     fn on_resources(
         &mut self,
         job: &Job,

@@ -46,6 +46,8 @@ pub enum Phase {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct End {
+    /// How many attempts of any job had ended before it.
+    pub serial: u64,
     pub state: JobState,
     pub at: Time,
     pub run: Option<Run>,
@@ -140,6 +142,12 @@ impl Job {
             .map_or(&self.spec.partitions, |run| std::slice::from_ref(&run.allocation.partition))
     }
 
+    /// The attachments of its own payload and of its steps'.
+    pub fn secrets(&self) -> impl Iterator<Item = AttachmentName> {
+        let of_steps = self.run().into_iter().flat_map(|run| &run.step_secrets).copied();
+        self.payload.all().into_iter().chain(of_steps)
+    }
+
     /// The jobs and arrays that it waits for.
     pub fn awaited(&self) -> impl Iterator<Item = JobId> {
         let conditions = self.dependency.iter().flat_map(|dependency| &dependency.conditions);
@@ -151,6 +159,12 @@ impl Job {
         self.phase = Phase::Pending;
         let begin = self.spec.begin_ms.map_or(now, Time);
         self.eligible = (self.hold == Hold::None).then(|| now.max(begin));
+    }
+}
+
+impl PayloadNames {
+    pub fn all(self) -> [AttachmentName; 3] {
+        [self.script, self.environment, self.invocation]
     }
 }
 

@@ -47,7 +47,7 @@ impl State {
         } else {
             self.facts.tallies.remove(&attempt.job);
         }
-        self.facts.revivals += 1;
+        self.facts.history_revision += 1;
         job.wait(self.now());
         self.replace(None, Some(job));
         Ok(())
@@ -168,7 +168,9 @@ impl State {
         if next.is_none() {
             self.count(&old, |tally, tasks| tally.end(tasks, ended.state(), at));
         }
+        self.facts.endings += 1;
         let end = End {
+            serial: self.facts.endings - 1,
             state: ended.state(),
             at,
             run: old.running().cloned(),

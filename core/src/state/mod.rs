@@ -6,6 +6,7 @@ mod apply;
 mod edits;
 mod holdings;
 mod index;
+mod invariants;
 mod job;
 mod jobs;
 mod kin;
@@ -21,6 +22,7 @@ mod usage;
 
 pub use apply::{ApplyError, FORMAT_VERSION};
 pub use holdings::{Held, Holdings, Scope};
+pub use invariants::Breach;
 pub use job::{End, Job, Part, PayloadNames, Phase};
 pub use kin::Kin;
 pub use layout::{Layout, NodeIndex, Partition};
@@ -29,6 +31,7 @@ pub use load::{Load, gpu_groups};
 pub use meters::{Meters, Payer, rate};
 pub use run::{Preemption, Progress, Run, Step};
 pub use tally::{Fate, Tally};
+pub(crate) use timers::Timers;
 pub use usage::Usage;
 
 use std::collections::BTreeSet;
@@ -59,8 +62,11 @@ pub struct Facts {
     /// Pending and running jobs. Those that end leave for the history.
     jobs: OrdMap<JobId, Arc<Job>>,
     tallies: OrdMap<JobId, Tally>,
-    /// How often a job has come back from the history. What was read there holds while this stands.
-    revivals: u64,
+    /// How many attempts have left for the history.
+    endings: u64,
+    /// Rises when a job comes back from the history, and with an erasure. What was read there holds
+    /// while this stands.
+    history_revision: u64,
     reservations: OrdMap<String, Arc<Reservation>>,
     /// The first and the last id that were given out.
     issued: Option<(JobId, JobId)>,
@@ -94,6 +100,14 @@ impl From<Facts> for State {
 }
 
 impl State {
+    /// A state that folds events to the same facts several times faster, since it keeps no queue and
+    /// no sums for limits. Nothing may be decided or shown from it until it is made anew from its facts.
+    pub fn for_replay(facts: Facts) -> Self {
+        let mut state = Self { facts, index: Index::for_replay() };
+        state.reindex();
+        state
+    }
+
     pub fn facts(&self) -> &Facts {
         &self.facts
     }
@@ -206,8 +220,17 @@ impl State {
         &self.facts.outbox
     }
 
-    pub fn revivals(&self) -> u64 {
-        self.facts.revivals
+    pub fn history_revision(&self) -> u64 {
+        self.facts.history_revision
+    }
+
+    pub fn endings(&self) -> u64 {
+        self.facts.endings
+    }
+
+    /// Whether it is live, or had ended by this state. A history may be ahead of it.
+    pub fn has_seen(&self, job: &Job) -> bool {
+        job.end().is_none_or(|end| end.serial < self.facts.endings)
     }
 
     /// The jobs that last only as long as somebody watches them.
@@ -235,9 +258,16 @@ impl State {
 
     /// When the passing of time next changes something.
     pub fn next_deadline(&self) -> Option<Time> {
+        [self.next_release(), self.index.alarms.next(), self.next_decay()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// When a job's time to begin next comes, or a reservation ends.
+    pub(crate) fn next_release(&self) -> Option<Time> {
         let ends = self.reservations().map(|reservation| Time(reservation.end_ms));
-        let timers = [self.index.postponed.next(), self.index.alarms.next(), self.next_decay()];
-        ends.chain(timers.into_iter().flatten()).min()
+        ends.chain(self.index.postponed.next()).min()
     }
 
     pub(crate) fn next_decay(&self) -> Option<Time> {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
 use muster_proto::v1::{
     Allocation, JobState, Outcome, Share, Signal, StepShare, StepSpec, StepView, Stop, Totals,
 };
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::PayloadNames;
 use crate::syntax::hostlist;
-use crate::units::{JobId, StepId, Time};
+use crate::units::{AttachmentName, JobId, StepId, Time};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
@@ -21,6 +21,8 @@ pub struct Run {
     pub progress: Progress,
     pub steps: OrdMap<StepId, Arc<Step>>,
     pub past_steps: OrdMap<StepId, Arc<StepView>>,
+    /// The attachments of all its steps.
+    pub step_secrets: OrdSet<AttachmentName>,
     /// The highest exit code and signal among its past steps.
     pub derived_exit: (u32, u32),
     pub suspension: Suspension,
@@ -85,6 +87,7 @@ impl Run {
             progress: Progress::default(),
             steps,
             past_steps,
+            step_secrets: OrdSet::new(),
             derived_exit: (0, 0),
             suspension: Suspension::default(),
             amendments: 0,

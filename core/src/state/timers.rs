@@ -5,7 +5,7 @@ use imbl::{OrdMap, OrdSet};
 use crate::units::{JobId, Time};
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Timers {
+pub(crate) struct Timers {
     by_job: OrdMap<JobId, Time>,
     by_time: OrdSet<(Time, JobId)>,
 }

@@ -19,6 +19,10 @@ pub fn parse_limit(text: &str) -> Result<Minutes, Expected> {
     minutes.map(Minutes).filter(|&limit| limit != Minutes::UNLIMITED).ok_or(FORMS)
 }
 
+pub fn parse_seconds(text: &str) -> Result<u64, Expected> {
+    seconds(text).ok_or(FORMS)
+}
+
 fn seconds(text: &str) -> Option<u64> {
     let (days, clock) =
         text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));

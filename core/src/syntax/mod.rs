@@ -44,3 +44,8 @@ pub(crate) fn without_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str>
     let (head, rest) = text.split_at_checked(prefix.len())?;
     head.eq_ignore_ascii_case(prefix).then_some(rest)
 }
+
+/// Such as `1 node` and `2 nodes`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -27,6 +27,12 @@ pub fn parse(text: &str) -> Result<u32, Expected> {
         .ok_or(Expected("a signal's name, or a number from 1 to 64"))
 }
 
+/// Such as `SIGUSR1`.
+pub fn format(number: u32) -> String {
+    let name = number.checked_sub(1).and_then(|place| NAMES.get(place as usize));
+    name.map_or(format!("signal {number}"), |name| format!("SIG{name}"))
+}
+
 /// The value of `--signal`: `[B:]SIGNAL[@SECONDS]`. With `B:` it is for the script, and otherwise the steps.
 pub fn parse_warning(text: &str) -> Result<Warning, Expected> {
     let forms = Expected("[B:]SIGNAL[@SECONDS], with up to 65535 seconds");

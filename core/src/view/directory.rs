@@ -2,56 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_proto::v1::{self, Association, Reservation, ShareView, User};
+use muster_proto::v1::{self, Association, ShareView};
 
-use crate::access::{Act, permit};
+use super::Sight;
 use crate::directory::ROOT;
 use crate::policy::fair_tree::fair_tree;
-use crate::state::{Job, Payer, State, rate};
+use crate::state::{Job, Payer, rate};
 use crate::tres::{BILLION, MILLION, MINUTE_MS, Tres};
 use crate::units::Time;
 
-/// What `PrivateData` leaves one user.
-pub struct Sight<'a> {
-    state: &'a State,
-    user: &'a User,
-    hidden: v1::Privacy,
-}
-
-impl<'a> Sight<'a> {
-    pub fn new(state: &'a State, user: &'a User) -> Self {
-        let hidden =
-            state.config().privacy.filter(|_| permit(state, user, Act::SeePrivate, None).is_err());
-        Self { state, user, hidden: hidden.unwrap_or_default() }
-    }
-
-    pub fn sees_job(&self, job: &Job) -> bool {
-        !self.hidden.jobs || permit(self.state, self.user, Act::SeePrivate, Some(job)).is_ok()
-    }
-
-    /// Whether they may see what someone has used of an account.
-    pub fn sees_usage(&self, account: &str, user: &str) -> bool {
-        let name = &self.user.name;
-        !self.hidden.usage || name == user || self.state.directory().coordinates(name, account)
-    }
-
-    pub fn reservations(&self) -> Vec<Reservation> {
-        let (directory, name) = (self.state.directory(), &self.user.name);
-        let is_member = |account: &String| directory.find(account, name, "").is_some();
-        let is_theirs =
-            |it: &&Reservation| it.users.contains(name) || it.accounts.iter().any(is_member);
-        self.state
-            .reservations()
-            .filter(|it| !self.hidden.reservations || is_theirs(it))
-            .cloned()
-            .collect()
-    }
-
+impl Sight<'_> {
     /// Their own associations, those that they coordinate, and the accounts above them.
     fn own(&self) -> BTreeSet<u32> {
         let (directory, name) = (self.state.directory(), &self.user.name);
-        let is_theirs =
-            |it: &&Association| it.user == *name || directory.coordinates(name, &it.account);
+        let is_theirs = |it: &&Association| it.user == *name || self.coordinates(&it.account);
         let theirs = directory.associations().filter(is_theirs).chain(directory.own(ROOT));
         theirs.flat_map(|it| directory.lineage(it)).map(|it| it.id).collect()
     }

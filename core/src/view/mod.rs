@@ -1,11 +1,14 @@
 //! What readers are shown. Reasons and priorities are worked out here, when read, and never stored.
 
 mod directory;
+mod explain;
 mod reason;
+mod sight;
+mod smaller;
 mod trial;
 mod window;
 
-pub use directory::Sight;
+pub use sight::Sight;
 pub use trial::trial;
 pub use window::Window;
 
@@ -18,9 +21,9 @@ use muster_proto::v1::{
 use crate::policy::billing::Bill;
 use crate::policy::priority;
 use crate::schedule::reserved::is_maintenance;
-use crate::schedule::{Demand, Forecasts, Wait, dependency, wait};
+use crate::schedule::{Demand, Forecasts, Plan, Wait, dependency, wait};
 use crate::state::{Job, NodeIndex, Run, State};
-use crate::units::{StepId, Time};
+use crate::units::{JobId, StepId, Time};
 use reason::Reasons;
 
 /// What the leader knows that is not in the log.
@@ -28,6 +31,32 @@ use reason::Reasons;
 pub struct Outlook {
     pub presence: Presence,
     pub forecasts: Forecasts,
+}
+
+impl Outlook {
+    /// For a moment of the past. Heartbeats are not logged, so a node responds from when it first spoke,
+    /// except while it is down for its silence.
+    pub fn assumed(state: &State) -> Self {
+        let heard = |name: &String| {
+            let has_spoken = state.node(name).is_some_and(|node| node.incarnation.is_some());
+            let responding = has_spoken && !state.outage(name).is_some_and(|it| it.silent);
+            (name.clone(), Heard { attending: responding, responding, vitals: None })
+        };
+        let presence = state.config().nodes.iter().map(|node| heard(&node.name)).collect();
+        Self { presence, ..Self::default() }
+    }
+
+    pub fn responds(&self, node: &str) -> bool {
+        self.presence.get(node).is_some_and(|heard| heard.responding)
+    }
+
+    /// With a fresh plan, which forecasts `also` however far back in line it is.
+    pub fn replanned(&self, state: &State, now: Time, also: Option<JobId>) -> Self {
+        let mut state = state.clone();
+        state.advance(now);
+        let forecasts = Plan::new(&state, |node| self.responds(node), also).forecasts;
+        Self { presence: self.presence.clone(), forecasts }
+    }
 }
 
 /// What the leader has heard from each node.

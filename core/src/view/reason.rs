@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use muster_proto::v1::partition_config::State as PartitionState;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{Hold, JobState, outcome};
+use muster_proto::v1::{Hold, JobState, Reservation, outcome};
 
 use super::Presence;
 use crate::policy::entitlement::Bar;
@@ -20,6 +20,45 @@ use crate::units::{JobId, Time};
 
 const NODES_UNAVAILABLE: &str =
     "Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions";
+
+/// What keeps a job out of a partition, other than the jobs that are on its nodes or ahead of it.
+pub(super) enum Barrier<'a> {
+    Closed(PartitionState),
+    Obstacle(Obstacle),
+    Veto(Veto<'a>),
+    Reserved(Option<&'a Reservation>),
+    /// With those that it requires, as a host list.
+    Unavailable(String),
+}
+
+impl Barrier<'_> {
+    fn reason(self, demand: &Demand) -> String {
+        let reason = match self {
+            Self::Closed(PartitionState::Down) => "PartitionDown",
+            Self::Closed(_) => "PartitionInactive",
+            Self::Obstacle(Obstacle::TimeLimit) => "PartitionTimeLimit",
+            Self::Obstacle(Obstacle::NodeLimit) => "PartitionNodeLimit",
+            Self::Obstacle(Obstacle::Size) if demand.constraint != Default::default() => {
+                "BadConstraints"
+            }
+            Self::Obstacle(Obstacle::Size) => "PartitionConfig",
+            Self::Obstacle(Obstacle::Licenses) => "Licenses",
+            Self::Veto(Veto::Limit(excess)) => return excess.rule.reason(),
+            Self::Veto(Veto::Bar(Bar::Account)) => "AccountNotAllowed",
+            Self::Veto(Veto::Bar(Bar::Qos)) => "QOSNotAllowed",
+            Self::Veto(Veto::Bar(Bar::MissingQos)) => "InvalidQOS",
+            Self::Reserved(Some(it)) if is_maintenance(it) => {
+                "ReqNodeNotAvail, Reserved for maintenance"
+            }
+            Self::Reserved(_) => "ReqNodeNotAvail, May be reserved for other job",
+            Self::Unavailable(none) if none.is_empty() => NODES_UNAVAILABLE,
+            Self::Unavailable(missing) => {
+                return format!("ReqNodeNotAvail, UnavailableNodes:{missing}");
+            }
+        };
+        reason.to_owned()
+    }
+}
 
 pub(super) struct Reasons<'a> {
     state: &'a State,
@@ -72,48 +111,43 @@ impl<'a> Reasons<'a> {
                     return "Resources".to_owned();
                 }
                 None => return "Priority".to_owned(),
-                Some(reason) => drop(first.get_or_insert(reason)),
+                Some(barrier) => drop(first.get_or_insert_with(|| barrier.reason(&demand))),
             }
         }
         first.unwrap_or_default()
     }
 
-    /// What keeps the job out of a partition, other than the jobs that are on its nodes or ahead of it.
-    fn barred(&self, job: &Job, demand: &Demand, partition: &Partition) -> Option<String> {
-        let reason = match (partition.config.state(), obstacle(demand, partition, self.state)) {
-            (PartitionState::Down, _) => "PartitionDown",
-            (PartitionState::Inactive, _) => "PartitionInactive",
-            (_, Some(Obstacle::TimeLimit)) => "PartitionTimeLimit",
-            (_, Some(Obstacle::NodeLimit)) => "PartitionNodeLimit",
-            (_, Some(Obstacle::Size)) if demand.constraint != Default::default() => {
-                "BadConstraints"
+    pub fn barred<'b>(
+        &self,
+        job: &'b Job,
+        demand: &Demand,
+        partition: &'b Partition,
+    ) -> Option<Barrier<'b>>
+    where
+        'a: 'b,
+    {
+        Some(match (partition.config.state(), obstacle(demand, partition, self.state)) {
+            (closed @ (PartitionState::Down | PartitionState::Inactive), _) => {
+                Barrier::Closed(closed)
             }
-            (_, Some(Obstacle::Size)) => "PartitionConfig",
-            _ if let Some(reason) = self.veto(job, demand, partition) => return Some(reason),
-            _ if !has_licenses(self.state, demand) => "Licenses",
+            (_, Some(obstacle)) if obstacle != Obstacle::Licenses => Barrier::Obstacle(obstacle),
+            _ if let Some(veto) = self.veto(job, demand, partition) => Barrier::Veto(veto),
+            _ if !has_licenses(self.state, demand) => Barrier::Obstacle(Obstacle::Licenses),
             _ if self.has_nodes(demand, partition) => return None,
-            _ => return Some(self.missing_nodes(demand, partition)),
-        };
-        Some(reason.to_owned())
+            _ => self.missing_nodes(demand, partition),
+        })
     }
 
-    fn missing_nodes(&self, demand: &Demand, partition: &Partition) -> String {
+    fn missing_nodes(&self, demand: &Demand, partition: &Partition) -> Barrier<'a> {
         let (state, span) = (self.state, reserved::span(self.state, demand, self.now));
         let in_reach = |node| self.in_service(node) && is_within(state, demand, node);
         if fits_idle(demand, partition, state, in_reach) {
-            let mut barriers =
+            let barriers =
                 partition.nodes.iter().filter_map(|it| barrier(state, demand, *it, &span));
-            let why = match barriers.any(is_maintenance) {
-                true => "Reserved for maintenance",
-                false => "May be reserved for other job",
-            };
-            return format!("ReqNodeNotAvail, {why}");
+            return Barrier::Reserved(barriers.max_by_key(|it| is_maintenance(it)));
         }
         let missing = demand.required.iter().filter(|node| !self.in_service(**node));
-        match hostlist::fold(missing.map(|node| &state.layout().node(*node).name)) {
-            none if none.is_empty() => NODES_UNAVAILABLE.to_owned(),
-            missing => format!("ReqNodeNotAvail, UnavailableNodes:{missing}"),
-        }
+        Barrier::Unavailable(hostlist::fold(missing.map(|node| &state.layout().node(*node).name)))
     }
 
     fn first_in_line(&mut self, partition: &Partition, reservation: &str) -> Option<JobId> {
@@ -138,7 +172,10 @@ impl<'a> Reasons<'a> {
     }
 
     /// A limit on what the job asks for or, failing that, on what it would be given.
-    fn veto(&self, job: &Job, demand: &Demand, partition: &Partition) -> Option<String> {
+    fn veto<'b>(&self, job: &'b Job, demand: &Demand, partition: &'b Partition) -> Option<Veto<'b>>
+    where
+        'a: 'b,
+    {
         let (state, layout) = (self.state, self.state.layout());
         let place = |demand: &Demand| {
             let on = |room: &dyn Fn(NodeIndex) -> Load| {
@@ -147,14 +184,7 @@ impl<'a> Reasons<'a> {
             on(&|node| state.free(node)).or_else(|| on(&|node| layout.capacity(node).clone()))
         };
         let permit = Permit::new(state, job, demand, partition, state.holdings());
-        let placed =
-            permit.and_then(|it| if it.has_limits() { it.place(demand, place) } else { Ok(None) });
-        Some(match placed.err()? {
-            Veto::Limit(rule) => rule.reason(),
-            Veto::Bar(Bar::Account) => "AccountNotAllowed".to_owned(),
-            Veto::Bar(Bar::Qos) => "QOSNotAllowed".to_owned(),
-            Veto::Bar(Bar::MissingQos) => "InvalidQOS".to_owned(),
-        })
+        permit.and_then(|it| if it.has_limits() { it.place(demand, place) } else { Ok(None) }).err()
     }
 
     fn has_nodes(&self, demand: &Demand, partition: &Partition) -> bool {
@@ -163,7 +193,7 @@ impl<'a> Reasons<'a> {
         fits_idle(demand, partition, self.state, open)
     }
 
-    fn in_service(&self, node: NodeIndex) -> bool {
+    pub fn in_service(&self, node: NodeIndex) -> bool {
         let name = &self.state.layout().node(node).name;
         self.state.outage(name).is_none()
             && self.presence.get(name).is_some_and(|heard| heard.responding)

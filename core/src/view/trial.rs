@@ -6,7 +6,6 @@ use muster_proto::v1::{Event, JobView, Refusal, Transaction, User};
 use super::{Outlook, Steps, Viewer};
 use crate::decide::{self, Past};
 use crate::refusal::{Code, refuse};
-use crate::schedule::Plan;
 use crate::state::{PayloadNames, State};
 use crate::units::Time;
 
@@ -25,8 +24,7 @@ pub fn trial(
     let events = decision.events.into_iter().map(|kind| Event { kind: Some(kind) }).collect();
     let applied = state.transact(&Transaction { origin: None, events }).ok();
     let job = applied.and(state.job(id)).ok_or_else(|| refuse(Code::Malformed))?;
-    let responds = |node: &str| outlook.presence.get(node).is_some_and(|heard| heard.responding);
-    let forecast = Plan::new(&state, responds, Some(id)).forecasts.get(&id).cloned();
+    let forecast = outlook.replanned(&state, now, Some(id)).forecasts.get(&id).cloned();
     let forecast = Some(forecast.ok_or_else(|| refuse(Code::NodesUnavailable))?);
     Ok(JobView { forecast, ..Viewer::new(&state, outlook, now).job(job, Steps::None) })
 }

@@ -230,7 +230,7 @@ fn private_data_hides_the_jobs_and_accounts_of_others() {
     let job = world.submit("");
     let seen = [ROOT, OWNER, 9].map(|uid| {
         let user = user(uid);
-        let sight = muster_core::view::Sight::new(&world.state, &user);
+        let sight = muster_core::view::Sight::new(&world.state, &world.state, &user);
         (
             sight.sees_job(world.state.job(job).unwrap()),
             sight.directory().people.len(),

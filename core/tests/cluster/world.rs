@@ -154,7 +154,7 @@ impl World {
             self.ended.values().filter_map(|job| Some((job.family(), job.end()?.tally.clone()?)));
         let jobs =
             self.ended.values().filter(is_wanted).map(|job| (job.id(), Arc::new(job.clone())));
-        Past { jobs: jobs.collect(), tallies: tallies.collect(), recall }
+        Past { jobs: jobs.collect(), tallies: tallies.collect(), recall, ..Past::default() }
     }
 
     /// Applies events, fires what is due, and then starts all that can start in its order.

@@ -25,6 +25,9 @@ pub struct Credentials {
     identity: Identity,
     ca: String,
     proof: transport::Identity,
+    /// In DER, and in PEM.
+    pub(super) certificate: Vec<u8>,
+    pub(super) key: String,
 }
 
 impl Credentials {
@@ -32,12 +35,14 @@ impl Credentials {
         let path = folder.join(CERTIFICATE_FILE);
         let certificate = read(path.clone())?;
         let pem = x509_parser::pem::parse_x509_pem(certificate.as_bytes()).ok();
+        let der = pem.map(|(_, pem)| pem.contents).unwrap_or_default();
+        let key = read(folder.join(KEY_FILE))?;
         Ok(Self {
-            identity: pem
-                .and_then(|(_, pem)| Identity::from_der(&pem.contents))
-                .ok_or(Error::Nameless(path))?,
+            identity: Identity::from_der(&der).ok_or(Error::Nameless(path))?,
             ca: read(folder.join(CA_FILE))?,
-            proof: transport::Identity::from_pem(certificate, read(folder.join(KEY_FILE))?),
+            proof: transport::Identity::from_pem(certificate, &key),
+            certificate: der,
+            key,
         })
     }
 

@@ -3,10 +3,12 @@
 mod authority;
 mod credentials;
 mod identity;
+mod signature;
 
 pub use authority::Authority;
 pub use credentials::Credentials;
 pub use identity::{Identity, Role};
+pub use signature::Signature;
 
 use std::path::PathBuf;
 

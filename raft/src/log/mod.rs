@@ -5,6 +5,7 @@ mod members;
 mod status;
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,8 +25,13 @@ use crate::runtime::Types;
 use crate::store::{Acknowledger, LiveStore, Storage};
 use crate::watch::{Watched, Watcher};
 use crate::{
-    Error, Network, NotLeader, Position, Production, ProposeError, Record, Runtime, Store, timing,
+    Committed, Erasure, Error, Network, NotLeader, Packs, Position, Production, ProposeError,
+    Reader, Record, Runtime, Store, timing,
 };
+
+const ENTRIES_AT_ONCE: u64 = 1024;
+
+pub type Entries = Box<dyn Iterator<Item = io::Result<Committed>> + Send>;
 
 pub(crate) type Raft<R> = openraft::Raft<Types<R>, Acknowledger<R>>;
 
@@ -168,9 +174,40 @@ impl<R: Runtime> Log<R> {
         self.seen.changed().await.expect("this handle keeps the sender alive");
     }
 
-    /// An attachment of the entry at `index`. Fails with `NotFound` if that entry names no such
-    /// attachment.
-    pub async fn attachment(&self, index: u64, name: &[u8; 32]) -> io::Result<Bytes> {
+    /// The committed entries in a range, as far as this member has them. Iterating blocks.
+    pub fn entries(&self, mut wanted: Range<u64>) -> Entries {
+        let store = self.replica.store.clone();
+        wanted.end = wanted.end.min(store.committed.get().map_or(0, |index| index + 1));
+        let batches = std::iter::from_fn(move || {
+            // A caller may want only the first few, and those in memory are copied.
+            let some = wanted.start..wanted.end.min(wanted.start.saturating_add(ENTRIES_AT_ONCE));
+            let batch: Vec<_> = match store.read_here(some) {
+                Ok(entries) => entries.into_iter().map(|entry| Ok(entry.into())).collect(),
+                Err(error) => vec![Err(error.into())],
+            };
+            wanted.start =
+                if batch.first()?.is_ok() { wanted.start + batch.len() as u64 } else { wanted.end };
+            Some(batch)
+        });
+        Box::new(batches.flatten())
+    }
+
+    /// This member's own files, to be read afresh, once they record that `index` is committed and it
+    /// has been applied.
+    pub async fn files(&self, index: u64) -> Result<(Reader, Packs), Error> {
+        self.replica.has_applied(index).await;
+        self.replica.store.files::<R>(index).await
+    }
+
+    /// Removes attachments from this member's disk and memory. Others that copy those entries from
+    /// here get only their names.
+    pub async fn erase(&self, erasure: Erasure) -> Result<(), Error> {
+        self.replica.store.erase::<R>(erasure).await
+    }
+
+    /// An attachment of the entry at `index`, or `None` if it was erased. Fails with `NotFound` if that
+    /// entry names no such attachment.
+    pub async fn attachment(&self, index: u64, name: &[u8; 32]) -> io::Result<Option<Bytes>> {
         let found = self.replica.store.attachment::<R>(index, *name).await?;
         found.ok_or_else(|| {
             io::Error::new(io::ErrorKind::NotFound, format!("entry {index} has no such attachment"))

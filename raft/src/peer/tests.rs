@@ -11,10 +11,11 @@ use crate::tests::{cases, record};
 
 fn append() -> Append {
     let Payload { content, attached, .. } = record("a").into();
+    let attachments = attached.into_iter().flatten().collect();
     Append {
         vote: Some(Vote { term: 3, candidate: 1, elected: true }),
         previous: Some(EntryId { term: 2, index: 7 }),
-        entries: vec![SentEntry { term: 3, content, attachments: attached }],
+        entries: vec![SentEntry { term: 3, content, attachments, erased: Vec::new() }],
         committed: Some(EntryId { term: 2, index: 6 }),
     }
 }

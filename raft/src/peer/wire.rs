@@ -38,7 +38,8 @@ pub fn encode_append<R: Runtime>(request: AppendEntriesRequest<Types<R>>) -> pro
     let entry = |Entry { log_id, payload }| proto::SentEntry {
         term: log_id.leader_id.term,
         content: payload.content,
-        attachments: payload.attached,
+        erased: (0..).zip(&payload.attached).filter(|it| it.1.is_none()).map(|it| it.0).collect(),
+        attachments: payload.attached.into_iter().map(Option::unwrap_or_default).collect(),
     };
     proto::Append {
         vote: Some(encode_vote(&request.vote)),
@@ -77,7 +78,11 @@ fn decode_entry((sent, index): (proto::SentEntry, u64)) -> Result<Entry> {
     if sent.content.len() > MAX_CONTENT_BYTES || attached > MAX_ATTACHED_BYTES {
         return Err("an entry is too large");
     }
-    let payload = Payload { attached: sent.attachments, ..Payload::decode(sent.content)? };
+    let mut attached = Vec::from_iter(sent.attachments.into_iter().map(Some));
+    for place in sent.erased {
+        *attached.get_mut(place as usize).ok_or("an entry has no such attachment")? = None;
+    }
+    let payload = Payload { attached, ..Payload::decode(sent.content)? };
     if !payload.has_its_attachments() {
         return Err("an entry came without its attachments");
     }

@@ -81,7 +81,7 @@ impl Appender {
             entry.packed = Packed { pack: self.segment.number, offsets: Vec::new() };
             for (name, attached) in entry.payload.names().iter().zip(&entry.payload.attached) {
                 entry.packed.offsets.push(self.synced.pack + bytes.len() as u64);
-                pack::encode(name, attached, &mut bytes);
+                pack::encode(name, attached.as_deref(), &mut bytes);
             }
         }
         if !bytes.is_empty() {

@@ -16,7 +16,11 @@ pub fn segment_path(folder: &str, number: u64) -> String {
 }
 
 pub fn pack_path(number: u64) -> String {
-    format!("{ATTACHMENTS}/{number:010}.pack")
+    format!("{ATTACHMENTS}/{}", pack_name(number))
+}
+
+pub fn pack_name(number: u64) -> String {
+    format!("{number:010}.pack")
 }
 
 /// The highest number that a segment in the folder has.

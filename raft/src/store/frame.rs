@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use muster_proto::raft as proto;
 use prost::Message;
+use serde::{Deserialize, Serialize};
 
 use crate::entry::{self, Committed, Entry, Kind, Payload, Position, Vote};
 
@@ -112,7 +113,7 @@ impl Frame {
 }
 
 /// Where a frame starts.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Place {
     pub segment: u64,
     pub offset: u64,

@@ -1,6 +1,7 @@
 //! What is kept in memory about the whole of history. It grows by terms, memberships and stretches,
 //! not by entries.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use openraft::entry::RaftPayload;
@@ -15,7 +16,7 @@ use crate::{Access, Disk};
 const STRIDE_BYTES: u64 = 64 << 10;
 
 /// Where each term and each membership begins.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Outline {
     /// How many entries there are, which is also the index of the next.
     pub length: u64,
@@ -59,12 +60,20 @@ impl Outline {
 pub struct Marks {
     marks: Vec<(u64, Place)>,
     broken: bool,
+    /// The segments that may hold entries which were discarded.
+    pub cut_segments: BTreeSet<u64>,
+    /// Where the last synced frame starts.
+    pub last: Option<Place>,
 }
 
 impl Marks {
     pub fn note(&mut self, place: Place, frame: &Frame) {
+        self.last = Some(place);
         if let Some(cut) = frame.cut_from {
-            self.marks.truncate(self.marks.partition_point(|&(first, _)| first < cut));
+            let kept = self.marks.partition_point(|&(first, _)| first < cut);
+            let first = self.marks[..kept].last().map_or(1, |(_, mark)| mark.segment);
+            self.cut_segments.extend(first..=place.segment);
+            self.marks.truncate(kept);
             self.broken = true;
         }
         let Some(first) = frame.entries.first() else { return };
@@ -85,7 +94,7 @@ impl Marks {
 }
 
 pub struct Stretch {
-    place: Place,
+    pub place: Place,
     wanted: Range<u64>,
 }
 
@@ -95,11 +104,7 @@ impl Stretch {
         let size = segment.file.size()?;
         let (mut offset, mut entries) = (self.place.offset, Vec::new());
         while (entries.len() as u64) < self.wanted.end - self.wanted.start {
-            let damaged = |cause| segment.file.damaged(offset, cause);
-            let (payload, end) = segment
-                .read_frame(offset, size)?
-                .ok_or_else(|| damaged("a frame fails its checksum"))?;
-            let frame = Frame::decode(payload, segment.number).map_err(damaged)?;
+            let (frame, end) = segment.synced_frame(offset, size)?;
             entries.extend(
                 frame
                     .entries

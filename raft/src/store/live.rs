@@ -12,14 +12,15 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::appender::Appender;
-use super::files::{self, Handle};
+use super::erase::{Erasure, Sweep};
+use super::files::{self, Handle, LOG};
 use super::frame::Stored;
 use super::state::{Batch, Budget, Source, State, Ticket};
-use super::{Store, pack};
+use super::{Packs, Reader, Store, pack};
 use crate::entry::Vote;
 use crate::runtime::lend;
 use crate::watch::Watched;
-use crate::{Access, Disk, Error, Position, Runtime, lock, timing};
+use crate::{Access, Disk, Error, Position, Runtime, StoreError, lock, timing};
 
 #[derive(Default)]
 pub struct Progress {
@@ -234,11 +235,42 @@ impl LiveStore {
         Ok(self.read::<R>(index..index + 1).await?.pop().map(|entry| entry.position))
     }
 
+    /// As `read`, but it blocks.
+    pub fn read_here(&self, wanted: Range<u64>) -> Result<Vec<Stored>, Error> {
+        let source = self.state().find(wanted);
+        match source {
+            Source::Memory(entries) => Ok(entries),
+            Source::Disk(stretch) => stretch.read(&*self.disk).map_err(|error| self.failed(error)),
+        }
+    }
+
+    /// The files, once they say that the entry at `index` is committed.
+    pub async fn files<R: Runtime>(&self, index: u64) -> Result<(Reader, Packs), Error> {
+        self.until(|state| state.recorded >= Some(index)).await?;
+        let disk = self.disk.clone();
+        self.on_disk::<R, _>(move |_| Ok((Reader::on(disk.clone(), LOG)?, Packs::on(disk)))).await
+    }
+
+    pub async fn erase<R: Runtime>(&self, erasure: Erasure) -> Result<(), Error> {
+        let before = erasure.before;
+        self.until(|state| state.synced > before).await?;
+        let sweep = Sweep::new(&self.state(), erasure);
+        self.state().evict_below(before);
+        self.on_disk::<R, _>(move |disk| sweep.run(disk)).await
+    }
+
+    /// Waits for something that a sync brings about.
+    async fn until(&self, holds: impl Fn(&State) -> bool) -> Result<(), Error> {
+        self.progress.until(|now| now.stopped.is_some() || holds(&self.state())).await;
+        self.progress.get().stopped.clone().map_or(Ok(()), Err)
+    }
+
+    /// `None` if the entry has none of this name, and `Some(None)` if it was erased.
     pub async fn attachment<R: Runtime>(
         &self,
         index: u64,
         name: [u8; 32],
-    ) -> Result<Option<Bytes>, Error> {
+    ) -> Result<Option<Option<Bytes>>, Error> {
         let Some(entry) = self.read::<R>(index..index.saturating_add(1)).await?.pop() else {
             return Ok(None);
         };
@@ -254,20 +286,23 @@ impl LiveStore {
         self.on_disk::<R, _>(read).await.map(Some)
     }
 
-    /// Runs a read. One that finds damage stops the replica, whoever asked for it.
     async fn on_disk<R: Runtime, T: Send + 'static>(
         &self,
         read: impl FnOnce(&dyn Disk) -> files::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
         let disk = self.disk.clone();
-        R::blocking(move || read(&*disk)).await.map_err(Error::internal)?.map_err(|error| {
-            let fatal = error.needs_repair();
-            let error = Error::from(error);
-            if fatal {
-                self.stop(error.clone());
-            }
-            error
-        })
+        let read = R::blocking(move || read(&*disk)).await.map_err(Error::internal)?;
+        read.map_err(|error| self.failed(error))
+    }
+
+    /// A read that finds damage stops the replica, whoever asked for it.
+    fn failed(&self, error: StoreError) -> Error {
+        let fatal = error.needs_repair();
+        let error = Error::from(error);
+        if fatal {
+            self.stop(error.clone());
+        }
+        error
     }
 }
 

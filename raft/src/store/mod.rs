@@ -2,12 +2,14 @@
 //! gives the bytes.
 
 mod appender;
+mod erase;
 mod files;
 mod frame;
 mod index;
 mod live;
 mod pack;
 mod raft;
+mod reader;
 mod scan;
 mod segment;
 mod state;
@@ -24,12 +26,15 @@ use openraft::entry::RaftPayload;
 use prost::Message;
 
 use self::appender::{Appender, Ends};
+pub use self::erase::Erasure;
 use self::files::{ATTACHMENTS, Handle, LOG, Result, checksum};
+pub use self::frame::Place;
 use self::frame::{Frame, Stored};
 pub(crate) use self::live::LiveStore;
 pub(crate) use self::raft::{Acknowledger, Storage};
+pub use self::reader::{Packs, Reader};
 use self::scan::Scan;
-pub use self::scan::{Reader, TornTail};
+pub use self::scan::TornTail;
 use self::state::{Source, State};
 use crate::entry::{Membership, Payload};
 use crate::{Access, Disk, Position, StoreError};

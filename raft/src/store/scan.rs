@@ -5,10 +5,10 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::files::{self, LOG, Result};
+use super::files::{self, Result};
 use super::frame::{Frame, Place, Stored};
 use super::segment::{HEADER_BYTES, Segment};
-use crate::{Access, Committed, Directory, Disk, Position, StoreError};
+use crate::{Access, Disk, Position};
 
 /// The remains of a last frame that a crash cut short.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,8 +31,8 @@ impl fmt::Display for TornTail {
 }
 
 pub struct Scan {
-    disk: Arc<dyn Disk>,
-    folder: &'static str,
+    pub disk: Arc<dyn Disk>,
+    pub folder: &'static str,
     last_segment: u64,
     pub segment: Segment,
     size: u64,
@@ -71,9 +71,26 @@ impl Scan {
         };
         let damaged = |cause| self.segment.file.damaged(place.offset, cause);
         let frame = Frame::decode(payload, place.segment).map_err(damaged)?;
-        self.chain.follow(&frame).map_err(damaged)?;
+        self.chain.follow(place, &frame).map_err(damaged)?;
         (self.offset, self.sealed) = (end, frame.seal);
         Ok(Some((place, frame)))
+    }
+
+    /// Goes on from a committed entry, if the frame at `place` has it. If not, nothing changes.
+    pub fn resume(&mut self, place: Place, after: Position) -> Result<bool> {
+        let segment = Segment::open(&*self.disk, self.folder, place.segment, Access::Read)?;
+        let size = segment.file.size()?;
+        let (mut frame, end) = segment.synced_frame(place.offset, size)?;
+        let Some(nth) = frame.entries.iter().position(|entry| entry.position == after) else {
+            return Ok(false);
+        };
+        frame = Frame { entries: frame.entries.split_off(nth + 1), cut_from: None, ..frame };
+        let mut chain =
+            Chain { taken: Some(after), committed: Some(after.index), ..Chain::default() };
+        chain.follow(place, &frame).map_err(|cause| segment.file.damaged(place.offset, cause))?;
+        (self.segment, self.size, self.offset, self.sealed) = (segment, size, end, frame.seal);
+        self.chain = chain;
+        Ok(true)
     }
 
     fn enter_next_segment(&mut self) -> Result<()> {
@@ -126,28 +143,28 @@ impl Scan {
 pub struct Chain {
     /// The last entry that was taken out.
     taken: Option<Position>,
-    entries: VecDeque<Stored>,
+    entries: VecDeque<(Place, Stored)>,
     pub committed: Option<u64>,
 }
 
 impl Chain {
     pub fn head(&self) -> Option<Position> {
-        self.entries.back().map(|entry| entry.position).or(self.taken)
+        self.entries.back().map(|(_, entry)| entry.position).or(self.taken)
     }
 
-    pub fn take_committed(&mut self) -> Option<Stored> {
-        let entry =
-            self.entries.pop_front_if(|entry| Some(entry.position.index) <= self.committed)?;
+    pub fn take_committed(&mut self) -> Option<(Place, Stored)> {
+        let (place, entry) =
+            self.entries.pop_front_if(|(_, it)| Some(it.position.index) <= self.committed)?;
         self.taken = Some(entry.position);
-        Some(entry)
+        Some((place, entry))
     }
 
-    fn follow(&mut self, frame: &Frame) -> std::result::Result<(), &'static str> {
+    fn follow(&mut self, place: Place, frame: &Frame) -> std::result::Result<(), &'static str> {
         if let Some(cut) = frame.cut_from {
             if Some(cut) <= self.committed {
                 return Err("a frame discards committed entries");
             }
-            self.entries.retain(|entry| entry.position.index < cut);
+            self.entries.retain(|(_, entry)| entry.position.index < cut);
         }
         for entry in &frame.entries {
             if Position::after(self.head().as_ref(), entry.position.term, &entry.payload.content)
@@ -155,57 +172,12 @@ impl Chain {
             {
                 return Err("the hash chain is broken");
             }
-            self.entries.push_back(entry.clone());
+            self.entries.push_back((place, entry.clone()));
         }
         if frame.committed > self.head().map(|head| head.index) {
             return Err("a frame commits entries that the log does not hold");
         }
         self.committed = self.committed.max(frame.committed);
         Ok(())
-    }
-}
-
-/// The committed entries of a log, in order. It writes nothing and needs no attachments, so a copy
-/// will do.
-///
-/// It stops at the last commit index recorded, since Raft may still replace what follows, or after
-/// its first error.
-pub struct Reader {
-    scan: Scan,
-    done: bool,
-}
-
-impl Reader {
-    /// Reads the log of the store on this disk.
-    pub fn new(disk: impl Disk) -> Result<Self> {
-        Ok(Self { scan: Scan::new(Arc::new(disk), LOG)?, done: false })
-    }
-
-    /// Reads a folder of segments: a store's `log/`, or a copy of it under any name.
-    pub fn folder(path: impl Into<PathBuf>) -> Result<Self> {
-        Ok(Self { scan: Scan::new(Arc::new(Directory::new(path)), "")?, done: false })
-    }
-
-    /// What was left unread at the end of the log. Known once the iteration has ended.
-    pub fn torn_tail(&self) -> Option<&TornTail> {
-        self.scan.torn.as_ref()
-    }
-}
-
-impl Iterator for Reader {
-    type Item = std::result::Result<Committed, StoreError>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        while !self.done {
-            if let Some(entry) = self.scan.chain.take_committed() {
-                return Some(Ok(entry.into()));
-            }
-            let frame = self.scan.next_frame();
-            self.done = !matches!(frame, Ok(Some(_)));
-            if let Err(error) = frame {
-                return Some(Err(error));
-            }
-        }
-        None
     }
 }

@@ -3,6 +3,7 @@
 use bytes::{Buf, BufMut, Bytes};
 
 use super::files::{self, Handle, LOG, Result, checksum};
+use super::frame::Frame;
 use crate::{Access, Disk, StoreError};
 
 const MAGIC: &[u8; 8] = b"MUSTRLOG";
@@ -20,7 +21,7 @@ pub struct Segment {
     /// The id of the member that wrote it.
     pub member: u64,
     /// Secret from users, so that no record's bytes can pass for a frame.
-    salt: [u8; 8],
+    pub salt: [u8; 8],
 }
 
 struct FrameHeader {
@@ -96,6 +97,14 @@ impl Segment {
         let payload = self.file.read(offset + FRAME_HEADER_BYTES as u64, header.length)?;
         let intact = self.checksum(offset, &payload) == header.payload_checksum;
         Ok(intact.then(|| (payload.into(), header.end(offset))))
+    }
+
+    /// A frame that was synced, and where it ends.
+    pub fn synced_frame(&self, offset: u64, size: u64) -> Result<(Frame, u64)> {
+        let damaged = |cause| self.file.damaged(offset, cause);
+        let (payload, end) =
+            self.read_frame(offset, size)?.ok_or_else(|| damaged("a frame fails its checksum"))?;
+        Ok((Frame::decode(payload, self.number).map_err(damaged)?, end))
     }
 
     /// Whether the bad frame at `offset` could be a write that a crash cut short.

@@ -40,15 +40,15 @@ pub struct State {
     pub vote: Option<Vote>,
     pub committed: Option<u64>,
     /// Entries below this index are on disk.
-    synced: u64,
-    marks: Marks,
+    pub synced: u64,
+    pub marks: Marks,
     /// The last entries: all that are not synced, and as many more as fit.
     recent: VecDeque<Stored>,
     recent_weight: usize,
     queue: VecDeque<Batch>,
     last_ticket: Ticket,
     /// The commit index on disk.
-    recorded: Option<u64>,
+    pub recorded: Option<u64>,
     /// The last frame holds a promise. If it were damaged it would pass for torn, until another
     /// frame follows it.
     exposed: bool,
@@ -145,6 +145,11 @@ impl State {
     pub fn evict(&mut self) -> bool {
         let evicted = self.recent.pop_front_if(|entry| entry.position.index < self.synced);
         evicted.inspect(|entry| self.recent_weight -= entry.payload.weight()).is_some()
+    }
+
+    /// Drops the entries below `index` from memory, as far as they are on disk.
+    pub fn evict_below(&mut self, index: u64) {
+        while self.recent.front().is_some_and(|it| it.position.index < index) && self.evict() {}
     }
 
     pub fn is_backlogged(&self) -> bool {

@@ -288,7 +288,10 @@ async fn storm(seed: u64) -> blake3::Hash {
             acknowledged += 1;
             let Attachment { name, bytes } = attachment(&step.to_string());
             assert_eq!(history[position.index as usize].position, position, "seed {seed}");
-            assert_eq!(cluster.log(1).attachment(position.index, &name).await.unwrap(), bytes);
+            assert_eq!(
+                cluster.log(1).attachment(position.index, &name).await.unwrap().unwrap(),
+                bytes
+            );
         }
     }
     assert!(acknowledged > 0, "seed {seed}: the storm let nothing through");

@@ -1,6 +1,7 @@
 //! Tests of whole members, and what all the crate's tests share.
 
 mod cluster;
+mod erasure;
 mod faults;
 mod membership;
 mod real;

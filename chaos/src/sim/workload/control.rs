@@ -1,12 +1,14 @@
 //! Commands that change jobs that there are, and the cluster.
 
+use muster_proto::v1::erase::Whose;
 use muster_proto::v1::job_change::Field;
 use muster_proto::v1::reserve::{End, Where};
 use muster_proto::v1::signal::Scope;
 use muster_proto::v1::update_nodes::Change;
 use muster_proto::v1::{
-    Amend, Cancel, Config, Hold, JobChange, JobFilter, NameChange, Requeue, Reserve, SetHold,
-    Setting, Signal, Suspend, TaskRange, Tasks, UpdateJobs, UpdateNodes, amend, partition_config,
+    Amend, Cancel, Config, Erase, Hold, JobChange, JobFilter, NameChange, Requeue, Reserve,
+    SetHold, Setting, Signal, Suspend, TaskRange, Tasks, UpdateJobs, UpdateNodes, amend,
+    partition_config,
 };
 
 use super::{Draw, named};
@@ -136,4 +138,10 @@ pub fn reserve(draw: &mut Draw) -> Reserve {
 pub fn unreserve(draw: &mut Draw) -> String {
     draw.mostly_as_root();
     draw.reservation().unwrap_or_default()
+}
+
+pub fn erase(draw: &mut Draw) -> Erase {
+    draw.mostly_as_root();
+    let owner = user(pick(&mut draw.rng, &USERS));
+    Erase { whose: Some(if draw.one_in(3) { Whose::User(owner) } else { Whose::Job(draw.job()) }) }
 }

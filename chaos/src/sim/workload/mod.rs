@@ -17,8 +17,8 @@ use muster_proto::v1::command::Action;
 use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
-    ClusterQuery, DiagnosticsQuery, DirectoryQuery, HistoryQuery, JobFilter, JobState, QueueQuery,
-    Resources, UsageQuery, WatchQuery,
+    ClusterQuery, DiagnosticsQuery, DirectoryQuery, EventsQuery, HeadQuery, HistoryQuery,
+    JobFilter, JobState, QueueQuery, Resources, UsageQuery, WatchQuery,
 };
 use tokio::time::sleep;
 
@@ -59,6 +59,7 @@ generators!(COMMANDS: Action {
     Reserve, 2, control::reserve;
     Unreserve, 1, control::unreserve;
     EditDirectory, 3, sharing::edit_directory;
+    Erase, 2, control::erase;
 });
 
 generators!(QUERIES: Subject {
@@ -70,6 +71,9 @@ generators!(QUERIES: Subject {
     Payload, 3, Draw::job;
     Usage, 1, |_| ALL_TIME;
     Diagnostics, 1, |_| DiagnosticsQuery { reset: false };
+    Events, 2, events;
+    Head, 1, |_| HeadQuery {};
+    Why, 2, Draw::job;
     Trial, 1, |draw| jobs::submit(draw).spec.unwrap_or_default();
 });
 
@@ -87,6 +91,8 @@ pub struct Draw {
     reservations: Vec<String>,
     /// Of the directory.
     revision: u64,
+    /// Of the log.
+    entries: u64,
 }
 
 impl Draw {
@@ -149,6 +155,16 @@ fn watch(draw: &mut Draw) -> WatchQuery {
     WatchQuery { job: draw.own_job(|_| true), revision: draw.rng.u64(..4), step: Some(0) }
 }
 
+fn events(draw: &mut Draw) -> EventsQuery {
+    let from_index = draw.entries.saturating_sub(draw.rng.u64(..20));
+    EventsQuery {
+        from_index,
+        from_ordinal: draw.rng.u32(..2),
+        follow: draw.rng.bool(),
+        ..<_>::default()
+    }
+}
+
 fn queue(draw: &mut Draw) -> QueueQuery {
     let filter = draw.jobs().filter(|_| draw.rng.bool());
     QueueQuery {
@@ -200,6 +216,7 @@ impl Sim {
             last_job: jobs.len() as u64,
             running: running.map(|(id, story)| (*id, story.owner.uid, story.spec.kind())).collect(),
             revision: witness.audit.accounts.revision,
+            entries: witness.entries(),
             families: last(&families, 12),
             arrays: last(&arrays, 3),
             reservations: witness.audit.reservations.keys().cloned().collect(),

@@ -90,7 +90,7 @@ fn record_in(payload: &Payload) -> Record {
     let attachments = names
         .iter()
         .zip(&payload.attached)
-        .map(|(&name, bytes)| Attachment { name, bytes: bytes.clone() });
+        .map(|(&name, bytes)| Attachment { name, bytes: bytes.clone().unwrap() });
     Record { body: body.clone(), attachments: attachments.collect() }
 }
 

@@ -1,0 +1,116 @@
+//! Replay beside the plain reading and hashing of the same files, and `at` on a long log beside a short one.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::history;
+
+const ROUNDS: usize = 5;
+const MOMENTS: u64 = 20;
+
+struct Sample {
+    log: PathBuf,
+    cache: PathBuf,
+}
+
+pub fn run(folder: &Path, jobs: u32, batch: u32) -> Result<()> {
+    let [short, long] = [jobs / 10, jobs].map(|jobs| Sample::new(folder, jobs, batch));
+    let (short, long) = (short?, long?);
+
+    let (events, bytes) = (long.figure("events")?, long.hash()?);
+    let (mut replays, mut readings) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        readings.push(timed(|| long.hash())?);
+        replays.push(timed(|| long.muster("log verify"))?);
+    }
+    let (replay, reading) = (median(replays), median(readings));
+    println!("{jobs} jobs, {events} events, {} MiB", bytes >> 20);
+    println!("reading and hashing  {reading:>9.2?}");
+    println!(
+        "log verify           {replay:>9.2?}  {:.1} times that",
+        replay.div_duration_f64(reading)
+    );
+    println!("events a second      {:>9.0}", events as f64 / replay.as_secs_f64());
+
+    for sample in [&short, &long] {
+        let _ = fs::remove_dir_all(&sample.cache);
+    }
+    let [_, indexing] = [&short, &long].map(|sample| timed(|| sample.muster("at end squeue")));
+    println!("first at             {:>9.2?}", indexing?);
+    let lasts = [short.figure("head")?, long.figure("head")?];
+    for command in ["squeue", "sinfo", "sacct -S now-10minutes", "sacct -j 500"] {
+        let mut times = [Vec::new(), Vec::new()];
+        for step in 1..=MOMENTS {
+            for ((sample, last), times) in [&short, &long].into_iter().zip(lasts).zip(&mut times) {
+                times.push(timed(|| {
+                    sample.muster(&format!("at #{} {command}", last * step / MOMENTS))
+                })?);
+            }
+        }
+        let [short, long] = times.map(median);
+        let ratio = long.div_duration_f64(short);
+        println!(
+            "at {command:23} {long:>8.1?}  {ratio:.2} times the {short:.1?} of a tenth of the jobs"
+        );
+    }
+    Ok(())
+}
+
+impl Sample {
+    fn new(folder: &Path, jobs: u32, batch: u32) -> Result<Self> {
+        let data = folder.join(format!("{jobs}-by-{batch}"));
+        if !data.exists() {
+            eprintln!("writing a log of {jobs} jobs");
+            tokio::runtime::Runtime::new()?.block_on(history::write(&data, jobs, batch))?;
+        }
+        Ok(Self { log: data.join("log"), cache: data.join("cache") })
+    }
+
+    /// Runs the `muster` that is beside this program, on this log.
+    fn muster(&self, line: &str) -> Result<String> {
+        let words = Vec::from_iter(line.split(' '));
+        let (verb, rest) = words.split_at(if words[0] == "log" { 2 } else { 1 });
+        let binary = std::env::current_exe()?.with_file_name("muster");
+        let mut command = Command::new(&binary);
+        command
+            .args(verb)
+            .arg("--from")
+            .arg(&self.log)
+            .args(rest)
+            .env("XDG_CACHE_HOME", &self.cache);
+        let ran = command.output().with_context(|| binary.display().to_string())?;
+        ensure!(ran.status.success(), "muster {line}: {}", String::from_utf8_lossy(&ran.stderr));
+        Ok(String::from_utf8(ran.stdout)?)
+    }
+
+    /// The number on one line of what `verify` prints.
+    fn figure(&self, name: &str) -> Result<u64> {
+        let said = self.muster("log verify")?;
+        let word = said.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
+        Ok(word.context("verify has no such line")?.trim_start_matches('#').parse()?)
+    }
+
+    /// Returns how many bytes there were.
+    fn hash(&self) -> Result<u64> {
+        let mut hasher = blake3::Hasher::new();
+        for file in fs::read_dir(&self.log)? {
+            hasher.update_reader(File::open(file?.path())?)?;
+        }
+        std::hint::black_box(hasher.finalize());
+        Ok(hasher.count())
+    }
+}
+
+fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<Duration> {
+    let began = Instant::now();
+    work().map(|_| began.elapsed())
+}
+
+fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort();
+    times[times.len() / 2]
+}

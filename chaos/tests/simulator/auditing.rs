@@ -1,0 +1,100 @@
+//! The stream of events through faults, and `whatif` against a schedule that really happened.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use muster_chaos::sim::{self, ACCOUNTS, Fault, ROOT, Script, Sim, job};
+use muster_core::units::Time;
+use muster_core::whatif::{Recorder, rerun};
+use muster_proto::v1::query::Subject;
+use muster_proto::v1::{EventsQuery, LoggedEvent, Resources};
+use tokio::time::sleep;
+
+use crate::stage::*;
+
+/// The checkers hold each page against the log, so pages that join up have missed nothing.
+async fn follow(sim: &Arc<Sim>, is_done: impl Fn() -> bool) -> Vec<LoggedEvent> {
+    let (mut query, mut events) =
+        (EventsQuery { follow: true, ..EventsQuery::default() }, Vec::new());
+    while !is_done() || query.from_index < sim.witness().entries() {
+        let page = sim.read(ROOT, Subject::Events(query.clone())).await.unwrap().page.unwrap();
+        (query.from_index, query.from_ordinal) = (page.next_index, page.next_ordinal);
+        events.extend(page.events);
+    }
+    events
+}
+
+#[test]
+fn a_follower_has_each_event_once_through_failovers() {
+    play(async |sim| {
+        let work = async {
+            for fault in [Fault::Crash, Fault::Pause, Fault::Blackout] {
+                let leader = leader(sim).await;
+                tokio::join!(biased; sim.inject(fault, leader, seconds(2)), churn(sim, 10));
+            }
+        };
+        let is_done =
+            || sim.witness().audit.jobs.values().filter(|it| it.has_ended()).count() == 30;
+        let (events, ()) = tokio::join!(biased; follow(sim, is_done), work);
+        let submitted = events.iter().filter(|event| event.kind == "job_submitted");
+        assert!(submitted.map(|event| event.job.as_ref().unwrap().id).eq(1..=30));
+    });
+}
+
+/// Wide and narrow jobs of two accounts, with arrays, dependencies and an urgent partition. They come and
+/// go on a grid of times, as real ones do not race within milliseconds of one another.
+async fn crowd(sim: &Arc<Sim>, seed: u64) {
+    let (mut rng, mut last) = (fastrand::Rng::with_seed(seed), 0);
+    for number in 0..60 {
+        let script = Script { runs_ms: rng.u64(5..40) * 1000 + number * 131, ..Script::default() };
+        let asked = Resources {
+            min_nodes: Some(rng.u32(1..=2)),
+            cpus_per_task: Some(2 * rng.u32(1..=3)),
+            ..<_>::default()
+        };
+        let mut request = job(script, asked);
+        let spec = request.spec.as_mut().unwrap();
+        spec.time_limit_minutes = Some(rng.u32(1..4));
+        match rng.u32(..12) {
+            0 => spec.array = "0-3%2".into(),
+            1 if last > 0 => spec.dependency = format!("afterok:{last}"),
+            2 => spec.partitions = vec!["gpu".into()],
+            _ => {}
+        }
+        last = sim.submit(rng.choice(ACCOUNTS).unwrap().2[0], request).await.unwrap();
+        sleep(Duration::from_millis(rng.u64(300..4000))).await;
+    }
+    while !sim.witness().audit.jobs.values().all(|story| story.has_ended()) {
+        sleep(seconds(1)).await;
+    }
+}
+
+#[test]
+fn whatif_under_the_same_configuration_gives_the_same_schedule() {
+    for seed in 0..3 {
+        let report = sim::direct(seed, async |sim| {
+            while !nodes(sim).await.iter().all(|node| node.attending) {}
+            crowd(sim, seed).await;
+            let mut recorder = Recorder::new(Time(0));
+            follow(sim, || true)
+                .await
+                .into_iter()
+                .for_each(|event| recorder.follow(event).unwrap());
+            let (workload, jobs) = (recorder.finish(), sim.witness().audit.jobs.clone());
+            let attempts = || jobs.values().flat_map(|story| &story.attempts);
+            assert!(
+                attempts().any(|it| it.was_backfilled)
+                    && attempts().any(|it| it.grace_end_ms.is_some())
+            );
+
+            let agreement = |config| {
+                workload.happened.agreement(&rerun(&workload, config, || ()).unwrap().schedule)
+            };
+            println!("seed {seed}: {} of {}", agreement(None), jobs.len());
+            assert_eq!([agreement(None), agreement(Some(sim::config()))], [jobs.len(); 2]);
+            let in_order = muster_proto::v1::Config { backfill: false, ..sim::config() };
+            assert!(agreement(Some(in_order)) < jobs.len() / 2);
+        });
+        assert!(report.violation.is_none(), "{report}");
+    }
+}

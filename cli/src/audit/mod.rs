@@ -1,0 +1,84 @@
+//! The commands that read the log itself, on a live cluster or from a copy.
+
+mod at;
+mod describe;
+mod erase;
+mod progress;
+mod show;
+mod source;
+mod verify;
+pub(crate) mod wait;
+mod whatif;
+mod when;
+mod why;
+
+use std::process::ExitCode;
+
+use clap::Subcommand;
+use muster_core::refusal;
+use muster_proto::v1::{Answer, Refusal};
+
+use crate::client::block_on;
+use crate::console::{self, Exit};
+
+const NAME: &str = "muster";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Read, check and keep the log
+    #[command(subcommand)]
+    Log(Log),
+    /// Run a command that reads the cluster as of a past moment
+    At(at::At),
+    /// Say why a job waits or how it ended, or why a node is out of service
+    Why(why::Why),
+    /// Wait for jobs to end, and fail if any did
+    Wait(wait::Wait),
+    /// Run the recorded jobs through the scheduler under another configuration, and compare
+    Whatif(whatif::Whatif),
+}
+
+#[derive(Subcommand)]
+pub enum Log {
+    /// Print events
+    Show(show::Show),
+    /// Check every byte and replay every event
+    Verify(verify::Verify),
+    /// Print a signed statement of the log's last index and hash, to be kept elsewhere
+    Head(verify::TakeHead),
+    /// Remove the scripts and environments of jobs that have ended, from every controller and for good
+    Erase(erase::Erase),
+}
+
+impl Command {
+    pub fn run(self) -> ExitCode {
+        let result = match self {
+            Self::At(at) => {
+                return at.run().unwrap_or_else(|exit| console::finish(NAME, Err(exit)));
+            }
+            Self::Log(Log::Show(show)) => block_on(show.run()),
+            Self::Log(Log::Verify(verify)) => block_on(verify.run()),
+            Self::Log(Log::Head(head)) => block_on(head.run()),
+            Self::Log(Log::Erase(erase)) => block_on(erase.run()),
+            Self::Why(why) => block_on(why.run()),
+            Self::Wait(wait) => block_on(wait.run()),
+            Self::Whatif(whatif) => block_on(whatif.run()),
+        };
+        console::finish(NAME, result)
+    }
+}
+
+fn words(refusal: &Refusal) -> String {
+    match (refusal::message(refusal.code()), &*refusal.detail) {
+        (message, "") => message.to_owned(),
+        (message, detail) => format!("{message}: {detail}"),
+    }
+}
+
+fn refused(refusal: Refusal) -> Exit {
+    Exit::error(words(&refusal))
+}
+
+fn granted(mut answer: Answer) -> Result<Answer, Exit> {
+    answer.refused.take().map_or(Ok(answer), |refusal| Err(refused(refusal)))
+}

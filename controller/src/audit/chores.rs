@@ -1,0 +1,149 @@
+//! What controllers do for auditors unasked. Each removes erased bytes from its own disk. The leader also
+//! erases what has outlived `ScriptRetention`, and hands out heads.
+
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use muster_core::audit::statement;
+use muster_core::decide;
+use muster_core::limits::NAMES_PER_ERASURE;
+use muster_proto::json::Json;
+use muster_proto::v1::{Config, Head, User};
+use muster_raft::Runtime;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::warn;
+
+use crate::leader::Errand;
+use crate::replica::View;
+use crate::service::{Controller, World};
+use crate::site::Call;
+
+/// How often a controller looks whether a chore is due, and how soon one that failed is tried again.
+const CHECK: Duration = Duration::from_millis(500);
+const RETRY: Duration = Duration::from_secs(10);
+const HEAD_TIME_LIMIT: Duration = Duration::from_secs(60);
+/// Expired attachments are looked for so many times in each span of retention, and at least daily.
+const SWEEPS: u64 = 10;
+const LONGEST_SWEEP_S: u64 = 86_400;
+
+impl<W: World> Controller<W> {
+    pub(crate) async fn shred(&self) -> ! {
+        loop {
+            let View { state, history, .. } = self.replica.view();
+            let revision = state.history_revision();
+            drop(state);
+            let done = async {
+                let Some(erasure) = W::Runtime::blocking(move || history.next_erasure()).await??
+                else {
+                    self.auditing.shredded.store(revision + 1, Relaxed);
+                    self.replica
+                        .when(|state| (state.history_revision() != revision).then_some(()))
+                        .await;
+                    return Ok(());
+                };
+                let index = erasure.before;
+                self.log.erase(erasure).await?;
+                self.replica.note_shredded(index);
+                io::Result::Ok(())
+            };
+            if let Err(error) = done.await {
+                warn!("cannot remove erased attachments: {error}");
+                sleep(RETRY).await;
+            }
+        }
+    }
+
+    /// 0 while an erasure is still to be done.
+    pub(crate) fn erased_through(&self) -> u64 {
+        let View { position, state, .. } = self.replica.view();
+        if self.auditing.shredded.load(Relaxed) > state.history_revision() {
+            position.index
+        } else {
+            0
+        }
+    }
+
+    pub(crate) async fn expire(&self) -> ! {
+        let period =
+            |config: &Config| Some((config.script_retention_s? / SWEEPS).clamp(1, LONGEST_SWEEP_S));
+        self.while_leading("erase what has outlived ScriptRetention", period, || self.sweep()).await
+    }
+
+    async fn sweep(&self) -> io::Result<()> {
+        let lost = || io::Error::other("the lead was lost");
+        // One office throughout, since it is the one that knows what has been handed in meanwhile.
+        let errands = self.office().map_err(|_| lost())?.errands;
+        loop {
+            let View { state, history, .. } = self.replica.view();
+            let Some(retention) = state.config().script_retention_s else { return Ok(()) };
+            let cutoff = self.world.now() - Duration::from_secs(retention);
+            let find = move || {
+                let live = decide::in_use(&state, |_| true);
+                history.kept(|name, custody| custody.used <= cutoff && !live.contains_key(&name))
+            };
+            let mut names = W::Runtime::blocking(find).await??;
+            let has_more = names.len() > NAMES_PER_ERASURE;
+            while names.len() > NAMES_PER_ERASURE {
+                names.pop_last();
+            }
+            if !names.is_empty() {
+                let (done, committed) = oneshot::channel();
+                errands.send(Errand::Expire(names, cutoff, done)).await.map_err(|_| lost())?;
+                committed.await.map_err(|_| lost())?;
+            }
+            if !has_more {
+                return Ok(());
+            }
+        }
+    }
+
+    pub(crate) fn sign(&self, head: Head) -> io::Result<Head> {
+        let signed = self.world.sign(&statement(&head))?;
+        Ok(Head { certificate: signed.certificate.into(), signature: signed.bytes.into(), ..head })
+    }
+
+    pub(crate) async fn hand_out_heads(&self) -> ! {
+        let period =
+            |it: &Config| (!it.head_program.is_empty()).then_some(it.head_interval_s.into());
+        self.while_leading("hand a head to HeadProgram", period, || self.hand_out_head()).await
+    }
+
+    async fn hand_out_head(&self) -> io::Result<()> {
+        self.log.confirm_lead().await.map_err(io::Error::other)?;
+        let reading = self.present(User::default());
+        let input = (self.sign(reading.head())?.to_json() + "\n").into();
+        let call =
+            Call { program: reading.state.config().head_program.clone(), input, ..Call::default() };
+        drop(reading);
+        timeout(HEAD_TIME_LIMIT, self.world.run(call)).await?.map(drop)
+    }
+
+    /// Does a chore on coming to lead, and then every `period_s` for as long as the configuration has one.
+    async fn while_leading<F: Future<Output = io::Result<()>>>(
+        &self,
+        what: &str,
+        period_s: fn(&Config) -> Option<u64>,
+        chore: impl Fn() -> F,
+    ) -> ! {
+        let mut last: Option<(Instant, bool)> = None;
+        loop {
+            let period =
+                Duration::from_secs(self.replica.when(|state| period_s(state.config())).await);
+            let is_due = last.is_none_or(|(when, failed)| {
+                when.elapsed() >= if failed { period.min(RETRY) } else { period }
+            });
+            if self.office().is_err() {
+                last = None;
+            } else if is_due {
+                let (began, done) = (Instant::now(), chore().await);
+                last = Some((
+                    began,
+                    done.inspect_err(|cause| warn!("cannot {what}: {cause}")).is_err(),
+                ));
+            }
+            sleep(CHECK).await;
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! A running controller checks its own files, at an auditor's request.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::stream::{BoxStream, StreamExt};
+use muster_core::access::{Act, permit};
+use muster_core::limits::HEADS;
+use muster_core::refusal;
+use muster_core::units::Uid;
+use muster_proto::v1::{Caller, Verification, VerifyRequest, verification};
+use muster_raft::Runtime;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::Verifier;
+use crate::service::{Controller, World};
+
+/// For a follower's disk to have the last entry that is to be checked.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const REPORT_INTERVAL: Duration = Duration::from_millis(200);
+
+impl<W: World> Controller<W> {
+    /// The last item has the result. Dropping the stream stops the work.
+    pub fn verify(
+        self: Arc<Self>,
+        caller: Caller,
+        request: VerifyRequest,
+    ) -> BoxStream<'static, Verification> {
+        let (reports, received) = mpsc::channel(1);
+        W::Runtime::spawn(async move {
+            let last =
+                self.inspect(caller, request, reports.clone()).await.unwrap_or_else(|excuse| {
+                    Verification {
+                        result: Some(verification::Result::Excuse(excuse)),
+                        ..<_>::default()
+                    }
+                });
+            let _ = reports.send(last).await;
+        });
+        ReceiverStream::new(received).boxed()
+    }
+
+    async fn inspect(
+        &self,
+        caller: Caller,
+        VerifyRequest { through, heads }: VerifyRequest,
+        reports: mpsc::Sender<Verification>,
+    ) -> Result<Verification, String> {
+        let user = caller.user.clone().unwrap_or_default();
+        let _place =
+            self.watches.join(Uid(user.uid)).map_err(|busy| refusal::message(busy.code()))?;
+        // This comes first, since a follower may not yet know that the caller is an auditor.
+        let files = timeout(LONGEST_WAIT, self.log.files(through)).await;
+        if let Err(denied) = permit(&self.replica.state(), &user, Act::Audit, None) {
+            self.note_denial(&caller, "verify", &denied);
+            return Err(refusal::message(denied.code()).into());
+        }
+        if heads.len() > HEADS {
+            return Err(format!("at most {HEADS} heads are checked at once"));
+        }
+        let _turn = self.auditing.inspecting.try_lock().or(Err("it is being verified already"))?;
+        let files = files.map_err(|_| format!("it has not yet caught up with #{through}"))?;
+        let (reader, packs) = files.map_err(|error| error.to_string())?;
+        let (replica, mut reported) = (self.replica.clone(), Instant::now());
+        let verifier = Verifier {
+            reader,
+            packs: Some(packs),
+            through: Some(through),
+            heads,
+            digests: replica.digests(),
+        };
+        let report = move |so_far: &Verification, _| {
+            if reported.elapsed() >= REPORT_INTERVAL {
+                let _ = reports.try_send(so_far.clone());
+                reported = Instant::now();
+            }
+            if reports.is_closed() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        let was_erased = move |name| {
+            let custody = replica.view().history.custody(name);
+            custody.is_ok_and(|it| it.erased.is_some_and(|(index, _)| index > through))
+        };
+        W::Runtime::blocking(|| verifier.run(report, was_erased))
+            .await
+            .map_err(|error| error.to_string())
+    }
+}

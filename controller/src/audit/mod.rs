@@ -1,0 +1,27 @@
+//! Reading the log as an auditor does, from a running controller or from a copy of its files, and what a
+//! controller does for auditors unasked.
+
+mod archive;
+mod chores;
+mod copy;
+mod events;
+mod inspection;
+mod secrets;
+mod verify;
+
+pub use archive::{Archive, Past};
+pub use copy::{Copy, Events, Progress};
+pub use verify::{Verifier, damage};
+
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex};
+
+/// What a controller keeps for all that.
+#[derive(Default)]
+pub(crate) struct Auditing {
+    recent: Arc<Mutex<events::Recent>>,
+    /// Held while it checks its files.
+    inspecting: tokio::sync::Mutex<()>,
+    /// One more than the last `history_revision` at which no erasure was left to do.
+    shredded: AtomicU64,
+}

@@ -1,0 +1,52 @@
+//! The keys of the index. The first byte gives the kind of row. The rest is big-endian, so that keys
+//! sort as their numbers do.
+
+use muster_core::units::{AttachmentName, Attempt, JobId, Time};
+
+pub const CUSTODY: u8 = b'a';
+pub const BY_END: u8 = b'e';
+const BY_ID: u8 = b'i';
+pub const LANDMARK: u8 = b'k';
+/// The job that was the last of an array to end, and so holds its tally.
+const LAST_OF_ARRAY: u8 = b'l';
+pub const MARK: &[u8] = b"m";
+pub const SUPPLY: u8 = b's';
+const BY_TASK: u8 = b't';
+pub const VOID: u8 = b'v';
+/// The last erasure that has been done on this controller's disk.
+pub const SHREDDED: &[u8] = b"w";
+pub const ERASURE: u8 = b'x';
+
+pub fn id(attempt: Attempt) -> Vec<u8> {
+    [&[BY_ID][..], &attempt.job.0.to_be_bytes(), &attempt.number.to_be_bytes()].concat()
+}
+
+pub fn task(array: JobId, task: u32) -> Vec<u8> {
+    [&[BY_TASK][..], &array.0.to_be_bytes(), &task.to_be_bytes()].concat()
+}
+
+pub fn last(array: JobId) -> Vec<u8> {
+    numbered(LAST_OF_ARRAY, array.0)
+}
+
+pub fn end(end: Time, attempt: Attempt) -> Vec<u8> {
+    [&[BY_END][..], &end.0.max(0).to_be_bytes(), &id(attempt)[1..]].concat()
+}
+
+/// The latest is first, so that a scan can find the last one before a time.
+pub fn supply(time: Time) -> Vec<u8> {
+    numbered(SUPPLY, (i64::MAX - time.0.max(0)) as u64)
+}
+
+/// The latest is first.
+pub fn landmark(index: u64) -> Vec<u8> {
+    numbered(LANDMARK, u64::MAX - index)
+}
+
+pub fn custody(name: AttachmentName) -> Vec<u8> {
+    [&[CUSTODY][..], &name.0].concat()
+}
+
+pub fn numbered(kind: u8, number: u64) -> Vec<u8> {
+    [&[kind][..], &number.to_be_bytes()].concat()
+}

@@ -1,0 +1,18 @@
+//! What a controller signs when it gives a head.
+
+use muster_proto::tls::Signature;
+use muster_proto::v1::Head;
+
+pub fn statement(Head { cluster, index, hash, time_ms, .. }: &Head) -> Vec<u8> {
+    format!("muster head 1\n{cluster}\n{index}\n{hash}\n{time_ms}\n").into()
+}
+
+/// The controller that signed it under the CA with this PEM certificate. `None` if nobody did.
+pub fn check_signature(head: &Head, ca: &str) -> Result<Option<String>, &'static str> {
+    if head.certificate.is_empty() && head.signature.is_empty() {
+        return Ok(None);
+    }
+    let signature =
+        Signature { certificate: head.certificate.to_vec(), bytes: head.signature.to_vec() };
+    signature.signer(&statement(head), ca).map(Some)
+}

@@ -1,0 +1,12 @@
+//! The log as its readers get it: each event with whom it concerns, a choice among those, the refusals
+//! that are logged, and the heads that prove a history.
+
+mod annotate;
+mod choice;
+mod head;
+mod refusals;
+
+pub use annotate::{Annotated, annotate, kind_name};
+pub use choice::Choice;
+pub use head::{check_signature, statement};
+pub use refusals::Refusals;

@@ -1,0 +1,309 @@
+//! A leader with no latency, and nodes on which each job lasts as long as it did.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use muster_proto::v1::command::Action;
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::job_change::Field;
+use muster_proto::v1::{
+    ArrayThrottled, Config, Event, JobChange, JobEnded, JobFilter, JobHeld, JobSpec, JobState,
+    JobUpdated, Outcome, Payload, Refusal, Requeue, Submit, TasksSplit, Transaction, UpdateJobs,
+    User, outcome, reply,
+};
+
+use super::{Change, Input, Schedule, Stint, Task, Workload, index};
+use crate::decide::{self, Past, Recall};
+use crate::refusal::{Code, refuse};
+use crate::schedule::{Pass, Plan};
+use crate::state::{ApplyError, Job, PayloadNames, State, Tally, Timers};
+use crate::syntax::dependency;
+use crate::tasks::TaskSet;
+use crate::units::{Attempt, JobId, Time, Unit};
+
+/// As often as the leader looks again at a queue whose order may change with age.
+const REVIEW: Duration = Duration::from_secs(10);
+
+type Result<T = ()> = std::result::Result<T, ApplyError>;
+
+#[derive(Default)]
+pub struct Rerun {
+    pub schedule: Schedule,
+    /// How many submissions were refused, for each reason.
+    pub refused: BTreeMap<Code, usize>,
+}
+
+#[derive(Default)]
+struct Cluster {
+    state: State,
+    unregistered: BTreeSet<String>,
+    stints: BTreeMap<Task, VecDeque<Stint>>,
+    /// From the recorded id of each submission to the one that it has here, and back.
+    ids: BTreeMap<JobId, JobId>,
+    recorded_ids: BTreeMap<JobId, JobId>,
+    /// Of the jobs that run.
+    endings: Timers,
+    /// The last attempt of each job, and how each array fared.
+    ended: BTreeMap<JobId, Arc<Job>>,
+    tallies: BTreeMap<JobId, Tally>,
+    /// When the record ends.
+    horizon: Time,
+    outcome: Rerun,
+}
+
+/// Without `config`, under each that was recorded, in turn. `progress` is told of each submission.
+pub fn rerun(
+    workload: &Workload,
+    config: Option<Config>,
+    mut progress: impl FnMut(),
+) -> Result<Rerun> {
+    let mut cluster = Cluster {
+        unregistered: workload.nodes.clone(),
+        stints: workload.stints.clone(),
+        horizon: workload.span.unwrap_or_default().1,
+        ..Cluster::default()
+    };
+    let is_given = config.is_some();
+    cluster.apply(Vec::from_iter(config.map(Kind::Configured)))?;
+    let mut inputs = workload.inputs.iter().peekable();
+    while let Some(now) = cluster.next_moment(inputs.peek().map(|(time, _)| *time)) {
+        cluster.state.advance(now);
+        cluster.end_what_is_due()?;
+        while let Some((_, input)) = inputs.next_if(|(time, _)| *time <= now) {
+            match input {
+                Input::Submit(id, owner, spec) => {
+                    cluster.submit(*id, owner, spec)?;
+                    progress();
+                }
+                Input::Change(id, tasks, change) => cluster.change(*id, tasks.as_ref(), change)?,
+                Input::Fact(fact) if is_given && matches!(**fact, Kind::Configured(_)) => {}
+                Input::Fact(fact) => cluster.apply(vec![(**fact).clone()])?,
+            }
+        }
+        cluster.schedule()?;
+    }
+    Ok(cluster.outcome)
+}
+
+impl Cluster {
+    /// `None` once no input is left, nothing runs, and nothing waits for a time.
+    fn next_moment(&self, input: Option<Time>) -> Option<Time> {
+        let (state, ending) = (&self.state, self.endings.next());
+        let next = [input, ending, state.next_release()].into_iter().flatten().min()?;
+        let ages = state.config().priorities.is_some_and(|it| it.multifactor);
+        let review = (ages && state.has_queue()).then(|| state.now() + REVIEW);
+        [Some(next), state.next_deadline(), review].into_iter().flatten().min()
+    }
+
+    fn schedule(&mut self) -> Result {
+        self.drain(|it| Some(decide::due(&it.state)).filter(|events| !events.is_empty()))?;
+        loop {
+            let mut pass = Pass::new(&self.state);
+            self.drain(|it| pass.next(&it.state, |node| it.is_ready(node)))?;
+            if !self.state.has_queue() {
+                return Ok(());
+            }
+            let mut plan = Plan::new(&self.state, |node| self.is_ready(node), None);
+            if !self.drain(|it| plan.next(&it.state, |node| it.is_ready(node)))? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns whether there was anything to apply.
+    fn drain(&mut self, mut next: impl FnMut(&Self) -> Option<Vec<Kind>>) -> Result<bool> {
+        let mut any = false;
+        while let Some(events) = next(self) {
+            self.apply(events)?;
+            any = true;
+        }
+        Ok(any)
+    }
+
+    fn is_ready(&self, node: &str) -> bool {
+        !self.unregistered.contains(node)
+    }
+
+    fn apply(&mut self, events: Vec<Kind>) -> Result {
+        let events = events.into_iter().map(|kind| Event { kind: Some(kind) }).collect();
+        let (transaction, now) = (Transaction { origin: None, events }, self.state.now());
+        for job in self.state.transact(&transaction)? {
+            self.outcome.schedule.add(self.task(&job), &job, now);
+            self.endings.set(job.id(), None);
+            self.tallies.extend(job.end().and_then(|end| Some((job.family(), end.tally.clone()?))));
+            self.ended.insert(job.id(), Arc::new(job));
+        }
+        for event in transaction.events.into_iter().filter_map(|event| event.kind) {
+            match event {
+                Kind::Configured(config) => self.outcome.schedule.resize(now, &config),
+                Kind::NodeRegistered(it) => _ = self.unregistered.remove(&it.node),
+                Kind::JobStarted(it) => self.started(it.attempt.unwrap_or_default().into()),
+                Kind::Stopping(it) => self.stop(it.unit.unwrap_or_default().into())?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn task(&self, job: &Job) -> Task {
+        (self.recorded_ids.get(&job.family()).copied().unwrap_or_default(), index(job))
+    }
+
+    fn stint(&self, job: &Job) -> Option<Stint> {
+        self.stints.get(&self.task(job))?.front().copied()
+    }
+
+    /// A job that never ran in the record runs to its limit, or to the end of the record.
+    fn started(&mut self, attempt: Attempt) {
+        let (now, Some(job)) = (self.state.now(), self.state.job(attempt.job)) else { return };
+        let unknown = || job.time_limit().horizon().min(self.horizon.since(now));
+        self.endings
+            .set(attempt.job, Some(now + self.stint(job).map_or_else(unknown, |it| it.length)));
+    }
+
+    /// A job that is told to stop does so at once.
+    fn stop(&mut self, unit: Unit) -> Result {
+        let nodes = self.state.live(unit).into_iter().flat_map(|live| live.nodes());
+        let (kind, end_ms) = (outcome::Kind::Ran.into(), self.state.now().0);
+        for node in Vec::from_iter(nodes.map(String::from)) {
+            let outcome = Outcome { kind, end_ms, ..Outcome::default() };
+            self.apply(decide::ended(&self.state, &node, unit, outcome))?;
+        }
+        Ok(())
+    }
+
+    fn end_what_is_due(&mut self) -> Result {
+        while let Some(id) = self.endings.due(self.state.now()) {
+            let job = self.state.job(id).ok_or(ApplyError::Illegal(id))?;
+            let (task, attempt) = (self.task(job), job.attempt);
+            let stint = self.stints.get_mut(&task).and_then(VecDeque::pop_front);
+            let (state, requeue) =
+                stint.map_or((JobState::Completed, false), |it| (it.state, it.requeue));
+            self.apply(vec![self.ending(attempt, state, requeue)])?;
+        }
+        Ok(())
+    }
+
+    fn ending(&self, attempt: Attempt, state: JobState, requeue: bool) -> Kind {
+        let (attempt, state, end_ms) = (Some(attempt.into()), state.into(), self.state.now().0);
+        Kind::JobEnded(JobEnded { attempt, state, end_ms, requeue, ..JobEnded::default() })
+    }
+
+    fn ask(
+        &mut self,
+        user: &User,
+        action: Action,
+    ) -> Result<std::result::Result<reply::Result, Refusal>> {
+        let recall = Recall::new(&self.state, &action);
+        let jobs = recall.jobs.iter().filter_map(|id| Some((*id, self.ended.get(id)?.clone())));
+        let jobs = BTreeMap::from_iter(jobs);
+        let families = jobs.values().map(|job| job.family());
+        let tallies =
+            families.filter_map(|id| Some((id, self.tallies.get(&id)?.clone()))).collect();
+        let past = Past { recall, jobs, tallies, ..Past::default() };
+        match decide::command(&self.state, &past, user, action, |_| PayloadNames::default()) {
+            Ok(decision) => self.apply(decision.events).map(|()| Ok(decision.result)),
+            Err(refusal) => Ok(Err(refusal)),
+        }
+    }
+
+    fn submit(&mut self, id: JobId, owner: &User, spec: &JobSpec) -> Result {
+        // Groups are not logged. The job was let in, so its owner is taken to be in all that are asked for.
+        let partitions = self.state.config().partitions.iter();
+        let groups = partitions.flat_map(|partition| partition.allow_groups.clone()).collect();
+        let dependency = self.translate(&spec.dependency);
+        let spec = JobSpec { dependency, mail_types: Vec::new(), warning: None, ..spec.clone() };
+        let submit =
+            Submit { spec: Some(spec), payload: Some(Payload::default()), ..<_>::default() };
+        match self.ask(&User { groups, ..owner.clone() }, Action::Submit(submit))? {
+            Ok(reply::Result::Submitted(submitted)) => {
+                self.ids.insert(id, JobId(submitted.job));
+                self.recorded_ids.insert(JobId(submitted.job), id);
+            }
+            other => {
+                let refusal = other.err().unwrap_or(refuse(Code::Unspecified));
+                *self.outcome.refused.entry(refusal.code()).or_default() += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// A dependency with the ids that its jobs have here, less those that are not here.
+    fn translate(&self, text: &str) -> String {
+        let parsed = dependency::parse(text).unwrap_or_default();
+        let conditions = parsed.conditions.into_iter().filter_map(|mut condition| {
+            if condition.job != 0 {
+                condition.job = self.ids.get(&JobId(condition.job))?.0;
+            }
+            Some(dependency::format(&condition, false))
+        });
+        Vec::from_iter(conditions).join(if parsed.any { "?" } else { "," })
+    }
+
+    fn change(&mut self, recorded: JobId, tasks: Option<&TaskSet>, change: &Change) -> Result {
+        let Some(&family) = self.ids.get(&recorded) else { return Ok(()) };
+        let common = |job: &Job| {
+            let both = job.part.as_ref().zip(tasks);
+            both.map(|(part, tasks)| TaskSet::from_iter(part.tasks.common(tasks)))
+        };
+        let ids: BTreeSet<_> = match change {
+            Change::Revive if tasks.is_some() => self
+                .ended
+                .range(family..)
+                .filter(|it| it.1.family() == family)
+                .map(|it| *it.0)
+                .collect(),
+            _ => self.state.kin().parts(family).chain([family]).collect(),
+        };
+        for id in ids {
+            let job = self.state.job(id).or(self.ended.get(&id)).cloned();
+            if let Some(job) = job.filter(|job| common(job).is_none_or(|it| !it.is_empty())) {
+                self.change_job(&job, common(&job), change)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn change_job(&mut self, job: &Job, tasks: Option<TaskSet>, change: &Change) -> Result {
+        let (id, root) = (job.id().0, User::default());
+        let filter = Some(JobFilter { ids: vec![id], ..JobFilter::default() });
+        let event = match (change, tasks) {
+            (Change::Revive, _) if job.end().is_some() => {
+                return self
+                    .ask(&root, Action::Requeue(Requeue { filter, ..<_>::default() }))
+                    .map(drop);
+            }
+            _ if job.end().is_some() => return Ok(()),
+            (Change::Split, Some(tasks)) if tasks.len() < job.task_count() => {
+                let job = self.state.next_job_id().0;
+                Kind::TasksSplit(TasksSplit { from: id, job, tasks: tasks.ranges() })
+            }
+            (Change::Hold(hold), _) => Kind::JobHeld(JobHeld { job: id, hold: (*hold).into() }),
+            (&Change::Throttle(throttle), _) => {
+                Kind::ArrayThrottled(ArrayThrottled { array: job.family().0, throttle })
+            }
+            (Change::Cancel, _) if job.is_pending() || self.stint(job).is_none() => {
+                self.ending(job.attempt, JobState::Cancelled, false)
+            }
+            (Change::Update(spec, true), _) => {
+                let field = Some(Field::Dependency(self.translate(&spec.dependency)));
+                let update = UpdateJobs { filter, changes: vec![JobChange { field }], after: 0 };
+                self.change_job(job, None, &Change::Update(spec.clone(), false))?;
+                return self.ask(&root, Action::UpdateJobs(update)).map(drop);
+            }
+            (Change::Update(spec, false), _) => {
+                let spec = match job.is_pending() {
+                    true => JobSpec { mail_types: Vec::new(), warning: None, ..(**spec).clone() },
+                    false => JobSpec {
+                        time_limit_minutes: spec.time_limit_minutes,
+                        ..(*job.spec).clone()
+                    },
+                };
+                Kind::JobUpdated(JobUpdated { job: id, spec: Some(spec), dependency: None })
+            }
+            _ => return Ok(()),
+        };
+        self.apply(vec![event])
+    }
+}

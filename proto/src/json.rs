@@ -1,0 +1,56 @@
+//! Messages as JSON, by protobuf's own mapping: with the fields' names as in the `.proto` files, every
+//! field that is not optional, and integers as numbers.
+
+use std::sync::LazyLock;
+
+use prost::Message;
+use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, SerializeOptions};
+
+static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
+    let descriptors = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors"));
+    DescriptorPool::decode(&descriptors[..]).expect("the build compiled these")
+});
+
+/// A message of the package `muster.v1` that is written or read as JSON.
+pub trait Json: Message + Default {
+    const NAME: &str;
+
+    /// On one line.
+    fn to_json(&self) -> String {
+        let options = SerializeOptions::new()
+            .use_proto_field_name(true)
+            .stringify_64_bit_integers(false)
+            .skip_default_fields(false);
+        let mut message = DynamicMessage::new(descriptor(Self::NAME));
+        message.transcode_from(self).expect("a message fits its own descriptor");
+        let mut json = serde_json::Serializer::new(Vec::new());
+        message.serialize_with_options(&mut json, &options).expect("a vector takes any bytes");
+        String::from_utf8(json.into_inner()).expect("JSON is UTF-8")
+    }
+
+    /// Any number of them, one after another.
+    fn all_from_json(text: &str) -> serde_json::Result<Vec<Self>> {
+        let read = |value: serde_json::Result<serde_json::Value>| {
+            let message = DynamicMessage::deserialize(descriptor(Self::NAME), value?)?;
+            Ok(message.transcode_to().expect("a message fits its own descriptor"))
+        };
+        serde_json::Deserializer::from_str(text).into_iter().map(read).collect()
+    }
+}
+
+impl Json for crate::v1::Head {
+    const NAME: &str = "Head";
+}
+
+impl Json for crate::v1::LoggedEvent {
+    const NAME: &str = "LoggedEvent";
+}
+
+fn descriptor(name: &str) -> MessageDescriptor {
+    POOL.get_message_by_name(&format!("muster.v1.{name}")).expect("it is in the package")
+}
+
+/// The names of a message's fields.
+pub fn field_names(message: &str) -> Vec<String> {
+    descriptor(message).fields().map(|field| field.name().to_owned()).collect()
+}
