@@ -5,7 +5,6 @@ mod controllers;
 mod jobs;
 mod sharing;
 mod stage;
-mod stored;
 
 use muster_chaos::planted::{self, BUGS};
 use muster_chaos::sim::{self, FAULTS};

@@ -194,7 +194,7 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
                 (None, Some(owner)) => format!("of {}", name(Some(owner))),
                 (None, None) => "older than ScriptRetention".into(),
             };
-            format!("{} {whose} erased", counted(it.attachments.len() as u64, "attachment"))
+            format!("erased {} {whose}", counted(it.attachments.len() as u64, "attachment"))
         }
     }
 }
@@ -272,7 +272,10 @@ fn given(shares: &[Share]) -> String {
     };
     let nodes = hostlist::fold(shares.iter().map(|share| &share.node));
     let cpus = counted(sum(|it| it.cpus.len() as u64), "CPU");
-    format!("{nodes} with {cpus}{gpus} and {}", size::format(Mib(sum(|it| it.memory_mib))))
+    match sum(|it| it.memory_mib) {
+        0 => format!("{nodes} with {cpus}{gpus}"),
+        mib => format!("{nodes} with {cpus}{gpus} and {}", size::format(Mib(mib))),
+    }
 }
 
 pub fn cause(stop: &Stop) -> String {

@@ -107,7 +107,10 @@ fn check_copy(copy: &Copy, heads: Vec<Head>) -> Verification {
     let reader = match copy.reader() {
         Ok(reader) => reader,
         Err(error) => {
-            return Verification { result: Some(Outcome::Flaw(damage(0, error))), ..<_>::default() };
+            return Verification {
+                result: Some(Outcome::Flaw(damage(0, error))),
+                ..<_>::default()
+            };
         }
     };
     let mut bar = Bar::new("verifying");

@@ -217,16 +217,20 @@ impl Replay {
             .sum::<u64>();
         (so_far.entries, self.last) = (index + 1, *position);
         while let Some(head) = self.heads.pop_if(|head| head.index == index) {
-            self.check_head(&head)
-                .map_err(|cause| (self.unproven.min(index), Some(*place), cause))?;
+            let first = if self.holds(&head) { index } else { self.unproven.min(index) };
+            self.check_head(&head).map_err(|cause| (first, Some(*place), cause))?;
             self.unproven = index + 1;
         }
         Ok(())
     }
 
+    fn holds(&self, head: &Head) -> bool {
+        head.hash.eq_ignore_ascii_case(&hex::encode(self.last.hash))
+    }
+
     fn check_head(&self, head: &Head) -> Result<(), String> {
         let (index, ca) = (head.index, self.state.founded().map_or("", |it| &it.ca_certificate));
-        let is_held = head.hash.eq_ignore_ascii_case(&hex::encode(self.last.hash));
+        let is_held = self.holds(head);
         match check_signature(head, ca) {
             Ok(_) if is_held => Ok(()),
             Ok(signer) => {

@@ -7,6 +7,7 @@ mod control;
 mod dependencies;
 mod directory;
 mod endings;
+mod explanations;
 mod limits;
 mod log;
 mod mail;

@@ -10,7 +10,7 @@ use muster_core::state::{Job, PayloadNames, State};
 use muster_core::syntax::{array, gres, hostlist, signal};
 use muster_core::tasks::TaskSet;
 use muster_core::units::{JobId, StepId, Unit};
-use muster_core::view::{Heard, Outlook, Steps, Viewer};
+use muster_core::view::{Heard, Outlook, Sight, Steps, Viewer};
 use muster_core::{config, decide};
 pub use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
@@ -279,13 +279,29 @@ impl World {
         }
     }
 
-    pub fn view(&self, id: JobId) -> JobView {
+    fn outlook(&self) -> Outlook {
         let heard = Heard { attending: true, responding: true, vitals: None };
         let presence =
             self.state.config().nodes.iter().map(|node| (node.name.clone(), heard)).collect();
+        Outlook { presence, ..Outlook::default() }
+    }
+
+    pub fn view(&self, id: JobId) -> JobView {
         let job = self.state.job(id).map(|job| &**job).unwrap_or_else(|| &self.ended[&id]);
-        Viewer::new(&self.state, &Outlook { presence, ..Outlook::default() }, self.state.now())
-            .job(job, Steps::All)
+        Viewer::new(&self.state, &self.outlook(), self.state.now()).job(job, Steps::All)
+    }
+
+    /// What `muster why` would say of a pending job, on one line.
+    pub fn why(&self, id: JobId) -> String {
+        let (state, root) = (&self.state, user(ROOT));
+        let outlook = self.outlook().replanned(state, state.now(), Some(id));
+        let viewer = Viewer::new(state, &outlook, state.now());
+        let why = viewer.explain(state.job(id).unwrap(), &Sight::new(state, state, &root));
+        let jobs = |name, jobs: Option<explanation::Jobs>| {
+            jobs.map(|it| format!("[{name} {}]", it.ids.join(" ")))
+        };
+        let lists = jobs("way", why.in_the_way).into_iter().chain(jobs("ahead", why.ahead));
+        Vec::from_iter(why.causes.into_iter().chain(lists).chain(why.alternatives)).join(" ")
     }
 
     /// The reason if the job waits, its nodes if it runs, and otherwise its state.

@@ -14,6 +14,8 @@ use super::credentials::{CA_FILE, CERTIFICATE_FILE, KEY_FILE};
 use super::identity::{CONTROLLER_NAME, agent_name};
 use super::{Error, Identity, Role, read};
 
+/// Signed heads are checked by this one too.
+const ALGORITHM: &rcgen::SignatureAlgorithm = &rcgen::PKCS_ECDSA_P384_SHA384;
 const CA_KEY_FILE: &str = "ca.key";
 
 pub struct Authority {
@@ -24,7 +26,7 @@ pub struct Authority {
 impl Authority {
     /// Makes a new authority and keeps it in `folder`.
     pub fn create(folder: &Path) -> Result<Self, Error> {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(ALGORITHM)?;
         let certificate = Self::params().self_signed(&key)?.pem();
         write_private(folder, &[(CA_KEY_FILE, &key.serialize_pem()), (CA_FILE, &certificate)])?;
         Self::open(folder)
@@ -48,7 +50,7 @@ impl Authority {
         params.distinguished_name.push(DnType::OrganizationalUnitName, identity.role.as_str());
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ClientAuth, ExtendedKeyUsagePurpose::ServerAuth];
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(ALGORITHM)?;
         let certificate = valid(params).signed_by(&key, &self.issuer)?.pem();
         write_private(
             folder,

@@ -1,7 +1,7 @@
 //! Statements that a controller signs with its key, and that anyone can check with the CA's certificate.
 
 use rcgen::{KeyPair, SigningKey};
-use ring::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
+use ring::signature::{ECDSA_P384_SHA384_ASN1, UnparsedPublicKey};
 use x509_parser::pem::parse_x509_pem;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
@@ -31,7 +31,7 @@ impl Signature {
             X509Certificate::from_der(&self.certificate).or(Err("its certificate is damaged"))?;
         own.verify_signature(Some(ca.public_key()))
             .or(Err("its certificate is not from this log's CA"))?;
-        UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &own.public_key().subject_public_key.data)
+        UnparsedPublicKey::new(&ECDSA_P384_SHA384_ASN1, &own.public_key().subject_public_key.data)
             .verify(statement, &self.bytes)
             .or(Err("its signature does not fit what it says"))?;
         let signer = Identity::from_der(&self.certificate).filter(|it| it.role == Role::Controller);

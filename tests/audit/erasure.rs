@@ -1,0 +1,77 @@
+//! Erasure reaches every controller's disk, and takes nothing that a live job needs.
+
+use muster::local::CONTROLLERS;
+
+use crate::support::{Cluster, wait_for};
+
+crate::tests! {
+    Nothing: an_erasure_reaches_a_controller_that_was_down_and_one_that_is_new,
+    Nothing: what_a_live_job_has_is_kept_and_what_is_erased_can_be_handed_in_again,
+    Nothing: retention_erases_by_age,
+}
+
+/// The secrets in any file of the cluster, each with the controller or other folder that has it.
+fn secrets(cluster: &Cluster) -> String {
+    let search =
+        "grep -rao --exclude-dir=bin 'hush-[a-z]\\{3\\}' | sed 's|/.*:hush||' | sort -u | xargs";
+    cluster.run(&format!("cd $MUSTER_DIR; {search}")).out
+}
+
+fn an_erasure_reaches_a_controller_that_was_down_and_one_that_is_new() {
+    let cluster = Cluster::start();
+    cluster.sh("printf '#!/bin/sh\\nsrun true hush-\"\"stp # hush-scr\\n' >job; TOKEN=hush-env sbatch -W job hush-arg");
+    cluster.sh("sbatch -W --wrap ': hush-own'");
+    let leader = cluster.leader();
+    let away = CONTROLLERS.into_iter().find(|name| *name != leader).unwrap();
+    wait_for(true, || secrets(&cluster).contains(&format!("{away}-own")));
+    cluster.kill(away);
+
+    let ran = cluster.run("muster log erase --job 1");
+    assert!(ran.code == 0 && ran.err.contains(&format!("{away} still has its copies")), "{ran:?}");
+    let left = secrets(&cluster).replace(&format!("{away}-"), "away-");
+    assert_eq!(left.matches("away-").count(), 5, "{left}");
+    assert_eq!(left.split(' ').count(), 7, "{left}");
+    cluster.up();
+    wait_for("ctl1-own ctl2-own ctl3-own", || secrets(&cluster));
+
+    cluster.kill(away);
+    cluster.sh(&format!("rm -r $MUSTER_DIR/{away}/*; muster repair $MUSTER_DIR/{away}; muster up"));
+    wait_for(0, || cluster.run("muster log verify").code);
+    assert_eq!(secrets(&cluster), "ctl1-own ctl2-own ctl3-own");
+    assert!(cluster.run("scontrol write batch_script 1 -").err.contains("has been erased"));
+    assert!(cluster.run("scontrol requeue 1").err.contains("has been erased"));
+    assert!(cluster.sh("sacct -j 1 --env-vars").ends_with("NONE"));
+    assert_eq!(cluster.account("1", "State"), "COMPLETED");
+    assert!(cluster.sh("muster log show --job 1 --kind erased").ends_with("attachments of job 1"));
+}
+
+fn what_a_live_job_has_is_kept_and_what_is_erased_can_be_handed_in_again() {
+    let cluster = Cluster::start();
+    cluster.sh("printf '#!/bin/sh\\necho hush-scr\\n' >job; sbatch -W job; sbatch -H job");
+    assert!(cluster.run("muster log erase --job 2").err.ends_with("job 2: Job has not ended"));
+    let ran = cluster.run("muster log erase --user $(id -u)");
+    assert!(ran.code == 1 && ran.err.contains("kept what live jobs also have (2)"), "{ran:?}");
+    cluster.sh("scontrol release 2; muster wait 2; muster log erase --user $(id -u)");
+    assert_eq!(cluster.read("slurm-2.out"), "hush-scr");
+    wait_for("", || secrets(&cluster));
+
+    cluster.sh("sbatch -W job; muster log verify");
+    assert_eq!(cluster.read("slurm-3.out"), "hush-scr");
+    assert!(
+        cluster.sh("sacct -Bj 3").contains("hush") && !cluster.sh("sacct -Bj 1,2").contains("hush")
+    );
+}
+
+fn retention_erases_by_age() {
+    let cluster = Cluster::with_settings("ScriptRetention=0:01");
+    let waiting = cluster.submit("-H --wrap ': hush-new'");
+    cluster.sh("sbatch -W --wrap ': hush-old'");
+    wait_for("ctl1-new ctl2-new ctl3-new", || secrets(&cluster));
+    cluster.sh(&format!("scontrol release {waiting}; muster wait {waiting}"));
+    wait_for("", || secrets(&cluster));
+    assert!(
+        cluster
+            .sh("muster log verify; muster log show -k erased")
+            .ends_with("older than ScriptRetention")
+    );
+}

@@ -1,0 +1,49 @@
+//! The log as auditors and users read it: on real processes, and from stored samples.
+
+mod erasure;
+mod events;
+mod forgery;
+mod past;
+mod samples;
+#[path = "../support/mod.rs"]
+mod support;
+mod tampering;
+mod why;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use support::{MUSTER, Ran};
+
+fn main() -> ExitCode {
+    support::trials::run(&[
+        erasure::TESTS,
+        events::TESTS,
+        past::TESTS,
+        samples::TESTS,
+        tampering::TESTS,
+        why::TESTS,
+    ])
+}
+
+fn source(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
+
+fn sample(format: u32) -> PathBuf {
+    source(&format!("tests/logs/format-{format}"))
+}
+
+/// Runs a shell line in `folder` with no cluster, where `muster` is the binary and `cache` its cache.
+fn offline(folder: &Path, line: &str) -> Ran {
+    let mut shell = Command::new("bash");
+    shell
+        .args(["-c", &format!("set -o pipefail; muster() {{ '{MUSTER}' \"$@\"; }}; {line}")])
+        .current_dir(folder);
+    Ran::of(
+        shell
+            .env("SLURM_CONF", "/nonexistent")
+            .env("TZ", "UTC")
+            .env("XDG_CACHE_HOME", folder.join("cache")),
+    )
+}
