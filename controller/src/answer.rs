@@ -1,6 +1,6 @@
 //! Answers a query from one snapshot: picks the jobs, then shows them a page at a time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -161,7 +161,7 @@ impl Reading {
         let submit =
             Submit { spec: Some(spec), payload: Some(Payload::default()), ..Submit::default() };
         let action = Action::Submit(submit);
-        let past = recall::read(&self.history, Recall::new(&self.state, &action))?;
+        let past = recall::read(&self.state, &self.history, Recall::new(&self.state, &action))?;
         let job = view::trial(&self.state, &past, &self.outlook(), self.now, &self.user, action)?;
         Ok(Answer { jobs: vec![job], ..self.heading() })
     }
@@ -312,7 +312,15 @@ impl Reading {
                     }
                 }
                 for (array, tasks) in &filter.tasks {
-                    self.history.parts(*array, Some(tasks), &mut offer)?;
+                    // A later attempt of a job that held several may have lost these.
+                    let mut shared = BTreeSet::new();
+                    self.history.parts(*array, Some(tasks), |job| {
+                        shared.extend((job.task_count() > 1).then(|| job.id()));
+                        offer(job)
+                    })?;
+                    for id in shared {
+                        let _ = self.history.attempts(id)?.into_iter().try_for_each(&mut offer);
+                    }
                 }
             }
         }

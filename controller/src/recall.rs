@@ -7,34 +7,35 @@ use std::ops::ControlFlow;
 use muster_core::decide::{Holder, Past, Recall};
 use muster_core::limits::JOBS_PER_RECALL;
 use muster_core::refusal::{Code, refuse_with};
-use muster_core::state::Job;
+use muster_core::state::{Job, State};
 use muster_core::units::{AttachmentName, JobId};
 
 use crate::answer::Failure;
 use crate::replica::History;
 
 /// This blocks.
-pub fn read(history: &History, recall: Recall) -> Result<Past, Failure> {
-    let mut past = Past::default();
-    for id in &recall.jobs {
-        past.jobs.extend(history.attempts(*id)?.pop().map(|job| (*id, job)));
-    }
+pub fn read(state: &State, history: &History, recall: Recall) -> Result<Past, Failure> {
+    let mut ids = recall.jobs.clone();
     for (array, tasks) in &recall.tasks {
         history.parts(*array, tasks.as_ref(), |job| {
-            let last = past.jobs.entry(job.id()).or_insert_with(|| job.clone());
-            if last.attempt < job.attempt {
-                *last = job;
-            }
-            if past.jobs.len() > JOBS_PER_RECALL {
+            ids.insert(job.id());
+            if ids.len() > JOBS_PER_RECALL {
                 ControlFlow::Break(())
             } else {
                 ControlFlow::Continue(())
             }
         })?;
     }
-    if past.jobs.len() > JOBS_PER_RECALL {
+    if ids.len() > JOBS_PER_RECALL {
         let detail = format!("one command may name {JOBS_PER_RECALL} jobs that have ended");
         return Err(refuse_with(Code::TooLarge, detail).into());
+    }
+    // The attempt that held a task need not be its job's last: the task may have split from a later one.
+    let mut past = Past::default();
+    for id in ids.into_iter().filter(|id| state.job(*id).is_none()) {
+        past.jobs.extend(
+            history.attempts(id)?.into_iter().rfind(|it| state.has_seen(it)).map(|job| (id, job)),
+        );
     }
     let arrays = past.jobs.values().filter_map(|job| Some(job.part.as_ref()?.array));
     for array in BTreeSet::from_iter(arrays) {

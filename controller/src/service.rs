@@ -223,7 +223,7 @@ impl<W: World> Controller<W> {
         if recall.secrets.is_some() && permit(&state, user, Act::Erase, None).is_err() {
             return Ok(Past::default());
         }
-        W::Runtime::blocking(move || recall::read(&history, recall))
+        W::Runtime::blocking(move || recall::read(&state, &history, recall))
             .await
             .or(Err(Failure::Unavailable))?
     }

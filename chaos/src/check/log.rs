@@ -149,7 +149,9 @@ impl Audit {
         let founds = matches!(event, Kind::Founded(_));
         let is_in_turn = founds == self.operator.is_none();
         require!(LegalTransitions, is_in_turn, "the log must be founded first, and once");
-        if let Some(Origin::Request(request)) = origin {
+        if let Some(Origin::Request(request)) = origin
+            && !matches!(event, Kind::RequestRefused(_))
+        {
             let uid = caller(request).uid;
             require!(Authority, self.may(uid, self.owner(event)), "user {uid} causes {event:?}");
         }

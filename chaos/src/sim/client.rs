@@ -28,7 +28,6 @@ impl Sim {
     /// `None` if the client gave up, when the command may or may not have been taken.
     pub async fn execute(self: &Arc<Self>, uid: u32, mut action: Action) -> Option<reply::Result> {
         let request_id = Bytes::from(self.rng().u128(..).to_be_bytes().to_vec());
-        let submits = matches!(action, Action::Submit(_));
         let name = format!("{request_id:x}");
         match &mut action {
             Action::Submit(Submit { payload: Some(payload), .. }) => {
@@ -40,8 +39,13 @@ impl Sim {
             }
             _ => {}
         }
-        let (node, command) =
-            (self.some_host(), Command { request_id: request_id.clone(), action: Some(action) });
+        self.send(uid, Command { request_id, action: Some(action) }).await
+    }
+
+    /// As `execute`, under an id of the caller's.
+    pub async fn send(self: &Arc<Self>, uid: u32, command: Command) -> Option<reply::Result> {
+        let submits = matches!(command.action, Some(Action::Submit(_)));
+        let (node, request_id) = (self.some_host(), command.request_id.clone());
         let send = move |leader: Arc<Controller>| async move {
             leader.execute(NODES[node].to_owned(), user(uid), command).await
         };

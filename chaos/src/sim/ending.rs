@@ -39,13 +39,25 @@ impl Sim {
 
     pub(super) async fn finish(self: &Arc<Self>) {
         self.note("end", "there are no more faults");
-        let began = Instant::now();
+        let (mut began, mut ends) = (Instant::now(), 0);
         // A late copy of a command may undo the operator's work, or add to the log as it rests.
         loop {
             self.tidy().await;
             let entries = self.witness().entries();
             let was_at_rest = self.unfinished().is_none();
             sleep(REST).await;
+            // Long jobs may have to take turns, so patience is counted from the last one's end.
+            let attempts = self
+                .witness()
+                .audit
+                .jobs
+                .values()
+                .flat_map(|job| &job.attempts)
+                .filter(|it| it.end.is_some())
+                .count();
+            if std::mem::replace(&mut ends, attempts) < attempts {
+                began = Instant::now();
+            }
             match self.unfinished() {
                 None if was_at_rest && entries == self.witness().entries() => break,
                 Some(work) if began.elapsed() > LONGEST_WAIT => {

@@ -6,8 +6,8 @@ use muster_proto::v1::query::Subject;
 use muster_proto::v1::refusal::Code;
 use muster_proto::v1::update_nodes::Change;
 use muster_proto::v1::{
-    Cancel, GpuRequest, HistoryQuery, Hold, JobState, QueueQuery, Resources, SetHold, UpdateNodes,
-    reply,
+    Cancel, Command, GpuRequest, HistoryQuery, Hold, JobFilter, JobState, QueueQuery, Requeue,
+    Resources, SetHold, TaskRange, Tasks, UpdateNodes, reply,
 };
 use tokio::join;
 use tokio::time::sleep;
@@ -205,5 +205,43 @@ fn no_rpc_forgets_to_authorise() {
         let answer = sim.read(MALLORY, Subject::Payload(id)).await.unwrap();
         assert_eq!(answer.refused.map(|refusal| refusal.code()), Some(Code::AccessDenied));
         assert_eq!(story(sim, id).last().hold, Hold::User);
+    });
+}
+
+#[test]
+fn a_task_that_split_from_a_revived_job_is_requeued_alone() {
+    play(async |sim| {
+        let mut array = anywhere(runs(0));
+        array.spec.iter_mut().for_each(|spec| (spec.array, spec.hold) = ("0-1".into(), true));
+        let id = submit(sim, array).await;
+        cancel(sim, id).await;
+        let first = Tasks { array: id, ranges: vec![TaskRange { first: 0, last: 0, step: 1 }] };
+        for filter in [named([id]), Some(JobFilter { tasks: vec![first], ..JobFilter::default() })]
+        {
+            sim.execute(ALICE, Action::Requeue(Requeue { filter, ..Requeue::default() })).await;
+            sim.until("all end", || sim.witness().audit.jobs.values().all(|it| it.has_ended()))
+                .await;
+        }
+        assert_eq!([id, id + 1].map(|id| story(sim, id).attempts.len()), [2, 2]);
+    });
+}
+
+#[test]
+fn a_late_copy_of_a_refused_submission_makes_no_job() {
+    play(async |sim| {
+        let mut early = anywhere(runs(0));
+        early.spec.as_mut().unwrap().dependency = "afterany:1".into();
+        // More than are logged.
+        let commands = (0..30u128).map(|id| Command {
+            request_id: id.to_be_bytes().to_vec().into(),
+            action: Some(Action::Submit(early.clone())),
+        });
+        for command in commands.clone() {
+            sim.send(ALICE, command).await.unwrap();
+        }
+        submit(sim, anywhere(runs(0))).await;
+        for command in commands {
+            assert!(matches!(sim.send(ALICE, command).await, Some(reply::Result::Refused(_))));
+        }
     });
 }

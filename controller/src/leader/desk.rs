@@ -11,15 +11,16 @@ use muster_core::schedule::{Forecasts, Pass, Plan};
 use muster_core::state::State;
 use muster_core::units::{Attempt, JobId, RequestId, Time, Uid, Unit};
 use muster_core::view::Outlook;
+use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
-    Batch, BatchId, Caller, Command, Ended, Event, Founded, Hello, Refusal, Reply, Request,
-    Transaction, Welcome, order, report,
+    Batch, BatchId, Caller, Ended, Event, Founded, Hello, Refusal, Reply, Request, Transaction,
+    Welcome, order, report,
 };
 use tokio::sync::mpsc;
 
-use super::notes::{Notes, note};
+use super::notes::{Note, Notes};
 use super::round::{MAX_TRANSACTION_BYTES, Round};
 use super::vault::{Key, Vault};
 use super::{Errand, FromUser};
@@ -155,31 +156,36 @@ impl Desk {
     }
 
     pub fn command(&mut self, FromUser { caller, command, past, verdict, answer }: FromUser) {
-        let call = command.action.as_ref().map_or("", |action| names::of_command(action).own);
-        let reply = self.execute(caller.clone(), command, &past, verdict).unwrap_or_else(refused);
-        self.notes.answered(caller, call, &reply, &mut self.round);
+        let id = command.request_id[..].try_into().ok().map(RequestId);
+        let request = caller.user.as_ref().map(|user| Uid(user.uid)).zip(id);
+        let earlier = request
+            .and_then(|(uid, id)| self.notes.refusal((uid, id)).or(self.state.reply(uid, id)));
+        let reply = earlier.cloned().unwrap_or_else(|| {
+            let call = command.action.as_ref().map_or("", |action| names::of_command(action).own);
+            let reply = self
+                .execute(&caller, request, command.action, &past, verdict)
+                .unwrap_or_else(refused);
+            let note = self.notes.answered(caller, request, call, &reply);
+            self.note(note);
+            reply
+        });
         self.round.effects.reply(answer, reply);
     }
 
     fn execute(
         &mut self,
-        mut caller: Caller,
-        command: Command,
+        caller: &Caller,
+        request: Option<(Uid, RequestId)>,
+        action: Option<Action>,
         past: &Past,
         verdict: Verdict,
     ) -> Result<Reply, Refusal> {
-        let (Some(user), Some(action), Ok(id)) =
-            (&caller.user, command.action, command.request_id[..].try_into())
-        else {
+        let (Some(user), Some(action), Some((uid, id))) = (&caller.user, action, request) else {
             return Err(refuse_with(
                 Code::Malformed,
                 "a command needs a known action and a request id of 16 bytes",
             ));
         };
-        let (uid, id) = (Uid(user.uid), RequestId(id));
-        if let Some(reply) = self.state.reply(uid, id) {
-            return Ok(reply.clone());
-        }
         let (amendments, mut key_made) = (verdict?, None);
         let Decision { events, result } =
             decide::command(&self.state, past, user, action, |payload| {
@@ -193,9 +199,8 @@ impl Desk {
             ));
         }
         let reply = Reply { result: Some(result) };
-        caller.user.iter_mut().for_each(|user| user.groups.clear());
         let request = Request {
-            caller: Some(caller),
+            caller: Some(caller.clone()),
             id: id.0.to_vec().into(),
             reply: Some(reply.clone()),
             amendments,
@@ -253,10 +258,11 @@ impl Desk {
             Errand::Mailed(handled) => self.record(None, mail::handled(&self.state, handled)),
             Errand::Denied(caller, call) => {
                 let reply = refused(refuse(Code::AccessDenied));
-                self.notes.answered(caller, call, &reply, &mut self.round);
+                let note = self.notes.answered(caller, None, call, &reply);
+                self.note(note);
             }
             Errand::Read(caller, read, done) => {
-                note(caller, Kind::PayloadRead(read), &mut self.round);
+                self.note([(Origin::Caller(caller), Kind::PayloadRead(read))]);
                 self.round.effects.reply(done, Reply::default());
             }
             Errand::Expire(mut names, cutoff, done) => {
@@ -269,7 +275,8 @@ impl Desk {
 
     /// `watched` are the jobs that their owners have asked after since the last tick.
     pub fn tick(&mut self, watched: &BTreeSet<JobId>) {
-        self.notes.tick(self.state.now(), &mut self.round);
+        let omitted = self.notes.tick(self.state.now());
+        self.note(omitted);
         // Age and usage move priorities and limits with no event to mark it.
         self.ticks += 1;
         if self.ticks.is_multiple_of(TICKS_PER_REVIEW) && self.state.has_queue() {
@@ -358,15 +365,26 @@ impl Desk {
         }
     }
 
+    /// Records what gives the scheduler nothing new to look at.
+    fn note(&mut self, notes: impl IntoIterator<Item = Note>) {
+        let before = (self.should_schedule, self.should_plan);
+        notes.into_iter().for_each(|(origin, event)| self.record(Some(origin), vec![event]));
+        (self.should_schedule, self.should_plan) = before;
+    }
+
     fn record_for(&mut self, node: &str, events: Vec<Kind>) {
         self.record(Some(Origin::Node(node.to_owned())), events);
     }
 
     /// Applies events, adds them to the round, and orders what they call for. A request is recorded even
     /// if it led to none, so that a late copy of it leads to none either.
-    fn record(&mut self, origin: Option<Origin>, events: Vec<Kind>) {
-        if events.is_empty() && !matches!(origin, Some(Origin::Request(_))) {
-            return;
+    fn record(&mut self, mut origin: Option<Origin>, events: Vec<Kind>) {
+        match &mut origin {
+            Some(
+                Origin::Request(Request { caller: Some(caller), .. }) | Origin::Caller(caller),
+            ) => caller.user.iter_mut().for_each(|user| user.groups.clear()),
+            _ if events.is_empty() => return,
+            _ => {}
         }
         let transaction = Transaction {
             origin,

@@ -1,54 +1,79 @@
-//! What the leader logs of calls that change nothing: refusals, and readings of another's script.
+//! What the leader logs of calls that are refused.
+//!
+//! A late copy of a refused command must be refused too, though what it lacked may have come meanwhile.
+//! So a refusal is logged as the request's reply, and one that is too many to log is kept here.
+
+use std::collections::{BTreeMap, VecDeque};
 
 use muster_core::audit::Refusals;
 use muster_core::refusal::{Code, refuse};
-use muster_core::units::Time;
+use muster_core::units::{RequestId, Time, Uid};
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
-use muster_proto::v1::{Caller, Event, Reply, RequestRefused, Transaction, reply};
-
-use super::round::Round;
+use muster_proto::v1::{Caller, Reply, Request, RequestRefused, reply};
 
 /// These only tell a client to ask again.
 const PASSING: [Code; 3] = [Code::Busy, Code::NodesBusy, Code::DirectoryChanged];
+const UNLOGGED: usize = 16_384;
+
+pub type Note = (Origin, Kind);
 
 #[derive(Default)]
-pub struct Notes(Refusals);
+pub struct Notes {
+    refusals: Refusals,
+    unlogged: BTreeMap<(Uid, RequestId), Reply>,
+    /// Their keys, the oldest first.
+    order: VecDeque<(Uid, RequestId)>,
+}
 
 impl Notes {
-    /// Notes a reply if it is a refusal, in whole or for some jobs.
-    pub fn answered(&mut self, caller: Caller, call: &str, reply: &Reply, round: &mut Round) {
+    pub fn refusal(&self, request: (Uid, RequestId)) -> Option<&Reply> {
+        self.unlogged.get(&request)
+    }
+
+    /// What to log of a reply, if it is a refusal in whole or for some jobs.
+    pub fn answered(
+        &mut self,
+        caller: Caller,
+        request: Option<(Uid, RequestId)>,
+        call: &str,
+        reply: &Reply,
+    ) -> Option<Note> {
         let (refusal, job) = match &reply.result {
-            Some(reply::Result::Refused(refusal)) => (refusal.clone(), None),
-            Some(reply::Result::JobsChanged(changed))
-                if let Some(first) = changed.refusals.first() =>
-            {
-                (refuse(first.code()), Some(first.job))
+            Some(reply::Result::Refused(it)) if !PASSING.contains(&it.code()) => (it.clone(), None),
+            Some(reply::Result::JobsChanged(changed)) => {
+                changed.refusals.first().map(|first| (refuse(first.code()), Some(first.job)))?
             }
-            _ => return,
+            _ => return None,
         };
-        if !PASSING.contains(&refusal.code()) {
-            let refused =
-                RequestRefused { call: call.into(), refusal: Some(refusal), job, omitted: 0 };
-            let admitted = self.0.admit(caller, refused);
-            admitted
-                .into_iter()
-                .for_each(|(caller, it)| note(caller, Kind::RequestRefused(it), round));
+        let refused = RequestRefused { call: call.into(), refusal: Some(refusal), job, omitted: 0 };
+        match (self.refusals.admit(caller, refused), request.filter(|_| job.is_none())) {
+            (Some((caller, refused)), Some((_, id))) => {
+                let (id, reply) = (id.0.to_vec().into(), Some(reply.clone()));
+                let request = Request { caller: Some(caller), id, reply, amendments: Vec::new() };
+                Some((Origin::Request(request), Kind::RequestRefused(refused)))
+            }
+            (None, Some(request)) => {
+                self.keep(request, reply.clone());
+                None
+            }
+            (admitted, None) => admitted.map(note),
         }
     }
 
-    pub fn tick(&mut self, now: Time, round: &mut Round) {
-        self.0
-            .turn(now)
-            .into_iter()
-            .for_each(|(caller, it)| note(caller, Kind::RequestRefused(it), round));
+    pub fn tick(&mut self, now: Time) -> impl Iterator<Item = Note> + use<> {
+        self.refusals.turn(now).into_iter().map(note)
+    }
+
+    fn keep(&mut self, request: (Uid, RequestId), reply: Reply) {
+        self.unlogged.insert(request, reply);
+        self.order.push_back(request);
+        if self.order.len() > UNLOGGED {
+            self.order.pop_front().and_then(|oldest| self.unlogged.remove(&oldest));
+        }
     }
 }
 
-pub fn note(mut caller: Caller, event: Kind, round: &mut Round) {
-    caller.user.iter_mut().for_each(|user| user.groups.clear());
-    round.add(Transaction {
-        origin: Some(Origin::Caller(caller)),
-        events: vec![Event { kind: Some(event) }],
-    });
+fn note((caller, refused): (Caller, RequestRefused)) -> Note {
+    (Origin::Caller(caller), Kind::RequestRefused(refused))
 }
