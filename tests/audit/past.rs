@@ -26,7 +26,7 @@ const COMMANDS: [&str; 7] = [
 fn save(cluster: &Cluster, commands: &[&str]) -> Vec<(String, String, String)> {
     let saved = commands.iter().map(|command| {
         let ran = cluster.run(&format!("MUSTER_CITE=1 {command}"));
-        let moment = ran.err.lines().last().and_then(|line| line.strip_prefix("muster: as of "));
+        let moment = ran.err.lines().next().and_then(|line| line.strip_prefix("muster: as of "));
         (
             moment.unwrap_or_else(|| panic!("{command}: {ran:?}")).to_owned(),
             (*command).to_owned(),

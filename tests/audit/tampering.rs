@@ -1,7 +1,8 @@
 //! `muster log verify` against every way of changing a log.
 
-use std::fs;
+use std::fs::{self, File};
 use std::ops::ControlFlow;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use muster_controller::audit::Verifier;
@@ -75,8 +76,7 @@ fn a_record_that_is_changed_dropped_inserted_or_moved_breaks_the_chain() {
 
 fn a_flipped_bit_is_found_in_any_byte() {
     let folder = tempfile::tempdir().unwrap();
-    let is_sound = |bytes: &[u8]| {
-        fs::write(folder.path().join("0000000001.log"), bytes).unwrap();
+    let is_sound = || {
         Reader::folder(folder.path()).is_ok_and(|reader| {
             let verifier = Verifier {
                 reader,
@@ -91,13 +91,15 @@ fn a_flipped_bit_is_found_in_any_byte() {
             )
         })
     };
-    let mut bytes = fs::read(sample(1).join("log/0000000001.log")).unwrap();
-    assert!(is_sound(&bytes));
-    for place in 0..bytes.len() {
-        bytes[place] ^= 1 << (place % 8);
-        assert!(!is_sound(&bytes), "byte {place}");
-        bytes[place] ^= 1 << (place % 8);
+    let bytes = fs::read(sample(1).join("log/0000000001.log")).unwrap();
+    let file = File::create(folder.path().join("0000000001.log")).unwrap();
+    file.write_all_at(&bytes, 0).unwrap();
+    for (place, byte) in (0..).zip(bytes) {
+        file.write_all_at(&[byte ^ 1 << (place % 8)], place).unwrap();
+        assert!(!is_sound(), "byte {place}");
+        file.write_all_at(&[byte], place).unwrap();
     }
+    assert!(is_sound());
 }
 
 fn a_missing_segment_is_found() {

@@ -71,7 +71,7 @@ async fn crowd(sim: &Arc<Sim>, seed: u64) {
 
 #[test]
 fn whatif_under_the_same_configuration_gives_the_same_schedule() {
-    for seed in 0..3 {
+    for seed in 0..6 {
         let report = sim::direct(seed, async |sim| {
             while !nodes(sim).await.iter().all(|node| node.attending) {}
             crowd(sim, seed).await;

@@ -45,7 +45,8 @@ pub fn now() -> Timestamp {
     then.unwrap_or_else(Timestamp::now)
 }
 
-/// With `MUSTER_CITE` set, says what to give `muster at` to have the same answer again.
+/// With `MUSTER_CITE` set, says what to give `muster at` to have the same answer again. A command that
+/// asks more than once asks first for what it is about.
 pub(super) fn cite(answer: &Answer) {
     if answer.refused.is_none() && std::env::var_os("MUSTER_CITE").is_some_and(|it| !it.is_empty())
     {

@@ -7,7 +7,7 @@ use muster_core::attendance::{Attendance, Directive, Keepers, heartbeat_interval
 use muster_core::decide::{self, Decision, Past};
 use muster_core::mail;
 use muster_core::refusal::{Code, refuse, refuse_with};
-use muster_core::schedule::{Forecasts, Pass, Plan};
+use muster_core::schedule::{Forecasts, Pass, Plan, bears_on_schedule, next_review};
 use muster_core::state::State;
 use muster_core::units::{Attempt, JobId, RequestId, Time, Uid, Unit};
 use muster_core::view::Outlook;
@@ -28,9 +28,6 @@ use crate::meter::Meter;
 use crate::names;
 use crate::service::refused;
 use crate::site::Verdict;
-
-/// How often a queue in which nothing has changed is looked at again.
-const TICKS_PER_REVIEW: u64 = 20;
 
 /// Where a session's orders go. The session lasts until one side drops its end.
 pub type Orders = mpsc::UnboundedSender<Directive>;
@@ -61,7 +58,7 @@ pub struct Desk {
     /// One whose starts have yet to be tried.
     plan: Option<Plan>,
     forecasts: Forecasts,
-    ticks: u64,
+    review: Time,
     /// Whether this host can send mail without a `MailProg`.
     has_mailer: bool,
     pub meter: Meter,
@@ -82,7 +79,7 @@ impl Desk {
             should_plan: false,
             plan: None,
             forecasts: Forecasts::default(),
-            ticks: 0,
+            review: now,
             has_mailer,
             meter: Meter::new(now),
         };
@@ -137,7 +134,15 @@ impl Desk {
         }
     }
 
+    /// When a round should begin, even with no input.
+    pub fn next_deadline(&self) -> Time {
+        self.state.next_deadline().map_or(self.review, |deadline| deadline.min(self.review))
+    }
+
     pub fn begin(&mut self, now: Time) {
+        if std::mem::replace(&mut self.review, next_review(now)) <= now && self.state.has_queue() {
+            self.stir();
+        }
         if self.state.next_deadline().is_some_and(|deadline| deadline <= now) {
             // A begin time passes for readers too only once the log's time has passed it.
             self.round.must_propose = true;
@@ -277,11 +282,6 @@ impl Desk {
     pub fn tick(&mut self, watched: &BTreeSet<JobId>) {
         let omitted = self.notes.tick(self.state.now());
         self.note(omitted);
-        // Age and usage move priorities and limits with no event to mark it.
-        self.ticks += 1;
-        if self.ticks.is_multiple_of(TICKS_PER_REVIEW) && self.state.has_queue() {
-            self.stir();
-        }
         // Those that do not fit in this round are still silent at the next tick.
         for node in self.attendance.tick(&self.state) {
             if !self.is_full() {
@@ -365,11 +365,8 @@ impl Desk {
         }
     }
 
-    /// Records what gives the scheduler nothing new to look at.
     fn note(&mut self, notes: impl IntoIterator<Item = Note>) {
-        let before = (self.should_schedule, self.should_plan);
         notes.into_iter().for_each(|(origin, event)| self.record(Some(origin), vec![event]));
-        (self.should_schedule, self.should_plan) = before;
     }
 
     fn record_for(&mut self, node: &str, events: Vec<Kind>) {
@@ -395,8 +392,10 @@ impl Desk {
         self.meter.count(&transaction.events, &ended);
         let may_mail = self.has_mailer || !self.state.config().mail_program.is_empty();
         let mail = may_mail.then(|| mail::called_for(&self.state, &transaction.events, &ended));
-        self.stir();
         for event in transaction.events.iter().filter_map(|event| event.kind.as_ref()) {
+            if bears_on_schedule(event) {
+                self.stir();
+            }
             for (node, unit) in concerned(&self.state, event) {
                 let directives = self.attendance.reconcile(&self.state, &node, unit);
                 self.send(&node, directives);

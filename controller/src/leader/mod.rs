@@ -193,8 +193,7 @@ impl<'a, W: World> Term<'a, W> {
                 return Err(Unavailable);
             }
             let has_room = self.pending.len() < PIPELINE;
-            let until = |deadline: Time| deadline.since(self.controller.world.now()).min(TICK);
-            let wait = self.desk.state().next_deadline().map_or(TICK, until);
+            let wait = self.desk.next_deadline().since(self.controller.world.now()).min(TICK);
             let planning = self.planner.tend(&mut self.desk).unwrap_or(self.next_tick);
             let deadline = self.next_tick.min(planning).min(Instant::now() + wait);
             select! {

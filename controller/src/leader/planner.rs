@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use muster_core::schedule::Plan;
+use muster_core::schedule::{PLAN_REST, Plan};
 use muster_raft::Runtime;
 use tokio::time::Instant;
 
@@ -13,9 +13,8 @@ use super::desk::Desk;
 use crate::meter::Meter;
 use crate::service::Unavailable;
 
-/// After a plan, the next waits this many times as long as it took, within these bounds.
+/// After a plan, the next waits this many times as long as it took, up to a limit.
 const REST: u32 = 9;
-const SHORTEST_REST: Duration = Duration::from_millis(20);
 const LONGEST_REST: Duration = Duration::from_secs(10);
 
 pub struct Planner<R> {
@@ -46,7 +45,7 @@ impl<R: Runtime> Planner<R> {
         let Some((began, plan)) = &mut self.working else { return std::future::pending().await };
         let plan = plan.await;
         meter.planned(began.elapsed());
-        self.rested = Instant::now() + (began.elapsed() * REST).clamp(SHORTEST_REST, LONGEST_REST);
+        self.rested = Instant::now() + (began.elapsed() * REST).clamp(PLAN_REST, LONGEST_REST);
         self.working = None;
         plan
     }

@@ -22,7 +22,7 @@ mod step;
 mod topology;
 mod wait;
 
-pub use demand::{Demand, Memory};
+pub use demand::{Demand, Gpus, Memory};
 pub use obstacle::{Obstacle, obstacle};
 pub use offer::Portion;
 pub use pass::Pass;
@@ -34,6 +34,8 @@ pub use step::place_step;
 use topology::Topology;
 pub use wait::{Alarm, Ready, Wait, alarm, wait};
 
+use std::time::Duration;
+
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::partition_config::State as PartitionState;
 use muster_proto::v1::{Allocation, JobStarted, TasksSplit};
@@ -41,7 +43,31 @@ use muster_proto::v1::{Allocation, JobStarted, TasksSplit};
 use crate::policy::billing::Bill;
 use crate::state::{Job, NodeIndex, Partition, State};
 use crate::tasks::TaskSet;
-use crate::units::Attempt;
+use crate::units::{Attempt, Time};
+
+const REVIEW_MS: i64 = 10_000;
+
+/// The least time between two plans.
+pub const PLAN_REST: Duration = Duration::from_millis(20);
+
+/// Whether an event may change what can start, or when.
+pub fn bears_on_schedule(event: &Kind) -> bool {
+    match event {
+        Kind::Stopping(it) => it.unit.is_some_and(|unit| unit.step.is_none()),
+        Kind::StepStarted(_) | Kind::StepEnded(_) | Kind::ShareEnded(_) => false,
+        Kind::Signalled(_) | Kind::JobWarned(_) => false,
+        Kind::MilestonePassed(_) | Kind::MailDue(_) | Kind::MailHandled(_) => false,
+        Kind::OwnerKeyMade(_) | Kind::PayloadRead(_) | Kind::Erased(_) => false,
+        Kind::RequestRefused(_) => false,
+        _ => true,
+    }
+}
+
+/// Age and usage move priorities and limits with no event to mark it, so an unchanged queue is looked at
+/// again. That goes by the log's clock, for a replay to look at the same moments.
+pub fn next_review(after: Time) -> Time {
+    Time((after.0 / REVIEW_MS + 1) * REVIEW_MS)
+}
 
 fn starts_jobs(partition: &Partition) -> bool {
     matches!(partition.config.state(), PartitionState::Up | PartitionState::Drain)

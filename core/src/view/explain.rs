@@ -12,7 +12,7 @@ use crate::policy::entitlement::Bar;
 use crate::policy::limits::{Excess, Source};
 use crate::schedule::reserved::{self, is_open};
 use crate::schedule::{
-    Demand, Group, Memory, Obstacle, Rank, Veto, Wait, candidates, dependency, place, wait,
+    Demand, Gpus, Group, Memory, Obstacle, Rank, Veto, Wait, candidates, dependency, place, wait,
 };
 use crate::state::{Job, Load, NodeIndex, Partition};
 use crate::syntax::{array, counted, duration, hostlist, size};
@@ -333,7 +333,9 @@ fn needs(demand: &Demand) -> String {
     let gpus = Some(totals.gpus.into()).filter(|gpus| *gpus > 0);
     let nodes =
         counted(totals.nodes.into(), if demand.whole_nodes { "whole node" } else { "node" });
-    let more = if demand.max_nodes > totals.nodes { " or more" } else { "" };
+    let may_spread =
+        demand.spreads || demand.tasks.is_some() || matches!(demand.gpus, Gpus::InAll(_));
+    let more = if may_spread && demand.max_nodes > totals.nodes { " or more" } else { "" };
     let all_memory = if demand.memory == Memory::All { ", with all memory there" } else { "" };
     let amounts = match totals.memory_mib {
         0 => [Some(counted(totals.cpus.into(), "CPU")), gpus.map(|it| counted(it, "GPU"))]

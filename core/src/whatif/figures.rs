@@ -5,13 +5,10 @@ use std::time::Duration;
 
 use muster_proto::v1::Config;
 
-use super::Task;
+use super::{Task, coincide};
 use crate::state::{Job, Load};
 use crate::syntax::hostlist;
 use crate::units::Time;
-
-/// Two starts that are no further apart count as the same.
-const TOLERANCE: Duration = Duration::from_secs(1);
 
 /// Of CPUs, and of GPUs.
 type Amounts = [u64; 2];
@@ -95,8 +92,7 @@ impl Schedule {
     pub fn agreement(&self, other: &Self) -> usize {
         let agrees = |(task, own): &(&Task, &Course)| {
             other.courses.get(task).is_some_and(|theirs| {
-                let (a, b) = (own.runs[0].0, theirs.runs[0].0);
-                a.since(b).max(b.since(a)) <= TOLERANCE
+                coincide(own.runs[0].0, theirs.runs[0].0)
                     && (own.nodes == theirs.nodes
                         || own.nodes.is_empty()
                         || theirs.nodes.is_empty())

@@ -14,6 +14,7 @@ pub use rerun::{Rerun, rerun};
 pub use trace::Trace;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 use std::time::Duration;
 
 use muster_proto::v1::event::Kind;
@@ -36,6 +37,9 @@ pub struct Workload {
     inputs: Vec<(Time, Input)>,
     /// How each attempt went, except those that the scheduler itself sent back to the queue.
     stints: BTreeMap<Task, VecDeque<Stint>>,
+    displacements: BTreeMap<Task, Vec<Displaced>>,
+    /// When a plan started or displaced a job.
+    plans: BTreeSet<Time>,
     /// The nodes that take no job until they have registered.
     nodes: BTreeSet<String>,
     pub submissions: usize,
@@ -62,12 +66,29 @@ enum Change {
     Revive,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Stint {
-    /// For which it kept its resources.
-    length: Duration,
+    /// From when until when it kept its resources.
+    span: Range<Time>,
+    /// For how long before that end it was known to be stopping.
+    notice: Option<Duration>,
     state: JobState,
     requeue: bool,
+}
+
+/// An attempt that had to make way.
+#[derive(Clone, Copy)]
+struct Displaced {
+    started: Time,
+    told_to_stop: Time,
+    ended: Time,
+}
+
+/// Two moments that are no further apart count as the same.
+const TOLERANCE: Duration = Duration::from_secs(1);
+
+fn coincide(a: Time, b: Time) -> bool {
+    a.since(b).max(b.since(a)) <= TOLERANCE
 }
 
 fn index(job: &Job) -> u32 {

@@ -1,24 +1,34 @@
 //! Makes a workload of a log's events.
 
-use muster_proto::v1::event::Kind;
-use muster_proto::v1::{Event, JobState, LoggedEvent, Transaction};
+use std::collections::BTreeMap;
 
-use super::{Change, Input, Stint, Workload, index};
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::{Event, JobStarted, JobState, LoggedEvent, Transaction};
+
+use super::{Change, Displaced, Input, Stint, Workload, index};
 use crate::state::{ApplyError, Facts, Job, State};
-use crate::units::{JobId, Time};
+use crate::units::{JobId, Time, Unit};
 
 pub struct Recorder {
     state: State,
     /// Jobs that were submitted earlier are left out.
     since: Time,
     first_job: Option<JobId>,
+    /// Since when each job has been stopping.
+    stopping: BTreeMap<JobId, Time>,
     pub workload: Workload,
 }
 
 impl Recorder {
     pub fn new(since: Time) -> Self {
         let state = State::for_replay(Facts::default());
-        Self { state, since, first_job: None, workload: Workload::default() }
+        Self {
+            state,
+            since,
+            first_job: None,
+            stopping: BTreeMap::new(),
+            workload: Workload::default(),
+        }
     }
 
     /// Takes every event, from the first.
@@ -38,6 +48,15 @@ impl Recorder {
             }
             Kind::JobEnded(_) => {
                 ended.iter().for_each(|job| self.ended(job, was_asked));
+                return Ok(());
+            }
+            Kind::JobStarted(JobStarted { backfilled: true, .. }) | Kind::JobPreempted(_) => {
+                self.workload.plans.insert(now);
+                return Ok(());
+            }
+            Kind::Stopping(it) => {
+                let Unit { attempt, step } = it.unit.unwrap_or_default().into();
+                self.stopping.extend(step.is_none().then_some((attempt.job, now)));
                 return Ok(());
             }
             Kind::TasksSplit(split) if was_asked => (split.job, Change::Split),
@@ -99,11 +118,25 @@ impl Recorder {
 
     fn ran(&mut self, job: &Job, state: JobState, requeue: bool) {
         let is_taken = self.first_job.is_some_and(|first| first <= job.family());
+        let told = self.stopping.remove(&job.id());
         let Some(run) = job.run().filter(|_| is_taken) else { return };
         let (task, until) = ((job.family(), index(job)), self.state.now());
         self.workload.happened.add(task, job, until);
+        if state == JobState::Preempted {
+            let displaced = Displaced {
+                started: run.started,
+                told_to_stop: told.unwrap_or(until),
+                ended: until,
+            };
+            self.workload.displacements.entry(task).or_default().push(displaced);
+        }
         if !(state == JobState::Preempted && requeue) {
-            let stint = Stint { length: until.since(run.started), state, requeue };
+            let stint = Stint {
+                span: run.started..until,
+                notice: told.filter(|_| state != JobState::Preempted).map(|told| until.since(told)),
+                state,
+                requeue,
+            };
             self.workload.stints.entry(task).or_default().push_back(stint);
         }
     }

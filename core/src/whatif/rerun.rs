@@ -1,29 +1,29 @@
-//! A leader with no latency, and nodes on which each job lasts as long as it did.
+//! A leader without I/O, and nodes on which each job lasts as long as it did.
+//!
+//! What begins when it did also ends when it did, and a plan that is due when one was made waits for that
+//! moment. Otherwise the milliseconds that a real leader takes would soon put two events in another order,
+//! and from there nothing would be the same.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
 
 use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::job_change::Field;
 use muster_proto::v1::{
     ArrayThrottled, Config, Event, JobChange, JobEnded, JobFilter, JobHeld, JobSpec, JobState,
-    JobUpdated, Outcome, Payload, Refusal, Requeue, Submit, TasksSplit, Transaction, UpdateJobs,
-    User, outcome, reply,
+    JobUpdated, Outcome, Payload, Refusal, Requeue, Stop, Stopping, Submit, TasksSplit,
+    Transaction, UpdateJobs, User, outcome, reply, stop,
 };
 
-use super::{Change, Input, Schedule, Stint, Task, Workload, index};
+use super::{Change, Displaced, Input, Schedule, Stint, Task, Workload, coincide, index};
 use crate::decide::{self, Past, Recall};
 use crate::refusal::{Code, refuse};
-use crate::schedule::{Pass, Plan};
+use crate::schedule::{PLAN_REST, Pass, Plan, next_review};
 use crate::state::{ApplyError, Job, PayloadNames, State, Tally, Timers};
 use crate::syntax::dependency;
 use crate::tasks::TaskSet;
 use crate::units::{Attempt, JobId, Time, Unit};
-
-/// As often as the leader looks again at a queue whose order may change with age.
-const REVIEW: Duration = Duration::from_secs(10);
 
 type Result<T = ()> = std::result::Result<T, ApplyError>;
 
@@ -39,11 +39,18 @@ struct Cluster {
     state: State,
     unregistered: BTreeSet<String>,
     stints: BTreeMap<Task, VecDeque<Stint>>,
+    displacements: BTreeMap<Task, Vec<Displaced>>,
     /// From the recorded id of each submission to the one that it has here, and back.
     ids: BTreeMap<JobId, JobId>,
     recorded_ids: BTreeMap<JobId, JobId>,
-    /// Of the jobs that run.
+    /// Of the jobs that run: when each ends, and when it begins to stop of its own accord.
     endings: Timers,
+    notices: Timers,
+    /// Those that the scheduler has told to stop.
+    halted: BTreeSet<JobId>,
+    recorded_plans: BTreeSet<Time>,
+    next_plan: Option<Time>,
+    rested: Time,
     /// The last attempt of each job, and how each array fared.
     ended: BTreeMap<JobId, Arc<Job>>,
     tallies: BTreeMap<JobId, Tally>,
@@ -61,6 +68,8 @@ pub fn rerun(
     let mut cluster = Cluster {
         unregistered: workload.nodes.clone(),
         stints: workload.stints.clone(),
+        displacements: workload.displacements.clone(),
+        recorded_plans: workload.plans.clone(),
         horizon: workload.span.unwrap_or_default().1,
         ..Cluster::default()
     };
@@ -89,26 +98,36 @@ pub fn rerun(
 impl Cluster {
     /// `None` once no input is left, nothing runs, and nothing waits for a time.
     fn next_moment(&self, input: Option<Time>) -> Option<Time> {
-        let (state, ending) = (&self.state, self.endings.next());
-        let next = [input, ending, state.next_release()].into_iter().flatten().min()?;
+        let (state, ending, notice) = (&self.state, self.endings.next(), self.notices.next());
+        let next = [input, ending, notice, self.next_plan, state.next_release()];
+        let next = next.into_iter().flatten().min()?;
         let ages = state.config().priorities.is_some_and(|it| it.multifactor);
-        let review = (ages && state.has_queue()).then(|| state.now() + REVIEW);
+        let review = (ages && state.has_queue()).then(|| next_review(state.now()));
         [Some(next), state.next_deadline(), review].into_iter().flatten().min()
     }
 
     fn schedule(&mut self) -> Result {
-        self.drain(|it| Some(decide::due(&it.state)).filter(|events| !events.is_empty()))?;
-        loop {
-            let mut pass = Pass::new(&self.state);
-            self.drain(|it| pass.next(&it.state, |node| it.is_ready(node)))?;
-            if !self.state.has_queue() {
-                return Ok(());
-            }
-            let mut plan = Plan::new(&self.state, |node| self.is_ready(node), None);
-            if !self.drain(|it| plan.next(&it.state, |node| it.is_ready(node)))? {
-                return Ok(());
-            }
+        let now = self.state.now();
+        self.pass()?;
+        let recorded = self.recorded_plans.range(now..).next().filter(|it| coincide(**it, now));
+        let due = self.next_plan.take().or(recorded.copied()).unwrap_or(now.max(self.rested));
+        if due > now || !self.state.has_queue() {
+            self.next_plan = self.state.has_queue().then_some(due);
+            return Ok(());
         }
+        self.rested = now + PLAN_REST;
+        self.recorded_plans.remove(&now);
+        let mut plan = Plan::new(&self.state, |node| self.is_ready(node), None);
+        match self.drain(|it| plan.next(&it.state, |node| it.is_ready(node)))? {
+            true => self.schedule(),
+            false => Ok(()),
+        }
+    }
+
+    fn pass(&mut self) -> Result {
+        self.drain(|it| Some(decide::due(&it.state)).filter(|events| !events.is_empty()))?;
+        let mut pass = Pass::new(&self.state);
+        self.drain(|it| pass.next(&it.state, |node| it.is_ready(node))).map(drop)
     }
 
     /// Returns whether there was anything to apply.
@@ -131,6 +150,8 @@ impl Cluster {
         for job in self.state.transact(&transaction)? {
             self.outcome.schedule.add(self.task(&job), &job, now);
             self.endings.set(job.id(), None);
+            self.notices.set(job.id(), None);
+            self.halted.remove(&job.id());
             self.tallies.extend(job.end().and_then(|end| Some((job.family(), end.tally.clone()?))));
             self.ended.insert(job.id(), Arc::new(job));
         }
@@ -139,7 +160,7 @@ impl Cluster {
                 Kind::Configured(config) => self.outcome.schedule.resize(now, &config),
                 Kind::NodeRegistered(it) => _ = self.unregistered.remove(&it.node),
                 Kind::JobStarted(it) => self.started(it.attempt.unwrap_or_default().into()),
-                Kind::Stopping(it) => self.stop(it.unit.unwrap_or_default().into())?,
+                Kind::Stopping(it) => self.stop(it.unit.unwrap_or_default().into()),
                 _ => {}
             }
         }
@@ -150,33 +171,57 @@ impl Cluster {
         (self.recorded_ids.get(&job.family()).copied().unwrap_or_default(), index(job))
     }
 
-    fn stint(&self, job: &Job) -> Option<Stint> {
-        self.stints.get(&self.task(job))?.front().copied()
+    fn stint(&self, job: &Job) -> Option<&Stint> {
+        self.stints.get(&self.task(job))?.front()
     }
 
     /// A job that never ran in the record runs to its limit, or to the end of the record.
     fn started(&mut self, attempt: Attempt) {
         let (now, Some(job)) = (self.state.now(), self.state.job(attempt.job)) else { return };
-        let unknown = || job.time_limit().horizon().min(self.horizon.since(now));
-        self.endings
-            .set(attempt.job, Some(now + self.stint(job).map_or_else(unknown, |it| it.length)));
+        let end = match self.stint(job).map(|stint| &stint.span) {
+            Some(span) if coincide(span.start, now) && span.end >= now => span.end,
+            Some(span) => now + span.end.since(span.start),
+            None => now + job.time_limit().horizon().min(self.horizon.since(now)),
+        };
+        let end = end.max(self.displaced_until(job, |it| it.started));
+        self.notices.set(attempt.job, self.stint(job).and_then(|it| Some(end - it.notice?)));
+        self.endings.set(attempt.job, Some(end));
     }
 
-    /// A job that is told to stop does so at once.
-    fn stop(&mut self, unit: Unit) -> Result {
-        let nodes = self.state.live(unit).into_iter().flat_map(|live| live.nodes());
-        let (kind, end_ms) = (outcome::Kind::Ran.into(), self.state.now().0);
-        for node in Vec::from_iter(nodes.map(String::from)) {
-            let outcome = Outcome { kind, end_ms, ..Outcome::default() };
-            self.apply(decide::ended(&self.state, &node, unit, outcome))?;
-        }
-        Ok(())
+    /// A job that is told to stop does so at once, unless the record says how long that took.
+    fn stop(&mut self, Unit { attempt, .. }: Unit) {
+        let Some(job) = self.state.job(attempt.job) else { return };
+        self.halted.insert(attempt.job);
+        self.notices.set(attempt.job, None);
+        self.endings.set(attempt.job, Some(self.displaced_until(job, |it| it.told_to_stop)));
+    }
+
+    /// The end of a displaced attempt of this job whose `moment` is now, or else now.
+    fn displaced_until(&self, job: &Job, moment: fn(&Displaced) -> Time) -> Time {
+        let (now, all) =
+            (self.state.now(), self.displacements.get(&self.task(job)).into_iter().flatten());
+        all.filter(|it| coincide(moment(it), now)).fold(now, |end, it| end.max(it.ended))
     }
 
     fn end_what_is_due(&mut self) -> Result {
+        while let Some(id) = self.notices.due(self.state.now()) {
+            self.notices.set(id, None);
+            let unit = self.state.job(id).map(|job| Unit::from(job.attempt).into());
+            let stop = Some(Stop { cause: stop::Cause::Finished.into(), ..Stop::default() });
+            let events = vec![Event { kind: Some(Kind::Stopping(Stopping { unit, stop })) }];
+            self.state.transact(&Transaction { origin: None, events })?;
+        }
         while let Some(id) = self.endings.due(self.state.now()) {
-            let job = self.state.job(id).ok_or(ApplyError::Illegal(id))?;
-            let (task, attempt) = (self.task(job), job.attempt);
+            let job = self.state.job(id).ok_or(ApplyError::Illegal(id))?.clone();
+            let (task, attempt) = (self.task(&job), job.attempt);
+            if let Some(run) = job.running().filter(|_| self.halted.contains(&id)) {
+                let (kind, end_ms) = (outcome::Kind::Ran.into(), self.state.now().0);
+                for node in run.nodes() {
+                    let outcome = Outcome { kind, end_ms, ..Outcome::default() };
+                    self.apply(decide::ended(&self.state, node, attempt.into(), outcome))?;
+                }
+                continue;
+            }
             let stint = self.stints.get_mut(&task).and_then(VecDeque::pop_front);
             let (state, requeue) =
                 stint.map_or((JobState::Completed, false), |it| (it.state, it.requeue));

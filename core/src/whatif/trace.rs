@@ -83,10 +83,16 @@ impl Trace {
             User { uid, gid: uid, name: person(user), ..User::default() },
             spec,
         );
-        let stint = Stint { length: seconds(ran), state: JobState::Completed, requeue: false };
+        let start = time + seconds(waited.unwrap_or(0));
+        let stint = Stint {
+            span: start..start + seconds(ran),
+            notice: None,
+            state: JobState::Completed,
+            requeue: false,
+        };
         workload.stints.insert((id, 0), [stint].into());
         if let Some(waited) = waited.map(seconds) {
-            let runs = vec![(time + waited, time + waited + seconds(ran), [processors, 0])];
+            let runs = vec![(start, start + seconds(ran), [processors, 0])];
             workload.reach(runs[0].1);
             let (partition, nodes) = Default::default();
             let course = Course { account: account(group), partition, nodes, waited, runs };
