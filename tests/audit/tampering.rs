@@ -135,7 +135,8 @@ fn a_rewritten_chain_must_still_keep_the_invariants() {
             .find_map(|it| if let Kind::JobStarted(it) = it { Some(it) } else { None })
             .unwrap()
     }
-    let breaches: [(fn(&mut Batch), &str); 6] = [
+    type Edit = fn(&mut Batch);
+    let breaches: [(Edit, &str); 6] = [
         (
             |it| start(it).allocation.as_mut().unwrap().shares[0].cpus = vec![0],
             "job 2 is given what n1 does not have free",

@@ -43,10 +43,13 @@ fn a_shortage_has_its_numbers_and_each_smaller_request_that_would_do() {
     let behind = world.submit("w=g1 mem=100 t=60");
     let said = world.why(behind);
     assert!(said.starts_with("The partition all has room for it, but keeps that"), "{said}");
-    assert!(said.ends_with("[ahead 3] --time=00:30:00"), "{said}");
-    world.update(OWNER, only(behind), job_change::Field::TimeLimitMinutes(30)).unwrap();
-    world.backfill();
-    assert_eq!(world.status(behind), "g1");
+    assert!(said.ends_with("[ahead 3] --time=00:29:00"), "{said}");
+    // A booking is a little longer than its job, so the whole gap is too much.
+    for (minutes, starts) in [(30, false), (29, true)] {
+        world.update(OWNER, only(behind), job_change::Field::TimeLimitMinutes(minutes)).unwrap();
+        world.backfill();
+        assert_eq!(world.status(behind) == "g1", starts);
+    }
 }
 
 #[test]
