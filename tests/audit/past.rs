@@ -141,6 +141,8 @@ fn whatif_compares_another_configuration_and_reads_a_trace() {
     ] {
         assert!(said.contains(line), "{said}");
     }
+    write("trace.swf", &trace.replace('\n', ""));
+    assert_eq!(squeezed("--swf trace.swf --conf one.conf"), said);
     write("trace.swf", "1 0 0 600\n");
     assert_eq!(
         squeezed("--swf trace.swf --conf one.conf"),

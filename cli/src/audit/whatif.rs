@@ -89,7 +89,10 @@ fn read_trace(path: &Path, config: &Config) -> Result<Workload, Box<dyn std::err
             _ if trace.workload.submissions > MOST_JOBS => {
                 Err(format!("a trace may have {MOST_JOBS} jobs"))
             }
-            _ => trace.add_line(String::from_utf8_lossy(&line).trim_start_matches('\u{feff}')),
+            _ => String::from_utf8_lossy(&line)
+                .trim_start_matches('\u{feff}')
+                .split('\r')
+                .try_for_each(|line| trace.add_line(line)),
         };
         added.map_err(|cause| format!("line {number}: {cause}"))?;
     }
