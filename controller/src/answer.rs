@@ -295,7 +295,9 @@ impl Reading {
         let _ = filter.candidates(&self.state, JobId(0)).cloned().try_for_each(&mut offer);
         match ended_since {
             None => {}
-            Some(since) if !filter.is_named() => self.history.ended_since(since, &mut offer)?,
+            Some(since) if !filter.is_named() => {
+                self.history.ended_in(since..=self.state.now(), &mut offer)?
+            }
             Some(_) => {
                 let may_have_ended = |id: &&JobId| {
                     self.state

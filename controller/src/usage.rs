@@ -38,7 +38,7 @@ impl Reading {
             }
         };
         self.state.jobs(..).for_each(|job| count(job));
-        self.history.ended_since(period.since, |job| {
+        self.history.ended_in(period.since..=self.state.now(), |job| {
             count(&job);
             ControlFlow::Continue(())
         })?;

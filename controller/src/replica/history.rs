@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 
 use muster_core::report::{Period, Supply};
@@ -98,18 +98,22 @@ impl History {
         Ok(ControlFlow::Continue(()))
     }
 
-    /// Visits the attempts that ended at or after `since`, in no order, and some perhaps twice.
-    pub fn ended_since(
+    /// Visits the attempts that ended within `span`, in no order, and some perhaps twice.
+    pub fn ended_in(
         &self,
-        since: Time,
+        span: RangeInclusive<Time>,
         mut visit: impl FnMut(Arc<Job>) -> ControlFlow<()>,
     ) -> io::Result<()> {
-        let recent =
-            self.unfiled.jobs.values().filter(|job| job.end().is_some_and(|end| end.at >= since));
+        let is_within = |job: &Job| job.end().is_some_and(|end| span.contains(&end.at));
+        let recent = self.unfiled.jobs.values().filter(|job| is_within(job));
         if recent.cloned().try_for_each(&mut visit).is_break() {
             return Ok(());
         }
-        rows(&*self.shelf, &key::end(since, Attempt { job: JobId(0), number: 0 }), visit)
+        let first = key::end(*span.start(), Attempt { job: JobId(0), number: 0 });
+        rows(&*self.shelf, &first, |job: Arc<Job>| match is_within(&job) {
+            true => visit(job),
+            false => ControlFlow::Break(()),
+        })
     }
 
     /// The supply as the period began, and each change to it within the period, in order.

@@ -49,7 +49,9 @@ impl RedbShelf {
         &self,
         change: impl FnOnce(&WriteTransaction) -> Result<(), redb::Error>,
     ) -> io::Result<()> {
-        let transaction = self.database.begin_write().map_err(io::Error::other)?;
+        let mut transaction = self.database.begin_write().map_err(io::Error::other)?;
+        // A command exits with the file open. Without this, the next would walk all of it to repair it.
+        transaction.set_quick_repair(true);
         change(&transaction).map_err(io::Error::other)?;
         transaction.commit().map_err(io::Error::other)
     }
