@@ -137,18 +137,26 @@ impl User<'_> {
         Ok(())
     }
 
+    /// An outage may have outlasted the job's wait. It then runs on under the hold, and may end at any point.
     fn hold_for_a_moment(&self, id: u64) -> Result<()> {
-        match self.run(&format!("scontrol hold {id}")) {
-            Ok(_) => self.release(id),
-            // An outage may have outlasted the job's wait.
-            Err(error)
-                if self.run(&format!("squeue -h -t all -o %r -j {id}"))? == "JobHeldUser" =>
-            {
+        let reason = |states| self.run(&format!("squeue -h -t {states} -o %r -j {id}"));
+        let is_done = |verb| match self.run(&format!("scontrol {verb} {id}")) {
+            Ok(_) => Ok(true),
+            Err(error) if reason("PD,R")? == "JobHeldUser" => {
                 bail!("job {id} is held, yet: {error}")
             }
             Err(error) if error.to_string().contains("Unable to contact") => Err(error),
-            Err(_) => Ok(()),
+            Err(_) => Ok(false),
+        };
+        if is_done("hold")? {
+            let waits_for = reason("PD")?;
+            ensure!(
+                ["", "JobHeldUser"].contains(&&*waits_for),
+                "held job {id} waits for {waits_for}"
+            );
+            is_done("release")?;
         }
+        Ok(())
     }
 
     fn release(&self, id: u64) -> Result<()> {
