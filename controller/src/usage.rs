@@ -17,7 +17,7 @@ impl Reading {
             Period { since: Time(query.since_ms), until: self.now.min(Time(query.until_ms)) };
         let (totals, mut allocated) = (self.totals(period)?, Amounts::new());
         totals.values().for_each(|used| report::add(&mut allocated, used, 1));
-        let mut changes = self.history.supplies(period)?;
+        let mut changes = self.history.supplies(period, self.position.index)?;
         let Supply { all: reported, down } = Supply::over(&changes, period);
         let size = changes.pop().map(|(_, supply)| supply.all).unwrap_or_default();
         let sight = self.sight();

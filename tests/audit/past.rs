@@ -66,6 +66,9 @@ fn every_command_prints_what_it_printed_then() {
     cluster.sh("scontrol requeue 1; ! muster wait 1; scancel 3 4");
     saved.extend(save(&cluster, &COMMANDS));
     recall(&cluster, &saved);
+    // As cited under a leader whose clock was ahead.
+    let ahead = cluster.sh("MUSTER_CITE=1 muster at '#5@4000000000000' sinfo 2>&1");
+    assert!(ahead.contains("as of #5@4000000000000"), "{ahead}");
     let why = cluster.sh(&format!("muster at '{}' why 2", saved[0].0));
     assert!(
         why.contains("is PENDING")

@@ -69,9 +69,8 @@ impl Archive {
                 progress(read, all);
             }
         }
-        // Nothing is known of the time after the last entry, unless the moment itself vouches for it.
-        let latest =
-            if goes_on || moment.index.is_some() { Time::FOR_EVER } else { snapshot.state.now() };
+        // Nothing is known of the time after the last entry.
+        let latest = if goes_on { Time::FOR_EVER } else { snapshot.state.now() };
         Ok(snapshot.arrive(moment, latest).map(|now| {
             let today = snapshot.state.clone();
             let reading =

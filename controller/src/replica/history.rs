@@ -116,16 +116,22 @@ impl History {
         })
     }
 
-    /// The supply as the period began, and each change to it within the period, in order.
-    pub fn supplies(&self, period: Period) -> io::Result<Vec<(Time, Supply)>> {
-        let mut found = BTreeMap::new();
-        rows(&*self.shelf, &key::supply(period.until), |(time, supply): (Time, Supply)| {
-            found.insert(time, supply);
+    /// The supply as the period began, and each change to it within the period, in order. Entries after
+    /// `through` are left out, since one from a leader with a slower clock may fall within the period.
+    pub fn supplies(&self, period: Period, through: u64) -> io::Result<Vec<(Time, Supply)>> {
+        let (last, mut found) = ((period.until, u64::MAX), BTreeMap::new());
+        let mut note = |((time, index), supply): ((Time, u64), Supply)| {
+            if index > through {
+                return ControlFlow::Continue(());
+            }
+            found.insert((time, index), supply);
             if time > period.since { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        })?;
-        let recent = self.unfiled.supplies.range(..=period.until);
-        found.extend(recent.map(|(time, supply)| (*time, (**supply).clone())));
-        Ok(found.into_iter().collect())
+        };
+        let recent = self.unfiled.supplies.range(..=last).rev();
+        if recent.map(|(at, it)| (*at, (**it).clone())).try_for_each(&mut note).is_continue() {
+            rows(&*self.shelf, &key::supply(last), note)?;
+        }
+        Ok(found.into_iter().map(|((time, _), supply)| (time, supply)).collect())
     }
 
     /// The indexes of the void entries from `first` on.
@@ -163,20 +169,25 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let shelf = Arc::new(SledShelf::open(folder.path(), |shelf| shelf).unwrap());
         let at = |times: &[i64]| Unfiled {
-            supplies: times.iter().map(|time| (Time(*time), Arc::<Supply>::default())).collect(),
+            supplies: times
+                .iter()
+                .map(|&time| ((Time(time), time as u64), Arc::<Supply>::default()))
+                .collect(),
             ..Unfiled::default()
         };
         at(&[10, 20, 30, 40])
             .file(&*shelf, Position { term: 1, index: 1, ..Position::default() }, None)
             .unwrap();
         let history = History { shelf, unfiled: at(&[50, 60]) };
-        let found = |since, until| {
-            let supplies = history.supplies(Period { since: Time(since), until: Time(until) });
+        let found = |since, until, through| {
+            let supplies =
+                history.supplies(Period { since: Time(since), until: Time(until) }, through);
             Vec::from_iter(supplies.unwrap().into_iter().map(|(time, _)| time.0))
         };
         assert_eq!(
-            (found(25, 35), found(45, 55), found(0, 5)),
-            (vec![20, 30], vec![40, 50], vec![])
+            (found(25, 35, 99), found(45, 55, 99), found(65, 70, 99), found(0, 5, 99)),
+            (vec![20, 30], vec![40, 50], vec![60], vec![])
         );
+        assert_eq!((found(15, 70, 35), found(45, 70, 35)), (vec![10, 20, 30], vec![30]));
     }
 }

@@ -34,8 +34,9 @@ pub fn end(end: Time, attempt: Attempt) -> Vec<u8> {
 }
 
 /// The latest is first, so that a scan can find the last one before a time.
-pub fn supply(time: Time) -> Vec<u8> {
-    numbered(SUPPLY, (i64::MAX - time.0.max(0)) as u64)
+pub fn supply((time, index): (Time, u64)) -> Vec<u8> {
+    let time = numbered(SUPPLY, (i64::MAX - time.0.max(0)) as u64);
+    [&time[..], &(u64::MAX - index).to_be_bytes()].concat()
 }
 
 /// The latest is first.

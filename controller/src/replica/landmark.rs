@@ -81,7 +81,8 @@ impl Snapshot {
     }
 
     /// Makes the state fit to be shown, once it has come as near to `moment` as the log allows. Gives
-    /// the clock at that moment, which is at most `latest`.
+    /// the clock at that moment. That is at most `latest`, unless the moment has an index: the leader of
+    /// the day may have been ahead of today's.
     pub fn arrive(&mut self, moment: Moment, latest: Time) -> Result<Time, Refusal> {
         let reached = self.position().unwrap_or_default().index;
         if moment.index.is_some_and(|index| index > reached) {
@@ -91,6 +92,7 @@ impl Snapshot {
             return Err(refuse_with(Code::NoSuchMoment, "the cluster had not been founded"));
         }
         self.state = self.state.facts().clone().into();
+        let latest = if moment.index.is_some() { Time::FOR_EVER } else { latest };
         Ok(moment.time_ms.map_or(Time(0), Time).min(latest).max(self.state.now()))
     }
 

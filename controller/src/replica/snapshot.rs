@@ -86,7 +86,7 @@ impl Snapshot {
             return Ok(());
         }
         if Supply::may_have_changed(&self.state, batch, &ended) {
-            self.unfiled.supplies.insert(now, Arc::new(Supply::of(&self.state)));
+            self.unfiled.supplies.insert((now, index), Arc::new(Supply::of(&self.state)));
         }
         for job in ended {
             job.secrets().for_each(|name| _ = self.note_use(name, now));

@@ -34,7 +34,8 @@ pub struct Unfiled {
     pub jobs: OrdMap<Attempt, Arc<Job>>,
     /// What is to be merged into each attachment's row.
     pub custody: OrdMap<AttachmentName, Custody>,
-    pub supplies: OrdMap<Time, Arc<Supply>>,
+    /// By time and log index.
+    pub supplies: OrdMap<(Time, u64), Arc<Supply>>,
     pub voids: OrdSet<u64>,
     /// By log index.
     pub erasures: OrdMap<u64, Arc<Vec<AttachmentName>>>,
