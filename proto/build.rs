@@ -7,14 +7,15 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .collect::<std::io::Result<Vec<_>>>()?;
     files.sort();
     let mut compiler = protox::Compiler::new(["."])?;
-    compiler.include_imports(true).open_files(&files)?;
+    compiler.include_imports(true).include_source_info(true).open_files(&files)?;
     let out = std::path::PathBuf::from(std::env::var("OUT_DIR")?);
-    std::fs::write(out.join("descriptors"), compiler.encode_file_descriptor_set())?;
+    let descriptors = compiler.include_source_info(false).encode_file_descriptor_set();
+    std::fs::write(out.join("descriptors"), descriptors)?;
     tonic_prost_build::configure()
         .bytes(".")
         .btree_map(".")
         .type_attribute(".muster.v1", "#[derive(serde::Serialize, serde::Deserialize)]")
         .type_attribute(".muster.raft.Member", "#[derive(serde::Serialize, serde::Deserialize)]")
-        .compile_fds(protox::compile(files, ["."])?)?;
+        .compile_fds(compiler.include_source_info(true).file_descriptor_set())?;
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
-use muster_proto::tls::Credentials;
+use muster_proto::tls::{Credentials, Folder};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::runtime::Builder;
 use tokio::select;
@@ -16,6 +16,7 @@ use crate::host::{self, Host};
 use crate::link::Link;
 use crate::node::Node;
 use crate::relay::{self, Socket};
+use crate::renewal;
 use crate::session::Session;
 use crate::spool::Spool;
 use crate::steps::{self, Local, Router};
@@ -27,10 +28,8 @@ const SHUTDOWN_LIMIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// The folder of this host's credentials. The host that they name is the node.
-    pub credentials: PathBuf,
-    /// Each controller's name and `HOST:PORT`.
-    pub controllers: Vec<(String, String)>,
+    /// The host that they name is the node.
+    pub credentials: Folder,
     pub socket: PathBuf,
     /// `None` for a login agent, which only relays.
     pub spool: Option<PathBuf>,
@@ -38,26 +37,35 @@ pub struct Options {
     pub listen: String,
     /// `SLURM_CONF` for jobs.
     pub slurm_conf: Option<PathBuf>,
+    /// The v2 cgroup that jobs go under, as `/proc/PID/cgroup` names it, in place of the agent's own.
+    pub cgroup: Option<String>,
 }
 
 /// Runs the agent until SIGTERM or SIGINT. Jobs go on running when it returns.
-pub fn run(options: Options) -> anyhow::Result<()> {
+/// `beside` is run with it from when it serves.
+pub fn run(
+    options: Options,
+    beside: impl Future<Output = ()> + Send + 'static,
+) -> anyhow::Result<()> {
     // Each job and each caller takes a descriptor.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     let runtime =
         Builder::new_multi_thread().worker_threads(WORKER_THREADS).enable_all().build()?;
-    let result = runtime.block_on(serve(options));
+    let result = runtime.block_on(serve(options, beside));
     runtime.shutdown_timeout(SHUTDOWN_LIMIT);
     result
 }
 
-async fn serve(options: Options) -> anyhow::Result<()> {
+async fn serve(
+    options: Options,
+    beside: impl Future<Output = ()> + Send + 'static,
+) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     survive_broken_pipes()?;
     let credentials = Credentials::load(&options.credentials)?;
-    let link = Link::start(&credentials, &options.controllers)?;
+    let link = Link::start(&credentials)?;
     let spool = options.spool.as_deref().map(Spool::open).transpose()?;
     let socket = Socket::bind(&options.socket)
         .with_context(|| format!("cannot listen on {}", options.socket.display()))?;
@@ -67,16 +75,19 @@ async fn serve(options: Options) -> anyhow::Result<()> {
             let (listener, address) = steps::listen(&options.listen, node, &spool.port_file())
                 .with_context(|| format!("cannot listen on {}", options.listen))?;
             let slurm_conf = options.slurm_conf.map(std::path::absolute).transpose()?;
-            let (host, recovered) = Host::recover(spool, node, address, slurm_conf.clone())?;
+            let (host, recovered) =
+                Host::recover(spool, node, address, slurm_conf.clone(), options.cgroup.as_deref())?;
             let check = HealthCheck { node: node.clone(), slurm_conf, roster: host.roster.clone() };
             tokio::spawn(check.repeat(host.equipment.site()));
             let local = Local { node: node.clone(), roster: host.roster.clone() };
             let session = Session { node: Node::new(recovered), host, link: link.clone() };
-            let served = steps::serve(credentials.server()?, listener, local.clone());
+            let served = steps::serve(credentials.clone(), listener, local.clone());
             (Some(local), tokio::spawn(session.run()), tokio::spawn(served))
         }
         None => (None, tokio::spawn(pending()), tokio::spawn(pending())),
     };
+    tokio::spawn(renewal::keep(credentials.clone(), link.clone()));
+    tokio::spawn(beside);
     let router = Router::new(credentials, link.clone(), local);
     select! {
         result = tokio::spawn(relay::serve(socket, link, router)) => result??,

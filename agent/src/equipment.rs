@@ -12,12 +12,13 @@ pub struct Equipment {
     topology: Topology,
     pub gpus: Gpus,
     can_fence: bool,
+    pub unenforced: Option<String>,
     site: watch::Sender<Site>,
 }
 
 impl Equipment {
     pub fn new(topology: Topology, gpus: Gpus, can_fence: bool) -> Self {
-        Self { topology, gpus, can_fence, site: watch::Sender::default() }
+        Self { topology, gpus, can_fence, unenforced: None, site: watch::Sender::default() }
     }
 
     pub fn hardware(&self) -> Hardware {
@@ -29,6 +30,7 @@ impl Equipment {
         Hardware {
             memory_mib: machine::memory_mib(),
             gpus: self.gpus.finding().gpus().iter().map(describe).collect(),
+            unenforced: self.unenforced.clone().unwrap_or_default(),
             ..self.topology.hardware()
         }
     }

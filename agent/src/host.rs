@@ -18,7 +18,7 @@ use tokio::process::{Child, Command};
 use tokio::select;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::spawn_blocking;
-use tracing::warn;
+use tracing::{info, warn};
 
 use crate::cgroup::{Roots, Tree};
 use crate::equipment::Equipment;
@@ -58,13 +58,12 @@ impl Host {
         node: &str,
         address: String,
         slurm_conf: Option<PathBuf>,
+        cgroup: Option<&str>,
     ) -> anyhow::Result<(Self, Recovered)> {
-        let mut cgroups = Tree::plant(&format!("muster-{node}-{}", spool.id()));
+        let mut cgroups = Tree::plant(&format!("muster-{node}-{}", spool.id()), cgroup);
         let topology = cgroups.survey(SYSFS.as_ref());
-        let equipment = Equipment::new(topology, Gpus::watch()?, cgroups.can_fence());
-        if let Some(gap) = cgroups.unenforced() {
-            warn!("{gap}");
-        }
+        let mut equipment = Equipment::new(topology, Gpus::watch()?, cgroups.can_fence());
+        equipment.unenforced = cgroups.unenforced().inspect(|gap| warn!("{gap}"));
         let list = spool.cgroup_list();
         let roots = Roots::extend(&list, &cgroups, spool.units()?.is_empty())
             .with_context(|| list.display().to_string())?;
@@ -134,6 +133,12 @@ impl Host {
         let (folder, roots) = (self.spool.folder(unit), self.roots.clone());
         let (roster, gpus) = (self.roster.clone(), self.equipment.gpus.clone());
         roster.set(unit, Stage::Starting);
+        info!(
+            job = unit.attempt.job.0,
+            attempt = unit.attempt.number,
+            step = step(unit),
+            "starting"
+        );
         self.track(unit, |controls| async move {
             if unit.step.is_some() {
                 // A step's supervisor begins by calling its job's.
@@ -199,8 +204,21 @@ impl Host {
     pub async fn ended(&mut self) -> (Unit, Outcome) {
         let (unit, outcome) = self.ends.recv().await.expect("the host holds a sender");
         self.running.remove(&unit);
+        info!(
+            job = unit.attempt.job.0,
+            attempt = unit.attempt.number,
+            step = step(unit),
+            outcome = outcome.kind().as_str_name(),
+            exit_code = outcome.exit_code,
+            signal = outcome.signal,
+            "ended"
+        );
         (unit, outcome)
     }
+}
+
+fn step(unit: Unit) -> Option<u32> {
+    unit.step.map(|step| step.0)
 }
 
 pub async fn end_all(spool: Spool) -> anyhow::Result<()> {

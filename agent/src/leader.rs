@@ -19,7 +19,7 @@ pub const OTHERS_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Leader {
-    /// Its place in the list of controllers.
+    /// Tells it from the other controllers.
     pub index: usize,
     pub term: u64,
 }

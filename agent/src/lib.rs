@@ -4,6 +4,7 @@
 //! `relay` serves the host's commands, and `steps` joins them to the supervisors of their steps.
 
 mod cgroup;
+mod controllers;
 mod daemon;
 mod equipment;
 mod gpu;
@@ -15,6 +16,7 @@ mod machine;
 pub mod node;
 mod process;
 mod relay;
+mod renewal;
 mod room;
 mod roster;
 mod session;

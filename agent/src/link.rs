@@ -5,27 +5,26 @@ use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use futures_util::future::join_all;
-use muster_proto::MAX_MESSAGE_BYTES;
-use muster_proto::tls::Credentials;
-use muster_proto::v1::controller_client::ControllerClient;
-use muster_proto::v1::{ControllerStatus, ProbeRequest};
+use muster_proto::Address;
+use muster_proto::tls::{self, Credentials};
+use muster_proto::v1::controller_status::Role;
+use muster_proto::v1::{ControllerStatus, ProbeRequest, Vitals};
 use tokio::select;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tonic::transport::Channel;
 use tonic::{Code, Status};
 
+pub use crate::controllers::Client;
+use crate::controllers::{Controller, Controllers};
 use crate::leader::{
     Choice, LEADER_CHECK_INTERVAL, Leader, OTHERS_CHECK_INTERVAL, PATIENCE, PAUSE, PROBE_TIMEOUT,
 };
+use crate::machine;
 use crate::room::Room;
 
 /// How long a call goes on without a leader before the client is told.
 const LEADERLESS_LIMIT: Duration = Duration::from_secs(2);
-
-pub type Client = ControllerClient<Channel>;
 
 /// How soon a healthy leader answers a call.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,72 +34,84 @@ pub enum Pace {
     Held,
 }
 
-struct Controller {
-    name: String,
-    address: String,
-    /// Users' calls have a connection of their own, so that a flood cannot hold up the other.
-    for_users: Client,
-    for_node: Client,
+/// What the leader last said that concerns this host.
+#[derive(Clone, Default)]
+pub struct News {
+    pub clock_ahead_ms: i64,
+    pub certificate_lifetime: Option<Duration>,
+    /// Why a controller has shut this host out.
+    revoked: Option<String>,
 }
 
 pub struct Link {
-    controllers: Vec<Controller>,
+    credentials: Credentials,
+    controllers: watch::Sender<Controllers>,
     choice: watch::Sender<Choice>,
     room: watch::Sender<Room>,
+    news: watch::Sender<News>,
     /// How many calls want the controllers probed without rest.
     searchers: watch::Sender<usize>,
 }
 
 impl Link {
-    pub fn start(
-        credentials: &Credentials,
-        controllers: &[(String, String)],
-    ) -> anyhow::Result<Arc<Self>> {
-        anyhow::ensure!(!controllers.is_empty(), "no controller is named");
-        let controllers = controllers.iter().map(|(name, address)| {
-            let dial = || {
-                let channel = credentials.dial(address).with_context(|| address.clone())?;
-                anyhow::Ok(Client::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES))
-            };
-            let (name, address) = (name.clone(), address.clone());
-            Ok(Controller { name, address, for_users: dial()?, for_node: dial()? })
-        });
+    pub fn start(credentials: &Credentials) -> anyhow::Result<Arc<Self>> {
+        let addresses = credentials.folder().controllers()?;
+        anyhow::ensure!(!addresses.is_empty(), "no controller is named");
         let link = Arc::new(Self {
-            controllers: controllers.collect::<anyhow::Result<_>>()?,
+            credentials: credentials.clone(),
+            controllers: watch::Sender::default(),
             choice: watch::Sender::default(),
             room: watch::Sender::default(),
+            news: watch::Sender::default(),
             searchers: watch::Sender::default(),
         });
-        for index in 0..link.controllers.len() {
-            tokio::spawn(link.clone().keep_probing(index));
-        }
+        link.meet(&addresses)?;
         Ok(link)
     }
 
-    pub fn name(&self, leader: Leader) -> &str {
-        &self.controllers[leader.index].name
+    fn meet(self: &Arc<Self>, addresses: &[Address]) -> Result<(), tls::Error> {
+        let mut added = Ok(Vec::new());
+        self.controllers.send_modify(|known| added = known.add(addresses, &self.credentials));
+        added?.into_iter().for_each(|it| drop(tokio::spawn(self.clone().keep_probing(it))));
+        Ok(())
     }
 
-    pub fn session_client(&self, leader: Leader) -> Client {
-        self.controllers[leader.index].for_node.clone()
+    pub fn addresses(&self) -> Vec<Address> {
+        self.everyone().iter().map(|it| it.address.clone()).collect()
     }
 
-    /// Each controller's name, and a client for users' calls to it.
-    pub fn everyone(&self) -> impl Iterator<Item = (String, Client)> {
-        self.controllers.iter().map(|it| (it.name.clone(), it.for_users.clone()))
+    pub fn everyone(&self) -> Vec<Arc<Controller>> {
+        self.controllers.borrow().all.clone()
     }
 
-    pub async fn statuses(&self) -> Vec<ControllerStatus> {
-        join_all((0..self.controllers.len()).map(|index| self.probe(index))).await
+    pub fn news(&self) -> News {
+        self.news.borrow().clone()
+    }
+
+    pub fn vitals(&self) -> Vitals {
+        Vitals {
+            clock_ahead_ms: self.news.borrow().clock_ahead_ms,
+            certificate_expires_ms: self.credentials.expires_ms(),
+            ..machine::vitals()
+        }
+    }
+
+    pub async fn statuses(self: &Arc<Self>) -> Vec<ControllerStatus> {
+        join_all(self.everyone().iter().map(|controller| self.probe(controller, true))).await
     }
 
     /// The leader, as soon as there is one.
-    pub async fn leader(&self) -> Leader {
+    pub async fn leader(&self) -> (Leader, Arc<Controller>) {
         let mut choice = self.choice.subscribe();
         let mut search = None;
         loop {
-            if let Some(leader) = choice.borrow_and_update().leader() {
-                return leader;
+            let chosen = choice.borrow_and_update().leader();
+            if let Some(leader) = chosen {
+                let controller = self.controllers.borrow().get(leader.index);
+                match controller {
+                    Some(controller) => return (leader, controller),
+                    None => self.failed(leader),
+                }
             }
             search.get_or_insert_with(|| Search::begin(self));
             let _ = choice.changed().await;
@@ -122,11 +133,11 @@ impl Link {
     {
         let deadline = Instant::now() + LEADERLESS_LIMIT;
         while Instant::now() < deadline {
-            let leader = select! {
+            let (leader, controller) = select! {
                 leader = self.leader() => leader,
                 () = sleep_until(deadline) => break,
             };
-            let call = send(self.controllers[leader.index].for_users.clone());
+            let call = send(controller.for_users.clone());
             match self.wait_on(leader, deadline, self.paced(pace, call)).await {
                 Some(Err(status)) if is_broken(&status) => {
                     self.failed(leader);
@@ -136,15 +147,26 @@ impl Link {
                 None => {}
             }
         }
-        let cause = self.room.borrow().shortage(self.controllers.len());
-        Err(Status::unavailable(cause.as_deref().unwrap_or("no quorum of controllers answers")))
+        Err(self.excuse())
+    }
+
+    /// Why no leader answers.
+    fn excuse(&self) -> Status {
+        let has_expired = self.credentials.expires_ms() < machine::now().0;
+        let expired = has_expired.then(|| "this host's certificate has expired".to_owned());
+        if let Some(cause) = self.news().revoked.or(expired) {
+            return Status::permission_denied(format!("{cause}; see `muster join --help`"));
+        }
+        let cause = self.room.borrow().shortage(self.controllers.borrow().all.len());
+        Status::unavailable(cause.as_deref().unwrap_or("no quorum of controllers answers"))
     }
 
     /// Returns once full disks keep the cluster from writing, with that as the cause.
     pub async fn out_of_room(&self) -> Status {
         let mut room = self.room.subscribe();
         loop {
-            if let Some(cause) = room.borrow_and_update().shortage(self.controllers.len()) {
+            let count = self.controllers.borrow().all.len();
+            if let Some(cause) = room.borrow_and_update().shortage(count) {
                 return Status::unavailable(cause);
             }
             let _ = room.changed().await;
@@ -214,31 +236,65 @@ impl Link {
     }
 
     /// Each controller has its own loop, so that a frozen one delays no news of the others.
-    async fn keep_probing(self: Arc<Self>, index: usize) {
-        let mut searchers = self.searchers.subscribe();
+    async fn keep_probing(self: Arc<Self>, controller: Arc<Controller>) {
+        let (mut searchers, index) = (self.searchers.subscribe(), controller.index);
         let leads = || self.choice.borrow().leader().is_some_and(|leader| leader.index == index);
-        loop {
+        while self.controllers.borrow().get(index).is_some() {
             if leads() {
-                self.searching_if_slow(self.probe(index)).await;
+                self.searching_if_slow(self.probe(&controller, false)).await;
             } else {
-                self.probe(index).await;
+                self.probe(&controller, false).await;
             }
-            sleep(PAUSE).await;
+            let is_shut_out = self.news.borrow().revoked.is_some();
+            sleep(if is_shut_out { OTHERS_CHECK_INTERVAL } else { PAUSE }).await;
             let rest = if leads() { LEADER_CHECK_INTERVAL } else { OTHERS_CHECK_INTERVAL };
             let _ = timeout(rest, searchers.wait_for(|&count| count > 0)).await;
         }
+        let gone = ControllerStatus { name: controller.address.name.clone(), ..<_>::default() };
+        self.room.send_if_modified(|room| room.probed(&gone));
     }
 
-    async fn probe(&self, index: usize) -> ControllerStatus {
-        let Controller { name, address, for_node, .. } = &self.controllers[index];
-        let status = match timeout(PROBE_TIMEOUT, for_node.clone().probe(ProbeRequest {})).await {
+    async fn probe(self: &Arc<Self>, controller: &Controller, health: bool) -> ControllerStatus {
+        let (Controller { index, address, .. }, asked) = (controller, Instant::now());
+        let revocations = Some(self.credentials.revocations().revision);
+        let mut client = controller.for_node.clone();
+        let answer = timeout(PROBE_TIMEOUT, client.probe(ProbeRequest { health, revocations }));
+        let mut status = match answer.await {
             Ok(Ok(status)) => status.into_inner(),
+            Ok(Err(refusal)) if refusal.code() == Code::Unauthenticated => {
+                self.news.send_modify(|news| news.revoked = Some(refusal.message().into()));
+                ControllerStatus::default()
+            }
             Ok(Err(_)) | Err(_) => ControllerStatus::default(),
         };
-        let status = ControllerStatus { name: name.clone(), address: address.clone(), ..status };
-        self.revise(|choice| choice.probed(index, &status));
+        (status.name, status.address) = (address.name.clone(), address.for_agents());
+        self.revise(|choice| choice.probed(*index, &status));
         self.room.send_if_modified(|room| room.probed(&status));
+        self.learn(*index, &mut status, asked.elapsed());
         status
+    }
+
+    /// The leader's word is final. Another's only helps to find a leader that is not yet known.
+    fn learn(self: &Arc<Self>, index: usize, status: &mut ControllerStatus, took: Duration) {
+        let chosen = self.choice.borrow().leader();
+        let leads = chosen == Some(Leader { index, term: status.term });
+        let is_lost = chosen.is_none() && matches!(status.role(), Role::Follower | Role::Candidate);
+        let addresses = Vec::from_iter(status.controllers.iter().flat_map(|it| it.parse()));
+        let has_met = (leads || is_lost) && !addresses.is_empty() && self.meet(&addresses).is_ok();
+        if has_met && leads {
+            self.controllers.send_modify(|it| it.all.retain(|it| addresses.contains(&it.address)));
+        }
+        if let Some(revocations) = status.revocations.take().filter(|_| leads) {
+            self.credentials.set_revocations(revocations);
+        }
+        if leads && took < PATIENCE {
+            let lifetime = Duration::from_secs(status.certificate_lifetime_s);
+            self.news.send_replace(News {
+                clock_ahead_ms: machine::now().0 - status.clock_ms,
+                certificate_lifetime: Some(lifetime).filter(|it| !it.is_zero()),
+                revoked: None,
+            });
+        }
     }
 
     fn revise(&self, change: impl FnOnce(&mut Choice)) {

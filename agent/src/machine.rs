@@ -44,6 +44,7 @@ pub fn vitals() -> Vitals {
     Vitals {
         load: (load.unwrap_or_default() * 100.0).round() as u32,
         free_memory_mib: counter("/proc/meminfo", "MemFree:").unwrap_or_default() >> 10,
+        ..Vitals::default()
     }
 }
 

@@ -13,6 +13,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Status;
 use tracing::{info, warn};
 
+use crate::controllers::Controller;
 use crate::host::Host;
 use crate::leader::{Leader, PAUSE};
 use crate::link::{Link, is_broken};
@@ -36,13 +37,14 @@ impl Session {
         let mut pause = PAUSE;
         self.host.equipment.gpus.settle(SURVEY_PATIENCE).await;
         loop {
-            let leader = link.leader().await;
+            let (leader, controller) = link.leader().await;
+            let name = &controller.address.name;
             let ending = select! {
-                Err(status) = self.attend(leader) => Some(status),
+                Err(status) = self.attend(leader, &controller) => Some(status),
                 () = link.outlast(leader) => None,
             };
             if self.node.heartbeat_interval().is_some() {
-                info!("lost the session with {}", link.name(leader));
+                info!("lost the session with {name}");
                 pause = PAUSE;
             }
             self.node.handle(machine::now(), Input::Disconnected);
@@ -53,7 +55,7 @@ impl Session {
                 }
                 Some(refusal) => {
                     if pause < LONGEST_PAUSE {
-                        warn!("no session with {}: {}", link.name(leader), refusal.message());
+                        warn!("no session with {name}: {}", refusal.message());
                     }
                     sleep(pause).await;
                     pause = (pause * 2).min(LONGEST_PAUSE);
@@ -63,7 +65,11 @@ impl Session {
         }
     }
 
-    async fn attend(&mut self, leader: Leader) -> Result<Infallible, Status> {
+    async fn attend(
+        &mut self,
+        leader: Leader,
+        controller: &Controller,
+    ) -> Result<Infallible, Status> {
         // Unbounded, but it never holds more than a few reports for each unit, and heartbeats
         // until the connection's own pings fail.
         let (reports, outgoing) = mpsc::unbounded_channel();
@@ -73,7 +79,7 @@ impl Session {
         let gpus = self.host.equipment.uuids();
         self.node.set_hardware(self.host.equipment.hardware());
         self.feed(Input::Connected, &reports)?;
-        let mut client = self.link.session_client(leader);
+        let mut client = controller.for_node.clone();
         let mut orders = client.attend(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
         let mut next_beat = Instant::now();
         loop {
@@ -92,12 +98,12 @@ impl Session {
                     if let Some(reason) = self.host.equipment.trouble() {
                         self.feed(Input::Trouble(reason), &reports)?;
                     }
-                    Input::Heartbeat(machine::vitals())
+                    Input::Heartbeat(self.link.vitals())
                 }
             };
             self.feed(input, &reports)?;
             if interval.is_none() && self.node.heartbeat_interval().is_some() {
-                info!("in session with {} in term {}", self.link.name(leader), leader.term);
+                info!("in session with {} in term {}", controller.address.name, leader.term);
                 self.host.equipment.configure(self.node.site().cloned().unwrap_or_default());
             }
         }

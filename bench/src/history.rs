@@ -114,7 +114,7 @@ impl Author {
             decide::command(&self.state, &Past::default(), &user, Action::Submit(submit), names);
         let decision = decision.map_err(|refusal| anyhow!("a job is refused: {refusal:?}"))?;
         let request = Request {
-            caller: Some(Caller { user: Some(user), host: "login1".into() }),
+            caller: Some(Caller { user: Some(user), host: "login1".into(), console: false }),
             id: self.rng.u128(..).to_le_bytes().to_vec().into(),
             reply: Some(Reply { result: Some(decision.result) }),
             amendments: Vec::new(),

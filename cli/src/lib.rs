@@ -6,7 +6,9 @@ mod attach;
 mod audit;
 pub mod client;
 pub mod console;
+mod import;
 pub mod job;
+mod json;
 pub mod local;
 pub mod options;
 pub mod sacct;
@@ -36,27 +38,30 @@ use std::process::ExitCode;
 /// Takes the whole command line, the command's own name first.
 pub type Main = fn(Vec<OsString>) -> ExitCode;
 
+pub struct SlurmCommand {
+    pub name: &'static str,
+    pub main: Main,
+    /// For its man page and its completions.
+    interface: fn() -> clap::Command,
+}
+
+macro_rules! commands {
+    ($($name:ident),+) => {
+        &[$(SlurmCommand {
+            name: stringify!($name),
+            main: $name::main,
+            interface: || $name::command().interface(),
+        }),+]
+    };
+}
+
 /// The Slurm commands that the binary answers to.
-pub const COMMANDS: &[(&str, Main)] = &[
-    ("sacct", sacct::main),
-    ("sacctmgr", sacctmgr::main),
-    ("salloc", salloc::main),
-    ("sattach", sattach::main),
-    ("sbatch", sbatch::main),
-    ("scancel", scancel::main),
-    ("scontrol", scontrol::main),
-    ("sdiag", sdiag::main),
-    ("seff", seff::main),
-    ("sinfo", sinfo::main),
-    ("sprio", sprio::main),
-    ("squeue", squeue::main),
-    ("sreport", sreport::main),
-    ("srun", srun::main),
-    ("sshare", sshare::main),
-    ("sstat", sstat::main),
-];
+pub const COMMANDS: &[SlurmCommand] = commands!(
+    sacct, sacctmgr, salloc, sattach, sbatch, scancel, scontrol, sdiag, seff, sinfo, sprio, squeue,
+    sreport, srun, sshare, sstat
+);
 
 /// The names under which the binary is linked.
 pub fn command_names() -> impl Iterator<Item = &'static str> {
-    COMMANDS.iter().map(|&(name, _)| name)
+    COMMANDS.iter().map(|command| command.name)
 }

@@ -18,5 +18,5 @@ fn main() -> ExitCode {
 
 fn command(word: &Path) -> Option<Main> {
     let called = word.file_name()?;
-    COMMANDS.iter().find(|(name, _)| called == *name).map(|&(_, main)| main)
+    COMMANDS.iter().find(|it| called == it.name).map(|it| it.main)
 }

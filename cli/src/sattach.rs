@@ -26,7 +26,7 @@ const CAUGHT: [Signal; 6] = {
 };
 
 #[derive(Default)]
-struct Settings {
+pub(crate) struct Settings {
     label: bool,
     layout: bool,
     quiet: bool,
@@ -34,7 +34,7 @@ struct Settings {
     error_rank: Option<u32>,
 }
 
-fn command() -> Command<Settings> {
+pub(crate) fn command() -> Command<Settings> {
     type Row = Opt<Settings>;
     fn rank(value: Value) -> Result<Option<u32>, Exit> {
         number(&value.text()).map(Some).ok_or_else(|| job::invalid(value, "expected a task's rank"))

@@ -17,14 +17,14 @@ use crate::views::{self, set};
 const NAME: &str = "sdiag";
 const RULE: &str = "*******************************************************";
 
-struct Settings {
+pub(crate) struct Settings {
     reset: bool,
     clusters: Vec<String>,
     /// Calls are listed from the highest of this down, and then by name or uid.
     weight: fn(&Timing) -> u64,
 }
 
-fn command() -> Command<Settings> {
+pub(crate) fn command() -> Command<Settings> {
     type O = Opt<Settings>;
     let options = vec![
         O::flag("all").short('a').does("Show the figures", |s, _| set(&mut s.reset, false)),

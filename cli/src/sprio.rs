@@ -79,7 +79,7 @@ static FIELDS: &[Field<Get>] = &[
 ];
 
 #[derive(Default)]
-struct Settings {
+pub(crate) struct Settings {
     filter: JobFilter,
     clusters: Vec<String>,
     format: Option<String>,
@@ -90,7 +90,7 @@ struct Settings {
     weights: bool,
 }
 
-fn command() -> Command<Settings> {
+pub(crate) fn command() -> Command<Settings> {
     type O = Opt<Settings>;
     let options = vec![
         O::optional("jobs", "IDS").short('j').does("These jobs", |s, v| s.take_jobs(v)),

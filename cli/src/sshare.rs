@@ -91,7 +91,7 @@ fn fraction(billionths: u64) -> Value<'static> {
 }
 
 #[derive(Default)]
-struct Settings {
+pub(crate) struct Settings {
     look: Look,
     accounts: BTreeSet<String>,
     users: BTreeSet<String>,
@@ -104,7 +104,7 @@ struct Settings {
 
 parts!(Settings { look: Look });
 
-fn command() -> Command<Settings> {
+pub(crate) fn command() -> Command<Settings> {
     type O = Opt<Settings>;
     let mut options = vec![
         O::value("accounts", "NAMES").short('A').does("These accounts", |s, v| {

@@ -48,7 +48,7 @@ fn fields() -> Vec<&'static Field> {
 }
 
 #[derive(Default)]
-struct Settings {
+pub(crate) struct Settings {
     targets: Vec<Target>,
     all_steps: bool,
     look: Look,
@@ -57,7 +57,7 @@ struct Settings {
 
 parts!(Settings { look: Look });
 
-fn command() -> Command<Settings> {
+pub(crate) fn command() -> Command<Settings> {
     type O = Opt<Settings>;
     let mut options = vec![
         O::value("jobs", "JOB[.STEP],...")

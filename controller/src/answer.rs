@@ -119,7 +119,8 @@ impl Reading {
     /// Unsigned.
     pub fn head(&self) -> Head {
         let Answer { index, now_ms: time_ms, cluster_name: cluster, .. } = self.heading();
-        Head { cluster, index, hash: hex::encode(self.position.hash), time_ms, ..Head::default() }
+        let (hash, epoch) = (hex::encode(self.position.hash), self.state.epoch());
+        Head { cluster, epoch, index, hash, time_ms, ..Head::default() }
     }
 
     pub fn outlook(&self) -> Outlook {
@@ -235,9 +236,7 @@ impl Reading {
     fn last_attempt(&self, id: JobId) -> io::Result<Option<Arc<Job>>> {
         match self.state.job(id) {
             Some(job) => Ok(Some(job.clone())),
-            None => {
-                Ok(self.history.attempts(id)?.into_iter().rfind(|job| self.state.has_seen(job)))
-            }
+            None => self.history.last_attempt(id, &self.state),
         }
     }
 

@@ -26,9 +26,9 @@ impl Meter {
         *lock(&self.0) = fresh(now);
     }
 
-    /// This blocks, since it looks at every job.
+    /// This blocks, since it looks at every running job.
     pub fn read(&self, state: &State) -> Diagnostics {
-        let running = state.jobs(..).filter(|job| !job.is_pending()).count() as u64;
+        let running = state.running().count() as u64;
         Diagnostics {
             running,
             pending: state.task_count() - running,
@@ -52,7 +52,7 @@ impl Meter {
                 _ => {}
             }
         }
-        for job in ended {
+        for job in ended.iter().filter(|job| !job.is_imported()) {
             *counts.ended.entry(job.state().into()).or_default() += u64::from(job.task_count());
         }
     }

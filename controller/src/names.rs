@@ -28,6 +28,10 @@ pub fn of_command(action: &Action) -> Name {
         Action::Unreserve(_) => ("unreserve", "REQUEST_DELETE_RESERVATION"),
         Action::EditDirectory(_) => ("edit_directory", "REQUEST_UPDATE_ACCOUNTS"),
         Action::Erase(_) => ("erase", "REQUEST_ERASE"),
+        Action::Invite(_) => ("invite", "REQUEST_INVITE"),
+        Action::Revoke(_) => ("revoke", "REQUEST_REVOKE"),
+        Action::RaiseFormat(_) => ("raise_format", "REQUEST_RAISE_FORMAT"),
+        Action::Import(_) => ("import", "REQUEST_IMPORT"),
     };
     Name { own, slurm }
 }

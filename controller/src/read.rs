@@ -36,15 +36,11 @@ impl<W: World> Controller<W> {
         if let Some((name, office)) = name.zip(self.office().ok()) {
             office.meter.served(name.slurm, user.uid, began.elapsed());
         }
-        match answered {
-            Ok(pages) => Ok(pages),
-            Err(Failure::Refused(refusal)) => {
-                name.iter().for_each(|name| self.note_denial(&caller, name.own, &refusal));
-                Ok(only(Answer { refused: Some(refusal), ..Answer::default() }))
-            }
-            Err(Failure::Storage(error)) => Err(self.storage_failed(error)),
-            Err(Failure::Unavailable) => Err(Unavailable),
-        }
+        answered.or_else(|failure| {
+            let refusal = self.refusal(failure)?;
+            name.iter().for_each(|name| self.note_denial(&caller, name.own, &refusal));
+            Ok(only(Answer { refused: Some(refusal), ..Answer::default() }))
+        })
     }
 
     /// A query is logged only if it was denied, and its answer does not wait for that.

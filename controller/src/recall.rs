@@ -33,9 +33,7 @@ pub fn read(state: &State, history: &History, recall: Recall) -> Result<Past, Fa
     // The attempt that held a task need not be its job's last: the task may have split from a later one.
     let mut past = Past::default();
     for id in ids.into_iter().filter(|id| state.job(*id).is_none()) {
-        past.jobs.extend(
-            history.attempts(id)?.into_iter().rfind(|it| state.has_seen(it)).map(|job| (id, job)),
-        );
+        past.jobs.extend(history.last_attempt(id, state)?.map(|job| (id, job)));
     }
     let arrays = past.jobs.values().filter_map(|job| Some(job.part.as_ref()?.array));
     for array in BTreeSet::from_iter(arrays) {
@@ -54,9 +52,9 @@ pub fn read(state: &State, history: &History, recall: Recall) -> Result<Past, Fa
     Ok(Past { recall, ..past })
 }
 
-/// For each of its payload's names, whether it has lost that to an erasure.
+/// For each of its payload's names, whether it has lost that to an erasure, or never had it.
 pub fn lost_parts(history: &History, job: &Job) -> io::Result<[bool; 3]> {
-    let is_lost = |name| history.custody(name).map(|custody| custody.is_lost_to(job));
+    let is_lost = |name| history.custody(name).map(|it| job.is_imported() || it.is_lost_to(job));
     let [script, environment, invocation] = job.payload.all().map(is_lost);
     Ok([script?, environment?, invocation?])
 }

@@ -8,12 +8,14 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
-use muster_core::access::{Act, permit};
+use muster_core::access::{Act, permit, permit_command};
 use muster_core::attendance::Directive;
+use muster_core::config::certificate_lifetime;
 use muster_core::decide::{Past, Recall};
 use muster_core::refusal::{Code, refuse};
-use muster_core::state::PayloadNames;
+use muster_core::state::{PayloadNames, software};
 use muster_core::units::{AttachmentName, JobId, RequestId, Time, Uid};
+use muster_proto::Address;
 use muster_proto::tls::Signature;
 use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::{
@@ -24,12 +26,13 @@ use muster_raft::{Log, Member, Runtime};
 use prost::Message;
 use tokio::sync::{SetOnce, mpsc, oneshot};
 use tokio::time::Instant;
+use tracing::info;
 
 use crate::answer::Failure;
 use crate::audit::Auditing;
 use crate::leader::{Errand, FromNode, FromUser, Office, SessionId};
 use crate::peers::Peers;
-use crate::replica::{Replica, View, lock};
+use crate::replica::{LAYOUT, Replica, View, lock};
 use crate::site::{Call, Filtering, Verdict};
 use crate::turnstile::Turnstile;
 use crate::{names, recall};
@@ -49,12 +52,11 @@ pub trait World: Send + Sync + 'static {
     fn secret(&self) -> [u8; 32];
     /// With this controller's key.
     fn sign(&self, statement: &[u8]) -> io::Result<Signature>;
-    /// Asks the controller of this name for its status.
-    fn probe(&self, name: &str) -> impl Future<Output = Option<ControllerStatus>> + Send;
-    /// Asks the controller of this name to admit this one.
-    fn rejoin(&self, name: &str, me: &Member) -> impl Future<Output = ()> + Send;
-    /// The names of the other controllers.
-    fn peers(&self) -> &[String];
+    fn probe(&self, peer: &Member) -> impl Future<Output = Option<ControllerStatus>> + Send;
+    /// Asks a peer to admit this controller.
+    fn rejoin(&self, peer: &Member, me: &Member) -> impl Future<Output = ()> + Send;
+    /// The controllers to ask while this one has no vote. Their ids mean nothing.
+    fn seeds(&self) -> &[Member];
     /// The program that sends mail if the configuration names none.
     fn mailer(&self) -> Option<&str>;
     /// Runs one of the site's programs, and gives what it printed if it succeeded. Dropping this ends it.
@@ -130,9 +132,14 @@ impl<W: World> Controller<W> {
             muster_raft::Role::Follower if status.admitted => Role::Follower,
             muster_raft::Role::Follower | muster_raft::Role::Learner => Role::Learner,
         };
+        let (state, members) = (self.replica.state(), status.members.iter());
         ControllerStatus {
+            controllers: members.filter_map(Address::of_member).map(|it| it.to_string()).collect(),
+            software: Some(software()),
+            format: state.format(),
+            layout: LAYOUT.into(),
+            certificate_lifetime_s: certificate_lifetime(state.config()).as_secs(),
             name: status.me.name,
-            address: String::new(),
             role: role.into(),
             term: status.term,
             leader: status.leader.map(|leader| leader.name).unwrap_or_default(),
@@ -146,38 +153,61 @@ impl<W: World> Controller<W> {
                 .into_iter()
                 .map(|(index, digest)| (index, digest.to_vec().into()))
                 .collect(),
+            ..ControllerStatus::default()
         }
     }
 
     pub async fn execute(
         &self,
-        host: String,
-        user: User,
+        caller: Caller,
         mut command: Command,
     ) -> Result<Reply, Unavailable> {
+        let user = caller.user.clone().unwrap_or_default();
         let place = match self.commands.join(Uid(user.uid)) {
             Ok(place) => place,
             Err(refusal) => return Ok(refused(refusal)),
         };
         // Only with an open office is the state known to have the latest filter.
         let (meter, began, uid) = (self.office()?.meter, Instant::now(), user.uid);
-        let name = command.action.as_ref().map(|action| names::of_command(action).slurm);
-        let verdict = self.screen(&user, &mut command).await;
-        let caller = Caller { user: Some(user), host };
-        let reply = place.serve(self.decide(caller, command, verdict)).await;
-        name.iter().for_each(|name| meter.served(name, uid, began.elapsed()));
-        reply
+        let (name, request) =
+            (command.action.as_ref().map(names::of_command), command.request_id.clone());
+        let verdict = self.screen(&caller, &user, &mut command).await?;
+        let reply = place.serve(self.decide(&caller, command, verdict)).await?;
+        if let Some(name) = name {
+            meter.served(name.slurm, uid, began.elapsed());
+            trace(&caller, &request, name.own, &reply);
+        }
+        Ok(reply)
     }
 
     /// A command that was answered is not filtered again. Even a refusal goes by way of the leader's
     /// loop, which alone knows whether an earlier copy of the command is about to be committed.
-    async fn screen(&self, user: &User, command: &mut Command) -> Verdict {
+    async fn screen(
+        &self,
+        caller: &Caller,
+        user: &User,
+        command: &mut Command,
+    ) -> Result<Verdict, Unavailable> {
         let id = command.request_id[..].try_into().map(RequestId);
         let is_new = id.is_ok_and(|id| self.replica.state().reply(Uid(user.uid), id).is_none());
-        match &mut command.action {
-            Some(action) if is_new => self.filter(user, action).await,
+        let Some(action) = command.action.as_mut().filter(|_| is_new) else {
             // The loop has the reply. If that has just expired, the command must not pass unfiltered.
-            _ => Err(refuse(Code::Busy)),
+            return Ok(Err(refuse(Code::Busy)));
+        };
+        if let Err(denied) = permit_command(&self.replica.state(), caller, action) {
+            return Ok(Err(denied));
+        }
+        match self.prepare(action).await {
+            Ok(()) => Ok(self.filter(user, action).await),
+            Err(failure) => self.refusal(failure).map(Err),
+        }
+    }
+
+    pub(crate) fn refusal(&self, failure: Failure) -> Result<Refusal, Unavailable> {
+        match failure {
+            Failure::Refused(refusal) => Ok(refusal),
+            Failure::Storage(error) => Err(self.storage_failed(error)),
+            Failure::Unavailable => Err(Unavailable),
         }
     }
 
@@ -185,7 +215,7 @@ impl<W: World> Controller<W> {
     /// from what was read, the refusal comes once that move is committed, and it is read again.
     async fn decide(
         &self,
-        caller: Caller,
+        caller: &Caller,
         command: Command,
         verdict: Verdict,
     ) -> Result<Reply, Unavailable> {
@@ -193,9 +223,7 @@ impl<W: World> Controller<W> {
         loop {
             let past = match self.recall(&user, &command).await {
                 Ok(past) => past,
-                Err(Failure::Refused(refusal)) => return Ok(refused(refusal)),
-                Err(Failure::Storage(error)) => return Err(self.storage_failed(error)),
-                Err(Failure::Unavailable) => return Err(Unavailable),
+                Err(failure) => return self.refusal(failure).map(refused),
             };
             let (answer, answered) = oneshot::channel();
             let request = FromUser {
@@ -228,10 +256,11 @@ impl<W: World> Controller<W> {
             .or(Err(Failure::Unavailable))?
     }
 
-    /// Runs a node's session. The orders end when the session does.
+    /// Runs the session of a node whose certificate was `admitted` then. The orders end when it does.
     pub async fn attend(
         self: Arc<Self>,
         node: String,
+        admitted: Time,
         mut reports: impl Stream<Item = Report> + Send + Unpin + 'static,
     ) -> Result<BoxStream<'static, Order>, Unavailable> {
         let Some(report::Kind::Hello(hello)) = reports.next().await.and_then(|report| report.kind)
@@ -242,7 +271,7 @@ impl<W: World> Controller<W> {
         let session = SessionId(self.sessions.fetch_add(1, Ordering::Relaxed));
         let (orders, directives) = mpsc::unbounded_channel();
         nodes
-            .send(FromNode::Hello { node: node.clone(), session, hello, orders })
+            .send(FromNode::Hello { node: node.clone(), admitted, session, hello, orders })
             .await
             .or(Err(Unavailable))?;
         W::Runtime::spawn(async move {
@@ -321,6 +350,17 @@ impl<W: World> Controller<W> {
     pub(crate) fn office(&self) -> Result<Office, Unavailable> {
         lock(&self.office).clone().ok_or(Unavailable)
     }
+}
+
+fn trace(caller: &Caller, request: &[u8], call: &str, reply: &Reply) {
+    let (job, refused) = match &reply.result {
+        Some(reply::Result::Submitted(submitted)) => (Some(submitted.job), None),
+        Some(reply::Result::Refused(refusal)) => (None, Some(refusal.code().as_str_name())),
+        _ => (None, None),
+    };
+    let (uid, host) = (caller.user.as_ref().map(|user| user.uid), &caller.host);
+    let request = &request[..request.len().min(size_of::<RequestId>())];
+    info!(request = %hex::encode(request), uid, %host, job, refused, "{call}");
 }
 
 pub(crate) fn refused(refusal: Refusal) -> Reply {

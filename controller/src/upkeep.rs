@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use muster_raft::Runtime;
+use muster_raft::{Member, Runtime, Status};
 use tokio::select;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
@@ -14,7 +14,7 @@ use crate::leader;
 use crate::replica::lock;
 use crate::service::{Controller, Error, World};
 
-const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+pub const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// A slower answer says too little about the peer's clock.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(250);
 const REJOIN_INTERVAL: Duration = Duration::from_millis(250);
@@ -54,21 +54,35 @@ impl<W: World> Controller<W> {
         loop {
             sleep(PROBE_INTERVAL).await;
             self.probe_peers().await;
-            let members = self.world.peers().len() + 1;
-            if let Some(index) = lock(&self.peers).outvote_state(&self.replica.digests(), members) {
+            if let Some(index) = lock(&self.peers).outvote_state(&self.replica.digests()) {
                 return Error::Diverged(index);
             }
         }
     }
 
     async fn probe_peers(&self) {
-        join_all(self.world.peers().iter().map(|name| self.probe_peer(name))).await;
+        let peers = self.others();
+        lock(&self.peers).expect(&peers.iter().map(|peer| &*peer.name).collect());
+        join_all(peers.iter().map(|peer| self.probe_peer(peer))).await;
     }
 
-    async fn probe_peer(&self, name: &str) {
+    /// The members that have another name than this one. Until it has a vote its log may be far
+    /// behind, so it goes by the seeds too.
+    pub(crate) fn others(&self) -> Vec<Member> {
+        let Status { me, mut members, admitted, .. } = self.log.status();
+        for seed in self.world.seeds().iter().filter(|_| !admitted) {
+            if !members.iter().any(|it| (&it.name, &it.address) == (&seed.name, &seed.address)) {
+                members.insert(0, seed.clone());
+            }
+        }
+        members.retain(|member| member.name != me.name);
+        members
+    }
+
+    async fn probe_peer(&self, peer: &Member) {
         let asked = Instant::now();
         // A timeout does not fire for an answer that arrived while this process was stopped.
-        if let Ok(Some(status)) = timeout(PROBE_TIMEOUT, self.world.probe(name)).await
+        if let Ok(Some(status)) = timeout(PROBE_TIMEOUT, self.world.probe(peer)).await
             && asked.elapsed() <= PROBE_TIMEOUT
         {
             lock(&self.peers).note(status);
@@ -86,21 +100,21 @@ impl<W: World> Controller<W> {
         }
     }
 
-    /// A repaired controller has a new id, and no vote until the leader admits it.
+    /// A new or repaired controller has no vote until the leader admits it.
     async fn rejoin(&self) -> ! {
         let has_vote = || self.log.status().admitted;
         if !has_vote() {
-            info!("asking to rejoin, and copying the log");
+            info!("asking to join, and copying the log");
             let me = self.log.status().me;
             while !has_vote() {
                 // It may itself have been elected, halfway through.
                 let _ = timeout(REJOIN_TIMEOUT, self.log.admit(me.clone())).await;
-                for peer in self.world.peers() {
-                    let _ = timeout(REJOIN_TIMEOUT, self.world.rejoin(peer, &me)).await;
-                }
+                let peers = self.others();
+                let ask = |peer| timeout(REJOIN_TIMEOUT, self.world.rejoin(peer, &me));
+                join_all(peers.iter().map(ask)).await;
                 sleep(REJOIN_INTERVAL).await;
             }
-            info!("rejoined");
+            info!("joined");
         }
         std::future::pending().await
     }

@@ -1,9 +1,9 @@
 //! Who may do what. Every command and query passes through this table, and what it omits is denied.
 
 use muster_proto::v1::person::Level;
-use muster_proto::v1::{Refusal, User, command, query};
+use muster_proto::v1::{Caller, Refusal, User, command, query};
 
-use crate::refusal::{Code, refuse};
+use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::{Job, State};
 use crate::units::Uid;
 
@@ -27,6 +27,9 @@ pub enum Act {
     Amend,
     /// It names the programs that nodes run as root.
     Configure,
+    /// To invite and revoke hosts, and to raise the format.
+    Govern,
+    Import,
     /// To send edits to the directory. Each is then judged by itself.
     SendEdits,
     EditAnyAccount,
@@ -70,6 +73,8 @@ const PERMISSIONS: &[(Act, bool, Standing)] = &[
     (Act::UpdateNodes, false, Standing::Administrator),
     (Act::Amend, false, Standing::Administrator),
     (Act::Configure, false, Standing::Root),
+    (Act::Govern, false, Standing::Root),
+    (Act::Import, false, Standing::Root),
     (Act::SendEdits, false, Standing::Anyone),
     (Act::EditAnyAccount, false, Standing::Operator),
     (Act::Appoint, false, Standing::Administrator),
@@ -83,6 +88,10 @@ const PERMISSIONS: &[(Act, bool, Standing)] = &[
 
 /// All that an auditor may do, in place of the table above.
 const AUDITORS: &[Act] = &[Act::ReadQueue, Act::SeePrivate, Act::Audit];
+
+/// What must also be asked from a console. Any host is trusted to name its users, and these would let root
+/// on one node take over the controllers.
+const AT_A_CONSOLE: &[Act] = &[Act::Configure, Act::Govern, Act::Import];
 
 impl Act {
     pub fn of_command(action: &command::Action) -> Self {
@@ -99,6 +108,8 @@ impl Act {
             Configure(_) => Self::Configure,
             EditDirectory(_) => Self::SendEdits,
             Erase(_) => Self::Erase,
+            Invite(_) | Revoke(_) | RaiseFormat(_) => Self::Govern,
+            Import(_) => Self::Import,
         }
     }
 
@@ -128,6 +139,21 @@ pub fn permit(state: &State, user: &User, act: Act, job: Option<&Job>) -> Result
     };
     let allowed = standing(state, user, job).map_or(AUDITORS.contains(&act), is_listed);
     if allowed { Ok(()) } else { Err(refuse(Code::AccessDenied)) }
+}
+
+/// Lets a caller send this command, from their host, or refuses.
+pub fn permit_command(
+    state: &State,
+    caller: &Caller,
+    action: &command::Action,
+) -> Result<(), Refusal> {
+    let (act, user) = (Act::of_command(action), caller.user.as_ref());
+    permit(state, user.ok_or_else(|| refuse(Code::AccessDenied))?, act, None)?;
+    if AT_A_CONSOLE.contains(&act) && !caller.console {
+        let detail = format!("{} is neither a controller nor a console", caller.host);
+        return Err(refuse_with(Code::AccessDenied, detail));
+    }
+    Ok(())
 }
 
 /// `None` for an auditor.

@@ -1,5 +1,7 @@
 //! The most that Muster accepts of anything a user supplies.
 
+use std::time::Duration;
+
 pub const SCRIPT_BYTES: usize = 4 << 20;
 /// All variables together.
 pub const ENVIRONMENT_BYTES: usize = 4 << 20;
@@ -50,3 +52,9 @@ pub const MAILS_WAITING: usize = 100_000;
 pub const NAMES_PER_ERASURE: usize = 50_000;
 /// The heads that one verification checks.
 pub const HEADS: usize = 100_000;
+pub const CONTROLLERS: usize = 7;
+/// The tokens that have yet to expire.
+pub const OPEN_TOKENS: usize = 10_000;
+pub const TOKEN_LIFETIME: Duration = Duration::from_hours(30 * 24);
+/// One attempt of an imported job, with its steps.
+pub const IMPORTED_JOB_BYTES: usize = 4 << 20;

@@ -65,6 +65,10 @@ pub fn message(code: Code) -> &'static str {
         Code::Erased => "The job's script or environment has been erased",
         Code::NotEnded => "Job has not ended",
         Code::NoSuchMoment => "The log does not reach that moment",
+        Code::InvalidToken => "The token is not valid",
+        Code::InvalidHost => "Invalid host",
+        Code::NeedsUpgrade => "The cluster has not been upgraded",
+        Code::InvalidImport => "Invalid job to import",
         Code::Filtered => "Refused by the site's submit filter",
         Code::FilterFailed => "The site's submit filter failed; tell an administrator",
         Code::InvalidMailUser => {

@@ -50,6 +50,12 @@ fn descriptor(name: &str) -> MessageDescriptor {
     POOL.get_message_by_name(&format!("muster.v1.{name}")).expect("it is in the package")
 }
 
+/// The path of every RPC that any service has.
+pub fn calls() -> Vec<String> {
+    let methods = POOL.services().flat_map(|service| Vec::from_iter(service.methods()));
+    methods.map(|it| format!("/{}/{}", it.parent_service().full_name(), it.name())).collect()
+}
+
 /// The names of a message's fields.
 pub fn field_names(message: &str) -> Vec<String> {
     descriptor(message).fields().map(|field| field.name().to_owned()).collect()

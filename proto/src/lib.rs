@@ -1,7 +1,10 @@
 //! Muster's stored and spoken messages, and the mutual TLS that carries them.
 
+mod address;
 pub mod json;
 pub mod tls;
+
+pub use address::Address;
 
 /// The replicated log's own messages.
 pub mod raft {

@@ -22,6 +22,8 @@ pub enum StoreError {
     UnknownFormat { file: PathBuf, version: u32 },
     #[error("the founders must have distinct ids and names, and include this member")]
     BadFounders,
+    #[error("{} holds another history", path.display())]
+    Diverged { path: PathBuf },
     #[error("{}: {cause}", file.display())]
     Io { file: PathBuf, cause: io::Error },
 }
@@ -90,7 +92,7 @@ pub enum ProposeError {
 #[error("this controller does not lead")]
 pub struct NotLeader;
 
-/// Why the lead was not handed over, or a member not admitted. It is safe to ask again.
+/// Why the lead was not handed over, or the members not changed. It is safe to ask again.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ChangeError {
     #[error("this controller does not lead")]
@@ -103,6 +105,8 @@ pub enum ChangeError {
     IdUsed(u64),
     #[error("{0} is the leader, and cannot be replaced")]
     ReplacesLeader(String),
+    #[error("too few of the controllers that would be left are answering")]
+    NoQuorumLeft,
     #[error("another change of members is under way")]
     Busy,
 }

@@ -32,7 +32,7 @@ pub use peer::{Grpc, MAX_MESSAGE_BYTES, Network, service};
 pub use runtime::{Production, Runtime};
 #[cfg(any(test, feature = "simulation"))]
 pub use simulation::{Host, MemoryDisk, Simulated};
-pub use store::{Erasure, Packs, Place, Reader, Store, TornTail};
+pub use store::{Erasure, Packs, Place, Reader, Store, Syncs, TornTail};
 
 /// Locks a mutex. A panic elsewhere has already been reported, so it is not raised again here.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -13,7 +13,7 @@ mod why;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use support::{MUSTER, Ran};
+use support::{MUSTER, Ran, source};
 
 fn main() -> ExitCode {
     support::trials::run(&[
@@ -24,10 +24,6 @@ fn main() -> ExitCode {
         tampering::TESTS,
         why::TESTS,
     ])
-}
-
-fn source(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
 }
 
 fn sample(format: u32) -> PathBuf {

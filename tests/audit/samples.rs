@@ -47,7 +47,8 @@ fn events(format: u32, options: &str) -> Vec<Value> {
 }
 
 fn the_latest_sample_has_every_kind_of_event() {
-    let mut kinds = BTreeSet::new();
+    // The first format is raised from none.
+    let mut kinds = BTreeSet::from_iter((FORMAT_VERSION == 1).then(|| "format_raised".to_owned()));
     for event in events(FORMAT_VERSION, "") {
         let kind = event["kind"].as_str().unwrap();
         assert!(event["event"].get(kind).is_some(), "{event}");
@@ -60,7 +61,7 @@ fn json_keeps_its_schema() {
     let nobody =
         json!({"uid": 65534, "gid": 65534, "name": "nobody", "group": "nogroup", "groups": []});
     let submitted = &events(1, "--job 2 --kind job_submitted")[0];
-    assert_eq!(submitted["caller"], json!({"user": nobody, "host": "login"}));
+    assert_eq!(submitted["caller"], json!({"user": nobody, "host": "login", "console": true}));
     assert_eq!(submitted["event"]["job_submitted"]["spec"]["partitions"], json!(["main"]));
     assert!(
         submitted["index"].is_u64() && submitted["time_ms"].is_u64() && submitted["ordinal"] == 1

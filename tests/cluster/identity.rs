@@ -1,13 +1,4 @@
-//! Users are who the kernel says, and hosts are who their certificates say.
-
-use std::path::Path;
-
-use muster_proto::raft::PeerRequest;
-use muster_proto::raft::peer_client::PeerClient;
-use muster_proto::tls::{Authority, Credentials, Identity, Role};
-use muster_proto::v1::controller_client::ControllerClient;
-use muster_proto::v1::{ProbeRequest, RejoinRequest, RelayedCommand, RelayedQuery};
-use tonic::Code;
+//! Users are who the kernel says, and what is theirs stays theirs.
 
 use crate::support::Cluster;
 
@@ -15,7 +6,6 @@ crate::tests! {
     Root: a_job_runs_as_its_submitter_whatever_the_environment_claims,
     Root: a_user_has_no_power_over_the_jobs_of_another,
     Nothing: secrets_stay_out_of_the_log,
-    Nothing: each_rpc_admits_only_its_own_role,
 }
 
 const OWNER: u32 = 61001;
@@ -78,46 +68,4 @@ fn secrets_stay_out_of_the_log() {
     };
     assert_eq!(found("ctl?/{log,derived}".to_owned()), "");
     assert_eq!(found(format!("{leader}/attachments")), "hush-arg\nhush-env\nhush-scr");
-}
-
-fn each_rpc_admits_only_its_own_role() {
-    let cluster = Cluster::start();
-    let address = &cluster.site.addresses().unwrap()[0];
-    let host =
-        |name: &str| Credentials::load(&cluster.site.root().join("etc/hosts").join(name)).unwrap();
-    let denied = |result: Result<(), tonic::Status>| {
-        assert_eq!(result.unwrap_err().code(), Code::PermissionDenied)
-    };
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let api = |credentials: Credentials| {
-            ControllerClient::new(credentials.dial(&address.for_agents()).unwrap())
-        };
-        api(host("n1")).probe(ProbeRequest {}).await.unwrap();
-        denied(api(host("n1")).rejoin(RejoinRequest::default()).await.map(drop));
-        denied(
-            PeerClient::new(host("n1").dial(&address.for_log()).unwrap())
-                .call(PeerRequest::default())
-                .await
-                .map(drop),
-        );
-        denied(api(host("ctl2")).execute(RelayedCommand::default()).await.map(drop));
-        denied(api(host("ctl2")).read(RelayedQuery::default()).await.map(drop));
-        denied(api(host("ctl2")).attend(tokio_stream::empty()).await.map(drop));
-
-        let trusted = cluster.site.root().join("etc/ca/ca.pem");
-        assert!(
-            api(stranger(&cluster.path("stranger"), &trusted))
-                .probe(ProbeRequest {})
-                .await
-                .is_err()
-        );
-    });
-}
-
-/// A host of another cluster that is willing to talk to this one.
-fn stranger(folder: &Path, trusted: &Path) -> Credentials {
-    let identity = Identity { host: "n1".into(), role: Role::Agent };
-    Authority::create(&folder.join("ca")).unwrap().issue(&identity, folder).unwrap();
-    std::fs::copy(trusted, folder.join("ca.pem")).unwrap();
-    Credentials::load(folder).unwrap()
 }

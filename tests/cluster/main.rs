@@ -2,14 +2,20 @@
 
 mod accounts;
 mod arrays;
+mod backup;
+mod configuration;
 mod failover;
 mod filter;
 mod gpus;
 mod hooks;
+mod hosts;
 mod identity;
+mod import;
 mod jobs;
+mod json;
 mod local;
 mod mail;
+mod monitoring;
 mod reports;
 mod steps;
 mod steps_login;
@@ -22,14 +28,20 @@ fn main() -> std::process::ExitCode {
     support::trials::run(&[
         accounts::TESTS,
         arrays::TESTS,
+        backup::TESTS,
+        configuration::TESTS,
         failover::TESTS,
         filter::TESTS,
         gpus::TESTS,
         hooks::TESTS,
+        hosts::TESTS,
         identity::TESTS,
+        import::TESTS,
+        json::TESTS,
         jobs::TESTS,
         local::TESTS,
         mail::TESTS,
+        monitoring::TESTS,
         reports::TESTS,
         steps::TESTS,
         steps_login::TESTS,

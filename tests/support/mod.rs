@@ -3,11 +3,19 @@
 #![allow(dead_code, unused_imports)]
 
 mod cluster;
+mod daemon;
 pub mod trials;
 
 pub use cluster::{Cluster, MUSTER, Ran};
+pub use daemon::{Daemon, free_address};
 
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
+
+/// A file of the repository.
+pub fn source(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
 
 const PATIENCE: Duration = Duration::from_secs(60);
 

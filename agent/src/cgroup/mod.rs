@@ -1,4 +1,4 @@
-//! Cgroups, v2 and v1, always below the agent's own.
+//! Cgroups, v2 and v1, below the agent's own or one that it is given.
 //!
 //! `Tree` is the agent's part of each hierarchy, and `Cgroup` is one set of limits and counters in it.
 //! A job's cgroup holds no process, only a leaf for its script, one for each step, and one for adopted

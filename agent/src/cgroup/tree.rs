@@ -43,7 +43,7 @@ pub struct Tree {
 
 /// One sentence on what agents that this process starts cannot enforce.
 pub fn unenforced() -> Option<String> {
-    let mut own = Tree::own();
+    let mut own = Tree::own(None);
     if let Some(folder) = own.freezer.clone().filter(|_| own.unified) {
         // Only the root cgroup, which has no type, may hold processes and limit its children too.
         let is_root = get(&folder, "cgroup.type").is_empty();
@@ -58,9 +58,10 @@ pub fn unenforced() -> Option<String> {
 }
 
 impl Tree {
-    /// Makes a cgroup called `name` below each of this process's own. What fails is left out.
-    pub fn plant(name: &str) -> Self {
-        let own = Self::own();
+    /// Makes a cgroup called `name` below each of this process's own, or on v2 below the one that is
+    /// `given`. What fails is left out.
+    pub fn plant(name: &str, given: Option<&str>) -> Self {
+        let own = Self::own(given);
         let mut tree = own.clone();
         for (_, slot) in tree.slots() {
             *slot = slot.take().map(|own| format!("{own}/{name}")).filter(|folder| {
@@ -71,7 +72,7 @@ impl Tree {
             let parent = own.cpuset.unwrap_or_default();
             tree.cpuset.take_if(|folder| inherit_cpuset(&parent, folder).is_err());
         } else if let Some((parent, folder)) = own.freezer.zip(tree.freezer.clone()) {
-            match delegate(&parent, &folder) {
+            match delegate(&parent, &folder, given.is_some()) {
                 Ok(()) => tree.keep_controllers(&get(&folder, "cgroup.subtree_control")),
                 Err(_) => tree = Self::default(),
             }
@@ -168,13 +169,14 @@ impl Tree {
     }
 
     /// The cgroups of this process, as far as it may make others below them.
-    fn own() -> Self {
+    fn own(given: Option<&str>) -> Self {
         let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         let mut tree = Self { unified: is_cgroup2_unified_mode(), ..Self::default() };
         let (unified, mounts) = (tree.unified, mountinfo_self());
         for (controller, slot) in tree.slots() {
             let folder = if unified {
-                membership(&memberships, "").map(|path| format!("{UNIFIED_MOUNTPOINT}{path}"))
+                let path = given.or_else(|| membership(&memberships, ""));
+                path.map(|path| format!("{UNIFIED_MOUNTPOINT}{path}"))
             } else {
                 let has_it = |options: &[String]| options.iter().any(|it| it == controller);
                 mounts.iter().filter(|mount| has_it(&mount.super_opts)).find_map(|mount| {
@@ -213,11 +215,13 @@ impl Tree {
 
 const V2_CONTROLLERS: [&str; 3] = ["memory", "cpu", "cpuset"];
 
-/// A v2 cgroup passes controllers on only while it holds no process, so the agent moves to a leaf.
-fn delegate(parent: &str, folder: &str) -> io::Result<()> {
+/// A v2 cgroup passes controllers on only while it holds no process, so the agent moves to a leaf. In one
+/// that it was given, so does whatever keeps that alive.
+fn delegate(parent: &str, folder: &str, is_given: bool) -> io::Result<()> {
     let leaf = Path::new(folder).join("agent");
     fs::create_dir_all(&leaf)?;
-    set(leaf, "cgroup.procs", "0")?;
+    let movers = if is_given { get(parent, "cgroup.procs") } else { "0".into() };
+    movers.lines().try_for_each(|pid| set(&leaf, "cgroup.procs", pid))?;
     for controller in V2_CONTROLLERS {
         for level in [parent, folder] {
             // Whatever is refused here is missing when the controllers are read back.

@@ -158,6 +158,7 @@ impl Node {
             boot_ms: self.boot.0,
             address: self.address.clone(),
             hardware: self.hardware.clone(),
+            software: Some(muster_core::state::software()),
             ..Hello::default()
         };
         for (&unit, state) in &self.units {

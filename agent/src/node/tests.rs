@@ -62,6 +62,7 @@ fn hello_lists_the_spool() {
     let recovered =
         Recovered { incarnation: "i".into(), boot: Time(9), address: "a:1".into(), term: 1, units };
     let expected = Hello {
+        software: Some(muster_core::state::software()),
         incarnation: "i".into(),
         boot_ms: 9,
         address: "a:1".into(),

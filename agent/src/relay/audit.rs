@@ -51,7 +51,8 @@ async fn page(link: &Link, user: User, query: EventsQuery) -> Result<EventPage, 
 
 /// What all controllers report, as it comes. One that cannot be reached has that for its result.
 pub fn verify(link: &Link, request: RelayedVerify) -> BoxStream<'static, Verification> {
-    let each = link.everyone().map(|(name, mut client)| {
+    let each = link.everyone().into_iter().map(|controller| {
+        let (name, mut client) = (controller.address.name.clone(), controller.for_users.clone());
         let request = request.clone();
         let reports =
             stream::once(async move { client.verify(request).await.map(|it| it.into_inner()) });

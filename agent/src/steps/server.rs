@@ -4,10 +4,11 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::Path;
 use std::{fs, io};
 
-use muster_proto::tls::{Identity, Role};
+use muster_proto::tls::{Credentials, Guests};
 use muster_proto::v1::steps_server::{Steps, StepsServer};
 use muster_proto::v1::{Frame, LiveUsage, Target};
 use muster_proto::{CONNECTION_WINDOW_BYTES, FRAME_BYTES};
+use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
@@ -31,24 +32,22 @@ pub fn listen(address: &str, node: &str, port_file: &Path) -> io::Result<(TcpInc
         true => format!("{node}:{}", bound.port()),
         false => bound.to_string(),
     };
-    Ok((listener.with_nodelay(Some(true)), address))
+    Ok((listener, address))
 }
 
-pub async fn serve(server: Server, listener: TcpIncoming, local: Local) -> anyhow::Result<()> {
-    let server = server
+/// An agent vouches for the users of its host, as it does to controllers.
+pub async fn serve(
+    credentials: Credentials,
+    listener: TcpIncoming,
+    local: Local,
+) -> anyhow::Result<()> {
+    let server = Server::builder()
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_frame_size(FRAME_BYTES)
         // One connection carries the calls of all another host's users, whom that host limits.
         .max_concurrent_streams(u32::MAX);
-    Ok(server.serve_with_incoming(StepsServer::new(local), listener).await?)
-}
-
-/// An agent vouches for the users of its host, as it does to controllers.
-fn from_agent<T>(request: Request<T>) -> Result<T, Status> {
-    match Identity::of_peer(&request) {
-        Some(Identity { role: Role::Agent, .. }) => Ok(request.into_inner()),
-        _ => Err(Status::permission_denied("only agents may call")),
-    }
+    let routes = Routes::new(StepsServer::new(local));
+    Ok(credentials.serve(server, listener, Guests::Refused, routes).await?)
 }
 
 #[tonic::async_trait]
@@ -56,10 +55,10 @@ impl Steps for Local {
     type AttachStream = Frames;
 
     async fn attach(&self, request: Request<Streaming<Frame>>) -> Result<Response<Frames>, Status> {
-        Local::attach(self, Call::begin(from_agent(request)?).await?).await.map(Response::new)
+        Local::attach(self, Call::begin(request.into_inner()).await?).await.map(Response::new)
     }
 
     async fn measure(&self, request: Request<Target>) -> Result<Response<LiveUsage>, Status> {
-        Local::measure(self, from_agent(request)?).await.map(Response::new)
+        Local::measure(self, request.into_inner()).await.map(Response::new)
     }
 }

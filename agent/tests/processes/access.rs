@@ -4,7 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use muster_proto::tls::Credentials;
+use muster_proto::tls::{Credentials, Folder};
 use muster_proto::v1::controller_client::ControllerClient;
 use muster_proto::v1::steps_client::StepsClient;
 use muster_proto::v1::stop::Cause;
@@ -71,7 +71,7 @@ fn an_agent_answers_under_its_own_name_alone() {
     let address = rig.start_agent().address;
     rig.launch(rig.job(1, "echo >ready; sleep 600"));
     rig.await_file("ready");
-    let credentials = |host| Credentials::load(&rig.path(host)).unwrap();
+    let credentials = |host| Credentials::load(&Folder::at(rig.path(host))).unwrap();
     rig.runtime.block_on(async {
         let measure = async |caller, node| {
             let channel = credentials(caller).dial_agent(node, &address).unwrap();
@@ -81,7 +81,10 @@ fn an_agent_answers_under_its_own_name_alone() {
         assert_eq!(measure(LOGIN, "N1").await, Err(Code::Unavailable));
         assert_eq!(measure("ctl", "n1").await, Err(Code::PermissionDenied));
         let mut controller = ControllerClient::new(credentials(LOGIN).dial(&address).unwrap());
-        assert_eq!(controller.probe(ProbeRequest {}).await.unwrap_err().code(), Code::Unavailable);
+        assert_eq!(
+            controller.probe(ProbeRequest::default()).await.unwrap_err().code(),
+            Code::Unavailable
+        );
     });
 }
 

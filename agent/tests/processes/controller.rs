@@ -3,12 +3,14 @@
 use std::sync::{Arc, Mutex, mpsc};
 
 use futures_util::stream::{self, BoxStream, StreamExt};
-use muster_proto::tls::Credentials;
+use muster_proto::tls::{Credentials, Guests};
 use muster_proto::v1::controller_server::{Controller, ControllerServer};
 use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::*;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::service::Routes;
+use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -56,8 +58,13 @@ impl Mock {
             sessions,
             node_address: Arc::default(),
         };
-        let server = credentials.server().unwrap().add_service(ControllerServer::new(mock.clone()));
-        tokio::spawn(server.serve_with_incoming(incoming.with_nodelay(Some(true))));
+        let routes = Routes::new(ControllerServer::new(mock.clone()));
+        tokio::spawn(credentials.clone().serve(
+            Server::builder(),
+            incoming,
+            Guests::Refused,
+            routes,
+        ));
         mock
     }
 
@@ -146,6 +153,10 @@ impl Controller for Mock {
 
     async fn rejoin(&self, _: Request<RejoinRequest>) -> Result<Response<Done>, Status> {
         Err(Status::permission_denied("an agent is no member"))
+    }
+
+    async fn renew(&self, _: Request<RenewRequest>) -> Result<Response<Renewal>, Status> {
+        Err(Status::unimplemented("it has no CA"))
     }
 
     async fn probe(&self, _: Request<ProbeRequest>) -> Result<Response<ControllerStatus>, Status> {

@@ -10,7 +10,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use muster_proto::tls::{Authority, Credentials, Identity, Role};
+use muster_proto::tls::{Authority, Credentials, Folder, Identity, Role};
 use muster_proto::v1::client_client::ClientClient;
 use muster_proto::v1::*;
 use nix::unistd::{getegid, geteuid};
@@ -40,16 +40,18 @@ pub fn socket(folder: &Path, host: &str) -> PathBuf {
 }
 
 pub fn be_agent(folder: &Path, host: &str, addresses: &[&str]) -> ExitCode {
-    let named = |(address, number): (&&str, _)| (format!("ctl{number}"), address.to_string());
+    let named = |(address, number): (&&str, _)| format!("ctl{number}={address}").parse().unwrap();
+    let credentials = Folder::at(folder.join(host));
+    credentials.keep_controllers(&Vec::from_iter(addresses.iter().zip(1..).map(named))).unwrap();
     let options = muster_agent::Options {
-        credentials: folder.join(host),
-        controllers: addresses.iter().zip(1..).map(named).collect(),
+        credentials,
+        cgroup: None,
         socket: socket(folder, host),
         spool: (host != LOGIN).then(|| folder.join("spool")),
         listen: "127.0.0.1:0".into(),
         slurm_conf: Some("/etc/example.conf".into()),
     };
-    let result = muster_agent::run(options).inspect_err(|error| eprintln!("{error:#}"));
+    let result = muster_agent::run(options, async {}).inspect_err(|error| eprintln!("{error:#}"));
     result.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
@@ -103,13 +105,13 @@ impl Rig {
     pub fn idle() -> Self {
         let folder = TempDir::new().unwrap();
         fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
-        let authority = Authority::create(&folder.path().join("ca")).unwrap();
+        let authority = Authority::generate().unwrap();
         for (host, role) in [("n1", Role::Agent), (LOGIN, Role::Agent), ("ctl", Role::Controller)] {
-            authority
-                .issue(&Identity { host: host.into(), role }, &folder.path().join(host))
-                .unwrap();
+            let (identity, home) =
+                (Identity::founder(host, role), Folder::at(folder.path().join(host)));
+            authority.issue(&identity, Duration::from_hours(1), &home).unwrap();
         }
-        let credentials = Credentials::load(&folder.path().join("ctl")).unwrap();
+        let credentials = Credentials::load(&Folder::at(folder.path().join("ctl"))).unwrap();
         let runtime = Runtime::new().unwrap();
         let (opened, sessions) = mpsc::channel();
         let controllers = runtime.block_on(async {

@@ -80,6 +80,13 @@ impl Audit {
     fn owner(&self, event: &Kind) -> Option<u32> {
         let job = match event {
             Kind::Founded(_)
+            | Kind::Forked(_)
+            | Kind::FormatRaised(_)
+            | Kind::HostsInvited(_)
+            | Kind::HostJoined(_)
+            | Kind::HostRevoked(_)
+            | Kind::JobImported(_)
+            | Kind::JobIdsTaken(_)
             | Kind::Configured(_)
             | Kind::NodeRegistered(_)
             | Kind::NodeChanged(_)
@@ -165,7 +172,9 @@ impl Audit {
             Kind::MilestonePassed(it) => {
                 _ = self.attempt(it.attempt, LIVE, "passes a milestone")?
             }
-            Kind::RequestRefused(_) => {}
+            Kind::RequestRefused(_) | Kind::Forked(_) | Kind::FormatRaised(_) => {}
+            Kind::HostsInvited(_) | Kind::HostJoined(_) | Kind::HostRevoked(_) => {}
+            Kind::JobImported(_) | Kind::JobIdsTaken(_) => {}
             Kind::PayloadRead(read) => {
                 let Some(Origin::Caller(Caller { user: Some(reader), .. })) = origin else {
                     return Err(Rule::Authority.broken(format!("nobody reads job {}", read.job)));

@@ -1,4 +1,4 @@
-//! `muster-chaos failover`: how long commands stall when the leader is killed or frozen.
+//! `muster-chaos failover`: how long commands stall when the leader is killed, frozen or asked to stop.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,6 +24,8 @@ pub enum Blow {
     Kill,
     /// SIGSTOP, and SIGCONT
     Stop,
+    /// SIGTERM, on which the leader hands over, and a restart
+    Term,
 }
 
 #[derive(Args)]
@@ -87,6 +89,11 @@ impl Failover {
         match self.signal {
             Blow::Kill => {
                 lab.kill(leader)?;
+                all_served()?;
+                lab.start(leader)?;
+            }
+            Blow::Term => {
+                lab.end(leader, Signal::TERM)?;
                 all_served()?;
                 lab.start(leader)?;
             }

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use muster::local::{CONTROLLERS, LOGIN, Launcher, Process, Site};
-use muster_controller::Address;
 use muster_core::config;
+use muster_proto::Address;
 use muster_proto::v1::ControllerStatus;
 use muster_proto::v1::controller_status::Role;
 use rustix::process::Signal;
@@ -143,11 +143,14 @@ impl Lab {
 
     /// Runs `muster repair` as an operator would on the controller's host, and starts the controller.
     pub fn repair(&self, controller: &str) -> Result<()> {
-        let options = self.site.controller_options(controller)?;
-        let mut command = self.command(0, "muster repair");
-        command.arg(&options.data).arg("--credentials").arg(options.credentials);
-        tool(command.args(options.controllers.iter().map(|it| format!("--controller={it}"))))?;
-        for entry in fs::read_dir(options.data)? {
+        let (data, credentials) = (self.site.data(controller), self.site.credentials(controller));
+        tool(
+            self.command(0, "muster repair")
+                .arg(&data)
+                .arg("--credentials")
+                .arg(credentials.path()),
+        )?;
+        for entry in fs::read_dir(data)? {
             let entry = entry?;
             if entry.file_name().as_encoded_bytes().starts_with(b"replaced-") {
                 fs::remove_dir_all(entry.path())?;

@@ -85,6 +85,7 @@ impl Network {
                 .run("ip", &format!("link add name port{number} up master hub type veth {peer}"))?;
             host.run("ip", &format!("address add {address}/24 dev eth0"))?;
             host.run("ip", "link set eth0 up")?;
+            host.run("ip", "link set lo up")?;
             hosts.insert(name.to_owned(), (address, host));
         }
         Ok(Self { hosts, partitions: AtomicU64::new(0), _bridge: bridge })

@@ -71,7 +71,10 @@ impl Session {
         let (outgoing, mut orders) = self.sim.pipe::<Order>((there, here), |_| true);
         let (host, controller) = self.sim.process(leader.index)?;
         host.spawn(async move {
-            let mut orders = controller.attend(name.to_owned(), incoming).await.ok()?;
+            let mut orders = controller
+                .attend(name.to_owned(), muster_core::units::Time(0), incoming)
+                .await
+                .ok()?;
             while outgoing.send(orders.next().await?) {}
             Some(())
         });

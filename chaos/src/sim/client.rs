@@ -24,6 +24,10 @@ const RECALL_ONE_IN: u32 = 60;
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
+fn caller(uid: u32, node: usize) -> Caller {
+    Caller { user: Some(user(uid)), host: NODES[node].to_owned(), console: true }
+}
+
 impl Sim {
     /// `None` if the client gave up, when the command may or may not have been taken.
     pub async fn execute(self: &Arc<Self>, uid: u32, mut action: Action) -> Option<reply::Result> {
@@ -47,7 +51,7 @@ impl Sim {
         let submits = matches!(command.action, Some(Action::Submit(_)));
         let (node, request_id) = (self.some_host(), command.request_id.clone());
         let send = move |leader: Arc<Controller>| async move {
-            leader.execute(NODES[node].to_owned(), user(uid), command).await
+            leader.execute(caller(uid, node), command).await
         };
         let reply = self.ask(node, send).await?;
         self.judge(self.witness().told(uid, &request_id, submits, &reply));
@@ -59,7 +63,8 @@ impl Sim {
             reply::Result::Step(step) => format!("step {step}"),
             reply::Result::Reserved(name) => name.clone(),
             reply::Result::Erasure(erasure) => format!("{} erased", erasure.erased),
-            reply::Result::Done(_) => "done".to_owned(),
+            reply::Result::Imported(imported) => format!("{} imported", imported.added),
+            reply::Result::Done(_) | reply::Result::Invited(_) => "done".to_owned(),
         };
         self.note(&user(uid).name, format!("is told: {words}"));
         Some(result)
@@ -106,7 +111,7 @@ impl Sim {
     async fn query(self: &Arc<Self>, uid: u32, query: Query) -> Option<Answer> {
         let node = self.some_host();
         let send = move |leader: Arc<Controller>| async move {
-            let caller = Caller { user: Some(user(uid)), host: NODES[node].to_owned() };
+            let caller = caller(uid, node);
             let mut pages = leader.read(caller, query).await?;
             let mut answer = pages.next().await.ok_or(Unavailable)?;
             while let Some(page) = pages.next().await {

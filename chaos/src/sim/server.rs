@@ -144,9 +144,8 @@ impl Sim {
         self.count("seen: starts from a checkpoint", resumed.is_some().into());
         self.note(CONTROLLERS[index], format!("starts after entry {}", resumed.unwrap_or(0)));
 
-        let peers = CONTROLLERS.iter().filter(|name| **name != CONTROLLERS[index]);
-        let peers = peers.map(|name| name.to_string()).collect();
-        let world = Surroundings { sim: self.clone(), index, peers };
+        let seeds = (0..CONTROLLERS.len()).map(|index| member(0, index)).collect();
+        let world = Surroundings { sim: self.clone(), index, seeds };
         let watched = Watched { sim: self.clone(), index, replica: replica.clone() };
         let log = Log::start(store, world.clone(), watched).await?;
         let founded =
@@ -211,7 +210,7 @@ impl Sim {
 pub struct Surroundings {
     sim: Arc<Sim>,
     index: usize,
-    peers: Vec<String>,
+    seeds: Vec<Member>,
 }
 
 impl Surroundings {
@@ -244,18 +243,18 @@ impl World for Surroundings {
         Ok(Signature::default())
     }
 
-    async fn probe(&self, name: &str) -> Option<ControllerStatus> {
-        self.sim.call(self.place(), index_of(name), |peer| async move { peer.status() }).await
+    async fn probe(&self, to: &Member) -> Option<ControllerStatus> {
+        self.sim.call(self.place(), index_of(&to.name), |peer| async move { peer.status() }).await
     }
 
-    async fn rejoin(&self, name: &str, me: &Member) {
+    async fn rejoin(&self, to: &Member, me: &Member) {
         let me = me.clone();
         let admit = |peer: Arc<Controller>| async move { peer.log().admit(me).await };
-        self.sim.call(self.place(), index_of(name), admit).await;
+        self.sim.call(self.place(), index_of(&to.name), admit).await;
     }
 
-    fn peers(&self) -> &[String] {
-        &self.peers
+    fn seeds(&self) -> &[Member] {
+        &self.seeds
     }
 
     fn mailer(&self) -> Option<&str> {

@@ -1,35 +1,48 @@
 //! `muster controller` and `muster agent`. They run in the foreground and write to standard error.
 
 use std::fs::File;
+use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::Result;
-use clap::Args;
-use muster_controller::Address;
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+use muster_proto::tls::Folder;
+use sd_notify::NotifyState;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::home::{ControllerFolders, Home};
 use crate::client::DEFAULT_SOCKET;
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    /// An object on each line
+    Json,
+}
+
 #[derive(Args)]
-struct Host {
-    /// The folder with this host's key and certificate, which gives its name
-    #[arg(long, value_name = "FOLDER")]
-    credentials: PathBuf,
-    /// Each controller, in the same order everywhere. It listens on PORT and the one after
-    #[arg(long = "controller", value_name = "NAME=HOST:PORT", required = true)]
-    controllers: Vec<Address>,
+struct Process {
     /// A file to lock and write this process's id to
     #[arg(long, value_name = "FILE")]
     pid_file: Option<PathBuf>,
     /// What to log: a level, or a list such as `muster=debug,openraft=info`
     #[arg(long, value_name = "FILTER", env = "MUSTER_LOG")]
     log: Option<Targets>,
+    /// How to write the log
+    #[arg(long, value_name = "FORMAT", env = "MUSTER_LOG_FORMAT", default_value = "text")]
+    log_format: Format,
 }
 
-impl Host {
-    fn begin(&self) -> Result<Option<File>> {
+impl Process {
+    fn begin(&self, credentials: &Folder) -> Result<Option<File>> {
+        ensure!(
+            credentials.has_certificate(),
+            "{} has no certificate; run `muster init` or `muster join` first",
+            credentials.path().display()
+        );
         let filter =
             self.log.clone().unwrap_or_else(|| Targets::new().with_target("muster", Level::INFO));
         // A full disk must not make a daemon panic over its own output.
@@ -37,71 +50,99 @@ impl Host {
             .with_writer(std::io::stderr)
             .with_target(false)
             .log_internal_errors(false);
+        let lines = match self.log_format {
+            Format::Text => lines.boxed(),
+            Format::Json => lines.json().flatten_event(true).boxed(),
+        };
         tracing_subscriber::registry().with(lines).with(filter).init();
         self.pid_file.as_deref().map(crate::local::hold).transpose()
     }
 }
 
+/// Tells systemd, if that started this process, that it is ready and then that it still runs its tasks.
+async fn reassure() {
+    let _ = sd_notify::notify(false, &[NotifyState::Ready]);
+    let mut limit_us = 0;
+    while sd_notify::watchdog_enabled(false, &mut limit_us) {
+        tokio::time::sleep(Duration::from_micros(limit_us / 4)).await;
+        let _ = sd_notify::notify(false, &[NotifyState::Watchdog]);
+    }
+}
+
 #[derive(Args)]
 pub struct Controller {
-    /// The folder with the log
-    #[arg(long, value_name = "FOLDER")]
-    data: PathBuf,
+    #[command(flatten)]
+    folders: ControllerFolders,
+    /// Where /metrics and /health are served [default: loopback, two ports above the controller's own]
+    #[arg(long, value_name = "IP:PORT", env = "MUSTER_METRICS")]
+    metrics: Option<SocketAddr>,
     /// Send mail only through a configured MailProg, and never through this host's /bin/mail
     #[arg(long)]
     no_system_mail: bool,
     #[command(flatten)]
-    host: Host,
+    process: Process,
 }
 
 impl Controller {
     pub fn run(self) -> Result<()> {
-        let _pid_file = self.host.begin()?;
-        let Host { credentials, controllers, .. } = self.host;
-        let options = muster_controller::Options { data: self.data, credentials, controllers };
-        muster_controller::run(&options, !self.no_system_mail)
+        let options = muster_controller::Options {
+            data: self.folders.data(),
+            credentials: self.folders.credentials(),
+            metrics: self.metrics,
+            system_mail: !self.no_system_mail,
+        };
+        let _pid_file = self.process.begin(&options.credentials)?;
+        muster_controller::run(&options, reassure())
     }
 }
 
 #[derive(Args)]
 pub struct Agent {
+    #[command(flatten)]
+    home: Home,
+    /// The folder with the certificate [default: credentials/agent, under --state]
+    #[arg(long, value_name = "FOLDER")]
+    credentials: Option<PathBuf>,
     /// Where commands on this host reach the agent
     #[arg(long, value_name = "FILE", default_value = DEFAULT_SOCKET)]
     socket: PathBuf,
-    /// The folder for running jobs. Without it, this is a login host and runs none
+    /// The folder for running jobs [default: spool, under --state]
     #[arg(long, value_name = "FOLDER")]
     spool: Option<PathBuf>,
+    /// Only pass commands on: open no port, and run no job even if this host is made a node
+    #[arg(long, env = "MUSTER_NO_JOBS")]
+    no_jobs: bool,
     /// Where other agents reach this node's steps. They are given the node's name for 0.0.0.0 or [::].
     /// Port 0 is a free one, which is kept across restarts
     #[arg(
         long,
         value_name = "HOST:PORT",
-        default_value = "0.0.0.0:6818",
+        env = "MUSTER_LISTEN",
+        default_value = "0.0.0.0:6830",
         overrides_with = "listen"
     )]
     listen: String,
+    /// The cgroup that jobs go under on cgroup v2, in place of the agent's own
+    #[arg(long, value_name = "PATH")]
+    cgroup: Option<String>,
     /// What jobs get as SLURM_CONF
     #[arg(long, value_name = "FILE")]
     slurm_conf: Option<PathBuf>,
     #[command(flatten)]
-    host: Host,
+    process: Process,
 }
 
 impl Agent {
     pub fn run(self) -> Result<()> {
-        let _pid_file = self.host.begin()?;
-        muster_agent::run(muster_agent::Options {
-            controllers: self
-                .host
-                .controllers
-                .iter()
-                .map(|address| (address.name.clone(), address.for_agents()))
-                .collect(),
-            credentials: self.host.credentials,
+        let options = muster_agent::Options {
+            credentials: self.credentials.map_or_else(|| self.home.of_agent(), Folder::at),
             socket: self.socket,
-            spool: self.spool,
+            spool: (!self.no_jobs).then(|| self.spool.unwrap_or_else(|| self.home.spool())),
             listen: self.listen,
             slurm_conf: self.slurm_conf,
-        })
+            cgroup: self.cgroup,
+        };
+        let _pid_file = self.process.begin(&options.credentials)?;
+        muster_agent::run(options, reassure())
     }
 }

@@ -1,31 +1,30 @@
 //! `muster status` and `muster leader`. Both ask each controller, so they work without a quorum.
 
-use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use muster_proto::v1::ControllerStatus;
 use muster_proto::v1::controller_status::Role;
 
-use super::Folder;
+use super::{Folder, print};
 use crate::client::Client;
 
 /// Several elections' worth.
 const PATIENCE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(20);
 const NO_LEADER: &str =
-    "no controller leads: two of the three must be running and able to reach each other";
+    "no controller leads: most of them must be running and able to reach each other";
 
 pub(super) fn status(folder: &Folder) -> Result<()> {
     let statuses = connect(folder)?.controllers()?;
-    std::io::stdout().write_all(table(&statuses).as_bytes())?;
+    print(table(&statuses))?;
     ensure!(find_leader(&statuses).is_some(), NO_LEADER);
     Ok(())
 }
 
 pub(super) fn leader(folder: &Folder) -> Result<()> {
     let name = await_leader(&mut connect(folder)?).context("cannot name the leader")?;
-    Ok(writeln!(std::io::stdout(), "{name}")?)
+    print(name + "\n")
 }
 
 pub(super) fn await_leader(client: &mut Client) -> Result<String> {
@@ -40,7 +39,7 @@ pub(super) fn await_leader(client: &mut Client) -> Result<String> {
 }
 
 /// The cluster in the named folder, else the one that Slurm's commands would use, else the default local one.
-fn connect(folder: &Folder) -> Result<Client> {
+pub(super) fn connect(folder: &Folder) -> Result<Client> {
     let site = folder.site()?;
     match Client::connect() {
         Ok(client) if folder.dir.is_none() => Ok(client.with_patience(PATIENCE)),
@@ -49,7 +48,7 @@ fn connect(folder: &Folder) -> Result<Client> {
     }
 }
 
-fn find_leader(statuses: &[ControllerStatus]) -> Option<&ControllerStatus> {
+pub(super) fn find_leader(statuses: &[ControllerStatus]) -> Option<&ControllerStatus> {
     statuses.iter().filter(|status| status.role() == Role::Leader).max_by_key(|status| status.term)
 }
 

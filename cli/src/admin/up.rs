@@ -6,8 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use muster_controller::Address;
 use muster_core::syntax::hostlist;
+use muster_proto::Address;
 use rustix::fs::Access;
 
 use super::Folder;

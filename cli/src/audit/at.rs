@@ -32,7 +32,7 @@ pub struct At {
 impl At {
     pub fn run(self) -> Result<ExitCode, Exit> {
         let name = &self.command[0];
-        let slurms = COMMANDS.iter().find(|(known, _)| name == known && SLURMS.contains(known));
+        let slurms = COMMANDS.iter().find(|it| name == it.name && SLURMS.contains(&it.name));
         if slurms.is_none() && name != OWN {
             let (name, known) = (name.display(), SLURMS.join(", "));
             return Err(Exit::error(format_args!(
@@ -41,7 +41,7 @@ impl At {
         }
         block_on(self.source.travel(self.when))?;
         Ok(match slurms {
-            Some((_, main)) => main(self.command),
+            Some(found) => (found.main)(self.command),
             None => admin::main([super::NAME.into()].into_iter().chain(self.command).collect()),
         })
     }

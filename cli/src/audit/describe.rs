@@ -69,6 +69,28 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
                 counted(partitions, "partition")
             )
         }
+        Kind::Forked(it) => {
+            format!("the cluster goes on from one copy of its log, in epoch {}", it.epoch)
+        }
+        Kind::FormatRaised(format) => format!("the log is in format {format} from here on"),
+        Kind::HostsInvited(it) => {
+            let (hosts, role) =
+                (hostlist::fold(&it.hosts), plain(it.role().as_str_name(), "HOST_ROLE_"));
+            format!("{hosts} may join as a {role} until {}", time(it.expires_ms))
+        }
+        Kind::HostJoined(it) => {
+            format!("{} joins as a {}", it.host, plain(it.role().as_str_name(), "HOST_ROLE_"))
+        }
+        Kind::HostRevoked(it) => format!("the certificates of {} are refused", it.host),
+        Kind::JobImported(it) => {
+            format!(
+                "{job} was {} at {}: {}",
+                state(it.state()),
+                time(it.end_ms),
+                request(it.spec.as_ref())
+            )
+        }
+        Kind::JobIdsTaken(last) => format!("job ids up to {last} are taken"),
         Kind::OwnerKeyMade(it) => format!("user {} has a key for naming scripts", it.uid),
         Kind::NodeRegistered(it) => {
             format!("{} is at {}, booted {}", it.node, it.address, time(it.boot_ms))

@@ -3,13 +3,13 @@
 mod at;
 mod describe;
 mod erase;
-mod progress;
+pub(crate) mod progress;
 mod show;
 mod source;
-mod verify;
+pub(crate) mod verify;
 pub(crate) mod wait;
 mod whatif;
-mod when;
+pub(crate) mod when;
 mod why;
 
 use std::process::ExitCode;
@@ -68,7 +68,7 @@ impl Command {
     }
 }
 
-fn words(refusal: &Refusal) -> String {
+pub(crate) fn words(refusal: &Refusal) -> String {
     match (refusal::message(refusal.code()), &*refusal.detail) {
         (message, "") => message.to_owned(),
         (message, detail) => format!("{message}: {detail}"),

@@ -48,20 +48,20 @@ impl TakeHead {
             None => signed_head(&mut Connection::find()?).await?,
             Some(copy) => {
                 let checked = check_copy(&Copy { attachments: None, ..copy }, Vec::new());
-                let Sound { cluster, time_ms, hash, .. } =
-                    sound(&checked).map_err(Exit::error)?.clone();
+                let head = head_of(&checked).map_err(Exit::error)?;
                 console::notice(NAME, "a copy has no key, so this head is not signed");
-                Head {
-                    cluster,
-                    index: checked.entries - 1,
-                    hash: hex::encode(hash),
-                    time_ms,
-                    ..Head::default()
-                }
+                head
             }
         };
         console::print(head.to_json() + "\n")
     }
+}
+
+/// Unsigned.
+pub fn head_of(checked: &Verification) -> Result<Head, String> {
+    let Sound { cluster, time_ms, hash, epoch, .. } = sound(checked)?.clone();
+    let (index, hash) = (checked.entries - 1, hex::encode(hash));
+    Ok(Head { cluster, index, hash, time_ms, epoch, ..Head::default() })
 }
 
 async fn signed_head(connection: &mut Connection) -> Result<Head, Exit> {
@@ -169,7 +169,10 @@ fn report(all: &[Verification], had_attachments: bool, heads: &[Head]) -> Result
     let Some(&(first, agreed)) = good.first() else {
         return Err(faults.iter().fold(Exit::silent(1), Exit::and_error));
     };
-    let differing = good.iter().filter(|(_, sound)| *sound != agreed);
+    // During an upgrade, releases may lay the same state out in different ways.
+    let agrees =
+        |it: &Sound| if it.layout == agreed.layout { it == agreed } else { it.hash == agreed.hash };
+    let differing = good.iter().filter(|(_, sound)| !agrees(sound));
     faults.extend(differing.map(|(it, _)| {
         format!("{} and {} come to different states", first.controller, it.controller)
     }));
@@ -191,7 +194,7 @@ fn report(all: &[Verification], had_attachments: bool, heads: &[Head]) -> Result
         ("kept heads", proof(heads)),
     ];
     if !first.controller.is_empty() {
-        let same = good.iter().filter(|(_, sound)| *sound == agreed).map(|(it, _)| &*it.controller);
+        let same = good.iter().filter(|(_, sound)| agrees(sound)).map(|(it, _)| &*it.controller);
         lines.push(("the same on", Vec::from_iter(same).join(", ")));
     }
     let lines =

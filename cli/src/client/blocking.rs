@@ -15,7 +15,7 @@ pub struct Client {
     runtime: Runtime,
 }
 
-fn runtime() -> Result<Runtime, Error> {
+pub fn runtime() -> Result<Runtime, Error> {
     tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::System)
 }
 

@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
 use tonic::{Status, Streaming};
 
-pub use blocking::{Client, block_on};
+pub use blocking::{Client, block_on, runtime};
 pub use error::{Error, Missing};
 pub use events::EventStream;
 pub use socket::{DEFAULT_CONF, DEFAULT_SOCKET};

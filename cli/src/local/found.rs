@@ -8,13 +8,17 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use muster_controller::{Address, Options};
-use muster_proto::tls::{Authority, Identity, Role};
+use jiff::Timestamp;
+use muster_core::config::CERTIFICATE_LIFETIME;
+use muster_proto::Address;
+use muster_proto::tls::{Authority, Credentials, Identity, Role};
 
 use super::{CONTROLLERS, LOGIN, Site};
 
 /// Below the range that the kernel hands out, so that no client takes a stopped controller's port.
 const PORTS: std::ops::Range<u16> = 10_000..32_000;
+/// For agents, for the log, and for metrics.
+const PORTS_EACH: u16 = 3;
 const FOLDERS: [&str; 6] = ["bin", "etc", "output", "pid", "run", "spool"];
 
 impl Site {
@@ -63,16 +67,10 @@ impl Site {
         )?;
         FOLDERS.iter().try_for_each(|folder| fs::create_dir_all(self.root.join(folder)))?;
 
-        let authority = Authority::create(&self.authority())?;
+        Authority::generate()?.save(&self.authority())?;
         for name in CONTROLLERS {
-            let credentials = self.credentials(name);
-            authority
-                .issue(&Identity { host: name.to_owned(), role: Role::Controller }, &credentials)?;
-            muster_controller::found(&Options {
-                data: self.data(name),
-                credentials,
-                controllers: controllers.to_vec(),
-            })?;
+            self.issue(name, controllers)?;
+            muster_controller::data::found(&self.data(name), name, controllers)?;
         }
         let lines: String = controllers.iter().map(|address| format!("{address}\n")).collect();
         fs::write(&unfinished, lines)?;
@@ -81,13 +79,23 @@ impl Site {
         Ok(File::open(self.root.join("etc"))?.sync_all()?)
     }
 
-    pub(super) fn certify_agent(&self, name: &str) -> Result<()> {
-        let folder = self.credentials(name);
-        if muster_proto::tls::Credentials::load(&folder).is_err() {
-            Authority::open(&self.authority())?
-                .issue(&Identity { host: name.to_owned(), role: Role::Agent }, &folder)?;
+    /// Gives a daemon a certificate if it has none, or has been stopped for so long that its own has run out.
+    pub(super) fn certify(&self, name: &str) -> Result<()> {
+        match Credentials::load(&self.credentials(name)) {
+            Ok(held) if held.expires_ms() > Timestamp::now().as_millisecond() => Ok(()),
+            _ => self.issue(name, &self.addresses()?),
         }
-        Ok(())
+    }
+
+    fn issue(&self, name: &str, controllers: &[Address]) -> Result<()> {
+        let role = match name {
+            LOGIN => Role::Console,
+            _ if CONTROLLERS.contains(&name) => Role::Controller,
+            _ => Role::Agent,
+        };
+        let (identity, folder) = (Identity::founder(name, role), self.credentials(name));
+        folder.keep_controllers(controllers)?;
+        Ok(Authority::open(&self.authority())?.issue(&identity, CERTIFICATE_LIFETIME, &folder)?)
     }
 
     /// Puts `program` under every command's name, and writes what points a shell at the cluster. The
@@ -137,7 +145,7 @@ impl Site {
 }
 
 /// Readers see the old file or the new, never a part of one, even after a power cut.
-fn replace(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+pub(crate) fn replace(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
     let new = path.with_extension("new");
     write(&new)
         .and_then(|()| File::open(&new)?.sync_all())
@@ -152,7 +160,7 @@ fn quote(path: &Path) -> Vec<u8> {
 }
 
 pub(super) fn free_loopback_addresses() -> Result<Vec<Address>> {
-    let count = 2 * CONTROLLERS.len() as u16;
+    let count = PORTS_EACH * CONTROLLERS.len() as u16;
     let are_free = |first: &u16| {
         (*first..first + count).all(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
     };
@@ -165,5 +173,5 @@ pub(super) fn free_loopback_addresses() -> Result<Vec<Address>> {
         host: Ipv4Addr::LOCALHOST.to_string(),
         port,
     };
-    Ok(CONTROLLERS.into_iter().zip((first..).step_by(2)).map(address).collect())
+    Ok(CONTROLLERS.into_iter().zip((first..).step_by(PORTS_EACH.into())).map(address).collect())
 }

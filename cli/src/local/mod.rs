@@ -6,8 +6,9 @@ mod settings;
 mod start;
 mod stop;
 
+pub(crate) use found::replace;
 pub use pidfile::{Process, hold};
-pub use settings::{built_in_config, read_any_config, read_config};
+pub use settings::{built_in_config, parse_config, read_any_config, read_config};
 pub use start::Launcher;
 
 use std::fs::{self, File};
@@ -15,7 +16,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use muster_controller::Address;
+use muster_proto::Address;
+use muster_proto::tls::Folder;
 
 use crate::client::Client;
 
@@ -73,12 +75,12 @@ impl Site {
         self.root.join(format!("run/{agent}.sock"))
     }
 
-    fn credentials(&self, host: &str) -> PathBuf {
-        self.root.join("etc/hosts").join(host)
+    pub fn credentials(&self, host: &str) -> Folder {
+        Folder::at(self.root.join("etc/hosts").join(host))
     }
 
-    fn authority(&self) -> PathBuf {
-        self.root.join("etc/ca")
+    pub fn authority(&self) -> Folder {
+        Folder::at(self.root.join("etc/ca"))
     }
 
     /// Written last when the cluster is founded.
@@ -99,14 +101,6 @@ impl Site {
                 line.parse().map_err(|cause| anyhow!("{}: {line:?}: {cause}", path.display()))
             })
             .collect()
-    }
-
-    pub fn controller_options(&self, name: &str) -> Result<muster_controller::Options> {
-        Ok(muster_controller::Options {
-            data: self.data(name),
-            credentials: self.credentials(name),
-            controllers: self.addresses()?,
-        })
     }
 
     /// A client of the login agent that waits this long for an answer.

@@ -13,9 +13,15 @@ use super::{CONTROLLERS, LOGIN};
 /// Each is a process on this machine.
 const MOST_NODES: usize = 256;
 
+pub fn parse_config(path: &Path) -> Result<Parsed> {
+    let mut parsed = config::parse(path, &mut read_bounded)?;
+    parsed.config.source = std::path::absolute(path)?.into_os_string().into_encoded_bytes().into();
+    Ok(parsed)
+}
+
 /// Reads a `slurm.conf`, and says on standard error which of its settings have no effect.
 pub fn read_any_config(path: &Path) -> Result<Config> {
-    let Parsed { config, notes, .. } = config::parse(path, &mut read_bounded)?;
+    let Parsed { config, notes, .. } = parse_config(path)?;
     let (not_needed, unsupported): (Vec<_>, Vec<_>) =
         notes.iter().partition(|note| note.kind == NoteKind::NotNeeded);
     for note in unsupported {

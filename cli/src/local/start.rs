@@ -8,16 +8,16 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use muster_controller::Address;
-use muster_core::refusal;
+use muster_proto::Address;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Answer, ClusterQuery, Config, reply};
+use muster_proto::v1::{Answer, ClusterQuery, Config};
 use rustix::fs::Mode;
 
 use super::found::free_loopback_addresses;
 use super::{CONTROLLERS, LOGIN, Process, Site, built_in_config};
+use crate::admin::execute;
 use crate::client::Client;
 
 /// Long enough to replay or copy a long log.
@@ -83,7 +83,7 @@ impl<'a> Launcher<'a> {
             given => given.unwrap_or_else(|| current.clone()),
         };
         if config != current {
-            configure(self.site, &config)?;
+            execute(&mut self.site.client(START_LIMIT)?, Action::Configure(config.clone()))?;
         }
         daemons.extend(config.nodes.iter().map(|node| node.name.clone()));
         self.until(&daemons, "every controller and node", |launcher, client| {
@@ -150,13 +150,15 @@ impl<'a> Launcher<'a> {
     /// Starts a daemon in a session of its own, whether or not one of that name is running.
     pub fn spawn(&self, name: &str) -> Result<Child> {
         let site = self.site;
+        site.certify(name)?;
         let mut command = Command::new(site.bin().join("muster"));
         if CONTROLLERS.contains(&name) {
             command.args(["controller", "--no-system-mail", "--data"]).arg(site.data(name));
         } else {
-            site.certify_agent(name)?;
             command.arg("agent").arg("--socket").arg(site.socket(name));
-            if name != LOGIN {
+            if name == LOGIN {
+                command.arg("--no-jobs");
+            } else {
                 command
                     .arg("--listen=127.0.0.1:0")
                     .arg("--spool")
@@ -167,10 +169,9 @@ impl<'a> Launcher<'a> {
         }
         command
             .arg("--credentials")
-            .arg(site.credentials(name))
+            .arg(site.credentials(name).path())
             .arg("--pid-file")
             .arg(site.pid_file(name));
-        command.args(site.addresses()?.iter().map(|address| format!("--controller={address}")));
         let output = File::options().append(true).create(true).open(site.output(name))?;
         command.current_dir("/").stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
         let detach = || {
@@ -215,15 +216,6 @@ impl<'a> Launcher<'a> {
 
 fn describe(client: &mut Client) -> Option<Answer> {
     client.read(Subject::Cluster(ClusterQuery::default())).ok()
-}
-
-fn configure(site: &Site, config: &Config) -> Result<()> {
-    match site.client(START_LIMIT)?.execute(Action::Configure(config.clone()))? {
-        reply::Result::Refused(refused) => {
-            bail!("{}: {}", refusal::message(refused.code()), refused.detail)
-        }
-        _ => Ok(()),
-    }
 }
 
 /// What other users must reach is readable, whatever the caller's umask.

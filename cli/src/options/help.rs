@@ -13,9 +13,13 @@ impl<S> Command<S> {
             let names = format!("  {letter:3} {}", option.spelling());
             text += &wrap(format!("{names:HELP_COLUMN$}"), option.help.split(' '), HELP_COLUMN);
         }
-        text += &self
-            .listing("Accepted with a warning, to no effect:", |a| matches!(a, Action::Ignored));
-        text + &self.listing("Not supported yet:", |action| matches!(action, Action::Unsupported))
+        text + &self.the_rest()
+    }
+
+    /// The options that do nothing.
+    pub(super) fn the_rest(&self) -> String {
+        self.listing("Accepted with a warning, to no effect:", |it| matches!(it, Action::Ignored))
+            + &self.listing("Not supported yet:", |it| matches!(it, Action::Unsupported))
     }
 
     pub fn usage(&self) -> String {
@@ -29,7 +33,7 @@ impl<S> Command<S> {
         format!("Usage: {} [OPTIONS...] {}", self.name, self.operands).trim_end().into()
     }
 
-    fn described(&self) -> impl Iterator<Item = &Opt<S>> {
+    pub(super) fn described(&self) -> impl Iterator<Item = &Opt<S>> {
         self.options.iter().filter(|option| !option.help.is_empty())
     }
 

@@ -5,6 +5,7 @@
 
 mod getopt;
 mod help;
+mod interface;
 mod row;
 #[cfg(test)]
 mod tests;

@@ -19,6 +19,7 @@ use muster_proto::v1::{Answer, Payload};
 
 use self::columns::Columns;
 use self::fields::FIELDS;
+pub(crate) use self::options::command;
 use self::options::{Part, Settings, fatal};
 use self::row::Row;
 use self::select::Window;
@@ -27,7 +28,7 @@ use crate::console::{self, Exit};
 use crate::table::{Page, Units};
 use crate::views::job::Job;
 use crate::views::step::Step;
-use crate::{users, views};
+use crate::{json, users, views};
 
 const NAME: &str = "sacct";
 const CALL: &str = "sacct:";
@@ -41,7 +42,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 
 fn run(args: &[OsString]) -> Result<(), Exit> {
     let mut settings = Settings::default();
-    let operands = options::command().parse(&mut settings, args)?;
+    let operands = command().parse(&mut settings, args)?;
     if !operands.is_empty() {
         let unknown = |exit: Exit, word: &OsString| exit.and_error(format!(" {}", word.display()));
         return Err(operands.iter().fold(Exit::error("Unknown arguments:"), unknown));
@@ -135,6 +136,9 @@ impl<'a> Report<'a> {
     }
 
     fn render(&self, answer: &Answer, lines: &SubmitLines, page: &mut Page) -> io::Result<()> {
+        if self.settings.json {
+            return self.render_json(answer, page);
+        }
         if !self.settings.look.no_header {
             self.columns.headings(page)?;
         }
@@ -153,7 +157,23 @@ impl<'a> Report<'a> {
         Ok(())
     }
 
-    fn write(&self, mut row: Row, page: &mut Page) -> io::Result<()> {
+    fn render_json(&self, answer: &Answer, page: &mut Page) -> io::Result<()> {
+        let selection = &self.settings.selection;
+        let records = self.jobs(answer).map(|job| {
+            let steps = Step::all(job)
+                .filter(|step| !selection.no_steps && selection.wants(&job, Some(step.id())));
+            let steps = Vec::from_iter(steps.map(|step| self.truncated(Row::of_step(step))));
+            json::accounting::job(&self.truncated(Row::of_job(job)), &steps)
+        });
+        json::write(page, "jobs", records)
+    }
+
+    fn write(&self, row: Row, page: &mut Page) -> io::Result<()> {
+        let row = self.truncated(row);
+        self.columns.row(page, |field| field.value(&row))
+    }
+
+    fn truncated<'b>(&self, mut row: Row<'b>) -> Row<'b> {
         if self.settings.truncate {
             let Window { since_ms, until_ms } = self.window;
             let until = until_ms.map_or(row.job.now_ms, |until| until.min(row.job.now_ms));
@@ -161,6 +181,6 @@ impl<'a> Report<'a> {
             row.start_ms = row.start_ms.map(|start| start.max(since_ms.unwrap_or(start)).min(end));
             row.end_ms = Some(end);
         }
-        self.columns.row(page, |field| field.value(&row))
+        row
     }
 }

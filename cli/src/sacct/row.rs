@@ -4,7 +4,7 @@ use muster_core::syntax::duration;
 use muster_proto::v1::{GpuUsage, JobState, Usage};
 
 use crate::table::Value;
-use crate::views::job::{Job, seconds_between};
+use crate::views::job::{ExitCode, Job, seconds_between};
 use crate::views::states::{self, StateName};
 use crate::views::step::Step;
 use crate::views::tres::Tres;
@@ -99,12 +99,16 @@ impl<'a> Row<'a> {
     }
 
     /// A job that was stopped leaves the signal to its step.
-    pub fn exit_code(&self) -> Value<'a> {
+    pub fn exit_status(&self) -> Option<ExitCode> {
         let own = matches!(self.job.state(), JobState::Failed | JobState::OutOfMemory);
         match self.step {
-            Some(step) => step.exit_code().into(),
-            None => self.job.exit_code().filter(|_| own).unwrap_or_default().into(),
+            Some(step) => step.exit_code(),
+            None => Some(self.job.exit_code().filter(|_| own).unwrap_or_default()),
         }
+    }
+
+    pub fn exit_code(&self) -> Value<'a> {
+        self.exit_status().into()
     }
 
     pub fn allocated(&self) -> Tres {

@@ -50,7 +50,7 @@ const OTHER_ENTITIES: &str = "Con[figuration] E[vents] F[ederations] J[obs] P[ro
 const OTHER_VERBS: &str = "ar[chive] cl[ear] rec[onfigure] ro[llup] shu[tdown]";
 
 #[derive(Default)]
-struct Session {
+pub(crate) struct Session {
     look: Look,
     immediate: bool,
     read_only: bool,
@@ -61,7 +61,7 @@ struct Session {
 
 parts!(Session { look: Look });
 
-fn command() -> Command<Session> {
+pub(crate) fn command() -> Command<Session> {
     type O = Opt<Session>;
     let mut options = vec![
         O::flag("immediate")

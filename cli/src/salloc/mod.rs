@@ -14,6 +14,7 @@ use muster_proto::v1::{JobState, JobView};
 use nix::unistd::{Uid, User};
 
 use self::child::Child;
+pub(crate) use self::table::command;
 use crate::allocation::{self, Allocation, Applicant, Manner};
 use crate::client::{self, Connection};
 use crate::console::{self, Exit};
@@ -31,7 +32,7 @@ const CAUGHT: [Signal; 7] = {
 };
 
 #[derive(Debug, Default)]
-struct Settings {
+pub(crate) struct Settings {
     job: Job,
     manner: Manner,
     no_shell: bool,
@@ -47,7 +48,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 }
 
 async fn run(args: &[OsString]) -> Result<(), Exit> {
-    let (table, mut settings) = (table::command(), Settings::default());
+    let (table, mut settings) = (command(), Settings::default());
     settings.job.source = Source::Variable;
     table.apply_variables(&mut settings, |name| env::var_os(name))?;
     settings.job.source = Source::CommandLine;
@@ -86,7 +87,7 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
     }
 
     let mut holder = Holder { manner, kill_signal, revoked: false };
-    let result = match Child::spawn(command(&words, &allocation)) {
+    let result = match Child::spawn(program(&words, &allocation)) {
         Ok(child) => holder.attend(child, allocation, &mut signals).await,
         Err(exit) => {
             console::complain(NAME, &exit);
@@ -101,7 +102,7 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
 }
 
 /// Without words, the user's shell.
-fn command(words: &[OsString], Allocation { job, watch }: &Allocation) -> Command {
+fn program(words: &[OsString], Allocation { job, watch }: &Allocation) -> Command {
     let shell = || {
         let listed = || Some(User::from_uid(Uid::current()).ok()??.shell.into_os_string());
         let mut shells = env::var_os("SHELL").into_iter().chain(listed());

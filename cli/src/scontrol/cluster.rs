@@ -1,31 +1,18 @@
 //! The records of nodes and partitions, and the state of the controllers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io;
 
 use muster_core::config::threads;
 use muster_core::units::Minutes;
 use muster_proto::v1::controller_status::Role;
-use muster_proto::v1::{Config, ControllerStatus, Memory, NodeConfig, PartitionConfig, memory};
+use muster_proto::v1::{ControllerStatus, Memory, NodeConfig, PartitionConfig, memory};
 
 use super::record::{Record, pairs};
 use crate::table::{NA, Page, Units, Value};
-use crate::views::node::{Node, hundredths};
+use crate::views::node::{Memberships, Node, hundredths};
 use crate::views::tres::Tres;
 use crate::views::{preempt_mode, ranges};
-
-/// Each node's partitions.
-pub type Memberships<'a> = BTreeMap<&'a str, Vec<&'a PartitionConfig>>;
-
-pub fn memberships(config: &Config) -> Memberships<'_> {
-    let mut all = Memberships::new();
-    for partition in &config.partitions {
-        for node in &partition.nodes {
-            all.entry(node).or_default().push(partition);
-        }
-    }
-    all
-}
 
 pub fn node<'a>(
     node: &Node<'a>,

@@ -8,6 +8,7 @@ use muster_proto::v1::{Answer, Counted, NodeConfig, Reservation};
 use super::Switches;
 use super::record::{Record, pairs};
 use super::show::not_found;
+use crate::json;
 use crate::table::{NULL, Page, Value};
 use crate::views::reservation::{self, duration, state};
 
@@ -22,6 +23,15 @@ pub fn reservations(
     let nodes = configs.map(|node| (&node.name, node)).collect();
     let all = answer.reservations.iter();
     let shown = Vec::from_iter(all.filter(|it| name.is_none_or(|name| name == it.name)));
+    let found = name.is_none() || !shown.is_empty();
+    if switches.json {
+        return json::write(
+            page,
+            "reservations",
+            shown.into_iter().map(json::cluster::reservation),
+        )
+        .and(Ok(found));
+    }
     match name {
         Some(name) if shown.is_empty() => not_found("Reservation", name, switches, page)?,
         None if shown.is_empty() && !switches.quiet => page.line(reservation::NONE)?,
@@ -30,7 +40,7 @@ pub fn reservations(
     for reservation in &shown {
         record(reservation, &nodes, answer.now_ms).write(page, switches.one_line)?;
     }
-    Ok(name.is_none() || !shown.is_empty())
+    Ok(found)
 }
 
 fn record<'a>(
@@ -75,10 +85,15 @@ pub fn licenses(
     page: &mut Page,
 ) -> io::Result<bool> {
     let all = answer.config.as_ref().map_or(&[][..], |config| &config.licenses);
+    let shown = Vec::from_iter(all.iter().filter(|it| wanted.is_none_or(|name| name == it.name)));
+    if switches.json {
+        let records = shown.iter().map(|it| json::cluster::license(it, answer));
+        return json::write(page, "licenses", records)
+            .and(Ok(wanted.is_none() || !shown.is_empty()));
+    }
     if all.is_empty() {
         return page.line("No licenses configured in Slurm.").and(Ok(true));
     }
-    let shown = Vec::from_iter(all.iter().filter(|it| wanted.is_none_or(|name| name == it.name)));
     for Counted { name, count, .. } in &shown {
         let used = answer.licenses_used.iter().find(|it| it.name == *name).map_or(0, |it| it.count);
         let free = count.saturating_sub(used);

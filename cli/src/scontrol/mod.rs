@@ -37,10 +37,11 @@ const NAME: &str = "scontrol";
 const LONGEST_LINE: usize = 2 * HOSTLIST_BYTES;
 
 #[derive(Default)]
-struct Switches {
+pub(crate) struct Switches {
     /// Whether hidden partitions are shown.
     all: bool,
     details: bool,
+    json: bool,
     one_line: bool,
     quiet: bool,
     clusters: Vec<String>,
@@ -89,7 +90,7 @@ fn converse(session: &mut Session) -> Result<(), Exit> {
     Err(Exit::silent(status))
 }
 
-fn command() -> Command<Switches> {
+pub(crate) fn command() -> Command<Switches> {
     type O = Opt<Switches>;
     let clusters = |s: &mut Switches, v: Value| set(&mut s.clusters, v.list());
     let options = vec![
@@ -106,6 +107,7 @@ fn command() -> Command<Switches> {
         O::flag("federation").satisfied("Show this cluster, which is in no federation"),
         O::flag("future").short('F').satisfied("Show future nodes, of which there are none"),
         O::flag("hide").does("Do not show hidden partitions", |s, _| set(&mut s.all, false)),
+        O::flag("json").does("Show as JSON", |s, _| set(&mut s.json, true)),
         O::flag("local").satisfied("Show this cluster alone"),
         O::flag("oneliner")
             .short('o')

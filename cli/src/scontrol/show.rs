@@ -14,18 +14,18 @@ use super::words::{Keyword, find, too_few, too_many};
 use super::{Session, Switches, cluster, held, job};
 use crate::console::{self, Exit};
 use crate::table::{Page, Units, Value, visible};
-use crate::views;
 use crate::views::job::Job;
-use crate::views::node::Node;
+use crate::views::node::{Node, memberships};
 use crate::views::target::{self, Target};
+use crate::{json, views};
 
 type Show = fn(&mut Session, Option<&str>) -> Result<(), Exit>;
 
 const ENTITIES: &[Keyword<Option<Show>>] = &[
     ("config", 1, Some(config)),
     ("hostnames", 5, Some(hostnames)),
-    ("hostlist", 5, Some(|_, list| fold(list, false))),
-    ("hostlistsorted", 9, Some(|_, list| fold(list, true))),
+    ("hostlist", 5, Some(|session, list| fold(session, list, false))),
+    ("hostlistsorted", 9, Some(|session, list| fold(session, list, true))),
     ("jobs", 1, Some(jobs)),
     ("jobid", 1, Some(jobs)),
     ("licenses", 1, Some(licenses)),
@@ -75,7 +75,7 @@ fn jobs(session: &mut Session, id: Option<&str>) -> Result<(), Exit> {
     let mut answer = session.load(CALL, Subject::Queue(query))?;
     let picked = target.is_some_and(|it| it.tasks.is_some());
     match id.filter(|_| answer.jobs.is_empty()) {
-        Some(id) if picked => {
+        Some(id) if picked && !session.switches.json => {
             session.print(0, |page| not_found("Job", id, &session.switches, page))?;
             return Err(Exit::silent(1));
         }
@@ -97,13 +97,16 @@ pub fn render_jobs(
     switches: &Switches,
     page: &mut Page,
 ) -> io::Result<()> {
+    let mut jobs =
+        Job::all(answer, Units::Fitting).map(|job| if picked { job.picked() } else { job });
+    if switches.json {
+        return json::write(page, "jobs", jobs.map(|job| json::queue::job(&job)));
+    }
     if answer.jobs.is_empty() && !switches.quiet {
         return page.line("No jobs in the system");
     }
     let nodes = switches.details.then(|| Node::all(answer));
-    Job::all(answer, Units::Fitting)
-        .map(|job| if picked { job.picked() } else { job })
-        .try_for_each(|job| job::record(&job, nodes.as_deref()).write(page, switches.one_line))
+    jobs.try_for_each(|job| job::record(&job, nodes.as_deref()).write(page, switches.one_line))
 }
 
 fn nodes(session: &mut Session, list: Option<&str>) -> Result<(), Exit> {
@@ -122,11 +125,19 @@ pub fn render_nodes(
 ) -> io::Result<bool> {
     let all = Node::all(answer);
     let by_name: BTreeMap<_, _> = all.iter().map(|node| (&node.config.name, node)).collect();
-    let memberships = answer.config.as_ref().map(cluster::memberships).unwrap_or_default();
+    let memberships = memberships(answer);
     let names: Vec<_> = match names {
         Some(names) => names.iter().collect(),
         None => all.iter().map(|node| &node.config.name).collect(),
     };
+    let found_all = names.iter().all(|name| by_name.contains_key(name));
+    if switches.json {
+        let records = names.iter().filter_map(|name| {
+            let partitions = memberships.get(name.as_str()).map_or(&[][..], Vec::as_slice);
+            Some(json::cluster::node(by_name.get(name)?, partitions))
+        });
+        return json::write(page, "nodes", records).and(Ok(found_all));
+    }
     for name in &names {
         match by_name.get(name) {
             Some(node) => cluster::node(node, &memberships, switches.details, page)
@@ -134,7 +145,7 @@ pub fn render_nodes(
             None => not_found("Node", name, switches, page)?,
         }
     }
-    Ok(names.iter().all(|name| by_name.contains_key(name)))
+    Ok(found_all)
 }
 
 fn partitions(session: &mut Session, name: Option<&str>) -> Result<(), Exit> {
@@ -154,6 +165,11 @@ pub fn render_partitions(
     let all = answer.config.iter().flat_map(|config| &config.partitions);
     let shown: Vec<_> =
         all.filter(|p| name.map_or(switches.all || !p.hidden, |name| name == p.name)).collect();
+    if switches.json {
+        let found = name.is_none() || !shown.is_empty();
+        return json::write(page, "partitions", shown.into_iter().map(json::cluster::partition))
+            .and(Ok(found));
+    }
     if let (Some(name), []) = (name, shown.as_slice()) {
         return not_found("Partition", name, switches, page).and(Ok(false));
     }
@@ -182,9 +198,13 @@ fn config(session: &mut Session, _: Option<&str>) -> Result<(), Exit> {
     let answer = session.load("slurm_load_ctl_conf", Subject::Cluster(ClusterQuery::default()))?;
     let controllers = session.client()?.controllers()?;
     session.print(answer.now_ms, |page| {
+        let settings = answer.config.iter().flat_map(muster_core::config::describe);
+        if session.switches.json {
+            return json::write(page, "settings", settings.map(json::cluster::setting));
+        }
         page.literal("Configuration data as of ")?;
         page.line(Value::time(answer.now_ms))?;
-        for (key, value) in answer.config.iter().flat_map(muster_core::config::describe) {
+        for (key, value) in settings {
             page.line(format!("{key:23} = {value}"))?;
         }
         page.literal("\n")?;
@@ -204,16 +224,16 @@ fn licenses(session: &mut Session, name: Option<&str>) -> Result<(), Exit> {
     })
 }
 
-fn hostnames(_: &mut Session, list: Option<&str>) -> Result<(), Exit> {
+fn hostnames(session: &mut Session, list: Option<&str>) -> Result<(), Exit> {
     let inherited = || {
         ["SLURM_JOB_NODELIST", "SLURM_NODELIST"].iter().find_map(|name| std::env::var(name).ok())
     };
     let list = list.map(String::from).or_else(inherited);
-    lines(expand(&list.ok_or_else(|| Exit::error("host list is empty"))?)?)
+    lines(session, expand(&list.ok_or_else(|| Exit::error("host list is empty"))?)?)
 }
 
 /// The list is the text itself or, after a `/`, a file that holds it.
-fn fold(list: Option<&str>, sorted: bool) -> Result<(), Exit> {
+fn fold(session: &Session, list: Option<&str>, sorted: bool) -> Result<(), Exit> {
     let mut names = match list.ok_or_else(|| too_few("show"))? {
         path if path.starts_with('/') => {
             let text = read_list(path)
@@ -225,7 +245,7 @@ fn fold(list: Option<&str>, sorted: bool) -> Result<(), Exit> {
     if sorted {
         hostlist::sort(&mut names);
     }
-    lines([hostlist::fold(names)])
+    lines(session, [hostlist::fold(names)])
 }
 
 /// Reads one byte past the limit, so that a list which is too long is refused and not cut.
@@ -237,7 +257,11 @@ fn expand(list: &str) -> Result<Vec<String>, Exit> {
     hostlist::expand(list).map_err(Exit::error)
 }
 
-fn lines(lines: impl IntoIterator<Item = String>) -> Result<(), Exit> {
+fn lines(session: &Session, lines: impl IntoIterator<Item = String>) -> Result<(), Exit> {
+    if session.switches.json {
+        return session
+            .print(0, |page| json::write(page, "hosts", lines.into_iter().map(Into::into)));
+    }
     let shown = lines.into_iter().map(|line| format!("{}\n", visible(line.as_bytes())));
     console::print(shown.collect::<String>())
 }

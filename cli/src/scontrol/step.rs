@@ -7,6 +7,7 @@ use muster_proto::v1::query::Subject;
 use super::Session;
 use super::record::{Record, pairs};
 use crate::console::Exit;
+use crate::json;
 use crate::table::{NULL, Units, Value};
 use crate::views::job::Job;
 use crate::views::step::Step;
@@ -33,6 +34,9 @@ pub fn show(session: &mut Session, id: Option<&str>) -> Result<(), Exit> {
     let steps: Vec<_> =
         all.filter(|step| target.as_ref().is_none_or(|it| it.covers(step))).collect();
     session.print(answer.now_ms, |page| match id {
+        _ if session.switches.json => {
+            json::write(page, "steps", steps.iter().map(json::queue::step))
+        }
         _ if session.switches.quiet && steps.is_empty() => Ok(()),
         None if steps.is_empty() => page.line("No job steps in the system"),
         Some(id) if steps.is_empty() => page.line(format!("Job step {id} not found")),

@@ -10,6 +10,7 @@ use muster_proto::v1::query::Subject;
 
 use super::words::{Keyword, find, too_few, too_many};
 use super::{Session, cluster, control, show, update};
+use crate::admin;
 use crate::console::{self, Exit};
 use crate::options::VERSION;
 use crate::views::target::Target;
@@ -28,6 +29,7 @@ Commands:
   show hostlist|hostlistsorted NAMES|/FILE
                                    Fold names into a host list
   ping                             Show which controllers answer
+  reconfigure                      Read slurm.conf again, show what differs, and commit it
   hold|uhold|release IDS|Name=NAME...
                                    Hold jobs, or let them go. An owner may undo uhold
   requeue [Incomplete] IDS...      Send batch jobs back to the queue
@@ -63,6 +65,7 @@ const VERBS: &[Keyword<Option<Verb>>] = &[
     ("ping", 3, Some(ping)),
     ("quiet", 4, Some(|session, _| set(&mut session.switches.quiet, true))),
     ("quit", 4, Some(|session, _| set(&mut session.ended, true))),
+    ("reconfigure", 3, Some(reconfigure)),
     ("release", 3, Some(|session, words| control::hold(session, words, Hold::None))),
     ("requeue", 3, Some(|session, words| control::requeue(session, words, Hold::None))),
     ("requeuehold", 8, Some(|session, words| control::requeue(session, words, Hold::Requeued))),
@@ -83,7 +86,6 @@ const VERBS: &[Keyword<Option<Verb>>] = &[
     ("notify", 1, None),
     ("pidinfo", 3, None),
     ("reboot", 3, None),
-    ("reconfigure", 3, None),
     ("schedloglevel", 3, None),
     ("setdebug", 4, None),
     ("setdebugflags", 9, None),
@@ -115,6 +117,14 @@ fn ping(session: &mut Session, words: &[String]) -> Result<(), Exit> {
     } else {
         Err(Exit::error("no quorum of controllers answers"))
     }
+}
+
+fn reconfigure(session: &mut Session, words: &[String]) -> Result<(), Exit> {
+    if !words.is_empty() {
+        return Err(too_many("reconfigure"));
+    }
+    let applied = admin::config::apply(session.checked_client()?, None, false);
+    applied.map_err(|error| Exit::error(format_args!("{error:#}")))
 }
 
 fn write(session: &mut Session, words: &[String]) -> Result<(), Exit> {

@@ -28,8 +28,8 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
     console::finish(NAME, run(&args))
 }
 
-fn run(args: &[OsString]) -> Result<(), Exit> {
-    let command = Command::<()> {
+pub(crate) fn command() -> Command<()> {
+    Command {
         name: NAME,
         operands: "JOB[_TASK]",
         summary: "Show how well a job used its CPUs, memory and GPUs, and what it cost. \
@@ -37,8 +37,11 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
         order: Order::Permute,
         misuse_status: 1,
         options: vec![Opt::help().short('h'), Opt::usage(), Opt::version()],
-    };
-    let [id] = &command.parse(&mut (), args)?[..] else {
+    }
+}
+
+fn run(args: &[OsString]) -> Result<(), Exit> {
+    let [id] = &command().parse(&mut (), args)?[..] else {
         return Err(Exit::error("name one job, as in `seff 12` or `seff 12_3`"));
     };
     let target = id.to_str().and_then(Target::parse).filter(|target| target.step.is_none());

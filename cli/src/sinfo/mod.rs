@@ -16,11 +16,13 @@ use muster_proto::v1::{Answer, ClusterQuery};
 
 use self::fields::{FIELDS, Get};
 use self::options::Settings;
+pub(crate) use self::options::command;
 use crate::client::Client;
 use crate::console::{self, Exit};
 use crate::table::{Layout, Order, Page};
-use crate::views;
 use crate::views::listing::Format;
+use crate::views::node::{Node, memberships};
+use crate::{json, views};
 
 const NAME: &str = "sinfo";
 
@@ -39,7 +41,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 fn run(args: &[OsString]) -> Result<(), Exit> {
     let mut settings = Settings::default();
     settings.all = views::sees_hidden();
-    options::command().parse(&mut settings, args)?;
+    command().parse(&mut settings, args)?;
     let mut report = Report::new(&settings, std::env::var("SINFO_FORMAT").ok())?;
     for field in &report.layout.unknown {
         let complaint = match settings.listing.names {
@@ -91,6 +93,9 @@ impl<'a> Report<'a> {
     }
 
     fn render(&mut self, answer: &Answer, page: &mut Page) -> io::Result<()> {
+        if self.settings.listing.json {
+            return self.render_json(answer, page);
+        }
         if self.settings.reservations {
             return reservations::render(answer, self.settings.listing.no_header, page);
         }
@@ -105,5 +110,23 @@ impl<'a> Report<'a> {
         }
         self.settings.listing.head(page, &answer.cluster_name, &self.layout)?;
         rows.iter().try_for_each(|row| page.row(&self.layout, |get| row.value(get)))
+    }
+
+    fn render_json(&self, answer: &Answer, page: &mut Page) -> io::Result<()> {
+        if self.settings.reservations {
+            return json::write(
+                page,
+                "reservations",
+                answer.reservations.iter().map(json::cluster::reservation),
+            );
+        }
+        let (nodes, memberships) = (Node::all(answer), memberships(answer));
+        let records =
+            nodes.iter().filter(|node| self.settings.shows_node(node)).filter_map(|node| {
+                let partitions = memberships.get(&*node.config.name)?;
+                let is_shown = partitions.iter().any(|it| self.settings.shows_partition(it));
+                is_shown.then(|| json::cluster::node(node, partitions))
+            });
+        json::write(page, "nodes", records)
     }
 }

@@ -135,7 +135,8 @@ fn what_the_system_keeps_is_not_free() {
     let mut cluster = answer([]);
     let node = &mut cluster.config.as_mut().unwrap().nodes[0];
     (node.system_cpus, node.system_memory_mib) = (vec![14, 15], 4000);
-    cluster.nodes[0].vitals = Some(Vitals { load: 0, free_memory_mib: 63_000 });
+    cluster.nodes[0].vitals =
+        Some(Vitals { load: 0, free_memory_mib: 63_000, ..Vitals::default() });
     cluster.nodes[0].hardware =
         Some(Hardware { cpus: 16, sockets: 2, threads_per_core: 2, ..Hardware::default() });
     assert_eq!(list("-h -p debug -o %t|%C|%e|%z", &cluster), "idle|0/14/2/16|60000|2:4:2\n");

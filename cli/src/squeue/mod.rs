@@ -17,8 +17,10 @@ use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Answer, ClusterQuery};
 
 use self::options::Settings;
+pub(crate) use self::options::command;
 use crate::client::Client;
 use crate::console::{self, Exit};
+use crate::json;
 use crate::table::{Field, Layout, Order, Page, Value};
 use crate::views::job::Job;
 use crate::views::listing::Format;
@@ -41,7 +43,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 fn run(args: &[OsString]) -> Result<(), Exit> {
     let mut settings = Settings::default();
     settings.all = views::sees_hidden();
-    let operands = options::command().parse(&mut settings, args)?;
+    let operands = command().parse(&mut settings, args)?;
     settings.take_operands(&operands)?;
     let report = Report::new(&settings, |name| std::env::var(name).ok())?;
     let (kind, unknown) = match &report.table {
@@ -145,6 +147,12 @@ impl<'a> Report<'a> {
     fn render(&self, answer: &Answer, page: &mut Page) -> io::Result<()> {
         let cluster = &answer.cluster_name;
         match &self.table {
+            Tables::Jobs(_) if self.settings.listing.json => {
+                json::write(page, "jobs", self.rows(answer).iter().map(json::queue::job))
+            }
+            Tables::Steps(_) if self.settings.listing.json => {
+                json::write(page, "steps", self.steps(answer).iter().map(json::queue::step))
+            }
             Tables::Jobs(table) => self.list(table, self.rows(answer), cluster, page),
             Tables::Steps(table) => self.list(table, self.steps(answer), cluster, page),
         }

@@ -13,6 +13,7 @@ use muster_proto::v1::query::Subject;
 use muster_proto::v1::{DirectoryQuery, UsageQuery};
 
 use self::request::Request;
+pub(crate) use self::request::command;
 use self::sheet::{Columns, Sheet};
 use crate::client::{self, Client};
 use crate::console::{self, Exit};

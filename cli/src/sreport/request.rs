@@ -105,7 +105,7 @@ pub struct Request {
     end: Option<String>,
 }
 
-fn command() -> Command<Request> {
+pub(crate) fn command() -> Command<Request> {
     type O = Opt<Request>;
     let options = vec![
         O::value("time", "UNIT").short('t').does(

@@ -24,6 +24,7 @@ use self::cancel::{Force, cancel};
 use self::plan::{Home, Plan};
 use self::routes::Routes;
 use self::session::{Ending, Policy, Session};
+pub(crate) use self::table::command;
 use crate::allocation::{self, Allocation, Applicant, Manner};
 use crate::attach::{Attachment, Layout};
 use crate::client::{self, Connection};
@@ -43,7 +44,7 @@ const CAUGHT: [Signal; 9] = {
 };
 
 #[derive(Debug, Default)]
-struct Settings {
+pub(crate) struct Settings {
     job: Job,
     inheritance: Inheritance,
     manner: Manner,

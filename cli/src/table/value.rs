@@ -49,6 +49,17 @@ impl<'a> Value<'a> {
         if self == BLANK { absent } else { self }
     }
 
+    /// For words, names and numbers: as they are, with nothing escaped. Others are empty.
+    pub fn plain(self) -> String {
+        match self {
+            Self::Number(number) => number.to_string(),
+            Self::Ranked(_, text) => text.into(),
+            Self::Id(.., text) | Self::Hosts(Hosts(text)) => text,
+            Self::Text(bytes) => String::from_utf8_lossy(&bytes).into(),
+            Self::Fraction(_) | Self::Time(_) | Self::Compact(_) | Self::Padded(_) => String::new(),
+        }
+    }
+
     /// To the second, so that times which print alike also sort and group alike.
     pub fn time(time_ms: i64) -> Self {
         Self::Time(time_ms.saturating_sub(time_ms.rem_euclid(1000)))

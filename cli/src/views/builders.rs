@@ -218,7 +218,15 @@ pub fn counted(name: &str, count: u64) -> Counted {
 
 pub fn outage(down: bool, reason: &str) -> Option<Outage> {
     let (reason, by) = (reason.into(), "root".into());
-    Some(Outage { down, drained: !down, reason, by, since_ms: SUBMITTED, silent: false })
+    Some(Outage {
+        down,
+        drained: !down,
+        reason,
+        by,
+        since_ms: SUBMITTED,
+        silent: false,
+        unfit: false,
+    })
 }
 
 pub fn seeded() -> proptest::test_runner::Config {

@@ -31,6 +31,7 @@ impl Format {
 pub struct Listing {
     pub clusters: Vec<String>,
     pub long: bool,
+    pub json: bool,
     pub no_header: bool,
     pub letters: Option<String>,
     pub names: Option<String>,
@@ -78,7 +79,8 @@ impl Listing {
                 .does("Date the listing", |s, _| set(&mut s.as_mut().verbose, true)),
             Opt::flag("local").satisfied("Show this cluster alone"),
             Opt::flag("federation").satisfied("The same, since a cluster is in no federation"),
-            Opt::flag("json"),
+            Opt::<S>::flag("json")
+                .does("Every field, as JSON", |s, _| set(&mut s.as_mut().json, true)),
             Opt::flag("yaml"),
             Opt::help(),
             Opt::usage(),

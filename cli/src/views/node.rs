@@ -1,11 +1,26 @@
 //! The facts about a node that `sinfo` and `scontrol` show, and the names of its state.
 
+use std::collections::BTreeMap;
+
 use muster_core::syntax::gres;
-use muster_proto::v1::{Answer, Counted, NodeConfig, NodeView, Outage};
+use muster_proto::v1::{Answer, Counted, NodeConfig, NodeView, Outage, PartitionConfig};
 
 use super::ranges;
 use super::tres::{GRES, Tres};
 use crate::table::{NA, NULL, Value};
+
+/// Each node's partitions.
+pub type Memberships<'a> = BTreeMap<&'a str, Vec<&'a PartitionConfig>>;
+
+pub fn memberships(answer: &Answer) -> Memberships<'_> {
+    let mut all = Memberships::new();
+    for partition in answer.config.iter().flat_map(|config| &config.partitions) {
+        for node in &partition.nodes {
+            all.entry(node).or_default().push(partition);
+        }
+    }
+    all
+}
 
 #[derive(Clone, Copy)]
 pub struct Node<'a> {

@@ -19,7 +19,7 @@ use prost::Message;
 
 use super::Progress;
 use super::secrets::Secrets;
-use crate::replica::{Digest, digest};
+use crate::replica::{Digest, LAYOUT, digest};
 
 /// Of records. Small enough that a chunk is still in the cache when it is replayed.
 const CHUNK_BYTES: usize = 64 << 10;
@@ -270,6 +270,8 @@ impl Replay {
             time_ms: self.state.now().0,
             hash: self.last.hash.to_vec().into(),
             digest: digest(&self.state).to_vec().into(),
+            layout: LAYOUT.into(),
+            epoch: self.state.epoch(),
         })
     }
 }

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use muster_core::access::permit_command;
 use muster_core::attendance::{Attendance, Directive, Keepers, heartbeat_interval, site};
 use muster_core::decide::{self, Decision, Past};
 use muster_core::mail;
@@ -15,8 +16,8 @@ use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
-    Batch, BatchId, Caller, Ended, Event, Founded, Hello, Refusal, Reply, Request, Transaction,
-    Welcome, order, report,
+    Batch, BatchId, Caller, Ended, Event, Founded, Hello, NodeChanged, NodeRegistered, Refusal,
+    Reply, Request, Transaction, Welcome, order, report,
 };
 use tokio::sync::mpsc;
 
@@ -191,6 +192,7 @@ impl Desk {
                 "a command needs a known action and a request id of 16 bytes",
             ));
         };
+        permit_command(&self.state, caller, &action)?;
         let (amendments, mut key_made) = (verdict?, None);
         let Decision { events, result } =
             decide::command(&self.state, past, user, action, |payload| {
@@ -273,6 +275,14 @@ impl Desk {
             Errand::Expire(mut names, cutoff, done) => {
                 names.retain(|name| !self.vault.was_handed_in_after(name, cutoff));
                 self.record(None, decide::expire(&self.state, &names));
+                self.round.effects.reply(done, Reply::default());
+            }
+            Errand::Join(request, outcome, done) => {
+                let joined = decide::join(&self.state, &request).map(|(joined, events)| {
+                    self.record_for(&joined.host, events);
+                    joined
+                });
+                let _ = outcome.send(joined);
                 self.round.effects.reply(done, Reply::default());
             }
         }
@@ -392,6 +402,7 @@ impl Desk {
         self.meter.count(&transaction.events, &ended);
         let may_mail = self.has_mailer || !self.state.config().mail_program.is_empty();
         let mail = may_mail.then(|| mail::called_for(&self.state, &transaction.events, &ended));
+        let mut changed = BTreeSet::new();
         for event in transaction.events.iter().filter_map(|event| event.kind.as_ref()) {
             if bears_on_schedule(event) {
                 self.stir();
@@ -401,7 +412,13 @@ impl Desk {
                 self.send(&node, directives);
             }
             match event {
-                Kind::Configured(_) => self.reconfigure(),
+                Kind::Configured(_) | Kind::FormatRaised(_) => {
+                    self.reconfigure();
+                    changed.extend(self.state.config().nodes.iter().map(|node| node.name.clone()));
+                }
+                Kind::NodeRegistered(NodeRegistered { node, .. })
+                | Kind::NodeChanged(NodeChanged { node, .. }) => _ = changed.insert(node.clone()),
+                Kind::HostRevoked(revoked) => self.close(&revoked.host),
                 Kind::Erased(erased) => self.vault.forget(&erased.attachments),
                 _ => {}
             }
@@ -409,6 +426,7 @@ impl Desk {
         self.round.add(transaction);
         // In the same batch, so that no failover can come between an event and its mail.
         self.record(None, mail.unwrap_or_default());
+        self.record(None, changed.iter().flat_map(|it| decide::fitness(&self.state, it)).collect());
     }
 
     fn reconfigure(&mut self) {

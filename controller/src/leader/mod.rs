@@ -25,7 +25,10 @@ use muster_core::state::State;
 use muster_core::units::{AttachmentName, Time, Uid};
 use muster_core::view::Outlook;
 use muster_proto::v1::command::Action;
-use muster_proto::v1::{BatchId, Caller, Command, Hello, MailHandled, PayloadRead, Reply, report};
+use muster_proto::v1::{
+    BatchId, Caller, Command, Hello, HostJoined, JoinRequest, MailHandled, PayloadRead, Refusal,
+    Reply, report,
+};
 use muster_raft::{Record, Role, Status};
 use prost::Message;
 use tokio::select;
@@ -69,7 +72,7 @@ pub struct FromUser {
 }
 
 pub enum FromNode {
-    Hello { node: String, session: SessionId, hello: Hello, orders: Orders },
+    Hello { node: String, admitted: Time, session: SessionId, hello: Hello, orders: Orders },
     Report { node: String, session: SessionId, report: Option<report::Kind> },
 }
 
@@ -81,6 +84,8 @@ pub enum Errand {
     Read(Caller, PayloadRead, oneshot::Sender<Reply>),
     /// Attachments that had not been used since this time.
     Expire(BTreeSet<AttachmentName>, Time, oneshot::Sender<Reply>),
+    /// The outcome is sent at once, and stands only when it is committed.
+    Join(JoinRequest, oneshot::Sender<Result<HostJoined, Refusal>>, oneshot::Sender<Reply>),
 }
 
 enum Input {
@@ -122,11 +127,7 @@ fn may_decide(status: &Status) -> bool {
 
 fn trusted_time<W: World>(controller: &Controller<W>) -> Result<Time, Unavailable> {
     let now = controller.world.now();
-    if lock(&controller.peers).outvote_clock(now, controller.world.peers().len() + 1) {
-        Err(Unavailable)
-    } else {
-        Ok(now)
-    }
+    if lock(&controller.peers).outvote_clock(now) { Err(Unavailable) } else { Ok(now) }
 }
 
 struct Term<'a, W: World> {
@@ -259,8 +260,11 @@ impl<'a, W: World> Term<'a, W> {
                 self.desk.command(*request);
             }
             Input::Node(input) => match *input {
-                FromNode::Hello { node, session, hello, orders } => {
-                    self.desk.hello(&node, session, hello, orders)
+                FromNode::Hello { node, admitted, session, hello, orders } => {
+                    // Its revocation may have yet to be committed, and so to reach the gate.
+                    if self.desk.state().hosts().admits(&node, admitted) {
+                        self.desk.hello(&node, session, hello, orders);
+                    }
                 }
                 FromNode::Report { node, session, report } => {
                     self.desk.report(&node, session, report)

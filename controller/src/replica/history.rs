@@ -7,7 +7,7 @@ use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 
 use muster_core::report::{Period, Supply};
-use muster_core::state::{Job, Tally};
+use muster_core::state::{Job, State, Tally};
 use muster_core::tasks::TaskSet;
 use muster_core::units::{Attempt, JobId, Time};
 use serde::de::DeserializeOwned;
@@ -33,6 +33,11 @@ impl History {
             ControlFlow::Continue(())
         })?;
         Ok(found.into_values().collect())
+    }
+
+    /// The last of them that had ended by this state.
+    pub fn last_attempt(&self, job: JobId, state: &State) -> io::Result<Option<Arc<Job>>> {
+        Ok(self.attempts(job)?.into_iter().rfind(|job| state.has_seen(job)))
     }
 
     /// Visits the ended attempts that held these tasks of an array, or any, in no order and some perhaps twice.

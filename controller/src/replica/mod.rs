@@ -14,6 +14,7 @@ mod snapshot;
 mod unfiled;
 
 pub use checkpoint::{Digest, digest};
+pub use codec::LAYOUT;
 pub(crate) use custody::handed_in;
 pub use history::History;
 pub(crate) use landmark::Landmark;

@@ -101,7 +101,7 @@ impl Snapshot {
         let (mut endings, mut all) = (self.state.endings(), Vec::new());
         for event in events.rev() {
             match event {
-                Kind::JobEnded(_) => endings -= 1,
+                Kind::JobEnded(_) | Kind::JobImported(_) => endings -= 1,
                 Kind::Erased(erased) => {
                     for name in erased.attachments.iter().flat_map(|name| name[..].try_into()) {
                         self.custody(AttachmentName(name)).erased = Some((index, endings));

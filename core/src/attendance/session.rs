@@ -137,9 +137,11 @@ fn launch(state: &State, live: Live, node: &str) -> Directive {
 
 pub fn site(state: &State, node: &str) -> Site {
     let (config, layout) = (state.config(), state.layout());
+    let node = layout.find_node(node).map(|node| layout.node(node).clone());
     Site {
-        node: layout.find_node(node).map(|node| layout.node(node).clone()),
-        hooks: config.hooks.clone(),
+        // A host that is no node runs none.
+        hooks: config.hooks.clone().filter(|_| node.is_some()),
+        node,
         config_overrides: config.config_overrides,
     }
 }

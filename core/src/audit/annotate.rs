@@ -31,6 +31,13 @@ fn classify(kind: &Kind) -> (&'static str, About<'_>) {
     let job = |id: Option<AttemptId>| About::Job(id.unwrap_or_default().job);
     match kind {
         Kind::Founded(_) => ("founded", About::Cluster),
+        Kind::Forked(_) => ("forked", About::Cluster),
+        Kind::FormatRaised(_) => ("format_raised", About::Cluster),
+        Kind::HostsInvited(_) => ("hosts_invited", About::Cluster),
+        Kind::HostJoined(_) => ("host_joined", About::Cluster),
+        Kind::HostRevoked(_) => ("host_revoked", About::Cluster),
+        Kind::JobIdsTaken(_) => ("job_ids_taken", About::Cluster),
+        Kind::JobImported(it) => ("job_imported", About::Run(it.attempt)),
         Kind::Configured(_) => ("configured", About::Cluster),
         Kind::OwnerKeyMade(_) => ("owner_key_made", About::Cluster),
         Kind::NodeRegistered(_) => ("node_registered", About::Cluster),
@@ -62,10 +69,6 @@ fn classify(kind: &Kind) -> (&'static str, About<'_>) {
         Kind::MailDue(it) => ("mail_due", job(it.attempt)),
         Kind::MailHandled(_) => ("mail_handled", About::Cluster),
     }
-}
-
-pub fn kind_name(kind: &Kind) -> &'static str {
-    classify(kind).0
 }
 
 /// `find` gives a job's attempt of this number if it can, and otherwise any other.

@@ -47,6 +47,9 @@ impl Choice {
             Some(Kind::Erased(erased)) => (erased.owner.as_ref(), &[][..]),
             Some(Kind::NodeRegistered(it)) => (None, std::slice::from_ref(&it.node)),
             Some(Kind::NodeChanged(it)) => (None, std::slice::from_ref(&it.node)),
+            Some(Kind::HostsInvited(it)) => (None, &it.hosts[..]),
+            Some(Kind::HostJoined(it)) => (None, std::slice::from_ref(&it.host)),
+            Some(Kind::HostRevoked(it)) => (None, std::slice::from_ref(&it.host)),
             Some(Kind::Reserved(it)) => (None, &it.nodes[..]),
             _ => (None, tag.map_or(&[][..], |tag| &tag.nodes)),
         };

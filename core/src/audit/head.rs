@@ -3,8 +3,8 @@
 use muster_proto::tls::Signature;
 use muster_proto::v1::Head;
 
-pub fn statement(Head { cluster, index, hash, time_ms, .. }: &Head) -> Vec<u8> {
-    format!("muster head 1\n{cluster}\n{index}\n{hash}\n{time_ms}\n").into()
+pub fn statement(Head { cluster, epoch, index, hash, time_ms, .. }: &Head) -> Vec<u8> {
+    format!("muster head 1\n{cluster}\n{epoch}\n{index}\n{hash}\n{time_ms}\n").into()
 }
 
 /// The controller that signed it under the CA with this PEM certificate. `None` if nobody did.

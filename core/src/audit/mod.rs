@@ -6,7 +6,7 @@ mod choice;
 mod head;
 mod refusals;
 
-pub use annotate::{Annotated, annotate, kind_name};
+pub use annotate::{Annotated, annotate};
 pub use choice::Choice;
 pub use head::{check_signature, statement};
 pub use refusals::Refusals;

@@ -6,7 +6,7 @@ use muster_proto::v1::memory::Per;
 use muster_proto::v1::partition_config::State;
 use muster_proto::v1::{Config, Memory, NodeConfig, PartitionConfig, PartitionLimits};
 
-use super::{MEMBERSHIPS, NODE_FEATURES, NODE_GPU_MODELS};
+use super::{CERTIFICATE_LIFETIMES_S, MEMBERSHIPS, NODE_FEATURES, NODE_GPU_MODELS};
 use crate::limits::{
     ARRAY_SIZE, COUNTED_KINDS, HOSTLIST_HOSTS, LIST_ENTRIES, NAME_BYTES, NODE_CPUS, NODE_GPUS,
     PARTITIONS,
@@ -55,6 +55,10 @@ pub fn check(config: &Config) -> Result<(), String> {
     ensure!(
         config.priorities.is_none_or(|it| it.period_minutes > 0),
         "PriorityCalcPeriod must be at least a minute"
+    );
+    ensure!(
+        CERTIFICATE_LIFETIMES_S.contains(&config.certificate_lifetime_s),
+        "CertificateLifetime is out of range"
     );
     let limits = &config.propagated_limits;
     let known = limits.len() <= rlimit::NAMES.len()

@@ -10,7 +10,7 @@ use super::value::{
     YES_OR_NO, boolean, either, is_any, joined, list, memory, numbers, positive, program,
     show_memory, whole,
 };
-use super::{check, sharing};
+use super::{CERTIFICATE_LIFETIME, check, sharing};
 use crate::syntax::{Expected, array, gres, look_up, rlimit};
 
 pub fn defaults() -> Config {
@@ -32,6 +32,7 @@ pub fn defaults() -> Config {
         backfill: true,
         submit_filter_timeout_s: 5,
         head_interval_s: 3600,
+        certificate_lifetime_s: CERTIFICATE_LIFETIME.as_secs(),
         priorities: Some(sharing::default_priorities()),
         privacy: Some(Privacy::default()),
         hooks: Some(Hooks::default()),
@@ -77,7 +78,7 @@ const SUPPORTED: &[Key<Config>] = &[
         put(&mut hooks(c).health_check_interval_s, whole(v))
     })
     .shown(|c| seconds(c.hooks.as_ref().map_or(0, |hooks| hooks.health_check_interval_s))),
-    key("HealthCheckNodeState", health_check_states),
+    key("HealthCheckNodeState", health_check_states).shown(show_health_check_states),
     key("HealthCheckProgram", |c: &mut Config, v| put(&mut hooks(c).health_check, program(v)))
         .shown(|c| show_hook(c, |hooks| &hooks.health_check)),
     key("InactiveLimit", |c: &mut Config, v| put(&mut c.inactive_limit_s, whole(v)))
@@ -118,7 +119,8 @@ const SUPPORTED: &[Key<Config>] = &[
     })
     .shown(|c| show_numbers(&c.requeue_hold_exits)),
     key("ReturnToService", return_to_service).shown(|c| either(c.return_to_service, "1", "0")),
-    key("SchedulerParameters", scheduler_parameters),
+    key("SchedulerParameters", scheduler_parameters)
+        .shown(|c| either(c.no_hold_on_prolog_failure, NO_HOLD, "(null)")),
     key("SchedulerType", scheduler_type).shown(|c| either(c.backfill, BACKFILL, BUILTIN)),
     key("SelectType", select_type)
         .shown(|c| either(c.whole_nodes, "select/linear", "select/cons_tres")),
@@ -175,6 +177,7 @@ const UNSUPPORTED: &str = "
 const EXIT_CODES: u32 = 256;
 const BACKFILL: &str = "sched/backfill";
 const BUILTIN: &str = "sched/builtin";
+const NO_HOLD: &str = "nohold_on_prolog_fail";
 const KILL_INVALID: &str = "kill_invalid_depend";
 
 fn show_numbers(numbers: &[u32]) -> Option<String> {
@@ -206,6 +209,14 @@ fn health_check_states(config: &mut Config, text: &str) -> Result<(), Fault> {
     )
 }
 
+fn show_health_check_states(config: &Config) -> Option<String> {
+    let hooks = config.hooks.as_ref()?;
+    match (hooks.health_check_skips_busy, hooks.health_check_skips_idle) {
+        (false, false) => Some("ANY".into()),
+        (only_idle, _) => either(only_idle, "IDLE", "ALLOC,MIXED"),
+    }
+}
+
 fn scheduler_type(config: &mut Config, text: &str) -> Result<(), Fault> {
     let backfill = look_up(&[(BACKFILL, true), (BUILTIN, false)], text);
     put(&mut config.backfill, backfill.ok_or(Expected("sched/backfill or sched/builtin")))
@@ -217,7 +228,7 @@ fn dependency_parameters(config: &mut Config, text: &str) -> Result<(), Fault> {
 }
 
 fn scheduler_parameters(config: &mut Config, text: &str) -> Result<(), Fault> {
-    let no_hold = |word: &str| is_any(word, &["nohold_on_prolog_fail"]);
+    let no_hold = |word: &str| is_any(word, &[NO_HOLD]);
     config.no_hold_on_prolog_failure = list(text).any(no_hold);
     dependency_parameters(
         config,

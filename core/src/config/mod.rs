@@ -3,6 +3,7 @@
 mod amend;
 mod check;
 mod cluster;
+mod compare;
 mod gres;
 mod key;
 mod node;
@@ -15,8 +16,12 @@ mod source;
 mod tests;
 mod value;
 
+use std::ffi::OsStr;
+use std::ops::RangeInclusive;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, io};
 
 use muster_proto::v1;
@@ -25,6 +30,7 @@ pub use amend::amend;
 pub(crate) use check::ensure;
 pub use check::{check, name};
 pub use cluster::describe;
+pub use compare::differences;
 pub use node::threads;
 pub use source::socket;
 
@@ -36,6 +42,9 @@ pub const INCLUDES: usize = 10_000;
 pub const MEMBERSHIPS: usize = 500_000;
 pub const NODE_FEATURES: usize = 64;
 pub const NODE_GPU_MODELS: usize = 8;
+/// Unless the configuration says otherwise.
+pub const CERTIFICATE_LIFETIME: Duration = Duration::from_hours(90 * 24);
+const CERTIFICATE_LIFETIMES_S: RangeInclusive<u64> = 60..=3650 * 86_400;
 
 #[derive(Debug, PartialEq)]
 pub struct Parsed {
@@ -44,6 +53,8 @@ pub struct Parsed {
     pub socket: Option<PathBuf>,
     /// In the order of the file. What would be said twice is said once.
     pub notes: Vec<Note>,
+    /// Each key that acts, where it first comes.
+    pub supported: Vec<(Place, String)>,
 }
 
 /// A line of a file, counted from 1, or with 0 the file as a whole.
@@ -75,6 +86,18 @@ pub enum NoteKind {
     NotNeeded,
     /// It would change what the cluster does.
     Unsupported,
+}
+
+/// How long the certificates last that are issued under this configuration, which may be an empty one.
+pub fn certificate_lifetime(config: &v1::Config) -> Duration {
+    Some(config.certificate_lifetime_s)
+        .filter(|seconds| *seconds > 0)
+        .map_or(CERTIFICATE_LIFETIME, Duration::from_secs)
+}
+
+/// The file that this configuration was read from, on the host where it was applied.
+pub fn source(config: &v1::Config) -> Option<&Path> {
+    (!config.source.is_empty()).then(|| Path::new(OsStr::from_bytes(&config.source)))
 }
 
 /// Reads the file at `path`, the `gres.conf` beside it, and those that they include, through `read`.

@@ -2,6 +2,7 @@
 
 use muster_proto::v1::Config;
 
+use super::CERTIFICATE_LIFETIMES_S;
 use super::key::{Fault, Key, key, put};
 use super::value::{is_unlimited, joined, positive, program, whole};
 use crate::syntax::{Expected, duration};
@@ -11,6 +12,8 @@ const LONGEST_FILTER_S: u32 = 10;
 const LONGEST_DOMAIN: usize = 253;
 
 pub const KEYS: &[Key<Config>] = &[
+    key("CertificateLifetime", certificate_lifetime)
+        .shown(|c| Some(duration::padded(c.certificate_lifetime_s))),
     key("HeadInterval", |c: &mut Config, v| put(&mut c.head_interval_s, positive(v)))
         .shown(|c| Some(format!("{} sec", c.head_interval_s))),
     key("HeadProgram", |c: &mut Config, v| put(&mut c.head_program, program(v)))
@@ -30,6 +33,14 @@ fn mail_domain(config: &mut Config, text: &str) -> Result<(), Fault> {
     let is_sound = text.len() <= LONGEST_DOMAIN
         && text.chars().all(|c| c.is_alphanumeric() || ".-".contains(c));
     put(&mut config.mail_domain, is_sound.then(|| text.into()).ok_or(Expected("a domain name")))
+}
+
+/// A bare number is refused: as minutes, it would lock out any host that was off for an hour.
+fn certificate_lifetime(config: &mut Config, text: &str) -> Result<(), Fault> {
+    let seconds = text.contains([':', '-']).then(|| duration::parse_seconds(text).ok()).flatten();
+    let seconds = seconds.filter(|seconds| CERTIFICATE_LIFETIMES_S.contains(seconds));
+    let expected = Expected("from 0:01:00 to 3650-0, as DAYS-HOURS or HOURS:MINUTES:SECONDS");
+    put(&mut config.certificate_lifetime_s, seconds.ok_or(expected))
 }
 
 /// A bare number is refused: as minutes, which is what it means elsewhere, it would erase too soon.

@@ -65,7 +65,8 @@ impl<'a> Reader<'a> {
         self.resolve_partitions()?;
         self.gres_file()?;
         check::check(&self.config).map_err(|cause| whole.error(cause))?;
-        Ok(Parsed { config: self.config, socket: self.socket, notes: self.notes.list })
+        let Notes { list: notes, supported, .. } = self.notes;
+        Ok(Parsed { config: self.config, socket: self.socket, notes, supported })
     }
 
     /// It may be missing, and says nothing of a cluster whose nodes declare no `Gres`.
@@ -154,7 +155,11 @@ impl<'a> Reader<'a> {
             return Ok(());
         }
         let Some((&(key, value), rest)) = pairs.split_first() else { return Ok(()) };
-        match key.to_ascii_lowercase().as_str() {
+        let first = key.to_ascii_lowercase();
+        if ["nodename", "nodeset", "partitionname", "mustersocket"].contains(&&*first) {
+            self.notes.support(key, place);
+        }
+        match first.as_str() {
             "nodename" => self.nodes(text(key, value)?, rest, place),
             "nodeset" => self.node_set(text(key, value)?, rest, place),
             "partitionname" => self.partition(text(key, value)?, rest, place),
@@ -304,6 +309,7 @@ impl<'a> Members<'a> {
 struct Notes {
     list: Vec<Note>,
     said: BTreeSet<(NoteKind, String)>,
+    supported: Vec<(Place, String)>,
 }
 
 impl Notes {
@@ -315,11 +321,18 @@ impl Notes {
         place: &Place,
     ) -> Result<(), String> {
         for (key, value) in pairs {
-            if let Some((kind, subject)) = table.apply(target, key, value)? {
-                self.add(kind, subject, place);
+            match table.apply(target, key, value)? {
+                Some((kind, subject)) => self.add(kind, subject, place),
+                None => self.support(key, place),
             }
         }
         Ok(())
+    }
+
+    fn support(&mut self, key: &str, place: &Place) {
+        if !self.supported.iter().any(|(_, known)| known.eq_ignore_ascii_case(key)) {
+            self.supported.push((place.clone(), key.into()));
+        }
     }
 
     fn add(&mut self, kind: NoteKind, subject: String, place: &Place) {

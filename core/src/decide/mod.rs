@@ -10,6 +10,10 @@ mod directory;
 mod due;
 mod ending;
 mod erase;
+mod fork;
+mod format;
+mod hosts;
+mod import;
 mod nodes;
 mod past;
 mod requeue;
@@ -25,7 +29,9 @@ pub(crate) use control::signal_job;
 pub use due::due;
 pub use ending::ended;
 pub use erase::{expire, in_use};
-pub use nodes::{register, restore, silence, trouble};
+pub use fork::{FORK_GAP, Fork, fork};
+pub use hosts::{host_names, join, proof};
+pub use nodes::{fitness, register, restore, silence, trouble};
 pub use past::{Holder, Past, Recall};
 pub use steps::abandon;
 pub use update::change;
@@ -65,8 +71,11 @@ pub fn command(
         return Err(refuse(Code::Busy));
     }
     let asking = Asking { state, past, user };
-    match action {
+    let decision = match action {
         Action::Configure(config) => configure::configure(state, config),
+        Action::Invite(request) => hosts::invite(state, request),
+        Action::Revoke(list) => hosts::revoke(state, user, &list),
+        Action::RaiseFormat(format) => format::raise(state, format),
         _ if !state.is_configured() => Err(refuse(Code::NotConfigured)),
         Action::Submit(request) => submit::submit(asking, request, attach),
         Action::StartStep(request) => steps::start(state, user, request, attach),
@@ -82,5 +91,7 @@ pub fn command(
         Action::Reserve(request) => reserve::reserve(state, request),
         Action::Unreserve(name) => reserve::unreserve(state, name),
         Action::UpdateNodes(request) => nodes::update(state, user, &request),
-    }
+        Action::Import(request) => import::import(asking, request),
+    }?;
+    format::check(state, &decision.events).and(Ok(decision))
 }

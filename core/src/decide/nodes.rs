@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::update_nodes::Change;
 use muster_proto::v1::{
-    Hello, NodeChanged, NodeRegistered, Outage, Outcome, Refusal, UpdateNodes, User, outcome,
+    Hello, NodeChanged, NodeRegistered, Outage, Outcome, Refusal, UnitId, UpdateNodes, User,
+    outcome,
 };
 use prost::Message;
 
@@ -13,7 +14,7 @@ use super::Decision;
 use super::ending::{Part, settle};
 use crate::limits::{HARDWARE_BYTES, NAME_BYTES};
 use crate::refusal::{Code, refuse, refuse_with};
-use crate::state::State;
+use crate::state::{Node, State};
 use crate::syntax::hostlist;
 
 pub(super) fn update(
@@ -37,6 +38,7 @@ pub(super) fn update(
             reason: request.reason.clone(),
             by: user.name.clone(),
             since_ms: state.now().0,
+            unfit: false,
             ..before
         };
         let outage = match request.change() {
@@ -44,7 +46,7 @@ pub(super) fn update(
             Change::Down => Some(Outage { down: true, silent: false, ..signed }),
             Change::Resume if before.down || before.drained => None,
             Change::Undrain if before.drained => {
-                before.down.then_some(Outage { drained: false, ..before })
+                before.down.then_some(Outage { drained: false, unfit: false, ..before })
             }
             Change::Resume | Change::Undrain | Change::Unspecified => {
                 return Err(refuse(Code::InvalidNodeState));
@@ -53,18 +55,61 @@ pub(super) fn update(
         events.push(changed(name, outage));
     }
     if request.change() == Change::Down {
-        events.extend(lose_jobs(state, &names, "was set down"));
+        events.extend(lose_jobs(state, &names, &[], "was set down"));
     }
     Ok(Decision::done(events))
+}
+
+/// Sets down the nodes whose certificates are revoked. As after a silence, they return when they speak.
+pub(super) fn shut_out(state: &State, user: &User, nodes: &BTreeSet<&str>) -> Vec<Kind> {
+    let down = |node: &&str| {
+        let outage = state.outage(node).cloned().unwrap_or_else(|| Outage {
+            reason: "Certificate revoked".into(),
+            by: user.name.clone(),
+            since_ms: state.now().0,
+            ..Outage::default()
+        });
+        (!outage.down).then(|| changed(node, Some(Outage { down: true, silent: true, ..outage })))
+    };
+    nodes.iter().filter_map(down).chain(lose_jobs(state, nodes, &[], "was revoked")).collect()
+}
+
+/// Drains a node that is less than the cluster needs, or returns one that no longer is. Any other
+/// outage comes first.
+pub fn fitness(state: &State, node: &str) -> Vec<Kind> {
+    let outage = match (state.outage(node), shortfall(state, node)) {
+        (Some(other), _) if !other.unfit || other.down => return Vec::new(),
+        (before, reason) if before.map(|it| &it.reason) == reason.as_ref() => return Vec::new(),
+        (_, reason) => reason.map(|reason| Outage {
+            drained: true,
+            unfit: true,
+            reason,
+            since_ms: state.now().0,
+            ..Outage::default()
+        }),
+    };
+    vec![changed(node, outage)]
+}
+
+fn shortfall(state: &State, node: &str) -> Option<String> {
+    let declared = state.layout().node(state.layout().find_node(node)?).memory_mib;
+    let (known, format) = (state.node(node)?, state.format());
+    // It would drop in silence whatever part of an order it does not know.
+    if let Some(old) = known.software.as_ref().filter(|it| it.format < format) {
+        return Some(format!("Old agent (format:{} < cluster's:{format})", old.format));
+    }
+    let found = known.hardware.as_ref()?.memory_mib;
+    ((1..declared).contains(&found) && !state.config().config_overrides)
+        .then(|| format!("Low RealMemory (reported:{found} < configured:{declared})"))
 }
 
 /// Drains a node that has found fault with itself, unless it is drained already.
 pub fn trouble(state: &State, node: &str, mut reason: String) -> Vec<Kind> {
     reason.truncate(reason.floor_char_boundary(NAME_BYTES));
     let before = state.outage(node).cloned().unwrap_or_default();
-    let outage =
-        Outage { drained: true, reason, by: String::new(), since_ms: state.now().0, ..before };
-    Vec::from_iter((!before.drained).then(|| changed(node, Some(outage))))
+    let (by, since_ms) = (String::new(), state.now().0);
+    let outage = Outage { drained: true, unfit: false, reason, by, since_ms, ..before };
+    Vec::from_iter((!before.drained || before.unfit).then(|| changed(node, Some(outage))))
 }
 
 /// A node has said nothing for the whole of its timeout.
@@ -79,7 +124,7 @@ pub fn silence(state: &State, node: &str) -> Vec<Kind> {
         },
     };
     let mut events = vec![changed(node, Some(Outage { down: true, silent: true, ..outage }))];
-    events.extend(lose_jobs(state, &BTreeSet::from([node]), "stopped responding"));
+    events.extend(lose_jobs(state, &BTreeSet::from([node]), &[], "stopped responding"));
     events
 }
 
@@ -101,26 +146,37 @@ pub fn register(state: &State, node: &str, hello: &Hello) -> Vec<Kind> {
         known.and_then(|known| known.incarnation.as_deref()) != Some(&hello.incarnation);
     let mut events = Vec::new();
     let hardware = hello.hardware.clone().filter(|found| found.encoded_len() <= HARDWARE_BYTES);
-    if is_afresh
-        || known
-            .is_some_and(|known| (&known.address, &known.hardware) != (&hello.address, &hardware))
-    {
+    let software = hello.software.clone().filter(|it| it.encoded_len() <= NAME_BYTES);
+    let is_same = |known: &Node| {
+        (&known.address, &known.hardware, &known.software) == (&hello.address, &hardware, &software)
+    };
+    if is_afresh || !known.is_some_and(is_same) {
         events.push(Kind::NodeRegistered(NodeRegistered {
             node: node.to_owned(),
             incarnation: hello.incarnation.clone(),
             boot_ms: hello.boot_ms,
             address: hello.address.clone(),
             hardware,
+            software,
         }));
     }
     if is_afresh {
-        events.extend(lose_jobs(state, &BTreeSet::from([node]), "started afresh"));
+        let (spared, what) = match known.is_some_and(Node::is_in_doubt) {
+            true => (&hello.running[..], "no longer had it when the cluster was restored"),
+            false => (&[][..], "started afresh"),
+        };
+        events.extend(lose_jobs(state, &BTreeSet::from([node]), spared, what));
     }
     events
 }
 
-/// Ends every part of a job or a step on these nodes.
-fn lose_jobs(state: &State, nodes: &BTreeSet<&str>, what_happened: &str) -> Vec<Kind> {
+/// Ends every part of a job or a step on these nodes, but for those that are `spared`.
+fn lose_jobs(
+    state: &State,
+    nodes: &BTreeSet<&str>,
+    spared: &[UnitId],
+    what_happened: &str,
+) -> Vec<Kind> {
     let mut lost = BTreeMap::<_, Vec<_>>::new();
     for &node in nodes {
         let detail = format!("node {node} {what_happened}");
@@ -133,7 +189,7 @@ fn lose_jobs(state: &State, nodes: &BTreeSet<&str>, what_happened: &str) -> Vec<
         for live in state
             .jobs_on(node)
             .flat_map(|job| state.live_units(job.attempt))
-            .filter(|live| live.is_on(node))
+            .filter(|live| live.is_on(node) && !spared.contains(&live.unit.into()))
         {
             lost.entry(live.unit.attempt).or_default().push(Part {
                 unit: live.unit,

@@ -73,6 +73,10 @@ impl Recall {
                 }
             }
         }
+        if let Action::Import(import) = action {
+            let ids = import.jobs.iter().filter_map(|job| Some(JobId(job.attempt?.job)));
+            recall.jobs.extend(ids.filter(has_left));
+        }
         if let Action::Erase(Erase { whose: Some(whose) }) = action {
             recall.secrets = match whose {
                 Whose::Job(id) => Some(JobId(*id)).filter(has_left).map(Holder::Job),

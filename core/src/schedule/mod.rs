@@ -58,7 +58,7 @@ pub fn bears_on_schedule(event: &Kind) -> bool {
         Kind::Signalled(_) | Kind::JobWarned(_) => false,
         Kind::MilestonePassed(_) | Kind::MailDue(_) | Kind::MailHandled(_) => false,
         Kind::OwnerKeyMade(_) | Kind::PayloadRead(_) | Kind::Erased(_) => false,
-        Kind::RequestRefused(_) => false,
+        Kind::RequestRefused(_) | Kind::JobIdsTaken(_) | Kind::HostsInvited(_) => false,
         _ => true,
     }
 }

@@ -5,14 +5,20 @@ use std::sync::Arc;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
-    self, AttemptId, Batch, BatchId, Request, Reservation, StepStarted, Transaction, UnitId,
+    self, AttemptId, Batch, BatchId, Forked, Founded, Request, Reservation, Software, StepStarted,
+    Transaction, UnitId,
 };
 
 use super::{Job, PayloadNames, Phase, Progress, Run, State, Step};
 use crate::units::{AttachmentName, Attempt, JobId, RequestId, Time, Uid, Unit};
 
-/// The newest format of events that this build reads, and the one that it writes.
+/// The newest format of events that this build reads, and the one that it founds a log with.
 pub const FORMAT_VERSION: u32 = 1;
+
+/// This release.
+pub fn software() -> Software {
+    Software { version: env!("CARGO_PKG_VERSION").into(), format: FORMAT_VERSION }
+}
 
 /// A log that cannot be followed. Whoever meets one stops, since to skip an event is to diverge.
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
@@ -85,10 +91,19 @@ impl State {
 
     pub(super) fn fold(&mut self, event: &Kind) -> Result<Option<Job>> {
         match event {
-            Kind::Founded(founded) if founded.format_version > FORMAT_VERSION => {
-                return Err(ApplyError::NewerFormat(founded.format_version));
+            &Kind::Founded(Founded { format_version: format, .. })
+            | &Kind::FormatRaised(format)
+                if format > FORMAT_VERSION =>
+            {
+                return Err(ApplyError::NewerFormat(format));
             }
             Kind::Founded(founded) => self.facts.founded = Some(Arc::new(founded.clone())),
+            Kind::FormatRaised(format) => self.founding()?.format_version = *format,
+            Kind::Forked(forked) => self.fork(forked)?,
+            Kind::HostsInvited(invited) => self.facts.hosts.invite(invited, self.facts.now),
+            Kind::HostJoined(joined) => self.facts.hosts.join(joined),
+            Kind::HostRevoked(revoked) => self.facts.hosts.revoke(revoked, self.facts.now),
+            Kind::JobIdsTaken(last) => self.take_id(JobId(*last)),
             Kind::Configured(config) => {
                 self.facts.config = Arc::new(config.clone());
                 self.reindex();
@@ -103,6 +118,7 @@ impl State {
                 node.booted = Some(Time(registered.boot_ms));
                 node.address.clone_from(&registered.address);
                 node.hardware.clone_from(&registered.hardware);
+                node.software.clone_from(&registered.software);
             }
             Kind::NodeChanged(changed) => {
                 self.facts
@@ -170,9 +186,23 @@ impl State {
             Kind::MailHandled(handled) => self.facts.outbox.remove(handled.serial),
             Kind::RequestRefused(_) | Kind::PayloadRead(_) => {}
             Kind::Erased(_) => self.facts.history_revision += 1,
+            Kind::JobImported(imported) => return self.import(imported).map(Some),
             Kind::JobEnded(ended) => return self.end(ended).map(Some),
         }
         Ok(None)
+    }
+
+    fn founding(&mut self) -> Result<&mut Founded> {
+        need(self.facts.founded.as_mut().map(Arc::make_mut), "founding")
+    }
+
+    fn fork(&mut self, forked: &Forked) -> Result<()> {
+        self.founding()?.ca_certificate.clone_from(&forked.ca_certificate);
+        self.facts.epoch = forked.epoch;
+        for name in self.facts.nodes.clone().keys() {
+            self.facts.nodes[name].incarnation.iter_mut().for_each(Vec::clear);
+        }
+        Ok(())
     }
 
     fn reserve(&mut self, name: &str, reservation: Option<&Reservation>) {

@@ -75,6 +75,8 @@ impl State {
                 let is_own = caller.map(|it| it.uid) == job.owner.as_ref().map(|it| it.uid);
                 require(is_own, || Breach::Impersonated(JobId(job.job)))
             }
+            Kind::FormatRaised(format) => require(*format > self.format(), || Breach::Backwards),
+            Kind::Forked(forked) => require(forked.epoch > self.epoch(), || Breach::Backwards),
             Kind::JobStarted(started) => self.check_start(started),
             Kind::JobSuspended(it) if !it.suspended => self.check_resume(it),
             _ => Ok(()),

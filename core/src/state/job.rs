@@ -56,6 +56,8 @@ pub struct End {
     pub requeued: bool,
     /// How its array fared, if it was the last of it.
     pub tally: Option<Tally>,
+    /// Whether another scheduler ran it. Then it has no payload.
+    pub is_imported: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -125,6 +127,10 @@ impl Job {
         }
     }
 
+    pub fn is_imported(&self) -> bool {
+        self.end().is_some_and(|end| end.is_imported)
+    }
+
     /// Its run, present or past.
     pub fn run(&self) -> Option<&Run> {
         self.running().or_else(|| self.end()?.run.as_ref())
@@ -145,7 +151,7 @@ impl Job {
     /// The attachments of its own payload and of its steps'.
     pub fn secrets(&self) -> impl Iterator<Item = AttachmentName> {
         let of_steps = self.run().into_iter().flat_map(|run| &run.step_secrets).copied();
-        self.payload.all().into_iter().chain(of_steps)
+        self.payload.all().into_iter().filter(|_| !self.is_imported()).chain(of_steps)
     }
 
     /// The jobs and arrays that it waits for.

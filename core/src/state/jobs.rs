@@ -178,6 +178,7 @@ impl State {
             stop: ended.stop.clone(),
             requeued: ended.requeue,
             tally: self.array(old.family()).filter(|array| array.is_over()).cloned(),
+            is_imported: false,
         };
         let phase = Phase::Ended(Box::new(end));
         let job = Job { phase, dependency: None, revision: old.revision + 1, ..(*old).clone() };
@@ -208,7 +209,7 @@ impl State {
         if self.facts.issued.is_some_and(|(_, last)| id <= last) {
             return Err(ApplyError::Illegal(id));
         }
-        self.facts.issued = Some((self.facts.issued.map_or(id, |(first, _)| first), id));
+        self.take_id(id);
         Ok(id)
     }
 

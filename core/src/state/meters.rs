@@ -1,6 +1,8 @@
 //! What each association and QOS has used. A meter runs at the rate of its running jobs, so it is exact
 //! at any moment, and only a start, a suspension, an end or a decay touches it.
 
+use std::time::Duration;
+
 use imbl::OrdMap;
 use muster_proto::v1::qos::Flag;
 use serde::{Deserialize, Serialize};
@@ -53,9 +55,6 @@ impl Meters {
 
     /// A job begins to run, or goes on after a suspension.
     pub(super) fn run(&mut self, job: &Job, now: Time) {
-        if self.by_payer.is_empty() {
-            self.decayed = now;
-        }
         let rate = rate(job);
         payers(job).for_each(|payer| self.change(payer, now, |meter| meter.rate.add(&rate)));
     }
@@ -70,6 +69,12 @@ impl Meters {
                 meter.used.subtract(&overcharged);
             });
         }
+    }
+
+    /// A job ran for so long elsewhere, and this much of that still counts.
+    pub(super) fn charge(&mut self, job: &Job, ran: Duration, billionths: u64, now: Time) {
+        let used = rate(job).scaled(ran.as_millis(), 1).scaled(billionths.into(), BILLION);
+        payers(job).for_each(|payer| self.change(payer, now, |meter| meter.used.add(&used)));
     }
 
     pub(super) fn decay(&mut self, factor_billionths: u64, directory: &Directory, now: Time) {
@@ -96,6 +101,9 @@ impl Meters {
     }
 
     fn change(&mut self, payer: Payer, now: Time, change: impl FnOnce(&mut Meter)) {
+        if self.by_payer.is_empty() {
+            self.decayed = now;
+        }
         let old = self.by_payer.remove(&payer).unwrap_or_default();
         let mut meter = Meter { used: old.at(now), read: now, ..old };
         change(&mut meter);

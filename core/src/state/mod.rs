@@ -5,6 +5,8 @@
 mod apply;
 mod edits;
 mod holdings;
+mod hosts;
+mod imports;
 mod index;
 mod invariants;
 mod job;
@@ -20,8 +22,9 @@ mod tally;
 mod timers;
 mod usage;
 
-pub use apply::{ApplyError, FORMAT_VERSION};
+pub use apply::{ApplyError, FORMAT_VERSION, software};
 pub use holdings::{Held, Holdings, Scope};
+pub use hosts::{Hosts, Invitation};
 pub use invariants::Breach;
 pub use job::{End, Job, Part, PayloadNames, Phase};
 pub use kin::Kin;
@@ -39,7 +42,7 @@ use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use muster_proto::v1::{BatchId, Config, Founded, Hardware, Outage, Reply, Reservation};
+use muster_proto::v1::{BatchId, Config, Founded, Hardware, Outage, Reply, Reservation, Software};
 use serde::{Deserialize, Serialize};
 
 use crate::directory::Directory;
@@ -54,7 +57,10 @@ use replies::Replies;
 pub struct Facts {
     last_batch: Option<BatchId>,
     now: Time,
+    /// With the format and the CA as they are now.
     founded: Option<Arc<Founded>>,
+    epoch: u64,
+    hosts: Hosts,
     config: Arc<Config>,
     directory: Directory,
     meters: Meters,
@@ -64,11 +70,11 @@ pub struct Facts {
     tallies: OrdMap<JobId, Tally>,
     /// How many attempts have left for the history.
     endings: u64,
-    /// Rises when a job comes back from the history, and with an erasure. What was read there holds
-    /// while this stands.
+    /// Rises when a job comes back from the history or is imported, and with an erasure. What was read
+    /// there holds while this stands.
     history_revision: u64,
     reservations: OrdMap<String, Arc<Reservation>>,
-    /// The first and the last id that were given out.
+    /// The lowest and the highest id that are taken.
     issued: Option<(JobId, JobId)>,
     owner_keys: OrdMap<Uid, AttachmentName>,
     replies: Replies,
@@ -82,7 +88,15 @@ pub struct Node {
     pub booted: Option<Time>,
     pub address: String,
     pub hardware: Option<Hardware>,
+    pub software: Option<Software>,
     pub outage: Option<Outage>,
+}
+
+impl Node {
+    /// Whether the history has forked since it last spoke.
+    pub fn is_in_doubt(&self) -> bool {
+        self.incarnation.as_ref().is_some_and(Vec::is_empty)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -123,6 +137,19 @@ impl State {
 
     pub fn founded(&self) -> Option<&Founded> {
         self.facts.founded.as_deref()
+    }
+
+    pub fn format(&self) -> u32 {
+        self.founded().map_or(FORMAT_VERSION, |founded| founded.format_version)
+    }
+
+    /// 0 unless the history has forked.
+    pub fn epoch(&self) -> u64 {
+        self.facts.epoch
+    }
+
+    pub fn hosts(&self) -> &Hosts {
+        &self.facts.hosts
     }
 
     pub fn config(&self) -> &Config {

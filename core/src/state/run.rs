@@ -97,6 +97,23 @@ impl Run {
         }
     }
 
+    pub(super) fn imported(
+        started: Time,
+        allocation: Allocation,
+        suspended: Duration,
+        steps: &[StepView],
+    ) -> Self {
+        let highest = |field: fn(&Outcome) -> u32| {
+            steps.iter().flat_map(|step| &step.outcome).map(field).max().unwrap_or(0)
+        };
+        Self {
+            past_steps: steps.iter().map(|it| (StepId(it.id), Arc::new(it.clone()))).collect(),
+            derived_exit: (highest(|it| it.exit_code), highest(|it| it.signal)),
+            suspension: Suspension { before: suspended, ..Suspension::default() },
+            ..Self::new(started, allocation, false)
+        }
+    }
+
     /// Whether it is stopping, or is to make way for another job.
     pub fn is_leaving(&self) -> bool {
         self.progress.stop.is_some() || self.preemption.is_some()

@@ -12,6 +12,8 @@ pub use sight::Sight;
 pub use trial::trial;
 pub use window::Window;
 
+use std::collections::BTreeSet;
+
 use imbl::OrdMap;
 use muster_proto::v1::{
     Counted, Forecast, Hold, JobState, JobView, NodeView, PartitionConfig, PriorityView, StepView,
@@ -90,7 +92,10 @@ impl Steps {
             Self::None => Vec::new(),
             Self::One(id) => view(id).into_iter().collect(),
             Self::Running => run.steps.keys().copied().filter_map(view).collect(),
-            Self::All => (0..run.next_step().0).map(StepId).filter_map(view).collect(),
+            Self::All => {
+                let ids = BTreeSet::from_iter(run.steps.keys().chain(run.past_steps.keys()));
+                ids.into_iter().copied().filter_map(view).collect()
+            }
         }
     }
 }
@@ -159,6 +164,7 @@ impl<'a> Viewer<'a> {
             preempt_ms: preemption.map(|preemption| preemption.at.0),
             preempted_by: preemption.map_or(0, |preemption| preemption.by.0),
             priorities: Vec::new(),
+            imported: job.is_imported(),
         }
     }
 
@@ -208,6 +214,7 @@ impl<'a> Viewer<'a> {
             name: config.name.clone(),
             outage: self.state.outage(&config.name).cloned(),
             registered: known.is_some_and(|node| node.incarnation.is_some()),
+            software: known.and_then(|node| node.software.clone()),
             responding: heard.responding,
             completing: self
                 .state

@@ -53,6 +53,7 @@ impl<'a> Sight<'a> {
             || is_them(logged.caller.as_ref().and_then(|caller| caller.user.as_ref()))
             || match logged.event.as_ref().and_then(|event| event.kind.as_ref()) {
                 Some(Kind::Founded(_) | Kind::Configured(_) | Kind::UsageDecayed(_)) => true,
+                Some(Kind::Forked(_) | Kind::FormatRaised(_) | Kind::JobIdsTaken(_)) => true,
                 Some(Kind::NodeRegistered(_) | Kind::NodeChanged(_)) => true,
                 Some(Kind::Reserved(reservation)) => self.sees_reservation(reservation),
                 Some(Kind::Unreserved(_)) => !self.hidden.reservations,

@@ -94,7 +94,7 @@ impl Recorder {
                 self.workload.nodes.extend(config.nodes.iter().map(|node| node.name.clone()));
                 self.workload.happened.resize(now, config);
             }
-            Kind::Founded(_) | Kind::DirectoryEdited(_) => {}
+            Kind::Founded(_) | Kind::FormatRaised(_) | Kind::DirectoryEdited(_) => {}
             Kind::NodeRegistered(_) | Kind::NodeChanged(_) => {}
             Kind::Reserved(_) | Kind::Unreserved(_) => {}
             _ => return,

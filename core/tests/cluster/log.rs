@@ -32,7 +32,7 @@ fn a_batch_that_lands_anywhere_else_is_void() {
 
 #[test]
 fn a_reply_lasts_ten_minutes_even_if_the_clock_leaps() {
-    let caller = Some(Caller { user: Some(user(OWNER)), host: "login".into() });
+    let caller = Some(Caller { user: Some(user(OWNER)), host: "login".into(), console: true });
     let request = Request {
         caller,
         id: vec![7; 16].into(),

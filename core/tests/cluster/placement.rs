@@ -54,6 +54,7 @@ fn what_an_agent_finds_gives_the_cores_and_the_cpus_near_a_gpu() {
     let mut world = World::with("NodeName=box CPUs=8 RealMemory=999 Gres=gpu:2");
     let gpus = [1, 0].map(|domain| FoundGpu { near_domains: vec![domain], ..FoundGpu::default() });
     let hardware = Hardware {
+        unenforced: String::new(),
         cpus: 8,
         sockets: 1,
         threads_per_core: 2,

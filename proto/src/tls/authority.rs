@@ -1,22 +1,15 @@
-//! The cluster's certificate authority.
+//! The cluster's certificate authority. Every controller holds its key.
 
-use std::fs::{DirBuilder, File};
-use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose,
 };
 
-use super::credentials::{CA_FILE, CERTIFICATE_FILE, KEY_FILE};
-use super::identity::{CONTROLLER_NAME, agent_name};
-use super::{Error, Identity, Role, read};
-
-/// Signed heads are checked by this one too.
-const ALGORITHM: &rcgen::SignatureAlgorithm = &rcgen::PKCS_ECDSA_P384_SHA384;
-const CA_KEY_FILE: &str = "ca.key";
+use super::folder::{CA, CA_KEY};
+use super::identity::{ADMITTED, CONTROLLER_NAME, agent_name};
+use super::{Error, Folder, Identity, Key, PublicKey, Role};
 
 pub struct Authority {
     certificate: String,
@@ -24,50 +17,81 @@ pub struct Authority {
 }
 
 impl Authority {
-    /// Makes a new authority and keeps it in `folder`.
-    pub fn create(folder: &Path) -> Result<Self, Error> {
-        let key = KeyPair::generate_for(ALGORITHM)?;
+    pub fn generate() -> Result<Self, Error> {
+        let Key(key) = Key::generate()?;
         let certificate = Self::params().self_signed(&key)?.pem();
-        write_private(folder, &[(CA_KEY_FILE, &key.serialize_pem()), (CA_FILE, &certificate)])?;
-        Self::open(folder)
+        Ok(Self { certificate, issuer: Issuer::new(Self::params(), key) })
     }
 
-    pub fn open(folder: &Path) -> Result<Self, Error> {
-        let key = KeyPair::from_pem(&read(folder.join(CA_KEY_FILE))?)?;
-        Ok(Self {
-            certificate: read(folder.join(CA_FILE))?,
-            issuer: Issuer::new(Self::params(), key),
-        })
+    pub fn from_pem(certificate: String, key: &str) -> Result<Self, Error> {
+        Ok(Self { certificate, issuer: Issuer::new(Self::params(), KeyPair::from_pem(key)?) })
     }
 
-    /// Writes into `folder` what [`Credentials::load`](super::Credentials::load) reads.
-    pub fn issue(&self, identity: &Identity, folder: &Path) -> Result<(), Error> {
+    pub fn open(folder: &Folder) -> Result<Self, Error> {
+        Self::from_pem(folder.ca()?, &folder.text(CA_KEY)?)
+    }
+
+    pub fn save(&self, folder: &Folder) -> Result<(), Error> {
+        folder.write(CA_KEY, self.key())?;
+        folder.write(CA, &self.certificate)
+    }
+
+    /// In PEM.
+    pub fn certificate(&self) -> &str {
+        &self.certificate
+    }
+
+    /// In PEM.
+    pub fn key(&self) -> String {
+        self.issuer.key().serialize_pem()
+    }
+
+    /// A certificate, in PEM.
+    pub fn certify(
+        &self,
+        identity: &Identity,
+        key: &PublicKey,
+        lifetime: Duration,
+    ) -> Result<String, Error> {
         let mut params = CertificateParams::new([match identity.role {
             Role::Controller => CONTROLLER_NAME.to_owned(),
-            Role::Agent => agent_name(&identity.host),
+            Role::Console | Role::Agent => agent_name(&identity.host),
         }])?;
-        params.distinguished_name = named(&identity.host);
-        params.distinguished_name.push(DnType::OrganizationalUnitName, identity.role.as_str());
+        let name = &mut params.distinguished_name;
+        *name = named(&identity.host);
+        name.push(DnType::OrganizationalUnitName, identity.role.as_str());
+        name.push(DnType::from_oid(ADMITTED), identity.admitted_ms.to_string());
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ClientAuth, ExtendedKeyUsagePurpose::ServerAuth];
-        let key = KeyPair::generate_for(ALGORITHM)?;
-        let certificate = valid(params).signed_by(&key, &self.issuer)?.pem();
-        write_private(
-            folder,
-            &[
-                (CA_FILE, &self.certificate),
-                (KEY_FILE, &key.serialize_pem()),
-                (CERTIFICATE_FILE, &certificate),
-            ],
-        )
+        // It is valid from long ago, so that a slow clock locks nobody out.
+        params.not_before = SystemTime::UNIX_EPOCH.into();
+        params.not_after = (SystemTime::now() + lifetime).into();
+        Ok(params.signed_by(key, &self.issuer)?.pem())
     }
 
+    /// Gives a daemon on this machine a new key and its certificate, and a controller the CA's key too.
+    pub fn issue(
+        &self,
+        identity: &Identity,
+        lifetime: Duration,
+        folder: &Folder,
+    ) -> Result<(), Error> {
+        if identity.role == Role::Controller {
+            self.save(folder)?;
+        }
+        let key = Key::generate()?;
+        folder.install(&self.certificate, &self.certify(identity, &key.public(), lifetime)?, &key)
+    }
+
+    /// It lasts as long as the log does, since signed heads are checked by it.
     fn params() -> CertificateParams {
         let mut params = CertificateParams::default();
         params.distinguished_name = named("Muster cluster CA");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        valid(params)
+        params.not_before = SystemTime::UNIX_EPOCH.into();
+        params.not_after = rcgen::date_time_ymd(2200, 1, 1);
+        params
     }
 }
 
@@ -75,29 +99,4 @@ fn named(name: &str) -> DistinguishedName {
     let mut subject = DistinguishedName::new();
     subject.push(DnType::CommonName, name);
     subject
-}
-
-/// Nothing renews a certificate, so none may expire, nor be locked out by a wrong clock.
-fn valid(mut params: CertificateParams) -> CertificateParams {
-    params.not_before = rcgen::date_time_ymd(1975, 1, 1);
-    params.not_after = rcgen::date_time_ymd(2200, 1, 1);
-    params
-}
-
-fn write_private(folder: &Path, files: &[(&str, &str)]) -> Result<(), Error> {
-    let write = || {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        for (name, text) in files {
-            let mut file = File::options()
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(0o600)
-                .open(folder.join(name))?;
-            file.write_all(text.as_bytes())?;
-            file.sync_all()?;
-        }
-        File::open(folder)?.sync_all()
-    };
-    write().map_err(|cause| Error::File { path: folder.to_owned(), cause })
 }

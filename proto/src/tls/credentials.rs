@@ -1,93 +1,141 @@
-//! One host's key and certificate, and the connections that it makes and accepts with them.
+//! A running daemon's key and certificate. Each new connection shows the latest, so a renewal needs
+//! no restart and breaks no connection.
 
-use std::path::Path;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
 
-use tonic::transport::{
-    self, Certificate, Channel, ClientTlsConfig, Endpoint, Server, ServerTlsConfig,
-};
+use tokio_rustls::rustls::client::ResolvesClientCert;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::server::{ClientHello, ResolvesServerCert};
+use tokio_rustls::rustls::sign::CertifiedKey;
+use tokio_rustls::rustls::{RootCertStore, SignatureScheme};
+use x509_parser::prelude::{FromDer, X509Certificate};
 
-use super::identity::{CONTROLLER_NAME, agent_name};
-use super::{Error, Identity, read};
-use crate::{CONNECTION_WINDOW_BYTES, FRAME_BYTES};
-
-pub(super) const CA_FILE: &str = "ca.pem";
-pub(super) const CERTIFICATE_FILE: &str = "host.pem";
-pub(super) const KEY_FILE: &str = "host.key";
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-/// A connection whose other end has vanished is dropped after one interval and one timeout.
-const PING_INTERVAL: Duration = Duration::from_secs(2);
-const PING_TIMEOUT: Duration = Duration::from_secs(5);
+use super::folder::{CA, HOST};
+use super::{Error, Folder, Identity, Key, provider};
+use crate::v1::Revocations;
 
 #[derive(Clone)]
-pub struct Credentials {
+pub struct Credentials(pub(super) Arc<Held>);
+
+#[derive(Debug)]
+pub(super) struct Held {
+    folder: Folder,
     identity: Identity,
     ca: String,
-    proof: transport::Identity,
-    /// In DER, and in PEM.
-    pub(super) certificate: Vec<u8>,
-    pub(super) key: String,
+    pub roots: Arc<RootCertStore>,
+    proof: RwLock<Proof>,
+    revocations: RwLock<Revocations>,
+}
+
+#[derive(Debug)]
+struct Proof {
+    certified: Arc<CertifiedKey>,
+    expires_ms: i64,
+}
+
+impl Proof {
+    fn from_pem(text: &str) -> Result<(Identity, Self), Box<dyn std::error::Error>> {
+        let der = CertificateDer::from_pem_slice(text.as_bytes())?;
+        let (_, certificate) = X509Certificate::from_der(&der)?;
+        let identity = Identity::of(&certificate).ok_or("it names no host and role")?;
+        let expires_ms = certificate.validity().not_after.timestamp() * 1000;
+        let key = PrivateKeyDer::from_pem_slice(text.as_bytes())?;
+        let certified = Arc::new(CertifiedKey::from_der(vec![der], key, &provider())?);
+        Ok((identity, Self { certified, expires_ms }))
+    }
 }
 
 impl Credentials {
-    pub fn load(folder: &Path) -> Result<Self, Error> {
-        let path = folder.join(CERTIFICATE_FILE);
-        let certificate = read(path.clone())?;
-        let pem = x509_parser::pem::parse_x509_pem(certificate.as_bytes()).ok();
-        let der = pem.map(|(_, pem)| pem.contents).unwrap_or_default();
-        let key = read(folder.join(KEY_FILE))?;
-        Ok(Self {
-            identity: Identity::from_der(&der).ok_or(Error::Nameless(path))?,
-            ca: read(folder.join(CA_FILE))?,
-            proof: transport::Identity::from_pem(certificate, &key),
-            certificate: der,
-            key,
-        })
+    pub fn load(folder: &Folder) -> Result<Self, Error> {
+        let (identity, proof) =
+            Proof::from_pem(&folder.text(HOST)?).map_err(|cause| folder.unsound(HOST, cause))?;
+        let ca = folder.ca()?;
+        let der = CertificateDer::from_pem_slice(ca.as_bytes());
+        Ok(Self(Arc::new(Held {
+            roots: roots(der.map_err(|cause| folder.unsound(CA, cause))?)?,
+            folder: folder.clone(),
+            identity,
+            ca,
+            proof: proof.into(),
+            revocations: folder.revocations().into(),
+        })))
+    }
+
+    pub fn folder(&self) -> &Folder {
+        &self.0.folder
     }
 
     pub fn identity(&self) -> &Identity {
-        &self.identity
+        &self.0.identity
     }
 
     /// The CA's certificate, in PEM.
     pub fn ca(&self) -> &str {
-        &self.ca
+        &self.0.ca
     }
 
-    /// A channel to the controller at `HOST:PORT`. It connects when it is used, and again when it must.
-    pub fn dial(&self, address: &str) -> Result<Channel, Error> {
-        Ok(self.endpoint(CONTROLLER_NAME, address)?.connect_lazy())
+    pub fn expires_ms(&self) -> i64 {
+        read(&self.0.proof).expires_ms
     }
 
-    /// As `dial`, to the agent of `node` and no other host.
-    pub fn dial_agent(&self, node: &str, address: &str) -> Result<Channel, Error> {
-        Ok(self.endpoint(&agent_name(node), address)?.max_frame_size(FRAME_BYTES).connect_lazy())
+    /// Whether a third of its life is over, or it would outlive a new one by a third.
+    pub fn is_due(&self, now_ms: i64, lifetime: Duration) -> bool {
+        let lifetime_ms = lifetime.as_millis() as i64;
+        (self.expires_ms() - now_ms - lifetime_ms).abs() > lifetime_ms / 3
     }
 
-    fn endpoint(&self, name: &str, address: &str) -> Result<Endpoint, Error> {
-        let tls = ClientTlsConfig::new()
-            .ca_certificate(Certificate::from_pem(&self.ca))
-            .identity(self.proof.clone())
-            .domain_name(name)
-            .timeout(PING_TIMEOUT);
-        Ok(Endpoint::from_shared(format!("https://{address}"))?
-            .tls_config(tls)?
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(PING_TIMEOUT)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES))
+    /// Stores a new key and its certificate, and then uses them. This blocks.
+    pub fn renew(&self, certificate: &str, key: &Key) -> Result<(), Error> {
+        let (text, folder) = (certificate.to_owned() + &key.pem(), self.folder());
+        let (_, proof) = Proof::from_pem(&text).map_err(|cause| folder.unsound(HOST, cause))?;
+        // This daemon may have outlived its certificate, which must not replace its successor's.
+        if Self::load(folder).is_ok_and(|stored| stored.identity() != self.identity()) {
+            return Err(folder.unsound(HOST, "the host has joined again; restart this daemon"));
+        }
+        folder.write(HOST, text)?;
+        *self.0.proof.write().unwrap_or_else(PoisonError::into_inner) = proof;
+        Ok(())
     }
 
-    /// A server that admits only hosts of this cluster.
-    pub fn server(&self) -> Result<Server, Error> {
-        let tls = ServerTlsConfig::new()
-            .client_ca_root(Certificate::from_pem(&self.ca))
-            .identity(self.proof.clone())
-            .timeout(PING_TIMEOUT);
-        Ok(Server::builder()
-            .tls_config(tls)?
-            .http2_keepalive_interval(Some(PING_INTERVAL))
-            .http2_keepalive_timeout(Some(PING_TIMEOUT)))
+    pub fn revocations(&self) -> RwLockReadGuard<'_, Revocations> {
+        read(&self.0.revocations)
     }
+
+    pub fn set_revocations(&self, revocations: Revocations) {
+        *self.0.revocations.write().unwrap_or_else(PoisonError::into_inner) = revocations;
+    }
+}
+
+impl Held {
+    pub fn certified(&self) -> Arc<CertifiedKey> {
+        read(&self.proof).certified.clone()
+    }
+}
+
+impl ResolvesServerCert for Held {
+    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
+        Some(self.certified())
+    }
+}
+
+impl ResolvesClientCert for Held {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        Some(self.certified())
+    }
+
+    fn has_certs(&self) -> bool {
+        true
+    }
+}
+
+pub(super) fn roots(ca: CertificateDer) -> Result<Arc<RootCertStore>, Error> {
+    let mut roots = RootCertStore::empty();
+    roots.add(ca)?;
+    Ok(roots.into())
+}
+
+fn read<T>(lock: &RwLock<T>) -> RwLockReadGuard<'_, T> {
+    lock.read().unwrap_or_else(PoisonError::into_inner)
 }

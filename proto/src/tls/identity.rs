@@ -1,18 +1,26 @@
-//! Whom a certificate names: the host is its common name, and the role its organisational unit.
+//! Whom a certificate names: the host is its common name, the role its organisational unit, and the
+//! time of admission the serial number of its subject.
 
-use x509_parser::prelude::{FromDer, X509Certificate};
+use tonic::{Request, Status};
+use x509_parser::oid_registry::Oid;
+use x509_parser::prelude::X509Certificate;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Controller,
-    /// A compute or login host.
+    /// The agent of a host from which the cluster may be administered.
+    Console,
+    /// The agent of any other compute or login host.
     Agent,
 }
 
 impl Role {
+    pub const ALL: [Self; 3] = [Self::Controller, Self::Console, Self::Agent];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Controller => "controller",
+            Self::Console => "console",
             Self::Agent => "agent",
         }
     }
@@ -22,24 +30,35 @@ impl Role {
 pub struct Identity {
     pub host: String,
     pub role: Role,
+    /// A renewal keeps it, so one revocation covers every certificate that the host has had.
+    pub admitted_ms: i64,
 }
 
 impl Identity {
-    /// The host at the other end of a request's connection, whose certificate TLS has verified.
-    pub fn of_peer<T>(request: &tonic::Request<T>) -> Option<Self> {
-        Self::from_der(request.peer_certs()?.first()?)
+    /// Of a host that was there when the cluster was founded.
+    pub fn founder(host: impl Into<String>, role: Role) -> Self {
+        Self { host: host.into(), role, admitted_ms: 0 }
     }
 
-    pub(super) fn from_der(der: &[u8]) -> Option<Self> {
-        let (_, certificate) = X509Certificate::from_der(der).ok()?;
+    /// The host that sent a request, as the gate found it.
+    pub fn of_caller<T>(request: &Request<T>) -> Result<Self, Status> {
+        let identity = request.extensions().get().cloned();
+        identity.ok_or_else(|| Status::permission_denied("the caller has no certificate"))
+    }
+
+    pub(super) fn of(certificate: &X509Certificate) -> Option<Self> {
         let subject = certificate.subject();
         let unit = subject.iter_organizational_unit().next()?.as_str().ok()?;
+        let admitted = Oid::from(ADMITTED).ok()?;
         Some(Self {
             host: subject.iter_common_name().next()?.as_str().ok()?.to_owned(),
-            role: [Role::Controller, Role::Agent].into_iter().find(|role| role.as_str() == unit)?,
+            role: Role::ALL.into_iter().find(|role| role.as_str() == unit)?,
+            admitted_ms: subject.iter_by_oid(&admitted).next()?.as_str().ok()?.parse().ok()?,
         })
     }
 }
+
+pub(super) const ADMITTED: &[u64] = &[2, 5, 4, 5];
 
 /// The name that every controller's certificate, and no other, is valid for as a server. Dialling it
 /// in place of an address lets controllers move without new certificates.

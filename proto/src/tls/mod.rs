@@ -2,15 +2,33 @@
 
 mod authority;
 mod credentials;
+mod dial;
+mod folder;
+mod gate;
 mod identity;
+mod key;
 mod signature;
 
 pub use authority::Authority;
 pub use credentials::Credentials;
+pub use dial::dial_as_guest;
+pub use folder::Folder;
+pub use gate::Guests;
 pub use identity::{Identity, Role};
+pub use key::{Key, PublicKey};
 pub use signature::Signature;
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_rustls::rustls;
+
+/// A connection whose other end has vanished is dropped after one interval and one timeout.
+const PING_INTERVAL: Duration = Duration::from_secs(2);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+const HTTP2: &[u8] = b"h2";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -18,12 +36,25 @@ pub enum Error {
     File { path: PathBuf, cause: std::io::Error },
     #[error("cannot make a certificate: {0}")]
     Issue(#[from] rcgen::Error),
-    #[error("{}: not a certificate that names a host and a role", .0.display())]
-    Nameless(PathBuf),
+    #[error("cannot use a certificate: {0}")]
+    Tls(#[from] rustls::Error),
     #[error("cannot set up a connection: {0}")]
     Transport(#[from] tonic::transport::Error),
 }
 
-fn read(path: PathBuf) -> Result<String, Error> {
-    std::fs::read_to_string(&path).map_err(|cause| Error::File { path, cause })
+/// From PEM.
+pub fn to_der(certificate: &str) -> Option<Vec<u8>> {
+    Some(pem::parse(certificate).ok()?.into_contents())
+}
+
+/// From DER.
+pub fn to_pem(certificate: &[u8]) -> String {
+    let lines = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    pem::encode_config(&pem::Pem::new("CERTIFICATE", certificate), lines)
+}
+
+// It is deprecated for having no post-quantum key exchange. The provider that has one needs cmake.
+#[allow(deprecated)]
+fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }

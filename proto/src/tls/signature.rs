@@ -1,7 +1,7 @@
 //! Statements that a controller signs with its key, and that anyone can check with the CA's certificate.
 
-use rcgen::{KeyPair, SigningKey};
 use ring::signature::{ECDSA_P384_SHA384_ASN1, UnparsedPublicKey};
+use tokio_rustls::rustls::SignatureScheme;
 use x509_parser::pem::parse_x509_pem;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
@@ -16,8 +16,10 @@ pub struct Signature {
 
 impl Credentials {
     pub fn sign(&self, statement: &[u8]) -> Result<Signature, Error> {
-        let bytes = KeyPair::from_pem(&self.key)?.sign(statement)?;
-        Ok(Signature { certificate: self.certificate.clone(), bytes })
+        let certified = self.0.certified();
+        let signer = certified.key.choose_scheme(&[SignatureScheme::ECDSA_NISTP384_SHA384]);
+        let bytes = signer.ok_or(rcgen::Error::UnsupportedSignatureAlgorithm)?.sign(statement)?;
+        Ok(Signature { certificate: certified.end_entity_cert()?.to_vec(), bytes })
     }
 }
 
@@ -34,21 +36,23 @@ impl Signature {
         UnparsedPublicKey::new(&ECDSA_P384_SHA384_ASN1, &own.public_key().subject_public_key.data)
             .verify(statement, &self.bytes)
             .or(Err("its signature does not fit what it says"))?;
-        let signer = Identity::from_der(&self.certificate).filter(|it| it.role == Role::Controller);
+        let signer = Identity::of(&own).filter(|it| it.role == Role::Controller);
         signer.map(|signer| signer.host).ok_or("its certificate is not a controller's")
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::Authority;
+    use std::time::Duration;
+
+    use super::super::{Authority, Folder};
     use super::*;
 
     fn host(role: Role) -> Credentials {
-        let folder = tempfile::tempdir().unwrap();
-        let authority = Authority::create(&folder.path().join("ca")).unwrap();
-        authority.issue(&Identity { host: "h".into(), role }, folder.path()).unwrap();
-        Credentials::load(folder.path()).unwrap()
+        let scratch = tempfile::tempdir().unwrap();
+        let (folder, authority) = (Folder::at(scratch.path()), Authority::generate().unwrap());
+        authority.issue(&Identity::founder("h", role), Duration::ZERO, &folder).unwrap();
+        Credentials::load(&folder).unwrap()
     }
 
     #[test]

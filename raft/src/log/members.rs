@@ -1,5 +1,5 @@
 //! Changes of who leads and who belongs: handing over, giving way when the disk is full, and
-//! admitting a member.
+//! admitting and dismissing members.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -30,12 +30,31 @@ impl<R: Runtime> Log<R> {
         let _alone = replica.admitting.try_lock().or(Err(ChangeError::Busy))?;
         replica.while_leading(replica.leading_term()?, replica.admit(member)).await?
     }
+
+    /// Removes the members that have these names, unless those left could not commit. If this is one of
+    /// them, it only hands over, and the next leader must be asked.
+    pub async fn dismiss(&self, names: &BTreeSet<String>) -> Result<(), ChangeError> {
+        let replica = &self.replica;
+        let _alone = replica.admitting.try_lock().or(Err(ChangeError::Busy))?;
+        replica.while_leading(replica.leading_term()?, replica.dismiss(names)).await?
+    }
+
+    /// The name of every member that there has been.
+    pub fn names(&self) -> BTreeSet<String> {
+        let state = self.replica.store.state();
+        let members = state.outline.memberships.iter().flat_map(|(_, past)| past.nodes());
+        members.map(|(_, member)| member.name.clone()).collect()
+    }
 }
 
 impl<R: Runtime> Replica<R> {
     async fn hand_over(&self) -> Result<(), ChangeError> {
         self.leading_term()?;
-        let successor = self.successor().ok_or(ChangeError::NoSuccessor)?;
+        self.hand_to(self.successor()).await
+    }
+
+    async fn hand_to(&self, successor: Option<Member>) -> Result<(), ChangeError> {
+        let successor = successor.ok_or(ChangeError::NoSuccessor)?;
         self.raft.trigger().transfer_leader(successor.id).await.or(Err(ChangeError::NotLeader))?;
         let succeeded =
             self.standing.until(|standing| standing.leader.is_some_and(|id| id != self.me.id));
@@ -46,17 +65,21 @@ impl<R: Runtime> Replica<R> {
     /// leader keeps the lead rather than offer it to one that could not.
     fn successor(&self) -> Option<Member> {
         let membership = self.membership();
-        let can_vote = |id| match id == self.me.id {
+        let can_vote = |id| self.can_vote(id);
+        let others = membership.voter_ids().filter(|&id| id != self.me.id && can_vote(id));
+        let best =
+            others.max_by_key(|&id| self.matched(id)).filter(|_| self.is_quorum(can_vote))?;
+        membership.get_node(&best).cloned()
+    }
+
+    fn can_vote(&self, id: u64) -> bool {
+        match id == self.me.id {
             true => !self.store.is_full(),
             false => {
                 !self.peers.is_full(id)
                     && is_recent(self.metrics(|now| *now.heartbeat.as_ref()?.get(&id)?))
             }
-        };
-        let others = membership.voter_ids().filter(|&id| id != self.me.id && can_vote(id));
-        let best =
-            others.max_by_key(|&id| self.matched(id)).filter(|_| self.is_quorum(can_vote))?;
-        membership.get_node(&best).cloned()
+        }
     }
 
     /// While its disk is full, a member stands in no election, and gives up the lead if others can
@@ -114,8 +137,32 @@ impl<R: Runtime> Replica<R> {
             after = self.change(ChangeMembers::ReplaceAllVoters(voters)).await?;
         }
         // Learners of this name are left from admissions that never finished.
-        let strays: BTreeSet<u64> =
-            after.learner_ids().filter(|id| namesakes.contains(id)).collect();
+        self.finish(&after, &namesakes).await
+    }
+
+    async fn dismiss(&self, names: &BTreeSet<String>) -> Result<(), ChangeError> {
+        let mut membership = self.membership();
+        let named = membership.nodes().filter(|(_, member)| names.contains(&member.name));
+        let ids: BTreeSet<u64> = named.map(|(&id, _)| id).collect();
+        let voters = membership.get_joint_config().last().map(|it| it - &ids).unwrap_or_default();
+        if 2 * voters.iter().filter(|&&id| self.can_vote(id)).count() <= voters.len() {
+            return Err(ChangeError::NoQuorumLeft);
+        }
+        if ids.contains(&self.me.id) {
+            let heir = voters.into_iter().filter(|&id| self.can_vote(id));
+            let heir = heir.max_by_key(|&id| self.matched(id));
+            let heir = heir.and_then(|id| membership.get_node(&id).cloned());
+            return self.hand_to(heir).await.and(Err(ChangeError::NotLeader));
+        }
+        if *membership.get_joint_config() != [voters.clone()] {
+            membership = self.change(ChangeMembers::ReplaceAllVoters(voters)).await?;
+        }
+        self.finish(&membership, &ids).await
+    }
+
+    /// Removes those of `leaving` that are learners.
+    async fn finish(&self, now: &Membership, leaving: &BTreeSet<u64>) -> Result<(), ChangeError> {
+        let strays: BTreeSet<u64> = now.learner_ids().filter(|id| leaving.contains(id)).collect();
         if !strays.is_empty() {
             self.change(ChangeMembers::RemoveNodes(strays)).await?;
         }

@@ -26,7 +26,7 @@ use crate::store::{Acknowledger, LiveStore, Storage};
 use crate::watch::{Watched, Watcher};
 use crate::{
     Committed, Erasure, Error, Network, NotLeader, Packs, Position, Production, ProposeError,
-    Reader, Record, Runtime, Store, timing,
+    Reader, Record, Runtime, Store, Syncs, timing,
 };
 
 const ENTRIES_AT_ONCE: u64 = 1024;
@@ -52,7 +52,7 @@ struct Replica<R: Runtime> {
     /// Closed once the machine has been dropped.
     applier: Watcher<()>,
     standing: Watched<Standing>,
-    /// Held through an admission, which takes several entries.
+    /// Held through a change of members, which takes several entries.
     admitting: tokio::sync::Mutex<()>,
 }
 
@@ -166,6 +166,10 @@ impl<R: Runtime> Log<R> {
 
     pub fn status(&self) -> Status {
         self.replica.status()
+    }
+
+    pub fn syncs(&self) -> Syncs {
+        self.replica.store.syncs()
     }
 
     /// Waits for a change of role, term, leader, members, `quorum`, `disk_full` or `applied_term`

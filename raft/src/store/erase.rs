@@ -36,6 +36,12 @@ impl Sweep {
         Self { erasure, segments, last_frame: state.marks.last, outline: state.outline.clone() }
     }
 
+    /// For a store that has no index of which entries carry what.
+    pub fn everywhere(state: &State, erasure: Erasure) -> Self {
+        let last = state.marks.last.map_or(0, |place| place.segment);
+        Self { segments: (1..=last).collect(), ..Self::new(state, erasure) }
+    }
+
     pub fn run(&self, disk: &dyn Disk) -> Result<()> {
         for &number in &self.segments {
             let doomed = self.find(&Segment::open(disk, LOG, number, Access::Read)?)?;

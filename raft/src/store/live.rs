@@ -32,6 +32,15 @@ pub struct Progress {
     closed: bool,
 }
 
+/// The frames that have been written since the start, and how long they took to be durable.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Syncs {
+    pub count: u64,
+    pub total: Duration,
+    /// A mean over the last few dozen.
+    pub lately: Duration,
+}
+
 pub struct LiveStore {
     disk: Arc<dyn Disk>,
     state: Mutex<State>,
@@ -42,6 +51,7 @@ pub struct LiveStore {
     presumed: AtomicU64,
     /// How long the last vote of an election took to sync.
     vote_took: Mutex<Duration>,
+    syncs: Mutex<Syncs>,
 }
 
 impl LiveStore {
@@ -54,6 +64,7 @@ impl LiveStore {
             progress: Watched::new(Progress::default()),
             presumed: AtomicU64::new(0),
             vote_took: Mutex::default(),
+            syncs: Mutex::default(),
         });
         let writer = store.clone();
         R::spawn(async move {
@@ -121,6 +132,18 @@ impl LiveStore {
             .await;
     }
 
+    pub fn syncs(&self) -> Syncs {
+        *lock(&self.syncs)
+    }
+
+    fn count_sync(&self, took: Duration) {
+        let mut syncs = lock(&self.syncs);
+        syncs.count += 1;
+        syncs.total += took;
+        let weight = syncs.count.min(32) as u32;
+        syncs.lately = (syncs.lately * (weight - 1) + took) / weight;
+    }
+
     pub fn is_full(&self) -> bool {
         self.progress.get().disk_full
     }
@@ -169,6 +192,7 @@ impl LiveStore {
     async fn write<R: Runtime>(&self, appender: Appender, batch: Batch) -> Result<Appender, Error> {
         let mut job = (appender, batch);
         let place = loop {
+            let began = Instant::now();
             // Two steps, so that a simulated crash can fall between them.
             let written;
             (job, written) =
@@ -178,7 +202,10 @@ impl LiveStore {
                 lend::<R, _, _>(job, |(appender, _)| written.and_then(|()| appender.sync()))
                     .await?;
             match synced {
-                Ok(place) => break place,
+                Ok(place) => {
+                    self.count_sync(began.elapsed());
+                    break place;
+                }
                 Err(error) if error.is_disk_full() && !self.is_stopped() => {
                     if !self.is_full() {
                         tracing::warn!("{error}; waiting for room");

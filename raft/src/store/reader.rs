@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::files::{self, Handle, LOG, Result};
-use super::frame::{Packed, Place};
+use super::frame::{Packed, Place, Stored};
 use super::pack;
 use super::scan::{Scan, TornTail};
 use crate::{Access, Committed, Directory, Disk, Position};
@@ -102,10 +102,16 @@ impl Iterator for Reader {
     type Item = Result<Committed>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        self.next_stored().map(|entry| entry.map(Into::into))
+    }
+}
+
+impl Reader {
+    pub(super) fn next_stored(&mut self) -> Option<Result<Stored>> {
         while !self.done {
             if let Some((place, mut entry)) = self.scan.chain.take_committed() {
                 self.last = Some((place, std::mem::take(&mut entry.packed)));
-                return Some(Ok(entry.into()));
+                return Some(Ok(entry));
             }
             let frame = self.scan.next_frame();
             self.done = !matches!(frame, Ok(Some(_)));

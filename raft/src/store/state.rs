@@ -74,6 +74,15 @@ impl State {
     }
 
     pub fn append(&mut self, term: u64, payload: Payload) {
+        self.append_within(BATCH_BYTES, term, payload);
+    }
+
+    /// In one frame, however large.
+    pub fn append_together(&mut self, term: u64, payloads: impl IntoIterator<Item = Payload>) {
+        payloads.into_iter().for_each(|payload| self.append_within(usize::MAX, term, payload));
+    }
+
+    fn append_within(&mut self, frame_bytes: usize, term: u64, payload: Payload) {
         let weight = payload.weight();
         let entry = Stored::after(self.head.as_ref(), term, payload);
         self.head = Some(entry.position);
@@ -81,7 +90,7 @@ impl State {
         self.recent.push_back(entry.clone());
         self.recent_weight += weight;
         let batch =
-            self.open_batch(|batch| batch.weight == 0 || batch.weight + weight <= BATCH_BYTES);
+            self.open_batch(|batch| batch.weight == 0 || batch.weight + weight <= frame_bytes);
         batch.weight += weight;
         batch.frame.entries.push(entry);
     }

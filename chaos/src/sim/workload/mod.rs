@@ -5,6 +5,7 @@
 mod control;
 mod jobs;
 mod sharing;
+mod site;
 
 pub use jobs::job;
 pub use sharing::{ACCOUNTS, directory};
@@ -60,6 +61,10 @@ generators!(COMMANDS: Action {
     Unreserve, 1, control::unreserve;
     EditDirectory, 3, sharing::edit_directory;
     Erase, 2, control::erase;
+    Invite, 1, site::invite;
+    Revoke, 1, site::revoke;
+    RaiseFormat, 1, site::raise_format;
+    Import, 1, site::import;
 });
 
 generators!(QUERIES: Subject {

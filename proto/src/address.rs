@@ -1,7 +1,10 @@
-//! Where a controller listens: agents reach it on one port, and the log's traffic has the next to itself.
+//! Where a controller listens: agents reach it on one port, the log's traffic has the next to itself,
+//! and metrics have the one after that.
 
 use std::fmt;
 use std::str::FromStr;
+
+use crate::raft::Member;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
@@ -11,12 +14,31 @@ pub struct Address {
 }
 
 impl Address {
+    /// Not Slurm's, so that both can run on one host.
+    pub const DEFAULT_PORT: u16 = 6827;
+    /// How many a controller takes.
+    pub const PORTS: u16 = 3;
+
+    pub fn of_member(member: &Member) -> Option<Self> {
+        let (host, port) = member.address.rsplit_once(':')?;
+        let port = port.parse::<u16>().ok()?.checked_sub(1)?;
+        Some(Self { name: member.name.clone(), host: host.to_owned(), port })
+    }
+
+    pub fn member(&self, id: u64) -> Member {
+        Member { id, name: self.name.clone(), address: self.for_log() }
+    }
+
     pub fn for_agents(&self) -> String {
         format!("{}:{}", self.host, self.port)
     }
 
     pub fn for_log(&self) -> String {
         format!("{}:{}", self.host, self.port + 1)
+    }
+
+    pub fn metrics_port(&self) -> u16 {
+        self.port + 2
     }
 }
 
@@ -34,14 +56,25 @@ impl FromStr for Address {
             .split_once('=')
             .and_then(|(name, address)| Some((name, address.rsplit_once(':')?)));
         let (name, (host, port)) = parts
-            .filter(|(name, (host, _))| !name.is_empty() && !host.is_empty())
+            .filter(|(name, (host, _))| !name.is_empty() && is_host(host))
             .ok_or("expected NAME=HOST:PORT")?;
         let port = port
             .parse()
             .ok()
-            .filter(|port| (1..u16::MAX).contains(port))
-            .ok_or("the port must be from 1 to 65534")?;
+            .filter(|port| (1..=u16::MAX - Self::PORTS + 1).contains(port))
+            .ok_or("the port must be from 1 to 65533")?;
         Ok(Self { name: name.to_owned(), host: host.to_owned(), port })
+    }
+}
+
+/// A name or an address, with brackets around one of IPv6.
+fn is_host(text: &str) -> bool {
+    match text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        Some(inner) => inner.parse::<std::net::Ipv6Addr>().is_ok(),
+        None => {
+            (1..=253).contains(&text.len())
+                && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+        }
     }
 }
 
@@ -54,11 +87,11 @@ mod tests {
 
     #[test]
     fn addresses_round_trip_and_bad_ones_are_refused() {
-        for text in ["ctl1=10.0.0.1:6817", "b=[::1]:1", "c=host.example:65534"] {
+        for text in ["ctl1=10.0.0.1:6817", "b=[::1]:1", "c=host.example:65533"] {
             assert_eq!(text.parse::<Address>().unwrap().to_string(), text);
         }
         assert_eq!("a=h:7".parse::<Address>().unwrap().for_log(), "h:8");
-        for text in ["", "h:7", "=h:7", "a=:7", "a=h", "a=h:0", "a=h:65535", "a=h:x"] {
+        for text in ["", "h:7", "=h:7", "a=:7", "a=h", "a=h:0", "a=h:65534", "a=h:x"] {
             assert!(text.parse::<Address>().is_err(), "{text}");
         }
     }
@@ -70,6 +103,7 @@ mod tests {
         fn any_text_is_refused_or_reads_back(text in "[aé=:]{0,3}=?[h=:\\[\\]]{0,4}:(6553[3-6]|[0-9+-]{0,3})") {
             if let Ok(address) = text.parse::<Address>() {
                 prop_assert_ne!(address.for_log(), address.for_agents());
+                prop_assert_eq!(Address::of_member(&address.member(1)), Some(address.clone()));
                 prop_assert_eq!(address.to_string().parse(), Ok(address));
             }
         }

@@ -1,0 +1,41 @@
+//! Commands about hosts, formats and the history from elsewhere.
+
+use muster_core::state::FORMAT_VERSION;
+use muster_proto::v1::{AttemptId, Import, ImportedJob, Invite, JobSpec, JobState};
+
+use super::Draw;
+use crate::sim::pick;
+use crate::sim::site::user;
+
+/// None of them ever comes.
+const SPARES: [&str; 3] = ["spare1", "spare[1-2]", "spare3"];
+
+pub fn invite(draw: &mut Draw) -> Invite {
+    draw.mostly_as_root();
+    let proof = std::iter::repeat_with(|| draw.rng.u8(..)).take(32).collect();
+    let hosts = pick(&mut draw.rng, &SPARES).into();
+    Invite { proof, role: draw.rng.i32(0..3), hosts, lifetime_s: draw.rng.u64(..30) }
+}
+
+pub fn revoke(draw: &mut Draw) -> String {
+    draw.mostly_as_root();
+    pick(&mut draw.rng, &SPARES).into()
+}
+
+pub fn raise_format(draw: &mut Draw) -> u32 {
+    draw.mostly_as_root();
+    FORMAT_VERSION + draw.rng.u32(..2)
+}
+
+/// It is only checked, since the audit accounts for every job id as one that was submitted.
+pub fn import(draw: &mut Draw) -> Import {
+    draw.mostly_as_root();
+    let job = ImportedJob {
+        attempt: Some(AttemptId { job: draw.job(), attempt: 0 }),
+        owner: Some(user(draw.uid)),
+        spec: Some(JobSpec::default()),
+        state: JobState::Cancelled.into(),
+        ..ImportedJob::default()
+    };
+    Import { jobs: vec![job], last_job: 0, only_check: true }
+}

@@ -1,0 +1,125 @@
+//! `muster backup`: a copy of the log and all that a restore needs, taken while the controller runs.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Args;
+use muster_controller::audit::{Copy, Verifier};
+use muster_controller::data::Mirror;
+use muster_proto::Address;
+use muster_proto::json::Json;
+use muster_proto::tls::{Authority, Folder};
+use muster_proto::v1::query::Subject;
+use muster_proto::v1::{Head, HeadQuery};
+
+use super::home::ControllerFolders;
+use super::print;
+use crate::audit::progress::Bar;
+use crate::audit::verify::head_of;
+use crate::client::Client;
+use crate::local::replace;
+
+const HEAD: &str = "head.json";
+/// Longer than an election.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Longer than a controller takes to record what is committed.
+const PAUSE: Duration = Duration::from_millis(250);
+const TRIES: usize = 8;
+
+#[derive(Args)]
+pub struct Backup {
+    /// Where to. If it holds an earlier backup of this cluster, only what is new is copied
+    folder: PathBuf,
+    #[command(flatten)]
+    source: ControllerFolders,
+}
+
+impl Backup {
+    pub fn run(self) -> Result<()> {
+        let (folder, source) = (&self.folder, Copy::at(&self.source.data()));
+        let authority = Authority::open(&self.source.credentials());
+        let authority = authority.context("run this as root on a controller's host")?;
+        source.reader()?;
+        let is_foreign =
+            folder.read_dir().is_ok_and(|mut names| {
+                names.any(|it| it.is_ok_and(|it| it.file_name() != "lost+found"))
+            }) && !["identity", "identity.new"].iter().any(|name| folder.join(name).exists());
+        ensure!(!is_foreign, "{} holds other files; name an empty folder", folder.display());
+
+        let owner = Address { name: "a backup".into(), host: String::new(), port: 0 };
+        let mut mirror = Mirror::open(folder, &owner)?;
+        let had = mirror.head().map_or(0, |head| head.index + 1);
+        let erased_through =
+            kept_head(folder)?.map_or(if had == 0 { u64::MAX } else { 0 }, |it| it.index);
+        let signed = signed_head();
+        let mut pull = |through| {
+            let mut bar = Bar::new("copying");
+            mirror.pull(&source, through, erased_through, |progress| bar.set(progress))?;
+            let last = mirror.head().map_or(0, |head| head.index);
+            let heads = Vec::from_iter(signed.clone());
+            ensure!(
+                heads.iter().all(|it| it.index <= last),
+                "this controller lags behind the leader"
+            );
+            verify(folder, last, heads)
+        };
+        // The files change as they are read: they may be short of the head, or have lost an attachment
+        // to an erasure that comes after it.
+        let mut pulled = pull(signed.as_ref().map_or(u64::MAX, |head| head.index));
+        for _ in 1..TRIES {
+            if pulled.as_ref().is_err_and(|error| !is_final(error)) {
+                std::thread::sleep(PAUSE);
+                pulled = pull(u64::MAX);
+            }
+        }
+        let head = pulled?;
+        let head = signed.filter(|signed| signed.index == head.index).unwrap_or(head);
+        authority.save(&ca(folder))?;
+        replace(&folder.join(HEAD), |new| fs::write(new, head.to_json() + "\n"))?;
+        let added = head.index + 1 - had;
+        print(format!(
+            "Copied {added} new entries. The backup is sound, up to #{} {}\n",
+            head.index, head.hash
+        ))
+    }
+}
+
+fn is_final(error: &anyhow::Error) -> bool {
+    use muster_raft::StoreError::{Diverged, Io};
+    matches!(error.downcast_ref(), Some(Diverged { .. } | Io { .. }))
+}
+
+/// All that was acknowledged before now is at or before it.
+fn signed_head() -> Option<Head> {
+    let ask = || Client::connect()?.with_patience(PATIENCE).read(Subject::Head(HeadQuery {}));
+    let warn =
+        |error: &_| eprintln!("muster: warning: copying only what this controller has: {error}");
+    ask().inspect_err(warn).ok()?.head
+}
+
+pub fn ca(backup: &Path) -> Folder {
+    Folder::at(backup.join("ca"))
+}
+
+/// Of the last backup that was finished.
+pub fn kept_head(backup: &Path) -> Result<Option<Head>> {
+    let path = backup.join(HEAD);
+    let read = || anyhow::Ok(Head::all_from_json(&fs::read_to_string(&path)?)?.pop());
+    if path.exists() { read().with_context(|| path.display().to_string()) } else { Ok(None) }
+}
+
+/// Checks every byte and replays every event.
+pub fn verify(backup: &Path, through: u64, heads: Vec<Head>) -> Result<Head> {
+    let (copy, mut bar) = (Copy::at(backup), Bar::new("verifying"));
+    let (reader, packs, through) = (copy.reader()?, copy.packs(), Some(through));
+    let verifier = Verifier { reader, packs, through, heads, digests: BTreeMap::new() };
+    let progress = |_: &_, progress| {
+        bar.set(progress);
+        ControlFlow::Continue(())
+    };
+    head_of(&verifier.run(progress, |_| false)).map_err(|flaw| anyhow!("the backup is {flaw}"))
+}

@@ -1,0 +1,279 @@
+//! Makes a job of its row and those of its steps.
+
+use std::collections::BTreeMap;
+use std::io::BufRead;
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::tz::TimeZone;
+use muster_core::limits::{NODE_CPUS, NODE_GPUS};
+use muster_core::syntax::{array, duration, hostlist, number};
+use muster_core::units::Minutes;
+use muster_proto::v1::job_spec::Kind;
+use muster_proto::v1::stop::Cause;
+use muster_proto::v1::{
+    Allocation, AttemptId, Charge, GpuRequest, ImportedJob, JobSpec, JobState, Memory, Outcome,
+    Resources, Share, StepSpec, StepView, Stop, Tasks, Totals, Usage, User, gpu_request, outcome,
+};
+
+use super::rows::{Row, Rows, scaled};
+use crate::users;
+use crate::views::states;
+
+const MILLION: u64 = 1_000_000;
+const GPU: &str = "gres/gpu";
+const MOST_CPUS: u64 = 1 << 21;
+
+type Tres = BTreeMap<String, u64>;
+
+pub struct Jobs<R> {
+    rows: Rows<R>,
+    ahead: Option<Row>,
+    uids: BTreeMap<String, Option<u32>>,
+    /// The highest so far, of any job.
+    pub last_id: u64,
+    pub unended: u64,
+}
+
+impl<R: BufRead> Jobs<R> {
+    pub fn new(input: R, zone: TimeZone) -> Result<Self> {
+        let mut rows = Rows::new(input, zone)?;
+        Ok(Self { ahead: rows.next()?, rows, uids: BTreeMap::new(), last_id: 0, unended: 0 })
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.rows.bytes_read
+    }
+
+    /// The next that has ended, with its line.
+    pub fn next(&mut self) -> Result<Option<(u64, ImportedJob)>> {
+        let at = |row: &Row| format!("line {}", row.line);
+        while let Some(row) = std::mem::replace(&mut self.ahead, self.rows.next()?) {
+            let mut job = self.job(&row).with_context(|| at(&row))?;
+            let prefix = format!("{}.", raw_id(&row));
+            while let Some(step) = self.ahead.take_if(|next| raw_id(next).starts_with(&prefix)) {
+                if let Some(job) = &mut job {
+                    add_step(job, &raw_id(&step)[prefix.len()..], &step)
+                        .with_context(|| at(&step))?;
+                }
+                self.ahead = self.rows.next()?;
+            }
+            match job {
+                Some(job) => return Ok(Some((row.line, job))),
+                None => self.unended += 1,
+            }
+        }
+        Ok(None)
+    }
+
+    /// `None` if it has not ended.
+    fn job(&mut self, row: &Row) -> Result<Option<ImportedJob>> {
+        let id = raw_id(row);
+        ensure!(!id.contains('.'), "the step {id:.40} does not follow its job");
+        ensure!(
+            !id.contains(['_', '+']),
+            "{id:.40} has an id of its own, so JobIDRaw is needed too"
+        );
+        let job = number::<u32>(id).with_context(|| format!("JobID cannot be {id:.40?}"))?.into();
+        self.last_id = self.last_id.max(job);
+        let Some((state, stop, end_ms)) = ending(row)? else { return Ok(None) };
+        let (given, asked) = (given(row)?, row.tres("ReqTRES")?);
+        let start_ms = row
+            .time("Start")?
+            .filter(|_| count(&given, "cpu") > 0 && row.text("NodeList") != "None assigned");
+        let spec = spec(row, if asked.is_empty() { &given } else { &asked })?;
+        let allocation = start_ms.map(|_| allocation(row, &given)).transpose()?;
+        let submit_ms = row.time("Submit")?.or(start_ms).unwrap_or(end_ms);
+        Ok(Some(ImportedJob {
+            attempt: Some(AttemptId { job, attempt: 0 }),
+            owner: Some(self.owner(row)?),
+            spec: Some(spec),
+            tasks: row.read("JobID", tasks)?.flatten(),
+            submit_ms,
+            eligible_ms: row.time("Eligible")?.or(start_ms.map(|_| submit_ms)),
+            start_ms,
+            allocation,
+            end_ms,
+            suspended_ms: row.span("Suspended")? / 1000,
+            state: state.into(),
+            outcome: Some(outcome(row, end_ms)?),
+            stop,
+            ..ImportedJob::default()
+        }))
+    }
+
+    fn owner(&mut self, row: &Row) -> Result<User> {
+        let name = row.text("User");
+        let mut look_up = || *self.uids.entry(name.into()).or_insert_with(|| users::uid(name));
+        let uid = row.read("UID", number)?.or_else(&mut look_up);
+        let uid = uid.with_context(|| {
+            format!("this host knows no user {name:.40?}, so UID is needed too")
+        })?;
+        Ok(User {
+            uid,
+            gid: row.read("GID", number)?.unwrap_or(uid),
+            name: if name.is_empty() {
+                users::user_name(uid).unwrap_or_default()
+            } else {
+                name.into()
+            },
+            group: row.text("Group").into(),
+            groups: Vec::new(),
+        })
+    }
+}
+
+fn raw_id(row: &Row) -> &str {
+    Some(row.text("JobIDRaw")).filter(|id| !id.is_empty()).unwrap_or(row.text("JobID")).trim()
+}
+
+/// From an id such as `12_3` or `12_[4-9%2]`. Slurm cuts a long list short, and its last number with it.
+fn tasks(id: &str) -> Option<Option<Tasks>> {
+    let Some((array, list)) = id.split_once('_') else { return Some(None) };
+    let list = list.trim_matches(['[', ']']);
+    let list = if list.ends_with("...") { list.rsplit_once(',')?.0 } else { list };
+    Some(Some(Tasks { array: number(array)?, ranges: array::parse(list).ok()?.0.ranges() }))
+}
+
+fn ending(row: &Row) -> Result<Option<(JobState, Option<Stop>, i64)>> {
+    let (name, by) = row.text("State").split_once(" by ").unwrap_or((row.text("State"), ""));
+    let state = match states::parse(name.trim()).map(|it| (it.long, it.state)) {
+        None => bail!("State cannot be {name:.40?}"),
+        Some(("BOOT_FAIL", _)) => JobState::NodeFail,
+        Some(("RESIZING", _)) => JobState::Requeued,
+        Some(("REVOKED", _)) => JobState::Cancelled,
+        Some((_, Some(state))) if !states::LIVE.contains(&state) => state,
+        Some(_) => return Ok(None),
+    };
+    let stop = Stop { cause: Cause::Cancelled.into(), by_uid: number(by), ..Stop::default() };
+    let end_ms = row.time("End")?.with_context(|| format!("it is {name}, and has no End"))?;
+    Ok(Some((state, (state == JobState::Cancelled).then_some(stop), end_ms)))
+}
+
+fn count(tres: &Tres, name: &str) -> u64 {
+    tres.get(name).copied().unwrap_or(0)
+}
+
+fn given(row: &Row) -> Result<Tres> {
+    let mut tres = row.tres("AllocTRES")?;
+    for (name, column) in [("cpu", "AllocCPUS"), ("cpu", "NCPUS"), ("node", "NNodes")] {
+        if let Some(amount) = row.read(column, |text| scaled(text, 1))? {
+            tres.entry(name.into()).or_insert(amount);
+        }
+    }
+    ensure!(count(&tres, "cpu") <= MOST_CPUS, "it has more than {MOST_CPUS} CPUs");
+    Ok(tres)
+}
+
+fn spec(row: &Row, asked: &Tres) -> Result<JobSpec> {
+    let some = |name| u32::try_from(count(asked, name)).ok().filter(|count| *count > 0);
+    let nodes = some("node").unwrap_or(1);
+    let gpus =
+        |count| GpuRequest { count, per: gpu_request::Per::Job.into(), model: String::new() };
+    let resources = Resources {
+        min_nodes: Some(nodes),
+        tasks: some("cpu"),
+        memory: Some(Memory { mib: count(asked, "mem") / u64::from(nodes), ..Memory::default() }),
+        gpus: some(GPU).map(gpus),
+        constraint: row.text("Constraints").into(),
+        ..Resources::default()
+    };
+    let limit = row.read("Timelimit", |text| match text {
+        "Partition_Limit" | "INVALID" => Some(Minutes::UNLIMITED),
+        text => duration::parse_limit(text).ok(),
+    });
+    let or = |column, absent: &str| {
+        Some(row.text(column)).filter(|it| !it.is_empty()).unwrap_or(absent).to_ascii_lowercase()
+    };
+    Ok(JobSpec {
+        name: row.text("JobName").into(),
+        partitions: row.text("Partition").split_terminator(',').map(String::from).collect(),
+        account: or("Account", "root"),
+        qos: or("QOS", "normal"),
+        comment: row.text("Comment").into(),
+        wckey: row.text("WCKey").into(),
+        reservation: row.text("Reservation").into(),
+        work_dir: row.text("WorkDir").to_owned().into(),
+        resources: Some(resources),
+        time_limit_minutes: Some(limit?.unwrap_or(Minutes::UNLIMITED).0),
+        requeue: Some(false),
+        // Until the row of a script is found.
+        kind: Kind::Unattended.into(),
+        ..JobSpec::default()
+    })
+}
+
+/// Accounting has only totals, so they are spread evenly over the nodes.
+fn allocation(row: &Row, given: &Tres) -> Result<Allocation> {
+    let unnamed = || {
+        (1..=count(given, "node").clamp(1, 1 << 16)).map(|nth| format!("unknown{nth}")).collect()
+    };
+    let nodes: Vec<_> =
+        row.read("NodeList", |list| hostlist::expand(list).ok())?.unwrap_or_else(unnamed);
+    let parts = nodes.len() as u64;
+    ensure!(parts > 0, "NodeList names no node");
+    let fits = |name, most: u32| count(given, name) <= parts * u64::from(most);
+    ensure!(
+        fits("cpu", NODE_CPUS) && fits(GPU, NODE_GPUS),
+        "it has more CPUs or GPUs than its nodes could"
+    );
+    let share = |(nth, node)| {
+        let part = |name| count(given, name) / parts + u64::from(nth < count(given, name) % parts);
+        let (cpus, gpus) = ((0..part("cpu") as u32).collect(), (0..part(GPU) as u32).collect());
+        Share { node, cpus, gpus, memory_mib: part("mem"), tasks: 1, counted: Vec::new() }
+    };
+    let named =
+        given.iter().filter(|(name, _)| name.starts_with("gres/") || name.starts_with("license/"));
+    let charge = Charge {
+        billing_millionths: given
+            .get("billing")
+            .unwrap_or(&count(given, "cpu"))
+            .saturating_mul(MILLION),
+        usage_factor_millionths: MILLION,
+        partition_qos: String::new(),
+        named: named.map(|(name, count)| (name.clone(), *count)).collect(),
+    };
+    let shares = (0..).zip(nodes).map(share).collect();
+    Ok(Allocation { partition: row.text("Partition").into(), shares, charge: Some(charge) })
+}
+
+fn outcome(row: &Row, end_ms: i64) -> Result<Outcome> {
+    let pair = |text: &str| {
+        text.split_once(':').and_then(|(code, signal)| number(code).zip(number(signal)))
+    };
+    let (exit_code, signal) = row.read("ExitCode", pair)?.unwrap_or_default();
+    let (user_us, system_us) = (row.span("UserCPU")?, row.span("SystemCPU")?);
+    let usage = Usage {
+        user_us: if user_us + system_us == 0 { row.span("TotalCPU")? } else { user_us },
+        system_us,
+        peak_memory_bytes: row.read("MaxRSS", |text| scaled(text, 1))?.unwrap_or(0),
+        gpus: None,
+    };
+    let kind = outcome::Kind::Ran.into();
+    Ok(Outcome { kind, exit_code, signal, end_ms, usage: Some(usage), ..Outcome::default() })
+}
+
+/// The script's outcome is the job's. Steps such as `extern` have no counterpart here.
+fn add_step(job: &mut ImportedJob, id: &str, row: &Row) -> Result<()> {
+    let Some((state, stop, end_ms)) = ending(row)? else { return Ok(()) };
+    let (outcome, given) = (outcome(row, end_ms)?, given(row)?);
+    if id == "batch" {
+        job.spec.iter_mut().for_each(|spec| spec.set_kind(Kind::Batch));
+        job.outcome = Some(outcome);
+    } else if let Some(id) = number(id) {
+        let [nodes, cpus, gpus] = ["node", "cpu", GPU].map(|name| count(&given, name) as u32);
+        let tasks = row.read("NTasks", |text| scaled(text, 1))?.unwrap_or(1) as u32;
+        job.steps.push(StepView {
+            id,
+            spec: Some(StepSpec { name: row.text("JobName").into(), ..StepSpec::default() }),
+            state: state.into(),
+            start_ms: row.time("Start")?.unwrap_or(end_ms),
+            end_ms: Some(end_ms),
+            nodes: row.text("NodeList").into(),
+            allocated: Some(Totals { nodes, tasks, cpus, memory_mib: count(&given, "mem"), gpus }),
+            shares: Vec::new(),
+            stop,
+            outcome: Some(outcome),
+        });
+    }
+    Ok(())
+}

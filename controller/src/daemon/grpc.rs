@@ -1,0 +1,144 @@
+//! The controller's API over gRPC. A host is whoever its certificate says, never what a message claims.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use muster_core::units::Time;
+use muster_proto::MAX_MESSAGE_BYTES;
+use muster_proto::tls::{Identity, PublicKey, Role};
+use muster_proto::v1::controller_server::{self, ControllerServer};
+use muster_proto::v1::door_server::{Door, DoorServer};
+use muster_proto::v1::{
+    Answer, Caller, ControllerStatus, Done, Grant, HostRole, JoinRequest, Order, ProbeRequest,
+    RejoinRequest, RelayedCommand, RelayedQuery, RelayedVerify, RenewRequest, Renewal, Reply,
+    Report, User, Verification, controller_status,
+};
+use muster_raft::Member;
+use tonic::service::Routes;
+use tonic::{Request, Response, Status, Streaming};
+use tracing::warn;
+
+use super::Daemon;
+use crate::service::Unavailable;
+
+/// Anybody may send one.
+const JOIN_BYTES: usize = 4096;
+
+pub(super) fn routes(daemon: &Arc<Daemon>) -> Routes {
+    let api =
+        ControllerServer::from_arc(daemon.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let door = DoorServer::from_arc(daemon.clone()).max_decoding_message_size(JOIN_BYTES);
+    Routes::new(api).add_service(door)
+}
+
+impl From<Unavailable> for Status {
+    fn from(Unavailable: Unavailable) -> Self {
+        Self::unavailable("this controller does not lead")
+    }
+}
+
+fn need<T>(field: Option<T>) -> Result<T, Status> {
+    field.ok_or_else(|| Status::invalid_argument("the request lacks a part"))
+}
+
+fn caller(Identity { host, role, .. }: Identity, user: Option<User>) -> Result<Caller, Status> {
+    Ok(Caller { user: Some(need(user)?), host, console: role == Role::Console })
+}
+
+fn open<T>(request: Request<T>) -> Result<(Identity, T), Status> {
+    Ok((Identity::of_caller(&request)?, request.into_inner()))
+}
+
+type Served<T> = Result<Response<T>, Status>;
+
+impl Daemon {
+    fn certify(&self, identity: &Identity, key: &PublicKey) -> Result<String, Status> {
+        let certificate = self.authority.certify(identity, key, self.lifetime());
+        certificate.map_err(|error| Status::internal(error.to_string()))
+    }
+}
+
+#[tonic::async_trait]
+impl controller_server::Controller for Daemon {
+    type ReadStream = BoxStream<'static, Result<Answer, Status>>;
+    type VerifyStream = BoxStream<'static, Result<Verification, Status>>;
+    type AttendStream = BoxStream<'static, Result<Order, Status>>;
+
+    async fn execute(&self, request: Request<RelayedCommand>) -> Served<Reply> {
+        let (host, RelayedCommand { user, command }) = open(request)?;
+        Ok(Response::new(self.controller.execute(caller(host, user)?, need(command)?).await?))
+    }
+
+    async fn read(&self, request: Request<RelayedQuery>) -> Served<Self::ReadStream> {
+        let (host, RelayedQuery { user, query }) = open(request)?;
+        let pages = self.controller.clone().read(caller(host, user)?, need(query)?).await?;
+        Ok(Response::new(pages.map(Ok).boxed()))
+    }
+
+    async fn verify(&self, request: Request<RelayedVerify>) -> Served<Self::VerifyStream> {
+        let (host, RelayedVerify { user, request }) = open(request)?;
+        let reports = self.controller.clone().verify(caller(host, user)?, need(request)?);
+        Ok(Response::new(reports.map(Ok).boxed()))
+    }
+
+    async fn attend(&self, request: Request<Streaming<Report>>) -> Served<Self::AttendStream> {
+        let (Identity { host, admitted_ms, .. }, reports) = open(request)?;
+        let reports = tokio_stream::StreamExt::map_while(reports, Result::ok);
+        let orders = self.controller.clone().attend(host, Time(admitted_ms), reports).await?;
+        Ok(Response::new(orders.map(Ok).boxed()))
+    }
+
+    async fn probe(&self, request: Request<ProbeRequest>) -> Served<ControllerStatus> {
+        let (ProbeRequest { health, revocations }, status) =
+            (request.into_inner(), self.controller.status());
+        let own = self.credentials.revocations();
+        let has_news = status.role() == controller_status::Role::Leader
+            && revocations.is_some_and(|theirs| theirs != own.revision);
+        Ok(Response::new(ControllerStatus {
+            revocations: has_news.then(|| own.clone()),
+            health: health.then(|| self.health()),
+            ..status
+        }))
+    }
+
+    async fn rejoin(&self, request: Request<RejoinRequest>) -> Served<Done> {
+        let (Identity { host: name, .. }, RejoinRequest { id, address }) = open(request)?;
+        let admitted = self.controller.log().admit(Member { id, name, address }).await;
+        admitted.map_err(|error| Status::unavailable(error.to_string()))?;
+        Ok(Response::new(Done {}))
+    }
+
+    async fn renew(&self, request: Request<RenewRequest>) -> Served<Renewal> {
+        let (identity, RenewRequest { key }) = open(request)?;
+        Ok(Response::new(Renewal { certificate: self.certify(&identity, &key.try_into()?)? }))
+    }
+}
+
+#[tonic::async_trait]
+impl Door for Daemon {
+    async fn join(&self, request: Request<JoinRequest>) -> Served<Grant> {
+        let (from, request) = (request.remote_addr(), request.into_inner());
+        let agent_key = PublicKey::try_from(request.agent_key.clone())?;
+        let controller_key = PublicKey::try_from(request.controller_key.clone())?;
+        let joined = match self.controller.join(request).await? {
+            Ok(joined) => joined,
+            Err(refusal) => {
+                warn!(from = from.map(display), "refused to let a host join: {:?}", refusal.detail);
+                return Ok(Response::new(Grant { refused: Some(refusal), ..Grant::default() }));
+            }
+        };
+        let certify = |role, key| {
+            let identity =
+                Identity { host: joined.host.clone(), role, admitted_ms: joined.admitted_ms };
+            self.certify(&identity, key)
+        };
+        let role = if joined.role() == HostRole::Node { Role::Agent } else { Role::Console };
+        let mut grant = Grant { agent_certificate: certify(role, &agent_key)?, ..Grant::default() };
+        if joined.role() == HostRole::Controller {
+            grant.controller_certificate = certify(Role::Controller, &controller_key)?;
+            grant.ca_key = self.authority.key();
+        }
+        Ok(Response::new(grant))
+    }
+}

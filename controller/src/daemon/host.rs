@@ -1,0 +1,101 @@
+//! The real world, as a controller sees it.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Mutex;
+use std::time::SystemTime;
+
+use muster_core::units::Time;
+use muster_proto::Address;
+use muster_proto::tls::{Credentials, Signature};
+use muster_proto::v1::controller_client::ControllerClient;
+use muster_proto::v1::{ControllerStatus, ProbeRequest, RejoinRequest};
+use muster_raft::{Member, Production};
+use tokio::sync::SetOnce;
+use tonic::Code;
+use tonic::transport::Channel;
+
+use crate::replica::lock;
+use crate::service::World;
+use crate::{Call, site};
+
+pub struct Host {
+    credentials: Credentials,
+    seeds: Vec<Member>,
+    /// By address.
+    clients: Mutex<BTreeMap<String, ControllerClient<Channel>>>,
+    mailer: Option<&'static str>,
+    /// Set once a peer has said that this controller's certificate is revoked.
+    pub dismissed: SetOnce<String>,
+}
+
+impl Host {
+    pub fn new(credentials: &Credentials, mailer: Option<&'static str>) -> anyhow::Result<Self> {
+        Ok(Self {
+            credentials: credentials.clone(),
+            seeds: credentials.folder().controllers()?.iter().map(|it| it.member(0)).collect(),
+            clients: Mutex::default(),
+            mailer,
+            dismissed: SetOnce::new(),
+        })
+    }
+
+    fn client(&self, peer: &Member) -> Option<ControllerClient<Channel>> {
+        let mut clients = lock(&self.clients);
+        if !clients.contains_key(&peer.address) {
+            let channel = self.credentials.dial(&Address::of_member(peer)?.for_agents()).ok()?;
+            clients.insert(peer.address.clone(), ControllerClient::new(channel));
+        }
+        clients.get(&peer.address).cloned()
+    }
+
+    fn answer<T>(&self, result: tonic::Result<tonic::Response<T>>) -> Option<T> {
+        if let Some(refusal) = result.as_ref().err().filter(|it| it.code() == Code::Unauthenticated)
+        {
+            let _ = self.dismissed.set(refusal.message().to_owned());
+        }
+        result.ok().map(tonic::Response::into_inner)
+    }
+}
+
+impl World for Host {
+    type Runtime = Production;
+
+    fn now(&self) -> Time {
+        Time(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+    }
+
+    fn secret(&self) -> [u8; 32] {
+        let mut secret = [0; 32];
+        getrandom::fill(&mut secret).expect("the kernel gave the randomness for TLS");
+        secret
+    }
+
+    fn sign(&self, statement: &[u8]) -> io::Result<Signature> {
+        self.credentials.sign(statement).map_err(io::Error::other)
+    }
+
+    async fn probe(&self, peer: &Member) -> Option<ControllerStatus> {
+        self.answer(self.client(peer)?.probe(ProbeRequest::default()).await)
+    }
+
+    async fn rejoin(&self, peer: &Member, me: &Member) {
+        if let Some(mut client) = self.client(peer) {
+            self.answer(
+                client.rejoin(RejoinRequest { id: me.id, address: me.address.clone() }).await,
+            );
+        }
+    }
+
+    fn seeds(&self) -> &[Member] {
+        &self.seeds
+    }
+
+    fn mailer(&self) -> Option<&str> {
+        self.mailer
+    }
+
+    async fn run(&self, call: Call) -> io::Result<Vec<u8>> {
+        site::run(call).await
+    }
+}

@@ -1,0 +1,190 @@
+//! What is done to a controller's data folder while no controller runs on it.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use muster_core::decide::{self, Fork};
+use muster_core::state::State;
+use muster_core::units::{JobId, Time};
+use muster_proto::Address;
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::transaction::Origin;
+use muster_proto::v1::{Batch, BatchId, Caller, Event, Transaction};
+use muster_raft::{Committed, Directory, Erasure, Position, Record, Store, StoreError};
+use prost::Message;
+
+use crate::audit::{Copy, Progress};
+use crate::replica::{batch, unfit};
+
+/// Makes the first log of one of a new cluster's controllers. Each must be given the same founders.
+pub fn found(data: &Path, name: &str, founders: &[Address]) -> Result<()> {
+    let founders = Vec::from_iter((1..).zip(founders).map(|(id, address)| address.member(id)));
+    let me = founders.iter().find(|founder| founder.name == name).cloned();
+    let me = me.with_context(|| format!("{name} is not among the controllers"))?;
+    Ok(Store::create(Directory::new(data), me, Some(founders))?)
+}
+
+pub fn must_be_stopped(data: &Path) -> Result<()> {
+    match Store::open(Directory::new(data)) {
+        Err(in_use @ StoreError::InUse { .. }) => bail!("{in_use}; stop the controller first"),
+        _ => Ok(()),
+    }
+}
+
+/// Gives a stopped controller an empty log under a new id, so that it copies its peers' when it starts.
+/// It has forgotten its votes, so under its old id it could help elect a second leader. Nothing is
+/// deleted: returns the folder that now holds what was there, if anything was.
+pub fn reset(data: &Path, address: &Address) -> Result<Option<PathBuf>> {
+    must_be_stopped(data)?;
+    let id = new_id()?;
+    // Within the folder, since it may be a file system of its own.
+    let aside = data.join(format!("replaced-{id:016x}"));
+    let mut kept = None;
+    for entry in std::fs::read_dir(data).into_iter().flatten() {
+        let name = entry?.file_name();
+        if !name.as_encoded_bytes().starts_with(b"replaced-") && name != "lost+found" {
+            std::fs::create_dir_all(kept.insert(aside.clone()))?;
+            std::fs::rename(data.join(&name), aside.join(&name))?;
+        }
+    }
+    Store::create(Directory::new(data), address.member(id), None)?;
+    Ok(kept)
+}
+
+fn new_id() -> Result<u64> {
+    getrandom::u64().map_err(|error| anyhow!("no randomness: {error}"))
+}
+
+/// A store that is no member of any cluster, and is filled from another's files.
+pub struct Mirror(Store);
+
+impl Mirror {
+    /// Makes one if the folder has none.
+    pub fn open(folder: &Path, owner: &Address) -> Result<Self> {
+        match Store::create(Directory::new(folder), owner.member(new_id()?), None) {
+            Ok(()) | Err(StoreError::Exists { .. }) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let store = Store::open(Directory::new(folder))?;
+        let is_mirror =
+            *store.me() == owner.member(store.me().id) && !store.members().contains(store.me());
+        ensure!(is_mirror, "{} holds the log of {}", folder.display(), store.me().name);
+        Ok(Self(store))
+    }
+
+    pub fn head(&self) -> Option<Position> {
+        self.0.head()
+    }
+
+    /// Copies what is new, up to the entry `through`, and does here the erasures after `erased_through`.
+    pub fn pull(
+        &mut self,
+        source: &Copy,
+        through: u64,
+        erased_through: u64,
+        mut progress: impl FnMut((u64, u64)),
+    ) -> Result<()> {
+        let packs = source.packs().context("the attachments are not beside the log")?;
+        let reader = source.reader()?;
+        let (sizes, mut last, mut erasures) = (Progress::new(&reader), None, Vec::new());
+        self.0.pull((reader, packs), through, |entry, reader| {
+            progress(sizes.of(reader));
+            let is_standing = |it: &Batch| {
+                it.after == last && it.id.is_some_and(|id| id.term == entry.position.term)
+            };
+            if let Some(batch) = batch(entry).ok().flatten().filter(is_standing) {
+                last = batch.id;
+                erasures.extend(erasure(entry, &batch).filter(|it| it.before > erased_through));
+            }
+        })?;
+        Ok(erasures.into_iter().try_for_each(|erasure| self.0.erase(erasure))?)
+    }
+
+    pub fn into_survivor(self) -> Result<Survivor> {
+        Survivor::of(self.0)
+    }
+}
+
+fn erasure(entry: &Committed, batch: &Batch) -> Option<Erasure> {
+    let events = batch.transactions.iter().flat_map(|it| &it.events).flat_map(|it| &it.kind);
+    let erased = events.filter_map(|it| if let Kind::Erased(it) = it { Some(it) } else { None });
+    let names = erased.flat_map(|it| &it.attachments).flat_map(|name| name[..].try_into());
+    let names = BTreeSet::from_iter(names);
+    let before = entry.position.index;
+    (!names.is_empty()).then(|| Erasure { before, names, carriers: BTreeSet::new() })
+}
+
+/// The one copy of a log that a cluster is to go on from.
+pub struct Survivor {
+    store: Store,
+    /// After every entry that it holds, since one that it does not know to be committed may be.
+    pub state: State,
+}
+
+impl Survivor {
+    pub fn open(data: &Path) -> Result<Self> {
+        must_be_stopped(data)?;
+        Self::of(Store::open(Directory::new(data))?)
+    }
+
+    fn of(store: Store) -> Result<Self> {
+        let mut state = State::for_replay(Default::default());
+        store.visit(|entry| {
+            if let Some(batch) = batch(&entry)? {
+                state.apply(&batch, entry.position.term).map_err(|cause| unfit(&entry, cause))?;
+            }
+            anyhow::Ok(())
+        })?;
+        ensure!(state.founded().is_some(), "this log has no events");
+        Ok(Self { store, state: State::from(state.facts().clone()) })
+    }
+
+    pub fn head(&self) -> Position {
+        self.store.head().unwrap_or_default()
+    }
+
+    /// How many of its last entries it does not know to be committed.
+    pub fn doubtful(&self) -> u64 {
+        self.head().index - self.store.committed().unwrap_or(0)
+    }
+
+    pub fn address(&self) -> Result<Address> {
+        Address::of_member(self.store.me()).context("the log has no address")
+    }
+
+    /// The names of the members that it is not.
+    pub fn others(&self) -> Vec<String> {
+        let me = self.store.me();
+        let members = self.store.members().into_iter().filter(|member| member != me);
+        BTreeSet::from_iter(members.map(|member| member.name)).into_iter().collect()
+    }
+
+    /// Makes it the only controller. Returns the state that it then has.
+    pub fn fork(
+        self,
+        caller: Caller,
+        ca_certificate: String,
+        retired: Vec<String>,
+        first_job: Option<JobId>,
+    ) -> Result<State> {
+        let (Self { store, mut state }, clock) = (self, SystemTime::UNIX_EPOCH.elapsed()?);
+        let epoch = clock.as_secs().max(store.term() + 1);
+        let mut then = state.clone();
+        then.advance(Time(0) + clock);
+        let events = decide::fork(&then, Fork { epoch, ca_certificate, retired, first_job });
+        let events = events.map_err(anyhow::Error::msg)?.into_iter();
+        let events = events.map(|kind| Event { kind: Some(kind) }).collect();
+        let batch = Batch {
+            id: Some(BatchId { term: epoch, sequence: 0 }),
+            after: state.last_batch(),
+            time_ms: then.now().0,
+            transactions: vec![Transaction { origin: Some(Origin::Caller(caller)), events }],
+        };
+        state.apply(&batch, epoch)?;
+        store
+            .fork(epoch, Record { body: batch.encode_to_vec().into(), attachments: Vec::new() })?;
+        Ok(state)
+    }
+}

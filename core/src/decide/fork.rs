@@ -1,0 +1,48 @@
+//! Going on from a backup, or from one survivor. Nothing that a lost part of the history may have given
+//! out is given out again: no term, no job id, and no controller's place.
+
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::partition_config::State as Open;
+use muster_proto::v1::{Config, Forked};
+
+use super::hosts::revocation;
+use crate::state::State;
+use crate::units::JobId;
+
+/// How many job ids are left out.
+pub const FORK_GAP: u64 = 10_000_000;
+
+pub struct Fork {
+    pub epoch: u64,
+    pub ca_certificate: String,
+    /// The controllers that are no longer members.
+    pub retired: Vec<String>,
+    /// In place of the one after the gap.
+    pub first_job: Option<JobId>,
+}
+
+/// No job starts until an administrator has looked, since one that waits here may have run there.
+pub fn fork(state: &State, fork: Fork) -> Result<Vec<Kind>, String> {
+    let Fork { epoch, ca_certificate, retired, first_job } = fork;
+    let next = state.next_job_id();
+    let first_job = first_job.unwrap_or(JobId(next.0 + FORK_GAP));
+    if !(next.0..=u32::MAX.into()).contains(&first_job.0) {
+        return Err(format!("the first job id must be from {next} to {}", u32::MAX));
+    }
+    let mut events = vec![Kind::Forked(Forked { epoch, ca_certificate })];
+    events.extend((first_job > next).then(|| Kind::JobIdsTaken(first_job.0 - 1)));
+    events.extend(retired.iter().map(|host| Kind::HostRevoked(revocation(state, host))));
+    events.extend(state.is_configured().then(|| Kind::Configured(paused(state.config()))));
+    Ok(events)
+}
+
+fn paused(config: &Config) -> Config {
+    let mut config = config.clone();
+    for partition in &mut config.partitions {
+        partition.set_state(match partition.state() {
+            Open::Up | Open::Down => Open::Down,
+            Open::Drain | Open::Inactive => Open::Inactive,
+        });
+    }
+    config
+}

@@ -1,0 +1,80 @@
+//! Which hosts have been invited, have joined, and have been shut out.
+
+use imbl::{OrdMap, OrdSet};
+use muster_proto::v1::{HostJoined, HostRevoked, HostRole, HostsInvited, Revocations};
+use serde::{Deserialize, Serialize};
+
+use crate::units::Time;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Hosts {
+    /// By the proof of their token.
+    invitations: OrdMap<Vec<u8>, Invitation>,
+    joined: OrdMap<String, HostJoined>,
+    /// The last time of admission that is refused.
+    revoked: OrdMap<String, Time>,
+    /// Taken from the time, so that two histories that have forked do not share one.
+    revision: i64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Invitation {
+    pub role: HostRole,
+    /// Those that have yet to use it.
+    pub hosts: OrdSet<String>,
+    pub expires: Time,
+}
+
+impl Hosts {
+    pub fn invitation(&self, proof: &[u8], now: Time) -> Option<&Invitation> {
+        self.invitations.get(proof).filter(|it| now < it.expires)
+    }
+
+    pub fn invitations(&self, now: Time) -> impl Iterator<Item = &Invitation> {
+        self.invitations.values().filter(move |it| now < it.expires)
+    }
+
+    /// Its last admission, which may have been revoked since.
+    pub fn joined(&self, host: &str) -> Option<&HostJoined> {
+        self.joined.get(host)
+    }
+
+    pub fn revoked_through(&self, host: &str) -> Option<Time> {
+        self.revoked.get(host).copied()
+    }
+
+    pub fn admits(&self, host: &str, admitted: Time) -> bool {
+        self.revoked_through(host) < Some(admitted)
+    }
+
+    pub fn revision(&self) -> i64 {
+        self.revision
+    }
+
+    pub fn revocations(&self) -> Revocations {
+        let through_ms = self.revoked.iter().map(|(host, time)| (host.clone(), time.0)).collect();
+        Revocations { revision: self.revision, through_ms }
+    }
+
+    pub(super) fn invite(&mut self, invited: &HostsInvited, now: Time) {
+        let open = self.invitations.clone().into_iter().filter(|(_, it)| now < it.expires);
+        self.invitations = open.collect();
+        let (role, expires) = (invited.role(), Time(invited.expires_ms));
+        let invitation = Invitation { role, hosts: invited.hosts.iter().collect(), expires };
+        self.invitations.insert(invited.proof.to_vec(), invitation);
+    }
+
+    pub(super) fn join(&mut self, joined: &HostJoined) {
+        self.invitations.get_mut(&joined.proof[..]).and_then(|it| it.hosts.remove(&joined.host));
+        self.joined.insert(joined.host.clone(), joined.clone());
+    }
+
+    pub(super) fn revoke(&mut self, HostRevoked { host, through_ms }: &HostRevoked, now: Time) {
+        let all = self.invitations.clone();
+        for (proof, _) in all.iter().filter(|(_, it)| it.hosts.contains(host)) {
+            self.invitations[proof].hosts.remove(host);
+        }
+        self.revoked.insert(host.clone(), Time(*through_ms));
+        self.revision = now.0.max(self.revision + 1);
+    }
+}

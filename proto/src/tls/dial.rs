@@ -1,0 +1,75 @@
+//! The calling end of a connection between hosts. It connects when it is used, and again when it must.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::client::{Resumption, WantsClientCert};
+use tokio_rustls::rustls::pki_types::ServerName;
+use tokio_rustls::rustls::version::TLS13;
+use tokio_rustls::rustls::{ClientConfig, ConfigBuilder, RootCertStore};
+use tonic::transport::{Channel, Endpoint};
+
+use super::credentials::roots;
+use super::identity::{CONTROLLER_NAME, agent_name};
+use super::{Credentials, Error, HANDSHAKE_TIMEOUT, HTTP2, PING_INTERVAL, PING_TIMEOUT, provider};
+use crate::{CONNECTION_WINDOW_BYTES, FRAME_BYTES};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+
+impl Credentials {
+    /// To the controller at `HOST:PORT`.
+    pub fn dial(&self, address: &str) -> Result<Channel, Error> {
+        Ok(channel(endpoint(), self.client()?, CONTROLLER_NAME.into(), address))
+    }
+
+    /// To the agent of `node`, and no other host.
+    pub fn dial_agent(&self, node: &str, address: &str) -> Result<Channel, Error> {
+        let endpoint = endpoint().max_frame_size(FRAME_BYTES);
+        Ok(channel(endpoint, self.client()?, agent_name(node), address))
+    }
+
+    fn client(&self) -> Result<ClientConfig, Error> {
+        Ok(trusting(self.0.roots.clone())?.with_client_cert_resolver(self.0.clone()))
+    }
+}
+
+/// To a controller under the CA whose certificate this is in DER, from a host that has none of its own.
+pub fn dial_as_guest(ca: &[u8], address: &str) -> Result<Channel, Error> {
+    let client = trusting(roots(ca.into())?)?.with_no_client_auth();
+    Ok(channel(endpoint(), client, CONTROLLER_NAME.into(), address))
+}
+
+fn trusting(
+    roots: Arc<RootCertStore>,
+) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, Error> {
+    let builder = ClientConfig::builder_with_provider(provider());
+    Ok(builder.with_protocol_versions(&[&TLS13])?.with_root_certificates(roots))
+}
+
+/// The scheme keeps tonic from adding TLS of its own, which could not change certificates.
+fn endpoint() -> Endpoint {
+    Endpoint::from_static("http://muster")
+        .http2_keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+}
+
+fn channel(endpoint: Endpoint, mut client: ClientConfig, name: String, address: &str) -> Channel {
+    client.alpn_protocols = vec![HTTP2.into()];
+    client.resumption = Resumption::disabled();
+    let (connector, address) = (TlsConnector::from(Arc::new(client)), address.to_owned());
+    endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
+        let (connector, name, address) = (connector.clone(), name.clone(), address.clone());
+        async move {
+            let name = ServerName::try_from(name).map_err(io::Error::other)?;
+            let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
+            stream.set_nodelay(true)?;
+            timeout(HANDSHAKE_TIMEOUT, connector.connect(name, stream)).await?.map(TokioIo::new)
+        }
+    }))
+}

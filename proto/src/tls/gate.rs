@@ -1,0 +1,138 @@
+//! The answering end of a connection between hosts. Every call passes one table, before its message is
+//! read, and what the table omits is denied.
+
+use std::future::ready;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::Either;
+use futures_util::{Stream, StreamExt};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::version::TLS13;
+use tokio_rustls::rustls::{self, ServerConfig};
+use tokio_rustls::server::TlsStream;
+use tonic::Status;
+use tonic::body::Body;
+use tonic::codegen::http::Request;
+use tonic::service::Routes;
+use tonic::transport::Server;
+use tonic::transport::server::{TcpConnectInfo, TcpIncoming, TlsConnectInfo};
+use tower::ServiceExt;
+use x509_parser::prelude::{FromDer, X509Certificate};
+
+use super::{
+    Credentials, Error, HANDSHAKE_TIMEOUT, HTTP2, Identity, PING_INTERVAL, PING_TIMEOUT, Role,
+    provider,
+};
+
+const CONTROLLERS: &[Role] = &[Role::Controller];
+const AGENTS: &[Role] = &[Role::Console, Role::Agent];
+
+const CALLERS: &[(&str, &[Role])] = &[
+    ("/muster.raft.Peer/Call", CONTROLLERS),
+    ("/muster.v1.Controller/Attend", AGENTS),
+    ("/muster.v1.Controller/Execute", AGENTS),
+    ("/muster.v1.Controller/Probe", &Role::ALL),
+    ("/muster.v1.Controller/Read", AGENTS),
+    ("/muster.v1.Controller/Rejoin", CONTROLLERS),
+    ("/muster.v1.Controller/Renew", AGENTS),
+    ("/muster.v1.Controller/Verify", AGENTS),
+    ("/muster.v1.Steps/Attach", AGENTS),
+    ("/muster.v1.Steps/Measure", AGENTS),
+];
+/// The one call for hosts without a certificate.
+const FOR_GUESTS: &str = "/muster.v1.Door/Join";
+
+const HANDSHAKES_AT_ONCE: usize = 4096;
+/// `accept` fails at once while descriptors are short.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// Whether a host without a certificate may connect at all.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Guests {
+    Admitted,
+    Refused,
+}
+
+impl Credentials {
+    /// Each request that reaches `routes` has its caller's [`Identity`], unless it is a guest's.
+    pub async fn serve(
+        self,
+        server: Server,
+        listener: TcpIncoming,
+        guests: Guests,
+        routes: Routes,
+    ) -> Result<(), Error> {
+        let (connections, routes) =
+            (handshakes(self.acceptor(guests)?, listener), routes.prepare());
+        let gate = tower::service_fn(move |mut request| match self.admit(&mut request) {
+            Ok(()) => Either::Left(routes.clone().oneshot(request)),
+            Err(status) => Either::Right(ready(Ok(status.into_http()))),
+        });
+        let server = server
+            .http2_keepalive_interval(Some(PING_INTERVAL))
+            .http2_keepalive_timeout(Some(PING_TIMEOUT));
+        Ok(server.serve_with_incoming(gate, connections).await?)
+    }
+
+    fn acceptor(&self, guests: Guests) -> Result<TlsAcceptor, Error> {
+        let mut verifier =
+            WebPkiClientVerifier::builder_with_provider(self.0.roots.clone(), provider());
+        if guests == Guests::Admitted {
+            verifier = verifier.allow_unauthenticated();
+        }
+        let verifier = verifier.build().map_err(|it| rustls::Error::General(it.to_string()))?;
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_protocol_versions(&[&TLS13])?
+            .with_client_cert_verifier(verifier)
+            .with_cert_resolver(self.0.clone());
+        config.alpn_protocols = vec![HTTP2.into()];
+        // A resumed session would not have its certificate's expiry checked.
+        config.send_tls13_tickets = 0;
+        Ok(Arc::new(config).into())
+    }
+
+    fn admit(&self, request: &mut Request<Body>) -> Result<(), Status> {
+        let (path, caller) = (request.uri().path(), caller(request));
+        if caller.is_none() && path == FOR_GUESTS {
+            return Ok(());
+        }
+        let is_listed = |caller: &Identity| {
+            CALLERS.iter().any(|(call, roles)| *call == path && roles.contains(&caller.role))
+        };
+        let caller = caller.filter(is_listed);
+        let caller = caller.ok_or_else(|| Status::permission_denied("not for this host's role"))?;
+        if self.revocations().through_ms.get(&caller.host) >= Some(&caller.admitted_ms) {
+            let cause = format!("the certificate of {} has been revoked", caller.host);
+            return Err(Status::unauthenticated(cause));
+        }
+        request.extensions_mut().insert(caller);
+        Ok(())
+    }
+}
+
+fn caller(request: &Request<Body>) -> Option<Identity> {
+    let chain = request.extensions().get::<TlsConnectInfo<TcpConnectInfo>>()?.peer_certs()?;
+    Identity::of(&X509Certificate::from_der(chain.first()?).ok()?.1)
+}
+
+/// Each has a task of its own, so that a slow one holds up no other.
+fn handshakes(
+    acceptor: TlsAcceptor,
+    listener: TcpIncoming,
+) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
+    let accepted = listener.with_nodelay(Some(true)).filter_map(async |stream| {
+        if stream.is_err() {
+            sleep(ACCEPT_PAUSE).await;
+        }
+        stream.ok()
+    });
+    accepted
+        .map(move |stream| tokio::spawn(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream))))
+        .buffer_unordered(HANDSHAKES_AT_ONCE)
+        .filter_map(|done| ready(done.ok().and_then(|done| done.ok()?.ok()).map(Ok)))
+}

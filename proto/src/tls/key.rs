@@ -1,0 +1,55 @@
+//! Keys, which are all on P-384. Only the public half of a host's ever leaves it.
+
+use bytes::Bytes;
+use rcgen::{KeyPair, PublicKeyData, SignatureAlgorithm};
+
+use super::Error;
+
+/// Signed heads are checked by this one too.
+const ALGORITHM: &SignatureAlgorithm = &rcgen::PKCS_ECDSA_P384_SHA384;
+const POINT_BYTES: usize = 97;
+
+pub struct Key(pub(super) KeyPair);
+
+impl Key {
+    pub fn generate() -> Result<Self, Error> {
+        Ok(Self(KeyPair::generate_for(ALGORITHM)?))
+    }
+
+    pub fn public(&self) -> PublicKey {
+        PublicKey(Bytes::copy_from_slice(self.0.der_bytes()))
+    }
+
+    pub(super) fn pem(&self) -> String {
+        self.0.serialize_pem()
+    }
+}
+
+/// An uncompressed point.
+#[derive(Clone, Debug)]
+pub struct PublicKey(Bytes);
+
+impl TryFrom<Bytes> for PublicKey {
+    type Error = tonic::Status;
+
+    fn try_from(point: Bytes) -> Result<Self, Self::Error> {
+        let is_sound = point.len() == POINT_BYTES && point[0] == 4;
+        is_sound.then_some(Self(point)).ok_or(Self::Error::invalid_argument("not a key on P-384"))
+    }
+}
+
+impl From<PublicKey> for Bytes {
+    fn from(key: PublicKey) -> Self {
+        key.0
+    }
+}
+
+impl PublicKeyData for PublicKey {
+    fn der_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        ALGORITHM
+    }
+}
