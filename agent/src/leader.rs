@@ -17,6 +17,17 @@ pub const LEADER_CHECK_INTERVAL: Duration = Duration::from_millis(300);
 /// The others are probed too, since a leader that is cut off from them may not know it is deposed.
 pub const OTHERS_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
+/// How many times less often than that each agent of a large cluster probes, so that all together do not
+/// swamp the controllers.
+pub fn restraint(nodes: u32) -> u32 {
+    1 + nodes / 250
+}
+
+/// The time over which all nodes come back when their sessions end together.
+pub fn stagger(nodes: u32) -> Duration {
+    Duration::from_micros(500) * nodes
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Leader {
     /// Tells it from the other controllers.

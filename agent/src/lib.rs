@@ -11,7 +11,7 @@ mod gpu;
 mod health;
 mod host;
 pub mod leader;
-mod link;
+pub mod link;
 mod machine;
 pub mod node;
 mod process;

@@ -19,6 +19,7 @@ pub use crate::controllers::Client;
 use crate::controllers::{Controller, Controllers};
 use crate::leader::{
     Choice, LEADER_CHECK_INTERVAL, Leader, OTHERS_CHECK_INTERVAL, PATIENCE, PAUSE, PROBE_TIMEOUT,
+    restraint, stagger,
 };
 use crate::machine;
 use crate::room::Room;
@@ -39,6 +40,7 @@ pub enum Pace {
 pub struct News {
     pub clock_ahead_ms: i64,
     pub certificate_lifetime: Option<Duration>,
+    nodes: u32,
     /// Why a controller has shut this host out.
     revoked: Option<String>,
 }
@@ -116,6 +118,12 @@ impl Link {
             search.get_or_insert_with(|| Search::begin(self));
             let _ = choice.changed().await;
         }
+    }
+
+    /// The pause between a node's sessions.
+    pub async fn stagger(&self) {
+        let span = stagger(self.news.borrow().nodes);
+        sleep(PAUSE + machine::part_of(span)).await;
     }
 
     pub fn failed(&self, leader: Leader) {
@@ -248,6 +256,7 @@ impl Link {
             let is_shut_out = self.news.borrow().revoked.is_some();
             sleep(if is_shut_out { OTHERS_CHECK_INTERVAL } else { PAUSE }).await;
             let rest = if leads() { LEADER_CHECK_INTERVAL } else { OTHERS_CHECK_INTERVAL };
+            let rest = rest * restraint(self.news.borrow().nodes);
             let _ = timeout(rest, searchers.wait_for(|&count| count > 0)).await;
         }
         let gone = ControllerStatus { name: controller.address.name.clone(), ..<_>::default() };
@@ -292,6 +301,7 @@ impl Link {
             self.news.send_replace(News {
                 clock_ahead_ms: machine::now().0 - status.clock_ms,
                 certificate_lifetime: Some(lifetime).filter(|it| !it.is_zero()),
+                nodes: status.nodes,
                 revoked: None,
             });
         }

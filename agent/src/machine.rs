@@ -1,5 +1,6 @@
 //! What the kernel says about this machine.
 
+use std::time::Duration;
 use std::{fs, io};
 
 use muster_core::units::Time;
@@ -9,6 +10,11 @@ use crate::topology::parse_cpus;
 
 pub fn now() -> Time {
     Time(jiff::Timestamp::now().as_millisecond())
+}
+
+/// At random.
+pub fn part_of(span: Duration) -> Duration {
+    span.mul_f64(f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX))
 }
 
 pub fn boot_id() -> io::Result<Vec<u8>> {
@@ -50,7 +56,11 @@ pub fn vitals() -> Vitals {
 
 /// The number after `key` in one of the kernel's files of `KEY NUMBER` lines.
 pub fn counter(path: impl AsRef<std::path::Path>, key: &str) -> Option<u64> {
-    fs::read_to_string(path).ok()?.lines().find_map(|line| {
+    counter_in(&fs::read_to_string(path).ok()?, key)
+}
+
+pub fn counter_in(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| {
         let mut words = line.split_whitespace();
         (words.next()? == key).then(|| words.next()?.parse().ok())?
     })

@@ -51,8 +51,7 @@ async fn renew_if_due(credentials: &Credentials, link: &Link) -> Result<()> {
     else {
         return Ok(());
     };
-    let part = f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX);
-    sleep((lifetime / SPREAD).min(LONGEST_SPREAD).mul_f64(part)).await;
+    sleep(machine::part_of((lifetime / SPREAD).min(LONGEST_SPREAD))).await;
     let key = Key::generate()?;
     let request = &RenewRequest { key: key.public().into() };
     let ask = async |mut leader: crate::link::Client| leader.renew(request.clone()).await;

@@ -51,7 +51,7 @@ impl Session {
             match ending {
                 Some(status) if is_broken(&status) => {
                     link.failed(leader);
-                    sleep(PAUSE).await;
+                    link.stagger().await;
                 }
                 Some(refusal) => {
                     if pause < LONGEST_PAUSE {

@@ -1,7 +1,16 @@
 //! The `muster-bench` command.
 
+mod accounting;
+mod author;
+mod decisions;
 mod history;
+mod idle;
+mod measure;
+mod quality;
 mod replay;
+mod rig;
+mod scale;
+mod workload;
 
 use std::path::PathBuf;
 
@@ -11,11 +20,29 @@ use clap::Parser;
 /// Measures Muster. Build it with `--release`, along with `muster`.
 #[derive(Parser)]
 enum Command {
-    /// Times `muster log verify` and `muster at` on a long log, and on one a tenth as long.
+    /// Drives three controllers with many light agents and a long queue
+    Scale(scale::Scale),
+    #[command(hide = true)]
+    Fleet(scale::Fleet),
+    /// Times the scheduler alone, as the queue and the cluster grow
+    Decisions,
+    /// Times `sacct` on a long history, and on one a tenth as long
+    Accounting {
+        #[arg(long, default_value_t = 5_000_000)]
+        jobs: u32,
+    },
+    /// What the daemons of four nodes cost while they wait
+    Idle,
+    /// Compares schedules of one generated month: first in first out, Muster's backfill, and EASY
+    Quality {
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+    },
+    /// Times `muster log verify` and `muster at` on a long log, and on one a tenth as long
     Replay {
         #[arg(long, default_value_t = 1_000_000)]
         jobs: u32,
-        /// How many jobs are submitted in each entry of the log.
+        /// How many jobs are submitted in each entry of the log
         #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=256))]
         batch: u32,
         /// Where the logs are kept for the next run [default: a temporary folder]
@@ -25,7 +52,16 @@ enum Command {
 }
 
 fn main() -> Result<()> {
-    let Command::Replay { jobs, batch, folder } = Command::parse();
-    let temporary = tempfile::tempdir()?;
-    replay::run(folder.as_deref().unwrap_or(temporary.path()), jobs, batch)
+    match Command::parse() {
+        Command::Scale(scale) => scale.run(),
+        Command::Fleet(fleet) => fleet.run(),
+        Command::Decisions => decisions::run(),
+        Command::Accounting { jobs } => accounting::run(jobs),
+        Command::Idle => idle::run(),
+        Command::Quality { seed } => quality::run(seed),
+        Command::Replay { jobs, batch, folder } => {
+            let temporary = tempfile::tempdir()?;
+            replay::run(folder.as_deref().unwrap_or(temporary.path()), jobs, batch)
+        }
+    }
 }

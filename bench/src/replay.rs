@@ -3,11 +3,13 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use muster_raft::Member;
 
-use crate::history;
+use crate::history::{self, Shape};
+use crate::measure::{median, timed};
 
 const ROUNDS: usize = 5;
 const MOMENTS: u64 = 20;
@@ -65,7 +67,9 @@ impl Sample {
         let data = folder.join(format!("{jobs}-by-{batch}"));
         if !data.exists() {
             eprintln!("writing a log of {jobs} jobs");
-            tokio::runtime::Runtime::new()?.block_on(history::write(&data, jobs, batch))?;
+            let me = Member { id: 1, name: "ctl".into(), address: String::new() };
+            let shape = Shape { jobs, batch, pace: Duration::from_millis(100) };
+            tokio::runtime::Runtime::new()?.block_on(history::write(&data, me, shape))?;
         }
         Ok(Self { log: data.join("log"), cache: data.join("cache") })
     }
@@ -74,7 +78,7 @@ impl Sample {
     fn muster(&self, line: &str) -> Result<String> {
         let words = Vec::from_iter(line.split(' '));
         let (verb, rest) = words.split_at(if words[0] == "log" { 2 } else { 1 });
-        let binary = std::env::current_exe()?.with_file_name("muster");
+        let binary = crate::rig::binary()?;
         let mut command = Command::new(&binary);
         command
             .args(verb)
@@ -103,14 +107,4 @@ impl Sample {
         std::hint::black_box(hasher.finalize());
         Ok(hasher.count())
     }
-}
-
-fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<Duration> {
-    let began = Instant::now();
-    work().map(|_| began.elapsed())
-}
-
-fn median(mut times: Vec<Duration>) -> Duration {
-    times.sort();
-    times[times.len() / 2]
 }

@@ -6,6 +6,10 @@ use std::process::ExitCode;
 
 use muster::{COMMANDS, Main, admin};
 
+/// With the C library's, a fifth of a busy controller's time goes to allocation.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let mut args: Vec<OsString> = std::env::args_os().collect();
     for position in 0..args.len().min(2) {

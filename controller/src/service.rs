@@ -137,6 +137,7 @@ impl<W: World> Controller<W> {
             controllers: members.filter_map(Address::of_member).map(|it| it.to_string()).collect(),
             software: Some(software()),
             format: state.format(),
+            nodes: state.config().nodes.len() as u32,
             layout: LAYOUT.into(),
             certificate_lifetime_s: certificate_lifetime(state.config()).as_secs(),
             name: status.me.name,
@@ -189,14 +190,16 @@ impl<W: World> Controller<W> {
         command: &mut Command,
     ) -> Result<Verdict, Unavailable> {
         let id = command.request_id[..].try_into().map(RequestId);
-        let is_new = id.is_ok_and(|id| self.replica.state().reply(Uid(user.uid), id).is_none());
+        let state = self.replica.state();
+        let is_new = id.is_ok_and(|id| state.reply(Uid(user.uid), id).is_none());
         let Some(action) = command.action.as_mut().filter(|_| is_new) else {
             // The loop has the reply. If that has just expired, the command must not pass unfiltered.
             return Ok(Err(refuse(Code::Busy)));
         };
-        if let Err(denied) = permit_command(&self.replica.state(), caller, action) {
+        if let Err(denied) = permit_command(&state, caller, action) {
             return Ok(Err(denied));
         }
+        drop(state);
         match self.prepare(action).await {
             Ok(()) => Ok(self.filter(user, action).await),
             Err(failure) => self.refusal(failure).map(Err),

@@ -94,7 +94,7 @@ impl Filter {
         both.into_iter().flat_map(|(own, named)| own.common(named))
     }
 
-    /// The live jobs above `after` that might match, by id. If ids are named, no others are visited.
+    /// The live jobs above `after` that might match, by id. If ids or owners are named, no others are visited.
     pub fn candidates<'a>(
         &self,
         state: &'a State,
@@ -102,10 +102,12 @@ impl Filter {
     ) -> impl Iterator<Item = &'a Arc<Job>> + use<'a> {
         let arrays = self.ids.iter().chain(self.tasks.keys());
         let parts = arrays.flat_map(|array| state.kin().parts(*array));
+        let owners = self.uids.iter().filter(|_| !self.is_named());
+        let owned = owners.flat_map(|owner| state.kin().owned_by(*owner));
         let named: BTreeSet<_> =
-            self.ids.iter().copied().chain(parts).filter(|id| *id > after).collect();
-        let all =
-            (!self.is_named()).then(|| state.jobs((Bound::Excluded(after), Bound::Unbounded)));
+            self.ids.iter().copied().chain(parts).chain(owned).filter(|id| *id > after).collect();
+        let all = (!self.is_named() && self.uids.is_empty())
+            .then(|| state.jobs((Bound::Excluded(after), Bound::Unbounded)));
         named.into_iter().filter_map(|id| state.job(id)).chain(all.into_iter().flatten())
     }
 }

@@ -15,7 +15,7 @@ const SACCT: &str = "sacct -aDP -s CD,F -S 2000-01-01 -E now+1day -o all";
 fn a_restored_backup_has_the_same_head_and_the_same_accounting() {
     let cluster = Cluster::start();
     cluster.sh(&format!("sbatch -W --wrap 'echo hush'; {BACKUP} copy; grep -rq hush copy"));
-    cluster.sh("sbatch -W -a 1-3 --wrap 'srun true'; sbatch -H --wrap 'echo kept'; muster log erase --job 1");
+    cluster.sh("sbatch -W -a 1-3 --wrap 'srun true'; muster log erase --job 1; sbatch -H --wrap 'echo kept'");
     let (second, head) = (cluster.sh(&format!("{BACKUP} copy")), cluster.sh("muster log head"));
     let field =
         |name: &str| serde_json::from_str::<serde_json::Value>(&head).unwrap()[name].clone();

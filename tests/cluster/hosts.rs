@@ -46,8 +46,10 @@ async fn is_served(channel: Channel, call: &str) -> bool {
 fn every_rpc_admits_only_its_own_roles_on_every_port() {
     let cluster = Cluster::start();
     cluster.sh("muster token gone | muster join - --name gone --state gone; muster revoke gone");
-    wait_for("4", || {
-        cluster.run("cd $MUSTER_DIR/etc/hosts; grep -l gone {ctl?,n1}/revocations | wc -l").out
+    wait_for("n1/revocations", || {
+        cluster
+            .run("cd $MUSTER_DIR/etc/hosts; muster log verify >&2 && grep -l gone n1/revocations")
+            .out
     });
     let ca = cluster.site.authority().ca().unwrap();
     let foreign = |role| {

@@ -20,7 +20,7 @@ fn sacct_prints_what_slurms_printed_and_ids_and_fair_share_carry_on() {
     utc("sacctmgr -i add account physics; sacctmgr -i add user nobody account=physics");
     let report = utc("muster import jobs");
     assert!(
-        report.contains("; 0 were here already") && report.contains("2 have not ended"),
+        report.contains("found 0 here already") && report.contains("Left out 1 job"),
         "{report}"
     );
     let ours = utc("sacct -aDP -S 2000-01-01 -E 2100-01-01 -o $(head -n1 jobs | tr '|' ,) | sort");

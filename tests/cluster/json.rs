@@ -14,7 +14,8 @@ fn has_grpc() -> bool {
 }
 
 fn the_example_client_submits_and_follows_a_job() {
-    let (cluster, proto, client) = (Cluster::start(), source("proto"), source("examples/api_client.py"));
+    let (cluster, proto, client) =
+        (Cluster::start(), source("proto"), source("examples/api_client.py"));
     let events = cluster.sh(&format!(
         "python3 -m grpc_tools.protoc -I {proto:?} --python_out=. --grpc_python_out=. {proto:?}/muster/*.proto
          PYTHONPATH=. python3 {client:?} $MUSTER_DIR/run/login.sock 'echo $SLURM_JOB_NAME'"

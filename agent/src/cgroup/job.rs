@@ -15,7 +15,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use super::members::Members;
 use super::{Tree, at, devices, get, job_name, set, step_name};
 use crate::gpu::Fence;
-use crate::machine::counter;
+use crate::machine::{counter, counter_in};
 
 pub struct Cgroup {
     tree: Tree,
@@ -213,8 +213,8 @@ impl Cgroup {
     fn cached_files(&self) -> u64 {
         let keys =
             if self.tree.unified { ["file", "shmem"] } else { ["total_cache", "total_shmem"] };
-        let stat = |key| counter(self.memory()?.join("memory.stat"), key);
-        let [cache, shared] = keys.map(|key| stat(key).unwrap_or(0));
+        let stat = self.memory().map(|folder| get(folder, "memory.stat")).unwrap_or_default();
+        let [cache, shared] = keys.map(|key| counter_in(&stat, key).unwrap_or(0));
         cache.saturating_sub(shared)
     }
 }

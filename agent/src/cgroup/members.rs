@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -51,7 +52,8 @@ impl Members {
             self.kill();
             self.remove()
         };
-        retry(limit, destroy).is_ok()
+        // Only an empty cgroup can be removed, and most are empty. To freeze one makes the kernel patch itself.
+        self.0.iter().all(|folder| fs::remove_dir(folder).is_ok()) || retry(limit, destroy).is_ok()
     }
 }
 
@@ -97,7 +99,9 @@ impl Roots {
 
 /// A cgroup and those below it.
 fn deepest_first(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    // Each folder within adds a link. To list a cgroup's many files is slow.
+    let is_parent = fs::metadata(folder).is_ok_and(|it| it.nlink() != 2);
+    let entries = is_parent.then(|| fs::read_dir(folder)).into_iter().flatten().flatten().flatten();
     let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
     children.flat_map(|child| deepest_first(&child.path())).chain([folder.into()]).collect()
 }

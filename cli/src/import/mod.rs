@@ -60,13 +60,17 @@ impl Import {
         let (Imported { added, known, without_association }, unended) = done;
         let verb = if self.dry_run { "Would import" } else { "Imported" };
         let mut report =
-            format!("{verb} {}; {known} were here already.\n", counted(added.into(), "job"));
+            format!("{verb} {}, and found {known} here already.\n", counted(added.into(), "job"));
         if unended > 0 {
-            report += &format!("{unended} have not ended. Import again once they have.\n");
+            report += &format!(
+                "Left out {} that had not ended. Import again later.\n",
+                counted(unended, "job")
+            );
         }
         if without_association > 0 {
             report += &format!(
-                "{without_association} have no association here, and count towards no fair share.\n"
+                "No fair share counts {}, for want of an association here.\n",
+                counted(without_association.into(), "job")
             );
         }
         print(report)

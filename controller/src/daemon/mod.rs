@@ -90,7 +90,7 @@ fn serve(options: &Options, beside: impl Future<Output = ()> + Send + 'static) -
 
     let raise_priority = || _ = rustix::process::setpriority_process(None, LOG_NICE);
     let log_runtime = Builder::new_multi_thread()
-        .worker_threads(2)
+        .worker_threads(1)
         .thread_name("log")
         .on_thread_start(raise_priority)
         .enable_all()

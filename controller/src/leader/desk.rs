@@ -30,6 +30,8 @@ use crate::names;
 use crate::service::refused;
 use crate::site::Verdict;
 
+const MOST_UNSHARED: usize = 20_000;
+
 /// Where a session's orders go. The session lasts until one side drops its end.
 pub type Orders = mpsc::UnboundedSender<Directive>;
 
@@ -60,6 +62,8 @@ pub struct Desk {
     plan: Option<Plan>,
     forecasts: Forecasts,
     review: Time,
+    /// Transactions since the state was last shared.
+    unshared: usize,
     /// Whether this host can send mail without a `MailProg`.
     has_mailer: bool,
     pub meter: Meter,
@@ -81,6 +85,7 @@ impl Desk {
             plan: None,
             forecasts: Forecasts::default(),
             review: now,
+            unshared: 0,
             has_mailer,
             meter: Meter::new(now),
         };
@@ -131,8 +136,13 @@ impl Desk {
     /// Swaps the state for the committed one if they are the same, so that one copy is in memory.
     pub fn share(&mut self, committed: State) {
         if committed.last_batch() == self.state.last_batch() {
-            self.state = committed;
+            (self.state, self.unshared) = (committed, 0);
         }
+    }
+
+    /// Whether so much is in memory twice that it is worth letting the rounds in flight finish, to share it.
+    pub fn is_wasteful(&self) -> bool {
+        self.unshared > MOST_UNSHARED
     }
 
     /// When a round should begin, even with no input.
@@ -404,8 +414,12 @@ impl Desk {
         let mail = may_mail.then(|| mail::called_for(&self.state, &transaction.events, &ended));
         let mut changed = BTreeSet::new();
         for event in transaction.events.iter().filter_map(|event| event.kind.as_ref()) {
-            if bears_on_schedule(event) {
-                self.stir();
+            match event {
+                Kind::JobSubmitted(it) if self.state.is_behind_its_like(JobId(it.job)) => {
+                    self.should_plan = true
+                }
+                _ if bears_on_schedule(event) => self.stir(),
+                _ => {}
             }
             for (node, unit) in concerned(&self.state, event) {
                 let directives = self.attendance.reconcile(&self.state, &node, unit);
@@ -424,6 +438,7 @@ impl Desk {
             }
         }
         self.round.add(transaction);
+        self.unshared += 1;
         // In the same batch, so that no failover can come between an event and its mail.
         self.record(None, mail.unwrap_or_default());
         self.record(None, changed.iter().flat_map(|it| decide::fitness(&self.state, it)).collect());

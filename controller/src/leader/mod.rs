@@ -193,7 +193,7 @@ impl<'a, W: World> Term<'a, W> {
             if !may_decide(&status) || status.term != self.term {
                 return Err(Unavailable);
             }
-            let has_room = self.pending.len() < PIPELINE;
+            let has_room = self.pending.len() < if self.desk.is_wasteful() { 1 } else { PIPELINE };
             let wait = self.desk.next_deadline().since(self.controller.world.now()).min(TICK);
             let planning = self.planner.tend(&mut self.desk).unwrap_or(self.next_tick);
             let deadline = self.next_tick.min(planning).min(Instant::now() + wait);
@@ -217,7 +217,7 @@ impl<'a, W: World> Term<'a, W> {
     /// Decides `first` and whatever else is already waiting.
     async fn decide(&mut self, first: Input) -> Result<(), Unavailable> {
         let tick_is_due = Instant::now() >= self.next_tick;
-        if tick_is_due && self.pending.is_empty() {
+        if (tick_is_due || self.desk.is_wasteful()) && self.pending.is_empty() {
             self.desk.share(self.controller.replica.state());
         }
         self.desk.begin(trusted_time(self.controller)?);

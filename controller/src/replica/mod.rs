@@ -42,6 +42,8 @@ const DIGESTS: usize = 8;
 /// Landmarks are at least this many bytes apart for each entry between two checkpoints.
 const LANDMARK_BYTES: u64 = 1024;
 
+const LONG_ENTRY_BYTES: usize = 32 << 10;
+
 #[derive(Clone)]
 pub struct Replica(Arc<Shared>);
 
@@ -53,6 +55,8 @@ struct Shared {
     /// The length of the log at which a checkpoint is to become a landmark.
     landmark_at: AtomicU64,
     current: Mutex<Snapshot>,
+    /// Held by whoever changes that, who may work on a copy meanwhile.
+    changing: Mutex<()>,
     /// The latest snapshot that should become a checkpoint. One that is overtaken never does.
     due: Mutex<Option<Snapshot>>,
     became_due: Notify,
@@ -98,6 +102,7 @@ impl Replica {
                 .map_or(checkpoint_interval * LANDMARK_BYTES, |it| it.next_at)
                 .into(),
             current: Mutex::new(Snapshot { header, state, ..Snapshot::default() }),
+            changing: Mutex::default(),
             due: Mutex::default(),
             became_due: Notify::new(),
             is_tended: AtomicBool::new(false),
@@ -142,7 +147,7 @@ impl Replica {
 
     /// The erasure at this index has been done on the disk.
     pub(crate) fn note_shredded(&self, index: u64) {
-        lock(&self.0.current).unfiled.shredded = Some(index);
+        self.change(false, |current| current.unfiled.shredded = Some(index));
     }
 
     pub(crate) async fn next_due(&self) -> Snapshot {
@@ -168,8 +173,21 @@ impl Replica {
         } else {
             snapshot.unfiled.file(shelf, header.position, None)?;
         }
-        lock(&self.0.current).unfiled.forget(&snapshot.unfiled);
+        self.change(true, |current| current.unfiled.forget(&snapshot.unfiled));
         shelf.push_checkpoint(&checkpoint::encode(header, &snapshot.state))
+    }
+
+    /// A long change is made to a copy. Readers would wait for it otherwise, and with them the threads that
+    /// answer probes.
+    fn change<T>(&self, is_long: bool, change: impl FnOnce(&mut Snapshot) -> T) -> T {
+        let _alone = lock(&self.0.changing);
+        if !is_long {
+            return change(&mut lock(&self.0.current));
+        }
+        let mut copy = lock(&self.0.current).clone();
+        let result = change(&mut copy);
+        std::mem::swap(&mut *lock(&self.0.current), &mut copy);
+        result
     }
 
     fn is_landmark(&self, snapshot: &Snapshot) -> bool {
@@ -213,8 +231,9 @@ impl Machine for Replica {
     fn apply(&mut self, entries: &[Committed]) -> io::Result<()> {
         for entry in entries {
             let batch = batch(entry)?;
-            let mut current = lock(&self.0.current);
-            current.apply(entry, batch.as_ref())?;
+            let is_long = entry.body.as_ref().is_some_and(|body| body.len() > LONG_ENTRY_BYTES);
+            self.change(is_long, |current| current.apply(entry, batch.as_ref()))?;
+            let current = lock(&self.0.current);
             // A large state takes long to save, so it is saved less often.
             let stretch = (current.state.job_count() as u64 >> 14).next_power_of_two();
             if entry.position.index.is_multiple_of(self.0.checkpoint_interval * stretch) {

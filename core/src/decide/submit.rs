@@ -1,5 +1,6 @@
 //! A submission: its sizes are checked and its defaults filled in, so that the log holds the whole job.
 
+use bytes::Bytes;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::memory::Per;
@@ -42,6 +43,11 @@ pub(super) fn submit(
 
     if !request.keep_all_limits {
         keep_configured_limits(state, &mut payload);
+    }
+    // Each is a slice of the buffer that the request came in, and would keep all of that in memory.
+    let JobSpec { work_dir, submit_dir, command, stdin, stdout, stderr, .. } = &mut spec;
+    for path in [work_dir, submit_dir, command, stdin, stdout, stderr] {
+        *path = Bytes::copy_from_slice(path);
     }
     let job = state.next_job_id().0;
     let submitted = JobSubmitted {

@@ -1,7 +1,10 @@
 //! One walk down the queues, in the order of [`Turn`]. A job that does not fit keeps what it could use
 //! from those behind it, so it cannot starve. One that is over a limit keeps nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::OnceCell;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use muster_proto::v1::condition::Kind as Condition;
@@ -10,7 +13,8 @@ use muster_proto::v1::event::Kind;
 use super::place::candidates;
 use super::reserved::{self, is_open, is_within};
 use super::{
-    Demand, Group, Permit, Turn, fits_idle, has_licenses, in_service, place, start, starts_jobs,
+    Demand, Group, Permit, Rank, Turn, fits_idle, has_licenses, in_service, place, start,
+    starts_jobs,
 };
 use crate::policy::priority::Priorities;
 use crate::state::{Job, NodeIndex, Partition, State};
@@ -23,10 +27,12 @@ pub struct Pass {
     /// `None` while there is only one group, and so nothing to compare.
     priorities: Option<Priorities>,
     /// Each group that has yet to be tried, by its first job's turn, with the index of its partition.
-    heads: BTreeMap<Turn, (usize, Arc<Group>)>,
+    heads: BinaryHeap<Reverse<(Turn, usize, Arc<Group>)>>,
     /// By partition, how many groups have found no room; `None` once nothing more can start there.
     passed_over: Vec<Option<usize>>,
-    kept: BTreeSet<NodeIndex>,
+    /// By node.
+    kept: Vec<bool>,
+    in_service: Rc<[OnceCell<bool>]>,
     /// By their place in the configuration.
     kept_licenses: BTreeSet<usize>,
     is_outdated: bool,
@@ -34,21 +40,21 @@ pub struct Pass {
 
 impl Pass {
     pub fn new(state: &State) -> Self {
-        let partitions = state.layout().partitions();
+        let (partitions, nodes) = (state.layout().partitions(), state.config().nodes.len());
         let groups: usize = partitions.iter().map(|partition| state.queue(partition).len()).sum();
         let mut pass = Self {
             priorities: (groups > 1).then(|| Priorities::new(state.now())),
-            heads: BTreeMap::new(),
+            heads: BinaryHeap::new(),
             passed_over: partitions.iter().map(|it| starts_jobs(it).then_some(0)).collect(),
-            kept: BTreeSet::new(),
+            kept: vec![false; nodes],
+            in_service: vec![OnceCell::new(); nodes].into(),
             kept_licenses: BTreeSet::new(),
             is_outdated: false,
         };
         for partition in partitions.iter().filter(|partition| starts_jobs(partition)) {
-            state
-                .queue(partition)
-                .groups()
-                .for_each(|(group, _)| pass.line_up(state, partition, group.clone()));
+            for (group, ranks) in state.queue(partition).groups() {
+                pass.line_up(state, partition, group.clone(), ranks.get_min().copied());
+            }
         }
         pass
     }
@@ -58,7 +64,9 @@ impl Pass {
         if self.is_outdated {
             *self = Self::new(state);
         }
-        let in_service = |node| in_service(state, &ready, node);
+        let known = self.in_service.clone();
+        let in_service =
+            |node: NodeIndex| *known[node.0].get_or_init(|| in_service(state, &ready, node));
         loop {
             let (turn, partition, group) = self.first_in_line(state)?;
             let (job, demand) = (state.job(turn.rank.job)?, &group.demand);
@@ -67,7 +75,10 @@ impl Pass {
             };
             let span = reserved::span(state, demand, state.now());
             let open = |node| in_service(node) && is_open(state, demand, node, &span);
-            let room = |node| (!self.kept.contains(&node) && open(node)).then(|| state.free(node));
+            let least = demand.least().cpus;
+            let room = |node: NodeIndex| {
+                (!self.kept[node.0]).then(|| state.room_for(least, node))?.filter(|_| open(node))
+            };
             let is_licensed = has_licenses(state, demand)
                 && licenses(demand).all(|it| !self.kept_licenses.contains(&it));
             match permit.place(demand, |demand| {
@@ -75,7 +86,7 @@ impl Pass {
             }) {
                 Ok(Some(portions)) => {
                     self.is_outdated = frees_others(state, job);
-                    self.heads.insert(turn, (partition.index, group));
+                    self.heads.push(Reverse((turn, partition.index, group)));
                     return start(state, job, partition, &portions, false);
                 }
                 Ok(None) => {}
@@ -96,44 +107,51 @@ impl Pass {
         }
     }
 
-    fn line_up(&mut self, state: &State, partition: &Partition, group: Arc<Group>) {
-        let first = state.queue(partition).first_of(&group);
+    fn line_up(
+        &mut self,
+        state: &State,
+        partition: &Partition,
+        group: Arc<Group>,
+        first: Option<Rank>,
+    ) {
         let turn =
             first.and_then(|rank| rank.turn(state, self.priorities.as_ref(), partition, &group));
-        self.heads.extend(turn.map(|turn| (turn, (partition.index, group))));
+        self.heads.extend(turn.map(|turn| Reverse((turn, partition.index, group))));
     }
 
     /// A group whose first job has left since it was lined up takes the turn of its next.
     fn first_in_line<'a>(&mut self, state: &'a State) -> Option<(Turn, &'a Partition, Arc<Group>)> {
-        loop {
-            let (turn, (index, group)) = self.heads.pop_first()?;
+        while self.passed_over.iter().any(Option::is_some) {
+            let Reverse((turn, index, group)) = self.heads.pop()?;
             let partition = &state.layout().partitions()[index];
-            match self.passed_over[index] {
-                None => {}
-                Some(_) if state.queue(partition).first_of(&group) == Some(turn.rank) => {
-                    return Some((turn, partition, group));
-                }
-                Some(_) => self.line_up(state, partition, group),
+            match self.passed_over[index].and_then(|_| state.queue(partition).first_of(&group)) {
+                Some(first) if first == turn.rank => return Some((turn, partition, group)),
+                first => self.line_up(state, partition, group, first),
             }
         }
+        None
     }
 
     fn keep(&mut self, demand: &Demand, partition: &Partition, state: &State) {
         if state.config().backfill || !demand.required.is_empty() || !demand.reservation.is_empty()
         {
-            self.kept.extend(candidates(demand, partition, state));
+            self.keep_nodes(&candidates(demand, partition, state));
         } else {
-            self.kept.extend(&partition.nodes);
+            self.keep_nodes(&partition.nodes);
         }
+    }
+
+    fn keep_nodes(&mut self, nodes: &[NodeIndex]) {
+        nodes.iter().for_each(|node| self.kept[node.0] = true);
     }
 
     fn pass_over(&mut self, partition: &Partition, in_service: impl Fn(NodeIndex) -> bool) {
         let passed_over = self.passed_over[partition.index].unwrap_or(0) + 1;
         if passed_over == DEPTH {
-            self.kept.extend(&partition.nodes);
+            self.keep_nodes(&partition.nodes);
         }
         let has_open_nodes =
-            partition.nodes.iter().any(|node| !self.kept.contains(node) && in_service(*node));
+            partition.nodes.iter().any(|node| !self.kept[node.0] && in_service(*node));
         self.passed_over[partition.index] = has_open_nodes.then_some(passed_over);
     }
 }

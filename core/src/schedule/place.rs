@@ -1,5 +1,6 @@
 //! Fits one job onto nodes: the first that will do, each filled before the next is begun.
 
+use std::cell::Cell;
 use std::cmp::Reverse;
 
 use super::demand::{Demand, Gpus};
@@ -79,10 +80,12 @@ fn choose(
     if required.len() < demand.required.len() || demand.requires_unknown {
         return None;
     }
+    let has_offers = Cell::new(false);
     let others = || {
         let is_free =
             |node: &&NodeIndex| !is_required(node) && demand.excluded.binary_search(node).is_err();
-        partition.nodes.iter().filter(is_free).filter_map(|node| offer(*node))
+        let offers = partition.nodes.iter().filter(is_free).filter_map(|node| offer(*node));
+        offers.inspect(|_| has_offers.set(true))
     };
     let fill = |others: &mut dyn Iterator<Item = Offer>| {
         if demand.constraint.counts.is_empty() {
@@ -93,6 +96,8 @@ fn choose(
         fill(demand, counted, &mut others.into_iter())
     };
     fill(&mut others()).or_else(|| {
+        // With no offer at all, there is nothing to choose better.
+        has_offers.get().then_some(())?;
         // Too few nodes are allowed for the first ones to do, but the roomiest may.
         let mut roomiest: Vec<_> = others().collect();
         roomiest.sort_by_key(|offer| Reverse((offer.job_gpus, offer.tasks)));

@@ -70,6 +70,15 @@ impl State {
             && same(&own.licenses, &fresh.licenses)
     }
 
+    /// Whether a job is in line behind others like it, so that no pass can go otherwise for its being there.
+    pub fn is_behind_its_like(&self, job: JobId) -> bool {
+        self.index.queued.get(&job).is_some_and(|Queued { rank, groups }| {
+            groups
+                .iter()
+                .all(|(partition, it)| self.index.queues[*partition].first_of(it) != Some(*rank))
+        })
+    }
+
     pub(super) fn index_reservations(&mut self) {
         self.index.reserved.clear();
         for reservation in self.facts.reservations.values() {

@@ -47,6 +47,11 @@ impl Kin {
         self.dependents.range((awaited, FIRST)..=(awaited, LAST)).map(|(_, job)| *job)
     }
 
+    pub fn owned_by(&self, owner: Uid) -> impl Iterator<Item = JobId> {
+        let all = ((owner, 0), false, FIRST, FIRST)..=((owner, u64::MAX), true, LAST, LAST);
+        self.namesakes.range(all).map(|(.., job)| *job)
+    }
+
     /// Of the jobs with this one's owner and name, the oldest family that runs, or else that waits.
     pub fn first_namesake(&self, job: &Job) -> Option<JobId> {
         let name = name(job);

@@ -193,6 +193,12 @@ impl State {
         self.layout().capacity(node).without(self.usage(node).load())
     }
 
+    /// The same, if it has so many CPUs. On a busy cluster this rules out most nodes at little cost.
+    pub fn room_for(&self, cpus: u64, node: NodeIndex) -> Option<Load> {
+        let (all, used) = (self.layout().capacity(node), self.usage(node).load());
+        (u64::from(all.cpus.saturating_sub(used.cpus)) >= cpus).then(|| all.without(used))
+    }
+
     pub fn licenses_in_use(&self) -> &Load {
         &self.index.licenses
     }

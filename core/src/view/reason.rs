@@ -1,6 +1,7 @@
 //! Why a job waits, or why it failed, in Slurm's words.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
 
 use muster_proto::v1::partition_config::State as PartitionState;
 use muster_proto::v1::stop::Cause;
@@ -11,8 +12,8 @@ use crate::policy::entitlement::Bar;
 use crate::policy::priority::Priorities;
 use crate::schedule::reserved::{self, barrier, is_maintenance, is_open, is_within};
 use crate::schedule::{
-    Demand, Obstacle, Permit, Rank, Veto, Wait, dependency, fits_idle, has_licenses, obstacle,
-    place, wait,
+    Demand, Group, Obstacle, Permit, Rank, Veto, Wait, dependency, fits_idle, has_licenses,
+    obstacle, place, wait,
 };
 use crate::state::{End, Job, Load, NodeIndex, Partition, Phase, State};
 use crate::syntax::hostlist;
@@ -67,6 +68,8 @@ pub(super) struct Reasons<'a> {
     pub priorities: Priorities,
     /// By partition and reservation: the job that the next free resources go to.
     first_in_line: BTreeMap<(usize, String), Option<JobId>>,
+    /// By partition.
+    barriers: BTreeMap<(usize, Group), Option<String>>,
 }
 
 impl<'a> Reasons<'a> {
@@ -77,6 +80,7 @@ impl<'a> Reasons<'a> {
             now,
             priorities: Priorities::new(now),
             first_in_line: BTreeMap::new(),
+            barriers: BTreeMap::new(),
         }
     }
 
@@ -105,16 +109,28 @@ impl<'a> Reasons<'a> {
         let layout = self.state.layout();
         let mut first = None;
         for partition in job.partitions().iter().filter_map(|name| layout.find_partition(name)) {
-            let demand = Demand::new(&job.spec, &partition.config, self.state);
-            match self.barred(job, &demand, partition) {
-                None if self.first_in_line(partition, &demand.reservation) == Some(job.id()) => {
+            match self.barrier_of_group(job, partition) {
+                None if self.first_in_line(partition, &job.spec.reservation) == Some(job.id()) => {
                     return "Resources".to_owned();
                 }
                 None => return "Priority".to_owned(),
-                Some(barrier) => drop(first.get_or_insert_with(|| barrier.reason(&demand))),
+                Some(barrier) => drop(first.get_or_insert(barrier)),
             }
         }
         first.unwrap_or_default()
+    }
+
+    fn barrier_of_group(&mut self, job: &Job, partition: &Partition) -> Option<String> {
+        let key = (
+            partition.index,
+            Group::new(job, Demand::new(&job.spec, &partition.config, self.state)),
+        );
+        if let Some(known) = self.barriers.get(&key) {
+            return known.clone();
+        }
+        let found = self.barred(job, &key.1.demand, partition).map(|it| it.reason(&key.1.demand));
+        self.barriers.insert(key, found.clone());
+        found
     }
 
     pub fn barred<'b>(
@@ -161,7 +177,8 @@ impl<'a> Reasons<'a> {
                 |group, rank: &Rank| rank.turn(state, Some(&self.priorities), partition, group);
             let heads =
                 groups.filter_map(|(group, ranks)| Some((turn(group, ranks.get_min()?)?, group)));
-            let first = BTreeMap::from_iter(heads).into_iter().find(|(turn, group)| {
+            let mut heads = BinaryHeap::from_iter(heads.map(Reverse));
+            let first = std::iter::from_fn(|| Some(heads.pop()?.0)).find(|(turn, group)| {
                 state
                     .job(turn.rank.job)
                     .is_some_and(|job| self.barred(job, &group.demand, partition).is_none())
@@ -178,10 +195,12 @@ impl<'a> Reasons<'a> {
     {
         let (state, layout) = (self.state, self.state.layout());
         let place = |demand: &Demand| {
-            let on = |room: &dyn Fn(NodeIndex) -> Load| {
-                place(demand, partition, state, |it| self.in_service(it).then(|| room(it)))
+            let on = |room: &dyn Fn(NodeIndex) -> Option<Load>| {
+                place(demand, partition, state, |it| room(it).filter(|_| self.in_service(it)))
             };
-            on(&|node| state.free(node)).or_else(|| on(&|node| layout.capacity(node).clone()))
+            let least = demand.least().cpus;
+            on(&|node| state.room_for(least, node))
+                .or_else(|| on(&|node| Some(layout.capacity(node).clone())))
         };
         let permit = Permit::new(state, job, demand, partition, state.holdings());
         permit.and_then(|it| if it.has_limits() { it.place(demand, place) } else { Ok(None) }).err()

@@ -12,8 +12,8 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::job_change::Field;
 use muster_proto::v1::{
     ArrayThrottled, Config, Event, JobChange, JobEnded, JobFilter, JobHeld, JobSpec, JobState,
-    JobUpdated, Outcome, Payload, Refusal, Requeue, Stop, Stopping, Submit, TasksSplit,
-    Transaction, UpdateJobs, User, outcome, reply, stop,
+    JobUpdated, Outcome, Payload, PreemptType, Refusal, Requeue, Stop, Stopping, Submit,
+    TasksSplit, Transaction, UpdateJobs, User, outcome, reply, stop,
 };
 
 use super::{Change, Displaced, Input, Schedule, Stint, Task, Workload, coincide, index};
@@ -109,6 +109,12 @@ impl Cluster {
     fn schedule(&mut self) -> Result {
         let now = self.state.now();
         self.pass()?;
+        // Such a plan would have nothing but forecasts.
+        if !self.state.config().backfill && self.state.config().preempt_type() == PreemptType::None
+        {
+            self.next_plan = None;
+            return Ok(());
+        }
         let recorded = self.recorded_plans.range(now..).next().filter(|it| coincide(**it, now));
         let due = self.next_plan.take().or(recorded.copied()).unwrap_or(now.max(self.rested));
         if due > now || !self.state.has_queue() {

@@ -47,6 +47,7 @@ const CALLERS: &[(&str, &[Role])] = &[
 /// The one call for hosts without a certificate.
 const FOR_GUESTS: &str = "/muster.v1.Door/Join";
 
+const CROWDED_PING_INTERVAL: Duration = Duration::from_secs(30);
 const HANDSHAKES_AT_ONCE: usize = 4096;
 /// `accept` fails at once while descriptors are short.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -73,8 +74,11 @@ impl Credentials {
             Ok(()) => Either::Left(routes.clone().oneshot(request)),
             Err(status) => Either::Right(ready(Ok(status.into_http()))),
         });
+        // The port that admits guests is the one that every host of the cluster is connected to.
+        let interval =
+            if guests == Guests::Admitted { CROWDED_PING_INTERVAL } else { PING_INTERVAL };
         let server = server
-            .http2_keepalive_interval(Some(PING_INTERVAL))
+            .http2_keepalive_interval(Some(interval))
             .http2_keepalive_timeout(Some(PING_TIMEOUT));
         Ok(server.serve_with_incoming(gate, connections).await?)
     }

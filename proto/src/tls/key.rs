@@ -1,4 +1,4 @@
-//! Keys, which are all on P-384. Only the public half of a host's ever leaves it.
+//! Keys, which are all on P-256. Only the public half of a host's ever leaves it.
 
 use bytes::Bytes;
 use rcgen::{KeyPair, PublicKeyData, SignatureAlgorithm};
@@ -6,8 +6,8 @@ use rcgen::{KeyPair, PublicKeyData, SignatureAlgorithm};
 use super::Error;
 
 /// Signed heads are checked by this one too.
-const ALGORITHM: &SignatureAlgorithm = &rcgen::PKCS_ECDSA_P384_SHA384;
-const POINT_BYTES: usize = 97;
+const ALGORITHM: &SignatureAlgorithm = &rcgen::PKCS_ECDSA_P256_SHA256;
+const POINT_BYTES: usize = 65;
 
 pub struct Key(pub(super) KeyPair);
 
@@ -34,7 +34,7 @@ impl TryFrom<Bytes> for PublicKey {
 
     fn try_from(point: Bytes) -> Result<Self, Self::Error> {
         let is_sound = point.len() == POINT_BYTES && point[0] == 4;
-        is_sound.then_some(Self(point)).ok_or(Self::Error::invalid_argument("not a key on P-384"))
+        is_sound.then_some(Self(point)).ok_or(Self::Error::invalid_argument("not a key on P-256"))
     }
 }
 

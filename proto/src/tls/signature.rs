@@ -1,6 +1,6 @@
 //! Statements that a controller signs with its key, and that anyone can check with the CA's certificate.
 
-use ring::signature::{ECDSA_P384_SHA384_ASN1, UnparsedPublicKey};
+use ring::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
 use tokio_rustls::rustls::SignatureScheme;
 use x509_parser::pem::parse_x509_pem;
 use x509_parser::prelude::{FromDer, X509Certificate};
@@ -17,7 +17,7 @@ pub struct Signature {
 impl Credentials {
     pub fn sign(&self, statement: &[u8]) -> Result<Signature, Error> {
         let certified = self.0.certified();
-        let signer = certified.key.choose_scheme(&[SignatureScheme::ECDSA_NISTP384_SHA384]);
+        let signer = certified.key.choose_scheme(&[SignatureScheme::ECDSA_NISTP256_SHA256]);
         let bytes = signer.ok_or(rcgen::Error::UnsupportedSignatureAlgorithm)?.sign(statement)?;
         Ok(Signature { certificate: certified.end_entity_cert()?.to_vec(), bytes })
     }
@@ -33,7 +33,7 @@ impl Signature {
             X509Certificate::from_der(&self.certificate).or(Err("its certificate is damaged"))?;
         own.verify_signature(Some(ca.public_key()))
             .or(Err("its certificate is not from this log's CA"))?;
-        UnparsedPublicKey::new(&ECDSA_P384_SHA384_ASN1, &own.public_key().subject_public_key.data)
+        UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &own.public_key().subject_public_key.data)
             .verify(statement, &self.bytes)
             .or(Err("its signature does not fit what it says"))?;
         let signer = Identity::of(&own).filter(|it| it.role == Role::Controller);

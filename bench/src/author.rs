@@ -1,0 +1,116 @@
+//! A leader's decisions, made by the real core without any I/O.
+
+use std::collections::VecDeque;
+
+use anyhow::{Result, anyhow};
+use fastrand::Rng;
+use muster_core::config;
+use muster_core::decide::{self, Past};
+use muster_core::schedule::Pass;
+use muster_core::state::{FORMAT_VERSION, PayloadNames, State};
+use muster_core::units::{AttachmentName, Attempt, Time};
+use muster_proto::v1::command::Action;
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::transaction::Origin;
+use muster_proto::v1::{
+    Batch, BatchId, Caller, Event, Founded, Outcome, Reply, Request, Submit, Transaction, Usage,
+    User, outcome,
+};
+
+pub const EPOCH: Time = Time(1_800_000_000_000);
+
+pub struct Author {
+    pub state: State,
+    transactions: Vec<Transaction>,
+    /// Each with its nodes.
+    running: VecDeque<(Attempt, Vec<String>)>,
+    rng: Rng,
+}
+
+impl Author {
+    pub fn new(conf: &str) -> Result<Self> {
+        let (state, transactions, running) = Default::default();
+        let mut author = Self { state, transactions, running, rng: Rng::with_seed(1) };
+        author.state.advance(EPOCH);
+        let founded = Founded { format_version: FORMAT_VERSION, ..Founded::default() };
+        let config = config::parse_alone("slurm.conf", conf)?.config;
+        author.record(None, vec![Kind::Founded(founded), Kind::Configured(config)]);
+        Ok(author)
+    }
+
+    pub fn running(&self) -> usize {
+        self.running.len()
+    }
+
+    pub fn submit(&mut self, user: User, submit: Submit) -> Result<()> {
+        let [script, environment, invocation] =
+            [0, 1, 2].map(|part| AttachmentName(blake3::hash(&[part, user.uid as u8]).into()));
+        let names = |_| PayloadNames { script, environment, invocation };
+        let decision =
+            decide::command(&self.state, &Past::default(), &user, Action::Submit(submit), names);
+        let decision = decision.map_err(|refusal| anyhow!("a job is refused: {refusal:?}"))?;
+        let request = Request {
+            caller: Some(Caller { user: Some(user), host: "login1".into(), console: false }),
+            id: self.rng.u128(..).to_le_bytes().to_vec().into(),
+            reply: Some(Reply { result: Some(decision.result) }),
+            amendments: Vec::new(),
+        };
+        self.record(Some(Origin::Request(request)), decision.events);
+        Ok(())
+    }
+
+    /// Ends jobs at random until so many are left.
+    pub fn end_down_to(&mut self, count: usize) {
+        while self.running() > count
+            && let Some((attempt, nodes)) = self.running.swap_remove_back(self.rng.usize(..=count))
+        {
+            let usage = Usage {
+                user_us: 90_000_000,
+                system_us: 1_000_000,
+                peak_memory_bytes: 1 << 29,
+                gpus: None,
+            };
+            let outcome = Outcome {
+                kind: outcome::Kind::Ran.into(),
+                end_ms: self.state.now().0,
+                usage: Some(usage),
+                ..<_>::default()
+            };
+            for node in nodes {
+                let events = decide::ended(&self.state, &node, attempt.into(), outcome.clone());
+                self.record(Some(Origin::Node(node)), events);
+            }
+        }
+    }
+
+    /// Returns how many jobs have started.
+    pub fn schedule(&mut self) -> usize {
+        let before = self.running();
+        self.record(None, decide::due(&self.state));
+        let mut pass = Pass::new(&self.state);
+        while let Some(events) = pass.next(&self.state, |_| true) {
+            if let Some(Kind::JobStarted(started)) = events.last() {
+                let nodes =
+                    started.allocation.iter().flat_map(|it| &it.shares).map(|it| it.node.clone());
+                self.running
+                    .extend(started.attempt.map(Attempt::from).map(|it| (it, nodes.collect())));
+            }
+            self.record(None, events);
+        }
+        self.running() - before
+    }
+
+    fn record(&mut self, origin: Option<Origin>, events: Vec<Kind>) {
+        let events = Vec::from_iter(events.into_iter().map(|kind| Event { kind: Some(kind) }));
+        let transaction = Transaction { origin, events };
+        self.state.transact(&transaction).expect("a decision fits the state that it was made on");
+        self.transactions.extend((!transaction.events.is_empty()).then_some(transaction));
+    }
+
+    pub fn finish(&mut self, id: BatchId) -> Batch {
+        let (after, transactions) =
+            (self.state.last_batch(), std::mem::take(&mut self.transactions));
+        self.state.seal(id);
+        Batch { id: Some(id), after, time_ms: self.state.now().0, transactions }
+    }
+}

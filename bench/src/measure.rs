@@ -1,0 +1,50 @@
+//! Clocks, and what the kernel says of a process.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+pub fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<Duration> {
+    let began = Instant::now();
+    work().map(|_| began.elapsed())
+}
+
+pub fn median(times: Vec<Duration>) -> Duration {
+    percentile(times, 50)
+}
+
+pub fn percentile(mut times: Vec<Duration>, percent: usize) -> Duration {
+    times.sort();
+    times[(times.len() * percent / 100).min(times.len() - 1)]
+}
+
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) -> Result<()> {
+    let began = Instant::now();
+    while !holds() {
+        ensure!(began.elapsed() < Duration::from_mins(20), "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    Ok(())
+}
+
+/// A line of its `status`, such as `VmRSS` or `RssAnon`, in bytes.
+pub fn memory(pid: &str, kind: &str) -> Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let kib = status.lines().find_map(|line| line.strip_prefix(kind)?.split_whitespace().nth(1));
+    Ok(kib.context("the kernel does not say")?.parse::<u64>()? << 10)
+}
+
+/// Of the threads that it has now.
+pub fn cpu_time(pid: &str) -> Result<Duration> {
+    let mut total = Duration::ZERO;
+    for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
+        let figures = fs::read_to_string(thread?.path().join("schedstat"))?;
+        total += Duration::from_nanos(figures.split(' ').next().unwrap_or_default().parse()?);
+    }
+    Ok(total)
+}
+
+pub fn mib(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
+}

@@ -1,0 +1,54 @@
+//! A local cluster of the `muster` that is beside this program, in a temporary folder.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use muster::local::{Launcher, Site};
+use tempfile::TempDir;
+
+pub struct Rig {
+    pub site: Site,
+    folder: TempDir,
+}
+
+pub fn binary() -> Result<PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name("muster"))
+}
+
+impl Rig {
+    /// Nothing runs yet.
+    pub fn new() -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        let site = Site::at(Some(&folder.path().join("site")))?;
+        Launcher::new(&site).prepare(&binary()?, None)?;
+        Ok(Self { site, folder })
+    }
+
+    pub fn write(&self, name: &str, text: &str) -> Result<()> {
+        Ok(fs::write(self.folder.path().join(name), text)?)
+    }
+
+    /// Runs `muster` with these words, and gives what it prints.
+    pub fn muster(&self, line: &str) -> Result<String> {
+        let mut command = Command::new(binary()?);
+        command.args(line.split(' ')).current_dir(self.folder.path());
+        command.env("SLURM_CONF", self.site.slurm_conf()).env("MUSTER_DIR", self.site.root());
+        let ran = command.env("TZ", "UTC").output()?;
+        ensure!(ran.status.success(), "{line}: {}", String::from_utf8_lossy(&ran.stderr));
+        Ok(String::from_utf8(ran.stdout)?.trim_end().into())
+    }
+
+    pub fn pid(&self, daemon: &str) -> Result<String> {
+        Ok(fs::read_to_string(self.site.pid_file(daemon))?.trim_end().into())
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        if let Err(error) = self.muster("down") {
+            eprintln!("cannot stop the cluster: {error:#}");
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! Three real controllers, driven over the real protocol by light agents and by many users.
+
+mod fleet;
+mod users;
+
+pub use fleet::Fleet;
+
+use std::cell::Cell;
+use std::io::Write;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use futures_util::future::try_join_all;
+use muster::local::{CONTROLLERS, LOGIN, Launcher, Process};
+use muster_agent::link::Link;
+use muster_proto::tls::Credentials;
+use muster_proto::v1::Diagnostics;
+use muster_proto::v1::controller_status::Role;
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use tokio::time::sleep;
+
+use self::users::Users;
+use crate::measure::{memory, mib, percentile};
+use crate::rig::Rig;
+use crate::workload;
+
+/// Each has a connection to every controller, and a process may be allowed only 20,000 descriptors.
+const AGENTS_PER_PROCESS: u32 = 5000;
+const IN_FLIGHT: usize = 2000;
+const SQUEUE_LOOPS: u32 = 20;
+const SPAN: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(100);
+
+#[derive(Args)]
+pub struct Scale {
+    #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(20..=65_536))]
+    nodes: u32,
+    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(..=1_500_000))]
+    jobs: u64,
+    /// Have strace add this many milliseconds to each of the controllers' syncs, and measure only submissions
+    #[arg(long, value_name = "MS")]
+    slow_sync: Option<u32>,
+}
+
+struct Run {
+    /// They end when their input is dropped.
+    fleets: Vec<Child>,
+    users: Users,
+    rig: Rig,
+}
+
+fn row(name: &str, value: std::fmt::Arguments) {
+    println!("{name:34} {value}");
+}
+
+impl Scale {
+    pub fn run(self) -> Result<()> {
+        let files = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let mut run = self.begin().await?;
+            run.fill(self.jobs).await?;
+            run.latency().await?;
+            if self.slow_sync.is_none() {
+                run.failover().await?;
+                run.lives(self.nodes).await?;
+            }
+            let term = run.users.link.statuses().await.iter().map(|it| it.term).max().unwrap_or(0);
+            row("elections, with the first", format_args!("{term}"));
+            Ok(())
+        })
+    }
+
+    async fn begin(&self) -> Result<Run> {
+        let rig = Rig::new()?;
+        let slow_down = |name: &str, command: &mut Command| {
+            if let Some(delay) = self.slow_sync.filter(|_| name != LOGIN) {
+                let mut traced = Command::new("strace");
+                traced.args(["-fqqo/dev/null", "--seccomp-bpf", "--trace=fdatasync"]);
+                traced.arg(format!("--inject=fdatasync:delay_exit={delay}ms"));
+                traced.arg(command.get_program()).args(command.get_args()).stderr(Stdio::null());
+                *command = traced;
+            }
+        };
+        let launcher = Launcher::new(&rig.site).adjusting(&slow_down);
+        CONTROLLERS
+            .into_iter()
+            .chain([LOGIN])
+            .try_for_each(|name| launcher.spawn(name).map(drop))?;
+        rig.write("slurm.conf", &workload::conf(self.nodes))?;
+        rig.write("accounts", &workload::accounts(self.nodes))?;
+        rig.muster("config apply slurm.conf")?;
+        rig.muster("sacctmgr -i load accounts")?;
+
+        let fleets = (0..self.nodes).step_by(AGENTS_PER_PROCESS as usize).map(|first| {
+            let mut fleet = Command::new(std::env::current_exe()?);
+            fleet.arg("fleet").arg(rig.site.root()).stdin(Stdio::piped());
+            fleet
+                .args([first, AGENTS_PER_PROCESS.min(self.nodes - first)].map(|it| it.to_string()))
+                .spawn()
+        });
+        let fleets = fleets.collect::<Result<_, _>>()?;
+        let link = Link::start(&Credentials::load(&rig.site.credentials(LOGIN))?)?;
+        let run = Run { fleets, users: Users::new(link), rig };
+        row(
+            "nodes",
+            format_args!("{}, in session after {:.1?}", self.nodes, run.muster_nodes().await),
+        );
+        Ok(run)
+    }
+}
+
+impl Run {
+    /// How long it takes until every node is in session.
+    async fn muster_nodes(&self) -> Duration {
+        let began = Instant::now();
+        while !self.users.nodes().await.is_ok_and(|all| all.iter().all(|node| node.attending)) {
+            assert!(began.elapsed() < Duration::from_mins(10), "the nodes do not come");
+            sleep(5 * POLL).await;
+        }
+        began.elapsed()
+    }
+
+    async fn fill(&self, jobs: u64) -> Result<()> {
+        let leader = self.rig.pid(&self.rig.muster("leader")?)?;
+        let (before, began) = (memory(&leader, "VmRSS")?, Instant::now());
+        self.users.flood(IN_FLIGHT, async || self.users.submitted.get() < jobs).await?;
+        let rate = self.users.submitted.get() as f64 / began.elapsed().as_secs_f64();
+        row("submissions a second", format_args!("{rate:.0}"));
+        let Diagnostics { pending, running, .. } = self.users.diagnostics().await?;
+        row("jobs", format_args!("{pending} pending, {running} running"));
+        let after = memory(&leader, "VmRSS")?;
+        let each = after.saturating_sub(before) / (pending + running);
+        row("the leader's memory", format_args!("{:.0} MiB, {each} bytes more a job", mib(after)));
+        Ok(())
+    }
+
+    async fn latency(&self) -> Result<()> {
+        let report = |name, times: Vec<_>| {
+            let [p50, p99] = [50, 99].map(|rank| percentile(times.clone(), rank));
+            row(name, format_args!("p50 {p50:.1?}, p99 {p99:.1?}"));
+        };
+        report("a submission", self.users.trickle(SPAN / 2).await?);
+        let listings = Cell::new(0);
+        let list = async |user| loop {
+            self.users.squeue(user).await?;
+            listings.update(|count| count + 1);
+        };
+        tokio::select! {
+            times = self.users.trickle(SPAN) => report("the same beside 20 squeue loops", times?),
+            failed = try_join_all((0..SQUEUE_LOOPS).map(list)) => return failed.map(|_: Vec<()>| ()),
+        }
+        row("squeues a second", format_args!("{}", listings.get() / SPAN.as_secs()));
+        Ok(())
+    }
+
+    async fn failover(&self) -> Result<()> {
+        let (site, leader) = (&self.rig.site, self.rig.muster("leader")?);
+        let process = Process::find(&site.pid_file(&leader))?.context("the leader has stopped")?;
+        process.signal(Signal::KILL)?;
+        let (times, back) = tokio::join!(self.users.trickle(SPAN), self.muster_nodes());
+        let down = self.users.nodes().await?.iter().filter(|node| node.outage.is_some()).count();
+        row("failover: longest stall", format_args!("{:.2?}", percentile(times?, 100)));
+        row("failover: all nodes in session", format_args!("{back:.1?}, with {down} down"));
+
+        process.wait(SPAN)?;
+        let began = Instant::now();
+        let goal = self.users.link.statuses().await.iter().map(|it| it.applied).max().unwrap_or(0);
+        Launcher::new(site).spawn(&leader)?;
+        let has_caught_up = async || {
+            let all = self.users.link.statuses().await;
+            all.iter()
+                .any(|it| it.name == leader && it.role() != Role::Unreachable && it.applied >= goal)
+        };
+        while !has_caught_up().await {
+            anyhow::ensure!(began.elapsed() < Duration::from_mins(10), "{leader} does not return");
+            sleep(POLL).await;
+        }
+        row("restart, until it has caught up", format_args!("{:.1?}", began.elapsed()));
+        Ok(())
+    }
+
+    /// Jobs become short enough for 20,000 to end each second, and each that ends is replaced.
+    async fn lives(&mut self, nodes: u32) -> Result<()> {
+        for input in self.fleets.iter_mut().filter_map(|fleet| fleet.stdin.as_mut()) {
+            writeln!(input, "{}", nodes * 2 / 5)?;
+        }
+        let (started, ended, first) = (Cell::new(0), Cell::new(0), self.users.submitted.get());
+        let last = Cell::new((0, [0; 2]));
+        let is_owed = async || {
+            while self.users.submitted.get() - first > ended.get() {
+                sleep(POLL).await;
+            }
+            true
+        };
+        let count = async |span| {
+            let began = Instant::now();
+            loop {
+                let figures = self.users.diagnostics().await?;
+                // A new leader counts from nothing.
+                let counts = [figures.started, figures.ended.values().sum()];
+                let (since, before) = last.replace((figures.since_ms, counts));
+                let before = if since == figures.since_ms { before } else { [0; 2] };
+                started.update(|sum| sum + counts[0] - before[0]);
+                ended.update(|sum| sum + counts[1] - before[1]);
+                if began.elapsed() >= span {
+                    let counts = [self.users.submitted.get(), started.get(), ended.get()];
+                    return anyhow::Ok((Instant::now(), counts));
+                }
+                sleep(5 * POLL).await;
+            }
+        };
+        let ((from, before), (to, after)) = tokio::select! {
+            failed = self.users.flood(IN_FLIGHT, is_owed) => return failed,
+            both = async { anyhow::Ok((count(SPAN / 2).await?, count(2 * SPAN).await?)) } => both?,
+        };
+        let least =
+            after.iter().zip(before).map(|(after, before)| after.saturating_sub(before)).min();
+        row(
+            "whole lives a second",
+            format_args!("{:.0}", least.unwrap_or(0) as f64 / (to - from).as_secs_f64()),
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! A login host that speaks for a thousand users, straight to the leader.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use fastrand::Rng;
+use futures_util::future::try_join_all;
+use muster_agent::link::{Client, Link, Pace};
+use muster_proto::v1::command::Action;
+use muster_proto::v1::query::Subject;
+use muster_proto::v1::{
+    Answer, ClusterQuery, Command, Diagnostics, DiagnosticsQuery, JobFilter, NodeView, Query,
+    QueueQuery, RelayedCommand, RelayedQuery, User, reply,
+};
+use prost::Message;
+use tonic::Code;
+
+use crate::workload;
+
+pub struct Users {
+    pub link: Arc<Link>,
+    rng: RefCell<Rng>,
+    pub submitted: Cell<u64>,
+}
+
+impl Users {
+    pub fn new(link: Arc<Link>) -> Self {
+        Self { link, rng: Rng::with_seed(1).into(), submitted: Cell::new(0) }
+    }
+
+    /// How long it took. It is sent again until it is answered, as `sbatch` would.
+    pub async fn submit(&self) -> Result<Duration> {
+        let (began, (user, submit)) = (Instant::now(), workload::job(&mut self.rng.borrow_mut()));
+        let request_id = fastrand::u128(..).to_le_bytes().to_vec().into();
+        let command = Some(Command { request_id, action: Some(Action::Submit(submit)) });
+        let command = &RelayedCommand { user: Some(user), command };
+        loop {
+            let send = async |mut leader: Client| leader.execute(command.clone()).await;
+            match self.link.call(Pace::Prompt, send).await.map(|it| it.1.into_inner().result) {
+                Ok(Some(reply::Result::Submitted(_))) => break,
+                Err(status) if status.code() == Code::Unavailable => {}
+                other => bail!("a job is not taken: {other:?}"),
+            }
+        }
+        self.submitted.update(|count| count + 1);
+        Ok(began.elapsed())
+    }
+
+    /// Keeps `width` submissions in flight for as long as `goes_on`.
+    pub async fn flood(&self, width: usize, goes_on: impl AsyncFn() -> bool) -> Result<()> {
+        let one = async |_| {
+            while goes_on().await {
+                self.submit().await?;
+            }
+            anyhow::Ok(())
+        };
+        try_join_all((0..width).map(one)).await.map(drop)
+    }
+
+    /// One submission at a time, a hundred a second at most.
+    pub async fn trickle(&self, span: Duration) -> Result<Vec<Duration>> {
+        let (began, mut times) = (Instant::now(), Vec::new());
+        while began.elapsed() < span {
+            times.push(self.submit().await?);
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Ok(times)
+    }
+
+    async fn read(&self, user: User, subject: Subject) -> Result<Answer> {
+        let query = Some(Query { subject: Some(subject), at: None });
+        let query = &RelayedQuery { user: Some(user), query };
+        let ask = async |mut leader: Client| {
+            let (mut pages, mut all) = (leader.read(query.clone()).await?.into_inner(), Vec::new());
+            while let Some(page) = pages.message().await? {
+                all.extend(page.encode_to_vec());
+            }
+            Ok(all)
+        };
+        loop {
+            match self.link.call(Pace::Prompt, ask).await {
+                Err(status) if status.code() == Code::Unavailable => {}
+                answered => return Ok(Answer::decode(&answered?.1[..])?),
+            }
+        }
+    }
+
+    /// What `squeue --me` asks.
+    pub async fn squeue(&self, index: u32) -> Result<()> {
+        let user = workload::user(index);
+        let filter = Some(JobFilter { uids: vec![user.uid], ..JobFilter::default() });
+        self.read(user, Subject::Queue(QueueQuery { filter, ..<_>::default() })).await.map(drop)
+    }
+
+    pub async fn nodes(&self) -> Result<Vec<NodeView>> {
+        Ok(self.read(User::default(), Subject::Cluster(ClusterQuery::default())).await?.nodes)
+    }
+
+    pub async fn diagnostics(&self) -> Result<Diagnostics> {
+        let answer = self.read(User::default(), Subject::Diagnostics(DiagnosticsQuery::default()));
+        Ok(answer.await?.diagnostics.unwrap_or_default())
+    }
+}
