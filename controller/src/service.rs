@@ -197,7 +197,8 @@ impl<W: World> Controller<W> {
             return Ok(Err(refuse(Code::Busy)));
         };
         if let Err(denied) = permit_command(&state, caller, action) {
-            return Ok(Err(denied));
+            // Who may act is known only once the founding is committed.
+            return state.founded().map(|_| Err(denied)).ok_or(Unavailable);
         }
         drop(state);
         match self.prepare(action).await {

@@ -103,13 +103,13 @@ fn the_past_cannot_be_changed_and_has_its_ends() {
     let at = |rest: &str| {
         offline(folder.path(), &format!("muster at --from {:?} {rest}", sample(1).join("log")))
     };
-    assert_eq!(at("'#9' squeue -h -o %i,%t").out, "1,R\n2,R");
+    assert_eq!(at("'#8' squeue -h -o %i,%t").out, "1,R\n2,R");
     assert!(at("'#9' scontrol hold 1").err.contains("needs the cluster of the present"));
     assert!(at("'#9' scancel 1").err.contains("scancel cannot be run in the past"));
     assert!(at("'#9999' squeue").err.contains("The log does not reach that moment: it ends at #"));
     assert!(at("2001-01-01 squeue").err.ends_with("the cluster had not been founded"));
     let late = at("2099-01-01 squeue -h -o %i");
-    assert!(late.out == "9" && late.err.contains("the log goes no further than"), "{late:?}");
+    assert!(late.out == "101" && late.err.contains("the log goes no further than"), "{late:?}");
 }
 
 fn whatif_compares_another_configuration_and_reads_a_trace() {

@@ -50,7 +50,7 @@ fn events(batch: &mut Batch) -> impl Iterator<Item = &mut Kind> {
     batch.transactions.iter_mut().flat_map(|it| &mut it.events).flat_map(|it| &mut it.kind)
 }
 
-/// In the sample, job 2 fails at #10.
+/// In the sample, job 2 fails at #9.
 fn hide_the_failure(batch: &mut Batch) {
     let Some(Kind::JobEnded(ended)) = events(batch).next() else { panic!("{batch:?}") };
     ended.outcome.as_mut().unwrap().exit_code = 0;
@@ -59,7 +59,7 @@ fn hide_the_failure(batch: &mut Batch) {
 fn a_record_that_is_changed_dropped_inserted_or_moved_breaks_the_chain() {
     assert_eq!(verify_by_head(&Forgery::of_sample()), "");
     let forgeries = [
-        (10, forged(|it| it.change(10, hide_the_failure))),
+        (9, forged(|it| it.change(9, hide_the_failure))),
         (20, forged(|it| drop(it.entries.remove(20)))),
         (21, forged(|it| it.entries.insert(21, it.entries[11].clone()))),
         (33, forged(|it| it.entries.swap(33, 34))),
@@ -115,7 +115,7 @@ fn a_missing_segment_is_found() {
 
 fn only_a_kept_head_exposes_a_rewritten_chain_or_a_cut_off_end() {
     let rewritten = forged(|it| {
-        it.change(10, hide_the_failure);
+        it.change(9, hide_the_failure);
         it.rechain();
     });
     assert_eq!(verify(&rewritten), "");
@@ -164,10 +164,10 @@ fn a_rewritten_chain_must_still_keep_the_invariants() {
     ];
     for (breach, cause) in breaches {
         let said = verify(&forged(|it| {
-            it.change(9, breach);
+            it.change(8, breach);
             it.rechain();
         }));
-        assert!(said.starts_with("bad from #9, ") && said.ends_with(cause), "{said}");
+        assert!(said.starts_with("bad from #8, ") && said.ends_with(cause), "{said}");
     }
 }
 

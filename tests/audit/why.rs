@@ -40,7 +40,7 @@ fn an_end_or_an_outage_is_traced_to_its_cause() {
         ("7", "job 7 is to make way for job 8"),
         ("4", "Array 4 has 3 COMPLETED."),
         ("4_1", "Job 4_1 (\"wrap\", of root) is COMPLETED."),
-        ("9", "It is held. `scontrol release 9` lets it go."),
+        ("101", "It is held. `scontrol release 101` lets it go."),
         ("n2", "Node n2 is drained: new disk.\nroot@login took it out of service at 20"),
         ("n1", "Node n1 is in service."),
         ("99", "Invalid job id"),

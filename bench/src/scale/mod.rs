@@ -124,16 +124,22 @@ impl Run {
     }
 
     async fn fill(&self, jobs: u64) -> Result<()> {
-        let leader = self.rig.pid(&self.rig.muster("leader")?)?;
-        let (before, began) = (memory(&leader, "VmRSS")?, Instant::now());
+        let leader = self.rig.muster("leader")?;
+        let follower = CONTROLLERS[usize::from(leader == CONTROLLERS[0])];
+        let sizes = || [&*leader, follower].map(|name| memory(&self.rig.pid(name)?, "VmRSS"));
+        let (before, began) = (sizes(), Instant::now());
         self.users.flood(IN_FLIGHT, async || self.users.submitted.get() < jobs).await?;
         let rate = self.users.submitted.get() as f64 / began.elapsed().as_secs_f64();
         row("submissions a second", format_args!("{rate:.0}"));
         let Diagnostics { pending, running, .. } = self.users.diagnostics().await?;
         row("jobs", format_args!("{pending} pending, {running} running"));
-        let after = memory(&leader, "VmRSS")?;
-        let each = after.saturating_sub(before) / (pending + running);
-        row("the leader's memory", format_args!("{:.0} MiB, {each} bytes more a job", mib(after)));
+        for ((whose, before), after) in
+            ["the leader's memory", "a follower's"].iter().zip(before).zip(sizes())
+        {
+            let after = after?;
+            let each = after.saturating_sub(before?) / (pending + running);
+            row(whose, format_args!("{:.0} MiB, {each} bytes more a job", mib(after)));
+        }
         Ok(())
     }
 

@@ -81,7 +81,9 @@ impl<R: BufRead> Jobs<R> {
             .time("Start")?
             .filter(|_| count(&given, "cpu") > 0 && row.text("NodeList") != "None assigned");
         let spec = spec(row, if asked.is_empty() { &given } else { &asked })?;
-        let allocation = start_ms.map(|_| allocation(row, &given)).transpose()?;
+        let script = self.ahead.as_ref().filter(|next| raw_id(next) == format!("{id}.batch"));
+        let first = script.and_then(|script| script.tres("AllocTRES").ok()).unwrap_or_default();
+        let allocation = start_ms.map(|_| allocation(row, &given, &first)).transpose()?;
         let submit_ms = row.time("Submit")?.or(start_ms).unwrap_or(end_ms);
         Ok(Some(ImportedJob {
             attempt: Some(AttemptId { job, attempt: 0 }),
@@ -202,8 +204,8 @@ fn spec(row: &Row, asked: &Tres) -> Result<JobSpec> {
     })
 }
 
-/// Accounting has only totals, so they are spread evenly over the nodes.
-fn allocation(row: &Row, given: &Tres) -> Result<Allocation> {
+/// Accounting has only totals and, from the script's row, the `first` node's part. The rest is spread evenly.
+fn allocation(row: &Row, given: &Tres, first: &Tres) -> Result<Allocation> {
     let unnamed = || {
         (1..=count(given, "node").clamp(1, 1 << 16)).map(|nth| format!("unknown{nth}")).collect()
     };
@@ -217,7 +219,15 @@ fn allocation(row: &Row, given: &Tres) -> Result<Allocation> {
         "it has more CPUs or GPUs than its nodes could"
     );
     let share = |(nth, node)| {
-        let part = |name| count(given, name) / parts + u64::from(nth < count(given, name) % parts);
+        let even =
+            |total: u64, parts: u64, nth: u64| total / parts + u64::from(nth < total % parts);
+        let part = |name| match (count(given, name), first.get(name)) {
+            (total, Some(&first)) if parts > 1 && first <= total && nth == 0 => first,
+            (total, Some(&first)) if parts > 1 && first <= total => {
+                even(total - first, parts - 1, nth - 1)
+            }
+            (total, _) => even(total, parts, nth),
+        };
         let (cpus, gpus) = ((0..part("cpu") as u32).collect(), (0..part(GPU) as u32).collect());
         Share { node, cpus, gpus, memory_mib: part("mem"), tasks: 1, counted: Vec::new() }
     };

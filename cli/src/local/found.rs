@@ -161,12 +161,17 @@ fn quote(path: &Path) -> Vec<u8> {
 
 pub(super) fn free_loopback_addresses() -> Result<Vec<Address>> {
     let count = PORTS_EACH * CONTROLLERS.len() as u16;
-    let are_free = |first: &u16| {
-        (*first..first + count).all(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
+    let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok();
+    // Ports go in blocks. This process keeps the one after the controllers' for as long as it lives, so that a
+    // cluster that is founded before they listen takes another block.
+    let claim = |first: &u16| {
+        let marker =
+            bind(first + count).filter(|_| (*first..first + count).all(|it| bind(it).is_some()));
+        marker.map(std::mem::forget).is_some()
     };
-    let first = std::iter::repeat_with(|| fastrand::u16(PORTS))
+    let first = std::iter::repeat_with(|| fastrand::u16(PORTS).next_multiple_of(count + 1))
         .take(100)
-        .find(are_free)
+        .find(claim)
         .context("no free ports on loopback")?;
     let address = |(name, port): (&str, u16)| Address {
         name: name.to_owned(),

@@ -148,7 +148,9 @@ impl<'a> Row<'a> {
     }
 
     pub fn peak_memory(&self) -> Option<String> {
-        self.size(self.usage.map(|usage| usage.peak_memory_bytes))
+        // Slurm has none for a step that ended before its first sample.
+        let is_known = |bytes: &u64| *bytes > 0 || !self.job.view.imported;
+        self.size(self.usage.map(|usage| usage.peak_memory_bytes).filter(is_known))
     }
 
     pub fn size(&self, bytes: Option<u64>) -> Option<String> {

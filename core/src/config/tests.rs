@@ -46,6 +46,11 @@ fn reads_a_site() {
     assert_eq!(config.partitions[0].max_time_minutes, 720);
 }
 
+/// All but the lines that the keys are on.
+fn meaning(text: impl AsRef<[u8]>) -> Parsed {
+    Parsed { supported: Vec::new(), ..parse_text(text).unwrap() }
+}
+
 #[test]
 fn reads_the_same_however_the_file_was_saved() {
     let forms = [
@@ -63,9 +68,9 @@ fn reads_the_same_however_the_file_was_saved() {
         format!("\u{feff}{SITE}"),
     ];
     for form in forms {
-        assert_eq!(parse_text(&form), parse_text(SITE), "{form}");
+        assert_eq!(meaning(&form), meaning(SITE), "{form}");
     }
-    assert_eq!(parse_text([b"# caf\xe9\n", SITE.as_bytes()].concat()), parse_text(SITE));
+    assert_eq!(meaning([b"# caf\xe9\n", SITE.as_bytes()].concat()), meaning(SITE));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! What the live jobs of each group that a limit can be put on have, added up.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use imbl::OrdMap;
 use muster_proto::v1::JobSpec;
@@ -47,16 +48,16 @@ impl Held {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Holdings(OrdMap<Scope, Held>);
+pub struct Holdings(OrdMap<Scope, Arc<Held>>);
 
 impl Holdings {
     pub fn get(&self, scope: &Scope) -> Option<&Held> {
-        self.0.get(scope)
+        self.0.get(scope).map(Arc::as_ref)
     }
 
     pub fn add(&mut self, scopes: Vec<Scope>, held: &Held) {
         for scope in scopes {
-            let sum = self.0.entry(scope).or_default();
+            let sum = Arc::make_mut(self.0.entry(scope).or_default());
             sum.submitted += held.submitted;
             sum.running.add(&held.running);
             sum.rate.add(&held.rate);
@@ -66,15 +67,16 @@ impl Holdings {
 
     pub(super) fn subtract(&mut self, scopes: Vec<Scope>, held: &Held) {
         for scope in scopes {
-            let Some(mut sum) = self.0.remove(&scope).filter(|sum| sum.submitted > held.submitted)
+            let Some(sum) = self.0.get_mut(&scope).filter(|sum| sum.submitted > held.submitted)
             else {
+                self.0.remove(&scope);
                 continue;
             };
+            let sum = Arc::make_mut(sum);
             sum.submitted -= held.submitted;
             sum.running.subtract(&held.running);
             sum.rate.subtract(&held.rate);
             sum.expiries.subtract(&held.expiries);
-            self.0.insert(scope, sum);
         }
     }
 }

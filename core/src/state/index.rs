@@ -20,8 +20,8 @@ pub(super) struct Index {
     /// If so, jobs are not filed, and nothing is summed for limits.
     is_for_replay: bool,
     pub layout: Arc<Layout>,
-    /// By node.
-    pub usage: Vector<Usage>,
+    /// By node. Each is shared by itself, or a change to one would copy its 63 neighbours.
+    pub usage: Vector<Arc<Usage>>,
     pub licenses: Load,
     pub reserved: OrdMap<NodeIndex, Vec<Arc<Reservation>>>,
     pub kin: Kin,
@@ -48,7 +48,7 @@ impl State {
     pub(super) fn reindex(&mut self) {
         let (config, jobs) = (self.facts.config.clone(), self.facts.jobs.clone());
         self.index = Index {
-            usage: config.nodes.iter().map(|_| Usage::default()).collect(),
+            usage: config.nodes.iter().map(|_| Arc::default()).collect(),
             queues: config.partitions.iter().map(|_| Queue::default()).collect(),
             layout: Arc::new(Layout::new(config)),
             is_for_replay: self.index.is_for_replay,
@@ -219,7 +219,12 @@ impl Index {
         let Some(run) = job.running() else { return };
         for share in run.held() {
             if let Some(node) = self.layout.find_node(&share.node) {
-                on_node(&mut self.usage[node.0], job.id(), &share, self.layout.node(node));
+                on_node(
+                    Arc::make_mut(&mut self.usage[node.0]),
+                    job.id(),
+                    &share,
+                    self.layout.node(node),
+                );
             }
         }
         on_licenses(&mut self.licenses, &self.layout.licenses(&job.spec.licenses));

@@ -224,7 +224,7 @@ impl State {
 
     /// The jobs that hold a part of any node, by id.
     pub fn running(&self) -> impl Iterator<Item = &Job> {
-        let ids = BTreeSet::from_iter(self.index.usage.iter().flat_map(Usage::jobs));
+        let ids = BTreeSet::from_iter(self.index.usage.iter().flat_map(|usage| usage.jobs()));
         ids.into_iter().filter_map(|id| self.job(id)).map(|job| &**job)
     }
 
