@@ -185,7 +185,7 @@ impl<'a, W: World> Term<'a, W> {
         }
     }
 
-    /// Releases the rounds that commit meanwhile. Nodes go before users, so no flood can starve them.
+    /// Releases the rounds that commit meanwhile.
     async fn next_input(&mut self) -> Result<Input, Unavailable> {
         let mut log = self.controller.log.clone();
         loop {
@@ -214,7 +214,8 @@ impl<'a, W: World> Term<'a, W> {
         }
     }
 
-    /// Decides `first` and whatever else is already waiting.
+    /// Decides `first` and whatever else is already waiting. Nodes and users take turns, so that neither
+    /// a flood of commands nor one of short jobs starves the other.
     async fn decide(&mut self, first: Input) -> Result<(), Unavailable> {
         let tick_is_due = Instant::now() >= self.next_tick;
         if (tick_is_due || self.desk.is_wasteful()) && self.pending.is_empty() {
@@ -222,13 +223,15 @@ impl<'a, W: World> Term<'a, W> {
         }
         self.desk.begin(trusted_time(self.controller)?);
         self.take(first).await?;
-        for _ in 0..INBOX {
-            let waiting = || {
-                let from_node = self.nodes.try_recv().map(|input| Input::Node(Box::new(input)));
-                from_node
-                    .or_else(|_| self.errands.try_recv().map(|it| Input::Errand(Box::new(it))))
-                    .or_else(|_| self.users.try_recv().map(|input| Input::User(Box::new(input))))
-                    .ok()
+        for turn in 0..INBOX {
+            let mut from_node = || self.nodes.try_recv().map(|it| Input::Node(Box::new(it)));
+            let mut from_others = || {
+                let errand = self.errands.try_recv().map(|it| Input::Errand(Box::new(it)));
+                errand.or_else(|_| self.users.try_recv().map(|it| Input::User(Box::new(it))))
+            };
+            let waiting = || match turn % 2 {
+                0 => from_node().or_else(|_| from_others()).ok(),
+                _ => from_others().or_else(|_| from_node()).ok(),
             };
             let Some(input) = (!self.desk.is_full()).then(waiting).flatten() else { break };
             self.take(input).await?;
