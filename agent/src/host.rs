@@ -164,6 +164,9 @@ impl Host {
         if stop.by_job != 0 {
             self.tell(unit, Control::Displaced(stop.by_job));
         }
+        if !stop.node.is_empty() {
+            self.tell(unit, Control::Lost(format!("{:.64}", stop.node)));
+        }
         self.tell(unit, Control::Stop(stop.cause));
     }
 
@@ -271,9 +274,13 @@ fn spawn_supervisor(
     folder.keep_gpus(gpus)?;
     let ours = folder.connect()?.ok_or(io::ErrorKind::NotFound)?;
     let input = assignment.pack(&folder.listen()?)?;
+    Ok((supervisor(folder).stdin(input).stdout(theirs).spawn()?, ours))
+}
+
+fn supervisor(folder: &Folder) -> Command {
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("muster").arg("supervise").arg(&folder.0).stdin(input).stdout(theirs);
-    Ok((command.spawn()?, ours))
+    command.arg0("muster").arg("supervise").arg(&folder.0);
+    command
 }
 
 /// Passes orders to a supervisor for as long as it lives, then finds out what it left.
@@ -342,6 +349,11 @@ fn settle(unit: Unit, folder: &Folder, roots: &Roots) -> io::Result<Outcome> {
     // Unrecorded, it would only be found lost again.
     if let Err(error) = folder.record(&outcome) {
         warn!("cannot record an outcome in {}: {error}", folder.0.display());
+    }
+    if folder.epitaph().exists()
+        && let Err(error) = supervisor(folder).into_std().status()
+    {
+        warn!("cannot tell the job in {} that it was lost: {error}", folder.0.display());
     }
     Ok(outcome)
 }

@@ -6,6 +6,7 @@
 //! - `slurm_script`, which the supervisor makes before anything runs, and only if it is not there.
 //!   It is empty for a unit that has no script.
 //! - `outcome`, whose room is taken before the job starts, so that a full disk cannot refuse it.
+//! - `epitaph`, for a job with a script: the line that its output gets if the supervisor is lost.
 //! - `gpus`, for a job whose GPUs can be measured: their UUIDs, one to a line.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
@@ -207,6 +208,14 @@ impl Folder {
     pub fn gpus(&self) -> Vec<String> {
         let uuids = fs::read_to_string(self.0.join("gpus")).unwrap_or_default();
         uuids.lines().map(String::from).collect()
+    }
+
+    pub fn epitaph(&self) -> PathBuf {
+        self.0.join("epitaph")
+    }
+
+    pub fn keep_epitaph(&self, bytes: &[u8]) -> io::Result<()> {
+        private().create_new(true).open(self.epitaph())?.write_all(bytes)
     }
 
     pub fn script(&self) -> PathBuf {

@@ -30,12 +30,18 @@ impl Rig {
         Ok(fs::write(self.folder.path().join(name), text)?)
     }
 
-    /// Runs `muster` with these words, and gives what it prints.
-    pub fn muster(&self, line: &str) -> Result<String> {
+    /// `muster` with these words.
+    pub fn command(&self, line: &str) -> Result<Command> {
         let mut command = Command::new(binary()?);
         command.args(line.split(' ')).current_dir(self.folder.path());
         command.env("SLURM_CONF", self.site.slurm_conf()).env("MUSTER_DIR", self.site.root());
-        let ran = command.env("TZ", "UTC").output()?;
+        command.env("TZ", "UTC");
+        Ok(command)
+    }
+
+    /// Runs it, and gives what it prints.
+    pub fn muster(&self, line: &str) -> Result<String> {
+        let ran = self.command(line)?.output()?;
         ensure!(ran.status.success(), "{line}: {}", String::from_utf8_lossy(&ran.stderr));
         Ok(String::from_utf8(ran.stdout)?.trim_end().into())
     }

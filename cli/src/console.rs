@@ -1,8 +1,10 @@
 //! How a Slurm command speaks and ends: its output, its complaints and its exit status.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
+
+use muster_proto::v1::Refusal;
 
 use crate::table::visible;
 
@@ -21,7 +23,7 @@ enum Line {
     /// Follows the command's name.
     Named(String),
     Bare(String),
-    /// Shown only on a terminal, so that scripts see what Slurm would print.
+    /// Shown last, and only on a terminal, so that scripts see what Slurm would print.
     Advice(String),
 }
 
@@ -33,6 +35,12 @@ impl Exit {
     /// `NAME: error: MESSAGE`, and status 1.
     pub fn error(message: impl Display) -> Self {
         Self::silent(1).and_error(message)
+    }
+
+    /// What a refusal says besides its code.
+    pub fn refusing(refusal: &Refusal) -> Self {
+        let exit = refusal.detail.lines().fold(Self::silent(1), Self::and_error);
+        refusal.advice.iter().fold(exit, Self::and_advice)
     }
 
     pub fn and_error(self, message: impl Display) -> Self {
@@ -60,6 +68,7 @@ impl Exit {
 
     fn and(mut self, line: Line) -> Self {
         self.lines.push(line);
+        self.lines.sort_by_key(|line| matches!(line, Line::Advice(_)));
         self
     }
 
@@ -72,6 +81,17 @@ impl Exit {
         });
         // Messages quote what users typed, which must not drive the terminal.
         shown.map(|line| format!("{}\n", visible(line.as_bytes()))).collect()
+    }
+}
+
+/// Its lines without the command's name, for where there is no console.
+impl Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.lines.iter().try_for_each(
+            |(Line::Named(text) | Line::Bare(text) | Line::Advice(text))| {
+                write!(f, "{} ", text.trim_start_matches("error: "))
+            },
+        )
     }
 }
 

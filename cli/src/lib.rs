@@ -31,6 +31,7 @@ pub mod sstat;
 mod table;
 pub mod users;
 mod views;
+mod web;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

@@ -18,7 +18,7 @@ const NAME: &str = "sprio";
 const BILLION: u128 = 1_000_000_000;
 
 /// The row of weights has no job.
-struct Row<'a> {
+pub(crate) struct Row<'a> {
     job: Option<(Job<'a>, &'a PriorityView)>,
     weights: &'a Priorities,
 }
@@ -50,7 +50,7 @@ const fn field(letter: char, heading: &'static str, get: Get) -> Field<Get> {
 }
 
 #[rustfmt::skip]
-static FIELDS: &[Field<Get>] = &[
+pub(crate) static FIELDS: &[Field<Get>] = &[
     field('a', "AGE", |row| row.factor(row.weights.age, |it| it.age)),
     field('A', "AGE", |row| row.weighted(row.weights.age, |it| it.age)),
     field('b', "ASSOC", |row| row.factor(row.weights.association, |it| it.association)),

@@ -22,7 +22,7 @@ const NAME: &str = "sshare";
 const SHORT: &str = "RawShares,NormShares,RawUsage,EffectvUsage,FairShare";
 const LONG: &str = "RawShares,NormShares,RawUsage,NormUsage,EffectvUsage,FairShare,LevelFS,GrpTRESMins,TRESRunMins";
 
-struct Row<'a> {
+pub(crate) struct Row<'a> {
     association: &'a Association,
     share: &'a ShareView,
     /// Under `Fairshare=parent`, those of the nearest account that has its own.
@@ -36,7 +36,7 @@ struct Row<'a> {
 type Get = for<'a> fn(&Row<'a>) -> Value<'a>;
 
 #[rustfmt::skip]
-static FIELDS: &[(&str, i32, Get)] = &[
+pub(crate) static FIELDS: &[(&str, i32, Get)] = &[
     ("Account", -20, |row| (" ".repeat(row.indent) + &row.association.account).into()),
     ("Cluster", 10, |row| row.cluster.into()),
     ("EffectvUsage", 13, |row| fraction(if row.is_top() { BILLION } else { row.share.usage_billionths })),

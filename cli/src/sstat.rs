@@ -39,7 +39,7 @@ const DEFAULT: &str = "JobID,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,Max
 static NODELIST: Field = step("Nodelist", 20, |row| row.nodes());
 
 /// Most are `sacct`'s.
-fn fields() -> Vec<&'static Field> {
+pub(crate) fn fields() -> Vec<&'static Field> {
     let names = DEFAULT.split(',').chain(["AllocTRES", "ConsumedEnergyRaw", "ReqCPUFreq"]);
     let is_shared = |field: &&Field| names.clone().any(|name| name == field.name);
     let mut fields = Vec::from_iter(FIELDS.iter().filter(is_shared).chain([&NODELIST]));

@@ -17,8 +17,8 @@ use muster_core::view::{self, Outlook, Sight, Steps, Viewer, Window};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
-    Answer, ClusterQuery, DirectoryQuery, Head, HistoryQuery, JobSpec, Payload, QueueQuery,
-    Refusal, Submit, User, WatchQuery,
+    Answer, ClusterQuery, DirectoryQuery, Excerpt, Head, HistoryQuery, JobSpec, Payload,
+    QueueQuery, Refusal, Submit, User, WatchQuery,
 };
 use muster_raft::Position;
 use prost::Message;
@@ -27,6 +27,8 @@ use crate::recall;
 use crate::replica::{History, View};
 
 const PAGE_BYTES: usize = 128 << 10;
+
+type Jobs = BTreeMap<Attempt, Arc<Job>>;
 
 pub enum Failure {
     Refused(Refusal),
@@ -69,10 +71,28 @@ pub struct Selection {
     jobs: std::collections::btree_map::IntoValues<Attempt, Arc<Job>>,
     steps: Steps,
     priorities: bool,
+    why: bool,
+    /// For the first page.
+    found: BTreeMap<i32, u64>,
     outlook: Outlook,
 }
 
 impl Selection {
+    fn new(
+        mut jobs: Jobs,
+        excerpt: Option<Excerpt>,
+        steps: Steps,
+        outlook: Outlook,
+    ) -> Result<Self, Failure> {
+        let found = excerpt
+            .as_ref()
+            .map(|it| view::excerpt(&mut jobs, it))
+            .transpose()?
+            .unwrap_or_default();
+        let why = excerpt.is_some_and(|excerpt| excerpt.why);
+        Ok(Self { jobs: jobs.into_values(), steps, priorities: false, why, found, outlook })
+    }
+
     pub fn is_empty(&self) -> bool {
         self.jobs.len() == 0
     }
@@ -193,44 +213,41 @@ impl Reading {
         let is_hidden = |name: &String| {
             self.state.layout().find_partition(name).is_some_and(|found| found.config.hidden)
         };
-        let wanted = |job: &Job| {
-            filter.matches(job) && !(query.skip_hidden && job.partitions().iter().all(is_hidden))
-        };
-        let selection = self.select(
-            &filter,
-            query.recently_ended.then_some(since),
-            Attempts::Last,
-            wanted,
-            if query.steps { Steps::Running } else { Steps::None },
-        );
-        let mut selection = Selection { priorities: query.priorities, ..selection? };
+        let mut outlook = self.outlook();
         if self.outlook.is_none() && self.state.has_queue() {
-            selection.outlook = selection.outlook.replanned(&self.state, self.now, None);
+            outlook = outlook.replanned(&self.state, self.now, None);
         }
-        Ok(selection)
+        let wanted = |job: &Job| {
+            (!query.planned || job.is_pending() && outlook.forecasts.contains_key(&job.id()))
+                && filter.matches(job)
+                && !(query.skip_hidden && job.partitions().iter().all(is_hidden))
+        };
+        let jobs =
+            self.select(&filter, query.recently_ended.then_some(since), Attempts::Last, wanted)?;
+        let steps = if query.steps { Steps::Running } else { Steps::None };
+        let selection = Selection::new(jobs, query.excerpt, steps, outlook)?;
+        Ok(Selection { priorities: query.priorities, ..selection })
     }
 
     fn history(&self, query: HistoryQuery) -> Result<Selection, Failure> {
         let (filter, window) =
             (Filter::new(query.filter)?, Window::new(query.since_ms, query.until_ms));
         let wanted = |job: &Job| window.holds(job, &filter);
-        self.select(
-            &filter,
-            Some(window.since),
-            if query.every_attempt { Attempts::Every } else { Attempts::Last },
-            wanted,
-            if query.steps { Steps::All } else { Steps::None },
-        )
+        let attempts = if query.every_attempt { Attempts::Every } else { Attempts::Last };
+        let jobs = self.select(&filter, Some(window.since), attempts, wanted)?;
+        let steps = if query.steps { Steps::All } else { Steps::None };
+        Selection::new(jobs, query.excerpt, steps, self.outlook())
     }
 
     fn watched(&self, query: WatchQuery) -> Result<Selection, Failure> {
         let job = self.last_attempt(JobId(query.job))?.filter(|job| self.sight().sees_job(job));
-        Ok(Selection {
-            jobs: BTreeMap::from_iter(job.map(|job| (job.attempt, job))).into_values(),
-            steps: query.step.map_or(Steps::None, |step| Steps::One(StepId(step))),
-            priorities: false,
-            outlook: self.outlook(),
-        })
+        let steps = query.step.map_or(Steps::None, |step| Steps::One(StepId(step)));
+        Selection::new(
+            Jobs::from_iter(job.map(|job| (job.attempt, job))),
+            None,
+            steps,
+            self.outlook(),
+        )
     }
 
     fn last_attempt(&self, id: JobId) -> io::Result<Option<Arc<Job>>> {
@@ -252,11 +269,15 @@ impl Reading {
     pub fn page(&self, selection: &mut Selection) -> Answer {
         let (mut page, mut bytes) = (self.heading(), 0);
         page.priorities = self.state.config().priorities.filter(|_| selection.priorities);
+        page.found = std::mem::take(&mut selection.found);
         let mut viewer = self.viewer(&selection.outlook);
         while let Some(job) = (bytes < PAGE_BYTES).then(|| selection.jobs.next()).flatten() {
             let mut view = viewer.job(&job, selection.steps);
             if selection.priorities {
                 view.priorities = viewer.priorities(&job);
+            }
+            if selection.why && job.is_pending() {
+                view.why = viewer.explain_briefly(&job, &self.sight());
             }
             bytes += view.encoded_len();
             page.jobs.push(view);
@@ -272,8 +293,7 @@ impl Reading {
         ended_since: Option<Time>,
         attempts: Attempts,
         wanted: impl Fn(&Job) -> bool,
-        steps: Steps,
-    ) -> Result<Selection, Failure> {
+    ) -> Result<Jobs, Failure> {
         let (mut found, mut latest, sight) = (BTreeMap::new(), BTreeMap::new(), self.sight());
         let mut offer = |job: Arc<Job>| {
             let is_known = self.state.has_seen(&job);
@@ -339,12 +359,7 @@ impl Reading {
                 is_last(attempt) && !job.end().is_some_and(|end| end.requeued)
             });
         }
-        Ok(Selection {
-            jobs: found.into_values(),
-            steps,
-            priorities: false,
-            outlook: self.outlook(),
-        })
+        Ok(found)
     }
 }
 

@@ -24,6 +24,8 @@ pub const JOBS_PER_COMMAND: usize = 10_000;
 pub const SIGNALS_PER_UNIT: usize = 4096;
 /// The jobs in the answer to one query.
 pub const JOBS_PER_ANSWER: usize = 2_000_000;
+/// The jobs that one query may have explained.
+pub const JOBS_EXPLAINED: u32 = 200;
 pub const STEP_NAME_BYTES: usize = 256;
 /// A step's paths, bindings and other options together.
 pub const TASK_OPTION_BYTES: usize = 64 << 10;

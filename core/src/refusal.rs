@@ -8,7 +8,7 @@ pub fn refuse(code: Code) -> Refusal {
 }
 
 pub fn refuse_with(code: Code, detail: impl Into<String>) -> Refusal {
-    Refusal { code: code.into(), detail: detail.into() }
+    Refusal { code: code.into(), detail: detail.into(), advice: Vec::new() }
 }
 
 pub fn message(code: Code) -> &'static str {

@@ -40,6 +40,9 @@ fn submissions_across_failovers_are_neither_lost_nor_doubled() {
         }
         cluster.up();
     }
+    while cluster.read("told").lines().count() < 1000 {
+        more_are_taken();
+    }
     fs::write(cluster.path("stop"), "").unwrap();
     for mut submitter in submitters {
         assert!(submitter.wait().unwrap().success());
@@ -95,4 +98,11 @@ fn a_lost_node_requeues_or_fails_its_jobs_and_kills_them_on_its_return() {
     fs::write(cluster.path("go"), "").unwrap();
     cluster.wait_state(&again, "COMPLETED");
     assert_eq!(cluster.read("finished"), format!("{again}.1"));
+    let last = cluster.sh(&format!("tail -n1 slurm-{once}.out"));
+    assert!(
+        last.contains(&format!(
+            "Job {once} lost its node n1, which did not answer, after running for 00:0"
+        )),
+        "{last}"
+    );
 }

@@ -3,6 +3,7 @@
 mod accounts;
 mod arrays;
 mod backup;
+mod browser;
 mod configuration;
 mod failover;
 mod filter;
@@ -13,6 +14,7 @@ mod identity;
 mod import;
 mod jobs;
 mod json;
+mod kindness;
 mod local;
 mod mail;
 mod monitoring;
@@ -23,6 +25,7 @@ mod steps_mpi;
 mod steps_terminal;
 #[path = "../support/mod.rs"]
 mod support;
+mod web;
 
 fn main() -> std::process::ExitCode {
     support::trials::run(&[
@@ -39,6 +42,7 @@ fn main() -> std::process::ExitCode {
         import::TESTS,
         json::TESTS,
         jobs::TESTS,
+        kindness::TESTS,
         local::TESTS,
         mail::TESTS,
         monitoring::TESTS,
@@ -47,5 +51,6 @@ fn main() -> std::process::ExitCode {
         steps_login::TESTS,
         steps_mpi::TESTS,
         steps_terminal::TESTS,
+        web::TESTS,
     ])
 }

@@ -161,7 +161,8 @@ fn salloc_tells_of_a_revoked_allocation() {
 
 fn a_file_that_cannot_be_opened_is_named() {
     let cluster = Cluster::start();
-    for (option, name) in [("-o missing/all", "missing/all"), ("-o missing/%t", "missing/0")] {
+    cluster.sh("touch file");
+    for (option, name) in [("-o file/all", "file/all"), ("-o file/%t", "file/0")] {
         let ran = cluster.run(&format!("srun {option} touch ran"));
         assert!(ran.code == 1 && ran.err.contains(name), "{ran:?}");
     }

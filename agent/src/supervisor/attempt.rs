@@ -3,7 +3,6 @@
 
 use std::fs::File;
 use std::io;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use muster_proto::v1::{AdoptReply, Outcome, Payload, outcome};
@@ -11,6 +10,7 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tonic::Code;
 
 use super::ending::Ending;
+use super::epitaph::Epitaph;
 use super::family::Family;
 use super::job::{Blame, Fault, Job};
 use super::node_hook::NodeHook;
@@ -39,7 +39,7 @@ pub fn run(
     let (tree, steps, logins, unwritten) = Default::default();
     let mut attempt =
         Attempt { job, watch, desk, tree, steps, logins, unwritten, phase: Phase::Prolog };
-    let outcome = attempt.prolog().and_then(|()| attempt.confine(assignment, &folder.script()));
+    let outcome = attempt.prolog().and_then(|()| attempt.confine(assignment, folder));
     let mut outcome = outcome.unwrap_or_else(|Fault(outcome)| outcome);
     // Whoever calls or waits is now told that the job is over.
     let Attempt { mut watch, desk, steps, .. } = attempt;
@@ -110,14 +110,14 @@ impl Attempt<'_> {
     }
 
     /// Runs the job in its cgroup, from the making of that to its removal.
-    fn confine(&mut self, assignment: Assignment, script: &Path) -> Result<Outcome, Fault> {
+    fn confine(&mut self, assignment: Assignment, folder: &Folder) -> Result<Outcome, Fault> {
         let (Assignment { launch, cgroups, fence, .. }, job) = (assignment, self.job);
         let node_cpus = launch.site.and_then(|site| site.node).map_or(0, |node| node.cpus);
         let cgroup = Cgroup::for_job(&cgroups, job.attempt, &job.share, node_cpus, fence.as_ref())
             .blame(Fault::node, "cannot make the job's cgroup")?;
         self.tree = cgroup.as_ref().map(|cgroup| cgroup.tree().clone()).unwrap_or_default();
         let task_epilog = launch.payload.as_ref().and_then(|it| TaskEpilog::prepare(job, it));
-        let started = launch.payload.map_or(Ok(()), |payload| self.start(payload, script));
+        let started = launch.payload.map_or(Ok(()), |payload| self.start(payload, folder));
         let outcome = started.map(|()| self.run(task_epilog));
         let is_gone = cgroup.is_none_or(|cgroup| cgroup.members.destroy(job.unkillable_after));
         match outcome? {
@@ -127,11 +127,14 @@ impl Attempt<'_> {
     }
 
     /// Takes the payload, so that it is freed once the script has it.
-    fn start(&mut self, payload: Payload, path: &Path) -> Result<(), Fault> {
+    fn start(&mut self, payload: Payload, folder: &Folder) -> Result<(), Fault> {
+        Epitaph::prepare(self.job, folder).blame(Fault::node, "cannot write to the spool")?;
         let (family, cgroup) =
             (&mut self.watch.family, Cgroup::for_script(&self.tree, &self.job.share));
         family.cgroup = cgroup.blame(Fault::node, "cannot make the script's cgroup")?;
-        family.start(self.job, &[], |start| script::run(start, &self.tree, &payload, path))
+        family.start(self.job, &[], |start| {
+            script::run(start, &self.tree, &payload, &folder.script())
+        })
     }
 
     fn run(&mut self, task_epilog: Option<TaskEpilog>) -> Outcome {
@@ -153,9 +156,12 @@ impl Attempt<'_> {
                 })
             }
         }));
-        if self.write_notice() && oom_kills > 0 {
-            let text = notice::out_of_memory(job, oom_kills, job.share.memory_mib);
-            notice::append(job, &job.stderr(), &text);
+        let memory =
+            (oom_kills > 0).then(|| notice::out_of_memory(job, oom_kills, job.share.memory_mib));
+        if self.write_notice() {
+            for text in memory.into_iter().chain(notice::last_words(job, &self.watch)) {
+                notice::append(&job.owner, &job.stderr(), &text);
+            }
         }
         self.watch.family.reap();
         let outcome = conclude(finished, self.script_outcome(oom_kills > 0));
@@ -207,7 +213,7 @@ impl Attempt<'_> {
             if self.phase == Phase::Over || !self.goes_on() {
                 return;
             }
-            self.unwritten = notice::cancelled(self.job, ending, self.watch.displaced_by);
+            self.unwritten = notice::cancelled(self.job, ending);
             self.write_notice();
         }
         self.watch.end(ending);
@@ -276,7 +282,7 @@ impl Attempt<'_> {
     fn write_notice(&mut self) -> bool {
         let has_begun = self.watch.family.has_begun();
         if let Some(text) = self.unwritten.take_if(|_| has_begun) {
-            notice::append(self.job, &self.job.stderr(), &text);
+            notice::append(&self.job.owner, &self.job.stderr(), &text);
         }
         has_begun
     }

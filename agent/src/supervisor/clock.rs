@@ -28,6 +28,10 @@ impl Clock {
         }
     }
 
+    pub fn spent(&self, now: Instant) -> Duration {
+        self.spent + self.running_since.map_or(Duration::ZERO, |since| now - since)
+    }
+
     /// When the limit is reached, if nothing changes.
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
         let left = self.limit?.saturating_sub(self.spent);

@@ -87,11 +87,14 @@ pub enum Control {
     /// The job that it makes way for. A `Stop` follows.
     #[prost(uint64, tag = "6")]
     Displaced(u64),
+    /// The node that the job has lost. A `Stop` follows.
+    #[prost(string, tag = "7")]
+    Lost(String),
 }
 
 #[derive(Clone, PartialEq, Message)]
 struct Envelope {
-    #[prost(oneof = "Control", tags = "1, 2, 3, 4, 5, 6")]
+    #[prost(oneof = "Control", tags = "1, 2, 3, 4, 5, 6, 7")]
     control: Option<Control>,
 }
 

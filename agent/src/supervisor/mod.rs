@@ -8,6 +8,7 @@ mod attempt;
 mod clock;
 mod ending;
 mod environment;
+mod epitaph;
 mod family;
 mod job;
 mod messages;
@@ -35,6 +36,7 @@ use nix::sys::prctl;
 use nix::sys::signal::SigSet;
 use nix::unistd::{geteuid, setsid};
 
+use self::epitaph::Epitaph;
 use self::job::{Blame, Fault, Job};
 use self::wire::Desk;
 use crate::machine;
@@ -42,10 +44,14 @@ use crate::spool::Folder;
 
 const RECORD_PAUSE: Duration = Duration::from_secs(1);
 
-/// Runs the unit whose spool folder this is. Only an agent starts this, in a process that has
-/// one thread and has opened nothing.
+/// Runs the unit whose spool folder this is or, if it has run and lost its supervisor, says so in its output.
+/// Only an agent starts this, in a process that has one thread and has opened nothing.
 pub fn supervise(folder: &Path) -> ExitCode {
     let folder = Folder(folder.into());
+    if let Some(epitaph) = Epitaph::left_in(&folder) {
+        epitaph.write();
+        return ExitCode::SUCCESS;
+    }
     let supervised = take_up(&folder).and_then(|(assignment, control, desk)| {
         let outcome = run(&folder, assignment, &control, desk).unwrap_or_else(|Fault(it)| it);
         record(&folder, &Outcome { end_ms: machine::now().0, ..outcome })

@@ -7,11 +7,14 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use jiff::tz::TimeZone;
+use muster_core::syntax::duration::padded;
 use muster_core::syntax::moment;
+use muster_proto::v1::User;
 use rustix::process::Signal;
 
 use super::ending::Ending;
 use super::job::Job;
+use super::watch::Watch;
 use super::{account, sys};
 use crate::machine;
 
@@ -28,15 +31,43 @@ pub fn complain(text: &str) {
     let _ = io::stderr().write_all(line(text).as_bytes());
 }
 
-pub fn cancelled(job: &Job, ending: Ending, displaced_by: Option<u64>) -> Option<String> {
+pub fn cancelled(job: &Job, ending: Ending) -> Option<String> {
     let (id, node, why) = (job.attempt.job, &job.share.node, ending.reason()?);
     let what = job.step.map_or(format!("JOB {id}"), |step| format!("STEP {id}.{}", step.0));
     let time = moment::format(machine::now(), &TimeZone::system());
-    let notice = format!("*** {what} ON {node} CANCELLED AT {time}{why} ***");
-    Some(match displaced_by.filter(|_| ending == Ending::Preempted) {
-        Some(other) => format!("{notice}\n{PREFIX}Job {id} was preempted by job {other}"),
-        None => notice,
-    })
+    Some(format!("*** {what} ON {node} CANCELLED AT {time}{why} ***"))
+}
+
+/// What ends the output of a unit that was killed, once its processes can write no more.
+pub fn last_words(job: &Job, watch: &Watch) -> Option<String> {
+    let fate = match watch.ending()? {
+        Ending::TimeLimit => match watch.limit_reached {
+            Some(limit) => format!("reached its time limit of {}", padded(limit.as_secs())),
+            None => "reached the end of its reservation".into(),
+        },
+        Ending::Preempted => format!("was preempted by job {}", watch.displaced_by?),
+        Ending::NodeLost => format!("lost its node {}", watch.lost_node.as_ref()?),
+        Ending::Superseded => format!("lost its node {}, which did not answer,", job.share.node),
+        _ => return None,
+    };
+    Some(format!("{} {fate} after running for {}", subject(job), padded(watch.ran_for().as_secs())))
+}
+
+/// For when no supervisor saw the job end.
+pub fn lost(job: &Job) -> String {
+    format!(
+        "{} lost its node {}, which crashed or killed its supervisor",
+        subject(job),
+        job.share.node
+    )
+}
+
+/// Attempts share a file, and an earlier one's line may come after a later one's output.
+fn subject(job: &Job) -> String {
+    match job.attempt.number {
+        0 => format!("Job {}", job.attempt.job),
+        restarts => format!("Job {} (restart {restarts})", job.attempt.job),
+    }
 }
 
 pub fn out_of_memory(job: &Job, kills: u64, limit_mib: u64) -> String {
@@ -49,11 +80,11 @@ pub fn out_of_memory(job: &Job, kills: u64, limit_mib: u64) -> String {
 }
 
 /// Appends a line from a process of its own, which runs as the owner and is killed if it hangs.
-pub fn append(job: &Job, path: &Path, text: &str) {
+pub fn append(owner: &User, path: &Path, text: &str) {
     let write = |_| {
         // SAFETY: this process ends in `_exit`, and touches none of its parent's descriptors.
         let is_detached = unsafe { sys::close_others(&[]) }.and(sys::silence(true)).is_ok();
-        if is_detached && account::assume(&job.owner).is_ok() {
+        if is_detached && account::assume(owner).is_ok() {
             let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
             let file = File::options().append(true).custom_flags(flags).open(path);
             let _ = file.and_then(|mut file| file.write_all(line(text).as_bytes()));

@@ -50,10 +50,10 @@ fn check_spool(path: &Path) -> nix::Result<()> {
 fn open_files(job: &Job) -> Result<(), Fault> {
     let append = job.spec.append.unwrap_or(job.attempt.number > 0);
     let (stdout, stderr) = (job.stdout(), job.stderr());
-    let output = open_output(&stdout, append)?;
+    let output = open_output(&stdout, job.work_dir(), append)?;
     redirected(dup2_stdout(&output).and_then(|()| dup2_stderr(&output)))?;
     if stderr != stdout {
-        redirected(dup2_stderr(open_output(&stderr, append)?))?;
+        redirected(dup2_stderr(open_output(&stderr, job.work_dir(), append)?))?;
     }
     job.stdin().map_or(Ok(()), |path| redirected(dup2_stdin(open_input(&path)?)))
 }

@@ -193,9 +193,20 @@ pub fn umask_of(payload: &Payload) -> u32 {
     payload.environment.as_ref().map_or(DEFAULT_UMASK, |it| it.umask & 0o777)
 }
 
-pub fn open_output(path: &Path, append: bool) -> Result<File, Fault> {
+/// Makes the folders that are missing, but never the working directory: a node without that more likely
+/// lacks a mount, under which the output would be lost.
+pub fn open_output(path: &Path, work_dir: &Path, append: bool) -> Result<File, Fault> {
     let flags = libc::O_APPEND | libc::O_NOCTTY | if append { 0 } else { libc::O_TRUNC };
-    let file = OpenOptions::new().write(true).create(true).custom_flags(flags).open(path);
+    let open = || OpenOptions::new().write(true).create(true).custom_flags(flags).open(path);
+    let mut file = open();
+    if file.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+        && (!path.starts_with(work_dir) || work_dir.is_dir())
+        && let Some(folder) = path.parent()
+    {
+        let doing = format!("cannot make the folder for {}", path.display());
+        fs::create_dir_all(folder).blame(Fault::job, doing)?;
+        file = open();
+    }
     file.blame(Fault::job, format!("cannot open {} for output", path.display()))
 }
 

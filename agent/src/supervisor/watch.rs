@@ -36,6 +36,9 @@ pub struct Watch<'a> {
     pub family: Family,
     /// The job that this one makes way for.
     pub displaced_by: Option<u64>,
+    /// Another of its nodes, whose loss ends it.
+    pub lost_node: Option<String>,
+    pub limit_reached: Option<Duration>,
     control: &'a File,
     memory_alarm: Option<OwnedFd>,
     check_memory_until: Option<Instant>,
@@ -58,6 +61,8 @@ impl<'a> Watch<'a> {
             job,
             family: Family::new(None)?,
             displaced_by: None,
+            lost_node: None,
+            limit_reached: None,
             control,
             memory_alarm: None,
             check_memory_until: None,
@@ -101,6 +106,10 @@ impl<'a> Watch<'a> {
         self.clock.running_since()
     }
 
+    pub fn ran_for(&self) -> Duration {
+        self.clock.spent(Instant::now())
+    }
+
     pub fn interests<'w>(&'w self, wait: &mut Wait<'w>) {
         wait.readable(self.control);
         wait.readable(&self.family.deaths);
@@ -125,6 +134,7 @@ impl<'a> Watch<'a> {
                     endings.push(if self.job.step.is_some() { ending.for_steps() } else { ending });
                 }
                 Some(Control::Displaced(by)) => self.displaced_by = Some(by),
+                Some(Control::Lost(node)) => self.lost_node = Some(node),
                 Some(Control::Signal(order)) => self.signal(order),
                 Some(Control::Shutdown(())) => endings.push(Ending::Shutdown),
                 Some(Control::Terms(terms)) => self.accept(terms),
@@ -135,7 +145,7 @@ impl<'a> Watch<'a> {
             }
         }
         if self.clock.deadline(Instant::now()).take_if(is_due).is_some() {
-            self.clock.limit = None;
+            self.limit_reached = self.clock.limit.take();
             endings.push(Ending::TimeLimit);
         }
         if let Some((_, pause)) = self.next_stop.take_if(|(at, _)| is_due(at)) {

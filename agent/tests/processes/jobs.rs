@@ -145,7 +145,8 @@ fn a_job_ends_at_its_time_limit() {
     job.spec().time_limit_minutes = Some(0);
     let outcome = rig.run(job);
     assert_eq!((status(&outcome), outcome.timed_out), ((Ran, 0, 15), true));
-    assert!(rig.read("out").ends_with(" DUE TO TIME LIMIT ***\n"));
+    let told = " DUE TO TIME LIMIT ***\nslurmstepd: error: Job 1 reached its time limit of 00:00:00 after running for 00:0";
+    assert!(rig.read("out").contains(told), "{}", rig.read("out"));
 }
 
 fn a_job_stuck_on_a_fifo_can_be_stopped() {

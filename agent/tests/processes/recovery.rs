@@ -165,6 +165,8 @@ fn a_job_whose_supervisor_dies_is_killed_and_lost() {
         let hello = if has_agent { Default::default() } else { rig.start_agent() };
         assert_eq!(rig.outcome_after(hello).kind(), Lost);
         wait_until("the daemon's end", || !rig.is_alive("daemon"));
+        let told = "Job 1 lost its node n1, which crashed or killed its supervisor\n";
+        assert_eq!(rig.read("out"), format!("slurmstepd: error: {told}"));
     }
 }
 

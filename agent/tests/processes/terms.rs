@@ -59,25 +59,26 @@ fn a_task_of_an_array_knows_which_it_is() {
 
 fn a_requeue_and_the_end_of_a_reservation_are_announced() {
     let rig = Rig::new();
+    let over = "TIME LIMIT ***\nslurmstepd: error: Job 2 reached the end of its reservation after";
     for (job, cause, why) in
-        [(1, Cause::Requeued, "JOB REQUEUE"), (2, Cause::ReservationEnded, "TIME LIMIT")]
+        [(1, Cause::Requeued, "JOB REQUEUE ***\n"), (2, Cause::ReservationEnded, over)]
     {
         rig.launch(rig.job(job, &format!("echo >ready{job}; exec sleep 600")));
         rig.await_file(&format!("ready{job}"));
         rig.stop(job, cause);
         assert_eq!(rig.outcome().timed_out, cause == Cause::ReservationEnded);
-        assert!(rig.read("out").ends_with(&format!(" DUE TO {why} ***\n")), "{}", rig.read("out"));
+        assert!(rig.read("out").contains(&format!(" DUE TO {why}")), "{}", rig.read("out"));
     }
 }
 
 fn a_preempted_job_is_told_which_job_displaced_it() {
     let rig = Rig::new();
-    rig.launch(rig.job(1, "echo >ready; exec sleep 600"));
+    rig.launch(rig.job(1, "trap 'echo saved; exit' TERM; echo >ready; sleep 600 & wait"));
     rig.await_file("ready");
     rig.preempt(1, 7);
     rig.outcome();
-    let told = " DUE TO PREEMPTION ***\nslurmstepd: error: Job 1 was preempted by job 7\n";
-    assert!(rig.read("out").ends_with(told), "{}", rig.read("out"));
+    let told = " DUE TO PREEMPTION ***\nsaved\nslurmstepd: error: Job 1 was preempted by job 7 after running for 00:0";
+    assert!(rig.read("out").contains(told), "{}", rig.read("out"));
 }
 
 fn the_latest_time_limit_stands_across_a_restart() {

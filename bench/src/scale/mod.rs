@@ -1,5 +1,6 @@
 //! Three real controllers, driven over the real protocol by light agents and by many users.
 
+mod dashboard;
 mod fleet;
 mod users;
 
@@ -42,6 +43,9 @@ pub struct Scale {
     /// Have strace add this many milliseconds to each of the controllers' syncs, and measure only submissions
     #[arg(long, value_name = "MS")]
     slow_sync: Option<u32>,
+    /// Time the dashboard's pages in place of a failover
+    #[arg(long, conflicts_with = "slow_sync")]
+    dashboard: bool,
 }
 
 struct Run {
@@ -63,8 +67,12 @@ impl Scale {
             let mut run = self.begin().await?;
             run.fill(self.jobs).await?;
             run.latency().await?;
-            if self.slow_sync.is_none() {
+            if self.dashboard {
+                dashboard::measure(&run.rig, run.users.submitted.get())?;
+            } else if self.slow_sync.is_none() {
                 run.failover().await?;
+            }
+            if self.slow_sync.is_none() {
                 run.lives(self.nodes).await?;
             }
             let term = run.users.link.statuses().await.iter().map(|it| it.term).max().unwrap_or(0);
@@ -222,11 +230,12 @@ impl Run {
             failed = self.users.flood(IN_FLIGHT, is_owed) => return failed,
             both = async { anyhow::Ok((count(SPAN / 2).await?, count(2 * SPAN).await?)) } => both?,
         };
-        let least =
-            after.iter().zip(before).map(|(after, before)| after.saturating_sub(before)).min();
+        let rates = [0, 1, 2]
+            .map(|it| after[it].saturating_sub(before[it]) as f64 / (to - from).as_secs_f64());
+        let least = rates.into_iter().fold(f64::MAX, f64::min);
         row(
             "whole lives a second",
-            format_args!("{:.0}", least.unwrap_or(0) as f64 / (to - from).as_secs_f64()),
+            format_args!("{least:.0}, the least of submitted, started and ended: {rates:.0?}"),
         );
         Ok(())
     }

@@ -21,17 +21,17 @@ const EDITS_NAMED: usize = 8;
 /// Its index, time, cause and kind, and what happened.
 pub fn line(logged: &LoggedEvent, zone: &TimeZone) -> String {
     let (index, time, kind) = (logged.index, when::format(logged.time_ms, zone), &logged.kind);
+    let line = format!("#{index:<5} {time} {:16} {kind:16} {}", who(logged), told(logged, zone));
+    visible(line.as_bytes()).into()
+}
+
+/// What happened, and what the site's filter changed.
+pub fn told(logged: &LoggedEvent, zone: &TimeZone) -> String {
     let amendments = logged
         .amendments
         .iter()
         .map(|it| format!("; the filter changed {} from {} to {}", it.field, it.from, it.to));
-    let line = format!(
-        "#{index:<5} {time} {:16} {kind:16} {}{}",
-        who(logged),
-        what(logged, zone),
-        String::from_iter(amendments)
-    );
-    visible(line.as_bytes()).into()
+    what(logged, zone) + &String::from_iter(amendments)
 }
 
 /// `USER@HOST`, the node that reported it, or `leader`.

@@ -1,16 +1,16 @@
 //! The commands that read the log itself, on a live cluster or from a copy.
 
 mod at;
-mod describe;
+pub(crate) mod describe;
 mod erase;
 pub(crate) mod progress;
 mod show;
-mod source;
+pub(crate) mod source;
 pub(crate) mod verify;
 pub(crate) mod wait;
 mod whatif;
 pub(crate) mod when;
-mod why;
+pub(crate) mod why;
 
 use std::process::ExitCode;
 
@@ -18,6 +18,7 @@ use clap::Subcommand;
 use muster_core::refusal;
 use muster_proto::v1::{Answer, Refusal};
 
+pub(crate) use self::source::Source;
 use crate::client::block_on;
 use crate::console::{self, Exit};
 
@@ -36,6 +37,8 @@ pub enum Command {
     Wait(wait::Wait),
     /// Run the recorded jobs through the scheduler under another configuration, and compare
     Whatif(whatif::Whatif),
+    /// Show the cluster in a browser, as it is and at any past moment
+    Web(crate::web::Web),
 }
 
 #[derive(Subcommand)]
@@ -62,6 +65,7 @@ impl Command {
             Self::Log(Log::Erase(erase)) => block_on(erase.run()),
             Self::Why(why) => block_on(why.run()),
             Self::Wait(wait) => block_on(wait.run()),
+            Self::Web(web) => block_on(web.run()),
             Self::Whatif(whatif) => block_on(whatif.run()),
         };
         console::finish(NAME, result)
@@ -79,6 +83,6 @@ fn refused(refusal: Refusal) -> Exit {
     Exit::error(words(&refusal))
 }
 
-fn granted(mut answer: Answer) -> Result<Answer, Exit> {
+pub(crate) fn granted(mut answer: Answer) -> Result<Answer, Exit> {
     answer.refused.take().map_or(Ok(answer), |refusal| Err(refused(refusal)))
 }

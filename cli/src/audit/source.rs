@@ -1,11 +1,12 @@
 //! Where a command reads the log: the cluster, or a copy of one controller's files.
 
-use std::env;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, RangeInclusive};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::{env, io};
 
 use clap::Args;
-use muster_controller::audit::{Archive, Copy};
+use muster_controller::audit::{Archive, Copy, Events};
 use muster_core::audit::Choice;
 use muster_proto::v1::{EventsQuery, LoggedEvent, Moment};
 
@@ -14,6 +15,8 @@ use super::{NAME, granted, refused, when};
 use crate::client::{Connection, EventStream, Vantage};
 use crate::console::{self, Exit};
 use crate::views;
+
+type Flow = Result<ControlFlow<()>, Exit>;
 
 #[derive(Args)]
 pub struct Source {
@@ -33,30 +36,29 @@ impl Source {
         }
     }
 
+    /// The copy, with the index that reaches any moment of it. An index serves one process at a time, so one
+    /// that stays has a `cache` apart from the others'.
+    pub fn archive(&self, cache: &str) -> Result<Option<Arc<Archive>>, Exit> {
+        let is_taken =
+            || console::advise(NAME, "waiting for another `muster` that reads the same copy");
+        let open = |copy| {
+            Ok(Archive::open(copy, &caches()?.join(cache), is_taken).map_err(Exit::error)?.into())
+        };
+        self.copy()?.map(open).transpose()
+    }
+
     /// Has this process see the cluster as of `moment`.
     pub async fn travel(&self, moment: Moment) -> Result<(), Exit> {
-        let (heading, copy) = match self.copy()? {
-            None => (
-                granted(Connection::find()?.read_at(Some(moment), views::name_query()).await?)?,
-                None,
-            ),
-            Some(copy) => {
-                let archive = Archive::open(copy, &caches()?).map_err(Exit::error)?;
-                let mut bar = Bar::new("indexing");
-                let past = archive.at(moment, |done, all| bar.set((done, all)));
-                let past = past.map_err(Exit::error)?.map_err(refused)?;
-                (past.heading(), Some((archive, past)))
-            }
-        };
+        let vantage = vantage(self.archive("")?, moment).await?;
         // A time names a whole second, which need not be over.
-        if moment.time_ms.is_some_and(|asked| asked - heading.now_ms >= 1000) {
-            let end = when::format(heading.now_ms, &jiff::tz::TimeZone::system());
+        if moment.time_ms.is_some_and(|asked| asked - vantage.time_ms >= 1000) {
+            let end = when::format(vantage.time_ms, &jiff::tz::TimeZone::system());
             console::notice(
                 NAME,
                 format_args!("the log goes no further than {end}, so this is as of then"),
             );
         }
-        Vantage { index: heading.index, time_ms: heading.now_ms, copy }.adopt();
+        vantage.adopt();
         Ok(())
     }
 
@@ -68,44 +70,90 @@ impl Source {
         Ok(Connection::find()?)
     }
 
-    /// Gives the events to `take` a few at a time, up to the moment that this process sees.
+    /// Gives the events to `take` a few at a time. A copy is read from its start, and needs no index.
     pub async fn events(
         &self,
         query: EventsQuery,
         bar: &mut Bar,
-        mut take: impl FnMut(Vec<LoggedEvent>, &mut Bar) -> Result<ControlFlow<()>, Exit>,
+        mut take: impl FnMut(Vec<LoggedEvent>, &mut Bar) -> Flow,
     ) -> Result<(), Exit> {
-        let (first, vantage) = (query.from_index, Vantage::current());
-        let last = vantage.map_or(u64::MAX, |vantage| vantage.index);
-        let mut offer = |mut events: Vec<LoggedEvent>, progress| {
-            let is_past = events.last().is_some_and(|event| event.index > last);
-            events.retain(|event| (first..=last).contains(&event.index));
+        let offer = |events, progress| {
             bar.set(progress);
-            take(events, bar).map(|flow| flow.is_break() || is_past)
+            take(events, bar)
         };
-        let choice = || Choice::new(query.clone()).map_err(refused);
-        let copied = match (vantage.and_then(|it| it.copy.as_ref()), self.copy()?) {
-            (Some((archive, _)), _) => Some(archive.events(choice()?)),
-            (None, Some(copy)) => Some(copy.events(choice()?)),
-            (None, None) => None,
+        let Some(copy) = self.copy()? else {
+            return from_cluster(&Connection::find()?, query, u64::MAX, offer).await;
         };
-        if let Some(mut events) = copied.transpose().map_err(Exit::error)? {
-            while let Some(some) = events.next().transpose().map_err(Exit::error)? {
-                if offer(some, events.progress())? {
-                    break;
-                }
-            }
-            return Ok(());
+        let indexes = query.from_index..=u64::MAX;
+        from_copy(copy.events(Choice::new(query).map_err(refused)?), indexes, offer)
+    }
+}
+
+/// Without an archive, the cluster is asked about its own past.
+pub async fn vantage(archive: Option<Arc<Archive>>, moment: Moment) -> Result<Vantage, Exit> {
+    let (heading, copy) = match archive {
+        None => {
+            (granted(Connection::find()?.read_at(Some(moment), views::name_query()).await?)?, None)
         }
-        let (mut stream, mut start) = (EventStream::new(&Connection::find()?, query, NAME), None);
-        loop {
-            let page = stream.next().await?;
-            page.refused.map_or(Ok(()), |refusal| Err(refused(refusal)))?;
-            let start = *start.get_or_insert(page.next_index);
-            let progress = (page.next_index - start, (page.last_index + 1).saturating_sub(start));
-            if offer(page.events, progress)? || page.is_last || page.next_index > last {
-                return Ok(());
-            }
+        Some(archive) => {
+            let mut bar = Bar::new("indexing");
+            let past = archive.at(moment, |done, all| bar.set((done, all)));
+            let past = past.map_err(Exit::error)?.map_err(refused)?;
+            (past.heading(), Some((archive, past)))
+        }
+    };
+    Ok(Vantage { index: heading.index, time_ms: heading.now_ms, copy })
+}
+
+/// Gives `take` the events up to the entry `last`, as far as the connection sees.
+pub async fn events(
+    connection: &Connection,
+    query: EventsQuery,
+    last: u64,
+    mut take: impl FnMut(Vec<LoggedEvent>) -> ControlFlow<()>,
+) -> Result<(), Exit> {
+    let (first, last) =
+        (query.from_index, connection.vantage().map_or(last, |it| it.index.min(last)));
+    let offer = |events, _| Ok(take(events));
+    match connection.vantage().and_then(|vantage| vantage.copy.as_ref()) {
+        Some((archive, _)) => from_copy(
+            archive.events(Choice::new(query).map_err(refused)?, first),
+            first..=last,
+            offer,
+        ),
+        None => from_cluster(connection, query, last, offer).await,
+    }
+}
+
+fn from_copy(
+    events: io::Result<Events>,
+    indexes: RangeInclusive<u64>,
+    mut offer: impl FnMut(Vec<LoggedEvent>, (u64, u64)) -> Flow,
+) -> Result<(), Exit> {
+    let mut events = events.map_err(Exit::error)?.within(indexes);
+    while let Some(some) = events.next().transpose().map_err(Exit::error)? {
+        if offer(some, events.progress())?.is_break() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+async fn from_cluster(
+    connection: &Connection,
+    query: EventsQuery,
+    last: u64,
+    mut offer: impl FnMut(Vec<LoggedEvent>, (u64, u64)) -> Flow,
+) -> Result<(), Exit> {
+    let (mut stream, mut start) = (EventStream::new(connection, query, NAME), None);
+    loop {
+        let mut page = stream.next().await?;
+        page.refused.map_or(Ok(()), |refusal| Err(refused(refusal)))?;
+        page.events.retain(|event| event.index <= last);
+        let start = *start.get_or_insert(page.next_index);
+        let progress = (page.next_index - start, (page.last_index + 1).saturating_sub(start));
+        if offer(page.events, progress)?.is_break() || page.is_last || page.next_index > last {
+            return Ok(());
         }
     }
 }

@@ -78,15 +78,35 @@ impl Verify {
                 read.map_err(|cause| Exit::error(format_args!("{}: {cause}", path.display())))?,
             );
         }
-        let (checked, attachments) = match self.source.copy()? {
-            None => (check_cluster(heads.clone()).await?, true),
-            Some(copy) => {
-                let copy = Copy { attachments: self.attachments.or(copy.attachments), ..copy };
-                (vec![check_copy(&copy, heads.clone())], copy.attachments.is_some())
-            }
-        };
-        report(&checked, attachments, &heads)
+        let copy = self
+            .source
+            .copy()?
+            .map(|copy| Copy { attachments: self.attachments.or(copy.attachments), ..copy });
+        let Verdict { facts, faults } = check(copy, heads).await?;
+        let lines =
+            facts.iter().map(|(name, value)| format!("{name:12} {}\n", visible(value.as_bytes())));
+        console::print(String::from_iter(lines))?;
+        match faults.is_empty() {
+            true => console::print("The log is sound.\n"),
+            false => Err(faults.iter().fold(Exit::silent(1), Exit::and_error)),
+        }
     }
+}
+
+/// The log is sound if there are no faults.
+#[derive(Clone)]
+pub struct Verdict {
+    pub facts: Vec<(&'static str, String)>,
+    pub faults: Vec<String>,
+}
+
+/// Of a copy, or else of every controller's own files.
+pub async fn check(copy: Option<Copy>, heads: Vec<Head>) -> Result<Verdict, Exit> {
+    let (checked, attachments) = match copy {
+        None => (check_cluster(heads.clone()).await?, true),
+        Some(copy) => (vec![check_copy(&copy, heads.clone())], copy.attachments.is_some()),
+    };
+    Ok(judge(&checked, attachments, &heads))
 }
 
 fn read_heads(path: &Path, room: &mut u64) -> Result<Vec<Head>, Box<dyn std::error::Error>> {
@@ -163,11 +183,12 @@ fn sound(checked: &Verification) -> Result<&Sound, String> {
     })
 }
 
-fn report(all: &[Verification], had_attachments: bool, heads: &[Head]) -> Result<(), Exit> {
+fn judge(all: &[Verification], had_attachments: bool, heads: &[Head]) -> Verdict {
     let good = Vec::from_iter(all.iter().filter_map(|it| Some((it, sound(it).ok()?))));
     let mut faults = Vec::from_iter(all.iter().filter_map(|it| sound(it).err()));
     let Some(&(first, agreed)) = good.first() else {
-        return Err(faults.iter().fold(Exit::silent(1), Exit::and_error));
+        faults.extend(all.is_empty().then(|| "no controller reported".into()));
+        return Verdict { facts: Vec::new(), faults };
     };
     // During an upgrade, releases may lay the same state out in different ways.
     let agrees =
@@ -177,7 +198,7 @@ fn report(all: &[Verification], had_attachments: bool, heads: &[Head]) -> Result
         format!("{} and {} come to different states", first.controller, it.controller)
     }));
 
-    let mut lines = vec![
+    let mut facts = vec![
         ("cluster", agreed.cluster.clone()),
         ("head", format!("#{} {}", first.entries - 1, hex::encode(&agreed.hash))),
         ("time", when::format(agreed.time_ms, &TimeZone::system())),
@@ -195,15 +216,9 @@ fn report(all: &[Verification], had_attachments: bool, heads: &[Head]) -> Result
     ];
     if !first.controller.is_empty() {
         let same = good.iter().filter(|(_, sound)| agrees(sound)).map(|(it, _)| &*it.controller);
-        lines.push(("the same on", Vec::from_iter(same).join(", ")));
+        facts.push(("the same on", Vec::from_iter(same).join(", ")));
     }
-    let lines =
-        lines.iter().map(|(name, value)| format!("{name:12} {}\n", visible(value.as_bytes())));
-    console::print(String::from_iter(lines))?;
-    match faults.is_empty() {
-        true => console::print("The log is sound.\n"),
-        false => Err(faults.iter().fold(Exit::silent(1), Exit::and_error)),
-    }
+    Verdict { facts, faults }
 }
 
 fn proof(heads: &[Head]) -> String {

@@ -12,7 +12,7 @@ use muster_proto::v1::{Answer, EventsQuery, JobState, JobView, QueueQuery};
 
 use super::source::Source;
 use super::{NAME, describe, granted, refused};
-use crate::client::{self, Connection, EventStream, Vantage};
+use crate::client::{self, Connection, EventStream};
 use crate::console::{self, Exit};
 use crate::views::states;
 use crate::views::target::{self, Target};
@@ -70,7 +70,7 @@ pub async fn until_ended(
         let mut live = BTreeSet::from_iter(unfinished.map(|job| job.id));
         match live.first() {
             None => return Ok(jobs),
-            Some(id) if Vantage::current().is_some() => {
+            Some(id) if connection.vantage().is_some() => {
                 return Err(Exit::error(format_args!("the log ends before job {id} does")));
             }
             Some(_) => {}
@@ -117,7 +117,7 @@ async fn look(connection: &Connection, targets: &[Target], speaker: &str) -> Res
             Ok(answer) if answer.refused.as_ref().is_some_and(|it| it.code() == Code::Busy) => {}
             Err(client::Error::Unavailable { .. }) if std::mem::replace(&mut has_spoken, true) => {}
             Err(client::Error::Unavailable { .. }) => {
-                console::notice(speaker, "the cluster does not answer; still waiting")
+                console::notice(speaker, client::STILL_WAITING)
             }
             answer => break granted(answer?)?,
         }

@@ -18,8 +18,7 @@ use muster_proto::v1::{
     outcome,
 };
 
-use super::progress::Bar;
-use super::source::Source;
+use super::source::{self, Source};
 use super::{describe, granted, refused, wait};
 use crate::client::Connection;
 use crate::console::{self, Exit};
@@ -53,41 +52,64 @@ pub struct Why {
     subject: String,
 }
 
-/// The answer as it grows.
-struct Inquiry<'a> {
-    source: &'a Source,
+/// An answer: some sentences, and the events behind them.
+pub struct Story {
     connection: Connection,
     zone: TimeZone,
-    lines: Vec<String>,
+    pub lines: Vec<String>,
+    pub events: Vec<LoggedEvent>,
 }
 
 impl Why {
     pub async fn run(self) -> Result<(), Exit> {
-        let connection = self.source.connect().await?;
-        let mut inquiry = Inquiry {
-            source: &self.source,
-            connection,
-            zone: TimeZone::system(),
-            lines: Vec::new(),
+        let mut connection = self.source.connect().await?;
+        let Story { zone, mut lines, events, .. } = match wait::parse(&self.subject) {
+            Ok(target) => {
+                let attempts = granted(connection.read(attempts(&target, false)).await?)?.jobs;
+                Story::of_job(connection, &target, &attempts).await?
+            }
+            Err(_) => Story::of_node(connection, self.subject).await?,
         };
-        match wait::parse(&self.subject) {
-            Ok(target) => inquiry.job(target).await?,
-            Err(_) => inquiry.node(self.subject).await?,
+        let mut timeline = Vec::from_iter(events.iter().map(|event| describe::line(event, &zone)));
+        if let Some(left_out @ 2..) = timeline.len().checked_sub(2 * TIMELINE_ENDS) {
+            timeline.splice(
+                TIMELINE_ENDS..TIMELINE_ENDS + left_out,
+                [format!("... and {left_out} more")],
+            );
         }
+        lines.extend((!timeline.is_empty()).then(String::new).into_iter().chain(timeline));
         console::print(String::from_iter(
-            inquiry.lines.iter().map(|line| format!("{}\n", visible(line.as_bytes()))),
+            lines.iter().map(|line| format!("{}\n", visible(line.as_bytes()))),
         ))
     }
 }
 
-impl Inquiry<'_> {
-    async fn job(&mut self, target: Target) -> Result<(), Exit> {
-        let query = HistoryQuery {
-            filter: Some(target::filter([&target])),
-            every_attempt: true,
-            ..<_>::default()
-        };
-        let attempts = granted(self.connection.read(Subject::History(query)).await?)?.jobs;
+pub fn attempts(target: &Target, steps: bool) -> Subject {
+    let filter = Some(target::filter([target]));
+    Subject::History(HistoryQuery { filter, every_attempt: true, steps, ..<_>::default() })
+}
+
+impl Story {
+    fn new(connection: Connection) -> Self {
+        Self { connection, zone: TimeZone::system(), lines: Vec::new(), events: Vec::new() }
+    }
+
+    /// `attempts` answer the query of that name.
+    pub async fn of_job(
+        connection: Connection,
+        target: &Target,
+        attempts: &[JobView],
+    ) -> Result<Self, Exit> {
+        let mut story = Self::new(connection);
+        story.job(target, attempts).await.map(|()| story)
+    }
+
+    async fn of_node(connection: Connection, name: String) -> Result<Self, Exit> {
+        let mut story = Self::new(connection);
+        story.node(name).await.map(|()| story)
+    }
+
+    async fn job(&mut self, target: &Target, attempts: &[JobView]) -> Result<(), Exit> {
         let parts = Vec::from_iter(attempts.iter().filter(|job| !job.requeued));
         let parts = BTreeMap::from_iter(parts.into_iter().map(|job| (job.id, job)));
         let telling = parts.values().min_by_key(|job| match job.state() {
@@ -98,7 +120,7 @@ impl Inquiry<'_> {
         });
         let telling = *telling.ok_or_else(|| refused(refuse(Code::InvalidJobId)))?;
         if parts.len() > 1 {
-            self.lines.push(summary(&target, parts.values().copied()));
+            self.lines.push(summary(target, parts.values().copied()));
         }
         let mut answer = granted(self.connection.read(Subject::Why(telling.id)).await?)?;
         let job = answer.jobs.pop().ok_or_else(|| refused(refuse(Code::InvalidJobId)))?;
@@ -118,16 +140,7 @@ impl Inquiry<'_> {
             None if job.end_ms.is_some() => self.lines.push(ending(&job, &timeline)),
             None => self.lines.push(self.running(&job, answer.now_ms)),
         }
-        self.lines.push(String::new());
-        let mut lines =
-            Vec::from_iter(timeline.iter().map(|event| describe::line(event, &self.zone)));
-        if let Some(left_out @ 2..) = lines.len().checked_sub(2 * TIMELINE_ENDS) {
-            lines.splice(
-                TIMELINE_ENDS..TIMELINE_ENDS + left_out,
-                [format!("... and {left_out} more")],
-            );
-        }
-        self.lines.extend(lines);
+        self.events = timeline;
         Ok(())
     }
 
@@ -137,18 +150,18 @@ impl Inquiry<'_> {
             EventsQuery { jobs: vec![job.id], since_ms: Some(since_ms), kinds, ..<_>::default() };
         let is_last = |event: &LoggedEvent| matches!(kind(event), Some(Kind::JobEnded(it)) if it.attempt.is_some_and(|it| it.attempt == job.attempt));
         let mut timeline = Vec::new();
-        let take = |events: Vec<LoggedEvent>, _: &mut Bar| {
+        let take = |events: Vec<LoggedEvent>| {
             // An array's id brings the events of all its tasks.
             timeline.extend(
                 events.into_iter().filter(|it| it.job.as_ref().is_some_and(|tag| tag.id == job.id)),
             );
-            Ok(if timeline.last().is_some_and(is_last) {
+            if timeline.last().is_some_and(is_last) {
                 ControlFlow::Break(())
             } else {
                 ControlFlow::Continue(())
-            })
+            }
         };
-        self.source.events(query, &mut Bar::new("reading"), take).await?;
+        source::events(&self.connection, query, u64::MAX, take).await?;
         Ok(timeline)
     }
 
@@ -215,11 +228,11 @@ impl Inquiry<'_> {
             ..<_>::default()
         };
         let mut changes = Vec::new();
-        let take = |events, _: &mut Bar| {
+        let take = |events| {
             changes.extend(events);
-            Ok(ControlFlow::Continue(()))
+            ControlFlow::Continue(())
         };
-        self.source.events(query, &mut Bar::new("reading"), take).await?;
+        source::events(&self.connection, query, u64::MAX, take).await?;
         let by = match changes.first() {
             Some(first) if first.caller.is_some() => describe::who(first),
             Some(first) if !first.reporter.is_empty() => "Muster, on the node's own report,".into(),
@@ -227,8 +240,7 @@ impl Inquiry<'_> {
         };
         self.lines.push(format!("{by} took it out of service at {}.", self.time(outage.since_ms)));
         self.lines.push(format!("`scontrol update NodeName={name} State=RESUME` puts it back."));
-        self.lines.push(String::new());
-        self.lines.extend(changes.iter().map(|event| describe::line(event, &self.zone)));
+        self.events = changes;
         Ok(())
     }
 

@@ -9,6 +9,7 @@ use tonic::Streaming;
 use super::{Connection, Error, LONGEST_TRY, PATIENCE, Stub, within};
 use crate::console;
 
+pub const STILL_WAITING: &str = "the cluster does not answer; still waiting";
 const PAUSE: Duration = Duration::from_millis(200);
 
 pub struct EventStream {
@@ -50,7 +51,7 @@ impl EventStream {
                 }
                 Err(_) if self.query.follow && self.has_answered => {
                     if !std::mem::replace(&mut self.in_outage, true) {
-                        console::notice(self.speaker, "the cluster does not answer; still waiting");
+                        console::notice(self.speaker, STILL_WAITING);
                     }
                 }
                 Err(error) => return Err(error),

@@ -10,6 +10,7 @@ mod vantage;
 mod watch;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use muster_proto::v1::client_client::ClientClient;
@@ -20,7 +21,7 @@ use tonic::{Status, Streaming};
 
 pub use blocking::{Client, block_on, runtime};
 pub use error::{Error, Missing};
-pub use events::EventStream;
+pub use events::{EventStream, STILL_WAITING};
 pub use socket::{DEFAULT_CONF, DEFAULT_SOCKET};
 pub use vantage::{Vantage, now};
 pub use watch::{Lost, Watch};
@@ -42,6 +43,8 @@ pub struct Connection {
     patience: Duration,
     /// Made by the first request, and dropped when it breaks.
     stub: Option<Stub>,
+    /// `None` is the present.
+    vantage: Option<Arc<Vantage>>,
 }
 
 /// Why one try failed.
@@ -54,14 +57,24 @@ enum Setback {
 impl Connection {
     /// Finds the cluster that `SLURM_CONF` names. The connection is made by the first request.
     pub fn find() -> Result<Self, Error> {
-        match Vantage::current() {
-            Some(Vantage { copy: Some(_), .. }) => Self::at(""),
-            _ => Self::at(socket::find()?),
-        }
+        Self::as_of(Vantage::current())
+    }
+
+    pub fn as_of(vantage: Option<Arc<Vantage>>) -> Result<Self, Error> {
+        let is_copy = vantage.as_ref().is_some_and(|vantage| vantage.copy.is_some());
+        Ok(Self { vantage, ..Self::at(if is_copy { PathBuf::new() } else { socket::find()? })? })
+    }
+
+    pub fn vantage(&self) -> Option<&Vantage> {
+        self.vantage.as_deref()
+    }
+
+    fn must_be_present(&self) -> Result<(), Error> {
+        self.vantage().map_or(Ok(()), |_| Err(Error::Past))
     }
 
     pub fn at(socket: impl Into<PathBuf>) -> Result<Self, Error> {
-        Ok(Self { socket: socket.into(), patience: patience()?, stub: None })
+        Ok(Self { socket: socket.into(), patience: patience()?, stub: None, vantage: None })
     }
 
     /// Sets how long a request is retried, in place of `MUSTER_TIMEOUT`.
@@ -74,7 +87,7 @@ impl Connection {
         &mut self,
         action: v1::command::Action,
     ) -> Result<v1::reply::Result, Error> {
-        Vantage::must_be_present()?;
+        self.must_be_present()?;
         let mut id = vec![0; 16];
         getrandom::fill(&mut id)
             .map_err(|error| Error::System(std::io::Error::other(error.to_string())))?;
@@ -86,7 +99,7 @@ impl Connection {
     }
 
     pub async fn read(&mut self, subject: v1::query::Subject) -> Result<v1::Answer, Error> {
-        let answer = match Vantage::current() {
+        let answer = match self.vantage.clone().as_deref() {
             Some(Vantage { copy: Some((_, past)), .. }) => {
                 past.answer(subject).map_err(Error::Copy)?
             }
@@ -115,7 +128,7 @@ impl Connection {
 
     /// Needs no quorum.
     pub async fn controllers(&mut self) -> Result<Vec<v1::ControllerStatus>, Error> {
-        Vantage::must_be_present()?;
+        self.must_be_present()?;
         let request = v1::ControllersRequest {};
         let reply = self
             .retry(false, async |stub, limit| within(limit, stub.controllers(request)).await)
@@ -150,7 +163,7 @@ impl Connection {
         changes_state: bool,
         request: impl AsyncFn(&mut Stub, Duration) -> Result<T, Setback>,
     ) -> Result<T, Error> {
-        let Self { socket, patience, stub } = self;
+        let Self { socket, patience, stub, .. } = self;
         let deadline = Instant::now() + *patience;
         let (mut pause, mut sent, mut last) = (FIRST_PAUSE, false, None);
         loop {

@@ -1,37 +1,32 @@
-//! The moment from which this process sees the cluster. `muster at` sets it, and then runs a command
-//! that knows nothing of it.
+//! The moment from which a connection sees the cluster. `muster at` sets one for the whole process, and
+//! then runs a command that knows nothing of it.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 use muster_controller::audit::{Archive, Past};
 use muster_proto::v1::{Answer, Moment};
 
-use super::Error;
 use crate::console;
 
-static VANTAGE: OnceLock<Vantage> = OnceLock::new();
+static VANTAGE: OnceLock<Arc<Vantage>> = OnceLock::new();
 
 pub struct Vantage {
     pub index: u64,
     pub time_ms: i64,
     /// Unset, the cluster is asked about its own past.
-    pub copy: Option<(Archive, Past)>,
+    pub copy: Option<(Arc<Archive>, Past)>,
 }
 
 impl Vantage {
     /// Only the first one counts.
     pub fn adopt(self) {
-        let _ = VANTAGE.set(self);
+        let _ = VANTAGE.set(self.into());
     }
 
     /// `None` is the present.
-    pub fn current() -> Option<&'static Self> {
-        VANTAGE.get()
-    }
-
-    pub(super) fn must_be_present() -> Result<(), Error> {
-        Self::current().map_or(Ok(()), |_| Err(Error::Past))
+    pub fn current() -> Option<Arc<Self>> {
+        VANTAGE.get().cloned()
     }
 
     pub(super) fn moment(&self) -> Moment {

@@ -21,6 +21,9 @@ const RESOURCES: [Resource; rlimit::NAMES.len()] = {
     [As, Core, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Rss, Stack]
 };
 
+/// Tells `srun` what its job was given as `--export`.
+const EXPORT: &[u8] = b"SLURM_EXPORT_ENV";
+
 /// Ordered by name, so that equal environments are equal bytes and are stored once.
 type Variables = BTreeMap<Vec<u8>, Vec<u8>>;
 
@@ -70,7 +73,13 @@ impl Inheritance {
         }
         let (variables, needs_login) = match self.export.as_ref().filter(|list| !list.is_empty()) {
             Some(list) => select(own, list.as_bytes()),
-            None => (own, false),
+            None => {
+                // An enclosing job's `--export` is not this one's.
+                if own.contains_key(&b"SLURM_JOB_ID"[..]) {
+                    own.remove(EXPORT);
+                }
+                (own, false)
+            }
         };
         if variables.iter().map(|(name, value)| name.len() + 1 + value.len()).sum::<usize>()
             > ENVIRONMENT_BYTES
@@ -116,7 +125,7 @@ fn select(own: Variables, list: &[u8]) -> (Variables, bool) {
         .filter(|(name, _)| all || is_slurms(name) || entries.contains(&&name[..]))
         .collect();
     chosen.extend(entries.iter().copied().filter_map(assignment));
-    chosen.insert(b"SLURM_EXPORT_ENV".into(), list.into());
+    chosen.insert(EXPORT.into(), list.into());
     (chosen, !all && !says("NIL"))
 }
 

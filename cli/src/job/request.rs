@@ -94,7 +94,7 @@ pub fn refused(failure: &str, refusal: &Refusal) -> Exit {
 }
 
 fn details(refusal: &Refusal) -> Exit {
-    refusal.detail.lines().fold(Exit::silent(failure_status()), Exit::and_error)
+    Exit::refusing(refusal).with_status(failure_status())
 }
 
 pub fn failed(failure: &str, cause: impl Display) -> Exit {

@@ -1,6 +1,6 @@
 //! The options that describe a job, whichever command submits it.
 
-use muster_core::syntax::{signal, size};
+use muster_core::syntax::signal;
 use muster_proto::v1::gpu_request::Per::{Job as PerJob, Node as PerNode, Task as PerTask};
 use muster_proto::v1::memory::Per;
 
@@ -87,7 +87,7 @@ fn common<S: AsMut<Job>>() -> Vec<Opt<S>> {
                 put(&mut s.as_mut().resources.constraint, name(v))
             }),
         Opt::<S>::value("tmp", "SIZE").does("Use nodes with this much temporary disk", |s, v| {
-            put(&mut s.as_mut().resources.tmp_disk_mib, parsed(v, size::parse).map(|it| it.0))
+            put(&mut s.as_mut().resources.tmp_disk_mib, value::whole_size(v).map(|it| it.0))
         }),
         Opt::<S>::value("clusters", "NAME")
             .short('M')

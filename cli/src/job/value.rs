@@ -13,7 +13,7 @@ use muster_core::refusal::{self, Code};
 use muster_core::syntax::gres::{self, Gres};
 use muster_core::syntax::moment::{self, Direction};
 use muster_core::syntax::{Expected, duration, hostlist, mail, number, size};
-use muster_core::units::Minutes;
+use muster_core::units::{Mib, Minutes};
 use muster_proto::v1::{Counted, GpuRequest, gpu_request, memory};
 
 use super::Job;
@@ -153,19 +153,26 @@ pub fn nodes(job: &mut Job, value: Value) -> Result<(), Exit> {
 }
 
 pub fn memory(job: &mut Job, value: Value, per: memory::Per) -> Result<(), Exit> {
-    let size =
-        parsed(value, size::parse).map_err(|exit| match without_fraction(&value.text()) {
-            Some(mib) => exit.and_advice(format_args!("write --{}={mib}M", value.option)),
-            None => exit,
-        })?;
-    job.memory.insert(per, (size, job.source));
+    job.memory.insert(per, (whole_size(value)?, job.source));
     Ok(())
+}
+
+pub fn whole_size(value: Value) -> Result<Mib, Exit> {
+    size::parse(&value.text()).map_err(|expected| match without_fraction(&value.text()) {
+        Some(mib) => {
+            invalid(value, format_args!("sizes are whole numbers; write --{}={mib}M", value.option))
+        }
+        None => invalid(value, expected),
+    })
 }
 
 /// The mebibytes that a size such as `1.5G` means.
 fn without_fraction(text: &str) -> Option<u64> {
     let amount = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let unit = size::parse(&format!("1024{}", &text[amount.len()..])).ok()?.0 as f64 / 1024.0;
+    // A comma before three digits may part thousands.
+    let is_decimal = amount.split_once(',').is_none_or(|(_, digits)| digits.len() < 3);
+    let amount = Some(amount.replace(',', ".")).filter(|_| is_decimal)?;
     let mib = (amount.parse::<f64>().ok()? * unit).ceil() as u64;
     (1..=size::MOST.0).contains(&mib).then_some(mib)
 }

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
 
-use super::{Argument, Command, Opt, Order};
+use super::{Argument, Command, Opt, Order, refuse_typography};
 use crate::console::Exit;
 
 pub enum Item<'a, S> {
@@ -109,6 +109,17 @@ impl<'a, S> Scanner<'a, S> {
     }
 }
 
+/// Refuses a word that would be an option, had its first dash or two not been made typographic.
+fn refuse_pasted_option(word: &[u8]) -> Result<(), String> {
+    let rest = word.strip_prefix(b"-").unwrap_or(word);
+    let is_dash = refuse_typography(rest, false).is_ok();
+    if is_dash && rest.iter().any(u8::is_ascii_alphabetic) {
+        refuse_typography(rest, true)
+    } else {
+        Ok(())
+    }
+}
+
 impl<'a, S> Iterator for Scanner<'a, S> {
     type Item = Result<Item<'a, S>, Exit>;
 
@@ -119,6 +130,7 @@ impl<'a, S> Iterator for Scanner<'a, S> {
         let word = self.word()?;
         Some(match word.as_bytes() {
             _ if self.options_ended => Ok(Item::Operand(word)),
+            _ if let Err(cause) = refuse_pasted_option(word.as_bytes()) => Err(self.misuse(cause)),
             b"--" => {
                 self.options_ended = true;
                 return self.next();

@@ -6,14 +6,18 @@
 mod getopt;
 mod help;
 mod interface;
+#[cfg(test)]
+mod manual;
 mod row;
 #[cfg(test)]
 mod tests;
+mod typography;
 
 use std::ffi::{OsStr, OsString};
 
 pub use getopt::{Item, Scanner};
 pub use row::{Action, Argument, Opt, Setter, Value, put};
+pub use typography::refuse_typography;
 
 use crate::console::{self, Exit};
 

@@ -29,6 +29,17 @@ pub enum Mode {
     Separated,
 }
 
+impl Mode {
+    /// What follows a cell.
+    pub fn after(self, delimiter: &str, is_last: bool) -> &str {
+        match self {
+            Self::Aligned => " ",
+            Self::Separated if is_last => "",
+            Self::Separated | Self::Terminated => delimiter,
+        }
+    }
+}
+
 /// The options that choose the fields and the look of the rows.
 #[derive(Default)]
 pub struct Look {
@@ -162,13 +173,11 @@ impl<F: Copy> Columns<F> {
     ) -> io::Result<()> {
         for (column, count) in self.columns.iter().zip(1..) {
             let (value, overflow) = cell(column);
-            let (width, after) = match self.mode {
-                Mode::Aligned => (column.width, " "),
-                Mode::Separated if count == self.columns.len() => (0, ""),
-                Mode::Separated | Mode::Terminated => (0, self.delimiter.as_str()),
-            };
-            page.cell(&value, width, column.right, overflow)?;
-            page.literal(after)?;
+            match self.mode {
+                Mode::Aligned => page.cell(&value, column.width, column.right, overflow)?,
+                _ => page.delimited(&value, &self.delimiter)?,
+            }
+            page.literal(self.mode.after(&self.delimiter, count == self.columns.len()))?;
         }
         page.literal("\n")
     }

@@ -110,6 +110,7 @@ impl Selection {
             until_ms: window.until_ms,
             every_attempt: self.every_attempt,
             steps: !self.no_steps,
+            excerpt: None,
         }
     }
 

@@ -84,7 +84,8 @@ static FIELDS: &[(&str, &str, i32, Get)] = &[
     }),
     ("Q[OSLevel]", "QOS", 20, |row| Some(match row.inherits && !row.raw_qos {
         true => joined(row.directory.allowed_qos(row.association?)),
-        false => joined(row.given_qos()),
+        // Not text, so that its signs are not taken for a formula's.
+        false => Value::Ranked(0, joined(row.given_qos()).plain().into()),
     })),
     ("RPC", "RPC", 5, |_| None),
     ("T[ype]", "Type", 8, |row| Some(row.tres?.1.into())),

@@ -7,7 +7,7 @@ use super::script::{Origin, Script};
 use super::{NAME, Settings};
 use crate::console::{self, Exit};
 use crate::job::MISUSE;
-use crate::options::{Action, Command, Item};
+use crate::options::{Action, Command, Item, refuse_typography};
 
 /// The words of all directives, which are parsed as one command line.
 #[derive(Debug, Default)]
@@ -43,10 +43,17 @@ pub fn read(script: &Script) -> Result<Header, Exit> {
             None if line.trim_ascii_start().starts_with(b"#SBATCH") => {
                 header.misplaced.get_or_insert((number, "is indented"));
             }
+            // A shell would take a line that is indented with a special space for a command.
+            None if is_hidden_directive(line) => header.add(number, line)?,
             None => commands_began = !matches!(line.trim_ascii_start(), [] | [b'#', ..]),
         }
     }
     Ok(header)
+}
+
+fn is_hidden_directive(line: &[u8]) -> bool {
+    let is_space = |c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}');
+    String::from_utf8_lossy(line).trim_start_matches(is_space).starts_with("#SBATCH")
 }
 
 impl Header {
@@ -135,23 +142,4 @@ pub fn split(text: &[u8]) -> Result<Vec<OsString>, String> {
         }
         None => Ok(words.into_iter().chain(word).map(OsString::from_vec).collect()),
     }
-}
-
-/// Word processors and web pages put these in place of dashes, quotes and spaces.
-fn refuse_typography(rest: &[u8], option_may_begin: bool) -> Result<(), String> {
-    let next = rest[..rest.len().min(4)]
-        .utf8_chunks()
-        .next()
-        .and_then(|chunk| chunk.valid().chars().next());
-    let (character, kind, plain) = match next {
-        Some(c @ ('\u{2010}'..='\u{2015}' | '\u{2212}')) if option_may_begin => {
-            (c, "typographic dash", "hyphen")
-        }
-        Some(c @ '\u{2018}'..='\u{201f}') => (c, "typographic quote", "quote"),
-        Some(c @ ('\u{a0}' | '\u{2000}'..='\u{200b}' | '\u{202f}' | '\u{3000}' | '\u{feff}')) => {
-            (c, "no-break or other special space", "space")
-        }
-        _ => return Ok(()),
-    };
-    Err(format!("'{character}' (U+{:04X}) is a {kind}; type a plain {plain}", u32::from(character)))
 }

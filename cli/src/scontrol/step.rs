@@ -24,7 +24,7 @@ pub fn show(session: &mut Session, id: Option<&str>) -> Result<(), Exit> {
         recently_ended: id.is_some(),
         skip_hidden: id.is_none() && !session.switches.all,
         steps: true,
-        priorities: false,
+        ..QueueQuery::default()
     };
     let answer = session.load(CALL, Subject::Queue(query))?;
     if answer.jobs.is_empty() && id.is_some() {

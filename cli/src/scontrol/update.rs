@@ -115,8 +115,8 @@ fn send(session: &mut Session, action: Action, failure: &str) -> Result<(), Exit
 }
 
 pub fn failed(failure: &str, refused: &Refusal) -> Exit {
-    let exit = refused.detail.lines().fold(Exit::silent(1), Exit::and_error);
-    exit.and_bare(format_args!("{failure}: {}", refusal::message(refused.code())))
+    Exit::refusing(refused)
+        .and_bare(format_args!("{failure}: {}", refusal::message(refused.code())))
 }
 
 /// The keys are those of `slurm.conf`, and the controller reads them.

@@ -12,7 +12,8 @@ use muster_core::syntax::duration::padded;
 use muster_proto::v1::HistoryQuery;
 use muster_proto::v1::query::Subject;
 
-use self::usage::{Use, size};
+use self::usage::Use;
+pub(crate) use self::usage::size;
 use crate::client::Client;
 use crate::console::{self, Exit};
 use crate::options::{Command, Opt, Order};
@@ -57,7 +58,7 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
 }
 
 /// Efficiency is that of each job's last attempt. The cost is that of all.
-fn report(attempts: &[Job]) -> Option<Vec<String>> {
+pub(crate) fn report(attempts: &[Job]) -> Option<Vec<String>> {
     let lasts: BTreeMap<_, _> = attempts.iter().map(|job| (job.view.id, *job)).collect();
     let mut lines = match &Vec::from_iter(lasts.into_values())[..] {
         [] => return None,

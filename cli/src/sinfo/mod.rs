@@ -1,6 +1,6 @@
 //! `sinfo`: partitions, and the states of their nodes.
 
-mod fields;
+pub(crate) mod fields;
 mod options;
 mod reservations;
 mod rows;

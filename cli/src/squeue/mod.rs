@@ -1,8 +1,8 @@
 //! `squeue`: the jobs that are pending or running.
 
-mod fields;
+pub(crate) mod fields;
 mod options;
-mod steps;
+pub(crate) mod steps;
 #[cfg(test)]
 mod tests;
 

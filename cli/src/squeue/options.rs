@@ -73,6 +73,8 @@ pub fn command() -> Command<Settings> {
         O::flag("noconvert").does("Memory in mebibytes", |s, _| set(&mut s.units, Units::Original)),
         O::value("nodelist", "NODES").short('w').does("Jobs on these nodes", take_nodes),
         O::value("nodes", "NODES").short('w').does("", take_nodes),
+        O::flag("only-job-state")
+            .satisfied("Accepted, as in later releases: every field is at hand"),
         O::value("partitions", "NAMES")
             .short('p')
             .env(&["SQUEUE_PARTITION"])
@@ -169,7 +171,7 @@ impl Settings {
             recently_ended: states.iter().any(|state| !LIVE.contains(state)),
             skip_hidden: !self.all && self.jobs.is_none() && self.partitions.is_none(),
             steps: self.steps,
-            priorities: false,
+            ..QueueQuery::default()
         }
     }
 

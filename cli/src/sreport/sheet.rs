@@ -268,13 +268,14 @@ impl Sheet<'_> {
         overflow: Overflow,
     ) -> io::Result<()> {
         for ((cell, width), count) in cells.zip(widths).zip(1..) {
-            let (room, after) = match self.request.mode {
-                Mode::Aligned => (width.unsigned_abs() as usize, " "),
-                Mode::Separated if count == widths.len() => (0, ""),
-                Mode::Separated | Mode::Terminated => (0, "|"),
-            };
-            page.cell(&Value::from(cell), room, *width > 0, overflow)?;
-            page.literal(after)?;
+            let (value, mode) = (Value::from(cell), self.request.mode);
+            match mode {
+                Mode::Aligned => {
+                    page.cell(&value, width.unsigned_abs() as usize, *width > 0, overflow)?
+                }
+                _ => page.delimited(&value, "|")?,
+            }
+            page.literal(mode.after("|", count == widths.len()))?;
         }
         page.literal("\n")
     }

@@ -1,9 +1,10 @@
 //! Where `--input`, `--output` and `--error` lead: to `srun` itself, or to files that the nodes open.
 
 use std::ffi::OsStr;
-use std::fs::{File, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use bytes::Bytes;
 use muster_core::syntax::filename::{self, Fields, Place};
@@ -123,6 +124,8 @@ impl Routes {
         };
         // Always appending, so that a script which writes to the same file is not overwritten.
         let create = |path: &OsStr| {
+            let folder = Path::new(path).parent().filter(|folder| !folder.exists());
+            folder.map_or(Ok(()), fs::create_dir_all)?;
             let file = OpenOptions::new().create(true).append(true).open(path)?;
             if !append && file.metadata()?.is_file() {
                 file.set_len(0)?;

@@ -94,7 +94,7 @@ pub fn command() -> Command<Settings> {
 
 type Row = Opt<Settings>;
 
-const OWN: [Row; 38] = [
+const OWN: [Row; 41] = [
     Row::value("jobid", "ID").does("Run in this job's allocation", |s, v| {
         let id = number(&v.text()).filter(|&id| id > 0);
         put(&mut s.job_id, id.map(Some).ok_or_else(|| invalid(v, "expected a job's id")))
@@ -181,6 +181,9 @@ const OWN: [Row; 38] = [
     Row::value("accel-bind", "TYPE").ignored(),
     Row::optional("compress", "TYPE").ignored(),
     Row::optional("bcast", "PATH"),
+    Row::value("bcast-exclude", "PATHS"),
+    Row::optional("send-libs", "yes|no"),
+    Row::optional("x11", "NODES"),
     Row::value("epilog", "PROGRAM"),
     Row::value("het-group", "LIST"),
     Row::flag("interactive"),

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use muster_core::syntax::duration;
 
+use super::visible::inert;
 use super::{Layout, Style, Value, visible};
 
 /// What becomes of a value that is wider than its column.
@@ -77,6 +78,14 @@ impl<'a> Page<'a> {
         self.spaces(if right { padding } else { 0 })?;
         self.literal(&text)?;
         self.spaces(if right { 0 } else { padding })
+    }
+
+    /// A value between delimiters, which may be on its way to a spreadsheet.
+    pub fn delimited(&mut self, value: &Value, delimiter: &str) -> io::Result<()> {
+        match value {
+            Value::Text(text) => self.literal(&inert(&visible(text), delimiter)),
+            _ => self.value(value),
+        }
     }
 
     pub fn text<'v>(&self, value: &'v Value) -> Cow<'v, str> {

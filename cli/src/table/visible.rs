@@ -1,4 +1,4 @@
-//! Keeps users' text from forging a row or driving a terminal.
+//! Keeps users' text from forging a row, driving a terminal or running in a spreadsheet.
 
 use std::borrow::Cow;
 
@@ -30,6 +30,20 @@ pub fn visible_json(json: String) -> String {
         false => character.into(),
     };
     if json.contains(acts) { json.chars().map(escaped).collect() } else { json }
+}
+
+/// `text` with a `'` wherever a spreadsheet that splits it at `delimiter` would find a formula.
+pub(super) fn inert<'a>(text: &'a str, delimiter: &str) -> Cow<'a, str> {
+    const SIGNS: [char; 4] = ['=', '+', '-', '@'];
+    let guarded = |cell: &str| match cell.trim_start_matches([' ', '"']) {
+        formula if formula.len() > 1 && formula.starts_with(SIGNS) => format!("'{cell}"),
+        _ => cell.to_owned(),
+    };
+    match delimiter {
+        _ if !text.contains(SIGNS) => text.into(),
+        "" => guarded(text).into(),
+        _ => Vec::from_iter(text.split(delimiter).map(guarded)).join(delimiter).into(),
+    }
 }
 
 /// Besides controls, Unicode's line separators and the marks that reorder the text around them.

@@ -32,11 +32,11 @@ pub struct Past {
 }
 
 impl Archive {
-    /// Each log has a folder of its own in `caches`.
-    pub fn open(copy: Copy, caches: &Path) -> io::Result<Self> {
+    /// Each log has a folder of its own in `caches`. `is_taken` is called before a wait for that.
+    pub fn open(copy: Copy, caches: &Path, is_taken: impl FnOnce()) -> io::Result<Self> {
         let mut reader = copy.reader().map_err(io::Error::other)?;
         let cache = caches.join(hex::encode(reader.fingerprint()));
-        let shelf = RedbShelf::open(&cache).map_err(blame(&cache))?;
+        let shelf = RedbShelf::open(&cache, is_taken).map_err(blame(&cache))?;
         // The chain vouches for all that was derived before the last landmark, or else for none of it.
         let last = check_layout(&shelf).and_then(|()| Landmark::before(&shelf, Moment::default()));
         if !last.is_ok_and(|last| last.is_none_or(|last| resume(&mut reader, last))) {
@@ -79,9 +79,10 @@ impl Archive {
         }))
     }
 
-    /// From the last landmark before the choice's window.
-    pub fn events(&self, choice: Choice) -> io::Result<Events> {
-        let moment = Moment { index: None, time_ms: Some(choice.window.since.0 - 1) };
+    /// From the last landmark before `first`, or for 0 before the choice's window.
+    pub fn events(&self, choice: Choice, first: u64) -> io::Result<Events> {
+        let moment =
+            Moment { index: first.checked_sub(1), time_ms: Some(choice.window.since.0 - 1) };
         let (reader, snapshot) = self.before(moment)?;
         Ok(Events::new(reader, snapshot.state, choice))
     }

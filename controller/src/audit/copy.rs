@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -69,12 +70,18 @@ pub struct Events {
     progress: Progress,
     state: State,
     choice: Choice,
+    indexes: RangeInclusive<u64>,
 }
 
 impl Events {
     /// `state` is the one before the reader's next entry.
     pub(super) fn new(reader: Reader, state: State, choice: Choice) -> Self {
-        Self { progress: Progress::new(&reader), reader, state, choice }
+        Self { progress: Progress::new(&reader), reader, state, choice, indexes: 0..=u64::MAX }
+    }
+
+    /// Only of these entries.
+    pub fn within(self, indexes: RangeInclusive<u64>) -> Self {
+        Self { indexes, ..self }
     }
 
     pub fn progress(&self) -> (u64, u64) {
@@ -87,7 +94,9 @@ impl Events {
             return Ok(Vec::new());
         };
         let ended = state.apply(&batch, term).map_err(|cause| unfit(entry, cause))?;
-        if Time(batch.time_ms) < self.choice.window.since {
+        if Time(batch.time_ms) < self.choice.window.since
+            || entry.position.index < *self.indexes.start()
+        {
             return Ok(Vec::new());
         }
         let ended = BTreeMap::from_iter(ended.into_iter().map(|job| (job.attempt, Arc::new(job))));
@@ -111,6 +120,9 @@ impl Iterator for Events {
     fn next(&mut self) -> Option<Self::Item> {
         let entry =
             (self.state.now() <= self.choice.window.until).then(|| self.reader.next())??;
-        Some(entry.map_err(io::Error::other).and_then(|entry| self.of(&entry)))
+        match entry {
+            Ok(entry) => (entry.position.index <= *self.indexes.end()).then(|| self.of(&entry)),
+            Err(error) => Some(Err(io::Error::other(error))),
+        }
     }
 }

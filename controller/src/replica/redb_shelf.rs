@@ -25,11 +25,14 @@ pub struct RedbShelf {
 }
 
 impl RedbShelf {
-    /// Waits until no other process has the folder.
-    pub fn open(folder: &Path) -> io::Result<Self> {
+    /// Waits until no other process has the folder, and calls `is_taken` first if one has.
+    pub fn open(folder: &Path, is_taken: impl FnOnce()) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         let _lock = File::open(folder)?;
-        _lock.lock()?;
+        if _lock.try_lock().is_err() {
+            is_taken();
+            _lock.lock()?;
+        }
         let database = Database::builder().set_cache_size(CACHE_BYTES).create(folder.join("index"));
         Ok(Self {
             slots: Slots(folder.to_owned()),

@@ -2,6 +2,7 @@
 //! changes nothing until its events are applied. The time is the state's.
 
 mod admit;
+mod advice;
 mod associate;
 mod configure;
 mod control;

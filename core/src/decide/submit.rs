@@ -9,7 +9,7 @@ use muster_proto::v1::{
 };
 
 use super::select::Asking;
-use super::{Decision, admit, associate, control, depend, sizes};
+use super::{Decision, admit, advice, associate, control, depend, sizes};
 use crate::access::{Act, permit};
 use crate::limits::{NAME_BYTES, PARTITIONS};
 use crate::policy::limits::Limits;
@@ -67,6 +67,18 @@ pub(super) fn submit(
 
 /// Fills in a job's defaults, and refuses it unless `owner` could run it and add so many `tasks`.
 pub(super) fn complete(
+    asking: Asking,
+    owner: &User,
+    spec: &mut JobSpec,
+    tasks: u64,
+) -> Result<(), Refusal> {
+    fill_and_admit(asking, owner, spec, tasks).map_err(|refusal| Refusal {
+        advice: advice::advise(asking.state, owner, spec, refusal.code()),
+        ..refusal
+    })
+}
+
+fn fill_and_admit(
     asking: Asking,
     owner: &User,
     spec: &mut JobSpec,

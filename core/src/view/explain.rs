@@ -25,6 +25,8 @@ struct Explainer<'a> {
     viewer: &'a Viewer<'a>,
     sight: &'a Sight<'a>,
     job: &'a Job,
+    /// Whether the queue and the running jobs are searched for those that it waits for.
+    searches: bool,
     causes: Vec<String>,
     ahead: Vec<JobId>,
     in_the_way: BTreeSet<JobId>,
@@ -33,20 +35,30 @@ struct Explainer<'a> {
 impl Viewer<'_> {
     /// For a pending job. The viewer's outlook should have a fresh forecast of it.
     pub fn explain(&self, job: &Job, sight: &Sight) -> Explanation {
+        let it = self.inquire(job, sight, true);
+        let is_in_line = wait(self.state, job).is_ok();
+        let alternatives = if is_in_line { smaller::alternatives(self, job) } else { Vec::new() };
+        let (ahead, in_the_way) = (it.list(&it.ahead), it.list(&it.in_the_way));
+        Explanation { causes: it.causes, ahead, in_the_way, alternatives }
+    }
+
+    /// Cheap enough for each job of a list.
+    pub fn explain_briefly(&self, job: &Job, sight: &Sight) -> String {
+        self.inquire(job, sight, false).causes.join(" ")
+    }
+
+    fn inquire<'a>(&'a self, job: &'a Job, sight: &'a Sight, searches: bool) -> Explainer<'a> {
         let (causes, ahead, in_the_way) = Default::default();
-        let mut it = Explainer { viewer: self, sight, job, causes, ahead, in_the_way };
-        let mut alternatives = Vec::new();
+        let mut it = Explainer { viewer: self, sight, job, searches, causes, ahead, in_the_way };
         match wait(self.state, job) {
             Err(wait) => it.out_of_line(wait),
             Ok(ready) => {
                 let layout = self.state.layout();
                 let partitions = job.partitions().iter().filter_map(|it| layout.find_partition(it));
                 partitions.for_each(|partition| it.in_line(partition, ready.since));
-                alternatives = smaller::alternatives(self, job);
             }
         }
-        let (ahead, in_the_way) = (it.list(&it.ahead), it.list(&it.in_the_way));
-        Explanation { causes: it.causes, ahead, in_the_way, alternatives }
+        it
     }
 }
 
@@ -107,7 +119,8 @@ impl Explainer<'_> {
         let (state, job, name) = (self.viewer.state, self.job, &partition.config.name);
         let demand = Demand::new(&job.spec, &partition.config, state);
         let cause = match self.viewer.reasons.barred(job, &demand, partition) {
-            None => return self.compete(partition, &demand, since),
+            None if self.searches => return self.compete(partition, &demand, since),
+            None => format!("{} It waits for its turn in the partition {name}.", needs(&demand)),
             Some(Barrier::Closed(state)) => {
                 format!("The partition {name} is {}.", state.as_str_name())
             }
@@ -179,8 +192,7 @@ impl Explainer<'_> {
                         .iter()
                         .any(|it| self.job.spec.licenses.iter().any(|own| own.name == it.name))
                 };
-                let holders = Vec::from_iter(state.running().filter(|job| asks(job)).map(Job::id));
-                self.in_the_way.extend(holders);
+                self.in_the_way.extend(self.running(asks));
                 let kinds = state.config().licenses.iter().enumerate();
                 let short = kinds.filter_map(|(kind, all)| {
                     let free = all.count.saturating_sub(state.licenses_in_use().count(kind));
@@ -206,9 +218,14 @@ impl Explainer<'_> {
             return format!("{limit}: it counts for {own}.");
         };
         let counts =
-            |job: &&Job| state.scopes(job.uid(), &job.spec, job.partitions()).contains(&scope);
-        self.in_the_way.extend(state.running().filter(counts).map(Job::id));
+            |job: &Job| state.scopes(job.uid(), &job.spec, job.partitions()).contains(&scope);
+        self.in_the_way.extend(self.running(counts));
         format!("{limit}: other jobs count for {others}, and it would add {own}.")
+    }
+
+    fn running(&self, is_in_the_way: impl Fn(&Job) -> bool) -> Vec<JobId> {
+        let all = self.viewer.state.running().take_while(|_| self.searches);
+        all.filter(|job| is_in_the_way(job)).map(Job::id).collect()
     }
 
     /// Nothing bars the job but those that run and those that are ahead of it.

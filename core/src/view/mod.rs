@@ -1,6 +1,7 @@
 //! What readers are shown. Reasons and priorities are worked out here, when read, and never stored.
 
 mod directory;
+mod excerpt;
 mod explain;
 mod reason;
 mod sight;
@@ -8,6 +9,7 @@ mod smaller;
 mod trial;
 mod window;
 
+pub use excerpt::excerpt;
 pub use sight::Sight;
 pub use trial::trial;
 pub use window::Window;
@@ -165,6 +167,7 @@ impl<'a> Viewer<'a> {
             preempted_by: preemption.map_or(0, |preemption| preemption.by.0),
             priorities: Vec::new(),
             imported: job.is_imported(),
+            why: String::new(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! The core as a whole: commands and reports go in, and the state that results is looked at.
 
 mod admission;
+mod advice;
 mod arrays;
 mod backfill;
 mod control;

@@ -14,7 +14,9 @@ use std::time::{Duration, Instant};
 
 use muster_core::units::StepId;
 use muster_proto::v1::item::Kind;
-use muster_proto::v1::{Chunk, Finished, Launch, Opened, Outcome, Payload, Task, TaskEnd, outcome};
+use muster_proto::v1::{
+    Chunk, Finished, Launch, Opened, Outcome, Payload, Task, TaskEnd, job_spec, outcome,
+};
 use tonic::Code;
 
 use self::audience::Audience;
@@ -238,7 +240,7 @@ impl Step<'_> {
         }
         if is_first
             && self.plan.node_index == 0
-            && let Some(text) = notice::cancelled(self.plan.job, ending, self.watch.displaced_by)
+            && let Some(text) = notice::cancelled(self.plan.job, ending)
         {
             self.announce(&text);
         }
@@ -250,7 +252,7 @@ impl Step<'_> {
         let (plan, line) = (&self.plan, notice::line(text));
         let chunk = |line: String| Chunk { rank: plan.ranks[0], data: line.into() };
         match plan.file(&plan.options.stderr, 0) {
-            Some(path) => notice::append(plan.job, &path, text),
+            Some(path) => notice::append(&plan.job.owner, &path, text),
             None if plan.options.terminal => {
                 self.audience.push(Kind::Stdout(chunk(line.replace('\n', "\r\n"))));
             }
@@ -334,6 +336,14 @@ impl Step<'_> {
             let limits = [self.plan.share.memory_mib, self.plan.job.share.memory_mib];
             let limit = limits.into_iter().find(|&mib| mib > 0).unwrap_or(0);
             self.announce(&notice::out_of_memory(self.plan.job, oom_kills, limit));
+        }
+        // A script's supervisor has the last word, where there is one.
+        if self.plan.node_index == 0
+            && self.plan.job.spec.kind() != job_spec::Kind::Batch
+            && self.watch.ending() == Some(Ending::Preempted)
+            && let Some(text) = notice::last_words(self.plan.job, &self.watch)
+        {
+            self.announce(&text);
         }
         (0..self.ends.len()).for_each(|index| self.report_end(index, oom_kills > 0));
         self.streams = Streams::default();

@@ -91,8 +91,9 @@ impl<'a> Shared<'a> {
         let (plan, options) = (self.plan, &self.plan.options);
         let [stdout, stderr] = [&options.stdout, &options.stderr].map(|it| plan.file(it, index));
         let is_one_file = stdout.is_some() && stdout == stderr;
-        let open =
-            |path: Option<PathBuf>| path.map(|it| open_output(&it, options.append)).transpose();
+        let open = |path: Option<PathBuf>| {
+            path.map(|it| open_output(&it, plan.work_dir(), options.append)).transpose()
+        };
         let mut files = [open(stdout)?, open(stderr.filter(|_| !is_one_file))?];
         if let Some((mut reader, writer)) = self.barrier.take() {
             drop(writer);

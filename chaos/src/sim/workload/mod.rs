@@ -178,6 +178,7 @@ fn queue(draw: &mut Draw) -> QueueQuery {
         skip_hidden: false,
         steps: draw.rng.bool(),
         priorities: draw.rng.bool(),
+        ..QueueQuery::default()
     }
 }
 

@@ -1,0 +1,184 @@
+//! Which resource a partition has too little of for a job, and the most that there is.
+
+use muster_proto::v1::{JobSpec, NodeConfig};
+
+use super::{NAMED, shown, unknown};
+use crate::policy::entitlement::bar;
+use crate::schedule::{Demand, Obstacle, obstacle};
+use crate::state::{Load, Partition, State};
+use crate::syntax::{counted, duration, size};
+use crate::units::{Mib, Minutes};
+
+/// How many other partitions are tried, since each costs a placement.
+const OTHERS: usize = 16;
+
+/// Something that a job needs so much of.
+struct Need<'a> {
+    on_a_node: u64,
+    in_all: u64,
+    has: Box<dyn Fn(&NodeConfig) -> u64 + 'a>,
+    words: Box<dyn Fn(u64) -> String + 'a>,
+}
+
+impl<'a> Need<'a> {
+    fn new(
+        [on_a_node, in_all]: [u64; 2],
+        has: impl Fn(&NodeConfig) -> u64 + 'a,
+        words: impl Fn(u64) -> String + 'a,
+    ) -> Self {
+        Self { on_a_node, in_all, has: Box::new(has), words: Box::new(words) }
+    }
+}
+
+pub(super) fn advise(state: &State, spec: &JobSpec) -> Vec<String> {
+    let nodes = state.layout().nodes().map(|(_, node)| node);
+    let models = nodes.flat_map(|node| &node.gpus).map(|it| &*it.model).filter(|it| !it.is_empty());
+    let model = spec.resources.iter().flat_map(|it| &it.gpus).map(|it| &it.model);
+    if let Some(mistyped) = unknown("GPU type", model.filter(|it| !it.is_empty()), models.collect())
+    {
+        return vec![mistyped];
+    }
+    let demand = |partition: &Partition| Demand::new(spec, &partition.config, state);
+    let asked = spec.partitions.iter().filter_map(|name| state.layout().find_partition(name));
+    let mut advice =
+        Vec::from_iter(asked.take(NAMED).filter_map(|it| short(state, &demand(it), it)));
+    let others = shown(state).filter(|it| !spec.partitions.contains(&it.config.name)).take(OTHERS);
+    let is_fit = |it: &&Partition| {
+        bar(state, spec, &it.config).is_none() && obstacle(&demand(it), it, state).is_none()
+    };
+    let fit = Vec::from_iter(others.filter(is_fit).take(NAMED).map(|it| &*it.config.name));
+    if !advice.is_empty() && !fit.is_empty() {
+        advice.push(format!("it would fit in the partition {}", fit.join(" or ")));
+    }
+    advice
+}
+
+fn short(state: &State, demand: &Demand, partition: &Partition) -> Option<String> {
+    let (name, wide) = (&partition.config.name, counted(demand.min_nodes.into(), "node"));
+    let obstacle = obstacle(demand, partition, state)?;
+    if let Err(lack) = narrow(state, demand, partition) {
+        return Some(lack);
+    }
+    match obstacle {
+        Obstacle::TimeLimit => {
+            let [asked, most] = [demand.time_limit, demand.longest].map(time);
+            Some(format!("it asks for {asked}, and the partition {name} allows {most}"))
+        }
+        Obstacle::NodeLimit => {
+            let (fewest, most) = demand.node_limits;
+            let most = most.min(partition.nodes.len() as u32);
+            Some(format!("it asks for {wide}, and the partition {name} allows {fewest} to {most}"))
+        }
+        Obstacle::Size if demand.min_nodes > demand.max_nodes => {
+            Some(format!("it needs {wide}, and may use only {}", demand.max_nodes))
+        }
+        Obstacle::Size => {
+            Some(format!("no set of nodes in the partition {name} has all that it needs together"))
+        }
+        Obstacle::Licenses => None,
+    }
+}
+
+/// Drops the nodes that lack each thing in turn, until too few are left.
+fn narrow(state: &State, demand: &Demand, partition: &Partition) -> Result<(), String> {
+    let (layout, name) = (state.layout(), &partition.config.name);
+    let is_named = demand.required.len() >= demand.max_nodes as usize;
+    if let Some(stray) = demand.required.iter().find(|node| !partition.nodes.contains(node)) {
+        return Err(format!(
+            "the node {} is not in the partition {name}",
+            layout.node(*stray).name
+        ));
+    }
+    let allowed = partition.nodes.iter().filter(|node| {
+        demand.excluded.binary_search(node).is_err()
+            && (!is_named || demand.required.binary_search(node).is_ok())
+    });
+    let mut nodes = Vec::from_iter(allowed.map(|node| layout.node(*node)));
+    if let Some(test) = &demand.constraint.each {
+        nodes.retain(|node| test.passes(&node.features));
+        if nodes.is_empty() {
+            return Err(format!(
+                "no node that it may use in the partition {name} has those features"
+            ));
+        }
+    }
+    let among = |nodes: &[&NodeConfig]| match nodes.len() == partition.nodes.len() {
+        true => format!("in the partition {name}"),
+        false => format!("among the nodes of {name} that suit it otherwise"),
+    };
+    let needs = needs(demand);
+    for Need { on_a_node, has, words, .. } in &needs {
+        let most = nodes.iter().map(|node| has(node)).max().filter(|most| most < on_a_node);
+        if let Some(most) = most {
+            let [needed, most] = [*on_a_node, most].map(words);
+            return Err(format!(
+                "it needs {needed} on a node, and the most {} is {most}",
+                among(&nodes)
+            ));
+        }
+        nodes.retain(|node| has(node) >= *on_a_node);
+    }
+    if nodes.len() < demand.min_nodes as usize {
+        let wide = counted(demand.min_nodes.into(), "node");
+        return Err(format!(
+            "it needs {wide}, and the partition {name} has {} that could take a part",
+            nodes.len()
+        ));
+    }
+    let width = nodes.len().min(demand.max_nodes as usize);
+    for Need { in_all, has, words, .. } in &needs {
+        let mut amounts = Vec::from_iter(nodes.iter().map(|node| has(node)));
+        amounts.sort_unstable();
+        let most = amounts.into_iter().rev().take(width).fold(0, u64::saturating_add);
+        if most < *in_all {
+            let ([needed, most], wide) =
+                ([*in_all, most].map(words), counted(width as u64, "node"));
+            return Err(format!(
+                "it needs {needed}, and the most on {wide} {} is {most}",
+                among(&nodes)
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn needs(demand: &Demand) -> Vec<Need<'_>> {
+    let (least, totals, model) = (demand.least(), demand.totals(), &demand.gpu_model);
+    let gpus = move |node: &NodeConfig| {
+        let groups = node.gpus.iter().filter(|it| model.is_empty() || it.model == *model);
+        groups.map(|it| u64::from(it.count)).sum()
+    };
+    let bytes = |what| move |mib| format!("{} of {what}", size::format(Mib(mib)));
+    let mut needs = vec![
+        Need::new([least.gpus, totals.gpus.into()], gpus, move |count| {
+            counted(count, format!("{model} GPU").trim_start())
+        }),
+        Need::new(
+            [least.cpus, totals.cpus.into()],
+            |node| Load::capacity(node).cpus.into(),
+            |count| counted(count, "CPU"),
+        ),
+        Need::new(
+            [least.memory.0, totals.memory_mib],
+            |node| Load::capacity(node).memory.0,
+            bytes("memory"),
+        ),
+        Need::new([demand.tmp_disk.0, 0], |node| node.tmp_disk_mib, bytes("temporary disk")),
+    ];
+    needs.extend(demand.counted.iter().map(|(name, model, count)| {
+        let has = move |node: &NodeConfig| {
+            let all = node.resources.iter().flat_map(|it| &it.has);
+            let alike =
+                all.filter(|it| it.name == *name && (model.is_empty() || it.model == *model));
+            alike.map(|it| it.count).fold(0, u64::saturating_add)
+        };
+        Need::new([*count, 0], has, move |count| {
+            format!("{count} of {name}:{model}").trim_end_matches(':').into()
+        })
+    }));
+    needs
+}
+
+fn time(limit: Minutes) -> String {
+    limit.duration().map_or("unlimited time".into(), |it| duration::padded(it.as_secs()))
+}

@@ -1,0 +1,107 @@
+//! Headless Chromium, driven over WebDriver.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::trials::is_installed;
+use crate::support::{Cluster, Daemon, Ran, free_address, wait_for};
+
+const QUIET: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+                     --disable-component-update --disable-sync --disable-dev-shm-usage --no-proxy-server";
+
+pub struct Browser {
+    session: String,
+    _driver: Daemon,
+}
+
+pub fn is_there() -> bool {
+    ["chromedriver", "curl"].into_iter().all(is_installed)
+}
+
+fn call(method: &str, url: &str, body: &Value) -> Value {
+    let mut curl = Command::new("curl");
+    curl.args([
+        "-s",
+        "--noproxy",
+        "*",
+        "--max-time",
+        "120",
+        "-X",
+        method,
+        "-d",
+        &body.to_string(),
+        url,
+    ]);
+    serde_json::from_str::<Value>(&Ran::of(&mut curl).out).unwrap_or_default()["value"].take()
+}
+
+impl Browser {
+    pub fn start(cluster: &Cluster) -> Self {
+        let address = free_address();
+        let _driver =
+            cluster.daemon(&format!("chromedriver --port={}", address.rsplit(':').next().unwrap()));
+        // Chromium does not start as root with its sandbox.
+        let as_root = rustix::process::geteuid().is_root().then_some("--no-sandbox");
+        let args = Vec::from_iter(QUIET.split_whitespace().chain(as_root));
+        let wanted = json!({ "capabilities": { "alwaysMatch": { "goog:chromeOptions": { "args": args } } } });
+        let mut answer = Value::Null;
+        wait_for(false, || {
+            answer = call("POST", &format!("http://{address}/session"), &wanted);
+            answer.is_null()
+        });
+        let id = answer["sessionId"].as_str().unwrap_or_else(|| panic!("{answer}"));
+        Self { session: format!("http://{address}/session/{id}"), _driver }
+    }
+
+    fn post(&self, path: &str, body: Value) -> Value {
+        call("POST", &format!("{}/{path}", self.session), &body)
+    }
+
+    pub fn open(&self, url: &str) {
+        assert_eq!(self.post("url", json!({ "url": url })), Value::Null);
+    }
+
+    /// The value of a JavaScript expression.
+    pub fn ask(&self, expression: &str) -> Value {
+        self.post("execute/sync", json!({ "script": format!("return {expression}"), "args": [] }))
+    }
+
+    /// Of the first element that the selector finds, or empty.
+    pub fn text(&self, selector: &str) -> String {
+        let text = self.ask(&format!("document.querySelector({selector:?})?.textContent"));
+        text.as_str().unwrap_or_default().to_owned()
+    }
+
+    #[track_caller]
+    pub fn await_text(&self, selector: &str, part: &str) {
+        wait_for(part, || {
+            Some(self.text(selector)).filter(|all| !all.contains(part)).unwrap_or(part.into())
+        });
+    }
+
+    /// Presses each key in turn, wherever the focus is.
+    pub fn press(&self, keys: &str) {
+        let strokes = keys
+            .chars()
+            .flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({ "type": kind, "value": key })));
+        let keyboard =
+            json!({ "type": "key", "id": "keyboard", "actions": Vec::from_iter(strokes) });
+        assert_eq!(self.post("actions", json!({ "actions": [keyboard] })), Value::Null);
+    }
+
+    /// `light` or `dark`.
+    pub fn prefer(&self, scheme: &str) {
+        let features = json!({ "features": [{ "name": "prefers-color-scheme", "value": scheme }] });
+        self.post(
+            "goog/cdp/execute",
+            json!({ "cmd": "Emulation.setEmulatedMedia", "params": features }),
+        );
+    }
+}
+
+impl Drop for Browser {
+    fn drop(&mut self) {
+        call("DELETE", &self.session, &json!({}));
+    }
+}
