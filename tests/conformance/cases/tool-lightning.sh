@@ -2,6 +2,7 @@
 cat >task <<'END'
 #!/bin/bash
 [[ -z $SLURM_RESTART_COUNT ]] || exit
+trap exit TERM
 trap '((SLURM_PROCID > 0)) || scontrol requeue ${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}' USR1
 echo $SLURM_JOB_NAME $SLURM_NTASKS $SLURM_NTASKS_PER_NODE $SLURM_NNODES $SLURM_PROCID $SLURM_LOCALID $SLURM_NODEID \
     $SLURM_NODELIST >$SLURM_JOB_NAME-$SLURM_PROCID
@@ -14,4 +15,5 @@ for file in train-{0..3} sweep-0; do wait_file $file; cat $file; done
 scancel --signal=USR1 $A $B
 wait_for 1 squeue -h -j $A -O RestartCnt:1
 wait_for 1 squeue -h -j $B -O RestartCnt:1
+wait_for "" squeue -h -j $A,$B -t COMPLETING,RUNNING -o %i
 echo requeued

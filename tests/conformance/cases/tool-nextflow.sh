@@ -22,7 +22,7 @@ queue() { squeue --noheader -o '%i %t' -t all "$@" -u root | grep -E "^($A|$B)" 
 queue
 queue -p general
 queue -p debug
-show scancel $A ${B}_1
+show scancel $A $B
 wait_state $A CANCELLED
 squeue --noheader -o '%i %t' -t all -j $A
 squeue --noheader -o '%i %t' -t PD,R,CA,CF,CG,CD,F,TO,NF,S,ST,PR,BF -j $A

@@ -45,7 +45,7 @@ function replace(old, fresh) {
   if (isSelected || sent.get(old.id) === fresh.outerHTML) return;
   sent.set(old.id, fresh.outerHTML);
   const [before, after] = [controls(old), controls(fresh)];
-  const place = before.findIndex((control) => control === document.activeElement);
+  const place = before.indexOf(/** @type {HTMLElement} */ (document.activeElement));
   old.replaceWith(fresh);
   if (place >= 0) {
     const same = [after[place], ...after].find((it) => it?.getAttribute("href") === before[place].getAttribute("href"));
