@@ -12,6 +12,7 @@ crate::tests! {
     Cgroups: a_killed_jobs_output_ends_with_the_cause_and_its_numbers,
     Nothing: a_name_cannot_forge_a_row_drive_a_terminal_or_be_a_formula,
     Nothing: nextflows_newer_poll_is_answered,
+    Nothing: ondemands_field_of_excluded_nodes_is_answered,
     Nothing: an_outage_does_not_look_like_a_job_that_is_gone,
 }
 
@@ -162,6 +163,13 @@ fn nextflows_newer_poll_is_answered() {
     let (ended, held) = (cluster.submit("-W --wrap true"), cluster.submit("-H --wrap true"));
     let listed = cluster.sh("squeue --noheader -o '%i %t' -t all --only-job-state | sort");
     assert_eq!(listed, format!("{ended} CD\n{held} PD"));
+}
+
+/// Slurm 22.05 lacks the field.
+fn ondemands_field_of_excluded_nodes_is_answered() {
+    let cluster = Cluster::start();
+    cluster.submit("-H -x n1 --wrap true");
+    assert_eq!(cluster.sh("squeue -O ExcNodes:"), "EXC_NODES\nn1");
 }
 
 /// batchspawner takes any other error to mean that its job has ended.

@@ -38,7 +38,7 @@ fn a_page_follows_jobs_and_failovers_and_goes_back_in_time() {
     browser.open(&address);
     browser.await_text("#queue", "No jobs");
     browser.ask("window.isSamePage = true");
-    let early = cluster.started("-J early -w n1 -c 1024", "true");
+    let early = cluster.started("-J early -w n1 -c 1024 -t 30", "true");
     browser.await_text("#queue tbody tr", "early");
     browser.await_text("#nodes .grid a", "n1 allocated");
 

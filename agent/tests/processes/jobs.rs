@@ -90,10 +90,10 @@ fn a_missing_directory_falls_back_to_tmp() {
 fn a_job_that_cannot_start_says_why() {
     let rig = Rig::new();
     let mut job = rig.job(1, "true");
-    job.spec().stdout = "/no/such/out".into();
+    job.spec().stdout = "/dev/null/out".into();
     let outcome = rig.run(job);
     assert_eq!(outcome.kind(), JobFault);
-    assert_eq!(outcome.detail, "cannot open /no/such/out for output: No such file or directory");
+    assert_eq!(outcome.detail, "cannot open /dev/null/out for output: Not a directory");
 
     let mut job = rig.job(2, "");
     job.payload.as_mut().unwrap().script = "#! /no/such -x\n".into();

@@ -87,16 +87,13 @@ fn files_are_shared_and_labelled() {
 
 fn a_file_that_cannot_be_opened_fails_the_launch() {
     let rig = Rig::holding();
-    fs::create_dir(rig.path("0")).unwrap();
+    fs::write(rig.path("1"), "not a folder").unwrap();
     let mut step = rig.step(0, &[0, 1], "sleep 600");
     step.tasks().stdout = file("%t/out");
     rig.launch(step);
     let outcome = rig.outcome();
     assert_eq!(outcome.kind(), JobFault);
-    assert!(
-        outcome.detail.ends_with("/1/out for output: No such file or directory"),
-        "{outcome:?}"
-    );
+    assert!(outcome.detail.ends_with("/1/out for output: Not a directory"), "{outcome:?}");
 }
 
 fn an_undone_launch_leaves_nothing() {

@@ -328,7 +328,8 @@ impl<'a> Job<'a> {
     /// Without a forecast, a job that waits for its begin time is expected then.
     pub fn expected_start_ms(&self) -> Option<i64> {
         let forecast = self.view.forecast.as_ref().map(|forecast| forecast.start_ms);
-        let begin = self.view.eligible_ms.filter(|&eligible| eligible > self.now_ms);
+        let begin = self.view.eligible_ms.or(self.spec.begin_ms);
+        let begin = begin.filter(|&begin| begin > self.now_ms && self.view.end_ms.is_none());
         self.start_ms().or(forecast).or(begin)
     }
 

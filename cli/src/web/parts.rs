@@ -14,14 +14,17 @@ pub fn plain<'a>(value: impl Into<Value<'a>>) -> String {
 }
 
 pub fn state(state: JobState) -> Markup {
-    let tone = match state {
+    html! { span.badge.(tone(state)) { (describe::state(state)) } }
+}
+
+pub fn tone(state: JobState) -> &'static str {
+    match state {
         JobState::Running | JobState::Completing => "busy",
         JobState::Completed => "good",
         JobState::Pending | JobState::SpecialExit | JobState::Suspended => "wait",
         JobState::Cancelled | JobState::Requeued | JobState::Preempted => "calm",
         _ => "bad",
-    };
-    html! { span.badge.(tone) { (describe::state(state)) } }
+    }
 }
 
 /// A heading that begins with `>` is over numbers.

@@ -40,6 +40,11 @@ fn append(line: &mut Vec<u8>, part: &[u8]) -> bool {
             [b'\\', after @ ..] if matches!(after.trim_ascii_start(), [] | [b'#', ..]) => {
                 return true;
             }
+            // A no-break space, as pasted from a web page.
+            [0xc2, 0xa0, after @ ..] => {
+                line.push(b' ');
+                after
+            }
             [byte, after @ ..] => {
                 line.push(*byte);
                 after

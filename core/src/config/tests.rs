@@ -66,6 +66,7 @@ fn reads_the_same_however_the_file_was_saved() {
         SITE.replace("gpu", "GPU") + "GresTypes=GPU",
         SITE.trim_end().into(),
         format!("\u{feff}{SITE}"),
+        SITE.replace(' ', "\u{a0}"),
     ];
     for form in forms {
         assert_eq!(meaning(&form), meaning(SITE), "{form}");

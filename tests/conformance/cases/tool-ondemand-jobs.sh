@@ -1,4 +1,5 @@
 # What Open OnDemand sends to submit, hold and list jobs. Its separator is the byte 0x1f, shown here as ~.
+# It also asks for ExcNodes, which Slurm 22.05 does not know.
 US=$'\x1f'
 listed() { "$@" | tr "$US" '~'; }
 format() { printf "%s:$US," "$@"; }
@@ -14,7 +15,7 @@ label C "$(printf '#!/bin/sh\necho $ONE$TWO$THREE\n' |
 listed squeue --all --states=all --noconvert -j $A,$B -O "$(format Account JobID BatchHost MinCpus NumCPUs MinTmpDisk \
     NumNodes EndTime Dependency Feature ArrayJobID GroupName GroupID OverSubscribe Sockets JobArrayID Cores Name \
     Threads Comment ArrayTaskID TimeLimit MinMemory ReqNodes NodeList Command Contiguous QOS Partition Reason \
-    StartTime StateCompact State UserName UserID Reservation SubmitTime WCKey Licenses ExcNodes CoreSpec Nice \
+    StartTime StateCompact State UserName UserID Reservation SubmitTime WCKey Licenses CoreSpec Nice \
     SchedNodes SCT WorkDir tres-per-node)"
 listed squeue --all --states=all --noconvert -u root -j $B -O "$(format TimeLeft TimeUsed PriorityLong)"
 listed squeue --all --states=all --noconvert -j $A -O "$(format tres-alloc)" -M test

@@ -21,6 +21,7 @@ const MOST_TILES: usize = 48;
 /// A cell has the colour of the last of these that any of its nodes has.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Health {
+    Idle,
     Working,
     Reserved,
     Drained,
@@ -34,12 +35,14 @@ impl Health {
             _ if node.is_silent() => Self::Down,
             Shown::Drained | Shown::Draining => Self::Drained,
             Shown::Reserved | Shown::Maintenance => Self::Reserved,
-            Shown::Idle | Shown::Mixed | Shown::Allocated | Shown::Completing => Self::Working,
+            Shown::Idle => Self::Idle,
+            Shown::Mixed | Shown::Allocated | Shown::Completing => Self::Working,
         }
     }
 
     fn tone(self) -> &'static str {
         match self {
+            Self::Idle => "idle",
             Self::Working => "busy",
             Self::Reserved => "calm",
             Self::Drained => "wait",
@@ -72,7 +75,7 @@ pub async fn render(visit: &mut Visit<'_>) -> Result<Markup, Trouble> {
 fn cell(address: &Address, nodes: &[Node], is_tile: bool) -> Markup {
     let (names, (tenths, usage)) =
         (hostlist::fold(nodes.iter().map(|node| &node.config.name)), usage(nodes));
-    let health = nodes.iter().map(Health::of).max().unwrap_or(Health::Working);
+    let health = nodes.iter().map(Health::of).max().unwrap_or(Health::Idle);
     let (link, state) = match nodes {
         [node] => {
             let reason = node.outage().map(|outage| format!(": {}", plain(&outage.reason)));

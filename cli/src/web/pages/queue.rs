@@ -5,6 +5,7 @@ use muster_core::syntax::duration::compact;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Excerpt, JobFilter, JobState, QueueQuery};
 
+use crate::audit::describe;
 use crate::table::Units;
 use crate::views::job::Job;
 use crate::views::target::Target;
@@ -67,7 +68,8 @@ pub async fn render(visit: &mut Visit<'_>) -> Result<Markup, Trouble> {
             div #queue data-live {
                 p {
                     @for (state, count) in &answer.found {
-                        (count) " " (parts::state(JobState::try_from(*state).unwrap_or_default())) " "
+                        @let state = JobState::try_from(*state).unwrap_or_default();
+                        span.badge.(parts::tone(state)) { (count) " " (describe::state(state)) } " "
                     }
                     @if answer.found.is_empty() { "No jobs. " }
                     @if answer.found.is_empty() && Target::parse(search).is_some() {
