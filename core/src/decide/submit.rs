@@ -72,8 +72,9 @@ pub(super) fn complete(
     spec: &mut JobSpec,
     tasks: u64,
 ) -> Result<(), Refusal> {
+    let is_timed = spec.time_limit_minutes.is_some();
     fill_and_admit(asking, owner, spec, tasks).map_err(|refusal| Refusal {
-        advice: advice::advise(asking.state, owner, spec, refusal.code()),
+        advice: advice::advise(asking.state, owner, spec, is_timed, refusal.code()),
         ..refusal
     })
 }

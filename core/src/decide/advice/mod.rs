@@ -16,8 +16,14 @@ const NAMED: usize = 5;
 /// The characters of a name that are compared and repeated.
 const SIGNIFICANT: usize = 64;
 
-/// `spec` has the defaults that were filled in before it was refused.
-pub(super) fn advise(state: &State, owner: &User, spec: &JobSpec, code: Code) -> Vec<String> {
+/// `spec` has the defaults that were filled in before it was refused. Unless it `is_timed`, its time is one.
+pub(super) fn advise(
+    state: &State,
+    owner: &User,
+    spec: &JobSpec,
+    is_timed: bool,
+    code: Code,
+) -> Vec<String> {
     let (layout, nothing) = (state.layout(), Resources::default());
     let asked = spec.resources.as_ref().unwrap_or(&nothing);
     let nodes = || layout.nodes().map(|(_, node)| node);
@@ -47,7 +53,7 @@ pub(super) fn advise(state: &State, owner: &User, spec: &JobSpec, code: Code) ->
         }
         Code::InvalidNodeName => named_nodes(state, asked),
         Code::NoSuchNodes | Code::TooManyCpus | Code::InvalidNodeCount | Code::InvalidTimeLimit => {
-            return shortfall::advise(state, spec);
+            return shortfall::advise(state, spec, is_timed);
         }
         _ => None,
     };

@@ -30,7 +30,7 @@ impl<'a> Need<'a> {
     }
 }
 
-pub(super) fn advise(state: &State, spec: &JobSpec) -> Vec<String> {
+pub(super) fn advise(state: &State, spec: &JobSpec, is_timed: bool) -> Vec<String> {
     let nodes = state.layout().nodes().map(|(_, node)| node);
     let models = nodes.flat_map(|node| &node.gpus).map(|it| &*it.model).filter(|it| !it.is_empty());
     let model = spec.resources.iter().flat_map(|it| &it.gpus).map(|it| &it.model);
@@ -44,7 +44,11 @@ pub(super) fn advise(state: &State, spec: &JobSpec) -> Vec<String> {
         Vec::from_iter(asked.take(NAMED).filter_map(|it| short(state, &demand(it), it)));
     let others = shown(state).filter(|it| !spec.partitions.contains(&it.config.name)).take(OTHERS);
     let is_fit = |it: &&Partition| {
-        bar(state, spec, &it.config).is_none() && obstacle(&demand(it), it, state).is_none()
+        let mut demand = demand(it);
+        if !is_timed {
+            demand.time_limit = demand.longest;
+        }
+        bar(state, spec, &it.config).is_none() && obstacle(&demand, it, state).is_none()
     };
     let fit = Vec::from_iter(others.filter(is_fit).take(NAMED).map(|it| &*it.config.name));
     if !advice.is_empty() && !fit.is_empty() {
