@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 PATIENCE = 60
@@ -41,7 +42,13 @@ def stop(unit):
     assert select.select([daemon], [], [], PATIENCE)[0], f"{unit} does not stop"
 
 
-ACTIONS = {"enable": [start], "disable": [stop], "restart": [stop, start]}
+def retire(unit):
+    # A controller that is revoked stops by itself.
+    with suppress(ProcessLookupError):
+        stop(unit)
+
+
+ACTIONS = {"enable": [start], "disable": [retire], "restart": [stop, start]}
 
 verb, *units = (word for word in sys.argv[1:] if word != "--now")
 for unit in units:
