@@ -28,7 +28,7 @@ pub use offer::Portion;
 pub use pass::Pass;
 pub use permit::{Permit, Veto};
 pub use place::{candidates, could_hold, fits_idle, place};
-pub use plan::{Forecasts, Plan, SLACK};
+pub use plan::{Forecasts, Plan, SLACK, Trials};
 pub use queue::{Group, Queue, Rank, Turn};
 pub use step::place_step;
 use topology::Topology;

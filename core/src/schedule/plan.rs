@@ -9,6 +9,7 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::signal::Scope;
 use muster_proto::v1::{Forecast, JobPreempted, Signal};
 
+use super::calendar::WORK;
 use super::planner::{Planner, Start};
 use super::reserved::{self, is_open};
 use super::{Demand, Permit, Portion, has_licenses, in_service, start, wait};
@@ -69,6 +70,19 @@ impl Plan {
             Some(Vec::from_iter(victims.flat_map(|victim| preempt(state, job, partition, victim))))
                 .filter(|it| !it.is_empty())
         })
+    }
+}
+
+/// Plans that are made only to ask whether a job would start. Together they may do the work of one.
+#[derive(Default)]
+pub struct Trials {
+    work: u64,
+}
+
+impl Trials {
+    /// False too once the work is spent.
+    pub fn starts(&mut self, state: &State, ready: impl Fn(&str) -> bool, job: JobId) -> bool {
+        self.work <= WORK && Planner::new(state, &ready).books_now(job, &mut self.work)
     }
 }
 

@@ -111,6 +111,14 @@ impl<'a, R: Fn(&str) -> bool> Planner<'a, R> {
         (self.starts, self.bookings.iter().map(|(id, booking)| (*id, forecast(booking))).collect())
     }
 
+    /// Whether the job books the present. `work` is what other plans have spent, and grows by this one's.
+    pub fn books_now(mut self, job: JobId, work: &mut u64) -> bool {
+        self.calendar.work = *work;
+        self.book_queues();
+        *work = self.calendar.work;
+        self.starts.iter().any(|start| start.job == job)
+    }
+
     /// Stopping early is safe: the jobs that are left out are behind all that were booked.
     fn book_queues(&mut self) {
         let (state, priorities) = (self.state, Priorities::new(self.state.now()));

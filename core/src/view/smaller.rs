@@ -4,6 +4,7 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Event, JobSpec, JobUpdated, Resources, Transaction, gpu_request, memory};
 
 use super::Viewer;
+use crate::schedule::Trials;
 use crate::state::Job;
 use crate::syntax::{duration, size};
 use crate::units::Minutes;
@@ -90,6 +91,7 @@ const KNOBS: &[Knob] = &[
 struct Search<'a> {
     viewer: &'a Viewer<'a>,
     job: &'a Job,
+    trials: Trials,
     trials_left: usize,
 }
 
@@ -97,7 +99,7 @@ struct Search<'a> {
 pub(super) fn alternatives(viewer: &Viewer, job: &Job) -> Vec<String> {
     let trials_left =
         (JOBS_PLANNED / viewer.state.job_count().max(1)).clamp(FEWEST_TRIALS, MOST_TRIALS);
-    let mut search = Search { viewer, job, trials_left };
+    let mut search = Search { viewer, job, trials: Trials::default(), trials_left };
     let knobs =
         KNOBS.iter().filter_map(|knob| Some((knob, (knob.get)(&job.spec).filter(|it| *it > 1)?)));
     let (knobs, mut least) = (Vec::from_iter(knobs), (*job.spec).clone());
@@ -148,11 +150,8 @@ impl Search<'_> {
         let (mut state, id) = ((*state).clone(), self.job.id());
         let updated = JobUpdated { job: id.0, spec: Some(spec.clone()), dependency: None };
         let events = vec![Event { kind: Some(Kind::JobUpdated(updated)) }];
-        state.transact(&Transaction { origin: None, events }).is_ok()
-            && outlook
-                .replanned(&state, *now, None)
-                .forecasts
-                .get(&id)
-                .is_some_and(|it| it.start_ms <= now.0)
+        let is_valid = state.transact(&Transaction { origin: None, events }).is_ok();
+        state.advance(*now);
+        is_valid && self.trials.starts(&state, |node| outlook.responds(node), id)
     }
 }

@@ -1,5 +1,7 @@
 //! One job or array: how it stands, its timeline, its attempts and steps, and what it used and cost.
 
+use std::time::Duration;
+
 use maud::{Markup, html};
 use muster_core::syntax::duration::padded;
 
@@ -17,11 +19,14 @@ use crate::web::visit::{Trouble, Visit};
 /// Of attempts, of steps and of events, the last so many are shown.
 const ROWS: usize = 100;
 const LANES: usize = 20;
+/// To explain a job takes plans and a search of the log, which outlast other reads on a large cluster.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 pub async fn render(visit: &mut Visit<'_>) -> Result<Markup, Trouble> {
     let target = wait::parse(visit.address.get(Param::Job))?;
     let answer = visit.read(why::attempts(&target, true)).await?;
-    let story = Story::of_job(visit.connection.clone(), &target, &answer.jobs).await?;
+    let patient = visit.connection.clone().with_patience(PATIENCE);
+    let story = Story::of_job(patient, &target, &answer.jobs).await?;
     let attempts = Vec::from_iter(Job::all(&answer, Units::default()).map(Job::picked));
     let steps = Vec::from_iter(attempts.iter().copied().flat_map(Step::all));
     let figures = seff::report(&attempts).unwrap_or_default();
