@@ -222,8 +222,8 @@ impl Reading {
                 && filter.matches(job)
                 && !(query.skip_hidden && job.partitions().iter().all(is_hidden))
         };
-        let jobs =
-            self.select(&filter, query.recently_ended.then_some(since), Attempts::Last, wanted)?;
+        let recent = query.recently_ended.then_some(Window { since, until: Time::FOR_EVER });
+        let jobs = self.select(&filter, recent, Attempts::Last, wanted)?;
         let steps = if query.steps { Steps::Running } else { Steps::None };
         let selection = Selection::new(jobs, query.excerpt, steps, outlook)?;
         Ok(Selection { priorities: query.priorities, ..selection })
@@ -234,7 +234,7 @@ impl Reading {
             (Filter::new(query.filter)?, Window::new(query.since_ms, query.until_ms));
         let wanted = |job: &Job| window.holds(job, &filter);
         let attempts = if query.every_attempt { Attempts::Every } else { Attempts::Last };
-        let jobs = self.select(&filter, Some(window.since), attempts, wanted)?;
+        let jobs = self.select(&filter, Some(window), attempts, wanted)?;
         let steps = if query.steps { Steps::All } else { Steps::None };
         Selection::new(jobs, query.excerpt, steps, self.outlook())
     }
@@ -285,12 +285,12 @@ impl Reading {
         page
     }
 
-    /// The live jobs that are `wanted`, and with `ended_since` the ended ones too. Those that the filter
+    /// The live jobs that are `wanted`, and with a `window` the ended ones too. Those that the filter
     /// names are looked up by id, however long ago they ended.
     fn select(
         &self,
         filter: &Filter,
-        ended_since: Option<Time>,
+        window: Option<Window>,
         attempts: Attempts,
         wanted: impl Fn(&Job) -> bool,
     ) -> Result<Jobs, Failure> {
@@ -312,11 +312,9 @@ impl Reading {
             }
         };
         let _ = filter.candidates(&self.state, JobId(0)).cloned().try_for_each(&mut offer);
-        match ended_since {
+        match window {
             None => {}
-            Some(since) if !filter.is_named() => {
-                self.history.ended_in(since..=self.state.now(), &mut offer)?
-            }
+            Some(window) if !filter.is_named() => self.history.alive_in(window, &mut offer)?,
             Some(_) => {
                 let may_have_ended = |id: &&JobId| {
                     self.state
@@ -353,6 +351,12 @@ impl Reading {
             .into());
         }
         if let Attempts::Last = attempts {
+            if window.is_some_and(|window| window.until < self.state.now()) {
+                // A job may have been revived after the window.
+                for attempt in found.keys() {
+                    latest.extend(self.last_attempt(attempt.job)?.map(|it| (it.id(), it.attempt)));
+                }
+            }
             let is_last =
                 |attempt: &Attempt| latest.get(&attempt.job).is_none_or(|it| it == attempt);
             found.retain(|attempt, job| {

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use muster_core::report::{self, Amounts, Period, Supply, Totals};
 use muster_core::state::Job;
 use muster_core::units::Time;
-use muster_core::view::Steps;
+use muster_core::view::{Steps, Window};
 use muster_proto::v1::{Answer, UsageQuery, UsageView, UserUsage};
 
 use crate::answer::{Failure, Reading};
@@ -38,7 +38,7 @@ impl Reading {
             }
         };
         self.state.jobs(..).for_each(|job| count(job));
-        self.history.ended_in(period.since..=self.state.now(), |job| {
+        self.history.alive_in(Window { since: period.since, until: period.until }, |job| {
             count(&job);
             ControlFlow::Continue(())
         })?;

@@ -3,15 +3,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::ops::{ControlFlow, RangeInclusive};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use muster_core::report::{Period, Supply};
 use muster_core::state::{Job, State, Tally};
 use muster_core::tasks::TaskSet;
 use muster_core::units::{Attempt, JobId, Time};
+use muster_core::view::Window;
 use serde::de::DeserializeOwned;
 
+use super::key::Lifespan;
 use super::unfiled::{SEVERAL, Unfiled, tally};
 use super::{Shelf, codec, key};
 
@@ -103,22 +105,29 @@ impl History {
         Ok(ControlFlow::Continue(()))
     }
 
-    /// Visits the attempts that ended within `span`, in no order, and some perhaps twice.
-    pub fn ended_in(
+    /// Visits the ended attempts that were alive at some time of `window`, in no order, and some perhaps twice.
+    pub fn alive_in(
         &self,
-        span: RangeInclusive<Time>,
+        Window { since, until }: Window,
         mut visit: impl FnMut(Arc<Job>) -> ControlFlow<()>,
     ) -> io::Result<()> {
-        let is_within = |job: &Job| job.end().is_some_and(|end| span.contains(&end.at));
-        let recent = self.unfiled.jobs.values().filter(|job| is_within(job));
-        if recent.cloned().try_for_each(&mut visit).is_break() {
-            return Ok(());
+        let mut offer = |job: Arc<Job>| {
+            let was_alive = job.submitted <= until && job.end().is_some_and(|end| since <= end.at);
+            if was_alive { visit(job) } else { ControlFlow::Continue(()) }
+        };
+        let mut flow = self.unfiled.jobs.values().cloned().try_for_each(&mut offer);
+        for lifespan in Lifespan::all() {
+            let last_end = until + lifespan.longest();
+            rows(&*self.shelf, &key::first_end(lifespan, since), |job: Arc<Job>| {
+                let is_near = job.end().is_some_and(|end| end.at <= last_end);
+                if flow.is_break() || !is_near || Lifespan::of(&job) != lifespan {
+                    return ControlFlow::Break(());
+                }
+                flow = offer(job);
+                flow
+            })?;
         }
-        let first = key::end(*span.start(), Attempt { job: JobId(0), number: 0 });
-        rows(&*self.shelf, &first, |job: Arc<Job>| match is_within(&job) {
-            true => visit(job),
-            false => ControlFlow::Break(()),
-        })
+        Ok(())
     }
 
     /// The supply as the period began, and each change to it within the period, in order. Entries after
@@ -164,10 +173,71 @@ pub(super) fn rows<T: DeserializeOwned>(
 
 #[cfg(test)]
 mod tests {
+    use muster_core::state::{End, PayloadNames, Phase};
+    use muster_proto::v1::{Hold, JobState, User};
     use muster_raft::Position;
 
     use super::*;
     use crate::replica::SledShelf;
+
+    fn ended(id: u64, submitted: Time, at: Time) -> Arc<Job> {
+        let end = End {
+            serial: id,
+            state: JobState::Cancelled,
+            at,
+            run: None,
+            outcome: None,
+            stop: None,
+            requeued: false,
+            tally: None,
+            is_imported: false,
+        };
+        Arc::new(Job {
+            attempt: Attempt { job: JobId(id), number: 0 },
+            owner: User::default(),
+            spec: Arc::default(),
+            payload: PayloadNames::default(),
+            part: None,
+            dependency: None,
+            submitted,
+            eligible: None,
+            hold: Hold::None,
+            mishaps: 0,
+            phase: Phase::Ended(end.into()),
+            revision: 0,
+        })
+    }
+
+    #[test]
+    fn a_window_has_the_jobs_that_were_alive_in_it_however_long_they_lived() {
+        let hours = [0, 1, 2, 6, 7, 24, 25, 168, 169, 1440, 1441, 99_999];
+        let times = hours.into_iter().flat_map(|it| [0, 1].map(|ms| Time(it * 3_600_000 + ms)));
+        let spans = times.clone().flat_map(|from| times.clone().map(move |to| (from, to)));
+        let spans = Vec::from_iter(spans.filter(|(from, to)| from <= to));
+        let jobs = (0..).zip(&spans).map(|(id, &(from, to))| ended(id, from, to));
+        let all = Unfiled { jobs: jobs.map(|it| (it.attempt, it)).collect(), ..<_>::default() };
+
+        let folder = tempfile::tempdir().unwrap();
+        let shelf: Arc<dyn Shelf> = Arc::new(SledShelf::open(folder.path(), |it| it).unwrap());
+        let unfiled = History { shelf: shelf.clone(), unfiled: all.clone() };
+        let check = |history: &History| {
+            for &(since, until) in spans.iter().chain([&(Time(0), Time::FOR_EVER)]) {
+                let mut found = Vec::new();
+                let note = |job: Arc<Job>| {
+                    found.push(job.id().0);
+                    ControlFlow::Continue(())
+                };
+                history.alive_in(Window { since, until }, note).unwrap();
+                found.sort();
+                let alive =
+                    (0..).zip(&spans).filter(|(_, (from, to))| *from <= until && since <= *to);
+                assert_eq!(found, Vec::from_iter(alive.map(|(id, _)| id)), "{since:?} {until:?}");
+            }
+        };
+        check(&unfiled);
+        all.file(&*shelf, Position { term: 1, index: 1, ..Position::default() }, None).unwrap();
+        check(&History { shelf, unfiled: Unfiled::default() });
+    }
 
     #[test]
     fn a_period_has_the_last_supply_before_it_and_those_within_it_filed_or_not() {

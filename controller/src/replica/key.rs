@@ -1,6 +1,9 @@
 //! The keys of the index. The first byte gives the kind of row. The rest is big-endian, so that keys
 //! sort as their numbers do.
 
+use std::time::Duration;
+
+use muster_core::state::Job;
 use muster_core::units::{AttachmentName, Attempt, JobId, Time};
 
 pub const CUSTODY: u8 = b'a';
@@ -29,8 +32,45 @@ pub fn last(array: JobId) -> Vec<u8> {
     numbered(LAST_OF_ARRAY, array.0)
 }
 
-pub fn end(end: Time, attempt: Attempt) -> Vec<u8> {
-    [&[BY_END][..], &end.0.max(0).to_be_bytes(), &id(attempt)[1..]].concat()
+/// Ended attempts are filed by how long they lived, and then by their end. So those that were alive at
+/// some time are found without reading all that have ended since.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Lifespan(u8);
+
+impl Lifespan {
+    const LONGEST: [Duration; 6] = [
+        Duration::from_hours(1),
+        Duration::from_hours(6),
+        Duration::from_hours(24),
+        Duration::from_hours(7 * 24),
+        Duration::from_hours(60 * 24),
+        Duration::MAX,
+    ];
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..Self::LONGEST.len() as u8).map(Self)
+    }
+
+    pub fn of(job: &Job) -> Self {
+        let lived = ended(job).since(job.submitted);
+        Self(Self::LONGEST.partition_point(|longest| *longest < lived) as u8)
+    }
+
+    pub fn longest(self) -> Duration {
+        Self::LONGEST[usize::from(self.0)]
+    }
+}
+
+fn ended(job: &Job) -> Time {
+    job.end().map_or(Time(0), |end| end.at)
+}
+
+pub fn end(job: &Job) -> Vec<u8> {
+    [&first_end(Lifespan::of(job), ended(job))[..], &id(job.attempt)[1..]].concat()
+}
+
+pub fn first_end(lifespan: Lifespan, end: Time) -> Vec<u8> {
+    [&[BY_END, lifespan.0][..], &end.0.max(0).to_be_bytes()].concat()
 }
 
 /// The latest is first, so that a scan can find the last one before a time.

@@ -47,7 +47,7 @@ impl Unfiled {
     pub fn file(&self, shelf: &dyn Shelf, through: Position, also: Option<Row>) -> io::Result<()> {
         let mut rows = Vec::from_iter(also);
         for job in self.jobs.values() {
-            let end = key::end(job.end().map_or(Time(0), |end| end.at), job.attempt);
+            let end = key::end(job);
             let of_array = job.part.iter().flat_map(|part| {
                 let task = key::task(part.array, part.tasks.only().unwrap_or(SEVERAL));
                 let last = tally(job).map(|_| [&key::last(part.array)[..], &end].concat());
