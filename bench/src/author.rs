@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use anyhow::{Result, anyhow};
 use fastrand::Rng;
 use muster_core::config;
-use muster_core::decide::{self, Past};
+use muster_core::decide::{self, Past, Recall};
 use muster_core::schedule::Pass;
 use muster_core::state::{FORMAT_VERSION, PayloadNames, State};
 use muster_core::units::{AttachmentName, Attempt, Time};
@@ -43,12 +43,16 @@ impl Author {
     }
 
     pub fn submit(&mut self, user: User, submit: Submit) -> Result<()> {
+        self.ask(user, Action::Submit(submit))
+    }
+
+    pub fn ask(&mut self, user: User, action: Action) -> Result<()> {
         let [script, environment, invocation] =
             [0, 1, 2].map(|part| AttachmentName(blake3::hash(&[part, user.uid as u8]).into()));
         let names = |_| PayloadNames { script, environment, invocation };
-        let decision =
-            decide::command(&self.state, &Past::default(), &user, Action::Submit(submit), names);
-        let decision = decision.map_err(|refusal| anyhow!("a job is refused: {refusal:?}"))?;
+        let past = Past { recall: Recall::new(&self.state, &action), ..Past::default() };
+        let decision = decide::command(&self.state, &past, &user, action, names);
+        let decision = decision.map_err(|refusal| anyhow!("a command is refused: {refusal:?}"))?;
         let request = Request {
             caller: Some(Caller { user: Some(user), host: "login1".into(), console: false }),
             id: self.rng.u128(..).to_le_bytes().to_vec().into(),

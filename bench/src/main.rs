@@ -7,6 +7,7 @@ mod history;
 mod idle;
 mod measure;
 mod quality;
+mod readings;
 mod replay;
 mod rig;
 mod scale;
@@ -26,6 +27,8 @@ enum Command {
     Fleet(scale::Fleet),
     /// Times the scheduler alone, as the queue and the cluster grow
     Decisions,
+    /// Times a plan, `squeue` and `why` in a full cluster, without the network
+    Readings,
     /// Times `sacct` on a long history, and on one a tenth as long
     Accounting {
         #[arg(long, default_value_t = 5_000_000)]
@@ -56,6 +59,7 @@ fn main() -> Result<()> {
         Command::Scale(scale) => scale.run(),
         Command::Fleet(fleet) => fleet.run(),
         Command::Decisions => decisions::run(),
+        Command::Readings => readings::run(),
         Command::Accounting { jobs } => accounting::run(jobs),
         Command::Idle => idle::run(),
         Command::Quality { seed } => quality::run(seed),

@@ -1,7 +1,12 @@
 //! A large cluster, its thousand users, and the jobs that they submit.
 
 use fastrand::Rng;
-use muster_proto::v1::{GpuRequest, JobSpec, Payload, Resources, Submit, User};
+use muster_proto::v1::command::Action;
+use muster_proto::v1::edit::Kind;
+use muster_proto::v1::{
+    Account, Association, Edit, Edits, GpuRequest, JobSpec, Limit, Payload, Person, Resources,
+    Submit, User, limit,
+};
 
 pub const USERS: u32 = 1000;
 const ACCOUNTS: u32 = 50;
@@ -25,20 +30,27 @@ pub fn conf(nodes: u32) -> String {
     )
 }
 
-/// For `sacctmgr load`. Each account may have a twentieth of the CPUs.
-pub fn accounts(nodes: u32) -> String {
-    let mut text = String::from("Cluster - 'bench'\n");
-    for account in 0..ACCOUNTS {
-        let cpus = (nodes * 64 / 20).max(1024);
-        text += &format!(
-            "Parent - 'root'\nAccount - 'a{account}':GrpTRES=cpu={cpus}\nParent - 'a{account}'\n"
-        );
-        for index in (account..USERS).step_by(ACCOUNTS as usize) {
-            text +=
-                &format!("User - '{}':DefaultAccount='a{account}':MaxJobs=200\n", user(index).name);
-        }
-    }
-    text
+/// For a new cluster. Each account may have a twentieth of the CPUs, and each user 200 jobs.
+pub fn accounts(nodes: u32, revision: u64) -> Action {
+    let association = |account: u32, kind: limit::Kind, tres: &str, value: u32| Association {
+        account: format!("a{account}"),
+        shares: Some(1),
+        limits: vec![Limit { kind: kind.into(), tres: tres.into(), value: value.into() }],
+        ..<_>::default()
+    };
+    let accounts = (0..ACCOUNTS).flat_map(|index| {
+        let own = association(index, limit::Kind::GrpTres, "cpu", (nodes * 64 / 20).max(1024));
+        let account = Account { name: own.account.clone(), ..<_>::default() };
+        [Kind::Account(account), Kind::Association(Association { parent: "root".into(), ..own })]
+    });
+    let users = (0..USERS).flat_map(|index| {
+        let (name, own) =
+            (user(index).name, association(index % ACCOUNTS, limit::Kind::MaxJobs, "", 200));
+        let person = Person { name: name.clone(), default_account: own.account.clone(), level: 0 };
+        [Kind::Person(person), Kind::Association(Association { user: name, ..own })]
+    });
+    let edits = accounts.chain(users).map(|kind| Edit { kind: Some(kind) }).collect();
+    Action::EditDirectory(Edits { revision, edits })
 }
 
 pub fn user(index: u32) -> User {

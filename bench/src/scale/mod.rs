@@ -98,9 +98,9 @@ impl Scale {
             .chain([LOGIN])
             .try_for_each(|name| launcher.spawn(name).map(drop))?;
         rig.write("slurm.conf", &workload::conf(self.nodes))?;
-        rig.write("accounts", &workload::accounts(self.nodes))?;
         rig.muster("config apply slurm.conf")?;
-        rig.muster("sacctmgr -i load accounts")?;
+        let users = Users::new(Link::start(&Credentials::load(&rig.site.credentials(LOGIN))?)?);
+        users.add_accounts(self.nodes).await?;
 
         let fleets = (0..self.nodes).step_by(AGENTS_PER_PROCESS as usize).map(|first| {
             let mut fleet = Command::new(std::env::current_exe()?);
@@ -110,8 +110,7 @@ impl Scale {
                 .spawn()
         });
         let fleets = fleets.collect::<Result<_, _>>()?;
-        let link = Link::start(&Credentials::load(&rig.site.credentials(LOGIN))?)?;
-        let run = Run { fleets, users: Users::new(link), rig };
+        let run = Run { fleets, users, rig };
         row(
             "nodes",
             format_args!("{}, in session after {:.1?}", self.nodes, run.muster_nodes().await),

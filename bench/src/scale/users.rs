@@ -30,22 +30,35 @@ impl Users {
         Self { link, rng: Rng::with_seed(1).into(), submitted: Cell::new(0) }
     }
 
-    /// How long it took. It is sent again until it is answered, as `sbatch` would.
+    /// How long it took.
     pub async fn submit(&self) -> Result<Duration> {
         let (began, (user, submit)) = (Instant::now(), workload::job(&mut self.rng.borrow_mut()));
+        self.execute(user, Action::Submit(submit)).await?;
+        self.submitted.update(|count| count + 1);
+        Ok(began.elapsed())
+    }
+
+    pub async fn add_accounts(&self, nodes: u32) -> Result<()> {
+        let answer = self.read(User::default(), Subject::Directory(<_>::default())).await?;
+        let revision = answer.directory.unwrap_or_default().revision;
+        self.execute(User::default(), workload::accounts(nodes, revision)).await
+    }
+
+    /// It is sent again until it is answered, as `sbatch` would.
+    async fn execute(&self, user: User, action: Action) -> Result<()> {
         let request_id = fastrand::u128(..).to_le_bytes().to_vec().into();
-        let command = Some(Command { request_id, action: Some(Action::Submit(submit)) });
+        let command = Some(Command { request_id, action: Some(action) });
         let command = &RelayedCommand { user: Some(user), command };
         loop {
             let send = async |mut leader: Client| leader.execute(command.clone()).await;
             match self.link.call(Pace::Prompt, send).await.map(|it| it.1.into_inner().result) {
-                Ok(Some(reply::Result::Submitted(_))) => break,
                 Err(status) if status.code() == Code::Unavailable => {}
-                other => bail!("a job is not taken: {other:?}"),
+                failed @ (Err(_) | Ok(None | Some(reply::Result::Refused(_)))) => {
+                    bail!("a command is not taken: {failed:?}")
+                }
+                Ok(Some(_)) => return Ok(()),
             }
         }
-        self.submitted.update(|count| count + 1);
-        Ok(began.elapsed())
     }
 
     /// Keeps `width` submissions in flight for as long as `goes_on`.
