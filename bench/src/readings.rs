@@ -1,6 +1,7 @@
 //! What it costs to look at a full cluster, with no I/O: a plan, every job's reason, and `why`.
 
 use std::hint::black_box;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
@@ -17,8 +18,8 @@ const JOBS_PER_NODE: u32 = 10;
 
 pub fn run() -> Result<()> {
     println!(
-        "{:>7} {:>9} {:>7} {:>10} {:>10} {:>10}",
-        "nodes", "jobs", "limits", "a plan", "squeue", "why"
+        "{:>7} {:>9} {:>7} {:>10} {:>7} {:>10} {:>10}",
+        "nodes", "jobs", "limits", "a plan", "books", "squeue", "why"
     );
     for (nodes, own_limits) in [(1000, false), (10_000, false), (10_000, true)] {
         let state = &full_cluster(nodes, own_limits)?;
@@ -27,7 +28,11 @@ pub fn run() -> Result<()> {
         let outlook = Outlook { presence, ..Outlook::default() };
         let newest = state.jobs(..).filter(|job| job.is_pending()).last().context("none waits")?;
 
-        let plan = timed(|| Ok(drop(black_box(Plan::new(state, |_| true, None)))))?;
+        let mut booked = 0;
+        let plan = timed(|| {
+            booked = Plan::new(state, |_| true, None).forecasts.len();
+            Ok(())
+        })?;
         let squeue = timed(|| {
             let mut viewer = Viewer::new(state, &outlook, state.now());
             state.jobs(..).for_each(|job| drop(black_box(viewer.job(job, Steps::None))));
@@ -36,10 +41,12 @@ pub fn run() -> Result<()> {
         let why = timed(|| {
             let outlook = outlook.replanned(state, state.now(), Some(newest.id()));
             let viewer = Viewer::new(state, &outlook, state.now());
-            Ok(drop(black_box(viewer.explain(newest, &Sight::new(state, state, &User::default())))))
+            Ok(viewer.explain(newest, &Sight::new(state, state, &User::default())))
         })?;
         let (jobs, limits) = (state.job_count(), if own_limits { "own" } else { "three" });
-        println!("{nodes:>7} {jobs:>9} {limits:>7} {plan:>10.1?} {squeue:>10.1?} {why:>10.1?}");
+        println!(
+            "{nodes:>7} {jobs:>9} {limits:>7} {plan:>10.1?} {booked:>7} {squeue:>10.1?} {why:>10.1?}"
+        );
     }
     Ok(())
 }
@@ -54,7 +61,8 @@ fn full_cluster(nodes: u32, own_limits: bool) -> Result<State> {
             spec.time_limit_minutes = Some(spec.time_limit_minutes() + user.uid % workload::USERS);
         }
         author.submit(user, submit)?;
-        if count % 1000 == 0 {
+        if count % 100 == 0 {
+            author.state.advance(author.state.now() + Duration::from_secs(1));
             author.schedule();
         }
     }

@@ -13,7 +13,7 @@ use muster_core::limits::JOBS_PER_ANSWER;
 use muster_core::refusal::{Code, refuse, refuse_with};
 use muster_core::state::{Job, State};
 use muster_core::units::{Attempt, JobId, StepId, Time};
-use muster_core::view::{self, Outlook, Sight, Steps, Viewer, Window};
+use muster_core::view::{self, Findings, Outlook, Sight, Steps, Viewer, Window};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
@@ -75,24 +75,10 @@ pub struct Selection {
     /// For the first page.
     found: BTreeMap<i32, u64>,
     outlook: Outlook,
+    findings: Box<Findings>,
 }
 
 impl Selection {
-    fn new(
-        mut jobs: Jobs,
-        excerpt: Option<Excerpt>,
-        steps: Steps,
-        outlook: Outlook,
-    ) -> Result<Self, Failure> {
-        let found = excerpt
-            .as_ref()
-            .map(|it| view::excerpt(&mut jobs, it))
-            .transpose()?
-            .unwrap_or_default();
-        let why = excerpt.is_some_and(|excerpt| excerpt.why);
-        Ok(Self { jobs: jobs.into_values(), steps, priorities: false, why, found, outlook })
-    }
-
     pub fn is_empty(&self) -> bool {
         self.jobs.len() == 0
     }
@@ -225,7 +211,7 @@ impl Reading {
         let recent = query.recently_ended.then_some(Window { since, until: Time::FOR_EVER });
         let jobs = self.select(&filter, recent, Attempts::Last, wanted)?;
         let steps = if query.steps { Steps::Running } else { Steps::None };
-        let selection = Selection::new(jobs, query.excerpt, steps, outlook)?;
+        let selection = self.selection(jobs, query.excerpt, steps, outlook)?;
         Ok(Selection { priorities: query.priorities, ..selection })
     }
 
@@ -236,18 +222,35 @@ impl Reading {
         let attempts = if query.every_attempt { Attempts::Every } else { Attempts::Last };
         let jobs = self.select(&filter, Some(window), attempts, wanted)?;
         let steps = if query.steps { Steps::All } else { Steps::None };
-        Selection::new(jobs, query.excerpt, steps, self.outlook())
+        self.selection(jobs, query.excerpt, steps, self.outlook())
     }
 
     fn watched(&self, query: WatchQuery) -> Result<Selection, Failure> {
         let job = self.last_attempt(JobId(query.job))?.filter(|job| self.sight().sees_job(job));
         let steps = query.step.map_or(Steps::None, |step| Steps::One(StepId(step)));
-        Selection::new(
+        self.selection(
             Jobs::from_iter(job.map(|job| (job.attempt, job))),
             None,
             steps,
             self.outlook(),
         )
+    }
+
+    fn selection(
+        &self,
+        mut jobs: Jobs,
+        excerpt: Option<Excerpt>,
+        steps: Steps,
+        outlook: Outlook,
+    ) -> Result<Selection, Failure> {
+        let found = excerpt
+            .as_ref()
+            .map(|it| view::excerpt(&mut jobs, it))
+            .transpose()?
+            .unwrap_or_default();
+        let why = excerpt.is_some_and(|excerpt| excerpt.why);
+        let (jobs, findings) = (jobs.into_values(), Findings::new(self.now).into());
+        Ok(Selection { jobs, steps, priorities: false, why, found, outlook, findings })
     }
 
     fn last_attempt(&self, id: JobId) -> io::Result<Option<Arc<Job>>> {
@@ -271,6 +274,7 @@ impl Reading {
         page.priorities = self.state.config().priorities.filter(|_| selection.priorities);
         page.found = std::mem::take(&mut selection.found);
         let mut viewer = self.viewer(&selection.outlook);
+        viewer.swap_findings(&mut selection.findings);
         while let Some(job) = (bytes < PAGE_BYTES).then(|| selection.jobs.next()).flatten() {
             let mut view = viewer.job(&job, selection.steps);
             if selection.priorities {
@@ -282,6 +286,7 @@ impl Reading {
             bytes += view.encoded_len();
             page.jobs.push(view);
         }
+        viewer.swap_findings(&mut selection.findings);
         page
     }
 
@@ -351,7 +356,7 @@ impl Reading {
             .into());
         }
         if let Attempts::Last = attempts {
-            if window.is_some_and(|window| window.until < self.state.now()) {
+            if !filter.is_named() && window.is_some_and(|window| window.until < self.state.now()) {
                 // A job may have been revived after the window.
                 for attempt in found.keys() {
                     latest.extend(self.last_attempt(attempt.job)?.map(|it| (it.id(), it.attempt)));

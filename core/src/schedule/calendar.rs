@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::offer::{Offer, Portion};
 use super::place::{candidates, job_gpus};
 use super::reserved::{self, is_open};
+use super::work::{Chore, Work};
 use super::{Demand, SLACK, place};
 use crate::state::{Load, NodeIndex, Partition, State};
 use crate::units::{JobId, Time};
@@ -17,8 +18,7 @@ pub(super) struct Calendar<'a> {
     licenses: Profile,
     /// The running jobs to take for gone.
     pub absent: BTreeSet<JobId>,
-    /// How many edges have been read, as a measure of the time taken.
-    pub work: u64,
+    pub work: Work,
 }
 
 #[derive(Clone)]
@@ -34,6 +34,8 @@ struct Profile {
     edges: Vec<Edge>,
     /// Nothing more may be claimed past this.
     fence: Time,
+    /// Of a node: the CPUs that its running jobs leave, until the first of them ends.
+    spare: Option<(u32, Time)>,
 }
 
 struct Edge {
@@ -53,8 +55,7 @@ impl Profile {
     }
 
     /// What is left of `capacity` for the whole of `span`.
-    fn room(&self, capacity: &Load, span: &Range<Time>, absent: &BTreeSet<JobId>) -> Option<Load> {
-        (span.end <= self.fence).then_some(())?;
+    fn room(&self, capacity: &Load, span: &Range<Time>, absent: &BTreeSet<JobId>) -> Load {
         let (mut load, mut peak) = (Load::default(), Load::default());
         let edges = self.edges.iter().take_while(|edge| edge.at < span.end);
         for edge in edges.filter(|edge| !absent.contains(&edge.job)) {
@@ -68,7 +69,7 @@ impl Profile {
             load.subtract(&edge.load);
         }
         peak.raise(&load);
-        Some(capacity.without(&peak))
+        capacity.without(&peak)
     }
 
     fn ends(&self) -> impl Iterator<Item = Time> {
@@ -78,7 +79,7 @@ impl Profile {
 
 impl<'a> Calendar<'a> {
     /// Running jobs are taken to last until their limits, and those that are past them a moment more.
-    pub fn new(state: &'a State, in_service: impl Fn(NodeIndex) -> bool) -> Self {
+    pub fn new(state: &'a State, in_service: &[bool], work: Work) -> Self {
         let (layout, now) = (state.layout(), state.now());
         let mut nodes = Vec::from_iter(layout.nodes().map(|_| Profile::default()));
         let mut licenses = Profile::default();
@@ -89,6 +90,7 @@ impl<'a> Calendar<'a> {
             let last = run.preemption.map_or(last, |it| it.grace_end.min(last));
             let end = if run.progress.stop.is_some() { now } else { expiry.min(last) };
             let span = now..end.max(now + SLACK);
+            work.count(Chore::Enter, 1);
             for share in run.held() {
                 if let Some(node) = layout.find_node(&share.node) {
                     nodes[node.0].claim(
@@ -102,17 +104,23 @@ impl<'a> Calendar<'a> {
                 licenses.claim(job.id(), &span, &layout.licenses(&job.spec.licenses));
             }
         }
-        let mut calendar = Self { state, nodes, licenses, absent: BTreeSet::new(), work: 0 };
+        for ((node, _), profile) in layout.nodes().zip(&mut nodes) {
+            let first_end = profile.ends().next();
+            let room = profile.room(layout.capacity(node), &(now..now + SLACK), &BTreeSet::new());
+            profile.spare = first_end.map(|end| (room.cpus, end));
+        }
+        work.count(Chore::Enter, nodes.len());
+        let mut calendar = Self { state, nodes, licenses, absent: BTreeSet::new(), work };
         calendar.open_fences(in_service);
         calendar
     }
 
     /// Lets the nodes that are in service be claimed for any time, and the others for none.
-    pub fn open_fences(&mut self, in_service: impl Fn(NodeIndex) -> bool) {
-        for ((node, _), profile) in self.state.layout().nodes().zip(&mut self.nodes) {
-            profile.fence = if in_service(node) { Time::FOR_EVER } else { self.state.now() };
+    pub fn open_fences(&mut self, in_service: &[bool]) {
+        for (in_service, profile) in in_service.iter().zip(&mut self.nodes) {
+            profile.fence = if *in_service { Time::FOR_EVER } else { self.state.now() };
         }
-        (self.licenses.fence, self.work) = (Time::FOR_EVER, 0);
+        self.licenses.fence = Time::FOR_EVER;
     }
 
     pub fn book(&mut self, job: JobId, demand: &Demand, slot: &Slot) {
@@ -133,7 +141,7 @@ impl<'a> Calendar<'a> {
 
     /// Keeps all that such a job could use from being claimed past `from`.
     pub fn fence(&mut self, demand: &Demand, partition: &Partition, from: Time) {
-        for node in candidates(demand, partition, self.state) {
+        for node in self.candidates(demand, partition) {
             self.nodes[node.0].fence = self.nodes[node.0].fence.min(from);
         }
         if !demand.licenses.counts.is_empty() {
@@ -143,11 +151,11 @@ impl<'a> Calendar<'a> {
 
     /// Room only grows where a claim or a reservation ends, so those are the times to try. Between its
     /// own such times a node's offer only shrinks, so the offers last seen tell which are worth trying.
-    pub fn earliest(&mut self, demand: &Demand, partition: &Partition, from: Time) -> Option<Slot> {
+    pub fn earliest(&self, demand: &Demand, partition: &Partition, from: Time) -> Option<Slot> {
         if let Some(slot) = self.try_at(demand, partition, from) {
             return Some(slot);
         }
-        let nodes = candidates(demand, partition, self.state);
+        let nodes = self.candidates(demand, partition);
         let mut openings = Vec::new();
         for (index, node) in nodes.iter().enumerate() {
             let reserved = self.state.reservations_on(*node).iter().map(|it| Time(it.end_ms));
@@ -158,22 +166,21 @@ impl<'a> Calendar<'a> {
         }
         openings.retain(|(at, _)| *at > from);
         openings.sort_unstable();
+        self.work.count(Chore::Sift, nodes.len() + openings.len());
 
         let mut reach = Reach::new(nodes.len());
-        let see = |calendar: &mut Self, reach: &mut Reach, index: usize, at| {
-            reach.set(index, calendar.offer(demand, nodes[index], at));
+        let see = |reach: &mut Reach, indexes: &mut dyn Iterator<Item = usize>, at| {
+            let offer = self.offers(demand, at);
+            indexes.for_each(|index| reach.set(index, offer(nodes[index])));
         };
-        (0..nodes.len()).for_each(|index| see(self, &mut reach, index, from));
+        see(&mut reach, &mut (0..nodes.len()), from);
         for together in openings.chunk_by(|a, b| a.0 == b.0) {
             let at = together[0].0;
-            together
-                .iter()
-                .filter_map(|(_, index)| *index)
-                .for_each(|it| see(self, &mut reach, it, at));
+            see(&mut reach, &mut together.iter().filter_map(|(_, index)| *index), at);
             if reach.might_hold(demand) && self.has_licenses(demand, at) {
                 match self.try_at(demand, partition, at) {
-                    None if self.work > WORK => return None,
-                    None => (0..nodes.len()).for_each(|index| see(self, &mut reach, index, at)),
+                    None if self.work.is_spent() => return None,
+                    None => see(&mut reach, &mut (0..nodes.len()), at),
                     found => return found,
                 }
             }
@@ -181,36 +188,51 @@ impl<'a> Calendar<'a> {
         None
     }
 
-    pub fn try_at(&mut self, demand: &Demand, partition: &Partition, at: Time) -> Option<Slot> {
-        let (span, work) = (self.span(demand, at), std::cell::Cell::new(0));
-        let room = |node: NodeIndex| {
-            work.update(|work| work + 1 + self.nodes[node.0].edges.len() as u64);
-            self.room(demand, node, &span)
-        };
-        let portions =
-            self.has_licenses(demand, at).then(|| place(demand, partition, self.state, room));
-        self.work += work.get();
-        Some(Slot { span, portions: portions?? })
+    pub fn try_at(&self, demand: &Demand, partition: &Partition, at: Time) -> Option<Slot> {
+        self.has_licenses(demand, at).then_some(())?;
+        let portions = place(demand, partition, self.state, self.rooms(demand, at))?;
+        Some(Slot { span: self.span(demand, at), portions })
     }
 
-    fn offer(&mut self, demand: &Demand, node: NodeIndex, at: Time) -> Option<Offer> {
-        self.work += 1 + self.nodes[node.0].edges.len() as u64;
-        let room = self.room(demand, node, &self.span(demand, at))?;
+    fn candidates(&self, demand: &Demand, partition: &Partition) -> Vec<NodeIndex> {
+        self.work.count(Chore::Sift, partition.nodes.len());
+        candidates(demand, partition, self.state)
+    }
+
+    fn offers(&self, demand: &Demand, at: Time) -> impl Fn(NodeIndex) -> Option<Offer> {
+        let room = self.rooms(demand, at);
         let is_enough =
             |offer: &Offer| demand.max_nodes > 1 || offer.tasks >= demand.tasks.unwrap_or(0);
-        Offer::new(demand, self.state.layout(), node, room).filter(is_enough)
+        move |node| Offer::new(demand, self.state.layout(), node, room(node)?).filter(is_enough)
     }
 
-    fn room(&self, demand: &Demand, node: NodeIndex, span: &Range<Time>) -> Option<Load> {
-        is_open(self.state, demand, node, span).then_some(())?;
-        self.nodes[node.0].room(self.state.layout().capacity(node), span, &self.absent)
+    /// What each node has left for the job, if it starts `at`.
+    fn rooms(&self, demand: &Demand, at: Time) -> impl Fn(NodeIndex) -> Option<Load> {
+        let (span, least) = (self.span(demand, at), demand.least().cpus);
+        move |node| {
+            let profile = &self.nodes[node.0];
+            let is_full = |(cpus, until)| at < until && u64::from(cpus) < least;
+            self.work.count(Chore::Glance, 1);
+            if self.absent.is_empty() && profile.spare.is_some_and(is_full)
+                || span.end > profile.fence
+                || !is_open(self.state, demand, node, &span)
+            {
+                return None;
+            }
+            self.work.count(Chore::Fetch, 1);
+            self.work.count(Chore::Glance, profile.edges.len());
+            Some(profile.room(self.state.layout().capacity(node), &span, &self.absent))
+        }
     }
 
     fn has_licenses(&self, demand: &Demand, at: Time) -> bool {
         let all = || self.state.layout().licenses(&self.state.config().licenses);
-        let room = || self.licenses.room(&all(), &self.span(demand, at), &self.absent);
-        demand.licenses.counts.is_empty()
-            || room().is_some_and(|room| room.covers(&demand.licenses))
+        let has_room = |span: Range<Time>| {
+            self.work.count(Chore::Glance, self.licenses.edges.len());
+            span.end <= self.licenses.fence
+                && self.licenses.room(&all(), &span, &self.absent).covers(&demand.licenses)
+        };
+        demand.licenses.counts.is_empty() || has_room(self.span(demand, at))
     }
 
     /// Long enough that the job may start as late as a plan may be acted on.
@@ -218,9 +240,6 @@ impl<'a> Calendar<'a> {
         at..reserved::span(self.state, demand, at + SLACK).end
     }
 }
-
-/// The [`Calendar::work`] after which a plan goes no further: about a second's.
-pub(super) const WORK: u64 = 50_000_000;
 
 /// The most that some nodes could take of a job together.
 struct Reach {

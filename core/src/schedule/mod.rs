@@ -21,6 +21,7 @@ pub mod reserved;
 mod step;
 mod topology;
 mod wait;
+mod work;
 
 pub use demand::{Demand, Gpus, Memory};
 pub use obstacle::{Obstacle, obstacle};

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::signal::Scope;
-use muster_proto::v1::{Forecast, JobPreempted, Signal};
+use muster_proto::v1::{Event, Forecast, JobPreempted, JobSpec, JobUpdated, Signal, Transaction};
 
-use super::calendar::WORK;
 use super::planner::{Planner, Start};
 use super::reserved::{self, is_open};
+use super::work::Work;
 use super::{Demand, Permit, Portion, has_licenses, in_service, start, wait};
 use crate::decide::signal_job;
 use crate::policy::preemption;
@@ -32,9 +32,9 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// With `also`, that job is forecast even if the plan stops short of it.
-    pub fn new(state: &State, ready: impl Fn(&str) -> bool, also: Option<JobId>) -> Self {
-        let (starts, forecasts) = Planner::new(state, &ready).plan(also);
+    /// With `last`, the plan ends with that job, and forecasts it even if it stops short of it.
+    pub fn new(state: &State, ready: impl Fn(&str) -> bool, last: Option<JobId>) -> Self {
+        let (starts, forecasts) = Planner::new(state, ready, Work::default()).plan(last);
         Self { basis: state.clone(), starts, forecasts: Arc::new(forecasts) }
     }
 
@@ -75,14 +75,29 @@ impl Plan {
 
 /// Plans that are made only to ask whether a job would start. Together they may do the work of one.
 #[derive(Default)]
-pub struct Trials {
-    work: u64,
-}
+pub struct Trials(Work);
 
 impl Trials {
-    /// False too once the work is spent.
-    pub fn starts(&mut self, state: &State, ready: impl Fn(&str) -> bool, job: JobId) -> bool {
-        self.work <= WORK && Planner::new(state, &ready).books_now(job, &mut self.work)
+    /// Whether the job would start now if it asked for `spec`. False too once the work is spent.
+    pub fn starts(
+        &mut self,
+        state: &State,
+        ready: impl Fn(&str) -> bool,
+        job: JobId,
+        spec: &JobSpec,
+    ) -> bool {
+        if self.0.is_spent() {
+            return false;
+        }
+        let updated = JobUpdated { job: job.0, spec: Some(spec.clone()), dependency: None };
+        let (mut state, events) =
+            (state.clone(), vec![Event { kind: Some(Kind::JobUpdated(updated)) }]);
+        let applied = state.transact(&Transaction { origin: None, events }).ok();
+        let Some(job) = applied.and(state.job(job)) else { return false };
+        let (starts, work) =
+            Planner::new(&state, ready, std::mem::take(&mut self.0)).books_now(job);
+        self.0 = work;
+        starts
     }
 }
 

@@ -7,17 +7,18 @@ use std::rc::Rc;
 use imbl::OrdSet;
 use muster_proto::v1::{Forecast, PreemptType};
 
-use super::calendar::{Calendar, Slot, WORK};
+use super::calendar::{Calendar, Slot};
 use super::displace::{Displacement, displace};
 use super::reserved::is_within;
 use super::wait::throttle_room;
+use super::work::{Chore, Work};
 use super::{
     Demand, Group, Permit, Portion, Rank, Turn, dependency, fits_idle, in_service, starts_jobs,
 };
 use crate::policy::billing::Bill;
 use crate::policy::preemption;
 use crate::policy::priority::Priorities;
-use crate::state::{Held, Holdings, Job, Partition, State};
+use crate::state::{Held, Holdings, Job, NodeIndex, Partition, State};
 use crate::syntax::hostlist;
 use crate::units::{JobId, Time};
 
@@ -49,9 +50,10 @@ struct Booking<'a> {
     slot: Slot,
 }
 
-pub(super) struct Planner<'a, R> {
+pub(super) struct Planner<'a> {
     state: &'a State,
-    ready: &'a R,
+    /// By node.
+    in_service: Vec<bool>,
     calendar: Calendar<'a>,
     /// Of running and booked jobs, as if all ran at once. So none is booked that a limit might stop.
     holdings: Holdings,
@@ -71,14 +73,17 @@ pub(super) struct Planner<'a, R> {
     leaving: BTreeSet<JobId>,
 }
 
-impl<'a, R: Fn(&str) -> bool> Planner<'a, R> {
-    pub fn new(state: &'a State, ready: &'a R) -> Self {
+impl<'a> Planner<'a> {
+    /// `work` is what has been spent of its budget already.
+    pub fn new(state: &'a State, ready: impl Fn(&str) -> bool, work: Work) -> Self {
+        let nodes = state.layout().nodes();
+        let in_service = Vec::from_iter(nodes.map(|(node, _)| in_service(state, &ready, node)));
         let leaving =
             state.running().filter(|job| job.running().is_some_and(|run| run.is_leaving()));
         Self {
             state,
-            ready,
-            calendar: Calendar::new(state, |node| in_service(state, ready, node)),
+            calendar: Calendar::new(state, &in_service, work),
+            in_service,
             holdings: state.holdings().clone(),
             bookings: BTreeMap::new(),
             starts: VecDeque::new(),
@@ -92,12 +97,11 @@ impl<'a, R: Fn(&str) -> bool> Planner<'a, R> {
         }
     }
 
-    pub fn plan(mut self, also: Option<JobId>) -> (VecDeque<Start>, BTreeMap<JobId, Forecast>) {
+    pub fn plan(mut self, last: Option<JobId>) -> (VecDeque<Start>, BTreeMap<JobId, Forecast>) {
         let state = self.state;
-        self.book_queues();
-        if let Some(job) =
-            also.filter(|id| !self.bookings.contains_key(id)).and_then(|id| state.job(id))
-        {
+        let last = last.and_then(|id| state.job(id)).map(|job| &**job);
+        self.book_queues(last);
+        if let Some(job) = last.filter(|job| !self.bookings.contains_key(&job.id())) {
             self.book_last(job);
         }
         let forecast = |Booking { partition, slot }: &Booking| Forecast {
@@ -111,16 +115,15 @@ impl<'a, R: Fn(&str) -> bool> Planner<'a, R> {
         (self.starts, self.bookings.iter().map(|(id, booking)| (*id, forecast(booking))).collect())
     }
 
-    /// Whether the job books the present. `work` is what other plans have spent, and grows by this one's.
-    pub fn books_now(mut self, job: JobId, work: &mut u64) -> bool {
-        self.calendar.work = *work;
-        self.book_queues();
-        *work = self.calendar.work;
-        self.starts.iter().any(|start| start.job == job)
+    /// Whether the job books the present, and all the work spent so far.
+    pub fn books_now(mut self, job: &Job) -> (bool, Work) {
+        self.book_queues(Some(job));
+        (self.starts.iter().any(|start| start.job == job.id()), self.calendar.work)
     }
 
-    /// Stopping early is safe: the jobs that are left out are behind all that were booked.
-    fn book_queues(&mut self) {
+    /// Stopping early is safe: the jobs that are left out are behind all that were booked. So it also stops
+    /// once `last` has had its turn in each of its partitions.
+    fn book_queues(&mut self, last: Option<&Job>) {
         let (state, priorities) = (self.state, Priorities::new(self.state.now()));
         let in_turn = |rank: Option<&Rank>, line: Line<'a>| {
             Some((rank?.turn(state, Some(&priorities), line.partition, line.group)?, line))
@@ -133,9 +136,12 @@ impl<'a, R: Fn(&str) -> bool> Planner<'a, R> {
                 lines.extend(in_turn(ranks.get_min(), line));
             }
         }
+        self.calendar.work.count(Chore::Enter, lines.len());
+        let mut turns_left = last.map_or(usize::MAX, |job| job.partitions().len());
         while let Some((Turn { rank, .. }, mut line)) = lines.pop_first() {
             let goes_on = state.job(rank.job).is_some_and(|job| self.book_job(job, &mut line));
-            if self.is_spent() {
+            turns_left -= usize::from(last.is_some_and(|job| job.id() == rank.job));
+            if turns_left == 0 || self.is_spent() {
                 return;
             }
             lines.extend(in_turn(line.ranks.range(rank..).nth(1).filter(|_| goes_on), line));
@@ -143,7 +149,7 @@ impl<'a, R: Fn(&str) -> bool> Planner<'a, R> {
     }
 
     fn is_spent(&self) -> bool {
-        self.booked_ahead >= BOOKINGS || self.calendar.work > WORK
+        self.booked_ahead >= BOOKINGS || self.calendar.work.is_spent()
     }
 
     /// Books as many of the job's tasks as may run. Returns whether to go on to the next in its line.
@@ -280,8 +286,10 @@ impl<'a, R: Fn(&str) -> bool> Planner<'a, R> {
     /// after its last booking or, if it ran into another line's fence, from there.
     fn fence(&mut self, line: &Line, is_deep: bool) {
         let (&Line { partition, not_before, .. }, demand) = (line, &line.group.demand);
-        let in_reach =
-            |node| in_service(self.state, self.ready, node) && is_within(self.state, demand, node);
+        let in_reach = |node: NodeIndex| {
+            self.calendar.work.count(Chore::Sift, 1);
+            self.in_service[node.0] && is_within(self.state, demand, node)
+        };
         let from = match self.fenced_from {
             _ if is_deep => not_before,
             Some(fence) if fits_idle(demand, partition, self.state, in_reach) => {
@@ -296,7 +304,8 @@ impl<'a, R: Fn(&str) -> bool> Planner<'a, R> {
     /// Books a job behind all others, past any fence, from the time that it may begin.
     fn book_last(&mut self, job: &Job) {
         let state = self.state;
-        self.calendar.open_fences(|node| in_service(state, self.ready, node));
+        self.calendar.open_fences(&self.in_service);
+        self.calendar.work = Work::default();
         let reserved = state.reservation(&job.spec.reservation).map(|it| it.start_ms);
         let from = state.now().max(job.spec.begin_ms.max(reserved).map(Time).unwrap_or_default());
         let partitions =

@@ -263,18 +263,19 @@ impl Explainer<'_> {
     }
 
     fn ahead_in(&self, partition: &Partition, demand: &Demand, since: Time) -> Vec<JobId> {
-        let (state, priorities) = (self.viewer.state, Some(&self.viewer.reasons.priorities));
+        let (state, priorities) =
+            (self.viewer.state, Some(&self.viewer.reasons.findings.priorities));
         let group = Group::new(self.job, demand.clone());
         let own = Rank::new(state, self.job, since).turn(state, priorities, partition, &group);
         let mut ahead = BTreeSet::new();
         for (group, ranks) in state.queue(partition).groups() {
-            let first = ranks.get_min().and_then(|rank| state.job(rank.job));
+            let turns = ranks.iter().filter_map(|it| it.turn(state, priorities, partition, group));
+            let mut turns = turns.take_while(|turn| Some(*turn) < own).peekable();
+            let first = turns.peek().and_then(|turn| state.job(turn.rank.job));
             if first.is_some_and(|it| {
                 self.viewer.reasons.barred(it, &group.demand, partition).is_none()
             }) {
-                let turns =
-                    ranks.iter().filter_map(|it| it.turn(state, priorities, partition, group));
-                ahead.extend(turns.take_while(|turn| Some(*turn) < own));
+                ahead.extend(turns);
             }
         }
         ahead.into_iter().map(|turn| turn.rank.job).collect()

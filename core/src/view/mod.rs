@@ -10,6 +10,7 @@ mod trial;
 mod window;
 
 pub use excerpt::excerpt;
+pub use reason::Findings;
 pub use sight::Sight;
 pub use trial::trial;
 pub use window::Window;
@@ -54,11 +55,11 @@ impl Outlook {
         self.presence.get(node).is_some_and(|heard| heard.responding)
     }
 
-    /// With a fresh plan, which forecasts `also` however far back in line it is.
-    pub fn replanned(&self, state: &State, now: Time, also: Option<JobId>) -> Self {
+    /// With a fresh plan, which ends with `last` however far back in line it is.
+    pub fn replanned(&self, state: &State, now: Time, last: Option<JobId>) -> Self {
         let mut state = state.clone();
         state.advance(now);
-        let forecasts = Plan::new(&state, |node| self.responds(node), also).forecasts;
+        let forecasts = Plan::new(&state, |node| self.responds(node), last).forecasts;
         Self { presence: self.presence.clone(), forecasts }
     }
 }
@@ -116,6 +117,11 @@ impl<'a> Viewer<'a> {
         Self { state, outlook, now, reasons: Reasons::new(state, &outlook.presence, now) }
     }
 
+    /// For a list that is shown a page at a time, each by a viewer of the same state, outlook and time.
+    pub fn swap_findings(&mut self, findings: &mut Findings) {
+        std::mem::swap(&mut self.reasons.findings, findings);
+    }
+
     pub fn job(&mut self, job: &Job, steps: Steps) -> JobView {
         let (run, end) = (job.run(), job.end());
         let waiting = job.is_pending().then(|| wait(self.state, job));
@@ -131,8 +137,8 @@ impl<'a> Viewer<'a> {
         // A job's age counts until it starts.
         let since =
             self.now - run.map_or(self.now, |run| run.started).since(eligible.unwrap_or(self.now));
-        let score =
-            first.map(|it| self.reasons.priorities.score(state, &job.spec, &demand, it, since));
+        let score = first
+            .map(|it| self.reasons.findings.priorities.score(state, &job.spec, &demand, it, since));
         JobView {
             id: job.id().0,
             attempt: job.attempt.number,
@@ -181,7 +187,7 @@ impl<'a> Viewer<'a> {
             job.partitions().iter().filter_map(|name| state.layout().find_partition(name));
         let views = partitions.map(|partition| {
             let demand = Demand::new(&job.spec, &partition.config, state);
-            self.reasons.priorities.view(state, &job.spec, &demand, partition, ready.since)
+            self.reasons.findings.priorities.view(state, &job.spec, &demand, partition, ready.since)
         });
         views.collect()
     }

@@ -1,7 +1,9 @@
 //! Why a job waits, or why it failed, in Slurm's words.
 
+use std::cell::{OnceCell, RefCell};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
+use std::sync::Arc;
 
 use muster_proto::v1::partition_config::State as PartitionState;
 use muster_proto::v1::stop::Cause;
@@ -12,12 +14,12 @@ use crate::policy::entitlement::Bar;
 use crate::policy::priority::Priorities;
 use crate::schedule::reserved::{self, barrier, is_maintenance, is_open, is_within};
 use crate::schedule::{
-    Demand, Group, Obstacle, Permit, Rank, Veto, Wait, dependency, fits_idle, has_licenses,
-    obstacle, place, wait,
+    Demand, Group, Obstacle, Permit, Portion, Rank, Veto, Wait, dependency, fits_idle,
+    has_licenses, obstacle, place, wait,
 };
 use crate::state::{End, Job, Load, NodeIndex, Partition, Phase, State};
 use crate::syntax::hostlist;
-use crate::units::{JobId, Time};
+use crate::units::{JobId, Minutes, Time};
 
 const NODES_UNAVAILABLE: &str =
     "Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions";
@@ -65,23 +67,34 @@ pub(super) struct Reasons<'a> {
     state: &'a State,
     presence: &'a Presence,
     now: Time,
-    pub priorities: Priorities,
+    pub findings: Findings,
+}
+
+/// What has been worked out for some jobs and holds for others, at one moment of one state.
+pub struct Findings {
+    pub(super) priorities: Priorities,
     /// By partition and reservation: the job that the next free resources go to.
     first_in_line: BTreeMap<(usize, String), Option<JobId>>,
     /// By partition.
     barriers: BTreeMap<(usize, Group), Option<String>>,
+    /// By partition.
+    placements: RefCell<BTreeMap<(usize, Demand), Option<Placement>>>,
+    /// By node.
+    in_service: OnceCell<Vec<OnceCell<bool>>>,
+}
+
+type Placement = Arc<[Portion]>;
+
+impl Findings {
+    pub fn new(now: Time) -> Self {
+        let (first_in_line, barriers, placements, in_service) = Default::default();
+        Self { priorities: Priorities::new(now), first_in_line, barriers, placements, in_service }
+    }
 }
 
 impl<'a> Reasons<'a> {
     pub fn new(state: &'a State, presence: &'a Presence, now: Time) -> Self {
-        Self {
-            state,
-            presence,
-            now,
-            priorities: Priorities::new(now),
-            first_in_line: BTreeMap::new(),
-            barriers: BTreeMap::new(),
-        }
+        Self { state, presence, now, findings: Findings::new(now) }
     }
 
     pub fn of(&mut self, job: &Job) -> String {
@@ -125,11 +138,11 @@ impl<'a> Reasons<'a> {
             partition.index,
             Group::new(job, Demand::new(&job.spec, &partition.config, self.state)),
         );
-        if let Some(known) = self.barriers.get(&key) {
+        if let Some(known) = self.findings.barriers.get(&key) {
             return known.clone();
         }
         let found = self.barred(job, &key.1.demand, partition).map(|it| it.reason(&key.1.demand));
-        self.barriers.insert(key, found.clone());
+        self.findings.barriers.insert(key, found.clone());
         found
     }
 
@@ -168,13 +181,14 @@ impl<'a> Reasons<'a> {
 
     fn first_in_line(&mut self, partition: &Partition, reservation: &str) -> Option<JobId> {
         let (state, key) = (self.state, (partition.index, reservation.to_owned()));
-        if !self.first_in_line.contains_key(&key) {
+        if !self.findings.first_in_line.contains_key(&key) {
             let groups = state
                 .queue(partition)
                 .groups()
                 .filter(|(it, _)| it.demand.reservation == reservation);
-            let turn =
-                |group, rank: &Rank| rank.turn(state, Some(&self.priorities), partition, group);
+            let turn = |group, rank: &Rank| {
+                rank.turn(state, Some(&self.findings.priorities), partition, group)
+            };
             let heads =
                 groups.filter_map(|(group, ranks)| Some((turn(group, ranks.get_min()?)?, group)));
             let mut heads = BinaryHeap::from_iter(heads.map(Reverse));
@@ -183,9 +197,9 @@ impl<'a> Reasons<'a> {
                     .job(turn.rank.job)
                     .is_some_and(|job| self.barred(job, &group.demand, partition).is_none())
             });
-            self.first_in_line.insert(key.clone(), first.map(|(turn, _)| turn.rank.job));
+            self.findings.first_in_line.insert(key.clone(), first.map(|(turn, _)| turn.rank.job));
         }
-        self.first_in_line[&key]
+        self.findings.first_in_line[&key]
     }
 
     /// A limit on what the job asks for or, failing that, on what it would be given.
@@ -193,17 +207,25 @@ impl<'a> Reasons<'a> {
     where
         'a: 'b,
     {
+        let (state, place) = (self.state, |demand: &Demand| self.placement(demand, partition));
+        let permit = Permit::new(state, job, demand, partition, state.holdings());
+        permit.and_then(|it| if it.has_limits() { it.place(demand, place) } else { Ok(None) }).err()
+    }
+
+    /// What the job would be given now or, if there is no room, on idle nodes. Time has no bearing on that.
+    fn placement(&self, demand: &Demand, partition: &Partition) -> Option<Placement> {
         let (state, layout) = (self.state, self.state.layout());
-        let place = |demand: &Demand| {
+        let find = || {
             let on = |room: &dyn Fn(NodeIndex) -> Option<Load>| {
                 place(demand, partition, state, |it| room(it).filter(|_| self.in_service(it)))
             };
             let least = demand.least().cpus;
             on(&|node| state.room_for(least, node))
                 .or_else(|| on(&|node| Some(layout.capacity(node).clone())))
+                .map(Placement::from)
         };
-        let permit = Permit::new(state, job, demand, partition, state.holdings());
-        permit.and_then(|it| if it.has_limits() { it.place(demand, place) } else { Ok(None) }).err()
+        let key = (partition.index, Demand { time_limit: Minutes(0), ..demand.clone() });
+        self.findings.placements.borrow_mut().entry(key).or_insert_with(find).clone()
     }
 
     fn has_nodes(&self, demand: &Demand, partition: &Partition) -> bool {
@@ -213,9 +235,12 @@ impl<'a> Reasons<'a> {
     }
 
     pub fn in_service(&self, node: NodeIndex) -> bool {
-        let name = &self.state.layout().node(node).name;
-        self.state.outage(name).is_none()
-            && self.presence.get(name).is_some_and(|heard| heard.responding)
+        let unknown = || vec![OnceCell::new(); self.state.config().nodes.len()];
+        *self.findings.in_service.get_or_init(unknown)[node.0].get_or_init(|| {
+            let name = &self.state.layout().node(node).name;
+            self.state.outage(name).is_none()
+                && self.presence.get(name).is_some_and(|heard| heard.responding)
+        })
     }
 }
 

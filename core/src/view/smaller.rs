@@ -1,18 +1,12 @@
 //! Finds smaller requests with which a waiting job would start now, by asking the planner about each.
 
-use muster_proto::v1::event::Kind;
-use muster_proto::v1::{Event, JobSpec, JobUpdated, Resources, Transaction, gpu_request, memory};
+use muster_proto::v1::{JobSpec, Resources, gpu_request, memory};
 
 use super::Viewer;
 use crate::schedule::Trials;
 use crate::state::Job;
 use crate::syntax::{duration, size};
 use crate::units::Minutes;
-
-/// Each trial is a whole plan, so there are fewer in a long queue.
-const MOST_TRIALS: usize = 128;
-const FEWEST_TRIALS: usize = 8;
-const JOBS_PLANNED: usize = 200_000;
 
 /// One amount of a request, which may be lowered to 1.
 struct Knob {
@@ -88,36 +82,31 @@ const KNOBS: &[Knob] = &[
     },
 ];
 
-struct Search<'a> {
-    viewer: &'a Viewer<'a>,
-    job: &'a Job,
-    trials: Trials,
-    trials_left: usize,
-}
-
 /// Each amount that would do if it alone were lowered or, if none would, one way to lower several.
 pub(super) fn alternatives(viewer: &Viewer, job: &Job) -> Vec<String> {
-    let trials_left =
-        (JOBS_PLANNED / viewer.state.job_count().max(1)).clamp(FEWEST_TRIALS, MOST_TRIALS);
-    let mut search = Search { viewer, job, trials: Trials::default(), trials_left };
+    let (mut state, mut trials) = (viewer.state.clone(), Trials::default());
+    state.advance(viewer.now);
+    let mut starts = |spec: &JobSpec| {
+        trials.starts(&state, |node| viewer.outlook.responds(node), job.id(), spec)
+    };
     let knobs =
         KNOBS.iter().filter_map(|knob| Some((knob, (knob.get)(&job.spec).filter(|it| *it > 1)?)));
     let (knobs, mut least) = (Vec::from_iter(knobs), (*job.spec).clone());
     knobs.iter().for_each(|(knob, _)| (knob.set)(&mut least, 1));
-    if search.starts(&job.spec) || !search.starts(&least) {
+    if starts(&job.spec) || !starts(&least) {
         return Vec::new();
     }
     let mut found = Vec::new();
     for &(knob, amount) in &knobs {
         let mut spec = (*job.spec).clone();
         (knob.set)(&mut spec, 1);
-        if search.starts(&spec) {
-            found.push((knob.option)(&spec, search.highest(&spec, knob, amount - 1)));
+        if starts(&spec) {
+            found.push((knob.option)(&spec, knob.highest(&spec, amount - 1, &mut starts)));
         }
     }
     if found.is_empty() {
         let lowered = knobs.iter().filter_map(|&(knob, amount)| {
-            let highest = search.highest(&least, knob, amount);
+            let highest = knob.highest(&least, amount, &mut starts);
             (knob.set)(&mut least, highest);
             (highest < amount).then(|| (knob.option)(&least, highest))
         });
@@ -126,13 +115,13 @@ pub(super) fn alternatives(viewer: &Viewer, job: &Job) -> Vec<String> {
     found
 }
 
-impl Search<'_> {
+impl Knob {
     /// The most, up to `most`, that is known to start. `spec` does with 1.
-    fn highest(&mut self, spec: &JobSpec, knob: &Knob, most: u64) -> u64 {
+    fn highest(&self, spec: &JobSpec, most: u64, mut starts: impl FnMut(&JobSpec) -> bool) -> u64 {
         let (mut spec, mut low, mut high, mut tried) = (spec.clone(), 1, most, most);
         while low < high {
-            (knob.set)(&mut spec, tried);
-            if self.starts(&spec) {
+            (self.set)(&mut spec, tried);
+            if starts(&spec) {
                 low = tried
             } else {
                 high = tried - 1
@@ -141,17 +130,5 @@ impl Search<'_> {
             tried = (u128::from(low) * u128::from(high)).isqrt().max(u128::from(low) + 1) as u64;
         }
         low
-    }
-
-    fn starts(&mut self, spec: &JobSpec) -> bool {
-        let Some(left) = self.trials_left.checked_sub(1) else { return false };
-        self.trials_left = left;
-        let Viewer { state, outlook, now, .. } = self.viewer;
-        let (mut state, id) = ((*state).clone(), self.job.id());
-        let updated = JobUpdated { job: id.0, spec: Some(spec.clone()), dependency: None };
-        let events = vec![Event { kind: Some(Kind::JobUpdated(updated)) }];
-        let is_valid = state.transact(&Transaction { origin: None, events }).is_ok();
-        state.advance(*now);
-        is_valid && self.trials.starts(&state, |node| outlook.responds(node), id)
     }
 }

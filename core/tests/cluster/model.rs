@@ -159,6 +159,10 @@ fn the_scheduler_starts_and_forecasts_what_the_model_does() {
             let expected = model(&world.state);
             prop_assert!(expected.values().all(|(start, _)| *start > now.0), "one waits: {expected:?}");
             let forecasts = Plan::new(&world.state, |_| true, None).forecasts;
+            for (id, forecast) in forecasts.iter() {
+                let cut_short = Plan::new(&world.state, |_| true, Some(*id)).forecasts;
+                prop_assert_eq!(&cut_short[id], forecast);
+            }
             let forecasts = forecasts.iter().map(|(id, it)| (*id, (it.start_ms, it.nodes.clone())));
             prop_assert_eq!(BTreeMap::from_iter(forecasts), expected);
         }
