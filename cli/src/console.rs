@@ -15,6 +15,8 @@ const CLOSED_PIPE: u8 = 128 + 13;
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Exit {
     pub status: u8,
+    /// Whether the cluster gave no answer, so that another try may do better.
+    pub is_outage: bool,
     lines: Vec<Line>,
 }
 
@@ -29,7 +31,7 @@ enum Line {
 
 impl Exit {
     pub fn silent(status: u8) -> Self {
-        Self { status, lines: Vec::new() }
+        Self { status, ..Self::default() }
     }
 
     /// `NAME: error: MESSAGE`, and status 1.

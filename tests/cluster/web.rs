@@ -121,7 +121,7 @@ fn every_page_keeps_users_text_as_text_live_and_from_a_copy() {
 
 fn a_request_needs_the_token_and_a_local_host() {
     let cluster = Cluster::start();
-    let (_web, address) = serve(&cluster, "muster web");
+    let (_web, address) = serve(&cluster, "env MUSTER_TIMEOUT=2 muster web");
     let (origin, _) = address.trim_end_matches('/').rsplit_once('/').unwrap();
     assert!(origin.starts_with("http://127.0.0.1:"), "{address}");
     for (arguments, status) in [
@@ -142,6 +142,7 @@ fn a_request_needs_the_token_and_a_local_host() {
     cluster.kill("ctl2");
     let (status, page) = fetch(&cluster, &address);
     assert_eq!((&*status, page.matches("data-role=\"unreachable\"").count()), ("503", 2), "{page}");
+    assert_eq!(fetch(&cluster, &format!("{address}?at=end")).0, "503");
 }
 
 fn the_dashboard_has_its_users_rights() {

@@ -77,6 +77,8 @@ fn fate(taken: Option<bool>) -> &'static str {
 
 impl From<Error> for Exit {
     fn from(error: Error) -> Self {
-        Self::error(error)
+        let mut exit = Self::error(&error);
+        exit.is_outage = matches!(error, Error::Unavailable { .. });
+        exit
     }
 }

@@ -20,7 +20,8 @@ pub enum Trouble {
 
 impl From<Exit> for Trouble {
     fn from(exit: Exit) -> Self {
-        Self::Refused(exit.to_string())
+        let trouble = if exit.is_outage { Self::Away } else { Self::Refused };
+        trouble(exit.to_string())
     }
 }
 
