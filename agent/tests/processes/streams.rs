@@ -126,7 +126,7 @@ fn a_stalled_bystander_is_passed_over() {
 
 fn a_terminal_has_job_control_and_can_be_taken_over() {
     let rig = rig();
-    let mut step = rig.step(0, &[0], "exec bash --norc");
+    let mut step = rig.step(0, &[0], "HISTFILE= exec bash --norc");
     step.tasks().terminal = true;
     step.tasks().terminal_size = Some(TerminalSize { rows: 31, columns: 97 });
     rig.launch(step);

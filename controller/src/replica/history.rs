@@ -111,19 +111,23 @@ impl History {
         Window { since, until }: Window,
         mut visit: impl FnMut(Arc<Job>) -> ControlFlow<()>,
     ) -> io::Result<()> {
-        let mut offer = |job: Arc<Job>| {
-            let was_alive = job.submitted <= until && job.end().is_some_and(|end| since <= end.at);
-            if was_alive { visit(job) } else { ControlFlow::Continue(()) }
-        };
-        let mut flow = self.unfiled.jobs.values().cloned().try_for_each(&mut offer);
+        let was_alive =
+            |job: &Job| job.submitted <= until && job.end().is_some_and(|end| since <= end.at);
+        let recent = self.unfiled.jobs.values().filter(|job| was_alive(job));
+        let mut flow = recent.cloned().try_for_each(&mut visit);
         for lifespan in Lifespan::all() {
+            if flow.is_break() {
+                break;
+            }
             let last_end = until + lifespan.longest();
             rows(&*self.shelf, &key::first_end(lifespan, since), |job: Arc<Job>| {
                 let is_near = job.end().is_some_and(|end| end.at <= last_end);
-                if flow.is_break() || !is_near || Lifespan::of(&job) != lifespan {
+                if !is_near || Lifespan::of(&job) != lifespan {
                     return ControlFlow::Break(());
                 }
-                flow = offer(job);
+                if was_alive(&job) {
+                    flow = visit(job);
+                }
                 flow
             })?;
         }
