@@ -11,6 +11,7 @@ mod hosts;
 mod leader;
 mod meter;
 mod names;
+mod past;
 mod peers;
 mod read;
 mod recall;

@@ -10,7 +10,7 @@ use muster_core::refusal::{Code, refuse_with};
 use muster_core::units::{JobId, Uid};
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
-    Answer, Caller, DiagnosticsQuery, Moment, PayloadRead, Query, Refusal, User, WatchQuery,
+    Answer, Caller, DiagnosticsQuery, PayloadRead, Query, Refusal, User, WatchQuery,
 };
 use muster_raft::Runtime;
 use tokio::time::{Instant, timeout};
@@ -18,7 +18,7 @@ use tokio::time::{Instant, timeout};
 use crate::answer::{Begun, Failure, Reading, Selection};
 use crate::leader::Errand;
 use crate::names;
-use crate::replica::{Snapshot, lock};
+use crate::replica::lock;
 use crate::service::{Controller, Unavailable, World, assemble};
 use crate::turnstile::Place;
 
@@ -107,26 +107,6 @@ impl<W: World> Controller<W> {
         let view = self.replica.view();
         let (now, today) = (self.world.now().max(view.state.now()), view.state.clone());
         Reading { outlook: Some(outlook), ..Reading::new(view, now, user, today) }
-    }
-
-    /// Replays this controller's log from a landmark.
-    async fn past(&self, user: User, moment: Moment, place: &Place) -> Result<Reading, Failure> {
-        let (Reading { position, now, today, .. }, log) =
-            (self.present(user.clone()), self.log.clone());
-        let shelf = self.replica.shelf();
-        let replay = move || {
-            let (landmark, mut snapshot) = Snapshot::before(&*shelf, moment)?;
-            for entry in
-                log.entries(landmark.map_or(0, |it| it.position.index + 1)..position.index + 1)
-            {
-                if snapshot.approach(moment, &entry?)?.is_break() {
-                    break;
-                }
-            }
-            let then = snapshot.arrive(moment, now)?;
-            Ok(Reading::new(snapshot.view(shelf), then, user, today))
-        };
-        Self::work(place, replay).await?
     }
 
     async fn diagnostics(

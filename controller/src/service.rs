@@ -31,6 +31,7 @@ use tracing::info;
 use crate::answer::Failure;
 use crate::audit::Auditing;
 use crate::leader::{Errand, FromNode, FromUser, Office, SessionId};
+use crate::past::LastMoment;
 use crate::peers::Peers;
 use crate::replica::{LAYOUT, Replica, View, lock};
 use crate::site::{Call, Filtering, Verdict};
@@ -92,6 +93,7 @@ pub struct Controller<W: World> {
     pub(crate) failure: SetOnce<Error>,
     pub(crate) filtering: Filtering,
     pub(crate) auditing: Auditing,
+    pub(crate) last_moment: LastMoment,
     commands: Turnstile,
     pub(crate) reads: Turnstile,
     pub(crate) watches: Turnstile,
@@ -112,6 +114,7 @@ impl<W: World> Controller<W> {
             failure: SetOnce::new(),
             filtering: Filtering::default(),
             auditing: Auditing::default(),
+            last_moment: LastMoment::default(),
             commands: Turnstile::new(COMMANDS_AT_ONCE),
             reads: Turnstile::new(READS_AT_ONCE),
             watches: Turnstile::new(READS_AT_ONCE),

@@ -38,6 +38,7 @@ impl<W: World> Controller<W> {
             never = self.shred().boxed() => never,
             never = self.expire().boxed() => never,
             never = self.hand_out_heads().boxed() => never,
+            never = self.forget_moments().boxed() => never,
             never = self.rejoin() => never,
         };
         *lock(&self.office) = None;

@@ -7,6 +7,7 @@ use crate::{offline, sample};
 
 crate::tests! {
     Nothing: every_command_prints_what_it_printed_then,
+    Nothing: a_moment_that_has_yet_to_come_moves_on_with_the_log,
     Nothing: a_long_log_is_entered_at_a_landmark_and_a_cache_is_not_trusted,
     Nothing: the_past_cannot_be_changed_and_has_its_ends,
     Nothing: whatif_compares_another_configuration_and_reads_a_trace,
@@ -76,6 +77,16 @@ fn every_command_prints_what_it_printed_then() {
             && !why.contains("job_started"),
         "{why}"
     );
+}
+
+fn a_moment_that_has_yet_to_come_moves_on_with_the_log() {
+    let cluster = Cluster::start();
+    for moment in ["end", "2100-01-01"] {
+        for _ in 0..2 {
+            let job = cluster.submit("-H --wrap true");
+            assert_eq!(cluster.sh(&format!("muster at {moment} squeue -ho %i -j {job}")), job);
+        }
+    }
 }
 
 fn a_long_log_is_entered_at_a_landmark_and_a_cache_is_not_trusted() {

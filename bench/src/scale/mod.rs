@@ -43,7 +43,7 @@ pub struct Scale {
     /// Have strace add this many milliseconds to each of the controllers' syncs, and measure only submissions
     #[arg(long, value_name = "MS")]
     slow_sync: Option<u32>,
-    /// Time the dashboard's pages in place of a failover
+    /// Time the dashboard's pages in place of a failover and whole lives
     #[arg(long, conflicts_with = "slow_sync")]
     dashboard: bool,
 }
@@ -71,8 +71,6 @@ impl Scale {
                 dashboard::measure(&run.rig, run.users.submitted.get())?;
             } else if self.slow_sync.is_none() {
                 run.failover().await?;
-            }
-            if self.slow_sync.is_none() {
                 run.lives(self.nodes).await?;
             }
             let term = run.users.link.statuses().await.iter().map(|it| it.term).max().unwrap_or(0);

@@ -14,7 +14,7 @@ use muster_raft::Reader;
 
 use super::{Copy, Events, Progress};
 use crate::answer::{Begun, Failure, Reading};
-use crate::replica::{Landmark, RedbShelf, Shelf, Snapshot, check_layout};
+use crate::replica::{Landmark, RedbShelf, Shelf, Snapshot, check_layout, clock_at};
 
 /// The least of the log that lies between two landmarks.
 const LANDMARK_BYTES: u64 = 1 << 20;
@@ -71,8 +71,8 @@ impl Archive {
         }
         // Nothing is known of the time after the last entry.
         let latest = if goes_on { Time::FOR_EVER } else { snapshot.state.now() };
-        Ok(snapshot.arrive(moment, latest).map(|now| {
-            let today = snapshot.state.clone();
+        Ok(snapshot.arrive(moment).map(|()| {
+            let (now, today) = (clock_at(moment, &snapshot.state, latest), snapshot.state.clone());
             let reading =
                 Reading::new(snapshot.view(self.shelf.clone()), now, User::default(), today);
             Past { reading, cache: self.cache.clone() }

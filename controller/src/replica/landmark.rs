@@ -47,6 +47,13 @@ fn is_after(moment: Moment, index: u64, time: Option<Time>) -> bool {
     }
 }
 
+/// The clock at a moment, with the state of then. It is at most `latest`, unless the moment has an index: the
+/// leader of the day may have been ahead of today's.
+pub fn clock_at(moment: Moment, state: &State, latest: Time) -> Time {
+    let latest = if moment.index.is_some() { Time::FOR_EVER } else { latest };
+    moment.time_ms.map_or(Time(0), Time).min(latest).max(state.now())
+}
+
 impl Snapshot {
     /// At the last sound landmark that is not after `moment`, or else before the log. Its state is only
     /// for replay.
@@ -80,10 +87,8 @@ impl Snapshot {
         self.apply(entry, batch.as_ref()).map(ControlFlow::Continue)
     }
 
-    /// Makes the state fit to be shown, once it has come as near to `moment` as the log allows. Gives
-    /// the clock at that moment. That is at most `latest`, unless the moment has an index: the leader of
-    /// the day may have been ahead of today's.
-    pub fn arrive(&mut self, moment: Moment, latest: Time) -> Result<Time, Refusal> {
+    /// Makes the state fit to be shown, once it has come as near to `moment` as the log allows.
+    pub fn arrive(&mut self, moment: Moment) -> Result<(), Refusal> {
         let reached = self.position().unwrap_or_default().index;
         if moment.index.is_some_and(|index| index > reached) {
             return Err(refuse_with(Code::NoSuchMoment, format!("it ends at #{reached}")));
@@ -92,8 +97,7 @@ impl Snapshot {
             return Err(refuse_with(Code::NoSuchMoment, "the cluster had not been founded"));
         }
         self.state = self.state.facts().clone().into();
-        let latest = if moment.index.is_some() { Time::FOR_EVER } else { latest };
-        Ok(moment.time_ms.map_or(Time(0), Time).min(latest).max(self.state.now()))
+        Ok(())
     }
 
     pub fn has_reached(&self, log_bytes: u64) -> bool {

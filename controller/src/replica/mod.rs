@@ -17,7 +17,7 @@ pub use checkpoint::{Digest, digest};
 pub use codec::LAYOUT;
 pub(crate) use custody::handed_in;
 pub use history::History;
-pub(crate) use landmark::Landmark;
+pub(crate) use landmark::{Landmark, clock_at};
 pub(crate) use redb_shelf::RedbShelf;
 pub use shelf::{Row, Shelf, Slot, Visit};
 pub use sled_shelf::SledShelf;
