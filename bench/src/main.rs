@@ -18,6 +18,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Parser;
 
+/// The one that `muster` has.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Measures Muster. Build it with `--release`, along with `muster`.
 #[derive(Parser)]
 enum Command {

@@ -33,8 +33,12 @@ fn pages(web: &mut Child, last: u64) -> Result<()> {
         Ok(answer.len())
     };
     let job = format!("job?job={last}");
+    // The end of the log is replayed anew each time, and a moment that has passed only once.
+    let past = format!("?at={:.0}", jiff::Timestamp::now());
     // The audit page is last, since it sets the controllers to verify their logs.
-    for page in ["", "?search=gpu", "schedule", "accounts", &job, "job?job=1", "?at=end", "audit"] {
+    for page in
+        ["", "?search=gpu", "schedule", "accounts", &job, "job?job=1", "?at=end", &past, "audit"]
+    {
         let mut bytes = 0;
         let times = (0..ROUNDS).map(|_| timed(|| fetch(page).map(|length| bytes = length)));
         let time = median(times.collect::<Result<_>>()?);

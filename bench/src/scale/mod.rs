@@ -68,8 +68,9 @@ impl Scale {
             run.fill(self.jobs).await?;
             run.latency().await?;
             if self.dashboard {
-                dashboard::measure(&run.rig, run.users.submitted.get())?;
-            } else if self.slow_sync.is_none() {
+                return dashboard::measure(&run.rig, run.users.submitted.get());
+            }
+            if self.slow_sync.is_none() {
                 run.failover().await?;
                 run.lives(self.nodes).await?;
             }
