@@ -55,6 +55,22 @@ fn a_long_line_neither_hides_a_short_job_nor_is_delayed_by_one() {
 }
 
 #[test]
+fn a_plan_that_runs_out_of_work_keeps_the_head_of_the_queue_and_the_job_that_is_asked_about() {
+    let mut world = World::with(
+        "NodeName=w[1-2000] CPUs=1 RealMemory=1000\nPartitionName=wide Nodes=w[1-2000]",
+    );
+    let jobs = Vec::from_iter((1..=1000).map(|it| world.submit(&format!("p=wide N=1500 t={it}"))));
+    let (waiting, last) = (&jobs[1..], jobs[999]);
+
+    let booked = Plan::new(&world.state, |_| true, None).forecasts;
+    assert!((10..waiting.len() - 1).contains(&booked.len()), "{} are booked", booked.len());
+    assert!(booked.keys().eq(&waiting[..booked.len()]));
+
+    let asked = Plan::new(&world.state, |_| true, Some(last)).forecasts;
+    assert!(booked.values().all(|ahead| ahead.start_ms < asked[&last].start_ms));
+}
+
+#[test]
 fn a_job_is_planned_in_whichever_of_its_partitions_is_sooner() {
     let mut world = World::with("PartitionName=one Nodes=n1\nPartitionName=two Nodes=n2");
     let jobs =
