@@ -8,6 +8,7 @@ use futures_util::stream::{self, BoxStream};
 use muster_core::access::{Act, permit};
 use muster_core::refusal::{Code, refuse_with};
 use muster_core::units::{JobId, Uid};
+use muster_proto::v1::payload::Part;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
     Answer, Caller, DiagnosticsQuery, PayloadRead, Query, Refusal, User, WatchQuery,
@@ -24,7 +25,8 @@ use crate::turnstile::Place;
 
 const LONGEST_WATCH: Duration = Duration::from_secs(5);
 
-const PARTS: [&str; 3] = ["script", "environment", "invocation"];
+/// In the order of a job's attachments.
+const PARTS: [Part; 3] = [Part::Script, Part::Environment, Part::Invocation];
 
 type Pages = BoxStream<'static, Answer>;
 
@@ -145,7 +147,7 @@ impl<W: World> Controller<W> {
         let mut erased = Vec::new();
         for ((part, is_lost), name) in parts.iter_mut().zip(lost).zip(PARTS) {
             part.take_if(|_| is_lost);
-            erased.extend(part.is_none().then(|| name.to_owned()));
+            erased.extend(part.is_none().then_some(name as i32));
         }
         Ok(Answer { payload: Some(assemble(parts)?), erased, ..heading })
     }

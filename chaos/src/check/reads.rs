@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use muster_proto::v1::payload::Part;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::refusal::Code;
 use muster_proto::v1::{Answer, EventsQuery, JobFilter, JobState, JobView, StepView};
@@ -249,8 +250,8 @@ impl Question {
             require!(Authority, may, "user {uid} reads the script of job {job}");
             let Some(story) = story else { return Ok(()) };
             let mut due = witness.payloads.get(&story.submission()).cloned().unwrap_or_default();
-            let is_lost = |part: &str| answer.erased.iter().any(|it| it == part);
-            let lost = ["script", "environment", "invocation"].map(is_lost);
+            let is_lost = |part: Part| answer.erased().any(|it| it == part);
+            let lost = [Part::Script, Part::Environment, Part::Invocation].map(is_lost);
             let was_erased = lost.iter().zip(story.lost).all(|(shown, logged)| logged || !shown);
             require!(Erasure, was_erased, "job {job} lacks {:?}", answer.erased);
             due.script.truncate(if lost[0] { 0 } else { usize::MAX });

@@ -14,13 +14,14 @@ use std::io;
 use std::process::ExitCode;
 
 use muster_core::refusal::Code;
+use muster_proto::v1::payload::Part;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Answer, Payload};
 
 use self::columns::Columns;
 use self::fields::FIELDS;
 pub(crate) use self::options::command;
-use self::options::{Part, Settings, fatal};
+use self::options::{Settings, Text, fatal};
 use self::row::Row;
 use self::select::Window;
 use crate::client::{self, Client};
@@ -53,23 +54,24 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     let mut client = Client::connect()?;
     let query = settings.selection.query(window, users::current_uid());
     let answer = views::load(&mut client, CALL, Subject::History(query))?;
-    if let Some(part) = settings.part {
-        return report.jobs(&answer).try_for_each(|job| print_part(&mut client, job.view.id, part));
+    if let Some(text) = settings.text {
+        return report.jobs(&answer).try_for_each(|job| print_text(&mut client, job.view.id, text));
     }
     let mut lines = SubmitLines::new();
     for job in report.jobs(&answer).filter(|_| report.columns.has("SubmitLine")) {
-        let invocation =
-            payload(&mut client, job.view.id, "invocation")?.and_then(|payload| payload.invocation);
+        let payload = payload(&mut client, job.view.id, Part::Invocation)?;
+        let invocation = payload.and_then(|payload| payload.invocation);
         lines.insert(job.view.id, invocation.unwrap_or_default().command_line.join(&b' '));
     }
     views::print(&style, answer.now_ms, |page| report.render(&answer, &lines, page))
 }
 
 /// `None` for another user's job, and if the part that is wanted has been erased.
-fn payload(client: &mut Client, job: u64, part: &str) -> Result<Option<Payload>, Exit> {
+fn payload(client: &mut Client, job: u64, part: Part) -> Result<Option<Payload>, Exit> {
     let answer = client.read(Subject::Payload(job))?;
     match answer.refused {
-        _ if answer.erased.iter().any(|erased| erased == part) => {
+        _ if answer.erased().any(|erased| erased == part) => {
+            let part = part.as_str_name().to_lowercase();
             console::advise(NAME, format_args!("the {part} of job {job} has been erased"));
             Ok(None)
         }
@@ -80,12 +82,14 @@ fn payload(client: &mut Client, job: u64, part: &str) -> Result<Option<Payload>,
     }
 }
 
-fn print_part(client: &mut Client, job: u64, part: Part) -> Result<(), Exit> {
-    let payload =
-        payload(client, job, if part == Part::Script { "script" } else { "environment" })?;
-    let (title, text) = match part {
-        Part::Script => (format!("Batch Script for {job}"), payload.map(|p| p.script.to_vec())),
-        Part::Environment => {
+fn print_text(client: &mut Client, job: u64, text: Text) -> Result<(), Exit> {
+    let (title, text) = match text {
+        Text::Script => {
+            let payload = payload(client, job, Part::Script)?;
+            (format!("Batch Script for {job}"), payload.map(|p| p.script.to_vec()))
+        }
+        Text::Environment => {
+            let payload = payload(client, job, Part::Environment)?;
             let variables = payload.and_then(|p| p.environment).map(|e| e.variables);
             let text = variables.map(|all| [all.join(&b'\n'), b"\n".into()].concat());
             (format!("Environment used for {job} (must be batch to display)"), text)
@@ -105,8 +109,8 @@ struct Report<'a> {
 
 impl<'a> Report<'a> {
     fn new(settings: &'a Settings, window: Window, variable: Option<String>) -> Result<Self, Exit> {
-        if let Some(part) = settings.part.filter(|_| !settings.selection.names_jobs()) {
-            let what = if part == Part::Script { "scripts" } else { "environment" };
+        if let Some(text) = settings.text.filter(|_| !settings.selection.names_jobs()) {
+            let what = if text == Text::Script { "scripts" } else { "environment" };
             return Err(fatal(format_args!(
                 "When requesting job {what} you must also request specific jobs with the '-j' option."
             )));

@@ -24,14 +24,14 @@ pub struct Settings {
     pub json: bool,
     pub fixed_units: Option<Units>,
     pub no_convert: bool,
-    pub part: Option<Part>,
+    pub text: Option<Text>,
 }
 
 parts!(Settings { look: Look });
 
 /// A part of a job's payload, shown in place of the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
+pub enum Text {
     Script,
     Environment,
 }
@@ -146,7 +146,7 @@ fn displays() -> Vec<O> {
             .does("No steps", |s, _| set(&mut s.selection.no_steps, true)),
         O::flag("batch-script")
             .short('B')
-            .does("Print the scripts of --jobs", |s, _| set(&mut s.part, Some(Part::Script))),
+            .does("Print the scripts of --jobs", |s, _| set(&mut s.text, Some(Text::Script))),
         O::flag("brief")
             .short('b')
             .does("The id, state and exit code", |s, _| add(&mut s.presets, [columns::BRIEF])),
@@ -154,7 +154,7 @@ fn displays() -> Vec<O> {
             set(&mut s.delimiter, Some(v.text().into()))
         }),
         O::flag("env-vars").does("Print the environments of --jobs", |s, _| {
-            set(&mut s.part, Some(Part::Environment))
+            set(&mut s.text, Some(Text::Environment))
         }),
         O::flag("helpformat").short('e').does("List the fields", |_, _| {
             console::print(columns::names(&Vec::from_iter(FIELDS))).and(Err(Exit::silent(0)))

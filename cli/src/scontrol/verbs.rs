@@ -6,6 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use muster_core::refusal::{Code, refuse};
 use muster_proto::v1::Hold;
+use muster_proto::v1::payload::Part;
 use muster_proto::v1::query::Subject;
 
 use super::words::{Keyword, find, too_few, too_many};
@@ -147,7 +148,7 @@ fn write(session: &mut Session, words: &[String]) -> Result<(), Exit> {
     };
     let path = path.unwrap_or_else(|| format!("slurm-{job}.sh"));
     let answer = session.load(CALL, Subject::Payload(part))?;
-    if answer.erased.iter().any(|part| part == "script") {
+    if answer.erased().any(|part| part == Part::Script) {
         return Err(views::refused_by(CALL, &refuse(Code::Erased)));
     }
     let script = answer.payload.unwrap_or_default().script;
