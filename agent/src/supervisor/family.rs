@@ -73,27 +73,28 @@ impl Family {
         self.leaders.iter().for_each(|leader| leader.process.signal(signal));
     }
 
-    /// The leaders are first, or a shell could see its child die and carry on.
+    /// The leaders are first, or a shell could see its child die and carry on. The others are listed
+    /// before that, or the signal would kill the program that a handler starts to save its work.
     pub fn signal_all(&self, signals: &[Signal]) {
+        let listed = self.others();
         signals.iter().for_each(|&signal| self.signal_leaders(signal));
-        self.signal_others(signals);
+        if !listed.is_empty() {
+            signal_each(|| &listed & &self.others(), signals);
+        }
     }
 
     /// The leaders are last, or a shell could see that its child is stopped and take the terminal.
     pub fn resume(&self) {
-        self.signal_others(&[Signal::CONT]);
+        signal_each(|| self.others(), &[Signal::CONT]);
         self.signal_leaders(Signal::CONT);
     }
 
-    fn signal_others(&self, signals: &[Signal]) {
-        let others = || {
-            let mut pids = self.members();
-            for leader in self.leaders.iter().filter(|leader| leader.status.is_none()) {
-                pids.remove(&leader.process.pid.as_raw_pid());
-            }
-            pids
-        };
-        signal_each(others, signals);
+    fn others(&self) -> BTreeSet<i32> {
+        let mut pids = self.members();
+        for leader in self.leaders.iter().filter(|leader| leader.status.is_none()) {
+            pids.remove(&leader.process.pid.as_raw_pid());
+        }
+        pids
     }
 
     /// Kills until nothing is left. Returns whether that took less than `limit`.

@@ -23,6 +23,7 @@ crate::tests! {
     Nothing: a_job_ends_at_its_time_limit,
     Nothing: a_job_stuck_on_a_fifo_can_be_stopped,
     Nothing: signals_reach_their_scope,
+    Nothing: a_signal_spares_what_its_handler_starts,
 }
 
 fn a_job_inherits_from_its_submitter() {
@@ -176,4 +177,22 @@ fn signals_reach_their_scope() {
     rig.signal(1, 3, libc::SIGUSR2, Scope::Everything);
     wait_until("both signals", || rig.read("script") == "USR1\nUSR2\n");
     assert_eq!(rig.await_file("child"), "USR2");
+}
+
+fn a_signal_spares_what_its_handler_starts() {
+    let rig = Rig::new();
+    // Each bystander makes it take longer to list the job's processes.
+    let script = r#"
+        trap '' USR1
+        for _ in {1..100}; do sleep 600 & done
+        trap 'sleep 0.02; echo $? >>statuses' USR1
+        echo >ready
+        while :; do sleep 0.1 & wait $!; done"#;
+    rig.launch(rig.job(1, script));
+    rig.await_file("ready");
+    for serial in 1..=20 {
+        rig.signal(1, serial, libc::SIGUSR1, Scope::Everything);
+        wait_until("the handler", || rig.read("statuses").lines().count() == serial as usize);
+    }
+    assert_eq!(rig.read("statuses"), "0\n".repeat(20));
 }
