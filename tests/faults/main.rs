@@ -1,6 +1,7 @@
 //! Recovery and overload, on real processes. Where it can, all of it runs in a sandbox.
 
 mod hosts;
+mod index;
 mod nodes;
 mod overload;
 mod repair;
@@ -15,8 +16,15 @@ use muster_chaos::real::Sandbox;
 static SANDBOX: OnceLock<Sandbox> = OnceLock::new();
 
 fn main() -> anyhow::Result<ExitCode> {
-    let run =
-        || support::trials::run(&[hosts::TESTS, repair::TESTS, nodes::TESTS, overload::TESTS]);
+    let run = || {
+        support::trials::run(&[
+            hosts::TESTS,
+            index::TESTS,
+            repair::TESTS,
+            nodes::TESTS,
+            overload::TESTS,
+        ])
+    };
     if let Some(obstacle) = Sandbox::obstacle() {
         eprintln!("the tests that need a sandbox are ignored: {obstacle}");
         return Ok(run());

@@ -22,6 +22,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 pub use damage::Damage;
+pub use disk::Disk;
 pub use failover::{Blow, Failover};
 pub use lab::{Lab, NODE_TIMEOUT, NODES, Storage};
 pub use network::Cut;

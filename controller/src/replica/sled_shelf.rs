@@ -1,15 +1,18 @@
 //! The real shelf: a sled database and checkpoint files, in a folder that may be deleted while no controller runs.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{PoisonError, RwLock};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use super::shelf::{Row, Shelf, Slot, Visit};
 use super::slots::{Slots, unless_missing};
 
 const CACHE_BYTES: u64 = 32 << 20;
+const RELEASE_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct SledShelf {
     slots: Slots,
@@ -26,7 +29,7 @@ impl SledShelf {
             fs::remove_dir_all(folder)?;
         }
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        fs::File::create(&marker)?;
+        File::create(&marker)?;
         let inspected =
             inspect(Self { slots: Slots(folder.to_owned()), database: RwLock::new(None) });
         fs::remove_file(marker)?;
@@ -42,19 +45,35 @@ impl SledShelf {
             return act(database);
         }
         let mut closed = self.database.write().unwrap_or_else(PoisonError::into_inner);
-        let open = || {
-            sled::Config::new()
-                .path(self.index())
-                .cache_capacity(CACHE_BYTES)
-                .flush_every_ms(None)
-                .open()
-        };
-        let database = closed.take().map_or_else(open, Ok)?;
+        let database = closed.take().map_or_else(|| open_index(&self.index()), Ok)?;
         act(closed.insert(database))
     }
 
     fn close(&self) {
         *self.database.write().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+}
+
+/// Clears up after a write or an opening that failed, as sled does not.
+fn open_index(index: &Path) -> io::Result<sled::Db> {
+    await_release(&index.join("db"));
+    // sled would take a snapshot that it did not finish for its newest, and call the index corrupt.
+    for entry in fs::read_dir(index).into_iter().flatten() {
+        let path = entry?.path();
+        if path.extension().is_some_and(|it| it == "generating") {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(sled::Config::new().path(index).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?)
+}
+
+/// sled's threads keep its file locked for a moment after the database is dropped.
+fn await_release(file: &Path) {
+    let is_locked =
+        || File::open(file).is_ok_and(|it| matches!(it.try_lock(), Err(TryLockError::WouldBlock)));
+    let deadline = Instant::now() + RELEASE_LIMIT;
+    while is_locked() && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(1));
     }
 }
 
