@@ -10,7 +10,8 @@ crate::tests! {
     Root: private_usage_shows_only_ones_own,
 }
 
-const RECENT: &str = "-nP -t seconds start=now-1hour";
+/// With its end, since a period that starts before midnight would otherwise stop there.
+const RECENT: &str = "-nP -t seconds start=now-1hour end=now+1";
 
 fn usage_is_the_sum_of_every_attempt_and_outlives_the_controllers() {
     let cluster =
