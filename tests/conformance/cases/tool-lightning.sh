@@ -1,7 +1,7 @@
 # What PyTorch Lightning reads, and how it requeues a job or a task from inside on SIGUSR1.
 cat >task <<'END'
 #!/bin/bash
-[[ -z $SLURM_RESTART_COUNT ]] || exit
+[[ -z $SLURM_RESTART_COUNT ]] || exit 0
 trap exit TERM
 trap '((SLURM_PROCID > 0)) || scontrol requeue ${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}' USR1
 echo $SLURM_JOB_NAME $SLURM_NTASKS $SLURM_NTASKS_PER_NODE $SLURM_NNODES $SLURM_PROCID $SLURM_LOCALID $SLURM_NODEID \
@@ -13,7 +13,9 @@ submit A -J train -w n[1-2] -N2 --ntasks-per-node=2 -t 10 --signal=SIGUSR1@90 --
 submit B -J sweep -w n3 -a 7 -n1 -t 10 --signal=SIGUSR1@90 --wrap 'srun ./task'
 for file in train-{0..3} sweep-0; do wait_file $file; cat $file; done
 scancel --signal=USR1 $A $B
-wait_for 1 squeue -h -j $A -O RestartCnt:1
-wait_for 1 squeue -h -j $B -O RestartCnt:1
+for job in $A $B; do
+    PATIENCE=70 wait_for $'REQUEUED\nCOMPLETED' sacct -XnP --duplicates -j $job -o State
+    wait_for 1 squeue -h -t all -j $job -O RestartCnt:1
+done
 wait_for "" squeue -h -j $A,$B -t COMPLETING,RUNNING -o %i
 echo requeued
