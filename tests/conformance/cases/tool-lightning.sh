@@ -14,7 +14,7 @@ submit B -J sweep -w n3 -a 7 -n1 -t 10 --signal=SIGUSR1@90 --wrap 'srun ./task'
 for file in train-{0..3} sweep-0; do wait_file $file; cat $file; done
 scancel --signal=USR1 $A $B
 for job in $A $B; do
-    PATIENCE=70 wait_for $'REQUEUED\nCOMPLETED' sacct -XnP --duplicates -j $job -o State
+    wait_for $'REQUEUED\nCOMPLETED' sacct -XnP --duplicates -j $job -o State
     wait_for 1 squeue -h -t all -j $job -O RestartCnt:1
 done
 wait_for "" squeue -h -j $A,$B -t COMPLETING,RUNNING -o %i
