@@ -68,6 +68,7 @@ pub fn measure(pids: &BTreeSet<i32>) -> LiveUsage {
         system_us: sum(&[15, 17]) * tick_us,
         peak_memory_bytes: memory_bytes,
         gpus: None,
+        ..Default::default()
     };
     LiveUsage { usage: Some(usage), memory_bytes, tasks: 0 }
 }

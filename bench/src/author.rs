@@ -73,6 +73,7 @@ impl Author {
                 system_us: 1_000_000,
                 peak_memory_bytes: 1 << 29,
                 gpus: None,
+                ..Default::default()
             };
             let outcome = Outcome {
                 kind: outcome::Kind::Ran.into(),

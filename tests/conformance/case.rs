@@ -16,9 +16,9 @@ pub struct Case {
 }
 
 impl Case {
-    pub fn all(root: &Path) -> Vec<Self> {
+    pub fn all(root: &Path, folder: &str) -> Vec<Self> {
         let mut paths: Vec<_> =
-            fs::read_dir(root.join("cases")).unwrap().map(|entry| entry.unwrap().path()).collect();
+            fs::read_dir(root.join(folder)).unwrap().map(|entry| entry.unwrap().path()).collect();
         paths.retain(|path| path.extension().is_some_and(|extension| extension == "sh"));
         // The slow ones first, so that the others run beside them.
         paths.sort_by_key(|path| {
@@ -30,6 +30,11 @@ impl Case {
             library: root.join("lib.sh"),
         };
         paths.into_iter().map(case).collect()
+    }
+
+    /// The part of its name before the first dash.
+    pub fn area(&self) -> &str {
+        self.name.split('-').next().unwrap()
     }
 
     pub fn script(&self) -> String {

@@ -1,4 +1,4 @@
-//! Runs the cases in `cases/` and compares what they print with what Slurm 22.05.8 printed.
+//! Runs the recorded cases, and compares what they print with what Slurm printed.
 //! `README.md` says how a case is written.
 
 mod case;
@@ -20,12 +20,24 @@ const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/conformance");
 const CLUSTERS: usize = 4;
 /// What some cases use and a machine may lack.
 const TOOLS: [&str; 2] = ["mpicc", "python3"];
+/// Each folder of cases, with the configuration that they were recorded on.
+const FOLDERS: [(&str, &str); 2] =
+    [("cases", include_str!("cluster.conf")), ("threads", include_str!("threads/cluster.conf"))];
+/// The areas whose features are not built. Their cases run only if `CONFORMANCE_WAITING` is set.
+const WAITING: [&str; 3] = ["current", "parallel", "survive"];
 
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(CLUSTERS);
-    let cases = Case::all(Path::new(HERE));
+    let trials = FOLDERS.into_iter().flat_map(|(folder, conf)| trials(folder, conf));
+    libtest_mimic::run(&arguments, trials.collect()).exit_code()
+}
 
+fn trials(folder: &str, conf: &'static str) -> Vec<Trial> {
+    let mut cases = Case::all(Path::new(HERE), folder);
+    if std::env::var_os("CONFORMANCE_WAITING").is_none() {
+        cases.retain(|case| !WAITING.contains(&case.area()));
+    }
     let idle = Arc::new(Mutex::new(Vec::new()));
     let trials = cases.into_iter().map(|case| {
         let lacks = |tool: &&str| case.script().contains(tool) && !is_installed(tool);
@@ -34,7 +46,7 @@ fn main() -> ExitCode {
         let name = case.name.clone();
         let run = move || {
             let spare = idle.lock().unwrap().pop();
-            let cluster = spare.unwrap_or_else(|| Cluster::with_conf(include_str!("cluster.conf")));
+            let cluster = spare.unwrap_or_else(|| Cluster::with_conf(conf));
             // After a failure the cluster is dropped, since the case may have left it changed.
             case.check(&cluster)?;
             idle.lock().unwrap().push(cluster);
@@ -42,5 +54,5 @@ fn main() -> ExitCode {
         };
         Trial::test(name, run).with_ignored_flag(ignored)
     });
-    libtest_mimic::run(&arguments, trials.collect()).exit_code()
+    trials.collect()
 }

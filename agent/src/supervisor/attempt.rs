@@ -40,7 +40,7 @@ pub fn run(
     let mut attempt =
         Attempt { job, watch, desk, tree, steps, logins, unwritten, phase: Phase::Prolog };
     let outcome = attempt.prolog().and_then(|()| attempt.confine(assignment, folder));
-    let mut outcome = outcome.unwrap_or_else(|Fault(outcome)| outcome);
+    let mut outcome = outcome.unwrap_or_else(|Fault(outcome)| *outcome);
     // Whoever calls or waits is now told that the job is over.
     let Attempt { mut watch, desk, steps, .. } = attempt;
     drop((desk, steps));
@@ -106,7 +106,7 @@ impl Attempt<'_> {
         let result = hook.finish(self.job, &mut self.watch.family);
         let Some(ending) = self.watch.ending() else { return result.map_err(Fault::prolog) };
         let (kind, timed_out) = (outcome::Kind::NotStarted.into(), ending == Ending::TimeLimit);
-        Err(Fault(Outcome { kind, timed_out, ..Outcome::default() }))
+        Err(Fault(Box::new(Outcome { kind, timed_out, ..Outcome::default() })))
     }
 
     /// Runs the job in its cgroup, from the making of that to its removal.
@@ -294,7 +294,7 @@ impl Attempt<'_> {
             return of_kind(outcome::Kind::Ran);
         };
         let (exit_code, signal) = script.exit();
-        let unstarted = |why| Fault::job(format!("{why} before its script could start")).0;
+        let unstarted = |why| *Fault::job(format!("{why} before its script could start")).0;
         match (script.progress(), ending) {
             (Some(ran), _) if ran.kind() == outcome::Kind::Ran => {
                 Outcome { exit_code, signal, ..ran.clone() }

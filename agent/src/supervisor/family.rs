@@ -166,6 +166,7 @@ impl Family {
             system_us: ended.system_us + running.system_us,
             peak_memory_bytes: ended.peak_memory_bytes.max(running.peak_memory_bytes),
             gpus: None,
+            ..Default::default()
         });
         let counted = LiveUsage { usage, tasks: self.leaders.len() as u32, ..running };
         self.cgroup.as_ref().map_or(counted, |cgroup| cgroup.live_usage(counted))
@@ -178,6 +179,7 @@ fn reaped() -> Usage {
         system_us: rusage.system_time().num_microseconds() as u64,
         peak_memory_bytes: rusage.max_rss() as u64 * 1024,
         gpus: None,
+        ..Default::default()
     });
     reaped.unwrap_or_default()
 }

@@ -108,7 +108,7 @@ impl Job {
 
 /// Why a job did not start.
 #[derive(Debug)]
-pub struct Fault(pub Outcome);
+pub struct Fault(pub Box<Outcome>);
 
 impl Fault {
     pub fn job(detail: impl Display) -> Self {
@@ -124,7 +124,11 @@ impl Fault {
     }
 
     fn of(kind: outcome::Kind, detail: impl Display) -> Self {
-        Self(Outcome { kind: kind.into(), detail: detail.to_string(), ..Outcome::default() })
+        Self(Box::new(Outcome {
+            kind: kind.into(),
+            detail: detail.to_string(),
+            ..Outcome::default()
+        }))
     }
 }
 

@@ -53,7 +53,7 @@ pub fn supervise(folder: &Path) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let supervised = take_up(&folder).and_then(|(assignment, control, desk)| {
-        let outcome = run(&folder, assignment, &control, desk).unwrap_or_else(|Fault(it)| it);
+        let outcome = run(&folder, assignment, &control, desk).unwrap_or_else(|Fault(it)| *it);
         record(&folder, &Outcome { end_ms: machine::now().0, ..outcome })
     });
     supervised

@@ -37,7 +37,7 @@ pub fn run(
         Errno::E2BIG | Errno::ENOMEM | Errno::EAGAIN => format!("execve(): {}", errno.desc()),
         _ => bad_interpreter(&payload.script, errno),
     });
-    Err(Fault(Outcome { exit_code: errno as u32, ..outcome }))
+    Err(Fault(Box::new(Outcome { exit_code: errno as u32, ..*outcome })))
 }
 
 /// Whether the owner can reach the spool, and programs may run from it.

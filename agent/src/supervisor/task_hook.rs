@@ -26,7 +26,12 @@ pub fn prolog(job: &Job, variables: &mut Variables) -> Result<(), Fault> {
         return Ok(());
     }
     let output = capture(job.hooks.task_prolog.as_ref(), variables).map_err(|detail| {
-        Fault(Outcome { kind: outcome::Kind::Ran.into(), exit_code: 1, detail, ..<_>::default() })
+        Fault(Box::new(Outcome {
+            kind: outcome::Kind::Ran.into(),
+            exit_code: 1,
+            detail,
+            ..<_>::default()
+        }))
     })?;
     let printed = obey(&output, variables);
     let mut stdout = io::stdout();

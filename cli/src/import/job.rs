@@ -257,6 +257,7 @@ fn outcome(row: &Row, end_ms: i64) -> Result<Outcome> {
         system_us,
         peak_memory_bytes: row.read("MaxRSS", |text| scaled(text, 1))?.unwrap_or(0),
         gpus: None,
+        ..Default::default()
     };
     let kind = outcome::Kind::Ran.into();
     Ok(Outcome { kind, exit_code, signal, end_ms, usage: Some(usage), ..Outcome::default() })

@@ -42,6 +42,7 @@ pub fn together(a: Usage, b: Usage) -> Usage {
         system_us: a.system_us.saturating_add(b.system_us),
         peak_memory_bytes: a.peak_memory_bytes.max(b.peak_memory_bytes),
         gpus: a.gpus.or(b.gpus),
+        ..Default::default()
     }
 }
 

@@ -10,6 +10,7 @@ fn ran(id: u64, state: JobState, cpu_s: u64) -> crate::views::builders::JobBuild
         system_us: 0,
         peak_memory_bytes: 256 << 20,
         gpus: Some(GpuUsage { busy_ms: 900_000, peak_memory_bytes: 3 << 30 }),
+        ..Default::default()
     };
     job(id, "x").on(&["n1"]).with(|job| {
         let given = job.allocation.as_mut().unwrap();

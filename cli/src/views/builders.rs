@@ -116,6 +116,7 @@ impl JobBuilder {
             system_us: 0,
             peak_memory_bytes: 1 << 20,
             gpus: None,
+            ..Default::default()
         });
         let kind = outcome::Kind::Ran.into();
         let nodes = shares.len() as u32;
@@ -140,6 +141,7 @@ impl JobBuilder {
             system_us: 20_000,
             peak_memory_bytes: 77_967_360,
             gpus: None,
+            ..Default::default()
         });
         let kind = outcome::Kind::Ran.into();
         let outcome = Outcome { kind, exit_code, signal, usage, ..Outcome::default() };

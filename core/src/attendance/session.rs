@@ -143,6 +143,8 @@ pub fn site(state: &State, node: &str) -> Site {
         hooks: config.hooks.clone().filter(|_| node.is_some()),
         node,
         config_overrides: config.config_overrides,
+        enforcement: config.enforcement,
+        sample_interval_s: config.sample_interval_s,
     }
 }
 

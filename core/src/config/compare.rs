@@ -84,6 +84,7 @@ fn node(node: &NodeConfig) -> Settings {
         system_cpus,
         system_memory_mib,
         ignores_nvml,
+        ..
     } = node;
     let numbers = |numbers: &[u32]| array::format(&numbers.iter().copied().collect());
     let others = resources.iter().filter_map(|it| {
@@ -137,6 +138,7 @@ fn partition(partition: &PartitionConfig) -> Settings {
         allow_groups,
         allow_qos,
         deny_qos,
+        ..
     } = partition;
     let yes = |set: &bool| if *set { "YES" } else { "NO" }.to_owned();
     let time = |minutes| {

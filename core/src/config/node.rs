@@ -106,6 +106,7 @@ impl Node {
             resources: self.resources,
             system_cpus: self.system_cpus,
             system_memory_mib: self.system_memory_mib,
+            ..NodeConfig::default()
         };
         if node.system_cpus.is_empty() {
             node.system_cpus = last_cores(&node, self.system_cores);

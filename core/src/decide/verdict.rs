@@ -59,6 +59,7 @@ pub(super) fn of_step(outcomes: &[&Outcome]) -> (JobState, Outcome) {
         system_us: sum.system_us.saturating_add(usage.system_us),
         peak_memory_bytes: sum.peak_memory_bytes.max(usage.peak_memory_bytes),
         gpus: None,
+        ..Default::default()
     });
     // The kinds are numbered from the most ordinary up.
     let kind = outcomes.iter().map(|outcome| outcome.kind).max().unwrap_or_default();

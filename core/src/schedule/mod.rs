@@ -109,6 +109,7 @@ fn start(
         allocation: Some(Allocation { partition: partition.config.name.clone(), shares, charge }),
         eligible_ms: ready.since.0,
         backfilled,
+        ..Default::default()
     };
     Some(split.map(Kind::TasksSplit).into_iter().chain([Kind::JobStarted(started)]).collect())
 }

@@ -87,7 +87,11 @@ pub fn run(
 fn join(folder: &Folder, job: &Job, watch: &mut Watch) -> Result<(Wire, Tree), Fault> {
     let over = || {
         let detail = format!("the job is not running on {}", job.share.node);
-        Fault(Outcome { kind: outcome::Kind::NotStarted.into(), detail, ..Outcome::default() })
+        Fault(Box::new(Outcome {
+            kind: outcome::Kind::NotStarted.into(),
+            detail,
+            ..Outcome::default()
+        }))
     };
     let doing = "cannot call the job's supervisor";
     let stream = Folder(folder.0.with_file_name(job.attempt.to_string())).call();

@@ -166,5 +166,5 @@ fn explain(program: &Path, errno: Errno) -> Fault {
         false => format!("execve(): {}: {}", program.display(), errno.desc()),
     };
     let (kind, exit_code) = (outcome::Kind::Ran.into(), errno as u32);
-    Fault(Outcome { kind, exit_code, detail, ..Outcome::default() })
+    Fault(Box::new(Outcome { kind, exit_code, detail, ..Outcome::default() }))
 }
