@@ -1,15 +1,10 @@
 //! Messages as JSON, by protobuf's own mapping: with the fields' names as in the `.proto` files, every
 //! field that is not optional, and integers as numbers.
 
-use std::sync::LazyLock;
-
 use prost::Message;
-use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, SerializeOptions};
+use prost_reflect::{DynamicMessage, SerializeOptions};
 
-static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
-    let descriptors = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors"));
-    DescriptorPool::decode(&descriptors[..]).expect("the build compiled these")
-});
+use crate::schema::{POOL, descriptor};
 
 /// A message of the package `muster.v1` that is written or read as JSON.
 pub trait Json: Message + Default {
@@ -44,10 +39,6 @@ impl Json for crate::v1::Head {
 
 impl Json for crate::v1::LoggedEvent {
     const NAME: &str = "LoggedEvent";
-}
-
-fn descriptor(name: &str) -> MessageDescriptor {
-    POOL.get_message_by_name(&format!("muster.v1.{name}")).expect("it is in the package")
 }
 
 /// The path of every RPC that any service has.

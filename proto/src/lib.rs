@@ -1,7 +1,9 @@
 //! Muster's stored and spoken messages, and the mutual TLS that carries them.
 
 mod address;
+pub mod format;
 pub mod json;
+mod schema;
 pub mod tls;
 
 pub use address::Address;

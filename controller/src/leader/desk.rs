@@ -352,7 +352,12 @@ impl Desk {
         while !self.is_full()
             && let Some(events) = next(self)
         {
+            let before = self.round.transactions.len();
             self.record(None, events);
+            // The log's format lacks all of them, so the same would only be decided again.
+            if self.round.transactions.len() == before {
+                break;
+            }
         }
     }
 
@@ -395,18 +400,17 @@ impl Desk {
 
     /// Applies events, adds them to the round, and orders what they call for. A request is recorded even
     /// if it led to none, so that a late copy of it leads to none either.
-    fn record(&mut self, mut origin: Option<Origin>, events: Vec<Kind>) {
-        match &mut origin {
+    fn record(&mut self, origin: Option<Origin>, events: Vec<Kind>) {
+        let events = events.into_iter().map(|kind| Event { kind: Some(kind) }).collect();
+        let mut transaction = Transaction { origin, events };
+        decide::fit(&self.state, &mut transaction);
+        match &mut transaction.origin {
             Some(
                 Origin::Request(Request { caller: Some(caller), .. }) | Origin::Caller(caller),
             ) => caller.user.iter_mut().for_each(|user| user.groups.clear()),
-            _ if events.is_empty() => return,
+            _ if transaction.events.is_empty() => return,
             _ => {}
         }
-        let transaction = Transaction {
-            origin,
-            events: events.into_iter().map(|kind| Event { kind: Some(kind) }).collect(),
-        };
         let ended = self.state.transact(&transaction);
         let ended = ended.expect("a decision fits the state that it was made on");
         self.meter.count(&transaction.events, &ended);

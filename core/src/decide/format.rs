@@ -1,40 +1,40 @@
-//! The format of the log, which rises only when every controller knows the new one.
+//! The format of the log, which rises only when every controller knows the new one. Until then
+//! nothing is logged that a controller of the earlier release would misread.
 
-use muster_proto::v1::Refusal;
+use muster_proto::format::{self, Stored};
 use muster_proto::v1::event::Kind;
+use muster_proto::v1::{Event, Refusal, Transaction};
 
 use super::Decision;
 use crate::refusal::{Code, refuse_with};
 use crate::state::{FORMAT_VERSION, State};
 
-/// The format that brought this kind of event, or the latest of the fields and values that it uses.
-fn needs(event: &Kind) -> u32 {
-    use Kind::*;
-    match event {
-        Founded(_) | Forked(_) | FormatRaised(_) | Configured(_) | OwnerKeyMade(_) => 1,
-        HostsInvited(_) | HostJoined(_) | HostRevoked(_) | NodeRegistered(_) | NodeChanged(_) => 1,
-        JobSubmitted(_) | JobHeld(_) | JobUpdated(_) | JobStarted(_) | JobSuspended(_) => 1,
-        JobWarned(_) | JobPreempted(_) | JobEnded(_) | JobRevived(_) => 1,
-        JobImported(_) | JobIdsTaken(_) | TasksSplit(_) | ArrayThrottled(_) => 1,
-        Signalled(_) | Stopping(_) | StepStarted(_) | StepEnded(_) | ShareEnded(_) => 1,
-        Reserved(_) | Unreserved(_) | DirectoryEdited(_) | UsageDecayed(_) => 1,
-        RequestRefused(_) | PayloadRead(_) | Erased(_) => 1,
-        MilestonePassed(_) | MailDue(_) | MailHandled(_) => 1,
-    }
-}
-
-/// Refuses events that a controller of an earlier release could not follow.
+/// Refuses a command whose events would be wrong without something that the log's format lacks.
 pub(super) fn check(state: &State, events: &[Kind]) -> Result<(), Refusal> {
-    match events.iter().map(needs).max().filter(|needed| *needed > state.format()) {
-        Some(needed) => Err(refuse_with(
-            Code::NeedsUpgrade,
-            format!("this needs format {needed}; an administrator can run `muster upgrade`"),
-        )),
-        None => Ok(()),
+    if state.format() == FORMAT_VERSION {
+        return Ok(());
     }
+    events.iter().try_for_each(|kind| require(&Event { kind: Some(kind.clone()) }, state.format()))
 }
 
-/// That the other controllers know it has been seen to.
+/// Refuses a message that would be wrong without something that `format` lacks.
+pub fn require(message: &(impl Stored + Clone), format: u32) -> Result<(), Refusal> {
+    let Some(addition) = format::obstacle(message, format) else { return Ok(()) };
+    let detail = format!(
+        "{} needs format {}; an administrator can run `muster upgrade`",
+        addition.name, addition.format
+    );
+    Err(refuse_with(Code::NeedsUpgrade, detail))
+}
+
+/// Leaves out the fields, values and events that the log's format lacks. Every transaction passes here
+/// before it is applied, whatever caused it.
+pub fn fit(state: &State, transaction: &mut Transaction) {
+    format::lower(transaction, state.format());
+    transaction.events.retain(|event| event.kind.is_some());
+}
+
+/// The caller has already checked that every controller supports this format.
 pub(super) fn raise(state: &State, format: u32) -> Result<Decision, Refusal> {
     if format > FORMAT_VERSION {
         let detail = format!("the leader knows formats up to {FORMAT_VERSION}");

@@ -31,6 +31,7 @@ pub use due::due;
 pub use ending::ended;
 pub use erase::{expire, in_use};
 pub use fork::{FORK_GAP, Fork, fork};
+pub use format::{fit, require};
 pub use hosts::{host_names, join, proof};
 pub use nodes::{fitness, register, restore, silence, trouble};
 pub use past::{Holder, Past, Recall};
@@ -73,7 +74,11 @@ pub fn command(
     }
     let asking = Asking { state, past, user };
     let decision = match action {
-        Action::Configure(config) => configure::configure(state, config),
+        Action::Configure(mut config) => {
+            // A file that the earlier release took is still taken. Its newer settings wait.
+            muster_proto::format::lower(&mut config, state.format());
+            configure::configure(state, config)
+        }
         Action::Invite(request) => hosts::invite(state, request),
         Action::Revoke(list) => hosts::revoke(state, user, &list),
         Action::RaiseFormat(format) => format::raise(state, format),

@@ -13,7 +13,7 @@ use super::{Job, PayloadNames, Phase, Progress, Run, State, Step};
 use crate::units::{AttachmentName, Attempt, JobId, RequestId, Time, Uid, Unit};
 
 /// The newest format of events that this build reads, and the one that it founds a log with.
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = muster_proto::format::NEWEST;
 
 /// This release.
 pub fn software() -> Software {
