@@ -9,11 +9,11 @@ use cgroups_rs::fs::cpu::CpuController;
 use cgroups_rs::fs::cpuset::CpuSetController;
 use cgroups_rs::fs::memory::MemController;
 use muster_core::units::{Attempt, StepId};
-use muster_proto::v1::{LiveUsage, Share, Usage};
+use muster_proto::v1::{LiveUsage, Share, Site, Usage};
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::members::Members;
-use super::{Tree, at, devices, get, job_name, set, step_name};
+use super::{MemoryLimit, Tree, at, devices, get, job_name, set, step_name};
 use crate::gpu::Fence;
 use crate::machine::{counter, counter_in};
 
@@ -28,12 +28,18 @@ impl Cgroup {
         agent: &Tree,
         attempt: Attempt,
         share: &Share,
-        node_cpus: u32,
+        site: &Site,
         fence: Option<&Fence>,
     ) -> io::Result<Option<Self>> {
-        let tree = agent.for_job(&share.cpus, node_cpus, fence).below(&job_name(attempt));
-        Self::create(tree, |job| {
-            job.limit(share)?;
+        let rules = site.enforcement.unwrap_or_default();
+        let fence = fence.filter(|_| !rules.ignores_devices);
+        let node_cpus = site.node.as_ref().map_or(0, |node| node.cpus);
+        let mut tree = agent.for_job(&share.cpus, node_cpus, fence);
+        if rules.ignores_cpus {
+            tree = tree.without_cpu_limits();
+        }
+        Self::create(tree.below(&job_name(attempt)), |job| {
+            job.limit(&share.cpus, MemoryLimit::of_job(site, share.memory_mib))?;
             if let Some((folder, fence)) = job.tree.devices.as_ref().zip(fence) {
                 devices::deny(folder, job.tree.unified, &fence.denied())?;
             }
@@ -43,12 +49,17 @@ impl Cgroup {
 
     pub fn for_script(job: &Tree, share: &Share) -> io::Result<Option<Self>> {
         let cpus = share.cpus.len() as u64;
-        Self::create(job.below("script"), |it| it.weigh(cpus).and_then(|()| it.die_together()))
+        Self::create(job.below("script"), |it| it.weigh(cpus))
     }
 
-    pub fn for_step(job: &Tree, step: StepId, share: &Share) -> io::Result<Option<Self>> {
-        let tree = job.below(&step_name(step));
-        Self::create(tree, |it| it.limit(share).and_then(|()| it.die_together()))
+    pub fn for_step(
+        job: &Tree,
+        step: StepId,
+        share: &Share,
+        site: &Site,
+    ) -> io::Result<Option<Self>> {
+        let memory = MemoryLimit::of_share(site, share.memory_mib);
+        Self::create(job.below(&step_name(step)), |it| it.limit(&share.cpus, memory))
     }
 
     pub fn for_logins(job: &Tree) -> io::Result<Option<Self>> {
@@ -77,35 +88,37 @@ impl Cgroup {
         self.tree.memory.as_deref().map(Path::new)
     }
 
-    fn limit(&self, share: &Share) -> io::Result<()> {
-        self.limit_memory(share.memory_mib)?;
-        self.pin(&share.cpus)?;
-        self.weigh(share.cpus.len() as u64)
+    fn limit(&self, cpus: &[u32], memory: Option<MemoryLimit>) -> io::Result<()> {
+        memory.map_or(Ok(()), |limit| self.limit_memory(limit))?;
+        self.pin(cpus)?;
+        self.weigh(cpus.len() as u64)
     }
 
     /// When the kernel picks one of these processes to free memory, it takes them all, and no others.
-    fn die_together(&self) -> io::Result<()> {
+    /// On v1 it cannot, and `memory_alarm` tells the caller when to.
+    pub fn die_together(&self) -> io::Result<()> {
         let folder = self.memory().filter(|_| self.tree.unified);
         folder.map_or(Ok(()), |folder| set(folder, "memory.oom.group", "1"))
     }
 
-    fn limit_memory(&self, mib: u64) -> io::Result<()> {
+    fn limit_memory(&self, limit: MemoryLimit) -> io::Result<()> {
         let Some(folder) = self.memory() else { return Ok(()) };
-        if mib == 0 {
-            return Ok(());
-        }
-        let bytes = i64::try_from(mib.saturating_mul(1 << 20)).unwrap_or(i64::MAX);
+        let signed = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
+        let bytes = signed(limit.ram_bytes);
         let memory = MemController::new(folder.into(), folder.into(), self.tree.unified);
         memory.set_limit(bytes).map_err(failed_in(folder))?;
         // v1 limits memory and swap together, and v2 limits swap alone.
-        let (limit_file, swap_file, swap) = match self.tree.unified {
+        let (limit_file, swap_file, counted_ram) = match self.tree.unified {
             true => ("memory.max", "memory.swap.max", 0),
-            false => ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", bytes),
+            false => ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", limit.ram_bytes),
         };
-        if folder.join(swap_file).exists() {
-            memory.set_memswap_limit(swap).map_err(failed_in(folder))?;
-        } else if !self.tree.unified {
-            memory.set_swappiness(0).map_err(failed_in(folder))?;
+        match limit.swap_bytes {
+            Some(swap) if folder.join(swap_file).exists() => {
+                let most = signed(swap.saturating_add(counted_ram));
+                memory.set_memswap_limit(most).map_err(failed_in(folder))?;
+            }
+            Some(0) if !self.tree.unified => memory.set_swappiness(0).map_err(failed_in(folder))?,
+            Some(_) | None => {}
         }
         match get(folder, limit_file).parse::<i64>() {
             Ok(limit) if limit <= bytes => Ok(()),
@@ -150,7 +163,7 @@ impl Cgroup {
     }
 
     /// An eventfd that fires when this cgroup, or one above it, runs out of memory. v2 needs none,
-    /// because there the kernel kills the whole leaf.
+    /// because it has `die_together`.
     pub fn memory_alarm(&self) -> Option<OwnedFd> {
         let folder = self.memory().filter(|_| !self.tree.unified)?;
         let alarm = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).ok()?;

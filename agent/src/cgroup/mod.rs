@@ -7,6 +7,7 @@
 
 mod devices;
 mod job;
+mod limits;
 mod members;
 mod tree;
 
@@ -15,6 +16,7 @@ use std::path::Path;
 
 pub use devices::DeviceNumber;
 pub use job::Cgroup;
+pub use limits::MemoryLimit;
 pub use members::Roots;
 use muster_core::units::{Attempt, StepId};
 pub use tree::{Tree, unenforced};

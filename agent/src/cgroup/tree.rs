@@ -148,8 +148,17 @@ impl Tree {
         }
         match tree.pinned(indexes).filter(|_| self.cpus.len() >= declared as usize) {
             Some(_) => Self { cpu: None, ..tree },
-            None => Self { cpuset: None, cpus: Vec::new(), cores: Vec::new(), ..tree },
+            None => tree.unpinned(),
         }
+    }
+
+    /// For a site that holds no job to its CPUs.
+    pub(super) fn without_cpu_limits(self) -> Self {
+        Self { cpu: None, ..self.unpinned() }
+    }
+
+    fn unpinned(self) -> Self {
+        Self { cpuset: None, cpus: Vec::new(), cores: Vec::new(), ..self }
     }
 
     /// Lets the cgroups below these have limits of their own, as those of v1 always can.

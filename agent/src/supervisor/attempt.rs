@@ -20,7 +20,7 @@ use super::task_hook::{EPILOG_LIMIT, TaskEpilog};
 use super::watch::{UNKILLABLE, Watch, conclude};
 use super::wire::{Adoption, Answer, Ask, Desk, Wire};
 use super::{Assignment, environment, notice, script};
-use crate::cgroup::{Cgroup, Tree};
+use crate::cgroup::{Cgroup, MemoryLimit, Tree};
 use crate::process::parent;
 use crate::spool::Folder;
 
@@ -112,8 +112,7 @@ impl Attempt<'_> {
     /// Runs the job in its cgroup, from the making of that to its removal.
     fn confine(&mut self, assignment: Assignment, folder: &Folder) -> Result<Outcome, Fault> {
         let (Assignment { launch, cgroups, fence, .. }, job) = (assignment, self.job);
-        let node_cpus = launch.site.and_then(|site| site.node).map_or(0, |node| node.cpus);
-        let cgroup = Cgroup::for_job(&cgroups, job.attempt, &job.share, node_cpus, fence.as_ref())
+        let cgroup = Cgroup::for_job(&cgroups, job.attempt, &job.share, &job.site, fence.as_ref())
             .blame(Fault::node, "cannot make the job's cgroup")?;
         self.tree = cgroup.as_ref().map(|cgroup| cgroup.tree().clone()).unwrap_or_default();
         let task_epilog = launch.payload.as_ref().and_then(|it| TaskEpilog::prepare(job, it));
@@ -129,10 +128,10 @@ impl Attempt<'_> {
     /// Takes the payload, so that it is freed once the script has it.
     fn start(&mut self, payload: Payload, folder: &Folder) -> Result<(), Fault> {
         Epitaph::prepare(self.job, folder).blame(Fault::node, "cannot write to the spool")?;
-        let (family, cgroup) =
-            (&mut self.watch.family, Cgroup::for_script(&self.tree, &self.job.share));
-        family.cgroup = cgroup.blame(Fault::node, "cannot make the script's cgroup")?;
-        family.start(self.job, &[], |start| {
+        let cgroup = Cgroup::for_script(&self.tree, &self.job.share)
+            .blame(Fault::node, "cannot make the script's cgroup")?;
+        self.watch.confine(cgroup)?;
+        self.watch.family.start(self.job, &[], |start| {
             script::run(start, &self.tree, &payload, &folder.script())
         })
     }
@@ -156,8 +155,9 @@ impl Attempt<'_> {
                 })
             }
         }));
-        let memory =
-            (oom_kills > 0).then(|| notice::out_of_memory(job, oom_kills, job.share.memory_mib));
+        let limit =
+            MemoryLimit::of_job(&job.site, job.share.memory_mib).map_or(0, MemoryLimit::ram_mib);
+        let memory = (oom_kills > 0).then(|| notice::out_of_memory(job, oom_kills, limit));
         if self.write_notice() {
             for text in memory.into_iter().chain(notice::last_words(job, &self.watch)) {
                 notice::append(&job.owner, &job.stderr(), &text);

@@ -203,6 +203,7 @@ mod tests {
             attempt: Attempt { job: JobId(7), number: 0 },
             step: None,
             task: None,
+            site: <_>::default(),
             hooks: <_>::default(),
             owner: User::default(),
             spec: JobSpec { resources: Some(resources), ..JobSpec::default() },

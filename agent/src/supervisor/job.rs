@@ -9,7 +9,7 @@ use std::time::Duration;
 use muster_core::syntax::filename::{Fields, expand};
 use muster_core::units::{Attempt, JobId, Minutes, StepId, Unit};
 use muster_proto::v1::{
-    Allocation, ArrayTask, Hooks, JobSpec, Launch, Outcome, Share, User, outcome,
+    Allocation, ArrayTask, Hooks, JobSpec, Launch, Outcome, Share, Site, User, outcome,
 };
 use tonic::Code;
 
@@ -23,12 +23,14 @@ pub struct Job {
     pub step: Option<StepId>,
     pub task: Option<ArrayTask>,
     pub owner: User,
+    /// With a step's `--oom-kill-step` and `--acctg-freq` in place of the job's.
     pub spec: JobSpec,
     pub allocation: Allocation,
     /// This node's part of the allocation.
     pub share: Share,
     pub cluster: String,
     pub slurm_conf: Option<Vec<u8>>,
+    pub site: Site,
     pub hooks: Hooks,
     pub kill_wait: Duration,
     pub unkillable_after: Duration,
@@ -40,6 +42,14 @@ impl Job {
         let Launch { unit: Some(unit), owner: Some(owner), spec: Some(spec), .. } = launch else {
             return Err(Fault::job("the launch order is incomplete"));
         };
+        let mut spec = spec.clone();
+        let step_spec = launch.step.as_ref().and_then(|step| step.spec.as_ref());
+        if let Some(options) = step_spec.and_then(|step| step.tasks.as_ref()) {
+            spec.oom_kills_step = options.oom_kills_step.or(spec.oom_kills_step);
+            if options.sample_interval_s > 0 {
+                spec.sample_interval_s = options.sample_interval_s;
+            }
+        }
         let allocation = launch.allocation.clone().unwrap_or_default();
         let share = assignment.share().cloned();
         let Unit { attempt, step } = (*unit).into();
@@ -48,11 +58,12 @@ impl Job {
             step,
             task: launch.task,
             owner: owner.clone(),
-            spec: spec.clone(),
+            spec,
             share: share.ok_or_else(|| Fault::job(format!("the job has no share of {node}")))?,
             allocation,
             cluster: launch.cluster_name.clone(),
             slurm_conf: slurm_conf.clone(),
+            site: launch.site.clone().unwrap_or_default(),
             hooks: launch.site.as_ref().and_then(|site| site.hooks.clone()).unwrap_or_default(),
             kill_wait: Duration::from_secs(launch.kill_wait_s.into()),
             unkillable_after: Duration::from_secs(launch.unkillable_timeout_s.max(1).into()),
@@ -66,6 +77,12 @@ impl Job {
 
     pub fn refusal() -> Answer {
         Answer::refused(Code::PermissionDenied, "Access/permission denied")
+    }
+
+    /// Whether the rest of a script or a step dies with a process that is killed for want of memory.
+    pub fn oom_kills_step(&self) -> bool {
+        let by_default = self.site.enforcement.is_some_and(|rules| rules.oom_kills_step);
+        self.spec.oom_kills_step.unwrap_or(by_default)
     }
 
     pub fn time_limit(&self) -> Option<Duration> {

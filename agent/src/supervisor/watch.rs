@@ -15,7 +15,7 @@ use rustix::process::Signal;
 use super::clock::Clock;
 use super::ending::Ending;
 use super::family::Family;
-use super::job::{Fault, Job};
+use super::job::{Blame, Fault, Job};
 use super::messages::{Control, FRAME_BYTES};
 use super::sys::{self, Wait};
 use crate::cgroup::Cgroup;
@@ -78,11 +78,18 @@ impl<'a> Watch<'a> {
         })
     }
 
+    /// Takes the cgroup that the script or the tasks are to be started in.
+    pub fn confine(&mut self, cgroup: Option<Cgroup>) -> Result<(), Fault> {
+        self.family.cgroup = cgroup;
+        if let Some(cgroup) = self.family.cgroup.as_ref().filter(|_| self.job.oom_kills_step()) {
+            cgroup.die_together().blame(Fault::node, "cannot set up OOMKillStep")?;
+            self.memory_alarm = cgroup.memory_alarm();
+        }
+        Ok(())
+    }
+
     /// The script or the tasks have been started, and what was ordered before now reaches them.
     pub fn begin(&mut self) {
-        self.memory_alarm = self.family.cgroup.as_ref().and_then(Cgroup::memory_alarm);
-        // It may have run out of memory before the alarm was set.
-        self.check_memory_until = Some(Instant::now());
         for (number, scope) in self.held_signals.take().unwrap_or_default() {
             self.deliver(number, scope);
         }

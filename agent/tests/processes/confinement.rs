@@ -13,7 +13,7 @@ crate::tests! {
     Root: a_job_runs_as_its_owner,
     Root: files_are_opened_as_the_owner,
     Root: only_a_spool_that_users_cannot_reach_is_the_nodes_fault,
-    Cgroups: a_job_over_its_memory_ends_as_a_whole,
+    Cgroups: oom_kill_step_ends_a_job_as_a_whole,
     Cgroups: cached_files_are_neither_fatal_nor_counted,
     Cgroups: a_job_is_pinned_if_the_machine_has_the_declared_cpus,
     Nothing: usage_counts_memory_and_cpu_time,
@@ -87,10 +87,11 @@ fn only_a_spool_that_users_cannot_reach_is_the_nodes_fault() {
     assert_eq!(rig.run(job).kind(), NodeFault);
 }
 
-fn a_job_over_its_memory_ends_as_a_whole() {
+fn oom_kill_step_ends_a_job_as_a_whole() {
     let rig = Rig::new();
     let mut job = rig.job(1, &format!("{DAEMON}; head -c 200M /dev/zero | tail; sleep 600"));
     job.share().memory_mib = 30;
+    job.spec().oom_kills_step = Some(true);
     let outcome = rig.run(job);
     assert_eq!((status(&outcome), outcome.out_of_memory), ((Ran, 0, 9), true));
     assert!(!rig.is_alive("daemon"));

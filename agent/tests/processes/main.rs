@@ -9,6 +9,7 @@ mod controller;
 mod gpus;
 mod hooks;
 mod jobs;
+mod memory;
 mod recovery;
 mod relay;
 mod rig;
@@ -76,6 +77,7 @@ fn main() -> ExitCode {
             let tests = [
                 jobs::TESTS,
                 confinement::TESTS,
+                memory::TESTS,
                 recovery::TESTS,
                 relay::TESTS,
                 steps::TESTS,

@@ -198,6 +198,7 @@ fn a_step_over_its_memory_spares_its_job() {
     for (number, mib) in [(0, 30), (1, 0)] {
         let mut step = rig.step(number, &[0], "head -c 200M /dev/zero | tail; sleep 600");
         step.step_share().memory_mib = mib;
+        step.tasks().oom_kills_step = Some(true);
         let (srun, outcome) = rig.run_step(step);
         assert!(outcome.out_of_memory && srun.ends[0].0.out_of_memory);
         assert!(String::from_utf8_lossy(&srun.stderr).contains(&format!("in StepId=1.{number}.")));

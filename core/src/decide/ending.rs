@@ -56,12 +56,12 @@ pub(super) fn settle(state: &State, attempt: Attempt, parts: &[Part]) -> Vec<Kin
                 steps_left -= 1;
                 events.push(end_step(state, step, &outcomes));
             }
-            None => events.extend(end_parts(step, parts)),
+            None => events.extend(end_parts(state, step, parts)),
         }
     }
     match outcomes(whole, parts).filter(|_| steps_left == 0) {
         Some(outcomes) => events.extend(end_job(state, whole, &outcomes)),
-        None => events.extend(end_parts(whole, parts)),
+        None => events.extend(end_parts(state, whole, parts)),
     }
     events
 }
@@ -80,8 +80,9 @@ fn outcomes<'a>(live: Live<'a>, parts: &'a [Part]) -> Option<Vec<&'a Outcome>> {
         .collect()
 }
 
-/// An attempt is over once any of its parts is. A step goes on unless a part was lost or never ran.
-fn end_parts(live: Live, parts: &[Part]) -> Vec<Kind> {
+/// An attempt is over once any of its parts is. A step goes on unless a part was lost or never ran,
+/// or ran out of memory under `OOMKillStep`.
+fn end_parts(state: &State, live: Live, parts: &[Part]) -> Vec<Kind> {
     let (unit, own) =
         (Some(live.unit.into()), || parts.iter().filter(|part| part.unit == live.unit));
     let stop = match own().find(|part| verdict::is_node_failure(&part.outcome)) {
@@ -94,6 +95,9 @@ fn end_parts(live: Live, parts: &[Part]) -> Vec<Kind> {
         None if own().any(|part| live.step.is_none() || part.outcome.kind() != Ending::Ran) => {
             Some(stop_for(Cause::Finished))
         }
+        None if own().any(|part| part.outcome.out_of_memory) && oom_kills_step(state, live) => {
+            Some(stop_for(Cause::Finished))
+        }
         None => None,
     };
     let ends = own().map(|part| {
@@ -104,6 +108,12 @@ fn end_parts(live: Live, parts: &[Part]) -> Vec<Kind> {
         })
     });
     ends.chain(stop.map(|stop| Kind::Stopping(Stopping { unit, stop: Some(stop) }))).collect()
+}
+
+fn oom_kills_step(state: &State, live: Live) -> bool {
+    let of_step = live.step.and_then(|step| step.spec.tasks.as_ref()?.oom_kills_step);
+    let by_default = state.config().enforcement.is_some_and(|rules| rules.oom_kills_step);
+    of_step.or(live.job.spec.oom_kills_step).unwrap_or(by_default)
 }
 
 fn end_step(state: &State, step: Live, outcomes: &[&Outcome]) -> Kind {

@@ -32,7 +32,7 @@ use super::sys::{self, Wait};
 use super::task_hook::TaskEpilog;
 use super::watch::{Watch, conclude};
 use super::wire::{Answer, Ask, Desk, Reply, Request, Wire};
-use crate::cgroup::{Cgroup, Tree};
+use crate::cgroup::{Cgroup, MemoryLimit, Tree};
 use crate::spool::Folder;
 
 /// How long a step that was stopped waits for a client to take its last output, and for one to come.
@@ -54,8 +54,8 @@ pub fn run(
     let mut watch = Watch::new(job, control, None)?;
     let (job_wire, tree) = join(folder, job, &mut watch)?;
     let plan = Plan::new(job, id, view, tree)?;
-    let cgroup = Cgroup::for_step(&plan.job_cgroups, id, &plan.share);
-    watch.family.cgroup = cgroup.blame(Fault::node, "cannot make the step's cgroup")?;
+    let cgroup = Cgroup::for_step(&plan.job_cgroups, id, &plan.share, &job.site);
+    watch.confine(cgroup.blame(Fault::node, "cannot make the step's cgroup")?)?;
     watch.limit_time(plan.time_limit);
     let epilog = TaskEpilog::prepare(job, &payload);
     let streams = start(&plan, payload, &mut watch.family)
@@ -302,6 +302,9 @@ impl Step<'_> {
         let family = &mut self.watch.family;
         let (exit_code, signal) = family.leaders[index].exit();
         let has_failed = (exit_code, signal) != (0, 0);
+        // If the kernel took only a task's child, `srun` learns of it from the last task to end.
+        let is_last_chance = self.ends.iter().flatten().filter(|end| !end.out_of_memory).count()
+            == self.ends.len() - 1;
         let mut end = TaskEnd {
             rank: self.plan.ranks[index],
             exit_code,
@@ -309,7 +312,8 @@ impl Step<'_> {
             core_dumped: family.leaders[index]
                 .status
                 .is_some_and(|it| libc::WCOREDUMP(it.as_raw())),
-            out_of_memory: has_failed && (is_out_of_memory || family.oom_kills() > 0),
+            out_of_memory: (has_failed || is_last_chance)
+                && (is_out_of_memory || family.oom_kills() > 0),
             failure: String::new(),
         };
         if let Some(fault) = family.leaders[index].progress().filter(|it| !it.detail.is_empty()) {
@@ -337,8 +341,10 @@ impl Step<'_> {
         self.finished_at = Some(Instant::now());
         (0..self.ends.len()).for_each(|index| self.streams.drain(index, &mut self.audience));
         if oom_kills > 0 {
-            let limits = [self.plan.share.memory_mib, self.plan.job.share.memory_mib];
-            let limit = limits.into_iter().find(|&mib| mib > 0).unwrap_or(0);
+            let Job { site, share, .. } = self.plan.job;
+            let limit = MemoryLimit::of_share(site, self.plan.share.memory_mib)
+                .or_else(|| MemoryLimit::of_job(site, share.memory_mib))
+                .map_or(0, MemoryLimit::ram_mib);
             self.announce(&notice::out_of_memory(self.plan.job, oom_kills, limit));
         }
         // A script's supervisor has the last word, where there is one.
