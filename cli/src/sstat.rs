@@ -14,6 +14,7 @@ use crate::console::{self, Exit};
 use crate::options::{Command, Opt, Order, Value, parts};
 use crate::sacct::columns::{self, Columns, Look};
 use crate::sacct::fields::{FIELDS, Field, step};
+use crate::sacct::memory::Rss;
 use crate::sacct::row::{Row, together};
 use crate::table::Units;
 use crate::views::job::Job;
@@ -163,11 +164,11 @@ async fn measure<'a>(stub: &Stub, step: Step<'a>) -> Result<Row<'a>, Exit> {
     let nodes = shares
         .map(|share| share.node.as_str())
         .chain(step.job.batch_host().filter(|_| step.view.is_none()));
-    let mut answers = stream::iter(nodes)
-        .map(async |node| (node, ask(stub.clone(), node, unit).await))
+    let mut answers = stream::iter(nodes.zip(0..))
+        .map(async |(node, index)| (node, index, ask(stub.clone(), node, unit).await))
         .buffered(FAN_OUT);
     let mut row = Row::of_step(step);
-    while let Some((node, answer)) = answers.next().await {
+    while let Some((node, index, answer)) = answers.next().await {
         let failed = |cause| {
             Exit::error(format_args!(
                 "cannot measure StepId={}.{} on {node}: {cause}",
@@ -179,11 +180,16 @@ async fn measure<'a>(stub: &Stub, step: Step<'a>) -> Result<Row<'a>, Exit> {
         else {
             continue;
         };
-        if row.usage.is_none_or(|so_far| so_far.peak_memory_bytes < usage.peak_memory_bytes) {
-            row.peak_node = Some(node);
-        }
         row.usage = Some(together(row.usage.unwrap_or_default(), usage));
-        row.all_memory = Some(row.all_memory.unwrap_or(0).saturating_add(memory_bytes));
+        // As in Slurm, the sum and the mean of a running step are of the memory in use now.
+        let peak = Rss::of(usage, step.tasks(), true);
+        let here = Rss {
+            max_node: Some(index),
+            total_bytes: Some(memory_bytes),
+            tasks: step.tasks(),
+            ..peak
+        };
+        row.rss = Some(row.rss.map_or(here, |so_far| so_far.and(here)));
     }
     Ok(row)
 }

@@ -61,7 +61,12 @@ fn step(row: &Row) -> Option<Json> {
         named => named.to_string().into(),
     };
     // Slurm gives what was measured as what was requested, and in bytes.
-    let peak = row.usage.map(|usage| amount("mem", 2, usage.peak_memory_bytes));
+    let memory = |bytes: Option<u64>| Vec::from_iter(bytes.map(|bytes| amount("mem", 2, bytes)));
+    let mut largest = memory(row.max_rss());
+    for entry in &mut largest {
+        entry["node"] = row.max_rss_node().into();
+        entry["task"] = row.max_rss_task().into();
+    }
     Some(object!(
         "exit_code" => exit(step.exit_code()),
         "nodes" => object!(
@@ -76,7 +81,11 @@ fn step(row: &Row) -> Option<Json> {
         "time" => time(row),
         "tres" => object!(
             "allocated" => tres(row.allocated()),
-            "requested" => object!("max" => Vec::from_iter(peak)),
+            "requested" => object!(
+                "max" => largest,
+                "average" => memory(row.mean_rss()),
+                "total" => memory(row.total_rss()),
+            ),
         ),
     ))
 }

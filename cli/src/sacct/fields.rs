@@ -54,7 +54,7 @@ pub static FIELDS: &[Field] = &[
     blank("AveDiskRead", 14),
     blank("AveDiskWrite", 14),
     blank("AvePages", 10),
-    step("AveRSS", 10, |r| r.size(r.per_task(r.all_memory)).into()),
+    step("AveRSS", 10, |r| r.size(r.mean_rss()).into()),
     blank("AveVMSize", 10),
     blank("BlockID", 16),
     both("Cluster", 10, |r| r.job.cluster.into()),
@@ -88,14 +88,14 @@ pub static FIELDS: &[Field] = &[
     blank("MaxPages", 8),
     blank("MaxPagesNode", 12),
     blank("MaxPagesTask", 14),
-    step("MaxRSS", 10, |r| r.peak_memory().into()),
-    step("MaxRSSNode", 10, |r| r.usage.and(r.peak_node).into()),
-    step("MaxRSSTask", 10, |r| r.measured_task().into()),
+    step("MaxRSS", 10, |r| r.size(r.max_rss()).into()),
+    step("MaxRSSNode", 10, |r| r.max_rss_node().into()),
+    step("MaxRSSTask", 10, |r| r.max_rss_task().into()),
     blank("MaxVMSize", 10),
     blank("MaxVMSizeNode", 14),
     blank("MaxVMSizeTask", 14),
     blank("McsLabel", 12),
-    step("MinCPU", 10, |r| r.measured_task().and(r.used_cpu_s()).map(Value::Padded).into()),
+    step("MinCPU", 10, |r| r.task_cpu_s().map(Value::Padded).into()),
     step("MinCPUNode", 10, |r| r.sole_node().into()),
     step("MinCPUTask", 10, |r| r.measured_task().into()),
     both("NCPUS", 10, |r| r.tres().cpus.into()),
@@ -131,14 +131,21 @@ pub static FIELDS: &[Field] = &[
     job("Timelimit", 10, |r| r.job.limit_s().map_or("UNLIMITED".into(), Value::Padded)),
     job("TimelimitRaw", 10, |r| r.job.limit_s().map_or("UNLIMITED".into(), |s| (s / 60).into())),
     both("TotalCPU", 10, |r| r.used(|usage| usage.user_us.saturating_add(usage.system_us))),
-    step("TRESUsageInAve", 14, |r| r.used_tres(|all| r.per_task(all)).into()),
-    step("TRESUsageInMax", 14, |r| r.used_tres(|all| r.measured_task().and(all)).into()),
-    step("TRESUsageInMaxNode", 18, |r| per_tres(r.sole_node())),
-    step("TRESUsageInMaxTask", 18, |r| per_tres(r.measured_task())),
-    step("TRESUsageInMin", 14, |r| r.used_tres(|all| r.measured_task().and(all)).into()),
-    step("TRESUsageInMinNode", 18, |r| per_tres(r.sole_node())),
-    step("TRESUsageInMinTask", 18, |r| per_tres(r.measured_task())),
-    split("TRESUsageInTot", 14, |r| r.allocation_gpus().into(), |r| r.used_tres(|all| all).into()),
+    step("TRESUsageInAve", 14, |r| r.used_tres(r.per_task(r.used_cpu_s()), r.mean_rss()).into()),
+    step("TRESUsageInMax", 14, |r| r.used_tres(r.task_cpu_s(), r.max_rss()).into()),
+    step("TRESUsageInMaxNode", 18, |r| per_tres(r.sole_node(), r.max_rss_node())),
+    step("TRESUsageInMaxTask", 18, |r| per_tres(r.measured_task(), r.max_rss_task())),
+    step("TRESUsageInMin", 14, |r| {
+        r.used_tres(r.task_cpu_s(), r.measured_task().and(r.max_rss())).into()
+    }),
+    step("TRESUsageInMinNode", 18, |r| per_tres(r.sole_node(), r.sole_node())),
+    step("TRESUsageInMinTask", 18, |r| per_tres(r.measured_task(), r.measured_task())),
+    split(
+        "TRESUsageInTot",
+        14,
+        |r| r.allocation_gpus().into(),
+        |r| r.used_tres(r.used_cpu_s(), r.total_rss()).into(),
+    ),
     blank("TRESUsageOutAve", 15),
     blank("TRESUsageOutMax", 15),
     blank("TRESUsageOutMaxNode", 19),
@@ -178,6 +185,9 @@ fn flags<'a>(row: &Row<'a>) -> Value<'a> {
     row.job.view.start_ms.map(|_| format!("Sched{},StartRecieved", row.job.scheduler())).into()
 }
 
-fn per_tres(place: Option<impl Display>) -> Value<'static> {
-    place.map(|place| format!("cpu={place},mem={place}")).into()
+/// The node or the task to which each figure belongs, where that is known.
+fn per_tres(cpu: Option<impl Display>, memory: Option<impl Display>) -> Value<'static> {
+    let cpu = cpu.map(|place| format!("cpu={place}"));
+    let memory = memory.map(|place| format!("mem={place}"));
+    Vec::from_iter(cpu.into_iter().chain(memory)).join(",").into()
 }

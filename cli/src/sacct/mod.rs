@@ -2,6 +2,7 @@
 
 pub(crate) mod columns;
 pub(crate) mod fields;
+pub(crate) mod memory;
 mod options;
 pub(crate) mod row;
 mod select;

@@ -3,6 +3,7 @@
 use muster_core::syntax::duration;
 use muster_proto::v1::{GpuUsage, JobState, Usage};
 
+use super::memory::Rss;
 use crate::table::Value;
 use crate::views::job::{ExitCode, Job, seconds_between};
 use crate::views::states::{self, StateName};
@@ -18,9 +19,8 @@ pub struct Row<'a> {
     pub end_ms: Option<i64>,
     /// CPU time over all its nodes, and the highest of their peaks.
     pub usage: Option<Usage>,
-    /// The node with that peak, and the peaks added up, where they are known.
-    pub peak_node: Option<&'a str>,
-    pub all_memory: Option<u64>,
+    /// For a step.
+    pub rss: Option<Rss>,
     pub submit_line: &'a [u8],
 }
 
@@ -51,20 +51,17 @@ impl<'a> Row<'a> {
     pub fn of_job(job: Job<'a>) -> Self {
         let usage = Step::all(job).filter_map(|step| step.usage()).reduce(together);
         let (start_ms, end_ms) = (job.start_ms(), job.view.end_ms);
-        let (peak_node, all_memory) = (None, None);
-        Self { job, step: None, start_ms, end_ms, usage, peak_node, all_memory, submit_line: &[] }
+        Self { job, step: None, start_ms, end_ms, usage, rss: None, submit_line: &[] }
     }
 
     pub fn of_step(step: Step<'a>) -> Self {
-        let (usage, peak_node) = (step.usage(), step.sole_node());
         Self {
             job: step.job,
             step: Some(step),
             start_ms: step.start_ms(),
             end_ms: step.end_ms(),
-            usage,
-            peak_node,
-            all_memory: peak_node.and(usage).map(|usage| usage.peak_memory_bytes),
+            usage: step.usage(),
+            rss: Rss::of_step(step),
             submit_line: &[],
         }
     }
@@ -148,10 +145,24 @@ impl<'a> Row<'a> {
         self.waited_s().saturating_mul(self.job.requested().cpus)
     }
 
-    pub fn peak_memory(&self) -> Option<String> {
-        // Slurm has none for a step that ended before its first sample.
-        let is_known = |bytes: &u64| *bytes > 0 || !self.job.view.imported;
-        self.size(self.usage.map(|usage| usage.peak_memory_bytes).filter(is_known))
+    pub fn max_rss(&self) -> Option<u64> {
+        Some(self.rss?.max_bytes)
+    }
+
+    pub fn max_rss_node(&self) -> Option<String> {
+        self.step?.node(self.rss?.max_node?)
+    }
+
+    pub fn max_rss_task(&self) -> Option<u32> {
+        self.rss?.max_rank
+    }
+
+    pub fn mean_rss(&self) -> Option<u64> {
+        self.rss?.mean_bytes()
+    }
+
+    pub fn total_rss(&self) -> Option<u64> {
+        self.rss?.total_bytes
     }
 
     pub fn size(&self, bytes: Option<u64>) -> Option<String> {
@@ -166,12 +177,17 @@ impl<'a> Row<'a> {
         self.usage.map(|usage| usage.user_us.saturating_add(usage.system_us) / 1_000_000)
     }
 
-    /// `part` gives the part of each total that is wanted.
-    pub fn used_tres(&self, part: impl Fn(Option<u64>) -> Option<u64>) -> Option<String> {
-        let memory = self.size(part(self.all_memory)).map(|size| format!(",mem={size}"));
-        let cpu = duration::padded(part(self.used_cpu_s())?);
-        let gpus = self.used_gpus(self.usage?.gpus).map(|gpus| format!(",{gpus}"));
-        Some(format!("cpu={cpu}{}{}", gpus.unwrap_or_default(), memory.unwrap_or_default()))
+    /// The CPU time of a step's only task.
+    pub fn task_cpu_s(&self) -> Option<u64> {
+        self.measured_task().and(self.used_cpu_s())
+    }
+
+    /// A list of those figures that are known. The GPUs' go with the CPU time.
+    pub fn used_tres(&self, cpu_s: Option<u64>, memory_bytes: Option<u64>) -> String {
+        let cpu = cpu_s.map(|seconds| format!("cpu={}", duration::padded(seconds)));
+        let gpus = cpu_s.and_then(|_| self.used_gpus(self.usage?.gpus));
+        let memory = self.size(memory_bytes).map(|size| format!("mem={size}"));
+        Vec::from_iter([cpu, gpus, memory].into_iter().flatten()).join(",")
     }
 
     /// GPUs are measured by the job, and shown with its script. This is for a job that has none.
@@ -195,7 +211,7 @@ impl<'a> Row<'a> {
         self.usage.and(self.step?.sole_node())
     }
 
-    /// Tasks are not measured apart, so one is known only if it is alone.
+    /// CPU time is not measured by task, so a task's is known only if it is alone.
     pub fn measured_task(&self) -> Option<u32> {
         self.usage.and((self.step?.tasks() == 1).then_some(0))
     }

@@ -117,6 +117,25 @@ fn each_step_has_a_row_and_adds_to_its_jobs_time() {
 }
 
 #[test]
+fn memory_is_the_largest_tasks_where_tasks_were_measured_apart() {
+    let stepped = || ran(JobState::Completed, 0, 0).step(JobState::Completed, 0);
+    let measured = stepped().with(|job| {
+        let usage = job.steps[0].outcome.as_mut().unwrap().usage.as_mut().unwrap();
+        usage.peak_memory_bytes = 700 << 20;
+        let resident = usage.resident.insert(Default::default());
+        (resident.max_bytes, resident.max_rank, resident.max_node) = (400 << 20, 3, 1);
+        (resident.total_bytes, resident.tasks) = (1000 << 20, 4);
+    });
+    let line = "-nP -j7.0 -o maxrss,maxrsstask,maxrssnode,averss,tresusageinmax,\
+        tresusageinmaxnode,tresusageinmaxtask,tresusageinave,tresusageintot";
+    assert_eq!(
+        report(line, [measured]),
+        "400M|3|n2|250M|mem=400M|mem=n2|mem=3|cpu=00:00:02,mem=250M|cpu=00:00:08,mem=1000M\n"
+    );
+    assert_eq!(report(line, [stepped()]), "1M||||mem=1M|||cpu=00:00:02|cpu=00:00:08\n");
+}
+
+#[test]
 fn times_are_cut_to_the_window_on_request() {
     let line = "-nPXT -S 13:00:20 -E 13:00:30 -o start,end,elapsed";
     let expected = "2026-12-25T13:00:20|2026-12-25T13:00:30|00:00:10\n";

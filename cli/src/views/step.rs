@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use muster_core::syntax::hostlist;
 use muster_proto::v1::{JobState, Outcome, StepSpec, StepView, Usage};
 
 use super::job::{ExitCode, Job, seconds_between, share_tres};
@@ -75,6 +76,14 @@ impl<'a> Step<'a> {
         match self.view {
             Some(view) => (self.tres().nodes == 1).then_some(&view.nodes),
             None => self.job.batch_host(),
+        }
+    }
+
+    /// The name of one of its nodes, by the order in which they are listed.
+    pub fn node(&self, index: u32) -> Option<String> {
+        match self.view {
+            Some(view) => hostlist::expand(&view.nodes).ok()?.into_iter().nth(index as usize),
+            None => self.job.batch_host().map(String::from),
         }
     }
 

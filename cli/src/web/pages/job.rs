@@ -7,6 +7,7 @@ use muster_core::syntax::duration::padded;
 
 use crate::audit::wait;
 use crate::audit::why::{self, Story};
+use crate::sacct::memory::Rss;
 use crate::seff;
 use crate::table::{Units, Value};
 use crate::views::job::Job;
@@ -146,7 +147,7 @@ fn step_table(visit: &Visit, steps: &[Step]) -> Markup {
             td.words { (plain(step.nodes())) }
             td.number { (step.tasks()) }
             td.number { @if let Some(used) = step.usage() { (padded(used.user_us.saturating_add(used.system_us) / 1_000_000)) } }
-            td.number { @if let Some(used) = step.usage() { (seff::size(used.peak_memory_bytes)) } }
+            td.number { @if let Some(rss) = Rss::of_step(*step) { (seff::size(rss.max_bytes)) } }
             td.number { @if step.end_ms().is_some() { (plain(step.exit_code())) } }
         } }
     };
