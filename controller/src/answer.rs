@@ -18,7 +18,7 @@ use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
     Answer, ClusterQuery, DirectoryQuery, Excerpt, Head, HistoryQuery, JobSpec, Payload,
-    QueueQuery, Refusal, Submit, User, WatchQuery,
+    QueueQuery, Refusal, StepDefaults, Submit, User, WatchQuery,
 };
 use muster_raft::Position;
 use prost::Message;
@@ -72,6 +72,7 @@ pub struct Selection {
     steps: Steps,
     priorities: bool,
     why: bool,
+    step_defaults: Option<StepDefaults>,
     /// For the first page.
     found: BTreeMap<i32, u64>,
     outlook: Outlook,
@@ -228,12 +229,9 @@ impl Reading {
     fn watched(&self, query: WatchQuery) -> Result<Selection, Failure> {
         let job = self.last_attempt(JobId(query.job))?.filter(|job| self.sight().sees_job(job));
         let steps = query.step.map_or(Steps::None, |step| Steps::One(StepId(step)));
-        self.selection(
-            Jobs::from_iter(job.map(|job| (job.attempt, job))),
-            None,
-            steps,
-            self.outlook(),
-        )
+        let jobs = Jobs::from_iter(job.map(|job| (job.attempt, job)));
+        let selection = self.selection(jobs, None, steps, self.outlook())?;
+        Ok(Selection { step_defaults: self.state.config().step_defaults.clone(), ..selection })
     }
 
     fn selection(
@@ -250,7 +248,16 @@ impl Reading {
             .unwrap_or_default();
         let why = excerpt.is_some_and(|excerpt| excerpt.why);
         let (jobs, findings) = (jobs.into_values(), Findings::new(self.now).into());
-        Ok(Selection { jobs, steps, priorities: false, why, found, outlook, findings })
+        Ok(Selection {
+            jobs,
+            steps,
+            priorities: false,
+            why,
+            step_defaults: None,
+            found,
+            outlook,
+            findings,
+        })
     }
 
     fn last_attempt(&self, id: JobId) -> io::Result<Option<Arc<Job>>> {
@@ -272,6 +279,7 @@ impl Reading {
     pub fn page(&self, selection: &mut Selection) -> Answer {
         let (mut page, mut bytes) = (self.heading(), 0);
         page.priorities = self.state.config().priorities.filter(|_| selection.priorities);
+        page.step_defaults = selection.step_defaults.take();
         page.found = std::mem::take(&mut selection.found);
         let mut viewer = self.viewer(&selection.outlook);
         viewer.swap_findings(&mut selection.findings);

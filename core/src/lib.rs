@@ -22,5 +22,6 @@ pub mod syntax;
 pub mod tasks;
 pub mod tres;
 pub mod units;
+pub mod variables;
 pub mod view;
 pub mod whatif;

@@ -17,8 +17,8 @@ use muster_core::units::Uid;
 use muster_proto::v1::client_server::{Client, ClientServer};
 use muster_proto::v1::{
     AdoptReply, AdoptRequest, Answer, Command, ControllersReply, ControllersRequest, EventPage,
-    EventsQuery, Frame, LiveUsage, Query, RelayedCommand, RelayedQuery, RelayedVerify, Reply,
-    Target, User, Verification, VerifyRequest, query, reply,
+    EventsQuery, Frame, LiveUsage, OwnAddressReply, OwnAddressRequest, Query, RelayedCommand,
+    RelayedQuery, RelayedVerify, Reply, Target, User, Verification, VerifyRequest, query, reply,
 };
 use muster_proto::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, MAX_MESSAGE_BYTES};
 use tokio::sync::OwnedSemaphorePermit;
@@ -188,6 +188,15 @@ impl Client for Relay {
     async fn measure(&self, mut request: Request<Target>) -> Result<Response<LiveUsage>, Status> {
         let (user, _seat) = self.seated(&mut request).await?;
         self.router.measure(user, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn own_address(
+        &self,
+        mut request: Request<OwnAddressRequest>,
+    ) -> Result<Response<OwnAddressReply>, Status> {
+        let (user, _seat) = self.seated(&mut request).await?;
+        let address = self.router.own_address(user, &request.get_ref().nodes).await?;
+        Ok(Response::new(OwnAddressReply { address: address.to_string() }))
     }
 
     async fn adopt(&self, request: Request<AdoptRequest>) -> Result<Response<AdoptReply>, Status> {

@@ -1,13 +1,17 @@
 //! Takes a call to the node that it names, under the caller's uid.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::future::ready;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use muster_proto::tls::Credentials;
 use muster_proto::v1::steps_client::StepsClient;
 use muster_proto::v1::{ClusterQuery, Frame, LiveUsage, Query, RelayedQuery, Target, User, query};
+use tokio::net::lookup_host;
+use tokio::sync::OnceCell;
 use tonic::transport::Channel;
 use tonic::{Response, Status, Streaming};
 
@@ -17,6 +21,8 @@ use crate::link::{self, Link, Pace, is_broken};
 struct Route {
     address: String,
     client: StepsClient<Channel>,
+    /// What `address` resolves to, once `own_address` has needed it.
+    resolved: Arc<OnceCell<Vec<SocketAddr>>>,
     /// Whether the leader is being asked if the node has moved.
     is_in_doubt: bool,
 }
@@ -63,6 +69,26 @@ impl Router {
         }
     }
 
+    /// The address that this host's packets to one of `nodes` come from. Another host is preferred, since
+    /// a host's own name often resolves to the loopback.
+    pub async fn own_address(&self, user: User, nodes: &[String]) -> Result<IpAddr, Status> {
+        let is_remote = |node: &&String| self.local().is_none_or(|local| local.node != **node);
+        let node = nodes.iter().find(is_remote).or(nodes.first()).map_or("", String::as_str);
+        if !self.routes().contains_key(node) {
+            self.look_up(&user, node).await?;
+        }
+        let (address, resolved) = {
+            let route = &self.routes()[node];
+            (route.address.clone(), route.resolved.clone())
+        };
+        let unknown = |cause: &dyn Display| {
+            Status::not_found(format!("there is no route to {node} at {address}: {cause}"))
+        };
+        let resolve = || async { lookup_host(&address).await.map(Vec::from_iter) };
+        let targets = resolved.get_or_try_init(resolve).await.map_err(|error| unknown(&error))?;
+        targets.iter().find_map(source_for).ok_or_else(|| unknown(&"the network is unreachable"))
+    }
+
     async fn call<T, F>(
         &self,
         user: User,
@@ -104,7 +130,9 @@ impl Router {
         let failed =
             |error| Status::unavailable(format!("cannot reach {node} at {address}: {error}"));
         let client = StepsClient::new(channel.map_err(failed)?);
-        routes.insert(node.into(), Route { address, client: client.clone(), is_in_doubt: false });
+        let route =
+            Route { address, client: client.clone(), resolved: Arc::default(), is_in_doubt: false };
+        routes.insert(node.into(), route);
         Ok(client)
     }
 
@@ -130,6 +158,15 @@ impl Router {
     fn routes(&self) -> MutexGuard<'_, HashMap<String, Route>> {
         self.routes.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Connecting a UDP socket sends nothing, and makes the kernel choose a source address.
+fn source_for(target: &SocketAddr) -> Option<IpAddr> {
+    let any: IpAddr =
+        if target.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect(target).ok()?;
+    Some(socket.local_addr().ok()?.ip())
 }
 
 /// However a connection breaks, the caller is told to try again.

@@ -153,6 +153,14 @@ impl Connection {
         Ok(reply.into_inner())
     }
 
+    /// The IP address from which this host reaches one of these nodes.
+    pub async fn own_address(&mut self, nodes: Vec<String>) -> Result<String, Error> {
+        let request = v1::OwnAddressRequest { nodes };
+        let ask =
+            async |stub: &mut Stub, limit| within(limit, stub.own_address(request.clone())).await;
+        Ok(self.retry(false, ask).await?.into_inner().address)
+    }
+
     /// For calls to nodes, which their callers repeat. It connects again whenever it must.
     pub fn lasting_stub(&self) -> Stub {
         Stub::new(socket::dial_lazily(self.socket.clone()))

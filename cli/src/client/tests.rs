@@ -75,6 +75,13 @@ impl client_server::Client for Agent {
         Err(Status::unimplemented("no steps"))
     }
 
+    async fn own_address(
+        &self,
+        _: Request<v1::OwnAddressRequest>,
+    ) -> Result<Response<v1::OwnAddressReply>, Status> {
+        Err(Status::unimplemented("no nodes"))
+    }
+
     async fn adopt(
         &self,
         _: Request<v1::AdoptRequest>,

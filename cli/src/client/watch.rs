@@ -5,7 +5,7 @@ use std::time::Duration;
 use muster_core::refusal::{self, Code};
 use muster_core::units::JobId;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{JobView, WatchQuery};
+use muster_proto::v1::{JobView, StepDefaults, WatchQuery};
 
 use super::{Connection, Error, PATIENCE};
 use crate::console::{self, Exit};
@@ -19,6 +19,7 @@ pub struct Watch {
     speaker: Option<&'static str>,
     in_outage: bool,
     pub cluster: String,
+    pub step_defaults: StepDefaults,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +39,7 @@ impl Watch {
             speaker,
             in_outage: false,
             cluster: String::new(),
+            step_defaults: StepDefaults::default(),
         }
     }
 
@@ -61,6 +63,7 @@ impl Watch {
                         let job = answer.jobs.pop().ok_or(Lost::Refused(Code::InvalidJobId))?;
                         (self.query.revision, self.in_outage) = (job.revision, false);
                         self.cluster = answer.cluster_name;
+                        self.step_defaults = answer.step_defaults.unwrap_or_default();
                         return Ok(job);
                     }
                 },

@@ -7,9 +7,10 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use muster_core::limits::ENVIRONMENT_BYTES;
 use muster_core::syntax::{number, rlimit};
+use muster_core::variables::Described;
 use muster_proto::v1::{Environment, ResourceLimit};
 use rustix::fs::Mode;
-use rustix::process::{Resource, getrlimit, umask};
+use rustix::process::{Resource, getpriority_process, getrlimit, umask};
 
 use super::read_file;
 use crate::console::Exit;
@@ -22,7 +23,7 @@ const RESOURCES: [Resource; rlimit::NAMES.len()] = {
 };
 
 /// Tells `srun` what its job was given as `--export`.
-const EXPORT: &[u8] = b"SLURM_EXPORT_ENV";
+const EXPORT: &str = "SLURM_EXPORT_ENV";
 
 /// Ordered by name, so that equal environments are equal bytes and are stored once.
 type Variables = BTreeMap<Vec<u8>, Vec<u8>>;
@@ -59,27 +60,43 @@ impl Inheritance {
         put(&mut self.limits, rlimit::parse(&list).map(Some).map_err(not_valid))
     }
 
-    /// `own` is the environment of this process.
-    pub fn capture(
+    /// What a batch job inherits. `own` is the environment of this process.
+    pub fn for_job(
+        &self,
+        own: impl Iterator<Item = (OsString, OsString)>,
+    ) -> Result<Environment, Exit> {
+        let mut environment = self.for_step(own)?;
+        let export = self.export.as_ref().filter(|list| !list.is_empty());
+        let is_plain =
+            |list: &OsString| ["ALL", "NIL"].iter().any(|it| list.eq_ignore_ascii_case(it));
+        environment.login = self.login || export.is_some_and(|list| !is_plain(list));
+        // An enclosing job's `--export` is not this one's.
+        let is_within_job = environment.variables.iter().any(|it| it.starts_with(b"SLURM_JOB_ID="));
+        if export.is_some() || is_within_job {
+            set(&mut environment, EXPORT, export.map(|list| list.as_bytes()));
+        }
+        let login = environment.login.then_some(&b"1"[..]);
+        set(&mut environment, "SLURM_GET_USER_ENV", login);
+        Ok(environment)
+    }
+
+    /// What tasks inherit. They get no login environment, and `--export` does not reach a later `srun`.
+    pub fn for_step(
         &self,
         own: impl Iterator<Item = (OsString, OsString)>,
     ) -> Result<Environment, Exit> {
         let mut own: Variables =
             own.map(|(name, value)| (name.into_vec(), value.into_vec())).collect();
+        let nice = getpriority_process(None).unwrap_or(0);
+        own.insert("SLURM_PRIO_PROCESS".into(), nice.to_string().into());
         let umask = job_umask(own.get(&b"SLURM_UMASK"[..]))?;
         if let Some(file) = &self.file {
             own.retain(|name, _| is_slurms(name));
             own.extend(read_variables(file)?);
         }
-        let (variables, needs_login) = match self.export.as_ref().filter(|list| !list.is_empty()) {
+        let variables = match self.export.as_ref().filter(|list| !list.is_empty()) {
             Some(list) => select(own, list.as_bytes()),
-            None => {
-                // An enclosing job's `--export` is not this one's.
-                if own.contains_key(&b"SLURM_JOB_ID"[..]) {
-                    own.remove(EXPORT);
-                }
-                (own, false)
-            }
+            None => own,
         };
         if variables.iter().map(|(name, value)| name.len() + 1 + value.len()).sum::<usize>()
             > ENVIRONMENT_BYTES
@@ -91,12 +108,7 @@ impl Inheritance {
         }
         let variables =
             variables.into_iter().map(|(name, value)| [name, value].join(&b'=').into()).collect();
-        Ok(Environment {
-            variables,
-            umask,
-            limits: self.soft_limits(),
-            login: self.login || needs_login,
-        })
+        Ok(Environment { variables, umask, limits: self.soft_limits(), login: false })
     }
 
     fn soft_limits(&self) -> Vec<ResourceLimit> {
@@ -110,23 +122,38 @@ impl Inheritance {
     }
 }
 
+/// Sets each variable, or removes it if it has no value.
+pub fn amend(environment: &mut Environment, described: Described) {
+    for (name, value) in described {
+        set(environment, name, value.as_ref().map(String::as_bytes));
+    }
+}
+
+fn set(environment: &mut Environment, name: &str, value: Option<&[u8]>) {
+    let prefix = format!("{name}=").into_bytes();
+    let entries = &mut environment.variables;
+    entries.retain(|entry| !entry.starts_with(&prefix));
+    if let Some(value) = value {
+        let place = entries.partition_point(|entry| **entry < *prefix);
+        entries.insert(place, [&prefix, value].concat().into());
+    }
+}
+
 /// These go with a job whatever `--export` says.
 fn is_slurms(name: &[u8]) -> bool {
     name.starts_with(b"SLURM_")
 }
 
-/// What `--export` lets through, and whether it is laid over the login environment.
-fn select(own: Variables, list: &[u8]) -> (Variables, bool) {
+/// What `--export` lets through.
+fn select(own: Variables, list: &[u8]) -> Variables {
     let entries = split_outside_quotes(list);
-    let says = |word: &str| entries.iter().any(|entry| entry.eq_ignore_ascii_case(word.as_bytes()));
-    let all = says("ALL");
+    let all = entries.iter().any(|entry| entry.eq_ignore_ascii_case(b"ALL"));
     let mut chosen: Variables = own
         .into_iter()
         .filter(|(name, _)| all || is_slurms(name) || entries.contains(&&name[..]))
         .collect();
     chosen.extend(entries.iter().copied().filter_map(assignment));
-    chosen.insert(EXPORT.into(), list.into());
-    (chosen, !all && !says("NIL"))
+    chosen
 }
 
 /// As in Slurm, the quotes that protect a comma stay in the value.

@@ -6,6 +6,7 @@ mod table;
 mod value;
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use muster_core::refusal::{self, Code};
@@ -43,13 +44,25 @@ pub struct Job {
     pub resources: Resources,
     /// `--clusters`.
     pub clusters: Vec<String>,
-    name: Option<String>,
+    pub name: Option<String>,
+    /// Whether the last option for GPUs asked for none, as `--gres=none` and `--gpus=0` do.
+    pub declines_gpus: bool,
     directory: Option<PathBuf>,
     /// Each unit keeps its own request, so that two that conflict can be refused.
     memory: BTreeMap<memory::Per, (Mib, Source)>,
     gpus: BTreeMap<gpu_request::Per, GpuRequest>,
     /// Whether those on each node come from `--gres`.
     gres_has_gpus: bool,
+}
+
+/// Slurm takes a lone colon for the start of another component of a heterogeneous job.
+pub fn refuse_components(words: &[impl AsRef<OsStr>]) -> Result<(), Exit> {
+    if words.iter().any(|word| word.as_ref() == ":") {
+        return Err(Exit::error(
+            "a lone \":\" begins another component, and heterogeneous jobs are not supported yet",
+        ));
+    }
+    Ok(())
 }
 
 impl Job {
@@ -60,6 +73,9 @@ impl Job {
         here: &Path,
         warn: impl Fn(String),
     ) -> Result<JobSpec, Exit> {
+        if self.spec.begin_ms.zip(self.spec.deadline_ms).is_some_and(|(begin, end)| begin > end) {
+            return Err(Exit::error("Incompatible begin and deadline time specification"));
+        }
         self.resources.memory = self.one_memory_request()?;
         self.resources.gpus = self.one_gpu_request()?;
         check_gpu_options(&self.resources)?;

@@ -149,15 +149,17 @@ fn common<S: AsMut<Job>>() -> Vec<Opt<S>> {
         Opt::<S>::value("cpus-per-gpu", "N").does("Take this many CPUs for each GPU", |s, v| {
             put(&mut s.as_mut().resources.cpus_per_gpu, count(v))
         }),
-        Opt::<S>::optional("exclusive", "WHO")
-            .does("Take whole nodes; user and mcs are not supported yet", |s, v| {
+        Opt::<S>::optional("exclusive", "user")
+            .does("Take whole nodes; with user, share them with your own jobs alone", |s, v| {
                 value::exclusive(s.as_mut(), v)
             }),
-        Opt::<S>::flag("oversubscribe")
-            .short('s')
-            .does("Undo --exclusive; no CPU is ever shared", |s, _| {
+        Opt::<S>::flag("oversubscribe").short('s').does(
+            "Undo --exclusive; no CPU is ever shared",
+            |s, _| {
+                s.as_mut().resources.exclusive_user = false;
                 put(&mut s.as_mut().resources.exclusive, Ok(false))
-            }),
+            },
+        ),
         Opt::<S>::value("nodelist", "HOSTS")
             .short('w')
             .does("Include these nodes; a value with a slash is a file of them", |s, v| {
@@ -177,8 +179,15 @@ fn common<S: AsMut<Job>>() -> Vec<Opt<S>> {
             .does("Where mail goes, if not to the owner", |s, v| {
                 put(&mut s.as_mut().spec.mail_user, name(v))
             }),
+        Opt::<S>::value("acctg-freq", "task=SECONDS")
+            .does("Sample each task's memory at least this often", |s, v| {
+                put(&mut s.as_mut().spec.sample_interval_s, value::sample_interval(v))
+            }),
+        Opt::<S>::optional("oom-kill-step", "0|1")
+            .does("Kill a whole step when one of its processes runs out of memory", |s, v| {
+                put(&mut s.as_mut().spec.oom_kills_step, value::zero_or_one(v).map(Some))
+            }),
         // Tuning and wishes: without them the job still gets all that it asked for.
-        Opt::value("acctg-freq", "LIST").ignored(),
         Opt::value("cpu-freq", "RANGE").ignored(),
         Opt::value("delay-boot", "MINUTES").ignored(),
         Opt::value("distribution", "METHOD").short('m').ignored(),

@@ -81,6 +81,35 @@ pub fn seconds(value: Value) -> Result<Duration, Exit> {
     Ok(Duration::from_secs(seconds.into()))
 }
 
+/// An option that is on if it has no value.
+pub fn zero_or_one(value: Value) -> Result<bool, Exit> {
+    match value.given.map(OsStr::as_bytes) {
+        None | Some(b"1") => Ok(true),
+        Some(b"0") => Ok(false),
+        Some(_) => Err(invalid(value, "expected 0 or 1")),
+    }
+}
+
+/// The seconds for tasks in `--acctg-freq`, or 0. The other kinds are for profiling, which nodes do not do.
+pub fn sample_interval(value: Value) -> Result<u32, Exit> {
+    const KINDS: [&str; 4] = ["task", "energy", "network", "filesystem"];
+    let mut interval = 0;
+    for entry in value.list() {
+        let (kind, seconds) = entry.split_once('=').unwrap_or(("task", &entry));
+        let kind = kind.to_ascii_lowercase();
+        let seconds = number::<u32>(seconds).filter(|_| KINDS.contains(&kind.as_str()));
+        let seconds = seconds.ok_or_else(|| {
+            Exit::error(format_args!("Invalid --acctg-freq specification: {entry}"))
+                .and_advice("expected task=SECONDS")
+                .with_status(MISUSE)
+        })?;
+        if kind == "task" {
+            interval = seconds;
+        }
+    }
+    Ok(interval)
+}
+
 pub fn open_mode(job: &mut Job, value: Value) -> Result<(), Exit> {
     job.spec.append = match value.bytes() {
         [b'a' | b'A', ..] => Some(true),
@@ -181,6 +210,8 @@ fn without_fraction(text: &str) -> Option<u64> {
 pub fn generic_resources(job: &mut Job, value: Value) -> Result<(), Exit> {
     let (gpus, counted) = per_node(&value.text())?;
     job.resources.counted = counted;
+    // As in Slurm, a step that lists its resources gets only those.
+    job.declines_gpus = gpus.is_none();
     if gpus.is_some() || job.gres_has_gpus {
         job.gres_has_gpus = gpus.is_some();
         job.set_gpus(gpu_request::Per::Node, gpus);
@@ -197,7 +228,9 @@ pub fn per_node(list: &str) -> Result<(Option<GpuRequest>, Vec<Counted>), Exit> 
 }
 
 pub fn gpus(job: &mut Job, value: Value, per: gpu_request::Per) -> Result<(), Exit> {
-    job.set_gpus(per, gpu_request(gres::parse_gpus(&value.text()).map_err(invalid_gres)?, per)?);
+    let request = gpu_request(gres::parse_gpus(&value.text()).map_err(invalid_gres)?, per)?;
+    job.declines_gpus = request.is_none();
+    job.set_gpus(per, request);
     job.gres_has_gpus &= per != gpu_request::Per::Node;
     Ok(())
 }
@@ -219,13 +252,15 @@ fn invalid_gres(advice: impl Display) -> Exit {
 }
 
 pub fn exclusive(job: &mut Job, value: Value) -> Result<(), Exit> {
-    job.resources.exclusive = match value.text().to_ascii_lowercase().as_str() {
-        "" | "exclusive" => true,
-        "oversubscribe" => false,
-        who @ ("user" | "mcs") => {
+    let asked = &mut job.resources;
+    (asked.exclusive, asked.exclusive_user) = match value.text().to_ascii_lowercase().as_str() {
+        "" | "exclusive" => (true, false),
+        "user" => (false, true),
+        "oversubscribe" => (false, false),
+        who @ ("mcs" | "topo") => {
             return Err(Exit::error(format_args!("--exclusive={who} is not supported yet")));
         }
-        _ => return Err(invalid(value, "it takes no value")),
+        _ => return Err(invalid(value, "expected user, or no value")),
     };
     Ok(())
 }

@@ -5,7 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 use muster_core::syntax::hostlist;
-use muster_proto::v1::{JobView, Share, gpu_request, memory};
+use muster_core::variables::{MPI_LAUNCHERS, of_request};
+use muster_proto::v1::{JobView, Share};
 
 fn shares(job: &JobView) -> &[Share] {
     job.allocation.as_ref().map_or(&[], |allocation| &allocation.shares)
@@ -18,7 +19,7 @@ pub fn nodes(job: &JobView) -> String {
 /// Those that this job does not have are removed, lest they be an enclosing job's.
 pub fn set(command: &mut Command, job: &JobView, cluster: &str) {
     let (spec, shares) = (job.spec.clone().unwrap_or_default(), shares(job));
-    let asked = spec.resources.unwrap_or_default();
+    let asked = spec.resources.clone().unwrap_or_default();
     let text = |value: &dyn ToString| Some(value.to_string());
     let count = |value: Option<u32>| value.map(|value| value.to_string());
     let tasks =
@@ -26,19 +27,8 @@ pub fn set(command: &mut Command, job: &JobView, cluster: &str) {
     // A job that names no count of tasks is told how many would fit.
     let fitting =
         |share: &Share| (share.cpus.len() as u32 / asked.cpus_per_task.unwrap_or(1).max(1)).max(1);
-    let memory =
-        |per| asked.memory.filter(|it| it.per() == per && it.mib > 0).map(|it| it.mib.to_string());
-    let gpus = |per| {
-        let request = asked.gpus.as_ref().filter(|it| it.per() == per)?;
-        Some(format!("{}:{}", request.model, request.count).trim_start_matches(':').into())
-    };
     let variables = [
         ("SLURM_CLUSTER_NAME", text(&cluster)),
-        ("SLURM_CPUS_PER_GPU", count(asked.cpus_per_gpu)),
-        ("SLURM_CPUS_PER_TASK", count(asked.cpus_per_task)),
-        ("SLURM_GPUS", gpus(gpu_request::Per::Job)),
-        ("SLURM_GPUS_PER_NODE", gpus(gpu_request::Per::Node)),
-        ("SLURM_GPUS_PER_TASK", gpus(gpu_request::Per::Task)),
         ("SLURM_JOB_ACCOUNT", text(&spec.account)),
         ("SLURM_JOB_CPUS_PER_NODE", Some(runs(shares, |share| share.cpus.len() as u32))),
         ("SLURM_JOB_ID SLURM_JOBID", text(&job.id)),
@@ -48,16 +38,13 @@ pub fn set(command: &mut Command, job: &JobView, cluster: &str) {
         ("SLURM_JOB_PARTITION", job.allocation.as_ref().map(|it| it.partition.clone())),
         ("SLURM_JOB_QOS", text(&spec.qos)),
         ("SLURM_JOB_RESERVATION", text(&spec.reservation).filter(|name| !name.is_empty())),
-        ("SLURM_MEM_PER_CPU", memory(memory::Per::Cpu)),
-        ("SLURM_MEM_PER_GPU", memory(memory::Per::Gpu)),
-        ("SLURM_MEM_PER_NODE", memory(memory::Per::Node)),
         ("SLURM_NODE_ALIASES", text(&"(null)")),
         ("SLURM_NTASKS SLURM_NPROCS", count(tasks)),
-        ("SLURM_NTASKS_PER_NODE", count(asked.tasks_per_node)),
+        ("SLURM_OOM_KILL_STEP", count(spec.oom_kills_step.map(u32::from))),
         ("SLURM_SUBMIT_HOST", text(&spec.submit_host)),
         ("SLURM_TASKS_PER_NODE", Some(runs(shares, |it| tasks.map_or(fitting(it), |_| it.tasks)))),
     ];
-    for (names, value) in variables {
+    for (names, value) in variables.into_iter().chain(of_request(&spec)) {
         for name in names.split(' ') {
             match &value {
                 Some(value) => command.env(name, value),
@@ -65,6 +52,7 @@ pub fn set(command: &mut Command, job: &JobView, cluster: &str) {
             };
         }
     }
+    command.envs(MPI_LAUNCHERS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
     command.env("SLURM_SUBMIT_DIR", OsStr::from_bytes(&spec.submit_dir));
     if spec.work_dir != spec.submit_dir {
         command.current_dir(OsStr::from_bytes(&spec.work_dir));

@@ -97,10 +97,8 @@ fn find_script(command: &Command<Settings>, words: &[OsString]) -> Result<Script
             Item::Operand(word) => operands.push(word),
         }
     }
+    job::refuse_components(&operands)?;
     match (wrapped, &operands[..]) {
-        (_, [first, ..]) if *first == ":" => {
-            Err(Exit::error("heterogeneous jobs are not supported yet"))
-        }
         (Some(line), []) => Ok(Script::wrapping(line)),
         (Some(_), _) => Err(Exit::error("Script arguments not permitted with --wrap option")),
         (None, []) => Script::from_stdin(),
@@ -159,7 +157,7 @@ fn request(settings: Settings, script: Script, args: &[OsString]) -> Result<Subm
     }
     advise_on_patterns(&spec);
     let invocation = Some(job::invocation(&script.arguments, args)?);
-    let environment = Some(inheritance.capture(env::vars_os())?);
+    let environment = Some(inheritance.for_job(env::vars_os())?);
     let payload = Payload { script: script.text.into(), environment, invocation };
     Ok(Submit {
         spec: Some(spec),

@@ -38,7 +38,7 @@ fn environment(line: &str) -> Environment {
         ("SLURM_UMASK", b"027"),
     ];
     let own = own.into_iter().map(|(name, value)| (name.into(), OsString::from_vec(value.into())));
-    settings("", &[], line).unwrap().inheritance.capture(own).unwrap()
+    settings("", &[], line).unwrap().inheritance.for_job(own).unwrap()
 }
 
 #[test]
@@ -124,6 +124,10 @@ fn bad_requests_name_their_cause() {
         ("", "--mem-per-gpu=1G", 1, "needs a request for GPUs"),
         ("", "-G2 --gres=gpu:1", 1, "not supported yet"),
         ("", "-F /dev/zero", 255, "larger than 1 MiB"),
+        ("", "--acctg-freq=task=x", 255, "Invalid --acctg-freq specification: task=x"),
+        ("", "--acctg-freq=task=1,bad=1", 255, "Invalid --acctg-freq specification: bad=1"),
+        ("", "--oom-kill-step=2", 255, "Invalid --oom-kill-step specification"),
+        ("", "-b now+2hours --deadline=now+1hour", 1, "Incompatible begin and deadline"),
         ("", "-Qv", 1, "don't specify both"),
     ];
     for (header, line, status, cause) in cases {
@@ -161,25 +165,55 @@ fn shapes() {
 }
 
 #[test]
+fn sampling_and_the_oom_rule_reach_the_specification() {
+    let interval = |variable, line| {
+        spec("", &[("SBATCH_ACCTG_FREQ", variable)], line).unwrap().sample_interval_s
+    };
+    assert_eq!(interval("7", ""), 7);
+    assert_eq!(interval("7", "--acctg-freq=energy=4,Task=2"), 2);
+    assert_eq!(interval("", "--acctg-freq=energy=4"), 0);
+    let kills = |line| spec("", &[], line).unwrap().oom_kills_step;
+    assert_eq!(
+        ["", "--oom-kill-step", "--oom-kill-step=0"].map(kills),
+        [None, Some(true), Some(false)]
+    );
+}
+
+#[test]
+fn a_lone_colon_is_refused_wherever_it_stands() {
+    for line in ["-n1 : -n2 job.sh", "job.sh a : b", "--wrap true : -n2"] {
+        let words = Vec::from_iter(line.split(' ').map(OsString::from));
+        let said = find_script(&command(), &words).unwrap_err().text(NAME, false);
+        assert!(said.contains("heterogeneous jobs are not supported"), "{said}");
+    }
+    let said = spec("#SBATCH -n1\n#SBATCH hetjob\n#SBATCH -n2", &[], "").unwrap_err();
+    assert!(said.text(NAME, false).contains("hetjob is not supported"));
+}
+
+#[test]
 fn export_chooses_the_variables() {
     let whole = environment("");
     assert_eq!(whole.variables[..2], [&b"A=\xff"[..], b"BASH_FUNC_module%%=() {\n:\n}"]);
     assert_eq!((whole.login, whole.umask, whole.limits.len()), (false, 0o27, 10));
     let some = environment("--export=A,B='x,y' --propagate=CORE");
+    let nice =
+        format!("SLURM_PRIO_PROCESS={}", rustix::process::getpriority_process(None).unwrap());
     let expected = [
         &b"A=\xff"[..],
         b"B='x,y'",
         b"SLURM_CONF=c",
         b"SLURM_EXPORT_ENV=A,B='x,y'",
+        b"SLURM_GET_USER_ENV=1",
+        nice.as_bytes(),
         b"SLURM_UMASK=027",
     ];
     assert_eq!(some.variables, expected);
     assert_eq!((some.login, some.limits.len()), (true, 1));
     assert_eq!(environment("--export=ALL,A=1").variables[0], "A=1");
-    assert_eq!(
-        ["--export=NONE", "--export=NIL", "--get-user-env=L"].map(|line| environment(line).login),
-        [true, false, true]
-    );
+    for line in ["--export=NONE", "--export=ALL,A=1", "--get-user-env=L"] {
+        assert!(environment(line).login, "{line}");
+    }
+    assert!(!environment("--export=NIL").login && !environment("--export=all").login);
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "F=1\n2\0").unwrap();
     assert_eq!(

@@ -11,6 +11,7 @@ mod shape;
 mod table;
 #[cfg(test)]
 mod tests;
+mod variables;
 
 use std::env;
 use std::ffi::OsString;
@@ -29,7 +30,7 @@ use crate::allocation::{self, Allocation, Applicant, Manner};
 use crate::attach::{Attachment, Layout};
 use crate::client::{self, Connection};
 use crate::console::{self, Exit};
-use crate::job::inherit::Inheritance;
+use crate::job::inherit::{self, Inheritance};
 use crate::job::{self, Job};
 use crate::options::parts;
 use crate::signals::{Signal, Signals};
@@ -99,6 +100,15 @@ fn left() -> Exit {
     Exit::silent(1).and_named("Cancelled pending job step with signal")
 }
 
+/// This host's address, as these nodes reach it. If the agent cannot tell, the host's name stands in.
+async fn own_address(connection: &mut Connection, nodes: impl Iterator<Item = &String>) -> String {
+    // Of two nodes, at least one is another host.
+    match connection.own_address(nodes.take(2).cloned().collect()).await {
+        Ok(address) => address,
+        Err(_) => nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into(),
+    }
+}
+
 async fn run_step(
     plan: Plan,
     Allocation { job, mut watch }: Allocation,
@@ -107,9 +117,23 @@ async fn run_step(
 ) -> Result<Ending, Exit> {
     let Plan { mut launch, routes, policy, tasks, .. } = plan;
     let shares = job.allocation.iter().flat_map(|allocation| &allocation.shares);
-    let routes = Routes::new(&routes, tasks.unwrap_or(shares.map(|share| share.tasks).sum()));
+    let policy = policy.or(&watch.step_defaults);
+    let pmi = policy.pmi == Some(true);
+    let address = own_address(connection, shares.clone().map(|share| &share.node));
+    let address = signals.unless_ended(address).await.ok_or_else(left)?;
+    let environment =
+        launch.request.payload.get_or_insert_default().environment.get_or_insert_default();
+    inherit::amend(environment, variables::of_launch(&address, pmi));
+    // With `--cpus-per-task` and no count of tasks, a step has as many as fit.
+    let cpus_per_task = launch.wishes.first().and_then(|wish| wish.cpus_per_task);
+    let planned = shares.map(|share| match cpus_per_task {
+        Some(cpus) => share.cpus.len() as u32 / cpus,
+        None => share.tasks,
+    });
+    let routes = Routes::new(&routes, tasks.unwrap_or(planned.sum()));
     launch.request.job = job.id;
     let options = launch.request.spec.get_or_insert_default().tasks.get_or_insert_default();
+    options.pmi = pmi;
     routes.describe(options);
     let (options, manner) = (options.clone(), launch.manner);
     // Where it can be known beforehand, a file that cannot be opened starts nothing.
@@ -145,9 +169,7 @@ async fn run_step(
     };
     match attached.await {
         Ok(attachment) => {
-            Ok(Session::new(attachment, connection, policy, manner.quiet, options.pmi)
-                .run(signals)
-                .await)
+            Ok(Session::new(attachment, connection, policy, manner.quiet).run(signals).await)
         }
         Err(exit) => {
             let unit = UnitId { job: job.id, attempt: job.attempt, step: Some(id) };

@@ -9,15 +9,17 @@ use muster_core::limits::SCRIPT_BYTES;
 use muster_core::syntax::multi_prog::Programs;
 use muster_core::units::JobId;
 use muster_proto::v1::{
-    JobSpec, Payload, Resources, StartStep, StepResources, StepSpec, TaskOptions, job_spec,
+    GpuRequest, JobSpec, Payload, Resources, StartStep, StepResources, StepSpec, TaskOptions,
+    job_spec,
 };
 
 use super::launch::Launch;
 use super::session::Policy;
+use super::variables::{log_level, of_options};
 use super::{NAME, Settings, routes, shape, table};
 use crate::attach::terminal_size;
 use crate::console::{self, Exit};
-use crate::job::{self, Source};
+use crate::job::{self, Source, inherit};
 use crate::options::Item;
 
 pub enum Home {
@@ -51,12 +53,10 @@ impl Plan {
     pub fn new(args: &[OsString], variables: Variables, here: &Path) -> Result<Self, Exit> {
         let (mut settings, words, inherited) =
             settle(args.get(1..).unwrap_or_default(), variables)?;
+        job::refuse_components(&words)?;
         let program = match words.first() {
             None if settings.test_only => Path::new(NAME),
             None => return Err(Exit::silent(1).and_named("fatal: No command given to execute.")),
-            Some(word) if word == ":" => {
-                return Err(Exit::error("heterogeneous jobs are not supported yet"));
-            }
             Some(word) => Path::new(word),
         };
         settings.fit_terminal();
@@ -68,16 +68,37 @@ impl Plan {
         if settings.tasks.multi_prog {
             script = programs(program.as_os_str(), &mut settings.job.resources)?;
         }
-        let Settings { job, inheritance, manner, step, tasks, routes, policy, job_id, test_only } =
-            settings;
+        let Settings {
+            job,
+            inheritance,
+            manner,
+            mut step,
+            tasks,
+            routes,
+            policy,
+            job_id,
+            test_only,
+        } = settings;
         let clusters = job.clusters.clone();
         let name = program.file_name().unwrap_or(program.as_os_str()).to_string_lossy();
+        let is_named = job.name.is_some();
+        // A request for 0 is how a step says that it shares none of its job's.
+        step.gpus = job.declines_gpus.then(GpuRequest::default);
         let mut spec = job.finish(&name, here, |warning| manner.say(NAME, warning))?;
         let asked = spec.resources.clone().unwrap_or_default();
-        let mut environment = inheritance.capture(variables.iter().cloned())?;
-        environment.login = false;
+        let level = ("SRUN_DEBUG".into(), log_level(manner).into());
+        let mut environment = inheritance.for_step(variables.iter().cloned().chain([level]))?;
+        let mut described = of_options(&spec, &step, &tasks, job_id.is_some());
+        described.extend(is_named.then(|| ("SLURM_JOB_NAME", Some(spec.name.clone()))));
+        inherit::amend(&mut environment, described);
         let invocation = Some(job::invocation(&words, args)?);
-        let tasks = TaskOptions { work_dir: spec.work_dir.clone(), append: spec.append(), ..tasks };
+        let tasks = TaskOptions {
+            work_dir: spec.work_dir.clone(),
+            append: spec.append(),
+            sample_interval_s: spec.sample_interval_s,
+            oom_kills_step: spec.oom_kills_step,
+            ..tasks
+        };
         let request = StartStep {
             job: 0,
             spec: Some(StepSpec {
@@ -191,7 +212,7 @@ fn fill_own_job(spec: &mut JobSpec, mut step: StepResources) -> Result<StepResou
     }
     spec.set_kind(job_spec::Kind::Attended);
     let resources = spec.resources.get_or_insert_default();
-    step.gpus = resources.gpus.clone();
+    step.gpus = resources.gpus.clone().or(step.gpus);
     step.cpus_per_task = resources.cpus_per_task;
     if step.overcommit {
         (step.tasks, step.tasks_per_node) =

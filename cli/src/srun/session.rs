@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use muster_proto::v1::{Chunk, JobState, StepView, TaskEnd, stop};
+use muster_proto::v1::{Chunk, JobState, StepDefaults, StepView, TaskEnd, stop};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
@@ -24,14 +24,29 @@ const DRAINING: Duration = Duration::from_secs(3);
 
 const KILLED: ExitCode = ExitCode { status: 0, signal: Signal::SIGKILL as u32 };
 
+/// What is `None` was not given, and is the cluster's to say.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Policy {
-    pub kill_on_bad_exit: bool,
+    pub pmi: Option<bool>,
+    pub kill_on_bad_exit: Option<bool>,
+    /// Zero is for ever.
     pub wait: Option<Duration>,
     pub forward_interrupt: bool,
     pub quit_on_interrupt: bool,
     /// There SIGTERM may be the start of the job's own end, and the tasks keep their time to finish.
     pub within_job: bool,
+}
+
+impl Policy {
+    /// Takes what is still open from `MpiDefault`, `KillOnBadExit` and `WaitTime`.
+    pub fn or(self, defaults: &StepDefaults) -> Self {
+        Self {
+            pmi: self.pmi.or(Some(defaults.mpi == "pmi2")),
+            kill_on_bad_exit: self.kill_on_bad_exit.or(Some(defaults.kill_on_bad_exit)),
+            wait: self.wait.or(Some(Duration::from_secs(defaults.wait_s.into()))),
+            ..self
+        }
+    }
 }
 
 pub enum Ending {
@@ -71,11 +86,10 @@ impl Session {
         connection: &Connection,
         policy: Policy,
         quiet: bool,
-        pmi: bool,
     ) -> Self {
         let layout = &attachment.layout;
         Self {
-            pmi: pmi.then(|| pmi::Server::new(layout.id(), layout.places())),
+            pmi: (policy.pmi == Some(true)).then(|| pmi::Server::new(layout.id(), layout.places())),
             attachment,
             connection: connection.clone(),
             policy,
@@ -151,10 +165,10 @@ impl Session {
         let rank = end.rank;
         let Some(failed) = self.tally.add(end) else { return };
         self.after(GATHERING, Timer::NameFailures);
-        if let Some(wait) = self.policy.wait {
+        if let Some(wait) = self.policy.wait.filter(|wait| !wait.is_zero()) {
             self.after(wait, Timer::StragglersOverdue);
         }
-        if failed && self.policy.kill_on_bad_exit {
+        if failed && self.policy.kill_on_bad_exit == Some(true) {
             self.terminate(Force::Stop);
         }
         self.serve_pmi(|server| server.end(rank, failed));

@@ -19,6 +19,7 @@ pub fn inherited(variable: impl Fn(&str) -> Option<OsString>) -> Resources {
         tasks: count(&["SLURM_NTASKS", "SLURM_NPROCS"]),
         tasks_per_node: count(&["SLURM_NTASKS_PER_NODE"]),
         min_nodes: count(&["SLURM_JOB_NUM_NODES", "SLURM_NNODES"]),
+        cpus_per_task: count(&["SLURM_CPUS_PER_TASK"]),
         gpus,
         ..Resources::default()
     }
@@ -49,7 +50,7 @@ pub fn step(asked: &Resources, switches: &StepResources) -> StepResources {
         tasks_per_node: asked.tasks_per_node,
         cpus_per_task: asked.cpus_per_task,
         memory: asked.memory,
-        gpus: asked.gpus.clone(),
+        gpus: asked.gpus.clone().or_else(|| switches.gpus.clone()),
         required_nodes: asked.required_nodes.clone(),
         excluded_nodes: asked.excluded_nodes.clone(),
         exact: switches.exact || asked.exclusive,
@@ -58,16 +59,32 @@ pub fn step(asked: &Resources, switches: &StepResources) -> StepResources {
 }
 
 /// What to ask for within a job, until one fits: `filled`, and then the same with nothing inherited.
-pub fn wishes(own: &Resources, filled: StepResources, inherited: &Resources) -> Vec<StepResources> {
-    let plain = StepResources {
+pub fn wishes(
+    own: &Resources,
+    mut filled: StepResources,
+    inherited: &Resources,
+) -> Vec<StepResources> {
+    let mut plain = StepResources {
         min_nodes: own.min_nodes.and(filled.min_nodes),
         max_nodes: own.max_nodes.and(filled.max_nodes),
         tasks: own.tasks,
         tasks_per_node: own.tasks_per_node,
         ..filled.clone()
     };
-    let gpus = filled.gpus.clone().or_else(|| inherited.gpus.clone());
-    let mut wishes = vec![StepResources { gpus, ..filled }, plain];
+    let has_count = |step: &StepResources| step.tasks.or(step.tasks_per_node).is_some();
+    if !has_count(&filled) && filled.cpus_per_task.or(inherited.cpus_per_task).is_none() {
+        // As in Slurm, whatever number of tasks the job was made for.
+        filled.tasks_per_node = Some(1);
+        plain.tasks_per_node = Some(1);
+    } else if has_count(&filled) && !has_count(&plain) && plain.cpus_per_task.is_some() {
+        // With no count, as many tasks as fit would silently take the place of the job's number.
+        match own.min_nodes {
+            Some(_) => plain.tasks_per_node = inherited.tasks_per_node.or(Some(1)),
+            None => (plain.tasks, plain.tasks_per_node) = (filled.tasks, filled.tasks_per_node),
+        }
+    }
+    filled.gpus = filled.gpus.or_else(|| inherited.gpus.clone());
+    let mut wishes = vec![filled, plain];
     wishes.dedup();
     wishes
 }

@@ -1,7 +1,5 @@
 //! The options that only `srun` has, and its variables.
 
-use std::time::Duration;
-
 use muster_core::syntax::number;
 
 use super::{NAME, Settings, cpu_bind};
@@ -48,6 +46,7 @@ const VARIABLES: Variables = &[
     ("mem-per-cpu", &["SLURM_MEM_PER_CPU"]),
     ("mem-per-gpu", &["SLURM_MEM_PER_GPU"]),
     ("mpi", &["SLURM_MPI_TYPE"]),
+    ("oom-kill-step", &["SLURM_OOM_KILL_STEP"]),
     ("open-mode", &["SLURM_OPEN_MODE"]),
     ("output", &["SLURM_STDOUTMODE"]),
     ("overcommit", &["SLURM_OVERCOMMIT"]),
@@ -152,18 +151,15 @@ const OWN: [Row; 41] = [
         "End all tasks when one fails",
         |s, v| {
             let flag = v.given.map_or(Some(1), |_| number::<u32>(&v.text())).map(|flag| flag > 0);
-            put(&mut s.policy.kill_on_bad_exit, flag.ok_or_else(|| invalid(v, "expected 0 or 1")))
+            let flag = flag.ok_or_else(|| invalid(v, "expected 0 or 1"));
+            put(&mut s.policy.kill_on_bad_exit, flag.map(Some))
         },
     ),
-    Row::value("wait", "SECONDS").short('W').does(
-        "Kill all tasks this long after the first ends",
-        |s, v| {
-            put(
-                &mut s.policy.wait,
-                job::seconds(v).map(|wait| (wait > Duration::ZERO).then_some(wait)),
-            )
-        },
-    ),
+    Row::value("wait", "SECONDS")
+        .short('W')
+        .does("Kill all tasks this long after the first ends; 0 is never", |s, v| {
+            put(&mut s.policy.wait, job::seconds(v).map(Some))
+        }),
     Row::flag("disable-status").short('X').does("Pass Ctrl-C on to the tasks at once", |s, _| {
         put(&mut s.policy.forward_interrupt, Ok(true))
     }),
@@ -237,9 +233,9 @@ fn distribution(settings: &mut Settings, value: Value) -> Result<(), Exit> {
 }
 
 fn mpi(settings: &mut Settings, value: Value) -> Result<(), Exit> {
-    settings.tasks.pmi = match &*value.text() {
-        "pmi2" => true,
-        "none" | "openmpi" => false,
+    settings.policy.pmi = match &*value.text() {
+        "pmi2" => Some(true),
+        "none" | "openmpi" => Some(false),
         "list" => {
             return console::print("MPI plugin types are...\n\tnone\n\tpmi2\n")
                 .and(Err(Exit::silent(0)));

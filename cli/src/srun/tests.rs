@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use muster_proto::v1::StepDefaults;
 use muster_proto::v1::cpu_bind::Kind;
 use proptest::prelude::*;
 
@@ -42,7 +43,56 @@ fn inherited_counts_yield_to_the_command_line() {
     assert_eq!(counts(TWO_BY_TWO, "-N1 a"), [[1, 2, 2], [1, 0, 0]]);
     assert_eq!(counts(TWO_BY_TWO, "--ntasks-per-node=1 a"), [[2, 0, 1], [0, 0, 1]]);
     assert_eq!(counts(TWO_BY_TWO, "-N2 -n2 a"), [[2, 2, 0]]);
-    assert_eq!(counts(TWO_BY_TWO, "--jobid=8 a"), [[0, 0, 0]]);
+    assert_eq!(counts(TWO_BY_TWO, "--jobid=8 a"), [[0, 0, 1]]);
+    assert_eq!(counts(TWO_BY_TWO, "--jobid=8 -c2 a"), [[0, 0, 0]]);
+    assert_eq!(counts(TWO_BY_TWO, "-c2 a"), [[2, 4, 2], [0, 4, 2]]);
+}
+
+#[test]
+fn options_and_variables_beat_the_clusters_defaults() {
+    let defaults = StepDefaults { mpi: "pmi2".into(), kill_on_bad_exit: true, wait_s: 9 };
+    let settled = |variables, line| {
+        let policy = plan(variables, line).unwrap().policy.or(&defaults);
+        (policy.pmi.unwrap(), policy.kill_on_bad_exit.unwrap(), policy.wait.unwrap().as_secs())
+    };
+    assert_eq!(settled("", "a"), (true, true, 9));
+    assert_eq!(settled("", "--mpi=none -K0 -W0 a"), (false, false, 0));
+    let variables = "SLURM_MPI_TYPE=none SLURM_KILL_BAD_EXIT=0 SLURM_WAIT=3";
+    assert_eq!(settled(variables, "a"), (false, false, 3));
+}
+
+#[test]
+fn sampling_and_the_oom_rule_reach_the_tasks() {
+    let options = |variables, line| {
+        let tasks = plan(variables, line).unwrap().launch.request.spec.unwrap().tasks.unwrap();
+        (tasks.sample_interval_s, tasks.oom_kills_step)
+    };
+    let variables = "SLURM_JOB_ID=7 SLURM_ACCTG_FREQ=task=5 SLURM_OOM_KILL_STEP=0";
+    assert_eq!(options("", "a"), (0, None));
+    assert_eq!(options(variables, "a"), (5, Some(false)));
+    assert_eq!(options(variables, "--acctg-freq=1 --oom-kill-step a"), (1, Some(true)));
+}
+
+#[test]
+fn a_step_that_declines_gpus_asks_for_none_in_every_wish() {
+    let counts = |line| {
+        let wishes =
+            plan(&format!("{TWO_BY_TWO} SLURM_GPUS_PER_TASK=1"), line).unwrap().launch.wishes;
+        Vec::from_iter(wishes.into_iter().map(|wish| wish.gpus.map(|gpus| gpus.count)))
+    };
+    for line in ["--gres=none a", "--gres=gpu:0 a", "--gpus=0 a", "--gpus-per-node=0 a"] {
+        assert_eq!(counts(line), [Some(0), Some(0)], "{line}");
+    }
+    assert_eq!(counts("-G2 --gres=none a"), [Some(2), Some(2)]);
+    assert_eq!(counts("a"), [Some(1), None]);
+}
+
+#[test]
+fn a_lone_colon_is_refused_wherever_it_stands() {
+    for line in ["a : b", "-n1 : -n1 b", "a x :"] {
+        assert!(complaint(plan("", line)).contains("heterogeneous jobs are not supported"));
+    }
+    assert!(plan("", "a b:c ::").is_ok());
 }
 
 #[test]

@@ -43,6 +43,12 @@ pub(super) fn start(
         asked.cpus_per_task,
     ])?;
     let shares = place_step(&job.spec, run, asked)?;
+    if let Some(tasks) = &mut spec.tasks {
+        // Every `srun` in a job repeats the job's rule, from SLURM_OOM_KILL_STEP. Format 1 has no room for it.
+        let configured = state.config().enforcement.is_some_and(|rules| rules.oom_kills_step);
+        let of_job = job.spec.oom_kills_step.unwrap_or(configured);
+        tasks.oom_kills_step.take_if(|kills| *kills == of_job);
+    }
     if !request.keep_all_limits {
         submit::keep_configured_limits(state, &mut payload);
     }

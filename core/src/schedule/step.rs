@@ -15,8 +15,13 @@ pub fn place_step(
     run: &Run,
     asked: &StepResources,
 ) -> Result<Vec<StepShare>, Refusal> {
-    let (required, allowed) = nodes(run, asked)?;
+    let (required, mut allowed) = nodes(run, asked)?;
     let inherited = job.resources.as_ref().and_then(|job| job.cpus_per_task);
+    if let Some(cpus_per_task) = fills_with(job, asked) {
+        for share in &mut allowed {
+            share.tasks = (share.cpus.len() as u32 / cpus_per_task.max(1)).max(1);
+        }
+    }
     let mut wish = Wish::new(job, run, asked, required, &allowed)?;
     wish.cpus_per_task = asked.cpus_per_task.or(inherited).unwrap_or(1);
     if asked.cpus_per_task.is_none() && wish.fit(&allowed).is_err() {
@@ -30,6 +35,13 @@ pub fn place_step(
         wish.fit(&left(run, &allowed, wish.is_exact())).or(Err(refuse(Code::NodesBusy)))?
     };
     Ok(rank(shares, run, asked.plane))
+}
+
+/// As in Slurm, a step with CPUs for each task and no count of tasks has as many as fit. Gives those CPUs.
+fn fills_with(job: &JobSpec, asked: &StepResources) -> Option<u32> {
+    let uncounted = job.resources.as_ref().filter(|job| job.tasks.or(job.tasks_per_node).is_none());
+    let cpus_per_task = asked.cpus_per_task.or(uncounted.and_then(|job| job.cpus_per_task));
+    cpus_per_task.filter(|_| asked.tasks.or(asked.tasks_per_node).is_none())
 }
 
 /// How many nodes are required, and the job's shares that the step may use, the required ones first.
@@ -91,7 +103,7 @@ struct Wish<'a> {
 enum Tasks {
     InAll(u32),
     OnEachNode(u32),
-    /// As many on each node as the job was given there.
+    /// As many on each node as its share says.
     AsPlanned,
 }
 
@@ -115,6 +127,7 @@ impl<'a> Wish<'a> {
         let tasks = match (asked.tasks, asked.tasks_per_node) {
             (Some(tasks), _) => Tasks::InAll(tasks),
             (None, Some(each)) => Tasks::OnEachNode(each),
+            (None, None) if fills_with(job, asked).is_some() => Tasks::AsPlanned,
             (None, None)
                 if least.is_none() || planned_evenly || most == run.allocation.shares.len() =>
             {

@@ -52,6 +52,7 @@ fn a_step_takes_the_shape_of_its_job_or_a_part_of_it() {
         ("n=2 exact", Ok("g1:1,2,0,2 g2:1,2,0,2")),
         ("n=7", Ok("g1:4,4,0,2 g2:3,4,0,2")),
         ("n=1 w=g2 c=1 mem=5 gpu=1", Ok("g2:1,1,5,1")),
+        ("gpu=0", Ok("g1:2,4,0,0 g2:2,4,0,0")),
         ("N=1", Ok("g1:2,4,0,2")),
         ("n=9", Err(Code::TooManyCpus)),
         ("n=4294967295", Err(Code::TooManyCpus)),
@@ -64,6 +65,27 @@ fn a_step_takes_the_shape_of_its_job_or_a_part_of_it() {
         let mut world = World::new();
         let job = world.submit("N=2 each=2 c=2 gpu=2");
         assert_eq!(shape_of(start(&mut world, job, words)), expected.map(String::from), "{words}");
+    }
+}
+
+#[test]
+fn a_step_with_cpus_for_each_task_and_no_count_has_as_many_tasks_as_fit() {
+    let shapes = [
+        ("N=2 c=4", "c=2", Ok("n1:2,4,0,0 n2:2,4,0,0")),
+        ("N=2 c=4", "N=1 c=1", Ok("n1:4,4,0,0")),
+        ("N=2 c=4", "c=3", Ok("n1:1,3,0,0 n2:1,3,0,0")),
+        ("c=2", "c=3", Err(Code::TooManyCpus)),
+        ("exclusive c=2", "", Ok("n1:2,4,0,0")),
+        ("exclusive", "", Ok("n1:1,4,0,0")),
+    ];
+    for (job, step, expected) in shapes {
+        let mut world = World::new();
+        let id = world.submit(job);
+        assert_eq!(
+            shape_of(start(&mut world, id, step)),
+            expected.map(String::from),
+            "{job}: {step}"
+        );
     }
 }
 

@@ -112,6 +112,8 @@ fn dependency(draw: &mut Draw) -> String {
 pub fn start_step(draw: &mut Draw) -> StartStep {
     let resources = StepResources {
         tasks: draw.one_in(3).then(|| draw.rng.u32(1..4)),
+        cpus_per_task: draw.one_in(5).then(|| draw.rng.u32(1..3)),
+        gpus: draw.one_in(5).then(<_>::default),
         exact: draw.rng.bool(),
         overlap: draw.one_in(3),
         plane: draw.rng.u32(..2),

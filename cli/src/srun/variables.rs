@@ -1,0 +1,48 @@
+//! The tasks' variables that only `srun` knows. The nodes add the rest.
+
+use muster_core::variables::{self, Described};
+use muster_proto::v1::{JobSpec, StepResources, TaskOptions};
+
+use crate::allocation::Manner;
+
+/// `spec` has what the options asked for. What they leave out stays as the enclosing job set it.
+pub fn of_options(
+    spec: &JobSpec,
+    step: &StepResources,
+    tasks: &TaskOptions,
+    within_job: bool,
+) -> Described {
+    let switch = |is_on: bool| is_on.then(|| "1".to_owned());
+    let mut described = variables::of_request(spec);
+    // Within a job, these go on saying what the job has.
+    described.retain(|(name, _)| !(within_job && name.starts_with("SLURM_MEM_PER_")));
+    described.extend([
+        ("SLURM_LABELIO", switch(tasks.label)),
+        ("SLURM_OVERCOMMIT", switch(step.overcommit)),
+    ]);
+    described.retain(|(_, value)| value.is_some());
+    let size = tasks.terminal_size;
+    described.extend([
+        ("SLURM_PTY_WIN_COL", size.map(|size| size.columns.to_string())),
+        ("SLURM_PTY_WIN_ROW", size.map(|size| size.rows.to_string())),
+    ]);
+    described
+}
+
+/// `address` is this host's, as the job's nodes reach it.
+pub fn of_launch(address: &str, pmi: bool) -> Described {
+    vec![
+        ("SLURM_LAUNCH_NODE_IPADDR", Some(address.into())),
+        ("SLURM_MPI_TYPE", pmi.then(|| "pmi2".into())),
+        ("SLURM_SRUN_COMM_HOST", Some(address.into())),
+    ]
+}
+
+/// `SRUN_DEBUG`, on Slurm's scale. Unlike the others, it passes only if `--export` lets it.
+pub fn log_level(manner: Manner) -> &'static str {
+    match manner {
+        Manner { quiet: true, .. } => "2",
+        Manner { verbose: true, .. } => "4",
+        _ => "3",
+    }
+}
