@@ -10,13 +10,13 @@ crate::tests! {
 
 fn each_key_is_sorted_with_its_file_and_line() {
     let report = Cluster::unstarted().sh(&format!(
-        "printf 'ClusterName=c\\nSlurmUser=slurm\\nInclude more.conf\\n' >slurm.conf
+        "printf 'ClusterName=c\\nSlurmdUser=slurm\\nInclude more.conf\\n' >slurm.conf
          printf 'NodeName=n1\\nSuspendProgram=/bin/true\\n' >more.conf
          '{MUSTER}' config check slurm.conf"
     ));
     let expected = "supported    slurm.conf:1: ClusterName\n\
                     supported    more.conf:1: NodeName\n\
-                    not needed   slurm.conf:2: SlurmUser\n\
+                    not needed   slurm.conf:2: SlurmdUser\n\
                     unsupported  more.conf:2: SuspendProgram\n\
                     1 node in 0 partitions. Keys: 2 supported, 1 not needed, 1 unsupported.";
     assert_eq!(report, expected);

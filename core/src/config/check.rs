@@ -3,16 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::v1::memory::Per;
+use muster_proto::v1::node_config::DeclaredState;
 use muster_proto::v1::partition_config::State;
 use muster_proto::v1::{Config, Memory, NodeConfig, PartitionConfig, PartitionLimits};
 
-use super::{CERTIFICATE_LIFETIMES_S, MEMBERSHIPS, NODE_FEATURES, NODE_GPU_MODELS};
+use super::{CERTIFICATE_LIFETIMES_S, HOOK_LINES, MEMBERSHIPS, NODE_FEATURES, NODE_GPU_MODELS};
 use crate::limits::{
     ARRAY_SIZE, COUNTED_KINDS, HOSTLIST_HOSTS, LIST_ENTRIES, NAME_BYTES, NODE_CPUS, NODE_GPUS,
     PARTITIONS,
 };
 use crate::syntax::hostlist::HOST_BYTES;
-use crate::syntax::{Expected, rlimit, size, weights};
+use crate::syntax::{Expected, hostlist, rlimit, size, weights};
 
 macro_rules! ensure {
     ($condition:expr, $($cause:tt)+) => {
@@ -59,6 +60,12 @@ pub fn check(config: &Config) -> Result<(), String> {
     ensure!(
         CERTIFICATE_LIFETIMES_S.contains(&config.certificate_lifetime_s),
         "CertificateLifetime is out of range"
+    );
+    ensure!(is_word(&config.slurm_user), "SlurmUser is not a user's name");
+    ensure!(config.return_to_service_level <= Some(2), "ReturnToService must be 0, 1 or 2");
+    ensure!(
+        config.hooks.iter().all(|h| h.more_prologs.len().max(h.more_epilogs.len()) < HOOK_LINES),
+        "there are more than {HOOK_LINES} Prolog or Epilog lines"
     );
     let limits = &config.propagated_limits;
     let known = limits.len() <= rlimit::NAMES.len()
@@ -134,6 +141,12 @@ pub fn node(node: &NodeConfig) -> Result<(), String> {
         node.resources.len() <= COUNTED_KINDS,
         "node {name} has more than {COUNTED_KINDS} kinds of resource"
     );
+    ensure!(
+        is_word(&node.address) && is_word(&node.hostname),
+        "node {name} has a NodeAddr or a NodeHostname that is not one short word"
+    );
+    ensure!(DeclaredState::try_from(node.state).is_ok(), "node {name} has an unknown state");
+    ensure!(is_line(&node.reason), "node {name} has a Reason that is not one short line");
     let system = &node.system_cpus;
     ensure!(
         system.is_sorted_by(|a, b| a < b)
@@ -169,6 +182,11 @@ pub fn partition(partition: &PartitionConfig) -> Result<(), String> {
             && lists
                 .iter()
                 .all(|list| list.len() <= LIST_ENTRIES && list.iter().all(|name| is_line(name)));
+    ensure!(
+        hostlist::expand(&partition.submit_hosts).is_ok()
+            && !partition.submit_hosts.contains(char::is_control),
+        "partition {name} has an AllocNodes that is not a list of hosts"
+    );
     weights::parse(&partition.billing_weights)
         .map_err(|expected| format!("partition {name}: {expected}"))?;
     ensure!(

@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 
 use muster_proto::v1::memory::Per;
-use muster_proto::v1::{Config, Hooks, PartitionLimits, Privacy};
+use muster_proto::v1::{Config, Hooks, PartitionLimits, Privacy, StepDefaults};
 
 use super::key::{Fault, Key, Table, key, put, unsupported};
 use super::value::{
     YES_OR_NO, boolean, either, is_any, joined, list, memory, numbers, positive, program,
-    show_memory, whole,
+    short_text, show_memory, whole,
 };
 use super::{CERTIFICATE_LIFETIME, check, sharing};
-use crate::syntax::{Expected, array, gres, look_up, rlimit};
+use crate::syntax::{Expected, array, gres, look_up, rlimit, without_prefix};
 
 pub fn defaults() -> Config {
     Config {
@@ -45,6 +45,7 @@ pub fn defaults() -> Config {
 pub fn describe(config: &Config) -> Vec<(&'static str, String)> {
     let mut shown =
         Vec::from_iter(TABLE.keys().filter_map(|key| Some((key.name, key.show?(config)?))));
+    shown.extend(super::draft::describe(config));
     shown.sort_by_key(|(name, _)| name.to_ascii_lowercase());
     shown
 }
@@ -67,9 +68,12 @@ const SUPPORTED: &[Key<Config>] = &[
         .shown(|c| show_memory(c.default_memory, Per::Node)),
     key("DependencyParameters", dependency_parameters)
         .shown(|c| either(c.kill_on_invalid_dependency, KILL_INVALID, "(null)")),
+    key("DisableRootJobs", |c: &mut Config, v| put(&mut c.disables_root_jobs, boolean(v)))
+        .shown(|c| either(c.disables_root_jobs, "Yes", "No")),
     key("EnforcePartLimits", partition_limits).shown(show_partition_limits),
-    key("Epilog", |c: &mut Config, v| put(&mut hooks(c).epilog, program(v)))
-        .shown(|c| show_hook(c, |hooks| &hooks.epilog)),
+    key("Epilog", epilog).shown(|c| {
+        joined(c.hooks.iter().flat_map(|h| [&h.epilog].into_iter().chain(&h.more_epilogs)).cloned())
+    }),
     key("FirstJobId", |c: &mut Config, v| put(&mut c.first_job_id, positive(v).map(u64::from)))
         .shown(|c| Some(c.first_job_id.to_string())),
     // The nodes' own lines say which there are.
@@ -83,8 +87,12 @@ const SUPPORTED: &[Key<Config>] = &[
         .shown(|c| show_hook(c, |hooks| &hooks.health_check)),
     key("InactiveLimit", |c: &mut Config, v| put(&mut c.inactive_limit_s, whole(v)))
         .shown(|c| seconds(c.inactive_limit_s)),
+    key("JobAcctGatherFrequency", gather_frequency)
+        .shown(|c| either(c.sample_interval_s > 0, &c.sample_interval_s.to_string(), "(null)")),
     key("JobRequeue", |c: &mut Config, v| put(&mut c.requeue_by_default, boolean(v)))
         .shown(|c| either(c.requeue_by_default, "1", "0")),
+    key("KillOnBadExit", |c: &mut Config, v| put(&mut steps(c).kill_on_bad_exit, boolean(v)))
+        .shown(|c| either(c.step_defaults.as_ref().is_some_and(|s| s.kill_on_bad_exit), "1", "0")),
     key("KillWait", |c: &mut Config, v| put(&mut c.kill_wait_s, whole(v)))
         .shown(|c| seconds(c.kill_wait_s)),
     key("Licenses", |c: &mut Config, v| put(&mut c.licenses, gres::parse_licenses(v)))
@@ -102,23 +110,26 @@ const SUPPORTED: &[Key<Config>] = &[
     key("MaxStepCount", |c: &mut Config, v| put(&mut c.max_step_count, positive(v)))
         .shown(|c| Some(c.max_step_count.to_string())),
     key("MinJobAge", min_job_age).shown(|c| seconds(c.min_job_age_s)),
-    key("Prolog", |c: &mut Config, v| put(&mut hooks(c).prolog, program(v)))
-        .shown(|c| show_hook(c, |hooks| &hooks.prolog)),
+    key("MpiDefault", mpi_default)
+        .shown(|c| joined(c.step_defaults.iter().map(|steps| steps.mpi.clone()))),
+    key("Prolog", prolog).shown(|c| {
+        joined(c.hooks.iter().flat_map(|h| [&h.prolog].into_iter().chain(&h.more_prologs)).cloned())
+    }),
     key("PrologEpilogTimeout", |c: &mut Config, v| put(&mut hooks(c).timeout_s, whole(v)))
         .shown(|c| Some(c.hooks.as_ref().map_or(0, |hooks| hooks.timeout_s).to_string())),
-    key("PrologFlags", |_, v| {
-        unsupported(list(v).filter(|flag| !is_any(flag, &["Alloc", "Contain"])))
-    }),
+    key("PrologFlags", prolog_flags)
+        .shown(|c| either(c.hooks.as_ref()?.waits_for_prologs, "Alloc", "(null)")),
     key("PropagateResourceLimits", |c: &mut Config, v| propagate(c, v, true))
         .shown(show_propagated),
     key("PropagateResourceLimitsExcept", |c, v| propagate(c, v, false)),
+    key("ReconfigFlags", reconfig_flags).shown(show_reconfig_flags),
     key("RequeueExit", |c: &mut Config, v| put(&mut c.requeue_exits, numbers(v, EXIT_CODES)))
         .shown(|c| show_numbers(&c.requeue_exits)),
     key("RequeueExitHold", |c: &mut Config, v| {
         put(&mut c.requeue_hold_exits, numbers(v, EXIT_CODES))
     })
     .shown(|c| show_numbers(&c.requeue_hold_exits)),
-    key("ReturnToService", return_to_service).shown(|c| either(c.return_to_service, "1", "0")),
+    key("ReturnToService", return_to_service).shown(show_return_to_service),
     key("SchedulerParameters", scheduler_parameters)
         .shown(|c| either(c.no_hold_on_prolog_failure, NO_HOLD, "(null)")),
     key("SchedulerType", scheduler_type).shown(|c| either(c.backfill, BACKFILL, BUILTIN)),
@@ -130,28 +141,32 @@ const SUPPORTED: &[Key<Config>] = &[
         .shown(|c| either(c.config_overrides, "config_overrides", "(null)")),
     key("SlurmdTimeout", |c: &mut Config, v| put(&mut c.node_timeout_s, whole(v)))
         .shown(|c| seconds(c.node_timeout_s)),
+    key("SlurmUser", |c: &mut Config, v| put(&mut c.slurm_user, short_text(v)))
+        .shown(|c| joined([c.slurm_user.clone()])),
     key("TaskEpilog", |c: &mut Config, v| put(&mut hooks(c).task_epilog, program(v)))
         .shown(|c| show_hook(c, |hooks| &hooks.task_epilog)),
     key("TaskProlog", |c: &mut Config, v| put(&mut hooks(c).task_prolog, program(v)))
         .shown(|c| show_hook(c, |hooks| &hooks.task_prolog)),
     key("UnkillableStepTimeout", |c: &mut Config, v| put(&mut c.unkillable_timeout_s, positive(v)))
         .shown(|c| seconds(c.unkillable_timeout_s)),
+    key("WaitTime", |c: &mut Config, v| put(&mut steps(c).wait_s, whole(v)))
+        .shown(|c| seconds(c.step_defaults.as_ref().map_or(0, |steps| steps.wait_s))),
 ];
 
 const NOT_NEEDED: &str = "
     AccountingStorageBackupHost AccountingStorageExternalHost AccountingStorageHost AccountingStorageLoc
     AccountingStorageParameters AccountingStoragePass AccountingStoragePort AccountingStorageType
-    AccountingStorageUser AccountingStoreFlags AccountingStoreJobComment AuthAltParameters AuthAltTypes AuthInfo
+    AccountingStorageUser AccountingStoreJobComment AuthAltParameters AuthAltTypes AuthInfo
     AuthType BackupAddr BackupController BatchStartTimeout CacheGroups CertgenParameters CertgenType
     CertmgrParameters CertmgrType CommunicationParameters ControlAddr ControlMachine CredType CryptoType
     DataParserParameters DebugFlags EioTimeout EpilogMsgTime FastSchedule GetEnvTimeout GroupUpdateForce
-    GroupUpdateTime HashPlugin JobAcctGatherFrequency JobAcctGatherParams JobAcctGatherType
+    GroupUpdateTime HashPlugin JobAcctGatherType
     JobCredentialPrivateKey JobCredentialPublicCertificate KeepAliveTime LaunchType LogTimeFormat MaxDBDMsgs
-    MaxJobId MaxNodeCount MessageTimeout PluginDir PrEpParameters PrEpPlugins ProctrackType ReconfigFlags
+    MaxJobId MaxNodeCount MessageTimeout PluginDir PrEpParameters PrEpPlugins ProctrackType
     RoutePlugin SchedulerPort SlurmctldAddr SlurmctldDebug SlurmctldHost SlurmctldLogFile SlurmctldParameters
     SlurmctldPidFile SlurmctldPlugstack SlurmctldPort SlurmctldSyslogDebug SlurmctldTimeout SlurmdDebug
     SlurmdLogFile SlurmdPidFile SlurmdPort SlurmdSpoolDir SlurmdSyslogDebug SlurmdUser SlurmSchedLogFile
-    SlurmSchedLogLevel SlurmUser SrunPortRange StateSaveLocation TaskPlugin TCPTimeout TLSParameters TLSType
+    SlurmSchedLogLevel SrunPortRange StateSaveLocation TCPTimeout TLSParameters TLSType
     TreeWidth";
 
 const UNSUPPORTED: &str = "
@@ -159,11 +174,11 @@ const UNSUPPORTED: &str = "
     AcctGatherInterconnectType=acct_gather_interconnect/none AcctGatherNodeFreq=0
     AcctGatherProfileType=acct_gather_profile/none AllowSpecResourcesUsage=NO|0 BcastExclude BcastParameters
     BurstBufferType=burst_buffer/none CliFilterPlugins CompleteWait=0 CoreSpecPlugin=core_spec/none CpuFreqDef
-    CpuFreqGovernors DefCpuPerGPU DefMemPerGPU=0 DisableRootJobs=NO|0 EpilogSlurmctld EpilogTimeout
+    CpuFreqGovernors DefCpuPerGPU DefMemPerGPU=0 EpilogSlurmctld EpilogTimeout
     ExtSensorsFreq=0 ExtSensorsType=ext_sensors/none FairShareDampeningFactor FederationParameters GpuFreqDef
     InteractiveStepOptions JobCompHost JobCompLoc JobCompParams JobCompPass JobCompPort JobCompType=jobcomp/none
-    JobCompUser JobContainerType=job_container/none JobFileAppend=0 JobSubmitPlugins KillOnBadExit=0
-    LaunchParameters MaxTasksPerNode MCSParameters MCSPlugin=mcs/none MpiDefault=none
+    JobCompUser JobContainerType=job_container/none JobFileAppend=0 JobSubmitPlugins
+    LaunchParameters MaxTasksPerNode MCSParameters MCSPlugin=mcs/none
     MpiParams NodeFeaturesPlugins OverTimeLimit=0 PlugStackConfig PowerParameters PowerPlugin=power/none
     PreemptExemptTime PreemptParameters PriorityParameters PrioritySiteFactorParameters
     PrioritySiteFactorPlugin=site_factor/none PriorityUsageResetPeriod=NONE PriorityWeightTRES PrologSlurmctld
@@ -171,8 +186,8 @@ const UNSUPPORTED: &str = "
     ResvEpilog ResvOverRun=0 ResvProlog SchedulerTimeSlice ScronParameters SlurmctldPrimaryOffProg
     SlurmctldPrimaryOnProg SrunEpilog SrunProlog SuspendExcNodes SuspendExcParts SuspendExcStates SuspendProgram
     SuspendRate SuspendTime=-1|INFINITE|NONE SuspendTimeout SwitchParameters SwitchType=switch/none
-    TaskPluginParam TmpFS=/tmp TopologyParam TopologyPlugin=topology/none|topology/default TrackWCKey=NO|0
-    UnkillableStepProgram UsePAM=NO|0 VSizeFactor=0 WaitTime=0 X11Parameters";
+    TmpFS=/tmp TopologyParam TopologyPlugin=topology/none|topology/default TrackWCKey=NO|0
+    UnkillableStepProgram UsePAM=NO|0 VSizeFactor=0 X11Parameters";
 
 const EXIT_CODES: u32 = 256;
 const BACKFILL: &str = "sched/backfill";
@@ -193,6 +208,70 @@ fn show_resource_names(config: &Config) -> Option<String> {
 
 fn hooks(config: &mut Config) -> &mut Hooks {
     config.hooks.get_or_insert_default()
+}
+
+fn prolog(config: &mut Config, text: &str) -> Result<(), Fault> {
+    let hooks = hooks(config);
+    add_hook(&mut hooks.prolog, &mut hooks.more_prologs, text)
+}
+
+fn epilog(config: &mut Config, text: &str) -> Result<(), Fault> {
+    let hooks = hooks(config);
+    add_hook(&mut hooks.epilog, &mut hooks.more_epilogs, text)
+}
+
+/// Each `Prolog` or `Epilog` line adds a program.
+fn add_hook(first: &mut String, more: &mut Vec<String>, text: &str) -> Result<(), Fault> {
+    match program(text)? {
+        path if path.is_empty() => {}
+        path if first.is_empty() => *first = path,
+        path => more.push(path),
+    }
+    Ok(())
+}
+
+fn prolog_flags(config: &mut Config, text: &str) -> Result<(), Fault> {
+    let names = |flags: &[&str]| list(text).any(|flag| is_any(flag, flags));
+    let implies_alloc = ["Alloc", "Contain", "DeferBatch", "ForceRequeueOnFail", "RunInJob", "X11"];
+    hooks(config).waits_for_prologs = names(&implies_alloc) && !names(&["NoHold"]);
+    unsupported(
+        list(text).filter(|flag| !is_any(flag, &["Alloc", "Contain", "DeferBatch", "NoHold"])),
+    )
+}
+
+fn steps(config: &mut Config) -> &mut StepDefaults {
+    config.step_defaults.get_or_insert_default()
+}
+
+fn mpi_default(config: &mut Config, text: &str) -> Result<(), Fault> {
+    let plugin = without_prefix(text, "mpi/").unwrap_or(text);
+    steps(config).mpi = if is_any(plugin, &["pmi2"]) { "pmi2" } else { "" }.into();
+    unsupported(Some(plugin).filter(|plugin| !is_any(plugin, &["", "none", "pmi2"])))
+}
+
+/// A number of seconds, or a list such as `task=30,energy=0`. The other intervals are for profiling.
+fn gather_frequency(config: &mut Config, text: &str) -> Result<(), Fault> {
+    config.sample_interval_s = 0;
+    for entry in list(text) {
+        let (kind, interval) = entry.split_once('=').unwrap_or(("task", entry));
+        if is_any(kind, &["task"]) {
+            config.sample_interval_s = whole(interval)?;
+        }
+    }
+    Ok(())
+}
+
+fn reconfig_flags(config: &mut Config, text: &str) -> Result<(), Fault> {
+    let names = |flag| list(text).any(|word| is_any(word, &[flag]));
+    config.keeps_partition_info = names("KeepPartInfo");
+    config.keeps_partition_state = names("KeepPartState");
+    unsupported(list(text).filter(|flag| !is_any(flag, &["KeepPartInfo", "KeepPartState"])))
+}
+
+fn show_reconfig_flags(config: &Config) -> Option<String> {
+    let info = config.keeps_partition_info.then_some("KeepPartInfo");
+    let state = config.keeps_partition_state.then_some("KeepPartState");
+    joined(info.into_iter().chain(state).map(String::from))
 }
 
 fn show_hook(config: &Config, path: fn(&Hooks) -> &String) -> Option<String> {
@@ -281,11 +360,17 @@ fn show_propagated(config: &Config) -> Option<String> {
     })
 }
 
-/// With 2, Slurm also returns a node that is down for another reason than its silence.
 fn return_to_service(config: &mut Config, text: &str) -> Result<(), Fault> {
-    config.return_to_service =
-        look_up(&[("0", false), ("1", true), ("2", true)], text).ok_or(Expected("0, 1 or 2"))?;
-    unsupported((text == "2").then_some(text))
+    let levels = [("", None), ("0", Some(0)), ("1", Some(1)), ("2", Some(2))];
+    config.return_to_service_level = look_up(&levels, text).ok_or(Expected("0, 1 or 2"))?;
+    config.return_to_service = config.return_to_service_level != Some(0);
+    Ok(())
+}
+
+/// What Muster does when the key is not given is none of Slurm's three levels.
+fn show_return_to_service(config: &Config) -> Option<String> {
+    let level = config.return_to_service_level.or((!config.return_to_service).then_some(0));
+    joined(level.map(|level| level.to_string()))
 }
 
 fn select_type(config: &mut Config, text: &str) -> Result<(), Fault> {

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::v1::memory::Per;
-use muster_proto::v1::{Config, NodeConfig, PartitionConfig};
+use muster_proto::v1::{Config, GpuVariables, NodeConfig, PartitionConfig};
 
-use super::describe;
 use super::value::show_memory;
+use super::{describe, describe_cgroups};
 use crate::syntax::{array, duration, gres, hostlist};
 use crate::units::Minutes;
 
@@ -17,6 +17,7 @@ const UNSET: &str = "(null)";
 /// One line for each change. Nodes that change alike share a line.
 pub fn differences(old: &Config, new: &Config) -> Vec<String> {
     let mut lines = changes(&describe(old), &describe(new));
+    lines.extend(changes(&describe_cgroups(old), &describe_cgroups(new)));
     let nodes =
         |config: &Config| config.nodes.iter().map(|it| (it.name.clone(), node(it))).collect();
     let partitions = |config: &Config| {
@@ -84,7 +85,12 @@ fn node(node: &NodeConfig) -> Settings {
         system_cpus,
         system_memory_mib,
         ignores_nvml,
-        ..
+        address,
+        hostname,
+        state: _,
+        reason,
+        gpu_variables,
+        inactive_features,
     } = node;
     let numbers = |numbers: &[u32]| array::format(&numbers.iter().copied().collect());
     let others = resources.iter().filter_map(|it| {
@@ -108,7 +114,24 @@ fn node(node: &NodeConfig) -> Settings {
         ("CpuSpecList", numbers(system_cpus)),
         ("MemSpecLimit", system_memory_mib.to_string()),
         ("AutoDetect", if *ignores_nvml { "off" } else { "nvml" }.into()),
+        ("NodeAddr", address.clone()),
+        ("NodeHostname", hostname.clone()),
+        ("State", node.state().as_str_name().replace("IN_SERVICE", "UNKNOWN")),
+        ("Reason", reason.clone()),
+        ("Flags", gpu_variables.map(gpu_flags).unwrap_or_default()),
+        ("InactiveFeatures", inactive_features.join(",")),
     ]
+}
+
+fn gpu_flags(GpuVariables { nvidia, amd, intel, opencl }: GpuVariables) -> String {
+    let flags = [
+        (nvidia, "nvidia_gpu_env"),
+        (amd, "amd_gpu_env"),
+        (intel, "intel_gpu_env"),
+        (opencl, "opencl_env"),
+        (!(nvidia || amd || intel || opencl), "no_gpu_env"),
+    ];
+    Vec::from_iter(flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag))).join(",")
 }
 
 /// As is every field here.
@@ -138,7 +161,11 @@ fn partition(partition: &PartitionConfig) -> Settings {
         allow_groups,
         allow_qos,
         deny_qos,
-        ..
+        exclusive_user,
+        requires_reservation,
+        submit_hosts,
+        disables_root_jobs,
+        max_cpus_per_node,
     } = partition;
     let yes = |set: &bool| if *set { "YES" } else { "NO" }.to_owned();
     let time = |minutes| {
@@ -172,6 +199,11 @@ fn partition(partition: &PartitionConfig) -> Settings {
         ("AllowGroups", allow_groups.join(",")),
         ("AllowQos", allow_qos.join(",")),
         ("DenyQos", deny_qos.join(",")),
+        ("ExclusiveUser", yes(exclusive_user)),
+        ("ReqResv", yes(requires_reservation)),
+        ("AllocNodes", if submit_hosts.is_empty() { "ALL".into() } else { submit_hosts.clone() }),
+        ("DisableRootJobs", disables_root_jobs.as_ref().map(yes).unwrap_or_default()),
+        ("MaxCPUsPerNode", max_cpus_per_node.map_or("UNLIMITED".into(), |most| most.to_string())),
     ]
 }
 

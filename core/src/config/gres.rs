@@ -4,15 +4,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_proto::v1::{GpuDevice, NodeConfig};
+use muster_proto::v1::{GpuDevice, GpuVariables, NodeConfig};
 
 use super::key::{Fault, Table, key, put, unsupported};
 use super::node::threads;
-use super::value::{is_any, numbers, short_text};
+use super::value::{is_any, list, numbers, short_text};
 use super::{ConfigError, Place};
 use crate::limits::{NODE_CPUS, NODE_GPUS, PATH_BYTES};
 use crate::syntax::gres::{self, GPU};
-use crate::syntax::{Expected, hostlist};
+use crate::syntax::{Expected, hostlist, look_up};
 
 pub const FILE_NAME: &str = "gres.conf";
 /// Each line for each of its nodes, and each device's name and near CPUs, added up.
@@ -27,7 +27,19 @@ pub struct Line {
     files: Vec<String>,
     count: Option<u64>,
     cores: Vec<u32>,
-    detects: Option<bool>,
+    detects: Option<Detection>,
+    /// From `Flags`.
+    variables: Option<GpuVariables>,
+}
+
+/// The values of `AutoDetect`.
+#[derive(Clone, Copy, PartialEq)]
+enum Detection {
+    Off,
+    Nvidia,
+    Amd,
+    Intel,
+    Other,
 }
 
 pub const TABLE: Table<Line> = Table {
@@ -39,17 +51,44 @@ pub const TABLE: Table<Line> = Table {
         // The old name of `Cores`.
         key("CPUs", |l, v| put(&mut l.cores, numbers(v, NODE_CPUS))),
         key("File", |l, v| put(&mut l.files, files(v))),
+        key("Flags", flags),
         key("Name", |l, v| put(&mut l.name, short_text(v))),
         key("NodeName", |l, v| put(&mut l.nodes, Ok(Some(v.into())))),
         key("Type", |l, v| put(&mut l.model, short_text(v))),
     ]],
     not_needed: "",
-    unsupported: "Flags Links MultipleFiles",
+    unsupported: "Links MultipleFiles",
 };
 
 fn auto_detect(line: &mut Line, text: &str) -> Result<(), Fault> {
-    line.detects = Some(is_any(text, &["nvml", "nvidia"]));
-    unsupported(Some(text).filter(|text| !is_any(text, &["nvml", "nvidia", "off"])))
+    let known = [
+        ("off", Detection::Off),
+        ("nvidia", Detection::Nvidia),
+        ("nvml", Detection::Nvidia),
+        ("rsmi", Detection::Amd),
+        ("oneapi", Detection::Intel),
+    ];
+    let detects = look_up(&known, text).unwrap_or(Detection::Other);
+    line.detects = Some(detects);
+    unsupported((![Detection::Off, Detection::Nvidia].contains(&detects)).then_some(text))
+}
+
+fn flags(line: &mut Line, text: &str) -> Result<(), Fault> {
+    let names = |flag| list(text).any(|word| is_any(word, &[flag]));
+    let variables = GpuVariables {
+        nvidia: names("nvidia_gpu_env"),
+        amd: names("amd_gpu_env"),
+        intel: names("intel_gpu_env"),
+        opencl: names("opencl_env"),
+    };
+    let names_some = variables != GpuVariables::default();
+    if names_some && names("no_gpu_env") {
+        return Err(Expected("no_gpu_env or the flags of vendors, and not both").into());
+    }
+    line.variables = (names_some || names("no_gpu_env")).then_some(variables);
+    let met =
+        ["CountOnly", "amd_gpu_env", "intel_gpu_env", "no_gpu_env", "nvidia_gpu_env", "opencl_env"];
+    unsupported(list(text).filter(|flag| !is_any(flag, &met)))
 }
 
 fn count(text: &str) -> Result<u64, Expected> {
@@ -135,7 +174,9 @@ fn equip(node: &mut NodeConfig, lines: &[&Placed], budget: &mut Budget) -> Resul
         return Ok(());
     }
     let said = lines.iter().filter_map(|(_, line)| Some((line.nodes.is_some(), line.detects?)));
-    node.ignores_nvml = said.max_by_key(|&(is_own, _)| is_own).is_some_and(|(_, detects)| !detects);
+    let detects = said.max_by_key(|&(is_own, _)| is_own).map(|(_, detects)| detects);
+    node.ignores_nvml = detects.is_some_and(|detects| detects != Detection::Nvidia);
+    node.gpu_variables = variables(lines, detects);
 
     let mut models = Vec::new();
     for group in &node.gpus {
@@ -171,6 +212,24 @@ fn equip(node: &mut NodeConfig, lines: &[&Placed], budget: &mut Budget) -> Resul
         node.gpu_devices = devices.into_iter().collect::<Option<_>>().ok_or_else(short)?;
     }
     Ok(())
+}
+
+/// `Flags` on the lines of its GPUs count before `AutoDetect`.
+fn variables(lines: &[&Placed], detects: Option<Detection>) -> Option<GpuVariables> {
+    let flagged = lines.iter().filter(|(_, line)| line.is_gpu());
+    let flagged = flagged.filter_map(|(_, line)| line.variables).reduce(|a, b| GpuVariables {
+        nvidia: a.nvidia || b.nvidia,
+        amd: a.amd || b.amd,
+        intel: a.intel || b.intel,
+        opencl: a.opencl || b.opencl,
+    });
+    let none = GpuVariables::default();
+    flagged.or(match detects {
+        Some(Detection::Nvidia) => Some(GpuVariables { nvidia: true, ..none }),
+        Some(Detection::Amd) => Some(GpuVariables { amd: true, ..none }),
+        Some(Detection::Intel) => Some(GpuVariables { intel: true, ..none }),
+        Some(Detection::Off | Detection::Other) | None => None,
+    })
 }
 
 /// A node may not declare more of a resource than the lines that name it add up to.
@@ -254,11 +313,11 @@ mod tests {
 
     #[test]
     fn what_has_no_effect_is_noted() {
-        let lines = "AutoDetect=rsmi\nName=fpga File=/dev/f[0-1] Flags=CountOnly\nName=gpu Count=3 Links=1 Cores=0";
+        let lines = "AutoDetect=rsmi\nName=fpga File=/dev/f[0-1] Flags=CountOnly,explicit\nName=gpu Count=3 Links=1 Cores=0";
         let subjects = Vec::from_iter(read(lines).unwrap().notes.into_iter().map(|it| it.subject));
         let expected = [
             "AutoDetect=rsmi",
-            "Flags",
+            "Flags=explicit",
             "fencing fpga by its File",
             "Links",
             "Cores without the File of a GPU",

@@ -61,6 +61,10 @@ impl<T> Table<T> {
         self.supported.iter().copied().flatten()
     }
 
+    pub fn supports(&self, name: &str) -> bool {
+        self.keys().any(|key| key.name.eq_ignore_ascii_case(name))
+    }
+
     /// Returns the kind and subject of a note, if the pair calls for one, or the cause of an error.
     pub fn apply(
         &self,

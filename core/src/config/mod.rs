@@ -4,6 +4,8 @@ mod amend;
 mod check;
 mod cluster;
 mod compare;
+mod draft;
+mod enforcement;
 mod gres;
 mod key;
 mod node;
@@ -31,6 +33,7 @@ pub(crate) use check::ensure;
 pub use check::{check, name};
 pub use cluster::describe;
 pub use compare::differences;
+pub use enforcement::describe as describe_cgroups;
 pub use node::threads;
 pub use source::socket;
 
@@ -40,6 +43,8 @@ pub const INCLUDE_DEPTH: usize = 10;
 pub const INCLUDES: usize = 10_000;
 /// The nodes of all partitions and node sets, added up.
 pub const MEMBERSHIPS: usize = 500_000;
+/// Of `Prolog`, and of `Epilog`.
+pub const HOOK_LINES: usize = 64;
 pub const NODE_FEATURES: usize = 64;
 pub const NODE_GPU_MODELS: usize = 8;
 /// Unless the configuration says otherwise.
@@ -100,7 +105,7 @@ pub fn source(config: &v1::Config) -> Option<&Path> {
     (!config.source.is_empty()).then(|| Path::new(OsStr::from_bytes(&config.source)))
 }
 
-/// Reads the file at `path`, the `gres.conf` beside it, and those that they include, through `read`.
+/// Reads the file at `path`, the `gres.conf` and `cgroup.conf` beside it, and those that they include, through `read`.
 pub fn parse(
     path: &Path,
     read: &mut dyn FnMut(&Path) -> io::Result<Vec<u8>>,

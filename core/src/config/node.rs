@@ -1,16 +1,21 @@
-//! The keys of `NodeName` and `NodeSet` lines.
+//! The keys of `NodeName`, `DownNodes` and `NodeSet` lines.
 
+use std::rc::Rc;
+
+use muster_proto::v1::node_config::DeclaredState;
 use muster_proto::v1::{GpuGroup, NodeConfig, NodeResource};
 
 use super::key::{Fault, Table, key, put, unsupported};
 use super::value::{is_any, list, mebibytes, numbers, positive, short_text, whole};
 use crate::limits::NODE_CPUS;
-use crate::syntax::{Expected, gres};
+use crate::syntax::{Expected, gres, hostlist, look_up};
 
 /// What a line and the defaults before it have said.
 #[derive(Clone, Default)]
 pub struct Node {
     cpus: Option<u32>,
+    /// The old name of `CPUs`, which counts only without it.
+    procs: Option<u32>,
     boards: Option<u32>,
     sockets: Option<u32>,
     sockets_per_board: Option<u32>,
@@ -25,6 +30,11 @@ pub struct Node {
     system_cores: u32,
     system_cpus: Vec<u32>,
     system_memory_mib: u64,
+    state: DeclaredState,
+    reason: String,
+    /// Host lists, as written.
+    addresses: Rc<str>,
+    hostnames: Rc<str>,
 }
 
 pub const TABLE: Table<Node> = Table {
@@ -33,27 +43,44 @@ pub const TABLE: Table<Node> = Table {
         key("Boards", |n, v| put(&mut n.boards, positive(v).map(Some))),
         key("CoresPerSocket", |n, v| put(&mut n.cores_per_socket, positive(v).map(Some))),
         key("CoreSpecCount", |n, v| put(&mut n.system_cores, whole(v))),
-        key("CPUs", cpus),
+        key("CPUs", |n, v| put(&mut n.cpus, positive(v).map(Some))),
         key("CpuSpecList", |n, v| put(&mut n.system_cpus, numbers(v, NODE_CPUS))),
         key("Feature", |n, v| put(&mut n.features, features(v))),
         key("Features", |n, v| put(&mut n.features, features(v))),
         key("Gres", |n, v| resources(&mut n.gpus, &mut n.resources, v)),
         key("MemSpecLimit", |n, v| put(&mut n.system_memory_mib, mebibytes(v))),
-        key("Procs", cpus),
+        key("NodeAddr", |n, v| put(&mut n.addresses, Ok(v.into()))),
+        key("NodeHostname", |n, v| put(&mut n.hostnames, Ok(v.into()))),
+        key("Procs", |n, v| put(&mut n.procs, positive(v).map(Some))),
         key("RealMemory", |n, v| put(&mut n.memory_mib, mebibytes(v).map(Some))),
+        key("Reason", |n, v| put(&mut n.reason, short_text(v))),
         key("Sockets", |n, v| put(&mut n.sockets, positive(v).map(Some))),
         key("SocketsPerBoard", |n, v| put(&mut n.sockets_per_board, positive(v).map(Some))),
-        key("State", |_, v| unsupported(Some(v).filter(|v| !is_any(v, &["UNKNOWN", "IDLE"])))),
+        key("State", |n, v| state(&mut n.state, v)),
         key("ThreadsPerCore", |n, v| put(&mut n.threads_per_core, positive(v).map(Some))),
         key("TmpDisk", |n, v| put(&mut n.tmp_disk_mib, mebibytes(v))),
         key("Weight", |n, v| put(&mut n.weight, whole(v).map(Some))),
     ]],
-    not_needed: "BcastAddr NodeAddr NodeHostname Port",
-    unsupported: "CpuBind=none Reason RestrictedCoresPerGPU=0 Topology",
+    not_needed: "BcastAddr Port",
+    unsupported: "CpuBind=none RestrictedCoresPerGPU=0 Topology",
 };
 
-fn cpus(node: &mut Node, text: &str) -> Result<(), Fault> {
-    put(&mut node.cpus, positive(text).map(Some))
+fn state(state: &mut DeclaredState, text: &str) -> Result<(), Fault> {
+    let states = [
+        ("CLOUD", DeclaredState::InService),
+        ("DOWN", DeclaredState::Down),
+        ("DRAIN", DeclaredState::Drain),
+        ("DRAINED", DeclaredState::Drain),
+        ("DRAINING", DeclaredState::Drain),
+        ("FAIL", DeclaredState::Drain),
+        ("FAILING", DeclaredState::Drain),
+        ("FUTURE", DeclaredState::Down),
+        ("IDLE", DeclaredState::InService),
+        ("UNKNOWN", DeclaredState::InService),
+    ];
+    let expected = Expected("UNKNOWN, DOWN, DRAIN, FAIL, FAILING, FUTURE or CLOUD");
+    *state = look_up(&states, text).ok_or(expected)?;
+    unsupported(is_any(text, &["CLOUD"]).then_some(text))
 }
 
 fn features(text: &str) -> Result<Vec<String>, Expected> {
@@ -80,19 +107,29 @@ fn resources(
 }
 
 impl Node {
+    /// The nodes of one line.
+    pub fn finish(self, names: Vec<String>) -> Result<Vec<NodeConfig>, String> {
+        let addresses = one_each("NodeAddr", &self.addresses, names.len())?;
+        let hostnames = one_each("NodeHostname", &self.hostnames, names.len())?;
+        let shape = self.shape();
+        let nodes = names.into_iter().zip(addresses).zip(hostnames);
+        let named =
+            |((name, address), hostname)| NodeConfig { name, address, hostname, ..shape.clone() };
+        Ok(nodes.map(named).collect())
+    }
+
     /// Of the CPUs and the sockets, one that was left out follows from the other.
-    pub fn finish(self, name: String) -> NodeConfig {
+    fn shape(self) -> NodeConfig {
+        let cpus = self.cpus.or(self.procs);
         let boards = self.boards.unwrap_or(1);
         let cores_per_socket = self.cores_per_socket.unwrap_or(1);
         let threads_per_core = self.threads_per_core.unwrap_or(1);
         let per_socket = cores_per_socket.saturating_mul(threads_per_core);
         let sockets =
             self.sockets_per_board.map(|count| count.saturating_mul(boards)).or(self.sockets);
-        let sockets =
-            sockets.unwrap_or(self.cpus.map_or(boards, |cpus| (cpus / per_socket).max(1)));
+        let sockets = sockets.unwrap_or(cpus.map_or(boards, |cpus| (cpus / per_socket).max(1)));
         let mut node = NodeConfig {
-            name,
-            cpus: self.cpus.unwrap_or(sockets.saturating_mul(per_socket)),
+            cpus: cpus.unwrap_or(sockets.saturating_mul(per_socket)),
             sockets,
             cores_per_socket,
             threads_per_core,
@@ -106,12 +143,28 @@ impl Node {
             resources: self.resources,
             system_cpus: self.system_cpus,
             system_memory_mib: self.system_memory_mib,
+            state: self.state.into(),
+            reason: if self.state == DeclaredState::InService {
+                String::new()
+            } else {
+                self.reason
+            },
             ..NodeConfig::default()
         };
         if node.system_cpus.is_empty() {
             node.system_cpus = last_cores(&node, self.system_cores);
         }
         node
+    }
+}
+
+/// The hosts of `list`, for `count` nodes. One host stands for all of them, and so does none.
+fn one_each(key: &str, list: &str, count: usize) -> Result<Vec<String>, String> {
+    let hosts = hostlist::expand(list).map_err(|error| format!("{key}: {error}"))?;
+    match hosts.len() {
+        0 | 1 => Ok(vec![hosts.concat(); count]),
+        listed if listed >= count => Ok(hosts),
+        listed => Err(format!("{key} lists {listed} hosts for {count} nodes")),
     }
 }
 
@@ -147,6 +200,22 @@ pub const AMENDABLE: Table<NodeConfig> = Table {
         key("Features", |n, v| put(&mut n.features, features(v))),
         key("Gres", |n, v| resources(&mut n.gpus, &mut n.resources, v)),
         key("Weight", |n, v| put(&mut n.weight, whole(v))),
+    ]],
+    not_needed: "",
+    unsupported: "",
+};
+
+/// What a `DownNodes` line says of its nodes.
+pub struct DownNodes {
+    pub state: DeclaredState,
+    pub reason: String,
+}
+
+pub const DOWN_TABLE: Table<DownNodes> = Table {
+    place: "a DownNodes line",
+    supported: &[&[
+        key("Reason", |down, v| put(&mut down.reason, short_text(v))),
+        key("State", |down, v| state(&mut down.state, v)),
     ]],
     not_needed: "",
     unsupported: "",

@@ -9,7 +9,7 @@ use muster_proto::v1::partition_config::State;
 use super::key::{Fault, Table, key, put, unsupported};
 use super::sharing;
 use super::value::{boolean, is_any, limit, list, memory, short_text, whole};
-use crate::syntax::{Expected, duration, look_up, weights};
+use crate::syntax::{Expected, duration, hostlist, look_up, weights};
 use crate::units::Minutes;
 
 /// What a line and the defaults before it have said.
@@ -35,6 +35,7 @@ impl Default for Partition {
 pub const TABLE: Table<Partition> = Table {
     place: "a PartitionName line",
     supported: &[&[
+        key("AllocNodes", |p, v| put(&mut p.config.submit_hosts, submit_hosts(v))),
         key("AllowAccounts", |p, v| put(&mut p.config.allow_accounts, lower_names(v))),
         key("AllowGroups", |p, v| put(&mut p.config.allow_groups, names(v))),
         key("AllowQos", |p, v| put(&mut p.config.allow_qos, lower_names(v))),
@@ -44,8 +45,11 @@ pub const TABLE: Table<Partition> = Table {
         key("DefMemPerNode", |p, v| memory(&mut p.config.default_memory, Per::Node, v)),
         key("DenyAccounts", |p, v| put(&mut p.config.deny_accounts, lower_names(v))),
         key("DenyQos", |p, v| put(&mut p.config.deny_qos, lower_names(v))),
+        key("DisableRootJobs", |p, v| put(&mut p.config.disables_root_jobs, boolean(v).map(Some))),
+        key("ExclusiveUser", |p, v| put(&mut p.config.exclusive_user, boolean(v))),
         key("GraceTime", |p, v| put(&mut p.config.grace_s, whole(v))),
         key("Hidden", |p, v| put(&mut p.config.hidden, boolean(v))),
+        key("MaxCPUsPerNode", |p, v| put(&mut p.config.max_cpus_per_node, limit(v))),
         key("MaxMemPerCPU", |p, v| memory(&mut p.config.max_memory, Per::Cpu, v)),
         key("MaxMemPerNode", |p, v| memory(&mut p.config.max_memory, Per::Node, v)),
         key("MaxNodes", |p, v| put(&mut p.config.max_nodes, limit(v))),
@@ -61,6 +65,7 @@ pub const TABLE: Table<Partition> = Table {
         key("PriorityJobFactor", |p, v| put(&mut p.config.priority_factor, whole(v))),
         key("PriorityTier", |p, v| put(&mut p.config.priority_tier, whole(v))),
         key("QOS", |p, v| put(&mut p.config.qos, short_text(&v.to_ascii_lowercase()))),
+        key("ReqResv", |p, v| put(&mut p.config.requires_reservation, boolean(v))),
         key("RootOnly", |p, v| put(&mut p.config.root_only, boolean(v))),
         key("Shared", oversubscribe),
         key("State", state),
@@ -68,11 +73,18 @@ pub const TABLE: Table<Partition> = Table {
     ]],
     not_needed: "",
     unsupported: "
-        AllocNodes=ALL Alternate CpuBind=none DefCpuPerGPU DefMemPerGPU=0 DisableRootJobs=NO|0
-        ExclusiveTopo=NO|0 ExclusiveUser=NO|0 LLN=NO|0 MaxCPUsPerNode=UNLIMITED|INFINITE
-        MaxCPUsPerSocket=UNLIMITED|INFINITE OverTimeLimit=0|NONE PowerDownOnIdle=NO|0 ReqResv=NO|0
+        Alternate CpuBind=none DefCpuPerGPU DefMemPerGPU=0
+        ExclusiveTopo=NO|0 LLN=NO|0
+        MaxCPUsPerSocket=UNLIMITED|INFINITE OverTimeLimit=0|NONE PowerDownOnIdle=NO|0
         ResumeTimeout SelectTypeParameters SuspendTime=-1|INFINITE SuspendTimeout Topology",
 };
+
+fn submit_hosts(text: &str) -> Result<String, Expected> {
+    if is_any(text, &["ALL"]) {
+        return Ok(String::new());
+    }
+    hostlist::expand(text).map(hostlist::fold).map_err(|_| Expected("a list of hosts, or ALL"))
+}
 
 fn minutes(text: &str) -> Result<u32, Expected> {
     Ok(duration::parse_limit(text)?.0)

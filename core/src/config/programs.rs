@@ -21,8 +21,7 @@ pub const KEYS: &[Key<Config>] = &[
     key("MailDomain", mail_domain).shown(|c| joined([c.mail_domain.clone()])),
     key("MailProg", |c: &mut Config, v| put(&mut c.mail_program, program(v)))
         .shown(|c| joined([c.mail_program.clone()])),
-    key("ScriptRetention", script_retention)
-        .shown(|c| Some(c.script_retention_s.map_or("UNLIMITED".into(), duration::padded))),
+    key("ScriptRetention", script_retention).shown(show_script_retention),
     key("SubmitFilter", |c: &mut Config, v| put(&mut c.submit_filter, program(v)))
         .shown(|c| joined([c.submit_filter.clone()])),
     key("SubmitFilterTimeout", filter_timeout)
@@ -46,11 +45,18 @@ fn certificate_lifetime(config: &mut Config, text: &str) -> Result<(), Fault> {
 /// A bare number is refused: as minutes, which is what it means elsewhere, it would erase too soon.
 fn script_retention(config: &mut Config, text: &str) -> Result<(), Fault> {
     let seconds = match text {
-        _ if is_unlimited(text) => Ok(None),
+        _ if text.is_empty() || is_unlimited(text) => Ok(None),
         _ if text.contains([':', '-']) => duration::parse_seconds(text).map(Some),
         _ => Err(Expected("DAYS-HOURS such as 90-0, HOURS:MINUTES:SECONDS or UNLIMITED")),
     };
+    config.keeps_environments = !text.is_empty();
     put(&mut config.script_retention_s, seconds)
+}
+
+fn show_script_retention(config: &Config) -> Option<String> {
+    let keeps_all = config.keeps_environments && !config.drops_scripts;
+    let unlimited = keeps_all.then(|| "UNLIMITED".into());
+    joined(config.script_retention_s.map(duration::padded).or(unlimited))
 }
 
 fn filter_timeout(config: &mut Config, text: &str) -> Result<(), Fault> {

@@ -4,15 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use muster_proto::v1::node_config::DeclaredState;
 use muster_proto::v1::{Config, NodeConfig};
 
+use super::draft::{self, Draft};
 use super::key::{Table, text};
-use super::node::{self, Node, NodeSet};
+use super::node::{self, DownNodes, Node, NodeSet};
 use super::partition::{self, Partition};
 use super::source::{self, SOCKET_KEY};
 use super::{
     ConfigError, FILE_BYTES, INCLUDE_DEPTH, INCLUDES, MEMBERSHIPS, Note, NoteKind, Parsed, Place,
-    check, cluster, gres,
+    check, cluster, enforcement, gres,
 };
 use crate::limits::{HOSTLIST_HOSTS, PARTITIONS, PATH_BYTES};
 use crate::syntax::hostlist;
@@ -33,8 +35,19 @@ pub struct Reader<'a> {
     indexes: BTreeMap<String, usize>,
     sets: Vec<(Place, String, NodeSet)>,
     partitions: Vec<(Place, Partition)>,
-    /// Set while `gres.conf` is read.
-    gres_lines: Option<Vec<(Place, gres::Line)>>,
+    /// Each with its host list, which is resolved once all nodes are known.
+    down_nodes: Vec<(Place, String, DownNodes)>,
+    gres_lines: Vec<(Place, gres::Line)>,
+    draft: Draft,
+    reading: File,
+}
+
+/// Whose keys the lines have. An included file has those of the file that includes it.
+#[derive(Clone, Copy)]
+enum File {
+    Slurm,
+    Gres,
+    Cgroup,
 }
 
 impl<'a> Reader<'a> {
@@ -52,7 +65,10 @@ impl<'a> Reader<'a> {
             indexes: BTreeMap::new(),
             sets: Vec::new(),
             partitions: Vec::new(),
-            gres_lines: None,
+            down_nodes: Vec::new(),
+            gres_lines: Vec::new(),
+            draft: Draft::default(),
+            reading: File::Slurm,
         }
     }
 
@@ -63,7 +79,10 @@ impl<'a> Reader<'a> {
             return Err(whole.error("there is no NodeName line"));
         }
         self.resolve_partitions()?;
+        self.resolve_down_nodes()?;
         self.gres_file()?;
+        self.cgroup_file()?;
+        self.draft.settle(&mut self.config);
         check::check(&self.config).map_err(|cause| whole.error(cause))?;
         let Notes { list: notes, supported, .. } = self.notes;
         Ok(Parsed { config: self.config, socket: self.socket, notes, supported })
@@ -74,21 +93,30 @@ impl<'a> Reader<'a> {
         if self.config.nodes.iter().all(|node| node.gpus.is_empty() && node.resources.is_empty()) {
             return Ok(());
         }
-        let path = self.main.with_file_name(gres::FILE_NAME);
+        self.optional_file(gres::FILE_NAME, File::Gres)?;
+        gres::apply(&self.gres_lines, &mut self.config.nodes, &self.indexes)
+    }
+
+    /// An empty one turns off all that it could turn on, as in Slurm.
+    fn cgroup_file(&mut self) -> Result<(), ConfigError> {
+        if self.optional_file(enforcement::FILE_NAME, File::Cgroup)? {
+            self.draft.cgroup_file.get_or_insert_default();
+        }
+        Ok(())
+    }
+
+    /// Reads the file of this name beside the main one, and tells whether there is one.
+    fn optional_file(&mut self, name: &str, kind: File) -> Result<bool, ConfigError> {
+        let path = self.main.with_file_name(name);
         let text = match (self.read)(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
             text => text.map_err(|error| {
                 Place { file: path.as_path().into(), line: 0 }
                     .error(format_args!("cannot read it: {error}"))
             })?,
         };
-        self.gres_lines = Some(Vec::new());
-        self.text(&path, &text, 0)?;
-        gres::apply(
-            &self.gres_lines.take().unwrap_or_default(),
-            &mut self.config.nodes,
-            &self.indexes,
-        )
+        self.reading = kind;
+        self.text(&path, &text, 0).map(|()| true)
     }
 
     fn file(&mut self, path: &Path, named_at: &Place, depth: usize) -> Result<(), ConfigError> {
@@ -145,31 +173,55 @@ impl<'a> Reader<'a> {
 
     fn line(&mut self, line: &[u8], place: &Place, depth: usize) -> Result<(), String> {
         let pairs = source::pairs(line)?;
-        if let Some(lines) = &mut self.gres_lines {
-            let mut line = gres::Line::default();
-            self.notes.apply(&gres::TABLE, &mut line, &pairs, place)?;
-            if let Some(subject) = line.check()? {
-                self.notes.add(NoteKind::Unsupported, subject, place);
+        match self.reading {
+            File::Slurm => self.slurm_line(&pairs, place, depth),
+            File::Gres => self.gres_line(&pairs, place),
+            File::Cgroup => {
+                let file = self.draft.cgroup_file.get_or_insert_default();
+                self.notes.apply(&enforcement::TABLE, file, &pairs, place)
             }
-            lines.push((place.clone(), line));
-            return Ok(());
         }
+    }
+
+    fn gres_line(&mut self, pairs: &[Pair], place: &Place) -> Result<(), String> {
+        let mut line = gres::Line::default();
+        self.notes.apply(&gres::TABLE, &mut line, pairs, place)?;
+        if let Some(subject) = line.check()? {
+            self.notes.add(NoteKind::Unsupported, subject, place);
+        }
+        self.gres_lines.push((place.clone(), line));
+        Ok(())
+    }
+
+    fn cluster_line(&mut self, pairs: &[Pair], place: &Place) -> Result<(), String> {
+        pairs.iter().try_for_each(|&pair @ (key, _)| match draft::TABLE.supports(key) {
+            true => self.notes.apply(&draft::TABLE, &mut self.draft, &[pair], place),
+            false => self.notes.apply(&cluster::TABLE, &mut self.config, &[pair], place),
+        })
+    }
+
+    fn slurm_line(&mut self, pairs: &[Pair], place: &Place, depth: usize) -> Result<(), String> {
         let Some((&(key, value), rest)) = pairs.split_first() else { return Ok(()) };
         let first = key.to_ascii_lowercase();
-        if ["nodename", "nodeset", "partitionname", "mustersocket"].contains(&&*first) {
+        if ["downnodes", "nodename", "nodeset", "partitionname", "mustersocket"].contains(&&*first)
+        {
             self.notes.support(key, place);
         }
         match first.as_str() {
             "nodename" => self.nodes(text(key, value)?, rest, place),
             "nodeset" => self.node_set(text(key, value)?, rest, place),
             "partitionname" => self.partition(text(key, value)?, rest, place),
-            "downnodes" | "frontendname" => {
+            "downnodes" => {
+                let mut down = DownNodes { state: DeclaredState::Down, reason: String::new() };
+                self.notes.apply(&node::DOWN_TABLE, &mut down, rest, place)?;
+                self.down_nodes.push((place.clone(), text(key, value)?.into(), down));
+                Ok(())
+            }
+            "frontendname" => {
                 self.notes.add(NoteKind::Unsupported, key.into(), place);
                 Ok(())
             }
-            _ if !key.eq_ignore_ascii_case(SOCKET_KEY) => {
-                self.notes.apply(&cluster::TABLE, &mut self.config, &pairs, place)
-            }
+            _ if !key.eq_ignore_ascii_case(SOCKET_KEY) => self.cluster_line(pairs, place),
             // Commands look for it there and no further.
             _ if depth > 0 || value.is_empty() || !rest.is_empty() => {
                 Err(format!("{SOCKET_KEY} takes a path, on a line of its own in the main file"))
@@ -195,8 +247,7 @@ impl<'a> Reader<'a> {
         if self.indexes.len() + names.len() > HOSTLIST_HOSTS {
             return Err(format!("there are more than {HOSTLIST_HOSTS} nodes"));
         }
-        for name in names {
-            let node = node.clone().finish(name);
+        for node in node.finish(names)? {
             check::node(&node)?;
             if self.indexes.insert(node.name.clone(), self.config.nodes.len()).is_some() {
                 return Err(format!("node {} is declared twice", node.name));
@@ -238,6 +289,26 @@ impl<'a> Reader<'a> {
             earlier.is_default &= !config.is_default;
         }
         self.partitions.push((place.clone(), partition));
+        Ok(())
+    }
+
+    fn resolve_down_nodes(&mut self) -> Result<(), ConfigError> {
+        let mut members = Members {
+            nodes: &self.config.nodes,
+            indexes: &self.indexes,
+            sets: BTreeMap::new(),
+            left: MEMBERSHIPS,
+        };
+        let mut marked = BTreeMap::new();
+        for (place, list, down) in &self.down_nodes {
+            let indexes = members.of(list).map_err(|cause| place.error(cause))?;
+            marked.extend(indexes.into_iter().map(|index| (index, down)));
+        }
+        for (index, down) in marked {
+            let node = &mut self.config.nodes[index];
+            node.set_state(down.state);
+            node.reason.clone_from(&down.reason);
+        }
         Ok(())
     }
 

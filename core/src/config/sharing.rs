@@ -114,6 +114,7 @@ fn enforce(config: &mut Config, text: &str) -> Result<(), Fault> {
     }
     config.enforce_associations = names(&acting) || names(&["wckeys"]);
     config.enforce_limits = names(&["2", "all", "limits", "safe"]);
+    config.judges_by_use = config.enforce_limits && !names(&["all", "safe"]);
     config.enforce_qos = names(&["all", "qos"]);
     unsupported(asked().filter(|word| is_any(word, &idle)))
 }
@@ -128,6 +129,7 @@ fn show_enforced(c: &Config) -> Option<String> {
         (c.enforce_associations, "associations"),
         (c.enforce_limits, "limits"),
         (c.enforce_qos, "qos"),
+        (c.enforce_limits && !c.judges_by_use, "safe"),
     ])
 }
 

@@ -148,13 +148,13 @@ fn errors_name_the_line_and_the_cause() {
 
 #[test]
 fn what_has_no_effect_is_noted_once() {
-    let lines = "slurmuser=a\nSlurmUser=b\nSrunProlog=/p\nMpiDefault=none\nAccountingStorageEnforce=wckeys\nNodeName=x Gres=mps:1";
+    let lines = "slurmduser=a\nSlurmdUser=b\nSrunProlog=/p\nMpiDefault=none\nAccountingStorageEnforce=wckeys\nNodeName=x Gres=mps:1";
     let parsed = parse_text(format!("{SITE}{lines}")).unwrap();
     assert!(parsed.config.enforce_associations);
     assert_eq!(
         parsed.notes.iter().map(Note::to_string).collect::<Vec<_>>(),
         [
-            "/etc/slurm.conf:7: SlurmUser is not needed",
+            "/etc/slurm.conf:7: SlurmdUser is not needed",
             "/etc/slurm.conf:9: SrunProlog is not supported yet, and has no effect",
             "/etc/slurm.conf:11: AccountingStorageEnforce=wckeys is not supported yet, and has no effect",
             "/etc/slurm.conf:12: Gres=mps is not supported yet, and has no effect",

@@ -1,0 +1,155 @@
+//! What nodes hold jobs to. `cgroup.conf` and three keys of `slurm.conf` decide it together.
+
+use muster_proto::v1::{Config, Enforcement};
+
+use super::key::{Fault, Table, key, put, unsupported};
+use super::value::{boolean, is_any, list, mebibytes};
+use crate::syntax::{Expected, without_prefix};
+
+pub const FILE_NAME: &str = "cgroup.conf";
+/// 100%, in millionths.
+const WHOLE: u64 = 1_000_000;
+const MOST_PERCENT: f64 = 1_000_000.0;
+/// Slurm's `MinRAMSpace`, for a `cgroup.conf` that leaves it out.
+const MIN_RAM_MIB: u64 = 30;
+
+/// What `slurm.conf` says about it.
+#[derive(Default)]
+pub struct Plugins {
+    /// `TaskPlugin` is given, and does not name `task/cgroup`.
+    lacks_cgroup: bool,
+    has_affinity: bool,
+    oom_kills_step: bool,
+    /// `JobAcctGatherParams=OverMemoryKill`.
+    polls_memory: bool,
+}
+
+impl Plugins {
+    pub fn task_plugin(&mut self, text: &str) -> Result<(), Fault> {
+        let plugins = || list(text).map(|word| without_prefix(word, "task/").unwrap_or(word));
+        let names = |plugin| plugins().any(|word| is_any(word, &[plugin]));
+        self.lacks_cgroup = plugins().next().is_some() && !names("cgroup");
+        self.has_affinity = names("affinity");
+        unsupported(plugins().filter(|word| !is_any(word, &["affinity", "cgroup", "none"])))
+    }
+
+    pub fn task_plugin_parameters(&mut self, text: &str) -> Result<(), Fault> {
+        self.oom_kills_step = list(text).any(|word| is_any(word, &["OOMKillStep"]));
+        unsupported(list(text).filter(|word| !is_any(word, &["OOMKillStep", "None"])))
+    }
+
+    pub fn gather_parameters(&mut self, text: &str) -> Result<(), Fault> {
+        self.polls_memory = list(text).any(|word| is_any(word, &["OverMemoryKill"]));
+        let met = ["OverMemoryKill", "NoOverMemoryKill", "DisableGPUAcct"];
+        unsupported(list(text).filter(|word| !is_any(word, &met)))
+    }
+}
+
+/// What a `cgroup.conf` says. A key that it leaves out has Slurm's default.
+#[derive(Default)]
+pub struct CgroupFile {
+    is_disabled: bool,
+    cores: bool,
+    devices: bool,
+    ram: bool,
+    swap: bool,
+    ram_millionths: Option<u64>,
+    swap_millionths: u64,
+    max_ram_millionths: Option<u64>,
+    max_swap_millionths: Option<u64>,
+    min_ram_mib: Option<u64>,
+}
+
+pub const TABLE: Table<CgroupFile> = Table {
+    place: FILE_NAME,
+    supported: &[&[
+        key("AllowedRAMSpace", |c, v| put(&mut c.ram_millionths, part(v))),
+        key("AllowedSwapSpace", |c, v| put(&mut c.swap_millionths, millionths(v))),
+        key("CgroupPlugin", |c, v| put(&mut c.is_disabled, Ok(is_any(v, &["disabled"])))),
+        key("ConstrainCores", |c, v| put(&mut c.cores, boolean(v))),
+        key("ConstrainDevices", |c, v| put(&mut c.devices, boolean(v))),
+        key("ConstrainRAMSpace", |c, v| put(&mut c.ram, boolean(v))),
+        key("ConstrainSwapSpace", |c, v| put(&mut c.swap, boolean(v))),
+        key("MaxRAMPercent", |c, v| put(&mut c.max_ram_millionths, part(v))),
+        key("MaxSwapPercent", |c, v| put(&mut c.max_swap_millionths, part(v))),
+        key("MinRAMSpace", |c, v| put(&mut c.min_ram_mib, mebibytes(v).map(Some))),
+    ]],
+    not_needed: "
+        AllowedDevicesFile AllowedKmemSpace CgroupAutomount CgroupMountpoint CgroupReleaseAgentDir
+        ConstrainKmemSpace EnableControllers IgnoreSystemd IgnoreSystemdOnFailure MaxKmemPercent
+        MinKmemSpace SystemdTimeout TaskAffinity",
+    unsupported: "MemorySwappiness SignalChildrenProcesses=NO",
+};
+
+/// A percentage such as `101.5`.
+fn millionths(text: &str) -> Result<u64, Expected> {
+    let percent = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
+    let percent = percent.filter(|percent| (0.0..=MOST_PERCENT).contains(percent));
+    let percent = percent.ok_or(Expected("a percentage from 0 to 1000000, such as 101.5"))?;
+    Ok((percent * (WHOLE / 100) as f64).round() as u64)
+}
+
+/// `None` for 100%.
+fn part(text: &str) -> Result<Option<u64>, Expected> {
+    Ok(Some(millionths(text)?).filter(|&part| part != WHOLE))
+}
+
+/// `None` is Muster's default: jobs are held to their CPUs, memory and GPUs, with no swap.
+pub fn resolve(plugins: &Plugins, file: Option<&CgroupFile>) -> Option<Enforcement> {
+    let nothing = Enforcement {
+        ignores_cpus: true,
+        ignores_devices: true,
+        ignores_ram: true,
+        ignores_swap: true,
+        ..Enforcement::default()
+    };
+    let mut enforced = match file {
+        _ if plugins.lacks_cgroup => nothing,
+        None => Enforcement::default(),
+        Some(file) if file.is_disabled => nothing,
+        Some(file) if !file.ram && !file.swap => {
+            Enforcement { ignores_cpus: !file.cores, ignores_devices: !file.devices, ..nothing }
+        }
+        Some(file) => Enforcement {
+            ignores_cpus: !file.cores,
+            ignores_devices: !file.devices,
+            ignores_ram: !file.ram,
+            ignores_swap: !file.swap,
+            ram_millionths: file.ram_millionths.filter(|_| file.ram),
+            swap_millionths: if file.swap { file.swap_millionths } else { 0 },
+            max_ram_millionths: file.max_ram_millionths,
+            max_swap_millionths: file.max_swap_millionths,
+            min_ram_mib: file.min_ram_mib.unwrap_or(MIN_RAM_MIB),
+            oom_kills_step: false,
+        },
+    };
+    enforced.ignores_cpus &= !plugins.has_affinity;
+    enforced.oom_kills_step = plugins.oom_kills_step;
+    // Slurm then polls, and ends a whole step that is over its memory. A cgroup does that sooner.
+    if plugins.polls_memory {
+        enforced.oom_kills_step = true;
+        if enforced.ignores_ram && enforced.ignores_swap {
+            enforced.ignores_ram = false;
+            enforced.ignores_swap = false;
+        }
+    }
+    Some(enforced).filter(|enforced| *enforced != Enforcement::default())
+}
+
+/// What is in force, in the keys of `cgroup.conf`.
+pub fn describe(config: &Config) -> Vec<(&'static str, String)> {
+    let enforced = config.enforcement.unwrap_or_default();
+    let percent = |millionths: u64| format!("{:?}%", millionths as f64 / (WHOLE / 100) as f64);
+    let unless = |ignores: bool| if ignores { "no" } else { "yes" }.to_owned();
+    vec![
+        ("AllowedRAMSpace", percent(enforced.ram_millionths.unwrap_or(WHOLE))),
+        ("AllowedSwapSpace", percent(enforced.swap_millionths)),
+        ("ConstrainCores", unless(enforced.ignores_cpus)),
+        ("ConstrainDevices", unless(enforced.ignores_devices)),
+        ("ConstrainRAMSpace", unless(enforced.ignores_ram)),
+        ("ConstrainSwapSpace", unless(enforced.ignores_swap)),
+        ("MaxRAMPercent", percent(enforced.max_ram_millionths.unwrap_or(WHOLE))),
+        ("MaxSwapPercent", percent(enforced.max_swap_millionths.unwrap_or(WHOLE))),
+        ("MinRAMSpace", format!("{}MB", enforced.min_ram_mib)),
+    ]
+}
