@@ -7,7 +7,9 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use muster_core::access::{Act, permit};
 use muster_core::refusal::{Code, refuse_with};
+use muster_core::state::Job;
 use muster_core::units::{JobId, Uid};
+use muster_core::view::as_its_owner_named_it;
 use muster_proto::v1::payload::Part;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
@@ -56,6 +58,7 @@ impl<W: World> Controller<W> {
         let mut subject = query
             .subject
             .ok_or_else(|| refuse_with(Code::Malformed, "a query needs a known subject"))?;
+        let is_watch = matches!(subject, Subject::Watch(_));
         // These last long, so they are counted apart.
         let is_lasting = matches!(subject, Subject::Watch(_) | Subject::Events(_));
         let place = if is_lasting { &self.watches } else { &self.reads }.join(Uid(user.uid))?;
@@ -94,14 +97,18 @@ impl<W: World> Controller<W> {
             (None, _) => self.present(user),
         };
         let (reading, begun) = Self::work(&place, move || {
-            let begun = reading.begin(subject);
+            let begun = reading.begin(subject).map(|begun| match begun {
+                Begun::Whole(answer) => Begun::Whole(reading.redacted(*answer).into()),
+                paged => paged,
+            });
             (reading, begun)
         })
         .await?;
-        Ok(match begun? {
+        let pages = match begun? {
             Begun::Whole(answer) => only(*answer),
             Begun::Paged(selection) => Self::pages(Arc::new(reading), selection, place),
-        })
+        };
+        Ok(if is_watch { pages.map(for_srun).boxed() } else { pages })
     }
 
     pub(crate) fn present(&self, user: User) -> Reading {
@@ -122,7 +129,12 @@ impl<W: World> Controller<W> {
         if query.reset {
             meter.reset(reading.now);
         }
-        let mut figures = Self::work(place, move || meter.read(&reading.state)).await?;
+        let mut figures = Self::work(place, move || {
+            let mut figures = meter.read(&reading.state);
+            reading.sight().redact_diagnostics(&mut figures);
+            figures
+        })
+        .await?;
         figures.leader = self.log.status().me.name;
         Ok(Answer { diagnostics: Some(figures), ..heading })
     }
@@ -174,10 +186,11 @@ impl<W: World> Controller<W> {
             let reading = reading.clone();
             async move {
                 let (mut selection, place) = rest?;
-                let (page, rest) =
-                    Self::work(&place, move || (reading.page(&mut selection), selection))
-                        .await
-                        .ok()?;
+                let (page, rest) = Self::work(&place, move || {
+                    (reading.redacted(reading.page(&mut selection)), selection)
+                })
+                .await
+                .ok()?;
                 Some((page, (!rest.is_empty()).then_some((rest, place))))
             }
         });
@@ -190,6 +203,26 @@ impl<W: World> Controller<W> {
     ) -> Result<T, Failure> {
         place.serve(W::Runtime::blocking(work)).await.or(Err(Failure::Unavailable))
     }
+}
+
+impl Reading {
+    /// A job that is live or has ended. One that cannot be read counts as hidden.
+    pub(crate) fn find(&self, id: JobId) -> Option<Arc<Job>> {
+        let ended = || self.history.last_attempt(id, &self.state).ok().flatten();
+        self.state.job(id).cloned().or_else(ended)
+    }
+
+    fn redacted(&self, mut answer: Answer) -> Answer {
+        let sight = self.sight();
+        answer.jobs.iter_mut().for_each(|job| sight.redact_job(job, |id| self.find(id)));
+        answer
+    }
+}
+
+/// `srun` makes its files' names from the job that it watches.
+fn for_srun(mut page: Answer) -> Answer {
+    page.jobs.iter_mut().flat_map(|job| &mut job.spec).for_each(as_its_owner_named_it);
+    page
 }
 
 fn only(answer: Answer) -> Pages {

@@ -15,6 +15,7 @@ use muster_core::decide::{Past, Recall};
 use muster_core::refusal::{Code, refuse};
 use muster_core::state::{PayloadNames, software};
 use muster_core::units::{AttachmentName, JobId, RequestId, Time, Uid};
+use muster_core::view::redact_order;
 use muster_proto::Address;
 use muster_proto::tls::Signature;
 use muster_proto::v1::controller_status::Role;
@@ -308,6 +309,7 @@ impl<W: World> Controller<W> {
     /// A launch that has been overtaken by its job's end and erasure ends the session, to be put right
     /// by the next.
     async fn complete(&self, mut directive: Directive) -> Result<order::Kind, Unavailable> {
+        redact_order(&self.replica.state(), &mut directive.order);
         if let (order::Kind::Launch(launch), Some(names)) =
             (&mut directive.order, directive.payload)
         {

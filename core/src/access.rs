@@ -19,6 +19,10 @@ pub enum Act {
     Overrule,
     /// To give a job more priority or time than it had.
     Favour,
+    /// To change a job's deadline, its tasks per node, or whether it shares nodes.
+    Reshape,
+    /// To move another's job to an account that the caller does not coordinate.
+    ChargeAnyAccount,
     Suspend,
     Reserve,
     UseRootOnlyPartition,
@@ -33,6 +37,8 @@ pub enum Act {
     /// To send edits to the directory. Each is then judged by itself.
     SendEdits,
     EditAnyAccount,
+    EditQos,
+    ResetUsage,
     /// To change someone's administrative level.
     Appoint,
     ReadQueue,
@@ -66,6 +72,8 @@ const PERMISSIONS: &[(Act, bool, Standing)] = &[
     (Act::EnterJob, true, Standing::Root),
     (Act::Overrule, false, Standing::Operator),
     (Act::Favour, false, Standing::Operator),
+    (Act::Reshape, false, Standing::Operator),
+    (Act::ChargeAnyAccount, true, Standing::Operator),
     (Act::Suspend, false, Standing::Operator),
     (Act::Reserve, false, Standing::Operator),
     (Act::UseRootOnlyPartition, false, Standing::Root),
@@ -77,6 +85,8 @@ const PERMISSIONS: &[(Act, bool, Standing)] = &[
     (Act::Import, false, Standing::Root),
     (Act::SendEdits, false, Standing::Anyone),
     (Act::EditAnyAccount, false, Standing::Operator),
+    (Act::EditQos, false, Standing::Administrator),
+    (Act::ResetUsage, false, Standing::Administrator),
     (Act::Appoint, false, Standing::Administrator),
     (Act::ReadQueue, false, Standing::Anyone),
     (Act::SeePrivate, true, Standing::Coordinator),

@@ -45,7 +45,10 @@ pub fn last_words(job: &Job, watch: &Watch) -> Option<String> {
             Some(limit) => format!("reached its time limit of {}", padded(limit.as_secs())),
             None => "reached the end of its reservation".into(),
         },
-        Ending::Preempted => format!("was preempted by job {}", watch.displaced_by?),
+        Ending::Preempted => match watch.displaced_by {
+            Some(job) => format!("was preempted by job {job}"),
+            None => "was preempted".into(),
+        },
         Ending::NodeLost => format!("lost its node {}", watch.lost_node.as_ref()?),
         Ending::Superseded => format!("lost its node {}, which did not answer,", job.share.node),
         _ => return None,

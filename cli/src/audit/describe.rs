@@ -139,7 +139,7 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
             format!("{job} is {}", if it.suspended { "suspended" } else { "resumed" })
         }
         Kind::JobPreempted(it) => {
-            format!("{job} is to make way for job {} by {}", it.by, time(it.grace_end_ms))
+            format!("{job} is to make way for {} by {}", preemptor(it.by), time(it.grace_end_ms))
         }
         Kind::Stopping(it) => format!(
             "{} is told to stop: {}",
@@ -300,12 +300,17 @@ fn given(shares: &[Share]) -> String {
     }
 }
 
+/// The id is 0 where `PrivateData` hides it.
+fn preemptor(id: u64) -> String {
+    if id == 0 { "another job".into() } else { format!("job {id}") }
+}
+
 pub fn cause(stop: &Stop) -> String {
     match stop.cause() {
         Cause::Cancelled => "it was cancelled".into(),
         Cause::Requeued => "it was requeued".into(),
         Cause::NodeLost => format!("its node {} was lost", stop.node),
-        Cause::Preempted => format!("it had to make way for job {}", stop.by_job),
+        Cause::Preempted => format!("it had to make way for {}", preemptor(stop.by_job)),
         Cause::Finished => "its work was over".into(),
         Cause::Abandoned => "its srun or salloc was silent for InactiveLimit".into(),
         Cause::ReservationEnded => "its reservation ended".into(),

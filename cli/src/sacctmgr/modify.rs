@@ -22,6 +22,12 @@ pub fn plan(
     if changes.is_empty() {
         return Err(complaint("You didn't give me anything to set"));
     }
+    if resets(changes) && entity != Entity::Qos && !filter.accounts.is_given() {
+        return Err(Exit::error(match entity {
+            Entity::User => "An account must be specified",
+            _ => "An association name is required to remove usage",
+        }));
+    }
     let mut picked = filter.associations(draft.before, draft.cluster);
     picked.retain(|it| match entity {
         Entity::User => !it.user.is_empty(),

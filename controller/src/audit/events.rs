@@ -117,7 +117,9 @@ impl<R: Runtime> Pager<R> {
                 }
                 if self.choice.picks(&event.logged) && sight.sees_event(event) {
                     bytes += event.logged.encoded_len();
-                    page.events.push(event.logged.clone());
+                    let mut logged = event.logged.clone();
+                    sight.redact_event(&mut logged, |id| self.reading.find(id));
+                    page.events.push(logged);
                 }
                 page.next_ordinal += 1;
             }

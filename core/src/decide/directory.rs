@@ -77,25 +77,21 @@ impl Editor<'_> {
         if person.is_some_and(|name| level(before, name) != level(after, name)) {
             return self.asking.may(Act::Appoint);
         }
-        self.asking.may(Act::EditAnyAccount)
-            || match edit {
-                Edit::Association(new) => self.may_put(new),
-                Edit::RemoveAssociation(id) => {
-                    before.association(*id).is_some_and(|old| self.manages(holder(old)))
-                }
-                Edit::Account(new) => self.may_describe(new),
-                Edit::RemoveAccount(name) => {
-                    before.own(name).is_some_and(|own| self.manages(&own.parent))
-                }
-                Edit::Person(new) => self.may_enrol(new),
-                Edit::RemovePerson(name) => {
-                    before.people.get(name).is_some_and(|it| self.manages(&it.default_account))
-                }
-                Edit::Qos(_)
-                | Edit::RemoveQos(_)
-                | Edit::ResetAssociation(_)
-                | Edit::ResetQos(_) => false,
+        match edit {
+            Edit::Qos(_) | Edit::RemoveQos(_) => self.asking.may(Act::EditQos),
+            Edit::ResetAssociation(_) | Edit::ResetQos(_) => self.asking.may(Act::ResetUsage),
+            _ if self.asking.may(Act::EditAnyAccount) => true,
+            Edit::Association(new) => self.may_put(new),
+            Edit::RemoveAssociation(id) => {
+                before.association(*id).is_some_and(|old| self.manages(holder(old)))
             }
+            Edit::Account(new) => self.may_describe(new),
+            Edit::RemoveAccount(_) => false,
+            Edit::Person(new) => self.may_enrol(new),
+            Edit::RemovePerson(name) => {
+                before.people.get(name).is_some_and(|it| self.manages(&it.default_account))
+            }
+        }
     }
 
     /// An account that these edits make is managed if the one that it is put in is.
@@ -111,43 +107,49 @@ impl Editor<'_> {
     fn may_put(&self, new: &Association) -> bool {
         let (after, old) = (self.after, self.before.association(new.id));
         let Some(parent) = after.own(holder(new)) else { return false };
+        let is_alike = |a: &Limit, b: &Limit| (a.kind, &a.tres) == (b.kind, &b.tres);
+        let ceiling = |limit: &Limit| {
+            let mut above = after.lineage(parent).flat_map(|above| &above.limits);
+            above.find(|it| is_alike(it, limit)).map(|it| it.value)
+        };
         let is_within = |limit: &Limit| {
-            let above = after.lineage(parent).flat_map(|above| &above.limits);
-            let ceiling = above
-                .filter(|it| (it.kind, &it.tres) == (limit.kind, &limit.tres))
-                .map(|it| it.value)
-                .next();
-            ceiling.is_none_or(|ceiling| limit.value <= ceiling)
+            ceiling(limit).is_none_or(|ceiling| limit.value <= ceiling)
                 || old.is_some_and(|old| old.limits.contains(limit))
+        };
+        // As in Slurm, to clear a limit counts as raising it above any.
+        let is_lifted = |limit: &Limit| {
+            ceiling(limit).is_some() && !new.limits.iter().any(|it| is_alike(it, limit))
         };
         let mut usable = after.allowed_qos(parent);
         usable.extend(old.into_iter().flat_map(|old| self.before.allowed_qos(old)));
         [Some(new), old].into_iter().flatten().all(|it| self.manages(holder(it)))
             && new.limits.iter().all(is_within)
+            && !old.is_some_and(|old| old.limits.iter().any(is_lifted))
             && after.allowed_qos(new).is_subset(&usable)
             && new.priority == old.and_then(|old| old.priority)
     }
 
-    /// Of their own account, a coordinator may change only who coordinates it.
+    /// Of an account that exists, a coordinator may change only who coordinates it.
     fn may_describe(&self, new: &Account) -> bool {
         let texts = |it: &Account| (it.description.clone(), it.organization.clone());
-        let keeps_texts =
-            self.before.accounts.get(&new.name).is_some_and(|old| texts(old) == texts(new));
-        self.after.own(&new.name).is_some_and(|own| self.manages(&own.parent))
-            || keeps_texts && self.manages(&new.name)
+        match self.before.accounts.get(&new.name) {
+            Some(old) => texts(old) == texts(new) && self.manages(&new.name),
+            None => self.after.own(&new.name).is_some_and(|own| self.manages(&own.parent)),
+        }
     }
 
-    /// Anyone may choose their own default account.
+    /// Anyone may choose their own default account. A coordinator sets another's only if that user
+    /// would otherwise have none.
     fn may_enrol(&self, new: &Person) -> bool {
-        let is_managed =
-            |it: &Person| it.default_account.is_empty() || self.manages(&it.default_account);
+        let belongs_to = |account: &str| {
+            self.after.associations().any(|it| it.user == new.name && it.account == account)
+        };
         match self.before.people.get(&new.name) {
             Some(old) if old == new || old.name == self.asking.user.name => true,
-            Some(old) => {
-                self.manages(&old.default_account)
-                    || is_managed(old) && self.manages(&new.default_account)
+            Some(old) if !old.default_account.is_empty() => {
+                self.manages(&old.default_account) && !belongs_to(&old.default_account)
             }
-            None => self.manages(&new.default_account),
+            _ => self.manages(&new.default_account),
         }
     }
 }

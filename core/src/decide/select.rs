@@ -13,6 +13,7 @@ use crate::refusal::Code;
 use crate::state::{Job, State};
 use crate::tasks::TaskSet;
 use crate::units::JobId;
+use crate::view::Sight;
 
 /// A page ends once its events are this large.
 const PAGE_BYTES: usize = 1 << 20;
@@ -111,9 +112,14 @@ impl<'a> Asking<'a> {
         }
         let ended = self.past.jobs.values().filter(|job| state.job(job.id()).is_none());
         let (mut targets, mut found) = (BTreeMap::new(), BTreeSet::new());
+        let sight = Sight::new(state, state, self.user);
+        // Their refusals repeat what was named, and so tell nothing of an array or its tasks.
+        let mut hidden = BTreeSet::new();
         for job in filter.candidates(state, JobId(0)).chain(ended) {
             let names = [job.id(), job.family()];
-            if names.iter().any(|id| filter.ids.contains(id))
+            if !sight.sees_job(job) {
+                hidden.extend(names);
+            } else if names.iter().any(|id| filter.ids.contains(id))
                 || filter.named_tasks(job).next().is_some()
             {
                 found.extend(names);
@@ -123,8 +129,11 @@ impl<'a> Asking<'a> {
         let some = filter.tasks.iter().map(|(array, tasks)| (*array, Some(tasks)));
         for (id, tasks) in filter.ids.iter().map(|id| (*id, None)).chain(some) {
             if !found.contains(&id) {
-                targets
-                    .insert(id, Target::Absent(refusal(id, tasks, why_absent(state, id, tasks))));
+                let code = match hidden.contains(&id) {
+                    true => Code::AccessDenied,
+                    false => why_absent(state, id, tasks),
+                };
+                targets.insert(id, Target::Absent(refusal(id, tasks, code)));
             }
         }
         targets

@@ -12,6 +12,7 @@ use super::{Decision, depend, sizes, submit};
 use crate::access::{Act, permit};
 use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::Job;
+use crate::syntax::filename;
 use crate::units::{JobId, Minutes};
 
 /// More than there are fields.
@@ -77,6 +78,13 @@ impl Update<'_> {
             return Err(Code::NotPending);
         }
         self.check(job, &mut spec, &reaches).map_err(|refusal| refusal.code())?;
+        self.check_rights(job, &spec, fields).map_err(|refusal| refusal.code())?;
+        if spec.name != job.spec.name {
+            spec.owners_name = match self.permit(Act::EnterJob, job) {
+                Ok(()) => None,
+                Err(_) => spec.owners_name.or(Some(job.spec.name.clone())),
+            };
+        }
 
         let dependency = self.dependency.as_ref().map(|(dependency, _)| dependency.clone());
         let updated = (spec != *job.spec || dependency.is_some()).then(|| JobUpdated {
@@ -113,17 +121,40 @@ impl Update<'_> {
             self.moved += if payer(spec) == payer(&job.spec) { 0 } else { job.task_count().into() };
             submit::complete(self.asking, &job.owner, spec, self.moved)?;
         }
+        Ok(())
+    }
+
+    fn permit(&self, act: Act, job: &Job) -> Result<(), Refusal> {
+        permit(self.asking.state, self.asking.user, act, Some(job))
+    }
+
+    /// What it takes, beyond the right to change the job at all.
+    fn check_rights(&self, job: &Job, spec: &JobSpec, fields: &[Field]) -> Result<(), Refusal> {
+        let Asking { state, user, .. } = self.asking;
         // These are opened as the job's owner.
         let paths =
             |it: &JobSpec| [&it.work_dir, &it.stdin, &it.stdout, &it.stderr].map(Bytes::clone);
-        if paths(spec) != paths(&job.spec) {
-            permit(self.asking.state, self.asking.user, Act::EnterJob, Some(job))?;
+        let renames_files = spec.name != job.spec.name
+            && (spec.name.contains('/') || paths(spec).iter().any(|it| filename::uses_name(it)));
+        if paths(spec) != paths(&job.spec) || renames_files {
+            self.permit(Act::EnterJob, job)?;
+        }
+        if spec.account != job.spec.account
+            && !state.directory().coordinates(&user.name, &spec.account)
+        {
+            self.permit(Act::ChargeAnyAccount, job)?;
+        }
+        let reshapes = |field: &Field| {
+            matches!(field, Field::DeadlineMs(_) | Field::TasksPerNode(_) | Field::Exclusive(_))
+        };
+        if fields.iter().any(reshapes) {
+            self.permit(Act::Reshape, job)?;
         }
         let is_favour = spec.time_limit_minutes > job.spec.time_limit_minutes
             || spec.priority != job.spec.priority
-            || spec.nice < job.spec.nice.min(0);
-        if is_favour && !self.asking.may(Act::Favour) {
-            return Err(refuse(Code::AccessDenied));
+            || spec.nice < 0 && spec.nice != job.spec.nice;
+        if is_favour {
+            self.permit(Act::Favour, job)?;
         }
         Ok(())
     }

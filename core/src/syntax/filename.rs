@@ -59,6 +59,12 @@ pub fn expand(pattern: &[u8], fields: &Fields) -> Vec<u8> {
     expand_at(pattern, fields, None)
 }
 
+/// Whether the job's name becomes a part of the path.
+pub fn uses_name(pattern: &[u8]) -> bool {
+    let named = |name| Fields { job: JobId(0), task: None, name, user: "", node: "" };
+    expand(pattern, &named("a")) != expand(pattern, &named("b"))
+}
+
 /// As `expand`, for a task if there is a `place`.
 pub fn expand_at(pattern: &[u8], fields: &Fields, place: Option<Place>) -> Vec<u8> {
     if pattern.contains(&b'\\') {

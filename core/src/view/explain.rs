@@ -96,7 +96,7 @@ impl Explainer<'_> {
         } else if job.dependency.as_ref().is_some_and(|it| it.any) {
             self.causes.push("Any one of these will do.".into());
         }
-        let mut unmet = Vec::from_iter(dependency::unmet(state, job));
+        let mut unmet = self.sight.unmet(job);
         unmet.sort_by_key(|(_, has_failed)| !has_failed);
         for (condition, has_failed) in unmet.iter().take(JOBS_NAMED) {
             let fate = if *has_failed { ", and that can no longer happen" } else { "" };

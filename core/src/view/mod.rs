@@ -4,6 +4,7 @@ mod directory;
 mod excerpt;
 mod explain;
 mod reason;
+mod redact;
 mod sight;
 mod smaller;
 mod trial;
@@ -11,6 +12,7 @@ mod window;
 
 pub use excerpt::excerpt;
 pub use reason::Findings;
+pub use redact::{as_its_owner_named_it, redact_order};
 pub use sight::Sight;
 pub use trial::trial;
 pub use window::Window;
