@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
-use muster_proto::v1::{LiveUsage, Usage};
 use nix::unistd::{SysconfVar, sysconf};
 use rustix::process::{Pid, PidfdFlags, Signal, getpid, pidfd_open, pidfd_send_signal};
+
+use crate::machine::counter_in;
 
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// How many pidfds are open at once.
@@ -55,22 +56,52 @@ pub fn parent(pid: i32) -> Option<i32> {
     stat_field(pid, 4)?.try_into().ok()
 }
 
-/// What some processes use, by the kernel's word on each, with the children that they have reaped.
-pub fn measure(pids: &BTreeSet<i32>) -> LiveUsage {
+/// The user and system time of some processes and the children that they have reaped, in microseconds.
+pub fn cpu_time(pids: &BTreeSet<i32>) -> (u64, u64) {
     let sum = |fields: &[usize]| -> u64 {
         pids.iter().flat_map(|&pid| fields.iter().filter_map(move |&it| stat_field(pid, it))).sum()
     };
-    let constant = |name| sysconf(name).ok().flatten().unwrap_or(1) as u64;
-    let tick_us = 1_000_000 / constant(SysconfVar::CLK_TCK);
-    let memory_bytes = sum(&[24]) * constant(SysconfVar::PAGE_SIZE);
-    let usage = Usage {
-        user_us: sum(&[14, 16]) * tick_us,
-        system_us: sum(&[15, 17]) * tick_us,
-        peak_memory_bytes: memory_bytes,
-        gpus: None,
-        ..Default::default()
-    };
-    LiveUsage { usage: Some(usage), memory_bytes, tasks: 0 }
+    let tick_us = 1_000_000 / sysconf(SysconfVar::CLK_TCK).ok().flatten().unwrap_or(1) as u64;
+    (sum(&[14, 16]) * tick_us, sum(&[15, 17]) * tick_us)
+}
+
+/// A process's memory, and what ties it to a task.
+#[derive(Clone, Copy, Default)]
+pub struct Footprint {
+    pub parent: i32,
+    pub session: i32,
+    /// Anonymous and shared memory.
+    pub resident_bytes: u64,
+    /// The page cache that it has mapped.
+    pub file_bytes: u64,
+    /// The most that it has had of those two together.
+    pub high_water_bytes: u64,
+}
+
+/// `None` once the process has ended.
+pub fn footprint(pid: i32) -> Option<Footprint> {
+    let status = status(pid)?;
+    let number = |key| counter_in(&status, key);
+    Some(Footprint {
+        parent: number("PPid:")? as i32,
+        session: number("NSsid:").unwrap_or(0) as i32,
+        resident_bytes: (number("RssAnon:")? + number("RssShmem:")?) << 10,
+        file_bytes: number("RssFile:")? << 10,
+        high_water_bytes: number("VmHWM:")? << 10,
+    })
+}
+
+/// Whether the process has a handler for the signal. It can be asked until the process is reaped.
+pub fn catches(pid: i32, signal: Signal) -> bool {
+    let status = status(pid).unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigCgt:"));
+    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal.as_raw() - 1) & 1 == 1)
+}
+
+/// Unlike `smaps`, this file is read without the lock that a process may hold while it hangs.
+fn status(pid: i32) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?).into())
 }
 
 /// A number in `/proc/PID/stat`, by its place in proc(5).

@@ -9,7 +9,7 @@ use cgroups_rs::fs::cpu::CpuController;
 use cgroups_rs::fs::cpuset::CpuSetController;
 use cgroups_rs::fs::memory::MemController;
 use muster_core::units::{Attempt, StepId};
-use muster_proto::v1::{LiveUsage, Share, Site, Usage};
+use muster_proto::v1::{Share, Site};
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::members::Members;
@@ -20,6 +20,18 @@ use crate::machine::{counter, counter_in};
 pub struct Cgroup {
     tree: Tree,
     pub members: Members,
+    is_used: bool,
+}
+
+/// The memory that the kernel charges to a cgroup.
+#[derive(Clone, Copy)]
+pub struct Charge {
+    /// Anonymous and shared memory, with the files in a tmpfs.
+    pub resident_bytes: u64,
+    /// The page cache.
+    pub cached_bytes: u64,
+    /// The most that it has had of all kinds together. v2 keeps it from Linux 5.19 on.
+    pub peak_bytes: Option<u64>,
 }
 
 /// Each of these gives `None` if the tree has no cgroup to offer.
@@ -73,7 +85,7 @@ impl Cgroup {
         if members.0.is_empty() {
             return Ok(None);
         }
-        let cgroup = Self { tree, members };
+        let cgroup = Self { tree, members, is_used: false };
         let made =
             cgroup.members.0.iter().try_for_each(|it| fs::create_dir(it).map_err(|e| at(it, e)));
         made.and_then(|()| set_up(&cgroup)).inspect_err(|_| drop(cgroup.members.remove()))?;
@@ -146,7 +158,13 @@ impl Cgroup {
 
     /// The folder of a v2 cgroup, which a process can be born into.
     pub fn birthplace(&self) -> Option<File> {
-        File::open(self.members.0.first().filter(|_| self.tree.unified)?).ok()
+        File::open(self.members.0.first().filter(|_| self.tree.unified && !self.is_used)?).ok()
+    }
+
+    /// Later processes must move in. Once anyone has written to `cgroup.kill`, some kernels kill every
+    /// process that is born into the cgroup from outside.
+    pub fn close_birthplace(&mut self) {
+        self.is_used = true;
     }
 
     /// Moves the calling process in. It must have one thread.
@@ -178,30 +196,8 @@ impl Cgroup {
         self.memory().and_then(|it| counter(it.join(file), "oom_kill")).unwrap_or(0)
     }
 
-    /// Replaces the figures of `rusage` by those that the cgroup has.
-    pub fn usage(&self, rusage: Usage) -> Usage {
-        let (user_us, system_us) = self.cpu_time().unwrap_or((rusage.user_us, rusage.system_us));
-        let largest = rusage.peak_memory_bytes;
-        Usage {
-            user_us,
-            system_us,
-            peak_memory_bytes: self.peak_memory(largest).unwrap_or(largest),
-            ..rusage
-        }
-    }
-
-    /// As `usage`, while processes run.
-    pub fn live_usage(&self, counted: LiveUsage) -> LiveUsage {
-        let file = if self.tree.unified { "memory.current" } else { "memory.usage_in_bytes" };
-        let charged = self.memory().and_then(|folder| get(folder, file).parse::<u64>().ok());
-        let memory_bytes =
-            charged.map_or(counted.memory_bytes, |it| it.saturating_sub(self.cached_files()));
-        let mut usage = self.usage(counted.usage.unwrap_or_default());
-        usage.peak_memory_bytes = usage.peak_memory_bytes.max(memory_bytes);
-        LiveUsage { usage: Some(usage), memory_bytes, ..counted }
-    }
-
-    fn cpu_time(&self) -> Option<(u64, u64)> {
+    /// User and system time, in microseconds.
+    pub fn cpu_time(&self) -> Option<(u64, u64)> {
         let folder = Path::new(self.tree.cpuacct.as_ref()?);
         if self.tree.unified {
             let stat = folder.join("cpu.stat");
@@ -215,20 +211,20 @@ impl Cgroup {
         Some(((total_us - system_us) as u64, system_us as u64))
     }
 
-    /// The kernel's peak counts cached files. Those still cached are taken off, down to the peak of
-    /// the job's largest process.
-    fn peak_memory(&self, largest_process: u64) -> Option<u64> {
-        let file = if self.tree.unified { "memory.peak" } else { "memory.max_usage_in_bytes" };
-        let peak: u64 = get(self.memory()?, file).parse().ok()?;
-        Some(peak.saturating_sub(self.cached_files()).max(largest_process.min(peak)))
-    }
-
-    fn cached_files(&self) -> u64 {
-        let keys =
-            if self.tree.unified { ["file", "shmem"] } else { ["total_cache", "total_shmem"] };
-        let stat = self.memory().map(|folder| get(folder, "memory.stat")).unwrap_or_default();
-        let [cache, shared] = keys.map(|key| counter_in(&stat, key).unwrap_or(0));
-        cache.saturating_sub(shared)
+    pub fn charge(&self) -> Option<Charge> {
+        let (peak_file, keys) = match self.tree.unified {
+            true => ("memory.peak", ["anon", "file", "shmem"]),
+            false => ("memory.max_usage_in_bytes", ["total_rss", "total_cache", "total_shmem"]),
+        };
+        // The peak is read first, so that the cache which grows meanwhile is not in it.
+        let peak_bytes = get(self.memory()?, peak_file).parse().ok();
+        let stat = get(self.memory()?, "memory.stat");
+        let [anonymous, files, shared] = keys.map(|key| counter_in(&stat, key));
+        Some(Charge {
+            resident_bytes: anonymous? + shared?,
+            cached_bytes: files?.saturating_sub(shared?),
+            peak_bytes,
+        })
     }
 }
 

@@ -15,7 +15,7 @@ use std::io;
 use std::path::Path;
 
 pub use devices::DeviceNumber;
-pub use job::Cgroup;
+pub use job::{Cgroup, Charge};
 pub use limits::MemoryLimit;
 pub use members::Roots;
 use muster_core::units::{Attempt, StepId};

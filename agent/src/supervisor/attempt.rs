@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::time::{Duration, Instant};
 
-use muster_proto::v1::{AdoptReply, Outcome, Payload, outcome};
+use muster_proto::v1::{AdoptReply, LiveUsage, Outcome, Payload, outcome};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tonic::Code;
 
@@ -19,7 +19,7 @@ use super::sys::{Wait, wait_for};
 use super::task_hook::{EPILOG_LIMIT, TaskEpilog};
 use super::watch::{UNKILLABLE, Watch, conclude};
 use super::wire::{Adoption, Answer, Ask, Desk, Wire};
-use super::{Assignment, environment, notice, script};
+use super::{Assignment, aftermath, environment, notice, script};
 use crate::cgroup::{Cgroup, MemoryLimit, Tree};
 use crate::process::parent;
 use crate::spool::Folder;
@@ -30,36 +30,48 @@ const SHUTDOWN_EPILOG_LIMIT: Duration = Duration::from_secs(10);
 pub fn run(
     folder: &Folder,
     job: &Job,
-    assignment: Assignment,
+    mut assignment: Assignment,
     control: &File,
     desk: Desk,
 ) -> Result<Outcome, Fault> {
     let has_script = assignment.launch.payload.is_some();
-    let watch = Watch::new(job, control, job.time_limit())?;
+    if !job.hooks.epilog.is_empty() {
+        aftermath::owe_epilog(folder, &mut assignment)
+            .blame(Fault::node, "cannot write to the spool")?;
+    }
+    let watch = Watch::new(job, folder, control, job.time_limit())?;
     let (tree, steps, logins, unwritten) = Default::default();
     let mut attempt =
         Attempt { job, watch, desk, tree, steps, logins, unwritten, phase: Phase::Prolog };
-    let outcome = attempt.prolog().and_then(|()| attempt.confine(assignment, folder));
+    let outcome = attempt.prolog(folder).and_then(|()| attempt.confine(assignment, folder));
     let mut outcome = outcome.unwrap_or_else(|Fault(outcome)| *outcome);
     // Whoever calls or waits is now told that the job is over.
     let Attempt { mut watch, desk, steps, .. } = attempt;
     drop((desk, steps));
-    if let Err(failure) = epilog(job, &mut watch, has_script.then_some(&outcome)) {
+    if let Err(failure) = epilog(job, folder, &mut watch, has_script.then_some(&outcome)) {
         super::log(folder, &io::Error::other(failure));
-        outcome.epilog_failed = true;
+        // The shutdown may have killed it, which is no fault of the node's.
+        watch.reboot.await_signal(None);
+        outcome.epilog_failed = !watch.reboot.has_begun();
     }
     Ok(outcome)
 }
 
-fn epilog(job: &Job, watch: &mut Watch, script: Option<&Outcome>) -> Result<(), String> {
+fn epilog(
+    job: &Job,
+    folder: &Folder,
+    watch: &mut Watch,
+    script: Option<&Outcome>,
+) -> Result<(), String> {
     if job.hooks.epilog.is_empty() {
         return Ok(());
     }
-    let mut hook = NodeHook::epilog(job, &mut watch.family, script).map_err(|it| it.0.detail)?;
+    let mut hook =
+        NodeHook::epilog(job, folder, &mut watch.family, script).map_err(|it| it.0.detail)?;
     let mut endings = Vec::from_iter(watch.ending());
     watch.retire();
     while hook.goes_on(&watch.family) {
-        if endings.contains(&Ending::Shutdown) {
+        if endings.contains(&Ending::Shutdown) || watch.reboot.has_begun() {
             let last = Instant::now() + SHUTDOWN_EPILOG_LIMIT;
             hook.deadline = hook.deadline.into_iter().chain([last]).min();
         }
@@ -95,15 +107,20 @@ struct Attempt<'a> {
 
 impl Attempt<'_> {
     /// A Prolog that is cut short because the job is stopped has not failed.
-    fn prolog(&mut self) -> Result<(), Fault> {
+    fn prolog(&mut self, folder: &Folder) -> Result<(), Fault> {
         if self.job.hooks.prolog.is_empty() {
             return Ok(());
         }
-        let hook = NodeHook::prolog(self.job, &mut self.watch.family)?;
+        let hook = NodeHook::prolog(self.job, folder, &mut self.watch.family)?;
         while hook.goes_on(&self.watch.family) && !self.watch.must_kill() {
             self.turn(hook.deadline);
         }
         let result = hook.finish(self.job, &mut self.watch.family);
+        if (result.is_err() || self.watch.ending().is_some())
+            && let Some(lost) = self.watch.lost_to_reboot()
+        {
+            return Err(Fault(Box::new(lost)));
+        }
         let Some(ending) = self.watch.ending() else { return result.map_err(Fault::prolog) };
         let (kind, timed_out) = (outcome::Kind::NotStarted.into(), ending == Ending::TimeLimit);
         Err(Fault(Box::new(Outcome { kind, timed_out, ..Outcome::default() })))
@@ -249,6 +266,7 @@ impl Attempt<'_> {
             Ask::Adopt(_) => Answer::Adopted(AdoptReply::default()),
             Ask::Measure(uid) if !self.job.admits(uid) => Job::refusal(),
             Ask::Measure(_) if has_script => Answer::Usage(self.watch.family.live_usage()),
+            Ask::Measure(_) if self.phase == Phase::Prolog => Answer::Usage(LiveUsage::default()),
             Ask::Measure(_) => Answer::refused(Code::FailedPrecondition, "no script runs there"),
             Ask::Frame(_) => {
                 Answer::refused(Code::InvalidArgument, "only a step can be attached to")

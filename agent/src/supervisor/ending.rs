@@ -16,6 +16,8 @@ pub enum Ending {
     Abandoned = 7,
     Requeued = 8,
     Preempted = 9,
+    /// The machine is going down in order. Unlike `Shutdown`, this leaves time to save work.
+    Reboot = 10,
 }
 
 impl From<Cause> for Ending {
@@ -42,7 +44,7 @@ impl Ending {
             Self::Cancelled => Some(""),
             Self::TimeLimit | Self::JobTimeLimit => Some(" DUE TO TIME LIMIT"),
             Self::NodeLost | Self::Superseded => Some(" DUE TO NODE FAILURE"),
-            Self::Shutdown => Some(" DUE TO NODE SHUTDOWN"),
+            Self::Shutdown | Self::Reboot => Some(" DUE TO NODE SHUTDOWN"),
             Self::Abandoned => Some(" DUE TO INACTIVITY"),
             Self::Requeued => Some(" DUE TO JOB REQUEUE"),
             Self::Preempted => Some(" DUE TO PREEMPTION"),

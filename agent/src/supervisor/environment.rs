@@ -203,6 +203,7 @@ mod tests {
             attempt: Attempt { job: JobId(7), number: 0 },
             step: None,
             task: None,
+            commands: <_>::default(),
             site: <_>::default(),
             hooks: <_>::default(),
             owner: User::default(),

@@ -28,10 +28,8 @@ impl Epitaph {
         folder.keep_epitaph(&Self { owner, path, text: notice::lost(job) }.encode_to_vec())
     }
 
-    /// That of a unit which has no supervisor.
     pub fn left_in(folder: &Folder) -> Option<Self> {
-        let bytes = fs::read(folder.epitaph()).ok()?;
-        Self::decode(&*bytes).ok().filter(|_| matches!(folder.connect(), Ok(None)))
+        Self::decode(&*fs::read(folder.epitaph()).ok()?).ok()
     }
 
     pub fn write(self) {

@@ -14,7 +14,9 @@ use muster_proto::v1::{
 use tonic::Code;
 
 use super::Assignment;
+use super::environment::Variables;
 use super::wire::Answer;
+use crate::spool::{Commands, Folder};
 
 #[derive(Clone, Debug)]
 pub struct Job {
@@ -30,6 +32,7 @@ pub struct Job {
     pub share: Share,
     pub cluster: String,
     pub slurm_conf: Option<Vec<u8>>,
+    pub commands: Commands,
     pub site: Site,
     pub hooks: Hooks,
     pub kill_wait: Duration,
@@ -37,7 +40,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(assignment: &Assignment) -> Result<Self, Fault> {
+    pub fn new(assignment: &Assignment, folder: &Folder) -> Result<Self, Fault> {
         let Assignment { launch, node, slurm_conf, .. } = assignment;
         let Launch { unit: Some(unit), owner: Some(owner), spec: Some(spec), .. } = launch else {
             return Err(Fault::job("the launch order is incomplete"));
@@ -63,6 +66,7 @@ impl Job {
             allocation,
             cluster: launch.cluster_name.clone(),
             slurm_conf: slurm_conf.clone(),
+            commands: Commands::in_spool(folder.spool()),
             site: launch.site.clone().unwrap_or_default(),
             hooks: launch.site.as_ref().and_then(|site| site.hooks.clone()).unwrap_or_default(),
             kill_wait: Duration::from_secs(launch.kill_wait_s.into()),
@@ -83,6 +87,20 @@ impl Job {
     pub fn oom_kills_step(&self) -> bool {
         let by_default = self.site.enforcement.is_some_and(|rules| rules.oom_kills_step);
         self.spec.oom_kills_step.unwrap_or(by_default)
+    }
+
+    /// The step's or the job's, or else the site's. 0 if none has one.
+    pub fn sample_interval_s(&self) -> u32 {
+        match self.spec.sample_interval_s {
+            0 => self.site.sample_interval_s,
+            asked => asked,
+        }
+    }
+
+    /// Puts Muster's commands at the head of `PATH`.
+    pub fn find_commands_first(&self, variables: &mut Variables) {
+        let path = self.commands.before(variables.get(b"PATH".as_slice()).map(Vec::as_slice));
+        variables.insert("PATH".into(), path);
     }
 
     pub fn time_limit(&self) -> Option<Duration> {

@@ -90,11 +90,14 @@ pub enum Control {
     /// The node that the job has lost. A `Stop` follows.
     #[prost(string, tag = "7")]
     Lost(String),
+    /// The machine is going down in order.
+    #[prost(message, tag = "9")]
+    Reboot(()),
 }
 
 #[derive(Clone, PartialEq, Message)]
 struct Envelope {
-    #[prost(oneof = "Control", tags = "1, 2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "Control", tags = "1, 2, 3, 4, 5, 6, 7, 9")]
     control: Option<Control>,
 }
 

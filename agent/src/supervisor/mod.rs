@@ -4,6 +4,7 @@
 //! and never touches a path that a user named, so nothing that a job does can block it.
 
 mod account;
+mod aftermath;
 mod attempt;
 mod clock;
 mod ending;
@@ -14,6 +15,7 @@ mod job;
 mod messages;
 mod node_hook;
 mod notice;
+mod reboot;
 mod script;
 mod start;
 mod step;
@@ -36,7 +38,6 @@ use nix::sys::prctl;
 use nix::sys::signal::SigSet;
 use nix::unistd::{geteuid, setsid};
 
-use self::epitaph::Epitaph;
 use self::job::{Blame, Fault, Job};
 use self::wire::Desk;
 use crate::machine;
@@ -44,28 +45,30 @@ use crate::spool::Folder;
 
 const RECORD_PAUSE: Duration = Duration::from_secs(1);
 
-/// Runs the unit whose spool folder this is or, if it has run and lost its supervisor, says so in its output.
+/// Runs the unit whose spool folder this is or, if it has run and lost its supervisor, does what
+/// is still owed to it and fails if its Epilog does.
 /// Only an agent starts this, in a process that has one thread and has opened nothing.
 pub fn supervise(folder: &Path) -> ExitCode {
     let folder = Folder(folder.into());
-    if let Some(epitaph) = Epitaph::left_in(&folder) {
-        epitaph.write();
-        return ExitCode::SUCCESS;
-    }
-    let supervised = take_up(&folder).and_then(|(assignment, control, desk)| {
-        let outcome = run(&folder, assignment, &control, desk).unwrap_or_else(|Fault(it)| *it);
-        record(&folder, &Outcome { end_ms: machine::now().0, ..outcome })
-    });
+    let is_lost = matches!((folder.connect(), folder.has_begun()), (Ok(None), Ok(true)));
+    let supervised = match is_lost {
+        true => detach().and_then(|()| aftermath::settle(&folder).map_err(io::Error::other)),
+        false => take_up(&folder).and_then(|(assignment, control, desk)| {
+            let mut outcome =
+                run(&folder, assignment, &control, desk).unwrap_or_else(|Fault(it)| *it);
+            if outcome.end_ms == 0 {
+                outcome.end_ms = machine::now().0;
+            }
+            record(&folder, &outcome)
+        }),
+    };
     supervised
         .inspect_err(|error| log(&folder, error))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-/// Leaves the agent's session, and takes what the agent handed over.
-fn take_up(folder: &Folder) -> io::Result<(Assignment, File, Desk)> {
-    if folder.connect()?.is_none() || folder.has_begun()? {
-        return Err(io::Error::other("no unit waits here for a supervisor"));
-    }
+/// Leaves the agent's session, and all that it leaked.
+fn detach() -> io::Result<()> {
     // The job's process inherits both, and lifts the mask at the last moment.
     SigSet::all().thread_set_mask()?;
     sys::reset_signal_actions();
@@ -74,7 +77,15 @@ fn take_up(folder: &Folder) -> io::Result<(Assignment, File, Desk)> {
     prctl::set_name(c"muster-job")?;
     std::env::set_current_dir("/")?;
     // SAFETY: nothing in this process owns a descriptor above 2. Any that is open was leaked to it.
-    unsafe { sys::close_others(&[]) }?;
+    unsafe { sys::close_others(&[]) }
+}
+
+/// Takes what the agent handed over.
+fn take_up(folder: &Folder) -> io::Result<(Assignment, File, Desk)> {
+    if folder.connect()?.is_none() || folder.has_begun()? {
+        return Err(io::Error::other("no unit waits here for a supervisor"));
+    }
+    detach()?;
     let (assignment, listener) = Assignment::unpack(io::stdin())?;
     let control = io::stdout().as_fd().try_clone_to_owned()?.into();
     sys::silence(false)?;
@@ -87,7 +98,7 @@ fn run(
     control: &File,
     desk: Desk,
 ) -> Result<Outcome, Fault> {
-    let job = Job::new(&assignment)?;
+    let job = Job::new(&assignment, folder)?;
     let (agent, owner) = (geteuid(), &job.owner);
     if !agent.is_root() && agent.as_raw() != owner.uid {
         return Err(Fault::job(format!(

@@ -1,6 +1,6 @@
 //! `Prolog` and `Epilog`: a site's programs, run as the agent's user and outside the job's cgroup.
 
-use std::convert::Infallible;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use super::environment::{self, Variables, always, list, matches, maybe, unless_e
 use super::family::Family;
 use super::job::{Blame, Fault, Job, describe};
 use super::sys;
-use crate::process::DEFAULT_PATH;
+use crate::spool::Folder;
 
 /// The variables of a script that these programs are given too.
 const FROM_JOB: &str = "SLURMD_NODENAME SLURM_ARRAY_* SLURM_CLUSTER_NAME SLURM_JOBID \
@@ -30,27 +30,43 @@ pub struct NodeHook {
 }
 
 impl NodeHook {
-    pub fn prolog(job: &Job, family: &mut Family) -> Result<Self, Fault> {
-        Self::start(job, family, "Prolog", &job.hooks.prolog, variables(job, "prolog_slurmd", None))
+    pub fn prolog(job: &Job, folder: &Folder, family: &mut Family) -> Result<Self, Fault> {
+        let variables = variables(job, "prolog_slurmd", None);
+        Self::start(job, family, "Prolog", || {
+            let _turn = await_turn(folder)?;
+            run_all("Prolog", &job.hooks.prolog, &job.hooks.more_prologs, &variables)
+        })
     }
 
-    /// `script` is how the script ended, if it was on this node.
-    pub fn epilog(job: &Job, family: &mut Family, script: Option<&Outcome>) -> Result<Self, Fault> {
+    /// `script` is how the script ended, if it was on this node and that is known.
+    pub fn epilog(
+        job: &Job,
+        folder: &Folder,
+        family: &mut Family,
+        script: Option<&Outcome>,
+    ) -> Result<Self, Fault> {
         let variables = variables(job, "epilog_slurmd", script);
-        Self::start(job, family, "Epilog", &job.hooks.epilog, variables)
+        Self::start(job, family, "Epilog", || {
+            let _turn = await_turn(folder)?;
+            if folder.epilog().exists() {
+                run_all("Epilog", &job.hooks.epilog, &job.hooks.more_epilogs, &variables)?;
+                // Left there, it would at worst run twice.
+                let _ = fs::remove_file(folder.epilog());
+            }
+            Ok(())
+        })
     }
 
     fn start(
         job: &Job,
         family: &mut Family,
         name: &'static str,
-        pattern: &str,
-        variables: Variables,
+        run: impl FnOnce() -> Result<(), Fault>,
     ) -> Result<Self, Fault> {
         // A daemon that a hook leaves is not the job's, so it must not fall to the supervisor.
         set_child_subreaper(false).blame(Fault::node, "cannot let go of orphans")?;
         *family = Family::new(None)?;
-        family.start(job, &[], |_| run_all(name, pattern, &variables))?;
+        family.start(job, &[], |_| run().map(|()| sys::exit(0)))?;
         let limit =
             Some(Duration::from_secs(job.hooks.timeout_s.into())).filter(|it| !it.is_zero());
         Ok(Self { name, deadline: limit.map(|limit| Instant::now() + limit) })
@@ -77,25 +93,42 @@ impl NodeHook {
     }
 }
 
-/// The supervisor leaves even the search to this process, since the programs may be on a file server.
-fn run_all(name: &str, pattern: &str, variables: &Variables) -> Result<Infallible, Fault> {
-    // Until it ends, it keeps all that they start within reach of a kill.
-    set_child_subreaper(true).blame(Fault::node, "cannot adopt orphans")?;
-    for program in programs(pattern) {
-        let status = sys::command(&program, variables).status();
-        check(name, &program, status).map_err(Fault::node)?;
-    }
-    sys::exit(0)
+/// A hook goes on when its supervisor is killed. The Epilog that the agent then starts waits for it here.
+fn await_turn(folder: &Folder) -> Result<Option<File>, Fault> {
+    let Ok(file) = File::open(folder.epilog()) else { return Ok(None) };
+    file.lock().blame(Fault::node, "cannot wait for the job's earlier hook")?;
+    Ok(Some(file))
 }
 
-/// From last to first by name, as in Slurm. With no match, the pattern is tried as a path.
+/// The supervisor leaves even the search to this process, since the programs may be on a file server.
+/// As in Slurm, none runs unless every line has a match.
+fn run_all(name: &str, first: &str, more: &[String], variables: &Variables) -> Result<(), Fault> {
+    // Until it ends, it keeps all that they start within reach of a kill.
+    set_child_subreaper(true).blame(Fault::node, "cannot adopt orphans")?;
+    let mut all = Vec::new();
+    for pattern in [first].into_iter().chain(more.iter().map(String::as_str)) {
+        let mut found = programs(pattern);
+        if found.is_empty() {
+            // A path may hold characters that are special in a pattern.
+            let doing = format!("{name} {pattern} cannot be run");
+            fs::metadata(pattern).blame(Fault::node, doing)?;
+            found.push(pattern.into());
+        }
+        all.extend(found);
+    }
+    all.iter().try_for_each(|program| {
+        check(name, program, sys::command(program, variables).status()).map_err(Fault::node)
+    })
+}
+
+/// From last to first by name, as in Slurm.
 fn programs(pattern: &str) -> Vec<PathBuf> {
     let options =
         glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
     let mut found =
         Vec::from_iter(glob::glob_with(pattern, options).into_iter().flatten().flatten());
     found.reverse();
-    if found.is_empty() { vec![pattern.into()] } else { found }
+    found
 }
 
 pub fn check(
@@ -117,7 +150,6 @@ fn variables(job: &Job, context: &str, script: Option<&Outcome>) -> Variables {
     described.retain(|(name, _)| FROM_JOB.split(' ').any(|it| matches(it, name.as_bytes())));
     described.extend([
         ("CUDA_VISIBLE_DEVICES", list(&job.share.gpus)),
-        ("PATH", always(DEFAULT_PATH)),
         ("SLURM_JOB_COMMENT", unless_empty(&job.spec.comment)),
         ("SLURM_JOB_EXIT_CODE", maybe(script.map(|it| it.exit_code << 8 | it.signal))),
         ("SLURM_JOB_EXIT_CODE2", script.map(|it| format!("{}:{}", it.exit_code, it.signal))),
@@ -128,6 +160,7 @@ fn variables(job: &Job, context: &str, script: Option<&Outcome>) -> Variables {
     ]);
     let set = described.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into())));
     let mut variables = Variables::from_iter(set);
+    job.find_commands_first(&mut variables);
     variables.insert("SLURM_JOB_WORK_DIR".into(), job.spec.work_dir.to_vec());
     variables.extend(job.slurm_conf.clone().map(|path| ("SLURM_CONF".into(), path)));
     // A value that no program can be given would let a user fail the hook, and so drain the node.

@@ -11,7 +11,9 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::os::unix::net::UnixDatagram;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
+use std::process::ExitStatus;
 
 use muster_proto::v1::{Outcome, Payload, ResourceLimit, outcome};
 use nix::errno::Errno;
@@ -21,7 +23,6 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, AccessFlags, access};
 use prost::Message;
-use rustix::process::WaitStatus;
 
 use super::environment::{self, Variables};
 use super::job::{Blame, Fault, Job, describe};
@@ -49,7 +50,9 @@ const DEFAULT_UMASK: u32 = 0o022;
 pub struct Leader {
     pub process: sys::Child,
     /// How it ended, once it is reaped.
-    pub status: Option<WaitStatus>,
+    pub status: Option<ExitStatus>,
+    /// Whether it had a handler for SIGTERM when it ended.
+    pub caught_sigterm: bool,
     progress: UnixDatagram,
     latest: Option<Outcome>,
 }
@@ -73,13 +76,13 @@ impl Leader {
             let _ = theirs.send(&fault.encode_to_vec());
             complain(&fault.detail);
         })?;
-        Ok(Self { process, status: None, progress, latest: None })
+        Ok(Self { process, status: None, caught_sigterm: false, progress, latest: None })
     }
 
     /// Its exit code and signal. One that could not be reaped counts as killed.
     pub fn exit(&self) -> (u32, u32) {
-        let exit_code = self.status.and_then(|status| status.exit_status());
-        let signal = self.status.map_or(Some(libc::SIGKILL), |status| status.terminating_signal());
+        let exit_code = self.status.and_then(|status| status.code());
+        let signal = self.status.map_or(Some(libc::SIGKILL), |status| status.signal());
         (exit_code.unwrap_or(0) as u32, signal.unwrap_or(0) as u32)
     }
 
@@ -152,6 +155,9 @@ impl Start<'_> {
             true => account::login_environment(&self.job.owner, account)?,
             false => Variables::new(),
         };
+        if inherited.login {
+            self.job.find_commands_first(&mut variables);
+        }
         variables.extend(environment::parse(inherited.variables.iter().map(|it| &it[..])));
         Ok(variables)
     }

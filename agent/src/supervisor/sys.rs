@@ -6,10 +6,10 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::time::Instant;
 
 use nix::errno::Errno;
@@ -74,6 +74,28 @@ pub fn fork(cgroup: Option<File>, body: impl FnOnce(bool)) -> io::Result<Child> 
     };
     // The pid cannot change hands until the child is reaped.
     Ok(Child { pid, pidfd: pidfd_open(pid, PidfdFlags::empty())? })
+}
+
+/// A child that has ended and is not yet reaped. It is an error to have no child.
+pub fn next_ended() -> nix::Result<Option<Pid>> {
+    // SAFETY: all zeros is a valid `siginfo_t`, and `waitid` leaves its pid 0 if no child has ended.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+        Errno::result(libc::waitid(libc::P_ALL, 0, &mut info, flags))?;
+        Ok(Pid::from_raw(info.si_pid()))
+    }
+}
+
+/// Reaps a child that has ended. Also gives the most resident bytes of it or of any child that it reaped.
+pub fn reap(pid: Pid) -> nix::Result<(ExitStatus, u64)> {
+    // SAFETY: all zeros is a valid `rusage`, and both pointers outlive the call.
+    unsafe {
+        let mut status = 0;
+        let mut usage: libc::rusage = std::mem::zeroed();
+        Errno::result(libc::wait4(pid.as_raw_pid(), &mut status, 0, &mut usage))?;
+        Ok((ExitStatus::from_raw(status), usage.ru_maxrss as u64 * 1024))
+    }
 }
 
 /// Ends a process that `fork` made.

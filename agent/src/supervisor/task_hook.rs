@@ -25,7 +25,9 @@ pub fn prolog(job: &Job, variables: &mut Variables) -> Result<(), Fault> {
     if job.hooks.task_prolog.is_empty() {
         return Ok(());
     }
-    let output = capture(job.hooks.task_prolog.as_ref(), variables).map_err(|detail| {
+    let mut given = variables.clone();
+    job.find_commands_first(&mut given);
+    let output = capture(job.hooks.task_prolog.as_ref(), &given).map_err(|detail| {
         Fault(Box::new(Outcome {
             kind: outcome::Kind::Ran.into(),
             exit_code: 1,
@@ -91,6 +93,7 @@ impl TaskEpilog {
         let account = start.become_owner(payload, || Ok(()))?;
         let mut variables = compose(start.inherit(payload, account)?, payload);
         variables.insert(CONTEXT.into(), "epilog_task".into());
+        start.job.find_commands_first(&mut variables);
         start.settle(work_dir, &mut variables)?;
         let errno =
             start.execute(payload, program.as_ref(), vec![program.clone().into()], &variables)?;

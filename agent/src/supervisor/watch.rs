@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use muster_core::units::Minutes;
 use muster_proto::v1::signal::Scope;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{GpuUsage, Outcome, SignalOrder, Terms, Usage};
+use muster_proto::v1::{GpuUsage, Outcome, SignalOrder, Terms, Usage, outcome};
 use rustix::process::Signal;
 
 use super::clock::Clock;
@@ -17,9 +17,11 @@ use super::ending::Ending;
 use super::family::Family;
 use super::job::{Blame, Fault, Job};
 use super::messages::{Control, FRAME_BYTES};
+use super::reboot::{Reboot, SHUT_DOWN};
 use super::sys::{self, Wait};
 use crate::cgroup::Cgroup;
 use crate::gpu;
+use crate::spool::Folder;
 
 /// A program that has not begun has nothing to clean up. This only lets it open its files.
 const UNSTARTED_KILL_WAIT: Duration = Duration::from_secs(2);
@@ -39,6 +41,7 @@ pub struct Watch<'a> {
     /// Another of its nodes, whose loss ends it.
     pub lost_node: Option<String>,
     pub limit_reached: Option<Duration>,
+    pub reboot: Reboot<'a>,
     control: &'a File,
     memory_alarm: Option<OwnedFd>,
     check_memory_until: Option<Instant>,
@@ -56,13 +59,19 @@ pub struct Watch<'a> {
 }
 
 impl<'a> Watch<'a> {
-    pub fn new(job: &'a Job, control: &'a File, limit: Option<Duration>) -> Result<Self, Fault> {
+    pub fn new(
+        job: &'a Job,
+        folder: &'a Folder,
+        control: &'a File,
+        limit: Option<Duration>,
+    ) -> Result<Self, Fault> {
         Ok(Self {
             job,
             family: Family::new(None)?,
             displaced_by: None,
             lost_node: None,
             limit_reached: None,
+            reboot: Reboot::watch(folder)?,
             control,
             memory_alarm: None,
             check_memory_until: None,
@@ -90,6 +99,7 @@ impl<'a> Watch<'a> {
 
     /// The script or the tasks have been started, and what was ordered before now reaches them.
     pub fn begin(&mut self) {
+        self.family.begin_sampling(self.job.sample_interval_s());
         for (number, scope) in self.held_signals.take().unwrap_or_default() {
             self.deliver(number, scope);
         }
@@ -125,15 +135,19 @@ impl<'a> Watch<'a> {
         wait.until(self.clock.deadline(Instant::now()));
         wait.until(self.next_stop.map(|(at, _)| at));
         wait.until(self.kill_at);
+        wait.until(self.family.next_sample());
+        self.reboot.interests(wait);
     }
 
     /// Deals with whatever has happened. Returns the endings that are called for, to announce and
     /// pass to `end`.
     pub fn attend(&mut self) -> Vec<Ending> {
         self.family.reap();
+        self.family.sample_if_due();
         let is_due = |deadline: &mut Instant| *deadline <= Instant::now();
         self.must_kill |= self.is_out_of_memory() | self.kill_at.take_if(is_due).is_some();
         let (mut endings, mut frame) = (Vec::new(), [0; FRAME_BYTES]);
+        endings.extend(self.reboot.take_signal().then_some(Ending::Reboot));
         while let Ok(FRAME_BYTES) = self.control.read(&mut frame) {
             match Control::from_frame(&frame) {
                 Some(Control::Stop(cause)) => {
@@ -144,6 +158,10 @@ impl<'a> Watch<'a> {
                 Some(Control::Lost(node)) => self.lost_node = Some(node),
                 Some(Control::Signal(order)) => self.signal(order),
                 Some(Control::Shutdown(())) => endings.push(Ending::Shutdown),
+                Some(Control::Reboot(())) => {
+                    self.reboot.begin();
+                    endings.push(Ending::Reboot);
+                }
                 Some(Control::Terms(terms)) => self.accept(terms),
                 Some(Control::GpuUsage(more)) => {
                     self.gpu_usage = Some(gpu::add(self.gpu_usage.unwrap_or_default(), more));
@@ -230,6 +248,9 @@ impl<'a> Watch<'a> {
 
     pub fn end(&mut self, ending: Ending) {
         self.must_kill |= ending.is_immediate();
+        if ending == Ending::Reboot {
+            self.reboot.begin();
+        }
         if self.ending.is_some() {
             return;
         }
@@ -243,12 +264,27 @@ impl<'a> Watch<'a> {
         }
     }
 
+    /// The outcome of a unit whose programs have ended, if the machine's shutdown may be why.
+    pub fn lost_to_reboot(&mut self) -> Option<Outcome> {
+        match self.ending {
+            None => {
+                let script = self.family.leaders.first().filter(|_| self.job.step.is_none());
+                self.reboot.await_signal(script);
+                self.reboot.outcome()
+            }
+            Some(Ending::Reboot) => self.reboot.outcome(),
+            Some(_) => None,
+        }
+    }
+
     /// Kills what is left, lets `epilog` follow it, and removes its cgroup. Returns all of the outcome but
     /// how programs ended, and how many processes were killed for want of memory.
     pub fn finish(&mut self, epilog: Option<impl FnOnce(&mut Family)>) -> (Outcome, u64) {
         (self.must_kill, self.next_stop) = (true, None);
         self.clock.set_suspended(Instant::now(), false);
+        self.family.end_sampling();
         let mut is_gone = self.family.kill_all(self.job.unkillable_after);
+        let lost = self.lost_to_reboot();
         let oom_kills = self.family.oom_kills();
         let usage = Usage { gpus: self.gpu_usage, ..self.family.usage() };
         if let Some(epilog) = epilog.filter(|_| !self.ending.is_some_and(Ending::is_immediate)) {
@@ -260,19 +296,18 @@ impl<'a> Watch<'a> {
             // What cannot go now goes with the job's cgroup, or the agent's.
             let _ = cgroup.members.remove();
         }
-        let detail = match self.ending {
-            _ if !is_gone => UNKILLABLE,
-            Some(Ending::Shutdown) => "the node was shut down",
-            _ => "",
-        };
-        let outcome = Outcome {
-            detail: detail.into(),
+        let mut outcome = lost.unwrap_or_else(|| Outcome {
             out_of_memory: oom_kills > 0,
             timed_out: self.ending == Some(Ending::TimeLimit),
-            unkillable: !is_gone,
-            usage: Some(usage),
             ..Outcome::default()
-        };
+        });
+        if !is_gone {
+            outcome.detail = UNKILLABLE.into();
+        } else if self.ending == Some(Ending::Shutdown) {
+            outcome.detail = SHUT_DOWN.into();
+        }
+        outcome.unkillable = !is_gone;
+        outcome.usage = Some(usage);
         (outcome, oom_kills)
     }
 }
@@ -281,6 +316,9 @@ pub const UNKILLABLE: &str = "some of the job's processes outlived SIGKILL";
 
 /// Adds how programs ended to what `Watch::finish` gave.
 pub fn conclude(finished: Outcome, programs: Outcome) -> Outcome {
+    if finished.kind() == outcome::Kind::Lost {
+        return finished;
+    }
     let Outcome { kind, exit_code, signal, detail, .. } = programs;
     let detail = if finished.detail.is_empty() { detail } else { finished.detail };
     Outcome { kind, exit_code, signal, detail, ..finished }

@@ -14,6 +14,7 @@ crate::tests! {
     Nothing: hooks_surround_a_job_and_get_none_of_its_environment,
     Nothing: a_prolog_that_fails_or_hangs_keeps_the_job_from_starting,
     Nothing: a_job_can_be_cancelled_in_its_prolog,
+    Nothing: several_lines_run_in_order_if_each_has_a_match,
     Nothing: steps_wait_for_the_prolog,
     Nothing: hooks_outlive_their_agent,
     Nothing: a_prologs_daemon_is_not_the_jobs,
@@ -30,12 +31,12 @@ fn program(rig: &Rig, name: &str, script: &str) -> String {
     rig.path(name).display().to_string()
 }
 
-fn with(hooks: &Hooks, mut launch: Launch) -> Launch {
+pub fn with(hooks: &Hooks, mut launch: Launch) -> Launch {
     launch.site().hooks = Some(hooks.clone());
     launch
 }
 
-fn around(rig: &Rig, prolog: &str, epilog: &str) -> Hooks {
+pub fn around(rig: &Rig, prolog: &str, epilog: &str) -> Hooks {
     let (prolog, epilog) = (program(rig, "prolog", prolog), program(rig, "epilog", epilog));
     Hooks { prolog, epilog, ..Hooks::default() }
 }
@@ -92,6 +93,25 @@ fn a_job_can_be_cancelled_in_its_prolog() {
     let outcome = rig.outcome();
     assert_eq!((outcome.kind(), outcome.epilog_failed), (NotStarted, false));
     assert!(!rig.is_alive("at-never") && rig.path("after").exists() && !rig.path("out").exists());
+}
+
+fn several_lines_run_in_order_if_each_has_a_match() {
+    let rig = Rig::new();
+    let [a, _, _, z] = ["a", "b1", "b2", "z"].map(|it| program(&rig, it, "echo ${0##*/} >>log"));
+    let mut hooks = Hooks {
+        prolog: a.clone(),
+        more_prologs: vec![rig.path("b*").display().to_string(), z.clone()],
+        epilog: z,
+        more_epilogs: vec![a],
+        ..Hooks::default()
+    };
+    rig.run(with(&hooks, rig.job(1, "echo job >>log")));
+    assert_eq!(rig.read("log"), "a\nb2\nb1\nz\njob\nz\na\n");
+
+    fs::remove_file(rig.path("log")).unwrap();
+    hooks.more_prologs.push(rig.path("none*").display().to_string());
+    assert_eq!(rig.run(with(&hooks, rig.job(2, "true"))).kind(), PrologFailed);
+    assert_eq!(rig.read("log"), "z\na\n");
 }
 
 fn steps_wait_for_the_prolog() {

@@ -10,6 +10,7 @@ mod gpus;
 mod hooks;
 mod jobs;
 mod memory;
+mod reboot;
 mod recovery;
 mod relay;
 mod rig;
@@ -78,6 +79,7 @@ fn main() -> ExitCode {
                 jobs::TESTS,
                 confinement::TESTS,
                 memory::TESTS,
+                reboot::TESTS,
                 recovery::TESTS,
                 relay::TESTS,
                 steps::TESTS,

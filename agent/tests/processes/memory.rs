@@ -1,17 +1,21 @@
-//! Which memory limits a job gets, and what happens when it runs out.
+//! Which memory limits a job gets, what happens when it runs out, and how its use is measured.
 
 use std::fs;
 
 use muster_proto::v1::outcome::Kind::Ran;
 use muster_proto::v1::{Enforcement, Launch};
 
-use crate::rig::{Parts, Rig, status};
+use crate::client::target;
+use crate::rig::{Parts, Rig, status, step_id, wait_until};
 
 crate::tests! {
     Cgroups: only_the_limits_that_a_site_asks_for_are_set,
     Cgroups: a_script_outlives_a_child_that_runs_out_of_memory,
     Cgroups: a_step_that_runs_out_of_memory_leaves_its_job_alone,
     Cgroups: oom_kill_step_comes_from_the_step_the_job_or_the_site,
+    Nothing: each_task_has_a_peak_summed_over_its_processes,
+    Nothing: a_short_task_has_a_peak,
+    Nothing: a_scratch_file_is_in_no_peak,
 }
 
 const HOG: &str = "head -c 100M /dev/zero | tail >/dev/null";
@@ -87,4 +91,48 @@ fn oom_kill_step_comes_from_the_step_the_job_or_the_site() {
         let (_, outcome) = rig.run_step(step);
         assert_eq!((outcome.out_of_memory, outcome.signal == 9), (true, is_killed), "case {id}");
     }
+}
+
+fn each_task_has_a_peak_summed_over_its_processes() {
+    // Rank 4 has one process of 20 MiB and rank 5 has three, of which one has lost its parent.
+    let script = "hold() { (head -c 20M /dev/zero; sleep 600) | tail; }
+        hold & ((SLURM_PROCID == 5)) && { hold & (hold &); }
+        until [[ -e go ]]; do sleep 0.05; done";
+    for rig in [Rig::new(), Rig::unprivileged()] {
+        rig.launch(rig.allocation());
+        let step = rig.step(0, &[4, 5], script);
+        let srun = crate::client::Viewer::new(&rig, "n1", 0, true);
+        rig.launch(step);
+        wait_until("the tasks' memory", || {
+            let live = rig.runtime.block_on(rig.client("n1").measure(target(step_id(0))));
+            let resident = live.ok().and_then(|live| live.into_inner().usage?.resident);
+            resident.is_some_and(|it| it.max_rank == 5 && it.total_bytes >= 80 << 20)
+        });
+        fs::write(rig.path("go"), "").unwrap();
+        srun.finish();
+        let usage = rig.outcome().usage.unwrap();
+        let resident = usage.resident.unwrap();
+        assert_eq!((resident.max_rank, resident.tasks), (5, 2));
+        assert!((55 << 20..78 << 20).contains(&resident.max_bytes), "{usage:?}");
+        assert!((75 << 20..120 << 20).contains(&usage.peak_memory_bytes), "{usage:?}");
+    }
+}
+
+fn a_short_task_has_a_peak() {
+    for rig in [Rig::new(), Rig::unprivileged()] {
+        let job = rig.job(1, "exec dd if=/dev/zero of=/dev/null bs=50M count=1");
+        let resident = rig.run(job).usage.unwrap().resident.unwrap();
+        assert!((48 << 20..70 << 20).contains(&resident.max_bytes), "{resident:?}");
+    }
+}
+
+fn a_scratch_file_is_in_no_peak() {
+    // The temporary folder may be a tmpfs, whose files are memory.
+    let disk = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let rig = Rig::new();
+    let script = format!("cd {:?}; head -c 100M /dev/zero >file && rm file", disk.path());
+    let outcome = rig.run(rig.job(1, &script));
+    assert_eq!(status(&outcome), (Ran, 0, 0));
+    let usage = outcome.usage.unwrap();
+    assert!(usage.resident.unwrap().max_bytes.max(usage.peak_memory_bytes) < 30 << 20, "{usage:?}");
 }

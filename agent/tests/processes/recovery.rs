@@ -30,7 +30,7 @@ crate::tests! {
 const WAITER: &str = "echo $$ >>pid; until [[ -e go ]]; do sleep 0.01; done; exit 7";
 
 /// `pid` must be that of a process that the test keeps from ending or being reaped.
-fn signal(pid: i32, signal: Signal) {
+pub fn signal(pid: i32, signal: Signal) {
     let pidfd = pidfd_open(Pid::from_raw(pid).unwrap(), PidfdFlags::empty()).unwrap();
     pidfd_send_signal(pidfd, signal).unwrap();
 }

@@ -3,7 +3,11 @@
 use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::outcome::Kind as Ending;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{GpuUsage, JobSpec, JobState, Outcome, Stop, Usage};
+use muster_proto::v1::{GpuUsage, JobSpec, JobState, Outcome, Resident, Stop, Usage};
+
+const SIGTERM: u32 = 15;
+/// How much later than its tasks a supervisor may get SIGTERM, with the difference between two nodes' clocks.
+const SHUTDOWN_SLACK_MS: i64 = 1000;
 
 pub(super) fn is_node_failure(outcome: &Outcome) -> bool {
     matches!(
@@ -32,6 +36,7 @@ pub(super) fn of_job(
         }
         _ => first,
     };
+    let was_shut_down = outcomes.iter().any(|part| is_ended_by_shutdown(spec, &own, part));
     let mut outcome = with_troubles(own, outcomes);
     if let Some(gpus) = outcomes.iter().filter_map(|it| it.usage?.gpus).reduce(add_gpus) {
         outcome.usage.get_or_insert_default().gpus = Some(gpus);
@@ -44,6 +49,7 @@ pub(super) fn of_job(
         _ if outcome.timed_out => JobState::Timeout,
         _ if outcome.out_of_memory => JobState::OutOfMemory,
         Some(Cause::NodeLost) => JobState::NodeFail,
+        _ if was_shut_down => JobState::NodeFail,
         _ if outcomes.iter().any(|outcome| outcome.kind() == Ending::JobFault) => JobState::Failed,
         _ if outcome.kind() == Ending::Ran => by_exit(&outcome),
         _ => JobState::NodeFail,
@@ -59,7 +65,8 @@ pub(super) fn of_step(outcomes: &[&Outcome]) -> (JobState, Outcome) {
         system_us: sum.system_us.saturating_add(usage.system_us),
         peak_memory_bytes: sum.peak_memory_bytes.max(usage.peak_memory_bytes),
         gpus: None,
-        ..Default::default()
+        // A node of an earlier release measures no task, and a part of the tasks would mislead.
+        resident: sum.resident.zip(usage.resident).map(|(sum, more)| add_resident(sum, more)),
     });
     // The kinds are numbered from the most ordinary up.
     let kind = outcomes.iter().map(|outcome| outcome.kind).max().unwrap_or_default();
@@ -78,6 +85,25 @@ pub(super) fn of_step(outcomes: &[&Outcome]) -> (JobState, Outcome) {
         _ => JobState::Cancelled,
     };
     (state, outcome)
+}
+
+/// The peaks of two nodes' tasks, as those of one set.
+fn add_resident(sum: Resident, more: Resident) -> Resident {
+    Resident {
+        total_bytes: sum.total_bytes.saturating_add(more.total_bytes),
+        tasks: sum.tasks.saturating_add(more.tasks),
+        ..if more.max_bytes > sum.max_bytes { more } else { sum }
+    }
+}
+
+/// Whether a node's shutdown may be why the job ended as `own` says: its tasks there got SIGTERM, and the
+/// script or `srun` took that for their result.
+fn is_ended_by_shutdown(spec: &JobSpec, own: &Outcome, part: &Outcome) -> bool {
+    let came_first = match spec.kind() {
+        JobKind::Batch => part.end_ms <= own.end_ms.saturating_add(SHUTDOWN_SLACK_MS),
+        _ => by_exit(own) == JobState::Failed,
+    };
+    came_first && part.kind() == Ending::Lost && part.signal == SIGTERM
 }
 
 fn add_gpus(sum: GpuUsage, usage: GpuUsage) -> GpuUsage {

@@ -10,6 +10,7 @@ mod terminal;
 mod variables;
 
 use std::fs::File;
+use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
 use muster_core::units::StepId;
@@ -51,7 +52,7 @@ pub fn run(
 ) -> Result<Outcome, Fault> {
     let incomplete = || Fault::job("the launch order is incomplete");
     let (view, payload) = launch.step.zip(launch.payload).ok_or_else(incomplete)?;
-    let mut watch = Watch::new(job, control, None)?;
+    let mut watch = Watch::new(job, folder, control, None)?;
     let (job_wire, tree) = join(folder, job, &mut watch)?;
     let plan = Plan::new(job, id, view, tree)?;
     let cgroup = Cgroup::for_step(&plan.job_cgroups, id, &plan.share, &job.site);
@@ -277,7 +278,9 @@ impl Step<'_> {
             }
             Ask::Measure(uid) if !job.admits(uid) => wire.answer(Job::refusal()),
             Ask::Measure(_) if self.finished_at.is_none() => {
-                wire.answer(Answer::Usage(self.watch.family.live_usage()));
+                let mut live = self.watch.family.live_usage();
+                self.plan.name_largest_task(&mut live.usage);
+                wire.answer(Answer::Usage(live));
             }
             _ => wire.answer(Answer::refused(Code::FailedPrecondition, "its tasks have ended")),
         }
@@ -309,9 +312,7 @@ impl Step<'_> {
             rank: self.plan.ranks[index],
             exit_code,
             signal,
-            core_dumped: family.leaders[index]
-                .status
-                .is_some_and(|it| libc::WCOREDUMP(it.as_raw())),
+            core_dumped: family.leaders[index].status.is_some_and(|it| it.core_dumped()),
             out_of_memory: (has_failed || is_last_chance)
                 && (is_out_of_memory || family.oom_kills() > 0),
             failure: String::new(),
@@ -329,7 +330,7 @@ impl Step<'_> {
 
     fn finish(&mut self) -> Outcome {
         let plan = &self.plan;
-        let (finished, oom_kills) = self.watch.finish(self.epilog.take().map(|epilog| {
+        let (mut finished, oom_kills) = self.watch.finish(self.epilog.take().map(|epilog| {
             move |family: &mut Family| {
                 family.follow_leaders(plan.job, |start, index, pid| {
                     epilog.run(start, plan.work_dir(), |given, payload| {
@@ -338,6 +339,7 @@ impl Step<'_> {
                 })
             }
         }));
+        self.plan.name_largest_task(&mut finished.usage);
         self.finished_at = Some(Instant::now());
         (0..self.ends.len()).for_each(|index| self.streams.drain(index, &mut self.audience));
         if oom_kills > 0 {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use muster_core::syntax::filename::{Place, expand_at};
 use muster_core::units::{Minutes, StepId};
-use muster_proto::v1::{Route, Share, StepShare, StepView, TaskOptions, gpu_request, route};
+use muster_proto::v1::{Route, Share, StepShare, StepView, TaskOptions, Usage, gpu_request, route};
 
 use crate::cgroup::Tree;
 use crate::supervisor::job::{Fault, Job};
@@ -70,6 +70,14 @@ impl<'a> Plan<'a> {
         let gpus = &self.share.gpus;
         let count = self.gpus_per_task.unwrap_or(usize::MAX).min(gpus.len());
         gpus.iter().cycle().skip(index * count % gpus.len().max(1)).take(count).copied().collect()
+    }
+
+    /// Turns the index of this node's largest task into its rank, and adds the node.
+    pub fn name_largest_task(&self, usage: &mut Option<Usage>) {
+        if let Some(resident) = usage.as_mut().and_then(|usage| usage.resident.as_mut()) {
+            resident.max_rank = self.ranks[resident.max_rank as usize];
+            resident.max_node = self.node_index;
+        }
     }
 
     pub fn work_dir(&self) -> &Path {

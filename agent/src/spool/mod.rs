@@ -7,7 +7,12 @@
 //!   It is empty for a unit that has no script.
 //! - `outcome`, whose room is taken before the job starts, so that a full disk cannot refuse it.
 //! - `epitaph`, for a job with a script: the line that its output gets if the supervisor is lost.
+//! - `epilog`, until the Epilog has succeeded: what it needs if the supervisor is lost. A running hook locks it.
 //! - `gpus`, for a job whose GPUs can be measured: their UUIDs, one to a line.
+
+mod commands;
+
+pub use commands::Commands;
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Write};
@@ -90,16 +95,20 @@ impl Spool {
     }
 
     pub fn units(&self) -> io::Result<Vec<Unit>> {
-        let parse = |name: &str| {
-            let mut parts = name.splitn(3, '.');
-            let job = JobId(parts.next()?.parse().ok()?);
-            let attempt = Attempt { job, number: parts.next()?.parse().ok()? };
-            let step = parts.next().map(str::parse).transpose().ok()?;
-            Some(Unit { attempt, step: step.map(StepId) })
-        };
-        let entries = fs::read_dir(&self.path)?.collect::<io::Result<Vec<_>>>()?;
-        Ok(entries.iter().filter_map(|entry| parse(entry.file_name().to_str()?)).collect())
+        units_in(&self.path)
     }
+}
+
+pub fn units_in(spool: &Path) -> io::Result<Vec<Unit>> {
+    let parse = |name: &str| {
+        let mut parts = name.splitn(3, '.');
+        let job = JobId(parts.next()?.parse().ok()?);
+        let attempt = Attempt { job, number: parts.next()?.parse().ok()? };
+        let step = parts.next().map(str::parse).transpose().ok()?;
+        Some(Unit { attempt, step: step.map(StepId) })
+    };
+    let entries = fs::read_dir(spool)?.collect::<io::Result<Vec<_>>>()?;
+    Ok(entries.iter().filter_map(|entry| parse(entry.file_name().to_str()?)).collect())
 }
 
 fn identify(path: &Path) -> anyhow::Result<String> {
@@ -154,6 +163,15 @@ pub struct Folder(pub PathBuf);
 impl Folder {
     pub fn of(spool: &Path, unit: Unit) -> Self {
         Self(spool.join(unit.to_string()))
+    }
+
+    pub fn spool(&self) -> &Path {
+        self.0.parent().unwrap_or(&self.0)
+    }
+
+    /// Whether an agent holds the spool. One that starts meanwhile tries its lock again.
+    pub fn has_agent(&self) -> bool {
+        File::open(self.spool().join("lock")).is_ok_and(|lock| lock.try_lock_shared().is_err())
     }
 
     /// Returns the supervisor's end of the FIFO.
@@ -216,6 +234,14 @@ impl Folder {
 
     pub fn keep_epitaph(&self, bytes: &[u8]) -> io::Result<()> {
         private().create_new(true).open(self.epitaph())?.write_all(bytes)
+    }
+
+    pub fn epilog(&self) -> PathBuf {
+        self.0.join("epilog")
+    }
+
+    pub fn keep_epilog(&self, bytes: &[u8]) -> io::Result<()> {
+        private().create_new(true).open(self.epilog())?.write_all(bytes)
     }
 
     pub fn script(&self) -> PathBuf {

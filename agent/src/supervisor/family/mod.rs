@@ -1,5 +1,7 @@
 //! A unit's processes: the script or the tasks, and all that descends from them.
 
+mod resident;
+
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::os::fd::RawFd;
@@ -10,14 +12,15 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::Signal::SIGCHLD;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::time::TimeValLike;
-use rustix::process::{Signal, WaitOptions, wait};
+use rustix::process::Signal;
 
+use self::resident::{Pace, Peaks};
 use super::job::{Blame, Fault, Job};
 use super::start::{Leader, Start};
-use super::sys::wait_for;
+use super::sys::{self, wait_for};
 use super::task_hook::EPILOG_LIMIT;
 use crate::cgroup::Cgroup;
-use crate::process::{descendants, measure, signal_each};
+use crate::process::{catches, cpu_time, descendants, footprint, signal_each};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -27,6 +30,9 @@ pub struct Family {
     pub cgroup: Option<Cgroup>,
     /// Readable after SIGCHLD.
     pub deaths: SignalFd,
+    peaks: Peaks,
+    /// `None` unless a script or tasks run.
+    pace: Option<Pace>,
 }
 
 impl Family {
@@ -34,7 +40,7 @@ impl Family {
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let deaths = SignalFd::with_flags(&SIGCHLD.into(), flags)
             .blame(Fault::node, "cannot watch for SIGCHLD")?;
-        Ok(Self { leaders: Vec::new(), cgroup, deaths })
+        Ok(Self { leaders: Vec::new(), cgroup, deaths, peaks: Peaks::default(), pace: None })
     }
 
     pub fn start(
@@ -57,14 +63,20 @@ impl Family {
     pub fn reap(&mut self) -> bool {
         while let Ok(Some(_)) = self.deaths.read_signal() {}
         loop {
-            match wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) => {
-                    if let Some(leader) = self.leaders.iter_mut().find(|it| it.process.pid == pid) {
-                        leader.status.get_or_insert(status);
-                    }
-                }
+            let pid = match sys::next_ended() {
+                Ok(Some(pid)) => pid,
                 Ok(None) => return true,
                 Err(_) => return false,
+            };
+            let mut leader =
+                self.leaders.iter_mut().find(|it| it.process.pid == pid && it.status.is_none());
+            if let Some(leader) = &mut leader {
+                leader.caught_sigterm = catches(pid.as_raw_pid(), Signal::TERM);
+            }
+            let Ok((status, high_water_bytes)) = sys::reap(pid) else { return true };
+            self.peaks.reaped(pid.as_raw_pid(), high_water_bytes);
+            if let Some(leader) = leader {
+                leader.status = Some(status);
             }
         }
     }
@@ -126,6 +138,7 @@ impl Family {
         job: &Job,
         epilog: impl Fn(&Start, usize, u32) -> Result<Infallible, Fault>,
     ) {
+        self.cgroup.iter_mut().for_each(Cgroup::close_birthplace);
         let mut followers = Vec::new();
         for (index, leader) in self.leaders.iter_mut().enumerate() {
             let pid = leader.process.pid.as_raw_pid() as u32;
@@ -155,31 +168,77 @@ impl Family {
         self.cgroup.as_ref().map_or(0, Cgroup::oom_kills)
     }
 
-    pub fn usage(&self) -> Usage {
-        self.cgroup.as_ref().map_or_else(reaped, |cgroup| cgroup.usage(reaped()))
+    /// The leaders have all been started, and their memory is sampled from now on.
+    pub fn begin_sampling(&mut self, interval_s: u32) {
+        self.peaks = Peaks::new(self.leaders.iter().map(|it| it.process.pid.as_raw_pid()));
+        self.pace = (!self.leaders.is_empty()).then(|| Pace::start(Instant::now(), interval_s));
     }
 
-    pub fn live_usage(&self) -> LiveUsage {
-        let (ended, running) = (reaped(), measure(&self.members()));
-        let usage = running.usage.map(|running| Usage {
-            user_us: ended.user_us + running.user_us,
-            system_us: ended.system_us + running.system_us,
-            peak_memory_bytes: ended.peak_memory_bytes.max(running.peak_memory_bytes),
+    pub fn next_sample(&self) -> Option<Instant> {
+        self.pace.as_ref().map(|pace| pace.due)
+    }
+
+    pub fn sample_if_due(&mut self) {
+        let now = Instant::now();
+        let Some(mut pace) = self.pace.take_if(|pace| pace.due <= now) else { return };
+        let spent = || {
+            let (user_us, system_us) = rusage(UsageWho::RUSAGE_SELF);
+            Duration::from_micros(user_us + system_us)
+        };
+        let before = spent();
+        self.sample(&self.members());
+        pace.advance(now, spent().saturating_sub(before));
+        self.pace = Some(pace);
+    }
+
+    /// Takes the last sample, which comes before what is left is killed.
+    pub fn end_sampling(&mut self) {
+        if self.pace.take().is_some() {
+            let left = if self.reap() { self.members() } else { BTreeSet::new() };
+            self.sample(&left);
+        }
+    }
+
+    fn sample(&mut self, pids: &BTreeSet<i32>) {
+        let processes = pids.iter().filter_map(|&pid| Some((pid, footprint(pid)?))).collect();
+        self.peaks.sample(&processes, self.cgroup.as_ref().and_then(Cgroup::charge));
+    }
+
+    /// `Resident.max_rank` is a leader's index.
+    pub fn usage(&self) -> Usage {
+        self.usage_with(&BTreeSet::new())
+    }
+
+    pub fn live_usage(&mut self) -> LiveUsage {
+        let running = self.members();
+        self.sample(&running);
+        LiveUsage {
+            usage: Some(self.usage_with(&running)),
+            memory_bytes: self.peaks.now_bytes,
+            tasks: self.leaders.len() as u32,
+        }
+    }
+
+    fn usage_with(&self, running: &BTreeSet<i32>) -> Usage {
+        let counted = || {
+            let (ended, running) = (rusage(UsageWho::RUSAGE_CHILDREN), cpu_time(running));
+            (ended.0 + running.0, ended.1 + running.1)
+        };
+        let (user_us, system_us) =
+            self.cgroup.as_ref().and_then(Cgroup::cpu_time).unwrap_or_else(counted);
+        Usage {
+            user_us,
+            system_us,
+            peak_memory_bytes: self.peaks.whole_bytes(),
+            resident: self.peaks.resident(),
             gpus: None,
-            ..Default::default()
-        });
-        let counted = LiveUsage { usage, tasks: self.leaders.len() as u32, ..running };
-        self.cgroup.as_ref().map_or(counted, |cgroup| cgroup.live_usage(counted))
+        }
     }
 }
 
-fn reaped() -> Usage {
-    let reaped = getrusage(UsageWho::RUSAGE_CHILDREN).map(|rusage| Usage {
-        user_us: rusage.user_time().num_microseconds() as u64,
-        system_us: rusage.system_time().num_microseconds() as u64,
-        peak_memory_bytes: rusage.max_rss() as u64 * 1024,
-        gpus: None,
-        ..Default::default()
-    });
-    reaped.unwrap_or_default()
+/// User and system time, in microseconds.
+fn rusage(who: UsageWho) -> (u64, u64) {
+    getrusage(who).map_or((0, 0), |usage| {
+        (usage.user_time().num_microseconds() as u64, usage.system_time().num_microseconds() as u64)
+    })
 }

@@ -1,0 +1,81 @@
+//! Jobs on a machine that is shut down in order.
+
+use muster_proto::v1::outcome::Kind::{Lost, Ran};
+use muster_proto::v1::stop::Cause;
+use rustix::process::Signal;
+
+use crate::hooks::{around, with};
+use crate::recovery::signal;
+use crate::rig::{Rig, status, wait_until};
+
+crate::tests! {
+    Nothing: sigterm_to_a_supervisor_lets_its_job_save_and_loses_it,
+    Nothing: a_job_that_gets_sigterm_before_its_supervisor_is_lost,
+    Nothing: a_job_that_terminates_itself_keeps_its_result,
+    Nothing: a_shutdown_during_a_prolog_or_epilog_is_no_fault_of_the_node,
+    Nothing: a_shutdown_changes_nothing_for_a_job_that_is_ending,
+}
+
+const WAITER: &str = "echo $PPID >supervisor; echo $$ >script; while :; do sleep 0.01; done";
+
+fn terminate(rig: &Rig, file: &str) {
+    signal(rig.await_file(file).parse().unwrap(), Signal::TERM);
+}
+
+fn sigterm_to_a_supervisor_lets_its_job_save_and_loses_it() {
+    let rig = Rig::new();
+    rig.launch(rig.job(1, &format!("trap 'echo >saved; exit 0' TERM; {WAITER}")));
+    rig.launch(rig.step(0, &[0], "echo >task; exec sleep 600"));
+    rig.await_file("task");
+    rig.await_file("script");
+    terminate(&rig, "supervisor");
+    assert_eq!([rig.outcome().kind(), rig.outcome().kind()], [Lost, Lost]);
+    assert!(rig.path("saved").exists() && rig.read("out").contains("DUE TO NODE SHUTDOWN"));
+}
+
+fn a_job_that_gets_sigterm_before_its_supervisor_is_lost() {
+    for trap in ["", "trap 'exit 0' TERM;"] {
+        let mut rig = Rig::new();
+        rig.launch(rig.job(1, &format!("{trap} {WAITER}")));
+        rig.await_file("script");
+        rig.kill_agent();
+        terminate(&rig, "script");
+        wait_until("the script's end", || !rig.is_alive("script"));
+        terminate(&rig, "supervisor");
+        let hello = rig.start_agent();
+        assert_eq!(rig.outcome_after(hello).kind(), Lost, "{trap}");
+    }
+}
+
+fn a_job_that_terminates_itself_keeps_its_result() {
+    let rig = Rig::new();
+    assert_eq!(status(&rig.run(rig.job(1, "kill $$"))), (Ran, 0, 15));
+    assert_eq!(status(&rig.run(rig.job(2, "trap 'exit 0' TERM; kill $$; exit 1"))), (Ran, 0, 0));
+}
+
+fn a_shutdown_during_a_prolog_or_epilog_is_no_fault_of_the_node() {
+    let hang = "cut -d' ' -f4 /proc/$PPID/stat >supervisor; echo $$ >hook; exec sleep 600";
+    for (prolog, epilog, kind) in [(hang, "", Lost), ("", hang, Ran)] {
+        let mut rig = Rig::new();
+        rig.launch(with(&around(&rig, prolog, epilog), rig.job(1, "true")));
+        rig.await_file("hook");
+        rig.kill_agent();
+        terminate(&rig, "hook");
+        terminate(&rig, "supervisor");
+        let hello = rig.start_agent();
+        let outcome = rig.outcome_after(hello);
+        assert_eq!((outcome.kind(), outcome.epilog_failed), (kind, false));
+    }
+}
+
+fn a_shutdown_changes_nothing_for_a_job_that_is_ending() {
+    let rig = Rig::new();
+    let trap = "trap 'echo >told; until [[ -e go ]]; do sleep 0.01; done; exit 3' TERM";
+    rig.launch(rig.job(1, &format!("{trap}; {WAITER}")));
+    rig.await_file("script");
+    rig.stop(1, Cause::Cancelled);
+    rig.await_file("told");
+    terminate(&rig, "supervisor");
+    std::fs::write(rig.path("go"), "").unwrap();
+    assert_eq!(status(&rig.outcome()), (Ran, 3, 0));
+}
