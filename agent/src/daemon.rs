@@ -10,6 +10,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::runtime::Builder;
 use tokio::select;
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::warn;
 
 use crate::health::HealthCheck;
 use crate::host::{self, Host};
@@ -18,7 +19,7 @@ use crate::node::Node;
 use crate::relay::{self, Socket};
 use crate::renewal;
 use crate::session::Session;
-use crate::spool::Spool;
+use crate::spool::{Commands, Spool};
 use crate::steps::{self, Local, Router};
 
 /// The agent's own work is light, and the machine's CPUs are for jobs.
@@ -39,6 +40,11 @@ pub struct Options {
     pub slurm_conf: Option<PathBuf>,
     /// The v2 cgroup that jobs go under, as `/proc/PID/cgroup` names it, in place of the agent's own.
     pub cgroup: Option<String>,
+    /// The names that this program answers to, which hooks are to find first.
+    pub commands: Vec<&'static str>,
+    /// For a machine that is going down: end every job, and return. It opens no session and so takes no job.
+    /// It serves commands and steps meanwhile, or a script would wait for its `srun` and never run its trap.
+    pub stops_jobs: bool,
 }
 
 /// Runs the agent until SIGTERM or SIGINT. Jobs go on running when it returns.
@@ -47,6 +53,9 @@ pub fn run(
     options: Options,
     beside: impl Future<Output = ()> + Send + 'static,
 ) -> anyhow::Result<()> {
+    if options.stops_jobs && options.spool.is_none() {
+        return Ok(());
+    }
     // Each job and each caller takes a descriptor.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
@@ -71,6 +80,10 @@ async fn serve(
         .with_context(|| format!("cannot listen on {}", options.socket.display()))?;
     let (local, session, served) = match spool {
         Some(spool) => {
+            // On a full disk the agent must still start, to report how its jobs ended.
+            if let Err(error) = Commands::in_spool(spool.path()).link(&options.commands) {
+                warn!("cannot link the commands in {}: {error}", spool.path().display());
+            }
             let node = &credentials.identity().host;
             let (listener, address) = steps::listen(&options.listen, node, &spool.port_file())
                 .with_context(|| format!("cannot listen on {}", options.listen))?;
@@ -82,13 +95,20 @@ async fn serve(
             let local = Local { node: node.clone(), roster: host.roster.clone() };
             let session = Session { node: Node::new(recovered), host, link: link.clone() };
             let served = steps::serve(credentials.clone(), listener, local.clone());
-            (Some(local), tokio::spawn(session.run()), tokio::spawn(served))
+            let session = match options.stops_jobs {
+                true => tokio::spawn(session.host.stop_for_shutdown()),
+                false => tokio::spawn(session.run()),
+            };
+            (Some(local), session, tokio::spawn(served))
         }
         None => (None, tokio::spawn(pending()), tokio::spawn(pending())),
     };
     tokio::spawn(renewal::keep(credentials.clone(), link.clone()));
     tokio::spawn(beside);
     let router = Router::new(credentials, link.clone(), local);
+    if let Some(local) = router.local() {
+        tokio::spawn(steps::release_scripts(local.clone(), router.clone()));
+    }
     select! {
         result = tokio::spawn(relay::serve(socket, link, router)) => result??,
         result = served => result??,

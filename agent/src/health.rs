@@ -1,6 +1,8 @@
 //! Runs `HealthCheckProgram`. It drains the node itself if it sees fit, so its status is only logged.
 
+use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
@@ -13,8 +15,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::warn;
 
-use crate::process::{DEFAULT_PATH, descendants_of, signal_each};
+use crate::process::{descendants_of, signal_each};
 use crate::roster::Roster;
+use crate::spool::Commands;
 
 const LIMIT: Duration = Duration::from_secs(60);
 
@@ -52,7 +55,10 @@ impl HealthCheck {
 
     async fn run(&self, program: &str, limit: Duration) -> io::Result<()> {
         let mut command = Command::new(program);
-        command.env_clear().env("PATH", DEFAULT_PATH).env("SLURMD_NODENAME", &self.node);
+        command.env_clear().env("SLURMD_NODENAME", &self.node);
+        for (name, value) in Commands::in_spool(self.roster.spool()).hook_variables() {
+            command.env(OsStr::from_bytes(&name), OsStr::from_bytes(&value));
+        }
         command.envs(self.slurm_conf.iter().map(|path| ("SLURM_CONF", path)));
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         command.current_dir("/").process_group(0).kill_on_drop(true);

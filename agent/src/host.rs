@@ -1,6 +1,6 @@
 //! The agent's hold on its supervisors: it starts them, finds them again, and learns how jobs ended.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use muster_core::units::Unit;
-use muster_proto::v1::{Launch, Outcome, SignalOrder, Stop, Terms, outcome};
+use muster_proto::v1::{Launch, Outcome, SignalOrder, Stop, Terms, outcome, stop};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::process::{Child, Command};
@@ -27,7 +27,7 @@ use crate::machine;
 use crate::node::Recovered;
 use crate::roster::{Roster, Stage};
 use crate::spool::{Folder, Spool};
-use crate::supervisor::{Assignment, Control};
+use crate::supervisor::{Assignment, Control, lost_to_shutdown};
 use crate::topology::{SYSFS, Topology};
 
 /// How long the processes of a job whose supervisor died may take to go.
@@ -203,6 +203,35 @@ impl Host {
         }
     }
 
+    /// Gives each job `KillWait` to save its work, and returns when all are recorded as lost.
+    pub async fn stop_for_shutdown(mut self) {
+        let since = machine::now();
+        let mut cut_short = BTreeSet::new();
+        // Each job ends its own steps.
+        for &job in self.running.keys().filter(|unit| unit.step.is_none()) {
+            // One that has got to its Epilog takes no calls.
+            if matches!(self.spool.folder(job).call(), Ok(Some(_))) {
+                cut_short.insert(job);
+            }
+            self.tell(job, Control::Reboot(()));
+            // A supervisor of release 0.1 knows only this order.
+            self.tell(job, Control::Stop(stop::Cause::NodeLost.into()));
+        }
+        while !self.running.is_empty() {
+            let (unit, outcome) = self.ended().await;
+            // Such a supervisor, which measures no task, records what the script exited with.
+            let measures_tasks = outcome.usage.is_some_and(|usage| usage.resident.is_some());
+            if cut_short.contains(&unit) && outcome.kind() == outcome::Kind::Ran && !measures_tasks
+            {
+                let Outcome { usage, timed_out, .. } = outcome;
+                let lost = Outcome { usage, timed_out, ..lost_to_shutdown(since) };
+                if let Err(error) = self.spool.folder(unit).record(&lost) {
+                    warn!("cannot record that job {unit} was lost: {error}");
+                }
+            }
+        }
+    }
+
     /// The next unit to end.
     pub async fn ended(&mut self) -> (Unit, Outcome) {
         let (unit, outcome) = self.ends.recv().await.expect("the host holds a sender");
@@ -272,6 +301,7 @@ fn spawn_supervisor(
 ) -> io::Result<(Child, File)> {
     let theirs = folder.create()?;
     folder.keep_gpus(gpus)?;
+    folder.keep_awaited(&assignment.awaited_nodes())?;
     let ours = folder.connect()?.ok_or(io::ErrorKind::NotFound)?;
     let input = assignment.pack(&folder.listen()?)?;
     Ok((supervisor(folder).stdin(input).stdout(theirs).spawn()?, ours))
@@ -279,7 +309,8 @@ fn spawn_supervisor(
 
 fn supervisor(folder: &Folder) -> Command {
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("muster").arg("supervise").arg(&folder.0);
+    // Health checks take a user's process for a stray unless an ancestor's command line has this word.
+    command.arg0("muster slurmstepd").arg("supervise").arg(&folder.0);
     command
 }
 
@@ -339,21 +370,23 @@ fn settle(unit: Unit, folder: &Folder, roots: &Roots) -> io::Result<Outcome> {
         return Ok(outcome);
     }
     let is_gone = roots.of(unit).destroy(UNKILLABLE_AFTER);
-    let outcome = Outcome {
+    let mut outcome = Outcome {
         kind: outcome::Kind::Lost.into(),
         unkillable: !is_gone,
         detail: "the job's supervisor ended before the job did".into(),
         end_ms: machine::now().0,
         ..Outcome::default()
     };
+    // This comes before the record, so that the next agent does it if this one dies.
+    if folder.epitaph().exists() || folder.epilog().exists() {
+        let status = supervisor(folder).into_std().status().inspect_err(|error| {
+            warn!("cannot start a supervisor in {}: {error}", folder.0.display());
+        });
+        outcome.epilog_failed = !status.is_ok_and(|it| it.success()) && folder.epilog().exists();
+    }
     // Unrecorded, it would only be found lost again.
     if let Err(error) = folder.record(&outcome) {
         warn!("cannot record an outcome in {}: {error}", folder.0.display());
-    }
-    if folder.epitaph().exists()
-        && let Err(error) = supervisor(folder).into_std().status()
-    {
-        warn!("cannot tell the job in {} that it was lost: {error}", folder.0.display());
     }
     Ok(outcome)
 }

@@ -27,4 +27,5 @@ mod topology;
 
 pub use cgroup::unenforced;
 pub use daemon::{Options, end_all, run};
+pub use steps::await_prologs;
 pub use supervisor::supervise;

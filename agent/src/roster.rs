@@ -36,6 +36,14 @@ impl Roster {
         self.stages.send_modify(|stages| _ = stages.remove(&unit));
     }
 
+    pub fn spool(&self) -> &Path {
+        &self.spool
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<BTreeMap<Unit, Stage>> {
+        self.stages.subscribe()
+    }
+
     pub fn folder(&self, unit: Unit) -> Folder {
         Folder::of(&self.spool, unit)
     }

@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use muster_core::refusal::{self, Code};
 use muster_core::units::JobId;
-use muster_proto::v1::{JobSpec, JobState, JobView, Payload, Release, Submit, command, reply};
+use muster_proto::v1::{
+    JobSpec, JobState, JobView, Payload, Release, Submit, UnitId, command, reply,
+};
 use tokio::time::{Instant, timeout_at};
+use tonic::{Response, Status};
 
 use crate::client::{Connection, Watch};
 use crate::console::{self, Exit};
@@ -74,6 +77,10 @@ pub fn busy(failure: impl std::fmt::Display) -> Exit {
         .with_status(job::chosen_status("SLURM_EXIT_IMMEDIATE"))
 }
 
+fn aborted() -> Exit {
+    Exit::silent(1).and_named("Job aborted due to signal")
+}
+
 /// What differs between the commands that ask.
 pub struct Applicant {
     pub name: &'static str,
@@ -88,7 +95,55 @@ pub struct Allocation {
     pub watch: Watch,
 }
 
+impl Allocation {
+    /// Whether `PrologFlags` has a new allocation wait for the Prolog of each of its nodes.
+    pub fn waits_for_prologs(&self) -> bool {
+        self.watch.step_defaults.waits_for_prologs
+    }
+}
+
 impl Applicant {
+    /// Returns once each node has run its Prolog. On any failure it leaves no job behind.
+    pub async fn await_prologs(
+        &self,
+        connection: &mut Connection,
+        signals: &mut Signals,
+        Allocation { job, watch }: &mut Allocation,
+    ) -> Result<(), Exit> {
+        let unit = UnitId { job: job.id, attempt: job.attempt, step: None };
+        let shares = job.allocation.iter().flat_map(|allocation| &allocation.shares);
+        let nodes = shares.map(|share| share.node.clone()).collect();
+        let stub = connection.lasting_stub();
+        let measure = |target| {
+            let mut stub = stub.clone();
+            async move { stub.measure(target).await.map(Response::into_inner) }
+        };
+        let complain = |status: &Status| {
+            console::notice(self.name, format!("still waiting for a Prolog: {}", status.message()));
+        };
+        let end = async {
+            loop {
+                match watch.follow().await {
+                    Ok(job) if matches!(job.state(), JobState::Running | JobState::Suspended) => {}
+                    Ok(job) => break self.ended_unused(&job),
+                    Err(exit) => break exit,
+                }
+            }
+        };
+        let wait = async {
+            tokio::select! {
+                () = muster_agent::await_prologs(unit.into(), nodes, measure, complain) => Ok(()),
+                exit = end => Err(exit),
+            }
+        };
+        let result = signals.unless_ended(wait).await.unwrap_or_else(|| Err(aborted()));
+        if result.is_err() {
+            let id = JobId(job.id);
+            signals.unless_ended(release(self.name, connection, id, ExitCode::FAILURE)).await;
+        }
+        result
+    }
+
     /// Returns once the job runs. On any failure it leaves no job behind.
     pub async fn obtain(
         &self,
@@ -97,7 +152,6 @@ impl Applicant {
         manner: Manner,
         spec: JobSpec,
     ) -> Result<Allocation, Exit> {
-        let aborted = || Exit::silent(1).and_named("Job aborted due to signal");
         let id =
             signals.unless_ended(self.submit(connection, spec)).await.ok_or_else(aborted)??;
         let mut watch = Watch::new(connection, id, Some(self.name));

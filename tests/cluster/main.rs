@@ -5,6 +5,7 @@ mod arrays;
 mod backup;
 mod browser;
 mod configuration;
+mod enforcement;
 mod failover;
 mod filter;
 mod gpus;
@@ -33,6 +34,7 @@ fn main() -> std::process::ExitCode {
         arrays::TESTS,
         backup::TESTS,
         configuration::TESTS,
+        enforcement::TESTS,
         failover::TESTS,
         filter::TESTS,
         gpus::TESTS,

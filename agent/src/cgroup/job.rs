@@ -74,6 +74,11 @@ impl Cgroup {
         Self::create(job.below(&step_name(step)), |it| it.limit(&share.cpus, memory))
     }
 
+    pub fn for_hook(job: &Tree, share: &Share) -> io::Result<Option<Self>> {
+        let cpus = share.cpus.len() as u64;
+        Self::create(job.below("hook"), |it| it.weigh(cpus))
+    }
+
     pub fn for_logins(job: &Tree) -> io::Result<Option<Self>> {
         Self::create(job.below("logins"), |it| it.weigh(1))
     }

@@ -9,11 +9,13 @@
 //! - `epitaph`, for a job with a script: the line that its output gets if the supervisor is lost.
 //! - `epilog`, until the Epilog has succeeded: what it needs if the supervisor is lost. A running hook locks it.
 //! - `gpus`, for a job whose GPUs can be measured: their UUIDs, one to a line.
+//! - `awaited`, for a script that waits for the Prologs of other nodes: their names, one to a line.
 
 mod commands;
 
 pub use commands::Commands;
 
+use std::borrow::Borrow;
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsRawFd;
@@ -220,12 +222,35 @@ impl Folder {
     }
 
     pub fn keep_gpus(&self, uuids: &[String]) -> io::Result<()> {
-        if uuids.is_empty() { Ok(()) } else { fs::write(self.0.join("gpus"), uuids.join("\n")) }
+        self.keep_lines("gpus", uuids)
     }
 
     pub fn gpus(&self) -> Vec<String> {
-        let uuids = fs::read_to_string(self.0.join("gpus")).unwrap_or_default();
-        uuids.lines().map(String::from).collect()
+        self.lines("gpus").unwrap_or_default()
+    }
+
+    pub fn keep_awaited(&self, nodes: &[&str]) -> io::Result<()> {
+        self.keep_lines("awaited", nodes)
+    }
+
+    pub fn awaited(&self) -> io::Result<Vec<String>> {
+        self.lines("awaited")
+    }
+
+    fn keep_lines(&self, name: &str, lines: &[impl Borrow<str>]) -> io::Result<()> {
+        if lines.is_empty() { Ok(()) } else { fs::write(self.0.join(name), lines.join("\n")) }
+    }
+
+    fn lines(&self, name: &str) -> io::Result<Vec<String>> {
+        match fs::read_to_string(self.0.join(name)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            text => Ok(text?.lines().map(String::from).collect()),
+        }
+    }
+
+    /// The one file that all hooks of the node lock under `PrologFlags=Serial`.
+    pub fn hook_lock(&self) -> io::Result<File> {
+        private().create(true).open(self.spool().join("hook-lock"))
     }
 
     pub fn epitaph(&self) -> PathBuf {

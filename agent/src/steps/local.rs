@@ -59,6 +59,11 @@ impl Local {
         }
     }
 
+    /// Lets a script start that has waited for the Prologs of other nodes.
+    pub async fn proceed(&self, unit: Unit) -> Result<(), Status> {
+        self.ask(unit, Ask::Proceed(())).await.map(drop)
+    }
+
     /// Only supervisors know whose jobs they run, so they are asked in turn, the newest first.
     pub async fn adopt(&self, caller: i32, request: AdoptRequest) -> Result<AdoptReply, Status> {
         let (mut jobs, roster) = (self.roster.jobs(), self.roster.clone());

@@ -4,10 +4,12 @@
 //! `Router` takes a call from this host to the right node. There, `Local` takes it to the supervisor.
 
 mod local;
+mod prologs;
 mod router;
 mod server;
 
 pub use local::Local;
+pub use prologs::{await_prologs, release_scripts};
 pub use router::Router;
 pub use server::{listen, serve};
 

@@ -11,6 +11,7 @@ use super::family::Family;
 use super::job::{Fault, Job};
 use super::node_hook::NodeHook;
 use super::sys::wait_for;
+use crate::cgroup::Tree;
 use crate::spool::Folder;
 
 /// Keeps what another process needs to run the Epilog. The script and the environment are left out.
@@ -34,9 +35,10 @@ pub fn settle(folder: &Folder) -> Result<(), String> {
     let Ok(job) = Job::new(&assignment, folder) else { return Ok(()) };
     let detail = |Fault(outcome)| outcome.detail;
     let mut family = Family::new(None).map_err(detail)?;
-    let hook = NodeHook::epilog(&job, folder, &mut family, None).map_err(detail)?;
-    while hook.goes_on(&family) {
-        wait_for(&[&family.deaths], hook.deadline);
+    let mut hook =
+        NodeHook::epilog(&job, folder, &mut family, &Tree::default(), None).map_err(detail)?;
+    while hook.goes_on(&mut family) {
+        wait_for(&[&family.deaths], hook.next_check());
         family.reap();
     }
     hook.finish(&job, &mut family)

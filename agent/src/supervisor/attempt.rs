@@ -40,15 +40,36 @@ pub fn run(
             .blame(Fault::node, "cannot write to the spool")?;
     }
     let watch = Watch::new(job, folder, control, job.time_limit())?;
+    let awaits_prologs = !assignment.awaited_nodes().is_empty();
+    let Assignment { launch, cgroups, fence, .. } = assignment;
+    let make_cgroup = || {
+        Cgroup::for_job(&cgroups, job.attempt, &job.share, &job.site, fence.as_ref())
+            .blame(Fault::node, "cannot make the job's cgroup")
+    };
     let (tree, steps, logins, unwritten) = Default::default();
-    let mut attempt =
-        Attempt { job, watch, desk, tree, steps, logins, unwritten, phase: Phase::Prolog };
-    let outcome = attempt.prolog(folder).and_then(|()| attempt.confine(assignment, folder));
+    let mut attempt = Attempt {
+        job,
+        watch,
+        desk,
+        tree,
+        steps,
+        logins,
+        unwritten,
+        awaits_prologs,
+        phase: Phase::Prolog,
+    };
+    let outcome = make_cgroup().and_then(|cgroup| attempt.confine(cgroup, launch.payload, folder));
     let mut outcome = outcome.unwrap_or_else(|Fault(outcome)| *outcome);
     // Whoever calls or waits is now told that the job is over.
     let Attempt { mut watch, desk, steps, .. } = attempt;
     drop((desk, steps));
-    if let Err(failure) = epilog(job, folder, &mut watch, has_script.then_some(&outcome)) {
+    // Under `RunInJob` the Epilog has a new cgroup, since the job's has gone with its processes.
+    let is_confined = job.hooks.runs_in_job && !job.hooks.epilog.is_empty();
+    let cgroup = is_confined.then(make_cgroup).and_then(Result::ok).flatten();
+    let within = cgroup.as_ref().map(|cgroup| cgroup.tree().clone()).unwrap_or_default();
+    let result = epilog(job, folder, &mut watch, &within, has_script.then_some(&outcome));
+    outcome.unkillable |= cgroup.is_some_and(|it| !it.members.destroy(job.unkillable_after));
+    if let Err(failure) = result {
         super::log(folder, &io::Error::other(failure));
         // The shutdown may have killed it, which is no fault of the node's.
         watch.reboot.await_signal(None);
@@ -61,22 +82,22 @@ fn epilog(
     job: &Job,
     folder: &Folder,
     watch: &mut Watch,
+    within: &Tree,
     script: Option<&Outcome>,
 ) -> Result<(), String> {
     if job.hooks.epilog.is_empty() {
         return Ok(());
     }
-    let mut hook =
-        NodeHook::epilog(job, folder, &mut watch.family, script).map_err(|it| it.0.detail)?;
+    let mut hook = NodeHook::epilog(job, folder, &mut watch.family, within, script)
+        .map_err(|it| it.0.detail)?;
     let mut endings = Vec::from_iter(watch.ending());
     watch.retire();
-    while hook.goes_on(&watch.family) {
+    while hook.goes_on(&mut watch.family) {
         if endings.contains(&Ending::Shutdown) || watch.reboot.has_begun() {
-            let last = Instant::now() + SHUTDOWN_EPILOG_LIMIT;
-            hook.deadline = hook.deadline.into_iter().chain([last]).min();
+            hook.end_within(SHUTDOWN_EPILOG_LIMIT);
         }
         let mut wait = Wait::default();
-        wait.until(hook.deadline);
+        wait.until(hook.next_check());
         watch.interests(&mut wait);
         wait.finish();
         endings = watch.attend();
@@ -102,6 +123,8 @@ struct Attempt<'a> {
     logins: Option<Cgroup>,
     /// A line that waits for the script to open its standard error.
     unwritten: Option<String>,
+    /// Whether the script has yet to hear that the job's other nodes have run their Prologs.
+    awaits_prologs: bool,
     phase: Phase,
 }
 
@@ -111,11 +134,15 @@ impl Attempt<'_> {
         if self.job.hooks.prolog.is_empty() {
             return Ok(());
         }
-        let hook = NodeHook::prolog(self.job, folder, &mut self.watch.family)?;
-        while hook.goes_on(&self.watch.family) && !self.watch.must_kill() {
-            self.turn(hook.deadline);
+        let within = if self.job.hooks.runs_in_job { self.tree.clone() } else { Tree::default() };
+        let mut hook = NodeHook::prolog(self.job, folder, &mut self.watch.family, &within)?;
+        while hook.goes_on(&mut self.watch.family) && !self.watch.must_kill() {
+            self.turn(hook.next_check());
         }
         let result = hook.finish(self.job, &mut self.watch.family);
+        while result.is_ok() && self.awaits_prologs && self.watch.ending().is_none() {
+            self.turn(None);
+        }
         if (result.is_err() || self.watch.ending().is_some())
             && let Some(lost) = self.watch.lost_to_reboot()
         {
@@ -126,14 +153,19 @@ impl Attempt<'_> {
         Err(Fault(Box::new(Outcome { kind, timed_out, ..Outcome::default() })))
     }
 
-    /// Runs the job in its cgroup, from the making of that to its removal.
-    fn confine(&mut self, assignment: Assignment, folder: &Folder) -> Result<Outcome, Fault> {
-        let (Assignment { launch, cgroups, fence, .. }, job) = (assignment, self.job);
-        let cgroup = Cgroup::for_job(&cgroups, job.attempt, &job.share, &job.site, fence.as_ref())
-            .blame(Fault::node, "cannot make the job's cgroup")?;
+    /// Runs the Prolog and the job, and then removes the job's cgroup.
+    fn confine(
+        &mut self,
+        cgroup: Option<Cgroup>,
+        payload: Option<Payload>,
+        folder: &Folder,
+    ) -> Result<Outcome, Fault> {
+        let job = self.job;
         self.tree = cgroup.as_ref().map(|cgroup| cgroup.tree().clone()).unwrap_or_default();
-        let task_epilog = launch.payload.as_ref().and_then(|it| TaskEpilog::prepare(job, it));
-        let started = launch.payload.map_or(Ok(()), |payload| self.start(payload, folder));
+        let task_epilog = payload.as_ref().and_then(|it| TaskEpilog::prepare(job, it));
+        let started = self
+            .prolog(folder)
+            .and_then(|()| payload.map_or(Ok(()), |payload| self.start(payload, folder)));
         let outcome = started.map(|()| self.run(task_epilog));
         let is_gone = cgroup.is_none_or(|cgroup| cgroup.members.destroy(job.unkillable_after));
         match outcome? {
@@ -266,8 +298,16 @@ impl Attempt<'_> {
             Ask::Adopt(_) => Answer::Adopted(AdoptReply::default()),
             Ask::Measure(uid) if !self.job.admits(uid) => Job::refusal(),
             Ask::Measure(_) if has_script => Answer::Usage(self.watch.family.live_usage()),
-            Ask::Measure(_) if self.phase == Phase::Prolog => Answer::Usage(LiveUsage::default()),
-            Ask::Measure(_) => Answer::refused(Code::FailedPrecondition, "no script runs there"),
+            Ask::Measure(_) if self.phase == Phase::Over => {
+                Answer::refused(Code::FailedPrecondition, "the job has ended there")
+            }
+            Ask::Measure(_) => {
+                Answer::Usage(LiveUsage { in_prolog: !is_running, ..LiveUsage::default() })
+            }
+            Ask::Proceed(()) => {
+                self.awaits_prologs = false;
+                Answer::Over(())
+            }
             Ask::Frame(_) => {
                 Answer::refused(Code::InvalidArgument, "only a step can be attached to")
             }

@@ -39,6 +39,17 @@ impl Assignment {
         self.launch.allocation.as_ref()?.shares.iter().find(|share| share.node == self.node)
     }
 
+    /// The other nodes whose Prologs the script waits for, under `PrologFlags=DeferBatch`.
+    pub fn awaited_nodes(&self) -> Vec<&str> {
+        let Launch { payload, step, site, allocation, .. } = &self.launch;
+        let hooks = site.as_ref().and_then(|site| site.hooks.as_ref());
+        let defers = hooks.is_some_and(|hooks| hooks.defers_batch && !hooks.prolog.is_empty());
+        let allocation =
+            allocation.iter().filter(|_| defers && payload.is_some() && step.is_none());
+        let nodes = allocation.flat_map(|allocation| &allocation.shares).map(|share| &*share.node);
+        nodes.filter(|node| *node != self.node).collect()
+    }
+
     /// The supervisor's standard input: a socket on which this and `listener` already wait, so that the
     /// agent may die at any time. This goes by way of memory, so no environment is ever on the disk.
     pub fn pack(&self, listener: &UnixListener) -> io::Result<OwnedFd> {

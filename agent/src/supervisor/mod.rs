@@ -25,6 +25,7 @@ mod watch;
 pub mod wire;
 
 pub use messages::{Assignment, Control};
+pub use reboot::lost_to_shutdown;
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};

@@ -1,17 +1,19 @@
-//! `Prolog` and `Epilog`: a site's programs, run as the agent's user and outside the job's cgroup.
+//! `Prolog` and `Epilog`: a site's programs, run as the agent's user.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use muster_proto::v1::Outcome;
+use muster_proto::v1::{Outcome, outcome};
 use nix::sys::prctl::set_child_subreaper;
 
 use super::environment::{self, Variables, always, list, matches, maybe, unless_empty};
 use super::family::Family;
 use super::job::{Blame, Fault, Job, describe};
 use super::sys;
+use crate::cgroup::{Cgroup, Tree};
 use crate::spool::Folder;
 
 /// The variables of a script that these programs are given too.
@@ -22,18 +24,27 @@ const FROM_JOB: &str = "SLURMD_NODENAME SLURM_ARRAY_* SLURM_CLUSTER_NAME SLURM_J
     SLURM_NODELIST";
 /// Half of what the kernel takes.
 const VALUE_BYTES: usize = 64 << 10;
+/// How often a hook is looked at while it waits for its turn.
+const TURN_CHECK_PAUSE: Duration = Duration::from_secs(1);
 
 /// One run of a hook's programs. Their process is the only leader of a family.
 pub struct NodeHook {
     name: &'static str,
-    pub deadline: Option<Instant>,
+    /// `PrologEpilogTimeout`, until the hook's turn comes and it is made the deadline.
+    limit: Option<Duration>,
+    deadline: Option<Instant>,
 }
 
 impl NodeHook {
-    pub fn prolog(job: &Job, folder: &Folder, family: &mut Family) -> Result<Self, Fault> {
+    /// It runs below the cgroups of `within`, which is empty unless `PrologFlags` has `RunInJob`.
+    pub fn prolog(
+        job: &Job,
+        folder: &Folder,
+        family: &mut Family,
+        within: &Tree,
+    ) -> Result<Self, Fault> {
         let variables = variables(job, "prolog_slurmd", None);
-        Self::start(job, family, "Prolog", || {
-            let _turn = await_turn(folder)?;
+        Self::start(job, folder, family, within, "Prolog", || {
             run_all("Prolog", &job.hooks.prolog, &job.hooks.more_prologs, &variables)
         })
     }
@@ -43,11 +54,11 @@ impl NodeHook {
         job: &Job,
         folder: &Folder,
         family: &mut Family,
+        within: &Tree,
         script: Option<&Outcome>,
     ) -> Result<Self, Fault> {
         let variables = variables(job, "epilog_slurmd", script);
-        Self::start(job, family, "Epilog", || {
-            let _turn = await_turn(folder)?;
+        Self::start(job, folder, family, within, "Epilog", || {
             if folder.epilog().exists() {
                 run_all("Epilog", &job.hooks.epilog, &job.hooks.more_epilogs, &variables)?;
                 // Left there, it would at worst run twice.
@@ -59,20 +70,51 @@ impl NodeHook {
 
     fn start(
         job: &Job,
+        folder: &Folder,
         family: &mut Family,
+        within: &Tree,
         name: &'static str,
         run: impl FnOnce() -> Result<(), Fault>,
     ) -> Result<Self, Fault> {
         // A daemon that a hook leaves is not the job's, so it must not fall to the supervisor.
         set_child_subreaper(false).blame(Fault::node, "cannot let go of orphans")?;
-        *family = Family::new(None)?;
-        family.start(job, &[], |_| run().map(|()| sys::exit(0)))?;
+        let cgroup = Cgroup::for_hook(within, &job.share);
+        *family = Family::new(cgroup.blame(Fault::node, "cannot make the hook's cgroup")?)?;
+        family.start(job, &[], |start| {
+            let doing = "cannot wait for an earlier hook";
+            let _turn = await_turn(job, folder).blame(Fault::node, doing)?;
+            start.report_ready().blame(Fault::node, doing)?;
+            run().map(|()| sys::exit(0))
+        })?;
         let limit =
             Some(Duration::from_secs(job.hooks.timeout_s.into())).filter(|it| !it.is_zero());
-        Ok(Self { name, deadline: limit.map(|limit| Instant::now() + limit) })
+        let mut hook = Self { name, limit, deadline: None };
+        if !job.hooks.is_serial {
+            hook.start_clock();
+        }
+        Ok(hook)
     }
 
-    pub fn goes_on(&self, family: &Family) -> bool {
+    fn start_clock(&mut self) {
+        if let Some(limit) = self.limit.take() {
+            self.end_within(limit);
+        }
+    }
+
+    pub fn end_within(&mut self, limit: Duration) {
+        self.deadline = self.deadline.into_iter().chain([Instant::now() + limit]).min();
+    }
+
+    /// When `goes_on` must be asked again, unless a process ends first.
+    pub fn next_check(&self) -> Option<Instant> {
+        let turn_check = self.limit.map(|_| Instant::now() + TURN_CHECK_PAUSE);
+        self.deadline.into_iter().chain(turn_check).min()
+    }
+
+    pub fn goes_on(&mut self, family: &mut Family) -> bool {
+        if family.has_begun() {
+            self.start_clock();
+        }
         family.leaders[0].status.is_none() && self.deadline.is_none_or(|at| Instant::now() < at)
     }
 
@@ -83,8 +125,10 @@ impl NodeHook {
         if !has_ended {
             family.kill_all(job.unkillable_after);
         }
+        // What it leaves in the job's cgroup goes with that.
+        family.cgroup = None;
         let (mut leader, name) = (family.leaders.remove(0), self.name);
-        match (leader.exit(), leader.progress()) {
+        match (leader.exit(), leader.progress().filter(|it| it.kind() != outcome::Kind::Ran)) {
             _ if !has_ended => Err(format!("{name} timed out")),
             ((0, 0), _) => Ok(()),
             (_, Some(fault)) => Err(fault.detail.clone()),
@@ -93,11 +137,15 @@ impl NodeHook {
     }
 }
 
-/// A hook goes on when its supervisor is killed. The Epilog that the agent then starts waits for it here.
-fn await_turn(folder: &Folder) -> Result<Option<File>, Fault> {
-    let Ok(file) = File::open(folder.epilog()) else { return Ok(None) };
-    file.lock().blame(Fault::node, "cannot wait for the job's earlier hook")?;
-    Ok(Some(file))
+/// Takes the locks that a hook holds while it runs.
+///
+/// A hook goes on when its supervisor is killed, and the first keeps the Epilog that the agent then starts
+/// waiting. The second is for `PrologFlags=Serial`.
+fn await_turn(job: &Job, folder: &Folder) -> io::Result<[Option<File>; 2]> {
+    let of_node = job.hooks.is_serial.then(|| folder.hook_lock()).transpose()?;
+    let locks = [File::open(folder.epilog()).ok(), of_node];
+    locks.iter().flatten().try_for_each(File::lock)?;
+    Ok(locks)
 }
 
 /// The supervisor leaves even the search to this process, since the programs may be on a file server.
@@ -131,11 +179,7 @@ fn programs(pattern: &str) -> Vec<PathBuf> {
     found
 }
 
-pub fn check(
-    name: &str,
-    program: &Path,
-    status: std::io::Result<ExitStatus>,
-) -> Result<(), String> {
+pub fn check(name: &str, program: &Path, status: io::Result<ExitStatus>) -> Result<(), String> {
     let program = program.display();
     match status {
         Ok(status) if status.success() => Ok(()),
@@ -160,7 +204,7 @@ fn variables(job: &Job, context: &str, script: Option<&Outcome>) -> Variables {
     ]);
     let set = described.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into())));
     let mut variables = Variables::from_iter(set);
-    job.find_commands_first(&mut variables);
+    variables.extend(job.commands.hook_variables());
     variables.insert("SLURM_JOB_WORK_DIR".into(), job.spec.work_dir.to_vec());
     variables.extend(job.slurm_conf.clone().map(|path| ("SLURM_CONF".into(), path)));
     // A value that no program can be given would let a user fail the hook, and so drain the node.

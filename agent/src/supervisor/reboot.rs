@@ -1,6 +1,7 @@
 //! How a supervisor learns that the machine is going down in order.
 //!
-//! It is told on its FIFO, or gets SIGTERM. A service manager may send that to the job's processes first, so
+//! `muster agent --stop-jobs` tells it on its FIFO, or it gets SIGTERM. A service manager may send that
+//! to the job's processes first, so
 //! the end of a script that could be due to SIGTERM is believed only after a short wait.
 
 use std::time::{Duration, Instant};
@@ -74,12 +75,16 @@ impl<'a> Reboot<'a> {
 
     /// What a unit ends with, whatever its programs exited with. `None` if no shutdown has begun.
     pub fn outcome(&self) -> Option<Outcome> {
-        Some(Outcome {
-            kind: outcome::Kind::Lost.into(),
-            signal: SIGTERM as u32,
-            detail: SHUT_DOWN.into(),
-            end_ms: self.since?.0,
-            ..Outcome::default()
-        })
+        self.since.map(lost_to_shutdown)
+    }
+}
+
+pub fn lost_to_shutdown(since: Time) -> Outcome {
+    Outcome {
+        kind: outcome::Kind::Lost.into(),
+        signal: SIGTERM as u32,
+        detail: SHUT_DOWN.into(),
+        end_ms: since.0,
+        ..Outcome::default()
     }
 }

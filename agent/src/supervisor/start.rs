@@ -168,6 +168,12 @@ impl Start<'_> {
         Ok(())
     }
 
+    /// Makes `Leader::progress` say `Kind::Ran`.
+    pub fn report_ready(&self) -> io::Result<()> {
+        let ready = Outcome { kind: outcome::Kind::Ran.into(), ..Outcome::default() };
+        self.progress.send(&ready.encode_to_vec()).map(drop)
+    }
+
     /// Returns only if the program does not begin, and then with the error of `execve` if it got there.
     pub fn execute(
         &self,
@@ -182,8 +188,7 @@ impl Start<'_> {
         let entry = |(name, value): (&Vec<u8>, &Vec<u8>)| [name, &b"="[..], value].concat();
         let entries = c_strings(variables.iter().map(entry))?;
         let (argv, envp) = (pointers(&words[1..]), pointers(&entries));
-        let ready = Outcome { kind: outcome::Kind::Ran.into(), ..Outcome::default() };
-        self.progress.send(&ready.encode_to_vec()).blame(Fault::job, &doing)?;
+        self.report_ready().blame(Fault::job, &doing)?;
 
         // These come last, and nothing is allocated after them, because they may be very tight.
         let mut limits = payload.environment.iter().flat_map(|it| &it.limits);

@@ -259,7 +259,9 @@ impl<'a> Watch<'a> {
             self.clock.set_suspended(Instant::now(), false);
             self.follow_clock();
             self.family.signal_all(&[Signal::CONT, Signal::TERM]);
-            let most = if self.family.has_begun() { Duration::MAX } else { UNSTARTED_KILL_WAIT };
+            // Signals are held while the family is a Prolog.
+            let has_begun = self.held_signals.is_none() && self.family.has_begun();
+            let most = if has_begun { Duration::MAX } else { UNSTARTED_KILL_WAIT };
             self.kill_at = Some(Instant::now() + self.job.kill_wait.min(most));
         }
     }

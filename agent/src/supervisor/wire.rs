@@ -28,6 +28,9 @@ pub enum Ask {
     /// From a step's supervisor to its job's. The job lasts for as long as this connection does.
     #[prost(message, tag = "4")]
     Join(()),
+    /// The job's other nodes have run their Prologs. `Over` answers it.
+    #[prost(message, tag = "5")]
+    Proceed(()),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -83,7 +86,7 @@ impl Answer {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Request {
-    #[prost(oneof = "Ask", tags = "1, 2, 3, 4")]
+    #[prost(oneof = "Ask", tags = "1, 2, 3, 4, 5")]
     pub ask: Option<Ask>,
 }
 

@@ -3,11 +3,13 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
-use muster_proto::v1::outcome::Kind::{NotStarted, PrologFailed, Ran};
+use muster_proto::v1::outcome::Kind::{Lost, NotStarted, PrologFailed, Ran};
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{Hooks, Launch};
+use rustix::process::Signal;
 
 use crate::client::Viewer;
+use crate::recovery::signal;
 use crate::rig::{Parts, Rig, nobody, status, step_id, wait_until};
 
 crate::tests! {
@@ -17,6 +19,9 @@ crate::tests! {
     Nothing: several_lines_run_in_order_if_each_has_a_match,
     Nothing: steps_wait_for_the_prolog,
     Nothing: hooks_outlive_their_agent,
+    Nothing: the_epilog_follows_a_supervisor_that_was_killed,
+    Nothing: serial_hooks_take_turns,
+    Cgroups: run_in_job_puts_hooks_in_the_jobs_cgroup,
     Nothing: a_prologs_daemon_is_not_the_jobs,
     Nothing: a_task_prolog_exports_unsets_prints_and_fails,
     Root: task_hooks_run_as_the_owner_around_each_task,
@@ -141,6 +146,59 @@ fn hooks_outlive_their_agent() {
     }
     let outcome = rig.outcome();
     assert_eq!((status(&outcome), outcome.epilog_failed), ((Ran, 7, 0), false));
+}
+
+fn the_epilog_follows_a_supervisor_that_was_killed() {
+    for (has_agent, has_script, status) in [(true, true, 0), (false, true, 1), (true, false, 1)] {
+        let mut rig = Rig::new();
+        let prolog = "cut -d' ' -f4 /proc/$PPID/stat >supervisor";
+        let hooks = around(&rig, prolog, &format!("echo $SLURM_JOB_ID >>log; exit {status}"));
+        let job = if has_script { rig.job(1, "exec sleep 600") } else { rig.allocation() };
+        rig.launch(with(&hooks, job));
+        let supervisor = rig.await_file("supervisor").parse().unwrap();
+        if !has_agent {
+            rig.kill_agent();
+        }
+        signal(supervisor, Signal::KILL);
+        let hello = if has_agent { Default::default() } else { rig.start_agent() };
+        let outcome = rig.outcome_after(hello);
+        assert_eq!((outcome.kind(), outcome.epilog_failed), (Lost, status != 0));
+        assert_eq!(rig.read("log"), "1\n");
+    }
+}
+
+fn serial_hooks_take_turns() {
+    let rig = Rig::new();
+    let hook = "mkdir turn && sleep 0.05 && rmdir turn";
+    let hooks = Hooks { is_serial: true, timeout_s: 60, ..around(&rig, hook, hook) };
+    (1..=6).for_each(|job| rig.launch(with(&hooks, rig.job(job, "true"))));
+    for outcome in (1..=6).map(|_| rig.outcome()) {
+        assert_eq!((status(&outcome), outcome.epilog_failed), ((Ran, 0, 0), false));
+    }
+
+    // One that hangs runs out of time. Those that waited for it for as long do not.
+    let prolog = "((SLURM_JOB_ID > 7)) || { echo >hangs; exec sleep 600; }";
+    let hooks = Hooks { is_serial: true, timeout_s: 3, ..around(&rig, prolog, "") };
+    rig.launch(with(&hooks, rig.job(7, "true")));
+    rig.await_file("hangs");
+    rig.launch(with(&hooks, rig.job(8, "true")));
+    let mut kinds = [rig.outcome().kind(), rig.outcome().kind()];
+    kinds.sort();
+    assert_eq!(kinds, [Ran, PrologFailed]);
+}
+
+fn run_in_job_puts_hooks_in_the_jobs_cgroup() {
+    let rig = Rig::new();
+    let note = "grep -q /job-$SLURM_JOB_ID.0/ /proc/self/cgroup; echo $? >>log";
+    let hooks = around(&rig, note, note);
+    rig.run(with(&hooks, rig.job(1, "true")));
+    assert_eq!(rig.read("log"), "1\n1\n");
+
+    let prolog = format!("{note}; sleep 600 & echo $! >daemon");
+    let hooks = Hooks { runs_in_job: true, ..around(&rig, &prolog, note) };
+    let outcome = rig.run(with(&hooks, rig.job(2, "kill -0 $(<daemon)")));
+    assert_eq!((status(&outcome), outcome.unkillable), ((Ran, 0, 0), false));
+    assert_eq!((rig.read("log"), rig.is_alive("daemon")), ("1\n1\n0\n0\n".into(), false));
 }
 
 fn a_prologs_daemon_is_not_the_jobs() {

@@ -1,5 +1,7 @@
 //! Jobs on a machine that is shut down in order.
 
+use std::process::Command;
+
 use muster_proto::v1::outcome::Kind::{Lost, Ran};
 use muster_proto::v1::stop::Cause;
 use rustix::process::Signal;
@@ -9,6 +11,7 @@ use crate::recovery::signal;
 use crate::rig::{Rig, status, wait_until};
 
 crate::tests! {
+    Nothing: stopping_for_a_shutdown_loses_what_runs_and_keeps_what_has_ended,
     Nothing: sigterm_to_a_supervisor_lets_its_job_save_and_loses_it,
     Nothing: a_job_that_gets_sigterm_before_its_supervisor_is_lost,
     Nothing: a_job_that_terminates_itself_keeps_its_result,
@@ -20,6 +23,23 @@ const WAITER: &str = "echo $PPID >supervisor; echo $$ >script; while :; do sleep
 
 fn terminate(rig: &Rig, file: &str) {
     signal(rig.await_file(file).parse().unwrap(), Signal::TERM);
+}
+
+fn stopping_for_a_shutdown_loses_what_runs_and_keeps_what_has_ended() {
+    let mut rig = Rig::new();
+    rig.launch(rig.job(1, &format!("trap 'echo >saved; exit 0' TERM; {WAITER}")));
+    rig.launch(rig.step(0, &[0], "echo >task; exec sleep 600"));
+    rig.launch(with(&around(&rig, "", "echo >epilog-ran"), rig.job(2, "echo >second; sleep 600")));
+    rig.run(rig.job(3, "exit 3"));
+    for file in ["script", "task", "second"] {
+        rig.await_file(file);
+    }
+    rig.kill_agent();
+    let mut stopper = rig.agent_command(Command::new("/proc/self/exe"));
+    assert!(stopper.env("STOPS_JOBS", "1").status().unwrap().success());
+    assert!(rig.path("saved").exists() && rig.path("epilog-ran").exists());
+    let ends = rig.start_agent().ended.into_iter().map(|it| status(&it.outcome.unwrap()));
+    assert_eq!(Vec::from_iter(ends), [(Lost, 0, 15), (Lost, 0, 15), (Lost, 0, 15), (Ran, 3, 0)]);
 }
 
 fn sigterm_to_a_supervisor_lets_its_job_save_and_loses_it() {

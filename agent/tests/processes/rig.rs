@@ -46,6 +46,8 @@ pub fn be_agent(folder: &Path, host: &str, addresses: &[&str]) -> ExitCode {
     let options = muster_agent::Options {
         credentials,
         cgroup: None,
+        commands: vec!["scontrol"],
+        stops_jobs: std::env::var_os("STOPS_JOBS").is_some(),
         socket: socket(folder, host),
         spool: (host != LOGIN).then(|| folder.join("spool")),
         listen: "127.0.0.1:0".into(),

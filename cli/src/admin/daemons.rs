@@ -125,6 +125,9 @@ pub struct Agent {
     /// The cgroup that jobs go under on cgroup v2, in place of the agent's own
     #[arg(long, value_name = "PATH")]
     cgroup: Option<String>,
+    /// For a machine that is going down: take no job, end those that run so that they are requeued, and exit
+    #[arg(long)]
+    stop_jobs: bool,
     /// What jobs get as SLURM_CONF
     #[arg(long, value_name = "FILE")]
     slurm_conf: Option<PathBuf>,
@@ -141,6 +144,8 @@ impl Agent {
             listen: self.listen,
             slurm_conf: self.slurm_conf,
             cgroup: self.cgroup,
+            stops_jobs: self.stop_jobs,
+            commands: crate::command_names().chain(["muster"]).collect(),
         };
         let _pid_file = self.process.begin(&options.credentials)?;
         muster_agent::run(options, reassure())

@@ -71,12 +71,14 @@ enum Command {
     Upgrade,
     /// Write the man pages and shell completions
     Manuals(manuals::Manuals),
-    /// For pam_exec: admit a login only where its user has a job, and move it into that job
+    /// For the PAM module: admit a login only where its user has a job, and move it into that job
     Adopt(adopt::Adopt),
     /// Run a controller
     Controller(daemons::Controller),
     /// Run the agent of a compute or login host
     Agent(daemons::Agent),
+    /// For muster-jobs.service: do nothing until terminated, so that the jobs' cgroup is never empty
+    KeepCgroup,
 }
 
 #[derive(Args)]
@@ -140,6 +142,9 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         Command::Adopt(adopt) => adopt.run(),
         Command::Controller(controller) => controller.run(),
         Command::Agent(agent) => agent.run(),
+        Command::KeepCgroup => loop {
+            std::thread::park();
+        },
     };
     if let Err(error) = &result {
         eprintln!("muster: error: {error:#}");

@@ -70,10 +70,14 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
     let mut connection = Connection::find()?;
     job::chosen_cluster(&mut connection, &clusters).await?;
     let mut signals = Signals::catch(&CAUGHT)?;
-    let allocation = APPLICANT.obtain(&mut connection, &mut signals, manner, spec).await?;
+    let mut allocation = APPLICANT.obtain(&mut connection, &mut signals, manner, spec).await?;
     let id = JobId(allocation.job.id);
     manner.say(NAME, format_args!("Granted job allocation {id}"));
-    if manner.verbose {
+    if allocation.waits_for_prologs() {
+        manner.say(NAME, "Waiting for resource configuration");
+        APPLICANT.await_prologs(&mut connection, &mut signals, &mut allocation).await?;
+    }
+    if manner.verbose || allocation.waits_for_prologs() {
         manner.say(
             NAME,
             format_args!("Nodes {} are ready for job", variables::nodes(&allocation.job)),

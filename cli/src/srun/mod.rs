@@ -79,9 +79,13 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
             return Ok(());
         }
         Home::Allocate(spec) => {
-            APPLICANT
+            let mut allocation = APPLICANT
                 .obtain(&mut connection, &mut signals, plan.launch.manner, (**spec).clone())
-                .await?
+                .await?;
+            if allocation.waits_for_prologs() {
+                APPLICANT.await_prologs(&mut connection, &mut signals, &mut allocation).await?;
+            }
+            allocation
         }
     };
     let own_job = matches!(plan.home, Home::Allocate(_)).then_some(JobId(allocation.job.id));

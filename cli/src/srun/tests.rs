@@ -50,7 +50,8 @@ fn inherited_counts_yield_to_the_command_line() {
 
 #[test]
 fn options_and_variables_beat_the_clusters_defaults() {
-    let defaults = StepDefaults { mpi: "pmi2".into(), kill_on_bad_exit: true, wait_s: 9 };
+    let defaults =
+        StepDefaults { mpi: "pmi2".into(), kill_on_bad_exit: true, wait_s: 9, ..<_>::default() };
     let settled = |variables, line| {
         let policy = plan(variables, line).unwrap().policy.or(&defaults);
         (policy.pmi.unwrap(), policy.kill_on_bad_exit.unwrap(), policy.wait.unwrap().as_secs())

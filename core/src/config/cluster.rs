@@ -117,8 +117,7 @@ const SUPPORTED: &[Key<Config>] = &[
     }),
     key("PrologEpilogTimeout", |c: &mut Config, v| put(&mut hooks(c).timeout_s, whole(v)))
         .shown(|c| Some(c.hooks.as_ref().map_or(0, |hooks| hooks.timeout_s).to_string())),
-    key("PrologFlags", prolog_flags)
-        .shown(|c| either(c.hooks.as_ref()?.waits_for_prologs, "Alloc", "(null)")),
+    key("PrologFlags", prolog_flags).shown(show_prolog_flags),
     key("PropagateResourceLimits", |c: &mut Config, v| propagate(c, v, true))
         .shown(show_propagated),
     key("PropagateResourceLimitsExcept", |c, v| propagate(c, v, false)),
@@ -232,11 +231,28 @@ fn add_hook(first: &mut String, more: &mut Vec<String>, text: &str) -> Result<()
 
 fn prolog_flags(config: &mut Config, text: &str) -> Result<(), Fault> {
     let names = |flags: &[&str]| list(text).any(|flag| is_any(flag, flags));
-    let implies_alloc = ["Alloc", "Contain", "DeferBatch", "ForceRequeueOnFail", "RunInJob", "X11"];
-    hooks(config).waits_for_prologs = names(&implies_alloc) && !names(&["NoHold"]);
-    unsupported(
-        list(text).filter(|flag| !is_any(flag, &["Alloc", "Contain", "DeferBatch", "NoHold"])),
-    )
+    let implies_alloc = ["Alloc", "Contain", "DeferBatch", "ForceRequeueOnFail", "RunInJob"];
+    steps(config).waits_for_prologs =
+        (names(&implies_alloc) || names(&["X11"])) && !names(&["NoHold"]);
+    let hooks = hooks(config);
+    hooks.defers_batch = names(&["DeferBatch"]);
+    hooks.forces_requeue = names(&["ForceRequeueOnFail"]);
+    hooks.runs_in_job = names(&["RunInJob"]);
+    hooks.is_serial = names(&["Serial"]);
+    let is_met = |flag| is_any(flag, &implies_alloc) || is_any(flag, &["NoHold", "Serial"]);
+    unsupported(list(text).filter(|flag| !is_met(flag)))
+}
+
+fn show_prolog_flags(config: &Config) -> Option<String> {
+    let hooks = config.hooks.clone().unwrap_or_default();
+    let flags = [
+        (config.step_defaults.as_ref().is_some_and(|steps| steps.waits_for_prologs), "Alloc"),
+        (hooks.defers_batch, "DeferBatch"),
+        (hooks.forces_requeue, "ForceRequeueOnFail"),
+        (hooks.runs_in_job, "RunInJob"),
+        (hooks.is_serial, "Serial"),
+    ];
+    joined(flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, name)| name.into()))
 }
 
 fn steps(config: &mut Config) -> &mut StepDefaults {

@@ -162,6 +162,8 @@ fn again(
         (outcome.kind(), outcome.signal) == (Ending::Ran, 0) && codes.contains(&outcome.exit_code)
     };
     let prolog_failed = parts.iter().any(|part| part.kind() == Ending::PrologFailed);
+    let is_forced =
+        prolog_failed && config.hooks.as_ref().is_some_and(|hooks| hooks.forces_requeue);
     match verdict {
         JobState::Requeued => Some(Hold::None),
         _ if job.spec.kind() != JobKind::Batch => None,
@@ -171,7 +173,8 @@ fn again(
         JobState::Failed | JobState::Completed if exited_with(&config.requeue_exits) => {
             Some(limited(job.attempt.number))
         }
-        JobState::NodeFail | JobState::Preempted if !job.spec.requeue() => None,
+        JobState::NodeFail if !job.spec.requeue() && !is_forced => None,
+        JobState::Preempted if !job.spec.requeue() => None,
         JobState::Preempted => job.running()?.preemption?.requeue.then_some(Hold::None),
         JobState::NodeFail if prolog_failed && !config.no_hold_on_prolog_failure => {
             Some(Hold::PrologFailed)

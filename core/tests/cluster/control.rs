@@ -67,6 +67,19 @@ fn exit_codes_requeue_as_configured() {
 }
 
 #[test]
+fn force_requeue_on_fail_overrides_no_requeue_only_for_a_prolog() {
+    let statuses = |flags: &str| {
+        let mut world = World::with(&format!("JobRequeue=0\nPrologFlags={flags}"));
+        let jobs = ["w=n1", "w=n2"].map(|words| world.submit(words));
+        world.finish(jobs[0], ended_as(outcome::Kind::PrologFailed));
+        world.finish(jobs[1], ended_as(outcome::Kind::Lost));
+        world.statuses(jobs)
+    };
+    assert_eq!(statuses("ForceRequeueOnFail"), ["launch failed requeued held", "NodeFail"]);
+    assert_eq!(statuses("Alloc"), ["NodeFail", "NodeFail"]);
+}
+
+#[test]
 fn a_failed_prolog_drains_and_holds_and_a_failed_epilog_only_drains() {
     let mut world = World::new();
     let jobs = ["w=n1", "w=n2"].map(|words| world.submit(words));

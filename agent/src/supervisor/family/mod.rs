@@ -216,6 +216,7 @@ impl Family {
             usage: Some(self.usage_with(&running)),
             memory_bytes: self.peaks.now_bytes,
             tasks: self.leaders.len() as u32,
+            in_prolog: false,
         }
     }
 

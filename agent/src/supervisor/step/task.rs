@@ -18,6 +18,7 @@ use rustix::process::ioctl_tiocsctty;
 
 use super::plan::Plan;
 use super::{binding, scribe, variables};
+use crate::spool::Commands;
 use crate::supervisor::environment::Variables;
 use crate::supervisor::job::{Blame, Fault};
 use crate::supervisor::start::{
@@ -137,19 +138,20 @@ pub fn run(
     let rank = plan.ranks[index];
     let words =
         shared.command(rank).ok_or_else(|| Fault::job(format!("task {rank} has no command")))?;
-    let program = find(&words[0], &variables);
+    let program = find(&words[0], &variables, &plan.job.commands);
     let inherit = |pmi| fcntl_setfd(pmi, FdFlags::empty());
     ends.pmi.iter().try_for_each(inherit).blame(Fault::job, "cannot pass on PMI_FD")?;
     Err(explain(&program, start.execute(payload, &program, words, &variables)?))
 }
 
 /// As Slurm does, this looks in the working directory after `PATH`.
-fn find(name: &[u8], variables: &Variables) -> PathBuf {
+fn find(name: &[u8], variables: &Variables, commands: &Commands) -> PathBuf {
     let path = |bytes| Path::new(OsStr::from_bytes(bytes));
     if name.contains(&b'/') {
         return std::env::current_dir().unwrap_or_default().join(path(name));
     }
-    let folders = variables.get(b"PATH".as_slice()).map_or(&b"/usr/bin:/bin"[..], Vec::as_slice);
+    let fallback = commands.before(Some(b"/usr/bin:/bin"));
+    let folders = variables.get(b"PATH".as_slice()).unwrap_or(&fallback);
     let mut candidates = folders.split(|&byte| byte == b':').map(|it| path(it).join(path(name)));
     let is_program = |path: &PathBuf| path.is_file() && access(path, AccessFlags::X_OK).is_ok();
     candidates.find(is_program).unwrap_or_else(|| path(name).into())
