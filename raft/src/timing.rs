@@ -6,6 +6,11 @@
 use std::time::Duration;
 
 pub const HEARTBEAT: Duration = Duration::from_millis(50);
+/// How long the answer to a heartbeat may take, and so the longest round trip between members.
+/// openraft requires it to be below [`ELECTION_MIN`].
+pub const HEARTBEAT_DEADLINE: Duration = Duration::from_millis(140);
+/// How often a member makes sure of its connections to the others.
+pub const KEEP_OPEN: Duration = Duration::from_secs(1);
 pub const ELECTION_MIN: Duration = Duration::from_millis(150);
 pub const ELECTION_MAX: Duration = Duration::from_millis(300);
 /// How long a heartbeat vouches for a leader. openraft fixes it at the longest election timeout.

@@ -8,6 +8,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::client::{Resumption, WantsClientCert};
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::version::TLS13;
@@ -16,7 +17,9 @@ use tonic::transport::{Channel, Endpoint};
 
 use super::credentials::roots;
 use super::identity::{CONTROLLER_NAME, agent_name};
-use super::{Credentials, Error, HANDSHAKE_TIMEOUT, HTTP2, PING_INTERVAL, PING_TIMEOUT, provider};
+use super::{
+    Credentials, Error, HANDSHAKE_TIMEOUT, HTTP2, PING_INTERVAL, PING_TIMEOUT, names, provider,
+};
 use crate::{CONNECTION_WINDOW_BYTES, FRAME_BYTES};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -64,12 +67,20 @@ fn channel(endpoint: Endpoint, mut client: ClientConfig, name: String, address: 
     client.resumption = Resumption::disabled();
     let (connector, address) = (TlsConnector::from(Arc::new(client)), address.to_owned());
     endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
-        let (connector, name, address) = (connector.clone(), name.clone(), address.clone());
-        async move {
-            let name = ServerName::try_from(name).map_err(io::Error::other)?;
-            let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
-            stream.set_nodelay(true)?;
-            timeout(HANDSHAKE_TIMEOUT, connector.connect(name, stream)).await?.map(TokioIo::new)
-        }
+        // In a task, so that it goes on when a call with a short deadline gives up.
+        let connecting = tokio::spawn(connect(connector.clone(), name.clone(), address.clone()));
+        async move { connecting.await?.map(TokioIo::new) }
     }))
+}
+
+async fn connect(
+    connector: TlsConnector,
+    name: String,
+    address: String,
+) -> io::Result<TlsStream<TcpStream>> {
+    let name = ServerName::try_from(name).map_err(io::Error::other)?;
+    let addresses = names::resolve(&address).await?;
+    let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(&addresses[..])).await??;
+    stream.set_nodelay(true)?;
+    timeout(HANDSHAKE_TIMEOUT, connector.connect(name, stream)).await?
 }

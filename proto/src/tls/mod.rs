@@ -7,6 +7,7 @@ mod folder;
 mod gate;
 mod identity;
 mod key;
+mod names;
 mod signature;
 
 pub use authority::Authority;

@@ -2,6 +2,7 @@
 
 mod applier;
 mod members;
+mod pulse;
 mod status;
 
 use std::io;
@@ -114,6 +115,7 @@ impl<R: Runtime> Log<R> {
         });
         R::spawn(replica.clone().track_standing());
         R::spawn(replica.clone().yield_while_full());
+        R::spawn(replica.clone().pulse());
         Ok(Self { seen: replica.standing.subscribe(), replica })
     }
 
@@ -286,7 +288,9 @@ fn config() -> Result<Arc<Config>, Error> {
     let millis = |duration: Duration| duration.as_millis() as u64;
     let config = Config {
         cluster_name: "muster".into(),
-        heartbeat_interval: millis(timing::HEARTBEAT),
+        heartbeat_interval: millis(timing::HEARTBEAT_DEADLINE),
+        // `pulse.rs` sends them.
+        enable_heartbeat: false,
         election_timeout_min: millis(timing::ELECTION_MIN),
         election_timeout_max: millis(timing::ELECTION_MAX),
         backoff: timing::BACKOFF.into(),

@@ -33,6 +33,8 @@ trait AnyNetwork: Send + Sync {
         to: &'a Member,
         request: PeerRequest,
     ) -> BoxFuture<'a, io::Result<PeerReply>>;
+
+    fn keep_open(&self, to: &Member);
 }
 
 impl<N: Network> AnyNetwork for N {
@@ -42,6 +44,10 @@ impl<N: Network> AnyNetwork for N {
         request: PeerRequest,
     ) -> BoxFuture<'a, io::Result<PeerReply>> {
         Box::pin(self.call(to, request))
+    }
+
+    fn keep_open(&self, to: &Member) {
+        Network::keep_open(self, to);
     }
 }
 
@@ -61,6 +67,10 @@ impl Peers {
 
     pub fn is_full(&self, id: u64) -> bool {
         lock(&self.full).contains(&id)
+    }
+
+    pub fn keep_open(&self, to: &Member) {
+        self.network.keep_open(to);
     }
 
     pub(super) fn gives_way(&self, theirs: Claim) -> bool {

@@ -13,7 +13,7 @@ use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
 use super::Network;
-use crate::{Log, Runtime, lock};
+use crate::{Log, Runtime, lock, timing};
 
 /// Above the largest message, which is one record at its limits.
 pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
@@ -63,6 +63,15 @@ impl Network for Grpc {
         let mut client =
             PeerClient::new(self.channel(to, lane)?).max_encoding_message_size(MAX_MESSAGE_BYTES);
         client.call(request).await.map(Response::into_inner).map_err(io::Error::other)
+    }
+
+    /// A request of no kind is refused at once, and changes nothing.
+    fn keep_open(&self, to: &Member) {
+        for channel in [Lane::Entries, Lane::Signals].iter().flat_map(|it| self.channel(to, *it)) {
+            let request = PeerRequest { target: to.id, kind: None };
+            let call = async move { PeerClient::new(channel).call(request).await };
+            tokio::spawn(tokio::time::timeout(timing::CALL, call));
+        }
     }
 }
 

@@ -26,4 +26,7 @@ pub trait Network: Send + Sync + 'static {
         to: &Member,
         request: PeerRequest,
     ) -> impl Future<Output = io::Result<PeerReply>> + Send;
+
+    /// Begins whatever would otherwise delay the next call to this member, such as a handshake.
+    fn keep_open(&self, _: &Member) {}
 }

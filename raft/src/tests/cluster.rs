@@ -37,6 +37,8 @@ pub async fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
 struct Switch {
     by_address: BTreeMap<String, (Host, Log<Simulated>)>,
     isolated: BTreeSet<u64>,
+    /// What each request and each reply takes at the least.
+    latency: Duration,
     /// Every request and the time at which it was sent.
     trace: blake3::Hasher,
 }
@@ -69,7 +71,8 @@ impl Network for Port {
 
 impl Port {
     async fn cross(&self, to: &Member) {
-        sleep(Duration::from_millis(Simulated::random() % 3)).await;
+        let latency = lock(&self.switch).latency;
+        sleep(latency + Duration::from_millis(Simulated::random() % 3)).await;
         if [self.from, to.id].iter().any(|id| lock(&self.switch).isolated.contains(id)) {
             std::future::pending::<()>().await;
         }
@@ -139,6 +142,10 @@ impl Cluster {
 
     pub fn isolate(&self, ids: &[u64]) {
         lock(&self.switch).isolated = ids.iter().copied().collect();
+    }
+
+    pub fn set_round_trip(&self, time: Duration) {
+        lock(&self.switch).latency = time / 2;
     }
 
     pub fn log(&self, id: u64) -> &Log<Simulated> {

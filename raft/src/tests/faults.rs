@@ -62,6 +62,29 @@ fn a_dead_or_frozen_leader_is_replaced_within_a_second_and_disturbs_nobody_on_re
 }
 
 #[test]
+fn members_80_ms_apart_serve_reads_and_elect_within_a_second() {
+    for seed in 0..20 {
+        simulate(async {
+            let mut cluster = Cluster::of_three(seed).await;
+            cluster.set_round_trip(Duration::from_millis(80));
+            let old = cluster.leader().await;
+            let term = cluster.propose(old, "before").await.unwrap().term;
+            for _ in 0..20 {
+                sleep(Duration::from_millis(37)).await;
+                cluster.log(old).confirm_lead().await.unwrap();
+            }
+            let (began, others) = (Instant::now(), cluster.others(old));
+            cluster.crash(old);
+            let leads = |id: &u64| cluster.log(*id).status().role == Role::Leader;
+            let new = eventually(|| others.iter().copied().find(leads)).await;
+            assert!(began.elapsed() < SECOND, "seed {seed}: {:?}", began.elapsed());
+            assert_eq!(cluster.leader_among(&others).await, new);
+            assert_eq!(cluster.propose(new, "after").await.unwrap().term, term + 1, "seed {seed}");
+        });
+    }
+}
+
+#[test]
 fn a_follower_that_was_cut_off_causes_no_election() {
     simulate(async {
         let cluster = Cluster::of_three(1).await;
