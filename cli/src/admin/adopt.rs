@@ -1,5 +1,5 @@
-//! `muster adopt`, for `pam_exec`: admits a login only to a node where its user has a job, and moves
-//! the login into that job.
+//! `muster adopt`, which the PAM module runs: admits a login only to a node where its user has a job,
+//! and moves the login into that job.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -36,7 +36,7 @@ impl Adopt {
         if uid.is_root() || phase == "close_session" {
             return Ok(());
         }
-        // `pam_exec` runs this as a child of the process that will start the user's shell.
+        // The module runs this as a child of the process that will start the user's shell.
         let pid = (phase == "open_session").then(std::os::unix::process::parent_id);
         let client = socket.map_or_else(Client::connect, Client::at)?;
         let reply =

@@ -1,0 +1,102 @@
+//! `pam_muster.so`: admits a login only to a node where its user has a job, and moves it into that job.
+//!
+//! It runs as root inside sshd, after `pam_env` may have read a file that the user wrote. So it reads
+//! no variable, and `muster adopt`, which asks the agent, gets an environment made here.
+
+mod libpam;
+
+use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use nix::unistd::User;
+
+use libpam::{Handle, PERMISSION_DENIED, SESSION_ERROR, SUCCESS};
+
+const DEFAULT_PROGRAM: &str = "/usr/bin/muster";
+
+/// # Safety
+/// libpam is the caller.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pam_sm_acct_mgmt(
+    handle: Handle,
+    _flags: c_int,
+    count: c_int,
+    words: *const *const c_char,
+) -> c_int {
+    // SAFETY: libpam passes the words of the module's line in this form.
+    let words = unsafe { libpam::words(count, words) };
+    if admits(&handle, &words, "account") { SUCCESS } else { PERMISSION_DENIED }
+}
+
+/// # Safety
+/// libpam is the caller.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pam_sm_open_session(
+    handle: Handle,
+    _flags: c_int,
+    count: c_int,
+    words: *const *const c_char,
+) -> c_int {
+    // SAFETY: libpam passes the words of the module's line in this form.
+    let words = unsafe { libpam::words(count, words) };
+    if admits(&handle, &words, "open_session") { SUCCESS } else { SESSION_ERROR }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pam_sm_close_session(
+    _handle: Handle,
+    _flags: c_int,
+    _count: c_int,
+    _words: *const *const c_char,
+) -> c_int {
+    SUCCESS
+}
+
+fn admits(handle: &Handle, words: &[&CStr], phase: &str) -> bool {
+    adopt(handle, words, phase).inspect_err(|cause| handle.report(cause)).is_ok()
+}
+
+fn adopt(handle: &Handle, words: &[&CStr], phase: &str) -> Result<(), String> {
+    let user = handle.user().ok_or("PAM names no user")?;
+    // Root must get in to mend whatever is wrong with the rest.
+    if User::from_name(&user).is_ok_and(|found| found.is_some_and(|user| user.uid.is_root())) {
+        return Ok(());
+    }
+    let mut program = Path::new(DEFAULT_PROGRAM);
+    let mut socket = None;
+    for word in words {
+        let path = |key: &str| {
+            let value = word.to_bytes().strip_prefix(key.as_bytes())?;
+            Some(Path::new(OsStr::from_bytes(value))).filter(|path| path.is_absolute())
+        };
+        match (path("program="), path("socket=")) {
+            (Some(path), _) => program = path,
+            (_, Some(path)) => socket = Some(path),
+            _ => return Err(format!("pam_muster takes program=/PATH and socket=/PATH: {word:?}")),
+        }
+    }
+    let mut command = Command::new(program);
+    command.env_clear().envs([("PAM_USER", &*user), ("PAM_TYPE", phase)]).current_dir("/");
+    command.arg("adopt").args(socket.iter().flat_map(|path| [Path::new("--socket"), path]));
+    let output = run(command).map_err(|cause| format!("{}: {cause}", program.display()))?;
+    match String::from_utf8_lossy(&output.stderr).trim() {
+        _ if output.status.success() => Ok(()),
+        "" => Err(format!("{}: {}", program.display(), output.status)),
+        refusal => Err(refusal.to_owned()),
+    }
+}
+
+/// The host's own handling of SIGCHLD is set aside meanwhile, since it could take the exit status.
+fn run(mut command: Command) -> io::Result<Output> {
+    let default = SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty());
+    // SAFETY: the default action runs no code.
+    let hosts = unsafe { sigaction(Signal::SIGCHLD, &default) }?;
+    let output = command.output();
+    // SAFETY: it is the action that the host had installed.
+    unsafe { sigaction(Signal::SIGCHLD, &hosts) }?;
+    output
+}
