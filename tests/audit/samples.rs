@@ -47,8 +47,7 @@ fn events(format: u32, options: &str) -> Vec<Value> {
 }
 
 fn the_latest_sample_has_every_kind_of_event() {
-    // The first format is raised from none.
-    let mut kinds = BTreeSet::from_iter((FORMAT_VERSION == 1).then(|| "format_raised".to_owned()));
+    let mut kinds = BTreeSet::new();
     for event in events(FORMAT_VERSION, "") {
         let kind = event["kind"].as_str().unwrap();
         assert!(event["event"].get(kind).is_some(), "{event}");

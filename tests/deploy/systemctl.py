@@ -36,9 +36,9 @@ def start(unit):
         assert b"READY=1" in notices.recv(4096)
 
 
-def stop(unit):
+def stop(unit, how=signal.SIGTERM):
     daemon = os.pidfd_open(int(Path(f"/run/{unit}.pid").read_text()))
-    signal.pidfd_send_signal(daemon, signal.SIGTERM)
+    signal.pidfd_send_signal(daemon, how)
     assert select.select([daemon], [], [], PATIENCE)[0], f"{unit} does not stop"
 
 
@@ -48,7 +48,17 @@ def retire(unit):
         stop(unit)
 
 
-ACTIONS = {"enable": [start], "disable": [retire], "restart": [stop, start]}
+def kill(unit):
+    stop(unit, signal.SIGKILL)
+
+
+ACTIONS = {
+    "enable": [start],
+    "start": [start],
+    "disable": [retire],
+    "kill": [kill],
+    "restart": [stop, start],
+}
 
 verb, *units = (word for word in sys.argv[1:] if word != "--now")
 for unit in units:

@@ -17,5 +17,7 @@ pub fn run() -> Result<()> {
         ));
     }
     execute(&mut client, Action::RaiseFormat(newest))?;
-    print(format!("The log is now in format {newest}.\n"))
+    print(format!(
+        "The log is now in format {newest}. Run `muster config apply` for the settings that needed it.\n"
+    ))
 }
