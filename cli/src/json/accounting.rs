@@ -41,7 +41,7 @@ pub fn job(row: &Row, steps: &[Row]) -> Json {
         "name" => &*spec.name,
         "nodes" => text(row.nodes()),
         "partition" => text(job.partition()),
-        "priority" => job.view.priority,
+        "priority" => row.priority(),
         "qos" => &*spec.qos,
         "required" => object!("CPUs" => asked.cpus, "memory" => asked.memory_mib),
         "state" => object!("current" => state_of(&job).long, "reason" => job.reason()),

@@ -45,7 +45,7 @@ const fn blank(name: &'static str, width: i32) -> Field {
 pub static FIELDS: &[Field] = &[
     both("Account", 10, |r| (&r.job.spec.account).into()),
     blank("AdminComment", 15),
-    both("AllocCPUS", 10, |r| r.tres().cpus.into()),
+    both("AllocCPUS", 10, |r| r.allocated().cpus.into()),
     both("AllocNodes", 10, |r| r.allocated().nodes.into()),
     both("AllocTRES", 10, |r| r.allocated().sorted(r.job.units).into()),
     both("AssocID", 7, |r| r.job.spec.association.into()),
@@ -98,12 +98,12 @@ pub static FIELDS: &[Field] = &[
     step("MinCPU", 10, |r| r.task_cpu_s().map(Value::Padded).into()),
     step("MinCPUNode", 10, |r| r.sole_node().into()),
     step("MinCPUTask", 10, |r| r.measured_task().into()),
-    both("NCPUS", 10, |r| r.tres().cpus.into()),
+    both("NCPUS", 10, |r| r.allocated().cpus.into()),
     both("NNodes", 8, |r| r.tres().nodes.into()),
     both("NodeList", 15, |r| r.nodes()),
     step("NTasks", 8, |r| r.step.map(|step| step.tasks()).into()),
     job("Partition", 10, |r| r.job.partition()),
-    job("Priority", 10, |r| r.job.view.priority.into()),
+    job("Priority", 10, |r| r.priority().into()),
     job("PreemptedBy", 12, |r| r.job.preempted_by().into()),
     job("QOS", 10, |r| (&r.job.spec.qos).into()),
     job("QOSRAW", 6, |r| (r.job.spec.qos == "normal").into()),
@@ -121,7 +121,7 @@ pub static FIELDS: &[Field] = &[
     job("Reserved", 10, |r| Value::Padded(r.waited_s())),
     job("ResvCPU", 10, |r| Value::Padded(r.waited_cpu_s())),
     job("ResvCPURAW", 10, |r| r.waited_cpu_s().into()),
-    both("Start", 19, |r| time(r.start_ms)),
+    both("Start", 19, start),
     both("State", 10, |r| r.state()),
     split("Submit", 19, |r| Value::time(r.job.view.submit_ms), |r| time(r.start_ms)),
     job("SubmitLine", 20, |r| Value::Text(r.submit_line.into())),
@@ -164,6 +164,14 @@ pub static FIELDS: &[Field] = &[
 
 fn time(time_ms: Option<i64>) -> Value<'static> {
     Value::time_or(time_ms, "Unknown")
+}
+
+fn start<'a>(row: &Row<'a>) -> Value<'a> {
+    if row.job.has_ended() && row.job.view.start_ms.is_none() {
+        "None".into()
+    } else {
+        time(row.start_ms)
+    }
 }
 
 /// No energy is measured, which Slurm shows as 0 except for a job that holds nodes.

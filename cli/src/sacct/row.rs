@@ -118,8 +118,18 @@ impl<'a> Row<'a> {
         self.step.map_or_else(|| self.job.tres(), |step| step.tres())
     }
 
+    /// `--mem=0` asks for all the memory of the nodes that the job is given.
     pub fn requested(&self) -> Tres {
-        self.step.map_or_else(|| self.job.requested(), |step| step.tres())
+        match self.step.map_or_else(|| self.job.requested(), |step| step.tres()) {
+            asked if asked.memory_mib > 0 => asked,
+            asked => Tres { memory_mib: self.allocated().memory_mib, ..asked },
+        }
+    }
+
+    /// Once the job has left the queue, only what the log has.
+    pub fn priority(&self) -> Option<u32> {
+        let view = self.job.view;
+        if self.job.is_pending() { Some(view.priority) } else { view.recorded_priority }
     }
 
     pub fn suspended_ms(&self) -> i64 {

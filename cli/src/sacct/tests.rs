@@ -136,6 +136,23 @@ fn memory_is_the_largest_tasks_where_tasks_were_measured_apart() {
 }
 
 #[test]
+fn a_job_that_never_ran_has_no_cpus_and_no_start() {
+    let line = "-nP -o alloccpus,ncpus,start";
+    let jobs = [job(7, "waits"), job(8, "gone").ended(JobState::Cancelled, 0, 0)];
+    assert_eq!(report(line, jobs), "0|0|Unknown\n0|0|None\n");
+}
+
+#[test]
+fn priority_is_the_recorded_one_once_a_job_has_left_the_queue() {
+    let ended = |id, recorded| {
+        let job = job(id, "x").on(&["n1"]).ended(JobState::Completed, 0, 0);
+        job.with(|job| job.recorded_priority = recorded)
+    };
+    let jobs = [job(6, "waits"), ended(7, Some(42)), ended(8, None)];
+    assert_eq!(report("-nPX -o jobid,priority", jobs), "6|10000\n7|42\n8|\n");
+}
+
+#[test]
 fn times_are_cut_to_the_window_on_request() {
     let line = "-nPXT -S 13:00:20 -E 13:00:30 -o start,end,elapsed";
     let expected = "2026-12-25T13:00:20|2026-12-25T13:00:30|00:00:10\n";

@@ -1,5 +1,6 @@
 //! `seff`: how much of what a job held it used, and what it cost.
 
+mod peak;
 #[cfg(test)]
 mod tests;
 mod usage;

@@ -60,3 +60,26 @@ fn an_array_is_summed_over_the_tasks_that_have_ended() {
         assert!(text.lines().any(|shown| shown == line), "{line}\n{text}");
     }
 }
+
+#[test]
+fn memory_is_the_peak_of_all_tasks_and_of_steps_that_ran_side_by_side() {
+    // Each step has four tasks of equal size, and is its node, its start and its end in seconds, and its MiB.
+    let utilized = |steps: &[(&str, i64, i64, u64)]| {
+        let mut job = job(1, "x").on(&["n1", "n2"]).ended(JobState::Completed, 0, 0);
+        for &(node, start, end, mib) in steps {
+            job = job.step(JobState::Completed, 0);
+            let step = job.0.steps.last_mut().unwrap();
+            (step.nodes, step.start_ms, step.end_ms) =
+                (node.into(), start * 1000, Some(end * 1000));
+            let usage = step.outcome.as_mut().unwrap().usage.as_mut().unwrap();
+            usage.peak_memory_bytes = mib << 20;
+            usage.resident.get_or_insert_default().max_bytes = mib << 18;
+        }
+        let text = shown(vec![job.0]);
+        text.lines().find_map(|line| line.strip_prefix("Memory Utilized: ")).unwrap().to_owned()
+    };
+    assert_eq!(utilized(&[("n1", 0, 5, 800)]), "800.00 MB");
+    assert_eq!(utilized(&[("n1", 0, 5, 200), ("n1", 5, 9, 300), ("n2", 0, 9, 250)]), "300.00 MB");
+    assert_eq!(utilized(&[("n1", 0, 6, 200), ("n[1-2]", 5, 9, 300)]), "500.00 MB");
+    assert_eq!(utilized(&[("n1", 0, 9, 900), ("n1", 0, 9, 900)]), "1.00 GB");
+}

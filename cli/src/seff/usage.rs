@@ -2,6 +2,7 @@
 
 use muster_core::syntax::duration::padded;
 
+use super::peak::peak_bytes;
 use crate::sacct::row::Row;
 use crate::views::job::Job;
 
@@ -50,7 +51,7 @@ fn percent(part: u64, whole: u64) -> f64 {
 pub struct Use {
     pub wall_s: u64,
     pub cpus: Duty,
-    /// In bytes: the highest peak of any step on any node, and the most that it held on one.
+    /// In bytes: its peak on any one node, and the most that it held on one.
     pub memory: u64,
     pub memory_held: u64,
     has_gpus: bool,
@@ -73,7 +74,7 @@ impl Use {
                 busy: used.user_us.saturating_add(used.system_us) / 1000,
                 held: held(tres.cpus),
             },
-            memory: used.peak_memory_bytes,
+            memory: peak_bytes(job),
             memory_held: largest_share?.saturating_mul(1 << 20),
             has_gpus: tres.gpus > 0,
             gpus: gpus

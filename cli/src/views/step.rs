@@ -74,7 +74,7 @@ impl<'a> Step<'a> {
 
     pub fn sole_node(&self) -> Option<&'a str> {
         match self.view {
-            Some(view) => (self.tres().nodes == 1).then_some(&view.nodes),
+            Some(view) => (view.allocated?.nodes == 1).then_some(&view.nodes),
             None => self.job.batch_host(),
         }
     }
@@ -121,9 +121,11 @@ impl<'a> Step<'a> {
         self.view.map_or(self.job.view.end_ms, |view| view.end_ms)
     }
 
-    /// Only the script's is known.
     pub fn suspended_ms(&self) -> i64 {
-        if self.view.is_none() { self.job.suspended_ms() } else { 0 }
+        let Some(view) = self.view else { return self.job.suspended_ms() };
+        let since = self.job.view.suspend_ms.filter(|_| self.shown_state() == JobState::Suspended);
+        let ongoing = since.map_or(0, |since| self.job.now_ms - since);
+        ongoing.saturating_add_unsigned(view.suspended_ms)
     }
 
     pub fn elapsed_s(&self) -> u64 {

@@ -194,6 +194,8 @@ mod tests {
             stop: None,
             requeued: false,
             tally: None,
+            was_dependent: false,
+            priority: None,
             is_imported: false,
         };
         Arc::new(Job {

@@ -1,15 +1,20 @@
 //! Interactive work: starting a step, and the end of an allocation that has no script to end it.
 
+use std::collections::BTreeMap;
+
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::job_spec::Kind as JobKind;
+use muster_proto::v1::memory::Per;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{Payload, Refusal, Release, StartStep, StepStarted, Stop, User, reply};
+use muster_proto::v1::{
+    JobSpec, Payload, Refusal, Release, Share, StartStep, StepShare, StepStarted, Stop, User, reply,
+};
 
 use super::{Decision, control, select, sizes, submit};
 use crate::access::{Act, permit};
 use crate::refusal::{Code, refuse, refuse_with};
 use crate::schedule::place_step;
-use crate::state::{Job, PayloadNames, State};
+use crate::state::{Job, PayloadNames, Run, State};
 use crate::units::JobId;
 
 pub(super) fn start(
@@ -53,8 +58,30 @@ pub(super) fn start(
         submit::keep_configured_limits(state, &mut payload);
     }
     let (unit, payload) = (Some(job.attempt.step(id).into()), Some(attach(payload).into()));
-    let started = StepStarted { unit, spec: Some(spec), shares, payload };
+    let inherited_memory_mib = inherited_memory_mib(&job.spec, run, &shares);
+    let started = StepStarted { unit, spec: Some(spec), shares, payload, inherited_memory_mib };
     Ok(Decision { events: vec![Kind::StepStarted(started)], result: reply::Result::Step(id.0) })
+}
+
+/// As in Slurm, a step that asks for no memory has its job's, for the CPUs, GPUs or nodes that it has.
+fn inherited_memory_mib(spec: &JobSpec, run: &Run, parts: &[StepShare]) -> u64 {
+    let asked = spec.resources.as_ref().and_then(|asked| asked.memory).filter(|it| it.mib > 0);
+    let of_job = run.allocation.shares.iter().map(|share| (&share.node, share.memory_mib));
+    let of_job = BTreeMap::from_iter(of_job);
+    let inherited = |part: &Share| {
+        let all = of_job.get(&part.node).copied().unwrap_or(0);
+        match asked.map(|memory| (memory.per(), memory.mib)) {
+            Some((Per::Cpu, each)) => all.min(each.saturating_mul(part.cpus.len() as u64)),
+            Some((Per::Gpu, each)) => all.min(each.saturating_mul(part.gpus.len() as u64)),
+            Some((Per::Node, _)) | None => all,
+        }
+    };
+    parts
+        .iter()
+        .flat_map(|part| &part.share)
+        .filter(|part| part.memory_mib == 0)
+        .map(inherited)
+        .sum()
 }
 
 pub(super) fn release(state: &State, user: &User, request: Release) -> Result<Decision, Refusal> {

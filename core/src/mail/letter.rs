@@ -195,7 +195,7 @@ impl Wording<'_> {
         }
         if self.is_last() {
             let ((code, signal), (least, most)) = (exit(job), self.exits.codes());
-            let derived = job.run().map_or((0, 0), |run| run.derived_exit);
+            let derived = job.run().map_or((0, 0), |run| run.derived_exit());
             let wait_status = |(code, signal): (u32, u32)| (code << 8 | signal).to_string();
             all.extend([
                 ("SLURM_JOB_EXIT_CODE", wait_status((code, signal))),

@@ -222,6 +222,8 @@ impl State {
             payload: payload(started.payload.as_ref())?,
             started: self.facts.now,
             shares: started.shares.clone(),
+            inherited_memory_mib: started.inherited_memory_mib,
+            suspension: Default::default(),
             progress: Progress::default(),
         };
         let run = self.run_mut(attempt)?;

@@ -33,6 +33,8 @@ impl State {
             stop: imported.stop.clone(),
             requeued: imported.state() == JobState::Requeued,
             tally: None,
+            was_dependent: false,
+            priority: None,
             is_imported: true,
         };
         let job = Job {

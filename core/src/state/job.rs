@@ -56,6 +56,10 @@ pub struct End {
     pub requeued: bool,
     /// How its array fared, if it was the last of it.
     pub tally: Option<Tally>,
+    /// Whether it left the queue with a dependency.
+    pub was_dependent: bool,
+    /// That of its run, or what another scheduler recorded.
+    pub priority: Option<u32>,
     /// Whether another scheduler ran it. Then it has no payload.
     pub is_imported: bool,
 }
@@ -129,6 +133,16 @@ impl Job {
 
     pub fn is_imported(&self) -> bool {
         self.end().is_some_and(|end| end.is_imported)
+    }
+
+    /// For a job that has left the queue, since when it had waited only for its turn.
+    pub fn past_eligibility(&self) -> Option<Time> {
+        self.eligible.filter(|_| !self.end().is_some_and(|end| end.was_dependent))
+    }
+
+    /// Its priority as it started, if the log has that.
+    pub fn recorded_priority(&self) -> Option<u32> {
+        self.running().map_or_else(|| self.end()?.priority, |run| run.priority)
     }
 
     /// Its run, present or past.

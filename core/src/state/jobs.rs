@@ -114,8 +114,9 @@ impl State {
         let may_start =
             |job: &Job| job.attempt == attempt && job.is_pending() && job.task_count() == 1;
         let old = self.find(attempt.job, may_start)?;
-        let run =
+        let mut run =
             Run::new(now, need(started.allocation.clone(), "allocation")?, started.backfilled);
+        run.priority = started.priority;
         self.count(&old, |tally, tasks| tally.begin(tasks, now));
         self.revise(&old, |job| {
             job.phase = Phase::Running(Box::new(run));
@@ -136,6 +137,9 @@ impl State {
         }
         self.revise_run(attempt, |run| {
             run.suspension.set(suspended.suspended, now);
+            for id in run.steps.clone().keys() {
+                Arc::make_mut(&mut run.steps[id]).suspension.set(suspended.suspended, now);
+            }
             run.amendments += 1;
         })
     }
@@ -178,6 +182,8 @@ impl State {
             stop: ended.stop.clone(),
             requeued: ended.requeue,
             tally: self.array(old.family()).filter(|array| array.is_over()).cloned(),
+            was_dependent: old.is_pending() && old.dependency.is_some(),
+            priority: old.recorded_priority(),
             is_imported: false,
         };
         let phase = Phase::Ended(Box::new(end));

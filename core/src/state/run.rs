@@ -24,13 +24,17 @@ pub struct Run {
     /// The attachments of all its steps.
     pub step_secrets: OrdSet<AttachmentName>,
     /// The highest exit code and signal among its past steps.
-    pub derived_exit: (u32, u32),
+    highest_exit: (u32, u32),
+    /// Whether a step ran out of memory, and none has since ended with an exit code.
+    last_fault_was_memory: bool,
     pub suspension: Suspension,
     /// How often its time limit has changed, or it was suspended or resumed.
     pub amendments: u32,
     /// Of its time limit, as it now is.
     pub was_warned: bool,
     pub was_backfilled: bool,
+    /// As it started, if the log has it.
+    pub priority: Option<u32>,
     pub preemption: Option<Preemption>,
 }
 
@@ -66,6 +70,10 @@ pub struct Step {
     pub payload: PayloadNames,
     pub started: Time,
     pub shares: Vec<StepShare>,
+    /// Its part of the job's memory, if its shares have none.
+    pub inherited_memory_mib: u64,
+    /// Its job's, since it started.
+    pub suspension: Suspension,
     pub progress: Progress,
 }
 
@@ -88,11 +96,13 @@ impl Run {
             steps,
             past_steps,
             step_secrets: OrdSet::new(),
-            derived_exit: (0, 0),
+            highest_exit: (0, 0),
+            last_fault_was_memory: false,
             suspension: Suspension::default(),
             amendments: 0,
             was_warned: false,
             was_backfilled,
+            priority: None,
             preemption: None,
         }
     }
@@ -103,14 +113,31 @@ impl Run {
         suspended: Duration,
         steps: &[StepView],
     ) -> Self {
-        let highest = |field: fn(&Outcome) -> u32| {
-            steps.iter().flat_map(|step| &step.outcome).map(field).max().unwrap_or(0)
-        };
-        Self {
+        let mut run = Self {
             past_steps: steps.iter().map(|it| (StepId(it.id), Arc::new(it.clone()))).collect(),
-            derived_exit: (highest(|it| it.exit_code), highest(|it| it.signal)),
             suspension: Suspension { before: suspended, ..Suspension::default() },
             ..Self::new(started, allocation, false)
+        };
+        for step in steps {
+            step.outcome.iter().for_each(|outcome| run.note_exit(step.state(), outcome));
+        }
+        run
+    }
+
+    fn note_exit(&mut self, state: JobState, outcome: &Outcome) {
+        let (code, signal) = self.highest_exit;
+        self.highest_exit = (code.max(outcome.exit_code), signal.max(outcome.signal));
+        self.last_fault_was_memory &= outcome.exit_code == 0;
+        self.last_fault_was_memory |= state == JobState::OutOfMemory;
+    }
+
+    /// The exit code and signal of its worst step. As in Slurm, any exit code outranks a signal.
+    pub fn derived_exit(&self) -> (u32, u32) {
+        const OUT_OF_MEMORY: (u32, u32) = (0, 125);
+        match self.highest_exit {
+            _ if self.last_fault_was_memory => OUT_OF_MEMORY,
+            (0, signal) => (0, signal),
+            (code, _) => (code, 0),
         }
     }
 
@@ -154,14 +181,14 @@ impl Run {
         if let Some(StepSpec { resources: Some(asked), tasks, .. }) = &mut view.spec {
             (asked.required_nodes, asked.excluded_nodes, *tasks) = Default::default();
         }
-        let (code, signal) = self.derived_exit;
-        self.derived_exit = (code.max(outcome.exit_code), signal.max(outcome.signal));
+        self.note_exit(state, &outcome);
         let stop = view.stop.or_else(|| self.progress.stop.clone());
         self.past_steps.insert(
             id,
             Arc::new(StepView {
                 state: state.into(),
                 end_ms: Some(at.0),
+                suspended_ms: step.suspension.total(at).as_millis() as u64,
                 outcome: Some(outcome),
                 stop,
                 ..view
@@ -186,7 +213,8 @@ impl Step {
             nodes: sum(|_| 1),
             tasks: sum(|share| share.tasks as usize),
             cpus: sum(|share| share.cpus.len()),
-            memory_mib: self.parts().map(|share| share.memory_mib).sum(),
+            memory_mib: self.parts().map(|share| share.memory_mib).sum::<u64>()
+                + self.inherited_memory_mib,
             gpus: sum(|share| share.gpus.len()),
         };
         StepView {
@@ -195,6 +223,7 @@ impl Step {
             state: JobState::Running.into(),
             start_ms: self.started.0,
             end_ms: None,
+            suspended_ms: self.suspension.before.as_millis() as u64,
             nodes: hostlist::fold(self.nodes()),
             allocated: Some(allocated),
             shares: self.shares.clone(),

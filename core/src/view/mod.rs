@@ -130,7 +130,8 @@ impl<'a> Viewer<'a> {
         let eligible = match waiting {
             Some(Ok(ready)) => Some(ready.since),
             Some(Err(Wait::Dependency(until))) => until,
-            _ => job.eligible,
+            Some(Err(_)) => job.eligible,
+            None => job.past_eligibility(),
         };
         let suspension = run.map(|run| run.suspension).unwrap_or_default();
         let (state, preemption) = (self.state, run.and_then(|run| run.preemption));
@@ -141,6 +142,9 @@ impl<'a> Viewer<'a> {
             self.now - run.map_or(self.now, |run| run.started).since(eligible.unwrap_or(self.now));
         let score = first
             .map(|it| self.reasons.findings.priorities.score(state, &job.spec, &demand, it, since));
+        let recorded_priority = job.recorded_priority();
+        let settled = recorded_priority.map(|recorded| job.spec.priority.unwrap_or(recorded));
+        let priority = settled.or(score.map(priority::shown));
         JobView {
             id: job.id().0,
             attempt: job.attempt.number,
@@ -148,7 +152,8 @@ impl<'a> Viewer<'a> {
             spec: Some((*job.spec).clone()),
             state: job.state().into(),
             reason: self.reasons.of(job),
-            priority: score.filter(|_| job.hold == Hold::None).map_or(0, priority::shown),
+            priority: priority.filter(|_| job.hold == Hold::None).unwrap_or(0),
+            recorded_priority,
             submit_ms: job.submitted.0,
             eligible_ms: eligible.map(|time| time.0),
             start_ms: run.map(|run| run.started.0),
@@ -160,8 +165,8 @@ impl<'a> Viewer<'a> {
             requeued: end.is_some_and(|end| end.requeued),
             steps: run.map(|run| steps.of(run)).unwrap_or_default(),
             revision: job.revision,
-            derived_exit_code: run.map_or(0, |run| run.derived_exit.0),
-            derived_signal: run.map_or(0, |run| run.derived_exit.1),
+            derived_exit_code: run.map_or(0, |run| run.derived_exit().0),
+            derived_signal: run.map_or(0, |run| run.derived_exit().1),
             tasks: job.part.as_deref().map(Into::into),
             throttle: self.state.array(job.family()).map_or(0, |array| array.throttle),
             dependency: dependency::describe(self.state, job),

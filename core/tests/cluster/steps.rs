@@ -137,6 +137,56 @@ fn a_job_outlasts_its_steps_and_a_failed_step_does_not_fail_it() {
 }
 
 #[test]
+fn the_derived_exit_code_is_one_steps_and_a_code_outranks_a_signal() {
+    let mut world = World::new();
+    let job = world.submit("");
+    let endings = [
+        (Outcome { signal: 9, ..exited(0) }, (0, 9)),
+        (Outcome { out_of_memory: true, ..exited(0) }, (0, 125)),
+        (exited(3), (3, 0)),
+        (Outcome { signal: 11, ..exited(0) }, (3, 0)),
+    ];
+    for (outcome, derived) in endings {
+        let step = start(&mut world, job, "").unwrap().id;
+        world.report("n1", world.unit(job, Some(step)), outcome);
+        let view = world.view(job);
+        assert_eq!((view.derived_exit_code, view.derived_signal), derived);
+    }
+}
+
+#[test]
+fn a_step_that_asks_for_no_memory_is_shown_with_its_part_of_the_jobs() {
+    for (of_job, of_step, mib) in [
+        ("N=2 mem=300", "", 600),
+        ("N=2 mem=300", "N=1 n=1", 300),
+        ("N=2 mem=300", "mem=50", 100),
+        ("n=2 mem-per-cpu=40", "n=1 exact", 40),
+    ] {
+        let mut world = World::new();
+        let job = world.submit(of_job);
+        let step = start(&mut world, job, of_step).unwrap();
+        assert_eq!(step.allocated.unwrap().memory_mib, mib, "{of_job}: {of_step}");
+    }
+}
+
+#[test]
+fn a_step_is_suspended_only_for_what_its_job_was_since_it_started() {
+    let mut world = World::new();
+    let job = world.submit("");
+    for seconds in [5, 7] {
+        start(&mut world, job, "overlap").unwrap();
+        for resume in [false, true] {
+            let suspend = Suspend { filter: only(job), resume, after: 0 };
+            world.ask(ROOT, Action::Suspend(suspend)).unwrap();
+            world.wait(seconds);
+        }
+    }
+    world.report("n1", world.unit(job, Some(0)), exited(0));
+    let steps = world.view(job).steps;
+    assert_eq!([steps[0].suspended_ms, steps[1].suspended_ms], [12_000, 7000]);
+}
+
+#[test]
 fn a_step_that_cannot_start_on_one_node_is_stopped_on_all() {
     let mut world = World::new();
     let job = world.submit("N=2");
