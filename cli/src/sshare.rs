@@ -193,7 +193,7 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
         settings.users.extend(users::user_name(users::current_uid()));
     }
     let columns = settings.columns()?;
-    let query = Subject::Directory(DirectoryQuery { shares: true });
+    let query = Subject::Directory(DirectoryQuery { shares: true, deleted: false });
     let mut client = Client::connect()?;
     let answer = views::load(&mut client, "sshare:", query)?;
     let mut site_tres = Vec::new();

@@ -157,9 +157,12 @@ impl Reading {
     }
 
     fn directory(&self, query: DirectoryQuery) -> Answer {
+        let sight = self.sight();
+        let directory =
+            if query.deleted { sight.directory_with_deleted() } else { sight.directory() };
         Answer {
-            directory: Some(self.sight().directory()),
-            shares: if query.shares { self.sight().shares(self.now) } else { Vec::new() },
+            directory: Some(directory),
+            shares: if query.shares { sight.shares(self.now) } else { Vec::new() },
             priorities: self.state.config().priorities,
             ..self.heading()
         }

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
-use muster_core::report::{self, Amounts, Period, Supply, Totals};
+use muster_core::report::{self, Amounts, Backlog, CPU, Period, Supply, Totals};
 use muster_core::state::Job;
 use muster_core::units::Time;
 use muster_core::view::{Steps, Window};
-use muster_proto::v1::{Answer, UsageQuery, UsageView, UserUsage};
+use muster_proto::v1::{Answer, UsageQuery, UsageView};
 
 use crate::answer::{Failure, Reading};
 
@@ -15,26 +15,34 @@ impl Reading {
     pub fn usage(&self, query: UsageQuery) -> Result<Answer, Failure> {
         let period =
             Period { since: Time(query.since_ms), until: self.now.min(Time(query.until_ms)) };
-        let (totals, mut allocated) = (self.totals(period)?, Amounts::new());
-        totals.values().for_each(|used| report::add(&mut allocated, used, 1));
         let mut changes = self.history.supplies(period, self.position.index)?;
+        let mut backlog = Backlog::new(period, &changes);
+        let totals = self.totals(period, &mut backlog)?;
+        let mut allocated = Amounts::new();
+        totals.values().for_each(|used| report::add(&mut allocated, used, 1));
+        let (planned, excess) = backlog.planned_and_excess();
+        let [planned, excess] = [planned, excess].map(|seconds| [(CPU.into(), seconds)].into());
         let Supply { all: reported, down } = Supply::over(&changes, period);
         let size = changes.pop().map(|(_, supply)| supply.all).unwrap_or_default();
         let sight = self.sight();
-        let seen =
-            totals.into_iter().filter(|((account, user), _)| sight.sees_usage(account, user));
-        let users = seen.map(|((account, user), used)| UserUsage { account, user, used });
-        let usage = UsageView { reported, down, allocated, size, users: users.collect() };
+        let users = totals.into_iter().filter_map(|(spender, used)| sight.usage(spender, used));
+        let users = users.collect();
+        let usage = UsageView { reported, down, allocated, size, users, planned, excess };
         Ok(Answer { usage: Some(usage), ..self.heading() })
     }
 
-    fn totals(&self, period: Period) -> Result<Totals, Failure> {
+    /// Also adds each attempt to `backlog`.
+    fn totals(&self, period: Period, backlog: &mut Backlog) -> Result<Totals, Failure> {
         let (mut totals, mut seen, outlook) = (Totals::new(), BTreeSet::new(), self.outlook());
         let mut viewer = self.viewer(&outlook);
         let mut count = |job: &Job| {
-            let has_run = job.run().is_some_and(|run| run.started < period.until);
-            if has_run && self.state.has_seen(job) && seen.insert(job.attempt) {
-                report::count(&mut totals, &viewer.job(job, Steps::None), period, self.now);
+            if !self.state.has_seen(job) || !seen.insert(job.attempt) {
+                return;
+            }
+            backlog.count(&self.state, job);
+            if job.run().is_some_and(|run| run.started < period.until) {
+                let view = viewer.job(job, Steps::None);
+                report::count(&mut totals, self.state.directory(), &view, period, self.now);
             }
         };
         self.state.jobs(..).for_each(|job| count(job));

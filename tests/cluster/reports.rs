@@ -7,6 +7,7 @@ use crate::support::{Cluster, wait_for};
 crate::tests! {
     Nothing: usage_is_the_sum_of_every_attempt_and_outlives_the_controllers,
     Nothing: a_drained_node_counts_as_down,
+    Nothing: free_cpus_that_an_eligible_job_waits_for_are_planned,
     Root: private_usage_shows_only_ones_own,
 }
 
@@ -55,6 +56,20 @@ fn a_drained_node_counts_as_down() {
     wait_for("0|1024|1024|2048", || cluster.sh(&report));
     cluster.sh("scontrol update NodeName=n2 State=RESUME");
     assert_eq!(cluster.sh(&report), "0|1024|1024|2048");
+}
+
+fn free_cpus_that_an_eligible_job_waits_for_are_planned() {
+    let cluster = Cluster::with_settings("PartitionName=shut Nodes=ALL State=DOWN");
+    let waits = cluster.submit("-p shut -c3 -a 1-2 --wrap true");
+    cluster.submit("-p shut -H --wrap true");
+    let dependent = cluster.submit(&format!("-p shut -d afterok:{waits} --wrap true"));
+    let from = cluster.sh("date +%s").parse::<u64>().unwrap() + 1;
+    let second = format!("start=uts{from} end=uts{}", from + 1);
+    let report = format!("sreport cluster util -nP -t s {second} format=idle,planned,reported");
+    wait_for("2042|6|2048", || cluster.sh(&report));
+    cluster.sh(&format!("scancel {dependent}; scancel {waits}"));
+    assert_eq!(cluster.sh(&report), "2042|6|2048");
+    assert_eq!(cluster.account(&dependent, "Eligible"), "Unknown");
 }
 
 fn private_usage_shows_only_ones_own() {

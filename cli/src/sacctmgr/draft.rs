@@ -101,8 +101,11 @@ impl<'a> Draft<'a> {
 
     pub fn edits(&self) -> v1::Edits {
         let (before, after) = (self.before, &self.after);
-        let gone = before.associations().filter(|it| after.association(it.id).is_none());
-        let mut edits = Vec::from_iter(gone.map(|it| Edit::RemoveAssociation(it.id)));
+        let mut gone =
+            Vec::from_iter(before.associations().filter(|it| after.association(it.id).is_none()));
+        // The deepest first, so that each passes its usage to an account that is still there.
+        gone.sort_by_cached_key(|it| std::cmp::Reverse(before.lineage(it).count()));
+        let mut edits = Vec::from_iter(gone.into_iter().map(|it| Edit::RemoveAssociation(it.id)));
         macro_rules! compare {
             ($map:ident, $put:ident, $remove:ident) => {
                 let gone = before.$map.keys().filter(|name| !after.$map.contains_key(*name));

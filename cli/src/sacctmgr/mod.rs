@@ -301,7 +301,11 @@ impl Session {
 
     /// With the cluster's name.
     fn directory(&mut self) -> Result<(String, Directory), Exit> {
-        let answer = self.load(Subject::Directory(DirectoryQuery::default()))?;
+        self.directory_with(false)
+    }
+
+    fn directory_with(&mut self, deleted: bool) -> Result<(String, Directory), Exit> {
+        let answer = self.load(Subject::Directory(DirectoryQuery { deleted, shares: false }))?;
         Ok((answer.cluster_name.to_ascii_lowercase(), answer.directory.unwrap_or_default().into()))
     }
 }

@@ -39,6 +39,7 @@ struct Switches {
     raw_qos: bool,
     defaults_only: bool,
     subaccounts: bool,
+    deleted: bool,
 }
 
 impl Switches {
@@ -52,8 +53,7 @@ impl Switches {
             ("WithR[awQOSLevel]", &mut self.raw_qos),
             ("OnlyD[efaults]", &mut self.defaults_only),
             ("WithS[ubAccounts]", &mut self.subaccounts),
-            // Nothing that was deleted is kept, so there is nothing more to show.
-            ("WithD[eleted]", &mut false),
+            ("WithD[eleted]", &mut self.deleted),
         ];
         if let Some((_, switch)) = switches.into_iter().find(|(names, _)| word.is(names)) {
             *switch = true;
@@ -97,7 +97,7 @@ pub fn run(session: &mut Session, entity: Entity, mut words: Vec<Word>) -> Resul
         let width = if switches.tree && heading == fields::ACCOUNT { -20 } else { width };
         Ok((field, heading, width))
     })?;
-    let (cluster, directory) = &session.directory()?;
+    let (cluster, directory) = &session.directory_with(switches.deleted)?;
     let blank = Row {
         directory,
         cluster,

@@ -24,7 +24,7 @@ pub fn of(request: &Request, usage: &UsageView, directory: &Directory, by: &str)
     let is_asked = |account: &&str| request.accounts.iter().any(|asked| asked == account);
     let wanted = usage.users.iter().filter(|it| {
         (request.users.is_empty() || request.users.contains(&it.user))
-            && (request.accounts.is_empty() || path(directory, &it.account).iter().any(is_asked))
+            && (request.accounts.is_empty() || path(directory, it).iter().any(is_asked))
     });
     let mut rows = match request.report {
         Report::Utilization => {
@@ -37,8 +37,8 @@ pub fn of(request: &Request, usage: &UsageView, directory: &Directory, by: &str)
             };
             return by_account(wanted, directory, is_shown);
         }
-        Report::Top if request.group => by_user(wanted),
-        Report::Top | Report::UsersByAccount => wanted.map(Row::from).collect(),
+        Report::Top if request.group => by_user(by_name(wanted)),
+        Report::Top | Report::UsersByAccount => by_name(wanted),
     };
     rows.sort_by_key(|row| Reverse(row.used.get(by).copied()));
     if request.report == Report::Top {
@@ -54,8 +54,8 @@ fn by_account<'a>(
     is_shown: impl Fn(&[&str], &str) -> bool,
 ) -> Vec<Row> {
     let mut sums = BTreeMap::<(Vec<&str>, &str), Amounts>::new();
-    for UserUsage { account, user, used } in uses {
-        let path = path(directory, account);
+    for usage @ UserUsage { user, used, .. } in uses {
+        let path = path(directory, usage);
         let accounts = (1..=path.len()).map(|length| (path[..length].to_vec(), ""));
         for key in accounts.chain([(path.clone(), user.as_str())]) {
             add(sums.entry(key).or_default(), used, 1);
@@ -71,30 +71,35 @@ fn by_account<'a>(
     sums.into_iter().map(row).collect()
 }
 
-fn by_user<'a>(uses: impl Iterator<Item = &'a UserUsage>) -> Vec<Row> {
-    let mut rows = BTreeMap::<&str, Row>::new();
-    for usage in uses {
-        let join = |row: &mut Row| {
-            row.account = format!("{}, {}", row.account, usage.account);
-            add(&mut row.used, &usage.used, 1);
+/// Each user in each account, wherever in the tree that was.
+fn by_name<'a>(uses: impl Iterator<Item = &'a UserUsage>) -> Vec<Row> {
+    let mut sums = BTreeMap::<_, Amounts>::new();
+    for UserUsage { account, user, used, .. } in uses {
+        add(sums.entry((account.clone(), user.clone())).or_default(), used, 1);
+    }
+    sums.into_iter().map(|((account, user), used)| Row { account, user, used, depth: 0 }).collect()
+}
+
+fn by_user(rows: Vec<Row>) -> Vec<Row> {
+    let mut sums = BTreeMap::<String, Row>::new();
+    for row in rows {
+        let join = |sum: &mut Row| {
+            sum.account = format!("{}, {}", sum.account, row.account);
+            add(&mut sum.used, &row.used, 1);
         };
-        rows.entry(&usage.user).and_modify(join).or_insert_with(|| usage.into());
+        sums.entry(row.user.clone()).and_modify(join).or_insert(row);
     }
-    rows.into_values().collect()
+    sums.into_values().collect()
 }
 
-impl From<&UserUsage> for Row {
-    fn from(usage: &UserUsage) -> Self {
-        let UserUsage { account, user, used } = usage.clone();
-        Self { account, user, used, depth: 0 }
-    }
-}
-
-/// From the root down. An account that was deleted, or that the caller may not see, is below the root.
-fn path<'a>(directory: &'a Directory, account: &'a str) -> Vec<&'a str> {
-    let mut path = match directory.own(account) {
-        Some(own) => directory.lineage(own).map(|above| &*above.account).collect(),
-        None => vec![account, ROOT],
+/// From the root down. A leader of the earlier release sends no accounts above, so today's tree gives them.
+fn path<'a>(directory: &'a Directory, usage: &'a UserUsage) -> Vec<&'a str> {
+    let mut path = match (&usage.above[..], directory.own(&usage.account)) {
+        ([], Some(own)) => directory.lineage(own).map(|above| &*above.account).collect(),
+        ([], None) => vec![&*usage.account, ROOT],
+        (above, _) => {
+            [&usage.account].into_iter().chain(above.iter().rev()).map(|it| &**it).collect()
+        }
     };
     path.reverse();
     path

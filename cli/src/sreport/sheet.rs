@@ -33,9 +33,9 @@ const fn field(heading: &'static str, width: i64, get: fn(&Line) -> String) -> F
     Field { heading, width, get }
 }
 
-/// Muster does not measure energy, and counts the time kept for reservations and plans as idle.
+/// Muster does not measure energy, and counts the time kept for reservations as idle.
 const UNCOUNTED: fn(&Line) -> String = |line| line.figure(0);
-const PLANNED: Field = field("Planned", 0, UNCOUNTED);
+const PLANNED: Field = field("Planned", 0, |line| line.figure(line.planned()));
 const PLANNED_DOWN: Field = field("PLND Down", 0, UNCOUNTED);
 
 const FIELDS: &[(&str, usize, Field)] = &[
@@ -45,13 +45,9 @@ const FIELDS: &[(&str, usize, Field)] = &[
     ("CPUCount", 2, field("TRES Count", 10, |line| line.size())),
     ("Down", 1, field("Down", 0, |line| line.figure(line.down()))),
     ("Energy", 1, field("Energy", 0, UNCOUNTED)),
-    ("Idle", 1, field("Idle", 0, |line| line.figure(line.reported().saturating_sub(line.taken())))),
+    ("Idle", 1, field("Idle", 0, |line| line.figure(line.idle()))),
     ("Login", 1, field("Login", 9, |line| line.row.user.clone())),
-    (
-        "OverCommitted",
-        1,
-        field("Over Comm", 0, |line| line.figure(line.taken().saturating_sub(line.reported()))),
-    ),
+    ("OverCommitted", 1, field("Over Comm", 0, |line| line.figure(line.overcommitted()))),
     ("PlannedDown", 2, PLANNED_DOWN),
     ("Proper", 2, field("Proper Name", 15, |line| users::proper_name(&line.row.user))),
     ("Reported", 3, field("Reported", 0, |line| line.reported_figure())),
@@ -76,6 +72,19 @@ impl Line<'_> {
 
     fn taken(&self) -> u64 {
         self.used().saturating_add(self.down())
+    }
+
+    fn planned(&self) -> u64 {
+        self.of(&self.sheet.usage.planned).min(self.reported().saturating_sub(self.taken()))
+    }
+
+    fn idle(&self) -> u64 {
+        self.reported().saturating_sub(self.taken()) - self.planned()
+    }
+
+    fn overcommitted(&self) -> u64 {
+        let beyond = self.taken().saturating_sub(self.reported());
+        beyond.saturating_add(self.of(&self.sheet.usage.excess))
     }
 
     fn reported(&self) -> u64 {

@@ -12,10 +12,11 @@ fn shown(line: &str) -> Result<String, Exit> {
     let users = [("art", 6), ("phys", 5), ("root", 11), ("sci", 12)].map(|(account, seconds)| {
         let mut used = cpus(seconds);
         used.insert("billing".into(), seconds * 2_780_000);
-        UserUsage { account: account.into(), user: "nemo".into(), used }
+        UserUsage { account: account.into(), user: "nemo".into(), used, above: Vec::new() }
     });
     let (reported, down, allocated, size) = (cpus(24_320), cpus(320), cpus(34), cpus(64));
-    let usage = UsageView { reported, down, allocated, size, users: users.into() };
+    let usage =
+        UsageView { reported, down, allocated, size, users: users.into(), ..UsageView::default() };
     let associations =
         [(1, "root", ""), (2, "sci", "root"), (3, "phys", "sci")].map(|(id, account, parent)| {
             Association {
@@ -56,7 +57,7 @@ fn utilization_divides_what_was_reported() {
 }
 
 #[test]
-fn accounts_include_those_below_them_and_a_deleted_one_is_below_the_root() {
+fn accounts_include_those_below_them_and_an_unknown_one_is_below_the_root() {
     let report =
         |more| shown(&format!("cluster account -t s -nP format=acc,login,used {more}")).unwrap();
     assert_eq!(

@@ -1,6 +1,7 @@
 //! Accounts, people, their associations and QOS: a tree, and what each part of it inherits.
 
 mod check;
+mod deleted;
 
 use std::collections::BTreeSet;
 
@@ -12,6 +13,7 @@ use muster_proto::v1::{self, Account, Association, Person, Qos};
 use serde::{Deserialize, Serialize};
 
 pub use check::word;
+use deleted::Deleted;
 
 /// The account at the top of the tree, and its first user.
 pub const ROOT: &str = "root";
@@ -23,7 +25,7 @@ pub const DEPTH: usize = 64;
 type Key = (String, String, String);
 
 #[derive(Clone, Serialize, Deserialize)]
-#[serde(from = "v1::Directory", into = "v1::Directory")]
+#[serde(from = "Stored", into = "Stored")]
 pub struct Directory {
     pub revision: u64,
     last_id: u32,
@@ -34,7 +36,12 @@ pub struct Directory {
     ids: OrdMap<Key, u32>,
     /// An account, and an association that is directly below its own.
     below: OrdSet<(String, u32)>,
+    deleted: Deleted,
 }
+
+/// A directory without its indexes.
+#[derive(Serialize, Deserialize)]
+struct Stored(v1::Directory, Deleted);
 
 pub fn has_flag(qos: &Qos, flag: Flag) -> bool {
     qos.flags.contains(&flag.into())
@@ -210,6 +217,7 @@ impl From<v1::Directory> for Directory {
             associations: OrdMap::new(),
             ids: OrdMap::new(),
             below: OrdSet::new(),
+            deleted: Deleted::default(),
         };
         all.associations.into_iter().for_each(|it| directory.edit(&Edit::Association(it)));
         directory
@@ -226,5 +234,18 @@ impl From<Directory> for v1::Directory {
             associations: directory.associations().cloned().collect(),
             qos: directory.qos.values().cloned().collect(),
         }
+    }
+}
+
+impl From<Stored> for Directory {
+    fn from(Stored(live, deleted): Stored) -> Self {
+        Self { deleted, ..live.into() }
+    }
+}
+
+impl From<Directory> for Stored {
+    fn from(mut directory: Directory) -> Self {
+        let deleted = std::mem::take(&mut directory.deleted);
+        Self(directory.into(), deleted)
     }
 }

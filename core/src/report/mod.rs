@@ -1,13 +1,16 @@
 //! The sums behind `sreport`: what jobs held during a period, and what the cluster had to offer.
 
+mod backlog;
 mod supply;
 
+pub use backlog::Backlog;
 pub use supply::Supply;
 
 use std::collections::BTreeMap;
 
 use muster_proto::v1::{Allocation, JobView, Share};
 
+use crate::directory::Directory;
 use crate::units::Time;
 
 pub const CPU: &str = "cpu";
@@ -21,8 +24,17 @@ pub const GPU: &str = "gres/gpu";
 /// Amounts by the name of the resource: those above, `gres/NAME[:TYPE]` and `license/NAME`.
 pub type Amounts = BTreeMap<String, u64>;
 
-/// Amounts times seconds, by account and user.
-pub type Totals = BTreeMap<(String, String), Amounts>;
+/// A user in an account, at one place of the tree.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Spender {
+    pub account: String,
+    pub user: String,
+    /// The accounts above `account`, from the root down.
+    pub above: Vec<String>,
+}
+
+/// Amounts times seconds.
+pub type Totals = BTreeMap<Spender, Amounts>;
 
 /// From `since` up to `until`. Times count in whole seconds, as `sacct` shows them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,21 +43,15 @@ pub struct Period {
     pub until: Time,
 }
 
-/// What the jobs held during the period. Every attempt is a view of its own, made at `now`.
-pub fn totals(jobs: &[JobView], period: Period, now: Time) -> Totals {
-    let mut totals = Totals::new();
-    jobs.iter().for_each(|job| count(&mut totals, job, period, now));
-    totals
-}
-
-/// Adds one attempt to the totals.
-pub fn count(totals: &mut Totals, job: &JobView, period: Period, now: Time) {
+/// Adds what one attempt held during the period. Its view was made at `now`.
+pub fn count(totals: &mut Totals, directory: &Directory, job: &JobView, period: Period, now: Time) {
     let seconds = seconds_run(job, period, now);
     if let (Some(spec), Some(owner), Some(allocation), 1..) =
         (&job.spec, &job.owner, &job.allocation, seconds)
     {
-        let total = totals.entry((spec.account.clone(), owner.name.clone())).or_default();
-        add(total, &held(allocation), seconds);
+        let above = directory.accounts_above(spec, Time(job.submit_ms));
+        let spender = Spender { account: spec.account.clone(), user: owner.name.clone(), above };
+        add(totals.entry(spender).or_default(), &held(allocation), seconds);
     }
 }
 
@@ -122,8 +128,12 @@ mod tests {
             attempt("ann", 150, None, 0),
             attempt("bob", 0, Some(100), 0),
         ];
-        let totals = totals(&jobs, period(100, 200), Time(170_000));
-        let ann = &totals[&("lab".into(), "ann".into())];
+        let mut totals = Totals::new();
+        for job in &jobs {
+            count(&mut totals, &Directory::default(), job, period(100, 200), Time(170_000));
+        }
+        let (spender, ann) = totals.first_key_value().unwrap();
+        assert_eq!(spender.user, "ann");
         assert_eq!((ann[CPU], ann[MEMORY], ann[BILLING]), (60, 3000, 83_400_000));
         assert_eq!(totals.len(), 1);
     }

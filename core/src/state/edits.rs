@@ -10,6 +10,7 @@ use crate::directory::holder;
 impl State {
     pub(super) fn edit_directory(&mut self, edits: &Edits) -> Result<()> {
         let mut moves_jobs = false;
+        self.facts.directory.note_edits(edits, self.facts.now);
         for edit in &edits.edits {
             let edit = need(edit.kind.as_ref(), "edit")?;
             moves_jobs |= self.moves_jobs(edit);

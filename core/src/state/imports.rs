@@ -55,6 +55,7 @@ impl State {
             let ran = Time(imported.end_ms).since(Time(start)).saturating_sub(suspended);
             self.facts.meters.charge(&job, ran, imported.weight_billionths, self.facts.now);
         }
+        self.facts.directory.note_job(&job.spec);
         self.take_id(attempt.job);
         self.facts.endings += 1;
         self.facts.history_revision += 1;

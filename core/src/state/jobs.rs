@@ -123,6 +123,7 @@ impl State {
             (job.eligible, job.dependency) = (Some(Time(started.eligible_ms)), None);
         });
         self.facts.meters.run(&self.facts.jobs[&attempt.job], now);
+        self.facts.directory.note_job(&old.spec);
         Ok(())
     }
 
@@ -193,6 +194,7 @@ impl State {
             self.facts.tallies.insert(job.id(), Tally::of_ended(&job));
         }
         self.facts.outbox.forget(&job);
+        self.facts.directory.note_job(&job.spec);
         self.replace(Some(&old), next);
         self.drop_tallies(old.awaited().chain([old.family()]));
         Ok(job)

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_proto::v1::{self, Association, ShareView};
+use muster_proto::v1::{self, Association, ShareView, UserUsage};
 
 use super::Sight;
 use crate::directory::ROOT;
 use crate::policy::fair_tree::fair_tree;
+use crate::report::{Amounts, Spender};
 use crate::state::{Job, Payer, rate};
 use crate::tres::{BILLION, MILLION, MINUTE_MS, Tres};
 use crate::units::Time;
@@ -31,6 +32,30 @@ impl Sight<'_> {
             all.people.retain(|person| users.contains(&person.name));
         }
         all
+    }
+
+    /// What was deleted is left out where the accounts are private.
+    pub fn directory_with_deleted(&self) -> v1::Directory {
+        match self.hidden.directory {
+            true => self.directory(),
+            false => self.state.directory().with_deleted().into(),
+        }
+    }
+
+    /// A row of `sreport`, if they may see it. An account whose place they may not see is below the root.
+    pub fn usage(&self, spender: Spender, used: Amounts) -> Option<UserUsage> {
+        let Spender { account, user, mut above } = spender;
+        let manages = above.iter().chain([&account]).any(|name| self.coordinates(name));
+        let is_member = || self.state.directory().find(&account, &self.user.name, "").is_some();
+        if self.hidden.directory && !(manages || user == self.user.name || is_member()) {
+            above.truncate(1);
+        }
+        (manages || self.sees_usage(&account, &user)).then_some(UserUsage {
+            account,
+            user,
+            used,
+            above,
+        })
     }
 
     pub fn shares(&self, now: Time) -> Vec<ShareView> {

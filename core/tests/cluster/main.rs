@@ -5,6 +5,7 @@ mod advice;
 mod arrays;
 mod backfill;
 mod control;
+mod deleted;
 mod dependencies;
 mod directory;
 mod endings;

@@ -72,7 +72,7 @@ generators!(QUERIES: Subject {
     History, 2, history;
     Cluster, 2, |_| ClusterQuery::default();
     Watch, 3, watch;
-    Directory, 1, |_| DirectoryQuery { shares: true };
+    Directory, 1, |draw: &mut Draw| DirectoryQuery { shares: true, deleted: draw.rng.bool() };
     Payload, 3, Draw::job;
     Usage, 1, |_| ALL_TIME;
     Diagnostics, 1, |_| DiagnosticsQuery { reset: false };

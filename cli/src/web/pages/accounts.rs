@@ -23,8 +23,10 @@ struct Row<'a> {
 }
 
 pub async fn render(visit: &mut Visit<'_>) -> Result<Markup, Trouble> {
-    let (address, mut answer) =
-        (visit.address, visit.read(Subject::Directory(DirectoryQuery { shares: true })).await?);
+    let (address, mut answer) = (
+        visit.address,
+        visit.read(Subject::Directory(DirectoryQuery { shares: true, deleted: false })).await?,
+    );
     let directory = Directory::from(answer.directory.take().unwrap_or_default());
     let name = Some(address.get(Param::Account)).filter(|name| !name.is_empty()).unwrap_or(ROOT);
     let account = directory

@@ -1,0 +1,115 @@
+//! How much of the CPU time that no job held was waited for, which `sreport` calls `Planned`.
+//!
+//! As in Slurm, each hour stands alone: a long queue on one day does not claim the idle CPUs of another.
+
+use std::collections::BTreeMap;
+
+use muster_proto::v1::PartitionConfig;
+
+use super::{Amounts, CPU, Period, Supply};
+use crate::schedule::{Demand, wait};
+use crate::state::{Job, State};
+use crate::units::Time;
+
+const HOUR_S: i64 = 3600;
+
+pub struct Backlog {
+    period: Period,
+    /// By the hour since 1970, where anything changes.
+    hours: BTreeMap<i64, Hour>,
+}
+
+#[derive(Default)]
+struct Hour {
+    free: Change,
+    wanted: Change,
+}
+
+/// By how many CPUs a count has changed at the end of an hour, and what that came to within the hour.
+#[derive(Default)]
+struct Change {
+    cpus: i128,
+    cpu_seconds: i128,
+}
+
+impl Backlog {
+    /// Each of `supplies`, which are in order, lasts until the next.
+    pub fn new(period: Period, supplies: &[(Time, Supply)]) -> Self {
+        let mut backlog = Self { period, hours: BTreeMap::new() };
+        let cpus = |amounts: &Amounts| i128::from(amounts.get(CPU).copied().unwrap_or(0));
+        let ends = supplies.iter().skip(1).map(|(time, _)| *time).chain([period.until]);
+        for ((from, supply), to) in supplies.iter().zip(ends) {
+            backlog.add(|hour| &mut hour.free, *from, to, cpus(&supply.all) - cpus(&supply.down));
+        }
+        backlog
+    }
+
+    /// Adds one attempt: its wait since it became eligible, and its run.
+    pub fn count(&mut self, state: &State, job: &Job) {
+        let end = job.end().map_or(self.period.until, |end| end.at);
+        let eligible = match job.is_pending() {
+            true => wait(state, job).ok().map(|ready| ready.since),
+            false => job.past_eligibility(),
+        };
+        let start = job.run().map_or(end, |run| run.started);
+        if let Some(eligible) = eligible.filter(|eligible| *eligible < start) {
+            let cpus = Demand::new(&job.spec, &PartitionConfig::default(), state).totals().cpus;
+            let of_all_tasks = i128::from(cpus) * i128::from(job.task_count());
+            self.add(|hour| &mut hour.wanted, eligible, start, of_all_tasks);
+        }
+        let shares = job.run().into_iter().flat_map(|run| &run.allocation.shares);
+        let held: i128 = shares.map(|share| share.cpus.len() as i128).sum();
+        self.add(|hour| &mut hour.free, start, end, -held);
+    }
+
+    fn add(&mut self, count: fn(&mut Hour) -> &mut Change, from: Time, to: Time, cpus: i128) {
+        let (from, to) = (from.max(self.period.since), to.min(self.period.until));
+        if from >= to {
+            return;
+        }
+        for (time, cpus) in [(from, cpus), (to, -cpus)] {
+            let second = time.0.div_euclid(1000);
+            let change = count(self.hours.entry(second.div_euclid(HOUR_S)).or_default());
+            change.cpus += cpus;
+            change.cpu_seconds += cpus * i128::from(HOUR_S - second.rem_euclid(HOUR_S));
+        }
+    }
+
+    /// The CPU seconds that jobs waited for: as many as were free in the same hour, and the rest.
+    pub fn planned_and_excess(&self) -> (u64, u64) {
+        let (mut planned, mut waited) = (0, 0);
+        let (mut free, mut wanted) = (0_i128, 0_i128);
+        let mut last = None;
+        let hour_s = i128::from(HOUR_S);
+        for (&number, hour) in &self.hours {
+            let steady_s =
+                i128::from(last.replace(number).map_or(0, |last| number - last - 1)) * hour_s;
+            let free_s = free * hour_s + hour.free.cpu_seconds;
+            let wanted_s = wanted * hour_s + hour.wanted.cpu_seconds;
+            planned += wanted.min(free.max(0)) * steady_s + wanted_s.min(free_s.max(0));
+            waited += wanted * steady_s + wanted_s;
+            free += hour.free.cpus;
+            wanted += hour.wanted.cpus;
+        }
+        let narrow = |seconds: i128| seconds.try_into().unwrap_or(u64::MAX);
+        (narrow(planned), narrow(waited - planned))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_claims_only_the_cpus_that_were_free_in_its_own_hours() {
+        let hour = |count: i64| Time(count * HOUR_S * 1000);
+        let supply = Supply { all: [(CPU.into(), 10)].into(), down: [(CPU.into(), 2)].into() };
+        let period = Period { since: hour(1), until: hour(100) };
+        let mut backlog = Backlog::new(period, &[(hour(0), supply)]);
+        backlog.add(|hour| &mut hour.free, hour(0), hour(6), -7);
+        backlog.add(|hour| &mut hour.wanted, hour(0), hour(6), 4);
+        assert_eq!(backlog.planned_and_excess(), (5 * 3600, 15 * 3600));
+        backlog.add(|hour| &mut hour.wanted, Time(hour(50).0 - 5000), Time(hour(50).0 + 1000), 16);
+        assert_eq!(backlog.planned_and_excess(), (5 * 3600 + 96, 15 * 3600));
+    }
+}
