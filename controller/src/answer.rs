@@ -373,6 +373,10 @@ impl Reading {
                     latest.extend(self.last_attempt(attempt.job)?.map(|it| (it.id(), it.attempt)));
                 }
             }
+            // Slurm gives an id to several jobs. As there, the last of those that match stands for it.
+            let mut imported = Vec::from_iter(found.values().filter(|job| job.is_imported()));
+            imported.sort_by_key(|job| job.sequence());
+            latest.extend(imported.into_iter().map(|job| (job.id(), job.attempt)));
             let is_last =
                 |attempt: &Attempt| latest.get(&attempt.job).is_none_or(|it| it == attempt);
             found.retain(|attempt, job| {

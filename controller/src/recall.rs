@@ -43,6 +43,11 @@ pub fn read(state: &State, history: &History, recall: Recall) -> Result<Past, Fa
         if lost_parts(history, job)?.contains(&true) {
             past.erased.insert(job.id());
         }
+        if job.is_imported() {
+            let mut attempts = history.attempts(job.id())?;
+            attempts.retain(|attempt| state.has_seen(attempt));
+            past.imported.insert(job.id(), attempts);
+        }
     }
     past.secrets = match recall.secrets {
         None => BTreeSet::new(),

@@ -60,3 +60,5 @@ pub const OPEN_TOKENS: usize = 10_000;
 pub const TOKEN_LIFETIME: Duration = Duration::from_hours(30 * 24);
 /// One attempt of an imported job, with its steps.
 pub const IMPORTED_JOB_BYTES: usize = 4 << 20;
+/// The kinds of TRES in one import of balances.
+pub const BALANCE_TRES: usize = 1024;

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub const MILLION: u128 = 1_000_000;
 pub const BILLION: u128 = 1_000_000_000;
 pub const MINUTE_MS: u128 = 60_000;
+/// One unit for one second, as meters count it: in millionths, times milliseconds.
+pub const METERED_SECOND: u128 = MILLION * 1000;
 
 /// Under the empty name are jobs, so that counts of jobs and wall time are measured as the rest are.
 const FIXED: [&str; 5] = ["", "cpu", "mem", "node", "billing"];

@@ -87,6 +87,7 @@ impl Audit {
             | Kind::HostRevoked(_)
             | Kind::JobImported(_)
             | Kind::JobIdsTaken(_)
+            | Kind::UsageImported(_)
             | Kind::Configured(_)
             | Kind::NodeRegistered(_)
             | Kind::NodeChanged(_)
@@ -174,7 +175,7 @@ impl Audit {
             }
             Kind::RequestRefused(_) | Kind::Forked(_) | Kind::FormatRaised(_) => {}
             Kind::HostsInvited(_) | Kind::HostJoined(_) | Kind::HostRevoked(_) => {}
-            Kind::JobImported(_) | Kind::JobIdsTaken(_) => {}
+            Kind::JobImported(_) | Kind::JobIdsTaken(_) | Kind::UsageImported(_) => {}
             Kind::PayloadRead(read) => {
                 let Some(Origin::Caller(Caller { user: Some(reader), .. })) = origin else {
                     return Err(Rule::Authority.broken(format!("nobody reads job {}", read.job)));

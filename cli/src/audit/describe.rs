@@ -90,6 +90,10 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
                 request(it.spec.as_ref())
             )
         }
+        Kind::UsageImported(it) => {
+            let balances = muster_core::syntax::counted(it.balances.len() as u64, "balance");
+            format!("{balances} as of {}", time(it.taken_ms))
+        }
         Kind::JobIdsTaken(last) => format!("job ids up to {last} are taken"),
         Kind::OwnerKeyMade(it) => format!("user {} has a key for naming scripts", it.uid),
         Kind::NodeRegistered(it) => {

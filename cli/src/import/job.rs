@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::io::BufRead;
 
 use anyhow::{Context, Result, bail, ensure};
-use jiff::tz::TimeZone;
-use muster_core::limits::{NODE_CPUS, NODE_GPUS};
+use muster_core::limits::{IMPORTED_JOB_BYTES, NODE_CPUS, NODE_GPUS};
 use muster_core::syntax::{array, duration, hostlist, number};
 use muster_core::units::Minutes;
 use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{
     Allocation, AttemptId, Charge, GpuRequest, ImportedJob, JobSpec, JobState, Memory, Outcome,
-    Resources, Share, StepSpec, StepView, Stop, Tasks, Totals, Usage, User, gpu_request, outcome,
+    Resident, Resources, Share, StepSpec, StepView, Stop, Tasks, Totals, Usage, User, gpu_request,
+    outcome,
 };
+use prost::Message;
 
 use super::rows::{Row, Rows, scaled};
 use crate::users;
@@ -22,26 +23,36 @@ use crate::views::states;
 const MILLION: u64 = 1_000_000;
 const GPU: &str = "gres/gpu";
 const MOST_CPUS: u64 = 1 << 21;
+/// Steps are left out beyond this, so that the job is not. The leader adds a little to each job.
+const JOB_BYTES: usize = IMPORTED_JOB_BYTES - (64 << 10);
 
 type Tres = BTreeMap<String, u64>;
 
-pub struct Jobs<R> {
-    rows: Rows<R>,
+pub struct Jobs<'a, R> {
+    rows: Rows<'a, R>,
     ahead: Option<Row>,
     uids: BTreeMap<String, Option<u32>>,
     /// The highest so far, of any job.
     pub last_id: u64,
     pub unended: u64,
+    pub without_all_steps: u64,
 }
 
-impl<R: BufRead> Jobs<R> {
-    pub fn new(input: R, zone: TimeZone) -> Result<Self> {
-        let mut rows = Rows::new(input, zone)?;
-        Ok(Self { ahead: rows.next()?, rows, uids: BTreeMap::new(), last_id: 0, unended: 0 })
+impl<'a, R: BufRead> Jobs<'a, R> {
+    pub fn new(mut rows: Rows<'a, R>) -> Result<Self> {
+        let ahead = rows.next()?;
+        Ok(Self {
+            ahead,
+            rows,
+            uids: BTreeMap::new(),
+            last_id: 0,
+            unended: 0,
+            without_all_steps: 0,
+        })
     }
 
     pub fn bytes_read(&self) -> u64 {
-        self.rows.bytes_read
+        self.rows.bytes_read()
     }
 
     /// The next that has ended, with its line.
@@ -58,7 +69,10 @@ impl<R: BufRead> Jobs<R> {
                 self.ahead = self.rows.next()?;
             }
             match job {
-                Some(job) => return Ok(Some((row.line, job))),
+                Some(mut job) => {
+                    self.without_all_steps += u64::from(drop_excess_steps(&mut job));
+                    return Ok(Some((row.line, job)));
+                }
                 None => self.unended += 1,
             }
         }
@@ -99,6 +113,7 @@ impl<R: BufRead> Jobs<R> {
             state: state.into(),
             outcome: Some(outcome(row, end_ms)?),
             stop,
+            priority: row.read("Priority", number)?,
             ..ImportedJob::default()
         }))
     }
@@ -122,6 +137,18 @@ impl<R: BufRead> Jobs<R> {
             groups: Vec::new(),
         })
     }
+}
+
+/// Returns whether there were any.
+fn drop_excess_steps(job: &mut ImportedJob) -> bool {
+    let mut bytes = job.encoded_len();
+    let is_too_large = bytes > JOB_BYTES;
+    while bytes > JOB_BYTES
+        && let Some(step) = job.steps.pop()
+    {
+        bytes -= step.encoded_len();
+    }
+    is_too_large
 }
 
 fn raw_id(row: &Row) -> &str {
@@ -233,11 +260,10 @@ fn allocation(row: &Row, given: &Tres, first: &Tres) -> Result<Allocation> {
     };
     let named =
         given.iter().filter(|(name, _)| name.starts_with("gres/") || name.starts_with("license/"));
+    // Slurm lists the whole part of the bill, and leaves it out if that is 0. The leader finds the rest.
+    let billing = count(given, if row.has("AllocTRES") { "billing" } else { "cpu" });
     let charge = Charge {
-        billing_millionths: given
-            .get("billing")
-            .unwrap_or(&count(given, "cpu"))
-            .saturating_mul(MILLION),
+        billing_millionths: billing.saturating_mul(MILLION),
         usage_factor_millionths: MILLION,
         partition_qos: String::new(),
         named: named.map(|(name, count)| (name.clone(), *count)).collect(),
@@ -257,10 +283,28 @@ fn outcome(row: &Row, end_ms: i64) -> Result<Outcome> {
         system_us,
         peak_memory_bytes: row.read("MaxRSS", |text| scaled(text, 1))?.unwrap_or(0),
         gpus: None,
-        ..Default::default()
+        resident: resident(row)?,
     };
     let kind = outcome::Kind::Ran.into();
     Ok(Outcome { kind, exit_code, signal, end_ms, usage: Some(usage), ..Outcome::default() })
+}
+
+/// `None` unless the row has every figure.
+fn resident(row: &Row) -> Result<Option<Resident>> {
+    let amount = |column| row.read(column, |text| scaled(text, 1));
+    let (Some(max_bytes), Some(mean_bytes), Some(tasks), Some(max_rank)) =
+        (amount("MaxRSS")?, amount("AveRSS")?, amount("NTasks")?, row.read("MaxRSSTask", number)?)
+    else {
+        return Ok(None);
+    };
+    let nodes = hostlist::expand(row.text("NodeList")).unwrap_or_default();
+    Ok(nodes.iter().position(|node| node == row.text("MaxRSSNode")).map(|max_node| Resident {
+        max_bytes,
+        max_rank,
+        max_node: max_node as u32,
+        total_bytes: mean_bytes.saturating_mul(tasks),
+        tasks: tasks as u32,
+    }))
 }
 
 /// The script's outcome is the job's. Steps such as `extern` have no counterpart here.
@@ -279,6 +323,7 @@ fn add_step(job: &mut ImportedJob, id: &str, row: &Row) -> Result<()> {
             state: state.into(),
             start_ms: row.time("Start")?.unwrap_or(end_ms),
             end_ms: Some(end_ms),
+            suspended_ms: row.span("Suspended")? / 1000,
             nodes: row.text("NodeList").into(),
             allocated: Some(Totals { nodes, tasks, cpus, memory_mib: count(&given, "mem"), gpus }),
             shares: Vec::new(),

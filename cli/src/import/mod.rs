@@ -1,8 +1,11 @@
-//! `muster import`: the jobs that Slurm ran, from what its `sacct` prints.
+//! `muster import`: the jobs that Slurm ran, from what its `sacct` prints, and what its accounts have used.
 //!
-//! The file is read twice. The first time the cluster only checks it, so that a bad row imports nothing.
+//! A file of jobs is sent twice. The first time the cluster only checks it, so that a bad row imports nothing.
 
+mod balances;
+mod heading;
 mod job;
+mod lines;
 mod rows;
 #[cfg(test)]
 mod tests;
@@ -11,77 +14,182 @@ use std::fs::File;
 use std::io::{BufReader, Seek};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use muster_core::syntax::counted;
+use muster_core::syntax::moment::{self, Direction};
+use muster_core::units::Time;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::{self, Imported, ImportedJob, reply};
 use prost::Message;
 
 use self::job::Jobs;
+use self::lines::Lines;
+use self::rows::{Directories, Rows};
 use crate::admin::{execute, print};
 use crate::audit::progress::Bar;
-use crate::client::Client;
+use crate::client::{self, Client};
 
 /// What one command carries, unless a single job is larger.
 const BYTES_AT_ONCE: usize = 1 << 20;
 const JOBS_AT_ONCE: usize = 4096;
 
-const HOW: &str = "Make the file with Slurm's sacct, after its accounts have been loaded here:
+const HOW: &str = "Load the accounts and add the QOS here first. Then make two files with Slurm's commands, \
+in this order, and import both:
 
-  SLURM_TIME_FORMAT=%s sacct -aDP -S 2000-01-01 -o JobID,JobIDRaw,User,UID,Group,GID,Account,\\
-Partition,QOS,State,ExitCode,Submit,Eligible,Start,End,Suspended,Timelimit,NodeList,AllocTRES,\\
-ReqTRES,NTasks,UserCPU,SystemCPU,MaxRSS,WorkDir,JobName";
+  SLURM_TIME_FORMAT=%s sacct -aDp --noconvert --delimiter=\"<$$>\" -S 2000-01-01 -o JobID,JobIDRaw,\\
+User,UID,Group,GID,Account,Partition,QOS,Priority,State,ExitCode,Submit,Eligible,Start,End,\\
+Suspended,Timelimit,NodeList,AllocTRES,ReqTRES,NTasks,UserCPU,SystemCPU,MaxRSS,MaxRSSNode,\\
+MaxRSSTask,AveRSS,Reservation,WCKey,Constraints,Comment,WorkDir,JobName >jobs
+
+  (date +%s; sshare -aP -o Account,User,Partition,RawUsage,GrpTRESRaw
+   scontrol -o show assoc_mgr flags=assoc,qos) >balances
+
+The balances take the place of what the jobs add up to, so nothing is counted twice.";
 
 #[derive(Args)]
 #[command(after_help = HOW)]
 pub struct Import {
-    /// What `sacct --parsable2` printed, with its heading
+    /// Jobs, as `sacct --parsable` printed them with their heading, or balances
     file: PathBuf,
     /// Only check it, and say what would be imported
     #[arg(long)]
     dry_run: bool,
+    /// When Slurm last reset its usage. What jobs used before is in reports, and not in fair share or budgets
+    #[arg(long, value_name = "TIME")]
+    usage_since: Option<String>,
+}
+
+/// What became of a file of jobs.
+#[derive(Default)]
+struct Summary {
+    counts: Imported,
+    unended: u64,
+    without_all_steps: u64,
 }
 
 impl Import {
     pub fn run(self) -> Result<()> {
         let name = self.file.display();
-        let mut file = File::open(&self.file).with_context(|| format!("cannot read {name}"))?;
-        file.rewind()
+        let file = File::open(&self.file).with_context(|| format!("cannot read {name}"))?;
+        let input = start(&file)
             .with_context(|| format!("{name} is read twice, so it must be a plain file"))?;
-        let mut client = Client::connect()?;
-        let checked = pass(&mut client, &file, true);
-        let mut done = checked.with_context(|| format!("nothing was imported from {name}"))?;
-        if !self.dry_run {
-            file.rewind()?;
-            done = pass(&mut client, &file, false).context("it broke off; import it again")?;
+        let first = Lines::new(input).next().with_context(|| self.nothing())?;
+        match first.is_some_and(|line| balances::begins(&line.text)) {
+            true => print(self.balances(&file).with_context(|| self.nothing())?),
+            false => print(self.jobs(&file)?),
         }
-        let (Imported { added, known, without_association }, unended) = done;
-        let verb = if self.dry_run { "Would import" } else { "Imported" };
-        let mut report =
-            format!("{verb} {}, and found {known} here already.\n", counted(added.into(), "job"));
-        if unended > 0 {
-            report += &format!(
-                "Left out {} that had not ended. Import again later.\n",
-                counted(unended, "job")
-            );
-        }
+    }
+
+    fn nothing(&self) -> String {
+        format!("nothing was imported from {}", self.file.display())
+    }
+
+    fn verb(&self) -> &'static str {
+        if self.dry_run { "Would import" } else { "Imported" }
+    }
+
+    fn balances(&self, file: &File) -> Result<String> {
+        ensure!(self.usage_since.is_none(), "--usage-since is for jobs, and it has balances");
+        let written = Timestamp::try_from(file.metadata()?.modified()?)?;
+        let balances = balances::read(start(file)?, written.as_millisecond())?;
+        let taken = moment::format(Time(balances.taken_ms), &TimeZone::system());
+        let request =
+            v1::Import { balances: Some(balances), only_check: self.dry_run, ..Default::default() };
+        let counts = send(&mut Client::connect()?, request)?;
+        ensure!(counts != Imported::default(), "the leader's release cannot import balances");
+        let Imported { added, known, without_association, without_qos, .. } = counts;
+        let mut report = format!(
+            "{} {} as of {taken}, and found {known} here that are as new.\n",
+            self.verb(),
+            counted(added.into(), "balance"),
+        );
         if without_association > 0 {
-            report += &format!(
-                "No fair share counts {}, for want of an association here.\n",
-                counted(without_association.into(), "job")
-            );
+            let what = counted(without_association.into(), "association");
+            report +=
+                &format!("The usage of {what} not found here stays with the account above.\n");
         }
-        print(report)
+        if without_qos > 0 {
+            report += &format!("Left out {without_qos} QOS not found here.\n");
+        }
+        Ok(report)
+    }
+
+    fn jobs(&self, file: &File) -> Result<String> {
+        let now = jiff::ZonedDateTime::now();
+        let since =
+            self.usage_since.as_deref().map(|text| moment::parse(text, &now, Direction::Past));
+        let since = since.transpose().context("--usage-since is not a time")?;
+        let request =
+            v1::Import { usage_since_ms: since.map_or(0, |time| time.0), ..Default::default() };
+        let mut client = Client::connect()?;
+        let directories = Directories::of(|| start(file)).with_context(|| self.nothing())?;
+        let mut pass = |only_check| {
+            let rows = Rows::new(start(file)?, TimeZone::system(), &directories)?;
+            let request = v1::Import { only_check, ..request.clone() };
+            pass(&mut client, Jobs::new(rows)?, file.metadata()?.len(), &request)
+        };
+        let mut summary = pass(true).with_context(|| self.nothing())?;
+        if !self.dry_run {
+            summary = pass(false).context("it broke off; import it again")?;
+        }
+        Ok(summary.report(self.verb()))
     }
 }
 
-/// Returns how many jobs have not ended, too.
-fn pass(client: &mut Client, file: &File, only_check: bool) -> Result<(Imported, u64)> {
-    let mut jobs = Jobs::new(BufReader::new(file), TimeZone::system())?;
-    let (mut total, size) = (Imported::default(), file.metadata()?.len());
-    let mut bar = Bar::new(if only_check { "checking" } else { "importing" });
+impl Summary {
+    fn add(&mut self, more: Imported) {
+        self.counts.added += more.added;
+        self.counts.known += more.known;
+        self.counts.without_association += more.without_association;
+        self.counts.without_qos += more.without_qos;
+        self.counts.roughly_billed += more.roughly_billed;
+        self.counts.counted_already += more.counted_already;
+    }
+
+    fn report(&self, verb: &str) -> String {
+        let Imported { added, known, .. } = self.counts;
+        let mut report =
+            format!("{verb} {}, and found {known} here already.\n", counted(added.into(), "job"));
+        #[rustfmt::skip]
+        let notes = [
+            (self.unended, "Left out", " that had not ended. Import again later."),
+            (self.without_all_steps, "Left out the last steps of", " that had too many."),
+            (self.counts.without_association.into(), "No fair share counts", ", for want of an account here."),
+            (self.counts.without_qos.into(), "No UsageFactor applies to", ", for want of the QOS here."),
+            (self.counts.roughly_billed.into(), "Only the whole part of the bill is known for", ", since TRESBillingWeights here give another."),
+            (self.counts.counted_already.into(), "A reset or a balance covers all or part of the usage of", "."),
+        ];
+        for (count, before, after) in notes.into_iter().filter(|(count, ..)| *count > 0) {
+            report += &format!("{before} {}{after}\n", counted(count, "job"));
+        }
+        report
+    }
+}
+
+fn start(mut file: &File) -> Result<BufReader<&File>> {
+    file.rewind()?;
+    Ok(BufReader::new(file))
+}
+
+fn send(client: &mut Client, request: v1::Import) -> Result<Imported> {
+    match execute(client, Action::Import(request))? {
+        reply::Result::Imported(counts) => Ok(counts),
+        _ => bail!(client::Error::UnexpectedReply),
+    }
+}
+
+/// Sends all the jobs of a file of `size` bytes, in commands like `request`.
+fn pass(
+    client: &mut Client,
+    mut jobs: Jobs<'_, BufReader<&File>>,
+    size: u64,
+    request: &v1::Import,
+) -> Result<Summary> {
+    let mut summary = Summary::default();
+    let mut bar = Bar::new(if request.only_check { "checking" } else { "importing" });
     loop {
         let (mut some, mut bytes) = (Vec::<(u64, ImportedJob)>::new(), 0);
         while bytes < BYTES_AT_ONCE
@@ -93,10 +201,8 @@ fn pass(client: &mut Client, file: &File, only_check: bool) -> Result<(Imported,
         }
         let (lines, some): (Vec<_>, Vec<_>) = some.into_iter().unzip();
         let ids = Vec::from_iter(some.iter().map(|job| job.attempt.unwrap_or_default().job));
-        let request = v1::Import { jobs: some, last_job: jobs.last_id, only_check };
-        let counts = match execute(client, Action::Import(request)) {
-            Ok(reply::Result::Imported(counts)) => counts,
-            Ok(_) => bail!(crate::client::Error::UnexpectedReply),
+        match send(client, v1::Import { jobs: some, last_job: jobs.last_id, ..request.clone() }) {
+            Ok(counts) => summary.add(counts),
             Err(error) => {
                 let words = error.to_string();
                 match ids.iter().position(|id| words.contains(&format!("job {id} "))) {
@@ -104,13 +210,12 @@ fn pass(client: &mut Client, file: &File, only_check: bool) -> Result<(Imported,
                     None => return Err(error),
                 }
             }
-        };
-        total.added += counts.added;
-        total.known += counts.known;
-        total.without_association += counts.without_association;
+        }
         bar.set((jobs.bytes_read(), size));
         if ids.is_empty() {
-            return Ok((total, jobs.unended));
+            summary.unended = jobs.unended;
+            summary.without_all_steps = jobs.without_all_steps;
+            return Ok(summary);
         }
     }
 }

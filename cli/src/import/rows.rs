@@ -1,7 +1,8 @@
-//! Splits what `sacct --parsable2` prints into rows, and reads the values that it has in them.
+//! Splits what `sacct --parsable` prints into rows, and reads the values that it has in them.
 
-use std::collections::BTreeMap;
-use std::io::{BufRead, Read};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::BufRead;
+use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -9,95 +10,145 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use muster_core::syntax::{duration, number};
 
-const LINE_BYTES: u64 = 4 << 20;
-/// Like a job's name, these may hold the `|` that parts the fields.
-const FREE_TEXT: [&str; 5] =
-    ["admincomment", "comment", "constraints", "submitline", "systemcomment"];
-const NO_TIME: [&str; 2] = ["Unknown", "None"];
+use super::heading::Heading;
+use super::lines::{LINE_BYTES, Line, Lines};
 
-pub struct Rows<R> {
-    input: R,
-    /// In lower case.
-    columns: Rc<[String]>,
+const NO_TIME: [&str; 2] = ["Unknown", "None"];
+const WORK_DIR: &str = "WorkDir";
+
+/// The text of each row, with the lines that belong together joined.
+struct Records<R> {
+    lines: Lines<R>,
+    heading: Rc<Heading>,
+}
+
+impl<R: BufRead> Records<R> {
+    fn new(input: R) -> Result<Self> {
+        let mut lines = Lines::new(input);
+        let first = lines.next()?.context("the file is empty")?;
+        Ok(Self { heading: Rc::new(Heading::parse(&first.text, first.number)?), lines })
+    }
+
+    fn next(&mut self) -> Result<Option<Line>> {
+        let heading = &self.heading;
+        while self.lines.next_if(|line| heading.is_repeated_by(line))?.is_some() {}
+        let Some(mut row) = self.lines.next()? else { return Ok(None) };
+        let mut fields = heading.fields_in(&row.text);
+        while let Some(more) =
+            self.lines.next_if(|line| heading.continues(&row.text, fields, line))?
+        {
+            fields += heading.fields_in(&more.text) - 1;
+            row.text += &"\n".repeat(more.blanks.min(LINE_BYTES) + 1);
+            row.text += &more.text;
+            ensure!(
+                row.text.len() < LINE_BYTES,
+                "the row at line {} is longer than {LINE_BYTES} bytes",
+                row.number
+            );
+        }
+        Ok(Some(row))
+    }
+}
+
+/// Working directories that are known to be whole. They tell where the path ends and the name begins in a
+/// row such as `/srv/work|a|b`.
+#[derive(Default)]
+pub struct Directories(BTreeSet<String>);
+
+impl Directories {
+    /// Of those that a row may have, the ones that a plain row has too, or that this host has.
+    pub fn of<R: BufRead>(open: impl Fn() -> Result<R>) -> Result<Self> {
+        let mut doubted = BTreeSet::new();
+        Self::visit(open()?, |choices| {
+            if choices.len() > 1 {
+                doubted.extend(choices);
+            }
+        })?;
+        let mut known: BTreeSet<_> =
+            doubted.iter().filter(|path| Path::new(path).is_dir()).cloned().collect();
+        if !doubted.is_empty() {
+            Self::visit(open()?, |choices| {
+                if choices.len() == 1 {
+                    known.extend(choices.intersection(&doubted).cloned());
+                }
+            })?;
+        }
+        Ok(Self(known))
+    }
+
+    /// Visits the directories that each row may have.
+    fn visit(input: impl BufRead, mut visit: impl FnMut(BTreeSet<String>)) -> Result<()> {
+        let mut records = Records::new(input)?;
+        let Some(place) = records.heading.place(WORK_DIR) else { return Ok(()) };
+        while let Some(row) = records.next()? {
+            let readings = records.heading.readings(&row.text).unwrap_or_default();
+            visit(readings.into_iter().map(|mut values| values.swap_remove(place)).collect());
+        }
+        Ok(())
+    }
+}
+
+pub struct Rows<'a, R> {
+    records: Records<R>,
     zone: TimeZone,
-    line: u64,
-    pub bytes_read: u64,
+    directories: &'a Directories,
 }
 
 pub struct Row {
     pub line: u64,
-    columns: Rc<[String]>,
+    heading: Rc<Heading>,
     values: Vec<String>,
     zone: TimeZone,
 }
 
-impl<R: BufRead> Rows<R> {
-    pub fn new(input: R, zone: TimeZone) -> Result<Self> {
-        let mut rows = Self { input, columns: Rc::default(), zone, line: 0, bytes_read: 0 };
-        let heading = rows.line()?.context("the file is empty")?;
-        ensure!(
-            !heading.contains(['\0', '\r']),
-            "save it as UTF-8, with lines that end in LF or CRLF"
-        );
-        rows.columns = heading.split('|').map(|name| name.trim().to_ascii_lowercase()).collect();
-        for names in
-            [&["JobID", "JobIDRaw"][..], &["User", "UID"], &["State"], &["Start"], &["End"]]
-        {
-            let has = |name: &&str| rows.columns.iter().any(|it| it.eq_ignore_ascii_case(name));
-            ensure!(
-                names.iter().any(has),
-                "line 1 has no heading {}; see `muster import --help`",
-                names[0]
-            );
-        }
-        Ok(rows)
+impl<'a, R: BufRead> Rows<'a, R> {
+    pub fn new(input: R, zone: TimeZone, directories: &'a Directories) -> Result<Self> {
+        Ok(Self { records: Records::new(input)?, zone, directories })
     }
 
-    /// Without blank ones. Files get joined with `cat`, so any may have a byte-order mark.
-    fn line(&mut self) -> Result<Option<String>> {
-        loop {
-            let mut bytes = Vec::new();
-            let length = (&mut self.input).take(LINE_BYTES).read_until(b'\n', &mut bytes)? as u64;
-            (self.line, self.bytes_read) = (self.line + 1, self.bytes_read + length);
-            ensure!(length < LINE_BYTES, "line {} is longer than {LINE_BYTES} bytes", self.line);
-            let text = String::from_utf8_lossy(&bytes);
-            let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
-            if length == 0 || !text.trim().is_empty() {
-                return Ok((length > 0).then(|| text.to_owned()));
-            }
-        }
+    pub fn bytes_read(&self) -> u64 {
+        self.records.lines.bytes_read
     }
 
     pub fn next(&mut self) -> Result<Option<Row>> {
-        let Some(text) = self.line()? else { return Ok(None) };
-        let (columns, line) = (self.columns.clone(), self.line);
-        let mut values = Vec::from_iter(text.split('|').map(String::from));
-        if values.iter().zip(&*columns).all(|(value, name)| value.eq_ignore_ascii_case(name)) {
-            return self.next();
-        }
-        let is_plain = !columns.iter().any(|name| FREE_TEXT.contains(&&**name));
-        let name = columns.iter().position(|name| name == "jobname").filter(|_| is_plain);
-        match (values.len().checked_sub(columns.len()), name) {
-            (Some(0), _) => {}
-            (Some(surplus), Some(name)) => {
-                let whole = Vec::from_iter(values.drain(name..=name + surplus)).join("|");
-                values.insert(name, whole);
+        let Some(Line { number: line, text, .. }) = self.records.next()? else { return Ok(None) };
+        let heading = self.records.heading.clone();
+        let ambiguous = || {
+            anyhow!(
+                "line {line} can be read in several ways, since a name or a path holds the delimiter; \
+                 make the file again as `muster import --help` says"
+            )
+        };
+        let mut readings = heading.readings(&text).ok_or_else(ambiguous)?;
+        if readings.is_empty() {
+            if let Some((column, value)) = heading.misfit(&text) {
+                bail!("line {line}: {column} cannot be {value:.80?}");
             }
-            _ => bail!(
-                "line {line} has {} fields, and the heading has {}",
-                values.len(),
-                columns.len()
-            ),
+            match (heading.fields_in(&text), heading.columns.len()) {
+                (given, wanted) if given == wanted => {
+                    bail!("line {line} is followed by a line that is no row")
+                }
+                (given, wanted) => {
+                    bail!("line {line} has {given} fields, and the heading has {wanted}")
+                }
+            }
         }
-        Ok(Some(Row { line, columns, values, zone: self.zone.clone() }))
+        if let (2.., Some(place)) = (readings.len(), heading.place(WORK_DIR)) {
+            readings.retain(|values| self.directories.0.contains(&values[place]));
+        }
+        let [values] = readings.try_into().map_err(|_| ambiguous())?;
+        Ok(Some(Row { line, heading, values, zone: self.zone.clone() }))
     }
 }
 
 impl Row {
     /// Empty if the file has no such column.
     pub fn text(&self, column: &str) -> &str {
-        let place = self.columns.iter().position(|it| it.eq_ignore_ascii_case(column));
-        place.map_or("", |place| &self.values[place])
+        self.heading.place(column).map_or("", |place| &self.values[place])
+    }
+
+    pub fn has(&self, column: &str) -> bool {
+        self.heading.place(column).is_some()
     }
 
     /// `None` if it is empty.
@@ -114,13 +165,16 @@ impl Row {
 
     /// In milliseconds, from seconds since 1970 or from a time in this host's zone.
     pub fn time(&self, column: &str) -> Result<Option<i64>> {
+        let text = self.text(column).trim();
+        let civil = text.parse::<DateTime>().ok().filter(|_| number::<u32>(text).is_none());
+        ensure!(
+            !civil.is_some_and(|civil| self.zone.to_ambiguous_timestamp(civil).is_ambiguous()),
+            "{column} is {text}, when the clocks changed; make the file with SLURM_TIME_FORMAT=%s"
+        );
         let parse = |text: &str| match number::<u32>(text) {
             _ if NO_TIME.contains(&text) => Some(None),
             Some(seconds) => Some(Some(i64::from(seconds) * 1000)),
-            None => {
-                let civil = text.parse::<DateTime>().ok()?;
-                Some(Some(self.zone.to_timestamp(civil).ok()?.as_millisecond()))
-            }
+            None => Some(Some(self.zone.to_timestamp(civil?).ok()?.as_millisecond())),
         };
         self.read(column, parse).map(Option::flatten)
     }

@@ -10,8 +10,8 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use muster_core::syntax::duration::padded;
-use muster_proto::v1::HistoryQuery;
 use muster_proto::v1::query::Subject;
+use muster_proto::v1::{HistoryQuery, JobState};
 
 use self::usage::Use;
 pub(crate) use self::usage::size;
@@ -60,6 +60,7 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
 
 /// Efficiency is that of each job's last attempt. The cost is that of all.
 pub(crate) fn report(attempts: &[Job]) -> Option<Vec<String>> {
+    let attempts = &of_latest_jobs(attempts);
     let lasts: BTreeMap<_, _> = attempts.iter().map(|job| (job.view.id, *job)).collect();
     let mut lines = match &Vec::from_iter(lasts.into_values())[..] {
         [] => return None,
@@ -68,6 +69,21 @@ pub(crate) fn report(attempts: &[Job]) -> Option<Vec<String>> {
     };
     lines.extend(cost(attempts));
     Some(lines)
+}
+
+/// Slurm may have given one id to several jobs. Of those, this keeps the attempts of the last, in order.
+fn of_latest_jobs<'a>(attempts: &[Job<'a>]) -> Vec<Job<'a>> {
+    let mut attempts = attempts.to_vec();
+    attempts.sort_by_key(|job| (job.view.id, job.view.end_ms.filter(|_| job.view.imported)));
+    let of_one_id = attempts.chunk_by(|a, b| a.view.id == b.view.id);
+    let is_same_job = |earlier: &Job, later: &Job| {
+        let is_cut_short = matches!(
+            earlier.state(),
+            JobState::Requeued | JobState::NodeFail | JobState::Preempted
+        );
+        !earlier.view.imported || is_cut_short && earlier.owner.uid == later.owner.uid
+    };
+    of_one_id.flat_map(|all| all.chunk_by(is_same_job).next_back()).flatten().copied().collect()
 }
 
 fn one(job: &Job) -> Vec<String> {

@@ -39,7 +39,8 @@ impl History {
 
     /// The last of them that had ended by this state.
     pub fn last_attempt(&self, job: JobId, state: &State) -> io::Result<Option<Arc<Job>>> {
-        Ok(self.attempts(job)?.into_iter().rfind(|job| state.has_seen(job)))
+        let seen = self.attempts(job)?.into_iter().filter(|job| state.has_seen(job));
+        Ok(seen.max_by_key(|job| job.sequence()))
     }
 
     /// Visits the ended attempts that held these tasks of an array, or any, in no order and some perhaps twice.

@@ -36,6 +36,7 @@ fn classify(kind: &Kind) -> (&'static str, About<'_>) {
         Kind::HostsInvited(_) => ("hosts_invited", About::Cluster),
         Kind::HostJoined(_) => ("host_joined", About::Cluster),
         Kind::HostRevoked(_) => ("host_revoked", About::Cluster),
+        Kind::UsageImported(_) => ("usage_imported", About::Cluster),
         Kind::JobIdsTaken(_) => ("job_ids_taken", About::Cluster),
         Kind::JobImported(it) => ("job_imported", About::Run(it.attempt)),
         Kind::Configured(_) => ("configured", About::Cluster),

@@ -38,6 +38,8 @@ pub struct Past {
     pub recall: Recall,
     /// The last attempt of each.
     pub jobs: BTreeMap<JobId, Arc<Job>>,
+    /// All the attempts of those that were imported.
+    pub imported: BTreeMap<JobId, Vec<Arc<Job>>>,
     /// Of the arrays that those belong to, if they are over.
     pub tallies: BTreeMap<JobId, Tally>,
     /// Those of them that have lost a part of their payload.

@@ -103,6 +103,7 @@ impl State {
             Kind::HostsInvited(invited) => self.facts.hosts.invite(invited, self.facts.now),
             Kind::HostJoined(joined) => self.facts.hosts.join(joined),
             Kind::HostRevoked(revoked) => self.facts.hosts.revoke(revoked, self.facts.now),
+            Kind::UsageImported(imported) => self.import_usage(imported),
             Kind::JobIdsTaken(last) => self.take_id(JobId(*last)),
             Kind::Configured(config) => {
                 self.facts.config = Arc::new(config.clone());

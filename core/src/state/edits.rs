@@ -50,7 +50,7 @@ impl State {
         match edit {
             Edit::RemoveAssociation(id) => {
                 let heir = directory.association(*id).and_then(|old| directory.own(holder(old)));
-                meters.reset(
+                meters.remove(
                     Payer::Association(*id),
                     heir.map(|it| Payer::Association(it.id)),
                     *now,
@@ -58,12 +58,11 @@ impl State {
             }
             Edit::ResetAssociation(id) => {
                 for id in directory.subtree(*id) {
-                    meters.reset(Payer::Association(id), None, *now);
+                    meters.reset(Payer::Association(id), *now);
                 }
             }
-            Edit::RemoveQos(name) | Edit::ResetQos(name) => {
-                meters.reset(Payer::Qos(name.clone()), None, *now)
-            }
+            Edit::RemoveQos(name) => meters.remove(Payer::Qos(name.clone()), None, *now),
+            Edit::ResetQos(name) => meters.reset(Payer::Qos(name.clone()), *now),
             _ => {}
         }
     }

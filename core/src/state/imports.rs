@@ -1,12 +1,12 @@
-//! Folds a job that another scheduler ran. It goes straight to the history.
+//! Folds what comes from another scheduler: its jobs, which go straight to the history, and its balances.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_proto::v1::{Hold, ImportedJob, JobState};
+use muster_proto::v1::{Hold, ImportedJob, JobState, UsageImported};
 
 use super::apply::{ApplyError, Result, attempt, need};
-use super::{End, Job, Part, PayloadNames, Phase, Run, State};
+use super::{End, Job, Part, Payer, PayloadNames, Phase, Run, State};
 use crate::tasks::TaskSet;
 use crate::units::{JobId, Time};
 
@@ -34,7 +34,7 @@ impl State {
             requeued: imported.state() == JobState::Requeued,
             tally: None,
             was_dependent: false,
-            priority: None,
+            priority: imported.priority,
             is_imported: true,
         };
         let job = Job {
@@ -53,13 +53,33 @@ impl State {
         };
         if let Some(start) = imported.start_ms {
             let ran = Time(imported.end_ms).since(Time(start)).saturating_sub(suspended);
-            self.facts.meters.charge(&job, ran, imported.weight_billionths, self.facts.now);
+            self.facts.meters.charge(&job, ran, imported, self.facts.now);
         }
         self.facts.directory.note_job(&job.spec);
         self.take_id(attempt.job);
         self.facts.endings += 1;
         self.facts.history_revision += 1;
         Ok(job)
+    }
+
+    pub(super) fn import_usage(&mut self, imported: &UsageImported) {
+        for balance in &imported.balances {
+            self.facts.meters.take_balance(balance, Time(imported.taken_ms), self.facts.now);
+        }
+    }
+
+    /// What a payer used elsewhere up to this time is covered by a reset or a balance, its own or that of
+    /// an account above it.
+    pub fn counted_until(&self, payer: &Payer, tres: &str) -> Time {
+        let directory = self.directory();
+        let association = match payer {
+            Payer::Association(id) => directory.association(*id),
+            Payer::Qos(_) => return self.meters().cutoff(payer, tres),
+        };
+        let lineage = association.into_iter().flat_map(|own| directory.lineage(own));
+        let cutoffs =
+            lineage.map(|above| self.meters().cutoff(&Payer::Association(above.id), tres));
+        cutoffs.max().unwrap_or_default()
     }
 
     /// New jobs get higher ones.

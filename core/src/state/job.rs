@@ -145,6 +145,12 @@ impl Job {
         self.running().map_or_else(|| self.end()?.priority, |run| run.priority)
     }
 
+    /// Orders the attempts that have one id. Imported ones may have come in any order.
+    pub fn sequence(&self) -> impl Ord + use<> {
+        let imported = self.end().filter(|end| end.is_imported);
+        (imported.map(|end| (end.at, !end.requeued)), self.attempt.number)
+    }
+
     /// Its run, present or past.
     pub fn run(&self) -> Option<&Run> {
         self.running().or_else(|| self.end()?.run.as_ref())

@@ -1,15 +1,17 @@
 //! What each association and QOS has used. A meter runs at the rate of its running jobs, so it is exact
 //! at any moment, and only a start, a suspension, an end or a decay touches it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use imbl::OrdMap;
 use muster_proto::v1::qos::Flag;
+use muster_proto::v1::{self, Charge, ImportedJob, JobSpec, OwnBalance};
 use serde::{Deserialize, Serialize};
 
 use super::Job;
 use crate::directory::{Directory, has_flag};
-use crate::tres::{BILLION, MILLION, Tres};
+use crate::tres::{BILLION, METERED_SECOND, MILLION, Tres};
 use crate::units::Time;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -19,10 +21,56 @@ pub enum Payer {
     Qos(String),
 }
 
+impl Payer {
+    /// Those that a job is charged to. Its association is the last.
+    pub fn all<'a>(spec: &'a JobSpec, charge: Option<&'a Charge>) -> impl Iterator<Item = Self> {
+        let partition =
+            charge.map(|it| &it.partition_qos).filter(|it| !it.is_empty() && **it != spec.qos);
+        let association = Some(spec.association).filter(|id| *id != 0).map(Self::Association);
+        [&spec.qos].into_iter().chain(partition).cloned().map(Self::Qos).chain(association)
+    }
+
+    pub fn decays(&self, directory: &Directory) -> bool {
+        match self {
+            Self::Association(_) => true,
+            Self::Qos(name) => {
+                !directory.qos.get(name).is_some_and(|qos| has_flag(qos, Flag::NoDecay))
+            }
+        }
+    }
+}
+
+impl From<Payer> for v1::PayerId {
+    fn from(payer: Payer) -> Self {
+        match payer {
+            Payer::Association(association) => Self { association, qos: String::new() },
+            Payer::Qos(qos) => Self { association: 0, qos },
+        }
+    }
+}
+
+impl From<v1::PayerId> for Payer {
+    fn from(id: v1::PayerId) -> Self {
+        if id.qos.is_empty() { Self::Association(id.association) } else { Self::Qos(id.qos) }
+    }
+}
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Meters {
     by_payer: OrdMap<Payer, Meter>,
     decayed: Time,
+    cutoffs: OrdMap<Payer, Cutoffs>,
+    /// The latest end of an imported job that ran.
+    last_imported_end: Time,
+}
+
+/// What an imported job used before these times is not charged.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Cutoffs {
+    /// The last `RawUsage=0`.
+    reset: Time,
+    /// By TRES, when its last balance was taken.
+    balances: BTreeMap<String, Time>,
 }
 
 /// Amounts are in millionths.
@@ -30,6 +78,8 @@ pub struct Meters {
 struct Meter {
     /// Times milliseconds, up to `read`.
     used: Tres,
+    /// The part of `used` that came from another scheduler.
+    imported: Tres,
     rate: Tres,
     read: Time,
 }
@@ -46,6 +96,20 @@ impl Meters {
     /// In millionths of a unit, times milliseconds.
     pub fn used(&self, payer: &Payer, now: Time) -> Tres {
         self.by_payer.get(payer).map(|meter| meter.at(now)).unwrap_or_default()
+    }
+
+    pub fn imported(&self, payer: &Payer) -> Tres {
+        self.by_payer.get(payer).map(|meter| meter.imported.clone()).unwrap_or_default()
+    }
+
+    pub fn last_imported_end(&self) -> Time {
+        self.last_imported_end
+    }
+
+    /// The time of the payer's own last reset, or of its last balance of this TRES.
+    pub(super) fn cutoff(&self, payer: &Payer, tres: &str) -> Time {
+        let Some(Cutoffs { reset, balances }) = self.cutoffs.get(payer) else { return Time(0) };
+        balances.get(tres).map_or(*reset, |taken| *taken.max(reset))
     }
 
     /// `None` while nothing has been used that could decay.
@@ -71,33 +135,67 @@ impl Meters {
         }
     }
 
-    /// A job ran for so long elsewhere, and this much of that still counts.
-    pub(super) fn charge(&mut self, job: &Job, ran: Duration, billionths: u64, now: Time) {
-        let used = rate(job).scaled(ran.as_millis(), 1).scaled(billionths.into(), BILLION);
-        payers(job).for_each(|payer| self.change(payer, now, |meter| meter.used.add(&used)));
+    /// A job ran for so long elsewhere. Its event says how much of that still counts.
+    pub(super) fn charge(&mut self, job: &Job, ran: Duration, imported: &ImportedJob, now: Time) {
+        let whole = rate(job).scaled(ran.as_millis(), 1);
+        for payer in payers(job) {
+            let id = Some(payer.clone().into());
+            let debit = imported.debits.iter().find(|debit| debit.payer == id);
+            let weight = debit.map_or(imported.weight_billionths, |it| it.weight_billionths);
+            let mut used = whole.scaled(weight.into(), BILLION);
+            for (tres, weight) in debit.iter().flat_map(|debit| &debit.tres_weights) {
+                used.set(tres, whole.scaled((*weight).into(), BILLION).get(tres));
+            }
+            self.change(payer, now, |meter| {
+                meter.used.add(&used);
+                meter.imported.add(&used);
+            });
+        }
+        self.last_imported_end = self.last_imported_end.max(Time(imported.end_ms));
+    }
+
+    /// Puts a balance in the place of what was imported of its TRES.
+    pub(super) fn take_balance(&mut self, balance: &OwnBalance, taken: Time, now: Time) {
+        let payer = Payer::from(balance.payer.clone().unwrap_or_default());
+        let cutoffs = &mut self.cutoffs.entry(payer.clone()).or_default().balances;
+        cutoffs.extend(balance.seconds.keys().map(|tres| (tres.clone(), taken)));
+        self.change(payer, now, |meter| {
+            meter.used.subtract(&meter.imported);
+            for (tres, seconds) in &balance.seconds {
+                meter.imported.set(tres, u128::from(*seconds) * METERED_SECOND);
+            }
+            meter.used.add(&meter.imported);
+        });
     }
 
     pub(super) fn decay(&mut self, factor_billionths: u64, directory: &Directory, now: Time) {
-        let decays = |payer: &Payer| match payer {
-            Payer::Association(_) => true,
-            Payer::Qos(name) => {
-                !directory.qos.get(name).is_some_and(|qos| has_flag(qos, Flag::NoDecay))
-            }
-        };
-        for payer in self.by_payer.clone().keys().filter(|payer| decays(payer)) {
-            let decay = |meter: &mut Meter| {
-                meter.used = meter.used.scaled(factor_billionths.into(), BILLION)
-            };
-            self.change(payer.clone(), now, decay);
+        for payer in self.by_payer.clone().keys().filter(|payer| payer.decays(directory)) {
+            self.change(payer.clone(), now, |meter| {
+                meter.used = meter.used.scaled(factor_billionths.into(), BILLION);
+                meter.imported = meter.imported.scaled(factor_billionths.into(), BILLION);
+            });
         }
         self.decayed = now;
     }
 
-    /// Forgets what a payer has used, or with an `heir` passes it on.
-    pub(super) fn reset(&mut self, payer: Payer, heir: Option<Payer>, now: Time) {
+    /// Forgets what a payer has used.
+    pub(super) fn reset(&mut self, payer: Payer, now: Time) {
+        self.remove(payer.clone(), None, now);
+        self.cutoffs.insert(payer, Cutoffs { reset: now, ..Cutoffs::default() });
+    }
+
+    /// A payer is gone. What it has used passes to its `heir`.
+    pub(super) fn remove(&mut self, payer: Payer, heir: Option<Payer>, now: Time) {
         let used = self.used(&payer, now);
-        self.change(payer, now, |meter| meter.used = Tres::default());
-        heir.into_iter().for_each(|heir| self.change(heir, now, |meter| meter.used.add(&used)));
+        let imported = self.imported(&payer);
+        self.cutoffs.remove(&payer);
+        self.change(payer, now, |meter| (meter.used, meter.imported) = Default::default());
+        if let Some(heir) = heir {
+            self.change(heir, now, |meter| {
+                meter.used.add(&used);
+                meter.imported.add(&imported);
+            });
+        }
     }
 
     fn change(&mut self, payer: Payer, now: Time, change: impl FnOnce(&mut Meter)) {
@@ -126,9 +224,5 @@ pub fn rate(job: &Job) -> Tres {
 }
 
 fn payers(job: &Job) -> impl Iterator<Item = Payer> {
-    let charge = job.run().and_then(|run| run.allocation.charge.as_ref());
-    let partition =
-        charge.map(|it| &it.partition_qos).filter(|it| !it.is_empty() && **it != job.spec.qos);
-    let association = Some(job.spec.association).filter(|id| *id != 0).map(Payer::Association);
-    [&job.spec.qos].into_iter().chain(partition).cloned().map(Payer::Qos).chain(association)
+    Payer::all(&job.spec, job.run().and_then(|run| run.allocation.charge.as_ref()))
 }

@@ -10,6 +10,7 @@ mod dependencies;
 mod directory;
 mod endings;
 mod explanations;
+mod import;
 mod limits;
 mod log;
 mod mail;

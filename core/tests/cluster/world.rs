@@ -31,6 +31,7 @@ pub struct World {
     pub starts_jobs: bool,
     /// The last attempt of each job that has had one end.
     ended: BTreeMap<JobId, Job>,
+    imported: BTreeMap<JobId, Vec<Arc<Job>>>,
 }
 
 pub fn parse(lines: &str) -> Config {
@@ -127,7 +128,12 @@ impl World {
 
     /// The usual cluster, with more lines of `slurm.conf`.
     pub fn with(lines: &str) -> Self {
-        let mut world = Self { state: State::default(), starts_jobs: true, ended: BTreeMap::new() };
+        let mut world = Self {
+            state: State::default(),
+            starts_jobs: true,
+            ended: BTreeMap::new(),
+            imported: BTreeMap::new(),
+        };
         world.ask(ROOT, Action::Configure(parse(lines))).unwrap();
         world
     }
@@ -154,7 +160,14 @@ impl World {
             self.ended.values().filter_map(|job| Some((job.family(), job.end()?.tally.clone()?)));
         let jobs =
             self.ended.values().filter(is_wanted).map(|job| (job.id(), Arc::new(job.clone())));
-        Past { jobs: jobs.collect(), tallies: tallies.collect(), recall, ..Past::default() }
+        let imported = self.imported.clone();
+        Past {
+            jobs: jobs.collect(),
+            tallies: tallies.collect(),
+            recall,
+            imported,
+            ..Past::default()
+        }
     }
 
     /// Applies events, fires what is due, and then starts all that can start in its order.
@@ -196,6 +209,9 @@ impl World {
         let transaction = Transaction { origin: None, events };
         let ended = self.state.transact(&transaction).unwrap();
         let mail = muster_core::mail::called_for(&self.state, &transaction.events, &ended);
+        for job in ended.iter().filter(|job| job.is_imported()) {
+            self.imported.entry(job.id()).or_default().push(Arc::new(job.clone()));
+        }
         self.ended.extend(ended.into_iter().map(|job| (job.id(), job)));
         if !mail.is_empty() {
             self.apply(mail);

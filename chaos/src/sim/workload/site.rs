@@ -1,7 +1,9 @@
 //! Commands about hosts, formats and the history from elsewhere.
 
 use muster_core::state::FORMAT_VERSION;
-use muster_proto::v1::{AttemptId, Import, ImportedJob, Invite, JobSpec, JobState};
+use muster_proto::v1::{
+    AttemptId, Balance, Balances, Import, ImportedJob, Invite, JobSpec, JobState,
+};
 
 use super::Draw;
 use crate::sim::pick;
@@ -27,9 +29,15 @@ pub fn raise_format(draw: &mut Draw) -> u32 {
     FORMAT_VERSION + draw.rng.u32(..2)
 }
 
-/// It is only checked, since the audit accounts for every job id as one that was submitted.
+/// A job is only checked, since the audit accounts for every job id as one that was submitted.
 pub fn import(draw: &mut Draw) -> Import {
     draw.mostly_as_root();
+    if draw.rng.bool() {
+        let seconds = [("billing".into(), draw.rng.u64(..1000))].into();
+        let balance = Balance { account: "root".into(), seconds, ..Balance::default() };
+        let balances = Balances { taken_ms: draw.rng.i64(0..1000), balances: vec![balance] };
+        return Import { balances: Some(balances), ..Import::default() };
+    }
     let job = ImportedJob {
         attempt: Some(AttemptId { job: draw.job(), attempt: 0 }),
         owner: Some(user(draw.uid)),
@@ -37,5 +45,5 @@ pub fn import(draw: &mut Draw) -> Import {
         state: JobState::Cancelled.into(),
         ..ImportedJob::default()
     };
-    Import { jobs: vec![job], last_job: 0, only_check: true }
+    Import { jobs: vec![job], only_check: true, ..Import::default() }
 }

@@ -1,6 +1,9 @@
-//! Takes in the jobs that another scheduler ran, each attempt once.
+//! Takes in the jobs that another scheduler ran, each attempt once, and its balances.
 
-use std::collections::BTreeMap;
+mod balances;
+mod charge;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use muster_proto::v1::event::Kind;
@@ -8,51 +11,76 @@ use muster_proto::v1::{AttemptId, Import, Imported, ImportedJob, JobState, Refus
 use prost::Message;
 
 use super::select::Asking;
-use super::{Decision, sizes};
+use super::{Decision, Past, sizes};
+use crate::directory::ROOT;
 use crate::limits::{IMPORTED_JOB_BYTES, JOBS_PER_COMMAND};
-use crate::policy::fair_tree::remainder;
 use crate::refusal::{Code, refuse_with};
 use crate::state::{Job, State};
 use crate::tasks::TaskSet;
-use crate::tres::BILLION;
-use crate::units::{JobId, Minutes, Time};
+use crate::units::{JobId, Time};
 
 /// The other scheduler's clock may be this far ahead.
 const SKEW: Duration = Duration::from_mins(5);
 
-/// Orders the attempts of one job: its end, its start, and whether it was the last.
-type Turn = (Time, Option<Time>, bool);
+/// Tells apart the attempts that have one id. They may be of different jobs, since Slurm uses ids again.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Identity {
+    uid: u32,
+    start: Option<Time>,
+    end: Time,
+    state: JobState,
+}
+
+impl Identity {
+    fn of_imported(job: &ImportedJob) -> Self {
+        let uid = job.owner.as_ref().map_or(0, |owner| owner.uid);
+        Self { uid, start: job.start_ms.map(Time), end: Time(job.end_ms), state: job.state() }
+    }
+
+    fn of_known(job: &Job) -> Self {
+        let start = job.run().map(|run| run.started);
+        let end = job.end().map(|end| end.at).unwrap_or_default();
+        Self { uid: job.owner.uid, start, end, state: job.state() }
+    }
+}
 
 pub(super) fn import(
     Asking { state, past, .. }: Asking,
-    Import { jobs, last_job, only_check }: Import,
+    Import { jobs, last_job, only_check, usage_since_ms, balances }: Import,
 ) -> Result<Decision, Refusal> {
+    if let Some(balances) = balances {
+        return match jobs.is_empty() {
+            true => balances::import(state, balances, only_check),
+            false => Err(refuse_with(Code::InvalidImport, "it has both jobs and balances")),
+        };
+    }
     if jobs.len() > JOBS_PER_COMMAND || last_job >= u32::MAX.into() {
         let detail = format!("it takes {JOBS_PER_COMMAND} jobs at once, with ids of 32 bits");
         return Err(refuse_with(Code::TooLarge, detail));
     }
-    let (mut events, mut counts) = (Vec::new(), Imported::default());
-    let mut latest = BTreeMap::<JobId, (u32, Turn)>::new();
+    let mut events = Vec::new();
+    let mut counts = Imported::default();
+    let mut attempts = BTreeMap::new();
     let mut next = state.next_job_id().0;
     for mut job in jobs {
         let id = JobId(job.attempt.unwrap_or_default().job);
         let invalid = |cause: &str| refuse_with(Code::InvalidImport, format!("job {id} {cause}"));
         check(state, id, &job).map_err(|cause| invalid(&cause))?;
-        let known = state.job(id).or(past.jobs.get(&id));
-        if known.is_some_and(|job| !job.is_imported()) {
+        if state.job(id).or(past.jobs.get(&id)).is_some_and(|job| !job.is_imported()) {
             return Err(invalid("has the id of a job that was submitted here"));
         }
-        let before = latest.get(&id).copied().or(known.map(|it| (it.attempt.number, turn(it))));
-        let own = (Time(job.end_ms), job.start_ms.map(Time), job.state() != JobState::Requeued);
-        if before.is_some_and(|(_, before)| own <= before) {
+        let (count, known) = attempts.entry(id).or_insert_with(|| known_attempts(past, id));
+        if !known.insert(Identity::of_imported(&job)) {
             counts.known += 1;
             continue;
         }
-        let attempt = before.map_or(0, |(number, _)| number + 1);
-        latest.insert(id, (attempt, own));
-        job.attempt = Some(AttemptId { job: id.0, attempt });
-        job.weight_billionths = weight(state, &job);
+        job.attempt = Some(AttemptId { job: id.0, attempt: *count });
+        *count += 1;
         counts.without_association += u32::from(!associate(state, &mut job));
+        let caveats = charge::charge(state, &mut job, Time(usage_since_ms));
+        counts.without_qos += u32::from(caveats.lacks_qos);
+        counts.roughly_billed += u32::from(caveats.is_roughly_billed);
+        counts.counted_already += u32::from(caveats.is_counted_already);
         counts.added += 1;
         next = next.max(id.0 + 1);
         events.push(Kind::JobImported(job));
@@ -62,9 +90,10 @@ pub(super) fn import(
     Ok(Decision { events, result: reply::Result::Imported(counts) })
 }
 
-fn turn(job: &Job) -> Turn {
-    let (at, requeued) = job.end().map(|end| (end.at, end.requeued)).unwrap_or_default();
-    (at, job.run().map(|run| run.started), !requeued)
+/// How many attempts the history has with this id, and which.
+fn known_attempts(past: &Past, id: JobId) -> (u32, BTreeSet<Identity>) {
+    let attempts = past.imported.get(&id).map_or(&[][..], Vec::as_slice);
+    (attempts.len() as u32, attempts.iter().map(|job| Identity::of_known(job)).collect())
 }
 
 fn check(state: &State, id: JobId, job: &ImportedJob) -> Result<(), String> {
@@ -91,24 +120,15 @@ fn check(state: &State, id: JobId, job: &ImportedJob) -> Result<(), String> {
     faults.iter().find(|(holds, _)| *holds).map_or(Ok(()), |(_, cause)| Err((*cause).to_owned()))
 }
 
-/// Returns whether there is an association for it.
+/// Returns whether there is an association for it. As in Slurm, the usage of someone who has left an
+/// account stays with the account.
 fn associate(state: &State, job: &mut ImportedJob) -> bool {
     let (Some(spec), Some(owner)) = (&mut job.spec, &job.owner) else { return false };
-    let find = |partition: &str| state.directory().find(&spec.account, &owner.name, partition);
-    let own = spec.partitions.first().and_then(|it| find(it)).or_else(|| find(""));
-    spec.association = own.filter(|_| !owner.name.is_empty()).map_or(0, |it| it.id);
+    let directory = state.directory();
+    let find = |partition: &str| directory.find(&spec.account, &owner.name, partition);
+    let users = spec.partitions.first().and_then(|partition| find(partition)).or_else(|| find(""));
+    let accounts = || directory.own(&spec.account).filter(|_| spec.account != ROOT);
+    let association = users.filter(|_| !owner.name.is_empty()).or_else(accounts);
+    spec.association = association.map_or(0, |association| association.id);
     spec.association != 0
-}
-
-/// The mean, over its run, of what decay has left of each moment's usage.
-fn weight(state: &State, job: &ImportedJob) -> u64 {
-    const SAMPLES: u32 = 16;
-    let half_life = Minutes(state.config().priorities.unwrap_or_default().half_life_minutes);
-    let Some(start) = job.start_ms.map(Time).filter(|_| half_life.0 > 0) else {
-        return BILLION as u64;
-    };
-    let ran = Time(job.end_ms).since(start);
-    let moments = (0..SAMPLES).map(|nth| start + ran * (2 * nth + 1) / (2 * SAMPLES));
-    let left = moments.map(|then| remainder(state.now().since(then), half_life.horizon()));
-    left.sum::<u64>() / u64::from(SAMPLES)
 }
