@@ -172,6 +172,7 @@ impl Applicant {
         let payload = Some(Payload { invocation, ..Payload::default() });
         let request = Submit { spec: Some(spec), payload, keep_all_limits: false };
         let reply = connection.execute(command::Action::Submit(request)).await;
+        job::warn_if_blocked(self.name, &reply, true);
         job::submitted(reply, self.failure)
     }
 

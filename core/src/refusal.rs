@@ -24,6 +24,7 @@ pub fn message(code: Code) -> &'static str {
         Code::NoDefaultPartition => "No partition specified or system default partition",
         Code::PartitionClosed => "Required partition not available (inactive or drain)",
         Code::InvalidAccount => "Invalid account or account/partition combination specified",
+        Code::InvalidUser => "Invalid user id",
         Code::InvalidQos => "Invalid qos specification",
         Code::InvalidNodeName => "Invalid node name specified",
         Code::InvalidNodeCount => "Node count specification invalid",

@@ -11,6 +11,7 @@ crate::tests! {
     Nothing: a_job_submitted_by_a_job_sees_only_its_own_variables,
     Cgroups: a_killed_jobs_output_ends_with_the_cause_and_its_numbers,
     Nothing: a_name_cannot_forge_a_row_drive_a_terminal_or_be_a_formula,
+    Nothing: a_job_that_can_never_start_draws_a_warning_and_no_forecast,
     Nothing: nextflows_newer_poll_is_answered,
     Nothing: ondemands_field_of_excluded_nodes_is_answered,
     Nothing: an_outage_does_not_look_like_a_job_that_is_gone,
@@ -42,6 +43,23 @@ fn a_missing_output_folder_is_made_as_the_user_or_named_by_why() {
     assert!(!cluster.path("unmounted").exists());
     let steps = "srun -o a/all echo one; srun -o b/%t echo two; cat a/all b/0";
     assert_eq!(cluster.sh(steps), "one\ntwo");
+}
+
+fn a_job_that_can_never_start_draws_a_warning_and_no_forecast() {
+    let cluster = Cluster::start();
+    cluster.sh("scontrol update PartitionName=main MaxTime=10");
+    let said = cluster.sh("sbatch -t 20 --wrap true 2>&1");
+    let warning = "sbatch: warning: the job can never start as it stands (PartitionTimeLimit)\n";
+    assert!(said.starts_with(warning), "{said}");
+    for options in ["-t 20", "-t 20 --begin=now+1hour"] {
+        let job = cluster.sh(&format!("sbatch --parsable {options} --wrap true 2>&1"));
+        assert!(job.parse::<u64>().is_ok(), "{job}");
+        let why = cluster.sh(&format!("muster why {job}"));
+        assert!(
+            why.contains("can never start") && why.contains("No start can be forecast"),
+            "{why}"
+        );
+    }
 }
 
 fn a_person_gets_hints_and_a_script_gets_only_slurms_words() {

@@ -18,7 +18,8 @@ use muster_proto::v1::client_server::{Client, ClientServer};
 use muster_proto::v1::{
     AdoptReply, AdoptRequest, Answer, Command, ControllersReply, ControllersRequest, EventPage,
     EventsQuery, Frame, LiveUsage, OwnAddressReply, OwnAddressRequest, Query, RelayedCommand,
-    RelayedQuery, RelayedVerify, Reply, Target, User, Verification, VerifyRequest, query, reply,
+    RelayedQuery, RelayedVerify, Reply, Target, User, Verification, VerifyRequest, command, query,
+    reply,
 };
 use muster_proto::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, MAX_MESSAGE_BYTES};
 use tokio::sync::OwnedSemaphorePermit;
@@ -101,6 +102,7 @@ impl Client for Relay {
             let refused = reply::Result::Refused(refuse(Code::Busy));
             return Ok(Response::new(Reply { result: Some(refused) }));
         };
+        stamp_submit_host(request.get_mut());
         let command = &RelayedCommand { user: Some(user), command: Some(request.into_inner()) };
         let send = |mut leader: crate::link::Client| async move {
             leader.execute(command.clone()).await.map(Response::into_inner)
@@ -208,5 +210,15 @@ impl Client for Relay {
             None => AdoptReply::default(),
         };
         Ok(Response::new(reply))
+    }
+}
+
+/// A partition's `AllocNodes` goes by where a job was submitted, so that is not the caller's to say.
+fn stamp_submit_host(command: &mut Command) {
+    if let Some(command::Action::Submit(submit)) = &mut command.action
+        && let Some(spec) = &mut submit.spec
+    {
+        let host = nix::unistd::gethostname().unwrap_or_default();
+        spec.submit_host = host.to_string_lossy().into();
     }
 }

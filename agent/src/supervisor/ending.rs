@@ -28,7 +28,7 @@ impl From<Cause> for Ending {
             }
             Cause::Requeued => Self::Requeued,
             Cause::Preempted => Self::Preempted,
-            Cause::ReservationEnded => Self::TimeLimit,
+            Cause::ReservationEnded | Cause::BudgetSpent => Self::TimeLimit,
             Cause::NodeLost => Self::NodeLost,
             Cause::Superseded => Self::Superseded,
             Cause::Finished => Self::Finished,

@@ -90,7 +90,8 @@ impl Controller for Mock {
     /// The job id in the reply is the term.
     async fn execute(&self, request: Request<RelayedCommand>) -> Result<Response<Reply>, Status> {
         self.commands.lock().unwrap().push(request.into_inner());
-        let submitted = reply::Result::Submitted(Submitted { job: self.term().await? });
+        let submitted =
+            reply::Result::Submitted(Submitted { job: self.term().await?, ..<_>::default() });
         Ok(Response::new(Reply { result: Some(submitted) }))
     }
 

@@ -52,6 +52,10 @@ impl Ledger {
         self.check(config)
     }
 
+    pub fn is_suspended(&self, job: u64) -> bool {
+        self.suspended.contains(&job)
+    }
+
     pub fn release(&mut self, job: u64, allocation: &Allocation) {
         self.suspended.remove(&job);
         self.licenses.remove(&job);

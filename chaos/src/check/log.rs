@@ -48,7 +48,7 @@ pub struct Audit {
     last_batch: Option<BatchId>,
     /// Set once the log is founded.
     operator: Option<u32>,
-    ledger: Ledger,
+    pub(super) ledger: Ledger,
 }
 
 /// Audits the entries of a [`muster_raft::Reader`].

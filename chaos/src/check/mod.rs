@@ -6,6 +6,7 @@ mod limits;
 pub mod log;
 mod mail;
 pub mod order;
+mod partitions;
 mod queue;
 pub mod reads;
 pub mod replay;

@@ -82,7 +82,8 @@ impl Audit {
         require!(Order, spec.begin_ms <= Some(now), "{starts} early");
         let end = now + i64::from(spec.time_limit_minutes()) * 60_000;
         let is_late = spec.deadline_ms.is_some_and(|deadline| end > deadline);
-        require!(Order, !is_late || spec.time_limit_minutes() == u32::MAX, "{starts} too late");
+        require!(Order, !is_late, "{starts} too late");
+        self.check_partition(id, allocation)?;
         let verdict = self.dependency(story, story.tasks.first().copied());
         require!(Order, verdict == Some(true), "{starts} before {:?}", story.dependency);
 

@@ -70,7 +70,8 @@ impl Audit {
         let is_administrator =
             matches!(origin, Some(Origin::Request(it)) if self.may(caller(it).uid, None));
         let story = self.story(job);
-        let is_longer = spec.time_limit_minutes > story.spec.time_limit_minutes;
+        let is_default = spec.asked.is_some_and(|asked| asked.time_limit_minutes.is_none());
+        let is_longer = !is_default && spec.time_limit_minutes > story.spec.time_limit_minutes;
         require!(
             Authority,
             !is_longer || is_administrator,

@@ -50,7 +50,8 @@ pub fn config() -> Config {
             NodeName=n2 Gres=gpu:2,scratch:2 Features=fast
             NodeName=n3 Gres=gpu:2,scratch:3 Features=big CoreSpecCount=1 MemSpecLimit=200
             PartitionName=all Nodes=n[0-3] Default=YES GraceTime=1
-            PartitionName=gpu Nodes=n[2-3] PriorityTier=2",
+            PartitionName=gpu Nodes=n[2-3] PriorityTier=2
+            PartitionName=own Nodes=n[0-1] ExclusiveUser=YES MaxCPUsPerNode=6 DisableRootJobs=YES DefMemPerCPU=100",
             NODE_TIMEOUT.as_secs()
         );
         let parsed = muster_core::config::parse_alone("slurm.conf", &text);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use muster_chaos::sim::{ACCOUNTS, Fault, ROOT, Script, job};
 use muster_core::syntax::signal;
 use muster_proto::v1::command::Action;
-use muster_proto::v1::{JobState, Resources};
+use muster_proto::v1::{Edit, Edits, JobState, Limit, Qos, Resources, edit, limit};
 use tokio::time::sleep;
 
 use crate::stage::*;
@@ -74,5 +74,24 @@ fn a_grace_outlasts_a_failover_and_the_victim_runs_again() {
             [JobState::Preempted, JobState::Completed]
         );
         assert_eq!(attempts[0].stop.as_ref().unwrap().by_job, urgent);
+    });
+}
+
+#[test]
+fn a_job_ends_once_its_budget_is_spent_whoever_leads() {
+    play(async |sim| {
+        let limits =
+            vec![Limit { kind: limit::Kind::GrpWall.into(), tres: String::new(), value: 1 }];
+        let qos = edit::Kind::Qos(Qos { name: "normal".into(), limits, ..Qos::default() });
+        let mut long = anywhere(runs(300));
+        long.spec.as_mut().unwrap().time_limit_minutes = Some(10);
+        let id = start(sim, long).await;
+        let revision = sim.witness().audit.accounts.revision;
+        let edits = Edits { revision, edits: vec![Edit { kind: Some(qos) }] };
+        sim.execute(ROOT, Action::EditDirectory(edits)).await.unwrap();
+        sleep(seconds(55)).await;
+        assert_eq!(story(sim, id).last().state(), JobState::Running);
+        sim.inject(Fault::Crash, leader(sim).await, seconds(2)).await;
+        assert_eq!(ended(sim, id).await.last().state(), JobState::Timeout);
     });
 }

@@ -317,6 +317,7 @@ pub fn cause(stop: &Stop) -> String {
         Cause::Preempted => format!("it had to make way for {}", preemptor(stop.by_job)),
         Cause::Finished => "its work was over".into(),
         Cause::Abandoned => "its srun or salloc was silent for InactiveLimit".into(),
+        Cause::BudgetSpent => "a GrpWall or GrpTRESMins was used up".into(),
         Cause::ReservationEnded => "its reservation ended".into(),
         Cause::DependencyFailed => "its dependency could never be met".into(),
         Cause::Deadline => "it could no longer finish by its deadline".into(),

@@ -166,11 +166,11 @@ impl Story {
     }
 
     fn pending(&mut self, job: &JobView, explanation: Explanation, now_ms: i64) {
-        let Explanation { causes, ahead, in_the_way, alternatives } = explanation;
+        let Explanation { causes, ahead, in_the_way, alternatives, is_barred } = explanation;
         self.lines.extend(causes);
         self.lines.extend(in_the_way.map(|jobs| format!("In its way: {}.", list(jobs))));
         self.lines.extend(ahead.map(|jobs| format!("Ahead of it: {}.", list(jobs))));
-        self.lines.push(match &job.forecast {
+        self.lines.push(match job.forecast.as_ref().filter(|_| !is_barred) {
             Some(forecast) if forecast.nodes.is_empty() => {
                 format!("It can start from {}.", self.time(forecast.start_ms))
             }

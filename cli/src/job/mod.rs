@@ -16,7 +16,7 @@ use muster_proto::v1::{GpuRequest, JobSpec, Memory, Resources, gpu_request, memo
 
 pub use request::{
     chosen_cluster, chosen_status, failed, failure_status, here, invocation, refused, submitted,
-    trial,
+    trial, warn_if_blocked,
 };
 pub use table::{Variables, options_with};
 pub use value::{

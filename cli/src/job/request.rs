@@ -3,6 +3,7 @@
 use std::env;
 use std::ffi::OsString;
 use std::fmt::Display;
+use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
@@ -11,10 +12,10 @@ use muster_core::limits::INVOCATION_BYTES;
 use muster_core::refusal::{self, Code};
 use muster_core::units::JobId;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Forecast, Invocation, JobSpec, Refusal, reply};
+use muster_proto::v1::{Forecast, Invocation, JobSpec, Refusal, Submitted, reply};
 
 use crate::client::{self, Connection};
-use crate::console::Exit;
+use crate::console::{self, Exit};
 use crate::views;
 
 pub fn here() -> Result<PathBuf, Exit> {
@@ -33,6 +34,23 @@ pub fn invocation(arguments: &[OsString], command_line: &[OsString]) -> Result<I
         words.iter().map(|word| Bytes::copy_from_slice(word.as_bytes())).collect()
     };
     Ok(Invocation { arguments: copy(arguments), command_line: copy(command_line) })
+}
+
+/// Warns if the job that `reply` names can never start. A command that `is_parsed` may have its two
+/// streams read as one, so it warns only a terminal.
+pub fn warn_if_blocked(
+    command: &str,
+    reply: &Result<reply::Result, client::Error>,
+    is_parsed: bool,
+) {
+    if let Ok(reply::Result::Submitted(Submitted { job, blocked_by })) = reply
+        && !blocked_by.is_empty()
+        && (!is_parsed || io::stderr().is_terminal())
+    {
+        let warning = format!("warning: the job can never start as it stands ({blocked_by})");
+        console::notice(command, warning);
+        console::advise(command, format_args!("`muster why {job}` says what holds it"));
+    }
 }
 
 /// `failure` is the words before the reason, if there is no job.

@@ -64,7 +64,9 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
         let forecast = job::trial(&mut connection, NAME, request.spec.unwrap_or_default()).await?;
         return if manner.quiet { Ok(()) } else { Err(Exit::silent(0).and_named(forecast)) };
     }
-    let job = job::submitted(connection.execute(command::Action::Submit(request)).await, FAILURE)?;
+    let reply = connection.execute(command::Action::Submit(request)).await;
+    job::warn_if_blocked(NAME, &reply, manner.parsable || manner.quiet);
+    let job = job::submitted(reply, FAILURE)?;
     if !manner.quiet {
         console::print(match (manner.parsable, cluster) {
             (true, None) => format!("{job}\n"),

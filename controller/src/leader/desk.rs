@@ -7,6 +7,7 @@ use muster_core::access::permit_command;
 use muster_core::attendance::{Attendance, Directive, Keepers, heartbeat_interval, site};
 use muster_core::decide::{self, Decision, Past};
 use muster_core::mail;
+use muster_core::policy::priority::FairShares;
 use muster_core::refusal::{Code, refuse, refuse_with};
 use muster_core::schedule::{Forecasts, Pass, Plan, bears_on_schedule, next_review};
 use muster_core::state::State;
@@ -62,6 +63,8 @@ pub struct Desk {
     plan: Option<Plan>,
     forecasts: Forecasts,
     review: Time,
+    /// Since the last review or change to the accounts.
+    fair_shares: FairShares,
     /// Transactions since the state was last shared.
     unshared: usize,
     /// Whether this host can send mail without a `MailProg`.
@@ -85,6 +88,7 @@ impl Desk {
             plan: None,
             forecasts: Forecasts::default(),
             review: now,
+            fair_shares: FairShares::default(),
             unshared: 0,
             has_mailer,
             meter: Meter::new(now),
@@ -151,7 +155,8 @@ impl Desk {
     }
 
     pub fn begin(&mut self, now: Time) {
-        if std::mem::replace(&mut self.review, next_review(now)) <= now && self.state.has_queue() {
+        let is_review = std::mem::replace(&mut self.review, next_review(now)) <= now;
+        if is_review && self.state.has_queue() {
             self.stir();
         }
         if self.state.next_deadline().is_some_and(|deadline| deadline <= now) {
@@ -160,6 +165,10 @@ impl Desk {
             self.stir();
         }
         self.state.advance(now);
+        if is_review {
+            self.fair_shares = FairShares::default();
+            self.record(None, decide::overspent(&self.state));
+        }
     }
 
     pub fn has_key(&self, owner: Uid) -> bool {
@@ -334,7 +343,7 @@ impl Desk {
     /// A full round leaves the rest to the next.
     fn schedule(&mut self) {
         self.record_all(|desk| Some(decide::due(&desk.state)).filter(|events| !events.is_empty()));
-        let mut pass = Pass::new(&self.state);
+        let mut pass = Pass::with_shares(&self.state, self.fair_shares.clone());
         self.record_all(|desk| pass.next(&desk.state, |node| desk.attendance.is_ready(node)));
         self.should_schedule = self.is_full();
         self.record_all(|desk| {
@@ -436,6 +445,7 @@ impl Desk {
                 }
                 Kind::NodeRegistered(NodeRegistered { node, .. })
                 | Kind::NodeChanged(NodeChanged { node, .. }) => _ = changed.insert(node.clone()),
+                Kind::DirectoryEdited(_) => self.fair_shares = FairShares::default(),
                 Kind::HostRevoked(revoked) => self.close(&revoked.host),
                 Kind::Erased(erased) => self.vault.forget(&erased.attachments),
                 _ => {}

@@ -1,16 +1,20 @@
 //! Whether a job could ever run. One that no node can hold is refused; one that is only beyond its
 //! partition's limits waits for them to change, unless `EnforcePartLimits` says otherwise.
 
+use std::time::Duration;
+
+use muster_proto::v1::memory::Per;
 use muster_proto::v1::partition_config::State as PartitionState;
 use muster_proto::v1::{Counted, JobSpec, PartitionLimits, Refusal, Resources, User};
 
 use super::associate;
+use crate::policy::sizing;
 use crate::refusal::{Code, refuse, refuse_with};
 use crate::schedule::reserved::{admits, is_within};
-use crate::schedule::{Demand, Obstacle, could_hold, fits_idle, obstacle};
+use crate::schedule::{Demand, Memory, Obstacle, could_hold, fits_idle, obstacle};
 use crate::state::{Layout, Partition, State};
 use crate::syntax::{constraint, hostlist};
-use crate::units::Time;
+use crate::units::{Mib, Minutes, Time};
 
 pub(super) fn admit(
     state: &State,
@@ -27,12 +31,13 @@ pub(super) fn admit(
     }
     check_licenses(&spec.licenses, layout)?;
     check_reservation(state, owner, spec)?;
-    check_deadline(state.now(), spec)?;
     let verdicts: Vec<_> = partitions
         .iter()
         .map(|it| {
-            associate::admit_to(state, owner, spec, it, tasks)
-                .and_then(|()| admit_to(spec, it, state))
+            check_deadline(state.now(), spec, it)?;
+            check_memory(state, spec, it)?;
+            associate::admit_to(state, owner, spec, it, tasks)?;
+            admit_to(spec, it, state)
         })
         .collect();
     let needs_all = layout.config().partition_limits() == PartitionLimits::All;
@@ -73,10 +78,27 @@ fn check_reservation(state: &State, owner: &User, spec: &JobSpec) -> Result<(), 
     }
 }
 
-/// One that is merely too near is taken, as in Slurm, and the job then ends as `DEADLINE`.
-fn check_deadline(now: Time, spec: &JobSpec) -> Result<(), Refusal> {
-    let has_passed = spec.deadline_ms.is_some_and(|deadline| Time(deadline) < now);
-    if has_passed { Err(refuse(Code::InvalidTimeLimit)) } else { Ok(()) }
+/// A job whose time limit is left to its deadline is taken until that has passed, as in Slurm.
+fn check_deadline(now: Time, spec: &JobSpec, partition: &Partition) -> Result<(), Refusal> {
+    let Some(deadline) = spec.deadline_ms.map(Time) else { return Ok(()) };
+    let begin = spec.begin_ms.map_or(now, Time).max(now);
+    let limit = sizing::in_partition(spec, &partition.config.name).time_limit_minutes();
+    let yields = sizing::is_untimed(spec) && sizing::yields_to_deadline(spec, &partition.config);
+    let end = if yields { begin } else { begin + Minutes(limit).horizon() };
+    // A deadline is given in whole seconds.
+    if end.since(deadline) < Duration::from_secs(1) {
+        return Ok(());
+    }
+    let advice =
+        "its time limit would end after its deadline, even if it started as soon as it may";
+    Err(Refusal { advice: vec![advice.into()], ..refuse(Code::InvalidTimeLimit) })
+}
+
+fn check_memory(state: &State, spec: &JobSpec, partition: &Partition) -> Result<(), Refusal> {
+    let asked = sizing::in_partition(spec, &partition.config.name).memory.unwrap_or_default();
+    let max = sizing::max_memory(state.config(), &partition.config);
+    let is_over = max.is_some_and(|max| max.per() != Per::Cpu && asked.mib > max.mib);
+    if is_over { Err(refuse(Code::InvalidMemory)) } else { Ok(()) }
 }
 
 fn check_named_nodes(asked: &Resources, layout: &Layout) -> Result<(), Refusal> {
@@ -97,19 +119,28 @@ fn admit_to(spec: &JobSpec, partition: &Partition, state: &State) -> Result<(), 
         return Err(refuse(Code::PartitionClosed));
     }
     let demand = Demand::new(spec, &partition.config, state);
+    let nodes = || partition.nodes.iter().map(|node| layout.capacity(*node));
+    let lacks_memory =
+        || refuse_with(Code::NoSuchNodes, "Memory specification can not be satisfied");
+    // A job has to fit a node even where memory is not scheduled. Format 1 did not ask that.
+    if let Memory::Uncounted(asked @ Mib(1..)) = demand.memory
+        && state.format() > 1
+        && nodes().all(|node| node.memory < asked)
+    {
+        return Err(lacks_memory());
+    }
     let Some(obstacle) = obstacle(&demand, partition, state) else {
         let is_reserved = |node| is_within(state, &demand, node);
         let fits =
             demand.reservation.is_empty() || fits_idle(&demand, partition, state, is_reserved);
         return if fits { Ok(()) } else { Err(refuse(Code::NoSuchNodes)) };
     };
-    let nodes = || partition.nodes.iter().map(|node| layout.capacity(*node));
     let least = demand.least();
     if nodes().all(|node| u64::from(node.cpus) < least.cpus) {
         return Err(refuse_with(Code::NoSuchNodes, "CPU count per node can not be satisfied"));
     }
     if nodes().all(|node| node.memory < demand.memory_for(1, 1, 1)) {
-        return Err(refuse_with(Code::NoSuchNodes, "Memory specification can not be satisfied"));
+        return Err(lacks_memory());
     }
     if partition.nodes.iter().all(|node| layout.node(*node).tmp_disk_mib < demand.tmp_disk.0) {
         return Err(refuse_with(

@@ -3,7 +3,6 @@
 use muster_proto::v1::qos::Flag;
 use muster_proto::v1::{Association, JobSpec, Refusal, User};
 
-use super::select::Asking;
 use crate::access::{Act, permit};
 use crate::directory::{NORMAL, ROOT, has_flag};
 use crate::policy::billing::Bill;
@@ -61,16 +60,17 @@ pub(super) fn associate(
     Ok(())
 }
 
-/// Leaves out the partitions that the caller's groups may not use. Groups are known only as someone
+/// Leaves out the partitions that the owner's groups may not use. Groups are known only as someone
 /// calls, so this is not asked again later.
 pub(super) fn keep_open_partitions(
-    asking: Asking,
+    state: &State,
+    owner: &User,
     partitions: &mut Vec<&Partition>,
 ) -> Result<(), Refusal> {
-    let user = asking.user;
-    let is_member = |group: &String| *group == user.group || user.groups.contains(group);
+    let is_member = |group: &String| *group == owner.group || owner.groups.contains(group);
     let is_open = |groups: &[String]| groups.is_empty() || groups.iter().any(is_member);
-    partitions.retain(|it| is_open(&it.config.allow_groups) || asking.may(Act::UseAnyPartition));
+    let is_exempt = || permit(state, owner, Act::UseAnyPartition, None).is_ok();
+    partitions.retain(|it| is_open(&it.config.allow_groups) || is_exempt());
     if partitions.is_empty() { Err(refuse(Code::GroupNotAllowed)) } else { Ok(()) }
 }
 
@@ -82,14 +82,23 @@ pub(super) fn admit_to(
     partition: &Partition,
     tasks: u64,
 ) -> Result<(), Refusal> {
-    match bar(state, spec, &partition.config) {
+    let guarded = |code, bar: Bar| {
+        let advice = format!("the partition {} {}", partition.config.name, bar.describe(spec));
+        Err(Refusal { advice: vec![advice], ..refuse(code) })
+    };
+    match bar(state, Uid(owner.uid), spec, partition) {
         Some(Bar::Account) => return Err(refuse(Code::InvalidAccount)),
         Some(Bar::Qos) => return Err(refuse(Code::InvalidQos)),
+        Some(bar @ (Bar::Unreserved | Bar::SubmitHost)) => return guarded(Code::AccessDenied, bar),
+        Some(bar @ Bar::Root) => return guarded(Code::InvalidUser, bar),
         Some(Bar::MissingQos) | None => {}
     }
     let limits = Limits::new(state, Uid(owner.uid), spec, &partition.config);
-    let bill =
-        || Bill::least(state, spec, &Demand::new(spec, &partition.config, state), Some(partition));
-    let broken = (!limits.is_empty()).then(|| limits.refusal(&bill(), tasks)).flatten();
+    if limits.is_empty() {
+        return Ok(());
+    }
+    let demand = Demand::new(spec, &partition.config, state);
+    let bill = Bill::least(state, spec, &demand, Some(partition));
+    let broken = limits.refusal(&bill, demand.time_limit_from(state.now()), tasks);
     broken.map_or(Ok(()), |rule| Err(refuse_with(Code::OverLimit, rule.reason())))
 }

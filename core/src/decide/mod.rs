@@ -4,6 +4,7 @@
 mod admit;
 mod advice;
 mod associate;
+mod budget;
 mod configure;
 mod control;
 mod depend;
@@ -26,6 +27,7 @@ mod submit;
 mod update;
 mod verdict;
 
+pub use budget::overspent;
 pub(crate) use control::signal_job;
 pub use due::due;
 pub use ending::ended;

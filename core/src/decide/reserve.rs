@@ -80,6 +80,13 @@ fn set_people(state: &State, new: &mut Reservation, request: &Reserve) -> Result
     change_names(&mut new.users, request.users.as_ref())?;
     change_names(&mut new.accounts, request.accounts.as_ref())?;
     new.accounts.iter_mut().for_each(|account| account.make_ascii_lowercase());
+    // An account that has been deleted since can still be removed.
+    let added = request.accounts.iter().filter(|change| change.how() != How::Remove);
+    let mut added = added.flat_map(|change| &change.names).map(|name| name.to_ascii_lowercase());
+    let is_checked = state.config().enforce_associations;
+    if is_checked && added.any(|account| state.directory().own(&account).is_none()) {
+        return Err(refuse(Code::InvalidAccount));
+    }
     let invalid = |detail: String| refuse_with(Code::InvalidReservation, detail);
     let first = new.accounts.iter().chain(&new.users).next();
     let first = first.ok_or_else(|| invalid("a reservation needs Users or Accounts".into()))?;

@@ -5,19 +5,21 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::memory::Per;
 use muster_proto::v1::{
-    JobSpec, JobSubmitted, Memory, Payload, Refusal, Resources, Submit, Submitted, User, reply,
+    Event, JobSpec, JobSubmitted, Payload, Refusal, Resources, Submit, Submitted, Transaction,
+    User, reply,
 };
 
 use super::select::Asking;
 use super::{Decision, admit, advice, associate, control, depend, sizes};
 use crate::access::{Act, permit};
 use crate::limits::{NAME_BYTES, PARTITIONS};
-use crate::policy::limits::Limits;
+use crate::policy::sizing;
 use crate::refusal::{Code, refuse, refuse_with};
+use crate::schedule::{blocked, dependency};
 use crate::state::{Partition, PayloadNames, State};
 use crate::syntax::array;
 use crate::tasks::TaskSet;
-use crate::units::{Minutes, Uid};
+use crate::units::{JobId, Uid};
 
 pub(super) fn submit(
     asking: Asking,
@@ -28,6 +30,8 @@ pub(super) fn submit(
     let (Some(mut spec), Some(mut payload)) = (request.spec, request.payload) else {
         return Err(refuse_with(Code::Malformed, "a job needs a specification and a script"));
     };
+    // Only the leader sets these.
+    (spec.owners_name, spec.asked, spec.sizings) = Default::default();
     sizes::check_payload(&payload)?;
     sizes::check_spec(&spec)?;
     spec.warning.iter().flat_map(|warning| &warning.signal).try_for_each(control::check_signal)?;
@@ -59,10 +63,25 @@ pub(super) fn submit(
         throttle,
         dependency: Some(dependency).filter(|dependency| !dependency.conditions.is_empty()),
     };
+    let blocked_by = blocked_by(state, Uid(user.uid), &submitted).unwrap_or_default();
     Ok(Decision {
         events: vec![Kind::JobSubmitted(submitted)],
-        result: reply::Result::Submitted(Submitted { job }),
+        result: reply::Result::Submitted(Submitted { job, blocked_by }),
     })
+}
+
+/// The pending reason of a new job that can never start as it stands.
+fn blocked_by(state: &State, owner: Uid, submitted: &JobSubmitted) -> Option<String> {
+    if let Some(blocked) = blocked(state, owner, submitted.spec.as_ref()?) {
+        return blocked.first().map(|first| first.reason());
+    }
+    // A dependency is judged by tallies that come with the event.
+    submitted.dependency.as_ref()?;
+    let events = vec![Event { kind: Some(Kind::JobSubmitted(submitted.clone())) }];
+    let mut state = state.clone();
+    state.transact(&Transaction { origin: None, events }).ok()?;
+    let is_hopeless = dependency::is_hopeless(&state, state.job(JobId(submitted.job))?);
+    is_hopeless.then(|| "DependencyNeverSatisfied".to_owned())
 }
 
 /// Fills in a job's defaults, and refuses it unless `owner` could run it and add so many `tasks`.
@@ -72,10 +91,12 @@ pub(super) fn complete(
     spec: &mut JobSpec,
     tasks: u64,
 ) -> Result<(), Refusal> {
+    sizing::restore(spec);
     let is_timed = spec.time_limit_minutes.is_some();
-    fill_and_admit(asking, owner, spec, tasks).map_err(|refusal| Refusal {
-        advice: advice::advise(asking.state, owner, spec, is_timed, refusal.code()),
-        ..refusal
+    fill_and_admit(asking, owner, spec, tasks).map_err(|mut refusal| {
+        let advice = advice::advise(asking.state, owner, spec, is_timed, refusal.code());
+        refusal.advice.extend(advice);
+        refusal
     })
 }
 
@@ -88,12 +109,12 @@ fn fill_and_admit(
     let state = asking.state;
     check_counts(spec.resources.get_or_insert_default())?;
     let mut partitions = partitions(state, spec)?;
-    associate::keep_open_partitions(asking, &mut partitions)?;
+    associate::keep_open_partitions(state, owner, &mut partitions)?;
     if partitions.iter().any(|partition| partition.config.root_only) {
         permit(state, asking.user, Act::UseRootOnlyPartition, None)?;
     }
     associate::associate(state, owner, spec, &partitions[0].config.name)?;
-    fill_defaults(state, owner, &partitions, spec)?;
+    fill_defaults(state, owner, &partitions, spec);
     admit::admit(state, owner, spec, &partitions, tasks)
 }
 
@@ -163,48 +184,9 @@ fn partitions<'a>(state: &'a State, spec: &JobSpec) -> Result<Vec<&'a Partition>
     Ok(found)
 }
 
-/// Defaults are those of the first partition.
-fn fill_defaults(
-    state: &State,
-    owner: &User,
-    partitions: &[&Partition],
-    spec: &mut JobSpec,
-) -> Result<(), Refusal> {
-    let (config, first) = (state.config(), &partitions[0].config);
+fn fill_defaults(state: &State, owner: &User, partitions: &[&Partition], spec: &mut JobSpec) {
     spec.partitions = partitions.iter().map(|partition| partition.config.name.clone()).collect();
-    if spec.time_limit_minutes.is_none() {
-        let longest = Limits::new(state, Uid(owner.uid), spec, first)
-            .max_wall()
-            .unwrap_or(Minutes::UNLIMITED);
-        spec.time_limit_minutes =
-            Some(first.default_time_minutes.unwrap_or(first.max_time_minutes).min(longest.0));
-    }
-    spec.requeue =
-        Some(spec.kind() == JobKind::Batch && spec.requeue.unwrap_or(config.requeue_by_default));
-    let asked = spec.resources.get_or_insert_default();
-    let memory = *asked
-        .memory
-        .get_or_insert(first.default_memory.or(config.default_memory).unwrap_or_default());
-    match first.max_memory.or(config.max_memory).filter(|max| max.mib > 0) {
-        Some(max) => limit_memory(asked, memory, max),
-        None => Ok(()),
-    }
-}
-
-/// Under a limit per CPU, a job that wants more memory is given more CPUs.
-fn limit_memory(asked: &mut Resources, memory: Memory, max: Memory) -> Result<(), Refusal> {
-    let multiple = u32::try_from(memory.mib.div_ceil(max.mib)).unwrap_or(u32::MAX);
-    match (max.per(), memory.per()) {
-        _ if multiple <= 1 => {}
-        (Per::Cpu, Per::Node) => {
-            asked.min_cpus_per_node = asked.min_cpus_per_node.max(Some(multiple))
-        }
-        (Per::Cpu, Per::Gpu) => asked.cpus_per_gpu = asked.cpus_per_gpu.max(Some(multiple)),
-        (Per::Cpu, Per::Cpu) => {
-            asked.cpus_per_task = Some(asked.cpus_per_task.unwrap_or(1).saturating_mul(multiple));
-            asked.memory = Some(Memory { mib: memory.mib.div_ceil(multiple.into()), ..memory });
-        }
-        (Per::Node | Per::Gpu, _) => return Err(refuse(Code::InvalidMemory)),
-    }
-    Ok(())
+    let requeue = spec.requeue.unwrap_or(state.config().requeue_by_default);
+    spec.requeue = Some(spec.kind() == JobKind::Batch && requeue);
+    sizing::fill(state, Uid(owner.uid), partitions, spec);
 }

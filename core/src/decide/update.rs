@@ -10,6 +10,7 @@ use muster_proto::v1::{ArrayThrottled, Dependency, JobSpec, JobUpdated, Refusal,
 use super::select::{Asking, Change};
 use super::{Decision, depend, sizes, submit};
 use crate::access::{Act, permit};
+use crate::policy::sizing;
 use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::Job;
 use crate::syntax::filename;
@@ -74,6 +75,7 @@ impl Update<'_> {
         }
         let reaches: BTreeSet<_> =
             fields.iter().map(|field| set(&mut spec, field.clone())).collect();
+        fields.iter().for_each(|field| replace_default(&mut spec, field));
         if reaches.last() >= Some(&Reach::Pending) && !job.is_pending() {
             return Err(Code::NotPending);
         }
@@ -150,7 +152,9 @@ impl Update<'_> {
         if fields.iter().any(reshapes) {
             self.permit(Act::Reshape, job)?;
         }
-        let is_favour = spec.time_limit_minutes > job.spec.time_limit_minutes
+        // A default may be longer in another partition.
+        let is_favour = !sizing::is_untimed(spec)
+            && spec.time_limit_minutes > job.spec.time_limit_minutes
             || spec.priority != job.spec.priority
             || spec.nice < 0 && spec.nice != job.spec.nice;
         if is_favour {
@@ -163,6 +167,24 @@ impl Update<'_> {
 /// Sets a field of a job that is yet to be submitted, which checks it.
 pub fn change(spec: &mut JobSpec, field: Field) {
     set(spec, field);
+}
+
+/// For a field that has just been set, if partitions have a say in it.
+fn replace_default(spec: &mut JobSpec, field: &Field) {
+    sizing::fix(
+        spec,
+        match field {
+            Field::TimeLimitMinutes(_) | Field::AddMinutes(_) => {
+                |sizing, new| sizing.time_limit_minutes = new.time_limit_minutes
+            }
+            Field::Memory(_) => |sizing, new| sizing.memory = new.memory,
+            Field::CpusPerTask(_) => |sizing, new| sizing.cpus_per_task = new.cpus_per_task,
+            Field::MinCpusPerNode(_) => {
+                |sizing, new| sizing.min_cpus_per_node = new.min_cpus_per_node
+            }
+            _ => return,
+        },
+    );
 }
 
 /// The one table of the fields that can be updated.

@@ -45,7 +45,7 @@ pub(super) fn of_job(
         Some(Cause::Cancelled) => JobState::Cancelled,
         Some(Cause::Preempted) => JobState::Preempted,
         Some(Cause::Requeued) => JobState::Requeued,
-        Some(Cause::Abandoned | Cause::ReservationEnded) => JobState::Timeout,
+        Some(Cause::Abandoned | Cause::ReservationEnded | Cause::BudgetSpent) => JobState::Timeout,
         _ if outcome.timed_out => JobState::Timeout,
         _ if outcome.out_of_memory => JobState::OutOfMemory,
         Some(Cause::NodeLost) => JobState::NodeFail,

@@ -3,7 +3,7 @@
 use muster_proto::v1::{Charge, Counted, JobSpec};
 
 use crate::schedule::{Demand, Portion};
-use crate::state::{Partition, State};
+use crate::state::{NodeIndex, Partition, State};
 use crate::syntax::gres::GPU;
 use crate::syntax::weights::Weight;
 use crate::tres::{BILLION, MILLION, Tres};
@@ -14,6 +14,8 @@ pub struct Bill {
     pub tres: Tres,
     /// The most of each on any one node.
     pub per_node: Tres,
+    /// Empty until it is placed.
+    pub nodes: Vec<NodeIndex>,
     pub billing_millionths: u64,
     usage_factor_millionths: u64,
 }
@@ -56,7 +58,8 @@ impl Bill {
             per_node.raise(&here);
         }
         tres.set("", 1);
-        Self::new(state, spec, Some(partition), tres, per_node)
+        let nodes = portions.iter().map(|portion| portion.node).collect();
+        Self { nodes, ..Self::new(state, spec, Some(partition), tres, per_node) }
     }
 
     fn new(
@@ -76,6 +79,7 @@ impl Bill {
         Self {
             tres,
             per_node,
+            nodes: Vec::new(),
             billing_millionths,
             usage_factor_millionths: factor.unwrap_or(MILLION as u64),
         }

@@ -1,8 +1,9 @@
-//! Whether a job's account and QOS may use a partition at all.
+//! Whether a job may use a partition at all: by its owner, its account, its QOS and where it came from.
 
-use muster_proto::v1::{JobSpec, PartitionConfig};
+use muster_proto::v1::JobSpec;
 
-use crate::state::State;
+use crate::state::{Partition, State};
+use crate::units::Uid;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bar {
@@ -10,14 +11,27 @@ pub enum Bar {
     Qos,
     /// The partition names a QOS that there is not, so its limits are unknown.
     MissingQos,
+    /// `ReqResv`, `DisableRootJobs` and `AllocNodes`.
+    Unreserved,
+    Root,
+    SubmitHost,
 }
 
-pub fn bar(state: &State, spec: &JobSpec, partition: &PartitionConfig) -> Option<Bar> {
+pub fn bar(state: &State, owner: Uid, spec: &JobSpec, partition: &Partition) -> Option<Bar> {
     let (config, directory) = (state.config(), state.directory());
+    let is_from_submit_host = partition.takes_from(&spec.submit_host);
+    let partition = &partition.config;
     let has_account = |names: &[String]| directory.is_among(&spec.account, names);
     let has_qos = |names: &[String]| names.contains(&spec.qos);
     let own = directory.association(spec.association).filter(|_| config.enforce_qos);
-    if !admits(&partition.allow_accounts, &partition.deny_accounts, has_account) {
+    let disables_root = partition.disables_root_jobs.unwrap_or(config.disables_root_jobs);
+    if partition.requires_reservation && spec.reservation.is_empty() {
+        Some(Bar::Unreserved)
+    } else if disables_root && owner == Uid::ROOT {
+        Some(Bar::Root)
+    } else if !is_from_submit_host {
+        Some(Bar::SubmitHost)
+    } else if !admits(&partition.allow_accounts, &partition.deny_accounts, has_account) {
         Some(Bar::Account)
     } else if !admits(&partition.allow_qos, &partition.deny_qos, has_qos)
         || own.is_some_and(|own| !directory.allowed_qos(own).contains(&*spec.qos))
@@ -26,6 +40,20 @@ pub fn bar(state: &State, spec: &JobSpec, partition: &PartitionConfig) -> Option
     } else {
         let is_known = partition.qos.is_empty() || directory.qos.contains_key(&partition.qos);
         (config.enforce_limits && !is_known).then_some(Bar::MissingQos)
+    }
+}
+
+impl Bar {
+    /// What follows the partition's name in a sentence.
+    pub fn describe(self, spec: &JobSpec) -> String {
+        match self {
+            Self::Account => format!("does not admit the account {}", spec.account),
+            Self::Qos => format!("does not admit the QOS {}", spec.qos),
+            Self::MissingQos => "names a QOS that does not exist".into(),
+            Self::Unreserved => "takes only jobs in a reservation (ReqResv)".into(),
+            Self::Root => "takes no jobs of root (DisableRootJobs)".into(),
+            Self::SubmitHost => format!("takes no jobs from {} (AllocNodes)", spec.submit_host),
+        }
     }
 }
 

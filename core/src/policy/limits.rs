@@ -11,9 +11,11 @@ use muster_proto::v1::{Association, JobSpec, Limit, PartitionConfig, Qos};
 
 use super::billing::Bill;
 use crate::directory::has_flag;
-use crate::state::{Held, Holdings, Payer, Scope, State};
+use crate::state::{Held, Holdings, NodeIndex, Payer, Scope, State};
 use crate::tres::{MILLION, MINUTE_MS};
 use crate::units::{Minutes, Uid};
+
+const NODE: &str = "node";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Over {
@@ -33,7 +35,7 @@ enum Measure {
     Minutes,
     /// What running jobs may yet be charged, if each reaches its limit.
     Committed,
-    /// That, and what has been charged.
+    /// That, and what has been charged. Without `AccountingStorageEnforce=safe`, only the latter.
     Charged,
 }
 
@@ -121,6 +123,7 @@ pub struct Rule<'a> {
 }
 
 /// A limit that a job would break, with what the job and others count for in the limit's own unit.
+/// Where a budget is judged by use, the job counts for 0.
 #[derive(Clone, Copy)]
 pub struct Excess<'a> {
     pub rule: Rule<'a>,
@@ -231,15 +234,35 @@ impl<'a> Limits<'a> {
     }
 
     /// The longest time limit that a job may have.
-    pub fn max_wall(&self) -> Option<Minutes> {
-        let rule = self.rules.iter().find(|rule| rule.row.0 == Kind::MaxWall)?;
-        Some(Minutes(rule.limit.value.try_into().unwrap_or(u32::MAX)))
+    pub fn max_wall(&self) -> Minutes {
+        self.least_minutes(Kind::MaxWall)
+    }
+
+    /// The tightest `GrpWall`.
+    pub fn group_wall(&self) -> Minutes {
+        self.least_minutes(Kind::GrpWall)
+    }
+
+    fn least_minutes(&self, kind: Kind) -> Minutes {
+        let rules = self.rules.iter().filter(|rule| rule.row.0 == kind);
+        let least = rules.map(|rule| rule.limit.value).min();
+        least.and_then(|least| least.try_into().ok()).map_or(Minutes::UNLIMITED, Minutes)
+    }
+
+    /// The limits on what has been charged.
+    pub fn budgets(&self) -> impl Iterator<Item = Rule<'a>> {
+        self.rules.iter().copied().filter(|rule| rule.row.2 == Measure::Charged)
+    }
+
+    /// Whether all of a budget has been charged.
+    pub fn is_spent(&self, budget: Rule) -> bool {
+        let charged = self.charged(budget.source, &budget.limit.tres);
+        charged >= u128::from(budget.limit.value) * MILLION * MINUTE_MS
     }
 
     /// The limit that refuses so many new tasks: one on submissions or, with `DenyOnLimit`, one that the
     /// job would break by itself.
-    pub fn refusal(&self, bill: &Bill, tasks: u64) -> Option<Rule<'a>> {
-        let nothing = Holdings::default();
+    pub fn refusal(&self, bill: &Bill, time: Minutes, tasks: u64) -> Option<Rule<'a>> {
         self.rules.iter().copied().find(|rule| match rule.row.2 {
             Measure::Submitted => {
                 let held = self.held(rule, self.state.holdings()).map_or(0, |held| held.submitted);
@@ -248,21 +271,35 @@ impl<'a> Limits<'a> {
             _ => {
                 self.denies
                     && rule.row.2 != Measure::Charged
-                    && self.excess(*rule, bill, &nothing).is_some()
+                    && self.excess(*rule, bill, time, None).is_some()
             }
         })
     }
 
-    /// The limit that the job would break if it started now, beside `holdings`.
-    pub fn breach(&self, bill: &Bill, holdings: &Holdings) -> Option<Excess<'a>> {
-        self.rules.iter().find_map(|rule| self.excess(*rule, bill, holdings))
+    /// The limit that the job would break if it started now, for `time`, beside `holdings`. Without
+    /// those it is judged as if no other job ran, or ever had.
+    pub fn breach(
+        &self,
+        bill: &Bill,
+        time: Minutes,
+        holdings: Option<&Holdings>,
+    ) -> Option<Excess<'a>> {
+        self.rules.iter().find_map(|rule| self.excess(*rule, bill, time, holdings))
     }
 
     /// A job that takes none of something is not held up by a limit on it.
-    fn excess(&self, rule: Rule<'a>, bill: &Bill, holdings: &Holdings) -> Option<Excess<'a>> {
+    fn excess(
+        &self,
+        rule: Rule<'a>,
+        bill: &Bill,
+        time: Minutes,
+        holdings: Option<&Holdings>,
+    ) -> Option<Excess<'a>> {
         let (tres, value) = (&*rule.limit.tres, u128::from(rule.limit.value));
-        let (own, held) = (bill.tres.get(tres), self.held(&rule, holdings));
-        let (now, minutes) = (self.state.now(), u128::from(self.spec.time_limit_minutes()));
+        let own = bill.tres.get(tres);
+        let held = holdings.and_then(|holdings| self.held(&rule, holdings));
+        let (now, minutes) = (self.state.now(), u128::from(time.0));
+        let charged = || holdings.map_or(0, |_| self.charged(rule.source, tres));
         let over_time = |charged: u128| {
             let own = bill.rate().get(tres).saturating_mul(minutes * MINUTE_MS);
             let committed = held.map_or(0, |held| held.committed(now).get(tres));
@@ -271,17 +308,38 @@ impl<'a> Limits<'a> {
         let (own, others, unit) = match rule.row.2 {
             Measure::Submitted => return None,
             Measure::Least => return (own < value).then_some(Excess { rule, own, others: 0 }),
+            // A node counts once, however many jobs share it. One that is not placed may yet share any.
+            Measure::Running
+                if tres == NODE
+                    && let Some(Held { nodes, .. }) = held =>
+            {
+                let shared = match &bill.nodes[..] {
+                    [] => nodes.len(),
+                    placed => placed.iter().filter(|node| nodes.contains_key(*node)).count(),
+                };
+                (own.saturating_sub(shared as u128), nodes.len() as u128, 1)
+            }
             Measure::Running => (own, held.map_or(0, |held| held.running.get(tres)), 1),
             Measure::PerNode => (bill.per_node.get(tres), 0, 1),
             Measure::Minutes => (own * minutes, 0, 1),
             Measure::Committed => over_time(0),
-            Measure::Charged => over_time(self.charged(rule.source, tres)),
+            Measure::Charged if self.state.config().judges_by_use => {
+                let used = charged() / (MILLION * MINUTE_MS);
+                return (own > 0 && used >= value).then_some(Excess { rule, own: 0, others: used });
+            }
+            Measure::Charged => over_time(charged()),
         };
         (own > 0 && own.saturating_add(others) > value * unit).then(|| Excess {
             rule,
             own: own.div_ceil(unit),
             others: others.div_ceil(unit),
         })
+    }
+
+    /// The nodes that count towards a limit already, if it is one on a group's nodes.
+    pub fn nodes_held(&self, rule: &Rule, holdings: &Holdings) -> Option<BTreeSet<NodeIndex>> {
+        let is_on_nodes = rule.row.2 == Measure::Running && rule.limit.tres == NODE;
+        Some(self.held(rule, holdings).filter(|_| is_on_nodes)?.nodes.keys().copied().collect())
     }
 
     fn held<'h>(&self, rule: &Rule, holdings: &'h Holdings) -> Option<&'h Held> {

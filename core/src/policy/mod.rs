@@ -7,3 +7,4 @@ pub mod fair_tree;
 pub mod limits;
 pub mod preemption;
 pub mod priority;
+pub mod sizing;

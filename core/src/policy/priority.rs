@@ -2,6 +2,7 @@
 //! needed, so neither age nor usage is ever written down for a job.
 
 use std::cell::OnceCell;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use muster_proto::v1::{self, Config, JobSpec, PriorityView};
@@ -26,16 +27,25 @@ pub fn age_per_point(config: &Config) -> Option<Duration> {
     Duration::from_mins(weights.max_age_minutes.into()).checked_div(weights.age)
 }
 
+/// A fair tree that is worked out when it is first needed. Clones share it.
+#[derive(Clone, Default)]
+pub struct FairShares(Arc<OnceLock<FairTree>>);
+
 /// The priorities of one moment. What is costly is worked out at most once, and only if it has a weight.
 pub struct Priorities {
     now: Time,
-    tree: OnceCell<FairTree>,
+    shares: FairShares,
     highest_association: OnceCell<u32>,
 }
 
 impl Priorities {
     pub fn new(now: Time) -> Self {
-        Self { now, tree: OnceCell::new(), highest_association: OnceCell::new() }
+        Self::with_shares(now, FairShares::default())
+    }
+
+    /// `shares` may be of an earlier moment.
+    pub fn with_shares(now: Time, shares: FairShares) -> Self {
+        Self { now, shares, highest_association: OnceCell::new() }
     }
 
     /// Of a job that has waited only for its turn `since`. It may be below 1, so that nice values still
@@ -100,7 +110,8 @@ impl Priorities {
             )
         };
         let fair_share = || {
-            let place = self.tree.get_or_init(|| fair_tree(state, self.now)).get(&spec.association);
+            let place =
+                self.shares.0.get_or_init(|| fair_tree(state, self.now)).get(&spec.association);
             place.and_then(|place| place.factor).unwrap_or(0) as u64
         };
         let size = || {

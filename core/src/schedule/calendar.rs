@@ -7,7 +7,7 @@ use super::offer::{Offer, Portion};
 use super::place::{candidates, job_gpus};
 use super::reserved::{self, is_open};
 use super::work::{Chore, Work};
-use super::{Demand, SLACK, place};
+use super::{Demand, SLACK, Tenant, place};
 use crate::state::{Load, NodeIndex, Partition, State};
 use crate::units::{JobId, Time};
 
@@ -25,6 +25,7 @@ pub(super) struct Calendar<'a> {
 pub(super) struct Slot {
     pub span: Range<Time>,
     pub portions: Vec<Portion>,
+    tenant: Tenant,
 }
 
 /// The claims on one thing.
@@ -36,21 +37,25 @@ struct Profile {
     fence: Time,
     /// Of a node: the CPUs that its running jobs leave, until the first of them ends.
     spare: Option<(u32, Time)>,
+    /// Whether any claim so far was of a job that shares its nodes with no other user.
+    excludes_others: bool,
 }
 
 struct Edge {
     at: Time,
     is_start: bool,
     job: JobId,
+    tenant: Tenant,
     load: Load,
 }
 
 impl Profile {
-    fn claim(&mut self, job: JobId, span: &Range<Time>, load: &Load) {
+    fn claim(&mut self, job: JobId, tenant: Tenant, span: &Range<Time>, load: &Load) {
+        self.excludes_others |= tenant.excludes_others;
         for (at, is_start) in [(span.start, true), (span.end, false)] {
             let place =
                 self.edges.partition_point(|edge| (edge.at, edge.is_start) <= (at, is_start));
-            self.edges.insert(place, Edge { at, is_start, job, load: load.clone() });
+            self.edges.insert(place, Edge { at, is_start, job, tenant, load: load.clone() });
         }
     }
 
@@ -72,6 +77,24 @@ impl Profile {
         capacity.without(&peak)
     }
 
+    /// The most that the claims add up to at any time in `span`, each counting for its `weight`.
+    fn peak(
+        &self,
+        span: &Range<Time>,
+        absent: &BTreeSet<JobId>,
+        weight: impl Fn(&Edge) -> u32,
+    ) -> u32 {
+        let (mut sum, mut peak) = (0_i64, 0);
+        let edges = self.edges.iter().take_while(|edge| edge.at < span.end);
+        for edge in edges.filter(|edge| !absent.contains(&edge.job)) {
+            if !edge.is_start && edge.at > span.start {
+                peak = peak.max(sum);
+            }
+            sum += i64::from(weight(edge)) * if edge.is_start { 1 } else { -1 };
+        }
+        peak.max(sum) as u32
+    }
+
     fn ends(&self) -> impl Iterator<Item = Time> {
         self.edges.iter().filter(|edge| !edge.is_start).map(|edge| edge.at)
     }
@@ -90,18 +113,20 @@ impl<'a> Calendar<'a> {
             let last = run.preemption.map_or(last, |it| it.grace_end.min(last));
             let end = if run.progress.stop.is_some() { now } else { expiry.min(last) };
             let span = now..end.max(now + SLACK);
+            let tenant = Tenant::new(job, layout.find_partition(&run.allocation.partition));
             work.count(Chore::Enter, 1);
             for share in run.held() {
                 if let Some(node) = layout.find_node(&share.node) {
                     nodes[node.0].claim(
                         job.id(),
+                        tenant,
                         &span,
                         &Load::of_share(&share, layout.node(node)),
                     );
                 }
             }
             if !job.spec.licenses.is_empty() {
-                licenses.claim(job.id(), &span, &layout.licenses(&job.spec.licenses));
+                licenses.claim(job.id(), tenant, &span, &layout.licenses(&job.spec.licenses));
             }
         }
         for ((node, _), profile) in layout.nodes().zip(&mut nodes) {
@@ -125,10 +150,10 @@ impl<'a> Calendar<'a> {
 
     pub fn book(&mut self, job: JobId, demand: &Demand, slot: &Slot) {
         for portion in &slot.portions {
-            self.nodes[portion.node.0].claim(job, &slot.span, &portion.load);
+            self.nodes[portion.node.0].claim(job, slot.tenant, &slot.span, &portion.load);
         }
         if !demand.licenses.counts.is_empty() {
-            self.licenses.claim(job, &slot.span, &demand.licenses);
+            self.licenses.claim(job, slot.tenant, &slot.span, &demand.licenses);
         }
     }
 
@@ -151,8 +176,14 @@ impl<'a> Calendar<'a> {
 
     /// Room only grows where a claim or a reservation ends, so those are the times to try. Between its
     /// own such times a node's offer only shrinks, so the offers last seen tell which are worth trying.
-    pub fn earliest(&self, demand: &Demand, partition: &Partition, from: Time) -> Option<Slot> {
-        if let Some(slot) = self.try_at(demand, partition, from) {
+    pub fn earliest(
+        &self,
+        demand: &Demand,
+        tenant: Tenant,
+        partition: &Partition,
+        from: Time,
+    ) -> Option<Slot> {
+        if let Some(slot) = self.try_at(demand, tenant, partition, from) {
             return Some(slot);
         }
         let nodes = self.candidates(demand, partition);
@@ -164,13 +195,13 @@ impl<'a> Calendar<'a> {
         if !demand.licenses.counts.is_empty() {
             openings.extend(self.licenses.ends().map(|at| (at, None)));
         }
-        openings.retain(|(at, _)| *at > from);
+        openings.retain(|(at, _)| *at > from && !demand.is_too_late(*at));
         openings.sort_unstable();
         self.work.count(Chore::Sift, nodes.len() + openings.len());
 
         let mut reach = Reach::new(nodes.len());
         let see = |reach: &mut Reach, indexes: &mut dyn Iterator<Item = usize>, at| {
-            let offer = self.offers(demand, at);
+            let offer = self.offers(demand, tenant, at);
             indexes.for_each(|index| reach.set(index, offer(nodes[index])));
         };
         see(&mut reach, &mut (0..nodes.len()), from);
@@ -178,7 +209,7 @@ impl<'a> Calendar<'a> {
             let at = together[0].0;
             see(&mut reach, &mut together.iter().filter_map(|(_, index)| *index), at);
             if reach.might_hold(demand) && self.has_licenses(demand, at) {
-                match self.try_at(demand, partition, at) {
+                match self.try_at(demand, tenant, partition, at) {
                     None if self.work.is_spent() => return None,
                     None => see(&mut reach, &mut (0..nodes.len()), at),
                     found => return found,
@@ -188,10 +219,16 @@ impl<'a> Calendar<'a> {
         None
     }
 
-    pub fn try_at(&self, demand: &Demand, partition: &Partition, at: Time) -> Option<Slot> {
-        self.has_licenses(demand, at).then_some(())?;
-        let portions = place(demand, partition, self.state, self.rooms(demand, at))?;
-        Some(Slot { span: self.span(demand, at), portions })
+    pub fn try_at(
+        &self,
+        demand: &Demand,
+        tenant: Tenant,
+        partition: &Partition,
+        at: Time,
+    ) -> Option<Slot> {
+        (!demand.is_too_late(at) && self.has_licenses(demand, at)).then_some(())?;
+        let portions = place(demand, partition, self.state, self.rooms(demand, tenant, at))?;
+        Some(Slot { span: self.span(demand, at), portions, tenant })
     }
 
     fn candidates(&self, demand: &Demand, partition: &Partition) -> Vec<NodeIndex> {
@@ -199,15 +236,25 @@ impl<'a> Calendar<'a> {
         candidates(demand, partition, self.state)
     }
 
-    fn offers(&self, demand: &Demand, at: Time) -> impl Fn(NodeIndex) -> Option<Offer> {
-        let room = self.rooms(demand, at);
+    fn offers(
+        &self,
+        demand: &Demand,
+        tenant: Tenant,
+        at: Time,
+    ) -> impl Fn(NodeIndex) -> Option<Offer> {
+        let room = self.rooms(demand, tenant, at);
         let is_enough =
             |offer: &Offer| demand.max_nodes > 1 || offer.tasks >= demand.tasks.unwrap_or(0);
         move |node| Offer::new(demand, self.state.layout(), node, room(node)?).filter(is_enough)
     }
 
     /// What each node has left for the job, if it starts `at`.
-    fn rooms(&self, demand: &Demand, at: Time) -> impl Fn(NodeIndex) -> Option<Load> {
+    fn rooms(
+        &self,
+        demand: &Demand,
+        tenant: Tenant,
+        at: Time,
+    ) -> impl Fn(NodeIndex) -> Option<Load> {
         let (span, least) = (self.span(demand, at), demand.least().cpus);
         move |node| {
             let profile = &self.nodes[node.0];
@@ -221,7 +268,20 @@ impl<'a> Calendar<'a> {
             }
             self.work.count(Chore::Fetch, 1);
             self.work.count(Chore::Glance, profile.edges.len());
-            Some(profile.room(self.state.layout().capacity(node), &span, &self.absent))
+            let peak = |weight: &dyn Fn(&Edge) -> u32| {
+                self.work.count(Chore::Glance, profile.edges.len());
+                profile.peak(&span, &self.absent, weight)
+            };
+            if (tenant.excludes_others || profile.excludes_others)
+                && peak(&|edge| tenant.repels(edge.tenant).into()) > 0
+            {
+                return None;
+            }
+            let layout = self.state.layout();
+            let room = profile.room(layout.capacity(node), &span, &self.absent);
+            let alike =
+                |edge: &Edge| if tenant.shares_cap(edge.tenant) { edge.load.cpus } else { 0 };
+            Some(tenant.capped(room, layout.node(node), || peak(&alike)))
         }
     }
 

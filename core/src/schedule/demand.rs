@@ -1,13 +1,16 @@
 //! What a job needs of a partition, worked out from the many ways of asking.
 
 use muster_proto::v1::qos::Flag;
-use muster_proto::v1::{Counted, JobSpec, PartitionConfig, Resources, Totals, gpu_request, memory};
+use muster_proto::v1::{
+    self, Counted, JobSpec, PartitionConfig, Resources, Totals, gpu_request, memory,
+};
 
 use crate::directory::has_flag;
+use crate::policy::sizing;
 use crate::state::{Layout, Load, NodeIndex, State};
 use crate::syntax::constraint::{self, Constraint};
 use crate::syntax::hostlist;
-use crate::units::{Mib, Minutes};
+use crate::units::{Mib, Minutes, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Demand {
@@ -24,6 +27,8 @@ pub struct Demand {
     pub min_cpus: u32,
     pub memory: Memory,
     pub max_memory_per_node: Option<Mib>,
+    pub max_memory_per_cpu: Option<Mib>,
+    pub max_cpus_per_node: Option<u32>,
     pub gpus: Gpus,
     pub gpu_model: String,
     /// The name, the model if any, and the count of each other resource, on each node.
@@ -33,6 +38,9 @@ pub struct Demand {
     pub tmp_disk: Mib,
     pub constraint: Constraint,
     pub time_limit: Minutes,
+    /// Set only where it bears on the time limit or on the choice of a partition. Any other job ends
+    /// when it is too late, and so may share a group with those that have no deadline.
+    pub deadline: Option<Deadline>,
     /// The partition's, unless the job's QOS lifts them: the fewest and the most nodes, and the most time.
     pub node_limits: (u32, u32),
     pub longest: Minutes,
@@ -45,8 +53,15 @@ pub struct Demand {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Deadline {
+    last_start: Time,
+    pub end: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Memory {
-    Uncounted,
+    /// Memory is not scheduled. A node still has to be as large as the figure that was asked for.
+    Uncounted(Mib),
     All,
     PerNode(Mib),
     PerCpu(Mib),
@@ -91,7 +106,14 @@ impl Demand {
         let max_nodes =
             [named, asked.tasks, per_job_gpus].into_iter().flatten().min().unwrap_or(u32::MAX);
 
-        let max_memory = partition.max_memory.or(config.max_memory);
+        let sized = sizing::in_partition(spec, &partition.name);
+        let max_memory = |per| {
+            let max = sizing::max_memory(config, partition).filter(|max| max.per() == per);
+            max.map(|max| Mib(max.mib))
+        };
+        let deadline = spec.deadline_ms.map(Time);
+        let deadline = deadline
+            .filter(|_| !spec.sizings.is_empty() || sizing::yields_to_deadline(spec, partition));
         Self {
             min_nodes,
             max_nodes,
@@ -101,13 +123,16 @@ impl Demand {
                 Some(tasks) => (1, per_node.unwrap_or(tasks)),
                 None => (per_node.unwrap_or(1), per_node.unwrap_or(1)),
             },
-            cpus_per_task: asked.cpus_per_task.unwrap_or(1),
-            cpus_per_gpu: asked.cpus_per_gpu.unwrap_or(0),
-            min_cpus: asked.min_cpus_per_node.unwrap_or(1),
-            memory: if config.memory_is_allocated { memory(asked) } else { Memory::Uncounted },
-            max_memory_per_node: max_memory
-                .filter(|max| max.per() == memory::Per::Node && max.mib > 0)
-                .map(|max| Mib(max.mib)),
+            cpus_per_task: sized.cpus_per_task.unwrap_or(1),
+            cpus_per_gpu: sized.cpus_per_gpu.unwrap_or(0),
+            min_cpus: sized.min_cpus_per_node.unwrap_or(1),
+            memory: match config.memory_is_allocated {
+                true => memory(sized.memory),
+                false => Memory::Uncounted(Mib(sized.memory.map_or(0, |memory| memory.mib))),
+            },
+            max_memory_per_node: max_memory(memory::Per::Node),
+            max_memory_per_cpu: max_memory(memory::Per::Cpu),
+            max_cpus_per_node: partition.max_cpus_per_node,
             gpus,
             gpu_model: asked.gpus.as_ref().map(|gpus| gpus.model.clone()).unwrap_or_default(),
             whole_nodes: asked.exclusive || partition.whole_nodes || config.whole_nodes,
@@ -119,7 +144,11 @@ impl Demand {
             licenses: layout.licenses(&spec.licenses),
             tmp_disk: Mib(asked.tmp_disk_mib),
             constraint,
-            time_limit: Minutes(spec.time_limit_minutes()),
+            time_limit: Minutes(sized.time_limit_minutes()),
+            deadline: deadline.map(|end| Deadline {
+                last_start: end - sizing::least_time(spec, partition).horizon(),
+                end,
+            }),
             node_limits: (
                 if obeys(Flag::PartitionMinNodes) { partition.min_nodes } else { 0 },
                 partition.max_nodes.filter(|_| obeys(Flag::PartitionMaxNodes)).unwrap_or(u32::MAX),
@@ -134,6 +163,17 @@ impl Demand {
             excluded: resolve(&asked.excluded_nodes, layout).0,
             requires_unknown: has_lost_node || !spec.licenses.iter().all(is_known),
         }
+    }
+
+    pub fn is_too_late(&self, start: Time) -> bool {
+        self.deadline.is_some_and(|deadline| start > deadline.last_start)
+    }
+
+    /// The time limit that the job gets if it starts then.
+    pub fn time_limit_from(&self, start: Time) -> Minutes {
+        let left = self.deadline.map(|deadline| deadline.end.since(start).as_secs() / 60);
+        let left = left.and_then(|left| left.try_into().ok()).map_or(Minutes::UNLIMITED, Minutes);
+        self.time_limit.min(left)
     }
 
     /// What `tasks` tasks take of a node, along with `job_gpus` of the GPUs asked for per job.
@@ -180,7 +220,7 @@ impl Demand {
 
     pub fn memory_for(&self, nodes: u64, cpus: u64, gpus: u64) -> Mib {
         Mib(match self.memory {
-            Memory::Uncounted | Memory::All => 0,
+            Memory::Uncounted(_) | Memory::All => 0,
             Memory::PerNode(each) => each.0.saturating_mul(nodes),
             Memory::PerCpu(each) => each.0.saturating_mul(cpus),
             Memory::PerGpu(each) => each.0.saturating_mul(gpus),
@@ -188,9 +228,8 @@ impl Demand {
     }
 }
 
-fn memory(asked: &Resources) -> Memory {
-    match asked.memory.filter(|memory| memory.mib > 0).map(|memory| (memory.per(), Mib(memory.mib)))
-    {
+fn memory(asked: Option<v1::Memory>) -> Memory {
+    match asked.filter(|memory| memory.mib > 0).map(|memory| (memory.per(), Mib(memory.mib))) {
         None => Memory::All,
         Some((memory::Per::Node, each)) => Memory::PerNode(each),
         Some((memory::Per::Cpu, each)) => Memory::PerCpu(each),

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::Demand;
 use super::calendar::{Calendar, Slot};
+use super::{Demand, Tenant};
 use crate::policy::preemption::cpus;
 use crate::state::{Job, Partition, State};
 use crate::units::JobId;
@@ -22,14 +22,14 @@ pub(super) struct Displacement<'a> {
 pub(super) fn displace<'a>(
     calendar: &mut Calendar,
     state: &State,
-    (demand, partition): (&Demand, &Partition),
+    (demand, tenant, partition): (&Demand, Tenant, &Partition),
     prey: &[&'a Job],
     leaving: &BTreeSet<JobId>,
 ) -> Option<Displacement<'a>> {
     let mut without = |victims: &[&'a Job]| {
         calendar.absent =
             leaving.iter().copied().chain(victims.iter().map(|job| job.id())).collect();
-        let slot = calendar.try_at(demand, partition, state.now());
+        let slot = calendar.try_at(demand, tenant, partition, state.now());
         calendar.absent.clear();
         slot.map(|slot| Displacement { slot, victims: victims.to_vec() })
     };

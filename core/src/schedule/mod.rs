@@ -16,9 +16,11 @@ mod pick;
 mod place;
 mod plan;
 mod planner;
+mod prospect;
 mod queue;
 pub mod reserved;
 mod step;
+mod tenancy;
 mod topology;
 mod wait;
 mod work;
@@ -30,8 +32,10 @@ pub use pass::Pass;
 pub use permit::{Permit, Veto};
 pub use place::{candidates, could_hold, fits_idle, place};
 pub use plan::{Forecasts, Plan, SLACK, Trials};
+pub use prospect::{Blocked, Blocker, blocked};
 pub use queue::{Group, Queue, Rank, Turn};
 pub use step::place_step;
+pub use tenancy::Tenant;
 use topology::Topology;
 pub use wait::{Alarm, Ready, Wait, alarm, wait};
 
@@ -39,9 +43,10 @@ use std::time::Duration;
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::partition_config::State as PartitionState;
-use muster_proto::v1::{Allocation, JobStarted, TasksSplit};
+use muster_proto::v1::{Allocation, JobStarted, JobUpdated, TasksSplit};
 
 use crate::policy::billing::Bill;
+use crate::policy::{priority, sizing};
 use crate::state::{Job, NodeIndex, Partition, State};
 use crate::tasks::TaskSet;
 use crate::units::{Attempt, Time};
@@ -87,11 +92,15 @@ pub fn has_licenses(state: &State, demand: &Demand) -> bool {
 }
 
 /// The events that start a job, or its next task, on portions that are free. `None` if it is not ready.
+///
+/// `score` is its priority. If the partition or its deadline changes its time or size, it is updated first.
 fn start(
     state: &State,
     job: &Job,
+    demand: &Demand,
     partition: &Partition,
     portions: &[Portion],
+    score: i64,
     backfilled: bool,
 ) -> Option<Vec<Kind>> {
     let ready = wait(state, job).ok()?;
@@ -102,6 +111,13 @@ fn start(
     });
     let attempt =
         split.as_ref().map_or(job.attempt, |_| Attempt { job: state.next_job_id(), number: 0 });
+    let mut sized = sizing::in_partition(&job.spec, &partition.config.name);
+    sized.time_limit_minutes = Some(demand.time_limit_from(state.now()).0);
+    let updated = (sized != sizing::of(&job.spec)).then(|| {
+        let mut spec = (*job.spec).clone();
+        sizing::put(&mut spec, sized);
+        Kind::JobUpdated(JobUpdated { job: attempt.job.0, spec: Some(spec), dependency: None })
+    });
     let shares = portions.iter().map(|portion| pick::pick(state, portion)).collect();
     let charge = Some(Bill::placed(state, &job.spec, partition, portions).charge(partition));
     let started = JobStarted {
@@ -109,7 +125,14 @@ fn start(
         allocation: Some(Allocation { partition: partition.config.name.clone(), shares, charge }),
         eligible_ms: ready.since.0,
         backfilled,
-        ..Default::default()
+        priority: Some(priority::shown(score)),
     };
-    Some(split.map(Kind::TasksSplit).into_iter().chain([Kind::JobStarted(started)]).collect())
+    Some(
+        split
+            .map(Kind::TasksSplit)
+            .into_iter()
+            .chain(updated)
+            .chain([Kind::JobStarted(started)])
+            .collect(),
+    )
 }

@@ -13,6 +13,19 @@ pub enum Obstacle {
     Licenses,
 }
 
+impl Obstacle {
+    /// The pending reason.
+    pub fn reason(self, demand: &Demand) -> &'static str {
+        match self {
+            Self::TimeLimit => "PartitionTimeLimit",
+            Self::NodeLimit => "PartitionNodeLimit",
+            Self::Size if demand.constraint != Default::default() => "BadConstraints",
+            Self::Size => "PartitionConfig",
+            Self::Licenses => "Licenses",
+        }
+    }
+}
+
 pub fn obstacle(demand: &Demand, partition: &Partition, state: &State) -> Option<Obstacle> {
     let (fewest, most) = demand.node_limits;
     if demand.min_nodes as usize > partition.nodes.len() {

@@ -4,6 +4,8 @@ use muster_proto::v1::NodeConfig;
 
 use super::Topology;
 use super::demand::{Demand, Gpus, Memory, Need};
+use super::tenancy::whole_cores;
+use crate::config::threads;
 use crate::state::{Layout, Load, NodeIndex, State};
 use crate::units::Mib;
 
@@ -25,8 +27,11 @@ pub struct Portion {
 }
 
 impl Offer {
-    pub fn new(demand: &Demand, layout: &Layout, node: NodeIndex, room: Load) -> Option<Self> {
+    pub fn new(demand: &Demand, layout: &Layout, node: NodeIndex, mut room: Load) -> Option<Self> {
         let (config, capacity) = (layout.node(node), layout.capacity(node));
+        if let Some(most) = demand.max_cpus_per_node {
+            room.cpus = room.cpus.min(whole_cores(most, config));
+        }
         if room.cpus == 0 || !is_suitable(demand, config) {
             return None;
         }
@@ -39,10 +44,13 @@ impl Offer {
         }
         draw_counted(demand, config, &room, &mut vec![0; capacity.counts.len()])?;
         let free_gpus: u64 = gpu_groups(demand, config).map(|group| room.count(group)).sum();
+        let (for_memory, threads) = (cpus_for_memory(demand, capacity), threads(config).max(1));
         let fits = |need: Need| {
-            need.cpus <= room.cpus.into()
+            let cpus = need.cpus.max(for_memory);
+            let given = || in_cores(cpus, threads, &room).into();
+            cpus <= room.cpus.into()
                 && need.gpus <= free_gpus
-                && need.memory <= room.memory.min(memory_limit)
+                && demand.memory_for(1, given(), need.gpus) <= room.memory.min(memory_limit)
         };
         // Tasks and GPUs never compete: a share's CPUs are the greater of their needs, not the sum.
         let (least, most) = demand.tasks_per_node;
@@ -65,17 +73,33 @@ impl Offer {
         } else {
             let (need, mut counts) = (demand.need(tasks, job_gpus), vec![0; capacity.counts.len()]);
             draw(need.gpus, gpu_groups(demand, config), &self.room, &mut counts);
-            let in_cores = (need.cpus as u32).next_multiple_of(Topology::threads(state, self.node));
-            let memory = memory(demand, need.memory, capacity);
-            Load { cpus: in_cores.min(self.room.cpus), memory, counts }
+            let cpus = need.cpus.max(cpus_for_memory(demand, capacity));
+            let cpus = in_cores(cpus, Topology::threads(state, self.node), &self.room);
+            // The offer went by the node's line, and the machine may have more threads to a core.
+            let asked = demand.memory_for(1, cpus.into(), need.gpus).min(self.room.memory);
+            Load { cpus, memory: memory(demand, asked, capacity), counts }
         };
         draw_counted(demand, config, &self.room, &mut load.counts);
         Portion { node: self.node, tasks, load }
     }
 }
 
+/// So many CPUs as whole cores, as far as the room goes.
+fn in_cores(cpus: u64, threads: u32, room: &Load) -> u32 {
+    cpus.next_multiple_of(threads.into()).min(room.cpus.into()) as u32
+}
+
+/// The CPUs that `MaxMemPerCPU` calls for, if the job takes all of a node's memory.
+fn cpus_for_memory(demand: &Demand, capacity: &Load) -> u64 {
+    let max = demand.max_memory_per_cpu.filter(|_| demand.memory == Memory::All);
+    max.map_or(0, |max| capacity.memory.0.div_ceil(max.0))
+}
+
 fn is_suitable(demand: &Demand, node: &NodeConfig) -> bool {
-    demand.tmp_disk.0 <= node.tmp_disk_mib
+    // A node without `RealMemory` has 1 MiB, which says nothing of its size.
+    let is_too_small = matches!(demand.memory, Memory::Uncounted(asked) if (2..asked.0).contains(&node.memory_mib));
+    !is_too_small
+        && demand.tmp_disk.0 <= node.tmp_disk_mib
         && demand.constraint.each.as_ref().is_none_or(|test| test.passes(&node.features))
 }
 

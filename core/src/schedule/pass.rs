@@ -16,7 +16,7 @@ use super::{
     Demand, Group, Permit, Rank, Turn, fits_idle, has_licenses, in_service, place, start,
     starts_jobs,
 };
-use crate::policy::priority::Priorities;
+use crate::policy::priority::{FairShares, Priorities};
 use crate::state::{Job, NodeIndex, Partition, State};
 
 /// How many groups of one partition may find no room before a pass leaves it.
@@ -26,6 +26,8 @@ const DEPTH: usize = 1000;
 pub struct Pass {
     /// `None` while there is only one group, and so nothing to compare.
     priorities: Option<Priorities>,
+    /// For the record of a job that starts with nothing to compare.
+    recent_shares: FairShares,
     /// Each group that has yet to be tried, by its first job's turn, with the index of its partition.
     heads: BinaryHeap<Reverse<(Turn, usize, Arc<Group>)>>,
     /// By partition, how many groups have found no room; `None` once nothing more can start there.
@@ -40,10 +42,17 @@ pub struct Pass {
 
 impl Pass {
     pub fn new(state: &State) -> Self {
+        Self::with_shares(state, FairShares::default())
+    }
+
+    /// A series of passes that share `recent_shares` spares each lone job a fair tree of its own. They
+    /// never bear on the order.
+    pub fn with_shares(state: &State, recent_shares: FairShares) -> Self {
         let (partitions, nodes) = (state.layout().partitions(), state.config().nodes.len());
         let groups: usize = partitions.iter().map(|partition| state.queue(partition).len()).sum();
         let mut pass = Self {
             priorities: (groups > 1).then(|| Priorities::new(state.now())),
+            recent_shares,
             heads: BinaryHeap::new(),
             passed_over: partitions.iter().map(|it| starts_jobs(it).then_some(0)).collect(),
             kept: vec![false; nodes],
@@ -62,7 +71,7 @@ impl Pass {
     /// The events that start the next job, on nodes that are `ready`. Apply them before asking for more.
     pub fn next(&mut self, state: &State, ready: impl Fn(&str) -> bool) -> Option<Vec<Kind>> {
         if self.is_outdated {
-            *self = Self::new(state);
+            *self = Self::with_shares(state, self.recent_shares.clone());
         }
         let known = self.in_service.clone();
         let in_service =
@@ -77,7 +86,8 @@ impl Pass {
             let open = |node| in_service(node) && is_open(state, demand, node, &span);
             let least = demand.least().cpus;
             let room = |node: NodeIndex| {
-                (!self.kept[node.0]).then(|| state.room_for(least, node))?.filter(|_| open(node))
+                let room = (!self.kept[node.0]).then(|| group.tenant.room(state, least, node))?;
+                room.filter(|_| open(node))
             };
             let is_licensed = has_licenses(state, demand)
                 && licenses(demand).all(|it| !self.kept_licenses.contains(&it));
@@ -86,8 +96,13 @@ impl Pass {
             }) {
                 Ok(Some(portions)) => {
                     self.is_outdated = frees_others(state, job);
-                    self.heads.push(Reverse((turn, partition.index, group)));
-                    return start(state, job, partition, &portions, false);
+                    self.heads.push(Reverse((turn, partition.index, group.clone())));
+                    let score = match self.priorities {
+                        Some(_) => turn.score(),
+                        None => Priorities::with_shares(state.now(), self.recent_shares.clone())
+                            .score(state, &job.spec, demand, partition, turn.rank.since),
+                    };
+                    return start(state, job, demand, partition, &portions, score, false);
                 }
                 Ok(None) => {}
                 Err(_) => continue,

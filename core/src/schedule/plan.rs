@@ -12,7 +12,7 @@ use muster_proto::v1::{Event, Forecast, JobPreempted, JobSpec, JobUpdated, Signa
 use super::planner::{Planner, Start};
 use super::reserved::{self, is_open};
 use super::work::Work;
-use super::{Demand, Permit, Portion, has_licenses, in_service, start, wait};
+use super::{Demand, Permit, Portion, Tenant, has_licenses, in_service, start, wait};
 use crate::decide::signal_job;
 use crate::policy::preemption;
 use crate::state::{Job, Partition, State};
@@ -43,7 +43,7 @@ impl Plan {
         let is_current = state.now() <= self.basis.now() + SLACK
             && std::ptr::eq(state.config(), self.basis.config());
         let mut starts = std::iter::from_fn(|| self.starts.pop_front()).filter(|_| is_current);
-        starts.find_map(|Start { job, partition, portions, victims }| {
+        starts.find_map(|Start { job, partition, portions, victims, score }| {
             let planned = self.basis.job(job)?;
             let job = state.job(job).filter(|job| job.is_pending() && job.spec == planned.spec)?;
             let partition = &state.layout().partitions()[partition];
@@ -56,9 +56,12 @@ impl Plan {
             (portions.iter().all(is_usable) && permit.and_then(|it| it.covers(&portions)).is_ok())
                 .then_some(())?;
 
-            let is_free = |it: &Portion| state.free(it.node).covers(&it.load);
+            let tenant = Tenant::new(job, Some(partition));
+            let is_free = |it: &Portion| {
+                tenant.room(state, 0, it.node).is_some_and(|room| room.covers(&it.load))
+            };
             if has_licenses(state, &demand) && portions.iter().all(is_free) {
-                return start(state, job, partition, &portions, true)
+                return start(state, job, &demand, partition, &portions, score, true)
                     .filter(|_| state.config().backfill);
             }
             // If some of an array has started since, the rest may need less.

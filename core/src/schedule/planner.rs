@@ -13,7 +13,8 @@ use super::reserved::is_within;
 use super::wait::throttle_room;
 use super::work::{Chore, Work};
 use super::{
-    Demand, Group, Permit, Portion, Rank, Turn, dependency, fits_idle, in_service, starts_jobs,
+    Demand, Group, Permit, Portion, Rank, Tenant, Turn, dependency, fits_idle, in_service,
+    obstacle, starts_jobs,
 };
 use crate::policy::billing::Bill;
 use crate::policy::preemption;
@@ -32,6 +33,8 @@ pub(super) struct Start {
     pub partition: usize,
     pub portions: Vec<Portion>,
     pub victims: Vec<JobId>,
+    /// Its priority.
+    pub score: i64,
 }
 
 /// One group in one partition.
@@ -42,6 +45,8 @@ struct Line<'a> {
     /// None of them starts before the one ahead.
     not_before: Time,
     booked_ahead: usize,
+    /// The priority of the job whose turn it is.
+    score: i64,
 }
 
 /// Of a job, or an array's next task.
@@ -131,14 +136,22 @@ impl<'a> Planner<'a> {
         let mut lines: BTreeMap<Turn, Line> = BTreeMap::new();
         for partition in state.layout().partitions().iter().filter(|it| starts_jobs(it)) {
             for (group, ranks) in state.queue(partition).groups() {
-                let line =
-                    Line { partition, group, ranks, not_before: state.now(), booked_ahead: 0 };
+                let line = Line {
+                    partition,
+                    group,
+                    ranks,
+                    not_before: state.now(),
+                    booked_ahead: 0,
+                    score: 0,
+                };
                 lines.extend(in_turn(ranks.get_min(), line));
             }
         }
         self.calendar.work.count(Chore::Enter, lines.len());
         let mut turns_left = last.map_or(usize::MAX, |job| job.partitions().len());
-        while let Some((Turn { rank, .. }, mut line)) = lines.pop_first() {
+        while let Some((turn, mut line)) = lines.pop_first() {
+            let rank = turn.rank;
+            line.score = turn.score();
             let goes_on = state.job(rank.job).is_some_and(|job| self.book_job(job, &mut line));
             turns_left -= usize::from(last.is_some_and(|job| job.id() == rank.job));
             if turns_left == 0 || self.is_spent() {
@@ -179,7 +192,7 @@ impl<'a> Planner<'a> {
             let is_ahead = usize::from(line.not_before > state.now());
             line.booked_ahead += is_ahead;
             self.booked_ahead += is_ahead;
-            self.count(job, line.partition, &found.slot);
+            self.count(job, line, &found.slot);
             self.book(job, line, found);
         }
         true
@@ -192,15 +205,19 @@ impl<'a> Planner<'a> {
         room.min(ready - booked(&self.tasks_booked, job.id()))
     }
 
-    fn count(&mut self, job: &Job, partition: &Partition, slot: &Slot) {
+    fn count(&mut self, job: &Job, line: &Line, slot: &Slot) {
+        let partition = line.partition;
         *self.tasks_booked.entry(job.id()).or_default() += 1;
         *self.array_booked.entry(job.family()).or_default() += 1;
         let scopes =
             self.state.scopes(job.uid(), &job.spec, std::slice::from_ref(&partition.config.name));
         if !scopes.is_empty() {
             let bill = Bill::placed(self.state, &job.spec, partition, &slot.portions);
-            let expiry = self.state.now() + job.time_limit().horizon();
-            self.holdings.add(scopes, &Held::running(bill.tres.clone(), bill.rate(), expiry));
+            let now = self.state.now();
+            let expiry = now + line.group.demand.time_limit_from(now).horizon();
+            let held =
+                Held::running(bill.tres.clone(), bill.nodes.iter().copied(), bill.rate(), expiry);
+            self.holdings.add(scopes, &held);
         }
     }
 
@@ -229,22 +246,29 @@ impl<'a> Planner<'a> {
     /// so, it is booked as if they were not there.
     fn earliest(&mut self, job: &'a Job, demand: &Demand, line: &Line) -> Option<Displacement<'a>> {
         let (state, partition) = (self.state, line.partition);
+        let tenant = line.group.tenant;
         let from = line
             .not_before
             .max(self.last_starts.get(&partition.index).copied().unwrap_or_default());
         let (prey, alone) =
             (self.prey(job, partition), |slot| Displacement { slot, victims: Vec::new() });
         if !prey.is_empty() && from == state.now() {
-            let found = self.calendar.try_at(demand, partition, from).map(alone);
+            let found = self.calendar.try_at(demand, tenant, partition, from).map(alone);
             let found = found.or_else(|| {
-                displace(&mut self.calendar, state, (demand, partition), &prey, &self.leaving)
+                displace(
+                    &mut self.calendar,
+                    state,
+                    (demand, tenant, partition),
+                    &prey,
+                    &self.leaving,
+                )
             });
             if found.is_some() {
                 return found;
             }
         }
         self.calendar.absent = prey.iter().map(|job| job.id()).collect();
-        let slot = self.calendar.earliest(demand, partition, from);
+        let slot = self.calendar.earliest(demand, tenant, partition, from);
         self.calendar.absent.clear();
         slot.map(alone)
     }
@@ -277,6 +301,7 @@ impl<'a> Planner<'a> {
                 partition: partition.index,
                 portions,
                 victims,
+                score: line.score,
             });
         }
         self.bookings.entry(job.id()).or_insert(Booking { partition, slot });
@@ -301,7 +326,8 @@ impl<'a> Planner<'a> {
         self.fenced_from = Some(self.fenced_from.map_or(from, |fence| fence.min(from)));
     }
 
-    /// Books a job behind all others, past any fence, from the time that it may begin.
+    /// Books a job behind all others, past any fence, from the time that it may begin. A partition
+    /// that would not start it now is its last choice.
     fn book_last(&mut self, job: &Job) {
         let state = self.state;
         self.calendar.open_fences(&self.in_service);
@@ -312,10 +338,14 @@ impl<'a> Planner<'a> {
             job.partitions().iter().filter_map(|name| state.layout().find_partition(name));
         let bookings = partitions.filter(|it| starts_jobs(it)).filter_map(|partition| {
             let demand = Demand::new(&job.spec, &partition.config, state);
-            Some(Booking { partition, slot: self.calendar.earliest(&demand, partition, from)? })
+            let is_barred = obstacle(&demand, partition, state).is_some()
+                || Permit::new(state, job, &demand, partition, state.holdings()).is_err();
+            let tenant = Tenant::new(job, Some(partition));
+            let slot = self.calendar.earliest(&demand, tenant, partition, from)?;
+            Some((is_barred, Booking { partition, slot }))
         });
-        let first = bookings.min_by_key(|booking| booking.slot.span.start);
-        self.bookings.extend(first.map(|booking| (job.id(), booking)));
+        let first = bookings.min_by_key(|(is_barred, it)| (*is_barred, it.slot.span.start));
+        self.bookings.extend(first.map(|(_, booking)| (job.id(), booking)));
     }
 }
 

@@ -6,35 +6,37 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 
-use super::Demand;
+use super::{Demand, Tenant};
 use crate::policy::preemption::clout;
 use crate::policy::priority::{Priorities, age_per_point};
 use crate::state::{Job, Partition, State};
-use crate::units::{JobId, Time, Uid};
+use crate::units::{JobId, Time};
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Group {
     pub demand: Demand,
-    owner: Uid,
+    pub tenant: Tenant,
     association: u32,
     account: String,
     qos: String,
     nice: i32,
     priority: Option<u32>,
+    is_from_submit_host: bool,
 }
 
 impl Group {
-    pub fn new(job: &Job, demand: Demand) -> Self {
+    pub fn new(job: &Job, partition: &Partition, demand: Demand) -> Self {
         let spec = &job.spec;
         let (account, qos) = (spec.account.clone(), spec.qos.clone());
         Self {
             demand,
-            owner: job.uid(),
+            tenant: Tenant::new(job, Some(partition)),
             association: spec.association,
             account,
             qos,
             nice: spec.nice,
             priority: spec.priority,
+            is_from_submit_host: partition.takes_from(&spec.submit_host),
         }
     }
 }
@@ -46,7 +48,7 @@ pub struct Rank {
     cohort: u128,
     family: JobId,
     pub job: JobId,
-    since: Time,
+    pub since: Time,
 }
 
 /// A place among the jobs of every partition, at one moment. The least goes first.
@@ -59,6 +61,13 @@ pub struct Turn {
     /// Of the job's partitions.
     choice: Option<usize>,
     pub rank: Rank,
+}
+
+impl Turn {
+    /// The job's priority, if the turn was worked out with priorities.
+    pub fn score(&self) -> i64 {
+        self.precedence.0.2
+    }
 }
 
 impl Rank {

@@ -26,6 +26,7 @@ pub fn is_maintenance(reservation: &Reservation) -> bool {
 /// The time that a job could take if it began at `start`. A reservation's end is its jobs' too.
 pub fn span(state: &State, demand: &Demand, start: Time) -> Range<Time> {
     let last = state.reservation(&demand.reservation).map_or(Time::FOR_EVER, |it| Time(it.end_ms));
+    let last = demand.deadline.map_or(last, |deadline| deadline.end.min(last));
     start..last.min(start + demand.time_limit.horizon())
 }
 

@@ -7,6 +7,7 @@ use muster_proto::v1::MailType;
 use super::dependency;
 use super::reserved::admits;
 use crate::mail::next_milestone;
+use crate::policy::sizing;
 use crate::state::{Job, Run, State};
 use crate::units::Time;
 
@@ -108,7 +109,10 @@ fn intervention(state: &State, job: &Job) -> Option<(Time, Alarm)> {
     {
         return Some((job.submitted, Alarm::Hopeless));
     }
-    let last_start = Time(job.spec.deadline_ms?) - job.time_limit().duration().unwrap_or_default();
+    let deadline = Time(job.spec.deadline_ms?);
+    let partitions = job.partitions().iter().filter_map(|it| state.layout().find_partition(it));
+    let least = partitions.map(|it| sizing::least_time(&job.spec, &it.config)).min();
+    let last_start = deadline - least.unwrap_or(job.time_limit()).duration().unwrap_or_default();
     Some((last_start + Duration::from_millis(1), Alarm::Deadline))
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use muster_proto::v1::JobSpec;
 
-use super::State;
+use super::{NodeIndex, State};
 use crate::tres::Tres;
 use crate::units::{Time, Uid};
 
@@ -24,6 +24,8 @@ pub struct Held {
     /// Pending and running jobs, with each task of an array as one.
     pub submitted: u64,
     pub running: Tres,
+    /// How many of the running jobs are on each node.
+    pub nodes: OrdMap<NodeIndex, u32>,
     /// What the running jobs are charged at, and each one's rate times the moment that its time is up.
     rate: Tres,
     expiries: Tres,
@@ -34,9 +36,15 @@ impl Held {
         Self { submitted: tasks.into(), ..Self::default() }
     }
 
-    pub fn running(tres: Tres, rate: Tres, expiry: Time) -> Self {
+    pub fn running(
+        tres: Tres,
+        nodes: impl Iterator<Item = NodeIndex>,
+        rate: Tres,
+        expiry: Time,
+    ) -> Self {
         let expiries = rate.scaled(expiry.since(Time(0)).as_millis(), 1);
-        Self { submitted: 1, running: tres, rate, expiries }
+        let nodes = nodes.map(|node| (node, 1_u32)).collect();
+        Self { submitted: 1, running: tres, nodes, rate, expiries }
     }
 
     /// What the running jobs may yet be charged, in millionths times milliseconds.
@@ -60,6 +68,7 @@ impl Holdings {
             let sum = Arc::make_mut(self.0.entry(scope).or_default());
             sum.submitted += held.submitted;
             sum.running.add(&held.running);
+            held.nodes.keys().for_each(|node| *sum.nodes.entry(*node).or_default() += 1);
             sum.rate.add(&held.rate);
             sum.expiries.add(&held.expiries);
         }
@@ -75,6 +84,12 @@ impl Holdings {
             let sum = Arc::make_mut(sum);
             sum.submitted -= held.submitted;
             sum.running.subtract(&held.running);
+            for node in held.nodes.keys() {
+                match sum.nodes.get_mut(node) {
+                    Some(jobs @ 2..) => *jobs -= 1,
+                    _ => _ = sum.nodes.remove(node),
+                }
+            }
             sum.rate.subtract(&held.rate);
             sum.expiries.subtract(&held.expiries);
         }

@@ -11,7 +11,7 @@ use muster_proto::v1::{NodeConfig, Reservation, Share, job_spec};
 
 use super::timers::Timers;
 use super::{Held, Holdings, Job, Kin, Layout, Load, NodeIndex, Scope, State, Tally, Usage, rate};
-use crate::schedule::{Demand, Group, Queue, Rank, alarm, obstacle, wait};
+use crate::schedule::{Demand, Group, Queue, Rank, Tenant, alarm, obstacle, wait};
 use crate::tres::Tres;
 use crate::units::JobId;
 
@@ -164,7 +164,8 @@ impl State {
         let partitions =
             job.partitions().iter().filter_map(|name| self.layout().find_partition(name));
         let groups = partitions.filter_map(|partition| {
-            let group = Group::new(job, Demand::new(&job.spec, &partition.config, self));
+            let demand = Demand::new(&job.spec, &partition.config, self);
+            let group = Group::new(job, partition, demand);
             let known = self.queue(partition).find(&group);
             let group = known.or_else(|| {
                 obstacle(&group.demand, partition, self).is_none().then(|| Arc::new(group))
@@ -198,7 +199,8 @@ impl State {
             Some(run) => {
                 let expiry =
                     job.expiry(run.suspension.changed.unwrap_or(run.started)).unwrap_or_default();
-                Held::running(Tres::of_allocation(&run.allocation), rate(job), expiry)
+                let nodes = run.nodes().filter_map(|name| self.layout().find_node(name));
+                Held::running(Tres::of_allocation(&run.allocation), nodes, rate(job), expiry)
             }
         };
         change(&mut self.index.holdings, scopes, &held);
@@ -213,15 +215,17 @@ impl Index {
     fn on_resources(
         &mut self,
         job: &Job,
-        on_node: fn(&mut Usage, JobId, &Share, &NodeConfig),
+        on_node: fn(&mut Usage, JobId, Tenant, &Share, &NodeConfig),
         on_licenses: fn(&mut Load, &Load),
     ) {
         let Some(run) = job.running() else { return };
+        let tenant = Tenant::new(job, self.layout.find_partition(&run.allocation.partition));
         for share in run.held() {
             if let Some(node) = self.layout.find_node(&share.node) {
                 on_node(
                     Arc::make_mut(&mut self.usage[node.0]),
                     job.id(),
+                    tenant,
                     &share,
                     self.layout.node(node),
                 );

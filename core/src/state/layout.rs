@@ -1,11 +1,12 @@
 //! The configured nodes and partitions, arranged for looking up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use muster_proto::v1::{Config, Counted, NodeConfig, PartitionConfig};
 
 use super::Load;
+use crate::syntax::hostlist;
 use crate::syntax::weights::{self, Weight};
 
 /// A node's place in the configuration. It is never stored, since a new configuration changes it.
@@ -18,6 +19,16 @@ pub struct Partition {
     /// In the order in which they are filled.
     pub nodes: Vec<NodeIndex>,
     pub weights: Vec<Weight>,
+    submit_hosts: BTreeSet<String>,
+}
+
+impl Partition {
+    /// Whether `AllocNodes` lets jobs be submitted on a host, by its full name or its short one.
+    pub fn takes_from(&self, host: &str) -> bool {
+        self.config.submit_hosts.is_empty()
+            || self.submit_hosts.contains(host)
+            || host.split_once('.').is_some_and(|(short, _)| self.submit_hosts.contains(short))
+    }
 }
 
 #[derive(Default)]
@@ -43,7 +54,9 @@ impl Layout {
             members.sort_by_key(|node| (config.nodes[node.0].weight, *node));
             members.dedup();
             let weights = weights::parse(&partition.billing_weights).unwrap_or_default();
-            Partition { index, config: partition.clone(), nodes: members, weights }
+            let submit_hosts =
+                BTreeSet::from_iter(hostlist::expand(&partition.submit_hosts).unwrap_or_default());
+            Partition { index, config: partition.clone(), nodes: members, weights, submit_hosts }
         });
         let capacities = config.nodes.iter().map(Load::capacity).collect();
         let cpus = config.nodes.iter().map(|node| u64::from(node.cpus)).sum();

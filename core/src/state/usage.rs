@@ -1,15 +1,19 @@
 //! What is allocated of one node.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::v1::{NodeConfig, Share};
 
 use super::Load;
+use crate::schedule::Tenant;
 use crate::units::JobId;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Usage {
-    jobs: BTreeSet<JobId>,
+    /// Each with the CPUs that it holds.
+    jobs: BTreeMap<JobId, (Tenant, u32)>,
+    /// How many of them share the node with no other user.
+    excluding: u32,
     cpus: BTreeSet<u32>,
     gpus: BTreeSet<u32>,
     load: Load,
@@ -17,7 +21,17 @@ pub struct Usage {
 
 impl Usage {
     pub fn jobs(&self) -> impl Iterator<Item = JobId> {
-        self.jobs.iter().copied()
+        self.jobs.keys().copied()
+    }
+
+    /// Each job, with the CPUs that it holds.
+    pub fn tenants(&self) -> impl Iterator<Item = (Tenant, u32)> {
+        self.jobs.values().copied()
+    }
+
+    /// Whether a job here shares the node with no other user.
+    pub fn excludes_others(&self) -> bool {
+        self.excluding > 0
     }
 
     pub fn load(&self) -> &Load {
@@ -32,15 +46,17 @@ impl Usage {
         &self.gpus
     }
 
-    pub(super) fn take(&mut self, job: JobId, share: &Share, node: &NodeConfig) {
-        self.jobs.insert(job);
+    pub(super) fn take(&mut self, job: JobId, tenant: Tenant, share: &Share, node: &NodeConfig) {
+        self.jobs.insert(job, (tenant, share.cpus.len() as u32));
+        self.excluding += u32::from(tenant.excludes_others);
         self.cpus.extend(&share.cpus);
         self.gpus.extend(&share.gpus);
         self.load.add(&Load::of_share(share, node));
     }
 
-    pub(super) fn release(&mut self, job: JobId, share: &Share, node: &NodeConfig) {
+    pub(super) fn release(&mut self, job: JobId, tenant: Tenant, share: &Share, node: &NodeConfig) {
         self.jobs.remove(&job);
+        self.excluding -= u32::from(tenant.excludes_others);
         for cpu in &share.cpus {
             self.cpus.remove(cpu);
         }

@@ -8,11 +8,11 @@ use muster_proto::v1::{self, Explanation, Hold};
 
 use super::reason::Barrier;
 use super::{Sight, Viewer, smaller};
-use crate::policy::entitlement::Bar;
 use crate::policy::limits::{Excess, Source};
 use crate::schedule::reserved::{self, is_open};
 use crate::schedule::{
-    Demand, Gpus, Group, Memory, Obstacle, Rank, Veto, Wait, candidates, dependency, place, wait,
+    Blocked, Blocker, Demand, Gpus, Group, Memory, Obstacle, Rank, Tenant, Veto, Wait, blocked,
+    candidates, dependency, place, wait,
 };
 use crate::state::{Job, Load, NodeIndex, Partition};
 use crate::syntax::{array, counted, duration, hostlist, size};
@@ -21,6 +21,8 @@ use crate::units::{JobId, Mib, Time};
 /// Of each list of jobs.
 const JOBS_NAMED: usize = 10;
 
+const NEVER: &str = "It can never start as it stands.";
+
 struct Explainer<'a> {
     viewer: &'a Viewer<'a>,
     sight: &'a Sight<'a>,
@@ -28,6 +30,7 @@ struct Explainer<'a> {
     /// Whether the queue and the running jobs are searched for those that it waits for.
     searches: bool,
     causes: Vec<String>,
+    is_barred: bool,
     ahead: Vec<JobId>,
     in_the_way: BTreeSet<JobId>,
 }
@@ -39,7 +42,7 @@ impl Viewer<'_> {
         let is_in_line = wait(self.state, job).is_ok();
         let alternatives = if is_in_line { smaller::alternatives(self, job) } else { Vec::new() };
         let (ahead, in_the_way) = (it.list(&it.ahead), it.list(&it.in_the_way));
-        Explanation { causes: it.causes, ahead, in_the_way, alternatives }
+        Explanation { causes: it.causes, ahead, in_the_way, alternatives, is_barred: it.is_barred }
     }
 
     /// Cheap enough for each job of a list.
@@ -49,12 +52,26 @@ impl Viewer<'_> {
 
     fn inquire<'a>(&'a self, job: &'a Job, sight: &'a Sight, searches: bool) -> Explainer<'a> {
         let (causes, ahead, in_the_way) = Default::default();
-        let mut it = Explainer { viewer: self, sight, job, searches, causes, ahead, in_the_way };
+        let mut it = Explainer {
+            viewer: self,
+            sight,
+            job,
+            searches,
+            causes,
+            is_barred: false,
+            ahead,
+            in_the_way,
+        };
+        let blocked = blocked(self.state, job.uid(), &job.spec);
+        let is_hopeless = blocked.is_some();
+        blocked.into_iter().for_each(|blocked| it.never(&blocked));
         match wait(self.state, job) {
             Err(wait) => it.out_of_line(wait),
+            Ok(_) if is_hopeless => {}
             Ok(ready) => {
                 let layout = self.state.layout();
                 let partitions = job.partitions().iter().filter_map(|it| layout.find_partition(it));
+                it.is_barred = true;
                 partitions.for_each(|partition| it.in_line(partition, ready.since));
             }
         }
@@ -63,6 +80,20 @@ impl Viewer<'_> {
 }
 
 impl Explainer<'_> {
+    fn never(&mut self, blocked: &[Blocked]) {
+        self.is_barred = true;
+        self.causes.push(NEVER.into());
+        for Blocked { partition, demand, blocker } in blocked {
+            let cause = match *blocker {
+                Blocker::Obstacle(obstacle) => self.obstacle(obstacle, partition, demand),
+                Blocker::Veto(veto) => self.veto(veto, partition),
+            };
+            self.causes.push(cause);
+        }
+        // No job's end would help.
+        self.in_the_way.clear();
+    }
+
     fn out_of_line(&mut self, wait: Wait) {
         let (state, job) = (self.viewer.state, self.job);
         let reservation = &job.spec.reservation;
@@ -74,7 +105,7 @@ impl Explainer<'_> {
                 format!("Its reservation {reservation} begins {} from now.", self.until(time))
             }
             Wait::NoReservation => {
-                format!("Its reservation {reservation} is gone, or no longer admits it.")
+                format!("{NEVER} Its reservation {reservation} is gone, or no longer admits it.")
             }
             Wait::Throttle => {
                 let parts = state.kin().parts(job.family()).filter_map(|id| state.job(id));
@@ -118,23 +149,17 @@ impl Explainer<'_> {
     fn in_line(&mut self, partition: &Partition, since: Time) {
         let (state, job, name) = (self.viewer.state, self.job, &partition.config.name);
         let demand = Demand::new(&job.spec, &partition.config, state);
-        let cause = match self.viewer.reasons.barred(job, &demand, partition) {
+        let barrier = self.viewer.reasons.barred(job, &demand, partition);
+        self.is_barred &= matches!(barrier, Some(Barrier::Closed(_) | Barrier::Veto(_)))
+            || matches!(barrier, Some(Barrier::Obstacle(it)) if it != Obstacle::Licenses);
+        let cause = match barrier {
             None if self.searches => return self.compete(partition, &demand, since),
             None => format!("{} It waits for its turn in the partition {name}.", needs(&demand)),
             Some(Barrier::Closed(state)) => {
                 format!("The partition {name} is {}.", state.as_str_name())
             }
             Some(Barrier::Obstacle(obstacle)) => self.obstacle(obstacle, partition, &demand),
-            Some(Barrier::Veto(Veto::Limit(excess))) => self.limit(excess),
-            Some(Barrier::Veto(Veto::Bar(Bar::Account))) => {
-                format!("The partition {name} does not admit the account {}.", job.spec.account)
-            }
-            Some(Barrier::Veto(Veto::Bar(Bar::Qos))) => {
-                format!("The partition {name} does not admit the QOS {}.", job.spec.qos)
-            }
-            Some(Barrier::Veto(Veto::Bar(Bar::MissingQos))) => {
-                format!("Its QOS, or that of the partition {name}, does not exist.")
-            }
+            Some(Barrier::Veto(veto)) => self.veto(veto, partition),
             Some(Barrier::Reserved(by)) => {
                 match by.filter(|it| self.sight.reservations().contains(it)) {
                     Some(it) => format!(
@@ -160,6 +185,17 @@ impl Explainer<'_> {
         self.causes.push(cause);
     }
 
+    fn veto(&mut self, veto: Veto, partition: &Partition) -> String {
+        let name = &partition.config.name;
+        match veto {
+            Veto::Limit(excess) => self.limit(excess),
+            Veto::Bar(bar) => format!("The partition {name} {}.", bar.describe(&self.job.spec)),
+            Veto::Deadline => {
+                format!("Its time limit in the partition {name} would end after its deadline.")
+            }
+        }
+    }
+
     fn obstacle(&mut self, obstacle: Obstacle, partition: &Partition, demand: &Demand) -> String {
         let (state, name) = (self.viewer.state, &partition.config.name);
         match obstacle {
@@ -178,7 +214,10 @@ impl Explainer<'_> {
                 format!("It asks for {asked}, and the partition {name} allows {fewest} to {most}.")
             }
             Obstacle::Size => {
-                let room = |node| state.layout().capacity(node).clone();
+                let room = |node| {
+                    let all = state.layout().capacity(node).clone();
+                    Load { cpus: all.cpus.min(demand.max_cpus_per_node.unwrap_or(u32::MAX)), ..all }
+                };
                 let has = self.room(&partition.nodes, room);
                 format!(
                     "{} The partition {name} could not give that even if idle: it has {has}.",
@@ -217,6 +256,9 @@ impl Explainer<'_> {
         let Some(scope) = rule.scope(self.job.uid(), &self.job.spec) else {
             return format!("{limit}: it counts for {own}.");
         };
+        if own == 0 {
+            return format!("{limit}: {others} have been used.");
+        }
         let counts =
             |job: &Job| state.scopes(job.uid(), &job.spec, job.partitions()).contains(&scope);
         self.in_the_way.extend(self.running(counts));
@@ -236,17 +278,22 @@ impl Explainer<'_> {
         let nodes =
             Vec::from_iter(candidates(demand, partition, state).into_iter().filter(|it| open(*it)));
         let ahead = self.ahead_in(partition, demand, since);
-        let fits = place(demand, partition, state, |it| open(it).then(|| state.free(it))).is_some();
+        let tenant = Tenant::new(self.job, Some(partition));
+        let room = |node| tenant.room(state, 0, node);
+        let fits = place(demand, partition, state, |it| open(it).then(|| room(it))?).is_some();
         self.causes.push(match (fits, ahead.len()) {
             (true, 0) => format!("The partition {name} has room for it, and it is next."),
             (true, _) => format!(
                 "The partition {name} has room for it, but keeps that for the jobs ahead of it."
             ),
             (false, _) => {
-                let free = self.room(&nodes, |node| state.free(node));
+                let free = self.room(&nodes, |node| room(node).unwrap_or_default());
                 format!("{} Free in the partition {name} are {free}.", needs(demand))
             }
         });
+        if !fits {
+            self.neighbours(partition, tenant, &nodes);
+        }
         if self.ahead.is_empty() {
             self.ahead = ahead;
         }
@@ -262,10 +309,28 @@ impl Explainer<'_> {
         self.in_the_way.extend(ending.map(|job| job.id()));
     }
 
+    /// Why the job may not have what is idle on some of `nodes`.
+    fn neighbours(&mut self, partition: &Partition, tenant: Tenant, nodes: &[NodeIndex]) {
+        let state = self.viewer.state;
+        let kept = nodes.iter().filter(|node| tenant.is_kept_off(state, **node));
+        let kept = hostlist::fold(kept.map(|node| &state.layout().node(*node).name));
+        match tenant.excludes_others {
+            _ if kept.is_empty() => {}
+            true => self.causes.push(format!(
+                "It shares no node with another user, and others have jobs on {kept}."
+            )),
+            false => self.causes.push(format!("Other users have {kept} to themselves.")),
+        }
+        self.causes.extend(partition.config.max_cpus_per_node.map(|most| {
+            let (name, most) = (&partition.config.name, counted(most.into(), "CPU"));
+            format!("The jobs of {name} may have {most} of a node together (MaxCPUsPerNode).")
+        }));
+    }
+
     fn ahead_in(&self, partition: &Partition, demand: &Demand, since: Time) -> Vec<JobId> {
         let (state, priorities) =
             (self.viewer.state, Some(&self.viewer.reasons.findings.priorities));
-        let group = Group::new(self.job, demand.clone());
+        let group = Group::new(self.job, partition, demand.clone());
         let own = Rank::new(state, self.job, since).turn(state, priorities, partition, &group);
         let mut ahead = BTreeSet::new();
         for (group, ranks) in state.queue(partition).groups() {

@@ -10,14 +10,13 @@ use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{Hold, JobState, Reservation, outcome};
 
 use super::Presence;
-use crate::policy::entitlement::Bar;
 use crate::policy::priority::Priorities;
 use crate::schedule::reserved::{self, barrier, is_maintenance, is_open, is_within};
 use crate::schedule::{
     Demand, Group, Obstacle, Permit, Portion, Rank, Veto, Wait, dependency, fits_idle,
     has_licenses, obstacle, place, wait,
 };
-use crate::state::{End, Job, Load, NodeIndex, Partition, Phase, State};
+use crate::state::{End, Job, NodeIndex, Partition, Phase, State};
 use crate::syntax::hostlist;
 use crate::units::{JobId, Minutes, Time};
 
@@ -39,17 +38,8 @@ impl Barrier<'_> {
         let reason = match self {
             Self::Closed(PartitionState::Down) => "PartitionDown",
             Self::Closed(_) => "PartitionInactive",
-            Self::Obstacle(Obstacle::TimeLimit) => "PartitionTimeLimit",
-            Self::Obstacle(Obstacle::NodeLimit) => "PartitionNodeLimit",
-            Self::Obstacle(Obstacle::Size) if demand.constraint != Default::default() => {
-                "BadConstraints"
-            }
-            Self::Obstacle(Obstacle::Size) => "PartitionConfig",
-            Self::Obstacle(Obstacle::Licenses) => "Licenses",
-            Self::Veto(Veto::Limit(excess)) => return excess.rule.reason(),
-            Self::Veto(Veto::Bar(Bar::Account)) => "AccountNotAllowed",
-            Self::Veto(Veto::Bar(Bar::Qos)) => "QOSNotAllowed",
-            Self::Veto(Veto::Bar(Bar::MissingQos)) => "InvalidQOS",
+            Self::Obstacle(obstacle) => obstacle.reason(demand),
+            Self::Veto(veto) => return veto.reason(),
             Self::Reserved(Some(it)) if is_maintenance(it) => {
                 "ReqNodeNotAvail, Reserved for maintenance"
             }
@@ -78,12 +68,18 @@ pub struct Findings {
     /// By partition.
     barriers: BTreeMap<(usize, Group), Option<String>>,
     /// By partition.
-    placements: RefCell<BTreeMap<(usize, Demand), Option<Placement>>>,
+    placements: RefCell<BTreeMap<(usize, Room, Demand), Option<Placement>>>,
     /// By node.
     in_service: OnceCell<Vec<OnceCell<bool>>>,
 }
 
 type Placement = Arc<[Portion]>;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Room {
+    Free,
+    Idle,
+}
 
 impl Findings {
     pub fn new(now: Time) -> Self {
@@ -136,7 +132,7 @@ impl<'a> Reasons<'a> {
     fn barrier_of_group(&mut self, job: &Job, partition: &Partition) -> Option<String> {
         let key = (
             partition.index,
-            Group::new(job, Demand::new(&job.spec, &partition.config, self.state)),
+            Group::new(job, partition, Demand::new(&job.spec, &partition.config, self.state)),
         );
         if let Some(known) = self.findings.barriers.get(&key) {
             return known.clone();
@@ -202,29 +198,32 @@ impl<'a> Reasons<'a> {
         self.findings.first_in_line[&key]
     }
 
-    /// A limit on what the job asks for or, failing that, on what it would be given.
+    /// A limit on what the job asks for or, failing that, on what it would be given: now or, if
+    /// there is no room, on idle nodes.
     fn veto<'b>(&self, job: &'b Job, demand: &Demand, partition: &'b Partition) -> Option<Veto<'b>>
     where
         'a: 'b,
     {
-        let (state, place) = (self.state, |demand: &Demand| self.placement(demand, partition));
-        let permit = Permit::new(state, job, demand, partition, state.holdings());
-        permit.and_then(|it| if it.has_limits() { it.place(demand, place) } else { Ok(None) }).err()
+        let permit = match Permit::new(self.state, job, demand, partition, self.state.holdings()) {
+            Ok(permit) => Some(permit).filter(Permit::has_limits)?,
+            Err(veto) => return Some(veto),
+        };
+        let has_room = self.placement(demand, partition, Room::Free).is_some();
+        let room = if has_room { Room::Free } else { Room::Idle };
+        permit.place(demand, |demand| self.placement(demand, partition, room)).err()
     }
 
-    /// What the job would be given now or, if there is no room, on idle nodes. Time has no bearing on that.
-    fn placement(&self, demand: &Demand, partition: &Partition) -> Option<Placement> {
-        let (state, layout) = (self.state, self.state.layout());
-        let find = || {
-            let on = |room: &dyn Fn(NodeIndex) -> Option<Load>| {
-                place(demand, partition, state, |it| room(it).filter(|_| self.in_service(it)))
-            };
-            let least = demand.least().cpus;
-            on(&|node| state.room_for(least, node))
-                .or_else(|| on(&|node| Some(layout.capacity(node).clone())))
-                .map(Placement::from)
+    /// What the job would be given. Time has no bearing on that.
+    fn placement(&self, demand: &Demand, partition: &Partition, room: Room) -> Option<Placement> {
+        let (state, least) = (self.state, demand.least().cpus);
+        let load = |node| match room {
+            Room::Free => state.room_for(least, node),
+            Room::Idle => Some(state.layout().capacity(node).clone()),
         };
-        let key = (partition.index, Demand { time_limit: Minutes(0), ..demand.clone() });
+        let open = |node| load(node).filter(|_| self.in_service(node));
+        let find = || place(demand, partition, state, open).map(Placement::from);
+        let timeless = Demand { time_limit: Minutes(0), deadline: None, ..demand.clone() };
+        let key = (partition.index, room, timeless);
         self.findings.placements.borrow_mut().entry(key).or_insert_with(find).clone()
     }
 

@@ -91,14 +91,16 @@ pub(super) fn alternatives(viewer: &Viewer, job: &Job) -> Vec<String> {
     };
     let knobs =
         KNOBS.iter().filter_map(|knob| Some((knob, (knob.get)(&job.spec).filter(|it| *it > 1)?)));
-    let (knobs, mut least) = (Vec::from_iter(knobs), (*job.spec).clone());
+    // An option that is given holds in every partition.
+    let given = JobSpec { asked: None, sizings: Vec::new(), ..(*job.spec).clone() };
+    let (knobs, mut least) = (Vec::from_iter(knobs), given.clone());
     knobs.iter().for_each(|(knob, _)| (knob.set)(&mut least, 1));
     if starts(&job.spec) || !starts(&least) {
         return Vec::new();
     }
     let mut found = Vec::new();
     for &(knob, amount) in &knobs {
-        let mut spec = (*job.spec).clone();
+        let mut spec = given.clone();
         (knob.set)(&mut spec, 1);
         if starts(&spec) {
             found.push((knob.option)(&spec, knob.highest(&spec, amount - 1, &mut starts)));

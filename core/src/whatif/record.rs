@@ -62,6 +62,8 @@ impl Recorder {
             Kind::TasksSplit(split) if was_asked => (split.job, Change::Split),
             Kind::JobHeld(held) => (held.job, Change::Hold(held.hold())),
             Kind::JobRevived(it) => (it.attempt.unwrap_or_default().job, Change::Revive),
+            // The scheduler fitted it to the partition that it started in.
+            Kind::JobUpdated(_) if !was_asked => return Ok(()),
             Kind::JobUpdated(it) => (
                 it.job,
                 Change::Update(it.spec.unwrap_or_default().into(), it.dependency.is_some()),

@@ -101,7 +101,10 @@ impl Cluster {
         let (state, ending, notice) = (&self.state, self.endings.next(), self.notices.next());
         let next = [input, ending, notice, self.next_plan, state.next_release()];
         let next = next.into_iter().flatten().min()?;
-        let ages = state.config().priorities.is_some_and(|it| it.multifactor);
+        let ages = state
+            .config()
+            .priorities
+            .is_some_and(|it| it.multifactor && it.age.max(it.fair_share) > 0);
         let review = (ages && state.has_queue()).then(|| next_review(state.now()));
         [Some(next), state.next_deadline(), review].into_iter().flatten().min()
     }
@@ -264,7 +267,9 @@ impl Cluster {
         let partitions = self.state.config().partitions.iter();
         let groups = partitions.flat_map(|partition| partition.allow_groups.clone()).collect();
         let dependency = self.translate(&spec.dependency);
-        let spec = JobSpec { dependency, mail_types: Vec::new(), warning: None, ..spec.clone() };
+        let mut spec =
+            JobSpec { dependency, mail_types: Vec::new(), warning: None, ..spec.clone() };
+        crate::policy::sizing::restore(&mut spec);
         let submit =
             Submit { spec: Some(spec), payload: Some(Payload::default()), ..<_>::default() };
         match self.ask(&User { groups, ..owner.clone() }, Action::Submit(submit))? {

@@ -115,3 +115,46 @@ fn a_large_cancellation_goes_in_parts() {
     assert_eq!(cancel(0), (JOBS_PER_COMMAND, Some(JOBS_PER_COMMAND as u64)));
     assert_eq!(cancel(JOBS_PER_COMMAND as u64), (1, None));
 }
+
+#[test]
+fn all_memory_under_a_limit_per_cpu_takes_and_is_billed_the_cpus_for_it() {
+    let lines = "NodeName=big CPUs=8 RealMemory=2000
+        PartitionName=cap Nodes=n1,big MaxMemPerCPU=400\nPartitionName=tight Nodes=n2 MaxMemPerCPU=100";
+    let mut world = World::with(lines);
+    for (expected, billed) in [("n1:1,3,1000,0", 3_000_000), ("big:1,5,2000,0", 5_000_000)] {
+        let job = world.submit("p=cap mem=0");
+        let Allocation { shares, charge, .. } = world.view(job).allocation.unwrap();
+        assert_eq!((&*shape(&shares), charge.unwrap().billing_millionths), (expected, billed));
+    }
+    assert_eq!(world.ask(OWNER, submit("p=tight mem=0")), Err(Code::NoSuchNodes));
+}
+
+#[test]
+fn memory_per_cpu_counts_whole_cores() {
+    let smt = "NodeName=t Sockets=1 CoresPerSocket=4 ThreadsPerCore=2 RealMemory=1000";
+    let mut world = World::with(smt);
+    for words in ["w=t N=1 n=7 mem-per-cpu=130", "w=t mem-per-cpu=600"] {
+        assert_eq!(world.ask(OWNER, submit(words)), Err(Code::NoSuchNodes), "{words}");
+    }
+    let job = world.submit("w=t n=3 mem-per-cpu=100");
+    assert_eq!(shape(&world.view(job).allocation.unwrap().shares), "t:3,4,400,0");
+    let jobs = ["w=t mem-per-cpu=301", "w=t mem-per-cpu=300 t=1"].map(|words| world.submit(words));
+    world.backfill();
+    assert_eq!(world.statuses(jobs), ["Resources", "t"]);
+}
+
+#[test]
+fn a_node_without_real_memory_is_shared_only_where_memory_is_not_scheduled() {
+    for (parameters, second) in [("CR_CPU_Memory", "Resources"), ("CR_CPU", "bare")] {
+        let lines = "NodeName=bare CPUs=4\nPartitionName=bare Nodes=bare";
+        let mut world = World::with(&format!("{lines}\nSelectTypeParameters={parameters}"));
+        let jobs = ["p=bare mem=0"; 2].map(|words| world.submit(words));
+        assert_eq!(world.statuses(jobs), ["bare", second]);
+        for words in ["p=bare mem=100", "mem=1001"] {
+            assert_eq!(world.ask(OWNER, submit(words)), Err(Code::NoSuchNodes), "{words}");
+        }
+    }
+    let mut world = World::with("NodeName=big CPUs=4 RealMemory=2000\nSelectTypeParameters=CR_CPU");
+    let jobs = ["mem=1000", "mem=1000", "mem=1001"].map(|words| world.submit(words));
+    assert_eq!(world.statuses(jobs), ["n1", "n1", "big"]);
+}

@@ -131,8 +131,7 @@ fn updates_are_checked_as_submissions_are() {
 #[test]
 fn a_job_that_can_no_longer_meet_its_deadline_ends() {
     let mut world = World::new();
-    let late = world.submit("t=2 deadline=100");
-    assert_eq!(world.status(late), "Deadline");
+    assert_eq!(world.ask(OWNER, submit("t=2 deadline=100")), Err(Code::InvalidTimeLimit));
     let job = world.submit("t=1 deadline=100 hold");
     world.wait(40);
     assert_eq!(world.status(job), "JobHeldUser");

@@ -70,3 +70,31 @@ fn a_limit_is_named_with_what_counts_against_it() {
     let stranded = world.submit("gpu=1");
     assert!(world.why(stranded).ends_with("out of service or not responding: g[1-2]."));
 }
+
+#[test]
+fn a_job_that_can_never_start_is_told_so_from_its_submission() {
+    let mut world = World::with(&format!("{ENFORCED}PartitionName=long Nodes=n2"));
+    let lab = account("lab", "root", 1, &[limit(GrpTres, "cpu", 3)]);
+    world.edit(ROOT, [lab, member(OWNER, "lab", 1, &[])]).unwrap();
+    let failed = world.submit("");
+    world.finish(failed, exited(1));
+    world.submit("c=3");
+    for (words, reason) in [
+        ("t=601", "PartitionTimeLimit"),
+        ("t=601 begin=60", "PartitionTimeLimit"),
+        ("n=17 hold", "PartitionConfig"),
+        ("c=4", "AssocGrpCpuLimit"),
+        ("p=long exclusive", "AssocGrpCpuLimit"),
+        (&format!("d=afterok:{failed}"), "DependencyNeverSatisfied"),
+        (&format!("d=afterany:{failed}"), ""),
+        ("p=all,long t=601", ""),
+        ("c=3", ""),
+    ] {
+        let Ok(reply::Result::Submitted(submitted)) = world.ask(OWNER, submit(words)) else {
+            panic!("{words}");
+        };
+        assert_eq!(submitted.blocked_by, reason, "{words}");
+        let said = world.why(muster_core::units::JobId(submitted.job));
+        assert_eq!(said.contains("can never"), !reason.is_empty(), "{words}: {said}");
+    }
+}

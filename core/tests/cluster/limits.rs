@@ -1,16 +1,26 @@
 //! Limits on associations and QOS, and what jobs are billed.
 
+use muster_core::decide;
 use muster_proto::v1::limit::Kind::*;
 use muster_proto::v1::qos::Flag;
 
 use crate::directory::*;
 use crate::world::*;
 
-const PARTITION: &str = "PartitionName=part Nodes=ALL QOS=part DefaultTime=60\n";
+const PARTITION: &str =
+    "PartitionName=part Nodes=ALL QOS=part DefaultTime=60\nPartitionName=endless Nodes=ALL\n";
 
 /// Limits on the account, the user, the job's QOS and the partition's.
-fn limited([on_account, on_user, on_qos, on_partition]: [&[Limit]; 4], flags: &[Flag]) -> World {
-    let mut world = World::with(&format!("{ENFORCED}{PARTITION}"));
+fn limited(limits: [&[Limit]; 4], flags: &[Flag]) -> World {
+    enforcing("AccountingStorageEnforce=safe,qos\n", limits, flags)
+}
+
+fn enforcing(
+    line: &str,
+    [on_account, on_user, on_qos, on_partition]: [&[Limit]; 4],
+    flags: &[Flag],
+) -> World {
+    let mut world = World::with(&format!("{line}{PARTITION}"));
     world
         .edit(
             ROOT,
@@ -85,7 +95,7 @@ fn a_limit_counts_what_a_job_is_given_and_holds_up_nobody_else() {
     let mut world = limited([&[], &[limit(GrpTres, "cpu", 3)], &[], &[]], &[]);
     let jobs = [(OWNER, "exclusive"), (OWNER, "N=2-4"), (7, "w=n1")]
         .map(|(uid, it)| world.submit_as(uid, it));
-    assert_eq!(world.statuses(jobs), ["AssocGrpCpuLimit", "n[1-2]", "n1"]);
+    assert_eq!(world.statuses(jobs), ["AssocGrpCpuLimit", "n[1-2],g1", "n1"]);
 }
 
 #[test]
@@ -120,6 +130,63 @@ fn minutes_that_were_not_used_are_given_back() {
     assert_eq!(world.statuses(jobs), ["Completed", "Completed", "n1"]);
     let rest = ["t=33", "t=32"].map(|words| world.submit(words));
     assert_eq!(world.statuses(rest), ["AssocGrpCPUMinutesLimit", "n1"]);
+}
+
+#[test]
+fn a_range_of_nodes_is_cut_to_the_most_that_a_limit_allows() {
+    for most in 1..=4 {
+        let mut world = limited([&[], &[], &[limit(MaxTres, "node", most)], &[]], &[]);
+        let job = world.submit("N=1-4");
+        assert_eq!(world.view(job).allocation.unwrap().shares.len() as u64, most);
+    }
+}
+
+#[test]
+fn a_node_counts_once_however_many_jobs_share_it() {
+    let cases = [(1, GrpTres, "AssocGrpNodeLimit"), (2, MaxTresPerUser, "QOSMaxNodePerUserLimit")];
+    for (place, kind, reason) in cases {
+        let (set, mut all) = ([limit(kind, "node", 2)], [&[][..]; 4]);
+        all[place] = &set;
+        let mut world = limited(all, &[]);
+        let jobs = ["w=g2", "N=2 c=2", "c=2", "", ""].map(|words| world.submit(words));
+        assert_eq!(world.statuses(jobs), ["g2", "n1,g2", "n1", "g2", reason]);
+        world.finish(jobs[0], exited(0));
+        assert_eq!(world.status(jobs[4]), "g2");
+    }
+}
+
+#[test]
+fn without_safe_a_budget_is_judged_by_what_is_used_and_ends_its_jobs() {
+    let budgets = [
+        (0, limit(GrpWall, "", 10), "AssocGrpWallLimit"),
+        (2, limit(GrpWall, "", 10), "QOSGrpWallLimit"),
+        (0, limit(GrpTresMins, "cpu", 20), "AssocGrpCPUMinutesLimit"),
+    ];
+    for (place, budget, reason) in budgets {
+        let (set, mut all) = ([budget], [&[][..]; 4]);
+        all[place] = &set;
+        let mut world = enforcing(&format!("{ENFORCED}PriorityDecayHalfLife=0\n"), all, &[]);
+        let jobs = ["c=2 t=60"; 2].map(|words| world.submit(words));
+        world.wait(299);
+        assert_eq!(world.statuses(jobs), ["n1", "n1"]);
+        assert_eq!(decide::overspent(&world.state), []);
+        world.wait(1);
+        let late = world.submit("t=1");
+        assert_eq!(world.status(late), reason);
+        assert!(world.why(late).contains("have been used."));
+        world.happen(decide::overspent(&world.state));
+        assert_eq!(decide::overspent(&world.state), []);
+        jobs.into_iter().for_each(|job| world.finish(job, exited(0)));
+        assert_eq!(world.statuses(jobs), ["Timeout", "Timeout"]);
+    }
+}
+
+#[test]
+fn a_budget_of_time_is_the_default_where_there_is_no_other() {
+    let mut world = limited([&[limit(GrpWall, "", 30)], &[], &[], &[]], &[]);
+    let job = world.submit("p=endless");
+    assert_eq!(world.status(job), "n1");
+    assert_eq!(world.view(job).spec.unwrap().time_limit_minutes, Some(30));
 }
 
 #[test]

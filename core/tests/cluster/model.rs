@@ -14,6 +14,9 @@ use crate::world::*;
 
 const NODES: [&str; 4] = ["n1", "n2", "g1", "g2"];
 const LICENSES: u64 = 2;
+const SITE: &str = "EnforcePartLimits=ALL\nLicenses=solver:2
+    PartitionName=own Nodes=ALL ExclusiveUser=YES\nPartitionName=few Nodes=ALL MaxCPUsPerNode=3";
+const FEW: u64 = 3;
 
 /// CPUs, memory and GPUs.
 type Amounts = [u64; 3];
@@ -27,13 +30,17 @@ struct Claim {
     nodes: Vec<usize>,
     each: Amounts,
     licenses: u64,
+    owner: u32,
+    partition: String,
 }
 
 fn claim(job: &Job, from: i64, until: i64, nodes: Vec<usize>) -> Claim {
     let asked = job.spec.resources.as_ref().unwrap();
     let gpus = asked.gpus.as_ref().map_or(0, |gpus| gpus.count);
     let each = [asked.cpus_per_task().into(), asked.memory.unwrap().mib, gpus.into()];
-    Claim { from, until, nodes, each, licenses: job.spec.licenses.iter().map(|it| it.count).sum() }
+    let licenses = job.spec.licenses.iter().map(|it| it.count).sum();
+    let partition = job.partitions()[0].clone();
+    Claim { from, until, nodes, each, licenses, owner: job.owner.uid, partition }
 }
 
 fn limit_ms(job: &Job) -> i64 {
@@ -48,7 +55,15 @@ fn is_possible(claims: &[Claim]) -> bool {
             let here = active().filter(|claim| claim.nodes.contains(&node));
             here.map(|claim| claim.each[kind]).sum::<u64>() <= SIZES[node][kind]
         };
-        active().map(|claim| claim.licenses).sum::<u64>() <= LICENSES
+        let is_shared_rightly = |node: usize| {
+            let here = || active().filter(|claim| claim.nodes.contains(&node));
+            let mut alone = here().filter(|claim| claim.partition == "own");
+            let capped = here().filter(|claim| claim.partition == "few");
+            alone.all(|alone| here().all(|claim| claim.owner == alone.owner))
+                && capped.map(|claim| claim.each[0]).sum::<u64>() <= FEW
+        };
+        (0..NODES.len()).all(is_shared_rightly)
+            && active().map(|claim| claim.licenses).sum::<u64>() <= LICENSES
             && (0..NODES.len()).all(|node| (0..3).all(|kind| fits(node, kind)))
     })
 }
@@ -123,8 +138,10 @@ fn any_job() -> impl Strategy<Value = String> {
         prop::sample::select(vec![10, 10, 400, 700]),
         prop::sample::subsequence(extras.to_vec(), 0..3),
     );
-    (1..=4, 1..=4, memory, 1..=6, extras).prop_map(|(nodes, cpus, memory, minutes, extras)| {
-        format!("N={nodes} c={cpus} mem={memory} t={minutes} {}", extras.join(" "))
+    let partition = prop::sample::select(vec!["all", "all", "all", "own", "few", "few"]);
+    let parts = (partition, 1..=4, 1..=4, memory, 1..=6, extras);
+    parts.prop_map(|(partition, nodes, cpus, memory, minutes, extras)| {
+        format!("p={partition} N={nodes} c={cpus} mem={memory} t={minutes} {}", extras.join(" "))
     })
 }
 
@@ -139,14 +156,19 @@ fn the_scheduler_starts_and_forecasts_what_the_model_does() {
     let backfilled = std::cell::Cell::new(0);
     // After each submission some seconds may pass, and some job may end early.
     let steps = prop::collection::vec(
-        (any_job(), prop::option::weighted(0.3, 0..100u64), prop::option::weighted(0.2, 0..8usize)),
+        (
+            0..2u32,
+            any_job(),
+            prop::option::weighted(0.3, 0..100u64),
+            prop::option::weighted(0.2, 0..8usize),
+        ),
         1..16,
     );
     proptest!(config, |(steps in steps)| {
-        let mut world = World::with("EnforcePartLimits=ALL\nLicenses=solver:2");
+        let mut world = World::with(SITE);
         world.starts_jobs = false;
-        for (words, seconds, early) in steps {
-            let _ = world.ask(OWNER, submit(&words));
+        for (user, words, seconds, early) in steps {
+            let _ = world.ask(OWNER + user, submit(&words));
             world.wait(seconds.unwrap_or(0));
             let now = world.state.now();
             let running = world.state.jobs(..).filter(|job| job.running().is_some()).enumerate();

@@ -195,3 +195,21 @@ fn age_lets_a_nice_job_catch_up() {
         assert_eq!(world.status(next), "n1");
     }
 }
+
+#[test]
+fn a_start_records_the_priority_that_the_job_had() {
+    let mut world = World::with("PriorityType=priority/multifactor\nPriorityWeightJobSize=1000");
+    world.starts_jobs = false;
+    let mut backfilled = Vec::new();
+    // Alone, first of several, and by backfill.
+    for batch in [&["w=n1 c=3"][..], &["w=n2 c=4", "w=n1 c=4"], &["w=n1 t=1"]] {
+        let jobs = Vec::from_iter(batch.iter().map(|words| world.submit(words)));
+        let (shown, events) = (world.view(jobs[0]).priority, world.next_start().unwrap());
+        let [event::Kind::JobStarted(started)] = &events[..] else { panic!("{events:?}") };
+        assert!(shown > 100);
+        assert_eq!(started.priority, Some(shown));
+        backfilled.push(started.backfilled);
+        world.apply(events);
+    }
+    assert_eq!(backfilled, [false, false, true]);
+}

@@ -67,3 +67,18 @@ fn a_reservation_is_not_made_over_jobs_or_another() {
     make(&mut world, Reserve { ignore_jobs: Some(true), ..reservation("c", "n1", 0, 5) }).unwrap();
     assert_eq!(world.ask(OWNER, Action::Unreserve("c".into())), Err(Code::AccessDenied));
 }
+
+#[test]
+fn an_account_has_to_exist_where_associations_are_enforced() {
+    let mut world = World::with("AccountingStorageEnforce=associations");
+    for (account, expected) in [("misspelt", Err(Code::InvalidAccount)), ("Root", Ok(()))] {
+        let request = Reserve {
+            create: true,
+            accounts: Some(NameChange { names: vec![account.into()], ..<_>::default() }),
+            end: Some(reserve::End::DurationMinutes(10)),
+            r#where: Some(reserve::Where::Nodes("n1".into())),
+            ..Reserve::default()
+        };
+        assert_eq!(world.ask(ROOT, Action::Reserve(request)).map(drop), expected);
+    }
+}

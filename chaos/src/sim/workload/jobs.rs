@@ -45,6 +45,7 @@ pub fn submit(draw: &mut Draw) -> Submit {
         memory: draw.one_in(5).then(|| Memory { mib: draw.rng.u64(1..2500), ..<_>::default() }),
         required_nodes: if draw.one_in(5) { pick(&mut draw.rng, &NODES[2..]) } else { "" }.into(),
         exclusive: draw.one_in(40),
+        exclusive_user: draw.one_in(60),
         constraint: if draw.one_in(10) { pick(&mut draw.rng, &["fast", "[fast|big]"]) } else { "" }
             .into(),
         counted: counted(draw, "scratch"),
@@ -57,6 +58,9 @@ pub fn submit(draw: &mut Draw) -> Submit {
         0 => &["absent"],
         1..4 => &["gpu"],
         4..8 => &["gpu", "all"],
+        8 => &["own"],
+        9 => &["gpu", "own"],
+        10 => &["own", "all"],
         _ => &[],
     };
     spec.partitions = partitions.iter().map(|name| name.to_string()).collect();

@@ -10,6 +10,7 @@ use crate::refusal::Code;
 use crate::schedule::reserved::admits;
 use crate::state::{Partition, State};
 use crate::syntax::{constraint, gres, hostlist};
+use crate::units::Uid;
 
 /// Of the names that exist, and of the partitions that a job asks for.
 const NAMED: usize = 5;
@@ -53,7 +54,7 @@ pub(super) fn advise(
         }
         Code::InvalidNodeName => named_nodes(state, asked),
         Code::NoSuchNodes | Code::TooManyCpus | Code::InvalidNodeCount | Code::InvalidTimeLimit => {
-            return shortfall::advise(state, spec, is_timed);
+            return shortfall::advise(state, Uid(owner.uid), spec, is_timed);
         }
         _ => None,
     };

@@ -7,7 +7,7 @@ use crate::policy::entitlement::bar;
 use crate::schedule::{Demand, Obstacle, obstacle};
 use crate::state::{Load, Partition, State};
 use crate::syntax::{counted, duration, size};
-use crate::units::{Mib, Minutes};
+use crate::units::{Mib, Minutes, Uid};
 
 /// How many other partitions are tried, since each costs a placement.
 const OTHERS: usize = 16;
@@ -30,7 +30,7 @@ impl<'a> Need<'a> {
     }
 }
 
-pub(super) fn advise(state: &State, spec: &JobSpec, is_timed: bool) -> Vec<String> {
+pub(super) fn advise(state: &State, owner: Uid, spec: &JobSpec, is_timed: bool) -> Vec<String> {
     let nodes = state.layout().nodes().map(|(_, node)| node);
     let models = nodes.flat_map(|node| &node.gpus).map(|it| &*it.model).filter(|it| !it.is_empty());
     let model = spec.resources.iter().flat_map(|it| &it.gpus).map(|it| &it.model);
@@ -48,7 +48,7 @@ pub(super) fn advise(state: &State, spec: &JobSpec, is_timed: bool) -> Vec<Strin
         if !is_timed {
             demand.time_limit = demand.longest;
         }
-        bar(state, spec, &it.config).is_none() && obstacle(&demand, it, state).is_none()
+        bar(state, owner, spec, it).is_none() && obstacle(&demand, it, state).is_none()
     };
     let fit = Vec::from_iter(others.filter(is_fit).take(NAMED).map(|it| &*it.config.name));
     if !advice.is_empty() && !fit.is_empty() {
@@ -159,7 +159,9 @@ fn needs(demand: &Demand) -> Vec<Need<'_>> {
         }),
         Need::new(
             [least.cpus, totals.cpus.into()],
-            |node| Load::capacity(node).cpus.into(),
+            |node| {
+                Load::capacity(node).cpus.min(demand.max_cpus_per_node.unwrap_or(u32::MAX)).into()
+            },
             |count| counted(count, "CPU"),
         ),
         Need::new(

@@ -1,0 +1,35 @@
+//! Without `AccountingStorageEnforce=safe`, the jobs that draw on a spent `GrpWall` or `GrpTRESMins` end.
+
+use std::collections::BTreeMap;
+
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::stop::Cause;
+
+use super::control::{stop_for, stop_job};
+use crate::limits::JOBS_PER_COMMAND;
+use crate::policy::limits::Limits;
+use crate::state::{Job, State, rate};
+
+/// The events that stop them, or as many as one transaction takes. It looks at every running job, so
+/// it is asked once a review, and not after every change.
+pub fn overspent(state: &State) -> Vec<Kind> {
+    if !state.config().judges_by_use {
+        return Vec::new();
+    }
+    let mut verdicts = BTreeMap::new();
+    let mut is_overspent = |job: &Job| {
+        let run = job.running().filter(|run| run.progress.stop.is_none() && !run.suspension.is_on);
+        let partition =
+            run.and_then(|run| state.layout().find_partition(&run.allocation.partition));
+        let Some(partition) = partition else { return false };
+        let limits = Limits::new(state, job.uid(), &job.spec, &partition.config);
+        limits.budgets().any(|budget| {
+            let tres = &budget.limit.tres;
+            let key = (budget.scope(job.uid(), &job.spec), tres.clone());
+            *verdicts.entry(key).or_insert_with(|| limits.is_spent(budget))
+                && rate(job).get(tres) > 0
+        })
+    };
+    let jobs = state.running().filter(|job| is_overspent(job)).take(JOBS_PER_COMMAND);
+    jobs.map(|job| stop_job(state, job, stop_for(Cause::BudgetSpent))).collect()
+}
