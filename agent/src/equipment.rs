@@ -29,17 +29,18 @@ impl Equipment {
         };
         Hardware {
             memory_mib: machine::memory_mib(),
-            gpus: self.gpus.finding().gpus().iter().map(describe).collect(),
+            gpus: self.gpus.found(&self.site.borrow()).iter().map(describe).collect(),
             unenforced: self.unenforced.clone().unwrap_or_default(),
             ..self.topology.hardware()
         }
     }
 
     pub fn uuids(&self) -> Vec<String> {
-        self.gpus.finding().gpus().iter().map(|gpu| gpu.uuid.clone()).collect()
+        self.gpus.found(&self.site.borrow()).into_iter().map(|gpu| gpu.uuid).collect()
     }
 
     pub fn configure(&self, site: Site) {
+        self.gpus.follow(&site);
         if *self.site.borrow() == site {
             return;
         }

@@ -62,7 +62,7 @@ impl Host {
     ) -> anyhow::Result<(Self, Recovered)> {
         let mut cgroups = Tree::plant(&format!("muster-{node}-{}", spool.id()), cgroup);
         let topology = cgroups.survey(SYSFS.as_ref());
-        let mut equipment = Equipment::new(topology, Gpus::watch()?, cgroups.can_fence());
+        let mut equipment = Equipment::new(topology, Gpus::closed(), cgroups.can_fence());
         equipment.unenforced = cgroups.unenforced().inspect(|gap| warn!("{gap}"));
         let list = spool.cgroup_list();
         let roots = Roots::extend(&list, &cgroups, spool.units()?.is_empty())
@@ -275,7 +275,7 @@ pub async fn blocking<T: Send + 'static>(
     spawn_blocking(work).await?
 }
 
-/// Steps need no fence of their own, since their cgroups are below their job's.
+/// A step's cgroup is below its job's, so only one that has no GPU here needs a fence of its own.
 async fn launch_supervisor(
     unit: Unit,
     folder: Folder,
@@ -288,10 +288,22 @@ async fn launch_supervisor(
         let own = assignment.share().map_or(&[][..], |share| &share.gpus);
         uuids = inventory.uuids(own);
         assignment.fence = inventory.fence(own)?;
+    } else if let Some(site) = &assignment.launch.site
+        && withholds_gpus(&assignment)
+    {
+        assignment.fence = gpus.inventory(site).await.fence(&[])?;
     }
     let doing = format!("cannot start a supervisor in {}", folder.0.display());
     let spawned = blocking(move || spawn_supervisor(&folder, &assignment, &uuids)).await;
     spawned.map_err(|error| format!("{doing}: {error}"))
+}
+
+/// Whether a step has none of the GPUs that its job has on this node.
+fn withholds_gpus(assignment: &Assignment) -> bool {
+    let shares = assignment.launch.step.iter().flat_map(|step| &step.shares);
+    let mut shares = shares.filter_map(|step_share| step_share.share.as_ref());
+    assignment.share().is_some_and(|of_job| !of_job.gpus.is_empty())
+        && shares.any(|share| share.node == assignment.node && share.gpus.is_empty())
 }
 
 fn spawn_supervisor(

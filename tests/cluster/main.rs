@@ -26,6 +26,7 @@ mod steps_mpi;
 mod steps_terminal;
 #[path = "../support/mod.rs"]
 mod support;
+mod variables;
 mod web;
 
 fn main() -> std::process::ExitCode {
@@ -53,6 +54,7 @@ fn main() -> std::process::ExitCode {
         steps_login::TESTS,
         steps_mpi::TESTS,
         steps_terminal::TESTS,
+        variables::TESTS,
         web::TESTS,
     ])
 }

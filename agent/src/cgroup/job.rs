@@ -52,9 +52,7 @@ impl Cgroup {
         }
         Self::create(tree.below(&job_name(attempt)), |job| {
             job.limit(&share.cpus, MemoryLimit::of_job(site, share.memory_mib))?;
-            if let Some((folder, fence)) = job.tree.devices.as_ref().zip(fence) {
-                devices::deny(folder, job.tree.unified, &fence.denied())?;
-            }
+            job.raise(fence)?;
             job.tree.pass_controllers_on()
         })
     }
@@ -69,9 +67,13 @@ impl Cgroup {
         step: StepId,
         share: &Share,
         site: &Site,
+        fence: Option<&Fence>,
     ) -> io::Result<Option<Self>> {
         let memory = MemoryLimit::of_share(site, share.memory_mib);
-        Self::create(job.below(&step_name(step)), |it| it.limit(&share.cpus, memory))
+        Self::create(job.below(&step_name(step)), |it| {
+            it.limit(&share.cpus, memory)?;
+            it.raise(fence)
+        })
     }
 
     pub fn for_hook(job: &Tree, share: &Share) -> io::Result<Option<Self>> {
@@ -109,6 +111,11 @@ impl Cgroup {
         memory.map_or(Ok(()), |limit| self.limit_memory(limit))?;
         self.pin(cpus)?;
         self.weigh(cpus.len() as u64)
+    }
+
+    fn raise(&self, fence: Option<&Fence>) -> io::Result<()> {
+        let Some((folder, fence)) = self.tree.devices.as_ref().zip(fence) else { return Ok(()) };
+        devices::deny(folder, self.tree.unified, &fence.denied())
     }
 
     /// When the kernel picks one of these processes to free memory, it takes them all, and no others.

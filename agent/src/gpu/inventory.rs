@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use muster_proto::v1::{NodeConfig, Site};
 
-use super::{Finding, Gpu};
+use super::{Finding, Gpu, models};
 use crate::cgroup::DeviceNumber;
 
 /// What a job's cgroup needs to know of the GPUs.
@@ -31,6 +31,8 @@ struct Device {
     number: Option<u64>,
     /// Its place in NVML's list, and its UUID.
     found: Option<(usize, String)>,
+    /// It is not of the type that the node declares for it.
+    is_of_other_type: bool,
 }
 
 #[derive(Default)]
@@ -60,7 +62,8 @@ impl Inventory {
             inventory.trouble = shortfall(finding, declared).filter(|_| !config_overrides);
             return inventory;
         }
-        let mut unlisted = Vec::from_iter(found.iter().enumerate());
+        let order = models::deal(&node.gpus, found);
+        let mut unlisted = Vec::from_iter(order.iter().map(|&place| (place, &found[place])));
         for file in node.gpu_devices.iter().map(|device| Path::new(&device.file)) {
             let real = file.canonicalize().unwrap_or_else(|_| file.into());
             let is_it =
@@ -71,7 +74,27 @@ impl Inventory {
         for (place, gpu) in unlisted {
             inventory.add(file_of(gpu), Some((place, gpu)));
         }
+        if node.gpu_devices.is_empty() && !config_overrides {
+            inventory.check_types(node, &Vec::from_iter(order.iter().map(|&place| &found[place])));
+        }
         inventory
+    }
+
+    /// Unless `gres.conf` asks for NVIDIA's GPUs, a type that names no device at all is only a label.
+    fn check_types(&mut self, node: &NodeConfig, dealt: &[&Gpu]) {
+        let is_strict = node.gpu_variables.is_some_and(|vendors| vendors.nvidia);
+        for (index, (model, gpu)) in models::declared(&node.gpus).into_iter().zip(dealt).enumerate()
+        {
+            if !models::is_named(gpu, model)
+                && (is_strict || dealt.iter().any(|other| models::is_named(other, model)))
+            {
+                self.devices[index].is_of_other_type = true;
+                let Gpu { uuid, name, .. } = gpu;
+                self.trouble.get_or_insert(format!(
+                    "GPU {index} ({uuid}) is {name:?}, not of type {model}"
+                ));
+            }
+        }
     }
 
     fn add(&mut self, file: Option<PathBuf>, found: Option<(usize, &Gpu)>) {
@@ -93,14 +116,15 @@ impl Inventory {
             self.trouble.get_or_insert(format!("GPU {index}{names} {fault}"));
         }
         let found = found.map(|(place, gpu)| (place, gpu.uuid.clone()));
-        self.devices.push(Device { number, found });
+        self.devices.push(Device { number, found, is_of_other_type: false });
     }
 
     /// For a job that has the GPUs at `own`. `None` if GPUs are only counted, and an error if its own
-    /// should be devices and are not.
+    /// should be devices of their types and are not.
     pub fn fence(&self, own: &[u32]) -> Result<Option<Fence>, String> {
         let device = |index: u32| self.devices.get(index as usize);
-        if own.iter().any(|&index| device(index).is_none_or(|it| it.number.is_none())) {
+        let is_unfit = |device: &Device| device.number.is_none() || device.is_of_other_type;
+        if own.iter().any(|&index| device(index).is_none_or(is_unfit)) {
             return self.trouble.clone().map_or(Ok(None), Err);
         }
         let others = (0..).zip(&self.devices).filter(|(index, _)| !own.contains(index));
@@ -131,7 +155,7 @@ fn file_of(gpu: &Gpu) -> Option<PathBuf> {
 
 fn shortfall(finding: &Finding, declared: usize) -> Option<String> {
     match finding {
-        Finding::Pending | Finding::NoLibrary => None,
+        Finding::Closed | Finding::Pending | Finding::NoLibrary => None,
         Finding::Failed(error) => Some(format!("no GPU can be found: {error}")),
         Finding::Gpus(found) => {
             Some(format!("GPU {0} is missing: NVML finds {0} of {declared}", found.len()))

@@ -1,9 +1,11 @@
 //! The node's GPUs: which devices they are, whether they work, and how much jobs use them.
 //!
 //! Only `nvml` calls NVIDIA's library, on a thread of its own, because a call can hang with the driver.
-//! All else reads the last `Survey`. Supervisors never load the library.
+//! The library is open only while the node's configuration has a use for it, since no GPU can be reset
+//! meanwhile. All else reads the last `Survey`. Supervisors never load the library.
 
 mod inventory;
+mod models;
 mod nvml;
 
 use std::time::{Duration, Instant};
@@ -32,6 +34,7 @@ pub struct Gpu {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Finding {
+    Closed,
     Pending,
     NoLibrary,
     Failed(String),
@@ -48,31 +51,79 @@ impl Finding {
 struct Survey {
     finding: Finding,
     at: Instant,
+    /// Counts the times that the library was opened or closed. A thread surveys until it changes.
+    serial: u64,
+}
+
+impl Survey {
+    fn restart(&mut self, finding: Finding) {
+        *self = Self { finding, at: Instant::now(), serial: self.serial + 1 };
+    }
 }
 
 #[derive(Clone)]
-pub struct Gpus(watch::Receiver<Survey>);
+pub struct Gpus(watch::Sender<Survey>);
 
 impl Gpus {
+    fn new(finding: Finding) -> Self {
+        Self(watch::Sender::new(Survey { finding, at: Instant::now(), serial: 0 }))
+    }
+
     pub fn none() -> Self {
-        Self(watch::channel(Survey { finding: Finding::NoLibrary, at: Instant::now() }).1)
+        Self::new(Finding::NoLibrary)
     }
 
-    pub fn watch() -> std::io::Result<Self> {
-        let (sender, surveys) =
-            watch::channel(Survey { finding: Finding::Pending, at: Instant::now() });
-        let publish = move |finding| sender.send(Survey { finding, at: Instant::now() }).is_ok();
-        std::thread::Builder::new().name("nvml".into()).spawn(|| nvml::survey(publish))?;
-        Ok(Self(surveys))
+    pub fn closed() -> Self {
+        Self::new(Finding::Closed)
     }
 
-    pub fn finding(&self) -> Finding {
-        self.0.borrow().finding.clone()
+    /// Opens the library or closes it.
+    pub fn follow(&self, site: &Site) {
+        match Inventory::wants_nvml(site) {
+            true => self.open(),
+            false => self.0.send_modify(|survey| survey.restart(Finding::Closed)),
+        }
+    }
+
+    fn open(&self) {
+        let mut opened = None;
+        self.0.send_if_modified(|survey| {
+            if survey.finding == Finding::Closed {
+                survey.restart(Finding::Pending);
+                opened = Some(survey.serial);
+            }
+            opened.is_some()
+        });
+        let Some(serial) = opened else { return };
+        let gpus = self.clone();
+        let survey = move || nvml::survey(|finding| gpus.publish(serial, finding));
+        if let Err(error) = std::thread::Builder::new().name("nvml".into()).spawn(survey) {
+            self.publish(serial, Finding::Failed(error.to_string()));
+        }
+    }
+
+    /// Returns whether more is wanted.
+    fn publish(&self, serial: u64, finding: Finding) -> bool {
+        self.0.send_if_modified(|survey| {
+            let is_current = survey.serial == serial;
+            if is_current {
+                *survey = Survey { finding, at: Instant::now(), serial };
+            }
+            is_current
+        })
+    }
+
+    /// What NVML finds, with the node's declared GPUs first and in their order.
+    pub fn found(&self, site: &Site) -> Vec<Gpu> {
+        let survey = self.0.borrow();
+        let found = survey.finding.gpus();
+        let groups = site.node.as_ref().map_or(&[][..], |node| &node.gpus);
+        models::deal(groups, found).into_iter().map(|place| found[place].clone()).collect()
     }
 
     /// Waits for the first survey.
     pub async fn settle(&self, limit: Duration) {
-        let mut surveys = self.0.clone();
+        let mut surveys = self.0.subscribe();
         let _ = timeout(limit, surveys.wait_for(|it| it.finding != Finding::Pending)).await;
     }
 
@@ -87,7 +138,8 @@ impl Gpus {
 
     pub fn inventory_now(&self, site: &Site) -> Inventory {
         let survey = self.0.borrow();
-        let is_hung = survey.finding != Finding::NoLibrary && survey.at.elapsed() >= SURVEY_LIMIT;
+        let is_open = !matches!(survey.finding, Finding::Closed | Finding::NoLibrary);
+        let is_hung = is_open && survey.at.elapsed() >= SURVEY_LIMIT;
         let finding = survey.finding.clone();
         drop(survey);
         let mut inventory = Inventory::take(site, &finding);
@@ -98,15 +150,19 @@ impl Gpus {
         inventory
     }
 
-    pub fn meter(mut self, uuids: Vec<String>) -> Meter {
-        self.0.mark_unchanged();
-        Meter { gpus: self, uuids, since: Instant::now() }
+    /// A job that an earlier agent measured is measured again, even before a leader is heard from.
+    pub fn meter(self, uuids: Vec<String>) -> Meter {
+        let is_unconfigured = self.0.borrow().serial == 0;
+        if is_unconfigured && !uuids.is_empty() {
+            self.open();
+        }
+        Meter { surveys: self.0.subscribe(), uuids, since: Instant::now() }
     }
 }
 
 /// Follows one job's GPUs.
 pub struct Meter {
-    gpus: Gpus,
+    surveys: watch::Receiver<Survey>,
     uuids: Vec<String>,
     since: Instant,
 }
@@ -114,9 +170,9 @@ pub struct Meter {
 impl Meter {
     /// Waits for a survey, and returns what they have done since the last. `None` if none will come.
     pub async fn next(&mut self) -> Option<GpuUsage> {
-        while !self.uuids.is_empty() && self.gpus.0.changed().await.is_ok() {
+        while !self.uuids.is_empty() && self.surveys.changed().await.is_ok() {
             let span = std::mem::replace(&mut self.since, Instant::now()).elapsed();
-            if let Some(usage) = measure(self.gpus.finding().gpus(), &self.uuids, span) {
+            if let Some(usage) = measure(self.surveys.borrow().finding.gpus(), &self.uuids, span) {
                 return Some(usage);
             }
         }

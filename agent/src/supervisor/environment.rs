@@ -1,9 +1,11 @@
-//! A job's variables: those that it inherits, and those that describe it, as Slurm 22.05 sets them.
+//! A job's variables: those that it inherits, and those that describe it, as Slurm 24.11 sets them.
 
 use std::collections::BTreeMap;
 
 use muster_core::syntax::hostlist::fold;
-use muster_proto::v1::{Resources, Share, gpu_request, memory};
+pub use muster_core::variables::Described;
+use muster_core::variables::{MPI_LAUNCHERS, of_request};
+use muster_proto::v1::{GpuVariables, Resources, Share};
 
 use super::job::Job;
 use crate::cgroup::Tree;
@@ -12,10 +14,11 @@ use crate::cgroup::Tree;
 pub type Variables = BTreeMap<Vec<u8>, Vec<u8>>;
 
 /// What an enclosing job or step may have set, beyond the names in `describe`. `*` ends a prefix.
-const ENCLOSING: &str = "SLURM_ARRAY_* SLURM_CPU_BIND* SLURM_DISTRIBUTION SLURM_HET_* SLURM_JOB_* \
+const ENCLOSING: &str = "SLURM_ARRAY_* SLURM_CPU_BIND* SLURM_DIST* SLURM_HET_* SLURM_JOB_* \
     SLURM_LAUNCH_NODE_IPADDR SLURM_MEM_BIND* SLURM_NTASKS_PER_* SLURM_PTY_* SLURM_SRUN_COMM_* \
-    SLURM_STEPID SLURM_STEP_* SLURM_UMASK SLURM_WORKING_CLUSTER \
-    PMI_FD PMI_JOBID PMI_RANK PMI_SIZE CUDA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ROCR_VISIBLE_DEVICES";
+    SLURM_STEPID SLURM_STEP_* SLURM_UMASK SLURM_WORKING_CLUSTER SLURMD_DEBUG SLURMD_TRES_BIND \
+    PMI_FD PMI_JOBID PMI_RANK PMI_SIZE \
+    CUDA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ROCR_VISIBLE_DEVICES ZE_AFFINITY_MASK";
 
 /// Reads `NAME=VALUE` entries. What has no name, or cannot be passed to a program, is left out.
 pub fn parse<'a>(entries: impl IntoIterator<Item = &'a [u8]>) -> Variables {
@@ -26,23 +29,27 @@ pub fn parse<'a>(entries: impl IntoIterator<Item = &'a [u8]>) -> Variables {
     entries.into_iter().filter_map(split).collect()
 }
 
-/// Variables by name, with `None` for those that are not to be set.
-pub type Described = Vec<(&'static str, Option<String>)>;
-
 /// The environment of the script, whose process is `pid`.
 pub fn compose(job: &Job, cgroups: &Tree, mut variables: Variables, pid: u32) -> Variables {
-    let mut described = describe(job, pid);
-    described.extend(visible_gpus(&job.share.gpus, cgroups));
+    let described = describe(job, pid);
     if variables.contains_key(b"SLURM_JOB_ID".as_slice()) {
-        forget_enclosing(&mut variables, &described);
+        forget_enclosing(&mut variables, &described, "");
     }
+    for (name, value) in MPI_LAUNCHERS {
+        variables.entry(name.into()).or_insert_with(|| value.into());
+    }
+    choose_gpus(job, cgroups, &job.share.gpus, &mut variables);
     lay_over(job, variables, described)
 }
 
-pub fn forget_enclosing(variables: &mut Variables, described: &Described) {
+/// The variables that match one of the patterns in `kept` stay.
+pub fn forget_enclosing(variables: &mut Variables, described: &Described, kept: &str) {
     let ours = described.iter().map(|&(name, _)| name);
     let patterns: Vec<_> = ours.chain(ENCLOSING.split(' ')).collect();
-    variables.retain(|name, _| !patterns.iter().any(|pattern| matches(pattern, name)));
+    variables.retain(|name, _| {
+        let is_match = |pattern: &str| matches(pattern, name);
+        kept.split_whitespace().any(is_match) || !patterns.iter().copied().any(is_match)
+    });
 }
 
 pub fn lay_over(job: &Job, mut variables: Variables, described: Described) -> Variables {
@@ -72,13 +79,33 @@ pub fn unless_empty(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.into())
 }
 
-/// Chooses the GPUs at the node's `indexes`. Behind a fence, programs count only the job's, from 0.
-pub fn visible_gpus(indexes: &[u32], cgroups: &Tree) -> Described {
+/// Points programs at the GPUs at the node's `indexes`, or at none, through the variables of the node's
+/// vendors. Behind a fence, programs count only the job's, from 0.
+pub fn choose_gpus(job: &Job, cgroups: &Tree, indexes: &[u32], variables: &mut Variables) {
+    let node = job.site.node.as_ref();
+    let in_job = job.allocation.shares.iter().any(|share| !share.gpus.is_empty());
+    if !in_job && node.is_none_or(|node| node.gpus.is_empty()) {
+        return;
+    }
     let place = |index: &u32| cgroups.visible_gpus.iter().position(|it| it == index);
     let mut seen = Vec::from_iter(indexes.iter().map(|it| place(it).map_or(*it, |at| at as u32)));
     seen.sort();
-    let names = ["CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES"];
-    names.map(|name| (name, list(&seen))).into()
+    let all = GpuVariables { nvidia: true, amd: true, intel: true, opencl: true };
+    let vendors = node.and_then(|node| node.gpu_variables).unwrap_or(all);
+    let names = [
+        ("CUDA_VISIBLE_DEVICES", vendors.nvidia),
+        ("GPU_DEVICE_ORDINAL", vendors.opencl),
+        ("ROCR_VISIBLE_DEVICES", vendors.amd),
+        ("ZE_AFFINITY_MASK", vendors.intel),
+    ];
+    for (name, _) in names.into_iter().filter(|&(_, is_wanted)| is_wanted) {
+        variables.remove(name.as_bytes());
+        variables.extend(list(&seen).map(|list| (name.into(), list.into())));
+    }
+    if vendors.nvidia && !seen.is_empty() {
+        // By default CUDA counts from the fastest GPU.
+        variables.entry("CUDA_DEVICE_ORDER".into()).or_insert_with(|| "PCI_BUS_ID".into());
+    }
 }
 
 /// Every other variable that describes a job, with `None` for those that this job does not get.
@@ -89,14 +116,9 @@ pub fn describe(job: &Job, pid: u32) -> Described {
     let nodes = fold(shares.iter().map(|share| &share.node));
     let tasks = has_task_count(asked).then(|| shares.iter().map(|it| it.tasks).sum::<u32>());
     let gpus = list(&share.gpus);
-    let memory = |per| asked.memory.filter(|it| it.per() == per && it.mib > 0).map(|it| it.mib);
-    let gpus_asked = |per| {
-        let request = asked.gpus.as_ref().filter(|it| it.per() == per)?;
-        let separator = if request.model.is_empty() { "" } else { ":" };
-        Some(format!("{}{separator}{}", request.model, request.count))
-    };
+    let [start_s, end_s] = [job.start_ms, job.end_ms].map(|time| time.map(|ms| ms / 1000));
     let licenses = spec.licenses.iter().map(|it| format!("{}:{}", it.name, it.count));
-    vec![
+    let mut described = vec![
         ("ENVIRONMENT", always("BATCH")),
         ("HOSTNAME", always(&share.node)),
         ("SLURMD_NODENAME", always(&share.node)),
@@ -108,18 +130,14 @@ pub fn describe(job: &Job, pid: u32) -> Described {
         ("SLURM_ARRAY_TASK_STEP", maybe(task.map(|task| task.step))),
         ("SLURM_CLUSTER_NAME", always(&job.cluster)),
         ("SLURM_CPUS_ON_NODE", always(share.cpus.len())),
-        ("SLURM_CPUS_PER_GPU", maybe(asked.cpus_per_gpu)),
-        ("SLURM_CPUS_PER_TASK", maybe(asked.cpus_per_task)),
-        ("SLURM_GPUS", gpus_asked(gpu_request::Per::Job)),
         ("SLURM_GPUS_ON_NODE", maybe(gpus.is_some().then_some(share.gpus.len()))),
-        ("SLURM_GPUS_PER_NODE", gpus_asked(gpu_request::Per::Node)),
-        ("SLURM_GPUS_PER_TASK", gpus_asked(gpu_request::Per::Task)),
         ("SLURM_GTIDS", always(0)),
         ("SLURM_JOBID", always(attempt.job)),
         ("SLURM_JOB_ACCOUNT", always(&spec.account)),
         ("SLURM_JOB_CONSTRAINTS", unless_empty(&asked.constraint)),
         ("SLURM_JOB_CPUS_PER_NODE", always(runs(shares, |share| share.cpus.len() as u32))),
         ("SLURM_JOB_DEPENDENCY", unless_empty(&spec.dependency)),
+        ("SLURM_JOB_END_TIME", maybe(end_s)),
         ("SLURM_JOB_GID", always(owner.gid)),
         ("SLURM_JOB_GPUS", gpus),
         ("SLURM_JOB_ID", always(attempt.job)),
@@ -130,19 +148,17 @@ pub fn describe(job: &Job, pid: u32) -> Described {
         ("SLURM_JOB_PARTITION", always(&allocation.partition)),
         ("SLURM_JOB_QOS", always(&spec.qos)),
         ("SLURM_JOB_RESERVATION", unless_empty(&spec.reservation)),
+        ("SLURM_JOB_START_TIME", maybe(start_s)),
         ("SLURM_JOB_UID", always(owner.uid)),
         ("SLURM_JOB_USER", always(&owner.name)),
         ("SLURM_LOCALID", always(0)),
-        ("SLURM_MEM_PER_CPU", maybe(memory(memory::Per::Cpu))),
-        ("SLURM_MEM_PER_GPU", maybe(memory(memory::Per::Gpu))),
-        ("SLURM_MEM_PER_NODE", maybe(memory(memory::Per::Node))),
         ("SLURM_NNODES", always(shares.len())),
         ("SLURM_NODEID", always(0)),
         ("SLURM_NODELIST", always(&nodes)),
         ("SLURM_NODE_ALIASES", always("(null)")),
         ("SLURM_NPROCS", maybe(tasks)),
         ("SLURM_NTASKS", maybe(tasks)),
-        ("SLURM_NTASKS_PER_NODE", maybe(asked.tasks_per_node)),
+        ("SLURM_OOM_KILL_STEP", always(u8::from(job.oom_kills_step()))),
         ("SLURM_OPEN_MODE", maybe(spec.append.map(|append| if append { "a" } else { "t" }))),
         ("SLURM_PROCID", always(0)),
         ("SLURM_RESTART_COUNT", maybe((attempt.number > 0).then_some(attempt.number))),
@@ -151,7 +167,9 @@ pub fn describe(job: &Job, pid: u32) -> Described {
         ("SLURM_TASK_PID", always(pid)),
         ("SLURM_TOPOLOGY_ADDR", always(&share.node)),
         ("SLURM_TOPOLOGY_ADDR_PATTERN", always("node")),
-    ]
+    ];
+    described.extend(of_request(spec));
+    described
 }
 
 /// `None` if it is empty.
@@ -186,7 +204,9 @@ mod tests {
     use std::time::Duration;
 
     use muster_core::units::{Attempt, JobId};
-    use muster_proto::v1::{Allocation, GpuRequest, JobSpec, Memory, User};
+    use muster_proto::v1::{
+        Allocation, GpuRequest, JobSpec, Memory, NodeConfig, User, gpu_request, memory,
+    };
 
     use super::*;
 
@@ -212,6 +232,9 @@ mod tests {
             allocation: Allocation { partition: "general".into(), shares, charge: None },
             cluster: "test".into(),
             slurm_conf: None,
+            spool: <_>::default(),
+            start_ms: None,
+            end_ms: None,
             kill_wait: Duration::ZERO,
             unkillable_after: Duration::ZERO,
         }
@@ -249,6 +272,7 @@ mod tests {
         let resources = Resources { gpus: Some(gpus), memory: Some(memory), ..<_>::default() };
         let mut job = job(resources, &[(1, 1)]);
         job.share.gpus = vec![1, 3];
+        job.allocation.shares[0] = job.share.clone();
         let names = "CUDA_VISIBLE_DEVICES SLURM_GPUS SLURM_MEM_PER_GPU SLURM_MEM_PER_NODE";
         assert_eq!(values(&job, "CUDA_VISIBLE_DEVICES=0", names), "1,3 a100:2 1024 -");
     }
@@ -257,8 +281,38 @@ mod tests {
     fn a_fence_renumbers_gpus() {
         let mut cgroups = Tree::default();
         cgroups.visible_gpus = vec![3, 1, 2];
-        assert_eq!(visible_gpus(&[1], &cgroups)[0].1.as_deref(), Some("1"));
-        assert_eq!(visible_gpus(&[2, 3], &cgroups)[0].1.as_deref(), Some("0,2"));
+        let job = on_gpu_node(&[1, 2, 3], None);
+        let seen = |indexes: &[u32]| {
+            let mut variables = Variables::new();
+            choose_gpus(&job, &cgroups, indexes, &mut variables);
+            variables.remove(b"CUDA_VISIBLE_DEVICES".as_slice()).unwrap()
+        };
+        assert_eq!(seen(&[1]), b"1");
+        assert_eq!(seen(&[2, 3]), b"0,2");
+    }
+
+    fn on_gpu_node(gpus: &[u32], gpu_variables: Option<GpuVariables>) -> Job {
+        let mut job = job(Resources::default(), &[(1, 1)]);
+        job.share.gpus = gpus.into();
+        job.site.node =
+            Some(NodeConfig { gpus: vec![<_>::default()], gpu_variables, ..<_>::default() });
+        job
+    }
+
+    #[test]
+    fn only_the_vendors_variables_name_the_gpus() {
+        let names = "CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES ZE_AFFINITY_MASK GPU_DEVICE_ORDINAL \
+                     CUDA_DEVICE_ORDER";
+        let seen = |gpus, vendors, inherited| values(&on_gpu_node(gpus, vendors), inherited, names);
+        let none = GpuVariables::default();
+        assert_eq!(seen(&[1], None, ""), "1 1 1 1 PCI_BUS_ID");
+        assert_eq!(
+            seen(&[1], Some(GpuVariables { nvidia: true, ..none }), ""),
+            "1 - - - PCI_BUS_ID"
+        );
+        assert_eq!(seen(&[1], Some(GpuVariables { amd: true, ..none }), ""), "- 1 - - -");
+        assert_eq!(seen(&[1], Some(none), "CUDA_VISIBLE_DEVICES=7"), "7 - - - -");
+        assert_eq!(seen(&[], None, "CUDA_VISIBLE_DEVICES=7"), "- - - - -");
     }
 
     #[test]

@@ -30,6 +30,10 @@ pub struct Job {
     pub allocation: Allocation,
     /// This node's part of the allocation.
     pub share: Share,
+    /// When the attempt started, and when its time limit would have ended it at this launch.
+    pub start_ms: Option<i64>,
+    pub end_ms: Option<i64>,
+    pub spool: PathBuf,
     pub cluster: String,
     pub slurm_conf: Option<Vec<u8>>,
     pub commands: Commands,
@@ -64,6 +68,9 @@ impl Job {
             spec,
             share: share.ok_or_else(|| Fault::job(format!("the job has no share of {node}")))?,
             allocation,
+            start_ms: launch.start_ms,
+            end_ms: launch.end_ms,
+            spool: folder.spool().into(),
             cluster: launch.cluster_name.clone(),
             slurm_conf: slurm_conf.clone(),
             commands: Commands::in_spool(folder.spool()),

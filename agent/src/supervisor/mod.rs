@@ -113,7 +113,7 @@ fn run(
         .blame(Fault::node, format!("cannot write {}", folder.script().display()))?;
     match job.step {
         None => attempt::run(folder, &job, assignment, control, desk),
-        Some(id) => step::run(folder, &job, id, assignment.launch, control, desk),
+        Some(id) => step::run(folder, &job, id, assignment, control, desk),
     }
 }
 

@@ -7,8 +7,8 @@ use std::process::Command;
 use muster_proto::v1::outcome::Kind::NodeFault;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{
-    AdoptRequest, GpuDevice, GpuGroup, GpuRequest, Hello, Launch, NodeConfig, StepResources,
-    gpu_request,
+    AdoptRequest, GpuDevice, GpuGroup, GpuRequest, GpuVariables, Hello, Launch, NodeConfig,
+    StepResources, gpu_request,
 };
 use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 
@@ -17,6 +17,9 @@ use crate::rig::{PATIENCE, Parts, Rig, wait_until};
 crate::tests! {
     Nothing: counted_gpus_keep_the_nodes_indexes,
     Devices: a_job_and_its_steps_open_only_their_own_gpus,
+    Devices: a_step_that_declines_gpus_can_open_none,
+    Devices: a_type_is_matched_against_the_devices_name,
+    Devices: without_autodetect_the_library_stays_closed,
     Devices: an_adopted_login_is_fenced_too,
     Devices: gpus_that_nvml_finds_are_fenced_and_measured,
     Devices: a_gpu_that_fails_is_named,
@@ -57,6 +60,10 @@ fn declare(rig: &Rig, count: u32, is_listed: bool) {
     *rig.controllers[0].site.lock().unwrap() = Some(site);
 }
 
+fn redeclare(rig: &Rig, change: impl FnOnce(&mut NodeConfig)) {
+    change(rig.controllers[0].site.lock().unwrap().as_mut().unwrap().node.as_mut().unwrap());
+}
+
 fn given(rig: &Rig, gpus: &[u32], mut launch: Launch) -> Launch {
     launch.site = rig.controllers[0].site.lock().unwrap().clone();
     launch.share().gpus = gpus.into();
@@ -69,7 +76,7 @@ fn set_gpus(rig: &Rig, lines: &str) {
 }
 
 /// The agent has the stub for NVML, and the rig's `dev` for `/dev`.
-fn start_with_stub(rig: &mut Rig) -> Hello {
+fn start_with_closed_stub(rig: &mut Rig) -> Hello {
     fs::write(rig.path("nvml.c"), include_str!("nvml.c")).unwrap();
     let mut cc = Command::new("cc");
     cc.args(["-shared", "-fPIC", "-o", "nvml.so", "nvml.c"]).current_dir(rig.path(""));
@@ -78,8 +85,12 @@ fn start_with_stub(rig: &mut Rig) -> Hello {
     agent.args(["--mount", "sh", "-c", r#"mount --bind dev /dev && exec "$@""#, "sh"]);
     agent.arg(std::env::current_exe().unwrap()).current_dir(rig.path(""));
     agent.env("MUSTER_NVML_LIBRARY", rig.path("nvml.so")).env("STUB_GPUS", rig.path("gpus"));
-    let hello = rig.start_agent_by(agent);
-    // On a slow machine, the first may come before the GPUs are found.
+    rig.start_agent_by(agent)
+}
+
+fn start_with_stub(rig: &mut Rig) -> Hello {
+    let hello = start_with_closed_stub(rig);
+    // The first mostly comes before the library is opened.
     if hello.hardware.as_ref().unwrap().gpus.is_empty() { rig.next_session() } else { hello }
 }
 
@@ -103,13 +114,12 @@ fn script_sees(rig: &Rig, job: u64, gpus: &[u32]) -> String {
 fn counted_gpus_keep_the_nodes_indexes() {
     let mut rig = Rig::idle();
     declare(&rig, 3, false);
-    rig.controllers[0].site.lock().unwrap().as_mut().unwrap().node.as_mut().unwrap().ignores_nvml =
-        true;
+    redeclare(&rig, |node| node.ignores_nvml = true);
     let hardware = rig.start_agent().hardware.unwrap();
     assert!(hardware.cpus > 0 && hardware.memory_mib > 0);
     assert_eq!(hardware.domains.iter().sum::<u32>(), hardware.cpus);
     assert_eq!(script_sees(&rig, 2, &[1]), "|1|1");
-    assert_eq!(tasks_see(&rig), ["|0|0,2", "|2|0,2"]);
+    assert_eq!(tasks_see(&rig), ["|0|0", "|2|2"]);
 }
 
 fn a_job_and_its_steps_open_only_their_own_gpus() {
@@ -118,7 +128,57 @@ fn a_job_and_its_steps_open_only_their_own_gpus() {
     rig.start_agent();
     assert_eq!(script_sees(&rig, 2, &[1]), "1|0|1");
     assert_eq!(script_sees(&rig, 3, &[]), "||");
-    assert_eq!(tasks_see(&rig), ["02|0|0,2", "02|1|0,2"]);
+    assert_eq!(tasks_see(&rig), ["02|0|0", "02|1|2"]);
+}
+
+fn a_step_that_declines_gpus_can_open_none() {
+    let mut rig = with_devices();
+    declare(&rig, 3, true);
+    rig.start_agent();
+    rig.launch(given(&rig, &[0, 2], rig.allocation()));
+    for (id, gpus, expected) in [(0, vec![], "||"), (1, vec![0, 2], "02|0,1|0,2")] {
+        let mut step = given(&rig, &[0, 2], rig.step(id, &[0], &format!("({LOOK}) >step{id}")));
+        step.environment().variables.push("CUDA_VISIBLE_DEVICES=0,1".into());
+        step.step_share().gpus = gpus;
+        rig.run_step(step);
+        assert_eq!(rig.await_file(&format!("step{id}")), expected);
+    }
+}
+
+fn a_type_is_matched_against_the_devices_name() {
+    let mut rig = with_devices();
+    set_gpus(&rig, "0 0 0 0 0\n1 0 0 0 0\n2 0 0 0 0");
+    declare(&rig, 2, false);
+    let types = |models: [&str; 2]| models.map(|it| GpuGroup { model: it.into(), count: 1 }).into();
+    redeclare(&rig, |node| {
+        node.gpus = types(["model_2", "a100"]);
+        node.gpu_variables = Some(GpuVariables { nvidia: true, ..GpuVariables::default() });
+    });
+    let found = start_with_stub(&mut rig).hardware.unwrap().gpus;
+    assert_eq!(Vec::from_iter(found.iter().map(|it| &it.uuid)), ["GPU-2", "GPU-0", "GPU-1"]);
+    assert_eq!(script_sees(&rig, 1, &[0]), "2|0|0");
+    let wrong = r#"GPU 1 (GPU-0) is "Stub Model 0", not of type a100"#;
+    await_trouble(&rig, wrong);
+    let outcome = rig.run(given(&rig, &[1], rig.job(2, "true")));
+    assert_eq!((outcome.kind(), outcome.detail.as_str()), (NodeFault, wrong));
+}
+
+fn without_autodetect_the_library_stays_closed() {
+    let mut rig = with_devices();
+    set_gpus(&rig, "0 0 0 0 0\n1 0 0 0 0");
+    declare(&rig, 2, true);
+    redeclare(&rig, |node| node.ignores_nvml = true);
+    start_with_closed_stub(&mut rig);
+    assert_eq!(script_sees(&rig, 1, &[1]), "12|0|1");
+    assert!(!rig.path("open").exists());
+    for is_off in [false, true] {
+        redeclare(&rig, |node| node.ignores_nvml = is_off);
+        rig.hang_up();
+        rig.next_session();
+        // It greets the leader again once it has found the GPUs, or let go of them.
+        assert_eq!(rig.next_session().hardware.unwrap().gpus.is_empty(), is_off);
+        wait_until("the library to follow", || rig.path("open").exists() != is_off);
+    }
 }
 
 fn an_adopted_login_is_fenced_too() {

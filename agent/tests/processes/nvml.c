@@ -2,6 +2,7 @@
  *
  *     MINOR PERCENT BYTES ERRORS STATUS
  *
+ * A GPU's name is `Stub Model` and its minor number. The file `open` exists while the library is in use.
  * STATUS is what calls about it return. With -1 they make the file `hung`, and never return.
  */
 #include <stdio.h>
@@ -33,8 +34,8 @@ static int status(struct gpu *gpu) {
     return gpu->status;
 }
 
-int nvmlInit_v2(void) { return 0; }
-int nvmlShutdown(void) { return 0; }
+int nvmlInit_v2(void) { fclose(fopen("open", "w")); return 0; }
+int nvmlShutdown(void) { unlink("open"); return 0; }
 int nvmlDeviceGetCount_v2(unsigned *out) { refresh(); *out = count; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, struct gpu **out) { *out = gpus + index; return 0; }
 
@@ -46,7 +47,7 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, struct gpu **out) {
 }
 
 int nvmlDeviceGetUUID(struct gpu *gpu, char *out, unsigned size) { snprintf(out, size, "GPU-%u", gpu->minor); return 0; }
-int nvmlDeviceGetName(struct gpu *gpu, char *out, unsigned size) { snprintf(out, size, "Stub"); return 0; }
+int nvmlDeviceGetName(struct gpu *gpu, char *out, unsigned size) { snprintf(out, size, "Stub Model %u", gpu->minor); return 0; }
 int nvmlDeviceGetMinorNumber(struct gpu *gpu, unsigned *out) { *out = gpu->minor; return 0; }
 int nvmlDeviceGetUtilizationRates(struct gpu *gpu, unsigned out[2]) { out[0] = gpu->percent; return status(gpu); }
 int nvmlDeviceGetMemoryInfo_v2(struct gpu *gpu, struct memory *out) { out->used = gpu->bytes; return status(gpu); }

@@ -167,6 +167,12 @@ impl Rig {
         self.session.insert(self.sessions.recv_timeout(PATIENCE).unwrap()).hello.clone()
     }
 
+    /// Ends the session, as a leader does when the configuration changes.
+    pub fn hang_up(&self) {
+        let ending = tonic::Status::unavailable("the configuration has changed");
+        self.session.as_ref().unwrap().orders.send(Err(ending)).unwrap();
+    }
+
     pub fn kill_agent(&mut self) {
         kill(&mut self.agent);
     }

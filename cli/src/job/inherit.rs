@@ -72,6 +72,7 @@ impl Inheritance {
         environment.login = self.login || export.is_some_and(|list| !is_plain(list));
         // An enclosing job's `--export` is not this one's.
         let is_within_job = environment.variables.iter().any(|it| it.starts_with(b"SLURM_JOB_ID="));
+        let export = export.filter(|list| !list.eq_ignore_ascii_case("ALL"));
         if export.is_some() || is_within_job {
             set(&mut environment, EXPORT, export.map(|list| list.as_bytes()));
         }

@@ -47,6 +47,8 @@ pub struct Job {
     pub name: Option<String>,
     /// Whether the last option for GPUs asked for none, as `--gres=none` and `--gpus=0` do.
     pub declines_gpus: bool,
+    /// `--distribution`, as it was given, in lower case.
+    pub distribution: Option<String>,
     directory: Option<PathBuf>,
     /// Each unit keeps its own request, so that two that conflict can be refused.
     memory: BTreeMap<memory::Per, (Mib, Source)>,

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use muster_core::limits::SCRIPT_BYTES;
 use muster_core::syntax::multi_prog::Programs;
 use muster_core::units::JobId;
+use muster_core::variables::MPI_LAUNCHERS;
 use muster_proto::v1::{
     GpuRequest, JobSpec, Payload, Resources, StartStep, StepResources, StepSpec, TaskOptions,
     job_spec,
@@ -15,7 +16,7 @@ use muster_proto::v1::{
 
 use super::launch::Launch;
 use super::session::Policy;
-use super::variables::{log_level, of_options};
+use super::variables::{log_level, of_distribution, of_options};
 use super::{NAME, Settings, routes, shape, table};
 use crate::attach::terminal_size;
 use crate::console::{self, Exit};
@@ -84,11 +85,17 @@ impl Plan {
         let is_named = job.name.is_some();
         // A request for 0 is how a step says that it shares none of its job's.
         step.gpus = job.declines_gpus.then(GpuRequest::default);
+        let distribution = of_distribution(job.distribution.as_deref(), &step);
         let mut spec = job.finish(&name, here, |warning| manner.say(NAME, warning))?;
         let asked = spec.resources.clone().unwrap_or_default();
         let level = ("SRUN_DEBUG".into(), log_level(manner).into());
-        let mut environment = inheritance.for_step(variables.iter().cloned().chain([level]))?;
+        let launchers = MPI_LAUNCHERS.into_iter().filter(|_| job_id.is_none());
+        // Of two variables with one name, the later stays.
+        let offered = launchers.map(|(name, value)| (name.into(), value.into()));
+        let offered = offered.chain(variables.iter().cloned()).chain([level]);
+        let mut environment = inheritance.for_step(offered)?;
         let mut described = of_options(&spec, &step, &tasks, job_id.is_some());
+        described.extend(distribution);
         described.extend(is_named.then(|| ("SLURM_JOB_NAME", Some(spec.name.clone()))));
         inherit::amend(&mut environment, described);
         let invocation = Some(job::invocation(&words, args)?);
@@ -152,6 +159,8 @@ fn settle(
     let is_a_request = |name: &str| match name {
         // A step's tasks have these to describe it.
         "SLURM_CPU_BIND" | "SLURM_DISTRIBUTION" => !in_step,
+        // Nodes set this for every job, so in a job's environment it is no request for a new one.
+        "SLURM_OOM_KILL_STEP" => job.is_some() || look_up(variables, "SLURM_TASK_PID").is_none(),
         _ => job.is_none() || !table::OF_THE_JOB.contains(&name),
     };
     let mut settings = Settings::default();

@@ -229,6 +229,7 @@ fn distribution(settings: &mut Settings, value: Value) -> Result<(), Exit> {
             _ => return Err(unknown()),
         }
     }
+    settings.job.distribution = Some(text);
     Ok(())
 }
 

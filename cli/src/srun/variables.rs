@@ -16,6 +16,7 @@ pub fn of_options(
     let mut described = variables::of_request(spec);
     // Within a job, these go on saying what the job has.
     described.retain(|(name, _)| !(within_job && name.starts_with("SLURM_MEM_PER_")));
+    described.retain(|&(name, _)| name != "SLURM_ACCTG_FREQ");
     described.extend([
         ("SLURM_LABELIO", switch(tasks.label)),
         ("SLURM_OVERCOMMIT", switch(step.overcommit)),
@@ -27,6 +28,15 @@ pub fn of_options(
         ("SLURM_PTY_WIN_ROW", size.map(|size| size.rows.to_string())),
     ]);
     described
+}
+
+/// `asked` is `--distribution`. Without one, the nodes name the default.
+pub fn of_distribution(asked: Option<&str>, step: &StepResources) -> Described {
+    let is_plane = asked.is_some_and(|text| text.starts_with("plane"));
+    vec![
+        ("SLURM_DISTRIBUTION", if is_plane { Some("plane") } else { asked }.map(String::from)),
+        ("SLURM_DIST_PLANESIZE", is_plane.then(|| step.plane.to_string())),
+    ]
 }
 
 /// `address` is this host's, as the job's nodes reach it.

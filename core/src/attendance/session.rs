@@ -131,6 +131,11 @@ fn launch(state: &State, live: Live, node: &str) -> Directive {
         step: live.step.zip(live.unit.step).map(|(step, id)| step.view(id)),
         inactive_limit_s: config.inactive_limit_s,
         task: task(state, live.job),
+        start_ms: Some(live.run.started.0),
+        end_ms: live
+            .job
+            .expiry(live.run.suspension.changed.unwrap_or(live.run.started))
+            .map(|it| it.0),
     };
     Directive { order: Kind::Launch(launch), payload: payload(live, node) }
 }

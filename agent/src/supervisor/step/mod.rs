@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use muster_core::units::StepId;
 use muster_proto::v1::item::Kind;
 use muster_proto::v1::{
-    Chunk, Finished, Launch, Opened, Outcome, Payload, Task, TaskEnd, job_spec, outcome,
+    Chunk, Finished, Opened, Outcome, Payload, Task, TaskEnd, job_spec, outcome,
 };
 use tonic::Code;
 
@@ -27,12 +27,12 @@ use self::task::Shared;
 use super::ending::Ending;
 use super::family::Family;
 use super::job::{Blame, Fault, Job};
-use super::notice;
 use super::start::umask_of;
 use super::sys::{self, Wait};
 use super::task_hook::TaskEpilog;
 use super::watch::{Watch, conclude};
 use super::wire::{Answer, Ask, Desk, Reply, Request, Wire};
+use super::{Assignment, notice};
 use crate::cgroup::{Cgroup, MemoryLimit, Tree};
 use crate::spool::Folder;
 
@@ -46,16 +46,17 @@ pub fn run(
     folder: &Folder,
     job: &Job,
     id: StepId,
-    launch: Launch,
+    assignment: Assignment,
     control: &File,
     desk: Desk,
 ) -> Result<Outcome, Fault> {
+    let Assignment { launch, fence, .. } = assignment;
     let incomplete = || Fault::job("the launch order is incomplete");
     let (view, payload) = launch.step.zip(launch.payload).ok_or_else(incomplete)?;
     let mut watch = Watch::new(job, folder, control, None)?;
     let (job_wire, tree) = join(folder, job, &mut watch)?;
     let plan = Plan::new(job, id, view, tree)?;
-    let cgroup = Cgroup::for_step(&plan.job_cgroups, id, &plan.share, &job.site);
+    let cgroup = Cgroup::for_step(&plan.job_cgroups, id, &plan.share, &job.site, fence.as_ref());
     watch.confine(cgroup.blame(Fault::node, "cannot make the step's cgroup")?)?;
     watch.limit_time(plan.time_limit);
     let epilog = TaskEpilog::prepare(job, &payload);

@@ -27,7 +27,7 @@ pub struct Plan<'a> {
     pub ranks: Vec<u32>,
     /// The machine's CPUs that the step is pinned to, if it is.
     pub cpus: Option<Vec<u32>>,
-    gpus_per_task: Option<usize>,
+    pub gpus_per_task: Option<usize>,
     pub job_cgroups: Tree,
 }
 

@@ -1,8 +1,9 @@
-//! A task's variables, as Slurm 22.05 sets them.
+//! A task's variables, as Slurm 24.11 sets them.
 
 use std::os::fd::RawFd;
 
 use muster_core::syntax::hostlist::fold;
+use muster_proto::v1::job_spec::Kind;
 
 use super::binding;
 use super::plan::Plan;
@@ -15,7 +16,10 @@ const FROM_JOB: &str = "SLURMD_NODENAME SLURM_ARRAY_* SLURM_CLUSTER_NAME SLURM_J
     SLURM_JOB_ACCOUNT SLURM_JOB_DEPENDENCY SLURM_JOB_LICENSES SLURM_JOB_RESERVATION \
     SLURM_JOB_CPUS_PER_NODE SLURM_JOB_GID SLURM_JOB_ID SLURM_JOB_NODELIST SLURM_JOB_NUM_NODES \
     SLURM_JOB_PARTITION SLURM_JOB_QOS SLURM_JOB_UID SLURM_JOB_USER SLURM_NODELIST \
+    SLURM_JOB_END_TIME SLURM_JOB_START_TIME SLURM_OOM_KILL_STEP \
     SLURM_SUBMIT_HOST SLURM_TASK_PID SLURM_TOPOLOGY_*";
+/// What `srun` sets or removes for each step, whatever job it runs in.
+const FROM_SRUN: &str = "SLURM_DIST* SLURM_LAUNCH_NODE_IPADDR SLURM_PTY_WIN_* SLURM_SRUN_COMM_HOST";
 
 pub fn compose(
     plan: &Plan,
@@ -29,7 +33,7 @@ pub fn compose(
     let mut described = environment::describe(job, pid);
     let id = job.attempt.job.to_string();
     if variables.get(b"SLURM_JOB_ID".as_slice()).is_some_and(|outer| outer != id.as_bytes()) {
-        environment::forget_enclosing(&mut variables, &described);
+        environment::forget_enclosing(&mut variables, &described, FROM_SRUN);
     }
     // `srun --job-name` names the step here.
     variables.entry("SLURM_JOB_NAME".into()).or_insert_with(|| job.spec.name.clone().into());
@@ -38,6 +42,15 @@ pub fn compose(
     // An enclosing step may have set what this one does not.
     variables.retain(|name, _| !own.iter().any(|(ours, _)| ours.as_bytes() == name));
     described.extend(own);
+    let has_own_job = job.spec.kind() == Kind::Attended && !job.spec.command.is_empty();
+    if has_own_job && plan.id.0 == 0 {
+        described.push(("SLURM_JOB_GROUP", always(&job.owner.group)));
+    } else {
+        // With no more tasks than nodes the two are the same, and Slurm says `cyclic`.
+        let default = if plan.tasks() > plan.shares.len() { "block" } else { "cyclic" };
+        variables.entry("SLURM_DISTRIBUTION".into()).or_insert_with(|| default.into());
+    }
+    environment::choose_gpus(job, &plan.job_cgroups, &plan.gpus_of(index), &mut variables);
     environment::lay_over(job, variables, described)
 }
 
@@ -46,12 +59,14 @@ fn describe(plan: &Plan, index: usize, umask: u32, pmi: Option<RawFd>) -> Descri
     let (step, rank, tasks) = (plan.id.0, plan.ranks[index], plan.tasks());
     let tasks_per_node = runs(shares, |share| share.ranks.len() as u32);
     let nodes = fold(shares.iter().flat_map(|it| &it.share).map(|share| &share.node));
-    let gpus = list(&share.gpus);
+    let gpus = list(&plan.gpus_of(index));
     let mut described = vec![
         ("PMI_FD", maybe(pmi)),
         ("PMI_JOBID", pmi.map(|_| format!("{}.{step}", job.attempt.job))),
         ("PMI_RANK", maybe(pmi.and(Some(rank)))),
         ("PMI_SIZE", maybe(pmi.and(Some(tasks)))),
+        ("SLURMD_DEBUG", always(2)),
+        ("SLURMD_TRES_BIND", plan.gpus_per_task.map(|count| format!("gres/gpu:per_task:{count}"))),
         ("SLURM_CPUS_ON_NODE", always(share.cpus.len())),
         ("SLURM_CPUS_PER_TASK", maybe(plan.cpus_per_task)),
         ("SLURM_GPUS_ON_NODE", maybe(gpus.is_some().then_some(share.gpus.len()))),
@@ -72,9 +87,6 @@ fn describe(plan: &Plan, index: usize, umask: u32, pmi: Option<RawFd>) -> Descri
         ("SLURM_TASKS_PER_NODE", always(&tasks_per_node)),
         ("SLURM_UMASK", always(format!("{umask:04o}"))),
     ];
-    if job.allocation.shares.iter().any(|share| !share.gpus.is_empty()) {
-        described.extend(environment::visible_gpus(&plan.gpus_of(index), &plan.job_cgroups));
-    }
     described.extend(binding::describe(plan.options.cpu_bind.as_ref()));
     described
 }

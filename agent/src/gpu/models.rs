@@ -1,0 +1,71 @@
+//! Deals the devices that NVML finds to the types in a node's `Gres`, by their names.
+
+use std::cmp::Reverse;
+
+use muster_proto::v1::GpuGroup;
+
+use super::Gpu;
+
+/// The type of each declared GPU, by its index.
+pub fn declared(groups: &[GpuGroup]) -> Vec<&str> {
+    groups.iter().flat_map(|group| (0..group.count).map(|_| group.model.as_str())).collect()
+}
+
+/// Whether a type is part of a device's name, as `2080ti` is of `NVIDIA GeForce RTX 2080 Ti`.
+pub fn is_named(gpu: &Gpu, model: &str) -> bool {
+    plain(&gpu.name).contains(&plain(model))
+}
+
+/// The same, unless a number goes on after it: `a10` is a closer match for an A10 than for an A100.
+fn is_named_closely(gpu: &Gpu, model: &str) -> bool {
+    let (name, model) = (plain(&gpu.name), plain(model));
+    let goes_on = |at: usize| name[at + model.len()..].starts_with(|it: char| it.is_ascii_digit());
+    name.match_indices(&model).any(|(at, _)| !goes_on(at))
+}
+
+fn plain(text: &str) -> String {
+    text.chars().filter(char::is_ascii_alphanumeric).map(|it| it.to_ascii_lowercase()).collect()
+}
+
+/// Every place in `found`, in the order of the node's indexes. Longer types choose first. An index whose
+/// type names no device takes the next that is left, and those that the node does not declare come last.
+pub fn deal(groups: &[GpuGroup], found: &[Gpu]) -> Vec<usize> {
+    let models = declared(groups);
+    let mut typed = Vec::from_iter((0..models.len()).filter(|&index| !models[index].is_empty()));
+    typed.sort_by_key(|&index| Reverse(models[index].len()));
+    let mut left = Vec::from_iter(0..found.len());
+    let mut chosen = vec![None; models.len()];
+    for fits in [is_named_closely, is_named] {
+        for &index in &typed {
+            if chosen[index].is_none() {
+                let at = left.iter().position(|&place| fits(&found[place], models[index]));
+                chosen[index] = at.map(|at| left.remove(at));
+            }
+        }
+    }
+    let mut left = left.into_iter();
+    let mut places = Vec::from_iter(chosen.into_iter().filter_map(|it| it.or_else(|| left.next())));
+    places.extend(left);
+    places
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn dealt(models: &[&str], names: &[&str]) -> Vec<usize> {
+        let groups = models.iter().map(|&model| GpuGroup { model: model.into(), count: 1 });
+        let found = names.iter().map(|&name| Gpu { name: name.into(), ..Gpu::default() });
+        deal(&Vec::from_iter(groups), &Vec::from_iter(found))
+    }
+
+    #[test]
+    fn each_type_gets_a_device_of_its_name() {
+        let machine = ["NVIDIA A100-SXM4-40GB", "GeForce RTX 2080 Ti", "NVIDIA A10", "Tesla T4"];
+        assert_eq!(dealt(&["t4", "a10", "2080ti", "A100"], &machine), [3, 2, 1, 0]);
+        assert_eq!(dealt(&["a10"], &machine), [2, 0, 1, 3]);
+        assert_eq!(dealt(&["", "nvidia", "nvidia_a100-sxm4"], &machine), [1, 2, 0, 3]);
+        assert_eq!(dealt(&["big", "small"], &machine), [0, 1, 2, 3]);
+        assert_eq!(dealt(&["a100", "t4", "t4"], &machine[3..]), [0]);
+    }
+}
