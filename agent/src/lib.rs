@@ -13,6 +13,7 @@ mod host;
 pub mod leader;
 pub mod link;
 mod machine;
+pub mod names;
 pub mod node;
 mod process;
 mod relay;

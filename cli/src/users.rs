@@ -1,6 +1,9 @@
 //! Users and groups by name or number, as filters take them.
 
-use nix::unistd::{Gid, Group, Uid, User};
+use std::io;
+
+use muster_agent::names::{self, Names};
+use nix::unistd::Uid;
 
 pub fn current_uid() -> u32 {
     Uid::current().as_raw()
@@ -8,25 +11,27 @@ pub fn current_uid() -> u32 {
 
 /// A name that this host knows, or any number: a user who has left still has jobs in the history.
 pub fn uid(user: &str) -> Option<u32> {
-    let named = User::from_name(user).ok().flatten();
+    let named = names::user_by_name(user).ok().flatten();
     named.map(|user| user.uid.as_raw()).or_else(|| user.parse().ok())
 }
 
 pub fn gid(group: &str) -> Option<u32> {
-    let named = Group::from_name(group).ok().flatten();
-    named.map(|group| group.gid.as_raw()).or_else(|| group.parse().ok())
+    names::gid_by_name(group).ok().flatten().or_else(|| group.parse().ok())
 }
 
+/// For a name that is only shown.
 pub fn user_name(uid: u32) -> Option<String> {
-    Some(User::from_uid(Uid::from_raw(uid)).ok()??.name)
+    try_user_name(uid).ok()?
 }
 
-pub fn group_name(gid: u32) -> Option<String> {
-    Some(Group::from_gid(Gid::from_raw(gid)).ok()??.name)
+/// For a name that is stored. `None` only if there is no such user.
+pub fn try_user_name(uid: u32) -> io::Result<Option<String>> {
+    let failed = |error| io::Error::other(format!("cannot look up uid {uid}: {error}"));
+    Ok(Names::of_process().account(uid).map_err(failed)?.map(|account| account.name))
 }
 
 /// A user's full name, or nothing if this host does not know them.
 pub fn proper_name(user: &str) -> String {
-    let gecos = User::from_name(user).ok().flatten().map(|user| user.gecos).unwrap_or_default();
+    let gecos = names::user_by_name(user).ok().flatten().map(|user| user.gecos).unwrap_or_default();
     gecos.to_string_lossy().split(',').next().unwrap_or_default().into()
 }

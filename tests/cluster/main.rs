@@ -19,6 +19,7 @@ mod kindness;
 mod local;
 mod mail;
 mod monitoring;
+mod names;
 mod reports;
 mod steps;
 mod steps_login;
@@ -49,6 +50,7 @@ fn main() -> std::process::ExitCode {
         local::TESTS,
         mail::TESTS,
         monitoring::TESTS,
+        names::TESTS,
         reports::TESTS,
         steps::TESTS,
         steps_login::TESTS,

@@ -66,21 +66,39 @@ struct Relay {
     users: Users,
 }
 
+/// What a call must know of its caller.
+#[derive(Clone, Copy)]
+enum Needs {
+    Names,
+    Uid,
+}
+
 impl Relay {
     /// The caller, and the ticket to hold until the call is over. `None` if it was not admitted.
-    async fn caller<T>(&self, request: &mut Request<T>) -> Option<(User, Arc<Ticket>)> {
-        let ticket = request.extensions_mut().remove()?;
-        let peer = *request.extensions().get()?;
-        Some((self.users.name(peer).await, ticket))
+    async fn caller<T>(
+        &self,
+        request: &mut Request<T>,
+        needs: Needs,
+    ) -> Result<Option<(User, Arc<Ticket>)>, Status> {
+        let ticket = request.extensions_mut().remove();
+        let Some((ticket, peer)) = ticket.zip(request.extensions().get().copied()) else {
+            return Ok(None);
+        };
+        let user = match needs {
+            Needs::Names => self.users.name(peer).await?,
+            Needs::Uid => self.users.name_or_number(peer).await,
+        };
+        Ok(Some((user, ticket)))
     }
 
     /// As `caller`, for a call that may last.
     async fn seated<T>(
         &self,
         request: &mut Request<T>,
+        needs: Needs,
     ) -> Result<(User, OwnedSemaphorePermit), Status> {
         let (user, _ticket) =
-            self.caller(request).await.ok_or_else(|| Status::unavailable(busy()))?;
+            self.caller(request, needs).await?.ok_or_else(|| Status::unavailable(busy()))?;
         let seat = self.admission.seat(Uid(user.uid));
         Ok((user, seat.ok_or_else(|| Status::resource_exhausted(busy()))?))
     }
@@ -98,7 +116,9 @@ impl Client for Relay {
     type AttachStream = Frames;
 
     async fn execute(&self, mut request: Request<Command>) -> Result<Response<Reply>, Status> {
-        let Some((user, _ticket)) = self.caller(&mut request).await else {
+        let is_release = matches!(request.get_ref().action, Some(command::Action::Release(_)));
+        let needs = if is_release { Needs::Uid } else { Needs::Names };
+        let Some((user, _ticket)) = self.caller(&mut request, needs).await? else {
             let refused = reply::Result::Refused(refuse(Code::Busy));
             return Ok(Response::new(Reply { result: Some(refused) }));
         };
@@ -123,10 +143,12 @@ impl Client for Relay {
         let pace = if is_watch { Pace::Held } else { Pace::Prompt };
         let admitted = match pace {
             Pace::Prompt => {
-                self.caller(&mut request).await.map(|(user, it)| (user, Either::Left(it)))
+                let caller = self.caller(&mut request, Needs::Names).await?;
+                caller.map(|(user, it)| (user, Either::Left(it)))
             }
             Pace::Held => {
-                self.seated(&mut request).await.ok().map(|(user, it)| (user, Either::Right(it)))
+                let caller = self.seated(&mut request, Needs::Uid).await.ok();
+                caller.map(|(user, it)| (user, Either::Right(it)))
             }
         };
         let Some((user, ticket)) = admitted else {
@@ -152,7 +174,7 @@ impl Client for Relay {
         &self,
         mut request: Request<EventsQuery>,
     ) -> Result<Response<Self::EventsStream>, Status> {
-        let (user, seat) = self.seated(&mut request).await?;
+        let (user, seat) = self.seated(&mut request, Needs::Names).await?;
         let pages = audit::events(self.link.clone(), user, request.into_inner());
         Ok(Response::new(pages.inspect(move |_| _ = &seat).boxed()))
     }
@@ -161,7 +183,7 @@ impl Client for Relay {
         &self,
         mut request: Request<VerifyRequest>,
     ) -> Result<Response<Self::VerifyStream>, Status> {
-        let (user, seat) = self.seated(&mut request).await?;
+        let (user, seat) = self.seated(&mut request, Needs::Names).await?;
         let request = RelayedVerify { user: Some(user), request: Some(request.into_inner()) };
         Ok(Response::new(
             audit::verify(&self.link, request).inspect(move |_| _ = &seat).map(Ok).boxed(),
@@ -182,13 +204,13 @@ impl Client for Relay {
         &self,
         mut request: Request<Streaming<Frame>>,
     ) -> Result<Response<Frames>, Status> {
-        let (user, seat) = self.seated(&mut request).await?;
+        let (user, seat) = self.seated(&mut request, Needs::Uid).await?;
         let frames = self.router.attach(user, request.into_inner()).await?;
         Ok(Response::new(frames.inspect(move |_| _ = &seat).boxed()))
     }
 
     async fn measure(&self, mut request: Request<Target>) -> Result<Response<LiveUsage>, Status> {
-        let (user, _seat) = self.seated(&mut request).await?;
+        let (user, _seat) = self.seated(&mut request, Needs::Uid).await?;
         self.router.measure(user, request.into_inner()).await.map(Response::new)
     }
 
@@ -196,7 +218,7 @@ impl Client for Relay {
         &self,
         mut request: Request<OwnAddressRequest>,
     ) -> Result<Response<OwnAddressReply>, Status> {
-        let (user, _seat) = self.seated(&mut request).await?;
+        let (user, _seat) = self.seated(&mut request, Needs::Uid).await?;
         let address = self.router.own_address(user, &request.get_ref().nodes).await?;
         Ok(Response::new(OwnAddressReply { address: address.to_string() }))
     }

@@ -1,82 +1,77 @@
-//! The names of callers, from NSS. A slow directory holds up only those who are being looked up.
+//! The names of callers, kept for a while. A slow directory holds up only those who are being looked up.
 
 use std::collections::HashMap;
-use std::ffi::CString;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
 use muster_proto::v1::User;
-use nix::unistd::{self, Gid};
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tonic::Status;
 
 use super::socket::Peer;
+use crate::host::blocking;
+use crate::names::Names;
 
 const KEPT_FOR: Duration = Duration::from_secs(30);
+const FAILURE_KEPT_FOR: Duration = Duration::from_secs(1);
+/// How long a call waits for a look-up, which then goes on without it.
+const PATIENCE: Duration = Duration::from_secs(5);
 /// A lookup that hangs keeps its thread, and jobs are started from the same pool.
 static LOOKUPS: Semaphore = Semaphore::const_new(32);
 
+type Lookup = Shared<BoxFuture<'static, Result<User, String>>>;
+
 struct Entry {
     made: Instant,
-    user: Arc<OnceCell<User>>,
+    lookup: Lookup,
+}
+
+impl Entry {
+    fn is_fresh(&self) -> bool {
+        let has_failed = self.lookup.peek().is_some_and(Result::is_err);
+        self.made.elapsed() < if has_failed { FAILURE_KEPT_FOR } else { KEPT_FOR }
+    }
 }
 
 #[derive(Default)]
 pub struct Users(Mutex<HashMap<(u32, u32), Entry>>);
 
 impl Users {
-    pub async fn name(&self, peer: Peer) -> User {
-        let look_up = || async move {
-            let turn = LOOKUPS.acquire().await;
-            let found = tokio::task::spawn_blocking(move || {
-                let _turn = turn;
-                look_up(peer)
-            });
-            found.await.unwrap_or_else(|_| numbered(peer))
-        };
-        self.cell(peer).get_or_init(look_up).await.clone()
+    /// The error tells the caller to try again.
+    pub async fn name(&self, peer: Peer) -> Result<User, Status> {
+        let found = timeout(PATIENCE, self.lookup(peer)).await;
+        found.unwrap_or_else(|_| Err("the name service does not answer".into())).map_err(|cause| {
+            Status::unavailable(format!("this host cannot look up uid {}: {cause}", peer.uid))
+        })
     }
 
-    fn cell(&self, peer: Peer) -> Arc<OnceCell<User>> {
+    /// For calls that keep a job or its streams going, which must outlast the directory. They store no
+    /// name, and the uid gives all the rights that they need.
+    pub async fn name_or_number(&self, peer @ Peer { uid, gid, .. }: Peer) -> User {
+        let numbered =
+            || User { uid, gid, name: uid.to_string(), group: gid.to_string(), ..User::default() };
+        self.name(peer).await.unwrap_or_else(|_| numbered())
+    }
+
+    fn lookup(&self, Peer { uid, gid, .. }: Peer) -> Lookup {
         let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_fresh = |entry: &Entry| entry.made.elapsed() < KEPT_FOR;
-        let ids = (peer.uid, peer.gid);
-        if !entries.get(&ids).is_some_and(is_fresh) {
-            entries.retain(|_, entry| is_fresh(entry));
+        if !entries.get(&(uid, gid)).is_some_and(Entry::is_fresh) {
+            entries.retain(|_, entry| entry.is_fresh());
         }
-        let fresh = || Entry { made: Instant::now(), user: Arc::default() };
-        entries.entry(ids).or_insert_with(fresh).user.clone()
+        let begin = || {
+            let lookup = look_up(uid, gid).boxed().shared();
+            tokio::spawn(lookup.clone());
+            Entry { made: Instant::now(), lookup }
+        };
+        entries.entry((uid, gid)).or_insert_with(begin).lookup.clone()
     }
 }
 
-fn numbered(Peer { uid, gid, .. }: Peer) -> User {
-    User { uid, gid, name: uid.to_string(), group: gid.to_string(), groups: Vec::new() }
-}
-
-fn look_up(peer: Peer) -> User {
-    let mut user = numbered(peer);
-    let mut gids = vec![Gid::from(peer.gid)];
-    if let Ok(Some(entry)) = unistd::User::from_uid(peer.uid.into()) {
-        let listed = CString::new(&*entry.name).map(|name| unistd::getgrouplist(&name, entry.gid));
-        gids.extend(listed.into_iter().flatten().flatten().filter(|gid| gid.as_raw() != peer.gid));
-        user.name = entry.name;
-    }
-    user.groups = gids.into_iter().map(group_name).collect();
-    user.group.clone_from(&user.groups[0]);
-    user
-}
-
-fn group_name(gid: Gid) -> String {
-    unistd::Group::from_gid(gid).ok().flatten().map_or_else(|| gid.to_string(), |entry| entry.name)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_id_without_an_entry_is_named_by_its_number() {
-        let user = look_up(Peer { uid: 0, gid: 3_999_999_123, pid: None });
-        assert_eq!((user.name.as_str(), user.group.as_str()), ("root", "3999999123"));
-        assert_eq!(user.groups[..2], ["3999999123", "root"]);
-    }
+async fn look_up(uid: u32, gid: u32) -> Result<User, String> {
+    let turn = timeout(KEPT_FOR, LOOKUPS.acquire()).await;
+    let _turn = turn.map_err(|_| "too many look-ups are waiting for the name service")?;
+    blocking(move || Names::of_process().caller(uid, gid)).await.map_err(|error| error.to_string())
 }

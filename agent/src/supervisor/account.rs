@@ -1,25 +1,31 @@
 //! Becoming a job's owner, and the environment that a login would give them.
 
-use std::ffi::CString;
+use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use muster_core::limits::ENVIRONMENT_BYTES;
 use muster_proto::v1::User;
-use nix::errno::Errno;
 use nix::sys::signal::SigSet;
 use nix::unistd::{self, Gid, Uid};
 
 use super::environment::{self, Variables};
-use super::job::{Blame, Fault};
+use super::job::{Blame, Fault, Job};
 use super::notice::complain;
 use super::sys::wait_for;
+use crate::names::{Names, Witnesses};
 use crate::process::DEFAULT_PATH;
 
+/// Under a minute, which is the shortest time limit of a job.
+const LOOKUP_LIMIT_S: u32 = 50;
+/// In the spool.
+const WITNESSES_FILE: &str = "name-sources";
 const LOGIN_LIMIT: Duration = Duration::from_secs(60);
 /// Marks set the variables apart from whatever a profile prints. Every common shell reads this alike.
 const LIST_VARIABLES: &str =
@@ -27,27 +33,88 @@ const LIST_VARIABLES: &str =
 const BEGIN: &[u8] = b"MUSTER_BEGIN";
 const END: &[u8] = b"\0MUSTER_END=1\0";
 
-/// Gives up root for good. Returns the owner's account on this node, if they have one.
-pub fn assume(owner: &User) -> Result<Option<unistd::User>, Fault> {
-    let (uid, gid) = (Uid::from_raw(owner.uid), Gid::from_raw(owner.gid));
-    let account = match unistd::User::from_uid(uid) {
-        // Some directory services say "not found" with these.
-        Err(Errno::ENOENT | Errno::ESRCH) => None,
-        found => found.blame(Fault::node, format!("cannot look up uid {uid}"))?,
-    };
-    if !unistd::geteuid().is_root() {
-        return Ok(account);
-    }
-    let change = || {
-        match account.as_ref().and_then(|account| CString::new(account.name.as_str()).ok()) {
-            Some(name) => unistd::initgroups(&name, gid)?,
-            None => unistd::setgroups(&[gid])?,
+/// Gives up root for good, to run the job. Returns the owner's account on this node, if they have one.
+pub fn assume_for(job: &Job) -> Result<Option<unistd::User>, Fault> {
+    let (owner, file) = (job.owner.clone(), job.spool.join(WITNESSES_FILE));
+    let (sender, answer) = mpsc::channel();
+    let doing = format!("cannot look up uid {}", owner.uid);
+    let look_up = move || {
+        let earlier = Witnesses::load(&file);
+        let names = Names::remembering(earlier.clone());
+        let found = Identity::look_up(&names, &owner);
+        let now = names.witnesses().clone();
+        if now != earlier {
+            // Unsaved, they are noted again by the next job.
+            let _ = now.save(&file);
         }
-        unistd::setgid(gid)?;
-        unistd::setuid(uid)
+        sender.send(found).is_ok()
     };
-    change().blame(Fault::job, format!("cannot become uid {uid} and gid {gid}"))?;
-    Ok(account)
+    let thread = thread::Builder::new().spawn(look_up).blame(Fault::job, &doing)?;
+    // Seconds are counted one by one, so that the time for which the job is frozen is not.
+    let found = (0..LOOKUP_LIMIT_S).find_map(|_| answer.recv_timeout(Duration::from_secs(1)).ok());
+    let silent = || Fault::node(format!("{doing}: no answer in {LOOKUP_LIMIT_S} s"));
+    let mut identity = found.ok_or_else(silent)??;
+    let _ = thread.join();
+    if job.attempt.number > 0 {
+        identity.leave_former_group();
+    }
+    identity.assume()
+}
+
+/// Gives up root for good, to write to the owner's files.
+pub fn assume(owner: &User) -> Result<Option<unistd::User>, Fault> {
+    Identity::look_up(Names::of_process(), owner)?.assume()
+}
+
+/// Who a job's owner is on this node.
+struct Identity {
+    uid: Uid,
+    gid: Gid,
+    account: Option<unistd::User>,
+    /// Those that the account has now, which `gid` need not be among.
+    gids: BTreeSet<u32>,
+}
+
+impl Identity {
+    /// An owner who had a name where they submitted never runs without one.
+    fn look_up(names: &Names, owner: &User) -> Result<Self, Fault> {
+        let (uid, name) = (owner.uid, &owner.name);
+        let doing = format!("cannot look up uid {uid}");
+        let account = names.account(uid).blame(Fault::node, &doing)?;
+        if account.is_none() && *name != uid.to_string() && unistd::geteuid().is_root() {
+            // The jobs of a user who was removed must not drain one node after another.
+            let is_removed = names.has_other_users().blame(Fault::node, &doing)?;
+            let fault = if is_removed { Fault::job } else { Fault::node };
+            return Err(fault(format!("user {name} (uid {uid}) is not known on this node")));
+        }
+        let gids = account.as_ref().map(|account| names.gids(account)).transpose();
+        let gids = gids.blame(Fault::node, format!("cannot look up the groups of uid {uid}"))?;
+        Ok(Self { uid: uid.into(), gid: owner.gid.into(), account, gids: gids.unwrap_or_default() })
+    }
+
+    /// A requeue gives back no group that the owner has left.
+    fn leave_former_group(&mut self) {
+        if let Some(account) = self.account.as_ref().filter(|account| !account.uid.is_root())
+            && !self.gids.contains(&self.gid.as_raw())
+        {
+            self.gid = account.gid;
+        }
+    }
+
+    fn assume(self) -> Result<Option<unistd::User>, Fault> {
+        let Self { uid, gid, account, mut gids } = self;
+        if !unistd::geteuid().is_root() {
+            return Ok(account);
+        }
+        gids.insert(gid.as_raw());
+        let change = || {
+            unistd::setgroups(&Vec::from_iter(gids.into_iter().map(Gid::from)))?;
+            unistd::setgid(gid)?;
+            unistd::setuid(uid)
+        };
+        change().blame(Fault::job, format!("cannot become uid {uid} and gid {gid}"))?;
+        Ok(account)
+    }
 }
 
 /// Runs the owner's login shell, as the owner, and asks it for its variables.

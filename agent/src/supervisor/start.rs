@@ -132,7 +132,7 @@ impl Start<'_> {
         payload: &Payload,
         check_node: impl FnOnce() -> Result<(), Fault>,
     ) -> Result<Option<unistd::User>, Fault> {
-        let account = account::assume(&self.job.owner)?;
+        let account = account::assume_for(self.job)?;
         check_node()?;
         self.die_with_supervisor().blame(Fault::job, "cannot follow the supervisor")?;
         umask(Mode::from_bits_truncate(umask_of(payload)));

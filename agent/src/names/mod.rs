@@ -1,0 +1,191 @@
+//! Users and groups from NSS, where a look-up that fails is an error and never "not found".
+//!
+//! glibc reports only the status of the last source that it asked, and `getgrouplist` reports none. So
+//! an answer that could be short is checked by asking each source in turn. A source that is down answers
+//! as one that was never set up does, or says "not found": what it gave earlier tells those apart.
+//! Every call here blocks for as long as a source does.
+
+mod entries;
+mod sources;
+mod witnesses;
+
+use std::collections::BTreeSet;
+use std::ffi::CString;
+use std::io;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+use muster_proto::v1::User;
+use nix::unistd::{self, getgrouplist};
+
+pub use self::entries::{gid_by_name, user_by_name};
+use self::sources::{Reply, Source, Switch, Verdict};
+pub use self::witnesses::Witnesses;
+
+static OF_PROCESS: LazyLock<Names> = LazyLock::new(Names::default);
+
+/// A user as they are now, with the group of their account. `None` if no source has them.
+pub fn look_up_user(uid: u32) -> io::Result<Option<User>> {
+    let names = Names::of_process();
+    let describe = |account: unistd::User| names.describe(uid, account.gid.into(), Some(account));
+    names.account(uid)?.map(describe).transpose()
+}
+
+#[derive(Default)]
+pub struct Names(Mutex<Witnesses>);
+
+impl Names {
+    pub fn of_process() -> &'static Self {
+        &OF_PROCESS
+    }
+
+    pub fn remembering(witnesses: Witnesses) -> Self {
+        Self(witnesses.into())
+    }
+
+    pub fn witnesses(&self) -> MutexGuard<'_, Witnesses> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The user of a process with these ids. An id that no source has is named by its number.
+    pub fn caller(&self, uid: u32, gid: u32) -> io::Result<User> {
+        self.describe(uid, gid, self.account(uid)?)
+    }
+
+    fn describe(&self, uid: u32, gid: u32, account: Option<unistd::User>) -> io::Result<User> {
+        let mut others = account.as_ref().map(|it| self.gids(it)).transpose()?.unwrap_or_default();
+        others.remove(&gid);
+        let name = |gid: u32| match self.group_name(gid) {
+            Err(_) if uid == 0 => Ok(gid.to_string()),
+            found => Ok(found?.unwrap_or_else(|| gid.to_string())),
+        };
+        let groups: Vec<_> =
+            [gid].into_iter().chain(others).map(name).collect::<io::Result<_>>()?;
+        let name = account.map_or_else(|| uid.to_string(), |account| account.name);
+        Ok(User { uid, gid, name, group: groups[0].clone(), groups })
+    }
+
+    pub fn account(&self, uid: u32) -> io::Result<Option<unistd::User>> {
+        let account = entries::user_by_uid(uid)?;
+        if uid == 0 && account.is_some() {
+            return Ok(account);
+        }
+        for source in Switch::read()?.users {
+            let reply = source.has_user(uid)?;
+            match reply.verdict() {
+                Verdict::Found if account.is_some() => {
+                    self.witnesses().add(&source.name, Some(uid))
+                }
+                _ if account.is_some() => {}
+                Verdict::Found => return Err(failure(&source, "answers only at times")),
+                // Nobody else has the user, so they may well be this source's.
+                Verdict::Unavailable if !source.is_local() => return Err(unavailable(&source)),
+                _ => self.check(&source, reply)?,
+            }
+            if source.is_last_after(reply) {
+                break;
+            }
+        }
+        Ok(account)
+    }
+
+    /// All of a user's groups, with that of their account. Root needs none, and makes do with what there
+    /// is, so that it can act while a source is down.
+    pub fn gids(&self, account: &unistd::User) -> io::Result<BTreeSet<u32>> {
+        let (name, own) = (CString::new(account.name.as_str())?, account.gid.as_raw());
+        let listed =
+            BTreeSet::from_iter(getgrouplist(&name, account.gid)?.into_iter().map(u32::from));
+        if account.uid.is_root() {
+            return Ok(listed);
+        }
+        let mut gids = BTreeSet::from([own]);
+        let mut unlisting = Vec::new();
+        for source in Switch::read()?.memberships {
+            let Some((reply, found)) = source.groups_of(&name, own) else {
+                self.check(&source, source.has_group(own)?)?;
+                unlisting.push(source);
+                continue;
+            };
+            self.check(&source, reply)?;
+            if !found.is_empty() {
+                self.witnesses().add(&source.name, None);
+            }
+            gids.extend(found);
+            if source.is_last_after(reply) {
+                break;
+            }
+        }
+        if !listed.is_subset(&gids) {
+            unlisting.iter().for_each(|source| self.witnesses().add(&source.name, None));
+        }
+        Ok(&gids | &listed)
+    }
+
+    fn group_name(&self, gid: u32) -> io::Result<Option<String>> {
+        if let Some(name) = entries::group_name(gid)? {
+            return Ok(Some(name));
+        }
+        for source in Switch::read()?.groups {
+            let reply = source.has_group(gid)?;
+            self.check(&source, reply)?;
+            if reply.verdict() == Verdict::Found {
+                return Err(failure(&source, "answers only at times"));
+            } else if source.is_last_after(reply) {
+                break;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Fails if the reply may hide something that the source has.
+    fn check(&self, source: &Source, reply: Reply) -> io::Result<()> {
+        let given = self.witnesses().of(&source.name);
+        match (reply.verdict(), given) {
+            (Verdict::Failed(errno), _) => {
+                Err(failure(source, &format!("has failed: {}", errno.desc())))
+            }
+            (Verdict::Unavailable, Some(_)) => Err(unavailable(source)),
+            (Verdict::NotFound, Some(uids))
+                if !source.is_local() && !uids.is_empty() && !has_any(source, &uids) =>
+            {
+                Err(failure(source, "has none of the users that it had"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether this host is seen to have the cluster's users, so that one whom it lacks has been removed.
+    pub fn has_other_users(&self) -> io::Result<bool> {
+        let mut sources = Switch::read()?.users;
+        if sources.iter().any(|source| !source.is_local()) {
+            sources.retain(|source| !source.is_local());
+        }
+        Ok(sources.iter().any(|source| {
+            let uids = self.witnesses().of(&source.name).unwrap_or_default();
+            has_any(source, &uids)
+        }))
+    }
+}
+
+fn has_any(source: &Source, uids: &[u32]) -> bool {
+    uids.iter().any(|&uid| source.has_user(uid).is_ok_and(|it| it.verdict() == Verdict::Found))
+}
+
+fn unavailable(source: &Source) -> io::Error {
+    failure(source, "is unavailable")
+}
+
+fn failure(source: &Source, what: &str) -> io::Error {
+    io::Error::other(format!("the source {} in nsswitch.conf {what}", source.name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_without_an_entry_is_named_by_its_number() {
+        let user = Names::default().caller(0, 3_999_999_123).unwrap();
+        assert_eq!((user.name.as_str(), user.group.as_str()), ("root", "3999999123"));
+        assert_eq!(user.groups[..2], ["3999999123", "root"]);
+    }
+}
