@@ -12,7 +12,7 @@ use muster_proto::Address;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{Batch, BatchId, Caller, Event, Transaction};
-use muster_raft::{Committed, Directory, Erasure, Position, Record, Store, StoreError};
+use muster_raft::{Directory, Erasure, Position, Record, Store, StoreError};
 use prost::Message;
 
 use crate::audit::{Copy, Progress};
@@ -88,7 +88,7 @@ impl Mirror {
     ) -> Result<()> {
         let packs = source.packs().context("the attachments are not beside the log")?;
         let reader = source.reader()?;
-        let (sizes, mut last, mut erasures) = (Progress::new(&reader), None, Vec::new());
+        let (sizes, mut last, mut erasure) = (Progress::new(&reader), None, Erasure::default());
         self.0.pull((reader, packs), through, |entry, reader| {
             progress(sizes.of(reader));
             let is_standing = |it: &Batch| {
@@ -96,10 +96,16 @@ impl Mirror {
             };
             if let Some(batch) = batch(entry).ok().flatten().filter(is_standing) {
                 last = batch.id;
-                erasures.extend(erasure(entry, &batch).filter(|it| it.before > erased_through));
+                let index = entry.position.index;
+                let names = erased(&batch).filter(|_| index > erased_through);
+                erasure.names.extend(names.map(|name| (name, index)));
             }
         })?;
-        Ok(erasures.into_iter().try_for_each(|erasure| self.0.erase(erasure))?)
+        // It reads every segment, so all are done at once.
+        if !erasure.names.is_empty() {
+            self.0.erase(erasure)?;
+        }
+        Ok(())
     }
 
     pub fn into_survivor(self) -> Result<Survivor> {
@@ -107,13 +113,10 @@ impl Mirror {
     }
 }
 
-fn erasure(entry: &Committed, batch: &Batch) -> Option<Erasure> {
+fn erased(batch: &Batch) -> impl Iterator<Item = [u8; 32]> {
     let events = batch.transactions.iter().flat_map(|it| &it.events).flat_map(|it| &it.kind);
     let erased = events.filter_map(|it| if let Kind::Erased(it) = it { Some(it) } else { None });
-    let names = erased.flat_map(|it| &it.attachments).flat_map(|name| name[..].try_into());
-    let names = BTreeSet::from_iter(names);
-    let before = entry.position.index;
-    (!names.is_empty()).then(|| Erasure { before, names, carriers: BTreeSet::new() })
+    erased.flat_map(|it| &it.attachments).flat_map(|name| name[..].try_into())
 }
 
 /// The one copy of a log that a cluster is to go on from.

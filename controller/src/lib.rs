@@ -11,7 +11,9 @@ mod hosts;
 mod leader;
 mod meter;
 mod names;
+mod owners;
 mod past;
+mod payload;
 mod peers;
 mod read;
 mod recall;
@@ -24,4 +26,4 @@ mod usage;
 
 pub use daemon::{Options, run};
 pub use service::{Controller, Error, Unavailable, World};
-pub use site::Call;
+pub use site::{CANNOT_RUN, Call};

@@ -215,6 +215,8 @@ impl Reading {
     fn redacted(&self, mut answer: Answer) -> Answer {
         let sight = self.sight();
         answer.jobs.iter_mut().for_each(|job| sight.redact_job(job, |id| self.find(id)));
+        let outages = answer.nodes.iter_mut().flat_map(|node| &mut node.outage);
+        outages.for_each(|outage| sight.redact_outage(outage));
         answer
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::ops::ControlFlow;
 
+use muster_core::audit::Parts;
 use muster_core::decide::{Holder, Past, Recall};
 use muster_core::limits::JOBS_PER_RECALL;
 use muster_core::refusal::{Code, refuse_with};
@@ -52,6 +53,7 @@ pub fn read(state: &State, history: &History, recall: Recall) -> Result<Past, Fa
     past.secrets = match recall.secrets {
         None => BTreeSet::new(),
         Some(Holder::User(uid)) => history.kept(|_, custody| custody.owner == Some(uid))?,
+        Some(Holder::Environments) => history.kept(|_, it| it.parts == Parts::ENVIRONMENT)?,
         Some(Holder::Job(id)) => secrets(history, id)?,
     };
     Ok(Past { recall, ..past })

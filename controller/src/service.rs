@@ -24,7 +24,6 @@ use muster_proto::v1::{
     order, reply, report,
 };
 use muster_raft::{Log, Member, Runtime};
-use prost::Message;
 use tokio::sync::{SetOnce, mpsc, oneshot};
 use tokio::time::Instant;
 use tracing::info;
@@ -59,6 +58,8 @@ pub trait World: Send + Sync + 'static {
     fn rejoin(&self, peer: &Member, me: &Member) -> impl Future<Output = ()> + Send;
     /// The controllers to ask while this one has no vote. Their ids mean nothing.
     fn seeds(&self) -> &[Member];
+    /// A user as this host's name service has them now, with their groups. `None` if it has no such user.
+    fn look_up(&self, uid: Uid) -> impl Future<Output = io::Result<Option<User>>> + Send;
     /// The program that sends mail if the configuration names none.
     fn mailer(&self) -> Option<&str>;
     /// Runs one of the site's programs, and gives what it printed if it succeeded. Dropping this ends it.
@@ -229,7 +230,11 @@ impl<W: World> Controller<W> {
     ) -> Result<Reply, Unavailable> {
         let (mut tries, user) = (1..=RECALLS, caller.user.clone().unwrap_or_default());
         loop {
-            let past = match self.recall(&user, &command).await {
+            let recalled = async {
+                let past = self.recall(&user, &command).await?;
+                self.with_owners(&user, &command, past).await
+            };
+            let past = match recalled.await {
                 Ok(past) => past,
                 Err(failure) => return self.refusal(failure).map(refused),
             };
@@ -376,12 +381,6 @@ pub(crate) fn refused(refusal: Refusal) -> Reply {
     Reply { result: Some(reply::Result::Refused(refusal)) }
 }
 
-pub(crate) fn assemble(
-    [script, environment, invocation]: [Option<Bytes>; 3],
-) -> io::Result<Payload> {
-    Ok(Payload {
-        script: script.unwrap_or_default(),
-        environment: environment.map(Message::decode).transpose()?,
-        invocation: invocation.map(Message::decode).transpose()?,
-    })
+pub(crate) fn assemble(parts: [Option<Bytes>; 3]) -> io::Result<Payload> {
+    Ok(crate::payload::join(parts)?)
 }

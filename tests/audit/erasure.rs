@@ -8,6 +8,9 @@ crate::tests! {
     Nothing: an_erasure_reaches_a_controller_that_was_down_and_one_that_is_new,
     Nothing: what_a_live_job_has_is_kept_and_what_is_erased_can_be_handed_in_again,
     Nothing: retention_erases_by_age,
+    Nothing: an_environment_goes_once_its_last_job_is_min_job_age_old,
+    Nothing: scripts_go_too_without_job_script,
+    Nothing: environments_that_are_kept_can_be_erased_apart_from_scripts,
 }
 
 /// The secrets in any file of the cluster, each with the controller or other folder that has it.
@@ -74,4 +77,43 @@ fn retention_erases_by_age() {
             .sh("muster log verify; muster log show -k erased")
             .ends_with("older than ScriptRetention")
     );
+}
+
+fn an_environment_goes_once_its_last_job_is_min_job_age_old() {
+    let cluster = Cluster::with_settings("MinJobAge=1");
+    let leader = cluster.leader();
+    let away = CONTROLLERS.into_iter().find(|name| *name != leader).unwrap();
+    cluster.sh("printf '#!/bin/sh\\n[ ${#TOKEN} = 8 ] && STEP=hush-\"\"stp srun true\\n' >job
+        TOKEN=hush-arr sbatch -H -a 0-1 job; sbatch -H --export=ALL,TOKEN=hush-env job");
+    wait_for(true, || secrets(&cluster).contains(&format!("{away}-env")));
+    assert!(cluster.account("2", "SubmitLine").ends_with("TOKEN=hush-env job"));
+    cluster.kill(away);
+    cluster.sh("scontrol release 1_0; muster wait 1_0; scontrol release 2; muster wait 2");
+    cluster.up();
+    wait_for("ctl1-arr ctl2-arr ctl3-arr", || secrets(&cluster));
+    assert!(cluster.run("scontrol requeue 2").err.contains("has been erased"));
+    assert!(cluster.account("2", "SubmitLine").ends_with("--export=ALL,TOKEN=... job"));
+    assert!(cluster.sh("sacct -Bj 2").contains("srun true"));
+
+    cluster.sh("scontrol release 1_1; muster wait 1");
+    wait_for("", || secrets(&cluster));
+    cluster.sh("sbatch -W --export=ALL,TOKEN=hush-env job");
+    assert!(cluster.run("scontrol requeue 2").err.contains("has been erased"));
+    let logged = cluster.sh("muster log verify; muster log show -k erased");
+    assert!(logged.ends_with("older than MinJobAge"), "{logged}");
+}
+
+fn scripts_go_too_without_job_script() {
+    let cluster = Cluster::with_settings("MinJobAge=1\nAccountingStoreFlags=job_env");
+    cluster.sh("TOKEN=hush-env sbatch -W --wrap ': hush-scr'");
+    wait_for("ctl1-env ctl2-env ctl3-env", || secrets(&cluster));
+    assert!(cluster.run("scontrol requeue 1").err.contains("has been erased"));
+    assert!(cluster.account("1", "SubmitLine").ends_with("-W --wrap ..."));
+}
+
+fn environments_that_are_kept_can_be_erased_apart_from_scripts() {
+    let cluster = Cluster::with_settings("AccountingStoreFlags=job_env,job_script");
+    cluster.sh("TOKEN=hush-env sbatch -W --wrap ': hush-scr'; muster log erase --environments");
+    wait_for("ctl1-scr ctl2-scr ctl3-scr", || secrets(&cluster));
+    assert!(cluster.sh("muster log show -k erased").ends_with("that held environments"));
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use muster_proto::v1::erased::Cause;
 use muster_proto::v1::{Erased, PayloadNames};
 use muster_raft::{Disk, Packs, Reader};
 
@@ -17,6 +18,9 @@ pub(super) fn names(payload: Option<&PayloadNames>) -> [Bytes; 3] {
 impl Audit {
     pub(super) fn erase(&mut self, erased: &Erased) -> Verdict {
         let gone = BTreeSet::from_iter(&erased.attachments);
+        if erased.cause() == Cause::MinJobAge {
+            self.check_expiry(&gone)?;
+        }
         for (id, story) in &mut self.jobs {
             let of_steps = story.last().steps.iter().flat_map(|step| &step.secrets);
             let is_needed = story.secrets.iter().chain(of_steps).any(|name| gone.contains(name));
@@ -29,6 +33,32 @@ impl Audit {
                 [0, 1, 2].map(|part| story.lost[part] || gone.contains(&story.secrets[part]));
         }
         self.erased.extend(gone.into_iter().map(|name| (name.clone(), self.index)));
+        Ok(())
+    }
+
+    /// `MinJobAge` takes only the parts that the configuration drops, and only of jobs that are so old.
+    fn check_expiry(&self, gone: &BTreeSet<&Bytes>) -> Verdict {
+        let config = &self.config;
+        require!(Erasure, config.script_retention_s.is_none(), "ScriptRetention is passed over");
+        let dropped = [config.drops_scripts, !config.keeps_environments, false];
+        let cutoff = self.time_ms - i64::from(config.min_job_age_s) * 1000;
+        for (id, story) in &self.jobs {
+            // A job that is revived and ends again while an erasure is on its way does not hold that up.
+            for attempt in story.attempts.iter().take_while(|attempt| !attempt.is_revived) {
+                let is_old = attempt.end.as_ref().is_some_and(|end| end.end_ms <= cutoff);
+                for names in attempt.steps.iter().map(|step| &step.secrets).chain([&story.secrets])
+                {
+                    for (name, is_dropped) in names.iter().zip(dropped) {
+                        let may_go = is_old && is_dropped;
+                        require!(
+                            Erasure,
+                            may_go || !gone.contains(name),
+                            "job {id} loses too much"
+                        );
+                    }
+                }
+            }
+        }
         Ok(())
     }
 

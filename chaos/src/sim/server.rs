@@ -9,9 +9,9 @@ use fastrand::Rng;
 use muster_controller::replica::Replica;
 use muster_controller::{Call, World};
 use muster_core::state::FORMAT_VERSION;
-use muster_core::units::Time;
+use muster_core::units::{Time, Uid};
 use muster_proto::tls::Signature;
-use muster_proto::v1::{Batch, ControllerStatus, Founded};
+use muster_proto::v1::{Batch, ControllerStatus, Founded, User};
 use muster_raft::{
     Access, Committed, Disk, Host, Log, Machine, Member, MemoryDisk, Network, PeerReply,
     PeerRequest, Position, Role, Simulated, Status, Store,
@@ -255,6 +255,12 @@ impl World for Surroundings {
 
     fn seeds(&self) -> &[Member] {
         &self.seeds
+    }
+
+    async fn look_up(&self, uid: Uid) -> io::Result<Option<User>> {
+        let moment = millis(self.sim.rng().u64(..20));
+        sleep(moment).await;
+        Ok(Some(super::site::user(uid.0)))
     }
 
     fn mailer(&self) -> Option<&str> {

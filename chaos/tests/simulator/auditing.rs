@@ -1,4 +1,4 @@
-//! The stream of events through faults, and `whatif` against a schedule that really happened.
+//! The stream of events and erasure through faults, and `whatif` against a schedule that really happened.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,8 +6,9 @@ use std::time::Duration;
 use muster_chaos::sim::{self, ACCOUNTS, Fault, ROOT, Script, Sim, job};
 use muster_core::units::Time;
 use muster_core::whatif::{Recorder, rerun};
+use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{EventsQuery, LoggedEvent, Resources};
+use muster_proto::v1::{Config, EventsQuery, LoggedEvent, Resources};
 use tokio::time::sleep;
 
 use crate::stage::*;
@@ -38,6 +39,35 @@ fn a_follower_has_each_event_once_through_failovers() {
         let (events, ()) = tokio::join!(biased; follow(sim, is_done), work);
         let submitted = events.iter().filter(|event| event.kind == "job_submitted");
         assert!(submitted.map(|event| event.job.as_ref().unwrap().id).eq(1..=30));
+    });
+}
+
+/// All jobs have the same environment, and come about as often as it expires. The checkers see that none
+/// loses it early or starts without it, and that in the end no disk has it.
+#[test]
+fn an_environment_goes_after_its_last_job_whatever_races_with_that() {
+    play(async |sim| {
+        let config = Config {
+            script_retention_s: None,
+            keeps_environments: false,
+            min_job_age_s: 1,
+            ..sim::config()
+        };
+        sim.execute(ROOT, Action::Configure(config)).await.unwrap();
+        let mut last = 0;
+        for fault in [Fault::Crash, Fault::Pause, Fault::LostDisk, Fault::Blackout] {
+            let work = async {
+                for pause_ms in (900..2400).step_by(150) {
+                    last = submit(sim, anywhere(runs(0))).await;
+                    sleep(Duration::from_millis(pause_ms)).await;
+                }
+            };
+            let leader = leader(sim).await;
+            tokio::join!(biased; sim.inject(fault, leader, seconds(3)), work);
+        }
+        let is_gone = || sim.witness().audit.jobs.values().all(|job| job.lost[1]);
+        sim.until("the environment is erased", is_gone).await;
+        assert_eq!(story(sim, last).lost, [false, true, false]);
     });
 }
 
@@ -92,7 +122,7 @@ fn whatif_under_the_same_configuration_gives_the_same_schedule() {
             };
             println!("seed {seed}: {} of {}", agreement(None), jobs.len());
             assert_eq!([agreement(None), agreement(Some(sim::config()))], [jobs.len(); 2]);
-            let in_order = muster_proto::v1::Config { backfill: false, ..sim::config() };
+            let in_order = Config { backfill: false, ..sim::config() };
             assert!(agreement(Some(in_order)) < jobs.len() / 2);
         });
         assert!(report.violation.is_none(), "{report}");

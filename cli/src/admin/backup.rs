@@ -53,8 +53,8 @@ impl Backup {
         let owner = Address { name: "a backup".into(), host: String::new(), port: 0 };
         let mut mirror = Mirror::open(folder, &owner)?;
         let had = mirror.head().map_or(0, |head| head.index + 1);
-        let erased_through =
-            kept_head(folder)?.map_or(if had == 0 { u64::MAX } else { 0 }, |it| it.index);
+        // Even a first backup may copy an attachment just before the controller erases it.
+        let erased_through = kept_head(folder)?.map_or(0, |head| head.index);
         let signed = signed_head();
         let mut pull = |through| {
             let mut bar = Bar::new("copying");

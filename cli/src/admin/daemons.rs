@@ -79,17 +79,26 @@ pub struct Controller {
     /// Send mail only through a configured MailProg, and never through this host's /bin/mail
     #[arg(long)]
     no_system_mail: bool,
+    /// Another folder to hide from MailProg, SubmitFilter and HeadProgram if the controller is not root,
+    /// such as that of an agent's --socket
+    #[arg(long, value_name = "FOLDER", env = "MUSTER_HIDE")]
+    hide: Vec<PathBuf>,
     #[command(flatten)]
     process: Process,
 }
 
 impl Controller {
     pub fn run(self) -> Result<()> {
+        let mut hidden = self.hide;
+        hidden.push(self.folders.home.state.clone());
+        hidden.extend(std::path::Path::new(DEFAULT_SOCKET).parent().map(PathBuf::from));
         let options = muster_controller::Options {
             data: self.folders.data(),
             credentials: self.folders.credentials(),
             metrics: self.metrics,
             system_mail: !self.no_system_mail,
+            hidden,
+            look_up: muster_agent::names::look_up_user,
         };
         let _pid_file = self.process.begin(&options.credentials)?;
         muster_controller::run(&options, reassure())

@@ -49,7 +49,7 @@ impl Home {
 #[derive(Args)]
 pub struct ControllerFolders {
     #[command(flatten)]
-    home: Home,
+    pub home: Home,
     /// The folder with the log [default: controller, under --state]
     #[arg(long, value_name = "FOLDER")]
     pub data: Option<PathBuf>,

@@ -3,6 +3,7 @@
 mod adopt;
 mod backup;
 pub(crate) mod config;
+mod confine;
 mod daemons;
 mod doctor;
 mod home;
@@ -61,6 +62,9 @@ enum Command {
     Audit(audit::Command),
     /// Have a controller with a damaged or lost log rejoin and copy its peers'
     Repair(repair::Repair),
+    /// For a controller: run a site's program without the controller's rights
+    #[command(hide = true)]
+    Confine(confine::Confine),
     /// Copy this controller's log to a folder while it runs, and verify the copy
     Backup(backup::Backup),
     /// Make this host the only controller of the cluster that a backup holds
@@ -133,6 +137,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         Command::Status(folder) => status::status(&folder),
         Command::Leader(folder) => status::leader(&folder),
         Command::Audit(command) => return command.run(),
+        Command::Confine(confine) => return confine.run(),
         Command::Repair(repair) => repair.run(),
         Command::Backup(backup) => backup.run(),
         Command::Restore(restore) => restore.run(),

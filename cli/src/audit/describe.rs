@@ -9,7 +9,7 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{
     Dependency, Hold, JobSpec, JobState, LoggedEvent, Outage, Outcome, Share, Stop, TaskRange,
-    UnitId, User, memory, outcome,
+    UnitId, User, erased, memory, outcome,
 };
 
 use super::{when, words};
@@ -218,7 +218,11 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
             let whose = match (it.job, &it.owner) {
                 (Some(_), _) => format!("of {job}"),
                 (None, Some(owner)) => format!("of {}", name(Some(owner))),
-                (None, None) => "older than ScriptRetention".into(),
+                (None, None) => String::from(match it.cause() {
+                    erased::Cause::ScriptRetention => "older than ScriptRetention",
+                    erased::Cause::MinJobAge => "older than MinJobAge",
+                    erased::Cause::AllEnvironments => "that held environments",
+                }),
             };
             format!("erased {} {whose}", counted(it.attachments.len() as u64, "attachment"))
         }

@@ -27,6 +27,9 @@ pub struct Erase {
     /// All of these users'
     #[arg(long, short, value_name = "USER,...", value_delimiter = ',')]
     user: Vec<String>,
+    /// The environments of all jobs that have ended, and not their scripts
+    #[arg(long)]
+    environments: bool,
 }
 
 impl Erase {
@@ -40,6 +43,9 @@ impl Erase {
             let user =
                 User { uid, name: users::user_name(uid).unwrap_or_default(), ..User::default() };
             targets.push((format!("user {name}"), Whose::User(user)));
+        }
+        if self.environments {
+            targets.push(("environments".into(), Whose::Environments(v1::Done {})));
         }
         let (mut connection, mut exit, mut any) = (Connection::find()?, Exit::default(), false);
         for (target, whose) in targets {

@@ -154,6 +154,7 @@ impl<'a> Launcher<'a> {
         let mut command = Command::new(site.bin().join("muster"));
         if CONTROLLERS.contains(&name) {
             command.args(["controller", "--no-system-mail", "--data"]).arg(site.data(name));
+            command.env("MUSTER_HIDE", site.root());
         } else {
             command.arg("agent").arg("--socket").arg(site.socket(name));
             if name == LOGIN {

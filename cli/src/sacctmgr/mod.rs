@@ -28,7 +28,7 @@ use muster_core::directory::Directory;
 use muster_core::refusal::{self, Code};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Answer, ClusterQuery, DirectoryQuery, reply};
+use muster_proto::v1::{Answer, ClusterQuery, DirectoryQuery, EventsQuery, reply};
 
 use self::draft::Draft;
 use self::select::Filter;
@@ -202,6 +202,14 @@ impl Session {
             }
         }
         let name = name.ok_or_else(|| complaint("We need a cluster to dump."))?;
+        // A dump is for those who may read the whole log. This asks for none of it.
+        let whole = EventsQuery { whole: true, until_ms: Some(0), ..EventsQuery::default() };
+        let refused = self.client()?.read(Subject::Events(whole))?.refused;
+        if refused.is_some_and(|refusal| refusal.code() == Code::AccessDenied) {
+            return Err(complaint(
+                "Your user does not have sufficient privileges to dump clusters.",
+            ));
+        }
         let (cluster, directory) = self.directory()?;
         if !name.eq_ignore_ascii_case(&cluster) {
             return Err(complaint(format_args!("Cluster {name} doesn't exist.")));

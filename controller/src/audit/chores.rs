@@ -1,22 +1,23 @@
 //! What controllers do for auditors unasked. Each removes erased bytes from its own disk. The leader also
-//! erases what has outlived `ScriptRetention`, and hands out heads.
+//! erases what has outlived its retention, and hands out heads.
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use muster_core::audit::statement;
-use muster_core::decide;
+use muster_core::audit::{Retention, statement};
 use muster_core::limits::NAMES_PER_ERASURE;
+use muster_core::state::State;
+use muster_core::units::Time;
 use muster_proto::json::Json;
-use muster_proto::v1::{Config, Head, User};
+use muster_proto::v1::{Head, User};
 use muster_raft::Runtime;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
 use crate::leader::Errand;
-use crate::replica::View;
+use crate::replica::{Expired, View, lock};
 use crate::service::{Controller, World};
 use crate::site::Call;
 
@@ -41,12 +42,11 @@ impl<W: World> Controller<W> {
                     self.replica
                         .when(|state| (state.history_revision() != revision).then_some(()))
                         .await;
-                    return Ok(());
+                    return io::Result::Ok(());
                 };
-                let index = erasure.before;
+                let (replica, done) = (self.replica.clone(), erasure.clone());
                 self.log.erase(erasure).await?;
-                self.replica.note_shredded(index);
-                io::Result::Ok(())
+                W::Runtime::blocking(move || replica.note_shredded(&done)).await
             };
             if let Err(error) = done.await {
                 warn!("cannot remove erased attachments: {error}");
@@ -66,9 +66,10 @@ impl<W: World> Controller<W> {
     }
 
     pub(crate) async fn expire(&self) -> ! {
-        let period =
-            |config: &Config| Some((config.script_retention_s? / SWEEPS).clamp(1, LONGEST_SWEEP_S));
-        self.while_leading("erase what has outlived ScriptRetention", period, || self.sweep()).await
+        let period = |state: &State| {
+            Some((Retention::of(state)?.age().as_secs() / SWEEPS).clamp(1, LONGEST_SWEEP_S))
+        };
+        self.while_leading("erase what has outlived its retention", period, || self.sweep()).await
     }
 
     async fn sweep(&self) -> io::Result<()> {
@@ -77,20 +78,20 @@ impl<W: World> Controller<W> {
         let errands = self.office().map_err(|_| lost())?.errands;
         loop {
             let View { state, history, .. } = self.replica.view();
-            let Some(retention) = state.config().script_retention_s else { return Ok(()) };
-            let cutoff = self.world.now() - Duration::from_secs(retention);
-            let find = move || {
-                let live = decide::in_use(&state, |_| true);
-                history.kept(|name, custody| custody.used <= cutoff && !live.contains_key(&name))
-            };
-            let mut names = W::Runtime::blocking(find).await??;
-            let has_more = names.len() > NAMES_PER_ERASURE;
-            while names.len() > NAMES_PER_ERASURE {
-                names.pop_last();
-            }
+            let Some(retention) = Retention::of(&state) else { return Ok(()) };
+            let swept = lock(&self.auditing.swept).filter(|(earlier, _)| *earlier == retention);
+            let since = swept.map_or(Time(0), |(_, resume)| resume);
+            let cutoff = self.world.now() - retention.age();
+            let find = move || history.expired(&state, retention, since, cutoff);
+            let Expired { names, resume } = W::Runtime::blocking(find).await??;
+            *lock(&self.auditing.swept) = Some((retention, resume));
+            let has_more = names.len() == NAMES_PER_ERASURE;
             if !names.is_empty() {
                 let (done, committed) = oneshot::channel();
-                errands.send(Errand::Expire(names, cutoff, done)).await.map_err(|_| lost())?;
+                errands
+                    .send(Errand::Expire(names, retention, cutoff, done))
+                    .await
+                    .map_err(|_| lost())?;
                 committed.await.map_err(|_| lost())?;
             }
             if !has_more {
@@ -105,8 +106,10 @@ impl<W: World> Controller<W> {
     }
 
     pub(crate) async fn hand_out_heads(&self) -> ! {
-        let period =
-            |it: &Config| (!it.head_program.is_empty()).then_some(it.head_interval_s.into());
+        let period = |state: &State| {
+            let config = state.config();
+            (!config.head_program.is_empty()).then_some(config.head_interval_s.into())
+        };
         self.while_leading("hand a head to HeadProgram", period, || self.hand_out_head()).await
     }
 
@@ -117,20 +120,19 @@ impl<W: World> Controller<W> {
         let call =
             Call { program: reading.state.config().head_program.clone(), input, ..Call::default() };
         drop(reading);
-        timeout(HEAD_TIME_LIMIT, self.world.run(call)).await?.map(drop)
+        timeout(HEAD_TIME_LIMIT, self.run_program(call)).await?.map(drop)
     }
 
     /// Does a chore on coming to lead, and then every `period_s` for as long as the configuration has one.
     async fn while_leading<F: Future<Output = io::Result<()>>>(
         &self,
         what: &str,
-        period_s: fn(&Config) -> Option<u64>,
+        period_s: fn(&State) -> Option<u64>,
         chore: impl Fn() -> F,
     ) -> ! {
         let mut last: Option<(Instant, bool)> = None;
         loop {
-            let period =
-                Duration::from_secs(self.replica.when(|state| period_s(state.config())).await);
+            let period = Duration::from_secs(self.replica.when(period_s).await);
             let is_due = last.is_none_or(|(when, failed)| {
                 when.elapsed() >= if failed { period.min(RETRY) } else { period }
             });

@@ -16,6 +16,9 @@ pub use verify::{Verifier, damage};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
+use muster_core::audit::Retention;
+use muster_core::units::Time;
+
 /// What a controller keeps for all that.
 #[derive(Default)]
 pub(crate) struct Auditing {
@@ -24,4 +27,6 @@ pub(crate) struct Auditing {
     inspecting: tokio::sync::Mutex<()>,
     /// One more than the last `history_revision` at which no erasure was left to do.
     shredded: AtomicU64,
+    /// Under this retention, all that was last used before this time has been dealt with.
+    swept: Mutex<Option<(Retention, Time)>>,
 }

@@ -26,7 +26,8 @@ impl Secrets {
         carried: &[([u8; 32], Option<Bytes>)],
     ) -> bool {
         let events = standing.iter().flat_map(|it| &it.transactions).flat_map(|it| &it.events);
-        let mut owners = BTreeMap::from_iter(standing.map(handed_in).unwrap_or_default());
+        let named = standing.into_iter().flat_map(handed_in);
+        let mut owners = BTreeMap::from_iter(named.map(|(name, owner, _)| (name, owner)));
         let mut erased = BTreeSet::new();
         for event in events.flat_map(|event| &event.kind) {
             match event {

@@ -2,22 +2,27 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
 
-use muster_core::units::Time;
+use muster_core::units::{Time, Uid};
 use muster_proto::Address;
 use muster_proto::tls::{Credentials, Signature};
 use muster_proto::v1::controller_client::ControllerClient;
-use muster_proto::v1::{ControllerStatus, ProbeRequest, RejoinRequest};
+use muster_proto::v1::{ControllerStatus, ProbeRequest, RejoinRequest, User};
 use muster_raft::{Member, Production};
-use tokio::sync::SetOnce;
+use tokio::sync::{Semaphore, SetOnce};
 use tonic::Code;
 use tonic::transport::Channel;
 
+use super::{LookUp, Options};
 use crate::replica::lock;
 use crate::service::World;
 use crate::{Call, site};
+
+/// A look-up that hangs keeps its thread, and the history is read from the same pool.
+static LOOK_UPS: Semaphore = Semaphore::const_new(16);
 
 pub struct Host {
     credentials: Credentials,
@@ -25,17 +30,26 @@ pub struct Host {
     /// By address.
     clients: Mutex<BTreeMap<String, ControllerClient<Channel>>>,
     mailer: Option<&'static str>,
+    look_up: LookUp,
+    /// From the site's programs.
+    hidden: Vec<PathBuf>,
     /// Set once a peer has said that this controller's certificate is revoked.
     pub dismissed: SetOnce<String>,
 }
 
 impl Host {
-    pub fn new(credentials: &Credentials, mailer: Option<&'static str>) -> anyhow::Result<Self> {
+    pub fn new(credentials: &Credentials, options: &Options) -> anyhow::Result<Self> {
+        // Links are followed once, since a program might change one.
+        let resolve = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path));
+        let own = [options.credentials.path(), &options.data];
+        let hidden = own.into_iter().chain(options.hidden.iter().map(PathBuf::as_path));
         Ok(Self {
             credentials: credentials.clone(),
             seeds: credentials.folder().controllers()?.iter().map(|it| it.member(0)).collect(),
             clients: Mutex::default(),
-            mailer,
+            mailer: options.system_mail.then(site::system_mailer).flatten(),
+            look_up: options.look_up,
+            hidden: hidden.map(resolve).collect::<io::Result<_>>()?,
             dismissed: SetOnce::new(),
         })
     }
@@ -91,11 +105,20 @@ impl World for Host {
         &self.seeds
     }
 
+    async fn look_up(&self, uid: Uid) -> io::Result<Option<User>> {
+        let (look_up, turn) = (self.look_up, LOOK_UPS.acquire().await);
+        let found = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            look_up(uid.0)
+        });
+        found.await?
+    }
+
     fn mailer(&self) -> Option<&str> {
         self.mailer
     }
 
     async fn run(&self, call: Call) -> io::Result<Vec<u8>> {
-        site::run(call).await
+        site::run(call, &self.hidden).await
     }
 }

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, anyhow};
 use muster_core::state::FORMAT_VERSION;
 use muster_proto::Address;
 use muster_proto::tls::{self, Authority, Credentials, Folder, Guests};
-use muster_proto::v1::Founded;
+use muster_proto::v1::{Founded, User};
 use muster_raft::{Directory, Grpc, Log, Member, Store, StoreError};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
@@ -30,7 +30,6 @@ use tracing::{info, warn};
 use self::host::Host;
 use crate::replica::{Replica, SledShelf};
 use crate::service::{Controller, Error};
-use crate::site;
 
 /// In log entries. It bounds what a restart replays.
 const CHECKPOINT_INTERVAL: u64 = 1024;
@@ -40,6 +39,9 @@ const DERIVED: &str = "derived";
 const LOG_NICE: i32 = -10;
 const HAND_OVER_LIMIT: Duration = Duration::from_secs(1);
 
+/// Gives a uid's account and groups from the name service, if it has them. It blocks.
+pub type LookUp = fn(u32) -> std::io::Result<Option<User>>;
+
 #[derive(Clone, Debug)]
 pub struct Options {
     pub data: PathBuf,
@@ -48,6 +50,9 @@ pub struct Options {
     pub metrics: Option<SocketAddr>,
     /// Whether this host's own mailer stands in for a missing `MailProg`.
     pub system_mail: bool,
+    /// What the site's programs must not reach, besides the data and the credentials.
+    pub hidden: Vec<PathBuf>,
+    pub look_up: LookUp,
 }
 
 /// A running controller, with what it has of its host.
@@ -73,6 +78,10 @@ pub fn run(options: &Options, beside: impl Future<Output = ()> + Send + 'static)
 fn serve(options: &Options, beside: impl Future<Output = ()> + Send + 'static) -> Result<()> {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    if !rustix::process::geteuid().is_root() {
+        // The site's programs then have this uid. They could cause a core dump, and read the CA's key in it.
+        setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+    }
 
     let credentials = Credentials::load(&options.credentials)?;
     let authority = Authority::open(&options.credentials)?;
@@ -104,8 +113,7 @@ fn serve(options: &Options, beside: impl Future<Output = ()> + Send + 'static) -
             ca_certificate: credentials.ca().to_owned(),
             operator_uid: rustix::process::geteuid().as_raw(),
         };
-        let host =
-            Host::new(&credentials, options.system_mail.then(site::system_mailer).flatten())?;
+        let host = Host::new(&credentials, options)?;
         let controller = Controller::new(host, log.clone(), replica, founded);
         let data = options.data.clone();
         let daemon = Arc::new(Daemon { controller, credentials, authority, data });

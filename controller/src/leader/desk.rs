@@ -212,17 +212,23 @@ impl Desk {
             ));
         };
         permit_command(&self.state, caller, &action)?;
-        let (amendments, mut key_made) = (verdict?, None);
+        let (amendments, mut attachments) = (verdict?, None);
         let Decision { events, result } =
             decide::command(&self.state, past, user, action, |payload| {
-                key_made = self.vault.attach_key(&self.state, uid, &mut self.round);
-                self.vault.attach_payload(&self.state, uid, payload, &mut self.round)
+                let (names, prepared) = self.vault.prepare(&self.state, uid, payload);
+                attachments = Some(prepared);
+                names
             })?;
         if events.iter().map(Kind::encoded_len).sum::<usize>() > MAX_TRANSACTION_BYTES {
             return Err(refuse_with(
                 Code::TooLarge,
                 format!("one command may log {MAX_TRANSACTION_BYTES} bytes"),
             ));
+        }
+        let mut key_made = None;
+        if let Some(attachments) = attachments {
+            key_made = self.vault.attach_key(&self.state, uid, &mut self.round);
+            self.vault.store(self.state.now(), attachments, &mut self.round);
         }
         let reply = Reply { result: Some(result) };
         let request = Request {
@@ -291,9 +297,9 @@ impl Desk {
                 self.note([(Origin::Caller(caller), Kind::PayloadRead(read))]);
                 self.round.effects.reply(done, Reply::default());
             }
-            Errand::Expire(mut names, cutoff, done) => {
+            Errand::Expire(mut names, retention, cutoff, done) => {
                 names.retain(|name| !self.vault.was_handed_in_after(name, cutoff));
-                self.record(None, decide::expire(&self.state, &names));
+                self.record(None, decide::expire(&self.state, &names, retention, cutoff));
                 self.round.effects.reply(done, Reply::default());
             }
             Errand::Join(request, outcome, done) => {

@@ -19,6 +19,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
 use muster_core::attendance::TICK;
+use muster_core::audit::Retention;
 use muster_core::decide::Past;
 use muster_core::schedule::Plan;
 use muster_core::state::State;
@@ -82,8 +83,8 @@ pub enum Errand {
     /// A query, by its name.
     Denied(Caller, &'static str),
     Read(Caller, PayloadRead, oneshot::Sender<Reply>),
-    /// Attachments that had not been used since this time.
-    Expire(BTreeSet<AttachmentName>, Time, oneshot::Sender<Reply>),
+    /// Attachments that this retention takes, and that had not been used since this time.
+    Expire(BTreeSet<AttachmentName>, Retention, Time, oneshot::Sender<Reply>),
     /// The outcome is sent at once, and stands only when it is committed.
     Join(JoinRequest, oneshot::Sender<Result<HostJoined, Refusal>>, oneshot::Sender<Reply>),
 }

@@ -9,9 +9,9 @@ use muster_core::units::{AttachmentName, Time, Uid};
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{OwnerKeyMade, Payload};
 use muster_raft::Attachment;
-use prost::Message;
 
 use super::round::Round;
+use crate::payload::split;
 
 pub type Key = [u8; 32];
 
@@ -44,18 +44,29 @@ impl Vault {
         })
     }
 
-    pub fn attach_payload(
-        &mut self,
+    /// The attachments that a payload makes, and their names. None is stored yet.
+    pub fn prepare(
+        &self,
         state: &State,
         owner: Uid,
         payload: Payload,
-        round: &mut Round,
-    ) -> PayloadNames {
-        let mut attach = |bytes| self.attach(state.now(), owner, bytes, round);
-        PayloadNames {
-            script: attach(payload.script),
-            environment: attach(payload.environment.unwrap_or_default().encode_to_vec().into()),
-            invocation: attach(payload.invocation.unwrap_or_default().encode_to_vec().into()),
+    ) -> (PayloadNames, [Attachment; 3]) {
+        let attachments = split(payload, state.format())
+            .map(|bytes| Attachment { name: self.name(owner, &bytes).0, bytes });
+        let [script, environment, invocation] =
+            attachments.each_ref().map(|attachment| AttachmentName(attachment.name));
+        (PayloadNames { script, environment, invocation }, attachments)
+    }
+
+    /// An event of this round must name them, or nothing would ever erase them.
+    pub fn store(&mut self, now: Time, attachments: [Attachment; 3], round: &mut Round) {
+        for attachment in attachments {
+            if self.stored.len() == REMEMBERED {
+                self.stored.clear();
+            }
+            if self.stored.insert(AttachmentName(attachment.name), now).is_none() {
+                round.attach(attachment);
+            }
         }
     }
 
@@ -72,16 +83,5 @@ impl Vault {
 
     fn name(&self, owner: Uid, bytes: &[u8]) -> AttachmentName {
         AttachmentName(blake3::keyed_hash(&self.keys[&owner], bytes).into())
-    }
-
-    fn attach(&mut self, now: Time, owner: Uid, bytes: Bytes, round: &mut Round) -> AttachmentName {
-        let name = self.name(owner, &bytes);
-        if self.stored.len() == REMEMBERED {
-            self.stored.clear();
-        }
-        if self.stored.insert(name, now).is_none() {
-            round.attach(Attachment { name: name.0, bytes });
-        }
-        name
     }
 }

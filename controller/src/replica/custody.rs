@@ -1,9 +1,10 @@
 //! The index of attachments: whose each is, where its copies lie, and whether it has been erased.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::ControlFlow;
 
+use muster_core::audit::Parts;
 use muster_core::limits::NAMES_PER_ERASURE;
 use muster_core::state::{Job, PayloadNames};
 use muster_core::units::{AttachmentName, Time, Uid};
@@ -21,8 +22,14 @@ use super::{History, Shelf, codec, key};
 pub struct Custody {
     /// `None` for a key, which is never erased.
     pub owner: Option<Uid>,
-    /// The indexes of the entries that carry it.
+    /// What it has been handed in as.
+    pub parts: Parts,
+    /// The indexes of the entries that carry it, from `shredded_below` on.
     pub copies: BTreeSet<u64>,
+    /// The last that did so at format 1.
+    pub last_of_format_1: Option<u64>,
+    /// No entry before this one has it on this controller's disk.
+    pub shredded_below: u64,
     /// When it was last handed in, or a job that had it ended.
     pub used: Time,
     /// The index of its last erasure, and how many attempts had ended by then.
@@ -38,18 +45,34 @@ impl Custody {
 
     pub(super) fn merged(mut self, other: Option<Self>) -> Self {
         let other = other.unwrap_or_default();
+        let shredded_below = self.shredded_below.max(other.shredded_below);
         self.copies.extend(other.copies);
         Self {
+            copies: self.copies.split_off(&shredded_below),
+            shredded_below,
+            parts: self.parts.with(other.parts),
+            last_of_format_1: self.last_of_format_1.max(other.last_of_format_1),
             owner: self.owner.max(other.owner),
             used: self.used.max(other.used),
             erased: self.erased.max(other.erased),
-            ..self
         }
     }
 
     /// An entry whose copy has not been erased.
     pub fn carrier(&self) -> Option<u64> {
-        self.copies.last().copied().filter(|last| self.erased.is_none_or(|(at, _)| at <= *last))
+        self.copies.last().copied().filter(|last| self.stands(*last))
+    }
+
+    pub fn is_erasable(&self) -> bool {
+        self.owner.is_some() && self.carrier().is_some()
+    }
+
+    pub fn has_copy_of_format_1(&self) -> bool {
+        self.last_of_format_1.is_some_and(|copy| self.stands(copy))
+    }
+
+    fn stands(&self, copy: u64) -> bool {
+        self.erased.is_none_or(|(at, _)| at <= copy)
     }
 
     /// Its owner may hand in the same bytes again, but that gives nothing back to the jobs that lost them.
@@ -58,8 +81,9 @@ impl Custody {
     }
 }
 
-/// The attachments that were handed in with a batch's requests, each with whose key names it.
-pub fn handed_in(batch: &Batch) -> Vec<(AttachmentName, Uid)> {
+/// The attachments that were handed in with a batch's requests, each with whose key names it and
+/// which part it is.
+pub fn handed_in(batch: &Batch) -> Vec<(AttachmentName, Uid, Parts)> {
     let of = |Transaction { origin, events }: &Transaction| {
         let Some(Origin::Request(request)) = origin else { return None };
         let names = events.iter().find_map(|event| match event.kind.as_ref()? {
@@ -68,7 +92,8 @@ pub fn handed_in(batch: &Batch) -> Vec<(AttachmentName, Uid)> {
             _ => None,
         })?;
         let caller = Uid(request.caller.as_ref()?.user.as_ref()?.uid);
-        Some(PayloadNames::try_from(names).ok()?.all().map(|name| (name, caller)))
+        let parts = PayloadNames::try_from(names).ok()?.all().into_iter().zip(Parts::EACH);
+        Some(parts.map(move |(name, part)| (name, caller, part)))
     };
     batch.transactions.iter().filter_map(of).flatten().collect()
 }
@@ -86,7 +111,7 @@ impl History {
     ) -> io::Result<BTreeSet<AttachmentName>> {
         let mut found = BTreeSet::new();
         let mut offer = |name, custody: Custody| {
-            if custody.owner.is_some() && custody.carrier().is_some() && wanted(name, &custody) {
+            if custody.is_erasable() && wanted(name, &custody) {
                 found.insert(name);
             }
             if found.len() > NAMES_PER_ERASURE {
@@ -107,27 +132,32 @@ impl History {
         Ok(found)
     }
 
-    /// The first erasure that has not been done on this controller's disk.
+    /// The first erasures that have not been done on this controller's disk, as one. So a controller
+    /// that catches up reads a segment once for many.
     pub fn next_erasure(&self) -> io::Result<Option<Erasure>> {
         let filed =
             self.shelf.get(key::SHREDDED)?.map(|bytes| codec::decode(&bytes)).transpose()?;
         let from = self.unfiled.shredded.max(filed).map_or(0, |done: u64| done + 1);
-        let mut next = None;
-        rows(
-            &*self.shelf,
-            &key::numbered(key::ERASURE, from),
-            |row: (u64, Vec<AttachmentName>)| {
-                next = Some(row);
-                ControlFlow::Break(())
-            },
-        )?;
-        let recent = self.unfiled.erasures.range(from..).next();
-        let recent = recent.map(|(index, names)| (*index, names.to_vec()));
-        let Some((before, names)) = next.into_iter().chain(recent).min() else { return Ok(None) };
+        let (mut names, mut last) = (BTreeMap::new(), None);
+        let mut take = |index: u64, erased: &[AttachmentName]| {
+            if names.len() >= NAMES_PER_ERASURE {
+                return ControlFlow::Break(());
+            }
+            // The shelf may be ahead of the rows in memory.
+            if last < Some(index) {
+                names.extend(erased.iter().map(|name| (name.0, index)));
+                last = Some(index);
+            }
+            ControlFlow::Continue(())
+        };
+        let first = key::numbered(key::ERASURE, from);
+        rows(&*self.shelf, &first, |(index, erased): (u64, Vec<_>)| take(index, &erased))?;
+        let mut recent = self.unfiled.erasures.range(from..);
+        let _ = recent.try_for_each(|(index, erased)| take(*index, erased));
         let mut carriers = BTreeSet::new();
-        for name in &names {
-            carriers.extend(self.custody(*name)?.copies);
+        for (name, before) in &names {
+            carriers.extend(self.custody(AttachmentName(*name))?.copies.range(..before));
         }
-        Ok(Some(Erasure { before, names: names.iter().map(|name| name.0).collect(), carriers }))
+        Ok(last.map(|_| Erasure { names, carriers }))
     }
 }

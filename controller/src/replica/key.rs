@@ -15,6 +15,7 @@ const LAST_OF_ARRAY: u8 = b'l';
 pub const MARK: &[u8] = b"m";
 pub const SUPPLY: u8 = b's';
 const BY_TASK: u8 = b't';
+const BY_USE: u8 = b'u';
 pub const VOID: u8 = b'v';
 /// The last erasure that has been done on this controller's disk.
 pub const SHREDDED: &[u8] = b"w";
@@ -86,6 +87,10 @@ pub fn landmark(index: u64) -> Vec<u8> {
 
 pub fn custody(name: AttachmentName) -> Vec<u8> {
     [&[CUSTODY][..], &name.0].concat()
+}
+
+pub fn used(time: Time, name: AttachmentName) -> Vec<u8> {
+    [&numbered(BY_USE, time.0.max(0) as u64)[..], &name.0].concat()
 }
 
 pub fn numbered(kind: u8, number: u64) -> Vec<u8> {

@@ -3,6 +3,7 @@
 mod checkpoint;
 mod codec;
 mod custody;
+mod expiry;
 mod history;
 mod key;
 mod landmark;
@@ -16,6 +17,7 @@ mod unfiled;
 pub use checkpoint::{Digest, digest};
 pub use codec::LAYOUT;
 pub(crate) use custody::handed_in;
+pub(crate) use expiry::Expired;
 pub use history::History;
 pub(crate) use landmark::{Landmark, clock_at};
 pub(crate) use redb_shelf::RedbShelf;
@@ -33,7 +35,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use muster_core::state::State;
 use muster_core::units::JobId;
 use muster_proto::v1::Moment;
-use muster_raft::{Committed, Machine, Position};
+use muster_raft::{Committed, Erasure, Machine, Position};
 use tokio::sync::Notify;
 use tracing::warn;
 
@@ -145,9 +147,9 @@ impl Replica {
         lock(&self.0.digests).clone()
     }
 
-    /// The erasure at this index has been done on the disk.
-    pub(crate) fn note_shredded(&self, index: u64) {
-        self.change(false, |current| current.unfiled.shredded = Some(index));
+    /// This erasure has been done on the disk. This blocks.
+    pub(crate) fn note_shredded(&self, erasure: &Erasure) {
+        self.change(true, |current| current.note_shredded(erasure));
     }
 
     pub(crate) async fn next_due(&self) -> Snapshot {

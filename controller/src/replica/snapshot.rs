@@ -8,7 +8,7 @@ use muster_core::state::{ApplyError, State};
 use muster_core::units::{AttachmentName, Time};
 use muster_proto::v1::Batch;
 use muster_proto::v1::event::Kind;
-use muster_raft::{Committed, Position};
+use muster_raft::{Committed, Erasure, Position};
 use prost::Message;
 
 use super::checkpoint::Header;
@@ -57,11 +57,17 @@ impl Snapshot {
 
     /// `batch` is the entry's.
     pub fn apply(&mut self, entry: &Committed, batch: Option<&Batch>) -> io::Result<()> {
+        let (index, format) = (entry.position.index, self.state.format());
         if let Some(batch) = batch {
             self.fold(entry.position, batch).map_err(|cause| unfit(entry, cause))?;
         }
+        // An entry that raises the format began in the old one. One that founds the log began in none.
+        let is_of_format_1 = format.min(self.state.format()) == 1;
         for name in &entry.attachments {
-            self.custody(AttachmentName(*name)).copies.insert(entry.position.index);
+            let custody = self.custody(AttachmentName(*name));
+            custody.copies.insert(index);
+            custody.last_of_format_1 =
+                custody.last_of_format_1.max(is_of_format_1.then_some(index));
         }
         let before = self.header.map_or(0, |header| header.log_bytes);
         let log_bytes = before + entry.body.as_ref().map_or(0, |body| body.len() as u64);
@@ -78,8 +84,10 @@ impl Snapshot {
         let ended = self.state.apply(batch, term)?;
         let now = self.state.now();
         // Even a void batch has brought its attachments.
-        for (name, owner) in custody::handed_in(batch) {
-            self.note_use(name, now).owner = Some(owner);
+        for (name, owner, part) in custody::handed_in(batch) {
+            let custody = self.note_use(name, now);
+            custody.owner = Some(owner);
+            custody.parts = custody.parts.with(part);
         }
         if is_void {
             self.unfiled.voids.insert(index);
@@ -112,6 +120,13 @@ impl Snapshot {
             }
         }
         self.unfiled.erasures.extend((!all.is_empty()).then(|| (index, Arc::new(all))));
+    }
+
+    pub(super) fn note_shredded(&mut self, erasure: &Erasure) {
+        for (name, before) in &erasure.names {
+            self.custody(AttachmentName(*name)).shredded_below = *before;
+        }
+        self.unfiled.shredded = Some(erasure.index());
     }
 
     fn note_use(&mut self, name: AttachmentName, now: Time) -> &mut Custody {

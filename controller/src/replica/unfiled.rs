@@ -60,6 +60,9 @@ impl Unfiled {
         }
         for (name, news) in &self.custody {
             let custody = news.clone().merged(Custody::filed(shelf, *name)?);
+            if custody.is_erasable() {
+                rows.push((key::used(custody.used, *name), codec::encode(&(custody.used, name))));
+            }
             rows.push((key::custody(*name), codec::encode(&(name, custody))));
         }
         rows.extend(self.supplies.iter().map(|row| (key::supply(*row.0), codec::encode(&row))));

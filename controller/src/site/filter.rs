@@ -133,7 +133,7 @@ impl<W: World> Controller<W> {
         };
         let run = async {
             let _turn = self.filtering.turns.acquire().await;
-            timeout(limit, self.world.run(call)).await
+            timeout(limit, self.run_program(call)).await
         };
         let late = |_| failure(format!("it gave no answer within {} s", limit.as_secs()));
         let output = place.serve(run).await.map_err(late)?.map_err(failure)?;

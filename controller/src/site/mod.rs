@@ -1,5 +1,5 @@
-//! The two programs that a site gives its controllers: one that filters jobs, and one that sends mail.
-//! The leader runs both, off its loop.
+//! The programs that a site gives its controllers: one that filters jobs, one that sends mail, and one
+//! that takes heads. The leader runs them, off its loop.
 
 mod fields;
 mod filter;
@@ -7,5 +7,5 @@ mod postman;
 mod program;
 
 pub(crate) use filter::{Filtering, Verdict};
-pub use program::Call;
+pub use program::{CANNOT_RUN, Call};
 pub(crate) use program::{run, system_mailer};

@@ -69,7 +69,7 @@ impl<W: World> Controller<W> {
             let _turn = turns.acquire().await;
             let Some(call) = self.call_for(mail).await? else { break };
             let program = call.program.clone();
-            match timeout(TIME_LIMIT, self.world.run(call)).await {
+            match timeout(TIME_LIMIT, self.run_program(call)).await {
                 Ok(Ok(_)) => return Ok(true),
                 Ok(Err(cause)) => warn!("{program} failed on mail about job {job}: {cause}"),
                 Err(_) => warn!("{program} took over {TIME_LIMIT:?} on mail about job {job}"),

@@ -1,13 +1,20 @@
-//! Runs a site's program as a real process.
+//! Runs a site's program as a real process, by way of `muster confine`. That is a new process with none
+//! of the controller's memory, and gives up the controller's rights before it becomes the program.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, Command};
+use tokio::process::{Child, ChildStderr, Command};
+use tokio::sync::oneshot;
+
+use crate::service::{Controller, World};
+
+/// The status and the first words with which `muster confine` says why it did not run the program.
+pub const CANNOT_RUN: (u8, &str) = (126, "cannot run ");
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const MAILERS: [&str; 2] = ["/bin/mail", "/usr/bin/mail"];
@@ -22,16 +29,38 @@ pub struct Call {
     pub input: Vec<u8>,
     /// The most that it may print. Without this, what it prints is thrown away.
     pub output_bytes: Option<u64>,
+    /// `SlurmUser`, which may be empty.
+    pub user: String,
+    /// The user that founded the cluster, who may do anything and so is never used.
+    pub operator_uid: u32,
+}
+
+impl<W: World> Controller<W> {
+    /// Fills in whom it is to run as.
+    pub(crate) async fn run_program(&self, call: Call) -> io::Result<Vec<u8>> {
+        let call = {
+            let state = self.replica.state();
+            let operator_uid = state.founded().unwrap_or(&self.founded).operator_uid;
+            Call { user: state.config().slurm_user.clone(), operator_uid, ..call }
+        };
+        self.world.run(call).await
+    }
 }
 
 pub fn system_mailer() -> Option<&'static str> {
     MAILERS.into_iter().find(|path| Path::new(path).is_file())
 }
 
-/// Gives what it printed, if it exited with 0. Its standard error is the controller's.
+/// Gives what it printed, if it exited with 0. It cannot reach into the `hidden` folders.
 /// If this future is dropped, the program is killed.
-pub async fn run(call: Call) -> io::Result<Vec<u8>> {
-    let mut child = Command::new(&call.program)
+pub async fn run(call: Call, hidden: &[PathBuf]) -> io::Result<Vec<u8>> {
+    let mut child = Command::new("/proc/self/exe")
+        .arg0("muster")
+        .arg("confine")
+        .arg(format!("--user={}", call.user))
+        .arg(format!("--operator={}", call.operator_uid))
+        .args(hidden.iter().flat_map(|folder| [Path::new("--hide"), folder]))
+        .args(["--", &call.program])
         .args(call.arguments)
         .env_clear()
         .env("PATH", PATH)
@@ -39,8 +68,11 @@ pub async fn run(call: Call) -> io::Result<Vec<u8>> {
         .current_dir("/")
         .stdin(Stdio::piped())
         .stdout(call.output_bytes.map_or_else(Stdio::null, |_| Stdio::piped()))
+        .stderr(Stdio::piped())
         .spawn()?;
     let _leash = Leash::on(&child)?;
+    let (first_words, complaint) = oneshot::channel();
+    tokio::spawn(pass_on(child.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?, first_words));
     let (stdin, stdout) = (child.stdin.take(), child.stdout.take());
     let feed = async {
         // It need not read all that it is given.
@@ -59,7 +91,25 @@ pub async fn run(call: Call) -> io::Result<Vec<u8>> {
         Ok(output)
     };
     let ((), output, status) = tokio::try_join!(feed, listen, child.wait())?;
+    if status.code() == Some(CANNOT_RUN.0.into())
+        && let Ok(complaint) = complaint.await
+        && complaint.starts_with(CANNOT_RUN.1)
+    {
+        return Err(io::Error::other(complaint.trim_end()));
+    }
     status.success().then_some(output).ok_or_else(|| io::Error::other(status.to_string()))
+}
+
+/// Copies a program's standard error to the controller's, which may be root's terminal and so is not
+/// handed down.
+async fn pass_on(mut stderr: ChildStderr, first_words: oneshot::Sender<String>) {
+    let (mut first_words, mut chunk) = (Some(first_words), [0; 4096]);
+    while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
+        let _ = io::stderr().write_all(&chunk[..length]);
+        if let Some(first_words) = first_words.take() {
+            let _ = first_words.send(String::from_utf8_lossy(&chunk[..length]).into());
+        }
+    }
 }
 
 /// Kills its process when it is dropped.

@@ -5,8 +5,10 @@ mod annotate;
 mod choice;
 mod head;
 mod refusals;
+mod retention;
 
 pub use annotate::{Annotated, annotate};
 pub use choice::Choice;
 pub use head::{check_signature, statement};
 pub use refusals::Refusals;
+pub use retention::{Parts, Retention};

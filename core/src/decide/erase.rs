@@ -4,15 +4,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::v1::erase::Whose;
+use muster_proto::v1::erased::Cause;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Erase, Erased, Erasure, Refusal, User, reply};
 
 use super::select::Asking;
 use super::{Decision, sizes};
+use crate::audit::Retention;
 use crate::limits::{NAME_BYTES, NAMES_PER_ERASURE};
 use crate::refusal::{Code, refuse};
 use crate::state::State;
-use crate::units::{AttachmentName, JobId};
+use crate::units::{AttachmentName, JobId, Time};
 
 const JOBS_NAMED: usize = 10;
 
@@ -20,10 +22,14 @@ pub(super) fn erase(
     Asking { state, past, .. }: Asking,
     request: Erase,
 ) -> Result<Decision, Refusal> {
-    let (owner, job) = match request.whose.ok_or_else(|| refuse(Code::Malformed))? {
+    let whose = match request.whose.ok_or_else(|| refuse(Code::Malformed))? {
         Whose::User(user) => {
             sizes::check(&[("the user's name", user.name.len(), NAME_BYTES)])?;
-            (User { uid: user.uid, name: user.name, ..User::default() }, None)
+            let owner = User { uid: user.uid, name: user.name, ..User::default() };
+            Erased { owner: Some(owner), ..Erased::default() }
+        }
+        Whose::Environments(_) => {
+            Erased { cause: Cause::AllEnvironments.into(), ..Erased::default() }
         }
         Whose::Job(id)
             if state.job(JobId(id)).is_some()
@@ -33,7 +39,7 @@ pub(super) fn erase(
         }
         Whose::Job(id) => {
             let job = past.jobs.get(&JobId(id)).ok_or_else(|| refuse(Code::InvalidJobId))?;
-            (job.owner.clone(), Some(id))
+            Erased { owner: Some(job.owner.clone()), job: Some(id), ..Erased::default() }
         }
     };
     let kept = in_use(state, |name| past.secrets.contains(name));
@@ -47,19 +53,32 @@ pub(super) fn erase(
             .collect(),
         more: past.secrets.len() > NAMES_PER_ERASURE && !attachments.is_empty(),
     };
-    let erased = Erased { attachments, owner: Some(owner), job };
+    let erased = Erased { attachments, ..whose };
     Ok(Decision {
         events: Vec::from_iter((erasure.erased > 0).then_some(Kind::Erased(erased))),
         result: reply::Result::Erasure(erasure),
     })
 }
 
-/// Erases those of these attachments, which have outlived `ScriptRetention`, that no live job has.
-pub fn expire(state: &State, names: &BTreeSet<AttachmentName>) -> Vec<Kind> {
+/// Erases those of these attachments that no live job has. They were last used by `cutoff`, and were
+/// found under `found_under`; if that no longer holds, or the clock was wrong, nothing is erased.
+pub fn expire(
+    state: &State,
+    names: &BTreeSet<AttachmentName>,
+    found_under: Retention,
+    cutoff: Time,
+) -> Vec<Kind> {
+    if Retention::of(state) != Some(found_under) || state.now() < cutoff + found_under.age() {
+        return Vec::new();
+    }
+    let cause = match found_under {
+        Retention::Given(_) => Cause::ScriptRetention,
+        Retention::MinJobAge(..) => Cause::MinJobAge,
+    };
     let kept = in_use(state, |name| names.contains(name));
     let free = names.iter().filter(|name| !kept.contains_key(name));
-    let erased =
-        Erased { attachments: free.map(|name| (*name).into()).collect(), ..<_>::default() };
+    let attachments = free.map(|name| (*name).into()).collect();
+    let erased = Erased { attachments, cause: cause.into(), ..Erased::default() };
     Vec::from_iter((!erased.attachments.is_empty()).then_some(Kind::Erased(erased)))
 }
 

@@ -17,6 +17,7 @@ mod format;
 mod hosts;
 mod import;
 mod nodes;
+mod owners;
 mod past;
 mod requeue;
 mod reserve;

@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use muster_proto::v1::Erase;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::erase::Whose;
 use muster_proto::v1::job_change::Field;
+use muster_proto::v1::{Erase, User};
 
 use crate::filter::Filter;
 use crate::state::{Job, State, Tally};
@@ -31,6 +31,8 @@ pub enum Holder {
     /// With every attempt and, of an array, every task.
     Job(JobId),
     User(Uid),
+    /// Of anyone.
+    Environments,
 }
 
 #[derive(Clone, Default)]
@@ -46,6 +48,8 @@ pub struct Past {
     pub erased: BTreeSet<JobId>,
     /// The attachments that are still kept: all, or more than one command erases.
     pub secrets: BTreeSet<AttachmentName>,
+    /// What the name service says of the owners that were [wanted](Self::owners_wanted).
+    pub owners: BTreeMap<Uid, Option<User>>,
 }
 
 impl Recall {
@@ -83,6 +87,7 @@ impl Recall {
             recall.secrets = match whose {
                 Whose::Job(id) => Some(JobId(*id)).filter(has_left).map(Holder::Job),
                 Whose::User(user) => Some(Holder::User(Uid(user.uid))),
+                Whose::Environments(_) => Some(Holder::Environments),
             };
             if let Some(Holder::Job(id)) = recall.secrets {
                 recall.jobs.insert(id);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{Hold, JobRevived, JobState, Refusal, Requeue};
+use muster_proto::v1::{Hold, JobRevived, JobState, Refusal, Requeue, User};
 
 use super::control::{held, stop_by, stop_job};
 use super::select::Asking;
@@ -61,16 +61,17 @@ struct Revival<'a> {
 }
 
 impl Revival<'_> {
-    /// The job has to be one that could be submitted today.
+    /// The job has to be one that its owner could submit today.
     fn revive(&mut self, job: &Job) -> Result<Kind, Code> {
         let Asking { state, past, .. } = self.asking;
         if past.erased.contains(&job.id()) {
             return Err(Code::Erased);
         }
+        let owner = self.asking.owner_today(job)?;
         let mut spec = (*job.spec).clone();
         let tasks = self.tasks + u64::from(job.task_count());
         let admitted = submit::has_room(state, tasks)
-            .and_then(|()| submit::complete(self.asking, &job.owner, &mut spec, tasks));
+            .and_then(|()| submit::complete(self.asking, &owner, &mut spec, tasks));
         admitted.map_err(|refusal| refusal.code())?;
         self.tasks = tasks;
         let is_over = job.part.is_some() && state.array(job.family()).is_none();
@@ -78,7 +79,7 @@ impl Revival<'_> {
         let tally = tally.transpose()?.filter(|_| self.recalled.insert(job.family()));
         Ok(Kind::JobRevived(JobRevived {
             attempt: Some(Attempt { number: job.attempt.number + 1, ..job.attempt }.into()),
-            owner: Some(job.owner.clone()),
+            owner: Some(User { groups: Vec::new(), ..owner }),
             spec: Some(spec),
             payload: Some(job.payload.into()),
             tasks: job.part.as_deref().map(Into::into),

@@ -121,7 +121,8 @@ impl Update<'_> {
         if job.is_pending() && is_placed_anew {
             let payer = |it: &JobSpec| (it.account.clone(), it.qos.clone(), it.partitions.clone());
             self.moved += if payer(spec) == payer(&job.spec) { 0 } else { job.task_count().into() };
-            submit::complete(self.asking, &job.owner, spec, self.moved)?;
+            let owner = self.asking.owner_today(job).map_err(refuse)?;
+            submit::complete(self.asking, &owner, spec, self.moved)?;
         }
         Ok(())
     }

@@ -1,17 +1,21 @@
 //! Takes out of a job's record, events and orders what they say of another job that `PrivateData`
-//! hides: which job preempted it, and which array holds a task that it waits for.
+//! hides: which job preempted it, and which array holds a task that it waits for. The reason for
+//! which a node is drained may name a job too.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use muster_proto::v1::event::Kind;
-use muster_proto::v1::{Condition, Diagnostics, JobSpec, JobView, LoggedEvent, order};
+use muster_proto::v1::{Condition, Diagnostics, JobSpec, JobView, LoggedEvent, Outage, order};
 
 use super::Sight;
 use crate::schedule::dependency::unmet;
 use crate::state::{Job, State};
 use crate::syntax::dependency;
 use crate::units::{JobId, Unit};
+
+/// How `decide::ended` begins the reason for which it drains a node.
+const LAUNCH_FAILED: &str = "Job launch failed";
 
 impl Sight<'_> {
     /// `find` gives a job that is live or has ended.
@@ -43,6 +47,9 @@ impl Sight<'_> {
             Some(Kind::JobEnded(it)) => (it.stop.as_mut().map(|stop| &mut stop.by_job), None),
             Some(Kind::JobSubmitted(it)) => (None, it.dependency.as_mut().zip(it.spec.as_ref())),
             Some(Kind::JobUpdated(it)) => (None, it.dependency.as_mut().zip(it.spec.as_ref())),
+            Some(Kind::NodeChanged(it)) => {
+                return it.outage.iter_mut().for_each(|outage| self.redact_outage(outage));
+            }
             _ => return,
         };
         if let Some(id) = preemptor {
@@ -50,6 +57,13 @@ impl Sight<'_> {
         }
         if let Some((resolved, spec)) = dependency {
             *resolved = dependency::parse(&spec.dependency).unwrap_or_default();
+        }
+    }
+
+    /// The cause of a failed launch has paths with the job's id in them.
+    pub fn redact_outage(&self, outage: &mut Outage) {
+        if self.hidden.jobs && outage.reason.starts_with(LAUNCH_FAILED) {
+            outage.reason.truncate(LAUNCH_FAILED.len());
         }
     }
 

@@ -116,3 +116,20 @@ fn sdiag_counts_no_other_users_calls() {
     };
     assert_eq!([callers(OWNER), callers(ROOT)], [vec![OWNER], vec![OWNER, OTHER]]);
 }
+
+#[test]
+fn a_drained_node_does_not_name_the_job_that_failed_on_it() {
+    let mut world = World::with("PrivateData=jobs");
+    let job = world.submit_as(OTHER, "w=n1");
+    let detail = format!("cannot write /spool/{job}.0/script");
+    world.finish(job, Outcome { detail, ..ended_as(outcome::Kind::NodeFault) });
+    let reason = |uid| {
+        let changed = NodeChanged { node: "n1".into(), outage: world.state.outage("n1").cloned() };
+        let Kind::NodeChanged(seen) = event_seen_by(&world, uid, Kind::NodeChanged(changed)) else {
+            unreachable!()
+        };
+        seen.outage.unwrap().reason
+    };
+    assert_eq!(reason(OWNER), "Job launch failed");
+    assert!(reason(ROOT).ends_with("/script"));
+}

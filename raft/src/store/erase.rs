@@ -1,6 +1,6 @@
 //! Removes attachments from the packs, those of discarded entries included.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::files::{self, Handle, LOG, Result};
 use super::frame::{Place, Stored};
@@ -11,17 +11,25 @@ use super::state::State;
 use crate::entry::log_id;
 use crate::{Access, Disk};
 
-/// Attachments to remove from every entry before a committed one.
-#[derive(Clone, Debug)]
+/// Attachments to remove, each from every entry before a committed one.
+#[derive(Clone, Debug, Default)]
 pub struct Erasure {
-    pub before: u64,
-    pub names: BTreeSet<[u8; 32]>,
+    /// With the index of that entry.
+    pub names: BTreeMap<[u8; 32], u64>,
     /// The indexes of the entries that carry them.
     pub carriers: BTreeSet<u64>,
 }
 
+impl Erasure {
+    /// Of the last entry that ordered any of it.
+    pub fn index(&self) -> u64 {
+        self.names.values().copied().max().unwrap_or(0)
+    }
+}
+
 pub struct Sweep {
-    erasure: Erasure,
+    names: BTreeMap<[u8; 32], u64>,
+    before: u64,
     segments: BTreeSet<u64>,
     last_frame: Option<Place>,
     outline: Outline,
@@ -30,10 +38,12 @@ pub struct Sweep {
 impl Sweep {
     /// The entries before the erasure must be synced.
     pub fn new(state: &State, erasure: Erasure) -> Self {
-        let carriers = erasure.carriers.range(..erasure.before);
+        let before = erasure.index();
+        let carriers = erasure.carriers.range(..before);
         let holding = carriers.map(|&index| state.marks.find(index..index + 1).place.segment);
         let segments = holding.chain(state.marks.cut_segments.iter().copied()).collect();
-        Self { erasure, segments, last_frame: state.marks.last, outline: state.outline.clone() }
+        let (last_frame, outline) = (state.marks.last, state.outline.clone());
+        Self { names: erasure.names, before, segments, last_frame, outline }
     }
 
     /// For a store that has no index of which entries carry what.
@@ -58,12 +68,12 @@ impl Sweep {
         let last = self.last_frame.filter(|last| last.segment == segment.number);
         while last.map_or(offset < size, |last| offset <= last.offset) {
             let (frame, end) = segment.synced_frame(offset, size)?;
-            for entry in frame.entries.iter().filter(|it| it.position.index < self.erasure.before) {
+            for entry in frame.entries.iter().filter(|it| it.position.index < self.before) {
                 let is_discarded = self.is_discarded(entry);
                 let names = entry.payload.names().iter().copied();
                 let places = entry.packed.offsets.iter().copied().zip(names);
-                doomed
-                    .extend(places.filter(|it| is_discarded || self.erasure.names.contains(&it.1)));
+                let is_erased = |name| self.names.get(&name) > Some(&entry.position.index);
+                doomed.extend(places.filter(|(_, name)| is_discarded || is_erased(*name)));
             }
             offset = end;
         }

@@ -279,7 +279,7 @@ impl LiveStore {
     }
 
     pub async fn erase<R: Runtime>(&self, erasure: Erasure) -> Result<(), Error> {
-        let before = erasure.before;
+        let before = erasure.index();
         self.until(|state| state.synced > before).await?;
         let sweep = Sweep::new(&self.state(), erasure);
         self.state().evict_below(before);

@@ -17,8 +17,9 @@ fn holds(disk: &MemoryDisk, text: &str) -> bool {
 }
 
 fn erasure(text: &str, carrier: Position, before: Position) -> Erasure {
-    let (names, carriers) = ([attachment(text).name].into(), BTreeSet::from([carrier.index]));
-    Erasure { before: before.index, names, carriers }
+    let (names, carriers) =
+        ([(attachment(text).name, before.index)].into(), BTreeSet::from([carrier.index]));
+    Erasure { names, carriers }
 }
 
 #[test]
@@ -70,5 +71,25 @@ fn what_a_discarded_entry_carried_goes_with_the_next_erasure() {
             ["a", "doomed", "b"].map(|it| holds(&cluster.disks[&old], it)),
             [false, false, true]
         );
+    });
+}
+
+#[test]
+fn erasures_that_are_done_together_each_spare_later_copies() {
+    simulate(async {
+        let cluster = Cluster::of_three(3).await;
+        let leader = cluster.leader().await;
+        let mut entries = Vec::new();
+        for text in ["a", "b", "a", "c"] {
+            entries.push((cluster.propose(leader, text).await.unwrap().index, attachment(text)));
+        }
+        let names = [(entries[0].1.name, entries[1].0), (entries[1].1.name, entries[3].0)].into();
+        let carriers = entries.iter().map(|(index, _)| *index).collect();
+        cluster.log(leader).erase(Erasure { names, carriers }).await.unwrap();
+        let mut kept = Vec::new();
+        for (index, secret) in entries {
+            kept.push(cluster.log(leader).attachment(index, &secret.name).await.unwrap().is_some());
+        }
+        assert_eq!(kept, [false, false, true, true]);
     });
 }

@@ -6,7 +6,7 @@ use muster_proto::v1::reserve::{End, Where};
 use muster_proto::v1::signal::Scope;
 use muster_proto::v1::update_nodes::Change;
 use muster_proto::v1::{
-    Amend, Cancel, Config, Erase, Hold, JobChange, JobFilter, NameChange, Requeue, Reserve,
+    Amend, Cancel, Config, Done, Erase, Hold, JobChange, JobFilter, NameChange, Requeue, Reserve,
     SetHold, Setting, Signal, Suspend, TaskRange, Tasks, UpdateJobs, UpdateNodes, amend,
     partition_config,
 };
@@ -99,6 +99,10 @@ pub fn configure(draw: &mut Draw) -> Config {
         5 => config.submit_filter = "/filter".into(),
         _ => {}
     }
+    if draw.rng.bool() {
+        (config.script_retention_s, config.min_job_age_s) = (None, draw.rng.u32(1..4));
+        (config.keeps_environments, config.drops_scripts) = (draw.one_in(4), draw.one_in(3));
+    }
     config
 }
 
@@ -143,5 +147,10 @@ pub fn unreserve(draw: &mut Draw) -> String {
 pub fn erase(draw: &mut Draw) -> Erase {
     draw.mostly_as_root();
     let owner = user(pick(&mut draw.rng, &USERS));
-    Erase { whose: Some(if draw.one_in(3) { Whose::User(owner) } else { Whose::Job(draw.job()) }) }
+    let whose = match draw.rng.u32(..7) {
+        0 => Whose::Environments(Done {}),
+        1..3 => Whose::User(owner),
+        _ => Whose::Job(draw.job()),
+    };
+    Erase { whose: Some(whose) }
 }
