@@ -10,10 +10,12 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::runtime::Builder;
 use tokio::select;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tracing::warn;
 
 use crate::health::HealthCheck;
 use crate::host::{self, Host};
+use crate::lease::{self, LeaseHolder};
 use crate::link::Link;
 use crate::node::Node;
 use crate::relay::{self, Socket};
@@ -88,13 +90,19 @@ async fn serve(
             let (listener, address) = steps::listen(&options.listen, node, &spool.port_file())
                 .with_context(|| format!("cannot listen on {}", options.listen))?;
             let slurm_conf = options.slurm_conf.map(std::path::absolute).transpose()?;
+            let lease = lease::lock(spool.path())
+                .with_context(|| format!("cannot keep a lease in {}", spool.path().display()))?;
             let (host, recovered) =
                 Host::recover(spool, node, address, slurm_conf.clone(), options.cgroup.as_deref())?;
             let check = HealthCheck { node: node.clone(), slurm_conf, roster: host.roster.clone() };
-            tokio::spawn(check.repeat(host.equipment.site()));
+            let (checked, is_checked) = watch::channel(false);
+            tokio::spawn(check.repeat(host.equipment.site(), checked));
+            let lease = LeaseHolder::new(lease, recovered.incarnation.clone(), link.clone());
+            tokio::spawn(lease.clone().poll(credentials.clone(), host.roster.clone()));
             let local = Local { node: node.clone(), roster: host.roster.clone() };
-            let session = Session { node: Node::new(recovered), host, link: link.clone() };
-            let served = steps::serve(credentials.clone(), listener, local.clone());
+            let served = steps::serve(credentials.clone(), listener, local.clone(), lease.clone());
+            let node = Node::new(recovered);
+            let session = Session { node, host, link: link.clone(), lease, is_checked };
             let session = match options.stops_jobs {
                 true => tokio::spawn(session.host.stop_for_shutdown()),
                 false => tokio::spawn(session.run()),

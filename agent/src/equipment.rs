@@ -8,6 +8,12 @@ use crate::gpu::{Gpu, Gpus};
 use crate::machine;
 use crate::topology::Topology;
 
+/// The leader's name for this host's node, which differs from the host's under `NodeHostname`.
+pub fn node_name<'a>(site: Option<&'a Site>, host: &'a str) -> &'a str {
+    let name = site.and_then(|site| site.node.as_ref()).map(|node| &*node.name);
+    name.filter(|name| !name.is_empty()).unwrap_or(host)
+}
+
 pub struct Equipment {
     topology: Topology,
     pub gpus: Gpus,

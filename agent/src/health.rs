@@ -15,6 +15,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::warn;
 
+use crate::equipment::node_name;
 use crate::process::{descendants_of, signal_each};
 use crate::roster::Roster;
 use crate::spool::Commands;
@@ -28,8 +29,12 @@ pub struct HealthCheck {
 }
 
 impl HealthCheck {
-    /// The first check is made as soon as a leader has named the program.
-    pub async fn repeat(self, mut site: watch::Receiver<Site>) {
+    /// The first check is made as soon as a leader has named the program, and its end is told to `is_checked`.
+    pub async fn repeat(
+        mut self,
+        mut site: watch::Receiver<Site>,
+        is_checked: watch::Sender<bool>,
+    ) {
         let mut last: Option<Instant> = None;
         loop {
             let hooks = site.borrow_and_update().hooks.clone().unwrap_or_default();
@@ -44,11 +49,15 @@ impl HealthCheck {
                 true => hooks.health_check_skips_idle,
                 false => hooks.health_check_skips_busy,
             };
+            self.node = node_name(Some(&site.borrow()), &self.node).to_owned();
             let is_first = last.replace(Instant::now()).is_none();
             if (is_first || !is_skipped)
                 && let Err(error) = self.run(&hooks.health_check, LIMIT).await
             {
                 warn!("HealthCheckProgram {}: {error}", hooks.health_check);
+            }
+            if is_first {
+                is_checked.send_replace(true);
             }
         }
     }

@@ -21,7 +21,7 @@ use tokio::task::spawn_blocking;
 use tracing::{info, warn};
 
 use crate::cgroup::{Roots, Tree};
-use crate::equipment::Equipment;
+use crate::equipment::{Equipment, node_name};
 use crate::gpu::{Gpus, Meter};
 use crate::machine;
 use crate::node::Recovered;
@@ -129,7 +129,8 @@ impl Host {
     }
 
     pub fn start(&mut self, unit: Unit, launch: Launch) {
-        let assignment = Assignment { launch, ..self.template.clone() };
+        let node = node_name(launch.site.as_ref(), &self.template.node).to_owned();
+        let assignment = Assignment { launch, node, ..self.template.clone() };
         let (folder, roots) = (self.spool.folder(unit), self.roots.clone());
         let (roster, gpus) = (self.roster.clone(), self.equipment.gpus.clone());
         roster.set(unit, Stage::Starting);

@@ -11,6 +11,7 @@ mod gpu;
 mod health;
 mod host;
 pub mod leader;
+pub mod lease;
 pub mod link;
 mod machine;
 pub mod names;

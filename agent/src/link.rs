@@ -49,6 +49,8 @@ pub struct Link {
     credentials: Credentials,
     controllers: watch::Sender<Controllers>,
     choice: watch::Sender<Choice>,
+    /// The uptime at which `choice` last lost its leader.
+    lost_leader_at: watch::Sender<Option<Duration>>,
     room: watch::Sender<Room>,
     news: watch::Sender<News>,
     /// How many calls want the controllers probed without rest.
@@ -63,6 +65,7 @@ impl Link {
             credentials: credentials.clone(),
             controllers: watch::Sender::default(),
             choice: watch::Sender::default(),
+            lost_leader_at: watch::Sender::default(),
             room: watch::Sender::default(),
             news: watch::Sender::default(),
             searchers: watch::Sender::default(),
@@ -118,6 +121,15 @@ impl Link {
             search.get_or_insert_with(|| Search::begin(self));
             let _ = choice.changed().await;
         }
+    }
+
+    pub fn has_leader(&self) -> bool {
+        self.choice.borrow().leader().is_some()
+    }
+
+    /// An uptime. `None` if this agent has never lost a leader.
+    pub fn lost_leader_at(&self) -> Option<Duration> {
+        *self.lost_leader_at.borrow()
     }
 
     /// The pause between a node's sessions.
@@ -263,7 +275,11 @@ impl Link {
         self.room.send_if_modified(|room| room.probed(&gone));
     }
 
-    async fn probe(self: &Arc<Self>, controller: &Controller, health: bool) -> ControllerStatus {
+    pub(crate) async fn probe(
+        self: &Arc<Self>,
+        controller: &Controller,
+        health: bool,
+    ) -> ControllerStatus {
         let (Controller { index, address, .. }, asked) = (controller, Instant::now());
         let revocations = Some(self.credentials.revocations().revision);
         let mut client = controller.for_node.clone();
@@ -311,6 +327,9 @@ impl Link {
         self.choice.send_if_modified(|choice| {
             let before = *choice;
             change(choice);
+            if before.leader().is_some() && choice.leader().is_none() {
+                self.lost_leader_at.send_replace(Some(machine::uptime()));
+            }
             *choice != before
         });
     }

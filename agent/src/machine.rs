@@ -12,6 +12,11 @@ pub fn now() -> Time {
     Time(jiff::Timestamp::now().as_millisecond())
 }
 
+/// Unlike `Instant`, it means the same in every process, and runs on while the machine sleeps.
+pub fn uptime() -> Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::Boottime).try_into().unwrap_or_default()
+}
+
 /// At random.
 pub fn part_of(span: Duration) -> Duration {
     span.mul_f64(f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX))
@@ -50,6 +55,7 @@ pub fn vitals() -> Vitals {
     Vitals {
         load: (load.unwrap_or_default() * 100.0).round() as u32,
         free_memory_mib: counter("/proc/meminfo", "MemFree:").unwrap_or_default() >> 10,
+        uptime_ms: uptime().as_millis() as u64,
         ..Vitals::default()
     }
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use muster_proto::v1::Report;
+use muster_core::units::Unit;
+use muster_proto::v1::{Report, Vitals};
 use tokio::select;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Status;
@@ -16,6 +17,7 @@ use tracing::{info, warn};
 use crate::controllers::Controller;
 use crate::host::Host;
 use crate::leader::{Leader, PAUSE};
+use crate::lease::{self, LeaseHolder};
 use crate::link::{Link, is_broken};
 use crate::machine;
 use crate::node::{Effect, Input, Node};
@@ -29,6 +31,9 @@ pub struct Session {
     pub node: Node,
     pub host: Host,
     pub link: Arc<Link>,
+    pub lease: Arc<LeaseHolder>,
+    /// Whether the first health check has ended.
+    pub is_checked: watch::Receiver<bool>,
 }
 
 impl Session {
@@ -78,6 +83,7 @@ impl Session {
         }
         let gpus = self.host.equipment.uuids();
         self.node.set_hardware(self.host.equipment.hardware());
+        self.node.set_vitals(self.vitals());
         self.feed(Input::Connected, &reports)?;
         let mut client = controller.for_node.clone();
         let mut orders = client.attend(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
@@ -89,7 +95,15 @@ impl Session {
                     let closed = || Status::unavailable("the leader closed the session");
                     Input::Order(Box::new(order?.ok_or_else(closed)?))
                 }
-                (unit, outcome) = self.host.ended() => Input::Ended(unit, outcome),
+                (unit, outcome) = self.host.ended() => {
+                    self.tell_frozen(unit, &reports)?;
+                    // The leader may have withheld the lease until this unit was gone.
+                    if self.lease.is_overdue() {
+                        next_beat = Instant::now();
+                    }
+                    Input::Ended(unit, outcome)
+                }
+                Ok(()) = self.is_checked.changed() => Input::Heartbeat(self.vitals()),
                 () = sleep_until(next_beat), if interval.is_some() => {
                     next_beat = Instant::now() + interval.unwrap_or_default();
                     if self.host.equipment.uuids() != gpus {
@@ -98,7 +112,10 @@ impl Session {
                     if let Some(reason) = self.host.equipment.trouble() {
                         self.feed(Input::Trouble(reason), &reports)?;
                     }
-                    Input::Heartbeat(self.link.vitals())
+                    for job in self.host.roster.jobs() {
+                        self.tell_frozen(job, &reports)?;
+                    }
+                    Input::Heartbeat(self.vitals())
                 }
             };
             self.feed(input, &reports)?;
@@ -106,6 +123,25 @@ impl Session {
                 info!("in session with {} in term {}", controller.address.name, leader.term);
                 self.host.equipment.configure(self.node.site().cloned().unwrap_or_default());
             }
+        }
+    }
+
+    fn tell_frozen(
+        &mut self,
+        unit: Unit,
+        reports: &mpsc::UnboundedSender<Report>,
+    ) -> Result<(), Status> {
+        match lease::frozen_for(&self.host.roster.folder(unit)) {
+            Some(frozen) => self.feed(Input::Thawed(unit.attempt, frozen), reports),
+            None => Ok(()),
+        }
+    }
+
+    fn vitals(&self) -> Vitals {
+        Vitals {
+            lease_timeout_s: self.lease.timeout_s(),
+            is_unchecked: !*self.is_checked.borrow(),
+            ..self.link.vitals()
         }
     }
 
@@ -117,7 +153,7 @@ impl Session {
         for effect in self.node.handle(machine::now(), input) {
             match effect {
                 // If the session has just broken, the next `Hello` says the same.
-                Effect::Send(report) => drop(reports.send(report)),
+                Effect::Send(report) => drop(reports.send(*report)),
                 Effect::HangUp => {
                     return Err(Status::aborted("this node has known a leader of a later term"));
                 }
@@ -126,6 +162,7 @@ impl Session {
                 Effect::Stop(unit, stop) => self.host.stop(unit, stop),
                 Effect::Signal(unit, signal) => self.host.signal(unit, signal),
                 Effect::Terms(unit, terms) => self.host.set_terms(unit, terms),
+                Effect::Lease(grant) => self.lease.accept(grant),
                 Effect::Remove(unit) => self.host.remove(unit),
             }
         }

@@ -14,6 +14,7 @@ use tonic::{Response, Status};
 use crate::client::{Connection, Watch};
 use crate::console::{self, Exit};
 use crate::job;
+use crate::keeper::Keeper;
 use crate::options::{Opt, put};
 use crate::signals::Signals;
 use crate::views::job::ExitCode;
@@ -154,7 +155,9 @@ impl Applicant {
     ) -> Result<Allocation, Exit> {
         let id =
             signals.unless_ended(self.submit(connection, spec)).await.ok_or_else(aborted)??;
-        let mut watch = Watch::new(connection, id, Some(self.name));
+        // Without one, the job ends if this command is stopped for `InactiveLimit`.
+        let keeper = Keeper::spawn(id).ok();
+        let mut watch = Watch::new(connection, id, Some(self.name)).with_keeper(keeper);
         let failure = match signals.unless_ended(self.wait(&mut watch, manner)).await {
             Some(Ok(job)) => return Ok(Allocation { job, watch }),
             Some(Err(exit)) => exit,

@@ -9,6 +9,7 @@ pub mod console;
 mod import;
 pub mod job;
 mod json;
+mod keeper;
 pub mod local;
 pub mod options;
 pub mod sacct;

@@ -23,6 +23,7 @@ mod site;
 mod turnstile;
 mod upkeep;
 mod usage;
+mod watchers;
 
 pub use daemon::{Options, run};
 pub use service::{Controller, Error, Unavailable, World};

@@ -86,7 +86,7 @@ impl<W: World> Controller<W> {
                 }));
             }
             (None, Subject::Watch(query)) => {
-                self.watch(&user, *query).await;
+                self.watch(&caller.host, &user, *query).await;
                 self.present(user)
             }
             (None, Subject::Trial(spec)) => {
@@ -164,11 +164,8 @@ impl<W: World> Controller<W> {
         Ok(Answer { payload: Some(assemble(parts)?), erased, ..heading })
     }
 
-    async fn watch(&self, user: &User, query: WatchQuery) {
+    async fn watch(&self, host: &str, user: &User, query: WatchQuery) {
         let (id, state) = (JobId(query.job), self.replica.state());
-        if state.job(id).is_some_and(|job| permit(&state, user, Act::EnterJob, Some(job)).is_ok()) {
-            lock(&self.watched).insert(id);
-        }
         // The watcher must be back well before its job counts as abandoned.
         let inactive_limit = Duration::from_secs(state.config().inactive_limit_s.into());
         let limit = if inactive_limit.is_zero() {
@@ -176,6 +173,9 @@ impl<W: World> Controller<W> {
         } else {
             LONGEST_WATCH.min(inactive_limit / 3)
         };
+        if state.job(id).is_some_and(|job| permit(&state, user, Act::EnterJob, Some(job)).is_ok()) {
+            lock(&self.watchers).note(id, host, limit);
+        }
         drop(state);
         let _ = timeout(limit, self.replica.revised(id, query.revision)).await;
     }

@@ -1,6 +1,5 @@
 //! What a controller does for those who call it, whatever carries the calls.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -14,7 +13,7 @@ use muster_core::config::certificate_lifetime;
 use muster_core::decide::{Past, Recall};
 use muster_core::refusal::{Code, refuse};
 use muster_core::state::{PayloadNames, software};
-use muster_core::units::{AttachmentName, JobId, RequestId, Time, Uid};
+use muster_core::units::{AttachmentName, RequestId, Time, Uid};
 use muster_core::view::redact_order;
 use muster_proto::Address;
 use muster_proto::tls::Signature;
@@ -36,6 +35,7 @@ use crate::peers::Peers;
 use crate::replica::{LAYOUT, Replica, View, lock};
 use crate::site::{Call, Filtering, Verdict};
 use crate::turnstile::Turnstile;
+use crate::watchers::Watchers;
 use crate::{names, recall};
 
 /// How many of one user's commands, and of their reads, are served at once.
@@ -90,8 +90,9 @@ pub struct Controller<W: World> {
     /// Open while it leads.
     pub(crate) office: Mutex<Option<Office>>,
     pub(crate) peers: Mutex<Peers>,
-    /// The attended jobs that their owners have asked after since the leader last looked.
-    pub(crate) watched: Mutex<BTreeSet<JobId>>,
+    pub(crate) watchers: Mutex<Watchers>,
+    /// When it last counted the silence of nodes, or else when it started.
+    pub(crate) counted: Mutex<Instant>,
     pub(crate) failure: SetOnce<Error>,
     pub(crate) filtering: Filtering,
     pub(crate) auditing: Auditing,
@@ -112,7 +113,8 @@ impl<W: World> Controller<W> {
             founded,
             office: Mutex::default(),
             peers: Mutex::default(),
-            watched: Mutex::default(),
+            watchers: Mutex::default(),
+            counted: Instant::now().into(),
             failure: SetOnce::new(),
             filtering: Filtering::default(),
             auditing: Auditing::default(),
@@ -138,7 +140,9 @@ impl<W: World> Controller<W> {
             muster_raft::Role::Follower | muster_raft::Role::Learner => Role::Learner,
         };
         let (state, members) = (self.replica.state(), status.members.iter());
+        let leaderless = self.log.unled_for().min(lock(&self.counted).elapsed());
         ControllerStatus {
+            leaderless_ms: leaderless.as_millis() as u64,
             controllers: members.filter_map(Address::of_member).map(|it| it.to_string()).collect(),
             software: Some(software()),
             format: state.format(),

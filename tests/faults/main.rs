@@ -1,7 +1,9 @@
 //! Recovery and overload, on real processes. Where it can, all of it runs in a sandbox.
 
+mod clients;
 mod hosts;
 mod index;
+mod leases;
 mod nodes;
 mod overload;
 mod repair;
@@ -22,6 +24,8 @@ fn main() -> anyhow::Result<ExitCode> {
             index::TESTS,
             repair::TESTS,
             nodes::TESTS,
+            leases::TESTS,
+            clients::TESTS,
             overload::TESTS,
         ])
     };

@@ -10,6 +10,9 @@ use crate::support::{Cluster, wait_for};
 crate::tests! {
     Nothing: a_new_leader_marks_no_healthy_node_down,
     Nothing: a_node_that_fails_launches_is_drained_before_it_burns_requeues,
+    Nothing: no_job_starts_before_the_first_health_check_has_ended,
+    Nothing: declared_states_are_shown_as_in_slurm,
+    Nothing: a_node_may_have_another_name_than_its_host,
     That(has_v1_freezer): an_unkillable_job_drains_its_node_until_it_is_resumed,
 }
 
@@ -53,6 +56,48 @@ fn a_node_that_fails_launches_is_drained_before_it_burns_requeues() {
 
     fs::rename(cluster.path("spool"), cluster.site.spool("n1")).unwrap();
     cluster.sh("scontrol update NodeName=n1 State=RESUME && sbatch -W -w n1 --wrap true");
+}
+
+fn no_job_starts_before_the_first_health_check_has_ended() {
+    let check =
+        "[ $SLURMD_NODENAME = n2 ] && exit; touch checking; until [ -e go ]; do sleep 0.05; done";
+    let cluster = Cluster::with_program("HealthCheckProgram", check, "");
+    wait_for(true, || cluster.path("checking").exists());
+    let job = cluster.submit("-w n1 --wrap 'test -e go'");
+    cluster.sh("sbatch -W -w n2 --wrap true");
+    assert_eq!(cluster.account(&job, "State"), "PENDING");
+    cluster.sh("touch go");
+    cluster.wait_state(&job, "COMPLETED");
+}
+
+fn declared_states_are_shown_as_in_slurm() {
+    let cluster = Cluster::with_settings(
+        "NodeName=o1 State=DOWN\nNodeName=o2 State=DRAIN Reason=\"bad disk\"\n\
+         NodeName=o3 State=FAIL\nNodeName=o4 State=FUTURE",
+    );
+    assert_eq!(
+        cluster.sh("sinfo -hN -n o[1-4] -o '%N %t %T %E %u'"),
+        format!(
+            "o1 down down none Unknown\no2 drain drained bad disk {}\no3 fail fail none Unknown",
+            cluster.sh("id -un")
+        )
+    );
+    assert_eq!(cluster.sh("sinfo -h --future -n o4 -o '%t %T'"), "futr future");
+    assert_eq!(cluster.run("scontrol show node o4").out, "Node o4 not found");
+    assert_eq!(
+        cluster.sh("scontrol --future show node o[1-4] | grep -o 'State=[^ ]*' | xargs"),
+        "State=DOWN State=IDLE+DRAIN State=IDLE+FAIL State=FUTURE"
+    );
+    cluster.sh("scontrol update NodeName=o[1-4] State=RESUME");
+    assert_eq!(cluster.sh("sinfo -h -o '%T %D'"), "idle 6");
+}
+
+fn a_node_may_have_another_name_than_its_host() {
+    let cluster = Cluster::start();
+    cluster.sh("sed -i 's/NodeName=n.1-2./NodeName=a[1-2] NodeHostname=n[1-2]/' slurm.conf");
+    cluster.sh("muster config apply slurm.conf");
+    assert_eq!(cluster.sh("srun -N2 printenv SLURMD_NODENAME | sort | xargs"), "a1 a2");
+    assert_eq!(cluster.sh("sinfo -hN -o '%N %n %o %T' -n a1"), "a1 n1 n1 idle");
 }
 
 /// A frozen cgroup below a job's own. It is thawed however the test ends.

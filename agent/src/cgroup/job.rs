@@ -13,7 +13,7 @@ use muster_proto::v1::{Share, Site};
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::members::Members;
-use super::{MemoryLimit, Tree, at, devices, get, job_name, set, step_name};
+use super::{LOGINS, MemoryLimit, SCRIPT, Tree, at, devices, get, job_name, set, step_name};
 use crate::gpu::Fence;
 use crate::machine::{counter, counter_in};
 
@@ -59,7 +59,7 @@ impl Cgroup {
 
     pub fn for_script(job: &Tree, share: &Share) -> io::Result<Option<Self>> {
         let cpus = share.cpus.len() as u64;
-        Self::create(job.below("script"), |it| it.weigh(cpus))
+        Self::create(job.below(SCRIPT), |it| it.weigh(cpus))
     }
 
     pub fn for_step(
@@ -82,7 +82,7 @@ impl Cgroup {
     }
 
     pub fn for_logins(job: &Tree) -> io::Result<Option<Self>> {
-        Self::create(job.below("logins"), |it| it.weigh(1))
+        Self::create(job.below(LOGINS), |it| it.weigh(1))
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use muster_core::units::Unit;
 use rustix::process::Signal;
 
-use super::{Tree, at, get, job_name, set, step_name};
+use super::{LOGINS, SCRIPT, STEP_PREFIX, Tree, at, get, job_name, set, step_name};
 use crate::process::signal_each;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
@@ -34,6 +34,22 @@ impl Members {
         self.set_all("freezer.state", "FROZEN");
         signal_each(|| self.pids(), &[Signal::KILL]);
         self.set_all("freezer.state", "THAWED");
+        // On v1 a frozen process outlives SIGKILL, and a leaf that was frozen by itself stays so.
+        let freezers = self.0.iter().filter(|folder| folder.join("freezer.state").exists());
+        for child in freezers.flat_map(fs::read_dir).flatten().flatten() {
+            let name = child.file_name().into_string().unwrap_or_default();
+            if name == SCRIPT || name == LOGINS || name.starts_with(STEP_PREFIX) {
+                let _ = set(child.path(), "freezer.state", "THAWED");
+            }
+        }
+    }
+
+    /// Returns whether there is a freezer. v2 has one since Linux 5.2.
+    pub fn set_frozen(&self, is_frozen: bool) -> bool {
+        let (v2, v1) = if is_frozen { ("1", "FROZEN") } else { ("0", "THAWED") };
+        self.0.iter().any(|folder| {
+            set(folder, "cgroup.freeze", v2).or_else(|_| set(folder, "freezer.state", v1)).is_ok()
+        })
     }
 
     fn set_all(&self, file: &str, value: &str) {

@@ -21,12 +21,16 @@ pub use members::Roots;
 use muster_core::units::{Attempt, StepId};
 pub use tree::{Tree, unenforced};
 
+const SCRIPT: &str = "script";
+const LOGINS: &str = "logins";
+const STEP_PREFIX: &str = "step-";
+
 fn job_name(attempt: Attempt) -> String {
     format!("job-{attempt}")
 }
 
 fn step_name(step: StepId) -> String {
-    format!("step-{}", step.0)
+    format!("{STEP_PREFIX}{}", step.0)
 }
 
 /// Writes one of a cgroup's files. The error names it.

@@ -3,6 +3,7 @@
 //! The session is level-triggered. Each one opens with all that the node knows, and any order may
 //! come again.
 
+pub mod lease;
 #[cfg(test)]
 mod tests;
 
@@ -10,10 +11,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
-use muster_core::units::{Time, Unit};
+use muster_core::units::{Attempt, Time, Unit};
 use muster_proto::v1::{
-    Ended, Hardware, Hello, Launch, Order, Outcome, Report, SignalOrder, Site, Stop, Terms, Vitals,
-    Welcome, order, outcome, report, stop,
+    Ended, Frozen, Hardware, Hello, Launch, LeaseGrant, Order, Outcome, Report, SignalOrder, Site,
+    Stop, Terms, Vitals, Welcome, order, outcome, report, stop,
 };
 
 /// How many forgotten units are still recognised, should an order for one come late.
@@ -44,12 +45,14 @@ pub enum Input {
     Heartbeat(Vitals),
     /// Why the node should be drained.
     Trouble(String),
+    /// For how long a job has been frozen in all, as of its last thaw.
+    Thawed(Attempt, Duration),
 }
 
 /// Effects are carried out in order.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
-    Send(Report),
+    Send(Box<Report>),
     /// The other end of the session has been deposed.
     HangUp,
     /// Write this to the spool, or a deposed leader could relaunch a forgotten unit after a restart.
@@ -61,6 +64,8 @@ pub enum Effect {
     Signal(Unit, SignalOrder),
     /// These too are remembered by the supervisor.
     Terms(Unit, Terms),
+    /// Put this in place of the node's lease, where its supervisors see it.
+    Lease(LeaseGrant),
     /// Take a unit that has ended out of the spool, if it is there.
     Remove(Unit),
 }
@@ -86,10 +91,14 @@ pub struct Node {
     boot: Time,
     address: String,
     hardware: Option<Hardware>,
+    vitals: Option<Vitals>,
+    was_welcomed: bool,
     site: Option<Site>,
     term: u64,
     session: Session,
     units: BTreeMap<Unit, State>,
+    /// What this session has been told of `Input::Thawed`.
+    told_frozen: BTreeMap<Unit, Duration>,
     forgotten: Forgotten,
 }
 
@@ -101,10 +110,13 @@ impl Node {
             boot: recovered.boot,
             address: recovered.address,
             hardware: None,
+            vitals: None,
+            was_welcomed: false,
             site: None,
             term: recovered.term,
             session: Session::Closed,
             units: recovered.units.into_iter().map(|(id, end)| (id, state(end))).collect(),
+            told_frozen: BTreeMap::new(),
             forgotten: Forgotten::default(),
         }
     }
@@ -112,6 +124,11 @@ impl Node {
     /// For every later `Hello`.
     pub fn set_hardware(&mut self, hardware: Hardware) {
         self.hardware = Some(hardware);
+    }
+
+    /// For the next `Hello`.
+    pub fn set_vitals(&mut self, vitals: Vitals) {
+        self.vitals = Some(vitals);
     }
 
     /// From the last `Welcome`.
@@ -131,13 +148,21 @@ impl Node {
         let effect = match input {
             Input::Connected => {
                 self.session = Session::Greeted;
+                self.told_frozen.clear();
                 self.send(report::Kind::Hello(self.hello()))
             }
             Input::Disconnected => {
                 self.session = Session::Closed;
                 None
             }
-            Input::Order(order) => self.obey(now, *order),
+            Input::Order(order) => {
+                let ends_lease =
+                    matches!(&order.kind, Some(order::Kind::Welcome(it)) if !it.grants_leases);
+                let effect = self.obey(now, *order);
+                let ends_lease = ends_lease && self.heartbeat_interval().is_some();
+                let unlimited = ends_lease.then(|| Effect::Lease(LeaseGrant::default()));
+                return effect.into_iter().chain(unlimited).collect();
+            }
             Input::Ended(unit, outcome) => match self.units.get(&unit) {
                 Some(State::Running { .. }) => self.end(unit, outcome),
                 Some(State::Ended(_)) | None => None,
@@ -148,8 +173,16 @@ impl Node {
             Input::Trouble(reason) => {
                 self.heartbeat_interval().and(self.send(report::Kind::Trouble(reason)))
             }
+            Input::Thawed(attempt, frozen) => self.tell_frozen(attempt, frozen),
         };
         effect.into_iter().collect()
+    }
+
+    fn tell_frozen(&mut self, attempt: Attempt, frozen: Duration) -> Option<Effect> {
+        self.heartbeat_interval()?;
+        let is_news = self.told_frozen.insert(attempt.into(), frozen) != Some(frozen);
+        let report = Frozen { attempt: Some(attempt.into()), frozen_ms: frozen.as_millis() as u64 };
+        self.send(report::Kind::Frozen(report)).filter(|_| is_news)
     }
 
     fn hello(&self) -> Hello {
@@ -159,6 +192,8 @@ impl Node {
             address: self.address.clone(),
             hardware: self.hardware.clone(),
             software: Some(muster_core::state::software()),
+            vitals: self.vitals,
+            is_first: !self.was_welcomed,
             ..Hello::default()
         };
         for (&unit, state) in &self.units {
@@ -171,7 +206,8 @@ impl Node {
     }
 
     fn send(&self, kind: report::Kind) -> Option<Effect> {
-        (self.session != Session::Closed).then_some(Effect::Send(Report { kind: Some(kind) }))
+        (self.session != Session::Closed)
+            .then_some(Effect::Send(Box::new(Report { kind: Some(kind) })))
     }
 
     fn obey(&mut self, now: Time, order: Order) -> Option<Effect> {
@@ -184,6 +220,7 @@ impl Node {
             order::Kind::Signal(signal) => self.signal(signal),
             order::Kind::Terms(terms) => self.terms(terms),
             order::Kind::Forget(unit) => self.forget(unit.into()),
+            order::Kind::Lease(grant) => Some(Effect::Lease(grant)),
         }
     }
 
@@ -195,6 +232,7 @@ impl Node {
             });
         }
         self.site = welcome.site;
+        self.was_welcomed = true;
         let heartbeat = Duration::from_millis(welcome.heartbeat_interval_ms.max(1).into());
         self.session = Session::Welcomed { heartbeat };
         (std::mem::replace(&mut self.term, term) < term).then_some(Effect::KeepTerm(term))
@@ -250,6 +288,7 @@ impl Node {
             return Some(Effect::Stop(unit, Stop { cause, ..Stop::default() }));
         }
         self.forgotten.insert(unit);
+        self.told_frozen.remove(&unit);
         self.units.remove(&unit).map(|_| Effect::Remove(unit))
     }
 

@@ -13,7 +13,7 @@ fn order(node: &mut Node, term: u64, kind: order::Kind) -> Vec<Effect> {
 }
 
 fn welcome() -> order::Kind {
-    order::Kind::Welcome(Welcome { heartbeat_interval_ms: 500, site: None })
+    order::Kind::Welcome(Welcome { heartbeat_interval_ms: 500, site: None, grants_leases: true })
 }
 
 fn launch(unit: Unit) -> order::Kind {
@@ -37,12 +37,14 @@ fn exited(exit_code: u32) -> Outcome {
 }
 
 fn reported(unit: Unit, outcome: Outcome) -> [Effect; 1] {
-    [Effect::Send(Report { kind: Some(report::Kind::Ended(ended(unit, outcome))) })]
+    [Effect::Send(Box::new(Report { kind: Some(report::Kind::Ended(ended(unit, outcome))) }))]
 }
 
 fn greet(node: &mut Node) -> Hello {
     match node.handle(NOW, Input::Connected).as_slice() {
-        [Effect::Send(Report { kind: Some(report::Kind::Hello(hello)) })] => hello.clone(),
+        [Effect::Send(report)] if let Some(report::Kind::Hello(hello)) = &report.kind => {
+            hello.clone()
+        }
         other => panic!("{other:?}"),
     }
 }
@@ -69,10 +71,25 @@ fn hello_lists_the_spool() {
         running: vec![B.into()],
         ended: vec![ended(A, exited(3))],
         hardware: Some(Hardware { cpus: 4, ..Hardware::default() }),
+        vitals: None,
+        is_first: true,
     };
     let mut node = Node::new(recovered);
     node.set_hardware(expected.hardware.clone().unwrap());
     assert_eq!(greet(&mut node), expected);
+}
+
+#[test]
+fn a_lease_is_taken_only_from_the_leader_and_ends_under_one_that_grants_none() {
+    let mut node = running();
+    let grant = LeaseGrant { timeout_s: 300, ..LeaseGrant::default() };
+    assert_eq!(order(&mut node, 4, order::Kind::Lease(grant.clone())), []);
+    assert_eq!(order(&mut node, 5, order::Kind::Lease(grant.clone())), [Effect::Lease(grant)]);
+    let old_welcome = || order::Kind::Welcome(Welcome::default());
+    assert!(!greet(&mut node).is_first);
+    assert_eq!(order(&mut node, 4, old_welcome()), [Effect::HangUp]);
+    greet(&mut node);
+    assert_eq!(order(&mut node, 5, old_welcome()), [Effect::Lease(LeaseGrant::default())]);
 }
 
 #[test]

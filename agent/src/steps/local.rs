@@ -34,14 +34,21 @@ pub struct Local {
 impl Local {
     pub async fn attach(&self, mut call: Call) -> Result<Frames, Status> {
         let unit = self.find(call.target()?).await?;
-        let Call { first, mut rest } = call;
+        let Call { first, mut rest, is_relayed } = call;
         let (answer, reader, mut writer) = self.ask(unit, Ask::Frame(first)).await?;
         let Answer::Frame(opened) = answer else { return Err(unexpected()) };
         // When either direction ends, the supervisor sees it and ends the other.
         tokio::spawn(async move {
-            while let Ok(Some(frame)) = rest.message().await
-                && send(&mut writer, Ask::Frame(frame)).await.is_ok()
-            {}
+            let mut next = rest.message().await;
+            while let Ok(Some(frame)) = &mut next
+                && send(&mut writer, Ask::Frame(std::mem::take(frame))).await.is_ok()
+            {
+                next = rest.message().await;
+            }
+            if next.is_err() && is_relayed {
+                // The supervisor takes the client for present meanwhile.
+                tokio::time::sleep(muster_core::attendance::HOST_PATIENCE).await;
+            }
         });
         let frames =
             stream::try_unfold(reader, async |mut reader| match receive(&mut reader).await? {

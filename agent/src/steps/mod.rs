@@ -23,11 +23,14 @@ pub type Frames = BoxStream<'static, Result<Frame, Status>>;
 pub struct Call {
     first: Frame,
     rest: Streaming<Frame>,
+    /// Whether it comes by way of another agent, whose loss says nothing of the client.
+    is_relayed: bool,
 }
 
 impl Call {
     async fn begin(mut frames: Streaming<Frame>) -> Result<Self, Status> {
-        Ok(Self { first: frames.message().await?.unwrap_or_default(), rest: frames })
+        let first = frames.message().await?.unwrap_or_default();
+        Ok(Self { first, rest: frames, is_relayed: false })
     }
 
     fn target(&mut self) -> Result<&mut Target, Status> {

@@ -121,12 +121,12 @@ impl Router {
     }
 
     async fn look_up(&self, user: &User, node: &str) -> Result<StepsClient<Channel>, Status> {
-        let address = self.address_of(user, node).await?;
+        let (host, address) = self.address_of(user, node).await?;
         let mut routes = self.routes();
         if let Some(route) = routes.get(node).filter(|route| route.address == address) {
             return Ok(route.client.clone());
         }
-        let channel = self.credentials.dial_agent(node, &address);
+        let channel = self.credentials.dial_agent(&host, &address);
         let failed =
             |error| Status::unavailable(format!("cannot reach {node} at {address}: {error}"));
         let client = StepsClient::new(channel.map_err(failed)?);
@@ -136,7 +136,8 @@ impl Router {
         Ok(client)
     }
 
-    async fn address_of(&self, user: &User, node: &str) -> Result<String, Status> {
+    /// With the name in the node's certificate first.
+    async fn address_of(&self, user: &User, node: &str) -> Result<(String, String), Status> {
         if node.is_empty() {
             return Err(Status::invalid_argument("no node is named"));
         }
@@ -149,7 +150,9 @@ impl Router {
         let (_, parts) = self.link.call(Pace::Prompt, read).await?;
         let is_refused = parts.iter().any(|part| part.refused.is_some());
         match parts.into_iter().flat_map(|part| part.nodes).find(|view| view.name == node) {
-            Some(view) if !view.address.is_empty() => Ok(view.address),
+            Some(view) if !view.address.is_empty() => {
+                Ok((if view.host.is_empty() { view.name } else { view.host }, view.address))
+            }
             None if !is_refused => Err(Status::not_found(format!("there is no node {node}"))),
             _ => Err(Status::unavailable(format!("the address of {node} is not known yet"))),
         }

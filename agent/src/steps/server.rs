@@ -2,10 +2,12 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::Path;
+use std::sync::Arc;
 use std::{fs, io};
 
 use muster_proto::tls::{Credentials, Guests};
 use muster_proto::v1::steps_server::{Steps, StepsServer};
+use muster_proto::v1::witness_server::WitnessServer;
 use muster_proto::v1::{Frame, LiveUsage, Target};
 use muster_proto::{CONNECTION_WINDOW_BYTES, FRAME_BYTES};
 use tonic::service::Routes;
@@ -14,6 +16,7 @@ use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Call, Frames, Local};
+use crate::lease::LeaseHolder;
 
 /// Returns the address for others to dial, too. A port that was left to chance is kept in `port_file`
 /// and taken again if it is free, since other agents remember it.
@@ -40,13 +43,14 @@ pub async fn serve(
     credentials: Credentials,
     listener: TcpIncoming,
     local: Local,
+    lease: Arc<LeaseHolder>,
 ) -> anyhow::Result<()> {
     let server = Server::builder()
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_frame_size(FRAME_BYTES)
         // One connection carries the calls of all another host's users, whom that host limits.
         .max_concurrent_streams(u32::MAX);
-    let routes = Routes::new(StepsServer::new(local));
+    let routes = Routes::new(StepsServer::new(local)).add_service(WitnessServer::from_arc(lease));
     Ok(credentials.serve(server, listener, Guests::Refused, routes).await?)
 }
 
@@ -55,7 +59,8 @@ impl Steps for Local {
     type AttachStream = Frames;
 
     async fn attach(&self, request: Request<Streaming<Frame>>) -> Result<Response<Frames>, Status> {
-        Local::attach(self, Call::begin(request.into_inner()).await?).await.map(Response::new)
+        let call = Call { is_relayed: true, ..Call::begin(request.into_inner()).await? };
+        Local::attach(self, call).await.map(Response::new)
     }
 
     async fn measure(&self, request: Request<Target>) -> Result<Response<LiveUsage>, Status> {

@@ -153,6 +153,19 @@ impl Attempt<'_> {
         Err(Fault(Box::new(Outcome { kind, timed_out, ..Outcome::default() })))
     }
 
+    /// A script would open its files before it could be frozen.
+    fn await_lease(&mut self) -> Result<(), Fault> {
+        self.watch.follow_lease();
+        while self.watch.is_frozen() && self.watch.ending().is_none() {
+            self.turn(None);
+        }
+        if self.watch.ending().is_none() {
+            return Ok(());
+        }
+        let unstarted = Outcome { kind: outcome::Kind::NotStarted.into(), ..Outcome::default() };
+        Err(Fault(Box::new(self.watch.lost_to_reboot().unwrap_or(unstarted))))
+    }
+
     /// Runs the Prolog and the job, and then removes the job's cgroup.
     fn confine(
         &mut self,
@@ -165,6 +178,7 @@ impl Attempt<'_> {
         let task_epilog = payload.as_ref().and_then(|it| TaskEpilog::prepare(job, it));
         let started = self
             .prolog(folder)
+            .and_then(|()| self.await_lease())
             .and_then(|()| payload.map_or(Ok(()), |payload| self.start(payload, folder)));
         let outcome = started.map(|()| self.run(task_epilog));
         let is_gone = cgroup.is_none_or(|cgroup| cgroup.members.destroy(job.unkillable_after));
@@ -239,8 +253,13 @@ impl Attempt<'_> {
         self.desk.interests(&mut wait);
         self.steps.iter().for_each(|step| step.interests(&mut wait));
         wait.finish();
+        let was_frozen = self.watch.is_frozen();
         for ending in self.watch.attend() {
             self.end(ending);
+        }
+        if let Some(logins) = self.logins.as_ref().filter(|_| self.watch.is_frozen() != was_frozen)
+        {
+            logins.members.set_frozen(!was_frozen);
         }
         for (ask, mut wire) in self.desk.calls() {
             let answer = self.answer(ask);
@@ -256,6 +275,9 @@ impl Attempt<'_> {
     }
 
     fn end(&mut self, ending: Ending) {
+        if !ending.is_immediate() {
+            self.watch.follow_lease();
+        }
         self.tell_steps(ending.for_steps());
         if self.watch.ending().is_none() && self.phase != Phase::Prolog {
             // What comes after the script's own end does not change how the job ended.
@@ -285,6 +307,7 @@ impl Attempt<'_> {
                 Answer::Wait(())
             }
             Ask::Join(()) => Answer::End(Ending::Finished.into()),
+            Ask::Adopt(_) if self.watch.is_frozen() => Answer::Adopted(AdoptReply::default()),
             Ask::Adopt(asked) if is_open && asked.request.uid == self.job.owner.uid => {
                 match asked.request.pid.map_or(Ok(false), |pid| self.adopt(pid, &asked)) {
                     Ok(moved) => {
@@ -336,13 +359,13 @@ impl Attempt<'_> {
         is_alive()
     }
 
-    /// Returns whether the job has got as far as its script.
+    /// Returns whether the job has got as far as its script, and its files are still its own.
     fn write_notice(&mut self) -> bool {
-        let has_begun = self.watch.family.has_begun();
-        if let Some(text) = self.unwritten.take_if(|_| has_begun) {
+        let may_write = self.watch.family.has_begun() && !self.watch.is_frozen();
+        if let Some(text) = self.unwritten.take_if(|_| may_write) {
             notice::append(&self.job.owner, &self.job.stderr(), &text);
         }
-        has_begun
+        may_write
     }
 
     fn script_outcome(&mut self, out_of_memory: bool) -> Outcome {

@@ -11,6 +11,7 @@ mod ending;
 mod environment;
 mod epitaph;
 mod family;
+mod freezer;
 mod job;
 mod messages;
 mod node_hook;

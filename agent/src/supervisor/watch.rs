@@ -1,4 +1,4 @@
-//! What every unit is watched for: orders, the time limit, suspension and memory.
+//! What every unit is watched for: orders, the time limit, suspension, the lease and memory.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -15,6 +15,7 @@ use rustix::process::Signal;
 use super::clock::Clock;
 use super::ending::Ending;
 use super::family::Family;
+use super::freezer::Freezer;
 use super::job::{Blame, Fault, Job};
 use super::messages::{Control, FRAME_BYTES};
 use super::reboot::{Reboot, SHUT_DOWN};
@@ -50,6 +51,10 @@ pub struct Watch<'a> {
     held_signals: Option<BTreeSet<(u32, Scope)>>,
     last_terms: u32,
     clock: Clock,
+    /// `None` once nothing is left to freeze.
+    freezer: Option<Freezer<'a>>,
+    /// Whether its cgroup is frozen. Where it cannot be, the processes are stopped.
+    is_cgroup_frozen: bool,
     /// While it is suspended: when it is next stopped, and the pause after that.
     next_stop: Option<(Instant, Duration)>,
     gpu_usage: Option<GpuUsage>,
@@ -79,6 +84,8 @@ impl<'a> Watch<'a> {
             held_signals: Some(BTreeSet::new()),
             last_terms: 0,
             clock: Clock::start(Instant::now(), limit),
+            freezer: Freezer::new(job, folder),
+            is_cgroup_frozen: false,
             next_stop: None,
             gpu_usage: None,
             ending: None,
@@ -113,14 +120,17 @@ impl<'a> Watch<'a> {
 
     /// For a step, whose limit is known only once it has joined its job.
     pub fn limit_time(&mut self, limit: Option<Duration>) {
-        let (now, is_suspended) = (Instant::now(), self.running_since().is_none());
-        self.clock = Clock::start(now, limit);
-        self.clock.set_suspended(now, is_suspended);
+        self.clock.restart(Instant::now(), limit);
     }
 
-    /// When it was started or last resumed. `None` while it is suspended.
+    /// When it was started or last went on. `None` while it is suspended or frozen.
     pub fn running_since(&self) -> Option<Instant> {
         self.clock.running_since()
+    }
+
+    /// A frozen unit may have a successor, so nothing is to be written to its files.
+    pub fn is_frozen(&self) -> bool {
+        self.clock.is_frozen()
     }
 
     pub fn ran_for(&self) -> Duration {
@@ -135,6 +145,7 @@ impl<'a> Watch<'a> {
         wait.until(self.clock.deadline(Instant::now()));
         wait.until(self.next_stop.map(|(at, _)| at));
         wait.until(self.kill_at);
+        wait.until(self.freezer.as_ref().map(|freezer| freezer.next_look));
         wait.until(self.family.next_sample());
         self.reboot.interests(wait);
     }
@@ -142,6 +153,9 @@ impl<'a> Watch<'a> {
     /// Deals with whatever has happened. Returns the endings that are called for, to announce and
     /// pass to `end`.
     pub fn attend(&mut self) -> Vec<Ending> {
+        if self.freezer.as_ref().is_some_and(|freezer| freezer.next_look <= Instant::now()) {
+            self.follow_lease();
+        }
         self.family.reap();
         self.family.sample_if_due();
         let is_due = |deadline: &mut Instant| *deadline <= Instant::now();
@@ -187,14 +201,34 @@ impl<'a> Watch<'a> {
         self.last_terms = terms.serial;
         if self.job.step.is_none() {
             self.clock.limit = Minutes(terms.time_limit_minutes).duration();
+            self.clock.frozen_anywhere = Duration::from_millis(terms.frozen_ms);
         }
         self.clock.set_suspended(Instant::now(), terms.suspended);
         self.follow_clock();
     }
 
+    /// Freezes or thaws the unit, as the lease says. One that is about to be killed never thaws.
+    pub fn follow_lease(&mut self) {
+        self.freezer.take_if(|_| self.must_kill);
+        let Some(freezer) = &mut self.freezer else { return };
+        let (is_frozen, now) = (freezer.look(), Instant::now());
+        if is_frozen != self.clock.is_frozen() {
+            self.clock.set_frozen(now, is_frozen);
+            if !is_frozen {
+                freezer.report(self.clock.frozen_for(now));
+            }
+            self.follow_clock();
+        }
+    }
+
     /// Stops or resumes the processes, as the clock says. A Prolog is left alone.
     fn follow_clock(&mut self) {
-        if self.running_since().is_none() && self.held_signals.is_none() {
+        let (has_begun, is_frozen) = (self.held_signals.is_none(), self.is_frozen());
+        if has_begun && is_frozen != self.is_cgroup_frozen {
+            let members = self.family.cgroup.as_ref().map(|cgroup| &cgroup.members);
+            self.is_cgroup_frozen = members.is_some_and(|it| it.set_frozen(is_frozen)) && is_frozen;
+        }
+        if has_begun && (self.clock.is_suspended() || is_frozen && !self.is_cgroup_frozen) {
             self.stop_all(STOP_PAUSES[0]);
         } else if self.next_stop.take().is_some() {
             self.family.resume();
@@ -248,6 +282,9 @@ impl<'a> Watch<'a> {
 
     pub fn end(&mut self, ending: Ending) {
         self.must_kill |= ending.is_immediate();
+        // The order may have come with a new lease. Without one, the unit gets no time to clean up.
+        self.follow_lease();
+        self.must_kill |= self.is_frozen();
         if ending == Ending::Reboot {
             self.reboot.begin();
         }
@@ -282,14 +319,19 @@ impl<'a> Watch<'a> {
     /// Kills what is left, lets `epilog` follow it, and removes its cgroup. Returns all of the outcome but
     /// how programs ended, and how many processes were killed for want of memory.
     pub fn finish(&mut self, epilog: Option<impl FnOnce(&mut Family)>) -> (Outcome, u64) {
-        (self.must_kill, self.next_stop) = (true, None);
+        (self.must_kill, self.next_stop, self.freezer) = (true, None, None);
+        if self.is_frozen() && !self.is_cgroup_frozen {
+            // The kernel sends SIGCONT to a group of stopped processes whose parent has died.
+            self.family.signal_others(Signal::KILL);
+        }
         self.clock.set_suspended(Instant::now(), false);
         self.family.end_sampling();
         let mut is_gone = self.family.kill_all(self.job.unkillable_after);
         let lost = self.lost_to_reboot();
         let oom_kills = self.family.oom_kills();
         let usage = Usage { gpus: self.gpu_usage, ..self.family.usage() };
-        if let Some(epilog) = epilog.filter(|_| !self.ending.is_some_and(Ending::is_immediate)) {
+        let is_abrupt = self.is_frozen() || self.ending.is_some_and(Ending::is_immediate);
+        if let Some(epilog) = epilog.filter(|_| !is_abrupt) {
             epilog(&mut self.family);
             is_gone = self.family.kill_all(self.job.unkillable_after);
         }

@@ -128,7 +128,8 @@ impl Controller for Mock {
         let ((orders, outgoing), (end, ends)) = (unbounded_channel(), mpsc::channel());
         let (trouble, troubles) = mpsc::channel();
         let site = self.site.lock().unwrap().clone();
-        let welcome = order::Kind::Welcome(Welcome { heartbeat_interval_ms: 100, site });
+        let welcome =
+            order::Kind::Welcome(Welcome { heartbeat_interval_ms: 100, site, grants_leases: true });
         orders.send(Ok(Order { term, kind: Some(welcome) })).unwrap();
         tokio::spawn(async move {
             while let Ok(Some(report)) = reports.message().await {

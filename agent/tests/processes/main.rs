@@ -9,6 +9,7 @@ mod controller;
 mod gpus;
 mod hooks;
 mod jobs;
+mod leases;
 mod memory;
 mod reboot;
 mod recovery;
@@ -86,6 +87,7 @@ fn main() -> ExitCode {
                 streams::TESTS,
                 access::TESTS,
                 terms::TESTS,
+                leases::TESTS,
                 hooks::TESTS,
                 gpus::TESTS,
             ]

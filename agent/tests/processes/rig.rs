@@ -301,6 +301,7 @@ impl Rig {
             serial,
             time_limit_minutes,
             suspended,
+            frozen_ms: 0,
         }));
     }
 

@@ -122,7 +122,7 @@ impl Agent {
         reports: &mpsc::UnboundedSender<muster_proto::v1::Report>,
     ) {
         match effect {
-            Effect::Send(report) => drop(reports.send(report)),
+            Effect::Send(report) => drop(reports.send(*report)),
             Effect::Start(unit, launch) if launch.payload.is_some() => {
                 let mut lifetime = self.lifetime.clone();
                 self.running.push(Box::pin(async move {

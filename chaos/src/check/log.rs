@@ -102,6 +102,7 @@ impl Audit {
             | Kind::PayloadRead(_)
             | Kind::Erased(_)
             | Kind::JobSuspended(_)
+            | Kind::JobThawed(_)
             | Kind::JobWarned(_) => return None,
             Kind::OwnerKeyMade(made) => return Some(made.uid),
             Kind::JobSubmitted(submitted) => return Some(submitted.owner.as_ref()?.uid),
@@ -209,6 +210,12 @@ impl Audit {
                     it.suspended,
                     &self.config,
                 )?;
+            }
+            Kind::JobThawed(it) => {
+                let attempt =
+                    self.attempt(it.attempt, &[Running, Suspended, Completing], "thaws")?;
+                let before_ms = std::mem::replace(&mut attempt.frozen_ms, it.frozen_ms as i64);
+                require!(LegalTransitions, before_ms < attempt.frozen_ms, "{it:?} adds no time");
             }
             Kind::JobWarned(id) => {
                 _ = self.attempt(Some(*id), &[Running, Completing], "is warned")?

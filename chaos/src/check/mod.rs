@@ -6,6 +6,7 @@ mod limits;
 pub mod log;
 mod mail;
 pub mod order;
+mod overlap;
 mod partitions;
 mod queue;
 pub mod reads;
@@ -40,6 +41,8 @@ pub enum Rule {
     /// A node starts only what the log has given it, with the script that was submitted.
     CommitFirst,
     StartsOnce,
+    /// When a silent node is given up, its requeueable jobs are frozen, and they never thaw.
+    NoOverlap,
     /// The log has each attempt's real end, unless its node was really lost.
     TrueExit,
     /// A node that is healthy is never marked down.

@@ -38,6 +38,7 @@ pub struct Attempt {
     pub was_backfilled: bool,
     /// When it was suspended and resumed, in turn.
     pub suspensions_ms: Vec<i64>,
+    pub frozen_ms: i64,
     /// Whether its job, or the one that it was split from, had ended before it.
     pub is_revived: bool,
     pub signals: Vec<Signal>,
@@ -95,7 +96,7 @@ impl Attempt {
     }
 
     pub fn was_suspended(&self) -> bool {
-        !self.suspensions_ms.is_empty()
+        !self.suspensions_ms.is_empty() || self.frozen_ms > 0
     }
 
     /// Its CPUs times the `Elapsed` of its row in `sacct`, if it has ended.
@@ -107,7 +108,8 @@ impl Attempt {
             .suspensions_ms
             .chunks(2)
             .map(|it| (it.get(1).unwrap_or(&end.end_ms) - it[0]).max(0));
-        let seconds = (end.end_ms - pauses.sum::<i64>()) / 1000 - self.started_ms / 1000;
+        let paused_ms = pauses.sum::<i64>() + self.frozen_ms;
+        let seconds = (end.end_ms - paused_ms) / 1000 - self.started_ms / 1000;
         allocation.shares.iter().map(|share| share.cpus.len() as u64 * seconds.max(0) as u64).sum()
     }
 

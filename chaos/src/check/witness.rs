@@ -15,6 +15,7 @@ use muster_raft::{Committed, Position};
 
 use super::log::Audit;
 use super::mail::heading;
+use super::overlap::Overlap;
 use super::{Verdict, require};
 
 #[derive(Default)]
@@ -34,6 +35,7 @@ pub struct Witness {
     mailed: BTreeSet<(String, String)>,
     /// The nodes that have been out of reach for long enough to be taken for lost.
     absent: BTreeSet<String>,
+    overlap: Overlap,
 }
 
 /// A job, an attempt, perhaps a step, and a node.
@@ -200,8 +202,19 @@ impl Witness {
         Ok(())
     }
 
+    /// Whether a unit is frozen for want of a lease. Returns whether that is a change.
+    pub fn frozen(&mut self, node: &str, unit: UnitId, is_frozen: bool) -> Verdict<bool> {
+        self.overlap.frozen(node, unit, is_frozen)
+    }
+
+    /// A unit's processes have been told to end.
+    pub fn killed(&mut self, node: &str, unit: UnitId) {
+        self.overlap.ended(node, unit);
+    }
+
     /// A unit's processes are gone, and its node has recorded this.
     pub fn ended(&mut self, node: &str, unit: UnitId, outcome: Option<Outcome>) {
+        self.overlap.ended(node, unit);
         if let Some(run) = self.runs.get_mut(&key(unit, node)) {
             (run.has_processes, run.outcome) = (false, outcome);
         }
@@ -225,11 +238,16 @@ impl Witness {
         self.absent.insert(node.to_owned());
     }
 
-    fn logged(&self, event: &Kind, origin: Option<&Origin>) -> Verdict {
+    fn logged(&mut self, event: &Kind, origin: Option<&Origin>) -> Verdict {
         match (event, origin) {
             (Kind::NodeChanged(changed), None) => {
                 let node = &changed.node;
                 require!(HealthyNodes, self.absent.contains(node), "{node} is marked down");
+                let is_promised = |job| {
+                    let spec = &self.audit.jobs[&job].spec;
+                    spec.kind() == job_spec::Kind::Batch && spec.requeue()
+                };
+                self.overlap.given_up(node, is_promised)?;
             }
             (Kind::JobSubmitted(submitted), Some(Origin::Request(request))) => {
                 let was_refused = self.refused_submissions.contains(&request.id);

@@ -53,6 +53,12 @@ pub const BUGS: &[Bug] = &[
             Unit { attempt: self.state.job(unit.attempt.job).map_or(unit.attempt, |job| job.attempt), ..unit }",
     },
     Bug {
+        name: "lease-outlasts-the-timeout",
+        file: "agent/src/node/lease.rs",
+        find: "self.timeout().filter(|_| requeue)?",
+        replacement: "self.timeout().filter(|_| requeue)? * 2",
+    },
+    Bug {
         name: "hash-map-order-in-apply",
         file: "core/src/state/replies.rs",
         find: "self.expiries.push_back((self.age + LONGEST_STEP + KEPT, caller, request))",

@@ -39,6 +39,7 @@ impl Sim {
         for controller in 0..CONTROLLERS.len() {
             host.spawn(link.clone().keep_probing(controller));
         }
+        self.hold_lease(index, &host, &link);
         host.spawn(Session { sim: self.clone(), index, node, ends }.run(link));
     }
 }
@@ -82,6 +83,7 @@ impl Session {
         while let Ok((unit, outcome)) = self.ends.try_recv() {
             self.feed(Input::Ended(unit, outcome), &reports)?;
         }
+        self.node.set_vitals(self.vitals());
         self.feed(Input::Connected, &reports)?;
         let mut next_beat = Instant::now();
         loop {
@@ -92,7 +94,11 @@ impl Session {
                 Some((unit, outcome)) = self.ends.recv() => Input::Ended(unit, outcome),
                 () = sleep_until(next_beat), if interval.is_some() => {
                     next_beat = Instant::now() + interval.unwrap_or_default();
-                    Input::Heartbeat(Vitals::default())
+                    let frozen = lock(&self.sim.machines[self.index]).frozen.clone();
+                    for (unit, frozen) in frozen {
+                        self.feed(Input::Thawed(unit.attempt, frozen), &reports)?;
+                    }
+                    Input::Heartbeat(self.vitals())
                 }
             };
             self.feed(input, &reports)?;
@@ -102,13 +108,21 @@ impl Session {
         }
     }
 
+    fn vitals(&self) -> Vitals {
+        Vitals {
+            uptime_ms: self.sim.uptime().as_millis() as u64,
+            lease_timeout_s: lock(&self.sim.machines[self.index]).lease.timeout_s(),
+            ..Vitals::default()
+        }
+    }
+
     /// `None` if the node hangs up.
     fn feed(&mut self, input: Input, reports: &Pipe<Report>) -> Option<()> {
         let (sim, index) = (&self.sim, self.index);
         let machine = || lock(&sim.machines[index]);
         for effect in self.node.handle(sim.node_clock(index), input) {
             match effect {
-                Effect::Send(report) => _ = reports.send(report),
+                Effect::Send(report) => _ = reports.send(*report),
                 Effect::HangUp => return None,
                 Effect::KeepTerm(term) => machine().term = term,
                 Effect::Start(unit, launch) => sim.supervise(index, unit, *launch),
@@ -117,6 +131,7 @@ impl Session {
                     machine().tell(unit, Control::Signal(order.signal.unwrap_or_default()));
                 }
                 Effect::Terms(unit, terms) => sim.amend(index, unit, terms),
+                Effect::Lease(grant) => machine().change_lease(|lease| *lease = grant.into()),
                 Effect::Remove(unit) => _ = machine().spool.remove(&unit),
             }
         }

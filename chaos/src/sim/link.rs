@@ -21,6 +21,8 @@ pub struct Link {
     sim: Arc<Sim>,
     place: Place,
     choice: Shared<Choice>,
+    /// When it last lost its leader, or else when it started.
+    leaderless_since: Mutex<Instant>,
     searching: Shared<bool>,
     searchers: Mutex<usize>,
 }
@@ -60,7 +62,22 @@ impl<T: Copy + PartialEq> Shared<T> {
 impl Link {
     pub fn new(sim: Arc<Sim>, place: Place) -> Arc<Self> {
         let (choice, searching, searchers) = Default::default();
-        Arc::new(Self { sim, place, choice, searching, searchers })
+        let leaderless_since = Instant::now().into();
+        Arc::new(Self { sim, place, choice, leaderless_since, searching, searchers })
+    }
+
+    pub fn leaderless_for(&self) -> Duration {
+        match lock(&self.choice.value).leader() {
+            Some(_) => Duration::ZERO,
+            None => lock(&self.leaderless_since).elapsed(),
+        }
+    }
+
+    fn revise(&self, change: impl FnOnce(&mut Choice)) {
+        if lock(&self.choice.value).leader().is_some() {
+            *lock(&self.leaderless_since) = Instant::now();
+        }
+        self.choice.change(change);
     }
 
     pub async fn leader(&self) -> Leader {
@@ -70,7 +87,7 @@ impl Link {
     }
 
     pub async fn failed(&self, leader: Leader) {
-        self.choice.change(|choice| choice.failed(leader));
+        self.revise(|choice| choice.failed(leader));
         sleep(PAUSE).await;
     }
 
@@ -128,7 +145,7 @@ impl Link {
             let probe = timeout(PROBE_TIMEOUT, probe);
             let status = if leads() { self.searching_if_slow(probe).await } else { probe.await };
             let status = status.ok().flatten().unwrap_or_default();
-            self.choice.change(|choice| choice.probed(index, &status));
+            self.revise(|choice| choice.probed(index, &status));
             sleep(PAUSE).await;
             let rest = if leads() { LEADER_CHECK_INTERVAL } else { OTHERS_CHECK_INTERVAL };
             let _ = timeout(rest, self.searching.until(|searching| searching)).await;

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use muster_agent::node::Recovered;
+use muster_agent::node::lease::Lease;
 use muster_core::units::{Time, Unit};
 use muster_proto::v1::outcome::Kind;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{Launch, Outcome, Signal, Terms};
+use muster_proto::v1::{Launch, Outcome, Signal, Terms, job_spec};
 use muster_raft::Host;
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
@@ -52,6 +53,8 @@ pub enum Control {
     Stop(Cause),
     Signal(Signal),
     Terms(Terms),
+    /// Stands for the supervisor's own look at the lease.
+    LeaseChanged,
 }
 
 pub struct Agent {
@@ -66,6 +69,9 @@ pub struct Machine {
     /// Each unit from its launch until it is forgotten, with its outcome once it has one.
     pub spool: BTreeMap<Unit, Option<Outcome>>,
     pub term: u64,
+    pub lease: Lease,
+    /// For how long each running job has been frozen.
+    pub frozen: BTreeMap<Unit, Duration>,
     pub skew_ms: i64,
     /// The faults that now keep the agent from starting.
     pub holds: u32,
@@ -92,6 +98,11 @@ impl Machine {
         }
     }
 
+    pub fn change_lease(&mut self, change: impl FnOnce(&mut Lease)) {
+        change(&mut self.lease);
+        self.running().into_iter().for_each(|unit| self.tell(unit, Control::LeaseChanged));
+    }
+
     /// A unit with neither a supervisor nor an outcome is listed as running, and then found lost.
     pub fn recover(&mut self) -> Recovered {
         let units = self.spool.clone();
@@ -101,10 +112,17 @@ impl Machine {
             }
         }
         let incarnation = self.boots.to_string().into();
-        Recovered { incarnation, term: self.term, units, ..Recovered::default() }
+        Recovered {
+            incarnation,
+            address: "node:1".into(),
+            term: self.term,
+            units,
+            ..Recovered::default()
+        }
     }
 
     fn record(&mut self, unit: Unit, outcome: Outcome) {
+        self.frozen.remove(&unit);
         self.supervisors.remove(&unit);
         if unit.step.is_none() {
             // Its steps' cgroups are below its own.
@@ -167,14 +185,22 @@ impl Sim {
         let minutes = launch.spec.as_ref().map_or(0, |spec| spec.time_limit_minutes());
         let (runs, mut limit) = (millis(script.runs_ms), Duration::from_mins(minutes.into()));
         let (mut ran, mut is_suspended) = (Duration::ZERO, false);
+        let unit = Unit::from(launch.unit.unwrap_or_default());
 
         let mut outcome = Outcome { kind: Kind::Ran.into(), ..Outcome::default() };
         outcome.signal = loop {
             let (began, left) = (Instant::now(), runs.min(limit).saturating_sub(ran));
-            let control =
-                timeout(if is_suspended { Duration::MAX } else { left }, controls.recv()).await;
-            ran += if is_suspended { Duration::ZERO } else { began.elapsed() };
+            let leased = self.lease_left(node, launch);
+            let is_stopped = is_suspended || leased.is_zero();
+            let wait = if is_stopped { Duration::MAX } else { left.min(leased) };
+            let control = timeout(wait, controls.recv()).await;
+            ran += if is_stopped { Duration::ZERO } else { began.elapsed() };
+            if leased.is_zero() && !is_suspended && unit.step.is_none() {
+                *machine().frozen.entry(unit).or_default() += began.elapsed();
+            }
             match control {
+                Err(_) if leased < left => {}
+                Ok(Some(Control::LeaseChanged)) => {}
                 Ok(Some(Control::Terms(terms))) => {
                     (limit, is_suspended) =
                         (Duration::from_mins(terms.time_limit_minutes.into()), terms.suspended);
@@ -192,14 +218,19 @@ impl Sim {
                 }
                 stopped => {
                     outcome.timed_out = stopped.is_err();
+                    if self.lease_left(node, launch).is_zero() {
+                        break SIGKILL;
+                    }
                     if !script.ignores_sigterm {
                         break SIGTERM;
                     }
+                    self.witness().killed(NODES[node], launch.unit.unwrap_or_default());
                     sleep(Duration::from_secs(launch.kill_wait_s.into())).await;
                     break SIGKILL;
                 }
             }
         };
+        self.witness().killed(NODES[node], launch.unit.unwrap_or_default());
         // Processes take a moment to go.
         sleep(millis(self.rng().u64(..30))).await;
         outcome.unkillable = machine().cannot_kill;
@@ -208,6 +239,26 @@ impl Sim {
             sleep(Duration::from_secs(launch.unkillable_timeout_s.into())).await;
         }
         outcome
+    }
+
+    /// For how long a unit may run yet. With no time left it is frozen, which the witness is told.
+    fn lease_left(&self, node: usize, launch: &Launch) -> Duration {
+        let id = launch.unit.unwrap_or_default();
+        let batch = launch.spec.as_ref().filter(|spec| spec.kind() == job_spec::Kind::Batch);
+        let end = batch.and_then(|spec| {
+            lock(&self.machines[node]).lease.freezes_at(Unit::from(id).attempt.job, spec.requeue())
+        });
+        let left = end.map_or(Duration::MAX, |end| end.saturating_sub(self.uptime()));
+        let has_changed = self.witness().frozen(NODES[node], id, left.is_zero());
+        match has_changed {
+            Ok(true) => {
+                let what = if left.is_zero() { "is frozen" } else { "thaws" };
+                self.count(if left.is_zero() { "seen: freezes" } else { "seen: thaws" }, 1);
+                self.note(NODES[node], format!("{} {what}", Unit::from(id)));
+            }
+            verdict => self.judge(verdict.map(drop)),
+        }
+        left
     }
 
     pub(super) fn kill_supervisor(&self, node: usize, unit: Unit) {
@@ -227,6 +278,7 @@ impl Sim {
             let units = std::mem::take(&mut machine.spool).into_keys();
             units.for_each(|unit| self.witness().erased(NODES[node], unit.into()));
         }
+        (machine.lease, machine.frozen) = Default::default();
         (machine.boots, machine.term) = (machine.boots + 1, 0);
     }
 }

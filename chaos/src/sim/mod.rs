@@ -8,6 +8,7 @@ mod campaign;
 mod client;
 mod ending;
 mod faults;
+mod lease;
 mod link;
 mod machine;
 mod network;

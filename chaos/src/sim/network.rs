@@ -68,7 +68,7 @@ impl Sim {
     }
 
     /// Takes a message across, and says whether it arrived.
-    async fn cross(&self, from: Place, to: Place) -> bool {
+    pub(super) async fn cross(&self, from: Place, to: Place) -> bool {
         sleep(self.latency()).await;
         !self.is_cut(from, to) && self.rng().f32() >= lock(&self.weather).lost
     }

@@ -124,6 +124,12 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
     {
         return muster_agent::supervise(folder.as_ref());
     }
+    if let [_, verb, job] = &args[..]
+        && verb == crate::keeper::VERB
+        && let Ok(job) = job.to_string_lossy().parse()
+    {
+        return crate::keeper::main(muster_core::units::JobId(job));
+    }
     let result = match Command::parse_from(args) {
         Command::Up(up) => up.run(),
         Command::Down(folder) => folder.site().and_then(|site| site.down()),

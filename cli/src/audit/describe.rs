@@ -138,6 +138,12 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
             unit(it.unit),
             signal::format(it.signal.unwrap_or_default().number)
         ),
+        Kind::JobThawed(it) => {
+            format!(
+                "{job} has been frozen for {} s in all, for want of a lease",
+                it.frozen_ms / 1000
+            )
+        }
         Kind::JobWarned(_) => format!("{job} is warned of its time limit"),
         Kind::JobSuspended(it) => {
             format!("{job} is {}", if it.suspended { "suspended" } else { "resumed" })

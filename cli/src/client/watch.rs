@@ -9,6 +9,7 @@ use muster_proto::v1::{JobView, StepDefaults, WatchQuery};
 
 use super::{Connection, Error, PATIENCE};
 use crate::console::{self, Exit};
+use crate::keeper::Keeper;
 
 const PAUSE: Duration = Duration::from_millis(200);
 
@@ -18,6 +19,7 @@ pub struct Watch {
     /// The command that says when the cluster is away, if one does.
     speaker: Option<&'static str>,
     in_outage: bool,
+    _keeper: Option<Keeper>,
     pub cluster: String,
     pub step_defaults: StepDefaults,
 }
@@ -38,9 +40,15 @@ impl Watch {
             query: WatchQuery { job: job.0, revision: 0, step: None },
             speaker,
             in_outage: false,
+            _keeper: None,
             cluster: String::new(),
             step_defaults: StepDefaults::default(),
         }
+    }
+
+    /// The keeper lives for as long as this does.
+    pub(crate) fn with_keeper(self, keeper: Option<Keeper>) -> Self {
+        Self { _keeper: keeper, ..self }
     }
 
     pub fn with_step(self, step: u32) -> Self {

@@ -30,7 +30,7 @@ pub fn node(node: &Node, partitions: &[&PartitionConfig]) -> Json {
         "free_memory" => node.free_memory_mib(),
         "gres" => listed(node.gres()),
         "gres_used" => listed(node.gres_used()),
-        "hostname" => &*config.name,
+        "hostname" => muster_core::state::node_hostname(config),
         "idle_cpus" => node.usable_cpus().saturating_sub(view.allocated_cpus),
         "name" => &*config.name,
         "partitions" => Vec::from_iter(partitions.iter().map(|it| &*it.name)),

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 
 use muster_core::config::threads;
+use muster_core::state::{node_addr, node_hostname};
 use muster_core::units::Minutes;
 use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::{ControllerStatus, Memory, NodeConfig, PartitionConfig, memory};
@@ -35,7 +36,8 @@ pub fn node<'a>(
         pairs!(record, "GresUsed" => node.gres_used());
     }
     pairs!(record,
-        "NodeAddr" => &config.name, "NodeHostName" => &config.name, "Version" => node.version());
+        "NodeAddr" => node_addr(config), "NodeHostName" => node_hostname(config),
+        "Version" => node.version());
     pairs!(record,
         "RealMemory" => config.memory_mib, "AllocMem" => view.allocated_memory_mib,
         "FreeMem" => Value::from(node.free_memory_mib()).or(NA),

@@ -41,6 +41,7 @@ pub(crate) struct Switches {
     /// Whether hidden partitions are shown.
     all: bool,
     details: bool,
+    future: bool,
     json: bool,
     one_line: bool,
     quiet: bool,
@@ -105,7 +106,10 @@ pub(crate) fn command() -> Command<Switches> {
         O::value("cluster", "NAME").short('M').does("", clusters),
         O::flag("details").short('d').does("Show more", |s, _| set(&mut s.details, true)),
         O::flag("federation").satisfied("Show this cluster, which is in no federation"),
-        O::flag("future").short('F').satisfied("Show future nodes, of which there are none"),
+        O::flag("future")
+            .short('F')
+            .env(&["SCONTROL_FUTURE"])
+            .does("Show nodes in the state FUTURE", |s, _| set(&mut s.future, true)),
         O::flag("hide").does("Do not show hidden partitions", |s, _| set(&mut s.all, false)),
         O::flag("json").does("Show as JSON", |s, _| set(&mut s.json, true)),
         O::flag("local").satisfied("Show this cluster alone"),

@@ -123,7 +123,8 @@ pub fn render_nodes(
     switches: &Switches,
     page: &mut Page,
 ) -> io::Result<bool> {
-    let all = Node::all(answer);
+    let mut all = Node::all(answer);
+    all.retain(|node| switches.future || !node.is_future());
     let by_name: BTreeMap<_, _> = all.iter().map(|node| (&node.config.name, node)).collect();
     let memberships = memberships(answer);
     let names: Vec<_> = match names {

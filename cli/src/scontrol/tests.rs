@@ -208,7 +208,8 @@ fn node_updates_are_checked_before_they_are_sent() {
     );
     for (line, start) in [
         ("NodeName=n1 State=DOWN", "You must specify a reason"),
-        ("NodeName=n1 State=FUTURE", "Invalid input: State=FUTURE"),
+        ("NodeName=n1 State=FAIL", "You must specify a reason"),
+        ("NodeName=n1 State=BROKEN", "Invalid input: State=BROKEN"),
         ("NodeName=n1 CpuBind=x", "Update of this parameter is not supported: CpuBind=x"),
         ("NodeName=n1", "No changes specified"),
         ("State=RESUME", "No valid entity"),

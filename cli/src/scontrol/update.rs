@@ -158,6 +158,8 @@ const NODE_KEYS: &[Keyword<NodeKey>] = &[
 const CHANGES: &[Keyword<Change>] = &[
     ("DRAIN", 3, Change::Drain),
     ("DOWN", 3, Change::Down),
+    ("FAIL", 3, Change::Fail),
+    ("FUTURE", 3, Change::Future),
     ("RESUME", 3, Change::Resume),
     ("IDLE", 3, Change::Resume),
     ("UNDRAIN", 3, Change::Undrain),
@@ -175,7 +177,7 @@ pub fn nodes(words: &[String]) -> Result<Vec<Action>, Exit> {
             NodeKey::Reason => update.reason = value.trim_matches('"').into(),
             NodeKey::Setting => settings.push(Setting { key: title.into(), value: value.into() }),
             NodeKey::State => {
-                let valid = "Valid states are: DOWN DRAIN IDLE RESUME UNDRAIN";
+                let valid = "Valid states are: DOWN DRAIN FAIL FUTURE IDLE RESUME UNDRAIN";
                 let invalid = || aborted(format_args!("Invalid input: {word}")).and_bare(valid);
                 update.set_change(find(CHANGES, value).ok_or_else(invalid)?.1);
             }
@@ -188,7 +190,7 @@ pub fn nodes(words: &[String]) -> Result<Vec<Action>, Exit> {
         (Change::Unspecified, false) => {
             Err(Exit::error("a Reason needs State=DRAIN or State=DOWN with it"))
         }
-        (Change::Drain | Change::Down, true) => {
+        (Change::Drain | Change::Down | Change::Fail, true) => {
             Err(bare("You must specify a reason when DOWNING or DRAINING a node. Request denied"))
         }
         _ => Ok(amend.into_iter().chain([Action::UpdateNodes(update)]).collect()),

@@ -1,5 +1,6 @@
 //! Every field of `sinfo`. A field's kind says whether it splits nodes into rows.
 
+use muster_core::state::{node_addr, node_hostname};
 use muster_core::units::Minutes;
 use muster_proto::v1::PartitionConfig;
 use muster_proto::v1::partition_config::State;
@@ -42,8 +43,8 @@ pub static FIELDS: &[Field<Get>] = &[
     field('h', "OverSubscribe", "OVERSUBSCRIBE", Partition(over_subscribe)),
     field('l', "Time", "TIMELIMIT", Partition(|p| limit(p.max_time_minutes))),
     field('m', "Memory", "MEMORY", Amount(|n| Some(n.config.memory_mib), at_least)),
-    field('n', "NodeHost", "HOSTNAMES", Get::Node(|n| Value::hosts([&n.config.name]), "")),
-    field('o', "NodeAddr", "NODE_ADDR", Get::Node(|n| Value::hosts([&n.config.name]), "")),
+    field('n', "NodeHost", "HOSTNAMES", Get::Node(|n| Value::hosts([node_hostname(n.config)]), "")),
+    field('o', "NodeAddr", "NODE_ADDR", Get::Node(|n| Value::hosts([node_addr(n.config)]), "")),
     field('p', "PriorityTier Priority", "PRIO_TIER", Partition(|p| p.priority_tier.into())),
     field('r', "Root", "ROOT", Partition(|p| if p.root_only { "yes" } else { "no" }.into())),
     field('s', "Size", "JOB_SIZE", Partition(job_size)),
@@ -56,7 +57,7 @@ pub static FIELDS: &[Field<Get>] = &[
     field('B', "MaxCPUsPerNode", "MAX_CPUS_PER_NODE", Partition(|_| "UNLIMITED".into())),
     field('C', "CPUsState", "CPUS(A/I/O/T)", Total(|nodes| slashed(&cpu_counts(nodes)))),
     field('D', "Nodes", "NODES", Total(|nodes| nodes.len().into())),
-    field('E', "Reason", "REASON", Get::Node(|n| n.outage().map_or("none", |o| &o.reason).into(), "none")),
+    field('E', "Reason", "REASON", Get::Node(|n| n.explained_outage().map_or("none", |o| &o.reason).into(), "none")),
     field('F', "NodeAIOT", "NODES(A/I/O/T)", Total(|nodes| slashed(&node_counts(nodes)))),
     field('G', "Gres", "GRES", Get::Node(|n| n.gres(), "(null)")),
     field('H', "TimeStamp", "TIMESTAMP", Get::Node(outage_time, "Unknown")),
@@ -146,7 +147,7 @@ fn state<'a>(node: &Node, name: &'a str) -> Value<'a> {
 }
 
 fn outage_time<'a>(node: &Node<'a>) -> Value<'a> {
-    Value::time_or(node.outage().map(|outage| outage.since_ms), "Unknown")
+    Value::time_or(node.explained_outage().map(|outage| outage.since_ms), "Unknown")
 }
 
 /// An outage keeps its author's name alone, and only root's id follows from that.

@@ -22,13 +22,16 @@ const STATES: &[(&str, Test)] = &[
     ("drain", |n| n.is_drained()),
     ("drained", |n| n.shown() == Shown::Drained),
     ("draining drng", |n| n.shown() == Shown::Draining),
+    ("fail", |n| n.is_failing()),
+    ("failing", |n| n.shown() == Shown::Failing),
+    ("future futr", |n| n.is_future()),
     ("idle", |n| n.base() == Base::Idle),
     ("maint", |n| n.view.in_maintenance),
     ("mixed mix", |n| n.base() == Base::Mixed),
     ("no_respond", |n| n.is_silent()),
     ("reserved resv", |n| n.view.reserved),
     ("unknown unk", |n| n.base() == Base::Unknown),
-    ("cloud fail failing future futr npc perfctrs planned plnd", |_| false),
+    ("cloud npc perfctrs planned plnd", |_| false),
     ("power_down power_up powered_down powering_down powering_up", |_| false),
     ("reboot reboot^ reboot_issued reboot_requested", |_| false),
 ];
@@ -45,6 +48,7 @@ pub struct Settings {
     /// Whether hidden partitions are shown.
     pub all: bool,
     dead: bool,
+    future: bool,
     responding: bool,
     nodes: Option<BTreeSet<String>>,
     partitions: Vec<String>,
@@ -66,6 +70,10 @@ pub fn command() -> Command<Settings> {
         O::flag("exact")
             .short('e')
             .does("Share a row only among nodes of the same size", |s, _| set(&mut s.exact, true)),
+        O::flag("future")
+            .short('F')
+            .env(&["SINFO_FUTURE"])
+            .does("Nodes in the state FUTURE too", |s, _| set(&mut s.future, true)),
         O::flag("hide").does("No hidden partitions", |s, _| set(&mut s.all, false)),
         O::flag("list-reasons")
             .short('R')
@@ -129,9 +137,10 @@ impl Settings {
             _ => tests.any(|passed| passed),
         };
         in_state
+            && (self.future || !node.is_future())
             && self.nodes.as_ref().is_none_or(|names| names.contains(&node.config.name))
             && if node.is_silent() { !self.responding } else { !self.dead }
-            && (!self.reasons || node.outage().is_some())
+            && (!self.reasons || node.outage().is_some() && !node.is_future())
     }
 }
 

@@ -220,15 +220,7 @@ pub fn counted(name: &str, count: u64) -> Counted {
 
 pub fn outage(down: bool, reason: &str) -> Option<Outage> {
     let (reason, by) = (reason.into(), "root".into());
-    Some(Outage {
-        down,
-        drained: !down,
-        reason,
-        by,
-        since_ms: SUBMITTED,
-        silent: false,
-        unfit: false,
-    })
+    Some(Outage { down, drained: !down, reason, by, since_ms: SUBMITTED, ..Outage::default() })
 }
 
 pub fn seeded() -> proptest::test_runner::Config {

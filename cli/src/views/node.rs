@@ -41,6 +41,7 @@ pub enum Base {
     Idle,
     Allocated,
     Mixed,
+    Future,
 }
 
 /// A state as `sinfo` names it, in the order in which Slurm sorts them.
@@ -51,9 +52,12 @@ pub enum Shown {
     Idle,
     Allocated,
     Mixed,
+    Future,
     Drained,
     Draining,
     Completing,
+    Failed,
+    Failing,
     Reserved,
     Maintenance,
 }
@@ -67,6 +71,9 @@ impl Shown {
             Self::Idle => ["idle", "idle"],
             Self::Allocated => ["alloc", "allocated"],
             Self::Mixed => ["mix", "mixed"],
+            Self::Future => ["futr", "future"],
+            Self::Failed => ["fail", "fail"],
+            Self::Failing => ["failg", "failing"],
             Self::Drained => ["drain", "drained"],
             Self::Draining => ["drng", "draining"],
             Self::Completing => ["comp", "completing"],
@@ -84,6 +91,7 @@ impl From<Base> for Shown {
             Base::Idle => Self::Idle,
             Base::Allocated => Self::Allocated,
             Base::Mixed => Self::Mixed,
+            Base::Future => Self::Future,
         }
     }
 }
@@ -110,12 +118,26 @@ impl<'a> Node<'a> {
         self.view.outage.as_ref()
     }
 
+    /// The outage, unless it came from a line of `slurm.conf` that gave no reason.
+    pub fn explained_outage(&self) -> Option<&'a Outage> {
+        self.outage().filter(|outage| !outage.reason.is_empty())
+    }
+
     pub fn is_drained(&self) -> bool {
-        self.outage().is_some_and(|outage| outage.drained)
+        self.outage().is_some_and(|outage| outage.drained && !outage.failing)
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.outage().is_some_and(|outage| outage.failing)
+    }
+
+    /// Commands show such a node only when they are asked to.
+    pub fn is_future(&self) -> bool {
+        self.outage().is_some_and(|outage| outage.future)
     }
 
     pub fn is_silent(&self) -> bool {
-        !(self.view.registered && self.view.responding)
+        !(self.is_future() || self.view.registered && self.view.responding)
     }
 
     pub fn is_busy(&self) -> bool {
@@ -124,7 +146,7 @@ impl<'a> Node<'a> {
 
     /// Whether its free CPUs may be given to jobs.
     pub fn is_in_service(&self) -> bool {
-        !self.is_drained() && !matches!(self.base(), Base::Down | Base::Unknown)
+        self.outage().is_none() && self.base() != Base::Unknown
     }
 
     /// Those that are not kept for the system.
@@ -148,6 +170,7 @@ impl<'a> Node<'a> {
 
     pub fn base(&self) -> Base {
         match self.view.allocated_cpus {
+            _ if self.is_future() => Base::Future,
             _ if self.outage().is_some_and(|outage| outage.down) => Base::Down,
             _ if !self.view.registered => Base::Unknown,
             0 => Base::Idle,
@@ -160,6 +183,8 @@ impl<'a> Node<'a> {
         match self.base() {
             _ if self.is_drained() && self.is_busy() => Shown::Draining,
             _ if self.is_drained() => Shown::Drained,
+            _ if self.is_failing() && self.is_busy() => Shown::Failing,
+            _ if self.is_failing() => Shown::Failed,
             base if base != Base::Down && self.view.completing => Shown::Completing,
             Base::Idle | Base::Unknown if self.view.in_maintenance => Shown::Maintenance,
             Base::Idle if self.view.reserved && !self.is_silent() => Shown::Reserved,
@@ -173,6 +198,7 @@ impl<'a> Node<'a> {
         let flags = [
             (self.view.completing, "+completing"),
             (self.is_drained(), "+drain"),
+            (self.is_failing(), "+fail"),
             (self.view.in_maintenance, "+maintenance"),
             (self.view.reserved, "+reserved"),
             (self.is_silent(), "+not_responding"),
@@ -185,7 +211,8 @@ impl<'a> Node<'a> {
 
     /// Who took it out of service.
     pub fn outage_by(&self) -> Option<&'a str> {
-        self.outage().map(|outage| if outage.by.is_empty() { "muster" } else { &outage.by })
+        let by = &self.explained_outage()?.by;
+        Some(if by.is_empty() { "muster" } else { by })
     }
 
     pub fn features(&self) -> Value<'a> {

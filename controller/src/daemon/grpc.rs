@@ -90,8 +90,11 @@ impl controller_server::Controller for Daemon {
     }
 
     async fn probe(&self, request: Request<ProbeRequest>) -> Served<ControllerStatus> {
-        let (ProbeRequest { health, revocations }, status) =
-            (request.into_inner(), self.controller.status());
+        let (caller, ProbeRequest { health, revocations }) = open(request)?;
+        if caller.role != muster_proto::tls::Role::Controller {
+            crate::replica::lock(&self.controller.watchers).hear(caller.host);
+        }
+        let status = self.controller.status();
         let own = self.credentials.revocations();
         let has_news = status.role() == controller_status::Role::Leader
             && revocations.is_some_and(|theirs| theirs != own.revision);

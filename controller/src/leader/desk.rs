@@ -18,7 +18,7 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
     Batch, BatchId, Caller, Ended, Event, Founded, Hello, NodeChanged, NodeRegistered, Refusal,
-    Reply, Request, Transaction, Welcome, order, report,
+    Reply, Request, Transaction, Vitals, Welcome, order, report,
 };
 use tokio::sync::mpsc;
 
@@ -42,6 +42,8 @@ pub struct SessionId(pub u64);
 
 struct Session {
     id: SessionId,
+    /// The name in the agent's certificate.
+    host: String,
     orders: Orders,
     /// What the agent learnt when the session began. If that changes, the session ends.
     welcome: Welcome,
@@ -241,18 +243,20 @@ impl Desk {
         Ok(reply)
     }
 
-    pub fn hello(&mut self, node: &str, session: SessionId, hello: Hello, orders: Orders) {
+    pub fn hello(&mut self, host: &str, session: SessionId, hello: Hello, orders: Orders) {
+        let node = &self.state.node_of_host(host).to_owned();
         self.close(node);
         let ended: Vec<_> =
             hello.ended.iter().filter_map(|ended| self.decide_end(node, ended.clone())).collect();
-        self.record_for(node, decide::register(&self.state, node, &hello));
+        self.record_for(node, decide::register(&self.state, host, &hello));
 
         let welcome = welcome(&self.state, node);
-        self.sessions
-            .insert(node.to_owned(), Session { id: session, orders, welcome: welcome.clone() });
+        let session = Session { id: session, host: host.into(), orders, welcome: welcome.clone() };
+        self.sessions.insert(node.to_owned(), session);
         self.send(node, [order::Kind::Welcome(welcome).into()]);
         let repairs =
             self.attendance.open(&self.state, node, hello.running.into_iter().map(Unit::from));
+        self.hear(node, hello.vitals);
         let forgets: Vec<_> =
             ended.into_iter().filter_map(|unit| self.attendance.forget(node, unit)).collect();
         self.send(node, forgets.into_iter().chain(repairs));
@@ -260,15 +264,14 @@ impl Desk {
     }
 
     /// `None` is the end of the session.
-    pub fn report(&mut self, node: &str, session: SessionId, report: Option<report::Kind>) {
+    pub fn report(&mut self, host: &str, session: SessionId, report: Option<report::Kind>) {
+        let node = &self.state.node_of_host(host).to_owned();
         if self.sessions.get(node).is_none_or(|current| current.id != session) {
             return;
         }
         let was_ready = self.attendance.is_ready(node);
         match report {
-            Some(report::Kind::Heartbeat(vitals)) => {
-                self.attendance.hear(&self.state, node, Some(vitals))
-            }
+            Some(report::Kind::Heartbeat(vitals)) => self.hear(node, Some(vitals)),
             Some(report::Kind::Ended(ended)) => {
                 self.attendance.hear(&self.state, node, None);
                 let forget = ended.unit.and_then(|unit| self.attendance.forget(node, unit.into()));
@@ -277,6 +280,9 @@ impl Desk {
             }
             Some(report::Kind::Trouble(reason)) => {
                 self.record_for(node, decide::trouble(&self.state, node, reason))
+            }
+            Some(report::Kind::Frozen(frozen)) => {
+                self.record_for(node, decide::thawed(&self.state, node, frozen))
             }
             Some(report::Kind::Hello(_)) | None => self.close(node),
         }
@@ -385,6 +391,12 @@ impl Desk {
         Some(unit)
     }
 
+    fn hear(&mut self, node: &str, vitals: Option<Vitals>) {
+        self.attendance.hear(&self.state, node, vitals);
+        let lease = vitals.and_then(|vitals| self.attendance.renew(&self.state, node, vitals));
+        self.send(node, lease);
+    }
+
     fn welcome_back(&mut self, node: &str) {
         if self.attendance.is_ready(node) {
             self.record_for(node, decide::restore(&self.state, node));
@@ -395,6 +407,13 @@ impl Desk {
     fn close(&mut self, node: &str) {
         self.sessions.remove(node);
         self.attendance.close(node);
+    }
+
+    fn close_host(&mut self, host: &str) {
+        let node = self.state.node_of_host(host).to_owned();
+        if self.sessions.get(&node).is_none_or(|session| session.host == host) {
+            self.close(&node);
+        }
     }
 
     fn send(&mut self, node: &str, directives: impl IntoIterator<Item = Directive>) {
@@ -452,7 +471,7 @@ impl Desk {
                 Kind::NodeRegistered(NodeRegistered { node, .. })
                 | Kind::NodeChanged(NodeChanged { node, .. }) => _ = changed.insert(node.clone()),
                 Kind::DirectoryEdited(_) => self.fair_shares = FairShares::default(),
-                Kind::HostRevoked(revoked) => self.close(&revoked.host),
+                Kind::HostRevoked(revoked) => self.close_host(&revoked.host),
                 Kind::Erased(erased) => self.vault.forget(&erased.attachments),
                 _ => {}
             }
@@ -466,8 +485,10 @@ impl Desk {
 
     fn reconfigure(&mut self) {
         self.attendance.expect(&self.state);
-        let outdated =
-            self.sessions.extract_if(.., |node, it| it.welcome != welcome(&self.state, node));
+        let outdated = self.sessions.extract_if(.., |node, session| {
+            self.state.node_of_host(&session.host) != node
+                || session.welcome != welcome(&self.state, node)
+        });
         outdated.for_each(|(node, _)| self.attendance.close(&node));
     }
 
@@ -478,7 +499,7 @@ impl Desk {
 
 fn welcome(state: &State, node: &str) -> Welcome {
     let heartbeat_interval_ms = heartbeat_interval(state.config()).as_millis() as u32;
-    Welcome { heartbeat_interval_ms, site: Some(site(state, node)) }
+    Welcome { heartbeat_interval_ms, site: Some(site(state, node)), grants_leases: true }
 }
 
 /// The nodes that may need orders after an event, each with the one unit that is concerned, if it is one.
@@ -487,6 +508,7 @@ fn concerned(state: &State, event: &Kind) -> Vec<(String, Option<Unit>)> {
         Kind::NodeChanged(changed) => return vec![(changed.node.clone(), None)],
         Kind::JobStarted(started) => started.attempt.map(|attempt| Attempt::from(attempt).into()),
         Kind::JobSuspended(it) => it.attempt.map(|attempt| Attempt::from(attempt).into()),
+        Kind::JobThawed(it) => it.attempt.map(|attempt| Attempt::from(attempt).into()),
         Kind::JobUpdated(updated) => state.job(JobId(updated.job)).map(|job| job.attempt.into()),
         Kind::StepStarted(started) => started.unit.map(Unit::from),
         Kind::Signalled(signalled) => signalled.unit.map(Unit::from),

@@ -240,7 +240,9 @@ impl<'a, W: World> Term<'a, W> {
         if tick_is_due {
             self.next_tick = Instant::now() + TICK;
             if self.can_hear_nodes() {
-                self.desk.tick(&std::mem::take(&mut *lock(&self.controller.watched)));
+                *lock(&self.controller.counted) = Instant::now();
+                let watched = lock(&self.controller.watchers).take();
+                self.desk.tick(&watched);
             }
             self.is_stalled = !self.pending.is_empty();
         }

@@ -4,6 +4,7 @@
 //! leader was awake to listen, so neither a pause nor a wrong clock can make a node look dead.
 
 mod keepers;
+mod lease;
 mod session;
 
 pub use keepers::Keepers;
@@ -12,6 +13,7 @@ pub use session::{Directive, site};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use muster_proto::v1::order::Kind;
 use muster_proto::v1::{Config, Vitals};
 
 use crate::state::State;
@@ -21,6 +23,8 @@ use session::Session;
 
 /// How often [`Attendance::tick`] is to be called.
 pub const TICK: Duration = Duration::from_millis(500);
+/// For how long an `srun` or `salloc` is taken to be alive while its host's agent is away.
+pub const HOST_PATIENCE: Duration = Duration::from_mins(5);
 /// How long a node without a session still counts as responding: enough for it to find a new leader.
 const GRACE: Duration = Duration::from_secs(2);
 const MISSED_HEARTBEATS: u32 = 3;
@@ -48,6 +52,12 @@ struct Attendee {
     responding_until: Duration,
     session: Option<Session>,
     vitals: Option<Vitals>,
+    /// Whether it has a health check to finish before it takes jobs.
+    is_unchecked: bool,
+    /// When it was last granted a lease in this session.
+    granted: Option<Duration>,
+    /// The timeout of the longest lease that it may hold, which outlasts a lower `SlurmdTimeout`.
+    lease_timeout: Duration,
 }
 
 impl Attendance {
@@ -59,6 +69,7 @@ impl Attendance {
     pub fn is_ready(&self, node: &str) -> bool {
         self.nodes.get(node).is_some_and(|attendee| {
             self.clock <= attendee.responding_until
+                && !attendee.is_unchecked
                 && attendee.session.as_ref().is_some_and(|session| !session.has_strays())
         })
     }
@@ -83,8 +94,9 @@ impl Attendance {
         node: &str,
         running: impl Iterator<Item = Unit>,
     ) -> Vec<Directive> {
-        let session =
-            self.nodes.entry(node.to_owned()).or_default().session.insert(Session::new(running));
+        let attendee = self.nodes.entry(node.to_owned()).or_default();
+        (attendee.granted, attendee.is_unchecked) = (None, false);
+        let session = attendee.session.insert(Session::new(running));
         let orders = session.reconcile_all(state, node);
         self.hear(state, node, None);
         orders
@@ -103,9 +115,36 @@ impl Attendance {
             attendee.heard = self.clock;
             attendee.responding_until =
                 self.clock + TICK + heartbeat_interval(state.config()) * MISSED_HEARTBEATS;
-            attendee.vitals = vitals.or(attendee.vitals);
+            if let Some(vitals) = vitals {
+                let hooks = state.config().hooks.as_ref();
+                let has_check = hooks.is_some_and(|hooks| !hooks.health_check.is_empty());
+                attendee.is_unchecked = vitals.is_unchecked && has_check;
+                let longest_s = vitals.lease_timeout_s.max(lease::timeout_s(state));
+                attendee.lease_timeout = Duration::from_secs(longest_s.into());
+                attendee.vitals = Some(vitals);
+            }
             self.publish(node);
         }
+    }
+
+    /// Answers vitals that have just been heard with a lease, if one is due. The node must not be sent
+    /// it before a quorum has confirmed the lead.
+    pub fn renew(&mut self, state: &State, node: &str, vitals: Vitals) -> Option<Directive> {
+        let attendee = self.nodes.get_mut(node).filter(|_| vitals.uptime_ms > 0)?;
+        // A grant thaws all the node's jobs, so those that are superseded must be dead first.
+        attendee.session.as_ref().filter(|session| !session.has_strays())?;
+        let timeout_s = lease::timeout_s(state);
+        let next = attendee.granted.map(|at| at + lease::renewal_interval(state));
+        let is_due = timeout_s > 0 && next.is_none_or(|next| self.clock + TICK > next);
+        if !is_due && timeout_s == vitals.lease_timeout_s {
+            return None;
+        }
+        attendee.granted = Some(self.clock);
+        let is_alive = |other: &str| {
+            self.nodes.get(other).is_some_and(|attendee| attendee.session.is_some())
+                || !state.outage(other).is_some_and(|outage| outage.down)
+        };
+        Some(Kind::Lease(lease::grant(state, node, vitals.uptime_ms, is_alive)).into())
     }
 
     /// The orders that follow from a change to one unit, or with `None` to any on the node.
@@ -129,8 +168,9 @@ impl Attendance {
         for name in state.config().nodes.iter().map(|node| &node.name) {
             self.publish(name);
             let silence = self.nodes.get(name).map(|attendee| self.clock - attendee.heard);
-            let is_overdue =
-                timeout(state.config()).is_some_and(|timeout| silence > Some(timeout + TICK));
+            let leased = self.nodes.get(name).map(|attendee| attendee.lease_timeout);
+            let timeout = timeout(state.config()).map(|it| it.max(leased.unwrap_or_default()));
+            let is_overdue = timeout.is_some_and(|timeout| silence > Some(timeout + TICK));
             if is_overdue && !state.outage(name).is_some_and(|outage| outage.down) {
                 silent.push(name.clone());
             }

@@ -118,6 +118,7 @@ fn payload(live: Live, node: &str) -> Option<PayloadNames> {
 
 fn launch(state: &State, live: Live, node: &str) -> Directive {
     let config = state.config();
+    let is_batch = live.job.spec.kind() == JobKind::Batch;
     let launch = Launch {
         unit: Some(live.unit.into()),
         owner: Some(live.job.owner.clone()),
@@ -129,7 +130,7 @@ fn launch(state: &State, live: Live, node: &str) -> Directive {
         unkillable_timeout_s: config.unkillable_timeout_s,
         site: Some(site(state, node)),
         step: live.step.zip(live.unit.step).map(|(step, id)| step.view(id)),
-        inactive_limit_s: config.inactive_limit_s,
+        inactive_limit_s: if is_batch { 0 } else { config.inactive_limit_s },
         task: task(state, live.job),
         start_ms: Some(live.run.started.0),
         end_ms: live
@@ -171,5 +172,6 @@ fn terms(live: Live) -> Terms {
         serial: live.run.amendments,
         time_limit_minutes: live.job.time_limit().0,
         suspended: live.run.suspension.is_on,
+        frozen_ms: live.run.suspension.frozen.as_millis() as u64,
     }
 }

@@ -55,6 +55,7 @@ fn classify(kind: &Kind) -> (&'static str, About<'_>) {
         Kind::TasksSplit(it) => ("tasks_split", About::Job(it.job)),
         Kind::JobUpdated(it) => ("job_updated", About::Job(it.job)),
         Kind::JobSuspended(it) => ("job_suspended", About::Run(it.attempt)),
+        Kind::JobThawed(it) => ("job_thawed", About::Run(it.attempt)),
         Kind::JobWarned(it) => ("job_warned", About::Run(Some(*it))),
         Kind::JobRevived(it) => ("job_revived", job(it.attempt)),
         Kind::ArrayThrottled(it) => ("array_throttled", About::Job(it.array)),

@@ -72,9 +72,9 @@ fn state(state: &mut DeclaredState, text: &str) -> Result<(), Fault> {
         ("DRAIN", DeclaredState::Drain),
         ("DRAINED", DeclaredState::Drain),
         ("DRAINING", DeclaredState::Drain),
-        ("FAIL", DeclaredState::Drain),
-        ("FAILING", DeclaredState::Drain),
-        ("FUTURE", DeclaredState::Down),
+        ("FAIL", DeclaredState::Fail),
+        ("FAILING", DeclaredState::Fail),
+        ("FUTURE", DeclaredState::Future),
         ("IDLE", DeclaredState::InService),
         ("UNKNOWN", DeclaredState::InService),
     ];

@@ -69,11 +69,17 @@ pub(super) fn invite(state: &State, request: Invite) -> Result<Decision, Refusal
 /// The admission, and the events that make it. The same key is given the same admission again, so that
 /// a host may ask until it is answered.
 pub fn join(state: &State, request: &JoinRequest) -> Result<(HostJoined, Vec<Kind>), Refusal> {
-    let (hosts, host, proof) = (state.hosts(), &request.host, proof(&request.secret));
+    let (hosts, proof) = (state.hosts(), proof(&request.secret));
     let invalid = |cause: String| refuse_with(Code::InvalidToken, cause);
     let invitation = hosts.invitation(&proof, state.now());
     let invitation =
         invitation.ok_or_else(|| invalid("it has expired, or was never made".into()))?;
+    // A host may join by its `NodeHostname` with a token for its node, and then bears the node's name.
+    let node = state.node_of_host(&request.host).to_owned();
+    let is_for_node =
+        invitation.hosts.contains(&node) || hosts.joined(&node).is_some_and(|it| it.proof == proof);
+    let is_renamed = is_for_node && invitation.role != HostRole::Controller;
+    let host = if is_renamed { &node } else { &request.host };
     let used = hosts.joined(host).filter(|it| it.proof == proof);
     if let Some(same) =
         used.filter(|it| it.key == request.agent_key && hosts.admits(host, Time(it.admitted_ms)))
@@ -102,10 +108,12 @@ pub fn join(state: &State, request: &JoinRequest) -> Result<(HostJoined, Vec<Kin
 
 /// The nodes among them lose their jobs at once, since they can no longer report.
 pub(super) fn revoke(state: &State, user: &User, list: &str) -> Result<Decision, Refusal> {
-    let names = host_names(list)?;
+    let mut names = host_names(list)?;
+    names.extend(Vec::from_iter(names.iter().map(|name| state.host_of_node(name).to_owned())));
     let mut events =
         Vec::from_iter(names.iter().map(|it| Kind::HostRevoked(revocation(state, it))));
-    let names = names.iter().map(String::as_str);
+    let is_current = |host: &&String| state.host_of_node(state.node_of_host(host)) == *host;
+    let names = names.iter().filter(is_current).map(|host| state.node_of_host(host));
     let nodes = names.filter(|name| state.layout().find_node(name).is_some()).collect();
     events.extend(nodes::shut_out(state, user, &nodes));
     Ok(Decision::done(events))

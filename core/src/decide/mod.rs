@@ -36,7 +36,7 @@ pub use erase::{expire, in_use};
 pub use fork::{FORK_GAP, Fork, fork};
 pub use format::{fit, require};
 pub use hosts::{host_names, join, proof};
-pub use nodes::{fitness, register, restore, silence, trouble};
+pub use nodes::{fitness, register, restore, silence, thawed, trouble};
 pub use past::{Holder, Past, Recall};
 pub use steps::abandon;
 pub use update::change;
@@ -80,7 +80,10 @@ pub fn command(
         Action::Configure(mut config) => {
             // A file that the earlier release took is still taken. Its newer settings wait.
             muster_proto::format::lower(&mut config, state.format());
-            configure::configure(state, config)
+            let outages = nodes::declare(state, user, &config);
+            let mut decision = configure::configure(state, config)?;
+            decision.events.extend(outages);
+            Ok(decision)
         }
         Action::Invite(request) => hosts::invite(state, request),
         Action::Revoke(list) => hosts::revoke(state, user, &list),

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::v1::event::Kind;
+use muster_proto::v1::node_config::DeclaredState;
 use muster_proto::v1::update_nodes::Change;
 use muster_proto::v1::{
-    Hello, NodeChanged, NodeRegistered, Outage, Outcome, Refusal, UnitId, UpdateNodes, User,
-    outcome,
+    Config, Frozen, Hello, JobThawed, NodeChanged, NodeRegistered, Outage, Outcome, Refusal,
+    UnitId, UpdateNodes, User, outcome, reply,
 };
 use prost::Message;
 
@@ -16,7 +17,11 @@ use crate::limits::{HARDWARE_BYTES, NAME_BYTES};
 use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::{Node, State};
 use crate::syntax::hostlist;
+use crate::units::Attempt;
 
+const NOT_RESPONDING: &str = "Not responding";
+
+/// As in Slurm, a node that cannot be resumed fails the command, and the others are resumed all the same.
 pub(super) fn update(
     state: &State,
     user: &User,
@@ -32,6 +37,7 @@ pub(super) fn update(
         return Err(refuse_with(Code::TooLarge, format!("a reason may have {NAME_BYTES} bytes")));
     }
     let mut events = Vec::new();
+    let mut refusal = None;
     for name in &names {
         let before = state.outage(name).cloned().unwrap_or_default();
         let signed = Outage {
@@ -42,22 +48,67 @@ pub(super) fn update(
             ..before
         };
         let outage = match request.change() {
-            Change::Drain => Some(Outage { drained: true, ..signed }),
-            Change::Down => Some(Outage { down: true, silent: false, ..signed }),
+            Change::Drain => Some(Outage { drained: true, failing: false, ..signed }),
+            Change::Fail => Some(Outage { drained: true, failing: true, ..signed }),
+            Change::Down => Some(Outage { down: true, silent: false, future: false, ..signed }),
+            Change::Future => Some(Outage { down: true, silent: false, future: true, ..signed }),
             Change::Resume if before.down || before.drained => None,
             Change::Undrain if before.drained => {
-                before.down.then_some(Outage { drained: false, unfit: false, ..before })
+                let undrained = Outage { drained: false, failing: false, unfit: false, ..before };
+                undrained.down.then_some(undrained)
             }
-            Change::Resume | Change::Undrain | Change::Unspecified => {
-                return Err(refuse(Code::InvalidNodeState));
+            Change::Undrain => continue,
+            Change::Resume | Change::Unspecified => {
+                refusal = Some(refuse(Code::InvalidNodeState));
+                continue;
             }
         };
         events.push(changed(name, outage));
     }
-    if request.change() == Change::Down {
+    if matches!(request.change(), Change::Down | Change::Future) {
         events.extend(lose_jobs(state, &names, &[], "was set down"));
     }
-    Ok(Decision::done(events))
+    match refusal {
+        None => Ok(Decision::done(events)),
+        Some(refusal) if events.is_empty() => Err(refusal),
+        Some(refusal) => Ok(Decision { events, result: reply::Result::Refused(refusal) }),
+    }
+}
+
+/// Takes out of service the nodes whose `State` in a file says so. As in Slurm, each reading of the file
+/// does so again, and resumes only the nodes that are no longer `FUTURE`.
+pub(super) fn declare(state: &State, user: &User, config: &Config) -> Vec<Kind> {
+    let mut events = Vec::new();
+    let mut downed = BTreeSet::new();
+    for node in &config.nodes {
+        let mut before = state.outage(&node.name).cloned().unwrap_or_default();
+        if before.future && node.state() != DeclaredState::Future {
+            events.push(changed(&node.name, None));
+            before = Outage::default();
+        }
+        let failing = node.state() == DeclaredState::Fail;
+        let outage = match node.state() {
+            DeclaredState::Future if !before.future => {
+                downed.insert(&*node.name);
+                Outage { down: true, future: true, ..Outage::default() }
+            }
+            DeclaredState::Down if !before.down || before.silent => {
+                downed.insert(&*node.name);
+                Outage { down: true, silent: false, ..before }
+            }
+            DeclaredState::Drain | DeclaredState::Fail
+                if !before.drained || before.unfit || before.failing != failing =>
+            {
+                Outage { drained: true, failing, unfit: false, ..before }
+            }
+            _ => continue,
+        };
+        let (by, since_ms) = (user.name.clone(), state.now().0);
+        let outage = Outage { reason: node.reason.clone(), by, since_ms, ..outage };
+        events.push(changed(&node.name, Some(outage)));
+    }
+    events.extend(lose_jobs(state, &downed, &[], "was set down"));
+    events
 }
 
 /// Sets down the nodes whose certificates are revoked. As after a silence, they return when they speak.
@@ -118,7 +169,7 @@ pub fn silence(state: &State, node: &str) -> Vec<Kind> {
         Some(outage) if outage.down => return Vec::new(),
         Some(drained) => drained.clone(),
         None => Outage {
-            reason: "Not responding".to_owned(),
+            reason: NOT_RESPONDING.to_owned(),
             since_ms: state.now().0,
             ..Outage::default()
         },
@@ -128,7 +179,21 @@ pub fn silence(state: &State, node: &str) -> Vec<Kind> {
     events
 }
 
-/// A node that was down for its silence speaks again, and runs nothing that the log has ended.
+/// A node says for how long it has had a job frozen. That cannot be longer than the job has run.
+pub fn thawed(state: &State, node: &str, report: Frozen) -> Vec<Kind> {
+    let live = report.attempt.and_then(|id| state.live(Attempt::from(id).into()));
+    let Some(run) = live.filter(|live| live.is_on(node)).map(|live| live.run) else {
+        return Vec::new();
+    };
+    let (now, known) = (state.now(), run.suspension.frozen);
+    let most = known + now.since(run.started).saturating_sub(run.suspension.total(now));
+    let frozen_ms = report.frozen_ms.min(most.as_millis() as u64);
+    let thawed = Kind::JobThawed(JobThawed { attempt: report.attempt, frozen_ms });
+    Vec::from_iter((frozen_ms > known.as_millis() as u64).then_some(thawed))
+}
+
+/// A node that was down for its silence speaks again. It has had its health check, and runs nothing
+/// that the log has ended.
 pub fn restore(state: &State, node: &str) -> Vec<Kind> {
     let outage =
         state.outage(node).filter(|outage| outage.silent && state.config().return_to_service);
@@ -138,9 +203,10 @@ pub fn restore(state: &State, node: &str) -> Vec<Kind> {
     Vec::from_iter(outage.map(|outage| changed(node, remaining(outage))))
 }
 
-/// A node greets the leader. Decide the endings that it lists first: if it has started afresh, the
-/// jobs that it still has in the log are lost.
-pub fn register(state: &State, node: &str, hello: &Hello) -> Vec<Kind> {
+/// A host greets the leader. Decide the endings that it lists first: if it has started afresh, the
+/// jobs that its node still has in the log are lost.
+pub fn register(state: &State, host: &str, hello: &Hello) -> Vec<Kind> {
+    let node = state.node_of_host(host);
     let known = state.node(node);
     let is_afresh =
         known.and_then(|known| known.incarnation.as_deref()) != Some(&hello.incarnation);
@@ -150,7 +216,7 @@ pub fn register(state: &State, node: &str, hello: &Hello) -> Vec<Kind> {
     let is_same = |known: &Node| {
         (&known.address, &known.hardware, &known.software) == (&hello.address, &hardware, &software)
     };
-    if is_afresh || !known.is_some_and(is_same) {
+    if is_afresh || !known.is_some_and(is_same) || state.host_of_node(node) != host {
         events.push(Kind::NodeRegistered(NodeRegistered {
             node: node.to_owned(),
             incarnation: hello.incarnation.clone(),
@@ -158,8 +224,10 @@ pub fn register(state: &State, node: &str, hello: &Hello) -> Vec<Kind> {
             address: hello.address.clone(),
             hardware,
             software,
+            host: if host == node { String::new() } else { host.to_owned() },
         }));
     }
+    events.extend(on_return(state, node, hello).map(|outage| changed(node, Some(outage))));
     if is_afresh {
         let (spared, what) = match known.is_some_and(Node::is_in_doubt) {
             true => (&hello.running[..], "no longer had it when the cluster was restored"),
@@ -168,6 +236,32 @@ pub fn register(state: &State, node: &str, hello: &Hello) -> Vec<Kind> {
         events.extend(lose_jobs(state, &BTreeSet::from([node]), spared, what));
     }
     events
+}
+
+/// What a given `ReturnToService` makes of a node that greets the leader.
+fn on_return(state: &State, node: &str, hello: &Hello) -> Option<Outage> {
+    let before = state.outage(node).cloned().unwrap_or_default();
+    if state.config().return_to_service_level? >= 2 {
+        // `restore` takes it from here.
+        let returns = hello.is_first && before.down && !before.silent && !before.future;
+        return returns.then_some(Outage { silent: true, ..before });
+    }
+    let known = state.node(node).filter(|known| !known.is_in_doubt())?;
+    let has_rebooted = boot_id(known.incarnation.as_ref()?) != boot_id(&hello.incarnation);
+    let outage = match &*before.reason {
+        _ if !has_rebooted || before.down && !before.silent => return None,
+        "" | NOT_RESPONDING => {
+            let reason = "Node unexpectedly rebooted".to_owned();
+            Outage { reason, since_ms: state.now().0, ..before }
+        }
+        _ => before,
+    };
+    Some(Outage { down: true, silent: false, ..outage })
+}
+
+/// What follows it in an incarnation names the spool.
+fn boot_id(incarnation: &[u8]) -> &[u8] {
+    incarnation.split(|&byte| byte == b' ').next().unwrap_or_default()
 }
 
 /// Ends every part of a job or a step on these nodes, but for those that are `spared`.

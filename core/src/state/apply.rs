@@ -118,6 +118,7 @@ impl State {
                 node.incarnation = Some(registered.incarnation.to_vec());
                 node.booted = Some(Time(registered.boot_ms));
                 node.address.clone_from(&registered.address);
+                node.host.clone_from(&registered.host);
                 node.hardware.clone_from(&registered.hardware);
                 node.software.clone_from(&registered.software);
             }
@@ -145,6 +146,7 @@ impl State {
             Kind::JobUpdated(updated) => self.update(updated)?,
             Kind::JobStarted(started) => self.start(started)?,
             Kind::JobSuspended(suspended) => self.suspend(suspended)?,
+            Kind::JobThawed(thawed) => self.thaw(thawed)?,
             Kind::JobPreempted(preempted) => self.preempt(preempted)?,
             Kind::JobWarned(id) => self.revise_run((*id).into(), |run| run.was_warned = true)?,
             Kind::StepStarted(started) => self.start_step(started)?,

@@ -35,6 +35,8 @@ impl Partition {
 pub struct Layout {
     config: Arc<Config>,
     nodes: BTreeMap<String, NodeIndex>,
+    /// The first node with each `NodeHostname`, by that name in full and without its domain.
+    hosts: BTreeMap<String, NodeIndex>,
     capacities: Vec<Load>,
     cpus: u64,
     partitions: Vec<Partition>,
@@ -58,9 +60,16 @@ impl Layout {
                 BTreeSet::from_iter(hostlist::expand(&partition.submit_hosts).unwrap_or_default());
             Partition { index, config: partition.clone(), nodes: members, weights, submit_hosts }
         });
+        let mut hosts = BTreeMap::new();
+        for (index, node) in config.nodes.iter().enumerate() {
+            let names = node.hostname.split('.').take(1).chain([&*node.hostname]);
+            for name in names.filter(|name| !name.is_empty()) {
+                hosts.entry(name.to_owned()).or_insert(NodeIndex(index));
+            }
+        }
         let capacities = config.nodes.iter().map(Load::capacity).collect();
         let cpus = config.nodes.iter().map(|node| u64::from(node.cpus)).sum();
-        Self { partitions: partitions.collect(), capacities, cpus, nodes, config }
+        Self { partitions: partitions.collect(), capacities, cpus, nodes, hosts, config }
     }
 
     pub fn config(&self) -> &Config {
@@ -92,6 +101,11 @@ impl Layout {
 
     pub fn find_node(&self, name: &str) -> Option<NodeIndex> {
         self.nodes.get(name).copied()
+    }
+
+    /// The node of that name, or else the first with that `NodeHostname`.
+    pub fn find_host(&self, name: &str) -> Option<NodeIndex> {
+        self.nodes.get(name).or_else(|| self.hosts.get(name)).copied()
     }
 
     pub fn partitions(&self) -> &[Partition] {

@@ -5,6 +5,7 @@
 mod apply;
 mod edits;
 mod holdings;
+mod hostnames;
 mod hosts;
 mod imports;
 mod index;
@@ -19,11 +20,13 @@ mod meters;
 mod replies;
 mod run;
 mod tally;
+mod thaw;
 mod timers;
 mod usage;
 
 pub use apply::{ApplyError, FORMAT_VERSION, software};
 pub use holdings::{Held, Holdings, Scope};
+pub use hostnames::{node_addr, node_hostname};
 pub use hosts::{Hosts, Invitation};
 pub use invariants::Breach;
 pub use job::{End, Job, Part, PayloadNames, Phase};
@@ -87,6 +90,8 @@ pub struct Node {
     pub incarnation: Option<Vec<u8>>,
     pub booted: Option<Time>,
     pub address: String,
+    /// Empty unless its certificate has another name than the node.
+    pub host: String,
     pub hardware: Option<Hardware>,
     pub software: Option<Software>,
     pub outage: Option<Outage>,

@@ -52,6 +52,8 @@ pub struct Suspension {
     pub changed: Option<Time>,
     /// For how long it had been on by then.
     before: Duration,
+    /// The part of `before` for which its nodes had it frozen.
+    pub frozen: Duration,
 }
 
 impl Suspension {
@@ -60,7 +62,12 @@ impl Suspension {
     }
 
     pub(super) fn set(&mut self, is_on: bool, now: Time) {
-        *self = Self { is_on, changed: Some(now), before: self.total(now) };
+        *self = Self { is_on, changed: Some(now), before: self.total(now), ..*self };
+    }
+
+    pub(super) fn add_frozen(&mut self, more: Duration) {
+        self.before += more;
+        self.frozen += more;
     }
 }
 

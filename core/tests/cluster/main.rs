@@ -15,6 +15,7 @@ mod limits;
 mod log;
 mod mail;
 mod model;
+mod nodes;
 mod partitions;
 mod placement;
 mod preemption;

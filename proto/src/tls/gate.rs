@@ -43,6 +43,7 @@ const CALLERS: &[(&str, &[Role])] = &[
     ("/muster.v1.Controller/Verify", AGENTS),
     ("/muster.v1.Steps/Attach", AGENTS),
     ("/muster.v1.Steps/Measure", AGENTS),
+    ("/muster.v1.Witness/Ask", AGENTS),
 ];
 /// The one call for hosts without a certificate.
 const FOR_GUESTS: &str = "/muster.v1.Door/Join";

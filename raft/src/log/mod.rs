@@ -7,15 +7,16 @@ mod status;
 
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
-use muster_proto::raft::{Member, PeerReply, PeerRequest};
+use muster_proto::raft::{Member, PeerReply, PeerRequest, peer_request};
 use openraft::async_runtime::watch::{WatchReceiver, WatchSender};
 use openraft::errors::ClientWriteError;
 use openraft::impls::OneshotResponder;
 use openraft::{Config, ReadPolicy, SnapshotPolicy};
+use tokio::time::Instant;
 
 use self::applier::Applier;
 pub use self::applier::Machine;
@@ -55,6 +56,8 @@ struct Replica<R: Runtime> {
     standing: Watched<Standing>,
     /// Held through a change of members, which takes several entries.
     admitting: tokio::sync::Mutex<()>,
+    /// When a leader last sent it entries or a heartbeat, or else when it started.
+    followed: Mutex<Instant>,
 }
 
 impl<R: Runtime> Log<R> {
@@ -106,6 +109,7 @@ impl<R: Runtime> Log<R> {
             applier: applying.subscribe(),
             standing,
             admitting,
+            followed: Instant::now().into(),
         };
         let replica = Arc::new(replica);
         replica.publish_standing();
@@ -222,7 +226,15 @@ impl<R: Runtime> Log<R> {
 
     /// Answers a request that a [`Network`] brought from another member.
     pub async fn answer(&self, request: PeerRequest) -> PeerReply {
+        if matches!(request.kind, Some(peer_request::Kind::Append(_))) {
+            *self.replica.followed.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+        }
         peer::answer(&self.replica.raft, &self.replica.store, &self.replica.peers, request).await
+    }
+
+    /// For how long this member has been in no other's quorum.
+    pub fn unled_for(&self) -> Duration {
+        self.replica.followed.lock().unwrap_or_else(PoisonError::into_inner).elapsed()
     }
 
     /// Waits until this replica has stopped, and says why.

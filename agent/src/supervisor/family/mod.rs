@@ -97,8 +97,12 @@ impl Family {
 
     /// The leaders are last, or a shell could see that its child is stopped and take the terminal.
     pub fn resume(&self) {
-        signal_each(|| self.others(), &[Signal::CONT]);
+        self.signal_others(Signal::CONT);
         self.signal_leaders(Signal::CONT);
+    }
+
+    pub fn signal_others(&self, signal: Signal) {
+        signal_each(|| self.others(), &[signal]);
     }
 
     fn others(&self) -> BTreeSet<i32> {

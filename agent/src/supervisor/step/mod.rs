@@ -39,6 +39,8 @@ use crate::spool::Folder;
 /// How long a step that was stopped waits for a client to take its last output, and for one to come.
 pub const DELIVERY_LIMIT: Duration = Duration::from_secs(10);
 const ARRIVAL_LIMIT: Duration = Duration::from_secs(1);
+/// How often a step that has no client looks whether its node has an agent.
+const AGENT_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// How many times longer than `InactiveLimit` a terminal waits, since a person has to come back to it.
 const TERMINAL_PATIENCE: u32 = 10;
 
@@ -72,6 +74,8 @@ pub fn run(
         audience: Audience::new(opened, plan.options.terminal),
         ends: vec![None; plan.ranks.len()],
         inactive_limit: Some(inactive_limit).filter(|limit| !limit.is_zero()),
+        folder,
+        agent_missed_at: None,
         job_wire: Some(job_wire),
         fault: None,
         finished_at: None,
@@ -153,6 +157,9 @@ struct Step<'a> {
     /// Why the first task that could not be set up was not.
     fault: Option<Outcome>,
     inactive_limit: Option<Duration>,
+    folder: &'a Folder,
+    /// No client can reach the step while its node has no agent.
+    agent_missed_at: Option<Instant>,
     /// When the last process went, and when the step was first told to end.
     finished_at: Option<Instant>,
     stopped_at: Option<Instant>,
@@ -180,7 +187,7 @@ impl Step<'_> {
 
     fn turn(&mut self) {
         let mut wait = Wait::default();
-        wait.until(self.abandoned_at());
+        wait.until(self.abandoned_at().map(|at| at.min(Instant::now() + AGENT_CHECK_INTERVAL)));
         wait.until(self.leave_at());
         self.watch.interests(&mut wait);
         self.desk.interests(&mut wait);
@@ -195,6 +202,9 @@ impl Step<'_> {
         endings.into_iter().for_each(|ending| self.end(ending));
         self.desk.calls().into_iter().for_each(|(ask, wire)| self.answer(ask, wire));
         self.audience.listen();
+        if self.abandoned_at().is_some() && !self.folder.has_agent() {
+            self.agent_missed_at = Some(Instant::now());
+        }
         if self.abandoned_at().is_some_and(|at| at <= Instant::now()) {
             self.end(Ending::Abandoned);
         }
@@ -212,7 +222,8 @@ impl Step<'_> {
 
     fn abandoned_at(&self) -> Option<Instant> {
         let limit = self.inactive_limit.filter(|_| self.stopped_at.is_none())?;
-        Some(self.audience.deserted_since()?.max(self.watch.running_since()?) + limit)
+        let since = self.audience.deserted_since()?.max(self.watch.running_since()?);
+        Some(self.agent_missed_at.map_or(since, |missed| missed.max(since)) + limit)
     }
 
     /// When a step that was stopped gives up on delivering its output.
@@ -244,6 +255,9 @@ impl Step<'_> {
         if self.finished_at.is_some() {
             return;
         }
+        if !ending.is_immediate() {
+            self.watch.follow_lease();
+        }
         if is_first
             && self.plan.node_index == 0
             && let Some(text) = notice::cancelled(self.plan.job, ending)
@@ -255,6 +269,9 @@ impl Step<'_> {
 
     /// Adds a line to the standard error of the node's first task.
     fn announce(&mut self, text: &str) {
+        if self.watch.is_frozen() {
+            return;
+        }
         let (plan, line) = (&self.plan, notice::line(text));
         let chunk = |line: String| Chunk { rank: plan.ranks[0], data: line.into() };
         match plan.file(&plan.options.stderr, 0) {

@@ -77,8 +77,9 @@ pub fn update_jobs(draw: &mut Draw) -> UpdateJobs {
 }
 
 pub fn update_nodes(draw: &mut Draw) -> UpdateNodes {
-    use Change::{Down, Drain, Resume, Undrain};
-    let change = pick(&mut draw.rng, &[Drain, Down, Resume, Resume, Resume, Undrain]).into();
+    use Change::{Down, Drain, Fail, Future, Resume, Undrain};
+    let (drain, down) = pick(&mut draw.rng, &[(Drain, Down), (Drain, Down), (Fail, Future)]);
+    let change = pick(&mut draw.rng, &[drain, down, Resume, Resume, Resume, Undrain]).into();
     let nodes = pick(&mut draw.rng, &NODES).to_owned();
     UpdateNodes { nodes, change, reason: "maintenance".to_owned() }
 }

@@ -31,9 +31,9 @@ enum Health {
 impl Health {
     fn of(node: &Node) -> Self {
         match node.shown() {
-            Shown::Down | Shown::Unknown => Self::Down,
+            Shown::Down | Shown::Unknown | Shown::Future => Self::Down,
             _ if node.is_silent() => Self::Down,
-            Shown::Drained | Shown::Draining => Self::Drained,
+            Shown::Drained | Shown::Draining | Shown::Failed | Shown::Failing => Self::Drained,
             Shown::Reserved | Shown::Maintenance => Self::Reserved,
             Shown::Idle => Self::Idle,
             Shown::Mixed | Shown::Allocated | Shown::Completing => Self::Working,

@@ -1,0 +1,122 @@
+//! Jobs that freeze when the node's lease runs out, with cgroups and without.
+
+use std::fs::{self, File};
+
+use muster_proto::v1::outcome::Kind::Ran;
+use muster_proto::v1::stop::Cause;
+use muster_proto::v1::{LeaseGrant, Route, order, route};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+
+use crate::rig::{Parts, Rig, id, status, step_id, wait_until};
+
+crate::tests! {
+    Nothing: a_job_and_its_step_freeze_and_thaw_unless_it_may_not_be_requeued,
+    Nothing: a_frozen_job_is_killed_with_no_further_write,
+    Cgroups: a_frozen_job_whose_supervisor_is_killed_goes_too,
+    Nothing: a_script_does_not_start_without_a_lease,
+    Nothing: a_job_thaws_under_an_agent_that_knows_no_leases,
+}
+
+/// `late` is written if it runs at all once `go` exists, or gets a signal.
+fn writer(pid_file: &str) -> String {
+    format!(
+        "trap 'echo >late' TERM HUP; echo $$ >{pid_file}; mkfifo {pid_file}.in; exec 3<>{pid_file}.in
+         until [[ -e go ]]; do read -t 0.01 -u 3; done; echo >late"
+    )
+}
+
+fn let_lease_run_out(rig: &Rig) {
+    rig.order(order::Kind::Lease(LeaseGrant { uptime_ms: 1, timeout_s: 1, ..<_>::default() }));
+}
+
+fn renew_lease(rig: &Rig) {
+    let grant = LeaseGrant { uptime_ms: 2, timeout_s: u32::MAX, ..<_>::default() };
+    rig.order(order::Kind::Lease(grant));
+}
+
+/// By SIGSTOP, or by either version of cgroups.
+fn is_frozen(rig: &Rig, pid_file: &str) -> bool {
+    let read = |path: String| fs::read_to_string(path).unwrap_or_default();
+    let process = format!("/proc/{}", rig.await_file(pid_file));
+    let by_cgroup = |line: &str| match line.split_once(':').unwrap().1.split_once(':').unwrap() {
+        ("freezer", path) => {
+            read(format!("/sys/fs/cgroup/freezer{path}/freezer.state")) == "FROZEN\n"
+        }
+        ("", path) => read(format!("/sys/fs/cgroup{path}/cgroup.events")).contains("frozen 1"),
+        _ => false,
+    };
+    read(format!("{process}/stat")).contains(") T ")
+        || read(format!("{process}/cgroup")).lines().any(by_cgroup)
+}
+
+/// Job 1, whose script and step are both frozen.
+fn freeze_a_job(rig: &Rig) {
+    rig.launch(rig.job(1, &writer("script")));
+    rig.await_file("script");
+    let mut step = rig.step(0, &[0], &writer("task"));
+    step.tasks().stderr = Some(Route { kind: Some(route::Kind::File("out".into())) });
+    rig.launch(step);
+    assert!(!is_frozen(rig, "script") && !is_frozen(rig, "task"));
+    let_lease_run_out(rig);
+    wait_until("both to freeze", || is_frozen(rig, "script") && is_frozen(rig, "task"));
+    File::create(rig.path("go")).unwrap();
+}
+
+fn a_job_and_its_step_freeze_and_thaw_unless_it_may_not_be_requeued() {
+    for rig in [Rig::new(), Rig::unprivileged()] {
+        freeze_a_job(&rig);
+        let mut exempt = rig.job(2, "exit 3");
+        exempt.spec().requeue = Some(false);
+        assert_eq!(status(&rig.run(exempt)), (Ran, 3, 0));
+        assert_eq!(rig.read("late"), "");
+
+        renew_lease(&rig);
+        rig.await_file("late");
+        assert!(rig.read("spool/1.0/frozen").parse::<u64>().is_ok_and(|frozen_ms| frozen_ms > 0));
+    }
+}
+
+fn a_frozen_job_is_killed_with_no_further_write() {
+    for cause in [Cause::Superseded, Cause::Cancelled] {
+        for rig in [Rig::new(), Rig::unprivileged()] {
+            freeze_a_job(&rig);
+            [id(1), step_id(0)].into_iter().for_each(|unit| rig.stop_unit(unit, cause));
+            for outcome in [rig.outcome(), rig.outcome()] {
+                assert_eq!((status(&outcome), outcome.unkillable), ((Ran, 0, 9), false));
+            }
+            assert_eq!(rig.read("late") + &rig.read("out"), "");
+        }
+    }
+}
+
+fn a_frozen_job_whose_supervisor_is_killed_goes_too() {
+    let rig = Rig::new();
+    freeze_a_job(&rig);
+    let script = fs::read_to_string(format!("/proc/{}/status", rig.await_file("script"))).unwrap();
+    let parent = script.lines().find_map(|line| line.strip_prefix("PPid:")).unwrap();
+    let supervisor = Pid::from_raw(parent.trim().parse().unwrap()).unwrap();
+    pidfd_send_signal(pidfd_open(supervisor, PidfdFlags::empty()).unwrap(), Signal::KILL).unwrap();
+    assert!(!rig.outcome().unkillable && !rig.outcome().unkillable);
+    assert!(!rig.is_alive("script") && !rig.is_alive("task"));
+    assert_eq!(rig.read("late"), "");
+}
+
+fn a_script_does_not_start_without_a_lease() {
+    let rig = Rig::new();
+    let_lease_run_out(&rig);
+    fs::write(rig.path("out"), "the successor's").unwrap();
+    rig.launch(rig.job(1, "true"));
+    rig.stop(1, Cause::Superseded);
+    assert_eq!(rig.outcome().kind(), muster_proto::v1::outcome::Kind::NotStarted);
+    assert_eq!(rig.read("out"), "the successor's");
+}
+
+fn a_job_thaws_under_an_agent_that_knows_no_leases() {
+    let mut rig = Rig::new();
+    freeze_a_job(&rig);
+    rig.kill_agent();
+    // All that such an agent does to the spool.
+    let lock = File::open(rig.path("spool/lock")).unwrap();
+    lock.lock().unwrap();
+    rig.await_file("late");
+}

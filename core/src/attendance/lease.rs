@@ -1,0 +1,77 @@
+//! The leases that the leader grants. A node freezes its requeueable jobs when its lease runs out,
+//! which is before the leader can give the node up and run them elsewhere.
+
+use std::time::Duration;
+
+use muster_proto::v1::LeaseGrant;
+use muster_proto::v1::job_spec::Kind as JobKind;
+use muster_proto::v1::lease_grant::Peer;
+
+use crate::state::State;
+
+/// Before this format the next leader may be one that renews no lease.
+const FIRST_FORMAT: u32 = 2;
+/// With the node itself, a sample of 15.
+const MOST_WITNESSES: usize = 14;
+/// How many nodes are tried for each place in the sample.
+const CANDIDATES: usize = 16;
+/// Keeps all renewals together to 200 a second, unless the timeout is too short for that.
+const RENEWAL_SPACING: Duration = Duration::from_millis(5);
+
+/// 0 is no limit.
+pub fn timeout_s(state: &State) -> u32 {
+    if state.format() >= FIRST_FORMAT { state.config().node_timeout_s } else { 0 }
+}
+
+/// The least time between two grants to one node.
+pub fn renewal_interval(state: &State) -> Duration {
+    let timeout = Duration::from_secs(timeout_s(state).into());
+    (RENEWAL_SPACING * state.config().nodes.len() as u32).min(timeout / 10)
+}
+
+/// `is_alive` says which nodes can be expected to answer.
+pub fn grant(
+    state: &State,
+    node: &str,
+    uptime_ms: u64,
+    is_alive: impl Fn(&str) -> bool,
+) -> LeaseGrant {
+    let witnesses = witnesses(state, node, |other| is_alive(other) && !is_old(state, other));
+    // A node that asks nobody cannot tell that it is cut off. If no other can take its jobs, it need not.
+    let mut names = state.config().nodes.iter().map(|other| &*other.name);
+    let has_others = names.any(|other| other != node && !is_old(state, other));
+    let batch_jobs = state.jobs_on(node).filter(|job| job.spec.kind() == JobKind::Batch);
+    LeaseGrant {
+        uptime_ms,
+        timeout_s: timeout_s(state),
+        // With the node's own answer, that is most of the sample.
+        witnesses_needed: witnesses.len().div_ceil(2).max(has_others.into()) as u32,
+        witnesses,
+        requeue: batch_jobs.map(|job| (job.id().0, job.spec.requeue())).collect(),
+    }
+}
+
+/// An agent of the last release answers no witness's question, and is drained.
+fn is_old(state: &State, node: &str) -> bool {
+    let software = state.node(node).and_then(|known| known.software.as_ref());
+    software.is_some_and(|software| software.format < FIRST_FORMAT)
+}
+
+/// One node from each of several equal stretches of the others, so that a rack that is cut off
+/// holds only its share of the sample.
+fn witnesses(state: &State, node: &str, is_alive: impl Fn(&str) -> bool) -> Vec<Peer> {
+    let nodes = &state.config().nodes;
+    let Some(own) = state.layout().find_node(node) else { return Vec::new() };
+    let others = nodes.len() - 1;
+    let stretches = others.min(MOST_WITNESSES);
+    let peer = |offset: usize| {
+        let name = &nodes[(own.0 + 1 + offset) % nodes.len()].name;
+        let address = state.address_of(name).filter(|_| is_alive(name))?;
+        Some(Peer { host: state.host_of_node(name).to_owned(), address })
+    };
+    let first_of = |stretch: usize| {
+        let offsets = stretch * others / stretches..(stretch + 1) * others / stretches;
+        offsets.take(CANDIDATES).find_map(peer)
+    };
+    (0..stretches).filter_map(first_of).collect()
+}
