@@ -12,7 +12,7 @@ crate::tests! {
 }
 
 /// It waits for a file before each of its two phases. With an argument, rank 1 aborts.
-const PROGRAM: &str = r#"
+pub const PROGRAM: &str = r#"
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>

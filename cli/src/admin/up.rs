@@ -6,12 +6,17 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use clap::Args;
+use muster_core::config::Parsed;
 use muster_core::syntax::hostlist;
 use muster_proto::Address;
+use muster_proto::v1::Config;
 use rustix::fs::Access;
 
 use super::Folder;
-use crate::local::{Launcher, Site, read_config};
+use super::config::{Change, admit, log_format};
+use crate::client::Client;
+use crate::local::{Launcher, Site, check_local, read_config};
+use crate::table::visible;
 
 #[derive(Args)]
 pub struct Up {
@@ -30,15 +35,23 @@ pub struct Up {
 
 impl Up {
     pub fn run(self) -> Result<()> {
-        let config = self.conf.as_deref().map(read_config).transpose()?;
+        let parsed = self.conf.as_deref().map(read_config).transpose()?;
         if let Some(script) = &self.run {
             script.metadata().with_context(|| format!("cannot run {}", script.display()))?;
         }
         let site = self.folder.site()?;
         let is_new = !site.exists();
+        // A cluster that exists starts whatever the file says, since it has a configuration.
+        if let Some(parsed) = parsed.as_ref().filter(|_| is_new) {
+            admit(parsed, false)?;
+            check_local(&parsed.config)?;
+        }
         let launcher = Launcher::new(&site);
         launcher.prepare(&std::env::current_exe()?, self.controllers)?;
-        let config = launcher.up(config)?;
+        let config = match parsed {
+            Some(parsed) => launcher.up_with(|client, old| configure(client, old, parsed))?,
+            None => launcher.up(None)?,
+        };
         if let Some(shortfall) = muster_agent::unenforced().filter(|_| is_new) {
             eprintln!("muster: note: {shortfall}");
         }
@@ -55,6 +68,21 @@ impl Up {
             }
         }
     }
+}
+
+fn configure(client: &mut Client, old: &Config, parsed: Parsed) -> Result<Config> {
+    let applied = Change::new(log_format(client)?, old, parsed, true).and_then(|change| {
+        check_local(&change.config)?;
+        if change.config != *old {
+            change.commit(client)?;
+        }
+        Ok(change)
+    });
+    let change = applied.context("the cluster keeps the configuration that it has")?;
+    for notice in &change.notices {
+        eprintln!("muster: {}", visible(notice.as_bytes()));
+    }
+    Ok(change.config)
 }
 
 /// Becomes the script, so its exit status and its signals need no passing on. Returns only on failure.

@@ -17,8 +17,8 @@ use muster_proto::v1::{Config, EventsQuery};
 use super::progress::Bar;
 use super::source::Source;
 use super::{NAME, when};
+use crate::admin::config::read_for_trial;
 use crate::console::{self, Exit};
-use crate::local::read_any_config;
 use crate::table::visible;
 
 const LINE_BYTES: u64 = 64 << 10;
@@ -43,7 +43,7 @@ pub struct Whatif {
 
 impl Whatif {
     pub async fn run(self) -> Result<(), Exit> {
-        let config = self.conf.as_deref().map(read_any_config).transpose();
+        let config = self.conf.as_deref().map(read_for_trial).transpose();
         let config = config.map_err(|error| Exit::error(format_args!("{error:#}")))?;
         let workload = match self.swf.as_deref().zip(config.as_ref()) {
             Some((path, config)) => read_trace(path, config)

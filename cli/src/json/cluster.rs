@@ -26,7 +26,7 @@ pub fn node(node: &Node, partitions: &[&PartitionConfig]) -> Json {
         "cores" => cores,
         "cpu_load" => node.load(),
         "cpus" => config.cpus,
-        "features" => config.features.join(","),
+        "features" => muster_core::config::available_features(config).join(","),
         "free_memory" => node.free_memory_mib(),
         "gres" => listed(node.gres()),
         "gres_used" => listed(node.gres_used()),

@@ -8,7 +8,7 @@ mod stop;
 
 pub(crate) use found::replace;
 pub use pidfile::{Process, hold};
-pub use settings::{built_in_config, parse_config, read_any_config, read_config};
+pub use settings::{built_in_config, check_local, read_config};
 pub use start::Launcher;
 
 use std::fs::{self, File};

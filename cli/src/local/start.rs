@@ -73,24 +73,37 @@ impl<'a> Launcher<'a> {
     }
 
     /// Brings everything up. Without `config` the cluster keeps its own, or a new one gets the built-in one.
-    pub fn up(mut self, config: Option<Config>) -> Result<Config> {
+    pub fn up(self, config: Option<Config>) -> Result<Config> {
+        self.up_with(|client, current| {
+            let config = match config {
+                None if current.cluster_name.is_empty() => built_in_config()?,
+                given => given.unwrap_or_else(|| current.clone()),
+            };
+            if config != *current {
+                execute(client, Action::Configure(config.clone()))?;
+            }
+            Ok(config)
+        })
+    }
+
+    /// `configure` is given the committed configuration, and returns the one that is then in force. If it
+    /// fails, the cluster is brought up with the committed one before the error is returned.
+    pub fn up_with(
+        mut self,
+        configure: impl FnOnce(&mut Client, &Config) -> Result<Config>,
+    ) -> Result<Config> {
         let _lock = self.site.lock()?;
         let mut daemons: Vec<_> =
             CONTROLLERS.into_iter().chain([LOGIN]).map(str::to_owned).collect();
         let current = self.until(&daemons, "a leader", |_, client| describe(client)?.config)?;
-        let config = match config {
-            None if current.cluster_name.is_empty() => built_in_config()?,
-            given => given.unwrap_or_else(|| current.clone()),
-        };
-        if config != current {
-            execute(&mut self.site.client(START_LIMIT)?, Action::Configure(config.clone()))?;
-        }
+        let configured = configure(&mut self.site.client(START_LIMIT)?, &current);
+        let config = configured.as_ref().unwrap_or(&current);
         daemons.extend(config.nodes.iter().map(|node| node.name.clone()));
         self.until(&daemons, "every controller and node", |launcher, client| {
             launcher.all_ready(client)
         })?;
         self.report_failures()?;
-        Ok(config)
+        configured
     }
 
     /// Starts one controller, and waits until it has a vote.

@@ -29,7 +29,7 @@ pub fn node<'a>(
         "CPUAlloc" => view.allocated_cpus, "CPUEfctv" => node.usable_cpus(), "CPUTot" => config.cpus,
         "CPULoad" => Value::from(node.load().map(hundredths)).or(NA));
     pairs!(record, "AvailableFeatures" => node.features());
-    pairs!(record, "ActiveFeatures" => node.features());
+    pairs!(record, "ActiveFeatures" => node.active_features());
     pairs!(record, "Gres" => node.gres());
     if details {
         pairs!(record, "GresDrain" => NA);
@@ -100,19 +100,20 @@ pub fn partition<'a>(partition: &'a PartitionConfig, nodes: &[Node]) -> Record<'
         ),
         access("AllowQos", &partition.allow_qos, "DenyQos", &partition.deny_qos),
     ]);
-    pairs!(record, "AllocNodes" => "ALL", "Default" => yes(partition.is_default), "QoS" => Value::from(&partition.qos).or(NA));
+    pairs!(record, "AllocNodes" => Value::from(&partition.submit_hosts).or(ALL), "Default" => yes(partition.is_default), "QoS" => Value::from(&partition.qos).or(NA));
     pairs!(record,
         "DefaultTime" => partition.default_time_minutes.map_or("NONE".into(), limit),
-        "DisableRootJobs" => "NO", "ExclusiveUser" => "NO", "GraceTime" => partition.grace_s,
+        "DisableRootJobs" => yes(partition.disables_root_jobs()),
+        "ExclusiveUser" => yes(partition.exclusive_user), "GraceTime" => partition.grace_s,
         "Hidden" => yes(partition.hidden));
     pairs!(record,
         "MaxNodes" => Value::from(partition.max_nodes).or(UNLIMITED),
         "MaxTime" => limit(partition.max_time_minutes), "MinNodes" => partition.min_nodes,
-        "LLN" => "NO", "MaxCPUsPerNode" => UNLIMITED);
+        "LLN" => "NO", "MaxCPUsPerNode" => Value::from(partition.max_cpus_per_node).or(UNLIMITED));
     pairs!(record, "Nodes" => Value::hosts(&partition.nodes).or("(null)".into()));
     pairs!(record,
         "PriorityJobFactor" => partition.priority_factor, "PriorityTier" => partition.priority_tier,
-        "RootOnly" => yes(partition.root_only), "ReqResv" => "NO",
+        "RootOnly" => yes(partition.root_only), "ReqResv" => yes(partition.requires_reservation),
         "OverSubscribe" => if partition.whole_nodes { "EXCLUSIVE" } else { "NO" });
     pairs!(record,
         "OverTimeLimit" => "NONE",

@@ -1,9 +1,15 @@
 //! The commands of `scontrol` that take a list of jobs: holds, requeues and suspensions.
 
+use std::collections::BTreeSet;
+
+use muster_core::limits::FILTER_ENTRIES;
 use muster_core::refusal::{self, Code};
 use muster_core::syntax::{array, hostlist};
 use muster_proto::v1::command::Action;
-use muster_proto::v1::{Hold, JobFilter, JobRefusal, JobsChanged, Requeue, SetHold, Suspend};
+use muster_proto::v1::query::Subject;
+use muster_proto::v1::{
+    Hold, JobFilter, JobRefusal, JobsChanged, QueueQuery, Requeue, SetHold, Suspend,
+};
 
 use super::words::{Keyword, find, too_few};
 use super::{NAME, Session};
@@ -77,10 +83,25 @@ fn for_each(
             report(Failure::Unreadable(word));
             continue;
         };
-        let changed = change(session, CALL, |after| command(Some(filter.clone()), after))?;
-        changed.refusals.iter().for_each(|refusal| report(Failure::Refused(refusal)));
+        for filter in by_id(session, filter)? {
+            let changed = change(session, CALL, |after| command(Some(filter.clone()), after))?;
+            changed.refusals.iter().for_each(|refusal| report(Failure::Refused(refusal)));
+        }
     }
     if status == 0 { Ok(()) } else { Err(Exit::silent(status)) }
+}
+
+/// The leader reports a refusal only of a job that is named by its id, so a name is first turned into the
+/// ids of the live jobs that have it. No job is in two of the filters, and a name of no job gives none.
+pub fn by_id(session: &mut Session, filter: JobFilter) -> Result<Vec<JobFilter>, Exit> {
+    if filter.names.is_empty() {
+        return Ok(vec![filter]);
+    }
+    let query = QueueQuery { filter: Some(filter.clone()), ..QueueQuery::default() };
+    let jobs = session.load("slurm_load_jobs", Subject::Queue(query))?.jobs;
+    let ids = Vec::from_iter(BTreeSet::from_iter(jobs.iter().map(|job| Target::of(job).job)));
+    let narrowed = |ids: &[u64]| JobFilter { ids: ids.to_vec(), ..filter.clone() };
+    Ok(ids.chunks(FILTER_ENTRIES).map(narrowed).collect())
 }
 
 pub fn change(

@@ -186,7 +186,7 @@ fn show_cluster(
     render: impl FnOnce(&Answer, &Switches, &mut Page) -> io::Result<bool>,
 ) -> Result<(), Exit> {
     let answer = session.load(call, Subject::Cluster(ClusterQuery::default()))?;
-    let answer = crate::views::with_preempt_modes(answer);
+    let answer = crate::views::with_inherited_settings(answer);
     let found = session.print(answer.now_ms, |page| render(&answer, &session.switches, page))?;
     if found { Ok(()) } else { Err(Exit::silent(1)) }
 }
@@ -206,6 +206,10 @@ fn config(session: &mut Session, _: Option<&str>) -> Result<(), Exit> {
         page.literal("Configuration data as of ")?;
         page.line(Value::time(answer.now_ms))?;
         for (key, value) in settings {
+            page.line(format!("{key:23} = {value}"))?;
+        }
+        page.literal("\nCgroup Support Configuration:\n")?;
+        for (key, value) in answer.config.iter().flat_map(muster_core::config::describe_cgroups) {
             page.line(format!("{key:23} = {value}"))?;
         }
         page.literal("\n")?;

@@ -12,7 +12,7 @@ use muster_proto::v1::{
     Answer, Hold, JobChange, JobFilter, JobsChanged, Memory, QueueQuery, SetHold, UpdateJobs,
 };
 
-use super::control::{change, finished, id_filter, invalid_id, refusal_line};
+use super::control::{by_id, change, finished, id_filter, invalid_id, refusal_line};
 use super::words::{Keyword, Pair, aborted, find, no_changes, unsupported};
 use super::{NAME, Session};
 use crate::console::{self, Exit};
@@ -141,32 +141,30 @@ impl Update {
 
 pub fn run(session: &mut Session, words: &[String]) -> Result<(), Exit> {
     let Update { filter, changes, hold, end_ms } = parse(words)?;
+    let filters = by_id(session, filter.clone())?;
+    if let ([name], []) = (&filter.names[..], &filters[..]) {
+        return Err(Exit::error(format_args!("No jobs with name '{name}'")));
+    }
     let mut results = Vec::new();
-    if !changes.is_empty() {
-        results.push(send(session, &filter, &changes)?);
-    }
-    if hold {
-        let command = SetHold { filter: Some(filter.clone()), hold: Hold::Admin.into(), after: 0 };
-        let command = |after| Action::SetHold(SetHold { after, ..command.clone() });
-        results.push(change(session, CALL, command)?);
-    }
-    if let Some(end_ms) = end_ms {
-        results.extend(end_at(session, &filter, end_ms)?);
+    for filter in &filters {
+        if !changes.is_empty() {
+            results.push(send(session, filter, &changes)?);
+        }
+        if hold {
+            let filter = Some(filter.clone());
+            let command = SetHold { filter, hold: Hold::Admin.into(), after: 0 };
+            let command = |after| Action::SetHold(SetHold { after, ..command.clone() });
+            results.push(change(session, CALL, command)?);
+        }
+        if let Some(end_ms) = end_ms {
+            results.extend(end_at(session, filter, end_ms)?);
+        }
     }
     let refusals = Vec::from_iter(results.iter().flat_map(|result| &result.refusals));
     for refusal in &refusals {
         console::complain(NAME, &refusal_line(refusal, finished(refusal.code())));
     }
-    match filter.names.first() {
-        _ if !refusals.is_empty() => Err(Exit::silent(1)),
-        Some(name)
-            if results.iter().all(|result| result.count == 0)
-                && live(session, &filter)?.jobs.is_empty() =>
-        {
-            Err(Exit::error(format_args!("No jobs with name '{name}'")))
-        }
-        _ => Ok(()),
-    }
+    if refusals.is_empty() { Ok(()) } else { Err(Exit::silent(1)) }
 }
 
 fn send(session: &mut Session, filter: &JobFilter, fields: &[Field]) -> Result<JobsChanged, Exit> {

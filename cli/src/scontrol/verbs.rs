@@ -41,7 +41,7 @@ Commands:
                                    Change jobs, as with TimeLimit=+30 or Partition=debug
   update NodeName=LIST State=DRAIN|DOWN|RESUME|UNDRAIN [Reason=TEXT]
                                    Take nodes out of service, or bring them back
-  update NodeName=LIST Features=LIST|Gres=LIST|Weight=N...
+  update NodeName=LIST Features=LIST|ActiveFeatures=LIST|Gres=LIST|Weight=N...
                                    Change what nodes offer
   create|update PartitionName=NAME KEY=VALUE...
                                    Make or change a partition, with the keys of slurm.conf
@@ -125,7 +125,12 @@ fn reconfigure(session: &mut Session, words: &[String]) -> Result<(), Exit> {
         return Err(too_many("reconfigure"));
     }
     let applied = admin::config::apply(session.checked_client()?, None, false);
-    applied.map_err(|error| Exit::error(format_args!("{error:#}")))
+    applied.map_err(|error| match error.downcast_ref::<admin::config::Refused>() {
+        Some(refused) if refused.denies_the_user() => {
+            views::failed("slurm_reconfigure", "Invalid user id")
+        }
+        _ => Exit::error(format_args!("{error:#}")),
+    })
 }
 
 fn write(session: &mut Session, words: &[String]) -> Result<(), Exit> {

@@ -34,7 +34,7 @@ const fn named(names: &'static str, heading: &'static str, get: Get) -> Field<Ge
 #[rustfmt::skip]
 pub static FIELDS: &[Field<Get>] = &[
     field('a', "Available", "AVAIL", Partition(availability)),
-    field('b', "features_act", "ACTIVE_FEATURES", Get::Node(|n| n.features(), "(null)")),
+    field('b', "features_act", "ACTIVE_FEATURES", Get::Node(|n| n.active_features(), "(null)")),
     field('c', "CPUs", "CPUS", Amount(|n| Some(n.config.cpus.into()), at_least)),
     field('d', "Disk", "TMP_DISK", Amount(|n| Some(n.config.tmp_disk_mib), at_least)),
     field('e', "FreeMem", "FREE_MEM", Amount(|n| n.free_memory_mib(), between)),

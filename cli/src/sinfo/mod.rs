@@ -57,7 +57,7 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     settings.listing.repeat(|| {
         let subject = Subject::Cluster(ClusterQuery::default());
         let answer = views::load(&mut client, "slurm_load_partitions", subject)?;
-        let answer = views::with_preempt_modes(answer);
+        let answer = views::with_inherited_settings(answer);
         views::check_clusters(&settings.listing.clusters, &answer.cluster_name)?;
         views::print(&style, answer.now_ms, |page| report.render(&answer, page))
     })

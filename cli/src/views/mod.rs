@@ -102,11 +102,12 @@ pub fn print<T>(
     Ok(result)
 }
 
-/// Gives each partition the `PreemptMode` that is in force for it, wherever that is set.
-pub fn with_preempt_modes(mut answer: Answer) -> Answer {
+/// Gives each partition the `PreemptMode` and `DisableRootJobs` that are in force for it, wherever they are set.
+pub fn with_inherited_settings(mut answer: Answer) -> Answer {
     let Some(config) = &mut answer.config else { return answer };
     let (kind, inherited) = (config.preempt_type(), config.preempt_mode());
     for partition in &mut config.partitions {
+        partition.disables_root_jobs.get_or_insert(config.disables_root_jobs);
         partition.set_preempt_mode(match (kind, partition.preempt_mode(), inherited) {
             (PreemptType::None, ..) => PreemptMode::Off,
             (_, PreemptMode::Cluster, PreemptMode::Cluster) => PreemptMode::Requeue,

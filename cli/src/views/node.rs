@@ -216,6 +216,10 @@ impl<'a> Node<'a> {
     }
 
     pub fn features(&self) -> Value<'a> {
+        Value::from(muster_core::config::available_features(self.config).join(",")).or(NULL)
+    }
+
+    pub fn active_features(&self) -> Value<'a> {
         Value::from(self.config.features.join(",")).or(NULL)
     }
 

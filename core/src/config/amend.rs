@@ -36,8 +36,10 @@ pub fn amend(config: &Config, subject: &Subject, settings: &[Setting]) -> Result
         }
         Subject::UpdateNodes(list) => {
             let names = nodes(&config, list)?;
+            let mut settings = settings.to_vec();
+            settings.sort_by_key(|it| it.key.eq_ignore_ascii_case(node::ACTIVE_FEATURES));
             for node in config.nodes.iter_mut().filter(|node| names.contains(&node.name)) {
-                apply(&node::AMENDABLE, node, settings)?;
+                apply(&node::AMENDABLE, node, &settings)?;
             }
         }
     }
@@ -71,8 +73,10 @@ fn nodes(config: &Config, list: &str) -> Result<BTreeSet<String>, Refusal> {
 fn apply<T>(table: &Table<T>, target: &mut T, settings: &[Setting]) -> Result<(), Refusal> {
     settings.iter().try_for_each(|Setting { key, value }| {
         let cause = match table.apply(target, key, value.as_bytes()) {
-            Ok(None) => return Ok(()),
-            Ok(Some((_, subject))) => format!("{subject} is not supported"),
+            Ok(findings) => match findings.first() {
+                Some(finding) => format!("{} is not supported", finding.subject()),
+                None => return Ok(()),
+            },
             Err(cause) => cause,
         };
         Err(refuse_with(Code::InvalidConfig, cause))

@@ -38,7 +38,8 @@ fn named(kind: &str, text: &str) -> Result<(), String> {
     name(text).map(drop).map_err(|expected| format!("{kind} {text:?}: {expected}"))
 }
 
-pub fn check(config: &Config) -> Result<(), String> {
+/// The settings that concern the whole cluster.
+pub fn cluster(config: &Config) -> Result<(), String> {
     named("cluster", &config.cluster_name)?;
     ensure!(
         (1..=u32::MAX.into()).contains(&config.first_job_id),
@@ -71,6 +72,16 @@ pub fn check(config: &Config) -> Result<(), String> {
     let known = limits.len() <= rlimit::NAMES.len()
         && limits.iter().all(|name| rlimit::NAMES.contains(&name.as_str()));
     ensure!(known, "PropagateResourceLimits names an unknown limit");
+    let ignored = config.ignored.as_ref().map_or(&[][..], |it| &it.settings[..]);
+    ensure!(
+        ignored.len() <= LIST_ENTRIES && ignored.iter().all(|setting| is_line(setting)),
+        "MusterIgnore is too long, or holds a control character"
+    );
+    Ok(())
+}
+
+pub fn check(config: &Config) -> Result<(), String> {
+    cluster(config)?;
     ensure!(config.nodes.len() <= HOSTLIST_HOSTS, "there are more than {HOSTLIST_HOSTS} nodes");
     let mut indexes = BTreeMap::new();
     for (index, declared) in config.nodes.iter().enumerate() {
@@ -108,7 +119,8 @@ fn partitions(all: &[PartitionConfig], indexes: &BTreeMap<&str, usize>) -> Resul
 }
 
 pub fn node(node: &NodeConfig) -> Result<(), String> {
-    let NodeConfig { name, features, gpus, .. } = node;
+    let NodeConfig { name, gpus, .. } = node;
+    let features = super::available_features(node);
     named("node", name)?;
     let counts = [node.cpus, node.sockets, node.cores_per_socket, node.threads_per_core];
     let counts_fit = counts.iter().all(|count| (1..=NODE_CPUS).contains(count));
@@ -121,6 +133,11 @@ pub fn node(node: &NodeConfig) -> Result<(), String> {
         "node {name} has no memory, or more than can be counted"
     );
     ensure!(features.len() <= NODE_FEATURES, "node {name} has more than {NODE_FEATURES} features");
+    ensure!(
+        node.features.len() <= NODE_FEATURES
+            && node.features.iter().all(|it| features.contains(it)),
+        "node {name} has an active feature that is not available"
+    );
     if let Some(feature) = features.iter().find(|feature| feature.is_empty() || !is_word(feature)) {
         return Err(format!(
             "node {name} has the feature {feature:?}, which is not one short word"

@@ -53,8 +53,7 @@ pub fn describe(config: &Config) -> Vec<(&'static str, String)> {
 pub const TABLE: Table<Config> = Table {
     place: "slurm.conf",
     supported: &[SUPPORTED, sharing::KEYS, super::programs::KEYS],
-    not_needed: NOT_NEEDED,
-    unsupported: UNSUPPORTED,
+    unbuilt: super::losses::CLUSTER,
 };
 
 const SUPPORTED: &[Key<Config>] = &[
@@ -134,8 +133,6 @@ const SUPPORTED: &[Key<Config>] = &[
     key("SchedulerType", scheduler_type).shown(|c| either(c.backfill, BACKFILL, BUILTIN)),
     key("SelectType", select_type)
         .shown(|c| either(c.whole_nodes, "select/linear", "select/cons_tres")),
-    key("SelectTypeParameters", select_parameters)
-        .shown(|c| either(c.memory_is_allocated, "CR_CPU_MEMORY", "CR_CPU")),
     key("SlurmdParameters", agent_parameters)
         .shown(|c| either(c.config_overrides, "config_overrides", "(null)")),
     key("SlurmdTimeout", |c: &mut Config, v| put(&mut c.node_timeout_s, whole(v)))
@@ -146,47 +143,9 @@ const SUPPORTED: &[Key<Config>] = &[
         .shown(|c| show_hook(c, |hooks| &hooks.task_epilog)),
     key("TaskProlog", |c: &mut Config, v| put(&mut hooks(c).task_prolog, program(v)))
         .shown(|c| show_hook(c, |hooks| &hooks.task_prolog)),
-    key("UnkillableStepTimeout", |c: &mut Config, v| put(&mut c.unkillable_timeout_s, positive(v)))
-        .shown(|c| seconds(c.unkillable_timeout_s)),
     key("WaitTime", |c: &mut Config, v| put(&mut steps(c).wait_s, whole(v)))
         .shown(|c| seconds(c.step_defaults.as_ref().map_or(0, |steps| steps.wait_s))),
 ];
-
-const NOT_NEEDED: &str = "
-    AccountingStorageBackupHost AccountingStorageExternalHost AccountingStorageHost AccountingStorageLoc
-    AccountingStorageParameters AccountingStoragePass AccountingStoragePort AccountingStorageType
-    AccountingStorageUser AccountingStoreJobComment AuthAltParameters AuthAltTypes AuthInfo
-    AuthType BackupAddr BackupController BatchStartTimeout CacheGroups CertgenParameters CertgenType
-    CertmgrParameters CertmgrType CommunicationParameters ControlAddr ControlMachine CredType CryptoType
-    DataParserParameters DebugFlags EioTimeout EpilogMsgTime FastSchedule GetEnvTimeout GroupUpdateForce
-    GroupUpdateTime HashPlugin JobAcctGatherType
-    JobCredentialPrivateKey JobCredentialPublicCertificate KeepAliveTime LaunchType LogTimeFormat MaxDBDMsgs
-    MaxJobId MaxNodeCount MessageTimeout PluginDir PrEpParameters PrEpPlugins ProctrackType
-    RoutePlugin SchedulerPort SlurmctldAddr SlurmctldDebug SlurmctldHost SlurmctldLogFile SlurmctldParameters
-    SlurmctldPidFile SlurmctldPlugstack SlurmctldPort SlurmctldSyslogDebug SlurmctldTimeout SlurmdDebug
-    SlurmdLogFile SlurmdPidFile SlurmdPort SlurmdSpoolDir SlurmdSyslogDebug SlurmdUser SlurmSchedLogFile
-    SlurmSchedLogLevel SrunPortRange StateSaveLocation TCPTimeout TLSParameters TLSType
-    TreeWidth";
-
-const UNSUPPORTED: &str = "
-    AcctGatherEnergyType=acct_gather_energy/none AcctGatherFilesystemType=acct_gather_filesystem/none
-    AcctGatherInterconnectType=acct_gather_interconnect/none AcctGatherNodeFreq=0
-    AcctGatherProfileType=acct_gather_profile/none AllowSpecResourcesUsage=NO|0 BcastExclude BcastParameters
-    BurstBufferType=burst_buffer/none CliFilterPlugins CompleteWait=0 CoreSpecPlugin=core_spec/none CpuFreqDef
-    CpuFreqGovernors DefCpuPerGPU DefMemPerGPU=0 EpilogSlurmctld EpilogTimeout
-    ExtSensorsFreq=0 ExtSensorsType=ext_sensors/none FairShareDampeningFactor FederationParameters GpuFreqDef
-    InteractiveStepOptions JobCompHost JobCompLoc JobCompParams JobCompPass JobCompPort JobCompType=jobcomp/none
-    JobCompUser JobContainerType=job_container/none JobFileAppend=0 JobSubmitPlugins
-    LaunchParameters MaxTasksPerNode MCSParameters MCSPlugin=mcs/none
-    MpiParams NodeFeaturesPlugins OverTimeLimit=0 PlugStackConfig PowerParameters PowerPlugin=power/none
-    PreemptExemptTime PreemptParameters PriorityParameters PrioritySiteFactorParameters
-    PrioritySiteFactorPlugin=site_factor/none PriorityUsageResetPeriod=NONE PriorityWeightTRES PrologSlurmctld
-    PrologTimeout PropagatePrioProcess=0 RebootProgram ResumeFailProgram ResumeProgram ResumeRate ResumeTimeout
-    ResvEpilog ResvOverRun=0 ResvProlog SchedulerTimeSlice ScronParameters SlurmctldPrimaryOffProg
-    SlurmctldPrimaryOnProg SrunEpilog SrunProlog SuspendExcNodes SuspendExcParts SuspendExcStates SuspendProgram
-    SuspendRate SuspendTime=-1|INFINITE|NONE SuspendTimeout SwitchParameters SwitchType=switch/none
-    TmpFS=/tmp TopologyParam TopologyPlugin=topology/none|topology/default TrackWCKey=NO|0
-    UnkillableStepProgram UsePAM=NO|0 VSizeFactor=0 X11Parameters";
 
 const EXIT_CODES: u32 = 256;
 const BACKFILL: &str = "sched/backfill";
@@ -221,7 +180,9 @@ fn epilog(config: &mut Config, text: &str) -> Result<(), Fault> {
 
 /// Each `Prolog` or `Epilog` line adds a program.
 fn add_hook(first: &mut String, more: &mut Vec<String>, text: &str) -> Result<(), Fault> {
-    match program(text)? {
+    // A relative path is made absolute once the file's own is known.
+    program(&format!("/{text}"))?;
+    match text.to_owned() {
         path if path.is_empty() => {}
         path if first.is_empty() => *first = path,
         path => more.push(path),
@@ -262,6 +223,8 @@ fn steps(config: &mut Config) -> &mut StepDefaults {
 fn mpi_default(config: &mut Config, text: &str) -> Result<(), Fault> {
     let plugin = without_prefix(text, "mpi/").unwrap_or(text);
     steps(config).mpi = if is_any(plugin, &["pmi2"]) { "pmi2" } else { "" }.into();
+    // Such as `pmix_v4`.
+    let plugin = without_prefix(plugin, "pmix").map_or(plugin, |_| "pmix");
     unsupported(Some(plugin).filter(|plugin| !is_any(plugin, &["", "none", "pmi2"])))
 }
 
@@ -296,7 +259,8 @@ fn show_hook(config: &Config, path: fn(&Hooks) -> &String) -> Option<String> {
 
 fn health_check_states(config: &mut Config, text: &str) -> Result<(), Fault> {
     let names = |states: &[&str]| list(text).any(|state| is_any(state, states));
-    let (busy, idle) = (names(&["ANY", "ALLOC", "MIXED"]), names(&["ANY", "IDLE"]));
+    let busy = names(&["ANY", "ALLOC", "MIXED"]);
+    let idle = names(&["ANY", "IDLE", "NONDRAINED_IDLE"]);
     let hooks = hooks(config);
     (hooks.health_check_skips_busy, hooks.health_check_skips_idle) = (idle && !busy, busy && !idle);
     unsupported(
@@ -392,19 +356,9 @@ fn show_return_to_service(config: &Config) -> Option<String> {
 fn select_type(config: &mut Config, text: &str) -> Result<(), Fault> {
     config.whole_nodes = is_any(text, &["select/linear"]);
     unsupported(
-        (!config.whole_nodes && !is_any(text, &["select/cons_tres", "select/cons_res"]))
+        (!config.whole_nodes && !is_any(text, &["", "select/cons_tres", "select/cons_res"]))
             .then_some(text),
     )
-}
-
-fn select_parameters(config: &mut Config, text: &str) -> Result<(), Fault> {
-    let names = |words: &[&str]| list(text).any(|word| is_any(word, words));
-    config.memory_is_allocated =
-        names(&["CR_CPU_Memory", "CR_Core_Memory", "CR_Socket_Memory", "CR_Memory"])
-            || !names(&["CR_CPU", "CR_Core", "CR_Socket"]);
-    unsupported(list(text).filter(|word| {
-        !is_any(word, &["CR_CPU", "CR_CPU_Memory", "CR_Core", "CR_Core_Memory", "CR_Memory"])
-    }))
 }
 
 fn agent_parameters(config: &mut Config, text: &str) -> Result<(), Fault> {

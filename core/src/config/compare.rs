@@ -25,7 +25,8 @@ pub fn differences(old: &Config, new: &Config) -> Vec<String> {
     };
     lines.extend(compare("NodeName", nodes(old), nodes(new)));
     lines.extend(compare("PartitionName", partitions(old), partitions(new)));
-    if lines.is_empty() && (Config { source: new.source.clone(), ..old.clone() }) != *new {
+    let (source, ignored) = (new.source.clone(), new.ignored.clone());
+    if lines.is_empty() && (Config { source, ignored, ..old.clone() }) != *new {
         lines.push("the order of nodes or partitions".into());
     }
     lines
@@ -90,7 +91,7 @@ fn node(node: &NodeConfig) -> Settings {
         state: _,
         reason,
         gpu_variables,
-        inactive_features,
+        available_features,
     } = node;
     let numbers = |numbers: &[u32]| array::format(&numbers.iter().copied().collect());
     let others = resources.iter().filter_map(|it| {
@@ -107,7 +108,7 @@ fn node(node: &NodeConfig) -> Settings {
         ("RealMemory", memory_mib.to_string()),
         ("TmpDisk", tmp_disk_mib.to_string()),
         ("Weight", weight.to_string()),
-        ("Features", features.join(",")),
+        ("Features", super::available_features(node).join(",")),
         ("Gres", Vec::from_iter(gres).join(",")),
         ("File", Vec::from_iter(devices.clone().map(|it| &*it.file)).join(",")),
         ("Cores", Vec::from_iter(devices.map(|it| numbers(&it.near_cpus))).join(";")),
@@ -119,7 +120,10 @@ fn node(node: &NodeConfig) -> Settings {
         ("State", node.state().as_str_name().replace("IN_SERVICE", "UNKNOWN")),
         ("Reason", reason.clone()),
         ("Flags", gpu_variables.map(gpu_flags).unwrap_or_default()),
-        ("InactiveFeatures", inactive_features.join(",")),
+        (
+            "ActiveFeatures",
+            if available_features.is_empty() { "ALL".into() } else { features.join(",") },
+        ),
     ]
 }
 

@@ -1,19 +1,38 @@
 //! The keys of `slurm.conf` whose meaning depends on other keys or files, and so is settled last.
 
-use muster_proto::v1::Config;
+use muster_proto::v1::{Config, IgnoredSettings, Privacy};
 
 use super::enforcement::{self, CgroupFile, Plugins};
-use super::key::{Fault, Table, key, unsupported};
-use super::value::{is_any, list};
+use super::key::{Fault, Table, key, put, unsupported};
+use super::source::Pair;
+use super::value::{is_any, list, positive, short_text, whole};
+use super::{Place, losses, plugstack};
+use crate::limits::LIST_ENTRIES;
+use crate::syntax::Expected;
+
+/// Slurm waits at least so many `MessageTimeout`s before it calls a step unkillable.
+const MESSAGE_TIMEOUTS: u32 = 5;
 
 #[derive(Default)]
 pub struct Draft {
-    plugins: Plugins,
+    pub plugins: Plugins,
     /// `None` if there is no `cgroup.conf`.
     pub cgroup_file: Option<CgroupFile>,
+    /// `PrivateData` in `slurmdbd.conf`.
+    pub database_privacy: Privacy,
+    /// Where `AccountingStorageType` names slurmdbd.
+    pub database_named_at: Option<Place>,
+    /// `PlugStackConfig`.
+    pub plugstack: Option<Vec<u8>>,
+    /// `MusterIgnore`.
+    ignored: Vec<String>,
     stores_environments: bool,
     /// `AccountingStoreFlags` is given, and lacks `job_script`.
     omits_scripts: bool,
+    /// Whether `SelectTypeParameters` counts memory, if it says.
+    allocates_memory: Option<bool>,
+    unkillable_timeout_s: Option<u32>,
+    message_timeout_s: u32,
 }
 
 pub const TABLE: Table<Draft> = Table {
@@ -21,12 +40,36 @@ pub const TABLE: Table<Draft> = Table {
     supported: &[&[
         key("AccountingStoreFlags", store_flags),
         key("JobAcctGatherParams", |d, v| d.plugins.gather_parameters(v)),
+        key("MusterIgnore", ignore),
+        key("SelectTypeParameters", select_parameters),
         key("TaskPlugin", |d, v| d.plugins.task_plugin(v)),
         key("TaskPluginParam", |d, v| d.plugins.task_plugin_parameters(v)),
+        key("UnkillableStepTimeout", |d, v| {
+            put(&mut d.unkillable_timeout_s, positive(v).map(Some))
+        }),
     ]],
-    not_needed: "",
-    unsupported: "",
+    unbuilt: losses::CLUSTER,
 };
+
+/// Each line adds to the list.
+fn ignore(draft: &mut Draft, text: &str) -> Result<(), Fault> {
+    for setting in list(text) {
+        if draft.ignored.len() == LIST_ENTRIES || setting.contains(char::is_control) {
+            return Err(Expected("a short list of keys, or of KEY=OPTION").into());
+        }
+        draft.ignored.push(short_text(setting)?);
+    }
+    Ok(())
+}
+
+fn select_parameters(draft: &mut Draft, text: &str) -> Result<(), Fault> {
+    let names = |words: &[&str]| list(text).any(|word| is_any(word, words));
+    let with = names(&["CR_CPU_Memory", "CR_Core_Memory", "CR_Socket_Memory", "CR_Memory"]);
+    let without = names(&["CR_CPU", "CR_Core", "CR_Socket"]);
+    draft.allocates_memory = (with || without).then_some(with);
+    let met = ["CR_CPU", "CR_CPU_Memory", "CR_Core", "CR_Core_Memory", "CR_Memory", "NONE"];
+    unsupported(list(text).filter(|word| !is_any(word, &met)))
+}
 
 fn store_flags(draft: &mut Draft, text: &str) -> Result<(), Fault> {
     let names = |flag| list(text).any(|word| is_any(word, &[flag]));
@@ -37,12 +80,47 @@ fn store_flags(draft: &mut Draft, text: &str) -> Result<(), Fault> {
 }
 
 impl Draft {
+    /// Takes note of the keys that do not act, and bear on others.
+    pub fn observe(&mut self, (key, value): Pair, place: &Place) {
+        let text = str::from_utf8(value).unwrap_or_default();
+        if is_any(key, &["AccountingStorageType"]) {
+            let is_named = is_any(text, &["accounting_storage/slurmdbd"]);
+            self.database_named_at = is_named.then(|| place.clone());
+        } else if is_any(key, &["MessageTimeout"]) {
+            self.message_timeout_s = whole(text).unwrap_or_default();
+        } else if is_any(key, &[plugstack::KEY]) {
+            self.plugstack = (!is_any(text, &["", "(null)"])).then(|| value.into());
+        }
+    }
+
+    /// Whether `MusterIgnore` names the key, or this option of it.
+    pub fn ignores(&self, key: &str, option: &str) -> bool {
+        let stem = option.split_once('=').map_or(option, |(stem, _)| stem);
+        self.ignored.iter().any(|setting| match setting.split_once('=') {
+            Some((named, value)) => is_any(named, &[key]) && is_any(value, &[option, stem]),
+            None => is_any(setting, &[key]),
+        })
+    }
+
     pub fn settle(&self, config: &mut Config) {
         config.enforcement = enforcement::resolve(&self.plugins, self.cgroup_file.as_ref());
         // So far only `ScriptRetention` has set this, and it speaks for scripts too.
         let has_retention = config.keeps_environments;
         config.drops_scripts = self.omits_scripts && !has_retention;
         config.keeps_environments |= self.stores_environments;
+        config.memory_is_allocated = self.allocates_memory.unwrap_or(!config.whole_nodes);
+        let least = self.message_timeout_s.saturating_mul(MESSAGE_TIMEOUTS);
+        config.unkillable_timeout_s =
+            self.unkillable_timeout_s.unwrap_or(config.unkillable_timeout_s.max(least));
+        let Privacy { jobs, usage, directory, reservations, events } = self.database_privacy;
+        let hidden = config.privacy.get_or_insert_default();
+        hidden.jobs |= jobs;
+        hidden.usage |= usage;
+        hidden.directory |= directory;
+        hidden.reservations |= reservations;
+        hidden.events |= events;
+        let settings = self.ignored.clone();
+        config.ignored = (!settings.is_empty()).then_some(IgnoredSettings { settings });
         config.step_defaults.take_if(|defaults| *defaults == Default::default());
     }
 }
@@ -55,7 +133,12 @@ pub fn describe(config: &Config) -> Vec<(&'static str, String)> {
         (!config.drops_scripts).then_some("job_script"),
     ];
     let kills_step = config.enforcement.is_some_and(|enforced| enforced.oom_kills_step);
+    let ignored = config.ignored.as_ref().map(|it| it.settings.join(","));
+    let counted = if config.memory_is_allocated { "CR_CPU_MEMORY" } else { "CR_CPU" };
     vec![
+        ("MusterIgnore", ignored.filter(|list| !list.is_empty()).unwrap_or("(null)".into())),
+        ("SelectTypeParameters", counted.into()),
+        ("UnkillableStepTimeout", format!("{} sec", config.unkillable_timeout_s)),
         ("AccountingStoreFlags", Vec::from_iter(stored.into_iter().flatten()).join(",")),
         // Every job has a cgroup. The keys of `cgroup.conf` say what it enforces.
         ("TaskPlugin", "task/cgroup".into()),

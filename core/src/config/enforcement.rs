@@ -1,10 +1,13 @@
 //! What nodes hold jobs to. `cgroup.conf` and three keys of `slurm.conf` decide it together.
 
-use muster_proto::v1::{Config, Enforcement};
+use std::collections::BTreeSet;
+
+use muster_proto::v1::{Config, Enforcement, NodeConfig};
 
 use super::key::{Fault, Table, key, put, unsupported};
+use super::unbuilt::{met, not_needed, warns};
 use super::value::{boolean, is_any, list, mebibytes};
-use crate::syntax::{Expected, without_prefix};
+use crate::syntax::{Expected, hostlist, without_prefix};
 
 pub const FILE_NAME: &str = "cgroup.conf";
 /// 100%, in millionths.
@@ -12,6 +15,8 @@ const WHOLE: u64 = 1_000_000;
 const MOST_PERCENT: f64 = 1_000_000.0;
 /// Slurm's `MinRAMSpace`, for a `cgroup.conf` that leaves it out.
 const MIN_RAM_MIB: u64 = 30;
+/// What a node without `RealMemory` declares. Its agent limits no memory.
+const UNDECLARED_MIB: u64 = 1;
 
 /// What `slurm.conf` says about it.
 #[derive(Default)]
@@ -21,7 +26,7 @@ pub struct Plugins {
     has_affinity: bool,
     oom_kills_step: bool,
     /// `JobAcctGatherParams=OverMemoryKill`.
-    polls_memory: bool,
+    pub polls_memory: bool,
 }
 
 impl Plugins {
@@ -74,11 +79,17 @@ pub const TABLE: Table<CgroupFile> = Table {
         key("MaxSwapPercent", |c, v| put(&mut c.max_swap_millionths, part(v))),
         key("MinRAMSpace", |c, v| put(&mut c.min_ram_mib, mebibytes(v).map(Some))),
     ]],
-    not_needed: "
-        AllowedDevicesFile AllowedKmemSpace CgroupAutomount CgroupMountpoint CgroupReleaseAgentDir
-        ConstrainKmemSpace EnableControllers IgnoreSystemd IgnoreSystemdOnFailure MaxKmemPercent
-        MinKmemSpace SystemdTimeout TaskAffinity",
-    unsupported: "MemorySwappiness SignalChildrenProcesses=NO",
+    unbuilt: &[
+        warns("MemorySwappiness", "jobs have the node's swappiness, as they do with cgroup v2"),
+        warns("SignalChildrenProcesses", "signals reach the processes that they do without it"),
+        not_needed(
+            "AllowedDevicesFile AllowedKmemSpace CgroupAutomount CgroupJobIdPaths CgroupMountpoint
+             CgroupReleaseAgentDir CgroupSlice ConstrainKmemSpace EnableControllers
+             EnableExtraControllers IgnoreSystemd IgnoreSystemdOnFailure MaxKmemPercent
+             MemoryLimitEnforcement MemoryLimitThreshold MinKmemSpace SystemdTimeout TaskAffinity",
+        ),
+        met("SignalChildrenProcesses=NO|FALSE|0"),
+    ],
 };
 
 /// A percentage such as `101.5`.
@@ -134,6 +145,71 @@ pub fn resolve(plugins: &Plugins, file: Option<&CgroupFile>) -> Option<Enforceme
         }
     }
     Some(enforced).filter(|enforced| *enforced != Enforcement::default())
+}
+
+/// Which of the settings [`resolve`] goes by.
+pub fn ground(plugins: &Plugins, file: Option<&CgroupFile>) -> &'static str {
+    match (plugins.lacks_cgroup, file.is_some(), plugins.polls_memory) {
+        (true, _, false) => "TaskPlugin, which lacks task/cgroup",
+        (true, _, true) => "TaskPlugin, which lacks task/cgroup, and OverMemoryKill",
+        (false, true, false) => "cgroup.conf",
+        (false, true, true) => "cgroup.conf and OverMemoryKill",
+        (false, false, _) => "the defaults, since there is no cgroup.conf",
+    }
+}
+
+/// Each limit on jobs, and whether nodes hold them to it.
+fn limits(config: &Config) -> [(&'static str, bool); 4] {
+    let rules = config.enforcement.unwrap_or_default();
+    let counts_memory = config.memory_is_allocated && config.nodes.iter().any(declares_memory);
+    [
+        ("CPUs", !rules.ignores_cpus),
+        ("GPUs", !rules.ignores_devices),
+        ("memory", counts_memory && !(rules.ignores_ram && rules.ignores_swap)),
+        ("swap", counts_memory && !rules.ignores_swap),
+    ]
+}
+
+fn declares_memory(node: &NodeConfig) -> bool {
+    node.memory_mib != UNDECLARED_MIB
+}
+
+fn without_memory(config: &Config) -> impl Iterator<Item = &String> {
+    config.nodes.iter().filter(|node| !declares_memory(node)).map(|node| &node.name)
+}
+
+/// What jobs are held to and what they are not, a sentence each.
+pub fn enforced(config: &Config) -> Vec<String> {
+    let named = |wanted| {
+        let limits = limits(config).into_iter().filter(|&(_, holds)| holds == wanted);
+        Some(Vec::from_iter(limits.map(|(name, _)| name)).join(", ")).filter(|it| !it.is_empty())
+    };
+    let mut lines = vec![format!("Enforced: {}.", named(true).unwrap_or("nothing".into()))];
+    lines.extend(named(false).map(|names| format!("Not enforced: {names}.")));
+    if !config.memory_is_allocated {
+        lines.push("SelectType and SelectTypeParameters do not count memory.".into());
+    }
+    let bare = hostlist::fold(without_memory(config));
+    if !bare.is_empty() {
+        lines.push(format!("Memory is never limited on {bare}, for lack of RealMemory."));
+    }
+    if config.enforcement.is_some_and(|rules| rules.oom_kills_step) {
+        lines.push("A step that runs out of memory is killed as a whole.".into());
+    }
+    lines
+}
+
+/// The limits that `old` enforces and `new` does not. With no `old`, those that are on by default.
+pub fn turned_off(old: Option<&Config>, new: &Config) -> Vec<String> {
+    let before = old.map_or([true; 4], |old| limits(old).map(|(_, holds)| holds));
+    let lost = limits(new).into_iter().zip(before).filter(|&((_, holds), held)| held && !holds);
+    let mut names = Vec::from_iter(lost.map(|((name, _), _)| name.to_owned()));
+    let were_bare = BTreeSet::from_iter(old.into_iter().flat_map(without_memory));
+    let bare = hostlist::fold(without_memory(new).filter(|name| !were_bare.contains(name)));
+    if !bare.is_empty() && limits(new).contains(&("memory", true)) {
+        names.push(format!("memory on {bare}"));
+    }
+    names
 }
 
 /// What is in force, in the keys of `cgroup.conf`.

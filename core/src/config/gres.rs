@@ -4,12 +4,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_proto::v1::{GpuDevice, GpuVariables, NodeConfig};
+use muster_proto::v1::{Config, GpuDevice, GpuVariables, NodeConfig};
 
 use super::key::{Fault, Table, key, put, unsupported};
 use super::node::threads;
+use super::unbuilt::{Finding, Unbuilt, changes, restricts, warns};
 use super::value::{is_any, list, numbers, short_text};
-use super::{ConfigError, Place};
+use super::{ConfigError, ERRORS, Place};
 use crate::limits::{NODE_CPUS, NODE_GPUS, PATH_BYTES};
 use crate::syntax::gres::{self, GPU};
 use crate::syntax::{Expected, hostlist, look_up};
@@ -56,9 +57,29 @@ pub const TABLE: Table<Line> = Table {
         key("NodeName", |l, v| put(&mut l.nodes, Ok(Some(v.into())))),
         key("Type", |l, v| put(&mut l.model, short_text(v))),
     ]],
-    not_needed: "",
-    unsupported: "Links MultipleFiles",
+    unbuilt: &[
+        restricts("AutoDetect=nrt|oneapi", "devices that no File names would be open to every job")
+            .unless(|config, _, _| {
+                let is_listed =
+                    |node: &NodeConfig| node.gpus.is_empty() || !node.gpu_devices.is_empty();
+                has_no_fence(config) || config.nodes.iter().all(is_listed)
+            }),
+        changes("Flags=explicit", "a job that takes a whole node would get this resource unasked"),
+        warns("AutoDetect=rsmi", "AMD GPUs are fenced only where File names them"),
+        warns("Flags=all_sharing|one_sharing", "a GPU is not divided"),
+        warns("Link Links", "GPUs are chosen without regard to their links"),
+        warns("MultipleFiles", "MIG instances are neither found nor fenced"),
+    ],
 };
+
+static UNFENCED: Unbuilt =
+    restricts("", "only GPUs are fenced, so every job could open these devices")
+        .unless(|config, _, _| has_no_fence(config));
+static CORES_ALONE: Unbuilt = warns("", "it acts only beside the File of a GPU");
+
+fn has_no_fence(config: &Config) -> bool {
+    config.enforcement.is_some_and(|enforced| enforced.ignores_devices)
+}
 
 fn auto_detect(line: &mut Line, text: &str) -> Result<(), Fault> {
     let known = [
@@ -117,7 +138,7 @@ fn files(text: &str) -> Result<Vec<String>, Expected> {
 
 impl Line {
     /// Returns what it says that has no effect.
-    pub fn check(&self) -> Result<Option<String>, String> {
+    pub fn check(&self) -> Result<Option<Finding>, String> {
         let files = self.files.len();
         if self.name.is_empty() && (self.detects.is_none() || files > 0) {
             return Err("the line has no Name".into());
@@ -125,11 +146,12 @@ impl Line {
         if self.is_gpu() && files > 0 && self.count.is_some_and(|count| count != files as u64) {
             return Err(format!("Count is not the number of files, which is {files}"));
         }
+        let finding = |key, row| Some(Finding { key, option: String::new(), row });
         Ok(match (self.is_gpu(), files) {
-            (false, 1..) => Some(format!("fencing {} by its File", self.name)),
-            (false, _) | (true, 0) if !self.cores.is_empty() => {
-                Some("Cores without the File of a GPU".into())
-            }
+            // Their files are those of the GPUs that they divide.
+            _ if is_any(&self.name, &["mps", "shard"]) => None,
+            (false, 1..) => finding("File", &UNFENCED),
+            (false, _) | (true, 0) if !self.cores.is_empty() => finding("Cores", &CORES_ALONE),
             _ => None,
         })
     }
@@ -146,17 +168,38 @@ impl Line {
 type Placed = (Place, Line);
 
 /// `indexes` finds `nodes` by name. Lines may name other nodes too, since files are shared by clusters.
+/// Returns at most one error for each line.
 pub fn apply(
     lines: &[Placed],
     nodes: &mut [NodeConfig],
     indexes: &BTreeMap<String, usize>,
-) -> Result<(), ConfigError> {
+) -> Vec<ConfigError> {
     let mut budget = Budget(ENTRIES);
-    let mut by_node = vec![Vec::new(); nodes.len()];
+    let by_node = match lines_by_node(lines, indexes, &mut budget) {
+        Ok(by_node) => by_node,
+        Err(error) => return vec![error],
+    };
+    let mut errors = Vec::<ConfigError>::new();
+    for (node, lines) in nodes.iter_mut().zip(by_node) {
+        let error = equip(node, &lines, &mut budget).err();
+        errors.extend(error.filter(|error| errors.iter().all(|it| it.place != error.place)));
+        if errors.len() == ERRORS {
+            break;
+        }
+    }
+    errors
+}
+
+fn lines_by_node<'a>(
+    lines: &'a [Placed],
+    indexes: &BTreeMap<String, usize>,
+    budget: &mut Budget,
+) -> Result<Vec<Vec<&'a Placed>>, ConfigError> {
+    let mut by_node = vec![Vec::new(); indexes.len()];
     for placed @ (place, line) in lines {
         let names = line.nodes.as_deref().map(hostlist::expand).transpose();
         let names = names.map_err(|error| place.error(format_args!("NodeName: {error}")))?;
-        budget.spend(place, names.as_ref().map_or(nodes.len(), Vec::len) * size_of::<usize>())?;
+        budget.spend(place, names.as_ref().map_or(indexes.len(), Vec::len) * size_of::<usize>())?;
         match names {
             None => by_node.iter_mut().for_each(|lines| lines.push(placed)),
             Some(names) => {
@@ -165,7 +208,7 @@ pub fn apply(
             }
         }
     }
-    nodes.iter_mut().zip(by_node).try_for_each(|(node, lines)| equip(node, &lines, &mut budget))
+    Ok(by_node)
 }
 
 fn equip(node: &mut NodeConfig, lines: &[&Placed], budget: &mut Budget) -> Result<(), ConfigError> {
@@ -313,15 +356,10 @@ mod tests {
 
     #[test]
     fn what_has_no_effect_is_noted() {
-        let lines = "AutoDetect=rsmi\nName=fpga File=/dev/f[0-1] Flags=CountOnly,explicit\nName=gpu Count=3 Links=1 Cores=0";
+        let lines =
+            "AutoDetect=rsmi\nName=fpga Count=2 Flags=CountOnly\nName=gpu Count=3 Links=1 Cores=0";
         let subjects = Vec::from_iter(read(lines).unwrap().notes.into_iter().map(|it| it.subject));
-        let expected = [
-            "AutoDetect=rsmi",
-            "Flags=explicit",
-            "fencing fpga by its File",
-            "Links",
-            "Cores without the File of a GPU",
-        ];
+        let expected = ["AutoDetect=rsmi", "Links", "Cores"];
         assert_eq!(subjects, expected);
     }
 
@@ -330,6 +368,8 @@ mod tests {
         let cases = [
             ("Nmae=gpu", "Nmae is not a key of gres.conf"),
             ("File=/dev/a", "no Name"),
+            ("NodeName=b Name=fpga File=/dev/f[0-1]", "every job could open these devices"),
+            ("NodeName=b Name=fpga Count=2 Flags=explicit", "MusterIgnore=Flags"),
             ("Name=gpu File=nvidia0", "absolute paths"),
             ("Name=gpu File=/dev/n[0-999]", "at most 256"),
             ("Name=gpu File=/dev/n[0-1] Count=3", "not the number of files"),

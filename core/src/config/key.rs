@@ -1,17 +1,19 @@
 //! The shape of a table of keys, and how a pair is applied through one.
 
-use super::NoteKind;
+use super::unbuilt::{Finding, Rows, Unbuilt, Verdict};
+use super::value::list;
 use crate::syntax::Expected;
+
+/// More than any key has.
+const OPTIONS: usize = 256;
 
 /// The keys of one kind of line, which fill in a `T`.
 pub struct Table<T: 'static> {
     /// Where these keys belong, for messages.
     pub place: &'static str,
     pub supported: &'static [&'static [Key<T>]],
-    /// Names between spaces.
-    pub not_needed: &'static str,
-    /// Names between spaces. `NAME=A|B` lists the values that ask for what Muster does anyway.
-    pub unsupported: &'static str,
+    /// The other keys, and what the supported ones leave out.
+    pub unbuilt: &'static [Unbuilt],
 }
 
 pub struct Key<T> {
@@ -23,7 +25,7 @@ pub struct Key<T> {
 /// Why a value was not taken in full.
 pub enum Fault {
     Invalid(String),
-    /// This part of it has no effect. The rest was taken.
+    /// These parts of it, between commas, have no effect. The rest was taken.
     Unsupported(String),
 }
 
@@ -65,42 +67,39 @@ impl<T> Table<T> {
         self.keys().any(|key| key.name.eq_ignore_ascii_case(name))
     }
 
-    /// Returns the kind and subject of a note, if the pair calls for one, or the cause of an error.
-    pub fn apply(
-        &self,
-        target: &mut T,
-        name: &str,
-        value: &[u8],
-    ) -> Result<Option<(NoteKind, String)>, String> {
-        if let Some(Key { name, set, .. }) =
+    /// Returns the parts of the pair that do not act, or the cause of an error.
+    pub fn apply(&self, target: &mut T, name: &str, value: &[u8]) -> Result<Vec<Finding>, String> {
+        // As `scontrol show config` writes an empty value.
+        let value = if value == b"(null)" { &[] } else { value };
+        let Some(Key { name, set, .. }) =
             self.keys().find(|key| key.name.eq_ignore_ascii_case(name))
-        {
-            // As `scontrol show config` writes an empty value.
-            let value =
-                Some(text(name, value)?).filter(|value| *value != "(null)").unwrap_or_default();
-            return match set(target, value) {
-                Ok(()) => Ok(None),
-                Err(Fault::Unsupported(part)) => {
-                    Ok(Some((NoteKind::Unsupported, format!("{name}={part}"))))
-                }
-                Err(Fault::Invalid(cause)) => Err(format!("{name} is {value:?}: {cause}")),
-            };
+        else {
+            let rows = Rows::of(self.unbuilt, name);
+            let rows = rows.ok_or_else(|| format!("{name} is not a key of {}", self.place))?;
+            if rows.has_options() {
+                return judge(&rows, name, text(name, value)?);
+            }
+            let finding = Some(rows.judge("")).filter(|it| it.row.verdict != Verdict::Met);
+            let is_said = |it: &Finding| !value.is_empty() || it.row.verdict == Verdict::NotNeeded;
+            return Ok(Vec::from_iter(finding.filter(is_said)));
+        };
+        let value = text(name, value)?;
+        match set(target, value) {
+            Ok(()) => Ok(Vec::new()),
+            Err(Fault::Unsupported(parts)) => {
+                judge(&Rows::of(self.unbuilt, name).unwrap_or(Rows::none(name)), name, &parts)
+            }
+            Err(Fault::Invalid(cause)) => Err(format!("{name} is {value:?}: {cause}")),
         }
-        if let Some((name, _)) = find(self.not_needed, name) {
-            return Ok(Some((NoteKind::NotNeeded, name.into())));
-        }
-        let (name, met) =
-            find(self.unsupported, name).ok_or(format!("{name} is not a key of {}", self.place))?;
-        let met = value.is_empty()
-            || met.split('|').any(|met| met.as_bytes().eq_ignore_ascii_case(value));
-        Ok((!met).then(|| (NoteKind::Unsupported, name.into())))
     }
 }
 
-fn find(list: &'static str, name: &str) -> Option<(&'static str, &'static str)> {
-    let mut entries =
-        list.split_ascii_whitespace().map(|entry| entry.split_once('=').unwrap_or((entry, "")));
-    entries.find(|(known, _)| known.eq_ignore_ascii_case(name))
+fn judge(rows: &Rows, name: &str, options: &str) -> Result<Vec<Finding>, String> {
+    if list(options).count() > OPTIONS {
+        return Err(format!("{name} has more than {OPTIONS} options that are not supported"));
+    }
+    let findings = list(options).map(|option| rows.judge(option));
+    Ok(findings.filter(|finding| finding.row.verdict != Verdict::Met).collect())
 }
 
 pub fn text<'a>(name: &str, value: &'a [u8]) -> Result<&'a str, String> {

@@ -4,18 +4,27 @@ mod amend;
 mod check;
 mod cluster;
 mod compare;
+mod database;
 mod draft;
 mod enforcement;
 mod gres;
+mod keep;
 mod key;
+mod losses;
+mod members;
 mod node;
+mod notes;
 mod partition;
+mod plugstack;
 mod programs;
 mod reader;
 mod sharing;
 mod source;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod tests_losses;
+mod unbuilt;
 mod value;
 
 use std::ffi::OsStr;
@@ -33,14 +42,19 @@ pub(crate) use check::ensure;
 pub use check::{check, name};
 pub use cluster::describe;
 pub use compare::differences;
-pub use enforcement::describe as describe_cgroups;
-pub use node::threads;
+pub use enforcement::{describe as describe_cgroups, enforced, turned_off};
+pub use keep::keep_partitions;
+pub use node::{available_features, threads};
+pub use notes::{Note, NoteKind};
+pub use programs::named_programs;
 pub use source::socket;
 
 /// A file and all that it includes, together.
 pub const FILE_BYTES: usize = 16 << 20;
 pub const INCLUDE_DEPTH: usize = 10;
 pub const INCLUDES: usize = 10_000;
+/// After so many errors, no more is read.
+pub const ERRORS: usize = 100;
 /// The nodes of all partitions and node sets, added up.
 pub const MEMBERSHIPS: usize = 500_000;
 /// Of `Prolog`, and of `Epilog`.
@@ -56,8 +70,12 @@ pub struct Parsed {
     pub config: v1::Config,
     /// From `MusterSocket`.
     pub socket: Option<PathBuf>,
-    /// In the order of the file. What would be said twice is said once.
+    /// In the order of the files. If there are any, `config` is incomplete.
+    pub errors: Vec<ConfigError>,
+    /// Worst first. What would be said twice is said once.
     pub notes: Vec<Note>,
+    /// Which of the settings decide what is enforced.
+    pub enforced_by: &'static str,
     /// Each key that acts, where it first comes.
     pub supported: Vec<(Place, String)>,
 }
@@ -76,21 +94,11 @@ pub struct ConfigError {
     pub cause: String,
 }
 
-/// A setting that was read and has no effect.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Note {
-    pub place: Place,
-    pub kind: NoteKind,
-    /// A key, or a key with the value that is meant.
-    pub subject: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum NoteKind {
-    /// It concerns only Slurm's plumbing.
-    NotNeeded,
-    /// It would change what the cluster does.
-    Unsupported,
+/// How the files are reached.
+pub struct Files<'a> {
+    pub read: &'a mut dyn FnMut(&Path) -> io::Result<Vec<u8>>,
+    /// The paths that match a pattern.
+    pub glob: &'a dyn Fn(&Path) -> Vec<PathBuf>,
 }
 
 /// How long the certificates last that are issued under this configuration, which may be an empty one.
@@ -105,12 +113,36 @@ pub fn source(config: &v1::Config) -> Option<&Path> {
     (!config.source.is_empty()).then(|| Path::new(OsStr::from_bytes(&config.source)))
 }
 
-/// Reads the file at `path`, the `gres.conf` and `cgroup.conf` beside it, and those that they include, through `read`.
+/// Records that the configuration was read from the file at `path`, which is absolute, and finds each
+/// `Prolog` and `Epilog` that has a relative path beside it.
+pub fn set_source(config: &mut v1::Config, path: &Path) {
+    config.source = path.as_os_str().as_bytes().to_vec().into();
+    config.ignored.get_or_insert_default();
+    let Some(hooks) = &mut config.hooks else { return };
+    let first = [&mut hooks.prolog, &mut hooks.epilog].into_iter();
+    let all = first.chain(&mut hooks.more_prologs).chain(&mut hooks.more_epilogs);
+    for hook in all.filter(|hook| !hook.is_empty()) {
+        *hook = source::beside(path, hook.as_bytes()).to_string_lossy().into_owned();
+    }
+}
+
+/// Reads the file at `path`, the `gres.conf`, `cgroup.conf`, `slurmdbd.conf` and `plugstack.conf` beside it,
+/// and those that they include. The result has all that is wrong with them.
+pub fn inspect<'a>(path: &'a Path, files: Files<'a>) -> Parsed {
+    reader::Reader::new(path, files).finish()
+}
+
+/// As [`inspect`], but a configuration that would be refused gives its worst fault.
 pub fn parse(
     path: &Path,
     read: &mut dyn FnMut(&Path) -> io::Result<Vec<u8>>,
 ) -> Result<Parsed, ConfigError> {
-    reader::Reader::new(path, read).finish()
+    let mut parsed = inspect(path, Files { read, glob: &|_| Vec::new() });
+    if !parsed.errors.is_empty() {
+        return Err(parsed.errors.swap_remove(0));
+    }
+    let refusal = parsed.refused().next().map(|note| note.place.error(note.verdict()));
+    refusal.map_or(Ok(parsed), Err)
 }
 
 /// Reads a configuration that has no other file beside it.
@@ -120,7 +152,18 @@ pub fn parse_alone(name: &str, text: &str) -> Result<Parsed, ConfigError> {
     })
 }
 
+impl Parsed {
+    /// The settings that refuse the file, until `MusterIgnore` names them.
+    pub fn refused(&self) -> impl Iterator<Item = &Note> {
+        self.notes.iter().filter(|note| note.kind == NoteKind::Refused)
+    }
+}
+
 impl Place {
+    pub fn whole(file: &Path) -> Self {
+        Self { file: file.into(), line: 0 }
+    }
+
     fn error(&self, cause: impl fmt::Display) -> ConfigError {
         ConfigError { place: self.clone(), cause: cause.to_string() }
     }
@@ -132,18 +175,5 @@ impl fmt::Display for Place {
             0 => write!(f, "{}", self.file.display()),
             line => write!(f, "{}:{line}", self.file.display()),
         }
-    }
-}
-
-impl fmt::Display for Note {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verdict = match self.kind {
-            NoteKind::NotNeeded => "is not needed",
-            NoteKind::Unsupported if self.subject == "JobSubmitPlugins" => {
-                "is not supported, and has no effect: name a program as SubmitFilter instead"
-            }
-            NoteKind::Unsupported => "is not supported yet, and has no effect",
-        };
-        write!(f, "{}: {} {verdict}", self.place, self.subject.escape_debug())
     }
 }

@@ -6,6 +6,8 @@ use muster_proto::v1::node_config::DeclaredState;
 use muster_proto::v1::{GpuGroup, NodeConfig, NodeResource};
 
 use super::key::{Fault, Table, key, put, unsupported};
+use super::losses;
+use super::unbuilt::{changes, met, not_needed, restricts, warns};
 use super::value::{is_any, list, mebibytes, numbers, positive, short_text, whole};
 use crate::limits::NODE_CPUS;
 use crate::syntax::{Expected, gres, hostlist, look_up};
@@ -61,8 +63,16 @@ pub const TABLE: Table<Node> = Table {
         key("TmpDisk", |n, v| put(&mut n.tmp_disk_mib, mebibytes(v))),
         key("Weight", |n, v| put(&mut n.weight, whole(v).map(Some))),
     ]],
-    not_needed: "BcastAddr Port",
-    unsupported: "CpuBind=none RestrictedCoresPerGPU=0 Topology",
+    unbuilt: &[
+        restricts("RestrictedCoresPerGPU", "jobs without a GPU could take every core"),
+        changes("Gres=mps", "a job that asks for it would get no part of a GPU"),
+        warns("CpuBind", losses::BINDING),
+        warns("Gres=shard", "shards are counted, and give a job no GPU"),
+        warns("State=CLOUD", losses::POWER),
+        warns("Topology", losses::TOPOLOGY),
+        not_needed("BcastAddr Port TRESWeights"),
+        met("CpuBind=none RestrictedCoresPerGPU=0"),
+    ],
 };
 
 fn state(state: &mut DeclaredState, text: &str) -> Result<(), Fault> {
@@ -107,6 +117,10 @@ fn resources(
 }
 
 impl Node {
+    pub fn declared_cpus(&self) -> Option<u32> {
+        self.cpus.or(self.procs)
+    }
+
     /// The nodes of one line.
     pub fn finish(self, names: Vec<String>) -> Result<Vec<NodeConfig>, String> {
         let addresses = one_each("NodeAddr", &self.addresses, names.len())?;
@@ -118,18 +132,22 @@ impl Node {
         Ok(nodes.map(named).collect())
     }
 
-    /// Of the CPUs and the sockets, one that was left out follows from the other.
+    /// Of the CPUs and the sockets, one that was left out follows from the other. CPUs that count
+    /// neither sockets, cores nor threads give way to the threads, as in Slurm.
     fn shape(self) -> NodeConfig {
-        let cpus = self.cpus.or(self.procs);
+        let cpus = self.declared_cpus();
         let boards = self.boards.unwrap_or(1);
         let cores_per_socket = self.cores_per_socket.unwrap_or(1);
         let threads_per_core = self.threads_per_core.unwrap_or(1);
         let per_socket = cores_per_socket.saturating_mul(threads_per_core);
         let sockets =
             self.sockets_per_board.map(|count| count.saturating_mul(boards)).or(self.sockets);
-        let sockets = sockets.unwrap_or(cpus.map_or(boards, |cpus| (cpus / per_socket).max(1)));
+        let implied = cpus.filter(|cpus| cpus % per_socket == 0).map(|cpus| cpus / per_socket);
+        let sockets = sockets.or(implied).unwrap_or(boards);
+        let all_threads = sockets.saturating_mul(per_socket);
+        let counts = [sockets, sockets.saturating_mul(cores_per_socket)];
         let mut node = NodeConfig {
-            cpus: cpus.unwrap_or(sockets.saturating_mul(per_socket)),
+            cpus: cpus.filter(|cpus| counts.contains(cpus)).unwrap_or(all_threads),
             sockets,
             cores_per_socket,
             threads_per_core,
@@ -151,9 +169,10 @@ impl Node {
             },
             ..NodeConfig::default()
         };
-        if node.system_cpus.is_empty() {
-            node.system_cpus = last_cores(&node, self.system_cores);
-        }
+        node.system_cpus = match node.system_cpus.is_empty() {
+            true => last_cores(&node, self.system_cores),
+            false => whole_cores(&node),
+        };
         node
     }
 }
@@ -166,6 +185,14 @@ fn one_each(key: &str, list: &str, count: usize) -> Result<Vec<String>, String> 
         listed if listed >= count => Ok(hosts),
         listed => Err(format!("{key} lists {listed} hosts for {count} nodes")),
     }
+}
+
+/// The CPUs that are kept for the system, and those that share a core with them.
+fn whole_cores(node: &NodeConfig) -> Vec<u32> {
+    let per_core = threads(node).min(NODE_CPUS);
+    let mut cores = Vec::from_iter(node.system_cpus.iter().map(|cpu| cpu / per_core));
+    cores.dedup();
+    cores.into_iter().flat_map(|core| core * per_core..(core + 1) * per_core).collect()
 }
 
 /// The CPUs of the last core of each socket, from the last socket down, then of the cores before those.
@@ -194,16 +221,39 @@ pub fn threads(node: &NodeConfig) -> u32 {
 pub const AMENDABLE: Table<NodeConfig> = Table {
     place: "a node that can be updated",
     supported: &[&[
-        key("ActiveFeatures", |n, v| put(&mut n.features, features(v))),
-        key("AvailableFeatures", |n, v| put(&mut n.features, features(v))),
-        key("Feature", |n, v| put(&mut n.features, features(v))),
-        key("Features", |n, v| put(&mut n.features, features(v))),
+        key(ACTIVE_FEATURES, activate),
+        key("AvailableFeatures", offer),
+        key("Feature", offer),
+        key("Features", offer),
         key("Gres", |n, v| resources(&mut n.gpus, &mut n.resources, v)),
         key("Weight", |n, v| put(&mut n.weight, whole(v))),
     ]],
-    not_needed: "",
-    unsupported: "",
+    unbuilt: &[],
 };
+
+/// It is applied after the other keys, since it chooses among the features that they give.
+pub const ACTIVE_FEATURES: &str = "ActiveFeatures";
+
+/// Those that the node has, whether or not they are active.
+pub fn available_features(node: &NodeConfig) -> &[String] {
+    if node.available_features.is_empty() { &node.features } else { &node.available_features }
+}
+
+fn offer(node: &mut NodeConfig, text: &str) -> Result<(), Fault> {
+    node.available_features.clear();
+    put(&mut node.features, features(text))
+}
+
+fn activate(node: &mut NodeConfig, text: &str) -> Result<(), Fault> {
+    let (active, available) = (features(text)?, available_features(node).to_vec());
+    if !active.iter().all(|feature| available.contains(feature)) {
+        return Err(Fault::Invalid("Active features not subset of available features".into()));
+    }
+    let are_all_active = available.iter().all(|feature| active.contains(feature));
+    (node.features, node.available_features) =
+        if are_all_active { (available, Vec::new()) } else { (active, available) };
+    Ok(())
+}
 
 /// What a `DownNodes` line says of its nodes.
 pub struct DownNodes {
@@ -217,8 +267,7 @@ pub const DOWN_TABLE: Table<DownNodes> = Table {
         key("Reason", |down, v| put(&mut down.reason, short_text(v))),
         key("State", |down, v| state(&mut down.state, v)),
     ]],
-    not_needed: "",
-    unsupported: "",
+    unbuilt: &[],
 };
 
 /// The nodes of a host list, and those that have a feature.
@@ -234,6 +283,5 @@ pub const SET_TABLE: Table<NodeSet> = Table {
         key("Feature", |set, v| put(&mut set.feature, short_text(v).map(Some))),
         key("Nodes", |set, v| put(&mut set.nodes, Ok(v.into()))),
     ]],
-    not_needed: "",
-    unsupported: "",
+    unbuilt: &[],
 };

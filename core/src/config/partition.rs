@@ -7,8 +7,9 @@ use muster_proto::v1::memory::Per;
 use muster_proto::v1::partition_config::State;
 
 use super::key::{Fault, Table, key, put, unsupported};
-use super::sharing;
+use super::unbuilt::{changes, met, not_needed, restricts, warns};
 use super::value::{boolean, is_any, limit, list, memory, short_text, whole};
+use super::{losses, sharing};
 use crate::syntax::{Expected, duration, hostlist, look_up, weights};
 use crate::units::Minutes;
 
@@ -71,12 +72,38 @@ pub const TABLE: Table<Partition> = Table {
         key("State", state),
         key("TRESBillingWeights", billing_weights),
     ]],
-    not_needed: "",
-    unsupported: "
-        Alternate CpuBind=none DefCpuPerGPU DefMemPerGPU=0
-        ExclusiveTopo=NO|0 LLN=NO|0
-        MaxCPUsPerSocket=UNLIMITED|INFINITE OverTimeLimit=0|NONE PowerDownOnIdle=NO|0
-        ResumeTimeout SelectTypeParameters SuspendTime=-1|INFINITE SuspendTimeout Topology",
+    unbuilt: &[
+        restricts("ExclusiveTopo", "its jobs would share a block of nodes with others"),
+        restricts("MaxCPUsPerSocket", "its jobs could take every CPU of a socket"),
+        changes(
+            "Alternate",
+            "while it is closed, its jobs would be refused and not sent elsewhere",
+        ),
+        changes("LLN", losses::LEAST_LOADED),
+        changes("OverSubscribe Shared", "a CPU would run one job at a time"),
+        changes("PreemptMode", losses::SUSPENSION).unless(losses::never_preempts),
+        changes("SelectTypeParameters=CR_Core|CR_CPU", "its jobs' memory would be counted")
+            .unless(|config, _, _| !config.memory_is_allocated),
+        changes(
+            "SelectTypeParameters=CR_Core_Memory|CR_CPU_Memory",
+            "its jobs' memory would not be counted",
+        )
+        .unless(|config, _, _| config.memory_is_allocated),
+        warns("CpuBind", losses::BINDING),
+        warns("DefCpuPerGPU DefMemPerGPU", losses::GPU_DEFAULTS),
+        warns(
+            "OverSubscribe=FORCE:1|YES:1 Shared=FORCE:1|YES:1",
+            "a CPU runs one job at a time, whatever their partitions",
+        ),
+        warns("OverTimeLimit", losses::OVER_TIME),
+        warns("PowerDownOnIdle SuspendTime", losses::POWER),
+        warns("SelectTypeParameters=CR_Socket|CR_Socket_Memory", losses::WHOLE_SOCKETS),
+        warns("Topology", losses::TOPOLOGY),
+        not_needed("ResumeTimeout SuspendTimeout"),
+        met("CpuBind=none DefCpuPerGPU=0 DefMemPerGPU=0 ExclusiveTopo=NO|FALSE|0 LLN=NO|FALSE|0
+             MaxCPUsPerSocket=UNLIMITED|INFINITE|-1 OverTimeLimit=0|NONE PowerDownOnIdle=NO|FALSE|0
+             SelectTypeParameters=NONE SuspendTime=-1|INFINITE"),
+    ],
 };
 
 fn submit_hosts(text: &str) -> Result<String, Expected> {

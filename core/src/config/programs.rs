@@ -28,6 +28,31 @@ pub const KEYS: &[Key<Config>] = &[
         .shown(|c| Some(format!("{} sec", c.submit_filter_timeout_s))),
 ];
 
+/// Every program that the configuration names, with its key. A `Prolog` or an `Epilog` may be a glob pattern.
+pub fn named_programs(config: &Config) -> Vec<(&'static str, &str)> {
+    let mut named = vec![
+        ("HeadProgram", &config.head_program),
+        ("MailProg", &config.mail_program),
+        ("SubmitFilter", &config.submit_filter),
+    ];
+    if let Some(hooks) = &config.hooks {
+        named.extend(
+            [&hooks.prolog].into_iter().chain(&hooks.more_prologs).map(|it| ("Prolog", it)),
+        );
+        named.extend(
+            [&hooks.epilog].into_iter().chain(&hooks.more_epilogs).map(|it| ("Epilog", it)),
+        );
+        named.push(("HealthCheckProgram", &hooks.health_check));
+        named.push(("TaskProlog", &hooks.task_prolog));
+        named.push(("TaskEpilog", &hooks.task_epilog));
+    }
+    named
+        .into_iter()
+        .filter(|(_, path)| !path.is_empty())
+        .map(|(key, path)| (key, &**path))
+        .collect()
+}
+
 fn mail_domain(config: &mut Config, text: &str) -> Result<(), Fault> {
     let is_sound = text.len() <= LONGEST_DOMAIN
         && text.chars().all(|c| c.is_alphanumeric() || ".-".contains(c));

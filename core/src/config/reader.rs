@@ -1,6 +1,6 @@
-//! Walks the files line by line, then gives each partition its nodes.
+//! Walks the files line by line, then gives each partition its nodes. An error does not stop it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -8,27 +8,31 @@ use muster_proto::v1::node_config::DeclaredState;
 use muster_proto::v1::{Config, NodeConfig};
 
 use super::draft::{self, Draft};
-use super::key::{Table, text};
+use super::key::text;
+use super::members::Members;
 use super::node::{self, DownNodes, Node, NodeSet};
+use super::notes::Notes;
 use super::partition::{self, Partition};
-use super::source::{self, SOCKET_KEY};
+use super::source::{self, Pair, SOCKET_KEY};
+use super::unbuilt::Finding;
 use super::{
-    ConfigError, FILE_BYTES, INCLUDE_DEPTH, INCLUDES, MEMBERSHIPS, Note, NoteKind, Parsed, Place,
-    check, cluster, enforcement, gres,
+    ConfigError, ERRORS, FILE_BYTES, Files, INCLUDE_DEPTH, INCLUDES, Parsed, Place, check, cluster,
+    database, enforcement, gres, plugstack,
 };
 use crate::limits::{HOSTLIST_HOSTS, PARTITIONS, PATH_BYTES};
 use crate::syntax::hostlist;
 
-type Pair<'a> = (&'a str, &'a [u8]);
-
 pub struct Reader<'a> {
     main: &'a Path,
-    read: &'a mut dyn FnMut(&Path) -> io::Result<Vec<u8>>,
+    files: Files<'a>,
     bytes_read: usize,
     includes: usize,
     config: Config,
     socket: Option<PathBuf>,
     notes: Notes,
+    errors: Vec<ConfigError>,
+    /// An error may have cost a node its declaration, so that one is missing is no further error.
+    may_lack_nodes: bool,
     node_defaults: Node,
     partition_defaults: Partition,
     /// Each node's index in `config.nodes`.
@@ -43,23 +47,27 @@ pub struct Reader<'a> {
 }
 
 /// Whose keys the lines have. An included file has those of the file that includes it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum File {
     Slurm,
     Gres,
     Cgroup,
+    Database,
+    Plugstack,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(main: &'a Path, read: &'a mut dyn FnMut(&Path) -> io::Result<Vec<u8>>) -> Self {
+    pub fn new(main: &'a Path, files: Files<'a>) -> Self {
         Self {
             main,
-            read,
+            files,
             bytes_read: 0,
             includes: 0,
             config: cluster::defaults(),
             socket: None,
             notes: Notes::default(),
+            errors: Vec::new(),
+            may_lack_nodes: false,
             node_defaults: Node::default(),
             partition_defaults: Partition::default(),
             indexes: BTreeMap::new(),
@@ -72,94 +80,162 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub fn finish(mut self) -> Result<Parsed, ConfigError> {
-        let whole = Place { file: self.main.into(), line: 0 };
-        self.file(self.main, &whole, 0)?;
-        if self.config.nodes.is_empty() {
-            return Err(whole.error("there is no NodeName line"));
+    pub fn finish(mut self) -> Parsed {
+        let whole = Place::whole(self.main);
+        self.file(self.main, &whole, 0);
+        if !self.may_lack_nodes {
+            if self.config.nodes.is_empty() {
+                self.fail(&whole, "there is no NodeName line");
+            }
+            self.resolve_members();
         }
-        self.resolve_partitions()?;
-        self.resolve_down_nodes()?;
-        self.gres_file()?;
-        self.cgroup_file()?;
+        self.gres_file();
+        self.cgroup_file();
+        self.database_file();
+        self.plugstack_file();
         self.draft.settle(&mut self.config);
-        check::check(&self.config).map_err(|cause| whole.error(cause))?;
-        let Notes { list: notes, supported, .. } = self.notes;
-        Ok(Parsed { config: self.config, socket: self.socket, notes, supported })
+        let checked = match self.errors.is_empty() {
+            true => check::check(&self.config),
+            false => check::cluster(&self.config),
+        };
+        self.errors.extend(checked.err().map(|cause| whole.error(cause)));
+        self.errors.truncate(ERRORS);
+        let (notes, supported) = self.notes.settle(&self.config, &self.draft);
+        Parsed {
+            enforced_by: enforcement::ground(&self.draft.plugins, self.draft.cgroup_file.as_ref()),
+            config: self.config,
+            socket: self.socket,
+            errors: self.errors,
+            notes,
+            supported,
+        }
+    }
+
+    fn fail(&mut self, place: &Place, cause: impl std::fmt::Display) {
+        self.errors.push(place.error(cause));
+    }
+
+    fn fail_each(&mut self, place: &Place, causes: Vec<String>) {
+        self.errors.extend(causes.into_iter().map(|cause| place.error(cause)));
     }
 
     /// It may be missing, and says nothing of a cluster whose nodes declare no `Gres`.
-    fn gres_file(&mut self) -> Result<(), ConfigError> {
+    fn gres_file(&mut self) {
         if self.config.nodes.iter().all(|node| node.gpus.is_empty() && node.resources.is_empty()) {
-            return Ok(());
+            return;
         }
-        self.optional_file(gres::FILE_NAME, File::Gres)?;
-        gres::apply(&self.gres_lines, &mut self.config.nodes, &self.indexes)
+        let errors = self.errors.len();
+        self.optional_file(&self.main.with_file_name(gres::FILE_NAME), File::Gres);
+        // Without all its lines, the counts would not add up.
+        if self.errors.len() == errors {
+            self.errors.extend(gres::apply(
+                &self.gres_lines,
+                &mut self.config.nodes,
+                &self.indexes,
+            ));
+        }
     }
 
     /// An empty one turns off all that it could turn on, as in Slurm.
-    fn cgroup_file(&mut self) -> Result<(), ConfigError> {
-        if self.optional_file(enforcement::FILE_NAME, File::Cgroup)? {
+    fn cgroup_file(&mut self) {
+        if self.optional_file(&self.main.with_file_name(enforcement::FILE_NAME), File::Cgroup) {
             self.draft.cgroup_file.get_or_insert_default();
         }
-        Ok(())
     }
 
-    /// Reads the file of this name beside the main one, and tells whether there is one.
-    fn optional_file(&mut self, name: &str, kind: File) -> Result<bool, ConfigError> {
-        let path = self.main.with_file_name(name);
-        let text = match (self.read)(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-            text => text.map_err(|error| {
-                Place { file: path.as_path().into(), line: 0 }
-                    .error(format_args!("cannot read it: {error}"))
-            })?,
-        };
+    fn database_file(&mut self) {
+        let exists =
+            self.optional_file(&self.main.with_file_name(database::FILE_NAME), File::Database);
+        if let Some(place) = self.draft.database_named_at.as_ref().filter(|_| !exists) {
+            let effect = "names slurmdbd, and no slurmdbd.conf is beside this file: if yours has \
+                          PrivateData, copy it here";
+            self.notes.warn(place, "AccountingStorageType", effect.into());
+        }
+    }
+
+    fn plugstack_file(&mut self) {
+        let name = self.draft.plugstack.as_deref().unwrap_or(plugstack::FILE_NAME.as_bytes());
+        self.optional_file(&source::beside(self.main, name), File::Plugstack);
+    }
+
+    /// Tells whether there is such a file.
+    fn optional_file(&mut self, path: &Path, kind: File) -> bool {
         self.reading = kind;
-        self.text(&path, &text, 0).map(|()| true)
+        match (self.files.read)(path) {
+            Ok(text) => self.text(path, &text, 0),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return false,
+            Err(_) if kind == File::Database => {
+                let (key, row) = (database::FILE_NAME, &database::UNREADABLE);
+                self.notes.add(Finding { key, option: String::new(), row }, &Place::whole(path));
+            }
+            Err(error) => self.fail(&Place::whole(path), format_args!("cannot read it: {error}")),
+        }
+        true
     }
 
-    fn file(&mut self, path: &Path, named_at: &Place, depth: usize) -> Result<(), ConfigError> {
-        let name = if depth == 0 { "it".into() } else { format!("{path:?}") };
-        let text = (self.read)(path)
-            .map_err(|error| named_at.error(format_args!("cannot read {name}: {error}")))?;
-        self.text(path, &text, depth)
-    }
-
-    fn text(&mut self, path: &Path, text: &[u8], depth: usize) -> Result<(), ConfigError> {
-        let mut place = Place { file: path.into(), line: 0 };
-        self.bytes_read += text.len();
-        if self.bytes_read > FILE_BYTES {
-            return Err(place
-                .error(format_args!("the configuration is larger than {} MiB", FILE_BYTES >> 20)));
-        }
-        if text.contains(&0) {
-            return Err(place.error("it is in UTF-16, or is not text; save it as UTF-8"));
-        }
-        for (number, line) in source::lines(text) {
-            place.line = number;
-            match source::include(&line) {
-                Some(name) => {
-                    let included =
-                        self.included(name, depth).map_err(|cause| place.error(cause))?;
-                    self.file(&included, &place, depth + 1)?;
-                }
-                None => self.line(&line, &place, depth).map_err(|cause| place.error(cause))?,
+    fn file(&mut self, path: &Path, named_at: &Place, depth: usize) {
+        match (self.files.read)(path) {
+            Ok(text) => self.text(path, &text, depth),
+            Err(error) => {
+                let name = if depth == 0 { "it".into() } else { format!("{path:?}") };
+                self.skip(named_at, format!("cannot read {name}: {error}"));
             }
         }
-        Ok(())
     }
 
-    fn included(&mut self, name: &[u8], depth: usize) -> Result<PathBuf, String> {
-        self.includes += 1;
+    /// An error that leaves a line or a file unread.
+    fn skip(&mut self, place: &Place, cause: String) {
+        self.may_lack_nodes = true;
+        self.fail(place, cause);
+    }
+
+    fn text(&mut self, path: &Path, text: &[u8], depth: usize) {
+        let mut place = Place::whole(path);
+        if self.is_exhausted() {
+            return;
+        }
+        self.bytes_read += text.len();
+        if self.bytes_read > FILE_BYTES {
+            let cause = format!("the configuration is larger than {} MiB", FILE_BYTES >> 20);
+            return self.skip(&place, cause);
+        }
+        if text.contains(&0) {
+            return self.skip(&place, "it is in UTF-16, or is not text; save it as UTF-8".into());
+        }
+        for (number, line) in source::lines(text) {
+            if self.is_exhausted() {
+                self.may_lack_nodes = true;
+                return;
+            }
+            place.line = number;
+            if let Err(cause) = self.line(&line, &place, depth) {
+                self.skip(&place, cause);
+            }
+        }
+    }
+
+    /// Whether a limit has been passed, so that no more is read.
+    fn is_exhausted(&self) -> bool {
+        self.errors.len() >= ERRORS || self.bytes_read > FILE_BYTES || self.includes > INCLUDES
+    }
+
+    fn include(&mut self, path: &Path, place: &Place, depth: usize) -> Result<(), String> {
         if depth == INCLUDE_DEPTH {
+            // Each level above would meet the same error.
+            self.includes = INCLUDES + 1;
             return Err(format!(
                 "Include goes more than {INCLUDE_DEPTH} deep; does a file include itself?"
             ));
         }
+        self.includes += 1;
         if self.includes > INCLUDES {
             return Err(format!("more than {INCLUDES} files are included"));
         }
+        self.file(path, place, depth + 1);
+        Ok(())
+    }
+
+    fn included(&self, name: &[u8]) -> Result<PathBuf, String> {
         match text("Include", name)? {
             name if name.is_empty() || name.len() > PATH_BYTES => {
                 Err(format!("Include takes a path of 1 to {PATH_BYTES} bytes"))
@@ -172,34 +248,62 @@ impl<'a> Reader<'a> {
     }
 
     fn line(&mut self, line: &[u8], place: &Place, depth: usize) -> Result<(), String> {
-        let pairs = source::pairs(line)?;
-        match self.reading {
-            File::Slurm => self.slurm_line(&pairs, place, depth),
-            File::Gres => self.gres_line(&pairs, place),
+        if let Some(name) = source::include(line).filter(|_| self.reading != File::Plugstack) {
+            return self.include(&self.included(name)?, place, depth);
+        }
+        let causes = match self.reading {
+            File::Slurm => return self.slurm_line(&source::pairs(line)?, place, depth),
+            File::Gres => return self.gres_line(&source::pairs(line)?, place),
+            File::Plugstack => return self.plugstack_line(line, place, depth),
             File::Cgroup => {
                 let file = self.draft.cgroup_file.get_or_insert_default();
-                self.notes.apply(&enforcement::TABLE, file, &pairs, place)
+                self.notes.apply(&enforcement::TABLE, file, &source::pairs(line)?, place)
+            }
+            File::Database if database::holds_password(line) => Vec::new(),
+            File::Database => {
+                let pairs = source::pairs(line).map_err(|_| "expected KEY=VALUE")?;
+                self.notes.apply(&database::TABLE, &mut self.draft.database_privacy, &pairs, place)
+            }
+        };
+        self.fail_each(place, causes);
+        Ok(())
+    }
+
+    fn plugstack_line(&mut self, line: &[u8], place: &Place, depth: usize) -> Result<(), String> {
+        match plugstack::line(line)? {
+            plugstack::Line::Plugin(finding) => self.notes.add(finding, place),
+            plugstack::Line::Include(pattern) => {
+                for path in (self.files.glob)(&source::beside(&place.file, pattern.as_bytes())) {
+                    self.include(&path, place, depth)?;
+                }
             }
         }
+        Ok(())
     }
 
     fn gres_line(&mut self, pairs: &[Pair], place: &Place) -> Result<(), String> {
         let mut line = gres::Line::default();
-        self.notes.apply(&gres::TABLE, &mut line, pairs, place)?;
-        if let Some(subject) = line.check()? {
-            self.notes.add(NoteKind::Unsupported, subject, place);
+        let causes = self.notes.apply(&gres::TABLE, &mut line, pairs, place);
+        if causes.is_empty() {
+            line.check()?.into_iter().for_each(|finding| self.notes.add(finding, place));
+            self.gres_lines.push((place.clone(), line));
         }
-        self.gres_lines.push((place.clone(), line));
+        self.fail_each(place, causes);
         Ok(())
     }
 
-    fn cluster_line(&mut self, pairs: &[Pair], place: &Place) -> Result<(), String> {
-        pairs.iter().try_for_each(|&pair @ (key, _)| match draft::TABLE.supports(key) {
-            true => self.notes.apply(&draft::TABLE, &mut self.draft, &[pair], place),
-            false => self.notes.apply(&cluster::TABLE, &mut self.config, &[pair], place),
-        })
+    fn cluster_line(&mut self, pairs: &[Pair], place: &Place) {
+        for &pair @ (key, _) in pairs {
+            self.draft.observe(pair, place);
+            let causes = match draft::TABLE.supports(key) {
+                true => self.notes.apply(&draft::TABLE, &mut self.draft, &[pair], place),
+                false => self.notes.apply(&cluster::TABLE, &mut self.config, &[pair], place),
+            };
+            self.fail_each(place, causes);
+        }
     }
 
+    /// Returns an error only if what the line declares is lost with it.
     fn slurm_line(&mut self, pairs: &[Pair], place: &Place, depth: usize) -> Result<(), String> {
         let Some((&(key, value), rest)) = pairs.split_first() else { return Ok(()) };
         let first = key.to_ascii_lowercase();
@@ -208,34 +312,34 @@ impl<'a> Reader<'a> {
             self.notes.support(key, place);
         }
         match first.as_str() {
-            "nodename" => self.nodes(text(key, value)?, rest, place),
-            "nodeset" => self.node_set(text(key, value)?, rest, place),
-            "partitionname" => self.partition(text(key, value)?, rest, place),
+            "nodename" => self.nodes(text(key, value)?, rest, place)?,
+            "nodeset" => self.node_set(text(key, value)?, rest, place)?,
+            "partitionname" => {
+                let causes = self.partition(text(key, value)?, rest, place);
+                self.fail_each(place, causes);
+            }
             "downnodes" => {
                 let mut down = DownNodes { state: DeclaredState::Down, reason: String::new() };
-                self.notes.apply(&node::DOWN_TABLE, &mut down, rest, place)?;
+                let causes = self.notes.apply(&node::DOWN_TABLE, &mut down, rest, place);
+                self.fail_each(place, causes);
                 self.down_nodes.push((place.clone(), text(key, value)?.into(), down));
-                Ok(())
             }
-            "frontendname" => {
-                self.notes.add(NoteKind::Unsupported, key.into(), place);
-                Ok(())
-            }
+            "frontendname" => self.cluster_line(&pairs[..1], place),
             _ if !key.eq_ignore_ascii_case(SOCKET_KEY) => self.cluster_line(pairs, place),
             // Commands look for it there and no further.
-            _ if depth > 0 || value.is_empty() || !rest.is_empty() => {
-                Err(format!("{SOCKET_KEY} takes a path, on a line of its own in the main file"))
-            }
-            _ => {
-                self.socket = Some(source::beside(self.main, value));
-                Ok(())
-            }
+            _ if depth > 0 || value.is_empty() || !rest.is_empty() => self.fail(
+                place,
+                format_args!("{SOCKET_KEY} takes a path, on a line of its own in the main file"),
+            ),
+            _ => self.socket = Some(source::beside(self.main, value)),
         }
+        Ok(())
     }
 
     fn nodes(&mut self, list: &str, pairs: &[Pair], place: &Place) -> Result<(), String> {
         let mut node = self.node_defaults.clone();
-        self.notes.apply(&node::TABLE, &mut node, pairs, place)?;
+        let causes = self.notes.apply(&node::TABLE, &mut node, pairs, place);
+        self.fail_each(place, causes);
         if list.eq_ignore_ascii_case("DEFAULT") {
             self.node_defaults = node;
             return Ok(());
@@ -247,14 +351,36 @@ impl<'a> Reader<'a> {
         if self.indexes.len() + names.len() > HOSTLIST_HOSTS {
             return Err(format!("there are more than {HOSTLIST_HOSTS} nodes"));
         }
-        for node in node.finish(names)? {
-            check::node(&node)?;
-            if self.indexes.insert(node.name.clone(), self.config.nodes.len()).is_some() {
-                return Err(format!("node {} is declared twice", node.name));
-            }
-            self.config.nodes.push(node);
+        let declared_cpus = node.declared_cpus();
+        let nodes = node.finish(names)?;
+        if let Some(cpus) = declared_cpus.filter(|&cpus| cpus != nodes[0].cpus) {
+            let effect = format!(
+                "is {cpus}, which is not the number of sockets, cores or threads, so as in Slurm it becomes {}",
+                nodes[0].cpus
+            );
+            self.notes.warn(place, "CPUs", effect);
         }
+        let mut first_fault = None;
+        for node in nodes {
+            let fault = self.declare(node).err();
+            first_fault = first_fault.or(fault);
+        }
+        self.fail_each(place, Vec::from_iter(first_fault));
         Ok(())
+    }
+
+    /// A node that is wrong still gets its name, so that its partitions are not wrong too.
+    fn declare(&mut self, node: NodeConfig) -> Result<(), String> {
+        if self.indexes.contains_key(&node.name) {
+            return Err(format!("node {} is declared twice", node.name.escape_debug()));
+        }
+        self.indexes.insert(node.name.clone(), self.config.nodes.len());
+        let checked = check::node(&node);
+        self.config.nodes.push(match checked {
+            Ok(()) => node,
+            Err(_) => NodeConfig { name: node.name, ..NodeConfig::default() },
+        });
+        checked
     }
 
     fn node_set(&mut self, name: &str, pairs: &[Pair], place: &Place) -> Result<(), String> {
@@ -262,153 +388,63 @@ impl<'a> Reader<'a> {
             return Err(format!("there are more than {PARTITIONS} node sets"));
         }
         let mut set = NodeSet::default();
-        self.notes.apply(&node::SET_TABLE, &mut set, pairs, place)?;
+        let causes = self.notes.apply(&node::SET_TABLE, &mut set, pairs, place);
+        self.fail_each(place, causes);
         self.sets.push((place.clone(), name.into(), set));
         Ok(())
     }
 
-    fn partition(&mut self, name: &str, pairs: &[Pair], place: &Place) -> Result<(), String> {
+    /// Returns the cause of each error.
+    fn partition(&mut self, name: &str, pairs: &[Pair], place: &Place) -> Vec<String> {
         let mut partition = self.partition_defaults.clone();
-        self.notes.apply(&partition::TABLE, &mut partition, pairs, place)?;
+        let mut causes = self.notes.apply(&partition::TABLE, &mut partition, pairs, place);
         if name.eq_ignore_ascii_case("DEFAULT") {
             self.partition_defaults = partition;
-            return Ok(());
+            return causes;
         }
         if self.partitions.len() == PARTITIONS {
-            return Err(format!("there are more than {PARTITIONS} partitions"));
+            return vec![format!("there are more than {PARTITIONS} partitions")];
         }
         let config = &mut partition.config;
         config.name = name.into();
         // A default time that was inherited may well be past this partition's limit.
         config.default_time_minutes.take_if(|minutes| *minutes > config.max_time_minutes);
-        check::partition(config)?;
-        for (_, Partition { config: earlier, .. }) in &mut self.partitions {
-            if earlier.name == name {
-                return Err(format!("partition {name} is declared twice"));
-            }
-            earlier.is_default &= !config.is_default;
+        causes.extend(check::partition(config).err());
+        if self.partitions.iter().any(|(_, earlier)| earlier.config.name == name) {
+            causes.push(format!("partition {} is declared twice", name.escape_debug()));
+        }
+        for (_, earlier) in &mut self.partitions {
+            earlier.config.is_default &= !config.is_default;
         }
         self.partitions.push((place.clone(), partition));
-        Ok(())
+        causes
     }
 
-    fn resolve_down_nodes(&mut self) -> Result<(), ConfigError> {
-        let mut members = Members {
-            nodes: &self.config.nodes,
-            indexes: &self.indexes,
-            sets: BTreeMap::new(),
-            left: MEMBERSHIPS,
+    /// Finds the nodes of each node set, partition and `DownNodes` line.
+    fn resolve_members(&mut self) {
+        let nodes = &self.config.nodes;
+        let mut members = Members::new(nodes, &self.indexes);
+        for (place, name, set) in &self.sets {
+            self.errors.extend(members.declare(name, set).err().map(|cause| place.error(cause)));
+        }
+        let mut resolve = |list: &str, place: &Place| {
+            let found = (self.errors.len() < ERRORS).then(|| members.of(list));
+            let found = found.transpose().map_err(|cause| self.errors.push(place.error(cause)));
+            found.ok().flatten().unwrap_or_default()
         };
+        for (place, Partition { mut config, nodes: list }) in self.partitions.drain(..) {
+            let indexes = resolve(&list, &place).into_iter();
+            config.nodes = indexes.map(|index| nodes[index].name.clone()).collect();
+            self.config.partitions.push(config);
+        }
         let mut marked = BTreeMap::new();
         for (place, list, down) in &self.down_nodes {
-            let indexes = members.of(list).map_err(|cause| place.error(cause))?;
-            marked.extend(indexes.into_iter().map(|index| (index, down)));
+            marked.extend(resolve(list, place).into_iter().map(|index| (index, down)));
         }
         for (index, down) in marked {
             let node = &mut self.config.nodes[index];
             node.set_state(down.state);
             node.reason.clone_from(&down.reason);
-        }
-        Ok(())
-    }
-
-    fn resolve_partitions(&mut self) -> Result<(), ConfigError> {
-        let nodes = &self.config.nodes;
-        let mut members =
-            Members { nodes, indexes: &self.indexes, sets: BTreeMap::new(), left: MEMBERSHIPS };
-        for (place, name, set) in &self.sets {
-            members.declare(name, set).map_err(|cause| place.error(cause))?;
-        }
-        for (place, Partition { mut config, nodes: list }) in self.partitions.drain(..) {
-            let indexes = members.of(&list).map_err(|cause| place.error(cause))?;
-            config.nodes = indexes.into_iter().map(|index| nodes[index].name.clone()).collect();
-            self.config.partitions.push(config);
-        }
-        Ok(())
-    }
-}
-
-/// Turns lists of nodes, node sets and `ALL` into indexes of nodes.
-struct Members<'a> {
-    nodes: &'a [NodeConfig],
-    indexes: &'a BTreeMap<String, usize>,
-    sets: BTreeMap<&'a str, BTreeSet<usize>>,
-    /// Of [`MEMBERSHIPS`].
-    left: usize,
-}
-
-impl<'a> Members<'a> {
-    fn declare(&mut self, name: &'a str, set: &NodeSet) -> Result<(), String> {
-        let mut members = self.of(&set.nodes)?;
-        if let Some(feature) = &set.feature {
-            members.extend(
-                (0..self.nodes.len()).filter(|&index| self.nodes[index].features.contains(feature)),
-            );
-            self.spend(members.len())?;
-        }
-        if self.indexes.contains_key(name) || self.sets.insert(name, members).is_some() {
-            return Err(format!("a node or another node set is already named {name:?}"));
-        }
-        Ok(())
-    }
-
-    fn of(&mut self, list: &str) -> Result<BTreeSet<usize>, String> {
-        let mut members = BTreeSet::new();
-        for name in hostlist::expand(list).map_err(|error| format!("Nodes: {error}"))? {
-            let found: Vec<_> = match (self.indexes.get(&name), self.sets.get(name.as_str())) {
-                (Some(&index), _) => vec![index],
-                (_, Some(set)) => set.iter().copied().collect(),
-                _ if name.eq_ignore_ascii_case("ALL") => (0..self.nodes.len()).collect(),
-                _ => return Err(format!("no NodeName or NodeSet line declares {name:?}")),
-            };
-            self.spend(found.len().max(1))?;
-            members.extend(found);
-        }
-        Ok(members)
-    }
-
-    fn spend(&mut self, count: usize) -> Result<(), String> {
-        let left = self.left.checked_sub(count);
-        self.left = left.ok_or_else(|| {
-            format!("partitions and node sets list more than {MEMBERSHIPS} nodes in all")
-        })?;
-        Ok(())
-    }
-}
-
-#[derive(Default)]
-struct Notes {
-    list: Vec<Note>,
-    said: BTreeSet<(NoteKind, String)>,
-    supported: Vec<(Place, String)>,
-}
-
-impl Notes {
-    fn apply<T>(
-        &mut self,
-        table: &Table<T>,
-        target: &mut T,
-        pairs: &[Pair],
-        place: &Place,
-    ) -> Result<(), String> {
-        for (key, value) in pairs {
-            match table.apply(target, key, value)? {
-                Some((kind, subject)) => self.add(kind, subject, place),
-                None => self.support(key, place),
-            }
-        }
-        Ok(())
-    }
-
-    fn support(&mut self, key: &str, place: &Place) {
-        if !self.supported.iter().any(|(_, known)| known.eq_ignore_ascii_case(key)) {
-            self.supported.push((place.clone(), key.into()));
-        }
-    }
-
-    fn add(&mut self, kind: NoteKind, subject: String, place: &Place) {
-        if self.said.insert((kind, subject.clone())) {
-            self.list.push(Note { place: place.clone(), kind, subject });
         }
     }
 }

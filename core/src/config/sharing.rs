@@ -19,6 +19,7 @@ const PREEMPT_MODES: [(&str, PreemptMode); 3] =
 
 pub fn default_priorities() -> Priorities {
     Priorities {
+        multifactor: true,
         max_age_minutes: WEEK_MINUTES,
         half_life_minutes: WEEK_MINUTES,
         period_minutes: 5,
@@ -67,7 +68,8 @@ pub const KEYS: &[Key<Config>] = &[
     priority!("PriorityWeightJobSize", size),
     priority!("PriorityWeightPartition", partition),
     priority!("PriorityWeightQOS", qos),
-    key("PrivateData", privacy).shown(show_privacy),
+    key("PrivateData", |c: &mut Config, v| privacy(c.privacy.get_or_insert_default(), v))
+        .shown(show_privacy),
 ];
 
 fn name<T: PartialEq>(table: &[(&str, T)], value: T) -> Option<String> {
@@ -116,7 +118,8 @@ fn enforce(config: &mut Config, text: &str) -> Result<(), Fault> {
     config.enforce_limits = names(&["2", "all", "limits", "safe"]);
     config.judges_by_use = config.enforce_limits && !names(&["all", "safe"]);
     config.enforce_qos = names(&["all", "qos"]);
-    unsupported(asked().filter(|word| is_any(word, &idle)))
+    // `all` includes `wckeys`.
+    unsupported(asked().filter(|word| is_any(word, &idle) || is_any(word, &["all"])))
 }
 
 fn those(words: &[(bool, &str)]) -> Option<String> {
@@ -141,7 +144,7 @@ fn preempt_type(config: &mut Config, text: &str) -> Result<(), Fault> {
     )
 }
 
-/// A job that the file would have suspended is left alone, since to stop it would lose its work.
+/// With `SUSPEND` ignored, a job is left alone, since to stop it would lose its work.
 pub fn preempt_mode(mode: &mut i32, text: &str) -> Result<(), Fault> {
     let is_known = |word: &&str| look_up(&PREEMPT_MODES, word).is_some();
     if !list(text).all(|word| is_known(&word) || is_any(word, &["SUSPEND", "GANG", "WITHIN"])) {
@@ -158,23 +161,27 @@ fn show_preempt_mode(config: &Config) -> Option<String> {
     name(&PREEMPT_MODES, config.preempt_mode())
 }
 
-fn privacy(config: &mut Config, text: &str) -> Result<(), Fault> {
-    let names =
-        |words: &[&str]| list(text).any(|word| is_any(word, words) || is_any(word, &["all"]));
-    config.privacy = Some(Privacy {
-        jobs: names(&["jobs"]),
-        usage: names(&["usage"]),
-        directory: names(&["accounts", "users"]),
-        reservations: names(&["reservations"]),
-    });
-    let acting = ["none", "jobs", "usage", "accounts", "users", "reservations"];
-    unsupported(list(text).filter(|word| !is_any(word, &acting)))
+pub fn privacy(hidden: &mut Privacy, text: &str) -> Result<(), Fault> {
+    // Slurm also takes each word without its last `s`.
+    let is = |word: &str, known: &str| is_any(word, &[known, known.trim_end_matches('s')]);
+    let names = |known| list(text).any(|word| is(word, known) || is(word, "all"));
+    *hidden = Privacy {
+        jobs: names("jobs"),
+        usage: names("usage"),
+        directory: names("accounts") || names("users"),
+        reservations: names("reservations"),
+        events: names("events"),
+    };
+    let acting = ["accounts", "events", "jobs", "none", "reservations", "usage", "users"];
+    unsupported(list(text).filter(|word| !acting.iter().any(|known| is(word, known))))
 }
 
 fn show_privacy(config: &Config) -> Option<String> {
-    let Privacy { jobs, usage, directory, reservations } = config.privacy.unwrap_or_default();
+    let Privacy { jobs, usage, directory, reservations, events } =
+        config.privacy.unwrap_or_default();
     those(&[
         (directory, "accounts"),
+        (events, "events"),
         (jobs, "jobs"),
         (reservations, "reservations"),
         (usage, "usage"),

@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 
 pub const SOCKET_KEY: &str = "MusterSocket";
 
+/// A key and its value.
+pub type Pair<'a> = (&'a str, &'a [u8]);
+
 /// The lines that say something, each with the number of its start. Comments are gone, and
 /// continued lines are joined. A comment may be in any encoding.
 pub fn lines(text: &[u8]) -> impl Iterator<Item = (usize, Vec<u8>)> {
@@ -61,7 +64,7 @@ pub fn include(line: &[u8]) -> Option<&[u8]> {
     word.eq_ignore_ascii_case(b"Include").then_some(unquoted.unwrap_or(name))
 }
 
-pub fn pairs(line: &[u8]) -> Result<Vec<(&str, &[u8])>, String> {
+pub fn pairs(line: &[u8]) -> Result<Vec<Pair<'_>>, String> {
     let mut pairs = Vec::new();
     let mut rest = line.trim_ascii_start();
     while !rest.is_empty() {

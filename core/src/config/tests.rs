@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::syntax::tests::seeded;
 
-const SITE: &str = r#"ClusterName=test
+pub const SITE: &str = r#"ClusterName=test
 KillWait=2
 DefMemPerCPU=100
 NodeName=n[1-2] CPUs=16 RealMemory=64000 Features=skylake,ib
@@ -14,18 +14,18 @@ PartitionName=general Nodes=n3,n[1-2] Default=YES MaxTime=12:00:00
 "#;
 
 /// The first file is the main one.
-fn parse_files(files: &[(&str, &[u8])]) -> Result<Parsed, ConfigError> {
+pub fn parse_files(files: &[(&str, &[u8])]) -> Result<Parsed, ConfigError> {
     parse(Path::new(files[0].0), &mut |path| {
         let file = files.iter().find(|(name, _)| Path::new(name) == path);
         file.map(|(_, text)| text.to_vec()).ok_or(io::ErrorKind::NotFound.into())
     })
 }
 
-fn parse_text(text: impl AsRef<[u8]>) -> Result<Parsed, ConfigError> {
+pub fn parse_text(text: impl AsRef<[u8]>) -> Result<Parsed, ConfigError> {
     parse_files(&[("/etc/slurm.conf", text.as_ref())])
 }
 
-fn site_with(lines: &str) -> Config {
+pub fn site_with(lines: &str) -> Config {
     parse_text(format!("{SITE}{lines}")).unwrap().config
 }
 
@@ -147,19 +147,132 @@ fn errors_name_the_line_and_the_cause() {
 }
 
 #[test]
-fn what_has_no_effect_is_noted_once() {
-    let lines = "slurmduser=a\nSlurmdUser=b\nSrunProlog=/p\nMpiDefault=none\nAccountingStorageEnforce=wckeys\nNodeName=x Gres=mps:1";
-    let parsed = parse_text(format!("{SITE}{lines}")).unwrap();
-    assert!(parsed.config.enforce_associations);
-    assert_eq!(
-        parsed.notes.iter().map(Note::to_string).collect::<Vec<_>>(),
-        [
-            "/etc/slurm.conf:7: SlurmdUser is not needed",
-            "/etc/slurm.conf:9: SrunProlog is not supported yet, and has no effect",
-            "/etc/slurm.conf:11: AccountingStorageEnforce=wckeys is not supported yet, and has no effect",
-            "/etc/slurm.conf:12: Gres=mps is not supported yet, and has no effect",
-        ]
+fn a_node_has_the_cpus_that_slurm_gives_it() {
+    let cases = [
+        ("CPUs=96 Procs=48", 96, 96),
+        ("Procs=48 CPUs=96", 96, 96),
+        ("Procs=48", 48, 48),
+        ("Boards=2 Sockets=2 CoresPerSocket=2", 4, 2),
+        ("CPUs=4 Sockets=1 CoresPerSocket=4 ThreadsPerCore=2", 4, 1),
+        ("CPUs=4 CoresPerSocket=4 ThreadsPerCore=2", 4, 1),
+        ("CPUs=7 Sockets=2 CoresPerSocket=2 ThreadsPerCore=2", 8, 2),
+        ("CPUs=8 Sockets=2", 2, 2),
+    ];
+    for (keys, cpus, sockets) in cases {
+        let node = site_with(&format!("NodeName=x {keys}")).nodes.remove(3);
+        assert_eq!((node.cpus, node.sockets), (cpus, sockets), "{keys}");
+    }
+    let reset = parse_text("NodeName=x CPUs=8 Sockets=2").unwrap().notes.remove(0).to_string();
+    assert!(reset.starts_with("/etc/slurm.conf:1: CPUs is 8,") && reset.ends_with("becomes 2"));
+}
+
+#[test]
+fn what_is_left_out_has_slurms_default() {
+    let weights = site_with("PriorityWeightAge=1000").priorities.unwrap();
+    assert!(weights.multifactor && weights.age == 1000);
+    assert!(!site_with("PriorityType=priority/basic").priorities.unwrap().multifactor);
+    assert!(site_with("").memory_is_allocated);
+    assert!(!site_with("SelectType=select/linear").memory_is_allocated);
+    assert!(
+        site_with("SelectTypeParameters=CR_Memory SelectType=select/linear").memory_is_allocated
     );
+    let waits = ["", "MessageTimeout=60", "UnkillableStepTimeout=90 MessageTimeout=60"];
+    assert_eq!(waits.map(|lines| site_with(lines).unkillable_timeout_s), [60, 300, 90]);
+}
+
+#[test]
+fn a_feature_stands_for_its_nodes() {
+    let config =
+        site_with("PartitionName=p Nodes=feature{ib},n[3]\nPartitionName=q Nodes=feature{x}");
+    assert_eq!(config.partitions[1].nodes, ["n1", "n2", "n3"]);
+    assert!(config.partitions[2].nodes.is_empty());
+}
+
+#[test]
+fn a_relative_prolog_is_beside_the_file() {
+    let mut config = site_with("Prolog=/a\nProlog=prolog.d/*\nEpilog=last");
+    set_source(&mut config, Path::new("/etc/site/slurm.conf"));
+    let expected =
+        [("Prolog", "/a"), ("Prolog", "/etc/site/prolog.d/*"), ("Epilog", "/etc/site/last")];
+    assert_eq!(named_programs(&config), expected);
+}
+
+#[test]
+fn says_what_is_enforced_and_what_a_change_turns_off() {
+    let read = |lines: &str, cgroups: Option<&str>| {
+        let main = format!("{lines}\nNodeName=a RealMemory=100");
+        let mut files = vec![("/slurm.conf", main.as_bytes())];
+        files.extend(cgroups.map(|text| ("/cgroup.conf", text.as_bytes())));
+        parse_files(&files).unwrap().config
+    };
+    let cases = [
+        ("", None, "CPUs, GPUs, memory, swap", ""),
+        ("TaskPlugin=task/affinity", None, "CPUs", "GPUs,memory,swap"),
+        ("", Some("ConstrainRAMSpace=yes"), "memory", "CPUs,GPUs,swap"),
+        ("TaskPlugin=task/none", Some("ConstrainRAMSpace=yes"), "nothing", "CPUs,GPUs,memory,swap"),
+        (
+            "TaskPlugin=task/none JobAcctGatherParams=OverMemoryKill",
+            None,
+            "memory, swap",
+            "CPUs,GPUs",
+        ),
+        ("SelectTypeParameters=CR_Core", None, "CPUs, GPUs", "memory,swap"),
+        ("NodeName=b[1-2]", None, "CPUs, GPUs, memory, swap", "memory on b[1-2]"),
+    ];
+    for (lines, cgroups, on, off) in cases {
+        let new = read(lines, cgroups);
+        assert_eq!(enforced(&new)[0], format!("Enforced: {on}."), "{lines}");
+        assert_eq!(turned_off(Some(&read("", None)), &new).join(","), off, "{lines}");
+        assert!(turned_off(Some(&new), &new).is_empty());
+    }
+}
+
+#[test]
+fn reconfig_flags_keep_what_slurm_keeps() {
+    let old = "NodeName=n[1-2]\nPartitionName=p Nodes=ALL Default=YES State=DRAIN MaxTime=20
+        PartitionName=q Nodes=n1 State=DOWN MaxTime=15\nPartitionName=made Nodes=n2 MaxTime=7";
+    let new = "NodeName=n[1-3]\nPartitionName=p Nodes=ALL MaxTime=10 ExclusiveUser=YES
+        PartitionName=q Nodes=n[1-2] MaxTime=17\nPartitionName=added Default=YES MaxTime=5";
+    let kept = |flag: &str, was_checked: bool| {
+        let mut old = parse_text(old).unwrap().config;
+        old.ignored = was_checked.then(Default::default);
+        let mut new = parse_text(format!("ReconfigFlags={flag}\n{new}")).unwrap().config;
+        keep_partitions(&old, &mut new);
+        assert_eq!(check(&new), Ok(()));
+        let show = |it: &v1::PartitionConfig| {
+            let marks = "*".repeat(it.is_default.into()) + &"!".repeat(it.exclusive_user.into());
+            format!(
+                "{}{marks} {:?} {} {}",
+                it.name,
+                it.state(),
+                it.max_time_minutes,
+                it.nodes.len()
+            )
+        };
+        Vec::from_iter(new.partitions.iter().map(show)).join(", ")
+    };
+    assert_eq!(kept("(null)", true), "p! Up 10 3, q Up 17 2, added* Up 5 0");
+    assert_eq!(kept("KeepPartState", true), "p! Drain 10 3, q Down 17 2, added* Up 5 0");
+    assert_eq!(kept("KeepPartInfo", true), "p* Drain 20 3, q Down 15 1, added Up 5 0, made Up 7 1");
+    assert!(kept("KeepPartInfo", false).starts_with("p*! Drain 20 3"));
+}
+
+#[test]
+fn active_features_are_some_of_the_available_ones() {
+    let update = |config: &Config, pairs: &[(&str, &str)]| {
+        let settings =
+            pairs.iter().map(|&(key, value)| v1::Setting { key: key.into(), value: value.into() });
+        amend(config, &v1::amend::Subject::UpdateNodes("n1".into()), &Vec::from_iter(settings))
+    };
+    let features = |config: &Config| {
+        [available_features(&config.nodes[0]).join(","), config.nodes[0].features.join(",")]
+    };
+    let some = update(&site_with(""), &[("ActiveFeatures", "b"), ("AvailableFeatures", "a,b,c")]);
+    let some = some.unwrap();
+    assert_eq!(features(&some), ["a,b,c", "b"]);
+    assert_eq!(features(&update(&some, &[("ActiveFeatures", "")]).unwrap()), ["a,b,c", ""]);
+    assert_eq!(features(&update(&some, &[("AvailableFeatures", "b,d")]).unwrap()), ["b,d", "b,d"]);
+    assert!(update(&some, &[("ActiveFeatures", "z")]).unwrap_err().detail.contains("not subset"));
 }
 
 #[test]

@@ -14,7 +14,12 @@ use crate::units::JobId;
 /// More than a line has keys.
 const SETTINGS: usize = 256;
 
-pub(super) fn configure(state: &State, config: Config) -> Result<Decision, Refusal> {
+pub(super) fn configure(state: &State, mut config: Config) -> Result<Decision, Refusal> {
+    config::keep_partitions(state.config(), &mut config);
+    replace(state, config)
+}
+
+fn replace(state: &State, config: Config) -> Result<Decision, Refusal> {
     if *state.config() == config {
         return Ok(Decision::done(Vec::new()));
     }
@@ -36,7 +41,7 @@ pub(super) fn amend(state: &State, request: &Amend) -> Result<Decision, Refusal>
     if request.settings.iter().any(is_unknown) {
         return Err(refuse(Code::InvalidQos));
     }
-    configure(state, config)
+    replace(state, config)
 }
 
 fn keeps_nodes(state: &State, config: &Config) -> Result<(), String> {

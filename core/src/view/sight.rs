@@ -54,7 +54,7 @@ impl<'a> Sight<'a> {
             || match logged.event.as_ref().and_then(|event| event.kind.as_ref()) {
                 Some(Kind::Founded(_) | Kind::Configured(_) | Kind::UsageDecayed(_)) => true,
                 Some(Kind::Forked(_) | Kind::FormatRaised(_) | Kind::JobIdsTaken(_)) => true,
-                Some(Kind::NodeRegistered(_) | Kind::NodeChanged(_)) => true,
+                Some(Kind::NodeRegistered(_) | Kind::NodeChanged(_)) => !self.hidden.events,
                 Some(Kind::Reserved(reservation)) => self.sees_reservation(reservation),
                 Some(Kind::Unreserved(_)) => !self.hidden.reservations,
                 Some(Kind::DirectoryEdited(_)) => !self.hidden.directory,

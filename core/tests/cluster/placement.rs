@@ -70,7 +70,7 @@ fn what_an_agent_finds_gives_the_cores_and_the_cpus_near_a_gpu() {
 
 #[test]
 fn what_is_kept_for_the_system_is_given_to_no_job() {
-    let kept = [("CoreSpecCount=2", vec![0, 1, 4, 5]), ("CpuSpecList=0-1,4", vec![2, 3, 5, 6, 7])];
+    let kept = [("CoreSpecCount=2", vec![0, 1, 4, 5]), ("CpuSpecList=0-1,4", vec![2, 3, 6, 7])];
     for (key, cpus) in kept {
         let line = format!(
             "NodeName=s Sockets=2 CoresPerSocket=2 ThreadsPerCore=2 RealMemory=999 MemSpecLimit=99 {key}"
