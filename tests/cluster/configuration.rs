@@ -143,6 +143,9 @@ fn only_active_features_meet_a_constraint() {
     assert_eq!(cluster.sh("sinfo -h -n n1 -o '%f %b'"), "a,b a");
     assert_eq!(cluster.sh("srun -C b printenv SLURMD_NODENAME"), "n2");
     assert_eq!(cluster.sh("srun -C a printenv SLURMD_NODENAME"), "n1");
+    cluster.sh("scontrol update NodeName=n2 ActiveFeatures=");
+    let ran = cluster.run("srun -C b true");
+    assert!(ran.err.contains("Requested node configuration is not available"), "{ran:?}");
 }
 
 fn a_change_by_name_says_when_it_is_refused() {

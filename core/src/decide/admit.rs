@@ -49,8 +49,8 @@ pub(super) fn admit(
 }
 
 fn check_features(text: &str, layout: &Layout) -> Result<(), Refusal> {
-    let exists =
-        |name: &str| layout.nodes().any(|(_, node)| node.features.iter().any(|it| it == name));
+    let all = || layout.nodes().flat_map(|(_, node)| crate::config::available_features(node));
+    let exists = |name: &str| all().any(|feature| feature == name);
     let is_sound = constraint::parse(text).is_ok() && constraint::features(text).all(exists);
     if is_sound { Ok(()) } else { Err(refuse(Code::InvalidFeature)) }
 }
