@@ -103,7 +103,7 @@ fn a_requeue_gives_back_no_group_and_partitions_go_by_the_owners() {
          scontrol requeue 1; muster wait 1; scontrol requeue 2; muster wait 2
          scontrol update JobId=3 Partition=lab; scontrol update JobId=3 Partition=main"
     ));
-    assert_eq!(cluster.read("out"), format!("{OTHER}\n{OTHER}"));
+    assert_eq!(cluster.read("out"), format!("{OTHER} {OWNER}\n{OTHER} {OWNER}"));
     let is_kept_out = |ran: crate::support::Ran| {
         assert!(ran.code == 1 && ran.err.contains("group not permitted"), "{ran:?}")
     };
@@ -114,7 +114,7 @@ fn a_requeue_gives_back_no_group_and_partitions_go_by_the_owners() {
     is_kept_out(cluster.run("scontrol requeue 2"));
     is_kept_out(cluster.run_as(OWNER, "scontrol requeue 2"));
     assert_eq!(cluster.run_as(OWNER, "scontrol requeue 1 && muster wait 1").code, 0);
-    assert_eq!(cluster.read("out"), format!("{OTHER}\n{OTHER}\n{OWNER}"));
+    assert_eq!(cluster.read("out"), format!("{OTHER} {OWNER}\n{OTHER} {OWNER}\n{OWNER}"));
     assert_eq!(cluster.account("1", "GID"), OWNER.to_string());
 }
 
