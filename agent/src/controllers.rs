@@ -1,10 +1,11 @@
 //! The controllers that an agent knows of, and its connections to each.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use muster_proto::tls::{self, Credentials};
 use muster_proto::v1::controller_client::ControllerClient;
-use muster_proto::{Address, MAX_MESSAGE_BYTES};
+use muster_proto::{Address, MAX_MESSAGE_BYTES, format};
 use tonic::transport::Channel;
 
 pub type Client = ControllerClient<Channel>;
@@ -16,6 +17,8 @@ pub struct Controller {
     /// Users' calls have a connection of their own, so that a flood cannot hold up the other.
     pub for_users: Client,
     pub for_node: Client,
+    /// The newest format that its software knows, by its last answer.
+    pub known_format: AtomicU32,
 }
 
 #[derive(Default)]
@@ -48,6 +51,7 @@ impl Controllers {
                     address,
                     for_users: dial()?,
                     for_node: dial()?,
+                    known_format: format::NEWEST.into(),
                 }));
                 self.next_index += 1;
             }

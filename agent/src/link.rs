@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::error::Error;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -125,6 +126,12 @@ impl Link {
 
     pub fn has_leader(&self) -> bool {
         self.choice.borrow().leader().is_some()
+    }
+
+    /// The newest format that the leader's software knows. `None` without a leader.
+    pub fn leaders_format(&self) -> Option<u32> {
+        let leader = self.choice.borrow().leader()?;
+        Some(self.controllers.borrow().get(leader.index)?.known_format.load(Relaxed))
     }
 
     /// An uptime. `None` if this agent has never lost a leader.
@@ -293,6 +300,9 @@ impl Link {
             Ok(Err(_)) | Err(_) => ControllerStatus::default(),
         };
         (status.name, status.address) = (address.name.clone(), address.for_agents());
+        if let Some(software) = &status.software {
+            controller.known_format.store(software.format, Relaxed);
+        }
         self.revise(|choice| choice.probed(*index, &status));
         self.room.send_if_modified(|room| room.probed(&status));
         self.learn(*index, &mut status, asked.elapsed());

@@ -12,14 +12,15 @@ use std::sync::Arc;
 
 use futures_util::future::Either;
 use futures_util::stream::{self, BoxStream, StreamExt};
+use muster_core::decide;
 use muster_core::refusal::{Code, refuse};
 use muster_core::units::Uid;
 use muster_proto::v1::client_server::{Client, ClientServer};
 use muster_proto::v1::{
     AdoptReply, AdoptRequest, Answer, Command, ControllersReply, ControllersRequest, EventPage,
-    EventsQuery, Frame, LiveUsage, OwnAddressReply, OwnAddressRequest, Query, RelayedCommand,
-    RelayedQuery, RelayedVerify, Reply, Target, User, Verification, VerifyRequest, command, query,
-    reply,
+    EventsQuery, Frame, LiveUsage, OwnAddressReply, OwnAddressRequest, Query, Refusal,
+    RelayedCommand, RelayedQuery, RelayedVerify, Reply, Target, User, Verification, VerifyRequest,
+    command, query, reply,
 };
 use muster_proto::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, MAX_MESSAGE_BYTES};
 use tokio::sync::OwnedSemaphorePermit;
@@ -125,6 +126,9 @@ impl Client for Relay {
         stamp_submit_host(request.get_mut());
         let command = &RelayedCommand { user: Some(user), command: Some(request.into_inner()) };
         let send = |mut leader: crate::link::Client| async move {
+            if let Some(refusal) = too_new(command, self.link.leaders_format()) {
+                return Ok(Reply { result: Some(reply::Result::Refused(refusal)) });
+            }
             leader.execute(command.clone()).await.map(Response::into_inner)
         };
         // A leader whose followers are full would keep the caller waiting, with no word of why.
@@ -233,6 +237,11 @@ impl Client for Relay {
         };
         Ok(Response::new(reply))
     }
+}
+
+/// A leader of an earlier release would drop in silence whatever part of a command it does not know.
+fn too_new(relayed: &RelayedCommand, leaders_format: Option<u32>) -> Option<Refusal> {
+    decide::require(relayed.command.as_ref()?, leaders_format?).err()
 }
 
 /// A partition's `AllocNodes` goes by where a job was submitted, so that is not the caller's to say.
