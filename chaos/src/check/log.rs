@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
+use muster_proto::format;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
@@ -30,6 +31,7 @@ pub struct Audit {
     pub reservations: BTreeMap<String, Reservation>,
     /// By user and request id.
     pub requests: BTreeMap<(u32, Bytes), Request>,
+    pub format: u32,
     pub config: Config,
     pub accounts: Accounts,
     pub post: Post,
@@ -140,6 +142,10 @@ impl Audit {
     }
 
     fn transaction(&mut self, transaction: &Transaction) -> Verdict {
+        if (1..format::NEWEST).contains(&self.format) {
+            let later = format::lower(&mut transaction.clone(), self.format);
+            require!(Readable, later.is_empty(), "format {} lacks {later:?}", self.format);
+        }
         if let Some(Origin::Request(request)) = &transaction.origin {
             let uid = caller(request).uid;
             let before = self.requests.insert((uid, request.id.clone()), request.clone());
@@ -165,7 +171,10 @@ impl Audit {
             require!(Authority, self.may(uid, self.owner(event)), "user {uid} causes {event:?}");
         }
         match event {
-            Kind::Founded(founded) => self.operator = Some(founded.operator_uid),
+            Kind::Founded(founded) => {
+                (self.operator, self.format) = (Some(founded.operator_uid), founded.format_version)
+            }
+            Kind::FormatRaised(format) => self.format = *format,
             Kind::Configured(config) => {
                 self.config = config.clone();
                 self.ledger.check(config)?;
@@ -174,7 +183,7 @@ impl Audit {
             Kind::MilestonePassed(it) => {
                 _ = self.attempt(it.attempt, LIVE, "passes a milestone")?
             }
-            Kind::RequestRefused(_) | Kind::Forked(_) | Kind::FormatRaised(_) => {}
+            Kind::RequestRefused(_) | Kind::Forked(_) => {}
             Kind::HostsInvited(_) | Kind::HostJoined(_) | Kind::HostRevoked(_) => {}
             Kind::JobImported(_) | Kind::JobIdsTaken(_) | Kind::UsageImported(_) => {}
             Kind::PayloadRead(read) => {

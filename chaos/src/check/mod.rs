@@ -18,7 +18,7 @@ pub mod witness;
 /// A rule that must hold whatever goes wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rule {
-    /// The log can be read to its end, and each batch decoded.
+    /// The log can be read to its end, and each batch decoded by whoever knows its format.
     Readable,
     /// Batches form one chain, and their times never go back.
     Chain,

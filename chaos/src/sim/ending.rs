@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_controller::replica::digest;
+use muster_core::state::FORMAT_VERSION;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::update_nodes::Change;
@@ -87,6 +88,9 @@ impl Sim {
 
     /// A node that is down only for its silence has to come back by itself.
     async fn tidy(self: &Arc<Self>) {
+        if self.witness().audit.format < FORMAT_VERSION {
+            self.execute(ROOT, Action::RaiseFormat(FORMAT_VERSION)).await;
+        }
         if self.witness().audit.config != config() {
             self.configure().await;
         }

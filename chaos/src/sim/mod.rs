@@ -34,6 +34,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::FutureExt;
+use muster_core::state::FORMAT_VERSION;
 use muster_core::units::Time;
 use muster_proto::v1::Answer;
 use muster_proto::v1::query::Subject;
@@ -57,6 +58,8 @@ pub type Counts = BTreeMap<&'static str, u64>;
 
 pub struct Sim {
     began: Instant,
+    /// The format that the log is founded with.
+    first_format: u32,
     rng: Mutex<Rng>,
     weather: Mutex<Weather>,
     servers: Vec<Mutex<Server>>,
@@ -82,9 +85,10 @@ pub struct Report {
     pub disks: blake3::Hash,
 }
 
-/// Runs a random workload under random faults.
+/// Runs a random workload under random faults. One seed in four begins in the last format, as a cluster
+/// that is being upgraded does.
 pub fn run(seed: u64) -> Report {
-    direct(seed, async |sim| {
+    direct_from(FORMAT_VERSION - u32::from(seed % 4 == 3), seed, async |sim| {
         tokio::join!(biased; sim.work(), sim.wreak_havoc());
         sim.top_up().await;
     })
@@ -92,10 +96,14 @@ pub fn run(seed: u64) -> Report {
 
 /// Starts a cluster, plays a scenario on it, lets its work finish, and checks it throughout.
 pub fn direct(seed: u64, scenario: impl AsyncFnOnce(&Arc<Sim>)) -> Report {
+    direct_from(FORMAT_VERSION, seed, scenario)
+}
+
+fn direct_from(format: u32, seed: u64, scenario: impl AsyncFnOnce(&Arc<Sim>)) -> Report {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     let runtime = runtime.expect("a runtime without I/O asks nothing of the system");
-    let sim = runtime.block_on(async { Arc::new(Sim::new(seed)) });
+    let sim = runtime.block_on(async { Arc::new(Sim::new(seed, format)) });
     let story = async {
         sim.open().await;
         scenario(&sim).await;
@@ -130,10 +138,11 @@ fn blame_panics_on(sim: Option<Arc<Sim>>) {
 }
 
 impl Sim {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, first_format: u32) -> Self {
         let mut rng = Rng::with_seed(seed);
         Self {
             began: Instant::now(),
+            first_format,
             weather: Mutex::default(),
             servers: (0..CONTROLLERS.len()).map(|it| Server::new(it, &mut rng).into()).collect(),
             machines: NODES.iter().map(|_| Mutex::default()).collect(),

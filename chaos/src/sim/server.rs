@@ -8,7 +8,6 @@ use std::time::Duration;
 use fastrand::Rng;
 use muster_controller::replica::Replica;
 use muster_controller::{Call, World};
-use muster_core::state::FORMAT_VERSION;
 use muster_core::units::{Time, Uid};
 use muster_proto::tls::Signature;
 use muster_proto::v1::{Batch, ControllerStatus, Founded, User};
@@ -149,7 +148,7 @@ impl Sim {
         let watched = Watched { sim: self.clone(), index, replica: replica.clone() };
         let log = Log::start(store, world.clone(), watched).await?;
         let founded =
-            Founded { format_version: FORMAT_VERSION, operator_uid: OPERATOR, ..<_>::default() };
+            Founded { format_version: self.first_format, operator_uid: OPERATOR, ..<_>::default() };
         let controller = Controller::new(world, log, replica.clone(), founded);
         lock(&self.servers[index]).serving = Some((controller.clone(), replica));
         Err(controller.run().await.into())
