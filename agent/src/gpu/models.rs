@@ -35,13 +35,12 @@ pub fn deal(groups: &[GpuGroup], found: &[Gpu]) -> Vec<usize> {
     typed.sort_by_key(|&index| Reverse(models[index].len()));
     let mut left = Vec::from_iter(0..found.len());
     let mut chosen = vec![None; models.len()];
-    for fits in [is_named_closely, is_named] {
-        for &index in &typed {
-            if chosen[index].is_none() {
-                let at = left.iter().position(|&place| fits(&found[place], models[index]));
-                chosen[index] = at.map(|at| left.remove(at));
-            }
-        }
+    for index in typed {
+        let first = |fits: fn(&Gpu, &str) -> bool| {
+            left.iter().position(|&place| fits(&found[place], models[index]))
+        };
+        let at = first(is_named_closely).or_else(|| first(is_named));
+        chosen[index] = at.map(|at| left.remove(at));
     }
     let mut left = left.into_iter();
     let mut places = Vec::from_iter(chosen.into_iter().filter_map(|it| it.or_else(|| left.next())));
