@@ -35,6 +35,15 @@ up() {
     source "$1/env"
 }
 
+# Under systemd: starts the shipped units, and links the commands as the package does.
+start_units() {
+    local name
+    for name in sacct sbatch squeue srun; do ln -s muster "/bin/$name"; done
+    mkdir /etc/default
+    printf '%s\n' MUSTER_LISTEN=127.0.0.1:6830 MUSTER_LOG=warn >/etc/default/muster
+    systemctl start services muster-controller muster-agent
+}
+
 # Submits the bash script on standard input, and prints the job's id.
 submit() { { echo '#!/bin/bash' && cat; } | sbatch --parsable "$@"; }
 
