@@ -1,5 +1,6 @@
 //! Takes the time for which a job was frozen off its running time and its bill.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use muster_proto::v1::JobThawed;
@@ -20,6 +21,11 @@ impl State {
         self.revise_run(attempt, |run| {
             run.suspension.add_frozen(more);
             run.amendments += 1;
+            for id in run.steps.clone().keys() {
+                let step = Arc::make_mut(&mut run.steps[id]);
+                let ran = now.since(step.started).saturating_sub(step.suspension.total(now));
+                step.suspension.add_frozen(more.min(ran));
+            }
         })
     }
 }
