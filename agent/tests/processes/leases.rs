@@ -4,7 +4,7 @@ use std::fs::{self, File};
 
 use muster_proto::v1::outcome::Kind::Ran;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{LeaseGrant, Route, order, route};
+use muster_proto::v1::{Launch, LeaseGrant, Route, order, route};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use crate::rig::{Parts, Rig, id, status, step_id, wait_until};
@@ -23,6 +23,11 @@ fn writer(pid_file: &str) -> String {
         "trap 'echo >late' TERM HUP; echo $$ >{pid_file}; mkfifo {pid_file}.in; exec 3<>{pid_file}.in
          until [[ -e go ]]; do read -t 0.01 -u 3; done; echo >late"
     )
+}
+
+fn requeueable(mut launch: Launch) -> Launch {
+    launch.spec().requeue = Some(true);
+    launch
 }
 
 fn let_lease_run_out(rig: &Rig) {
@@ -51,11 +56,11 @@ fn is_frozen(rig: &Rig, pid_file: &str) -> bool {
 
 /// Job 1, whose script and step are both frozen.
 fn freeze_a_job(rig: &Rig) {
-    rig.launch(rig.job(1, &writer("script")));
+    rig.launch(requeueable(rig.job(1, &writer("script"))));
     rig.await_file("script");
     let mut step = rig.step(0, &[0], &writer("task"));
     step.tasks().stderr = Some(Route { kind: Some(route::Kind::File("out".into())) });
-    rig.launch(step);
+    rig.launch(requeueable(step));
     assert!(!is_frozen(rig, "script") && !is_frozen(rig, "task"));
     let_lease_run_out(rig);
     wait_until("both to freeze", || is_frozen(rig, "script") && is_frozen(rig, "task"));
@@ -65,9 +70,7 @@ fn freeze_a_job(rig: &Rig) {
 fn a_job_and_its_step_freeze_and_thaw_unless_it_may_not_be_requeued() {
     for rig in [Rig::new(), Rig::unprivileged()] {
         freeze_a_job(&rig);
-        let mut exempt = rig.job(2, "exit 3");
-        exempt.spec().requeue = Some(false);
-        assert_eq!(status(&rig.run(exempt)), (Ran, 3, 0));
+        assert_eq!(status(&rig.run(rig.job(2, "exit 3"))), (Ran, 3, 0));
         assert_eq!(rig.read("late"), "");
 
         renew_lease(&rig);
@@ -105,7 +108,10 @@ fn a_script_does_not_start_without_a_lease() {
     let rig = Rig::new();
     let_lease_run_out(&rig);
     fs::write(rig.path("out"), "the successor's").unwrap();
-    rig.launch(rig.job(1, "true"));
+    rig.launch(requeueable(rig.job(1, "true")));
+    let mut later = rig.job(2, "true");
+    later.spec().stdout = "/dev/null".into();
+    assert_eq!(status(&rig.run(later)), (Ran, 0, 0));
     rig.stop(1, Cause::Superseded);
     assert_eq!(rig.outcome().kind(), muster_proto::v1::outcome::Kind::NotStarted);
     assert_eq!(rig.read("out"), "the successor's");
