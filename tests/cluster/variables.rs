@@ -83,7 +83,8 @@ fn a_job_is_told_when_it_started_and_when_it_will_end() {
     let cluster = Cluster::start();
     let show = "printenv SLURM_JOB_START_TIME SLURM_JOB_END_TIME";
     for (limit, seconds) in [(5, 300), (0, 365 * 24 * 60 * 60)] {
-        let job = cluster.submit(&format!("-W -t{limit} -o out -e err --wrap '{show}; srun {show}'"));
+        let job =
+            cluster.submit(&format!("-W -t{limit} -o out -e err --wrap '{show}; srun {show}'"));
         let start = cluster.sh(&format!("SLURM_TIME_FORMAT=%s sacct -XnP -j {job} -o Start"));
         let end = start.parse::<u64>().unwrap() + seconds;
         assert_eq!(cluster.read("out"), format!("{start}\n{end}\n{start}\n{end}"));

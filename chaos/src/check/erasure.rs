@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use muster_proto::v1::erased::Cause;
+use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Erased, PayloadNames};
 use muster_raft::{Disk, Packs, Reader};
 
@@ -16,6 +17,17 @@ pub(super) fn names(payload: Option<&PayloadNames>) -> [Bytes; 3] {
 }
 
 impl Audit {
+    pub(super) fn note_attachments(&mut self, event: &Kind) {
+        let payload = match event {
+            Kind::JobSubmitted(job) => job.payload.as_ref(),
+            Kind::StepStarted(step) => step.payload.as_ref(),
+            _ => return,
+        };
+        if self.format == 1 {
+            self.of_format_1.extend(names(payload));
+        }
+    }
+
     pub(super) fn erase(&mut self, erased: &Erased) -> Verdict {
         let gone = BTreeSet::from_iter(&erased.attachments);
         if erased.cause() == Cause::MinJobAge {
@@ -32,6 +44,7 @@ impl Audit {
             story.lost =
                 [0, 1, 2].map(|part| story.lost[part] || gone.contains(&story.secrets[part]));
         }
+        self.of_format_1.retain(|name| !gone.contains(name));
         self.erased.extend(gone.into_iter().map(|name| (name.clone(), self.index)));
         Ok(())
     }
@@ -40,6 +53,8 @@ impl Audit {
     fn check_expiry(&self, gone: &BTreeSet<&Bytes>) -> Verdict {
         let config = &self.config;
         require!(Erasure, config.script_retention_s.is_none(), "ScriptRetention is passed over");
+        let spares_the_old = self.of_format_1.iter().all(|name| !gone.contains(name));
+        require!(Erasure, spares_the_old, "MinJobAge takes what was stored at format 1");
         let dropped = [config.drops_scripts, !config.keeps_environments, false];
         let cutoff = self.time_ms - i64::from(config.min_job_age_s) * 1000;
         for (id, story) in &self.jobs {

@@ -43,6 +43,8 @@ pub struct Audit {
     pub time_ms: i64,
     /// By name, the index of each attachment's last erasure.
     pub erased: BTreeMap<Bytes, u64>,
+    /// The attachments that were stored at format 1, and have not been erased since.
+    pub(super) of_format_1: BTreeSet<Bytes>,
     /// Who has read the payload of which job, not being its owner.
     pub readings: BTreeSet<(u32, u64)>,
     /// Of the entry that is being followed.
@@ -170,6 +172,7 @@ impl Audit {
             let uid = caller(request).uid;
             require!(Authority, self.may(uid, self.owner(event)), "user {uid} causes {event:?}");
         }
+        self.note_attachments(event);
         match event {
             Kind::Founded(founded) => {
                 (self.operator, self.format) = (Some(founded.operator_uid), founded.format_version)

@@ -224,11 +224,12 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
             let whose = match (it.job, &it.owner) {
                 (Some(_), _) => format!("of {job}"),
                 (None, Some(owner)) => format!("of {}", name(Some(owner))),
-                (None, None) => String::from(match it.cause() {
-                    erased::Cause::ScriptRetention => "older than ScriptRetention",
-                    erased::Cause::MinJobAge => "older than MinJobAge",
-                    erased::Cause::AllEnvironments => "that held environments",
-                }),
+                // Format 1 logs no cause, and only this one has a caller.
+                (None, None) if logged.caller.is_some() => "that held environments".into(),
+                (None, None) if it.cause() == erased::Cause::MinJobAge => {
+                    "older than MinJobAge".into()
+                }
+                (None, None) => "older than ScriptRetention".into(),
             };
             format!("erased {} {whose}", counted(it.attachments.len() as u64, "attachment"))
         }

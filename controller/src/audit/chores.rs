@@ -81,7 +81,8 @@ impl<W: World> Controller<W> {
             let Some(retention) = Retention::of(&state) else { return Ok(()) };
             let swept = lock(&self.auditing.swept).filter(|(earlier, _)| *earlier == retention);
             let since = swept.map_or(Time(0), |(_, resume)| resume);
-            let cutoff = self.world.now() - retention.age();
+            // What has yet to be committed is then after the cutoff, where the vault protects it.
+            let cutoff = (self.world.now() - retention.age()).min(state.now());
             let find = move || history.expired(&state, retention, since, cutoff);
             let Expired { names, resume } = W::Runtime::blocking(find).await??;
             *lock(&self.auditing.swept) = Some((retention, resume));
