@@ -202,6 +202,11 @@ impl Witness {
         Ok(())
     }
 
+    /// A lease has reached a node.
+    pub fn leased(&mut self, node: &str, timeout_s: u32) {
+        self.overlap.leased(node, timeout_s);
+    }
+
     /// Whether a unit is frozen for want of a lease. Returns whether that is a change.
     pub fn frozen(&mut self, node: &str, unit: UnitId, is_frozen: bool) -> Verdict<bool> {
         self.overlap.frozen(node, unit, is_frozen)
@@ -247,7 +252,10 @@ impl Witness {
                     let spec = &self.audit.jobs[&job].spec;
                     spec.kind() == job_spec::Kind::Batch && spec.requeue()
                 };
-                self.overlap.given_up(node, is_promised)?;
+                self.overlap.given_up(node, self.audit.config.node_timeout_s, is_promised)?;
+            }
+            (Kind::Founded(founded), _) => {
+                self.overlap.began_without_leases = founded.format_version < 2
             }
             (Kind::JobSubmitted(submitted), Some(Origin::Request(request))) => {
                 let was_refused = self.refused_submissions.contains(&request.id);

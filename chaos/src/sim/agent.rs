@@ -131,7 +131,10 @@ impl Session {
                     machine().tell(unit, Control::Signal(order.signal.unwrap_or_default()));
                 }
                 Effect::Terms(unit, terms) => sim.amend(index, unit, terms),
-                Effect::Lease(grant) => machine().change_lease(|lease| *lease = grant.into()),
+                Effect::Lease(grant) => {
+                    sim.witness().leased(NODES[index], grant.timeout_s);
+                    machine().change_lease(|lease| *lease = grant.into())
+                }
                 Effect::Remove(unit) => _ = machine().spool.remove(&unit),
             }
         }

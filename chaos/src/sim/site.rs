@@ -30,7 +30,6 @@ pub fn config() -> Config {
             InactiveLimit=4
             UnkillableStepTimeout=1
             MaxBatchRequeue=2
-            ReturnToService=1
             SlurmdTimeout={}
             AccountingStorageEnforce=limits
             PriorityType=priority/multifactor

@@ -22,6 +22,8 @@ fn a_few_hundred_seeds_pass_and_every_fault_fires() {
         "array tasks",
         "backfilled jobs",
         "suspended jobs",
+        "freezes",
+        "thaws",
         "revived jobs",
         "missed deadlines",
         "preempted jobs",

@@ -80,6 +80,7 @@ impl Attendance {
             let fresh = || Attendee {
                 heard: self.clock,
                 responding_until: self.clock + GRACE,
+                lease_timeout: Duration::from_secs(lease::timeout_s(state).into()),
                 ..Attendee::default()
             };
             self.nodes.entry(node.name.clone()).or_insert_with(fresh);

@@ -88,7 +88,7 @@ pub fn update_nodes(draw: &mut Draw) -> UpdateNodes {
 /// that one which is refused stays refused.
 pub fn configure(draw: &mut Draw) -> Config {
     let mut config = config();
-    match draw.rng.u32(..7) {
+    match draw.rng.u32(..8) {
         0 => config.node_timeout_s += 3,
         1 => config.partitions[1].set_state(partition_config::State::Down),
         2 => (config.nodes[0].cpus, config.nodes[0].sockets) = (4, 4),
@@ -98,6 +98,7 @@ pub fn configure(draw: &mut Draw) -> Config {
         }
         4 => config.backfill = false,
         5 => config.submit_filter = "/filter".into(),
+        6 => config.return_to_service_level = Some(draw.rng.u32(1..3)),
         _ => {}
     }
     if draw.rng.bool() {
