@@ -182,3 +182,19 @@ fn a_balance_decays_from_when_it_was_taken() {
     world.import(balances(NOW - 5, &[("lab", true, 45)])).unwrap();
     assert_eq!(world.used_by("lab", "billing"), 45);
 }
+
+#[test]
+fn at_format_1_a_job_has_one_weight_for_all_and_balances_wait() {
+    let mut world = lasting();
+    world.apply(vec![event::Kind::Founded(Founded { format_version: 1, ..Founded::default() })]);
+    let mut logged = ImportedJob { weight_billionths: 250_000_000, ..job(1, NOW) };
+    logged.spec.as_mut().unwrap().association = world.association("lab", Some(OWNER)).id;
+    let charge = logged.allocation.as_mut().unwrap().charge.as_mut().unwrap();
+    charge.usage_factor_millionths = 1_000_000;
+    world.apply(vec![event::Kind::JobImported(logged)]);
+    assert_eq!(world.used_by("lab", "billing"), 500);
+    assert_eq!(world.seconds(Payer::Qos("normal".into()), "billing"), 500);
+
+    assert_eq!(world.import_jobs([job(1, NOW), job(2, NOW)]).added, 1);
+    assert_eq!(world.import(balances(NOW, &[("lab", true, 45)])), Err(Code::NeedsUpgrade));
+}
