@@ -129,7 +129,7 @@ impl<'a, R: BufRead> Jobs<'a, R> {
             uid,
             gid: row.read("GID", number)?.unwrap_or(uid),
             name: if name.is_empty() {
-                users::user_name(uid).unwrap_or_default()
+                users::try_user_name(uid)?.unwrap_or_default()
             } else {
                 name.into()
             },
