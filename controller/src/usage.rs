@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
-use muster_core::report::{self, Amounts, Backlog, CPU, Period, Supply, Totals};
+use muster_core::report::{self, Amounts, Backlog, CPU, Period, ReservedUse, Supply, Totals};
 use muster_core::state::Job;
 use muster_core::units::Time;
 use muster_core::view::{Steps, Window};
@@ -17,22 +17,33 @@ impl Reading {
             Period { since: Time(query.since_ms), until: self.now.min(Time(query.until_ms)) };
         let mut changes = self.history.supplies(period, self.position.index)?;
         let mut backlog = Backlog::new(period, &changes);
-        let totals = self.totals(period, &mut backlog)?;
+        let mut reserved = ReservedUse::default();
+        let mut totals = self.totals(period, &mut backlog, &mut reserved)?;
         let mut allocated = Amounts::new();
         totals.values().for_each(|used| report::add(&mut allocated, used, 1));
         let (planned, excess) = backlog.planned_and_excess();
         let [planned, excess] = [planned, excess].map(|seconds| [(CPU.into(), seconds)].into());
-        let Supply { all: reported, down } = Supply::over(&changes, period);
+        let Supply { all: reported, mut down, .. } = Supply::over(&changes, period);
+        let mut unused = reserved.unused(&changes, period, self.state.directory(), &mut totals);
+        report::add(&mut allocated, &unused.allocated, 1);
+        report::take(&mut down, &mut unused.down);
+        let planned_down = unused.planned_down;
         let size = changes.pop().map(|(_, supply)| supply.all).unwrap_or_default();
         let sight = self.sight();
         let users = totals.into_iter().filter_map(|(spender, used)| sight.usage(spender, used));
         let users = users.collect();
-        let usage = UsageView { reported, down, allocated, size, users, planned, excess };
+        let usage =
+            UsageView { reported, down, allocated, size, users, planned, excess, planned_down };
         Ok(Answer { usage: Some(usage), ..self.heading() })
     }
 
-    /// Also adds each attempt to `backlog`.
-    fn totals(&self, period: Period, backlog: &mut Backlog) -> Result<Totals, Failure> {
+    /// Also adds each attempt to `backlog` and `reserved`.
+    fn totals(
+        &self,
+        period: Period,
+        backlog: &mut Backlog,
+        reserved: &mut ReservedUse,
+    ) -> Result<Totals, Failure> {
         let (mut totals, mut seen, outlook) = (Totals::new(), BTreeSet::new(), self.outlook());
         let mut viewer = self.viewer(&outlook);
         let mut count = |job: &Job| {
@@ -42,6 +53,7 @@ impl Reading {
             backlog.count(&self.state, job);
             if job.run().is_some_and(|run| run.started < period.until) {
                 let view = viewer.job(job, Steps::None);
+                reserved.count(&view, period, self.now);
                 report::count(&mut totals, self.state.directory(), &view, period, self.now);
             }
         };

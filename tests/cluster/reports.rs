@@ -7,6 +7,7 @@ use crate::support::{Cluster, wait_for};
 crate::tests! {
     Nothing: usage_is_the_sum_of_every_attempt_and_outlives_the_controllers,
     Nothing: a_drained_node_counts_as_down,
+    Nothing: reserved_nodes_are_allocated_or_planned_down_and_count_for_their_holders,
     Nothing: free_cpus_that_an_eligible_job_waits_for_are_planned,
     Root: private_usage_shows_only_ones_own,
 }
@@ -70,6 +71,23 @@ fn free_cpus_that_an_eligible_job_waits_for_are_planned() {
     cluster.sh(&format!("scancel {dependent}; scancel {waits}"));
     assert_eq!(cluster.sh(&report), "2042|6|2048");
     assert_eq!(cluster.account(&dependent, "Eligible"), "Unknown");
+}
+
+fn reserved_nodes_are_allocated_or_planned_down_and_count_for_their_holders() {
+    let cluster = Cluster::start();
+    cluster.sh("sacctmgr -Qi add account art,lab");
+    let reserve = "scontrol create reservation StartTime=now Duration=60";
+    cluster.sh(&format!("{reserve} ReservationName=kept Nodes=n1 Accounts=art,lab"));
+    cluster.sh(&format!("{reserve} ReservationName=repair Nodes=n2 Users=root Flags=MAINT"));
+    cluster.sh("scontrol update NodeName=n2 State=DRAIN Reason=test");
+    let from = cluster.sh("date +%s").parse::<u64>().unwrap() + 1;
+    let second = format!("-nP -t s start=uts{from} end=uts{}", from + 1);
+    let report = format!("sreport cluster util {second} format=alloc,down,planneddown,idle");
+    wait_for("1024|0|1024|0", || cluster.sh(&report));
+    cluster.sh("scontrol delete ReservationName=kept; scontrol delete ReservationName=repair");
+    assert_eq!(cluster.sh(&report), "1024|0|1024|0");
+    let accounts = format!("sreport cluster account {second} accounts=art,lab format=acc,used");
+    assert_eq!(cluster.sh(&accounts), "art|512\nlab|512");
 }
 
 fn private_usage_shows_only_ones_own() {

@@ -57,7 +57,8 @@ fn by_account<'a>(
     for usage @ UserUsage { user, used, .. } in uses {
         let path = path(directory, usage);
         let accounts = (1..=path.len()).map(|length| (path[..length].to_vec(), ""));
-        for key in accounts.chain([(path.clone(), user.as_str())]) {
+        let users = (!user.is_empty()).then(|| (path.clone(), user.as_str()));
+        for key in accounts.chain(users) {
             add(sums.entry(key).or_default(), used, 1);
         }
     }
@@ -74,7 +75,7 @@ fn by_account<'a>(
 /// Each user in each account, wherever in the tree that was.
 fn by_name<'a>(uses: impl Iterator<Item = &'a UserUsage>) -> Vec<Row> {
     let mut sums = BTreeMap::<_, Amounts>::new();
-    for UserUsage { account, user, used, .. } in uses {
+    for UserUsage { account, user, used, .. } in uses.filter(|usage| !usage.user.is_empty()) {
         add(sums.entry((account.clone(), user.clone())).or_default(), used, 1);
     }
     sums.into_iter().map(|((account, user), used)| Row { account, user, used, depth: 0 }).collect()

@@ -33,10 +33,10 @@ const fn field(heading: &'static str, width: i64, get: fn(&Line) -> String) -> F
     Field { heading, width, get }
 }
 
-/// Muster does not measure energy, and counts the time kept for reservations as idle.
+/// Muster does not measure energy.
 const UNCOUNTED: fn(&Line) -> String = |line| line.figure(0);
 const PLANNED: Field = field("Planned", 0, |line| line.figure(line.planned()));
-const PLANNED_DOWN: Field = field("PLND Down", 0, UNCOUNTED);
+const PLANNED_DOWN: Field = field("PLND Down", 0, |line| line.figure(line.planned_down()));
 
 const FIELDS: &[(&str, usize, Field)] = &[
     ("Accounts", 2, field("Account", 15, |line| line.account())),
@@ -70,8 +70,12 @@ impl Line<'_> {
         self.of(&self.sheet.usage.down)
     }
 
+    fn planned_down(&self) -> u64 {
+        self.of(&self.sheet.usage.planned_down)
+    }
+
     fn taken(&self) -> u64 {
-        self.used().saturating_add(self.down())
+        self.used().saturating_add(self.down()).saturating_add(self.planned_down())
     }
 
     fn planned(&self) -> u64 {

@@ -44,10 +44,11 @@ impl Backlog {
         backlog
     }
 
-    /// Adds one attempt: its wait since it became eligible, and its run.
+    /// Adds one attempt: its wait since it became eligible, unless that was for a reservation, and its run.
     pub fn count(&mut self, state: &State, job: &Job) {
         let end = job.end().map_or(self.period.until, |end| end.at);
         let eligible = match job.is_pending() {
+            _ if !job.spec.reservation.is_empty() => None,
             true => wait(state, job).ok().map(|ready| ready.since),
             false => job.past_eligibility(),
         };
@@ -103,7 +104,11 @@ mod tests {
     #[test]
     fn a_wait_claims_only_the_cpus_that_were_free_in_its_own_hours() {
         let hour = |count: i64| Time(count * HOUR_S * 1000);
-        let supply = Supply { all: [(CPU.into(), 10)].into(), down: [(CPU.into(), 2)].into() };
+        let supply = Supply {
+            all: [(CPU.into(), 10)].into(),
+            down: [(CPU.into(), 2)].into(),
+            reserved: Vec::new(),
+        };
         let period = Period { since: hour(1), until: hour(100) };
         let mut backlog = Backlog::new(period, &[(hour(0), supply)]);
         backlog.add(|hour| &mut hour.free, hour(0), hour(6), -7);

@@ -1,9 +1,11 @@
 //! The sums behind `sreport`: what jobs held during a period, and what the cluster had to offer.
 
 mod backlog;
+mod reserved;
 mod supply;
 
 pub use backlog::Backlog;
+pub use reserved::{Reserved, ReservedUse, take};
 pub use supply::Supply;
 
 use std::collections::BTreeMap;
@@ -24,7 +26,7 @@ pub const GPU: &str = "gres/gpu";
 /// Amounts by the name of the resource: those above, `gres/NAME[:TYPE]` and `license/NAME`.
 pub type Amounts = BTreeMap<String, u64>;
 
-/// A user in an account, at one place of the tree.
+/// A user in an account, or with no user the account itself, at one place of the tree.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Spender {
     pub account: String,
@@ -50,7 +52,8 @@ pub fn count(totals: &mut Totals, directory: &Directory, job: &JobView, period: 
         (&job.spec, &job.owner, &job.allocation, seconds)
     {
         let above = directory.accounts_above(spec, Time(job.submit_ms));
-        let spender = Spender { account: spec.account.clone(), user: owner.name.clone(), above };
+        let user = if owner.name.is_empty() { owner.uid.to_string() } else { owner.name.clone() };
+        let spender = Spender { account: spec.account.clone(), user, above };
         add(totals.entry(spender).or_default(), &held(allocation), seconds);
     }
 }

@@ -4,7 +4,7 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Batch, Counted, NodeConfig};
 use serde::{Deserialize, Serialize};
 
-use super::{Amounts, BILLING, CPU, MEMORY, NODE, Period, add, seconds};
+use super::{Amounts, BILLING, CPU, MEMORY, NODE, Period, Reserved, add, seconds};
 use crate::policy::billing::billing;
 use crate::state::{Job, Load, State};
 use crate::syntax::gres;
@@ -16,11 +16,13 @@ pub struct Supply {
     pub all: Amounts,
     /// What no job holds of the nodes that are down or drained.
     pub down: Amounts,
+    /// The reservations, present and future.
+    pub reserved: Vec<Reserved>,
 }
 
 impl Supply {
     pub fn of(state: &State) -> Self {
-        let (layout, mut supply) = (state.layout(), Self::default());
+        let layout = state.layout();
         let mut nodes = Vec::from_iter(layout.nodes().map(|(node, config)| {
             Offer {
                 config,
@@ -34,16 +36,27 @@ impl Supply {
         for partition in layout.partitions() {
             partition.nodes.iter().for_each(|node| nodes[node.0].partitions.push(partition.index));
         }
+        let mut supply = Self::of_nodes(state, &Vec::from_iter(&nodes));
+        for reservation in state.reservations() {
+            let indexes = reservation.nodes.iter().filter_map(|name| layout.find_node(name));
+            let own = Self::of_nodes(state, &Vec::from_iter(indexes.map(|node| &nodes[node.0])));
+            supply.reserved.push(Reserved::new(reservation, own, state.directory()));
+        }
+        for Counted { name, count, .. } in &state.config().licenses {
+            add(&mut supply.all, &[(format!("license/{name}"), *count)].into(), 1);
+        }
+        supply
+    }
+
+    fn of_nodes(state: &State, nodes: &[&Offer]) -> Self {
+        let mut supply = Self::default();
         // Every controller does this as it applies the log, so neighbours that are alike count as one.
-        for alike in nodes.chunk_by(Offer::is_like) {
-            let (node, count) = (&alike[0], alike.len() as u64);
+        for alike in nodes.chunk_by(|one, next| one.is_like(next)) {
+            let (node, count) = (alike[0], alike.len() as u64);
             add(&mut supply.all, &node.priced(state, node.capacity, 1), count);
             if let Some((free, is_empty)) = &node.unused {
                 add(&mut supply.down, &node.priced(state, free, (*is_empty).into()), count);
             }
-        }
-        for Counted { name, count, .. } in &state.config().licenses {
-            add(&mut supply.all, &[(format!("license/{name}"), *count)].into(), 1);
         }
         supply
     }
@@ -52,8 +65,17 @@ impl Supply {
     pub fn may_have_changed(state: &State, batch: &Batch, ended: &[Job]) -> bool {
         let mut events = batch.transactions.iter().flat_map(|transaction| &transaction.events);
         let mut freed = ended.iter().filter_map(Job::run).flat_map(|run| run.nodes());
-        events.any(|event| matches!(event.kind, Some(Kind::Configured(_) | Kind::NodeChanged(_))))
-            || freed.any(|node| state.outage(node).is_some())
+        events.any(|event| {
+            matches!(
+                event.kind,
+                Some(
+                    Kind::Configured(_)
+                        | Kind::NodeChanged(_)
+                        | Kind::Reserved(_)
+                        | Kind::Unreserved(_)
+                )
+            )
+        }) || freed.any(|node| state.outage(node).is_some())
     }
 
     /// Amounts times seconds. Each of `changes`, which are in order, lasts until the next.
@@ -120,7 +142,7 @@ mod tests {
     #[test]
     fn each_supply_counts_for_as_long_as_it_lasted_within_the_period() {
         let cpus = |count| Amounts::from([(CPU.into(), count)]);
-        let supply = |all, down| Supply { all: cpus(all), down: cpus(down) };
+        let supply = |all, down| Supply { all: cpus(all), down: cpus(down), reserved: Vec::new() };
         let changes =
             [(0, supply(4, 0)), (20, supply(4, 2)), (25, supply(8, 0)), (90, supply(1, 1))];
         let changes = changes.map(|(second, supply)| (Time(second * 1000), supply));
