@@ -126,10 +126,13 @@ impl Client for Relay {
         stamp_submit_host(request.get_mut());
         let command = &RelayedCommand { user: Some(user), command: Some(request.into_inner()) };
         let send = |mut leader: crate::link::Client| async move {
-            if let Some(refusal) = too_new(command, self.link.leaders_format()) {
+            let format = self.link.leaders_format();
+            let mut command = command.clone();
+            omit_old_defaults(&mut command, format);
+            if let Some(refusal) = too_new(&command, format) {
                 return Ok(Reply { result: Some(reply::Result::Refused(refusal)) });
             }
-            leader.execute(command.clone()).await.map(Response::into_inner)
+            leader.execute(command).await.map(Response::into_inner)
         };
         // A leader whose followers are full would keep the caller waiting, with no word of why.
         tokio::select! {
@@ -244,6 +247,18 @@ fn too_new(relayed: &RelayedCommand, leaders_format: Option<u32>) -> Option<Refu
     decide::require(relayed.command.as_ref()?, leaders_format?).err()
 }
 
+/// Every `srun` in a job repeats its `SLURM_OOM_KILL_STEP=0`. Under format 1 no job has another rule, so
+/// that is no reason to refuse the step.
+fn omit_old_defaults(relayed: &mut RelayedCommand, leaders_format: Option<u32>) {
+    let action = relayed.command.as_mut().and_then(|command| command.action.as_mut());
+    if leaders_format.is_some_and(|format| format < 2)
+        && let Some(command::Action::StartStep(start)) = action
+        && let Some(tasks) = start.spec.as_mut().and_then(|spec| spec.tasks.as_mut())
+    {
+        tasks.oom_kills_step.take_if(|kills| !*kills);
+    }
+}
+
 /// A partition's `AllocNodes` goes by where a job was submitted, so that is not the caller's to say.
 fn stamp_submit_host(command: &mut Command) {
     if let Some(command::Action::Submit(submit)) = &mut command.action
@@ -251,5 +266,31 @@ fn stamp_submit_host(command: &mut Command) {
     {
         let host = nix::unistd::gethostname().unwrap_or_default();
         spec.submit_host = host.to_string_lossy().into();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_proto::v1::{StartStep, StepSpec, TaskOptions};
+
+    use super::*;
+
+    #[test]
+    fn a_step_that_repeats_its_jobs_oom_rule_reaches_a_leader_of_format_1() {
+        let step = |oom_kills_step| {
+            let tasks = Some(TaskOptions { oom_kills_step, ..TaskOptions::default() });
+            let spec = Some(StepSpec { tasks, ..StepSpec::default() });
+            let action =
+                Some(command::Action::StartStep(StartStep { spec, ..StartStep::default() }));
+            RelayedCommand { user: None, command: Some(Command { action, ..Command::default() }) }
+        };
+        let sent = |kills, format| {
+            let mut command = step(Some(kills));
+            omit_old_defaults(&mut command, Some(format));
+            too_new(&command, Some(format)).is_none().then_some(command)
+        };
+        assert_eq!(sent(false, 1), Some(step(None)));
+        assert_eq!(sent(true, 1), None);
+        assert_eq!(sent(false, 2), Some(step(Some(false))));
     }
 }
