@@ -74,8 +74,13 @@ pub fn lock(spool: &Path) -> io::Result<File> {
     let file = options.read(true).write(true).create(true).truncate(false).mode(0o600);
     let file = file.open(spool.join(FILE_NAME))?;
     file.lock()?;
-    if file.metadata()?.len() == 0 {
-        file.write_all_at(&vec![0; FILE_BYTES], 0)?;
+    let taken = file.metadata()?.len();
+    // On a full disk the agent must still start, to report how its jobs ended.
+    if let Err(error) =
+        file.write_all_at(&vec![0; FILE_BYTES.saturating_sub(taken as usize)], taken)
+    {
+        warn!("cannot set room aside for the lease: {error}");
+        file.set_len(taken)?;
     }
     Ok(file)
 }

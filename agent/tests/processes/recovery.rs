@@ -25,6 +25,7 @@ crate::tests! {
     Nothing: end_all_kills_jobs_and_keeps_their_outcomes,
     Cgroups: a_job_whose_supervisor_dies_is_killed_and_lost,
     Mounts: a_full_spool_keeps_the_exit_status,
+    Mounts: an_agent_starts_with_no_room_for_its_lease,
 }
 
 const WAITER: &str = "echo $$ >>pid; until [[ -e go ]]; do sleep 0.01; done; exit 7";
@@ -170,13 +171,25 @@ fn a_job_whose_supervisor_dies_is_killed_and_lost() {
     }
 }
 
-fn a_full_spool_keeps_the_exit_status() {
+fn with_small_spool(size: &str) -> Rig {
     let mut rig = Rig::idle();
     fs::create_dir(rig.path("spool")).unwrap();
     let mut cramped = Command::new("unshare");
-    cramped.args(["--mount", "sh", "-c", r#"mount -t tmpfs -o size=64k none "$0" && exec "$@""#]);
+    let script = format!(r#"mount -t tmpfs -o size={size} none "$0" && exec "$@""#);
+    cramped.args(["--mount", "sh", "-c", &script]);
     cramped.arg(rig.path("spool")).arg(std::env::current_exe().unwrap());
     rig.start_agent_by(cramped);
+    rig
+}
+
+fn an_agent_starts_with_no_room_for_its_lease() {
+    let rig = with_small_spool("64k");
+    assert_eq!(status(&rig.run(rig.job(1, "cat spool/cgroups >list; exit 7"))), (Ran, 7, 0));
+    fs::copy(rig.path("list"), rig.path("spool/cgroups")).unwrap();
+}
+
+fn a_full_spool_keeps_the_exit_status() {
+    let rig = with_small_spool("128k");
     // The tmpfs goes with the agent, so the list of cgroups to remove is copied out.
     let filler = "cat spool/cgroups >list; head -c 1M /dev/zero >spool/filler; exit 7";
     assert_eq!(status(&rig.run(rig.job(1, filler))), (Ran, 7, 0));
