@@ -92,12 +92,14 @@ fn a_filter_that_fails_refuses_and_says_how() {
         (r#"echo '{"set": {"colour": 1}}'"#, "is no field that it can set"),
         (r#"echo '{"set": {"tasks": "two"}}'"#, "has the wrong form"),
         ("exec yes", "it printed more than 65536 bytes"),
-        ("echo $$ >pid; exec sleep 600", "it gave no answer within 2 s"),
+        ("echo $$ >pid; sleep 600 & echo $! >child; wait", "it gave no answer within 2 s"),
     ] {
         fs::write(cluster.path("does"), does).unwrap();
         let ran = cluster.run("sbatch --wrap true");
         assert!(ran.code == 1 && ran.err.contains(said), "{does}: {ran:?}");
     }
-    wait_for(false, || fs::exists(format!("/proc/{}/cwd", cluster.read("pid"))).unwrap());
+    for file in ["pid", "child"] {
+        wait_for(false, || fs::exists(format!("/proc/{}/cwd", cluster.read(file))).unwrap());
+    }
     assert_eq!(cluster.sh("sacct -n"), "");
 }

@@ -1,14 +1,14 @@
 //! Runs a site's program as a real process, by way of `muster confine`. That is a new process with none
 //! of the controller's memory, and gives up the controller's rights before it becomes the program.
 
+use std::fs;
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, ChildStderr, Command};
+use tokio::process::{ChildStderr, Command};
 use tokio::sync::oneshot;
 
 use crate::service::{Controller, World};
@@ -52,7 +52,7 @@ pub fn system_mailer() -> Option<&'static str> {
 }
 
 /// Gives what it printed, if it exited with 0. It cannot reach into the `hidden` folders.
-/// If this future is dropped, the program is killed.
+/// If this future is dropped, the program is killed with what it started.
 pub async fn run(call: Call, hidden: &[PathBuf]) -> io::Result<Vec<u8>> {
     let mut child = Command::new("/proc/self/exe")
         .arg0("muster")
@@ -70,7 +70,7 @@ pub async fn run(call: Call, hidden: &[PathBuf]) -> io::Result<Vec<u8>> {
         .stdout(call.output_bytes.map_or_else(Stdio::null, |_| Stdio::piped()))
         .stderr(Stdio::piped())
         .spawn()?;
-    let _leash = Leash::on(&child)?;
+    let mut leash = Leash(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
     let (first_words, complaint) = oneshot::channel();
     tokio::spawn(pass_on(child.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?, first_words));
     let (stdin, stdout) = (child.stdin.take(), child.stdout.take());
@@ -90,7 +90,11 @@ pub async fn run(call: Call, hidden: &[PathBuf]) -> io::Result<Vec<u8>> {
         }
         Ok(output)
     };
-    let ((), output, status) = tokio::try_join!(feed, listen, child.wait())?;
+    let ((), output) = tokio::try_join!(feed, listen)?;
+    let status = child.wait().await;
+    // A mailer may leave a child to deliver.
+    leash.0 = None;
+    let status = status?;
     if status.code() == Some(CANNOT_RUN.0.into())
         && let Ok(complaint) = complaint.await
         && complaint.starts_with(CANNOT_RUN.1)
@@ -112,18 +116,29 @@ async fn pass_on(mut stderr: ChildStderr, first_words: oneshot::Sender<String>) 
     }
 }
 
-/// Kills its process when it is dropped.
-struct Leash(OwnedFd);
-
-impl Leash {
-    fn on(child: &Child) -> io::Result<Self> {
-        let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        Ok(Self(pidfd_open(pid.ok_or(io::ErrorKind::NotFound)?, PidfdFlags::empty())?))
-    }
-}
+/// When it is dropped, kills a program and the session that it leads. The program has not been reaped,
+/// so its pid names nobody else.
+struct Leash(Option<Pid>);
 
 impl Drop for Leash {
     fn drop(&mut self) {
-        let _ = pidfd_send_signal(&self.0, Signal::KILL);
+        let Some(program) = self.0 else { return };
+        let is_its = |pid| pid == program || session_of(pid) == Some(program);
+        let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let pids = processes.filter_map(|it| Pid::from_raw(it.file_name().to_str()?.parse().ok()?));
+        for pid in [program].into_iter().chain(pids).filter(|&pid| is_its(pid)) {
+            // A pid may change hands before its pidfd is open.
+            if let Ok(pidfd) = pidfd_open(pid, PidfdFlags::empty())
+                && is_its(pid)
+            {
+                let _ = pidfd_send_signal(pidfd, Signal::KILL);
+            }
+        }
     }
+}
+
+/// rustix's `getsid` must not be asked about a kernel thread, whose session is 0.
+fn session_of(pid: Pid) -> Option<Pid> {
+    let session = nix::unistd::getsid(Some(nix::unistd::Pid::from_raw(pid.as_raw_pid())));
+    Pid::from_raw(session.ok()?.as_raw())
 }
