@@ -21,10 +21,13 @@ fn callers(call: &str) -> &'static [&'static str] {
         "Peer/Call" | "Controller/Rejoin" => &["controller"],
         "Controller/Probe" => &["controller", "console", "node"],
         "Controller/Attend" | "Controller/Execute" | "Controller/Read" | "Controller/Renew"
-        | "Controller/Verify" | "Steps/Attach" | "Steps/Measure" => &["console", "node"],
+        | "Controller/Verify" | "Steps/Attach" | "Steps/Measure" | "Witness/Ask" => {
+            &["console", "node"]
+        }
         "Door/Join" => &["guest"],
         "Client/Execute" | "Client/Read" | "Client/Events" | "Client/Verify"
-        | "Client/Controllers" | "Client/Attach" | "Client/Measure" | "Client/Adopt" => &[],
+        | "Client/Controllers" | "Client/Attach" | "Client/Measure" | "Client/Adopt"
+        | "Client/OwnAddress" => &[],
         other => panic!("who may call {other}?"),
     }
 }

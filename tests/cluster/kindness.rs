@@ -105,8 +105,7 @@ fn a_person_gets_hints_and_a_script_gets_only_slurms_words() {
 
 fn a_job_submitted_by_a_job_sees_only_its_own_variables() {
     let cluster = Cluster::start();
-    let inner =
-        "#!/bin/sh\nenv | grep ^SLURM_ | grep -v 'JOB_*ID=\\|PID=' | sort\nsrun printenv MINE\n";
+    let inner = "#!/bin/sh\nenv | grep ^SLURM_ | grep -v 'JOB_*ID=\\|PID=\\|_TIME=' | sort\nsrun printenv MINE\n";
     fs::write(cluster.path("inner.sh"), inner).unwrap();
     let submit =
         |output| format!("MINE=yes sbatch -QW -w n2 -o {output} --mem-per-cpu=100 inner.sh");

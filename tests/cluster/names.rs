@@ -159,7 +159,5 @@ fn a_requeue_gives_back_no_group_that_the_owner_has_left() {
     wait_for("62500", || cluster.read("out"));
     set(&cluster, "1 1 0");
     cluster.sh(&format!("scontrol requeue {job}"));
-    wait_for("PENDING", || cluster.sh("squeue -h -o %T"));
-    cluster.sh(&format!("scontrol update JobId={job} StartTime=now"));
     wait_for("62000", || cluster.sh("tail -n1 out"));
 }

@@ -19,7 +19,8 @@ const FROM_JOB: &str = "SLURMD_NODENAME SLURM_ARRAY_* SLURM_CLUSTER_NAME SLURM_J
     SLURM_JOB_END_TIME SLURM_JOB_START_TIME SLURM_OOM_KILL_STEP \
     SLURM_SUBMIT_HOST SLURM_TASK_PID SLURM_TOPOLOGY_*";
 /// What `srun` sets or removes for each step, whatever job it runs in.
-const FROM_SRUN: &str = "SLURM_DIST* SLURM_LAUNCH_NODE_IPADDR SLURM_PTY_WIN_* SLURM_SRUN_COMM_HOST";
+const FROM_SRUN: &str = "SLURM_DIST* SLURM_LABELIO SLURM_LAUNCH_NODE_IPADDR SLURM_OVERCOMMIT \
+    SLURM_PTY_WIN_* SLURM_SRUN_COMM_HOST";
 
 pub fn compose(
     plan: &Plan,
@@ -45,11 +46,10 @@ pub fn compose(
     let has_own_job = job.spec.kind() == Kind::Attended && !job.spec.command.is_empty();
     if has_own_job && plan.id.0 == 0 {
         described.push(("SLURM_JOB_GROUP", always(&job.owner.group)));
-    } else {
-        // With no more tasks than nodes the two are the same, and Slurm says `cyclic`.
-        let default = if plan.tasks() > plan.shares.len() { "block" } else { "cyclic" };
-        variables.entry("SLURM_DISTRIBUTION".into()).or_insert_with(|| default.into());
     }
+    // With no more tasks than nodes the two are the same, and Slurm says `cyclic`.
+    let default = if plan.tasks() > plan.shares.len() { "block" } else { "cyclic" };
+    variables.entry("SLURM_DISTRIBUTION".into()).or_insert_with(|| default.into());
     environment::choose_gpus(job, &plan.job_cgroups, &plan.gpus_of(index), &mut variables);
     environment::lay_over(job, variables, described)
 }
