@@ -34,7 +34,7 @@ macro_rules! stored {
         })*
     };
 }
-stored!(Batch Command Config Event Transaction);
+stored!(Batch Command Config Event Reply Transaction);
 
 /// By the full name of the field or value.
 static ADDITIONS: LazyLock<HashMap<String, Addition>> = LazyLock::new(|| {

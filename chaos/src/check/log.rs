@@ -29,8 +29,10 @@ pub struct Audit {
     pub families: BTreeMap<u64, Vec<u64>>,
     pub(super) throttles: BTreeMap<u64, u32>,
     pub reservations: BTreeMap<String, Reservation>,
-    /// By user and request id.
-    pub requests: BTreeMap<(u32, Bytes), Request>,
+    /// Every form that a reservation has had.
+    pub(super) all_reservations: Vec<Reservation>,
+    /// By user and request id, each with the format that it was logged in.
+    pub requests: BTreeMap<(u32, Bytes), (Request, u32)>,
     pub format: u32,
     pub config: Config,
     pub accounts: Accounts,
@@ -150,7 +152,8 @@ impl Audit {
         }
         if let Some(Origin::Request(request)) = &transaction.origin {
             let uid = caller(request).uid;
-            let before = self.requests.insert((uid, request.id.clone()), request.clone());
+            let before =
+                self.requests.insert((uid, request.id.clone()), (request.clone(), self.format));
             require!(ExactlyOnce, before.is_none(), "request {:x} is done again", request.id);
         }
         for event in &transaction.events {
@@ -210,7 +213,10 @@ impl Audit {
             Kind::JobRevived(revived) => self.revive(revived)?,
             Kind::ArrayThrottled(it) => _ = self.throttles.insert(it.array, it.throttle),
             Kind::JobHeld(held) => self.latest(held.job, LIVE, "is held")?.hold = held.hold(),
-            Kind::Reserved(it) => _ = self.reservations.insert(it.name.clone(), it.clone()),
+            Kind::Reserved(it) => {
+                self.reservations.insert(it.name.clone(), it.clone());
+                self.all_reservations.push(it.clone());
+            }
             Kind::Unreserved(name) => _ = self.reservations.remove(name),
             Kind::JobStarted(started) => self.start(started)?,
             Kind::JobSuspended(it) => {

@@ -13,6 +13,16 @@ pub fn indexes(ranges: &[TaskRange]) -> BTreeSet<u32> {
 }
 
 impl Audit {
+    /// An upper bound, since it counts every form that a reservation has had in full.
+    pub fn cpu_seconds_reserved_for(&self, user: &String) -> u64 {
+        let kept = self.all_reservations.iter().filter(|it| it.users.contains(user)).map(|it| {
+            let nodes = self.config.nodes.iter().filter(|node| it.nodes.contains(&node.name));
+            let seconds = (it.end_ms / 1000 - it.start_ms / 1000).max(0) as u64;
+            nodes.map(|node| u64::from(node.cpus) * seconds).sum::<u64>()
+        });
+        kept.sum()
+    }
+
     /// The jobs of a family that hold a task, or any.
     fn members(&self, family: u64, task: Option<u32>) -> Vec<&Story> {
         let holds = |story: &&Story| task.is_none_or(|task| story.tasks.contains(&task));

@@ -197,8 +197,8 @@ impl Question {
         Ok(())
     }
 
-    /// For all time. Each user has at least the attempts that had ended before the query, and only those
-    /// if nothing was live.
+    /// For all time. Each user has at least the attempts that had ended before the query. If nothing was
+    /// live, the only other use is what reservations kept for them.
     fn judge_usage(&self, witness: &Witness, answer: &Answer) -> Verdict {
         let (mut due, mut was_quiet) = (BTreeMap::<_, u64>::new(), true);
         for (id, story) in &witness.audit.jobs {
@@ -215,9 +215,10 @@ impl Question {
         );
         for (user, due) in due {
             let shown = shown.get(&user).copied().unwrap_or(0);
+            let most = due + witness.audit.cpu_seconds_reserved_for(user.1);
             require!(
                 Reads,
-                shown == due || shown > due && !was_quiet,
+                shown >= due && (shown <= most || !was_quiet),
                 "{user:?} is reported with {shown} CPU seconds, not {due}"
             );
         }

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
+use muster_proto::format;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::outcome::Kind as Ending;
 use muster_proto::v1::transaction::Origin;
@@ -97,12 +98,14 @@ impl Witness {
     /// A client has its reply.
     pub fn told(&mut self, uid: u32, request: &Bytes, submits: bool, reply: &Reply) -> Verdict {
         let logged = self.audit.requests.get(&(uid, request.clone()));
-        let logged = logged.and_then(|request| request.reply.as_ref());
+        let mut kept = reply.clone();
+        format::lower(&mut kept, logged.map_or(format::NEWEST, |&(_, format)| format));
+        let logged = logged.and_then(|(request, _)| request.reply.as_ref());
         let is_refusal = matches!(reply.result, Some(reply::Result::Refused(_)));
         if is_refusal && submits {
             self.refused_submissions.insert(request.clone());
         }
-        let agrees = logged.map_or(is_refusal && submits, |logged| logged == reply);
+        let agrees = logged.map_or(is_refusal && submits, |logged| *logged == kept);
         // A late copy of another command may be taken after the first was refused.
         let agrees = agrees || is_refusal && !submits;
         require!(ExactlyOnce, agrees, "a client is told {reply:?}, and the log has {logged:?}");
