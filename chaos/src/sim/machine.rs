@@ -192,7 +192,8 @@ impl Sim {
             let (began, left) = (Instant::now(), runs.min(limit).saturating_sub(ran));
             let leased = self.lease_left(node, launch);
             let is_stopped = is_suspended || leased.is_zero();
-            let wait = if is_stopped { Duration::MAX } else { left.min(leased) };
+            let left = if is_suspended { Duration::MAX } else { left };
+            let wait = if leased.is_zero() { Duration::MAX } else { left.min(leased) };
             let control = timeout(wait, controls.recv()).await;
             ran += if is_stopped { Duration::ZERO } else { began.elapsed() };
             if leased.is_zero() && !is_suspended && unit.step.is_none() {
