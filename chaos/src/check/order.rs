@@ -81,7 +81,9 @@ impl Audit {
         let reservation = &story.spec.reservation;
         let is_unreserved = !reservation.is_empty() && !self.reservations.contains_key(reservation);
         story.last().state() == JobState::Pending
-            && (is_unreserved || self.has_failed_dependency(story))
+            && (is_unreserved
+                || self.has_failed_dependency(story)
+                || self.is_barred_everywhere(story))
     }
 
     /// For a job that is about to start.

@@ -15,13 +15,23 @@ impl Audit {
             || self.partition(allocation).is_some_and(|it| it.exclusive_user)
     }
 
+    fn bars(&self, partition: &PartitionConfig, story: &Story) -> bool {
+        let bars_root = partition.disables_root_jobs.unwrap_or(self.config.disables_root_jobs);
+        bars_root && story.owner.uid == 0
+            || partition.requires_reservation && story.spec.reservation.is_empty()
+    }
+
+    /// A guard may come after the job, as it does at an upgrade.
+    pub(super) fn is_barred_everywhere(&self, story: &Story) -> bool {
+        let mut partitions = self.config.partitions.iter();
+        !partitions.any(|it| story.spec.partitions.contains(&it.name) && !self.bars(it, story))
+    }
+
     /// For a job that is about to start.
     pub(super) fn check_partition(&self, id: u64, allocation: &Allocation) -> Verdict {
         let (story, name) = (&self.jobs[&id], &allocation.partition);
         let Some(partition) = self.partition(allocation) else { return Ok(()) };
-        let bars_root = partition.disables_root_jobs.unwrap_or(self.config.disables_root_jobs);
-        let is_barred = bars_root && story.owner.uid == 0
-            || partition.requires_reservation && story.spec.reservation.is_empty();
+        let is_barred = self.bars(partition, story);
         require!(Authority, !is_barred, "job {id} starts in {name}, which bars it");
         let mut sizings = story.spec.sizings.iter().zip(&story.spec.partitions);
         let memory = story.spec.resources.as_ref().and_then(|asked| asked.memory);
