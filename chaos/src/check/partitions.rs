@@ -23,8 +23,10 @@ impl Audit {
 
     /// A guard may come after the job, as it does at an upgrade.
     pub(super) fn is_barred_everywhere(&self, story: &Story) -> bool {
-        let mut partitions = self.config.partitions.iter();
-        !partitions.any(|it| story.spec.partitions.contains(&it.name) && !self.bars(it, story))
+        let takes_whole_nodes = story.spec.resources.as_ref().is_some_and(|asked| asked.exclusive);
+        let mut named =
+            self.config.partitions.iter().filter(|it| story.spec.partitions.contains(&it.name));
+        named.all(|it| self.bars(it, story) || takes_whole_nodes && it.max_cpus_per_node.is_some())
     }
 
     /// For a job that is about to start.
