@@ -256,6 +256,9 @@ impl Desk {
         self.send(node, [order::Kind::Welcome(welcome).into()]);
         let repairs =
             self.attendance.open(&self.state, node, hello.running.into_iter().map(Unit::from));
+        for (other, lease) in self.attendance.renew_unwitnessed(&self.state) {
+            self.send(&other, [lease]);
+        }
         self.hear(node, hello.vitals);
         let forgets: Vec<_> =
             ended.into_iter().filter_map(|unit| self.attendance.forget(node, unit)).collect();

@@ -11,6 +11,7 @@ pub use keepers::Keepers;
 pub use session::{Directive, site};
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::time::Duration;
 
 use muster_proto::v1::order::Kind;
@@ -43,6 +44,8 @@ pub struct Attendance {
     clock: Duration,
     nodes: BTreeMap<String, Attendee>,
     presence: Presence,
+    /// The nodes whose lease needs a witness and names none, with the vitals that it answered.
+    unwitnessed: BTreeMap<String, Vitals>,
 }
 
 #[derive(Default)]
@@ -97,6 +100,7 @@ impl Attendance {
     ) -> Vec<Directive> {
         let attendee = self.nodes.entry(node.to_owned()).or_default();
         (attendee.granted, attendee.is_unchecked) = (None, false);
+        self.unwitnessed.remove(node);
         let session = attendee.session.insert(Session::new(running));
         let orders = session.reconcile_all(state, node);
         self.hear(state, node, None);
@@ -145,7 +149,24 @@ impl Attendance {
             self.nodes.get(other).is_some_and(|attendee| attendee.session.is_some())
                 || !state.outage(other).is_some_and(|outage| outage.down)
         };
-        Some(Kind::Lease(lease::grant(state, node, vitals.uptime_ms, is_alive)).into())
+        let grant = lease::grant(state, node, vitals.uptime_ms, is_alive);
+        if grant.witnesses.is_empty() && grant.witnesses_needed > 0 {
+            self.unwitnessed.insert(node.to_owned(), vitals);
+        } else {
+            self.unwitnessed.remove(node);
+        }
+        Some(Kind::Lease(grant).into())
+    }
+
+    /// Grants again each lease that had no witness to name, for when another node has come. Under such
+    /// a lease, an outage of the controllers would freeze the node's jobs.
+    pub fn renew_unwitnessed(&mut self, state: &State) -> Vec<(String, Directive)> {
+        let unwitnessed = mem::take(&mut self.unwitnessed);
+        let again = |(node, vitals): (String, Vitals)| {
+            self.nodes.get_mut(&node)?.granted = None;
+            self.renew(state, &node, vitals).map(|lease| (node, lease))
+        };
+        unwitnessed.into_iter().filter_map(again).collect()
     }
 
     /// The orders that follow from a change to one unit, or with `None` to any on the node.

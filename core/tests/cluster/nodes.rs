@@ -125,6 +125,25 @@ fn no_lease_is_granted_while_a_superseded_attempt_lives() {
 }
 
 #[test]
+fn the_first_node_is_told_of_a_witness_as_soon_as_there_is_one() {
+    let (mut world, mut attendance) = (World::with("SlurmdTimeout=10"), Attendance::default());
+    start_agent(&mut world, "n1", "boot");
+    attendance.open(&world.state, "n1", [].into_iter());
+    let first = grant(&mut attendance, &world, "n1").unwrap();
+    assert_eq!((first.witnesses.len(), first.witnesses_needed), (0, 1));
+
+    start_agent(&mut world, "n2", "boot");
+    attendance.open(&world.state, "n2", [].into_iter());
+    let [(node, again)] = &attendance.renew_unwitnessed(&world.state)[..] else { panic!() };
+    let order::Kind::Lease(again) = &again.order else { panic!() };
+    assert_eq!(
+        (&**node, &*again.witnesses[0].host, again.uptime_ms),
+        ("n1", "n2", first.uptime_ms)
+    );
+    assert!(attendance.renew_unwitnessed(&world.state).is_empty());
+}
+
+#[test]
 fn no_lease_is_granted_before_the_upgrade() {
     let mut world = World::new();
     world.apply(vec![event::Kind::Founded(Founded { format_version: 1, ..Founded::default() })]);
