@@ -117,9 +117,9 @@ pub const BUGS: &[Bug] = &[
     },
     Bug {
         name: "forget-to-authorise",
-        file: "core/src/decide/mod.rs",
-        find: "permit(state, user, Act::of_command(&action), None)",
-        replacement: "Ok(())",
+        file: "core/src/access.rs",
+        find: "standing >= needed",
+        replacement: "true",
     },
     Bug {
         name: "afterok-forgets-a-failure",

@@ -1,8 +1,10 @@
 //! Faults of the controllers: elections, restarts, wrong clocks and wrong states.
 
+use futures_util::future::join_all;
 use muster_chaos::sim::{Fault, NODE_TIMEOUT};
 use muster_proto::v1::JobState;
 use tokio::join;
+use tokio::time::sleep;
 
 use crate::stage::*;
 
@@ -25,12 +27,19 @@ fn a_new_leader_marks_no_healthy_node_down() {
 
 #[test]
 fn a_leader_that_cannot_commit_marks_no_healthy_node_down() {
-    for fault in [Fault::StalledDisks, Fault::LostQuorum] {
+    let faults = [Fault::StalledDisks, Fault::LostQuorum];
+    // Other agents' heartbeats fill the leader's pipeline, which stops its ticks by itself.
+    for (fault, away) in faults.into_iter().flat_map(|fault| [(fault, 0), (fault, 3)]) {
         play(async |sim| {
             let id = start(sim, anywhere(runs(12))).await;
             let outage = sim.inject(fault, leader(sim).await, NODE_TIMEOUT * 2);
+            let others = (1..=away).map(async |node| {
+                sleep(seconds(1) / 10).await;
+                sim.inject(Fault::AgentCrash, node, NODE_TIMEOUT * 2).await;
+            });
             // The job's agent restarts meanwhile, and its welcome waits behind a submission.
-            join!(biased; outage, churn(sim, 1), sim.inject(Fault::AgentCrash, 0, seconds(1)));
+            let restart = sim.inject(Fault::AgentCrash, 0, seconds(1));
+            join!(biased; outage, churn(sim, 1), restart, join_all(others));
             let job = ended(sim, id).await;
             assert_eq!((job.attempts.len(), job.state()), (1, JobState::Completed));
             assert!(!sim.has_said("is down"));
