@@ -97,7 +97,7 @@ fn a_node_may_have_another_name_than_its_host() {
     cluster.sh("sed -i 's/NodeName=n.1-2./NodeName=a[1-2] NodeHostname=n[1-2]/' slurm.conf");
     cluster.sh("muster config apply slurm.conf");
     assert_eq!(cluster.sh("srun -N2 printenv SLURMD_NODENAME | sort | xargs"), "a1 a2");
-    assert_eq!(cluster.sh("sinfo -hN -o '%N %n %o %T' -n a1"), "a1 n1 n1 idle");
+    wait_for("a1 n1 n1 idle", || cluster.sh("sinfo -hN -o '%N %n %o %T' -n a1"));
 }
 
 /// A frozen cgroup below a job's own. It is thawed however the test ends.
