@@ -17,7 +17,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::process::{Child, Command};
 use tokio::select;
 use tokio::sync::{Semaphore, mpsc};
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinHandle, spawn_blocking};
 use tracing::{info, warn};
 
 use crate::cgroup::{Roots, Tree};
@@ -47,6 +47,8 @@ pub struct Host {
     /// All of an assignment but its launch and its fence.
     template: Assignment,
     running: BTreeMap<Unit, mpsc::UnboundedSender<Control>>,
+    /// A unit that takes the id of one of these waits for its folder to go.
+    removals: BTreeMap<Unit, JoinHandle<()>>,
     end: mpsc::UnboundedSender<(Unit, Outcome)>,
     ends: mpsc::UnboundedReceiver<(Unit, Outcome)>,
 }
@@ -88,8 +90,8 @@ impl Host {
     fn new(spool: Spool, roots: Roots, equipment: Equipment, template: Assignment) -> Self {
         let (end, ends) = mpsc::unbounded_channel();
         let roster = Roster::new(spool.path());
-        let (roots, running) = (roots.into(), BTreeMap::new());
-        Self { spool, roots, roster, equipment, template, running, end, ends }
+        let (roots, running, removals) = (roots.into(), BTreeMap::new(), BTreeMap::new());
+        Self { spool, roots, roster, equipment, template, running, removals, end, ends }
     }
 
     fn take_over(&mut self) -> io::Result<BTreeMap<Unit, Option<Outcome>>> {
@@ -140,7 +142,11 @@ impl Host {
             step = step(unit),
             "starting"
         );
+        let removal = self.removals.remove(&unit);
         self.track(unit, |controls| async move {
+            if let Some(removal) = removal {
+                let _ = removal.await;
+            }
             if unit.step.is_some() {
                 // A step's supervisor begins by calling its job's.
                 roster.outwait_start(unit.attempt.into()).await;
@@ -151,8 +157,8 @@ impl Host {
                     tokio::spawn(async move { supervisor.wait().await });
                     see_out(unit, folder, Some(fifo), controls, roots, gpus).await
                 }
-                Err(detail) => Outcome {
-                    kind: outcome::Kind::NodeFault.into(),
+                Err((kind, detail)) => Outcome {
+                    kind: kind.into(),
                     detail,
                     end_ms: machine::now().0,
                     ..Outcome::default()
@@ -186,16 +192,20 @@ impl Host {
         }
     }
 
-    pub fn remove(&self, unit: Unit) {
+    pub fn remove(&mut self, unit: Unit) {
+        if self.removals.len().is_power_of_two() {
+            self.removals.retain(|_, removal| !removal.is_finished());
+        }
         self.roster.forget(unit);
         let folder = self.spool.folder(unit);
-        tokio::spawn(async move {
+        let removal = tokio::spawn(async move {
             let _turn = REMOVALS.acquire().await;
             let path = folder.0.clone();
             if let Err(error) = blocking(move || folder.remove()).await {
                 warn!("cannot remove {}: {error}", path.display());
             }
         });
+        self.removals.insert(unit, removal);
     }
 
     pub fn keep_term(&self, term: u64) {
@@ -282,21 +292,29 @@ async fn launch_supervisor(
     folder: Folder,
     mut assignment: Assignment,
     gpus: &Gpus,
-) -> Result<(Child, File), String> {
+) -> Result<(Child, File), (outcome::Kind, String)> {
+    let of_node = |detail| (outcome::Kind::NodeFault, detail);
     let mut uuids = Vec::new();
     if let Some(site) = assignment.launch.site.as_ref().filter(|_| unit.step.is_none()) {
         let inventory = gpus.inventory(site).await;
         let own = assignment.share().map_or(&[][..], |share| &share.gpus);
         uuids = inventory.uuids(own);
-        assignment.fence = inventory.fence(own)?;
+        assignment.fence = inventory.fence(own).map_err(of_node)?;
     } else if let Some(site) = &assignment.launch.site
         && withholds_gpus(&assignment)
     {
-        assignment.fence = gpus.inventory(site).await.fence(&[])?;
+        assignment.fence = gpus.inventory(site).await.fence(&[]).map_err(of_node)?;
     }
     let doing = format!("cannot start a supervisor in {}", folder.0.display());
     let spawned = blocking(move || spawn_supervisor(&folder, &assignment, &uuids)).await;
-    spawned.map_err(|error| format!("{doing}: {error}"))
+    spawned.map_err(|error| {
+        let kind = match (crate::supervisor::is_shortage(&error), unit.step) {
+            (true, Some(_)) => outcome::Kind::JobFault,
+            (true, None) => outcome::Kind::Lost,
+            (false, _) => outcome::Kind::NodeFault,
+        };
+        (kind, format!("{doing}: {error}"))
+    })
 }
 
 /// Whether a step has none of the GPUs that its job has on this node.

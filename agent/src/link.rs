@@ -40,6 +40,8 @@ pub enum Pace {
 #[derive(Clone, Default)]
 pub struct News {
     pub clock_ahead_ms: i64,
+    /// The user that the controllers run as.
+    pub operator_uid: u32,
     pub certificate_lifetime: Option<Duration>,
     nodes: u32,
     /// Why a controller has shut this host out.
@@ -204,9 +206,10 @@ impl Link {
     pub async fn follow<T>(
         &self,
         leader: Leader,
+        pace: Pace,
         part: impl Future<Output = Result<T, Status>>,
     ) -> Result<T, Status> {
-        let part = self.searching_if_slow(part);
+        let part = self.paced(pace, part);
         match self.wait_on(leader, Instant::now() + LEADERLESS_LIMIT, part).await {
             Some(Err(status)) if !is_broken(&status) => Err(status),
             Some(Ok(part)) => Ok(part),
@@ -328,6 +331,7 @@ impl Link {
                 clock_ahead_ms: machine::now().0 - status.clock_ms,
                 certificate_lifetime: Some(lifetime).filter(|it| !it.is_zero()),
                 nodes: status.nodes,
+                operator_uid: status.operator_uid,
                 revoked: None,
             });
         }

@@ -54,6 +54,7 @@ impl Author {
         let decision = decide::command(&self.state, &past, &user, action, names);
         let decision = decision.map_err(|refusal| anyhow!("a command is refused: {refusal:?}"))?;
         let request = Request {
+            attached: Vec::new(),
             caller: Some(Caller { user: Some(user), host: "login1".into(), console: false }),
             id: self.rng.u128(..).to_le_bytes().to_vec().into(),
             reply: Some(Reply { result: Some(decision.result) }),

@@ -6,7 +6,7 @@ mod attach;
 mod audit;
 pub mod client;
 pub mod console;
-mod import;
+pub mod import;
 pub mod job;
 mod json;
 mod keeper;

@@ -11,6 +11,7 @@ use muster::{COMMANDS, Main, admin};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    muster_controller::abort_on_panic();
     let mut args: Vec<OsString> = std::env::args_os().collect();
     for position in 0..args.len().min(2) {
         if let Some(main) = command(Path::new(&args[position])) {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use muster_core::decide::Past;
 use muster_core::refusal::{Code, refuse_with};
+use muster_core::units::Uid;
 use muster_proto::v1::{Command, User};
-use muster_raft::Runtime;
 use tokio::time::{Instant, timeout_at};
 
 use crate::answer::Failure;
@@ -26,9 +26,9 @@ impl<W: World> Controller<W> {
         let Some(jobs) = command.action.as_ref().and_then(|it| past.readmitted(&state, it)) else {
             return Ok(past);
         };
-        let user = user.clone();
+        let (place, user) = (self.recalls.join(Uid(user.uid))?, user.clone());
         let find = move || (past.owners_wanted(&state, &user, jobs), past);
-        let (wanted, mut past) = W::Runtime::blocking(find).await.or(Err(Failure::Unavailable))?;
+        let (wanted, mut past) = place.work::<W, _>(find).await?;
         let deadline = Instant::now() + TIME_LIMIT;
         for uid in wanted {
             let found = timeout_at(deadline, self.world.look_up(uid)).await;

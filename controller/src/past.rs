@@ -55,7 +55,7 @@ impl<W: World> Controller<W> {
         moment: Moment,
         place: &Place,
     ) -> Result<Reading, Failure> {
-        let Reading { position, now, user, today, .. } = self.present(user);
+        let Reading { position, now, user, today, history, .. } = self.present(user);
         let (log, shelf, last) = (self.log.clone(), self.replica.shelf(), self.last_moment.clone());
         let replay = move |last: &LastMoment| {
             let (landmark, mut snapshot) = Snapshot::before(&*shelf, moment)?;
@@ -65,10 +65,13 @@ impl<W: World> Controller<W> {
             while flow.is_continue()
                 && let Some(entry) = entries.next()
             {
+                crate::pool::proceed()?;
                 flow = snapshot.approach(moment, &entry?)?;
+                snapshot.forget_rows();
             }
             snapshot.arrive(moment)?;
-            let view = snapshot.view(shelf);
+            // Today's history has all those rows, and tells which of them came later.
+            let view = View { history, ..snapshot.view(shelf) };
             last.keep(view.clone(), flow.is_break().then_some(moment));
             Ok::<_, Failure>(view)
         };

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use muster_core::quota::Room;
 use muster_core::units::Time;
 use muster_proto::v1::ControllerStatus;
 use tokio::time::Instant;
 
 use crate::replica::{Digest, LAYOUT};
+use crate::service::Space;
 
 /// Clocks that differ by more than this disagree.
 const TOLERANCE: Duration = Duration::from_secs(30);
@@ -44,6 +46,23 @@ impl Peers {
 
     pub fn note(&mut self, status: ControllerStatus) {
         self.heard.insert(status.name.clone(), (Instant::now(), status));
+    }
+
+    /// What a quorum has, with this controller's own. One that does not answer has no room to offer.
+    pub fn room(&self, own_name: impl FnOnce() -> String, own: Space) -> Room {
+        let peers = || self.answering().map(|(status, _)| status);
+        let is_full = |peer: &&ControllerStatus| peer.is_on_reserve || peer.disk_full;
+        let roomy = usize::from(!own.is_on_reserve) + peers().filter(|it| !is_full(it)).count();
+        let mut full = Vec::new();
+        if roomy <= self.members / 2 {
+            full.extend(own.is_on_reserve.then(own_name));
+            full.extend(peers().filter(is_full).map(|peer| peer.name.clone()));
+            full.sort();
+        }
+        let free = peers().map(|peer| peer.free_bytes).chain([own.free_bytes]);
+        let mut free = Vec::from_iter(free.flatten());
+        free.sort_by_key(|bytes| std::cmp::Reverse(*bytes));
+        Room { full, free_bytes: free.get(self.members / 2).copied() }
     }
 
     /// Whether a majority agree on a time that is not `now`. Peers' clocks are run on by the

@@ -3,48 +3,79 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use muster_core::access::{Act, permit};
 use muster_core::refusal::{Code, refuse_with};
 use muster_core::state::Job;
 use muster_core::units::{JobId, Uid};
-use muster_core::view::as_its_owner_named_it;
+use muster_core::view::{as_its_owner_named_it, split};
 use muster_proto::v1::payload::Part;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
     Answer, Caller, DiagnosticsQuery, PayloadRead, Query, Refusal, User, WatchQuery,
 };
 use muster_raft::Runtime;
-use tokio::time::{Instant, timeout};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::answer::{Begun, Failure, Reading, Selection};
+use crate::answer::{Begun, Failure, Reading};
 use crate::leader::Errand;
 use crate::names;
+use crate::pool::Pool;
 use crate::replica::lock;
+use crate::selection::Selection;
 use crate::service::{Controller, Unavailable, World, assemble};
 use crate::turnstile::Place;
+use crate::wakeups::is_due;
 
 const LONGEST_WATCH: Duration = Duration::from_secs(5);
+/// How often a caller is told that reads are getting on. A command waits at least a second for a word.
+const PULSE: Duration = Duration::from_millis(500);
+/// How long an answer, and the snapshot under it, waits for its caller to take a page.
+const LONGEST_UNREAD: Duration = Duration::from_mins(1);
 
 /// In the order of a job's attachments.
 const PARTS: [Part; 3] = [Part::Script, Part::Environment, Part::Invocation];
 
-type Pages = BoxStream<'static, Answer>;
+type Pages = BoxStream<'static, Result<Answer, Unavailable>>;
 
 impl<W: World> Controller<W> {
+    /// Work on it stops when the pages are dropped.
     pub async fn read(self: Arc<Self>, caller: Caller, query: Query) -> Result<Pages, Unavailable> {
         let (began, user) = (Instant::now(), caller.user.clone().unwrap_or_default());
         let name = query.subject.as_ref().map(names::of_query);
-        let answered = self.answer(&caller, user.clone(), query).await;
-        if let Some((name, office)) = name.zip(self.office().ok()) {
-            office.meter.served(name.slurm, user.uid, began.elapsed());
+        // These last long, so they are counted apart. Each answers within seconds.
+        let (turnstile, pulses) = match query.subject {
+            Some(Subject::Watch(_)) => (&self.watches, None),
+            Some(Subject::Events(_)) => (&self.followers, None),
+            _ => (&self.reads, Some(self.pool.clone())),
+        };
+        let place = turnstile.join(Uid(user.uid));
+        if place.is_ok() {
+            self.log.confirm_lead().await.or(Err(Unavailable))?;
         }
-        answered.or_else(|failure| {
-            let refusal = self.refusal(failure)?;
-            name.iter().for_each(|name| self.note_denial(&caller, name.own, &refusal));
-            Ok(only(Answer { refused: Some(refusal), ..Answer::default() }))
-        })
+        let answer = async move {
+            let answered = match place {
+                Ok(place) => self.answer(&caller, user.clone(), query, place).await,
+                Err(refusal) => Err(refusal.into()),
+            };
+            if let Some((name, office)) = name.zip(self.office().ok()) {
+                office.meter.served(name.slurm, user.uid, began.elapsed());
+            }
+            answered.or_else(|failure| {
+                let refusal = self.refusal(failure)?;
+                name.iter().for_each(|name| self.note_denial(&caller, name.own, &refusal));
+                Ok(only(Answer { refused: Some(refusal), ..Answer::default() }))
+            })
+        };
+        let pages = answer.into_stream().try_flatten().boxed();
+        let mut pages = match pulses {
+            Some(pool) => with_pulse(pages, pool),
+            None => pages,
+        };
+        let first = pages.next().await.ok_or(Unavailable)??;
+        Ok(stream::iter([Ok(first)]).chain(pages).boxed())
     }
 
     /// A query is logged only if it was denied, and its answer does not wait for that.
@@ -54,15 +85,17 @@ impl<W: World> Controller<W> {
         }
     }
 
-    async fn answer(&self, caller: &Caller, user: User, query: Query) -> Result<Pages, Failure> {
+    async fn answer(
+        self: &Arc<Self>,
+        caller: &Caller,
+        user: User,
+        query: Query,
+        place: Place,
+    ) -> Result<Pages, Failure> {
         let mut subject = query
             .subject
             .ok_or_else(|| refuse_with(Code::Malformed, "a query needs a known subject"))?;
         let is_watch = matches!(subject, Subject::Watch(_));
-        // These last long, so they are counted apart.
-        let is_lasting = matches!(subject, Subject::Watch(_) | Subject::Events(_));
-        let place = if is_lasting { &self.watches } else { &self.reads }.join(Uid(user.uid))?;
-        self.log.confirm_lead().await.or(Err(Failure::Unavailable))?;
         permit(&self.replica.state(), &user, Act::of_query(&subject), None)?;
         let reading = match (query.at, &mut subject) {
             (_, &mut Subject::Payload(job)) => {
@@ -86,7 +119,12 @@ impl<W: World> Controller<W> {
                 }));
             }
             (None, Subject::Watch(query)) => {
-                self.watch(&caller.host, &user, *query).await;
+                if !self.watch(&caller.host, &user, query).await && query.room_for.is_some() {
+                    return Ok(only(Answer {
+                        is_still_busy: true,
+                        ..self.present(user).heading()
+                    }));
+                }
                 self.present(user)
             }
             (None, Subject::Trial(spec)) => {
@@ -96,19 +134,20 @@ impl<W: World> Controller<W> {
             }
             (None, _) => self.present(user),
         };
-        let (reading, begun) = Self::work(&place, move || {
-            let begun = reading.begin(subject).map(|begun| match begun {
-                Begun::Whole(answer) => Begun::Whole(reading.redacted(*answer).into()),
-                paged => paged,
-            });
-            (reading, begun)
-        })
-        .await?;
-        let pages = match begun? {
-            Begun::Whole(answer) => only(*answer),
-            Begun::Paged(selection) => Self::pages(Arc::new(reading), selection, place),
+        let reading = Arc::new(Reading { pool: Some(self.pool.clone()), ..reading });
+        let begin = {
+            let reading = reading.clone();
+            move || match reading.begin(subject)? {
+                Begun::Whole(answer) => Ok((split(reading.redacted(*answer)), None)),
+                Begun::Paged(selection) => {
+                    reading.turn_page(selection).map(|(page, rest)| (vec![page], rest))
+                }
+            }
         };
-        Ok(if is_watch { pages.map(for_srun).boxed() } else { pages })
+        let (first, rest) = Self::work(&place, begin).await??;
+        let rest = rest.map(|selection| self.clone().later_pages(reading, selection, place));
+        let pages = stream::iter(first).map(Ok).chain(stream::iter(rest).flatten());
+        Ok(if is_watch { pages.map_ok(for_srun).boxed() } else { pages.boxed() })
     }
 
     pub(crate) fn present(&self, user: User) -> Reading {
@@ -164,7 +203,8 @@ impl<W: World> Controller<W> {
         Ok(Answer { payload: Some(assemble(parts)?), erased, ..heading })
     }
 
-    async fn watch(&self, host: &str, user: &User, query: WatchQuery) {
+    /// Returns whether what it waited for has happened.
+    async fn watch(&self, host: &str, user: &User, query: &mut WatchQuery) -> bool {
         let (id, state) = (JobId(query.job), self.replica.state());
         // The watcher must be back well before its job counts as abandoned.
         let inactive_limit = Duration::from_secs(state.config().inactive_limit_s.into());
@@ -175,24 +215,53 @@ impl<W: World> Controller<W> {
         };
         if state.job(id).is_some_and(|job| permit(&state, user, Act::EnterJob, Some(job)).is_ok()) {
             lock(&self.watchers).note(id, host, limit);
+        } else {
+            query.room_for = None;
         }
         drop(state);
-        let _ = timeout(limit, self.replica.revised(id, query.revision)).await;
+        if query.room_for.is_some() && self.room().is_full() {
+            sleep(limit).await;
+            return false;
+        }
+        timeout(limit, self.wakeups.wait(&self.replica, query)).await.is_ok()
+            || is_due(&self.replica.state(), query)
     }
 
     /// Each page takes its own turn, so a reader that stalls holds up nobody.
-    fn pages(reading: Arc<Reading>, selection: Selection, place: Place) -> Pages {
-        let pages = stream::unfold(Some((selection, place)), move |rest| {
-            let reading = reading.clone();
-            async move {
-                let (mut selection, place) = rest?;
-                let (page, rest) = Self::work(&place, move || {
-                    (reading.redacted(reading.page(&mut selection)), selection)
-                })
-                .await
-                .ok()?;
-                Some((page, (!rest.is_empty()).then_some((rest, place))))
+    fn later_pages(
+        self: Arc<Self>,
+        reading: Arc<Reading>,
+        selection: Box<Selection>,
+        place: Place,
+    ) -> Pages {
+        let (sender, receiver) = mpsc::channel(1);
+        W::Runtime::spawn(async move {
+            let mut rest = Some(selection);
+            while let Some(selection) = rest {
+                let (reading, page) = (reading.clone(), sender.reserve());
+                let page = timeout(LONGEST_UNREAD, page).await.ok()?.ok()?;
+                let turned = tokio::select! {
+                    biased;
+                    () = sender.closed() => return None,
+                    turned = Self::work(&place, move || reading.turn_page(selection)) => turned,
+                };
+                let answer;
+                (answer, rest) = match turned.flatten().map_err(|failure| self.refusal(failure)) {
+                    Ok(turned) => turned,
+                    Err(refusal) => {
+                        (Answer { refused: Some(refusal.ok()?), ..Answer::default() }, None)
+                    }
+                };
+                page.send((answer, rest.is_some()));
             }
+            Some(())
+        });
+        let pages = stream::unfold(Some(receiver), |receiver| async {
+            let mut receiver = receiver?;
+            Some(match receiver.recv().await {
+                Some((page, has_more)) => (Ok(page), has_more.then_some(receiver)),
+                None => (Err(Unavailable), None),
+            })
         });
         pages.boxed()
     }
@@ -201,8 +270,25 @@ impl<W: World> Controller<W> {
         place: &Place,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Failure> {
-        place.serve(W::Runtime::blocking(work)).await.or(Err(Failure::Unavailable))
+        place.work::<W, T>(work).await
     }
+}
+
+/// Puts an empty page into each silence in which any read has got on. One that waits its turn behind
+/// others is getting on too.
+pub(crate) fn with_pulse(pages: Pages, pool: Arc<Pool>) -> Pages {
+    let pages = stream::unfold((pages, pool), |(mut pages, pool)| async {
+        let before = pool.progress();
+        let page = loop {
+            match timeout(PULSE, pages.next()).await {
+                Ok(page) => break page?,
+                Err(_) if pool.progress() != before => break Ok(Answer::default()),
+                Err(_) => {}
+            }
+        };
+        Some((page, (pages, pool)))
+    });
+    pages.boxed()
 }
 
 impl Reading {
@@ -210,6 +296,15 @@ impl Reading {
     pub(crate) fn find(&self, id: JobId) -> Option<Arc<Job>> {
         let ended = || self.history.last_attempt(id, &self.state).ok().flatten();
         self.state.job(id).cloned().or_else(ended)
+    }
+
+    /// The next page, and what is left if anything is.
+    fn turn_page(
+        &self,
+        mut selection: Box<Selection>,
+    ) -> Result<(Answer, Option<Box<Selection>>), Failure> {
+        let page = self.redacted(self.page(&mut selection)?);
+        Ok((page, (!selection.is_empty()).then_some(selection)))
     }
 
     fn redacted(&self, mut answer: Answer) -> Answer {
@@ -228,5 +323,5 @@ fn for_srun(mut page: Answer) -> Answer {
 }
 
 fn only(answer: Answer) -> Pages {
-    stream::iter([answer]).boxed()
+    stream::iter([Ok(answer)]).boxed()
 }

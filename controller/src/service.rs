@@ -1,16 +1,20 @@
 //! What a controller does for those who call it, whatever carries the calls.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use muster_core::access::{Act, permit, permit_command};
 use muster_core::attendance::Directive;
 use muster_core::config::certificate_lifetime;
+use muster_core::cost::Cost;
 use muster_core::decide::{Past, Recall};
+use muster_core::quota::Room;
 use muster_core::refusal::{Code, refuse};
 use muster_core::state::{PayloadNames, software};
 use muster_core::units::{AttachmentName, RequestId, Time, Uid};
@@ -29,18 +33,22 @@ use tracing::info;
 
 use crate::answer::Failure;
 use crate::audit::Auditing;
-use crate::leader::{Errand, FromNode, FromUser, Office, SessionId};
+use crate::guard::{Panicked, contain};
+use crate::leader::{Activity, Errand, FromNode, FromUser, Office, SessionId, Task};
 use crate::past::LastMoment;
 use crate::peers::Peers;
+use crate::pool::Pool;
 use crate::replica::{LAYOUT, Replica, View, lock};
 use crate::site::{Call, Filtering, Verdict};
 use crate::turnstile::Turnstile;
+use crate::wakeups::Wakeups;
 use crate::watchers::Watchers;
 use crate::{names, recall};
 
 /// How many of one user's commands, and of their reads, are served at once.
 const COMMANDS_AT_ONCE: usize = 256;
 const READS_AT_ONCE: usize = 1;
+const RECALLS_AT_ONCE: usize = 2;
 /// How often the history is read again for one command.
 const RECALLS: u32 = 8;
 
@@ -64,6 +72,24 @@ pub trait World: Send + Sync + 'static {
     fn mailer(&self) -> Option<&str>;
     /// Runs one of the site's programs, and gives what it printed if it succeeded. Dropping this ends it.
     fn run(&self, call: Call) -> impl Future<Output = io::Result<Vec<u8>>> + Send;
+    /// How many reads may run at once.
+    fn readers(&self) -> usize;
+    /// As [`Runtime::blocking`], at low priority.
+    fn background<T: Send + 'static>(
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> BoxFuture<'static, io::Result<T>>;
+    fn space(&self) -> Space;
+    /// Told what each task of the leader's loop has cost, and then each round, with its bytes.
+    fn note_task(&self, _task: &Task, _cost: Cost) {}
+    fn note_round(&self, _cost: Cost, _bytes: usize) {}
+}
+
+/// What one controller's disk has left.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Space {
+    /// Beyond the reserve, if it is known.
+    pub free_bytes: Option<u64>,
+    pub is_on_reserve: bool,
 }
 
 /// This controller does not lead, or stopped leading before it could answer.
@@ -79,6 +105,8 @@ pub enum Error {
     Storage(Arc<io::Error>),
     #[error("the state at log entry {0} differs from that of the other controllers")]
     Diverged(u64),
+    #[error("{0} met a bug that is no one job's")]
+    Panicked(String),
 }
 
 pub struct Controller<W: World> {
@@ -97,8 +125,16 @@ pub struct Controller<W: World> {
     pub(crate) filtering: Filtering,
     pub(crate) auditing: Auditing,
     pub(crate) last_moment: LastMoment,
+    pub(crate) activity: Activity,
+    /// The last few commands whose events could not be applied. They are refused when they come again.
+    pub(crate) failed_requests: Mutex<VecDeque<(Uid, Bytes)>>,
+    pub(crate) wakeups: Wakeups,
+    pub(crate) pool: Arc<Pool>,
+    pub(crate) messages: Turnstile,
     commands: Turnstile,
+    pub(crate) recalls: Turnstile,
     pub(crate) reads: Turnstile,
+    pub(crate) followers: Turnstile,
     pub(crate) watches: Turnstile,
     sessions: AtomicU64,
 }
@@ -106,6 +142,7 @@ pub struct Controller<W: World> {
 impl<W: World> Controller<W> {
     /// `log` must feed `replica`. Nothing is served until the controller is [run](Self::run).
     pub fn new(world: W, log: Log<W::Runtime>, replica: Replica, founded: Founded) -> Arc<Self> {
+        let pool = Pool::new(world.readers());
         Arc::new(Self {
             world,
             log,
@@ -120,8 +157,15 @@ impl<W: World> Controller<W> {
             auditing: Auditing::default(),
             last_moment: LastMoment::default(),
             commands: Turnstile::new(COMMANDS_AT_ONCE),
-            reads: Turnstile::new(READS_AT_ONCE),
-            watches: Turnstile::new(READS_AT_ONCE),
+            activity: Activity::default(),
+            failed_requests: Mutex::default(),
+            wakeups: Wakeups::default(),
+            messages: Turnstile::new(crate::relayed::BYTES_AT_ONCE),
+            recalls: Turnstile::new(RECALLS_AT_ONCE),
+            reads: Turnstile::new(READS_AT_ONCE).pooled(&pool),
+            followers: Turnstile::new(READS_AT_ONCE).pooled(&pool),
+            watches: Turnstile::lasting(READS_AT_ONCE),
+            pool,
             sessions: AtomicU64::new(0),
         })
     }
@@ -141,7 +185,13 @@ impl<W: World> Controller<W> {
         };
         let (state, members) = (self.replica.state(), status.members.iter());
         let leaderless = self.log.unled_for().min(lock(&self.counted).elapsed());
+        let Space { free_bytes, is_on_reserve } = self.world.space();
         ControllerStatus {
+            free_bytes,
+            is_on_reserve,
+            stall: self.activity.stall(),
+            set_aside: state.jobs_set_aside().map(|job| job.0).collect(),
+            operator_uid: state.founded().map_or(0, |founded| founded.operator_uid),
             leaderless_ms: leaderless.as_millis() as u64,
             controllers: members.filter_map(Address::of_member).map(|it| it.to_string()).collect(),
             software: Some(software()),
@@ -167,10 +217,21 @@ impl<W: World> Controller<W> {
         }
     }
 
-    pub async fn execute(
+    /// What the disks of a quorum have left.
+    pub(crate) fn room(&self) -> Room {
+        lock(&self.peers).room(|| self.log.status().me.name, self.world.space())
+    }
+
+    pub async fn execute(&self, caller: Caller, command: Command) -> Result<Reply, Unavailable> {
+        self.answer_command(caller, command, None).await
+    }
+
+    /// With a `refusal`, nothing is done, and the command need have only its id and its kind.
+    pub(crate) async fn answer_command(
         &self,
         caller: Caller,
         mut command: Command,
+        refusal: Option<Refusal>,
     ) -> Result<Reply, Unavailable> {
         let user = caller.user.clone().unwrap_or_default();
         let place = match self.commands.join(Uid(user.uid)) {
@@ -181,7 +242,11 @@ impl<W: World> Controller<W> {
         let (meter, began, uid) = (self.office()?.meter, Instant::now(), user.uid);
         let (name, request) =
             (command.action.as_ref().map(names::of_command), command.request_id.clone());
-        let verdict = self.screen(&caller, &user, &mut command).await?;
+        let has_failed = lock(&self.failed_requests).contains(&(Uid(uid), request.clone()));
+        let verdict = match refusal.or(has_failed.then(|| Panicked.into())) {
+            Some(refusal) => Err(refusal),
+            None => self.screen(&caller, &user, &mut command).await?,
+        };
         let reply = place.serve(self.decide(&caller, command, verdict)).await?;
         if let Some(name) = name {
             meter.served(name.slurm, uid, began.elapsed());
@@ -219,6 +284,9 @@ impl<W: World> Controller<W> {
     pub(crate) fn refusal(&self, failure: Failure) -> Result<Refusal, Unavailable> {
         match failure {
             Failure::Refused(refusal) => Ok(refusal),
+            Failure::Storage(error) if error.kind() == io::ErrorKind::Interrupted => {
+                Err(Unavailable)
+            }
             Failure::Storage(error) => Err(self.storage_failed(error)),
             Failure::Unavailable => Err(Unavailable),
         }
@@ -235,6 +303,9 @@ impl<W: World> Controller<W> {
         let (mut tries, user) = (1..=RECALLS, caller.user.clone().unwrap_or_default());
         loop {
             let recalled = async {
+                if verdict.is_err() {
+                    return Ok(Past::default());
+                }
                 let past = self.recall(&user, &command).await?;
                 self.with_owners(&user, &command, past).await
             };
@@ -260,7 +331,8 @@ impl<W: World> Controller<W> {
 
     async fn recall(&self, user: &User, command: &Command) -> Result<Past, Failure> {
         let View { state, history, .. } = self.replica.view();
-        let recall = command.action.as_ref().map(|action| Recall::new(&state, action));
+        let recall = contain(|| command.action.as_ref().map(|action| Recall::new(&state, action)));
+        let recall = recall.map_err(Refusal::from)?;
         let Some(recall) = recall.filter(|recall| !recall.is_empty()) else {
             return Ok(Past::default());
         };
@@ -268,9 +340,8 @@ impl<W: World> Controller<W> {
         if recall.secrets.is_some() && permit(&state, user, Act::Erase, None).is_err() {
             return Ok(Past::default());
         }
-        W::Runtime::blocking(move || recall::read(&state, &history, recall))
-            .await
-            .or(Err(Failure::Unavailable))?
+        let place = self.recalls.join(Uid(user.uid))?;
+        place.work::<W, _>(move || recall::read(&state, &history, recall)).await?
     }
 
     /// Runs the session of a node whose certificate was `admitted` then. The orders end when it does.

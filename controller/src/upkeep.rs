@@ -34,6 +34,8 @@ impl<W: World> Controller<W> {
             // Boxed, or the compiler cannot see that this future is `Send`.
             never = leader::serve(&self).boxed() => never,
             never = self.make_checkpoints() => never,
+            never = self.file_history() => never,
+            never = self.wakeups.run(&self.replica) => never,
             never = self.deliver_mail().boxed() => never,
             never = self.shred().boxed() => never,
             never = self.expire().boxed() => never,
@@ -98,6 +100,14 @@ impl<W: World> Controller<W> {
             {
                 warn!("cannot make a checkpoint: {error}");
             }
+        }
+    }
+
+    async fn file_history(&self) -> ! {
+        loop {
+            self.replica.has_rows_to_file().await;
+            let replica = self.replica.clone();
+            let _ = W::Runtime::blocking(move || replica.file_rows()).await;
         }
     }
 

@@ -1,6 +1,5 @@
 //! Answers `sreport`. The sums are made here, so that no number of jobs is too many for an answer.
 
-use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use muster_core::report::{self, Amounts, Backlog, CPU, Period, ReservedUse, Supply, Totals};
@@ -44,10 +43,10 @@ impl Reading {
         backlog: &mut Backlog,
         reserved: &mut ReservedUse,
     ) -> Result<Totals, Failure> {
-        let (mut totals, mut seen, outlook) = (Totals::new(), BTreeSet::new(), self.outlook());
+        let (mut totals, outlook) = (Totals::new(), self.outlook());
         let mut viewer = self.viewer(&outlook);
         let mut count = |job: &Job| {
-            if !self.state.has_seen(job) || !seen.insert(job.attempt) {
+            if !self.state.has_seen(job) {
                 return;
             }
             backlog.count(&self.state, job);
@@ -57,7 +56,7 @@ impl Reading {
                 report::count(&mut totals, self.state.directory(), &view, period, self.now);
             }
         };
-        self.state.jobs(..).for_each(|job| count(job));
+        self.state.jobs(..).try_for_each(|job| crate::pool::proceed().map(|()| count(job)))?;
         self.history.alive_in(Window { since: period.since, until: period.until }, |job| {
             count(&job);
             ControlFlow::Continue(())

@@ -141,13 +141,24 @@ impl Act {
 
 /// Lets `user` do `act`, to a job if there is one, or refuses.
 pub fn permit(state: &State, user: &User, act: Act, job: Option<&Job>) -> Result<(), Refusal> {
-    let is_owner = job.is_some_and(|job| job.uid() == Uid(user.uid));
+    permit_for(state, user, act, job.map(|job| (job.uid(), &*job.spec.account)))
+}
+
+/// As [`permit`], with only the job's owner and account.
+pub fn permit_for(
+    state: &State,
+    user: &User,
+    act: Act,
+    job: Option<(Uid, &str)>,
+) -> Result<(), Refusal> {
+    let is_owner = job.is_some_and(|(owner, _)| owner == Uid(user.uid));
     let is_listed = |standing| {
         PERMISSIONS.iter().any(|&(listed, owner_may, needed)| {
             listed == act && (owner_may && is_owner || standing >= needed)
         })
     };
-    let allowed = standing(state, user, job).map_or(AUDITORS.contains(&act), is_listed);
+    let allowed = standing(state, user, job.map(|(_, account)| account))
+        .map_or(AUDITORS.contains(&act), is_listed);
     if allowed { Ok(()) } else { Err(refuse(Code::AccessDenied)) }
 }
 
@@ -167,7 +178,7 @@ pub fn permit_command(
 }
 
 /// `None` for an auditor.
-fn standing(state: &State, user: &User, job: Option<&Job>) -> Option<Standing> {
+fn standing(state: &State, user: &User, account: Option<&str>) -> Option<Standing> {
     let directory = state.directory();
     let runs_the_cluster = state.founded().is_some_and(|founded| founded.operator_uid == user.uid);
     Some(match directory.people.get(&user.name).map(|person| person.level()) {
@@ -176,7 +187,7 @@ fn standing(state: &State, user: &User, job: Option<&Job>) -> Option<Standing> {
         Some(Level::Administrator) => Standing::Administrator,
         Some(Level::Operator) => Standing::Operator,
         Some(Level::None)
-            if job.is_some_and(|job| directory.coordinates(&user.name, &job.spec.account)) =>
+            if account.is_some_and(|account| directory.coordinates(&user.name, account)) =>
         {
             Standing::Coordinator
         }

@@ -1,11 +1,13 @@
 //! Picks jobs by a `JobFilter`, for commands and queries alike.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::ops::Bound;
 use std::sync::Arc;
 
 use muster_proto::v1::{JobFilter, JobState, Refusal, Tasks};
 
+use crate::cost::{Work, charge};
 use crate::limits::{ARRAY_SIZE, FILTER_ENTRIES};
 use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::{Job, State};
@@ -65,6 +67,7 @@ impl Filter {
 
     pub fn matches_in_any_state(&self, job: &Job) -> bool {
         let nodes = job.run().into_iter().flat_map(|run| &run.allocation.shares);
+        charge(Work::Glance, 2);
         (self.names_whole(job) || self.named_tasks(job).next().is_some())
             && allows(&self.uids, [&job.uid()])
             && allows(&self.gids, [&job.owner.gid])
@@ -96,20 +99,52 @@ impl Filter {
 
     /// The live jobs above `after` that might match, by id. If ids or owners are named, no others are visited.
     pub fn candidates<'a>(
-        &self,
+        &'a self,
         state: &'a State,
         after: JobId,
-    ) -> impl Iterator<Item = &'a Arc<Job>> + use<'a> {
-        let arrays = self.ids.iter().chain(self.tasks.keys());
-        let parts = arrays.flat_map(|array| state.kin().parts(*array));
-        let owners = self.uids.iter().filter(|_| !self.is_named());
-        let owned = owners.flat_map(|owner| state.kin().owned_by(*owner));
-        let named: BTreeSet<_> =
-            self.ids.iter().copied().chain(parts).chain(owned).filter(|id| *id > after).collect();
-        let all = (!self.is_named() && self.uids.is_empty())
-            .then(|| state.jobs((Bound::Excluded(after), Bound::Unbounded)));
-        named.into_iter().filter_map(|id| state.job(id)).chain(all.into_iter().flatten())
+    ) -> impl Iterator<Item = &'a Arc<Job>> {
+        let is_narrow = self.is_named() || !self.uids.is_empty();
+        let named = is_narrow.then(|| self.named_ids(state, after, std::iter::empty()));
+        let all = (!is_narrow).then(|| state.jobs((Bound::Excluded(after), Bound::Unbounded)));
+        named.into_iter().flatten().filter_map(|id| state.job(id)).chain(all.into_iter().flatten())
     }
+
+    /// The ids above `after` that it names and those of their live parts, or else its owners' jobs. They
+    /// are merged with `more`, which ascends as the result does.
+    pub fn named_ids<'a>(
+        &'a self,
+        state: &'a State,
+        after: JobId,
+        more: impl Iterator<Item = JobId> + 'a,
+    ) -> impl Iterator<Item = JobId> {
+        let (kin, later) = (state.kin(), (Bound::Excluded(after), Bound::Unbounded));
+        let mut lists: Vec<Box<dyn Iterator<Item = JobId>>> = vec![
+            Box::new(more),
+            Box::new(self.ids.range(later).copied()),
+            Box::new(self.tasks.range(later).map(|(array, _)| *array)),
+        ];
+        let named = self.ids.iter().chain(self.tasks.keys());
+        for array in named.filter(|id| state.array(**id).is_some()) {
+            lists.push(Box::new(kin.parts_after(*array, false, after)));
+            lists.push(Box::new(kin.parts_after(*array, true, after)));
+        }
+        for owner in self.uids.iter().filter(|_| !self.is_named()) {
+            lists.push(Box::new(kin.owned_after(*owner, after)));
+        }
+        merge(lists)
+    }
+}
+
+/// Ascending lists as one, with each id once.
+fn merge(mut lists: Vec<impl Iterator<Item = JobId>>) -> impl Iterator<Item = JobId> {
+    let firsts = lists.iter_mut().enumerate().filter_map(|(at, list)| Some((list.next()?, at)));
+    let (mut heads, mut last) = (BinaryHeap::from_iter(firsts.map(Reverse)), None);
+    let all = std::iter::from_fn(move || {
+        let Reverse((id, at)) = heads.pop()?;
+        heads.extend(lists[at].next().map(|next| Reverse((next, at))));
+        Some(id)
+    });
+    all.filter(move |id| last.replace(*id) != Some(*id))
 }
 
 fn too_long() -> Refusal {
@@ -126,18 +161,20 @@ pub(crate) fn set<T, U: Ord>(
     if entries.len() > FILTER_ENTRIES {
         return Err(too_long());
     }
+    charge(Work::Glance, entries.len());
     Ok(entries.into_iter().map(convert).collect())
 }
 
 fn tasks(entries: &[Tasks]) -> Result<BTreeMap<JobId, TaskSet>, Refusal> {
-    let (mut by_array, mut count) = (BTreeMap::<_, TaskSet>::new(), 0);
+    let (mut by_array, mut count, mut words) = (BTreeMap::<_, TaskSet>::new(), 0, 0);
     for Tasks { array, ranges } in entries {
         let tasks = TaskSet::from_ranges(ranges).ok_or_else(|| refuse(Code::InvalidJobId))?;
-        count += tasks.len();
-        if count > ARRAY_SIZE || entries.len() > FILTER_ENTRIES {
+        count += TaskSet::count(ranges).unwrap_or(0);
+        words += tasks.words().max(1);
+        if count > ARRAY_SIZE || words > FILTER_ENTRIES {
             return Err(too_long());
         }
-        by_array.entry(JobId(*array)).or_default().add(&tasks);
+        by_array.entry(JobId(*array)).and_modify(|known| known.add(&tasks)).or_insert(tasks);
     }
     Ok(by_array)
 }

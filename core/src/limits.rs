@@ -35,6 +35,19 @@ pub const ARRAY_SIZE: u32 = 4_000_001;
 pub const LIST_BYTES: usize = 1 << 20;
 /// The conditions of one dependency.
 pub const CONDITIONS: usize = 20_000;
+/// An array's `aftercorr` conditions, times its highest index.
+pub const PAIRED_TASKS: u64 = 4_000_000;
+/// The arrays, and parts of arrays, that wait for one job by `aftercorr`.
+pub const PAIRED_JOBS: usize = 4096;
+/// The [weight](crate::lists::weight) of the lists of one user's live jobs.
+pub const LIVE_LIST_BYTES: usize = 512 << 20;
+/// The steps that one job may run at once on a node, beyond one for each of its CPUs there. More wait.
+pub const STEPS_AT_ONCE: usize = 1024;
+/// A step's environment and command, times its nodes.
+pub const STEP_LAUNCH_BYTES: usize = 1 << 30;
+/// What one message of a user's may take once it is decoded, and one of root's.
+pub const DECODED_BYTES: usize = 32 << 20;
+pub const ROOTS_DECODED_BYTES: usize = 256 << 20;
 /// The kinds of licence of a cluster or a job, and of resource of a node or a job.
 pub const COUNTED_KINDS: usize = 256;
 pub const RESERVATIONS: usize = 1024;

@@ -1,7 +1,11 @@
 //! Refusals, and the message for each. Where Slurm has a message, scripts may look for it, so it is kept.
 
-use muster_proto::v1::Refusal;
+use std::collections::BTreeMap;
+
 pub use muster_proto::v1::refusal::Code;
+use muster_proto::v1::{Refusal, Reply, TaskRange, reply};
+
+use crate::limits::NAME_BYTES;
 
 pub fn refuse(code: Code) -> Refusal {
     refuse_with(code, "")
@@ -9,6 +13,46 @@ pub fn refuse(code: Code) -> Refusal {
 
 pub fn refuse_with(code: Code, detail: impl Into<String>) -> Refusal {
     Refusal { code: code.into(), detail: detail.into(), advice: Vec::new() }
+}
+
+/// A reply as it is logged and remembered, which is small whatever was asked.
+pub fn abridged(reply: &Reply) -> Reply {
+    const OF_EACH_CODE: usize = 4;
+    const RANGES: usize = 8;
+    let mut reply = reply.clone();
+    match &mut reply.result {
+        Some(reply::Result::Refused(refusal)) => abridge(refusal),
+        Some(reply::Result::JobsChanged(changed)) => {
+            let mut counts = BTreeMap::<i32, usize>::new();
+            changed.refusals.retain(|refusal| {
+                let count = counts.entry(refusal.code).or_default();
+                *count += 1;
+                *count <= OF_EACH_CODE
+            });
+            changed.refusals.shrink_to_fit();
+            changed.refusals.iter_mut().for_each(|refusal| span(&mut refusal.tasks, RANGES));
+        }
+        _ => {}
+    }
+    reply
+}
+
+pub fn abridge(refusal: &mut Refusal) {
+    const LINES: usize = 8;
+    refusal.advice.truncate(LINES);
+    for text in refusal.advice.iter_mut().chain([&mut refusal.detail]) {
+        text.truncate(text.floor_char_boundary(NAME_BYTES));
+        text.shrink_to_fit();
+    }
+}
+
+/// Makes more than `most` ascending ranges one, from the first task to the last.
+pub(crate) fn span(ranges: &mut Vec<TaskRange>, most: usize) {
+    if let [TaskRange { first, .. }, .., TaskRange { last, .. }] = ranges[..]
+        && ranges.len() > most
+    {
+        *ranges = vec![TaskRange { first, last, step: 1 }];
+    }
 }
 
 pub fn message(code: Code) -> &'static str {
@@ -25,6 +69,9 @@ pub fn message(code: Code) -> &'static str {
         Code::PartitionClosed => "Required partition not available (inactive or drain)",
         Code::InvalidAccount => "Invalid account or account/partition combination specified",
         Code::InvalidUser => "Invalid user id",
+        Code::InvalidTaskCount => "Task count specification invalid",
+        Code::OverQuota => "Storage quota on the controllers exceeded",
+        Code::DiskFull => "No space left on the controllers",
         Code::InvalidQos => "Invalid qos specification",
         Code::InvalidNodeName => "Invalid node name specified",
         Code::InvalidNodeCount => "Node count specification invalid",

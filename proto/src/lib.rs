@@ -3,6 +3,7 @@
 mod address;
 pub mod format;
 pub mod json;
+pub mod measure;
 mod schema;
 pub mod tls;
 

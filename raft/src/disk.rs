@@ -1,9 +1,10 @@
 //! The seam between the store and its files, and the real thing behind it.
 
-use std::fs;
-use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::PathBuf;
+use std::{fs, io};
+
+use rustix::fs::{FallocateFlags, fallocate};
 
 /// A tree of files. Paths are relative with `/` between their parts, and the root is `""`.
 ///
@@ -25,7 +26,16 @@ pub trait Disk: Send + Sync + 'static {
     fn salt(&self) -> u64;
     /// The path as messages should give it.
     fn locate(&self, path: &str) -> PathBuf;
+    /// Frees a little of the room that was set aside for the log. Returns whether any was left.
+    fn draw_on_reserve(&self) -> bool {
+        false
+    }
 }
+
+/// The file that holds that room. Whoever runs the log makes it, and fills it up again.
+pub const RESERVE: &str = "reserve";
+/// Small, since whatever else fills the disk takes the rest.
+const RESERVE_STEP_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -43,6 +53,8 @@ pub trait File: Send + Sync {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     fn truncate(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+    /// Gives the blocks of a stretch of zeros back, if the file system can. They still read as zeros.
+    fn discard(&self, _offset: u64, _length: u64) {}
 }
 
 /// A folder of the real file system. What it creates only its owner can read.
@@ -101,6 +113,14 @@ impl Disk for Directory {
         rand::random()
     }
 
+    fn draw_on_reserve(&self) -> bool {
+        let draw = |file: Box<dyn File>| {
+            let size = file.size()?;
+            file.truncate(size.saturating_sub(RESERVE_STEP_BYTES)).map(|()| size > 0)
+        };
+        self.open(RESERVE, Access::Write).and_then(draw).unwrap_or(false)
+    }
+
     fn locate(&self, path: &str) -> PathBuf {
         if path.is_empty() { self.root.clone() } else { self.root.join(path) }
     }
@@ -125,5 +145,10 @@ impl File for fs::File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    fn discard(&self, offset: u64, length: u64) {
+        let _ =
+            fallocate(self, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, length);
     }
 }

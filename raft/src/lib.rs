@@ -21,7 +21,7 @@ mod tests;
 mod timing;
 mod watch;
 
-pub use disk::{Access, Directory, Disk, File};
+pub use disk::{Access, Directory, Disk, File, RESERVE};
 pub use entry::{
     Attachment, Committed, MAX_ATTACHED_BYTES, MAX_ATTACHMENTS, MAX_BODY_BYTES, Position, Record,
 };

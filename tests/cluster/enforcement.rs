@@ -7,6 +7,7 @@ use crate::support::{Cluster, MUSTER, wait_for};
 crate::tests! {
     Cgroups: the_files_decide_whether_a_job_runs_out_of_memory,
     Cgroups: a_script_cleans_up_after_a_child_unless_oom_kill_step_is_set,
+    Cgroups: steps_that_fail_in_a_job_whose_memory_is_full_drain_no_node,
 }
 
 const HOG: &str = "head -c 100M /dev/zero | tail >/dev/null";
@@ -55,4 +56,17 @@ fn a_script_cleans_up_after_a_child_unless_oom_kill_step_is_set() {
         wait_for("OUT_OF_MEMORY\nOUT_OF_MEMORY", states);
         assert_eq!(cluster.path(setting).exists(), cleans_up);
     }
+}
+
+/// The kernel charges a step's cgroup to its job, and no process holds a file's pages.
+fn steps_that_fail_in_a_job_whose_memory_is_full_drain_no_node() {
+    let cluster = Cluster::unstarted();
+    configure(&cluster, NODE, "ConstrainRAMSpace=yes ConstrainSwapSpace=yes");
+    let file = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+    let fill = format!("srun sh -c 'head -c 60M /dev/zero >{}'", file.path().display());
+    let steps = "for _ in $(seq 8); do srun --overlap sleep 1 & done; wait";
+    fs::write(cluster.path("script"), format!("{fill}\n{steps}\n")).unwrap();
+    cluster.run("salloc -Q --mem=30 sh script");
+    assert_eq!(cluster.sh("sacct -nPj 1.0 -o State"), "OUT_OF_MEMORY");
+    wait_for("idle", || cluster.sh("sinfo -h -o %T"));
 }

@@ -12,6 +12,7 @@ crate::tests! {
     That(is_sandboxed): a_short_chaos_run_loses_nothing,
     That(is_sandboxed): a_cluster_on_a_network_outlasts_a_leader_that_is_cut_off,
     That(is_sandboxed): users_do_not_notice_one_full_disk,
+    That(is_sandboxed): on_full_disks_jobs_still_end_and_an_administrator_makes_room,
     That(is_sandboxed): a_majority_of_full_disks_is_named_and_recovered_from,
 }
 
@@ -73,6 +74,32 @@ fn users_do_not_notice_one_full_disk() {
     lab.whole().unwrap();
 }
 
+fn on_full_disks_jobs_still_end_and_an_administrator_makes_room() {
+    let lab = lab("reserve");
+    complete(&lab, "before");
+    let job = say(&lab, "sbatch --parsable -o /dev/null --wrap sleep${IFS}600");
+    wait_for("RUNNING", || say(&lab, "squeue -h -o %T"));
+    CONTROLLERS.iter().for_each(|name| lab.disks[name].fill().unwrap());
+    // The leader hears of the others' disks within a second or two.
+    wait_for(true, || {
+        Ran::of(lab.command(USER, "scontrol release 999").env("MUSTER_TIMEOUT", "1"))
+            .err
+            .contains("the disk is full on ctl")
+    });
+    assert_eq!(submit(&lab, "refused", "1").code, 1);
+
+    for line in [
+        &format!("scancel {job}"),
+        "sacctmgr -Qi modify qos normal set MaxJobs=9",
+        "muster log erase --job 1",
+    ] {
+        tool(&mut lab.command(0, line)).unwrap();
+    }
+    wait_for("", || say(&lab, "squeue -h"));
+    CONTROLLERS.iter().for_each(|name| lab.disks[name].make_room().unwrap());
+    complete(&lab, "after");
+}
+
 fn a_majority_of_full_disks_is_named_and_recovered_from() {
     let lab = lab("many-full");
     complete(&lab, "before");
@@ -82,7 +109,7 @@ fn a_majority_of_full_disks_is_named_and_recovered_from() {
         let mut controllers = CONTROLLERS;
         controllers.sort_by_key(|name| *name != leader);
         let victims = &controllers[victims];
-        victims.iter().for_each(|name| lab.disks[name].fill().unwrap());
+        victims.iter().for_each(|name| lab.disks[name].fill_without_reserve().unwrap());
 
         let name = format!("refused{round}");
         let ran = submit(&lab, &name, "2");

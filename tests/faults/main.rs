@@ -1,5 +1,6 @@
 //! Recovery and overload, on real processes. Where it can, all of it runs in a sandbox.
 
+mod bugs;
 mod clients;
 mod hosts;
 mod index;
@@ -27,6 +28,7 @@ fn main() -> anyhow::Result<ExitCode> {
             leases::TESTS,
             clients::TESTS,
             overload::TESTS,
+            bugs::TESTS,
         ])
     };
     if let Some(obstacle) = Sandbox::obstacle() {

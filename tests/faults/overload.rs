@@ -5,8 +5,9 @@ use std::os::unix::process::CommandExt;
 
 use muster::local::CONTROLLERS;
 use muster_proto::v1::client_client::ClientClient;
+use muster_proto::v1::command::Action;
 use muster_proto::v1::refusal::Code;
-use muster_proto::v1::{Command, reply};
+use muster_proto::v1::{Command, Import, ImportedJob, reply};
 use tokio::task::JoinSet;
 
 use crate::support::{Cluster, wait_for};
@@ -15,6 +16,9 @@ crate::tests! {
     Root: a_flood_causes_no_election_and_starves_no_other_user,
     Nothing: calls_past_the_limit_are_refused_without_waiting_for_a_leader,
     Nothing: jobs_past_a_limit_are_refused,
+    Nothing: a_message_that_would_swell_is_refused_before_it_is_decoded,
+    Root: a_user_past_their_quota_is_refused_until_an_erasure_frees_the_space,
+    Nothing: whatif_does_not_walk_through_idle_years,
     Nothing: a_job_of_more_than_4_mib_runs_and_is_replicated,
 }
 
@@ -90,4 +94,45 @@ fn a_job_of_more_than_4_mib_runs_and_is_replicated() {
     cluster.wait_state("1", "COMPLETED");
     assert_eq!(cluster.read("out"), "12");
     cluster.sh("scontrol write batch_script 1 - | cmp - big");
+}
+
+fn a_message_that_would_swell_is_refused_before_it_is_decoded() {
+    let cluster = Cluster::start();
+    let socket = format!("unix://{}/run/login.sock", cluster.site.root().display());
+    let import = Import { jobs: vec![ImportedJob::default(); 250_000], ..Import::default() };
+    let command = Command { request_id: vec![1; 16].into(), action: Some(Action::Import(import)) };
+    let refusal = tokio::runtime::Runtime::new().unwrap().block_on(async {
+        ClientClient::connect(socket).await.unwrap().execute(command).await.unwrap_err()
+    });
+    assert!(refusal.message().ends_with("MiB once it is decoded"), "{refusal}");
+}
+
+fn a_user_past_their_quota_is_refused_until_an_erasure_frees_the_space() {
+    let cluster = Cluster::with_settings("MusterUserStorage=5");
+    let submit = |uid| {
+        cluster.run_as(
+            uid,
+            "{ echo '#!/bin/sh'; head -c 1500000 /dev/urandom | base64; } | sbatch -QH",
+        )
+    };
+    assert_eq!([60_001, 60_001].map(|uid| submit(uid).code), [0, 0]);
+    let refused = submit(60_001);
+    assert!(refused.code == 1 && refused.err.contains("MusterUserStorage"), "{refused:?}");
+    assert_eq!(cluster.run_as(60_001, "scancel --me").code, 0);
+
+    let mib = || cluster.sh("du -sm $MUSTER_DIR/ctl?/attachments | cut -f1 | xargs");
+    wait_for("4 4 4", mib);
+    cluster.sh("muster log erase --user 60001");
+    wait_for("1 1 1", mib);
+    assert_eq!([60_001, 60_002].map(|uid| submit(uid).code), [0, 0]);
+}
+
+/// Ten seconds at a time, these would take days.
+fn whatif_does_not_walk_through_idle_years() {
+    let cluster =
+        Cluster::with_settings("PriorityWeightAge=1\nPartitionName=shut Nodes=ALL State=DOWN");
+    cluster.submit("-W --wrap true");
+    cluster.submit("-p shut --wrap true");
+    cluster.submit("--begin 9000-01-01 --wrap true");
+    cluster.sh("muster whatif");
 }

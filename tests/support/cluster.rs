@@ -161,6 +161,10 @@ impl Cluster {
         assert!(process.wait(Duration::from_secs(60)).unwrap());
     }
 
+    pub fn await_exit(&self, daemon: &str) {
+        wait_for(true, || Process::find(&self.site.pid_file(daemon)).unwrap().is_none());
+    }
+
     #[track_caller]
     fn process(&self, daemon: &str) -> Process {
         Process::find(&self.site.pid_file(daemon))

@@ -7,7 +7,7 @@ pub mod lease;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -99,7 +99,21 @@ pub struct Node {
     units: BTreeMap<Unit, State>,
     /// What this session has been told of `Input::Thawed`.
     told_frozen: BTreeMap<Unit, Duration>,
-    forgotten: Forgotten,
+    /// Of each unit that it has or has forgotten.
+    origins: BTreeMap<Unit, Origin>,
+    /// The oldest first.
+    forgotten: VecDeque<Unit>,
+}
+
+/// Tells a unit from a later one with the same id, which a log that has lost its end may give out.
+#[derive(Clone, Copy, Debug)]
+enum Origin {
+    /// With when the log says that its attempt started.
+    Launched(Option<i64>),
+    /// From the spool, so no order for it can still be on its way.
+    Recovered,
+    /// It was stopped or forgotten before any launch came.
+    Unlaunched,
 }
 
 impl Node {
@@ -115,9 +129,10 @@ impl Node {
             site: None,
             term: recovered.term,
             session: Session::Closed,
+            origins: recovered.units.keys().map(|unit| (*unit, Origin::Recovered)).collect(),
             units: recovered.units.into_iter().map(|(id, end)| (id, state(end))).collect(),
             told_frozen: BTreeMap::new(),
-            forgotten: Forgotten::default(),
+            forgotten: VecDeque::new(),
         }
     }
 
@@ -240,9 +255,18 @@ impl Node {
 
     fn launch(&mut self, launch: Launch) -> Option<Effect> {
         let unit = launch.unit?.into();
-        if self.units.contains_key(&unit) || self.forgotten.contains(unit) {
+        let is_new = match self.origins.get(&unit) {
+            None => true,
+            Some(Origin::Launched(start)) => {
+                start.zip(launch.start_ms).is_some_and(|(old, new)| old != new)
+            }
+            Some(Origin::Recovered) => launch.start_ms.is_some(),
+            Some(Origin::Unlaunched) => false,
+        };
+        if self.units.contains_key(&unit) || !is_new {
             return None;
         }
+        self.origins.insert(unit, Origin::Launched(launch.start_ms));
         self.units.insert(unit, STARTED);
         Some(Effect::Start(unit, Box::new(launch)))
     }
@@ -251,8 +275,9 @@ impl Node {
         match self.units.get(&unit) {
             Some(State::Running { .. }) => Some(Effect::Stop(unit, stop)),
             Some(State::Ended(outcome)) => self.end(unit, outcome.clone()),
-            None if self.forgotten.contains(unit) => None,
+            None if self.origins.contains_key(&unit) => None,
             None => {
+                self.origins.insert(unit, Origin::Unlaunched);
                 let kind = outcome::Kind::NotStarted.into();
                 self.end(unit, Outcome { kind, end_ms: now.0, ..Outcome::default() })
             }
@@ -287,7 +312,16 @@ impl Node {
             let cause = stop::Cause::Superseded.into();
             return Some(Effect::Stop(unit, Stop { cause, ..Stop::default() }));
         }
-        self.forgotten.insert(unit);
+        if self.units.contains_key(&unit) || !self.origins.contains_key(&unit) {
+            self.origins.entry(unit).or_insert(Origin::Unlaunched);
+            self.forgotten.push_back(unit);
+        }
+        if self.forgotten.len() > FORGOTTEN_KEPT
+            && let Some(oldest) =
+                self.forgotten.pop_front().filter(|it| !self.units.contains_key(it))
+        {
+            self.origins.remove(&oldest);
+        }
         self.told_frozen.remove(&unit);
         self.units.remove(&unit).map(|_| Effect::Remove(unit))
     }
@@ -300,27 +334,4 @@ impl Node {
 
 fn ended(unit: Unit, outcome: Outcome) -> Ended {
     Ended { unit: Some(unit.into()), outcome: Some(outcome) }
-}
-
-#[derive(Clone, Debug, Default)]
-struct Forgotten {
-    set: BTreeSet<Unit>,
-    oldest_first: VecDeque<Unit>,
-}
-
-impl Forgotten {
-    fn contains(&self, unit: Unit) -> bool {
-        self.set.contains(&unit)
-    }
-
-    fn insert(&mut self, unit: Unit) {
-        if self.set.insert(unit) {
-            self.oldest_first.push_back(unit);
-        }
-        if self.set.len() > FORGOTTEN_KEPT
-            && let Some(oldest) = self.oldest_first.pop_front()
-        {
-            self.set.remove(&oldest);
-        }
-    }
 }

@@ -187,6 +187,28 @@ fn memory_of_forgotten_units_is_bounded() {
     for job in 100..100 + 2 * FORGOTTEN_KEPT as u64 {
         order(&mut node, 5, forget(Attempt { job: JobId(job), number: 0 }.into()));
     }
-    assert_eq!(node.forgotten.set.len(), FORGOTTEN_KEPT);
-    assert_eq!(node.forgotten.oldest_first.len(), FORGOTTEN_KEPT);
+    assert_eq!(node.origins.len(), node.units.len() + FORGOTTEN_KEPT);
+    assert_eq!(node.forgotten.len(), FORGOTTEN_KEPT);
+}
+
+#[test]
+fn a_forgotten_id_is_launched_again_only_for_another_start() {
+    let started = |start_ms| {
+        order::Kind::Launch(Launch {
+            unit: Some(A.into()),
+            start_ms: Some(start_ms),
+            ..Launch::default()
+        })
+    };
+    let mut node =
+        Node::new(Recovered { units: [(A, Some(exited(0)))].into(), ..Recovered::default() });
+    greet(&mut node);
+    order(&mut node, 5, welcome());
+    for start_ms in [100, 200] {
+        order(&mut node, 5, forget(A));
+        assert!(matches!(order(&mut node, 5, started(start_ms))[..], [Effect::Start(A, _)]));
+        node.handle(NOW, Input::Ended(A, exited(0)));
+        order(&mut node, 5, forget(A));
+        assert_eq!(order(&mut node, 5, started(start_ms)), []);
+    }
 }

@@ -16,6 +16,14 @@ const WAITING_IN_TOTAL: usize = 16_384;
 pub const LASTING_PER_USER: usize = 8192;
 /// More than a user's calls, so that a call past their limit can still be told why.
 const CONNECTIONS_PER_USER: usize = 2048;
+/// For a user's messages at each [`Stage`]. A larger message goes alone.
+const MESSAGE_BYTES_PER_USER: usize = 32 << 20;
+
+#[derive(Clone, Copy)]
+pub enum Stage {
+    Encoded,
+    Decoded,
+}
 
 #[derive(Clone)]
 struct Quota {
@@ -35,6 +43,8 @@ struct UserQuota {
     quota: Quota,
     lasting: Arc<Semaphore>,
     connections: Arc<Semaphore>,
+    /// By stage, in bytes.
+    memory: [Arc<Semaphore>; 2],
 }
 
 impl UserQuota {
@@ -54,6 +64,17 @@ pub struct Admission {
 /// A call's turn, which lasts until this is dropped.
 pub struct Ticket {
     _permits: [OwnedSemaphorePermit; 4],
+    memory: [Arc<Semaphore>; 2],
+    taken: Mutex<Vec<OwnedSemaphorePermit>>,
+}
+
+impl Ticket {
+    /// Waits until the user's other calls leave room for so many bytes.
+    pub async fn take_memory(&self, stage: Stage, bytes: usize) {
+        let room = self.memory[stage as usize].clone();
+        let taken = room.acquire_many_owned(bytes.min(MESSAGE_BYTES_PER_USER) as u32).await;
+        self.taken.lock().unwrap_or_else(PoisonError::into_inner).extend(taken);
+    }
 }
 
 impl Default for Admission {
@@ -74,7 +95,7 @@ impl Admission {
 
     /// Waits for a turn. `None`, at once, if the queue is full.
     pub async fn admit(&self, uid: Uid) -> Option<Ticket> {
-        let (own, total) = (self.user(uid).quota, self.total.clone());
+        let (UserQuota { quota: own, memory, .. }, total) = (self.user(uid), self.total.clone());
         let _permits = [
             own.calls.try_acquire_owned().ok()?,
             total.calls.try_acquire_owned().ok()?,
@@ -82,7 +103,7 @@ impl Admission {
             own.active.acquire_owned().await.ok()?,
             total.active.acquire_owned().await.ok()?,
         ];
-        Some(Ticket { _permits })
+        Some(Ticket { _permits, memory, taken: Mutex::default() })
     }
 
     fn user(&self, uid: Uid) -> UserQuota {
@@ -94,6 +115,7 @@ impl Admission {
             quota: Quota::new(ACTIVE_PER_USER, WAITING_PER_USER),
             lasting: Arc::new(Semaphore::new(LASTING_PER_USER)),
             connections: Arc::new(Semaphore::new(CONNECTIONS_PER_USER)),
+            memory: std::array::from_fn(|_| Arc::new(Semaphore::new(MESSAGE_BYTES_PER_USER))),
         };
         users.entry(uid).or_insert_with(fresh).clone()
     }

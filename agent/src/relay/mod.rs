@@ -3,16 +3,17 @@
 
 mod admission;
 mod audit;
+mod measure;
 mod socket;
 mod users;
 
-pub use socket::Socket;
-
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::future::Either;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use muster_core::decide;
+use muster_core::limits::{DECODED_BYTES, ROOTS_DECODED_BYTES};
 use muster_core::refusal::{Code, refuse};
 use muster_core::units::Uid;
 use muster_proto::v1::client_server::{Client, ClientServer};
@@ -22,7 +23,9 @@ use muster_proto::v1::{
     RelayedCommand, RelayedQuery, RelayedVerify, Reply, Target, User, Verification, VerifyRequest,
     command, query, reply,
 };
-use muster_proto::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, MAX_MESSAGE_BYTES};
+use muster_proto::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, MAX_MESSAGE_BYTES, format};
+use prost::Message;
+pub use socket::Socket;
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::body::Body;
 use tonic::codegen::http;
@@ -39,18 +42,22 @@ use crate::steps::{Frames, Router};
 pub async fn serve(socket: Socket, link: Arc<Link>, router: Router) -> anyhow::Result<()> {
     let admission = Arc::new(Admission::default());
     let connections = socket.connections(admission.clone());
-    let relay = Relay { link, router, admission: admission.clone(), users: Users::default() };
+    let relay =
+        Relay { link: link.clone(), router, admission: admission.clone(), users: Users::default() };
     let relay = ClientServer::new(relay).max_decoding_message_size(MAX_MESSAGE_BYTES);
     // A call waits its turn before its message is read, so that a queue holds no scripts in memory.
     let admit = tower::service_fn(move |mut request: http::Request<Body>| {
         let (admission, relay) = (admission.clone(), relay.clone());
+        let uid = request.extensions().get().map(|peer: &Peer| peer.uid);
+        let is_root = uid.is_some_and(|uid| uid == 0 || uid == link.news().operator_uid);
         async move {
-            if let Some(&Peer { uid, .. }) = request.extensions().get()
+            if let Some(uid) = uid
                 && let Some(ticket) = admission.admit(Uid(uid)).await
             {
                 request.extensions_mut().insert(Arc::new(ticket));
             }
-            relay.oneshot(request).await
+            let limit = if is_root { ROOTS_DECODED_BYTES } else { DECODED_BYTES };
+            relay.oneshot(measure::measured(request, limit)).await
         }
     });
     let server = Server::builder()
@@ -124,21 +131,32 @@ impl Client for Relay {
             return Ok(Response::new(Reply { result: Some(refused) }));
         };
         stamp_submit_host(request.get_mut());
-        let command = &RelayedCommand { user: Some(user), command: Some(request.into_inner()) };
+        let (user, command) = (&user, &request.into_inner());
+        let encoded = &Bytes::from(command.encode_to_vec());
         let send = |mut leader: crate::link::Client| async move {
-            let format = self.link.leaders_format();
-            let mut command = command.clone();
-            omit_old_defaults(&mut command, format);
-            if let Some(refusal) = too_new(&command, format) {
-                return Ok(Reply { result: Some(reply::Result::Refused(refusal)) });
-            }
-            leader.execute(command).await.map(Response::into_inner)
+            let command = match self.link.leaders_format().filter(|it| *it < format::NEWEST) {
+                None => encoded.clone(),
+                Some(format) => match for_older_leader(command.clone(), format) {
+                    Ok(command) => command.encode_to_vec().into(),
+                    Err(refusal) => {
+                        return Ok(Reply { result: Some(reply::Result::Refused(refusal)) });
+                    }
+                },
+            };
+            let relayed = RelayedCommand { user: Some(user.clone()), command };
+            leader.execute(relayed).await.map(Response::into_inner)
         };
         // A leader whose followers are full would keep the caller waiting, with no word of why.
-        tokio::select! {
+        let reply = tokio::select! {
             biased;
-            status = self.link.out_of_room() => Err(status),
-            answered = self.link.call(Pace::Prompt, send) => Ok(Response::new(answered?.1)),
+            status = self.link.out_of_room() => return Err(status),
+            answered = self.link.call(Pace::Prompt, send) => answered?.1,
+        };
+        match reply.result {
+            Some(reply::Result::Refused(refusal)) if refusal.code() == Code::DiskFull => {
+                Err(Status::unavailable(refusal.detail))
+            }
+            _ => Ok(Response::new(reply)),
         }
     }
 
@@ -169,10 +187,11 @@ impl Client for Relay {
             Ok((parts.message().await?, parts))
         };
         let (leader, (first, parts)) = self.link.call(pace, begin).await?;
-        let state = (self.link.clone(), parts, ticket);
-        let rest = stream::try_unfold(state, move |(link, mut parts, ticket)| async move {
-            let part = link.follow(leader, parts.message()).await?;
-            Ok(part.map(|part| (part, (link, parts, ticket))))
+        let state = (self.link.clone(), parts, ticket, pace_after(first.as_ref()));
+        let rest = stream::try_unfold(state, move |(link, mut parts, ticket, pace)| async move {
+            let part = link.follow(leader, pace, parts.message()).await?;
+            let pace = pace_after(part.as_ref());
+            Ok(part.map(|part| (part, (link, parts, ticket, pace))))
         });
         Ok(Response::new(stream::iter(first.map(Ok)).chain(rest).boxed()))
     }
@@ -242,21 +261,20 @@ impl Client for Relay {
     }
 }
 
-/// A leader of an earlier release would drop in silence whatever part of a command it does not know.
-fn too_new(relayed: &RelayedCommand, leaders_format: Option<u32>) -> Option<Refusal> {
-    decide::require(relayed.command.as_ref()?, leaders_format?).err()
+/// An empty part says that the leader is at work, and will be for a while.
+fn pace_after(part: Option<&Answer>) -> Pace {
+    if part == Some(&Answer::default()) { Pace::Held } else { Pace::Prompt }
 }
 
-/// Every `srun` in a job repeats its `SLURM_OOM_KILL_STEP=0`. Under format 1 no job has another rule, so
-/// that is no reason to refuse the step.
-fn omit_old_defaults(relayed: &mut RelayedCommand, leaders_format: Option<u32>) {
-    let action = relayed.command.as_mut().and_then(|command| command.action.as_mut());
-    if leaders_format.is_some_and(|format| format < 2)
-        && let Some(command::Action::StartStep(start)) = action
+/// A leader of an earlier release would drop in silence whatever part of a command it does not know.
+fn for_older_leader(mut command: Command, format: u32) -> Result<Command, Refusal> {
+    // Every `srun` in a job repeats its `SLURM_OOM_KILL_STEP=0`. Under format 1 no job has another rule.
+    if let Some(command::Action::StartStep(start)) = &mut command.action
         && let Some(tasks) = start.spec.as_mut().and_then(|spec| spec.tasks.as_mut())
     {
         tasks.oom_kills_step.take_if(|kills| !*kills);
     }
+    decide::require(&command, format).map(|()| command)
 }
 
 /// A partition's `AllocNodes` goes by where a job was submitted, so that is not the caller's to say.
@@ -282,15 +300,10 @@ mod tests {
             let spec = Some(StepSpec { tasks, ..StepSpec::default() });
             let action =
                 Some(command::Action::StartStep(StartStep { spec, ..StartStep::default() }));
-            RelayedCommand { user: None, command: Some(Command { action, ..Command::default() }) }
+            Command { action, ..Command::default() }
         };
-        let sent = |kills, format| {
-            let mut command = step(Some(kills));
-            omit_old_defaults(&mut command, Some(format));
-            too_new(&command, Some(format)).is_none().then_some(command)
-        };
-        assert_eq!(sent(false, 1), Some(step(None)));
-        assert_eq!(sent(true, 1), None);
-        assert_eq!(sent(false, 2), Some(step(Some(false))));
+        let sent = |kills| for_older_leader(step(Some(kills)), 1).ok();
+        assert_eq!(sent(false), Some(step(None)));
+        assert_eq!(sent(true), None);
     }
 }

@@ -13,8 +13,6 @@
 
 mod commands;
 
-pub use commands::Commands;
-
 use std::borrow::Borrow;
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Write};
@@ -25,6 +23,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, bail};
+pub use commands::Commands;
 use muster_core::units::{Attempt, JobId, StepId, Unit};
 use muster_proto::v1::{Outcome, User};
 use nix::sys::stat::Mode;
@@ -229,7 +228,7 @@ impl Folder {
         self.lines("gpus").unwrap_or_default()
     }
 
-    pub fn keep_awaited(&self, nodes: &[&str]) -> io::Result<()> {
+    pub fn keep_awaited(&self, nodes: &[String]) -> io::Result<()> {
         self.keep_lines("awaited", nodes)
     }
 

@@ -192,7 +192,7 @@ impl Attempt<'_> {
     fn start(&mut self, payload: Payload, folder: &Folder) -> Result<(), Fault> {
         Epitaph::prepare(self.job, folder).blame(Fault::node, "cannot write to the spool")?;
         let cgroup = Cgroup::for_script(&self.tree, &self.job.share)
-            .blame(Fault::node, "cannot make the script's cgroup")?;
+            .blame(Fault::job, "cannot make the script's cgroup")?;
         self.watch.confine(cgroup)?;
         self.watch.family.start(self.job, &[], |start| {
             script::run(start, &self.tree, &payload, &folder.script())

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use muster_core::syntax::hostlist::fold;
 pub use muster_core::variables::Described;
 use muster_core::variables::{MPI_LAUNCHERS, of_request};
-use muster_proto::v1::{GpuVariables, Resources, Share};
+use muster_proto::v1::GpuVariables;
 
 use super::job::Job;
 use crate::cgroup::Tree;
@@ -75,6 +74,10 @@ pub fn maybe(value: Option<impl ToString>) -> Option<String> {
     value.and_then(always)
 }
 
+pub fn text(bytes: &[u8]) -> Option<String> {
+    always(String::from_utf8_lossy(bytes))
+}
+
 pub fn unless_empty(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.into())
 }
@@ -83,8 +86,7 @@ pub fn unless_empty(text: &str) -> Option<String> {
 /// vendors. Behind a fence, programs count only the job's, from 0.
 pub fn choose_gpus(job: &Job, cgroups: &Tree, indexes: &[u32], variables: &mut Variables) {
     let node = job.site.node.as_ref();
-    let in_job = job.allocation.shares.iter().any(|share| !share.gpus.is_empty());
-    if !in_job && node.is_none_or(|node| node.gpus.is_empty()) {
+    if !job.outline.has_gpus && node.is_none_or(|node| node.gpus.is_empty()) {
         return;
     }
     let place = |index: &u32| cgroups.visible_gpus.iter().position(|it| it == index);
@@ -110,11 +112,9 @@ pub fn choose_gpus(job: &Job, cgroups: &Tree, indexes: &[u32], variables: &mut V
 
 /// Every other variable that describes a job, with `None` for those that this job does not get.
 pub fn describe(job: &Job, pid: u32) -> Described {
-    let Job { attempt, task, owner, spec, share, allocation, .. } = job;
+    let Job { attempt, task, owner, spec, share, outline, .. } = job;
     let asked = &spec.resources.clone().unwrap_or_default();
-    let shares = &allocation.shares;
-    let nodes = fold(shares.iter().map(|share| &share.node));
-    let tasks = has_task_count(asked).then(|| shares.iter().map(|it| it.tasks).sum::<u32>());
+    let tasks = asked.tasks.or(asked.tasks_per_node).map(|_| outline.tasks);
     let gpus = list(&share.gpus);
     let [start_s, end_s] = [job.start_ms, job.end_ms].map(|time| time.map(|ms| ms / 1000));
     let licenses = spec.licenses.iter().map(|it| format!("{}:{}", it.name, it.count));
@@ -135,7 +135,7 @@ pub fn describe(job: &Job, pid: u32) -> Described {
         ("SLURM_JOBID", always(attempt.job)),
         ("SLURM_JOB_ACCOUNT", always(&spec.account)),
         ("SLURM_JOB_CONSTRAINTS", unless_empty(&asked.constraint)),
-        ("SLURM_JOB_CPUS_PER_NODE", always(runs(shares, |share| share.cpus.len() as u32))),
+        ("SLURM_JOB_CPUS_PER_NODE", text(&outline.cpus_per_node)),
         ("SLURM_JOB_DEPENDENCY", unless_empty(&spec.dependency)),
         ("SLURM_JOB_END_TIME", maybe(end_s)),
         ("SLURM_JOB_GID", always(owner.gid)),
@@ -143,18 +143,18 @@ pub fn describe(job: &Job, pid: u32) -> Described {
         ("SLURM_JOB_ID", always(attempt.job)),
         ("SLURM_JOB_LICENSES", unless_empty(&Vec::from_iter(licenses).join(","))),
         ("SLURM_JOB_NAME", always(&spec.name)),
-        ("SLURM_JOB_NODELIST", always(&nodes)),
-        ("SLURM_JOB_NUM_NODES", always(shares.len())),
-        ("SLURM_JOB_PARTITION", always(&allocation.partition)),
+        ("SLURM_JOB_NODELIST", text(&outline.nodes)),
+        ("SLURM_JOB_NUM_NODES", always(outline.node_count)),
+        ("SLURM_JOB_PARTITION", always(&job.partition)),
         ("SLURM_JOB_QOS", always(&spec.qos)),
         ("SLURM_JOB_RESERVATION", unless_empty(&spec.reservation)),
         ("SLURM_JOB_START_TIME", maybe(start_s)),
         ("SLURM_JOB_UID", always(owner.uid)),
         ("SLURM_JOB_USER", always(&owner.name)),
         ("SLURM_LOCALID", always(0)),
-        ("SLURM_NNODES", always(shares.len())),
+        ("SLURM_NNODES", always(outline.node_count)),
         ("SLURM_NODEID", always(0)),
-        ("SLURM_NODELIST", always(&nodes)),
+        ("SLURM_NODELIST", text(&outline.nodes)),
         ("SLURM_NODE_ALIASES", always("(null)")),
         ("SLURM_NPROCS", maybe(tasks)),
         ("SLURM_NTASKS", maybe(tasks)),
@@ -163,7 +163,7 @@ pub fn describe(job: &Job, pid: u32) -> Described {
         ("SLURM_PROCID", always(0)),
         ("SLURM_RESTART_COUNT", maybe((attempt.number > 0).then_some(attempt.number))),
         ("SLURM_SUBMIT_HOST", always(&spec.submit_host)),
-        ("SLURM_TASKS_PER_NODE", always(runs(shares, |share| tasks_on(share, asked)))),
+        ("SLURM_TASKS_PER_NODE", text(&outline.tasks_per_node)),
         ("SLURM_TASK_PID", always(pid)),
         ("SLURM_TOPOLOGY_ADDR", always(&share.node)),
         ("SLURM_TOPOLOGY_ADDR_PATTERN", always("node")),
@@ -177,35 +177,13 @@ pub fn list(numbers: &[u32]) -> Option<String> {
     (!numbers.is_empty()).then(|| Vec::from_iter(numbers.iter().map(u32::to_string)).join(","))
 }
 
-fn has_task_count(asked: &Resources) -> bool {
-    asked.tasks.is_some() || asked.tasks_per_node.is_some()
-}
-
-/// A job that names no count of tasks is told how many would fit.
-fn tasks_on(share: &Share, asked: &Resources) -> u32 {
-    if has_task_count(asked) {
-        return share.tasks;
-    }
-    (share.cpus.len() as u32 / asked.cpus_per_task.unwrap_or(1).max(1)).max(1)
-}
-
-/// A count for each node, as in `16(x2),4`.
-pub fn runs<T>(shares: &[T], count: impl Fn(&T) -> u32) -> String {
-    let counts: Vec<_> = shares.iter().map(count).collect();
-    let runs = counts.chunk_by(u32::eq).map(|run| match run.len() {
-        1 => run[0].to_string(),
-        length => format!("{}(x{length})", run[0]),
-    });
-    Vec::from_iter(runs).join(",")
-}
-
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
 
     use muster_core::units::{Attempt, JobId};
     use muster_proto::v1::{
-        Allocation, GpuRequest, JobSpec, Memory, NodeConfig, User, gpu_request, memory,
+        GpuRequest, JobSpec, Memory, NodeConfig, Resources, Share, User, gpu_request, memory,
     };
 
     use super::*;
@@ -219,6 +197,7 @@ mod tests {
             ..Share::default()
         };
         let shares: Vec<_> = shares.iter().zip(1..).map(share).collect();
+        let spec = JobSpec { resources: Some(resources), ..JobSpec::default() };
         Job {
             attempt: Attempt { job: JobId(7), number: 0 },
             step: None,
@@ -227,9 +206,10 @@ mod tests {
             site: <_>::default(),
             hooks: <_>::default(),
             owner: User::default(),
-            spec: JobSpec { resources: Some(resources), ..JobSpec::default() },
+            outline: muster_core::attendance::outline_job(&spec, &shares),
+            spec,
             share: shares[0].clone(),
-            allocation: Allocation { partition: "general".into(), shares, charge: None },
+            partition: "general".into(),
             cluster: "test".into(),
             slurm_conf: None,
             spool: <_>::default(),
@@ -272,7 +252,7 @@ mod tests {
         let resources = Resources { gpus: Some(gpus), memory: Some(memory), ..<_>::default() };
         let mut job = job(resources, &[(1, 1)]);
         job.share.gpus = vec![1, 3];
-        job.allocation.shares[0] = job.share.clone();
+        job.outline.has_gpus = true;
         let names = "CUDA_VISIBLE_DEVICES SLURM_GPUS SLURM_MEM_PER_GPU SLURM_MEM_PER_NODE";
         assert_eq!(values(&job, "CUDA_VISIBLE_DEVICES=0", names), "1,3 a100:2 1024 -");
     }

@@ -6,10 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use muster_core::attendance::outline_job;
 use muster_core::syntax::filename::{Fields, expand};
 use muster_core::units::{Attempt, JobId, Minutes, StepId, Unit};
 use muster_proto::v1::{
-    Allocation, ArrayTask, Hooks, JobSpec, Launch, Outcome, Share, Site, User, outcome,
+    ArrayTask, Hooks, JobSpec, Launch, Outcome, Outline, Share, Site, User, outcome,
 };
 use tonic::Code;
 
@@ -27,7 +28,8 @@ pub struct Job {
     pub owner: User,
     /// With a step's `--oom-kill-step` and `--acctg-freq` in place of the job's.
     pub spec: JobSpec,
-    pub allocation: Allocation,
+    pub partition: String,
+    pub outline: Outline,
     /// This node's part of the allocation.
     pub share: Share,
     /// When the attempt started, and when its time limit would have ended it at this launch.
@@ -58,6 +60,8 @@ impl Job {
             }
         }
         let allocation = launch.allocation.clone().unwrap_or_default();
+        let outline =
+            launch.job_outline.clone().unwrap_or_else(|| outline_job(&spec, &allocation.shares));
         let share = assignment.share().cloned();
         let Unit { attempt, step } = (*unit).into();
         Ok(Self {
@@ -67,7 +71,8 @@ impl Job {
             owner: owner.clone(),
             spec,
             share: share.ok_or_else(|| Fault::job(format!("the job has no share of {node}")))?,
-            allocation,
+            partition: allocation.partition,
+            outline,
             start_ms: launch.start_ms,
             end_ms: launch.end_ms,
             spool: folder.spool().into(),
@@ -153,10 +158,12 @@ impl Job {
 pub struct Fault(pub Box<Outcome>);
 
 impl Fault {
+    /// Also whatever fails within the job's limits, or is wanted once for each of its steps or tasks.
     pub fn job(detail: impl Display) -> Self {
         Self::of(outcome::Kind::JobFault, detail)
     }
 
+    /// This drains the node, so it is only for what no job can bring about.
     pub fn node(detail: impl Display) -> Self {
         Self::of(outcome::Kind::NodeFault, detail)
     }
@@ -181,8 +188,23 @@ pub trait Blame<T> {
 
 impl<T, E: Into<std::io::Error>> Blame<T> for Result<T, E> {
     fn blame(self, fault: fn(String) -> Fault, doing: impl Display) -> Result<T, Fault> {
-        self.map_err(|error| fault(format!("{doing}: {}", describe(&error.into()))))
+        self.map_err(|error| {
+            let error = error.into();
+            let mut fault = fault(format!("{doing}: {}", describe(&error)));
+            if fault.0.kind() == outcome::Kind::NodeFault && is_shortage(&error) {
+                fault.0.set_kind(outcome::Kind::Lost);
+            }
+            fault
+        })
     }
+}
+
+/// Whether the machine has run out of processes, descriptors or memory. Any job can bring that about,
+/// and it passes when that job ends. The one that meets it is tried again.
+pub fn is_shortage(error: &std::io::Error) -> bool {
+    use std::io::ErrorKind::{OutOfMemory, WouldBlock};
+    matches!(error.kind(), OutOfMemory | WouldBlock)
+        || matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
 /// An error as C programs print it.

@@ -6,6 +6,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixDatagram, UnixListener};
 
+use muster_core::syntax::hostlist;
 use muster_proto::v1::{GpuUsage, Launch, Share, SignalOrder, Terms};
 use prost::Message;
 use rustix::cmsg_space;
@@ -40,14 +41,19 @@ impl Assignment {
     }
 
     /// The other nodes whose Prologs the script waits for, under `PrologFlags=DeferBatch`.
-    pub fn awaited_nodes(&self) -> Vec<&str> {
-        let Launch { payload, step, site, allocation, .. } = &self.launch;
+    pub fn awaited_nodes(&self) -> Vec<String> {
+        let Launch { payload, step, site, allocation, job_outline, .. } = &self.launch;
         let hooks = site.as_ref().and_then(|site| site.hooks.as_ref());
         let defers = hooks.is_some_and(|hooks| hooks.defers_batch && !hooks.prolog.is_empty());
-        let allocation =
-            allocation.iter().filter(|_| defers && payload.is_some() && step.is_none());
-        let nodes = allocation.flat_map(|allocation| &allocation.shares).map(|share| &*share.node);
-        nodes.filter(|node| *node != self.node).collect()
+        let mut nodes = match job_outline {
+            _ if !defers || payload.is_none() || step.is_some() => Vec::new(),
+            Some(outline) => {
+                hostlist::expand(&String::from_utf8_lossy(&outline.nodes)).unwrap_or_default()
+            }
+            None => allocation.iter().flat_map(|it| &it.shares).map(|it| it.node.clone()).collect(),
+        };
+        nodes.retain(|node| *node != self.node);
+        nodes
     }
 
     /// The supervisor's standard input: a socket on which this and `listener` already wait, so that the

@@ -25,9 +25,6 @@ mod task_hook;
 mod watch;
 pub mod wire;
 
-pub use messages::{Assignment, Control};
-pub use reboot::lost_to_shutdown;
-
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsFd;
@@ -35,10 +32,13 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
+pub use job::is_shortage;
+pub use messages::{Assignment, Control};
 use muster_proto::v1::Outcome;
 use nix::sys::prctl;
 use nix::sys::signal::SigSet;
 use nix::unistd::{geteuid, setsid};
+pub use reboot::lost_to_shutdown;
 
 use self::job::{Blame, Fault, Job};
 use self::wire::Desk;

@@ -79,7 +79,7 @@ impl NodeHook {
         // A daemon that a hook leaves is not the job's, so it must not fall to the supervisor.
         set_child_subreaper(false).blame(Fault::node, "cannot let go of orphans")?;
         let cgroup = Cgroup::for_hook(within, &job.share);
-        *family = Family::new(cgroup.blame(Fault::node, "cannot make the hook's cgroup")?)?;
+        *family = Family::new(cgroup.blame(Fault::job, "cannot make the hook's cgroup")?)?;
         family.start(job, &[], |start| {
             let doing = "cannot wait for an earlier hook";
             let _turn = await_turn(job, folder).blame(Fault::node, doing)?;

@@ -107,8 +107,8 @@ impl Start<'_> {
     fn enter(&self, cgroup: Option<&Cgroup>, keep: &[RawFd]) -> Result<(), Fault> {
         // Until `detach` lets go of the FIFO, no agent takes the supervisor for dead and sweeps the
         // cgroup. So this comes first.
-        cgroup.map_or(Ok(()), Cgroup::enter).blame(Fault::node, "cannot enter the cgroup")?;
-        self.detach(keep).blame(Fault::node, "cannot set up a process")
+        cgroup.map_or(Ok(()), Cgroup::enter).blame(Fault::job, "cannot enter the cgroup")?;
+        self.detach(keep).blame(Fault::job, "cannot set up a process")
     }
 
     /// Leaves the job nothing of the supervisor's.

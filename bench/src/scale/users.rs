@@ -45,9 +45,9 @@ impl Users {
     }
 
     /// It is sent again until it is answered, as `sbatch` would.
-    async fn execute(&self, user: User, action: Action) -> Result<()> {
+    pub async fn execute(&self, user: User, action: Action) -> Result<()> {
         let request_id = fastrand::u128(..).to_le_bytes().to_vec().into();
-        let command = Some(Command { request_id, action: Some(action) });
+        let command = Command { request_id, action: Some(action) }.encode_to_vec().into();
         let command = &RelayedCommand { user: Some(user), command };
         loop {
             let send = async |mut leader: Client| leader.execute(command.clone()).await;

@@ -6,10 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use muster_proto::format;
 use muster_proto::v1::event::Kind;
+use muster_proto::v1::stop::Cause;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
     AttemptId, Batch, BatchId, Caller, Config, Hold, JobEnded, JobStarted, JobState, Outage,
-    Request, Reservation, Transaction, UnitId, User, stop::Cause,
+    Request, Reservation, Transaction, UnitId, User,
 };
 use muster_raft::{Committed, StoreError};
 use prost::Message;
@@ -151,6 +152,7 @@ impl Audit {
             require!(Readable, later.is_empty(), "format {} lacks {later:?}", self.format);
         }
         if let Some(Origin::Request(request)) = &transaction.origin {
+            super::cost::logged(request)?;
             let uid = caller(request).uid;
             let before =
                 self.requests.insert((uid, request.id.clone()), (request.clone(), self.format));

@@ -1,5 +1,6 @@
 //! The checkers. All but `replay` share only the protobuf messages with the code that they judge.
 
+pub mod cost;
 mod erasure;
 mod ledger;
 mod limits;
@@ -53,6 +54,8 @@ pub enum Rule {
     Mail,
     /// No live job loses an attachment, and in the end no disk has one that was erased or lacks another.
     Erasure,
+    /// No input and no round costs the leader more than its budget, in work or in bytes.
+    Cost,
     /// Nothing panics, and no controller stops without cause.
     KeepsRunning,
     /// Once faults stop, all work finishes.

@@ -65,8 +65,16 @@ impl Audit {
     }
 
     pub(super) fn update(&mut self, updated: &JobUpdated, origin: Option<&Origin>) -> Verdict {
-        let (job, spec) = (updated.job, updated.spec.clone().unwrap_or_default());
+        let job = updated.job;
         let has_started = self.latest(job, LIVE, "is updated")?.allocation.is_some();
+        let mut spec = updated.spec.clone().unwrap_or_else(|| self.story(job).spec.clone());
+        if let Some(sized) = updated.sizing {
+            let asked = spec.resources.get_or_insert_default();
+            (asked.memory, asked.cpus_per_task) = (sized.memory, sized.cpus_per_task);
+            (asked.min_cpus_per_node, asked.cpus_per_gpu) =
+                (sized.min_cpus_per_node, sized.cpus_per_gpu);
+            spec.time_limit_minutes = sized.time_limit_minutes;
+        }
         let is_administrator =
             matches!(origin, Some(Origin::Request(it)) if self.may(caller(it).uid, None));
         let story = self.story(job);

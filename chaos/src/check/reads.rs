@@ -70,6 +70,11 @@ impl Question {
                 let filter = query.filter.clone().unwrap_or_default();
                 self.judge_jobs(witness, answer, &filter, true, query.every_attempt)
             }
+            Subject::Watch(query) if answer.is_still_busy => {
+                let is_bare = query.room_for.is_some() && answer.jobs.is_empty();
+                require!(Reads, is_bare, "{query:?} is answered {answer:?}");
+                Ok(())
+            }
             Subject::Watch(query) => {
                 let filter = JobFilter { ids: vec![query.job], ..JobFilter::default() };
                 self.judge_jobs(witness, answer, &filter, true, false)

@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use muster_proto::format;
+use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::outcome::Kind as Ending;
+use muster_proto::v1::refusal::Code;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
-    Batch, JobEnded, JobState, Launch, Outcome, Payload, Reply, Share, StepEnded, UnitId, job_spec,
-    reply, stop,
+    Allocation, Batch, JobEnded, JobState, Launch, Outcome, Payload, Reply, Share, StepEnded,
+    UnitId, job_spec, reply, stop,
 };
 use muster_raft::{Committed, Position};
 
@@ -56,6 +58,24 @@ struct Run {
     is_erased: bool,
 }
 
+/// What a command is for, as far as that bears on what the log must hold of it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Asked {
+    Submission,
+    Ending,
+    Other,
+}
+
+impl Asked {
+    pub fn of(action: Option<&Action>) -> Self {
+        match action {
+            Some(Action::Submit(_)) => Self::Submission,
+            Some(Action::Cancel(_) | Action::Release(_)) => Self::Ending,
+            _ => Self::Other,
+        }
+    }
+}
+
 impl Witness {
     /// A replica applies an entry. Gives its batch, if it is the first to and the batch stands.
     pub fn applied(&mut self, entry: &Committed) -> Verdict<Option<Batch>> {
@@ -96,18 +116,25 @@ impl Witness {
     }
 
     /// A client has its reply.
-    pub fn told(&mut self, uid: u32, request: &Bytes, submits: bool, reply: &Reply) -> Verdict {
+    pub fn told(&mut self, uid: u32, request: &Bytes, asked: Asked, reply: &Reply) -> Verdict {
+        let submits = asked == Asked::Submission;
         let logged = self.audit.requests.get(&(uid, request.clone()));
-        let mut kept = reply.clone();
+        let mut kept = muster_core::refusal::abridged(reply);
         format::lower(&mut kept, logged.map_or(format::NEWEST, |&(_, format)| format));
         let logged = logged.and_then(|(request, _)| request.reply.as_ref());
         let is_refusal = matches!(reply.result, Some(reply::Result::Refused(_)));
-        if is_refusal && submits {
+        // An agent passes that one on as "ask again", so a copy may yet be taken.
+        let is_final = matches!(&reply.result, Some(reply::Result::Refused(it)) if it.code() != Code::DiskFull);
+        if is_final && submits {
             self.refused_submissions.insert(request.clone());
         }
         let agrees = logged.map_or(is_refusal && submits, |logged| *logged == kept);
         // A late copy of another command may be taken after the first was refused.
         let agrees = agrees || is_refusal && !submits;
+        // On a full disk, one that finds nothing to end is answered and not logged.
+        let is_idle =
+            !matches!(&reply.result, Some(reply::Result::JobsChanged(it)) if it.count > 0);
+        let agrees = agrees || asked == Asked::Ending && is_idle && logged.is_none();
         require!(ExactlyOnce, agrees, "a client is told {reply:?}, and the log has {logged:?}");
         Ok(())
     }
@@ -162,7 +189,7 @@ impl Witness {
         let attempt = story
             .attempts
             .get(unit.attempt as usize)
-            .filter(|it| it.allocation == launch.allocation)?;
+            .filter(|it| is_described(it.allocation.as_ref(), node, launch))?;
         let (shares, name, end) = match unit.step {
             Some(id) => {
                 let step = attempt.steps.get(id as usize)?;
@@ -382,4 +409,12 @@ impl Run {
     fn occupies(&self, node: &str) -> bool {
         self.has_processes && self.share.node == node
     }
+}
+
+/// Whether a launch has the node's own share of an allocation, and the number of the others.
+fn is_described(allocation: Option<&Allocation>, node: &str, launch: &Launch) -> bool {
+    let Some((whole, sent)) = allocation.zip(launch.allocation.as_ref()) else { return false };
+    let own = whole.shares.iter().filter(|share| share.node == node);
+    let count = launch.job_outline.as_ref().map(|outline| outline.node_count as usize);
+    own.eq(&sent.shares) && whole.partition == sent.partition && count == Some(whole.shares.len())
 }

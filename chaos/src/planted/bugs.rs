@@ -26,8 +26,7 @@ pub const BUGS: &[Bug] = &[
         replacement: "flushed.io_completed(Ok(()))",
     },
     Bug {
-        name: "no-request-ids",
-        file: "controller/src/leader/desk.rs",
+        name: "no-request-ids", file: "controller/src/leader/commands.rs",
         find: "self.state.reply(uid, id)",
         replacement: "None",
     },
@@ -169,8 +168,7 @@ pub const BUGS: &[Bug] = &[
         find: "end.serial < self.facts.endings",
         replacement: "true",
     },
-    Bug {
-        name: "mail-is-dropped-unsent",
+    Bug { name: "mail-is-dropped-unsent",
         file: "controller/src/site/postman.rs",
         find: "self.deliver(mail, turns).await",
         replacement: "match mail.serial % 7 { 0 => Ok(true), _ => self.deliver(mail, turns).await }",

@@ -40,8 +40,19 @@ impl Disk {
         Ok(())
     }
 
+    /// The same, once the controller has used up its reserve.
+    pub fn fill_without_reserve(&self) -> Result<()> {
+        self.fill()?;
+        // The blocks stay taken, under a name that the controller does not know.
+        match fs::rename(self.0.join(muster_raft::RESERVE), self.ballast().with_extension("more")) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            renamed => Ok(renamed?),
+        }
+    }
+
     pub fn make_room(&self) -> Result<()> {
         fs::remove_file(self.ballast())?;
+        let _ = fs::remove_file(self.ballast().with_extension("more"));
         self.resize(SIZE_BYTES)
     }
 

@@ -17,6 +17,7 @@ use super::server::Controller;
 use super::site::user;
 use super::{NODES, Sim, lock, named};
 use crate::check::reads::{Question, judge_recollection};
+use crate::check::witness::Asked;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const LONGEST_TRY: Duration = Duration::from_secs(15);
@@ -48,13 +49,14 @@ impl Sim {
 
     /// As `execute`, under an id of the caller's.
     pub async fn send(self: &Arc<Self>, uid: u32, command: Command) -> Option<reply::Result> {
-        let submits = matches!(command.action, Some(Action::Submit(_)));
+        let asked = Asked::of(command.action.as_ref());
         let (node, request_id) = (self.some_host(), command.request_id.clone());
+        let command = Bytes::from(prost::Message::encode_to_vec(&command));
         let send = move |leader: Arc<Controller>| async move {
-            leader.execute(caller(uid, node), command).await
+            leader.execute_relayed(caller(uid, node), command).await
         };
         let reply = self.ask(node, send).await?;
-        self.judge(self.witness().told(uid, &request_id, submits, &reply));
+        self.judge(self.witness().told(uid, &request_id, asked, &reply));
         let result = reply.result?;
         let words = match &result {
             reply::Result::Refused(refusal) => format!("{:?}", refusal.code()),
@@ -113,9 +115,9 @@ impl Sim {
         let send = move |leader: Arc<Controller>| async move {
             let caller = caller(uid, node);
             let mut pages = leader.read(caller, query).await?;
-            let mut answer = pages.next().await.ok_or(Unavailable)?;
+            let mut answer = Answer::default();
             while let Some(page) = pages.next().await {
-                answer.jobs.extend(page.jobs);
+                muster_core::view::merge(&mut answer, page?);
             }
             Ok(answer)
         };

@@ -6,14 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures_util::future::BoxFuture;
 use muster_controller::replica::Replica;
-use muster_controller::{Call, World};
+use muster_controller::{Call, Space, Task, World};
+use muster_core::cost::Cost;
 use muster_core::units::{Time, Uid};
 use muster_proto::tls::Signature;
 use muster_proto::v1::{Batch, ControllerStatus, Founded, User};
 use muster_raft::{
     Access, Committed, Disk, Host, Log, Machine, Member, MemoryDisk, Network, PeerReply,
-    PeerRequest, Position, Role, Simulated, Status, Store,
+    PeerRequest, Position, Role, Runtime, Simulated, Status, Store,
 };
 use prost::Message;
 use tokio::time::sleep;
@@ -22,7 +24,7 @@ use super::shelf::MemoryShelf;
 use super::site::OPERATOR;
 use super::timeline::describe;
 use super::{CONTROLLERS, Place, Sim, lock, millis};
-use crate::check::Rule;
+use crate::check::{Rule, cost};
 
 pub type Controller = muster_controller::Controller<Surroundings>;
 
@@ -42,6 +44,7 @@ pub struct Server {
     pub ailments: u32,
     /// Whether its replica misreads the time of each batch, as bad memory might make it.
     deranged: bool,
+    is_on_reserve: bool,
     pub host: Option<Host>,
     /// Set once the process serves.
     serving: Option<(Arc<Controller>, Replica)>,
@@ -69,6 +72,7 @@ impl Server {
             holds: 0,
             ailments: 0,
             deranged: false,
+            is_on_reserve: false,
             host: None,
             serving: None,
         }
@@ -138,7 +142,7 @@ impl Sim {
             self.count("seen: torn writes", 1);
             self.note(CONTROLLERS[index], format!("cuts {torn}"));
         }
-        let replica = Replica::open(shelf, self.checkpoint_interval, |it| store.holds(it))?;
+        let replica = Replica::open(shelf, self.checkpoint_interval, &[], |it| store.holds(it))?;
         let resumed = replica.applied().map(|position| position.index);
         self.count("seen: starts from a checkpoint", resumed.is_some().into());
         self.note(CONTROLLERS[index], format!("starts after entry {}", resumed.unwrap_or(0)));
@@ -196,6 +200,11 @@ impl Sim {
                     && status.applied == status.last_index
             })
         })
+    }
+
+    /// Has every controller's disk be full but for its reserve, or have room again.
+    pub fn set_on_reserve(&self, is_on_reserve: bool) {
+        self.servers.iter().for_each(|server| lock(server).is_on_reserve = is_on_reserve);
     }
 
     /// Makes a controller's state part from the others', until its process stops.
@@ -260,6 +269,28 @@ impl World for Surroundings {
         let moment = millis(self.sim.rng().u64(..20));
         sleep(moment).await;
         Ok(Some(super::site::user(uid.0)))
+    }
+
+    fn readers(&self) -> usize {
+        1
+    }
+
+    fn background<T: Send + 'static>(
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> BoxFuture<'static, io::Result<T>> {
+        Simulated::blocking(work)
+    }
+
+    fn space(&self) -> Space {
+        Space { free_bytes: None, is_on_reserve: lock(&self.sim.servers[self.index]).is_on_reserve }
+    }
+
+    fn note_task(&self, task: &Task, spent: Cost) {
+        self.sim.judge(cost::task(task, spent.0));
+    }
+
+    fn note_round(&self, spent: Cost, bytes: usize) {
+        self.sim.judge(cost::round(spent.0, bytes));
     }
 
     fn mailer(&self) -> Option<&str> {

@@ -2,7 +2,9 @@
 
 use futures_util::future::join_all;
 use muster_chaos::sim::{Fault, NODE_TIMEOUT};
-use muster_proto::v1::JobState;
+use muster_proto::v1::command::Action;
+use muster_proto::v1::refusal::Code;
+use muster_proto::v1::{JobState, reply};
 use tokio::join;
 use tokio::time::sleep;
 
@@ -99,5 +101,29 @@ fn each_disk_in_turn_is_lost_and_no_job_is() {
         }
         assert_eq!(ended(sim, id).await.state(), JobState::Completed);
         assert_eq!(sim.witness().audit.jobs.len(), 16);
+    });
+}
+
+#[test]
+fn on_their_reserve_the_controllers_end_work_and_take_none() {
+    play(async |sim| {
+        let (ends, runs_on) =
+            (start(sim, anywhere(runs(4))).await, start(sim, anywhere(runs(50))).await);
+        let mut later = anywhere(runs(0));
+        later.spec.get_or_insert_default().begin_ms = Some(sim.now().0 + 4000);
+        let later = submit(sim, later).await;
+        sim.set_on_reserve(true);
+        sleep(seconds(2)).await;
+
+        let refused = sim.execute(ALICE, Action::Submit(anywhere(runs(0)))).await;
+        assert!(matches!(refused, Some(reply::Result::Refused(it)) if it.code() == Code::DiskFull));
+        assert_eq!(ended(sim, ends).await.state(), JobState::Completed);
+        cancel(sim, runs_on).await;
+        assert_eq!(ended(sim, runs_on).await.state(), JobState::Cancelled);
+        sleep(seconds(2)).await;
+        assert_eq!(story(sim, later).state(), JobState::Pending);
+
+        sim.set_on_reserve(false);
+        assert_eq!(ended(sim, later).await.state(), JobState::Completed);
     });
 }

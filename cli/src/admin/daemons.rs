@@ -83,6 +83,9 @@ pub struct Controller {
     /// such as that of an agent's --socket
     #[arg(long, value_name = "FOLDER", env = "MUSTER_HIDE")]
     hide: Vec<PathBuf>,
+    /// Keep jobs that no leader can get past from the scheduler, so that they can be cancelled
+    #[arg(long, value_name = "JOBS", env = "MUSTER_SET_ASIDE", value_delimiter = ',')]
+    set_aside: Vec<u64>,
     #[command(flatten)]
     process: Process,
 }
@@ -99,6 +102,7 @@ impl Controller {
             system_mail: !self.no_system_mail,
             hidden,
             look_up: muster_agent::names::look_up_user,
+            set_aside: self.set_aside.into_iter().map(muster_core::units::JobId).collect(),
         };
         let _pid_file = self.process.begin(&options.credentials)?;
         muster_controller::run(&options, reassure())

@@ -6,13 +6,15 @@ use anyhow::{Result, ensure};
 use muster_core::syntax::{counted, duration, hostlist};
 use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{ClusterQuery, ControllerStatus, NodeView};
+use muster_proto::v1::{ClusterQuery, ControllerStatus, Health, NodeView, Stall};
 
 use super::status::{connect, find_leader};
 use super::{Folder, print};
 use crate::table::visible;
 
 const GIB: u64 = 1 << 30;
+/// A disk that will be full sooner is warned of.
+const FORECAST_DAYS: u64 = 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Grade {
@@ -26,6 +28,7 @@ type Check = fn(&Patient) -> Findings;
 
 const CHECKS: &[(&str, Check)] = &[
     ("quorum", quorum),
+    ("leader", leader),
     ("clocks", clocks),
     ("certificates", certificates),
     ("disk space", disks),
@@ -79,7 +82,7 @@ const FAIL: Option<Grade> = Some(Grade::Fail);
 pub fn run(folder: &Folder) -> Result<()> {
     let mut client = connect(folder)?;
     let mut patient = Patient { controllers: client.controllers()?, ..Patient::default() };
-    if find_leader(&patient.controllers).is_some() {
+    if find_leader(&patient.controllers).is_some_and(|leader| leader.stall.is_none()) {
         let answer = client.read(Subject::Cluster(ClusterQuery::default()))?;
         (patient.nodes, patient.is_configured) = (answer.nodes, !answer.cluster_name.is_empty());
     }
@@ -147,6 +150,36 @@ fn quorum(patient: &Patient) -> Findings {
     found
 }
 
+fn leader(patient: &Patient) -> Findings {
+    let mut found = Findings::well("no controller is stuck");
+    for it in patient.answering() {
+        if let Some(Stall { lasted_ms, activity, job }) = &it.stall {
+            let (on, cure) = match job {
+                0 => (String::new(), "Restart that controller."),
+                job => (
+                    format!(", on job {job}"),
+                    "Restart every controller with MUSTER_SET_ASIDE=JOB, and cancel the job.",
+                ),
+            };
+            found.note(
+                FAIL,
+                &it.name,
+                format!("stuck for {} s in {activity}{on}", lasted_ms / 1000),
+                cure,
+            );
+        }
+        for job in &it.set_aside {
+            found.note(
+                FAIL,
+                &it.name,
+                format!("job {job} is set aside"),
+                "Cancel it, and report the bug.",
+            );
+        }
+    }
+    found
+}
+
 fn clocks(patient: &Patient) -> Findings {
     let (mut found, chief) =
         (Findings::well("all are within 5 s of the leader's"), patient.chief());
@@ -184,13 +217,25 @@ fn disks(patient: &Patient) -> Findings {
     let all = Vec::from_iter(patient.answering().filter_map(|it| Some((it, it.health?))));
     let size = |bytes: u64| format!("{:.1} GiB free", bytes as f64 / GIB as f64);
     let least = all.iter().map(|(_, health)| health.free_bytes).min().unwrap_or(0);
-    let mut found = Findings::well(format!("each controller has at least {}", size(least)));
+    let days = |health: &Health| health.free_bytes / health.daily_bytes.max(1);
+    let lasts = |days: u64| match days {
+        3650.. => "for over ten years".to_owned(),
+        0 => "for less than a day".to_owned(),
+        days => format!("for about {}", counted(days, "day")),
+    };
+    let shortest = all.iter().map(|(_, health)| days(health)).min().unwrap_or(0);
+    let mut found = Findings::well(format!(
+        "each controller has at least {}, {}",
+        size(least),
+        lasts(shortest)
+    ));
     for (it, health) in all {
-        let free = health.free_bytes;
-        let grade =
-            grade(free < (health.disk_bytes / 10).min(10 * GIB), it.disk_full || free < GIB / 16);
-        let cure = "Make room, and delete nothing under log/ or attachments/.";
-        found.note(grade, &it.name, size(free), cure);
+        let (free, is_full) = (health.free_bytes, it.disk_full || it.is_on_reserve);
+        let is_low = free < (health.disk_bytes / 10).min(10 * GIB) || days(&health) < FORECAST_DAYS;
+        let cure =
+            "Make room, as with `muster log erase`, and delete nothing in the controller's folder.";
+        let what = format!("{}, {}", size(free), lasts(days(&health)));
+        found.note(grade(is_low, is_full || free < GIB / 16), &it.name, what, cure);
     }
     found
 }
@@ -276,6 +321,7 @@ mod tests {
             free_bytes: 50 * GIB,
             disk_bytes: 100 * GIB,
             sync_us: 300,
+            daily_bytes: GIB,
             certificate_expires_ms: 90_000,
         };
         let controller = |(name, role): (&str, Role)| ControllerStatus {
@@ -304,7 +350,22 @@ mod tests {
     #[test]
     fn each_fault_is_named_with_its_host_and_its_cure() {
         assert_eq!(examine(&healthy()).1, None);
-        let cases: [(fn(&mut Patient), _); 10] = [
+        let cases: [(fn(&mut Patient), _); 13] = [
+            (
+                |it| {
+                    it.controllers[0].stall =
+                        Some(Stall { lasted_ms: 7000, activity: "the scheduler".into(), job: 12 })
+                },
+                "FAIL  leader        a: stuck for 7 s in the scheduler, on job 12",
+            ),
+            (
+                |it| it.controllers[0].set_aside = vec![12],
+                "FAIL  leader        a: job 12 is set aside",
+            ),
+            (
+                |it| it.controllers[1].health.as_mut().unwrap().daily_bytes = 5 * GIB,
+                "warn  disk space    b: 50.0 GiB free, for about 10 days",
+            ),
             (
                 |it| it.controllers[0].set_role(Role::Candidate),
                 "FAIL  quorum        no controller leads",
@@ -325,7 +386,7 @@ mod tests {
             ),
             (
                 |it| it.controllers[1].health.as_mut().unwrap().free_bytes = GIB,
-                "warn  disk space    b: 1.0 GiB free",
+                "warn  disk space    b: 1.0 GiB free, for about 1 day",
             ),
             (
                 |it| it.controllers[1].health.as_mut().unwrap().sync_us = 80_000,

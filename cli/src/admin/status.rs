@@ -63,8 +63,11 @@ fn table(statuses: &[ControllerStatus]) -> String {
             if status.role() == Role::Unreachable { "-".to_owned() } else { number.to_string() }
         };
         let role = status.role().as_str_name().to_lowercase();
-        let address =
-            format!("{}{}", status.address, if status.disk_full { "  (disk full)" } else { "" });
+        let address = format!(
+            "{}{}",
+            status.address,
+            if status.disk_full || status.is_on_reserve { "  (disk full)" } else { "" }
+        );
         line([
             &status.name,
             &role,

@@ -108,6 +108,7 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
             };
             format!("{job}{array}: {}{}", request(it.spec.as_ref()), awaits(it.dependency.as_ref()))
         }
+        Kind::JobUpdated(it) if it.sizing.is_some() => format!("{job} is sized for its start"),
         Kind::JobUpdated(it) => {
             format!("{job} is now {}{}", request(it.spec.as_ref()), awaits(it.dependency.as_ref()))
         }

@@ -13,16 +13,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use muster_proto::v1::client_client::ClientClient;
-use muster_proto::{MAX_MESSAGE_BYTES, v1};
-use tokio::time::{sleep, timeout};
-use tonic::transport::Channel;
-use tonic::{Status, Streaming};
-
 pub use blocking::{Client, block_on, runtime};
 pub use error::{Error, Missing};
 pub use events::{EventStream, STILL_WAITING};
+use muster_core::view::merge;
+use muster_proto::v1::client_client::ClientClient;
+use muster_proto::{MAX_MESSAGE_BYTES, v1};
 pub use socket::{DEFAULT_CONF, DEFAULT_SOCKET};
+use tokio::time::{sleep, timeout};
+use tonic::transport::Channel;
+use tonic::{Status, Streaming};
 pub use vantage::{Vantage, now};
 pub use watch::{Lost, Watch};
 
@@ -255,12 +255,4 @@ async fn within<T>(
         }
         (None, _) => Setback::Final(Error::Rejected(status.message().into())),
     })
-}
-
-/// Protobuf's merge. The rows, which are nearly all of an answer, are moved and not encoded again.
-fn merge(answer: &mut v1::Answer, mut page: v1::Answer) {
-    use prost::Message;
-    answer.jobs.append(&mut page.jobs);
-    answer.nodes.append(&mut page.nodes);
-    answer.merge(page.encode_to_vec().as_slice()).expect("what prost encoded, it decodes");
 }

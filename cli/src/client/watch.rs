@@ -5,7 +5,7 @@ use std::time::Duration;
 use muster_core::refusal::{self, Code};
 use muster_core::units::JobId;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{JobView, StepDefaults, WatchQuery};
+use muster_proto::v1::{Answer, JobView, StepDefaults, StepResources, WatchQuery};
 
 use super::{Connection, Error, PATIENCE};
 use crate::console::{self, Exit};
@@ -37,7 +37,7 @@ impl Watch {
         Self {
             // Less patience would take a long poll for silence.
             connection: connection.clone().with_patience(PATIENCE),
-            query: WatchQuery { job: job.0, revision: 0, step: None },
+            query: WatchQuery { job: job.0, ..WatchQuery::default() },
             speaker,
             in_outage: false,
             _keeper: None,
@@ -62,17 +62,35 @@ impl Watch {
 
     /// The job at once, and later whenever it changes or a few seconds have passed. Safe to drop.
     pub async fn next(&mut self) -> Result<JobView, Lost> {
+        let mut answer = self.ask(self.query.clone()).await?;
+        let job = answer.jobs.pop().ok_or(Lost::Refused(Code::InvalidJobId))?;
+        self.query.revision = job.revision;
+        self.cluster = answer.cluster_name;
+        self.step_defaults = answer.step_defaults.unwrap_or_default();
+        Ok(job)
+    }
+
+    /// Returns when a step that asks for this should be tried again. Safe to drop.
+    pub async fn await_room(&mut self, asked: Option<&StepResources>) -> Result<(), Exit> {
         loop {
-            match self.connection.read(Subject::Watch(self.query)).await {
-                Ok(mut answer) => match answer.refused.map(|refused| refused.code()) {
+            let query = WatchQuery { room_for: asked.cloned(), ..self.query.clone() };
+            let answer = self.ask(query).await.map_err(|lost| self.cannot_follow(lost))?;
+            if !answer.is_still_busy {
+                answer.jobs.iter().for_each(|job| self.query.revision = job.revision);
+                return Ok(());
+            }
+        }
+    }
+
+    async fn ask(&mut self, query: WatchQuery) -> Result<Answer, Lost> {
+        loop {
+            match self.connection.read(Subject::Watch(query.clone())).await {
+                Ok(answer) => match answer.refused.as_ref().map(|refused| refused.code()) {
                     Some(Code::Busy) => {}
                     Some(code) => return Err(Lost::Refused(code)),
                     None => {
-                        let job = answer.jobs.pop().ok_or(Lost::Refused(Code::InvalidJobId))?;
-                        (self.query.revision, self.in_outage) = (job.revision, false);
-                        self.cluster = answer.cluster_name;
-                        self.step_defaults = answer.step_defaults.unwrap_or_default();
-                        return Ok(job);
+                        self.in_outage = false;
+                        return Ok(answer);
                     }
                 },
                 Err(Error::Unavailable { .. }) => self.note_outage(),
@@ -86,10 +104,11 @@ impl Watch {
 
     /// As `next`, for a caller that can do nothing about a job that is lost.
     pub async fn follow(&mut self) -> Result<JobView, Exit> {
-        let job = self.query.job;
-        self.next()
-            .await
-            .map_err(|lost| Exit::error(format_args!("cannot follow job {job}: {lost}")))
+        self.next().await.map_err(|lost| self.cannot_follow(lost))
+    }
+
+    fn cannot_follow(&self, lost: Lost) -> Exit {
+        Exit::error(format_args!("cannot follow job {}: {lost}", self.query.job))
     }
 
     fn note_outage(&mut self) {

@@ -40,7 +40,7 @@ pub struct Jobs<'a, R> {
 
 impl<'a, R: BufRead> Jobs<'a, R> {
     pub fn new(mut rows: Rows<'a, R>) -> Result<Self> {
-        let ahead = rows.next()?;
+        let ahead = rows.read_next()?;
         Ok(Self {
             ahead,
             rows,
@@ -56,9 +56,9 @@ impl<'a, R: BufRead> Jobs<'a, R> {
     }
 
     /// The next that has ended, with its line.
-    pub fn next(&mut self) -> Result<Option<(u64, ImportedJob)>> {
+    pub fn read_next(&mut self) -> Result<Option<(u64, ImportedJob)>> {
         let at = |row: &Row| format!("line {}", row.line);
-        while let Some(row) = std::mem::replace(&mut self.ahead, self.rows.next()?) {
+        while let Some(row) = std::mem::replace(&mut self.ahead, self.rows.read_next()?) {
             let mut job = self.job(&row).with_context(|| at(&row))?;
             let prefix = format!("{}.", raw_id(&row));
             while let Some(step) = self.ahead.take_if(|next| raw_id(next).starts_with(&prefix)) {
@@ -66,7 +66,7 @@ impl<'a, R: BufRead> Jobs<'a, R> {
                     add_step(job, &raw_id(&step)[prefix.len()..], &step)
                         .with_context(|| at(&step))?;
                 }
-                self.ahead = self.rows.next()?;
+                self.ahead = self.rows.read_next()?;
             }
             match job {
                 Some(mut job) => {

@@ -2,11 +2,11 @@
 //!
 //! A file of jobs is sent twice. The first time the cluster only checks it, so that a bad row imports nothing.
 
-mod balances;
+pub mod balances;
 mod heading;
-mod job;
+pub mod job;
 mod lines;
-mod rows;
+pub mod rows;
 #[cfg(test)]
 mod tests;
 
@@ -34,7 +34,7 @@ use crate::client::{self, Client};
 
 /// What one command carries, unless a single job is larger.
 const BYTES_AT_ONCE: usize = 1 << 20;
-const JOBS_AT_ONCE: usize = 4096;
+const JOBS_AT_ONCE: usize = 1024;
 
 const HOW: &str = "Load the accounts and add the QOS here first. Then make two files with Slurm's commands, \
 in this order, and import both:
@@ -194,7 +194,7 @@ fn pass(
         let (mut some, mut bytes) = (Vec::<(u64, ImportedJob)>::new(), 0);
         while bytes < BYTES_AT_ONCE
             && some.len() < JOBS_AT_ONCE
-            && let Some((line, job)) = jobs.next()?
+            && let Some((line, job)) = jobs.read_next()?
         {
             bytes += job.encoded_len();
             some.push((line, job));

@@ -110,7 +110,7 @@ impl<'a, R: BufRead> Rows<'a, R> {
         self.records.lines.bytes_read
     }
 
-    pub fn next(&mut self) -> Result<Option<Row>> {
+    pub fn read_next(&mut self) -> Result<Option<Row>> {
         let Some(Line { number: line, text, .. }) = self.records.next()? else { return Ok(None) };
         let heading = self.records.heading.clone();
         let ambiguous = || {

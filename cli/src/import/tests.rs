@@ -14,7 +14,7 @@ fn read(text: &str) -> Result<Vec<ImportedJob>, String> {
         let directories = Directories::of(|| Ok(text.as_bytes()))?;
         let zone = TimeZone::fixed(offset(1));
         let mut jobs = Jobs::new(Rows::new(text.as_bytes(), zone, &directories)?)?;
-        std::iter::from_fn(|| jobs.next().transpose())
+        std::iter::from_fn(|| jobs.read_next().transpose())
             .map(|it| Ok(it?.1))
             .collect::<anyhow::Result<_>>()
     };

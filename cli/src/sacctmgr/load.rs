@@ -12,6 +12,7 @@ use super::dump;
 use super::select::tree;
 use super::words::{self, Entity, Word, spells, unquoted};
 
+#[derive(Default)]
 pub struct Options {
     /// Whether what the file does not name is removed, and what it does not set is cleared.
     pub clean: bool,

@@ -5,11 +5,11 @@
 mod add;
 mod change;
 mod delete;
-mod draft;
+pub mod draft;
 mod dump;
 mod fields;
 mod limits;
-mod load;
+pub mod load;
 mod modify;
 pub(crate) mod select;
 mod show;

@@ -1,7 +1,7 @@
 //! `sbatch`: submits a script to run later.
 
-mod directives;
-mod script;
+pub mod directives;
+pub mod script;
 mod table;
 #[cfg(test)]
 mod tests;

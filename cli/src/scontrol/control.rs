@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use muster_core::limits::FILTER_ENTRIES;
+use muster_core::limits::JOBS_PER_COMMAND;
 use muster_core::refusal::{self, Code};
 use muster_core::syntax::{array, hostlist};
 use muster_proto::v1::command::Action;
@@ -101,7 +101,7 @@ pub fn by_id(session: &mut Session, filter: JobFilter) -> Result<Vec<JobFilter>,
     let jobs = session.load("slurm_load_jobs", Subject::Queue(query))?.jobs;
     let ids = Vec::from_iter(BTreeSet::from_iter(jobs.iter().map(|job| Target::of(job).job)));
     let narrowed = |ids: &[u64]| JobFilter { ids: ids.to_vec(), ..filter.clone() };
-    Ok(ids.chunks(FILTER_ENTRIES).map(narrowed).collect())
+    Ok(ids.chunks(JOBS_PER_COMMAND).map(narrowed).collect())
 }
 
 pub fn change(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use muster_core::refusal::{self, Code};
 use muster_core::units::JobId;
-use muster_proto::v1::{JobState, JobView, Refusal, StartStep, StepResources, command, reply};
+use muster_proto::v1::{JobState, Refusal, StartStep, StepResources, command, reply};
 use tokio::time::{Instant, sleep_until};
 
 use super::{NAME, left};
@@ -80,7 +80,7 @@ impl Launch {
                 _ => return Err(job::refused(&failure, &refusal)),
             }
             tokio::select! {
-                changed = before(deadline, watch.follow()) => drop::<JobView>(changed.ok_or_else(|| busy(&failure))??),
+                room = before(deadline, watch.await_room(self.wishes.first())) => room.ok_or_else(|| busy(&failure))??,
                 () = sleep_until(tell_at.unwrap_or_else(Instant::now)), if tell_at.is_some() => {
                     tell_at = None;
                     let cause = refusal::message(Code::NodesBusy);

@@ -4,7 +4,7 @@ mod cancel;
 mod cpu_bind;
 mod launch;
 mod plan;
-mod pmi;
+pub mod pmi;
 mod routes;
 mod session;
 mod shape;

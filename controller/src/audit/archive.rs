@@ -127,9 +127,10 @@ impl Past {
         match begun {
             Ok(Begun::Whole(answer)) => Ok(*answer),
             Ok(Begun::Paged(mut selection)) => {
-                let mut answer = self.reading.page(&mut selection);
+                let mut answer = self.reading.page(&mut selection).map_err(blame(&self.cache))?;
                 while !selection.is_empty() {
-                    answer.jobs.append(&mut self.reading.page(&mut selection).jobs);
+                    let page = self.reading.page(&mut selection).map_err(blame(&self.cache))?;
+                    muster_core::view::merge(&mut answer, page);
                 }
                 Ok(answer)
             }

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use muster_core::audit::{Choice, annotate};
+use muster_core::audit::{Brief, Choice, annotate};
 use muster_core::state::{Facts, State};
 use muster_core::units::{Attempt, Time};
 use muster_proto::v1::LoggedEvent;
@@ -107,7 +107,8 @@ impl Events {
             };
             let any =
                 || ended.range(wanted..).next().filter(|it| it.0.job == wanted.job).map(|it| it.1);
-            io::Result::Ok(ended.get(&wanted).or_else(live).or_else(any).cloned())
+            let job = ended.get(&wanted).or_else(live).or_else(any);
+            io::Result::Ok(job.map(|job| Arc::new(Brief::from(&**job))))
         };
         let all = annotate(entry.position.index, batch, find)?.into_iter().map(|it| it.logged);
         Ok(all.filter(|logged| self.choice.picks(logged)).collect())

@@ -6,7 +6,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use muster_core::audit::{Annotated, Choice, annotate};
+use muster_core::audit::{Annotated, Brief, Choice, annotate};
 use muster_core::state::State;
 use muster_core::units::{Attempt, JobId, Time};
 use muster_proto::v1::{Answer, Batch, EventPage, EventsQuery, User};
@@ -25,26 +25,38 @@ const SEARCHED_BYTES: usize = 4 << 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
 /// Between two looks for one reader, so that those who wait cost little on a busy cluster.
 const PAUSE: Duration = Duration::from_millis(10);
-/// Of the newest entries, which all who follow will ask for.
-const RECENT_EVENTS: usize = 16_384;
+/// Of the newest entries' events, which all who follow will ask for.
+const RECENT_BYTES: usize = 16 << 20;
+/// How many jobs are remembered while one page is made.
+const BRIEFS: usize = 1024;
 /// A reader who names more jobs than this is woken by any batch.
 const JOBS_WATCHED: usize = 64;
 
 #[derive(Default)]
 pub struct Recent {
-    entries: BTreeMap<u64, Arc<[Annotated]>>,
-    events: usize,
+    /// Each with its bytes.
+    entries: BTreeMap<u64, (Arc<[Annotated]>, usize)>,
+    bytes: usize,
 }
 
 impl Recent {
     fn insert(&mut self, index: u64, events: Arc<[Annotated]>) {
-        self.events += events.len() + 1;
-        self.events -= self.entries.insert(index, events).map_or(0, |old| old.len() + 1);
-        while self.events > RECENT_EVENTS && self.entries.len() > 1 {
-            self.events -= self.entries.pop_first().map_or(0, |(_, old)| old.len() + 1);
+        let nodes = |event: &Annotated| event.logged.job.as_ref().map_or(0, |job| job.nodes.len());
+        let size = |event: &Annotated| {
+            size_of::<Annotated>()
+                + size_of::<String>() * nodes(event)
+                + 4 * event.logged.encoded_len()
+        };
+        let bytes = size_of::<Annotated>() + events.iter().map(size).sum::<usize>();
+        self.bytes += bytes;
+        self.bytes -= self.entries.insert(index, (events, bytes)).map_or(0, |(_, old)| old);
+        while self.bytes > RECENT_BYTES && self.entries.len() > 1 {
+            self.bytes -= self.entries.pop_first().map_or(0, |(_, (_, old))| old);
         }
     }
 }
+
+type Briefs = BTreeMap<Attempt, Option<Arc<Brief>>>;
 
 impl<W: World> Controller<W> {
     pub(crate) async fn events(
@@ -102,13 +114,14 @@ impl<R: Runtime> Pager<R> {
         let first = self.seek(index, &voids)?;
         let mut page = EventPage { next_index: first, last_index, ..EventPage::default() };
         page.next_ordinal = if first == index { ordinal } else { 0 };
-        let (mut bytes, mut searched) = (0, 0);
+        let (mut bytes, mut searched, mut briefs) = (0, 0, Briefs::new());
         for entry in self.log.entries(first..last_index + 1) {
+            crate::pool::proceed()?;
             let entry = entry?;
             let events = if voids.contains(&page.next_index) {
                 Arc::default()
             } else {
-                self.events(&entry)?
+                self.events(&entry, &mut briefs)?
             };
             for event in events.iter().skip(page.next_ordinal as usize) {
                 page.is_last = Time(event.logged.time_ms) > self.choice.window.until;
@@ -152,19 +165,44 @@ impl<R: Runtime> Pager<R> {
         Ok(low)
     }
 
-    fn events(&self, entry: &Committed) -> io::Result<Arc<[Annotated]>> {
+    fn events(&self, entry: &Committed, briefs: &mut Briefs) -> io::Result<Arc<[Annotated]>> {
         let (Reading { state, history, .. }, index) = (&self.reading, entry.position.index);
-        if let Some(events) = lock(&self.recent).entries.get(&index) {
+        if let Some((events, _)) = lock(&self.recent).entries.get(&index) {
             return Ok(events.clone());
         }
-        let find = |wanted: Attempt| match state.job(wanted.job) {
-            Some(live) if live.attempt == wanted => Ok(Some(live.clone())),
-            _ => history
-                .attempts(wanted.job)
-                .map(|all| all.into_iter().find(|it| it.attempt == wanted)),
+        let find = |wanted: Attempt| {
+            if let Some(known) = briefs.get(&wanted) {
+                return Ok(known.clone());
+            }
+            let job = match state.job(wanted.job) {
+                Some(live) if live.attempt == wanted => Some(live.clone()),
+                _ => history.find(wanted)?,
+            };
+            if briefs.len() == BRIEFS {
+                briefs.pop_first();
+            }
+            let brief = job.map(|job| Arc::new(Brief::from(&*job)));
+            io::Result::Ok(briefs.entry(wanted).or_insert(brief).clone())
         };
         let events: Arc<[_]> = annotate(index, batch(entry)?.unwrap_or_default(), find)?.into();
         lock(&self.recent).insert(index, events.clone());
         Ok(events)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_proto::v1::LoggedEvent;
+
+    use super::*;
+
+    #[test]
+    fn the_cache_is_bounded_by_bytes_however_few_its_events() {
+        let mut recent = Recent::default();
+        for index in 0..100 {
+            let logged = LoggedEvent { reporter: "x".repeat(1 << 20), ..LoggedEvent::default() };
+            recent.insert(index, Arc::new([Annotated { logged, job: None }]));
+        }
+        assert!(recent.entries.len() < 16 && recent.entries.contains_key(&99));
     }
 }

@@ -67,13 +67,13 @@ impl controller_server::Controller for Daemon {
 
     async fn execute(&self, request: Request<RelayedCommand>) -> Served<Reply> {
         let (host, RelayedCommand { user, command }) = open(request)?;
-        Ok(Response::new(self.controller.execute(caller(host, user)?, need(command)?).await?))
+        Ok(Response::new(self.controller.execute_relayed(caller(host, user)?, command).await?))
     }
 
     async fn read(&self, request: Request<RelayedQuery>) -> Served<Self::ReadStream> {
         let (host, RelayedQuery { user, query }) = open(request)?;
         let pages = self.controller.clone().read(caller(host, user)?, need(query)?).await?;
-        Ok(Response::new(pages.map(Ok).boxed()))
+        Ok(Response::new(pages.map(|page| Ok(page?)).boxed()))
     }
 
     async fn verify(&self, request: Request<RelayedVerify>) -> Served<Self::VerifyStream> {

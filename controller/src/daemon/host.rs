@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::SystemTime;
 
+use futures_util::future::BoxFuture;
 use muster_core::units::{Time, Uid};
 use muster_proto::Address;
 use muster_proto::tls::{Credentials, Signature};
@@ -16,13 +17,25 @@ use tokio::sync::{Semaphore, SetOnce};
 use tonic::Code;
 use tonic::transport::Channel;
 
+use super::reserve::Reserve;
 use super::{LookUp, Options};
 use crate::replica::lock;
-use crate::service::World;
+use crate::service::{Space, World};
 use crate::{Call, site};
 
 /// A look-up that hangs keeps its thread, and the history is read from the same pool.
 static LOOK_UPS: Semaphore = Semaphore::const_new(16);
+
+/// How much less the reads' threads count for the kernel than the others.
+const READ_NICE: i32 = 5;
+
+/// Only its threads for blocking work are used. Most of them wait for their turn in the pool.
+static READERS: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
+    let lower_priority = || _ = rustix::process::nice(READ_NICE);
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.thread_name("read").max_blocking_threads(64).on_thread_start(lower_priority);
+    builder.build().expect("a runtime without I/O asks nothing of the system")
+});
 
 pub struct Host {
     credentials: Credentials,
@@ -35,6 +48,7 @@ pub struct Host {
     hidden: Vec<PathBuf>,
     /// Set once a peer has said that this controller's certificate is revoked.
     pub dismissed: SetOnce<String>,
+    pub reserve: Arc<Reserve>,
 }
 
 impl Host {
@@ -51,6 +65,7 @@ impl Host {
             look_up: options.look_up,
             hidden: hidden.map(resolve).collect::<io::Result<_>>()?,
             dismissed: SetOnce::new(),
+            reserve: Reserve::new(&options.data),
         })
     }
 
@@ -112,6 +127,20 @@ impl World for Host {
             look_up(uid.0)
         });
         found.await?
+    }
+
+    fn readers(&self) -> usize {
+        std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2).clamp(2, 8)
+    }
+
+    fn background<T: Send + 'static>(
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> BoxFuture<'static, io::Result<T>> {
+        Box::pin(async { Ok(READERS.spawn_blocking(work).await?) })
+    }
+
+    fn space(&self) -> Space {
+        self.reserve.space()
     }
 
     fn mailer(&self) -> Option<&str> {

@@ -86,6 +86,14 @@ impl Daemon {
         sheet.counter("log_sync_seconds", "The time that they took", syncs.total.as_secs_f64());
         sheet.gauge("disk_free_bytes", "Where its log is", health.free_bytes as f64);
         sheet.gauge("disk_size_bytes", "Where its log is", health.disk_bytes as f64);
+        sheet.gauge(
+            "disk_on_reserve",
+            "Whether only its reserve is left",
+            status.is_on_reserve.into(),
+        );
+        let stalled = status.stall.as_ref().map_or(0.0, |stall| stall.lasted_ms as f64 / 1e3);
+        sheet.gauge("leader_stuck_seconds", "At one thing, or 0 if under five", stalled);
+        sheet.gauge("jobs_set_aside", "Kept from its scheduler", status.set_aside.len() as f64);
         let expiry = health.certificate_expires_ms as f64 / 1e3;
         sheet.gauge("certificate_expiry_timestamp_seconds", "Of its own", expiry);
         let lifetime = self.lifetime().as_secs_f64();

@@ -5,6 +5,7 @@ mod host;
 mod metrics;
 mod monitor;
 mod renewal;
+mod reserve;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
@@ -13,15 +14,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use muster_core::state::FORMAT_VERSION;
+use muster_core::units::JobId;
 use muster_proto::Address;
 use muster_proto::tls::{self, Authority, Credentials, Folder, Guests};
 use muster_proto::v1::{Founded, User};
 use muster_raft::{Directory, Grpc, Log, Member, Store, StoreError};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::select;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
 use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
@@ -53,6 +56,8 @@ pub struct Options {
     /// What the site's programs must not reach, besides the data and the credentials.
     pub hidden: Vec<PathBuf>,
     pub look_up: LookUp,
+    /// Jobs that no leader can get past.
+    pub set_aside: Vec<JobId>,
 }
 
 /// A running controller, with what it has of its host.
@@ -92,7 +97,9 @@ fn serve(options: &Options, beside: impl Future<Output = ()> + Send + 'static) -
         .with_context(|| format!("the log is {}'s, and the certificate {host}'s", me.name))?;
     let derived = options.data.join(DERIVED);
     let open = |shelf| {
-        Replica::open(Arc::new(shelf), CHECKPOINT_INTERVAL, |position| store.holds(position))
+        Replica::open(Arc::new(shelf), CHECKPOINT_INTERVAL, &options.set_aside, |position| {
+            store.holds(position)
+        })
     };
     let replica =
         SledShelf::open(&derived, open).flatten().with_context(|| derived.display().to_string())?;
@@ -117,12 +124,15 @@ fn serve(options: &Options, beside: impl Future<Output = ()> + Send + 'static) -
         let controller = Controller::new(host, log.clone(), replica, founded);
         let data = options.data.clone();
         let daemon = Arc::new(Daemon { controller, credentials, authority, data });
+        let (stopped, has_stopped) = oneshot::channel();
         let result = select! {
             served = peer_server => served?.map_err(Into::into),
-            result = daemon.serve(&address, options.metrics, beside) => result,
+            result = daemon.serve(&address, options.metrics, beside, stopped) => result,
         };
         let _ = tokio::time::timeout(HAND_OVER_LIMIT, log.hand_over()).await;
         log.shutdown().await;
+        // Unless it is stuck, the controller stops with its log. It must not outlast its runtime.
+        let _ = tokio::time::timeout(HAND_OVER_LIMIT, has_stopped).await;
         result
     });
     runtime.shutdown_background();
@@ -137,6 +147,7 @@ impl Daemon {
         address: &Address,
         metrics: Option<SocketAddr>,
         beside: impl Future<Output = ()> + Send + 'static,
+        stopped: oneshot::Sender<()>,
     ) -> Result<()> {
         self.renew_if_due()?;
         let (listener, routes) = (listen(&address.host, address.port)?, grpc::routes(&self));
@@ -153,9 +164,16 @@ impl Daemon {
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         info!("{address} is serving");
         tokio::spawn(self.clone().keep_credentials());
+        tokio::spawn(self.controller.world.reserve.clone().keep());
         tokio::spawn(beside);
+        // On a thread of its own, a leader's loop that is stuck leaves the rest able to say so.
+        let (runtime, controller) = (Handle::current(), self.controller.clone());
+        let run = tokio::task::spawn_blocking(move || {
+            let _stopped = stopped;
+            runtime.block_on(controller.run())
+        });
         select! {
-            error = tokio::spawn(self.controller.clone().run()) => return Err(error?.into()),
+            error = run => return Err(error?.into()),
             served = tokio::spawn(api) => served??,
             why = self.controller.world.dismissed.wait() => warn!("stopping, because {why}"),
             _ = terminate.recv() => {}

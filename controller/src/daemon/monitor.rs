@@ -46,6 +46,7 @@ impl Daemon {
             disk_bytes: disk.as_ref().map_or(0, |disk| disk.f_blocks * disk.f_frsize),
             sync_us: self.controller.log.syncs().lately.as_micros() as u64,
             certificate_expires_ms: self.credentials.expires_ms(),
+            daily_bytes: self.controller.world.reserve.daily_bytes(),
         }
     }
 
@@ -58,7 +59,8 @@ impl Daemon {
     fn ailment(&self) -> Option<&'static str> {
         let status = self.controller.status();
         let ailments = [
-            (status.disk_full, "the disk is full"),
+            (status.stall.is_some(), "the leader's loop is stuck; run `muster doctor`"),
+            (status.disk_full || status.is_on_reserve, "the disk is full"),
             (!self.has_leader(), "no controller leads"),
             (status.role() == Role::Learner, "it is copying the log, and has no vote yet"),
         ];

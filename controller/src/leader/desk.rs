@@ -3,33 +3,30 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_core::access::permit_command;
 use muster_core::attendance::{Attendance, Directive, Keepers, heartbeat_interval, site};
-use muster_core::decide::{self, Decision, Past};
+use muster_core::decide::{self};
 use muster_core::mail;
 use muster_core::policy::priority::FairShares;
-use muster_core::refusal::{Code, refuse, refuse_with};
+use muster_core::quota::{Logged, Room};
+use muster_core::refusal::{Code, refuse};
 use muster_core::schedule::{Forecasts, Pass, Plan, bears_on_schedule, next_review};
 use muster_core::state::State;
-use muster_core::units::{Attempt, JobId, RequestId, Time, Uid, Unit};
+use muster_core::units::{Attempt, JobId, Time, Unit};
 use muster_core::view::Outlook;
-use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
-    Batch, BatchId, Caller, Ended, Event, Founded, Hello, NodeChanged, NodeRegistered, Refusal,
-    Reply, Request, Transaction, Vitals, Welcome, order, report,
+    Batch, BatchId, Ended, Event, Founded, Hello, NodeChanged, NodeRegistered, Reply, Request,
+    Transaction, Vitals, Welcome, order, report,
 };
 use tokio::sync::mpsc;
 
+use super::Errand;
 use super::notes::{Note, Notes};
-use super::round::{MAX_TRANSACTION_BYTES, Round};
-use super::vault::{Key, Vault};
-use super::{Errand, FromUser};
+use super::round::Round;
+use super::vault::Vault;
 use crate::meter::Meter;
-use crate::names;
 use crate::service::refused;
-use crate::site::Verdict;
 
 const MOST_UNSHARED: usize = 20_000;
 
@@ -50,23 +47,29 @@ struct Session {
 }
 
 pub struct Desk {
-    state: State,
-    attendance: Attendance,
+    pub(super) state: State,
+    pub(super) attendance: Attendance,
     keepers: Keepers,
     sessions: BTreeMap<String, Session>,
-    vault: Vault,
-    notes: Notes,
-    round: Round,
+    pub(super) vault: Vault,
+    pub(super) notes: Notes,
+    pub(super) logged: Logged,
+    pub(super) room: Room,
+    pub(super) round: Round,
     /// Whether a job might start that could not at the last pass.
-    should_schedule: bool,
+    pub(super) should_schedule: bool,
+    /// One that has paused, and started nothing.
+    pub(super) pass: Option<Pass>,
+    /// Whether the last round's commands left the scheduler no room.
+    pub(super) is_schedule_overdue: bool,
     /// Whether anything has changed since the last plan was begun.
-    should_plan: bool,
+    pub(super) should_plan: bool,
     /// One whose starts have yet to be tried.
-    plan: Option<Plan>,
+    pub(super) plan: Option<Plan>,
     forecasts: Forecasts,
     review: Time,
     /// Since the last review or change to the accounts.
-    fair_shares: FairShares,
+    pub(super) fair_shares: FairShares,
     /// Transactions since the state was last shared.
     unshared: usize,
     /// Whether this host can send mail without a `MailProg`.
@@ -85,7 +88,11 @@ impl Desk {
             vault: Vault::default(),
             notes: Notes::default(),
             round: Round::default(),
+            logged: Logged::default(),
+            room: Room::default(),
             should_schedule: true,
+            pass: None,
+            is_schedule_overdue: false,
             should_plan: false,
             plan: None,
             forecasts: Forecasts::default(),
@@ -113,7 +120,7 @@ impl Desk {
     }
 
     pub fn wants_plan(&self) -> bool {
-        self.should_plan && !self.should_schedule
+        self.should_plan && (!self.should_schedule || self.pass.is_some()) && !self.room.is_full()
     }
 
     /// The work of making a plan, which may take long and needs nothing more of the desk.
@@ -136,7 +143,14 @@ impl Desk {
 
     /// Whether the next round has something to do without any input.
     pub fn has_work(&self) -> bool {
-        self.should_schedule
+        self.should_schedule || self.pass.is_some()
+    }
+
+    pub fn set_room(&mut self, room: Room) {
+        if self.room.is_full() && !room.is_full() {
+            self.stir();
+        }
+        self.room = room;
     }
 
     /// Swaps the state for the committed one if they are the same, so that one copy is in memory.
@@ -169,78 +183,9 @@ impl Desk {
         self.state.advance(now);
         if is_review {
             self.fair_shares = FairShares::default();
+            self.logged.forget_forgiven(&self.state);
             self.record(None, decide::overspent(&self.state));
         }
-    }
-
-    pub fn has_key(&self, owner: Uid) -> bool {
-        self.vault.has_key(owner)
-    }
-
-    /// Supplies a user's key: the stored one if they have one, or else a random one.
-    pub fn learn_key(&mut self, owner: Uid, key: Key) {
-        self.vault.learn_key(owner, key);
-    }
-
-    pub fn command(&mut self, FromUser { caller, command, past, verdict, answer }: FromUser) {
-        let id = command.request_id[..].try_into().ok().map(RequestId);
-        let request = caller.user.as_ref().map(|user| Uid(user.uid)).zip(id);
-        let earlier = request
-            .and_then(|(uid, id)| self.notes.refusal((uid, id)).or(self.state.reply(uid, id)));
-        let reply = earlier.cloned().unwrap_or_else(|| {
-            let call = command.action.as_ref().map_or("", |action| names::of_command(action).own);
-            let reply = self
-                .execute(&caller, request, command.action, &past, verdict)
-                .unwrap_or_else(refused);
-            let note = self.notes.answered(caller, request, call, &reply);
-            self.note(note);
-            reply
-        });
-        self.round.effects.reply(answer, reply);
-    }
-
-    fn execute(
-        &mut self,
-        caller: &Caller,
-        request: Option<(Uid, RequestId)>,
-        action: Option<Action>,
-        past: &Past,
-        verdict: Verdict,
-    ) -> Result<Reply, Refusal> {
-        let (Some(user), Some(action), Some((uid, id))) = (&caller.user, action, request) else {
-            return Err(refuse_with(
-                Code::Malformed,
-                "a command needs a known action and a request id of 16 bytes",
-            ));
-        };
-        permit_command(&self.state, caller, &action)?;
-        let (amendments, mut attachments) = (verdict?, None);
-        let Decision { events, result } =
-            decide::command(&self.state, past, user, action, |payload| {
-                let (names, prepared) = self.vault.prepare(&self.state, uid, payload);
-                attachments = Some(prepared);
-                names
-            })?;
-        if events.iter().map(Kind::encoded_len).sum::<usize>() > MAX_TRANSACTION_BYTES {
-            return Err(refuse_with(
-                Code::TooLarge,
-                format!("one command may log {MAX_TRANSACTION_BYTES} bytes"),
-            ));
-        }
-        let mut key_made = None;
-        if let Some(attachments) = attachments {
-            key_made = self.vault.attach_key(&self.state, uid, &mut self.round);
-            self.vault.store(self.state.now(), attachments, &mut self.round);
-        }
-        let reply = Reply { result: Some(result) };
-        let request = Request {
-            caller: Some(caller.clone()),
-            id: id.0.to_vec().into(),
-            reply: Some(reply.clone()),
-            amendments,
-        };
-        self.record(Some(Origin::Request(request)), key_made.into_iter().chain(events).collect());
-        Ok(reply)
     }
 
     pub fn hello(&mut self, host: &str, session: SessionId, hello: Hello, orders: Orders) {
@@ -256,7 +201,7 @@ impl Desk {
         self.send(node, [order::Kind::Welcome(welcome).into()]);
         let repairs =
             self.attendance.open(&self.state, node, hello.running.into_iter().map(Unit::from));
-        for (other, lease) in self.attendance.renew_unwitnessed(&self.state) {
+        for (other, lease) in self.attendance.renew_unwitnessed(&self.state, node) {
             self.send(&other, [lease]);
         }
         self.hear(node, hello.vitals);
@@ -299,7 +244,7 @@ impl Desk {
             Errand::Mailed(handled) => self.record(None, mail::handled(&self.state, handled)),
             Errand::Denied(caller, call) => {
                 let reply = refused(refuse(Code::AccessDenied));
-                let note = self.notes.answered(caller, None, call, &reply);
+                let note = self.notes.answered(caller, None, call, &reply, &self.room);
                 self.note(note);
             }
             Errand::Read(caller, read, done) => {
@@ -341,7 +286,7 @@ impl Desk {
 
     /// Starts what can start, and ends the round. The batch, if there is one, takes the id `id`.
     pub fn finish(&mut self, id: BatchId) -> (Option<Batch>, Round) {
-        if self.should_schedule {
+        if self.has_work() {
             self.schedule();
         }
         let mut round = std::mem::take(&mut self.round);
@@ -352,37 +297,6 @@ impl Desk {
             Batch { id: Some(id), after, time_ms: self.state.now().0, transactions }
         });
         (batch, round)
-    }
-
-    /// Deadlines fire first, then jobs start in their order, and last those that a plan found room for.
-    /// A full round leaves the rest to the next.
-    fn schedule(&mut self) {
-        self.record_all(|desk| Some(decide::due(&desk.state)).filter(|events| !events.is_empty()));
-        let mut pass = Pass::with_shares(&self.state, self.fair_shares.clone());
-        self.record_all(|desk| pass.next(&desk.state, |node| desk.attendance.is_ready(node)));
-        self.should_schedule = self.is_full();
-        self.record_all(|desk| {
-            let Self { plan, state, attendance, .. } = desk;
-            let started = plan.as_mut()?.next(state, |node| attendance.is_ready(node));
-            plan.take_if(|_| started.is_none());
-            started
-        });
-        // What has just started may have brought a deadline forward.
-        self.should_schedule |= self.state.next_deadline().is_some_and(|it| it <= self.state.now());
-        self.should_plan &= self.state.has_queue();
-    }
-
-    fn record_all(&mut self, mut next: impl FnMut(&mut Self) -> Option<Vec<Kind>>) {
-        while !self.is_full()
-            && let Some(events) = next(self)
-        {
-            let before = self.round.transactions.len();
-            self.record(None, events);
-            // The log's format lacks all of them, so the same would only be decided again.
-            if self.round.transactions.len() == before {
-                break;
-            }
-        }
     }
 
     fn decide_end(&mut self, node: &str, ended: Ended) -> Option<Unit> {
@@ -427,7 +341,7 @@ impl Desk {
         }
     }
 
-    fn note(&mut self, notes: impl IntoIterator<Item = Note>) {
+    pub(super) fn note(&mut self, notes: impl IntoIterator<Item = Note>) {
         notes.into_iter().for_each(|(origin, event)| self.record(Some(origin), vec![event]));
     }
 
@@ -437,7 +351,7 @@ impl Desk {
 
     /// Applies events, adds them to the round, and orders what they call for. A request is recorded even
     /// if it led to none, so that a late copy of it leads to none either.
-    fn record(&mut self, origin: Option<Origin>, events: Vec<Kind>) {
+    pub(super) fn record(&mut self, origin: Option<Origin>, events: Vec<Kind>) {
         let events = events.into_iter().map(|kind| Event { kind: Some(kind) }).collect();
         let mut transaction = Transaction { origin, events };
         decide::fit(&self.state, &mut transaction);
@@ -473,7 +387,7 @@ impl Desk {
                 }
                 Kind::NodeRegistered(NodeRegistered { node, .. })
                 | Kind::NodeChanged(NodeChanged { node, .. }) => _ = changed.insert(node.clone()),
-                Kind::DirectoryEdited(_) => self.fair_shares = FairShares::default(),
+                Kind::DirectoryEdited(_) => (self.fair_shares, self.pass) = Default::default(),
                 Kind::HostRevoked(revoked) => self.close_host(&revoked.host),
                 Kind::Erased(erased) => self.vault.forget(&erased.attachments),
                 _ => {}
@@ -487,6 +401,7 @@ impl Desk {
     }
 
     fn reconfigure(&mut self) {
+        self.pass = None;
         self.attendance.expect(&self.state);
         let outdated = self.sessions.extract_if(.., |node, session| {
             self.state.node_of_host(&session.host) != node

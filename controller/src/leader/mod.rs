@@ -3,23 +3,30 @@
 //! Rounds are pipelined, and nothing waits on a timer to fill one. If any round fails, the whole term of
 //! office ends: the speculative state is dropped, and callers and nodes come back to the next.
 
+mod activity;
+mod commands;
 mod desk;
+mod inbox;
 mod notes;
 mod planner;
 mod round;
+mod scheduling;
 mod vault;
-
-pub use desk::SessionId;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use activity::{Activity, Task};
+pub use desk::SessionId;
+use desk::{Desk, Orders};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
+use inbox::Inbox;
 use muster_core::attendance::TICK;
 use muster_core::audit::Retention;
+use muster_core::cost::{Cost, SLICE};
 use muster_core::decide::Past;
 use muster_core::schedule::Plan;
 use muster_core::state::State;
@@ -31,19 +38,19 @@ use muster_proto::v1::{
     Reply, report,
 };
 use muster_raft::{Record, Role, Status};
+use planner::Planner;
 use prost::Message;
+use round::Effects;
 use tokio::select;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use crate::meter::Meter;
+use crate::names;
 use crate::replica::lock;
-use crate::service::{Controller, Unavailable, World};
+use crate::service::{Controller, Error, Unavailable, World};
 use crate::site::Verdict;
-use desk::{Desk, Orders};
-use planner::Planner;
-use round::Effects;
 
 /// The rounds that may await their commit. Past this, inputs gather into larger rounds.
 const PIPELINE: usize = 4;
@@ -51,6 +58,8 @@ const PIPELINE: usize = 4;
 const INBOX: usize = 4096;
 /// The pause before a leader that could not commit tries again.
 const RETRY: Duration = Duration::from_millis(25);
+/// How many commands that could not be applied are remembered.
+const FAILED_REQUESTS: usize = 256;
 
 /// How the rest of the controller reaches the loop.
 #[derive(Clone)]
@@ -139,6 +148,9 @@ struct Term<'a, W: World> {
     desk: Desk,
     planner: Planner<W::Runtime>,
     users: mpsc::Receiver<FromUser>,
+    inbox: Inbox<FromUser>,
+    /// Of the round so far.
+    cost: Cost,
     nodes: mpsc::Receiver<FromNode>,
     errands: mpsc::Receiver<Errand>,
     next_tick: Instant,
@@ -154,7 +166,11 @@ impl<'a, W: World> Term<'a, W> {
         sequence: &'a mut u64,
     ) -> Result<std::convert::Infallible, Unavailable> {
         let (state, has_mailer) = (controller.replica.state(), controller.world.mailer().is_some());
-        let desk = Desk::new(state, &controller.founded, trusted_time(controller)?, has_mailer);
+        let now = trusted_time(controller)?;
+        let (mut desk, _) = attend(controller, Task::Scheduler, || {
+            Desk::new(state, &controller.founded, now, has_mailer)
+        })?;
+        desk.set_room(controller.room());
         let (to_errands, errands) = mpsc::channel(INBOX);
         let ((to_users, users), (to_nodes, nodes)) = (mpsc::channel(INBOX), mpsc::channel(INBOX));
         *lock(&controller.office) = Some(Office {
@@ -173,6 +189,8 @@ impl<'a, W: World> Term<'a, W> {
             desk,
             planner: Planner::new(),
             users,
+            inbox: Inbox::new(),
+            cost: Cost(0),
             nodes,
             errands,
             next_tick,
@@ -180,7 +198,7 @@ impl<'a, W: World> Term<'a, W> {
             pending,
         };
         loop {
-            held.propose().await;
+            held.propose().await?;
             let first = held.next_input().await?;
             held.decide(first).await?;
         }
@@ -195,6 +213,7 @@ impl<'a, W: World> Term<'a, W> {
                 return Err(Unavailable);
             }
             let has_room = self.pending.len() < if self.desk.is_wasteful() { 1 } else { PIPELINE };
+            let has_work = self.desk.has_work() || !self.inbox.is_empty();
             let wait = self.desk.next_deadline().since(self.controller.world.now()).min(TICK);
             let planning = self.planner.tend(&mut self.desk).unwrap_or(self.next_tick);
             let deadline = self.next_tick.min(planning).min(Instant::now() + wait);
@@ -205,8 +224,8 @@ impl<'a, W: World> Term<'a, W> {
                     self.is_stalled = false;
                 }
                 () = log.changed() => {}
-                () = std::future::ready(()), if has_room && self.desk.has_work() => return Ok(Input::Nudge),
-                plan = self.planner.finished(&self.desk.meter), if has_room => return Ok(Input::Plan(Box::new(plan?))),
+                plan = self.planner.finished(&self.desk.meter), if has_room => return Ok(plan.map_or(Input::Nudge, |plan| Input::Plan(Box::new(plan)))),
+                () = tokio::task::yield_now(), if has_room && has_work => return Ok(Input::Nudge),
                 Some(input) = self.nodes.recv(), if has_room => return Ok(Input::Node(Box::new(input))),
                 Some(errand) = self.errands.recv(), if has_room => return Ok(Input::Errand(Box::new(errand))),
                 Some(input) = self.users.recv(), if has_room => return Ok(Input::User(Box::new(input))),
@@ -222,27 +241,29 @@ impl<'a, W: World> Term<'a, W> {
         if (tick_is_due || self.desk.is_wasteful()) && self.pending.is_empty() {
             self.desk.share(self.controller.replica.state());
         }
-        self.desk.begin(trusted_time(self.controller)?);
-        self.take(first).await?;
-        for turn in 0..INBOX {
-            let mut from_node = || self.nodes.try_recv().map(|it| Input::Node(Box::new(it)));
-            let mut from_others = || {
-                let errand = self.errands.try_recv().map(|it| Input::Errand(Box::new(it)));
-                errand.or_else(|_| self.users.try_recv().map(|it| Input::User(Box::new(it))))
-            };
-            let waiting = || match turn % 2 {
-                0 => from_node().or_else(|_| from_others()).ok(),
-                _ => from_others().or_else(|_| from_node()).ok(),
-            };
-            let Some(input) = (!self.desk.is_full()).then(waiting).flatten() else { break };
-            self.take(input).await?;
+        let now = trusted_time(self.controller)?;
+        self.desk.set_room(self.controller.room());
+        self.work(Task::Scheduler, |desk| desk.begin(now))?;
+        self.take(first)?;
+        // Each side has a slice of its own. After a round that commands filled, they sit one out.
+        let is_overdue = std::mem::take(&mut self.desk.is_schedule_overdue);
+        let (mut of_users, mut of_nodes) = (if is_overdue { SLICE } else { Cost(0) }, Cost(0));
+        for _ in 0..INBOX {
+            let has_room = |term: &Self, spent| !term.desk.is_full() && spent < SLICE;
+            let command = if has_room(self, of_users) { self.take_command().await? } else { None };
+            let other = if has_room(self, of_nodes) { self.take_other()? } else { None };
+            if command.or(other).is_none() {
+                break;
+            }
+            of_users = of_users + command.unwrap_or_default();
+            of_nodes = of_nodes + other.unwrap_or_default();
         }
         if tick_is_due {
             self.next_tick = Instant::now() + TICK;
             if self.can_hear_nodes() {
                 *lock(&self.controller.counted) = Instant::now();
                 let watched = lock(&self.controller.watchers).take();
-                self.desk.tick(&watched);
+                self.work(Task::Scheduler, |desk| desk.tick(&watched))?;
             }
             self.is_stalled = !self.pending.is_empty();
         }
@@ -255,32 +276,62 @@ impl<'a, W: World> Term<'a, W> {
         !self.is_stalled && self.controller.log.status().quorum
     }
 
-    async fn take(&mut self, input: Input) -> Result<(), Unavailable> {
+    fn work(&mut self, task: Task, work: impl FnOnce(&mut Desk)) -> Result<Cost, Unavailable> {
+        let ((), cost) = attend(self.controller, task, || work(&mut self.desk))?;
+        self.cost = self.cost + cost;
+        Ok(cost)
+    }
+
+    /// Gives what it cost, if one was waiting.
+    async fn take_command(&mut self) -> Result<Option<Cost>, Unavailable> {
+        while let Ok(request) = self.users.try_recv() {
+            self.queue(request);
+        }
+        let Some((user, request)) = self.inbox.pop() else { return Ok(None) };
+        let Command { request_id, action } = &request.command;
+        if let Some(Action::Submit(_) | Action::StartStep(_)) = action {
+            self.fetch_key(user).await?;
+        }
+        let call = action.as_ref().map_or("", |action| names::of_command(action).own);
+        let task = Task::Request { call, user, id: request_id.clone() };
+        let cost = self.work(task, |desk| desk.command(request))?;
+        self.inbox.charge(user, cost);
+        Ok(Some(cost))
+    }
+
+    fn queue(&mut self, request: FromUser) {
+        self.inbox.push(Uid(request.caller.user.as_ref().map_or(0, |user| user.uid)), request);
+    }
+
+    /// The same for an errand or a node's report.
+    fn take_other(&mut self) -> Result<Option<Cost>, Unavailable> {
+        let errand = self.errands.try_recv().map(|it| Input::Errand(Box::new(it)));
+        let input = errand.or_else(|_| self.nodes.try_recv().map(|it| Input::Node(Box::new(it))));
+        input.ok().map(|input| self.take(input)).transpose()
+    }
+
+    fn take(&mut self, input: Input) -> Result<Cost, Unavailable> {
         match input {
-            Input::User(request) => {
-                if let (Some(Action::Submit(_) | Action::StartStep(_)), Some(user)) =
-                    (&request.command.action, &request.caller.user)
-                {
-                    self.fetch_key(Uid(user.uid)).await?;
-                }
-                self.desk.command(*request);
-            }
-            Input::Node(input) => match *input {
-                FromNode::Hello { node, admitted, session, hello, orders } => {
-                    // Its revocation may have yet to be committed, and so to reach the gate.
-                    if self.desk.state().hosts().admits(&node, admitted) {
-                        self.desk.hello(&node, session, hello, orders);
+            Input::User(request) => self.queue(*request),
+            Input::Node(input) => {
+                let (FromNode::Hello { node, .. } | FromNode::Report { node, .. }) = &*input;
+                return self.work(Task::Node(node.clone()), |desk| match *input {
+                    FromNode::Hello { node, admitted, session, hello, orders } => {
+                        // Its revocation may have yet to be committed, and so to reach the gate.
+                        if desk.state().hosts().admits(&node, admitted) {
+                            desk.hello(&node, session, hello, orders);
+                        }
                     }
-                }
-                FromNode::Report { node, session, report } => {
-                    self.desk.report(&node, session, report)
-                }
-            },
+                    FromNode::Report { node, session, report } => {
+                        desk.report(&node, session, report)
+                    }
+                });
+            }
+            Input::Errand(errand) => return self.work(Task::Errand, |desk| desk.run(*errand)),
             Input::Plan(plan) => self.desk.follow(*plan),
-            Input::Errand(errand) => self.desk.run(*errand),
             Input::Nudge => {}
         }
-        Ok(())
+        Ok(Cost(0))
     }
 
     /// Happens once a term for each user who submits.
@@ -302,12 +353,13 @@ impl<'a, W: World> Term<'a, W> {
         Ok(())
     }
 
-    async fn propose(&mut self) {
+    async fn propose(&mut self) -> Result<(), Unavailable> {
         *self.sequence += 1;
         let (controller, id) =
             (self.controller, BatchId { term: self.term, sequence: *self.sequence });
         let began = self.desk.has_work().then(Instant::now);
-        let (batch, round) = self.desk.finish(id);
+        let ((batch, round), cost) = attend(controller, Task::Scheduler, || self.desk.finish(id))?;
+        controller.world.note_round(std::mem::take(&mut self.cost) + cost, round.bytes());
         began.iter().for_each(|began| self.desk.meter.passed(began.elapsed()));
         if let Some(office) = &mut *lock(&controller.office) {
             office.outlook = self.desk.outlook();
@@ -321,7 +373,7 @@ impl<'a, W: World> Term<'a, W> {
                 async move { committed.await.is_ok() && stands(&controller.replica.state(), id) }
                     .boxed()
             }
-            None if effects.is_empty() => return,
+            None if effects.is_empty() => return Ok(()),
             // Nothing changed, but what was seen must still have been the latest.
             None => async move {
                 controller.log.confirm_lead().await.is_ok()
@@ -331,7 +383,40 @@ impl<'a, W: World> Term<'a, W> {
         };
         self.pending
             .push_back(settled.map(|holds| holds.then_some(effects).ok_or(Unavailable)).boxed());
+        Ok(())
     }
+}
+
+/// Does one task of the loop. A panic may have left the desk half changed, so it ends the term of office,
+/// and what caused it is kept out of the next.
+fn attend<W: World, T>(
+    controller: &Controller<W>,
+    task: Task,
+    work: impl FnOnce() -> T,
+) -> Result<(T, Cost), Unavailable> {
+    let job = match controller.activity.run(&task, work) {
+        Ok((result, cost)) => {
+            controller.world.note_task(&task, cost);
+            return Ok((result, cost));
+        }
+        Err(job) => {
+            job.filter(|job| !controller.replica.state().jobs_set_aside().any(|it| it == *job))
+        }
+    };
+    match (&task, job) {
+        (Task::Request { user, id, .. }, _) => {
+            error!("{task} met a bug, and is refused");
+            let mut failed = lock(&controller.failed_requests);
+            failed.push_front((*user, id.to_vec().into()));
+            failed.truncate(FAILED_REQUESTS);
+        }
+        (_, Some(job)) => {
+            error!("{task} met a bug with job {job}, which is set aside; cancel it");
+            controller.replica.set_aside(job);
+        }
+        (_, None) => _ = controller.failure.set(Error::Panicked(task.to_string())),
+    }
+    Err(Unavailable)
 }
 
 /// Whether a committed batch was not void. Later ones of its term build on it, so any of them proves it.

@@ -6,14 +6,15 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use muster_core::audit::Refusals;
-use muster_core::refusal::{Code, refuse};
+use muster_core::quota::Room;
+use muster_core::refusal::{Code, abridged, refuse};
 use muster_core::units::{RequestId, Time, Uid};
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{Caller, Reply, Request, RequestRefused, reply};
 
 /// These only tell a client to ask again.
-const PASSING: [Code; 3] = [Code::Busy, Code::NodesBusy, Code::DirectoryChanged];
+const PASSING: [Code; 4] = [Code::Busy, Code::DiskFull, Code::NodesBusy, Code::DirectoryChanged];
 const UNLOGGED: usize = 16_384;
 
 pub type Note = (Origin, Kind);
@@ -27,7 +28,7 @@ pub struct Notes {
 }
 
 impl Notes {
-    pub fn refusal(&self, request: (Uid, RequestId)) -> Option<&Reply> {
+    pub fn unlogged(&self, request: (Uid, RequestId)) -> Option<&Reply> {
         self.unlogged.get(&request)
     }
 
@@ -38,6 +39,7 @@ impl Notes {
         request: Option<(Uid, RequestId)>,
         call: &str,
         reply: &Reply,
+        room: &Room,
     ) -> Option<Note> {
         let (refusal, job) = match &reply.result {
             Some(reply::Result::Refused(it)) if !PASSING.contains(&it.code()) => (it.clone(), None),
@@ -47,14 +49,15 @@ impl Notes {
             _ => return None,
         };
         let refused = RequestRefused { call: call.into(), refusal: Some(refusal), job, omitted: 0 };
-        match (self.refusals.admit(caller, refused), request.filter(|_| job.is_none())) {
+        let admitted = (!room.is_full()).then(|| self.refusals.admit(caller, refused)).flatten();
+        match (admitted, request.filter(|_| job.is_none())) {
             (Some((caller, refused)), Some((_, id))) => {
-                let (id, reply) = (id.0.to_vec().into(), Some(reply.clone()));
-                let request = Request { caller: Some(caller), id, reply, amendments: Vec::new() };
+                let (id, reply) = (id.0.to_vec().into(), Some(abridged(reply)));
+                let request = Request { caller: Some(caller), id, reply, ..Request::default() };
                 Some((Origin::Request(request), Kind::RequestRefused(refused)))
             }
             (None, Some(request)) => {
-                self.keep(request, reply.clone());
+                self.keep(request, reply);
                 None
             }
             (admitted, None) => admitted.map(note),
@@ -65,8 +68,9 @@ impl Notes {
         self.refusals.turn(now).into_iter().map(note)
     }
 
-    fn keep(&mut self, request: (Uid, RequestId), reply: Reply) {
-        self.unlogged.insert(request, reply);
+    /// Remembers a reply that the log will not have.
+    pub fn keep(&mut self, request: (Uid, RequestId), reply: &Reply) {
+        self.unlogged.insert(request, abridged(reply));
         self.order.push_back(request);
         if self.order.len() > UNLOGGED {
             self.order.pop_front().and_then(|oldest| self.unlogged.remove(&oldest));

@@ -10,8 +10,8 @@ use muster_raft::Runtime;
 use tokio::time::Instant;
 
 use super::desk::Desk;
+use crate::guard::contain;
 use crate::meter::Meter;
-use crate::service::Unavailable;
 
 /// After a plan, the next waits this many times as long as it took, up to a limit.
 const REST: u32 = 9;
@@ -19,7 +19,7 @@ const LONGEST_REST: Duration = Duration::from_secs(10);
 
 pub struct Planner<R> {
     /// Since when, and the plan to come.
-    working: Option<(Instant, BoxFuture<'static, Result<Plan, Unavailable>>)>,
+    working: Option<(Instant, BoxFuture<'static, Option<Plan>>)>,
     rested: Instant,
     runtime: PhantomData<fn() -> R>,
 }
@@ -35,17 +35,19 @@ impl<R: Runtime> Planner<R> {
         if Instant::now() < self.rested {
             return Some(self.rested);
         }
-        let plan = R::blocking(desk.planning()).map(|plan| plan.or(Err(Unavailable)));
+        let planning = desk.planning();
+        let plan = R::blocking(|| contain(planning)).map(|plan| plan.ok()?.ok());
         self.working = Some((Instant::now(), plan.boxed()));
         None
     }
 
-    /// Safe to cancel.
-    pub async fn finished(&mut self, meter: &Meter) -> Result<Plan, Unavailable> {
+    /// `None` if the planner met a bug. Safe to cancel.
+    pub async fn finished(&mut self, meter: &Meter) -> Option<Plan> {
         let Some((began, plan)) = &mut self.working else { return std::future::pending().await };
         let plan = plan.await;
         meter.planned(began.elapsed());
-        self.rested = Instant::now() + (began.elapsed() * REST).clamp(PLAN_REST, LONGEST_REST);
+        let least = if plan.is_some() { PLAN_REST } else { LONGEST_REST };
+        self.rested = Instant::now() + (began.elapsed() * REST).clamp(least, LONGEST_REST);
         self.working = None;
         plan
     }

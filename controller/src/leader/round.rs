@@ -24,6 +24,10 @@ pub struct Round {
 }
 
 impl Round {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn is_full(&self) -> bool {
         self.bytes >= FULL_BYTES
     }

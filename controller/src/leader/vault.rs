@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use muster_core::cost::{Work, charge};
 use muster_core::state::{PayloadNames, State};
 use muster_core::units::{AttachmentName, Time, Uid};
 use muster_proto::v1::event::Kind;
@@ -44,30 +45,41 @@ impl Vault {
         })
     }
 
-    /// The attachments that a payload makes, and their names. None is stored yet.
+    /// The names of a payload's attachments, and those of them that have yet to be stored.
     pub fn prepare(
         &self,
         state: &State,
         owner: Uid,
         payload: Payload,
-    ) -> (PayloadNames, [Attachment; 3]) {
+    ) -> (PayloadNames, Vec<Attachment>) {
         let attachments = split(payload, state.format())
             .map(|bytes| Attachment { name: self.name(owner, &bytes).0, bytes });
+        charge(Work::Item, attachments.iter().map(|it| it.bytes.len() / 8).sum());
         let [script, environment, invocation] =
             attachments.each_ref().map(|attachment| AttachmentName(attachment.name));
-        (PayloadNames { script, environment, invocation }, attachments)
+        let mut unstored: Vec<Attachment> = Vec::new();
+        for attachment in attachments {
+            let is_repeat = unstored.iter().any(|other| other.name == attachment.name);
+            if !is_repeat && !self.stored.contains_key(&AttachmentName(attachment.name)) {
+                unstored.push(attachment);
+            }
+        }
+        (PayloadNames { script, environment, invocation }, unstored)
     }
 
     /// An event of this round must name them, or nothing would ever erase them.
-    pub fn store(&mut self, now: Time, attachments: [Attachment; 3], round: &mut Round) {
-        for attachment in attachments {
-            if self.stored.len() == REMEMBERED {
-                self.stored.clear();
-            }
-            if self.stored.insert(AttachmentName(attachment.name), now).is_none() {
-                round.attach(attachment);
-            }
+    pub fn store(
+        &mut self,
+        now: Time,
+        names: PayloadNames,
+        unstored: Vec<Attachment>,
+        round: &mut Round,
+    ) {
+        if self.stored.len() >= REMEMBERED {
+            self.stored.clear();
         }
+        self.stored.extend(names.all().map(|name| (name, now)));
+        unstored.into_iter().for_each(|attachment| round.attach(attachment));
     }
 
     pub fn was_handed_in_after(&self, name: &AttachmentName, time: Time) -> bool {

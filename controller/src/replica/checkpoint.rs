@@ -18,7 +18,7 @@ pub fn digest(state: &State) -> Digest {
     hasher.into_inner().expect("hashing cannot fail").finalize().into()
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     pub position: Position,
     /// Of all records up to there.

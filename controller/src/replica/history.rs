@@ -14,17 +14,76 @@ use muster_core::view::Window;
 use serde::de::DeserializeOwned;
 
 use super::key::Lifespan;
+use super::row::Specs;
 use super::unfiled::{SEVERAL, Unfiled, tally};
 use super::{Shelf, codec, key};
+use crate::pool;
 
 /// The whole index, as of one snapshot or a little later.
 #[derive(Clone)]
 pub struct History {
     pub(super) shelf: Arc<dyn Shelf>,
     pub(super) unfiled: Unfiled,
+    specs: Specs,
 }
 
+/// The most that is read from the shelf at once.
+const CHUNK_ROWS: usize = 512;
+const CHUNK_BYTES: usize = 1 << 20;
+
 impl History {
+    pub(super) fn new(shelf: Arc<dyn Shelf>, unfiled: Unfiled) -> Self {
+        Self { shelf, unfiled, specs: Specs::default() }
+    }
+
+    pub fn find(&self, attempt: Attempt) -> io::Result<Option<Arc<Job>>> {
+        if let Some(job) = self.unfiled.jobs.get(&attempt) {
+            return Ok(Some(job.clone()));
+        }
+        self.shelf.get(&key::id(attempt))?.map(|key| self.row(&key)).transpose()
+    }
+
+    /// One that it has given before.
+    pub fn attempt(&self, attempt: Attempt) -> io::Result<Arc<Job>> {
+        self.find(attempt)?.ok_or_else(|| io::Error::other("a job has left the history index"))
+    }
+
+    fn row(&self, key: &[u8]) -> io::Result<Arc<Job>> {
+        self.specs.decode(&*self.shelf, &self.shelf.get(key)?.unwrap_or_default())
+    }
+
+    /// Visits the values from the key `first` on while their keys are `within`. They are read some at a
+    /// time, so that the shelf is free while `visit` runs.
+    fn values(
+        &self,
+        first: &[u8],
+        within: impl Fn(&[u8]) -> bool,
+        mut visit: impl FnMut(&[u8]) -> io::Result<ControlFlow<()>>,
+    ) -> io::Result<ControlFlow<()>> {
+        let mut next = Some(first.to_vec());
+        while let Some(from) = next.take() {
+            pool::proceed()?;
+            let (mut chunk, mut bytes) = (Vec::new(), 0);
+            self.shelf.scan(&from, &mut |key, value| {
+                let is_full = chunk.len() == CHUNK_ROWS || bytes >= CHUNK_BYTES;
+                if !within(key) || is_full {
+                    next = within(key).then(|| key.to_vec());
+                    return Ok(ControlFlow::Break(()));
+                }
+                bytes += value.len();
+                chunk.push(value.to_vec());
+                Ok(ControlFlow::Continue(()))
+            })?;
+            for value in chunk {
+                pool::proceed()?;
+                if visit(&value)?.is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
     /// The ended attempts of one job, in order.
     pub fn attempts(&self, job: JobId) -> io::Result<Vec<Arc<Job>>> {
         let (first, last) = (Attempt { job, number: 0 }, Attempt { job, number: u32::MAX });
@@ -92,21 +151,11 @@ impl History {
         last: &[u8],
         mut visit: impl FnMut(Arc<Job>) -> ControlFlow<()>,
     ) -> io::Result<ControlFlow<()>> {
-        let mut keys = Vec::new();
-        self.shelf.scan(first, &mut |key, value| {
-            let is_within = key <= last || key.starts_with(last);
-            keys.extend(is_within.then(|| value.to_vec()));
-            Ok(if is_within { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
-        })?;
-        for key in keys {
-            if visit(codec::decode(&self.shelf.get(&key)?.unwrap_or_default())?).is_break() {
-                return Ok(ControlFlow::Break(()));
-            }
-        }
-        Ok(ControlFlow::Continue(()))
+        let within = |key: &[u8]| key <= last || key.starts_with(last);
+        self.values(first, within, |key| self.row(key).map(&mut visit))
     }
 
-    /// Visits the ended attempts that were alive at some time of `window`, in no order, and some perhaps twice.
+    /// Visits the ended attempts that were alive at some time of `window`, each once and in no order.
     pub fn alive_in(
         &self,
         Window { since, until }: Window,
@@ -120,16 +169,15 @@ impl History {
             if flow.is_break() {
                 break;
             }
-            let last_end = until + lifespan.longest();
-            rows(&*self.shelf, &key::first_end(lifespan, since), |job: Arc<Job>| {
-                let is_near = job.end().is_some_and(|end| end.at <= last_end);
-                if !is_near || Lifespan::of(&job) != lifespan {
-                    return ControlFlow::Break(());
-                }
-                if was_alive(&job) {
-                    flow = visit(job);
-                }
-                flow
+            let (first, last) = (
+                key::first_end(lifespan, since),
+                key::first_end(lifespan, until + lifespan.longest()),
+            );
+            let within = |key: &[u8]| key <= &last[..] || key.starts_with(&last);
+            flow = self.values(&first, within, |value| {
+                let job = self.specs.decode(&*self.shelf, value)?;
+                let is_new = was_alive(&job) && !self.unfiled.jobs.contains_key(&job.attempt);
+                Ok(if is_new { visit(job) } else { ControlFlow::Continue(()) })
             })?;
         }
         Ok(())
@@ -212,6 +260,7 @@ mod tests {
             mishaps: 0,
             phase: Phase::Ended(end.into()),
             revision: 0,
+            own_revision: 0,
         })
     }
 
@@ -226,7 +275,7 @@ mod tests {
 
         let folder = tempfile::tempdir().unwrap();
         let shelf: Arc<dyn Shelf> = Arc::new(SledShelf::open(folder.path(), |it| it).unwrap());
-        let unfiled = History { shelf: shelf.clone(), unfiled: all.clone() };
+        let unfiled = History::new(shelf.clone(), all.clone());
         let check = |history: &History| {
             for &(since, until) in spans.iter().chain([&(Time(0), Time::FOR_EVER)]) {
                 let mut found = Vec::new();
@@ -243,7 +292,8 @@ mod tests {
         };
         check(&unfiled);
         all.file(&*shelf, Position { term: 1, index: 1, ..Position::default() }, None).unwrap();
-        check(&History { shelf, unfiled: Unfiled::default() });
+        check(&History::new(shelf.clone(), all));
+        check(&History::new(shelf, Unfiled::default()));
     }
 
     #[test]
@@ -260,7 +310,7 @@ mod tests {
         at(&[10, 20, 30, 40])
             .file(&*shelf, Position { term: 1, index: 1, ..Position::default() }, None)
             .unwrap();
-        let history = History { shelf, unfiled: at(&[50, 60]) };
+        let history = History::new(shelf, at(&[50, 60]));
         let found = |since, until, through| {
             let supplies =
                 history.supplies(Period { since: Time(since), until: Time(until) }, through);

@@ -13,6 +13,7 @@ pub const LANDMARK: u8 = b'k';
 /// The job that was the last of an array to end, and so holds its tally.
 const LAST_OF_ARRAY: u8 = b'l';
 pub const MARK: &[u8] = b"m";
+const SPEC: u8 = b'p';
 pub const SUPPLY: u8 = b's';
 const BY_TASK: u8 = b't';
 const BY_USE: u8 = b'u';
@@ -83,6 +84,10 @@ pub fn supply((time, index): (Time, u64)) -> Vec<u8> {
 /// The latest is first.
 pub fn landmark(index: u64) -> Vec<u8> {
     numbered(LANDMARK, u64::MAX - index)
+}
+
+pub fn spec(hash: &[u8; 32]) -> Vec<u8> {
+    [&[SPEC][..], hash].concat()
 }
 
 pub fn custody(name: AttachmentName) -> Vec<u8> {

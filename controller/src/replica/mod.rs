@@ -1,6 +1,6 @@
 //! What every controller computes from the committed log: the state, the history, and checkpoints.
 
-mod checkpoint;
+pub(crate) mod checkpoint;
 mod codec;
 mod custody;
 mod expiry;
@@ -8,11 +8,18 @@ mod history;
 mod key;
 mod landmark;
 mod redb_shelf;
+mod row;
 mod shelf;
 mod sled_shelf;
 mod slots;
 mod snapshot;
 mod unfiled;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use checkpoint::{Digest, digest};
 pub use codec::LAYOUT;
@@ -20,24 +27,18 @@ pub(crate) use custody::handed_in;
 pub(crate) use expiry::Expired;
 pub use history::History;
 pub(crate) use landmark::{Landmark, clock_at};
+use muster_core::state::State;
+use muster_core::units::JobId;
+use muster_proto::v1::Moment;
+use muster_raft::{Committed, Erasure, Machine, Position};
 pub(crate) use redb_shelf::RedbShelf;
 pub use shelf::{Row, Shelf, Slot, Visit};
 pub use sled_shelf::SledShelf;
 pub use snapshot::View;
 pub(crate) use snapshot::{Snapshot, batch, unfit};
-pub(crate) use unfiled::check_layout;
-
-use std::collections::BTreeMap;
-use std::io;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-
-use muster_core::state::State;
-use muster_core::units::JobId;
-use muster_proto::v1::Moment;
-use muster_raft::{Committed, Erasure, Machine, Position};
 use tokio::sync::Notify;
 use tracing::warn;
+pub(crate) use unfiled::check_layout;
 
 /// How many digests are kept for peers to compare.
 const DIGESTS: usize = 8;
@@ -45,6 +46,10 @@ const DIGESTS: usize = 8;
 const LANDMARK_BYTES: u64 = 1024;
 
 const LONG_ENTRY_BYTES: usize = 32 << 10;
+/// Rows that take this much memory are filed without waiting for a checkpoint.
+const UNFILED_BYTES: usize = 4 << 20;
+/// Past this, the next entry waits until they are.
+const MOST_UNFILED_BYTES: usize = 12 << 20;
 
 #[derive(Clone)]
 pub struct Replica(Arc<Shared>);
@@ -53,6 +58,11 @@ struct Shared {
     shelf: Arc<dyn Shelf>,
     /// Whether the state may still be saved. Held while it is.
     is_trusted: Mutex<bool>,
+    /// The same for rows, which may be filed while a checkpoint is being saved.
+    may_file: Mutex<bool>,
+    /// What the rows took when filing them last failed, or 0.
+    unfileable_bytes: AtomicUsize,
+    grew: Notify,
     checkpoint_interval: u64,
     /// The length of the log at which a checkpoint is to become a landmark.
     landmark_at: AtomicU64,
@@ -71,9 +81,11 @@ struct Shared {
 impl Replica {
     /// Resumes from the newest checkpoint that the log `holds` and the index has caught up with, or
     /// else from nothing. `checkpoint_interval` is in log entries, and must be the same on all controllers.
+    /// No scheduler comes to the jobs that are `set_aside`.
     pub fn open(
         shelf: Arc<dyn Shelf>,
         checkpoint_interval: u64,
+        set_aside: &[JobId],
         holds: impl Fn(&Position) -> bool,
     ) -> io::Result<Self> {
         let audited = unfiled::audit(&*shelf)
@@ -94,11 +106,14 @@ impl Replica {
             sound.find(|(it, _)| it.position.index <= indexed.index && holds(&it.position))
         });
         let (header, facts) = resumed.unzip();
-        let state = facts.map(State::from).unwrap_or_default();
+        let state = State::setting_aside(facts.unwrap_or_default(), set_aside.iter().copied());
         let landmark = Landmark::before(&*shelf, Moment::default())?;
         Ok(Self(Arc::new(Shared {
             shelf,
             is_trusted: Mutex::new(true),
+            may_file: Mutex::new(true),
+            unfileable_bytes: AtomicUsize::new(0),
+            grew: Notify::new(),
             checkpoint_interval,
             landmark_at: landmark
                 .map_or(checkpoint_interval * LANDMARK_BYTES, |it| it.next_at)
@@ -125,10 +140,39 @@ impl Replica {
         self.0.shelf.clone()
     }
 
-    /// Returns once the job is not live at this revision.
-    pub async fn revised(&self, job: JobId, revision: u64) {
-        self.when(|state| state.job(job).is_none_or(|job| job.revision != revision).then_some(()))
-            .await
+    pub(crate) fn set_aside(&self, job: JobId) {
+        self.change(true, |current| current.state.set_aside(job));
+    }
+
+    pub(crate) async fn has_rows_to_file(&self) {
+        self.0.grew.notified().await;
+    }
+
+    /// Files the rows that wait, if they are many. This blocks.
+    pub(crate) fn file_rows(&self) {
+        let may_file = lock(&self.0.may_file);
+        let (position, rows) = {
+            let current = lock(&self.0.current);
+            (current.position(), current.unfiled.clone())
+        };
+        let is_due = *may_file && self.excess(rows.bytes()) >= UNFILED_BYTES;
+        let Some(position) = position.filter(|_| is_due) else { return };
+        match rows.file(&*self.0.shelf, position, None) {
+            Ok(()) => self.forget_filed(&rows),
+            Err(error) => {
+                self.0.unfileable_bytes.store(rows.bytes(), Relaxed);
+                warn!("cannot file the history: {error}");
+            }
+        }
+    }
+
+    fn excess(&self, unfiled_bytes: usize) -> usize {
+        unfiled_bytes.saturating_sub(self.0.unfileable_bytes.load(Relaxed))
+    }
+
+    fn forget_filed(&self, rows: &unfiled::Unfiled) {
+        self.change(true, |current| current.unfiled.forget(rows));
+        self.0.unfileable_bytes.store(0, Relaxed);
     }
 
     /// Waits until `find`, which must be quick, finds something in the committed state.
@@ -168,6 +212,7 @@ impl Replica {
         let (is_trusted, shelf) = (lock(&self.0.is_trusted), &*self.0.shelf);
         let Some(header) = snapshot.header.filter(|_| *is_trusted) else { return Ok(()) };
         self.note_digest(header.position.index, digest(&snapshot.state));
+        let filing = lock(&self.0.may_file);
         if self.is_landmark(snapshot) {
             let least_bytes = self.0.checkpoint_interval * LANDMARK_BYTES;
             let landmark = snapshot.make_landmark(shelf, None, least_bytes)?;
@@ -175,7 +220,8 @@ impl Replica {
         } else {
             snapshot.unfiled.file(shelf, header.position, None)?;
         }
-        self.change(true, |current| current.unfiled.forget(&snapshot.unfiled));
+        self.forget_filed(&snapshot.unfiled);
+        drop(filing);
         shelf.push_checkpoint(&checkpoint::encode(header, &snapshot.state))
     }
 
@@ -200,6 +246,7 @@ impl Replica {
     /// whole log. This blocks.
     pub(crate) fn disown(&self) -> io::Result<()> {
         *lock(&self.0.is_trusted) = false;
+        *lock(&self.0.may_file) = false;
         self.0.shelf.clear()?;
         [Slot::Newer, Slot::Older].iter().try_for_each(|_| self.0.shelf.push_checkpoint(&[]))
     }
@@ -238,10 +285,14 @@ impl Machine for Replica {
             let current = lock(&self.0.current);
             // A large state takes long to save, so it is saved less often.
             let stretch = (current.state.job_count() as u64 >> 14).next_power_of_two();
-            if entry.position.index.is_multiple_of(self.0.checkpoint_interval * stretch) {
-                let snapshot = current.clone();
-                drop(current);
-                self.offer(snapshot);
+            let is_due = entry.position.index.is_multiple_of(self.0.checkpoint_interval * stretch);
+            let (due, unfiled) = (is_due.then(|| current.clone()), current.unfiled.bytes());
+            drop(current);
+            due.into_iter().for_each(|snapshot| self.offer(snapshot));
+            match self.excess(unfiled) {
+                MOST_UNFILED_BYTES.. => self.file_rows(),
+                UNFILED_BYTES.. => self.0.grew.notify_one(),
+                _ => {}
             }
         }
         self.0.advanced.notify_waiters();

@@ -1,17 +1,16 @@
 //! The real shelf: a sled database and checkpoint files, in a folder that may be deleted while no controller runs.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{PoisonError, RwLock};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use super::shelf::{Row, Shelf, Slot, Visit};
 use super::slots::{Slots, unless_missing};
 
-const CACHE_BYTES: u64 = 32 << 20;
+const CACHE_BYTES: u64 = 16 << 20;
 const RELEASE_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct SledShelf {

@@ -52,7 +52,7 @@ impl Snapshot {
 
     pub fn view(self, shelf: Arc<dyn Shelf>) -> View {
         let position = self.position().unwrap_or_default();
-        View { position, state: self.state, history: History { shelf, unfiled: self.unfiled } }
+        View { position, state: self.state, history: History::new(shelf, self.unfiled) }
     }
 
     /// `batch` is the entry's.
@@ -94,11 +94,11 @@ impl Snapshot {
             return Ok(());
         }
         if Supply::may_have_changed(&self.state, batch, &ended) {
-            self.unfiled.supplies.insert((now, index), Arc::new(Supply::of(&self.state)));
+            self.unfiled.add_supply((now, index), Supply::of(&self.state));
         }
         for job in ended {
             job.secrets().for_each(|name| _ = self.note_use(name, now));
-            self.unfiled.jobs.insert(job.attempt, Arc::new(job));
+            self.unfiled.add_job(job);
         }
         self.note_erasures(index, batch);
         Ok(())

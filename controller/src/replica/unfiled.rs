@@ -1,5 +1,5 @@
-//! New rows of the index. They wait in memory and are filed with a checkpoint, so no commit waits for
-//! the shelf.
+//! New rows of the index. They wait in memory and are filed with a checkpoint or once they are
+//! many, so that a commit seldom waits for the shelf.
 
 use std::io;
 use std::ops::ControlFlow;
@@ -15,10 +15,19 @@ use serde::{Deserialize, Serialize};
 use super::codec::{self, LAYOUT};
 use super::custody::Custody;
 use super::key;
+use super::row::Specs;
 use super::shelf::{Row, Shelf};
 
 /// In place of the index of a job that ended with several tasks.
 pub const SEVERAL: u32 = u32::MAX;
+
+/// Of one write to the shelf, which takes many times its rows' size in memory.
+const BATCH_ROWS: usize = 2048;
+const BATCH_BYTES: usize = 1 << 20;
+/// What an attachment's row takes while it waits.
+const CUSTODY_BYTES: usize = 256;
+/// What a supply takes, and again for each of its reservations.
+const SUPPLY_BYTES: usize = 600;
 
 /// Written with every batch of rows.
 #[derive(Serialize, Deserialize)]
@@ -32,10 +41,12 @@ struct Mark {
 #[derive(Clone, Default)]
 pub struct Unfiled {
     pub jobs: OrdMap<Attempt, Arc<Job>>,
+    pub job_bytes: usize,
     /// What is to be merged into each attachment's row.
     pub custody: OrdMap<AttachmentName, Custody>,
     /// By time and log index.
     pub supplies: OrdMap<(Time, u64), Arc<Supply>>,
+    pub supply_bytes: usize,
     pub voids: OrdSet<u64>,
     /// By log index.
     pub erasures: OrdMap<u64, Arc<Vec<AttachmentName>>>,
@@ -43,10 +54,29 @@ pub struct Unfiled {
 }
 
 impl Unfiled {
+    pub fn add_job(&mut self, job: Job) {
+        self.job_bytes += job.footprint();
+        self.jobs.insert(job.attempt, Arc::new(job));
+    }
+
+    pub fn add_supply(&mut self, at: (Time, u64), supply: Supply) {
+        self.supply_bytes += footprint(&supply);
+        self.supplies.insert(at, Arc::new(supply));
+    }
+
+    /// About what the rows take in memory.
+    pub fn bytes(&self) -> usize {
+        self.job_bytes + self.supply_bytes + self.custody.len() * CUSTODY_BYTES
+    }
+
     /// Filing the same rows again, as a restart may, changes nothing.
     pub fn file(&self, shelf: &dyn Shelf, through: Position, also: Option<Row>) -> io::Result<()> {
-        let mut rows = Vec::from_iter(also);
+        let (mut rows, mut bytes, specs) = (Vec::new(), 0, Specs::default());
         for job in self.jobs.values() {
+            if rows.len() >= BATCH_ROWS || bytes >= BATCH_BYTES {
+                write(shelf, std::mem::take(&mut rows), None)?;
+                bytes = 0;
+            }
             let end = key::end(job);
             let of_array = job.part.iter().flat_map(|part| {
                 let task = key::task(part.array, part.tasks.only().unwrap_or(SEVERAL));
@@ -56,7 +86,9 @@ impl Unfiled {
             rows.extend(
                 of_array.chain([key::id(job.attempt)]).map(|pointer| (pointer, end.clone())),
             );
-            rows.push((end, codec::encode(job)));
+            let (value, spec) = specs.encode(job);
+            bytes += value.len() + spec.as_ref().map_or(0, |(_, spec)| spec.len());
+            rows.extend(spec.into_iter().chain([(end, value)]));
         }
         for (name, news) in &self.custody {
             let custody = news.clone().merged(Custody::filed(shelf, *name)?);
@@ -71,23 +103,39 @@ impl Unfiled {
         rows.extend(erasures.map(|row| (key::numbered(key::ERASURE, *row.0), codec::encode(&row))));
         rows.extend(self.shredded.map(|index| (key::SHREDDED.to_vec(), codec::encode(&index))));
 
-        let mut count = mark(shelf)?.map_or(0, |mark| mark.rows);
-        for (key, _) in &rows {
-            count += u64::from(shelf.get(key)?.is_none());
-        }
-        let mark = Mark { layout: LAYOUT.to_owned(), through, rows: count };
-        rows.push((key::MARK.to_vec(), codec::encode(&mark)));
-        shelf.write(rows)
+        rows.extend(also);
+        write(shelf, rows, Some(through))
     }
 
     pub fn forget(&mut self, filed: &Self) {
-        filed.jobs.keys().for_each(|attempt| drop(self.jobs.remove(attempt)));
+        for job in filed.jobs.keys().filter_map(|attempt| self.jobs.remove(attempt)) {
+            self.job_bytes -= job.footprint();
+        }
         filed.voids.iter().for_each(|index| _ = self.voids.remove(index));
         filed.erasures.keys().for_each(|index| drop(self.erasures.remove(index)));
         forget_unchanged(&mut self.custody, &filed.custody);
         forget_unchanged(&mut self.supplies, &filed.supplies);
+        self.supply_bytes = self.supplies.values().map(|supply| footprint(supply)).sum();
         self.shredded.take_if(|index| Some(*index) == filed.shredded);
     }
+}
+
+fn footprint(supply: &Supply) -> usize {
+    (1 + supply.reserved.len()) * SUPPLY_BYTES
+}
+
+/// With these rows, the index has all that follow from the log up to `through`.
+fn write(shelf: &dyn Shelf, mut rows: Vec<Row>, through: Option<Position>) -> io::Result<()> {
+    rows.sort_by(|a, b| a.0.cmp(&b.0));
+    rows.dedup_by(|a, b| a.0 == b.0);
+    let (before, mut count) = mark(shelf)?.map(|it| (it.through, it.rows)).unwrap_or_default();
+    for (key, _) in &rows {
+        count += u64::from(shelf.get(key)?.is_none());
+    }
+    let through = through.filter(|through| through.index >= before.index).unwrap_or(before);
+    let mark = Mark { layout: LAYOUT.to_owned(), through, rows: count };
+    rows.push((key::MARK.to_vec(), codec::encode(&mark)));
+    shelf.write(rows)
 }
 
 fn forget_unchanged<K: Ord + Clone, V: PartialEq + Clone>(

@@ -1,6 +1,8 @@
 //! The leases that the leader grants. A node freezes its requeueable jobs when its lease runs out,
 //! which is before the leader can give the node up and run them elsewhere.
 
+use std::iter::Take;
+use std::ops::Range;
 use std::time::Duration;
 
 use muster_proto::v1::LeaseGrant;
@@ -62,16 +64,28 @@ fn is_old(state: &State, node: &str) -> bool {
 fn witnesses(state: &State, node: &str, is_alive: impl Fn(&str) -> bool) -> Vec<Peer> {
     let nodes = &state.config().nodes;
     let Some(own) = state.layout().find_node(node) else { return Vec::new() };
-    let others = nodes.len() - 1;
-    let stretches = others.min(MOST_WITNESSES);
     let peer = |offset: usize| {
         let name = &nodes[(own.0 + 1 + offset) % nodes.len()].name;
         let address = state.address_of(name).filter(|_| is_alive(name))?;
         Some(Peer { host: state.host_of_node(name).to_owned(), address })
     };
-    let first_of = |stretch: usize| {
-        let offsets = stretch * others / stretches..(stretch + 1) * others / stretches;
-        offsets.take(CANDIDATES).find_map(peer)
-    };
-    (0..stretches).filter_map(first_of).collect()
+    stretches(nodes.len()).filter_map(|mut offsets| offsets.find_map(peer)).collect()
+}
+
+/// The nodes whose samples may hold this one.
+pub fn witnessed_by<'a>(state: &'a State, node: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    let nodes = &state.config().nodes;
+    let own = state.address_of(node).and(state.layout().find_node(node));
+    own.into_iter().flat_map(move |own| {
+        let behind =
+            move |offset: usize| &*nodes[(own.0 + nodes.len() - 1 - offset) % nodes.len()].name;
+        stretches(nodes.len()).flatten().map(behind)
+    })
+}
+
+/// For each place in a node's sample, how many nodes lie between it and each candidate.
+fn stretches(nodes: usize) -> impl Iterator<Item = Take<Range<usize>>> {
+    let others = nodes - 1;
+    let count = others.min(MOST_WITNESSES);
+    (0..count).map(move |it| (it * others / count..(it + 1) * others / count).take(CANDIDATES))
 }

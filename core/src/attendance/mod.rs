@@ -4,23 +4,25 @@
 //! leader was awake to listen, so neither a pause nor a wrong clock can make a node look dead.
 
 mod keepers;
+mod launch;
 mod lease;
+mod outline;
 mod session;
 
-pub use keepers::Keepers;
-pub use session::{Directive, site};
-
 use std::collections::BTreeMap;
-use std::mem;
 use std::time::Duration;
 
+pub use keepers::Keepers;
+pub use launch::site;
 use muster_proto::v1::order::Kind;
 use muster_proto::v1::{Config, Vitals};
+pub use outline::{outline_job, outline_step};
+pub use session::Directive;
+use session::Session;
 
 use crate::state::State;
 use crate::units::Unit;
 use crate::view::{Heard, Presence};
-use session::Session;
 
 /// How often [`Attendance::tick`] is to be called.
 pub const TICK: Duration = Duration::from_millis(500);
@@ -44,6 +46,7 @@ pub struct Attendance {
     clock: Duration,
     nodes: BTreeMap<String, Attendee>,
     presence: Presence,
+    launcher: launch::Launcher,
     /// The nodes whose lease needs a witness and names none, with the vitals that it answered.
     unwitnessed: BTreeMap<String, Vitals>,
 }
@@ -102,7 +105,7 @@ impl Attendance {
         (attendee.granted, attendee.is_unchecked) = (None, false);
         self.unwitnessed.remove(node);
         let session = attendee.session.insert(Session::new(running));
-        let orders = session.reconcile_all(state, node);
+        let orders = session.reconcile_all(&mut self.launcher, state, node);
         self.hear(state, node, None);
         orders
     }
@@ -158,22 +161,24 @@ impl Attendance {
         Some(Kind::Lease(grant).into())
     }
 
-    /// Grants again each lease that had no witness to name, for when another node has come. Under such
+    /// Grants again each lease that had no witness to name, and can now name `newcomer`. Under such
     /// a lease, an outage of the controllers would freeze the node's jobs.
-    pub fn renew_unwitnessed(&mut self, state: &State) -> Vec<(String, Directive)> {
-        let unwitnessed = mem::take(&mut self.unwitnessed);
-        let again = |(node, vitals): (String, Vitals)| {
+    pub fn renew_unwitnessed(&mut self, state: &State, newcomer: &str) -> Vec<(String, Directive)> {
+        let again = |node: &str| {
+            let (node, vitals) = self.unwitnessed.remove_entry(node)?;
             self.nodes.get_mut(&node)?.granted = None;
             self.renew(state, &node, vitals).map(|lease| (node, lease))
         };
-        unwitnessed.into_iter().filter_map(again).collect()
+        lease::witnessed_by(state, newcomer).filter_map(again).collect()
     }
 
     /// The orders that follow from a change to one unit, or with `None` to any on the node.
     pub fn reconcile(&mut self, state: &State, node: &str, unit: Option<Unit>) -> Vec<Directive> {
-        match (self.session(node), unit) {
-            (Some(session), Some(unit)) => session.reconcile(state, node, unit),
-            (Some(session), None) => session.reconcile_all(state, node),
+        let session = self.nodes.get_mut(node).and_then(|attendee| attendee.session.as_mut());
+        crate::cost::charge(crate::cost::Work::Entry, 1);
+        match (session, unit) {
+            (Some(session), Some(unit)) => session.reconcile(&mut self.launcher, state, node, unit),
+            (Some(session), None) => session.reconcile_all(&mut self.launcher, state, node),
             (None, _) => Vec::new(),
         }
     }

@@ -12,7 +12,28 @@ use crate::units::{Attempt, JobId};
 pub struct Annotated {
     pub logged: LoggedEvent,
     /// As it is now or was at its end, to tell who may see the event.
-    pub job: Option<Arc<Job>>,
+    pub job: Option<Arc<Brief>>,
+}
+
+/// What events need of an attempt. The whole may have tens of thousands of steps.
+pub struct Brief {
+    number: u32,
+    array: Option<u64>,
+    pub owner: User,
+    pub account: String,
+    nodes: Vec<String>,
+}
+
+impl From<&Job> for Brief {
+    fn from(job: &Job) -> Self {
+        Self {
+            number: job.attempt.number,
+            array: job.part.as_ref().map(|part| part.array.0),
+            owner: job.owner.clone(),
+            account: job.spec.account.clone(),
+            nodes: job.run().into_iter().flat_map(|run| run.nodes()).map(String::from).collect(),
+        }
+    }
 }
 
 enum About<'a> {
@@ -77,7 +98,7 @@ fn classify(kind: &Kind) -> (&'static str, About<'_>) {
 pub fn annotate<E>(
     index: u64,
     batch: Batch,
-    mut find: impl FnMut(Attempt) -> Result<Option<Arc<Job>>, E>,
+    mut find: impl FnMut(Attempt) -> Result<Option<Arc<Brief>>, E>,
 ) -> Result<Vec<Annotated>, E> {
     let mut all = Vec::new();
     for transaction in batch.transactions {
@@ -106,8 +127,8 @@ pub fn annotate<E>(
 
 fn identify<E>(
     about: About,
-    find: &mut impl FnMut(Attempt) -> Result<Option<Arc<Job>>, E>,
-) -> Result<(Option<JobTag>, Option<Arc<Job>>), E> {
+    find: &mut impl FnMut(Attempt) -> Result<Option<Arc<Brief>>, E>,
+) -> Result<(Option<JobTag>, Option<Arc<Brief>>), E> {
     let (id, number) = match about {
         About::Cluster => return Ok((None, None)),
         About::Named(id, owner) => {
@@ -120,14 +141,14 @@ fn identify<E>(
         About::Unit(id) => id.map_or((0, None), |id| (id.job, Some(id.attempt))),
     };
     let job = find(Attempt { job: JobId(id), number: number.unwrap_or(0) })?;
-    let run = job.as_ref().filter(|job| Some(job.attempt.number) == number).and_then(|it| it.run());
+    let run = job.as_ref().filter(|job| Some(job.number) == number);
     let tag = JobTag {
         id,
-        array: job.as_ref().and_then(|job| Some(job.part.as_ref()?.array.0)),
+        array: job.as_ref().and_then(|job| job.array),
         owner: job.as_ref().map(|job| job.owner.clone()),
         nodes: match about {
             About::Share(_, node) => vec![node.to_owned()],
-            _ => run.into_iter().flat_map(|run| run.nodes()).map(String::from).collect(),
+            _ => run.map(|run| run.nodes.clone()).unwrap_or_default(),
         },
     };
     Ok((Some(tag), job))

@@ -7,7 +7,7 @@ mod head;
 mod refusals;
 mod retention;
 
-pub use annotate::{Annotated, annotate};
+pub use annotate::{Annotated, Brief, annotate};
 pub use choice::Choice;
 pub use head::{check_signature, statement};
 pub use refusals::Refusals;

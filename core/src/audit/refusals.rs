@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use muster_proto::v1::{Caller, RequestRefused};
 
-use crate::limits::NAME_BYTES;
 use crate::units::{Time, Uid};
 
 const PERIOD: Duration = Duration::from_mins(1);
@@ -34,9 +33,7 @@ impl Refusals {
         caller: Caller,
         mut refused: RequestRefused,
     ) -> Option<(Caller, RequestRefused)> {
-        if let Some(refusal) = &mut refused.refusal {
-            refusal.detail.truncate(refusal.detail.floor_char_boundary(NAME_BYTES));
-        }
+        refused.refusal.iter_mut().for_each(crate::refusal::abridge);
         let account = self.users.entry(Uid(caller.user.as_ref()?.uid)).or_default();
         if account.logged < PER_USER && self.logged < IN_ALL {
             (account.logged, self.logged) = (account.logged + 1, self.logged + 1);

@@ -8,7 +8,7 @@ use muster_proto::v1::{Config, Hooks, PartitionLimits, Privacy, StepDefaults};
 use super::key::{Fault, Key, Table, key, put, unsupported};
 use super::value::{
     YES_OR_NO, boolean, either, is_any, joined, list, memory, numbers, positive, program,
-    short_text, show_memory, whole,
+    short_text, show_memory, storage, whole,
 };
 use super::{CERTIFICATE_LIFETIME, check, sharing};
 use crate::syntax::{Expected, array, gres, look_up, rlimit, without_prefix};
@@ -28,6 +28,7 @@ pub fn defaults() -> Config {
         max_requeues: 5,
         inactive_limit_s: 60,
         max_step_count: 40_000,
+        max_tasks_per_node: 512,
         max_array_size: 1001,
         backfill: true,
         submit_filter_timeout_s: 5,
@@ -108,9 +109,13 @@ const SUPPORTED: &[Key<Config>] = &[
         .shown(|c| show_memory(c.max_memory, Per::Node)),
     key("MaxStepCount", |c: &mut Config, v| put(&mut c.max_step_count, positive(v)))
         .shown(|c| Some(c.max_step_count.to_string())),
+    key("MaxTasksPerNode", |c: &mut Config, v| put(&mut c.max_tasks_per_node, positive(v)))
+        .shown(|c| Some(c.max_tasks_per_node).filter(|most| *most > 0).map(|it| it.to_string())),
     key("MinJobAge", min_job_age).shown(|c| seconds(c.min_job_age_s)),
     key("MpiDefault", mpi_default)
         .shown(|c| joined(c.step_defaults.iter().map(|steps| steps.mpi.clone()))),
+    key("MusterUserStorage", |c: &mut Config, v| put(&mut c.user_storage_mib, storage(v)))
+        .shown(|c| (c.user_storage_mib > 0).then(|| format!("{}M", c.user_storage_mib))),
     key("Prolog", prolog).shown(|c| {
         joined(c.hooks.iter().flat_map(|h| [&h.prolog].into_iter().chain(&h.more_prologs)).cloned())
     }),

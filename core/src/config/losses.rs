@@ -109,7 +109,6 @@ pub const CLUSTER: &[Unbuilt] = &[
         "jobs are recorded only in the log",
     ),
     warns("LaunchParameters MpiParams", "tasks start as they do without it"),
-    warns("MaxTasksPerNode", "a step's tasks on a node are limited only by its CPUs"),
     warns("MinJobAge", "squeue shows an ended job for 300 s"),
     warns("MpiDefault=pmix", "an MPI program needs srun --mpi=pmi2, or mpirun"),
     warns("OverTimeLimit", OVER_TIME),
@@ -190,7 +189,7 @@ pub const CLUSTER: &[Unbuilt] = &[
          BurstBufferType=burst_buffer/none CliFilterPlugins=none|cli_filter/none CompleteWait=0
          CpuFreqDef=Unknown DefCpuPerGPU=0 DefMemPerGPU=0 ExtSensorsType=ext_sensors/none
          FairShareDampeningFactor=1 JobCompType=jobcomp/none JobContainerType=job_container/none
-         JobFileAppend=NO|FALSE|0 JobSubmitPlugins=none|job_submit/none MaxTasksPerNode=512
+         JobFileAppend=NO|FALSE|0 JobSubmitPlugins=none|job_submit/none
          MCSPlugin=mcs/none NamespaceType=namespace/none OverTimeLimit=0 PlugStackConfig
          PowerPlugin=power/none PreemptExemptTime=0|-1|00:00:00 PrEpPlugins=script|prep/script
          PrioritySiteFactorPlugin=site_factor/none PriorityUsageResetPeriod=NONE

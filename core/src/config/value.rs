@@ -40,6 +40,10 @@ pub fn mebibytes(text: &str) -> Result<u64, Expected> {
     Ok(size::parse(text)?.0)
 }
 
+pub fn storage(text: &str) -> Result<u64, Expected> {
+    mebibytes(text).ok().filter(|mib| *mib > 0).ok_or(Expected("a size such as 500M or 20G"))
+}
+
 pub fn short_text(text: &str) -> Result<String, Expected> {
     if text.len() > NAME_BYTES { Err(Expected("at most 1024 bytes")) } else { Ok(text.into()) }
 }

@@ -8,12 +8,13 @@ use muster_proto::v1::partition_config::State as PartitionState;
 use muster_proto::v1::{Counted, JobSpec, PartitionLimits, Refusal, Resources, User};
 
 use super::associate;
+use crate::cost::{Work, charge};
 use crate::policy::sizing;
 use crate::refusal::{Code, refuse, refuse_with};
 use crate::schedule::reserved::{admits, is_within};
 use crate::schedule::{Demand, Memory, Obstacle, could_hold, fits_idle, obstacle};
 use crate::state::{Layout, Partition, State};
-use crate::syntax::{constraint, hostlist};
+use crate::syntax::constraint;
 use crate::units::{Mib, Minutes, Time};
 
 pub(super) fn admit(
@@ -50,7 +51,7 @@ pub(super) fn admit(
 
 fn check_features(text: &str, layout: &Layout) -> Result<(), Refusal> {
     let all = || layout.nodes().flat_map(|(_, node)| crate::config::available_features(node));
-    let exists = |name: &str| all().any(|feature| feature == name);
+    let exists = |name: &str| all().inspect(|_| charge(Work::Item, 1)).any(|it| it == name);
     let is_sound = constraint::parse(text).is_ok() && constraint::features(text).all(exists);
     if is_sound { Ok(()) } else { Err(refuse(Code::InvalidFeature)) }
 }
@@ -102,14 +103,13 @@ fn check_memory(state: &State, spec: &JobSpec, partition: &Partition) -> Result<
 }
 
 fn check_named_nodes(asked: &Resources, layout: &Layout) -> Result<(), Refusal> {
-    let expand = |hosts| {
-        hostlist::expand(hosts)
-            .map_err(|error| refuse_with(Code::InvalidNodeName, error.to_string()))
+    let resolve = |hosts| {
+        layout.resolve(hosts).map_err(|error| refuse_with(Code::InvalidNodeName, error.to_string()))
     };
-    let (required, mut excluded) = (expand(&asked.required_nodes)?, expand(&asked.excluded_nodes)?);
-    excluded.sort();
-    let unknown = required.iter().chain(&excluded).any(|name| layout.find_node(name).is_none());
-    let contradictory = required.iter().any(|name| excluded.binary_search(name).is_ok());
+    let (required, excluded) = (resolve(&asked.required_nodes)?, resolve(&asked.excluded_nodes)?);
+    let unknown = required.unknown.is_some() || excluded.unknown.is_some();
+    let contradictory =
+        required.nodes.iter().any(|node| excluded.nodes.binary_search(node).is_ok());
     if unknown || contradictory { Err(refuse(Code::InvalidNodeName)) } else { Ok(()) }
 }
 

@@ -102,6 +102,10 @@ pub(crate) fn signal_job(state: &State, job: &Job, signal: Signal) -> Change {
         Some(_) => signal.scope() != Scope::Script,
         None => signal.scope() != Scope::Steps && job.spec.kind() == JobKind::Batch,
     };
+    crate::cost::charge(
+        crate::cost::Work::Entry,
+        state.live_units(job.attempt).map(Live::node_count).sum(),
+    );
     state.live_units(job.attempt).filter(is_meant).map(|live| send(live, signal)).collect()
 }
 

@@ -6,15 +6,19 @@ use muster_proto::v1::condition::Kind;
 use muster_proto::v1::{Condition, Dependency, Refusal};
 
 use super::Past;
+use crate::cost::{Work, charge};
+use crate::limits::{PAIRED_JOBS, PAIRED_TASKS};
 use crate::refusal::{Code, refuse, refuse_with};
-use crate::state::{State, Tally};
+use crate::state::{State, Tally, pairs_tasks};
 use crate::syntax::dependency;
+use crate::tasks::TaskSet;
 use crate::units::JobId;
 
 pub(super) fn resolve(state: &State, past: &Past, text: &str) -> Result<Dependency, Refusal> {
     let mut dependency = dependency::parse(text).or(Err(refuse(Code::InvalidDependency)))?;
     let mut recalled = BTreeMap::new();
     for condition in dependency.conditions.iter_mut().filter(|it| it.kind() != Kind::Singleton) {
+        charge(Work::Name, 1);
         let typed = *condition;
         name_family(state, past, condition, &mut recalled).ok_or_else(|| {
             let task = typed.task.map(|task| format!("_{task}")).unwrap_or_default();
@@ -39,7 +43,7 @@ fn name_family(
         (condition.job, condition.task) = (part.array.0, part.tasks.first());
     }
     let id = JobId(condition.job);
-    if state.tally(id).is_none() && state.job(id).is_none() {
+    if state.tally(id).is_none() && state.job(id).is_none() && !recalled.contains_key(&id) {
         let alone = || job.filter(|job| job.part.is_none()).map(|job| Tally::of_ended(job));
         recalled.insert(id, past.tallies.get(&id).cloned().or_else(alone)?);
     }
@@ -50,13 +54,37 @@ fn name_family(
 
 /// The jobs and arrays that a dependency waits for, directly or through others.
 pub(super) fn ancestors(state: &State, dependency: &Dependency) -> BTreeSet<JobId> {
-    let mut found = BTreeSet::new();
+    let (mut found, mut read) = (BTreeSet::new(), BTreeSet::new());
     let mut unvisited = Vec::from_iter(dependency.conditions.iter().map(|it| JobId(it.job)));
     while let Some(id) = unvisited.pop() {
+        charge(Work::Glance, 1);
         if found.insert(id) {
             let jobs = state.kin().pending_parts(id).chain([id]).filter_map(|id| state.job(id));
-            unvisited.extend(jobs.flat_map(|job| job.awaited()));
+            let awaited = jobs.flat_map(|job| &job.dependency).filter(|it| read.insert(it.id));
+            unvisited.extend(awaited.flat_map(|awaited| awaited.jobs()));
         }
     }
     found
+}
+
+/// Refuses `aftercorr` conditions for an array with these tasks, if they would cost too much to follow.
+pub(super) fn check_pairs(
+    state: &State,
+    dependency: &Dependency,
+    tasks: &TaskSet,
+) -> Result<(), Refusal> {
+    let Some(highest) = tasks.last() else { return Ok(()) };
+    let paired = dependency.conditions.iter().filter(|condition| pairs_tasks(condition));
+    let paired = BTreeSet::from_iter(paired.map(|condition| JobId(condition.job)));
+    let is_crowded = |job: &&JobId| state.dependents().paired_with(**job).count() >= PAIRED_JOBS;
+    let detail = if paired.len() as u64 * u64::from(highest) > PAIRED_TASKS {
+        format!(
+            "an array's aftercorr conditions times its highest index may come to {PAIRED_TASKS}"
+        )
+    } else if let Some(job) = paired.iter().find(is_crowded) {
+        format!("{PAIRED_JOBS} arrays wait for job {job} by aftercorr already")
+    } else {
+        return Ok(());
+    };
+    Err(refuse_with(Code::TooLarge, detail))
 }

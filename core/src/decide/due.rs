@@ -27,6 +27,7 @@ pub fn due(state: &State) -> Vec<Kind> {
     if let Some(decay) = decay(state) {
         return vec![Kind::UsageDecayed(decay)];
     }
+    let _outer = state.alarmed().map(|job| crate::focus::on(job.family()));
     let Some((job, (_, alarm))) = state.alarmed().and_then(|job| Some((job, alarm(state, job)?)))
     else {
         return Vec::new();

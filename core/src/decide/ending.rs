@@ -1,6 +1,8 @@
 //! What follows when a node's part of a job or a step ends: the others are stopped if they cannot go on
 //! without it, and the last to end ends the whole. A node that is at fault is drained.
 
+use std::collections::BTreeMap;
+
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::outcome::Kind as Ending;
@@ -45,12 +47,13 @@ pub fn ended(state: &State, node: &str, unit: Unit, mut outcome: Outcome) -> Vec
 /// The events that follow from the end of some parts of one attempt and its steps.
 pub(super) fn settle(state: &State, attempt: Attempt, parts: &[Part]) -> Vec<Kind> {
     let Some(whole) = state.live(attempt.into()) else { return Vec::new() };
-    let mut units: Vec<_> =
-        parts.iter().map(|part| part.unit).filter(|unit| unit.step.is_some()).collect();
-    units.sort();
-    units.dedup();
+    let mut by_unit = BTreeMap::<_, Vec<_>>::new();
+    parts.iter().for_each(|part| by_unit.entry(part.unit).or_default().push(part));
+    let own = by_unit.remove(&whole.unit).unwrap_or_default();
     let (mut events, mut steps_left) = (Vec::new(), whole.run.steps.len());
-    for step in units.into_iter().filter_map(|unit| state.live(unit)) {
+    for (step, parts) in
+        by_unit.iter().filter_map(|(unit, parts)| Some((state.live(*unit)?, parts)))
+    {
         match outcomes(step, parts) {
             Some(outcomes) => {
                 steps_left -= 1;
@@ -59,32 +62,25 @@ pub(super) fn settle(state: &State, attempt: Attempt, parts: &[Part]) -> Vec<Kin
             None => events.extend(end_parts(state, step, parts)),
         }
     }
-    match outcomes(whole, parts).filter(|_| steps_left == 0) {
+    match outcomes(whole, &own).filter(|_| steps_left == 0) {
         Some(outcomes) => events.extend(end_job(state, whole, &outcomes)),
-        None => events.extend(end_parts(state, whole, parts)),
+        None => events.extend(end_parts(state, whole, &own)),
     }
     events
 }
 
-/// The outcome on each of the unit's nodes, in their order, if it has now ended on all.
-fn outcomes<'a>(live: Live<'a>, parts: &'a [Part]) -> Option<Vec<&'a Outcome>> {
-    let fresh = |node| {
-        parts
-            .iter()
-            .find(|part| (part.unit, part.node) == (live.unit, node))
-            .map(|part| &part.outcome)
-    };
-    live.nodes()
-        .into_iter()
-        .map(|node| live.progress().ended.get(node).or_else(|| fresh(node)))
-        .collect()
+/// The outcome on each of the unit's nodes, in their order, if it has ended on all with these `parts`.
+fn outcomes<'a>(live: Live<'a>, parts: &[&'a Part]) -> Option<Vec<&'a Outcome>> {
+    let earlier = &live.progress().ended;
+    (earlier.len() + parts.len() >= live.node_count()).then_some(())?;
+    let fresh = BTreeMap::from_iter(parts.iter().map(|part| (part.node, &part.outcome)));
+    live.nodes().into_iter().map(|node| earlier.get(node).or(fresh.get(node).copied())).collect()
 }
 
 /// An attempt is over once any of its parts is. A step goes on unless a part was lost or never ran,
 /// or ran out of memory under `OOMKillStep`.
-fn end_parts(state: &State, live: Live, parts: &[Part]) -> Vec<Kind> {
-    let (unit, own) =
-        (Some(live.unit.into()), || parts.iter().filter(|part| part.unit == live.unit));
+fn end_parts(state: &State, live: Live, parts: &[&Part]) -> Vec<Kind> {
+    let (unit, own) = (Some(live.unit.into()), || parts.iter());
     let stop = match own().find(|part| verdict::is_node_failure(&part.outcome)) {
         _ if live.stop().is_some() => None,
         Some(lost) => Some(Stop {

@@ -36,19 +36,18 @@ pub use erase::{expire, in_use};
 pub use fork::{FORK_GAP, Fork, fork};
 pub use format::{fit, require};
 pub use hosts::{host_names, join, proof};
-pub use nodes::{fitness, register, restore, silence, thawed, trouble};
-pub use past::{Holder, Past, Recall};
-pub use steps::abandon;
-pub use update::change;
-
 use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Done, Payload, Refusal, User, reply};
+pub use nodes::{fitness, register, restore, silence, thawed, trouble};
+pub use past::{Holder, Past, Recall};
+use select::Asking;
+pub use steps::{abandon, step_must_wait};
+pub use update::change;
 
 use crate::access::{Act, permit};
 use crate::refusal::{Code, refuse};
 use crate::state::{PayloadNames, State};
-use select::Asking;
 
 pub struct Decision {
     pub events: Vec<Kind>,

@@ -71,6 +71,7 @@ impl Revival<'_> {
         let mut spec = (*job.spec).clone();
         let tasks = self.tasks + u64::from(job.task_count());
         let admitted = submit::has_room(state, tasks)
+            .and_then(|()| super::sizes::check_lists(state, job.uid(), crate::lists::weight(&spec)))
             .and_then(|()| submit::complete(self.asking, &owner, &mut spec, tasks));
         admitted.map_err(|refusal| refusal.code())?;
         self.tasks = tasks;

@@ -1,22 +1,27 @@
 //! Puts one change to each job that a command picks, a page at a time, splitting arrays where it must.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::ops::Bound;
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{JobFilter, JobRefusal, JobsChanged, Refusal, TasksSplit, User, reply};
+use prost::Message;
 
 use super::{Decision, Past};
 use crate::access::{Act, permit};
+use crate::cost::{Gauge, SLICE, Work, charge};
 use crate::filter::Filter;
-use crate::limits::JOBS_PER_COMMAND;
+use crate::limits::{JOBS_PER_COMMAND, PAIRED_JOBS};
 use crate::refusal::Code;
 use crate::state::{Job, State};
 use crate::tasks::TaskSet;
 use crate::units::JobId;
 use crate::view::Sight;
 
-/// A page ends once its events are this large.
+/// A page ends once its events and refusals are this large, or once it has cost a [`SLICE`].
 const PAGE_BYTES: usize = 1 << 20;
+/// More ranges of tasks in a refusal are given as one.
+const RANGES_REFUSED: usize = 4096;
 
 /// What a command does to one job; nothing if the job is already as it should be.
 pub(super) type Change = Result<Vec<Kind>, Code>;
@@ -47,31 +52,34 @@ impl<'a> Asking<'a> {
         after: u64,
         mut change: impl FnMut(&Job) -> Change,
     ) -> Result<Decision, Refusal> {
+        let setup = Gauge::start();
         let (state, filter) = (self.state, Filter::new(filter)?);
-        let matching = (!filter.is_named()).then(|| filter.candidates(state, JobId(after)));
-        let matching = matching.into_iter().flatten().map(|job| (job.id(), Target::Job(job)));
-        let named = self.named(&filter).into_iter().filter(|(id, _)| id.0 > after);
+        let targets = self.targets(&filter, JobId(after));
+        // A long filter is read again for each page, so its pages are longer.
+        let (budget, page) = (setup.read().max(SLICE), Gauge::start());
 
         let (mut events, mut changed) = (Vec::new(), JobsChanged::default());
         let (mut next_id, mut bytes) = (state.next_job_id(), 0);
-        for (id, target) in named.chain(matching) {
-            match target {
-                Target::Absent(refusal) => changed.refusals.push(refusal),
-                Target::Job(job) if !filter.matches(job) => {}
-                Target::Job(job) => {
-                    match self.change_job(job, &filter, &mut next_id, &mut change) {
-                        Ok(caused) => {
-                            changed.count += u32::from(!caused.is_empty());
-                            bytes += caused.iter().map(Kind::encoded_len).sum::<usize>();
-                            events.extend(caused);
-                        }
-                        Err(refusal) => {
-                            changed.refusals.extend(filter.is_named().then_some(refusal))
-                        }
-                    }
+        for (id, target) in targets {
+            let outcome = match target {
+                Target::Absent(refusal) => Err(refusal),
+                Target::Job(job) if !filter.matches(job) => Ok(Vec::new()),
+                Target::Job(job) => self.change_job(job, &filter, &mut next_id, &mut change),
+            };
+            match outcome {
+                Ok(caused) => {
+                    changed.count += u32::from(!caused.is_empty());
+                    bytes += caused.iter().map(Kind::encoded_len).sum::<usize>();
+                    events.extend(caused);
                 }
+                Err(refusal) if filter.is_named() => {
+                    bytes += refusal.encoded_len();
+                    changed.refusals.push(refusal);
+                }
+                Err(_) => {}
             }
-            if events.len() + changed.refusals.len() >= JOBS_PER_COMMAND || bytes >= PAGE_BYTES {
+            let count = events.len() + changed.refusals.len();
+            if count >= JOBS_PER_COMMAND || bytes >= PAGE_BYTES || page.read() >= budget {
                 changed.resume_after = Some(id.0);
                 break;
             }
@@ -87,6 +95,8 @@ impl<'a> Asking<'a> {
         next_id: &mut JobId,
         change: &mut impl FnMut(&Job) -> Change,
     ) -> Result<Vec<Kind>, JobRefusal> {
+        let _outer = crate::focus::on(job.family());
+        charge(Work::Entry, 1);
         let some = filter.some_tasks(job).filter(|_| job.is_pending());
         let offshoot = some.as_ref().map(|tasks| job.offshoot(*next_id, tasks.clone()));
         let subject = offshoot.as_ref().unwrap_or(job);
@@ -98,45 +108,78 @@ impl<'a> Asking<'a> {
         if let Some(tasks) =
             some.filter(|_| events.iter().any(|it| !matches!(it, Kind::ArrayThrottled(_))))
         {
+            let mut paired = job.dependency.iter().flat_map(|awaited| &awaited.paired);
+            if paired
+                .any(|other| self.state.dependents().paired_with(*other).count() >= PAIRED_JOBS)
+            {
+                return Err(refusal(job.family(), Some(&tasks), Code::TooLarge));
+            }
             let split = TasksSplit { from: job.id().0, job: next_id.0, tasks: tasks.ranges() };
             events.insert(0, Kind::TasksSplit(split));
             next_id.0 += 1;
         }
+        self.charge_for_applying(job, &events);
         Ok(events)
     }
 
-    fn named(self, filter: &Filter) -> BTreeMap<JobId, Target<'a>> {
-        let state = self.state;
+    /// Counts ahead what the page's events will cost.
+    fn charge_for_applying(self, job: &Job, events: &[Kind]) {
+        charge(Work::Job, 2 * events.len());
+        if events.iter().any(|event| matches!(event, Kind::JobEnded(_) | Kind::JobRevived(_))) {
+            let is_alone = self.state.kin().parts(job.family()).nth(1).is_none();
+            let own = job.dependency.as_ref().map_or(0, |awaited| awaited.conditions.len());
+            let others = || self.state.dependents().conditions_on(job.family());
+            charge(Work::Entry, if is_alone { own + others() } else { 0 });
+        }
+    }
+
+    /// By id.
+    fn targets<'f>(
+        self,
+        filter: &'f Filter,
+        after: JobId,
+    ) -> Box<dyn Iterator<Item = (JobId, Target<'f>)> + 'f>
+    where
+        'a: 'f,
+    {
+        let Self { state, past, user } = self;
         if !filter.is_named() {
-            return BTreeMap::new();
+            return Box::new(
+                filter.candidates(state, after).map(|job| (job.id(), Target::Job(job))),
+            );
         }
-        let ended = self.past.jobs.values().filter(|job| state.job(job.id()).is_none());
-        let (mut targets, mut found) = (BTreeMap::new(), BTreeSet::new());
-        let sight = Sight::new(state, state, self.user);
-        // Their refusals repeat what was named, and so tell nothing of an array or its tasks.
-        let mut hidden = BTreeSet::new();
-        for job in filter.candidates(state, JobId(0)).chain(ended) {
-            let names = [job.id(), job.family()];
-            if !sight.sees_job(job) {
-                hidden.extend(names);
-            } else if names.iter().any(|id| filter.ids.contains(id))
-                || filter.named_tasks(job).next().is_some()
-            {
-                found.extend(names);
-                targets.insert(job.id(), Target::Job(job));
+        let mut ended_parts = BTreeMap::<_, Vec<_>>::new();
+        past.jobs
+            .values()
+            .for_each(|job| ended_parts.entry(job.family()).or_default().push(job.id()));
+        charge(Work::Name, past.jobs.len());
+        let find = move |id: JobId| state.job(id).or(past.jobs.get(&id)).map(|job| &**job);
+        let sight = Sight::new(state, state, user);
+        let ended = past.jobs.range((Bound::Excluded(after), Bound::Unbounded)).map(|(id, _)| *id);
+        Box::new(filter.named_ids(state, after, ended).filter_map(move |id| {
+            let is_picked = |job: &Job| {
+                charge(Work::Name, 1);
+                let is_whole = [job.id(), job.family()].iter().any(|id| filter.ids.contains(id));
+                sight.sees_job(job) && (is_whole || filter.named_tasks(job).next().is_some())
+            };
+            if let Some(job) = find(id).filter(|job| is_picked(job)) {
+                return Some((id, Target::Job(job)));
             }
-        }
-        let some = filter.tasks.iter().map(|(array, tasks)| (*array, Some(tasks)));
-        for (id, tasks) in filter.ids.iter().map(|id| (*id, None)).chain(some) {
-            if !found.contains(&id) {
-                let code = match hidden.contains(&id) {
-                    true => Code::AccessDenied,
-                    false => why_absent(state, id, tasks),
-                };
-                targets.insert(id, Target::Absent(refusal(id, tasks, code)));
-            }
-        }
-        targets
+            let tasks = filter.tasks.get(&id);
+            (tasks.is_some() || filter.ids.contains(&id)).then_some(())?;
+            let members = || {
+                let ended = ended_parts.get(&id).into_iter().flatten().copied();
+                state.kin().parts(id).chain(ended).chain([id]).filter_map(find)
+            };
+            // The refusal repeats what was named, and so tells nothing of a hidden array or its tasks.
+            let code = match members().any(is_picked) {
+                true => return None,
+                false if members().any(|job| !sight.sees_job(job)) => Code::AccessDenied,
+                false => why_absent(state, id, tasks),
+            };
+            charge(Work::Name, 1);
+            Some((id, Target::Absent(refusal(id, tasks, code))))
+        }))
     }
 }
 
@@ -150,9 +193,7 @@ pub(super) fn why_absent(state: &State, id: JobId, tasks: Option<&TaskSet>) -> C
 }
 
 fn refusal(job: JobId, tasks: Option<&TaskSet>, code: Code) -> JobRefusal {
-    JobRefusal {
-        job: job.0,
-        code: code.into(),
-        tasks: tasks.map(TaskSet::ranges).unwrap_or_default(),
-    }
+    let mut tasks = tasks.map(TaskSet::ranges).unwrap_or_default();
+    crate::refusal::span(&mut tasks, RANGES_REFUSED);
+    JobRefusal { job: job.0, code: code.into(), tasks }
 }

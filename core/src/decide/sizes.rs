@@ -4,10 +4,12 @@ use muster_proto::v1::{Counted, JobSpec, Payload, Refusal, Resources, StepSpec};
 use prost::Message;
 
 use crate::limits::{
-    ENVIRONMENT_BYTES, INVOCATION_BYTES, LIST_BYTES, NAME_BYTES, PATH_BYTES, SCRIPT_BYTES,
-    STEP_NAME_BYTES, TASK_OPTION_BYTES,
+    ENVIRONMENT_BYTES, HOSTLIST_BYTES, INVOCATION_BYTES, LIST_BYTES, LIVE_LIST_BYTES, NAME_BYTES,
+    PATH_BYTES, SCRIPT_BYTES, STEP_NAME_BYTES, TASK_OPTION_BYTES,
 };
 use crate::refusal::{Code, refuse_with};
+use crate::state::State;
+use crate::units::Uid;
 
 pub(super) fn check_spec(spec: &JobSpec) -> Result<(), Refusal> {
     let nothing = Resources::default();
@@ -17,6 +19,8 @@ pub(super) fn check_spec(spec: &JobSpec) -> Result<(), Refusal> {
     check(&[
         ("the array's indexes", spec.array.len(), LIST_BYTES),
         ("the dependency", spec.dependency.len(), LIST_BYTES),
+        ("the list of required nodes", asked.required_nodes.len(), HOSTLIST_BYTES),
+        ("the list of excluded nodes", asked.excluded_nodes.len(), HOSTLIST_BYTES),
         ("the constraint", asked.constraint.len(), NAME_BYTES),
         ("the reservation's name", spec.reservation.len(), NAME_BYTES),
         ("the list of licences", counted(&spec.licenses), PATH_BYTES),
@@ -37,6 +41,17 @@ pub(super) fn check_spec(spec: &JobSpec) -> Result<(), Refusal> {
         ("the error path", spec.stderr.len(), PATH_BYTES),
     ])?;
     crate::mail::check_address(&spec.mail_user)
+}
+
+/// Refuses lists of this [weight](crate::lists::weight) if the owner's live jobs have too many.
+pub(super) fn check_lists(state: &State, owner: Uid, more: usize) -> Result<(), Refusal> {
+    if more == 0 || state.list_bytes(owner) + more <= LIVE_LIST_BYTES {
+        return Ok(());
+    }
+    let mib = LIVE_LIST_BYTES >> 20;
+    let detail =
+        format!("the dependencies, arrays and host lists of one user's jobs may take {mib} MiB");
+    Err(refuse_with(Code::TooLarge, detail))
 }
 
 pub(super) fn check_step(spec: &StepSpec, payload: &Payload) -> Result<(), Refusal> {

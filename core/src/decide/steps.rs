@@ -7,11 +7,15 @@ use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::memory::Per;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{
-    JobSpec, Payload, Refusal, Release, Share, StartStep, StepShare, StepStarted, Stop, User, reply,
+    JobSpec, Payload, Refusal, Release, Share, StartStep, StepResources, StepShare, StepStarted,
+    Stop, User, reply,
 };
+use prost::Message;
 
 use super::{Decision, control, select, sizes, submit};
 use crate::access::{Act, permit};
+use crate::limits::STEP_LAUNCH_BYTES;
+use crate::lists::LONG_BYTES;
 use crate::refusal::{Code, refuse, refuse_with};
 use crate::schedule::place_step;
 use crate::state::{Job, PayloadNames, Run, State};
@@ -28,26 +32,15 @@ pub(super) fn start(
     };
     sizes::check_step(&spec, &payload)?;
     let job = own_job(state, user, JobId(request.job))?;
-    let run = job.running().ok_or_else(|| refuse(Code::NotRunning))?;
-    if run.progress.stop.is_some() {
-        return Err(refuse(Code::AlreadyEnded));
-    }
-    if run.suspension.is_on {
-        return Err(refuse(Code::NodesBusy));
-    }
-    let id = run.next_step();
-    if id.0 >= state.config().max_step_count {
-        return Err(refuse(Code::StepLimit));
-    }
     let asked = spec.resources.get_or_insert_default();
-    sizes::check_counts([
-        asked.min_nodes,
-        asked.max_nodes,
-        asked.tasks,
-        asked.tasks_per_node,
-        asked.cpus_per_task,
-    ])?;
-    let shares = place_step(&job.spec, run, asked)?;
+    let (run, shares) = place(state, job, asked)?;
+    let id = run.next_step();
+    // The shares say all that came of them.
+    if asked.required_nodes.len() + asked.excluded_nodes.len() > LONG_BYTES {
+        (asked.required_nodes, asked.excluded_nodes) = Default::default();
+    }
+    let launched = (payload.encoded_len() + spec.encoded_len()) * shares.len();
+    sizes::check(&[("what all the step's nodes would be sent", launched, STEP_LAUNCH_BYTES)])?;
     if let Some(tasks) = &mut spec.tasks {
         // Every `srun` in a job repeats the job's rule, from SLURM_OOM_KILL_STEP. Format 1 has no room for it.
         let configured = state.config().enforcement.is_some_and(|rules| rules.oom_kills_step);
@@ -61,6 +54,36 @@ pub(super) fn start(
     let inherited_memory_mib = inherited_memory_mib(&job.spec, run, &shares);
     let started = StepStarted { unit, spec: Some(spec), shares, payload, inherited_memory_mib };
     Ok(Decision { events: vec![Kind::StepStarted(started)], result: reply::Result::Step(id.0) })
+}
+
+fn place<'a>(
+    state: &State,
+    job: &'a Job,
+    asked: &StepResources,
+) -> Result<(&'a Run, Vec<StepShare>), Refusal> {
+    let run = job.running().ok_or_else(|| refuse(Code::NotRunning))?;
+    if run.progress.stop.is_some() {
+        return Err(refuse(Code::AlreadyEnded));
+    }
+    if run.suspension.is_on {
+        return Err(refuse(Code::NodesBusy));
+    }
+    if run.next_step().0 >= state.config().max_step_count {
+        return Err(refuse(Code::StepLimit));
+    }
+    sizes::check_counts([
+        asked.min_nodes,
+        asked.max_nodes,
+        asked.tasks,
+        asked.tasks_per_node,
+        asked.cpus_per_task,
+    ])?;
+    Ok((run, place_step(state.config(), &job.spec, run, asked)?))
+}
+
+/// Whether a step that asks for this would be told to wait.
+pub fn step_must_wait(state: &State, job: &Job, asked: &StepResources) -> bool {
+    place(state, job, asked).is_err_and(|refusal| refusal.code() == Code::NodesBusy)
 }
 
 /// As in Slurm, a step that asks for no memory has its job's, for the CPUs, GPUs or nodes that it has.

@@ -13,6 +13,7 @@ use super::select::Asking;
 use super::{Decision, admit, advice, associate, control, depend, sizes};
 use crate::access::{Act, permit};
 use crate::limits::{NAME_BYTES, PARTITIONS};
+use crate::lists;
 use crate::policy::sizing;
 use crate::refusal::{Code, refuse, refuse_with};
 use crate::schedule::{blocked, dependency};
@@ -35,15 +36,24 @@ pub(super) fn submit(
     sizes::check_payload(&payload)?;
     sizes::check_spec(&spec)?;
     spec.warning.iter().flat_map(|warning| &warning.signal).try_for_each(control::check_signal)?;
+    #[cfg(feature = "planted-faults")]
+    crate::planted::spring("submit", &spec);
     let (tasks, throttle) = array(state, &spec)?;
+    normalise_lists(state, &mut spec, &tasks, throttle);
+    sizes::check_lists(state, Uid(user.uid), lists::weight(&spec))?;
     let count = tasks.len().max(1).into();
     has_room(state, count)?;
     spec.hold |= spec.priority.take_if(|priority| *priority == 0).is_some();
     if spec.nice < 0 || spec.priority.is_some() {
         permit(state, user, Act::Favour, None)?;
     }
-    complete(asking, user, &mut spec, count)?;
+    let is_timed = spec.time_limit_minutes.is_some();
+    complete(asking, user, &mut spec, count).map_err(|mut refusal| {
+        refusal.advice.extend(advice::advise(state, user, &spec, is_timed, refusal.code()));
+        refusal
+    })?;
     let dependency = depend::resolve(state, past, &spec.dependency)?;
+    depend::check_pairs(state, &dependency, &tasks)?;
 
     if !request.keep_all_limits {
         keep_configured_limits(state, &mut payload);
@@ -70,6 +80,21 @@ pub(super) fn submit(
     })
 }
 
+/// Whatever cannot be read is left to be refused.
+fn normalise_lists(state: &State, spec: &mut JobSpec, tasks: &TaskSet, throttle: u32) {
+    if spec.array.len() > lists::LONG_BYTES {
+        let normal = array::normal_form(tasks, throttle);
+        spec.array = std::cmp::min_by_key(std::mem::take(&mut spec.array), normal, String::len);
+    }
+    if let Some(normal) = crate::syntax::dependency::normal_form(&spec.dependency) {
+        spec.dependency = normal;
+    }
+    if let Some(asked) = &mut spec.resources {
+        state.layout().normalise(&mut asked.required_nodes);
+        state.layout().normalise(&mut asked.excluded_nodes);
+    }
+}
+
 /// The pending reason of a new job that can never start as it stands.
 fn blocked_by(state: &State, owner: Uid, submitted: &JobSubmitted) -> Option<String> {
     if let Some(blocked) = blocked(state, owner, submitted.spec.as_ref()?) {
@@ -92,20 +117,6 @@ pub(super) fn complete(
     tasks: u64,
 ) -> Result<(), Refusal> {
     sizing::restore(spec);
-    let is_timed = spec.time_limit_minutes.is_some();
-    fill_and_admit(asking, owner, spec, tasks).map_err(|mut refusal| {
-        let advice = advice::advise(asking.state, owner, spec, is_timed, refusal.code());
-        refusal.advice.extend(advice);
-        refusal
-    })
-}
-
-fn fill_and_admit(
-    asking: Asking,
-    owner: &User,
-    spec: &mut JobSpec,
-    tasks: u64,
-) -> Result<(), Refusal> {
     let state = asking.state;
     check_counts(spec.resources.get_or_insert_default())?;
     let mut partitions = partitions(state, spec)?;

@@ -10,10 +10,12 @@ use muster_proto::v1::{ArrayThrottled, Dependency, JobSpec, JobUpdated, Refusal,
 use super::select::{Asking, Change};
 use super::{Decision, depend, sizes, submit};
 use crate::access::{Act, permit};
+use crate::cost::{Work, charge};
+use crate::lists;
 use crate::policy::sizing;
 use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::Job;
-use crate::syntax::filename;
+use crate::syntax::{dependency, filename};
 use crate::units::{JobId, Minutes};
 
 /// More than there are fields.
@@ -33,12 +35,18 @@ enum Reach {
 
 pub(super) fn update(asking: Asking, request: UpdateJobs) -> Result<Decision, Refusal> {
     let fields: Option<Vec<_>> = request.changes.into_iter().map(|change| change.field).collect();
-    let fields = fields.filter(|fields| fields.len() <= CHANGES).ok_or(refuse(Code::Malformed))?;
+    let mut fields =
+        fields.filter(|fields| fields.len() <= CHANGES).ok_or(refuse(Code::Malformed))?;
+    keep_last_lists(&mut fields);
     let mut update =
         Update { asking, dependency: None, throttle: None, throttled: BTreeSet::new(), moved: 0 };
-    for field in &fields {
+    for field in &mut fields {
         match field {
+            Field::RequiredNodes(list) | Field::ExcludedNodes(list) => {
+                asking.state.layout().normalise(list)
+            }
             Field::Dependency(text) => {
+                dependency::normal_form(text).into_iter().for_each(|normal| *text = normal);
                 let dependency = depend::resolve(asking.state, asking.past, text)?;
                 let ancestors = depend::ancestors(asking.state, &dependency);
                 update.dependency = Some((dependency, ancestors));
@@ -51,6 +59,22 @@ pub(super) fn update(asking: Asking, request: UpdateJobs) -> Result<Decision, Re
         }
     }
     asking.change_jobs(request.filter, request.after, |job| update.change(job, &fields))
+}
+
+/// A list costs much to read, and only the last of its kind would count.
+fn keep_last_lists(fields: &mut Vec<Field>) {
+    let mut seen = Vec::new();
+    fields.reverse();
+    fields.retain(|field| {
+        let is_list = matches!(
+            field,
+            Field::Dependency(_) | Field::RequiredNodes(_) | Field::ExcludedNodes(_)
+        );
+        let is_replaced = is_list && seen.contains(&std::mem::discriminant(field));
+        seen.push(std::mem::discriminant(field));
+        !is_replaced
+    });
+    fields.reverse();
 }
 
 struct Update<'a> {
@@ -79,6 +103,7 @@ impl Update<'_> {
         if reaches.last() >= Some(&Reach::Pending) && !job.is_pending() {
             return Err(Code::NotPending);
         }
+        charge(Work::Item, (lists::weight(&spec) + lists::weight(&job.spec)) / 4);
         self.check(job, &mut spec, &reaches).map_err(|refusal| refusal.code())?;
         self.check_rights(job, &spec, fields).map_err(|refusal| refusal.code())?;
         if spec.name != job.spec.name {
@@ -93,6 +118,7 @@ impl Update<'_> {
             job: job.id().0,
             spec: Some(spec),
             dependency,
+            sizing: None,
         });
         let throttle = self.throttle.filter(|_| self.throttled.insert(job.family()));
         let throttled = throttle.map(|throttle| ArrayThrottled { array: job.family().0, throttle });
@@ -110,6 +136,16 @@ impl Update<'_> {
         reaches: &BTreeSet<Reach>,
     ) -> Result<(), Refusal> {
         sizes::check_spec(spec)?;
+        // A part of an array gets a copy of its own.
+        let freed = if job.part.is_some() { 0 } else { lists::weight(&job.spec) };
+        sizes::check_lists(
+            self.asking.state,
+            job.uid(),
+            lists::weight(spec).saturating_sub(freed),
+        )?;
+        if let Some(((dependency, _), part)) = self.dependency.as_ref().zip(job.part.as_ref()) {
+            depend::check_pairs(self.asking.state, dependency, &part.tasks)?;
+        }
         if self.throttle.is_some() && job.part.is_none() {
             return Err(refuse(Code::InvalidArray));
         }

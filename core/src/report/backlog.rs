@@ -54,7 +54,8 @@ impl Backlog {
         };
         let start = job.run().map_or(end, |run| run.started);
         if let Some(eligible) = eligible.filter(|eligible| *eligible < start) {
-            let cpus = Demand::new(&job.spec, &PartitionConfig::default(), state).totals().cpus;
+            let cpus =
+                Demand::anywhere(&job.spec, &PartitionConfig::default(), state).totals().cpus;
             let of_all_tasks = i128::from(cpus) * i128::from(job.task_count());
             self.add(|hour| &mut hour.wanted, eligible, start, of_all_tasks);
         }

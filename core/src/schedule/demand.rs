@@ -5,11 +5,11 @@ use muster_proto::v1::{
     self, Counted, JobSpec, PartitionConfig, Resources, Totals, gpu_request, memory,
 };
 
+use crate::cost::{Work, charge};
 use crate::directory::has_flag;
 use crate::policy::sizing;
 use crate::state::{Layout, Load, NodeIndex, State};
 use crate::syntax::constraint::{self, Constraint};
-use crate::syntax::hostlist;
 use crate::units::{Mib, Minutes, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -85,6 +85,14 @@ pub struct Need {
 
 impl Demand {
     pub fn new(spec: &JobSpec, partition: &PartitionConfig, state: &State) -> Self {
+        let excluded = spec.resources.as_ref().map_or("", |asked| &asked.excluded_nodes);
+        let excluded = resolve(excluded, state.layout()).0;
+        Self { excluded, ..Self::anywhere(spec, partition, state) }
+    }
+
+    /// Without the nodes that it excludes, which bear on no total.
+    pub fn anywhere(spec: &JobSpec, partition: &PartitionConfig, state: &State) -> Self {
+        charge(Work::Entry, 1);
         let (config, layout, nothing) = (state.config(), state.layout(), Resources::default());
         let qos = state.directory().qos.get(&spec.qos);
         let obeys = |flag| !qos.is_some_and(|qos| has_flag(qos, flag));
@@ -160,7 +168,7 @@ impl Demand {
             },
             reservation: spec.reservation.clone(),
             required,
-            excluded: resolve(&asked.excluded_nodes, layout).0,
+            excluded: Vec::new(),
             requires_unknown: has_lost_node || !spec.licenses.iter().all(is_known),
         }
     }
@@ -248,10 +256,6 @@ fn gpus(asked: &Resources) -> Gpus {
 
 /// The nodes of a host list that exist, and whether any does not.
 fn resolve(hosts: &str, layout: &Layout) -> (Vec<NodeIndex>, bool) {
-    let names = hostlist::expand(hosts).unwrap_or_default();
-    let mut nodes: Vec<_> = names.iter().filter_map(|name| layout.find_node(name)).collect();
-    let any_unknown = nodes.len() < names.len();
-    nodes.sort();
-    nodes.dedup();
-    (nodes, any_unknown)
+    let named = (!hosts.is_empty()).then(|| layout.resolve(hosts).ok()).flatten();
+    named.map(|named| (named.nodes.clone(), named.unknown.is_some())).unwrap_or_default()
 }

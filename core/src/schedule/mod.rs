@@ -25,10 +25,15 @@ mod topology;
 mod wait;
 mod work;
 
+use std::time::Duration;
+
 pub use demand::{Demand, Gpus, Memory};
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::partition_config::State as PartitionState;
+use muster_proto::v1::{Allocation, JobStarted, JobUpdated, TasksSplit};
 pub use obstacle::{Obstacle, obstacle};
 pub use offer::Portion;
-pub use pass::Pass;
+pub use pass::{Pass, Progress};
 pub use permit::{Permit, Veto};
 pub use place::{candidates, could_hold, fits_idle, place};
 pub use plan::{Forecasts, Plan, SLACK, Trials};
@@ -37,13 +42,8 @@ pub use queue::{Group, Queue, Rank, Turn};
 pub use step::place_step;
 pub use tenancy::Tenant;
 use topology::Topology;
+pub(crate) use wait::throttle_room;
 pub use wait::{Alarm, Ready, Wait, alarm, wait};
-
-use std::time::Duration;
-
-use muster_proto::v1::event::Kind;
-use muster_proto::v1::partition_config::State as PartitionState;
-use muster_proto::v1::{Allocation, JobStarted, JobUpdated, TasksSplit};
 
 use crate::policy::billing::Bill;
 use crate::policy::{priority, sizing};
@@ -103,6 +103,8 @@ fn start(
     score: i64,
     backfilled: bool,
 ) -> Option<Vec<Kind>> {
+    #[cfg(feature = "planted-faults")]
+    crate::planted::spring("start", &job.spec);
     let ready = wait(state, job).ok()?;
     let split = ready.task.filter(|_| job.task_count() > 1).map(|task| TasksSplit {
         from: job.id().0,
@@ -114,9 +116,13 @@ fn start(
     let mut sized = sizing::in_partition(&job.spec, &partition.config.name);
     sized.time_limit_minutes = Some(demand.time_limit_from(state.now()).0);
     let updated = (sized != sizing::of(&job.spec)).then(|| {
-        let mut spec = (*job.spec).clone();
-        sizing::put(&mut spec, sized);
-        Kind::JobUpdated(JobUpdated { job: attempt.job.0, spec: Some(spec), dependency: None })
+        let mut updated = JobUpdated { job: attempt.job.0, ..JobUpdated::default() };
+        if crate::lists::are_long(&job.spec) && state.format() > 1 {
+            updated.sizing = Some(sized);
+        } else {
+            sizing::put(updated.spec.insert((*job.spec).clone()), sized);
+        }
+        Kind::JobUpdated(updated)
     });
     let shares = portions.iter().map(|portion| pick::pick(state, portion)).collect();
     let charge = Some(Bill::placed(state, &job.spec, partition, portions).charge(partition));

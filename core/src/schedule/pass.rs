@@ -1,13 +1,10 @@
 //! One walk down the queues, in the order of [`Turn`]. A job that does not fit keeps what it could use
 //! from those behind it, so it cannot starve. One that is over a limit keeps nothing.
 
-use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
-use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use muster_proto::v1::condition::Kind as Condition;
 use muster_proto::v1::event::Kind;
 
 use super::place::candidates;
@@ -16,8 +13,10 @@ use super::{
     Demand, Group, Permit, Rank, Turn, fits_idle, has_licenses, in_service, place, start,
     starts_jobs,
 };
+use crate::cost::{Work, charge};
+use crate::focus;
 use crate::policy::priority::{FairShares, Priorities};
-use crate::state::{Job, NodeIndex, Partition, State};
+use crate::state::{NodeIndex, Partition, State};
 
 /// How many groups of one partition may find no room before a pass leaves it.
 const DEPTH: usize = 1000;
@@ -34,10 +33,20 @@ pub struct Pass {
     passed_over: Vec<Option<usize>>,
     /// By node.
     kept: Vec<bool>,
-    in_service: Rc<[OnceCell<bool>]>,
+    in_service: Arc<[OnceLock<bool>]>,
+    /// The partition whose groups are being lined up, and the last of them that was.
+    lining_up: (usize, Option<Arc<Group>>),
     /// By their place in the configuration.
     kept_licenses: BTreeSet<usize>,
-    is_outdated: bool,
+    /// The state's, before the last start. Another start may have put others in line, ahead of this pass.
+    rejudgements: Option<u64>,
+}
+
+pub enum Progress {
+    /// Apply these before asking for more.
+    Start(Vec<Kind>),
+    Paused,
+    Done,
 }
 
 impl Pass {
@@ -50,35 +59,79 @@ impl Pass {
     pub fn with_shares(state: &State, recent_shares: FairShares) -> Self {
         let (partitions, nodes) = (state.layout().partitions(), state.config().nodes.len());
         let groups: usize = partitions.iter().map(|partition| state.queue(partition).len()).sum();
-        let mut pass = Self {
+        Self {
             priorities: (groups > 1).then(|| Priorities::new(state.now())),
             recent_shares,
             heads: BinaryHeap::new(),
             passed_over: partitions.iter().map(|it| starts_jobs(it).then_some(0)).collect(),
             kept: vec![false; nodes],
-            in_service: vec![OnceCell::new(); nodes].into(),
+            in_service: vec![OnceLock::new(); nodes].into(),
+            lining_up: (0, None),
             kept_licenses: BTreeSet::new(),
-            is_outdated: false,
-        };
-        for partition in partitions.iter().filter(|partition| starts_jobs(partition)) {
-            for (group, ranks) in state.queue(partition).groups() {
-                pass.line_up(state, partition, group.clone(), ranks.get_min().copied());
-            }
+            rejudgements: None,
         }
-        pass
     }
 
     /// The events that start the next job, on nodes that are `ready`. Apply them before asking for more.
     pub fn next(&mut self, state: &State, ready: impl Fn(&str) -> bool) -> Option<Vec<Kind>> {
-        if self.is_outdated {
+        match self.advance(state, ready, || false) {
+            Progress::Start(events) => Some(events),
+            Progress::Paused | Progress::Done => None,
+        }
+    }
+
+    /// As [`next`](Self::next), until it `must_pause`. It can go on in any later state with the same
+    /// configuration. What has joined the queue meanwhile may be left for the next pass.
+    pub fn advance(
+        &mut self,
+        state: &State,
+        ready: impl Fn(&str) -> bool,
+        must_pause: impl Fn() -> bool,
+    ) -> Progress {
+        if self.rejudgements.take().is_some_and(|before| before != state.rejudgements()) {
             *self = Self::with_shares(state, self.recent_shares.clone());
         }
+        let is_lined_up = self.line_up_all(state, &must_pause);
+        let progress =
+            if is_lined_up { self.walk(state, ready, must_pause) } else { Progress::Paused };
+        if let Progress::Paused = progress {
+            self.in_service = vec![OnceLock::new(); self.kept.len()].into();
+        }
+        progress
+    }
+
+    /// Returns whether it has finished.
+    fn line_up_all(&mut self, state: &State, must_pause: impl Fn() -> bool) -> bool {
+        while let Some(partition) = state.layout().partitions().get(self.lining_up.0) {
+            let groups = state.queue(partition).groups_after(self.lining_up.1.take());
+            for (group, ranks) in groups.take_while(|_| starts_jobs(partition)) {
+                self.line_up(state, partition, group.clone(), ranks.get_min().copied());
+                if must_pause() {
+                    self.lining_up.1 = Some(group.clone());
+                    return false;
+                }
+            }
+            self.lining_up.0 += 1;
+        }
+        true
+    }
+
+    fn walk(
+        &mut self,
+        state: &State,
+        ready: impl Fn(&str) -> bool,
+        must_pause: impl Fn() -> bool,
+    ) -> Progress {
         let known = self.in_service.clone();
         let in_service =
             |node: NodeIndex| *known[node.0].get_or_init(|| in_service(state, &ready, node));
-        loop {
-            let (turn, partition, group) = self.first_in_line(state)?;
-            let (job, demand) = (state.job(turn.rank.job)?, &group.demand);
+        while !must_pause() {
+            let Some((turn, partition, group)) = self.first_in_line(state) else {
+                return Progress::Done;
+            };
+            let Some(job) = state.job(turn.rank.job) else { return Progress::Done };
+            let (demand, _outer) = (&group.demand, focus::on(job.family()));
+            charge(Work::Job, 1);
             let Ok(permit) = Permit::new(state, job, demand, partition, state.holdings()) else {
                 continue;
             };
@@ -95,14 +148,15 @@ impl Pass {
                 is_licensed.then(|| place(demand, partition, state, room))?
             }) {
                 Ok(Some(portions)) => {
-                    self.is_outdated = frees_others(state, job);
+                    self.rejudgements = Some(state.rejudgements());
                     self.heads.push(Reverse((turn, partition.index, group.clone())));
                     let score = match self.priorities {
                         Some(_) => turn.score(),
                         None => Priorities::with_shares(state.now(), self.recent_shares.clone())
                             .score(state, &job.spec, demand, partition, turn.rank.since),
                     };
-                    return start(state, job, demand, partition, &portions, score, false);
+                    let events = start(state, job, demand, partition, &portions, score, false);
+                    return events.map_or(Progress::Done, Progress::Start);
                 }
                 Ok(None) => {}
                 Err(_) => continue,
@@ -120,6 +174,7 @@ impl Pass {
             }
             self.pass_over(partition, in_service);
         }
+        Progress::Paused
     }
 
     fn line_up(
@@ -129,6 +184,7 @@ impl Pass {
         group: Arc<Group>,
         first: Option<Rank>,
     ) {
+        charge(Work::Entry, 2);
         let turn =
             first.and_then(|rank| rank.turn(state, self.priorities.as_ref(), partition, &group));
         self.heads.extend(turn.map(|turn| Reverse((turn, partition.index, group))));
@@ -169,13 +225,6 @@ impl Pass {
             partition.nodes.iter().any(|node| !self.kept[node.0] && in_service(*node));
         self.passed_over[partition.index] = has_open_nodes.then_some(passed_over);
     }
-}
-
-/// Whether a job's start may put others in line, perhaps ahead of where the pass has come to.
-fn frees_others(state: &State, job: &Job) -> bool {
-    let dependents = state.kin().dependents(job.family()).filter_map(|id| state.job(id));
-    let mut conditions = dependents.flat_map(|it| &it.dependency).flat_map(|it| &it.conditions);
-    conditions.any(|condition| condition.kind() == Condition::After)
 }
 
 fn licenses(demand: &Demand) -> impl Iterator<Item = usize> {

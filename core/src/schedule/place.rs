@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 use super::demand::{Demand, Gpus};
 use super::offer::{Offer, Portion};
 use super::reserved::is_within;
+use crate::cost::{Work, charge};
 use crate::state::{Layout, Load, NodeIndex, Partition, State};
 use crate::syntax::constraint::Test;
 
@@ -19,6 +20,7 @@ pub fn place(
     let layout = state.layout();
     let among = |alike: Option<&Test>| {
         let offer = |node| {
+            charge(Work::Item, 2);
             let is_alike = alike.is_none_or(|test| test.passes(&layout.node(node).features));
             Offer::new(demand, layout, node, is_alike.then(|| room(node))??)
         };
@@ -56,6 +58,7 @@ pub fn candidates(demand: &Demand, partition: &Partition, state: &State) -> Vec<
             && is_within(state, demand, *node)
             && could_hold(demand, state.layout(), *node)
     };
+    charge(Work::Glance, partition.nodes.len());
     partition.nodes.iter().copied().filter(might_do).collect()
 }
 
@@ -152,6 +155,7 @@ fn fill(
 
 /// Gives each node its least, and the rest to the first nodes that have room for it.
 fn divide(demand: &Demand, mut chosen: Vec<Offer>, state: &State) -> Vec<Portion> {
+    charge(Work::Name, chosen.len());
     chosen.sort_by_key(|offer| offer.node);
     let nodes = chosen.len() as u32;
     let mut spare_tasks = demand.tasks.map_or(0, |tasks| tasks - nodes);

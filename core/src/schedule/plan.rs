@@ -45,7 +45,9 @@ impl Plan {
         let mut starts = std::iter::from_fn(|| self.starts.pop_front()).filter(|_| is_current);
         starts.find_map(|Start { job, partition, portions, victims, score }| {
             let planned = self.basis.job(job)?;
+            let _outer = crate::focus::on(planned.family());
             let job = state.job(job).filter(|job| job.is_pending() && job.spec == planned.spec)?;
+            (!state.is_set_aside(job)).then_some(())?;
             let partition = &state.layout().partitions()[partition];
             let demand = Demand::new(&job.spec, &partition.config, state);
             let span = reserved::span(state, &demand, state.now());
@@ -92,7 +94,7 @@ impl Trials {
         if self.0.is_spent() {
             return false;
         }
-        let updated = JobUpdated { job: job.0, spec: Some(spec.clone()), dependency: None };
+        let updated = JobUpdated { job: job.0, spec: Some(spec.clone()), ..JobUpdated::default() };
         let (mut state, events) =
             (state.clone(), vec![Event { kind: Some(Kind::JobUpdated(updated)) }]);
         let applied = state.transact(&Transaction { origin: None, events }).ok();

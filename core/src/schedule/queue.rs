@@ -2,6 +2,7 @@
 //! fit or is over a limit, so is the rest. Within a group only age differs, so its order never changes.
 
 use std::cmp::Reverse;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
@@ -112,6 +113,13 @@ impl Queue {
 
     pub fn groups(&self) -> impl Iterator<Item = (&Arc<Group>, &OrdSet<Rank>)> {
         self.0.iter()
+    }
+
+    pub fn groups_after(
+        &self,
+        last: Option<Arc<Group>>,
+    ) -> impl Iterator<Item = (&Arc<Group>, &OrdSet<Rank>)> {
+        self.0.range((last.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
     }
 
     pub fn first_of(&self, group: &Group) -> Option<Rank> {

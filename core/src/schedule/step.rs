@@ -2,19 +2,27 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_proto::v1::{JobSpec, Refusal, Share, StepResources, StepShare, gpu_request, memory};
+use muster_proto::v1::{
+    Config, JobSpec, Refusal, Share, StepResources, StepShare, gpu_request, memory,
+};
 
-use crate::limits::NODE_CPUS;
+use crate::cost::{Work, charge};
+use crate::limits::{NODE_CPUS, STEPS_AT_ONCE};
 use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::Run;
 use crate::syntax::hostlist;
 
 /// Refuses a step that could never fit with the reason, and one that does not fit now with `NodesBusy`.
 pub fn place_step(
+    config: &Config,
     job: &JobSpec,
     run: &Run,
     asked: &StepResources,
 ) -> Result<Vec<StepShare>, Refusal> {
+    charge(Work::Entry, run.allocation.shares.len());
+    if asked.overcommit {
+        check_tasks(config, asked.tasks.unwrap_or(0).into(), run.allocation.shares.len())?;
+    }
     let (required, mut allowed) = nodes(run, asked)?;
     let inherited = job.resources.as_ref().and_then(|job| job.cpus_per_task);
     if let Some(cpus_per_task) = fills_with(job, asked) {
@@ -29,12 +37,39 @@ pub fn place_step(
         wish.cpus_per_task = 1;
     }
     let alone = wish.fit(&allowed).map_err(refuse)?;
+    check_tasks(config, alone.iter().map(|share| u64::from(share.tasks)).sum(), alone.len())?;
     let shares = if asked.overlap {
         alone
     } else {
         wish.fit(&left(run, &allowed, wish.is_exact())).or(Err(refuse(Code::NodesBusy)))?
     };
-    Ok(rank(shares, run, asked.plane))
+    if is_crowded(run, &shares) {
+        Err(refuse(Code::NodesBusy))
+    } else {
+        Ok(rank(shares, run, asked.plane))
+    }
+}
+
+/// As in Slurm, `MaxTasksPerNode` limits the mean over a step's nodes.
+fn check_tasks(config: &Config, tasks: u64, nodes: usize) -> Result<(), Refusal> {
+    match u64::from(config.max_tasks_per_node) * nodes as u64 {
+        most @ 1.. if tasks > most => Err(refuse(Code::InvalidTaskCount)),
+        _ => Ok(()),
+    }
+}
+
+/// Whether one of these nodes runs as many of the job's steps as it may. Each takes a process, and
+/// descriptors, that no limit of the job's counts.
+fn is_crowded(run: &Run, shares: &[Share]) -> bool {
+    if run.steps.len() < STEPS_AT_ONCE {
+        return false;
+    }
+    let mut counts = vec![0; run.allocation.shares.len()];
+    let places = run.steps.values().flat_map(|step| step.nodes()).filter_map(|it| run.place_of(it));
+    places.for_each(|place| counts[place] += 1);
+    charge(Work::Glance, counts.iter().sum());
+    let mut places = shares.iter().filter_map(|share| run.place_of(&share.node));
+    places.any(|place| counts[place] >= STEPS_AT_ONCE + run.allocation.shares[place].cpus.len())
 }
 
 /// As in Slurm, a step with CPUs for each task and no count of tasks has as many as fit. Gives those CPUs.
@@ -75,6 +110,7 @@ fn left(run: &Run, shares: &[Share], is_exact: bool) -> Vec<Share> {
     let mut left: BTreeMap<_, _> =
         shares.iter().map(|share| (&*share.node, share.clone())).collect();
     for step in run.steps.values() {
+        charge(Work::Glance, step.shares.len());
         let Some(asked) = step.spec.resources.as_ref().filter(|asked| !asked.overlap) else {
             continue;
         };
@@ -200,10 +236,14 @@ impl<'a> Wish<'a> {
             Tasks::AsPlanned => (room.tasks, room.tasks),
         };
         self.need(room, least, 0)?;
-        Ok((least..=most)
-            .take_while(|tasks| self.need(room, *tasks, 0).is_ok())
-            .last()
-            .unwrap_or(least))
+        let (mut fitting, mut too_many) = (least, most.max(least) + 1);
+        while fitting + 1 < too_many {
+            match fitting.midpoint(too_many) {
+                tasks if self.need(room, tasks, 0).is_ok() => fitting = tasks,
+                tasks => too_many = tasks,
+            }
+        }
+        Ok(fitting)
     }
 
     /// The CPUs, GPUs and memory that these tasks take, with `step_gpus` of those asked for per step.
@@ -250,11 +290,13 @@ impl<'a> Wish<'a> {
 
 /// Deals `count` things round the places, one at a time, passing over those that are full.
 fn deal(count: u32, capacities: &[u32]) -> Option<Vec<u32>> {
+    let room: u64 = capacities.iter().copied().map(u64::from).sum();
+    (u64::from(count) <= room).then(|| charge(Work::Item, count as usize))?;
     let mut dealt = vec![0; capacities.len()];
     let (mut open, mut left) = (Vec::from_iter(0..capacities.len()), count as usize);
     while left > 0 {
         open.retain(|place| dealt[*place] < capacities[*place]);
-        open.first()?;
+
         open.iter().take(left).for_each(|place| dealt[*place] += 1);
         left = left.saturating_sub(open.len());
     }
@@ -267,15 +309,18 @@ fn rank(mut shares: Vec<Share>, run: &Run, plane: u32) -> Vec<StepShare> {
     shares.sort_by_key(|share| order.get(&*share.node));
     let total = shares.iter().map(|share| share.tasks).sum();
     let (mut unranked, mut ranks) = (0..total, vec![Vec::new(); shares.len()]);
-    while !unranked.is_empty() {
-        for (share, ranks) in shares.iter().zip(&mut ranks) {
-            let room = share.tasks as usize - ranks.len();
+    charge(Work::Item, unranked.len());
+    let mut open = Vec::from_iter(shares.iter().map(|share| share.tasks as usize).zip(&mut ranks));
+    while !open.is_empty() {
+        open.retain_mut(|(tasks, ranks)| {
+            let room = *tasks - ranks.len();
             ranks.extend(unranked.by_ref().take(if plane == 0 {
                 room
             } else {
                 room.min(plane as usize)
             }));
-        }
+            ranks.len() < *tasks
+        });
     }
     shares
         .into_iter()

@@ -70,7 +70,7 @@ pub fn wait(state: &State, job: &Job) -> Result<Ready, Wait> {
 }
 
 /// How many more of its array may run at once.
-pub(super) fn throttle_room(state: &State, job: &Job) -> u32 {
+pub(crate) fn throttle_room(state: &State, job: &Job) -> u32 {
     match state.array(job.family()).map(|array| array.throttle) {
         None | Some(0) => u32::MAX,
         Some(throttle) => throttle.saturating_sub(state.kin().running(job.family())),

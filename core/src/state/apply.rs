@@ -9,7 +9,9 @@ use muster_proto::v1::{
     Transaction, UnitId,
 };
 
+use super::places::Places;
 use super::{Job, PayloadNames, Phase, Progress, Run, State, Step};
+use crate::cost::{Work, charge};
 use crate::units::{AttachmentName, Attempt, JobId, RequestId, Time, Uid, Unit};
 
 /// The newest format of events that this build reads, and the one that it founds a log with.
@@ -81,6 +83,7 @@ impl State {
 
     pub(super) fn remember(&mut self, request: &Request) -> Option<()> {
         let caller = Uid(request.caller.as_ref()?.user.as_ref()?.uid);
+        request.attached.iter().try_for_each(|attached| self.facts.kept.add(caller, attached))?;
         self.facts.replies.insert(
             caller,
             RequestId(request.id[..].try_into().ok()?),
@@ -90,6 +93,7 @@ impl State {
     }
 
     pub(super) fn fold(&mut self, event: &Kind) -> Result<Option<Job>> {
+        charge(Work::Job, 1);
         match event {
             &Kind::Founded(Founded { format_version: format, .. })
             | &Kind::FormatRaised(format)
@@ -188,7 +192,10 @@ impl State {
             }
             Kind::MailHandled(handled) => self.facts.outbox.remove(handled.serial),
             Kind::RequestRefused(_) | Kind::PayloadRead(_) => {}
-            Kind::Erased(_) => self.facts.history_revision += 1,
+            Kind::Erased(erased) => {
+                erased.attachments.iter().for_each(|name| self.facts.kept.erase(name));
+                self.facts.history_revision += 1;
+            }
             Kind::JobImported(imported) => return self.import(imported).map(Some),
             Kind::JobEnded(ended) => return self.end(ended).map(Some),
         }
@@ -225,6 +232,8 @@ impl State {
             payload: payload(started.payload.as_ref())?,
             started: self.facts.now,
             shares: started.shares.clone(),
+            places: Places::new(started.shares.iter().map(Step::node_of)),
+            revision: self.job(attempt.job).map_or(0, |job| job.revision + 1),
             inherited_memory_mib: started.inherited_memory_mib,
             suspension: Default::default(),
             progress: Progress::default(),
@@ -248,15 +257,16 @@ impl State {
 
     fn progress(&mut self, id: Option<UnitId>) -> Result<&mut Progress> {
         let Unit { attempt, step } = unit(id)?;
-        let run = self.run_mut(attempt)?;
-        match step {
-            None => Ok(&mut run.progress),
-            Some(id) => run
-                .steps
-                .get_mut(&id)
-                .map(|step| &mut Arc::make_mut(step).progress)
-                .ok_or(ApplyError::Illegal(attempt.job)),
-        }
+        let job = self.facts.jobs.get_mut(&attempt.job).ok_or(ApplyError::Illegal(attempt.job))?;
+        let revision = job.revision + 1;
+        let Some(id) = step else {
+            Arc::make_mut(job).own_revision = revision;
+            return Ok(&mut self.run_mut(attempt)?.progress);
+        };
+        let step = self.run_mut(attempt)?.steps.get_mut(&id).map(Arc::make_mut);
+        let step = step.ok_or(ApplyError::Illegal(attempt.job))?;
+        step.revision = revision;
+        Ok(&mut step.progress)
     }
 }
 

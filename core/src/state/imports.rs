@@ -50,6 +50,7 @@ impl State {
             mishaps: 0,
             phase: Phase::Ended(Box::new(end)),
             revision: 1,
+            own_revision: 1,
         };
         if let Some(start) = imported.start_ms {
             let ran = Time(imported.end_ms).since(Time(start)).saturating_sub(suspended);

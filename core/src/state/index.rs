@@ -9,11 +9,21 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet, Vector};
 use muster_proto::v1::{NodeConfig, Reservation, Share, job_spec};
 
+use super::stored::LiveLists;
 use super::timers::Timers;
-use super::{Held, Holdings, Job, Kin, Layout, Load, NodeIndex, Scope, State, Tally, Usage, rate};
-use crate::schedule::{Demand, Group, Queue, Rank, Tenant, alarm, obstacle, wait};
+use super::{
+    Dependents, Held, Holdings, Job, Kin, Layout, Load, NodeIndex, Scope, State, Usage, rate,
+};
+use crate::cost::{Work, charge};
+use crate::focus;
+use crate::schedule::{
+    Demand, Group, Queue, Rank, Tenant, Wait, alarm, obstacle, throttle_room, wait,
+};
 use crate::tres::Tres;
-use crate::units::JobId;
+use crate::units::{JobId, Time};
+
+/// How many parts of a throttled array are in line at once. Each start and end may move them all.
+const PARTS_IN_LINE: usize = 64;
 
 #[derive(Clone, Default)]
 pub(super) struct Index {
@@ -25,12 +35,20 @@ pub(super) struct Index {
     pub licenses: Load,
     pub reserved: OrdMap<NodeIndex, Vec<Arc<Reservation>>>,
     pub kin: Kin,
+    pub dependents: Dependents,
+    /// Rises whenever one job's start or end has others filed again.
+    pub rejudgements: u64,
+    pub lists: LiveLists,
+    /// Jobs and arrays that are never filed, so that no scheduler comes to them.
+    pub set_aside: OrdSet<JobId>,
     pub holdings: Holdings,
     pub attended: OrdSet<JobId>,
     pub task_count: u64,
     /// By partition: the jobs that want only resources.
     pub queues: Vector<Queue>,
     queued: OrdMap<JobId, Queued>,
+    /// By throttled array, the parts that only the throttle could keep out of line.
+    ready_parts: OrdSet<(JobId, JobId)>,
     /// When a job that waits for a time is to be filed again.
     pub postponed: Timers,
     /// When the leader has to do something to a job.
@@ -52,6 +70,7 @@ impl State {
             queues: config.partitions.iter().map(|_| Queue::default()).collect(),
             layout: Arc::new(Layout::new(config)),
             is_for_replay: self.index.is_for_replay,
+            set_aside: self.index.set_aside.clone(),
             ..Index::default()
         };
         self.index_reservations();
@@ -61,11 +80,13 @@ impl State {
 
     /// Whether the indexes are what the facts give when indexed afresh.
     pub fn has_true_indexes(&self) -> bool {
-        let (own, Self { index: fresh, .. }) = (&self.index, Self::from(self.facts.clone()));
+        let own = &self.index;
+        let fresh = Self::setting_aside(self.facts.clone(), own.set_aside.iter().copied()).index;
         let same = |a: &Load, b: &Load| a.covers(b) && b.covers(a);
         (&own.usage, &own.kin, &own.queues) == (&fresh.usage, &fresh.kin, &fresh.queues)
             && (&own.postponed, &own.alarms) == (&fresh.postponed, &fresh.alarms)
             && (&own.attended, own.task_count) == (&fresh.attended, fresh.task_count)
+            && (&own.dependents, &own.ready_parts) == (&fresh.dependents, &fresh.ready_parts)
             && own.holdings == fresh.holdings
             && same(&own.licenses, &fresh.licenses)
     }
@@ -90,34 +111,27 @@ impl State {
 
     /// Puts `new` in the place of `old`, either of which may be missing. Tallies must be up to date.
     pub(super) fn replace(&mut self, old: Option<&Job>, new: Option<Job>) {
+        let new = new.map(Arc::new);
+        let turns = [old, new.as_deref()].map(|job| self.kin().turn(job?));
         if let Some(old) = old {
             self.unfile(old);
             self.unlink(old);
             self.facts.jobs.remove(&old.id());
         }
-        let new = new.map(Arc::new);
         if let Some(new) = &new {
             self.facts.jobs.insert(new.id(), new.clone());
             self.link(new);
             self.file(new);
         }
-        if self.index.is_for_replay {
-            return;
+        if let Some(old) = old {
+            old.dependency.iter().for_each(|awaited| self.forget_dependency(awaited));
+            old.part.iter().for_each(|part| self.line_up_parts(part.array));
         }
-        let changed = old.into_iter().chain(new.as_deref());
-        let others = changed.flat_map(|job| self.swayed_by(job));
-        self.refile(others.filter(|id| new.as_ref().is_none_or(|new| new.id() != *id)).collect());
-    }
-
-    fn swayed_by(&self, job: &Job) -> impl Iterator<Item = JobId> {
-        let (kin, family) = (self.kin(), job.family());
-        let is_at_throttle =
-            |array: &Tally| array.throttle > 0 && array.throttle - 1 <= kin.running(family);
-        let throttled =
-            self.array(family).is_some_and(is_at_throttle).then(|| kin.pending_parts(family));
-        kin.dependents(family)
-            .chain(throttled.into_iter().flatten())
-            .chain(kin.singletons_near(job))
+        for (name, before) in turns.into_iter().flatten() {
+            let after = self.kin().first_of(name);
+            let families = before.into_iter().chain(after).filter(|_| before != after);
+            self.refile(families.flat_map(|family| self.kin().singletons(name, family)).collect());
+        }
     }
 
     pub(super) fn refile(&mut self, jobs: BTreeSet<JobId>) {
@@ -130,7 +144,10 @@ impl State {
     }
 
     fn link(&mut self, job: &Job) {
+        charge(Work::Job, 1);
+        self.add_dependent(job);
         let index = &mut self.index;
+        index.lists.add(job);
         index.kin.insert(job);
         index.task_count += u64::from(job.task_count());
         if job.spec.kind() == job_spec::Kind::Attended {
@@ -141,7 +158,9 @@ impl State {
     }
 
     fn unlink(&mut self, job: &Job) {
+        self.remove_dependent(job);
         let index = &mut self.index;
+        index.lists.remove(job);
         index.kin.remove(job);
         index.task_count -= u64::from(job.task_count());
         index.attended.remove(&job.id());
@@ -150,17 +169,50 @@ impl State {
     }
 
     fn file(&mut self, job: &Job) {
-        if self.index.is_for_replay {
+        if self.index.is_for_replay || self.is_set_aside(job) {
             return;
         }
+        let _outer = focus::on(job.family());
+        charge(Work::Job, 1);
         self.index.alarms.set(job.id(), alarm(self, job).map(|(time, _)| time));
-        if !job.is_pending() {
-            return;
+        match job.is_pending().then(|| wait(self, job)) {
+            Some(Ok(_) | Err(Wait::Throttle))
+                if job.part.is_some() && self.is_throttled(job.family()) =>
+            {
+                self.index.ready_parts.insert((job.family(), job.id()));
+            }
+            Some(Ok(ready)) => self.enqueue(job, ready.since),
+            Some(Err(wait)) => self.index.postponed.set(job.id(), wait.until()),
+            None => {}
         }
-        let rank = match wait(self, job) {
-            Ok(ready) => Rank::new(self, job, ready.since),
-            Err(wait) => return self.index.postponed.set(job.id(), wait.until()),
-        };
+        job.part.iter().for_each(|part| self.line_up_parts(part.array));
+    }
+
+    fn is_throttled(&self, array: JobId) -> bool {
+        self.array(array).is_some_and(|array| array.throttle > 0)
+    }
+
+    /// Has the first ready parts of a throttled array in line if it has room, and no others. At most one
+    /// part may have become ready since the last call.
+    pub(super) fn line_up_parts(&mut self, array: JobId) {
+        let ready = self.index.ready_parts.range((array, JobId(0))..=(array, JobId(u64::MAX)));
+        let parts = ready.take(PARTS_IN_LINE + 1).filter_map(|(_, id)| self.job(*id).cloned());
+        let parts = Vec::from_iter(parts);
+        charge(Work::Glance, parts.len());
+        let has_room = parts.first().is_some_and(|job| throttle_room(self, job) > 0);
+        for (place, job) in parts.iter().enumerate() {
+            if !has_room || place == PARTS_IN_LINE || !self.is_throttled(array) {
+                self.index.dequeue(job.id());
+            } else if !self.index.is_queued(job.id())
+                && let Ok(ready) = wait(self, job)
+            {
+                self.enqueue(job, ready.since);
+            }
+        }
+    }
+
+    fn enqueue(&mut self, job: &Job, since: Time) {
+        let rank = Rank::new(self, job, since);
         let partitions =
             job.partitions().iter().filter_map(|name| self.layout().find_partition(name));
         let groups = partitions.filter_map(|partition| {
@@ -180,12 +232,10 @@ impl State {
     }
 
     fn unfile(&mut self, job: &Job) {
-        let Index { queues, queued, postponed, alarms, .. } = &mut self.index;
-        alarms.set(job.id(), None);
-        postponed.set(job.id(), None);
-        if let Some(Queued { rank, groups }) = queued.remove(&job.id()) {
-            groups.iter().for_each(|(partition, group)| queues[*partition].remove(group, rank));
-        }
+        self.index.alarms.set(job.id(), None);
+        self.index.postponed.set(job.id(), None);
+        self.index.ready_parts.remove(&(job.family(), job.id()));
+        self.index.dequeue(job.id());
     }
 
     fn on_holdings(&mut self, job: &Job, change: fn(&mut Holdings, Vec<Scope>, &Held)) {
@@ -212,6 +262,18 @@ impl Index {
         Self { is_for_replay: true, ..Self::default() }
     }
 
+    pub fn is_queued(&self, job: JobId) -> bool {
+        self.queued.contains_key(&job)
+    }
+
+    fn dequeue(&mut self, job: JobId) {
+        if let Some(Queued { rank, groups }) = self.queued.remove(&job) {
+            groups
+                .iter()
+                .for_each(|(partition, group)| self.queues[*partition].remove(group, rank));
+        }
+    }
+
     fn on_resources(
         &mut self,
         job: &Job,
@@ -219,6 +281,7 @@ impl Index {
         on_licenses: fn(&mut Load, &Load),
     ) {
         let Some(run) = job.running() else { return };
+        charge(Work::Entry, run.allocation.shares.len());
         let tenant = Tenant::new(job, self.layout.find_partition(&run.allocation.partition));
         for share in run.held() {
             if let Some(node) = self.layout.find_node(&share.node) {

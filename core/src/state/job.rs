@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use muster_proto::v1::{self, Dependency, Hold, JobSpec, JobState, Outcome, Stop, User};
+use muster_proto::v1::{self, Hold, JobSpec, JobState, Outcome, Stop, User};
+use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::{Run, Tally};
+use super::{Awaited, Run, Tally};
 use crate::tasks::TaskSet;
 use crate::units::{AttachmentName, Attempt, JobId, Minutes, Time, Uid};
 
@@ -17,7 +18,7 @@ pub struct Job {
     pub payload: PayloadNames,
     pub part: Option<Arc<Part>>,
     /// Until it first starts.
-    pub dependency: Option<Arc<Dependency>>,
+    pub dependency: Option<Arc<Awaited>>,
     /// For a later attempt, when it was requeued.
     pub submitted: Time,
     /// While it is pending, since when neither a hold nor its begin time keeps it back.
@@ -28,6 +29,8 @@ pub struct Job {
     pub phase: Phase,
     /// Rises with every event that concerns the job.
     pub revision: u64,
+    /// Its revision after the last event that was about more than one of its steps.
+    pub own_revision: u64,
 }
 
 /// The tasks of an array that one job stands for. A job that has started stands for one.
@@ -174,10 +177,18 @@ impl Job {
         self.payload.all().into_iter().filter(|_| !self.is_imported()).chain(of_steps)
     }
 
-    /// The jobs and arrays that it waits for.
-    pub fn awaited(&self) -> impl Iterator<Item = JobId> {
-        let conditions = self.dependency.iter().flat_map(|dependency| &dependency.conditions);
-        conditions.filter(|condition| condition.job != 0).map(|condition| JobId(condition.job))
+    /// About the bytes that it takes in memory, once it has ended.
+    pub fn footprint(&self) -> usize {
+        const OWN: usize = 1536;
+        const NODE: usize = 384;
+        const STEP: usize = 1024;
+        let of_run = |run: &Run| run.allocation.shares.len() * NODE + run.past_steps.len() * STEP;
+        OWN + self.spec.encoded_len() + self.run().map_or(0, of_run)
+    }
+
+    /// A copy, for an event that is about the whole job.
+    pub(super) fn revised(&self) -> Self {
+        Self { revision: self.revision + 1, own_revision: self.revision + 1, ..self.clone() }
     }
 
     /// Makes it pending as of `now`.

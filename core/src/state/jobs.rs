@@ -8,7 +8,10 @@ use muster_proto::v1::{
 };
 
 use super::apply::{ApplyError, Result, attempt, need, payload};
-use super::{End, Job, Part, Phase, Preemption, Run, State, Tally};
+use super::awaited::AwaitedId;
+use super::{Awaited, End, Job, Part, Phase, Preemption, Run, State, Tally};
+use crate::lists;
+use crate::policy::sizing;
 use crate::tasks::TaskSet;
 use crate::units::{Attempt, JobId, Time};
 
@@ -26,7 +29,7 @@ impl State {
             self.facts.tallies.insert(id, Tally::of_array(tasks.clone(), submitted.throttle));
             job.part = Some(Arc::new(Part { array: id, tasks }));
         }
-        job.dependency = self.depend(submitted.dependency.as_ref())?;
+        job.dependency = self.depend(&job, job.revision, submitted.dependency.as_ref())?;
         job.hold = if job.spec.hold { Hold::User } else { Hold::None };
         job.wait(self.now());
         self.replace(None, Some(job));
@@ -49,7 +52,8 @@ impl State {
         }
         self.facts.history_revision += 1;
         job.wait(self.now());
-        self.replace(None, Some(job));
+        self.replace(None, Some(job.clone()));
+        self.rejudge(&job);
         Ok(())
     }
 
@@ -73,8 +77,11 @@ impl State {
     pub(super) fn throttle(&mut self, throttled: &ArrayThrottled) -> Result<()> {
         let array = JobId(throttled.array);
         let tally = self.facts.tallies.get_mut(&array).ok_or(ApplyError::Illegal(array))?;
-        tally.throttle = throttled.throttle;
-        self.refile(self.kin().pending_parts(array).collect());
+        let was_throttled = std::mem::replace(&mut tally.throttle, throttled.throttle) > 0;
+        if was_throttled != (throttled.throttle > 0) {
+            self.refile(self.kin().pending_parts(array).collect());
+        }
+        self.line_up_parts(array);
         Ok(())
     }
 
@@ -91,8 +98,18 @@ impl State {
 
     pub(super) fn update(&mut self, updated: &JobUpdated) -> Result<()> {
         let (old, now) = (self.find(JobId(updated.job), |_| true)?, self.now());
-        let spec = Arc::new(need(updated.spec.clone(), "spec")?);
-        let dependency = updated.dependency.as_ref().map(|it| self.depend(Some(it))).transpose()?;
+        let spec = match updated.sizing {
+            Some(sized) => {
+                let mut spec = (*old.spec).clone();
+                sizing::put(&mut spec, sized);
+                spec
+            }
+            None => need(updated.spec.clone(), "spec")?,
+        };
+        let spec = self.shared_with_siblings(&old, spec);
+        let dependency = updated.dependency.as_ref();
+        let dependency =
+            dependency.map(|it| self.depend(&old, old.revision + 1, Some(it))).transpose()?;
         self.revise(&old, |job| {
             job.spec = spec;
             job.dependency = dependency.unwrap_or(job.dependency.take());
@@ -109,6 +126,15 @@ impl State {
         Ok(())
     }
 
+    /// The tasks of an array that start alike have one copy of its long lists.
+    fn shared_with_siblings(&self, job: &Job, spec: v1::JobSpec) -> Arc<v1::JobSpec> {
+        const TRIED: usize = 16;
+        let tried = if lists::are_long(&spec) { TRIED } else { 0 };
+        let siblings = self.kin().running_parts(job.family()).rev().take(tried);
+        let same = siblings.filter_map(|id| self.job(id)).find(|sibling| *sibling.spec == spec);
+        same.map_or_else(|| Arc::new(spec), |sibling| sibling.spec.clone())
+    }
+
     pub(super) fn start(&mut self, started: &JobStarted) -> Result<()> {
         let (attempt, now) = (attempt(started.attempt)?, self.now());
         let may_start =
@@ -122,7 +148,9 @@ impl State {
             job.phase = Phase::Running(Box::new(run));
             (job.eligible, job.dependency) = (Some(Time(started.eligible_ms)), None);
         });
-        self.facts.meters.run(&self.facts.jobs[&attempt.job], now);
+        let job = self.facts.jobs[&attempt.job].clone();
+        self.rejudge(&job);
+        self.facts.meters.run(&job, now);
         self.facts.directory.note_job(&old.spec);
         Ok(())
     }
@@ -188,15 +216,15 @@ impl State {
             is_imported: false,
         };
         let phase = Phase::Ended(Box::new(end));
-        let job = Job { phase, dependency: None, revision: old.revision + 1, ..(*old).clone() };
-        if next.is_none() && job.part.is_none() && self.kin().dependents(job.id()).next().is_some()
-        {
+        let job = Job { phase, dependency: None, ..old.revised() };
+        if next.is_none() && job.part.is_none() && self.dependents().is_awaited(job.id()) {
             self.facts.tallies.insert(job.id(), Tally::of_ended(&job));
         }
         self.facts.outbox.forget(&job);
         self.facts.directory.note_job(&job.spec);
         self.replace(Some(&old), next);
-        self.drop_tallies(old.awaited().chain([old.family()]));
+        self.rejudge(&job);
+        self.drop_tally(old.family());
         Ok(job)
     }
 
@@ -205,8 +233,7 @@ impl State {
             attempt: Attempt { number: job.attempt.number + 1, ..job.attempt },
             submitted: self.now(),
             mishaps: job.mishaps + u32::from(state == JobState::NodeFail),
-            revision: job.revision + 1,
-            ..job.clone()
+            ..job.revised()
         };
         next.wait(self.now());
         next
@@ -241,15 +268,25 @@ impl State {
             mishaps: 0,
             phase: Phase::Pending,
             revision: 1,
+            own_revision: 1,
         })
     }
 
-    /// Takes in the tallies that a dependency brings, and gives the rest of it.
-    fn depend(&mut self, dependency: Option<&Dependency>) -> Result<Option<Arc<Dependency>>> {
+    /// Takes in the tallies that a dependency brings, and gives the rest of it, for a job at a revision.
+    fn depend(
+        &mut self,
+        job: &Job,
+        revision: u64,
+        dependency: Option<&Dependency>,
+    ) -> Result<Option<Arc<Awaited>>> {
         let Some(Dependency { any, conditions, past }) = dependency else { return Ok(None) };
         past.iter().try_for_each(|past| self.recall(past))?;
-        let kept = || Dependency { any: *any, conditions: conditions.clone(), past: Vec::new() };
-        Ok((!conditions.is_empty()).then(|| Arc::new(kept())))
+        for (array, task) in conditions.iter().filter_map(|it| Some((JobId(it.job), it.task?))) {
+            self.facts.tallies.get_mut(&array).into_iter().for_each(|tally| tally.name(task));
+        }
+        let id = AwaitedId(job.attempt, revision);
+        let awaited = || Awaited::new(id, *any, conditions, job.part.is_some());
+        Ok((!conditions.is_empty()).then(|| Arc::new(awaited())))
     }
 
     fn recall(&mut self, past: &v1::Tally) -> Result<()> {
@@ -266,26 +303,14 @@ impl State {
         }
     }
 
-    /// Drops those of these tallies that are over and that nobody waits for.
-    fn drop_tallies(&mut self, ids: impl Iterator<Item = JobId>) {
-        for id in ids {
-            if self.tally(id).is_some_and(Tally::is_over)
-                && self.kin().dependents(id).next().is_none()
-            {
-                self.facts.tallies.remove(&id);
-            }
-        }
-    }
-
     fn find(&self, id: JobId, is_legal: impl Fn(&Job) -> bool) -> Result<Arc<Job>> {
         self.job(id).filter(|job| is_legal(job)).cloned().ok_or(ApplyError::Illegal(id))
     }
 
     fn revise(&mut self, old: &Job, change: impl FnOnce(&mut Job)) {
-        let mut job = Job { revision: old.revision + 1, ..old.clone() };
+        let mut job = old.revised();
         change(&mut job);
         self.replace(Some(old), Some(job));
-        self.drop_tallies(old.awaited());
     }
 }
 

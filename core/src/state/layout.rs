@@ -33,6 +33,7 @@ impl Partition {
 
 #[derive(Default)]
 pub struct Layout {
+    pub(super) recent_lists: super::named::RecentLists,
     config: Arc<Config>,
     nodes: BTreeMap<String, NodeIndex>,
     /// The first node with each `NodeHostname`, by that name in full and without its domain.
@@ -69,7 +70,15 @@ impl Layout {
         }
         let capacities = config.nodes.iter().map(Load::capacity).collect();
         let cpus = config.nodes.iter().map(|node| u64::from(node.cpus)).sum();
-        Self { partitions: partitions.collect(), capacities, cpus, nodes, hosts, config }
+        Self {
+            partitions: partitions.collect(),
+            capacities,
+            cpus,
+            nodes,
+            hosts,
+            config,
+            recent_lists: Default::default(),
+        }
     }
 
     pub fn config(&self) -> &Config {

@@ -53,6 +53,15 @@ impl<'a> Live<'a> {
 
     /// Whether it has a part on the node that has not ended.
     pub fn is_on(self, node: &str) -> bool {
-        self.nodes().contains(&node) && !self.progress().ended.contains_key(node)
+        self.place_of(node).is_some() && !self.progress().ended.contains_key(node)
+    }
+
+    /// The index of a node's share.
+    pub fn place_of(self, node: &str) -> Option<usize> {
+        self.step.map_or_else(|| self.run.place_of(node), |step| step.place_of(node))
+    }
+
+    pub fn node_count(self) -> usize {
+        self.step.map_or(self.run.allocation.shares.len(), |step| step.shares.len())
     }
 }

@@ -3,6 +3,8 @@
 //! A clone costs a few pointers, so a snapshot is taken wherever one is convenient.
 
 mod apply;
+mod awaited;
+mod dependents;
 mod edits;
 mod holdings;
 mod hostnames;
@@ -17,17 +19,29 @@ mod layout;
 mod live;
 mod load;
 mod meters;
+mod named;
+mod places;
 mod replies;
 mod run;
+mod saved;
+mod stored;
 mod tally;
 mod thaw;
 mod timers;
 mod usage;
 
+use std::collections::BTreeSet;
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
 pub use apply::{ApplyError, FORMAT_VERSION, software};
+pub use awaited::{Awaited, pairs_tasks};
+pub use dependents::Dependents;
 pub use holdings::{Held, Holdings, Scope};
 pub use hostnames::{node_addr, node_hostname};
 pub use hosts::{Hosts, Invitation};
+use imbl::OrdMap;
+use index::Index;
 pub use invariants::Breach;
 pub use job::{End, Job, Part, PayloadNames, Phase};
 pub use kin::Kin;
@@ -35,25 +49,18 @@ pub use layout::{Layout, NodeIndex, Partition};
 pub use live::Live;
 pub use load::{Load, gpu_groups};
 pub use meters::{Meters, Payer, rate};
+use muster_proto::v1::{BatchId, Config, Founded, Hardware, Outage, Reply, Reservation, Software};
+use replies::Replies;
 pub use run::{Preemption, Progress, Run, Step};
+use serde::{Deserialize, Serialize};
 pub use tally::{Fate, Tally};
 pub(crate) use timers::Timers;
 pub use usage::Usage;
-
-use std::collections::BTreeSet;
-use std::ops::RangeBounds;
-use std::sync::Arc;
-
-use imbl::OrdMap;
-use muster_proto::v1::{BatchId, Config, Founded, Hardware, Outage, Reply, Reservation, Software};
-use serde::{Deserialize, Serialize};
 
 use crate::directory::Directory;
 use crate::mail::Outbox;
 use crate::schedule::Queue;
 use crate::units::{AttachmentName, JobId, Minutes, RequestId, Time, Uid};
-use index::Index;
-use replies::Replies;
 
 /// All that is stored in a checkpoint and compared between controllers.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -69,6 +76,7 @@ pub struct Facts {
     meters: Meters,
     nodes: OrdMap<String, Node>,
     /// Pending and running jobs. Those that end leave for the history.
+    #[serde(with = "saved")]
     jobs: OrdMap<JobId, Arc<Job>>,
     tallies: OrdMap<JobId, Tally>,
     /// How many attempts have left for the history.
@@ -80,6 +88,7 @@ pub struct Facts {
     /// The lowest and the highest id that are taken.
     issued: Option<(JobId, JobId)>,
     owner_keys: OrdMap<Uid, AttachmentName>,
+    kept: stored::Kept,
     replies: Replies,
     outbox: Outbox,
 }
@@ -112,13 +121,36 @@ pub struct State {
 
 impl From<Facts> for State {
     fn from(facts: Facts) -> Self {
-        let mut state = Self { facts, index: Index::default() };
-        state.reindex();
-        state
+        Self::setting_aside(facts, [])
     }
 }
 
 impl State {
+    /// A state in which these jobs and arrays never start and have no deadlines. Its facts are the same.
+    pub fn setting_aside(facts: Facts, jobs: impl IntoIterator<Item = JobId>) -> Self {
+        let mut state = Self { facts, index: Index::default() };
+        state.index.set_aside.extend(jobs);
+        state.reindex();
+        state
+    }
+
+    /// Sets one more aside.
+    pub fn set_aside(&mut self, id: JobId) {
+        self.index.set_aside.insert(id);
+        self.refile(self.kin().parts(id).chain([id]).collect());
+    }
+
+    /// Those that are set aside and have not ended.
+    pub fn jobs_set_aside(&self) -> impl Iterator<Item = JobId> {
+        let is_live =
+            |id: &JobId| self.job(*id).is_some() || self.kin().parts(*id).next().is_some();
+        self.index.set_aside.iter().copied().filter(is_live)
+    }
+
+    pub fn is_set_aside(&self, job: &Job) -> bool {
+        [job.id(), job.family()].iter().any(|id| self.index.set_aside.contains(id))
+    }
+
     /// A state that folds events to the same facts several times faster, since it keeps no queue and
     /// no sums for limits. Nothing may be decided or shown from it until it is made anew from its facts.
     pub fn for_replay(facts: Facts) -> Self {
@@ -254,6 +286,24 @@ impl State {
         &self.index.kin
     }
 
+    pub fn dependents(&self) -> &Dependents {
+        &self.index.dependents
+    }
+
+    pub(crate) fn rejudgements(&self) -> u64 {
+        self.index.rejudgements
+    }
+
+    /// The bytes of a user's large attachments that have not been erased.
+    pub fn kept_bytes(&self, owner: Uid) -> u64 {
+        self.facts.kept.of(owner)
+    }
+
+    /// The [weight](crate::lists::weight) of the lists of a user's live jobs.
+    pub fn list_bytes(&self, owner: Uid) -> usize {
+        self.index.lists.of(owner)
+    }
+
     pub fn outbox(&self) -> &Outbox {
         &self.facts.outbox
     }
@@ -296,16 +346,17 @@ impl State {
 
     /// When the passing of time next changes something.
     pub fn next_deadline(&self) -> Option<Time> {
-        [self.next_release(), self.index.alarms.next(), self.next_decay()]
-            .into_iter()
-            .flatten()
-            .min()
+        [self.next_release(), self.next_alarm(), self.next_decay()].into_iter().flatten().min()
     }
 
     /// When a job's time to begin next comes, or a reservation ends.
     pub(crate) fn next_release(&self) -> Option<Time> {
         let ends = self.reservations().map(|reservation| Time(reservation.end_ms));
         ends.chain(self.index.postponed.next()).min()
+    }
+
+    pub(crate) fn next_alarm(&self) -> Option<Time> {
+        self.index.alarms.next()
     }
 
     pub(crate) fn next_decay(&self) -> Option<Time> {

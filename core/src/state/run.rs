@@ -11,6 +11,7 @@ use muster_proto::v1::{
 use serde::{Deserialize, Serialize};
 
 use super::PayloadNames;
+use super::places::Places;
 use crate::syntax::hostlist;
 use crate::units::{AttachmentName, JobId, StepId, Time};
 
@@ -18,6 +19,7 @@ use crate::units::{AttachmentName, JobId, StepId, Time};
 pub struct Run {
     pub started: Time,
     pub allocation: Arc<Allocation>,
+    places: Places,
     pub progress: Progress,
     pub steps: OrdMap<StepId, Arc<Step>>,
     pub past_steps: OrdMap<StepId, Arc<StepView>>,
@@ -77,6 +79,9 @@ pub struct Step {
     pub payload: PayloadNames,
     pub started: Time,
     pub shares: Vec<StepShare>,
+    pub(super) places: Places,
+    /// Its job's, after the last event about it.
+    pub revision: u64,
     /// Its part of the job's memory, if its shares have none.
     pub inherited_memory_mib: u64,
     /// Its job's, since it started.
@@ -98,6 +103,7 @@ impl Run {
         let (steps, past_steps) = (OrdMap::new(), OrdMap::new());
         Self {
             started,
+            places: Places::new(allocation.shares.iter().map(|share| &*share.node)),
             allocation: Arc::new(allocation),
             progress: Progress::default(),
             steps,
@@ -170,6 +176,11 @@ impl Run {
         self.allocation.shares.iter().map(|share| &*share.node)
     }
 
+    /// The index of a node's share.
+    pub fn place_of(&self, node: &str) -> Option<usize> {
+        self.places.find(&self.allocation.shares, |share| &share.node, node)
+    }
+
     pub fn next_step(&self) -> StepId {
         StepId((self.steps.len() + self.past_steps.len()) as u32)
     }
@@ -183,8 +194,7 @@ impl Run {
         outcome: Outcome,
     ) -> Option<()> {
         let step = self.steps.remove(&id)?;
-        let mut view = step.view(id);
-        view.shares.clear();
+        let mut view = step.view_without_shares(id);
         if let Some(StepSpec { resources: Some(asked), tasks, .. }) = &mut view.spec {
             (asked.required_nodes, asked.excluded_nodes, *tasks) = Default::default();
         }
@@ -214,7 +224,20 @@ impl Step {
         self.parts().map(|share| &*share.node)
     }
 
+    pub(super) fn node_of(part: &StepShare) -> &str {
+        part.share.as_ref().map_or("", |share| &share.node)
+    }
+
+    /// The index of a node's share.
+    pub fn place_of(&self, node: &str) -> Option<usize> {
+        self.places.find(&self.shares, Self::node_of, node)
+    }
+
     pub fn view(&self, id: StepId) -> StepView {
+        StepView { shares: self.shares.clone(), ..self.view_without_shares(id) }
+    }
+
+    fn view_without_shares(&self, id: StepId) -> StepView {
         let sum = |count: fn(&Share) -> usize| self.parts().map(count).sum::<usize>() as u32;
         let allocated = Totals {
             nodes: sum(|_| 1),
@@ -233,7 +256,7 @@ impl Step {
             suspended_ms: self.suspension.before.as_millis() as u64,
             nodes: hostlist::fold(self.nodes()),
             allocated: Some(allocated),
-            shares: self.shares.clone(),
+            shares: Vec::new(),
             stop: self.progress.stop.clone(),
             outcome: None,
         }

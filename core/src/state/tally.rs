@@ -1,6 +1,7 @@
 //! How an array has fared, or a job that has ended. The state keeps a tally while any of its array is
 //! live or any job waits for it, so a dependency never needs the history again once it is accepted.
 
+use imbl::OrdMap;
 use muster_proto::v1::{self, JobState};
 use serde::{Deserialize, Serialize};
 
@@ -21,16 +22,24 @@ pub struct Tally {
     begun: TaskSet,
     pub ended: TaskSet,
     /// Those that ended in any other state than COMPLETED.
-    failed: TaskSet,
-    last_begun: Time,
-    last_ended: Time,
+    pub failed: TaskSet,
+    latest: Times,
+    /// Of the tasks that a dependency has named. One that was named late has the latest times of then.
+    named: OrdMap<u32, Times>,
 }
 
-/// What a dependency can ask of a job, an array or a task. An array's tasks share its latest times.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Times {
+    begun: Time,
+    ended: Time,
+}
+
+/// What a dependency can ask of a job, an array or a task.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Fate {
     pub begun: Option<Time>,
     pub ended: Option<Time>,
+    /// Only once it has ended.
     pub failed: bool,
 }
 
@@ -58,11 +67,24 @@ impl Tally {
         self.ended.len() == self.tasks.len()
     }
 
+    /// Keeps this task's own times from now on.
+    pub(super) fn name(&mut self, task: u32) {
+        self.named.entry(task).or_insert(self.latest);
+    }
+
+    fn named_among(&self, tasks: &TaskSet) -> Vec<u32> {
+        let span = tasks.first().unwrap_or(0)..=tasks.last().unwrap_or(0);
+        self.named.range(span).map(|(task, _)| *task).filter(|task| tasks.contains(*task)).collect()
+    }
+
     pub(super) fn begin(&mut self, tasks: &TaskSet, at: Time) {
+        for task in self.named_among(tasks).into_iter().filter(|task| !self.begun.contains(*task)) {
+            self.named[&task].begun = at;
+        }
         let before = self.begun.len();
         self.begun.add(tasks);
         if self.begun.len() > before {
-            self.last_begun = at;
+            self.latest.begun = at;
         }
     }
 
@@ -72,7 +94,8 @@ impl Tally {
         if state != JobState::Completed {
             self.failed.add(tasks);
         }
-        self.last_ended = self.last_ended.max(at);
+        self.named_among(tasks).into_iter().for_each(|task| self.named[&task].ended = at);
+        self.latest.ended = self.latest.ended.max(at);
     }
 
     pub(super) fn revive(&mut self, tasks: &TaskSet) {
@@ -82,12 +105,23 @@ impl Tally {
 
     /// Of one task, or of all together.
     fn fate(&self, task: Option<u32>) -> Fate {
+        self.fate_at(task, task.and_then(|task| self.named.get(&task)).unwrap_or(&self.latest))
+    }
+
+    /// Of one task, with the array's latest times.
+    pub fn fate_of_counterpart(&self, task: u32) -> Fate {
+        self.fate_at(Some(task), &self.latest)
+    }
+
+    fn fate_at(&self, task: Option<u32>, times: &Times) -> Fate {
         let covers =
             |set: &TaskSet| task.map_or(set.len() == self.tasks.len(), |it| set.contains(it));
+        let failed = task.map_or(!self.failed.is_empty(), |task| self.failed.contains(task));
+        let ended = covers(&self.ended).then_some(times.ended);
         Fate {
-            begun: covers(&self.begun).then_some(self.last_begun),
-            ended: covers(&self.ended).then_some(self.last_ended),
-            failed: task.map_or(!self.failed.is_empty(), |task| self.failed.contains(task)),
+            begun: covers(&self.begun).then_some(times.begun),
+            ended,
+            failed: failed && ended.is_some(),
         }
     }
 
@@ -98,8 +132,8 @@ impl Tally {
             is_array: self.is_array,
             tasks: self.tasks.ranges(),
             failed: self.failed.ranges(),
-            start_ms: self.last_begun.0,
-            end_ms: self.last_ended.0,
+            start_ms: self.latest.begun.0,
+            end_ms: self.latest.ended.0,
             throttle: self.throttle,
         }
     }
@@ -111,8 +145,7 @@ impl Tally {
             begun: tasks.clone(),
             ended: tasks.clone(),
             failed: TaskSet::from_ranges(&past.failed)?,
-            last_begun: Time(past.start_ms),
-            last_ended: Time(past.end_ms),
+            latest: Times { begun: Time(past.start_ms), ended: Time(past.end_ms) },
             ..Self::of_array(tasks, past.throttle)
         })
     }

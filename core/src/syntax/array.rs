@@ -16,6 +16,18 @@ pub fn parse(text: &str) -> Result<(TaskSet, u32), Expected> {
     Ok((parse_indexes(list)?, number(throttle).ok_or(Expected("a number after %"))?))
 }
 
+/// The value of `--array` that gives these, with no repeat or padding.
+pub fn normal_form(tasks: &TaskSet, throttle: u32) -> String {
+    let ranges = tasks.ranges().into_iter().map(|TaskRange { first, last, step }| match step {
+        _ if first == last => first.to_string(),
+        _ if first + step == last => format!("{first},{last}"),
+        1 => format!("{first}-{last}"),
+        _ => format!("{first}-{last}:{step}"),
+    });
+    let list = Vec::from_iter(ranges).join(",");
+    if throttle == 0 { list } else { format!("{list}%{throttle}") }
+}
+
 /// The list may be in brackets.
 pub fn parse_indexes(list: &str) -> Result<TaskSet, Expected> {
     let list = list.strip_prefix('[').and_then(|list| list.strip_suffix(']')).unwrap_or(list);

@@ -1,9 +1,12 @@
 //! The value of `--dependency`, such as `afterok:12:13_2,singleton` or `after:12+5?afterany:13`.
 
+use std::collections::BTreeSet;
+
 use muster_proto::v1::condition::Kind;
 use muster_proto::v1::{Condition, Dependency};
 
 use super::{Expected, look_up, number};
+use crate::cost::{Work, charge};
 use crate::limits::CONDITIONS;
 
 const KINDS: [(&str, Kind); 6] = [
@@ -31,16 +34,35 @@ pub fn parse(text: &str) -> Result<Dependency, Expected> {
             look_up(&KINDS, name).map_or((Kind::AfterAny, term), |kind| (kind, jobs));
         if kind == Kind::Singleton && name == term {
             conditions.push(Condition { kind: kind.into(), ..Condition::default() });
-            continue;
-        }
-        for job in jobs.split(':').take(CONDITIONS + 1) {
-            conditions.push(condition(kind, job).ok_or(FORMS)?);
+        } else {
+            for job in jobs.split(':').take(CONDITIONS + 1) {
+                conditions.push(condition(kind, job).ok_or(FORMS)?);
+            }
         }
         if conditions.len() > CONDITIONS {
             return Err(Expected("at most 20000 conditions"));
         }
     }
+    charge(Work::Name, conditions.len());
     Ok(Dependency { any, conditions, past: Vec::new() })
+}
+
+/// The same dependency with each condition once and no padding, unless `text` is short and has no
+/// repeat, or is no dependency.
+pub fn normal_form(text: &str) -> Option<String> {
+    let Dependency { any, mut conditions, .. } = parse(text).ok()?;
+    let (typed, mut seen) = (conditions.len(), BTreeSet::new());
+    conditions.retain(|it| seen.insert((it.job, it.task, it.kind, it.delay_minutes)));
+    (conditions.len() < typed || text.len() > crate::lists::LONG_BYTES).then_some(())?;
+    charge(Work::Name, conditions.len());
+    let terms = conditions.chunk_by(|a, b| a.kind == b.kind && !any).map(|alike| {
+        let mut term = format(&alike[0], false);
+        for more in alike[1..].iter().map(|condition| format(condition, false)) {
+            term += &more[more.find(':').unwrap_or(0)..];
+        }
+        term
+    });
+    Some(Vec::from_iter(terms).join(if any { "?" } else { "," }))
 }
 
 fn condition(kind: Kind, text: &str) -> Option<Condition> {

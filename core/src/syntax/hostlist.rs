@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use super::{number, split_digits};
+use crate::cost::{Work, charge};
 use crate::limits::{HOSTLIST_BYTES, HOSTLIST_HOSTS};
 
 /// What DNS allows a name.
@@ -128,6 +129,7 @@ pub fn expand(list: &str) -> Result<Vec<String>, HostlistError> {
         if pattern.longest() > HOST_BYTES {
             return Err(HostlistError::NameTooLong);
         }
+        charge(Work::Name, pattern.count() as usize * pattern.parts.len().max(1));
         hosts.extend(pattern.names());
         rest = rest.trim_start_matches(is_separator);
     }

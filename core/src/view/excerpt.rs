@@ -1,36 +1,50 @@
 //! A part of a long list of jobs, for a reader who searches and turns pages.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use muster_proto::v1::{Excerpt, Refusal};
+use muster_proto::v1::{Excerpt, JobState, Refusal};
 
 use crate::limits::{JOBS_EXPLAINED, NAME_BYTES};
 use crate::refusal::{Code, refuse_with};
 use crate::state::Job;
 use crate::units::Attempt;
 
-/// Leaves the jobs that the excerpt asks for. Gives how many its search found, by the number of their state.
-pub fn excerpt(
-    jobs: &mut BTreeMap<Attempt, Arc<Job>>,
-    Excerpt { search, skip, count, why }: &Excerpt,
-) -> Result<BTreeMap<i32, u64>, Refusal> {
-    if search.len() > NAME_BYTES || *why && *count > JOBS_EXPLAINED {
-        let detail = format!(
-            "a search may have {NAME_BYTES} bytes, and {JOBS_EXPLAINED} jobs may be explained"
-        );
-        return Err(refuse_with(Code::TooLarge, detail));
+pub struct Search(Excerpt);
+
+impl Search {
+    pub fn new(excerpt: Excerpt) -> Result<Self, Refusal> {
+        if excerpt.search.len() > NAME_BYTES || excerpt.why && excerpt.count > JOBS_EXPLAINED {
+            let detail = format!(
+                "a search may have {NAME_BYTES} bytes, and {JOBS_EXPLAINED} jobs may be explained"
+            );
+            return Err(refuse_with(Code::TooLarge, detail));
+        }
+        Ok(Self(excerpt))
     }
-    let (words, mut found) = (Vec::from_iter(search.split_whitespace()), BTreeMap::new());
-    let newest_first = std::mem::take(jobs).into_iter().rev();
-    let wanted = u64::from(*skip)..u64::from(*skip) + u64::from(*count);
-    for (place, (attempt, job)) in
-        (0..).zip(newest_first.filter(|(_, job)| words.iter().all(|word| has(job, word))))
-    {
-        *found.entry(job.state().into()).or_default() += 1;
-        jobs.extend(wanted.contains(&place).then_some((attempt, job)));
+
+    pub fn finds(&self, job: &Job) -> bool {
+        self.0.search.split_whitespace().all(|word| has(job, word))
     }
-    Ok(found)
+
+    pub fn explains(&self) -> bool {
+        self.0.why
+    }
+
+    /// Leaves those of the jobs that it found which it asks for. Gives how many it found, by the number
+    /// of their state.
+    pub fn cut<T>(
+        &self,
+        jobs: &mut BTreeMap<Attempt, T>,
+        state: fn(&T) -> JobState,
+    ) -> BTreeMap<i32, u64> {
+        let (skip, count) = (u64::from(self.0.skip), u64::from(self.0.count));
+        let mut found = BTreeMap::new();
+        for (place, (attempt, job)) in (0..).zip(std::mem::take(jobs).into_iter().rev()) {
+            *found.entry(state(&job).into()).or_default() += 1;
+            jobs.extend((skip..skip + count).contains(&place).then_some((attempt, job)));
+        }
+        found
+    }
 }
 
 fn has(job: &Job, word: &str) -> bool {

@@ -3,6 +3,7 @@
 mod directory;
 mod excerpt;
 mod explain;
+mod pages;
 mod reason;
 mod redact;
 mod sight;
@@ -10,28 +11,26 @@ mod smaller;
 mod trial;
 mod window;
 
-pub use excerpt::excerpt;
-pub use reason::Findings;
-pub use redact::{as_its_owner_named_it, redact_order};
-pub use sight::Sight;
-pub use trial::trial;
-pub use window::Window;
-
-use std::collections::BTreeSet;
-
+pub use excerpt::Search;
 use imbl::OrdMap;
 use muster_proto::v1::{
     Counted, Forecast, Hold, JobState, JobView, NodeView, PartitionConfig, PriorityView, StepView,
     Vitals,
 };
+pub use pages::{merge, split};
+pub use reason::Findings;
+use reason::Reasons;
+pub use redact::{as_its_owner_named_it, redact_order};
+pub use sight::Sight;
+pub use trial::trial;
+pub use window::Window;
 
 use crate::policy::billing::Bill;
 use crate::policy::priority;
 use crate::schedule::reserved::is_maintenance;
 use crate::schedule::{Demand, Forecasts, Plan, Wait, dependency, wait};
-use crate::state::{Job, NodeIndex, Run, State};
+use crate::state::{Job, NodeIndex, State};
 use crate::units::{JobId, StepId, Time};
-use reason::Reasons;
 
 /// What the leader knows that is not in the log.
 #[derive(Clone, Default)]
@@ -86,22 +85,24 @@ pub enum Steps {
 }
 
 impl Steps {
-    fn of(self, run: &Run) -> Vec<StepView> {
-        let view = |id| {
-            run.steps
-                .get(&id)
-                .map(|step| step.view(id))
-                .or_else(|| run.past_steps.get(&id).map(|past| (**past).clone()))
-        };
-        match self {
-            Self::None => Vec::new(),
-            Self::One(id) => view(id).into_iter().collect(),
-            Self::Running => run.steps.keys().copied().filter_map(view).collect(),
-            Self::All => {
-                let ids = BTreeSet::from_iter(run.steps.keys().chain(run.past_steps.keys()));
-                ids.into_iter().copied().filter_map(view).collect()
+    /// By id, beginning with `first`.
+    pub fn of(self, job: &Job, first: StepId) -> impl Iterator<Item = StepView> {
+        let next = move |from: StepId| {
+            let run = job.run()?;
+            let running = || run.steps.range(from..).next().map(|(id, _)| *id);
+            let past = || run.past_steps.range(from..).next().map(|(id, _)| *id);
+            match self {
+                Self::None => None,
+                Self::One(id) => Some(id).filter(|id| *id >= from),
+                Self::Running => running(),
+                Self::All => running().into_iter().chain(past()).min(),
             }
-        }
+        };
+        let ids = std::iter::successors(next(first), move |id| next(StepId(id.0.checked_add(1)?)));
+        ids.filter_map(|id| {
+            let running = job.run()?.steps.get(&id).map(|step| step.view(id));
+            running.or_else(|| Some((**job.run()?.past_steps.get(&id)?).clone()))
+        })
     }
 }
 
@@ -136,7 +137,7 @@ impl<'a> Viewer<'a> {
         let suspension = run.map(|run| run.suspension).unwrap_or_default();
         let (state, preemption) = (self.state, run.and_then(|run| run.preemption));
         let first = job.partitions().first().and_then(|name| state.layout().find_partition(name));
-        let demand = Demand::new(&job.spec, &PartitionConfig::default(), state);
+        let demand = Demand::anywhere(&job.spec, &PartitionConfig::default(), state);
         // A job's age counts until it starts.
         let since =
             self.now - run.map_or(self.now, |run| run.started).since(eligible.unwrap_or(self.now));
@@ -145,11 +146,15 @@ impl<'a> Viewer<'a> {
         let recorded_priority = job.recorded_priority();
         let settled = recorded_priority.map(|recorded| job.spec.priority.unwrap_or(recorded));
         let priority = settled.or(score.map(priority::shown));
+        let (spec, dependency) = match self.reasons.findings.lists.shorten(job) {
+            Some(short) => (short, String::new()),
+            None => ((*job.spec).clone(), dependency::describe(state, job)),
+        };
         JobView {
             id: job.id().0,
             attempt: job.attempt.number,
             owner: Some(job.owner.clone()),
-            spec: Some((*job.spec).clone()),
+            spec: Some(spec),
             state: job.state().into(),
             reason: self.reasons.of(job),
             priority: priority.filter(|_| job.hold == Hold::None).unwrap_or(0),
@@ -163,13 +168,13 @@ impl<'a> Viewer<'a> {
             stop: end.map_or(run.and_then(|run| run.progress.stop.clone()), |end| end.stop.clone()),
             outcome: end.and_then(|end| end.outcome.clone()),
             requeued: end.is_some_and(|end| end.requeued),
-            steps: run.map(|run| steps.of(run)).unwrap_or_default(),
+            steps: steps.of(job, StepId(0)).collect(),
             revision: job.revision,
             derived_exit_code: run.map_or(0, |run| run.derived_exit().0),
             derived_signal: run.map_or(0, |run| run.derived_exit().1),
             tasks: job.part.as_deref().map(Into::into),
             throttle: self.state.array(job.family()).map_or(0, |array| array.throttle),
-            dependency: dependency::describe(self.state, job),
+            dependency,
             forecast: waiting.and_then(|waiting| self.forecast(job, waiting.err())),
             suspended_ms: suspension.total(end.map_or(self.now, |end| end.at)).as_millis() as u64,
             suspend_ms: suspension.changed.map(|time| time.0),
@@ -181,6 +186,7 @@ impl<'a> Viewer<'a> {
             priorities: Vec::new(),
             imported: job.is_imported(),
             why: String::new(),
+            is_continuation: false,
         }
     }
 

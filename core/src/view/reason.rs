@@ -20,6 +20,8 @@ use crate::state::{End, Job, NodeIndex, Partition, Phase, State};
 use crate::syntax::hostlist;
 use crate::units::{JobId, Minutes, Time};
 
+/// Of each kind of finding. One may list every node.
+const REMEMBERED: usize = 4096;
 const NODES_UNAVAILABLE: &str =
     "Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions";
 
@@ -63,6 +65,7 @@ pub(super) struct Reasons<'a> {
 /// What has been worked out for some jobs and holds for others, at one moment of one state.
 pub struct Findings {
     pub(super) priorities: Priorities,
+    pub(super) lists: super::pages::GivenLists,
     /// By partition and reservation: the job that the next free resources go to.
     first_in_line: BTreeMap<(usize, String), Option<JobId>>,
     /// By partition.
@@ -83,8 +86,15 @@ enum Room {
 
 impl Findings {
     pub fn new(now: Time) -> Self {
-        let (first_in_line, barriers, placements, in_service) = Default::default();
-        Self { priorities: Priorities::new(now), first_in_line, barriers, placements, in_service }
+        let (lists, first_in_line, barriers, placements, in_service) = Default::default();
+        Self {
+            priorities: Priorities::new(now),
+            lists,
+            first_in_line,
+            barriers,
+            placements,
+            in_service,
+        }
     }
 }
 
@@ -138,6 +148,9 @@ impl<'a> Reasons<'a> {
             return known.clone();
         }
         let found = self.barred(job, &key.1.demand, partition).map(|it| it.reason(&key.1.demand));
+        if self.findings.barriers.len() == REMEMBERED {
+            self.findings.barriers.clear();
+        }
         self.findings.barriers.insert(key, found.clone());
         found
     }
@@ -224,7 +237,11 @@ impl<'a> Reasons<'a> {
         let find = || place(demand, partition, state, open).map(Placement::from);
         let timeless = Demand { time_limit: Minutes(0), deadline: None, ..demand.clone() };
         let key = (partition.index, room, timeless);
-        self.findings.placements.borrow_mut().entry(key).or_insert_with(find).clone()
+        let mut placements = self.findings.placements.borrow_mut();
+        if placements.len() == REMEMBERED {
+            placements.clear();
+        }
+        placements.entry(key).or_insert_with(find).clone()
     }
 
     fn has_nodes(&self, demand: &Demand, partition: &Partition) -> bool {

@@ -3,9 +3,10 @@
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Privacy, Reservation, User};
 
-use crate::access::{Act, permit};
+use crate::access::{Act, permit, permit_for};
 use crate::audit::Annotated;
 use crate::state::{Job, State};
+use crate::units::Uid;
 
 pub struct Sight<'a> {
     pub(super) state: &'a State,
@@ -24,7 +25,12 @@ impl<'a> Sight<'a> {
     }
 
     pub fn sees_job(&self, job: &Job) -> bool {
-        !self.hidden.jobs || permit(self.today, self.user, Act::SeePrivate, Some(job)).is_ok()
+        self.sees_job_of(job.uid(), &job.spec.account)
+    }
+
+    fn sees_job_of(&self, owner: Uid, account: &str) -> bool {
+        !self.hidden.jobs
+            || permit_for(self.today, self.user, Act::SeePrivate, Some((owner, account))).is_ok()
     }
 
     /// Whether they may see what someone has used of an account.
@@ -60,7 +66,9 @@ impl<'a> Sight<'a> {
                 Some(Kind::DirectoryEdited(_)) => !self.hidden.directory,
                 Some(Kind::PayloadRead(read)) => is_them(read.owner.as_ref()),
                 Some(Kind::Erased(erased)) => is_them(erased.owner.as_ref()),
-                _ => job.as_ref().is_some_and(|job| self.sees_job(job)),
+                _ => job
+                    .as_ref()
+                    .is_some_and(|job| self.sees_job_of(Uid(job.owner.uid), &job.account)),
             }
     }
 }

@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
@@ -24,6 +25,9 @@ use crate::state::{ApplyError, Job, PayloadNames, State, Tally, Timers};
 use crate::syntax::dependency;
 use crate::tasks::TaskSet;
 use crate::units::{Attempt, JobId, Time, Unit};
+
+/// While nothing has run or been asked for so long, reviews and decays come an eighth of that time apart.
+const LULL: Duration = Duration::from_hours(24);
 
 type Result<T = ()> = std::result::Result<T, ApplyError>;
 
@@ -51,6 +55,8 @@ struct Cluster {
     recorded_plans: BTreeSet<Time>,
     next_plan: Option<Time>,
     rested: Time,
+    /// When a job last ran, or the record had anything.
+    active: Time,
     /// The last attempt of each job, and how each array fared.
     ended: BTreeMap<JobId, Arc<Job>>,
     tallies: BTreeMap<JobId, Tally>,
@@ -78,6 +84,9 @@ pub fn rerun(
     let mut inputs = workload.inputs.iter().peekable();
     while let Some(now) = cluster.next_moment(inputs.peek().map(|(time, _)| *time)) {
         cluster.state.advance(now);
+        if cluster.endings.next().is_some() || inputs.peek().is_some_and(|(time, _)| *time <= now) {
+            cluster.active = now;
+        }
         cluster.end_what_is_due()?;
         while let Some((_, input)) = inputs.next_if(|(time, _)| *time <= now) {
             match input {
@@ -106,7 +115,10 @@ impl Cluster {
             .priorities
             .is_some_and(|it| it.multifactor && it.age.max(it.fair_share) > 0);
         let review = (ages && state.has_queue()).then(|| next_review(state.now()));
-        [Some(next), state.next_deadline(), review].into_iter().flatten().min()
+        let quiet = state.now().since(self.active);
+        let earliest = if quiet > LULL { state.now() + quiet / 8 } else { Time(0) };
+        let routine = review.into_iter().chain(state.next_decay()).map(|due| due.max(earliest));
+        routine.chain(state.next_alarm()).chain([next]).min()
     }
 
     fn schedule(&mut self) -> Result {
@@ -195,6 +207,7 @@ impl Cluster {
         let end = end.max(self.displaced_until(job, |it| it.started));
         self.notices.set(attempt.job, self.stint(job).and_then(|it| Some(end - it.notice?)));
         self.endings.set(attempt.job, Some(end));
+        self.active = now;
     }
 
     /// A job that is told to stop does so at once, unless the record says how long that took.
@@ -356,7 +369,7 @@ impl Cluster {
                         ..(*job.spec).clone()
                     },
                 };
-                Kind::JobUpdated(JobUpdated { job: id, spec: Some(spec), dependency: None })
+                Kind::JobUpdated(JobUpdated { job: id, spec: Some(spec), ..JobUpdated::default() })
             }
             _ => return Ok(()),
         };

@@ -112,8 +112,15 @@ fn a_large_cancellation_goes_in_parts() {
         Ok(reply::Result::JobsChanged(changed)) => (changed.count as usize, changed.resume_after),
         other => panic!("{other:?}"),
     };
-    assert_eq!(cancel(0), (JOBS_PER_COMMAND, Some(JOBS_PER_COMMAND as u64)));
-    assert_eq!(cancel(JOBS_PER_COMMAND as u64), (1, None));
+    let mut done = 0;
+    let last = loop {
+        let (count, resume_after) = cancel(done as u64);
+        assert!((1..=JOBS_PER_COMMAND).contains(&count));
+        let Some(after) = resume_after else { break count };
+        done += count;
+        assert_eq!(after, done as u64);
+    };
+    assert_eq!(done + last, JOBS_PER_COMMAND + 1);
 }
 
 #[test]

@@ -130,3 +130,33 @@ fn a_circle_is_refused() {
     let circle = Field::Dependency(format!("afterany:{third}"));
     assert_eq!(world.update(OWNER, only(first), circle), Err(Code::CircularDependency));
 }
+
+#[test]
+fn a_delay_counts_from_the_named_tasks_own_start() {
+    let mut world = World::new();
+    let array = world.submit("a=1-2%1");
+    let job = world.submit(&format!("d=after:{array}_1+2"));
+    world.wait(100);
+    world.finish(world.task(array, 1), exited(0));
+    world.wait(20);
+    assert_eq!(world.status(job), "n1");
+}
+
+#[test]
+fn aftercorr_on_two_arrays_takes_both_or_either() {
+    let mut world = World::new();
+    let [a, b] = ["a=1-2 w=g1", "a=1-2 w=g2"].map(|words| world.submit(words));
+    let [both, either] =
+        [",", "?"].map(|joint| world.submit(&format!("a=1-2 d=aftercorr:{a}{joint}aftercorr:{b}")));
+    let running = |world: &World| [both, either].map(|array| world.tasks(array, JobState::Running));
+    world.finish(world.task(a, 2), exited(0));
+    world.finish(world.task(a, 1), exited(1));
+    assert_eq!(running(&world), ["", "2"]);
+    world.finish(world.task(b, 2), exited(0));
+    assert_eq!(
+        (running(&world), world.statuses([both, either])),
+        (["2", "2"].map(String::from), [NEVER, "Dependency"].map(String::from))
+    );
+    world.finish(world.task(b, 1), exited(1));
+    assert_eq!(world.status(either), NEVER);
+}

@@ -34,6 +34,7 @@ fn a_batch_that_lands_anywhere_else_is_void() {
 fn a_reply_lasts_ten_minutes_even_if_the_clock_leaps() {
     let caller = Some(Caller { user: Some(user(OWNER)), host: "login".into(), console: true });
     let request = Request {
+        attached: Vec::new(),
         caller,
         id: vec![7; 16].into(),
         reply: Some(Reply::default()),

@@ -134,13 +134,22 @@ fn the_first_node_is_told_of_a_witness_as_soon_as_there_is_one() {
 
     start_agent(&mut world, "n2", "boot");
     attendance.open(&world.state, "n2", [].into_iter());
-    let [(node, again)] = &attendance.renew_unwitnessed(&world.state)[..] else { panic!() };
+    let [(node, again)] = &attendance.renew_unwitnessed(&world.state, "n2")[..] else { panic!() };
     let order::Kind::Lease(again) = &again.order else { panic!() };
     assert_eq!(
         (&**node, &*again.witnesses[0].host, again.uptime_ms),
         ("n1", "n2", first.uptime_ms)
     );
-    assert!(attendance.renew_unwitnessed(&world.state).is_empty());
+    assert!(attendance.renew_unwitnessed(&world.state, "n2").is_empty());
+}
+
+#[test]
+fn a_node_that_can_be_no_witness_renews_no_lease() {
+    let (mut world, mut attendance) = (World::with("SlurmdTimeout=10"), Attendance::default());
+    start_agent(&mut world, "n1", "boot");
+    attendance.open(&world.state, "n1", [].into_iter());
+    assert!(grant(&mut attendance, &world, "n1").unwrap().witnesses.is_empty());
+    assert!(attendance.renew_unwitnessed(&world.state, "stranger").is_empty());
 }
 
 #[test]

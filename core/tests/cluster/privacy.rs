@@ -70,7 +70,13 @@ fn a_dependency_on_a_hidden_task_shows_what_was_typed() {
     assert_eq!(shown(OWNER), typed);
     assert_eq!(shown(ROOT), format!("afterok:{array}_71,afterany:{array}_*"));
 
-    let dependency = world.state.job(job).unwrap().dependency.as_deref().cloned();
+    let dependency = world
+        .state
+        .job(job)
+        .unwrap()
+        .dependency
+        .as_ref()
+        .map(|it| Dependency { conditions: it.conditions.clone(), ..<_>::default() });
     let submitted = JobSubmitted { spec: world.view(job).spec, dependency, ..<_>::default() };
     let Kind::JobSubmitted(seen) = event_seen_by(&world, OWNER, Kind::JobSubmitted(submitted))
     else {

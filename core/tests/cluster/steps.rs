@@ -9,7 +9,7 @@ use muster_core::units::JobId;
 use crate::world::*;
 
 /// Starts a step from the words of a job, and `exact`, `overlap` or `cyclic`.
-fn start(world: &mut World, job: JobId, words: &str) -> Result<StepView, Code> {
+pub fn start(world: &mut World, job: JobId, words: &str) -> Result<StepView, Code> {
     let (own, shared): (Vec<_>, Vec<_>) =
         words.split_whitespace().partition(|word| ["exact", "overlap", "cyclic"].contains(word));
     let asked = spec(&shared.join(" ")).resources.unwrap();
@@ -220,4 +220,39 @@ fn an_allocation_that_nobody_attends_ends_unless_a_step_runs() {
         }
     }
     assert_eq!(world.statuses(jobs), ["n1", "n1", "Completing", "Cancelled", "n1"]);
+}
+
+#[test]
+fn max_tasks_per_node_limits_the_mean_over_a_steps_nodes() {
+    let mut world = World::with("MaxTasksPerNode=2");
+    let job = world.submit("w=n[1-2] exclusive attended");
+    for (words, is_taken) in [("n=4", true), ("n=5", false), ("N=1 n=3", false), ("each=3", false)]
+    {
+        let refusal = start(&mut world, job, &format!("overlap {words}")).err();
+        assert_eq!(refusal, (!is_taken).then_some(Code::InvalidTaskCount), "{words}");
+    }
+}
+
+#[test]
+fn a_step_past_those_that_a_node_runs_at_once_waits() {
+    let mut world = World::new();
+    let job = world.submit("w=n[1-2] attended");
+    for _ in 0..=muster_core::limits::STEPS_AT_ONCE {
+        world.ask(OWNER, overlapping_step(job, "n1")).unwrap();
+    }
+    assert_eq!(world.ask(OWNER, overlapping_step(job, "n1")), Err(Code::NodesBusy));
+    world.ask(OWNER, overlapping_step(job, "n2")).unwrap();
+    world.report("n1", world.unit(job, Some(0)), exited(0));
+    world.ask(OWNER, overlapping_step(job, "n1")).unwrap();
+}
+
+fn overlapping_step(job: JobId, node: &str) -> Action {
+    let resources = StepResources { required_nodes: node.into(), overlap: true, ..<_>::default() };
+    let spec = Some(StepSpec { resources: Some(resources), ..StepSpec::default() });
+    Action::StartStep(StartStep {
+        job: job.0,
+        spec,
+        payload: Some(<_>::default()),
+        ..<_>::default()
+    })
 }

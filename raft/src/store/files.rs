@@ -89,6 +89,10 @@ impl Handle {
         self.file.sync().map_err(|cause| self.failed(cause))
     }
 
+    pub fn discard(&self, offset: u64, length: u64) {
+        self.file.discard(offset, length);
+    }
+
     /// Drops whatever lies past `size`, and syncs the rest: a killed process may have left it in
     /// the page cache.
     pub fn settle(&self, size: u64) -> Result<()> {

@@ -2,7 +2,8 @@
 //! stops.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -206,6 +207,7 @@ impl LiveStore {
                     self.count_sync(began.elapsed());
                     break place;
                 }
+                Err(error) if error.is_disk_full() && self.disk.draw_on_reserve() => {}
                 Err(error) if error.is_disk_full() && !self.is_stopped() => {
                     if !self.is_full() {
                         tracing::warn!("{error}; waiting for room");

@@ -36,8 +36,8 @@ pub fn read(pack: &Handle, offset: u64, name: &[u8; 32]) -> Result<Option<Bytes>
     Header::read(pack, offset, name)?.is_erased.then_some(None).ok_or_else(|| damaged(pack, offset))
 }
 
-/// Overwrites the attachments at these offsets where they lie. They are marked first, so that a crash
-/// leaves none that seems damaged. Doing it again finishes the work.
+/// Overwrites the attachments at these offsets where they lie, and frees their blocks. They are marked
+/// first, so that a crash leaves none that seems damaged. Doing it again finishes the work.
 pub fn erase(pack: &Handle, doomed: &[(u64, [u8; 32])]) -> Result<()> {
     let mut lengths = Vec::new();
     for (offset, name) in doomed {
@@ -46,11 +46,19 @@ pub fn erase(pack: &Handle, doomed: &[(u64, [u8; 32])]) -> Result<()> {
         lengths.push(length as usize);
     }
     pack.sync()?;
-    for ((offset, _), length) in doomed.iter().zip(lengths) {
+    let stretches = || doomed.iter().map(|(offset, _)| offset).zip(&lengths);
+    for (offset, length) in stretches() {
         // The checksum goes too, since it would confirm a guess.
-        pack.write(offset + MARK as u64 + 1, &vec![0; size_of::<u32>() + length])?;
+        let (start, zeros) = (offset + MARK as u64 + 1, vec![0; size_of::<u32>() + length]);
+        // To write over a hole would take room, which a full disk lacks.
+        if pack.read(start, zeros.len())? != zeros {
+            pack.write(start, &zeros)?;
+        }
     }
-    pack.sync()
+    pack.sync()?;
+    stretches()
+        .for_each(|(offset, length)| pack.discard(offset + HEADER_BYTES as u64, *length as u64));
+    Ok(())
 }
 
 struct Header {

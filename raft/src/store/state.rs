@@ -10,10 +10,10 @@ use crate::Position;
 use crate::entry::{BATCH_BYTES, LogId, Payload, Vote};
 
 /// How much of the synced log stays in memory.
-const CACHE_BYTES: usize = 32 << 20;
+const CACHE_BYTES: usize = 16 << 20;
 
 /// How much may be in memory before proposals wait for the disk.
-const BACKLOG_BYTES: usize = 2 * CACHE_BYTES;
+const BACKLOG_BYTES: usize = 64 << 20;
 
 /// Batches are numbered from 1, in the order in which they are written.
 pub type Ticket = u64;

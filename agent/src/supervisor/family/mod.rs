@@ -50,7 +50,9 @@ impl Family {
         body: impl FnOnce(&Start) -> Result<Infallible, Fault>,
     ) -> Result<(), Fault> {
         let leader = Leader::start(job, self.cgroup.as_ref(), keep, body);
-        self.leaders.push(leader.blame(Fault::node, "cannot start a process")?);
+        // A step may ask for any number, and is born into a cgroup that its job may have filled.
+        let fault = if job.step.is_some() { Fault::job } else { Fault::node };
+        self.leaders.push(leader.blame(fault, "cannot start a process")?);
         Ok(())
     }
 

@@ -57,9 +57,9 @@ pub fn run(
     let (view, payload) = launch.step.zip(launch.payload).ok_or_else(incomplete)?;
     let mut watch = Watch::new(job, folder, control, None)?;
     let (job_wire, tree) = join(folder, job, &mut watch)?;
-    let plan = Plan::new(job, id, view, tree)?;
+    let plan = Plan::new(job, id, view, launch.step_outline, tree)?;
     let cgroup = Cgroup::for_step(&plan.job_cgroups, id, &plan.share, &job.site, fence.as_ref());
-    watch.confine(cgroup.blame(Fault::node, "cannot make the step's cgroup")?)?;
+    watch.confine(cgroup.blame(Fault::job, "cannot make the step's cgroup")?)?;
     watch.limit_time(plan.time_limit);
     let epilog = TaskEpilog::prepare(job, &payload);
     let streams = start(&plan, payload, &mut watch.family)
@@ -101,8 +101,8 @@ fn join(folder: &Folder, job: &Job, watch: &mut Watch) -> Result<(Wire, Tree), F
     };
     let doing = "cannot call the job's supervisor";
     let stream = Folder(folder.0.with_file_name(job.attempt.to_string())).call();
-    let stream = stream.blame(Fault::node, doing)?.ok_or_else(over)?;
-    let mut wire = Wire::new(stream).blame(Fault::node, doing)?;
+    let stream = stream.blame(Fault::job, doing)?.ok_or_else(over)?;
+    let mut wire = Wire::new(stream).blame(Fault::job, doing)?;
     wire.send(&Request { ask: Some(Ask::Join(())) });
     // `None` once the job has said to wait.
     let mut deadline = Some(Instant::now() + job.unkillable_after);
@@ -134,9 +134,9 @@ fn start(plan: &Plan, payload: Payload, family: &mut Family) -> Result<Streams, 
     let doing = "cannot connect a task's input and output";
     let mut streams = Streams::default();
     let scribes = plan.options.label.then(|| streams.expect_scribes()).transpose();
-    let mut shared = Shared::new(plan, &payload, scribes.blame(Fault::node, doing)?)?;
+    let mut shared = Shared::new(plan, &payload, scribes.blame(Fault::job, doing)?)?;
     for index in 0..plan.ranks.len() {
-        let ends = streams.connect(plan, index).blame(Fault::node, doing)?;
+        let ends = streams.connect(plan, index).blame(Fault::job, doing)?;
         let keep = [ends.descriptors(), shared.descriptors()].concat();
         family.start(plan.job, &keep, |start| task::run(start, &mut shared, index, &ends))?;
     }
@@ -259,7 +259,7 @@ impl Step<'_> {
             self.watch.follow_lease();
         }
         if is_first
-            && self.plan.node_index == 0
+            && self.plan.outline.node_index == 0
             && let Some(text) = notice::cancelled(self.plan.job, ending)
         {
             self.announce(&text);
@@ -368,7 +368,7 @@ impl Step<'_> {
             self.announce(&notice::out_of_memory(self.plan.job, oom_kills, limit));
         }
         // A script's supervisor has the last word, where there is one.
-        if self.plan.node_index == 0
+        if self.plan.outline.node_index == 0
             && self.plan.job.spec.kind() != job_spec::Kind::Batch
             && self.watch.ending() == Some(Ending::Preempted)
             && let Some(text) = notice::last_words(self.plan.job, &self.watch)

@@ -5,9 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use muster_core::attendance::outline_step;
 use muster_core::syntax::filename::{Place, expand_at};
 use muster_core::units::{Minutes, StepId};
-use muster_proto::v1::{Route, Share, StepShare, StepView, TaskOptions, Usage, gpu_request, route};
+use muster_proto::v1::{
+    Outline, Route, Share, StepShare, StepView, TaskOptions, Usage, gpu_request, route,
+};
 
 use crate::cgroup::Tree;
 use crate::supervisor::job::{Fault, Job};
@@ -19,9 +22,7 @@ pub struct Plan<'a> {
     pub options: TaskOptions,
     pub time_limit: Option<Duration>,
     pub cpus_per_task: Option<u32>,
-    /// Every node's.
-    pub shares: Vec<StepShare>,
-    pub node_index: u32,
+    pub outline: Outline,
     pub share: Share,
     /// Never empty.
     pub ranks: Vec<u32>,
@@ -32,7 +33,13 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(job: &'a Job, id: StepId, view: StepView, job_cgroups: Tree) -> Result<Self, Fault> {
+    pub fn new(
+        job: &'a Job,
+        id: StepId,
+        view: StepView,
+        outline: Option<Outline>,
+        job_cgroups: Tree,
+    ) -> Result<Self, Fault> {
         let (spec, node) = (view.spec.unwrap_or_default(), &job.share.node);
         let here = view.shares.iter().zip(0..).find_map(|(StepShare { share, ranks }, index)| {
             let share = share.as_ref().filter(|it| it.node == *node && !ranks.is_empty())?;
@@ -40,6 +47,8 @@ impl<'a> Plan<'a> {
         });
         let (node_index, share, ranks) =
             here.ok_or_else(|| Fault::job(format!("the step has no task on {node}")))?;
+        let outline =
+            outline.unwrap_or_else(|| Outline { node_index, ..outline_step(&view.shares) });
         let asked = spec.resources.unwrap_or_default();
         let cpus_per_task = asked.cpus_per_task;
         let gpus = asked.gpus.or_else(|| job.spec.resources.as_ref()?.gpus.clone());
@@ -50,8 +59,7 @@ impl<'a> Plan<'a> {
             options: spec.tasks.unwrap_or_default(),
             time_limit: spec.time_limit_minutes.and_then(|it| Minutes(it).duration()),
             cpus_per_task: cpus_per_task.or_else(|| job.spec.resources.as_ref()?.cpus_per_task),
-            shares: view.shares,
-            node_index,
+            outline,
             cpus: job_cgroups.pinned(&share.cpus),
             gpus_per_task: per_task.map(|gpus| gpus.count as usize),
             job_cgroups,
@@ -62,7 +70,7 @@ impl<'a> Plan<'a> {
 
     /// On all nodes.
     pub fn tasks(&self) -> usize {
-        self.shares.iter().map(|share| share.ranks.len()).sum()
+        self.outline.tasks as usize
     }
 
     /// The node's indexes of the GPUs that a task is pointed at. It can open all of its job's.
@@ -76,7 +84,7 @@ impl<'a> Plan<'a> {
     pub fn name_largest_task(&self, usage: &mut Option<Usage>) {
         if let Some(resident) = usage.as_mut().and_then(|usage| usage.resident.as_mut()) {
             resident.max_rank = self.ranks[resident.max_rank as usize];
-            resident.max_node = self.node_index;
+            resident.max_node = self.outline.node_index;
         }
     }
 
@@ -102,7 +110,8 @@ impl<'a> Plan<'a> {
         let route::Kind::File(pattern) = kind(route).filter(|_| !self.options.terminal)? else {
             return None;
         };
-        let place = Place { step: self.id, node_index: self.node_index, rank: self.ranks[index] };
+        let place =
+            Place { step: self.id, node_index: self.outline.node_index, rank: self.ranks[index] };
         let path = expand_at(pattern, &self.job.fields(), Some(place));
         Some(self.work_dir().join(OsStr::from_bytes(&path)))
     }

@@ -69,7 +69,7 @@ impl<'a> Shared<'a> {
         let has_files =
             [&options.stdout, &options.stderr].iter().any(|it| plan.file(it, 0).is_some());
         let barrier =
-            has_files.then(io::pipe).transpose().blame(Fault::node, "cannot make a pipe")?;
+            has_files.then(io::pipe).transpose().blame(Fault::job, "cannot make a pipe")?;
         Ok(Self { plan, payload, programs: programs.map_err(Fault::job)?, barrier, scribes })
     }
 
@@ -123,7 +123,7 @@ pub fn run(
     let Shared { plan, payload, .. } = *shared;
     redirected(ends.install())?;
     if plan.has_terminal(index) {
-        ioctl_tiocsctty(io::stdin()).blame(Fault::node, "cannot take the terminal")?;
+        ioctl_tiocsctty(io::stdin()).blame(Fault::job, "cannot take the terminal")?;
     }
     let account = start.become_owner(payload, || Ok(()))?;
     shared.open_files(index)?;

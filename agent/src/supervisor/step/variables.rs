@@ -2,13 +2,12 @@
 
 use std::os::fd::RawFd;
 
-use muster_core::syntax::hostlist::fold;
 use muster_proto::v1::job_spec::Kind;
 
 use super::binding;
 use super::plan::Plan;
 use crate::supervisor::environment::{
-    self, Described, Variables, always, list, matches, maybe, runs,
+    self, Described, Variables, always, list, matches, maybe, text,
 };
 
 /// The variables of a script that a task is given too. It has the rest only if it inherits them.
@@ -48,17 +47,15 @@ pub fn compose(
         described.push(("SLURM_JOB_GROUP", always(&job.owner.group)));
     }
     // With no more tasks than nodes the two are the same, and Slurm says `cyclic`.
-    let default = if plan.tasks() > plan.shares.len() { "block" } else { "cyclic" };
+    let default = if plan.outline.tasks > plan.outline.node_count { "block" } else { "cyclic" };
     variables.entry("SLURM_DISTRIBUTION".into()).or_insert_with(|| default.into());
     environment::choose_gpus(job, &plan.job_cgroups, &plan.gpus_of(index), &mut variables);
     environment::lay_over(job, variables, described)
 }
 
 fn describe(plan: &Plan, index: usize, umask: u32, pmi: Option<RawFd>) -> Described {
-    let Plan { job, share, shares, .. } = plan;
+    let Plan { job, share, outline, .. } = plan;
     let (step, rank, tasks) = (plan.id.0, plan.ranks[index], plan.tasks());
-    let tasks_per_node = runs(shares, |share| share.ranks.len() as u32);
-    let nodes = fold(shares.iter().flat_map(|it| &it.share).map(|share| &share.node));
     let gpus = list(&plan.gpus_of(index));
     let mut described = vec![
         ("PMI_FD", maybe(pmi)),
@@ -72,19 +69,19 @@ fn describe(plan: &Plan, index: usize, umask: u32, pmi: Option<RawFd>) -> Descri
         ("SLURM_GPUS_ON_NODE", maybe(gpus.is_some().then_some(share.gpus.len()))),
         ("SLURM_GTIDS", list(&plan.ranks)),
         ("SLURM_LOCALID", always(index)),
-        ("SLURM_NNODES", always(shares.len())),
-        ("SLURM_NODEID", always(plan.node_index)),
+        ("SLURM_NNODES", always(outline.node_count)),
+        ("SLURM_NODEID", always(plan.outline.node_index)),
         ("SLURM_NPROCS", always(tasks)),
         ("SLURM_NTASKS", always(tasks)),
         ("SLURM_PROCID", always(rank)),
         ("SLURM_STEPID", always(step)),
         ("SLURM_STEP_GPUS", gpus),
         ("SLURM_STEP_ID", always(step)),
-        ("SLURM_STEP_NODELIST", always(nodes)),
-        ("SLURM_STEP_NUM_NODES", always(shares.len())),
+        ("SLURM_STEP_NODELIST", text(&outline.nodes)),
+        ("SLURM_STEP_NUM_NODES", always(outline.node_count)),
         ("SLURM_STEP_NUM_TASKS", always(tasks)),
-        ("SLURM_STEP_TASKS_PER_NODE", always(&tasks_per_node)),
-        ("SLURM_TASKS_PER_NODE", always(&tasks_per_node)),
+        ("SLURM_STEP_TASKS_PER_NODE", text(&outline.tasks_per_node)),
+        ("SLURM_TASKS_PER_NODE", text(&outline.tasks_per_node)),
         ("SLURM_UMASK", always(format!("{umask:04o}"))),
     ];
     described.extend(binding::describe(plan.options.cpu_bind.as_ref()));

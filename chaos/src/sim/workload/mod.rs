@@ -3,17 +3,16 @@
 //! To cover a new one, add its line to a table below. Until then, this file does not compile.
 
 mod control;
+mod hostile;
 mod jobs;
 mod sharing;
 mod site;
-
-pub use jobs::job;
-pub use sharing::{ACCOUNTS, directory};
 
 use std::sync::Arc;
 
 use fastrand::Rng;
 use futures_util::future::join_all;
+pub use jobs::job;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::query::Subject;
@@ -21,6 +20,7 @@ use muster_proto::v1::{
     ClusterQuery, DiagnosticsQuery, DirectoryQuery, EventsQuery, HeadQuery, HistoryQuery,
     JobFilter, JobState, QueueQuery, Resources, UsageQuery, WatchQuery,
 };
+pub use sharing::{ACCOUNTS, directory};
 use tokio::time::sleep;
 
 use super::site::USERS;
@@ -30,6 +30,7 @@ use super::{ROOT, Script, Sim, millis, pick};
 const JOBS: usize = 100;
 /// How many commands and queries a run begins with.
 const CALLS: usize = 270;
+const HOSTILE_ONE_IN: u32 = 80;
 
 pub const ALL_TIME: UsageQuery = UsageQuery { since_ms: 0, until_ms: i64::MAX };
 
@@ -157,7 +158,12 @@ pub fn named(ids: impl IntoIterator<Item = u64>) -> Option<JobFilter> {
 }
 
 fn watch(draw: &mut Draw) -> WatchQuery {
-    WatchQuery { job: draw.own_job(|_| true), revision: draw.rng.u64(..4), step: Some(0) }
+    WatchQuery {
+        job: draw.own_job(|_| true),
+        revision: draw.rng.u64(..4),
+        step: Some(0),
+        room_for: draw.one_in(3).then(<_>::default),
+    }
 }
 
 fn events(draw: &mut Draw) -> EventsQuery {
@@ -238,7 +244,10 @@ impl Sim {
             self.read(draw.uid, subject).await;
             return;
         }
-        let (name, action) = draw.generate(COMMANDS);
+        let (name, action) = match draw.one_in(HOSTILE_ONE_IN) {
+            true => ("sent: hostile", hostile::command(&mut draw)),
+            false => draw.generate(COMMANDS),
+        };
         self.count(name, 1);
         match action {
             Action::Submit(job) => drop(self.submit(uid, job).await),

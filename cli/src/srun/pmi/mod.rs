@@ -5,7 +5,7 @@
 mod store;
 #[cfg(test)]
 mod tests;
-mod wire;
+pub mod wire;
 
 use std::collections::BTreeMap;
 

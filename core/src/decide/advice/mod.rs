@@ -9,7 +9,7 @@ use muster_proto::v1::{JobSpec, NodeConfig, Resources, User};
 use crate::refusal::Code;
 use crate::schedule::reserved::admits;
 use crate::state::{Partition, State};
-use crate::syntax::{constraint, gres, hostlist};
+use crate::syntax::{constraint, gres};
 use crate::units::Uid;
 
 /// Of the names that exist, and of the partitions that a job asks for.
@@ -143,16 +143,12 @@ fn licenses(state: &State, spec: &JobSpec) -> Option<String> {
 }
 
 fn named_nodes(state: &State, asked: &Resources) -> Option<String> {
+    let layout = state.layout();
     let lists = [&asked.required_nodes, &asked.excluded_nodes];
-    let [required, excluded] =
-        lists.map(|list| BTreeSet::from_iter(hostlist::expand(list).unwrap_or_default()));
-    match required.union(&excluded).find(|name| state.layout().find_node(name).is_none()) {
-        Some(name) => {
-            Some(format!("there is no node '{name:.SIGNIFICANT$}'; `sinfo -N` lists them"))
-        }
-        None => required
-            .intersection(&excluded)
-            .next()
-            .map(|name| format!("{name} is both required and excluded")),
+    let [required, excluded] = lists.map(|list| layout.resolve(list).unwrap_or_default());
+    if let Some(name) = required.unknown.as_ref().or(excluded.unknown.as_ref()) {
+        return Some(format!("there is no node '{name:.SIGNIFICANT$}'; `sinfo -N` lists them"));
     }
+    let both = required.nodes.iter().find(|node| excluded.nodes.binary_search(node).is_ok())?;
+    Some(format!("{} is both required and excluded", layout.node(*both).name))
 }

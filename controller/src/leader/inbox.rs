@@ -1,0 +1,78 @@
+//! The commands that wait for the leader's loop. The user whose commands have cost least goes next, so
+//! a cheap command waits for one costly command of each other user at most.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use muster_core::cost::Cost;
+use muster_core::units::Uid;
+
+/// What any command costs, whatever it does.
+const LEAST: Cost = Cost(500);
+/// How many idle users' totals are kept.
+const IDLE_USERS: usize = 1024;
+
+pub struct Inbox<T> {
+    waiting: BTreeMap<Uid, VecDeque<T>>,
+    /// The users who wait, each with what their commands have cost.
+    order: BTreeSet<(Cost, Uid)>,
+    idle: BTreeMap<Uid, Cost>,
+    /// The total of the user who was last served, before that. Nobody who comes starts below it.
+    floor: Cost,
+}
+
+impl<T> Inbox<T> {
+    pub fn new() -> Self {
+        let (waiting, order, idle, floor) = Default::default();
+        Self { waiting, order, idle, floor }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.order.is_empty()
+    }
+
+    pub fn push(&mut self, user: Uid, command: T) {
+        let own = self.waiting.entry(user).or_default();
+        if own.is_empty() {
+            self.order.insert((self.idle.remove(&user).unwrap_or_default().max(self.floor), user));
+        }
+        own.push_back(command);
+    }
+
+    /// Call [`charge`](Self::charge) for it before anything else.
+    pub fn pop(&mut self) -> Option<(Uid, T)> {
+        let (total, user) = self.order.pop_first()?;
+        self.floor = total;
+        Some((user, self.waiting.get_mut(&user)?.pop_front()?))
+    }
+
+    pub fn charge(&mut self, user: Uid, cost: Cost) {
+        let total = self.floor + LEAST + cost;
+        if self.waiting.get(&user).is_some_and(|own| !own.is_empty()) {
+            self.order.insert((total, user));
+            return;
+        }
+        self.waiting.remove(&user);
+        if self.idle.len() == IDLE_USERS {
+            self.idle.clear();
+        }
+        self.idle.insert(user, total);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cheap_commands_go_before_a_second_costly_one_and_none_starves() {
+        let mut inbox = Inbox::new();
+        (0..3).for_each(|_| inbox.push(Uid(1), Cost(LEAST.0 * 3)));
+        (0..6).for_each(|_| inbox.push(Uid(2), Cost(0)));
+        let served = std::iter::from_fn(|| {
+            let (user, cost) = inbox.pop()?;
+            inbox.charge(user, cost);
+            Some(user.0)
+        });
+        assert_eq!(Vec::from_iter(served), [1, 2, 2, 2, 2, 1, 2, 2, 1]);
+    }
+}

@@ -1,0 +1,168 @@
+//! What all reads share: a few cores, taken in turns of some milliseconds, and a budget of memory.
+//!
+//! A read runs on a thread of its own, and calls [`proceed`] for each row. There it learns that its caller
+//! has gone, and lets the reads that wait have their turn.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
+use std::time::{Duration, Instant};
+
+use muster_core::refusal::{Code, refuse_with};
+use muster_core::units::Uid;
+use muster_proto::v1::Refusal;
+
+use crate::replica::lock;
+
+const TURN: Duration = Duration::from_millis(5);
+/// For the jobs that answers have picked and not yet sent. Each answer's first step is not counted.
+const BYTES_PER_USER: usize = 256 << 20;
+const BYTES: usize = 1 << 30;
+const STEP_BYTES: usize = 1 << 20;
+
+pub struct Pool {
+    /// How many reads run at once.
+    width: u64,
+    /// How many turns have been asked for, and how many have ended.
+    turns: Mutex<(u64, u64)>,
+    turn_ended: Condvar,
+    progress: AtomicU64,
+    claimed: Mutex<BTreeMap<Uid, usize>>,
+}
+
+/// The read that a thread is doing.
+struct Worker {
+    pool: Option<Arc<Pool>>,
+    caller: Weak<()>,
+    since: Instant,
+}
+
+thread_local!(static WORKER: RefCell<Option<Worker>> = const { RefCell::new(None) });
+
+impl Pool {
+    pub fn new(width: usize) -> Arc<Self> {
+        let (turns, turn_ended, progress, claimed) = Default::default();
+        Arc::new(Self { width: width as u64, turns, turn_ended, progress, claimed })
+    }
+
+    /// Rises for as long as any read gets on.
+    pub fn progress(&self) -> u64 {
+        self.progress.load(Relaxed)
+    }
+
+    fn begin_turn(&self) {
+        let mut turns = lock(&self.turns);
+        let own = turns.0;
+        turns.0 += 1;
+        let waited = self.turn_ended.wait_while(turns, |(_, ended)| own >= *ended + self.width);
+        drop(waited.unwrap_or_else(PoisonError::into_inner));
+    }
+
+    fn end_turn(&self) {
+        lock(&self.turns).1 += 1;
+        self.progress.fetch_add(1, Relaxed);
+        self.turn_ended.notify_all();
+    }
+
+    pub fn claim(self: &Arc<Self>, user: Uid) -> Claim {
+        Claim { pool: Some((self.clone(), user)), used: 0, claimed: 0 }
+    }
+}
+
+/// Does `work` on this thread, in the pool's turns if there is one. `work` must not panic.
+pub fn serve<T>(pool: Option<Arc<Pool>>, caller: Weak<()>, work: impl FnOnce() -> T) -> T {
+    pool.iter().for_each(|pool| pool.begin_turn());
+    WORKER.set(Some(Worker { pool, caller, since: Instant::now() }));
+    let result = work();
+    WORKER.take().and_then(|worker| worker.pool).inspect(|pool| pool.end_turn());
+    result
+}
+
+/// Fails with `Interrupted` once nobody waits for this thread's read. No lock may be held.
+pub fn proceed() -> io::Result<()> {
+    WORKER.with_borrow_mut(|worker| {
+        let Some(Worker { pool, caller, since }) = worker else { return Ok(()) };
+        if let Some(pool) = pool.as_ref().filter(|_| since.elapsed() >= TURN) {
+            pool.end_turn();
+            pool.begin_turn();
+            *since = Instant::now();
+        }
+        if caller.strong_count() == 0 { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
+    })
+}
+
+/// One answer's part of the budget. By default it has no limit.
+#[derive(Default)]
+pub struct Claim {
+    pool: Option<(Arc<Pool>, Uid)>,
+    used: usize,
+    claimed: usize,
+}
+
+impl Claim {
+    pub fn grow(&mut self, bytes: usize) -> Result<(), Refusal> {
+        self.used += bytes;
+        let more = (self.used / STEP_BYTES * STEP_BYTES).saturating_sub(self.claimed);
+        let Some((pool, user)) = self.pool.as_ref().filter(|_| more > 0) else { return Ok(()) };
+        let mut claimed = lock(&pool.claimed);
+        let own = claimed.get(user).copied().unwrap_or(0);
+        if own + more > BYTES_PER_USER || claimed.values().sum::<usize>() + more > BYTES {
+            return Err(refuse_with(Code::Busy, "too many large answers are on their way"));
+        }
+        claimed.insert(*user, own + more);
+        self.claimed += more;
+        Ok(())
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if let Some((pool, user)) = self.pool.as_ref().filter(|_| self.claimed > 0) {
+            let mut claimed = lock(&pool.claimed);
+            let left = claimed.remove(user).unwrap_or(0) - self.claimed;
+            claimed.extend((left > 0).then_some((*user, left)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn an_endless_read_lets_another_by_and_stops_when_its_caller_has_gone() {
+        let (pool, caller, (began, has_begun)) = (Pool::new(1), Arc::new(()), mpsc::channel());
+        let (own, waits) = (Some(pool.clone()), Arc::downgrade(&caller));
+        let endless = thread::spawn(move || {
+            serve(own, waits, || {
+                began.send(()).unwrap();
+                std::iter::repeat_with(proceed).find_map(Result::err)
+            })
+        });
+        has_begun.recv().unwrap();
+        assert!(serve(Some(pool), Arc::downgrade(&caller), || !endless.is_finished()));
+        drop(caller);
+        assert_eq!(endless.join().unwrap().unwrap().kind(), io::ErrorKind::Interrupted);
+    }
+
+    #[test]
+    fn one_user_cannot_take_all_the_memory_and_a_small_answer_needs_none() {
+        let pool = Pool::new(1);
+        let take = |user, bytes| {
+            let mut claim = pool.claim(Uid(user));
+            claim.grow(bytes).ok().map(|()| claim)
+        };
+        let first = take(1, BYTES_PER_USER).unwrap();
+        assert!(take(1, STEP_BYTES).is_none());
+        let _others = [2, 3, 4].map(|user| take(user, BYTES_PER_USER).unwrap());
+        assert!(take(5, STEP_BYTES).is_none() && take(5, STEP_BYTES - 1).is_some());
+        drop(first);
+        assert!(take(5, BYTES_PER_USER).is_some());
+    }
+}

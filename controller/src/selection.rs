@@ -1,0 +1,274 @@
+//! The jobs that answer a query: picked from one snapshot, and then shown a page at a time. Of a long
+//! list only the ids are held, and each job is read again for its page.
+
+use std::collections::{BTreeMap, BTreeSet, btree_map};
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use muster_core::filter::Filter;
+use muster_core::limits::JOBS_PER_ANSWER;
+use muster_core::refusal::{Code, refuse_with};
+use muster_core::state::Job;
+use muster_core::units::{Attempt, JobId, StepId, Time};
+use muster_core::view::{Findings, Outlook, Search, Steps, Window};
+use muster_proto::v1::{Answer, JobState, JobView, StepDefaults};
+use prost::Message;
+
+use crate::answer::{Failure, Reading};
+use crate::pool::{self, Claim};
+
+const PAGE_BYTES: usize = 128 << 10;
+/// Of one row's steps. With the last of them, a page still fits a message.
+const STEPS_BYTES: usize = 3 << 20;
+/// Of the ended jobs that are held whole.
+const HELD_BYTES: usize = 32 << 20;
+/// What any picked job takes.
+const PICK_BYTES: usize = 96;
+
+/// What the choice among a job's attempts needs, and the job itself unless the history is to give it again.
+struct Pick {
+    job: Option<Arc<Job>>,
+    state: JobState,
+    is_requeued: bool,
+    imported_end: Option<Time>,
+}
+
+pub struct Picks {
+    jobs: BTreeMap<Attempt, Pick>,
+    /// Of each job that has had several attempts.
+    latest: BTreeMap<JobId, Attempt>,
+    held_bytes: usize,
+    claim: Claim,
+}
+
+#[derive(Clone, Copy)]
+pub enum Attempts {
+    Last,
+    Every,
+}
+
+/// The jobs that have not been shown yet.
+pub struct Selection {
+    jobs: btree_map::IntoIter<Attempt, Pick>,
+    /// One whose steps did not all fit its row, and the next of them.
+    unfinished: Option<(Arc<Job>, StepId)>,
+    steps: Steps,
+    pub priorities: bool,
+    why: bool,
+    /// These two are for the first page.
+    pub step_defaults: Option<StepDefaults>,
+    found: BTreeMap<i32, u64>,
+    outlook: Outlook,
+    findings: Box<Findings>,
+    _claim: Claim,
+}
+
+impl Picks {
+    pub fn new(claim: Claim) -> Self {
+        Self { jobs: BTreeMap::new(), latest: BTreeMap::new(), held_bytes: 0, claim }
+    }
+
+    /// `is_whole` if the history would give the job as it is.
+    pub fn add(&mut self, job: Arc<Job>, is_whole: bool) -> Result<(), Failure> {
+        let end = job.end();
+        let bytes = if end.is_some() { job.footprint() } else { 0 };
+        let is_held = end.is_none() || !is_whole || self.held_bytes + bytes <= HELD_BYTES;
+        let held = if is_held { bytes } else { 0 };
+        self.held_bytes += held;
+        self.claim.grow(PICK_BYTES + held)?;
+        let pick = Pick {
+            job: is_held.then(|| job.clone()),
+            state: job.state(),
+            is_requeued: end.is_some_and(|end| end.requeued),
+            imported_end: end.filter(|end| end.is_imported).map(|end| end.at),
+        };
+        self.jobs.insert(job.attempt, pick);
+        if self.jobs.len() > JOBS_PER_ANSWER {
+            let detail = format!("more than {JOBS_PER_ANSWER} jobs match; narrow the query");
+            return Err(refuse_with(Code::TooLarge, detail).into());
+        }
+        Ok(())
+    }
+
+    fn keep_last_attempts(&mut self) {
+        // Slurm gives an id to several jobs. As there, the last of those that match stands for it.
+        let mut last: Option<(Attempt, (Time, bool))> = None;
+        for (attempt, pick) in &self.jobs {
+            let Some(order) = pick.imported_end.map(|end| (end, !pick.is_requeued)) else {
+                continue;
+            };
+            if last.is_none_or(|(known, best)| known.job != attempt.job || best <= order) {
+                last = Some((*attempt, order));
+            }
+            if let Some((best, _)) = last.filter(|_| self.latest.contains_key(&attempt.job)) {
+                self.latest.insert(attempt.job, best);
+            }
+        }
+        let is_last =
+            |attempt: &Attempt| self.latest.get(&attempt.job).is_none_or(|it| it == attempt);
+        self.jobs.retain(|attempt, pick| is_last(attempt) && !pick.is_requeued);
+    }
+
+    pub fn into_selection(
+        mut self,
+        search: Option<Search>,
+        steps: Steps,
+        outlook: Outlook,
+        now: Time,
+    ) -> Selection {
+        let found = search.as_ref().map(|search| search.cut(&mut self.jobs, |pick| pick.state));
+        Selection {
+            jobs: self.jobs.into_iter(),
+            unfinished: None,
+            steps,
+            priorities: false,
+            why: search.is_some_and(|search| search.explains()),
+            step_defaults: None,
+            found: found.unwrap_or_default(),
+            outlook,
+            findings: Findings::new(now).into(),
+            _claim: self.claim,
+        }
+    }
+}
+
+impl Selection {
+    pub fn is_empty(&self) -> bool {
+        self.jobs.len() == 0 && self.unfinished.is_none()
+    }
+
+    /// Adds as many steps as fit the row, beginning with `first`.
+    fn add_steps(&mut self, row: &mut JobView, job: &Arc<Job>, first: StepId) {
+        let mut bytes = 0;
+        for step in self.steps.of(job, first) {
+            if bytes >= STEPS_BYTES {
+                self.unfinished = Some((job.clone(), StepId(step.id)));
+                break;
+            }
+            bytes += step.encoded_len();
+            row.steps.push(step);
+        }
+    }
+}
+
+impl Reading {
+    /// The live jobs that are `wanted`, and with a `window` the ended ones too. Those that the filter
+    /// names are looked up by id, however long ago they ended.
+    pub fn select(
+        &self,
+        filter: &Filter,
+        window: Option<Window>,
+        attempts: Attempts,
+        wanted: impl Fn(&Job) -> bool,
+    ) -> Result<Picks, Failure> {
+        let (mut picks, mut failure, sight) = (Picks::new(self.claim()), None, self.sight());
+        let mut pick = |job: Arc<Job>| {
+            pool::proceed()?;
+            let is_known = self.state.has_seen(&job);
+            if is_known && job.attempt.number > 0 {
+                let latest = picks.latest.entry(job.id()).or_insert(job.attempt);
+                *latest = job.attempt.max(*latest);
+            }
+            if !is_known || !wanted(&job) || !sight.sees_job(&job) {
+                return Ok(());
+            }
+            match filter.some_tasks(&job) {
+                Some(tasks) => picks.add(Arc::new(job.offshoot(job.id(), tasks)), false),
+                None => picks.add(job, true),
+            }
+        };
+        self.offer_jobs(filter, window, |job| {
+            failure = failure.take().or_else(|| pick(job).err());
+            if failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?;
+        failure.map_or(Ok(()), Err)?;
+        if let Attempts::Last = attempts {
+            if !filter.is_named() && window.is_some_and(|window| window.until < self.state.now()) {
+                // A job may have been revived after the window.
+                for attempt in picks.jobs.keys() {
+                    let last = self.last_attempt(attempt.job)?.map(|job| job.attempt);
+                    picks.latest.extend(last.filter(|last| last != attempt).map(|it| (it.job, it)));
+                }
+            }
+            picks.keep_last_attempts();
+        }
+        Ok(picks)
+    }
+
+    fn offer_jobs(
+        &self,
+        filter: &Filter,
+        window: Option<Window>,
+        mut offer: impl FnMut(Arc<Job>) -> ControlFlow<()>,
+    ) -> std::io::Result<()> {
+        let _ = filter.candidates(&self.state, JobId(0)).cloned().try_for_each(&mut offer);
+        let Some(window) = window else { return Ok(()) };
+        if !filter.is_named() {
+            return self.history.alive_in(window, offer);
+        }
+        let may_have_ended = |id: &&JobId| {
+            self.state.job(**id).is_none_or(|job| job.attempt.number > 0 || job.part.is_some())
+        };
+        for id in filter.ids.iter().filter(may_have_ended) {
+            let attempts = self.history.attempts(*id)?;
+            let is_plain = attempts.iter().any(|job| job.part.is_none() || job.family() != *id);
+            let _ = attempts.into_iter().try_for_each(&mut offer);
+            if !is_plain {
+                self.history.parts(*id, None, &mut offer)?;
+            }
+        }
+        for (array, tasks) in &filter.tasks {
+            // A later attempt of a job that held several may have lost these.
+            let mut shared = BTreeSet::new();
+            self.history.parts(*array, Some(tasks), |job| {
+                shared.extend((job.task_count() > 1).then(|| job.id()));
+                offer(job)
+            })?;
+            for id in shared {
+                let _ = self.history.attempts(id)?.into_iter().try_for_each(&mut offer);
+            }
+        }
+        Ok(())
+    }
+
+    /// Shows as many of the jobs as make a page.
+    pub fn page(&self, selection: &mut Selection) -> std::io::Result<Answer> {
+        let (mut page, mut bytes) = (self.heading(), 0);
+        page.priorities = self.state.config().priorities.filter(|_| selection.priorities);
+        page.step_defaults = selection.step_defaults.take();
+        page.found = std::mem::take(&mut selection.found);
+        let outlook = selection.outlook.clone();
+        let mut viewer = self.viewer(&outlook);
+        viewer.swap_findings(&mut selection.findings);
+        while bytes < PAGE_BYTES && !selection.is_empty() {
+            pool::proceed()?;
+            let (job, first, mut row) = match selection.unfinished.take() {
+                Some((job, first)) => {
+                    let (id, attempt) = (job.id().0, job.attempt.number);
+                    (
+                        job,
+                        first,
+                        JobView { id, attempt, is_continuation: true, ..JobView::default() },
+                    )
+                }
+                None => {
+                    let Some((attempt, pick)) = selection.jobs.next() else { break };
+                    let job = pick.job.map_or_else(|| self.history.attempt(attempt), Ok)?;
+                    let mut row = viewer.job(&job, Steps::None);
+                    if selection.priorities {
+                        row.priorities = viewer.priorities(&job);
+                    }
+                    if selection.why && job.is_pending() {
+                        row.why = viewer.explain_briefly(&job, &self.sight());
+                    }
+                    (job, StepId(0), row)
+                }
+            };
+            selection.add_steps(&mut row, &job, first);
+            bytes += row.encoded_len();
+            page.jobs.push(row);
+        }
+        viewer.swap_findings(&mut selection.findings);
+        Ok(page)
+    }
+}

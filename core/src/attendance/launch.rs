@@ -1,0 +1,142 @@
+//! The order that starts a node's part of a job or a step. It grows with that part, not with the whole.
+
+use std::sync::Arc;
+
+use muster_proto::v1::job_spec::Kind as JobKind;
+use muster_proto::v1::order::Kind;
+use muster_proto::v1::{Allocation, ArrayTask, JobSpec, Launch, Outline, Site, StepView};
+
+use super::{Directive, outline_job, outline_step};
+use crate::cost::{Work, charge};
+use crate::lists;
+use crate::state::{Job, Live, PayloadNames, State};
+use crate::units::Unit;
+
+/// The first format whose agents read an outline.
+const FIRST_FORMAT: u32 = 2;
+/// The kernel runs no program with a variable of 128 KiB, name included.
+const VARIABLE_BYTES: usize = 127 << 10;
+/// So that the nodes of a few wide jobs can come back after a failover in any order.
+const REMEMBERED: usize = 16;
+
+/// What the launches of one unit share.
+struct Common {
+    unit: Unit,
+    revision: u64,
+    spec: JobSpec,
+    job: Outline,
+    step: Option<Outline>,
+}
+
+/// Makes launches, and remembers what the last few units' had in common.
+#[derive(Default)]
+pub(super) struct Launcher(Vec<Arc<Common>>);
+
+impl Launcher {
+    pub fn launch(&mut self, state: &State, live: Live, node: &str) -> Directive {
+        charge(Work::Job, 1);
+        let (config, payload) = (state.config(), payload(live, node));
+        let is_batch = live.job.spec.kind() == JobKind::Batch;
+        let mut launch = Launch {
+            unit: Some(live.unit.into()),
+            owner: Some(live.job.owner.clone()),
+            cluster_name: config.cluster_name.clone(),
+            kill_wait_s: config.kill_wait_s,
+            unkillable_timeout_s: config.unkillable_timeout_s,
+            site: Some(site(state, node)),
+            inactive_limit_s: if is_batch { 0 } else { config.inactive_limit_s },
+            task: task(state, live.job),
+            start_ms: Some(live.run.started.0),
+            end_ms: live
+                .job
+                .expiry(live.run.suspension.changed.unwrap_or(live.run.started))
+                .map(|it| it.0),
+            ..Launch::default()
+        };
+        let software = state.node(node).and_then(|known| known.software.as_ref());
+        if software.is_some_and(|software| software.format >= FIRST_FORMAT) {
+            self.describe_share(&mut launch, live, node);
+        } else {
+            launch.spec = Some(self.common(live).spec.clone());
+            launch.allocation = Some((*live.run.allocation).clone());
+            launch.step = live.step.zip(live.unit.step).map(|(step, id)| step.view(id));
+        }
+        // Tasks inherit a long SLURM_JOB_DEPENDENCY from the script.
+        let dependency = &live.job.spec.dependency;
+        if payload.is_some() && live.step.is_none() && dependency.len() <= VARIABLE_BYTES {
+            launch.spec.get_or_insert_default().dependency.clone_from(dependency);
+        }
+        Directive { order: Kind::Launch(launch), payload }
+    }
+
+    fn describe_share(&mut self, launch: &mut Launch, live: Live, node: &str) {
+        let common = self.common(live);
+        let at = |outline: &Outline, place: usize| Outline {
+            node_index: place as u32,
+            ..outline.clone()
+        };
+        let Allocation { partition, shares, .. } = &*live.run.allocation;
+        let place = live.run.place_of(node).unwrap_or(0);
+        launch.spec = Some(common.spec.clone());
+        launch.job_outline = Some(at(&common.job, place));
+        launch.allocation = Some(Allocation {
+            partition: partition.clone(),
+            shares: vec![shares[place].clone()],
+            charge: None,
+        });
+        if let Some((step, id)) = live.step.zip(live.unit.step) {
+            let place = step.place_of(node).unwrap_or(0);
+            let (spec, shares) = (Some(step.spec.clone()), vec![step.shares[place].clone()]);
+            launch.step_outline = common.step.as_ref().map(|outline| at(outline, place));
+            launch.step = Some(StepView { id: id.0, spec, shares, ..StepView::default() });
+        }
+    }
+
+    fn common(&mut self, live: Live) -> &Common {
+        let key = (live.unit, live.job.own_revision);
+        let place =
+            self.0.iter().position(|it| (it.unit, it.revision) == key).unwrap_or_else(|| {
+                let mut spec = (*live.job.spec).clone();
+                lists::leave_out(&mut spec);
+                charge(Work::Name, live.run.allocation.shares.len() + live.node_count());
+                let job = outline_job(&spec, &live.run.allocation.shares);
+                let step = live.step.map(|step| outline_step(&step.shares));
+                self.0.truncate(REMEMBERED - 1);
+                self.0.push(Arc::new(Common { unit: key.0, revision: key.1, spec, job, step }));
+                self.0.len() - 1
+            });
+        self.0[..=place].rotate_right(1);
+        &self.0[0]
+    }
+}
+
+/// What the unit runs on this node, if it runs anything.
+pub(super) fn payload(live: Live, node: &str) -> Option<PayloadNames> {
+    let runs_script = live.job.spec.kind() == JobKind::Batch && live.run.host() == node;
+    live.step.map(|step| step.payload).or(runs_script.then_some(live.job.payload))
+}
+
+pub fn site(state: &State, node: &str) -> Site {
+    let (config, layout) = (state.config(), state.layout());
+    let node = layout.find_node(node).map(|node| layout.node(node).clone());
+    Site {
+        // A host that is no node runs none.
+        hooks: config.hooks.clone().filter(|_| node.is_some()),
+        node,
+        config_overrides: config.config_overrides,
+        enforcement: config.enforcement,
+        sample_interval_s: config.sample_interval_s,
+    }
+}
+
+fn task(state: &State, job: &Job) -> Option<ArrayTask> {
+    let (part, array) = (job.part.as_ref()?, state.array(job.family())?);
+    Some(ArrayTask {
+        array: part.array.0,
+        index: part.tasks.first()?,
+        count: array.tasks.len(),
+        min: array.tasks.first()?,
+        max: array.tasks.last()?,
+        step: array.step,
+    })
+}

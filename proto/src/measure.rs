@@ -1,0 +1,176 @@
+//! How much memory a message would take once it is decoded, worked out without decoding it. Two bytes
+//! on the wire can stand for a kilobyte in memory.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use prost::encoding::{WireType, decode_key, decode_varint};
+use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
+
+use crate::schema::{POOL, descriptor};
+use crate::v1::Command;
+
+/// What a number takes, and what a text or a list takes besides its contents.
+const NUMBER_BYTES: usize = 8;
+const HANDLE_BYTES: usize = 32;
+
+/// What each message takes with all its fields empty, by its full name.
+static SIZES: LazyLock<HashMap<String, usize>> = LazyLock::new(|| {
+    POOL.all_messages().map(|message| (message.full_name().into(), size(&message))).collect()
+});
+
+fn size(message: &MessageDescriptor) -> usize {
+    let of_field = |field: FieldDescriptor| match field.kind() {
+        _ if field.is_list() || field.is_map() => HANDLE_BYTES,
+        Kind::Message(inner) => size(&inner),
+        Kind::String | Kind::Bytes => HANDLE_BYTES,
+        _ => NUMBER_BYTES,
+    };
+    let plain = message.fields().filter(|field| field.containing_oneof().is_none()).map(of_field);
+    let choices = message.oneofs().filter_map(|oneof| oneof.fields().map(of_field).max());
+    plain.chain(choices).sum::<usize>().max(NUMBER_BYTES)
+}
+
+/// The type of the messages that one call takes.
+#[derive(Clone)]
+pub struct Shape(MessageDescriptor);
+
+impl Shape {
+    pub fn of_command() -> Self {
+        Self(descriptor("Command"))
+    }
+
+    /// From a gRPC path, such as `/muster.v1.Client/Read`.
+    pub fn of_call(path: &str) -> Option<Self> {
+        let (service, method) = path.strip_prefix('/')?.split_once('/')?;
+        let service = POOL.get_service_by_name(service)?;
+        service.methods().find(|known| known.name() == method).map(|known| Self(known.input()))
+    }
+
+    /// About the bytes that the decoded message takes, or `None` if that is over `limit`. What is
+    /// malformed is left for the decoder to refuse.
+    pub fn decoded_bytes(&self, encoded: &[u8], limit: usize) -> Option<usize> {
+        let mut room = limit.checked_sub(encoded.len())?;
+        take_room(&self.0, encoded, &mut room).map(|()| limit - room)
+    }
+}
+
+fn take_room(message: &MessageDescriptor, mut encoded: &[u8], room: &mut usize) -> Option<()> {
+    // A list's entries follow one another, so its field is looked up once.
+    let mut last: Option<(u32, Option<Entry>)> = None;
+    while let Some((number, contents)) = next_field(&mut encoded) {
+        last.take_if(|(known, _)| *known != number);
+        let (_, entry) =
+            last.get_or_insert_with(|| (number, message.get_field(number).map(Entry::of)));
+        let Some(entry) = entry else { continue };
+        let count = if entry.is_packed { contents.len().max(1) } else { 1 };
+        *room = room.checked_sub(entry.bytes * count)?;
+        if let Some(inner) = &entry.message {
+            take_room(inner, contents, room)?;
+        }
+    }
+    Some(())
+}
+
+/// What one more value of a field adds.
+struct Entry {
+    bytes: usize,
+    is_packed: bool,
+    message: Option<MessageDescriptor>,
+}
+
+impl Entry {
+    fn of(field: FieldDescriptor) -> Self {
+        let message = field.kind().as_message().cloned();
+        let bytes = match &message {
+            _ if !field.is_list() && !field.is_map() => 0,
+            Some(message) => SIZES[message.full_name()],
+            None if field.is_packed() => NUMBER_BYTES,
+            None => HANDLE_BYTES,
+        };
+        Self { bytes, is_packed: field.is_packed(), message }
+    }
+}
+
+/// A field's number, and its contents if it has a length.
+fn next_field<'a>(encoded: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
+    let (number, wire_type) = decode_key(encoded).ok()?;
+    let length = match wire_type {
+        WireType::Varint => decode_varint(encoded).map(|_| 0).ok()?,
+        WireType::LengthDelimited => decode_varint(encoded).ok()?.try_into().ok()?,
+        WireType::SixtyFourBit => 8,
+        WireType::ThirtyTwoBit => 4,
+        // The decoder skips an unknown group. Its fields count here as if they were outside it.
+        WireType::StartGroup | WireType::EndGroup => 0,
+    };
+    let contents = encoded.split_off(..length)?;
+    Some((number, if wire_type == WireType::LengthDelimited { contents } else { &[] }))
+}
+
+/// A command's request id and the kind of its action, with nothing in that.
+pub fn command_heading(mut encoded: &[u8]) -> Command {
+    let (shape, mut heading) = (descriptor("Command"), Command::default());
+    while let Some((number, contents)) = next_field(&mut encoded) {
+        match shape.get_field(number) {
+            Some(field) if field.containing_oneof().is_some() => {
+                let is_number = field.kind() == Kind::Uint32;
+                let wire_type =
+                    if is_number { WireType::Varint } else { WireType::LengthDelimited };
+                let mut empty = Vec::new();
+                prost::encoding::encode_key(number, wire_type, &mut empty);
+                empty.push(0);
+                prost::Message::merge(&mut heading, &empty[..]).expect("any action may be empty");
+            }
+            Some(_) => heading.request_id = contents.to_vec().into(),
+            None => {}
+        }
+    }
+    heading
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+
+    use super::*;
+    use crate::v1::command::Action;
+    use crate::v1::{Cancel, Import, ImportedJob, JobFilter};
+
+    fn command(action: Action) -> Command {
+        Command { request_id: vec![7; 16].into(), action: Some(action) }
+    }
+
+    fn import(jobs: usize) -> Action {
+        Action::Import(Import { jobs: vec![ImportedJob::default(); jobs], ..Import::default() })
+    }
+
+    #[test]
+    fn a_message_is_measured_within_twice_what_it_takes() {
+        let filter = Some(JobFilter { ids: vec![1; 1000], ..JobFilter::default() });
+        let cancel = Action::Cancel(Cancel { filter, ..Cancel::default() });
+        for (action, each) in [(import(1000), size_of::<ImportedJob>()), (cancel, 8)] {
+            let encoded = command(action).encode_to_vec();
+            let measured = Shape::of_command().decoded_bytes(&encoded, usize::MAX).unwrap();
+            assert!((each * 1000..each * 2000).contains(&measured), "{measured} for {each}");
+            assert_eq!(Shape::of_command().decoded_bytes(&encoded, measured - 1), None);
+        }
+    }
+
+    #[test]
+    fn a_group_hides_nothing_that_follows_it() {
+        let shape = Shape::of_call("/muster.v1.Client/Execute").unwrap();
+        let encoded =
+            [&[0xf3, 0x07, 0xf4, 0x07][..], &command(import(1000)).encode_to_vec()].concat();
+        assert!(Command::decode(&encoded[..]).is_ok());
+        assert_eq!(shape.decoded_bytes(&encoded, 100_000), None);
+    }
+
+    #[test]
+    fn a_heading_has_the_id_and_the_kind_alone() {
+        for (whole, empty) in
+            [(import(3), import(0)), (Action::RaiseFormat(2), Action::RaiseFormat(0))]
+        {
+            assert_eq!(command_heading(&command(whole).encode_to_vec()), command(empty));
+        }
+    }
+}
