@@ -4,7 +4,9 @@ mod accounting;
 mod author;
 mod decisions;
 mod history;
+mod hostile;
 mod idle;
+mod limits;
 mod measure;
 mod quality;
 mod readings;
@@ -38,6 +40,16 @@ enum Command {
         #[arg(long, default_value_t = 5_000_000)]
         jobs: u32,
     },
+    /// Times one user's `sbatch` while another sends the most costly requests there are. Needs root
+    Hostile {
+        #[arg(long, default_value_t = 4)]
+        minutes: u64,
+    },
+    /// Measures the manual's limits, each at a tenth and in full. Needs root
+    Limits {
+        /// Only those whose names hold this
+        only: Option<String>,
+    },
     /// What the daemons of four nodes cost while they wait
     Idle,
     /// Compares schedules of one generated month: first in first out, Muster's backfill, and EASY
@@ -65,6 +77,8 @@ fn main() -> Result<()> {
         Command::Decisions => decisions::run(),
         Command::Readings => readings::run(),
         Command::Accounting { jobs } => accounting::run(jobs),
+        Command::Hostile { minutes } => hostile::run(minutes),
+        Command::Limits { only } => limits::run(&only.unwrap_or_default()),
         Command::Idle => idle::run(),
         Command::Quality { seed } => quality::run(seed),
         Command::Replay { jobs, batch, folder } => {

@@ -35,6 +35,23 @@ pub fn memory(pid: &str, kind: &str) -> Result<u64> {
     Ok(kib.context("the kernel does not say")?.parse::<u64>()? << 10)
 }
 
+/// By how much a process's resident memory rises at most, from when this is made.
+pub struct Peak {
+    pid: String,
+    before: u64,
+}
+
+impl Peak {
+    pub fn watch(pid: String) -> Result<Self> {
+        fs::write(format!("/proc/{pid}/clear_refs"), "5")?;
+        Ok(Self { before: memory(&pid, "VmRSS")?, pid })
+    }
+
+    pub fn added(&self) -> Result<u64> {
+        Ok(memory(&self.pid, "VmHWM")?.saturating_sub(self.before))
+    }
+}
+
 /// Of the threads that it has now.
 pub fn cpu_time(pid: &str) -> Result<Duration> {
     let mut total = Duration::ZERO;

@@ -1,6 +1,8 @@
 //! A local cluster of the `muster` that is beside this program, in a temporary folder.
 
 use std::fs;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -20,7 +22,8 @@ pub fn binary() -> Result<PathBuf> {
 impl Rig {
     /// Nothing runs yet.
     pub fn new() -> Result<Self> {
-        let folder = tempfile::tempdir()?;
+        let folder =
+            tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempdir()?;
         let site = Site::at(Some(&folder.path().join("site")))?;
         Launcher::new(&site).prepare(&binary()?, None)?;
         Ok(Self { site, folder })
@@ -36,6 +39,17 @@ impl Rig {
         command.args(line.split(' ')).current_dir(self.folder.path());
         command.env("SLURM_CONF", self.site.slurm_conf()).env("MUSTER_DIR", self.site.root());
         command.env("TZ", "UTC");
+        Ok(command)
+    }
+
+    /// Bash, with the cluster's commands, in a folder that anyone may write to.
+    pub fn shell(&self, script: &str) -> Result<Command> {
+        fs::set_permissions(self.folder.path(), Permissions::from_mode(0o1777))?;
+        let path = format!("{}:{}", self.site.bin().display(), std::env::var("PATH")?);
+        let mut command = Command::new("bash");
+        command.args(["-c", script]).current_dir(self.folder.path()).env_clear().env("PATH", path);
+        command.env("SLURM_CONF", self.site.slurm_conf()).env("MUSTER_DIR", self.site.root());
+        command.env("MUSTER_TIMEOUT", "240");
         Ok(command)
     }
 

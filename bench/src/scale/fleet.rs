@@ -77,7 +77,9 @@ fn now() -> Time {
 
 impl Agent {
     fn new(lifetime: Lifetime) -> Self {
-        let node = Node::new(Recovered { incarnation: "light".into(), ..Recovered::default() });
+        // Leases name the address, and nothing dials it.
+        let (incarnation, address) = ("light".into(), "127.0.0.1:1".into());
+        let node = Node::new(Recovered { incarnation, address, ..Recovered::default() });
         Self { node, lifetime, running: FuturesUnordered::new() }
     }
 

@@ -3,8 +3,7 @@
 mod dashboard;
 mod fleet;
 mod users;
-
-pub use fleet::Fleet;
+mod wide;
 
 use std::cell::Cell;
 use std::io::Write;
@@ -13,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Args;
+pub use fleet::Fleet;
 use futures_util::future::try_join_all;
 use muster::local::{CONTROLLERS, LOGIN, Launcher, Process};
 use muster_agent::link::Link;
@@ -46,6 +46,9 @@ pub struct Scale {
     /// Time the dashboard's pages in place of a failover and whole lives
     #[arg(long, conflicts_with = "slow_sync")]
     dashboard: bool,
+    /// Measure only one job on all the nodes, and a step across it
+    #[arg(long, conflicts_with_all = ["slow_sync", "dashboard"])]
+    wide: bool,
 }
 
 struct Run {
@@ -65,6 +68,9 @@ impl Scale {
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             let mut run = self.begin().await?;
+            if self.wide {
+                return run.span_all(self.nodes).await;
+            }
             run.fill(self.jobs).await?;
             run.latency().await?;
             if self.dashboard {
