@@ -8,6 +8,14 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "No controller leads, so no job is taken or started"}
+      - alert: MusterLeaderStuck
+        expr: muster_leader_stuck_seconds > 30
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} leads, but its loop is stuck"}
+      - alert: MusterJobSetAside
+        expr: muster_jobs_set_aside > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} keeps a job from the scheduler"}
       - alert: MusterControllerDown
         expr: up{job="muster"} == 0 or muster_controllers_answering < muster_voters
         for: 5m
@@ -27,6 +35,11 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} is short of room for its log, or will be within a day"}
+      - alert: MusterDiskFull
+        expr: muster_disk_on_reserve == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "The disk of {{ $labels.instance }} is full but for its reserve"}
       - alert: MusterSlowDisk
         expr: rate(muster_log_sync_seconds_total[5m]) / rate(muster_log_syncs_total[5m]) > 0.05
         for: 15m
