@@ -75,7 +75,7 @@ impl<W: World> Controller<W> {
             last.keep(view.clone(), flow.is_break().then_some(moment));
             Ok::<_, Failure>(view)
         };
-        let view = Self::work(place, move || last.visit(moment).map_or_else(|| replay(&last), Ok));
+        let view = place.work::<W, _>(move || last.visit(moment).map_or_else(|| replay(&last), Ok));
         let view = view.await??;
         let then = clock_at(moment, &view.state, now);
         Ok(Reading::new(view, then, user, today))

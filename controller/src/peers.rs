@@ -51,7 +51,7 @@ impl Peers {
     /// What a quorum has, with this controller's own. One that does not answer has no room to offer.
     pub fn room(&self, own_name: impl FnOnce() -> String, own: Space) -> Room {
         let peers = || self.answering().map(|(status, _)| status);
-        let is_full = |peer: &&ControllerStatus| peer.is_on_reserve || peer.disk_full;
+        let is_full = |peer: &&ControllerStatus| peer.is_out_of_space();
         let roomy = usize::from(!own.is_on_reserve) + peers().filter(|it| !is_full(it)).count();
         let mut full = Vec::new();
         if roomy <= self.members / 2 {

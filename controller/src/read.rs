@@ -144,7 +144,7 @@ impl<W: World> Controller<W> {
                 }
             }
         };
-        let (first, rest) = Self::work(&place, begin).await??;
+        let (first, rest) = place.work::<W, _>(begin).await??;
         let rest = rest.map(|selection| self.clone().later_pages(reading, selection, place));
         let pages = stream::iter(first).map(Ok).chain(stream::iter(rest).flatten());
         Ok(if is_watch { pages.map_ok(for_srun).boxed() } else { pages.boxed() })
@@ -168,12 +168,13 @@ impl<W: World> Controller<W> {
         if query.reset {
             meter.reset(reading.now);
         }
-        let mut figures = Self::work(place, move || {
-            let mut figures = meter.read(&reading.state);
-            reading.sight().redact_diagnostics(&mut figures);
-            figures
-        })
-        .await?;
+        let mut figures = place
+            .work::<W, _>(move || {
+                let mut figures = meter.read(&reading.state);
+                reading.sight().redact_diagnostics(&mut figures);
+                figures
+            })
+            .await?;
         figures.leader = self.log.status().me.name;
         Ok(Answer { diagnostics: Some(figures), ..heading })
     }
@@ -187,7 +188,7 @@ impl<W: World> Controller<W> {
         place: &Place,
     ) -> Result<Answer, Failure> {
         let (heading, uid) = (reading.heading(), Uid(reading.user.uid));
-        let (job, lost) = Self::work(place, move || reading.payload(id)).await??;
+        let (job, lost) = place.work::<W, _>(move || reading.payload(id)).await??;
         if job.uid() != uid && lost.contains(&false) {
             let read = PayloadRead { job: id.0, owner: Some(job.owner.clone()) };
             self.errand(|done| Errand::Read(caller.clone(), read, done))
@@ -243,7 +244,7 @@ impl<W: World> Controller<W> {
                 let turned = tokio::select! {
                     biased;
                     () = sender.closed() => return None,
-                    turned = Self::work(&place, move || reading.turn_page(selection)) => turned,
+                    turned = place.work::<W, _>(move || reading.turn_page(selection)) => turned,
                 };
                 let answer;
                 (answer, rest) = match turned.flatten().map_err(|failure| self.refusal(failure)) {
@@ -264,13 +265,6 @@ impl<W: World> Controller<W> {
             })
         });
         pages.boxed()
-    }
-
-    pub(crate) async fn work<T: Send + 'static>(
-        place: &Place,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<T, Failure> {
-        place.work::<W, T>(work).await
     }
 }
 

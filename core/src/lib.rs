@@ -20,6 +20,7 @@ pub mod mail;
 mod planted;
 pub mod policy;
 pub mod quota;
+pub mod recent;
 pub mod refusal;
 pub mod report;
 pub mod schedule;

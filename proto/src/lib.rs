@@ -21,6 +21,13 @@ pub mod v1 {
     tonic::include_proto!("muster.v1");
 }
 
+impl v1::ControllerStatus {
+    /// Whether its disk is full, or full but for the reserve.
+    pub fn is_out_of_space(&self) -> bool {
+        self.disk_full || self.is_on_reserve
+    }
+}
+
 /// The largest gRPC message that a client, an agent or a controller's API accepts.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// An HTTP/2 window above those of all a connection's streams together, so that one unread stream

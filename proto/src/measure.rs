@@ -14,11 +14,23 @@ use crate::v1::Command;
 const NUMBER_BYTES: usize = 8;
 const HANDLE_BYTES: usize = 32;
 
-/// What each message takes with all its fields empty, by its full name.
-static SIZES: LazyLock<HashMap<String, usize>> = LazyLock::new(|| {
-    POOL.all_messages().map(|message| (message.full_name().into(), size(&message))).collect()
+/// For each message, what one more value of each field adds, by the field's number. Reflection is too
+/// slow to ask for each of a million fields.
+static COSTS: LazyLock<Vec<Vec<FieldCost>>> = LazyLock::new(|| {
+    let costs = |message: MessageDescriptor| {
+        let highest = message.fields().map(|field| field.number()).max().unwrap_or(0);
+        let cost = |number| message.get_field(number).map(FieldCost::of).unwrap_or_default();
+        (0..=highest).map(cost).collect()
+    };
+    POOL.all_messages().map(costs).collect()
 });
 
+static SHAPES: LazyLock<HashMap<String, Shape>> = LazyLock::new(|| {
+    let numbered = POOL.all_messages().enumerate();
+    numbered.map(|(place, message)| (message.full_name().into(), Shape(place))).collect()
+});
+
+/// What a message takes with all its fields empty.
 fn size(message: &MessageDescriptor) -> usize {
     let of_field = |field: FieldDescriptor| match field.kind() {
         _ if field.is_list() || field.is_map() => HANDLE_BYTES,
@@ -32,63 +44,68 @@ fn size(message: &MessageDescriptor) -> usize {
 }
 
 /// The type of the messages that one call takes.
-#[derive(Clone)]
-pub struct Shape(MessageDescriptor);
+#[derive(Clone, Copy)]
+pub struct Shape(usize);
 
 impl Shape {
+    fn of(message: &MessageDescriptor) -> Self {
+        SHAPES[message.full_name()]
+    }
+
     pub fn of_command() -> Self {
-        Self(descriptor("Command"))
+        SHAPES["muster.v1.Command"]
     }
 
     /// From a gRPC path, such as `/muster.v1.Client/Read`.
     pub fn of_call(path: &str) -> Option<Self> {
         let (service, method) = path.strip_prefix('/')?.split_once('/')?;
         let service = POOL.get_service_by_name(service)?;
-        service.methods().find(|known| known.name() == method).map(|known| Self(known.input()))
+        service.methods().find(|known| known.name() == method).map(|known| Self::of(&known.input()))
     }
 
     /// About the bytes that the decoded message takes, or `None` if that is over `limit`. What is
     /// malformed is left for the decoder to refuse.
-    pub fn decoded_bytes(&self, encoded: &[u8], limit: usize) -> Option<usize> {
+    pub fn decoded_bytes(self, encoded: &[u8], limit: usize) -> Option<usize> {
         let mut room = limit.checked_sub(encoded.len())?;
-        take_room(&self.0, encoded, &mut room).map(|()| limit - room)
+        take_room(&COSTS, self, encoded, &mut room).map(|()| limit - room)
     }
 }
 
-fn take_room(message: &MessageDescriptor, mut encoded: &[u8], room: &mut usize) -> Option<()> {
-    // A list's entries follow one another, so its field is looked up once.
-    let mut last: Option<(u32, Option<Entry>)> = None;
+fn take_room(
+    costs: &[Vec<FieldCost>],
+    shape: Shape,
+    mut encoded: &[u8],
+    room: &mut usize,
+) -> Option<()> {
     while let Some((number, contents)) = next_field(&mut encoded) {
-        last.take_if(|(known, _)| *known != number);
-        let (_, entry) =
-            last.get_or_insert_with(|| (number, message.get_field(number).map(Entry::of)));
-        let Some(entry) = entry else { continue };
-        let count = if entry.is_packed { contents.len().max(1) } else { 1 };
-        *room = room.checked_sub(entry.bytes * count)?;
-        if let Some(inner) = &entry.message {
-            take_room(inner, contents, room)?;
+        let Some(cost) = costs[shape.0].get(number as usize) else { continue };
+        let count = if cost.is_packed { contents.len().max(1) } else { 1 };
+        *room = room.checked_sub(cost.bytes * count)?;
+        if let Some(inner) = cost.message {
+            take_room(costs, inner, contents, room)?;
         }
     }
     Some(())
 }
 
 /// What one more value of a field adds.
-struct Entry {
+#[derive(Default)]
+struct FieldCost {
     bytes: usize,
     is_packed: bool,
-    message: Option<MessageDescriptor>,
+    message: Option<Shape>,
 }
 
-impl Entry {
+impl FieldCost {
     fn of(field: FieldDescriptor) -> Self {
         let message = field.kind().as_message().cloned();
         let bytes = match &message {
             _ if !field.is_list() && !field.is_map() => 0,
-            Some(message) => SIZES[message.full_name()],
+            Some(message) => size(message),
             None if field.is_packed() => NUMBER_BYTES,
             None => HANDLE_BYTES,
         };
-        Self { bytes, is_packed: field.is_packed(), message }
+        Self { bytes, is_packed: field.is_packed(), message: message.as_ref().map(Shape::of) }
     }
 }
 

@@ -64,7 +64,8 @@ impl Meter {
             return Err(Status::invalid_argument("the message is cut short"));
         }
         let message = self.buffer.split_to(PREFIX_BYTES + length).freeze();
-        let (shape, encoded) = (self.shape.clone(), message.slice(PREFIX_BYTES..));
+        let shape = self.shape;
+        let encoded = message.slice(PREFIX_BYTES..);
         let measure = move || shape.decoded_bytes(&encoded, limit);
         let decoded = match length {
             ..QUICK_BYTES => measure(),

@@ -134,14 +134,12 @@ impl Client for Relay {
         let (user, command) = (&user, &request.into_inner());
         let encoded = &Bytes::from(command.encode_to_vec());
         let send = |mut leader: crate::link::Client| async move {
-            let command = match self.link.leaders_format().filter(|it| *it < format::NEWEST) {
-                None => encoded.clone(),
-                Some(format) => match for_older_leader(command.clone(), format) {
-                    Ok(command) => command.encode_to_vec().into(),
-                    Err(refusal) => {
-                        return Ok(Reply { result: Some(reply::Result::Refused(refusal)) });
-                    }
-                },
+            let command = match for_leader(command, self.link.leaders_format()) {
+                Ok(None) => encoded.clone(),
+                Ok(Some(lowered)) => lowered.encode_to_vec().into(),
+                Err(refusal) => {
+                    return Ok(Reply { result: Some(reply::Result::Refused(refusal)) });
+                }
             };
             let relayed = RelayedCommand { user: Some(user.clone()), command };
             leader.execute(relayed).await.map(Response::into_inner)
@@ -267,14 +265,17 @@ fn pace_after(part: Option<&Answer>) -> Pace {
 }
 
 /// A leader of an earlier release would drop in silence whatever part of a command it does not know.
-fn for_older_leader(mut command: Command, format: u32) -> Result<Command, Refusal> {
+/// Gives `None` if the command can go as it is.
+fn for_leader(command: &Command, format: Option<u32>) -> Result<Option<Command>, Refusal> {
+    let Some(format) = format.filter(|format| *format < format::NEWEST) else { return Ok(None) };
+    let mut command = command.clone();
     // Every `srun` in a job repeats its `SLURM_OOM_KILL_STEP=0`. Under format 1 no job has another rule.
     if let Some(command::Action::StartStep(start)) = &mut command.action
         && let Some(tasks) = start.spec.as_mut().and_then(|spec| spec.tasks.as_mut())
     {
         tasks.oom_kills_step.take_if(|kills| !*kills);
     }
-    decide::require(&command, format).map(|()| command)
+    decide::require(&command, format).map(|()| Some(command))
 }
 
 /// A partition's `AllocNodes` goes by where a job was submitted, so that is not the caller's to say.
@@ -302,8 +303,9 @@ mod tests {
                 Some(command::Action::StartStep(StartStep { spec, ..StartStep::default() }));
             Command { action, ..Command::default() }
         };
-        let sent = |kills| for_older_leader(step(Some(kills)), 1).ok();
-        assert_eq!(sent(false), Some(step(None)));
-        assert_eq!(sent(true), None);
+        let sent = |kills, format| for_leader(&step(Some(kills)), Some(format)).ok();
+        assert_eq!(sent(false, 1), Some(Some(step(None))));
+        assert_eq!(sent(true, 1), None);
+        assert_eq!([sent(false, 2), sent(true, 2)], [Some(None), Some(None)]);
     }
 }

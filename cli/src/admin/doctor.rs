@@ -230,7 +230,7 @@ fn disks(patient: &Patient) -> Findings {
         lasts(shortest)
     ));
     for (it, health) in all {
-        let (free, is_full) = (health.free_bytes, it.disk_full || it.is_on_reserve);
+        let (free, is_full) = (health.free_bytes, it.is_out_of_space());
         let is_low = free < (health.disk_bytes / 10).min(10 * GIB) || days(&health) < FORECAST_DAYS;
         let cure =
             "Make room, as with `muster log erase`, and delete nothing in the controller's folder.";

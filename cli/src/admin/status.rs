@@ -66,7 +66,7 @@ fn table(statuses: &[ControllerStatus]) -> String {
         let address = format!(
             "{}{}",
             status.address,
-            if status.disk_full || status.is_on_reserve { "  (disk full)" } else { "" }
+            if status.is_out_of_space() { "  (disk full)" } else { "" }
         );
         line([
             &status.name,

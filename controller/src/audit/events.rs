@@ -72,7 +72,7 @@ impl<W: World> Controller<W> {
             let (heading, seen) = (reading.heading(), pulse(&reading.state, &choice.jobs));
             let (log, recent) = (self.log.clone(), self.auditing.recent.clone());
             let pager = Pager { reading, log, recent, choice: choice.clone() };
-            let mut page = Self::work(place, move || pager.page(from)).await??;
+            let mut page = place.work::<W, _>(move || pager.page(from)).await??;
             let is_level = page.next_index > page.last_index;
             page.is_last |= is_level && (!follows || Time(heading.now_ms) > choice.window.until);
             if page.is_last || !is_level || !page.events.is_empty() || Instant::now() >= deadline {

@@ -60,7 +60,7 @@ impl Daemon {
         let status = self.controller.status();
         let ailments = [
             (status.stall.is_some(), "the leader's loop is stuck; run `muster doctor`"),
-            (status.disk_full || status.is_on_reserve, "the disk is full"),
+            (status.is_out_of_space(), "the disk is full"),
             (!self.has_leader(), "no controller leads"),
             (status.role() == Role::Learner, "it is copying the log, and has no vote yet"),
         ];

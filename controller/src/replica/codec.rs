@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 /// Stored with derived data, which is dropped if it differs. bincode cannot tell that a type has
 /// changed, so the last number must rise whenever one that is stored does.
-pub const LAYOUT: &str = concat!(env!("CARGO_PKG_VERSION"), "/12");
+pub const LAYOUT: &str = concat!(env!("CARGO_PKG_VERSION"), "/13");
 
 /// Bytes are checksummed before they are decoded; this only keeps a wrong length from aborting.
 const LIMIT: usize = 1 << 36;

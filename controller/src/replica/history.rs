@@ -6,7 +6,7 @@ use std::io;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use muster_core::report::{Period, Supply};
+use muster_core::report::{Period, Supply, SupplyChange};
 use muster_core::state::{Job, State, Tally};
 use muster_core::tasks::TaskSet;
 use muster_core::units::{Attempt, JobId, Time};
@@ -187,18 +187,28 @@ impl History {
     /// `through` are left out, since one from a leader with a slower clock may fall within the period.
     pub fn supplies(&self, period: Period, through: u64) -> io::Result<Vec<(Time, Supply)>> {
         let (last, mut found) = ((period.until, u64::MAX), BTreeMap::new());
-        let mut note = |((time, index), supply): ((Time, u64), Supply)| {
+        let mut note = |((time, index), change): ((Time, u64), SupplyChange)| {
             if index > through {
                 return ControlFlow::Continue(());
             }
-            found.insert((time, index), supply);
-            if time > period.since { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            let is_enough = time <= period.since && change.is_complete;
+            found.insert((time, index), change);
+            if is_enough { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
         let recent = self.unfiled.supplies.range(..=last).rev();
         if recent.map(|(at, it)| (*at, (**it).clone())).try_for_each(&mut note).is_continue() {
             rows(&*self.shelf, &key::supply(last), note)?;
         }
-        Ok(found.into_iter().map(|((time, _), supply)| (time, supply)).collect())
+        let mut supply = Supply::default();
+        let mut supplies = Vec::new();
+        for ((time, _), change) in found {
+            change.apply_to(&mut supply);
+            if time <= period.since {
+                supplies.clear();
+            }
+            supplies.push((time, supply.clone()));
+        }
+        Ok(supplies)
     }
 
     /// The indexes of the void entries from `first` on.
@@ -226,6 +236,7 @@ pub(super) fn rows<T: DeserializeOwned>(
 
 #[cfg(test)]
 mod tests {
+    use muster_core::report::SupplyRecorder;
     use muster_core::state::{End, PayloadNames, Phase};
     use muster_proto::v1::{Hold, JobState, User};
     use muster_raft::Position;
@@ -303,7 +314,12 @@ mod tests {
         let at = |times: &[i64]| Unfiled {
             supplies: times
                 .iter()
-                .map(|&time| ((Time(time), time as u64), Arc::<Supply>::default()))
+                .map(|&time| {
+                    (
+                        (Time(time), time as u64),
+                        Arc::new(SupplyRecorder::default().record(Supply::default())),
+                    )
+                })
                 .collect(),
             ..Unfiled::default()
         };

@@ -1,11 +1,11 @@
 //! An ended attempt as a row of the index. A specification with long lists has a row of its own, by its
 //! hash, which all the tasks of an array share.
 
-use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, Mutex};
 
 use muster_core::lists;
+use muster_core::recent::Recent;
 use muster_core::state::Job;
 use muster_proto::v1::JobSpec;
 
@@ -16,11 +16,11 @@ use super::{codec, key, lock};
 const REMEMBERED: usize = 16;
 
 type Hash = [u8; 32];
-type Recent = VecDeque<(Hash, Arc<JobSpec>)>;
+type RecentSpecs = Recent<(Hash, Arc<JobSpec>), REMEMBERED>;
 
 /// The long specifications that were lately written or read.
 #[derive(Clone, Default)]
-pub struct Specs(Arc<Mutex<Recent>>);
+pub struct Specs(Arc<Mutex<RecentSpecs>>);
 
 impl Specs {
     /// Gives the value of the job's row, and its specification's row if that is needed.
@@ -28,7 +28,7 @@ impl Specs {
         if !lists::are_long(&job.spec) {
             return (codec::encode(&(job, None::<Hash>)), None);
         }
-        let known = lock(&self.0).iter().find(|it| Arc::ptr_eq(&it.1, &job.spec)).map(|it| it.0);
+        let known = lock(&self.0).find(|it| Arc::ptr_eq(&it.1, &job.spec)).map(|it| it.0);
         let (hash, row) = known.map_or_else(
             || {
                 let bytes = codec::encode(&job.spec);
@@ -44,7 +44,7 @@ impl Specs {
     pub fn decode(&self, shelf: &dyn Shelf, value: &[u8]) -> io::Result<Arc<Job>> {
         let (mut job, hash): (Job, Option<Hash>) = codec::decode(value)?;
         if let Some(hash) = hash {
-            let known = lock(&self.0).iter().find(|it| it.0 == hash).map(|it| it.1.clone());
+            let known = lock(&self.0).find(|it| it.0 == hash).map(|it| it.1.clone());
             job.spec = match known {
                 Some(spec) => spec,
                 None => {
@@ -59,8 +59,6 @@ impl Specs {
     }
 
     fn remember(&self, hash: Hash, spec: Arc<JobSpec>) {
-        let mut recent = lock(&self.0);
-        recent.push_front((hash, spec));
-        recent.truncate(REMEMBERED);
+        lock(&self.0).insert((hash, spec));
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use muster_core::report::Supply;
+use muster_core::report::{Supply, SupplyRecorder};
 use muster_core::state::{ApplyError, State};
 use muster_core::units::{AttachmentName, Time};
 use muster_proto::v1::Batch;
@@ -21,6 +21,7 @@ pub struct Snapshot {
     pub(super) header: Option<Header>,
     pub state: State,
     pub(super) unfiled: Unfiled,
+    pub(super) supplies: SupplyRecorder,
 }
 
 /// One state, and a history that has all that has left it.
@@ -94,7 +95,7 @@ impl Snapshot {
             return Ok(());
         }
         if Supply::may_have_changed(&self.state, batch, &ended) {
-            self.unfiled.add_supply((now, index), Supply::of(&self.state));
+            self.unfiled.add_supply((now, index), self.supplies.record(Supply::of(&self.state)));
         }
         for job in ended {
             job.secrets().for_each(|name| _ = self.note_use(name, now));

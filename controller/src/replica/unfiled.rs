@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
-use muster_core::report::Supply;
+use muster_core::report::SupplyChange;
 use muster_core::state::{Job, Tally};
 use muster_core::units::{AttachmentName, Attempt, Time};
 use muster_raft::Position;
@@ -26,7 +26,7 @@ const BATCH_ROWS: usize = 2048;
 const BATCH_BYTES: usize = 1 << 20;
 /// What an attachment's row takes while it waits.
 const CUSTODY_BYTES: usize = 256;
-/// What a supply takes, and again for each of its reservations.
+/// What a change of the supply takes, and again for each of its reservations.
 const SUPPLY_BYTES: usize = 600;
 
 /// Written with every batch of rows.
@@ -45,7 +45,7 @@ pub struct Unfiled {
     /// What is to be merged into each attachment's row.
     pub custody: OrdMap<AttachmentName, Custody>,
     /// By time and log index.
-    pub supplies: OrdMap<(Time, u64), Arc<Supply>>,
+    pub supplies: OrdMap<(Time, u64), Arc<SupplyChange>>,
     pub supply_bytes: usize,
     pub voids: OrdSet<u64>,
     /// By log index.
@@ -59,7 +59,7 @@ impl Unfiled {
         self.jobs.insert(job.attempt, Arc::new(job));
     }
 
-    pub fn add_supply(&mut self, at: (Time, u64), supply: Supply) {
+    pub fn add_supply(&mut self, at: (Time, u64), supply: SupplyChange) {
         self.supply_bytes += footprint(&supply);
         self.supplies.insert(at, Arc::new(supply));
     }
@@ -120,8 +120,8 @@ impl Unfiled {
     }
 }
 
-fn footprint(supply: &Supply) -> usize {
-    (1 + supply.reserved.len()) * SUPPLY_BYTES
+fn footprint(supply: &SupplyChange) -> usize {
+    (1 + supply.reservations()) * SUPPLY_BYTES
 }
 
 /// With these rows, the index has all that follow from the log up to `through`.

@@ -1,7 +1,5 @@
 //! The order that starts a node's part of a job or a step. It grows with that part, not with the whole.
 
-use std::sync::Arc;
-
 use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::order::Kind;
 use muster_proto::v1::{Allocation, ArrayTask, JobSpec, Launch, Outline, Site, StepView};
@@ -9,6 +7,7 @@ use muster_proto::v1::{Allocation, ArrayTask, JobSpec, Launch, Outline, Site, St
 use super::{Directive, outline_job, outline_step};
 use crate::cost::{Work, charge};
 use crate::lists;
+use crate::recent::Recent;
 use crate::state::{Job, Live, PayloadNames, State};
 use crate::units::Unit;
 
@@ -30,7 +29,7 @@ struct Common {
 
 /// Makes launches, and remembers what the last few units' had in common.
 #[derive(Default)]
-pub(super) struct Launcher(Vec<Arc<Common>>);
+pub(super) struct Launcher(Recent<Common, REMEMBERED>);
 
 impl Launcher {
     pub fn launch(&mut self, state: &State, live: Live, node: &str) -> Directive {
@@ -93,20 +92,18 @@ impl Launcher {
     }
 
     fn common(&mut self, live: Live) -> &Common {
-        let key = (live.unit, live.job.own_revision);
-        let place =
-            self.0.iter().position(|it| (it.unit, it.revision) == key).unwrap_or_else(|| {
+        let revision = live.job.own_revision;
+        self.0.find_or_insert(
+            |common| common.unit == live.unit && common.revision == revision,
+            || {
                 let mut spec = (*live.job.spec).clone();
                 lists::leave_out(&mut spec);
                 charge(Work::Name, live.run.allocation.shares.len() + live.node_count());
                 let job = outline_job(&spec, &live.run.allocation.shares);
                 let step = live.step.map(|step| outline_step(&step.shares));
-                self.0.truncate(REMEMBERED - 1);
-                self.0.push(Arc::new(Common { unit: key.0, revision: key.1, spec, job, step }));
-                self.0.len() - 1
-            });
-        self.0[..=place].rotate_right(1);
-        &self.0[0]
+                Common { unit: live.unit, revision, spec, job, step }
+            },
+        )
     }
 }
 

@@ -108,8 +108,7 @@ fn check_named_nodes(asked: &Resources, layout: &Layout) -> Result<(), Refusal> 
     };
     let (required, excluded) = (resolve(&asked.required_nodes)?, resolve(&asked.excluded_nodes)?);
     let unknown = required.unknown.is_some() || excluded.unknown.is_some();
-    let contradictory =
-        required.nodes.iter().any(|node| excluded.nodes.binary_search(node).is_ok());
+    let contradictory = required.first_shared(&excluded).is_some();
     if unknown || contradictory { Err(refuse(Code::InvalidNodeName)) } else { Ok(()) }
 }
 

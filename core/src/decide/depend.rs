@@ -76,7 +76,7 @@ pub(super) fn check_pairs(
     let Some(highest) = tasks.last() else { return Ok(()) };
     let paired = dependency.conditions.iter().filter(|condition| pairs_tasks(condition));
     let paired = BTreeSet::from_iter(paired.map(|condition| JobId(condition.job)));
-    let is_crowded = |job: &&JobId| state.dependents().paired_with(**job).count() >= PAIRED_JOBS;
+    let is_crowded = |job: &&JobId| state.dependents().is_fully_paired(**job);
     let detail = if paired.len() as u64 * u64::from(highest) > PAIRED_TASKS {
         format!(
             "an array's aftercorr conditions times its highest index may come to {PAIRED_TASKS}"

@@ -11,7 +11,7 @@ use super::{Decision, Past};
 use crate::access::{Act, permit};
 use crate::cost::{Gauge, SLICE, Work, charge};
 use crate::filter::Filter;
-use crate::limits::{JOBS_PER_COMMAND, PAIRED_JOBS};
+use crate::limits::JOBS_PER_COMMAND;
 use crate::refusal::Code;
 use crate::state::{Job, State};
 use crate::tasks::TaskSet;
@@ -109,9 +109,7 @@ impl<'a> Asking<'a> {
             some.filter(|_| events.iter().any(|it| !matches!(it, Kind::ArrayThrottled(_))))
         {
             let mut paired = job.dependency.iter().flat_map(|awaited| &awaited.paired);
-            if paired
-                .any(|other| self.state.dependents().paired_with(*other).count() >= PAIRED_JOBS)
-            {
+            if paired.any(|other| self.state.dependents().is_fully_paired(*other)) {
                 return Err(refusal(job.family(), Some(&tasks), Code::TooLarge));
             }
             let split = TasksSplit { from: job.id().0, job: next_id.0, tasks: tasks.ranges() };

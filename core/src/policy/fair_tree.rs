@@ -119,18 +119,31 @@ impl<'a> Walk<'a> {
     }
 }
 
+const ONE: u128 = BILLION * BILLION;
+/// The square root of a half, the square root of that, and so on, in units of [`ONE`].
+const ROOTS_OF_A_HALF: [u128; 48] = {
+    let mut roots = [(ONE / 2 * ONE).isqrt(); 48];
+    let mut place = 1;
+    while place < roots.len() {
+        roots[place] = (roots[place - 1] * ONE).isqrt();
+        place += 1;
+    }
+    roots
+};
+
 /// What is left after `elapsed` of something with this half-life, in billionths.
 pub fn remainder(elapsed: Duration, half_life: Duration) -> u64 {
-    const ONE: u128 = BILLION * BILLION;
-    let (elapsed, half_life) = (elapsed.as_millis(), half_life.as_millis().max(1));
+    let elapsed = elapsed.as_millis();
+    let half_life = half_life.as_millis().max(1);
     let mut left =
         ONE.checked_shr((elapsed / half_life).try_into().unwrap_or(u32::MAX)).unwrap_or(0);
     // Each binary digit of the fraction of a half-life is worth a further square root of a half.
-    let (mut fraction, mut root) = (elapsed % half_life, ONE / 2);
-    for _ in 0..48 {
-        (fraction, root) = (fraction * 2, (root * ONE).isqrt());
+    let mut fraction = elapsed % half_life;
+    for root in ROOTS_OF_A_HALF {
+        fraction *= 2;
         if fraction >= half_life {
-            (fraction, left) = (fraction - half_life, left * root / ONE);
+            fraction -= half_life;
+            left = left * root / ONE;
         }
     }
     (left / BILLION) as u64

@@ -108,7 +108,7 @@ mod tests {
         let supply = Supply {
             all: [(CPU.into(), 10)].into(),
             down: [(CPU.into(), 2)].into(),
-            reserved: Vec::new(),
+            ..Supply::default()
         };
         let period = Period { since: hour(1), until: hour(100) };
         let mut backlog = Backlog::new(period, &[(hour(0), supply)]);

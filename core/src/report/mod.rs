@@ -3,14 +3,15 @@
 mod backlog;
 mod reserved;
 mod supply;
-
-pub use backlog::Backlog;
-pub use reserved::{Reserved, ReservedUse, take};
-pub use supply::Supply;
+mod supply_change;
 
 use std::collections::BTreeMap;
 
+pub use backlog::Backlog;
 use muster_proto::v1::{Allocation, JobView, Share};
+pub use reserved::{Reserved, ReservedUse, take};
+pub use supply::Supply;
+pub use supply_change::{SupplyChange, SupplyRecorder};
 
 use crate::directory::Directory;
 use crate::units::Time;

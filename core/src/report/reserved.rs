@@ -13,7 +13,6 @@ use crate::units::Time;
 /// A reservation as it stood at one change of the supply.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reserved {
-    name: String,
     start: Time,
     end: Time,
     is_maintenance: bool,
@@ -38,7 +37,6 @@ impl Reserved {
             is_its_user && (accounts.is_empty() || accounts.contains(&association.account))
         });
         Self {
-            name: reservation.name.clone(),
             start: Time(reservation.start_ms),
             end: Time(reservation.end_ms),
             is_maintenance: is_maintenance(reservation),
@@ -85,7 +83,7 @@ impl ReservedUse {
         let mut unused = Unused::default();
         let ends = supplies.iter().skip(1).map(|(time, _)| *time).chain([period.until]);
         for ((from, supply), to) in supplies.iter().zip(ends) {
-            for reserved in &supply.reserved {
+            for (name, reserved) in &supply.reserved {
                 let since = period.since.max(*from).max(reserved.start);
                 let lasted = seconds(since, period.until.min(to).min(reserved.end));
                 if lasted == 0 {
@@ -95,7 +93,7 @@ impl ReservedUse {
                 add(&mut idle, &reserved.all, lasted);
                 add(&mut down, &reserved.down, lasted);
                 take(&mut idle, &mut down.clone());
-                take(&mut idle, self.0.entry(reserved.name.clone()).or_default());
+                take(&mut idle, self.0.entry(name.clone()).or_default());
                 let kept = u64::from(!reserved.ignores_jobs);
                 if reserved.is_maintenance {
                     add(&mut unused.planned_down, &idle, kept);

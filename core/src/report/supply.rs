@@ -1,8 +1,10 @@
 //! What the cluster has to offer, and how much of that is out of service.
 
+use std::sync::Arc;
+
+use imbl::OrdMap;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Batch, Counted, NodeConfig};
-use serde::{Deserialize, Serialize};
 
 use super::{Amounts, BILLING, CPU, MEMORY, NODE, Period, Reserved, add, seconds};
 use crate::policy::billing::billing;
@@ -11,13 +13,13 @@ use crate::syntax::gres;
 use crate::tres::Tres;
 use crate::units::Time;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Supply {
     pub all: Amounts,
     /// What no job holds of the nodes that are down or drained.
     pub down: Amounts,
-    /// The reservations, present and future.
-    pub reserved: Vec<Reserved>,
+    /// The reservations, present and future, by name.
+    pub reserved: OrdMap<String, Arc<Reserved>>,
 }
 
 impl Supply {
@@ -40,7 +42,8 @@ impl Supply {
         for reservation in state.reservations() {
             let indexes = reservation.nodes.iter().filter_map(|name| layout.find_node(name));
             let own = Self::of_nodes(state, &Vec::from_iter(indexes.map(|node| &nodes[node.0])));
-            supply.reserved.push(Reserved::new(reservation, own, state.directory()));
+            let reserved = Reserved::new(reservation, own, state.directory());
+            supply.reserved.insert(reservation.name.clone(), Arc::new(reserved));
         }
         for Counted { name, count, .. } in &state.config().licenses {
             add(&mut supply.all, &[(format!("license/{name}"), *count)].into(), 1);
@@ -142,7 +145,7 @@ mod tests {
     #[test]
     fn each_supply_counts_for_as_long_as_it_lasted_within_the_period() {
         let cpus = |count| Amounts::from([(CPU.into(), count)]);
-        let supply = |all, down| Supply { all: cpus(all), down: cpus(down), reserved: Vec::new() };
+        let supply = |all, down| Supply { all: cpus(all), down: cpus(down), ..Supply::default() };
         let changes =
             [(0, supply(4, 0)), (20, supply(4, 2)), (25, supply(8, 0)), (90, supply(1, 1))];
         let changes = changes.map(|(second, supply)| (Time(second * 1000), supply));

@@ -10,6 +10,7 @@ use muster_proto::v1::Condition;
 use super::awaited::{Awaited, AwaitedId, pairs_tasks};
 use super::{Fate, Job, State, Tally};
 use crate::cost::{Work, charge};
+use crate::limits::PAIRED_JOBS;
 use crate::schedule::dependency::{Verdict, judge};
 use crate::tasks::TaskSet;
 use crate::units::{JobId, Time};
@@ -90,6 +91,11 @@ impl Dependents {
     pub fn paired_with(&self, job: JobId) -> impl Iterator<Item = JobId> {
         let keys = self.keys(job, Subject::Counterparts, Subject::Counterparts);
         keys.flat_map(|key| self.holders(key.of)).inspect(|_| charge(Work::Glance, 1))
+    }
+
+    /// Whether as many arrays wait for this job by `aftercorr` as may.
+    pub fn is_fully_paired(&self, job: JobId) -> bool {
+        self.paired_with(job).count() >= PAIRED_JOBS
     }
 
     /// On the conditions that are the same for every task, other than `singleton`.

@@ -1,11 +1,11 @@
 //! The nodes that a job's host list names. One list is asked after for each task, partition and pass,
 //! so the last few are remembered.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{Layout, NodeIndex};
 use crate::lists::LONG_BYTES;
+use crate::recent::Recent;
 use crate::syntax::hostlist::{self, HostlistError};
 
 const REMEMBERED: usize = 8;
@@ -19,10 +19,17 @@ pub struct Named {
     has_repeats: bool,
 }
 
+impl Named {
+    /// The first node that both lists name.
+    pub fn first_shared(&self, other: &Self) -> Option<NodeIndex> {
+        self.nodes.iter().copied().find(|node| other.nodes.binary_search(node).is_ok())
+    }
+}
+
 type Resolved = Result<Arc<Named>, HostlistError>;
 
 #[derive(Debug, Default)]
-pub(super) struct RecentLists(Mutex<VecDeque<(String, Resolved)>>);
+pub(super) struct RecentLists(Mutex<Recent<(String, Resolved), REMEMBERED>>);
 
 impl Layout {
     pub fn resolve(&self, list: &str) -> Resolved {
@@ -30,13 +37,11 @@ impl Layout {
             return self.resolve_afresh(list);
         }
         let recent = || self.recent_lists.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, known)) = recent().iter().find(|(text, _)| text == list) {
+        if let Some((_, known)) = recent().find(|(text, _)| text == list) {
             return known.clone();
         }
         let resolved = self.resolve_afresh(list);
-        let mut recent = recent();
-        recent.push_front((list.to_owned(), resolved.clone()));
-        recent.truncate(REMEMBERED);
+        recent().insert((list.to_owned(), resolved.clone()));
         resolved
     }
 

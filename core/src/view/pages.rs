@@ -1,12 +1,12 @@
 //! An answer as a stream of pages, none of which can outgrow a message, and as the whole again.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use muster_proto::v1::{Answer, Directory, JobSpec, UsageView};
 use prost::Message;
 
 use crate::lists;
+use crate::recent::Recent;
 use crate::state::Job;
 use crate::units::JobId;
 
@@ -68,21 +68,25 @@ pub fn merge(answer: &mut Answer, mut page: Answer) {
 
 /// The long lists that an answer has lately given: the array, its specification, and that without them.
 #[derive(Default)]
-pub(super) struct GivenLists(VecDeque<(JobId, Arc<JobSpec>, JobSpec)>);
+pub(super) struct GivenLists(Recent<(JobId, Arc<JobSpec>, JobSpec), ARRAYS>);
 
 impl GivenLists {
     /// The job's specification without its lists, if they are long and an earlier row has them.
     pub fn shorten(&mut self, job: &Job) -> Option<JobSpec> {
         (job.part.is_some() && lists::are_long(&job.spec)).then_some(())?;
-        let of_array = || self.0.iter().filter(|(array, ..)| *array == job.family());
-        if let Some((.., short)) = of_array().find(|(_, spec, _)| Arc::ptr_eq(spec, &job.spec)) {
+        let family = job.family();
+        if let Some((.., short)) =
+            self.0.find(|(array, spec, _)| *array == family && Arc::ptr_eq(spec, &job.spec))
+        {
             return Some(short.clone());
         }
-        let is_given = of_array().any(|(_, spec, _)| lists::are_same(spec, &job.spec));
+        let is_given = self
+            .0
+            .find(|(array, spec, _)| *array == family && lists::are_same(spec, &job.spec))
+            .is_some();
         let mut short = (*job.spec).clone();
         lists::leave_out(&mut short);
-        self.0.push_front((job.family(), job.spec.clone(), short.clone()));
-        self.0.truncate(ARRAYS);
+        self.0.insert((family, job.spec.clone(), short.clone()));
         is_given.then_some(short)
     }
 }

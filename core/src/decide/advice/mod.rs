@@ -149,6 +149,6 @@ fn named_nodes(state: &State, asked: &Resources) -> Option<String> {
     if let Some(name) = required.unknown.as_ref().or(excluded.unknown.as_ref()) {
         return Some(format!("there is no node '{name:.SIGNIFICANT$}'; `sinfo -N` lists them"));
     }
-    let both = required.nodes.iter().find(|node| excluded.nodes.binary_search(node).is_ok())?;
-    Some(format!("{} is both required and excluded", layout.node(*both).name))
+    let both = required.first_shared(&excluded)?;
+    Some(format!("{} is both required and excluded", layout.node(both).name))
 }
