@@ -12,6 +12,7 @@ mod partitions;
 mod queue;
 pub mod reads;
 pub mod replay;
+mod reply;
 pub mod steps;
 mod story;
 pub mod witness;

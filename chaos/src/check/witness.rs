@@ -19,6 +19,7 @@ use muster_raft::{Committed, Position};
 use super::log::Audit;
 use super::mail::heading;
 use super::overlap::Overlap;
+use super::reply::is_abridgement;
 use super::{Verdict, require};
 
 #[derive(Default)]
@@ -39,6 +40,8 @@ pub struct Witness {
     /// The nodes that have been out of reach for long enough to be taken for lost.
     absent: BTreeSet<String>,
     overlap: Overlap,
+    /// Whether any controller's disk has been full, or down to its reserve.
+    pub was_disk_full: bool,
 }
 
 /// A job, an attempt, perhaps a step, and a node.
@@ -119,7 +122,7 @@ impl Witness {
     pub fn told(&mut self, uid: u32, request: &Bytes, asked: Asked, reply: &Reply) -> Verdict {
         let submits = asked == Asked::Submission;
         let logged = self.audit.requests.get(&(uid, request.clone()));
-        let mut kept = muster_core::refusal::abridged(reply);
+        let mut kept = reply.clone();
         format::lower(&mut kept, logged.map_or(format::NEWEST, |&(_, format)| format));
         let logged = logged.and_then(|(request, _)| request.reply.as_ref());
         let is_refusal = matches!(reply.result, Some(reply::Result::Refused(_)));
@@ -128,13 +131,14 @@ impl Witness {
         if is_final && submits {
             self.refused_submissions.insert(request.clone());
         }
-        let agrees = logged.map_or(is_refusal && submits, |logged| *logged == kept);
+        let agrees = logged.map_or(is_refusal && submits, |logged| is_abridgement(logged, &kept));
         // A late copy of another command may be taken after the first was refused.
         let agrees = agrees || is_refusal && !submits;
         // On a full disk, one that finds nothing to end is answered and not logged.
         let is_idle =
             !matches!(&reply.result, Some(reply::Result::JobsChanged(it)) if it.count > 0);
-        let agrees = agrees || asked == Asked::Ending && is_idle && logged.is_none();
+        let agrees =
+            agrees || self.was_disk_full && asked == Asked::Ending && is_idle && logged.is_none();
         require!(ExactlyOnce, agrees, "a client is told {reply:?}, and the log has {logged:?}");
         Ok(())
     }

@@ -26,7 +26,8 @@ pub const BUGS: &[Bug] = &[
         replacement: "flushed.io_completed(Ok(()))",
     },
     Bug {
-        name: "no-request-ids", file: "controller/src/leader/commands.rs",
+        name: "no-request-ids",
+        file: "controller/src/leader/commands.rs",
         find: "self.state.reply(uid, id)",
         replacement: "None",
     },
@@ -163,12 +164,19 @@ pub const BUGS: &[Bug] = &[
         replacement: "",
     },
     Bug {
+        name: "whole-reply-is-logged",
+        file: "controller/src/leader/commands.rs",
+        find: "abridged(&reply)",
+        replacement: "reply.clone()",
+    },
+    Bug {
         name: "past-sees-later-endings",
         file: "core/src/state/mod.rs",
         find: "end.serial < self.facts.endings",
         replacement: "true",
     },
-    Bug { name: "mail-is-dropped-unsent",
+    Bug {
+        name: "mail-is-dropped-unsent",
         file: "controller/src/site/postman.rs",
         find: "self.deliver(mail, turns).await",
         replacement: "match mail.serial % 7 { 0 => Ok(true), _ => self.deliver(mail, turns).await }",

@@ -187,6 +187,7 @@ impl Sim {
             Fault::FullDisk => {
                 let (disk, shelf) = self.server(index, |it| (it.disk.clone(), it.shelf.clone()));
                 let fill = |full| (disk.set_full(full), shelf.set_full(full));
+                self.witness().was_disk_full = true;
                 fill(true);
                 sleep(length).await;
                 fill(false);

@@ -204,6 +204,7 @@ impl Sim {
 
     /// Has every controller's disk be full but for its reserve, or have room again.
     pub fn set_on_reserve(&self, is_on_reserve: bool) {
+        self.witness().was_disk_full |= is_on_reserve;
         self.servers.iter().for_each(|server| lock(server).is_on_reserve = is_on_reserve);
     }
 
