@@ -16,7 +16,7 @@ const CONF: &str = "ClusterName=bench MaxArraySize=200001 MaxJobCount=1000000 De
 const HOSTILE: u32 = 61_001;
 const VICTIM: u32 = 61_002;
 const PAUSE: Duration = Duration::from_millis(50);
-const PERIODS: u32 = 6;
+const PERIODS: u32 = 12;
 
 pub fn run(minutes: u64) -> Result<()> {
     let rig = Rig::new()?;

@@ -47,8 +47,8 @@ enum Command {
     },
     /// Measures the manual's limits, each at a tenth and in full. Needs root
     Limits {
-        /// Only those whose names hold this
-        only: Option<String>,
+        /// Only those whose names hold any of these
+        only: Vec<String>,
     },
     /// What the daemons of four nodes cost while they wait
     Idle,
@@ -78,7 +78,7 @@ fn main() -> Result<()> {
         Command::Readings => readings::run(),
         Command::Accounting { jobs } => accounting::run(jobs),
         Command::Hostile { minutes } => hostile::run(minutes),
-        Command::Limits { only } => limits::run(&only.unwrap_or_default()),
+        Command::Limits { only } => limits::run(&only),
         Command::Idle => idle::run(),
         Command::Quality { seed } => quality::run(seed),
         Command::Replay { jobs, batch, folder } => {

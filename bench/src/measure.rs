@@ -62,6 +62,14 @@ pub fn cpu_time(pid: &str) -> Result<Duration> {
     Ok(total)
 }
 
+/// With that of the threads that have ended, in steps of 10 ms.
+pub fn process_cpu_time(pid: &str) -> Result<Duration> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    let after_name = stat.rsplit(") ").next().unwrap_or_default();
+    let user_and_system = after_name.split(' ').skip(11).take(2).map(str::parse::<u64>);
+    Ok(Duration::from_millis(10 * user_and_system.sum::<Result<u64, _>>()?))
+}
+
 pub fn mib(bytes: u64) -> f64 {
     bytes as f64 / f64::from(1 << 20)
 }

@@ -3,16 +3,27 @@
 pub struct Case {
     pub name: &'static str,
     pub limit: u64,
+    /// [`SAME_CLUSTER`], or a script that prepares a new one.
     pub setup: &'static str,
     pub measured: &'static str,
 }
+
+/// Goes on with the cluster that the case before has left.
+pub const SAME_CLUSTER: &str = ":";
 
 pub const HELPERS: &str = r#"
 repeat() { yes "$1" | head -n "$2" | tr -d '\n'; }
 job() { printf '#!/bin/sh\n#SBATCH -o /dev/null %s\n' "$1"; }
 held() { job "$1" | sbatch -QH; }
 times() { seq "$1" | xargs -P4 -I@ "${@:2}"; }
+as_user() { setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups "$@"; }
 add() { cat >>slurm.conf; muster config apply slurm.conf; }
+split() { # array 1 into so many jobs
+    for bit in $(seq 0 16); do
+        awk -v n="$1" -v b=$((1 << bit)) 'BEGIN { for (i = b; i <= n; i += 2 * b) printf "1_[%d-%d]\n", i, i + b - 1 }' |
+            xargs -rn 5000 | tr ' ' , | while read -r ids; do scontrol update JobId="$ids" Comment=$bit; done
+    done
+}
 history() {
     awk -v jobs="$1" -v steps="$2" 'BEGIN {
         print "JobID|JobIDRaw|UID|JobName|State|Submit|Start|End|AllocTRES|NodeList"
@@ -41,9 +52,9 @@ pub const CASES: &[Case] = &[
     case("One user's long lists, in MiB", 512, r#"held "-a 1-20000"; job "-d afterany$(seq -f :1_%.0f 20000 | tr -d '\n')" >big"#, "times $((N * 10 / 31)) sbatch -Q big"),
     case("`--constraint`'s bytes", 1023, "", r#"held "-C $(repeat 'a&' $((N / 2)))a""#),
     case("A host list's hosts", 65_532, r#"echo "NodeName=x[1-$N] State=FUTURE" | add"#, r#"held "-x x[$(seq -s, $N)]"; scontrol show job"#),
-    case("Live jobs that one command changes", 100_000, r#"held "-a 1-$N"; for bit in $(seq 0 16); do
-        awk -v n=$N -v b=$((1 << bit)) 'BEGIN { for (i = b; i <= n; i += 2 * b) printf "1_[%d-%d]\n", i, i + b - 1 }' >ids
-        xargs -n 5000 <ids | tr ' ' , | while read -r ids; do [ -z "$ids" ] || scontrol update JobId="$ids" Comment=$bit; done; done"#, "scancel --me"),
+    case("Live jobs that one command changes", 100_000, r#"held "-a 1-$N"; split $N"#, "scancel --me"),
+    case("Mails waiting", 100_000, r#"printf '#!/bin/sh\nexec sleep 59\n' >mailer; chmod 755 mailer; echo "MailProg=$PWD/mailer" | add
+        held "-a 1-$N --mail-type=ALL,ARRAY_TASKS"; split $N"#, r#"scancel --me; sdiag | grep -i "mail.* $N$""#),
     case("Ids in one command", 200_000, "", "ulimit -s unlimited; scancel $(seq $N)"),
     case("Ended jobs that one range names", 65_536, "history $N 0; muster import history", r#"scontrol requeue "[1-$N]" 2>&1 | grep -c "job $N$""#),
     case("Signals to one job", 4096, "job >small; echo 'trap : USR1; while :; do sleep 1; done' >>small; sbatch small; sleep 1", "times $N scancel -bs USR1 1"),
@@ -63,7 +74,29 @@ pub const CASES: &[Case] = &[
     case("QOS", 1023, "", "sacctmgr -Qi add qos $(seq -s, -f q%.0f $N); sacctmgr show qos"),
     case("Fields in a format", 1024, "held", r#"squeue -o "$(repeat %65536i $N)""#),
     case("An imported job's steps", 30_000, "history 1 $N", "muster import history; sacct -j 1"),
-    case("Imported jobs", 1_000_000, "history $N 0", "muster import history"),
-    case("Jobs in an answer", 2_000_000, "history $N 0; muster import history", "sacct -aXS 2020-01-01 -o jobid"),
+    case("Imported jobs", 2_000_000, "history $N 0", "muster import history"),
+    case("Jobs in an answer", 2_000_000, SAME_CLUSTER, "sacct -aXS 2020-01-01 -o jobid"),
+    case("Steps in a job", 40_000, "", r#"salloc -Q -n4 sh -c "seq $N | xargs -P4 -I@ srun --exact -n1 true"; sacct -j 1"#),
+    case("PMI's store, in MiB", 256, r#"cat >rank <<'END'
+        { echo 'cmd=init pmi_version=1 pmi_subversion=1'
+          seq -f "cmd=put kvsname=k key=%.0f value=$(printf %01000d 0)" $1; } >&$PMI_FD &
+        [ "$(head -n $(($1 + 1)) <&$PMI_FD | grep -c 'rc=0')" -gt $1 ]
+END"#, "srun --mpi=pmi2 bash rank $((N * 930))"),
+    case("Rows of `squeue -r`", 4_000_000, r#"held "-a 0-$N""#, "squeue -r"),
+    case("Heads that one verification checks", 10_000, r#"yes "$(muster log head)" | head -n $N >heads"#, "muster log verify --head heads"),
+    case("Open tokens", 10_000, "", "times $N muster token n1"),
+    case("An accounts file's bytes", 67_000_000, r##"{ echo "Cluster - bench"; echo "Parent - root"; echo "Account - a"; yes '# xxxxxxx' | head -c $N; } >accounts"##,
+        "sacctmgr -Qi load accounts"),
+    case("A reservation's accounts", 4096, "sacctmgr -Qi add account $(seq -s, -f a%.0f $N)",
+        "scontrol create reservation=r nodes=n1 accounts=$(seq -s, -f a%.0f $N) starttime=now duration=5; scontrol show reservations"),
+    case("`MusterIgnore`'s entries", 4096, "", r#"echo "MusterIgnore=$(seq -s, -f Key%.0f $N)" | add"#),
+    case("`Prolog` lines", 64, r#"yes Prolog=/bin/true | head -n $N | add"#, "srun true"),
+    case("A node's GPUs and features", 256, "", r#"echo "GresTypes=gpu
+        NodeName=x Gres=gpu:$N Features=$(seq -s, -f f%.0f $((N / 4)))" | add; scontrol show node x"#),
+    case("`TaskProlog`'s output", 1_040_000, r#"printf '#!/bin/sh\nyes print xxx | head -c %s\n' $N >hook; chmod 755 hook; echo "TaskProlog=$PWD/hook" | add"#, "srun true"),
+    case("A submit filter's output", 65_000, r#"printf '#!/bin/sh\ncat >/dev/null; printf %%%ss {}\n' $N >filter; chmod 755 filter; echo "SubmitFilter=$PWD/filter" | add"#, "held"),
+    case("A labelled line's bytes", 65_000, "", r#"srun -n2 -l sh -c "yes \$(printf %0${N}d 0) | head -n 1000""#),
+    case("One user's stored bytes, in MiB", 2048, r#"echo "MusterUserStorage=${N}M" | add"#,
+        r##"for i in $(seq $((N / 4))); do { job; echo "#$i"; head -c 3000000 /dev/urandom | base64; } | as_user sbatch -QH; done"##),
     case("A step's input, in MiB", 1024, "", "head -c ${N}M /dev/zero | srun wc -c"),
 ];
