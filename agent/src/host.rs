@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use muster_core::units::Unit;
 use muster_proto::v1::{Launch, Outcome, SignalOrder, Stop, Terms, outcome, stop};
+use muster_slurm::units::Unit;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::process::{Child, Command};

@@ -14,7 +14,6 @@ pub mod leader;
 pub mod lease;
 pub mod link;
 mod machine;
-pub mod names;
 pub mod node;
 mod process;
 mod relay;
@@ -29,5 +28,4 @@ mod topology;
 
 pub use cgroup::unenforced;
 pub use daemon::{Options, end_all, run};
-pub use steps::await_prologs;
 pub use supervisor::supervise;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 use std::{fs, io};
 
-use muster_core::units::Time;
 use muster_proto::v1::Vitals;
+use muster_slurm::units::Time;
 
 use crate::topology::parse_cpus;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use muster_core::units::Unit;
+use muster_slurm::units::Unit;
 use tokio::sync::watch;
 
 use crate::spool::Folder;

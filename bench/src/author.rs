@@ -4,11 +4,9 @@ use std::collections::VecDeque;
 
 use anyhow::{Result, anyhow};
 use fastrand::Rng;
-use muster_core::config;
 use muster_core::decide::{self, Past, Recall};
 use muster_core::schedule::Pass;
 use muster_core::state::{FORMAT_VERSION, PayloadNames, State};
-use muster_core::units::{AttachmentName, Attempt, Time};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
@@ -16,6 +14,8 @@ use muster_proto::v1::{
     Batch, BatchId, Caller, Event, Founded, Outcome, Reply, Request, Submit, Transaction, Usage,
     User, outcome,
 };
+use muster_slurm::config;
+use muster_slurm::units::{AttachmentName, Attempt, Time};
 
 pub const EPOCH: Time = Time(1_800_000_000_000);
 

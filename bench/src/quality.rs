@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
-use muster_core::config;
-use muster_core::syntax::duration::padded;
-use muster_core::units::Time;
 use muster_core::whatif::{Trace, rerun};
+use muster_slurm::config;
+use muster_slurm::syntax::duration::padded;
+use muster_slurm::units::Time;
 
 const NODES: u64 = 64;
 const CPUS: u64 = NODES * 32;

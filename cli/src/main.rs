@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use muster::{COMMANDS, Main, admin};
+use muster::admin;
+use muster_commands::{COMMANDS, Main};
 
 /// With the C library's, a fifth of a busy controller's time goes to allocation.
 #[global_allocator]

@@ -7,9 +7,7 @@ use std::time::Duration;
 use muster_core::access::{Act, permit};
 use muster_core::decide::Recall;
 use muster_core::filter::Filter;
-use muster_core::refusal::{Code, refuse, refuse_with};
 use muster_core::state::{Job, State};
-use muster_core::units::{JobId, StepId, Time, Uid};
 use muster_core::view::{self, Outlook, Search, Sight, Steps, Viewer, Window};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
@@ -18,6 +16,8 @@ use muster_proto::v1::{
     Refusal, Submit, User, WatchQuery,
 };
 use muster_raft::Position;
+use muster_slurm::refusal::{Code, refuse, refuse_with};
+use muster_slurm::units::{JobId, StepId, Time, Uid};
 
 use crate::pool::{Claim, Pool};
 use crate::recall;

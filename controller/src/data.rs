@@ -7,12 +7,12 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use muster_core::decide::{self, Fork};
 use muster_core::state::State;
-use muster_core::units::{JobId, Time};
 use muster_proto::Address;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{Batch, BatchId, Caller, Event, Transaction};
 use muster_raft::{Directory, Erasure, Position, Record, Store, StoreError};
+use muster_slurm::units::{JobId, Time};
 use prost::Message;
 
 use crate::audit::{Copy, Progress};

@@ -4,8 +4,8 @@
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 
-use muster_core::refusal::{Code, refuse_with};
 use muster_proto::v1::Refusal;
+use muster_slurm::refusal::{Code, refuse_with};
 
 thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
 

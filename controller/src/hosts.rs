@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
 use muster_core::decide;
-use muster_core::limits::CONTROLLERS;
-use muster_core::refusal::{Code, refuse_with};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::{ControllerStatus, HostJoined, HostRole, JoinRequest, Refusal};
 use muster_raft::{ChangeError, Member};
+use muster_slurm::limits::CONTROLLERS;
+use muster_slurm::refusal::{Code, refuse_with};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 

@@ -4,10 +4,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use muster_core::state::{Job, State};
-use muster_core::tasks::TaskSet;
-use muster_core::units::Time;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Diagnostics, Event, Timing};
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::Time;
 
 use crate::replica::lock;
 

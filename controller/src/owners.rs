@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use muster_core::decide::Past;
-use muster_core::refusal::{Code, refuse_with};
-use muster_core::units::Uid;
 use muster_proto::v1::{Command, User};
+use muster_slurm::refusal::{Code, refuse_with};
+use muster_slurm::units::Uid;
 use tokio::time::{Instant, timeout_at};
 
 use crate::answer::Failure;

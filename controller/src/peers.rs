@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use muster_core::quota::Room;
-use muster_core::units::Time;
 use muster_proto::v1::ControllerStatus;
+use muster_slurm::units::Time;
 use tokio::time::Instant;
 
 use crate::replica::{Digest, LAYOUT};

@@ -11,9 +11,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use muster_core::refusal::{Code, refuse_with};
-use muster_core::units::Uid;
 use muster_proto::v1::Refusal;
+use muster_slurm::refusal::{Code, refuse_with};
+use muster_slurm::units::Uid;
 
 use crate::replica::lock;
 

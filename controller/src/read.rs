@@ -6,16 +6,17 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use muster_core::access::{Act, permit};
-use muster_core::refusal::{Code, refuse_with};
 use muster_core::state::Job;
-use muster_core::units::{JobId, Uid};
-use muster_core::view::{as_its_owner_named_it, split};
+use muster_core::view::as_its_owner_named_it;
+use muster_proto::pages::split;
 use muster_proto::v1::payload::Part;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
     Answer, Caller, DiagnosticsQuery, PayloadRead, Query, Refusal, User, WatchQuery,
 };
 use muster_raft::Runtime;
+use muster_slurm::refusal::{Code, refuse_with};
+use muster_slurm::units::{JobId, Uid};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 

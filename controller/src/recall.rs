@@ -6,10 +6,10 @@ use std::ops::ControlFlow;
 
 use muster_core::audit::Parts;
 use muster_core::decide::{Holder, Past, Recall};
-use muster_core::limits::JOBS_PER_RECALL;
-use muster_core::refusal::{Code, refuse_with};
 use muster_core::state::{Job, State};
-use muster_core::units::{AttachmentName, JobId};
+use muster_slurm::limits::JOBS_PER_RECALL;
+use muster_slurm::refusal::{Code, refuse_with};
+use muster_slurm::units::{AttachmentName, JobId};
 
 use crate::answer::Failure;
 use crate::replica::History;

@@ -2,12 +2,12 @@
 
 use bytes::Bytes;
 use muster_core::access::{Act, permit, permit_command};
-use muster_core::limits::{DECODED_BYTES, ROOTS_DECODED_BYTES};
-use muster_core::refusal::{Code, refuse_with};
-use muster_core::units::Uid;
 use muster_proto::measure::{Shape, command_heading};
 use muster_proto::v1::{Caller, Command, Refusal, Reply};
 use muster_raft::Runtime;
+use muster_slurm::limits::{DECODED_BYTES, ROOTS_DECODED_BYTES};
+use muster_slurm::refusal::{Code, refuse_with};
+use muster_slurm::units::Uid;
 use prost::Message;
 
 use crate::service::{Controller, Unavailable, World, refused};

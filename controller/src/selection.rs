@@ -6,12 +6,12 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use muster_core::filter::Filter;
-use muster_core::limits::JOBS_PER_ANSWER;
-use muster_core::refusal::{Code, refuse_with};
 use muster_core::state::Job;
-use muster_core::units::{Attempt, JobId, StepId, Time};
 use muster_core::view::{Findings, Outlook, Search, Steps, Window};
 use muster_proto::v1::{Answer, JobState, JobView, StepDefaults};
+use muster_slurm::limits::JOBS_PER_ANSWER;
+use muster_slurm::refusal::{Code, refuse_with};
+use muster_slurm::units::{Attempt, JobId, StepId, Time};
 use prost::Message;
 
 use crate::answer::{Failure, Reading};

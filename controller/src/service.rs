@@ -11,13 +11,9 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use muster_core::access::{Act, permit, permit_command};
 use muster_core::attendance::Directive;
-use muster_core::config::certificate_lifetime;
-use muster_core::cost::Cost;
 use muster_core::decide::{Past, Recall};
 use muster_core::quota::Room;
-use muster_core::refusal::{Code, refuse};
 use muster_core::state::{PayloadNames, software};
-use muster_core::units::{AttachmentName, RequestId, Time, Uid};
 use muster_core::view::redact_order;
 use muster_proto::Address;
 use muster_proto::tls::Signature;
@@ -27,6 +23,10 @@ use muster_proto::v1::{
     order, reply, report,
 };
 use muster_raft::{Log, Member, Runtime};
+use muster_slurm::config::certificate_lifetime;
+use muster_slurm::cost::Cost;
+use muster_slurm::refusal::{Code, refuse};
+use muster_slurm::units::{AttachmentName, RequestId, Time, Uid};
 use tokio::sync::{SetOnce, mpsc, oneshot};
 use tokio::time::Instant;
 use tracing::info;

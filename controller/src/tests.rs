@@ -8,13 +8,13 @@ use futures_util::{FutureExt, StreamExt, stream};
 use muster_core::decide::{self, Past, Recall};
 use muster_core::schedule::Pass;
 use muster_core::state::{FORMAT_VERSION, PayloadNames};
-use muster_core::units::{Attempt, JobId, StepId, Time};
-use muster_core::view::merge;
+use muster_proto::pages::merge;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::*;
 use muster_raft::{Committed, Machine, Position};
+use muster_slurm::units::{Attempt, JobId, StepId, Time};
 use prost::Message;
 
 use crate::answer::{Begun, Reading};
@@ -38,7 +38,7 @@ impl Rig {
         let shelf = Arc::new(SledShelf::open(_folder.path(), |shelf| shelf).unwrap());
         let mut rig =
             Self { replica: Replica::open(shelf, 1 << 20, &[], |_| true).unwrap(), _folder };
-        let config = muster_core::config::parse_alone("slurm.conf", CONF).unwrap().config;
+        let config = muster_slurm::config::parse_alone("slurm.conf", CONF).unwrap().config;
         let founded = Founded { format_version: FORMAT_VERSION, ..Founded::default() };
         rig.commit(vec![Kind::Founded(founded), Kind::Configured(config)]);
         rig
@@ -151,7 +151,7 @@ fn an_arrays_long_list_is_saved_filed_and_sent_once() {
     const TASKS: u32 = 500;
     let mut rig = Rig::new();
     let excluded_nodes =
-        muster_core::syntax::hostlist::fold((1..4000).step_by(2).map(|it| format!("x{it}")));
+        muster_slurm::syntax::hostlist::fold((1..4000).step_by(2).map(|it| format!("x{it}")));
     let (length, resources) =
         (excluded_nodes.len(), Some(Resources { excluded_nodes, ..<_>::default() }));
     let bound = length + TASKS as usize * 1000;

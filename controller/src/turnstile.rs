@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use muster_core::refusal::{Code, refuse};
-use muster_core::units::Uid;
 use muster_proto::v1::Refusal;
 use muster_raft::Runtime;
+use muster_slurm::refusal::{Code, refuse};
+use muster_slurm::units::Uid;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::answer::Failure;

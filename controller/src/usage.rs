@@ -2,11 +2,13 @@
 
 use std::ops::ControlFlow;
 
-use muster_core::report::{self, Amounts, Backlog, CPU, Period, ReservedUse, Supply, Totals};
+use muster_core::report;
+use muster_core::report::{Backlog, ReservedUse, Supply, Totals};
 use muster_core::state::Job;
-use muster_core::units::Time;
 use muster_core::view::{Steps, Window};
 use muster_proto::v1::{Answer, UsageQuery, UsageView};
+use muster_slurm::units::Time;
+use muster_slurm::usage::{Amounts, CPU, Period, add};
 
 use crate::answer::{Failure, Reading};
 
@@ -19,12 +21,12 @@ impl Reading {
         let mut reserved = ReservedUse::default();
         let mut totals = self.totals(period, &mut backlog, &mut reserved)?;
         let mut allocated = Amounts::new();
-        totals.values().for_each(|used| report::add(&mut allocated, used, 1));
+        totals.values().for_each(|used| add(&mut allocated, used, 1));
         let (planned, excess) = backlog.planned_and_excess();
         let [planned, excess] = [planned, excess].map(|seconds| [(CPU.into(), seconds)].into());
         let Supply { all: reported, mut down, .. } = Supply::over(&changes, period);
         let mut unused = reserved.unused(&changes, period, self.state.directory(), &mut totals);
-        report::add(&mut allocated, &unused.allocated, 1);
+        add(&mut allocated, &unused.allocated, 1);
         report::take(&mut down, &mut unused.down);
         let planned_down = unused.planned_down;
         let size = changes.pop().map(|(_, supply)| supply.all).unwrap_or_default();

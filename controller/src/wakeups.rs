@@ -4,11 +4,11 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 
-use muster_core::cost::{Gauge, SLICE};
 use muster_core::decide::step_must_wait;
 use muster_core::state::{Job, State};
-use muster_core::units::{JobId, StepId};
 use muster_proto::v1::WatchQuery;
+use muster_slurm::cost::{Gauge, SLICE};
+use muster_slurm::units::{JobId, StepId};
 use tokio::sync::oneshot;
 
 use crate::replica::{Replica, lock};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use muster_core::attendance::HOST_PATIENCE;
-use muster_core::units::JobId;
+use muster_slurm::units::JobId;
 use tokio::time::Instant;
 
 /// How soon after an answer a watcher asks again.

@@ -2,10 +2,10 @@
 
 use muster_proto::v1::person::Level;
 use muster_proto::v1::{Caller, Refusal, User, command, query};
+use muster_slurm::refusal::{Code, refuse, refuse_with};
+use muster_slurm::units::Uid;
 
-use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::{Job, State};
-use crate::units::Uid;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Act {

@@ -6,14 +6,14 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use muster_proto::v1::{JobFilter, JobState, Refusal, Tasks};
+use muster_slurm::cost::{Work, charge};
+use muster_slurm::limits::{ARRAY_SIZE, FILTER_ENTRIES};
+use muster_slurm::refusal::{Code, refuse, refuse_with};
+use muster_slurm::syntax::hostlist;
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::{JobId, Uid};
 
-use crate::cost::{Work, charge};
-use crate::limits::{ARRAY_SIZE, FILTER_ENTRIES};
-use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::{Job, State};
-use crate::syntax::hostlist;
-use crate::tasks::TaskSet;
-use crate::units::{JobId, Uid};
 
 pub struct Filter {
     /// Jobs, and whole arrays.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::units::JobId;
+use muster_slurm::units::JobId;
 
 #[derive(Clone, Default)]
 pub struct Focus(Arc<AtomicU64>);

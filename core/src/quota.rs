@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use muster_proto::v1::command::Action;
 use muster_proto::v1::{Config, Refusal, User};
+use muster_slurm::refusal::{Code, refuse_with};
+use muster_slurm::units::{Time, Uid};
 
 use crate::access::{Act, permit};
-use crate::refusal::{Code, refuse_with};
 use crate::state::State;
-use crate::units::{Time, Uid};
 
 pub const LARGE_ATTACHMENT_BYTES: usize = 16 << 10;
 const DEFAULT_BYTES: u64 = 8 << 30;

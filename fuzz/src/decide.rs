@@ -10,12 +10,12 @@ use std::time::Duration;
 use muster_core::decide::{self, Past, Recall};
 use muster_core::schedule::{Pass, Plan};
 use muster_core::state::{FORMAT_VERSION, Job, PayloadNames, State};
-use muster_core::units::{JobId, Time};
 use muster_core::view::{Outlook, Steps, Viewer};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::job_change::Field;
 use muster_proto::v1::*;
+use muster_slurm::units::{JobId, Time};
 use prost::Message;
 
 const CONF: &str = "ClusterName=c MaxArraySize=40 MaxJobCount=100 DefMemPerCPU=10 GresTypes=gpu\n\
@@ -39,7 +39,7 @@ struct Cluster {
 
 static FOUNDED: LazyLock<Cluster> = LazyLock::new(|| {
     let mut cluster = Cluster::default();
-    let config = muster_core::config::parse_alone("slurm.conf", CONF).expect("it is sound").config;
+    let config = muster_slurm::config::parse_alone("slurm.conf", CONF).expect("it is sound").config;
     cluster.state.advance(Time(1_000_000));
     let founded = Founded { format_version: FORMAT_VERSION, ..Founded::default() };
     cluster.apply(vec![Kind::Founded(founded), Kind::Configured(config)]);

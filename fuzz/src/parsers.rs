@@ -3,20 +3,20 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use muster::import::{balances, job, rows};
-use muster::sacctmgr::draft::Draft;
-use muster::sacctmgr::{self};
-use muster::sbatch::{self, directives, script};
-use muster::srun::pmi::wire::{Message, Version};
-use muster_core::config;
-use muster_core::directory::Directory;
-use muster_core::limits::HOSTLIST_BYTES;
-use muster_core::syntax::{
+use muster_commands::sacctmgr::draft::Draft;
+use muster_commands::sbatch::{directives, script};
+use muster_commands::srun::pmi::wire::{Message, Version};
+use muster_commands::{sacctmgr, sbatch};
+use muster_proto::measure::{Shape, command_heading};
+use muster_proto::v1::Command;
+use muster_slurm::config;
+use muster_slurm::directory::Directory;
+use muster_slurm::limits::HOSTLIST_BYTES;
+use muster_slurm::syntax::{
     array, constraint, dependency, duration, filename, gres, hostlist, mail, moment, multi_prog,
     rlimit, signal, size, weights,
 };
-use muster_core::units::JobId;
-use muster_proto::measure::{Shape, command_heading};
-use muster_proto::v1::Command;
+use muster_slurm::units::JobId;
 
 /// With an input that it takes.
 type Parser = (fn(&[u8], &str), &'static str);

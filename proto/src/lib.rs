@@ -3,7 +3,9 @@
 mod address;
 pub mod format;
 pub mod json;
+pub mod lane;
 pub mod measure;
+pub mod pages;
 mod schema;
 pub mod tls;
 

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use muster::client::{Connection, block_on};
 use muster::local::LOGIN;
+use muster_client::{Connection, block_on};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{Batch, Command, JobSpec, Payload, Submit, reply};

@@ -1,7 +1,7 @@
 //! Hosts join with tokens, are who their certificates say, and can be shut out.
 
-use muster_core::config::CERTIFICATE_LIFETIME;
 use muster_proto::tls::{self, Authority, Credentials, Folder, Identity, Role};
+use muster_slurm::config::CERTIFICATE_LIFETIME;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
 

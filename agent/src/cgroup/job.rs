@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use cgroups_rs::fs::cpu::CpuController;
 use cgroups_rs::fs::cpuset::CpuSetController;
 use cgroups_rs::fs::memory::MemController;
-use muster_core::units::{Attempt, StepId};
 use muster_proto::v1::{Share, Site};
+use muster_slurm::units::{Attempt, StepId};
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::members::Members;

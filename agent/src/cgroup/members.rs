@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use muster_core::units::Unit;
+use muster_slurm::units::Unit;
 use rustix::process::Signal;
 
 use super::{LOGINS, SCRIPT, STEP_PREFIX, Tree, at, get, job_name, set, step_name};

@@ -18,7 +18,7 @@ pub use devices::DeviceNumber;
 pub use job::{Cgroup, Charge};
 pub use limits::MemoryLimit;
 pub use members::Roots;
-use muster_core::units::{Attempt, StepId};
+use muster_slurm::units::{Attempt, StepId};
 pub use tree::{Tree, unenforced};
 
 const SCRIPT: &str = "script";

@@ -11,10 +11,10 @@
 use std::time::Duration;
 
 use muster_core::attendance::TICK;
-use muster_core::units::JobId;
 use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::lease_grant::Peer;
 use muster_proto::v1::{ControllerStatus, LeaseGrant};
+use muster_slurm::units::JobId;
 
 /// A reading of the node's `CLOCK_BOOTTIME`, which all its processes share.
 pub type Uptime = Duration;

@@ -11,11 +11,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
-use muster_core::units::{Attempt, Time, Unit};
 use muster_proto::v1::{
     Ended, Frozen, Hardware, Hello, Launch, LeaseGrant, Order, Outcome, Report, SignalOrder, Site,
     Stop, Terms, Vitals, Welcome, order, outcome, report, stop,
 };
+use muster_slurm::units::{Attempt, Time, Unit};
 
 /// How many forgotten units are still recognised, should an order for one come late.
 const FORGOTTEN_KEPT: usize = 4096;

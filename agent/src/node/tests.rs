@@ -1,5 +1,5 @@
-use muster_core::units::{Attempt, JobId, StepId};
 use muster_proto::v1::StopOrder;
+use muster_slurm::units::{Attempt, JobId, StepId};
 
 use super::*;
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use muster_core::units::Uid;
+use muster_slurm::units::Uid;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Calls in flight to the leader.

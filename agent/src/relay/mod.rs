@@ -13,9 +13,6 @@ use bytes::Bytes;
 use futures_util::future::Either;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use muster_core::decide;
-use muster_core::limits::{DECODED_BYTES, ROOTS_DECODED_BYTES};
-use muster_core::refusal::{Code, refuse};
-use muster_core::units::Uid;
 use muster_proto::v1::client_server::{Client, ClientServer};
 use muster_proto::v1::{
     AdoptReply, AdoptRequest, Answer, Command, ControllersReply, ControllersRequest, EventPage,
@@ -24,6 +21,9 @@ use muster_proto::v1::{
     command, query, reply,
 };
 use muster_proto::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, MAX_MESSAGE_BYTES, format};
+use muster_slurm::limits::{DECODED_BYTES, ROOTS_DECODED_BYTES};
+use muster_slurm::refusal::{Code, refuse};
+use muster_slurm::units::Uid;
 use prost::Message;
 pub use socket::Socket;
 use tokio::sync::OwnedSemaphorePermit;
@@ -113,7 +113,7 @@ impl Relay {
 }
 
 fn busy() -> &'static str {
-    muster_core::refusal::message(Code::Busy)
+    muster_slurm::refusal::message(Code::Busy)
 }
 
 #[tonic::async_trait]

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
+use muster_os::nss::Names;
 use muster_proto::v1::User;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -13,7 +14,6 @@ use tonic::Status;
 
 use super::socket::Peer;
 use crate::host::blocking;
-use crate::names::Names;
 
 const KEPT_FOR: Duration = Duration::from_secs(30);
 const FAILURE_KEPT_FOR: Duration = Duration::from_secs(1);

@@ -24,8 +24,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, bail};
 pub use commands::Commands;
-use muster_core::units::{Attempt, JobId, StepId, Unit};
 use muster_proto::v1::{Outcome, User};
+use muster_slurm::units::{Attempt, JobId, StepId, Unit};
 use nix::sys::stat::Mode;
 use nix::unistd::{geteuid, mkfifo};
 use prost::Message;

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
-use muster_core::units::Unit;
 use muster_proto::v1::{AdoptReply, AdoptRequest, LiveUsage, Target};
+use muster_slurm::units::Unit;
 use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;

@@ -8,13 +8,12 @@ mod prologs;
 mod router;
 mod server;
 
+use futures_util::stream::BoxStream;
 pub use local::Local;
-pub use prologs::{await_prologs, release_scripts};
+use muster_proto::v1::{Frame, Target};
+pub use prologs::release_scripts;
 pub use router::Router;
 pub use server::{listen, serve};
-
-use futures_util::stream::BoxStream;
-use muster_proto::v1::{Frame, Target};
 use tonic::{Status, Streaming};
 
 pub type Frames = BoxStream<'static, Result<Frame, Status>>;

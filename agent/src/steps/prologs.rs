@@ -1,59 +1,20 @@
-//! Waits until a job's nodes have run their Prologs, by asking each of them: for `srun` and `salloc` under
-//! `PrologFlags=Alloc`, and for a script under `DeferBatch`.
+//! Holds a job's script back under `PrologFlags=DeferBatch`, until all its nodes have run their Prologs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use futures_util::stream::{self, StreamExt};
-use muster_core::units::Unit;
-use muster_proto::v1::{LiveUsage, Target, User};
+use futures_util::stream::StreamExt;
+use muster_client::await_prologs;
+use muster_proto::v1::User;
+use muster_slurm::units::Unit;
 use tokio::task::AbortHandle;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tonic::{Code, Status};
 use tracing::warn;
 
 use super::{Local, Router};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
-const FAN_OUT: usize = 32;
-/// How long a node is out of reach before that is worth a word.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// How a supervisor of release 0.1 refuses to measure a job that is past its Prolog.
-const NO_SCRIPT: &str = "no script runs there";
-
-/// Never returns if a Prolog fails or a node is lost, so the caller must watch for the job's end.
-/// `complain` is called once for each node that stays out of reach.
-pub async fn await_prologs<F>(
-    job: Unit,
-    nodes: Vec<String>,
-    measure: impl Fn(Target) -> F,
-    complain: impl Fn(&Status),
-) where
-    F: Future<Output = Result<LiveUsage, Status>>,
-{
-    let (measure, complain) = (&measure, &complain);
-    let await_node = |node| async move {
-        let target = Target { node, unit: Some(job.into()), ..Target::default() };
-        let mut complain_at = Some(Instant::now() + PATIENCE);
-        let mut pause = FIRST_PAUSE;
-        loop {
-            match measure(target.clone()).await {
-                Ok(live) if !live.in_prolog => return,
-                Err(status) if status.message() == NO_SCRIPT => return,
-                Err(status) if status.code() == Code::Unavailable => {
-                    if complain_at.take_if(|at| *at <= Instant::now()).is_some() {
-                        complain(&status);
-                    }
-                }
-                Ok(_) | Err(_) => complain_at = complain_at.map(|_| Instant::now() + PATIENCE),
-            }
-            sleep(pause).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
-        }
-    };
-    stream::iter(nodes).for_each_concurrent(FAN_OUT, await_node).await;
-}
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// Lets each of this node's deferred scripts start when it may. That includes those of an earlier agent.
 pub async fn release_scripts(local: Local, router: Router) {
@@ -77,13 +38,13 @@ async fn release(job: Unit, local: Local, router: Router) {
         match local.roster.folder(job).awaited() {
             Ok(nodes) if nodes.is_empty() => return,
             Ok(nodes) => break nodes,
-            Err(_) => sleep(LONGEST_PAUSE).await,
+            Err(_) => sleep(RETRY_PAUSE).await,
         }
     };
     let root = User { name: "root".into(), ..User::default() };
     let complain = |status: &Status| warn!("job {job} waits for a Prolog: {}", status.message());
     await_prologs(job, nodes, |target| router.measure(root.clone(), target), complain).await;
     while local.proceed(job).await.is_err_and(|status| status.code() == Code::Unavailable) {
-        sleep(LONGEST_PAUSE).await;
+        sleep(RETRY_PAUSE).await;
     }
 }

@@ -10,8 +10,9 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use muster_core::limits::ENVIRONMENT_BYTES;
+use muster_os::nss::{Names, Witnesses};
 use muster_proto::v1::User;
+use muster_slurm::limits::ENVIRONMENT_BYTES;
 use nix::sys::signal::SigSet;
 use nix::unistd::{self, Gid, Uid};
 
@@ -19,7 +20,6 @@ use super::environment::{self, Variables};
 use super::job::{Blame, Fault, Job};
 use super::notice::complain;
 use super::sys::wait_for;
-use crate::names::{Names, Witnesses};
 use crate::process::DEFAULT_PATH;
 
 /// Under a minute, which is the shortest time limit of a job.

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-pub use muster_core::variables::Described;
-use muster_core::variables::{MPI_LAUNCHERS, of_request};
 use muster_proto::v1::GpuVariables;
+pub use muster_slurm::variables::Described;
+use muster_slurm::variables::{MPI_LAUNCHERS, of_request};
 
 use super::job::Job;
 use crate::cgroup::Tree;
@@ -181,10 +181,10 @@ pub fn list(numbers: &[u32]) -> Option<String> {
 mod tests {
     use std::time::Duration;
 
-    use muster_core::units::{Attempt, JobId};
     use muster_proto::v1::{
         GpuRequest, JobSpec, Memory, NodeConfig, Resources, Share, User, gpu_request, memory,
     };
+    use muster_slurm::units::{Attempt, JobId};
 
     use super::*;
 

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use muster_core::attendance::outline_job;
-use muster_core::syntax::filename::{Fields, expand};
-use muster_core::units::{Attempt, JobId, Minutes, StepId, Unit};
 use muster_proto::v1::{
     ArrayTask, Hooks, JobSpec, Launch, Outcome, Outline, Share, Site, User, outcome,
 };
+use muster_slurm::syntax::filename::{Fields, expand};
+use muster_slurm::units::{Attempt, JobId, Minutes, StepId, Unit};
 use tonic::Code;
 
 use super::Assignment;

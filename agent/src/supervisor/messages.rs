@@ -6,8 +6,8 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixDatagram, UnixListener};
 
-use muster_core::syntax::hostlist;
 use muster_proto::v1::{GpuUsage, Launch, Share, SignalOrder, Terms};
+use muster_slurm::syntax::hostlist;
 use prost::Message;
 use rustix::cmsg_space;
 use rustix::fs::{MemfdFlags, memfd_create};

@@ -7,9 +7,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use jiff::tz::TimeZone;
-use muster_core::syntax::duration::padded;
-use muster_core::syntax::moment;
 use muster_proto::v1::User;
+use muster_slurm::syntax::duration::padded;
+use muster_slurm::syntax::moment;
 use rustix::process::Signal;
 
 use super::ending::Ending;

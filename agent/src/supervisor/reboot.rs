@@ -6,8 +6,8 @@
 
 use std::time::{Duration, Instant};
 
-use muster_core::units::Time;
 use muster_proto::v1::{Outcome, outcome};
+use muster_slurm::units::Time;
 use nix::sys::signal::Signal::SIGTERM;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 

@@ -279,6 +279,6 @@ fn pointers(strings: &[CString]) -> Vec<*const libc::c_char> {
 mod tests {
     #[test]
     fn every_limit_that_can_be_propagated_can_be_imposed() {
-        assert_eq!(super::LIMITS.map(|(name, _)| name), muster_core::syntax::rlimit::NAMES);
+        assert_eq!(super::LIMITS.map(|(name, _)| name), muster_slurm::syntax::rlimit::NAMES);
     }
 }

@@ -6,10 +6,10 @@ use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-use muster_core::units::Minutes;
 use muster_proto::v1::signal::Scope;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{GpuUsage, Outcome, SignalOrder, Terms, Usage, outcome};
+use muster_slurm::units::Minutes;
 use rustix::process::Signal;
 
 use super::clock::Clock;

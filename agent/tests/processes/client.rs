@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
-use muster_core::lane::{CHUNK_BYTES, Duplex};
+use muster_proto::lane::{CHUNK_BYTES, Duplex};
 use muster_proto::v1::client_client::ClientClient;
 use muster_proto::v1::item::Kind;
 use muster_proto::v1::*;

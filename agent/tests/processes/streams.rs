@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use muster_core::lane::WINDOW;
+use muster_proto::lane::WINDOW;
 use muster_proto::v1::item::Kind;
 use muster_proto::v1::outcome::Kind::Ran;
 use muster_proto::v1::{Chunk, Route, TerminalSize, route};

@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use muster::local::{CONTROLLERS, LOGIN, Launcher, Process, Site};
-use muster_core::config;
 use muster_proto::Address;
 use muster_proto::v1::ControllerStatus;
 use muster_proto::v1::controller_status::Role;
+use muster_slurm::config;
 use rustix::process::Signal;
 
 use super::disk::Disk;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use muster_agent::leader::Leader;
 use muster_agent::node::{Effect, Input, Node};
-use muster_core::units::Unit;
 use muster_proto::v1::{Order, Outcome, Report, Vitals, report};
 use muster_raft::Host;
+use muster_slurm::units::Unit;
 use tokio::select;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
@@ -73,7 +73,7 @@ impl Session {
         let (host, controller) = self.sim.process(leader.index)?;
         host.spawn(async move {
             let mut orders = controller
-                .attend(name.to_owned(), muster_core::units::Time(0), incoming)
+                .attend(name.to_owned(), muster_slurm::units::Time(0), incoming)
                 .await
                 .ok()?;
             while outgoing.send(orders.next().await?) {}

@@ -117,7 +117,7 @@ impl Sim {
             let mut pages = leader.read(caller, query).await?;
             let mut answer = Answer::default();
             while let Some(page) = pages.next().await {
-                muster_core::view::merge(&mut answer, page?);
+                muster_proto::pages::merge(&mut answer, page?);
             }
             Ok(answer)
         };

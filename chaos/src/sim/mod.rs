@@ -18,35 +18,34 @@ mod site;
 mod timeline;
 mod workload;
 
-pub use campaign::{Campaign, campaign};
-pub use faults::{FAULTS, Fault};
-pub use machine::Script;
-pub use network::Place;
-pub use site::{CONTROLLERS, NODE_TIMEOUT, NODES, ROOT, config};
-pub use timeline::Timeline;
-pub use workload::{ACCOUNTS, job, named};
-
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::Duration;
 
+pub use campaign::{Campaign, campaign};
 use fastrand::Rng;
+pub use faults::{FAULTS, Fault};
 use futures_util::FutureExt;
+use machine::Machine;
+pub use machine::Script;
 use muster_core::state::FORMAT_VERSION;
-use muster_core::units::Time;
 use muster_proto::v1::Answer;
 use muster_proto::v1::query::Subject;
+use muster_slurm::units::Time;
+pub use network::Place;
+use network::Weather;
+use server::Server;
+pub use site::{CONTROLLERS, NODE_TIMEOUT, NODES, ROOT, config};
+pub use timeline::Timeline;
 use tokio::select;
 use tokio::sync::SetOnce;
 use tokio::time::{Instant, sleep};
+pub use workload::{ACCOUNTS, job, named};
 
 use crate::check::witness::Witness;
 use crate::check::{Rule, Verdict, Violation};
-use machine::Machine;
-use network::Weather;
-use server::Server;
 
 /// The true time at which every run begins.
 const EPOCH: Time = Time(1_800_000_000_000);

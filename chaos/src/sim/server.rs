@@ -9,14 +9,14 @@ use fastrand::Rng;
 use futures_util::future::BoxFuture;
 use muster_controller::replica::Replica;
 use muster_controller::{Call, Space, Task, World};
-use muster_core::cost::Cost;
-use muster_core::units::{Time, Uid};
 use muster_proto::tls::Signature;
 use muster_proto::v1::{Batch, ControllerStatus, Founded, User};
 use muster_raft::{
     Access, Committed, Disk, Host, Log, Machine, Member, MemoryDisk, Network, PeerReply,
     PeerRequest, Position, Role, Runtime, Simulated, Status, Store,
 };
+use muster_slurm::cost::Cost;
+use muster_slurm::units::{Time, Uid};
 use prost::Message;
 use tokio::time::sleep;
 

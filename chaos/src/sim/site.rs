@@ -53,7 +53,7 @@ pub fn config() -> Config {
             PartitionName=own Nodes=n[0-1] ExclusiveUser=YES MaxCPUsPerNode=6 DisableRootJobs=YES DefMemPerCPU=100",
             NODE_TIMEOUT.as_secs()
         );
-        let parsed = muster_core::config::parse_alone("slurm.conf", &text);
+        let parsed = muster_slurm::config::parse_alone("slurm.conf", &text);
         parsed.expect("the site's configuration is sound").config
     });
     CONFIG.clone()

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use muster_core::units::Unit;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{AttemptId, UnitId};
+use muster_slurm::units::Unit;
 
 use crate::check::order::indexes;
 

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_chaos::sim::{self, ACCOUNTS, Fault, ROOT, Script, Sim, job};
-use muster_core::units::Time;
 use muster_core::whatif::{Recorder, rerun};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Config, EventsQuery, LoggedEvent, Resources};
+use muster_slurm::units::Time;
 use tokio::time::sleep;
 
 use crate::stage::*;

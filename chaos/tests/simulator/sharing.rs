@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use muster_chaos::sim::{ACCOUNTS, Fault, ROOT, Script, job};
-use muster_core::syntax::signal;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::{Edit, Edits, JobState, Limit, Qos, Resources, edit, limit};
+use muster_slurm::syntax::signal;
 use tokio::time::sleep;
 
 use crate::stage::*;

@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use muster_client::Client;
 use muster_proto::v1::AdoptRequest;
 use nix::unistd::User;
-
-use crate::client::Client;
 
 /// Outlasts a restart of the agent.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -8,6 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
+use muster_audit::progress::Bar;
+use muster_audit::verify::head_of;
+use muster_client::Client;
 use muster_controller::audit::{Copy, Verifier};
 use muster_controller::data::Mirror;
 use muster_proto::Address;
@@ -18,9 +21,6 @@ use muster_proto::v1::{Head, HeadQuery};
 
 use super::home::ControllerFolders;
 use super::print;
-use crate::audit::progress::Bar;
-use crate::audit::verify::head_of;
-use crate::client::Client;
 use crate::local::replace;
 
 const HEAD: &str = "head.json";

@@ -18,8 +18,8 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use muster_agent::names::{self, Names};
 use muster_controller::CANNOT_RUN;
+use muster_os::nss::Names;
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{self, AccessFlags, Gid, Uid};
@@ -145,7 +145,7 @@ fn can_change_user() -> bool {
 }
 
 fn look_up(name: &str) -> io::Result<Option<Account>> {
-    let Some(user) = names::user_by_name(name)? else { return Ok(None) };
+    let Some(user) = muster_os::nss::user_by_name(name)? else { return Ok(None) };
     let groups = Names::of_process().gids(&user)?.into_iter().map(Gid::from_raw).collect();
     Ok(Some(Account { name: user.name, uid: user.uid, gid: user.gid, groups }))
 }

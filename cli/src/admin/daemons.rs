@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
+use muster_client::DEFAULT_SOCKET;
 use muster_proto::tls::Folder;
 use sd_notify::NotifyState;
 use tracing::Level;
@@ -14,7 +15,6 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::home::{ControllerFolders, Home};
-use crate::client::DEFAULT_SOCKET;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
@@ -101,8 +101,8 @@ impl Controller {
             metrics: self.metrics,
             system_mail: !self.no_system_mail,
             hidden,
-            look_up: muster_agent::names::look_up_user,
-            set_aside: self.set_aside.into_iter().map(muster_core::units::JobId).collect(),
+            look_up: muster_os::nss::look_up_user,
+            set_aside: self.set_aside.into_iter().map(muster_slurm::units::JobId).collect(),
         };
         let _pid_file = self.process.begin(&options.credentials)?;
         muster_controller::run(&options, reassure())
@@ -158,7 +158,7 @@ impl Agent {
             slurm_conf: self.slurm_conf,
             cgroup: self.cgroup,
             stops_jobs: self.stop_jobs,
-            commands: crate::command_names().chain(["muster"]).collect(),
+            commands: muster_commands::command_names().chain(["muster"]).collect(),
         };
         let _pid_file = self.process.begin(&options.credentials)?;
         muster_agent::run(options, reassure())

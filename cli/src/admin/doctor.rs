@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use muster_core::syntax::{counted, duration, hostlist};
+use muster_client::visible::visible;
 use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{ClusterQuery, ControllerStatus, Health, NodeView, Stall};
+use muster_slurm::syntax::{counted, duration, hostlist};
 
 use super::status::{connect, find_leader};
 use super::{Folder, print};
-use crate::table::visible;
 
 const GIB: u64 = 1 << 30;
 /// A disk that will be full sooner is warned of.

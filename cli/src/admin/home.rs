@@ -6,11 +6,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
+use muster_commands::refusals::words;
 use muster_core::decide::host_names;
 use muster_proto::Address;
 use muster_proto::tls::Folder;
-
-use crate::audit::words;
 
 #[derive(Args)]
 pub struct Home {

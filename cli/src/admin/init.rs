@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 use muster_controller::data;
-use muster_core::config::CERTIFICATE_LIFETIME;
 use muster_proto::Address;
 use muster_proto::tls::{Authority, Identity, Role};
+use muster_slurm::config::CERTIFICATE_LIFETIME;
 
 use super::home::{Home, Naming};
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
+use muster_commands::refusals::words;
 use muster_controller::data;
 use muster_proto::Address;
 use muster_proto::tls::{self, Authority, Key};
@@ -15,7 +16,6 @@ use tonic::Code;
 
 use super::home::{Home, Naming};
 use super::{repair, token};
-use crate::audit::words;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const LONGEST_TRY: Duration = Duration::from_secs(8);
@@ -60,7 +60,7 @@ impl Join {
             agent_key: agent_key.public().into(),
             controller_key: controller_key.public().into(),
         };
-        let grant = crate::client::runtime()?.block_on(ask(&token, &controllers, request))?;
+        let grant = muster_client::runtime()?.block_on(ask(&token, &controllers, request))?;
         if is_controller {
             controllers.retain(|it| it.name != me.name);
             controllers.push(me.clone());

@@ -21,7 +21,7 @@ pub struct Manuals {
 
 impl Manuals {
     pub fn run(self) -> Result<()> {
-        let slurms = crate::COMMANDS.iter().map(|command| (command.interface)());
+        let slurms = muster_commands::COMMANDS.iter().map(|command| (command.interface)());
         let mut all = slurms.chain([super::Command::command()]);
         let written = all.try_for_each(|command| write(&self.share, command));
         written.with_context(|| format!("cannot write to {}", self.share.display()))

@@ -1,6 +1,7 @@
 //! `muster` itself: the daemons, and the commands that run a cluster.
 
 mod adopt;
+mod at;
 mod backup;
 pub(crate) mod config;
 mod confine;
@@ -10,6 +11,7 @@ mod home;
 mod init;
 mod join;
 mod manuals;
+mod readers;
 mod repair;
 mod restore;
 mod status;
@@ -24,11 +26,10 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::{Args, Parser};
+use muster_client::Client;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::reply;
 
-use crate::audit;
-use crate::client::Client;
 use crate::local::Site;
 
 #[derive(Parser)]
@@ -59,7 +60,7 @@ enum Command {
     /// Print the name of the controller that leads
     Leader(Folder),
     #[command(flatten)]
-    Audit(audit::Command),
+    Audit(readers::Command),
     /// Have a controller with a damaged or lost log rejoin and copy its peers'
     Repair(repair::Repair),
     /// For a controller: run a site's program without the controller's rights
@@ -101,14 +102,14 @@ impl Folder {
 fn slurm_commands() -> String {
     format!(
         "Slurm's commands, also as `muster NAME`: {}",
-        crate::command_names().collect::<Vec<_>>().join(", ")
+        muster_commands::command_names().collect::<Vec<_>>().join(", ")
     )
 }
 
 /// A refusal is an error.
 pub(crate) fn execute(client: &mut Client, action: Action) -> Result<reply::Result> {
     match client.execute(action)? {
-        reply::Result::Refused(refusal) => bail!(audit::words(&refusal)),
+        reply::Result::Refused(refusal) => bail!(muster_commands::refusals::words(&refusal)),
         result => Ok(result),
     }
 }
@@ -125,10 +126,10 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         return muster_agent::supervise(folder.as_ref());
     }
     if let [_, verb, job] = &args[..]
-        && verb == crate::keeper::VERB
+        && verb == muster_client::keeper::VERB
         && let Ok(job) = job.to_string_lossy().parse()
     {
-        return crate::keeper::main(muster_core::units::JobId(job));
+        return muster_client::keeper::main(muster_slurm::units::JobId(job));
     }
     let result = match Command::parse_from(args) {
         Command::Up(up) => up.run(),

@@ -6,18 +6,18 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use jiff::tz::TimeZone;
+use muster_audit::progress::Bar;
+use muster_audit::when;
+use muster_commands::users;
 use muster_controller::audit::Copy;
 use muster_controller::data::{Mirror, Survivor};
 use muster_core::state::State;
-use muster_core::units::JobId;
 use muster_proto::tls::Authority;
 use muster_proto::v1::{Caller, User};
+use muster_slurm::units::JobId;
 
 use super::home::{ControllerFolders, Home, Naming};
 use super::{backup, init, print};
-use crate::audit::progress::Bar;
-use crate::audit::when;
-use crate::users;
 
 #[derive(Args)]
 struct Ids {

@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use muster_client::Client;
 use muster_proto::v1::ControllerStatus;
 use muster_proto::v1::controller_status::Role;
 
 use super::{Folder, print};
-use crate::client::Client;
 
 /// Several elections' worth.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -4,15 +4,15 @@ use anyhow::{Context, Result, anyhow, bail};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use clap::{Args, ValueEnum};
+use muster_client::Client;
 use muster_core::decide::proof;
-use muster_core::syntax::duration;
 use muster_proto::tls;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::{self, HostRole, Invite, reply};
+use muster_slurm::syntax::duration;
 use prost::Message;
 
 use super::{execute, print};
-use crate::client::Client;
 
 const PREFIX: &str = "muster1.";
 
@@ -51,7 +51,7 @@ impl Token {
             Invite { proof: proof(&secret), role, hosts: self.hosts, lifetime_s: self.lifetime };
         let mut client = Client::connect()?;
         let reply::Result::Invited(ca) = execute(&mut client, Action::Invite(invite))? else {
-            bail!(crate::client::Error::UnexpectedReply);
+            bail!(muster_client::Error::UnexpectedReply);
         };
         let controllers = client.controllers()?.into_iter();
         let token = v1::Token {

@@ -6,17 +6,17 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use muster_core::config::Parsed;
-use muster_core::syntax::hostlist;
+use muster_client::Client;
+use muster_client::visible::visible;
+use muster_commands::reconfigure::{Change, admit, log_format, read_config};
 use muster_proto::Address;
 use muster_proto::v1::Config;
+use muster_slurm::config::Parsed;
+use muster_slurm::syntax::hostlist;
 use rustix::fs::Access;
 
 use super::Folder;
-use super::config::{Change, admit, log_format};
-use crate::client::Client;
-use crate::local::{Launcher, Site, check_local, read_config};
-use crate::table::visible;
+use crate::local::{Launcher, Site, check_local};
 
 #[derive(Args)]
 pub struct Up {

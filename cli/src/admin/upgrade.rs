@@ -1,10 +1,10 @@
 //! `muster upgrade`: the last step of an upgrade, after which the earlier release cannot come back.
 
 use anyhow::{Context, Result};
+use muster_client::Client;
 use muster_proto::v1::command::Action;
 
 use super::{execute, print};
-use crate::client::Client;
 
 pub fn run() -> Result<()> {
     let mut client = Client::connect()?;

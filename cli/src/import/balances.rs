@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io::BufRead;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use muster_core::syntax::number;
 use muster_proto::v1::{Balance, Balances};
+use muster_slurm::syntax::number;
 
 use super::lines::{Line, Lines};
 

@@ -3,9 +3,8 @@
 //! `sacct` escapes nothing, so a name or a path may hold the delimiter or a line break.
 
 use anyhow::{Result, ensure};
-use muster_core::syntax::number;
-
-use crate::views::states;
+use muster_commands::views::states;
+use muster_slurm::syntax::number;
 
 /// The most ways that are tried for one row.
 const TRIES: u32 = 100_000;

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::io::BufRead;
 
 use anyhow::{Context, Result, bail, ensure};
-use muster_core::limits::{IMPORTED_JOB_BYTES, NODE_CPUS, NODE_GPUS};
-use muster_core::syntax::{array, duration, hostlist, number};
-use muster_core::units::Minutes;
+use muster_commands::users;
+use muster_commands::views::states;
 use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{
@@ -14,11 +13,12 @@ use muster_proto::v1::{
     Resident, Resources, Share, StepSpec, StepView, Stop, Tasks, Totals, Usage, User, gpu_request,
     outcome,
 };
+use muster_slurm::limits::{IMPORTED_JOB_BYTES, NODE_CPUS, NODE_GPUS};
+use muster_slurm::syntax::{array, duration, hostlist, number};
+use muster_slurm::units::Minutes;
 use prost::Message;
 
 use super::rows::{Row, Rows, scaled};
-use crate::users;
-use crate::views::states;
 
 const MILLION: u64 = 1_000_000;
 const GPU: &str = "gres/gpu";

@@ -18,19 +18,19 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use muster_core::syntax::counted;
-use muster_core::syntax::moment::{self, Direction};
-use muster_core::units::Time;
+use muster_audit::progress::Bar;
+use muster_client::Client;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::{self, Imported, ImportedJob, reply};
+use muster_slurm::syntax::moment::Direction;
+use muster_slurm::syntax::{counted, moment};
+use muster_slurm::units::Time;
 use prost::Message;
 
 use self::job::Jobs;
 use self::lines::Lines;
 use self::rows::{Directories, Rows};
 use crate::admin::{execute, print};
-use crate::audit::progress::Bar;
-use crate::client::{self, Client};
 
 /// What one command carries, unless a single job is larger.
 const BYTES_AT_ONCE: usize = 1 << 20;
@@ -177,7 +177,7 @@ fn start(mut file: &File) -> Result<BufReader<&File>> {
 fn send(client: &mut Client, request: v1::Import) -> Result<Imported> {
     match execute(client, Action::Import(request))? {
         reply::Result::Imported(counts) => Ok(counts),
-        _ => bail!(client::Error::UnexpectedReply),
+        _ => bail!(muster_client::Error::UnexpectedReply),
     }
 }
 

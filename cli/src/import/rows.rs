@@ -8,7 +8,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use muster_core::syntax::{duration, number};
+use muster_slurm::syntax::{duration, number};
 
 use super::heading::Heading;
 use super::lines::{LINE_BYTES, Line, Lines};

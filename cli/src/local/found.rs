@@ -9,9 +9,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
-use muster_core::config::CERTIFICATE_LIFETIME;
 use muster_proto::Address;
 use muster_proto::tls::{Authority, Credentials, Identity, Role};
+use muster_slurm::config::CERTIFICATE_LIFETIME;
 
 use super::{CONTROLLERS, LOGIN, Site};
 
@@ -110,7 +110,7 @@ impl Site {
                 fs::copy(program, new).and_then(|_| File::open(new)?.set_modified(modified))
             })?;
         }
-        for link in crate::command_names()
+        for link in muster_commands::command_names()
             .map(|name| self.bin().join(name))
             .filter(|link| !link.is_symlink())
         {

@@ -6,20 +6,18 @@ mod settings;
 mod start;
 mod stop;
 
-pub(crate) use found::replace;
-pub use pidfile::{Process, hold};
-pub use settings::{built_in_config, check_local, read_config};
-pub use start::Launcher;
-
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+pub(crate) use found::replace;
+use muster_client::Client;
 use muster_proto::Address;
 use muster_proto::tls::Folder;
-
-use crate::client::Client;
+pub use pidfile::{Process, hold};
+pub use settings::{built_in_config, check_local};
+pub use start::Launcher;
 
 pub const CONTROLLERS: [&str; 3] = ["ctl1", "ctl2", "ctl3"];
 /// The agent that commands talk to. It runs no jobs.

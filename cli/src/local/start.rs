@@ -8,6 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use muster_client::Client;
 use muster_proto::Address;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::controller_status::Role;
@@ -18,7 +19,6 @@ use rustix::fs::Mode;
 use super::found::free_loopback_addresses;
 use super::{CONTROLLERS, LOGIN, Process, Site, built_in_config};
 use crate::admin::execute;
-use crate::client::Client;
 
 /// Long enough to replay or copy a long log.
 const START_LIMIT: Duration = Duration::from_mins(2);

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use muster_core::audit::Choice;
-use muster_core::refusal::{Code, refuse};
-use muster_core::units::Time;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Answer, Moment, Refusal, User};
 use muster_raft::Reader;
+use muster_slurm::refusal::{Code, refuse};
+use muster_slurm::units::Time;
 
 use super::{Copy, Events, Progress};
 use crate::answer::{Begun, Failure, Reading};
@@ -130,7 +130,7 @@ impl Past {
                 let mut answer = self.reading.page(&mut selection).map_err(blame(&self.cache))?;
                 while !selection.is_empty() {
                     let page = self.reading.page(&mut selection).map_err(blame(&self.cache))?;
-                    muster_core::view::merge(&mut answer, page);
+                    muster_proto::pages::merge(&mut answer, page);
                 }
                 Ok(answer)
             }

@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use muster_core::audit::{Retention, statement};
-use muster_core::limits::NAMES_PER_ERASURE;
 use muster_core::state::State;
-use muster_core::units::Time;
 use muster_proto::json::Json;
 use muster_proto::v1::{Head, User};
 use muster_raft::Runtime;
+use muster_slurm::limits::NAMES_PER_ERASURE;
+use muster_slurm::units::Time;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use muster_core::audit::{Brief, Choice, annotate};
 use muster_core::state::{Facts, State};
-use muster_core::units::{Attempt, Time};
 use muster_proto::v1::LoggedEvent;
 use muster_raft::{Committed, Packs, Reader, StoreError};
+use muster_slurm::units::{Attempt, Time};
 
 use crate::replica::{batch, unfit};
 

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use muster_core::audit::{Annotated, Brief, Choice, annotate};
 use muster_core::state::State;
-use muster_core::units::{Attempt, JobId, Time};
 use muster_proto::v1::{Answer, Batch, EventPage, EventsQuery, User};
 use muster_raft::{Committed, Log, Runtime};
+use muster_slurm::units::{Attempt, JobId, Time};
 use prost::Message;
 use tokio::time::{Instant, sleep, timeout_at};
 

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use futures_util::stream::{BoxStream, StreamExt};
 use muster_core::access::{Act, permit};
-use muster_core::limits::HEADS;
-use muster_core::refusal;
-use muster_core::units::Uid;
 use muster_proto::v1::{Caller, Verification, VerifyRequest, verification};
 use muster_raft::Runtime;
+use muster_slurm::limits::HEADS;
+use muster_slurm::refusal;
+use muster_slurm::units::Uid;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;

@@ -9,15 +9,14 @@ mod inspection;
 mod secrets;
 mod verify;
 
-pub use archive::{Archive, Past};
-pub use copy::{Copy, Events, Progress};
-pub use verify::{Verifier, damage};
-
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
+pub use archive::{Archive, Past};
+pub use copy::{Copy, Events, Progress};
 use muster_core::audit::Retention;
-use muster_core::units::Time;
+use muster_slurm::units::Time;
+pub use verify::{Verifier, damage};
 
 /// What a controller keeps for all that.
 #[derive(Default)]

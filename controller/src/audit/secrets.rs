@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use muster_core::units::{AttachmentName, Uid};
 use muster_proto::v1::Batch;
 use muster_proto::v1::event::Kind;
+use muster_slurm::units::{AttachmentName, Uid};
 
 use crate::replica::handed_in;
 

@@ -11,10 +11,10 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use bytes::Bytes;
 use muster_core::audit::check_signature;
 use muster_core::state::{Facts, State};
-use muster_core::units::AttachmentName;
 use muster_proto::v1::verification::{self, Flaw, Sound};
 use muster_proto::v1::{Batch, Head, Verification};
 use muster_raft::{Packs, Place, Position, Reader, StoreError};
+use muster_slurm::units::AttachmentName;
 use prost::Message;
 
 use super::Progress;

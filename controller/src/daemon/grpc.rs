@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use muster_core::units::Time;
 use muster_proto::MAX_MESSAGE_BYTES;
 use muster_proto::tls::{Identity, PublicKey, Role};
 use muster_proto::v1::controller_server::{self, ControllerServer};
@@ -15,6 +14,7 @@ use muster_proto::v1::{
     Report, User, Verification, controller_status,
 };
 use muster_raft::Member;
+use muster_slurm::units::Time;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 use tracing::warn;

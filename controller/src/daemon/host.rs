@@ -7,12 +7,12 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::SystemTime;
 
 use futures_util::future::BoxFuture;
-use muster_core::units::{Time, Uid};
 use muster_proto::Address;
 use muster_proto::tls::{Credentials, Signature};
 use muster_proto::v1::controller_client::ControllerClient;
 use muster_proto::v1::{ControllerStatus, ProbeRequest, RejoinRequest, User};
 use muster_raft::{Member, Production};
+use muster_slurm::units::{Time, Uid};
 use tokio::sync::{Semaphore, SetOnce};
 use tonic::Code;
 use tonic::transport::Channel;

@@ -14,11 +14,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use muster_core::state::FORMAT_VERSION;
-use muster_core::units::JobId;
 use muster_proto::Address;
 use muster_proto::tls::{self, Authority, Credentials, Folder, Guests};
 use muster_proto::v1::{Founded, User};
 use muster_raft::{Directory, Grpc, Log, Member, Store, StoreError};
+use muster_slurm::units::JobId;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Handle, Runtime};

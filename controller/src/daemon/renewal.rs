@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use muster_core::config::certificate_lifetime;
 use muster_proto::Address;
 use muster_proto::tls::Key;
+use muster_slurm::config::certificate_lifetime;
 use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};

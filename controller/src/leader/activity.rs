@@ -5,10 +5,10 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use bytes::Bytes;
-use muster_core::cost::{Cost, Gauge};
 use muster_core::focus::Focus;
-use muster_core::units::{JobId, RequestId, Uid};
 use muster_proto::v1::Stall;
+use muster_slurm::cost::{Cost, Gauge};
+use muster_slurm::units::{JobId, RequestId, Uid};
 use tokio::time::Instant;
 
 use crate::guard::contain;

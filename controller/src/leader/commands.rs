@@ -2,15 +2,15 @@
 //! small enough to log and to remember.
 
 use muster_core::access::permit_command;
-use muster_core::cost::{Work, charge};
 use muster_core::decide::{self, Decision, Past};
 use muster_core::quota::{self, LARGE_ATTACHMENT_BYTES};
-use muster_core::refusal::{Code, abridged, refuse_with};
-use muster_core::units::{RequestId, Uid};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{Attached, Caller, Refusal, Reply, Request};
+use muster_slurm::cost::{Work, charge};
+use muster_slurm::refusal::{Code, abridged, refuse_with};
+use muster_slurm::units::{RequestId, Uid};
 use prost::Message;
 
 use super::FromUser;

@@ -8,10 +8,8 @@ use muster_core::decide::{self};
 use muster_core::mail;
 use muster_core::policy::priority::FairShares;
 use muster_core::quota::{Logged, Room};
-use muster_core::refusal::{Code, refuse};
 use muster_core::schedule::{Forecasts, Pass, Plan, bears_on_schedule, next_review};
 use muster_core::state::State;
-use muster_core::units::{Attempt, JobId, Time, Unit};
 use muster_core::view::Outlook;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
@@ -19,6 +17,8 @@ use muster_proto::v1::{
     Batch, BatchId, Ended, Event, Founded, Hello, NodeChanged, NodeRegistered, Reply, Request,
     Transaction, Vitals, Welcome, order, report,
 };
+use muster_slurm::refusal::{Code, refuse};
+use muster_slurm::units::{Attempt, JobId, Time, Unit};
 use tokio::sync::mpsc;
 
 use super::Errand;

@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use muster_core::cost::Cost;
-use muster_core::units::Uid;
+use muster_slurm::cost::Cost;
+use muster_slurm::units::Uid;
 
 /// What any command costs, whatever it does.
 const LEAST: Cost = Cost(500);

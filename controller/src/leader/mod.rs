@@ -26,11 +26,9 @@ use futures_util::{FutureExt, StreamExt};
 use inbox::Inbox;
 use muster_core::attendance::TICK;
 use muster_core::audit::Retention;
-use muster_core::cost::{Cost, SLICE};
 use muster_core::decide::Past;
 use muster_core::schedule::Plan;
 use muster_core::state::State;
-use muster_core::units::{AttachmentName, Time, Uid};
 use muster_core::view::Outlook;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::{
@@ -38,6 +36,8 @@ use muster_proto::v1::{
     Reply, report,
 };
 use muster_raft::{Record, Role, Status};
+use muster_slurm::cost::{Cost, SLICE};
+use muster_slurm::units::{AttachmentName, Time, Uid};
 use planner::Planner;
 use prost::Message;
 use round::Effects;

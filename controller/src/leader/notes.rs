@@ -7,11 +7,11 @@ use std::collections::{BTreeMap, VecDeque};
 
 use muster_core::audit::Refusals;
 use muster_core::quota::Room;
-use muster_core::refusal::{Code, abridged, refuse};
-use muster_core::units::{RequestId, Time, Uid};
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{Caller, Reply, Request, RequestRefused, reply};
+use muster_slurm::refusal::{Code, abridged, refuse};
+use muster_slurm::units::{RequestId, Time, Uid};
 
 /// These only tell a client to ask again.
 const PASSING: [Code; 4] = [Code::Busy, Code::DiskFull, Code::NodesBusy, Code::DirectoryChanged];

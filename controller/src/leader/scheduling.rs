@@ -1,10 +1,10 @@
 //! The desk's own work in a round: deadlines, a pass and a plan's steps. Each gets a slice, and what is
 //! left of it goes on in the next round, after that round's commands.
 
-use muster_core::cost::{Gauge, SLICE};
 use muster_core::decide;
 use muster_core::schedule::{Pass, Progress};
 use muster_proto::v1::event::Kind;
+use muster_slurm::cost::{Gauge, SLICE};
 
 use super::desk::Desk;
 

@@ -4,12 +4,12 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use muster_core::cost::{Work, charge};
 use muster_core::state::{PayloadNames, State};
-use muster_core::units::{AttachmentName, Time, Uid};
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{OwnerKeyMade, Payload};
 use muster_raft::Attachment;
+use muster_slurm::cost::{Work, charge};
+use muster_slurm::units::{AttachmentName, Time, Uid};
 
 use super::round::Round;
 use crate::payload::split;

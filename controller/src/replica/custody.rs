@@ -5,13 +5,13 @@ use std::io;
 use std::ops::ControlFlow;
 
 use muster_core::audit::Parts;
-use muster_core::limits::NAMES_PER_ERASURE;
 use muster_core::state::{Job, PayloadNames};
-use muster_core::units::{AttachmentName, Time, Uid};
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{Batch, Transaction};
 use muster_raft::Erasure;
+use muster_slurm::limits::NAMES_PER_ERASURE;
+use muster_slurm::units::{AttachmentName, Time, Uid};
 use serde::{Deserialize, Serialize};
 
 use super::history::rows;

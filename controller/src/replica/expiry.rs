@@ -8,9 +8,9 @@ use std::ops::ControlFlow;
 
 use muster_core::audit::Retention;
 use muster_core::decide;
-use muster_core::limits::NAMES_PER_ERASURE;
 use muster_core::state::State;
-use muster_core::units::{AttachmentName, Time};
+use muster_slurm::limits::NAMES_PER_ERASURE;
+use muster_slurm::units::{AttachmentName, Time};
 
 use super::custody::Custody;
 use super::history::rows;
@@ -117,7 +117,7 @@ mod tests {
 
         fn configure(&mut self, lines: &str) {
             let text = format!("ClusterName=a\nNodeName=n1\nPartitionName=p Nodes=n1\n{lines}\n");
-            let config = muster_core::config::parse_alone("slurm.conf", &text).unwrap().config;
+            let config = muster_slurm::config::parse_alone("slurm.conf", &text).unwrap().config;
             self.append(Kind::Configured(config), &[]);
         }
 

@@ -6,11 +6,12 @@ use std::io;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use muster_core::report::{Period, Supply, SupplyChange};
+use muster_core::report::{Supply, SupplyChange};
 use muster_core::state::{Job, State, Tally};
-use muster_core::tasks::TaskSet;
-use muster_core::units::{Attempt, JobId, Time};
 use muster_core::view::Window;
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::{Attempt, JobId, Time};
+use muster_slurm::usage::Period;
 use serde::de::DeserializeOwned;
 
 use super::key::Lifespan;

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use muster_core::state::Job;
-use muster_core::units::{AttachmentName, Attempt, JobId, Time};
+use muster_slurm::units::{AttachmentName, Attempt, JobId, Time};
 
 pub const CUSTODY: u8 = b'a';
 pub const BY_END: u8 = b'e';

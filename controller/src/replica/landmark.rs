@@ -4,11 +4,11 @@
 use std::io;
 use std::ops::ControlFlow;
 
-use muster_core::refusal::{Code, refuse_with};
 use muster_core::state::State;
-use muster_core::units::Time;
 use muster_proto::v1::{Moment, Refusal};
 use muster_raft::{Committed, Place, Position};
+use muster_slurm::refusal::{Code, refuse_with};
+use muster_slurm::units::Time;
 use serde::{Deserialize, Serialize};
 
 use super::history::rows;

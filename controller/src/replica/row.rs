@@ -4,10 +4,10 @@
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use muster_core::lists;
 use muster_core::recent::Recent;
 use muster_core::state::Job;
 use muster_proto::v1::JobSpec;
+use muster_slurm::lists;
 
 use super::shelf::{Row, Shelf};
 use super::{codec, key, lock};

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use muster_core::report::{Supply, SupplyRecorder};
 use muster_core::state::{ApplyError, State};
-use muster_core::units::{AttachmentName, Time};
 use muster_proto::v1::Batch;
 use muster_proto::v1::event::Kind;
 use muster_raft::{Committed, Erasure, Position};
+use muster_slurm::units::{AttachmentName, Time};
 use prost::Message;
 
 use super::checkpoint::Header;

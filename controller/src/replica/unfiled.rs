@@ -8,8 +8,8 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use muster_core::report::SupplyChange;
 use muster_core::state::{Job, Tally};
-use muster_core::units::{AttachmentName, Attempt, Time};
 use muster_raft::Position;
+use muster_slurm::units::{AttachmentName, Attempt, Time};
 use serde::{Deserialize, Serialize};
 
 use super::codec::{self, LAYOUT};

@@ -3,9 +3,9 @@
 use std::mem::discriminant;
 
 use muster_core::decide;
-use muster_core::syntax::mail;
 use muster_proto::v1::job_change::{CountedList, Field, Gres, MailTypes, NodeRange};
 use muster_proto::v1::{Counted, GpuRequest, JobSpec, Memory, Resources, gpu_request, memory};
+use muster_slurm::syntax::mail;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 

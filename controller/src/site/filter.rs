@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use muster_core::decide;
-use muster_core::limits::NAME_BYTES;
-use muster_core::refusal::{Code, refuse_with};
-use muster_core::syntax::array;
-use muster_core::tasks::TaskSet;
-use muster_core::units::Uid;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::{Amendment, JobChange, JobSpec, Refusal, UpdateJobs, User};
+use muster_slurm::limits::NAME_BYTES;
+use muster_slurm::refusal::{Code, refuse_with};
+use muster_slurm::syntax::array;
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::Uid;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;

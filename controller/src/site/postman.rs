@@ -5,12 +5,12 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use muster_core::limits::MAILS_WAITING;
 use muster_core::mail::{Exits, Letter};
 use muster_core::state::State;
-use muster_core::units::{Attempt, JobId, Time};
 use muster_proto::v1::{MailDue, MailHandled, MailType};
 use muster_raft::Runtime;
+use muster_slurm::limits::MAILS_WAITING;
+use muster_slurm::units::{Attempt, JobId, Time};
 use tokio::select;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{sleep, timeout};

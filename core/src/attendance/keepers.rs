@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use muster_slurm::units::JobId;
+
 use super::TICK;
 use crate::state::State;
-use crate::units::JobId;
 
 /// It starts empty, so a new leader gives every job its full limit.
 #[derive(Default)]

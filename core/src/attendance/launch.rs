@@ -3,13 +3,13 @@
 use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::order::Kind;
 use muster_proto::v1::{Allocation, ArrayTask, JobSpec, Launch, Outline, Site, StepView};
+use muster_slurm::cost::{Work, charge};
+use muster_slurm::lists;
+use muster_slurm::units::Unit;
 
 use super::{Directive, outline_job, outline_step};
-use crate::cost::{Work, charge};
-use crate::lists;
 use crate::recent::Recent;
 use crate::state::{Job, Live, PayloadNames, State};
-use crate::units::Unit;
 
 /// The first format whose agents read an outline.
 const FIRST_FORMAT: u32 = 2;

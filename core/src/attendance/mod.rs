@@ -16,12 +16,12 @@ pub use keepers::Keepers;
 pub use launch::site;
 use muster_proto::v1::order::Kind;
 use muster_proto::v1::{Config, Vitals};
+use muster_slurm::units::Unit;
 pub use outline::{outline_job, outline_step};
 pub use session::Directive;
 use session::Session;
 
 use crate::state::State;
-use crate::units::Unit;
 use crate::view::{Heard, Presence};
 
 /// How often [`Attendance::tick`] is to be called.
@@ -175,7 +175,7 @@ impl Attendance {
     /// The orders that follow from a change to one unit, or with `None` to any on the node.
     pub fn reconcile(&mut self, state: &State, node: &str, unit: Option<Unit>) -> Vec<Directive> {
         let session = self.nodes.get_mut(node).and_then(|attendee| attendee.session.as_mut());
-        crate::cost::charge(crate::cost::Work::Entry, 1);
+        muster_slurm::cost::charge(muster_slurm::cost::Work::Entry, 1);
         match (session, unit) {
             (Some(session), Some(unit)) => session.reconcile(&mut self.launcher, state, node, unit),
             (Some(session), None) => session.reconcile_all(&mut self.launcher, state, node),

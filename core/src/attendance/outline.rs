@@ -1,8 +1,7 @@
 //! What each node of a job or a step is told of the others. It is small however many they are.
 
 use muster_proto::v1::{JobSpec, Outline, Share, StepShare};
-
-use crate::syntax::hostlist;
+use muster_slurm::syntax::hostlist;
 
 /// For the first of the job's nodes.
 pub fn outline_job(spec: &JobSpec, shares: &[Share]) -> Outline {

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_proto::v1::order::Kind;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{SignalOrder, Stop, StopOrder, Terms};
+use muster_slurm::units::Unit;
 
 use super::launch::{Launcher, payload};
 use crate::state::{Live, PayloadNames, State};
-use crate::units::Unit;
 
 /// An order, but for the payload of a launch, which has to be fetched.
 #[derive(Debug)]

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{AttemptId, Batch, JobTag, LoggedEvent, UnitId, User};
+use muster_slurm::units::{Attempt, JobId};
 
 use crate::state::Job;
-use crate::units::{Attempt, JobId};
 
 pub struct Annotated {
     pub logged: LoggedEvent,

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use muster_proto::json::field_names;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{EventsQuery, LoggedEvent, Refusal, User};
+use muster_slurm::refusal::{Code, refuse_with};
+use muster_slurm::syntax::hostlist;
+use muster_slurm::units::{JobId, Time};
 
 use crate::filter::{allows, set};
-use crate::refusal::{Code, refuse_with};
-use crate::syntax::hostlist;
-use crate::units::{JobId, Time};
 use crate::view::Window;
 
 pub struct Choice {

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use muster_proto::v1::{Caller, RequestRefused};
-
-use crate::units::{Time, Uid};
+use muster_slurm::units::{Time, Uid};
 
 const PERIOD: Duration = Duration::from_mins(1);
 /// How many are logged in each period.
@@ -33,7 +32,7 @@ impl Refusals {
         caller: Caller,
         mut refused: RequestRefused,
     ) -> Option<(Caller, RequestRefused)> {
-        refused.refusal.iter_mut().for_each(crate::refusal::abridge);
+        refused.refusal.iter_mut().for_each(muster_slurm::refusal::abridge);
         let account = self.users.entry(Uid(caller.user.as_ref()?.uid)).or_default();
         if account.logged < PER_USER && self.logged < IN_ALL {
             (account.logged, self.logged) = (account.logged + 1, self.logged + 1);

@@ -6,16 +6,16 @@ use std::time::Duration;
 use muster_proto::v1::memory::Per;
 use muster_proto::v1::partition_config::State as PartitionState;
 use muster_proto::v1::{Counted, JobSpec, PartitionLimits, Refusal, Resources, User};
+use muster_slurm::cost::{Work, charge};
+use muster_slurm::refusal::{Code, refuse, refuse_with};
+use muster_slurm::syntax::constraint;
+use muster_slurm::units::{Mib, Minutes, Time};
 
 use super::associate;
-use crate::cost::{Work, charge};
 use crate::policy::sizing;
-use crate::refusal::{Code, refuse, refuse_with};
 use crate::schedule::reserved::{admits, is_within};
 use crate::schedule::{Demand, Memory, Obstacle, could_hold, fits_idle, obstacle};
 use crate::state::{Layout, Partition, State};
-use crate::syntax::constraint;
-use crate::units::{Mib, Minutes, Time};
 
 pub(super) fn admit(
     state: &State,
@@ -50,7 +50,8 @@ pub(super) fn admit(
 }
 
 fn check_features(text: &str, layout: &Layout) -> Result<(), Refusal> {
-    let all = || layout.nodes().flat_map(|(_, node)| crate::config::available_features(node));
+    let all =
+        || layout.nodes().flat_map(|(_, node)| muster_slurm::config::available_features(node));
     let exists = |name: &str| all().inspect(|_| charge(Work::Item, 1)).any(|it| it == name);
     let is_sound = constraint::parse(text).is_ok() && constraint::features(text).all(exists);
     if is_sound { Ok(()) } else { Err(refuse(Code::InvalidFeature)) }

@@ -2,16 +2,16 @@
 
 use muster_proto::v1::qos::Flag;
 use muster_proto::v1::{Association, JobSpec, Refusal, User};
+use muster_slurm::directory::{NORMAL, ROOT, has_flag};
+use muster_slurm::refusal::{Code, refuse, refuse_with};
+use muster_slurm::units::Uid;
 
 use crate::access::{Act, permit};
-use crate::directory::{NORMAL, ROOT, has_flag};
 use crate::policy::billing::Bill;
 use crate::policy::entitlement::{Bar, bar};
 use crate::policy::limits::Limits;
-use crate::refusal::{Code, refuse, refuse_with};
 use crate::schedule::Demand;
 use crate::state::{Partition, State};
-use crate::units::Uid;
 
 /// Fills in the account, the association and the QOS. `partition` is the job's first.
 pub(super) fn associate(

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::stop::Cause;
+use muster_slurm::limits::JOBS_PER_COMMAND;
 
 use super::control::{stop_for, stop_job};
-use crate::limits::JOBS_PER_COMMAND;
 use crate::policy::limits::Limits;
 use crate::state::{Job, State, rate};
 

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Amend, Config, NodeConfig, Refusal, Setting, Share};
+use muster_slurm::config;
+use muster_slurm::refusal::{Code, refuse, refuse_with};
+use muster_slurm::units::JobId;
 
 use super::Decision;
-use crate::config;
-use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::{Load, State};
-use crate::units::JobId;
 
 /// More than a line has keys.
 const SETTINGS: usize = 256;

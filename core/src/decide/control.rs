@@ -10,15 +10,15 @@ use muster_proto::v1::{
     Cancel, Hold, JobEnded, JobHeld, JobState, JobSuspended, Refusal, SetHold, Signal, Signalled,
     Stop, Stopping, Suspend, User,
 };
+use muster_slurm::limits::SIGNALS_PER_UNIT;
+use muster_slurm::refusal::{Code, refuse_with};
+use muster_slurm::syntax::signal;
+use muster_slurm::units::{StepId, Unit};
 
 use super::Decision;
 use super::select::{Asking, Change};
 use crate::access::Act;
-use crate::limits::SIGNALS_PER_UNIT;
-use crate::refusal::{Code, refuse_with};
 use crate::state::{Job, Live, State};
-use crate::syntax::signal;
-use crate::units::{StepId, Unit};
 
 pub(super) fn cancel(asking: Asking, request: Cancel) -> Result<Decision, Refusal> {
     let Asking { state, user, .. } = asking;
@@ -102,8 +102,8 @@ pub(crate) fn signal_job(state: &State, job: &Job, signal: Signal) -> Change {
         Some(_) => signal.scope() != Scope::Script,
         None => signal.scope() != Scope::Steps && job.spec.kind() == JobKind::Batch,
     };
-    crate::cost::charge(
-        crate::cost::Work::Entry,
+    muster_slurm::cost::charge(
+        muster_slurm::cost::Work::Entry,
         state.live_units(job.attempt).map(Live::node_count).sum(),
     );
     state.live_units(job.attempt).filter(is_meant).map(|live| send(live, signal)).collect()

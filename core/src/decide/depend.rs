@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::v1::condition::Kind;
 use muster_proto::v1::{Condition, Dependency, Refusal};
+use muster_slurm::cost::{Work, charge};
+use muster_slurm::limits::{PAIRED_JOBS, PAIRED_TASKS};
+use muster_slurm::refusal::{Code, refuse, refuse_with};
+use muster_slurm::syntax::dependency;
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::JobId;
 
 use super::Past;
-use crate::cost::{Work, charge};
-use crate::limits::{PAIRED_JOBS, PAIRED_TASKS};
-use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::{State, Tally, pairs_tasks};
-use crate::syntax::dependency;
-use crate::tasks::TaskSet;
-use crate::units::JobId;
 
 pub(super) fn resolve(state: &State, past: &Past, text: &str) -> Result<Dependency, Refusal> {
     let mut dependency = dependency::parse(text).or(Err(refuse(Code::InvalidDependency)))?;

@@ -6,13 +6,13 @@ use muster_proto::v1::edit::Kind as Edit;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::person::Level;
 use muster_proto::v1::{Account, Association, Edits, Limit, Person, Refusal};
+use muster_slurm::directory::{Directory, holder};
+use muster_slurm::refusal::{Code, refuse, refuse_with};
 
 use super::Decision;
 use super::configure::some_of;
 use super::select::Asking;
 use crate::access::Act;
-use crate::directory::{Directory, holder};
-use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::{Job, State};
 
 pub(super) fn edit(asking: Asking, mut edits: Edits) -> Result<Decision, Refusal> {

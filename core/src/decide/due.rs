@@ -3,14 +3,14 @@
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{Stop, UsageDecayed};
+use muster_slurm::limits::JOBS_PER_COMMAND;
+use muster_slurm::units::Minutes;
 
 use super::control::{signal_job, stop_for, stop_job};
 use super::reserve::running_in;
-use crate::limits::JOBS_PER_COMMAND;
 use crate::policy::fair_tree::remainder;
 use crate::schedule::{Alarm, alarm};
 use crate::state::State;
-use crate::units::Minutes;
 
 /// The events of one thing whose time has come. Apply them, and ask again until there are none.
 pub fn due(state: &State) -> Vec<Kind> {

@@ -10,12 +10,12 @@ use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{
     Config, Hold, JobEnded, JobState, Outcome, ShareEnded, StepEnded, Stop, Stopping,
 };
+use muster_slurm::limits::NAME_BYTES;
+use muster_slurm::units::{Attempt, Time, Unit};
 
 use super::control::{held, stop_for};
 use super::{nodes, verdict};
-use crate::limits::NAME_BYTES;
 use crate::state::{Job, Live, State};
-use crate::units::{Attempt, Time, Unit};
 
 /// One node's part of a unit that is live there, and how it ended.
 pub(super) struct Part<'a> {

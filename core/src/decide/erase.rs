@@ -7,14 +7,14 @@ use muster_proto::v1::erase::Whose;
 use muster_proto::v1::erased::Cause;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Erase, Erased, Erasure, Refusal, User, reply};
+use muster_slurm::limits::{NAME_BYTES, NAMES_PER_ERASURE};
+use muster_slurm::refusal::{Code, refuse};
+use muster_slurm::units::{AttachmentName, JobId, Time};
 
 use super::select::Asking;
 use super::{Decision, sizes};
 use crate::audit::Retention;
-use crate::limits::{NAME_BYTES, NAMES_PER_ERASURE};
-use crate::refusal::{Code, refuse};
 use crate::state::State;
-use crate::units::{AttachmentName, JobId, Time};
 
 const JOBS_NAMED: usize = 10;
 

@@ -4,10 +4,10 @@
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::partition_config::State as Open;
 use muster_proto::v1::{Config, Forked};
+use muster_slurm::units::JobId;
 
 use super::hosts::revocation;
 use crate::state::State;
-use crate::units::JobId;
 
 /// How many job ids are left out.
 pub const FORK_GAP: u64 = 10_000_000;

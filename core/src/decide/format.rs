@@ -4,9 +4,9 @@
 use muster_proto::format::{self, Stored};
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Event, Refusal, Transaction};
+use muster_slurm::refusal::{Code, refuse_with};
 
 use super::Decision;
-use crate::refusal::{Code, refuse_with};
 use crate::state::{FORMAT_VERSION, State};
 
 /// Refuses a command whose events would be wrong without something that the log's format lacks.

@@ -8,14 +8,14 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::{
     HostJoined, HostRevoked, HostRole, HostsInvited, Invite, JoinRequest, Refusal, User, reply,
 };
+use muster_slurm::config;
+use muster_slurm::limits::{OPEN_TOKENS, TOKEN_LIFETIME};
+use muster_slurm::refusal::{Code, refuse, refuse_with};
+use muster_slurm::syntax::hostlist;
+use muster_slurm::units::Time;
 
 use super::{Decision, nodes};
-use crate::config;
-use crate::limits::{OPEN_TOKENS, TOKEN_LIFETIME};
-use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::State;
-use crate::syntax::hostlist;
-use crate::units::Time;
 
 /// Its certificates are valid under a DNS name, which has 253 bytes for two digits to each of these.
 const HOST_BYTES: usize = 112;

@@ -39,6 +39,7 @@ pub use hosts::{host_names, join, proof};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Done, Payload, Refusal, User, reply};
+use muster_slurm::refusal::{Code, refuse};
 pub use nodes::{fitness, register, restore, silence, thawed, trouble};
 pub use past::{Holder, Past, Recall};
 use select::Asking;
@@ -46,7 +47,6 @@ pub use steps::{abandon, step_must_wait};
 pub use update::change;
 
 use crate::access::{Act, permit};
-use crate::refusal::{Code, refuse};
 use crate::state::{PayloadNames, State};
 
 pub struct Decision {

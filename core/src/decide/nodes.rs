@@ -9,15 +9,15 @@ use muster_proto::v1::{
     Config, Frozen, Hello, JobThawed, NodeChanged, NodeRegistered, Outage, Outcome, Refusal,
     UnitId, UpdateNodes, User, outcome, reply,
 };
+use muster_slurm::limits::{HARDWARE_BYTES, NAME_BYTES};
+use muster_slurm::refusal::{Code, refuse, refuse_with};
+use muster_slurm::syntax::hostlist;
+use muster_slurm::units::Attempt;
 use prost::Message;
 
 use super::Decision;
 use super::ending::{Part, settle};
-use crate::limits::{HARDWARE_BYTES, NAME_BYTES};
-use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::{Node, State};
-use crate::syntax::hostlist;
-use crate::units::Attempt;
 
 const NOT_RESPONDING: &str = "Not responding";
 

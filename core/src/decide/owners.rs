@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 
 use muster_proto::v1::User;
 use muster_proto::v1::command::Action;
+use muster_slurm::refusal::Code;
+use muster_slurm::units::{JobId, Uid};
 
 use super::Past;
 use super::select::Asking;
 use crate::access::{Act, permit};
 use crate::filter::Filter;
-use crate::refusal::Code;
 use crate::state::{Job, State};
-use crate::units::{JobId, Uid};
 
 /// The jobs whose owners are to be looked up.
 pub enum Readmitted {

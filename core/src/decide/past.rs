@@ -8,12 +8,12 @@ use muster_proto::v1::command::Action;
 use muster_proto::v1::erase::Whose;
 use muster_proto::v1::job_change::Field;
 use muster_proto::v1::{Erase, User};
+use muster_slurm::syntax::dependency;
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::{AttachmentName, JobId, Uid};
 
 use crate::filter::Filter;
 use crate::state::{Job, State, Tally};
-use crate::syntax::dependency;
-use crate::tasks::TaskSet;
-use crate::units::{AttachmentName, JobId, Uid};
 
 /// What to look up in the history.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

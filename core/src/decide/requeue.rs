@@ -6,13 +6,13 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{Hold, JobRevived, JobState, Refusal, Requeue, User};
+use muster_slurm::refusal::Code;
+use muster_slurm::units::{Attempt, JobId};
 
 use super::control::{held, stop_by, stop_job};
 use super::select::Asking;
 use super::{Decision, submit};
-use crate::refusal::Code;
 use crate::state::{Job, Phase};
-use crate::units::{Attempt, JobId};
 
 pub(super) fn requeue(asking: Asking, request: Requeue) -> Result<Decision, Refusal> {
     let Asking { state, user, .. } = asking;
@@ -71,7 +71,9 @@ impl Revival<'_> {
         let mut spec = (*job.spec).clone();
         let tasks = self.tasks + u64::from(job.task_count());
         let admitted = submit::has_room(state, tasks)
-            .and_then(|()| super::sizes::check_lists(state, job.uid(), crate::lists::weight(&spec)))
+            .and_then(|()| {
+                super::sizes::check_lists(state, job.uid(), muster_slurm::lists::weight(&spec))
+            })
             .and_then(|()| submit::complete(self.asking, &owner, &mut spec, tasks));
         admitted.map_err(|refusal| refusal.code())?;
         self.tasks = tasks;

@@ -6,15 +6,15 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::name_change::How;
 use muster_proto::v1::reserve::{End, Where};
 use muster_proto::v1::{NameChange, Refusal, Reservation, Reserve, reply};
+use muster_slurm::config;
+use muster_slurm::limits::{RESERVATION_NAMES, RESERVATIONS};
+use muster_slurm::refusal::{Code, refuse, refuse_with};
+use muster_slurm::syntax::hostlist;
+use muster_slurm::units::{Minutes, Time};
 
 use super::Decision;
-use crate::config;
-use crate::limits::{RESERVATION_NAMES, RESERVATIONS};
-use crate::refusal::{Code, refuse, refuse_with};
 use crate::schedule::reserved::{is_maintenance, overlaps};
 use crate::state::{Job, NodeIndex, Partition, State};
-use crate::syntax::hostlist;
-use crate::units::{Minutes, Time};
 
 pub(super) fn reserve(state: &State, request: Reserve) -> Result<Decision, Refusal> {
     let old = state.reservation(&request.name);

@@ -5,17 +5,17 @@ use std::ops::Bound;
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{JobFilter, JobRefusal, JobsChanged, Refusal, TasksSplit, User, reply};
+use muster_slurm::cost::{Gauge, SLICE, Work, charge};
+use muster_slurm::limits::JOBS_PER_COMMAND;
+use muster_slurm::refusal::Code;
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::JobId;
 use prost::Message;
 
 use super::{Decision, Past};
 use crate::access::{Act, permit};
-use crate::cost::{Gauge, SLICE, Work, charge};
 use crate::filter::Filter;
-use crate::limits::JOBS_PER_COMMAND;
-use crate::refusal::Code;
 use crate::state::{Job, State};
-use crate::tasks::TaskSet;
-use crate::units::JobId;
 use crate::view::Sight;
 
 /// A page ends once its events and refusals are this large, or once it has cost a [`SLICE`].
@@ -192,6 +192,6 @@ pub(super) fn why_absent(state: &State, id: JobId, tasks: Option<&TaskSet>) -> C
 
 fn refusal(job: JobId, tasks: Option<&TaskSet>, code: Code) -> JobRefusal {
     let mut tasks = tasks.map(TaskSet::ranges).unwrap_or_default();
-    crate::refusal::span(&mut tasks, RANGES_REFUSED);
+    muster_slurm::refusal::span(&mut tasks, RANGES_REFUSED);
     JobRefusal { job: job.0, code: code.into(), tasks }
 }

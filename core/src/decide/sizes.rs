@@ -1,15 +1,15 @@
 //! The limits on what a job or a step may bring with it.
 
 use muster_proto::v1::{Counted, JobSpec, Payload, Refusal, Resources, StepSpec};
-use prost::Message;
-
-use crate::limits::{
+use muster_slurm::limits::{
     ENVIRONMENT_BYTES, HOSTLIST_BYTES, INVOCATION_BYTES, LIST_BYTES, LIVE_LIST_BYTES, NAME_BYTES,
     PATH_BYTES, SCRIPT_BYTES, STEP_NAME_BYTES, TASK_OPTION_BYTES,
 };
-use crate::refusal::{Code, refuse_with};
+use muster_slurm::refusal::{Code, refuse_with};
+use muster_slurm::units::Uid;
+use prost::Message;
+
 use crate::state::State;
-use crate::units::Uid;
 
 pub(super) fn check_spec(spec: &JobSpec) -> Result<(), Refusal> {
     let nothing = Resources::default();
@@ -43,7 +43,7 @@ pub(super) fn check_spec(spec: &JobSpec) -> Result<(), Refusal> {
     crate::mail::check_address(&spec.mail_user)
 }
 
-/// Refuses lists of this [weight](crate::lists::weight) if the owner's live jobs have too many.
+/// Refuses lists of this [weight](muster_slurm::lists::weight) if the owner's live jobs have too many.
 pub(super) fn check_lists(state: &State, owner: Uid, more: usize) -> Result<(), Refusal> {
     if more == 0 || state.list_bytes(owner) + more <= LIVE_LIST_BYTES {
         return Ok(());

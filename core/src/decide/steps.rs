@@ -10,16 +10,16 @@ use muster_proto::v1::{
     JobSpec, Payload, Refusal, Release, Share, StartStep, StepResources, StepShare, StepStarted,
     Stop, User, reply,
 };
+use muster_slurm::limits::STEP_LAUNCH_BYTES;
+use muster_slurm::lists::LONG_BYTES;
+use muster_slurm::refusal::{Code, refuse, refuse_with};
+use muster_slurm::units::JobId;
 use prost::Message;
 
 use super::{Decision, control, select, sizes, submit};
 use crate::access::{Act, permit};
-use crate::limits::STEP_LAUNCH_BYTES;
-use crate::lists::LONG_BYTES;
-use crate::refusal::{Code, refuse, refuse_with};
 use crate::schedule::place_step;
 use crate::state::{Job, PayloadNames, Run, State};
-use crate::units::JobId;
 
 pub(super) fn start(
     state: &State,

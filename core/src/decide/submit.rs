@@ -8,19 +8,19 @@ use muster_proto::v1::{
     Event, JobSpec, JobSubmitted, Payload, Refusal, Resources, Submit, Submitted, Transaction,
     User, reply,
 };
+use muster_slurm::limits::{NAME_BYTES, PARTITIONS};
+use muster_slurm::lists;
+use muster_slurm::refusal::{Code, refuse, refuse_with};
+use muster_slurm::syntax::array;
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::{JobId, Uid};
 
 use super::select::Asking;
 use super::{Decision, admit, advice, associate, control, depend, sizes};
 use crate::access::{Act, permit};
-use crate::limits::{NAME_BYTES, PARTITIONS};
-use crate::lists;
 use crate::policy::sizing;
-use crate::refusal::{Code, refuse, refuse_with};
 use crate::schedule::{blocked, dependency};
 use crate::state::{Partition, PayloadNames, State};
-use crate::syntax::array;
-use crate::tasks::TaskSet;
-use crate::units::{JobId, Uid};
 
 pub(super) fn submit(
     asking: Asking,
@@ -86,7 +86,7 @@ fn normalise_lists(state: &State, spec: &mut JobSpec, tasks: &TaskSet, throttle:
         let normal = array::normal_form(tasks, throttle);
         spec.array = std::cmp::min_by_key(std::mem::take(&mut spec.array), normal, String::len);
     }
-    if let Some(normal) = crate::syntax::dependency::normal_form(&spec.dependency) {
+    if let Some(normal) = muster_slurm::syntax::dependency::normal_form(&spec.dependency) {
         spec.dependency = normal;
     }
     if let Some(asked) = &mut spec.resources {

@@ -6,17 +6,17 @@ use bytes::Bytes;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::job_change::Field;
 use muster_proto::v1::{ArrayThrottled, Dependency, JobSpec, JobUpdated, Refusal, UpdateJobs};
+use muster_slurm::cost::{Work, charge};
+use muster_slurm::lists;
+use muster_slurm::refusal::{Code, refuse, refuse_with};
+use muster_slurm::syntax::{dependency, filename};
+use muster_slurm::units::{JobId, Minutes};
 
 use super::select::{Asking, Change};
 use super::{Decision, depend, sizes, submit};
 use crate::access::{Act, permit};
-use crate::cost::{Work, charge};
-use crate::lists;
 use crate::policy::sizing;
-use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::Job;
-use crate::syntax::{dependency, filename};
-use crate::units::{JobId, Minutes};
 
 /// More than there are fields.
 const CHANGES: usize = 64;

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use muster_proto::v1::{JobState, MailDue, MailType, Refusal};
+use muster_slurm::refusal::{Code, refuse};
+use muster_slurm::syntax::{duration, hostlist};
+use muster_slurm::units::Time;
 
-use crate::refusal::{Code, refuse};
 use crate::state::{Job, State};
-use crate::syntax::{duration, hostlist};
-use crate::units::Time;
 
 /// What `MailProg` is given. No part holds a control character.
 #[derive(Clone, Debug, PartialEq, Eq)]

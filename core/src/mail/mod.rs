@@ -4,18 +4,17 @@
 mod letter;
 mod outbox;
 
-pub use letter::{Exits, Letter, check_address};
-pub use outbox::Outbox;
-
 use std::collections::BTreeSet;
 
+pub use letter::{Exits, Letter, check_address};
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{AttemptId, Event, JobState, MailDue, MailHandled, MailType, Milestone};
+use muster_slurm::limits::MAILS_WAITING;
+use muster_slurm::units::{Attempt, Time};
+pub use outbox::Outbox;
 
-use crate::limits::MAILS_WAITING;
 use crate::schedule::dependency;
 use crate::state::{Job, State};
-use crate::units::{Attempt, Time};
 
 /// In percent of the time limit.
 const FRACTIONS: [(MailType, u32); 3] =

@@ -2,10 +2,10 @@
 
 use imbl::{OrdMap, OrdSet};
 use muster_proto::v1::{MailDue, MailType};
+use muster_slurm::units::JobId;
 use serde::{Deserialize, Serialize};
 
 use crate::state::Job;
-use crate::units::JobId;
 
 type Marks = OrdMap<JobId, OrdSet<MailType>>;
 

@@ -1,12 +1,12 @@
 //! What a job takes, as limits count it, and what it is billed for that.
 
 use muster_proto::v1::{Charge, Counted, JobSpec};
+use muster_slurm::syntax::gres::GPU;
+use muster_slurm::syntax::weights::price;
+use muster_slurm::tres::{MILLION, Tres};
 
 use crate::schedule::{Demand, Portion};
 use crate::state::{NodeIndex, Partition, State};
-use crate::syntax::gres::GPU;
-use crate::syntax::weights::Weight;
-use crate::tres::{BILLION, MILLION, Tres};
 
 /// A job's resources: the least that it asks for, or what a placement would give it.
 #[derive(Clone, Debug)]
@@ -114,21 +114,4 @@ fn count(tres: &mut Tres, name: &str, model: &str, more: u64) {
 
 pub fn billing(state: &State, partition: Option<&Partition>, tres: &Tres) -> u128 {
     price(partition.map_or(&[], |it| &it.weights), state.config().bills_the_most, tres)
-}
-
-/// In millionths. Without weights, a job is billed for its CPUs.
-pub fn price(weights: &[Weight], bills_the_most: bool, tres: &Tres) -> u128 {
-    if weights.is_empty() {
-        return tres.get("cpu") * MILLION;
-    }
-    let (mut on_nodes, mut licenses) = (0_u128, 0_u128);
-    for weight in weights {
-        let cost = tres.get(&weight.tres).saturating_mul(weight.billionths) / weight.per;
-        match (weight.tres.starts_with("license/"), bills_the_most) {
-            (true, _) => licenses = licenses.saturating_add(cost),
-            (false, true) => on_nodes = on_nodes.max(cost),
-            (false, false) => on_nodes = on_nodes.saturating_add(cost),
-        }
-    }
-    on_nodes.saturating_add(licenses) / (BILLION / MILLION)
 }

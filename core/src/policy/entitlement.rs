@@ -1,9 +1,9 @@
 //! Whether a job may use a partition at all: by its owner, its account, its QOS and where it came from.
 
 use muster_proto::v1::JobSpec;
+use muster_slurm::units::Uid;
 
 use crate::state::{Partition, State};
-use crate::units::Uid;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bar {

@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use muster_proto::v1::Association;
+use muster_slurm::directory::{Directory, ROOT};
+use muster_slurm::tres::{BILLION, MILLION};
+use muster_slurm::units::Time;
 
 use super::priority::ratio;
-use crate::directory::{Directory, ROOT};
 use crate::state::{Payer, State};
-use crate::tres::{BILLION, MILLION};
-use crate::units::Time;
 
 /// Fractions are in billionths.
 #[derive(Clone, Copy, Debug, Default)]

@@ -8,12 +8,12 @@ use std::collections::BTreeSet;
 use muster_proto::v1::limit::Kind;
 use muster_proto::v1::qos::Flag;
 use muster_proto::v1::{Association, JobSpec, Limit, PartitionConfig, Qos};
+use muster_slurm::directory::has_flag;
+use muster_slurm::tres::{MILLION, MINUTE_MS};
+use muster_slurm::units::{Minutes, Uid};
 
 use super::billing::Bill;
-use crate::directory::has_flag;
 use crate::state::{Held, Holdings, NodeIndex, Payer, Scope, State};
-use crate::tres::{MILLION, MINUTE_MS};
-use crate::units::{Minutes, Uid};
 
 const NODE: &str = "node";
 
@@ -99,14 +99,6 @@ const IRREGULAR: &[(&str, &str)] = &[
     ("QOSMaxNodePerUser", "QOSMaxNodePerUserLimit"),
     ("QOSMaxSubmitJobLimit", "QOSMaxSubmitJobPerUserLimit"),
 ];
-
-pub fn counts_tres(kind: Kind) -> bool {
-    TABLE.iter().any(|row| row.0 == kind && !row.4.is_empty())
-}
-
-pub fn is_for_associations(kind: Kind) -> bool {
-    kind < Kind::MaxTresPerUser
-}
 
 #[derive(Clone, Copy)]
 pub enum Source<'a> {

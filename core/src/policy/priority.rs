@@ -6,12 +6,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use muster_proto::v1::{self, Config, JobSpec, PriorityView};
+use muster_slurm::tres::BILLION;
+use muster_slurm::units::Time;
 
 use super::fair_tree::{FairTree, fair_tree};
 use crate::schedule::Demand;
 use crate::state::{Partition, State};
-use crate::tres::BILLION;
-use crate::units::Time;
 
 /// Every job's under `priority/basic`, so that nice values move it either way.
 const BASIC: i64 = 1 << 31;

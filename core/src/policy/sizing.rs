@@ -2,10 +2,10 @@
 
 use muster_proto::v1::memory::Per;
 use muster_proto::v1::{Config, JobSpec, Memory, PartitionConfig, Sizing};
+use muster_slurm::units::{Minutes, Uid};
 
 use super::limits::Limits;
 use crate::state::{Partition, State};
-use crate::units::{Minutes, Uid};
 
 /// What the job's own fields say.
 pub fn of(spec: &JobSpec) -> Sizing {

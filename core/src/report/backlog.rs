@@ -5,11 +5,11 @@
 use std::collections::BTreeMap;
 
 use muster_proto::v1::PartitionConfig;
+use muster_slurm::units::Time;
 
 use super::{Amounts, CPU, Period, Supply};
 use crate::schedule::{Demand, wait};
 use crate::state::{Job, State};
-use crate::units::Time;
 
 const HOUR_S: i64 = 3600;
 

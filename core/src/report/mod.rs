@@ -9,23 +9,12 @@ use std::collections::BTreeMap;
 
 pub use backlog::Backlog;
 use muster_proto::v1::{Allocation, JobView, Share};
+use muster_slurm::directory::Directory;
+use muster_slurm::units::Time;
+use muster_slurm::usage::{Amounts, BILLING, CPU, GPU, MEMORY, NODE, Period, add};
 pub use reserved::{Reserved, ReservedUse, take};
 pub use supply::Supply;
 pub use supply_change::{SupplyChange, SupplyRecorder};
-
-use crate::directory::Directory;
-use crate::units::Time;
-
-pub const CPU: &str = "cpu";
-/// In mebibytes.
-pub const MEMORY: &str = "mem";
-pub const NODE: &str = "node";
-/// In millionths.
-pub const BILLING: &str = "billing";
-pub const GPU: &str = "gres/gpu";
-
-/// Amounts by the name of the resource: those above, `gres/NAME[:TYPE]` and `license/NAME`.
-pub type Amounts = BTreeMap<String, u64>;
 
 /// A user in an account, or with no user the account itself, at one place of the tree.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,13 +28,6 @@ pub struct Spender {
 /// Amounts times seconds.
 pub type Totals = BTreeMap<Spender, Amounts>;
 
-/// From `since` up to `until`. Times count in whole seconds, as `sacct` shows them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Period {
-    pub since: Time,
-    pub until: Time,
-}
-
 /// Adds what one attempt held during the period. Its view was made at `now`.
 pub fn count(totals: &mut Totals, directory: &Directory, job: &JobView, period: Period, now: Time) {
     let seconds = seconds_run(job, period, now);
@@ -56,13 +38,6 @@ pub fn count(totals: &mut Totals, directory: &Directory, job: &JobView, period: 
         let user = if owner.name.is_empty() { owner.uid.to_string() } else { owner.name.clone() };
         let spender = Spender { account: spec.account.clone(), user, above };
         add(totals.entry(spender).or_default(), &held(allocation), seconds);
-    }
-}
-
-pub fn add(total: &mut Amounts, amounts: &Amounts, times: u64) {
-    for (name, amount) in amounts {
-        let sum = total.entry(name.clone()).or_default();
-        *sum = sum.saturating_add(amount.saturating_mul(times));
     }
 }
 

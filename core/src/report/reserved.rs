@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use muster_proto::v1::{JobSpec, JobView, Reservation};
+use muster_slurm::directory::Directory;
+use muster_slurm::units::Time;
 use serde::{Deserialize, Serialize};
 
 use super::{Amounts, Period, Spender, Supply, Totals, add, held, seconds, seconds_run};
-use crate::directory::Directory;
 use crate::schedule::reserved::is_maintenance;
-use crate::units::Time;
 
 /// A reservation as it stood at one change of the supply.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

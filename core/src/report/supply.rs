@@ -5,13 +5,13 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Batch, Counted, NodeConfig};
+use muster_slurm::syntax::gres;
+use muster_slurm::tres::Tres;
+use muster_slurm::units::Time;
 
 use super::{Amounts, BILLING, CPU, MEMORY, NODE, Period, Reserved, add, seconds};
 use crate::policy::billing::billing;
 use crate::state::{Job, Load, State};
-use crate::syntax::gres;
-use crate::tres::Tres;
-use crate::units::Time;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Supply {

@@ -75,9 +75,9 @@ impl SupplyRecorder {
 #[cfg(test)]
 mod tests {
     use muster_proto::v1::Reservation;
+    use muster_slurm::directory::Directory;
 
     use super::*;
-    use crate::directory::Directory;
 
     #[test]
     fn changes_give_each_supply_again_and_grow_with_the_number_of_reservations() {

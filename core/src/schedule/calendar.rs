@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use muster_slurm::units::{JobId, Time};
+
 use super::offer::{Offer, Portion};
 use super::place::{candidates, job_gpus};
 use super::reserved::{self, is_open};
 use super::work::{Chore, Work};
 use super::{Demand, SLACK, Tenant, place};
 use crate::state::{Load, NodeIndex, Partition, State};
-use crate::units::{JobId, Time};
 
 pub(super) struct Calendar<'a> {
     state: &'a State,

@@ -4,13 +4,14 @@ use muster_proto::v1::qos::Flag;
 use muster_proto::v1::{
     self, Counted, JobSpec, PartitionConfig, Resources, Totals, gpu_request, memory,
 };
+use muster_slurm::cost::{Work, charge};
+use muster_slurm::directory::has_flag;
+use muster_slurm::syntax::constraint;
+use muster_slurm::syntax::constraint::Constraint;
+use muster_slurm::units::{Mib, Minutes, Time};
 
-use crate::cost::{Work, charge};
-use crate::directory::has_flag;
 use crate::policy::sizing;
 use crate::state::{Layout, Load, NodeIndex, State};
-use crate::syntax::constraint::{self, Constraint};
-use crate::units::{Mib, Minutes, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Demand {

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use muster_proto::v1::Condition;
 use muster_proto::v1::condition::Kind;
+use muster_slurm::cost::{Work, charge};
+use muster_slurm::syntax::dependency::format;
+use muster_slurm::units::{JobId, Time};
 
 use super::Ready;
-use crate::cost::{Work, charge};
 use crate::state::{Awaited, Fate, Job, State, Tally, pairs_tasks};
-use crate::syntax::dependency::format;
-use crate::units::{JobId, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use muster_slurm::units::JobId;
+
 use super::calendar::{Calendar, Slot};
 use super::{Demand, Tenant};
 use crate::policy::preemption::cpus;
 use crate::state::{Job, Partition, State};
-use crate::units::JobId;
 
 /// How many jobs are tried as the only victim.
 const LONE_VICTIMS: usize = 64;

@@ -31,6 +31,8 @@ pub use demand::{Demand, Gpus, Memory};
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::partition_config::State as PartitionState;
 use muster_proto::v1::{Allocation, JobStarted, JobUpdated, TasksSplit};
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::{Attempt, Time};
 pub use obstacle::{Obstacle, obstacle};
 pub use offer::Portion;
 pub use pass::{Pass, Progress};
@@ -48,8 +50,6 @@ pub use wait::{Alarm, Ready, Wait, alarm, wait};
 use crate::policy::billing::Bill;
 use crate::policy::{priority, sizing};
 use crate::state::{Job, NodeIndex, Partition, State};
-use crate::tasks::TaskSet;
-use crate::units::{Attempt, Time};
 
 const REVIEW_MS: i64 = 10_000;
 
@@ -117,7 +117,7 @@ fn start(
     sized.time_limit_minutes = Some(demand.time_limit_from(state.now()).0);
     let updated = (sized != sizing::of(&job.spec)).then(|| {
         let mut updated = JobUpdated { job: attempt.job.0, ..JobUpdated::default() };
-        if crate::lists::are_long(&job.spec) && state.format() > 1 {
+        if muster_slurm::lists::are_long(&job.spec) && state.format() > 1 {
             updated.sizing = Some(sized);
         } else {
             sizing::put(updated.spec.insert((*job.spec).clone()), sized);

@@ -1,13 +1,13 @@
 //! How much of a job one node could take, in the room that it has.
 
 use muster_proto::v1::NodeConfig;
+use muster_slurm::config::threads;
+use muster_slurm::units::Mib;
 
 use super::Topology;
 use super::demand::{Demand, Gpus, Memory, Need};
 use super::tenancy::whole_cores;
-use crate::config::threads;
 use crate::state::{Layout, Load, NodeIndex, State};
-use crate::units::Mib;
 
 #[derive(Clone)]
 pub(super) struct Offer {

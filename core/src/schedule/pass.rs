@@ -6,6 +6,7 @@ use std::collections::{BTreeSet, BinaryHeap};
 use std::sync::{Arc, OnceLock};
 
 use muster_proto::v1::event::Kind;
+use muster_slurm::cost::{Work, charge};
 
 use super::place::candidates;
 use super::reserved::{self, is_open, is_within};
@@ -13,7 +14,6 @@ use super::{
     Demand, Group, Permit, Rank, Turn, fits_idle, has_licenses, in_service, place, start,
     starts_jobs,
 };
-use crate::cost::{Work, charge};
 use crate::focus;
 use crate::policy::priority::{FairShares, Priorities};
 use crate::state::{NodeIndex, Partition, State};

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use muster_proto::v1::JobSpec;
+use muster_slurm::units::{Minutes, Uid};
 
 use super::{Demand, Portion};
 use crate::policy::billing::Bill;
 use crate::policy::entitlement::{Bar, bar};
 use crate::policy::limits::{Excess, Limits};
 use crate::state::{Holdings, Job, Partition, State};
-use crate::units::{Minutes, Uid};
 
 #[derive(Clone, Copy)]
 pub enum Veto<'a> {

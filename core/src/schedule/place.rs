@@ -3,12 +3,13 @@
 use std::cell::Cell;
 use std::cmp::Reverse;
 
+use muster_slurm::cost::{Work, charge};
+use muster_slurm::syntax::constraint::Test;
+
 use super::demand::{Demand, Gpus};
 use super::offer::{Offer, Portion};
 use super::reserved::is_within;
-use crate::cost::{Work, charge};
 use crate::state::{Layout, Load, NodeIndex, Partition, State};
-use crate::syntax::constraint::Test;
 
 /// The portions that would meet `demand`, on the nodes for which `room` is some, in the nodes' order.
 pub fn place(

@@ -8,6 +8,8 @@ use std::time::Duration;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::signal::Scope;
 use muster_proto::v1::{Event, Forecast, JobPreempted, JobSpec, JobUpdated, Signal, Transaction};
+use muster_slurm::syntax::signal;
+use muster_slurm::units::JobId;
 
 use super::planner::{Planner, Start};
 use super::reserved::{self, is_open};
@@ -16,8 +18,6 @@ use super::{Demand, Permit, Portion, Tenant, has_licenses, in_service, start, wa
 use crate::decide::signal_job;
 use crate::policy::preemption;
 use crate::state::{Job, Partition, State};
-use crate::syntax::signal;
-use crate::units::JobId;
 
 /// How long after it was made a plan may be acted on. Every booking is this much longer than its job.
 pub const SLACK: Duration = Duration::from_secs(3);

@@ -6,6 +6,8 @@ use std::rc::Rc;
 
 use imbl::OrdSet;
 use muster_proto::v1::{Forecast, PreemptType};
+use muster_slurm::syntax::hostlist;
+use muster_slurm::units::{JobId, Time};
 
 use super::calendar::{Calendar, Slot};
 use super::displace::{Displacement, displace};
@@ -20,8 +22,6 @@ use crate::policy::billing::Bill;
 use crate::policy::preemption;
 use crate::policy::priority::Priorities;
 use crate::state::{Held, Holdings, Job, NodeIndex, Partition, State};
-use crate::syntax::hostlist;
-use crate::units::{JobId, Time};
 
 /// How many jobs of one group are booked ahead, and how many in all.
 const BOOKINGS_PER_GROUP: usize = 200;

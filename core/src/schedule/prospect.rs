@@ -1,10 +1,10 @@
 //! Whether a job could ever start, as it and the rules now are.
 
 use muster_proto::v1::JobSpec;
+use muster_slurm::units::Uid;
 
 use super::{Demand, Obstacle, Permit, Veto, candidates, obstacle, place};
 use crate::state::{NodeIndex, Partition, State};
-use crate::units::Uid;
 
 /// What would keep a job out of a partition even if no other job ran, or ever had.
 #[derive(Clone, Copy)]

@@ -6,12 +6,12 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
+use muster_slurm::units::{JobId, Time};
 
 use super::{Demand, Tenant};
 use crate::policy::preemption::clout;
 use crate::policy::priority::{Priorities, age_per_point};
 use crate::state::{Job, Partition, State};
-use crate::units::{JobId, Time};
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Group {

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use muster_proto::v1::{JobSpec, Reservation, User};
+use muster_slurm::units::Time;
 
 use super::Demand;
 use crate::state::{NodeIndex, State};
-use crate::units::Time;
 
 /// An account stands for those below it too.
 pub fn admits(state: &State, reservation: &Reservation, user: &User, spec: &JobSpec) -> bool {

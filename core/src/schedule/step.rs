@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_proto::v1::{
     Config, JobSpec, Refusal, Share, StepResources, StepShare, gpu_request, memory,
 };
+use muster_slurm::cost::{Work, charge};
+use muster_slurm::limits::{NODE_CPUS, STEPS_AT_ONCE};
+use muster_slurm::refusal::{Code, refuse, refuse_with};
+use muster_slurm::syntax::hostlist;
 
-use crate::cost::{Work, charge};
-use crate::limits::{NODE_CPUS, STEPS_AT_ONCE};
-use crate::refusal::{Code, refuse, refuse_with};
 use crate::state::Run;
-use crate::syntax::hostlist;
 
 /// Refuses a step that could never fit with the reason, and one that does not fit now with `NodesBusy`.
 pub fn place_step(

@@ -1,10 +1,10 @@
 //! Who may share a node: `ExclusiveUser`, `--exclusive=user` and a partition's `MaxCPUsPerNode`.
 
 use muster_proto::v1::NodeConfig;
+use muster_slurm::config;
+use muster_slurm::units::Uid;
 
-use crate::config;
 use crate::state::{Job, Load, NodeIndex, Partition, State};
-use crate::units::Uid;
 
 /// A job in a partition, as the other jobs on its nodes see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

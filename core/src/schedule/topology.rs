@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use muster_proto::v1::{Hardware, NodeConfig};
+use muster_slurm::config;
 
-use crate::config;
 use crate::state::{NodeIndex, State};
 
 pub(super) struct Topology<'a> {

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use muster_proto::v1::MailType;
+use muster_slurm::units::Time;
 
 use super::dependency;
 use super::reserved::admits;
 use crate::mail::next_milestone;
 use crate::policy::sizing;
 use crate::state::{Job, Run, State};
-use crate::units::Time;
 
 /// A warning leaves a job this long to set its traps, or half its time if that is less.
 const SETTLING: Duration = Duration::from_secs(30);

@@ -8,11 +8,11 @@ use muster_proto::v1::{
     self, AttemptId, Batch, BatchId, Forked, Founded, Request, Reservation, Software, StepStarted,
     Transaction, UnitId,
 };
+use muster_slurm::cost::{Work, charge};
+use muster_slurm::units::{AttachmentName, Attempt, JobId, RequestId, Time, Uid, Unit};
 
 use super::places::Places;
 use super::{Job, PayloadNames, Phase, Progress, Run, State, Step};
-use crate::cost::{Work, charge};
-use crate::units::{AttachmentName, Attempt, JobId, RequestId, Time, Uid, Unit};
 
 /// The newest format of events that this build reads, and the one that it founds a log with.
 pub const FORMAT_VERSION: u32 = muster_proto::format::NEWEST;

@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use muster_proto::v1::Condition;
 use muster_proto::v1::condition::Kind;
+use muster_slurm::units::{Attempt, JobId};
 use serde::{Deserialize, Serialize};
-
-use crate::units::{Attempt, JobId};
 
 /// The attempt that was given the dependency, and its revision then.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -6,14 +6,14 @@ use std::collections::BTreeSet;
 
 use imbl::{OrdMap, OrdSet};
 use muster_proto::v1::Condition;
+use muster_slurm::cost::{Work, charge};
+use muster_slurm::limits::PAIRED_JOBS;
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::{JobId, Time};
 
 use super::awaited::{Awaited, AwaitedId, pairs_tasks};
 use super::{Fate, Job, State, Tally};
-use crate::cost::{Work, charge};
-use crate::limits::PAIRED_JOBS;
 use crate::schedule::dependency::{Verdict, judge};
-use crate::tasks::TaskSet;
-use crate::units::{JobId, Time};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Dependents {

@@ -2,10 +2,10 @@
 
 use muster_proto::v1::Edits;
 use muster_proto::v1::edit::Kind as Edit;
+use muster_slurm::directory::holder;
 
 use super::apply::{Result, need};
 use super::{Facts, Payer, State};
-use crate::directory::holder;
 
 impl State {
     pub(super) fn edit_directory(&mut self, edits: &Edits) -> Result<()> {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use muster_proto::v1::JobSpec;
+use muster_slurm::tres::Tres;
+use muster_slurm::units::{Time, Uid};
 
 use super::{NodeIndex, State};
-use crate::tres::Tres;
-use crate::units::{Time, Uid};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {

@@ -1,16 +1,8 @@
 //! Which host is which node, and where it is reached: `NodeHostname` and `NodeAddr`.
 
-use muster_proto::v1::NodeConfig;
+use muster_slurm::config::node_addr;
 
 use super::State;
-
-pub fn node_hostname(node: &NodeConfig) -> &str {
-    if node.hostname.is_empty() { &node.name } else { &node.hostname }
-}
-
-pub fn node_addr(node: &NodeConfig) -> &str {
-    if node.address.is_empty() { node_hostname(node) } else { &node.address }
-}
 
 impl State {
     /// A host that is no node keeps its name.

@@ -2,9 +2,8 @@
 
 use imbl::{OrdMap, OrdSet};
 use muster_proto::v1::{HostJoined, HostRevoked, HostRole, HostsInvited, Revocations};
+use muster_slurm::units::Time;
 use serde::{Deserialize, Serialize};
-
-use crate::units::Time;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Hosts {

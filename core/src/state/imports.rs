@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_proto::v1::{Hold, ImportedJob, JobState, UsageImported};
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::{JobId, Time};
 
 use super::apply::{ApplyError, Result, attempt, need};
 use super::{End, Job, Part, Payer, PayloadNames, Phase, Run, State};
-use crate::tasks::TaskSet;
-use crate::units::{JobId, Time};
 
 impl State {
     pub(super) fn import(&mut self, imported: &ImportedJob) -> Result<Job> {

@@ -8,19 +8,19 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet, Vector};
 use muster_proto::v1::{NodeConfig, Reservation, Share, job_spec};
+use muster_slurm::cost::{Work, charge};
+use muster_slurm::tres::Tres;
+use muster_slurm::units::{JobId, Time};
 
 use super::stored::LiveLists;
 use super::timers::Timers;
 use super::{
     Dependents, Held, Holdings, Job, Kin, Layout, Load, NodeIndex, Scope, State, Usage, rate,
 };
-use crate::cost::{Work, charge};
 use crate::focus;
 use crate::schedule::{
     Demand, Group, Queue, Rank, Tenant, Wait, alarm, obstacle, throttle_room, wait,
 };
-use crate::tres::Tres;
-use crate::units::{JobId, Time};
 
 /// How many parts of a throttled array are in line at once. Each start and end may move them all.
 const PARTS_IN_LINE: usize = 64;

@@ -4,10 +4,10 @@
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{Batch, BatchId, Hold, JobStarted, JobSuspended, Request, Share, User};
+use muster_slurm::units::{JobId, RequestId, Time, Uid};
 
 use super::apply::need;
 use super::{ApplyError, Job, Load, State};
-use crate::units::{JobId, RequestId, Time, Uid};
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
 pub enum Breach {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use muster_proto::v1::{self, Hold, JobSpec, JobState, Outcome, Stop, User};
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::{AttachmentName, Attempt, JobId, Minutes, Time, Uid};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use super::{Awaited, Run, Tally};
-use crate::tasks::TaskSet;
-use crate::units::{AttachmentName, Attempt, JobId, Minutes, Time, Uid};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {

@@ -6,14 +6,14 @@ use muster_proto::v1::{
     self, ArrayThrottled, Dependency, Hold, JobEnded, JobHeld, JobPreempted, JobRevived,
     JobStarted, JobState, JobSubmitted, JobSuspended, JobUpdated, TaskRange, TasksSplit,
 };
+use muster_slurm::lists;
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::{Attempt, JobId, Time};
 
 use super::apply::{ApplyError, Result, attempt, need, payload};
 use super::awaited::AwaitedId;
 use super::{Awaited, End, Job, Part, Phase, Preemption, Run, State, Tally};
-use crate::lists;
 use crate::policy::sizing;
-use crate::tasks::TaskSet;
-use crate::units::{Attempt, JobId, Time};
 
 impl State {
     pub(super) fn submit(&mut self, submitted: &JobSubmitted) -> Result<()> {

@@ -4,9 +4,9 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Bound::{Excluded, Included};
 
 use imbl::{OrdMap, OrdSet};
+use muster_slurm::units::{JobId, Uid};
 
 use super::Job;
-use crate::units::{JobId, Uid};
 
 const FIRST: JobId = JobId(0);
 const LAST: JobId = JobId(u64::MAX);

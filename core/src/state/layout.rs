@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use muster_proto::v1::{Config, Counted, NodeConfig, PartitionConfig};
+use muster_slurm::syntax::weights::Weight;
+use muster_slurm::syntax::{hostlist, weights};
 
 use super::Load;
-use crate::syntax::hostlist;
-use crate::syntax::weights::{self, Weight};
 
 /// A node's place in the configuration. It is never stored, since a new configuration changes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,9 +1,9 @@
 //! A running unit, seen the same way whether it is an attempt or one of its steps.
 
 use muster_proto::v1::Stop;
+use muster_slurm::units::{Attempt, Unit};
 
 use super::{Job, Progress, Run, State, Step};
-use crate::units::{Attempt, Unit};
 
 #[derive(Clone, Copy)]
 pub struct Live<'a> {

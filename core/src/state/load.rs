@@ -1,8 +1,7 @@
 //! Amounts of what a node has, without saying which: what the scheduler adds and compares.
 
 use muster_proto::v1::{Counted, NodeConfig, Share};
-
-use crate::units::Mib;
+use muster_slurm::units::Mib;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Load {

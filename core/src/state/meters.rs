@@ -7,12 +7,12 @@ use std::time::Duration;
 use imbl::OrdMap;
 use muster_proto::v1::qos::Flag;
 use muster_proto::v1::{self, Charge, ImportedJob, JobSpec, OwnBalance};
+use muster_slurm::directory::{Directory, has_flag};
+use muster_slurm::tres::{BILLION, METERED_SECOND, MILLION, Tres};
+use muster_slurm::units::Time;
 use serde::{Deserialize, Serialize};
 
 use super::Job;
-use crate::directory::{Directory, has_flag};
-use crate::tres::{BILLION, METERED_SECOND, MILLION, Tres};
-use crate::units::Time;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Payer {

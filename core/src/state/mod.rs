@@ -38,7 +38,6 @@ pub use apply::{ApplyError, FORMAT_VERSION, software};
 pub use awaited::{Awaited, pairs_tasks};
 pub use dependents::Dependents;
 pub use holdings::{Held, Holdings, Scope};
-pub use hostnames::{node_addr, node_hostname};
 pub use hosts::{Hosts, Invitation};
 use imbl::OrdMap;
 use index::Index;
@@ -50,6 +49,8 @@ pub use live::Live;
 pub use load::{Load, gpu_groups};
 pub use meters::{Meters, Payer, rate};
 use muster_proto::v1::{BatchId, Config, Founded, Hardware, Outage, Reply, Reservation, Software};
+use muster_slurm::directory::Directory;
+use muster_slurm::units::{AttachmentName, JobId, Minutes, RequestId, Time, Uid};
 use replies::Replies;
 pub use run::{Preemption, Progress, Run, Step};
 use serde::{Deserialize, Serialize};
@@ -57,10 +58,8 @@ pub use tally::{Fate, Tally};
 pub(crate) use timers::Timers;
 pub use usage::Usage;
 
-use crate::directory::Directory;
 use crate::mail::Outbox;
 use crate::schedule::Queue;
-use crate::units::{AttachmentName, JobId, Minutes, RequestId, Time, Uid};
 
 /// All that is stored in a checkpoint and compared between controllers.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -299,7 +298,7 @@ impl State {
         self.facts.kept.of(owner)
     }
 
-    /// The [weight](crate::lists::weight) of the lists of a user's live jobs.
+    /// The [weight](muster_slurm::lists::weight) of the lists of a user's live jobs.
     pub fn list_bytes(&self, owner: Uid) -> usize {
         self.index.lists.of(owner)
     }

@@ -3,10 +3,12 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use muster_slurm::lists::LONG_BYTES;
+use muster_slurm::syntax::hostlist;
+use muster_slurm::syntax::hostlist::HostlistError;
+
 use super::{Layout, NodeIndex};
-use crate::lists::LONG_BYTES;
 use crate::recent::Recent;
-use crate::syntax::hostlist::{self, HostlistError};
 
 const REMEMBERED: usize = 8;
 

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use imbl::{OrdMap, Vector};
 use muster_proto::v1::Reply;
+use muster_slurm::units::{RequestId, Time, Uid};
 use serde::{Deserialize, Serialize};
-
-use crate::units::{RequestId, Time, Uid};
 
 const KEPT: Duration = Duration::from_mins(10);
 /// The most that one batch ages a reply, so that a clock that leaps cannot make one expire early.

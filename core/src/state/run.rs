@@ -8,12 +8,12 @@ use imbl::{OrdMap, OrdSet};
 use muster_proto::v1::{
     Allocation, JobState, Outcome, Share, Signal, StepShare, StepSpec, StepView, Stop, Totals,
 };
+use muster_slurm::syntax::hostlist;
+use muster_slurm::units::{AttachmentName, JobId, StepId, Time};
 use serde::{Deserialize, Serialize};
 
 use super::PayloadNames;
 use super::places::Places;
-use crate::syntax::hostlist;
-use crate::units::{AttachmentName, JobId, StepId, Time};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use muster_proto::v1::JobSpec;
+use muster_slurm::units::JobId;
 use prost::Message;
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Job;
 use super::awaited::AwaitedId;
-use crate::units::JobId;
 
 type Jobs = OrdMap<JobId, Arc<Job>>;
 

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use muster_proto::v1::Attached;
+use muster_slurm::lists;
+use muster_slurm::units::{AttachmentName, Uid};
 use serde::{Deserialize, Serialize};
 
 use super::Job;
-use crate::lists;
-use crate::units::{AttachmentName, Uid};
 
 /// The large attachments that have not been erased.
 #[derive(Clone, Default, Serialize, Deserialize)]

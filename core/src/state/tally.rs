@@ -3,11 +3,11 @@
 
 use imbl::OrdMap;
 use muster_proto::v1::{self, JobState};
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::{JobId, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{Job, State};
-use crate::tasks::TaskSet;
-use crate::units::{JobId, Time};
 
 /// A job that is no array counts as one task with index 0.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_proto::v1::JobThawed;
+use muster_slurm::units::Time;
 
 use super::State;
 use super::apply::{ApplyError, Result, attempt};
-use crate::units::Time;
 
 impl State {
     pub(super) fn thaw(&mut self, thawed: &JobThawed) -> Result<()> {

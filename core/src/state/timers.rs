@@ -1,8 +1,7 @@
 //! At most one time for each job, in order.
 
 use imbl::{OrdMap, OrdSet};
-
-use crate::units::{JobId, Time};
+use muster_slurm::units::{JobId, Time};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Timers {

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::v1::{NodeConfig, Share};
+use muster_slurm::units::JobId;
 
 use super::Load;
 use crate::schedule::Tenant;
-use crate::units::JobId;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Usage {

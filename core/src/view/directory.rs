@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::v1::{self, Association, ShareView, UserUsage};
+use muster_slurm::directory::ROOT;
+use muster_slurm::tres::{BILLION, MILLION, MINUTE_MS, Tres};
+use muster_slurm::units::Time;
+use muster_slurm::usage::Amounts;
 
 use super::Sight;
-use crate::directory::ROOT;
 use crate::policy::fair_tree::fair_tree;
-use crate::report::{Amounts, Spender};
+use crate::report::Spender;
 use crate::state::{Job, Payer, rate};
-use crate::tres::{BILLION, MILLION, MINUTE_MS, Tres};
-use crate::units::Time;
 
 impl Sight<'_> {
     /// Their own associations, those that they coordinate, and the accounts above them.

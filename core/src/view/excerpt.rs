@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use muster_proto::v1::{Excerpt, JobState, Refusal};
+use muster_slurm::limits::{JOBS_EXPLAINED, NAME_BYTES};
+use muster_slurm::refusal::{Code, refuse_with};
+use muster_slurm::units::Attempt;
 
-use crate::limits::{JOBS_EXPLAINED, NAME_BYTES};
-use crate::refusal::{Code, refuse_with};
 use crate::state::Job;
-use crate::units::Attempt;
 
 pub struct Search(Excerpt);
 

@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use muster_proto::v1::condition::Kind as Condition;
 use muster_proto::v1::explanation::Jobs;
 use muster_proto::v1::{self, Explanation, Hold};
+use muster_slurm::syntax::{array, counted, duration, hostlist, size};
+use muster_slurm::units::{JobId, Mib, Time};
 
 use super::reason::Barrier;
 use super::{Sight, Viewer, smaller};
@@ -15,8 +17,6 @@ use crate::schedule::{
     candidates, dependency, place, wait,
 };
 use crate::state::{Job, Load, NodeIndex, Partition};
-use crate::syntax::{array, counted, duration, hostlist, size};
-use crate::units::{JobId, Mib, Time};
 
 /// Of each list of jobs.
 const JOBS_NAMED: usize = 10;

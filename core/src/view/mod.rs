@@ -3,7 +3,7 @@
 mod directory;
 mod excerpt;
 mod explain;
-mod pages;
+mod given_lists;
 mod reason;
 mod redact;
 mod sight;
@@ -17,7 +17,7 @@ use muster_proto::v1::{
     Counted, Forecast, Hold, JobState, JobView, NodeView, PartitionConfig, PriorityView, StepView,
     Vitals,
 };
-pub use pages::{merge, split};
+use muster_slurm::units::{JobId, StepId, Time};
 pub use reason::Findings;
 use reason::Reasons;
 pub use redact::{as_its_owner_named_it, redact_order};
@@ -30,7 +30,6 @@ use crate::policy::priority;
 use crate::schedule::reserved::is_maintenance;
 use crate::schedule::{Demand, Forecasts, Plan, Wait, dependency, wait};
 use crate::state::{Job, NodeIndex, State};
-use crate::units::{JobId, StepId, Time};
 
 /// What the leader knows that is not in the log.
 #[derive(Clone, Default)]

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use muster_proto::v1::partition_config::State as PartitionState;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{Hold, JobState, Reservation, outcome};
+use muster_slurm::syntax::hostlist;
+use muster_slurm::units::{JobId, Minutes, Time};
 
 use super::Presence;
 use crate::policy::priority::Priorities;
@@ -17,8 +19,6 @@ use crate::schedule::{
     has_licenses, obstacle, place, wait,
 };
 use crate::state::{End, Job, NodeIndex, Partition, Phase, State};
-use crate::syntax::hostlist;
-use crate::units::{JobId, Minutes, Time};
 
 /// Of each kind of finding. One may list every node.
 const REMEMBERED: usize = 4096;
@@ -65,7 +65,7 @@ pub(super) struct Reasons<'a> {
 /// What has been worked out for some jobs and holds for others, at one moment of one state.
 pub struct Findings {
     pub(super) priorities: Priorities,
-    pub(super) lists: super::pages::GivenLists,
+    pub(super) lists: super::given_lists::GivenLists,
     /// By partition and reservation: the job that the next free resources go to.
     first_in_line: BTreeMap<(usize, String), Option<JobId>>,
     /// By partition.

@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Condition, Diagnostics, JobSpec, JobView, LoggedEvent, Outage, order};
+use muster_slurm::syntax::dependency;
+use muster_slurm::units::{JobId, Unit};
 
 use super::Sight;
 use crate::schedule::dependency::unmet;
 use crate::state::{Job, State};
-use crate::syntax::dependency;
-use crate::units::{JobId, Unit};
 
 /// How `decide::ended` begins the reason for which it drains a node.
 const LAUNCH_FAILED: &str = "Job launch failed";

@@ -2,11 +2,11 @@
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Privacy, Reservation, User};
+use muster_slurm::units::Uid;
 
 use crate::access::{Act, permit, permit_for};
 use crate::audit::Annotated;
 use crate::state::{Job, State};
-use crate::units::Uid;
 
 pub struct Sight<'a> {
     pub(super) state: &'a State,

@@ -1,12 +1,12 @@
 //! Finds smaller requests with which a waiting job would start now, by asking the planner about each.
 
 use muster_proto::v1::{JobSpec, Resources, gpu_request, memory};
+use muster_slurm::syntax::{duration, size};
+use muster_slurm::units::Minutes;
 
 use super::Viewer;
 use crate::schedule::Trials;
 use crate::state::Job;
-use crate::syntax::{duration, size};
-use crate::units::Minutes;
 
 /// One amount of a request, which may be lowered to 1.
 struct Knob {

@@ -2,12 +2,12 @@
 
 use muster_proto::v1::command::Action;
 use muster_proto::v1::{Event, JobView, Refusal, Transaction, User};
+use muster_slurm::refusal::{Code, refuse};
+use muster_slurm::units::Time;
 
 use super::{Outlook, Steps, Viewer};
 use crate::decide::{self, Past};
-use crate::refusal::{Code, refuse};
 use crate::state::{PayloadNames, State};
-use crate::units::Time;
 
 /// The job, with a forecast that takes no account of a hold or a dependency.
 pub fn trial(

@@ -1,10 +1,10 @@
 //! Which jobs belong to a span of history.
 
 use muster_proto::v1::JobState;
+use muster_slurm::units::Time;
 
 use crate::filter::Filter;
 use crate::state::Job;
-use crate::units::Time;
 
 #[derive(Clone, Copy)]
 pub struct Window {

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use muster_proto::v1::Config;
+use muster_slurm::syntax::hostlist;
+use muster_slurm::units::Time;
 
 use super::{Task, coincide};
 use crate::state::{Job, Load};
-use crate::syntax::hostlist;
-use crate::units::Time;
 
 /// Of CPUs, and of GPUs.
 type Amounts = [u64; 2];

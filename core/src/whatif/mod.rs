@@ -8,21 +8,20 @@ mod record;
 mod rerun;
 mod trace;
 
-pub use figures::{Figures, Schedule, Waits};
-pub use record::Recorder;
-pub use rerun::{Rerun, rerun};
-pub use trace::Trace;
-
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
+pub use figures::{Figures, Schedule, Waits};
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Hold, JobSpec, JobState, User};
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::{JobId, Time};
+pub use record::Recorder;
+pub use rerun::{Rerun, rerun};
+pub use trace::Trace;
 
 use crate::state::Job;
-use crate::tasks::TaskSet;
-use crate::units::{JobId, Time};
 
 /// The submissions that one workload may have.
 pub const MOST_JOBS: usize = 5_000_000;

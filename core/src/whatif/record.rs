@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Event, JobStarted, JobState, LoggedEvent, Transaction};
+use muster_slurm::units::{JobId, Time, Unit};
 
 use super::{Change, Displaced, Input, Stint, Workload, index};
 use crate::state::{ApplyError, Facts, Job, State};
-use crate::units::{JobId, Time, Unit};
 
 pub struct Recorder {
     state: State,

@@ -16,15 +16,15 @@ use muster_proto::v1::{
     JobUpdated, Outcome, Payload, PreemptType, Refusal, Requeue, Stop, Stopping, Submit,
     TasksSplit, Transaction, UpdateJobs, User, outcome, reply, stop,
 };
+use muster_slurm::refusal::{Code, refuse};
+use muster_slurm::syntax::dependency;
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::{Attempt, JobId, Time, Unit};
 
 use super::{Change, Displaced, Input, Schedule, Stint, Task, Workload, coincide, index};
 use crate::decide::{self, Past, Recall};
-use crate::refusal::{Code, refuse};
 use crate::schedule::{PLAN_REST, Pass, Plan, next_review};
 use crate::state::{ApplyError, Job, PayloadNames, State, Tally, Timers};
-use crate::syntax::dependency;
-use crate::tasks::TaskSet;
-use crate::units::{Attempt, JobId, Time, Unit};
 
 /// While nothing has run or been asked for so long, reviews and decays come an eighth of that time apart.
 const LULL: Duration = Duration::from_hours(24);

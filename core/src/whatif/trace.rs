@@ -10,11 +10,11 @@ use muster_proto::v1::{
     self, Account, Association, Config, Edits, JobSpec, JobState, Memory, Person, Resources, User,
     memory,
 };
+use muster_slurm::directory::{Directory, ROOT};
+use muster_slurm::units::{JobId, Time};
 
 use super::figures::Course;
 use super::{Input, Stint, Workload};
-use crate::directory::{Directory, ROOT};
-use crate::units::{JobId, Time};
 
 const FIELDS: usize = 18;
 /// Far above any count or time of a real trace, and low enough that nothing overflows.

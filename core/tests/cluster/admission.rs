@@ -1,6 +1,6 @@
 //! What is refused, and to whom.
 
-use muster_core::limits::{JOBS_PER_COMMAND, NAME_BYTES};
+use muster_slurm::limits::{JOBS_PER_COMMAND, NAME_BYTES};
 
 use crate::world::*;
 

@@ -1,7 +1,7 @@
 //! Requeueing, suspending and updating jobs, and their deadlines.
 
-use muster_core::units::JobId;
 use muster_proto::v1::job_change::Field;
+use muster_slurm::units::JobId;
 
 use crate::world::*;
 

@@ -1,13 +1,13 @@
 //! What an input costs the leader, in counted work and in bytes. No clock bears on any of it.
 
 use muster_core::attendance::Attendance;
-use muster_core::cost::{Gauge, SLICE};
 use muster_core::decide::{self, Past};
-use muster_core::refusal::abridged;
 use muster_core::schedule::{Pass, Progress};
 use muster_core::state::PayloadNames;
-use muster_core::units::JobId;
 use muster_proto::v1::job_change::Field;
+use muster_slurm::cost::{Gauge, SLICE};
+use muster_slurm::refusal::abridged;
+use muster_slurm::units::JobId;
 use prost::Message;
 
 use crate::world::*;
@@ -163,8 +163,8 @@ fn tasks_that_are_sized_as_they_start_share_their_long_lists() {
     );
     assert_eq!((tasks.len(), tasks[0].time_limit().0), (5, 60));
     assert!(tasks.iter().all(|task| std::sync::Arc::ptr_eq(&task.spec, &tasks[0].spec)));
-    let weight = muster_core::lists::weight(&tasks[0].spec);
-    assert!(weight > 0 && world.state.list_bytes(muster_core::units::Uid(OWNER)) == weight);
+    let weight = muster_slurm::lists::weight(&tasks[0].spec);
+    assert!(weight > 0 && world.state.list_bytes(muster_slurm::units::Uid(OWNER)) == weight);
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! Where the past jobs of a deleted account are reported, and what is kept of the account.
 
 use muster_core::state::State;
-use muster_core::units::Time;
 use muster_proto::v1::edit::Kind as Edit;
+use muster_slurm::units::Time;
 
 use crate::directory::{account, member};
 use crate::world::*;

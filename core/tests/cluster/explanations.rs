@@ -94,7 +94,7 @@ fn a_job_that_can_never_start_is_told_so_from_its_submission() {
             panic!("{words}");
         };
         assert_eq!(submitted.blocked_by, reason, "{words}");
-        let said = world.why(muster_core::units::JobId(submitted.job));
+        let said = world.why(muster_slurm::units::JobId(submitted.job));
         assert_eq!(said.contains("can never"), !reason.is_empty(), "{words}: {said}");
     }
 }

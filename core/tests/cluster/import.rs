@@ -1,8 +1,8 @@
 //! What jobs and balances from another scheduler add to the usage here.
 
 use muster_core::state::Payer;
-use muster_core::tres::METERED_SECOND;
 use muster_proto::v1::edit::Kind as Edit;
+use muster_slurm::tres::METERED_SECOND;
 
 use crate::directory::{account, member};
 use crate::world::*;

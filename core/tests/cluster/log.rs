@@ -1,8 +1,8 @@
 //! Batches, and what the fold makes of them.
 
 use muster_core::state::{ApplyError, FORMAT_VERSION, State};
-use muster_core::units::{JobId, RequestId, Time, Uid};
 use muster_proto::v1::event::Kind;
+use muster_slurm::units::{JobId, RequestId, Time, Uid};
 
 use crate::world::*;
 

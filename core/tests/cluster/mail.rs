@@ -9,7 +9,7 @@ use muster_proto::v1::job_change::{Field, MailTypes};
 
 use crate::world::*;
 
-fn asking(world: &mut World, words: &str, types: &[MailType]) -> muster_core::units::JobId {
+fn asking(world: &mut World, words: &str, types: &[MailType]) -> muster_slurm::units::JobId {
     let mail_types = types.iter().map(|kind| (*kind).into()).collect();
     let (spec, payload) = (Some(JobSpec { mail_types, ..spec(words) }), Some(Payload::default()));
     let job = world.state.next_job_id();

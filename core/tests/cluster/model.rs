@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use muster_core::schedule::{Plan, SLACK};
 use muster_core::state::{Job, State};
-use muster_core::syntax::hostlist;
-use muster_core::units::JobId;
 use muster_proto::v1::event::Kind;
+use muster_slurm::syntax::hostlist;
+use muster_slurm::units::JobId;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

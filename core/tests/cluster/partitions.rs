@@ -2,7 +2,7 @@
 
 use job_change::Field;
 use muster_core::schedule::Plan;
-use muster_core::units::JobId;
+use muster_slurm::units::JobId;
 
 use crate::world::*;
 

@@ -1,6 +1,6 @@
 //! Jobs that make way for others.
 
-use muster_core::units::JobId;
+use muster_slurm::units::JobId;
 
 use crate::world::*;
 

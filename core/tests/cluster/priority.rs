@@ -148,7 +148,7 @@ fn usage_halves_in_a_half_life_however_it_is_divided() {
         let mut world = World::with("PriorityDecayHalfLife=60");
         world.edit(ROOT, [member(OWNER, "root", 1, &[])]).unwrap();
         let job = world.submit("c=4");
-        world.state.advance(muster_core::units::Time(250_000));
+        world.state.advance(muster_slurm::units::Time(250_000));
         world.finish(job, Outcome { end_ms: 250_000, ..exited(0) });
         world.wait(50);
         let before = world.usage("root", None);

@@ -2,9 +2,9 @@
 
 use muster_core::decide::{self, Past};
 use muster_core::state::PayloadNames;
-use muster_core::units::JobId;
 use muster_core::view::{Sight, redact_order};
 use muster_proto::v1::event::Kind;
+use muster_slurm::units::JobId;
 
 use crate::world::*;
 

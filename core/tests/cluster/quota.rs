@@ -1,9 +1,9 @@
 //! What one user may store, and what is taken on a full disk.
 
 use muster_core::quota::{Logged, Room};
-use muster_core::units::Uid;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
+use muster_slurm::units::Uid;
 
 use crate::world::*;
 

@@ -1,10 +1,10 @@
 //! The table of rights, as Slurm 24.11 has it for an owner, a coordinator, an operator and an administrator.
 
-use muster_core::units::JobId;
 use muster_proto::v1::edit::Kind as Edit;
 use muster_proto::v1::job_change::Field;
 use muster_proto::v1::limit::Kind;
 use muster_proto::v1::person::Level;
+use muster_slurm::units::JobId;
 
 use crate::directory::{ENFORCED, account, limit, member};
 use crate::world::*;

@@ -1,9 +1,9 @@
 //! What the leader tells a node, and what it concludes from a node's silence.
 
 use muster_core::attendance::{Attendance, Directive, TICK};
-use muster_core::units::Unit;
 use muster_proto::v1::order::Kind;
 use muster_proto::v1::update_nodes::Change;
+use muster_slurm::units::Unit;
 
 use crate::world::*;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use muster_core::attendance::{Keepers, TICK};
 use muster_core::decide;
-use muster_core::units::JobId;
+use muster_slurm::units::JobId;
 
 use crate::world::*;
 
@@ -237,7 +237,7 @@ fn max_tasks_per_node_limits_the_mean_over_a_steps_nodes() {
 fn a_step_past_those_that_a_node_runs_at_once_waits() {
     let mut world = World::new();
     let job = world.submit("w=n[1-2] attended");
-    for _ in 0..=muster_core::limits::STEPS_AT_ONCE {
+    for _ in 0..=muster_slurm::limits::STEPS_AT_ONCE {
         world.ask(OWNER, overlapping_step(job, "n1")).unwrap();
     }
     assert_eq!(world.ask(OWNER, overlapping_step(job, "n1")), Err(Code::NodesBusy));

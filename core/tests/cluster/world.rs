@@ -4,18 +4,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use muster_core::decide;
 use muster_core::decide::{Past, Recall};
 use muster_core::schedule::{Pass, Plan};
 use muster_core::state::{Job, PayloadNames, State};
-use muster_core::syntax::{array, gres, hostlist, signal};
-use muster_core::tasks::TaskSet;
-use muster_core::units::{JobId, StepId, Unit};
 use muster_core::view::{Heard, Outlook, Sight, Steps, Viewer};
-use muster_core::{config, decide};
 pub use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
 pub use muster_proto::v1::refusal::Code;
 pub use muster_proto::v1::*;
+use muster_slurm::config;
+use muster_slurm::syntax::{array, gres, hostlist, signal};
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::{JobId, StepId, Unit};
 
 pub const ROOT: u32 = 0;
 pub const OWNER: u32 = 1000;

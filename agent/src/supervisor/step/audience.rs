@@ -8,7 +8,7 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use muster_core::lane::{Cursor, Inbox, Outbox, Overrun, WINDOW};
+use muster_proto::lane::{Cursor, Inbox, Outbox, Overrun, WINDOW};
 use muster_proto::v1::item::Kind;
 use muster_proto::v1::{Chunk, Finished, Frame, Open, Opened};
 use tonic::Code;

@@ -113,7 +113,7 @@ fn names(kind: Kind) -> (&'static str, &'static str) {
 /// CPUs past the most that a node may have are left out.
 fn mask(cpus: impl IntoIterator<Item = u32>) -> String {
     let mut digits = vec![0_u8];
-    for cpu in cpus.into_iter().filter(|&cpu| cpu < muster_core::limits::NODE_CPUS) {
+    for cpu in cpus.into_iter().filter(|&cpu| cpu < muster_slurm::limits::NODE_CPUS) {
         digits.resize(digits.len().max(cpu as usize / 4 + 1), 0);
         digits[cpu as usize / 4] |= 1 << (cpu % 4);
     }

@@ -13,11 +13,11 @@ use std::fs::File;
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
-use muster_core::units::StepId;
 use muster_proto::v1::item::Kind;
 use muster_proto::v1::{
     Chunk, Finished, Opened, Outcome, Payload, Task, TaskEnd, job_spec, outcome,
 };
+use muster_slurm::units::StepId;
 use tonic::Code;
 
 use self::audience::Audience;

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use muster_core::attendance::outline_step;
-use muster_core::syntax::filename::{Place, expand_at};
-use muster_core::units::{Minutes, StepId};
 use muster_proto::v1::{
     Outline, Route, Share, StepShare, StepView, TaskOptions, Usage, gpu_request, route,
 };
+use muster_slurm::syntax::filename::{Place, expand_at};
+use muster_slurm::units::{Minutes, StepId};
 
 use crate::cgroup::Tree;
 use crate::supervisor::job::{Fault, Job};

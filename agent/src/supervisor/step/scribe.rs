@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
-use muster_core::lane::CHUNK_BYTES;
+use muster_proto::lane::CHUNK_BYTES;
 use rustix::io::ioctl_fionread;
 use rustix::process::{WaitOptions, waitpid};
 

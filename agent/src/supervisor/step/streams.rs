@@ -8,7 +8,7 @@ use std::os::unix::fs::fchown;
 use std::os::unix::net::UnixStream;
 
 use bytes::{Buf, Bytes};
-use muster_core::lane::CHUNK_BYTES;
+use muster_proto::lane::CHUNK_BYTES;
 use muster_proto::v1::item::Kind;
 use muster_proto::v1::{Chunk, TerminalSize};
 use nix::unistd::geteuid;

@@ -9,8 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
-use muster_core::syntax::multi_prog::Programs;
 use muster_proto::v1::{Outcome, Payload, outcome};
+use muster_slurm::syntax::multi_prog::Programs;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access, dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::io::{FdFlags, fcntl_setfd};

@@ -5,12 +5,12 @@ mod shortfall;
 use std::collections::BTreeSet;
 
 use muster_proto::v1::{JobSpec, NodeConfig, Resources, User};
+use muster_slurm::refusal::Code;
+use muster_slurm::syntax::{constraint, gres};
+use muster_slurm::units::Uid;
 
-use crate::refusal::Code;
 use crate::schedule::reserved::admits;
 use crate::state::{Partition, State};
-use crate::syntax::{constraint, gres};
-use crate::units::Uid;
 
 /// Of the names that exist, and of the partitions that a job asks for.
 const NAMED: usize = 5;

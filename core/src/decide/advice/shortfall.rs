@@ -1,13 +1,13 @@
 //! Which resource a partition has too little of for a job, and the most that there is.
 
 use muster_proto::v1::{JobSpec, NodeConfig};
+use muster_slurm::syntax::{counted, duration, size};
+use muster_slurm::units::{Mib, Minutes, Uid};
 
 use super::{NAMED, shown, unknown};
 use crate::policy::entitlement::bar;
 use crate::schedule::{Demand, Obstacle, obstacle};
 use crate::state::{Load, Partition, State};
-use crate::syntax::{counted, duration, size};
-use crate::units::{Mib, Minutes, Uid};
 
 /// How many other partitions are tried, since each costs a placement.
 const OTHERS: usize = 16;

@@ -7,17 +7,17 @@ use std::time::Duration;
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Balance, Balances, Imported, OwnBalance, Refusal, UsageImported, reply};
+use muster_slurm::directory::ROOT;
+use muster_slurm::limits::{BALANCE_TRES, NAME_BYTES};
+use muster_slurm::refusal::{Code, refuse_with};
+use muster_slurm::tres::{BILLION, METERED_SECOND, Tres};
+use muster_slurm::units::{Minutes, Time};
 
 use super::SKEW;
 use super::charge::half_life;
 use crate::decide::Decision;
-use crate::directory::ROOT;
-use crate::limits::{BALANCE_TRES, NAME_BYTES};
 use crate::policy::fair_tree::remainder;
-use crate::refusal::{Code, refuse_with};
 use crate::state::{Payer, State};
-use crate::tres::{BILLION, METERED_SECOND, Tres};
-use crate::units::{Minutes, Time};
 
 /// Amounts times seconds, by TRES.
 type Seconds = BTreeMap<String, u64>;

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use muster_proto::v1::{Debit, ImportedJob};
+use muster_slurm::tres::{BILLION, MILLION, Tres};
+use muster_slurm::units::{Minutes, Time};
 
 use crate::policy::billing::billing;
 use crate::policy::fair_tree::remainder;
 use crate::state::{Payer, State};
-use crate::tres::{BILLION, MILLION, Tres};
-use crate::units::{Minutes, Time};
 
 /// What could not be settled of a job's charge, and what of it counts for nothing.
 #[derive(Default)]

@@ -8,16 +8,16 @@ use std::time::Duration;
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{AttemptId, Import, Imported, ImportedJob, JobState, Refusal, reply};
+use muster_slurm::directory::ROOT;
+use muster_slurm::limits::{IMPORTED_JOB_BYTES, JOBS_PER_COMMAND};
+use muster_slurm::refusal::{Code, refuse_with};
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::{JobId, Time};
 use prost::Message;
 
 use super::select::Asking;
 use super::{Decision, Past, sizes};
-use crate::directory::ROOT;
-use crate::limits::{IMPORTED_JOB_BYTES, JOBS_PER_COMMAND};
-use crate::refusal::{Code, refuse_with};
 use crate::state::{Job, State};
-use crate::tasks::TaskSet;
-use crate::units::{JobId, Time};
 
 /// The other scheduler's clock may be this far ahead.
 const SKEW: Duration = Duration::from_mins(5);

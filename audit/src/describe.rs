@@ -1,0 +1,371 @@
+//! Events in words.
+
+use jiff::tz::TimeZone;
+use muster_client::visible::visible;
+use muster_commands::refusals::words;
+use muster_commands::views::states;
+use muster_proto::v1::edit::Kind as Edit;
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::stop::Cause;
+use muster_proto::v1::{
+    Dependency, Hold, JobSpec, JobState, LoggedEvent, Outage, Outcome, Share, Stop, TaskRange,
+    UnitId, User, erased, memory, outcome,
+};
+use muster_slurm::syntax::{array, counted, dependency, duration, gres, hostlist, signal, size};
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::{Mib, Minutes};
+
+use super::when;
+
+const EDITS_NAMED: usize = 8;
+
+/// Its index, time, cause and kind, and what happened.
+pub fn line(logged: &LoggedEvent, zone: &TimeZone) -> String {
+    let (index, time, kind) = (logged.index, when::format(logged.time_ms, zone), &logged.kind);
+    let line = format!("#{index:<5} {time} {:16} {kind:16} {}", who(logged), told(logged, zone));
+    visible(line.as_bytes()).into()
+}
+
+/// What happened, and what the site's filter changed.
+pub fn told(logged: &LoggedEvent, zone: &TimeZone) -> String {
+    let amendments = logged
+        .amendments
+        .iter()
+        .map(|it| format!("; the filter changed {} from {} to {}", it.field, it.from, it.to));
+    what(logged, zone) + &String::from_iter(amendments)
+}
+
+/// `USER@HOST`, the node that reported it, or `leader`.
+pub fn who(logged: &LoggedEvent) -> String {
+    match &logged.caller {
+        Some(caller) => format!("{}@{}", name(caller.user.as_ref()), caller.host),
+        None if logged.reporter.is_empty() => "leader".into(),
+        None => format!("node:{}", logged.reporter),
+    }
+}
+
+pub fn name(user: Option<&User>) -> String {
+    let named = user.filter(|user| !user.name.is_empty()).map(|user| user.name.clone());
+    named.unwrap_or_else(|| user.map_or(0, |user| user.uid).to_string())
+}
+
+fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
+    let Some(event) = logged.event.as_ref().and_then(|event| event.kind.as_ref()) else {
+        return "(this version does not know it)".into();
+    };
+    let job = format!("job {}", logged.job.as_ref().map_or(0, |job| job.id));
+    let unit = |unit: Option<UnitId>| match unit.unwrap_or_default() {
+        UnitId { job, step: Some(step), .. } => format!("step {job}.{step}"),
+        _ => job.clone(),
+    };
+    let time = |time_ms| when::format(time_ms, zone);
+    match event {
+        Kind::Founded(it) => format!("the cluster is founded, with format {}", it.format_version),
+        Kind::Configured(it) => {
+            let (nodes, partitions) = (it.nodes.len() as u64, it.partitions.len() as u64);
+            format!(
+                "{} has {} and {}",
+                it.cluster_name,
+                counted(nodes, "node"),
+                counted(partitions, "partition")
+            )
+        }
+        Kind::Forked(it) => {
+            format!("the cluster goes on from one copy of its log, in epoch {}", it.epoch)
+        }
+        Kind::FormatRaised(format) => format!("the log is in format {format} from here on"),
+        Kind::HostsInvited(it) => {
+            let (hosts, role) =
+                (hostlist::fold(&it.hosts), plain(it.role().as_str_name(), "HOST_ROLE_"));
+            format!("{hosts} may join as a {role} until {}", time(it.expires_ms))
+        }
+        Kind::HostJoined(it) => {
+            format!("{} joins as a {}", it.host, plain(it.role().as_str_name(), "HOST_ROLE_"))
+        }
+        Kind::HostRevoked(it) => format!("the certificates of {} are refused", it.host),
+        Kind::JobImported(it) => {
+            format!(
+                "{job} was {} at {}: {}",
+                state(it.state()),
+                time(it.end_ms),
+                request(it.spec.as_ref())
+            )
+        }
+        Kind::UsageImported(it) => {
+            let balances = muster_slurm::syntax::counted(it.balances.len() as u64, "balance");
+            format!("{balances} as of {}", time(it.taken_ms))
+        }
+        Kind::JobIdsTaken(last) => format!("job ids up to {last} are taken"),
+        Kind::OwnerKeyMade(it) => format!("user {} has a key for naming scripts", it.uid),
+        Kind::NodeRegistered(it) => {
+            format!("{} is at {}, booted {}", it.node, it.address, time(it.boot_ms))
+        }
+        Kind::NodeChanged(it) => format!("{} is {}", it.node, outage(it.outage.as_ref())),
+        Kind::JobSubmitted(it) => {
+            let array = if it.tasks.is_empty() {
+                String::new()
+            } else {
+                format!(" with tasks {}", tasks(&it.tasks))
+            };
+            format!("{job}{array}: {}{}", request(it.spec.as_ref()), awaits(it.dependency.as_ref()))
+        }
+        Kind::JobUpdated(it) if it.sizing.is_some() => format!("{job} is sized for its start"),
+        Kind::JobUpdated(it) => {
+            format!("{job} is now {}{}", request(it.spec.as_ref()), awaits(it.dependency.as_ref()))
+        }
+        Kind::JobHeld(it) if it.hold() == Hold::None => format!("{job} is released"),
+        Kind::JobHeld(it) => format!("{job} is held ({})", plain(it.hold().as_str_name(), "HOLD_")),
+        Kind::TasksSplit(it) => {
+            format!("{job} takes tasks {} from job {}", tasks(&it.tasks), it.from)
+        }
+        Kind::ArrayThrottled(it) if it.throttle == 0 => {
+            format!("array {} may run any number at once", it.array)
+        }
+        Kind::ArrayThrottled(it) => format!("array {} may run {} at once", it.array, it.throttle),
+        Kind::JobStarted(it) => {
+            let allocation = it.allocation.clone().unwrap_or_default();
+            let early = if it.backfilled { ", by backfill" } else { "" };
+            format!(
+                "{job} starts in {} on {}{early}",
+                allocation.partition,
+                given(&allocation.shares)
+            )
+        }
+        Kind::StepStarted(it) => {
+            let shares = Vec::from_iter(it.shares.iter().filter_map(|part| part.share.clone()));
+            format!("{} starts on {}", unit(it.unit), given(&shares))
+        }
+        Kind::Signalled(it) => format!(
+            "{} is sent {}",
+            unit(it.unit),
+            signal::format(it.signal.unwrap_or_default().number)
+        ),
+        Kind::JobThawed(it) => {
+            format!(
+                "{job} has been frozen for {} s in all, for want of a lease",
+                it.frozen_ms / 1000
+            )
+        }
+        Kind::JobWarned(_) => format!("{job} is warned of its time limit"),
+        Kind::JobSuspended(it) => {
+            format!("{job} is {}", if it.suspended { "suspended" } else { "resumed" })
+        }
+        Kind::JobPreempted(it) => {
+            format!("{job} is to make way for {} by {}", preemptor(it.by), time(it.grace_end_ms))
+        }
+        Kind::Stopping(it) => format!(
+            "{} is told to stop: {}",
+            unit(it.unit),
+            cause(&it.stop.clone().unwrap_or_default())
+        ),
+        Kind::ShareEnded(it) => {
+            format!("{} is over on {}{}", unit(it.unit), it.node, result(it.outcome.as_ref()))
+        }
+        Kind::StepEnded(it) => {
+            format!("{} is {}{}", unit(it.unit), state(it.state()), result(it.outcome.as_ref()))
+        }
+        Kind::JobEnded(it) => {
+            let again = if it.requeue { ", and goes back to the queue" } else { "" };
+            format!("{job} is {}{}{again}", state(it.state()), result(it.outcome.as_ref()))
+        }
+        Kind::JobRevived(_) => format!("{job} had ended, and goes back to the queue"),
+        Kind::Reserved(it) => {
+            format!(
+                "{} has {} from {} to {}",
+                it.name,
+                hostlist::fold(&it.nodes),
+                time(it.start_ms),
+                time(it.end_ms)
+            )
+        }
+        Kind::Unreserved(name) => format!("{name} is over"),
+        Kind::DirectoryEdited(it) => {
+            let edits =
+                Vec::from_iter(it.edits.iter().flat_map(|it| &it.kind).take(EDITS_NAMED).map(edit));
+            format!(
+                "{}{}",
+                edits.join(", "),
+                if it.edits.len() > edits.len() {
+                    format!(" and {} more", it.edits.len() - edits.len())
+                } else {
+                    String::new()
+                }
+            )
+        }
+        Kind::UsageDecayed(it) => {
+            format!("usage is multiplied by 0.{:09}", it.factor_billionths.min(999_999_999))
+        }
+        Kind::MilestonePassed(it) => {
+            format!("{job} reaches {}", plain(it.kind().as_str_name(), "MAIL_TYPE_"))
+        }
+        Kind::MailDue(it) => format!(
+            "mail {} is due for {job}: {}",
+            it.serial,
+            plain(it.kind().as_str_name(), "MAIL_TYPE_")
+        ),
+        Kind::MailHandled(it) => {
+            format!("mail {} is {}", it.serial, if it.delivered { "sent" } else { "given up" })
+        }
+        Kind::RequestRefused(it) => {
+            let job = it.job.map(|_| format!(" of {job}")).unwrap_or_default();
+            let more = if it.omitted > 0 {
+                format!(" ({} more were not logged)", it.omitted)
+            } else {
+                String::new()
+            };
+            format!(
+                "{}{job} is refused: {}{more}",
+                it.call,
+                words(&it.refusal.clone().unwrap_or_default())
+            )
+        }
+        Kind::PayloadRead(it) => {
+            format!("the script and environment of {}'s {job} are read", name(it.owner.as_ref()))
+        }
+        Kind::Erased(it) => {
+            let whose = match (it.job, &it.owner) {
+                (Some(_), _) => format!("of {job}"),
+                (None, Some(owner)) => format!("of {}", name(Some(owner))),
+                // Format 1 logs no cause, and only this one has a caller.
+                (None, None) if logged.caller.is_some() => "that held environments".into(),
+                (None, None) if it.cause() == erased::Cause::MinJobAge => {
+                    "older than MinJobAge".into()
+                }
+                (None, None) => "older than ScriptRetention".into(),
+            };
+            format!("erased {} {whose}", counted(it.attachments.len() as u64, "attachment"))
+        }
+    }
+}
+
+/// An enum's value, in lower case and without its prefix.
+fn plain(name: &str, prefix: &str) -> String {
+    name.trim_start_matches(prefix).to_ascii_lowercase().replace('_', " ")
+}
+
+pub fn state(state: JobState) -> &'static str {
+    states::of(state).long
+}
+
+fn tasks(ranges: &[TaskRange]) -> String {
+    array::format(&TaskSet::from_ranges(ranges).unwrap_or_default())
+}
+
+pub fn outage(outage: Option<&Outage>) -> String {
+    match outage {
+        None => "in service".into(),
+        Some(it) if it.down && it.drained => format!("down and drained: {}", it.reason),
+        Some(it) => format!("{}: {}", if it.down { "down" } else { "drained" }, it.reason),
+    }
+}
+
+pub fn limit(minutes: u32) -> String {
+    Minutes(minutes)
+        .duration()
+        .map_or("UNLIMITED".into(), |limit| duration::padded(limit.as_secs()))
+}
+
+fn request(spec: Option<&JobSpec>) -> String {
+    let spec = spec.cloned().unwrap_or_default();
+    let asked = spec.resources.clone().unwrap_or_default();
+    let memory = asked.memory.map(|memory| {
+        let per = match memory.per() {
+            memory::Per::Node => "",
+            memory::Per::Cpu => "-per-cpu",
+            memory::Per::Gpu => "-per-gpu",
+        };
+        format!("mem{per}={}", size::format(Mib(memory.mib)))
+    });
+    let counts = [
+        ("nodes", asked.min_nodes),
+        ("ntasks", asked.tasks),
+        ("ntasks-per-node", asked.tasks_per_node),
+        ("cpus-per-task", asked.cpus_per_task),
+    ];
+    let counts = counts.into_iter().filter_map(|(name, count)| Some(format!("{name}={}", count?)));
+    let head = format!(
+        "{:?} partition={} account={} qos={} time={}",
+        spec.name,
+        spec.partitions.join(","),
+        spec.account,
+        spec.qos,
+        limit(spec.time_limit_minutes())
+    );
+    let rest = counts.chain(memory).chain(asked.gpus.as_ref().map(gres::format_request));
+    Vec::from_iter([head].into_iter().chain(rest)).join(" ")
+}
+
+fn awaits(dependency: Option<&Dependency>) -> String {
+    let shown = dependency.map(|it| {
+        let conditions = it.conditions.iter().map(|condition| dependency::format(condition, false));
+        format!(" dependency={}", Vec::from_iter(conditions).join(if it.any { "?" } else { "," }))
+    });
+    shown.unwrap_or_default()
+}
+
+fn given(shares: &[Share]) -> String {
+    let sum = |count: fn(&Share) -> u64| shares.iter().map(count).sum::<u64>();
+    let gpus = match sum(|it| it.gpus.len() as u64) {
+        0 => String::new(),
+        gpus => format!(", {}", counted(gpus, "GPU")),
+    };
+    let nodes = hostlist::fold(shares.iter().map(|share| &share.node));
+    let cpus = counted(sum(|it| it.cpus.len() as u64), "CPU");
+    match sum(|it| it.memory_mib) {
+        0 => format!("{nodes} with {cpus}{gpus}"),
+        mib => format!("{nodes} with {cpus}{gpus} and {}", size::format(Mib(mib))),
+    }
+}
+
+/// The id is 0 where `PrivateData` hides it.
+fn preemptor(id: u64) -> String {
+    if id == 0 { "another job".into() } else { format!("job {id}") }
+}
+
+pub fn cause(stop: &Stop) -> String {
+    match stop.cause() {
+        Cause::Cancelled => "it was cancelled".into(),
+        Cause::Requeued => "it was requeued".into(),
+        Cause::NodeLost => format!("its node {} was lost", stop.node),
+        Cause::Preempted => format!("it had to make way for {}", preemptor(stop.by_job)),
+        Cause::Finished => "its work was over".into(),
+        Cause::Abandoned => "its srun or salloc was silent for InactiveLimit".into(),
+        Cause::BudgetSpent => "a GrpWall or GrpTRESMins was used up".into(),
+        Cause::ReservationEnded => "its reservation ended".into(),
+        Cause::DependencyFailed => "its dependency could never be met".into(),
+        Cause::Deadline => "it could no longer finish by its deadline".into(),
+        Cause::Superseded | Cause::Unspecified => "no cause is known".into(),
+    }
+}
+
+fn result(outcome: Option<&Outcome>) -> String {
+    match outcome {
+        None => String::new(),
+        Some(it) if !it.detail.is_empty() => format!(": {}", it.detail),
+        Some(it) if it.kind() != outcome::Kind::Ran => {
+            format!(": {}", plain(it.kind().as_str_name(), ""))
+        }
+        Some(it) if it.signal > 0 => format!(" by {}", signal::format(it.signal)),
+        Some(it) => format!(" with exit code {}", it.exit_code),
+    }
+}
+
+fn edit(edit: &Edit) -> String {
+    match edit {
+        Edit::Account(it) => format!("set account {}", it.name),
+        Edit::Person(it) if it.level == 0 => format!("set user {}", it.name),
+        Edit::Person(it) => {
+            format!("set user {} ({})", it.name, plain(it.level().as_str_name(), ""))
+        }
+        Edit::Association(it) => {
+            format!("set association {} ({})", it.id, [&*it.account, &it.user].join(" ").trim_end())
+        }
+        Edit::Qos(it) => format!("set QOS {}", it.name),
+        Edit::RemoveAccount(name) => format!("remove account {name}"),
+        Edit::RemovePerson(name) => format!("remove user {name}"),
+        Edit::RemoveAssociation(id) => format!("remove association {id}"),
+        Edit::RemoveQos(name) => format!("remove QOS {name}"),
+        Edit::ResetAssociation(id) => format!("reset the usage of association {id}"),
+        Edit::ResetQos(name) => format!("reset the usage of QOS {name}"),
+    }
+}

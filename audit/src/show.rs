@@ -1,0 +1,93 @@
+//! `muster log show`: events as lines, or as JSON.
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::ops::ControlFlow;
+
+use clap::Args;
+use jiff::tz::TimeZone;
+use muster_client::console::Exit;
+use muster_client::visible::visible_json;
+use muster_proto::json::Json;
+use muster_proto::v1::EventsQuery;
+
+use super::progress::Bar;
+use super::source::Source;
+use super::{describe, when};
+
+#[derive(Args)]
+pub struct Show {
+    #[command(flatten)]
+    source: Source,
+    /// One JSON object a line
+    #[arg(long)]
+    json: bool,
+    /// Only these jobs or arrays
+    #[arg(long, short, value_name = "ID,...", value_delimiter = ',')]
+    job: Vec<u64>,
+    /// Only what these users asked for, and what befell their jobs
+    #[arg(long, short, value_name = "USER,...", value_delimiter = ',')]
+    user: Vec<String>,
+    /// Only what befell these nodes, and what ran on them
+    #[arg(long, short = 'w', value_name = "HOSTLIST")]
+    node: Vec<String>,
+    /// Only these kinds, such as job_ended
+    #[arg(long, short, value_name = "KIND,...", value_delimiter = ',')]
+    kind: Vec<String>,
+    /// From this time
+    #[arg(long, short = 'S', value_name = "TIME", value_parser = when::since)]
+    since: Option<i64>,
+    /// Up to this time
+    #[arg(long, short = 'E', value_name = "TIME", value_parser = when::until)]
+    until: Option<i64>,
+    /// From the entry with this index
+    #[arg(long, value_name = "INDEX", value_parser = when::index, default_value = "0")]
+    from_index: u64,
+    /// Go on with new events as they are committed
+    #[arg(long, short, conflicts_with = "from")]
+    follow: bool,
+}
+
+impl Show {
+    pub async fn run(self) -> Result<(), Exit> {
+        if self.since.zip(self.until).is_some_and(|(since, until)| since > until) {
+            return Err(Exit::error("--since is after --until"));
+        }
+        let query = EventsQuery {
+            from_index: self.from_index,
+            since_ms: self.since,
+            until_ms: self.until,
+            jobs: self.job,
+            users: self.user,
+            nodes: self.node.join(","),
+            kinds: self
+                .kind
+                .iter()
+                .map(|kind| kind.to_ascii_lowercase().replace('-', "_"))
+                .collect(),
+            follow: self.follow,
+            ..EventsQuery::default()
+        };
+        let (zone, is_watched) = (TimeZone::system(), io::stdout().is_terminal());
+        let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+        let print = |events: Vec<_>, bar: &mut Bar| {
+            if self.follow || is_watched && !events.is_empty() {
+                bar.clear();
+            }
+            for event in &events {
+                let line = if self.json {
+                    visible_json(Json::to_json(event))
+                } else {
+                    describe::line(event, &zone)
+                };
+                writeln!(out, "{line}")?;
+            }
+            if self.follow || is_watched {
+                out.flush()?;
+            }
+            Ok(ControlFlow::Continue(()))
+        };
+        let read = self.source.events(query, &mut Bar::new("reading"), print).await;
+        out.flush()?;
+        read
+    }
+}

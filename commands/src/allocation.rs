@@ -1,0 +1,238 @@
+//! An allocation as `srun` and `salloc` hold one: asked for, waited for and given back.
+
+use std::env;
+use std::time::Duration;
+
+use muster_client::console::Exit;
+use muster_client::keeper::Keeper;
+use muster_client::{Connection, Watch, console};
+use muster_proto::v1::{
+    JobSpec, JobState, JobView, Payload, Release, Submit, UnitId, command, reply,
+};
+use muster_slurm::refusal;
+use muster_slurm::refusal::Code;
+use muster_slurm::units::JobId;
+use tokio::time::{Instant, timeout_at};
+use tonic::{Response, Status};
+
+use crate::job;
+use crate::options::{Opt, put};
+use crate::signals::Signals;
+use crate::views::job::ExitCode;
+
+pub const UNABLE: &str = "Unable to allocate resources";
+
+/// How a command waits for resources, and what it says meanwhile.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Manner {
+    /// How long to wait. Unset, for ever.
+    pub immediate: Option<Duration>,
+    pub quiet: bool,
+    pub verbose: bool,
+}
+
+impl Manner {
+    pub fn options<S: AsMut<Self>>() -> [Opt<S>; 6] {
+        [
+            Opt::<S>::optional("immediate", "SECONDS").short('I').does(
+                "Give up unless the resources are free at once, or within this time",
+                |s, v| {
+                    let wait = v.given.map_or(Ok(Duration::ZERO), |_| job::seconds(v));
+                    put(&mut s.as_mut().immediate, wait.map(Some))
+                },
+            ),
+            Opt::<S>::flag("quiet")
+                .short('Q')
+                .does("Print only errors", |s, _| put(&mut s.as_mut().quiet, Ok(true))),
+            Opt::<S>::flag("verbose")
+                .short('v')
+                .does("Name the nodes", |s, _| put(&mut s.as_mut().verbose, Ok(true))),
+            Opt::help().short('h'),
+            Opt::usage(),
+            Opt::version(),
+        ]
+    }
+
+    pub fn say(&self, command: &str, message: impl std::fmt::Display) {
+        if !self.quiet {
+            console::notice(command, message);
+        }
+    }
+
+    /// When waiting ends, if it begins now.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.immediate.map(|wait| Instant::now() + wait)
+    }
+}
+
+/// `None` once the deadline has passed.
+pub async fn before<T>(deadline: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
+    match deadline {
+        Some(deadline) => timeout_at(deadline, work).await.ok(),
+        None => Some(work.await),
+    }
+}
+
+/// The failure of `--immediate`, after these words.
+pub fn busy(failure: impl std::fmt::Display) -> Exit {
+    Exit::error(format_args!("{failure}: {}", refusal::message(Code::NodesBusy)))
+        .with_status(job::chosen_status("SLURM_EXIT_IMMEDIATE"))
+}
+
+fn aborted() -> Exit {
+    Exit::silent(1).and_named("Job aborted due to signal")
+}
+
+/// What differs between the commands that ask.
+pub struct Applicant {
+    pub name: &'static str,
+    /// The words before the reason for a refusal.
+    pub failure: &'static str,
+    /// Whether it says `Pending job allocation` too.
+    pub says_pending: bool,
+}
+
+pub struct Allocation {
+    pub job: JobView,
+    pub watch: Watch,
+}
+
+impl Allocation {
+    /// Whether `PrologFlags` has a new allocation wait for the Prolog of each of its nodes.
+    pub fn waits_for_prologs(&self) -> bool {
+        self.watch.step_defaults.waits_for_prologs
+    }
+}
+
+impl Applicant {
+    /// Returns once each node has run its Prolog. On any failure it leaves no job behind.
+    pub async fn await_prologs(
+        &self,
+        connection: &mut Connection,
+        signals: &mut Signals,
+        Allocation { job, watch }: &mut Allocation,
+    ) -> Result<(), Exit> {
+        let unit = UnitId { job: job.id, attempt: job.attempt, step: None };
+        let shares = job.allocation.iter().flat_map(|allocation| &allocation.shares);
+        let nodes = shares.map(|share| share.node.clone()).collect();
+        let stub = connection.lasting_stub();
+        let measure = |target| {
+            let mut stub = stub.clone();
+            async move { stub.measure(target).await.map(Response::into_inner) }
+        };
+        let complain = |status: &Status| {
+            console::notice(self.name, format!("still waiting for a Prolog: {}", status.message()));
+        };
+        let end = async {
+            loop {
+                match watch.follow().await {
+                    Ok(job) if matches!(job.state(), JobState::Running | JobState::Suspended) => {}
+                    Ok(job) => break self.ended_unused(&job),
+                    Err(exit) => break exit,
+                }
+            }
+        };
+        let wait = async {
+            tokio::select! {
+                () = muster_client::await_prologs(unit.into(), nodes, measure, complain) => Ok(()),
+                exit = end => Err(exit),
+            }
+        };
+        let result = signals.unless_ended(wait).await.unwrap_or_else(|| Err(aborted()));
+        if result.is_err() {
+            let id = JobId(job.id);
+            signals.unless_ended(release(self.name, connection, id, ExitCode::FAILURE)).await;
+        }
+        result
+    }
+
+    /// Returns once the job runs. On any failure it leaves no job behind.
+    pub async fn obtain(
+        &self,
+        connection: &mut Connection,
+        signals: &mut Signals,
+        manner: Manner,
+        spec: JobSpec,
+    ) -> Result<Allocation, Exit> {
+        let id =
+            signals.unless_ended(self.submit(connection, spec)).await.ok_or_else(aborted)??;
+        // Without one, the job ends if this command is stopped for `InactiveLimit`.
+        let keeper = Keeper::spawn(id).ok();
+        let mut watch = Watch::new(connection, id, Some(self.name)).with_keeper(keeper);
+        let failure = match signals.unless_ended(self.wait(&mut watch, manner)).await {
+            Some(Ok(job)) => return Ok(Allocation { job, watch }),
+            Some(Err(exit)) => exit,
+            None => {
+                manner.say(self.name, format_args!("Job allocation {id} has been revoked."));
+                aborted()
+            }
+        };
+        signals.unless_ended(release(self.name, connection, id, ExitCode::FAILURE)).await;
+        Err(failure)
+    }
+
+    async fn submit(&self, connection: &mut Connection, spec: JobSpec) -> Result<JobId, Exit> {
+        let invocation = Some(job::invocation(&[], &Vec::from_iter(env::args_os()))?);
+        let payload = Some(Payload { invocation, ..Payload::default() });
+        let request = Submit { spec: Some(spec), payload, keep_all_limits: false };
+        let reply = connection.execute(command::Action::Submit(request)).await;
+        job::warn_if_blocked(self.name, &reply, true);
+        job::submitted(reply, self.failure)
+    }
+
+    async fn wait(&self, watch: &mut Watch, manner: Manner) -> Result<JobView, Exit> {
+        let deadline = manner.deadline();
+        let mut queued = false;
+        loop {
+            let next = before(deadline.filter(|_| queued), watch.follow());
+            let job = next.await.ok_or_else(|| busy(UNABLE))??;
+            let (id, tells) = (job.id, manner.immediate != Some(Duration::ZERO));
+            match job.state() {
+                // With no reason to wait, it is about to start.
+                JobState::Pending if queued || job.reason.is_empty() => {}
+                JobState::Pending => {
+                    queued = true;
+                    if tells && self.says_pending {
+                        manner.say(self.name, format_args!("Pending job allocation {id}"));
+                    }
+                    if tells {
+                        manner.say(
+                            self.name,
+                            format_args!("job {id} queued and waiting for resources"),
+                        );
+                    }
+                }
+                JobState::Running | JobState::Suspended => {
+                    if queued && tells {
+                        manner
+                            .say(self.name, format_args!("job {id} has been allocated resources"));
+                    }
+                    return Ok(job);
+                }
+                _ => return Err(self.ended_unused(&job)),
+            }
+        }
+    }
+
+    fn ended_unused(&self, job: &JobView) -> Exit {
+        let detail = job.outcome.iter().flat_map(|outcome| outcome.detail.lines());
+        let exit = match job.stop.as_ref().and_then(|stop| stop.by_uid) {
+            Some(_) => Exit::silent(1).and_named("Job has been cancelled"),
+            None => detail.fold(Exit::silent(1), Exit::and_error),
+        };
+        exit.and_error(format_args!("{}: {}", self.failure, refusal::message(Code::AlreadyEnded)))
+    }
+}
+
+/// A failure is only reported, since the cluster ends an allocation that nobody attends.
+pub async fn release(command: &str, connection: &mut Connection, job: JobId, result: ExitCode) {
+    let request = Release { job: job.0, exit_code: result.status, signal: result.signal };
+    let cause = match connection.execute(command::Action::Release(request)).await {
+        Ok(reply::Result::Refused(refused)) if refused.code() != Code::AlreadyEnded => {
+            refusal::message(refused.code()).into()
+        }
+        Ok(_) => return,
+        Err(error) => error.to_string(),
+    };
+    console::notice(command, format!("error: Unable to clean up job allocation {job}: {cause}"));
+}

@@ -1,0 +1,131 @@
+//! What every command does to send a job or a step, and to read the reply.
+
+use std::env;
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::{self, IsTerminal};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use bytes::Bytes;
+use muster_client::console::Exit;
+use muster_client::{Connection, console};
+use muster_proto::v1::query::Subject;
+use muster_proto::v1::{Forecast, Invocation, JobSpec, Refusal, Submitted, reply};
+use muster_slurm::limits::INVOCATION_BYTES;
+use muster_slurm::refusal;
+use muster_slurm::refusal::Code;
+use muster_slurm::units::JobId;
+
+use crate::views;
+
+pub fn here() -> Result<PathBuf, Exit> {
+    env::current_dir().map_err(|error| Exit::error(format_args!("getcwd failed: {error}")))
+}
+
+pub fn invocation(arguments: &[OsString], command_line: &[OsString]) -> Result<Invocation, Exit> {
+    if arguments.iter().chain(command_line).map(|word| word.len()).sum::<usize>() > INVOCATION_BYTES
+    {
+        return Err(Exit::error(format_args!(
+            "the arguments are larger than {} MiB",
+            INVOCATION_BYTES >> 20
+        )));
+    }
+    let copy = |words: &[OsString]| {
+        words.iter().map(|word| Bytes::copy_from_slice(word.as_bytes())).collect()
+    };
+    Ok(Invocation { arguments: copy(arguments), command_line: copy(command_line) })
+}
+
+/// Warns if the job that `reply` names can never start. A command that `is_parsed` may have its two
+/// streams read as one, so it warns only a terminal.
+pub fn warn_if_blocked(
+    command: &str,
+    reply: &Result<reply::Result, muster_client::Error>,
+    is_parsed: bool,
+) {
+    if let Ok(reply::Result::Submitted(Submitted { job, blocked_by })) = reply
+        && !blocked_by.is_empty()
+        && (!is_parsed || io::stderr().is_terminal())
+    {
+        let warning = format!("warning: the job can never start as it stands ({blocked_by})");
+        console::notice(command, warning);
+        console::advise(command, format_args!("`muster why {job}` says what holds it"));
+    }
+}
+
+/// `failure` is the words before the reason, if there is no job.
+pub fn submitted(
+    reply: Result<reply::Result, muster_client::Error>,
+    failure: &str,
+) -> Result<JobId, Exit> {
+    match reply {
+        Ok(reply::Result::Submitted(submitted)) => Ok(JobId(submitted.job)),
+        // Slurm's commands find this out themselves, before they submit anything.
+        Ok(reply::Result::Refused(refusal)) if refusal.code() == Code::InvalidGres => {
+            Err(details(&refusal).and_error(refusal::message(Code::InvalidGres)))
+        }
+        Ok(reply::Result::Refused(refusal)) => Err(refused(failure, &refusal)),
+        Ok(_) => Err(failed(failure, muster_client::Error::UnexpectedReply)),
+        Err(error) => Err(failed(failure, error)),
+    }
+}
+
+/// Checks `--clusters`, and gives the cluster's name if there was such an option.
+pub async fn chosen_cluster(
+    connection: &mut Connection,
+    asked: &[String],
+) -> Result<Option<String>, Exit> {
+    if asked.is_empty() {
+        return Ok(None);
+    }
+    let cluster = connection.read(views::name_query()).await?.cluster_name;
+    views::check_clusters(asked, &cluster).and(Ok(Some(cluster)))
+}
+
+/// `--test-only`: a line that says when and where the job would start.
+pub async fn trial(
+    connection: &mut Connection,
+    command: &str,
+    spec: JobSpec,
+) -> Result<String, Exit> {
+    let failure = |mut refusal: Refusal| {
+        if refusal.code() == Code::NoSuchNodes {
+            // Slurm does not say here what is short.
+            refusal.detail.clear();
+        }
+        let cause = refusal::message(refusal.code());
+        details(&refusal).and_bare(format_args!("allocation failure: {cause}"))
+    };
+    let mut answer = connection.read(Subject::Trial(spec)).await?;
+    let job =
+        answer.refused.map_or(Ok(answer.jobs.pop().unwrap_or_default()), Err).map_err(failure)?;
+    let Forecast { start_ms, partition, nodes, cpus } =
+        job.forecast.ok_or_else(|| failure(refusal::refuse(Code::NodesUnavailable)))?;
+    let (id, start) = (job.id, views::style(command).time(start_ms, answer.now_ms));
+    Ok(format!(
+        "Job {id} to start at {start} using {cpus} processors on nodes {nodes} in partition {partition}"
+    ))
+}
+
+pub fn refused(failure: &str, refusal: &Refusal) -> Exit {
+    details(refusal).and_error(format_args!("{failure}: {}", refusal::message(refusal.code())))
+}
+
+fn details(refusal: &Refusal) -> Exit {
+    Exit::refusing(refusal).with_status(failure_status())
+}
+
+pub fn failed(failure: &str, cause: impl Display) -> Exit {
+    Exit::error(format_args!("{failure}: {cause}")).with_status(failure_status())
+}
+
+pub fn failure_status() -> u8 {
+    chosen_status("SLURM_EXIT_ERROR")
+}
+
+/// A variable that lets a script tell the command's own failure from that of what it ran.
+pub fn chosen_status(variable: &str) -> u8 {
+    let chosen = env::var(variable).ok().and_then(|text| text.parse().ok());
+    chosen.filter(|&status| status != 0).unwrap_or(1)
+}

@@ -1,0 +1,236 @@
+//! The command line of `sacct`.
+
+use std::ops::RangeInclusive;
+
+use muster_client::console;
+use muster_client::console::Exit;
+use muster_slurm::syntax::{duration, hostlist, number};
+
+use super::columns::{self, Look};
+use super::fields::FIELDS;
+use super::select::Selection;
+use crate::options::{Command, Opt, Order, Value, parts};
+use crate::table::Units;
+use crate::users;
+use crate::views::{set, states, target};
+
+#[derive(Default)]
+pub struct Settings {
+    pub selection: Selection,
+    pub look: Look,
+    /// The lists of `--brief` and `--long`, which follow those of `--format`.
+    pub presets: Vec<&'static str>,
+    pub delimiter: Option<String>,
+    pub truncate: bool,
+    pub json: bool,
+    pub fixed_units: Option<Units>,
+    pub no_convert: bool,
+    pub text: Option<Text>,
+}
+
+parts!(Settings { look: Look });
+
+/// A part of a job's payload, shown in place of the table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Text {
+    Script,
+    Environment,
+}
+
+type O = Opt<Settings>;
+
+pub fn command() -> Command<Settings> {
+    let mut options = filters();
+    options.extend(displays());
+    options.extend(Look::options());
+    options.extend([
+        O::flag("local").satisfied("Show this cluster alone"),
+        O::flag("federation").satisfied("The same, since a cluster is in no federation"),
+        O::optional("whole-hetjob", "yes|no").satisfied("No job has components"),
+        O::flag("use-local-uid").ignored(),
+        O::flag("verbose").short('v').ignored(),
+        O::value("associations", "IDS").short('x').does("Jobs of these associations", |s, v| {
+            let ids = v.list().iter().map(|id| id.parse()).collect::<Result<_, _>>();
+            let invalid = |_| Exit::error(format_args!("Invalid association id: {}", v.text()));
+            set(&mut s.selection.associations, ids.map_err(invalid)?)
+        }),
+        O::flag("completion").short('c'),
+        O::value("file", "FILE").short('f'),
+        O::value("flags", "FLAGS").short('F'),
+        O::value("reason", "REASONS").short('R'),
+        O::flag("json").does("Every field, as JSON", |s, _| set(&mut s.json, true)),
+        O::flag("yaml"),
+        O::help().short('h'),
+        O::usage(),
+        O::version(),
+    ]);
+    Command {
+        name: "sacct",
+        operands: "",
+        summary: "List jobs, past and present, with what they used. By default: yours, since midnight.",
+        order: Order::Permute,
+        misuse_status: 1,
+        options,
+    }
+}
+
+fn filters() -> Vec<O> {
+    let clusters = |s: &mut Settings, v: Value| set(&mut s.selection.clusters, v.list());
+    vec![
+        O::value("accounts", "NAMES")
+            .short('A')
+            .does("Jobs of these accounts", |s, v| add(&mut s.selection.filter.accounts, v.list())),
+        O::flag("allclusters").short('L').satisfied("Jobs of every cluster, which is this one"),
+        O::flag("allusers")
+            .short('a')
+            .does("Jobs of every user", |s, _| set(&mut s.selection.all_users, true)),
+        O::value("clusters", "NAMES").short('M').does("This cluster's name, or all", clusters),
+        O::value("cluster", "NAMES").short('M').does("", clusters),
+        O::value("constraints", "FEATURES")
+            .short('C')
+            .does("Jobs that asked for these features", |s, v| {
+                add(&mut s.selection.features, v.list())
+            }),
+        O::flag("duplicates").short('D').does("Every attempt of a requeued job", |s, _| {
+            set(&mut s.selection.every_attempt, true)
+        }),
+        O::value("endtime", "TIME").short('E').does("Jobs up to this time", |s, v| {
+            set(&mut s.selection.until, Some(v.text().into()))
+        }),
+        O::value("group", "GROUPS").short('g').does("Jobs of these groups", take_groups),
+        O::value("gid", "GROUPS").short('g').does("", take_groups),
+        O::value("jobs", "JOB[.STEP],...").short('j').does("These jobs", take_jobs),
+        O::value("name", "NAMES")
+            .does("Jobs of these names", |s, v| add(&mut s.selection.filter.names, v.list())),
+        O::value("ncpus", "MIN[-MAX]").short('I').does("Jobs with so many CPUs", |s, v| {
+            set(&mut s.selection.cpus, Some(range(v, "cpu")?))
+        }),
+        O::value("nnodes", "MIN[-MAX]").short('i').does("Jobs with so many nodes", |s, v| {
+            set(&mut s.selection.nodes, Some(range(v, "node")?))
+        }),
+        O::value("nodelist", "NODES").short('N').does("Jobs on any of these nodes", |s, v| {
+            hostlist::expand(&v.text()).map_err(Exit::error)?;
+            set(&mut s.selection.filter.nodes, v.text().into())
+        }),
+        O::value("partition", "NAMES").short('r').does("Jobs in these partitions", |s, v| {
+            add(&mut s.selection.filter.partitions, v.list())
+        }),
+        O::value("qos", "NAMES").short('q').does("Jobs of these qualities of service", |s, v| {
+            add(&mut s.selection.filter.qos, v.list())
+        }),
+        O::value("starttime", "TIME")
+            .short('S')
+            .does("Jobs from this time", |s, v| set(&mut s.selection.since, Some(v.text().into()))),
+        O::value("state", "STATES")
+            .short('s')
+            .does("Jobs that were in these states between the two times", take_states),
+        O::value("timelimit-min", "TIME").short('k').does("Jobs with this time limit", |s, v| {
+            set(&mut s.selection.least_minutes, Some(minutes(v)?))
+        }),
+        O::value("timelimit-max", "TIME")
+            .short('K')
+            .does("Makes --timelimit-min a range", |s, v| {
+                set(&mut s.selection.most_minutes, Some(minutes(v)?))
+            }),
+        O::value("user", "USERS").short('u').does("Jobs of these users", take_users),
+        O::value("uid", "USERS").short('u').does("", take_users),
+        O::value("wckeys", "KEYS")
+            .short('W')
+            .does("Jobs with these keys", |s, v| add(&mut s.selection.filter.wckeys, v.list())),
+    ]
+}
+
+fn displays() -> Vec<O> {
+    vec![
+        O::flag("allocations")
+            .short('X')
+            .does("No steps", |s, _| set(&mut s.selection.no_steps, true)),
+        O::flag("batch-script")
+            .short('B')
+            .does("Print the scripts of --jobs", |s, _| set(&mut s.text, Some(Text::Script))),
+        O::flag("brief")
+            .short('b')
+            .does("The id, state and exit code", |s, _| add(&mut s.presets, [columns::BRIEF])),
+        O::value("delimiter", "TEXT").does("In place of | in parsable rows", |s, v| {
+            set(&mut s.delimiter, Some(v.text().into()))
+        }),
+        O::flag("env-vars").does("Print the environments of --jobs", |s, _| {
+            set(&mut s.text, Some(Text::Environment))
+        }),
+        O::flag("helpformat").short('e').does("List the fields", |_, _| {
+            console::print(columns::names(&Vec::from_iter(FIELDS))).and(Err(Exit::silent(0)))
+        }),
+        O::flag("long").short('l').does("Many fields", |s, _| add(&mut s.presets, [columns::LONG])),
+        O::flag("noconvert")
+            .does("Memory in the units that it is kept in", |s, _| set(&mut s.no_convert, true)),
+        O::flag("truncate")
+            .short('T')
+            .does("Cut jobs' times to those asked about", |s, _| set(&mut s.truncate, true)),
+        O::value("units", "K|M|G|T|P").does("Memory in this unit", take_units),
+    ]
+}
+
+/// A list that is given twice adds up.
+fn add<T>(list: &mut Vec<T>, more: impl IntoIterator<Item = T>) -> Result<(), Exit> {
+    list.extend(more);
+    Ok(())
+}
+
+pub fn fatal(message: impl std::fmt::Display) -> Exit {
+    Exit::silent(1).and_named(format_args!("fatal: {message}"))
+}
+
+fn take_jobs(settings: &mut Settings, list: Value) -> Result<(), Exit> {
+    target::split(&list.text()).filter(|text| !text.is_empty()).try_for_each(|text| {
+        let added = settings.selection.add_job(text);
+        added.ok_or_else(|| fatal(format_args!("Bad job/step specified: {text}")))
+    })
+}
+
+fn take_users(settings: &mut Settings, list: Value) -> Result<(), Exit> {
+    if list.text() == "-1" {
+        return set(&mut settings.selection.all_users, true);
+    }
+    settings.selection.all_users = false;
+    add(&mut settings.selection.filter.uids, ids(list, "user", users::uid)?)
+}
+
+fn take_groups(settings: &mut Settings, list: Value) -> Result<(), Exit> {
+    add(&mut settings.selection.filter.gids, ids(list, "group", users::gid)?)
+}
+
+fn ids(list: Value, kind: &str, look_up: fn(&str) -> Option<u32>) -> Result<Vec<u32>, Exit> {
+    let id = |name: &String| {
+        look_up(name).ok_or_else(|| Exit::error(format!("Invalid {kind} id: {name}")))
+    };
+    list.list().iter().map(id).collect()
+}
+
+fn take_states(settings: &mut Settings, list: Value) -> Result<(), Exit> {
+    list.list().iter().try_for_each(|text| {
+        let unknown = || fatal(format_args!("unrecognized job state value '{text}'"));
+        add(&mut settings.selection.states, [states::parse(text).ok_or_else(unknown)?])
+    })
+}
+
+fn take_units(settings: &mut Settings, value: Value) -> Result<(), Exit> {
+    let letter = value.text().chars().next().unwrap_or(' ');
+    let units = Units::fixed(letter).ok_or_else(|| {
+        Exit::error(format_args!("Invalid unit type '{letter}'. Possible options are 'KMGTP'"))
+            .and_named("fatal: Invalid unit type")
+    })?;
+    set(&mut settings.fixed_units, Some(units))
+}
+
+fn range(value: Value, kind: &str) -> Result<RangeInclusive<u64>, Exit> {
+    let text = value.text();
+    let (least, most) = text.split_once('-').unwrap_or((&text, &text));
+    number(least).zip(number(most)).map(|(least, most)| least..=most).ok_or_else(|| {
+        Exit::error(format_args!("Invalid numeric value \"{text}\" for requested {kind} range."))
+    })
+}
+
+fn minutes(value: Value) -> Result<u32, Exit> {
+    let limit = duration::parse_limit(&value.text());
+    Ok(limit.map_err(|_| fatal("Invalid time limit specification"))?.0)
+}

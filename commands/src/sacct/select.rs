@@ -1,0 +1,167 @@
+//! Which jobs `sacct` shows: the query that it sends, and the few filters that it applies itself.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use jiff::ZonedDateTime;
+use muster_client::console::Exit;
+use muster_proto::v1::{HistoryQuery, JobFilter, JobState};
+use muster_slurm::syntax::moment::Direction;
+use muster_slurm::syntax::{constraint, moment};
+use muster_slurm::units::Time;
+
+use super::row::state_of;
+use crate::views::job::Job;
+use crate::views::states::{LIVE, StateName};
+use crate::views::step::StepKey;
+use crate::views::target::{self, Target};
+use crate::views::{names_cluster, no_job};
+
+#[derive(Default)]
+pub struct Selection {
+    pub filter: JobFilter,
+    pub all_users: bool,
+    pub every_attempt: bool,
+    pub no_steps: bool,
+    pub states: Vec<&'static StateName>,
+    /// As they were typed.
+    pub since: Option<String>,
+    pub until: Option<String>,
+    pub clusters: Vec<String>,
+    pub cpus: Option<RangeInclusive<u64>>,
+    pub nodes: Option<RangeInclusive<u64>>,
+    pub least_minutes: Option<u32>,
+    pub most_minutes: Option<u32>,
+    /// Each must be in a job's constraint.
+    pub associations: Vec<u32>,
+    pub features: Vec<String>,
+    /// By the id of the job or the array.
+    jobs: BTreeMap<u64, Vec<Target>>,
+}
+
+/// The times asked about. An open end is the cluster's now, which this host's clock may lag.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Window {
+    pub since_ms: Option<i64>,
+    pub until_ms: Option<i64>,
+}
+
+impl Selection {
+    pub fn add_job(&mut self, text: &str) -> Option<()> {
+        let target = Target::parse(text)?;
+        self.jobs.entry(target.job).or_default().push(target);
+        Some(())
+    }
+
+    pub fn names_jobs(&self) -> bool {
+        !self.jobs.is_empty()
+    }
+
+    /// By the section "Default time window" of Slurm's manual.
+    pub fn window(&self, now: &ZonedDateTime) -> Result<Window, Exit> {
+        let parse = |text: &str| {
+            let time = moment::parse(text, now, Direction::Past).map_err(|expected| {
+                let line = format!("Invalid time specification (pos=0): {text}");
+                Exit::silent(1).and_bare(line).and_advice(expected)
+            });
+            time.map(|time| time.0)
+        };
+        let since = self.since.as_deref().map(parse).transpose()?;
+        let until = self.until.as_deref().map(parse).transpose()?;
+        let now_ms = now.timestamp().as_millisecond();
+        let (since_ms, until) = match (self.names_jobs(), self.states.is_empty()) {
+            (true, true) => (since, until),
+            (true, false) => (since, until.or(since)),
+            (false, true) => (
+                since.or(now.start_of_day().ok().map(|day| day.timestamp().as_millisecond())),
+                until,
+            ),
+            (false, false) => (since.or(Some(now_ms)), until.or(since)),
+        };
+        if let (Some(start), end) = (since_ms, until.unwrap_or(now_ms))
+            && start > end
+        {
+            let [start, end] = [start, end].map(|time| moment::format(Time(time), now.time_zone()));
+            return Err(Exit::error(format!(
+                "Start time ({start}) requested is after end time ({end})."
+            )));
+        }
+        // A time names a whole second.
+        Ok(Window { since_ms, until_ms: until.map(|until| until.saturating_add(999)) })
+    }
+
+    pub fn query(&self, window: Window, uid: u32) -> HistoryQuery {
+        let mut filter = self.filter.clone();
+        if self.names_jobs() {
+            filter = target::narrow(filter, self.jobs.values().flatten());
+        }
+        filter.states =
+            self.states.iter().flat_map(|name| job_states(name)).map(i32::from).collect();
+        if self.all_users {
+            filter.uids.clear();
+        } else if filter.uids.is_empty() && filter.gids.is_empty() && !self.names_jobs() && uid != 0
+        {
+            filter.uids.push(uid);
+        }
+        let impossible = !self.states.is_empty() && filter.states.is_empty();
+        HistoryQuery {
+            filter: Some(if impossible { no_job() } else { filter }),
+            since_ms: window.since_ms,
+            until_ms: window.until_ms,
+            every_attempt: self.every_attempt,
+            steps: !self.no_steps,
+            excerpt: None,
+        }
+    }
+
+    /// Whether the row of this step is asked for, or with `None` the job's own.
+    pub fn wants(&self, job: &Job, step: Option<StepKey>) -> bool {
+        let covers = |target: &Target| {
+            (target.step.is_none() || target.step == step) && target.names(job.view)
+        };
+        !self.names_jobs() || self.targets(job).any(covers)
+    }
+
+    pub fn shown<'a>(&self, job: Job<'a>) -> Job<'a> {
+        if self.targets(&job).any(|target| target.tasks.is_some()) { job.picked() } else { job }
+    }
+
+    /// Those with the id of the job or of its array.
+    fn targets(&self, job: &Job) -> impl Iterator<Item = &Target> {
+        [Some(job.view.id), job.array()].into_iter().filter_map(|id| self.jobs.get(&id?)).flatten()
+    }
+
+    pub fn keeps(&self, job: &Job) -> bool {
+        let within = |range: &Option<RangeInclusive<u64>>, count: fn(&Job) -> u64| {
+            range.as_ref().is_none_or(|range| range.contains(&count(job)))
+        };
+        let limits = self.least_minutes.map(|least| least..=self.most_minutes.unwrap_or(least));
+        within(&self.cpus, |job| job.allocated().cpus)
+            && within(&self.nodes, |job| job.allocated().nodes)
+            && limits.is_none_or(|limits| limits.contains(&job.spec.time_limit_minutes()))
+            && (self.clusters.is_empty()
+                || self.clusters.iter().any(|c| names_cluster(c, job.cluster)))
+            && self
+                .features
+                .iter()
+                .all(|name| constraint::features(&job.resources.constraint).any(|it| it == name))
+            && (self.associations.is_empty() || self.associations.contains(&job.spec.association))
+            && self.keeps_state(job)
+    }
+
+    /// The cluster does not tell a requeued attempt from one that ended in the same state.
+    fn keeps_state(&self, job: &Job) -> bool {
+        let passes = |name: &&StateName| {
+            name.state.is_some_and(|state| LIVE.contains(&state)) || *name == state_of(job)
+        };
+        self.states.is_empty() || self.states.iter().any(passes)
+    }
+}
+
+fn job_states(name: &StateName) -> Vec<JobState> {
+    match name.state {
+        Some(JobState::Requeued) => vec![JobState::Requeued, JobState::Failed, JobState::Cancelled],
+        Some(JobState::Pending) => vec![JobState::Pending, JobState::SpecialExit],
+        state => state.into_iter().collect(),
+    }
+}

@@ -1,0 +1,216 @@
+//! `sacctmgr add`.
+
+use muster_client::console::Exit;
+use muster_proto::v1::limit::Kind;
+use muster_proto::v1::{Account, Association, Person, Qos};
+use muster_slurm::directory::ROOT;
+use muster_slurm::limits::ASSOCIATIONS;
+
+use super::change::{self, Change, Changed, LEVELS, PREEMPT_MODES, name_of};
+use super::draft::{Draft, association, nothing};
+use super::select::Filter;
+use super::words::{Entity, Sign, Word, complaint};
+use super::{fields, limits};
+
+const NOTHING: &str = "Nothing new added.";
+
+#[derive(Default)]
+struct Request {
+    names: Vec<String>,
+    /// Of a user.
+    accounts: Vec<String>,
+    partitions: Vec<String>,
+    changes: Vec<Change>,
+}
+
+pub fn plan(draft: &mut Draft, entity: Entity, words: &[Word]) -> Result<(), Exit> {
+    if entity == Entity::Coordinator {
+        return coordinators(draft, &Filter::parse(words, entity)?);
+    }
+    let (mut request, mut settings) = (Request::default(), Vec::new());
+    for word in words {
+        let is_name = word.sign == Sign::Bare || word.has("N[ames]");
+        match entity {
+            Entity::User if is_name || word.has("U[sers]") => request.names.extend(word.list()),
+            Entity::User if word.has("Ac[counts] Acct") => {
+                request.accounts.extend(word.lower_list())
+            }
+            Entity::User if word.has("Pa[rtitions]") => request.partitions.extend(word.list()),
+            Entity::Account if word.has("A[ccounts] Acct") => {
+                request.names.extend(word.lower_list())
+            }
+            _ if is_name => request.names.extend(word.lower_list()),
+            _ if word.has("C[lusters]") => {
+                if let Some(other) = word.lower_list().iter().find(|it| *it != draft.cluster) {
+                    return Err(missing("This cluster", other));
+                }
+            }
+            _ => settings.push(*word),
+        }
+    }
+    request.changes = change::all(&settings, entity, draft.before)?;
+    if request.names.is_empty() {
+        let kind = format!("{entity:?}").to_lowercase();
+        return Err(complaint(format_args!("Need name of {kind} to add.")));
+    }
+    match entity {
+        Entity::Account => accounts(draft, &request),
+        Entity::User => users(draft, request),
+        Entity::Qos => qos(draft, &request),
+        _ if request.names == [draft.cluster] => {
+            Err(nothing(&format!("This cluster {} already exists.  Not adding.", draft.cluster)))
+        }
+        _ => Err(complaint(format_args!("These accounts serve one cluster, {}.", draft.cluster))),
+    }
+}
+
+pub fn missing(what: &str, name: &str) -> Exit {
+    complaint(format_args!("{what} '{name}' doesn't exist."))
+}
+
+fn accounts(draft: &mut Draft, Request { names, changes, .. }: &Request) -> Result<(), Exit> {
+    let own = Association { parent: ROOT.into(), ..association("", "", "") }.with(changes);
+    if draft.before.own(&own.parent).is_none() {
+        let (parent, cluster) = (&own.parent, draft.cluster);
+        return Err(complaint(format_args!(
+            "Parent account '{parent}' doesn't exist on cluster {cluster}"
+        )));
+    }
+    let new = Vec::from_iter(names.iter().filter(|it| !draft.before.accounts.contains_key(*it)));
+    if new.is_empty() {
+        return Err(nothing(NOTHING));
+    }
+    for &name in &new {
+        draft.put_account(name, &own.parent, changes);
+        draft.put_association(Association { account: name.clone(), ..own.clone() });
+    }
+    let (description, organization) = ("Account Name".into(), "Parent/Account Name".into());
+    let shown = Account { description, organization, ..Account::default() }.with(changes);
+    draft.list("Adding Account(s)", &new);
+    let texts = [("Description", shown.description), ("Organization", shown.organization)];
+    draft.list("Settings", lines(texts, 16));
+    let cluster = draft.cluster;
+    draft.list("Associations", new.iter().map(|name| format!("A = {name:10} C = {cluster:10}")));
+    if changes.iter().any(|change| !change.is_personal()) {
+        draft.list("Settings", settings(&own));
+    }
+    Ok(())
+}
+
+fn users(draft: &mut Draft, mut request: Request) -> Result<(), Exit> {
+    let shown = Person::default().with(&request.changes);
+    let default = Some(&shown.default_account).filter(|name| !name.is_empty());
+    if request.accounts.is_empty() {
+        request.accounts.extend(default.cloned());
+    }
+    if request.partitions.is_empty() {
+        request.partitions.push(String::new());
+    }
+    let Request { names, accounts, partitions, changes } = &request;
+    if accounts.is_empty() {
+        return Err(complaint("Need name of account to add user to."));
+    }
+    if let Some(name) = accounts.iter().chain(default).find(|it| draft.before.own(it).is_none()) {
+        return Err(missing("This account", name));
+    }
+    if names.len().saturating_mul(accounts.len()).saturating_mul(partitions.len()) > ASSOCIATIONS {
+        return Err(complaint(format_args!("There may be {ASSOCIATIONS} associations.")));
+    }
+    let (template, mut added) = (association("", "", "").with(changes), Vec::new());
+    for user in names {
+        draft.put_person(user, changes);
+        for (account, partition) in
+            accounts.iter().flat_map(|a| partitions.iter().map(move |p| (a, p)))
+        {
+            if draft.after.find(account, user, partition).is_some() {
+                continue;
+            }
+            let place =
+                if partition.is_empty() { "".into() } else { format!(" P = {partition:10}") };
+            added.push(format!("U = {user:9} A = {account:10} C = {:10}{place}", draft.cluster));
+            let (account, user, partition) = (account.clone(), user.clone(), partition.clone());
+            draft.put_association(Association { account, user, partition, ..template.clone() });
+        }
+    }
+    if added.is_empty() {
+        return Err(nothing(NOTHING));
+    }
+    // A default account that was asked for, and is not theirs, is left for the leader to refuse.
+    if default.is_none() {
+        draft.settle_default_accounts();
+    }
+    let before = draft.before;
+    draft.list("Adding User(s)", names.iter().filter(|it| !before.people.contains_key(*it)));
+    let level = if shown.level == 0 { "" } else { name_of(&LEVELS, shown.level()) };
+    let personal = [("Default Account", shown.default_account), ("Admin Level", level.into())];
+    draft.list("Settings =", lines(personal, 16));
+    draft.list("Associations =", added);
+    draft.say(" Non Default Settings");
+    settings(&template).iter().for_each(|line| draft.say(format_args!("  {line}")));
+    Ok(())
+}
+
+fn qos(draft: &mut Draft, Request { names, changes, .. }: &Request) -> Result<(), Exit> {
+    let new = Vec::from_iter(names.iter().filter(|it| !draft.before.qos.contains_key(*it)));
+    let last = new.last().ok_or_else(|| nothing(NOTHING))?;
+    new.iter().for_each(|name| draft.put_qos(name, changes));
+    draft.list("Adding QOS(s)", &new);
+    let qos = Qos { description: last.to_string(), ..Qos::default() }.with(changes);
+    let unless_0 = |number: u32| if number == 0 { String::new() } else { number.to_string() };
+    let mode = if qos.preempt_mode == 0 { "" } else { name_of(&PREEMPT_MODES, qos.preempt_mode()) };
+    let factor = qos.usage_factor_millionths.map(|it| format!("{:.4}", it as f64 / 1e6));
+    let mut all = lines([("Description", qos.description.clone())], 15);
+    all.extend(lines([("Flags", fields::flags(&qos)), ("GraceTime", unless_0(qos.grace_s))], 25));
+    let label = |key: &limits::Key| match key.kind {
+        Kind::MaxJobs | Kind::MaxSubmitJobs => key.label() + "PerUser",
+        Kind::MaxTres | Kind::MaxTresMins | Kind::MinTres => key.label() + "PerJob",
+        _ => key.label(),
+    };
+    all.extend(lines(limits::kinds().map(|key| (label(key), key.show(&qos.limits))), 25));
+    let rest = [
+        ("Preempt", qos.preempt.join(",")),
+        ("PreemptMode", mode.to_uppercase()),
+        ("Priority", unless_0(qos.priority)),
+        ("UsageFactor", factor.unwrap_or_default()),
+    ];
+    all.extend(lines(rest, 25));
+    draft.list("Settings", all);
+    Ok(())
+}
+
+fn coordinators(draft: &mut Draft, Filter { accounts, users, .. }: &Filter) -> Result<(), Exit> {
+    if !accounts.is_given() || !users.is_given() {
+        return Err(complaint("You need to specify an account list and a user list here."));
+    }
+    if let Some(name) = users.iter().find(|it| !draft.before.people.contains_key(*it)) {
+        return Err(missing("This user", name));
+    }
+    for account in accounts.iter() {
+        draft.before.own(account).ok_or_else(|| missing("This account", account))?;
+        users.iter().for_each(|user| draft.set_coordinator(account, user, true));
+    }
+    draft.list("Adding Coordinator User(s)", users.iter());
+    draft.list("To Account(s) and all sub-accounts", accounts.iter());
+    Ok(())
+}
+
+/// What is set in an association, a line each.
+pub fn settings(association: &Association) -> Vec<String> {
+    let shares = fields::shares(association);
+    let mut all = lines((shares != "1").then_some(("Fairshare", shares)), 14);
+    all.extend(lines(limits::kinds().map(|key| (key.label(), key.show(&association.limits))), 14));
+    let rest = [
+        ("Parent", association.parent.clone()),
+        ("Priority", association.priority.map(|it| it.to_string()).unwrap_or_default()),
+        ("QOS", association.qos.join(",")),
+        ("DefQOS", association.default_qos.clone()),
+    ];
+    all.extend(lines(rest, 14));
+    all
+}
+
+/// Leaves out the pairs without a value.
+fn lines(pairs: impl IntoIterator<Item = (impl AsRef<str>, String)>, width: usize) -> Vec<String> {
+    let set = pairs.into_iter().filter(|(_, value)| !value.is_empty());
+    set.map(|(key, value)| format!("{:width$}= {value}", key.as_ref())).collect()
+}

@@ -1,0 +1,339 @@
+//! What follows `set`, or a name in `add`: each word as a change, and what it does to an entity.
+
+use muster_client::console::Exit;
+use muster_proto::v1::person::Level;
+use muster_proto::v1::qos::Flag;
+use muster_proto::v1::{Account, Association, Person, PreemptMode, Qos};
+use muster_slurm::directory::{Directory, is_for_associations};
+use muster_slurm::syntax::duration;
+
+use super::limits::{self, Entries, Key};
+use super::words::{Entity, Sign, Word, complaint, spells};
+
+/// How dump files write `Fairshare=parent`.
+pub const PARENT_SHARES: u32 = i32::MAX as u32;
+
+pub const FLAGS: [(&str, Flag); 7] = [
+    ("DenyOnLimit", Flag::DenyOnLimit),
+    ("PartitionMaxNodes", Flag::PartitionMaxNodes),
+    ("PartitionMinNodes", Flag::PartitionMinNodes),
+    ("OverPartQOS", Flag::OverPartQos),
+    ("PartitionTimeLimit", Flag::PartitionTimeLimit),
+    ("RequiresReservation", Flag::RequiresReservation),
+    ("NoDecay", Flag::NoDecay),
+];
+pub const LEVELS: [(&str, Level); 4] = [
+    ("None", Level::None),
+    ("Operator", Level::Operator),
+    ("Administrator", Level::Administrator),
+    ("Auditor", Level::Auditor),
+];
+pub const PREEMPT_MODES: [(&str, PreemptMode); 4] = [
+    ("cluster", PreemptMode::Cluster),
+    ("off", PreemptMode::Off),
+    ("requeue", PreemptMode::Requeue),
+    ("cancel", PreemptMode::Cancel),
+];
+
+/// Slurm's keys for what Muster does not have.
+pub const UNSUPPORTED: &str = "GrpJobsA[ccrue] MaxJobsA[ccruePerUser] MaxJobsAccruePerA[ccount] \
+    MaxJobsAccruePU MaxJobsAccruePA MinPrioT[hreshold] MaxTRESR[unMins] DefaultW[CKey] WC[Keys] \
+    UsageT[hreshold] LimitF[actor] PreemptE[xemptTime] NewN[ame] Classification Federation Features \
+    FedState";
+
+#[derive(Debug)]
+pub enum Change {
+    Limit(&'static Key, Option<Entries>),
+    /// `None` is `parent`.
+    Shares(Option<u32>),
+    Priority(Option<u32>),
+    Qos(Listed<String>),
+    DefaultQos(String),
+    Parent(String),
+    Description(String),
+    Organization(String),
+    DefaultAccount(String),
+    Level(Level),
+    Flags(Listed<i32>),
+    Preempt(Listed<String>),
+    PreemptMode(PreemptMode),
+    Grace(u32),
+    UsageFactor(Option<u64>),
+    ResetUsage,
+}
+
+/// A list to take another's place, or entries to add to it and to take from it.
+#[derive(Debug)]
+pub enum Listed<T> {
+    Whole(Vec<T>),
+    Parts(Vec<(Sign, T)>),
+}
+
+pub enum Fault {
+    Unknown,
+    Unsupported,
+    Value(String),
+}
+
+impl Fault {
+    pub fn text(&self, word: &Word) -> String {
+        match self {
+            Self::Unknown => format!("Unknown option: {word}"),
+            Self::Unsupported => format!("{} is not supported", word.key),
+            Self::Value(why) => format!("Invalid value for {} ({}): {why}", word.key, word.value),
+        }
+    }
+}
+
+impl<T: Into<String>> From<T> for Fault {
+    fn from(why: T) -> Self {
+        Self::Value(why.into())
+    }
+}
+
+pub fn all(words: &[Word], entity: Entity, directory: &Directory) -> Result<Vec<Change>, Exit> {
+    let change = |word| {
+        Change::parse(word, entity, directory).map_err(|fault| match fault {
+            Fault::Unknown => {
+                complaint(fault.text(word)).and_bare(" Use keyword 'where' to modify condition")
+            }
+            _ => Exit::error(fault.text(word)),
+        })
+    };
+    words.iter().map(change).collect()
+}
+
+impl Change {
+    pub fn parse(word: &Word, entity: Entity, directory: &Directory) -> Result<Self, Fault> {
+        let text = word.value.to_ascii_lowercase();
+        let is_qos = entity == Entity::Qos;
+        let qos = |name: &str| known_qos(name, directory);
+        if word.has(UNSUPPORTED) {
+            return Err(Fault::Unsupported);
+        }
+        match entity {
+            Entity::Qos if word.has("Fl[ags]") => return listed(word, flag).map(Self::Flags),
+            Entity::Qos if word.has("Pre[empt]") => return listed(word, qos).map(Self::Preempt),
+            _ if !is_qos && word.has("Q[osLevel]") => return listed(word, qos).map(Self::Qos),
+            _ if word.sign == Sign::Bare => return Err(Fault::Unknown),
+            _ if word.sign != Sign::Is => {
+                return Err("only QOS, Flags and Preempt take += and -=".into());
+            }
+            _ => {}
+        }
+        if let Some(key) = Key::named(word.key) {
+            if !is_qos && !is_for_associations(key.kind) {
+                return Err("only a QOS has this limit".into());
+            }
+            return Ok(Self::Limit(key, key.parse(word.value)?));
+        }
+        Ok(match entity {
+            _ if word.has("Pri[ority]") => Self::Priority(number(&text)?),
+            _ if word.has("Raw[Usage]") && text == "0" => Self::ResetUsage,
+            _ if word.has("Raw[Usage]") => return Err("it can only be set to 0".into()),
+            Entity::Account | Entity::Qos if word.has("Des[cription]") => {
+                Self::Description(tame(&text))
+            }
+            Entity::Account if word.has("O[rganization]") => Self::Organization(tame(&text)),
+            Entity::Account if word.has("Pa[rent]") => Self::Parent(text),
+            Entity::User if word.has("DefaultA[ccount]") => Self::DefaultAccount(text),
+            Entity::User if word.has("Ad[minLevel]") => Self::Level(level(&text)?),
+            Entity::Qos if word.has("PreemptM[ode]") => Self::PreemptMode(match &*text {
+                "" | "-1" => PreemptMode::Cluster,
+                _ => choice(&PREEMPT_MODES, &text)?,
+            }),
+            Entity::Qos if word.has("Gra[ceTime]") => Self::Grace(grace(&text)?),
+            Entity::Qos if word.has("UsageF[actor]") => Self::UsageFactor(factor(&text)?),
+            Entity::Qos => return Err(Fault::Unknown),
+            _ if word.has("F[airshare] Sh[ares]") => Self::Shares(match &*text {
+                "parent" => None,
+                _ => Some(number(&text)?.unwrap_or(1)).filter(|&it| it != PARENT_SHARES),
+            }),
+            _ if word.has("DefaultQ[OS] DefQ[OS]") => Self::DefaultQos(match &*text {
+                "" | "-1" => String::new(),
+                name => qos(name)?,
+            }),
+            _ => return Err(Fault::Unknown),
+        })
+    }
+
+    /// Whether it is to an account or a user itself, and not to their associations.
+    pub fn is_personal(&self) -> bool {
+        use Change::*;
+        matches!(self, Description(_) | Organization(_) | DefaultAccount(_) | Level(_))
+    }
+}
+
+/// An entity that changes can be made to. Those that are for another kind are passed over.
+pub trait Changed: Sized {
+    fn change(&mut self, change: &Change);
+
+    fn with(mut self, changes: &[Change]) -> Self {
+        changes.iter().for_each(|change| self.change(change));
+        self
+    }
+}
+
+impl Changed for Account {
+    fn change(&mut self, change: &Change) {
+        match change {
+            Change::Description(text) => self.description.clone_from(text),
+            Change::Organization(text) => self.organization.clone_from(text),
+            _ => {}
+        }
+    }
+}
+
+impl Changed for Person {
+    fn change(&mut self, change: &Change) {
+        match change {
+            Change::DefaultAccount(name) => self.default_account.clone_from(name),
+            Change::Level(level) => self.set_level(*level),
+            _ => {}
+        }
+    }
+}
+
+impl Changed for Association {
+    fn change(&mut self, change: &Change) {
+        match change {
+            Change::Limit(key, entries) => {
+                limits::apply(&mut self.limits, key.kind, entries.as_ref())
+            }
+            Change::Shares(shares) => self.shares = *shares,
+            Change::Priority(priority) => self.priority = *priority,
+            Change::DefaultQos(name) => self.default_qos.clone_from(name),
+            Change::Parent(name) => self.parent.clone_from(name),
+            Change::Qos(listed) => change_qos_list(&mut self.qos, listed),
+            _ => {}
+        }
+    }
+}
+
+impl Changed for Qos {
+    fn change(&mut self, change: &Change) {
+        match change {
+            Change::Limit(key, entries) => {
+                limits::apply(&mut self.limits, key.kind, entries.as_ref())
+            }
+            Change::Priority(priority) => self.priority = priority.unwrap_or(0),
+            Change::Description(text) => self.description.clone_from(text),
+            Change::Flags(listed) => listed.apply(&mut self.flags),
+            Change::Preempt(listed) => listed.apply(&mut self.preempt),
+            Change::PreemptMode(mode) => self.set_preempt_mode(*mode),
+            Change::Grace(seconds) => self.grace_s = *seconds,
+            Change::UsageFactor(factor) => self.usage_factor_millionths = *factor,
+            _ => {}
+        }
+    }
+}
+
+impl<T: Clone + Ord> Listed<T> {
+    fn apply(&self, list: &mut Vec<T>) {
+        match self {
+            Self::Whole(entries) => list.clone_from(entries),
+            Self::Parts(parts) => parts.iter().for_each(|(sign, entry)| {
+                list.retain(|it| it != entry);
+                list.extend((*sign == Sign::Plus).then(|| entry.clone()));
+            }),
+        }
+        list.sort();
+        list.dedup();
+    }
+}
+
+/// A list of the association's own is changed in place. Otherwise the signs are kept, so that it
+/// goes on inheriting, and also where its list would become empty, which inherits everything.
+fn change_qos_list(list: &mut Vec<String>, listed: &Listed<String>) {
+    let Listed::Parts(parts) = listed else { return listed.apply(list) };
+    if list.iter().any(|name| !name.starts_with(['+', '-'])) {
+        listed.apply(list);
+        if !list.is_empty() {
+            return;
+        }
+    }
+    for (sign, name) in parts {
+        list.retain(|it| it[1..] != *name);
+        list.push(format!("{}{name}", if *sign == Sign::Plus { '+' } else { '-' }));
+    }
+    list.sort();
+}
+
+fn listed<T>(word: &Word, read: impl Fn(&str) -> Result<T, Fault>) -> Result<Listed<T>, Fault> {
+    let mut parts = Vec::new();
+    for entry in word.list().iter().filter(|entry| *entry != "-1") {
+        parts.push(match (entry.strip_prefix('+'), entry.strip_prefix('-')) {
+            (Some(name), _) => (Sign::Plus, read(name)?),
+            (_, Some(name)) => (Sign::Minus, read(name)?),
+            _ => (word.sign, read(entry)?),
+        });
+    }
+    match parts.iter().filter(|(sign, _)| *sign == Sign::Is).count() {
+        plain if plain == parts.len() && word.sign == Sign::Is => {
+            Ok(Listed::Whole(parts.into_iter().map(|(_, entry)| entry).collect()))
+        }
+        0 => Ok(Listed::Parts(parts)),
+        _ => Err("either every entry has + or - before it, or none has".into()),
+    }
+}
+
+fn known_qos(name: &str, directory: &Directory) -> Result<String, Fault> {
+    let name = name.to_ascii_lowercase();
+    if directory.qos.contains_key(&name) {
+        return Ok(name);
+    }
+    let valid = Vec::from_iter(directory.qos.keys().cloned()).join(",");
+    Err(format!("You gave a bad qos '{name}'. Valid QOS's are {valid}").into())
+}
+
+fn flag(name: &str) -> Result<i32, Fault> {
+    choice(&FLAGS, name).map(Into::into)
+}
+
+pub fn level(name: &str) -> Result<Level, Fault> {
+    choice(&LEVELS, if spells(name, "Su[perUser]") { "Admin" } else { name })
+}
+
+/// The one whose name begins so.
+fn choice<T: Copy>(all: &[(&str, T)], word: &str) -> Result<T, Fault> {
+    let mut found = all.iter().filter(|(name, _)| spells(word, &format!("[{name}]")));
+    match (found.next(), found.next()) {
+        (Some((_, value)), None) => Ok(*value),
+        _ => {
+            let names = Vec::from_iter(all.iter().map(|(name, _)| *name)).join(", ");
+            Err(format!("{word} is not supported; the choices are {names}").into())
+        }
+    }
+}
+
+pub fn name_of<T: PartialEq>(all: &[(&'static str, T)], value: T) -> &'static str {
+    all.iter().find(|(_, it)| *it == value).map_or("", |(name, _)| name)
+}
+
+fn number(text: &str) -> Result<Option<u32>, Fault> {
+    let number = (text != "-1").then(|| text.parse()).transpose();
+    number.map_err(|_| "expected a whole number below 4294967296, or -1".into())
+}
+
+/// Seconds, or a time as `show qos` prints it.
+fn grace(text: &str) -> Result<u32, Fault> {
+    let Some((minutes, seconds)) = text.rsplit_once(':') else {
+        return Ok(number(text)?.unwrap_or(0));
+    };
+    let minutes = duration::parse_limit(&format!("{minutes}:00")).map_err(|it| it.to_string())?;
+    let total = minutes.0.checked_mul(60).zip(seconds.parse().ok());
+    total.and_then(|(a, b)| a.checked_add(b)).ok_or("expected seconds, or HH:MM:SS".into())
+}
+
+fn factor(text: &str) -> Result<Option<u64>, Fault> {
+    match text.parse::<f64>() {
+        Ok(-1.0) => Ok(None),
+        Ok(factor @ 0.0..=1e6) => Ok(Some((factor * 1e6).round() as u64)),
+        _ => Err("expected a number from 0 to 1000000, or -1".into()),
+    }
+}
+
+/// As in Slurm, a quote becomes a backtick, so that no text can end its own quotes in a dump.
+pub fn tame(text: &str) -> String {
+    text.replace(['\'', '"'], "`")
+}

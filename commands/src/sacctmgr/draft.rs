@@ -1,0 +1,162 @@
+//! The directory as a request would leave it, what to tell its user, and the edits that lead there.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+
+use muster_client::console;
+use muster_client::console::Exit;
+use muster_client::visible::visible;
+use muster_proto::v1::edit::Kind as Edit;
+use muster_proto::v1::{self, Account, Association, Person, Qos};
+use muster_slurm::directory::{Directory, ROOT};
+
+use super::change::{Change, Changed};
+
+pub struct Draft<'a> {
+    pub cluster: &'a str,
+    pub before: &'a Directory,
+    pub after: Directory,
+    pub resets: Vec<Edit>,
+    pub report: String,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(cluster: &'a str, before: &'a Directory) -> Self {
+        Self { cluster, before, after: before.clone(), resets: Vec::new(), report: String::new() }
+    }
+
+    pub fn say(&mut self, line: impl Display) {
+        self.report += &visible(line.to_string().as_bytes());
+        self.report.push('\n');
+    }
+
+    /// A heading and its entries, unless there are none.
+    pub fn list(&mut self, heading: &str, entries: impl IntoIterator<Item = impl Display>) {
+        for (entry, index) in entries.into_iter().zip(0..) {
+            if index == 0 {
+                self.say(format_args!(" {heading}"));
+            }
+            self.say(format_args!("  {entry}"));
+        }
+    }
+
+    /// Makes or changes an account, without its association.
+    pub fn put_account(&mut self, name: &str, parent: &str, changes: &[Change]) {
+        let account = self.after.accounts.get(name).cloned().unwrap_or_else(|| Account {
+            name: name.into(),
+            description: name.into(),
+            organization: if parent == ROOT { name } else { parent }.into(),
+            coordinators: Vec::new(),
+        });
+        self.after.edit(&Edit::Account(account.with(changes)));
+    }
+
+    pub fn put_person(&mut self, name: &str, changes: &[Change]) {
+        let new = || Person { name: name.into(), ..Person::default() };
+        let person = self.after.people.get(name).cloned().unwrap_or_else(new);
+        self.after.edit(&Edit::Person(person.with(changes)));
+    }
+
+    pub fn put_qos(&mut self, name: &str, changes: &[Change]) {
+        let new = || Qos { name: name.into(), description: name.into(), ..Qos::default() };
+        let qos = self.after.qos.get(name).cloned().unwrap_or_else(new);
+        self.after.edit(&Edit::Qos(qos.with(changes)));
+    }
+
+    pub fn put_association(&mut self, association: Association) {
+        let id = self.after.id_for(&association);
+        self.after.edit(&Edit::Association(Association { id, ..association }));
+    }
+
+    pub fn set_coordinator(&mut self, account: &str, person: &String, is_one: bool) {
+        if let Some(account) = self.after.accounts.get_mut(account) {
+            account.coordinators.retain(|it| it != person);
+            account.coordinators.extend(is_one.then(|| person.clone()));
+            account.coordinators.sort();
+        }
+    }
+
+    pub fn remove_people(&mut self, names: &BTreeSet<&String>) {
+        names.iter().for_each(|name| drop(self.after.people.remove(*name)));
+        for account in self.before.accounts.keys() {
+            if let Some(account) = self.after.accounts.get_mut(account) {
+                account.coordinators.retain(|it| !names.contains(it));
+            }
+        }
+    }
+
+    /// Whoever lacks their default account gets the oldest that they have, or none.
+    pub fn settle_default_accounts(&mut self) {
+        let mut accounts = BTreeMap::<_, Vec<_>>::new();
+        for it in self.after.associations() {
+            accounts.entry(it.user.clone()).or_default().push(it.account.clone());
+        }
+        for mut person in Vec::from_iter(self.after.people.values().cloned()) {
+            let theirs = accounts.remove(&person.name).unwrap_or_default();
+            if !theirs.contains(&person.default_account) {
+                person.default_account = theirs.into_iter().next().unwrap_or_default();
+                self.after.edit(&Edit::Person(person));
+            }
+        }
+    }
+
+    pub fn edits(&self) -> v1::Edits {
+        let (before, after) = (self.before, &self.after);
+        let mut gone =
+            Vec::from_iter(before.associations().filter(|it| after.association(it.id).is_none()));
+        // The deepest first, so that each passes its usage to an account that is still there.
+        gone.sort_by_cached_key(|it| std::cmp::Reverse(before.lineage(it).count()));
+        let mut edits = Vec::from_iter(gone.into_iter().map(|it| Edit::RemoveAssociation(it.id)));
+        macro_rules! compare {
+            ($map:ident, $put:ident, $remove:ident) => {
+                let gone = before.$map.keys().filter(|name| !after.$map.contains_key(*name));
+                edits.extend(gone.cloned().map(Edit::$remove));
+                let new = after.$map.values().filter(|it| before.$map.get(&it.name) != Some(it));
+                edits.extend(new.cloned().map(Edit::$put));
+            };
+        }
+        compare!(qos, Qos, RemoveQos);
+        compare!(accounts, Account, RemoveAccount);
+        compare!(people, Person, RemovePerson);
+        let new = after.associations().filter(|it| before.association(it.id) != Some(it));
+        edits.extend(new.cloned().map(Edit::Association));
+        edits.extend(self.resets.iter().cloned());
+        let edits = edits.into_iter().map(|kind| v1::Edit { kind: Some(kind) }).collect();
+        v1::Edits { revision: before.revision, edits }
+    }
+
+    /// The generic resources, without their types, and the licences that had no limit before.
+    pub fn newly_limited(&self) -> BTreeSet<&str> {
+        fn limited(directory: &Directory) -> BTreeSet<&str> {
+            let of_qos = directory.qos.values().flat_map(|it| &it.limits);
+            let all = directory.associations().flat_map(|it| &it.limits).chain(of_qos);
+            let named = all.filter(|limit| limit.tres.contains('/'));
+            named.filter_map(|limit| limit.tres.split(':').next()).collect()
+        }
+        &limited(&self.after) - &limited(self.before)
+    }
+
+    /// An association as `modify` and `delete` name it. They pad the account to different widths.
+    pub fn name(&self, association: &Association, width: usize) -> String {
+        let Association { account, user, partition, parent, .. } = association;
+        let rest = match (&**user, &**partition, &**parent) {
+            ("", _, "") => account.clone(),
+            ("", _, _) => format!("{account} of {parent}"),
+            (_, "", _) => format!("{account:width$} U = {user:9}"),
+            _ => format!("{account:width$} U = {user:9} P = {partition}"),
+        };
+        format!("C = {:10} A = {rest}", self.cluster)
+    }
+}
+
+/// An association with nothing set.
+pub fn association(account: &str, user: &str, partition: &str) -> Association {
+    let (account, user, partition) = (account.into(), user.into(), partition.into());
+    Association { account, user, partition, shares: Some(1), ..Association::default() }
+}
+
+/// Ends a request that has no effect. Slurm says so on standard output, and fails.
+pub fn nothing(message: &str) -> Exit {
+    let printed = console::print(format!(" {}\n", visible(message.as_bytes())));
+    printed.err().unwrap_or(Exit::silent(1))
+}

@@ -1,0 +1,203 @@
+//! The keys of limits, with their other names, and how their values are read and written.
+
+use muster_proto::v1::Limit;
+use muster_proto::v1::limit::Kind::{self, *};
+use muster_slurm::syntax::{duration, size};
+use muster_slurm::units::{Mib, Minutes};
+
+use super::words::spells;
+
+#[derive(Debug)]
+pub struct Key {
+    pub kind: Kind,
+    names: &'static str,
+    pub heading: &'static str,
+    pub width: i32,
+    form: Form,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Form {
+    Count,
+    Time,
+    /// Such as `cpu=8,mem=2G`.
+    List,
+    /// One entry of the list, under a name of its own.
+    Entry(&'static str),
+}
+
+use Form::{Count, Entry, List, Time};
+
+const fn key(
+    kind: Kind,
+    names: &'static str,
+    heading: &'static str,
+    width: i32,
+    form: Form,
+) -> Key {
+    Key { kind, names, heading, width, form }
+}
+
+/// The first of each kind stands for all of it.
+#[rustfmt::skip]
+static KEYS: &[Key] = &[
+    key(GrpJobs, "GrpJ[obs]", "GrpJobs", 7, Count),
+    key(GrpSubmitJobs, "GrpS[ubmitJobs]", "GrpSubmit", 9, Count),
+    key(GrpTres, "GrpT[RES]", "GrpTRES", 13, List),
+    key(GrpTresMins, "GrpTRESM[ins]", "GrpTRESMins", 13, List),
+    key(GrpTresRunMins, "GrpTRESR[unMins]", "GrpTRESRunMins", 13, List),
+    key(GrpWall, "GrpW[all]", "GrpWall", 11, Time),
+    key(MaxJobsPerAccount, "MaxJobsPerA[ccount] MaxJobsPA", "MaxJobsPA", 9, Count),
+    key(MaxJobs, "MaxJ[obs]", "MaxJobs", 7, Count),
+    key(MaxJobs, "MaxJobsPerU[ser] MaxJobsPU", "MaxJobsPU", 9, Count),
+    key(MaxSubmitJobsPerAccount, "MaxSubmitJobsPerA[ccount] MaxSubmitJobsPA MaxSubmitPA", "MaxSubmitPA", 11, Count),
+    key(MaxSubmitJobs, "MaxS[ubmitJobs]", "MaxSubmit", 9, Count),
+    key(MaxSubmitJobs, "MaxSubmitJobsPerU[ser] MaxSubmitJobsPU MaxSubmitPU", "MaxSubmitPU", 11, Count),
+    key(MaxTresPerAccount, "MaxTRESPerA[ccount] MaxTRESPA", "MaxTRESPA", 13, List),
+    key(MaxTres, "MaxT[RESPerJob] MaxTRESPJ", "MaxTRES", 13, List),
+    key(MaxTresPerNode, "MaxTRESPerN[ode] MaxTRESPN", "MaxTRESPerNode", 14, List),
+    key(MaxTresPerUser, "MaxTRESPerU[ser] MaxTRESPU", "MaxTRESPU", 13, List),
+    key(MinTres, "MinT[RESPerJob]", "MinTRES", 13, List),
+    key(MaxTresMins, "MaxTRESM[insPerJob] MaxTRESMinsPJ", "MaxTRESMins", 13, List),
+    key(MaxWall, "MaxW[allDurationPerJob]", "MaxWall", 11, Time),
+    key(GrpTres, "GrpC[PUs]", "GrpCPUs", 8, Entry("cpu")),
+    key(GrpTres, "GrpM[emory]", "GrpMem", 7, Entry("mem")),
+    key(GrpTres, "GrpN[odes]", "GrpNodes", 8, Entry("node")),
+    key(GrpTresMins, "GrpCPUM[ins]", "GrpCPUMins", 11, Entry("cpu")),
+    key(GrpTresRunMins, "GrpCPUR[unMins]", "GrpCPURunMins", 13, Entry("cpu")),
+    key(MaxTres, "MaxC[PUsPerJob]", "MaxCPUs", 8, Entry("cpu")),
+    key(MaxTres, "MaxN[odesPerJob]", "MaxNodes", 8, Entry("node")),
+    key(MaxTresMins, "MaxCPUM[insPerJob]", "MaxCPUMins", 11, Entry("cpu")),
+    key(MaxTresPerUser, "MaxCPUsPerU[ser] MaxCPUsPU", "MaxCPUsPU", 9, Entry("cpu")),
+    key(MaxTresPerUser, "MaxNodesPerU[ser] MaxNodesPU", "MaxNodesPU", 10, Entry("node")),
+    key(MinTres, "MinC[PUsPerJob]", "MinCPUs", 8, Entry("cpu")),
+];
+
+const COUNTS: &str = "expected a whole number, or -1 for none";
+
+/// A limit's resource, and its new value or none.
+pub type Entries = Vec<(String, Option<u64>)>;
+
+impl Key {
+    pub fn named(word: &str) -> Option<&'static Self> {
+        KEYS.iter().find(|key| spells(word, key.names))
+    }
+
+    pub fn of(kind: Kind) -> &'static Self {
+        KEYS.iter().find(|key| key.kind == kind).expect("every kind has a key")
+    }
+
+    /// `-1` clears a limit, and in place of a list all of its entries.
+    pub fn parse(&self, text: &str) -> Result<Option<Entries>, String> {
+        let one = |tres: &str, value| Ok(Some(vec![(tres.into(), value)]));
+        match self.form {
+            Count => one("", amount("", text)?),
+            Entry(tres) => one(tres, amount(tres, text)?),
+            Time => {
+                let limit = duration::parse_limit(text).map_err(|expected| expected.to_string())?;
+                one("", (limit != Minutes::UNLIMITED).then_some(limit.0.into()))
+            }
+            List if matches!(text, "" | "-1") => Ok(None),
+            List => text.split(',').map(entry).collect::<Result<_, _>>().map(Some),
+        }
+    }
+
+    /// The number that it has among `limits`, unless it is a list.
+    pub fn number(&self, limits: &[Limit]) -> Option<u64> {
+        let tres = if let Entry(tres) = self.form { tres } else { "" };
+        limits.iter().find(|it| it.kind() == self.kind && it.tres == tres).map(|it| it.value)
+    }
+
+    /// Empty if it is not set.
+    pub fn show(&self, limits: &[Limit]) -> String {
+        match (self.form, self.number(limits)) {
+            (List, _) => {
+                let mut own = Vec::from_iter(limits.iter().filter(|it| it.kind() == self.kind));
+                own.sort_by_key(|limit| &limit.tres);
+                let entries = own.iter().map(|limit| match &*limit.tres {
+                    "mem" => format!("mem={}", size::format(Mib(limit.value))),
+                    tres => format!("{tres}={}", limit.value),
+                });
+                Vec::from_iter(entries).join(",")
+            }
+            (_, None) => String::new(),
+            (Time, Some(minutes)) => duration::padded(minutes.saturating_mul(60)),
+            (_, Some(count)) => count.to_string(),
+        }
+    }
+
+    pub fn is_list(&self) -> bool {
+        self.form == List
+    }
+
+    /// Its first name in full, without the `PerJob` that some may have.
+    pub fn label(&self) -> String {
+        let name = self.names.split(' ').next().unwrap_or_default().replace(['[', ']'], "");
+        name.trim_end_matches("PerJob").trim_end_matches("Duration").into()
+    }
+}
+
+/// One key for each kind.
+pub fn kinds() -> impl Iterator<Item = &'static Key> {
+    KEYS.iter().filter(|key| std::ptr::eq(*key, Key::of(key.kind)))
+}
+
+pub fn apply(limits: &mut Vec<Limit>, kind: Kind, entries: Option<&Entries>) {
+    let is_named = |tres: &String| entries.is_none_or(|all| all.iter().any(|it| it.0 == *tres));
+    limits.retain(|limit| limit.kind() != kind || !is_named(&limit.tres));
+    // Of two entries for one resource, the later counts.
+    let last = std::collections::BTreeMap::from_iter(entries.into_iter().flatten().cloned());
+    let set = last.into_iter().filter_map(|(tres, value)| Some((tres, value?)));
+    limits.extend(set.map(|(tres, value)| Limit { kind: kind.into(), tres, value }));
+    limits.sort_by(|a, b| (a.kind, &a.tres).cmp(&(b.kind, &b.tres)));
+}
+
+fn entry(text: &str) -> Result<(String, Option<u64>), String> {
+    let (name, value) = text.split_once('=').ok_or("expected a list such as cpu=8,mem=2G")?;
+    let name = name.trim();
+    let tres = match name.split_once('/') {
+        Some((kind, rest)) if spells(kind, "gres") && !rest.is_empty() => name.to_ascii_lowercase(),
+        Some((kind, rest)) if spells(kind, "license") && !rest.is_empty() => {
+            format!("license/{rest}")
+        }
+        None if spells(name, "cpu mem node billing") => name.to_ascii_lowercase(),
+        _ => {
+            return Err(format!(
+                "{name} is not cpu, mem, node, billing, gres/NAME or license/NAME"
+            ));
+        }
+    };
+    let value = amount(&tres, value.trim())?;
+    Ok((tres, value))
+}
+
+fn amount(tres: &str, text: &str) -> Result<Option<u64>, String> {
+    match (tres, text) {
+        (_, "-1") => Ok(None),
+        ("mem", _) => memory(text).map(Some),
+        ("", _) => text.parse().map(Some).map_err(|_| COUNTS.into()),
+        _ => count(text).map(Some).ok_or(COUNTS.into()),
+    }
+}
+
+/// As in Slurm, `2K` of any resource is 2048.
+fn count(text: &str) -> Option<u64> {
+    let (digits, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let power =
+        ["", "K", "M", "G", "T", "P"].iter().position(|it| it.eq_ignore_ascii_case(unit))?;
+    digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
+}
+
+/// Takes all that `size::format` writes, so halves and `P` too.
+fn memory(text: &str) -> Result<u64, String> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let parse = |text: &str| size::parse(text).map(|it| it.0).map_err(|it| it.to_string());
+    let (unit, times) = if spells(unit, "P") { ("T", 1024) } else { (unit, 1) };
+    let mib = match number.strip_suffix(".50").or(number.strip_suffix(".5")) {
+        Some(whole) => {
+            parse(&format!("{whole}{unit}"))? * times + parse(&format!("{times}{unit}"))? / 2
+        }
+        None => parse(&format!("{number}{unit}"))? * times,
+    };
+    Ok(mib)
+}

@@ -1,0 +1,152 @@
+//! `sacctmgr modify`.
+
+use std::collections::BTreeSet;
+
+use muster_client::console::Exit;
+use muster_proto::v1::Association;
+use muster_proto::v1::edit::Kind as Edit;
+use muster_slurm::directory::{Directory, ROOT};
+
+use super::add;
+use super::change::{Change, Changed};
+use super::draft::{Draft, association, nothing};
+use super::select::Filter;
+use super::words::{Entity, complaint};
+
+pub fn plan(
+    draft: &mut Draft,
+    entity: Entity,
+    filter: &Filter,
+    changes: &[Change],
+) -> Result<(), Exit> {
+    if changes.is_empty() {
+        return Err(complaint("You didn't give me anything to set"));
+    }
+    if resets(changes) && entity != Entity::Qos && !filter.accounts.is_given() {
+        return Err(Exit::error(match entity {
+            Entity::User => "An account must be specified",
+            _ => "An association name is required to remove usage",
+        }));
+    }
+    let mut picked = filter.associations(draft.before, draft.cluster);
+    picked.retain(|it| match entity {
+        Entity::User => !it.user.is_empty(),
+        Entity::Account => it.user.is_empty() != filter.users.is_given(),
+        _ => it.user.is_empty() && it.account == ROOT,
+    });
+    if entity == Entity::Qos {
+        qos(draft, filter, changes);
+    } else {
+        if changes.iter().any(Change::is_personal) {
+            owners(draft, entity, filter, &picked, changes)?;
+        }
+        if !changes.iter().all(Change::is_personal) {
+            associations(draft, entity, &picked, changes)?;
+        }
+    }
+    if draft.report.is_empty() { Err(nothing("Nothing modified")) } else { Ok(()) }
+}
+
+fn resets(changes: &[Change]) -> bool {
+    changes.iter().any(|change| matches!(change, Change::ResetUsage))
+}
+
+fn qos(draft: &mut Draft, filter: &Filter, changes: &[Change]) {
+    let picked = draft.before.qos.values().filter(|qos| filter.has_qos(qos));
+    let names = Vec::from_iter(picked.map(|qos| &qos.name));
+    for &name in &names {
+        draft.put_qos(name, changes);
+        draft.resets.extend(resets(changes).then(|| Edit::ResetQos(name.clone())));
+    }
+    draft.list("Modified qos...", names);
+}
+
+/// Changes the accounts or the users themselves.
+fn owners(
+    draft: &mut Draft,
+    entity: Entity,
+    filter: &Filter,
+    picked: &[&Association],
+    changes: &[Change],
+) -> Result<(), Exit> {
+    if entity == Entity::Account {
+        let names = BTreeSet::from_iter(picked.iter().map(|it| &it.account));
+        names.iter().for_each(|name| draft.put_account(name, ROOT, changes));
+        draft.list("Modified accounts...", names);
+        return Ok(());
+    }
+    let mut names = BTreeSet::from_iter(picked.iter().map(|it| &it.user));
+    if !filter.narrows(entity) {
+        let people = draft.before.people.values().filter(|person| filter.has_person(person));
+        names.extend(people.map(|person| &person.name));
+    }
+    for change in changes {
+        let Change::DefaultAccount(account) = change else { continue };
+        let members = draft.before.associations().filter(|it| it.account == *account);
+        let members = BTreeSet::from_iter(members.map(|it| &it.user));
+        if let Some(user) = names.difference(&members).next() {
+            return Err(complaint(format_args!(
+                "Can't modify because these users aren't associated with new default account '{account}'..."
+            ))
+            .and_bare(format_args!("  U = {user} C = {}", draft.cluster)));
+        }
+    }
+    names.iter().for_each(|name| draft.put_person(name, changes));
+    draft.list("Modified users...", names);
+    Ok(())
+}
+
+fn associations(
+    draft: &mut Draft,
+    entity: Entity,
+    picked: &[&Association],
+    changes: &[Change],
+) -> Result<(), Exit> {
+    for &old in picked {
+        let new = old.clone().with(changes);
+        if new.parent != old.parent {
+            draft
+                .before
+                .own(&new.parent)
+                .ok_or_else(|| add::missing("Parent account", &new.parent))?;
+            if draft.after.is_within(&new.parent, |name| *name == old.account) {
+                return Err(complaint(format_args!("{} cannot be below itself.", old.account)));
+            }
+        }
+        draft.put_association(new);
+        draft.resets.extend(resets(changes).then_some(Edit::ResetAssociation(old.id)));
+    }
+    check_default_qos(draft)?;
+    let heading = match entity {
+        Entity::User => "Modified user associations...",
+        Entity::Account => "Modified account associations...",
+        _ => "Modified cluster defaults for associations...",
+    };
+    if entity == Entity::Cluster && !picked.is_empty() {
+        draft.say(" Setting");
+        draft.list(" Default Limits:", add::settings(&association("", "", "").with(changes)));
+    }
+    let names = Vec::from_iter(picked.iter().map(|it| draft.name(it, 20)));
+    draft.list(heading, names);
+    Ok(())
+}
+
+/// Refuses to leave an association with a default QOS that it may not use.
+fn check_default_qos(draft: &Draft) -> Result<(), Exit> {
+    fn barred<'a>(directory: &'a Directory, it: &'a Association) -> Option<&'a str> {
+        directory.default_qos(it).filter(|name| !directory.allowed_qos(it).contains(name))
+    }
+    let lines = draft.after.associations().filter_map(|it| {
+        let was = draft.before.association(it.id).and_then(|old| barred(draft.before, old));
+        let qos = barred(&draft.after, it).filter(|&qos| Some(qos) != was)?;
+        Some(format!("  DefQOS = {qos:10} {}", draft.name(it, 20)))
+    });
+    let mut lines = lines.peekable();
+    if lines.peek().is_none() {
+        return Ok(());
+    }
+    Err(lines.fold(
+        complaint("These associations don't have access to their default qos."),
+        Exit::and_bare,
+    ))
+}

@@ -1,0 +1,205 @@
+//! `sacctmgr show`: the rows of each entity, and the columns that it has unless others are asked for.
+
+use std::collections::BTreeMap;
+
+use muster_client::console::Exit;
+use muster_proto::v1::Association;
+use muster_proto::v1::controller_status::Role;
+use muster_slurm::directory::{Directory, NORMAL, ROOT};
+
+use super::fields::{self, Field, Row};
+use super::select::{Filter, depths};
+use super::words::{Entity, Word};
+use super::{NAME, Session};
+use crate::sacct::columns::Columns;
+use crate::views::{self, tres};
+
+const ASSOCIATION: &str = "Cluster,Account,User,Partition,Share,Priority,GrpJobs,GrpTRES,GrpSubmit,\
+    GrpWall,GrpTRESMins,MaxJobs,MaxTRES,MaxTRESPerNode,MaxSubmit,MaxWall,MaxTRESMins,QOS,DefaultQOS,\
+    GrpTRESRunMins";
+const OF_ACCOUNT: &str = "Cluster,ParentName,User,Share,Priority,GrpJobs,GrpNodes,GrpCPUs,GrpMem,\
+    GrpSubmit,GrpWall,GrpCPUMins,MaxJobs,MaxNodes,MaxCPUs,MaxSubmit,MaxWall,MaxCPUMins,QOS,DefaultQOS";
+const OF_USER: &str = "Cluster,Account,Partition,Share,Priority,MaxJobs,MaxNodes,MaxCPUs,MaxSubmit,\
+    MaxWall,MaxCPUMins,QOS,DefaultQOS";
+const CLUSTER: &str = "Cluster,ControlHost,ControlPort,RPC,Share,GrpJobs,GrpTRES,GrpSubmit,MaxJobs,\
+    MaxTRES,MaxSubmit,MaxWall,QOS,DefaultQOS";
+const QOS: &str = "Name,Priority,GraceTime,Preempt,PreemptExemptTime,PreemptMode,Flags%40,UsageThres,\
+    UsageFactor,GrpTRES,GrpTRESMins,GrpTRESRunMins,GrpJobs,GrpSubmit,GrpWall,MaxTRES,MaxTRESPerNode,\
+    MaxTRESMins,MaxWall,MaxTRESPU,MaxJobsPU,MaxSubmitPU,MaxTRESPA,MaxJobsPA,MaxSubmitPA,MinTRES";
+/// Slurm numbers a site's own resources from here.
+const FIRST_SITE_TRES: u32 = 1001;
+
+#[derive(Default)]
+struct Switches {
+    formats: Vec<String>,
+    associations: bool,
+    coordinators: bool,
+    tree: bool,
+    own_only: bool,
+    raw_qos: bool,
+    defaults_only: bool,
+    subaccounts: bool,
+    deleted: bool,
+}
+
+impl Switches {
+    /// Returns whether the word was one.
+    fn take(&mut self, word: &Word) -> bool {
+        let switches = [
+            ("WithA[ssociations]", &mut self.associations),
+            ("WithC[oordinators]", &mut self.coordinators),
+            ("Tree", &mut self.tree),
+            ("WOPL[imits]", &mut self.own_only),
+            ("WithR[awQOSLevel]", &mut self.raw_qos),
+            ("OnlyD[efaults]", &mut self.defaults_only),
+            ("WithS[ubAccounts]", &mut self.subaccounts),
+            ("WithD[eleted]", &mut self.deleted),
+        ];
+        if let Some((_, switch)) = switches.into_iter().find(|(names, _)| word.is(names)) {
+            *switch = true;
+        } else if word.has("Fo[rmat]") {
+            self.formats.push(word.value.into());
+        } else {
+            return false;
+        }
+        true
+    }
+
+    fn format(&self, entity: Entity) -> String {
+        if !self.formats.is_empty() {
+            return self.formats.join(",");
+        }
+        let (own, associated) = match entity {
+            Entity::Account => ("Account,Descr,Org", OF_ACCOUNT),
+            Entity::User => ("User,DefaultAccount,Admin", OF_USER),
+            Entity::Coordinator => return "User,Coordinators".into(),
+            Entity::Association => return ASSOCIATION.into(),
+            Entity::Cluster => return CLUSTER.into(),
+            Entity::Qos => return QOS.into(),
+            Entity::Tres => return "Type,Name%15,ID".into(),
+        };
+        let more = [(self.associations, associated), (self.coordinators, "Coordinators")];
+        more.iter().filter(|it| it.0).fold(own.into(), |list, (_, more)| format!("{list},{more}"))
+    }
+}
+
+pub fn run(session: &mut Session, entity: Entity, mut words: Vec<Word>) -> Result<(), Exit> {
+    let mut switches = Switches::default();
+    words.retain(|word| !switches.take(word));
+    if let Some(word) = words.iter().find(|word| word.is("WithF[ed] WithW[CKeys] WOPI[nfo]")) {
+        return Err(Exit::error(format_args!("{word} is not supported")));
+    }
+    let mut filter = Filter::parse(&words, entity)?;
+    filter.with_subaccounts = switches.subaccounts;
+    let columns = Columns::choose(&switches.format(entity), session.look.mode, |name| {
+        let unknown = || Exit::silent(1).and_bare(format_args!("Unknown field '{name}'"));
+        let (field, heading, width) = Field::named(name).ok_or_else(unknown)?;
+        let width = if switches.tree && heading == fields::ACCOUNT { -20 } else { width };
+        Ok((field, heading, width))
+    })?;
+    let (cluster, directory) = &session.directory_with(switches.deleted)?;
+    let blank = Row {
+        directory,
+        cluster,
+        inherits: !switches.own_only,
+        raw_qos: switches.raw_qos,
+        indent: 0,
+        account: None,
+        person: None,
+        association: None,
+        qos: None,
+        tres: None,
+        control: None,
+    };
+    let (leader, resources);
+    let rows = match entity {
+        Entity::Cluster => {
+            leader =
+                session.client()?.controllers()?.into_iter().find(|it| it.role() == Role::Leader);
+            let control = leader.as_ref().and_then(|it| it.address.rsplit_once(':'));
+            let row = Row { association: directory.own(ROOT), control, ..blank };
+            Vec::from_iter(filter.clusters.admits(cluster).then_some(row))
+        }
+        Entity::Qos => {
+            let mut all = Vec::from_iter(directory.qos.values().filter(|qos| filter.has_qos(qos)));
+            all.sort_by_key(|qos| qos.name != NORMAL);
+            all.into_iter().map(|qos| Row { qos: Some(qos), ..blank }).collect()
+        }
+        Entity::Tres => {
+            resources = session.site_tres()?;
+            let site = resources.iter().map(String::as_str).zip(FIRST_SITE_TRES..);
+            let all = tres::STANDARD.into_iter().zip(1..).chain(site).filter_map(|(tres, id)| {
+                let (kind, name) = tres.split_once('/').unwrap_or((tres, ""));
+                let is_picked = filter.types.admits(kind)
+                    && filter.qos.admits(name)
+                    && filter.ids.admits(&id.to_string());
+                is_picked.then_some(Row { tres: Some((id, kind, name)), ..blank })
+            });
+            all.collect()
+        }
+        _ => members(entity, &filter, &switches, blank),
+    };
+    views::print(&views::style(NAME), 0, |page| {
+        if !session.look.no_header {
+            columns.headings(page)?;
+        }
+        rows.iter().try_for_each(|row| columns.row(page, |field| field.value(row)))
+    })
+}
+
+/// The rows of associations, or of accounts or users, each with theirs if they are asked for.
+fn members<'a>(
+    entity: Entity,
+    filter: &Filter,
+    switches: &Switches,
+    blank: Row<'a>,
+) -> Vec<Row<'a>> {
+    let directory: &'a Directory = blank.directory;
+    let mut picked = filter.associations(directory, blank.cluster);
+    if switches.defaults_only {
+        picked.retain(|it| {
+            directory.people.get(&it.user).is_some_and(|p| p.default_account == it.account)
+        });
+    }
+    let rows = picked.iter().zip(depths(&picked)).map(|(&association, depth)| Row {
+        association: Some(association),
+        indent: if switches.tree { depth } else { 0 },
+        ..blank
+    });
+    let owner =
+        |it: &'a Association| if entity == Entity::Account { &it.account } else { &it.user };
+    if entity == Entity::Association {
+        return rows.collect();
+    }
+    let mut by_owner = BTreeMap::<_, Vec<_>>::new();
+    rows.for_each(|row| by_owner.entry(row.association.map(owner)).or_default().push(row));
+    let owners = match entity {
+        Entity::Account => {
+            let accounts = directory.accounts.values().filter(|it| filter.has_account(it));
+            Vec::from_iter(accounts.map(|it| (&it.name, Some(it), None)))
+        }
+        _ => {
+            let people = directory.people.values().filter(|it| filter.has_person(it));
+            people.map(|it| (&it.name, None, Some(it))).collect()
+        }
+    };
+    let coordinates = |name| {
+        directory
+            .accounts
+            .keys()
+            .any(|it| filter.accounts.admits(it) && directory.coordinates(name, it))
+    };
+    let mut all = Vec::new();
+    for (name, account, person) in owners {
+        let alone = Row { account, person, ..blank };
+        match by_owner.remove(&Some(name)) {
+            _ if entity == Entity::Coordinator => all.extend(coordinates(name).then_some(alone)),
+            Some(rows) if switches.associations => {
+                all.extend(rows.into_iter().map(|row| Row { account, person, ..row }))
+            }
+            None if filter.narrows(entity) || switches.subaccounts => {}
+            _ => all.push(alone),
+        }
+    }
+    all
+}

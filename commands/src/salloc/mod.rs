@@ -1,0 +1,185 @@
+//! `salloc`: holds an allocation while a command or a shell runs on this host.
+
+mod child;
+mod table;
+mod variables;
+
+use std::env;
+use std::ffi::OsString;
+use std::process::{Command, ExitCode};
+
+use muster_client::console::Exit;
+use muster_client::{Connection, console};
+use muster_proto::v1::job_spec::Kind;
+use muster_proto::v1::{JobState, JobView};
+use muster_slurm::units::JobId;
+use nix::unistd::{Uid, User};
+
+use self::child::Child;
+pub(crate) use self::table::command;
+use crate::allocation::{self, Allocation, Applicant, Manner};
+use crate::job::{self, Job, Source};
+use crate::options::parts;
+use crate::signals::{Signal, Signals};
+use crate::views::job as view;
+
+const NAME: &str = "salloc";
+const APPLICANT: Applicant =
+    Applicant { name: NAME, failure: "Job submit/allocate failed", says_pending: true };
+const CAUGHT: [Signal; 7] = {
+    use Signal::*;
+    [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2]
+};
+
+#[derive(Debug, Default)]
+pub(crate) struct Settings {
+    job: Job,
+    manner: Manner,
+    no_shell: bool,
+    bell: bool,
+    /// For the command, when the allocation is revoked.
+    kill_signal: Option<Signal>,
+}
+
+parts!(Settings { job: Job, manner: Manner });
+
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    console::finish(NAME, muster_client::block_on(run(&args)))
+}
+
+async fn run(args: &[OsString]) -> Result<(), Exit> {
+    let (table, mut settings) = (command(), Settings::default());
+    settings.job.source = Source::Variable;
+    table.apply_variables(&mut settings, |name| env::var_os(name))?;
+    settings.job.source = Source::CommandLine;
+    let words = table.apply_words(&mut settings, args.get(1..).unwrap_or_default())?;
+    let Settings { job, manner, no_shell, bell, kill_signal } = settings;
+    let clusters = job.clusters.clone();
+    let (name, kind) =
+        if no_shell { ("no-shell", Kind::Unattended) } else { ("interactive", Kind::Attended) };
+    let mut spec = job.finish(name, &job::here()?, |warning| manner.say(NAME, warning))?;
+    spec.set_kind(kind);
+    match words.first() {
+        Some(word) if word == ":" => {
+            return Err(Exit::error("heterogeneous jobs are not supported yet"));
+        }
+        Some(_) if no_shell => return Err(Exit::error("--no-shell runs no command")),
+        _ => {}
+    }
+
+    let mut connection = Connection::find()?;
+    job::chosen_cluster(&mut connection, &clusters).await?;
+    let mut signals = Signals::catch(&CAUGHT)?;
+    let mut allocation = APPLICANT.obtain(&mut connection, &mut signals, manner, spec).await?;
+    let id = JobId(allocation.job.id);
+    manner.say(NAME, format_args!("Granted job allocation {id}"));
+    if allocation.waits_for_prologs() {
+        manner.say(NAME, "Waiting for resource configuration");
+        APPLICANT.await_prologs(&mut connection, &mut signals, &mut allocation).await?;
+    }
+    if manner.verbose || allocation.waits_for_prologs() {
+        manner.say(
+            NAME,
+            format_args!("Nodes {} are ready for job", variables::nodes(&allocation.job)),
+        );
+    }
+    if bell {
+        console::ring();
+    }
+    if no_shell {
+        return Ok(());
+    }
+
+    let mut holder = Holder { manner, kill_signal, revoked: false };
+    let result = match Child::spawn(program(&words, &allocation)) {
+        Ok(child) => holder.attend(child, allocation, &mut signals).await,
+        Err(exit) => {
+            console::complain(NAME, &exit);
+            view::ExitCode::FAILURE
+        }
+    };
+    if !holder.revoked {
+        manner.say(NAME, format_args!("Relinquishing job allocation {id}"));
+        signals.unless_ended(allocation::release(NAME, &mut connection, id, result)).await;
+    }
+    Err(Exit::silent(status(result)))
+}
+
+/// Without words, the user's shell.
+fn program(words: &[OsString], Allocation { job, watch }: &Allocation) -> Command {
+    let shell = || {
+        let listed = || Some(User::from_uid(Uid::current()).ok()??.shell.into_os_string());
+        let mut shells = env::var_os("SHELL").into_iter().chain(listed());
+        shells.find(|shell| !shell.is_empty()).unwrap_or("/bin/sh".into())
+    };
+    let mut command = Command::new(words.first().cloned().unwrap_or_else(shell));
+    command.args(words.iter().skip(1));
+    variables::set(&mut command, job, &watch.cluster);
+    command
+}
+
+/// As in Slurm, the signals with which a person ends a command are no failure.
+fn status(result: view::ExitCode) -> u8 {
+    use Signal::{SIGHUP, SIGINT, SIGKILL, SIGQUIT};
+    match Signal::try_from(result.signal.cast_signed()) {
+        _ if result.signal == 0 => result.for_shell(),
+        Ok(SIGHUP | SIGINT | SIGKILL | SIGQUIT) => 0,
+        _ => 1,
+    }
+}
+
+struct Holder {
+    manner: Manner,
+    kill_signal: Option<Signal>,
+    revoked: bool,
+}
+
+impl Holder {
+    /// Keeps the allocation alive until the command ends, or the terminal is gone.
+    async fn attend(
+        &mut self,
+        mut child: Child,
+        allocation: Allocation,
+        signals: &mut Signals,
+    ) -> view::ExitCode {
+        let Allocation { job, mut watch } = allocation;
+        loop {
+            tokio::select! {
+                signal = signals.next() => match signal {
+                    Signal::SIGCHLD => {
+                        if let Some(result) = child.check() {
+                            return result;
+                        }
+                    }
+                    Signal::SIGHUP => {
+                        child.signal(signal);
+                        return view::ExitCode::FAILURE;
+                    }
+                    signal => child.pass_on(signal),
+                },
+                seen = watch.next(), if !self.revoked => {
+                    let seen = seen.unwrap_or_default();
+                    if !matches!(seen.state(), JobState::Running | JobState::Suspended) {
+                        self.revoke(job.id, &seen, &child);
+                    }
+                }
+            }
+        }
+    }
+
+    fn revoke(&mut self, id: u64, job: &JobView, child: &Child) {
+        self.revoked = true;
+        if let Some(stop) = job.stop.as_ref().filter(|stop| !stop.node.is_empty()) {
+            console::notice(NAME, format_args!("error: Node failure on {}", stop.node));
+        }
+        let message = if job.state() == JobState::Timeout || job.reason == "TimeLimit" {
+            format!("Job {id} has exceeded its time limit and its allocation has been revoked.")
+        } else {
+            format!("Job allocation {id} has been revoked.")
+        };
+        self.manner.say(NAME, message);
+        if let Some(signal) = self.kill_signal {
+            child.signal(signal);
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The `#SBATCH` lines before a script's first command.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
+use muster_client::console;
+use muster_client::console::Exit;
+
+use super::script::{Origin, Script};
+use super::{NAME, Settings};
+use crate::job::MISUSE;
+use crate::options::{Action, Command, Item, refuse_typography};
+
+/// The words of all directives, which are parsed as one command line.
+#[derive(Debug, Default)]
+pub struct Header {
+    file: String,
+    pub words: Vec<OsString>,
+    /// The line of each word.
+    lines: Vec<usize>,
+    /// The first line that looks like a directive and is not one, with the reason.
+    misplaced: Option<(usize, &'static str)>,
+    /// The first directive that is meant for another scheduler.
+    foreign: Option<usize>,
+}
+
+pub fn read(script: &Script) -> Result<Header, Exit> {
+    let file = script.path().map_or("standard input".into(), |path| path.display().to_string());
+    let mut header = Header { file, ..Header::default() };
+    if script.origin == Origin::Wrap {
+        return Ok(header);
+    }
+    let mut commands_began = false;
+    for (number, line) in (1..).zip(script.text.split(|&byte| byte == b'\n')) {
+        match line.strip_prefix(b"#SBATCH").or(line.strip_prefix(b"#SLURM ")) {
+            Some(_) if commands_began => {
+                header.misplaced.get_or_insert((number, "follows the first command"));
+                break;
+            }
+            Some(rest) => header.add(number, rest)?,
+            None if commands_began => {}
+            None if line.starts_with(b"#PBS") || line.starts_with(b"#BSUB") => {
+                header.foreign.get_or_insert(number);
+            }
+            None if line.trim_ascii_start().starts_with(b"#SBATCH") => {
+                header.misplaced.get_or_insert((number, "is indented"));
+            }
+            // A shell would take a line that is indented with a special space for a command.
+            None if is_hidden_directive(line) => header.add(number, line)?,
+            None => commands_began = !matches!(line.trim_ascii_start(), [] | [b'#', ..]),
+        }
+    }
+    Ok(header)
+}
+
+fn is_hidden_directive(line: &[u8]) -> bool {
+    let is_space = |c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}');
+    String::from_utf8_lossy(line).trim_start_matches(is_space).starts_with("#SBATCH")
+}
+
+impl Header {
+    fn place(&self, line: usize) -> String {
+        format!("{}: line {line}", self.file)
+    }
+
+    fn add(&mut self, line: usize, text: &[u8]) -> Result<(), Exit> {
+        let fatal =
+            |cause| Exit::silent(1).and_named(format_args!("fatal: {}: {cause}", self.place(line)));
+        self.words.extend(split(text).map_err(fatal)?);
+        self.lines.resize(self.words.len(), line);
+        Ok(())
+    }
+
+    pub fn apply(&self, command: &Command<Settings>, settings: &mut Settings) -> Result<(), Exit> {
+        let mut scanner = command.scan(&self.words);
+        while let Some(item) = scanner.next() {
+            let place = || self.place(self.lines[scanner.position()]);
+            let unsupported =
+                |what: &str| Exit::error(format_args!("{}: {what} is not supported yet", place()));
+            // Scripts match Slurm's messages, which name no line, so that is left to a hint.
+            let hinted = |exit: Exit| exit.and_advice(format_args!("see {}", place()));
+            match item.map_err(hinted)? {
+                Item::Option(option, _) if matches!(option.action, Action::Unsupported) => {
+                    return Err(unsupported(&format!("--{}", option.long)));
+                }
+                Item::Option(option, value) => {
+                    command.apply(settings, option, value).map_err(hinted)?
+                }
+                Item::Operand(word) if word == "hetjob" || word == "packjob" => {
+                    return Err(unsupported("hetjob"));
+                }
+                Item::Operand(word) => {
+                    let exit = Exit::error(format_args!(
+                        "Invalid directive found in batch script: {}",
+                        word.display()
+                    ));
+                    return Err(hinted(exit).with_status(MISUSE));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn warn(&self, ignore_foreign: bool) {
+        if let Some((line, reason)) = self.misplaced {
+            console::advise(
+                NAME,
+                format_args!("{}: this #SBATCH {reason}, so it is ignored", self.place(line)),
+            );
+        }
+        if let Some(line) = self.foreign.filter(|_| !ignore_foreign) {
+            console::notice(
+                NAME,
+                format_args!("warning: {}: #PBS and #BSUB lines have no effect", self.place(line)),
+            );
+        }
+    }
+}
+
+/// Quotes and backslashes protect spaces and `#`, which otherwise begins a comment even within a word.
+pub fn split(text: &[u8]) -> Result<Vec<OsString>, String> {
+    let (mut words, mut word, mut quote) = (Vec::new(), None::<Vec<u8>>, None);
+    let mut rest = text;
+    while let Some((&byte, after)) = rest.split_first() {
+        if quote.is_none() {
+            refuse_typography(rest, matches!(word.as_deref(), None | Some(b"-")))?;
+        }
+        rest = after;
+        match (quote, byte) {
+            (_, b'\\') => word.get_or_insert_default().extend(rest.split_off_first()),
+            (Some(open), _) if open == byte => quote = None,
+            (None, b'"' | b'\'') => {
+                quote = Some(byte);
+                word.get_or_insert_default();
+            }
+            (None, b'#') => break,
+            (None, _) if byte.is_ascii_whitespace() => words.extend(word.take()),
+            _ => word.get_or_insert_default().push(byte),
+        }
+    }
+    match quote {
+        Some(open) => {
+            Err(format!("Unmatched `{}` in [{}]", char::from(open), String::from_utf8_lossy(text)))
+        }
+        None => Ok(words.into_iter().chain(word).map(OsString::from_vec).collect()),
+    }
+}

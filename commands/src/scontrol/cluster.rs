@@ -1,0 +1,186 @@
+//! The records of nodes and partitions, and the state of the controllers.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use muster_proto::v1::controller_status::Role;
+use muster_proto::v1::{ControllerStatus, Memory, NodeConfig, PartitionConfig, memory};
+use muster_slurm::config::{node_addr, node_hostname, threads};
+use muster_slurm::units::Minutes;
+
+use super::record::{Record, pairs};
+use crate::table::{NA, Page, Units, Value};
+use crate::views::node::{Memberships, Node, hundredths};
+use crate::views::tres::Tres;
+use crate::views::{preempt_mode, ranges};
+
+pub fn node<'a>(
+    node: &Node<'a>,
+    memberships: &Memberships,
+    details: bool,
+    page: &Page,
+) -> Record<'a> {
+    let Node { config, view, .. } = *node;
+    let [sockets, cores, threads] = node.geometry();
+    let mut record = Record::default();
+    pairs!(record, "NodeName" => &config.name, "CoresPerSocket" => cores);
+    pairs!(record,
+        "CPUAlloc" => view.allocated_cpus, "CPUEfctv" => node.usable_cpus(), "CPUTot" => config.cpus,
+        "CPULoad" => Value::from(node.load().map(hundredths)).or(NA));
+    pairs!(record, "AvailableFeatures" => node.features());
+    pairs!(record, "ActiveFeatures" => node.active_features());
+    pairs!(record, "Gres" => node.gres());
+    if details {
+        pairs!(record, "GresDrain" => NA);
+        pairs!(record, "GresUsed" => node.gres_used());
+    }
+    pairs!(record,
+        "NodeAddr" => node_addr(config), "NodeHostName" => node_hostname(config),
+        "Version" => node.version());
+    pairs!(record,
+        "RealMemory" => config.memory_mib, "AllocMem" => view.allocated_memory_mib,
+        "FreeMem" => Value::from(node.free_memory_mib()).or(NA),
+        "Sockets" => sockets, "Boards" => 1);
+    kept_for_the_system(&mut record, config);
+    pairs!(record,
+        "State" => node.complete_state().to_uppercase(), "ThreadsPerCore" => threads,
+        "TmpDisk" => config.tmp_disk_mib, "Weight" => config.weight, "Owner" => NA,
+        "MCS_label" => NA);
+    let partitions = memberships.get(config.name.as_str());
+    let names = partitions.map(|all| Vec::from_iter(all.iter().map(|it| &*it.name)).join(","));
+    record.optional("Partitions", names);
+    pairs!(record, "BootTime" => Value::time_or(view.boot_ms, "None"), "SlurmdStartTime" => "None");
+    pairs!(record, "LastBusyTime" => "Unknown");
+    let whole = Tres { nodes: 1, ..node.configured() };
+    let priced = partitions.into_iter().flatten().filter(|it| !it.billing_weights.is_empty());
+    let billing = priced.map(|it| whole.cost(it, node.bills_the_most)).max().unwrap_or(whole.cpus);
+    pairs!(record, "CfgTRES" => Tres { nodes: 0, billing, ..whole }.list(Units::Fitting));
+    pairs!(record, "AllocTRES" => node.allocated().list(Units::Fitting));
+    pairs!(record, "CapWatts" => "n/a");
+    pairs!(record, "CurrentWatts" => 0, "AveWatts" => 0);
+    pairs!(record, "ExtSensorsJoules" => "n/s", "ExtSensorsWatts" => 0, "ExtSensorsTemp" => "n/s");
+    if let (Some(outage), Some(by)) = (node.outage(), node.outage_by()) {
+        let since = Value::time(outage.since_ms);
+        pairs!(record, "Reason" => format!("{} [{by}@{}]", outage.reason, page.text(&since)));
+    }
+    record
+}
+
+fn kept_for_the_system(record: &mut Record, node: &NodeConfig) {
+    let mut line = Vec::new();
+    if !node.system_cpus.is_empty() {
+        let cores = node.system_cpus.len().div_ceil(threads(node).max(1) as usize);
+        line.push(("CoreSpecCount", cores.into()));
+        line.push(("CPUSpecList", ranges(&node.system_cpus).into()));
+    }
+    if node.system_memory_mib > 0 {
+        line.push(("MemSpecLimit", node.system_memory_mib.into()));
+    }
+    if !line.is_empty() {
+        record.line(line);
+    }
+}
+
+pub fn partition<'a>(partition: &'a PartitionConfig, nodes: &[Node]) -> Record<'a> {
+    let names: BTreeSet<_> = partition.nodes.iter().collect();
+    let members = nodes.iter().filter(|node| names.contains(&node.config.name));
+    let mut tres: Tres = members.map(|node| Tres { nodes: 1, ..node.configured() }).sum();
+    tres.billing = tres.cost(partition, nodes.first().is_some_and(|node| node.bills_the_most));
+    let yes = |set: bool| if set { "YES" } else { "NO" };
+    let mut record = Record::default();
+    pairs!(record, "PartitionName" => &partition.name);
+    record.line(vec![
+        ("AllowGroups", Value::from(partition.allow_groups.join(",")).or(ALL)),
+        access(
+            "AllowAccounts",
+            &partition.allow_accounts,
+            "DenyAccounts",
+            &partition.deny_accounts,
+        ),
+        access("AllowQos", &partition.allow_qos, "DenyQos", &partition.deny_qos),
+    ]);
+    pairs!(record, "AllocNodes" => Value::from(&partition.submit_hosts).or(ALL), "Default" => yes(partition.is_default), "QoS" => Value::from(&partition.qos).or(NA));
+    pairs!(record,
+        "DefaultTime" => partition.default_time_minutes.map_or("NONE".into(), limit),
+        "DisableRootJobs" => yes(partition.disables_root_jobs()),
+        "ExclusiveUser" => yes(partition.exclusive_user), "GraceTime" => partition.grace_s,
+        "Hidden" => yes(partition.hidden));
+    pairs!(record,
+        "MaxNodes" => Value::from(partition.max_nodes).or(UNLIMITED),
+        "MaxTime" => limit(partition.max_time_minutes), "MinNodes" => partition.min_nodes,
+        "LLN" => "NO", "MaxCPUsPerNode" => Value::from(partition.max_cpus_per_node).or(UNLIMITED));
+    pairs!(record, "Nodes" => Value::hosts(&partition.nodes).or("(null)".into()));
+    pairs!(record,
+        "PriorityJobFactor" => partition.priority_factor, "PriorityTier" => partition.priority_tier,
+        "RootOnly" => yes(partition.root_only), "ReqResv" => yes(partition.requires_reservation),
+        "OverSubscribe" => if partition.whole_nodes { "EXCLUSIVE" } else { "NO" });
+    pairs!(record,
+        "OverTimeLimit" => "NONE",
+        "PreemptMode" => preempt_mode(partition));
+    pairs!(record,
+        "State" => partition.state().as_str_name(), "TotalCPUs" => tres.cpus,
+        "TotalNodes" => tres.nodes, "SelectTypeParameters" => "NONE");
+    pairs!(record, "JobDefaults" => "(null)");
+    record.line(vec![
+        memory_pair(partition.default_memory, "DefMemPerCPU", "DefMemPerNode"),
+        memory_pair(partition.max_memory, "MaxMemPerCPU", "MaxMemPerNode"),
+    ]);
+    pairs!(record, "TRES" => Value::from(tres.list(Units::Fitting)).or("(null)".into()));
+    record.optional("TRESBillingWeights", &partition.billing_weights);
+    record
+}
+
+/// As in Slurm, what is denied is shown only where nothing is allowed by name.
+fn access(
+    allow: &'static str,
+    allowed: &[String],
+    deny: &'static str,
+    denied: &[String],
+) -> (&'static str, Value<'static>) {
+    match (allowed, denied) {
+        ([], []) => (allow, ALL),
+        ([], _) => (deny, denied.join(",").into()),
+        _ => (allow, allowed.join(",").into()),
+    }
+}
+
+const ALL: Value = Value::word("ALL");
+const UNLIMITED: Value = Value::word("UNLIMITED");
+
+fn limit(minutes: u32) -> Value<'static> {
+    Minutes(minutes).duration().map_or(UNLIMITED, |limit| Value::Padded(limit.as_secs()))
+}
+
+fn memory_pair(
+    memory: Option<Memory>,
+    per_cpu: &'static str,
+    per_node: &'static str,
+) -> (&'static str, Value<'static>) {
+    match memory.filter(|memory| memory.mib > 0) {
+        Some(memory) if memory.per() == memory::Per::Cpu => (per_cpu, memory.mib.into()),
+        Some(memory) => (per_node, memory.mib.into()),
+        None => (per_node, UNLIMITED),
+    }
+}
+
+/// The leader is the primary.
+pub fn ping(controllers: &[ControllerStatus], page: &mut Page) -> io::Result<()> {
+    let mut controllers: Vec<_> = controllers.iter().collect();
+    // A deposed leader may not know it yet, and has the lower term.
+    controllers.sort_by_key(|c| std::cmp::Reverse((c.role() == Role::Leader).then_some(c.term)));
+    for (index, controller) in controllers.iter().enumerate() {
+        let rank = match (index, controllers.len()) {
+            (0, _) => "primary".into(),
+            (_, 2) => "backup".into(),
+            _ => format!("backup{index}"),
+        };
+        let state = if controller.role() == Role::Unreachable { "DOWN" } else { "UP" };
+        page.line(format!("Slurmctld({rank}) at {} is {state}", controller.name))?;
+    }
+    Ok(())
+}
+
+pub fn has_quorum(controllers: &[ControllerStatus]) -> bool {
+    let voters = || controllers.iter().filter(|controller| controller.role() != Role::Learner);
+    voters().filter(|voter| voter.role() != Role::Unreachable).count() > voters().count() / 2
+}

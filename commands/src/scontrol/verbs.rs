@@ -1,0 +1,169 @@
+//! The table of `scontrol`'s commands, and the small ones among them.
+
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+
+use muster_client::console;
+use muster_client::console::Exit;
+use muster_proto::v1::Hold;
+use muster_proto::v1::payload::Part;
+use muster_proto::v1::query::Subject;
+use muster_slurm::refusal::{Code, refuse};
+
+use super::words::{Keyword, find, too_few, too_many};
+use super::{Session, cluster, control, show, update};
+use crate::options::VERSION;
+use crate::reconfigure;
+use crate::views::target::Target;
+use crate::views::{self, set};
+
+type Verb = fn(&mut Session, &[String]) -> Result<(), Exit>;
+
+pub const SUMMARY: &str = "\
+Show the cluster in full, or change it. Without a command, read commands from standard input.
+
+Commands:
+  show job|step|node|partition|reservation|licenses [NAME]
+                                   Show one, or all
+  show config                      Show the configuration
+  show hostnames [LIST]            Expand a host list; by default the job's own
+  show hostlist|hostlistsorted NAMES|/FILE
+                                   Fold names into a host list
+  ping                             Show which controllers answer
+  reconfigure                      Read slurm.conf again, show what differs, and commit it
+  hold|uhold|release IDS|Name=NAME...
+                                   Hold jobs, or let them go. An owner may undo uhold
+  requeue [Incomplete] IDS...      Send batch jobs back to the queue
+  requeuehold [State=SpecialExit] [Incomplete] IDS...
+                                   The same, and hold them
+  suspend|resume IDS...            Stop the processes of jobs, or let them go on
+  update JobId=IDS|JobName=NAME KEY=VALUE...
+                                   Change jobs, as with TimeLimit=+30 or Partition=debug
+  update NodeName=LIST State=DRAIN|DOWN|RESUME|UNDRAIN [Reason=TEXT]
+                                   Take nodes out of service, or bring them back
+  update NodeName=LIST Features=LIST|ActiveFeatures=LIST|Gres=LIST|Weight=N...
+                                   Change what nodes offer
+  create|update PartitionName=NAME KEY=VALUE...
+                                   Make or change a partition, with the keys of slurm.conf
+  create|update ReservationName=NAME StartTime=TIME Duration=TIME Nodes=LIST Users=LIST...
+                                   Set nodes aside
+  delete PartitionName=NAME|ReservationName=NAME
+  write batch_script ID [FILE|-]   Save a job's script, by default as slurm-ID.sh
+  help, version, exit";
+
+/// `None` is for a command of Slurm's that Muster lacks.
+const VERBS: &[Keyword<Option<Verb>>] = &[
+    ("all", 2, Some(|session, _| set(&mut session.switches.all, true))),
+    ("create", 2, Some(update::create)),
+    ("delete", 3, Some(update::delete)),
+    ("details", 3, Some(|session, _| set(&mut session.switches.details, true))),
+    ("exit", 2, Some(|session, _| set(&mut session.ended, true))),
+    ("help", 2, Some(|_, _| console::print(super::command().help()))),
+    ("hide", 2, Some(|session, _| set(&mut session.switches.all, false))),
+    ("hold", 4, Some(|session, words| control::hold(session, words, Hold::Admin))),
+    ("holdu", 5, Some(|session, words| control::hold(session, words, Hold::User))),
+    ("oneliner", 1, Some(|session, _| set(&mut session.switches.one_line, true))),
+    ("ping", 3, Some(ping)),
+    ("quiet", 4, Some(|session, _| set(&mut session.switches.quiet, true))),
+    ("quit", 4, Some(|session, _| set(&mut session.ended, true))),
+    ("reconfigure", 3, Some(reconfigure)),
+    ("release", 3, Some(|session, words| control::hold(session, words, Hold::None))),
+    ("requeue", 3, Some(|session, words| control::requeue(session, words, Hold::None))),
+    ("requeuehold", 8, Some(|session, words| control::requeue(session, words, Hold::Requeued))),
+    ("resume", 3, Some(|session, words| control::suspend(session, words, true))),
+    ("show", 3, Some(show::show)),
+    ("suspend", 2, Some(|session, words| control::suspend(session, words, false))),
+    ("uhold", 2, Some(|session, words| control::hold(session, words, Hold::User))),
+    ("update", 1, Some(update::update)),
+    ("version", 4, Some(|_, _| console::print(format!("{VERSION}\n")))),
+    ("write", 5, Some(write)),
+    ("abort", 5, None),
+    ("cancel_reboot", 3, None),
+    ("cluster", 2, None),
+    ("completing", 2, None),
+    ("errnumstr", 2, None),
+    ("fsdampeningfactor", 3, None),
+    ("listpids", 1, None),
+    ("notify", 1, None),
+    ("pidinfo", 3, None),
+    ("reboot", 3, None),
+    ("schedloglevel", 3, None),
+    ("setdebug", 4, None),
+    ("setdebugflags", 9, None),
+    ("shutdown", 8, None),
+    ("takeover", 8, None),
+    ("token", 3, None),
+    ("top", 3, None),
+    ("verbose", 4, None),
+    ("wait_job", 2, None),
+];
+
+pub fn run(session: &mut Session, words: &[String]) -> Result<(), Exit> {
+    let Some((verb, rest)) = words.split_first() else { return Ok(()) };
+    match find(VERBS, verb) {
+        Some((_, Some(run))) => run(session, rest),
+        Some((verb, None)) => Err(Exit::error(format_args!("{verb} is not supported yet"))),
+        None => Err(Exit::silent(1).and_bare(format_args!("invalid keyword: {verb}"))),
+    }
+}
+
+fn ping(session: &mut Session, words: &[String]) -> Result<(), Exit> {
+    if !words.is_empty() {
+        return Err(too_many("ping"));
+    }
+    let controllers = session.client()?.controllers()?;
+    session.print(0, |page| cluster::ping(&controllers, page))?;
+    if cluster::has_quorum(&controllers) {
+        Ok(())
+    } else {
+        Err(Exit::error("no quorum of controllers answers"))
+    }
+}
+
+fn reconfigure(session: &mut Session, words: &[String]) -> Result<(), Exit> {
+    if !words.is_empty() {
+        return Err(too_many("reconfigure"));
+    }
+    let applied = reconfigure::apply(session.checked_client()?, None, false);
+    applied.map_err(|error| match error.downcast_ref::<reconfigure::Refused>() {
+        Some(refused) if refused.denies_the_user() => {
+            views::failed("slurm_reconfigure", "Invalid user id")
+        }
+        _ => Exit::error(format_args!("{error:#}")),
+    })
+}
+
+fn write(session: &mut Session, words: &[String]) -> Result<(), Exit> {
+    const CALL: &str = "job script retrieval";
+    let (id, path) = match words {
+        [what, ..] if find(&[("batch_script", 1, ())], what).is_none() => {
+            return Err(Exit::error(format_args!("write {what} is not supported yet")));
+        }
+        [] | [_] => return Err(too_few("write")),
+        [_, id] => (id, None),
+        [_, id, path] => (id, Some(path.clone())),
+        _ => return Err(too_many("write")),
+    };
+    let invalid = || views::refused_by(CALL, &refuse(Code::InvalidJobId));
+    let target = Target::parse(id).filter(|it| it.step.is_none()).ok_or_else(invalid)?;
+    let job = target.job;
+    let part = match target.tasks {
+        Some(_) => session.load(CALL, target.query())?.jobs.first().ok_or_else(invalid)?.id,
+        None => job,
+    };
+    let path = path.unwrap_or_else(|| format!("slurm-{job}.sh"));
+    let answer = session.load(CALL, Subject::Payload(part))?;
+    if answer.erased().any(|part| part == Part::Script) {
+        return Err(views::refused_by(CALL, &refuse(Code::Erased)));
+    }
+    let script = answer.payload.unwrap_or_default().script;
+    if path == "-" {
+        return views::print_file(&script);
+    }
+    // A script may hold secrets, so a new file is its owner's alone.
+    let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path);
+    let written = file.and_then(|mut file| file.write_all(&script));
+    written.map_err(|error| Exit::error(format_args!("cannot write {path}: {error}")))?;
+    session.print(0, |page| page.line(format!("batch script for job {job} written to {path}")))
+}

@@ -1,0 +1,142 @@
+//! `sdiag`: what the leader has done since it began to lead. Slurm's headings are kept where they apply.
+
+use std::cmp::Reverse;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use muster_client::console::Exit;
+use muster_client::visible::visible;
+use muster_client::{Client, console};
+use muster_proto::v1::query::Subject;
+use muster_proto::v1::{Diagnostics, DiagnosticsQuery, JobState, Timing};
+
+use crate::options::{Command, Opt, Order};
+use crate::table::Style;
+use crate::users;
+use crate::views::{self, set};
+
+const NAME: &str = "sdiag";
+const RULE: &str = "*******************************************************";
+
+pub(crate) struct Settings {
+    reset: bool,
+    clusters: Vec<String>,
+    /// Calls are listed from the highest of this down, and then by name or uid.
+    weight: fn(&Timing) -> u64,
+}
+
+pub(crate) fn command() -> Command<Settings> {
+    type O = Opt<Settings>;
+    let options = vec![
+        O::flag("all").short('a').does("Show the figures", |s, _| set(&mut s.reset, false)),
+        O::flag("reset").short('r').does("Start the counts afresh", |s, _| set(&mut s.reset, true)),
+        O::value("cluster", "NAME")
+            .short('M')
+            .does("This cluster, which is the only one", |s, v| set(&mut s.clusters, v.list())),
+        O::flag("sort-by-id")
+            .short('i')
+            .does("Calls by name, and users by id", |s, _| set(&mut s.weight, |_| 0)),
+        O::flag("sort-by-time")
+            .short('t')
+            .does("Calls by their total time", |s, _| set(&mut s.weight, |it| it.total_us)),
+        O::flag("sort-by-time2")
+            .short('T')
+            .does("Calls by their mean time", |s, _| set(&mut s.weight, mean)),
+        O::help().short('h'),
+        O::usage(),
+        O::version(),
+    ];
+    Command {
+        name: NAME,
+        operands: "",
+        summary: "Show the jobs, scheduling and calls that the leader has seen to.",
+        order: Order::Permute,
+        misuse_status: 1,
+        options,
+    }
+}
+
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    console::finish(NAME, run(&args))
+}
+
+fn run(args: &[OsString]) -> Result<(), Exit> {
+    let mut settings = Settings { reset: false, clusters: Vec::new(), weight: |it| it.count };
+    if let Some(word) = command().parse(&mut settings, args)?.first() {
+        return Err(Exit::error(format_args!("Unrecognized option: {}", word.display())));
+    }
+    let mut client = Client::connect()?;
+    let mut ask = |reset| {
+        views::load(
+            &mut client,
+            "slurm_get_statistics",
+            Subject::Diagnostics(DiagnosticsQuery { reset }),
+        )
+    };
+    let answer = ask(false)?;
+    views::check_clusters(&settings.clusters, &answer.cluster_name)?;
+    if settings.reset {
+        return ask(true).and_then(|_| console::print("Reset scheduling statistics\n"));
+    }
+    let (figures, style) = (answer.diagnostics.unwrap_or_default(), views::style(NAME));
+    console::print(work(&figures, &style, answer.now_ms) + &calls(&figures, settings.weight))
+}
+
+fn work(figures: &Diagnostics, style: &Style, now_ms: i64) -> String {
+    let Diagnostics { submitted, started, backfilled, pending, running, mails_waiting, .. } =
+        figures;
+    let date = |ms: i64| format!("{} ({})", style.date(ms), ms / 1000);
+    let (now, since) = (date(now_ms), date(figures.since_ms));
+    let leader = visible(figures.leader.as_bytes());
+    let ended = |state: JobState| figures.ended.get(&state.into()).copied().unwrap_or(0);
+    let [completed, cancelled, preempted, requeued] =
+        [JobState::Completed, JobState::Cancelled, JobState::Preempted, JobState::Requeued]
+            .map(ended);
+    let failed = figures.ended.values().sum::<u64>() - completed - cancelled - preempted - requeued;
+    let (passes, plans) = (cycles(figures.passes), cycles(figures.plans));
+    format!(
+        "{RULE}\nsdiag output at {now}\nData since      {since}\n{RULE}\n\
+         Leader:          {leader}\nMail queue size: {mails_waiting}\n\n\
+         Jobs submitted: {submitted}\nJobs started:   {started}\nJobs completed: {completed}\n\
+         Jobs canceled:  {cancelled}\nJobs failed:    {failed}\nJobs preempted: {preempted}\n\
+         Jobs requeued:  {requeued}\n\n\
+         Job states ts:  {now}\nJobs pending:   {pending}\nJobs running:   {running}\n\n\
+         Main schedule statistics (microseconds):\n{passes}\tLast queue length: {pending}\n\n\
+         Backfilling stats\n\
+         \tTotal backfilled jobs (since last stats cycle start): {backfilled}\n{plans}\n"
+    )
+}
+
+fn cycles(timing: Option<Timing>) -> String {
+    let timing @ Timing { count, last_us, longest_us, .. } = timing.unwrap_or_default();
+    format!(
+        "\tLast cycle:   {last_us}\n\tMax cycle:    {longest_us}\n\tTotal cycles: {count}\n\
+         \tMean cycle:   {}\n",
+        mean(&timing)
+    )
+}
+
+fn calls(figures: &Diagnostics, weight: fn(&Timing) -> u64) -> String {
+    let list = |mut rows: Vec<(String, &Timing)>| {
+        rows.sort_by_key(|(_, timing)| Reverse(weight(timing)));
+        let line = |(label, timing): &(String, &Timing)| {
+            let (count, mean, total) = (timing.count, mean(timing), timing.total_us);
+            let label = visible(label.as_bytes());
+            format!("\t{label} count:{count:<6} ave_time:{mean:<6} total_time:{total}\n")
+        };
+        rows.iter().map(line).collect::<String>()
+    };
+    let user = |uid: u32| {
+        format!("{:<16}({uid:>8})", users::user_name(uid).unwrap_or_else(|| uid.to_string()))
+    };
+    format!(
+        "Remote Procedure Call statistics by message type\n{}\n\
+         Remote Procedure Call statistics by user\n{}",
+        list(figures.calls.iter().map(|(name, timing)| (format!("{name:<40}"), timing)).collect()),
+        list(figures.callers.iter().map(|(uid, timing)| (user(*uid), timing)).collect()),
+    )
+}
+
+fn mean(timing: &Timing) -> u64 {
+    timing.total_us.checked_div(timing.count).unwrap_or(0)
+}

@@ -1,0 +1,161 @@
+//! The command line of `sinfo`, and the nodes and partitions that it selects.
+
+use std::collections::BTreeSet;
+
+use muster_client::console::Exit;
+use muster_proto::v1::PartitionConfig;
+use muster_slurm::syntax::hostlist;
+
+use crate::options::{Command, Opt, Order, Value, parts};
+use crate::views::listing::Listing;
+use crate::views::node::{Base, Node, Shown};
+use crate::views::set;
+
+type Test = fn(&Node) -> bool;
+
+/// The states of `--states`. Slurm's others are taken too, and no node is in them.
+const STATES: &[(&str, Test)] = &[
+    ("all", |_| true),
+    ("allocated alloc", |n| matches!(n.base(), Base::Allocated | Base::Mixed)),
+    ("completing comp", |n| n.view.completing),
+    ("down", |n| n.base() == Base::Down),
+    ("drain", |n| n.is_drained()),
+    ("drained", |n| n.shown() == Shown::Drained),
+    ("draining drng", |n| n.shown() == Shown::Draining),
+    ("fail", |n| n.is_failing()),
+    ("failing", |n| n.shown() == Shown::Failing),
+    ("future futr", |n| n.is_future()),
+    ("idle", |n| n.base() == Base::Idle),
+    ("maint", |n| n.view.in_maintenance),
+    ("mixed mix", |n| n.base() == Base::Mixed),
+    ("no_respond", |n| n.is_silent()),
+    ("reserved resv", |n| n.view.reserved),
+    ("unknown unk", |n| n.base() == Base::Unknown),
+    ("cloud npc perfctrs planned plnd", |_| false),
+    ("power_down power_up powered_down powering_down powering_up", |_| false),
+    ("reboot reboot^ reboot_issued reboot_requested", |_| false),
+];
+
+#[derive(Default)]
+pub struct Settings {
+    pub listing: Listing,
+    pub sort: Option<String>,
+    pub exact: bool,
+    pub by_node: bool,
+    pub reasons: bool,
+    pub reservations: bool,
+    pub summarize: bool,
+    /// Whether hidden partitions are shown.
+    pub all: bool,
+    dead: bool,
+    future: bool,
+    responding: bool,
+    nodes: Option<BTreeSet<String>>,
+    partitions: Vec<String>,
+    states: Vec<Test>,
+    /// Whether a node must be in all of `states`.
+    every_state: bool,
+}
+
+parts!(Settings { listing: Listing });
+
+pub fn command() -> Command<Settings> {
+    type O = Opt<Settings>;
+    let mut options = vec![
+        O::flag("all")
+            .short('a')
+            .env(&["SINFO_ALL"])
+            .does("Hidden partitions too", |s, _| set(&mut s.all, true)),
+        O::flag("dead").short('d').does("Nodes that do not respond", |s, _| set(&mut s.dead, true)),
+        O::flag("exact")
+            .short('e')
+            .does("Share a row only among nodes of the same size", |s, _| set(&mut s.exact, true)),
+        O::flag("future")
+            .short('F')
+            .env(&["SINFO_FUTURE"])
+            .does("Nodes in the state FUTURE too", |s, _| set(&mut s.future, true)),
+        O::flag("hide").does("No hidden partitions", |s, _| set(&mut s.all, false)),
+        O::flag("list-reasons")
+            .short('R')
+            .does("Why nodes are down or drained", |s, _| set(&mut s.reasons, true)),
+        O::flag("noconvert").satisfied("Memory in mebibytes"),
+        O::flag("Node")
+            .short('N')
+            .does("A row for each node in each partition", |s, _| set(&mut s.by_node, true)),
+        O::value("nodes", "NODES").short('n').does("These nodes", |s, v| {
+            let names = hostlist::expand(&v.text()).map_err(Exit::error)?;
+            set(&mut s.nodes, Some(names.into_iter().collect()))
+        }),
+        O::value("partition", "NAMES")
+            .short('p')
+            .env(&["SINFO_PARTITION"])
+            .does("These partitions", |s, v| set(&mut s.partitions, v.list())),
+        O::flag("reservation")
+            .short('T')
+            .does("List reservations", |s, _| set(&mut s.reservations, true)),
+        O::flag("responding")
+            .short('r')
+            .does("Nodes that respond", |s, _| set(&mut s.responding, true)),
+        O::value("sort", "KEYS")
+            .short('S')
+            .env(&["SINFO_SORT"])
+            .does("Sort by these letters of --format; - reverses one", |s, v| {
+                set(&mut s.sort, Some(v.text().into()))
+            }),
+        O::value("states", "STATES")
+            .short('t')
+            .does("Nodes in any of these states, or with & between them in all", take_states),
+        O::flag("summarize")
+            .short('s')
+            .does("A row for each partition", |s, _| set(&mut s.summarize, true)),
+    ];
+    options.extend(Listing::options());
+    Command {
+        name: "sinfo",
+        operands: "",
+        summary: "List partitions and the states of their nodes.",
+        order: Order::Permute,
+        misuse_status: 1,
+        options,
+    }
+}
+
+impl Settings {
+    pub fn shows_partition(&self, partition: &PartitionConfig) -> bool {
+        if self.partitions.is_empty() {
+            self.all || !partition.hidden
+        } else {
+            self.partitions.contains(&partition.name)
+        }
+    }
+
+    pub fn shows_node(&self, node: &Node) -> bool {
+        let mut tests = self.states.iter().map(|test| test(node));
+        let in_state = match self.states[..] {
+            [] => true,
+            _ if self.every_state => tests.all(|passed| passed),
+            _ => tests.any(|passed| passed),
+        };
+        in_state
+            && (self.future || !node.is_future())
+            && self.nodes.as_ref().is_none_or(|names| names.contains(&node.config.name))
+            && if node.is_silent() { !self.responding } else { !self.dead }
+            && (!self.reasons || node.outage().is_some() && !node.is_future())
+    }
+}
+
+fn take_states(settings: &mut Settings, list: Value) -> Result<(), Exit> {
+    let list = list.text();
+    let tests = list.split([',', '&']).filter(|state| !state.is_empty()).map(|state| {
+        let named = |names: &str| names.split(' ').any(|name| name.eq_ignore_ascii_case(state));
+        let test = STATES.iter().find(|(names, _)| named(names)).map(|&(_, test)| test);
+        test.ok_or_else(|| {
+            let valid: Vec<_> = STATES.iter().flat_map(|(names, _)| names.split(' ')).collect();
+            Exit::error(format_args!("Bad state string: \"{state}\""))
+                .and_error(format_args!("valid states: {}", valid.join(",")))
+        })
+    });
+    settings.states = tests.collect::<Result<_, _>>()?;
+    settings.every_state = list.contains('&');
+    Ok(())
+}

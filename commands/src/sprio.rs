@@ -1,0 +1,234 @@
+//! `sprio`: what makes up the priority of each job that waits for its turn.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use muster_client::console::Exit;
+use muster_client::{Client, console};
+use muster_proto::v1::query::Subject;
+use muster_proto::v1::{JobFilter, JobState, Priorities, PriorityView, QueueQuery};
+
+use crate::options::{self, Command, Opt};
+use crate::table::{BLANK, Field, Layout, Order, Units, Value};
+use crate::users;
+use crate::views::job::Job;
+use crate::views::{self, set};
+
+const NAME: &str = "sprio";
+const BILLION: u128 = 1_000_000_000;
+
+/// The row of weights has no job.
+pub(crate) struct Row<'a> {
+    job: Option<(Job<'a>, &'a PriorityView)>,
+    weights: &'a Priorities,
+}
+
+type Get = for<'a> fn(&Row<'a>) -> Value<'a>;
+
+impl<'a> Row<'a> {
+    fn of_job<T: Into<Value<'a>>>(&self, get: fn(Job<'a>, &'a PriorityView) -> T) -> Value<'a> {
+        self.job.map(|(job, view)| get(job, view)).into()
+    }
+
+    fn factor(&self, weight: u32, get: fn(&PriorityView) -> u64) -> Value<'a> {
+        self.job.map_or(weight.into(), |(_, view)| {
+            Value::Ranked(get(view), format!("{:.7}", get(view) as f64 / BILLION as f64).into())
+        })
+    }
+
+    fn weighted(&self, weight: u32, get: fn(&PriorityView) -> u64) -> Value<'a> {
+        self.job.map_or(weight.into(), |(_, view)| {
+            Value::Number(
+                ((u128::from(get(view)) * u128::from(weight) + BILLION / 2) / BILLION) as i128,
+            )
+        })
+    }
+}
+
+const fn field(letter: char, heading: &'static str, get: Get) -> Field<Get> {
+    Field { letter: Some(letter), names: "", heading, get }
+}
+
+#[rustfmt::skip]
+pub(crate) static FIELDS: &[Field<Get>] = &[
+    field('a', "AGE", |row| row.factor(row.weights.age, |it| it.age)),
+    field('A', "AGE", |row| row.weighted(row.weights.age, |it| it.age)),
+    field('b', "ASSOC", |row| row.factor(row.weights.association, |it| it.association)),
+    field('B', "ASSOC", |row| row.weighted(row.weights.association, |it| it.association)),
+    field('c', "CLUSTER", |row| row.of_job(|job, _| job.cluster)),
+    field('f', "FAIRSHARE", |row| row.factor(row.weights.fair_share, |it| it.fair_share)),
+    field('F', "FAIRSHARE", |row| row.weighted(row.weights.fair_share, |it| it.fair_share)),
+    field('i', "JOBID", |row| row.of_job(|job, _| job.view.id).or("Weights".into())),
+    field('j', "JOBSIZE", |row| row.factor(row.weights.size, |it| it.size)),
+    field('J', "JOBSIZE", |row| row.weighted(row.weights.size, |it| it.size)),
+    field('n', "QOSNAME", |row| row.of_job(|job, _| &job.spec.qos)),
+    field('N', "NICE", |row| row.of_job(|job, _| job.spec.nice)),
+    field('o', "ACCOUNT", |row| row.of_job(|job, _| &job.spec.account)),
+    field('p', "PARTITION", |row| row.factor(row.weights.partition, |it| it.partition_factor)),
+    field('P', "PARTITION", |row| row.weighted(row.weights.partition, |it| it.partition_factor)),
+    field('q', "QOS", |row| row.factor(row.weights.qos, |it| it.qos)),
+    field('Q', "QOS", |row| row.weighted(row.weights.qos, |it| it.qos)),
+    field('r', "PARTITION", |row| row.of_job(|_, view| &view.partition)),
+    // No job has a site's factor or one for its resources, but scripts count the columns.
+    field('S', "SITE", |row| row.weighted(1, |_| 0)),
+    field('t', "TRES", |_| BLANK),
+    field('T', "TRES", |_| BLANK),
+    field('u', "USER", |row| row.of_job(|job, _| &job.owner.name)),
+    field('y', "PRIORITY", |row| row.of_job(|_, view| Value::Fraction(view.priority))),
+    field('Y', "PRIORITY", |row| row.of_job(|_, view| view.priority)),
+];
+
+#[derive(Default)]
+pub(crate) struct Settings {
+    filter: JobFilter,
+    clusters: Vec<String>,
+    format: Option<String>,
+    sort: Option<String>,
+    no_header: bool,
+    long: bool,
+    normalized: bool,
+    weights: bool,
+}
+
+pub(crate) fn command() -> Command<Settings> {
+    type O = Opt<Settings>;
+    let options = vec![
+        O::optional("jobs", "IDS").short('j').does("These jobs", |s, v| s.take_jobs(v)),
+        O::value("users", "USERS").short('u').does("Jobs of these users", |s, v| {
+            let uid = |user: &String| {
+                users::uid(user).ok_or_else(|| Exit::error(format_args!("Invalid user: {user}")))
+            };
+            set(&mut s.filter.uids, v.list().iter().map(uid).collect::<Result<_, _>>()?)
+        }),
+        O::value("partition", "NAMES")
+            .short('p')
+            .does("Jobs in these partitions", |s, v| set(&mut s.filter.partitions, v.list())),
+        O::value("clusters", "NAMES")
+            .short('M')
+            .env(&["SLURM_CLUSTERS"])
+            .does("This cluster's name, or all", |s, v| set(&mut s.clusters, v.list())),
+        O::value("format", "FORMAT")
+            .short('o')
+            .env(&["SPRIO_FORMAT"])
+            .does("Fields by letter, each as %[.][WIDTH]LETTER", |s, v| {
+                set(&mut s.format, Some(v.text().into()))
+            }),
+        O::value("sort", "KEYS")
+            .short('S')
+            .does("Sort by these letters of --format; - reverses one", |s, v| {
+                set(&mut s.sort, Some(v.text().into()))
+            }),
+        O::flag("noheader")
+            .short('h')
+            .does("Leave out the headings", |s, _| set(&mut s.no_header, true)),
+        O::flag("long").short('l').does("Show every factor", |s, _| set(&mut s.long, true)),
+        O::flag("norm").short('n').does("Factors from 0 to 1, without their weights", |s, _| {
+            set(&mut s.normalized, true)
+        }),
+        O::flag("weights")
+            .short('w')
+            .does("Show the weights in place of jobs", |s, _| set(&mut s.weights, true)),
+        O::flag("local").satisfied("Show this cluster alone"),
+        O::flag("federation").satisfied("The same, since a cluster is in no federation"),
+        O::flag("sibling").satisfied("Siblings in a federation, of which there are none"),
+        O::flag("verbose").short('v').ignored(),
+        O::help(),
+        O::usage(),
+        O::version(),
+    ];
+    Command {
+        name: NAME,
+        operands: "[IDS]",
+        summary: "Show what makes up the priority of pending jobs.",
+        order: options::Order::Permute,
+        misuse_status: 1,
+        options,
+    }
+}
+
+impl Settings {
+    fn take_jobs(&mut self, list: options::Value) -> Result<(), Exit> {
+        for id in list.list() {
+            let invalid = |_| Exit::error(format_args!("Invalid job id: {id}"));
+            self.filter.ids.push(id.parse().map_err(invalid)?);
+        }
+        Ok(())
+    }
+
+    /// The short form has only the factors that have a weight.
+    fn default_format(&self, weights: &Priorities) -> String {
+        let mut format = String::from("%.15i %9r");
+        if self.long || !self.filter.uids.is_empty() {
+            format += " %.8u";
+        }
+        format += if self.normalized { " %10y" } else { " %.10Y %.10S" };
+        let Priorities { age, association, fair_share, size, partition, qos, .. } = *weights;
+        for (letter, weight) in
+            "abfjpq".chars().zip([age, association, fair_share, size, partition, qos])
+        {
+            match (self.long || weight > 0, self.normalized) {
+                (false, _) => {}
+                (true, true) => format += &format!(" %10{letter}"),
+                (true, false) => format += &format!(" %.10{}", letter.to_ascii_uppercase()),
+            }
+        }
+        match (self.long, self.normalized) {
+            (false, _) => format,
+            (true, true) => format + " %20t",
+            (true, false) => format + " %.11N %.20T",
+        }
+    }
+}
+
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    console::finish(NAME, run(&args))
+}
+
+fn run(args: &[OsString]) -> Result<(), Exit> {
+    let mut settings = Settings::default();
+    for operand in command().parse(&mut settings, args)? {
+        settings.take_jobs(options::Value::new("jobs", Some(&operand)))?;
+    }
+    let order = Order::parse(settings.sort.as_deref().unwrap_or("i"), FIELDS);
+    if let Some(letter) = order.unknown.last() {
+        return Err(Exit::error(format_args!("Invalid sort specification: {letter}")));
+    }
+    let pending = JobFilter { states: vec![JobState::Pending.into()], ..settings.filter.clone() };
+    let filter = Some(if settings.weights { views::no_job() } else { pending });
+    let query = Subject::Queue(QueueQuery { filter, priorities: true, ..QueueQuery::default() });
+    let answer = views::load(&mut Client::connect()?, "sprio:", query)?;
+    views::check_clusters(&settings.clusters, &answer.cluster_name)?;
+    let weights = &answer.priorities.unwrap_or_default();
+    if !weights.multifactor {
+        return Err(Exit::silent(1)
+            .and_bare("You are not running a supported priority plugin")
+            .and_bare("(priority/basic).")
+            .and_bare("Only 'priority/multifactor' is supported."));
+    }
+    let format = settings.format.clone().unwrap_or_else(|| settings.default_format(weights));
+    let layout = Layout::from_letters(&format, FIELDS).map_err(Exit::error)?;
+    for letter in &layout.unknown {
+        console::complain(
+            NAME,
+            &Exit::error(format_args!("Invalid job format specification: {letter}")),
+        );
+    }
+    let JobFilter { partitions, ids, .. } = &settings.filter;
+    let all = Job::all(&answer, Units::Fitting)
+        .flat_map(|job| job.view.priorities.iter().map(move |view| (job, view)));
+    let shown =
+        all.filter(|(_, view)| partitions.is_empty() || partitions.contains(&view.partition));
+    let mut rows = Vec::from_iter(shown.map(|job| Row { job: Some(job), weights }));
+    if settings.weights {
+        rows.push(Row { job: None, weights });
+    } else if rows.is_empty() && !ids.is_empty() {
+        return console::print("Unable to find jobs matching user/id(s) specified\n");
+    }
+    order.sort(&mut rows, |key, row| (key.field.get)(row));
+    views::print(&views::style(NAME), answer.now_ms, |page| {
+        if !settings.no_header {
+            page.headings(&layout)?;
+        }
+        rows.iter().try_for_each(|row| page.row(&layout, |get| get(row)))
+    })
+}

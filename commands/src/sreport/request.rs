@@ -1,0 +1,223 @@
+//! What `sreport` is asked: its options, and the words that name a report and its conditions.
+
+use std::ffi::OsString;
+
+use jiff::ZonedDateTime;
+use muster_client::console::Exit;
+use muster_slurm::syntax::moment::Direction;
+use muster_slurm::syntax::{moment, number};
+use muster_slurm::units::Time;
+use muster_slurm::usage::Period;
+
+use crate::options::{Command, Opt, Order};
+use crate::sacct::columns::Mode;
+use crate::views::set;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Report {
+    #[default]
+    Utilization,
+    AccountsByUser,
+    UsersByAccount,
+    Top,
+}
+
+/// The unit of time, by its name and its seconds, and whether percentages are shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scale {
+    pub unit: Option<(&'static str, u64)>,
+    pub percent: bool,
+}
+
+const SECONDS: Option<(&str, u64)> = Some(("Seconds", 1));
+const MINUTES: Option<(&str, u64)> = Some(("Minutes", 60));
+const HOURS: Option<(&str, u64)> = Some(("Hours", 3600));
+
+/// In these tables, a word may be cut down to the number of letters beside it.
+const SCALES: &[(&str, usize, Scale)] = &[
+    ("SecPer", 6, Scale { unit: SECONDS, percent: true }),
+    ("MinPer", 6, Scale { unit: MINUTES, percent: true }),
+    ("HourPer", 6, Scale { unit: HOURS, percent: true }),
+    ("Seconds", 1, Scale { unit: SECONDS, percent: false }),
+    ("Minutes", 1, Scale { unit: MINUTES, percent: false }),
+    ("Hours", 1, Scale { unit: HOURS, percent: false }),
+    ("Percent", 1, Scale { unit: None, percent: true }),
+];
+
+type Reports = &'static [(&'static str, usize, Option<Report>)];
+
+const FAMILIES: &[(&str, usize, Reports)] = &[
+    (
+        "cluster",
+        2,
+        &[
+            ("AccountUtilizationByUser", 1, Some(Report::AccountsByUser)),
+            ("UserUtilizationByWckey", 18, None),
+            ("UserUtilizationByAccount", 2, Some(Report::UsersByAccount)),
+            ("Utilization", 2, Some(Report::Utilization)),
+            ("WCKeyUtilizationByUser", 1, None),
+        ],
+    ),
+    ("user", 1, &[("TopUsage", 1, Some(Report::Top))]),
+    (
+        "job",
+        1,
+        &[
+            ("SizesByAccount", 1, None),
+            ("SizesByAccountAndWckey", 15, None),
+            ("SizesByWckey", 8, None),
+        ],
+    ),
+    ("reservation", 3, &[("Utilization", 1, None)]),
+];
+
+type Condition = fn(&mut Request, &str) -> Option<()>;
+
+const CONDITIONS: &[(&str, usize, Condition)] = &[
+    ("Accounts", 1, |it, list| extend(&mut it.accounts, &list.to_ascii_lowercase())),
+    ("All_Clusters", 2, |_, _| Some(())),
+    ("Clusters", 1, |it, list| extend(&mut it.clusters, list)),
+    ("End", 1, |it, time| set(&mut it.end, Some(time.into())).ok()),
+    ("Format", 1, |it, list| extend(&mut it.format, list)),
+    ("Group", 1, |it, _| set(&mut it.group, true).ok()),
+    ("Start", 1, |it, time| set(&mut it.start, Some(time.into())).ok()),
+    ("TopCount", 2, |it, count| set(&mut it.top, Some(number(count)?)).ok()),
+    ("Tree", 1, |it, _| set(&mut it.tree, true).ok()),
+    ("Users", 1, |it, list| extend(&mut it.users, list)),
+];
+
+#[derive(Default)]
+pub struct Request {
+    pub report: Report,
+    scale: Option<Scale>,
+    /// Empty for CPUs, without a column that says so.
+    pub tres: Vec<String>,
+    pub mode: Mode,
+    pub no_header: bool,
+    pub format: Vec<String>,
+    pub clusters: Vec<String>,
+    pub accounts: Vec<String>,
+    pub users: Vec<String>,
+    pub tree: bool,
+    pub group: bool,
+    top: Option<usize>,
+    start: Option<String>,
+    end: Option<String>,
+}
+
+pub(crate) fn command() -> Command<Request> {
+    type O = Opt<Request>;
+    let options = vec![
+        O::value("time", "UNIT").short('t').does(
+            "Seconds, Minutes, Hours, Percent, SecPer, MinPer or HourPer",
+            |s, v| {
+                let unknown = || Exit::error(format_args!("unknown time format {}", v.text()));
+                set(&mut s.scale, Some(look_up(SCALES, &v.text()).ok_or_else(unknown)?))
+            },
+        ),
+        O::value("tres", "LIST")
+            .short('T')
+            .env(&["SREPORT_TRES"])
+            .does("Resources such as cpu,mem,billing,gres/gpu, or ALL", |s, v| {
+                set(&mut s.tres, v.list())
+            }),
+        O::flag("noheader")
+            .short('n')
+            .does("Leave out the headings", |s, _| set(&mut s.no_header, true)),
+        O::flag("parsable")
+            .short('p')
+            .does("A | after each field", |s, _| set(&mut s.mode, Mode::Terminated)),
+        O::flag("parsable2")
+            .short('P')
+            .does("A | between fields", |s, _| set(&mut s.mode, Mode::Separated)),
+        O::value("cluster", "NAME")
+            .short('M')
+            .does("This cluster, which is the only one", |s, v| set(&mut s.clusters, v.list())),
+        O::flag("all_clusters").short('a').satisfied("There is one cluster"),
+        O::flag("local").satisfied("There is one cluster"),
+        O::flag("quiet").short('Q').satisfied("Only errors are reported"),
+        O::flag("federation"),
+        O::flag("verbose").short('v').ignored(),
+        O::help().short('h'),
+        O::usage(),
+        O::version(),
+    ];
+    Command {
+        name: super::NAME,
+        operands: "REPORT [CONDITION...]",
+        summary: "Show how the cluster was used. The reports are `cluster Utilization`, \
+                  `cluster AccountUtilizationByUser`, `cluster UserUtilizationByAccount` and \
+                  `user TopUsage`. The conditions are Start=, End=, Accounts=, Users=, Format=, \
+                  Tree, Group and TopCount=.",
+        order: Order::Permute,
+        misuse_status: 1,
+        options,
+    }
+}
+
+impl Request {
+    pub fn parse(args: &[OsString]) -> Result<Self, Exit> {
+        let mut request = Self::default();
+        let words = command().parse(&mut request, args)?;
+        let words = Vec::from_iter(words.iter().map(|word| word.to_string_lossy()));
+        let [family, name, conditions @ ..] = &words[..] else {
+            return Err(Exit::error("name a report, such as `cluster utilization` or `user top`"));
+        };
+        let bare = |line: String| Exit::silent(1).and_bare(line);
+        let reports =
+            look_up(FAMILIES, family).ok_or_else(|| bare(format!("invalid keyword: {family}")))?;
+        let report =
+            look_up(reports, name).ok_or_else(|| bare(format!("Not valid report {name}")))?;
+        request.report =
+            report.ok_or_else(|| Exit::error(format!("{family} {name} is not supported yet")))?;
+        for condition in conditions {
+            let (key, value) = condition.split_once('=').unwrap_or((condition, ""));
+            let taken = look_up(CONDITIONS, key).and_then(|take| take(&mut request, value));
+            taken.ok_or_else(|| bare(format!(" Unknown condition: {condition}")))?;
+        }
+        Ok(request)
+    }
+
+    pub fn scale(&self) -> Scale {
+        self.scale.unwrap_or(Scale { unit: MINUTES, percent: false })
+    }
+
+    pub fn top(&self) -> usize {
+        self.top.unwrap_or(10)
+    }
+
+    /// Yesterday, unless it is told otherwise. A start after that runs until now.
+    pub fn period(&self, now: &ZonedDateTime) -> Result<Period, Exit> {
+        let parse = |text: &str| {
+            moment::parse(text, now, Direction::Past).map_err(|expected| {
+                let line = format!("Invalid time specification (pos=0): {text}");
+                Exit::silent(1).and_bare(line).and_advice(expected)
+            })
+        };
+        let day_of = |time: &ZonedDateTime| {
+            Time(time.start_of_day().map_or(0, |day| day.timestamp().as_millisecond()))
+        };
+        let yesterday = day_of(&now.yesterday().unwrap_or_else(|_| now.clone()));
+        let since = self.start.as_deref().map_or(Ok(yesterday), parse)?;
+        let until = match self.end.as_deref() {
+            Some(end) => parse(end)?,
+            None if since < day_of(now) => day_of(now),
+            None => parse("now+1")?,
+        };
+        if since >= until {
+            return Err(Exit::error("the period must start before it ends"));
+        }
+        Ok(Period { since, until })
+    }
+}
+
+pub fn look_up<T: Copy>(table: &[(&str, usize, T)], word: &str) -> Option<T> {
+    let begins =
+        |name: &str| name.get(..word.len()).is_some_and(|it| it.eq_ignore_ascii_case(word));
+    table.iter().find(|(name, least, _)| word.len() >= *least && begins(name)).map(|row| row.2)
+}
+
+fn extend(names: &mut Vec<String>, list: &str) -> Option<()> {
+    names.extend(list.split(',').filter(|name| !name.is_empty()).map(String::from));
+    Some(())
+}

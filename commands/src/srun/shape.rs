@@ -1,0 +1,90 @@
+//! How many tasks and nodes a step has: what its options say, filled in from the `SLURM_*` variables.
+
+use std::ffi::OsString;
+
+use muster_proto::v1::{GpuRequest, Resources, StepResources, gpu_request};
+use muster_slurm::syntax::{gres, number};
+
+/// The counts that the variables give.
+pub fn inherited(variable: impl Fn(&str) -> Option<OsString>) -> Resources {
+    let text = |name: &str| variable(name)?.into_string().ok();
+    let count =
+        |names: &[&str]| names.iter().find_map(|name| number(&text(name)?)).filter(|&it| it > 0);
+    let gpus = text("SLURM_GPUS_PER_TASK").and_then(|text| {
+        let asked = gres::parse_gpus(&text).ok()?.pop()?;
+        let per = gpu_request::Per::Task.into();
+        Some(GpuRequest { count: asked.count.try_into().ok()?, per, model: asked.model.into() })
+    });
+    Resources {
+        tasks: count(&["SLURM_NTASKS", "SLURM_NPROCS"]),
+        tasks_per_node: count(&["SLURM_NTASKS_PER_NODE"]),
+        min_nodes: count(&["SLURM_JOB_NUM_NODES", "SLURM_NNODES"]),
+        cpus_per_task: count(&["SLURM_CPUS_PER_TASK"]),
+        gpus,
+        ..Resources::default()
+    }
+}
+
+/// Fills in the counts that `own` leaves open, and none that would contradict it.
+pub fn fill(own: &mut Resources, inherited: &Resources) {
+    if own.tasks.is_none() && own.tasks_per_node.is_none() {
+        (own.tasks, own.tasks_per_node) = (inherited.tasks, inherited.tasks_per_node);
+        if let (Some(nodes), Some(each)) = (own.max_nodes, own.tasks_per_node) {
+            own.tasks = own.tasks.map(|tasks| tasks.min(nodes.saturating_mul(each)));
+        }
+        // A step inside a smaller step may ask for more nodes than that has tasks.
+        own.tasks = own.tasks.filter(|&tasks| Some(tasks) >= own.min_nodes);
+    }
+    if own.min_nodes.is_none() && own.required_nodes.is_empty() && own.excluded_nodes.is_empty() {
+        own.min_nodes = inherited.min_nodes.map(|nodes| nodes.min(own.tasks.unwrap_or(nodes)));
+        own.max_nodes = own.min_nodes;
+    }
+}
+
+/// `switches` has the options that only a step has.
+pub fn step(asked: &Resources, switches: &StepResources) -> StepResources {
+    StepResources {
+        min_nodes: asked.min_nodes,
+        max_nodes: asked.max_nodes,
+        tasks: asked.tasks,
+        tasks_per_node: asked.tasks_per_node,
+        cpus_per_task: asked.cpus_per_task,
+        memory: asked.memory,
+        gpus: asked.gpus.clone().or_else(|| switches.gpus.clone()),
+        required_nodes: asked.required_nodes.clone(),
+        excluded_nodes: asked.excluded_nodes.clone(),
+        exact: switches.exact || asked.exclusive,
+        ..switches.clone()
+    }
+}
+
+/// What to ask for within a job, until one fits: `filled`, and then the same with nothing inherited.
+pub fn wishes(
+    own: &Resources,
+    mut filled: StepResources,
+    inherited: &Resources,
+) -> Vec<StepResources> {
+    let mut plain = StepResources {
+        min_nodes: own.min_nodes.and(filled.min_nodes),
+        max_nodes: own.max_nodes.and(filled.max_nodes),
+        tasks: own.tasks,
+        tasks_per_node: own.tasks_per_node,
+        ..filled.clone()
+    };
+    let has_count = |step: &StepResources| step.tasks.or(step.tasks_per_node).is_some();
+    if !has_count(&filled) && filled.cpus_per_task.or(inherited.cpus_per_task).is_none() {
+        // As in Slurm, whatever number of tasks the job was made for.
+        filled.tasks_per_node = Some(1);
+        plain.tasks_per_node = Some(1);
+    } else if has_count(&filled) && !has_count(&plain) && plain.cpus_per_task.is_some() {
+        // With no count, as many tasks as fit would silently take the place of the job's number.
+        match own.min_nodes {
+            Some(_) => plain.tasks_per_node = inherited.tasks_per_node.or(Some(1)),
+            None => (plain.tasks, plain.tasks_per_node) = (filled.tasks, filled.tasks_per_node),
+        }
+    }
+    filled.gpus = filled.gpus.or_else(|| inherited.gpus.clone());
+    let mut wishes = vec![filled, plain];
+    wishes.dedup();
+    wishes
+}

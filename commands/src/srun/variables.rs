@@ -1,0 +1,59 @@
+//! The tasks' variables that only `srun` knows. The nodes add the rest.
+
+use muster_proto::v1::{JobSpec, StepResources, TaskOptions};
+use muster_slurm::variables;
+use muster_slurm::variables::Described;
+
+use crate::allocation::Manner;
+
+/// `spec` has what the options asked for. What they leave out stays as the enclosing job set it.
+pub fn of_options(
+    spec: &JobSpec,
+    step: &StepResources,
+    tasks: &TaskOptions,
+    within_job: bool,
+) -> Described {
+    let switch = |is_on: bool| is_on.then(|| "1".to_owned());
+    let mut described = variables::of_request(spec);
+    // Within a job, these go on saying what the job has.
+    described.retain(|(name, _)| !(within_job && name.starts_with("SLURM_MEM_PER_")));
+    described.retain(|&(name, _)| name != "SLURM_ACCTG_FREQ");
+    described.extend([
+        ("SLURM_LABELIO", switch(tasks.label)),
+        ("SLURM_OVERCOMMIT", switch(step.overcommit)),
+    ]);
+    described.retain(|(_, value)| value.is_some());
+    let size = tasks.terminal_size;
+    described.extend([
+        ("SLURM_PTY_WIN_COL", size.map(|size| size.columns.to_string())),
+        ("SLURM_PTY_WIN_ROW", size.map(|size| size.rows.to_string())),
+    ]);
+    described
+}
+
+/// `asked` is `--distribution`. Without one, the nodes name the default.
+pub fn of_distribution(asked: Option<&str>, step: &StepResources) -> Described {
+    let is_plane = asked.is_some_and(|text| text.starts_with("plane"));
+    vec![
+        ("SLURM_DISTRIBUTION", if is_plane { Some("plane") } else { asked }.map(String::from)),
+        ("SLURM_DIST_PLANESIZE", is_plane.then(|| step.plane.to_string())),
+    ]
+}
+
+/// `address` is this host's, as the job's nodes reach it.
+pub fn of_launch(address: &str, pmi: bool) -> Described {
+    vec![
+        ("SLURM_LAUNCH_NODE_IPADDR", Some(address.into())),
+        ("SLURM_MPI_TYPE", pmi.then(|| "pmi2".into())),
+        ("SLURM_SRUN_COMM_HOST", Some(address.into())),
+    ]
+}
+
+/// `SRUN_DEBUG`, on Slurm's scale. Unlike the others, it passes only if `--export` lets it.
+pub fn log_level(manner: Manner) -> &'static str {
+    match manner {
+        Manner { quiet: true, .. } => "2",
+        Manner { verbose: true, .. } => "4",
+        _ => "3",
+    }
+}

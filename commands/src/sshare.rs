@@ -1,0 +1,230 @@
+//! `sshare`: each association's shares, its usage, and its rank in the Fair Tree.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use muster_client::console::Exit;
+use muster_client::{Client, console};
+use muster_proto::v1::limit::Kind;
+use muster_proto::v1::query::Subject;
+use muster_proto::v1::{Association, ClusterQuery, DirectoryQuery, ShareView};
+use muster_slurm::directory::{Directory, ROOT, holder};
+
+use crate::options::{Command, Opt, Order, parts};
+use crate::sacct::columns::{Columns, Look};
+use crate::sacctmgr::select::{depths, tree};
+use crate::table::{BLANK, Value};
+use crate::users;
+use crate::views::{self, set, tres};
+
+const NAME: &str = "sshare";
+const SHORT: &str = "RawShares,NormShares,RawUsage,EffectvUsage,FairShare";
+const LONG: &str = "RawShares,NormShares,RawUsage,NormUsage,EffectvUsage,FairShare,LevelFS,GrpTRESMins,TRESRunMins";
+
+pub(crate) struct Row<'a> {
+    association: &'a Association,
+    share: &'a ShareView,
+    /// Under `Fairshare=parent`, those of the nearest account that has its own.
+    shares_billionths: u64,
+    cluster: &'a str,
+    /// The cluster's generic resources and licences.
+    site_tres: &'a [String],
+    indent: usize,
+}
+
+type Get = for<'a> fn(&Row<'a>) -> Value<'a>;
+
+#[rustfmt::skip]
+pub(crate) static FIELDS: &[(&str, i32, Get)] = &[
+    ("Account", -20, |row| (" ".repeat(row.indent) + &row.association.account).into()),
+    ("Cluster", 10, |row| row.cluster.into()),
+    ("EffectvUsage", 13, |row| fraction(if row.is_top() { BILLION } else { row.share.usage_billionths })),
+    ("FairShare", 10, |row| row.share.factor_billionths.map_or(BLANK, fraction)),
+    ("GrpTRESMins", 30, |row| {
+        let limits = row.association.limits.iter().filter(|it| it.kind() == Kind::GrpTresMins);
+        row.list(&limits.map(|it| (it.tres.clone(), it.value)).collect(), None)
+    }),
+    ("GrpTRESRaw", 30, |row| row.list(&row.share.used_minutes, Some(0))),
+    ("ID", 6, |row| row.association.id.into()),
+    ("LevelFS", 10, |row| match row.share.level_billionths {
+        _ if row.is_top() || row.association.shares.is_none() => BLANK,
+        level => level.map_or("inf".into(), fraction),
+    }),
+    ("NormShares", 11, |row| fraction(row.shares_billionths)),
+    ("NormUsage", 11, |row| if row.is_top() { BLANK } else { fraction(row.share.cluster_usage_billionths) }),
+    ("Partition", 12, |row| (&row.association.partition).into()),
+    ("RawShares", 10, |row| match row.association.shares {
+        _ if row.is_top() => BLANK,
+        shares => shares.map_or("parent".into(), Value::from),
+    }),
+    ("RawUsage", 11, |row| row.share.raw_usage.into()),
+    ("TRESRunMins", 30, |row| row.list(&row.share.running_minutes, Some(0))),
+    ("User", 10, |row| (&row.association.user).into()),
+];
+
+const BILLION: u64 = 1_000_000_000;
+
+impl Row<'_> {
+    fn is_top(&self) -> bool {
+        self.association.account == ROOT && self.association.user.is_empty()
+    }
+
+    /// The standard resources come first. One that has no amount is shown as `absent`.
+    fn list(&self, amounts: &BTreeMap<String, u64>, absent: Option<u64>) -> Value<'static> {
+        let named = BTreeSet::from_iter(amounts.keys().chain(self.site_tres).map(String::as_str));
+        let others = named.into_iter().filter(|it| !tres::STANDARD.contains(it));
+        let entry = |name| Some(format!("{name}={}", amounts.get(name).copied().or(absent)?));
+        Vec::from_iter(tres::STANDARD.into_iter().chain(others).filter_map(entry)).join(",").into()
+    }
+}
+
+/// A large one is shortened to fit its column.
+fn fraction(billionths: u64) -> Value<'static> {
+    match billionths as f64 / BILLION as f64 {
+        number @ ..1000.0 => format!("{number:.6}").into(),
+        number => {
+            let power = number.log10().floor();
+            format!("{:.4}e+{power:02}", number / 10_f64.powf(power)).into()
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Settings {
+    look: Look,
+    accounts: BTreeSet<String>,
+    users: BTreeSet<String>,
+    clusters: Vec<String>,
+    all_users: bool,
+    only_users: bool,
+    long: bool,
+    partitions: bool,
+}
+
+parts!(Settings { look: Look });
+
+pub(crate) fn command() -> Command<Settings> {
+    type O = Opt<Settings>;
+    let mut options = vec![
+        O::value("accounts", "NAMES").short('A').does("These accounts", |s, v| {
+            s.accounts.extend(v.list().iter().map(|name| name.to_ascii_lowercase()));
+            Ok(())
+        }),
+        O::flag("all").short('a').does("Every user", |s, _| set(&mut s.all_users, true)),
+        O::value("users", "NAMES").short('u').does("These users, in place of you", |s, v| {
+            let name = |user: String| user.parse().ok().and_then(users::user_name).unwrap_or(user);
+            let (all, named): (Vec<_>, _) = v.list().into_iter().partition(|user| user == "-1");
+            s.all_users |= !all.is_empty();
+            s.users.extend(named.into_iter().map(name));
+            Ok(())
+        }),
+        O::flag("Users")
+            .short('U')
+            .does("Leave out the accounts' own rows", |s, _| set(&mut s.only_users, true)),
+        O::flag("long").short('l').does("Show more", |s, _| set(&mut s.long, true)),
+        O::flag("partition")
+            .short('m')
+            .does("Show each association's partition", |s, _| set(&mut s.partitions, true)),
+        O::value("clusters", "NAMES")
+            .short('M')
+            .does("This cluster's name, or all", |s, v| set(&mut s.clusters, v.list())),
+        O::flag("helpformat").short('e').does("List the fields", |_, _| {
+            let line = |fields: &[(&str, i32, Get)]| {
+                Vec::from_iter(fields.iter().map(|(name, ..)| format!("{name:17}"))).join(" ")
+                    + "\n"
+            };
+            console::print(String::from_iter(FIELDS.chunks(4).map(line))).and(Err(Exit::silent(0)))
+        }),
+        O::flag("verbose").short('v').ignored(),
+        O::help(),
+        O::usage(),
+        O::version(),
+    ];
+    options.extend(Look::options());
+    options.push(O::flag("noheader").short('h').does("", |s, _| set(&mut s.look.no_header, true)));
+    Command {
+        name: NAME,
+        operands: "",
+        summary: "Show the shares and usage of accounts and users, and the fair share that follows.",
+        order: Order::Permute,
+        misuse_status: 1,
+        options,
+    }
+}
+
+impl Settings {
+    fn columns(&self) -> Result<Columns<Get>, Exit> {
+        let partition = if self.partitions { "Partition" } else { "" };
+        let list = match self.look.formats.join(",") {
+            list if !list.is_empty() => list,
+            _ => format!("Account,User,{partition},{}", if self.long { LONG } else { SHORT }),
+        };
+        Columns::choose(&list, self.look.mode, |start| {
+            let begins = |name: &str| {
+                name.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start))
+            };
+            let field = FIELDS.iter().find(|(name, ..)| begins(name));
+            let invalid = || Exit::error(format_args!("Invalid field requested: \"{start}\""));
+            field.map(|&(name, width, get)| (get, name.into(), width)).ok_or_else(invalid)
+        })
+    }
+
+    fn shows(&self, Association { account, user, .. }: &Association) -> bool {
+        let is_wanted = if user.is_empty() {
+            !self.only_users
+        } else {
+            self.users.contains(user) || self.all_users && self.users.is_empty()
+        };
+        is_wanted && (self.accounts.is_empty() || self.accounts.contains(account))
+    }
+}
+
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    console::finish(NAME, run(&args))
+}
+
+fn run(args: &[OsString]) -> Result<(), Exit> {
+    let mut settings = Settings::default();
+    if let Some(operand) = command().parse(&mut settings, args)?.first() {
+        return Err(Exit::error(format_args!("Unrecognized option: {}", operand.display())));
+    }
+    if settings.users.is_empty() && !settings.all_users {
+        settings.users.extend(users::user_name(users::current_uid()));
+    }
+    let columns = settings.columns()?;
+    let query = Subject::Directory(DirectoryQuery { shares: true, deleted: false });
+    let mut client = Client::connect()?;
+    let answer = views::load(&mut client, "sshare:", query)?;
+    let mut site_tres = Vec::new();
+    if columns.has("GrpTRESRaw") || columns.has("TRESRunMins") {
+        let query = Subject::Cluster(ClusterQuery::default());
+        site_tres = tres::of_site(&views::load(&mut client, "sshare:", query)?);
+    }
+    let cluster = &answer.cluster_name;
+    views::check_clusters(&settings.clusters, cluster)?;
+    let directory = Directory::from(answer.directory.unwrap_or_default());
+    let shares = BTreeMap::from_iter(answer.shares.iter().map(|it| (it.association, it)));
+    let mut listed = tree(&directory);
+    listed.retain(|it| settings.shows(it) && shares.contains_key(&it.id));
+    views::print(&views::style(NAME), answer.now_ms, |page| {
+        if !settings.look.no_header {
+            columns.headings(page)?;
+        }
+        listed.iter().zip(depths(&listed)).try_for_each(|(&association, indent)| {
+            let sharing = directory.lineage(association).find(|it| it.shares.is_some());
+            let sharing =
+                sharing.filter(|it| !holder(it).is_empty()).and_then(|it| shares.get(&it.id));
+            let shares_billionths = sharing.map_or(0, |it| it.shares_billionths);
+            let row = Row {
+                association,
+                share: shares[&association.id],
+                shares_billionths,
+                cluster,
+                site_tres: &site_tres,
+                indent,
+            };
+            columns.row(page, |get| get(&row))
+        })
+    })
+}

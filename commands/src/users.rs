@@ -1,0 +1,41 @@
+//! Users and groups by name or number, as filters take them.
+
+use std::io;
+
+use muster_os::nss::Names;
+use nix::unistd::Uid;
+
+pub fn current_uid() -> u32 {
+    Uid::current().as_raw()
+}
+
+/// A name that this host knows, or any number: a user who has left still has jobs in the history.
+pub fn uid(user: &str) -> Option<u32> {
+    let named = muster_os::nss::user_by_name(user).ok().flatten();
+    named.map(|user| user.uid.as_raw()).or_else(|| user.parse().ok())
+}
+
+pub fn gid(group: &str) -> Option<u32> {
+    muster_os::nss::gid_by_name(group).ok().flatten().or_else(|| group.parse().ok())
+}
+
+/// For a name that is only shown.
+pub fn user_name(uid: u32) -> Option<String> {
+    try_user_name(uid).ok()?
+}
+
+/// For a name that is stored. `None` only if there is no such user.
+pub fn try_user_name(uid: u32) -> io::Result<Option<String>> {
+    let failed = |error| io::Error::other(format!("cannot look up uid {uid}: {error}"));
+    Ok(Names::of_process().account(uid).map_err(failed)?.map(|account| account.name))
+}
+
+/// A user's full name, or nothing if this host does not know them.
+pub fn proper_name(user: &str) -> String {
+    let gecos = muster_os::nss::user_by_name(user)
+        .ok()
+        .flatten()
+        .map(|user| user.gecos)
+        .unwrap_or_default();
+    gecos.to_string_lossy().split(',').next().unwrap_or_default().into()
+}

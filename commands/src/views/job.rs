@@ -1,0 +1,390 @@
+//! The facts about a job that more than one command shows.
+
+use std::sync::LazyLock;
+
+use muster_proto::v1::outcome::Kind;
+use muster_proto::v1::{
+    Answer, JobSpec, JobState, JobView, Outcome, Resources, Share, User, gpu_request, job_spec,
+    memory,
+};
+use muster_slurm::syntax::{filename, gres, hostlist};
+use muster_slurm::units::{JobId, Minutes};
+
+use super::states;
+use super::tres::{GRES, LICENSE, Tres};
+use crate::table::{Units, Value};
+
+/// What Slurm reports in place of a signal, for a job that could not start or ran out of memory.
+const LAUNCH_FAILED: u32 = 53;
+const OUT_OF_MEMORY: u32 = 125;
+/// What Slurm gives for the index of many tasks.
+const NO_TASK: u32 = u32::MAX - 1;
+
+static NO_SPEC: LazyLock<JobSpec> = LazyLock::new(JobSpec::default);
+static NO_RESOURCES: LazyLock<Resources> = LazyLock::new(Resources::default);
+static NO_USER: LazyLock<User> = LazyLock::new(User::default);
+
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub view: &'a JobView,
+    pub spec: &'a JobSpec,
+    pub resources: &'a Resources,
+    pub owner: &'a User,
+    pub cluster: &'a str,
+    pub now_ms: i64,
+    pub units: Units,
+    /// The one partition to show, where a pending job has a row for each of its own.
+    pub listed_under: Option<&'a str>,
+    /// The one task to show, where each has a row.
+    pub listed_task: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ExitCode {
+    pub status: u32,
+    pub signal: u32,
+}
+
+impl ExitCode {
+    pub const FAILURE: Self = Self { status: 1, signal: 0 };
+
+    /// Of a job or a step that has ended in `state`. `None` if it is not known.
+    pub fn of(outcome: &Outcome, state: JobState) -> Option<Self> {
+        match outcome.kind() {
+            Kind::Lost | Kind::Unspecified => None,
+            Kind::JobFault | Kind::NodeFault | Kind::PrologFailed => {
+                Some(Self { status: 0, signal: LAUNCH_FAILED })
+            }
+            _ if state == JobState::OutOfMemory => Some(Self { status: 0, signal: OUT_OF_MEMORY }),
+            Kind::Ran | Kind::NotStarted => {
+                Some(Self { status: outcome.exit_code, signal: outcome.signal })
+            }
+        }
+    }
+
+    /// As a shell gives it.
+    pub fn for_shell(self) -> u8 {
+        (if self.signal > 0 { 128 + self.signal } else { self.status })
+            .try_into()
+            .unwrap_or(u8::MAX)
+    }
+
+    /// As `wait` gives it.
+    pub fn wait_status(self) -> u64 {
+        u64::from(self.status) << 8 | u64::from(self.signal)
+    }
+}
+
+impl From<ExitCode> for Value<'_> {
+    fn from(code: ExitCode) -> Self {
+        format!("{}:{}", code.status, code.signal).into()
+    }
+}
+
+/// Whole seconds between two times, as they would be read off the two when printed.
+pub fn seconds_between(from_ms: i64, to_ms: i64) -> u64 {
+    (to_ms.div_euclid(1000) - from_ms.div_euclid(1000)).max(0).unsigned_abs()
+}
+
+/// `None` for no limit.
+pub fn limit_s(minutes: u32) -> Option<u64> {
+    Some(Minutes(minutes).duration()?.as_secs())
+}
+
+/// A host list as it was typed, in its shortest form.
+fn refolded(list: &str) -> Value<'static> {
+    let mut hosts = hostlist::expand(list).unwrap_or_default();
+    hostlist::sort(&mut hosts);
+    hosts.dedup();
+    Value::hosts(hosts)
+}
+
+pub fn share_tres(share: &Share) -> Tres {
+    let (cpus, gpus) = (share.cpus.len() as u64, share.gpus.len() as u64);
+    Tres { cpus, memory_mib: share.memory_mib, nodes: 1, gpus, ..Tres::default() }.with(
+        GRES,
+        &share.counted,
+        1,
+    )
+}
+
+impl<'a> Job<'a> {
+    pub fn all(answer: &'a Answer, units: Units) -> impl Iterator<Item = Self> {
+        answer.jobs.iter().map(move |view| {
+            let spec = view.spec.as_ref().unwrap_or(&NO_SPEC);
+            Self {
+                view,
+                spec,
+                resources: spec.resources.as_ref().unwrap_or(&NO_RESOURCES),
+                owner: view.owner.as_ref().unwrap_or(&NO_USER),
+                cluster: &answer.cluster_name,
+                now_ms: answer.now_ms,
+                units,
+                listed_under: None,
+                listed_task: None,
+            }
+        })
+    }
+
+    pub fn state(&self) -> JobState {
+        self.view.state()
+    }
+
+    /// Whether it runs a script, and is not an allocation of `srun` or `salloc`.
+    pub fn is_batch(&self) -> bool {
+        self.spec.kind() == job_spec::Kind::Batch
+    }
+
+    pub fn has_ended(&self) -> bool {
+        !states::LIVE.contains(&self.state())
+    }
+
+    pub fn is_pending(&self) -> bool {
+        matches!(self.state(), JobState::Pending | JobState::SpecialExit)
+    }
+
+    pub fn reason(&self) -> &'a str {
+        if self.view.reason.is_empty() { "None" } else { &self.view.reason }
+    }
+
+    pub fn user(&self) -> Value<'a> {
+        Value::from(&self.owner.name).or(self.owner.uid.into())
+    }
+
+    pub fn group(&self) -> Value<'a> {
+        Value::from(&self.owner.group).or(self.owner.gid.into())
+    }
+
+    /// The one that it was given, or else those that it asks for.
+    pub fn partition(&self) -> Value<'a> {
+        let given = self.view.allocation.as_ref().map(|allocation| allocation.partition.as_str());
+        match (given.or(self.listed_under), self.spec.partitions.as_slice()) {
+            (Some(name), _) => name.into(),
+            (None, [name]) => name.into(),
+            (None, names) => names.join(",").into(),
+        }
+    }
+
+    pub fn shares(&self) -> &'a [Share] {
+        self.view.allocation.as_ref().map_or(&[], |allocation| &allocation.shares)
+    }
+
+    pub fn nodes(&self) -> Value<'a> {
+        Value::hosts(self.shares().iter().map(|share| &share.node))
+    }
+
+    pub fn required_nodes(&self) -> Value<'a> {
+        refolded(&self.resources.required_nodes)
+    }
+
+    pub fn excluded_nodes(&self) -> Value<'a> {
+        refolded(&self.resources.excluded_nodes)
+    }
+
+    /// Where its script runs.
+    pub fn batch_host(&self) -> Option<&'a str> {
+        self.shares().first().map(|share| share.node.as_str())
+    }
+
+    pub fn requested(&self) -> Tres {
+        let totals = self.view.requested.unwrap_or_default();
+        let tres = Tres::from(totals).with(GRES, &self.resources.counted, totals.nodes.into());
+        tres.with(LICENSE, &self.spec.licenses, 1).billed(self.view.requested_billing_millionths)
+    }
+
+    pub fn allocated(&self) -> Tres {
+        let tres: Tres = self.shares().iter().map(share_tres).sum();
+        let tres = tres.with(LICENSE, &self.spec.licenses, (!self.shares().is_empty()).into());
+        tres.billed(self.billing_millionths())
+    }
+
+    /// What it costs while it runs.
+    pub fn billing_millionths(&self) -> u64 {
+        let charge = self.view.allocation.as_ref().and_then(|given| given.charge.as_ref());
+        charge.map_or(0, |charge| charge.billing_millionths)
+    }
+
+    /// The job that it was chosen to make way for.
+    pub fn preempted_by(&self) -> Option<u64> {
+        Some(self.view.preempted_by).filter(|job| *job != 0)
+    }
+
+    /// What it was given, or else what it asks for.
+    pub fn tres(&self) -> Tres {
+        if self.shares().is_empty() { self.requested() } else { self.allocated() }
+    }
+
+    pub fn tasks(&self) -> u64 {
+        match self.shares() {
+            [] => self.view.requested.unwrap_or_default().tasks.into(),
+            shares => shares.iter().map(|share| u64::from(share.tasks)).sum(),
+        }
+    }
+
+    pub fn cpus_per_task(&self) -> u32 {
+        self.resources.cpus_per_task.unwrap_or(1)
+    }
+
+    pub fn min_cpus_per_node(&self) -> u32 {
+        let tasks = self.resources.tasks_per_node.unwrap_or(1);
+        let for_tasks = tasks.saturating_mul(self.cpus_per_task());
+        for_tasks.max(self.resources.min_cpus_per_node.unwrap_or(0))
+    }
+
+    pub fn memory_per(&self, per: memory::Per) -> Option<u64> {
+        self.resources.memory.filter(|memory| memory.per() == per).map(|memory| memory.mib)
+    }
+
+    /// What it asks for on each node, or for each CPU.
+    pub fn min_memory(&self) -> Value<'a> {
+        let mib = self.memory_per(memory::Per::Node).or(self.memory_per(memory::Per::Cpu));
+        let mib = mib.unwrap_or(0);
+        Value::Ranked(mib, self.units.mebibytes(mib).into())
+    }
+
+    pub fn gpus_per(&self, per: gpu_request::Per) -> Value<'a> {
+        self.resources
+            .gpus
+            .as_ref()
+            .filter(|gpus| gpus.per() == per)
+            .map(gres::format_request)
+            .into()
+    }
+
+    /// GPUs and other resources.
+    pub fn gres_per_node(&self) -> Value<'a> {
+        let gpus = self.resources.gpus.iter().filter(|gpus| gpus.per() == gpu_request::Per::Node);
+        let others = self.resources.counted.iter().map(gres::format_counted);
+        let all = gpus.map(gres::format_request).chain(others.map(|it| format!("gres:{it}")));
+        Vec::from_iter(all).join(",").into()
+    }
+
+    pub fn licenses(&self) -> Value<'a> {
+        Vec::from_iter(self.spec.licenses.iter().map(gres::format_counted)).join(",").into()
+    }
+
+    pub fn tmp_disk(&self) -> Value<'a> {
+        let mib = self.resources.tmp_disk_mib;
+        Value::Ranked(mib, self.units.mebibytes(mib).into())
+    }
+
+    /// Where it is expected to run.
+    pub fn planned_nodes(&self) -> Value<'a> {
+        self.view.forecast.as_ref().map(|forecast| Value::host_list(forecast.nodes.clone())).into()
+    }
+
+    pub fn scheduler(&self) -> &'static str {
+        if self.view.backfilled { "Backfill" } else { "Main" }
+    }
+
+    pub fn cpus_per_gpu(&self) -> Value<'a> {
+        self.resources.cpus_per_gpu.map(|count| format!("gres:gpu:{count}")).into()
+    }
+
+    pub fn memory_per_gpu(&self) -> Value<'a> {
+        self.memory_per(memory::Per::Gpu).map(|mib| format!("gres:gpu:{mib}")).into()
+    }
+
+    pub fn over_subscribe(&self) -> Value<'a> {
+        if self.resources.exclusive { "NO" } else { "OK" }.into()
+    }
+
+    /// `None` for no limit.
+    pub fn limit_s(&self) -> Option<u64> {
+        limit_s(self.spec.time_limit_minutes?)
+    }
+
+    pub fn suspended_ms(&self) -> i64 {
+        self.view.suspended_ms.cast_signed()
+    }
+
+    /// Without the time for which it was suspended.
+    pub fn elapsed_s(&self) -> u64 {
+        self.ran_until(self.view.end_ms.unwrap_or(self.now_ms))
+    }
+
+    /// How long it had run when it was last suspended.
+    pub fn before_suspension_s(&self) -> u64 {
+        match self.view.suspend_ms {
+            Some(_) if self.state() == JobState::Suspended => self.elapsed_s(),
+            resumed => resumed.map_or(0, |resumed| self.ran_until(resumed)),
+        }
+    }
+
+    fn ran_until(&self, end_ms: i64) -> u64 {
+        self.view.start_ms.map_or(0, |start| seconds_between(start, end_ms - self.suspended_ms()))
+    }
+
+    /// When it became eligible, if that has happened.
+    pub fn accrue_ms(&self) -> Option<i64> {
+        self.view.eligible_ms.filter(|&eligible| eligible <= self.now_ms)
+    }
+
+    /// A job that never left the queue is said to start as it ends.
+    pub fn start_ms(&self) -> Option<i64> {
+        self.view.start_ms.or(self.view.end_ms)
+    }
+
+    /// Without a forecast, a job that waits for its begin time is expected then.
+    pub fn expected_start_ms(&self) -> Option<i64> {
+        let forecast = self.view.forecast.as_ref().map(|forecast| forecast.start_ms);
+        let begin = self.view.eligible_ms.or(self.spec.begin_ms);
+        let begin = begin.filter(|&begin| begin > self.now_ms && self.view.end_ms.is_none());
+        self.start_ms().or(forecast).or(begin)
+    }
+
+    pub fn expected_end_ms(&self) -> Option<i64> {
+        let limit_ms = || Some(self.limit_s()?.cast_signed() * 1000 + self.suspended_ms());
+        self.view.end_ms.or_else(|| self.expected_start_ms()?.checked_add(limit_ms()?))
+    }
+
+    /// How its script ended. `None` if that is not known, or not yet.
+    pub fn exit_code(&self) -> Option<ExitCode> {
+        match self.state() {
+            JobState::Deadline => Some(ExitCode { status: 0, signal: 1 }),
+            state => ExitCode::of(self.view.outcome.as_ref()?, state),
+        }
+    }
+
+    /// The highest among its steps.
+    pub fn derived_exit_code(&self) -> ExitCode {
+        ExitCode { status: self.view.derived_exit_code, signal: self.view.derived_signal }
+    }
+
+    /// Why it could not start, or was lost.
+    pub fn system_comment(&self) -> Value<'a> {
+        self.view.outcome.as_ref().map(|outcome| &outcome.detail).into()
+    }
+
+    /// File name patterns, as absolute paths.
+    pub fn stdin(&self) -> Vec<u8> {
+        self.path(&self.spec.stdin).unwrap_or_else(|| b"/dev/null".into())
+    }
+
+    pub fn stdout(&self) -> Vec<u8> {
+        let default = || self.path(&self.expand(self.file_fields().default_output()));
+        self.path(&self.spec.stdout).or_else(default).unwrap_or_default()
+    }
+
+    pub fn stderr(&self) -> Vec<u8> {
+        self.path(&self.spec.stderr).unwrap_or_else(|| self.stdout())
+    }
+
+    pub fn expand(&self, pattern: &[u8]) -> Vec<u8> {
+        filename::expand(pattern, &self.file_fields())
+    }
+
+    /// `%N` stays as it is until the job has a node.
+    fn file_fields(&self) -> filename::Fields<'a> {
+        let task = self.array().map(|array| (JobId(array), self.index().unwrap_or(NO_TASK)));
+        let (name, user) = (self.spec.name.as_str(), self.owner.name.as_str());
+        let node = self.batch_host().unwrap_or("%N");
+        filename::Fields { job: JobId(self.view.id), task, name, user, node }
+    }
+
+    /// `name` from the job's working directory. `None` if it is empty.
+    pub fn path(&self, name: &[u8]) -> Option<Vec<u8>> {
+        let folder = self.spec.work_dir.strip_suffix(b"/").unwrap_or(&self.spec.work_dir);
+        Some(if *name.first()? == b'/' { name.into() } else { [folder, b"/", name].concat() })
+    }
+}

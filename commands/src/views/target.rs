@@ -1,0 +1,151 @@
+//! The ids by which users name jobs, tasks of arrays and steps, and the filters that they come to.
+
+use std::fmt;
+
+use muster_proto::v1::query::Subject;
+use muster_proto::v1::{JobFilter, JobRefusal, JobView, QueueQuery, Tasks};
+use muster_slurm::syntax::{array, number};
+use muster_slurm::tasks::TaskSet;
+
+use super::no_job;
+use super::step::{Step, StepKey};
+
+/// `JOB[_TASKS|+COMPONENT][.STEP]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub job: u64,
+    /// Empty for a component, which no job has.
+    pub tasks: Option<TaskSet>,
+    pub step: Option<StepKey>,
+}
+
+impl Target {
+    pub fn whole(job: u64) -> Self {
+        Self { job, tasks: None, step: None }
+    }
+
+    /// Names this job alone, though its id may be that of a whole array.
+    pub fn of(job: &JobView) -> Self {
+        match &job.tasks {
+            Some(Tasks { array, ranges }) => {
+                let tasks = Some(TaskSet::from_ranges(ranges).unwrap_or_default());
+                Self { job: *array, tasks, step: None }
+            }
+            None => Self::whole(job.id),
+        }
+    }
+
+    pub fn refused(refusal: &JobRefusal) -> Self {
+        let tasks = TaskSet::from_ranges(&refusal.tasks).filter(|tasks| !tasks.is_empty());
+        Self { job: refusal.job, tasks, step: None }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let (job, step) = match text.split_once('.') {
+            None => (text, None),
+            Some((job, "batch")) => (job, Some(StepKey::Batch)),
+            Some((job, "extern" | "interactive")) => (job, Some(StepKey::Other)),
+            Some((job, step)) => (job, Some(StepKey::Numbered(number(step)?))),
+        };
+        if let Some((job, _)) = job.split_once('+') {
+            return Some(Self { job: number(job)?, tasks: Some(TaskSet::default()), step });
+        }
+        let (job, tasks) = array::parse_id(job).ok()?;
+        Some(Self { job: job.0, tasks, step })
+    }
+
+    pub fn is_component(&self) -> bool {
+        self.tasks.as_ref().is_some_and(TaskSet::is_empty)
+    }
+
+    /// Whether it names the job, or any of the job's tasks.
+    pub fn names(&self, job: &JobView) -> bool {
+        let own = job.tasks.as_ref().filter(|tasks| tasks.array == self.job);
+        match &self.tasks {
+            None => job.id == self.job || own.is_some(),
+            Some(named) => own
+                .and_then(|own| TaskSet::from_ranges(&own.ranges))
+                .is_some_and(|own| own.common(named).next().is_some()),
+        }
+    }
+
+    /// A job stands for all of its steps.
+    pub fn covers(&self, step: &Step) -> bool {
+        self.names(step.job.view) && self.step.is_none_or(|id| id == step.id())
+    }
+
+    /// Asks for the jobs that it names, however long ago they ended.
+    pub fn query(&self) -> Subject {
+        let filter = Some(filter([self]));
+        Subject::Queue(QueueQuery { filter, recently_ended: true, ..QueueQuery::default() })
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}", self.job)?;
+        match self.tasks.as_ref().map(|tasks| (tasks, tasks.only())) {
+            Some((_, Some(index))) => write!(f, "_{index}")?,
+            Some((tasks, None)) => write!(f, "_[{}]", array::format(tasks))?,
+            None => {}
+        }
+        self.step.map_or(Ok(()), |step| write!(f, ".{step}"))
+    }
+}
+
+/// Splits a list of ids at the commas and spaces outside brackets.
+pub fn split(list: &str) -> impl Iterator<Item = &str> {
+    let mut inside = false;
+    list.split(move |c: char| {
+        inside = c == '[' || inside && c != ']';
+        !inside && is_separator(c)
+    })
+}
+
+pub fn is_separator(c: char) -> bool {
+    c == ',' || c.is_ascii_whitespace()
+}
+
+/// Matches what the targets name, and so nothing if there are none.
+pub fn filter<'a>(targets: impl IntoIterator<Item = &'a Target>) -> JobFilter {
+    let mut filter = JobFilter::default();
+    for target in targets.into_iter().filter(|target| !target.is_component()) {
+        match &target.tasks {
+            None => filter.ids.push(target.job),
+            Some(tasks) => filter.tasks.push(Tasks { array: target.job, ranges: tasks.ranges() }),
+        }
+    }
+    if filter == JobFilter::default() { no_job() } else { filter }
+}
+
+/// Adds the ids of `targets` to the other conditions.
+pub fn narrow<'a>(others: JobFilter, targets: impl IntoIterator<Item = &'a Target>) -> JobFilter {
+    let JobFilter { ids, tasks, .. } = filter(targets);
+    JobFilter { ids, tasks, ..others }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::views::builders::job;
+
+    #[test]
+    fn ids_read_back() {
+        let list = "12,12_3.batch 12_[1-3,7],12_[0-100:4],12.0";
+        let read = split(list).map(|text| Target::parse(text).unwrap().to_string());
+        assert_eq!(Vec::from_iter(read).join(","), list.replace(' ', ","));
+        assert_eq!(Target::parse("12_*"), Some(Target::whole(12)));
+        for text in ["", "_1", "12_", "12_x", "12_[]", "12_[3-1]", "12_[1", "12_4000001", "12."] {
+            assert_eq!(Target::parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_task_is_named_by_its_array_its_index_or_its_own_id() {
+        let task = job(15, "x").tasks(12, "3").0;
+        let names = |text| Target::parse(text).unwrap().names(&task);
+        assert_eq!(["12", "15", "12_3", "12_[1-4]"].map(names), [true; 4]);
+        assert_eq!(["13", "12_4", "15_3", "12+3"].map(names), [false; 4]);
+        assert_eq!(filter([&Target::parse("12+0").unwrap()]), no_job());
+    }
+}

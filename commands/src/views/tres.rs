@@ -1,0 +1,120 @@
+//! Lists of trackable resources, such as `cpu=8,mem=2G,node=2,billing=8`.
+
+use std::collections::BTreeMap;
+
+use muster_proto::v1::{Answer, Counted, PartitionConfig, Totals};
+use muster_slurm::syntax::weights;
+use muster_slurm::syntax::weights::price;
+use muster_slurm::tres::MILLION;
+
+use super::node::Node;
+use crate::table::Units;
+
+/// Those that Slurm always lists, in the order of their ids.
+pub const STANDARD: [&str; 8] =
+    ["cpu", "mem", "energy", "node", "billing", "fs/disk", "vmem", "pages"];
+
+pub const GRES: &str = "gres";
+pub const LICENSE: &str = "license";
+
+/// The names of the generic resources and licences that the cluster has.
+pub fn of_site(answer: &Answer) -> Vec<String> {
+    let nodes: Tres = Node::all(answer).iter().map(Node::configured).sum();
+    let all = nodes.with(LICENSE, answer.config.iter().flat_map(|config| &config.licenses), 1);
+    let gpus = (all.gpus > 0).then(|| "gres/gpu".into());
+    gpus.into_iter().chain(all.others.into_keys()).collect()
+}
+
+/// What is 0 is left out of the list.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tres {
+    pub cpus: u64,
+    pub memory_mib: u64,
+    pub nodes: u64,
+    pub billing: u64,
+    pub gpus: u64,
+    /// By names such as `gres/fpga` and `license/matlab`.
+    pub others: BTreeMap<String, u64>,
+}
+
+impl Tres {
+    /// Slurm's `billing=` is a whole number.
+    pub fn billed(self, millionths: u64) -> Self {
+        Self { billing: millionths / 1_000_000, ..self }
+    }
+
+    /// What all of it would cost in a partition, as a whole number.
+    pub fn cost(&self, partition: &PartitionConfig, bills_the_most: bool) -> u64 {
+        let mut all = muster_slurm::tres::Tres::of_job(self.cpus, self.memory_mib, self.nodes);
+        all.set("gres/gpu", self.gpus.into());
+        self.others.iter().for_each(|(name, count)| all.set(name, (*count).into()));
+        let weights = weights::parse(&partition.billing_weights).unwrap_or_default();
+        (price(&weights, bills_the_most, &all) / MILLION).try_into().unwrap_or(u64::MAX)
+    }
+
+    /// Adds each of `counted`, so many `times`, as a [`GRES`] or a [`LICENSE`].
+    pub fn with<'a>(
+        mut self,
+        kind: &str,
+        counted: impl IntoIterator<Item = &'a Counted>,
+        times: u64,
+    ) -> Self {
+        for Counted { name, count, .. } in counted {
+            self.add(format!("{kind}/{name}"), count.saturating_mul(times));
+        }
+        self
+    }
+
+    fn add(&mut self, name: String, count: u64) {
+        let total = self.others.entry(name).or_default();
+        *total = total.saturating_add(count);
+    }
+
+    /// In the order of `squeue` and `scontrol`.
+    pub fn list(&self, units: Units) -> String {
+        self.entries(units).join(",")
+    }
+
+    /// In the order of `sacct`.
+    pub fn sorted(&self, units: Units) -> String {
+        let mut entries = self.entries(units);
+        entries.sort();
+        entries.join(",")
+    }
+
+    fn entries(&self, units: Units) -> Vec<String> {
+        let count = |name: &str, count: u64| (count > 0).then(|| format!("{name}={count}"));
+        let memory =
+            (self.memory_mib > 0).then(|| format!("mem={}", units.mebibytes(self.memory_mib)));
+        let entries = [
+            count("cpu", self.cpus),
+            memory,
+            count("node", self.nodes),
+            count("billing", self.billing),
+            count("gres/gpu", self.gpus),
+        ];
+        let others = self.others.iter().map(|(name, total)| count(name, *total));
+        entries.into_iter().chain(others).flatten().collect()
+    }
+}
+
+impl From<Totals> for Tres {
+    fn from(totals: Totals) -> Self {
+        let (cpus, nodes, gpus) = (totals.cpus.into(), totals.nodes.into(), totals.gpus.into());
+        Self { cpus, memory_mib: totals.memory_mib, nodes, gpus, ..Self::default() }
+    }
+}
+
+impl std::iter::Sum for Tres {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |mut sum, part| {
+            sum.cpus += part.cpus;
+            sum.memory_mib = sum.memory_mib.saturating_add(part.memory_mib);
+            sum.nodes += part.nodes;
+            sum.billing += part.billing;
+            sum.gpus += part.gpus;
+            part.others.into_iter().for_each(|(name, count)| sum.add(name, count));
+            sum
+        })
+    }
+}

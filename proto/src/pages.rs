@@ -1,0 +1,59 @@
+//! An answer as a stream of pages, none of which can outgrow a message, and as the whole again.
+
+use prost::Message;
+
+use crate::v1::{Answer, Directory, UsageView};
+
+/// Of one list in one page. The longest row has a few hundred kilobytes, and most have a hundred bytes.
+const LIST_BYTES: usize = 1 << 20;
+
+/// The pages of an answer that has no jobs.
+pub fn split(mut answer: Answer) -> Vec<Answer> {
+    let mut later = Vec::new();
+    later.extend(overflow(&mut answer.nodes).map(|nodes| Answer { nodes, ..Answer::default() }));
+    later.extend(overflow(&mut answer.shares).map(|shares| Answer { shares, ..Answer::default() }));
+    let reservations = overflow(&mut answer.reservations);
+    later.extend(reservations.map(|reservations| Answer { reservations, ..Answer::default() }));
+    if let Some(directory) = &mut answer.directory {
+        let none = Directory::default;
+        let associations = overflow(&mut directory.associations);
+        let parts = associations.map(|associations| Directory { associations, ..none() });
+        let parts = parts
+            .chain(overflow(&mut directory.people).map(|people| Directory { people, ..none() }));
+        later.extend(parts.map(|part| Answer { directory: Some(part), ..Answer::default() }));
+    }
+    if let Some(usage) = &mut answer.usage {
+        let parts =
+            overflow(&mut usage.users).map(|users| UsageView { users, ..UsageView::default() });
+        later.extend(parts.map(|part| Answer { usage: Some(part), ..Answer::default() }));
+    }
+    [answer].into_iter().chain(later).collect()
+}
+
+/// Leaves one page's rows, and gives those of each further page.
+fn overflow<T: Message>(rows: &mut Vec<T>) -> impl Iterator<Item = Vec<T>> + use<T> {
+    let (mut pages, mut bytes) = (Vec::<Vec<T>>::new(), LIST_BYTES);
+    for row in std::mem::take(rows) {
+        if bytes >= LIST_BYTES {
+            pages.push(Vec::new());
+            bytes = 0;
+        }
+        bytes += row.encoded_len();
+        pages.last_mut().expect("one was just begun").push(row);
+    }
+    let mut pages = pages.into_iter();
+    *rows = pages.next().unwrap_or_default();
+    pages
+}
+
+/// Protobuf's merge, which also makes a job's rows one. Rows are moved, and not encoded again.
+pub fn merge(answer: &mut Answer, mut page: Answer) {
+    for mut row in std::mem::take(&mut page.jobs) {
+        match answer.jobs.last_mut().filter(|_| row.is_continuation) {
+            Some(first) => first.steps.append(&mut row.steps),
+            None => answer.jobs.push(row),
+        }
+    }
+    answer.nodes.append(&mut page.nodes);
+    answer.merge(page.encode_to_vec().as_slice()).expect("what prost encoded, it decodes");
+}

@@ -1,0 +1,51 @@
+//! The ways Slurm writes values, on command lines, in `slurm.conf` and in what commands print.
+
+pub mod array;
+pub mod constraint;
+pub mod dependency;
+pub mod duration;
+pub mod filename;
+pub mod gres;
+pub mod hostlist;
+pub mod mail;
+pub mod moment;
+pub mod multi_prog;
+pub mod rlimit;
+pub mod signal;
+pub mod size;
+#[cfg(test)]
+pub(crate) mod tests;
+pub mod weights;
+
+use std::str::FromStr;
+
+/// A value that is not in the form that its place calls for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("expected {0}")]
+pub struct Expected(pub &'static str);
+
+/// Digits and nothing else: `str::parse` would also take a sign.
+pub fn number<T: FromStr>(text: &str) -> Option<T> {
+    text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse().ok())?
+}
+
+/// Splits off the digits that `text` begins with.
+fn split_digits(text: &str) -> (&str, &str) {
+    text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
+}
+
+/// The value that `table` gives `name`, in any letter case.
+pub fn look_up<T: Copy>(table: &[(&str, T)], name: &str) -> Option<T> {
+    table.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|&(_, value)| value)
+}
+
+/// `text` without `prefix`, in any letter case.
+pub fn without_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
+    let (head, rest) = text.split_at_checked(prefix.len())?;
+    head.eq_ignore_ascii_case(prefix).then_some(rest)
+}
+
+/// Such as `1 node` and `2 nodes`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
