@@ -1,11 +1,11 @@
-//! The agent's start and end, and the end of all its jobs.
+//! Starts and stops the agent, and kills the jobs of an agent that has stopped.
 
 use std::future::pending;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
-use muster_proto::tls::{Credentials, Folder};
+use muster_proto::tls::{Credentials, TlsFolder};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::runtime::Builder;
 use tokio::select;
@@ -13,16 +13,16 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tracing::warn;
 
-use crate::health::HealthCheck;
-use crate::host::{self, Host};
-use crate::lease::{self, LeaseHolder};
-use crate::link::Link;
-use crate::node::Node;
-use crate::relay::{self, Socket};
-use crate::renewal;
-use crate::session::Session;
-use crate::spool::{Commands, Spool};
-use crate::steps::{self, Local, Router};
+use crate::link::{ControllerLink, renewal};
+use crate::node::NodeStateMachine;
+use crate::relay::CommandSocket;
+use crate::session::LeaderSession;
+use crate::session::lease_holder::LeaseHolder;
+use crate::spool::{CommandLinks, Spool, lease};
+use crate::steps::{LocalSupervisors, StepRouter};
+use crate::units::UnitManager;
+use crate::units::health::HealthCheck;
+use crate::{relay, steps, units};
 
 /// The agent's own work is light, and the machine's CPUs are for jobs.
 const WORKER_THREADS: usize = 2;
@@ -30,29 +30,32 @@ const WORKER_THREADS: usize = 2;
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
-pub struct Options {
-    /// The host that they name is the node.
-    pub credentials: Folder,
+pub struct AgentOptions {
+    /// The folder with the host's certificate, which names the node.
+    pub credentials: TlsFolder,
     pub socket: PathBuf,
-    /// `None` for a login agent, which only relays.
+    /// The spool folder, or `None` for a login agent, which only relays.
     pub spool: Option<PathBuf>,
     /// `HOST:PORT`, where a node's agent listens for other agents. Port 0 is any free one.
     pub listen: String,
     /// `SLURM_CONF` for jobs.
     pub slurm_conf: Option<PathBuf>,
-    /// The v2 cgroup that jobs go under, as `/proc/PID/cgroup` names it, in place of the agent's own.
+    /// The v2 cgroup that jobs go under instead of the agent's own, spelled as in
+    /// `/proc/PID/cgroup`.
     pub cgroup: Option<String>,
-    /// The names that this program answers to, which hooks are to find first.
+    /// The command names that this binary answers to. The agent links them into the spool, where
+    /// hooks find them first.
     pub commands: Vec<&'static str>,
-    /// For a machine that is going down: end every job, and return. It opens no session and so takes no job.
-    /// It serves commands and steps meanwhile, or a script would wait for its `srun` and never run its trap.
+    /// Ends every job and returns, for a machine that is going down. The agent opens no session, so
+    /// it gets no new job. It still serves commands and steps, because a script would otherwise
+    /// wait for its `srun` and never run its trap.
     pub stops_jobs: bool,
 }
 
-/// Runs the agent until SIGTERM or SIGINT. Jobs go on running when it returns.
-/// `beside` is run with it from when it serves.
+/// Runs the agent until SIGTERM or SIGINT. Jobs keep running after it returns. `beside` is spawned
+/// once the agent's sockets are bound.
 pub fn run(
-    options: Options,
+    options: AgentOptions,
     beside: impl Future<Output = ()> + Send + 'static,
 ) -> anyhow::Result<()> {
     if options.stops_jobs && options.spool.is_none() {
@@ -69,21 +72,21 @@ pub fn run(
 }
 
 async fn serve(
-    options: Options,
+    options: AgentOptions,
     beside: impl Future<Output = ()> + Send + 'static,
 ) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     survive_broken_pipes()?;
     let credentials = Credentials::load(&options.credentials)?;
-    let link = Link::start(&credentials)?;
+    let link = ControllerLink::start(&credentials)?;
     let spool = options.spool.as_deref().map(Spool::open).transpose()?;
-    let socket = Socket::bind(&options.socket)
+    let socket = CommandSocket::bind(&options.socket)
         .with_context(|| format!("cannot listen on {}", options.socket.display()))?;
     let (local, session, served) = match spool {
         Some(spool) => {
             // On a full disk the agent must still start, to report how its jobs ended.
-            if let Err(error) = Commands::in_spool(spool.path()).link(&options.commands) {
+            if let Err(error) = CommandLinks::in_spool(spool.path()).link(&options.commands) {
                 warn!("cannot link the commands in {}: {error}", spool.path().display());
             }
             let node = &credentials.identity().host;
@@ -92,28 +95,34 @@ async fn serve(
             let slurm_conf = options.slurm_conf.map(std::path::absolute).transpose()?;
             let lease = lease::lock(spool.path())
                 .with_context(|| format!("cannot keep a lease in {}", spool.path().display()))?;
-            let (host, recovered) =
-                Host::recover(spool, node, address, slurm_conf.clone(), options.cgroup.as_deref())?;
-            let check = HealthCheck { node: node.clone(), slurm_conf, roster: host.roster.clone() };
+            let (units, recovered) = UnitManager::recover(
+                spool,
+                node,
+                address,
+                slurm_conf.clone(),
+                options.cgroup.as_deref(),
+            )?;
+            let check =
+                HealthCheck { node: node.clone(), slurm_conf, stages: units.stages.clone() };
             let (checked, is_checked) = watch::channel(false);
-            tokio::spawn(check.repeat(host.equipment.site(), checked));
+            tokio::spawn(check.repeat(units.hardware.site(), checked));
             let lease = LeaseHolder::new(lease, recovered.incarnation.clone(), link.clone());
-            tokio::spawn(lease.clone().poll(credentials.clone(), host.roster.clone()));
-            let local = Local { node: node.clone(), roster: host.roster.clone() };
+            tokio::spawn(lease.clone().poll(credentials.clone(), units.stages.clone()));
+            let local = LocalSupervisors { node: node.clone(), stages: units.stages.clone() };
             let served = steps::serve(credentials.clone(), listener, local.clone(), lease.clone());
-            let node = Node::new(recovered);
-            let session = Session { node, host, link: link.clone(), lease, is_checked };
+            let node = NodeStateMachine::new(recovered);
+            let session = LeaderSession { node, units, link: link.clone(), lease, is_checked };
             let session = match options.stops_jobs {
-                true => tokio::spawn(session.host.stop_for_shutdown()),
+                true => tokio::spawn(session.units.stop_for_shutdown()),
                 false => tokio::spawn(session.run()),
             };
             (Some(local), session, tokio::spawn(served))
         }
         None => (None, tokio::spawn(pending()), tokio::spawn(pending())),
     };
-    tokio::spawn(renewal::keep(credentials.clone(), link.clone()));
+    tokio::spawn(renewal::keep_current(credentials.clone(), link.clone()));
     tokio::spawn(beside);
-    let router = Router::new(credentials, link.clone(), local);
+    let router = StepRouter::new(credentials, link.clone(), local);
     if let Some(local) = router.local() {
         tokio::spawn(steps::release_scripts(local.clone(), router.clone()));
     }
@@ -136,11 +145,12 @@ pub fn end_all(spool: &Path) -> anyhow::Result<()> {
     let runtime = Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         survive_broken_pipes()?;
-        host::end_all(Spool::open(spool)?).await
+        units::end_all(Spool::open(spool)?).await
     })
 }
 
-/// A supervisor may end just as it is written to. The handler outlives the stream that installs it.
+/// Ignores SIGPIPE, because a supervisor may exit just as the agent writes to it. Tokio's handler
+/// stays installed after its stream is dropped.
 fn survive_broken_pipes() -> std::io::Result<()> {
     signal(SignalKind::pipe()).map(drop)
 }

@@ -1,31 +1,29 @@
-//! The node daemon: it relays commands and runs jobs under supervisors.
+//! The node daemon: it relays commands to the leader, and runs jobs under supervisors.
 //!
-//! `node` and `leader` decide, and do no I/O. `session`, `host` and `link` carry their decisions out.
-//! `relay` serves the host's commands, and `steps` joins them to the supervisors of their steps.
+//! Its inputs are the commands on the host's Unix socket and the leader's orders. Its outputs are
+//! the relayed calls, the jobs' processes and the reports of how they ended. [`run`] starts it, and
+//! [`supervise`] is the entry point of each supervisor process.
+//!
+//! A command passes from `relay` through `link` to the leader, or through `steps` to a step's
+//! supervisor. A launch order reaches `session`, `node` decides on it without I/O, and `units`
+//! starts a `supervisor`. The supervisor records the outcome in the `spool`, from where `units`,
+//! `node` and `session` report it.
 
+mod blocking;
 mod cgroup;
-mod controllers;
 mod daemon;
-mod equipment;
 mod gpu;
-mod health;
-mod host;
-pub mod leader;
-pub mod lease;
+mod hardware;
 pub mod link;
 mod machine;
 pub mod node;
-mod process;
 mod relay;
-mod renewal;
-mod room;
-mod roster;
 mod session;
 mod spool;
 mod steps;
 mod supervisor;
-mod topology;
+mod units;
 
 pub use cgroup::unenforced;
-pub use daemon::{Options, end_all, run};
+pub use daemon::{AgentOptions, end_all, run};
 pub use supervisor::supervise;

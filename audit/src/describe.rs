@@ -1,8 +1,8 @@
-//! Events in words.
+//! The sentence for each kind of event, as `muster log show`, `muster why` and the dashboard print it.
 
 use jiff::tz::TimeZone;
 use muster_client::visible::visible;
-use muster_commands::refusals::words;
+use muster_commands::queries::refusals::refusal_text;
 use muster_commands::views::states;
 use muster_proto::v1::edit::Kind as Edit;
 use muster_proto::v1::event::Kind;
@@ -15,27 +15,32 @@ use muster_slurm::syntax::{array, counted, dependency, duration, gres, hostlist,
 use muster_slurm::tasks::TaskSet;
 use muster_slurm::units::{Mib, Minutes};
 
-use super::when;
+use super::log_time;
 
 const EDITS_NAMED: usize = 8;
 
-/// Its index, time, cause and kind, and what happened.
-pub fn line(logged: &LoggedEvent, zone: &TimeZone) -> String {
-    let (index, time, kind) = (logged.index, when::format(logged.time_ms, zone), &logged.kind);
-    let line = format!("#{index:<5} {time} {:16} {kind:16} {}", who(logged), told(logged, zone));
+/// Formats an event as one line: its index, time, cause and kind, and what happened.
+pub(crate) fn line(logged: &LoggedEvent, zone: &TimeZone) -> String {
+    let index = logged.index;
+    let time = log_time::format(logged.time_ms, zone);
+    let kind = &logged.kind;
+    let line =
+        format!("#{index:<5} {time} {:16} {kind:16} {}", who(logged), sentence(logged, zone));
     visible(line.as_bytes()).into()
 }
 
-/// What happened, and what the site's filter changed.
-pub fn told(logged: &LoggedEvent, zone: &TimeZone) -> String {
-    let amendments = logged
-        .amendments
-        .iter()
-        .map(|it| format!("; the filter changed {} from {} to {}", it.field, it.from, it.to));
+/// Says what happened, and what the site's submit filter changed.
+pub fn sentence(logged: &LoggedEvent, zone: &TimeZone) -> String {
+    let amendments = logged.amendments.iter().map(|amendment| {
+        format!(
+            "; the filter changed {} from {} to {}",
+            amendment.field, amendment.from, amendment.to
+        )
+    });
     what(logged, zone) + &String::from_iter(amendments)
 }
 
-/// `USER@HOST`, the node that reported it, or `leader`.
+/// Names who caused an event: `USER@HOST`, `node:NAME` for a node's report, or `leader`.
 pub fn who(logged: &LoggedEvent) -> String {
     match &logged.caller {
         Some(caller) => format!("{}@{}", name(caller.user.as_ref()), caller.host),
@@ -44,11 +49,13 @@ pub fn who(logged: &LoggedEvent) -> String {
     }
 }
 
-pub fn name(user: Option<&User>) -> String {
+/// Gives a user's name, or the uid if the event has no name.
+pub(crate) fn name(user: Option<&User>) -> String {
     let named = user.filter(|user| !user.name.is_empty()).map(|user| user.name.clone());
     named.unwrap_or_else(|| user.map_or(0, |user| user.uid).to_string())
 }
 
+/// The match has no wildcard arm, so a new kind of event does not compile without a sentence.
 fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
     let Some(event) = logged.event.as_ref().and_then(|event| event.kind.as_ref()) else {
         return "(this version does not know it)".into();
@@ -58,11 +65,12 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
         UnitId { job, step: Some(step), .. } => format!("step {job}.{step}"),
         _ => job.clone(),
     };
-    let time = |time_ms| when::format(time_ms, zone);
+    let time = |time_ms| log_time::format(time_ms, zone);
     match event {
         Kind::Founded(it) => format!("the cluster is founded, with format {}", it.format_version),
         Kind::Configured(it) => {
-            let (nodes, partitions) = (it.nodes.len() as u64, it.partitions.len() as u64);
+            let nodes = it.nodes.len() as u64;
+            let partitions = it.partitions.len() as u64;
             format!(
                 "{} has {} and {}",
                 it.cluster_name,
@@ -75,12 +83,12 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
         }
         Kind::FormatRaised(format) => format!("the log is in format {format} from here on"),
         Kind::HostsInvited(it) => {
-            let (hosts, role) =
-                (hostlist::fold(&it.hosts), plain(it.role().as_str_name(), "HOST_ROLE_"));
+            let hosts = hostlist::fold(&it.hosts);
+            let role = enum_words(it.role().as_str_name(), "HOST_ROLE_");
             format!("{hosts} may join as a {role} until {}", time(it.expires_ms))
         }
         Kind::HostJoined(it) => {
-            format!("{} joins as a {}", it.host, plain(it.role().as_str_name(), "HOST_ROLE_"))
+            format!("{} joins as a {}", it.host, enum_words(it.role().as_str_name(), "HOST_ROLE_"))
         }
         Kind::HostRevoked(it) => format!("the certificates of {} are refused", it.host),
         Kind::JobImported(it) => {
@@ -107,14 +115,24 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
             } else {
                 format!(" with tasks {}", tasks(&it.tasks))
             };
-            format!("{job}{array}: {}{}", request(it.spec.as_ref()), awaits(it.dependency.as_ref()))
+            format!(
+                "{job}{array}: {}{}",
+                request(it.spec.as_ref()),
+                dependency_suffix(it.dependency.as_ref())
+            )
         }
         Kind::JobUpdated(it) if it.sizing.is_some() => format!("{job} is sized for its start"),
         Kind::JobUpdated(it) => {
-            format!("{job} is now {}{}", request(it.spec.as_ref()), awaits(it.dependency.as_ref()))
+            format!(
+                "{job} is now {}{}",
+                request(it.spec.as_ref()),
+                dependency_suffix(it.dependency.as_ref())
+            )
         }
         Kind::JobHeld(it) if it.hold() == Hold::None => format!("{job} is released"),
-        Kind::JobHeld(it) => format!("{job} is held ({})", plain(it.hold().as_str_name(), "HOLD_")),
+        Kind::JobHeld(it) => {
+            format!("{job} is held ({})", enum_words(it.hold().as_str_name(), "HOLD_"))
+        }
         Kind::TasksSplit(it) => {
             format!("{job} takes tasks {} from job {}", tasks(&it.tasks), it.from)
         }
@@ -128,12 +146,12 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
             format!(
                 "{job} starts in {} on {}{early}",
                 allocation.partition,
-                given(&allocation.shares)
+                resources_on_nodes(&allocation.shares)
             )
         }
         Kind::StepStarted(it) => {
             let shares = Vec::from_iter(it.shares.iter().filter_map(|part| part.share.clone()));
-            format!("{} starts on {}", unit(it.unit), given(&shares))
+            format!("{} starts on {}", unit(it.unit), resources_on_nodes(&shares))
         }
         Kind::Signalled(it) => format!(
             "{} is sent {}",
@@ -159,14 +177,24 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
             cause(&it.stop.clone().unwrap_or_default())
         ),
         Kind::ShareEnded(it) => {
-            format!("{} is over on {}{}", unit(it.unit), it.node, result(it.outcome.as_ref()))
+            format!(
+                "{} is over on {}{}",
+                unit(it.unit),
+                it.node,
+                outcome_suffix(it.outcome.as_ref())
+            )
         }
         Kind::StepEnded(it) => {
-            format!("{} is {}{}", unit(it.unit), state(it.state()), result(it.outcome.as_ref()))
+            format!(
+                "{} is {}{}",
+                unit(it.unit),
+                state(it.state()),
+                outcome_suffix(it.outcome.as_ref())
+            )
         }
         Kind::JobEnded(it) => {
             let again = if it.requeue { ", and goes back to the queue" } else { "" };
-            format!("{job} is {}{}{again}", state(it.state()), result(it.outcome.as_ref()))
+            format!("{job} is {}{}{again}", state(it.state()), outcome_suffix(it.outcome.as_ref()))
         }
         Kind::JobRevived(_) => format!("{job} had ended, and goes back to the queue"),
         Kind::Reserved(it) => {
@@ -196,12 +224,12 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
             format!("usage is multiplied by 0.{:09}", it.factor_billionths.min(999_999_999))
         }
         Kind::MilestonePassed(it) => {
-            format!("{job} reaches {}", plain(it.kind().as_str_name(), "MAIL_TYPE_"))
+            format!("{job} reaches {}", enum_words(it.kind().as_str_name(), "MAIL_TYPE_"))
         }
         Kind::MailDue(it) => format!(
             "mail {} is due for {job}: {}",
             it.serial,
-            plain(it.kind().as_str_name(), "MAIL_TYPE_")
+            enum_words(it.kind().as_str_name(), "MAIL_TYPE_")
         ),
         Kind::MailHandled(it) => {
             format!("mail {} is {}", it.serial, if it.delivered { "sent" } else { "given up" })
@@ -216,7 +244,7 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
             format!(
                 "{}{job} is refused: {}{more}",
                 it.call,
-                words(&it.refusal.clone().unwrap_or_default())
+                refusal_text(&it.refusal.clone().unwrap_or_default())
             )
         }
         Kind::PayloadRead(it) => {
@@ -226,7 +254,8 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
             let whose = match (it.job, &it.owner) {
                 (Some(_), _) => format!("of {job}"),
                 (None, Some(owner)) => format!("of {}", name(Some(owner))),
-                // Format 1 logs no cause, and only this one has a caller.
+                // Format 1 logs no cause. Of the erasures that name no job or owner, only this kind has
+                // a caller.
                 (None, None) if logged.caller.is_some() => "that held environments".into(),
                 (None, None) if it.cause() == erased::Cause::MinJobAge => {
                     "older than MinJobAge".into()
@@ -238,8 +267,8 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
     }
 }
 
-/// An enum's value, in lower case and without its prefix.
-fn plain(name: &str, prefix: &str) -> String {
+/// Writes a protobuf enum's value in lower case and without its prefix.
+fn enum_words(name: &str, prefix: &str) -> String {
     name.trim_start_matches(prefix).to_ascii_lowercase().replace('_', " ")
 }
 
@@ -251,15 +280,19 @@ fn tasks(ranges: &[TaskRange]) -> String {
     array::format(&TaskSet::from_ranges(ranges).unwrap_or_default())
 }
 
-pub fn outage(outage: Option<&Outage>) -> String {
+pub(crate) fn outage(outage: Option<&Outage>) -> String {
     match outage {
         None => "in service".into(),
-        Some(it) if it.down && it.drained => format!("down and drained: {}", it.reason),
-        Some(it) => format!("{}: {}", if it.down { "down" } else { "drained" }, it.reason),
+        Some(outage) if outage.down && outage.drained => {
+            format!("down and drained: {}", outage.reason)
+        }
+        Some(outage) => {
+            format!("{}: {}", if outage.down { "down" } else { "drained" }, outage.reason)
+        }
     }
 }
 
-pub fn limit(minutes: u32) -> String {
+pub(crate) fn limit(minutes: u32) -> String {
     Minutes(minutes)
         .duration()
         .map_or("UNLIMITED".into(), |limit| duration::padded(limit.as_secs()))
@@ -295,15 +328,19 @@ fn request(spec: Option<&JobSpec>) -> String {
     Vec::from_iter([head].into_iter().chain(rest)).join(" ")
 }
 
-fn awaits(dependency: Option<&Dependency>) -> String {
-    let shown = dependency.map(|it| {
-        let conditions = it.conditions.iter().map(|condition| dependency::format(condition, false));
-        format!(" dependency={}", Vec::from_iter(conditions).join(if it.any { "?" } else { "," }))
+fn dependency_suffix(dependency: Option<&Dependency>) -> String {
+    let shown = dependency.map(|awaited| {
+        let conditions =
+            awaited.conditions.iter().map(|condition| dependency::format(condition, false));
+        format!(
+            " dependency={}",
+            Vec::from_iter(conditions).join(if awaited.any { "?" } else { "," })
+        )
     });
     shown.unwrap_or_default()
 }
 
-fn given(shares: &[Share]) -> String {
+fn resources_on_nodes(shares: &[Share]) -> String {
     let sum = |count: fn(&Share) -> u64| shares.iter().map(count).sum::<u64>();
     let gpus = match sum(|it| it.gpus.len() as u64) {
         0 => String::new(),
@@ -317,12 +354,12 @@ fn given(shares: &[Share]) -> String {
     }
 }
 
-/// The id is 0 where `PrivateData` hides it.
+/// The preemptor's id is 0 where `PrivateData` hides it.
 fn preemptor(id: u64) -> String {
     if id == 0 { "another job".into() } else { format!("job {id}") }
 }
 
-pub fn cause(stop: &Stop) -> String {
+pub(crate) fn cause(stop: &Stop) -> String {
     match stop.cause() {
         Cause::Cancelled => "it was cancelled".into(),
         Cause::Requeued => "it was requeued".into(),
@@ -338,15 +375,15 @@ pub fn cause(stop: &Stop) -> String {
     }
 }
 
-fn result(outcome: Option<&Outcome>) -> String {
+fn outcome_suffix(outcome: Option<&Outcome>) -> String {
     match outcome {
         None => String::new(),
-        Some(it) if !it.detail.is_empty() => format!(": {}", it.detail),
-        Some(it) if it.kind() != outcome::Kind::Ran => {
-            format!(": {}", plain(it.kind().as_str_name(), ""))
+        Some(outcome) if !outcome.detail.is_empty() => format!(": {}", outcome.detail),
+        Some(outcome) if outcome.kind() != outcome::Kind::Ran => {
+            format!(": {}", enum_words(outcome.kind().as_str_name(), ""))
         }
-        Some(it) if it.signal > 0 => format!(" by {}", signal::format(it.signal)),
-        Some(it) => format!(" with exit code {}", it.exit_code),
+        Some(outcome) if outcome.signal > 0 => format!(" by {}", signal::format(outcome.signal)),
+        Some(outcome) => format!(" with exit code {}", outcome.exit_code),
     }
 }
 
@@ -355,7 +392,7 @@ fn edit(edit: &Edit) -> String {
         Edit::Account(it) => format!("set account {}", it.name),
         Edit::Person(it) if it.level == 0 => format!("set user {}", it.name),
         Edit::Person(it) => {
-            format!("set user {} ({})", it.name, plain(it.level().as_str_name(), ""))
+            format!("set user {} ({})", it.name, enum_words(it.level().as_str_name(), ""))
         }
         Edit::Association(it) => {
             format!("set association {} ({})", it.id, [&*it.account, &it.user].join(" ").trim_end())

@@ -1,27 +1,28 @@
-//! `muster log erase`.
+//! `muster log erase`: removes the stored scripts and environments of jobs that have ended.
 
 use std::time::{Duration, Instant};
 
 use clap::Args;
 use muster_client::console::Exit;
-use muster_client::{Connection, console};
-use muster_commands::refusals::{granted, words};
-use muster_commands::{users, views};
+use muster_client::{ClusterConnection, console};
+use muster_commands::host::users;
+use muster_commands::queries;
+use muster_commands::queries::refusals::{granted, refusal_text};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::erase::Whose;
 use muster_proto::v1::{self, ControllerStatus, Erasure, Refusal, User, reply};
 use muster_slurm::syntax::counted;
 
-use super::NAME;
+use super::PROGRAM_NAME;
 
-/// For the controllers that answer to be done with their disks.
+/// How long to wait for the reachable controllers to remove their copies.
 const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(20);
 
 #[derive(Args)]
 #[group(required = true)]
-pub struct Erase {
+pub struct LogEraseArgs {
     /// Those of these jobs or arrays
     #[arg(long, short, value_name = "ID,...", value_delimiter = ',')]
     job: Vec<u64>,
@@ -33,7 +34,7 @@ pub struct Erase {
     environments: bool,
 }
 
-impl Erase {
+impl LogEraseArgs {
     pub async fn run(self) -> Result<(), Exit> {
         let mut targets =
             Vec::from_iter(self.job.iter().map(|job| (format!("job {job}"), Whose::Job(*job))));
@@ -48,12 +49,15 @@ impl Erase {
         if self.environments {
             targets.push(("environments".into(), Whose::Environments(v1::Done {})));
         }
-        let (mut connection, mut exit, mut any) = (Connection::find()?, Exit::default(), false);
+        let mut connection = ClusterConnection::find()?;
+        let mut exit = Exit::default();
+        let mut any = false;
         for (target, whose) in targets {
             match erase(&mut connection, whose).await? {
                 Err(refusal) => {
-                    exit =
-                        exit.and_error(format_args!("{target}: {}", words(&refusal))).with_status(1)
+                    exit = exit
+                        .and_error(format_args!("{target}: {}", refusal_text(&refusal)))
+                        .with_status(1)
                 }
                 Ok(Erasure { erased, kept_for, .. }) => {
                     any = true;
@@ -78,8 +82,9 @@ impl Erase {
     }
 }
 
+/// Repeats the command until the leader has nothing more to erase, and adds up the counts.
 async fn erase(
-    connection: &mut Connection,
+    connection: &mut ClusterConnection,
     whose: Whose,
 ) -> Result<Result<Erasure, Refusal>, muster_client::Error> {
     let mut erased = 0;
@@ -95,8 +100,9 @@ async fn erase(
     }
 }
 
-async fn await_disks(connection: &mut Connection) -> Result<(), Exit> {
-    let index = granted(connection.read(views::name_query()).await?)?.index;
+/// Waits for the controllers to remove the erased attachments, and names each controller that has not.
+async fn await_disks(connection: &mut ClusterConnection) -> Result<(), Exit> {
+    let index = granted(connection.read(queries::name_query()).await?)?.index;
     let deadline = Instant::now() + PATIENCE;
     loop {
         let mut behind = connection.controllers().await?;
@@ -106,7 +112,7 @@ async fn await_disks(connection: &mut Connection) -> Result<(), Exit> {
             for status in behind {
                 let when = if is_away(&status) { "when it is back" } else { "as soon as it can" };
                 console::notice(
-                    NAME,
+                    PROGRAM_NAME,
                     format_args!("{} still has its copies, and removes them {when}", status.name),
                 );
             }

@@ -1,16 +1,33 @@
-//! The commands that read the log itself, on a live cluster or from a copy.
+//! Reads and proves a Muster log, either on a live cluster or from a copy of one controller's files.
+//!
+//! Each `...Args` type is one `muster` command: clap fills it in, and its `run` prints the result and
+//! returns the exit status. Every command but `log erase` reads through a [`LogSource`], which is the
+//! `--from` option. The dashboard keeps an [`OpenLog`] instead, and shares [`describe`] and [`WhyReport`]
+//! with the commands, so both use the same sentences.
 
 pub mod describe;
-pub mod erase;
-pub mod progress;
-pub mod show;
-pub mod source;
-pub mod verify;
-pub mod wait;
-pub mod whatif;
-pub mod when;
-pub mod why;
+mod erase;
+mod job_id;
+pub mod log_time;
+mod open_log;
+mod progress;
+mod show;
+mod source;
+mod verify;
+mod wait;
+mod whatif;
+mod why;
 
-pub use self::source::Source;
+pub use erase::LogEraseArgs;
+pub use job_id::parse_job_id;
+pub use open_log::OpenLog;
+pub use progress::TerminalProgress;
+pub use show::LogShowArgs;
+pub use source::{LogSource, read_events};
+pub use verify::{LogHeadArgs, LogVerifyArgs, VerificationReport, unsigned_head};
+pub use wait::WaitArgs;
+pub use whatif::WhatifArgs;
+pub use why::{WhyArgs, WhyReport, attempts_query};
 
-pub const NAME: &str = "muster";
+/// The name with which these commands begin their messages.
+pub const PROGRAM_NAME: &str = "muster";

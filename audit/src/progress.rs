@@ -1,4 +1,4 @@
-//! A bar on standard error, if that is a terminal and the work turns out to be long.
+//! A progress bar on standard error. It appears only on a terminal, and only if the work takes long.
 
 use std::time::{Duration, Instant};
 
@@ -6,14 +6,14 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 const DELAY: Duration = Duration::from_millis(300);
 
-/// It is cleared when it is dropped.
-pub struct Bar {
+/// Call `set` as the work goes on. Dropping the value clears the bar.
+pub struct TerminalProgress {
     what: &'static str,
     began: Instant,
     shown: Option<ProgressBar>,
 }
 
-impl Bar {
+impl TerminalProgress {
     pub fn new(what: &'static str) -> Self {
         Self { what, began: Instant::now(), shown: None }
     }
@@ -32,7 +32,7 @@ impl Bar {
         }
     }
 
-    /// Takes it away, for as long as it would take to appear.
+    /// Hides the bar, which may appear again after the usual delay.
     pub fn clear(&mut self) {
         *self = Self::new(self.what);
     }

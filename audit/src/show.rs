@@ -10,14 +10,14 @@ use muster_client::visible::visible_json;
 use muster_proto::json::Json;
 use muster_proto::v1::EventsQuery;
 
-use super::progress::Bar;
-use super::source::Source;
-use super::{describe, when};
+use super::progress::TerminalProgress;
+use super::source::LogSource;
+use super::{describe, log_time};
 
 #[derive(Args)]
-pub struct Show {
+pub struct LogShowArgs {
     #[command(flatten)]
-    source: Source,
+    source: LogSource,
     /// One JSON object a line
     #[arg(long)]
     json: bool,
@@ -34,20 +34,20 @@ pub struct Show {
     #[arg(long, short, value_name = "KIND,...", value_delimiter = ',')]
     kind: Vec<String>,
     /// From this time
-    #[arg(long, short = 'S', value_name = "TIME", value_parser = when::since)]
+    #[arg(long, short = 'S', value_name = "TIME", value_parser = log_time::since)]
     since: Option<i64>,
     /// Up to this time
-    #[arg(long, short = 'E', value_name = "TIME", value_parser = when::until)]
+    #[arg(long, short = 'E', value_name = "TIME", value_parser = log_time::until)]
     until: Option<i64>,
     /// From the entry with this index
-    #[arg(long, value_name = "INDEX", value_parser = when::index, default_value = "0")]
+    #[arg(long, value_name = "INDEX", value_parser = log_time::index, default_value = "0")]
     from_index: u64,
     /// Go on with new events as they are committed
     #[arg(long, short, conflicts_with = "from")]
     follow: bool,
 }
 
-impl Show {
+impl LogShowArgs {
     pub async fn run(self) -> Result<(), Exit> {
         if self.since.zip(self.until).is_some_and(|(since, until)| since > until) {
             return Err(Exit::error("--since is after --until"));
@@ -67,9 +67,10 @@ impl Show {
             follow: self.follow,
             ..EventsQuery::default()
         };
-        let (zone, is_watched) = (TimeZone::system(), io::stdout().is_terminal());
+        let zone = TimeZone::system();
+        let is_watched = io::stdout().is_terminal();
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-        let print = |events: Vec<_>, bar: &mut Bar| {
+        let print = |events: Vec<_>, bar: &mut TerminalProgress| {
             if self.follow || is_watched && !events.is_empty() {
                 bar.clear();
             }
@@ -86,7 +87,7 @@ impl Show {
             }
             Ok(ControlFlow::Continue(()))
         };
-        let read = self.source.events(query, &mut Bar::new("reading"), print).await;
+        let read = self.source.events(query, &mut TerminalProgress::new("reading"), print).await;
         out.flush()?;
         read
     }

@@ -1,4 +1,4 @@
-//! Where a command reads the log: the cluster, or a copy of one controller's files.
+//! Where a command reads the log: the live cluster or, with `--from`, a copy of one controller's files.
 
 use std::any::Any;
 use std::ops::{ControlFlow, RangeInclusive};
@@ -8,93 +8,98 @@ use std::{env, io};
 
 use clap::Args;
 use muster_client::console::Exit;
-use muster_client::{Connection, EventStream, LogCopy, Vantage, console};
-use muster_commands::refusals::{granted, refused};
-use muster_commands::views;
-use muster_controller::audit::{Archive, Copy, Events, Past};
-use muster_core::audit::Choice;
+use muster_client::{ClusterConnection, EventStream, HistoricalSource, LogCopy, console};
+use muster_commands::queries;
+use muster_commands::queries::refusals::{granted, refused};
+use muster_controller::audit::{ArchiveMoment, CopiedLog, EventReader, LogArchive};
+use muster_core::view::audit::EventMatcher;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Answer, EventsQuery, LoggedEvent, Moment};
 
-use super::progress::Bar;
-use super::{NAME, when};
+use super::progress::TerminalProgress;
+use super::{PROGRAM_NAME, log_time};
 
-type Flow = Result<ControlFlow<()>, Exit>;
+type KeepReading = Result<ControlFlow<()>, Exit>;
 
 #[derive(Args)]
-pub struct Source {
+pub struct LogSource {
     /// Read a copy of a controller's `log` folder, and not the cluster
     #[arg(long, value_name = "DIR")]
     from: Option<PathBuf>,
 }
 
-impl Source {
-    pub fn copy(&self) -> Result<Option<Copy>, Exit> {
+impl LogSource {
+    /// Returns the files that `--from` names, or `None` for the live cluster.
+    pub(crate) fn copy(&self) -> Result<Option<CopiedLog>, Exit> {
         let Some(folder) = &self.from else { return Ok(None) };
         match folder.read_dir() {
-            Ok(_) => Ok(Some(Copy::at(folder))),
+            Ok(_) => Ok(Some(CopiedLog::at(folder))),
             Err(cause) => {
                 Err(Exit::error(format_args!("cannot read {}: {cause}", folder.display())))
             }
         }
     }
 
-    /// The copy, with the index that reaches any moment of it. An index serves one process at a time, so one
-    /// that stays has a `cache` apart from the others'.
-    pub fn archive(&self, cache: &str) -> Result<Option<Arc<Archive>>, Exit> {
-        let is_taken =
-            || console::advise(NAME, "waiting for another `muster` that reads the same copy");
+    /// Opens the copy with its index, through which any moment can be read. Only one process can use an
+    /// index at a time, so a long-lived process names a `cache` folder of its own.
+    pub(crate) fn archive(&self, cache: &str) -> Result<Option<Arc<LogArchive>>, Exit> {
+        let is_taken = || {
+            console::advise(PROGRAM_NAME, "waiting for another `muster` that reads the same copy")
+        };
         let open = |copy| {
-            Ok(Archive::open(copy, &caches()?.join(cache), is_taken).map_err(Exit::error)?.into())
+            Ok(LogArchive::open(copy, &caches()?.join(cache), is_taken)
+                .map_err(Exit::error)?
+                .into())
         };
         self.copy()?.map(open).transpose()
     }
 
-    /// Has this process see the cluster as of `moment`.
-    pub async fn travel(&self, moment: Moment) -> Result<(), Exit> {
-        let vantage = vantage(self.archive("")?, moment).await?;
-        // A time names a whole second, which need not be over.
-        if moment.time_ms.is_some_and(|asked| asked - vantage.time_ms >= 1000) {
-            let end = when::format(vantage.time_ms, &jiff::tz::TimeZone::system());
+    /// Makes every later connection of this process read the cluster as of `moment`.
+    pub async fn read_as_of(&self, moment: Moment) -> Result<(), Exit> {
+        let historical = resolve_moment(self.archive("")?, moment).await?;
+        // A time is given to the second, and the log may end within that second.
+        if moment.time_ms.is_some_and(|asked| asked - historical.time_ms >= 1000) {
+            let end = log_time::format(historical.time_ms, &jiff::tz::TimeZone::system());
             console::notice(
-                NAME,
+                PROGRAM_NAME,
                 format_args!("the log goes no further than {end}, so this is as of then"),
             );
         }
-        vantage.adopt();
+        historical.set_for_process();
         Ok(())
     }
 
-    /// With a copy, has this process see the cluster as of its end.
-    pub async fn connect(&self) -> Result<Connection, Exit> {
+    /// Connects to the live cluster, or with `--from` to the cluster as of the end of the copy.
+    pub(crate) async fn connect(&self) -> Result<ClusterConnection, Exit> {
         if self.from.is_some() {
-            self.travel(Moment::default()).await?;
+            self.read_as_of(Moment::default()).await?;
         }
-        Ok(Connection::find()?)
+        Ok(ClusterConnection::find()?)
     }
 
-    /// Gives the events to `take` a few at a time. A copy is read from its start, and needs no index.
-    pub async fn events(
+    /// Passes the matching events to `take`, a page at a time. A copy is read from its start, and needs
+    /// no index.
+    pub(crate) async fn events(
         &self,
         query: EventsQuery,
-        bar: &mut Bar,
-        mut take: impl FnMut(Vec<LoggedEvent>, &mut Bar) -> Flow,
+        bar: &mut TerminalProgress,
+        mut take: impl FnMut(Vec<LoggedEvent>, &mut TerminalProgress) -> KeepReading,
     ) -> Result<(), Exit> {
         let offer = |events, progress| {
             bar.set(progress);
             take(events, bar)
         };
         let Some(copy) = self.copy()? else {
-            return from_cluster(&Connection::find()?, query, u64::MAX, offer).await;
+            return from_cluster(&ClusterConnection::find()?, query, u64::MAX, offer).await;
         };
         let indexes = query.from_index..=u64::MAX;
-        from_copy(copy.events(Choice::new(query).map_err(refused)?), indexes, offer)
+        from_copy(copy.events(EventMatcher::new(query).map_err(refused)?), indexes, offer)
     }
 }
 
 struct CopyAtMoment {
-    archive: Arc<Archive>,
-    past: Past,
+    archive: Arc<LogArchive>,
+    past: ArchiveMoment,
 }
 
 impl LogCopy for CopyAtMoment {
@@ -103,41 +108,48 @@ impl LogCopy for CopyAtMoment {
     }
 }
 
-/// The copied log that a vantage is in, if it is not in the cluster's own past.
-pub fn archive_of(vantage: &Vantage) -> Option<&Arc<Archive>> {
-    let copy: &dyn Any = vantage.copy.as_deref()?;
+/// Returns the copied log that a historical source reads, or `None` if it reads the live cluster's past.
+pub fn archive_of(historical: &HistoricalSource) -> Option<&Arc<LogArchive>> {
+    let copy: &dyn Any = historical.copy.as_deref()?;
     Some(&copy.downcast_ref::<CopyAtMoment>()?.archive)
 }
 
-/// Without an archive, the cluster is asked about its own past.
-pub async fn vantage(archive: Option<Arc<Archive>>, moment: Moment) -> Result<Vantage, Exit> {
+/// Resolves a moment to an entry of the archive or, without an archive, of the live cluster's log.
+pub async fn resolve_moment(
+    archive: Option<Arc<LogArchive>>,
+    moment: Moment,
+) -> Result<HistoricalSource, Exit> {
     let (heading, copy) = match archive {
-        None => {
-            (granted(Connection::find()?.read_at(Some(moment), views::name_query()).await?)?, None)
-        }
+        None => (
+            granted(
+                ClusterConnection::find()?.read_at(Some(moment), queries::name_query()).await?,
+            )?,
+            None,
+        ),
         Some(archive) => {
-            let mut bar = Bar::new("indexing");
+            let mut bar = TerminalProgress::new("indexing");
             let past = archive.at(moment, |done, all| bar.set((done, all)));
             let past = past.map_err(Exit::error)?.map_err(refused)?;
             (past.heading(), Some(Box::new(CopyAtMoment { archive, past }) as _))
         }
     };
-    Ok(Vantage { index: heading.index, time_ms: heading.now_ms, copy })
+    Ok(HistoricalSource { index: heading.index, time_ms: heading.now_ms, copy })
 }
 
-/// Gives `take` the events up to the entry `last`, as far as the connection sees.
-pub async fn events(
-    connection: &Connection,
+/// Passes the matching events to `take`, a page at a time. Stops after the entry `last`, or at the
+/// connection's moment if that is earlier.
+pub async fn read_events(
+    connection: &ClusterConnection,
     query: EventsQuery,
     last: u64,
     mut take: impl FnMut(Vec<LoggedEvent>) -> ControlFlow<()>,
 ) -> Result<(), Exit> {
-    let (first, last) =
-        (query.from_index, connection.vantage().map_or(last, |it| it.index.min(last)));
+    let first = query.from_index;
+    let last = connection.historical_source().map_or(last, |it| it.index.min(last));
     let offer = |events, _| Ok(take(events));
-    match connection.vantage().and_then(archive_of) {
+    match connection.historical_source().and_then(archive_of) {
         Some(archive) => from_copy(
-            archive.events(Choice::new(query).map_err(refused)?, first),
+            archive.events(EventMatcher::new(query).map_err(refused)?, first),
             first..=last,
             offer,
         ),
@@ -146,9 +158,9 @@ pub async fn events(
 }
 
 fn from_copy(
-    events: io::Result<Events>,
+    events: io::Result<EventReader>,
     indexes: RangeInclusive<u64>,
-    mut offer: impl FnMut(Vec<LoggedEvent>, (u64, u64)) -> Flow,
+    mut offer: impl FnMut(Vec<LoggedEvent>, (u64, u64)) -> KeepReading,
 ) -> Result<(), Exit> {
     let mut events = events.map_err(Exit::error)?.within(indexes);
     while let Some(some) = events.next().transpose().map_err(Exit::error)? {
@@ -160,12 +172,13 @@ fn from_copy(
 }
 
 async fn from_cluster(
-    connection: &Connection,
+    connection: &ClusterConnection,
     query: EventsQuery,
     last: u64,
-    mut offer: impl FnMut(Vec<LoggedEvent>, (u64, u64)) -> Flow,
+    mut offer: impl FnMut(Vec<LoggedEvent>, (u64, u64)) -> KeepReading,
 ) -> Result<(), Exit> {
-    let (mut stream, mut start) = (EventStream::new(connection, query, NAME), None);
+    let mut stream = EventStream::new(connection, query, PROGRAM_NAME);
+    let mut start = None;
     loop {
         let mut page = stream.next().await?;
         page.refused.map_or(Ok(()), |refusal| Err(refused(refusal)))?;

@@ -1,4 +1,5 @@
-//! `muster log verify` and `muster log head`.
+//! `muster log verify`, which checks every byte and replays every event, and `muster log head`, which
+//! prints the log's last index and hash.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -10,25 +11,26 @@ use clap::Args;
 use jiff::tz::TimeZone;
 use muster_client::console::Exit;
 use muster_client::visible::visible;
-use muster_client::{Connection, console};
-use muster_commands::refusals::granted;
-use muster_controller::audit::{Copy, Verifier, damage};
+use muster_client::{ClusterConnection, console};
+use muster_commands::queries::refusals::granted;
+use muster_controller::audit::{CopiedLog, LogVerifier, damage};
 use muster_proto::json::Json;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::verification::{Flaw, Result as Outcome, Sound};
 use muster_proto::v1::{Head, HeadQuery, Verification, VerifyRequest};
 
-use super::progress::Bar;
-use super::source::Source;
-use super::{NAME, when};
+use super::progress::TerminalProgress;
+use super::source::LogSource;
+use super::{PROGRAM_NAME, log_time};
 
-/// Of all files of heads together: about ten thousand heads, which still fit in one request.
+/// The limit on all files of heads together. It allows about ten thousand heads, which fit in one
+/// request.
 const HEAD_BYTES: u64 = 12 << 20;
 
 #[derive(Args)]
-pub struct Verify {
+pub struct LogVerifyArgs {
     #[command(flatten)]
-    source: Source,
+    source: LogSource,
     /// Also check a copy of the same controller's `attachments` folder
     #[arg(long, value_name = "DIR", requires = "from")]
     attachments: Option<PathBuf>,
@@ -38,19 +40,19 @@ pub struct Verify {
 }
 
 #[derive(Args)]
-pub struct TakeHead {
+pub struct LogHeadArgs {
     #[command(flatten)]
-    source: Source,
+    source: LogSource,
 }
 
-impl TakeHead {
+impl LogHeadArgs {
     pub async fn run(self) -> Result<(), Exit> {
         let head = match self.source.copy()? {
-            None => signed_head(&mut Connection::find()?).await?,
+            None => signed_head(&mut ClusterConnection::find()?).await?,
             Some(copy) => {
-                let checked = check_copy(&Copy { attachments: None, ..copy }, Vec::new());
-                let head = head_of(&checked).map_err(Exit::error)?;
-                console::notice(NAME, "a copy has no key, so this head is not signed");
+                let checked = check_copy(&CopiedLog { attachments: None, ..copy }, Vec::new());
+                let head = unsigned_head(&checked).map_err(Exit::error)?;
+                console::notice(PROGRAM_NAME, "a copy has no key, so this head is not signed");
                 head
             }
         };
@@ -58,21 +60,23 @@ impl TakeHead {
     }
 }
 
-/// Unsigned.
-pub fn head_of(checked: &Verification) -> Result<Head, String> {
+/// Makes an unsigned head for the end of a verified log. The error says why the log is not sound.
+pub fn unsigned_head(checked: &Verification) -> Result<Head, String> {
     let Sound { cluster, time_ms, hash, epoch, .. } = sound(checked)?.clone();
-    let (index, hash) = (checked.entries - 1, hex::encode(hash));
+    let index = checked.entries - 1;
+    let hash = hex::encode(hash);
     Ok(Head { cluster, index, hash, time_ms, epoch, ..Head::default() })
 }
 
-async fn signed_head(connection: &mut Connection) -> Result<Head, Exit> {
+async fn signed_head(connection: &mut ClusterConnection) -> Result<Head, Exit> {
     let answer = granted(connection.read(Subject::Head(HeadQuery {})).await?)?;
     Ok(answer.head.ok_or(muster_client::Error::UnexpectedReply)?)
 }
 
-impl Verify {
+impl LogVerifyArgs {
     pub async fn run(self) -> Result<(), Exit> {
-        let (mut heads, mut room) = (Vec::new(), HEAD_BYTES);
+        let mut heads = Vec::new();
+        let mut room = HEAD_BYTES;
         for path in &self.head {
             let read = read_heads(path, &mut room);
             heads.extend(
@@ -82,8 +86,8 @@ impl Verify {
         let copy = self
             .source
             .copy()?
-            .map(|copy| Copy { attachments: self.attachments.or(copy.attachments), ..copy });
-        let Verdict { facts, faults } = check(copy, heads).await?;
+            .map(|copy| CopiedLog { attachments: self.attachments.or(copy.attachments), ..copy });
+        let VerificationReport { facts, faults } = check(copy, heads).await?;
         let lines =
             facts.iter().map(|(name, value)| format!("{name:12} {}\n", visible(value.as_bytes())));
         console::print(String::from_iter(lines))?;
@@ -94,20 +98,21 @@ impl Verify {
     }
 }
 
-/// The log is sound if there are no faults.
+/// What a verification found. The log is sound if there are no faults.
 #[derive(Clone)]
-pub struct Verdict {
+pub struct VerificationReport {
     pub facts: Vec<(&'static str, String)>,
     pub faults: Vec<String>,
 }
 
-/// Of a copy, or else of every controller's own files.
-pub async fn check(copy: Option<Copy>, heads: Vec<Head>) -> Result<Verdict, Exit> {
+/// Verifies a copy or, without one, every controller's own files. The log must still hold each of
+/// `heads`.
+pub async fn check(copy: Option<CopiedLog>, heads: Vec<Head>) -> Result<VerificationReport, Exit> {
     let (checked, attachments) = match copy {
         None => (check_cluster(heads.clone()).await?, true),
         Some(copy) => (vec![check_copy(&copy, heads.clone())], copy.attachments.is_some()),
     };
-    Ok(judge(&checked, attachments, &heads))
+    Ok(summarise(&checked, attachments, &heads))
 }
 
 fn read_heads(path: &Path, room: &mut u64) -> Result<Vec<Head>, Box<dyn std::error::Error>> {
@@ -124,7 +129,7 @@ fn read_heads(path: &Path, room: &mut u64) -> Result<Vec<Head>, Box<dyn std::err
     }
 }
 
-fn check_copy(copy: &Copy, heads: Vec<Head>) -> Verification {
+fn check_copy(copy: &CopiedLog, heads: Vec<Head>) -> Verification {
     let reader = match copy.reader() {
         Ok(reader) => reader,
         Err(error) => {
@@ -134,9 +139,9 @@ fn check_copy(copy: &Copy, heads: Vec<Head>) -> Verification {
             };
         }
     };
-    let mut bar = Bar::new("verifying");
+    let mut bar = TerminalProgress::new("verifying");
     let verifier =
-        Verifier { reader, packs: copy.packs(), through: None, heads, digests: BTreeMap::new() };
+        LogVerifier { reader, packs: copy.packs(), through: None, heads, digests: BTreeMap::new() };
     verifier.run(
         |_: &Verification, progress| {
             bar.set(progress);
@@ -146,14 +151,15 @@ fn check_copy(copy: &Copy, heads: Vec<Head>) -> Verification {
     )
 }
 
-/// Each controller is held to the leader's present head, besides those that were kept.
+/// Checks each controller's files against `heads` and against the leader's present head.
 async fn check_cluster(mut heads: Vec<Head>) -> Result<Vec<Verification>, Exit> {
-    let mut connection = Connection::find()?;
+    let mut connection = ClusterConnection::find()?;
     let head = signed_head(&mut connection).await?;
     let through = head.index;
     heads.push(head);
     let mut reports = connection.verify(VerifyRequest { through, heads }).await?;
-    let (mut bar, mut latest) = (Bar::new("verifying"), BTreeMap::new());
+    let mut bar = TerminalProgress::new("verifying");
+    let mut latest = BTreeMap::new();
     let broken = |status: tonic::Status| {
         Exit::error(format_args!("the check broke off: {}", status.message()))
     };
@@ -184,25 +190,27 @@ fn sound(checked: &Verification) -> Result<&Sound, String> {
     })
 }
 
-fn judge(all: &[Verification], had_attachments: bool, heads: &[Head]) -> Verdict {
+fn summarise(all: &[Verification], had_attachments: bool, heads: &[Head]) -> VerificationReport {
     let good = Vec::from_iter(all.iter().filter_map(|it| Some((it, sound(it).ok()?))));
     let mut faults = Vec::from_iter(all.iter().filter_map(|it| sound(it).err()));
     let Some(&(first, agreed)) = good.first() else {
         faults.extend(all.is_empty().then(|| "no controller reported".into()));
-        return Verdict { facts: Vec::new(), faults };
+        return VerificationReport { facts: Vec::new(), faults };
     };
-    // During an upgrade, releases may lay the same state out in different ways.
-    let agrees =
-        |it: &Sound| if it.layout == agreed.layout { it == agreed } else { it.hash == agreed.hash };
+    // During an upgrade, two releases may encode the same state differently, so only the logs' hashes
+    // can be compared.
+    let agrees = |other: &Sound| {
+        if other.layout == agreed.layout { other == agreed } else { other.hash == agreed.hash }
+    };
     let differing = good.iter().filter(|(_, sound)| !agrees(sound));
-    faults.extend(differing.map(|(it, _)| {
-        format!("{} and {} come to different states", first.controller, it.controller)
+    faults.extend(differing.map(|(checked, _)| {
+        format!("{} and {} come to different states", first.controller, checked.controller)
     }));
 
     let mut facts = vec![
         ("cluster", agreed.cluster.clone()),
         ("head", format!("#{} {}", first.entries - 1, hex::encode(&agreed.hash))),
-        ("time", when::format(agreed.time_ms, &TimeZone::system())),
+        ("time", log_time::format(agreed.time_ms, &TimeZone::system())),
         ("digest", hex::encode(&agreed.digest)),
         ("events", first.events.to_string()),
         ("void entries", first.void_batches.to_string()),
@@ -219,7 +227,7 @@ fn judge(all: &[Verification], had_attachments: bool, heads: &[Head]) -> Verdict
         let same = good.iter().filter(|(_, sound)| agrees(sound)).map(|(it, _)| &*it.controller);
         facts.push(("the same on", Vec::from_iter(same).join(", ")));
     }
-    Verdict { facts, faults }
+    VerificationReport { facts, faults }
 }
 
 fn proof(heads: &[Head]) -> String {

@@ -12,22 +12,24 @@ use muster_client::console;
 use muster_client::console::Exit;
 use muster_client::visible::visible;
 use muster_commands::reconfigure::read_for_trial;
-use muster_core::whatif::{Figures, MOST_JOBS, Recorder, Rerun, Trace, Waits, Workload, rerun};
+use muster_core::whatif::{
+    MOST_JOBS, RerunResult, ScheduleMetrics, SwfTrace, WaitTimes, Workload, WorkloadRecorder, rerun,
+};
 use muster_proto::v1::{Config, EventsQuery};
 use muster_slurm::refusal;
 use muster_slurm::syntax::{counted, duration};
 use muster_slurm::units::Time;
 
-use super::progress::Bar;
-use super::source::Source;
-use super::{NAME, when};
+use super::progress::TerminalProgress;
+use super::source::LogSource;
+use super::{PROGRAM_NAME, log_time};
 
 const LINE_BYTES: u64 = 64 << 10;
 
 #[derive(Args)]
-pub struct Whatif {
+pub struct WhatifArgs {
     #[command(flatten)]
-    source: Source,
+    source: LogSource,
     /// The slurm.conf to try [default: those that were in force]
     #[arg(long, value_name = "FILE")]
     conf: Option<PathBuf>,
@@ -35,14 +37,14 @@ pub struct Whatif {
     #[arg(long, value_name = "FILE", requires = "conf", conflicts_with_all = ["from", "since", "until"])]
     swf: Option<PathBuf>,
     /// Only the jobs that were submitted from this time on
-    #[arg(long, short = 'S', value_name = "TIME", value_parser = when::since)]
+    #[arg(long, short = 'S', value_name = "TIME", value_parser = log_time::since)]
     since: Option<i64>,
     /// Read the log up to this time
-    #[arg(long, short = 'E', value_name = "TIME", value_parser = when::until)]
+    #[arg(long, short = 'E', value_name = "TIME", value_parser = log_time::until)]
     until: Option<i64>,
 }
 
-impl Whatif {
+impl WhatifArgs {
     pub async fn run(self) -> Result<(), Exit> {
         let config = self.conf.as_deref().map(read_for_trial).transpose();
         let config = config.map_err(|error| Exit::error(format_args!("{error:#}")))?;
@@ -52,7 +54,8 @@ impl Whatif {
             None => self.record().await?,
         };
         let span = workload.span.ok_or_else(|| Exit::error("there are no jobs to replay"))?;
-        let (mut bar, mut done) = (Bar::new("scheduling"), 0);
+        let mut bar = TerminalProgress::new("scheduling");
+        let mut done = 0;
         let progress = || {
             done += 1;
             bar.set((done, workload.submissions as u64));
@@ -63,9 +66,9 @@ impl Whatif {
     }
 
     async fn record(&self) -> Result<Workload, Exit> {
-        let mut recorder = Recorder::new(Time(self.since.unwrap_or(0)));
+        let mut recorder = WorkloadRecorder::new(Time(self.since.unwrap_or(0)));
         let query = EventsQuery { until_ms: self.until, whole: true, ..EventsQuery::default() };
-        let take = |events: Vec<_>, _: &mut Bar| {
+        let take = |events: Vec<_>, _: &mut TerminalProgress| {
             events.into_iter().try_for_each(|event| recorder.follow(event)).map_err(Exit::error)?;
             match recorder.workload.submissions > MOST_JOBS {
                 true => Err(Exit::error(format_args!(
@@ -74,14 +77,15 @@ impl Whatif {
                 false => Ok(ControlFlow::Continue(())),
             }
         };
-        self.source.events(query, &mut Bar::new("reading"), take).await?;
+        self.source.events(query, &mut TerminalProgress::new("reading"), take).await?;
         Ok(recorder.finish())
     }
 }
 
 fn read_trace(path: &Path, config: &Config) -> Result<Workload, Box<dyn std::error::Error>> {
-    let (mut file, mut trace, mut line) =
-        (BufReader::new(File::open(path)?), Trace::default(), Vec::new());
+    let mut file = BufReader::new(File::open(path)?);
+    let mut trace = SwfTrace::default();
+    let mut line = Vec::new();
     for number in 1.. {
         line.clear();
         let added = match file.by_ref().take(LINE_BYTES).read_until(b'\n', &mut line)? as u64 {
@@ -99,19 +103,26 @@ fn read_trace(path: &Path, config: &Config) -> Result<Workload, Box<dyn std::err
     }
     if trace.skipped > 0 {
         let skipped = counted(trace.skipped as u64, "job");
-        console::notice(NAME, format_args!("left out {skipped} with no run time or no processors"));
+        console::notice(
+            PROGRAM_NAME,
+            format_args!("left out {skipped} with no run time or no processors"),
+        );
     }
     Ok(trace.finish(config))
 }
 
-fn report(workload: &Workload, Rerun { schedule, refused }: &Rerun, span: (Time, Time)) -> String {
+fn report(
+    workload: &Workload,
+    RerunResult { schedule, refused }: &RerunResult,
+    span: (Time, Time),
+) -> String {
     let happened = &workload.happened;
     // A trace may not say when its jobs started, and then there is nothing to compare with.
     let other = if happened.is_empty() { schedule } else { happened };
     let both =
         [happened.figures(schedule, happened, span), schedule.figures(other, happened, span)];
     let mut lines = vec![format!("{:32} {:>12} {:>12}", "", "happened", "what if")];
-    let mut row = |name: &str, value: &dyn Fn(&Figures) -> Option<String>| {
+    let mut row = |name: &str, value: &dyn Fn(&ScheduleMetrics) -> Option<String>| {
         let values = both.each_ref().map(|it| value(it).filter(|_| it.started > 0));
         if values != [None, None] {
             let [before, after] = values.map(|value| value.unwrap_or("-".into()));
@@ -129,7 +140,7 @@ fn report(workload: &Workload, Rerun { schedule, refused }: &Rerun, span: (Time,
     row("CPUs busy", &|it| percent(it.utilisation[0]));
     row("GPUs busy", &|it| percent(it.utilisation[1]));
     row("Last job ends after", &|it| time(Some(it.length)));
-    let names = |of: fn(&Figures) -> &BTreeMap<String, Waits>| {
+    let names = |of: fn(&ScheduleMetrics) -> &BTreeMap<String, WaitTimes>| {
         BTreeSet::from_iter(
             both.iter().flat_map(|it| of(it).keys()).filter(|name| !name.is_empty()),
         )
@@ -143,7 +154,8 @@ fn report(workload: &Workload, Rerun { schedule, refused }: &Rerun, span: (Time,
     }
     lines.push(String::new());
     if !happened.is_empty() {
-        let (same, all) = (happened.agreement(schedule), both[0].started);
+        let same = happened.agreement(schedule);
+        let all = both[0].started;
         lines.push(format!("{same} of {all} jobs would have started where and when they did."));
     }
     for (code, count) in refused {

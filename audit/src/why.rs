@@ -7,11 +7,11 @@ use clap::Args;
 use jiff::tz::TimeZone;
 use muster_client::console::Exit;
 use muster_client::visible::visible;
-use muster_client::{Connection, console};
-use muster_commands::refusals::{granted, refused};
+use muster_client::{ClusterConnection, console};
+use muster_commands::queries::refusals::{granted, refused};
 use muster_commands::views::job::seconds_between;
 use muster_commands::views::target;
-use muster_commands::views::target::Target;
+use muster_commands::views::target::JobSelector;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::explanation::Jobs;
 use muster_proto::v1::query::Subject;
@@ -25,10 +25,11 @@ use muster_slurm::syntax::{counted, duration, hostlist, moment, signal, size};
 use muster_slurm::tasks::TaskSet;
 use muster_slurm::units::{Mib, Time};
 
-use super::source::{self, Source};
-use super::{describe, wait};
+use super::describe;
+use super::job_id::parse_job_id;
+use super::source::{LogSource, read_events};
 
-/// A timeline leaves out steps and mail.
+/// The kinds of event in a job's timeline. Steps and mail are left out.
 const KINDS: [&str; 11] = [
     "job_submitted",
     "tasks_split",
@@ -42,35 +43,36 @@ const KINDS: [&str; 11] = [
     "job_ended",
     "job_revived",
 ];
-/// Of a longer timeline, the first and the last so many are shown.
+/// A long timeline is cut to this many events at each end.
 const TIMELINE_ENDS: usize = 20;
 
 #[derive(Args)]
-pub struct Why {
+pub struct WhyArgs {
     #[command(flatten)]
-    source: Source,
+    source: LogSource,
     /// A job, such as 12 or 13_4, or a node's name
     #[arg(value_name = "JOB|NODE")]
     subject: String,
 }
 
-/// An answer: some sentences, and the events behind them.
-pub struct Story {
-    connection: Connection,
+/// The answer of `muster why`: a few sentences, and the events that they rest on.
+pub struct WhyReport {
+    connection: ClusterConnection,
     zone: TimeZone,
     pub lines: Vec<String>,
     pub events: Vec<LoggedEvent>,
 }
 
-impl Why {
+impl WhyArgs {
     pub async fn run(self) -> Result<(), Exit> {
         let mut connection = self.source.connect().await?;
-        let Story { zone, mut lines, events, .. } = match wait::parse(&self.subject) {
+        let WhyReport { zone, mut lines, events, .. } = match parse_job_id(&self.subject) {
             Ok(target) => {
-                let attempts = granted(connection.read(attempts(&target, false)).await?)?.jobs;
-                Story::of_job(connection, &target, &attempts).await?
+                let attempts =
+                    granted(connection.read(attempts_query(&target, false)).await?)?.jobs;
+                WhyReport::of_job(connection, &target, &attempts).await?
             }
-            Err(_) => Story::of_node(connection, self.subject).await?,
+            Err(_) => WhyReport::of_node(connection, self.subject).await?,
         };
         let mut timeline = Vec::from_iter(events.iter().map(|event| describe::line(event, &zone)));
         if let Some(left_out @ 2..) = timeline.len().checked_sub(2 * TIMELINE_ENDS) {
@@ -86,52 +88,57 @@ impl Why {
     }
 }
 
-pub fn attempts(target: &Target, steps: bool) -> Subject {
+/// Makes the history query for every attempt of a job or an array.
+pub fn attempts_query(target: &JobSelector, steps: bool) -> Subject {
     let filter = Some(target::filter([target]));
     Subject::History(HistoryQuery { filter, every_attempt: true, steps, ..<_>::default() })
 }
 
-impl Story {
-    fn new(connection: Connection) -> Self {
+impl WhyReport {
+    fn new(connection: ClusterConnection) -> Self {
         Self { connection, zone: TimeZone::system(), lines: Vec::new(), events: Vec::new() }
     }
 
-    /// `attempts` answer the query of that name.
+    /// `attempts` is the cluster's answer to [`attempts_query`] for the same target.
     pub async fn of_job(
-        connection: Connection,
-        target: &Target,
+        connection: ClusterConnection,
+        target: &JobSelector,
         attempts: &[JobView],
     ) -> Result<Self, Exit> {
-        let mut story = Self::new(connection);
-        story.job(target, attempts).await.map(|()| story)
+        let mut report = Self::new(connection);
+        report.job(target, attempts).await.map(|()| report)
     }
 
-    async fn of_node(connection: Connection, name: String) -> Result<Self, Exit> {
-        let mut story = Self::new(connection);
-        story.node(name).await.map(|()| story)
+    async fn of_node(connection: ClusterConnection, name: String) -> Result<Self, Exit> {
+        let mut report = Self::new(connection);
+        report.node(name).await.map(|()| report)
     }
 
-    async fn job(&mut self, target: &Target, attempts: &[JobView]) -> Result<(), Exit> {
+    async fn job(&mut self, target: &JobSelector, attempts: &[JobView]) -> Result<(), Exit> {
         let parts = Vec::from_iter(attempts.iter().filter(|job| !job.requeued));
         let parts = BTreeMap::from_iter(parts.into_iter().map(|job| (job.id, job)));
-        let telling = parts.values().min_by_key(|job| match job.state() {
+        let representative = parts.values().min_by_key(|job| match job.state() {
             JobState::Pending | JobState::SpecialExit => 0,
             JobState::Completed => 3,
             _ if job.end_ms.is_some() => 1,
             _ => 2,
         });
-        let telling = *telling.ok_or_else(|| refused(refuse(Code::InvalidJobId)))?;
+        let representative = *representative.ok_or_else(|| refused(refuse(Code::InvalidJobId)))?;
         if parts.len() > 1 {
             self.lines.push(summary(target, parts.values().copied()));
         }
-        let mut answer = granted(self.connection.read(Subject::Why(telling.id)).await?)?;
+        let mut answer = granted(self.connection.read(Subject::Why(representative.id)).await?)?;
         let job = answer.jobs.pop().ok_or_else(|| refused(refuse(Code::InvalidJobId)))?;
         let first = attempts.iter().filter(|it| it.id == job.id).map(|it| it.submit_ms).min();
         let timeline = self.timeline(&job, first.unwrap_or(job.submit_ms)).await?;
 
-        let (spec, owner) =
-            (job.spec.clone().unwrap_or_default(), describe::name(job.owner.as_ref()));
-        let id = Target::of(if job.state() == telling.state() { telling } else { &job });
+        let spec = job.spec.clone().unwrap_or_default();
+        let owner = describe::name(job.owner.as_ref());
+        let id = JobSelector::of(if job.state() == representative.state() {
+            representative
+        } else {
+            &job
+        });
         self.lines.push(format!(
             "Job {id} ({:?}, of {owner}) is {}.",
             spec.name,
@@ -150,10 +157,10 @@ impl Story {
         let kinds = KINDS.map(String::from).into();
         let query =
             EventsQuery { jobs: vec![job.id], since_ms: Some(since_ms), kinds, ..<_>::default() };
-        let is_last = |event: &LoggedEvent| matches!(kind(event), Some(Kind::JobEnded(it)) if it.attempt.is_some_and(|it| it.attempt == job.attempt));
+        let is_last = |event: &LoggedEvent| matches!(kind(event), Some(Kind::JobEnded(ended)) if ended.attempt.is_some_and(|id| id.attempt == job.attempt));
         let mut timeline = Vec::new();
         let take = |events: Vec<LoggedEvent>| {
-            // An array's id brings the events of all its tasks.
+            // A query for an array's id also returns the events of all its tasks.
             timeline.extend(
                 events.into_iter().filter(|it| it.job.as_ref().is_some_and(|tag| tag.id == job.id)),
             );
@@ -163,7 +170,7 @@ impl Story {
                 ControlFlow::Continue(())
             }
         };
-        source::events(&self.connection, query, u64::MAX, take).await?;
+        read_events(&self.connection, query, u64::MAX, take).await?;
         Ok(timeline)
     }
 
@@ -192,8 +199,8 @@ impl Story {
 
     fn running(&self, job: &JobView, now_ms: i64) -> String {
         let shares = job.allocation.iter().flat_map(|allocation| &allocation.shares);
-        let (nodes, start) =
-            (hostlist::fold(shares.map(|it| &it.node)), job.start_ms.unwrap_or(now_ms));
+        let nodes = hostlist::fold(shares.map(|it| &it.node));
+        let start = job.start_ms.unwrap_or(now_ms);
         let waited = duration::compact(seconds_between(job.submit_ms, start));
         let stop = job
             .stop
@@ -234,7 +241,7 @@ impl Story {
             changes.extend(events);
             ControlFlow::Continue(())
         };
-        source::events(&self.connection, query, u64::MAX, take).await?;
+        read_events(&self.connection, query, u64::MAX, take).await?;
         let by = match changes.first() {
             Some(first) if first.caller.is_some() => describe::who(first),
             Some(first) if !first.reporter.is_empty() => "Muster, on the node's own report,".into(),
@@ -255,7 +262,7 @@ fn kind(logged: &LoggedEvent) -> Option<&Kind> {
     logged.event.as_ref()?.kind.as_ref()
 }
 
-fn summary<'a>(array: &Target, parts: impl Iterator<Item = &'a JobView>) -> String {
+fn summary<'a>(array: &JobSelector, parts: impl Iterator<Item = &'a JobView>) -> String {
     let mut counts = BTreeMap::<_, u64>::new();
     for part in parts {
         let tasks = part.tasks.as_ref().and_then(|tasks| TaskSet::from_ranges(&tasks.ranges));
@@ -275,17 +282,17 @@ fn list(Jobs { ids, more }: Jobs) -> String {
     }
 }
 
-/// Who or what ended it.
+/// Says who or what ended the job.
 fn ending(job: &JobView, timeline: &[LoggedEvent]) -> String {
-    let (spec, outcome) =
-        (job.spec.clone().unwrap_or_default(), job.outcome.clone().unwrap_or_default());
+    let spec = job.spec.clone().unwrap_or_default();
+    let outcome = job.outcome.clone().unwrap_or_default();
     let stop = job.stop.clone().filter(|stop| stop.cause() != Cause::Finished);
     let after = match job.start_ms.zip(job.end_ms) {
         Some((start, end)) => format!("after {}", duration::compact(seconds_between(start, end))),
         None => "before it started".into(),
     };
-    let is_order = |it: &&LoggedEvent| {
-        it.caller.is_some() && matches!(kind(it), Some(Kind::Stopping(_) | Kind::JobEnded(_)))
+    let is_order = |event: &&LoggedEvent| {
+        event.caller.is_some() && matches!(kind(event), Some(Kind::Stopping(_) | Kind::JobEnded(_)))
     };
     let detail =
         if outcome.detail.is_empty() { String::new() } else { format!(": {}", outcome.detail) };
@@ -312,9 +319,11 @@ fn ending(job: &JobView, timeline: &[LoggedEvent]) -> String {
         (JobState::NodeFail, _) => format!("A node failed it {after}{detail}."),
         _ if outcome.kind() != outcome::Kind::Ran => format!("It could not start{detail}."),
         _ if outcome.signal > 0 => {
-            let is_it = |it: &&LoggedEvent| matches!(kind(it), Some(Kind::Signalled(it)) if it.signal.is_some_and(|it| it.number == outcome.signal));
-            let from =
-                timeline.iter().rfind(is_it).map(|it| format!(" from {}", describe::who(it)));
+            let is_fatal_signal = |event: &&LoggedEvent| matches!(kind(event), Some(Kind::Signalled(signalled)) if signalled.signal.is_some_and(|sent| sent.number == outcome.signal));
+            let from = timeline
+                .iter()
+                .rfind(is_fatal_signal)
+                .map(|it| format!(" from {}", describe::who(it)));
             format!(
                 "{}{} ended it {after}.",
                 signal::format(outcome.signal),

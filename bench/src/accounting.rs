@@ -1,12 +1,12 @@
-//! `sacct` against a real controller with a long history, beside one with a tenth of it.
+//! Times `sacct` against a real controller with a long history, and with a tenth of that history.
 
 use std::fs;
 use std::time::Duration;
 
 use anyhow::Result;
-use muster::local::{CONTROLLERS, LOGIN, Launcher};
+use muster::local::{CONTROLLERS, DaemonLauncher, LOGIN};
 
-use crate::history::{self, Shape};
+use crate::history::{self, HistorySize};
 use crate::measure::{median, memory, mib, timed, until};
 use crate::rig::Rig;
 
@@ -17,19 +17,21 @@ const QUESTIONS: [&str; 2] = ["sacct -j 20000", "sacct -u 1007 -S 2027-01-17 -E 
 
 pub fn run(jobs: u32) -> Result<()> {
     for jobs in [jobs / 10, jobs] {
-        let (rig, name) = (Rig::new()?, CONTROLLERS[0]);
-        let (data, launcher) = (rig.site.data(name), Launcher::new(&rig.site));
+        let rig = Rig::new()?;
+        let name = CONTROLLERS[0];
+        let data = rig.local.data(name);
+        let launcher = DaemonLauncher::new(&rig.local);
         fs::remove_dir_all(&data)?;
-        let (me, shape) =
-            (rig.site.addresses()?[0].member(1), Shape { jobs, batch: 64, pace: PACE });
-        tokio::runtime::Runtime::new()?.block_on(history::write(&data, me, shape))?;
+        let me = rig.local.addresses()?[0].member(1);
+        let size = HistorySize { jobs, batch: 64, pace: PACE };
+        tokio::runtime::Runtime::new()?.block_on(history::write(&data, me, size))?;
         let log: u64 = fs::read_dir(data.join("log"))?
             .flat_map(|it| Some(it.ok()?.metadata().ok()?.len()))
             .sum();
         println!("{jobs} jobs, {} bytes of log each", log / u64::from(jobs));
 
         launcher.spawn(LOGIN)?;
-        // The first start builds the index from the log, and the second is one like any other.
+        // The first start builds the history index from the log. The second is an ordinary restart.
         for start in ["first start", "restart"] {
             let mut controller = launcher.spawn(name)?;
             let took = timed(|| until("an answer", || rig.muster(QUESTIONS[0]).is_ok()))?;

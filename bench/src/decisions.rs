@@ -1,11 +1,11 @@
-//! What the scheduler's decisions cost in a full cluster, with no I/O: jobs end, and others take their places.
+//! Times the scheduler in a full cluster, with no I/O, as jobs end and others take their places.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use fastrand::Rng;
 
-use crate::author::Author;
+use crate::offline_leader::OfflineLeader;
 use crate::workload;
 
 const STARTS: usize = 3000;
@@ -19,23 +19,26 @@ pub fn run() -> Result<()> {
     {
         let conf =
             workload::conf(nodes).replace("AccountingStorageEnforce=associations,limits\n", "");
-        let (mut author, mut rng) = (Author::new(&conf)?, Rng::with_seed(1));
-        let mut top_up = |author: &mut Author| {
-            while author.state.job_count() < pending + author.running() {
+        let mut leader = OfflineLeader::new(&conf)?;
+        let mut rng = Rng::with_seed(1);
+        let mut top_up = |leader: &mut OfflineLeader| {
+            while leader.state.job_count() < pending + leader.running() {
                 let (user, submit) = workload::job(&mut rng);
-                author.submit(user, submit)?;
+                leader.submit(user, submit)?;
             }
             anyhow::Ok(())
         };
-        while top_up(&mut author).map(|()| author.schedule())? > 0 {}
-        let (mut spent, mut starts, mut passes) = (Duration::ZERO, 0, 0);
+        while top_up(&mut leader).map(|()| leader.schedule())? > 0 {}
+        let mut spent = Duration::ZERO;
+        let mut starts = 0;
+        let mut passes = 0;
         while starts < STARTS {
-            author.end_down_to(author.running().saturating_sub(ENDS));
+            leader.end_down_to(leader.running().saturating_sub(ENDS));
             let began = Instant::now();
-            starts += author.schedule();
+            starts += leader.schedule();
             spent += began.elapsed();
             passes += 1;
-            top_up(&mut author)?;
+            top_up(&mut leader)?;
         }
         println!(
             "{nodes:>7} {pending:>9} {:>12.1?} {:>12.1?}",

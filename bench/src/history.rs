@@ -9,45 +9,50 @@ use anyhow::Result;
 use fastrand::Rng;
 use muster_proto::v1::{BatchId, JobSpec, Payload, Resources, Submit, User};
 use muster_raft::{
-    Committed, Directory, Log, Machine, Member, Network, PeerReply, PeerRequest, Position, Record,
-    Store,
+    Committed, LocalDisk, Log, Member, Network, PeerReply, PeerRequest, Position, Record,
+    StateMachine, Store,
 };
 use prost::Message;
 
-use crate::author::{Author, EPOCH};
+use crate::offline_leader::{EPOCH, OfflineLeader};
 
 const CONF: &str = "ClusterName=bench\nDefMemPerCPU=1000\nNodeName=n[001-100] CPUs=32 RealMemory=128000\n\
                     PartitionName=main Nodes=ALL Default=YES DefaultTime=60\n";
 const USERS: u32 = 100;
 const RUNNING: usize = 1000;
 
-pub struct Shape {
+pub struct HistorySize {
     pub jobs: u32,
-    /// How many are submitted and started in each entry. As many end.
+    /// How many jobs are submitted and started in each entry. The same number end.
     pub batch: u32,
-    /// Between two submissions, in the log's time.
+    /// The log time between two submissions.
     pub pace: Duration,
 }
 
-pub async fn write(folder: &Path, me: Member, Shape { jobs, batch, pace }: Shape) -> Result<()> {
-    Store::create(Directory::new(folder), me.clone(), Some(vec![me]))?;
-    let mut log: Log = Log::start(Store::open(Directory::new(folder))?, Alone, Alone).await?;
+pub async fn write(
+    folder: &Path,
+    me: Member,
+    HistorySize { jobs, batch, pace }: HistorySize,
+) -> Result<()> {
+    Store::create(LocalDisk::new(folder), me.clone(), Some(vec![me]))?;
+    let mut log: Log = Log::start(Store::open(LocalDisk::new(folder))?, NoPeers, NoPeers).await?;
     while log.confirm_lead().await.is_err() {
         log.changed().await;
     }
-    let (mut author, mut rng) = (Author::new(CONF)?, Rng::with_seed(1));
+    let mut leader = OfflineLeader::new(CONF)?;
+    let mut rng = Rng::with_seed(1);
     let mut unsynced = VecDeque::new();
     for sequence in 1..=u64::from(jobs.div_ceil(batch)) {
-        author.state.advance(EPOCH + pace * batch * sequence as u32);
+        leader.state.advance(EPOCH + pace * batch * sequence as u32);
         for (user, submit) in (0..batch).map(|_| job(&mut rng)) {
-            author.submit(user, submit)?;
+            leader.submit(user, submit)?;
         }
-        author.end_down_to(RUNNING);
-        author.schedule();
+        leader.end_down_to(RUNNING);
+        leader.schedule();
         let body =
-            author.finish(BatchId { term: log.status().term, sequence }).encode_to_vec().into();
+            leader.finish(BatchId { term: log.status().term, sequence }).encode_to_vec().into();
         unsynced.push_back(log.propose(Record { body, attachments: Vec::new() }).await);
-        // As deep as a leader's pipeline, so that frames are as small as its.
+        // The pipeline is as deep as a leader's, so that frames are as small as in a real log.
         if unsynced.len() == 4
             && let Some(first) = unsynced.pop_front()
         {
@@ -85,16 +90,16 @@ fn job(rng: &mut Rng) -> (User, Submit) {
     (user, submit)
 }
 
-/// A log of one member, which nothing follows.
-struct Alone;
+/// The network and state machine of a log with one member. Both do nothing.
+struct NoPeers;
 
-impl Network for Alone {
+impl Network for NoPeers {
     async fn call(&self, _: &Member, _: PeerRequest) -> io::Result<PeerReply> {
         Err(io::ErrorKind::NotConnected.into())
     }
 }
 
-impl Machine for Alone {
+impl StateMachine for NoPeers {
     fn applied(&self) -> Option<Position> {
         None
     }

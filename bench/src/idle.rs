@@ -1,4 +1,4 @@
-//! What real daemons cost while nothing happens.
+//! Measures the CPU time and memory of real daemons while nothing happens.
 
 use std::fs;
 use std::time::Duration;
@@ -20,7 +20,7 @@ pub fn run() -> Result<()> {
     rig.muster("up --conf slurm.conf")?;
     rig.write("job", "#!/bin/sh\necho $PPID >supervisor\nexec sleep 600")?;
     rig.muster("sbatch -w n1 job")?;
-    let mark = rig.site.root().with_file_name("supervisor");
+    let mark = rig.local.root().with_file_name("supervisor");
     until("the job", || mark.metadata().is_ok_and(|file| file.len() > 0))?;
 
     let spent =

@@ -1,13 +1,13 @@
 //! The `muster-bench` command.
 
 mod accounting;
-mod author;
 mod decisions;
 mod history;
 mod hostile;
 mod idle;
 mod limits;
 mod measure;
+mod offline_leader;
 mod quality;
 mod readings;
 mod replay;
@@ -20,7 +20,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Parser;
 
-/// The one that `muster` has.
+/// The same allocator as in `muster`.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -28,9 +28,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 enum Command {
     /// Drives three controllers with many light agents and a long queue
-    Scale(scale::Scale),
+    Scale(scale::ScaleArgs),
     #[command(hide = true)]
-    Fleet(scale::Fleet),
+    Fleet(scale::FleetArgs),
     /// Times the scheduler alone, as the queue and the cluster grow
     Decisions,
     /// Times a plan, `squeue` and `why` in a full cluster, without the network

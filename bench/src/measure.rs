@@ -1,4 +1,4 @@
-//! Clocks, and what the kernel says of a process.
+//! Timers, and a process's memory and CPU time from `/proc`.
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -28,14 +28,14 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) -> Result<()> {
     Ok(())
 }
 
-/// A line of its `status`, such as `VmRSS` or `RssAnon`, in bytes.
+/// Reads a line of a process's `status`, such as `VmRSS` or `RssAnon`, in bytes.
 pub fn memory(pid: &str, kind: &str) -> Result<u64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
     let kib = status.lines().find_map(|line| line.strip_prefix(kind)?.split_whitespace().nth(1));
     Ok(kib.context("the kernel does not say")?.parse::<u64>()? << 10)
 }
 
-/// By how much a process's resident memory rises at most, from when this is made.
+/// Measures how far a process's resident memory peaks above its size at the call of `watch`.
 pub struct Peak {
     pid: String,
     before: u64,
@@ -52,7 +52,7 @@ impl Peak {
     }
 }
 
-/// Of the threads that it has now.
+/// Returns the CPU time of a process's current threads.
 pub fn cpu_time(pid: &str) -> Result<Duration> {
     let mut total = Duration::ZERO;
     for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
@@ -62,7 +62,7 @@ pub fn cpu_time(pid: &str) -> Result<Duration> {
     Ok(total)
 }
 
-/// With that of the threads that have ended, in steps of 10 ms.
+/// Returns a process's CPU time, including threads that have ended, in steps of 10 ms.
 pub fn process_cpu_time(pid: &str) -> Result<Duration> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
     let after_name = stat.rsplit(") ").next().unwrap_or_default();

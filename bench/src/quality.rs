@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
-use muster_core::whatif::{Trace, rerun};
+use muster_core::whatif::{SwfTrace, rerun};
 use muster_slurm::config;
 use muster_slurm::syntax::duration::padded;
 use muster_slurm::units::Time;
@@ -19,7 +19,7 @@ const WIDE: u64 = CPUS / 4;
 
 /// Times are in seconds.
 #[derive(Clone, Copy)]
-struct Job {
+struct TraceJob {
     submitted: u64,
     cpus: u64,
     ran: u64,
@@ -27,23 +27,26 @@ struct Job {
 }
 
 /// Widths are powers of two, run times go from a minute to 12 hours, and limits are up to four times too long.
-fn month(rng: &mut Rng) -> Vec<Job> {
-    let (mut jobs, mut work) = (Vec::new(), 0);
+fn month(rng: &mut Rng) -> Vec<TraceJob> {
+    let mut jobs = Vec::new();
+    let mut work = 0;
     while (work as f64) < LOAD * (CPUS * MONTH_S) as f64 {
         let cpus = 1 << if rng.u32(..100) < 3 { rng.u32(9..=10) } else { rng.u32(..9) };
         let ran = (60.0 * 720_f64.powf(rng.f64())) as u64;
         let limit = ((ran as f64 * (1.0 + 3.0 * rng.f64())) as u64).next_multiple_of(900);
-        jobs.push(Job { submitted: rng.u64(..MONTH_S), cpus, ran, limit });
+        jobs.push(TraceJob { submitted: rng.u64(..MONTH_S), cpus, ran, limit });
         work += cpus * ran;
     }
     jobs.sort_by_key(|job| job.submitted);
     jobs
 }
 
-/// When each job starts.
-fn easy(jobs: &[Job]) -> Vec<u64> {
-    let (mut starts, mut next) = (vec![0; jobs.len()], 0);
-    let (mut queue, mut running) = (VecDeque::new(), Vec::<usize>::new());
+/// Schedules the jobs with EASY backfill, and returns their start times.
+fn easy(jobs: &[TraceJob]) -> Vec<u64> {
+    let mut starts = vec![0; jobs.len()];
+    let mut next = 0;
+    let mut queue = VecDeque::new();
+    let mut running = Vec::<usize>::new();
     loop {
         let ends = running.iter().map(|&it| starts[it] + jobs[it].ran);
         let Some(now) = ends.chain(jobs.get(next).map(|job| job.submitted)).min() else {
@@ -57,14 +60,14 @@ fn easy(jobs: &[Job]) -> Vec<u64> {
         // When the first job that does not fit will start, and the CPUs that it will leave then.
         let mut shadow: Option<(u64, u64)> = None;
         queue.retain(|&index: &usize| {
-            let Job { cpus, limit, .. } = jobs[index];
+            let TraceJob { cpus, limit, .. } = jobs[index];
             match &mut shadow {
                 None if cpus > free => {
                     running.sort_by_key(|&it| starts[it] + jobs[it].limit);
                     let mut then = free;
-                    shadow = running.iter().find_map(|&it| {
-                        then += jobs[it].cpus;
-                        Some((starts[it] + jobs[it].limit, then.checked_sub(cpus)?))
+                    shadow = running.iter().find_map(|&other| {
+                        then += jobs[other].cpus;
+                        Some((starts[other] + jobs[other].limit, then.checked_sub(cpus)?))
                     });
                     return true;
                 }
@@ -73,7 +76,8 @@ fn easy(jobs: &[Job]) -> Vec<u64> {
                 Some((time, extra)) if now + limit > *time => *extra -= cpus,
                 _ => {}
             }
-            (starts[index], free) = (now, free - cpus);
+            starts[index] = now;
+            free -= cpus;
             running.push(index);
             false
         });
@@ -90,9 +94,10 @@ pub fn run(seed: u64) -> Result<()> {
         config::parse_alone("slurm.conf", &text).map(|parsed| parsed.config)
     };
     // The trace records EASY's schedule as what happened, and has the wide jobs in a group of their own.
-    let mut trace = Trace::default();
-    for (Job { submitted, cpus, ran, limit }, start) in jobs.iter().zip(easy(&jobs)) {
-        let (waited, group) = (start - submitted, u8::from(*cpus >= WIDE));
+    let mut trace = SwfTrace::default();
+    for (TraceJob { submitted, cpus, ran, limit }, start) in jobs.iter().zip(easy(&jobs)) {
+        let waited = start - submitted;
+        let group = u8::from(*cpus >= WIDE);
         let line = format!(
             "0 {submitted} {waited} {ran} {cpus} -1 -1 -1 {limit} -1 1 {group} {group} -1 -1 -1 -1 -1"
         );
@@ -108,7 +113,9 @@ pub fn run(seed: u64) -> Result<()> {
         "mean wait",
         "longest wide wait"
     );
-    let (fifo, backfill, easy) = (under("builtin")?, under("backfill")?, &workload.happened);
+    let fifo = under("builtin")?;
+    let backfill = under("backfill")?;
+    let easy = &workload.happened;
     for (name, schedule) in
         [("first in, first out", &fifo), ("Muster's backfill", &backfill), ("EASY", easy)]
     {
@@ -117,8 +124,8 @@ pub fn run(seed: u64) -> Result<()> {
         let time =
             |time: Option<Duration>| time.map(|it| padded(it.as_secs())).context("no job started");
         let busy = figures.utilisation[0].unwrap_or(0) as f64 / 10.0;
-        let (mean, wide) =
-            (time(figures.waits.mean())?, time(figures.by_account["group1"].percentile(100))?);
+        let mean = time(figures.waits.mean())?;
+        let wide = time(figures.by_account["group1"].percentile(100))?;
         println!("{name:20} {busy:>10.1}% {mean:>12} {wide:>18}");
     }
     Ok(())
@@ -130,7 +137,7 @@ mod tests {
 
     #[test]
     fn easy_lets_a_job_pass_only_if_the_first_in_line_is_not_delayed() {
-        let job = |(cpus, ran)| Job { submitted: 0, cpus, ran, limit: ran };
+        let job = |(cpus, ran)| TraceJob { submitted: 0, cpus, ran, limit: ran };
         let jobs = [(CPUS - 8, 100), (CPUS - 2, 10), (4, 500), (4, 100), (2, 500), (1, 500)];
         assert_eq!(easy(&jobs.map(job)), [0, 100, 110, 0, 0, 110]);
     }

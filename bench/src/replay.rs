@@ -1,4 +1,5 @@
-//! Replay beside the plain reading and hashing of the same files, and `at` on a long log beside a short one.
+//! Compares a replay with just reading and hashing the same files, and `muster at` on a long log with a
+//! short one.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -8,28 +9,32 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use muster_raft::Member;
 
-use crate::history::{self, Shape};
+use crate::history::{self, HistorySize};
 use crate::measure::{median, timed};
 
 const ROUNDS: usize = 5;
 const MOMENTS: u64 = 20;
 
-struct Sample {
+struct SampleLog {
     log: PathBuf,
     cache: PathBuf,
 }
 
 pub fn run(folder: &Path, jobs: u32, batch: u32) -> Result<()> {
-    let [short, long] = [jobs / 10, jobs].map(|jobs| Sample::new(folder, jobs, batch));
-    let (short, long) = (short?, long?);
+    let [short, long] = [jobs / 10, jobs].map(|jobs| SampleLog::new(folder, jobs, batch));
+    let short = short?;
+    let long = long?;
 
-    let (events, bytes) = (long.figure("events")?, long.hash()?);
-    let (mut replays, mut readings) = (Vec::new(), Vec::new());
+    let events = long.figure("events")?;
+    let bytes = long.hash()?;
+    let mut replays = Vec::new();
+    let mut readings = Vec::new();
     for _ in 0..ROUNDS {
         readings.push(timed(|| long.hash())?);
         replays.push(timed(|| long.muster("log verify"))?);
     }
-    let (replay, reading) = (median(replays), median(readings));
+    let replay = median(replays);
+    let reading = median(readings);
     println!("{jobs} jobs, {events} events, {} MiB", bytes >> 20);
     println!("reading and hashing  {reading:>9.2?}");
     println!(
@@ -62,14 +67,14 @@ pub fn run(folder: &Path, jobs: u32, batch: u32) -> Result<()> {
     Ok(())
 }
 
-impl Sample {
+impl SampleLog {
     fn new(folder: &Path, jobs: u32, batch: u32) -> Result<Self> {
         let data = folder.join(format!("{jobs}-by-{batch}"));
         if !data.exists() {
             eprintln!("writing a log of {jobs} jobs");
             let me = Member { id: 1, name: "ctl".into(), address: String::new() };
-            let shape = Shape { jobs, batch, pace: Duration::from_millis(100) };
-            tokio::runtime::Runtime::new()?.block_on(history::write(&data, me, shape))?;
+            let size = HistorySize { jobs, batch, pace: Duration::from_millis(100) };
+            tokio::runtime::Runtime::new()?.block_on(history::write(&data, me, size))?;
         }
         Ok(Self { log: data.join("log"), cache: data.join("cache") })
     }
@@ -98,7 +103,7 @@ impl Sample {
         Ok(word.context("verify has no such line")?.trim_start_matches('#').parse()?)
     }
 
-    /// Returns how many bytes there were.
+    /// Reads and hashes the log's files, and returns their total size.
     fn hash(&self) -> Result<u64> {
         let mut hasher = blake3::Hasher::new();
         for file in fs::read_dir(&self.log)? {

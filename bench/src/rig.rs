@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use muster::local::{Launcher, Site};
+use muster::local::{DaemonLauncher, LocalCluster};
 use tempfile::TempDir;
 
 pub struct Rig {
-    pub site: Site,
+    pub local: LocalCluster,
     folder: TempDir,
 }
 
@@ -20,24 +20,24 @@ pub fn binary() -> Result<PathBuf> {
 }
 
 impl Rig {
-    /// Nothing runs yet.
+    /// Founds the cluster, and starts no daemon.
     pub fn new() -> Result<Self> {
         let folder =
             tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempdir()?;
-        let site = Site::at(Some(&folder.path().join("site")))?;
-        Launcher::new(&site).prepare(&binary()?, None)?;
-        Ok(Self { site, folder })
+        let local = LocalCluster::at(Some(&folder.path().join("site")))?;
+        DaemonLauncher::new(&local).prepare(&binary()?, None)?;
+        Ok(Self { local, folder })
     }
 
     pub fn write(&self, name: &str, text: &str) -> Result<()> {
         Ok(fs::write(self.folder.path().join(name), text)?)
     }
 
-    /// `muster` with these words.
+    /// Makes a `muster` command with these arguments.
     pub fn command(&self, line: &str) -> Result<Command> {
         let mut command = Command::new(binary()?);
         command.args(line.split(' ')).current_dir(self.folder.path());
-        command.env("SLURM_CONF", self.site.slurm_conf()).env("MUSTER_DIR", self.site.root());
+        command.env("SLURM_CONF", self.local.slurm_conf()).env("MUSTER_DIR", self.local.root());
         command.env("TZ", "UTC");
         Ok(command)
     }
@@ -45,15 +45,15 @@ impl Rig {
     /// Bash, with the cluster's commands, in a folder that anyone may write to.
     pub fn shell(&self, script: &str) -> Result<Command> {
         fs::set_permissions(self.folder.path(), Permissions::from_mode(0o1777))?;
-        let path = format!("{}:{}", self.site.bin().display(), std::env::var("PATH")?);
+        let path = format!("{}:{}", self.local.bin().display(), std::env::var("PATH")?);
         let mut command = Command::new("bash");
         command.args(["-c", script]).current_dir(self.folder.path()).env_clear().env("PATH", path);
-        command.env("SLURM_CONF", self.site.slurm_conf()).env("MUSTER_DIR", self.site.root());
+        command.env("SLURM_CONF", self.local.slurm_conf()).env("MUSTER_DIR", self.local.root());
         command.env("MUSTER_TIMEOUT", "240");
         Ok(command)
     }
 
-    /// Runs it, and gives what it prints.
+    /// Runs a `muster` command that must succeed, and returns its output.
     pub fn muster(&self, line: &str) -> Result<String> {
         let ran = self.command(line)?.output()?;
         ensure!(ran.status.success(), "{line}: {}", String::from_utf8_lossy(&ran.stderr));
@@ -61,7 +61,7 @@ impl Rig {
     }
 
     pub fn pid(&self, daemon: &str) -> Result<String> {
-        Ok(fs::read_to_string(self.site.pid_file(daemon))?.trim_end().into())
+        Ok(fs::read_to_string(self.local.pid_file(daemon))?.trim_end().into())
     }
 }
 

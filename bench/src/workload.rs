@@ -19,7 +19,8 @@ pub fn node(index: u32) -> String {
 
 /// A tenth of the nodes have GPUs.
 pub fn conf(nodes: u32) -> String {
-    let (plain, last) = (nodes - nodes / 10, nodes - 1);
+    let plain = nodes - nodes / 10;
+    let last = nodes - 1;
     format!(
         "ClusterName=bench\nDefMemPerCPU=2000\nSlurmdParameters=config_overrides\n\
          AccountingStorageEnforce=associations,limits\nPriorityType=priority/multifactor\n\
@@ -30,7 +31,8 @@ pub fn conf(nodes: u32) -> String {
     )
 }
 
-/// For a new cluster. Each account may have a twentieth of the CPUs, and each user 200 jobs.
+/// Makes the accounts of a new cluster. Each account may have a twentieth of the CPUs, and each user 200
+/// jobs.
 pub fn accounts(nodes: u32, revision: u64) -> Action {
     let association = |account: u32, kind: limit::Kind, tres: &str, value: u32| Association {
         account: format!("a{account}"),
@@ -44,8 +46,8 @@ pub fn accounts(nodes: u32, revision: u64) -> Action {
         [Kind::Account(account), Kind::Association(Association { parent: "root".into(), ..own })]
     });
     let users = (0..USERS).flat_map(|index| {
-        let (name, own) =
-            (user(index).name, association(index % ACCOUNTS, limit::Kind::MaxJobs, "", 200));
+        let name = user(index).name;
+        let own = association(index % ACCOUNTS, limit::Kind::MaxJobs, "", 200);
         let person = Person { name: name.clone(), default_account: own.account.clone(), level: 0 };
         [Kind::Person(person), Kind::Association(Association { user: name, ..own })]
     });
@@ -54,11 +56,12 @@ pub fn accounts(nodes: u32, revision: u64) -> Action {
 }
 
 pub fn user(index: u32) -> User {
-    let (uid, name) = (100_000 + index, format!("user{index}"));
+    let uid = 100_000 + index;
+    let name = format!("user{index}");
     User { uid, gid: 100, name, group: "users".into(), groups: Vec::new() }
 }
 
-/// One in ten takes a GPU, and one in a hundred takes 16 whole nodes.
+/// Makes a random job. One in ten takes a GPU, and one in a hundred takes 16 whole nodes.
 pub fn job(rng: &mut Rng) -> (User, Submit) {
     let index = rng.u32(..USERS);
     let mut habit = Rng::with_seed((index * HABITS + rng.u32(..HABITS)).into());

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use muster_chaos::real::{Failover, Run, Sandbox, Saturate};
+use muster_chaos::real::{ChaosRunArgs, FailoverArgs, Sandbox, SaturateArgs};
 use muster_chaos::{check, planted, sim};
-use muster_raft::Reader;
+use muster_raft::LogReader;
 
 /// Puts Muster under faults, and checks its promises.
 #[derive(Parser)]
@@ -29,16 +29,16 @@ enum Command {
         seeds: u32,
     },
     /// Checks a controller's log against the rules of the cluster.
-    Audit {
+    LogAudit {
         /// A folder of segments: a controller's `log`, or a copy of it.
         folder: PathBuf,
     },
     /// Has users work on real processes under faults, and checks that nothing is lost. Needs root.
-    Run(Run),
+    Run(ChaosRunArgs),
     /// Measures how long commands stall when the leader is killed or frozen. Needs root.
-    Failover(Failover),
+    Failover(FailoverArgs),
     /// Keeps every core busy, and checks that no election is held. Needs root.
-    Saturate(Saturate),
+    Saturate(SaturateArgs),
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -59,14 +59,14 @@ fn main() -> anyhow::Result<ExitCode> {
             report.violation.is_none()
         }
         Command::Planted { seeds } => planted::hunt(seeds)?,
-        Command::Audit { folder } => {
-            let audit = check::log::audit(Reader::folder(folder)?)?;
+        Command::LogAudit { folder } => {
+            let audit = check::log::audit(LogReader::folder(folder)?)?;
             println!("{} jobs, and no rule broken", audit.jobs.len());
             true
         }
-        Command::Run(it) => return Sandbox::hold(|sandbox| it.run(sandbox)),
-        Command::Failover(it) => return Sandbox::hold(|sandbox| it.run(sandbox)),
-        Command::Saturate(it) => return Sandbox::hold(|sandbox| it.run(sandbox)),
+        Command::Run(args) => return Sandbox::hold(|sandbox| args.run(sandbox)),
+        Command::Failover(args) => return Sandbox::hold(|sandbox| args.run(sandbox)),
+        Command::Saturate(args) => return Sandbox::hold(|sandbox| args.run(sandbox)),
     };
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -4,10 +4,9 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use muster::admin;
-use muster_commands::{COMMANDS, Main};
+use muster_commands::{COMMANDS, CommandMain};
 
-/// With the C library's, a fifth of a busy controller's time goes to allocation.
+/// With the C library's allocator, a fifth of a busy controller's time goes to allocation.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -19,10 +18,10 @@ fn main() -> ExitCode {
             return main(args.split_off(position));
         }
     }
-    admin::main(args)
+    muster::main(args)
 }
 
-fn command(word: &Path) -> Option<Main> {
+fn command(word: &Path) -> Option<CommandMain> {
     let called = word.file_name()?;
     COMMANDS.iter().find(|it| called == it.name).map(|it| it.main)
 }

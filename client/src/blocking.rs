@@ -1,4 +1,4 @@
-//! The client for commands that do one thing at a time.
+//! A blocking client, for commands that do one thing at a time.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,11 +7,14 @@ use muster_proto::v1;
 use tokio::runtime::Runtime;
 use tokio::task::LocalSet;
 
-use super::{Connection, Error};
+use crate::connection::ClusterConnection;
 use crate::console::Exit;
+use crate::error::Error;
 
-pub struct Client {
-    connection: Connection,
+/// A [`ClusterConnection`] with a runtime of its own. Each method blocks until the connection's
+/// method of that name returns.
+pub struct BlockingClient {
+    connection: ClusterConnection,
     runtime: Runtime,
 }
 
@@ -24,24 +27,25 @@ pub fn block_on<T>(command: impl Future<Output = Result<T, Exit>>) -> Result<T, 
     LocalSet::new().block_on(&runtime()?, command)
 }
 
-impl Client {
+impl BlockingClient {
     pub fn connect() -> Result<Self, Error> {
-        Ok(Self { connection: Connection::find()?, runtime: runtime()? })
+        Ok(Self { connection: ClusterConnection::find()?, runtime: runtime()? })
     }
 
     pub fn at(socket: impl Into<PathBuf>) -> Result<Self, Error> {
-        Ok(Self { connection: Connection::at(socket)?, runtime: runtime()? })
+        Ok(Self { connection: ClusterConnection::at(socket)?, runtime: runtime()? })
     }
 
-    pub fn with_patience(self, patience: Duration) -> Self {
-        Self { connection: self.connection.with_patience(patience), ..self }
+    pub fn with_retry_timeout(self, retry_timeout: Duration) -> Self {
+        Self { connection: self.connection.with_retry_timeout(retry_timeout), ..self }
     }
 
     pub fn execute(&mut self, action: v1::command::Action) -> Result<v1::reply::Result, Error> {
         self.runtime.block_on(self.connection.execute(action))
     }
 
-    /// Repeats a command, which is made from its `after`, until it has seen to every job that it selects.
+    /// Repeats a command until it has handled every job that it selects. `command` builds each
+    /// request from the position at which the last one stopped.
     pub fn change_jobs(
         &mut self,
         command: impl Fn(u64) -> v1::command::Action,

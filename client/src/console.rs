@@ -1,4 +1,4 @@
-//! How a Slurm command speaks and ends: its output, its complaints and its exit status.
+//! Prints a command's output and errors, and gives its exit status.
 
 use std::fmt::{self, Display};
 use std::io::{self, IsTerminal, Write};
@@ -11,21 +11,24 @@ use crate::visible::visible;
 /// What a shell reports for a process that SIGPIPE ended.
 const CLOSED_PIPE: u8 = 128 + 13;
 
-/// Why a command ends before its work is done.
+/// How a command ends: an exit status, and the lines to print on standard error. Start from
+/// [`Self::silent`] or [`Self::error`], add lines with the `and_` methods, and return the result as
+/// the error that [`finish`] takes.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Exit {
     pub status: u8,
-    /// Whether the cluster gave no answer, so that another try may do better.
+    /// Whether the cluster gave no answer, in which case another try may succeed.
     pub is_outage: bool,
-    lines: Vec<Line>,
+    lines: Vec<StderrLine>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-enum Line {
-    /// Follows the command's name.
+enum StderrLine {
+    /// The line is printed after the command's name.
     Named(String),
     Bare(String),
-    /// Shown last, and only on a terminal, so that scripts see what Slurm would print.
+    /// The line is printed last, and only on a terminal, so that scripts see what Slurm would
+    /// print.
     Advice(String),
 }
 
@@ -34,12 +37,12 @@ impl Exit {
         Self { status, ..Self::default() }
     }
 
-    /// `NAME: error: MESSAGE`, and status 1.
+    /// Prints `NAME: error: MESSAGE`, with status 1.
     pub fn error(message: impl Display) -> Self {
         Self::silent(1).and_error(message)
     }
 
-    /// What a refusal says besides its code.
+    /// Prints a refusal's detail and advice without its code, with status 1.
     pub fn refusing(refusal: &Refusal) -> Self {
         let exit = refusal.detail.lines().fold(Self::silent(1), Self::and_error);
         refusal.advice.iter().fold(exit, Self::and_advice)
@@ -51,54 +54,55 @@ impl Exit {
 
     /// Adds `NAME: MESSAGE`.
     pub fn and_named(self, message: impl Display) -> Self {
-        self.and(Line::Named(message.to_string()))
+        self.and(StderrLine::Named(message.to_string()))
     }
 
     /// Adds a line without the command's name.
     pub fn and_bare(self, message: impl Display) -> Self {
-        self.and(Line::Bare(message.to_string()))
+        self.and(StderrLine::Bare(message.to_string()))
     }
 
     /// Adds a line that only a person at a terminal sees.
     pub fn and_advice(self, message: impl Display) -> Self {
-        self.and(Line::Advice(message.to_string()))
+        self.and(StderrLine::Advice(message.to_string()))
     }
 
     pub fn with_status(self, status: u8) -> Self {
         Self { status, ..self }
     }
 
-    fn and(mut self, line: Line) -> Self {
+    fn and(mut self, line: StderrLine) -> Self {
         self.lines.push(line);
-        self.lines.sort_by_key(|line| matches!(line, Line::Advice(_)));
+        self.lines.sort_by_key(|line| matches!(line, StderrLine::Advice(_)));
         self
     }
 
-    /// What goes to standard error.
+    /// The text for standard error.
     pub fn text(&self, command: &str, terminal: bool) -> String {
         let shown = self.lines.iter().filter_map(|line| match line {
-            Line::Named(text) => Some(format!("{command}: {text}")),
-            Line::Bare(text) => Some(text.clone()),
-            Line::Advice(text) => terminal.then(|| format!("{command}: hint: {text}")),
+            StderrLine::Named(text) => Some(format!("{command}: {text}")),
+            StderrLine::Bare(text) => Some(text.clone()),
+            StderrLine::Advice(text) => terminal.then(|| format!("{command}: hint: {text}")),
         });
         // Messages quote what users typed, which must not drive the terminal.
         shown.map(|line| format!("{}\n", visible(line.as_bytes()))).collect()
     }
 }
 
-/// Its lines without the command's name, for where there is no console.
+/// Writes the lines without the command's name, for callers that have no standard error, such as
+/// the dashboard.
 impl Display for Exit {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.lines.iter().try_for_each(
-            |(Line::Named(text) | Line::Bare(text) | Line::Advice(text))| {
+            |(StderrLine::Named(text) | StderrLine::Bare(text) | StderrLine::Advice(text))| {
                 write!(f, "{} ", text.trim_start_matches("error: "))
             },
         )
     }
 }
 
-/// For errors in writing standard output. A reader that has gone, as `head` does, is no fault.
-/// SIGPIPE stays ignored, since it would also end a command whose agent restarts.
+/// Converts an error in writing standard output. A reader that has closed the pipe, as `head` does,
+/// draws no message. SIGPIPE stays ignored, since it would also end a command whose agent restarts.
 impl From<io::Error> for Exit {
     fn from(error: io::Error) -> Self {
         match error.kind() {
@@ -118,7 +122,7 @@ pub fn finish(command: &str, result: Result<(), Exit>) -> ExitCode {
 /// Prints the lines of `exit` without ending.
 pub fn complain(command: &str, exit: &Exit) {
     if !exit.lines.is_empty() {
-        // With standard error gone there is nobody left to tell.
+        // A failure to write to standard error cannot be reported anywhere.
         let _ = io::stderr().write_all(exit.text(command, io::stderr().is_terminal()).as_bytes());
     }
 }
@@ -130,19 +134,19 @@ pub fn print(text: impl AsRef<[u8]>) -> Result<(), Exit> {
     Ok(stdout.flush()?)
 }
 
-/// `NAME: MESSAGE` on standard error.
+/// Prints `NAME: MESSAGE` on standard error.
 pub fn notice(command: &str, message: impl Display) {
     complain(command, &Exit::default().and_named(message));
 }
 
-/// Rings the terminal's bell, if standard error is one.
+/// Rings the bell, if standard error is a terminal.
 pub fn ring() {
     if io::stderr().is_terminal() {
         let _ = io::stderr().write_all(b"\x07");
     }
 }
 
-/// A hint on standard error, if that is a terminal.
+/// Prints a hint on standard error, if that is a terminal.
 pub fn advise(command: &str, message: impl Display) {
     complain(command, &Exit::default().and_advice(message));
 }

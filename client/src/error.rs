@@ -1,11 +1,11 @@
-//! Why a request got no answer, each in one line.
+//! The reasons for which a request gets no answer. Each is worded in one line.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{DEFAULT_CONF, MOST_PATIENCE_S};
 use crate::console::Exit;
+use crate::defaults::{DEFAULT_CONF, MAX_RETRY_TIMEOUT_S};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -17,17 +17,18 @@ pub enum Error {
     NoSocket(PathBuf),
     #[error("cannot read {}: {}", .0.display(), .1)]
     Conf(PathBuf, io::Error),
-    #[error("MUSTER_TIMEOUT must be a number of seconds from 0 to {MOST_PATIENCE_S}")]
+    #[error("MUSTER_TIMEOUT must be a number of seconds from 0 to {MAX_RETRY_TIMEOUT_S}")]
     BadTimeout,
     #[error("no permission to connect to {}", .0.display())]
     Forbidden(PathBuf),
     /// Tools look for Slurm's first words to tell an outage from a job that is gone.
-    #[error("Unable to contact slurm controller: {}; gave up after {} s{}", missing.describe(socket), waited.as_secs(), fate(*taken))]
+    #[error("Unable to contact slurm controller: {}; gave up after {} s{}", outage.describe(socket), waited.as_secs(), outcome_suffix(*taken))]
     Unavailable {
-        missing: Missing,
+        outage: OutageCause,
         socket: PathBuf,
         waited: Duration,
-        /// For a command, whether it may have been taken.
+        /// For a request that changes state, whether the cluster may have taken it. `None` for a
+        /// read.
         taken: Option<bool>,
     },
     #[error("that needs the cluster of the present")]
@@ -44,17 +45,17 @@ pub enum Error {
     System(io::Error),
 }
 
-/// What the last try lacked.
+/// Why the last try of a request failed.
 #[derive(Debug)]
-pub enum Missing {
-    /// With the cause.
+pub enum OutageCause {
+    /// The agent could not be reached, for this reason.
     Agent(String),
     Answer,
-    /// With the agent's words for it.
+    /// The agent reached no quorum of controllers, and said this.
     Quorum(String),
 }
 
-impl Missing {
+impl OutageCause {
     fn describe(&self, socket: &Path) -> String {
         let socket = socket.display();
         match self {
@@ -67,7 +68,7 @@ impl Missing {
     }
 }
 
-fn fate(taken: Option<bool>) -> &'static str {
+fn outcome_suffix(taken: Option<bool>) -> &'static str {
     match taken {
         None => "",
         Some(true) => "; the request may have been taken",

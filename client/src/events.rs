@@ -1,4 +1,4 @@
-//! Reads the stream of events, and takes it up again where it broke off.
+//! Reads the stream of logged events, and resumes it after a break.
 
 use std::time::Duration;
 
@@ -6,37 +6,48 @@ use muster_proto::v1::{EventPage, EventsQuery};
 use muster_slurm::refusal::Code;
 use tonic::Streaming;
 
-use super::{Connection, Error, LONGEST_TRY, PATIENCE, Stub, within};
+use crate::connection::{AgentStub, ClusterConnection, within};
 use crate::console;
+use crate::defaults::{DEFAULT_RETRY_TIMEOUT, LONGEST_TRY};
+use crate::error::Error;
 
 pub const STILL_WAITING: &str = "the cluster does not answer; still waiting";
 const PAUSE: Duration = Duration::from_millis(200);
 
+/// Gives the pages of an `EventsQuery` in order. Call [`Self::next`] for each page; it reconnects
+/// as needed.
 pub struct EventStream {
-    connection: Connection,
-    /// What is left of it.
+    connection: ClusterConnection,
+    /// The query, advanced past the pages that have been read.
     query: EventsQuery,
     pages: Option<Streaming<EventPage>>,
-    /// The command that says when the cluster is away.
-    speaker: &'static str,
+    /// The name under which an outage is reported.
+    command_name: &'static str,
     has_answered: bool,
     in_outage: bool,
 }
 
 impl EventStream {
-    pub fn new(connection: &Connection, query: EventsQuery, speaker: &'static str) -> Self {
-        // Less patience would take a quiet cluster for one that is away.
-        let patience = if query.follow { PATIENCE } else { connection.patience };
-        let connection = connection.clone().with_patience(patience);
-        Self { connection, query, pages: None, speaker, has_answered: false, in_outage: false }
+    pub fn new(
+        connection: &ClusterConnection,
+        query: EventsQuery,
+        command_name: &'static str,
+    ) -> Self {
+        // A shorter timeout would mistake a quiet cluster for an outage.
+        let retry_timeout =
+            if query.follow { DEFAULT_RETRY_TIMEOUT } else { connection.retry_timeout };
+        let connection = connection.clone().with_retry_timeout(retry_timeout);
+        Self { connection, query, pages: None, command_name, has_answered: false, in_outage: false }
     }
 
-    /// For a caller that has just heard from the cluster.
-    pub fn outlasting(self) -> Self {
+    /// Counts the cluster as having answered, so that a stream that follows the log waits out an
+    /// outage from the start.
+    pub fn already_answered(self) -> Self {
         Self { has_answered: true, ..self }
     }
 
-    /// One that follows outlasts any outage, once it has had an answer.
+    /// Gives the next page. A stream that follows the log waits out any outage, once it has had an
+    /// answer.
     pub async fn next(&mut self) -> Result<EventPage, Error> {
         loop {
             match self.page().await {
@@ -44,14 +55,15 @@ impl EventStream {
                     self.pages = None
                 }
                 Ok(page) => {
-                    (self.query.from_index, self.query.from_ordinal) =
-                        (page.next_index, page.next_ordinal);
-                    (self.has_answered, self.in_outage) = (true, false);
+                    self.query.from_index = page.next_index;
+                    self.query.from_ordinal = page.next_ordinal;
+                    self.has_answered = true;
+                    self.in_outage = false;
                     return Ok(page);
                 }
                 Err(_) if self.query.follow && self.has_answered => {
                     if !std::mem::replace(&mut self.in_outage, true) {
-                        console::notice(self.speaker, STILL_WAITING);
+                        console::notice(self.command_name, STILL_WAITING);
                     }
                 }
                 Err(error) => return Err(error),
@@ -67,7 +79,7 @@ impl EventStream {
             self.pages = Some(pages);
             return Ok(page);
         }
-        let begin = async |stub: &mut Stub, limit| {
+        let begin = async |stub: &mut AgentStub, limit| {
             let mut pages = within(limit, stub.events(self.query.clone())).await?.into_inner();
             Ok((within(limit, pages.message()).await?, pages))
         };

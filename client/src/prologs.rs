@@ -11,13 +11,15 @@ use tonic::{Code, Status};
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 const FAN_OUT: usize = 32;
-/// How long a node is out of reach before that is worth a word.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// How a supervisor of release 0.1 refuses to measure a job that is past its Prolog.
+/// How long a node may be unreachable before `complain` is called.
+const COMPLAIN_AFTER: Duration = Duration::from_secs(30);
+/// The message with which a supervisor of release 0.1 refuses to measure a job that is past its
+/// Prolog.
 const NO_SCRIPT: &str = "no script runs there";
 
-/// Never returns if a Prolog fails or a node is lost, so the caller must watch for the job's end.
-/// `complain` is called once for each node that stays out of reach.
+/// Returns when every node has run its Prolog. The call never returns if a Prolog fails or a node
+/// is lost, so the caller must watch for the job's end. `complain` is called once for each node
+/// that stays unreachable.
 pub async fn await_prologs<F>(
     job: Unit,
     nodes: Vec<String>,
@@ -26,10 +28,11 @@ pub async fn await_prologs<F>(
 ) where
     F: Future<Output = Result<LiveUsage, Status>>,
 {
-    let (measure, complain) = (&measure, &complain);
+    let measure = &measure;
+    let complain = &complain;
     let await_node = |node| async move {
         let target = Target { node, unit: Some(job.into()), ..Target::default() };
-        let mut complain_at = Some(Instant::now() + PATIENCE);
+        let mut complain_at = Some(Instant::now() + COMPLAIN_AFTER);
         let mut pause = FIRST_PAUSE;
         loop {
             match measure(target.clone()).await {
@@ -40,7 +43,9 @@ pub async fn await_prologs<F>(
                         complain(&status);
                     }
                 }
-                Ok(_) | Err(_) => complain_at = complain_at.map(|_| Instant::now() + PATIENCE),
+                Ok(_) | Err(_) => {
+                    complain_at = complain_at.map(|_| Instant::now() + COMPLAIN_AFTER)
+                }
             }
             sleep(pause).await;
             pause = (pause * 2).min(LONGEST_PAUSE);

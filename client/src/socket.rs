@@ -6,23 +6,23 @@ use std::path::{Path, PathBuf};
 
 use hyper_util::rt::TokioIo;
 use muster_slurm::config;
-use rustix::fs::{Mode, OFlags};
+use nix::fcntl::{OFlag, open};
+use nix::sys::stat::Mode;
 use tokio::net::UnixStream;
 use tonic::transport::{Channel, Endpoint};
 
-use super::Error;
+use crate::defaults::{DEFAULT_CONF, DEFAULT_SOCKET};
+use crate::error::Error;
 
-pub const DEFAULT_CONF: &str = "/etc/muster/slurm.conf";
-pub const DEFAULT_SOCKET: &str = "/run/muster/agent.sock";
 const ORIGIN: &str = "http://agent";
-/// The most that `sockaddr_un` holds.
+/// The longest path that `sockaddr_un` holds.
 const ADDRESS_BYTES: usize = 107;
 
 pub fn find() -> Result<PathBuf, Error> {
     let named = std::env::var_os("SLURM_CONF").filter(|path| !path.is_empty());
     let conf =
         &named.clone().map(PathBuf::from).or_else(beside_program).unwrap_or(DEFAULT_CONF.into());
-    // The folder outlasts a restart of the agent, and the socket may not.
+    // The folder is tested because the socket may be absent while the agent restarts.
     let default = || {
         Some(PathBuf::from(DEFAULT_SOCKET)).filter(|path| path.parent().is_some_and(Path::exists))
     };
@@ -42,7 +42,8 @@ pub fn find() -> Result<PathBuf, Error> {
     }
 }
 
-/// A tree such as `muster up` writes, with `bin` and `etc`, needs no variable: some tools remove it.
+/// Finds `etc/slurm.conf` beside the program's `bin`, as `muster up` lays them out. Some tools
+/// remove `SLURM_CONF` from the environment.
 fn beside_program() -> Option<PathBuf> {
     let conf = std::env::current_exe().ok()?.parent()?.parent()?.join("etc/slurm.conf");
     conf.is_file().then_some(conf)
@@ -57,7 +58,7 @@ pub fn dial_lazily(path: PathBuf) -> Channel {
 }
 
 pub async fn dial(path: &Path) -> io::Result<Channel> {
-    // The channel gets this one connection, so that every new one is a try that the client counts.
+    // The channel gets only this connection, so that it cannot reconnect outside the retry loop.
     let mut stream = Some(connect(path).await?);
     let connector = tower::service_fn(move |_| {
         std::future::ready(
@@ -70,7 +71,7 @@ pub async fn dial(path: &Path) -> io::Result<Channel> {
 async fn connect(path: &Path) -> io::Result<UnixStream> {
     match (path.parent(), path.file_name()) {
         (Some(folder), Some(name)) if path.as_os_str().len() > ADDRESS_BYTES => {
-            let folder = rustix::fs::open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+            let folder = open(folder, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
             UnixStream::connect(
                 Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name),
             )

@@ -1,20 +1,24 @@
-use std::sync::{Arc, Mutex};
+//! Tests of retries and errors, against a fake agent.
 
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use muster_proto::v1;
 use muster_proto::v1::client_server::{self, ClientServer};
 use tokio::runtime::Runtime;
 use tokio_stream::wrappers::UnixListenerStream;
-use tonic::{Request, Response};
+use tonic::{Request, Response, Status};
 
 use super::*;
 
 /// An agent that has no leader for its first `outage` commands.
-struct Agent {
+struct FakeAgent {
     outage: usize,
     commands: Arc<Mutex<Vec<v1::Command>>>,
 }
 
 #[tonic::async_trait]
-impl client_server::Client for Agent {
+impl client_server::Client for FakeAgent {
     type ReadStream = tokio_stream::Iter<std::array::IntoIter<Result<v1::Answer, Status>, 2>>;
 
     async fn execute(&self, request: Request<v1::Command>) -> Result<Response<v1::Reply>, Status> {
@@ -90,27 +94,33 @@ impl client_server::Client for Agent {
     }
 }
 
-/// Serves for as long as it lives, at a path that is too long for a socket's address.
-struct Fixture {
-    client: Client,
+/// A client and its fake agent, whose path is too long for a socket address. The agent serves until
+/// this is dropped.
+struct ServedClient {
+    client: BlockingClient,
     commands: Arc<Mutex<Vec<v1::Command>>>,
     _server: (Runtime, tempfile::TempDir),
 }
 
-fn serve(outage: usize) -> Fixture {
-    let (folder, runtime, commands) =
-        (tempfile::tempdir().unwrap(), Runtime::new().unwrap(), Arc::default());
+fn serve(outage: usize) -> ServedClient {
+    let folder = tempfile::tempdir().unwrap();
+    let runtime = Runtime::new().unwrap();
+    let commands = Arc::default();
     let listener = runtime
         .block_on(async { tokio::net::UnixListener::bind(folder.path().join("s")) })
         .unwrap();
-    let service = ClientServer::new(Agent { outage, commands: Arc::clone(&commands) });
+    let service = ClientServer::new(FakeAgent { outage, commands: Arc::clone(&commands) });
     runtime.spawn(
         tonic::transport::Server::builder()
             .serve_with_incoming(service, UnixListenerStream::new(listener)),
     );
     let long = folder.path().join("d".repeat(200));
     std::os::unix::fs::symlink(folder.path(), &long).unwrap();
-    Fixture { client: Client::at(long.join("s")).unwrap(), commands, _server: (runtime, folder) }
+    ServedClient {
+        client: BlockingClient::at(long.join("s")).unwrap(),
+        commands,
+        _server: (runtime, folder),
+    }
 }
 
 fn cancel() -> v1::command::Action {
@@ -141,11 +151,16 @@ fn a_failure_says_what_was_missing_and_what_became_of_the_request() {
     assert!(
         matches!(fixture.client.controllers(), Err(Error::Rejected(cause)) if cause == "broken")
     );
-    let error =
-        fixture.client.with_patience(Duration::ZERO).execute(cancel()).unwrap_err().to_string();
+    let error = fixture
+        .client
+        .with_retry_timeout(Duration::ZERO)
+        .execute(cancel())
+        .unwrap_err()
+        .to_string();
     assert!(error.contains("for a reason") && error.ends_with("may have been taken"), "{error}");
     let empty = tempfile::tempdir().unwrap();
-    let mut client = Client::at(empty.path().join("s")).unwrap().with_patience(Duration::ZERO);
+    let mut client =
+        BlockingClient::at(empty.path().join("s")).unwrap().with_retry_timeout(Duration::ZERO);
     let error = client.execute(cancel()).unwrap_err().to_string();
     assert!(
         error.contains("cannot reach the agent") && error.ends_with("was not taken"),
@@ -155,12 +170,15 @@ fn a_failure_says_what_was_missing_and_what_became_of_the_request() {
 
 #[test]
 fn a_connection_that_breaks_counts_as_a_missing_agent() {
-    let Fixture { mut client, _server: (runtime, _folder), .. } = serve(0);
+    let ServedClient { mut client, _server: (runtime, _folder), .. } = serve(0);
     client.execute(cancel()).unwrap();
     drop(runtime);
-    let error = client.with_patience(Duration::ZERO).execute(cancel()).unwrap_err();
+    let error = client.with_retry_timeout(Duration::ZERO).execute(cancel()).unwrap_err();
     assert!(
-        matches!(error, Error::Unavailable { missing: Missing::Agent(_), taken: Some(true), .. }),
+        matches!(
+            error,
+            Error::Unavailable { outage: OutageCause::Agent(_), taken: Some(true), .. }
+        ),
         "{error}"
     );
 }

@@ -1,4 +1,4 @@
-//! Follows one job through any outage. From its owner, that also keeps an allocation alive.
+//! Follows one job through any outage. A watch by the job's owner also keeps an allocation alive.
 
 use std::time::Duration;
 
@@ -8,70 +8,83 @@ use muster_slurm::refusal;
 use muster_slurm::refusal::Code;
 use muster_slurm::units::JobId;
 
-use super::{Connection, Error, PATIENCE};
+use crate::connection::ClusterConnection;
 use crate::console::{self, Exit};
-use crate::keeper::Keeper;
+use crate::defaults::DEFAULT_RETRY_TIMEOUT;
+use crate::error::Error;
+use crate::keep_alive_process::KeepAliveProcess;
 
 const PAUSE: Duration = Duration::from_millis(200);
 
-pub struct Watch {
-    connection: Connection,
+/// Long-polls one job. Call [`Self::next`] or [`Self::follow`] in a loop; each answer also
+/// refreshes `cluster` and `step_defaults`.
+pub struct JobWatch {
+    connection: ClusterConnection,
     query: WatchQuery,
-    /// The command that says when the cluster is away, if one does.
-    speaker: Option<&'static str>,
+    /// The name under which an outage is reported. With `None`, outages are not reported.
+    command_name: Option<&'static str>,
     in_outage: bool,
-    _keeper: Option<Keeper>,
+    _keep_alive: Option<KeepAliveProcess>,
     pub cluster: String,
     pub step_defaults: StepDefaults,
 }
 
+/// Why a job cannot be watched.
 #[derive(Debug, thiserror::Error)]
-pub enum Lost {
+pub enum JobWatchError {
     #[error("{}", refusal::message(*.0))]
     Refused(Code),
     #[error(transparent)]
     Client(Error),
 }
 
-impl Watch {
-    pub fn new(connection: &Connection, job: JobId, speaker: Option<&'static str>) -> Self {
+impl JobWatch {
+    pub fn new(
+        connection: &ClusterConnection,
+        job: JobId,
+        command_name: Option<&'static str>,
+    ) -> Self {
         Self {
-            // Less patience would take a long poll for silence.
-            connection: connection.clone().with_patience(PATIENCE),
+            // A shorter timeout would mistake a long poll for a silent agent.
+            connection: connection.clone().with_retry_timeout(DEFAULT_RETRY_TIMEOUT),
             query: WatchQuery { job: job.0, ..WatchQuery::default() },
-            speaker,
+            command_name,
             in_outage: false,
-            _keeper: None,
+            _keep_alive: None,
             cluster: String::new(),
             step_defaults: StepDefaults::default(),
         }
     }
 
-    /// The keeper lives for as long as this does.
-    pub fn with_keeper(self, keeper: Option<Keeper>) -> Self {
-        Self { _keeper: keeper, ..self }
+    /// Keeps the `muster keep` process running until the watch is dropped.
+    pub fn with_keep_alive(self, keep_alive: Option<KeepAliveProcess>) -> Self {
+        Self { _keep_alive: keep_alive, ..self }
     }
 
     pub fn with_step(self, step: u32) -> Self {
         Self { query: WatchQuery { step: Some(step), ..self.query }, ..self }
     }
 
-    /// From now on the job comes with this step, and outages are not spoken of.
-    pub fn focus(&mut self, step: u32) {
-        (self.query.step, self.query.revision, self.speaker) = (Some(step), 0, None);
+    /// Makes later answers include this step, and stops the reports of outages.
+    pub fn focus_on_step(&mut self, step: u32) {
+        self.query.step = Some(step);
+        self.query.revision = 0;
+        self.command_name = None;
     }
 
-    /// The job at once, and later whenever it changes or a few seconds have passed. Safe to drop.
-    pub async fn next(&mut self) -> Result<JobView, Lost> {
+    /// Gives the job at once on the first call, and later when it changes or a few seconds have
+    /// passed. The future is safe to cancel.
+    pub async fn next(&mut self) -> Result<JobView, JobWatchError> {
         let mut answer = self.ask(self.query.clone()).await?;
-        let job = answer.jobs.pop().ok_or(Lost::Refused(Code::InvalidJobId))?;
+        let job = answer.jobs.pop().ok_or(JobWatchError::Refused(Code::InvalidJobId))?;
         self.query.revision = job.revision;
         self.cluster = answer.cluster_name;
         self.step_defaults = answer.step_defaults.unwrap_or_default();
         Ok(job)
     }
 
-    /// Returns when a step that asks for this should be tried again. Safe to drop.
+    /// Returns when a step that asks for these resources should be tried again. The future is safe
+    /// to cancel.
     pub async fn await_room(&mut self, asked: Option<&StepResources>) -> Result<(), Exit> {
         loop {
             let query = WatchQuery { room_for: asked.cloned(), ..self.query.clone() };
@@ -83,41 +96,42 @@ impl Watch {
         }
     }
 
-    async fn ask(&mut self, query: WatchQuery) -> Result<Answer, Lost> {
+    async fn ask(&mut self, query: WatchQuery) -> Result<Answer, JobWatchError> {
         loop {
             match self.connection.read(Subject::Watch(query.clone())).await {
                 Ok(answer) => match answer.refused.as_ref().map(|refused| refused.code()) {
                     Some(Code::Busy) => {}
-                    Some(code) => return Err(Lost::Refused(code)),
+                    Some(code) => return Err(JobWatchError::Refused(code)),
                     None => {
                         self.in_outage = false;
                         return Ok(answer);
                     }
                 },
                 Err(Error::Unavailable { .. }) => self.note_outage(),
-                // What has answered before will again.
+                // Once the cluster has answered, any error counts as an outage that will pass.
                 Err(_) if !self.cluster.is_empty() => self.note_outage(),
-                Err(error) => return Err(Lost::Client(error)),
+                Err(error) => return Err(JobWatchError::Client(error)),
             }
             tokio::time::sleep(PAUSE).await;
         }
     }
 
-    /// As `next`, for a caller that can do nothing about a job that is lost.
+    /// Does what `next` does, and turns its error into the command's exit.
     pub async fn follow(&mut self) -> Result<JobView, Exit> {
         self.next().await.map_err(|lost| self.cannot_follow(lost))
     }
 
-    fn cannot_follow(&self, lost: Lost) -> Exit {
+    fn cannot_follow(&self, lost: JobWatchError) -> Exit {
         Exit::error(format_args!("cannot follow job {}: {lost}", self.query.job))
     }
 
     fn note_outage(&mut self) {
-        if let (false, Some(speaker)) = (std::mem::replace(&mut self.in_outage, true), self.speaker)
+        if let (false, Some(command_name)) =
+            (std::mem::replace(&mut self.in_outage, true), self.command_name)
         {
             let job = self.query.job;
             console::notice(
-                speaker,
+                command_name,
                 format!("the cluster does not answer; still waiting for job {job}"),
             );
         }

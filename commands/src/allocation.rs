@@ -1,11 +1,10 @@
-//! An allocation as `srun` and `salloc` hold one: asked for, waited for and given back.
+//! Requests an allocation for `srun` or `salloc`, waits for it, and releases it.
 
 use std::env;
 use std::time::Duration;
 
 use muster_client::console::Exit;
-use muster_client::keeper::Keeper;
-use muster_client::{Connection, Watch, console};
+use muster_client::{ClusterConnection, JobWatch, KeepAliveProcess, console};
 use muster_proto::v1::{
     JobSpec, JobState, JobView, Payload, Release, Submit, UnitId, command, reply,
 };
@@ -15,23 +14,23 @@ use muster_slurm::units::JobId;
 use tokio::time::{Instant, timeout_at};
 use tonic::{Response, Status};
 
+use crate::host::signals::CaughtSignals;
 use crate::job;
 use crate::options::{Opt, put};
-use crate::signals::Signals;
-use crate::views::job::ExitCode;
+use crate::views::job::JobExitCode;
 
 pub const UNABLE: &str = "Unable to allocate resources";
 
 /// How a command waits for resources, and what it says meanwhile.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Manner {
-    /// How long to wait. Unset, for ever.
+pub struct WaitOptions {
+    /// The limit of `--immediate`. With `None`, the command waits for ever.
     pub immediate: Option<Duration>,
     pub quiet: bool,
     pub verbose: bool,
 }
 
-impl Manner {
+impl WaitOptions {
     pub fn options<S: AsMut<Self>>() -> [Opt<S>; 6] {
         [
             Opt::<S>::optional("immediate", "SECONDS").short('I').does(
@@ -59,13 +58,13 @@ impl Manner {
         }
     }
 
-    /// When waiting ends, if it begins now.
+    /// The deadline of a wait that begins now.
     pub fn deadline(&self) -> Option<Instant> {
         self.immediate.map(|wait| Instant::now() + wait)
     }
 }
 
-/// `None` once the deadline has passed.
+/// Runs `work`. Gives `None` if the deadline passes first.
 pub async fn before<T>(deadline: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
     match deadline {
         Some(deadline) => timeout_at(deadline, work).await.ok(),
@@ -73,49 +72,51 @@ pub async fn before<T>(deadline: Option<Instant>, work: impl Future<Output = T>)
     }
 }
 
-/// The failure of `--immediate`, after these words.
+/// The error for an `--immediate` that ran out. `failure` begins the message.
 pub fn busy(failure: impl std::fmt::Display) -> Exit {
     Exit::error(format_args!("{failure}: {}", refusal::message(Code::NodesBusy)))
-        .with_status(job::chosen_status("SLURM_EXIT_IMMEDIATE"))
+        .with_status(job::status_from_variable("SLURM_EXIT_IMMEDIATE"))
 }
 
 fn aborted() -> Exit {
     Exit::silent(1).and_named("Job aborted due to signal")
 }
 
-/// What differs between the commands that ask.
-pub struct Applicant {
+/// Requests allocations in the name and wording of one command. Call [`Self::obtain`], then
+/// [`Self::await_prologs`] if the allocation waits for Prologs, and at the end [`release`].
+pub struct AllocationRequester {
     pub name: &'static str,
     /// The words before the reason for a refusal.
     pub failure: &'static str,
-    /// Whether it says `Pending job allocation` too.
+    /// Whether the command also prints `Pending job allocation`.
     pub says_pending: bool,
 }
 
-pub struct Allocation {
+/// A running job, and the watch that keeps it alive.
+pub struct HeldAllocation {
     pub job: JobView,
-    pub watch: Watch,
+    pub watch: JobWatch,
 }
 
-impl Allocation {
-    /// Whether `PrologFlags` has a new allocation wait for the Prolog of each of its nodes.
+impl HeldAllocation {
+    /// Whether `PrologFlags` makes a new allocation wait for the Prolog of each of its nodes.
     pub fn waits_for_prologs(&self) -> bool {
         self.watch.step_defaults.waits_for_prologs
     }
 }
 
-impl Applicant {
-    /// Returns once each node has run its Prolog. On any failure it leaves no job behind.
+impl AllocationRequester {
+    /// Returns once each node has run its Prolog. On any failure, the job is released.
     pub async fn await_prologs(
         &self,
-        connection: &mut Connection,
-        signals: &mut Signals,
-        Allocation { job, watch }: &mut Allocation,
+        connection: &mut ClusterConnection,
+        signals: &mut CaughtSignals,
+        HeldAllocation { job, watch }: &mut HeldAllocation,
     ) -> Result<(), Exit> {
         let unit = UnitId { job: job.id, attempt: job.attempt, step: None };
         let shares = job.allocation.iter().flat_map(|allocation| &allocation.shares);
         let nodes = shares.map(|share| share.node.clone()).collect();
-        let stub = connection.lasting_stub();
+        let stub = connection.reconnecting_stub();
         let measure = |target| {
             let mut stub = stub.clone();
             async move { stub.measure(target).await.map(Response::into_inner) }
@@ -138,40 +139,50 @@ impl Applicant {
                 exit = end => Err(exit),
             }
         };
-        let result = signals.unless_ended(wait).await.unwrap_or_else(|| Err(aborted()));
+        let result = signals.unless_terminated(wait).await.unwrap_or_else(|| Err(aborted()));
         if result.is_err() {
             let id = JobId(job.id);
-            signals.unless_ended(release(self.name, connection, id, ExitCode::FAILURE)).await;
+            signals
+                .unless_terminated(release(self.name, connection, id, JobExitCode::FAILURE))
+                .await;
         }
         result
     }
 
-    /// Returns once the job runs. On any failure it leaves no job behind.
+    /// Submits the job, and returns once it runs. On any failure after the submission, the job is
+    /// released.
     pub async fn obtain(
         &self,
-        connection: &mut Connection,
-        signals: &mut Signals,
-        manner: Manner,
+        connection: &mut ClusterConnection,
+        signals: &mut CaughtSignals,
+        waiting: WaitOptions,
         spec: JobSpec,
-    ) -> Result<Allocation, Exit> {
-        let id =
-            signals.unless_ended(self.submit(connection, spec)).await.ok_or_else(aborted)??;
-        // Without one, the job ends if this command is stopped for `InactiveLimit`.
-        let keeper = Keeper::spawn(id).ok();
-        let mut watch = Watch::new(connection, id, Some(self.name)).with_keeper(keeper);
-        let failure = match signals.unless_ended(self.wait(&mut watch, manner)).await {
-            Some(Ok(job)) => return Ok(Allocation { job, watch }),
+    ) -> Result<HeldAllocation, Exit> {
+        let id = signals
+            .unless_terminated(self.submit(connection, spec))
+            .await
+            .ok_or_else(aborted)??;
+        // If the process cannot be started, the job ends when this command stays stopped for
+        // `InactiveLimit`.
+        let keep_alive = KeepAliveProcess::spawn(id).ok();
+        let mut watch = JobWatch::new(connection, id, Some(self.name)).with_keep_alive(keep_alive);
+        let failure = match signals.unless_terminated(self.wait(&mut watch, waiting)).await {
+            Some(Ok(job)) => return Ok(HeldAllocation { job, watch }),
             Some(Err(exit)) => exit,
             None => {
-                manner.say(self.name, format_args!("Job allocation {id} has been revoked."));
+                waiting.say(self.name, format_args!("Job allocation {id} has been revoked."));
                 aborted()
             }
         };
-        signals.unless_ended(release(self.name, connection, id, ExitCode::FAILURE)).await;
+        signals.unless_terminated(release(self.name, connection, id, JobExitCode::FAILURE)).await;
         Err(failure)
     }
 
-    async fn submit(&self, connection: &mut Connection, spec: JobSpec) -> Result<JobId, Exit> {
+    async fn submit(
+        &self,
+        connection: &mut ClusterConnection,
+        spec: JobSpec,
+    ) -> Result<JobId, Exit> {
         let invocation = Some(job::invocation(&[], &Vec::from_iter(env::args_os()))?);
         let payload = Some(Payload { invocation, ..Payload::default() });
         let request = Submit { spec: Some(spec), payload, keep_all_limits: false };
@@ -180,31 +191,32 @@ impl Applicant {
         job::submitted(reply, self.failure)
     }
 
-    async fn wait(&self, watch: &mut Watch, manner: Manner) -> Result<JobView, Exit> {
-        let deadline = manner.deadline();
+    async fn wait(&self, watch: &mut JobWatch, waiting: WaitOptions) -> Result<JobView, Exit> {
+        let deadline = waiting.deadline();
         let mut queued = false;
         loop {
             let next = before(deadline.filter(|_| queued), watch.follow());
             let job = next.await.ok_or_else(|| busy(UNABLE))??;
-            let (id, tells) = (job.id, manner.immediate != Some(Duration::ZERO));
+            let id = job.id;
+            let announces = waiting.immediate != Some(Duration::ZERO);
             match job.state() {
-                // With no reason to wait, it is about to start.
+                // A pending job without a reason is about to start.
                 JobState::Pending if queued || job.reason.is_empty() => {}
                 JobState::Pending => {
                     queued = true;
-                    if tells && self.says_pending {
-                        manner.say(self.name, format_args!("Pending job allocation {id}"));
+                    if announces && self.says_pending {
+                        waiting.say(self.name, format_args!("Pending job allocation {id}"));
                     }
-                    if tells {
-                        manner.say(
+                    if announces {
+                        waiting.say(
                             self.name,
                             format_args!("job {id} queued and waiting for resources"),
                         );
                     }
                 }
                 JobState::Running | JobState::Suspended => {
-                    if queued && tells {
-                        manner
+                    if queued && announces {
+                        waiting
                             .say(self.name, format_args!("job {id} has been allocated resources"));
                     }
                     return Ok(job);
@@ -224,8 +236,14 @@ impl Applicant {
     }
 }
 
-/// A failure is only reported, since the cluster ends an allocation that nobody attends.
-pub async fn release(command: &str, connection: &mut Connection, job: JobId, result: ExitCode) {
+/// Releases the allocation. A failure is only reported, since the cluster ends an allocation that
+/// no command keeps alive.
+pub async fn release(
+    command: &str,
+    connection: &mut ClusterConnection,
+    job: JobId,
+    result: JobExitCode,
+) {
     let request = Release { job: job.0, exit_code: result.status, signal: result.signal };
     let cause = match connection.execute(command::Action::Release(request)).await {
         Ok(reply::Result::Refused(refused)) if refused.code() != Code::AlreadyEnded => {

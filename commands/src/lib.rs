@@ -1,44 +1,62 @@
 //! Slurm's commands: one module each, over one option engine and one table engine.
+//!
+//! A command takes its command line and environment, and gives text and an exit status. The binary
+//! finds the command by name in [`COMMANDS`] and calls its `main`, which does these things in
+//! order:
+//!
+//! 1. It parses its options (`options`), and with them the description of a job if it submits one
+//!    (`job`).
+//! 2. It calls the cluster through `muster_client` ([`queries`], `allocation`, `step_io`).
+//! 3. It wraps the answer in the types of [`views`], and prints them ([`table`], [`accounting`],
+//!    `json`, `output`).
+//!
+//! No command imports another command. A command's module is public only if the dashboard or the
+//! fuzzer calls it.
 
-pub mod allocation;
-pub mod attach;
-pub mod job;
-pub mod json;
-pub mod options;
-pub mod reconfigure;
-pub mod refusals;
-pub mod sacct;
+// The commands.
+mod sacct;
 pub mod sacctmgr;
-pub mod salloc;
-pub mod sattach;
+mod salloc;
+mod sattach;
 pub mod sbatch;
-pub mod scancel;
-pub mod scontrol;
-pub mod sdiag;
+mod scancel;
+mod scontrol;
+mod sdiag;
 pub mod seff;
-pub mod signals;
-pub mod sinfo;
-pub mod sprio;
-pub mod squeue;
-pub mod sreport;
+mod sinfo;
+mod sprio;
+mod squeue;
+mod sreport;
 pub mod srun;
-pub mod sshare;
-pub mod sstat;
+mod sshare;
+mod sstat;
+
+// What the commands share.
+pub mod accounting;
+mod allocation;
+pub mod host;
+mod job;
+mod json;
+#[cfg(test)]
+mod manual;
+mod options;
+mod output;
+pub mod queries;
+pub mod reconfigure;
+mod step_io;
 pub mod table;
-pub mod users;
 pub mod views;
-pub mod wait;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-/// Takes the whole command line, the command's own name first.
-pub type Main = fn(Vec<OsString>) -> ExitCode;
+/// A command's entry point. It takes the whole command line, starting with the command's name.
+pub type CommandMain = fn(Vec<OsString>) -> ExitCode;
 
 pub struct SlurmCommand {
     pub name: &'static str,
-    pub main: Main,
-    /// For its man page and its completions.
+    pub main: CommandMain,
+    /// Describes the command's options, for its man page and its shell completions.
     pub interface: fn() -> clap::Command,
 }
 

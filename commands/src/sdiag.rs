@@ -1,4 +1,5 @@
-//! `sdiag`: what the leader has done since it began to lead. Slurm's headings are kept where they apply.
+//! `sdiag`: what the leader has done since it began to lead. Slurm's headings are kept where they
+//! apply.
 
 use std::cmp::Reverse;
 use std::ffi::OsString;
@@ -6,27 +7,27 @@ use std::process::ExitCode;
 
 use muster_client::console::Exit;
 use muster_client::visible::visible;
-use muster_client::{Client, console};
+use muster_client::{BlockingClient, console};
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Diagnostics, DiagnosticsQuery, JobState, Timing};
 
-use crate::options::{Command, Opt, Order};
-use crate::table::Style;
-use crate::users;
-use crate::views::{self, set};
+use crate::host::users;
+use crate::options::{CommandSyntax, OperandOrder, Opt, set};
+use crate::table::TimeStyle;
+use crate::{output, queries};
 
 const NAME: &str = "sdiag";
 const RULE: &str = "*******************************************************";
 
-pub(crate) struct Settings {
+pub(crate) struct SdiagSettings {
     reset: bool,
     clusters: Vec<String>,
-    /// Calls are listed from the highest of this down, and then by name or uid.
+    /// The sort key. Calls are listed in descending order of it, and then by name or uid.
     weight: fn(&Timing) -> u64,
 }
 
-pub(crate) fn command() -> Command<Settings> {
-    type O = Opt<Settings>;
+pub(crate) fn command() -> CommandSyntax<SdiagSettings> {
+    type O = Opt<SdiagSettings>;
     let options = vec![
         O::flag("all").short('a').does("Show the figures", |s, _| set(&mut s.reset, false)),
         O::flag("reset").short('r').does("Start the counts afresh", |s, _| set(&mut s.reset, true)),
@@ -46,11 +47,11 @@ pub(crate) fn command() -> Command<Settings> {
         O::usage(),
         O::version(),
     ];
-    Command {
+    CommandSyntax {
         name: NAME,
         operands: "",
         summary: "Show the jobs, scheduling and calls that the leader has seen to.",
-        order: Order::Permute,
+        order: OperandOrder::Permute,
         misuse_status: 1,
         options,
     }
@@ -61,39 +62,42 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 }
 
 fn run(args: &[OsString]) -> Result<(), Exit> {
-    let mut settings = Settings { reset: false, clusters: Vec::new(), weight: |it| it.count };
+    let mut settings = SdiagSettings { reset: false, clusters: Vec::new(), weight: |it| it.count };
     if let Some(word) = command().parse(&mut settings, args)?.first() {
         return Err(Exit::error(format_args!("Unrecognized option: {}", word.display())));
     }
-    let mut client = Client::connect()?;
+    let mut client = BlockingClient::connect()?;
     let mut ask = |reset| {
-        views::load(
+        queries::load(
             &mut client,
             "slurm_get_statistics",
             Subject::Diagnostics(DiagnosticsQuery { reset }),
         )
     };
     let answer = ask(false)?;
-    views::check_clusters(&settings.clusters, &answer.cluster_name)?;
+    queries::check_clusters(&settings.clusters, &answer.cluster_name)?;
     if settings.reset {
         return ask(true).and_then(|_| console::print("Reset scheduling statistics\n"));
     }
-    let (figures, style) = (answer.diagnostics.unwrap_or_default(), views::style(NAME));
+    let figures = answer.diagnostics.unwrap_or_default();
+    let style = output::style(NAME);
     console::print(work(&figures, &style, answer.now_ms) + &calls(&figures, settings.weight))
 }
 
-fn work(figures: &Diagnostics, style: &Style, now_ms: i64) -> String {
+fn work(figures: &Diagnostics, style: &TimeStyle, now_ms: i64) -> String {
     let Diagnostics { submitted, started, backfilled, pending, running, mails_waiting, .. } =
         figures;
     let date = |ms: i64| format!("{} ({})", style.date(ms), ms / 1000);
-    let (now, since) = (date(now_ms), date(figures.since_ms));
+    let now = date(now_ms);
+    let since = date(figures.since_ms);
     let leader = visible(figures.leader.as_bytes());
     let ended = |state: JobState| figures.ended.get(&state.into()).copied().unwrap_or(0);
     let [completed, cancelled, preempted, requeued] =
         [JobState::Completed, JobState::Cancelled, JobState::Preempted, JobState::Requeued]
             .map(ended);
     let failed = figures.ended.values().sum::<u64>() - completed - cancelled - preempted - requeued;
-    let (passes, plans) = (cycles(figures.passes), cycles(figures.plans));
+    let passes = cycles(figures.passes);
+    let plans = cycles(figures.plans);
     format!(
         "{RULE}\nsdiag output at {now}\nData since      {since}\n{RULE}\n\
          Leader:          {leader}\nMail queue size: {mails_waiting}\n\n\
@@ -120,7 +124,9 @@ fn calls(figures: &Diagnostics, weight: fn(&Timing) -> u64) -> String {
     let list = |mut rows: Vec<(String, &Timing)>| {
         rows.sort_by_key(|(_, timing)| Reverse(weight(timing)));
         let line = |(label, timing): &(String, &Timing)| {
-            let (count, mean, total) = (timing.count, mean(timing), timing.total_us);
+            let count = timing.count;
+            let mean = mean(timing);
+            let total = timing.total_us;
             let label = visible(label.as_bytes());
             format!("\t{label} count:{count:<6} ave_time:{mean:<6} total_time:{total}\n")
         };

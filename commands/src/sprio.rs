@@ -4,53 +4,56 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use muster_client::console::Exit;
-use muster_client::{Client, console};
+use muster_client::{BlockingClient, console};
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{JobFilter, JobState, Priorities, PriorityView, QueueQuery};
 
-use crate::options::{self, Command, Opt};
-use crate::table::{BLANK, Field, Layout, Order, Units, Value};
-use crate::users;
-use crate::views::job::Job;
-use crate::views::{self, set};
+use crate::host::users;
+use crate::options::{CommandSyntax, Opt, set};
+use crate::table::{BLANK, CellValue, FormatField, MemoryUnits, SortOrder, TableLayout};
+use crate::views::job::DisplayedJob;
+use crate::{options, output, queries, views};
 
 const NAME: &str = "sprio";
 const BILLION: u128 = 1_000_000_000;
 
-/// The row of weights has no job.
-pub(crate) struct Row<'a> {
-    job: Option<(Job<'a>, &'a PriorityView)>,
+/// One row of `sprio`. The row of weights has no job.
+pub(crate) struct SprioRow<'a> {
+    job: Option<(DisplayedJob<'a>, &'a PriorityView)>,
     weights: &'a Priorities,
 }
 
-type Get = for<'a> fn(&Row<'a>) -> Value<'a>;
+type SprioGetter = for<'a> fn(&SprioRow<'a>) -> CellValue<'a>;
 
-impl<'a> Row<'a> {
-    fn of_job<T: Into<Value<'a>>>(&self, get: fn(Job<'a>, &'a PriorityView) -> T) -> Value<'a> {
+impl<'a> SprioRow<'a> {
+    fn of_job<T: Into<CellValue<'a>>>(
+        &self,
+        get: fn(DisplayedJob<'a>, &'a PriorityView) -> T,
+    ) -> CellValue<'a> {
         self.job.map(|(job, view)| get(job, view)).into()
     }
 
-    fn factor(&self, weight: u32, get: fn(&PriorityView) -> u64) -> Value<'a> {
+    fn factor(&self, weight: u32, get: fn(&PriorityView) -> u64) -> CellValue<'a> {
         self.job.map_or(weight.into(), |(_, view)| {
-            Value::Ranked(get(view), format!("{:.7}", get(view) as f64 / BILLION as f64).into())
+            CellValue::Ranked(get(view), format!("{:.7}", get(view) as f64 / BILLION as f64).into())
         })
     }
 
-    fn weighted(&self, weight: u32, get: fn(&PriorityView) -> u64) -> Value<'a> {
+    fn weighted(&self, weight: u32, get: fn(&PriorityView) -> u64) -> CellValue<'a> {
         self.job.map_or(weight.into(), |(_, view)| {
-            Value::Number(
+            CellValue::Number(
                 ((u128::from(get(view)) * u128::from(weight) + BILLION / 2) / BILLION) as i128,
             )
         })
     }
 }
 
-const fn field(letter: char, heading: &'static str, get: Get) -> Field<Get> {
-    Field { letter: Some(letter), names: "", heading, get }
+const fn field(letter: char, heading: &'static str, get: SprioGetter) -> FormatField<SprioGetter> {
+    FormatField { letter: Some(letter), names: "", heading, get }
 }
 
 #[rustfmt::skip]
-pub(crate) static FIELDS: &[Field<Get>] = &[
+pub(crate) static FIELDS: &[FormatField<SprioGetter>] = &[
     field('a', "AGE", |row| row.factor(row.weights.age, |it| it.age)),
     field('A', "AGE", |row| row.weighted(row.weights.age, |it| it.age)),
     field('b', "ASSOC", |row| row.factor(row.weights.association, |it| it.association)),
@@ -69,17 +72,18 @@ pub(crate) static FIELDS: &[Field<Get>] = &[
     field('q', "QOS", |row| row.factor(row.weights.qos, |it| it.qos)),
     field('Q', "QOS", |row| row.weighted(row.weights.qos, |it| it.qos)),
     field('r', "PARTITION", |row| row.of_job(|_, view| &view.partition)),
-    // No job has a site's factor or one for its resources, but scripts count the columns.
+    // Muster has no site factor and no TRES factor. The columns are kept because scripts count
+    // them.
     field('S', "SITE", |row| row.weighted(1, |_| 0)),
     field('t', "TRES", |_| BLANK),
     field('T', "TRES", |_| BLANK),
     field('u', "USER", |row| row.of_job(|job, _| &job.owner.name)),
-    field('y', "PRIORITY", |row| row.of_job(|_, view| Value::Fraction(view.priority))),
+    field('y', "PRIORITY", |row| row.of_job(|_, view| CellValue::Fraction(view.priority))),
     field('Y', "PRIORITY", |row| row.of_job(|_, view| view.priority)),
 ];
 
 #[derive(Default)]
-pub(crate) struct Settings {
+pub(crate) struct SprioSettings {
     filter: JobFilter,
     clusters: Vec<String>,
     format: Option<String>,
@@ -90,8 +94,8 @@ pub(crate) struct Settings {
     weights: bool,
 }
 
-pub(crate) fn command() -> Command<Settings> {
-    type O = Opt<Settings>;
+pub(crate) fn command() -> CommandSyntax<SprioSettings> {
+    type O = Opt<SprioSettings>;
     let options = vec![
         O::optional("jobs", "IDS").short('j').does("These jobs", |s, v| s.take_jobs(v)),
         O::value("users", "USERS").short('u').does("Jobs of these users", |s, v| {
@@ -136,18 +140,18 @@ pub(crate) fn command() -> Command<Settings> {
         O::usage(),
         O::version(),
     ];
-    Command {
+    CommandSyntax {
         name: NAME,
         operands: "[IDS]",
         summary: "Show what makes up the priority of pending jobs.",
-        order: options::Order::Permute,
+        order: options::OperandOrder::Permute,
         misuse_status: 1,
         options,
     }
 }
 
-impl Settings {
-    fn take_jobs(&mut self, list: options::Value) -> Result<(), Exit> {
+impl SprioSettings {
+    fn take_jobs(&mut self, list: options::OptionValue) -> Result<(), Exit> {
         for id in list.list() {
             let invalid = |_| Exit::error(format_args!("Invalid job id: {id}"));
             self.filter.ids.push(id.parse().map_err(invalid)?);
@@ -155,7 +159,7 @@ impl Settings {
         Ok(())
     }
 
-    /// The short form has only the factors that have a weight.
+    /// The default format. Without `--long`, it has only the factors that have a weight.
     fn default_format(&self, weights: &Priorities) -> String {
         let mut format = String::from("%.15i %9r");
         if self.long || !self.filter.uids.is_empty() {
@@ -185,19 +189,19 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 }
 
 fn run(args: &[OsString]) -> Result<(), Exit> {
-    let mut settings = Settings::default();
+    let mut settings = SprioSettings::default();
     for operand in command().parse(&mut settings, args)? {
-        settings.take_jobs(options::Value::new("jobs", Some(&operand)))?;
+        settings.take_jobs(options::OptionValue::new("jobs", Some(&operand)))?;
     }
-    let order = Order::parse(settings.sort.as_deref().unwrap_or("i"), FIELDS);
+    let order = SortOrder::parse(settings.sort.as_deref().unwrap_or("i"), FIELDS);
     if let Some(letter) = order.unknown.last() {
         return Err(Exit::error(format_args!("Invalid sort specification: {letter}")));
     }
     let pending = JobFilter { states: vec![JobState::Pending.into()], ..settings.filter.clone() };
     let filter = Some(if settings.weights { views::no_job() } else { pending });
     let query = Subject::Queue(QueueQuery { filter, priorities: true, ..QueueQuery::default() });
-    let answer = views::load(&mut Client::connect()?, "sprio:", query)?;
-    views::check_clusters(&settings.clusters, &answer.cluster_name)?;
+    let answer = queries::load(&mut BlockingClient::connect()?, "sprio:", query)?;
+    queries::check_clusters(&settings.clusters, &answer.cluster_name)?;
     let weights = &answer.priorities.unwrap_or_default();
     if !weights.multifactor {
         return Err(Exit::silent(1)
@@ -206,7 +210,7 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
             .and_bare("Only 'priority/multifactor' is supported."));
     }
     let format = settings.format.clone().unwrap_or_else(|| settings.default_format(weights));
-    let layout = Layout::from_letters(&format, FIELDS).map_err(Exit::error)?;
+    let layout = TableLayout::from_letters(&format, FIELDS).map_err(Exit::error)?;
     for letter in &layout.unknown {
         console::complain(
             NAME,
@@ -214,18 +218,18 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
         );
     }
     let JobFilter { partitions, ids, .. } = &settings.filter;
-    let all = Job::all(&answer, Units::Fitting)
+    let all = DisplayedJob::all(&answer, MemoryUnits::Fitting)
         .flat_map(|job| job.view.priorities.iter().map(move |view| (job, view)));
     let shown =
         all.filter(|(_, view)| partitions.is_empty() || partitions.contains(&view.partition));
-    let mut rows = Vec::from_iter(shown.map(|job| Row { job: Some(job), weights }));
+    let mut rows = Vec::from_iter(shown.map(|job| SprioRow { job: Some(job), weights }));
     if settings.weights {
-        rows.push(Row { job: None, weights });
+        rows.push(SprioRow { job: None, weights });
     } else if rows.is_empty() && !ids.is_empty() {
         return console::print("Unable to find jobs matching user/id(s) specified\n");
     }
     order.sort(&mut rows, |key, row| (key.field.get)(row));
-    views::print(&views::style(NAME), answer.now_ms, |page| {
+    output::print(&output::style(NAME), answer.now_ms, |page| {
         if !settings.no_header {
             page.headings(&layout)?;
         }

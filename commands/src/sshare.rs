@@ -5,27 +5,30 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use muster_client::console::Exit;
-use muster_client::{Client, console};
+use muster_client::{BlockingClient, console};
 use muster_proto::v1::limit::Kind;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Association, ClusterQuery, DirectoryQuery, ShareView};
-use muster_slurm::directory::{Directory, ROOT, holder};
+use muster_slurm::associations::{Associations, ROOT, parent_account};
 
-use crate::options::{Command, Opt, Order, parts};
-use crate::sacct::columns::{Columns, Look};
-use crate::sacctmgr::select::{depths, tree};
-use crate::table::{BLANK, Value};
-use crate::users;
-use crate::views::{self, set, tres};
+use crate::accounting::association_tree::{depths, tree};
+use crate::accounting::columns::{AccountingColumns, ColumnOptions};
+use crate::host::users;
+use crate::options::{CommandSyntax, OperandOrder, Opt, parts, set};
+use crate::table::{BLANK, CellValue};
+use crate::views::node::site_tres_names;
+use crate::views::tres;
+use crate::{output, queries};
 
 const NAME: &str = "sshare";
 const SHORT: &str = "RawShares,NormShares,RawUsage,EffectvUsage,FairShare";
 const LONG: &str = "RawShares,NormShares,RawUsage,NormUsage,EffectvUsage,FairShare,LevelFS,GrpTRESMins,TRESRunMins";
 
-pub(crate) struct Row<'a> {
+pub(crate) struct SshareRow<'a> {
     association: &'a Association,
     share: &'a ShareView,
-    /// Under `Fairshare=parent`, those of the nearest account that has its own.
+    /// The normalised shares. Under `Fairshare=parent`, they are those of the nearest account that
+    /// has shares of its own.
     shares_billionths: u64,
     cluster: &'a str,
     /// The cluster's generic resources and licences.
@@ -33,10 +36,10 @@ pub(crate) struct Row<'a> {
     indent: usize,
 }
 
-type Get = for<'a> fn(&Row<'a>) -> Value<'a>;
+type SshareGetter = for<'a> fn(&SshareRow<'a>) -> CellValue<'a>;
 
 #[rustfmt::skip]
-pub(crate) static FIELDS: &[(&str, i32, Get)] = &[
+pub(crate) static FIELDS: &[(&str, i32, SshareGetter)] = &[
     ("Account", -20, |row| (" ".repeat(row.indent) + &row.association.account).into()),
     ("Cluster", 10, |row| row.cluster.into()),
     ("EffectvUsage", 13, |row| fraction(if row.is_top() { BILLION } else { row.share.usage_billionths })),
@@ -56,7 +59,7 @@ pub(crate) static FIELDS: &[(&str, i32, Get)] = &[
     ("Partition", 12, |row| (&row.association.partition).into()),
     ("RawShares", 10, |row| match row.association.shares {
         _ if row.is_top() => BLANK,
-        shares => shares.map_or("parent".into(), Value::from),
+        shares => shares.map_or("parent".into(), CellValue::from),
     }),
     ("RawUsage", 11, |row| row.share.raw_usage.into()),
     ("TRESRunMins", 30, |row| row.list(&row.share.running_minutes, Some(0))),
@@ -65,13 +68,14 @@ pub(crate) static FIELDS: &[(&str, i32, Get)] = &[
 
 const BILLION: u64 = 1_000_000_000;
 
-impl Row<'_> {
+impl SshareRow<'_> {
     fn is_top(&self) -> bool {
         self.association.account == ROOT && self.association.user.is_empty()
     }
 
-    /// The standard resources come first. One that has no amount is shown as `absent`.
-    fn list(&self, amounts: &BTreeMap<String, u64>, absent: Option<u64>) -> Value<'static> {
+    /// Lists amounts, with the standard resources first. A resource without an amount shows
+    /// `absent`, or is left out if that is `None`.
+    fn list(&self, amounts: &BTreeMap<String, u64>, absent: Option<u64>) -> CellValue<'static> {
         let named = BTreeSet::from_iter(amounts.keys().chain(self.site_tres).map(String::as_str));
         let others = named.into_iter().filter(|it| !tres::STANDARD.contains(it));
         let entry = |name| Some(format!("{name}={}", amounts.get(name).copied().or(absent)?));
@@ -79,8 +83,8 @@ impl Row<'_> {
     }
 }
 
-/// A large one is shortened to fit its column.
-fn fraction(billionths: u64) -> Value<'static> {
+/// Writes a fraction. A large value gets an exponent, to fit its column.
+fn fraction(billionths: u64) -> CellValue<'static> {
     match billionths as f64 / BILLION as f64 {
         number @ ..1000.0 => format!("{number:.6}").into(),
         number => {
@@ -91,8 +95,8 @@ fn fraction(billionths: u64) -> Value<'static> {
 }
 
 #[derive(Default)]
-pub(crate) struct Settings {
-    look: Look,
+pub(crate) struct SshareSettings {
+    column_options: ColumnOptions,
     accounts: BTreeSet<String>,
     users: BTreeSet<String>,
     clusters: Vec<String>,
@@ -102,10 +106,10 @@ pub(crate) struct Settings {
     partitions: bool,
 }
 
-parts!(Settings { look: Look });
+parts!(SshareSettings { column_options: ColumnOptions });
 
-pub(crate) fn command() -> Command<Settings> {
-    type O = Opt<Settings>;
+pub(crate) fn command() -> CommandSyntax<SshareSettings> {
+    type O = Opt<SshareSettings>;
     let mut options = vec![
         O::value("accounts", "NAMES").short('A').does("These accounts", |s, v| {
             s.accounts.extend(v.list().iter().map(|name| name.to_ascii_lowercase()));
@@ -130,7 +134,7 @@ pub(crate) fn command() -> Command<Settings> {
             .short('M')
             .does("This cluster's name, or all", |s, v| set(&mut s.clusters, v.list())),
         O::flag("helpformat").short('e').does("List the fields", |_, _| {
-            let line = |fields: &[(&str, i32, Get)]| {
+            let line = |fields: &[(&str, i32, SshareGetter)]| {
                 Vec::from_iter(fields.iter().map(|(name, ..)| format!("{name:17}"))).join(" ")
                     + "\n"
             };
@@ -141,26 +145,28 @@ pub(crate) fn command() -> Command<Settings> {
         O::usage(),
         O::version(),
     ];
-    options.extend(Look::options());
-    options.push(O::flag("noheader").short('h').does("", |s, _| set(&mut s.look.no_header, true)));
-    Command {
+    options.extend(ColumnOptions::options());
+    options.push(
+        O::flag("noheader").short('h').does("", |s, _| set(&mut s.column_options.no_header, true)),
+    );
+    CommandSyntax {
         name: NAME,
         operands: "",
         summary: "Show the shares and usage of accounts and users, and the fair share that follows.",
-        order: Order::Permute,
+        order: OperandOrder::Permute,
         misuse_status: 1,
         options,
     }
 }
 
-impl Settings {
-    fn columns(&self) -> Result<Columns<Get>, Exit> {
+impl SshareSettings {
+    fn columns(&self) -> Result<AccountingColumns<SshareGetter>, Exit> {
         let partition = if self.partitions { "Partition" } else { "" };
-        let list = match self.look.formats.join(",") {
+        let list = match self.column_options.formats.join(",") {
             list if !list.is_empty() => list,
             _ => format!("Account,User,{partition},{}", if self.long { LONG } else { SHORT }),
         };
-        Columns::choose(&list, self.look.mode, |start| {
+        AccountingColumns::choose(&list, self.column_options.mode, |start| {
             let begins = |name: &str| {
                 name.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start))
             };
@@ -185,7 +191,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 }
 
 fn run(args: &[OsString]) -> Result<(), Exit> {
-    let mut settings = Settings::default();
+    let mut settings = SshareSettings::default();
     if let Some(operand) = command().parse(&mut settings, args)?.first() {
         return Err(Exit::error(format_args!("Unrecognized option: {}", operand.display())));
     }
@@ -194,29 +200,31 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     }
     let columns = settings.columns()?;
     let query = Subject::Directory(DirectoryQuery { shares: true, deleted: false });
-    let mut client = Client::connect()?;
-    let answer = views::load(&mut client, "sshare:", query)?;
+    let mut client = BlockingClient::connect()?;
+    let answer = queries::load(&mut client, "sshare:", query)?;
     let mut site_tres = Vec::new();
     if columns.has("GrpTRESRaw") || columns.has("TRESRunMins") {
         let query = Subject::Cluster(ClusterQuery::default());
-        site_tres = tres::of_site(&views::load(&mut client, "sshare:", query)?);
+        site_tres = site_tres_names(&queries::load(&mut client, "sshare:", query)?);
     }
     let cluster = &answer.cluster_name;
-    views::check_clusters(&settings.clusters, cluster)?;
-    let directory = Directory::from(answer.directory.unwrap_or_default());
+    queries::check_clusters(&settings.clusters, cluster)?;
+    let directory = Associations::from(answer.directory.unwrap_or_default());
     let shares = BTreeMap::from_iter(answer.shares.iter().map(|it| (it.association, it)));
     let mut listed = tree(&directory);
-    listed.retain(|it| settings.shows(it) && shares.contains_key(&it.id));
-    views::print(&views::style(NAME), answer.now_ms, |page| {
-        if !settings.look.no_header {
+    listed
+        .retain(|association| settings.shows(association) && shares.contains_key(&association.id));
+    output::print(&output::style(NAME), answer.now_ms, |page| {
+        if !settings.column_options.no_header {
             columns.headings(page)?;
         }
         listed.iter().zip(depths(&listed)).try_for_each(|(&association, indent)| {
             let sharing = directory.lineage(association).find(|it| it.shares.is_some());
-            let sharing =
-                sharing.filter(|it| !holder(it).is_empty()).and_then(|it| shares.get(&it.id));
+            let sharing = sharing
+                .filter(|it| !parent_account(it).is_empty())
+                .and_then(|it| shares.get(&it.id));
             let shares_billionths = sharing.map_or(0, |it| it.shares_billionths);
-            let row = Row {
+            let row = SshareRow {
                 association,
                 share: shares[&association.id],
                 shares_billionths,

@@ -6,27 +6,29 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use muster_client::console::Exit;
-use muster_client::{Connection, Stub, console};
+use muster_client::{AgentStub, ClusterConnection, console};
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{self, Answer, LiveUsage, QueueQuery, UnitId};
 use tokio::time::timeout;
 
-use crate::options::{Command, Opt, Order, Value, parts};
-use crate::sacct::columns::{self, Columns, Look};
-use crate::sacct::fields::{FIELDS, Field, step};
-use crate::sacct::memory::Rss;
-use crate::sacct::row::{Row, together};
-use crate::table::Units;
-use crate::views::job::Job;
-use crate::views::step::Step;
-use crate::views::target::{self, Target};
-use crate::views::{self, set};
+use crate::accounting::columns;
+use crate::accounting::columns::{AccountingColumns, ColumnOptions};
+use crate::accounting::fields::{AccountingField, FIELDS, step};
+use crate::accounting::memory::ResidentMemory;
+use crate::accounting::row::{AccountingRow, combined_usage};
+use crate::options::{CommandSyntax, OperandOrder, Opt, OptionValue, parts, set};
+use crate::table::MemoryUnits;
+use crate::views::job::DisplayedJob;
+use crate::views::step::DisplayedStep;
+use crate::views::target;
+use crate::views::target::JobSelector;
+use crate::{output, queries};
 
 const NAME: &str = "sstat";
 const CALL: &str = "sstat:";
-/// The nodes that are asked at a time, and how long each has to answer.
+/// How many nodes are asked at a time, and how long each has to answer.
 const FAN_OUT: usize = 32;
-const PATIENCE: Duration = Duration::from_secs(5);
+const MEASURE_TIMEOUT: Duration = Duration::from_secs(5);
 
 const DEFAULT: &str = "JobID,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,\
     MaxRSSTask,AveRSS,MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,AveCPU,\
@@ -37,29 +39,29 @@ const DEFAULT: &str = "JobID,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,Max
     TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutMin,TRESUsageOutMinNode,TRESUsageOutMinTask,\
     TRESUsageOutTot";
 
-static NODELIST: Field = step("Nodelist", 20, |row| row.nodes());
+static NODELIST: AccountingField = step("Nodelist", 20, |row| row.nodes());
 
-/// Most are `sacct`'s.
-pub(crate) fn fields() -> Vec<&'static Field> {
+/// The fields of `sstat`. All but `Nodelist` are shared with `sacct`.
+pub(crate) fn fields() -> Vec<&'static AccountingField> {
     let names = DEFAULT.split(',').chain(["AllocTRES", "ConsumedEnergyRaw", "ReqCPUFreq"]);
-    let is_shared = |field: &&Field| names.clone().any(|name| name == field.name);
+    let is_shared = |field: &&AccountingField| names.clone().any(|name| name == field.name);
     let mut fields = Vec::from_iter(FIELDS.iter().filter(is_shared).chain([&NODELIST]));
     fields.sort_by_key(|field| field.name.to_ascii_lowercase());
     fields
 }
 
 #[derive(Default)]
-pub(crate) struct Settings {
-    targets: Vec<Target>,
+pub(crate) struct SstatSettings {
+    targets: Vec<JobSelector>,
     all_steps: bool,
-    look: Look,
-    units: Units,
+    column_options: ColumnOptions,
+    units: MemoryUnits,
 }
 
-parts!(Settings { look: Look });
+parts!(SstatSettings { column_options: ColumnOptions });
 
-pub(crate) fn command() -> Command<Settings> {
-    type O = Opt<Settings>;
+pub(crate) fn command() -> CommandSyntax<SstatSettings> {
+    type O = Opt<SstatSettings>;
     let mut options = vec![
         O::value("jobs", "JOB[.STEP],...")
             .short('j')
@@ -70,43 +72,48 @@ pub(crate) fn command() -> Command<Settings> {
         O::flag("helpformat").short('e').does("List the fields", |_, _| {
             console::print(columns::names(&fields())).and(Err(Exit::silent(0)))
         }),
-        O::flag("noconvert").does("Memory in bytes", |s, _| set(&mut s.units, Units::Original)),
+        O::flag("noconvert")
+            .does("Memory in bytes", |s, _| set(&mut s.units, MemoryUnits::Original)),
         O::flag("verbose").short('v').ignored(),
         O::flag("pidformat").short('i'),
         O::help().short('h'),
         O::usage(),
         O::version(),
     ];
-    options.extend(Look::options());
-    Command {
+    options.extend(ColumnOptions::options());
+    CommandSyntax {
         name: NAME,
         operands: "[JOB[.STEP],...]",
         summary: "Show the CPU time and memory that running steps have used so far.",
-        order: Order::Permute,
+        order: OperandOrder::Permute,
         misuse_status: 1,
         options,
     }
 }
 
-impl Settings {
-    fn take_list(&mut self, list: Value) -> Result<(), Exit> {
+impl SstatSettings {
+    fn take_list(&mut self, list: OptionValue) -> Result<(), Exit> {
         for text in target::split(&list.text()).filter(|text| !text.is_empty()) {
             let bad =
                 || Exit::silent(1).and_named(format_args!("fatal: Bad job/step specified: {text}"));
-            self.targets.push(Target::parse(text).ok_or_else(bad)?);
+            self.targets.push(JobSelector::parse(text).ok_or_else(bad)?);
         }
         Ok(())
     }
 
-    /// The steps that `target` stands for, or what to say if there are none.
-    fn steps<'a>(&self, answer: &'a Answer, target: &Target) -> Result<Vec<Step<'a>>, Exit> {
-        let running = Job::all(answer, self.units).flat_map(Step::running);
+    /// The running steps that `target` selects, or the error to print if there are none.
+    fn steps<'a>(
+        &self,
+        answer: &'a Answer,
+        target: &JobSelector,
+    ) -> Result<Vec<DisplayedStep<'a>>, Exit> {
+        let running = DisplayedJob::all(answer, self.units).flat_map(DisplayedStep::running);
         let mut steps = Vec::from_iter(running.filter(|step| target.covers(step)));
         steps.sort_by_key(|step| (step.job.rank(), step.id()));
         if !self.all_steps {
             steps.dedup_by_key(|step| step.job.view.id);
         }
-        let job = Target { step: None, ..target.clone() };
+        let job = JobSelector { step: None, ..target.clone() };
         match target.step {
             _ if !steps.is_empty() => Ok(steps),
             _ if !answer.jobs.iter().any(|it| job.names(it)) => {
@@ -122,32 +129,37 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
     console::finish(NAME, muster_client::block_on(run(&args)))
 }
 
-/// As in Slurm, a step that cannot be measured is reported, and is no failure.
+/// As in Slurm, a step that cannot be measured is reported and does not change the exit status.
 async fn run(args: &[OsString]) -> Result<(), Exit> {
-    let mut settings = Settings::default();
+    let mut settings = SstatSettings::default();
     for operand in command().parse(&mut settings, args)? {
-        settings.take_list(Value::new("jobs", Some(&operand)))?;
+        settings.take_list(OptionValue::new("jobs", Some(&operand)))?;
     }
     if settings.targets.is_empty() {
         return Err(Exit::error("You didn't give me any jobs to stat."));
     }
-    let list = Some(settings.look.formats.join(",")).filter(|list| !list.is_empty());
-    let columns =
-        Columns::parse(list.as_deref().unwrap_or(DEFAULT), &fields(), settings.look.mode, "|")?;
-    let mut connection = Connection::find()?;
+    let list = Some(settings.column_options.formats.join(",")).filter(|list| !list.is_empty());
+    let columns = AccountingColumns::parse(
+        list.as_deref().unwrap_or(DEFAULT),
+        &fields(),
+        settings.column_options.mode,
+        "|",
+    )?;
+    let mut connection = ClusterConnection::find()?;
     let filter = target::filter(&settings.targets);
     let query = QueueQuery { filter: Some(filter), steps: true, ..QueueQuery::default() };
-    let answer = views::loaded(CALL, connection.read(Subject::Queue(query)).await)?;
-    let (style, stub) = (views::style(NAME), connection.lasting_stub());
-    if !settings.look.no_header {
-        views::print(&style, answer.now_ms, |page| columns.headings(page))?;
+    let answer = queries::loaded(CALL, connection.read(Subject::Queue(query)).await)?;
+    let style = output::style(NAME);
+    let stub = connection.reconnecting_stub();
+    if !settings.column_options.no_header {
+        output::print(&style, answer.now_ms, |page| columns.headings(page))?;
     }
     for target in &settings.targets {
         let steps =
             settings.steps(&answer, target).inspect_err(|exit| console::complain(NAME, exit));
         for step in steps.unwrap_or_default() {
             match measure(&stub, step).await {
-                Ok(row) => views::print(&style, answer.now_ms, |page| {
+                Ok(row) => output::print(&style, answer.now_ms, |page| {
                     columns.row(page, |field| field.value(&row))
                 })?,
                 Err(exit) => console::complain(NAME, &exit),
@@ -157,7 +169,7 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
     Ok(())
 }
 
-async fn measure<'a>(stub: &Stub, step: Step<'a>) -> Result<Row<'a>, Exit> {
+async fn measure<'a>(stub: &AgentStub, step: DisplayedStep<'a>) -> Result<AccountingRow<'a>, Exit> {
     let job = step.job.view;
     let unit = UnitId { job: job.id, attempt: job.attempt, step: step.view.map(|view| view.id) };
     let shares = step.view.iter().flat_map(|view| &view.shares).filter_map(|it| it.share.as_ref());
@@ -167,7 +179,7 @@ async fn measure<'a>(stub: &Stub, step: Step<'a>) -> Result<Row<'a>, Exit> {
     let mut answers = stream::iter(nodes.zip(0..))
         .map(async |(node, index)| (node, index, ask(stub.clone(), node, unit).await))
         .buffered(FAN_OUT);
-    let mut row = Row::of_step(step);
+    let mut row = AccountingRow::of_step(step);
     while let Some((node, index, answer)) = answers.next().await {
         let failed = |cause| {
             Exit::error(format_args!(
@@ -180,10 +192,10 @@ async fn measure<'a>(stub: &Stub, step: Step<'a>) -> Result<Row<'a>, Exit> {
         else {
             continue;
         };
-        row.usage = Some(together(row.usage.unwrap_or_default(), usage));
+        row.usage = Some(combined_usage(row.usage.unwrap_or_default(), usage));
         // As in Slurm, the sum and the mean of a running step are of the memory in use now.
-        let peak = Rss::of(usage, step.tasks(), true);
-        let here = Rss {
+        let peak = ResidentMemory::of(usage, step.tasks(), true);
+        let here = ResidentMemory {
             max_node: Some(index),
             total_bytes: Some(memory_bytes),
             tasks: step.tasks(),
@@ -194,10 +206,10 @@ async fn measure<'a>(stub: &Stub, step: Step<'a>) -> Result<Row<'a>, Exit> {
     Ok(row)
 }
 
-/// `None` if the step has ended on this node.
-async fn ask(mut stub: Stub, node: &str, unit: UnitId) -> Result<Option<LiveUsage>, String> {
+/// Measures the step on one node. Gives `None` if the step has ended there.
+async fn ask(mut stub: AgentStub, node: &str, unit: UnitId) -> Result<Option<LiveUsage>, String> {
     let target = v1::Target { node: node.into(), unit: Some(unit), uid: 0 };
-    match timeout(PATIENCE, stub.measure(target)).await.map_err(|_| "it does not answer")? {
+    match timeout(MEASURE_TIMEOUT, stub.measure(target)).await.map_err(|_| "it does not answer")? {
         Ok(usage) => Ok(Some(usage.into_inner())),
         Err(status) if status.code() == tonic::Code::FailedPrecondition => Ok(None),
         Err(status) => Err(status.message().into()),

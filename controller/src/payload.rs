@@ -1,21 +1,25 @@
-//! Turns a payload into its three attachments so that each secret is in only one of them. What the
-//! command line repeats of the environment or of the script is then erased with that.
+//! Splits a payload into its three attachments, and joins them again. Each secret is in only one
+//! attachment, so whatever the command line repeats of the environment or the script is erased with
+//! that part.
 
 use bytes::Bytes;
 use muster_proto::v1::{Payload, Withheld};
 use prost::Message;
 
-/// Ends a word in place of what is withheld.
+/// Replaces the withheld end of a word.
 const GAP: &[u8] = b"...";
-/// With its dashes. No option here can be shortened further.
+/// The length of the shortest abbreviation of `--export` or `--wrap`, dashes included.
 const SHORTEST_OPTION: usize = 4;
-/// Of one option, the last so many values are withheld. It bounds what a payload grows by.
+/// Only the last so many values of one option are withheld. This bounds how much a payload grows.
 const MOST_WORDS: usize = 1024;
 
-/// The script, the environment and the invocation. Readers of format 1 know nothing of [`Withheld`].
+/// Returns the script, the environment and the invocation. Nothing is withheld in format 1, whose
+/// readers do not know [`Withheld`].
 pub fn split(payload: Payload, format: u32) -> [Bytes; 3] {
-    let (script, mut invocation) = (payload.script, payload.invocation.unwrap_or_default());
-    let (mut of_environment, mut of_invocation) = (Withheld::default(), Withheld::default());
+    let script = payload.script;
+    let mut invocation = payload.invocation.unwrap_or_default();
+    let mut of_environment = Withheld::default();
+    let mut of_invocation = Withheld::default();
     let words = &mut invocation.command_line;
     if format > 1 {
         for (index, start) in values(words, b"--export") {
@@ -42,12 +46,13 @@ pub fn split(payload: Payload, format: u32) -> [Bytes; 3] {
     ]
 }
 
-/// The payload that those of the attachments make which have not been erased.
+/// Rebuilds a payload from its attachments. An erased attachment is `None`.
 pub fn join(
     [script, environment, invocation]: [Option<Bytes>; 3],
 ) -> Result<Payload, prost::DecodeError> {
     let withheld = |part: &Option<Bytes>| Withheld::decode(part.clone().unwrap_or_default());
-    let (exported, lengths) = (withheld(&environment)?.exported, withheld(&invocation)?.wrapped);
+    let exported = withheld(&environment)?.exported;
+    let lengths = withheld(&invocation)?.wrapped;
     let mut payload = Payload {
         script: script.unwrap_or_default(),
         environment: environment.map(Message::decode).transpose()?,
@@ -67,7 +72,8 @@ pub fn join(
     Ok(payload)
 }
 
-/// The index of each word that holds a value of this option, and where in it the value begins.
+/// Finds the values of `option`. Returns the index of each value's word, and the value's offset in
+/// that word.
 fn values(words: &[Bytes], option: &[u8]) -> Vec<(usize, usize)> {
     let is_option = |name: &[u8]| name.len() >= SHORTEST_OPTION && option.starts_with(name);
     let found = words.iter().enumerate().filter_map(|(index, word)| {
@@ -77,12 +83,12 @@ fn values(words: &[Bytes], option: &[u8]) -> Vec<(usize, usize)> {
         }
     });
     let mut found = Vec::from_iter(found.rev().take(MOST_WORDS));
-    // In `--export --export=A=1` both name the second word.
+    // In `--export --export=A=1`, both options have their value in the second word.
     found.dedup_by_key(|(index, _)| *index);
     found
 }
 
-/// Cuts a word, and returns what it lost.
+/// Cuts a word at `from`, and returns the text that was cut off.
 fn withhold(word: &mut Bytes, from: usize) -> Bytes {
     let text = word.split_off(from);
     *word = [&word[..], GAP].concat().into();

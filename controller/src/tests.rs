@@ -1,43 +1,46 @@
-//! What a replica keeps, and what its readers are sent, when jobs are large or many.
+//! Tests of what a replica stores, and of what its readers are sent, when jobs are large or many.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt, stream};
-use muster_core::decide::{self, Past, Recall};
+use muster_core::decide;
+use muster_core::decide::{EndedJobs, HistoryLookup};
+use muster_core::facts::{FORMAT_VERSION, PayloadNames};
 use muster_core::schedule::Pass;
-use muster_core::state::{FORMAT_VERSION, PayloadNames};
 use muster_proto::pages::merge;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::*;
-use muster_raft::{Committed, Machine, Position};
+use muster_raft::{Committed, Position, StateMachine};
 use muster_slurm::units::{Attempt, JobId, StepId, Time};
 use prost::Message;
 
-use crate::answer::{Begun, Reading};
-use crate::pool::{self, Pool};
-use crate::read::with_pulse;
-use crate::replica::{Replica, SledShelf};
-use crate::wakeups::Wakeups;
+use crate::controller::wakeups::JobWakeups;
+use crate::limiter::read_pool;
+use crate::limiter::read_pool::ReadPool;
+use crate::query::answer::StartedAnswer;
+use crate::query::context::QueryContext;
+use crate::reads::pages::with_keepalive;
+use crate::replica::{Replica, SledHistoryStore, checkpoint, digest};
 
 const CONF: &str = "ClusterName=c MaxArraySize=100001\nNodeName=n1 CPUs=2\nNodeName=x[1-4000]\nPartitionName=p Nodes=ALL Default=YES";
 const FIRST: Attempt = Attempt { job: JobId(1), number: 0 };
 
-/// A replica that is fed what root asks for.
-struct Rig {
+/// A replica that is fed the events of root's commands.
+struct TestReplica {
     replica: Replica,
     _folder: tempfile::TempDir,
 }
 
-impl Rig {
+impl TestReplica {
     fn new() -> Self {
         let _folder = tempfile::tempdir().unwrap();
-        let shelf = Arc::new(SledShelf::open(_folder.path(), |shelf| shelf).unwrap());
+        let store = Arc::new(SledHistoryStore::open(_folder.path(), |store| store).unwrap());
         let mut rig =
-            Self { replica: Replica::open(shelf, 1 << 20, &[], |_| true).unwrap(), _folder };
+            Self { replica: Replica::open(store, 1 << 20, &[], |_| true).unwrap(), _folder };
         let config = muster_slurm::config::parse_alone("slurm.conf", CONF).unwrap().config;
         let founded = Founded { format_version: FORMAT_VERSION, ..Founded::default() };
         rig.commit(vec![Kind::Founded(founded), Kind::Configured(config)]);
@@ -53,7 +56,8 @@ impl Rig {
             time_ms: 1000,
             transactions: vec![Transaction { origin: None, events }],
         };
-        let (position, body) = (Position { index, term: 1, hash: [0; 32] }, batch.encode_to_vec());
+        let position = Position { index, term: 1, hash: [0; 32] };
+        let body = batch.encode_to_vec();
         self.replica
             .apply(&[Committed { position, body: Some(body.into()), attachments: Vec::new() }])
             .unwrap();
@@ -61,7 +65,8 @@ impl Rig {
 
     fn ask(&mut self, action: Action) {
         let state = self.replica.state();
-        let past = Past { recall: Recall::new(&state, &action), ..Past::default() };
+        let past =
+            EndedJobs { recall: HistoryLookup::new(&state, &action), ..EndedJobs::default() };
         let names = |_| PayloadNames::default();
         self.commit(
             decide::command(&state, &past, &User::default(), action, names).unwrap().events,
@@ -101,24 +106,28 @@ impl Rig {
     }
 
     fn pages(&self, subject: Subject) -> Vec<Answer> {
-        let reading =
-            Reading::new(self.replica.view(), Time(2000), User::default(), self.replica.state());
-        let Ok(Begun::Paged(mut selection)) = reading.begin(subject) else {
+        let context = QueryContext::new(
+            self.replica.view(),
+            Time(2000),
+            User::default(),
+            self.replica.state(),
+        );
+        let Ok(StartedAnswer::Paged(mut selection)) = context.begin(subject) else {
             panic!("it has no pages")
         };
         std::iter::from_fn(|| {
-            (!selection.is_empty()).then(|| reading.page(&mut selection).unwrap())
+            (!selection.is_empty()).then(|| context.page(&mut selection).unwrap())
         })
         .collect()
     }
 
-    fn filed_bytes(&self) -> usize {
+    fn stored_bytes(&self) -> usize {
         let mut bytes = 0;
         let mut add = |_: &[u8], value: &[u8]| {
             bytes += value.len();
             Ok(ControlFlow::Continue(()))
         };
-        self.replica.shelf().scan(&[], &mut add).unwrap();
+        self.replica.store().scan(&[], &mut add).unwrap();
         bytes
     }
 }
@@ -135,7 +144,7 @@ fn history() -> Subject {
 
 #[test]
 fn no_page_outgrows_a_message_whatever_a_jobs_steps_hold() {
-    let mut rig = Rig::with_running_job();
+    let mut rig = TestReplica::with_running_job();
     for _ in 0..150 {
         let tasks = TaskOptions { work_dir: vec![b'x'; 60_000].into(), ..TaskOptions::default() };
         rig.start_step(StepResources { overlap: true, ..<_>::default() }, tasks);
@@ -147,13 +156,13 @@ fn no_page_outgrows_a_message_whatever_a_jobs_steps_hold() {
 }
 
 #[test]
-fn an_arrays_long_list_is_saved_filed_and_sent_once() {
+fn an_arrays_long_list_is_saved_stored_and_sent_once() {
     const TASKS: u32 = 500;
-    let mut rig = Rig::new();
+    let mut rig = TestReplica::new();
     let excluded_nodes =
         muster_slurm::syntax::hostlist::fold((1..4000).step_by(2).map(|it| format!("x{it}")));
-    let (length, resources) =
-        (excluded_nodes.len(), Some(Resources { excluded_nodes, ..<_>::default() }));
+    let length = excluded_nodes.len();
+    let resources = Some(Resources { excluded_nodes, ..<_>::default() });
     let bound = length + TASKS as usize * 1000;
     rig.submit(JobSpec { array: format!("1-{TASKS}"), resources, ..JobSpec::default() });
     let splits = (1..TASKS).map(|task| {
@@ -162,14 +171,14 @@ fn an_arrays_long_list_is_saved_filed_and_sent_once() {
     });
     rig.commit(splits.collect());
     let state = rig.replica.state();
-    let saved = crate::replica::checkpoint::encode(Default::default(), &state);
-    let loaded = crate::replica::checkpoint::decode(&saved).unwrap().1.into();
-    assert_eq!(crate::replica::digest(&loaded), crate::replica::digest(&state));
+    let saved = checkpoint::encode(Default::default(), &state);
+    let loaded = checkpoint::decode(&saved).unwrap().1.into();
+    assert_eq!(digest(&loaded), digest(&state));
     assert!(saved.len() < bound + state.config().encoded_len() * 2, "{}", saved.len());
 
     rig.ask(Action::Cancel(Cancel::default()));
-    rig.replica.file_rows();
-    assert!((length..bound).contains(&rig.filed_bytes()), "{}", rig.filed_bytes());
+    rig.replica.write_pending_rows();
+    assert!((length..bound).contains(&rig.stored_bytes()), "{}", rig.stored_bytes());
     let answer = whole(rig.pages(history()));
     assert_eq!(answer.jobs.len(), TASKS as usize);
     assert!((length..bound).contains(&answer.encoded_len()));
@@ -178,12 +187,14 @@ fn an_arrays_long_list_is_saved_filed_and_sent_once() {
 }
 
 #[test]
-fn many_rows_are_filed_without_a_checkpoint_and_all_are_answered() {
+fn many_rows_are_written_without_a_checkpoint_and_all_are_answered() {
     const JOBS: u64 = 24_000;
-    let mut rig = Rig::new();
+    let mut rig = TestReplica::new();
     let imported = |job| {
-        let (attempt, state) = (Some(AttemptId { job, attempt: 0 }), JobState::Cancelled.into());
-        let (owner, spec) = (Some(User::default()), Some(JobSpec::default()));
+        let attempt = Some(AttemptId { job, attempt: 0 });
+        let state = JobState::Cancelled.into();
+        let owner = Some(User::default());
+        let spec = Some(JobSpec::default());
         Kind::JobImported(ImportedJob {
             attempt,
             owner,
@@ -196,17 +207,18 @@ fn many_rows_are_filed_without_a_checkpoint_and_all_are_answered() {
     for first in (1..JOBS).step_by(4000) {
         rig.commit((first..first + 4000).map(imported).collect());
     }
-    assert!(rig.filed_bytes() > 500_000, "{}", rig.filed_bytes());
+    assert!(rig.stored_bytes() > 500_000, "{}", rig.stored_bytes());
     assert!(whole(rig.pages(history())).jobs.iter().map(|job| job.id).eq(1..=JOBS));
 }
 
 #[tokio::test]
 async fn a_steps_end_wakes_its_own_watcher_and_the_first_step_that_waits() {
-    let (mut rig, wakeups) = (Rig::with_running_job(), Wakeups::default());
+    let mut rig = TestReplica::with_running_job();
+    let wakeups = JobWakeups::default();
     let one = StepResources { tasks: Some(1), exact: true, ..StepResources::default() };
     (0..2).for_each(|_| rig.start_step(one.clone(), TaskOptions::default()));
-    let (replica, revision) =
-        (rig.replica.clone(), rig.replica.state().job(FIRST.job).unwrap().revision);
+    let replica = rig.replica.clone();
+    let revision = rig.replica.state().job(FIRST.job).unwrap().revision;
     let watch = |step, room_for| WatchQuery { job: 1, revision, step, room_for };
     let two = StepResources { tasks: Some(2), ..one.clone() };
     let waiting = [two, one.clone(), one].map(|asked| watch(None, Some(asked)));
@@ -225,9 +237,9 @@ async fn a_steps_end_wakes_its_own_watcher_and_the_first_step_that_waits() {
 
 #[tokio::test(start_paused = true)]
 async fn a_slow_read_says_that_it_goes_on_only_while_it_does() {
-    let pool = Pool::new(1);
-    let mut pages = with_pulse(stream::pending().boxed(), pool.clone());
-    let work = async { pool::serve(Some(pool), <_>::default(), || ()) };
+    let pool = ReadPool::new(1);
+    let mut pages = with_keepalive(stream::pending().boxed(), pool.clone());
+    let work = async { read_pool::serve(Some(pool), <_>::default(), || ()) };
     assert_eq!(tokio::join!(biased; pages.next(), work).0, Some(Ok(Answer::default())));
     assert!(tokio::time::timeout(Duration::from_mins(1), pages.next()).await.is_err());
 }

@@ -7,10 +7,12 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use muster_core::decide::{self, Past, Recall};
+use muster_core::decide;
+use muster_core::decide::{EndedJobs, HistoryLookup};
+use muster_core::facts::{FORMAT_VERSION, Job, PayloadNames};
 use muster_core::schedule::{Pass, Plan};
-use muster_core::state::{FORMAT_VERSION, Job, PayloadNames, State};
-use muster_core::view::{Outlook, Steps, Viewer};
+use muster_core::state::State;
+use muster_core::view::{SoftState, StepSelection, ViewBuilder};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::job_change::Field;
@@ -24,7 +26,7 @@ const CONF: &str = "ClusterName=c MaxArraySize=40 MaxJobCount=100 DefMemPerCPU=1
     PartitionName=all Nodes=ALL Default=YES MaxTime=60\nPartitionName=top Nodes=n3 PriorityTier=2";
 const MOVES: usize = 32;
 
-/// The first byte of a move, modulo 5.
+/// The kinds of move, which are a move's first byte modulo 5.
 const AS_ROOT: u8 = 0;
 const AS_USER: u8 = 1;
 const REPORT: u8 = 2;
@@ -32,13 +34,13 @@ const WAIT: u8 = 3;
 const PLAN: u8 = 4;
 
 #[derive(Clone, Default)]
-struct Cluster {
+struct FuzzedCluster {
     state: State,
     ended: BTreeMap<JobId, Arc<Job>>,
 }
 
-static FOUNDED: LazyLock<Cluster> = LazyLock::new(|| {
-    let mut cluster = Cluster::default();
+static FOUNDED: LazyLock<FuzzedCluster> = LazyLock::new(|| {
+    let mut cluster = FuzzedCluster::default();
     let config = muster_slurm::config::parse_alone("slurm.conf", CONF).expect("it is sound").config;
     cluster.state.advance(Time(1_000_000));
     let founded = Founded { format_version: FORMAT_VERSION, ..Founded::default() };
@@ -69,12 +71,16 @@ pub fn run(mut input: &[u8]) {
         cluster.drain(|state| pass.next(state, |_| true));
         assert!(cluster.state.has_true_indexes());
     }
-    let (state, outlook) = (&cluster.state, Outlook::assumed(&cluster.state));
-    let mut viewer = Viewer::new(state, &outlook, state.now());
-    state.jobs(..).chain(cluster.ended.values()).for_each(|job| drop(viewer.job(job, Steps::All)));
+    let state = &cluster.state;
+    let soft_state = SoftState::assumed(&cluster.state);
+    let mut viewer = ViewBuilder::new(state, &soft_state, state.now());
+    state
+        .jobs(..)
+        .chain(cluster.ended.values())
+        .for_each(|job| drop(viewer.job(job, StepSelection::All)));
 }
 
-impl Cluster {
+impl FuzzedCluster {
     fn apply(&mut self, events: Vec<Kind>) {
         let events = events.into_iter().map(|kind| Event { kind: Some(kind) }).collect();
         let ended = self.state.transact(&Transaction { origin: None, events });
@@ -92,18 +98,17 @@ impl Cluster {
 
     fn ask(&mut self, uid: u32, bytes: &[u8]) {
         let Ok(Command { action: Some(action), .. }) = Command::decode(bytes) else { return };
-        let (user, recall) = (
-            User { uid, name: format!("u{uid}"), ..User::default() },
-            Recall::new(&self.state, &action),
-        );
+        let user = User { uid, name: format!("u{uid}"), ..User::default() };
+        let recall = HistoryLookup::new(&self.state, &action);
         let gone = || self.ended.values().filter(|job| self.state.job(job.id()).is_none());
         let wanted = gone().filter(|job| {
-            recall.jobs.contains(&job.id()) || recall.tasks.contains_key(&job.family())
+            recall.jobs.contains(&job.id()) || recall.tasks.contains_key(&job.submitted_id())
         });
         let jobs = wanted.map(|job| (job.id(), job.clone())).collect();
-        let tallies =
-            gone().filter_map(|job| Some((job.family(), job.end()?.tally.clone()?))).collect();
-        let past = Past { recall, jobs, tallies, ..Past::default() };
+        let array_outcomes = gone()
+            .filter_map(|job| Some((job.submitted_id(), job.end()?.array_outcome.clone()?)))
+            .collect();
+        let past = EndedJobs { recall, jobs, array_outcomes, ..EndedJobs::default() };
         if let Ok(decision) =
             decide::command(&self.state, &past, &user, action, |_| PayloadNames::default())
         {
@@ -111,7 +116,7 @@ impl Cluster {
         }
     }
 
-    /// Of the end of one of the parts that run.
+    /// Reports the end of one running unit on one of its nodes.
     fn report(&mut self, choice: u8, bytes: &[u8]) {
         let units = self.state.running().flat_map(|job| self.state.live_units(job.attempt));
         let parts = Vec::from_iter(
@@ -132,8 +137,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let submit = |array: &str, dependency: &str, partition: &str| {
         let resources =
             Some(Resources { tasks: Some(2), excluded_nodes: "n1".into(), ..<_>::default() });
-        let (array, dependency, partitions) =
-            (array.into(), dependency.into(), vec![partition.into()]);
+        let array = array.into();
+        let dependency = dependency.into();
+        let partitions = vec![partition.into()];
         let spec = Some(JobSpec {
             array,
             dependency,
@@ -161,7 +167,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
         ..<_>::default()
     });
     let settings = vec![Setting { key: "MaxTime".into(), value: "1".into() }];
-    let (attempt, state) = (Some(AttemptId { job: 50, attempt: 0 }), JobState::Completed.into());
+    let attempt = Some(AttemptId { job: 50, attempt: 0 });
+    let state = JobState::Completed.into();
     let imported = ImportedJob {
         attempt,
         state,

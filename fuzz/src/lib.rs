@@ -3,21 +3,21 @@
 mod decide;
 mod parsers;
 
-pub struct Target {
+pub struct FuzzTarget {
     pub name: &'static str,
     pub run: fn(&[u8]),
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 2] = [
-    Target { name: "parsers", run: parsers::run, seeds: parsers::seeds },
-    Target { name: "decide", run: decide::run, seeds: decide::seeds },
+pub const TARGETS: [FuzzTarget; 2] = [
+    FuzzTarget { name: "parsers", run: parsers::run, seeds: parsers::seeds },
+    FuzzTarget { name: "decide", run: decide::run, seeds: decide::seeds },
 ];
 
 #[test]
 fn each_target_passes_its_seeds_and_some_changes_to_them() {
     let mut rng = fastrand::Rng::with_seed(1);
-    for Target { run, seeds, .. } in TARGETS {
+    for FuzzTarget { run, seeds, .. } in TARGETS {
         for mut input in seeds() {
             for _ in 0..8 {
                 run(&input);

@@ -2,15 +2,15 @@
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use muster::import::{balances, job, rows};
-use muster_commands::sacctmgr::draft::Draft;
+use muster::import::{KnownWorkDirs, SacctJobs, SacctRows, balances};
+use muster_commands::sacctmgr::draft::AssociationsDraft;
 use muster_commands::sbatch::{directives, script};
-use muster_commands::srun::pmi::wire::{Message, Version};
+use muster_commands::srun::pmi::wire::{PmiMessage, PmiVersion};
 use muster_commands::{sacctmgr, sbatch};
-use muster_proto::measure::{Shape, command_heading};
+use muster_proto::measure::{MessageType, command_heading};
 use muster_proto::v1::Command;
+use muster_slurm::associations::Associations;
 use muster_slurm::config;
-use muster_slurm::directory::Directory;
 use muster_slurm::limits::HOSTLIST_BYTES;
 use muster_slurm::syntax::{
     array, constraint, dependency, duration, filename, gres, hostlist, mail, moment, multi_prog,
@@ -18,7 +18,7 @@ use muster_slurm::syntax::{
 };
 use muster_slurm::units::JobId;
 
-/// With an input that it takes.
+/// A parser, and an input that it accepts.
 type Parser = (fn(&[u8], &str), &'static str);
 
 const PARSERS: &[Parser] = &[
@@ -55,7 +55,7 @@ const PARSERS: &[Parser] = &[
         "1767225660\nAccount|User|Partition|RawUsage|GrpTRESRaw\na|u||5|cpu=1\n",
     ),
     (
-        |bytes, _| _ = [Version::One, Version::Two].map(|it| Message::decode(bytes, it)),
+        |bytes, _| _ = [PmiVersion::One, PmiVersion::Two].map(|it| PmiMessage::decode(bytes, it)),
         "14    cmd=kvs-fence;",
     ),
     (|bytes, _| command(bytes), "\x0a\x01a\x1a\x04\x0a\x02\x08\x01"),
@@ -95,7 +95,7 @@ fn conditions(text: &str) {
 }
 
 fn file_name(pattern: &[u8]) {
-    let fields = filename::Fields {
+    let fields = filename::PatternValues {
         job: JobId(7),
         task: Some((JobId(5), 2)),
         name: "x",
@@ -120,7 +120,7 @@ fn time(text: &str) {
 }
 
 fn programs(bytes: &[u8]) {
-    if let Ok(programs) = multi_prog::Programs::parse(bytes) {
+    if let Ok(programs) = multi_prog::MultiProgFile::parse(bytes) {
         drop((programs.check(programs.tasks()), programs.command(3)));
     }
 }
@@ -137,21 +137,22 @@ fn configuration(bytes: &[u8]) {
 }
 
 fn batch_script(bytes: &[u8]) {
-    let script = script::Script::read(script::Origin::Stdin, bytes);
+    let script = script::BatchScript::read(script::ScriptOrigin::Stdin, bytes);
     if let Ok(header) = script.and_then(|script| directives::read(&script)) {
         let _ = header.apply(&sbatch::command(), &mut Default::default());
     }
 }
 
 fn accounts(text: &str) {
-    let before = Directory::default();
-    let _ = sacctmgr::load::plan(&mut Draft::new("c", &before), text, &Default::default());
+    let before = Associations::default();
+    let _ =
+        sacctmgr::load::plan(&mut AssociationsDraft::new("c", &before), text, &Default::default());
 }
 
 fn history(bytes: &[u8]) {
-    let Ok(directories) = rows::Directories::of(|| Ok(bytes)) else { return };
+    let Ok(directories) = KnownWorkDirs::of(|| Ok(bytes)) else { return };
     if let Ok(mut jobs) =
-        rows::Rows::new(bytes, TimeZone::UTC, &directories).and_then(job::Jobs::new)
+        SacctRows::new(bytes, TimeZone::UTC, &directories).and_then(SacctJobs::new)
     {
         while let Ok(Some(_)) = jobs.read_next() {}
     }
@@ -159,7 +160,7 @@ fn history(bytes: &[u8]) {
 
 fn command(bytes: &[u8]) {
     command_heading(bytes);
-    let measured = Shape::of_command().decoded_bytes(bytes, usize::MAX);
+    let measured = MessageType::of_command().decoded_bytes(bytes, usize::MAX);
     if let Ok(command) = <Command as prost::Message>::decode(bytes) {
         assert!(measured >= Some(prost::Message::encoded_len(&command) / 10));
     }

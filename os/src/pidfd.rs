@@ -1,4 +1,4 @@
-//! A handle on one process. Unlike a pid, it can never come to mean another process.
+//! A handle on one process. Unlike a pid, it can never refer to another process.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr;
@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
-/// It becomes readable when the process exits, and is closed on `exec`.
+/// The descriptor becomes readable when the process exits, and is closed on `exec`.
 #[derive(Debug)]
 pub struct Pidfd(OwnedFd);
 

@@ -1,7 +1,10 @@
-//! `pam_muster.so`: admits a login only to a node where its user has a job, and moves it into that job.
+//! `pam_muster.so`: admits a login only to a node where its user has a job, and moves the login
+//! into that job.
 //!
-//! It runs as root inside sshd, after `pam_env` may have read a file that the user wrote. So it reads
-//! no variable, and `muster adopt`, which asks the agent, gets an environment made here.
+//! libpam calls `pam_sm_acct_mgmt` and `pam_sm_open_session`. Each runs `muster adopt`, which asks
+//! the agent, and turns its exit status into a PAM result. The module runs as root inside sshd,
+//! after `pam_env` may have read a file that the user wrote. So the module reads no variable, and
+//! gives `muster adopt` a clean environment.
 
 mod libpam;
 
@@ -11,10 +14,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::{Command, Output};
 
+use libpam::{Handle, PERMISSION_DENIED, SESSION_ERROR, SUCCESS};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::unistd::User;
-
-use libpam::{Handle, PERMISSION_DENIED, SESSION_ERROR, SUCCESS};
 
 const DEFAULT_PROGRAM: &str = "/usr/bin/muster";
 
@@ -62,7 +64,7 @@ fn admits(handle: &Handle, words: &[&CStr], phase: &str) -> bool {
 
 fn adopt(handle: &Handle, words: &[&CStr], phase: &str) -> Result<(), String> {
     let user = handle.user().ok_or("PAM names no user")?;
-    // Root must get in to mend whatever is wrong with the rest.
+    // Root is always admitted, so that an administrator can repair a broken node.
     if User::from_name(&user).is_ok_and(|found| found.is_some_and(|user| user.uid.is_root())) {
         return Ok(());
     }
@@ -90,7 +92,8 @@ fn adopt(handle: &Handle, words: &[&CStr], phase: &str) -> Result<(), String> {
     }
 }
 
-/// The host's own handling of SIGCHLD is set aside meanwhile, since it could take the exit status.
+/// Suspends the host program's handler for SIGCHLD during the run, because that handler could reap
+/// the child.
 fn run(mut command: Command) -> io::Result<Output> {
     let default = SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty());
     // SAFETY: the default action runs no code.

@@ -37,7 +37,7 @@ impl Handle {
         Some(name?.to_str().ok()?.to_owned())
     }
 
-    /// To the user and to the system's log.
+    /// Shows `text` to the user, and writes it to the system log.
     pub(crate) fn report(&self, text: &str) {
         let text = CString::new(text).unwrap_or_default();
         // SAFETY: the handle is valid, and each format takes the one string that follows it.

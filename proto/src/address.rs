@@ -1,11 +1,12 @@
-//! Where a controller listens: agents reach it on one port, the log's traffic has the next to itself,
-//! and metrics have the one after that.
+//! Where a controller listens. A controller uses three consecutive ports: for agents, for Raft, and
+//! for metrics.
 
 use std::fmt;
 use std::str::FromStr;
 
 use crate::raft::Member;
 
+/// A controller's name, host and first port, written as `NAME=HOST:PORT`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
     pub name: String,
@@ -14,9 +15,9 @@ pub struct Address {
 }
 
 impl Address {
-    /// Not Slurm's, so that both can run on one host.
+    /// The default differs from Slurm's port, so that both can run on one host.
     pub const DEFAULT_PORT: u16 = 6827;
-    /// How many a controller takes.
+    /// How many ports a controller uses.
     pub const PORTS: u16 = 3;
 
     pub fn of_member(member: &Member) -> Option<Self> {
@@ -67,7 +68,7 @@ impl FromStr for Address {
     }
 }
 
-/// A name or an address, with brackets around one of IPv6.
+/// Whether the text is a host name or an IP address. An IPv6 address needs brackets.
 fn is_host(text: &str) -> bool {
     match text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
         Some(inner) => inner.parse::<std::net::Ipv6Addr>().is_ok(),

@@ -9,35 +9,36 @@ use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, ReflectMessage, Value
 use crate::schema::{POOL, descriptor};
 use crate::v1;
 
-/// The newest format that this build reads, and the one that it founds a log with.
+/// The newest log format that this build reads. A new log starts in this format.
 pub const NEWEST: u32 = 2;
 
 /// A field or an enum value that an earlier format lacks.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Addition {
+pub struct FormatAddition {
     /// Such as `Resources.exclusive_user`.
     pub name: String,
     pub format: u32,
-    /// Whether the message is still right without it.
+    /// Whether the message is still correct without the addition, which is so for the mark
+    /// `kept_since`.
     pub is_optional: bool,
 }
 
 /// A message of the package `muster.v1` that the log stores, or that asks for something to be stored.
-pub trait Stored: Message + Default {
+pub trait StoredMessage: Message + Default {
     const NAME: &str;
 }
 
 macro_rules! stored {
     ($($name:ident)*) => {
-        $(impl Stored for v1::$name {
+        $(impl StoredMessage for v1::$name {
             const NAME: &str = stringify!($name);
         })*
     };
 }
 stored!(Batch Command Config Event Reply Transaction);
 
-/// By the full name of the field or value.
-static ADDITIONS: LazyLock<HashMap<String, Addition>> = LazyLock::new(|| {
+/// Every marked field and enum value, by its full name.
+static ADDITIONS: LazyLock<HashMap<String, FormatAddition>> = LazyLock::new(|| {
     let fields = POOL.all_messages().flat_map(|message| Vec::from_iter(message.fields()));
     let values = POOL.all_enums().flat_map(|values| Vec::from_iter(values.values()));
     let marked = fields
@@ -45,7 +46,7 @@ static ADDITIONS: LazyLock<HashMap<String, Addition>> = LazyLock::new(|| {
         .chain(values.map(|value| (value.full_name().to_owned(), value.options())));
     let addition = |(full_name, options): (String, DynamicMessage)| {
         let (mark, format) = options.extensions().next()?;
-        let addition = Addition {
+        let addition = FormatAddition {
             name: full_name.strip_prefix("muster.v1.")?.to_owned(),
             format: format.as_u32()?,
             is_optional: mark.name() == "kept_since",
@@ -55,13 +56,14 @@ static ADDITIONS: LazyLock<HashMap<String, Addition>> = LazyLock::new(|| {
     marked.filter_map(addition).collect()
 });
 
-/// Takes out of a message all that `format` lacks, and returns each such thing once.
-pub fn lower<M: Stored>(message: &mut M, format: u32) -> Vec<&'static Addition> {
+/// Removes from a message every field and enum value that `format` lacks, and returns each of those
+/// once.
+pub fn lower<M: StoredMessage>(message: &mut M, format: u32) -> Vec<&'static FormatAddition> {
     let mut removed = Vec::new();
     if format < NEWEST {
         let mut dynamic = DynamicMessage::new(descriptor(M::NAME));
         dynamic.transcode_from(message).expect("a message fits its own descriptor");
-        Lowering { format, removed: &mut removed }.message(&mut dynamic);
+        FormatDowngrade { format, removed: &mut removed }.message(&mut dynamic);
         if !removed.is_empty() {
             *message = dynamic.transcode_to().expect("a message fits its own descriptor");
         }
@@ -69,20 +71,23 @@ pub fn lower<M: Stored>(message: &mut M, format: u32) -> Vec<&'static Addition> 
     removed
 }
 
-/// Something that a message would be wrong without, and that `format` lacks.
-pub fn obstacle<M: Stored + Clone>(message: &M, format: u32) -> Option<&'static Addition> {
+/// Finds an addition that the message uses and needs, and that `format` lacks.
+pub fn obstacle<M: StoredMessage + Clone>(
+    message: &M,
+    format: u32,
+) -> Option<&'static FormatAddition> {
     if format >= NEWEST {
         return None;
     }
     lower(&mut message.clone(), format).into_iter().find(|addition| !addition.is_optional)
 }
 
-struct Lowering<'a> {
+struct FormatDowngrade<'a> {
     format: u32,
-    removed: &'a mut Vec<&'static Addition>,
+    removed: &'a mut Vec<&'static FormatAddition>,
 }
 
-impl Lowering<'_> {
+impl FormatDowngrade<'_> {
     fn message(&mut self, message: &mut DynamicMessage) {
         for field in message.descriptor().fields() {
             if message.has_field(&field)
@@ -94,7 +99,7 @@ impl Lowering<'_> {
         }
     }
 
-    /// Returns whether the value stays.
+    /// Lowers one value of a field, and returns whether the value is kept.
     fn value(&mut self, field: &FieldDescriptor, value: &mut Value) -> bool {
         match (value, field.kind()) {
             (Value::Message(message), _) => self.message(message),
@@ -126,10 +131,31 @@ mod tests {
     use super::*;
     use crate::v1::{Event, JobSpec, JobStarted, JobSubmitted, Resources, event};
 
+    /// The stored messages that are no part of a `Batch`: Raft's own, and the attachments.
+    const OUTSIDE_BATCHES: [&str; 5] = [
+        "muster.raft.Content",
+        "muster.raft.Frame",
+        "muster.v1.Environment",
+        "muster.v1.Invocation",
+        "muster.v1.Withheld",
+    ];
+
+    const WHAT_TO_DO: &str = "\
+The stored messages differ from their listing in proto/released/.
+Never remove, rename, renumber or retype what a released format stores.
+To add a field, mark it [(since) = N], or [(kept_since) = N] if an event is right without it.
+To add an enum value, mark it [(value_since) = N].
+N is format::NEWEST if no release has that format yet. Otherwise raise NEWEST, and use the new one.
+Then update format-N.txt, and no earlier listing.";
+
     /// A line for each message and enum that `format` can store, with its fields or values.
     fn listing(format: u32) -> String {
         let mut lines = BTreeMap::new();
         list(&descriptor("Batch"), format, &mut lines);
+        // The listing of format 1 was released without these.
+        for name in OUTSIDE_BATCHES.into_iter().filter(|_| format > 1) {
+            list(&POOL.get_message_by_name(name).unwrap(), format, &mut lines);
+        }
         let lines = lines.into_iter().map(|(name, parts)| format!("{name}: {parts}\n"));
         String::from_iter(lines).replace("muster.v1.", "")
     }
@@ -160,11 +186,28 @@ mod tests {
     /// A field or a value that was added without its mark fails here.
     #[test]
     fn a_released_format_never_changes() {
-        let (found, released) = (listing(1), include_str!("../released/format-1.txt"));
+        let found = listing(1);
+        let released = include_str!("../released/format-1.txt");
         for (found, released) in found.lines().zip(released.lines()) {
-            assert_eq!(found, released, "see format.proto");
+            assert_eq!(found, released, "{WHAT_TO_DO}");
         }
-        assert_eq!(found.len(), released.len());
+        assert_eq!(found.len(), released.len(), "{WHAT_TO_DO}");
+    }
+
+    /// Format 1 has none of what later formats added, so only this test sees a change to that.
+    #[test]
+    fn each_later_format_matches_its_listing() {
+        for format in 2..=NEWEST {
+            let path = format!("{}/released/format-{format}.txt", env!("CARGO_MANIFEST_DIR"));
+            let listed = std::fs::read_to_string(&path).unwrap_or_default();
+            let found = listing(format);
+            let only_in = |sign: char, one: &str, other: &str| {
+                let lines = one.lines().filter(|line| !other.lines().any(|known| known == *line));
+                String::from_iter(lines.map(|line| format!("{sign}{line}\n")))
+            };
+            let changes = only_in('-', &listed, &found) + &only_in('+', &found, &listed);
+            assert!(changes.is_empty(), "{WHAT_TO_DO}\n{path} differs:\n{changes}");
+        }
     }
 
     #[test]

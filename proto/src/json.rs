@@ -1,5 +1,5 @@
-//! Messages as JSON, by protobuf's own mapping: with the fields' names as in the `.proto` files, every
-//! field that is not optional, and integers as numbers.
+//! Messages as JSON, by protobuf's standard mapping. Fields have their names from the `.proto`
+//! files, fields with default values are written too, and 64-bit integers are numbers.
 
 use prost::Message;
 use prost_reflect::{DynamicMessage, SerializeOptions};
@@ -10,7 +10,7 @@ use crate::schema::{POOL, descriptor};
 pub trait Json: Message + Default {
     const NAME: &str;
 
-    /// On one line.
+    /// Writes the message on one line.
     fn to_json(&self) -> String {
         let options = SerializeOptions::new()
             .use_proto_field_name(true)
@@ -23,7 +23,7 @@ pub trait Json: Message + Default {
         String::from_utf8(json.into_inner()).expect("JSON is UTF-8")
     }
 
-    /// Any number of them, one after another.
+    /// Reads any number of consecutive JSON messages.
     fn all_from_json(text: &str) -> serde_json::Result<Vec<Self>> {
         let read = |value: serde_json::Result<serde_json::Value>| {
             let message = DynamicMessage::deserialize(descriptor(Self::NAME), value?)?;
@@ -44,7 +44,9 @@ impl Json for crate::v1::LoggedEvent {
 /// The path of every RPC that any service has.
 pub fn calls() -> Vec<String> {
     let methods = POOL.services().flat_map(|service| Vec::from_iter(service.methods()));
-    methods.map(|it| format!("/{}/{}", it.parent_service().full_name(), it.name())).collect()
+    methods
+        .map(|method| format!("/{}/{}", method.parent_service().full_name(), method.name()))
+        .collect()
 }
 
 /// The names of a message's fields.

@@ -1,12 +1,18 @@
-//! Muster's stored and spoken messages, and the mutual TLS that carries them.
+//! Muster's protobuf messages, both stored and sent, and the mutual TLS that carries them.
+//!
+//! `build.rs` generates [`v1`] and [`raft`] from the files in `muster/`; start reading at
+//! `event.proto`. [`format`](mod@format) fits a message to an earlier format of the log,
+//! [`measure`] bounds a message before it is decoded, [`pages`] splits and joins large answers, and
+//! [`step_stream`] carries a step's input and output.
 
 mod address;
 pub mod format;
 pub mod json;
-pub mod lane;
+
 pub mod measure;
 pub mod pages;
 mod schema;
+pub mod step_stream;
 pub mod tls;
 
 pub use address::Address;
@@ -17,14 +23,15 @@ pub mod raft {
 }
 
 /// Events, commands, queries and the agents' protocol.
-// A message's variants are as large as what they carry; each is built once and moved little.
+// The variants of a oneof differ much in size. Each is built once and seldom moved, so boxing would
+// gain nothing.
 #[allow(clippy::large_enum_variant)]
 pub mod v1 {
     tonic::include_proto!("muster.v1");
 }
 
 impl v1::ControllerStatus {
-    /// Whether its disk is full, or full but for the reserve.
+    /// Whether the controller's disk is full, or has only its reserve left.
     pub fn is_out_of_space(&self) -> bool {
         self.disk_full || self.is_on_reserve
     }
@@ -32,8 +39,8 @@ impl v1::ControllerStatus {
 
 /// The largest gRPC message that a client, an agent or a controller's API accepts.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
-/// An HTTP/2 window above those of all a connection's streams together, so that one unread stream
-/// stalls no other.
+/// The HTTP/2 window of a connection. It exceeds the windows of all the connection's streams
+/// together, so that one unread stream stalls no other.
 pub const CONNECTION_WINDOW_BYTES: u32 = (1 << 31) - 1;
-/// The HTTP/2 frames of connections that carry a step's input and output.
+/// The HTTP/2 frame size of connections that carry a step's input and output.
 pub const FRAME_BYTES: u32 = 256 << 10;

@@ -1,5 +1,5 @@
-//! How much memory a message would take once it is decoded, worked out without decoding it. Two bytes
-//! on the wire can stand for a kilobyte in memory.
+//! Estimates the memory that a message would take once decoded, without decoding it. Two bytes on
+//! the wire can stand for a kilobyte in memory.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -10,12 +10,12 @@ use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 use crate::schema::{POOL, descriptor};
 use crate::v1::Command;
 
-/// What a number takes, and what a text or a list takes besides its contents.
+/// The memory that a number takes. A text or a list takes `HANDLE_BYTES` besides its contents.
 const NUMBER_BYTES: usize = 8;
 const HANDLE_BYTES: usize = 32;
 
-/// For each message, what one more value of each field adds, by the field's number. Reflection is too
-/// slow to ask for each of a million fields.
+/// The cost of one more value of each field, by message type and field number. Reflection is too
+/// slow to use for each of a million fields.
 static COSTS: LazyLock<Vec<Vec<FieldCost>>> = LazyLock::new(|| {
     let costs = |message: MessageDescriptor| {
         let highest = message.fields().map(|field| field.number()).max().unwrap_or(0);
@@ -25,12 +25,12 @@ static COSTS: LazyLock<Vec<Vec<FieldCost>>> = LazyLock::new(|| {
     POOL.all_messages().map(costs).collect()
 });
 
-static SHAPES: LazyLock<HashMap<String, Shape>> = LazyLock::new(|| {
+static MESSAGE_TYPES: LazyLock<HashMap<String, MessageType>> = LazyLock::new(|| {
     let numbered = POOL.all_messages().enumerate();
-    numbered.map(|(place, message)| (message.full_name().into(), Shape(place))).collect()
+    numbered.map(|(index, message)| (message.full_name().into(), MessageType(index))).collect()
 });
 
-/// What a message takes with all its fields empty.
+/// The memory that a message takes with all its fields empty.
 fn size(message: &MessageDescriptor) -> usize {
     let of_field = |field: FieldDescriptor| match field.kind() {
         _ if field.is_list() || field.is_map() => HANDLE_BYTES,
@@ -43,28 +43,28 @@ fn size(message: &MessageDescriptor) -> usize {
     plain.chain(choices).sum::<usize>().max(NUMBER_BYTES)
 }
 
-/// The type of the messages that one call takes.
+/// A protobuf message type, as an index into the table of costs.
 #[derive(Clone, Copy)]
-pub struct Shape(usize);
+pub struct MessageType(usize);
 
-impl Shape {
+impl MessageType {
     fn of(message: &MessageDescriptor) -> Self {
-        SHAPES[message.full_name()]
+        MESSAGE_TYPES[message.full_name()]
     }
 
     pub fn of_command() -> Self {
-        SHAPES["muster.v1.Command"]
+        MESSAGE_TYPES["muster.v1.Command"]
     }
 
-    /// From a gRPC path, such as `/muster.v1.Client/Read`.
+    /// The request type of a gRPC path, such as `/muster.v1.Client/Read`.
     pub fn of_call(path: &str) -> Option<Self> {
         let (service, method) = path.strip_prefix('/')?.split_once('/')?;
         let service = POOL.get_service_by_name(service)?;
         service.methods().find(|known| known.name() == method).map(|known| Self::of(&known.input()))
     }
 
-    /// About the bytes that the decoded message takes, or `None` if that is over `limit`. What is
-    /// malformed is left for the decoder to refuse.
+    /// Estimates the bytes that the decoded message takes, or returns `None` if that exceeds
+    /// `limit`. A malformed message is left for the decoder to refuse.
     pub fn decoded_bytes(self, encoded: &[u8], limit: usize) -> Option<usize> {
         let mut room = limit.checked_sub(encoded.len())?;
         take_room(&COSTS, self, encoded, &mut room).map(|()| limit - room)
@@ -73,12 +73,12 @@ impl Shape {
 
 fn take_room(
     costs: &[Vec<FieldCost>],
-    shape: Shape,
+    message_type: MessageType,
     mut encoded: &[u8],
     room: &mut usize,
 ) -> Option<()> {
     while let Some((number, contents)) = next_field(&mut encoded) {
-        let Some(cost) = costs[shape.0].get(number as usize) else { continue };
+        let Some(cost) = costs[message_type.0].get(number as usize) else { continue };
         let count = if cost.is_packed { contents.len().max(1) } else { 1 };
         *room = room.checked_sub(cost.bytes * count)?;
         if let Some(inner) = cost.message {
@@ -88,12 +88,12 @@ fn take_room(
     Some(())
 }
 
-/// What one more value of a field adds.
+/// The memory that one more value of a field adds.
 #[derive(Default)]
 struct FieldCost {
     bytes: usize,
     is_packed: bool,
-    message: Option<Shape>,
+    message: Option<MessageType>,
 }
 
 impl FieldCost {
@@ -105,11 +105,11 @@ impl FieldCost {
             None if field.is_packed() => NUMBER_BYTES,
             None => HANDLE_BYTES,
         };
-        Self { bytes, is_packed: field.is_packed(), message: message.as_ref().map(Shape::of) }
+        Self { bytes, is_packed: field.is_packed(), message: message.as_ref().map(MessageType::of) }
     }
 }
 
-/// A field's number, and its contents if it has a length.
+/// Reads the next field. Returns its number, and its contents if it is length-delimited.
 fn next_field<'a>(encoded: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
     let (number, wire_type) = decode_key(encoded).ok()?;
     let length = match wire_type {
@@ -117,18 +117,20 @@ fn next_field<'a>(encoded: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
         WireType::LengthDelimited => decode_varint(encoded).ok()?.try_into().ok()?,
         WireType::SixtyFourBit => 8,
         WireType::ThirtyTwoBit => 4,
-        // The decoder skips an unknown group. Its fields count here as if they were outside it.
+        // The decoder skips an unknown group. Here the group's fields count as fields of the
+        // enclosing message.
         WireType::StartGroup | WireType::EndGroup => 0,
     };
     let contents = encoded.split_off(..length)?;
     Some((number, if wire_type == WireType::LengthDelimited { contents } else { &[] }))
 }
 
-/// A command's request id and the kind of its action, with nothing in that.
+/// Decodes only a command's request id and the kind of its action. The action is left empty.
 pub fn command_heading(mut encoded: &[u8]) -> Command {
-    let (shape, mut heading) = (descriptor("Command"), Command::default());
+    let command = descriptor("Command");
+    let mut heading = Command::default();
     while let Some((number, contents)) = next_field(&mut encoded) {
-        match shape.get_field(number) {
+        match command.get_field(number) {
             Some(field) if field.containing_oneof().is_some() => {
                 let is_number = field.kind() == Kind::Uint32;
                 let wire_type =
@@ -167,19 +169,19 @@ mod tests {
         let cancel = Action::Cancel(Cancel { filter, ..Cancel::default() });
         for (action, each) in [(import(1000), size_of::<ImportedJob>()), (cancel, 8)] {
             let encoded = command(action).encode_to_vec();
-            let measured = Shape::of_command().decoded_bytes(&encoded, usize::MAX).unwrap();
+            let measured = MessageType::of_command().decoded_bytes(&encoded, usize::MAX).unwrap();
             assert!((each * 1000..each * 2000).contains(&measured), "{measured} for {each}");
-            assert_eq!(Shape::of_command().decoded_bytes(&encoded, measured - 1), None);
+            assert_eq!(MessageType::of_command().decoded_bytes(&encoded, measured - 1), None);
         }
     }
 
     #[test]
     fn a_group_hides_nothing_that_follows_it() {
-        let shape = Shape::of_call("/muster.v1.Client/Execute").unwrap();
+        let message_type = MessageType::of_call("/muster.v1.Client/Execute").unwrap();
         let encoded =
             [&[0xf3, 0x07, 0xf4, 0x07][..], &command(import(1000)).encode_to_vec()].concat();
         assert!(Command::decode(&encoded[..]).is_ok());
-        assert_eq!(shape.decoded_bytes(&encoded, 100_000), None);
+        assert_eq!(message_type.decoded_bytes(&encoded, 100_000), None);
     }
 
     #[test]

@@ -1,13 +1,14 @@
-//! An answer as a stream of pages, none of which can outgrow a message, and as the whole again.
+//! Splits an answer into pages that each fit a gRPC message, and merges the pages again.
 
 use prost::Message;
 
 use crate::v1::{Answer, Directory, UsageView};
 
-/// Of one list in one page. The longest row has a few hundred kilobytes, and most have a hundred bytes.
+/// The size of one list in one page. The longest row has a few hundred kilobytes, and most have a
+/// hundred bytes.
 const LIST_BYTES: usize = 1 << 20;
 
-/// The pages of an answer that has no jobs.
+/// Splits an answer that has no jobs into pages.
 pub fn split(mut answer: Answer) -> Vec<Answer> {
     let mut later = Vec::new();
     later.extend(overflow(&mut answer.nodes).map(|nodes| Answer { nodes, ..Answer::default() }));
@@ -30,9 +31,10 @@ pub fn split(mut answer: Answer) -> Vec<Answer> {
     [answer].into_iter().chain(later).collect()
 }
 
-/// Leaves one page's rows, and gives those of each further page.
+/// Leaves the first page's rows in `rows`, and returns the rows of each further page.
 fn overflow<T: Message>(rows: &mut Vec<T>) -> impl Iterator<Item = Vec<T>> + use<T> {
-    let (mut pages, mut bytes) = (Vec::<Vec<T>>::new(), LIST_BYTES);
+    let mut pages = Vec::<Vec<T>>::new();
+    let mut bytes = LIST_BYTES;
     for row in std::mem::take(rows) {
         if bytes >= LIST_BYTES {
             pages.push(Vec::new());
@@ -46,7 +48,8 @@ fn overflow<T: Message>(rows: &mut Vec<T>) -> impl Iterator<Item = Vec<T>> + use
     pages
 }
 
-/// Protobuf's merge, which also makes a job's rows one. Rows are moved, and not encoded again.
+/// Merges a page into the answer as protobuf does, and joins a job's continuation rows to its first
+/// row. Jobs and nodes are moved, not encoded again.
 pub fn merge(answer: &mut Answer, mut page: Answer) {
     for mut row in std::mem::take(&mut page.jobs) {
         match answer.jobs.last_mut().filter(|_| row.is_continuation) {

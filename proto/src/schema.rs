@@ -9,7 +9,7 @@ pub(crate) static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
     DescriptorPool::decode(&descriptors[..]).expect("the build compiled these")
 });
 
-/// Of a message in the package `muster.v1`.
+/// The descriptor of a message in the package `muster.v1`.
 pub(crate) fn descriptor(name: &str) -> MessageDescriptor {
     POOL.get_message_by_name(&format!("muster.v1.{name}")).expect("it is in the package")
 }

@@ -1,18 +1,19 @@
-//! The seam between the store and its files, and the real thing behind it.
+//! The traits through which the store reaches its files, and their implementation on a real file
+//! system.
 
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::{fs, io};
 
-use rustix::fs::{FallocateFlags, fallocate};
+use nix::fcntl::{FallocateFlags, fallocate};
 
 /// A tree of files. Paths are relative with `/` between their parts, and the root is `""`.
 ///
-/// A power cut may undo any change to a file that is not synced, and any change to a name whose
-/// folder is not.
+/// A power cut may undo any change to a file that has not been synced, and any change to a name
+/// whose folder has not been synced.
 pub trait Disk: Send + Sync + 'static {
-    /// Keeps other processes out until the result is dropped. Fails with `WouldBlock` if one came
-    /// first.
+    /// Keeps other processes out until the result is dropped. Fails with `WouldBlock` if another
+    /// process holds the lock.
     fn lock(&self) -> io::Result<Box<dyn Send + Sync>>;
     /// The names in a folder, in any order.
     fn list(&self, folder: &str) -> io::Result<Vec<String>>;
@@ -24,17 +25,18 @@ pub trait Disk: Send + Sync + 'static {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     /// A number that no user can guess, to salt a new file's checksums.
     fn salt(&self) -> u64;
-    /// The path as messages should give it.
+    /// The full path, for messages.
     fn locate(&self, path: &str) -> PathBuf;
-    /// Frees a little of the room that was set aside for the log. Returns whether any was left.
+    /// Frees a little of the space that [`RESERVE`] holds. Returns whether any was left.
     fn draw_on_reserve(&self) -> bool {
         false
     }
 }
 
-/// The file that holds that room. Whoever runs the log makes it, and fills it up again.
+/// The file that sets disk space aside for the log. The crate's user creates and refills the file.
 pub const RESERVE: &str = "reserve";
-/// Small, since whatever else fills the disk takes the rest.
+/// Each step is small, because whatever else fills the disk takes the space that the log does not
+/// use.
 const RESERVE_STEP_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +44,7 @@ pub enum Access {
     Read,
     /// Read and write a file that exists.
     Write,
-    /// Read and write a file that is made, or emptied.
+    /// Read and write a file that is created, or emptied if it exists.
     Create,
 }
 
@@ -53,23 +55,25 @@ pub trait File: Send + Sync {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     fn truncate(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
-    /// Gives the blocks of a stretch of zeros back, if the file system can. They still read as zeros.
+    /// Frees the blocks of a range of zeros, if the file system can. The range still reads as
+    /// zeros.
     fn discard(&self, _offset: u64, _length: u64) {}
 }
 
-/// A folder of the real file system. What it creates only its owner can read.
+/// A [`Disk`] that is a folder of the real file system. Only the owner can read the files that it
+/// creates.
 #[derive(Clone, Debug)]
-pub struct Directory {
+pub struct LocalDisk {
     root: PathBuf,
 }
 
-impl Directory {
+impl LocalDisk {
     pub fn new(root: impl Into<PathBuf>) -> Self {
         Self { root: root.into() }
     }
 }
 
-impl Disk for Directory {
+impl Disk for LocalDisk {
     fn lock(&self) -> io::Result<Box<dyn Send + Sync>> {
         let root = fs::File::open(&self.root)?;
         root.try_lock()?;
@@ -148,7 +152,9 @@ impl File for fs::File {
     }
 
     fn discard(&self, offset: u64, length: u64) {
-        let _ =
-            fallocate(self, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, length);
+        let mode = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        if let (Ok(offset), Ok(length)) = (offset.try_into(), length.try_into()) {
+            let _ = fallocate(self, mode, offset, length);
+        }
     }
 }

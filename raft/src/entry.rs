@@ -15,9 +15,11 @@ pub const MAX_BODY_BYTES: usize = 8 << 20;
 /// The limit on one record's attachments together.
 pub const MAX_ATTACHED_BYTES: usize = 16 << 20;
 pub const MAX_ATTACHMENTS: usize = 16 << 10;
-/// What one frame, one message or one call of `apply` carries, unless a single entry is larger.
+/// The bytes that one frame, one message or one call of `apply` carries, unless a single entry is
+/// larger.
 pub(crate) const BATCH_BYTES: usize = 2 << 20;
-/// More than an entry or an attachment takes in a frame or a message besides its own bytes.
+/// An upper bound on what an entry or an attachment takes in a frame or a message, besides its own
+/// bytes.
 const OVERHEAD_BYTES: usize = 96;
 
 /// Bytes that travel with a record but are kept outside the log, so that the log can be shown to
@@ -28,6 +30,7 @@ pub struct Attachment {
     pub bytes: Bytes,
 }
 
+/// What a caller proposes: an opaque body and its attachments.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Record {
     pub body: Bytes,
@@ -43,8 +46,8 @@ impl Record {
     }
 }
 
-/// An entry's place in history. The hash covers it and every entry before it, and is the same on
-/// every member.
+/// An entry's position in the log. The hash covers the entry and every earlier entry, and is the
+/// same on every member.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     pub index: u64,
@@ -53,7 +56,7 @@ pub struct Position {
 }
 
 impl Position {
-    /// Where an entry with this term and content lies if it follows `previous`.
+    /// The position of an entry with this term and content that follows `previous`.
     pub(crate) fn after(previous: Option<&Self>, term: u64, content: &[u8]) -> Self {
         let (index, link) =
             previous.map_or((0, [0; 32]), |previous| (previous.index + 1, previous.hash));
@@ -67,6 +70,7 @@ impl Position {
     }
 }
 
+/// A committed entry, with the names of its attachments but not their bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Committed {
     pub position: Position,
@@ -104,17 +108,18 @@ pub(crate) fn decode_vote(vote: proto::Vote) -> Vote {
 /// An entry without its id.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Payload {
-    /// Encoded once, by the leader, and never again: the hash chain covers these very bytes.
+    /// The encoded `Content`. Only the leader encodes it, once, because the hash chain covers
+    /// exactly these bytes.
     pub content: Bytes,
-    pub kind: Kind,
-    /// The bytes of each named attachment. Empty in a payload read from disk, until they are
-    /// fetched. `None` for one that has been erased.
+    pub kind: PayloadKind,
+    /// The bytes of each named attachment, or `None` for an erased attachment. In a payload read
+    /// from disk, the list is empty until the attachments are fetched.
     pub attached: Vec<Option<Bytes>>,
 }
 
 /// A payload's content, decoded.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub enum Kind {
+pub enum PayloadKind {
     #[default]
     Blank,
     Record {
@@ -130,7 +135,7 @@ impl Payload {
             .map_err(|_| "an entry cannot be decoded")?
             .kind
         {
-            None if content.is_empty() => Kind::Blank,
+            None if content.is_empty() => PayloadKind::Blank,
             None => return Err("an entry is of an unknown kind"),
             Some(content::Kind::Record(record)) => {
                 let names = record
@@ -138,13 +143,13 @@ impl Payload {
                     .iter()
                     .map(|name| name[..].try_into())
                     .collect::<Result<_, _>>();
-                Kind::Record {
+                PayloadKind::Record {
                     body: record.body,
                     names: names.map_err(|_| "an attachment's name is not 32 bytes")?,
                 }
             }
             Some(content::Kind::Membership(membership)) => {
-                Kind::Members(decode_membership(membership)?)
+                PayloadKind::Members(decode_membership(membership)?)
             }
         };
         Ok(Self { content, kind, attached: Vec::new() })
@@ -152,8 +157,8 @@ impl Payload {
 
     pub fn names(&self) -> &[[u8; 32]] {
         match &self.kind {
-            Kind::Record { names, .. } => names,
-            Kind::Blank | Kind::Members(_) => &[],
+            PayloadKind::Record { names, .. } => names,
+            PayloadKind::Blank | PayloadKind::Members(_) => &[],
         }
     }
 
@@ -161,7 +166,7 @@ impl Payload {
         self.attached.len() == self.names().len()
     }
 
-    /// What this counts for against a limit in bytes.
+    /// The size that the payload counts for against limits in bytes.
     pub fn weight(&self) -> usize {
         let attached: usize = self.attached.iter().flatten().map(Bytes::len).sum();
         OVERHEAD_BYTES * (1 + self.attached.len()) + self.content.len() + attached
@@ -190,7 +195,7 @@ impl From<Record> for Payload {
         let attachments = names.iter().map(|name| Bytes::copy_from_slice(name)).collect();
         let content =
             encode(content::Kind::Record(proto::Record { body: body.clone(), attachments }));
-        Self { content, kind: Kind::Record { body, names }, attached }
+        Self { content, kind: PayloadKind::Record { body, names }, attached }
     }
 }
 
@@ -213,13 +218,13 @@ impl RaftPayload for Payload {
         let sets = membership.get_joint_config().iter();
         let voters = sets.map(|set| proto::Voters { ids: set.iter().copied().collect() }).collect();
         let content = encode(content::Kind::Membership(proto::Membership { members, voters }));
-        Self { content, kind: Kind::Members(membership), attached: Vec::new() }
+        Self { content, kind: PayloadKind::Members(membership), attached: Vec::new() }
     }
 
     fn get_membership(&self) -> Option<Membership> {
         match &self.kind {
-            Kind::Members(membership) => Some(membership.clone()),
-            Kind::Blank | Kind::Record { .. } => None,
+            PayloadKind::Members(membership) => Some(membership.clone()),
+            PayloadKind::Blank | PayloadKind::Record { .. } => None,
         }
     }
 }
@@ -228,11 +233,11 @@ impl RaftPayload for Payload {
 impl fmt::Display for Payload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.kind {
-            Kind::Blank => write!(f, "blank"),
-            Kind::Record { body, names } => {
+            PayloadKind::Blank => write!(f, "blank"),
+            PayloadKind::Record { body, names } => {
                 write!(f, "{} bytes and {} attachments", body.len(), names.len())
             }
-            Kind::Members(membership) => write!(f, "{membership}"),
+            PayloadKind::Members(membership) => write!(f, "{membership}"),
         }
     }
 }

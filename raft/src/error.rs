@@ -29,7 +29,7 @@ pub enum StoreError {
 }
 
 impl StoreError {
-    /// Whether the way out is to rejoin under a new id and copy the log from the peers.
+    /// Whether the member must rejoin under a new id and copy the log from its peers.
     pub fn needs_repair(&self) -> bool {
         matches!(self, Self::Empty { .. } | Self::Missing { .. } | Self::Damaged { .. })
     }
@@ -73,15 +73,15 @@ impl From<Error> for io::Error {
     }
 }
 
-/// Why a proposal has no position. Unless it is [`Lost`](Self::Lost), the record is not in the log.
+/// Why a proposal failed. Unless the error is [`Lost`](Self::Lost), the record is not in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ProposeError {
-    /// Also the answer of a leader that is handing over, or that no quorum has answered lately.
+    /// This member is not the leader, is handing over, or has not heard from a quorum lately.
     #[error("this controller does not lead")]
     NotLeader,
     #[error("the lead was lost, and the record may or may not be committed")]
     Lost,
-    /// This member's disk is full, or so many others that no quorum can write.
+    /// This member's disk is full, or so many other disks are full that no quorum can write.
     #[error("the disk that holds the log is full")]
     DiskFull,
     #[error("the record is too large for the log")]

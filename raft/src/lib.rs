@@ -1,8 +1,9 @@
 //! A durable, hash-chained log of opaque records, replicated by Raft.
 //!
-//! A [`Store`] is one member's copy on a [`Disk`]. [`Log::start`] joins it to its peers over a
-//! [`Network`] and feeds each committed entry to a [`Machine`]. A [`Reader`] reads a copy of the
-//! files with no cluster at all.
+//! A [`Store`] is one member's copy on a [`Disk`]. Call [`Store::create`] once, and [`Store::open`]
+//! at each start. [`Log::start`] joins the store to its peers over a [`Network`], and feeds each
+//! committed entry to a [`StateMachine`]. The leader adds records with [`Log::propose`]. A
+//! [`LogReader`] reads a copy of the files without a cluster.
 //!
 //! Threads and randomness come only from the [`Runtime`] and the disk, and time only from tokio's
 //! clock, so the same code runs from a seed in a simulator.
@@ -21,18 +22,18 @@ mod tests;
 mod timing;
 mod watch;
 
-pub use disk::{Access, Directory, Disk, File, RESERVE};
+pub use disk::{Access, Disk, File, LocalDisk, RESERVE};
 pub use entry::{
     Attachment, Committed, MAX_ATTACHED_BYTES, MAX_ATTACHMENTS, MAX_BODY_BYTES, Position, Record,
 };
 pub use error::{ChangeError, Error, NotLeader, ProposeError, StoreError};
-pub use log::{Entries, Log, Machine, Role, Status};
+pub use log::{Entries, Log, MemberRole, MemberStatus, StateMachine, service};
 pub use muster_proto::raft::{Member, PeerReply, PeerRequest};
-pub use peer::{Grpc, MAX_MESSAGE_BYTES, Network, service};
-pub use runtime::{Production, Runtime};
+pub use peer::{Grpc, MAX_MESSAGE_BYTES, Network};
+pub use runtime::{ProductionRuntime, Runtime};
 #[cfg(any(test, feature = "simulation"))]
-pub use simulation::{Host, MemoryDisk, Simulated};
-pub use store::{Erasure, Packs, Place, Reader, Store, Syncs, TornTail};
+pub use simulation::{MemoryDisk, SimulatedProcess, SimulatedRuntime};
+pub use store::{AttachmentPacks, Erasure, FrameAddress, LogReader, Store, SyncStats, TornTail};
 
 /// Locks a mutex. A panic elsewhere has already been reported, so it is not raised again here.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

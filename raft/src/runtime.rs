@@ -1,4 +1,4 @@
-//! The seam for tasks, threads and randomness, and openraft's view of it.
+//! The trait that supplies tasks, threads and randomness, and its adapter to openraft.
 
 use std::fmt::Debug;
 use std::io;
@@ -12,13 +12,14 @@ use openraft_rt_tokio::{TokioInstant, TokioMpsc, TokioMutex, TokioOneshot, Tokio
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use tokio::task::{JoinError, JoinHandle};
-use tokio::time::{Sleep, Timeout, error::Elapsed};
+use tokio::time::error::Elapsed;
+use tokio::time::{Sleep, Timeout};
 
 use crate::entry::{Entry, LeaderId, Payload, Vote};
 use crate::{Error, timing, watch};
 
-/// All that differs between a real process and a simulated one, bar its disk and network. Both use
-/// tokio's clock.
+/// All that differs between a real process and a simulated one, except the disk and the network.
+/// Both use tokio's clock.
 pub trait Runtime: Copy + Debug + Default + Ord + Send + Sync + Unpin + 'static {
     fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T>;
 
@@ -33,9 +34,9 @@ pub trait Runtime: Copy + Debug + Default + Ord + Send + Sync + Unpin + 'static 
 
 /// The caller's tokio runtime, with its pool of blocking threads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Production;
+pub struct ProductionRuntime;
 
-impl Runtime for Production {
+impl Runtime for ProductionRuntime {
     fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
         tokio::spawn(task)
     }
@@ -65,9 +66,9 @@ pub(crate) async fn lend<R: Runtime, V: Send + 'static, T: Send + 'static>(
 
 /// The types and the runtime that openraft is built on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Types<R>(PhantomData<R>);
+pub(crate) struct OpenraftTypes<R>(PhantomData<R>);
 
-impl<R: Runtime> RaftTypeConfig for Types<R> {
+impl<R: Runtime> RaftTypeConfig for OpenraftTypes<R> {
     type D = Payload;
     type R = ();
     type NodeId = u64;
@@ -83,7 +84,7 @@ impl<R: Runtime> RaftTypeConfig for Types<R> {
     type ErrorSource = impls::BoxedErrorSource;
 }
 
-impl<R: Runtime> AsyncRuntime for Types<R> {
+impl<R: Runtime> AsyncRuntime for OpenraftTypes<R> {
     type JoinError = JoinError;
     type JoinHandle<T: Send + 'static> = JoinHandle<T>;
     type Sleep = Sleep;
@@ -92,7 +93,7 @@ impl<R: Runtime> AsyncRuntime for Types<R> {
     type Timeout<T, F: Future<Output = T> + Send> = Timeout<F>;
     type ThreadLocalRng = SmallRng;
     type Mpsc = TokioMpsc;
-    type Watch = watch::Ordered;
+    type Watch = watch::OrderedWatch;
     type Oneshot = TokioOneshot;
     type Mutex<T: Send + 'static> = TokioMutex<T>;
 
@@ -116,9 +117,9 @@ impl<R: Runtime> AsyncRuntime for Types<R> {
         TokioRuntime::sleep_until(deadline)
     }
 
-    /// openraft allows a call for a vote only the shortest election timeout, and has no setting for
-    /// it. A vote waits for a sync, so on disks slower than that nobody could ever be elected.
-    /// Those calls get the usual deadline.
+    /// Gives vote requests the usual deadline for a call. openraft allows them only the shortest
+    /// election timeout, and has no setting for that. A vote waits for a sync, so on slower disks
+    /// nobody could ever be elected.
     fn timeout<T, F: Future<Output = T> + Send>(duration: Duration, future: F) -> Timeout<F> {
         tokio::time::timeout(
             if duration == timing::ELECTION_MIN { timing::CALL } else { duration },

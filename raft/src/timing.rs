@@ -9,11 +9,12 @@ pub const HEARTBEAT: Duration = Duration::from_millis(50);
 /// How long the answer to a heartbeat may take, and so the longest round trip between members.
 /// openraft requires it to be below [`ELECTION_MIN`].
 pub const HEARTBEAT_DEADLINE: Duration = Duration::from_millis(140);
-/// How often a member makes sure of its connections to the others.
+/// How often a member reopens any closed connection to the other members.
 pub const KEEP_OPEN: Duration = Duration::from_secs(1);
 pub const ELECTION_MIN: Duration = Duration::from_millis(150);
 pub const ELECTION_MAX: Duration = Duration::from_millis(300);
-/// How long a heartbeat vouches for a leader. openraft fixes it at the longest election timeout.
+/// How long after a heartbeat a follower refuses to elect another leader. openraft fixes this at
+/// the longest election timeout.
 pub const LEASE: Duration = ELECTION_MAX;
 /// The pauses between attempts to replicate to a member that does not answer.
 pub const BACKOFF: &str = "20ms 40ms ...200ms";
@@ -25,10 +26,10 @@ pub const CALL_PER_MIB: Duration = Duration::from_secs(1);
 pub const IDLE: Duration = Duration::from_millis(100);
 /// How often a full disk is tried again.
 pub const FULL_RETRY: Duration = Duration::from_millis(250);
-/// How long a new member may copy nothing before its admission is given up.
+/// How long a new member may make no progress before its admission fails.
 pub const CATCH_UP_STALL: Duration = Duration::from_secs(30);
-/// How long a member that asks for pre-votes refuses them to one with a lesser claim. It is less than
-/// an election timeout, so a member that cannot be heard does not block the others for ever.
+/// How long a member that asks for pre-votes refuses them to a member of lower rank. This is less
+/// than an election timeout, so a member that cannot be heard does not block the others for ever.
 pub const INSIST: Duration = Duration::from_millis(100);
-/// How long a member that has granted a pre-vote holds its own back.
+/// How long a member that has granted a pre-vote delays its own request for pre-votes.
 pub const GIVE_WAY: Duration = Duration::from_millis(150);

@@ -1,8 +1,10 @@
 //! A watch channel that wakes its receivers in a fixed order.
 //!
-//! tokio's spreads them over eight wait lists at random, so two runs from one seed would part ways.
+//! tokio's channel spreads receivers over eight wait lists at random, so two runs from one seed
+//! would diverge.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use openraft_rt::watch::{RecvError, SendError, Watch, WatchReceiver, WatchSender};
@@ -77,7 +79,7 @@ impl<T> Drop for Watched<T> {
     }
 }
 
-impl<T: Send + Sync> WatchSender<Ordered, T> for Watched<T> {
+impl<T: Send + Sync> WatchSender<OrderedWatch, T> for Watched<T> {
     fn send(&self, new: T) -> Result<(), SendError<T>> {
         self.update(|value| *value = new);
         Ok(())
@@ -103,7 +105,7 @@ impl<T: Send + Sync> WatchSender<Ordered, T> for Watched<T> {
     }
 }
 
-/// Knows which version of a [`Watched`] value it has seen.
+/// A receiver, which remembers the version of the [`Watched`] value that it saw last.
 pub struct Watcher<T> {
     shared: Arc<Shared<T>>,
     seen: u64,
@@ -115,12 +117,13 @@ impl<T> Clone for Watcher<T> {
     }
 }
 
-impl<T: Send + Sync> WatchReceiver<Ordered, T> for Watcher<T> {
+impl<T: Send + Sync> WatchReceiver<OrderedWatch, T> for Watcher<T> {
     async fn changed(&mut self) -> Result<(), RecvError> {
         tokio::task::coop::consume_budget().await;
         loop {
             let changed = self.shared.changed.notified();
-            // Read before the version, so that a last change is never taken for none.
+            // Read this before the version, so that a change made just before closing is not
+            // missed.
             let closed = self.shared.senders.load(SeqCst) == 0;
             let version = self.shared.version.load(SeqCst);
             if version != self.seen {
@@ -145,10 +148,10 @@ impl<T: Send + Sync> WatchReceiver<Ordered, T> for Watcher<T> {
     }
 }
 
-/// Names this channel to openraft.
-pub struct Ordered;
+/// The type by which openraft selects this channel.
+pub struct OrderedWatch;
 
-impl Watch for Ordered {
+impl Watch for OrderedWatch {
     type Sender<T: Send + Sync> = Watched<T>;
     type Receiver<T: Send + Sync> = Watcher<T>;
     type Ref<'a, T: Send + 'a> = RwLockReadGuard<'a, T>;

@@ -1,13 +1,17 @@
-//! Counts the work that this thread does, so that it can be paged and checked without a clock. Only the
-//! difference between two readings means anything, and the same input gives the same difference.
+//! Counts the work that the current thread does, so that work can be paged and checked without a
+//! clock.
+//!
+//! Code that loops over an input calls [`charge`], and a [`CostGauge`] reads the total since its
+//! start. The same input always has the same cost.
 
 use std::cell::Cell;
 
-/// One unit takes about 10 ns.
+/// An amount of counted work. One unit takes about 10 ns.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cost(pub u64);
 
-/// What the leader spends on one page of a command, on one round's inputs, and on one round's scheduling.
+/// The leader's budget for each of: one page of a command, one round's inputs, and one round's
+/// scheduling.
 pub const SLICE: Cost = Cost(500_000);
 
 /// The kinds of work that grow with an input, each with its cost.
@@ -31,11 +35,11 @@ pub fn charge(work: Work, times: usize) {
     SPENT.set(SPENT.get() + work as u64 * times as u64);
 }
 
-/// Reads what this thread has spent since it was started.
+/// Measures the cost that this thread has been charged since [`start`](Self::start).
 #[derive(Clone, Copy)]
-pub struct Gauge(u64);
+pub struct CostGauge(u64);
 
-impl Gauge {
+impl CostGauge {
     pub fn start() -> Self {
         Self(SPENT.get())
     }

@@ -1,9 +1,15 @@
-//! How Slurm writes things: host lists, times, sizes, GRES, constraints, file patterns and its configuration
-//! files, with the ids, units and limits that they are read into.
+//! How Slurm writes things, and the types that they are read into. The crate does no I/O.
+//!
+//! [`syntax`] parses and formats single values, such as host lists, times, sizes, GRES, constraints
+//! and file patterns. [`config`] reads the configuration files. [`associations`] holds the tree of
+//! accounts. The other modules have the ids, units, limits and refusals that the commands, the
+//! controllers and the agents share.
 
+pub mod associations;
 pub mod config;
 pub mod cost;
-pub mod directory;
+
+pub mod job_options;
 pub mod limits;
 pub mod lists;
 pub mod refusal;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 pub const SCRIPT_BYTES: usize = 4 << 20;
-/// All variables together.
+/// The size of all environment variables together.
 pub const ENVIRONMENT_BYTES: usize = 4 << 20;
 /// The script's arguments and the submitting command line together.
 pub const INVOCATION_BYTES: usize = 4 << 20;
@@ -41,19 +41,21 @@ pub const PAIRED_TASKS: u64 = 4_000_000;
 pub const PAIRED_JOBS: usize = 4096;
 /// The [weight](crate::lists::weight) of the lists of one user's live jobs.
 pub const LIVE_LIST_BYTES: usize = 512 << 20;
-/// The steps that one job may run at once on a node, beyond one for each of its CPUs there. More wait.
+/// The steps that one job may run at once on a node, in addition to one for each of the job's CPUs
+/// there. Further steps wait.
 pub const STEPS_AT_ONCE: usize = 1024;
 /// A step's environment and command, times its nodes.
 pub const STEP_LAUNCH_BYTES: usize = 1 << 30;
-/// What one message of a user's may take once it is decoded, and one of root's.
+/// The memory that one decoded message may take. Root has the larger limit below.
 pub const DECODED_BYTES: usize = 32 << 20;
 pub const ROOTS_DECODED_BYTES: usize = 256 << 20;
-/// The kinds of licence of a cluster or a job, and of resource of a node or a job.
+/// The kinds of licence that a cluster or a job may name, and the kinds of GRES that a node or a
+/// job may name.
 pub const COUNTED_KINDS: usize = 256;
 pub const RESERVATIONS: usize = 1024;
-/// A reservation's users, and its accounts.
+/// The length of a reservation's list of users, and of its list of accounts.
 pub const RESERVATION_NAMES: usize = 4096;
-/// What an agent says of its machine. A longer account is passed over.
+/// The size of an agent's description of its hardware. A larger description is ignored.
 pub const HARDWARE_BYTES: usize = 64 << 10;
 /// The ended jobs that one command may name.
 pub const JOBS_PER_RECALL: usize = 100_000;

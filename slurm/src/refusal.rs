@@ -1,4 +1,5 @@
-//! Refusals, and the message for each. Where Slurm has a message, scripts may look for it, so it is kept.
+//! Refusals and their messages. Slurm's wording is used where Slurm has one, because scripts may
+//! look for it.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +16,8 @@ pub fn refuse_with(code: Code, detail: impl Into<String>) -> Refusal {
     Refusal { code: code.into(), detail: detail.into(), advice: Vec::new() }
 }
 
-/// A reply as it is logged and remembered, which is small whatever was asked.
+/// Returns the shortened reply that is logged and remembered, whose size does not depend on the
+/// request.
 pub fn abridged(reply: &Reply) -> Reply {
     const OF_EACH_CODE: usize = 4;
     const RANGES: usize = 8;
@@ -46,7 +48,8 @@ pub fn abridge(refusal: &mut Refusal) {
     }
 }
 
-/// Makes more than `most` ascending ranges one, from the first task to the last.
+/// If there are more than `most` ranges, replaces them by one range from the first task to the
+/// last. The ranges must ascend.
 pub fn span(ranges: &mut Vec<TaskRange>, most: usize) {
     if let [TaskRange { first, .. }, .., TaskRange { last, .. }] = ranges[..]
         && ranges.len() > most

@@ -1,5 +1,5 @@
-//! A set of an array's indexes. It is a persistent bitmap, so a million tasks take a quarter of a
-//! megabyte in any pattern, and a clone takes a pointer.
+//! A set of array task indexes. The set is a persistent bitmap, so a million tasks take a quarter
+//! of a megabyte in any pattern, and a clone copies a pointer.
 
 use imbl::OrdMap;
 use muster_proto::v1::TaskRange;
@@ -9,12 +9,12 @@ use crate::cost::{Work, charge};
 use crate::limits::ARRAY_SIZE;
 
 const WORD: u32 = u64::BITS;
-/// More indexes than this are first marked in a plain bitmap.
+/// Above this many indexes, `from_ranges` first marks them in a plain bitmap.
 const SPARSE: u32 = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaskSet {
-    /// By index divided by [`WORD`]. None is 0.
+    /// The bitmap's words, keyed by task index divided by [`WORD`]. No stored word is 0.
     words: OrdMap<u32, u64>,
     len: u32,
 }
@@ -24,7 +24,7 @@ impl TaskSet {
         Self::from_iter([index])
     }
 
-    /// `None` if a range is backwards or past [`ARRAY_SIZE`], or together they repeat more than fills it.
+    /// Returns `None` if [`count`](Self::count) does.
     pub fn from_ranges(ranges: &[TaskRange]) -> Option<Self> {
         let count = Self::count(ranges)?;
         let indexes = |range: &TaskRange| (range.first..=range.last).step_by(range.step as usize);
@@ -42,7 +42,8 @@ impl TaskSet {
         Some(set)
     }
 
-    /// How many indexes these name, repeats included, if they make a set.
+    /// Counts the indexes in the ranges, repeats included. Returns `None` if a range is backwards,
+    /// has a step of 0 or reaches [`ARRAY_SIZE`], or if the count exceeds that size.
     pub fn count(ranges: &[TaskRange]) -> Option<u32> {
         let size = |range: &TaskRange| {
             let is_sound = range.first <= range.last && range.last < ARRAY_SIZE && range.step > 0;
@@ -52,7 +53,7 @@ impl TaskSet {
         ranges.iter().try_fold(0, add)
     }
 
-    /// As few ranges as a greedy reading gives.
+    /// Folds the set into ranges, greedily from the lowest index.
     pub fn ranges(&self) -> Vec<TaskRange> {
         let mut ranges: Vec<TaskRange> = Vec::new();
         for (&at, &word) in &self.words {
@@ -67,7 +68,8 @@ impl TaskSet {
                     Some(range)
                         if range.first == range.last || index - range.last == range.step =>
                     {
-                        (range.step, range.last) = (index - range.last, index)
+                        range.step = index - range.last;
+                        range.last = index;
                     }
                     _ => ranges.push(TaskRange { first: index, last: index, step: 1 }),
                 }
@@ -96,7 +98,7 @@ impl TaskSet {
         self.words.get_max().map(|(at, word)| at * WORD + word.ilog2())
     }
 
-    /// Its index, if it has exactly one.
+    /// The set's index, if the set has exactly one.
     pub fn only(&self) -> Option<u32> {
         self.first().filter(|_| self.len == 1)
     }
@@ -105,7 +107,7 @@ impl TaskSet {
         self.words.iter().flat_map(|(at, word)| indexes(*at, *word))
     }
 
-    /// Those that are in both sets, ascending.
+    /// The indexes that are in both sets, ascending.
     pub fn common<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = u32> {
         let (few, many) =
             if self.words.len() <= other.words.len() { (self, other) } else { (other, self) };
@@ -120,12 +122,13 @@ impl TaskSet {
         other.words.iter().for_each(|(at, word)| self.set_word(*at, self.word(*at) & !word));
     }
 
-    /// The first that is in `mask`, which gives another set's [word](Self::word) for a place.
+    /// The lowest index that is also in another set. `mask` returns that set's [word](Self::word)
+    /// at a position.
     pub fn first_in(&self, mask: impl Fn(u32) -> u64) -> Option<u32> {
         self.words.iter().find_map(|(at, word)| indexes(*at, word & mask(*at)).next())
     }
 
-    /// How many stretches of 64 indexes it touches.
+    /// How many 64-index words of the bitmap are in use.
     pub fn words(&self) -> usize {
         self.words.len()
     }
@@ -150,7 +153,8 @@ fn indexes(at: u32, word: u64) -> impl Iterator<Item = u32> {
 
 impl FromIterator<u32> for TaskSet {
     fn from_iter<I: IntoIterator<Item = u32>>(indexes: I) -> Self {
-        let (mut set, mut indexes) = (Self::default(), indexes.into_iter().peekable());
+        let mut set = Self::default();
+        let mut indexes = indexes.into_iter().peekable();
         while let Some(at) = indexes.peek().map(|index| index / WORD) {
             let run = std::iter::from_fn(|| indexes.next_if(|index| index / WORD == at));
             set.set_word(at, run.fold(set.word(at), |word, index| word | 1 << (index % WORD)));

@@ -11,14 +11,16 @@ pub const MINUTE_MS: u128 = 60_000;
 /// One unit for one second, as meters count it: in millionths, times milliseconds.
 pub const METERED_SECOND: u128 = MILLION * 1000;
 
-/// Under the empty name are jobs, so that counts of jobs and wall time are measured as the rest are.
+/// The TRES that every `Tres` has. The empty name counts jobs, so that job counts and wall time are
+/// metered like any TRES.
 const FIXED: [&str; 5] = ["", "cpu", "mem", "node", "billing"];
 
-/// Wide enough to be multiplied by a time and a factor.
+/// An amount of each trackable resource (TRES). The amounts are wide enough to be multiplied by a
+/// time and a factor.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tres {
     fixed: [u128; FIXED.len()],
-    /// None is 0.
+    /// GRES and licences. No stored amount is 0.
     named: BTreeMap<String, u128>,
 }
 
@@ -27,7 +29,7 @@ impl Tres {
         Self { fixed: [1, cpus, memory_mib, nodes, 0].map(u128::from), named: BTreeMap::new() }
     }
 
-    /// With the whole part of its billing, as Slurm shows it.
+    /// The TRES of an allocation. Billing is rounded down to a whole number, as Slurm shows it.
     pub fn of_allocation(Allocation { shares, charge, .. }: &Allocation) -> Self {
         let cpus = shares.iter().map(|share| share.cpus.len() as u64).sum();
         let mut tres =
@@ -79,7 +81,7 @@ impl Tres {
         self.combine(other, u128::max);
     }
 
-    /// Each amount, multiplied and then divided.
+    /// Multiplies each amount by `times / over`.
     pub fn scaled(&self, times: u128, over: u128) -> Self {
         let scale = |amount: u128| {
             (amount / over).saturating_mul(times).saturating_add(amount % over * times / over)

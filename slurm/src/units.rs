@@ -32,7 +32,7 @@ newtype! {
 }
 
 newtype! {
-    /// Made at random by the command that sends a request.
+    /// Identifies a command across retries. The client chooses the id at random.
     RequestId([u8; 16])
 }
 newtype! {
@@ -64,7 +64,8 @@ impl Minutes {
         (self != Self::UNLIMITED).then(|| Duration::from_mins(self.0.into()))
     }
 
-    /// How long to plan for. No limit is taken for a year, so that a plan reaches past it.
+    /// The duration to plan for. An unlimited time counts as a year, so that a plan reaches past
+    /// the job's end.
     pub fn horizon(self) -> Duration {
         self.duration().unwrap_or(Duration::from_hours(365 * 24))
     }
@@ -73,7 +74,7 @@ impl Minutes {
 impl Time {
     pub const FOR_EVER: Self = Self(i64::MAX);
 
-    /// Zero if `earlier` is later.
+    /// The time since `earlier`, or zero if `earlier` is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
     }
@@ -124,8 +125,8 @@ impl From<Attempt> for v1::AttemptId {
     }
 }
 
-/// What a node runs under one supervisor: its part of an attempt, or of one of the attempt's steps.
-/// An attempt sorts before its steps.
+/// What a node runs under one supervisor: the node's part of an attempt, or of one of the attempt's
+/// steps. An attempt sorts before its steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Unit {
     pub attempt: Attempt,

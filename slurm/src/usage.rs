@@ -15,7 +15,7 @@ pub const GPU: &str = "gres/gpu";
 /// Amounts by the name of the resource: those above, `gres/NAME[:TYPE]` and `license/NAME`.
 pub type Amounts = BTreeMap<String, u64>;
 
-/// From `since` up to `until`. Times count in whole seconds, as `sacct` shows them.
+/// The period from `since` up to `until`. Times count in whole seconds, as `sacct` shows them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Period {
     pub since: Time,

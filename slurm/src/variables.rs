@@ -1,41 +1,23 @@
-//! The variables that repeat what a job or a step asked for. Nodes, `salloc` and `srun` all set them.
+//! The environment variables that repeat what a job or a step requested. Agents, `salloc` and
+//! `srun` all set them.
 
-use muster_proto::v1::{JobSpec, gpu_request, memory};
+use muster_proto::v1::{JobSpec, gpu_request};
 
-/// Variables by name, with `None` for those that are not to be set.
+/// Environment variables by name. `None` marks a variable that is not to be set.
 pub type Described = Vec<(&'static str, Option<String>)>;
 
-/// These make MPICH's and Intel's `mpiexec` start its daemons with `srun`. A value of the user's own stays.
+/// These variables make MPICH's and Intel's `mpiexec` start its daemons with `srun`. A value that
+/// the user has set is kept.
 pub const MPI_LAUNCHERS: [(&str, &str); 2] =
     [("HYDRA_BOOTSTRAP", "slurm"), ("I_MPI_HYDRA_BOOTSTRAP", "slurm")];
 
 pub fn of_request(spec: &JobSpec) -> Described {
-    let asked = spec.resources.clone().unwrap_or_default();
-    let count = |count: Option<u32>| count.map(|count| count.to_string());
-    let memory = |per| {
-        let memory = asked.memory.filter(|memory| memory.per() == per && memory.mib > 0)?;
-        Some(memory.mib.to_string())
-    };
-    let request = |per| asked.gpus.as_ref().filter(|gpus| gpus.per() == per);
-    let gpus = |per| {
-        let gpus = request(per)?;
-        let separator = if gpus.model.is_empty() { "" } else { ":" };
-        Some(format!("{}{separator}{}", gpus.model, gpus.count))
-    };
-    let interval = Some(spec.sample_interval_s).filter(|&seconds| seconds > 0);
-    let mut described = vec![
-        ("SLURM_ACCTG_FREQ", interval.map(|seconds| format!("task={seconds}"))),
-        ("SLURM_CPUS_PER_GPU", count(asked.cpus_per_gpu)),
-        ("SLURM_GPUS", gpus(gpu_request::Per::Job)),
-        ("SLURM_GPUS_PER_NODE", gpus(gpu_request::Per::Node)),
-        ("SLURM_GPUS_PER_TASK", gpus(gpu_request::Per::Task)),
-        ("SLURM_MEM_PER_CPU", memory(memory::Per::Cpu)),
-        ("SLURM_MEM_PER_GPU", memory(memory::Per::Gpu)),
-        ("SLURM_MEM_PER_NODE", memory(memory::Per::Node)),
-        ("SLURM_NTASKS_PER_NODE", count(asked.tasks_per_node)),
-    ];
-    let per_task = request(gpu_request::Per::Task).map(|gpus| (gpus.model.as_str(), gpus.count));
-    described.extend(of_each_task(asked.cpus_per_task, per_task));
+    let asked = spec.resources.as_ref();
+    let gpus = asked.and_then(|asked| asked.gpus.as_ref());
+    let per_task = gpus.filter(|gpus| gpus.per() == gpu_request::Per::Task);
+    let per_task = per_task.map(|gpus| (gpus.model.as_str(), gpus.count));
+    let mut described = Vec::from_iter(crate::job_options::job_variables(spec));
+    described.extend(of_each_task(asked.and_then(|asked| asked.cpus_per_task), per_task));
     described
 }
 

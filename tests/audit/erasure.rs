@@ -13,7 +13,7 @@ crate::tests! {
     Nothing: environments_that_are_kept_can_be_erased_apart_from_scripts,
 }
 
-/// The secrets in any file of the cluster, each with the controller or other folder that has it.
+/// Lists the secrets found in any file of the cluster, each with the top-level folder that holds it.
 fn secrets(cluster: &Cluster) -> String {
     let search =
         "grep -rao --exclude-dir=bin 'hush-[a-z]\\{3\\}' | sed 's|/.*:hush||' | sort -u | xargs";

@@ -1,4 +1,4 @@
-//! The stream of events: what it picks, who may see what, and that it outlasts a failover.
+//! Tests the stream of events: its filters, who may see what, and that it survives a failover.
 
 use std::fs::File;
 

@@ -1,4 +1,4 @@
-//! Rewrites a log as someone would who has read the manual: every checksum comes out right.
+//! Rewrites a log as a forger who has read the manual would, so that every checksum is correct.
 
 use std::fs;
 
@@ -19,7 +19,8 @@ pub struct Forgery {
 impl Forgery {
     pub fn of_sample() -> Self {
         let file = fs::read(sample(1).join("log/0000000001.log")).unwrap();
-        let (mut rest, mut entries) = (&file[40..], Vec::new());
+        let mut rest = &file[40..];
+        let mut entries = Vec::new();
         while let Some((header, after)) = rest.split_at_checked(16) {
             let (payload, after) =
                 after.split_at(u32::from_le_bytes(header[4..8].try_into().unwrap()) as usize);
@@ -51,11 +52,12 @@ impl Forgery {
                 [&previous[..], &entry.term.to_le_bytes(), &index.to_le_bytes(), &entry.content]
                     .concat();
             previous = blake3::hash(&linked).into();
-            (entry.index, entry.hash) = (index, previous.to_vec().into());
+            entry.index = index;
+            entry.hash = previous.to_vec().into();
         }
     }
 
-    /// A folder of segments, with one committed entry in each frame.
+    /// Writes a folder of segments, with one committed entry in each frame.
     pub fn write(&self) -> TempDir {
         let folder = tempfile::tempdir().unwrap();
         let segments = self.entries.len().div_ceil(ENTRIES_PER_SEGMENT) as u64;

@@ -13,7 +13,7 @@ mod why;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use support::{MUSTER, Ran, source};
+use support::{CommandOutput, MUSTER, source};
 
 fn main() -> ExitCode {
     support::trials::run(&[
@@ -31,12 +31,12 @@ fn sample(format: u32) -> PathBuf {
 }
 
 /// Runs a shell line in `folder` with no cluster, where `muster` is the binary and `cache` its cache.
-fn offline(folder: &Path, line: &str) -> Ran {
+fn offline(folder: &Path, line: &str) -> CommandOutput {
     let mut shell = Command::new("bash");
     shell
         .args(["-c", &format!("set -o pipefail; muster() {{ '{MUSTER}' \"$@\"; }}; {line}")])
         .current_dir(folder);
-    Ran::of(
+    CommandOutput::of(
         shell
             .env("SLURM_CONF", "/nonexistent")
             .env("TZ", "UTC")

@@ -1,4 +1,5 @@
-//! `muster at` prints what the commands printed then, and `muster whatif` what they might have.
+//! `muster at` prints what the commands printed at the time, and `muster whatif` what another
+//! configuration would have scheduled.
 
 use std::fs;
 
@@ -23,7 +24,7 @@ const COMMANDS: [&str; 7] = [
     "sacctmgr show account",
 ];
 
-/// Each command's moment, the command, and what it prints.
+/// Runs the commands, and returns the moment, the command line and the output of each.
 fn save(cluster: &Cluster, commands: &[&str]) -> Vec<(String, String, String)> {
     let saved = commands.iter().map(|command| {
         let ran = cluster.run(&format!("MUSTER_CITE=1 {command}"));
@@ -67,7 +68,7 @@ fn every_command_prints_what_it_printed_then() {
     cluster.sh("scontrol requeue 1; ! muster wait 1; scancel 3 4");
     saved.extend(save(&cluster, &COMMANDS));
     recall(&cluster, &saved);
-    // As cited under a leader whose clock was ahead.
+    // This is a moment as it would be cited under a leader whose clock was ahead.
     let ahead = cluster.sh("MUSTER_CITE=1 muster at '#5@4000000000000' sinfo 2>&1");
     assert!(ahead.contains("as of #5@4000000000000"), "{ahead}");
     let why = cluster.sh(&format!("muster at '{}' why 2", saved[0].0));

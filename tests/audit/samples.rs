@@ -1,16 +1,17 @@
-//! Logs that real clusters wrote, one for each format. None may ever stop being readable.
+//! Reads logs that real clusters wrote, one for each format. Every release must be able to read all of
+//! them.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
-use muster_core::state::FORMAT_VERSION;
+use muster_core::facts::FORMAT_VERSION;
 use muster_proto::json::field_names;
-use muster_raft::Reader;
+use muster_raft::LogReader;
 use serde_json::{Value, json};
 
 use crate::forgery::Forgery;
-use crate::support::Ran;
+use crate::support::CommandOutput;
 use crate::{offline, sample, source};
 
 crate::tests! {
@@ -36,7 +37,7 @@ fn every_stored_log_verifies_and_gives_the_accounting_that_it_gave() {
             "muster at --from {sample:?}/log end sacct -aDP -S 2000-01-01 -o {fields}"
         ));
         assert_eq!(shown.out, fs::read_to_string(sample.join("sacct.txt")).unwrap().trim_end());
-        let audit = muster_chaos::check::log::audit(Reader::folder(sample.join("log")).unwrap());
+        let audit = muster_chaos::check::log::audit(LogReader::folder(sample.join("log")).unwrap());
         assert_eq!(audit.unwrap().jobs[&2].exit_code(), Some(3));
     }
 }
@@ -92,7 +93,7 @@ fn a_verifier_written_from_the_manual_agrees() {
     let verify = |forgery: &Forgery| {
         let folder = forgery.write();
         let mut python = Command::new("python3");
-        Ran::of(
+        CommandOutput::of(
             python
                 .arg(source("examples/verify_log.py"))
                 .arg(folder.path())

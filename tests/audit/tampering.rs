@@ -5,11 +5,11 @@ use std::ops::ControlFlow;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use muster_controller::audit::Verifier;
+use muster_controller::audit::LogVerifier;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::verification::Result as Outcome;
 use muster_proto::v1::{Batch, JobStarted};
-use muster_raft::Reader;
+use muster_raft::LogReader;
 
 use crate::forgery::Forgery;
 use crate::support::Cluster;
@@ -25,7 +25,7 @@ crate::tests! {
     Nothing: a_live_check_names_the_controller_whose_attachment_is_changed,
 }
 
-/// What it complains of, if anything.
+/// Returns what `muster log verify` complains of, if anything.
 fn verify_with(log: &Path, options: &str) -> String {
     let ran = offline(log, &format!("muster log verify --from . {options}"));
     assert_eq!(ran.code, i32::from(!ran.err.is_empty()), "{ran:?}");
@@ -65,7 +65,8 @@ fn a_record_that_is_changed_dropped_inserted_or_moved_breaks_the_chain() {
         (33, forged(|it| it.entries.swap(33, 34))),
     ];
     for (index, forgery) in forgeries {
-        let (said, file) = (verify(&forgery), index / crate::forgery::ENTRIES_PER_SEGMENT + 1);
+        let said = verify(&forgery);
+        let file = index / crate::forgery::ENTRIES_PER_SEGMENT + 1;
         assert!(
             said.starts_with(&format!("bad from #{index}, in ./{file:010}.log at offset ")),
             "{said}"
@@ -77,8 +78,8 @@ fn a_record_that_is_changed_dropped_inserted_or_moved_breaks_the_chain() {
 fn a_flipped_bit_is_found_in_any_byte() {
     let folder = tempfile::tempdir().unwrap();
     let is_sound = || {
-        Reader::folder(folder.path()).is_ok_and(|reader| {
-            let verifier = Verifier {
+        LogReader::folder(folder.path()).is_ok_and(|reader| {
+            let verifier = LogVerifier {
                 reader,
                 packs: None,
                 through: None,
@@ -104,7 +105,8 @@ fn a_flipped_bit_is_found_in_any_byte() {
 
 fn a_missing_segment_is_found() {
     for (number, index) in [(1, 0), (2, 16), (3, 32)] {
-        let (folder, name) = (Forgery::of_sample().write(), format!("{number:010}.log"));
+        let folder = Forgery::of_sample().write();
+        let name = format!("{number:010}.log");
         fs::remove_file(folder.path().join(&name)).unwrap();
         assert_eq!(
             verify_with(folder.path(), ""),
@@ -114,9 +116,9 @@ fn a_missing_segment_is_found() {
 }
 
 fn only_a_kept_head_exposes_a_rewritten_chain_or_a_cut_off_end() {
-    let rewritten = forged(|it| {
-        it.change(9, hide_the_failure);
-        it.rechain();
+    let rewritten = forged(|log| {
+        log.change(9, hide_the_failure);
+        log.rechain();
     });
     assert_eq!(verify(&rewritten), "");
     assert!(
@@ -132,21 +134,23 @@ fn only_a_kept_head_exposes_a_rewritten_chain_or_a_cut_off_end() {
 fn a_rewritten_chain_must_still_keep_the_invariants() {
     fn start(batch: &mut Batch) -> &mut JobStarted {
         events(batch)
-            .find_map(|it| if let Kind::JobStarted(it) = it { Some(it) } else { None })
+            .find_map(
+                |event| if let Kind::JobStarted(started) = event { Some(started) } else { None },
+            )
             .unwrap()
     }
     type Edit = fn(&mut Batch);
     let breaches: [(Edit, &str); 6] = [
         (
-            |it| start(it).allocation.as_mut().unwrap().shares[0].cpus = vec![0],
+            |batch| start(batch).allocation.as_mut().unwrap().shares[0].cpus = vec![0],
             "job 2 is given what n1 does not have free",
         ),
         (
-            |it| start(it).allocation.as_mut().unwrap().shares[0].memory_mib = 901,
+            |batch| start(batch).allocation.as_mut().unwrap().shares[0].memory_mib = 901,
             "job 2 is given what n1 does not have free",
         ),
         (
-            |it| start(it).allocation.as_mut().unwrap().shares[0].node = "n9".into(),
+            |batch| start(batch).allocation.as_mut().unwrap().shares[0].node = "n9".into(),
             "job 2 starts on n9, which is not in service",
         ),
         (
@@ -163,17 +167,17 @@ fn a_rewritten_chain_must_still_keep_the_invariants() {
         ),
     ];
     for (breach, cause) in breaches {
-        let said = verify(&forged(|it| {
-            it.change(8, breach);
-            it.rechain();
+        let said = verify(&forged(|log| {
+            log.change(8, breach);
+            log.rechain();
         }));
         assert!(said.starts_with("bad from #8, ") && said.ends_with(cause), "{said}");
     }
 }
 
 fn heads_are_read_as_people_save_them_and_cannot_be_altered() {
-    let (folder, head) =
-        (Forgery::of_sample().write(), fs::read_to_string(sample(1).join("head.json")).unwrap());
+    let folder = Forgery::of_sample().write();
+    let head = fs::read_to_string(sample(1).join("head.json")).unwrap();
     let verify = |text: String| {
         fs::write(folder.path().join("heads"), text).unwrap();
         verify_with(folder.path(), "--head heads")
@@ -199,10 +203,11 @@ fn a_live_check_names_the_controller_whose_attachment_is_changed() {
         "{said}"
     );
 
-    // With its checksum put right, only its name can give it away.
-    let pack = cluster.site.data("ctl2").join("attachments/0000000001.pack");
+    // Once the attachment's checksum is corrected, only the hash that names it can show the change.
+    let pack = cluster.local.data("ctl2").join("attachments/0000000001.pack");
     let mut bytes = fs::read(&pack).unwrap();
-    let (script, body) = (40 + 32, 2 * 40 + 32);
+    let script = 40 + 32;
+    let body = 2 * 40 + 32;
     let length = u32::from_le_bytes(bytes[script + 32..][..4].try_into().unwrap()) as usize;
     bytes[body + length - 2] ^= 1;
     let crc = crc32fast::hash(&[&bytes[script..script + 36], &bytes[body..body + length]].concat());

@@ -1,4 +1,4 @@
-//! `muster why`, from end to end. The core's tests have each cause of waiting.
+//! Tests `muster why` from end to end. The core's tests cover each pending reason.
 
 use crate::support::Cluster;
 use crate::{offline, sample};

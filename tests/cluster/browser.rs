@@ -5,14 +5,14 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::support::trials::is_installed;
-use crate::support::{Cluster, Daemon, Ran, free_address, wait_for};
+use crate::support::{BackgroundProcess, Cluster, CommandOutput, free_address, wait_for};
 
 const QUIET: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
                      --disable-component-update --disable-sync --disable-dev-shm-usage --no-proxy-server";
 
 pub struct Browser {
     session: String,
-    _driver: Daemon,
+    _driver: BackgroundProcess,
 }
 
 pub fn is_there() -> bool {
@@ -33,7 +33,8 @@ fn call(method: &str, url: &str, body: &Value) -> Value {
         &body.to_string(),
         url,
     ]);
-    serde_json::from_str::<Value>(&Ran::of(&mut curl).out).unwrap_or_default()["value"].take()
+    serde_json::from_str::<Value>(&CommandOutput::of(&mut curl).out).unwrap_or_default()["value"]
+        .take()
 }
 
 impl Browser {
@@ -42,7 +43,7 @@ impl Browser {
         let _driver =
             cluster.daemon(&format!("chromedriver --port={}", address.rsplit(':').next().unwrap()));
         // Chromium does not start as root with its sandbox.
-        let as_root = rustix::process::geteuid().is_root().then_some("--no-sandbox");
+        let as_root = nix::unistd::geteuid().is_root().then_some("--no-sandbox");
         let args = Vec::from_iter(QUIET.split_whitespace().chain(as_root));
         let wanted = json!({ "capabilities": { "alwaysMatch": { "goog:chromeOptions": { "args": args } } } });
         let mut answer = Value::Null;
@@ -67,7 +68,7 @@ impl Browser {
         self.post("execute/sync", json!({ "script": format!("return {expression}"), "args": [] }))
     }
 
-    /// Of the first element that the selector finds, or empty.
+    /// Returns the text of the first element that matches the selector, or the empty string.
     pub fn text(&self, selector: &str) -> String {
         let text = self.ask(&format!("document.querySelector({selector:?})?.textContent"));
         text.as_str().unwrap_or_default().to_owned()
@@ -90,7 +91,7 @@ impl Browser {
         assert_eq!(self.post("actions", json!({ "actions": [keyboard] })), Value::Null);
     }
 
-    /// `light` or `dark`.
+    /// Sets the preferred colour scheme to `light` or `dark`.
     pub fn prefer(&self, scheme: &str) {
         let features = json!({ "features": [{ "name": "prefers-color-scheme", "value": scheme }] });
         self.post(

@@ -12,7 +12,7 @@ crate::tests! {
     Root: private_usage_shows_only_ones_own,
 }
 
-/// With its end, since a period that starts before midnight would otherwise stop there.
+/// The period names its end, since one that starts before midnight would otherwise stop at midnight.
 const RECENT: &str = "-nP -t seconds start=now-1hour end=now+1";
 
 fn usage_is_the_sum_of_every_attempt_and_outlives_the_controllers() {

@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::browser::{self, Browser};
-use crate::support::{Cluster, Daemon, wait_for};
+use crate::support::{BackgroundProcess, Cluster, wait_for};
 
 crate::tests! {
     That(browser::is_there): a_page_follows_jobs_and_failovers_and_goes_back_in_time,
@@ -17,15 +17,15 @@ const ENTER: &str = "\u{e007}";
 const HOME: &str = "\u{e011}";
 const RIGHT: &str = "\u{e014}";
 
-/// Gives the address that it prints.
-fn serve(cluster: &Cluster, command: &str) -> (Daemon, String) {
+/// Starts `muster web`, and returns the process and the address that it prints.
+fn serve(cluster: &Cluster, command: &str) -> (BackgroundProcess, String) {
     let _ = fs::remove_file(cluster.path("address"));
     let daemon = cluster.daemon(&format!("{command} >address"));
     wait_for(true, || cluster.read("address").ends_with('/'));
     (daemon, cluster.read("address"))
 }
 
-/// The status, and the body.
+/// Returns the HTTP status and the body.
 fn fetch(cluster: &Cluster, arguments: &str) -> (String, String) {
     let status =
         cluster.sh(&format!("curl -sg --noproxy '*' -o body -w '%{{http_code}}' {arguments}"));
@@ -34,7 +34,8 @@ fn fetch(cluster: &Cluster, arguments: &str) -> (String, String) {
 
 fn a_page_follows_jobs_and_failovers_and_goes_back_in_time() {
     let cluster = Cluster::start();
-    let ((_web, address), browser) = (serve(&cluster, "muster web"), Browser::start(&cluster));
+    let (_web, address) = serve(&cluster, "muster web");
+    let browser = Browser::start(&cluster);
     browser.open(&address);
     browser.await_text("#queue", "No jobs");
     browser.ask("window.isSamePage = true");
@@ -42,7 +43,8 @@ fn a_page_follows_jobs_and_failovers_and_goes_back_in_time() {
     browser.await_text("#queue tbody tr", "early");
     browser.await_text("#nodes .grid a", "n1 allocated");
 
-    let (leader, card) = (cluster.leader(), "[data-role=leader] strong");
+    let leader = cluster.leader();
+    let card = "[data-role=leader] strong";
     browser.await_text(card, &leader);
     cluster.kill(&leader);
     cluster.submit("-J later -w n1 --wrap true");

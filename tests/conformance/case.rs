@@ -9,18 +9,18 @@ use regex_lite::{Captures, Regex};
 
 use crate::support::Cluster;
 
-pub struct Case {
+pub struct ConformanceCase {
     pub name: String,
     path: PathBuf,
     library: PathBuf,
 }
 
-impl Case {
+impl ConformanceCase {
     pub fn all(root: &Path, folder: &str) -> Vec<Self> {
         let mut paths: Vec<_> =
             fs::read_dir(root.join(folder)).unwrap().map(|entry| entry.unwrap().path()).collect();
         paths.retain(|path| path.extension().is_some_and(|extension| extension == "sh"));
-        // The slow ones first, so that the others run beside them.
+        // The slow cases come first, so that the others run beside them.
         paths.sort_by_key(|path| {
             (!path.file_name().unwrap().to_str().unwrap().contains("slow"), path.clone())
         });
@@ -32,7 +32,7 @@ impl Case {
         paths.into_iter().map(case).collect()
     }
 
-    /// The part of its name before the first dash.
+    /// Returns the part of the case's name before the first dash.
     pub fn area(&self) -> &str {
         self.name.split('-').next().unwrap()
     }
@@ -70,8 +70,8 @@ impl Case {
 
         let read =
             |name| mask(&String::from_utf8_lossy(&fs::read(state.join(name)).unwrap()), &state);
-        let (actual, recorded) =
-            (read("stdout"), fs::read_to_string(self.path.with_extension("out")).unwrap());
+        let actual = read("stdout");
+        let recorded = fs::read_to_string(self.path.with_extension("out")).unwrap();
         if actual == recorded {
             return Ok(());
         }

@@ -9,11 +9,10 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 
+use case::ConformanceCase;
 use libtest_mimic::{Arguments, Trial};
-
-use case::Case;
 use support::Cluster;
-use support::trials::{Needs, is_installed};
+use support::trials::{TestNeeds, is_installed};
 
 const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/conformance");
 /// Cases mostly wait, so more clusters than cores still save time.
@@ -34,14 +33,14 @@ fn main() -> ExitCode {
 }
 
 fn trials(folder: &str, conf: &'static str) -> Vec<Trial> {
-    let mut cases = Case::all(Path::new(HERE), folder);
+    let mut cases = ConformanceCase::all(Path::new(HERE), folder);
     if std::env::var_os("CONFORMANCE_WAITING").is_none() {
         cases.retain(|case| !WAITING.contains(&case.area()));
     }
     let idle = Arc::new(Mutex::new(Vec::new()));
     let trials = cases.into_iter().map(|case| {
         let lacks = |tool: &&str| case.script().contains(tool) && !is_installed(tool);
-        let ignored = TOOLS.iter().any(lacks) || !Needs::Root.is_met();
+        let ignored = TOOLS.iter().any(lacks) || !TestNeeds::Root.is_met();
         let idle = idle.clone();
         let name = case.name.clone();
         let run = move || {

@@ -38,7 +38,7 @@ fn a_stuck_leader_names_its_job_and_an_administrator_cancels_that() {
         cluster.run("muster doctor").out.contains(&format!("in the scheduler, on job {job}"))
     });
     let ask_all = |page: &str| {
-        let addresses = cluster.site.addresses().unwrap();
+        let addresses = cluster.local.addresses().unwrap();
         let urls = String::from_iter(
             addresses.iter().map(|it| format!(" 127.0.0.1:{}/{page}", it.metrics_port())),
         );
@@ -51,7 +51,7 @@ fn a_stuck_leader_names_its_job_and_an_administrator_cancels_that() {
     assert!(stuck.any(|seconds| seconds.parse::<f64>().unwrap() >= 5.0));
 
     for name in CONTROLLERS {
-        cluster.signal(name, rustix::process::Signal::TERM);
+        cluster.signal(name, nix::sys::signal::Signal::SIGTERM);
         cluster.await_exit(name);
     }
     cluster.sh(&format!("MUSTER_SET_ASIDE={job} muster up; scancel {job}; touch go"));

@@ -4,7 +4,9 @@ use std::fs;
 use std::process::Child;
 
 use muster::local::LOGIN;
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use muster_os::Pidfd;
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
 
 use crate::support::{Cluster, wait_for};
 
@@ -13,7 +15,8 @@ crate::tests! {
     Nothing: a_stopped_command_keeps_its_allocation_and_a_dead_one_does_not,
 }
 
-/// Notes that it runs, and then that twice the limit has passed since `away` was made.
+/// A script that records that it has started, and then that twice the limit has passed since `away` was
+/// made.
 const TASK: &str = "touch ready-$1
 until [ -e away ]; do sleep 0.05; done
 sleep 5
@@ -34,8 +37,8 @@ fn start(cluster: &Cluster, command: &str, name: &str) -> Child {
 }
 
 fn signal(child: &Child, signal: Signal) {
-    let process = pidfd_open(Pid::from_child(child), PidfdFlags::empty()).unwrap();
-    pidfd_send_signal(process, signal).unwrap();
+    let process = Pidfd::open(Pid::from_raw(child.id().cast_signed())).unwrap();
+    process.signal(signal).unwrap();
 }
 
 fn steps_outlast_the_absence_of_any_agent() {
@@ -63,7 +66,7 @@ fn a_stopped_command_keeps_its_allocation_and_a_dead_one_does_not() {
     let cluster = cluster();
     let [mut stopped, mut dead] =
         ["stopped", "dead"].map(|name| start(&cluster, &format!("salloc sh task {name}"), name));
-    [&stopped, &dead].into_iter().for_each(|child| signal(child, Signal::STOP));
+    [&stopped, &dead].into_iter().for_each(|child| signal(child, Signal::SIGSTOP));
     cluster.sh("touch away");
     wait_for(true, || cluster.path("overdue-stopped").exists());
     assert_eq!(cluster.sh("sacct -XnP -o State"), "RUNNING\nRUNNING");
@@ -71,7 +74,7 @@ fn a_stopped_command_keeps_its_allocation_and_a_dead_one_does_not() {
     dead.kill().unwrap();
     dead.wait().unwrap();
     wait_for("RUNNING\nTIMEOUT", || cluster.sh("sacct -XnP -o State"));
-    signal(&stopped, Signal::CONT);
+    signal(&stopped, Signal::SIGCONT);
     cluster.sh("touch go");
     assert!(stopped.wait().unwrap().success());
 }

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use muster::local::CONTROLLERS;
-use muster_chaos::real::{Binary, Cut, Lab, Run, Storage, tool};
+use muster_chaos::real::{
+    BinaryArgs, ChaosRunArgs, ControllerStorage, LabCluster, NetworkCut, tool,
+};
 
-use crate::support::{MUSTER, Ran, wait_for};
+use crate::support::{CommandOutput, MUSTER, wait_for};
 use crate::{SANDBOX, is_sandboxed};
 
 crate::tests! {
@@ -18,32 +20,33 @@ crate::tests! {
 
 const USER: u32 = 60_001;
 
-fn lab(name: &str) -> Lab {
-    Lab::up(SANDBOX.get().unwrap(), name, MUSTER.as_ref(), Storage::Separate).unwrap()
+fn lab(name: &str) -> LabCluster {
+    LabCluster::up(SANDBOX.get().unwrap(), name, MUSTER.as_ref(), ControllerStorage::Separate)
+        .unwrap()
 }
 
 #[track_caller]
-fn say(lab: &Lab, line: &str) -> String {
+fn say(lab: &LabCluster, line: &str) -> String {
     tool(&mut lab.command(USER, line)).unwrap()
 }
 
-/// The script is a new one each time, and more than the last block of a file has room for.
-fn submit(lab: &Lab, name: &str, patience: &str) -> Ran {
+/// Submits a job. Each script is different, and too large for the free space in a file's last block.
+fn submit(lab: &LabCluster, name: &str, patience: &str) -> CommandOutput {
     let script = format!("#{name}{}", "x".repeat(100_000));
     let mut command =
         lab.command(USER, &format!("sbatch -W -o /dev/null -J {name} --wrap {script}"));
-    Ran::of(command.env("MUSTER_TIMEOUT", patience))
+    CommandOutput::of(command.env("MUSTER_TIMEOUT", patience))
 }
 
 #[track_caller]
-fn complete(lab: &Lab, name: &str) {
+fn complete(lab: &LabCluster, name: &str) {
     let ran = submit(lab, name, "60");
     assert_eq!((ran.code, &*ran.err), (0, ""));
 }
 
 fn a_short_chaos_run_loses_nothing() {
-    let binary = Binary { muster: Some(MUSTER.into()) };
-    let run = Run { span: Duration::from_secs(15), seed: Some(1), binary };
+    let binary = BinaryArgs { muster: Some(MUSTER.into()) };
+    let run = ChaosRunArgs { span: Duration::from_secs(15), seed: Some(1), binary };
     run.run(SANDBOX.get().unwrap()).unwrap();
 }
 
@@ -51,9 +54,9 @@ fn a_cluster_on_a_network_outlasts_a_leader_that_is_cut_off() {
     let lab = lab("network");
     assert_eq!(say(&lab, "muster status").matches(" 192.0.2.").count(), 3);
     let (old, _) = lab.whole().unwrap();
-    // The agents still reach it, and must not go on believing it.
+    // The agents can still reach the old leader, and must stop following it.
     let peers = Vec::from_iter(CONTROLLERS.into_iter().filter(|name| *name != old));
-    let partition = lab.network.part(old, &peers, Cut::Both).unwrap();
+    let partition = lab.network.part(old, &peers, NetworkCut::Both).unwrap();
     complete(&lab, "apart");
     assert_ne!(say(&lab, "muster leader"), old);
     partition.heal().unwrap();
@@ -82,7 +85,7 @@ fn on_full_disks_jobs_still_end_and_an_administrator_makes_room() {
     CONTROLLERS.iter().for_each(|name| lab.disks[name].fill().unwrap());
     // The leader hears of the others' disks within a second or two.
     wait_for(true, || {
-        Ran::of(lab.command(USER, "scontrol release 999").env("MUSTER_TIMEOUT", "1"))
+        CommandOutput::of(lab.command(USER, "scontrol release 999").env("MUSTER_TIMEOUT", "1"))
             .err
             .contains("the disk is full on ctl")
     });
@@ -103,7 +106,7 @@ fn on_full_disks_jobs_still_end_and_an_administrator_makes_room() {
 fn a_majority_of_full_disks_is_named_and_recovered_from() {
     let lab = lab("many-full");
     complete(&lab, "before");
-    // With the leader first: its followers, itself and a follower, and all three.
+    // The leader has index 0, so the rounds take its followers, itself and a follower, and all three.
     for (round, victims) in [1..3, 0..2, 0..3].into_iter().enumerate() {
         let (leader, _) = lab.whole().unwrap();
         let mut controllers = CONTROLLERS;

@@ -3,8 +3,8 @@
 use std::io::{self, ErrorKind};
 
 use fastrand::Rng;
-use muster_chaos::real::Disk;
-use muster_controller::replica::{Shelf, SledShelf};
+use muster_chaos::real::FillableDisk;
+use muster_controller::replica::{HistoryStore, SledHistoryStore};
 
 crate::tests! {
     That(crate::is_sandboxed): the_index_fails_only_while_its_disk_is_full_and_loses_no_row,
@@ -13,14 +13,17 @@ crate::tests! {
 fn the_index_fails_only_while_its_disk_is_full_and_loses_no_row() {
     let folder = crate::SANDBOX.get().unwrap().folder("index");
     std::fs::create_dir(&folder).unwrap();
-    let (disk, mut rng) = (Disk::under(folder.clone()).unwrap(), Rng::with_seed(1));
-    let shelf = SledShelf::open(&folder.join("derived"), |it| it).unwrap();
+    let disk = FillableDisk::under(folder.clone()).unwrap();
+    let mut rng = Rng::with_seed(1);
+    let store = SledHistoryStore::open(&folder.join("derived"), |it| it).unwrap();
     let mut write = || -> io::Result<Vec<u8>> {
-        let (key, rows) = (rng.u64(..), rng.u64(1..400));
+        let key = rng.u64(..);
+        let rows = rng.u64(1..400);
         let row = |it: u64| ((key ^ it).to_be_bytes().to_vec(), vec![7; 300]);
-        shelf.write((0..rows).map(row).collect()).map(|()| row(0).0)
+        store.write((0..rows).map(row).collect()).map(|()| row(0).0)
     };
-    let (mut written, mut refused) = (Vec::new(), 0);
+    let mut written = Vec::new();
+    let mut refused = 0;
     for _ in 0..40 {
         written.push(write().unwrap());
         disk.fill().unwrap();
@@ -34,5 +37,5 @@ fn the_index_fails_only_while_its_disk_is_full_and_loses_no_row() {
         disk.make_room().unwrap();
     }
     assert!(refused > 0);
-    assert!(written.iter().all(|key| shelf.get(key).unwrap().is_some()));
+    assert!(written.iter().all(|key| store.get(key).unwrap().is_some()));
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use muster::local::CONTROLLERS;
-use muster_chaos::real::{Cut, Lab, NODES, Storage, tool};
+use muster_chaos::real::{ControllerStorage, LabCluster, NODES, NetworkCut, tool};
 
 use crate::support::{Cluster, MUSTER, wait_for};
 use crate::{SANDBOX, is_sandboxed};
@@ -16,14 +16,14 @@ crate::tests! {
     Nothing: a_job_with_no_evidence_freezes_and_thaws_and_is_not_charged,
 }
 
-/// Its script and its step each note their attempt in `marks`, without end.
+/// A job whose script and step each append their attempt number to `marks`, for ever.
 const WRITER: &str = r#"#!/bin/bash
 write() { while sleep 0.02; do echo "${SLURM_RESTART_COUNT:-0} $1" >>marks; done; }
 export -f write
 write script &
 srun bash -c 'write step'
 "#;
-/// Needs more running time than a lease gives, once `cut` exists.
+/// A job that, once `cut` exists, needs more running time than one lease gives.
 const OUTLASTER: &str = "#!/bin/bash
 echo $$ >new; mv new pid
 until [ -e cut ]; do sleep 0.05; done
@@ -37,10 +37,12 @@ fn assert_apart(marks: &str) {
     assert!(!after.contains("0 "), "the first attempt wrote after the second had begun");
 }
 
-fn lab_running(name: &str, script: &str) -> Lab {
-    let lab = Lab::up(SANDBOX.get().unwrap(), name, MUSTER.as_ref(), Storage::Shared).unwrap();
+fn lab_running(name: &str, script: &str) -> LabCluster {
+    let lab =
+        LabCluster::up(SANDBOX.get().unwrap(), name, MUSTER.as_ref(), ControllerStorage::Shared)
+            .unwrap();
     fs::write(lab.work().join("script"), script).unwrap();
-    let path = format!("{}:/usr/bin:/bin", lab.site.bin().display());
+    let path = format!("{}:/usr/bin:/bin", lab.local.bin().display());
     tool(lab.command(0, "sbatch script").env("PATH", path)).unwrap();
     lab
 }
@@ -63,7 +65,7 @@ fn a_job_that_is_cut_off_stops_writing_before_it_is_requeued() {
     let lab = lab_running("cut-node", WRITER);
     let marks = || fs::read_to_string(lab.work().join("marks")).unwrap_or_default();
     wait_for(true, || marks().contains("0 step"));
-    let partition = lab.network.part("n1", &CONTROLLERS, Cut::Both).unwrap();
+    let partition = lab.network.part("n1", &CONTROLLERS, NetworkCut::Both).unwrap();
     wait_for(true, || marks().contains("1 step"));
     partition.heal().unwrap();
     wait_for("idle", || tool(&mut lab.command(0, "sinfo -h -n n1 -o %T")).unwrap());
@@ -87,7 +89,7 @@ fn jobs_run_on_while_most_controllers_say_that_nobody_leads() {
     wait_for(true, || lab.work().join("pid").exists());
     NODES[1..].iter().for_each(|node| lab.kill(node).unwrap());
     lab.kill(CONTROLLERS[0]).unwrap();
-    let partition = lab.network.part(CONTROLLERS[1], &CONTROLLERS[2..], Cut::Both).unwrap();
+    let partition = lab.network.part(CONTROLLERS[1], &CONTROLLERS[2..], NetworkCut::Both).unwrap();
     fs::write(lab.work().join("cut"), "").unwrap();
     wait_for(true, || lab.work().join("outlasted").exists());
     partition.heal().unwrap();
@@ -97,7 +99,8 @@ fn a_job_with_no_evidence_freezes_and_thaws_and_is_not_charged() {
     let cluster = Cluster::with_settings("SlurmdTimeout=4");
     let writer = "while sleep 0.02; do echo >>marks; done";
     let job = cluster.submit(&format!("-w n1 --wrap '{writer}'"));
-    // This one cannot be requeued, so it runs on, and tells when the other has been still for 2 s.
+    // This job cannot be requeued, so it runs on. It reports when the other job has written nothing for
+    // 2 s.
     let still =
         "until [ -e cut ] && [ \"$was\" = $(wc -l <marks) ]; do was=$(wc -l <marks); sleep 2; done";
     cluster.submit(&format!("-w n1 --no-requeue --wrap 'touch began; {still}; touch still'"));

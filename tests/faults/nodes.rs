@@ -36,7 +36,7 @@ fn a_new_leader_marks_no_healthy_node_down() {
     cluster.up();
     cluster.kill(&cluster.leader());
 
-    // When the dead node is given up, the new leader has judged the other too.
+    // By the time the dead node is marked down, the new leader has checked the other node's timeout too.
     cluster.kill("n2");
     wait_for("n2 down* Not responding", || cluster.sh(OUTAGES));
     fs::write(cluster.path("go"), "").unwrap();
@@ -45,7 +45,7 @@ fn a_new_leader_marks_no_healthy_node_down() {
 
 fn a_node_that_fails_launches_is_drained_before_it_burns_requeues() {
     let cluster = Cluster::with_settings("MaxBatchRequeue=1");
-    fs::rename(cluster.site.spool("n1"), cluster.path("spool")).unwrap();
+    fs::rename(cluster.local.spool("n1"), cluster.path("spool")).unwrap();
     let jobs = cluster.sh("for n in 1 2 3 4 5; do sbatch --parsable -H --wrap true; done");
     cluster.sh(&format!("scontrol release {}", jobs.replace('\n', ",")));
     for job in jobs.lines() {
@@ -54,7 +54,7 @@ fn a_node_that_fails_launches_is_drained_before_it_burns_requeues() {
     assert_eq!(cluster.account("1", "State,NodeList -D"), "NODE_FAIL|n1\nCOMPLETED|n2");
     assert!(cluster.sh(OUTAGES).starts_with("n1 drained Job launch failed: "));
 
-    fs::rename(cluster.path("spool"), cluster.site.spool("n1")).unwrap();
+    fs::rename(cluster.path("spool"), cluster.local.spool("n1")).unwrap();
     cluster.sh("scontrol update NodeName=n1 State=RESUME && sbatch -W -w n1 --wrap true");
 }
 
@@ -101,9 +101,9 @@ fn a_node_may_have_another_name_than_its_host() {
 }
 
 /// A frozen cgroup below a job's own. It is thawed however the test ends.
-struct Frozen(PathBuf);
+struct FrozenCgroup(PathBuf);
 
-impl Drop for Frozen {
+impl Drop for FrozenCgroup {
     fn drop(&mut self) {
         fs::write(self.0.join("freezer.state"), "THAWED").unwrap();
     }
@@ -117,7 +117,7 @@ fn an_unkillable_job_drains_its_node_until_it_is_resumed() {
     assert!(own.ends_with(&format!("/job-{job}.0/script")), "{own}");
     let folder = Path::new(FREEZER).join(own).join("stuck");
     fs::create_dir(&folder).unwrap();
-    let frozen = Frozen(folder);
+    let frozen = FrozenCgroup(folder);
     fs::write(frozen.0.join("cgroup.procs"), cluster.read("pid")).unwrap();
     fs::write(frozen.0.join("freezer.state"), "FROZEN").unwrap();
     wait_for("FROZEN", || cluster.read(frozen.0.join("freezer.state")));

@@ -46,7 +46,7 @@ fn a_flood_causes_no_election_and_starves_no_other_user() {
 fn calls_past_the_limit_are_refused_without_waiting_for_a_leader() {
     let cluster = Cluster::start();
     CONTROLLERS.iter().for_each(|name| cluster.kill(name));
-    let socket = format!("unix://{}/run/login.sock", cluster.site.root().display());
+    let socket = format!("unix://{}/run/login.sock", cluster.local.root().display());
     let refusal = tokio::runtime::Runtime::new().unwrap().block_on(async {
         // One user may have 1,088 calls, and one connection 256.
         let mut calls = JoinSet::new();
@@ -65,7 +65,7 @@ fn calls_past_the_limit_are_refused_without_waiting_for_a_leader() {
     });
     let is_busy = matches!(&refusal, Some(reply::Result::Refused(it)) if it.code() == Code::Busy);
     assert!(is_busy, "{refusal:?}");
-    // The calls that were abandoned hold no place.
+    // Abandoned calls must not count against the user's limit.
     cluster.up();
     cluster.sh("sbatch -W --wrap true");
 }
@@ -98,7 +98,7 @@ fn a_job_of_more_than_4_mib_runs_and_is_replicated() {
 
 fn a_message_that_would_swell_is_refused_before_it_is_decoded() {
     let cluster = Cluster::start();
-    let socket = format!("unix://{}/run/login.sock", cluster.site.root().display());
+    let socket = format!("unix://{}/run/login.sock", cluster.local.root().display());
     let import = Import { jobs: vec![ImportedJob::default(); 250_000], ..Import::default() };
     let command = Command { request_id: vec![1; 16].into(), action: Some(Action::Import(import)) };
     let refusal = tokio::runtime::Runtime::new().unwrap().block_on(async {
@@ -127,7 +127,7 @@ fn a_user_past_their_quota_is_refused_until_an_erasure_frees_the_space() {
     assert_eq!([60_001, 60_002].map(|uid| submit(uid).code), [0, 0]);
 }
 
-/// Ten seconds at a time, these would take days.
+/// If `whatif` stepped through these years ten seconds at a time, it would take days.
 fn whatif_does_not_walk_through_idle_years() {
     let cluster =
         Cluster::with_settings("PriorityWeightAge=1\nPartitionName=shut Nodes=ALL State=DOWN");

@@ -4,12 +4,12 @@ use std::fs;
 use std::time::Duration;
 
 use fastrand::Rng;
-use muster::local::{CONTROLLERS, Process};
+use muster::local::{CONTROLLERS, DaemonProcess};
 use muster_chaos::check::log::audit;
-use muster_chaos::real::Damage;
+use muster_chaos::real::FileDamage;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::{Cancel, JobFilter};
-use muster_raft::Reader;
+use muster_raft::LogReader;
 
 use crate::support::{Cluster, wait_for};
 
@@ -36,18 +36,19 @@ fn run_the_held_job(cluster: &Cluster) {
 }
 
 fn a_damaged_or_lost_log_stops_its_controller_until_it_is_repaired() {
-    let (cluster, mut rng) = (with_history(), Rng::with_seed(1));
+    let cluster = with_history();
+    let mut rng = Rng::with_seed(1);
     let history = cluster.sh(SACCT);
     let cases = [
-        (Damage::FlipInSegment, "0000000001.log is damaged at offset "),
-        (Damage::DeleteEverything, " holds no log"),
-        (Damage::ShortenAttachments, "0000000001.pack is damaged at offset "),
-        (Damage::DeleteSegment, "0000000001.log is missing"),
+        (FileDamage::FlipInSegment, "0000000001.log is damaged at offset "),
+        (FileDamage::DeleteEverything, " holds no log"),
+        (FileDamage::ShortenAttachments, "0000000001.pack is damaged at offset "),
+        (FileDamage::DeleteSegment, "0000000001.log is missing"),
     ];
-    // Each controller has its turn, so in the end the history rests on copies alone.
+    // Every controller is damaged in turn, so in the end all three logs are copies.
     for ((damage, words), victim) in cases.into_iter().zip(CONTROLLERS.into_iter().cycle()) {
-        let data = cluster.site.data(victim);
-        let jobs = || audit(Reader::folder(data.join("log")).unwrap()).unwrap().jobs.len();
+        let data = cluster.local.data(victim);
+        let jobs = || audit(LogReader::folder(data.join("log")).unwrap()).unwrap().jobs.len();
         let identity = fs::read(data.join("identity")).unwrap();
         wait_for(2, jobs);
         cluster.kill(victim);
@@ -71,24 +72,25 @@ fn damage_that_a_read_finds_stops_only_that_controller() {
     // After a restart the scripts are on disk alone.
     cluster.sh("muster down && muster up");
     let leader = cluster.leader();
-    let pack = cluster.site.data(&leader).join("attachments/0000000001.pack");
+    let pack = cluster.local.data(&leader).join("attachments/0000000001.pack");
     let mut bytes = fs::read(&pack).unwrap();
     let place = bytes.windows(11).position(|window| window == b"from before").unwrap();
     bytes[place] ^= 1;
     fs::write(&pack, bytes).unwrap();
 
     run_the_held_job(&cluster);
-    wait_for(true, || Process::find(&cluster.site.pid_file(&leader)).unwrap().is_none());
+    wait_for(true, || DaemonProcess::find(&cluster.local.pid_file(&leader)).unwrap().is_none());
     wait_for(true, || cluster.output(&leader).contains("Run `muster repair "));
     assert!(cluster.output(&leader).contains("0000000001.pack is damaged at offset "));
     cluster.sh(&format!("muster repair {leader}"));
 }
 
 fn checkpoints_and_the_index_are_rebuilt_unasked() {
-    let (cluster, mut rng) = (with_history(), Rng::with_seed(1));
+    let cluster = with_history();
+    let mut rng = Rng::with_seed(1);
     let history = cluster.sh(SACCT);
     // Each of these is one log entry, and a checkpoint follows 1,024 of them.
-    let mut client = cluster.site.client(Duration::from_secs(60)).unwrap();
+    let mut client = cluster.local.client(Duration::from_secs(60)).unwrap();
     let filter = Some(JobFilter { names: vec!["no such job".into()], ..JobFilter::default() });
     for _ in 0..1024 {
         client
@@ -96,12 +98,12 @@ fn checkpoints_and_the_index_are_rebuilt_unasked() {
             .unwrap();
     }
     let files = "\"$MUSTER_DIR\"/ctl?/derived/checkpoint";
-    for damage in [None].into_iter().chain(Damage::TO_WHAT_IS_DERIVED.map(Some)) {
+    for damage in [None].into_iter().chain(FileDamage::TO_WHAT_IS_DERIVED.map(Some)) {
         wait_for("3", || cluster.run(&format!("find {files} -size +1k | wc -l")).out);
         for name in CONTROLLERS {
             cluster.kill(name);
             if let Some(damage) = damage {
-                let harmed = damage.inflict(&cluster.site.data(name), &mut rng).unwrap();
+                let harmed = damage.inflict(&cluster.local.data(name), &mut rng).unwrap();
                 assert!(!harmed.is_empty(), "{damage:?} found nothing to harm");
             }
         }

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use muster::local::{Process, Site};
-use rustix::process::Signal;
+use muster::local::{DaemonProcess, LocalCluster};
+use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use super::wait_for;
@@ -20,12 +20,12 @@ const SMALL: &str = "ClusterName=test\nKillWait=1\nDefMemPerCPU=100\nSlurmdParam
                      NodeName=n[1-2] CPUs=1024 RealMemory=200000\nPartitionName=main Nodes=ALL Default=YES\n";
 
 pub struct Cluster {
-    pub site: Site,
+    pub local: LocalCluster,
     folder: TempDir,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Ran {
+pub struct CommandOutput {
     pub code: i32,
     pub out: String,
     pub err: String,
@@ -66,7 +66,8 @@ impl Cluster {
             .permissions(Permissions::from_mode(0o755))
             .tempdir()
             .unwrap();
-        let cluster = Self { site: Site::at(Some(&folder.path().join("site"))).unwrap(), folder };
+        let cluster =
+            Self { local: LocalCluster::at(Some(&folder.path().join("site"))).unwrap(), folder };
         fs::create_dir(cluster.path("")).unwrap();
         fs::set_permissions(cluster.path(""), Permissions::from_mode(0o1777)).unwrap();
         cluster
@@ -85,23 +86,24 @@ impl Cluster {
     /// Bash, pointed at this cluster and at nothing that the caller's shell had set.
     pub fn shell(&self, script: &str) -> Command {
         let path = std::env::var_os("PATH").unwrap();
-        let path =
-            std::env::join_paths([self.site.bin()].into_iter().chain(std::env::split_paths(&path)))
-                .unwrap();
+        let path = std::env::join_paths(
+            [self.local.bin()].into_iter().chain(std::env::split_paths(&path)),
+        )
+        .unwrap();
         let mut command = Command::new("bash");
         command.args(["-c", script]).current_dir(self.path("")).stdin(Stdio::null());
         command.env_clear().env("PATH", path).env("LC_ALL", "C").env("HOME", self.path(""));
-        command.env("SLURM_CONF", self.site.slurm_conf()).env("MUSTER_DIR", self.site.root());
+        command.env("SLURM_CONF", self.local.slurm_conf()).env("MUSTER_DIR", self.local.root());
         command
     }
 
-    pub fn run(&self, script: &str) -> Ran {
-        Ran::of(&mut self.shell(script))
+    pub fn run(&self, script: &str) -> CommandOutput {
+        CommandOutput::of(&mut self.shell(script))
     }
 
     /// Runs as `uid`, with the same number for its group.
-    pub fn run_as(&self, uid: u32, script: &str) -> Ran {
-        Ran::of(self.shell(script).uid(uid).gid(uid))
+    pub fn run_as(&self, uid: u32, script: &str) -> CommandOutput {
+        CommandOutput::of(self.shell(script).uid(uid).gid(uid))
     }
 
     /// The output of a script that must succeed.
@@ -157,24 +159,24 @@ impl Cluster {
     #[track_caller]
     pub fn kill(&self, daemon: &str) {
         let process = self.process(daemon);
-        process.signal(Signal::KILL).unwrap();
+        process.signal(Signal::SIGKILL).unwrap();
         assert!(process.wait(Duration::from_secs(60)).unwrap());
     }
 
     pub fn await_exit(&self, daemon: &str) {
-        wait_for(true, || Process::find(&self.site.pid_file(daemon)).unwrap().is_none());
+        wait_for(true, || DaemonProcess::find(&self.local.pid_file(daemon)).unwrap().is_none());
     }
 
     #[track_caller]
-    fn process(&self, daemon: &str) -> Process {
-        Process::find(&self.site.pid_file(daemon))
+    fn process(&self, daemon: &str) -> DaemonProcess {
+        DaemonProcess::find(&self.local.pid_file(daemon))
             .unwrap()
             .unwrap_or_else(|| panic!("{daemon} is not running"))
     }
 
     /// All that a daemon has written.
     pub fn output(&self, daemon: &str) -> String {
-        self.read(self.site.output(daemon))
+        self.read(self.local.output(daemon))
     }
 }
 
@@ -183,14 +185,14 @@ impl Drop for Cluster {
         if std::thread::panicking() {
             eprintln!("{}", self.run("tail -n 15 \"$MUSTER_DIR\"/output/*").out);
         }
-        if self.site.exists() {
+        if self.local.exists() {
             let down = self.run("muster down");
             assert!(down.code == 0 || std::thread::panicking(), "{}", down.err);
         }
     }
 }
 
-impl Ran {
+impl CommandOutput {
     pub fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end().to_owned();

@@ -6,16 +6,16 @@ use std::process::{Child, Stdio};
 use super::Cluster;
 
 /// It is killed when this is dropped.
-pub struct Daemon(Child);
+pub struct BackgroundProcess(Child);
 
 impl Cluster {
-    pub fn daemon(&self, command: &str) -> Daemon {
+    pub fn daemon(&self, command: &str) -> BackgroundProcess {
         let script = format!("exec {command} 2>>\"$MUSTER_DIR/output/others.log\"");
-        Daemon(self.shell(&script).stdout(Stdio::null()).spawn().unwrap())
+        BackgroundProcess(self.shell(&script).stdout(Stdio::null()).spawn().unwrap())
     }
 }
 
-impl Drop for Daemon {
+impl Drop for BackgroundProcess {
     fn drop(&mut self) {
         let _ = self.0.kill().and_then(|()| self.0.wait());
     }

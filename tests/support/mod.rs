@@ -6,11 +6,11 @@ mod cluster;
 mod daemon;
 pub mod trials;
 
-pub use cluster::{Cluster, MUSTER, Ran};
-pub use daemon::{Daemon, free_address};
-
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
+
+pub use cluster::{Cluster, CommandOutput, MUSTER};
+pub use daemon::{BackgroundProcess, free_address};
 
 /// A file of the repository.
 pub fn source(path: &str) -> PathBuf {

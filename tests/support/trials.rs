@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use libtest_mimic::{Arguments, Trial};
 
 #[derive(Clone, Copy)]
-pub enum Needs {
+pub enum TestNeeds {
     Nothing,
     Root,
     Cgroups,
@@ -14,11 +14,11 @@ pub enum Needs {
     That(fn() -> bool),
 }
 
-impl Needs {
+impl TestNeeds {
     pub fn is_met(self) -> bool {
         match self {
             Self::Nothing => true,
-            Self::Root => rustix::process::geteuid().is_root(),
+            Self::Root => nix::unistd::geteuid().is_root(),
             Self::Cgroups => muster_agent::unenforced().is_none(),
             Self::That(holds) => holds(),
             Self::Programs(names) => {
@@ -33,14 +33,14 @@ pub fn is_installed(program: &str) -> bool {
         .any(|folder| folder.join(program).exists())
 }
 
-pub type Test = (&'static str, Needs, fn());
+pub type Test = (&'static str, TestNeeds, fn());
 
 /// `tests! { Root: a_function, Programs(&["ip"]): another, }`
 #[macro_export]
 macro_rules! tests {
     ($($needs:ident $(($programs:expr))?: $name:ident,)*) => {
         pub const TESTS: &[$crate::support::trials::Test] =
-            &[$((stringify!($name), $crate::support::trials::Needs::$needs $(($programs))?, $name)),*];
+            &[$((stringify!($name), $crate::support::trials::TestNeeds::$needs $(($programs))?, $name)),*];
     };
 }
 

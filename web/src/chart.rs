@@ -1,5 +1,6 @@
-//! Bars in named lanes along one axis. plotters lays out the axes and the scales. The bars are added to its
-//! drawing, since they are links with tips and take their colours from the style sheet.
+//! Draws bars in named lanes along one axis, as SVG. The `plotters` crate draws the axes and gives the
+//! scales. The bars are written here, because they are links with tooltips and take their colours from
+//! the style sheet.
 
 use std::error::Error;
 use std::ops::Range;
@@ -8,14 +9,15 @@ use jiff::Timestamp;
 use maud::{Markup, PreEscaped, html};
 use plotters::prelude::*;
 
-use super::address::Address;
-use super::parts::plain;
-use super::visit::Visit;
+use crate::request::PageRequest;
+use crate::url::PageUrl;
+use crate::widgets::escaped;
 
 const WIDTH: u32 = 1200;
 const AXIS_HEIGHT: u32 = 26;
-/// The characters of a lane's name that there is room for, and the width of one.
+/// A lane's name is cut to this many characters.
 const NAME_LENGTH: usize = 20;
+/// In pixels.
 const CHARACTER_WIDTH: i32 = 7;
 const MOST_TICKS: i64 = 10;
 const TICK_SECONDS: [i64; 15] = [
@@ -37,16 +39,16 @@ const TICK_SECONDS: [i64; 15] = [
 ];
 const DAY_S: i64 = 86_400;
 
-pub struct Chart {
-    /// For those who cannot see it.
+pub struct LaneChart {
+    /// The label for screen readers.
     pub title: &'static str,
     pub lanes: Vec<String>,
     pub lane_height: u32,
-    pub axis: Axis,
-    pub bars: Vec<Bar>,
+    pub axis: ChartAxis,
+    pub bars: Vec<ChartBar>,
 }
 
-pub struct Axis {
+pub struct ChartAxis {
     pub range: Range<i64>,
     pub ticks: Vec<(i64, String)>,
     /// Where a line marks the present.
@@ -54,30 +56,30 @@ pub struct Axis {
 }
 
 #[derive(Clone)]
-pub struct Bar {
+pub struct ChartBar {
     pub lane: usize,
-    /// Its part of the lane's height, from 0 at the top to 1.
+    /// The part of the lane's height that the bar covers, from 0 at the top to 1.
     pub band: Range<f64>,
     pub span: Range<i64>,
     /// Classes of the style sheet.
-    pub look: String,
-    /// Written in it, if there is room.
+    pub classes: String,
+    /// The text inside the bar, which is left out if it does not fit.
     pub label: String,
     pub tip: String,
-    pub link: Option<Address>,
+    pub link: Option<PageUrl>,
 }
 
-impl Axis {
-    /// Of milliseconds, with ticks at round local times.
-    pub fn of_time(visit: &Visit, range: Range<i64>, now_ms: i64) -> Self {
+impl ChartAxis {
+    /// Makes an axis in milliseconds, with ticks at round local times.
+    pub fn of_time(request: &PageRequest, range: Range<i64>, now_ms: i64) -> Self {
         let least = (range.end - range.start) / 1000 / MOST_TICKS;
         let seconds =
             TICK_SECONDS.into_iter().find(|it| *it > least).unwrap_or((least / DAY_S + 1) * DAY_S);
         let start = Timestamp::from_millisecond(range.start).unwrap_or_default();
-        let (step, offset) =
-            (seconds * 1000, i64::from(visit.zone.to_offset(start).seconds()) * 1000);
+        let step = seconds * 1000;
+        let offset = i64::from(request.zone.to_offset(start).seconds()) * 1000;
         let first = range.start + (-range.start - offset).rem_euclid(step);
-        // Of `2036-01-02 03:04:05`.
+        // The characters of `2036-01-02 03:04:05` that a tick shows.
         let shown = match seconds {
             ..60 => 11..19,
             60..21_600 => 11..16,
@@ -85,13 +87,13 @@ impl Axis {
             _ => 0..10,
         };
         let tick =
-            |time| (time, visit.time(time).get(shown.clone()).unwrap_or_default().to_owned());
+            |time| (time, request.time(time).get(shown.clone()).unwrap_or_default().to_owned());
         let ticks = (first..range.end).step_by(step as usize).map(tick).collect();
         Self { now: range.contains(&now_ms).then_some(now_ms), range, ticks }
     }
 }
 
-impl Chart {
+impl LaneChart {
     pub fn draw(&self) -> Markup {
         let size = (WIDTH, self.lanes.len() as u32 * self.lane_height + AXIS_HEIGHT + 1);
         let mut axes = String::new();
@@ -107,11 +109,14 @@ impl Chart {
         }
     }
 
-    /// Draws the axes, and gives the bars. Each lane is two units high, with its name at the odd one.
+    /// Draws the axes on `backend`, and returns the bars. Each lane is two units high, and its name is
+    /// at the odd unit in its middle.
     fn lay_out(&self, backend: SVGBackend) -> Result<Markup, Box<dyn Error>> {
-        let (Axis { range, ticks, now }, top) = (&self.axis, 2 * self.lanes.len() as i64);
-        let names =
-            Vec::from_iter(self.lanes.iter().map(|name| format!("{:.NAME_LENGTH$}", plain(name))));
+        let ChartAxis { range, ticks, now } = &self.axis;
+        let top = 2 * self.lanes.len() as i64;
+        let names = Vec::from_iter(
+            self.lanes.iter().map(|name| format!("{:.NAME_LENGTH$}", escaped(name))),
+        );
         let longest = names.iter().map(|name| name.chars().count() as i32).max().unwrap_or(0);
         let area = backend.into_drawing_area();
         let mut chart = ChartBuilder::on(&area)
@@ -146,7 +151,8 @@ impl Chart {
             .filter(|bar| bar.span.start < range.end && bar.span.end >= range.start);
         Ok(html! {
             @for bar in seen {
-                @let (high, room) = (y(bar.lane) + 2.0, y(bar.lane + 1) - y(bar.lane) - 3.0);
+                @let high = y(bar.lane) + 2.0;
+                @let room = y(bar.lane + 1) - y(bar.lane) - 3.0;
                 (bar.draw(x(bar.span.start)..x(bar.span.end), high + bar.band.start * room..high + bar.band.end * room))
             }
             @if let Some(now) = now { line.now x1=(x(*now)) x2=(x(*now)) y1=(y(0)) y2=(y(self.lanes.len())) {} }
@@ -154,17 +160,17 @@ impl Chart {
     }
 }
 
-impl Bar {
+impl ChartBar {
     fn draw(&self, across: Range<i32>, down: Range<f64>) -> Markup {
-        let (width, height) =
-            ((across.end - across.start).max(2), (down.end - down.start).max(1.0));
-        let label = plain(&self.label);
+        let width = (across.end - across.start).max(2);
+        let height = (down.end - down.start).max(1.0);
+        let label = escaped(&self.label);
         let has_room =
             height >= 11.0 && (label.chars().count() as i32 + 1) * CHARACTER_WIDTH <= width;
         let pixels = |amount: f64| format!("{amount:.1}");
         html! {
-            a class=(self.look) href=[&self.link] tabindex="-1" {
-                title { (plain(&self.tip)) }
+            a class=(self.classes) href=[&self.link] tabindex="-1" {
+                title { (escaped(&self.tip)) }
                 rect x=(across.start) y=(pixels(down.start)) width=(width) height=(pixels(height)) rx="2" {}
                 @if has_room { text x=(across.start + 4) y=(pixels(down.start + height / 2.0)) { (label) } }
             }

@@ -1,6 +1,7 @@
-//! Keeps a cgroup, and all below it, from opening some character devices.
+//! Denies a cgroup and its descendants access to some character devices.
 //!
-//! v1 has a file for that. On v2 the kernel asks a BPF program, which stays until the cgroup goes.
+//! Cgroup v1 has `devices.deny` for this. On v2 the kernel runs a BPF program, which stays attached
+//! until the cgroup is removed.
 
 use std::fs::File;
 use std::io;
@@ -16,7 +17,28 @@ pub struct DeviceNumber {
     pub minor: u32,
 }
 
-/// Both ways take privileges that a container's root may lack.
+/// The GPU devices that a job's cgroup denies, and the GPUs that the job can still see.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct GpuFilter {
+    /// The device numbers of all the GPUs that are not the job's.
+    #[prost(uint64, repeated, tag = "1")]
+    pub denied: Vec<u64>,
+    /// The node's indexes of the job's GPUs, in the order in which the job's programs enumerate
+    /// them.
+    #[prost(uint32, repeated, tag = "2")]
+    pub visible: Vec<u32>,
+}
+
+impl GpuFilter {
+    pub fn denied(&self) -> Vec<DeviceNumber> {
+        let split =
+            |&number| DeviceNumber { major: libc::major(number), minor: libc::minor(number) };
+        self.denied.iter().map(split).collect()
+    }
+}
+
+/// Tests whether devices can be denied. Both cgroup versions need privileges that a container's
+/// root may lack.
 pub(super) fn can_deny(folder: &str, unified: bool) -> bool {
     match unified {
         true => load(&program(&[])).is_ok(),
@@ -49,22 +71,22 @@ const SKIP_UNLESS_EQUAL: u8 = 0x55;
 const EXIT: u8 = 0x95;
 
 #[repr(C)]
-struct Instruction {
+struct BpfInstruction {
     code: u8,
     registers: u8,
     offset: i16,
     immediate: u32,
 }
 
-fn op(code: u8, target: u8, source: u8, offset: i16, immediate: u32) -> Instruction {
+fn op(code: u8, target: u8, source: u8, offset: i16, immediate: u32) -> BpfInstruction {
     let registers =
         if cfg!(target_endian = "little") { source << 4 | target } else { target << 4 | source };
-    Instruction { code, registers, offset, immediate }
+    BpfInstruction { code, registers, offset, immediate }
 }
 
-/// Register 1 points at three words: the kind of access and device, the major, and the minor. Register 0
-/// takes the verdict.
-fn program(denied: &[DeviceNumber]) -> Vec<Instruction> {
+/// On entry, register 1 points at three words: the kind of access and device, the major number and
+/// the minor number. The program leaves 1 in register 0 to allow the access, and 0 to deny it.
+fn program(denied: &[DeviceNumber]) -> Vec<BpfInstruction> {
     let verdict = |allowed| [op(MOVE, 0, 0, 0, allowed), op(EXIT, 0, 0, 0, 0)];
     let mut program = vec![
         op(LOAD_WORD, 2, 1, 0, 0),
@@ -84,7 +106,7 @@ fn program(denied: &[DeviceNumber]) -> Vec<Instruction> {
     program
 }
 
-fn load(program: &[Instruction]) -> io::Result<OwnedFd> {
+fn load(program: &[BpfInstruction]) -> io::Result<OwnedFd> {
     #[repr(C)]
     struct Load {
         kind: u32,
@@ -104,9 +126,10 @@ fn load(program: &[Instruction]) -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(Errno::result(fd)? as i32) })
 }
 
-/// Programs above and below run as well, and any one of them can refuse.
+/// The programs of parent and child cgroups run too, and any of them can deny an access.
 fn attach(program: &OwnedFd, cgroup: &File) -> io::Result<()> {
-    let (cgroup, program) = (cgroup.as_raw_fd() as u32, program.as_raw_fd() as u32);
+    let cgroup = cgroup.as_raw_fd() as u32;
+    let program = program.as_raw_fd() as u32;
     let attach = [cgroup, program, BPF_CGROUP_DEVICE, BPF_F_ALLOW_MULTI];
     // SAFETY: this is the start of the command's `bpf_attr`, and holds no pointer.
     let result =

@@ -2,14 +2,14 @@
 
 use muster_proto::v1::Site;
 
-/// What a node without `RealMemory` declares.
+/// The memory of a node that has no `RealMemory` in the configuration.
 const UNDECLARED_MIB: u64 = 1;
 const WHOLE: u64 = 1_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct MemoryLimit {
     pub ram_bytes: u64,
-    /// On top of the RAM. `None` leaves swap unlimited.
+    /// The swap allowed in addition to the RAM. `None` leaves swap unlimited.
     pub swap_bytes: Option<u64>,
 }
 
@@ -18,13 +18,15 @@ impl MemoryLimit {
         self.ram_bytes >> 20
     }
 
-    /// A job that was allocated no memory may use the node's. `None` if nothing is limited.
+    /// A job that was allocated no memory may use all of the node's. Returns `None` if nothing is
+    /// limited.
     pub fn of_job(site: &Site, share_mib: u64) -> Option<Self> {
         let is_node_wide = share_mib == 0 && site.enforcement.is_some();
         Self::of_share(site, if is_node_wide { node_mib(site)? } else { share_mib })
     }
 
-    /// `None` if nothing is limited. A step with no memory of its own has only its job's limit.
+    /// Returns `None` if nothing is limited. A step with no memory of its own has only its job's
+    /// limit.
     pub fn of_share(site: &Site, share_mib: u64) -> Option<Self> {
         let rules = site.enforcement.unwrap_or_default();
         let node_mib = node_mib(site);
@@ -97,25 +99,28 @@ mod tests {
 
     #[test]
     fn what_is_not_constrained_is_not_limited() {
-        let neither = rules(|it| (it.ignores_ram, it.ignores_swap) = (true, true));
+        let neither = rules(|rules| {
+            rules.ignores_ram = true;
+            rules.ignores_swap = true;
+        });
         assert_eq!(limit(1000, 100, neither), None);
-        assert_eq!(limit(1000, 100, rules(|it| it.ignores_swap = true)), Some((100, None)));
-        let only_swap = rules(|it| {
-            it.ignores_ram = true;
-            it.ram_millionths = Some(2 * WHOLE);
-            it.swap_millionths = WHOLE / 2;
+        assert_eq!(limit(1000, 100, rules(|rules| rules.ignores_swap = true)), Some((100, None)));
+        let only_swap = rules(|rules| {
+            rules.ignores_ram = true;
+            rules.ram_millionths = Some(2 * WHOLE);
+            rules.swap_millionths = WHOLE / 2;
         });
         assert_eq!(limit(1000, 100, only_swap), Some((150, Some(0))));
     }
 
     #[test]
     fn percentages_and_bounds_act() {
-        let generous = rules(|it| {
-            it.ram_millionths = Some(1_500_000);
-            it.swap_millionths = 200_000;
-            it.max_ram_millionths = Some(900_000);
-            it.max_swap_millionths = Some(100_000);
-            it.min_ram_mib = 30;
+        let generous = rules(|rules| {
+            rules.ram_millionths = Some(1_500_000);
+            rules.swap_millionths = 200_000;
+            rules.max_ram_millionths = Some(900_000);
+            rules.max_swap_millionths = Some(100_000);
+            rules.min_ram_mib = 30;
         });
         assert_eq!(limit(1000, 100, generous), Some((150, Some(20))));
         assert_eq!(limit(1000, 10, generous), Some((30, Some(2))));

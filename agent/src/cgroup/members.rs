@@ -1,40 +1,44 @@
 //! The processes in a job's cgroups, and the removal of those cgroups.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use muster_slurm::units::Unit;
-use rustix::process::Signal;
 
-use super::{LOGINS, SCRIPT, STEP_PREFIX, Tree, at, get, job_name, set, step_name};
-use crate::process::signal_each;
+use super::{CgroupTree, LOGINS, SCRIPT, STEP_PREFIX, at, get, job_name, set, step_name};
+use crate::machine::process::signal_each;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 /// A supervisor leaves its cgroup a moment after it lets go of its FIFO.
 const REMOVAL_LIMIT: Duration = Duration::from_secs(5);
 
 /// A job's cgroup in each hierarchy. Any of them may be missing.
-pub struct Members(pub(super) Vec<PathBuf>);
+pub struct CgroupMembers(pub(super) Vec<PathBuf>);
 
-impl Members {
+impl CgroupMembers {
     pub fn pids(&self) -> BTreeSet<i32> {
-        let lists =
-            self.0.iter().flat_map(|it| deepest_first(it)).map(|it| get(it, "cgroup.procs"));
+        let lists = self
+            .0
+            .iter()
+            .flat_map(|root| deepest_first(root))
+            .map(|folder| get(folder, "cgroup.procs"));
         let pids = |list: String| Vec::from_iter(list.lines().filter_map(|pid| pid.parse().ok()));
         lists.flat_map(pids).collect()
     }
 
     pub fn kill(&self) {
-        // Only v2 has `cgroup.kill`, since Linux 5.14. On v1, freezing keeps forks from outrunning us.
+        // Only v2 has `cgroup.kill`, since Linux 5.14. On v1 the cgroup is frozen, so that no
+        // process forks during the kill.
         self.set_all("cgroup.kill", "1");
         self.set_all("freezer.state", "FROZEN");
-        signal_each(|| self.pids(), &[Signal::KILL]);
+        signal_each(|| self.pids(), &[libc::SIGKILL]);
         self.set_all("freezer.state", "THAWED");
-        // On v1 a frozen process outlives SIGKILL, and a leaf that was frozen by itself stays so.
+        // On v1 a frozen process survives SIGKILL, and a child cgroup that was frozen directly
+        // stays frozen when its parent thaws.
         let freezers = self.0.iter().filter(|folder| folder.join("freezer.state").exists());
         for child in freezers.flat_map(fs::read_dir).flatten().flatten() {
             let name = child.file_name().into_string().unwrap_or_default();
@@ -44,7 +48,7 @@ impl Members {
         }
     }
 
-    /// Returns whether there is a freezer. v2 has one since Linux 5.2.
+    /// Returns whether the cgroup has a freezer. Cgroup v2 has one since Linux 5.2.
     pub fn set_frozen(&self, is_frozen: bool) -> bool {
         let (v2, v1) = if is_frozen { ("1", "FROZEN") } else { ("0", "THAWED") };
         self.0.iter().any(|folder| {
@@ -62,21 +66,22 @@ impl Members {
         self.0.iter().try_for_each(|folder| remove(folder))
     }
 
-    /// Kills and removes. Returns whether that was done within `limit`.
+    /// Kills the processes and removes the cgroups. Returns whether that succeeded within `limit`.
     pub fn destroy(&self, limit: Duration) -> bool {
         let destroy = || {
             self.kill();
             self.remove()
         };
-        // Only an empty cgroup can be removed, and most are empty. To freeze one makes the kernel patch itself.
+        // Most cgroups are empty by now, so removal is tried first. Freezing is costly, because the
+        // kernel patches its own code for it.
         self.0.iter().all(|folder| fs::remove_dir(folder).is_ok()) || retry(limit, destroy).is_ok()
     }
 }
 
 /// Every cgroup under which the agents of one spool have put jobs.
-pub struct Roots(BTreeSet<PathBuf>);
+pub struct CgroupRoots(BTreeSet<PathBuf>);
 
-impl Roots {
+impl CgroupRoots {
     pub fn read(list: &Path) -> io::Result<Self> {
         match fs::read_to_string(list) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self(BTreeSet::new())),
@@ -84,8 +89,9 @@ impl Roots {
         }
     }
 
-    /// Adds `tree` to the list. Earlier trees are removed if the spool holds no unit.
-    pub fn extend(list: &Path, tree: &Tree, is_idle: bool) -> io::Result<Self> {
+    /// Adds `tree` to the file `list`, and removes the trees of earlier agents if `is_idle` says
+    /// that the spool holds no unit.
+    pub fn extend(list: &Path, tree: &CgroupTree, is_idle: bool) -> io::Result<Self> {
         let Self(earlier) = Self::read(list)?;
         let mut roots: BTreeSet<_> = tree.folders().into_iter().map(PathBuf::from).collect();
         let stays = |root: &&PathBuf| root.exists() && !(is_idle && remove(root).is_ok());
@@ -101,10 +107,10 @@ impl Roots {
         Ok(Self(roots))
     }
 
-    pub fn of(&self, unit: Unit) -> Members {
+    pub fn of(&self, unit: Unit) -> CgroupMembers {
         let mut path = PathBuf::from(job_name(unit.attempt));
         path.extend(unit.step.map(step_name));
-        Members(self.0.iter().map(|root| root.join(&path)).collect())
+        CgroupMembers(self.0.iter().map(|root| root.join(&path)).collect())
     }
 
     pub fn remove(&self) -> anyhow::Result<()> {
@@ -113,9 +119,10 @@ impl Roots {
     }
 }
 
-/// A cgroup and those below it.
+/// Lists a cgroup and its descendants, children before parents.
 fn deepest_first(folder: &Path) -> Vec<PathBuf> {
-    // Each folder within adds a link. To list a cgroup's many files is slow.
+    // A folder with two links has no subfolder. This check avoids the slow listing of a cgroup's
+    // many files.
     let is_parent = fs::metadata(folder).is_ok_and(|it| it.nlink() != 2);
     let entries = is_parent.then(|| fs::read_dir(folder)).into_iter().flatten().flatten().flatten();
     let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
@@ -127,7 +134,8 @@ fn remove(folder: &Path) -> io::Result<()> {
         Err(error) if error.kind() != ErrorKind::NotFound => Err(at(folder, error)),
         _ => Ok(()),
     };
-    remove_one(folder).or_else(|_| deepest_first(folder).iter().try_for_each(|it| remove_one(it)))
+    remove_one(folder)
+        .or_else(|_| deepest_first(folder).iter().try_for_each(|child| remove_one(child)))
 }
 
 fn retry(limit: Duration, action: impl Fn() -> io::Result<()>) -> io::Result<()> {

@@ -1,9 +1,9 @@
-//! Cgroups, v2 and v1, below the agent's own or one that it is given.
+//! Cgroups, v2 and v1, below the agent's own cgroup or a configured one.
 //!
-//! `Tree` is the agent's part of each hierarchy, and `Cgroup` is one set of limits and counters in it.
-//! A job's cgroup holds no process, only a leaf for its script, one for each step, and one for adopted
-//! logins. `Members` reaches their processes and needs only paths, so `Roots` can give it for a unit
-//! that an earlier agent started elsewhere.
+//! `CgroupTree` holds the agent's folder in each hierarchy, and `Cgroup` is one set of limits and
+//! counters there. A job's cgroup holds no process. It has a leaf for the script, a leaf for each
+//! step, and a leaf for adopted logins. `CgroupMembers` reaches the processes by path alone, so
+//! `CgroupRoots` can find those of a unit that an earlier agent started under another cgroup.
 
 mod devices;
 mod job;
@@ -14,12 +14,12 @@ mod tree;
 use std::io;
 use std::path::Path;
 
-pub use devices::DeviceNumber;
-pub use job::{Cgroup, Charge};
+pub use devices::GpuFilter;
+pub use job::{Cgroup, MemoryCharge};
 pub use limits::MemoryLimit;
-pub use members::Roots;
+pub use members::CgroupRoots;
 use muster_slurm::units::{Attempt, StepId};
-pub use tree::{Tree, unenforced};
+pub use tree::{CgroupTree, unenforced};
 
 const SCRIPT: &str = "script";
 const LOGINS: &str = "logins";
@@ -33,13 +33,14 @@ fn step_name(step: StepId) -> String {
     format!("{STEP_PREFIX}{}", step.0)
 }
 
-/// Writes one of a cgroup's files. The error names it.
+/// Writes one of a cgroup's files. An error includes the file's path.
 fn set(folder: impl AsRef<Path>, file: &str, value: &str) -> io::Result<()> {
     let path = folder.as_ref().join(file);
     std::fs::write(&path, value).map_err(|error| at(&path, error))
 }
 
-/// One of a cgroup's files, or nothing if this kernel or this cgroup lacks it.
+/// Reads one of a cgroup's files. Returns an empty string if the kernel or the cgroup lacks the
+/// file.
 fn get(folder: impl AsRef<Path>, file: &str) -> String {
     std::fs::read_to_string(folder.as_ref().join(file)).unwrap_or_default().trim().into()
 }

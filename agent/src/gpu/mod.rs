@@ -1,8 +1,9 @@
 //! The node's GPUs: which devices they are, whether they work, and how much jobs use them.
 //!
-//! Only `nvml` calls NVIDIA's library, on a thread of its own, because a call can hang with the driver.
-//! The library is open only while the node's configuration has a use for it, since no GPU can be reset
-//! meanwhile. All else reads the last `Survey`. Supervisors never load the library.
+//! Only `nvml` calls NVIDIA's library, on its own thread, because a call hangs if the driver does.
+//! The library is open only while the node's configuration needs it, because an open library
+//! prevents GPU resets. All other code reads the latest `NvmlSurvey`. Supervisors never load the
+//! library.
 
 mod inventory;
 mod models;
@@ -10,7 +11,7 @@ mod nvml;
 
 use std::time::{Duration, Instant};
 
-pub use inventory::{Fence, Inventory};
+pub use inventory::GpuInventory;
 use muster_proto::v1::{GpuUsage, Site};
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -20,159 +21,164 @@ const SURVEY_LIMIT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Gpu {
-    /// Empty if it was already lost when it was found.
+    /// Empty if the GPU was already lost at the first survey.
     pub uuid: String,
     pub name: String,
     pub minor: Option<u32>,
-    /// As sysfs spells it.
+    /// The PCI address, spelled as in sysfs.
     pub pci_address: String,
-    /// What is wrong, to follow its name.
+    /// What is wrong with the GPU, worded to follow its name, as in "is lost".
     pub fault: Option<String>,
-    /// The share of the time for which it is busy, in percent, and the bytes in use.
+    /// The utilisation in percent, and the bytes of memory in use.
     pub load: Option<(u32, u64)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Finding {
+pub enum NvmlResult {
     Closed,
     Pending,
     NoLibrary,
     Failed(String),
-    /// In NVML's order, which is that of the PCI bus.
+    /// The GPUs in NVML's order, which is that of the PCI bus.
     Gpus(Vec<Gpu>),
 }
 
-impl Finding {
+impl NvmlResult {
     pub fn gpus(&self) -> &[Gpu] {
         if let Self::Gpus(gpus) = self { gpus } else { &[] }
     }
 }
 
-struct Survey {
-    finding: Finding,
+struct NvmlSurvey {
+    result: NvmlResult,
     at: Instant,
-    /// Counts the times that the library was opened or closed. A thread surveys until it changes.
+    /// Counts how often the library was opened or closed. A survey thread exits when this changes.
     serial: u64,
 }
 
-impl Survey {
-    fn restart(&mut self, finding: Finding) {
-        *self = Self { finding, at: Instant::now(), serial: self.serial + 1 };
+impl NvmlSurvey {
+    fn restart(&mut self, result: NvmlResult) {
+        *self = Self { result, at: Instant::now(), serial: self.serial + 1 };
     }
 }
 
+/// A shared handle on the latest NVML survey. `follow` opens or closes the library, and `inventory`
+/// and `meter` read the results.
 #[derive(Clone)]
-pub struct Gpus(watch::Sender<Survey>);
+pub struct GpuMonitor(watch::Sender<NvmlSurvey>);
 
-impl Gpus {
-    fn new(finding: Finding) -> Self {
-        Self(watch::Sender::new(Survey { finding, at: Instant::now(), serial: 0 }))
+impl GpuMonitor {
+    fn new(result: NvmlResult) -> Self {
+        Self(watch::Sender::new(NvmlSurvey { result, at: Instant::now(), serial: 0 }))
     }
 
     pub fn none() -> Self {
-        Self::new(Finding::NoLibrary)
+        Self::new(NvmlResult::NoLibrary)
     }
 
     pub fn closed() -> Self {
-        Self::new(Finding::Closed)
+        Self::new(NvmlResult::Closed)
     }
 
-    /// Opens the library or closes it.
+    /// Opens or closes the library, as the node's configuration requires.
     pub fn follow(&self, site: &Site) {
-        match Inventory::wants_nvml(site) {
+        match GpuInventory::wants_nvml(site) {
             true => self.open(),
-            false => self.0.send_modify(|survey| survey.restart(Finding::Closed)),
+            false => self.0.send_modify(|survey| survey.restart(NvmlResult::Closed)),
         }
     }
 
     fn open(&self) {
         let mut opened = None;
         self.0.send_if_modified(|survey| {
-            if survey.finding == Finding::Closed {
-                survey.restart(Finding::Pending);
+            if survey.result == NvmlResult::Closed {
+                survey.restart(NvmlResult::Pending);
                 opened = Some(survey.serial);
             }
             opened.is_some()
         });
         let Some(serial) = opened else { return };
         let gpus = self.clone();
-        let survey = move || nvml::survey(|finding| gpus.publish(serial, finding));
+        let survey = move || nvml::survey(|result| gpus.publish(serial, result));
         if let Err(error) = std::thread::Builder::new().name("nvml".into()).spawn(survey) {
-            self.publish(serial, Finding::Failed(error.to_string()));
+            self.publish(serial, NvmlResult::Failed(error.to_string()));
         }
     }
 
-    /// Returns whether more is wanted.
-    fn publish(&self, serial: u64, finding: Finding) -> bool {
+    /// Stores a survey's result. Returns whether the thread with this `serial` should continue.
+    fn publish(&self, serial: u64, result: NvmlResult) -> bool {
         self.0.send_if_modified(|survey| {
             let is_current = survey.serial == serial;
             if is_current {
-                *survey = Survey { finding, at: Instant::now(), serial };
+                *survey = NvmlSurvey { result, at: Instant::now(), serial };
             }
             is_current
         })
     }
 
-    /// What NVML finds, with the node's declared GPUs first and in their order.
+    /// Returns the GPUs that NVML finds, with the declared ones first and in index order.
     pub fn found(&self, site: &Site) -> Vec<Gpu> {
         let survey = self.0.borrow();
-        let found = survey.finding.gpus();
+        let found = survey.result.gpus();
         let groups = site.node.as_ref().map_or(&[][..], |node| &node.gpus);
-        models::deal(groups, found).into_iter().map(|place| found[place].clone()).collect()
+        models::assign(groups, found).into_iter().map(|place| found[place].clone()).collect()
     }
 
-    /// Waits for the first survey.
-    pub async fn settle(&self, limit: Duration) {
+    /// Waits up to `limit` for the first survey since the library was opened.
+    pub async fn wait_for_survey(&self, limit: Duration) {
         let mut surveys = self.0.subscribe();
-        let _ = timeout(limit, surveys.wait_for(|it| it.finding != Finding::Pending)).await;
+        let _ =
+            timeout(limit, surveys.wait_for(|survey| survey.result != NvmlResult::Pending)).await;
     }
 
-    /// Waits for the first survey if it could matter.
-    pub async fn inventory(&self, site: &Site) -> Inventory {
-        if Inventory::wants_nvml(site) {
+    /// Waits for the first survey if the node uses NVML, and then takes the inventory.
+    pub async fn inventory(&self, site: &Site) -> GpuInventory {
+        if GpuInventory::wants_nvml(site) {
             let age = self.0.borrow().at.elapsed();
-            self.settle(SURVEY_LIMIT.saturating_sub(age)).await;
+            self.wait_for_survey(SURVEY_LIMIT.saturating_sub(age)).await;
         }
         self.inventory_now(site)
     }
 
-    pub fn inventory_now(&self, site: &Site) -> Inventory {
+    pub fn inventory_now(&self, site: &Site) -> GpuInventory {
         let survey = self.0.borrow();
-        let is_open = !matches!(survey.finding, Finding::Closed | Finding::NoLibrary);
+        let is_open = !matches!(survey.result, NvmlResult::Closed | NvmlResult::NoLibrary);
         let is_hung = is_open && survey.at.elapsed() >= SURVEY_LIMIT;
-        let finding = survey.finding.clone();
+        let result = survey.result.clone();
         drop(survey);
-        let mut inventory = Inventory::take(site, &finding);
-        if is_hung && Inventory::wants_nvml(site) {
+        let mut inventory = GpuInventory::take(site, &result);
+        if is_hung && GpuInventory::wants_nvml(site) {
             let seconds = SURVEY_LIMIT.as_secs();
             inventory.trouble.get_or_insert(format!("NVML has not answered for {seconds} s"));
         }
         inventory
     }
 
-    /// A job that an earlier agent measured is measured again, even before a leader is heard from.
-    pub fn meter(self, uuids: Vec<String>) -> Meter {
+    /// Opens the library if no leader has sent a configuration yet, so that a job adopted from an
+    /// earlier agent is still measured.
+    pub fn meter(self, uuids: Vec<String>) -> GpuUsageMeter {
         let is_unconfigured = self.0.borrow().serial == 0;
         if is_unconfigured && !uuids.is_empty() {
             self.open();
         }
-        Meter { surveys: self.0.subscribe(), uuids, since: Instant::now() }
+        GpuUsageMeter { surveys: self.0.subscribe(), uuids, since: Instant::now() }
     }
 }
 
-/// Follows one job's GPUs.
-pub struct Meter {
-    surveys: watch::Receiver<Survey>,
+/// Measures the usage of one job's GPUs.
+pub struct GpuUsageMeter {
+    surveys: watch::Receiver<NvmlSurvey>,
     uuids: Vec<String>,
     since: Instant,
 }
 
-impl Meter {
-    /// Waits for a survey, and returns what they have done since the last. `None` if none will come.
+impl GpuUsageMeter {
+    /// Waits for a survey, and returns the GPUs' usage since the previous one. Returns `None` if no
+    /// survey will come.
     pub async fn next(&mut self) -> Option<GpuUsage> {
         while !self.uuids.is_empty() && self.surveys.changed().await.is_ok() {
             let span = std::mem::replace(&mut self.since, Instant::now()).elapsed();
-            if let Some(usage) = measure(self.surveys.borrow().finding.gpus(), &self.uuids, span) {
+            if let Some(usage) = measure(self.surveys.borrow().result.gpus(), &self.uuids, span) {
                 return Some(usage);
             }
         }
@@ -180,7 +186,7 @@ impl Meter {
     }
 }
 
-/// One sample says nothing of a long gap before it.
+/// One sample stands for at most ten survey pauses, because it says nothing about a longer gap.
 fn measure(gpus: &[Gpu], uuids: &[String], span: Duration) -> Option<GpuUsage> {
     let span_ms = span.min(nvml::PAUSE * 10).as_millis() as u64;
     let loads = gpus.iter().filter(|gpu| uuids.contains(&gpu.uuid)).filter_map(|gpu| gpu.load);

@@ -1,4 +1,4 @@
-//! Deals the devices that NVML finds to the types in a node's `Gres`, by their names.
+//! Matches the devices that NVML finds to the types in a node's `Gres`, by name.
 
 use std::cmp::Reverse;
 
@@ -16,10 +16,12 @@ pub fn is_named(gpu: &Gpu, model: &str) -> bool {
     plain(&gpu.name).contains(&plain(model))
 }
 
-/// The same, unless a number goes on after it: `a10` is a closer match for an A10 than for an A100.
+/// Like `is_named`, but no digit may follow the match, so `a10` matches an A10 and not an A100.
 fn is_named_closely(gpu: &Gpu, model: &str) -> bool {
-    let (name, model) = (plain(&gpu.name), plain(model));
-    let goes_on = |at: usize| name[at + model.len()..].starts_with(|it: char| it.is_ascii_digit());
+    let name = plain(&gpu.name);
+    let model = plain(model);
+    let goes_on =
+        |at: usize| name[at + model.len()..].starts_with(|next: char| next.is_ascii_digit());
     name.match_indices(&model).any(|(at, _)| !goes_on(at))
 }
 
@@ -27,9 +29,10 @@ fn plain(text: &str) -> String {
     text.chars().filter(char::is_ascii_alphanumeric).map(|it| it.to_ascii_lowercase()).collect()
 }
 
-/// Every place in `found`, in the order of the node's indexes. Longer types choose first. An index whose
-/// type names no device takes the next that is left, and those that the node does not declare come last.
-pub fn deal(groups: &[GpuGroup], found: &[Gpu]) -> Vec<usize> {
+/// Returns every position in `found`, in the order of the node's GPU indexes. Longer type names are
+/// matched first. An index whose type matches no device takes the next unmatched device. Undeclared
+/// devices come last.
+pub fn assign(groups: &[GpuGroup], found: &[Gpu]) -> Vec<usize> {
     let models = declared(groups);
     let mut typed = Vec::from_iter((0..models.len()).filter(|&index| !models[index].is_empty()));
     typed.sort_by_key(|&index| Reverse(models[index].len()));
@@ -43,7 +46,8 @@ pub fn deal(groups: &[GpuGroup], found: &[Gpu]) -> Vec<usize> {
         chosen[index] = at.map(|at| left.remove(at));
     }
     let mut left = left.into_iter();
-    let mut places = Vec::from_iter(chosen.into_iter().filter_map(|it| it.or_else(|| left.next())));
+    let mut places =
+        Vec::from_iter(chosen.into_iter().filter_map(|place| place.or_else(|| left.next())));
     places.extend(left);
     places
 }
@@ -52,19 +56,19 @@ pub fn deal(groups: &[GpuGroup], found: &[Gpu]) -> Vec<usize> {
 mod tests {
     use super::*;
 
-    fn dealt(models: &[&str], names: &[&str]) -> Vec<usize> {
+    fn assigned(models: &[&str], names: &[&str]) -> Vec<usize> {
         let groups = models.iter().map(|&model| GpuGroup { model: model.into(), count: 1 });
         let found = names.iter().map(|&name| Gpu { name: name.into(), ..Gpu::default() });
-        deal(&Vec::from_iter(groups), &Vec::from_iter(found))
+        assign(&Vec::from_iter(groups), &Vec::from_iter(found))
     }
 
     #[test]
     fn each_type_gets_a_device_of_its_name() {
         let machine = ["NVIDIA A100-SXM4-40GB", "GeForce RTX 2080 Ti", "NVIDIA A10", "Tesla T4"];
-        assert_eq!(dealt(&["t4", "a10", "2080ti", "A100"], &machine), [3, 2, 1, 0]);
-        assert_eq!(dealt(&["a10"], &machine), [2, 0, 1, 3]);
-        assert_eq!(dealt(&["", "nvidia", "nvidia_a100-sxm4"], &machine), [1, 2, 0, 3]);
-        assert_eq!(dealt(&["big", "small"], &machine), [0, 1, 2, 3]);
-        assert_eq!(dealt(&["a100", "t4", "t4"], &machine[3..]), [0]);
+        assert_eq!(assigned(&["t4", "a10", "2080ti", "A100"], &machine), [3, 2, 1, 0]);
+        assert_eq!(assigned(&["a10"], &machine), [2, 0, 1, 3]);
+        assert_eq!(assigned(&["", "nvidia", "nvidia_a100-sxm4"], &machine), [1, 2, 0, 3]);
+        assert_eq!(assigned(&["big", "small"], &machine), [0, 1, 2, 3]);
+        assert_eq!(assigned(&["a100", "t4", "t4"], &machine[3..]), [0]);
     }
 }

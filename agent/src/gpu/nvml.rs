@@ -1,4 +1,4 @@
-//! Asks NVIDIA's library, again and again, about the machine's GPUs.
+//! Polls NVIDIA's library for the state of the machine's GPUs.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
-use super::{Finding, Gpu};
+use super::{Gpu, NvmlResult};
 
 pub const PAUSE: Duration = Duration::from_secs(1);
 /// The driver may be loaded after the agent has started.
@@ -14,18 +14,18 @@ const RETRY_PAUSE: Duration = Duration::from_secs(10);
 const LIBRARY_VARIABLE: &str = "MUSTER_NVML_LIBRARY";
 const LIBRARY: &str = "libnvidia-ml.so.1";
 
-/// Goes on until `publish` fails, unless there is no library.
-pub fn survey(publish: impl Fn(Finding) -> bool) {
+/// Polls until `publish` returns false. Returns at once if the library is not installed.
+pub fn survey(publish: impl Fn(NvmlResult) -> bool) {
     let named = std::env::var_os(LIBRARY_VARIABLE);
     let (nvml, count) = loop {
         let nvml = Nvml::builder().lib_path(named.as_deref().unwrap_or(LIBRARY.as_ref())).init();
         match nvml.and_then(|nvml| nvml.device_count().map(|count| (nvml, count))) {
             Ok(found) => break found,
             Err(NvmlError::LibloadingError(_)) if named.is_none() => {
-                publish(Finding::NoLibrary);
+                publish(NvmlResult::NoLibrary);
                 return;
             }
-            Err(error) if publish(Finding::Failed(error.to_string())) => {
+            Err(error) if publish(NvmlResult::Failed(error.to_string())) => {
                 std::thread::sleep(RETRY_PAUSE);
             }
             Err(_) => return,
@@ -37,14 +37,15 @@ pub fn survey(publish: impl Fn(Finding) -> bool) {
             gpu.load = None;
             gpu.fault = examine(&nvml, index, gpu).unwrap_or_else(|error| Some(explain(&error)));
         }
-        if !publish(Finding::Gpus(gpus.clone())) {
+        if !publish(NvmlResult::Gpus(gpus.clone())) {
             return;
         }
         std::thread::sleep(PAUSE);
     }
 }
 
-/// Returns its fault. Once a GPU is known, it is asked for by UUID, since indexes shift if one is removed.
+/// Updates `gpu` and returns its fault, if any. A known GPU is looked up by UUID, because indexes
+/// shift when a GPU is removed.
 fn examine(nvml: &Nvml, index: u32, gpu: &mut Gpu) -> Result<Option<String>, NvmlError> {
     if gpu.uuid.is_empty() {
         *gpu = identify(&nvml.device_by_index(index)?)?;
@@ -58,7 +59,7 @@ fn examine(nvml: &Nvml, index: u32, gpu: &mut Gpu) -> Result<Option<String>, Nvm
 
 fn identify(device: &Device) -> Result<Gpu, NvmlError> {
     let pci = offered(device.pci_info())?;
-    let address = pci.map(|it| format!("{:04x}:{:02x}:{:02x}.0", it.domain, it.bus, it.device));
+    let address = pci.map(|pci| format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device));
     Ok(Gpu {
         uuid: device.uuid()?,
         name: offered(device.name())?.unwrap_or_default(),
@@ -68,7 +69,8 @@ fn identify(device: &Device) -> Result<Gpu, NvmlError> {
     })
 }
 
-/// Models and drivers differ in what they can say. Only a GPU that has failed is an error.
+/// Turns an error into `None` unless the GPU has failed, because models and drivers differ in what
+/// they report.
 fn offered<T>(answer: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
     match answer {
         Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => Err(error),

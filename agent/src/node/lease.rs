@@ -1,16 +1,17 @@
-//! When a node's requeueable jobs must freeze, so that no attempt runs beside its successor.
+//! Decides when a node's requeueable jobs must freeze, so that no attempt runs beside its
+//! successor.
 //!
-//! A leader gives a node up once it has listened to its silence for `SlurmdTimeout`, and a new leader
-//! begins that count again. The lease is the node's own, shorter count of the same time. A grant from
-//! the leader restarts it. It stands still over any span in which the node can show that no leader
-//! was counting. A lease that has run out is therefore revived only by the leader, or by a span that
-//! began before it ran out.
+//! A leader marks a node down after `SlurmdTimeout` without a heartbeat, and a new leader starts
+//! that count again. The lease is the node's own, shorter count of the same time. A grant from the
+//! leader restarts the lease. The lease is extended by any span in which the node can show that no
+//! leader was counting. So an expired lease is revived only by a grant, or by a span that began
+//! before the expiry.
 //!
 //! All times are the node's uptime. There is no I/O here.
 
 use std::time::Duration;
 
-use muster_core::attendance::TICK;
+use muster_core::sessions::TICK;
 use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::lease_grant::Peer;
 use muster_proto::v1::{ControllerStatus, LeaseGrant};
@@ -19,7 +20,7 @@ use muster_slurm::units::JobId;
 /// A reading of the node's `CLOCK_BOOTTIME`, which all its processes share.
 pub type Uptime = Duration;
 
-/// The last grant, and what has been added to it since. The default never runs out.
+/// The last grant, and the time credited to it since. The default lease never expires.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Lease {
     #[prost(message, required, tag = "1")]
@@ -34,13 +35,13 @@ pub struct Lease {
 
 /// A time in which no leader counted the node's silence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Span {
+pub struct LeaderlessSpan {
     from: Uptime,
     to: Uptime,
 }
 
 /// What a controller or a node has answered, and when the answer arrived.
-pub struct Heard<T> {
+pub struct TimedAnswer<T> {
     pub answer: T,
     pub at: Uptime,
 }
@@ -52,7 +53,7 @@ impl From<LeaseGrant> for Lease {
 }
 
 impl Lease {
-    /// 0 for a lease that never runs out.
+    /// Returns 0 for a lease that never expires.
     pub fn timeout_s(&self) -> u32 {
         self.grant.timeout_s
     }
@@ -82,15 +83,16 @@ impl Lease {
         self.timeout().is_some_and(|timeout| now > self.granted_at() + timeout / 4)
     }
 
-    /// The pause between two rounds of that question.
+    /// The pause before a node whose lease is overdue asks again whether there is a leader.
     pub fn poll_interval(&self) -> Duration {
         let longest = Duration::from_secs(5);
         self.timeout().map_or(Duration::from_secs(1), |timeout| (timeout / 20).min(longest))
     }
 
-    /// Returns whether the span added anything.
-    pub fn credit(&mut self, span: Span) -> bool {
-        // A leader that carries on after a gap counts one tick for it.
+    /// Extends the lease by the part of `span` that is not yet credited. Returns whether there was
+    /// such a part.
+    pub fn credit(&mut self, span: LeaderlessSpan) -> bool {
+        // A leader that resumes after a gap counts the gap as one tick.
         let from_ms = self.credited_until_ms.max((span.from + TICK).as_millis() as u64);
         let added_ms = (span.to.as_millis() as u64).saturating_sub(from_ms);
         if added_ms > 0 {
@@ -100,39 +102,45 @@ impl Lease {
         added_ms > 0
     }
 
-    /// What the witnesses that were `asked` then show, if enough of them answered. The node's own
-    /// answer is `own`. Any one that has a leader leaves nothing of the span.
+    /// Returns the span that the witnesses' answers prove, or `None` if too few answered. `asked`
+    /// is when they were asked, and `own` is how long this node has had no leader. The span is
+    /// empty if any of them has a leader.
     pub fn span_by_witnesses(
         &self,
         asked: Uptime,
         own: Duration,
-        answers: &[Heard<Duration>],
-    ) -> Option<Span> {
-        let starts = answers.iter().map(|heard| heard.at.saturating_sub(heard.answer));
+        answers: &[TimedAnswer<Duration>],
+    ) -> Option<LeaderlessSpan> {
+        let starts = answers.iter().map(|timed| timed.at.saturating_sub(timed.answer));
         let from = starts.fold(asked.saturating_sub(own), Uptime::max);
-        (answers.len() >= self.grant.witnesses_needed as usize).then_some(Span { from, to: asked })
+        (answers.len() >= self.grant.witnesses_needed as usize)
+            .then_some(LeaderlessSpan { from, to: asked })
     }
 }
 
-/// What the controllers that were `asked` then show. `answers` has one for each that the node knows.
+/// Returns the span that the controllers' answers prove. `asked` is when they were asked, and
+/// `answers` has an entry for each controller that the node knows.
 ///
-/// No leader counts while most of them follow none. A leader that has its quorum and cannot work,
-/// as on full disks, says so alone.
-pub fn span_by_controllers(asked: Uptime, answers: &[Heard<ControllerStatus>]) -> Option<Span> {
-    let start = |heard: &Heard<ControllerStatus>| {
-        heard.at.saturating_sub(Duration::from_millis(heard.answer.leaderless_ms))
+/// No leader is counting while a majority follows none. A leader that has a quorum but cannot work,
+/// as with full disks, reports that itself, and its answer alone is enough.
+pub fn span_by_controllers(
+    asked: Uptime,
+    answers: &[TimedAnswer<ControllerStatus>],
+) -> Option<LeaderlessSpan> {
+    let start = |timed: &TimedAnswer<ControllerStatus>| {
+        timed.at.saturating_sub(Duration::from_millis(timed.answer.leaderless_ms))
     };
-    let named = answers.iter().map(|heard| heard.answer.controllers.len());
+    let named = answers.iter().map(|timed| timed.answer.controllers.len());
     let members = named.fold(answers.len(), usize::max);
     let voters = answers
         .iter()
-        .filter(|heard| !matches!(heard.answer.role(), Role::Unreachable | Role::Learner));
+        .filter(|timed| !matches!(timed.answer.role(), Role::Unreachable | Role::Learner));
     let mut starts = Vec::from_iter(voters.clone().map(start));
     starts.sort();
     let by_most = starts.get(members / 2).copied();
-    let by_leader = voters.filter(|heard| heard.answer.role() == Role::Leader).map(start).max();
+    let by_leader = voters.filter(|timed| timed.answer.role() == Role::Leader).map(start).max();
     let from = by_most.into_iter().chain(by_leader).min()?;
-    Some(Span { from, to: asked })
+    Some(LeaderlessSpan { from, to: asked })
 }
 
 #[cfg(test)]
@@ -145,31 +153,31 @@ mod tests {
         Duration::from_secs(count)
     }
 
-    /// Granted at 1,000 s for 100, so it runs out at 1,090.
+    /// Returns a lease granted at 1,000 s for 100 s, which expires at 1,090 s.
     fn lease() -> Lease {
         let requeue = [(8, false), (9, true)].into();
         let grant = LeaseGrant { uptime_ms: 1_000_000, timeout_s: 100, requeue, ..<_>::default() };
         LeaseGrant { witnesses_needed: 2, ..grant }.into()
     }
 
-    fn end_after(spans: &[Option<Span>]) -> f32 {
+    fn end_after(spans: &[Option<LeaderlessSpan>]) -> f32 {
         let mut lease = lease();
         spans.iter().flatten().for_each(|span| _ = lease.credit(*span));
         lease.freezes_at(JOB, true).unwrap().as_secs_f32()
     }
 
-    fn controllers(at: u64, said: [(Role, u64); 3]) -> Option<Span> {
-        let heard = |(role, leaderless_s): (Role, u64)| {
+    fn controllers(at: u64, said: [(Role, u64); 3]) -> Option<LeaderlessSpan> {
+        let timed = |(role, leaderless_s): (Role, u64)| {
             let leaderless_ms = leaderless_s * 1000;
             let answer = ControllerStatus { role: role.into(), leaderless_ms, ..<_>::default() };
-            Heard { answer, at: seconds(at) }
+            TimedAnswer { answer, at: seconds(at) }
         };
-        span_by_controllers(seconds(at), &said.map(heard))
+        span_by_controllers(seconds(at), &said.map(timed))
     }
 
-    fn witnesses(at: u64, own: u64, said: &[u64]) -> Option<Span> {
-        let heard = said.iter().map(|&span| Heard { answer: seconds(span), at: seconds(at) });
-        lease().span_by_witnesses(seconds(at), seconds(own), &Vec::from_iter(heard))
+    fn witnesses(at: u64, own: u64, said: &[u64]) -> Option<LeaderlessSpan> {
+        let timed = said.iter().map(|&span| TimedAnswer { answer: seconds(span), at: seconds(at) });
+        lease().span_by_witnesses(seconds(at), seconds(own), &Vec::from_iter(timed))
     }
 
     #[test]

@@ -1,7 +1,7 @@
-//! A node's side of its session with the leader, with no I/O: inputs go in and effects come out.
+//! A node's side of its session with the leader, as a state machine without I/O.
 //!
-//! The session is level-triggered. Each one opens with all that the node knows, and any order may
-//! come again.
+//! The session is level-triggered: it opens with a `Hello` that lists all of the node's units, and
+//! any order may be repeated.
 
 pub mod lease;
 #[cfg(test)]
@@ -17,76 +17,84 @@ use muster_proto::v1::{
 };
 use muster_slurm::units::{Attempt, Time, Unit};
 
-/// How many forgotten units are still recognised, should an order for one come late.
+/// How many forgotten units are still recognised, in case an order for one arrives late.
 const FORGOTTEN_KEPT: usize = 4096;
 
 /// What a node finds in its spool when it starts.
 #[derive(Clone, Debug, Default)]
-pub struct Recovered {
+pub struct RecoveredSpool {
     pub incarnation: Bytes,
     pub boot: Time,
-    /// For `Hello.address`.
+    /// The address at which other agents reach this one.
     pub address: String,
-    /// The last `Effect::KeepTerm`.
+    /// The term of the last `NodeEffect::KeepTerm`.
     pub term: u64,
     /// Each unit, with its outcome if it has ended.
     pub units: BTreeMap<Unit, Option<Outcome>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Input {
+pub enum NodeInput {
     /// A new session is open, in place of any other.
     Connected,
     Disconnected,
     Order(Box<Order>),
-    /// The host's answer to `Effect::Start`, or the end of a recovered unit.
+    /// A unit has ended, whether `NodeEffect::Start` started it or it was recovered from the spool.
     Ended(Unit, Outcome),
-    /// `Node::heartbeat_interval` has passed.
+    /// `NodeStateMachine::heartbeat_interval` has passed.
     Heartbeat(Vitals),
     /// Why the node should be drained.
     Trouble(String),
-    /// For how long a job has been frozen in all, as of its last thaw.
+    /// The total time for which a job has been frozen, as of its last thaw.
     Thawed(Attempt, Duration),
 }
 
-/// Effects are carried out in order.
+/// What the caller of `NodeStateMachine::handle` must do, in the order returned.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Effect {
+pub enum NodeEffect {
     Send(Box<Report>),
-    /// The other end of the session has been deposed.
+    /// Close the session, because its leader has been deposed.
     HangUp,
-    /// Write this to the spool, or a deposed leader could relaunch a forgotten unit after a restart.
+    /// Write the term to the spool. Otherwise a deposed leader could relaunch a forgotten unit
+    /// after the agent restarts.
     KeepTerm(u64),
     /// Enter the unit in the spool, then run it.
     Start(Unit, Box<Launch>),
     Stop(Unit, Stop),
-    /// The serial goes with the signal, because only the supervisor remembers it across a restart.
+    /// Pass on the signal with its serial number, because only the supervisor remembers the last
+    /// serial across a restart of the agent.
     Signal(Unit, SignalOrder),
-    /// These too are remembered by the supervisor.
+    /// Pass on a new time limit or suspension state, also with its serial number.
     Terms(Unit, Terms),
-    /// Put this in place of the node's lease, where its supervisors see it.
+    /// Replace the node's lease in the spool, where supervisors read it.
     Lease(LeaseGrant),
     /// Take a unit that has ended out of the spool, if it is there.
     Remove(Unit),
 }
 
 #[derive(Clone, Debug)]
-enum State {
+enum UnitState {
     Running { last_signal: u32, last_terms: u32 },
     Ended(Outcome),
 }
 
-const STARTED: State = State::Running { last_signal: 0, last_terms: 0 };
+const STARTED: UnitState = UnitState::Running { last_signal: 0, last_terms: 0 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Session {
+enum SessionState {
     Closed,
-    Greeted,
+    HelloSent,
     Welcomed { heartbeat: Duration },
 }
 
+/// Decides what a node does about each order and each ended unit.
+///
+/// Make it from the spool's contents, and pass every [`NodeInput`] to [`handle`](Self::handle),
+/// which returns the [`NodeEffect`]s to carry out. A session is `Connected`, then any other inputs,
+/// then `Disconnected`. Call `set_hardware` and `set_vitals` before `Connected`, which sends the
+/// `Hello`.
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct NodeStateMachine {
     incarnation: Bytes,
     boot: Time,
     address: String,
@@ -95,30 +103,31 @@ pub struct Node {
     was_welcomed: bool,
     site: Option<Site>,
     term: u64,
-    session: Session,
-    units: BTreeMap<Unit, State>,
-    /// What this session has been told of `Input::Thawed`.
-    told_frozen: BTreeMap<Unit, Duration>,
-    /// Of each unit that it has or has forgotten.
-    origins: BTreeMap<Unit, Origin>,
-    /// The oldest first.
+    session: SessionState,
+    units: BTreeMap<Unit, UnitState>,
+    /// The frozen times that have been reported in this session.
+    reported_frozen: BTreeMap<Unit, Duration>,
+    /// Has an entry for each unit in `units` and in `forgotten`.
+    origins: BTreeMap<Unit, UnitOrigin>,
+    /// The units that the leader has told the node to forget, oldest first.
     forgotten: VecDeque<Unit>,
 }
 
-/// Tells a unit from a later one with the same id, which a log that has lost its end may give out.
+/// Distinguishes a unit from a later one with the same id. A log that has lost its last entries may
+/// reuse an id.
 #[derive(Clone, Copy, Debug)]
-enum Origin {
-    /// With when the log says that its attempt started.
+enum UnitOrigin {
+    /// Holds the start time of the unit's attempt, as the log has it.
     Launched(Option<i64>),
-    /// From the spool, so no order for it can still be on its way.
+    /// The unit was found in the spool, so no order for it can still be in flight.
     Recovered,
-    /// It was stopped or forgotten before any launch came.
+    /// The unit was stopped or forgotten before any launch order came.
     Unlaunched,
 }
 
-impl Node {
-    pub fn new(recovered: Recovered) -> Self {
-        let state = |ended: Option<_>| ended.map_or(STARTED, State::Ended);
+impl NodeStateMachine {
+    pub fn new(recovered: RecoveredSpool) -> Self {
+        let state = |ended: Option<_>| ended.map_or(STARTED, UnitState::Ended);
         Self {
             incarnation: recovered.incarnation,
             boot: recovered.boot,
@@ -128,74 +137,74 @@ impl Node {
             was_welcomed: false,
             site: None,
             term: recovered.term,
-            session: Session::Closed,
-            origins: recovered.units.keys().map(|unit| (*unit, Origin::Recovered)).collect(),
+            session: SessionState::Closed,
+            origins: recovered.units.keys().map(|unit| (*unit, UnitOrigin::Recovered)).collect(),
             units: recovered.units.into_iter().map(|(id, end)| (id, state(end))).collect(),
-            told_frozen: BTreeMap::new(),
+            reported_frozen: BTreeMap::new(),
             forgotten: VecDeque::new(),
         }
     }
 
-    /// For every later `Hello`.
+    /// Sets the hardware that every later `Hello` reports.
     pub fn set_hardware(&mut self, hardware: Hardware) {
         self.hardware = Some(hardware);
     }
 
-    /// For the next `Hello`.
+    /// Sets the vitals that the next `Hello` reports.
     pub fn set_vitals(&mut self, vitals: Vitals) {
         self.vitals = Some(vitals);
     }
 
-    /// From the last `Welcome`.
+    /// Returns the configuration from the last `Welcome`.
     pub fn site(&self) -> Option<&Site> {
         self.site.as_ref()
     }
 
-    /// `None` until a leader has welcomed the session.
+    /// Returns `None` until a leader has welcomed the session.
     pub fn heartbeat_interval(&self) -> Option<Duration> {
         match self.session {
-            Session::Welcomed { heartbeat } => Some(heartbeat),
-            Session::Closed | Session::Greeted => None,
+            SessionState::Welcomed { heartbeat } => Some(heartbeat),
+            SessionState::Closed | SessionState::HelloSent => None,
         }
     }
 
-    pub fn handle(&mut self, now: Time, input: Input) -> Vec<Effect> {
+    pub fn handle(&mut self, now: Time, input: NodeInput) -> Vec<NodeEffect> {
         let effect = match input {
-            Input::Connected => {
-                self.session = Session::Greeted;
-                self.told_frozen.clear();
+            NodeInput::Connected => {
+                self.session = SessionState::HelloSent;
+                self.reported_frozen.clear();
                 self.send(report::Kind::Hello(self.hello()))
             }
-            Input::Disconnected => {
-                self.session = Session::Closed;
+            NodeInput::Disconnected => {
+                self.session = SessionState::Closed;
                 None
             }
-            Input::Order(order) => {
+            NodeInput::Order(order) => {
                 let ends_lease =
                     matches!(&order.kind, Some(order::Kind::Welcome(it)) if !it.grants_leases);
-                let effect = self.obey(now, *order);
+                let effect = self.on_order(now, *order);
                 let ends_lease = ends_lease && self.heartbeat_interval().is_some();
-                let unlimited = ends_lease.then(|| Effect::Lease(LeaseGrant::default()));
+                let unlimited = ends_lease.then(|| NodeEffect::Lease(LeaseGrant::default()));
                 return effect.into_iter().chain(unlimited).collect();
             }
-            Input::Ended(unit, outcome) => match self.units.get(&unit) {
-                Some(State::Running { .. }) => self.end(unit, outcome),
-                Some(State::Ended(_)) | None => None,
+            NodeInput::Ended(unit, outcome) => match self.units.get(&unit) {
+                Some(UnitState::Running { .. }) => self.end(unit, outcome),
+                Some(UnitState::Ended(_)) | None => None,
             },
-            Input::Heartbeat(vitals) => {
+            NodeInput::Heartbeat(vitals) => {
                 self.heartbeat_interval().and(self.send(report::Kind::Heartbeat(vitals)))
             }
-            Input::Trouble(reason) => {
+            NodeInput::Trouble(reason) => {
                 self.heartbeat_interval().and(self.send(report::Kind::Trouble(reason)))
             }
-            Input::Thawed(attempt, frozen) => self.tell_frozen(attempt, frozen),
+            NodeInput::Thawed(attempt, frozen) => self.report_frozen(attempt, frozen),
         };
         effect.into_iter().collect()
     }
 
-    fn tell_frozen(&mut self, attempt: Attempt, frozen: Duration) -> Option<Effect> {
+    fn report_frozen(&mut self, attempt: Attempt, frozen: Duration) -> Option<NodeEffect> {
         self.heartbeat_interval()?;
-        let is_news = self.told_frozen.insert(attempt.into(), frozen) != Some(frozen);
+        let is_news = self.reported_frozen.insert(attempt.into(), frozen) != Some(frozen);
         let report = Frozen { attempt: Some(attempt.into()), frozen_ms: frozen.as_millis() as u64 };
         self.send(report::Kind::Frozen(report)).filter(|_| is_news)
     }
@@ -206,114 +215,115 @@ impl Node {
             boot_ms: self.boot.0,
             address: self.address.clone(),
             hardware: self.hardware.clone(),
-            software: Some(muster_core::state::software()),
+            software: Some(muster_core::facts::software()),
             vitals: self.vitals,
             is_first: !self.was_welcomed,
             ..Hello::default()
         };
         for (&unit, state) in &self.units {
             match state {
-                State::Running { .. } => hello.running.push(unit.into()),
-                State::Ended(outcome) => hello.ended.push(ended(unit, outcome.clone())),
+                UnitState::Running { .. } => hello.running.push(unit.into()),
+                UnitState::Ended(outcome) => hello.ended.push(ended(unit, outcome.clone())),
             }
         }
         hello
     }
 
-    fn send(&self, kind: report::Kind) -> Option<Effect> {
-        (self.session != Session::Closed)
-            .then_some(Effect::Send(Box::new(Report { kind: Some(kind) })))
+    fn send(&self, kind: report::Kind) -> Option<NodeEffect> {
+        (self.session != SessionState::Closed)
+            .then_some(NodeEffect::Send(Box::new(Report { kind: Some(kind) })))
     }
 
-    fn obey(&mut self, now: Time, order: Order) -> Option<Effect> {
+    fn on_order(&mut self, now: Time, order: Order) -> Option<NodeEffect> {
         match order.kind? {
-            _ if self.session == Session::Closed => None,
+            _ if self.session == SessionState::Closed => None,
             order::Kind::Welcome(welcome) => self.welcome(order.term, welcome),
-            _ if self.session == Session::Greeted || order.term < self.term => None,
+            _ if self.session == SessionState::HelloSent || order.term < self.term => None,
             order::Kind::Launch(launch) => self.launch(launch),
             order::Kind::Stop(it) => self.stop(now, it.unit?.into(), it.stop.unwrap_or_default()),
             order::Kind::Signal(signal) => self.signal(signal),
             order::Kind::Terms(terms) => self.terms(terms),
             order::Kind::Forget(unit) => self.forget(unit.into()),
-            order::Kind::Lease(grant) => Some(Effect::Lease(grant)),
+            order::Kind::Lease(grant) => Some(NodeEffect::Lease(grant)),
         }
     }
 
-    fn welcome(&mut self, term: u64, welcome: Welcome) -> Option<Effect> {
+    fn welcome(&mut self, term: u64, welcome: Welcome) -> Option<NodeEffect> {
         if term < self.term {
-            return (self.session == Session::Greeted).then(|| {
-                self.session = Session::Closed;
-                Effect::HangUp
+            return (self.session == SessionState::HelloSent).then(|| {
+                self.session = SessionState::Closed;
+                NodeEffect::HangUp
             });
         }
         self.site = welcome.site;
         self.was_welcomed = true;
         let heartbeat = Duration::from_millis(welcome.heartbeat_interval_ms.max(1).into());
-        self.session = Session::Welcomed { heartbeat };
-        (std::mem::replace(&mut self.term, term) < term).then_some(Effect::KeepTerm(term))
+        self.session = SessionState::Welcomed { heartbeat };
+        (std::mem::replace(&mut self.term, term) < term).then_some(NodeEffect::KeepTerm(term))
     }
 
-    fn launch(&mut self, launch: Launch) -> Option<Effect> {
+    fn launch(&mut self, launch: Launch) -> Option<NodeEffect> {
         let unit = launch.unit?.into();
         let is_new = match self.origins.get(&unit) {
             None => true,
-            Some(Origin::Launched(start)) => {
+            Some(UnitOrigin::Launched(start)) => {
                 start.zip(launch.start_ms).is_some_and(|(old, new)| old != new)
             }
-            Some(Origin::Recovered) => launch.start_ms.is_some(),
-            Some(Origin::Unlaunched) => false,
+            Some(UnitOrigin::Recovered) => launch.start_ms.is_some(),
+            Some(UnitOrigin::Unlaunched) => false,
         };
         if self.units.contains_key(&unit) || !is_new {
             return None;
         }
-        self.origins.insert(unit, Origin::Launched(launch.start_ms));
+        self.origins.insert(unit, UnitOrigin::Launched(launch.start_ms));
         self.units.insert(unit, STARTED);
-        Some(Effect::Start(unit, Box::new(launch)))
+        Some(NodeEffect::Start(unit, Box::new(launch)))
     }
 
-    fn stop(&mut self, now: Time, unit: Unit, stop: Stop) -> Option<Effect> {
+    fn stop(&mut self, now: Time, unit: Unit, stop: Stop) -> Option<NodeEffect> {
         match self.units.get(&unit) {
-            Some(State::Running { .. }) => Some(Effect::Stop(unit, stop)),
-            Some(State::Ended(outcome)) => self.end(unit, outcome.clone()),
+            Some(UnitState::Running { .. }) => Some(NodeEffect::Stop(unit, stop)),
+            Some(UnitState::Ended(outcome)) => self.end(unit, outcome.clone()),
             None if self.origins.contains_key(&unit) => None,
             None => {
-                self.origins.insert(unit, Origin::Unlaunched);
+                self.origins.insert(unit, UnitOrigin::Unlaunched);
                 let kind = outcome::Kind::NotStarted.into();
                 self.end(unit, Outcome { kind, end_ms: now.0, ..Outcome::default() })
             }
         }
     }
 
-    fn signal(&mut self, signal: SignalOrder) -> Option<Effect> {
+    fn signal(&mut self, signal: SignalOrder) -> Option<NodeEffect> {
         let unit = signal.unit?.into();
         match self.units.get_mut(&unit)? {
-            State::Running { last_signal, .. } if signal.serial > *last_signal => {
+            UnitState::Running { last_signal, .. } if signal.serial > *last_signal => {
                 *last_signal = signal.serial;
-                Some(Effect::Signal(unit, signal))
+                Some(NodeEffect::Signal(unit, signal))
             }
-            State::Running { .. } | State::Ended(_) => None,
+            UnitState::Running { .. } | UnitState::Ended(_) => None,
         }
     }
 
-    fn terms(&mut self, terms: Terms) -> Option<Effect> {
+    fn terms(&mut self, terms: Terms) -> Option<NodeEffect> {
         let unit = terms.unit?.into();
         match self.units.get_mut(&unit)? {
-            State::Running { last_terms, .. } if terms.serial > *last_terms => {
+            UnitState::Running { last_terms, .. } if terms.serial > *last_terms => {
                 *last_terms = terms.serial;
-                Some(Effect::Terms(unit, terms))
+                Some(NodeEffect::Terms(unit, terms))
             }
-            State::Running { .. } | State::Ended(_) => None,
+            UnitState::Running { .. } | UnitState::Ended(_) => None,
         }
     }
 
-    fn forget(&mut self, unit: Unit) -> Option<Effect> {
-        if let Some(State::Running { .. }) = self.units.get(&unit) {
-            // Its processes must go first. It is reported, and forgotten again, when they have.
+    fn forget(&mut self, unit: Unit) -> Option<NodeEffect> {
+        if let Some(UnitState::Running { .. }) = self.units.get(&unit) {
+            // The unit's processes must be killed first. Its end is then reported, and the leader
+            // repeats the order to forget it.
             let cause = stop::Cause::Superseded.into();
-            return Some(Effect::Stop(unit, Stop { cause, ..Stop::default() }));
+            return Some(NodeEffect::Stop(unit, Stop { cause, ..Stop::default() }));
         }
         if self.units.contains_key(&unit) || !self.origins.contains_key(&unit) {
-            self.origins.entry(unit).or_insert(Origin::Unlaunched);
+            self.origins.entry(unit).or_insert(UnitOrigin::Unlaunched);
             self.forgotten.push_back(unit);
         }
         if self.forgotten.len() > FORGOTTEN_KEPT
@@ -322,12 +332,14 @@ impl Node {
         {
             self.origins.remove(&oldest);
         }
-        self.told_frozen.remove(&unit);
-        self.units.remove(&unit).map(|_| Effect::Remove(unit))
+        debug_assert!(self.forgotten.len() <= FORGOTTEN_KEPT);
+        self.reported_frozen.remove(&unit);
+        self.units.remove(&unit).map(|_| NodeEffect::Remove(unit))
     }
 
-    fn end(&mut self, unit: Unit, outcome: Outcome) -> Option<Effect> {
-        self.units.insert(unit, State::Ended(outcome.clone()));
+    fn end(&mut self, unit: Unit, outcome: Outcome) -> Option<NodeEffect> {
+        debug_assert!(self.origins.contains_key(&unit));
+        self.units.insert(unit, UnitState::Ended(outcome.clone()));
         self.send(report::Kind::Ended(ended(unit, outcome)))
     }
 }

@@ -1,3 +1,5 @@
+//! Tests of `NodeStateMachine` against repeated, late and stale orders.
+
 use muster_proto::v1::StopOrder;
 use muster_slurm::units::{Attempt, JobId, StepId};
 
@@ -8,8 +10,8 @@ const ATTEMPT: Attempt = Attempt { job: JobId(7), number: 0 };
 const A: Unit = Unit { attempt: ATTEMPT, step: None };
 const B: Unit = Unit { attempt: ATTEMPT, step: Some(StepId(0)) };
 
-fn order(node: &mut Node, term: u64, kind: order::Kind) -> Vec<Effect> {
-    node.handle(NOW, Input::Order(Box::new(Order { term, kind: Some(kind) })))
+fn order(node: &mut NodeStateMachine, term: u64, kind: order::Kind) -> Vec<NodeEffect> {
+    node.handle(NOW, NodeInput::Order(Box::new(Order { term, kind: Some(kind) })))
 }
 
 fn welcome() -> order::Kind {
@@ -36,13 +38,13 @@ fn exited(exit_code: u32) -> Outcome {
     Outcome { kind: outcome::Kind::Ran.into(), exit_code, ..Outcome::default() }
 }
 
-fn reported(unit: Unit, outcome: Outcome) -> [Effect; 1] {
-    [Effect::Send(Box::new(Report { kind: Some(report::Kind::Ended(ended(unit, outcome))) }))]
+fn reported(unit: Unit, outcome: Outcome) -> [NodeEffect; 1] {
+    [NodeEffect::Send(Box::new(Report { kind: Some(report::Kind::Ended(ended(unit, outcome))) }))]
 }
 
-fn greet(node: &mut Node) -> Hello {
-    match node.handle(NOW, Input::Connected).as_slice() {
-        [Effect::Send(report)] if let Some(report::Kind::Hello(hello)) = &report.kind => {
+fn greet(node: &mut NodeStateMachine) -> Hello {
+    match node.handle(NOW, NodeInput::Connected).as_slice() {
+        [NodeEffect::Send(report)] if let Some(report::Kind::Hello(hello)) = &report.kind => {
             hello.clone()
         }
         other => panic!("{other:?}"),
@@ -50,21 +52,26 @@ fn greet(node: &mut Node) -> Hello {
 }
 
 /// A node in a session of term 5 that runs `A`.
-fn running() -> Node {
-    let mut node = Node::new(Recovered::default());
+fn running() -> NodeStateMachine {
+    let mut node = NodeStateMachine::new(RecoveredSpool::default());
     greet(&mut node);
-    assert_eq!(order(&mut node, 5, welcome()), [Effect::KeepTerm(5)]);
-    assert!(matches!(order(&mut node, 5, launch(A))[..], [Effect::Start(A, _)]));
+    assert_eq!(order(&mut node, 5, welcome()), [NodeEffect::KeepTerm(5)]);
+    assert!(matches!(order(&mut node, 5, launch(A))[..], [NodeEffect::Start(A, _)]));
     node
 }
 
 #[test]
 fn hello_lists_the_spool() {
     let units = [(A, Some(exited(3))), (B, None)].into();
-    let recovered =
-        Recovered { incarnation: "i".into(), boot: Time(9), address: "a:1".into(), term: 1, units };
+    let recovered = RecoveredSpool {
+        incarnation: "i".into(),
+        boot: Time(9),
+        address: "a:1".into(),
+        term: 1,
+        units,
+    };
     let expected = Hello {
-        software: Some(muster_core::state::software()),
+        software: Some(muster_core::facts::software()),
         incarnation: "i".into(),
         boot_ms: 9,
         address: "a:1".into(),
@@ -74,7 +81,7 @@ fn hello_lists_the_spool() {
         vitals: None,
         is_first: true,
     };
-    let mut node = Node::new(recovered);
+    let mut node = NodeStateMachine::new(recovered);
     node.set_hardware(expected.hardware.clone().unwrap());
     assert_eq!(greet(&mut node), expected);
 }
@@ -84,33 +91,33 @@ fn a_lease_is_taken_only_from_the_leader_and_ends_under_one_that_grants_none() {
     let mut node = running();
     let grant = LeaseGrant { timeout_s: 300, ..LeaseGrant::default() };
     assert_eq!(order(&mut node, 4, order::Kind::Lease(grant.clone())), []);
-    assert_eq!(order(&mut node, 5, order::Kind::Lease(grant.clone())), [Effect::Lease(grant)]);
+    assert_eq!(order(&mut node, 5, order::Kind::Lease(grant.clone())), [NodeEffect::Lease(grant)]);
     let old_welcome = || order::Kind::Welcome(Welcome::default());
     assert!(!greet(&mut node).is_first);
-    assert_eq!(order(&mut node, 4, old_welcome()), [Effect::HangUp]);
+    assert_eq!(order(&mut node, 4, old_welcome()), [NodeEffect::HangUp]);
     greet(&mut node);
-    assert_eq!(order(&mut node, 5, old_welcome()), [Effect::Lease(LeaseGrant::default())]);
+    assert_eq!(order(&mut node, 5, old_welcome()), [NodeEffect::Lease(LeaseGrant::default())]);
 }
 
 #[test]
 fn a_unit_never_starts_twice() {
     let mut node = running();
     assert_eq!(order(&mut node, 5, launch(A)), []);
-    assert_eq!(node.handle(NOW, Input::Ended(A, exited(0))), reported(A, exited(0)));
+    assert_eq!(node.handle(NOW, NodeInput::Ended(A, exited(0))), reported(A, exited(0)));
     assert_eq!(order(&mut node, 5, launch(A)), []);
-    assert_eq!(order(&mut node, 5, forget(A)), [Effect::Remove(A)]);
+    assert_eq!(order(&mut node, 5, forget(A)), [NodeEffect::Remove(A)]);
     for late in [launch(A), stop(A), signal(A, 1), forget(A)] {
         assert_eq!(order(&mut node, 5, late), []);
     }
-    assert!(matches!(order(&mut node, 5, launch(B))[..], [Effect::Start(B, _)]));
+    assert!(matches!(order(&mut node, 5, launch(B))[..], [NodeEffect::Start(B, _)]));
 }
 
 #[test]
 fn an_end_is_in_every_hello_until_it_is_forgotten() {
     let mut node = running();
-    node.handle(NOW, Input::Disconnected);
-    assert_eq!(node.handle(NOW, Input::Ended(A, exited(3))), []);
-    assert_eq!(node.handle(NOW, Input::Ended(A, exited(4))), []);
+    node.handle(NOW, NodeInput::Disconnected);
+    assert_eq!(node.handle(NOW, NodeInput::Ended(A, exited(3))), []);
+    assert_eq!(node.handle(NOW, NodeInput::Ended(A, exited(4))), []);
     for _ in 0..2 {
         assert_eq!(greet(&mut node).ended, [ended(A, exited(3))]);
     }
@@ -123,7 +130,7 @@ fn an_end_is_in_every_hello_until_it_is_forgotten() {
 fn an_end_between_hello_and_welcome_is_reported() {
     let mut node = running();
     assert_eq!(greet(&mut node).running, [A.into()]);
-    assert_eq!(node.handle(NOW, Input::Ended(A, exited(0))), reported(A, exited(0)));
+    assert_eq!(node.handle(NOW, NodeInput::Ended(A, exited(0))), reported(A, exited(0)));
 }
 
 #[test]
@@ -155,7 +162,7 @@ fn only_later_terms_are_passed_on() {
 fn a_running_unit_is_killed_before_it_is_forgotten() {
     let mut node = running();
     let superseded = Stop { cause: stop::Cause::Superseded.into(), ..Stop::default() };
-    assert_eq!(order(&mut node, 5, forget(A)), [Effect::Stop(A, superseded)]);
+    assert_eq!(order(&mut node, 5, forget(A)), [NodeEffect::Stop(A, superseded)]);
     assert_eq!(greet(&mut node).running, [A.into()]);
 }
 
@@ -164,16 +171,17 @@ fn a_deposed_leader_is_not_obeyed() {
     let mut node = running();
     assert_eq!(order(&mut node, 4, stop(A)), []);
 
-    let mut restarted = Node::new(Recovered { term: 5, ..Recovered::default() });
+    let mut restarted =
+        NodeStateMachine::new(RecoveredSpool { term: 5, ..RecoveredSpool::default() });
     greet(&mut restarted);
-    assert_eq!(order(&mut restarted, 4, welcome()), [Effect::HangUp]);
+    assert_eq!(order(&mut restarted, 4, welcome()), [NodeEffect::HangUp]);
     assert_eq!(order(&mut restarted, 4, launch(A)), []);
 }
 
 #[test]
 fn orders_and_heartbeats_wait_for_the_welcome() {
     let mut node = running();
-    let beat = Input::Heartbeat(Vitals::default());
+    let beat = NodeInput::Heartbeat(Vitals::default());
     assert_eq!(node.heartbeat_interval(), Some(Duration::from_millis(500)));
     assert_eq!(node.handle(NOW, beat.clone()).len(), 1);
     greet(&mut node);
@@ -200,14 +208,16 @@ fn a_forgotten_id_is_launched_again_only_for_another_start() {
             ..Launch::default()
         })
     };
-    let mut node =
-        Node::new(Recovered { units: [(A, Some(exited(0)))].into(), ..Recovered::default() });
+    let mut node = NodeStateMachine::new(RecoveredSpool {
+        units: [(A, Some(exited(0)))].into(),
+        ..RecoveredSpool::default()
+    });
     greet(&mut node);
     order(&mut node, 5, welcome());
     for start_ms in [100, 200] {
         order(&mut node, 5, forget(A));
-        assert!(matches!(order(&mut node, 5, started(start_ms))[..], [Effect::Start(A, _)]));
-        node.handle(NOW, Input::Ended(A, exited(0)));
+        assert!(matches!(order(&mut node, 5, started(start_ms))[..], [NodeEffect::Start(A, _)]));
+        node.handle(NOW, NodeInput::Ended(A, exited(0)));
         order(&mut node, 5, forget(A));
         assert_eq!(order(&mut node, 5, started(start_ms)), []);
     }

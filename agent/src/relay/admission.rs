@@ -14,24 +14,25 @@ const WAITING_PER_USER: usize = 1024;
 const WAITING_IN_TOTAL: usize = 16_384;
 /// Calls that last: those that watch a job, and those to one node's part of a step.
 pub const LASTING_PER_USER: usize = 8192;
-/// More than a user's calls, so that a call past their limit can still be told why.
+/// This exceeds a user's limit on calls, so that a call over that limit can still get an
+/// explanation.
 const CONNECTIONS_PER_USER: usize = 2048;
-/// For a user's messages at each [`Stage`]. A larger message goes alone.
+/// The memory for one user's messages at each [`MessageStage`]. A larger message takes all of it.
 const MESSAGE_BYTES_PER_USER: usize = 32 << 20;
 
 #[derive(Clone, Copy)]
-pub enum Stage {
+pub enum MessageStage {
     Encoded,
     Decoded,
 }
 
 #[derive(Clone)]
-struct Quota {
+struct CallQuota {
     calls: Arc<Semaphore>,
     active: Arc<Semaphore>,
 }
 
-impl Quota {
+impl CallQuota {
     fn new(active: usize, waiting: usize) -> Self {
         let permits = |count| Arc::new(Semaphore::new(count));
         Self { calls: permits(active + waiting), active: permits(active) }
@@ -40,10 +41,10 @@ impl Quota {
 
 #[derive(Clone)]
 struct UserQuota {
-    quota: Quota,
+    quota: CallQuota,
     lasting: Arc<Semaphore>,
     connections: Arc<Semaphore>,
-    /// By stage, in bytes.
+    /// One semaphore of bytes for each [`MessageStage`].
     memory: [Arc<Semaphore>; 2],
 }
 
@@ -56,54 +57,59 @@ impl UserQuota {
     }
 }
 
-pub struct Admission {
-    total: Quota,
+/// Hands out permits for connections and calls, within limits for each user and for the host.
+pub struct AdmissionControl {
+    total: CallQuota,
     users: Mutex<HashMap<Uid, UserQuota>>,
 }
 
-/// A call's turn, which lasts until this is dropped.
-pub struct Ticket {
+/// Permission for one call to proceed, held until this value is dropped.
+pub struct CallPermit {
     _permits: [OwnedSemaphorePermit; 4],
     memory: [Arc<Semaphore>; 2],
     taken: Mutex<Vec<OwnedSemaphorePermit>>,
 }
 
-impl Ticket {
-    /// Waits until the user's other calls leave room for so many bytes.
-    pub async fn take_memory(&self, stage: Stage, bytes: usize) {
+impl CallPermit {
+    /// Waits until the user's other calls leave `bytes` free, and holds them as long as this
+    /// permit.
+    pub async fn take_memory(&self, stage: MessageStage, bytes: usize) {
         let room = self.memory[stage as usize].clone();
         let taken = room.acquire_many_owned(bytes.min(MESSAGE_BYTES_PER_USER) as u32).await;
         self.taken.lock().unwrap_or_else(PoisonError::into_inner).extend(taken);
     }
 }
 
-impl Default for Admission {
+impl Default for AdmissionControl {
     fn default() -> Self {
-        Self { total: Quota::new(ACTIVE_IN_TOTAL, WAITING_IN_TOTAL), users: Mutex::default() }
+        Self { total: CallQuota::new(ACTIVE_IN_TOTAL, WAITING_IN_TOTAL), users: Mutex::default() }
     }
 }
 
-impl Admission {
+impl AdmissionControl {
     pub fn connect(&self, uid: Uid) -> Option<OwnedSemaphorePermit> {
         self.user(uid).connections.try_acquire_owned().ok()
     }
 
-    /// What a lasting call holds in place of its ticket, so that it keeps no other call waiting.
-    pub fn seat(&self, uid: Uid) -> Option<OwnedSemaphorePermit> {
+    /// Returns the permit that a long-lived call holds instead of a `CallPermit`, so that it keeps
+    /// no other call waiting.
+    pub fn lasting_permit(&self, uid: Uid) -> Option<OwnedSemaphorePermit> {
         self.user(uid).lasting.try_acquire_owned().ok()
     }
 
-    /// Waits for a turn. `None`, at once, if the queue is full.
-    pub async fn admit(&self, uid: Uid) -> Option<Ticket> {
-        let (UserQuota { quota: own, memory, .. }, total) = (self.user(uid), self.total.clone());
+    /// Waits for a permit. Returns `None` at once if the queue is full.
+    pub async fn admit(&self, uid: Uid) -> Option<CallPermit> {
+        let UserQuota { quota: own, memory, .. } = self.user(uid);
+        let total = self.total.clone();
         let _permits = [
             own.calls.try_acquire_owned().ok()?,
             total.calls.try_acquire_owned().ok()?,
-            // The user's own queue comes first, so that their backlog is not ahead of anyone else.
+            // A call waits in its user's queue first, so that one user's backlog is never ahead of
+            // other users.
             own.active.acquire_owned().await.ok()?,
             total.active.acquire_owned().await.ok()?,
         ];
-        Some(Ticket { _permits, memory, taken: Mutex::default() })
+        Some(CallPermit { _permits, memory, taken: Mutex::default() })
     }
 
     fn user(&self, uid: Uid) -> UserQuota {
@@ -112,7 +118,7 @@ impl Admission {
             users.retain(|_, user| user.is_used());
         }
         let fresh = || UserQuota {
-            quota: Quota::new(ACTIVE_PER_USER, WAITING_PER_USER),
+            quota: CallQuota::new(ACTIVE_PER_USER, WAITING_PER_USER),
             lasting: Arc::new(Semaphore::new(LASTING_PER_USER)),
             connections: Arc::new(Semaphore::new(CONNECTIONS_PER_USER)),
             memory: std::array::from_fn(|_| Arc::new(Semaphore::new(MESSAGE_BYTES_PER_USER))),
@@ -129,7 +135,7 @@ mod tests {
 
     #[test]
     fn a_flood_waits_then_is_refused_and_holds_up_nobody_else() {
-        let admission = Admission::default();
+        let admission = AdmissionControl::default();
         let at_once = |uid| admission.admit(Uid(uid)).now_or_never();
         let mut active: Vec<_> =
             (0..ACTIVE_PER_USER).map(|_| at_once(1).unwrap().unwrap()).collect();
@@ -145,7 +151,7 @@ mod tests {
 
     #[test]
     fn connections_are_counted_by_user_and_idle_users_are_dropped() {
-        let admission = Admission::default();
+        let admission = AdmissionControl::default();
         let held: Vec<_> = std::iter::from_fn(|| admission.connect(Uid(1))).collect();
         assert_eq!(held.len(), CONNECTIONS_PER_USER);
         assert!(admission.connect(Uid(2)).is_some());

@@ -1,24 +1,27 @@
-//! The calls of auditors that are more than one question to the leader.
+//! Relays the auditors' calls that take more than one request: paged events, and verification by
+//! every controller.
 
 use std::sync::Arc;
 
-use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use futures_util::stream;
+use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
     EventPage, EventsQuery, Query, RelayedQuery, RelayedVerify, User, Verification, verification,
 };
 use tonic::Status;
 
-use crate::link::{Client, Link, Pace};
+use crate::link::{CallPace, ControllerLink, ControllerStub};
 
 /// Asks whichever controller leads for each page in turn.
 pub fn events(
-    link: Arc<Link>,
+    link: Arc<ControllerLink>,
     user: User,
     query: EventsQuery,
 ) -> BoxStream<'static, Result<EventPage, Status>> {
     let pages = stream::try_unfold(Some(query), move |query| {
-        let (link, user) = (link.clone(), user.clone());
+        let link = link.clone();
+        let user = user.clone();
         async move {
             let Some(query) = query else { return Ok(None) };
             let page = page(&link, user, query.clone()).await?;
@@ -34,11 +37,11 @@ pub fn events(
     pages.boxed()
 }
 
-async fn page(link: &Link, user: User, query: EventsQuery) -> Result<EventPage, Status> {
-    let pace = if query.follow { Pace::Held } else { Pace::Prompt };
+async fn page(link: &ControllerLink, user: User, query: EventsQuery) -> Result<EventPage, Status> {
+    let pace = if query.follow { CallPace::Held } else { CallPace::Prompt };
     let query = Some(Query { subject: Some(Subject::Events(query)), at: None });
     let query = &RelayedQuery { user: Some(user), query };
-    let ask = |mut leader: Client| async move {
+    let ask = |mut leader: ControllerStub| async move {
         leader.read(query.clone()).await?.into_inner().message().await
     };
     let answer = link.call(pace, ask).await?.1.unwrap_or_default();
@@ -49,10 +52,12 @@ async fn page(link: &Link, user: User, query: EventsQuery) -> Result<EventPage, 
     }))
 }
 
-/// What all controllers report, as it comes. One that cannot be reached has that for its result.
-pub fn verify(link: &Link, request: RelayedVerify) -> BoxStream<'static, Verification> {
-    let each = link.everyone().into_iter().map(|controller| {
-        let (name, mut client) = (controller.address.name.clone(), controller.for_users.clone());
+/// Merges the reports of all controllers as they arrive. An unreachable controller yields a report
+/// that says so.
+pub fn verify(link: &ControllerLink, request: RelayedVerify) -> BoxStream<'static, Verification> {
+    let each = link.controllers().into_iter().map(|controller| {
+        let name = controller.address.name.clone();
+        let mut client = controller.for_users.clone();
         let request = request.clone();
         let reports =
             stream::once(async move { client.verify(request).await.map(|it| it.into_inner()) });

@@ -1,5 +1,5 @@
-//! Holds each message of a call back until it has been measured, so that none is decoded which would
-//! take more memory than its sender may have.
+//! Measures each incoming message before it is decoded, and refuses one that would take more memory
+//! than its sender may use.
 
 use std::sync::{Arc, Weak};
 
@@ -7,36 +7,43 @@ use bytes::{Bytes, BytesMut};
 use futures_util::{StreamExt, stream};
 use http_body_util::{BodyDataStream, BodyExt};
 use muster_proto::MAX_MESSAGE_BYTES;
-use muster_proto::measure::Shape;
+use muster_proto::measure::MessageType;
 use tokio::task::spawn_blocking;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::http;
 
-use super::admission::{Stage, Ticket};
+use super::admission::{CallPermit, MessageStage};
 
-/// gRPC's: a flag, and the length of the message.
+/// The length of gRPC's prefix, which holds a flag and the message's length.
 const PREFIX_BYTES: usize = 5;
-/// For a call that has no turn of its own, such as one that carries a step's input.
+/// The limit on a message of a call that holds no `CallPermit`, such as one that carries a step's
+/// input.
 const LASTING_BYTES: usize = 4 << 20;
-/// Measuring a longer message could hold up other users' calls, so it gets a thread of its own.
+/// A longer message is measured on a blocking thread, so that it does not delay other users' calls.
 const QUICK_BYTES: usize = 128 << 10;
 
-struct Meter {
-    shape: Shape,
-    ticket: Weak<Ticket>,
+struct MeasuredBody {
+    shape: MessageType,
+    permit: Weak<CallPermit>,
     limit: usize,
     body: BodyDataStream<Body>,
     buffer: BytesMut,
 }
 
-/// `limit` is what one message may take once it is decoded.
+/// Wraps the request's body in the check. `limit` is the memory that one decoded message may take.
 pub fn measured(request: http::Request<Body>, limit: usize) -> http::Request<Body> {
-    let Some(shape) = Shape::of_call(request.uri().path()) else { return request };
-    let ticket = request.extensions().get::<Arc<Ticket>>().map(Arc::downgrade).unwrap_or_default();
+    let Some(shape) = MessageType::of_call(request.uri().path()) else { return request };
+    let permit =
+        request.extensions().get::<Arc<CallPermit>>().map(Arc::downgrade).unwrap_or_default();
     request.map(|body| {
-        let meter =
-            Meter { shape, ticket, limit, body: body.into_data_stream(), buffer: BytesMut::new() };
+        let meter = MeasuredBody {
+            shape,
+            permit,
+            limit,
+            body: body.into_data_stream(),
+            buffer: BytesMut::new(),
+        };
         let messages = stream::try_unfold(meter, |mut meter| async {
             let frame = meter.next().await?.map(http_body::Frame::data);
             Ok::<_, Status>(frame.map(|frame| (frame, meter)))
@@ -45,20 +52,20 @@ pub fn measured(request: http::Request<Body>, limit: usize) -> http::Request<Bod
     })
 }
 
-impl Meter {
-    /// With its prefix.
+impl MeasuredBody {
+    /// Returns the next message, with its gRPC prefix.
     async fn next(&mut self) -> Result<Option<Bytes>, Status> {
         if !self.fill(PREFIX_BYTES).await? {
             return Ok(None);
         }
         let length = bytes::Buf::get_u32(&mut &self.buffer[1..]) as usize;
-        let ticket = self.ticket.upgrade();
-        let limit = if ticket.is_some() { self.limit } else { LASTING_BYTES };
+        let permit = self.permit.upgrade();
+        let limit = if permit.is_some() { self.limit } else { LASTING_BYTES };
         if length > limit.min(MAX_MESSAGE_BYTES) {
             return Err(too_large(limit.min(MAX_MESSAGE_BYTES), ""));
         }
-        if let Some(ticket) = &ticket {
-            ticket.take_memory(Stage::Encoded, length).await;
+        if let Some(permit) = &permit {
+            permit.take_memory(MessageStage::Encoded, length).await;
         }
         if !self.fill(PREFIX_BYTES + length).await? {
             return Err(Status::invalid_argument("the message is cut short"));
@@ -74,13 +81,13 @@ impl Meter {
                 .map_err(|cause| Status::internal(cause.to_string()))?,
         };
         let decoded = decoded.ok_or_else(|| too_large(limit, " once it is decoded"))?;
-        if let Some(ticket) = &ticket {
-            ticket.take_memory(Stage::Decoded, decoded).await;
+        if let Some(permit) = &permit {
+            permit.take_memory(MessageStage::Decoded, decoded).await;
         }
         Ok(Some(message))
     }
 
-    /// Returns whether there were so many bytes.
+    /// Reads until the buffer holds `bytes`. Returns false if the body ends first.
     async fn fill(&mut self, bytes: usize) -> Result<bool, Status> {
         while self.buffer.len() < bytes {
             let Some(data) = self.body.next().await.transpose()? else { return Ok(false) };

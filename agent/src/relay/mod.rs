@@ -1,5 +1,5 @@
-//! The client API on the local socket. Each call is passed on under the caller's name: to the leader,
-//! or to the node of a step.
+//! Serves the client API on the local socket. Each call is relayed under the caller's name, to the
+//! leader or to a step's node.
 
 mod admission;
 mod audit;
@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::Either;
-use futures_util::stream::{self, BoxStream, StreamExt};
+use futures_util::stream;
+use futures_util::stream::{BoxStream, StreamExt};
 use muster_core::decide;
 use muster_proto::v1::client_server::{Client, ClientServer};
 use muster_proto::v1::{
@@ -25,7 +26,7 @@ use muster_slurm::limits::{DECODED_BYTES, ROOTS_DECODED_BYTES};
 use muster_slurm::refusal::{Code, refuse};
 use muster_slurm::units::Uid;
 use prost::Message;
-pub use socket::Socket;
+pub use socket::CommandSocket;
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::body::Body;
 use tonic::codegen::http;
@@ -33,28 +34,38 @@ use tonic::transport::Server;
 use tonic::{Request, Response, Status, Streaming};
 use tower::ServiceExt;
 
-use self::admission::{Admission, LASTING_PER_USER, Ticket};
-use self::socket::Peer;
-use self::users::Users;
-use crate::link::{Link, Pace};
-use crate::steps::{Frames, Router};
+use self::admission::{AdmissionControl, CallPermit, LASTING_PER_USER};
+use self::socket::PeerCredentials;
+use self::users::CallerNames;
+use crate::link::{CallPace, ControllerLink};
+use crate::steps::{Frames, StepRouter};
 
-pub async fn serve(socket: Socket, link: Arc<Link>, router: Router) -> anyhow::Result<()> {
-    let admission = Arc::new(Admission::default());
+pub async fn serve(
+    socket: CommandSocket,
+    link: Arc<ControllerLink>,
+    router: StepRouter,
+) -> anyhow::Result<()> {
+    let admission = Arc::new(AdmissionControl::default());
     let connections = socket.connections(admission.clone());
-    let relay =
-        Relay { link: link.clone(), router, admission: admission.clone(), users: Users::default() };
+    let relay = CommandRelay {
+        link: link.clone(),
+        router,
+        admission: admission.clone(),
+        users: CallerNames::default(),
+    };
     let relay = ClientServer::new(relay).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    // A call waits its turn before its message is read, so that a queue holds no scripts in memory.
+    // A call gets its permit before its message is read, so that queued calls hold no scripts in
+    // memory.
     let admit = tower::service_fn(move |mut request: http::Request<Body>| {
-        let (admission, relay) = (admission.clone(), relay.clone());
-        let uid = request.extensions().get().map(|peer: &Peer| peer.uid);
-        let is_root = uid.is_some_and(|uid| uid == 0 || uid == link.news().operator_uid);
+        let admission = admission.clone();
+        let relay = relay.clone();
+        let uid = request.extensions().get().map(|peer: &PeerCredentials| peer.uid);
+        let is_root = uid.is_some_and(|uid| uid == 0 || uid == link.leader_info().operator_uid);
         async move {
             if let Some(uid) = uid
-                && let Some(ticket) = admission.admit(Uid(uid)).await
+                && let Some(permit) = admission.admit(Uid(uid)).await
             {
-                request.extensions_mut().insert(Arc::new(ticket));
+                request.extensions_mut().insert(Arc::new(permit));
             }
             let limit = if is_root { ROOTS_DECODED_BYTES } else { DECODED_BYTES };
             relay.oneshot(measure::measured(request, limit)).await
@@ -67,48 +78,49 @@ pub async fn serve(socket: Socket, link: Arc<Link>, router: Router) -> anyhow::R
     Ok(server.serve_with_incoming(admit, connections).await?)
 }
 
-struct Relay {
-    link: Arc<Link>,
-    router: Router,
-    admission: Arc<Admission>,
-    users: Users,
+struct CommandRelay {
+    link: Arc<ControllerLink>,
+    router: StepRouter,
+    admission: Arc<AdmissionControl>,
+    users: CallerNames,
 }
 
 /// What a call must know of its caller.
 #[derive(Clone, Copy)]
-enum Needs {
+enum CallerDetail {
     Names,
     Uid,
 }
 
-impl Relay {
-    /// The caller, and the ticket to hold until the call is over. `None` if it was not admitted.
+impl CommandRelay {
+    /// Returns the caller and the permit to hold until the call is over, or `None` if the call was
+    /// not admitted.
     async fn caller<T>(
         &self,
         request: &mut Request<T>,
-        needs: Needs,
-    ) -> Result<Option<(User, Arc<Ticket>)>, Status> {
-        let ticket = request.extensions_mut().remove();
-        let Some((ticket, peer)) = ticket.zip(request.extensions().get().copied()) else {
+        needs: CallerDetail,
+    ) -> Result<Option<(User, Arc<CallPermit>)>, Status> {
+        let permit = request.extensions_mut().remove();
+        let Some((permit, peer)) = permit.zip(request.extensions().get().copied()) else {
             return Ok(None);
         };
         let user = match needs {
-            Needs::Names => self.users.name(peer).await?,
-            Needs::Uid => self.users.name_or_number(peer).await,
+            CallerDetail::Names => self.users.name(peer).await?,
+            CallerDetail::Uid => self.users.name_or_number(peer).await,
         };
-        Ok(Some((user, ticket)))
+        Ok(Some((user, permit)))
     }
 
-    /// As `caller`, for a call that may last.
-    async fn seated<T>(
+    /// Like `caller`, for a long-lived call.
+    async fn lasting_caller<T>(
         &self,
         request: &mut Request<T>,
-        needs: Needs,
+        needs: CallerDetail,
     ) -> Result<(User, OwnedSemaphorePermit), Status> {
-        let (user, _ticket) =
+        let (user, _permit) =
             self.caller(request, needs).await?.ok_or_else(|| Status::unavailable(busy()))?;
-        let seat = self.admission.seat(Uid(user.uid));
-        Ok((user, seat.ok_or_else(|| Status::resource_exhausted(busy()))?))
+        let lasting_permit = self.admission.lasting_permit(Uid(user.uid));
+        Ok((user, lasting_permit.ok_or_else(|| Status::resource_exhausted(busy()))?))
     }
 }
 
@@ -117,7 +129,7 @@ fn busy() -> &'static str {
 }
 
 #[tonic::async_trait]
-impl Client for Relay {
+impl Client for CommandRelay {
     type ReadStream = BoxStream<'static, Result<Answer, Status>>;
     type EventsStream = BoxStream<'static, Result<EventPage, Status>>;
     type VerifyStream = BoxStream<'static, Result<Verification, Status>>;
@@ -125,15 +137,16 @@ impl Client for Relay {
 
     async fn execute(&self, mut request: Request<Command>) -> Result<Response<Reply>, Status> {
         let is_release = matches!(request.get_ref().action, Some(command::Action::Release(_)));
-        let needs = if is_release { Needs::Uid } else { Needs::Names };
-        let Some((user, _ticket)) = self.caller(&mut request, needs).await? else {
+        let needs = if is_release { CallerDetail::Uid } else { CallerDetail::Names };
+        let Some((user, _permit)) = self.caller(&mut request, needs).await? else {
             let refused = reply::Result::Refused(refuse(Code::Busy));
             return Ok(Response::new(Reply { result: Some(refused) }));
         };
         stamp_submit_host(request.get_mut());
-        let (user, command) = (&user, &request.into_inner());
+        let user = &user;
+        let command = &request.into_inner();
         let encoded = &Bytes::from(command.encode_to_vec());
-        let send = |mut leader: crate::link::Client| async move {
+        let send = |mut leader: crate::link::ControllerStub| async move {
             let command = match for_leader(command, self.link.leaders_format()) {
                 Ok(None) => encoded.clone(),
                 Ok(Some(lowered)) => lowered.encode_to_vec().into(),
@@ -144,11 +157,12 @@ impl Client for Relay {
             let relayed = RelayedCommand { user: Some(user.clone()), command };
             leader.execute(relayed).await.map(Response::into_inner)
         };
-        // A leader whose followers are full would keep the caller waiting, with no word of why.
+        // A leader whose followers' disks are full would keep the caller waiting without an
+        // explanation.
         let reply = tokio::select! {
             biased;
-            status = self.link.out_of_room() => return Err(status),
-            answered = self.link.call(Pace::Prompt, send) => answered?.1,
+            status = self.link.until_disks_full() => return Err(status),
+            answered = self.link.call(CallPace::Prompt, send) => answered?.1,
         };
         match reply.result {
             Some(reply::Result::Refused(refusal)) if refusal.code() == Code::DiskFull => {
@@ -163,33 +177,33 @@ impl Client for Relay {
         mut request: Request<Query>,
     ) -> Result<Response<Self::ReadStream>, Status> {
         let is_watch = matches!(request.get_ref().subject, Some(query::Subject::Watch(_)));
-        let pace = if is_watch { Pace::Held } else { Pace::Prompt };
+        let pace = if is_watch { CallPace::Held } else { CallPace::Prompt };
         let admitted = match pace {
-            Pace::Prompt => {
-                let caller = self.caller(&mut request, Needs::Names).await?;
-                caller.map(|(user, it)| (user, Either::Left(it)))
+            CallPace::Prompt => {
+                let caller = self.caller(&mut request, CallerDetail::Names).await?;
+                caller.map(|(user, permit)| (user, Either::Left(permit)))
             }
-            Pace::Held => {
-                let caller = self.seated(&mut request, Needs::Uid).await.ok();
-                caller.map(|(user, it)| (user, Either::Right(it)))
+            CallPace::Held => {
+                let caller = self.lasting_caller(&mut request, CallerDetail::Uid).await.ok();
+                caller.map(|(user, permit)| (user, Either::Right(permit)))
             }
         };
-        let Some((user, ticket)) = admitted else {
+        let Some((user, permit)) = admitted else {
             let refused = Answer { refused: Some(refuse(Code::Busy)), ..Answer::default() };
             return Ok(Response::new(stream::iter([Ok(refused)]).boxed()));
         };
         let query = &RelayedQuery { user: Some(user), query: Some(request.into_inner()) };
         // Until the first part has come, another leader can still answer instead.
-        let begin = |mut leader: crate::link::Client| async move {
+        let begin = |mut leader: crate::link::ControllerStub| async move {
             let mut parts = leader.read(query.clone()).await?.into_inner();
             Ok((parts.message().await?, parts))
         };
         let (leader, (first, parts)) = self.link.call(pace, begin).await?;
-        let state = (self.link.clone(), parts, ticket, pace_after(first.as_ref()));
-        let rest = stream::try_unfold(state, move |(link, mut parts, ticket, pace)| async move {
+        let state = (self.link.clone(), parts, permit, pace_after(first.as_ref()));
+        let rest = stream::try_unfold(state, move |(link, mut parts, permit, pace)| async move {
             let part = link.follow(leader, pace, parts.message()).await?;
             let pace = pace_after(part.as_ref());
-            Ok(part.map(|part| (part, (link, parts, ticket, pace))))
+            Ok(part.map(|part| (part, (link, parts, permit, pace))))
         });
         Ok(Response::new(stream::iter(first.map(Ok)).chain(rest).boxed()))
     }
@@ -198,19 +212,22 @@ impl Client for Relay {
         &self,
         mut request: Request<EventsQuery>,
     ) -> Result<Response<Self::EventsStream>, Status> {
-        let (user, seat) = self.seated(&mut request, Needs::Names).await?;
+        let (user, lasting_permit) = self.lasting_caller(&mut request, CallerDetail::Names).await?;
         let pages = audit::events(self.link.clone(), user, request.into_inner());
-        Ok(Response::new(pages.inspect(move |_| _ = &seat).boxed()))
+        Ok(Response::new(pages.inspect(move |_| _ = &lasting_permit).boxed()))
     }
 
     async fn verify(
         &self,
         mut request: Request<VerifyRequest>,
     ) -> Result<Response<Self::VerifyStream>, Status> {
-        let (user, seat) = self.seated(&mut request, Needs::Names).await?;
+        let (user, lasting_permit) = self.lasting_caller(&mut request, CallerDetail::Names).await?;
         let request = RelayedVerify { user: Some(user), request: Some(request.into_inner()) };
         Ok(Response::new(
-            audit::verify(&self.link, request).inspect(move |_| _ = &seat).map(Ok).boxed(),
+            audit::verify(&self.link, request)
+                .inspect(move |_| _ = &lasting_permit)
+                .map(Ok)
+                .boxed(),
         ))
     }
 
@@ -218,7 +235,7 @@ impl Client for Relay {
         &self,
         request: Request<ControllersRequest>,
     ) -> Result<Response<ControllersReply>, Status> {
-        if request.extensions().get::<Arc<Ticket>>().is_none() {
+        if request.extensions().get::<Arc<CallPermit>>().is_none() {
             return Err(Status::resource_exhausted(busy()));
         }
         Ok(Response::new(ControllersReply { controllers: self.link.statuses().await }))
@@ -228,13 +245,13 @@ impl Client for Relay {
         &self,
         mut request: Request<Streaming<Frame>>,
     ) -> Result<Response<Frames>, Status> {
-        let (user, seat) = self.seated(&mut request, Needs::Uid).await?;
+        let (user, lasting_permit) = self.lasting_caller(&mut request, CallerDetail::Uid).await?;
         let frames = self.router.attach(user, request.into_inner()).await?;
-        Ok(Response::new(frames.inspect(move |_| _ = &seat).boxed()))
+        Ok(Response::new(frames.inspect(move |_| _ = &lasting_permit).boxed()))
     }
 
     async fn measure(&self, mut request: Request<Target>) -> Result<Response<LiveUsage>, Status> {
-        let (user, _seat) = self.seated(&mut request, Needs::Uid).await?;
+        let (user, _permit) = self.lasting_caller(&mut request, CallerDetail::Uid).await?;
         self.router.measure(user, request.into_inner()).await.map(Response::new)
     }
 
@@ -242,13 +259,14 @@ impl Client for Relay {
         &self,
         mut request: Request<OwnAddressRequest>,
     ) -> Result<Response<OwnAddressReply>, Status> {
-        let (user, _seat) = self.seated(&mut request, Needs::Uid).await?;
+        let (user, _permit) = self.lasting_caller(&mut request, CallerDetail::Uid).await?;
         let address = self.router.own_address(user, &request.get_ref().nodes).await?;
         Ok(Response::new(OwnAddressReply { address: address.to_string() }))
     }
 
     async fn adopt(&self, request: Request<AdoptRequest>) -> Result<Response<AdoptReply>, Status> {
-        let Some(&Peer { uid: 0, pid: Some(caller), .. }) = request.extensions().get() else {
+        let Some(&PeerCredentials { uid: 0, pid: Some(caller), .. }) = request.extensions().get()
+        else {
             return Err(Status::permission_denied("only root may move a process into a job"));
         };
         let reply = match self.router.local() {
@@ -259,17 +277,18 @@ impl Client for Relay {
     }
 }
 
-/// An empty part says that the leader is at work, and will be for a while.
-fn pace_after(part: Option<&Answer>) -> Pace {
-    if part == Some(&Answer::default()) { Pace::Held } else { Pace::Prompt }
+/// The leader sends an empty part to say that the next part will take a while.
+fn pace_after(part: Option<&Answer>) -> CallPace {
+    if part == Some(&Answer::default()) { CallPace::Held } else { CallPace::Prompt }
 }
 
-/// A leader of an earlier release would drop in silence whatever part of a command it does not know.
-/// Gives `None` if the command can go as it is.
+/// Adapts a command to the leader's format, or refuses it, because an older leader would silently
+/// drop the fields that it does not know. Returns `None` if the command can be sent unchanged.
 fn for_leader(command: &Command, format: Option<u32>) -> Result<Option<Command>, Refusal> {
     let Some(format) = format.filter(|format| *format < format::NEWEST) else { return Ok(None) };
     let mut command = command.clone();
-    // Every `srun` in a job repeats its `SLURM_OOM_KILL_STEP=0`. Under format 1 no job has another rule.
+    // Every `srun` in a job repeats the job's `SLURM_OOM_KILL_STEP=0`. Under format 1 that is the
+    // only possible rule, so the field can be dropped.
     if let Some(command::Action::StartStep(start)) = &mut command.action
         && let Some(tasks) = start.spec.as_mut().and_then(|spec| spec.tasks.as_mut())
     {
@@ -278,7 +297,8 @@ fn for_leader(command: &Command, format: Option<u32>) -> Result<Option<Command>,
     decide::require(&command, format).map(|()| Some(command))
 }
 
-/// A partition's `AllocNodes` goes by where a job was submitted, so that is not the caller's to say.
+/// Overwrites the submit host. A partition's `AllocNodes` is checked against it, so the caller must
+/// not choose it.
 fn stamp_submit_host(command: &mut Command) {
     if let Some(command::Action::Submit(submit)) = &mut command.action
         && let Some(spec) = &mut submit.spec

@@ -1,13 +1,14 @@
 //! The Unix socket on which every user of the machine reaches the agent.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, IoSlice};
+use std::fs::{File, Permissions};
+use std::io::IoSlice;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
+use std::{fs, io};
 
 use anyhow::{Context as _, ensure};
 use futures_util::{Stream, stream};
@@ -17,26 +18,26 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::transport::server::Connected;
 
-use super::admission::Admission;
+use super::admission::AdmissionControl;
 use crate::spool::{by_short_path, lock};
 
-/// `accept` fails at once while descriptors are short.
+/// The pause after `accept` fails, because it fails at once for as long as descriptors are short.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// The kernel's word for who connected.
+/// The caller's identity, as the kernel reports it.
 #[derive(Clone, Copy, Debug)]
-pub struct Peer {
+pub struct PeerCredentials {
     pub uid: u32,
     pub gid: u32,
     pub pid: Option<i32>,
 }
 
-pub struct Socket {
+pub struct CommandSocket {
     listener: UnixListener,
     _lock: File,
 }
 
-impl Socket {
+impl CommandSocket {
     pub fn bind(path: &Path) -> anyhow::Result<Self> {
         let path = std::path::absolute(path)?;
         let (folder, name) = path.parent().zip(path.file_name()).context("it names no file")?;
@@ -55,23 +56,24 @@ impl Socket {
 
     pub(super) fn connections(
         self,
-        admission: Arc<Admission>,
-    ) -> impl Stream<Item = io::Result<Connection>> {
+        admission: Arc<AdmissionControl>,
+    ) -> impl Stream<Item = io::Result<CallerConnection>> {
         stream::unfold((self, admission), |(socket, admission)| async move {
             let connection = socket.accept(&admission).await;
             Some((Ok(connection), (socket, admission)))
         })
     }
 
-    async fn accept(&self, admission: &Admission) -> Connection {
+    async fn accept(&self, admission: &AdmissionControl) -> CallerConnection {
         loop {
             match self.listener.accept().await {
                 Ok((stream, _)) => {
                     if let Ok(peer) = stream.peer_cred()
-                        && let Some(_seat) = admission.connect(Uid(peer.uid()))
+                        && let Some(_permit) = admission.connect(Uid(peer.uid()))
                     {
-                        let peer = Peer { uid: peer.uid(), gid: peer.gid(), pid: peer.pid() };
-                        return Connection { stream, peer, _seat };
+                        let peer =
+                            PeerCredentials { uid: peer.uid(), gid: peer.gid(), pid: peer.pid() };
+                        return CallerConnection { stream, peer, _permit };
                     }
                 }
                 Err(error) => {
@@ -84,29 +86,29 @@ impl Socket {
 }
 
 /// A stream that counts against its user for as long as it is open.
-pub(super) struct Connection {
+pub(super) struct CallerConnection {
     stream: UnixStream,
-    peer: Peer,
-    _seat: OwnedSemaphorePermit,
+    peer: PeerCredentials,
+    _permit: OwnedSemaphorePermit,
 }
 
-impl Connected for Connection {
-    type ConnectInfo = Peer;
+impl Connected for CallerConnection {
+    type ConnectInfo = PeerCredentials;
 
-    fn connect_info(&self) -> Peer {
+    fn connect_info(&self) -> PeerCredentials {
         self.peer
     }
 }
 
 type Polled<T> = Poll<io::Result<T>>;
 
-impl AsyncRead for Connection {
+impl AsyncRead for CallerConnection {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, into: &mut ReadBuf) -> Polled<()> {
         Pin::new(&mut self.stream).poll_read(cx, into)
     }
 }
 
-impl AsyncWrite for Connection {
+impl AsyncWrite for CallerConnection {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Polled<usize> {
         Pin::new(&mut self.stream).poll_write(cx, bytes)
     }

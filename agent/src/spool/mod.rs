@@ -1,42 +1,45 @@
 //! What a node keeps on disk: a folder for each unit, from its launch until it is forgotten.
 //!
 //! A unit's folder holds these files:
-//! - `control`, a FIFO. The supervisor holds it open, so it has a reader exactly as long as that lives.
+//! - `control`, a FIFO. The supervisor holds it open, so it has a reader while the supervisor lives.
 //! - `socket`, on which the supervisor answers the agent and, for a job, the supervisors of its steps.
 //! - `slurm_script`, which the supervisor makes before anything runs, and only if it is not there.
 //!   It is empty for a unit that has no script.
-//! - `outcome`, whose room is taken before the job starts, so that a full disk cannot refuse it.
+//! - `outcome`, which is allocated before the job starts, so that a full disk cannot refuse it.
 //! - `epitaph`, for a job with a script: the line that its output gets if the supervisor is lost.
 //! - `epilog`, until the Epilog has succeeded: what it needs if the supervisor is lost. A running hook locks it.
 //! - `gpus`, for a job whose GPUs can be measured: their UUIDs, one to a line.
 //! - `awaited`, for a script that waits for the Prologs of other nodes: their names, one to a line.
 
 mod commands;
+pub mod lease;
 
 use std::borrow::Borrow;
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
-use std::io::{self, ErrorKind, Write};
+use std::fs::{DirBuilder, File, OpenOptions, Permissions, TryLockError};
+use std::io::{ErrorKind, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
+use std::{fs, io};
 
 use anyhow::{Context, bail};
-pub use commands::Commands;
+pub use commands::CommandLinks;
 use muster_proto::v1::{Outcome, User};
 use muster_slurm::units::{Attempt, JobId, StepId, Unit};
 use nix::sys::stat::Mode;
 use nix::unistd::{geteuid, mkfifo};
 use prost::Message;
 
-/// Users pass through the spool to their scripts, and can list nothing.
+/// Users can traverse the spool to reach their scripts, but cannot list it.
 const FOLDER_MODE: u32 = 0o711;
 const OUTCOME_BYTES: usize = 4096;
 const DETAIL_BYTES: usize = 3900;
 /// An agent that has just been killed holds its locks a moment longer.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
+/// The node's spool folder, locked against other agents for as long as this value lives.
 pub struct Spool {
     path: PathBuf,
     id: String,
@@ -45,7 +48,7 @@ pub struct Spool {
 }
 
 impl Spool {
-    /// Makes the spool if need be, and keeps other agents out of it.
+    /// Creates the spool if necessary, and locks other agents out of it.
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         let open = || {
             DirBuilder::new().recursive(true).mode(0o755).create(path)?;
@@ -61,7 +64,7 @@ impl Spool {
         open().with_context(|| format!("cannot use the spool {}", path.display()))
     }
 
-    /// Random, and made with the spool.
+    /// Returns the random id that was made with the spool.
     pub fn id(&self) -> &str {
         &self.id
     }
@@ -72,17 +75,17 @@ impl Spool {
         Ok(u64::from_le_bytes(bytes))
     }
 
-    /// It needs no fsync, since no leader relaunches anything on a node that has rebooted.
+    /// The write needs no fsync, because no leader relaunches a unit on a node that has rebooted.
     pub fn keep_term(&self, term: u64) -> io::Result<()> {
         self.term.write_all_at(&term.to_le_bytes(), 0)
     }
 
-    /// The cgroups under which this spool's jobs may be, one to a line.
+    /// The file that lists the cgroups under which this spool's jobs may be, one to a line.
     pub fn cgroup_list(&self) -> PathBuf {
         self.path.join("cgroups")
     }
 
-    /// The port that the last agent chose for itself.
+    /// The file that holds the port that the last agent was given by the kernel.
     pub fn port_file(&self) -> PathBuf {
         self.path.join("port")
     }
@@ -91,8 +94,8 @@ impl Spool {
         &self.path
     }
 
-    pub fn folder(&self, unit: Unit) -> Folder {
-        Folder::of(&self.path, unit)
+    pub fn folder(&self, unit: Unit) -> UnitFolder {
+        UnitFolder::of(&self.path, unit)
     }
 
     pub fn units(&self) -> io::Result<Vec<Unit>> {
@@ -116,7 +119,7 @@ fn identify(path: &Path) -> anyhow::Result<String> {
     match fs::read_to_string(path) {
         Ok(id) if id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit()) => Ok(id),
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
-        // Missing, or cut short by a crash.
+        // The file is missing, or a crash has cut it short.
         _ => {
             let id = format!("{:016x}", getrandom::u64().map_err(anyhow::Error::msg)?);
             fs::write(path, &id)?;
@@ -141,7 +144,8 @@ pub fn lock(path: &Path) -> anyhow::Result<File> {
     }
 }
 
-/// A socket's address holds 107 bytes. By way of its folder's descriptor, any path fits.
+/// Calls `action` with a path through the folder's descriptor, because a socket's address holds
+/// only 107 bytes.
 pub fn by_short_path<T>(
     folder: &Path,
     name: impl AsRef<Path>,
@@ -159,9 +163,9 @@ fn private() -> OpenOptions {
 
 /// One unit's folder.
 #[derive(Clone, Debug)]
-pub struct Folder(pub PathBuf);
+pub struct UnitFolder(pub PathBuf);
 
-impl Folder {
+impl UnitFolder {
     pub fn of(spool: &Path, unit: Unit) -> Self {
         Self(spool.join(unit.to_string()))
     }
@@ -170,19 +174,22 @@ impl Folder {
         self.0.parent().unwrap_or(&self.0)
     }
 
-    /// Whether an agent holds the spool. One that starts meanwhile tries its lock again.
+    /// Whether an agent holds the spool. The check takes the lock for a moment, and an agent that
+    /// starts just then retries.
     pub fn has_agent(&self) -> bool {
         File::open(self.spool().join("lock")).is_ok_and(|lock| lock.try_lock_shared().is_err())
     }
 
-    /// Returns the supervisor's end of the FIFO.
+    /// Creates the folder with its outcome file and FIFO, and returns the supervisor's end of the
+    /// FIFO.
     pub fn create(&self) -> io::Result<File> {
         fs::create_dir(&self.0)?;
         fs::set_permissions(&self.0, Permissions::from_mode(FOLDER_MODE))?;
         private().create_new(true).open(self.0.join("outcome"))?.write_all(&[0; OUTCOME_BYTES])?;
         let control = self.0.join("control");
         mkfifo(&control, Mode::S_IRUSR | Mode::S_IWUSR)?;
-        // As a writer too, the supervisor sees no end of file when an agent goes.
+        // The supervisor's end is open for writing too, so it reads no end of file when an agent
+        // exits.
         private().custom_flags(libc::O_NONBLOCK).open(control)
     }
 
@@ -204,7 +211,7 @@ impl Folder {
         })
     }
 
-    /// `None` if there is no supervisor.
+    /// Connects to the supervisor's socket. Returns `None` if there is no supervisor.
     pub fn call(&self) -> io::Result<Option<UnixStream>> {
         match by_short_path(&self.0, "socket", |path| UnixStream::connect(path)) {
             Err(error)
@@ -252,12 +259,12 @@ impl Folder {
         private().create(true).open(self.spool().join("hook-lock"))
     }
 
-    pub fn epitaph(&self) -> PathBuf {
+    pub fn lost_notice(&self) -> PathBuf {
         self.0.join("epitaph")
     }
 
-    pub fn keep_epitaph(&self, bytes: &[u8]) -> io::Result<()> {
-        private().create_new(true).open(self.epitaph())?.write_all(bytes)
+    pub fn keep_lost_notice(&self, bytes: &[u8]) -> io::Result<()> {
+        private().create_new(true).open(self.lost_notice())?.write_all(bytes)
     }
 
     pub fn epilog(&self) -> PathBuf {
@@ -277,7 +284,7 @@ impl Folder {
         self.script().try_exists()
     }
 
-    /// Fails if the unit has begun before.
+    /// Writes the script, which marks the unit as begun. Fails if the unit has begun before.
     pub fn begin(&self, script: &[u8], owner: &User) -> io::Result<()> {
         let mut file = private().create_new(true).open(self.script())?;
         file.write_all(script)?;
@@ -301,7 +308,7 @@ impl Folder {
         self.0.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
     }
 
-    /// `None` if none is recorded, or a power cut tore it.
+    /// Returns `None` if no outcome is recorded, or a power cut has torn the record.
     pub fn outcome(&self) -> io::Result<Option<Outcome>> {
         let decode = |record: &[u8]| {
             let (length, rest) = record.split_first_chunk()?;
@@ -331,7 +338,7 @@ mod tests {
     #[test]
     fn an_outcome_fits_its_room_and_damage_is_noticed() {
         let spool = tempfile::tempdir().unwrap();
-        let folder = Folder(spool.path().join("1.0"));
+        let folder = UnitFolder(spool.path().join("1.0"));
         folder.create().unwrap();
         assert_eq!(folder.outcome().unwrap(), None);
 
@@ -347,7 +354,7 @@ mod tests {
     #[test]
     fn a_unit_begins_once() {
         let spool = tempfile::tempdir().unwrap();
-        let folder = Folder(spool.path().into());
+        let folder = UnitFolder(spool.path().into());
         folder.begin(b"", &User::default()).unwrap();
         let again = folder.begin(b"", &User::default()).unwrap_err();
         assert_eq!(again.kind(), ErrorKind::AlreadyExists);

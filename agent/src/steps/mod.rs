@@ -1,7 +1,8 @@
-//! The way from a command to a step's supervisor. Agents keep nothing of what they pass, so either
+//! Carries a command's calls to a step's supervisor. The agents on the way keep no state, so either
 //! may restart.
 //!
-//! `Router` takes a call from this host to the right node. There, `Local` takes it to the supervisor.
+//! `StepRouter` takes a call from this host to the step's node. There, `LocalSupervisors` takes it
+//! to the supervisor.
 
 mod local;
 mod prologs;
@@ -9,24 +10,25 @@ mod router;
 mod server;
 
 use futures_util::stream::BoxStream;
-pub use local::Local;
+pub use local::LocalSupervisors;
 use muster_proto::v1::{Frame, Target};
 pub use prologs::release_scripts;
-pub use router::Router;
+pub use router::StepRouter;
 pub use server::{listen, serve};
 use tonic::{Status, Streaming};
 
 pub type Frames = BoxStream<'static, Result<Frame, Status>>;
 
 /// A call whose first frame has been read.
-pub struct Call {
+pub struct AttachCall {
     first: Frame,
     rest: Streaming<Frame>,
-    /// Whether it comes by way of another agent, whose loss says nothing of the client.
+    /// Whether the call comes through another agent. The loss of that agent does not mean that the
+    /// client has gone.
     is_relayed: bool,
 }
 
-impl Call {
+impl AttachCall {
     async fn begin(mut frames: Streaming<Frame>) -> Result<Self, Status> {
         let first = frames.message().await?.unwrap_or_default();
         Ok(Self { first, rest: frames, is_relayed: false })

@@ -12,16 +12,17 @@ use tokio::time::sleep;
 use tonic::{Code, Status};
 use tracing::warn;
 
-use super::{Local, Router};
+use super::{LocalSupervisors, StepRouter};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-/// Lets each of this node's deferred scripts start when it may. That includes those of an earlier agent.
-pub async fn release_scripts(local: Local, router: Router) {
+/// Releases each deferred script on this node once its Prologs have run, including scripts that an
+/// earlier agent launched.
+pub async fn release_scripts(local: LocalSupervisors, router: StepRouter) {
     let mut waits = BTreeMap::<Unit, AbortHandle>::new();
-    let mut changes = local.roster.subscribe();
+    let mut changes = local.stages.subscribe();
     loop {
-        let jobs = BTreeSet::from_iter(local.roster.jobs());
+        let jobs = BTreeSet::from_iter(local.stages.jobs());
         waits.extract_if(.., |job, _| !jobs.contains(job)).for_each(|(_, wait)| wait.abort());
         for job in jobs {
             let start = || tokio::spawn(release(job, local.clone(), router.clone()));
@@ -33,9 +34,9 @@ pub async fn release_scripts(local: Local, router: Router) {
     }
 }
 
-async fn release(job: Unit, local: Local, router: Router) {
+async fn release(job: Unit, local: LocalSupervisors, router: StepRouter) {
     let nodes = loop {
-        match local.roster.folder(job).awaited() {
+        match local.stages.folder(job).awaited() {
             Ok(nodes) if nodes.is_empty() => return,
             Ok(nodes) => break nodes,
             Err(_) => sleep(RETRY_PAUSE).await,

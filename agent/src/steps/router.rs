@@ -6,7 +6,8 @@ use std::future::ready;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use futures_util::stream::{self, StreamExt, TryStreamExt};
+use futures_util::stream;
+use futures_util::stream::{StreamExt, TryStreamExt};
 use muster_proto::tls::Credentials;
 use muster_proto::v1::steps_client::StepsClient;
 use muster_proto::v1::{ClusterQuery, Frame, LiveUsage, Query, RelayedQuery, Target, User, query};
@@ -15,39 +16,45 @@ use tokio::sync::OnceCell;
 use tonic::transport::Channel;
 use tonic::{Response, Status, Streaming};
 
-use super::{Call, Frames, Local};
-use crate::link::{self, Link, Pace, is_broken};
+use super::{AttachCall, Frames, LocalSupervisors};
+use crate::link;
+use crate::link::{CallPace, ControllerLink, is_broken};
 
-struct Route {
+struct NodeRoute {
     address: String,
     client: StepsClient<Channel>,
     /// What `address` resolves to, once `own_address` has needed it.
     resolved: Arc<OnceCell<Vec<SocketAddr>>>,
-    /// Whether the leader is being asked if the node has moved.
-    is_in_doubt: bool,
+    /// Whether the leader is being asked for the node's current address.
+    is_refreshing: bool,
 }
 
 #[derive(Clone)]
-pub struct Router {
+pub struct StepRouter {
     credentials: Arc<Credentials>,
-    link: Arc<Link>,
-    local: Option<Local>,
-    /// A route outlasts its failures, so that steps can be reached while no controller can.
-    routes: Arc<Mutex<HashMap<String, Route>>>,
+    link: Arc<ControllerLink>,
+    local: Option<LocalSupervisors>,
+    /// A route is kept after a failure, so that steps can be reached while no controller is
+    /// available.
+    routes: Arc<Mutex<HashMap<String, NodeRoute>>>,
 }
 
-impl Router {
-    pub fn new(credentials: Credentials, link: Arc<Link>, local: Option<Local>) -> Self {
+impl StepRouter {
+    pub fn new(
+        credentials: Credentials,
+        link: Arc<ControllerLink>,
+        local: Option<LocalSupervisors>,
+    ) -> Self {
         Self { credentials: credentials.into(), link, local, routes: Arc::default() }
     }
 
-    /// `None` on a login host.
-    pub fn local(&self) -> Option<&Local> {
+    /// Returns `None` on a login host.
+    pub fn local(&self) -> Option<&LocalSupervisors> {
         self.local.as_ref()
     }
 
     pub async fn attach(&self, user: User, frames: Streaming<Frame>) -> Result<Frames, Status> {
-        let mut call = Call::begin(frames).await?;
+        let mut call = AttachCall::begin(frames).await?;
         let target = call.target()?;
         target.uid = user.uid;
         let node = target.node.clone();
@@ -57,20 +64,23 @@ impl Router {
         let rest = call.rest.scan((), |(), frame| ready(frame.ok()));
         let frames = stream::iter([call.first]).chain(rest);
         let answers =
-            self.call(user, &node, |mut it| async move { it.attach(frames).await }).await?;
+            self.call(user, &node, |mut agent| async move { agent.attach(frames).await }).await?;
         Ok(answers.map_err(move |status| pass_on(&node, status)).boxed())
     }
 
     pub async fn measure(&self, user: User, target: Target) -> Result<LiveUsage, Status> {
-        let (node, target) = (target.node.clone(), Target { uid: user.uid, ..target });
+        let node = target.node.clone();
+        let target = Target { uid: user.uid, ..target };
         match self.local().filter(|local| local.node == node) {
             Some(local) => local.measure(target).await,
-            None => self.call(user, &node, |mut it| async move { it.measure(target).await }).await,
+            None => {
+                self.call(user, &node, |mut agent| async move { agent.measure(target).await }).await
+            }
         }
     }
 
-    /// The address that this host's packets to one of `nodes` come from. Another host is preferred, since
-    /// a host's own name often resolves to the loopback.
+    /// Returns the source address of this host's packets to one of `nodes`. A remote node is
+    /// preferred, because a host's own name often resolves to the loopback.
     pub async fn own_address(&self, user: User, nodes: &[String]) -> Result<IpAddr, Status> {
         let is_remote = |node: &&String| self.local().is_none_or(|local| local.node != **node);
         let node = nodes.iter().find(is_remote).or(nodes.first()).map_or("", String::as_str);
@@ -104,19 +114,21 @@ impl Router {
             None => self.look_up(&user, node).await?,
         };
         let answer = send(client).await.map(Response::into_inner);
-        if answer.as_ref().is_err_and(is_broken) && !self.doubt(node, true) {
-            let (router, node) = (self.clone(), node.to_owned());
+        if answer.as_ref().is_err_and(is_broken) && !self.set_refreshing(node, true) {
+            let router = self.clone();
+            let node = node.to_owned();
             tokio::spawn(async move {
                 let _ = router.look_up(&user, &node).await;
-                router.doubt(&node, false)
+                router.set_refreshing(&node, false)
             });
         }
         answer.map_err(|status| pass_on(node, status))
     }
 
-    /// Returns whether the route was in doubt before.
-    fn doubt(&self, node: &str, is_in_doubt: bool) -> bool {
-        let replace = |route: &mut Route| std::mem::replace(&mut route.is_in_doubt, is_in_doubt);
+    /// Returns the flag's previous value.
+    fn set_refreshing(&self, node: &str, is_refreshing: bool) -> bool {
+        let replace =
+            |route: &mut NodeRoute| std::mem::replace(&mut route.is_refreshing, is_refreshing);
         self.routes().get_mut(node).is_some_and(replace)
     }
 
@@ -130,13 +142,17 @@ impl Router {
         let failed =
             |error| Status::unavailable(format!("cannot reach {node} at {address}: {error}"));
         let client = StepsClient::new(channel.map_err(failed)?);
-        let route =
-            Route { address, client: client.clone(), resolved: Arc::default(), is_in_doubt: false };
+        let route = NodeRoute {
+            address,
+            client: client.clone(),
+            resolved: Arc::default(),
+            is_refreshing: false,
+        };
         routes.insert(node.into(), route);
         Ok(client)
     }
 
-    /// With the name in the node's certificate first.
+    /// Asks the leader for the host name in the node's certificate, and for the node's address.
     async fn address_of(&self, user: &User, node: &str) -> Result<(String, String), Status> {
         if node.is_empty() {
             return Err(Status::invalid_argument("no node is named"));
@@ -144,10 +160,10 @@ impl Router {
         let subject = Some(query::Subject::Cluster(ClusterQuery { node: node.into() }));
         let query =
             &RelayedQuery { user: Some(user.clone()), query: Some(Query { subject, at: None }) };
-        let read = |mut leader: link::Client| async move {
+        let read = |mut leader: link::ControllerStub| async move {
             leader.read(query.clone()).await?.into_inner().try_collect::<Vec<_>>().await
         };
-        let (_, parts) = self.link.call(Pace::Prompt, read).await?;
+        let (_, parts) = self.link.call(CallPace::Prompt, read).await?;
         let is_refused = parts.iter().any(|part| part.refused.is_some());
         match parts.into_iter().flat_map(|part| part.nodes).find(|view| view.name == node) {
             Some(view) if !view.address.is_empty() => {
@@ -158,7 +174,7 @@ impl Router {
         }
     }
 
-    fn routes(&self) -> MutexGuard<'_, HashMap<String, Route>> {
+    fn routes(&self) -> MutexGuard<'_, HashMap<String, NodeRoute>> {
         self.routes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -172,7 +188,7 @@ fn source_for(target: &SocketAddr) -> Option<IpAddr> {
     Some(socket.local_addr().ok()?.ip())
 }
 
-/// However a connection breaks, the caller is told to try again.
+/// Maps every broken connection to UNAVAILABLE, which tells the caller to try again.
 fn pass_on(node: &str, status: Status) -> Status {
     match is_broken(&status) {
         true => Status::unavailable(format!("cannot reach {node}: {}", status.message())),

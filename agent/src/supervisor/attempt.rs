@@ -1,169 +1,178 @@
-//! A node's part of an attempt: its Prolog and Epilog, the job's cgroup, its script if it is here, and a
-//! hold on its steps.
+//! Supervises a node's part of an attempt: the Prolog, the job's cgroup, the script if it runs
+//! here, the end of the steps, and the Epilog.
 
 use std::fs::File;
 use std::io;
 use std::time::{Duration, Instant};
 
+use muster_os::Pidfd;
 use muster_proto::v1::{AdoptReply, LiveUsage, Outcome, Payload, outcome};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use nix::unistd::Pid;
 use tonic::Code;
 
-use super::ending::Ending;
-use super::epitaph::Epitaph;
-use super::family::Family;
-use super::job::{Blame, Fault, Job};
-use super::node_hook::NodeHook;
+use super::error_line::log;
+use super::fault::{OrFault, StartFault};
+use super::hooks::node::NodeHook;
+use super::hooks::task::TaskEpilog;
+use super::job::LaunchedJob;
+use super::monitor::{UNKILLABLE, UnitMonitor, merge_outcomes};
+use super::notice::lost_job::LostJobNotice;
+use super::process::tree::{ProcessTree, TASK_EPILOG_LIMIT};
+use super::protocol::ending::EndReason;
+use super::protocol::orders::UnitAssignment;
+use super::protocol::socket::{
+    LoginAdoption, SupervisorConnection, SupervisorListener, SupervisorReply, SupervisorRequest,
+};
 use super::step::DELIVERY_LIMIT;
-use super::sys::{Wait, wait_for};
-use super::task_hook::{EPILOG_LIMIT, TaskEpilog};
-use super::watch::{UNKILLABLE, Watch, conclude};
-use super::wire::{Adoption, Answer, Ask, Desk, Wire};
-use super::{Assignment, aftermath, environment, notice, script};
-use crate::cgroup::{Cgroup, MemoryLimit, Tree};
-use crate::process::parent;
-use crate::spool::Folder;
+use super::sys::{PollSet, wait_for};
+use super::{cleanup, environment, notice, script};
+use crate::cgroup::{Cgroup, CgroupTree, MemoryLimit};
+use crate::machine::process::parent;
+use crate::spool::UnitFolder;
 
 /// How long an Epilog may hold up a node that is shutting down.
 const SHUTDOWN_EPILOG_LIMIT: Duration = Duration::from_secs(10);
 
 pub fn run(
-    folder: &Folder,
-    job: &Job,
-    mut assignment: Assignment,
+    folder: &UnitFolder,
+    job: &LaunchedJob,
+    mut assignment: UnitAssignment,
     control: &File,
-    desk: Desk,
-) -> Result<Outcome, Fault> {
+    listener: SupervisorListener,
+) -> Result<Outcome, StartFault> {
     let has_script = assignment.launch.payload.is_some();
     if !job.hooks.epilog.is_empty() {
-        aftermath::owe_epilog(folder, &mut assignment)
-            .blame(Fault::node, "cannot write to the spool")?;
+        cleanup::save_for_epilog(folder, &mut assignment)
+            .or_fault(StartFault::node, "cannot write to the spool")?;
     }
-    let watch = Watch::new(job, folder, control, job.time_limit())?;
+    let monitor = UnitMonitor::new(job, folder, control, job.time_limit())?;
     let awaits_prologs = !assignment.awaited_nodes().is_empty();
-    let Assignment { launch, cgroups, fence, .. } = assignment;
+    let UnitAssignment { launch, cgroups, gpu_filter, .. } = assignment;
     let make_cgroup = || {
-        Cgroup::for_job(&cgroups, job.attempt, &job.share, &job.site, fence.as_ref())
-            .blame(Fault::node, "cannot make the job's cgroup")
+        Cgroup::for_job(&cgroups, job.attempt, &job.share, &job.site, gpu_filter.as_ref())
+            .or_fault(StartFault::node, "cannot make the job's cgroup")
     };
-    let (tree, steps, logins, unwritten) = Default::default();
-    let mut attempt = Attempt {
+    let mut attempt = AttemptSupervisor {
         job,
-        watch,
-        desk,
-        tree,
-        steps,
-        logins,
-        unwritten,
+        monitor,
+        listener,
+        tree: CgroupTree::default(),
+        steps: Vec::new(),
+        logins: None,
+        unwritten: None,
         awaits_prologs,
-        phase: Phase::Prolog,
+        phase: AttemptPhase::Prolog,
     };
     let outcome = make_cgroup().and_then(|cgroup| attempt.confine(cgroup, launch.payload, folder));
-    let mut outcome = outcome.unwrap_or_else(|Fault(outcome)| *outcome);
-    // Whoever calls or waits is now told that the job is over.
-    let Attempt { mut watch, desk, steps, .. } = attempt;
-    drop((desk, steps));
-    // Under `RunInJob` the Epilog has a new cgroup, since the job's has gone with its processes.
+    let mut outcome = outcome.unwrap_or_else(|StartFault(outcome)| *outcome);
+    // Closing the sockets tells every caller and waiting step that the job is over.
+    let AttemptSupervisor { mut monitor, listener, steps, .. } = attempt;
+    drop((listener, steps));
+    // Under `RunInJob` the Epilog gets a new cgroup, because the job's cgroup has been removed.
     let is_confined = job.hooks.runs_in_job && !job.hooks.epilog.is_empty();
     let cgroup = is_confined.then(make_cgroup).and_then(Result::ok).flatten();
     let within = cgroup.as_ref().map(|cgroup| cgroup.tree().clone()).unwrap_or_default();
-    let result = epilog(job, folder, &mut watch, &within, has_script.then_some(&outcome));
-    outcome.unkillable |= cgroup.is_some_and(|it| !it.members.destroy(job.unkillable_after));
+    let result = epilog(job, folder, &mut monitor, &within, has_script.then_some(&outcome));
+    outcome.unkillable |=
+        cgroup.is_some_and(|cgroup| !cgroup.members.destroy(job.unkillable_after));
     if let Err(failure) = result {
-        super::log(folder, &io::Error::other(failure));
-        // The shutdown may have killed it, which is no fault of the node's.
-        watch.reboot.await_signal(None);
-        outcome.epilog_failed = !watch.reboot.has_begun();
+        log(folder, &io::Error::other(failure));
+        // A shutdown may have killed the Epilog, which is not the node's fault.
+        monitor.reboot.await_signal(None);
+        outcome.epilog_failed = !monitor.reboot.has_begun();
     }
     Ok(outcome)
 }
 
 fn epilog(
-    job: &Job,
-    folder: &Folder,
-    watch: &mut Watch,
-    within: &Tree,
+    job: &LaunchedJob,
+    folder: &UnitFolder,
+    monitor: &mut UnitMonitor,
+    within: &CgroupTree,
     script: Option<&Outcome>,
 ) -> Result<(), String> {
     if job.hooks.epilog.is_empty() {
         return Ok(());
     }
-    let mut hook = NodeHook::epilog(job, folder, &mut watch.family, within, script)
+    let mut hook = NodeHook::epilog(job, folder, &mut monitor.processes, within, script)
         .map_err(|it| it.0.detail)?;
-    let mut endings = Vec::from_iter(watch.ending());
-    watch.retire();
-    while hook.goes_on(&mut watch.family) {
-        if endings.contains(&Ending::Shutdown) || watch.reboot.has_begun() {
+    let mut endings = Vec::from_iter(monitor.ending());
+    monitor.ignore_orders();
+    while hook.is_running(&mut monitor.processes) {
+        if endings.contains(&EndReason::Shutdown) || monitor.reboot.has_begun() {
             hook.end_within(SHUTDOWN_EPILOG_LIMIT);
         }
-        let mut wait = Wait::default();
+        let mut wait = PollSet::default();
         wait.until(hook.next_check());
-        watch.interests(&mut wait);
+        monitor.register(&mut wait);
         wait.finish();
-        endings = watch.attend();
+        endings = monitor.handle_events();
     }
-    hook.finish(job, &mut watch.family)
+    hook.finish(job, &mut monitor.processes)
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Phase {
+enum AttemptPhase {
     Prolog,
     Running,
-    /// Only steps are left.
+    /// The script has ended, and only steps are left.
     Over,
 }
 
-struct Attempt<'a> {
-    job: &'a Job,
-    watch: Watch<'a>,
-    desk: Desk,
-    tree: Tree,
+struct AttemptSupervisor<'a> {
+    job: &'a LaunchedJob,
+    monitor: UnitMonitor<'a>,
+    listener: SupervisorListener,
+    tree: CgroupTree,
     /// A connection from the supervisor of each step.
-    steps: Vec<Wire>,
+    steps: Vec<SupervisorConnection>,
     logins: Option<Cgroup>,
     /// A line that waits for the script to open its standard error.
     unwritten: Option<String>,
     /// Whether the script has yet to hear that the job's other nodes have run their Prologs.
     awaits_prologs: bool,
-    phase: Phase,
+    phase: AttemptPhase,
 }
 
-impl Attempt<'_> {
+impl AttemptSupervisor<'_> {
     /// A Prolog that is cut short because the job is stopped has not failed.
-    fn prolog(&mut self, folder: &Folder) -> Result<(), Fault> {
+    fn prolog(&mut self, folder: &UnitFolder) -> Result<(), StartFault> {
         if self.job.hooks.prolog.is_empty() {
             return Ok(());
         }
-        let within = if self.job.hooks.runs_in_job { self.tree.clone() } else { Tree::default() };
-        let mut hook = NodeHook::prolog(self.job, folder, &mut self.watch.family, &within)?;
-        while hook.goes_on(&mut self.watch.family) && !self.watch.must_kill() {
-            self.turn(hook.next_check());
+        let within =
+            if self.job.hooks.runs_in_job { self.tree.clone() } else { CgroupTree::default() };
+        let mut hook = NodeHook::prolog(self.job, folder, &mut self.monitor.processes, &within)?;
+        while hook.is_running(&mut self.monitor.processes) && !self.monitor.must_kill() {
+            self.poll_once(hook.next_check());
         }
-        let result = hook.finish(self.job, &mut self.watch.family);
-        while result.is_ok() && self.awaits_prologs && self.watch.ending().is_none() {
-            self.turn(None);
+        let result = hook.finish(self.job, &mut self.monitor.processes);
+        while result.is_ok() && self.awaits_prologs && self.monitor.ending().is_none() {
+            self.poll_once(None);
         }
-        if (result.is_err() || self.watch.ending().is_some())
-            && let Some(lost) = self.watch.lost_to_reboot()
+        if (result.is_err() || self.monitor.ending().is_some())
+            && let Some(lost) = self.monitor.lost_to_reboot()
         {
-            return Err(Fault(Box::new(lost)));
+            return Err(StartFault(Box::new(lost)));
         }
-        let Some(ending) = self.watch.ending() else { return result.map_err(Fault::prolog) };
-        let (kind, timed_out) = (outcome::Kind::NotStarted.into(), ending == Ending::TimeLimit);
-        Err(Fault(Box::new(Outcome { kind, timed_out, ..Outcome::default() })))
+        let Some(ending) = self.monitor.ending() else { return result.map_err(StartFault::prolog) };
+        let kind = outcome::Kind::NotStarted.into();
+        let timed_out = ending == EndReason::TimeLimit;
+        Err(StartFault(Box::new(Outcome { kind, timed_out, ..Outcome::default() })))
     }
 
-    /// A script would open its files before it could be frozen.
-    fn await_lease(&mut self) -> Result<(), Fault> {
-        self.watch.follow_lease();
-        while self.watch.is_frozen() && self.watch.ending().is_none() {
-            self.turn(None);
+    /// Waits for a valid lease before the script starts, because the script's process would open
+    /// its output files before it could be frozen.
+    fn await_lease(&mut self) -> Result<(), StartFault> {
+        self.monitor.follow_lease();
+        while self.monitor.is_frozen() && self.monitor.ending().is_none() {
+            self.poll_once(None);
         }
-        if self.watch.ending().is_none() {
+        if self.monitor.ending().is_none() {
             return Ok(());
         }
         let unstarted = Outcome { kind: outcome::Kind::NotStarted.into(), ..Outcome::default() };
-        Err(Fault(Box::new(self.watch.lost_to_reboot().unwrap_or(unstarted))))
+        Err(StartFault(Box::new(self.monitor.lost_to_reboot().unwrap_or(unstarted))))
     }
 
     /// Runs the Prolog and the job, and then removes the job's cgroup.
@@ -171,8 +180,8 @@ impl Attempt<'_> {
         &mut self,
         cgroup: Option<Cgroup>,
         payload: Option<Payload>,
-        folder: &Folder,
-    ) -> Result<Outcome, Fault> {
+        folder: &UnitFolder,
+    ) -> Result<Outcome, StartFault> {
         let job = self.job;
         self.tree = cgroup.as_ref().map(|cgroup| cgroup.tree().clone()).unwrap_or_default();
         let task_epilog = payload.as_ref().and_then(|it| TaskEpilog::prepare(job, it));
@@ -189,30 +198,34 @@ impl Attempt<'_> {
     }
 
     /// Takes the payload, so that it is freed once the script has it.
-    fn start(&mut self, payload: Payload, folder: &Folder) -> Result<(), Fault> {
-        Epitaph::prepare(self.job, folder).blame(Fault::node, "cannot write to the spool")?;
+    fn start(&mut self, payload: Payload, folder: &UnitFolder) -> Result<(), StartFault> {
+        LostJobNotice::prepare(self.job, folder)
+            .or_fault(StartFault::node, "cannot write to the spool")?;
         let cgroup = Cgroup::for_script(&self.tree, &self.job.share)
-            .blame(Fault::job, "cannot make the script's cgroup")?;
-        self.watch.confine(cgroup)?;
-        self.watch.family.start(self.job, &[], |start| {
-            script::run(start, &self.tree, &payload, &folder.script())
+            .or_fault(StartFault::job, "cannot make the script's cgroup")?;
+        self.monitor.confine(cgroup)?;
+        self.monitor.processes.start(self.job, &[], |setup| {
+            script::run(setup, &self.tree, &payload, &folder.script())
         })
     }
 
     fn run(&mut self, task_epilog: Option<TaskEpilog>) -> Outcome {
-        self.phase = Phase::Running;
-        self.watch.begin();
-        self.steps.iter_mut().for_each(|step| step.answer(Answer::Joined(self.tree.clone())));
-        while self.goes_on() {
-            self.turn(None);
+        self.phase = AttemptPhase::Running;
+        self.monitor.begin();
+        self.steps
+            .iter_mut()
+            .for_each(|step| step.answer(SupervisorReply::Joined(self.tree.clone())));
+        while self.is_running() {
+            self.poll_once(None);
         }
-        self.phase = Phase::Over;
-        self.tell_steps(Ending::Finished);
-        let (job, tree) = (self.job, &self.tree);
-        let (finished, oom_kills) = self.watch.finish(task_epilog.map(|epilog| {
-            move |family: &mut Family| {
-                family.follow_leaders(job, |start, _, pid| {
-                    epilog.run(start, job.work_dir(), |given, _| {
+        self.phase = AttemptPhase::Over;
+        self.tell_steps(EndReason::Finished);
+        let job = self.job;
+        let tree = &self.tree;
+        let (finished, oom_kills) = self.monitor.finish(task_epilog.map(|epilog| {
+            move |processes: &mut ProcessTree| {
+                processes.run_task_epilogs(job, |setup, _, pid| {
+                    epilog.run(setup, job.work_dir(), |given, _| {
                         environment::compose(job, tree, given, pid)
                     })
                 })
@@ -222,50 +235,53 @@ impl Attempt<'_> {
             MemoryLimit::of_job(&job.site, job.share.memory_mib).map_or(0, MemoryLimit::ram_mib);
         let memory = (oom_kills > 0).then(|| notice::out_of_memory(job, oom_kills, limit));
         if self.write_notice() {
-            for text in memory.into_iter().chain(notice::last_words(job, &self.watch)) {
+            for text in memory.into_iter().chain(notice::closing_line(job, &self.monitor)) {
                 notice::append(&job.owner, &job.stderr(), &text);
             }
         }
-        self.watch.family.reap();
-        let outcome = conclude(finished, self.script_outcome(oom_kills > 0));
-        let limit = job.kill_wait + job.unkillable_after + EPILOG_LIMIT + DELIVERY_LIMIT;
+        self.monitor.processes.reap();
+        let outcome = merge_outcomes(finished, self.script_outcome(oom_kills > 0));
+        let limit = job.kill_wait + job.unkillable_after + TASK_EPILOG_LIMIT + DELIVERY_LIMIT;
         let deadline = Instant::now() + limit;
         while !self.steps.is_empty() && Instant::now() < deadline {
-            self.turn(Some(deadline));
+            self.poll_once(Some(deadline));
         }
         outcome
     }
 
-    /// A script that is told to end leaves its `srun` the time to write what the steps say last.
-    fn goes_on(&self) -> bool {
-        let is_ending = self.watch.ending().is_some();
-        match self.watch.family.leaders.first() {
-            _ if self.watch.must_kill() => false,
+    /// A script that was told to end counts as running while it has steps, so that its `srun` can
+    /// write their last output.
+    fn is_running(&self) -> bool {
+        let is_ending = self.monitor.ending().is_some();
+        match self.monitor.processes.tasks.first() {
+            _ if self.monitor.must_kill() => false,
             Some(script) => script.status.is_none() || is_ending && !self.steps.is_empty(),
             None => !is_ending,
         }
     }
 
-    fn turn(&mut self, deadline: Option<Instant>) {
-        let mut wait = Wait::default();
+    fn poll_once(&mut self, deadline: Option<Instant>) {
+        let mut wait = PollSet::default();
         wait.until(deadline);
-        self.watch.interests(&mut wait);
-        self.desk.interests(&mut wait);
-        self.steps.iter().for_each(|step| step.interests(&mut wait));
+        self.monitor.register(&mut wait);
+        self.listener.register(&mut wait);
+        self.steps.iter().for_each(|step| step.register(&mut wait));
         wait.finish();
-        let was_frozen = self.watch.is_frozen();
-        for ending in self.watch.attend() {
+        let was_frozen = self.monitor.is_frozen();
+        for ending in self.monitor.handle_events() {
             self.end(ending);
         }
-        if let Some(logins) = self.logins.as_ref().filter(|_| self.watch.is_frozen() != was_frozen)
+        if let Some(logins) =
+            self.logins.as_ref().filter(|_| self.monitor.is_frozen() != was_frozen)
         {
             logins.members.set_frozen(!was_frozen);
         }
-        for (ask, mut wire) in self.desk.calls() {
+        for (ask, mut connection) in self.listener.calls() {
             let answer = self.answer(ask);
-            let has_joined = matches!(answer, Answer::Joined(_) | Answer::Wait(()));
-            wire.answer(answer);
-            self.steps.extend(has_joined.then_some(wire));
+            let has_joined =
+                matches!(answer, SupervisorReply::Joined(_) | SupervisorReply::Wait(()));
+            connection.answer(answer);
+            self.steps.extend(has_joined.then_some(connection));
         }
         self.steps.retain_mut(|step| {
             step.flush();
@@ -274,80 +290,95 @@ impl Attempt<'_> {
         });
     }
 
-    fn end(&mut self, ending: Ending) {
+    fn end(&mut self, ending: EndReason) {
         if !ending.is_immediate() {
-            self.watch.follow_lease();
+            self.monitor.follow_lease();
         }
         self.tell_steps(ending.for_steps());
-        if self.watch.ending().is_none() && self.phase != Phase::Prolog {
-            // What comes after the script's own end does not change how the job ended.
-            if self.phase == Phase::Over || !self.goes_on() {
+        if self.monitor.ending().is_none() && self.phase != AttemptPhase::Prolog {
+            // An order that comes after the script's own end does not change how the job ended.
+            if self.phase == AttemptPhase::Over || !self.is_running() {
                 return;
             }
             self.unwritten = notice::cancelled(self.job, ending);
             self.write_notice();
         }
-        self.watch.end(ending);
+        self.monitor.end(ending);
     }
 
-    fn tell_steps(&mut self, ending: Ending) {
+    fn tell_steps(&mut self, ending: EndReason) {
         for step in &mut self.steps {
-            self.watch.displaced_by.into_iter().for_each(|by| step.answer(Answer::Displaced(by)));
-            step.answer(Answer::End(ending.into()));
+            self.monitor
+                .displaced_by
+                .into_iter()
+                .for_each(|by| step.answer(SupervisorReply::Displaced(by)));
+            step.answer(SupervisorReply::End(ending.into()));
         }
     }
 
-    fn answer(&mut self, ask: Ask) -> Answer {
-        let is_running = self.phase == Phase::Running;
-        let is_open = is_running && self.watch.ending().is_none();
-        let has_script = is_running && !self.watch.family.leaders.is_empty();
+    fn answer(&mut self, ask: SupervisorRequest) -> SupervisorReply {
+        let is_running = self.phase == AttemptPhase::Running;
+        let is_open = is_running && self.monitor.ending().is_none();
+        let has_script = is_running && !self.monitor.processes.tasks.is_empty();
         match ask {
-            Ask::Join(()) if is_open => Answer::Joined(self.tree.clone()),
-            Ask::Join(()) if self.phase == Phase::Prolog && self.watch.ending().is_none() => {
-                Answer::Wait(())
+            SupervisorRequest::Join(()) if is_open => SupervisorReply::Joined(self.tree.clone()),
+            SupervisorRequest::Join(())
+                if self.phase == AttemptPhase::Prolog && self.monitor.ending().is_none() =>
+            {
+                SupervisorReply::Wait(())
             }
-            Ask::Join(()) => Answer::End(Ending::Finished.into()),
-            Ask::Adopt(_) if self.watch.is_frozen() => Answer::Adopted(AdoptReply::default()),
-            Ask::Adopt(asked) if is_open && asked.request.uid == self.job.owner.uid => {
+            SupervisorRequest::Join(()) => SupervisorReply::End(EndReason::Finished.into()),
+            SupervisorRequest::Adopt(_) if self.monitor.is_frozen() => {
+                SupervisorReply::Adopted(AdoptReply::default())
+            }
+            SupervisorRequest::Adopt(asked)
+                if is_open && asked.request.uid == self.job.owner.uid =>
+            {
                 match asked.request.pid.map_or(Ok(false), |pid| self.adopt(pid, &asked)) {
-                    Ok(moved) => {
-                        Answer::Adopted(AdoptReply { job: Some(self.job.attempt.job.0), moved })
-                    }
+                    Ok(moved) => SupervisorReply::Adopted(AdoptReply {
+                        job: Some(self.job.attempt.job.0),
+                        moved,
+                    }),
                     Err(error) => {
-                        Answer::refused(Code::Aborted, format!("cannot adopt it: {error}"))
+                        SupervisorReply::refused(Code::Aborted, format!("cannot adopt it: {error}"))
                     }
                 }
             }
-            Ask::Adopt(_) => Answer::Adopted(AdoptReply::default()),
-            Ask::Measure(uid) if !self.job.admits(uid) => Job::refusal(),
-            Ask::Measure(_) if has_script => Answer::Usage(self.watch.family.live_usage()),
-            Ask::Measure(_) if self.phase == Phase::Over => {
-                Answer::refused(Code::FailedPrecondition, "the job has ended there")
+            SupervisorRequest::Adopt(_) => SupervisorReply::Adopted(AdoptReply::default()),
+            SupervisorRequest::Measure(uid) if !self.job.admits(uid) => {
+                SupervisorReply::access_denied()
             }
-            Ask::Measure(_) => {
-                Answer::Usage(LiveUsage { in_prolog: !is_running, ..LiveUsage::default() })
+            SupervisorRequest::Measure(_) if has_script => {
+                SupervisorReply::Usage(self.monitor.processes.live_usage())
             }
-            Ask::Proceed(()) => {
+            SupervisorRequest::Measure(_) if self.phase == AttemptPhase::Over => {
+                SupervisorReply::refused(Code::FailedPrecondition, "the job has ended there")
+            }
+            SupervisorRequest::Measure(_) => {
+                SupervisorReply::Usage(LiveUsage { in_prolog: !is_running, ..LiveUsage::default() })
+            }
+            SupervisorRequest::Proceed(()) => {
                 self.awaits_prologs = false;
-                Answer::Over(())
+                SupervisorReply::Over(())
             }
-            Ask::Frame(_) => {
-                Answer::refused(Code::InvalidArgument, "only a step can be attached to")
+            SupervisorRequest::Frame(_) => {
+                SupervisorReply::refused(Code::InvalidArgument, "only a step can be attached to")
             }
         }
     }
 
-    /// Cgroups take only pids. A pidfd shows that this one named the same process all along.
-    fn adopt(&mut self, pid: u32, asked: &Adoption) -> io::Result<bool> {
-        let pid = Pid::from_raw(pid.try_into().unwrap_or(0)).filter(|pid| !pid.is_init());
+    /// Moves a process into the job's cgroup for logins. Cgroups take only pids, so a pidfd
+    /// confirms that the pid was not reused during the move.
+    fn adopt(&mut self, pid: u32, asked: &LoginAdoption) -> io::Result<bool> {
+        let pid = i32::try_from(pid).ok().filter(|&pid| pid > 1).map(Pid::from_raw);
         let pid = pid.ok_or(io::ErrorKind::InvalidInput)?;
-        let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
+        let pidfd = Pidfd::open(pid)?;
         if self.logins.is_none() {
             self.logins = Cgroup::for_logins(&self.tree)?;
         }
         let Some(logins) = &self.logins else { return Ok(false) };
         let mut lineage = std::iter::successors(Some(asked.caller), |&pid| parent(pid));
-        if !lineage.any(|ancestor| ancestor == pid.as_raw_pid()) {
+        if !lineage.any(|ancestor| ancestor == pid.as_raw()) {
             return Err(io::Error::other("it is neither the caller nor an ancestor of the caller"));
         }
         let is_alive = || match wait_for(&[&pidfd], Some(Instant::now())) {
@@ -355,13 +386,14 @@ impl Attempt<'_> {
             false => Ok(true),
         };
         is_alive()?;
-        logins.admit(pid.as_raw_pid())?;
+        logins.admit(pid.as_raw())?;
         is_alive()
     }
 
-    /// Returns whether the job has got as far as its script, and its files are still its own.
+    /// Writes the pending line if it may. Returns whether it may: the script has begun, and the job
+    /// is not frozen.
     fn write_notice(&mut self) -> bool {
-        let may_write = self.watch.family.has_begun() && !self.watch.is_frozen();
+        let may_write = self.monitor.processes.has_begun() && !self.monitor.is_frozen();
         if let Some(text) = self.unwritten.take_if(|_| may_write) {
             notice::append(&self.job.owner, &self.job.stderr(), &text);
         }
@@ -369,19 +401,19 @@ impl Attempt<'_> {
     }
 
     fn script_outcome(&mut self, out_of_memory: bool) -> Outcome {
-        let ending = self.watch.ending();
+        let ending = self.monitor.ending();
         let of_kind = |kind: outcome::Kind| Outcome { kind: kind.into(), ..Outcome::default() };
-        let Some(script) = self.watch.family.leaders.first_mut() else {
+        let Some(script) = self.monitor.processes.tasks.first_mut() else {
             return of_kind(outcome::Kind::Ran);
         };
         let (exit_code, signal) = script.exit();
-        let unstarted = |why| *Fault::job(format!("{why} before its script could start")).0;
+        let unstarted = |why| *StartFault::job(format!("{why} before its script could start")).0;
         match (script.progress(), ending) {
             (Some(ran), _) if ran.kind() == outcome::Kind::Ran => {
                 Outcome { exit_code, signal, ..ran.clone() }
             }
             (Some(fault), _) => fault.clone(),
-            (None, Some(Ending::TimeLimit)) => unstarted("the job ran out of time"),
+            (None, Some(EndReason::TimeLimit)) => unstarted("the job ran out of time"),
             (None, Some(_)) => of_kind(outcome::Kind::NotStarted),
             (None, None) if out_of_memory => unstarted("the job ran out of memory"),
             (None, None) => Outcome { signal, ..unstarted("the job was killed") },

@@ -6,10 +6,10 @@ use muster_proto::v1::GpuVariables;
 pub use muster_slurm::variables::Described;
 use muster_slurm::variables::{MPI_LAUNCHERS, of_request};
 
-use super::job::Job;
-use crate::cgroup::Tree;
+use super::job::LaunchedJob;
+use crate::cgroup::CgroupTree;
 
-/// Values by name. Neither need be UTF-8.
+/// Maps names to values. Neither has to be UTF-8.
 pub type Variables = BTreeMap<Vec<u8>, Vec<u8>>;
 
 /// What an enclosing job or step may have set, beyond the names in `describe`. `*` ends a prefix.
@@ -19,7 +19,7 @@ const ENCLOSING: &str = "SLURM_ARRAY_* SLURM_CPU_BIND* SLURM_DIST* SLURM_HET_* S
     SLURMD_DEBUG SLURMD_TRES_BIND PMI_FD PMI_JOBID PMI_RANK PMI_SIZE \
     CUDA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ROCR_VISIBLE_DEVICES ZE_AFFINITY_MASK";
 
-/// Reads `NAME=VALUE` entries. What has no name, or cannot be passed to a program, is left out.
+/// Parses `NAME=VALUE` entries, and skips any that has no name or holds a NUL byte.
 pub fn parse<'a>(entries: impl IntoIterator<Item = &'a [u8]>) -> Variables {
     let split = |entry: &[u8]| {
         let equals = entry.iter().position(|&byte| byte == b'=').filter(|&at| at > 0)?;
@@ -29,7 +29,12 @@ pub fn parse<'a>(entries: impl IntoIterator<Item = &'a [u8]>) -> Variables {
 }
 
 /// The environment of the script, whose process is `pid`.
-pub fn compose(job: &Job, cgroups: &Tree, mut variables: Variables, pid: u32) -> Variables {
+pub fn compose(
+    job: &LaunchedJob,
+    cgroups: &CgroupTree,
+    mut variables: Variables,
+    pid: u32,
+) -> Variables {
     let described = describe(job, pid);
     if variables.contains_key(b"SLURM_JOB_ID".as_slice()) {
         forget_enclosing(&mut variables, &described, "");
@@ -38,10 +43,10 @@ pub fn compose(job: &Job, cgroups: &Tree, mut variables: Variables, pid: u32) ->
         variables.entry(name.into()).or_insert_with(|| value.into());
     }
     choose_gpus(job, cgroups, &job.share.gpus, &mut variables);
-    lay_over(job, variables, described)
+    overlay(job, variables, described)
 }
 
-/// The variables that match one of the patterns in `kept` stay.
+/// Removes the variables of an enclosing job, except those that match a pattern in `kept`.
 pub fn forget_enclosing(variables: &mut Variables, described: &Described, kept: &str) {
     let ours = described.iter().map(|&(name, _)| name);
     let patterns: Vec<_> = ours.chain(ENCLOSING.split(' ')).collect();
@@ -51,12 +56,18 @@ pub fn forget_enclosing(variables: &mut Variables, described: &Described, kept: 
     });
 }
 
-pub fn lay_over(job: &Job, mut variables: Variables, described: Described) -> Variables {
+pub fn overlay(job: &LaunchedJob, mut variables: Variables, described: Described) -> Variables {
     let set = described.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into())));
     variables.extend(set);
     variables.insert("SLURM_SUBMIT_DIR".into(), job.spec.submit_dir.to_vec());
     variables.extend(job.slurm_conf.clone().map(|path| ("SLURM_CONF".into(), path)));
     variables
+}
+
+/// Puts Muster's commands at the head of `PATH`.
+pub fn find_commands_first(job: &LaunchedJob, variables: &mut Variables) {
+    let path = job.commands.before(variables.get(b"PATH".as_slice()).map(Vec::as_slice));
+    variables.insert("PATH".into(), path);
 }
 
 pub fn matches(pattern: &str, name: &[u8]) -> bool {
@@ -82,15 +93,22 @@ pub fn unless_empty(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.into())
 }
 
-/// Points programs at the GPUs at the node's `indexes`, or at none, through the variables of the node's
-/// vendors. Behind a fence, programs count only the job's, from 0.
-pub fn choose_gpus(job: &Job, cgroups: &Tree, indexes: &[u32], variables: &mut Variables) {
+/// Sets the vendors' variables, such as `CUDA_VISIBLE_DEVICES`, to the GPUs at the node's
+/// `indexes`, or removes them if there are none. Under a `GpuFilter`, programs see only the job's
+/// GPUs, numbered from 0.
+pub fn choose_gpus(
+    job: &LaunchedJob,
+    cgroups: &CgroupTree,
+    indexes: &[u32],
+    variables: &mut Variables,
+) {
     let node = job.site.node.as_ref();
     if !job.outline.has_gpus && node.is_none_or(|node| node.gpus.is_empty()) {
         return;
     }
-    let place = |index: &u32| cgroups.visible_gpus.iter().position(|it| it == index);
-    let mut seen = Vec::from_iter(indexes.iter().map(|it| place(it).map_or(*it, |at| at as u32)));
+    let place = |index: &u32| cgroups.visible_gpus.iter().position(|visible| visible == index);
+    let mut seen =
+        Vec::from_iter(indexes.iter().map(|index| place(index).map_or(*index, |at| at as u32)));
     seen.sort();
     let all = GpuVariables { nvidia: true, amd: true, intel: true, opencl: true };
     let vendors = node.and_then(|node| node.gpu_variables).unwrap_or(all);
@@ -110,14 +128,15 @@ pub fn choose_gpus(job: &Job, cgroups: &Tree, indexes: &[u32], variables: &mut V
     }
 }
 
-/// Every other variable that describes a job, with `None` for those that this job does not get.
-pub fn describe(job: &Job, pid: u32) -> Described {
-    let Job { attempt, task, owner, spec, share, outline, .. } = job;
+/// Lists the other variables that describe a job, with `None` for each that this job does not get.
+pub fn describe(job: &LaunchedJob, pid: u32) -> Described {
+    let LaunchedJob { attempt, task, owner, spec, share, outline, .. } = job;
     let asked = &spec.resources.clone().unwrap_or_default();
     let tasks = asked.tasks.or(asked.tasks_per_node).map(|_| outline.tasks);
     let gpus = list(&share.gpus);
     let [start_s, end_s] = [job.start_ms, job.end_ms].map(|time| time.map(|ms| ms / 1000));
-    let licenses = spec.licenses.iter().map(|it| format!("{}:{}", it.name, it.count));
+    let licenses =
+        spec.licenses.iter().map(|license| format!("{}:{}", license.name, license.count));
     let mut described = vec![
         ("ENVIRONMENT", always("BATCH")),
         ("HOSTNAME", always(&share.node)),
@@ -172,7 +191,7 @@ pub fn describe(job: &Job, pid: u32) -> Described {
     described
 }
 
-/// `None` if it is empty.
+/// Joins the numbers with commas. Returns `None` if there are none.
 pub fn list(numbers: &[u32]) -> Option<String> {
     (!numbers.is_empty()).then(|| Vec::from_iter(numbers.iter().map(u32::to_string)).join(","))
 }
@@ -189,7 +208,7 @@ mod tests {
     use super::*;
 
     /// A job with these CPUs and tasks on `n1`, `n2` and so on.
-    fn job(resources: Resources, shares: &[(u32, u32)]) -> Job {
+    fn job(resources: Resources, shares: &[(u32, u32)]) -> LaunchedJob {
         let share = |(&(cpus, tasks), number)| Share {
             node: format!("n{number}"),
             cpus: (0..cpus).collect(),
@@ -198,7 +217,7 @@ mod tests {
         };
         let shares: Vec<_> = shares.iter().zip(1..).map(share).collect();
         let spec = JobSpec { resources: Some(resources), ..JobSpec::default() };
-        Job {
+        LaunchedJob {
             attempt: Attempt { job: JobId(7), number: 0 },
             step: None,
             task: None,
@@ -206,7 +225,7 @@ mod tests {
             site: <_>::default(),
             hooks: <_>::default(),
             owner: User::default(),
-            outline: muster_core::attendance::outline_job(&spec, &shares),
+            outline: muster_core::sessions::outline_job(&spec, &shares),
             spec,
             share: shares[0].clone(),
             partition: "general".into(),
@@ -221,11 +240,11 @@ mod tests {
     }
 
     /// The values of `names`, with `-` for one that is unset.
-    fn values(job: &Job, inherited: &str, names: &str) -> String {
+    fn values(job: &LaunchedJob, inherited: &str, names: &str) -> String {
         let variables =
-            compose(job, &Tree::default(), parse(inherited.split(' ').map(str::as_bytes)), 1);
+            compose(job, &CgroupTree::default(), parse(inherited.split(' ').map(str::as_bytes)), 1);
         let value =
-            |name: &str| variables.get(name.as_bytes()).map(|it| str::from_utf8(it).unwrap());
+            |name: &str| variables.get(name.as_bytes()).map(|value| str::from_utf8(value).unwrap());
         Vec::from_iter(names.split(' ').map(|name| value(name).unwrap_or("-"))).join(" ")
     }
 
@@ -259,7 +278,7 @@ mod tests {
 
     #[test]
     fn a_fence_renumbers_gpus() {
-        let mut cgroups = Tree::default();
+        let mut cgroups = CgroupTree::default();
         cgroups.visible_gpus = vec![3, 1, 2];
         let job = on_gpu_node(&[1, 2, 3], None);
         let seen = |indexes: &[u32]| {
@@ -271,7 +290,7 @@ mod tests {
         assert_eq!(seen(&[2, 3]), b"0,2");
     }
 
-    fn on_gpu_node(gpus: &[u32], gpu_variables: Option<GpuVariables>) -> Job {
+    fn on_gpu_node(gpus: &[u32], gpu_variables: Option<GpuVariables>) -> LaunchedJob {
         let mut job = job(Resources::default(), &[(1, 1)]);
         job.share.gpus = gpus.into();
         job.site.node =

@@ -1,32 +1,28 @@
-//! The job that a supervisor is to run, and the reasons why it may not start.
+//! The job that a supervisor runs, as its launch order describes it.
 
 use std::ffi::OsStr;
-use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use muster_core::attendance::outline_job;
-use muster_proto::v1::{
-    ArrayTask, Hooks, JobSpec, Launch, Outcome, Outline, Share, Site, User, outcome,
-};
-use muster_slurm::syntax::filename::{Fields, expand};
+use muster_core::sessions::outline_job;
+use muster_proto::v1::{ArrayTask, Hooks, JobSpec, Launch, Outline, Share, Site, User};
+use muster_slurm::syntax::filename::{PatternValues, expand};
 use muster_slurm::units::{Attempt, JobId, Minutes, StepId, Unit};
-use tonic::Code;
 
-use super::Assignment;
-use super::environment::Variables;
-use super::wire::Answer;
-use crate::spool::{Commands, Folder};
+use super::fault::StartFault;
+use super::protocol::orders::UnitAssignment;
+use crate::spool::{CommandLinks, UnitFolder};
 
 #[derive(Clone, Debug)]
-pub struct Job {
+pub struct LaunchedJob {
     pub attempt: Attempt,
     /// The step, if the supervisor runs one.
     pub step: Option<StepId>,
     pub task: Option<ArrayTask>,
     pub owner: User,
-    /// With a step's `--oom-kill-step` and `--acctg-freq` in place of the job's.
+    /// The job's specification, with a step's `--oom-kill-step` and `--acctg-freq` in place of the
+    /// job's.
     pub spec: JobSpec,
     pub partition: String,
     pub outline: Outline,
@@ -38,18 +34,18 @@ pub struct Job {
     pub spool: PathBuf,
     pub cluster: String,
     pub slurm_conf: Option<Vec<u8>>,
-    pub commands: Commands,
+    pub commands: CommandLinks,
     pub site: Site,
     pub hooks: Hooks,
     pub kill_wait: Duration,
     pub unkillable_after: Duration,
 }
 
-impl Job {
-    pub fn new(assignment: &Assignment, folder: &Folder) -> Result<Self, Fault> {
-        let Assignment { launch, node, slurm_conf, .. } = assignment;
+impl LaunchedJob {
+    pub fn new(assignment: &UnitAssignment, folder: &UnitFolder) -> Result<Self, StartFault> {
+        let UnitAssignment { launch, node, slurm_conf, .. } = assignment;
         let Launch { unit: Some(unit), owner: Some(owner), spec: Some(spec), .. } = launch else {
-            return Err(Fault::job("the launch order is incomplete"));
+            return Err(StartFault::job("the launch order is incomplete"));
         };
         let mut spec = spec.clone();
         let step_spec = launch.step.as_ref().and_then(|step| step.spec.as_ref());
@@ -70,7 +66,8 @@ impl Job {
             task: launch.task,
             owner: owner.clone(),
             spec,
-            share: share.ok_or_else(|| Fault::job(format!("the job has no share of {node}")))?,
+            share: share
+                .ok_or_else(|| StartFault::job(format!("the job has no share of {node}")))?,
             partition: allocation.partition,
             outline,
             start_ms: launch.start_ms,
@@ -78,7 +75,7 @@ impl Job {
             spool: folder.spool().into(),
             cluster: launch.cluster_name.clone(),
             slurm_conf: slurm_conf.clone(),
-            commands: Commands::in_spool(folder.spool()),
+            commands: CommandLinks::in_spool(folder.spool()),
             site: launch.site.clone().unwrap_or_default(),
             hooks: launch.site.as_ref().and_then(|site| site.hooks.clone()).unwrap_or_default(),
             kill_wait: Duration::from_secs(launch.kill_wait_s.into()),
@@ -86,33 +83,23 @@ impl Job {
         })
     }
 
-    /// Whether this user may see into the job.
+    /// Whether this user may attach to the job or read its usage.
     pub fn admits(&self, uid: u32) -> bool {
         uid == 0 || uid == self.owner.uid
     }
 
-    pub fn refusal() -> Answer {
-        Answer::refused(Code::PermissionDenied, "Access/permission denied")
-    }
-
-    /// Whether the rest of a script or a step dies with a process that is killed for want of memory.
+    /// Whether an OOM kill of one process also kills the rest of the script or step.
     pub fn oom_kills_step(&self) -> bool {
         let by_default = self.site.enforcement.is_some_and(|rules| rules.oom_kills_step);
         self.spec.oom_kills_step.unwrap_or(by_default)
     }
 
-    /// The step's or the job's, or else the site's. 0 if none has one.
+    /// Returns the step's or the job's interval, or else the site's, or 0 if none is set.
     pub fn sample_interval_s(&self) -> u32 {
         match self.spec.sample_interval_s {
             0 => self.site.sample_interval_s,
             asked => asked,
         }
-    }
-
-    /// Puts Muster's commands at the head of `PATH`.
-    pub fn find_commands_first(&self, variables: &mut Variables) {
-        let path = self.commands.before(variables.get(b"PATH".as_slice()).map(Vec::as_slice));
-        variables.insert("PATH".into(), path);
     }
 
     pub fn time_limit(&self) -> Option<Duration> {
@@ -136,8 +123,8 @@ impl Job {
         self.file(&self.spec.stderr).unwrap_or_else(|| self.stdout())
     }
 
-    pub fn fields(&self) -> Fields<'_> {
-        Fields {
+    pub fn fields(&self) -> PatternValues<'_> {
+        PatternValues {
             job: self.attempt.job,
             task: self.task.map(|task| (JobId(task.array), task.index)),
             name: &self.spec.name,
@@ -151,64 +138,4 @@ impl Job {
         let path = || self.work_dir().join(OsStr::from_bytes(&expand(pattern, &fields)));
         (!pattern.is_empty()).then(path)
     }
-}
-
-/// Why a job did not start.
-#[derive(Debug)]
-pub struct Fault(pub Box<Outcome>);
-
-impl Fault {
-    /// Also whatever fails within the job's limits, or is wanted once for each of its steps or tasks.
-    pub fn job(detail: impl Display) -> Self {
-        Self::of(outcome::Kind::JobFault, detail)
-    }
-
-    /// This drains the node, so it is only for what no job can bring about.
-    pub fn node(detail: impl Display) -> Self {
-        Self::of(outcome::Kind::NodeFault, detail)
-    }
-
-    pub fn prolog(detail: impl Display) -> Self {
-        Self::of(outcome::Kind::PrologFailed, detail)
-    }
-
-    fn of(kind: outcome::Kind, detail: impl Display) -> Self {
-        Self(Box::new(Outcome {
-            kind: kind.into(),
-            detail: detail.to_string(),
-            ..Outcome::default()
-        }))
-    }
-}
-
-/// Turns an error into a fault that says what was being done.
-pub trait Blame<T> {
-    fn blame(self, fault: fn(String) -> Fault, doing: impl Display) -> Result<T, Fault>;
-}
-
-impl<T, E: Into<std::io::Error>> Blame<T> for Result<T, E> {
-    fn blame(self, fault: fn(String) -> Fault, doing: impl Display) -> Result<T, Fault> {
-        self.map_err(|error| {
-            let error = error.into();
-            let mut fault = fault(format!("{doing}: {}", describe(&error)));
-            if fault.0.kind() == outcome::Kind::NodeFault && is_shortage(&error) {
-                fault.0.set_kind(outcome::Kind::Lost);
-            }
-            fault
-        })
-    }
-}
-
-/// Whether the machine has run out of processes, descriptors or memory. Any job can bring that about,
-/// and it passes when that job ends. The one that meets it is tried again.
-pub fn is_shortage(error: &std::io::Error) -> bool {
-    use std::io::ErrorKind::{OutOfMemory, WouldBlock};
-    matches!(error.kind(), OutOfMemory | WouldBlock)
-        || matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
-}
-
-/// An error as C programs print it.
-pub fn describe(error: &std::io::Error) -> String {
-    let errno = error.raw_os_error().map(nix::errno::Errno::from_raw);
-    errno.map_or_else(|| error.to_string(), |errno| errno.desc().into())
 }

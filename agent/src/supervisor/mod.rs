@@ -1,63 +1,64 @@
 //! The process that runs one unit and outlives the agent.
 //!
-//! It is given an `Assignment` on standard input and its FIFO as standard output. It has one thread,
-//! and never touches a path that a user named, so nothing that a job does can block it.
+//! It gets a `UnitAssignment` on standard input and its FIFO of orders as standard output, and it
+//! writes an outcome to the spool. It has one thread and never touches a path that a user named, so
+//! no job can block it.
+//!
+//! `supervise` calls `attempt::run` or `step::run`. Each starts processes through `process`, and
+//! then polls a `UnitMonitor` and its sockets until the processes have ended.
 
-mod account;
-mod aftermath;
 mod attempt;
-mod clock;
-mod ending;
+mod cleanup;
 mod environment;
-mod epitaph;
-mod family;
-mod freezer;
+mod error_line;
+mod fault;
+mod hooks;
 mod job;
-mod messages;
-mod node_hook;
+mod monitor;
 mod notice;
-mod reboot;
+mod process;
+pub mod protocol;
 mod script;
-mod start;
 mod step;
 mod sys;
-mod task_hook;
-mod watch;
-pub mod wire;
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Write};
+use std::io;
+use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-pub use job::is_shortage;
-pub use messages::{Assignment, Control};
+pub use fault::is_shortage;
+pub use monitor::reboot::lost_to_shutdown;
 use muster_proto::v1::Outcome;
 use nix::sys::prctl;
 use nix::sys::signal::SigSet;
 use nix::unistd::{geteuid, setsid};
-pub use reboot::lost_to_shutdown;
+pub use protocol::orders::{SupervisorOrder, UnitAssignment};
 
-use self::job::{Blame, Fault, Job};
-use self::wire::Desk;
+use self::error_line::log;
+use self::fault::{OrFault, StartFault};
+use self::job::LaunchedJob;
+use self::protocol::socket::SupervisorListener;
 use crate::machine;
-use crate::spool::Folder;
+use crate::spool::UnitFolder;
 
 const RECORD_PAUSE: Duration = Duration::from_secs(1);
 
-/// Runs the unit whose spool folder this is or, if it has run and lost its supervisor, does what
-/// is still owed to it and fails if its Epilog does.
-/// Only an agent starts this, in a process that has one thread and has opened nothing.
+/// Runs the unit that has this spool folder. If the unit has already run and lost its supervisor,
+/// cleans up after it instead, and fails if its Epilog fails.
+///
+/// Only an agent calls this, in a new process that has one thread and has opened nothing.
 pub fn supervise(folder: &Path) -> ExitCode {
-    let folder = Folder(folder.into());
+    let folder = UnitFolder(folder.into());
     let is_lost = matches!((folder.connect(), folder.has_begun()), (Ok(None), Ok(true)));
     let supervised = match is_lost {
-        true => detach().and_then(|()| aftermath::settle(&folder).map_err(io::Error::other)),
-        false => take_up(&folder).and_then(|(assignment, control, desk)| {
-            let mut outcome =
-                run(&folder, assignment, &control, desk).unwrap_or_else(|Fault(it)| *it);
+        true => detach().and_then(|()| cleanup::run(&folder).map_err(io::Error::other)),
+        false => receive_assignment(&folder).and_then(|(assignment, control, listener)| {
+            let mut outcome = run(&folder, assignment, &control, listener)
+                .unwrap_or_else(|StartFault(outcome)| *outcome);
             if outcome.end_ms == 0 {
                 outcome.end_ms = machine::now().0;
             }
@@ -69,9 +70,10 @@ pub fn supervise(folder: &Path) -> ExitCode {
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-/// Leaves the agent's session, and all that it leaked.
+/// Leaves the agent's Unix session, and closes any descriptor that the agent leaked.
 fn detach() -> io::Result<()> {
-    // The job's process inherits both, and lifts the mask at the last moment.
+    // The job's process inherits the mask and the default actions, and clears the mask just before
+    // `execve`.
     SigSet::all().thread_set_mask()?;
     sys::reset_signal_actions();
     setsid()?;
@@ -82,28 +84,31 @@ fn detach() -> io::Result<()> {
     unsafe { sys::close_others(&[]) }
 }
 
-/// Takes what the agent handed over.
-fn take_up(folder: &Folder) -> io::Result<(Assignment, File, Desk)> {
+/// Takes the assignment, the FIFO and the listening socket that the agent passed.
+fn receive_assignment(
+    folder: &UnitFolder,
+) -> io::Result<(UnitAssignment, File, SupervisorListener)> {
     if folder.connect()?.is_none() || folder.has_begun()? {
         return Err(io::Error::other("no unit waits here for a supervisor"));
     }
     detach()?;
-    let (assignment, listener) = Assignment::unpack(io::stdin())?;
+    let (assignment, listener) = UnitAssignment::unpack(io::stdin())?;
     let control = io::stdout().as_fd().try_clone_to_owned()?.into();
-    sys::silence(false)?;
-    Ok((assignment, control, Desk::new(listener)?))
+    sys::redirect_to_null(false)?;
+    Ok((assignment, control, SupervisorListener::new(listener)?))
 }
 
 fn run(
-    folder: &Folder,
-    assignment: Assignment,
+    folder: &UnitFolder,
+    assignment: UnitAssignment,
     control: &File,
-    desk: Desk,
-) -> Result<Outcome, Fault> {
-    let job = Job::new(&assignment, folder)?;
-    let (agent, owner) = (geteuid(), &job.owner);
+    listener: SupervisorListener,
+) -> Result<Outcome, StartFault> {
+    let job = LaunchedJob::new(&assignment, folder)?;
+    let agent = geteuid();
+    let owner = &job.owner;
     if !agent.is_root() && agent.as_raw() != owner.uid {
-        return Err(Fault::job(format!(
+        return Err(StartFault::job(format!(
             "the agent of {} runs as uid {agent}, not as root, so it cannot run a job of {}",
             job.share.node, owner.name
         )));
@@ -111,16 +116,16 @@ fn run(
     let payload = assignment.launch.payload.as_ref().filter(|_| job.step.is_none());
     folder
         .begin(payload.map_or(&[], |payload| &payload.script), owner)
-        .blame(Fault::node, format!("cannot write {}", folder.script().display()))?;
+        .or_fault(StartFault::node, format!("cannot write {}", folder.script().display()))?;
     match job.step {
-        None => attempt::run(folder, &job, assignment, control, desk),
-        Some(id) => step::run(folder, &job, id, assignment, control, desk),
+        None => attempt::run(folder, &job, assignment, control, listener),
+        Some(id) => step::run(folder, &job, id, assignment, control, listener),
     }
 }
 
-/// A full copy-on-write file system refuses even the room that was set aside. Then the supervisor
-/// keeps the outcome until there is room, or until the spool is gone.
-fn record(folder: &Folder, outcome: &Outcome) -> io::Result<()> {
+/// Records the outcome. A full copy-on-write file system refuses even a write to preallocated
+/// space, so this retries until there is room or the spool is gone.
+fn record(folder: &UnitFolder, outcome: &Outcome) -> io::Result<()> {
     for failures in 0_u64.. {
         match folder.record(outcome) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Err(error),
@@ -130,8 +135,4 @@ fn record(folder: &Folder, outcome: &Outcome) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-fn log(folder: &Folder, error: &io::Error) {
-    let _ = writeln!(io::stderr(), "muster supervise: {}: {error}", folder.0.display());
 }

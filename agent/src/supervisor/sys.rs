@@ -1,24 +1,20 @@
-//! The supervisor's unsafe system calls. They rely on it having one thread.
+//! The supervisor's low-level system calls. They rely on the supervisor having only one thread.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
+use std::ffi::c_int;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::ExitStatus;
 use std::time::Instant;
 
+use muster_os::Pidfd;
 use nix::errno::Errno;
-use nix::sys::signal::SigSet;
-use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
-
-use super::environment::Variables;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::time::TimeSpec;
+use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout};
 
 const LAST_SIGNAL: i32 = 64;
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
@@ -40,21 +36,21 @@ struct CloneArgs {
     cgroup: u64,
 }
 
-pub struct Child {
+pub struct ChildProcess {
     pub pid: Pid,
-    pub pidfd: OwnedFd,
+    pub pidfd: Pidfd,
 }
 
-impl Child {
-    pub fn signal(&self, signal: Signal) {
-        // It fails only if the child has ended, or has become another user's through sudo.
-        let _ = pidfd_send_signal(&self.pidfd, signal);
+impl ChildProcess {
+    pub fn signal(&self, signal: c_int) {
+        // This fails only if the child has ended, or now belongs to another user through sudo.
+        let _ = self.pidfd.signal_number(signal);
     }
 }
 
-/// Runs `body` in a new process, and tells it whether it was born in the v2 `cgroup`. That is far
-/// quicker than moving there, but containers often forbid the call that does it.
-pub fn fork(cgroup: Option<File>, body: impl FnOnce(bool)) -> io::Result<Child> {
+/// Runs `body` in a new process, and tells it whether it was cloned into the v2 `cgroup`. Cloning
+/// is far quicker than moving there afterwards, but containers often forbid `clone3`.
+pub fn fork(cgroup: Option<File>, body: impl FnOnce(bool)) -> io::Result<ChildProcess> {
     let born_inside = cgroup.and_then(|cgroup| {
         let arguments = CloneArgs {
             flags: CLONE_INTO_CGROUP,
@@ -68,32 +64,34 @@ pub fn fork(cgroup: Option<File>, body: impl FnOnce(bool)) -> io::Result<Child> 
     });
     // SAFETY: no other thread holds a lock, so the child may do whatever its parent could.
     let pid = Errno::result(born_inside.unwrap_or_else(|| unsafe { libc::fork() }))?;
-    let Some(pid) = Pid::from_raw(pid) else {
+    if pid == 0 {
         let _ = catch_unwind(AssertUnwindSafe(|| body(born_inside.is_some())));
         exit(1)
-    };
-    // The pid cannot change hands until the child is reaped.
-    Ok(Child { pid, pidfd: pidfd_open(pid, PidfdFlags::empty())? })
+    }
+    let pid = Pid::from_raw(pid);
+    // The pid cannot be reused until the child is reaped.
+    Ok(ChildProcess { pid, pidfd: Pidfd::open(pid)? })
 }
 
-/// A child that has ended and is not yet reaped. It is an error to have no child.
+/// Returns a child that has ended, without reaping it. Fails if there is no child at all.
 pub fn next_ended() -> nix::Result<Option<Pid>> {
     // SAFETY: all zeros is a valid `siginfo_t`, and `waitid` leaves its pid 0 if no child has ended.
     unsafe {
         let mut info: libc::siginfo_t = std::mem::zeroed();
         let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
         Errno::result(libc::waitid(libc::P_ALL, 0, &mut info, flags))?;
-        Ok(Pid::from_raw(info.si_pid()))
+        Ok((info.si_pid() != 0).then(|| Pid::from_raw(info.si_pid())))
     }
 }
 
-/// Reaps a child that has ended. Also gives the most resident bytes of it or of any child that it reaped.
+/// Reaps a child that has ended. Also returns the peak resident bytes of that child or of any child
+/// that it reaped.
 pub fn reap(pid: Pid) -> nix::Result<(ExitStatus, u64)> {
     // SAFETY: all zeros is a valid `rusage`, and both pointers outlive the call.
     unsafe {
         let mut status = 0;
         let mut usage: libc::rusage = std::mem::zeroed();
-        Errno::result(libc::wait4(pid.as_raw_pid(), &mut status, 0, &mut usage))?;
+        Errno::result(libc::wait4(pid.as_raw(), &mut status, 0, &mut usage))?;
         Ok((ExitStatus::from_raw(status), usage.ru_maxrss as u64 * 1024))
     }
 }
@@ -104,19 +102,8 @@ pub fn exit(code: i32) -> ! {
     unsafe { libc::_exit(code) }
 }
 
-/// A program that is to have these variables alone, no input, and no signal held back.
-pub fn command(program: &Path, variables: &Variables) -> Command {
-    let mut command = Command::new(program);
-    let entries =
-        variables.iter().map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value)));
-    command.env_clear().envs(entries).stdin(Stdio::null());
-    // SAFETY: setting the signal mask is async-signal-safe.
-    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
-    command
-}
-
-/// Gives every signal its default action. libc would skip the two that it keeps for itself, which
-/// `posix_spawn` leaves ignored.
+/// Gives every signal its default action. libc's `sigaction` would skip the two signals that libc
+/// reserves, which `posix_spawn` leaves ignored.
 pub fn reset_signal_actions() {
     let default_action = [0_u64; 4];
     for signal in 1..=LAST_SIGNAL {
@@ -125,10 +112,41 @@ pub fn reset_signal_actions() {
     }
 }
 
-pub fn signal_numbered(number: u32) -> Option<Signal> {
-    let number = i32::try_from(number).ok().filter(|it| (1..=LAST_SIGNAL).contains(it))?;
-    // SAFETY: it is a signal, and is only ever sent to other programs.
-    Some(unsafe { Signal::from_raw_unchecked(number) })
+/// Returns `None` if no signal has this number. Real-time signals are valid too.
+pub fn signal_numbered(number: u32) -> Option<c_int> {
+    c_int::try_from(number).ok().filter(|number| (1..=LAST_SIGNAL).contains(number))
+}
+
+/// Reads once, into the spare capacity of `buffer`. The spare pages are not zeroed first, so those
+/// that the read does not reach take no memory.
+pub fn read_appending(fd: &impl AsRawFd, buffer: &mut Vec<u8>) -> nix::Result<usize> {
+    let spare = buffer.spare_capacity_mut();
+    // SAFETY: the kernel writes at most `spare.len()` bytes, all within `spare`.
+    let read = unsafe { libc::read(fd.as_raw_fd(), spare.as_mut_ptr().cast(), spare.len()) };
+    let length = Errno::result(read)? as usize;
+    // SAFETY: the kernel has initialised the first `length` spare bytes.
+    unsafe { buffer.set_len(buffer.len() + length) };
+    Ok(length)
+}
+
+pub fn set_nonblocking(fd: &impl AsRawFd) -> nix::Result<()> {
+    let enable: c_int = 1;
+    // SAFETY: this request only reads the integer that it is given.
+    Errno::result(unsafe { libc::ioctl(fd.as_raw_fd(), libc::FIONBIO, &enable) }).map(drop)
+}
+
+/// Returns how many bytes can be read from a pipe without blocking.
+pub fn unread_bytes(fd: &impl AsRawFd) -> nix::Result<usize> {
+    let mut count: c_int = 0;
+    // SAFETY: this request only writes the integer that it is given.
+    Errno::result(unsafe { libc::ioctl(fd.as_raw_fd(), libc::FIONREAD, &mut count) })?;
+    Ok(count as usize)
+}
+
+/// Makes standard input the controlling terminal of the caller, which must be a session leader.
+pub fn take_controlling_terminal() -> nix::Result<()> {
+    // SAFETY: this request takes an integer, and touches no memory.
+    Errno::result(unsafe { libc::ioctl(libc::STDIN_FILENO, libc::TIOCSCTTY, 0_usize) }).map(drop)
 }
 
 /// Closes every descriptor above 2, except those in `keep`, which are above 2 as well.
@@ -147,7 +165,7 @@ pub unsafe fn close_others(keep: &[RawFd]) -> io::Result<()> {
 }
 
 /// Points standard input and output at `/dev/null`, and standard error too if `all`.
-pub fn silence(all: bool) -> io::Result<()> {
+pub fn redirect_to_null(all: bool) -> io::Result<()> {
     dup2_stdin(File::open("/dev/null")?)?;
     let null = File::options().write(true).open("/dev/null")?;
     dup2_stdout(&null)?;
@@ -157,45 +175,44 @@ pub fn silence(all: bool) -> io::Result<()> {
     Ok(())
 }
 
-/// Waits until one of `fds` can be read, or `deadline`. Returns whether one can.
+/// Waits until one of `fds` is readable or `deadline` passes. Returns whether one is readable.
 pub fn wait_for(fds: &[&dyn AsFd], deadline: Option<Instant>) -> bool {
-    let fds = fds.iter().map(|fd| PollFd::from_borrowed_fd(fd.as_fd(), PollFlags::IN)).collect();
-    !Wait { fds, deadline }.finish().0.is_empty()
+    let fds = fds.iter().map(|fd| PollFd::new(fd.as_fd(), PollFlags::POLLIN)).collect();
+    !PollSet { fds, deadline }.finish().0.is_empty()
 }
 
-/// All that one turn of a loop waits for.
+/// The descriptors and the earliest deadline that one iteration of an event loop waits for.
 #[derive(Default)]
-pub struct Wait<'a> {
+pub struct PollSet<'a> {
     fds: Vec<PollFd<'a>>,
     deadline: Option<Instant>,
 }
 
-impl<'a> Wait<'a> {
+impl<'a> PollSet<'a> {
     pub fn readable(&mut self, fd: &'a impl AsFd) {
-        self.fds.push(PollFd::new(fd, PollFlags::IN));
+        self.fds.push(PollFd::new(fd.as_fd(), PollFlags::POLLIN));
     }
 
     pub fn writable(&mut self, fd: &'a impl AsFd) {
-        self.fds.push(PollFd::new(fd, PollFlags::OUT));
+        self.fds.push(PollFd::new(fd.as_fd(), PollFlags::POLLOUT));
     }
 
     pub fn until(&mut self, deadline: Option<Instant>) {
         self.deadline = self.deadline.into_iter().chain(deadline).min();
     }
 
-    pub fn finish(mut self) -> Ready {
+    pub fn finish(mut self) -> ReadyFds {
         let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let left = left.and_then(|left| Timespec::try_from(left).ok());
-        // An interruption leaves nothing ready, and the caller comes again.
-        let _ = poll(&mut self.fds, left.as_ref());
-        let ready = self.fds.iter().filter(|fd| !fd.revents().is_empty());
-        Ready(ready.map(|fd| fd.as_fd().as_raw_fd()).collect())
+        // After an interruption nothing is ready, and the caller's loop polls again.
+        let _ = ppoll(&mut self.fds, left.map(TimeSpec::from_duration), None);
+        let ready = self.fds.iter().filter(|fd| fd.any().unwrap_or(true));
+        ReadyFds(ready.map(|fd| fd.as_fd().as_raw_fd()).collect())
     }
 }
 
-pub struct Ready(BTreeSet<RawFd>);
+pub struct ReadyFds(BTreeSet<RawFd>);
 
-impl Ready {
+impl ReadyFds {
     pub fn has(&self, fd: &impl AsRawFd) -> bool {
         self.0.contains(&fd.as_raw_fd())
     }

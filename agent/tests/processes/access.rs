@@ -1,10 +1,10 @@
-//! Who may reach a step, which host answers for a node, and whose logins a job takes in.
+//! Who may reach a step, which host answers for a node, and whose logins a job adopts.
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use muster_proto::tls::{Credentials, Folder};
+use muster_proto::tls::{Credentials, TlsFolder};
 use muster_proto::v1::controller_client::ControllerClient;
 use muster_proto::v1::steps_client::StepsClient;
 use muster_proto::v1::stop::Cause;
@@ -13,7 +13,7 @@ use tokio::runtime::Runtime;
 use tonic::Code;
 
 use crate::client::{dial, target};
-use crate::rig::{LOGIN, NOBODY, Rig, id, nobody, step_id, wait_until};
+use crate::rig::{AgentRig, LOGIN, NOBODY, id, nobody, step_id, wait_until};
 
 crate::tests! {
     Root: only_the_owner_and_root_reach_a_step,
@@ -36,7 +36,7 @@ pub fn be_caller(folder: &Path, host: &str, what: &str) -> ExitCode {
             (_, uid) => {
                 let pid = Some(std::os::unix::process::parent_id());
                 let reply = agent.adopt(AdoptRequest { uid, pid }).await;
-                reply.map(|it| format!("{:?} {}", it.get_ref().job, it.get_ref().moved))
+                reply.map(|reply| format!("{:?} {}", reply.get_ref().job, reply.get_ref().moved))
             }
         }
     });
@@ -45,7 +45,7 @@ pub fn be_caller(folder: &Path, host: &str, what: &str) -> ExitCode {
 }
 
 fn only_the_owner_and_root_reach_a_step() {
-    let mut rig = Rig::holding();
+    let mut rig = AgentRig::holding();
     rig.start_login();
     let mut step = rig.step(0, &[0], "echo >ready; sleep 600");
     step.owner = Some(nobody());
@@ -57,7 +57,7 @@ fn only_the_owner_and_root_reach_a_step() {
         String::from_utf8(caller.output().unwrap().stdout).unwrap()
     };
     for (host, what) in
-        ["n1", LOGIN].into_iter().flat_map(|it| [(it, "attach=0"), (it, "measure=0")])
+        ["n1", LOGIN].into_iter().flat_map(|host| [(host, "attach=0"), (host, "measure=0")])
     {
         let answers = [0, NOBODY, NOBODY - 1].map(|uid| answer(uid, host, what));
         assert_eq!(answers, ["yes\n", "yes\n", "PermissionDenied\n"], "{host} {what}");
@@ -67,11 +67,11 @@ fn only_the_owner_and_root_reach_a_step() {
 }
 
 fn an_agent_answers_under_its_own_name_alone() {
-    let mut rig = Rig::idle();
+    let mut rig = AgentRig::idle();
     let address = rig.start_agent().address;
     rig.launch(rig.job(1, "echo >ready; sleep 600"));
     rig.await_file("ready");
-    let credentials = |host| Credentials::load(&Folder::at(rig.path(host))).unwrap();
+    let credentials = |host| Credentials::load(&TlsFolder::at(rig.path(host))).unwrap();
     rig.runtime.block_on(async {
         let measure = async |caller, node| {
             let channel = credentials(caller).dial_agent(node, &address).unwrap();
@@ -89,7 +89,7 @@ fn an_agent_answers_under_its_own_name_alone() {
 }
 
 fn a_login_is_adopted_by_the_newest_job_and_dies_with_it() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     for (job, owner) in [(1, rig.user.clone()), (2, rig.user.clone()), (3, nobody())] {
         let mut launch = rig.job(job, &format!("echo >ready{job}; sleep 600"));
         launch.owner = Some(owner);

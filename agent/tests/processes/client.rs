@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
-use muster_proto::lane::{CHUNK_BYTES, Duplex};
+use muster_proto::step_stream::{CHUNK_BYTES, DuplexLanes};
 use muster_proto::v1::client_client::ClientClient;
 use muster_proto::v1::item::Kind;
 use muster_proto::v1::*;
@@ -18,7 +18,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status, Streaming};
 
-use crate::rig::{Rig, socket, step_id, wait_until};
+use crate::rig::{AgentRig, socket, step_id, wait_until};
 
 /// How long one turn waits for a frame, before the test's condition is looked at again.
 const TURN: Duration = Duration::from_millis(20);
@@ -44,49 +44,48 @@ pub fn target(unit: UnitId) -> Target {
     Target { node: "n1".into(), unit: Some(unit), uid: 0 }
 }
 
-pub struct Viewer {
+pub struct StepViewer {
     runtime: Handle,
     agent: ClientClient<Channel>,
     open: Open,
     call: Option<(UnboundedSender<Frame>, Streaming<Frame>)>,
-    pub lanes: Duplex,
-    /// Whether it leaves its output untaken.
+    pub lanes: DuplexLanes,
+    /// Whether the viewer has stopped reading output.
     pub is_stalled: bool,
     pub calls: usize,
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
     pub pmi: Vec<Chunk>,
-    /// Each with how much standard output came before it.
+    /// Each task's end, with the number of bytes of standard output that came before it.
     pub ends: Vec<(TaskEnd, usize)>,
     pub finished: Option<Finished>,
     is_over: bool,
 }
 
-impl Viewer {
-    /// For a step of job 1, by way of the agent of `host`.
-    pub fn new(rig: &Rig, host: &str, step: u32, launcher: bool) -> Self {
+impl StepViewer {
+    /// Makes a viewer for a step of job 1, which connects through the agent of `host`.
+    pub fn new(rig: &AgentRig, host: &str, step: u32, launcher: bool) -> Self {
         let client = getrandom::u64().unwrap();
-        let (stdout, stderr, pmi, ends) = Default::default();
         Self {
             runtime: rig.runtime.handle().clone(),
             agent: rig.client(host),
             open: Open { target: Some(target(step_id(step))), client, launcher },
             call: None,
-            lanes: Duplex::default(),
+            lanes: DuplexLanes::default(),
             is_stalled: false,
             calls: 0,
             finished: None,
             is_over: false,
-            stdout,
-            stderr,
-            pmi,
-            ends,
+            stdout: Vec::new(),
+            stderr: Vec::new(),
+            pmi: Vec::new(),
+            ends: Vec::new(),
         }
     }
 
     pub fn input(&mut self, data: &[u8]) {
         data.chunks(CHUNK_BYTES)
-            .for_each(|it| self.lanes.bulk.push(Kind::Stdin(it.to_vec().into())));
+            .for_each(|chunk| self.lanes.bulk.push(Kind::Stdin(chunk.to_vec().into())));
     }
 
     pub fn end_input(&mut self) {

@@ -1,11 +1,11 @@
-//! What holds a job in: its user, its cgroup, and its supervisor where there is no cgroup.
+//! What confines a job: its user, its cgroup, and its supervisor where there is no cgroup.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
 use muster_proto::v1::outcome::Kind::{JobFault, NodeFault, Ran};
 
-use crate::rig::{NOBODY, Parts, Rig, nobody, status, wait_until};
+use crate::rig::{AgentRig, LaunchParts, NOBODY, nobody, status, wait_until};
 
 crate::tests! {
     Nothing: what_a_script_leaves_is_killed,
@@ -23,7 +23,7 @@ const DAEMON: &str = "(setsid bash -c 'echo $$ >daemon; exec sleep 600' &)
     until [[ -s daemon ]]; do sleep 0.01; done";
 
 fn what_a_script_leaves_is_killed() {
-    for rig in [Rig::new(), Rig::unprivileged()] {
+    for rig in [AgentRig::new(), AgentRig::unprivileged()] {
         let outcome = rig.run(rig.job(1, DAEMON));
         assert_eq!((status(&outcome), outcome.unkillable), ((Ran, 0, 0), false));
         assert!(!rig.is_alive("daemon"));
@@ -31,7 +31,7 @@ fn what_a_script_leaves_is_killed() {
 }
 
 fn an_ordinary_users_agent_runs_only_their_jobs() {
-    let rig = Rig::unprivileged();
+    let rig = AgentRig::unprivileged();
     let mut job = rig.job(1, "true");
     job.owner.as_mut().unwrap().uid += 1;
     let outcome = rig.run(job);
@@ -41,7 +41,7 @@ fn an_ordinary_users_agent_runs_only_their_jobs() {
 }
 
 fn a_job_runs_as_its_owner() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let mut job = rig.job(1, "id -u; id -G; stat -c '%u %a' $0; ls $(dirname $0) 2>/dev/null");
     job.owner = Some(nobody());
     rig.run(job);
@@ -50,16 +50,17 @@ fn a_job_runs_as_its_owner() {
 }
 
 fn files_are_opened_as_the_owner() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     fs::write(rig.path("roots"), "kept\n").unwrap();
     symlink("roots", rig.path("out")).unwrap();
     let mut job = rig.job(1, "true");
     job.owner = Some(nobody());
     assert!(rig.run(job).detail.ends_with("for output: Permission denied"));
 
-    // The line about its end is written as the owner too.
+    // The line about the job's end is written as the owner too.
     let mut job = rig.job(2, "ln -sf roots second; echo >ready; exec sleep 600");
-    (job.owner, job.spec().stdout) = (Some(nobody()), "second".into());
+    job.owner = Some(nobody());
+    job.spec().stdout = "second".into();
     rig.launch(job);
     rig.await_file("ready");
     rig.stop(2, muster_proto::v1::stop::Cause::Cancelled);
@@ -68,13 +69,14 @@ fn files_are_opened_as_the_owner() {
 }
 
 fn only_a_spool_that_users_cannot_reach_is_the_nodes_fault() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let chmod = |name, mode| fs::set_permissions(rig.path(name), Permissions::from_mode(mode));
     // An owner can spoil their script while the job waits for its input.
     nix::unistd::mkfifo(&rig.path("in"), nix::sys::stat::Mode::S_IROTH).unwrap();
     chmod("in", 0o666).unwrap();
     let mut job = rig.job(1, "true");
-    (job.owner, job.spec().stdin) = (Some(nobody()), "in".into());
+    job.owner = Some(nobody());
+    job.spec().stdin = "in".into();
     rig.launch(job);
     wait_until("the output file", || rig.path("out").exists());
     chmod("spool/1.0/slurm_script", 0).unwrap();
@@ -88,7 +90,7 @@ fn only_a_spool_that_users_cannot_reach_is_the_nodes_fault() {
 }
 
 fn oom_kill_step_ends_a_job_as_a_whole() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let mut job = rig.job(1, &format!("{DAEMON}; head -c 200M /dev/zero | tail; sleep 600"));
     job.share().memory_mib = 30;
     job.spec().oom_kills_step = Some(true);
@@ -99,7 +101,7 @@ fn oom_kill_step_ends_a_job_as_a_whole() {
 }
 
 fn cached_files_are_neither_fatal_nor_counted() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     // The temporary folder may be a tmpfs, whose files are memory.
     let disk = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let write = "dd if=/dev/zero bs=1M count=100 oflag=dsync";
@@ -111,7 +113,7 @@ fn cached_files_are_neither_fatal_nor_counted() {
 }
 
 fn a_job_is_pinned_if_the_machine_has_the_declared_cpus() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let allowed = "grep Cpus_allowed_list /proc/self/status";
     rig.run(rig.job(1, allowed));
     assert!(rig.read("out").split_whitespace().last().unwrap().parse::<u32>().is_ok());
@@ -126,7 +128,7 @@ fn usage_counts_memory_and_cpu_time() {
     // Fields 14 and 15 are the shell's CPU time, in hundredths of a second.
     let script = "head -c 40M /dev/zero | tail >/dev/null
         until read -a stat </proc/$$/stat; ((stat[13] + stat[14] >= 20)); do :; done";
-    for rig in [Rig::new(), Rig::unprivileged()] {
+    for rig in [AgentRig::new(), AgentRig::unprivileged()] {
         let usage = rig.run(rig.job(1, script)).usage.unwrap();
         assert!(usage.user_us + usage.system_us >= 190_000, "{usage:?}");
         assert!((39 << 20..100 << 20).contains(&usage.peak_memory_bytes), "{usage:?}");

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, mpsc};
 
 use futures_util::stream::{self, BoxStream, StreamExt};
-use muster_proto::tls::{Credentials, Guests};
+use muster_proto::tls::{AnonymousPeers, Credentials};
 use muster_proto::v1::controller_server::{Controller, ControllerServer};
 use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::*;
@@ -15,17 +15,17 @@ use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Mood {
+pub enum MockRole {
     Leading {
         term: u64,
     },
     Following,
-    /// It takes calls and answers none.
+    /// The controller accepts calls and answers none.
     Frozen,
 }
 
 /// The controller's end of a node's session.
-pub struct Session {
+pub struct MockSession {
     pub hello: Hello,
     pub term: u64,
     pub orders: UnboundedSender<Result<Order, Status>>,
@@ -34,25 +34,29 @@ pub struct Session {
 }
 
 #[derive(Clone)]
-pub struct Mock {
+pub struct MockController {
     pub address: String,
-    mood: Arc<Mutex<Mood>>,
-    /// Every command that has reached it, answered or not.
+    role: Arc<Mutex<MockRole>>,
+    /// Every command that has reached the controller, answered or not.
     pub commands: Arc<Mutex<Vec<RelayedCommand>>>,
-    /// For each `Welcome`.
+    /// The configuration that each `Welcome` carries.
     pub site: Arc<Mutex<Option<Site>>>,
-    sessions: mpsc::Sender<Session>,
-    /// From the last `Hello`.
+    sessions: mpsc::Sender<MockSession>,
+    /// The node's address, from the last `Hello`.
     node_address: Arc<Mutex<String>>,
 }
 
-impl Mock {
-    pub fn start(credentials: &Credentials, mood: Mood, sessions: mpsc::Sender<Session>) -> Self {
+impl MockController {
+    pub fn start(
+        credentials: &Credentials,
+        role: MockRole,
+        sessions: mpsc::Sender<MockSession>,
+    ) -> Self {
         let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
         let address = incoming.local_addr().unwrap().to_string();
         let mock = Self {
             address,
-            mood: Arc::new(mood.into()),
+            role: Arc::new(role.into()),
             commands: Arc::default(),
             site: Arc::default(),
             sessions,
@@ -62,28 +66,28 @@ impl Mock {
         tokio::spawn(credentials.clone().serve(
             Server::builder(),
             incoming,
-            Guests::Refused,
+            AnonymousPeers::Refused,
             routes,
         ));
         mock
     }
 
-    pub fn set(&self, mood: Mood) {
-        *self.mood.lock().unwrap() = mood;
+    pub fn set(&self, role: MockRole) {
+        *self.role.lock().unwrap() = role;
     }
 
     async fn term(&self) -> Result<u64, Status> {
-        let mood = *self.mood.lock().unwrap();
-        match mood {
-            Mood::Leading { term } => Ok(term),
-            Mood::Following => Err(Status::unavailable("not the leader")),
-            Mood::Frozen => std::future::pending().await,
+        let role = *self.role.lock().unwrap();
+        match role {
+            MockRole::Leading { term } => Ok(term),
+            MockRole::Following => Err(Status::unavailable("not the leader")),
+            MockRole::Frozen => std::future::pending().await,
         }
     }
 }
 
 #[tonic::async_trait]
-impl Controller for Mock {
+impl Controller for MockController {
     type ReadStream = BoxStream<'static, Result<Answer, Status>>;
     type AttendStream = UnboundedReceiverStream<Result<Order, Status>>;
 
@@ -125,7 +129,8 @@ impl Controller for Mock {
             return Err(Status::invalid_argument("no Hello"));
         };
         self.node_address.lock().unwrap().clone_from(&hello.address);
-        let ((orders, outgoing), (end, ends)) = (unbounded_channel(), mpsc::channel());
+        let (orders, outgoing) = unbounded_channel();
+        let (end, ends) = mpsc::channel();
         let (trouble, troubles) = mpsc::channel();
         let site = self.site.lock().unwrap().clone();
         let welcome =
@@ -140,7 +145,7 @@ impl Controller for Mock {
                 }
             }
         });
-        let _ = self.sessions.send(Session { hello, term, orders, ends, troubles });
+        let _ = self.sessions.send(MockSession { hello, term, orders, ends, troubles });
         Ok(Response::new(UnboundedReceiverStream::new(outgoing)))
     }
 

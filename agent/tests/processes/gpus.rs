@@ -12,7 +12,7 @@ use muster_proto::v1::{
 };
 use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 
-use crate::rig::{PATIENCE, Parts, Rig, wait_until};
+use crate::rig::{AgentRig, LaunchParts, PATIENCE, wait_until};
 
 crate::tests! {
     Nothing: counted_gpus_keep_the_nodes_indexes,
@@ -31,8 +31,8 @@ const LOOK: &str = "for n in 0 1 2; do (: <dev/nvidia$n) 2>/dev/null && printf $
     echo \"|$CUDA_VISIBLE_DEVICES|${SLURM_STEP_GPUS-$SLURM_JOB_GPUS}\"";
 
 /// Makes `dev`, in which the GPUs are `/dev/full`, `/dev/random` and `/dev/zero`.
-fn with_devices() -> Rig {
-    let rig = Rig::idle();
+fn with_devices() -> AgentRig {
+    let rig = AgentRig::idle();
     fs::create_dir(rig.path("dev")).unwrap();
     for (name, minor) in
         [("nvidia0", 7), ("nvidia1", 8), ("nvidia2", 5), ("null", 3), ("urandom", 9)]
@@ -44,8 +44,8 @@ fn with_devices() -> Rig {
     rig
 }
 
-/// A node with `count` GPUs, which `gres.conf` lists or not.
-fn declare(rig: &Rig, count: u32, is_listed: bool) {
+/// Configures a node with `count` GPUs. `is_listed` says whether `gres.conf` lists their files.
+fn declare(rig: &AgentRig, count: u32, is_listed: bool) {
     let device = |number| GpuDevice {
         file: rig.path(&format!("dev/nvidia{number}")).display().to_string(),
         near_cpus: Vec::new(),
@@ -60,23 +60,23 @@ fn declare(rig: &Rig, count: u32, is_listed: bool) {
     *rig.controllers[0].site.lock().unwrap() = Some(site);
 }
 
-fn redeclare(rig: &Rig, change: impl FnOnce(&mut NodeConfig)) {
+fn redeclare(rig: &AgentRig, change: impl FnOnce(&mut NodeConfig)) {
     change(rig.controllers[0].site.lock().unwrap().as_mut().unwrap().node.as_mut().unwrap());
 }
 
-fn given(rig: &Rig, gpus: &[u32], mut launch: Launch) -> Launch {
+fn given(rig: &AgentRig, gpus: &[u32], mut launch: Launch) -> Launch {
     launch.site = rig.controllers[0].site.lock().unwrap().clone();
     launch.share().gpus = gpus.into();
     launch
 }
 
-fn set_gpus(rig: &Rig, lines: &str) {
+fn set_gpus(rig: &AgentRig, lines: &str) {
     fs::write(rig.path("draft"), lines).unwrap();
     fs::rename(rig.path("draft"), rig.path("gpus")).unwrap();
 }
 
 /// The agent has the stub for NVML, and the rig's `dev` for `/dev`.
-fn start_with_closed_stub(rig: &mut Rig) -> Hello {
+fn start_with_closed_stub(rig: &mut AgentRig) -> Hello {
     fs::write(rig.path("nvml.c"), include_str!("nvml.c")).unwrap();
     let mut cc = Command::new("cc");
     cc.args(["-shared", "-fPIC", "-o", "nvml.so", "nvml.c"]).current_dir(rig.path(""));
@@ -88,14 +88,14 @@ fn start_with_closed_stub(rig: &mut Rig) -> Hello {
     rig.start_agent_by(agent)
 }
 
-fn start_with_stub(rig: &mut Rig) -> Hello {
+fn start_with_stub(rig: &mut AgentRig) -> Hello {
     let hello = start_with_closed_stub(rig);
-    // The first mostly comes before the library is opened.
+    // The first `Hello` usually comes before the library is opened.
     if hello.hardware.as_ref().unwrap().gpus.is_empty() { rig.next_session() } else { hello }
 }
 
 /// What the two tasks of a step see, with `--gpus-per-task=1`, in a job that has GPUs 0 and 2.
-fn tasks_see(rig: &Rig) -> Vec<String> {
+fn tasks_see(rig: &AgentRig) -> Vec<String> {
     rig.launch(given(rig, &[0, 2], rig.allocation()));
     let mut step =
         given(rig, &[0, 2], rig.step(0, &[0, 1], &format!("({LOOK}) >task$SLURM_PROCID")));
@@ -106,13 +106,13 @@ fn tasks_see(rig: &Rig) -> Vec<String> {
     ["task0", "task1"].map(|file| rig.await_file(file)).into()
 }
 
-fn script_sees(rig: &Rig, job: u64, gpus: &[u32]) -> String {
+fn script_sees(rig: &AgentRig, job: u64, gpus: &[u32]) -> String {
     rig.run(given(rig, gpus, rig.job(job, LOOK)));
     rig.read("out").trim().into()
 }
 
 fn counted_gpus_keep_the_nodes_indexes() {
-    let mut rig = Rig::idle();
+    let mut rig = AgentRig::idle();
     declare(&rig, 3, false);
     redeclare(&rig, |node| node.ignores_nvml = true);
     let hardware = rig.start_agent().hardware.unwrap();
@@ -149,7 +149,8 @@ fn a_type_is_matched_against_the_devices_name() {
     let mut rig = with_devices();
     set_gpus(&rig, "0 0 0 0 0\n1 0 0 0 0\n2 0 0 0 0");
     declare(&rig, 2, false);
-    let types = |models: [&str; 2]| models.map(|it| GpuGroup { model: it.into(), count: 1 }).into();
+    let types =
+        |models: [&str; 2]| models.map(|model| GpuGroup { model: model.into(), count: 1 }).into();
     redeclare(&rig, |node| {
         node.gpus = types(["model_2", "a100"]);
         node.gpu_variables = Some(GpuVariables { nvidia: true, ..GpuVariables::default() });
@@ -175,7 +176,7 @@ fn without_autodetect_the_library_stays_closed() {
         redeclare(&rig, |node| node.ignores_nvml = is_off);
         rig.hang_up();
         rig.next_session();
-        // It greets the leader again once it has found the GPUs, or let go of them.
+        // The agent sends a new `Hello` once it has found the GPUs, or has closed the library.
         assert_eq!(rig.next_session().hardware.unwrap().gpus.is_empty(), is_off);
         wait_until("the library to follow", || rig.path("open").exists() != is_off);
     }
@@ -193,7 +194,7 @@ fn an_adopted_login_is_fenced_too() {
     assert_eq!(login.env_clear().output().unwrap().stdout, b"1||\n");
 }
 
-/// Has its parent adopted into root's job.
+/// Asks the agent to adopt this process's parent into root's job.
 pub fn be_login(folder: &std::path::Path) -> std::process::ExitCode {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let mut agent = crate::client::dial(runtime.handle(), folder, "n1");
@@ -225,7 +226,7 @@ fn gpus_that_nvml_finds_are_fenced_and_measured() {
     assert!(usage.busy_ms > 0 && usage.peak_memory_bytes == 800, "{usage:?}");
 }
 
-fn await_trouble(rig: &Rig, expected: &str) {
+fn await_trouble(rig: &AgentRig, expected: &str) {
     wait_until(expected, || rig.troubles().recv_timeout(PATIENCE).unwrap() == expected);
 }
 

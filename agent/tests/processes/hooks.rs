@@ -6,11 +6,11 @@ use std::os::unix::fs::PermissionsExt;
 use muster_proto::v1::outcome::Kind::{Lost, NotStarted, PrologFailed, Ran};
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{Hooks, Launch};
-use rustix::process::Signal;
+use nix::sys::signal::Signal;
 
-use crate::client::Viewer;
+use crate::client::StepViewer;
 use crate::recovery::signal;
-use crate::rig::{Parts, Rig, nobody, status, step_id, wait_until};
+use crate::rig::{AgentRig, LaunchParts, nobody, status, step_id, wait_until};
 
 crate::tests! {
     Nothing: hooks_surround_a_job_and_get_none_of_its_environment,
@@ -29,7 +29,7 @@ crate::tests! {
 }
 
 /// Writes a program that runs in the rig's folder, and returns its path.
-fn program(rig: &Rig, name: &str, script: &str) -> String {
+fn program(rig: &AgentRig, name: &str, script: &str) -> String {
     let text = format!("#!/bin/bash\ncd '{}'\n{script}\n", rig.path("").display());
     fs::write(rig.path(name), text).unwrap();
     fs::set_permissions(rig.path(name), Permissions::from_mode(0o755)).unwrap();
@@ -41,8 +41,9 @@ pub fn with(hooks: &Hooks, mut launch: Launch) -> Launch {
     launch
 }
 
-pub fn around(rig: &Rig, prolog: &str, epilog: &str) -> Hooks {
-    let (prolog, epilog) = (program(rig, "prolog", prolog), program(rig, "epilog", epilog));
+pub fn around(rig: &AgentRig, prolog: &str, epilog: &str) -> Hooks {
+    let prolog = program(rig, "prolog", prolog);
+    let epilog = program(rig, "epilog", epilog);
     Hooks { prolog, epilog, ..Hooks::default() }
 }
 
@@ -51,7 +52,7 @@ fn wait_at(gate: &str) -> String {
 }
 
 fn hooks_surround_a_job_and_get_none_of_its_environment() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let note = "echo ${0##*/} $SLURM_SCRIPT_CONTEXT $SLURM_JOB_ID $SLURMD_NODENAME $SLURM_CONF \
         $SLURM_JOB_EXIT_CODE $SLURM_JOB_EXIT_CODE2 $SECRET $SLURM_JOB_COMMENT >>log";
     let epilog = format!("{note}; [[ -e /proc/$(<left) ]] && echo alive >>log; exit 1");
@@ -70,7 +71,7 @@ fn hooks_surround_a_job_and_get_none_of_its_environment() {
 }
 
 fn a_prolog_that_fails_or_hangs_keeps_the_job_from_starting() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let mut hooks = around(&rig, "exit 4", "echo $SLURM_JOB_ID >>log");
     let failure = |hooks: &Hooks, job| {
         let outcome = rig.run(with(hooks, rig.job(job, "true")));
@@ -90,7 +91,7 @@ fn a_prolog_that_fails_or_hangs_keeps_the_job_from_starting() {
 }
 
 fn a_job_can_be_cancelled_in_its_prolog() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let prolog = format!("trap '' TERM; {}", wait_at("never"));
     rig.launch(with(&around(&rig, &prolog, "echo >after"), rig.job(1, "true")));
     rig.await_file("at-never");
@@ -101,8 +102,9 @@ fn a_job_can_be_cancelled_in_its_prolog() {
 }
 
 fn several_lines_run_in_order_if_each_has_a_match() {
-    let rig = Rig::new();
-    let [a, _, _, z] = ["a", "b1", "b2", "z"].map(|it| program(&rig, it, "echo ${0##*/} >>log"));
+    let rig = AgentRig::new();
+    let [a, _, _, z] =
+        ["a", "b1", "b2", "z"].map(|name| program(&rig, name, "echo ${0##*/} >>log"));
     let mut hooks = Hooks {
         prolog: a.clone(),
         more_prologs: vec![rig.path("b*").display().to_string(), z.clone()],
@@ -120,23 +122,23 @@ fn several_lines_run_in_order_if_each_has_a_match() {
 }
 
 fn steps_wait_for_the_prolog() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let hooks = around(&rig, &format!("{}; echo prepared >file", wait_at("go")), "");
     rig.launch(with(&hooks, rig.allocation()));
     rig.launch(with(&hooks, rig.step(0, &[0], "cat file")));
     rig.launch(with(&hooks, rig.step(1, &[0], "echo >ran")));
     wait_until("the steps", || {
-        [0, 1].iter().all(|it| rig.path(&format!("spool/1.0.{it}/slurm_script")).exists())
+        [0, 1].iter().all(|step| rig.path(&format!("spool/1.0.{step}/slurm_script")).exists())
     });
     rig.stop_unit(step_id(1), Cause::Cancelled);
     assert_eq!(rig.outcome().kind(), NotStarted);
     fs::write(rig.path("go"), "").unwrap();
-    assert_eq!(Viewer::new(&rig, "n1", 0, true).finish().text(), "prepared\n");
+    assert_eq!(StepViewer::new(&rig, "n1", 0, true).finish().text(), "prepared\n");
     assert!(!rig.path("ran").exists());
 }
 
 fn hooks_outlive_their_agent() {
-    let mut rig = Rig::new();
+    let mut rig = AgentRig::new();
     rig.launch(with(&around(&rig, &wait_at("first"), &wait_at("last")), rig.job(1, "exit 7")));
     for gate in ["first", "last"] {
         rig.await_file(&format!("at-{gate}"));
@@ -150,7 +152,7 @@ fn hooks_outlive_their_agent() {
 
 fn the_epilog_follows_a_supervisor_that_was_killed() {
     for (has_agent, has_script, status) in [(true, true, 0), (false, true, 1), (true, false, 1)] {
-        let mut rig = Rig::new();
+        let mut rig = AgentRig::new();
         let prolog = "cut -d' ' -f4 /proc/$PPID/stat >supervisor";
         let hooks = around(&rig, prolog, &format!("echo $SLURM_JOB_ID >>log; exit {status}"));
         let job = if has_script { rig.job(1, "exec sleep 600") } else { rig.allocation() };
@@ -159,7 +161,7 @@ fn the_epilog_follows_a_supervisor_that_was_killed() {
         if !has_agent {
             rig.kill_agent();
         }
-        signal(supervisor, Signal::KILL);
+        signal(supervisor, Signal::SIGKILL);
         let hello = if has_agent { Default::default() } else { rig.start_agent() };
         let outcome = rig.outcome_after(hello);
         assert_eq!((outcome.kind(), outcome.epilog_failed), (Lost, status != 0));
@@ -168,7 +170,7 @@ fn the_epilog_follows_a_supervisor_that_was_killed() {
 }
 
 fn serial_hooks_take_turns() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let hook = "mkdir turn && sleep 0.05 && rmdir turn";
     let hooks = Hooks { is_serial: true, timeout_s: 60, ..around(&rig, hook, hook) };
     (1..=6).for_each(|job| rig.launch(with(&hooks, rig.job(job, "true"))));
@@ -176,7 +178,7 @@ fn serial_hooks_take_turns() {
         assert_eq!((status(&outcome), outcome.epilog_failed), ((Ran, 0, 0), false));
     }
 
-    // One that hangs runs out of time. Those that waited for it for as long do not.
+    // A hook that hangs times out. A hook that waited as long for its turn does not.
     let prolog = "((SLURM_JOB_ID > 7)) || { echo >hangs; exec sleep 600; }";
     let hooks = Hooks { is_serial: true, timeout_s: 3, ..around(&rig, prolog, "") };
     rig.launch(with(&hooks, rig.job(7, "true")));
@@ -188,7 +190,7 @@ fn serial_hooks_take_turns() {
 }
 
 fn run_in_job_puts_hooks_in_the_jobs_cgroup() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let note = "grep -q /job-$SLURM_JOB_ID.0/ /proc/self/cgroup; echo $? >>log";
     let hooks = around(&rig, note, note);
     rig.run(with(&hooks, rig.job(1, "true")));
@@ -202,7 +204,7 @@ fn run_in_job_puts_hooks_in_the_jobs_cgroup() {
 }
 
 fn a_prologs_daemon_is_not_the_jobs() {
-    for rig in [Rig::new(), Rig::unprivileged()] {
+    for rig in [AgentRig::new(), AgentRig::unprivileged()] {
         let daemon = "for ((i = 0; i < 600; i++)); do [[ -e prolog ]] || exit; sleep 0.1; done";
         let hooks = around(&rig, &format!("({daemon}) & echo $! >daemon"), "");
         assert_eq!(status(&rig.run(with(&hooks, rig.job(1, "sleep 600 &")))), (Ran, 0, 0));
@@ -211,7 +213,7 @@ fn a_prologs_daemon_is_not_the_jobs() {
 }
 
 fn a_task_prolog_exports_unsets_prints_and_fails() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let script = "echo export NEW=$OLD $SLURM_JOB_ID; echo unset OLD; echo print hello; echo noise
         ((SLURM_JOB_ID == 1))";
     let hooks = Hooks { task_prolog: program(&rig, "before", script), ..Hooks::default() };
@@ -227,7 +229,7 @@ fn a_task_prolog_exports_unsets_prints_and_fails() {
 }
 
 fn task_hooks_run_as_the_owner_around_each_task() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let note =
         "echo $SLURM_SCRIPT_CONTEXT $UID $SLURM_TASK_PID >>log${SLURM_STEP_ID+.$SLURM_PROCID}";
     let hook = program(&rig, "hook", note);
@@ -246,7 +248,7 @@ fn task_hooks_run_as_the_owner_around_each_task() {
 }
 
 fn the_health_check_is_repeated() {
-    let mut rig = Rig::idle();
+    let mut rig = AgentRig::idle();
     let health_check = program(&rig, "check", "echo $SLURMD_NODENAME $SLURM_CONF >>log; exit 1");
     let hooks = Hooks { health_check, health_check_interval_s: 1, ..Hooks::default() };
     *rig.controllers[0].site.lock().unwrap() = with(&hooks, rig.allocation()).site;

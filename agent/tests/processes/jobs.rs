@@ -8,7 +8,7 @@ use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{Invocation, ResourceLimit};
 use nix::sys::stat::Mode;
 
-use crate::rig::{Parts, Rig, status, wait_until};
+use crate::rig::{AgentRig, LaunchParts, status, wait_until};
 
 crate::tests! {
     Nothing: a_job_inherits_from_its_submitter,
@@ -27,14 +27,15 @@ crate::tests! {
 }
 
 fn a_job_inherits_from_its_submitter() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     fs::write(rig.path("in"), "input\n").unwrap();
     let script = r#"umask; ulimit -n; greet "$1"; cat; echo $SLURM_CONF; echo oops >&2; exit 3"#;
     let mut job = rig.job(1, script);
     job.environment().umask = 0o027;
     job.environment().limits.push(ResourceLimit { name: "NOFILE".into(), soft: Some(99) });
     job.environment().variables.push("BASH_FUNC_greet%%=() { echo hello \"$1\"; }".into());
-    (job.spec().stdin, job.spec().stderr) = ("in".into(), "err-%j".into());
+    job.spec().stdin = "in".into();
+    job.spec().stderr = "err-%j".into();
     let invocation = Invocation { arguments: vec!["a  b".into()], ..Invocation::default() };
     job.payload.as_mut().unwrap().invocation = Some(invocation);
     assert_eq!(status(&rig.run(job)), (Ran, 3, 0));
@@ -43,7 +44,7 @@ fn a_job_inherits_from_its_submitter() {
 }
 
 fn a_job_inherits_nothing_from_the_agent() {
-    let mut rig = Rig::idle();
+    let mut rig = AgentRig::idle();
     let mut careless = std::process::Command::new("bash");
     careless.args(["-c", r#"trap '' HUP USR1; exec 7</dev/null; LEAK=1 exec "$@""#, "-"]);
     careless.arg(std::env::current_exe().unwrap());
@@ -57,7 +58,7 @@ fn a_job_inherits_nothing_from_the_agent() {
 }
 
 fn a_login_environment_lies_under_the_jobs_own() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let mut job = rig.job(1, "echo $HOME $LOGNAME >variables");
     job.environment().login = true;
     job.environment().variables.push("LOGNAME=mine".into());
@@ -68,7 +69,7 @@ fn a_login_environment_lies_under_the_jobs_own() {
 }
 
 fn output_is_truncated_only_on_the_first_attempt() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     fs::write(rig.path("out"), "old\n").unwrap();
     for attempt in 0..2 {
         let mut job = rig.job(1, "echo run $SLURM_RESTART_COUNT");
@@ -79,7 +80,7 @@ fn output_is_truncated_only_on_the_first_attempt() {
 }
 
 fn a_missing_directory_falls_back_to_tmp() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let mut job = rig.job(1, "pwd");
     job.spec().work_dir = "/no/such".into();
     job.spec().stdout = rig.path("out").display().to_string().into();
@@ -89,7 +90,7 @@ fn a_missing_directory_falls_back_to_tmp() {
 }
 
 fn a_job_that_cannot_start_says_why() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let mut job = rig.job(1, "true");
     job.spec().stdout = "/dev/null/out".into();
     let outcome = rig.run(job);
@@ -104,9 +105,9 @@ fn a_job_that_cannot_start_says_why() {
     assert_eq!(rig.read("out"), format!("slurmstepd: error: {}\n", outcome.detail));
 }
 
-/// Even one that has been stopped.
+/// The signal reaches even a job that has stopped itself.
 fn a_cancelled_job_gets_sigterm() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     rig.launch(rig.job(1, "echo $$ >pid; kill -STOP $$; exec sleep 600"));
     let stat = format!("/proc/{}/stat", rig.await_file("pid"));
     wait_until("the job to stop itself", || fs::read_to_string(&stat).unwrap().contains(") T "));
@@ -120,7 +121,7 @@ fn a_cancelled_job_gets_sigterm() {
 const STUBBORN: &str = "trap 'echo >term' TERM; echo >ready; while :; do sleep 600 & wait; done";
 
 fn a_job_that_ignores_sigterm_is_killed() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let mut job = rig.job(1, "trap '' TERM; echo >ready; sleep 600");
     job.kill_wait_s = 1;
     rig.launch(job);
@@ -130,7 +131,7 @@ fn a_job_that_ignores_sigterm_is_killed() {
 }
 
 fn a_superseded_job_is_killed_at_once() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     rig.launch(rig.job(1, STUBBORN));
     rig.await_file("ready");
     rig.stop(1, Cause::Cancelled);
@@ -141,7 +142,7 @@ fn a_superseded_job_is_killed_at_once() {
 }
 
 fn a_job_ends_at_its_time_limit() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let mut job = rig.job(1, "exec sleep 600");
     job.spec().time_limit_minutes = Some(0);
     let outcome = rig.run(job);
@@ -151,7 +152,7 @@ fn a_job_ends_at_its_time_limit() {
 }
 
 fn a_job_stuck_on_a_fifo_can_be_stopped() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     nix::unistd::mkfifo(&rig.path("out"), Mode::S_IRWXU).unwrap();
     rig.launch(rig.job(1, "true"));
     rig.stop(1, Cause::Cancelled);
@@ -159,7 +160,7 @@ fn a_job_stuck_on_a_fifo_can_be_stopped() {
 }
 
 fn signals_reach_their_scope() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let script = r#"
         listen() {
             for name in USR1 USR2; do trap "echo $name >>$1" $name; done
@@ -180,7 +181,7 @@ fn signals_reach_their_scope() {
 }
 
 fn a_signal_spares_what_its_handler_starts() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     // Each bystander makes it take longer to list the job's processes.
     let script = r#"
         trap '' USR1

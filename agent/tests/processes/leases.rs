@@ -5,9 +5,10 @@ use std::fs::{self, File};
 use muster_proto::v1::outcome::Kind::Ran;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{Launch, LeaseGrant, Route, order, route};
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use nix::sys::signal::Signal;
 
-use crate::rig::{Parts, Rig, id, status, step_id, wait_until};
+use crate::recovery::signal;
+use crate::rig::{AgentRig, LaunchParts, id, status, step_id, wait_until};
 
 crate::tests! {
     Nothing: a_job_and_its_step_freeze_and_thaw_unless_it_may_not_be_requeued,
@@ -17,7 +18,7 @@ crate::tests! {
     Nothing: a_job_thaws_under_an_agent_that_knows_no_leases,
 }
 
-/// `late` is written if it runs at all once `go` exists, or gets a signal.
+/// Returns a script that writes `late` if it gets a signal, or if it runs at all once `go` exists.
 fn writer(pid_file: &str) -> String {
     format!(
         "trap 'echo >late' TERM HUP; echo $$ >{pid_file}; mkfifo {pid_file}.in; exec 3<>{pid_file}.in
@@ -30,17 +31,17 @@ fn requeueable(mut launch: Launch) -> Launch {
     launch
 }
 
-fn let_lease_run_out(rig: &Rig) {
+fn let_lease_run_out(rig: &AgentRig) {
     rig.order(order::Kind::Lease(LeaseGrant { uptime_ms: 1, timeout_s: 1, ..<_>::default() }));
 }
 
-fn renew_lease(rig: &Rig) {
+fn renew_lease(rig: &AgentRig) {
     let grant = LeaseGrant { uptime_ms: 2, timeout_s: u32::MAX, ..<_>::default() };
     rig.order(order::Kind::Lease(grant));
 }
 
-/// By SIGSTOP, or by either version of cgroups.
-fn is_frozen(rig: &Rig, pid_file: &str) -> bool {
+/// Whether the process is stopped by SIGSTOP, or frozen by either version of cgroups.
+fn is_frozen(rig: &AgentRig, pid_file: &str) -> bool {
     let read = |path: String| fs::read_to_string(path).unwrap_or_default();
     let process = format!("/proc/{}", rig.await_file(pid_file));
     let by_cgroup = |line: &str| match line.split_once(':').unwrap().1.split_once(':').unwrap() {
@@ -54,8 +55,8 @@ fn is_frozen(rig: &Rig, pid_file: &str) -> bool {
         || read(format!("{process}/cgroup")).lines().any(by_cgroup)
 }
 
-/// Job 1, whose script and step are both frozen.
-fn freeze_a_job(rig: &Rig) {
+/// Starts job 1 with a script and a step, and waits until both are frozen.
+fn freeze_a_job(rig: &AgentRig) {
     rig.launch(requeueable(rig.job(1, &writer("script"))));
     rig.await_file("script");
     let mut step = rig.step(0, &[0], &writer("task"));
@@ -68,7 +69,7 @@ fn freeze_a_job(rig: &Rig) {
 }
 
 fn a_job_and_its_step_freeze_and_thaw_unless_it_may_not_be_requeued() {
-    for rig in [Rig::new(), Rig::unprivileged()] {
+    for rig in [AgentRig::new(), AgentRig::unprivileged()] {
         freeze_a_job(&rig);
         assert_eq!(status(&rig.run(rig.job(2, "exit 3"))), (Ran, 3, 0));
         assert_eq!(rig.read("late"), "");
@@ -81,7 +82,7 @@ fn a_job_and_its_step_freeze_and_thaw_unless_it_may_not_be_requeued() {
 
 fn a_frozen_job_is_killed_with_no_further_write() {
     for cause in [Cause::Superseded, Cause::Cancelled] {
-        for rig in [Rig::new(), Rig::unprivileged()] {
+        for rig in [AgentRig::new(), AgentRig::unprivileged()] {
             freeze_a_job(&rig);
             [id(1), step_id(0)].into_iter().for_each(|unit| rig.stop_unit(unit, cause));
             for outcome in [rig.outcome(), rig.outcome()] {
@@ -93,19 +94,18 @@ fn a_frozen_job_is_killed_with_no_further_write() {
 }
 
 fn a_frozen_job_whose_supervisor_is_killed_goes_too() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     freeze_a_job(&rig);
     let script = fs::read_to_string(format!("/proc/{}/status", rig.await_file("script"))).unwrap();
     let parent = script.lines().find_map(|line| line.strip_prefix("PPid:")).unwrap();
-    let supervisor = Pid::from_raw(parent.trim().parse().unwrap()).unwrap();
-    pidfd_send_signal(pidfd_open(supervisor, PidfdFlags::empty()).unwrap(), Signal::KILL).unwrap();
+    signal(parent.trim().parse().unwrap(), Signal::SIGKILL);
     assert!(!rig.outcome().unkillable && !rig.outcome().unkillable);
     assert!(!rig.is_alive("script") && !rig.is_alive("task"));
     assert_eq!(rig.read("late"), "");
 }
 
 fn a_script_does_not_start_without_a_lease() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let_lease_run_out(&rig);
     fs::write(rig.path("out"), "the successor's").unwrap();
     rig.launch(requeueable(rig.job(1, "true")));
@@ -118,10 +118,10 @@ fn a_script_does_not_start_without_a_lease() {
 }
 
 fn a_job_thaws_under_an_agent_that_knows_no_leases() {
-    let mut rig = Rig::new();
+    let mut rig = AgentRig::new();
     freeze_a_job(&rig);
     rig.kill_agent();
-    // All that such an agent does to the spool.
+    // An agent without leases does nothing to the spool but hold this lock.
     let lock = File::open(rig.path("spool/lock")).unwrap();
     lock.lock().unwrap();
     rig.await_file("late");

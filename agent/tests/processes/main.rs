@@ -26,7 +26,7 @@ use libtest_mimic::{Arguments, Trial};
 
 /// What a test needs of the machine. Without it, the test is reported as ignored.
 #[derive(Clone, Copy)]
-pub enum Needs {
+pub enum Requirement {
     Nothing,
     Root,
     Cgroups,
@@ -35,7 +35,7 @@ pub enum Needs {
     Devices,
 }
 
-impl Needs {
+impl Requirement {
     fn is_met(self) -> bool {
         match self {
             Self::Nothing => true,
@@ -57,12 +57,12 @@ impl Needs {
     }
 }
 
-pub type Test = (&'static str, Needs, fn());
+pub type Test = (&'static str, Requirement, fn());
 
 #[macro_export]
 macro_rules! tests {
     ($($needs:ident: $name:ident,)*) => {
-        pub const TESTS: &[$crate::Test] = &[$((stringify!($name), $crate::Needs::$needs, $name)),*];
+        pub const TESTS: &[$crate::Test] = &[$((stringify!($name), $crate::Requirement::$needs, $name)),*];
     };
 }
 

@@ -6,7 +6,7 @@ use muster_proto::v1::outcome::Kind::Ran;
 use muster_proto::v1::{Enforcement, Launch};
 
 use crate::client::target;
-use crate::rig::{Parts, Rig, status, step_id, wait_until};
+use crate::rig::{AgentRig, LaunchParts, status, step_id, wait_until};
 
 crate::tests! {
     Cgroups: only_the_limits_that_a_site_asks_for_are_set,
@@ -31,7 +31,7 @@ fn with_memory(mib: u64, rules: Enforcement, mut launch: Launch) -> Launch {
 }
 
 fn only_the_limits_that_a_site_asks_for_are_set() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let strict = Enforcement::default();
     let mut undeclared = with_memory(1, strict, rig.job(1, HOG));
     undeclared.site().node.as_mut().unwrap().memory_mib = 1;
@@ -56,7 +56,7 @@ fn only_the_limits_that_a_site_asks_for_are_set() {
 }
 
 fn a_script_outlives_a_child_that_runs_out_of_memory() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let job = rig.job(1, &format!("{HOG}; sleep 0.1; echo cleaned up"));
     let outcome = rig.run(with_memory(30, Enforcement::default(), job));
     assert_eq!((status(&outcome), outcome.out_of_memory), ((Ran, 0, 0), true));
@@ -64,7 +64,7 @@ fn a_script_outlives_a_child_that_runs_out_of_memory() {
 }
 
 fn a_step_that_runs_out_of_memory_leaves_its_job_alone() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     rig.launch(rig.job(1, "until [[ -e go ]]; do sleep 0.01; done"));
     let step = rig.step(0, &[0], &format!("{HOG}; sleep 0.1; echo cleaned up"));
     let (srun, outcome) = rig.run_step(with_memory(30, Enforcement::default(), step));
@@ -75,7 +75,7 @@ fn a_step_that_runs_out_of_memory_leaves_its_job_alone() {
 }
 
 fn oom_kill_step_comes_from_the_step_the_job_or_the_site() {
-    let rig = Rig::holding();
+    let rig = AgentRig::holding();
     let cases = [
         (true, None, None, true),
         (true, Some(false), None, false),
@@ -98,15 +98,16 @@ fn each_task_has_a_peak_summed_over_its_processes() {
     let script = "hold() { (head -c 20M /dev/zero; sleep 600) | tail; }
         hold & ((SLURM_PROCID == 5)) && { hold & (hold &); }
         until [[ -e go ]]; do sleep 0.05; done";
-    for rig in [Rig::new(), Rig::unprivileged()] {
+    for rig in [AgentRig::new(), AgentRig::unprivileged()] {
         rig.launch(rig.allocation());
         let step = rig.step(0, &[4, 5], script);
-        let srun = crate::client::Viewer::new(&rig, "n1", 0, true);
+        let srun = crate::client::StepViewer::new(&rig, "n1", 0, true);
         rig.launch(step);
         wait_until("the tasks' memory", || {
             let live = rig.runtime.block_on(rig.client("n1").measure(target(step_id(0))));
             let resident = live.ok().and_then(|live| live.into_inner().usage?.resident);
-            resident.is_some_and(|it| it.max_rank == 5 && it.total_bytes >= 80 << 20)
+            resident
+                .is_some_and(|resident| resident.max_rank == 5 && resident.total_bytes >= 80 << 20)
         });
         fs::write(rig.path("go"), "").unwrap();
         srun.finish();
@@ -119,7 +120,7 @@ fn each_task_has_a_peak_summed_over_its_processes() {
 }
 
 fn a_short_task_has_a_peak() {
-    for rig in [Rig::new(), Rig::unprivileged()] {
+    for rig in [AgentRig::new(), AgentRig::unprivileged()] {
         let job = rig.job(1, "exec dd if=/dev/zero of=/dev/null bs=50M count=1");
         let resident = rig.run(job).usage.unwrap().resident.unwrap();
         assert!((48 << 20..70 << 20).contains(&resident.max_bytes), "{resident:?}");
@@ -129,7 +130,7 @@ fn a_short_task_has_a_peak() {
 fn a_scratch_file_is_in_no_peak() {
     // The temporary folder may be a tmpfs, whose files are memory.
     let disk = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let script = format!("cd {:?}; head -c 100M /dev/zero >file && rm file", disk.path());
     let outcome = rig.run(rig.job(1, &script));
     assert_eq!(status(&outcome), (Ran, 0, 0));

@@ -4,11 +4,11 @@ use std::process::Command;
 
 use muster_proto::v1::outcome::Kind::{Lost, Ran};
 use muster_proto::v1::stop::Cause;
-use rustix::process::Signal;
+use nix::sys::signal::Signal;
 
 use crate::hooks::{around, with};
 use crate::recovery::signal;
-use crate::rig::{Rig, status, wait_until};
+use crate::rig::{AgentRig, status, wait_until};
 
 crate::tests! {
     Nothing: stopping_for_a_shutdown_loses_what_runs_and_keeps_what_has_ended,
@@ -21,12 +21,12 @@ crate::tests! {
 
 const WAITER: &str = "echo $PPID >supervisor; echo $$ >script; while :; do sleep 0.01; done";
 
-fn terminate(rig: &Rig, file: &str) {
-    signal(rig.await_file(file).parse().unwrap(), Signal::TERM);
+fn terminate(rig: &AgentRig, file: &str) {
+    signal(rig.await_file(file).parse().unwrap(), Signal::SIGTERM);
 }
 
 fn stopping_for_a_shutdown_loses_what_runs_and_keeps_what_has_ended() {
-    let mut rig = Rig::new();
+    let mut rig = AgentRig::new();
     rig.launch(rig.job(1, &format!("trap 'echo >saved; exit 0' TERM; {WAITER}")));
     rig.launch(rig.step(0, &[0], "echo >task; exec sleep 600"));
     rig.launch(with(&around(&rig, "", "echo >epilog-ran"), rig.job(2, "echo >second; sleep 600")));
@@ -43,7 +43,7 @@ fn stopping_for_a_shutdown_loses_what_runs_and_keeps_what_has_ended() {
 }
 
 fn sigterm_to_a_supervisor_lets_its_job_save_and_loses_it() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     rig.launch(rig.job(1, &format!("trap 'echo >saved; exit 0' TERM; {WAITER}")));
     rig.launch(rig.step(0, &[0], "echo >task; exec sleep 600"));
     rig.await_file("task");
@@ -55,7 +55,7 @@ fn sigterm_to_a_supervisor_lets_its_job_save_and_loses_it() {
 
 fn a_job_that_gets_sigterm_before_its_supervisor_is_lost() {
     for trap in ["", "trap 'exit 0' TERM;"] {
-        let mut rig = Rig::new();
+        let mut rig = AgentRig::new();
         rig.launch(rig.job(1, &format!("{trap} {WAITER}")));
         rig.await_file("script");
         rig.kill_agent();
@@ -68,7 +68,7 @@ fn a_job_that_gets_sigterm_before_its_supervisor_is_lost() {
 }
 
 fn a_job_that_terminates_itself_keeps_its_result() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     assert_eq!(status(&rig.run(rig.job(1, "kill $$"))), (Ran, 0, 15));
     assert_eq!(status(&rig.run(rig.job(2, "trap 'exit 0' TERM; kill $$; exit 1"))), (Ran, 0, 0));
 }
@@ -76,7 +76,7 @@ fn a_job_that_terminates_itself_keeps_its_result() {
 fn a_shutdown_during_a_prolog_or_epilog_is_no_fault_of_the_node() {
     let hang = "cut -d' ' -f4 /proc/$PPID/stat >supervisor; echo $$ >hook; exec sleep 600";
     for (prolog, epilog, kind) in [(hang, "", Lost), ("", hang, Ran)] {
-        let mut rig = Rig::new();
+        let mut rig = AgentRig::new();
         rig.launch(with(&around(&rig, prolog, epilog), rig.job(1, "true")));
         rig.await_file("hook");
         rig.kill_agent();
@@ -89,7 +89,7 @@ fn a_shutdown_during_a_prolog_or_epilog_is_no_fault_of_the_node() {
 }
 
 fn a_shutdown_changes_nothing_for_a_job_that_is_ending() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let trap = "trap 'echo >told; until [[ -e go ]]; do sleep 0.01; done; exit 3' TERM";
     rig.launch(rig.job(1, &format!("{trap}; {WAITER}")));
     rig.await_file("script");

@@ -4,14 +4,16 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use muster_os::Pidfd;
 use muster_proto::v1::order;
 use muster_proto::v1::outcome::Kind::{Lost, NodeFault, Ran};
 use muster_proto::v1::signal::Scope;
 use muster_proto::v1::stop::Cause;
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
 
-use crate::controller::Mood;
-use crate::rig::{Rig, id, status, wait_until};
+use crate::controller::MockRole;
+use crate::rig::{AgentRig, id, status, wait_until};
 
 crate::tests! {
     Nothing: a_job_that_ends_without_an_agent_keeps_its_status,
@@ -30,14 +32,13 @@ crate::tests! {
 
 const WAITER: &str = "echo $$ >>pid; until [[ -e go ]]; do sleep 0.01; done; exit 7";
 
-/// `pid` must be that of a process that the test keeps from ending or being reaped.
+/// The test must keep the process `pid` from ending or being reaped.
 pub fn signal(pid: i32, signal: Signal) {
-    let pidfd = pidfd_open(Pid::from_raw(pid).unwrap(), PidfdFlags::empty()).unwrap();
-    pidfd_send_signal(pidfd, signal).unwrap();
+    Pidfd::open(Pid::from_raw(pid)).unwrap().signal(signal).unwrap();
 }
 
 fn a_job_that_ends_without_an_agent_keeps_its_status() {
-    let mut rig = Rig::new();
+    let mut rig = AgentRig::new();
     rig.launch(rig.job(1, &format!("echo $PPID >supervisor; {WAITER}")));
     rig.await_file("pid");
     rig.kill_agent();
@@ -52,7 +53,7 @@ fn a_job_that_ends_without_an_agent_keeps_its_status() {
 }
 
 fn a_new_agent_takes_over_a_running_job() {
-    let mut rig = Rig::new();
+    let mut rig = AgentRig::new();
     let script = format!("trap 'echo 1 >>got' USR1; trap 'echo 2 >>got' USR2; {WAITER}");
     rig.launch(rig.job(1, &script));
     rig.await_file("pid");
@@ -71,17 +72,17 @@ fn a_new_agent_takes_over_a_running_job() {
 }
 
 fn an_agent_stops_on_sigterm_and_leaves_its_jobs() {
-    let mut rig = Rig::new();
+    let mut rig = AgentRig::new();
     rig.launch(rig.job(1, WAITER));
     rig.await_file("pid");
     let mut agent = rig.agent.take().unwrap();
-    signal(agent.id() as i32, Signal::TERM);
+    signal(agent.id() as i32, Signal::SIGTERM);
     assert!(agent.wait().unwrap().success());
     assert!(rig.is_alive("pid"));
 }
 
 fn a_launch_that_was_cut_short_is_not_listed() {
-    let mut rig = Rig::idle();
+    let mut rig = AgentRig::idle();
     fs::create_dir_all(rig.path("spool/1.0")).unwrap();
     let hello = rig.start_agent();
     assert_eq!((hello.running.len(), hello.ended.len()), (0, 0));
@@ -90,8 +91,8 @@ fn a_launch_that_was_cut_short_is_not_listed() {
 
 fn no_attempt_starts_twice_however_the_agent_is_killed() {
     const JOBS: u64 = 40;
-    let mut rig = Rig::new();
-    let launch_all = |rig: &Rig| {
+    let mut rig = AgentRig::new();
+    let launch_all = |rig: &AgentRig| {
         (1..=JOBS).for_each(|job| rig.launch(rig.job(job, "echo $SLURM_JOB_ID >>started")));
     };
     // Each agent is killed in the middle of its launches, further on than the one before.
@@ -113,7 +114,7 @@ fn no_attempt_starts_twice_however_the_agent_is_killed() {
 }
 
 fn a_new_spool_is_a_new_incarnation() {
-    let mut rig = Rig::idle();
+    let mut rig = AgentRig::idle();
     let first = rig.start_agent().incarnation;
     rig.kill_agent();
     assert_eq!(rig.start_agent().incarnation, first);
@@ -124,7 +125,7 @@ fn a_new_spool_is_a_new_incarnation() {
 }
 
 fn a_second_agent_is_refused() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let second = rig.agent_command(Command::new("/proc/self/exe")).output().unwrap();
     assert!(String::from_utf8_lossy(&second.stderr).contains("another agent is using it"));
     assert!(!second.status.success());
@@ -132,19 +133,19 @@ fn a_second_agent_is_refused() {
 }
 
 fn a_restarted_agent_shuns_a_deposed_leader() {
-    let mut rig = Rig::idle();
-    rig.controllers[0].set(Mood::Leading { term: 5 });
+    let mut rig = AgentRig::idle();
+    rig.controllers[0].set(MockRole::Leading { term: 5 });
     rig.start_agent();
     rig.run(rig.job(1, "true"));
     rig.kill_agent();
-    rig.controllers[0].set(Mood::Leading { term: 4 });
+    rig.controllers[0].set(MockRole::Leading { term: 4 });
     rig.start_agent();
-    // It hangs up after each welcome, and tries again.
+    // The agent hangs up after each welcome, and tries again.
     assert_eq!(rig.next_session().ended.len(), 1);
 }
 
 fn end_all_kills_jobs_and_keeps_their_outcomes() {
-    let mut rig = Rig::new();
+    let mut rig = AgentRig::new();
     rig.launch(rig.job(1, &format!("trap '' TERM; {WAITER}")));
     rig.await_file("pid");
     rig.kill_agent();
@@ -156,13 +157,13 @@ fn end_all_kills_jobs_and_keeps_their_outcomes() {
 
 fn a_job_whose_supervisor_dies_is_killed_and_lost() {
     for has_agent in [true, false] {
-        let mut rig = Rig::new();
+        let mut rig = AgentRig::new();
         rig.launch(rig.job(1, "setsid sleep 600 & echo $! >daemon; echo $PPID >supervisor; wait"));
         let supervisor = rig.await_file("supervisor").parse().unwrap();
         if !has_agent {
             rig.kill_agent();
         }
-        signal(supervisor, Signal::KILL);
+        signal(supervisor, Signal::SIGKILL);
         let hello = if has_agent { Default::default() } else { rig.start_agent() };
         assert_eq!(rig.outcome_after(hello).kind(), Lost);
         wait_until("the daemon's end", || !rig.is_alive("daemon"));
@@ -171,8 +172,8 @@ fn a_job_whose_supervisor_dies_is_killed_and_lost() {
     }
 }
 
-fn with_small_spool(size: &str) -> Rig {
-    let mut rig = Rig::idle();
+fn with_small_spool(size: &str) -> AgentRig {
+    let mut rig = AgentRig::idle();
     fs::create_dir(rig.path("spool")).unwrap();
     let mut cramped = Command::new("unshare");
     let script = format!(r#"mount -t tmpfs -o size={size} none "$0" && exec "$@""#);

@@ -9,8 +9,8 @@ use muster_proto::v1::*;
 use tonic::Code;
 use tonic::transport::Channel;
 
-use crate::controller::Mood;
-use crate::rig::{Rig, id, socket, wait_until};
+use crate::controller::MockRole;
+use crate::rig::{AgentRig, id, socket, wait_until};
 
 crate::tests! {
     Nothing: a_command_is_relayed_under_the_callers_ids,
@@ -31,7 +31,7 @@ async fn execute(mut client: ClientClient<Channel>) -> Result<u64, Code> {
 }
 
 fn a_command_is_relayed_under_the_callers_ids() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     assert_eq!(fs::metadata(socket(rig.folder.path(), "n1")).unwrap().mode() & 0o777, 0o666);
     assert_eq!(rig.runtime.block_on(execute(rig.client("n1"))), Ok(1));
     let user = rig.controllers[0].commands.lock().unwrap()[0].user.clone().unwrap();
@@ -39,38 +39,38 @@ fn a_command_is_relayed_under_the_callers_ids() {
 }
 
 fn a_command_follows_the_lead() {
-    let rig = Rig::new();
-    rig.controllers[0].set(Mood::Following);
-    rig.controllers[1].set(Mood::Leading { term: 2 });
+    let rig = AgentRig::new();
+    rig.controllers[0].set(MockRole::Following);
+    rig.controllers[1].set(MockRole::Leading { term: 2 });
     assert_eq!(rig.runtime.block_on(execute(rig.client("n1"))), Ok(2));
 }
 
 fn a_command_leaves_a_frozen_leader() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let [old, new] = &rig.controllers;
     let client = rig.client("n1");
-    old.set(Mood::Frozen);
+    old.set(MockRole::Frozen);
     let call = rig.runtime.spawn(execute(client));
     wait_until("the command", || !old.commands.lock().unwrap().is_empty());
-    new.set(Mood::Leading { term: 2 });
+    new.set(MockRole::Leading { term: 2 });
     assert_eq!(rig.runtime.block_on(call).unwrap(), Ok(2));
     assert_eq!(*old.commands.lock().unwrap(), *new.commands.lock().unwrap());
 }
 
 fn an_idle_session_leaves_a_frozen_or_deposed_leader() {
-    for old in [Mood::Frozen, Mood::Leading { term: 1 }] {
-        let mut rig = Rig::new();
+    for old in [MockRole::Frozen, MockRole::Leading { term: 1 }] {
+        let mut rig = AgentRig::new();
         rig.launch(rig.job(1, "echo >ready; sleep 600"));
         rig.await_file("ready");
         rig.controllers[0].set(old);
-        rig.controllers[1].set(Mood::Leading { term: 2 });
+        rig.controllers[1].set(MockRole::Leading { term: 2 });
         assert_eq!(rig.next_session().running, [id(1)]);
     }
 }
 
 fn without_a_leader_calls_are_unavailable() {
-    let rig = Rig::new();
-    rig.controllers[0].set(Mood::Frozen);
+    let rig = AgentRig::new();
+    rig.controllers[0].set(MockRole::Frozen);
     assert_eq!(rig.runtime.block_on(execute(rig.client("n1"))), Err(Code::Unavailable));
 
     let reply = rig.runtime.block_on(rig.client("n1").controllers(ControllersRequest {})).unwrap();
@@ -79,7 +79,7 @@ fn without_a_leader_calls_are_unavailable() {
 }
 
 fn a_read_is_whole_or_fails() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let mut client = rig.client("n1");
     rig.runtime.block_on(async {
         let mut whole = client.read(Query::default()).await.unwrap().into_inner();
@@ -91,7 +91,7 @@ fn a_read_is_whole_or_fails() {
             assert_eq!(broken.message().await.unwrap().unwrap().now_ms, part);
         }
         assert_eq!(whole.message().await.unwrap(), None);
-        rig.controllers[1].set(Mood::Leading { term: 2 });
+        rig.controllers[1].set(MockRole::Leading { term: 2 });
         assert_eq!(broken.message().await.unwrap_err().code(), Code::Unavailable);
     });
 }

@@ -10,7 +10,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use muster_proto::tls::{Authority, Credentials, Folder, Identity, Role};
+use muster_proto::tls::{Authority, Credentials, Identity, Role, TlsFolder};
 use muster_proto::v1::client_client::ClientClient;
 use muster_proto::v1::*;
 use nix::unistd::{getegid, geteuid};
@@ -18,8 +18,8 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use tonic::transport::Channel;
 
-use crate::client::{Viewer, dial};
-use crate::controller::{Mock, Mood, Session};
+use crate::client::{StepViewer, dial};
+use crate::controller::{MockController, MockRole, MockSession};
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
 pub const UNLIMITED: u32 = u32::MAX;
@@ -34,16 +34,16 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
-/// Longer than a socket's address can be.
+/// Returns a path that is too long for a socket's address.
 pub fn socket(folder: &Path, host: &str) -> PathBuf {
     folder.join("long".repeat(40)).join(format!("{host}.sock"))
 }
 
 pub fn be_agent(folder: &Path, host: &str, addresses: &[&str]) -> ExitCode {
     let named = |(address, number): (&&str, _)| format!("ctl{number}={address}").parse().unwrap();
-    let credentials = Folder::at(folder.join(host));
+    let credentials = TlsFolder::at(folder.join(host));
     credentials.keep_controllers(&Vec::from_iter(addresses.iter().zip(1..).map(named))).unwrap();
-    let options = muster_agent::Options {
+    let options = muster_agent::AgentOptions {
         credentials,
         cgroup: None,
         commands: vec!["scontrol"],
@@ -61,29 +61,29 @@ pub fn id(job: u64) -> UnitId {
     UnitId { job, attempt: 0, step: None }
 }
 
-/// Steps are all of job 1.
+/// Every step in these tests belongs to job 1.
 pub fn step_id(step: u32) -> UnitId {
     UnitId { step: Some(step), ..id(1) }
 }
 
-pub struct Rig {
-    pub controllers: [Mock; 2],
+pub struct AgentRig {
+    pub controllers: [MockController; 2],
     pub runtime: Runtime,
     /// Whom the agent and, unless a test says otherwise, its jobs run as.
     pub user: User,
     pub agent: Option<Child>,
     login: Option<Child>,
-    session: Option<Session>,
-    sessions: mpsc::Receiver<Session>,
+    session: Option<MockSession>,
+    sessions: mpsc::Receiver<MockSession>,
     pub folder: TempDir,
 }
 
-impl Rig {
+impl AgentRig {
     pub fn new() -> Self {
         Self::idle().started()
     }
 
-    /// Job 1 holds the node, for steps.
+    /// Starts a rig in which job 1 holds the node, ready for steps.
     pub fn holding() -> Self {
         let rig = Self::new();
         rig.launch(rig.allocation());
@@ -103,24 +103,25 @@ impl Rig {
         rig.started()
     }
 
-    /// Its agent has yet to start.
+    /// Makes a rig without starting its agent.
     pub fn idle() -> Self {
         let folder = TempDir::new().unwrap();
         fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
         let authority = Authority::generate().unwrap();
         for (host, role) in [("n1", Role::Agent), (LOGIN, Role::Agent), ("ctl", Role::Controller)] {
-            let (identity, home) =
-                (Identity::founder(host, role), Folder::at(folder.path().join(host)));
+            let identity = Identity::founder(host, role);
+            let home = TlsFolder::at(folder.path().join(host));
             authority.issue(&identity, Duration::from_hours(1), &home).unwrap();
         }
-        let credentials = Credentials::load(&Folder::at(folder.path().join("ctl"))).unwrap();
+        let credentials = Credentials::load(&TlsFolder::at(folder.path().join("ctl"))).unwrap();
         let runtime = Runtime::new().unwrap();
         let (opened, sessions) = mpsc::channel();
         let controllers = runtime.block_on(async {
-            [Mood::Leading { term: 1 }, Mood::Following]
-                .map(|mood| Mock::start(&credentials, mood, opened.clone()))
+            [MockRole::Leading { term: 1 }, MockRole::Following]
+                .map(|role| MockController::start(&credentials, role, opened.clone()))
         });
-        let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+        let uid = geteuid().as_raw();
+        let gid = getegid().as_raw();
         let user =
             User { uid, gid, name: "tester".into(), group: "testers".into(), ..User::default() };
         Self {
@@ -257,8 +258,8 @@ impl Rig {
         launch
     }
 
-    pub fn run_step(&self, launch: Launch) -> (Viewer, Outcome) {
-        let srun = Viewer::new(self, "n1", launch.step.as_ref().unwrap().id, true);
+    pub fn run_step(&self, launch: Launch) -> (StepViewer, Outcome) {
+        let srun = StepViewer::new(self, "n1", launch.step.as_ref().unwrap().id, true);
         self.launch(launch);
         (srun.finish(), self.outcome())
     }
@@ -328,7 +329,7 @@ impl Rig {
     }
 }
 
-impl Drop for Rig {
+impl Drop for AgentRig {
     fn drop(&mut self) {
         self.kill_agent();
         kill(&mut self.login);
@@ -360,7 +361,7 @@ pub fn status(outcome: &Outcome) -> (outcome::Kind, u32, u32) {
 }
 
 /// The parts of a launch that tests change.
-pub trait Parts {
+pub trait LaunchParts {
     fn spec(&mut self) -> &mut JobSpec;
     fn site(&mut self) -> &mut Site;
     fn share(&mut self) -> &mut Share;
@@ -371,7 +372,7 @@ pub trait Parts {
     fn tasks(&mut self) -> &mut TaskOptions;
 }
 
-impl Parts for Launch {
+impl LaunchParts for Launch {
     fn spec(&mut self) -> &mut JobSpec {
         self.spec.as_mut().unwrap()
     }

@@ -8,8 +8,8 @@ use muster_proto::v1::signal::Scope;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{CpuBind, CpuList, Route, cpu_bind, route};
 
-use crate::client::{Viewer, target};
-use crate::rig::{Parts, Rig, id, nobody, status, step_id, wait_until};
+use crate::client::{StepViewer, target};
+use crate::rig::{AgentRig, LaunchParts, id, nobody, status, step_id, wait_until};
 
 crate::tests! {
     Nothing: tasks_know_their_place_and_the_highest_code_counts,
@@ -39,7 +39,7 @@ fn sorted(text: &str) -> String {
 }
 
 fn tasks_know_their_place_and_the_highest_code_counts() {
-    for rig in [Rig::new(), Rig::unprivileged()] {
+    for rig in [AgentRig::new(), AgentRig::unprivileged()] {
         let script = "echo $SLURM_PROCID $SLURM_LOCALID $SLURM_GTIDS $SLURM_STEP_ID ${PMI_FD-none}
             exit $SLURM_PROCID";
         let mut step = rig.step(4, &[2, 0], script);
@@ -55,7 +55,7 @@ fn tasks_know_their_place_and_the_highest_code_counts() {
 }
 
 fn a_missing_command_exits_with_2() {
-    let rig = Rig::holding();
+    let rig = AgentRig::holding();
     let mut step = rig.step(0, &[0], "");
     *step.arguments() = vec!["no-such".into()];
     let (srun, outcome) = rig.run_step(step);
@@ -64,21 +64,24 @@ fn a_missing_command_exits_with_2() {
 }
 
 fn each_rank_runs_its_own_program() {
-    let rig = Rig::holding();
+    let rig = AgentRig::holding();
     let mut step = rig.step(0, &[0, 1], "");
-    (step.tasks().multi_prog, *step.arguments()) = (true, vec!["file".into(), "more".into()]);
+    step.tasks().multi_prog = true;
+    *step.arguments() = vec!["file".into(), "more".into()];
     step.payload.as_mut().unwrap().script = "0 echo first\n* echo rank %t".into();
     assert_eq!(sorted(&rig.run_step(step).0.text()), "first more|rank 1 more");
 }
 
 fn files_are_shared_and_labelled() {
-    let rig = Rig::holding();
+    let rig = AgentRig::holding();
     fs::write(rig.path("node0"), "old\n").unwrap();
     (0..3)
         .for_each(|rank| fs::write(rig.path(&format!("in{rank}")), format!("to {rank}")).unwrap());
     let mut step = rig.step(0, &[0, 1, 2], "cat; echo $SLURM_PROCID >&2; sleep 600 &");
     let tasks = step.tasks();
-    (tasks.stdin, tasks.stdout, tasks.stderr) = (file("in%t"), file("node%n"), file("%J-%2t"));
+    tasks.stdin = file("in%t");
+    tasks.stdout = file("node%n");
+    tasks.stderr = file("%J-%2t");
     tasks.label = true;
     assert_eq!(rig.run_step(step).0.text(), "");
     assert_eq!(sorted(&rig.read("node0")), "0: to 0|1: to 1|2: to 2");
@@ -86,7 +89,7 @@ fn files_are_shared_and_labelled() {
 }
 
 fn a_file_that_cannot_be_opened_fails_the_launch() {
-    let rig = Rig::holding();
+    let rig = AgentRig::holding();
     fs::write(rig.path("1"), "not a folder").unwrap();
     let mut step = rig.step(0, &[0, 1], "sleep 600");
     step.tasks().stdout = file("%t/out");
@@ -97,7 +100,7 @@ fn a_file_that_cannot_be_opened_fails_the_launch() {
 }
 
 fn an_undone_launch_leaves_nothing() {
-    let rig = Rig::holding();
+    let rig = AgentRig::holding();
     rig.launch(rig.step(0, &[0], "setsid sleep 600 & echo $! >daemon; wait"));
     rig.await_file("daemon");
     rig.stop_unit(step_id(0), Cause::NodeLost);
@@ -105,11 +108,11 @@ fn an_undone_launch_leaves_nothing() {
     assert!(!rig.is_alive("daemon"));
     let is_left = |root: &str| fs::exists(format!("{root}/job-1.0/step-0")).unwrap();
     assert!(!rig.read("spool/cgroups").lines().any(is_left));
-    assert!(Viewer::new(&rig, "n1", 0, true).finish().finished.is_none());
+    assert!(StepViewer::new(&rig, "n1", 0, true).finish().finished.is_none());
 }
 
 fn a_step_needs_its_job() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     assert_eq!(rig.run(rig.step(0, &[0], "echo >ran")).kind(), NotStarted);
     rig.run(rig.job(1, "true"));
     assert_eq!(rig.run(rig.step(1, &[0], "echo >ran")).kind(), NotStarted);
@@ -117,7 +120,7 @@ fn a_step_needs_its_job() {
 }
 
 fn a_step_ends_at_its_own_time_limit() {
-    let rig = Rig::holding();
+    let rig = AgentRig::holding();
     let mut step = rig.step(0, &[0], "exec sleep 600");
     step.step_spec().time_limit_minutes = Some(0);
     step.tasks().stderr = file("err");
@@ -128,11 +131,13 @@ fn a_step_ends_at_its_own_time_limit() {
 
 fn a_job_ends_its_steps_and_waits_for_them() {
     let task = "trap 'echo saved; exit 3' TERM; echo ready; sleep 600 & wait";
-    for (rig, cause) in [(Rig::new(), Cause::Cancelled), (Rig::unprivileged(), Cause::Finished)] {
+    for (rig, cause) in
+        [(AgentRig::new(), Cause::Cancelled), (AgentRig::unprivileged(), Cause::Finished)]
+    {
         rig.launch(rig.job(1, "echo >ready; exec sleep 600"));
         rig.await_file("ready");
         rig.launch(rig.step(0, &[0], task));
-        let mut srun = Viewer::new(&rig, "n1", 0, true);
+        let mut srun = StepViewer::new(&rig, "n1", 0, true);
         srun.until_output("ready");
         rig.stop(1, cause);
         let srun = srun.finish();
@@ -154,7 +159,7 @@ fn the_scripts_signals_spare_its_steps() {
             echo >{name}-ready; while :; do sleep 600 & wait $!; done"
         )
     };
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     rig.launch(rig.job(1, &listen("script")));
     rig.launch(rig.step(0, &[0], &listen("task")));
     rig.await_file("script-ready");
@@ -166,7 +171,7 @@ fn the_scripts_signals_spare_its_steps() {
 }
 
 fn live_usage_is_measured() {
-    for rig in [Rig::new(), Rig::unprivileged()] {
+    for rig in [AgentRig::new(), AgentRig::unprivileged()] {
         rig.launch(rig.job(1, "echo >ready; exec sleep 600"));
         rig.launch(rig.step(0, &[0, 1], "(head -c 20M /dev/zero; sleep 600) | tail"));
         rig.await_file("ready");
@@ -182,16 +187,17 @@ fn live_usage_is_measured() {
 }
 
 fn tasks_run_as_the_owner_and_own_their_pipes() {
-    let rig = Rig::holding();
+    let rig = AgentRig::holding();
     let mut step = rig.step(0, &[0], "id -u >/dev/stdout; ls /proc/self/fd");
-    (step.owner, step.tasks().stderr) = (Some(nobody()), file("err"));
+    step.owner = Some(nobody());
+    step.tasks().stderr = file("err");
     assert_eq!(rig.run_step(step).0.text(), "65534\n0\n1\n2\n3\n");
     assert_eq!(fs::metadata(rig.path("err")).unwrap().uid(), nobody().uid);
 }
 
-/// Over its own limit first, and then over the job's.
+/// The first step exceeds its own limit, and the second exceeds the job's.
 fn a_step_over_its_memory_spares_its_job() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let mut job = rig.job(1, "until [[ -e go ]]; do read -t 0.01 <> <(:); done; exit 7");
     job.share().memory_mib = 80;
     rig.launch(job);
@@ -209,20 +215,20 @@ fn a_step_over_its_memory_spares_its_job() {
 }
 
 fn tasks_are_bound_or_told_why_not() {
-    let bound = |rig: &Rig, number, kind: cpu_bind::Kind| {
+    let bound = |rig: &AgentRig, number, kind: cpu_bind::Kind| {
         let mut step = rig.step(number, &[0], "true");
         let lists = vec![CpuList { cpus: vec![9999] }];
         step.tasks().cpu_bind = Some(CpuBind { kind: kind.into(), lists, verbose: true });
         step
     };
-    let said = |rig: &Rig, step| String::from_utf8(rig.run_step(step).0.stderr).unwrap();
-    let rig = Rig::holding();
+    let said = |rig: &AgentRig, step| String::from_utf8(rig.run_step(step).0.stderr).unwrap();
+    let rig = AgentRig::holding();
     assert!(
         said(&rig, bound(&rig, 0, cpu_bind::Kind::Rank)).starts_with("cpu-bind=RANK - n1, task  0")
     );
     assert!(rig.run(bound(&rig, 1, cpu_bind::Kind::Map)).detail.starts_with("CPU binding outside"));
 
-    let rig = Rig::unprivileged();
+    let rig = AgentRig::unprivileged();
     rig.launch(rig.allocation());
     assert!(said(&rig, bound(&rig, 0, cpu_bind::Kind::Rank)).contains("has no effect on n1"));
 }

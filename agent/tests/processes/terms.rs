@@ -7,8 +7,8 @@ use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{ArrayTask, Counted, Launch};
 use nix::sys::signal::Signal;
 
-use crate::client::Viewer;
-use crate::rig::{Parts, Rig, UNLIMITED, id, status, step_id, wait_until};
+use crate::client::StepViewer;
+use crate::rig::{AgentRig, LaunchParts, UNLIMITED, id, status, step_id, wait_until};
 
 crate::tests! {
     Nothing: a_task_of_an_array_knows_which_it_is,
@@ -22,7 +22,7 @@ crate::tests! {
 }
 
 /// The states of the live processes in the session of the one whose pid is in `file`.
-fn states(rig: &Rig, file: &str) -> String {
+fn states(rig: &AgentRig, file: &str) -> String {
     let session = rig.await_file(file);
     let stats = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path().join("stat"));
     let state = |stat: String| {
@@ -32,7 +32,7 @@ fn states(rig: &Rig, file: &str) -> String {
     stats.filter_map(|path| state(fs::read_to_string(path).ok()?)).collect()
 }
 
-fn await_suspension(rig: &Rig, file: &str) {
+fn await_suspension(rig: &AgentRig, file: &str) {
     wait_until("all to stop", || {
         let states = states(rig, file);
         !states.is_empty() && states.chars().all(|state| state == 'T')
@@ -40,15 +40,16 @@ fn await_suspension(rig: &Rig, file: &str) {
 }
 
 fn a_task_of_an_array_knows_which_it_is() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let show = "printenv SLURM_ARRAY_{JOB_ID,TASK_{ID,COUNT,MIN,MAX,STEP}} \
         SLURM_JOB_{RESERVATION,DEPENDENCY,LICENSES} | xargs";
     let mut launches = [rig.job(1, &format!("{show}; exec sleep 600")), rig.step(0, &[0], show)];
     for launch in &mut launches {
         launch.task = Some(ArrayTask { array: 9, index: 4, count: 3, min: 2, max: 6, step: 2 });
         let spec = launch.spec();
-        (spec.stdout, spec.reservation, spec.dependency) =
-            ("".into(), "r".into(), "after:8".into());
+        spec.stdout = "".into();
+        spec.reservation = "r".into();
+        spec.dependency = "after:8".into();
         spec.licenses = vec![Counted { name: "cad".into(), count: 2, ..Counted::default() }];
     }
     let [job, step] = launches;
@@ -58,7 +59,7 @@ fn a_task_of_an_array_knows_which_it_is() {
 }
 
 fn a_requeue_and_the_end_of_a_reservation_are_announced() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     let over = "TIME LIMIT ***\nslurmstepd: error: Job 2 reached the end of its reservation after";
     for (job, cause, why) in
         [(1, Cause::Requeued, "JOB REQUEUE ***\n"), (2, Cause::ReservationEnded, over)]
@@ -72,7 +73,7 @@ fn a_requeue_and_the_end_of_a_reservation_are_announced() {
 }
 
 fn a_preempted_job_is_told_which_job_displaced_it() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     rig.launch(rig.job(1, "trap 'echo saved; exit' TERM; echo >ready; sleep 600 & wait"));
     rig.await_file("ready");
     rig.preempt(1, 7);
@@ -82,7 +83,7 @@ fn a_preempted_job_is_told_which_job_displaced_it() {
 }
 
 fn the_latest_time_limit_stands_across_a_restart() {
-    let mut rig = Rig::new();
+    let mut rig = AgentRig::new();
     let script = "trap 'echo >heard' USR1; echo $$ >pid; while :; do sleep 600 & wait; done";
     rig.launch(rig.job(1, script));
     rig.await_file("pid");
@@ -103,7 +104,7 @@ fn the_latest_time_limit_stands_across_a_restart() {
 fn suspension_stops_processes_that_fork_meanwhile() {
     let script =
         "echo $$ >pid; for i in 1 2 3; do until [[ -e go ]]; do (/bin/true; :); done & done; wait";
-    for rig in [Rig::new(), Rig::unprivileged()] {
+    for rig in [AgentRig::new(), AgentRig::unprivileged()] {
         rig.launch(rig.job(1, script));
         rig.await_file("pid");
         for serial in [1, 3, 5] {
@@ -118,7 +119,7 @@ fn suspension_stops_processes_that_fork_meanwhile() {
 }
 
 fn a_suspended_job_is_let_run_to_end() {
-    let rig = Rig::new();
+    let rig = AgentRig::new();
     rig.launch(rig.job(1, "trap 'sleep 0.1; exit 3' TERM; echo $$ >pid; sleep 600 & wait"));
     rig.await_file("pid");
     rig.terms(id(1), 1, UNLIMITED, true);
@@ -127,16 +128,16 @@ fn a_suspended_job_is_let_run_to_end() {
     rig.terms(id(1), 2, UNLIMITED, true);
     assert_eq!(status(&rig.outcome()), (Ran, 3, 0));
 
-    // Terms on the heels of a launch.
+    // These terms arrive right after the launch.
     rig.launch(rig.job(2, "exec sleep 600"));
     rig.terms(id(2), 1, 0, true);
     assert!(rig.outcome().timed_out);
 }
 
 fn a_step_is_suspended_and_keeps_its_own_limit() {
-    let rig = Rig::holding();
+    let rig = AgentRig::holding();
     rig.launch(rig.step(0, &[0], "echo $$ >pid; echo ready; read line; echo $line"));
-    let mut srun = Viewer::new(&rig, "n1", 0, true);
+    let mut srun = StepViewer::new(&rig, "n1", 0, true);
     srun.until_output("ready");
     rig.terms(step_id(0), 1, 0, true);
     await_suspension(&rig, "pid");
@@ -147,7 +148,7 @@ fn a_step_is_suspended_and_keeps_its_own_limit() {
 }
 
 fn a_suspended_step_is_not_taken_for_abandoned() {
-    let rig = Rig::holding();
+    let rig = AgentRig::holding();
     let unattended = |id| Launch { inactive_limit_s: 1, ..rig.step(id, &[0], "exec sleep 600") };
     rig.launch(unattended(0));
     rig.terms(step_id(0), 1, UNLIMITED, true);

@@ -26,7 +26,8 @@ fn pages(web: &mut Child, last: u64) -> Result<()> {
     let (host, root) =
         address.trim_start_matches("http://").split_once('/').context("no address")?;
     let fetch = |page: &str| {
-        let (mut stream, mut answer) = (TcpStream::connect(host)?, String::new());
+        let mut stream = TcpStream::connect(host)?;
+        let mut answer = String::new();
         write!(stream, "GET /{root}{page} HTTP/1.0\r\nHost: {host}\r\n\r\n")?;
         stream.read_to_string(&mut answer)?;
         ensure!(answer.starts_with("HTTP/1.0 200"), "{page}: {answer:.3000}");
@@ -35,7 +36,7 @@ fn pages(web: &mut Child, last: u64) -> Result<()> {
     let job = format!("job?job={last}");
     // The end of the log is replayed anew each time, and a moment that has passed only once.
     let past = format!("?at={:.0}", jiff::Timestamp::now());
-    // The audit page is last, since it sets the controllers to verify their logs.
+    // The audit page is last, since it makes the controllers verify their logs.
     for page in
         ["", "?search=gpu", "schedule", "accounts", &job, "job?job=1", "?at=end", &past, "audit"]
     {

@@ -12,22 +12,24 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Args;
-pub use fleet::Fleet;
+pub use fleet::FleetArgs;
 use futures_util::future::try_join_all;
-use muster::local::{CONTROLLERS, LOGIN, Launcher, Process};
-use muster_agent::link::Link;
+use muster::local::{CONTROLLERS, DaemonLauncher, DaemonProcess, LOGIN};
+use muster_agent::link::ControllerLink;
 use muster_proto::tls::Credentials;
 use muster_proto::v1::Diagnostics;
 use muster_proto::v1::controller_status::Role;
-use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::Signal;
 use tokio::time::sleep;
 
-use self::users::Users;
+use self::users::LoginHost;
 use crate::measure::{memory, mib, percentile};
 use crate::rig::Rig;
 use crate::workload;
 
-/// Each has a connection to every controller, and a process may be allowed only 20,000 descriptors.
+/// Each agent has a connection to every controller, and a process may be allowed only 20,000
+/// descriptors.
 const AGENTS_PER_PROCESS: u32 = 5000;
 const IN_FLIGHT: usize = 2000;
 const SQUEUE_LOOPS: u32 = 20;
@@ -35,7 +37,7 @@ const SPAN: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
-pub struct Scale {
+pub struct ScaleArgs {
     #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(20..=65_536))]
     nodes: u32,
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(..=1_500_000))]
@@ -51,10 +53,10 @@ pub struct Scale {
     wide: bool,
 }
 
-struct Run {
-    /// They end when their input is dropped.
+struct ScaleRun {
+    /// The processes of light agents. Each ends when its standard input is closed.
     fleets: Vec<Child>,
-    users: Users,
+    users: LoginHost,
     rig: Rig,
 }
 
@@ -62,10 +64,10 @@ fn row(name: &str, value: std::fmt::Arguments) {
     println!("{name:34} {value}");
 }
 
-impl Scale {
+impl ScaleArgs {
     pub fn run(self) -> Result<()> {
-        let files = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+        let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             let mut run = self.begin().await?;
             if self.wide {
@@ -78,7 +80,7 @@ impl Scale {
             }
             if self.slow_sync.is_none() {
                 run.failover().await?;
-                run.lives(self.nodes).await?;
+                run.job_throughput(self.nodes).await?;
             }
             let term = run.users.link.statuses().await.iter().map(|it| it.term).max().unwrap_or(0);
             row("elections, with the first", format_args!("{term}"));
@@ -86,7 +88,7 @@ impl Scale {
         })
     }
 
-    async fn begin(&self) -> Result<Run> {
+    async fn begin(&self) -> Result<ScaleRun> {
         let rig = Rig::new()?;
         let slow_down = |name: &str, command: &mut Command| {
             if let Some(delay) = self.slow_sync.filter(|_| name != LOGIN) {
@@ -97,36 +99,38 @@ impl Scale {
                 *command = traced;
             }
         };
-        let launcher = Launcher::new(&rig.site).adjusting(&slow_down);
+        let launcher = DaemonLauncher::new(&rig.local).adjusting(&slow_down);
         CONTROLLERS
             .into_iter()
             .chain([LOGIN])
             .try_for_each(|name| launcher.spawn(name).map(drop))?;
         rig.write("slurm.conf", &workload::conf(self.nodes))?;
         rig.muster("config apply slurm.conf")?;
-        let users = Users::new(Link::start(&Credentials::load(&rig.site.credentials(LOGIN))?)?);
+        let users = LoginHost::new(ControllerLink::start(&Credentials::load(
+            &rig.local.credentials(LOGIN),
+        )?)?);
         users.add_accounts(self.nodes).await?;
 
         let fleets = (0..self.nodes).step_by(AGENTS_PER_PROCESS as usize).map(|first| {
             let mut fleet = Command::new(std::env::current_exe()?);
-            fleet.arg("fleet").arg(rig.site.root()).stdin(Stdio::piped());
+            fleet.arg("fleet").arg(rig.local.root()).stdin(Stdio::piped());
             fleet
                 .args([first, AGENTS_PER_PROCESS.min(self.nodes - first)].map(|it| it.to_string()))
                 .spawn()
         });
         let fleets = fleets.collect::<Result<_, _>>()?;
-        let run = Run { fleets, users, rig };
+        let run = ScaleRun { fleets, users, rig };
         row(
             "nodes",
-            format_args!("{}, in session after {:.1?}", self.nodes, run.muster_nodes().await),
+            format_args!("{}, in session after {:.1?}", self.nodes, run.await_nodes().await),
         );
         Ok(run)
     }
 }
 
-impl Run {
-    /// How long it takes until every node is in session.
-    async fn muster_nodes(&self) -> Duration {
+impl ScaleRun {
+    /// Waits until every node has a session with the leader, and returns how long that took.
+    async fn await_nodes(&self) -> Duration {
         let began = Instant::now();
         while !self.users.nodes().await.is_ok_and(|all| all.iter().all(|node| node.attending)) {
             assert!(began.elapsed() < Duration::from_mins(10), "the nodes do not come");
@@ -139,7 +143,8 @@ impl Run {
         let leader = self.rig.muster("leader")?;
         let follower = CONTROLLERS[usize::from(leader == CONTROLLERS[0])];
         let sizes = || [&*leader, follower].map(|name| memory(&self.rig.pid(name)?, "VmRSS"));
-        let (before, began) = (sizes(), Instant::now());
+        let before = sizes();
+        let began = Instant::now();
         self.users.flood(IN_FLIGHT, async || self.users.submitted.get() < jobs).await?;
         let rate = self.users.submitted.get() as f64 / began.elapsed().as_secs_f64();
         row("submissions a second", format_args!("{rate:.0}"));
@@ -175,10 +180,12 @@ impl Run {
     }
 
     async fn failover(&self) -> Result<()> {
-        let (site, leader) = (&self.rig.site, self.rig.muster("leader")?);
-        let process = Process::find(&site.pid_file(&leader))?.context("the leader has stopped")?;
-        process.signal(Signal::KILL)?;
-        let (times, back) = tokio::join!(self.users.trickle(SPAN), self.muster_nodes());
+        let local = &self.rig.local;
+        let leader = self.rig.muster("leader")?;
+        let process =
+            DaemonProcess::find(&local.pid_file(&leader))?.context("the leader has stopped")?;
+        process.signal(Signal::SIGKILL)?;
+        let (times, back) = tokio::join!(self.users.trickle(SPAN), self.await_nodes());
         let down = self.users.nodes().await?.iter().filter(|node| node.outage.is_some()).count();
         row("failover: longest stall", format_args!("{:.2?}", percentile(times?, 100)));
         row("failover: all nodes in session", format_args!("{back:.1?}, with {down} down"));
@@ -186,11 +193,14 @@ impl Run {
         process.wait(SPAN)?;
         let began = Instant::now();
         let goal = self.users.link.statuses().await.iter().map(|it| it.applied).max().unwrap_or(0);
-        Launcher::new(site).spawn(&leader)?;
+        DaemonLauncher::new(local).spawn(&leader)?;
         let has_caught_up = async || {
             let all = self.users.link.statuses().await;
-            all.iter()
-                .any(|it| it.name == leader && it.role() != Role::Unreachable && it.applied >= goal)
+            all.iter().any(|status| {
+                status.name == leader
+                    && status.role() != Role::Unreachable
+                    && status.applied >= goal
+            })
         };
         while !has_caught_up().await {
             anyhow::ensure!(began.elapsed() < Duration::from_mins(10), "{leader} does not return");
@@ -201,11 +211,13 @@ impl Run {
     }
 
     /// Jobs become short enough for 20,000 to end each second, and each that ends is replaced.
-    async fn lives(&mut self, nodes: u32) -> Result<()> {
+    async fn job_throughput(&mut self, nodes: u32) -> Result<()> {
         for input in self.fleets.iter_mut().filter_map(|fleet| fleet.stdin.as_mut()) {
             writeln!(input, "{}", nodes * 2 / 5)?;
         }
-        let (started, ended, first) = (Cell::new(0), Cell::new(0), self.users.submitted.get());
+        let started = Cell::new(0);
+        let ended = Cell::new(0);
+        let first = self.users.submitted.get();
         let last = Cell::new((0, [0; 2]));
         let is_owed = async || {
             while self.users.submitted.get() - first > ended.get() {
@@ -217,7 +229,7 @@ impl Run {
             let began = Instant::now();
             loop {
                 let figures = self.users.diagnostics().await?;
-                // A new leader counts from nothing.
+                // A new leader's counters start from zero.
                 let counts = [figures.started, figures.ended.values().sum()];
                 let (since, before) = last.replace((figures.since_ms, counts));
                 let before = if since == figures.since_ms { before } else { [0; 2] };
@@ -234,8 +246,9 @@ impl Run {
             failed = self.users.flood(IN_FLIGHT, is_owed) => return failed,
             both = async { anyhow::Ok((count(SPAN / 2).await?, count(2 * SPAN).await?)) } => both?,
         };
-        let rates = [0, 1, 2]
-            .map(|it| after[it].saturating_sub(before[it]) as f64 / (to - from).as_secs_f64());
+        let rates = [0, 1, 2].map(|counter| {
+            after[counter].saturating_sub(before[counter]) as f64 / (to - from).as_secs_f64()
+        });
         let least = rates.into_iter().fold(f64::MAX, f64::min);
         row(
             "whole lives a second",

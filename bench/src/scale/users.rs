@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use fastrand::Rng;
 use futures_util::future::try_join_all;
-use muster_agent::link::{Client, Link, Pace};
+use muster_agent::link::{CallPace, ControllerLink, ControllerStub};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
@@ -19,20 +19,21 @@ use tonic::Code;
 
 use crate::workload;
 
-pub struct Users {
-    pub link: Arc<Link>,
+pub struct LoginHost {
+    pub link: Arc<ControllerLink>,
     rng: RefCell<Rng>,
     pub submitted: Cell<u64>,
 }
 
-impl Users {
-    pub fn new(link: Arc<Link>) -> Self {
+impl LoginHost {
+    pub fn new(link: Arc<ControllerLink>) -> Self {
         Self { link, rng: Rng::with_seed(1).into(), submitted: Cell::new(0) }
     }
 
-    /// How long it took.
+    /// Submits one job, and returns how long that took.
     pub async fn submit(&self) -> Result<Duration> {
-        let (began, (user, submit)) = (Instant::now(), workload::job(&mut self.rng.borrow_mut()));
+        let began = Instant::now();
+        let (user, submit) = workload::job(&mut self.rng.borrow_mut());
         self.execute(user, Action::Submit(submit)).await?;
         self.submitted.update(|count| count + 1);
         Ok(began.elapsed())
@@ -44,14 +45,14 @@ impl Users {
         self.execute(User::default(), workload::accounts(nodes, revision)).await
     }
 
-    /// It is sent again until it is answered, as `sbatch` would.
+    /// Repeats the command until it is answered, as `sbatch` does.
     pub async fn execute(&self, user: User, action: Action) -> Result<()> {
         let request_id = fastrand::u128(..).to_le_bytes().to_vec().into();
         let command = Command { request_id, action: Some(action) }.encode_to_vec().into();
         let command = &RelayedCommand { user: Some(user), command };
         loop {
-            let send = async |mut leader: Client| leader.execute(command.clone()).await;
-            match self.link.call(Pace::Prompt, send).await.map(|it| it.1.into_inner().result) {
+            let send = async |mut leader: ControllerStub| leader.execute(command.clone()).await;
+            match self.link.call(CallPace::Prompt, send).await.map(|it| it.1.into_inner().result) {
                 Err(status) if status.code() == Code::Unavailable => {}
                 failed @ (Err(_) | Ok(None | Some(reply::Result::Refused(_)))) => {
                     bail!("a command is not taken: {failed:?}")
@@ -74,7 +75,8 @@ impl Users {
 
     /// One submission at a time, a hundred a second at most.
     pub async fn trickle(&self, span: Duration) -> Result<Vec<Duration>> {
-        let (began, mut times) = (Instant::now(), Vec::new());
+        let began = Instant::now();
+        let mut times = Vec::new();
         while began.elapsed() < span {
             times.push(self.submit().await?);
             tokio::time::sleep(Duration::from_millis(10)).await;
@@ -85,22 +87,23 @@ impl Users {
     async fn read(&self, user: User, subject: Subject) -> Result<Answer> {
         let query = Some(Query { subject: Some(subject), at: None });
         let query = &RelayedQuery { user: Some(user), query };
-        let ask = async |mut leader: Client| {
-            let (mut pages, mut all) = (leader.read(query.clone()).await?.into_inner(), Vec::new());
+        let ask = async |mut leader: ControllerStub| {
+            let mut pages = leader.read(query.clone()).await?.into_inner();
+            let mut all = Vec::new();
             while let Some(page) = pages.message().await? {
                 all.extend(page.encode_to_vec());
             }
             Ok(all)
         };
         loop {
-            match self.link.call(Pace::Prompt, ask).await {
+            match self.link.call(CallPace::Prompt, ask).await {
                 Err(status) if status.code() == Code::Unavailable => {}
                 answered => return Ok(Answer::decode(&answered?.1[..])?),
             }
         }
     }
 
-    /// What `squeue --me` asks.
+    /// Sends the query of `squeue --me`.
     pub async fn squeue(&self, index: u32) -> Result<()> {
         let user = workload::user(index);
         let filter = Some(JobFilter { uids: vec![user.uid], ..JobFilter::default() });

@@ -1,4 +1,4 @@
-//! What a job on every node, and a step across it, add to the leader.
+//! Measures the leader's time and memory for one job on every node, with a step across all of them.
 
 use std::io::Write;
 use std::time::Instant;
@@ -9,22 +9,22 @@ use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::{Environment, JobSpec, Payload, Resources, StartStep, StepSpec, Submit};
 use tokio::time::sleep;
 
-use super::{POLL, Run, row};
+use super::{POLL, ScaleRun, row};
 use crate::measure::{Peak, mib};
 use crate::workload;
 
-/// A login shell's, with some modules loaded.
+/// The environment is the size of a login shell's with some modules loaded.
 const VARIABLES: usize = 100;
 const VARIABLE_BYTES: usize = 100;
 
-impl Run {
+impl ScaleRun {
     pub(super) async fn span_all(&mut self, nodes: u32) -> Result<()> {
         for input in self.fleets.iter_mut().filter_map(|fleet| fleet.stdin.as_mut()) {
             writeln!(input, "1000")?;
         }
         self.rig.muster("sacctmgr -Qi modify account a0 set GrpTRES=cpu=-1")?;
-        let (leader, began) =
-            (Peak::watch(self.rig.pid(&self.rig.muster("leader")?)?)?, Instant::now());
+        let leader = Peak::watch(self.rig.pid(&self.rig.muster("leader")?)?)?;
+        let began = Instant::now();
         let resources =
             Resources { min_nodes: Some(nodes), tasks_per_node: Some(64), ..<_>::default() };
         let spec =

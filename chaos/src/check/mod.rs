@@ -1,21 +1,14 @@
-//! The checkers. All but `replay` share only the protobuf messages with the code that they judge.
+//! The checkers. [`checker::ClusterChecker`] takes a run's observations as they happen, and
+//! [`log::LogAudit`] checks a log by itself. All checkers but `replay` share only the protobuf messages
+//! with the code that they check.
 
+pub mod checker;
 pub mod cost;
-mod erasure;
-mod ledger;
-mod limits;
 pub mod log;
-mod mail;
-pub mod order;
 mod overlap;
-mod partitions;
-mod queue;
 pub mod reads;
 pub mod replay;
 mod reply;
-pub mod steps;
-mod story;
-pub mod witness;
 
 /// A rule that must hold whatever goes wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,8 +20,8 @@ pub enum Rule {
     LegalTransitions,
     /// No CPU, GPU, memory or licence is given twice, or beyond what there is.
     Resources,
-    /// A job starts only when its times, dependency, throttle and the reservations let it, and
-    /// makes way only for one that outranks it.
+    /// A job starts only when its times, dependency, throttle and the reservations allow, and is
+    /// preempted only by a job that outranks it.
     Order,
     /// No start takes an association or a QOS past a limit.
     Limits,
@@ -70,7 +63,7 @@ pub struct Violation {
     pub what: String,
 }
 
-pub type Verdict<T = ()> = Result<T, Violation>;
+pub type RuleResult<T = ()> = Result<T, Violation>;
 
 impl Rule {
     pub fn broken(self, what: impl ToString) -> Violation {

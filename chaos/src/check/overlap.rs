@@ -1,18 +1,19 @@
-//! An attempt whose node was given up for its silence does not run on beside its successor.
+//! Checks that an attempt on a node that was marked down for silence does not run beside the requeued
+//! attempt.
 
 use std::collections::BTreeMap;
 
 use muster_proto::v1::UnitId;
 
-use super::{Verdict, require};
+use super::{RuleResult, require};
 
 /// A job, an attempt and a node.
-type Part = (u64, u32, String);
+type AttemptOnNode = (u64, u32, String);
 
 #[derive(Default)]
-pub struct Overlap {
+pub struct OverlapChecker {
     /// The units that have not been told to end, by their step.
-    parts: BTreeMap<Part, BTreeMap<Option<u32>, Unit>>,
+    parts: BTreeMap<AttemptOnNode, BTreeMap<Option<u32>, FreezeState>>,
     /// The timeout of the last lease that reached each node.
     leases: BTreeMap<String, u32>,
     /// Whether the log began in format 1, so that a node may have been cut off before its first lease.
@@ -20,18 +21,18 @@ pub struct Overlap {
 }
 
 #[derive(Default)]
-struct Unit {
+struct FreezeState {
     is_frozen: bool,
     is_given_up: bool,
 }
 
-impl Overlap {
+impl OverlapChecker {
     pub fn leased(&mut self, node: &str, timeout_s: u32) {
         self.leases.insert(node.to_owned(), timeout_s);
     }
 
-    /// Returns whether that is a change.
-    pub fn frozen(&mut self, node: &str, id: UnitId, is_frozen: bool) -> Verdict<bool> {
+    /// Records whether a unit is frozen, and returns whether that has changed.
+    pub fn frozen(&mut self, node: &str, id: UnitId, is_frozen: bool) -> RuleResult<bool> {
         let units = self.parts.entry((id.job, id.attempt, node.to_owned())).or_default();
         let unit = units.entry(id.step).or_default();
         require!(NoOverlap, is_frozen || !unit.is_given_up, "{id:?} thaws on {node}, given up");
@@ -43,14 +44,15 @@ impl Overlap {
         self.parts.entry(part).and_modify(|units| _ = units.remove(&id.step));
     }
 
-    /// The leader has given up a node under this `SlurmdTimeout`. `is_promised` says which jobs had to be
-    /// frozen by then. None had if the node never heard of the upgrade, or that the timeout was lowered.
+    /// Checks a node that the leader has marked down under this `SlurmdTimeout`. `is_promised` says
+    /// which jobs must be frozen by now. No job must be if the node never heard of the upgrade, or that
+    /// the timeout was lowered.
     pub fn given_up(
         &mut self,
         node: &str,
         timeout_s: u32,
         is_promised: impl Fn(u64) -> bool,
-    ) -> Verdict {
+    ) -> RuleResult {
         if self.leases.get(node).map_or(self.began_without_leases, |&held_s| held_s > timeout_s) {
             return Ok(());
         }

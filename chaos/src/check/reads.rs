@@ -1,5 +1,5 @@
-//! Judges the answer to a query. It must show each job no less far on than the log had it when the
-//! query was sent, and no further than the log has it now. So the queue and accounting agree.
+//! Checks the answer to a query. Each job must be shown at least as far on as the log had it when the
+//! query was sent, and no further than the log has it now. The queue and accounting therefore agree.
 
 use std::collections::BTreeMap;
 
@@ -8,13 +8,12 @@ use muster_proto::v1::query::Subject;
 use muster_proto::v1::refusal::Code;
 use muster_proto::v1::{Answer, EventsQuery, JobFilter, JobState, JobView, StepView};
 
-use super::log::Story;
-use super::steps::Step;
-use super::witness::Witness;
-use super::{Verdict, require};
+use super::checker::ClusterChecker;
+use super::log::{LoggedJob, LoggedStep};
+use super::{RuleResult, require};
 
-/// An attempt's number and its stage. It never falls.
-type Progress = (usize, u8);
+/// An attempt's number and its stage. A job's progress never decreases.
+type AttemptProgress = (usize, u8);
 
 fn stage(state: JobState) -> u8 {
     match state {
@@ -25,38 +24,41 @@ fn stage(state: JobState) -> u8 {
     }
 }
 
-fn progress(story: &Story) -> Progress {
-    (story.attempts.len() - 1, stage(story.state()))
+fn progress(logged_job: &LoggedJob) -> AttemptProgress {
+    (logged_job.attempts.len() - 1, stage(logged_job.state()))
 }
 
-/// A query on its way. Of a filter, only `ids` and `uids` are understood.
-pub struct Question {
+/// A query that has been sent, with the state of the log at that time. Only the `ids` and `uids` of a
+/// filter are modelled.
+pub struct PendingQuery {
     uid: u32,
     subject: Subject,
-    before: BTreeMap<u64, Progress>,
-    /// Of the directory.
+    before: BTreeMap<u64, AttemptProgress>,
+    /// The revision of the accounts when the query was sent.
     revision: u64,
-    /// Of the log.
+    /// The length of the log when the query was sent.
     entries: u64,
 }
 
-impl Question {
-    pub fn new(witness: &Witness, uid: u32, subject: Subject) -> Self {
-        let before = witness.audit.jobs.iter().map(|(&id, story)| (id, progress(story))).collect();
+impl PendingQuery {
+    pub fn new(checker: &ClusterChecker, uid: u32, subject: Subject) -> Self {
+        let before =
+            checker.audit.jobs.iter().map(|(&id, logged_job)| (id, progress(logged_job))).collect();
         Self {
             uid,
             subject,
             before,
-            revision: witness.audit.accounts.revision,
-            entries: witness.entries(),
+            revision: checker.audit.accounts.revision,
+            entries: checker.entries(),
         }
     }
 
-    pub fn judge(&self, witness: &Witness, answer: &Answer) -> Verdict {
-        if let (Some(refusal), false) = (
-            &answer.refused,
-            matches!(self.subject, Subject::Payload(_) | Subject::Trial(_) | Subject::Why(_)),
-        ) {
+    pub fn judge(&self, checker: &ClusterChecker, answer: &Answer) -> RuleResult {
+        let may_be_refused =
+            matches!(self.subject, Subject::Payload(_) | Subject::Trial(_) | Subject::Why(_));
+        if let Some(refusal) = &answer.refused
+            && !may_be_refused
+        {
             require!(Reads, refusal.code() == Code::Busy, "a query is refused: {refusal:?}");
             return Ok(());
         }
@@ -64,11 +66,11 @@ impl Question {
             Subject::Queue(query) => {
                 let filter = query.filter.clone().unwrap_or_default();
                 let ended_too = query.recently_ended && !filter.ids.is_empty();
-                self.judge_jobs(witness, answer, &filter, ended_too, false)
+                self.check_jobs(checker, answer, &filter, ended_too, false)
             }
             Subject::History(query) => {
                 let filter = query.filter.clone().unwrap_or_default();
-                self.judge_jobs(witness, answer, &filter, true, query.every_attempt)
+                self.check_jobs(checker, answer, &filter, true, query.every_attempt)
             }
             Subject::Watch(query) if answer.is_still_busy => {
                 let is_bare = query.room_for.is_some() && answer.jobs.is_empty();
@@ -77,7 +79,7 @@ impl Question {
             }
             Subject::Watch(query) => {
                 let filter = JobFilter { ids: vec![query.job], ..JobFilter::default() };
-                self.judge_jobs(witness, answer, &filter, true, false)
+                self.check_jobs(checker, answer, &filter, true, false)
             }
             Subject::Trial(_) => {
                 let start =
@@ -88,7 +90,8 @@ impl Question {
             }
             Subject::Directory(_) => {
                 let revision = answer.directory.as_ref().map(|directory| directory.revision);
-                let (first, last) = (self.revision, witness.audit.accounts.revision);
+                let first = self.revision;
+                let last = checker.audit.accounts.revision;
                 let is_between = revision.is_some_and(|it| (first..=last).contains(&it));
                 require!(
                     Reads,
@@ -97,7 +100,7 @@ impl Question {
                 );
                 Ok(())
             }
-            Subject::Usage(_) => self.judge_usage(witness, answer),
+            Subject::Usage(_) => self.check_usage(checker, answer),
             Subject::Diagnostics(_) => {
                 let started = answer.diagnostics.as_ref().map(|it| it.backfilled <= it.started);
                 require!(
@@ -108,10 +111,10 @@ impl Question {
                 );
                 Ok(())
             }
-            Subject::Events(query) => self.judge_events(witness, query, answer),
+            Subject::Events(query) => self.check_events(checker, query, answer),
             Subject::Head(_) => {
                 let head = answer.head.clone().unwrap_or_default();
-                let hash = witness
+                let hash = checker
                     .positions
                     .get(head.index as usize)
                     .map(|it| blake3::Hash::from(it.hash));
@@ -130,36 +133,37 @@ impl Question {
                     has_cause == (stage(job.state()) == 0),
                     "job {id} is explained as {answer:?}"
                 );
-                judge_view(witness, job)
+                check_view(checker, job)
             }
-            Subject::Cluster(_) => self.judge_nodes(witness, answer),
-            Subject::Payload(job) => self.judge_payload(witness, *job, answer),
+            Subject::Cluster(_) => self.check_nodes(checker, answer),
+            Subject::Payload(job) => self.check_payload(checker, *job, answer),
         }
     }
 
-    fn judge_jobs(
+    fn check_jobs(
         &self,
-        witness: &Witness,
+        checker: &ClusterChecker,
         answer: &Answer,
         filter: &JobFilter,
         ended_too: bool,
         every_attempt: bool,
-    ) -> Verdict {
-        let mut shown = BTreeMap::<u64, Vec<Progress>>::new();
+    ) -> RuleResult {
+        let mut shown = BTreeMap::<u64, Vec<AttemptProgress>>::new();
         for view in &answer.jobs {
-            judge_view(witness, view)?;
+            check_view(checker, view)?;
             shown.entry(view.id).or_default().push((view.attempt as usize, stage(view.state())));
         }
-        for (id, story) in &witness.audit.jobs {
-            let (views, before) = (shown.remove(id).unwrap_or_default(), self.before.get(id));
-            let by_array =
-                !matches!(self.subject, Subject::Watch(_)) && filter.ids.contains(&story.family);
+        for (id, logged_job) in &checker.audit.jobs {
+            let views = shown.remove(id).unwrap_or_default();
+            let before = self.before.get(id);
+            let by_array = !matches!(self.subject, Subject::Watch(_))
+                && filter.ids.contains(&logged_job.family);
             let matches = (filter.ids.is_empty() || filter.ids.contains(id) || by_array)
-                && (filter.uids.is_empty() || filter.uids.contains(&story.owner.uid));
+                && (filter.uids.is_empty() || filter.uids.contains(&logged_job.owner.uid));
             let Some(last) = views.last() else {
                 let since = before.map_or(0, |(attempt, _)| attempt + 1);
-                let was_away =
-                    story.has_ended() || story.attempts[since..].iter().any(|it| it.is_revived);
+                let was_away = logged_job.has_ended()
+                    || logged_job.attempts[since..].iter().any(|it| it.is_revived);
                 let is_due = matches && before.is_some() && (ended_too || !was_away);
                 require!(Reads, !is_due, "job {id} is missing from {:?}", self.subject);
                 continue;
@@ -174,11 +178,12 @@ impl Question {
 
     /// Each node must show at least the CPUs and GPUs of the jobs that ran throughout, and at most
     /// those of the jobs that ran at any time during the query.
-    fn judge_nodes(&self, witness: &Witness, answer: &Answer) -> Verdict {
-        let (mut least, mut most) = (BTreeMap::new(), BTreeMap::new());
-        for (id, story) in &witness.audit.jobs {
+    fn check_nodes(&self, checker: &ClusterChecker, answer: &Answer) -> RuleResult {
+        let mut least = BTreeMap::new();
+        let mut most = BTreeMap::new();
+        for (id, logged_job) in &checker.audit.jobs {
             let before = self.before.get(id).copied().unwrap_or_default();
-            for (number, attempt) in story.attempts.iter().enumerate() {
+            for (number, attempt) in logged_job.attempts.iter().enumerate() {
                 let throughout =
                     before > (number, 0) && attempt.end.is_none() && !attempt.was_suspended();
                 let at_all = before < (number, stage(JobState::Completed));
@@ -202,25 +207,26 @@ impl Question {
         Ok(())
     }
 
-    /// For all time. Each user has at least the attempts that had ended before the query. If nothing was
-    /// live, the only other use is what reservations kept for them.
-    fn judge_usage(&self, witness: &Witness, answer: &Answer) -> Verdict {
-        let (mut due, mut was_quiet) = (BTreeMap::<_, u64>::new(), true);
-        for (id, story) in &witness.audit.jobs {
-            for (number, attempt) in story.attempts.iter().enumerate() {
+    /// Checks a usage report for all time. Each user must have at least the usage of the attempts that
+    /// had ended before the query. If no job was live, the only other usage is that of reservations.
+    fn check_usage(&self, checker: &ClusterChecker, answer: &Answer) -> RuleResult {
+        let mut due = BTreeMap::<_, u64>::new();
+        let mut was_quiet = true;
+        for (id, logged_job) in &checker.audit.jobs {
+            for (number, attempt) in logged_job.attempts.iter().enumerate() {
                 let had_ended = self.before.get(id) >= Some(&(number, stage(JobState::Completed)));
                 was_quiet &= had_ended;
-                *due.entry((&story.spec.account, &story.owner.name)).or_default() +=
+                *due.entry((&logged_job.spec.account, &logged_job.owner.name)).or_default() +=
                     if had_ended { attempt.cpu_seconds() } else { 0 };
             }
         }
         let users = answer.usage.iter().flat_map(|usage| &usage.users);
-        let shown = BTreeMap::from_iter(
-            users.map(|it| ((&it.account, &it.user), it.used.get("cpu").copied().unwrap_or(0))),
-        );
+        let shown = BTreeMap::from_iter(users.map(|usage| {
+            ((&usage.account, &usage.user), usage.used.get("cpu").copied().unwrap_or(0))
+        }));
         for (user, due) in due {
             let shown = shown.get(&user).copied().unwrap_or(0);
-            let most = due + witness.audit.cpu_seconds_reserved_for(user.1);
+            let most = due + checker.audit.cpu_seconds_reserved_for(user.1);
             require!(
                 Reads,
                 shown >= due && (shown <= most || !was_quiet),
@@ -230,17 +236,23 @@ impl Question {
         Ok(())
     }
 
-    /// A page must have every event between its ends, for root, and for others none but those.
-    fn judge_events(&self, witness: &Witness, query: &EventsQuery, answer: &Answer) -> Verdict {
+    /// An administrator's page must have every event between its ends. Another user's page may leave
+    /// events out, but not add any.
+    fn check_events(
+        &self,
+        checker: &ClusterChecker,
+        query: &EventsQuery,
+        answer: &Answer,
+    ) -> RuleResult {
         let page = answer.page.clone().unwrap_or_default();
         let ends = (query.from_index, query.from_ordinal)..(page.next_index, page.next_ordinal);
         let due = Vec::from_iter(
-            witness.events.iter().filter(|(place, _)| ends.contains(place)).cloned(),
+            checker.events.iter().filter(|(place, _)| ends.contains(place)).cloned(),
         );
         let shown =
             page.events.into_iter().flat_map(|it| Some(((it.index, it.ordinal), it.event?.kind?)));
         let shown = Vec::from_iter(shown);
-        let is_true = match witness.audit.may(self.uid, None) {
+        let is_true = match checker.audit.may(self.uid, None) {
             true => shown == due,
             false => shown.iter().all(|event| due.contains(event)),
         };
@@ -249,22 +261,27 @@ impl Question {
         Ok(())
     }
 
-    fn judge_payload(&self, witness: &Witness, job: u64, answer: &Answer) -> Verdict {
-        let (uid, story) = (self.uid, witness.audit.jobs.get(&job));
-        let may = story.is_some_and(|story| witness.audit.may(uid, Some(story.owner.uid)));
+    fn check_payload(&self, checker: &ClusterChecker, job: u64, answer: &Answer) -> RuleResult {
+        let uid = self.uid;
+        let logged_job = checker.audit.jobs.get(&job);
+        let may =
+            logged_job.is_some_and(|logged_job| checker.audit.may(uid, Some(logged_job.owner.uid)));
         if let Some(payload) = &answer.payload {
             require!(Authority, may, "user {uid} reads the script of job {job}");
-            let Some(story) = story else { return Ok(()) };
-            let mut due = witness.payloads.get(&story.submission()).cloned().unwrap_or_default();
+            let Some(logged_job) = logged_job else { return Ok(()) };
+            let mut due =
+                checker.payloads.get(&logged_job.submission()).cloned().unwrap_or_default();
             let is_lost = |part: Part| answer.erased().any(|it| it == part);
             let lost = [Part::Script, Part::Environment, Part::Invocation].map(is_lost);
-            let was_erased = lost.iter().zip(story.lost).all(|(shown, logged)| logged || !shown);
+            let was_erased =
+                lost.iter().zip(logged_job.lost).all(|(shown, logged)| logged || !shown);
             require!(Erasure, was_erased, "job {job} lacks {:?}", answer.erased);
             due.script.truncate(if lost[0] { 0 } else { usize::MAX });
-            (due.environment, due.invocation) =
-                (due.environment.filter(|_| !lost[1]), due.invocation.filter(|_| !lost[2]));
+            due.environment = due.environment.filter(|_| !lost[1]);
+            due.invocation = due.invocation.filter(|_| !lost[2]);
             require!(Reads, due == *payload, "job {job} has another script");
-            let is_noted = uid == story.owner.uid || witness.audit.readings.contains(&(uid, job));
+            let is_noted =
+                uid == logged_job.owner.uid || checker.audit.readings.contains(&(uid, job));
             require!(
                 Authority,
                 is_noted || lost == [true; 3],
@@ -278,13 +295,17 @@ impl Question {
     }
 }
 
-fn judge_view(witness: &Witness, view: &JobView) -> Verdict {
-    let story = witness.audit.jobs.get(&view.id);
-    let logged = story.and_then(|story| story.attempts.get(view.attempt as usize));
-    let agrees = story.zip(logged).is_some_and(|(story, logged)| {
+fn check_view(checker: &ClusterChecker, view: &JobView) -> RuleResult {
+    let logged_job = checker.audit.jobs.get(&view.id);
+    let logged = logged_job.and_then(|logged_job| logged_job.attempts.get(view.attempt as usize));
+    let agrees = logged_job.zip(logged).is_some_and(|(logged_job, logged)| {
         let has_ended = view.end_ms.is_some();
-        story.earlier_specs.iter().chain([&story.spec]).any(|spec| view.spec.as_ref() == Some(spec))
-            && view.owner.as_ref() == Some(&story.owner)
+        logged_job
+            .earlier_specs
+            .iter()
+            .chain([&logged_job.spec])
+            .any(|spec| view.spec.as_ref() == Some(spec))
+            && view.owner.as_ref() == Some(&logged_job.owner)
             && stage(view.state()) <= stage(logged.state())
             && (stage(view.state()) == 0 || view.allocation == logged.allocation)
             && has_ended == (stage(view.state()) == stage(JobState::Completed))
@@ -298,7 +319,7 @@ fn judge_view(witness: &Witness, view: &JobView) -> Verdict {
     Ok(())
 }
 
-fn shows(view: &StepView, step: &Step) -> bool {
+fn shows(view: &StepView, step: &LoggedStep) -> bool {
     let is_named = view.spec.as_ref().is_some_and(|spec| spec.name == step.spec.name);
     let has_its_end = step
         .end
@@ -307,9 +328,9 @@ fn shows(view: &StepView, step: &Step) -> bool {
     is_named && (view.state() == JobState::Running || has_its_end)
 }
 
-/// An answer must be the same when it is asked for again as of its own moment, but for what comes of
-/// heartbeats and plans.
-pub fn judge_recollection(then: &Answer, again: &Answer) -> Verdict {
+/// Checks that a query gets the same answer when it is repeated as of its own moment. Pending reasons
+/// and forecasts may differ, since they come from heartbeats and plans.
+pub fn check_repeated_query(then: &Answer, again: &Answer) -> RuleResult {
     let logged = |answer: &Answer| {
         let plain =
             |job: &JobView| JobView { reason: String::new(), forecast: None, ..job.clone() };

@@ -3,45 +3,50 @@
 
 use std::ops::ControlFlow;
 
-use muster_controller::audit::Verifier;
+use muster_controller::audit::LogVerifier;
 use muster_controller::replica::digest;
 use muster_core::state::State;
 use muster_proto::v1::Batch;
 use muster_proto::v1::verification::Result as Outcome;
-use muster_raft::{Disk, Packs, Reader};
+use muster_raft::{AttachmentPacks, Disk, LogReader};
 use prost::Message;
 
-use super::witness::Witness;
-use super::{Rule, Verdict, require};
+use super::checker::ClusterChecker;
+use super::{Rule, RuleResult, require};
 
-/// The committed entries on a disk, which must be all that were ever applied.
-fn read(witness: &Witness, disk: impl Disk) -> Verdict<Vec<muster_raft::Committed>> {
-    let entries = Reader::new(disk).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+/// Reads the committed entries on a disk, which must be exactly those that were ever applied.
+fn read(checker: &ClusterChecker, disk: impl Disk) -> RuleResult<Vec<muster_raft::Committed>> {
+    let entries = LogReader::new(disk).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let entries = entries.map_err(|error| Rule::Readable.broken(error))?;
-    let is_whole = entries.iter().map(|entry| &entry.position).eq(&witness.positions);
-    let (found, due) = (entries.len(), witness.entries());
+    let is_whole = entries.iter().map(|entry| &entry.position).eq(&checker.positions);
+    let found = entries.len();
+    let due = checker.entries();
     require!(OneHistory, is_whole, "a disk's {found} entries are not the {due} that were applied");
     Ok(entries)
 }
 
-/// As `muster log verify` does, which must find no fault in any run.
-fn verify(witness: &Witness, disk: impl Disk + Clone) -> Verdict {
-    let reader = Reader::new(disk.clone()).map_err(|error| Rule::Readable.broken(error))?;
-    let (packs, through) = (Some(Packs::new(disk)), Some(witness.entries() - 1));
+/// Verifies a disk as `muster log verify` does. No run may leave a fault for that to find.
+fn verify(checker: &ClusterChecker, disk: impl Disk + Clone) -> RuleResult {
+    let reader = LogReader::new(disk.clone()).map_err(|error| Rule::Readable.broken(error))?;
+    let packs = Some(AttachmentPacks::new(disk));
+    let through = Some(checker.entries() - 1);
     let verifier =
-        Verifier { reader, packs, through, heads: Vec::new(), digests: witness.digests.clone() };
+        LogVerifier { reader, packs, through, heads: Vec::new(), digests: checker.digests.clone() };
     let result = verifier.run(|_, _| ControlFlow::Continue(()), |_| false).result;
     require!(SameDigest, matches!(result, Some(Outcome::Sound(_))), "verifying gives {result:?}");
     Ok(())
 }
 
-/// `disks` are those of controllers that have applied everything and come to rest.
-pub fn replay(witness: &Witness, disks: impl IntoIterator<Item = impl Disk + Clone>) -> Verdict {
+/// `disks` belong to controllers that have applied every entry and are idle.
+pub fn replay(
+    checker: &ClusterChecker,
+    disks: impl IntoIterator<Item = impl Disk + Clone>,
+) -> RuleResult {
     let mut entries = Vec::new();
     for disk in disks {
-        witness.audit.check_packs(disk.clone())?;
-        if std::mem::replace(&mut entries, read(witness, disk.clone())?).is_empty() {
-            verify(witness, disk)?;
+        checker.audit.check_packs(disk.clone())?;
+        if std::mem::replace(&mut entries, read(checker, disk.clone())?).is_empty() {
+            verify(checker, disk)?;
         }
     }
     let mut state = State::default();
@@ -58,7 +63,7 @@ pub fn replay(witness: &Witness, disks: impl IntoIterator<Item = impl Disk + Clo
             !is_sampled || state.has_true_indexes(),
             "an index is wrong at entry {index}"
         );
-        let agrees = witness.digests.get(&index).is_none_or(|live| *live == digest(&state));
+        let agrees = checker.digests.get(&index).is_none_or(|live| *live == digest(&state));
         require!(SameDigest, agrees, "a replay differs from the replicas at entry {index}");
     }
     Ok(())

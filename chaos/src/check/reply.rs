@@ -1,4 +1,4 @@
-//! Holds a reply as it is logged against the one that the client was given.
+//! Compares a logged reply with the reply that the client was given.
 
 use std::collections::BTreeSet;
 

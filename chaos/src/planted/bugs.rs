@@ -34,20 +34,20 @@ pub const BUGS: &[Bug] = &[
     // Only for a job that has waited: a new one's script cannot be fetched before its commit.
     Bug {
         name: "launch-before-commit",
-        file: "controller/src/leader/desk.rs",
-        find: "self.send(&node, directives)",
+        file: "controller/src/leader/record.rs",
+        find: "self.send(&node, node_orders)",
         replacement: "match (self.sessions.get(&node), unit.and_then(|it| self.state.job(it.attempt.job))) {
-            (Some(Session { orders, .. }), Some(job))
+            (Some(super::state::AgentSession { orders, .. }), Some(job))
                 if job.submitted.0 + 3000 < self.state.now().0 && matches!(event, Kind::JobStarted(_)) =>
             {
-                directives.into_iter().for_each(|directive| drop(orders.send(directive)))
+                node_orders.into_iter().for_each(|node_order| drop(orders.send(node_order)))
             }
-            _ => self.send(&node, directives),
+            _ => self.send(&node, node_orders),
         }",
     },
     Bug {
         name: "ignore-attempt-number",
-        file: "controller/src/leader/desk.rs",
+        file: "controller/src/leader/sessions.rs",
         find: "ended.unit?.into()",
         replacement: "let unit = Unit::from(ended.unit?);
             Unit { attempt: self.state.job(unit.attempt.job).map_or(unit.attempt, |job| job.attempt), ..unit }",
@@ -60,7 +60,7 @@ pub const BUGS: &[Bug] = &[
     },
     Bug {
         name: "hash-map-order-in-apply",
-        file: "core/src/state/replies.rs",
+        file: "core/src/facts/replies.rs",
         find: "self.expiries.push_back((self.age + LONGEST_STEP + KEPT, caller, request))",
         replacement:
             "let mut all: std::collections::HashSet<_> = self.expiries.iter().copied().collect();
@@ -75,31 +75,31 @@ pub const BUGS: &[Bug] = &[
     },
     Bug {
         name: "new-leader-marks-nodes-down",
-        file: "core/src/attendance/mod.rs",
+        file: "core/src/sessions/mod.rs",
         find: "silence > Some(timeout + TICK)",
-        replacement: "self.nodes.get(name).is_some_and(|attendee| attendee.session.is_none())",
+        replacement: "self.nodes.get(name).is_some_and(|liveness| liveness.session.is_none())",
     },
     Bug {
         name: "stalled-leader-marks-nodes-down",
-        file: "controller/src/leader/mod.rs",
+        file: "controller/src/leader_loop/mod.rs",
         find: "self.can_hear_nodes()",
         replacement: "true",
     },
     Bug {
         name: "gpu-given-twice",
-        file: "core/src/state/usage.rs",
+        file: "core/src/index/resources/usage.rs",
         find: "self.gpus.extend(&share.gpus)",
         replacement: "",
     },
     Bug {
         name: "free-what-the-agent-holds",
-        file: "core/src/attendance/session.rs",
-        find: "!self.strays.is_empty()",
+        file: "core/src/sessions/tracker.rs",
+        find: "!self.superseded.is_empty()",
         replacement: "false",
     },
     Bug {
         name: "read-without-the-lead",
-        file: "controller/src/read.rs",
+        file: "controller/src/reads/serve.rs",
         find: "self.log.confirm_lead().await",
         replacement: "Ok(())",
     },
@@ -111,25 +111,25 @@ pub const BUGS: &[Bug] = &[
     },
     Bug {
         name: "job-ends-before-its-steps",
-        file: "core/src/decide/ending.rs",
+        file: "core/src/decide/jobs/ending.rs",
         find: "steps_left == 0",
         replacement: "true",
     },
     Bug {
         name: "forget-to-authorise",
-        file: "core/src/access.rs",
-        find: "standing >= needed",
+        file: "core/src/policy/access.rs",
+        find: "privilege >= needed",
         replacement: "true",
     },
     Bug {
         name: "afterok-forgets-a-failure",
-        file: "core/src/schedule/dependency.rs",
-        find: "once_ended(!fate.failed)",
+        file: "core/src/index/dependency/judge.rs",
+        find: "once_ended(!awaited_status.failed)",
         replacement: "once_ended(true)",
     },
     Bug {
         name: "throttle-is-ignored",
-        file: "core/src/schedule/wait.rs",
+        file: "core/src/index/queue/wait.rs",
         find: "throttle_room(state, job) == 0",
         replacement: "false",
     },
@@ -141,7 +141,7 @@ pub const BUGS: &[Bug] = &[
     },
     Bug {
         name: "resume-on-anothers-cpus",
-        file: "core/src/decide/control.rs",
+        file: "core/src/decide/jobs/control.rs",
         find: "state.usage(node).has_cpu(cpu)",
         replacement: "false",
     },
@@ -153,13 +153,13 @@ pub const BUGS: &[Bug] = &[
     },
     Bug {
         name: "erased-script-is-not-stored-again",
-        file: "controller/src/leader/desk.rs",
-        find: "self.vault.forget(&erased.attachments)",
+        file: "controller/src/leader/record.rs",
+        find: "self.attachment_store.forget(&erased.attachments)",
         replacement: "",
     },
     Bug {
         name: "erasure-stays-on-disk",
-        file: "controller/src/audit/chores.rs",
+        file: "controller/src/upkeep/erasure.rs",
         find: "self.log.erase(erasure).await?",
         replacement: "",
     },
@@ -171,13 +171,13 @@ pub const BUGS: &[Bug] = &[
     },
     Bug {
         name: "past-sees-later-endings",
-        file: "core/src/state/mod.rs",
-        find: "end.serial < self.facts.endings",
+        file: "core/src/facts/mod.rs",
+        find: "end.serial < self.endings",
         replacement: "true",
     },
     Bug {
         name: "mail-is-dropped-unsent",
-        file: "controller/src/site/postman.rs",
+        file: "controller/src/site/mail.rs",
         find: "self.deliver(mail, turns).await",
         replacement: "match mail.serial % 7 { 0 => Ok(true), _ => self.deliver(mail, turns).await }",
     },

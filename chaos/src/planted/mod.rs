@@ -5,14 +5,13 @@
 
 mod bugs;
 
-use bugs::STAGED;
-pub use bugs::{BUGS, Bug};
-
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use bugs::STAGED;
+pub use bugs::{BUGS, Bug};
 
 /// The variable that names the bug to switch on.
 const SWITCH: &str = "MUSTER_PLANTED_BUG";
@@ -25,7 +24,7 @@ pub fn source() -> PathBuf {
 }
 
 impl Bug {
-    /// The text of its file, with the bug behind its switch.
+    /// Returns the text of the bug's file, with the bug added behind its switch.
     pub fn plant(&self, text: &str) -> Result<String> {
         let Self { name, file, find, replacement } = self;
         let count = text.matches(find).count();
@@ -48,8 +47,8 @@ pub fn hunt(seeds: u32) -> Result<bool> {
             None => first_failure(&simulator, name, seeds)?,
         };
         all_caught &= failure.is_some();
-        let verdict = failure.unwrap_or_else(|| "NOT CAUGHT".to_owned());
-        println!("{name:32} {verdict:.130}");
+        let outcome = failure.unwrap_or_else(|| "NOT CAUGHT".to_owned());
+        println!("{name:32} {outcome:.130}");
     }
     Ok(all_caught)
 }
@@ -84,7 +83,8 @@ fn copy_tree(from: &Path, to: &Path) -> std::io::Result<()> {
     fs::create_dir_all(to)?;
     for entry in fs::read_dir(from)? {
         let entry = entry?;
-        let (kind, name) = (entry.file_type()?, entry.file_name());
+        let kind = entry.file_type()?;
+        let name = entry.file_name();
         if kind.is_file() {
             fs::copy(entry.path(), to.join(name))?;
         } else if kind.is_dir() && name != "target" && name != ".git" {
@@ -111,7 +111,8 @@ fn stage(copy: &Path, bug: &str, scenario: &str) -> Result<Option<String>> {
     Ok(play(bug)?.map(|failure| format!("staged, {failure}")))
 }
 
-/// The line that names the first seed to fail, and the rule that it breaks.
+/// Runs the simulator, and returns the line that names the first failing seed and the rule that it
+/// breaks.
 fn failure(simulator: &mut Command) -> Result<Option<String>> {
     let run = simulator.output()?;
     let printed = String::from_utf8_lossy(&run.stdout);

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use fastrand::Rng;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Damage {
+pub enum FileDamage {
     FlipInSegment,
     DeleteSegment,
     ShortenAttachments,
@@ -21,15 +21,15 @@ pub enum Damage {
     DeleteIndex,
 }
 
-impl Damage {
-    /// After these the controller must refuse to start.
+impl FileDamage {
+    /// After any of these, the controller must refuse to start.
     pub const TO_THE_LOG: [Self; 4] = [
         Self::FlipInSegment,
         Self::DeleteSegment,
         Self::ShortenAttachments,
         Self::DeleteEverything,
     ];
-    /// After these it must recover by itself.
+    /// After any of these, the controller must recover by itself.
     pub const TO_WHAT_IS_DERIVED: [Self; 5] = [
         Self::FlipInCheckpoints,
         Self::DeleteCheckpoints,
@@ -38,7 +38,7 @@ impl Damage {
         Self::DeleteIndex,
     ];
 
-    /// Returns the files that it harmed. A young controller has no checkpoint and no index to harm.
+    /// Returns the files that were damaged. A new controller has no checkpoint and no index to damage.
     pub fn inflict(self, data: &Path, rng: &mut Rng) -> Result<Vec<PathBuf>> {
         let one_of = |folder: &str, rng: &mut Rng| {
             let found = rng.choice(contents(&data.join(folder))?);
@@ -63,7 +63,8 @@ impl Damage {
             return Ok(fs::remove_dir_all(path)?);
         }
         let file = File::options().read(true).write(true).open(path)?;
-        // In the first half, since harm to a log's last write cannot be told from a crash.
+        // The offset is in the first half, since damage to a log's last write cannot be told from a
+        // crash.
         let place = rng.u64(..=file.metadata()?.len() / 2);
         match self {
             Self::FlipInSegment | Self::FlipInCheckpoints | Self::FlipInIndex => {
@@ -81,7 +82,7 @@ impl Damage {
     }
 }
 
-/// In order, and without empty files.
+/// Lists a folder in order, without its empty files.
 fn contents(folder: &Path) -> Result<Vec<PathBuf>> {
     let entries = match fs::read_dir(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),

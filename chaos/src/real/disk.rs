@@ -14,9 +14,9 @@ const SIZE_BYTES: u64 = 4 << 30;
 /// Room for what the controller writes while the file system shrinks.
 const SLACK_BYTES: u64 = 16 << 20;
 
-pub struct Disk(PathBuf);
+pub struct FillableDisk(PathBuf);
 
-impl Disk {
+impl FillableDisk {
     /// Moves the folder's files onto a new tmpfs in the same place.
     pub fn under(folder: PathBuf) -> Result<Self> {
         let before = folder.with_extension("before");
@@ -31,8 +31,8 @@ impl Disk {
 
     /// Leaves no free block. A file can still grow to the end of its last one.
     pub fn fill(&self) -> Result<()> {
-        let usage = rustix::fs::statvfs(&self.0)?;
-        self.resize((usage.f_blocks - usage.f_bfree) * usage.f_frsize + SLACK_BYTES)?;
+        let usage = nix::sys::statvfs::statvfs(&self.0)?;
+        self.resize((usage.blocks() - usage.blocks_free()) * usage.fragment_size() + SLACK_BYTES)?;
         let mut zeros = io::Read::take(io::repeat(0), SIZE_BYTES);
         let filled = io::copy(&mut zeros, &mut File::create(self.ballast())?);
         let is_full = filled.as_ref().is_err_and(|error| error.kind() == ErrorKind::StorageFull);
@@ -40,7 +40,7 @@ impl Disk {
         Ok(())
     }
 
-    /// The same, once the controller has used up its reserve.
+    /// As `fill`, and also takes away the controller's reserve file.
     pub fn fill_without_reserve(&self) -> Result<()> {
         self.fill()?;
         // The blocks stay taken, under a name that the controller does not know.
@@ -56,7 +56,7 @@ impl Disk {
         self.resize(SIZE_BYTES)
     }
 
-    /// Leaves a copy of the files where they outlast the file system.
+    /// Copies the files to a folder that outlasts the tmpfs.
     pub fn preserve(&self) -> Result<()> {
         tool(Command::new("cp").arg("-aT").args([&self.0, &self.0.with_extension("kept")]))
             .map(drop)

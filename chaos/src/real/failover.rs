@@ -7,19 +7,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use rustix::process::Signal;
+use nix::sys::signal::Signal;
 
 use super::users::UIDS;
-use super::{Binary, Lab, Sandbox, Storage, tool, until};
+use super::{BinaryArgs, ControllerStorage, LabCluster, Sandbox, tool, until};
 
 const LIMIT: Duration = Duration::from_secs(1);
 const LINES: [&str; 3] =
     ["sbatch -o /dev/null --wrap true", "squeue", "sacct -S now-2seconds -o jobid,state"];
-/// Between one loop's commands: short beside a stall, and enough to leave the cluster some CPU.
+/// The pause between one loop's commands. It is short beside a stall, and leaves the cluster some CPU.
 const PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Blow {
+pub enum LeaderSignal {
     /// SIGKILL, and a restart
     Kill,
     /// SIGSTOP, and SIGCONT
@@ -29,41 +29,46 @@ pub enum Blow {
 }
 
 #[derive(Args)]
-pub struct Failover {
+pub struct FailoverArgs {
     #[arg(long, value_enum, default_value = "kill")]
-    pub signal: Blow,
+    pub signal: LeaderSignal,
     #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     pub times: u32,
     #[command(flatten)]
-    pub binary: Binary,
+    pub binary: BinaryArgs,
 }
 
 #[derive(Default)]
-struct Tally {
-    /// For each of `LINES`, when the last one to finish began.
+struct CommandTimings {
+    /// For each of `LINES`, when its last finished run began.
     began: [Option<Instant>; LINES.len()],
     longest: Duration,
     commands: u64,
     failures: Vec<String>,
 }
 
-impl Failover {
+impl FailoverArgs {
     pub fn run(&self, sandbox: &Sandbox) -> Result<()> {
-        let lab = Lab::up(sandbox, "failover", &self.binary.path()?, Storage::Shared)?;
-        let (tally, done) = (Mutex::default(), AtomicBool::new(false));
+        let lab =
+            LabCluster::up(sandbox, "failover", &self.binary.path()?, ControllerStorage::Shared)?;
+        let timings = Mutex::default();
+        let done = AtomicBool::new(false);
         let mut stalls = scope(|scope| {
             for which in 0..LINES.len() {
-                let (lab, tally, done) = (&lab, &tally, &done);
-                scope.spawn(move || repeat(lab, which, tally, done));
+                let lab = &lab;
+                let timings = &timings;
+                let done = &done;
+                scope.spawn(move || repeat(lab, which, timings, done));
             }
             let stalls: Result<Vec<_>> =
-                (1..=self.times).map(|round| self.strike(&lab, &tally, round)).collect();
+                (1..=self.times).map(|round| self.strike(&lab, &timings, round)).collect();
             done.store(true, Ordering::Relaxed);
             stalls
         })?;
         stalls.sort();
-        let (median, worst) = (stalls[stalls.len() / 2], stalls[stalls.len() - 1]);
-        let Tally { commands, failures, .. } = tally.into_inner()?;
+        let median = stalls[stalls.len() / 2];
+        let worst = stalls[stalls.len() - 1];
+        let CommandTimings { commands, failures, .. } = timings.into_inner()?;
         println!(
             "{} leaders lost: median stall {} ms, worst {} ms; {} of {commands} commands failed",
             self.times,
@@ -76,51 +81,57 @@ impl Failover {
         Ok(())
     }
 
-    /// The longest that any command took, from its start to its exit, until the old leader was back.
-    fn strike(&self, lab: &Lab, tally: &Mutex<Tally>, round: u32) -> Result<Duration> {
+    /// Takes the leader away and brings it back. Returns the longest time that any command took
+    /// meanwhile.
+    fn strike(
+        &self,
+        lab: &LabCluster,
+        timings: &Mutex<CommandTimings>,
+        round: u32,
+    ) -> Result<Duration> {
         let all_served = || {
             let since = Some(Instant::now());
             until("every command to be served", || {
-                Ok(tally.lock().unwrap().began.iter().all(|began| *began > since).then_some(()))
+                Ok(timings.lock().unwrap().began.iter().all(|began| *began > since).then_some(()))
             })
         };
         all_served()?;
         let (leader, _) = lab.whole()?;
         match self.signal {
-            Blow::Kill => {
+            LeaderSignal::Kill => {
                 lab.kill(leader)?;
                 all_served()?;
                 lab.start(leader)?;
             }
-            Blow::Term => {
-                lab.end(leader, Signal::TERM)?;
+            LeaderSignal::Term => {
+                lab.end(leader, Signal::SIGTERM)?;
                 all_served()?;
                 lab.start(leader)?;
             }
-            Blow::Stop => {
-                lab.signal(leader, Signal::STOP)?;
+            LeaderSignal::Stop => {
+                lab.signal(leader, Signal::SIGSTOP)?;
                 all_served()?;
-                lab.signal(leader, Signal::CONT)?;
+                lab.signal(leader, Signal::SIGCONT)?;
             }
         }
         lab.whole()?;
         all_served()?;
-        let stall = std::mem::take(&mut tally.lock().unwrap().longest);
+        let stall = std::mem::take(&mut timings.lock().unwrap().longest);
         eprintln!("{round:>4}/{}: {leader}, {} ms", self.times, stall.as_millis());
         Ok(stall)
     }
 }
 
-fn repeat(lab: &Lab, which: usize, tally: &Mutex<Tally>, done: &AtomicBool) {
+fn repeat(lab: &LabCluster, which: usize, timings: &Mutex<CommandTimings>, done: &AtomicBool) {
     while !done.load(Ordering::Relaxed) {
         let began = Instant::now();
         let failure = tool(&mut lab.command(UIDS.start, LINES[which])).err();
-        let mut tally = tally.lock().unwrap();
-        tally.began[which] = Some(began);
-        tally.longest = tally.longest.max(began.elapsed());
-        tally.commands += 1;
-        tally.failures.extend(failure.map(|error| error.to_string()));
-        drop(tally);
+        let mut timings = timings.lock().unwrap();
+        timings.began[which] = Some(began);
+        timings.longest = timings.longest.max(began.elapsed());
+        timings.commands += 1;
+        timings.failures.extend(failure.map(|error| error.to_string()));
+        drop(timings);
         sleep(PAUSE);
     }
 }

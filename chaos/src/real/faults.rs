@@ -1,4 +1,5 @@
-//! The faults, and the two loops that inflict them at once: one on the controllers, one on the agents.
+//! The faults, and the loop that injects them. One such loop runs for the controllers, and one for the
+//! agents.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -9,108 +10,126 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use muster::local::{CONTROLLERS, LOGIN};
-use rustix::process::Signal;
+use nix::sys::signal::Signal;
 
-use self::Span::{Brief, UntilDown};
+use self::FaultLength::{Brief, UntilDown};
 use super::lab::{NODE_TIMEOUT, NODES};
-use super::run::Clock;
-use super::{Cut, Damage, Lab, tool, until};
+use super::timer::RunTimer;
+use super::{FileDamage, LabCluster, NetworkCut, tool, until};
 
-/// A fault's name, and what inflicts it, holds it a while and undoes it.
-type Fault = (&'static str, fn(&Saboteur) -> Result<()>);
+/// A fault's name, and the function that injects it, waits and undoes it.
+type NamedFault = (&'static str, fn(&FaultInjector) -> Result<()>);
 
-pub const ON_CONTROLLERS: &[Fault] = &[
-    ("kill the leader", |it| it.kill(&[it.leader], Brief)),
-    ("kill a follower", |it| it.kill(&it.followers()[..1], Brief)),
-    ("kill two controllers", |it| it.kill(&it.controllers(2), Brief)),
-    ("kill all controllers", |it| it.kill(&CONTROLLERS, Brief)),
-    ("freeze the leader", |it| it.freeze(&[it.leader], Brief)),
-    ("freeze any controllers", |it| it.freeze(&it.some_controllers(), Brief)),
-    ("cut off the leader", |it| {
-        let others = Vec::from_iter(Lab::daemons().filter(|name| *name != it.leader));
-        it.part(it.leader, &others, Cut::Both, Brief)
+pub const ON_CONTROLLERS: &[NamedFault] = &[
+    ("kill the leader", |injector| injector.kill(&[injector.leader], Brief)),
+    ("kill a follower", |injector| injector.kill(&injector.followers()[..1], Brief)),
+    ("kill two controllers", |injector| injector.kill(&injector.controllers(2), Brief)),
+    ("kill all controllers", |injector| injector.kill(&CONTROLLERS, Brief)),
+    ("freeze the leader", |injector| injector.freeze(&[injector.leader], Brief)),
+    ("freeze any controllers", |injector| injector.freeze(&injector.some_controllers(), Brief)),
+    ("cut off the leader", |injector| {
+        let others = Vec::from_iter(LabCluster::daemons().filter(|name| *name != injector.leader));
+        injector.part(injector.leader, &others, NetworkCut::Both, Brief)
     }),
-    ("part controllers both ways", |it| it.part_controllers(Cut::Both)),
-    ("part controllers one way", |it| it.part_controllers(it.pick(&Cut::ONE_WAY))),
-    ("part the leader, then kill another", |it| {
-        let partition = it.lab.network.part(it.leader, &it.followers(), Cut::Both)?;
-        sleep(it.brief());
-        it.kill(&it.followers()[..1], Brief)?;
+    ("part controllers both ways", |injector| injector.part_controllers(NetworkCut::Both)),
+    ("part controllers one way", |injector| {
+        injector.part_controllers(injector.pick(&NetworkCut::ONE_WAY))
+    }),
+    ("part the leader, then kill another", |injector| {
+        let partition =
+            injector.lab.network.part(injector.leader, &injector.followers(), NetworkCut::Both)?;
+        sleep(injector.brief());
+        injector.kill(&injector.followers()[..1], Brief)?;
         partition.heal()
     }),
-    ("fill one disk", |it| it.fill(&it.controllers(1), false)),
-    ("fill two or three disks", |it| it.fill(&it.controllers(it.pick(&[2, 3])), false)),
-    ("restart on a full disk", |it| it.fill(&it.some_controllers(), true)),
-    ("damage a log, and repair it", |it| it.damage_log()),
-    ("damage checkpoints or an index", |it| it.damage_derived()),
+    ("fill one disk", |injector| injector.fill(&injector.controllers(1), false)),
+    ("fill two or three disks", |injector| {
+        injector.fill(&injector.controllers(injector.pick(&[2, 3])), false)
+    }),
+    ("restart on a full disk", |injector| injector.fill(&injector.some_controllers(), true)),
+    ("damage a log, and repair it", |injector| injector.damage_log()),
+    ("damage checkpoints or an index", |injector| injector.damage_derived()),
 ];
 
-pub const ON_AGENTS: &[Fault] = &[
-    ("kill an agent", |it| it.kill(&[it.node], Brief)),
-    ("freeze an agent", |it| it.freeze(&[it.node], Brief)),
-    ("part a node both ways", |it| it.part(it.node, &CONTROLLERS, Cut::Both, Brief)),
-    ("part a node one way", |it| it.part(it.node, &CONTROLLERS, it.pick(&BY_PACKET), Brief)),
-    ("kill the login agent", |it| it.kill(&[LOGIN], Brief)),
-    ("freeze the login agent", |it| it.freeze(&[LOGIN], Brief)),
-    ("part the login host", |it| it.part(LOGIN, &it.some_controllers(), Cut::Both, Brief)),
-    ("kill an agent past its timeout", |it| it.kill(&[it.node], UntilDown)),
-    ("part a node past its timeout", |it| {
-        it.part(it.node, &CONTROLLERS, it.pick(&[Cut::Both, Cut::PacketsOut]), UntilDown)
+pub const ON_AGENTS: &[NamedFault] = &[
+    ("kill an agent", |injector| injector.kill(&[injector.node], Brief)),
+    ("freeze an agent", |injector| injector.freeze(&[injector.node], Brief)),
+    ("part a node both ways", |injector| {
+        injector.part(injector.node, &CONTROLLERS, NetworkCut::Both, Brief)
+    }),
+    ("part a node one way", |injector| {
+        injector.part(injector.node, &CONTROLLERS, injector.pick(&BY_PACKET), Brief)
+    }),
+    ("kill the login agent", |injector| injector.kill(&[LOGIN], Brief)),
+    ("freeze the login agent", |injector| injector.freeze(&[LOGIN], Brief)),
+    ("part the login host", |injector| {
+        injector.part(LOGIN, &injector.some_controllers(), NetworkCut::Both, Brief)
+    }),
+    ("kill an agent past its timeout", |injector| injector.kill(&[injector.node], UntilDown)),
+    ("part a node past its timeout", |injector| {
+        injector.part(
+            injector.node,
+            &CONTROLLERS,
+            injector.pick(&[NetworkCut::Both, NetworkCut::PacketsOut]),
+            UntilDown,
+        )
     }),
 ];
 
-/// Nobody calls a node.
-const BY_PACKET: [Cut; 2] = [Cut::PacketsIn, Cut::PacketsOut];
+/// The one-way cuts for a node. Controllers never call a node, so cuts by caller do not apply.
+const BY_PACKET: [NetworkCut; 2] = [NetworkCut::PacketsIn, NetworkCut::PacketsOut];
 
 /// How long a fault lasts.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Span {
+enum FaultLength {
     Brief,
-    /// Until the cluster has given the node up.
+    /// Until the node is marked down.
     UntilDown,
 }
 
-/// A time in which a node had good cause to be given up.
-pub struct Absence {
+/// A period in which the leader was right to mark a node down.
+pub struct NodeAbsence {
     pub node: &'static str,
     pub from: SystemTime,
     pub to: SystemTime,
 }
 
 #[derive(Default)]
-pub struct Record {
+pub struct FaultRecord {
     pub counts: BTreeMap<&'static str, u64>,
-    pub absences: Vec<Absence>,
-    /// One line a fault, for whoever looks into a failure.
+    pub absences: Vec<NodeAbsence>,
+    /// One line for each fault, to help in debugging a failure.
     pub timeline: Vec<String>,
 }
 
 #[derive(Default)]
-pub struct Shared {
-    pub record: Mutex<Record>,
-    /// Held to harm the controllers, or to have them left alone: each new leader restarts a node's timeout.
+pub struct SharedFaultState {
+    pub record: Mutex<FaultRecord>,
+    /// Held during a fault on the controllers, and while a node's timeout must run out. Each new leader
+    /// restarts that timeout.
     controllers: Mutex<()>,
 }
 
-pub struct Saboteur<'a> {
-    lab: &'a Lab,
-    shared: &'a Shared,
+pub struct FaultInjector<'a> {
+    lab: &'a LabCluster,
+    shared: &'a SharedFaultState,
     rng: RefCell<Rng>,
     leader: &'static str,
-    /// Whose turn it is. Nodes take turns, so that brief faults do not add up to a timeout.
+    /// The node for the current fault. Nodes take turns, so that brief faults do not add up to a
+    /// timeout.
     node: &'static str,
 }
 
-impl<'a> Saboteur<'a> {
-    pub fn new(lab: &'a Lab, shared: &'a Shared, rng: Rng) -> Self {
+impl<'a> FaultInjector<'a> {
+    pub fn new(lab: &'a LabCluster, shared: &'a SharedFaultState, rng: Rng) -> Self {
         Self { lab, shared, rng: rng.into(), leader: CONTROLLERS[0], node: NODES[0] }
     }
 
-    /// Goes through the faults in a new order each time, so that every one has its turn. Each waits until
-    /// the controllers have recovered from their last.
-    pub fn work(mut self, faults: &[Fault], clock: &Clock) -> Result<()> {
+    /// Injects all the faults in a random order, again and again. A fault on the controllers waits until
+    /// they have recovered from the previous one.
+    pub fn work(mut self, faults: &[NamedFault], timer: &RunTimer) -> Result<()> {
         let mut deck = Vec::new();
-        for node in NODES.into_iter().cycle().take_while(|_| clock.is_running()) {
+        for node in NODES.into_iter().cycle().take_while(|_| timer.is_running()) {
             if deck.is_empty() {
                 deck.extend_from_slice(faults);
                 self.rng.get_mut().shuffle(&mut deck);
@@ -141,7 +160,8 @@ impl<'a> Saboteur<'a> {
             .push(format!("{} {what}\n", jiff::Timestamp::now()));
     }
 
-    /// Mostly longer than an election, and always much shorter than a node's timeout.
+    /// A random time that is usually longer than an election, and always much shorter than a node's
+    /// timeout.
     fn brief(&self) -> Duration {
         Duration::from_millis(self.rng.borrow_mut().u64(..1500))
     }
@@ -164,29 +184,29 @@ impl<'a> Saboteur<'a> {
         self.controllers(3).into_iter().filter(|name| *name != self.leader).collect()
     }
 
-    fn kill(&self, daemons: &[&str], span: Span) -> Result<()> {
+    fn kill(&self, daemons: &[&str], span: FaultLength) -> Result<()> {
         self.note(format!("  kill {daemons:?}"));
         daemons.iter().try_for_each(|daemon| self.lab.kill(daemon))?;
         self.hold(span)?;
         daemons.iter().try_for_each(|daemon| self.lab.start(daemon))
     }
 
-    fn freeze(&self, daemons: &[&str], span: Span) -> Result<()> {
+    fn freeze(&self, daemons: &[&str], span: FaultLength) -> Result<()> {
         self.note(format!("  freeze {daemons:?}"));
-        daemons.iter().try_for_each(|daemon| self.lab.signal(daemon, Signal::STOP))?;
+        daemons.iter().try_for_each(|daemon| self.lab.signal(daemon, Signal::SIGSTOP))?;
         self.hold(span)?;
-        daemons.iter().try_for_each(|daemon| self.lab.signal(daemon, Signal::CONT))
+        daemons.iter().try_for_each(|daemon| self.lab.signal(daemon, Signal::SIGCONT))
     }
 
-    fn part(&self, host: &str, others: &[&str], cut: Cut, span: Span) -> Result<()> {
+    fn part(&self, host: &str, others: &[&str], cut: NetworkCut, span: FaultLength) -> Result<()> {
         self.note(format!("  part {host} from {others:?}, {cut:?}"));
         let partition = self.lab.network.part(host, others, cut)?;
         self.hold(span)?;
         partition.heal()
     }
 
-    /// One from one other, or from both.
-    fn part_controllers(&self, cut: Cut) -> Result<()> {
+    /// Cuts one controller off from one of its peers, or from both.
+    fn part_controllers(&self, cut: NetworkCut) -> Result<()> {
         let chosen = self.controllers(self.pick(&[2, 3]));
         self.part(chosen[0], &chosen[1..], cut, Brief)
     }
@@ -202,26 +222,27 @@ impl<'a> Saboteur<'a> {
         controllers.iter().try_for_each(|name| self.lab.disks[name].make_room())
     }
 
-    fn damage(&self, choices: &[Damage]) -> Result<&'static str> {
-        let (victim, damage) = (self.pick(&CONTROLLERS), self.pick(choices));
+    fn damage(&self, choices: &[FileDamage]) -> Result<&'static str> {
+        let victim = self.pick(&CONTROLLERS);
+        let damage = self.pick(choices);
         self.note(format!("  {damage:?} on {victim}"));
         self.lab.kill(victim)?;
-        damage.inflict(&self.lab.site.data(victim), &mut self.rng.borrow_mut())?;
+        damage.inflict(&self.lab.local.data(victim), &mut self.rng.borrow_mut())?;
         Ok(victim)
     }
 
     fn damage_log(&self) -> Result<()> {
-        let victim = self.damage(&Damage::TO_THE_LOG)?;
-        let said = self.lab.start_in_vain(victim)?;
+        let victim = self.damage(&FileDamage::TO_THE_LOG)?;
+        let said = self.lab.start_expecting_refusal(victim)?;
         ensure!(said.contains("muster repair"), "{victim} does not say what to do: {said}");
         self.lab.repair(victim)
     }
 
     fn damage_derived(&self) -> Result<()> {
-        self.lab.start(self.damage(&Damage::TO_WHAT_IS_DERIVED)?)
+        self.lab.start(self.damage(&FileDamage::TO_WHAT_IS_DERIVED)?)
     }
 
-    fn hold(&self, span: Span) -> Result<()> {
+    fn hold(&self, span: FaultLength) -> Result<()> {
         let from = SystemTime::now();
         sleep(self.brief());
         if span == UntilDown {
@@ -231,7 +252,7 @@ impl<'a> Saboteur<'a> {
                 sleep(NODE_TIMEOUT / 20);
                 Ok((tool(&mut self.lab.command(0, &line))? == self.node).then_some(()))
             })?;
-            let absence = Absence { node: self.node, from, to: SystemTime::now() };
+            let absence = NodeAbsence { node: self.node, from, to: SystemTime::now() };
             self.shared.record.lock().unwrap().absences.push(absence);
         }
         Ok(())

@@ -1,4 +1,5 @@
-//! A real cluster with each daemon on a host of its own, and the means to harm it.
+//! A cluster of real processes, each in a network namespace of its own, with methods to stop and start
+//! them.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
@@ -9,15 +10,15 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use muster::local::{CONTROLLERS, LOGIN, Launcher, Process, Site};
+use muster::local::{CONTROLLERS, DaemonLauncher, DaemonProcess, LOGIN, LocalCluster};
 use muster_proto::Address;
 use muster_proto::v1::ControllerStatus;
 use muster_proto::v1::controller_status::Role;
 use muster_slurm::config;
-use rustix::process::Signal;
+use nix::sys::signal::Signal;
 
-use super::disk::Disk;
-use super::network::{Network, PORT};
+use super::disk::FillableDisk;
+use super::network::{BridgeNetwork, PORT};
 use super::{Sandbox, tool, until};
 
 pub const NODES: [&str; 4] = ["n1", "n2", "n3", "n4"];
@@ -27,34 +28,40 @@ pub const PATIENCE: Duration = Duration::from_mins(2);
 
 /// Where the controllers keep their files.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Storage {
+pub enum ControllerStorage {
     /// The machine's disk, whose syncs take real time.
     Shared,
-    /// A file system each, which can be filled.
+    /// A tmpfs for each controller, which can be filled.
     Separate,
 }
 
-pub struct Lab {
-    pub site: Site,
-    pub network: Network,
-    pub disks: BTreeMap<&'static str, Disk>,
+/// Three controllers, a login host and four nodes. `up` starts them, and dropping the value ends them.
+pub struct LabCluster {
+    pub local: LocalCluster,
+    pub network: BridgeNetwork,
+    pub disks: BTreeMap<&'static str, FillableDisk>,
 }
 
-impl Lab {
-    pub fn up(sandbox: &Sandbox, name: &str, muster: &Path, storage: Storage) -> Result<Self> {
-        let site = Site::at(Some(&sandbox.folder(name)))?;
-        let network = Network::new(Self::daemons())?;
+impl LabCluster {
+    pub fn up(
+        sandbox: &Sandbox,
+        name: &str,
+        muster: &Path,
+        storage: ControllerStorage,
+    ) -> Result<Self> {
+        let local = LocalCluster::at(Some(&sandbox.folder(name)))?;
+        let network = BridgeNetwork::new(Self::daemons())?;
         let address = |name: &str| Address {
             name: name.to_owned(),
             host: network.address(name).to_string(),
             port: PORT,
         };
-        Launcher::new(&site)
+        DaemonLauncher::new(&local)
             .prepare(muster, Some(CONTROLLERS.map(address).into()))
             .with_context(|| format!("cannot found a cluster with {}", muster.display()))?;
-        let separate = CONTROLLERS.into_iter().filter(|_| storage == Storage::Separate);
-        let disks = separate.map(|name| Ok((name, Disk::under(site.data(name))?)));
-        let lab = Self { disks: disks.collect::<Result<_>>()?, site, network };
+        let separate = CONTROLLERS.into_iter().filter(|_| storage == ControllerStorage::Separate);
+        let disks = separate.map(|name| Ok((name, FillableDisk::under(local.data(name))?)));
+        let lab = Self { disks: disks.collect::<Result<_>>()?, local, network };
         fs::create_dir(lab.work())?;
         fs::set_permissions(lab.work(), Permissions::from_mode(0o777))?;
 
@@ -76,26 +83,26 @@ impl Lab {
 
     /// A folder that every user may write to.
     pub fn work(&self) -> PathBuf {
-        self.site.root().join("work")
+        self.local.root().join("work")
     }
 
     /// One of Muster's commands, as this user types it on the login host.
     pub fn command(&self, uid: u32, line: &str) -> Command {
         let mut words = line.split(' ');
-        let mut command = Command::new(self.site.bin().join(words.next().unwrap_or_default()));
+        let mut command = Command::new(self.local.bin().join(words.next().unwrap_or_default()));
         command.args(words).uid(uid).gid(uid).current_dir(self.work()).stdin(Stdio::null());
-        command.env_clear().env("PATH", "/usr/bin:/bin").env("SLURM_CONF", self.site.slurm_conf());
+        command.env_clear().env("PATH", "/usr/bin:/bin").env("SLURM_CONF", self.local.slurm_conf());
         command
     }
 
-    fn launch<T>(&self, work: impl FnOnce(Launcher) -> T) -> T {
+    fn launch<T>(&self, work: impl FnOnce(DaemonLauncher) -> T) -> T {
         let place = |daemon: &str, command: &mut Command| {
             if NODES.contains(&daemon) {
                 command.arg(format!("--listen={}:0", self.network.address(daemon)));
             }
             self.network.place(daemon, command);
         };
-        work(Launcher::new(&self.site).adjusting(&place))
+        work(DaemonLauncher::new(&self.local).adjusting(&place))
     }
 
     fn spawn(&self, daemon: &str) -> Result<Child> {
@@ -105,25 +112,25 @@ impl Lab {
     pub fn start(&self, daemon: &str) -> Result<()> {
         let mut child = self.spawn(daemon)?;
         until(&format!("{daemon} to start"), || {
-            ensure!(child.try_wait()?.is_none(), self.obituary(daemon));
-            Process::find(&self.site.pid_file(daemon))
+            ensure!(child.try_wait()?.is_none(), self.last_output(daemon));
+            DaemonProcess::find(&self.local.pid_file(daemon))
         })?;
         std::thread::spawn(move || child.wait());
         Ok(())
     }
 
-    /// Starts a daemon that must refuse to run, and returns what it says.
-    pub fn start_in_vain(&self, daemon: &str) -> Result<String> {
+    /// Starts a daemon that must refuse to run, and returns its error output.
+    pub fn start_expecting_refusal(&self, daemon: &str) -> Result<String> {
         let before = self.said(daemon).len();
         let mut child = self.spawn(daemon)?;
         let status = until(&format!("{daemon} to refuse to run"), || Ok(child.try_wait()?))?;
-        ensure!(status.code() == Some(1), "{status}: {}", self.obituary(daemon));
+        ensure!(status.code() == Some(1), "{status}: {}", self.last_output(daemon));
         Ok(self.said(daemon).split_off(before))
     }
 
     /// Fails if the daemon has stopped by itself.
-    pub fn process(&self, daemon: &str) -> Result<Process> {
-        Process::find(&self.site.pid_file(daemon))?.with_context(|| self.obituary(daemon))
+    pub fn process(&self, daemon: &str) -> Result<DaemonProcess> {
+        DaemonProcess::find(&self.local.pid_file(daemon))?.with_context(|| self.last_output(daemon))
     }
 
     pub fn signal(&self, daemon: &str, signal: Signal) -> Result<()> {
@@ -131,7 +138,7 @@ impl Lab {
     }
 
     pub fn kill(&self, daemon: &str) -> Result<()> {
-        self.end(daemon, Signal::KILL)
+        self.end(daemon, Signal::SIGKILL)
     }
 
     pub fn end(&self, daemon: &str, signal: Signal) -> Result<()> {
@@ -143,7 +150,8 @@ impl Lab {
 
     /// Runs `muster repair` as an operator would on the controller's host, and starts the controller.
     pub fn repair(&self, controller: &str) -> Result<()> {
-        let (data, credentials) = (self.site.data(controller), self.site.credentials(controller));
+        let data = self.local.data(controller);
+        let credentials = self.local.credentials(controller);
         tool(
             self.command(0, "muster repair")
                 .arg(&data)
@@ -161,10 +169,10 @@ impl Lab {
 
     /// All that the daemon has written to its standard error.
     pub fn said(&self, daemon: &str) -> String {
-        String::from_utf8_lossy(&fs::read(self.site.output(daemon)).unwrap_or_default()).into()
+        String::from_utf8_lossy(&fs::read(self.local.output(daemon)).unwrap_or_default()).into()
     }
 
-    fn obituary(&self, daemon: &str) -> String {
+    fn last_output(&self, daemon: &str) -> String {
         let said = self.said(daemon);
         let lines: Vec<_> = said.lines().collect();
         format!("{daemon} has stopped:\n{}", lines[lines.len().saturating_sub(6)..].join("\n"))
@@ -172,13 +180,14 @@ impl Lab {
 
     /// In the order of `CONTROLLERS`.
     pub fn statuses(&self) -> Result<Vec<ControllerStatus>> {
-        Ok(self.site.client(PATIENCE)?.controllers()?)
+        Ok(self.local.client(PATIENCE)?.controllers()?)
     }
 
-    /// Waits until one controller leads and the others follow it, with room on their disks and all that
-    /// it had at first. Returns the leader and its term.
+    /// Waits until one controller leads and the others follow it, have room on their disks, and have
+    /// applied what the leader had when it was first seen. Returns the leader and its term.
     pub fn whole(&self) -> Result<(&'static str, u64)> {
-        let (mut goal, mut last) = (None, Vec::new());
+        let mut goal = None;
+        let mut last = Vec::new();
         let waited = until("three sound controllers", || {
             CONTROLLERS.iter().try_for_each(|name| self.process(name).map(drop))?;
             last = self.statuses()?;
@@ -201,7 +210,7 @@ impl Lab {
         })
     }
 
-    /// Has each controller lead in turn, and asks it the same question.
+    /// Makes each controller the leader in turn, and calls `ask` under each.
     pub fn ask_each<T>(&self, ask: impl Fn() -> Result<T>) -> Result<BTreeMap<&'static str, T>> {
         let mut answers = BTreeMap::new();
         until("each controller to lead", || {
@@ -220,10 +229,11 @@ impl Lab {
     }
 }
 
-impl Drop for Lab {
-    /// The sandbox would end them too, but other clusters may still have work to do in it.
+impl Drop for LabCluster {
+    /// The end of the sandbox would stop the daemons too, but other clusters may still be using the
+    /// sandbox.
     fn drop(&mut self) {
         Self::daemons().for_each(|daemon| drop(self.kill(daemon)));
-        NODES.iter().for_each(|node| drop(muster_agent::end_all(&self.site.spool(node))));
+        NODES.iter().for_each(|node| drop(muster_agent::end_all(&self.local.spool(node))));
     }
 }

@@ -1,46 +1,46 @@
-//! Faults on real processes. A [`Lab`] is a cluster inside a [`Sandbox`], and the commands here use one
-//! through Muster's own commands while they harm it.
+//! Faults on real processes. A [`LabCluster`] runs inside a [`Sandbox`]. The `run`, `failover` and
+//! `saturate` commands use it through Muster's own commands while they inject faults.
 
 mod damage;
 mod disk;
 mod evidence;
 mod failover;
 mod faults;
+mod findings;
 mod lab;
 mod moments;
 mod network;
 mod run;
 mod sandbox;
 mod saturate;
+mod timer;
 mod users;
-mod verdict;
 
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-
-pub use damage::Damage;
-pub use disk::Disk;
-pub use failover::{Blow, Failover};
-pub use lab::{Lab, NODE_TIMEOUT, NODES, Storage};
-pub use network::Cut;
-pub use run::Run;
+pub use damage::FileDamage;
+pub use disk::FillableDisk;
+pub use failover::{FailoverArgs, LeaderSignal};
+pub use lab::{ControllerStorage, LabCluster, NODE_TIMEOUT, NODES};
+pub use network::NetworkCut;
+pub use run::ChaosRunArgs;
 pub use sandbox::Sandbox;
-pub use saturate::Saturate;
+pub use saturate::SaturateArgs;
 
 const POLL: Duration = Duration::from_millis(25);
 const MOST_MINUTES: f64 = 240.0;
 
 #[derive(clap::Args)]
-pub struct Binary {
+pub struct BinaryArgs {
     /// The binary to test [default: the one beside this program]
     #[arg(long, value_name = "PATH")]
     pub muster: Option<PathBuf>,
 }
 
-impl Binary {
+impl BinaryArgs {
     fn path(&self) -> Result<PathBuf> {
         let beside = std::env::current_exe()?.with_file_name("muster");
         let path = self.muster.clone().unwrap_or(beside);
@@ -69,7 +69,7 @@ pub fn tool(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).trim_end().to_owned())
 }
 
-/// Looks again and again until there is something to see.
+/// Polls `look` until it returns a value.
 pub fn until<T>(what: &str, mut look: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let deadline = Instant::now() + lab::PATIENCE;
     loop {

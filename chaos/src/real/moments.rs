@@ -1,4 +1,5 @@
-//! Saves what `squeue` and `sacct` print at moments of a chaos run, and holds `muster at` to it afterwards.
+//! Saves what `squeue` and `sacct` print during a chaos run, and afterwards checks that `muster at`
+//! prints the same.
 
 use std::fs;
 use std::path::PathBuf;
@@ -8,24 +9,25 @@ use anyhow::{Context, Result, ensure};
 use muster::local::CONTROLLERS;
 
 use super::lab::PATIENCE;
-use super::run::Clock;
-use super::{Lab, POLL, tool};
+use super::timer::RunTimer;
+use super::{LabCluster, POLL, tool};
 
 const MOMENTS: u32 = 100;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 /// How far back each `sacct` looks.
 const WINDOW: Duration = Duration::from_mins(2);
 
-pub struct Saved {
+pub struct SavedOutput {
     moment: String,
     line: String,
     output: String,
 }
 
-/// A moment that an outage has delayed is made up for.
-pub fn save(lab: &Lab, clock: &Clock, span: Duration) -> Result<Vec<Saved>> {
-    let (mut saved, mut next) = (Vec::new(), Instant::now());
-    while clock.is_running() {
+/// Saves outputs at regular intervals. If an outage delays one, the next ones follow sooner.
+pub fn save(lab: &LabCluster, timer: &RunTimer, span: Duration) -> Result<Vec<SavedOutput>> {
+    let mut saved = Vec::new();
+    let mut next = Instant::now();
+    while timer.is_running() {
         if Instant::now() < next || saved.len() == 2 * MOMENTS as usize {
             std::thread::sleep(POLL);
             continue;
@@ -43,7 +45,7 @@ pub fn save(lab: &Lab, clock: &Clock, span: Duration) -> Result<Vec<Saved>> {
                 .trim_end()
                 .strip_prefix("muster: as of ")
                 .with_context(|| format!("{line}: {said}"))?;
-            saved.push(Saved {
+            saved.push(SavedOutput {
                 moment: moment.into(),
                 line,
                 output: String::from_utf8(ran.stdout)?.trim_end().into(),
@@ -53,14 +55,14 @@ pub fn save(lab: &Lab, clock: &Clock, span: Duration) -> Result<Vec<Saved>> {
     Ok(saved)
 }
 
-/// Asks the cluster, and then a follower's files.
-pub fn compare(lab: &Lab, saved: &[Saved]) -> Result<()> {
+/// Repeats each command with `muster at`, on the cluster and on a follower's files.
+pub fn compare(lab: &LabCluster, saved: &[SavedOutput]) -> Result<()> {
     let (leader, _) = lab.whole()?;
     let follower = CONTROLLERS.into_iter().find(|name| *name != leader).unwrap_or(leader);
-    let copy: PathBuf = lab.site.data(follower).join("log");
-    let cache = lab.site.root().join("cache");
+    let copy: PathBuf = lab.local.data(follower).join("log");
+    let cache = lab.local.root().join("cache");
     let mut reasons_differ = 0;
-    for Saved { moment, line, output } in saved {
+    for SavedOutput { moment, line, output } in saved {
         let mut differs = false;
         for source in [String::new(), format!("--from {} ", copy.display())] {
             let at = format!("muster at {source}{moment} {line}");

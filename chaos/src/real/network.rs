@@ -1,4 +1,4 @@
-//! Hosts on a bridge, each in its own network namespace, and the nftables rules that part them.
+//! Hosts on a bridge, each in its own network namespace, and the nftables rules that partition them.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -17,11 +17,11 @@ use super::tool;
 /// Controllers listen on this port and the next.
 pub const PORT: u16 = 6817;
 
-/// It lasts as long as a descriptor or a process holds it, so it needs no cleaning up.
+/// A network namespace. It lasts while a descriptor or a process holds it, so it needs no cleaning up.
 #[derive(Clone)]
-struct Namespace(Arc<File>);
+struct NetworkNamespace(Arc<File>);
 
-impl Namespace {
+impl NetworkNamespace {
     fn new() -> Result<Self> {
         let enter = || {
             unshare(CloneFlags::CLONE_NEWNET)?;
@@ -49,37 +49,39 @@ impl Namespace {
 
 /// What is dropped between one host and others.
 #[derive(Clone, Copy, Debug)]
-pub enum Cut {
+pub enum NetworkCut {
     Both,
-    /// Every packet to it. What it sends still arrives, until TCP gives up.
+    /// Every packet to the host. What the host sends still arrives, until TCP gives up.
     PacketsIn,
     PacketsOut,
-    /// The others' calls to it. Its own calls to them are answered.
+    /// The others' connections to the host. The host's own connections to them still work.
     CallsIn,
     CallsOut,
 }
 
-impl Cut {
+impl NetworkCut {
     pub const ONE_WAY: [Self; 4] =
         [Self::PacketsIn, Self::PacketsOut, Self::CallsIn, Self::CallsOut];
 }
 
-pub struct Network {
-    hosts: BTreeMap<String, (Ipv4Addr, Namespace)>,
+pub struct BridgeNetwork {
+    hosts: BTreeMap<String, (Ipv4Addr, NetworkNamespace)>,
     partitions: AtomicU64,
-    _bridge: Namespace,
+    _bridge: NetworkNamespace,
 }
 
-/// Lasts until it is healed.
+/// A network partition, which lasts until `heal` is called.
 #[must_use]
-pub struct Partition(Namespace, String);
+pub struct NetworkPartition(NetworkNamespace, String);
 
-impl Network {
+impl BridgeNetwork {
     pub fn new<'a>(names: impl Iterator<Item = &'a str>) -> Result<Self> {
-        let (bridge, mut hosts) = (Namespace::new()?, BTreeMap::new());
+        let bridge = NetworkNamespace::new()?;
+        let mut hosts = BTreeMap::new();
         bridge.run("ip", "link add name hub up type bridge")?;
         for (number, name) in (1..u8::MAX).zip(names) {
-            let (address, host) = (Ipv4Addr::new(192, 0, 2, number), Namespace::new()?);
+            let address = Ipv4Addr::new(192, 0, 2, number);
+            let host = NetworkNamespace::new()?;
             let peer = format!("peer name eth0 netns {}", host.path());
             bridge
                 .run("ip", &format!("link add name port{number} up master hub type veth {peer}"))?;
@@ -95,22 +97,22 @@ impl Network {
         self.hosts[host].0
     }
 
-    /// Has the command run on this host.
+    /// Makes the command run in this host's namespace.
     pub fn place(&self, host: &str, command: &mut Command) {
         self.hosts[host].1.place(command);
     }
 
-    pub fn part(&self, host: &str, others: &[&str], cut: Cut) -> Result<Partition> {
+    pub fn part(&self, host: &str, others: &[&str], cut: NetworkCut) -> Result<NetworkPartition> {
         let others: Vec<_> = others.iter().map(|name| self.address(name).to_string()).collect();
         let from = format!("ip saddr {{ {} }}", others.join(", "));
         let to = format!("ip daddr {{ {} }}", others.join(", "));
         let calls = format!("tcp dport {PORT}-{}", PORT + 1);
         let rules = match cut {
-            Cut::Both => vec![("input", from), ("output", to)],
-            Cut::PacketsIn => vec![("input", from)],
-            Cut::PacketsOut => vec![("output", to)],
-            Cut::CallsIn => vec![("input", format!("{from} {calls}"))],
-            Cut::CallsOut => vec![("output", format!("{to} {calls}"))],
+            NetworkCut::Both => vec![("input", from), ("output", to)],
+            NetworkCut::PacketsIn => vec![("input", from)],
+            NetworkCut::PacketsOut => vec![("output", to)],
+            NetworkCut::CallsIn => vec![("input", format!("{from} {calls}"))],
+            NetworkCut::CallsOut => vec![("output", format!("{to} {calls}"))],
         };
         let chain = |(hook, packets): &(&str, String)| {
             format!("chain on_{hook} {{ type filter hook {hook} priority 0; {packets} drop; }}; ")
@@ -119,11 +121,11 @@ impl Network {
         let namespace = self.hosts[host].1.clone();
         namespace
             .run("nft", &format!("{table} {{ {}}}", String::from_iter(rules.iter().map(chain))))?;
-        Ok(Partition(namespace, table))
+        Ok(NetworkPartition(namespace, table))
     }
 }
 
-impl Partition {
+impl NetworkPartition {
     pub fn heal(self) -> Result<()> {
         self.0.run("nft", &format!("delete {}", self.1))
     }

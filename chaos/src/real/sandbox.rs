@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, bail};
+use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{SigSet, Signal};
-use rustix::process::set_parent_process_death_signal;
 
 use super::tool;
 
@@ -17,7 +17,7 @@ use super::tool;
 const SCRATCH: &str = "MUSTER_CHAOS_SCRATCH";
 const NAMESPACES: [&str; 5] = ["--pid", "--fork", "--kill-child", "--mount-proc", "--net"];
 
-/// Proof of being inside.
+/// Only the program inside the namespaces can get a value of this type.
 #[derive(Clone, Debug)]
 pub struct Sandbox {
     scratch: PathBuf,
@@ -26,7 +26,7 @@ pub struct Sandbox {
 impl Sandbox {
     /// Why this machine cannot hold a sandbox with a network in it, if it cannot.
     pub fn obstacle() -> Option<String> {
-        if !rustix::process::geteuid().is_root() {
+        if !nix::unistd::geteuid().is_root() {
             return Some("namespaces and other users need root".to_owned());
         }
         let trial = "ip link add type bridge && ip link add type veth && nft add table inet trial";
@@ -34,10 +34,11 @@ impl Sandbox {
         tried.err().map(|error| format!("{error:#}"))
     }
 
-    /// Does `work` in a second run of this program, with the same arguments, and ends as that does.
+    /// Calls `work` in a second run of this program with the same arguments, and returns that run's
+    /// status.
     pub fn enter(work: impl FnOnce(Self) -> Result<ExitCode>) -> Result<ExitCode> {
         match std::env::var_os(SCRATCH) {
-            Some(scratch) if rustix::process::getppid().is_some_and(|parent| parent.is_init()) => {
+            Some(scratch) if nix::unistd::getppid().as_raw() == 1 => {
                 tool(Command::new("ip").args(["link", "set", "lo", "up"]))?;
                 work(Self { scratch: scratch.into() })
             }
@@ -45,12 +46,12 @@ impl Sandbox {
         }
     }
 
-    /// The same, for work that either succeeds or says why not.
+    /// As [`enter`](Self::enter), for work that returns no exit code.
     pub fn hold(work: impl FnOnce(&Self) -> Result<()>) -> Result<ExitCode> {
         Self::enter(|sandbox| work(&sandbox).map(|()| ExitCode::SUCCESS))
     }
 
-    /// A place for one cluster. It is kept if the program fails.
+    /// Returns the folder for one cluster. It is kept if the program fails.
     pub fn folder(&self, name: &str) -> PathBuf {
         self.scratch.join(name)
     }
@@ -73,7 +74,7 @@ fn supervise() -> Result<ExitCode> {
     command.env(SCRATCH, scratch.path()).env("TMPDIR", scratch.path()).stdin(Stdio::null());
     let tie = move || {
         signals.thread_unblock()?;
-        Ok(set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?)
+        Ok(set_pdeathsig(Signal::SIGKILL)?)
     };
     // SAFETY: `tie` makes two system calls, and neither allocates nor locks.
     let mut inside = unsafe { command.pre_exec(tie) }.spawn().context("cannot run unshare")?;
@@ -92,7 +93,7 @@ fn supervise() -> Result<ExitCode> {
     Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Cgroups are all that outlasts the namespaces. Each node's spool lists its own.
+/// Only cgroups outlast the namespaces. Each node's spool lists its cgroups.
 fn remove_cgroups(folder: &Path) -> Result<()> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;

@@ -1,4 +1,4 @@
-//! `muster-chaos saturate`: a machine with no idle time must hold no election.
+//! `muster-chaos saturate`: checks that a cluster holds no election on a machine with no idle time.
 
 use std::process::{Child, Command};
 use std::thread::{available_parallelism, sleep};
@@ -8,28 +8,31 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::users::UIDS;
-use super::{Binary, Lab, Sandbox, Storage, minutes, tool};
+use super::{BinaryArgs, ControllerStorage, LabCluster, Sandbox, minutes, tool};
 
-const SPINNERS_PER_CORE: usize = 4;
+const BUSY_LOOPS_PER_CORE: usize = 4;
 const PAUSE: Duration = Duration::from_millis(250);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
-pub struct Saturate {
+pub struct SaturateArgs {
     #[arg(long = "minutes", value_name = "N", default_value = "10", value_parser = minutes)]
     pub span: Duration,
     #[command(flatten)]
-    pub binary: Binary,
+    pub binary: BinaryArgs,
 }
 
-impl Saturate {
+impl SaturateArgs {
     pub fn run(&self, sandbox: &Sandbox) -> Result<()> {
-        let lab = Lab::up(sandbox, "saturate", &self.binary.path()?, Storage::Shared)?;
+        let lab =
+            LabCluster::up(sandbox, "saturate", &self.binary.path()?, ControllerStorage::Shared)?;
         let (leader, term) = lab.whole()?;
-        let count = SPINNERS_PER_CORE * available_parallelism()?.get();
-        let _spinners = (0..count).map(|_| Spinner::start()).collect::<Result<Vec<_>>>()?;
-        let (began, before) = (Instant::now(), cpu_ticks()?);
-        let (mut jobs, mut shown) = (0, began);
+        let count = BUSY_LOOPS_PER_CORE * available_parallelism()?.get();
+        let _busy_loops = (0..count).map(|_| BusyLoop::start()).collect::<Result<Vec<_>>>()?;
+        let began = Instant::now();
+        let before = cpu_ticks()?;
+        let mut jobs = 0;
+        let mut shown = began;
         while began.elapsed() < self.span {
             for line in ["sbatch -o /dev/null --wrap true", "squeue"] {
                 tool(&mut lab.command(UIDS.start, line))?;
@@ -62,16 +65,17 @@ fn cpu_ticks() -> Result<(u64, u64)> {
     Ok((*ticks.get(3).context("/proc/stat has no idle time")?, ticks.iter().sum()))
 }
 
-struct Spinner(Child);
+struct BusyLoop(Child);
 
-impl Spinner {
-    /// In a session of its own, as each daemon is, since the kernel may share CPU time out by session.
+impl BusyLoop {
+    /// Starts the loop in a session of its own, as each daemon is, since the kernel may divide CPU time
+    /// by session.
     fn start() -> Result<Self> {
         Ok(Self(Command::new("setsid").args(["sh", "-c", "while :; do :; done"]).spawn()?))
     }
 }
 
-impl Drop for Spinner {
+impl Drop for BusyLoop {
     fn drop(&mut self) {
         let _ = self.0.kill().and_then(|()| self.0.wait());
     }

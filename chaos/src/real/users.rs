@@ -9,14 +9,15 @@ use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
 
 use super::lab::PATIENCE;
-use super::run::Clock;
-use super::{Lab, NODES, tool};
+use super::timer::RunTimer;
+use super::{LabCluster, NODES, tool};
 
 pub const UIDS: std::ops::Range<u32> = 60_001..60_009;
-/// Between one user's jobs. A user who was held up makes up for it.
+/// The mean time between one user's jobs. A user who was delayed submits faster to catch up.
 const PACE: Duration = Duration::from_millis(500);
 pub const MARKS: &str = "marks";
-/// Takes a number of seconds and an exit code. Each mark is one write to the end of one file.
+/// The job script, which takes a number of seconds and an exit code. Each mark is one append to a shared
+/// file.
 const SCRIPT: &str = r#"#!/bin/sh
 me="$SLURM_JOB_ID ${SLURM_RESTART_COUNT:-0} $SLURM_JOB_NAME $SLURMD_NODENAME"
 echo "began $me" >>marks
@@ -27,43 +28,44 @@ exit "$2"
 
 /// What `sbatch` said.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Told {
+pub enum SbatchAnswer {
     Id(u64),
     MayBeTaken,
     NotTaken,
 }
 
 #[derive(Clone, Debug)]
-pub struct Submission {
-    /// No other submission has it.
+pub struct UserSubmission {
+    /// The job's name, which is unique in the run.
     pub name: String,
     pub uid: u32,
     pub exit_code: u8,
     pub may_requeue: bool,
-    pub told: Told,
+    pub told: SbatchAnswer,
     pub cancelled: bool,
-    /// It was held from the start, and never released.
+    /// Whether the job was submitted on hold and never released.
     pub never_free: bool,
 }
 
-pub fn prepare(lab: &Lab) -> Result<()> {
+pub fn prepare(lab: &LabCluster) -> Result<()> {
     fs::write(lab.work().join("job"), SCRIPT)?;
     fs::set_permissions(lab.work().join("job"), Permissions::from_mode(0o644))?;
     fs::write(lab.work().join(MARKS), "")?;
     Ok(fs::set_permissions(lab.work().join(MARKS), Permissions::from_mode(0o666))?)
 }
 
-pub struct User<'a> {
-    pub lab: &'a Lab,
+pub struct ChaosUser<'a> {
+    pub lab: &'a LabCluster,
     pub uid: u32,
     pub rng: Rng,
 }
 
-impl User<'_> {
+impl ChaosUser<'_> {
     /// Fails at the first answer that cannot be true, or when a patient command gives up.
-    pub fn work(mut self, clock: &Clock, count: &AtomicU64) -> Result<Vec<Submission>> {
-        let (mut submissions, mut next) = (Vec::new(), Instant::now());
-        while clock.is_running() {
+    pub fn work(mut self, timer: &RunTimer, count: &AtomicU64) -> Result<Vec<UserSubmission>> {
+        let mut submissions = Vec::new();
+        let mut next = Instant::now();
+        while timer.is_running() {
             submissions.push(self.use_once(format!("u{}-{}", self.uid, submissions.len()))?);
             count.fetch_add(1, Ordering::Relaxed);
             next += PACE.mul_f64(2.0 * self.rng.f64());
@@ -73,26 +75,27 @@ impl User<'_> {
     }
 
     /// Submits one job, and perhaps does more with it.
-    fn use_once(&mut self, name: String) -> Result<Submission> {
-        let (story, rng) = (self.rng.u8(..100), &mut self.rng);
-        let mut job = Submission {
+    fn use_once(&mut self, name: String) -> Result<UserSubmission> {
+        let choice = self.rng.u8(..100);
+        let rng = &mut self.rng;
+        let mut job = UserSubmission {
             name,
             uid: self.uid,
             exit_code: if rng.bool() { 0 } else { rng.u8(1..) },
             may_requeue: rng.u8(..5) > 0,
-            told: Told::NotTaken,
-            cancelled: (0..10).contains(&story),
-            never_free: (0..3).contains(&story),
+            told: SbatchAnswer::NotTaken,
+            cancelled: (0..10).contains(&choice),
+            never_free: (0..3).contains(&choice),
         };
-        let (options, patience) = match story {
+        let (options, patience) = match choice {
             0..3 | 10..14 => ("--hold ", PATIENCE),
             14..18 => ("--begin=now+2 ", PATIENCE),
             30..40 => ("", Duration::ZERO),
             _ => ("", PATIENCE),
         };
         job.told = self.submit(&job, options, patience)?;
-        let Told::Id(id) = job.told else { return Ok(job) };
-        match story {
+        let SbatchAnswer::Id(id) = job.told else { return Ok(job) };
+        match choice {
             0..10 => self.cancel(id)?,
             10..14 => self.release(id)?,
             14..18 => self.hold_for_a_moment(id)?,
@@ -104,8 +107,13 @@ impl User<'_> {
         Ok(job)
     }
 
-    fn submit(&mut self, job: &Submission, options: &str, patience: Duration) -> Result<Told> {
-        let Submission { name, exit_code, .. } = job;
+    fn submit(
+        &mut self,
+        job: &UserSubmission,
+        options: &str,
+        patience: Duration,
+    ) -> Result<SbatchAnswer> {
+        let UserSubmission { name, exit_code, .. } = job;
         let seconds = match self.rng.u8(..100) {
             0..2 => "6",
             2..15 => "1.5",
@@ -113,7 +121,7 @@ impl User<'_> {
             _ => "0",
         };
         let size = ["-c1", "-c1", "-c2", "-c4", "--mem=1G", "-N2"][self.rng.usize(..6)];
-        // Left to itself, the scheduler would fill one node and leave the others nothing to lose.
+        // Without `-w`, the scheduler would fill one node, and faults on the others would hit no job.
         let place = self.rng.choice(NODES).filter(|_| self.rng.bool());
         let place = place.map(|node| format!("-w {node} ")).unwrap_or_default();
         let requeue = if job.may_requeue { "--requeue" } else { "--no-requeue" };
@@ -123,9 +131,9 @@ impl User<'_> {
         let said =
             |error: &anyhow::Error, words| patience.is_zero() && format!("{error}").contains(words);
         match self.run_within(&line, patience) {
-            Ok(id) => Ok(Told::Id(id.parse()?)),
-            Err(error) if said(&error, "may have been taken") => Ok(Told::MayBeTaken),
-            Err(error) if said(&error, "was not taken") => Ok(Told::NotTaken),
+            Ok(id) => Ok(SbatchAnswer::Id(id.parse()?)),
+            Err(error) if said(&error, "may have been taken") => Ok(SbatchAnswer::MayBeTaken),
+            Err(error) if said(&error, "was not taken") => Ok(SbatchAnswer::NotTaken),
             Err(error) => Err(error),
         }
     }
@@ -137,7 +145,8 @@ impl User<'_> {
         Ok(())
     }
 
-    /// An outage may have outlasted the job's wait. It then runs on under the hold, and may end at any point.
+    /// Holds and releases a job. During an outage the job may have started. It then runs on under the
+    /// hold, and may end at any time.
     fn hold_for_a_moment(&self, id: u64) -> Result<()> {
         let reason = |states| self.run(&format!("squeue -h -t {states} -o %r -j {id}"));
         let is_done = |verb| match self.run(&format!("scontrol {verb} {id}")) {

@@ -1,26 +1,26 @@
-//! An agent's process: it keeps a session open, and carries out the effects of the real `Node`.
+//! An agent's process: it keeps a session open, and carries out the effects of the real `NodeStateMachine`.
 
 use std::sync::Arc;
 
 use futures_util::StreamExt;
-use muster_agent::leader::Leader;
-use muster_agent::node::{Effect, Input, Node};
+use muster_agent::link::KnownLeader;
+use muster_agent::node::{NodeEffect, NodeInput, NodeStateMachine};
 use muster_proto::v1::{Order, Outcome, Report, Vitals, report};
-use muster_raft::Host;
+use muster_raft::SimulatedProcess;
 use muster_slurm::units::Unit;
 use tokio::select;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
-use super::link::Link;
-use super::machine::{Agent, Control};
-use super::network::Pipe;
-use super::{CONTROLLERS, NODES, Place, Sim, lock};
+use super::link::{Link, SimulatedTransport};
+use super::machine::{Agent, MachineCommand};
+use super::network::StreamSender;
+use super::{CONTROLLERS, NODES, Sim, SimHost, lock};
 
-struct Session {
+struct SimulatedSession {
     sim: Arc<Sim>,
     index: usize,
-    node: Node,
+    node: NodeStateMachine,
     ends: mpsc::UnboundedReceiver<(Unit, Outcome)>,
 }
 
@@ -32,42 +32,45 @@ impl Sim {
             return;
         }
         self.note(NODES[index], "the agent starts");
-        let (host, link) = (Host::new(0), Link::new(self.clone(), Place::Node(index)));
+        let host = SimulatedProcess::new(0);
+        let link = Link::new(SimulatedTransport::new(self.clone(), index));
         let (end, ends) = mpsc::unbounded_channel();
         machine.agent = Some(Agent { host: host.clone(), link: link.clone(), end });
-        let node = Node::new(machine.recover());
+        let node = NodeStateMachine::new(machine.recover());
         for controller in 0..CONTROLLERS.len() {
             host.spawn(link.clone().keep_probing(controller));
         }
         self.hold_lease(index, &host, &link);
-        host.spawn(Session { sim: self.clone(), index, node, ends }.run(link));
+        host.spawn(SimulatedSession { sim: self.clone(), index, node, ends }.run(link));
     }
 }
 
-impl Session {
+impl SimulatedSession {
     async fn run(mut self, link: Arc<Link>) {
         loop {
-            let leader = link.leader().await;
+            let (leader, _) = link.leader().await;
             let is_broken = select! {
                 biased;
-                _ = self.attend(leader) => true,
-                () = link.outlast(leader) => false,
+                _ = self.run_session(leader) => true,
+                () = link.until_replaced(leader) => false,
             };
             if self.node.heartbeat_interval().is_some() {
                 self.sim.note(NODES[self.index], "the session ends");
             }
-            self.node.handle(self.sim.node_clock(self.index), Input::Disconnected);
+            self.node.handle(self.sim.node_clock(self.index), NodeInput::Disconnected);
             if is_broken {
-                link.failed(leader).await;
+                link.failed(leader);
+                link.stagger().await;
             }
         }
     }
 
     /// Returns when the session is over.
-    async fn attend(&mut self, leader: Leader) -> Option<()> {
-        let (name, here, there) =
-            (NODES[self.index], Place::Node(self.index), Place::Controller(leader.index));
-        let is_not_hello = |it: &Report| !matches!(it.kind, Some(report::Kind::Hello(_)));
+    async fn run_session(&mut self, leader: KnownLeader) -> Option<()> {
+        let name = NODES[self.index];
+        let here = SimHost::Node(self.index);
+        let there = SimHost::Controller(leader.index);
+        let is_not_hello = |sent: &Report| !matches!(sent.kind, Some(report::Kind::Hello(_)));
         let (reports, incoming) = self.sim.pipe((here, there), is_not_hello);
         let (outgoing, mut orders) = self.sim.pipe::<Order>((there, here), |_| true);
         let (host, controller) = self.sim.process(leader.index)?;
@@ -81,27 +84,27 @@ impl Session {
         });
 
         while let Ok((unit, outcome)) = self.ends.try_recv() {
-            self.feed(Input::Ended(unit, outcome), &reports)?;
+            self.handle(NodeInput::Ended(unit, outcome), &reports)?;
         }
         self.node.set_vitals(self.vitals());
-        self.feed(Input::Connected, &reports)?;
+        self.handle(NodeInput::Connected, &reports)?;
         let mut next_beat = Instant::now();
         loop {
             let interval = self.node.heartbeat_interval();
             let input = select! {
                 biased;
-                order = orders.next() => Input::Order(Box::new(order?)),
-                Some((unit, outcome)) = self.ends.recv() => Input::Ended(unit, outcome),
+                order = orders.next() => NodeInput::Order(Box::new(order?)),
+                Some((unit, outcome)) = self.ends.recv() => NodeInput::Ended(unit, outcome),
                 () = sleep_until(next_beat), if interval.is_some() => {
                     next_beat = Instant::now() + interval.unwrap_or_default();
                     let frozen = lock(&self.sim.machines[self.index]).frozen.clone();
                     for (unit, frozen) in frozen {
-                        self.feed(Input::Thawed(unit.attempt, frozen), &reports)?;
+                        self.handle(NodeInput::Thawed(unit.attempt, frozen), &reports)?;
                     }
-                    Input::Heartbeat(self.vitals())
+                    NodeInput::Heartbeat(self.vitals())
                 }
             };
-            self.feed(input, &reports)?;
+            self.handle(input, &reports)?;
             if interval.is_none() && self.node.heartbeat_interval().is_some() {
                 self.sim.note(name, format!("in session with {there} in term {}", leader.term));
             }
@@ -116,26 +119,29 @@ impl Session {
         }
     }
 
-    /// `None` if the node hangs up.
-    fn feed(&mut self, input: Input, reports: &Pipe<Report>) -> Option<()> {
-        let (sim, index) = (&self.sim, self.index);
+    /// Carries out the effects of one input. Returns `None` if the node hangs up.
+    fn handle(&mut self, input: NodeInput, reports: &StreamSender<Report>) -> Option<()> {
+        let sim = &self.sim;
+        let index = self.index;
         let machine = || lock(&sim.machines[index]);
         for effect in self.node.handle(sim.node_clock(index), input) {
             match effect {
-                Effect::Send(report) => _ = reports.send(*report),
-                Effect::HangUp => return None,
-                Effect::KeepTerm(term) => machine().term = term,
-                Effect::Start(unit, launch) => sim.supervise(index, unit, *launch),
-                Effect::Stop(unit, stop) => machine().tell(unit, Control::Stop(stop.cause())),
-                Effect::Signal(unit, order) => {
-                    machine().tell(unit, Control::Signal(order.signal.unwrap_or_default()));
+                NodeEffect::Send(report) => _ = reports.send(*report),
+                NodeEffect::HangUp => return None,
+                NodeEffect::KeepTerm(term) => machine().term = term,
+                NodeEffect::Start(unit, launch) => sim.supervise(index, unit, *launch),
+                NodeEffect::Stop(unit, stop) => {
+                    machine().tell(unit, MachineCommand::Stop(stop.cause()))
                 }
-                Effect::Terms(unit, terms) => sim.amend(index, unit, terms),
-                Effect::Lease(grant) => {
-                    sim.witness().leased(NODES[index], grant.timeout_s);
+                NodeEffect::Signal(unit, order) => {
+                    machine().tell(unit, MachineCommand::Signal(order.signal.unwrap_or_default()));
+                }
+                NodeEffect::Terms(unit, terms) => sim.amend(index, unit, terms),
+                NodeEffect::Lease(grant) => {
+                    sim.checker().leased(NODES[index], grant.timeout_s);
                     machine().change_lease(|lease| *lease = grant.into())
                 }
-                Effect::Remove(unit) => _ = machine().spool.remove(&unit),
+                NodeEffect::Remove(unit) => _ = machine().spool.remove(&unit),
             }
         }
         Some(())

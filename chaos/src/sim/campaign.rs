@@ -1,22 +1,21 @@
-//! Many seeds, on every core.
+//! Runs many seeds, on every core, and sums up the results.
 
-use std::fmt;
 use std::ops::Range;
 use std::sync::Mutex;
-use std::thread;
+use std::{fmt, thread};
 
-use super::{Counts, Report, lock, run};
+use super::{SimCounts, SimReport, lock, run};
 
 /// How much of the end of a failed run's timeline is shown.
 const LAST_LINES: usize = 60;
 
 #[derive(Default)]
-pub struct Campaign {
+pub struct SeedCampaign {
     pub passed: u64,
-    /// Of the runs that passed.
-    pub counts: Counts,
-    /// By seed.
-    pub failures: Vec<Report>,
+    /// Summed over the runs that passed.
+    pub counts: SimCounts,
+    /// In order of seed.
+    pub failures: Vec<SimReport>,
 }
 
 /// Runs the seeds in order, until they run out or `most_failures` have failed.
@@ -24,8 +23,9 @@ pub fn campaign(
     seeds: Range<u64>,
     most_failures: usize,
     progress: impl Fn(u64) + Sync,
-) -> Campaign {
-    let (seeds, campaign) = (Mutex::new(seeds), Mutex::new(Campaign::default()));
+) -> SeedCampaign {
+    let seeds = Mutex::new(seeds);
+    let campaign = Mutex::new(SeedCampaign::default());
     let next = || lock(&seeds).next().filter(|_| lock(&campaign).failures.len() < most_failures);
     thread::scope(|scope| {
         for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
@@ -41,8 +41,8 @@ pub fn campaign(
     std::mem::take(&mut lock(&campaign))
 }
 
-impl Campaign {
-    fn add(&mut self, report: Report) {
+impl SeedCampaign {
+    fn add(&mut self, report: SimReport) {
         if report.violation.is_some() {
             let place = self.failures.partition_point(|other| other.seed < report.seed);
             return self.failures.insert(place, report);
@@ -54,7 +54,7 @@ impl Campaign {
     }
 }
 
-impl fmt::Display for Campaign {
+impl fmt::Display for SeedCampaign {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(first) = self.failures.first() {
             write!(f, "{}", first.timeline.abridged(LAST_LINES))?;
@@ -67,7 +67,7 @@ impl fmt::Display for Campaign {
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for SimReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.violation {
             Some(violation) => write!(f, "seed {} breaks {violation}", self.seed),

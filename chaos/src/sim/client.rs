@@ -13,11 +13,12 @@ use muster_proto::v1::{
 };
 use tokio::time::{Instant, sleep, timeout};
 
+use super::link::call_leader;
 use super::server::Controller;
 use super::site::user;
 use super::{NODES, Sim, lock, named};
-use crate::check::reads::{Question, judge_recollection};
-use crate::check::witness::Asked;
+use crate::check::checker::CommandPurpose;
+use crate::check::reads::{PendingQuery, check_repeated_query};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const LONGEST_TRY: Duration = Duration::from_secs(15);
@@ -30,33 +31,35 @@ fn caller(uid: u32, node: usize) -> Caller {
 }
 
 impl Sim {
-    /// `None` if the client gave up, when the command may or may not have been taken.
+    /// Returns `None` if the client gave up, in which case the command may or may not have been
+    /// applied.
     pub async fn execute(self: &Arc<Self>, uid: u32, mut action: Action) -> Option<reply::Result> {
         let request_id = Bytes::from(self.rng().u128(..).to_be_bytes().to_vec());
         let name = format!("{request_id:x}");
         match &mut action {
             Action::Submit(Submit { payload: Some(payload), .. }) => {
-                self.witness().submitting(name, payload.clone())
+                self.checker().submitting(name, payload.clone())
             }
             Action::StartStep(StartStep { spec: Some(spec), payload: Some(payload), .. }) => {
                 spec.name.clone_from(&name);
-                self.witness().submitting(name, payload.clone())
+                self.checker().submitting(name, payload.clone())
             }
             _ => {}
         }
         self.send(uid, Command { request_id, action: Some(action) }).await
     }
 
-    /// As `execute`, under an id of the caller's.
+    /// Like `execute`, with a request id that the caller has chosen.
     pub async fn send(self: &Arc<Self>, uid: u32, command: Command) -> Option<reply::Result> {
-        let asked = Asked::of(command.action.as_ref());
-        let (node, request_id) = (self.some_host(), command.request_id.clone());
+        let asked = CommandPurpose::of(command.action.as_ref());
+        let node = self.some_host();
+        let request_id = command.request_id.clone();
         let command = Bytes::from(prost::Message::encode_to_vec(&command));
         let send = move |leader: Arc<Controller>| async move {
             leader.execute_relayed(caller(uid, node), command).await
         };
         let reply = self.ask(node, send).await?;
-        self.judge(self.witness().told(uid, &request_id, asked, &reply));
+        self.judge(self.checker().told(uid, &request_id, asked, &reply));
         let result = reply.result?;
         let words = match &result {
             reply::Result::Refused(refusal) => format!("{:?}", refusal.code()),
@@ -85,9 +88,9 @@ impl Sim {
     }
 
     pub async fn read(self: &Arc<Self>, uid: u32, subject: Subject) -> Option<Answer> {
-        let question = Question::new(&self.witness(), uid, subject.clone());
+        let question = PendingQuery::new(&self.checker(), uid, subject.clone());
         let answer = self.query(uid, Query { subject: Some(subject.clone()), at: None }).await?;
-        self.judge(question.judge(&self.witness(), &answer));
+        self.judge(question.judge(&self.checker(), &answer));
         self.count("seen: answers checked", 1);
         let is_of_the_log = matches!(
             subject,
@@ -99,13 +102,14 @@ impl Sim {
         Some(answer)
     }
 
-    /// Asks again what was asked before, as of then.
+    /// Repeats the saved queries as of their original moments, and checks that the answers are the
+    /// same.
     pub(super) async fn recollect(self: &Arc<Self>) {
         let memories = std::mem::take(&mut *lock(&self.memories));
         for (uid, subject, then) in memories {
             let at = Some(Moment { index: Some(then.index), time_ms: Some(then.now_ms) });
             let again = self.query(uid, Query { subject: Some(subject), at }).await;
-            self.judge(judge_recollection(&then, &again.unwrap_or_default()));
+            self.judge(check_repeated_query(&then, &again.unwrap_or_default()));
             self.count("seen: past answers checked", 1);
         }
     }
@@ -139,10 +143,11 @@ impl Sim {
         T: Send + 'static,
         F: Future<Output = Result<T, Unavailable>> + Send + 'static,
     {
-        let (deadline, mut pause) = (Instant::now() + PATIENCE, FIRST_PAUSE);
+        let deadline = Instant::now() + PATIENCE;
+        let mut pause = FIRST_PAUSE;
         while Instant::now() < deadline {
             let relay = |agent: &super::machine::Agent| {
-                agent.host.spawn(agent.link.clone().call(send.clone()))
+                agent.host.spawn(call_leader(agent.link.clone(), send.clone()))
             };
             let relayed = lock(&self.machines[node]).agent.as_ref().map(relay);
             if let Some(relayed) = relayed

@@ -1,10 +1,11 @@
-//! The end of a run: an operator undoes what was ordered, all work must finish, and all must agree.
+//! The end of a run: an operator lifts all holds, drains and limits, every job must finish, and the
+//! replicas must agree.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use muster_controller::replica::digest;
-use muster_core::state::FORMAT_VERSION;
+use muster_core::facts::FORMAT_VERSION;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::update_nodes::Change;
@@ -12,14 +13,14 @@ use muster_proto::v1::{
     Cancel, ClusterQuery, HistoryQuery, Hold, JobState, QueueQuery, SetHold, Suspend, UpdateNodes,
     reply,
 };
-use muster_raft::Host;
+use muster_raft::SimulatedProcess;
 use tokio::time::{Instant, sleep};
 
 use super::workload::{ALL_TIME, directory};
 use super::{CONTROLLERS, LONGEST_WAIT, NODES, ROOT, Sim, config, lock, named};
-use crate::check::log::{Attempt, Story};
+use crate::check::log::{LoggedAttempt, LoggedJob};
 use crate::check::replay::replay;
-use crate::check::{Rule, Verdict};
+use crate::check::{Rule, RuleResult};
 
 /// Enough for an idle controller to write down its commit index.
 const REST: Duration = Duration::from_millis(300);
@@ -32,24 +33,27 @@ impl Sim {
         }
     }
 
-    /// Puts the accounts in place, and takes away any limit.
-    pub(super) async fn enrol(self: &Arc<Self>) {
-        let revision = self.witness().audit.accounts.revision;
+    /// Loads the accounts, with no limits.
+    pub(super) async fn load_accounts(self: &Arc<Self>) {
+        let revision = self.checker().audit.accounts.revision;
         self.execute(ROOT, Action::EditDirectory(directory(revision))).await;
     }
 
     pub(super) async fn finish(self: &Arc<Self>) {
         self.note("end", "there are no more faults");
-        let (mut began, mut ends) = (Instant::now(), 0);
-        // A late copy of a command may undo the operator's work, or add to the log as it rests.
+        let mut began = Instant::now();
+        let mut ends = 0;
+        // A late copy of a command may undo the operator's changes or add to the log, so this repeats
+        // until nothing changes.
         loop {
-            self.tidy().await;
-            let entries = self.witness().entries();
+            self.lift_restrictions().await;
+            let entries = self.checker().entries();
             let was_at_rest = self.unfinished().is_none();
             sleep(REST).await;
-            // Long jobs may have to take turns, so patience is counted from the last one's end.
+            // Long jobs may have to run one after another, so the wait is counted from the last end of
+            // an attempt.
             let attempts = self
-                .witness()
+                .checker()
                 .audit
                 .jobs
                 .values()
@@ -60,7 +64,7 @@ impl Sim {
                 began = Instant::now();
             }
             match self.unfinished() {
-                None if was_at_rest && entries == self.witness().entries() => break,
+                None if was_at_rest && entries == self.checker().entries() => break,
                 Some(work) if began.elapsed() > LONGEST_WAIT => {
                     return self.judge(Err(Rule::Progress.broken(work)));
                 }
@@ -68,7 +72,7 @@ impl Sim {
             }
         }
         self.judge(self.compare_replicas());
-        let mailed = self.witness().audit.check_endings_were_mailed();
+        let mailed = self.checker().audit.check_endings_were_mailed();
         self.judge(mailed);
         let history = HistoryQuery { every_attempt: true, steps: true, ..HistoryQuery::default() };
         let queue = QueueQuery::default();
@@ -83,41 +87,47 @@ impl Sim {
             }
         }
         self.recollect().await;
-        self.take_stock();
+        self.count_outcomes();
     }
 
-    /// A node that is down only for its silence has to come back by itself.
-    async fn tidy(self: &Arc<Self>) {
-        if self.witness().audit.format < FORMAT_VERSION {
+    /// Lifts whatever keeps jobs from finishing. A node that is down only for its silence must come back
+    /// by itself.
+    async fn lift_restrictions(self: &Arc<Self>) {
+        if self.checker().audit.format < FORMAT_VERSION {
             self.execute(ROOT, Action::RaiseFormat(FORMAT_VERSION)).await;
         }
-        if self.witness().audit.config != config() {
+        if self.checker().audit.config != config() {
             self.configure().await;
         }
         let has_limits = {
-            let accounts = &self.witness().audit.accounts;
+            let accounts = &self.checker().audit.accounts;
             let limits = accounts.associations.values().map(|it| &it.limits);
             limits.chain(accounts.qos.values().map(|it| &it.limits)).any(|it| !it.is_empty())
         };
         if has_limits {
-            self.enrol().await;
+            self.load_accounts().await;
         }
-        let outages = self.witness().audit.outages.clone();
+        let outages = self.checker().audit.outages.clone();
         for (nodes, _) in outages.into_iter().filter(|(_, it)| it.drained || !it.silent) {
             let resume = UpdateNodes { nodes, change: Change::Resume.into(), ..<_>::default() };
             self.execute(ROOT, Action::UpdateNodes(resume)).await;
         }
-        let is_held = |job: &Story| !job.has_ended() && job.last().hold != Hold::None;
-        if self.witness().audit.jobs.values().any(is_held) {
+        let is_held = |job: &LoggedJob| !job.has_ended() && job.last().hold != Hold::None;
+        if self.checker().audit.jobs.values().any(is_held) {
             self.execute(ROOT, Action::SetHold(SetHold::default())).await;
         }
-        if self.witness().audit.jobs.values().any(|job| job.state() == JobState::Suspended) {
+        if self.checker().audit.jobs.values().any(|job| job.state() == JobState::Suspended) {
             self.execute(ROOT, Action::Suspend(Suspend { resume: true, ..<_>::default() })).await;
         }
-        // An array's id would take its running tasks along, which is no harm.
+        // Cancelling an array's id also cancels its running tasks, which does no harm.
         let hopeless: Vec<_> = {
-            let audit = &self.witness().audit;
-            audit.jobs.iter().filter(|(_, job)| audit.is_hopeless(job)).map(|(id, _)| *id).collect()
+            let audit = &self.checker().audit;
+            audit
+                .jobs
+                .iter()
+                .filter(|(_, job)| audit.can_never_start(job))
+                .map(|(id, _)| *id)
+                .collect()
         };
         if !hopeless.is_empty() {
             self.execute(
@@ -129,20 +139,23 @@ impl Sim {
     }
 
     fn unfinished(&self) -> Option<String> {
-        let witness = self.witness();
-        let job = witness.audit.jobs.iter().find(|(_, story)| !story.has_ended());
-        let job = job.map(|(id, story)| format!("job {id} stays {:?}", story.state()));
-        let (entries, outage) = (witness.entries(), witness.audit.outages.keys().next().cloned());
-        let mail = witness.audit.post.waiting.first().map(|it| format!("mail {it} is never sent"));
-        drop(witness);
+        let checker = self.checker();
+        let job = checker.audit.jobs.iter().find(|(_, logged_job)| !logged_job.has_ended());
+        let job = job.map(|(id, logged_job)| format!("job {id} stays {:?}", logged_job.state()));
+        let entries = checker.entries();
+        let outage = checker.audit.outages.keys().next().cloned();
+        let mail =
+            checker.audit.mail_queue.waiting.first().map(|it| format!("mail {it} is never sent"));
+        drop(checker);
         let spool = || {
             let node = (0..NODES.len()).find(|&it| !lock(&self.machines[it]).spool.is_empty())?;
             Some(format!("{} never empties its spool", NODES[node]))
         };
         let is_level = |index| self.status(index).is_some_and(|it| it.applied + 1 == entries);
         // A follower applies what is committed before its own disk has it.
-        let is_writing =
-            |index: usize| lock(&self.servers[index]).host.as_ref().is_some_and(Host::awaits_disk);
+        let is_writing = |index: usize| {
+            lock(&self.servers[index]).host.as_ref().is_some_and(SimulatedProcess::awaits_disk)
+        };
         let has_erased = |index| {
             self.process(index).is_some_and(|it| it.1.status().erased_through + 1 == entries)
         };
@@ -154,31 +167,31 @@ impl Sim {
             .or_else(|| (!are_level).then(|| "the controllers never come level".to_owned()))
     }
 
-    fn compare_replicas(&self) -> Verdict {
+    fn compare_replicas(&self) -> RuleResult {
         let replicas: Vec<_> = (0..CONTROLLERS.len()).filter_map(|it| self.replica(it)).collect();
         let disks: Vec<_> = self.servers.iter().map(|server| lock(server).disk.clone()).collect();
-        let mut witness = self.witness();
-        let last = witness.entries() - 1;
+        let mut checker = self.checker();
+        let last = checker.entries() - 1;
         for replica in replicas {
-            witness.digested(last, digest(&replica.state()))?;
+            checker.digested(last, digest(&replica.state()))?;
         }
-        replay(&witness, disks)
+        replay(&checker, disks)
     }
 
-    fn take_stock(&self) {
+    fn count_outcomes(&self) {
         let term = self.status(0).map_or(0, |status| status.term);
-        let witness = self.witness();
-        let jobs = witness.audit.jobs.values();
+        let checker = self.checker();
+        let jobs = checker.audit.jobs.values();
         self.count("jobs", jobs.len() as u64);
         self.count("simulated seconds", self.began.elapsed().as_secs());
-        self.count("seen: log entries", witness.entries());
+        self.count("seen: log entries", checker.entries());
         self.count("seen: requeues", jobs.map(|job| job.attempts.len() as u64 - 1).sum());
-        let attempts = witness.audit.jobs.values().flat_map(|job| &job.attempts);
+        let attempts = checker.audit.jobs.values().flat_map(|job| &job.attempts);
         self.count("seen: steps", attempts.map(|attempt| attempt.steps.len() as u64).sum());
-        let seen = |name, has: fn(&&Attempt) -> bool| {
+        let seen = |name, has: fn(&&LoggedAttempt) -> bool| {
             self.count(
                 name,
-                witness.audit.jobs.values().flat_map(|job| &job.attempts).filter(has).count()
+                checker.audit.jobs.values().flat_map(|job| &job.attempts).filter(has).count()
                     as u64,
             )
         };
@@ -187,11 +200,11 @@ impl Sim {
         seen("seen: preempted jobs", |it| it.state() == JobState::Preempted);
         seen("seen: revived jobs", |it| it.is_revived);
         seen("seen: missed deadlines", |it| it.state() == JobState::Deadline);
-        self.count("seen: mails", witness.audit.post.due.len() as u64);
-        let tasks = witness.audit.jobs.values().map(|job| job.tasks.len() as u64);
+        self.count("seen: mails", checker.audit.mail_queue.due.len() as u64);
+        let tasks = checker.audit.jobs.values().map(|job| job.tasks.len() as u64);
         self.count("seen: array tasks", tasks.sum());
-        self.count("seen: erased attachments", witness.audit.erased.len() as u64);
+        self.count("seen: erased attachments", checker.audit.erased.len() as u64);
         self.count("seen: terms", term);
-        self.count("seen: void batches", witness.audit.void_batches);
+        self.count("seen: void batches", checker.audit.void_batches);
     }
 }

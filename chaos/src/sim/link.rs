@@ -1,176 +1,98 @@
-//! An agent's way to the leader. It probes and retries as the real link does, by the real `Choice`.
+//! The transport on which the agent's real link runs over the simulated network.
 
-use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use muster_agent::leader::{
-    Choice, LEADER_CHECK_INTERVAL, Leader, OTHERS_CHECK_INTERVAL, PATIENCE, PAUSE, PROBE_TIMEOUT,
-};
+use muster_agent::link::{CallPace, ControllerLink, LinkTransport, ProbeSender};
+use muster_agent::node::lease::Uptime;
 use muster_controller::Unavailable;
-use tokio::select;
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use muster_proto::v1::ControllerStatus;
 
 use super::server::Controller;
-use super::{Place, Sim, lock};
+use super::{Sim, SimHost};
 
-const LEADERLESS_LIMIT: Duration = Duration::from_secs(2);
+pub type Link = ControllerLink<SimulatedTransport>;
 
-pub struct Link {
+/// A controller is named by its index. None leaves the cluster, and no certificate is revoked.
+pub struct SimulatedTransport {
     sim: Arc<Sim>,
-    place: Place,
-    choice: Shared<Choice>,
-    /// When it last lost its leader, or else when it started.
-    leaderless_since: Mutex<Instant>,
-    searching: Shared<bool>,
-    searchers: Mutex<usize>,
+    from: SimHost,
+    agent_started: Uptime,
 }
 
-/// Unlike tokio's watch channel, it wakes waiters in a fixed order.
-#[derive(Default)]
-struct Shared<T> {
-    value: Mutex<T>,
-    changed: Notify,
-}
-
-impl<T: Copy + PartialEq> Shared<T> {
-    fn change(&self, change: impl FnOnce(&mut T)) {
-        let mut value = lock(&self.value);
-        let before = *value;
-        change(&mut value);
-        if *value != before {
-            self.changed.notify_waiters();
-        }
-    }
-
-    async fn find<U>(&self, look: impl Fn(T) -> Option<U>) -> U {
-        loop {
-            let changed = self.changed.notified();
-            if let Some(found) = look(*lock(&self.value)) {
-                return found;
-            }
-            changed.await;
-        }
-    }
-
-    async fn until(&self, holds: impl Fn(T) -> bool) {
-        self.find(|value| holds(value).then_some(())).await;
+impl SimulatedTransport {
+    pub fn new(sim: Arc<Sim>, node: usize) -> Self {
+        Self { agent_started: sim.uptime(), sim, from: SimHost::Node(node) }
     }
 }
 
-impl Link {
-    pub fn new(sim: Arc<Sim>, place: Place) -> Arc<Self> {
-        let (choice, searching, searchers) = Default::default();
-        let leaderless_since = Instant::now().into();
-        Arc::new(Self { sim, place, choice, leaderless_since, searching, searchers })
+impl LinkTransport for SimulatedTransport {
+    type Connection = usize;
+    type Stub = usize;
+    type Error = Unavailable;
+
+    fn connection(&self, index: usize) -> Option<usize> {
+        Some(index)
     }
 
-    pub fn leaderless_for(&self) -> Duration {
-        match lock(&self.choice.value).leader() {
-            Some(_) => Duration::ZERO,
-            None => lock(&self.leaderless_since).elapsed(),
-        }
+    fn index_of(&index: &usize) -> usize {
+        index
     }
 
-    fn revise(&self, change: impl FnOnce(&mut Choice)) {
-        if lock(&self.choice.value).leader().is_some() {
-            *lock(&self.leaderless_since) = Instant::now();
-        }
-        self.choice.change(change);
+    fn stub_for_users(&index: &usize) -> usize {
+        index
     }
 
-    pub async fn leader(&self) -> Leader {
-        let known = lock(&self.choice.value).leader();
-        let _search = known.is_none().then(|| Search::begin(self));
-        self.choice.find(|choice| choice.leader()).await
+    async fn probe(&self, &index: &usize, _health: bool) -> Option<ControllerStatus> {
+        self.sim.call(self.from, index, |controller| async move { controller.status() }).await
     }
 
-    pub async fn failed(&self, leader: Leader) {
-        self.revise(|choice| choice.failed(leader));
-        sleep(PAUSE).await;
+    fn on_probed(_: &Arc<Link>, _: &usize, _: &mut ControllerStatus, _: ProbeSender) {}
+
+    fn is_broken(_: &Unavailable) -> bool {
+        true
     }
 
-    pub async fn outlast(&self, leader: Leader) {
-        self.choice.until(|choice| choice.has_replaced(leader)).await;
+    fn no_leader_error(&self) -> Unavailable {
+        Unavailable
     }
 
-    /// Has whichever controller leads do some work, again and again until one answers.
-    pub async fn call<T, F>(
-        self: Arc<Self>,
-        work: impl FnOnce(Arc<Controller>) -> F + Clone + Send + 'static,
-    ) -> Option<T>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T, Unavailable>> + Send + 'static,
-    {
-        let deadline = Instant::now() + LEADERLESS_LIMIT;
-        while Instant::now() < deadline {
-            let leader = timeout_at(deadline, self.leader()).await.ok()?;
-            let answer = self.sim.call(self.place, leader.index, work.clone());
-            let leaderless = async {
-                sleep_until(deadline).await;
-                self.choice.until(|choice| choice.leader().is_none()).await;
-            };
-            select! {
-                biased;
-                answer = self.searching_if_slow(answer) => match answer {
-                    Some(Ok(answer)) => return Some(answer),
-                    Some(Err(Unavailable)) | None => self.failed(leader).await,
-                },
-                () = self.outlast(leader) => {}
-                () = leaderless => {}
-            }
-        }
-        None
+    fn is_revoked(&self) -> bool {
+        false
     }
 
-    async fn searching_if_slow<T>(&self, answer: impl Future<Output = T>) -> T {
-        let search = async {
-            sleep(PATIENCE).await;
-            let _search = Search::begin(self);
-            std::future::pending::<Infallible>().await
-        };
-        select! {
-            biased;
-            answer = answer => answer,
-            never = search => match never {},
-        }
+    fn uptime(&self) -> Duration {
+        self.sim.uptime()
     }
 
-    pub async fn keep_probing(self: Arc<Self>, index: usize) {
-        let leads = || lock(&self.choice.value).leader().is_some_and(|it| it.index == index);
-        loop {
-            let probe = self.sim.call(self.place, index, |it| async move { it.status() });
-            let probe = timeout(PROBE_TIMEOUT, probe);
-            let status = if leads() { self.searching_if_slow(probe).await } else { probe.await };
-            let status = status.ok().flatten().unwrap_or_default();
-            self.revise(|choice| choice.probed(index, &status));
-            sleep(PAUSE).await;
-            let rest = if leads() { LEADER_CHECK_INTERVAL } else { OTHERS_CHECK_INTERVAL };
-            let _ = timeout(rest, self.searching.until(|searching| searching)).await;
-        }
-    }
-
-    fn count_searchers(&self, change: isize) {
-        let mut searchers = lock(&self.searchers);
-        *searchers = searchers.saturating_add_signed(change);
-        self.searching.change(|searching| *searching = *searchers > 0);
+    fn random_part_of(&self, span: Duration) -> Duration {
+        span.mul_f64(self.sim.rng().f64())
     }
 }
 
-/// The controllers are probed without rest for as long as one of these lives.
-struct Search<'a>(&'a Link);
-
-impl<'a> Search<'a> {
-    fn begin(link: &'a Link) -> Self {
-        link.count_searchers(1);
-        Self(link)
-    }
+/// Has the leader do `work`, with the link's retries. Returns `None` if the link gives up.
+pub async fn call_leader<T, F>(
+    link: Arc<Link>,
+    work: impl FnOnce(Arc<Controller>) -> F + Clone + Send + 'static,
+) -> Option<T>
+where
+    T: Send + 'static,
+    F: Future<Output = Result<T, Unavailable>> + Send + 'static,
+{
+    let SimulatedTransport { sim, from, .. } = link.transport();
+    let send = move |index| {
+        let answer = sim.call(*from, index, work.clone());
+        async move { answer.await.unwrap_or(Err(Unavailable)) }
+    };
+    let (_, answer) = link.call(CallPace::Prompt, send).await.ok()?;
+    Some(answer)
 }
 
-impl Drop for Search<'_> {
-    fn drop(&mut self) {
-        self.0.count_searchers(-1);
+/// Returns the time since the link lost its leader, or since the agent started if it never had one.
+pub fn leaderless_for(link: &Link) -> Duration {
+    if link.has_leader() {
+        return Duration::ZERO;
     }
+    let transport = link.transport();
+    transport.uptime() - link.lost_leader_at().unwrap_or(transport.agent_started)
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use muster_agent::node::Recovered;
+use muster_agent::node::RecoveredSpool;
 use muster_agent::node::lease::Lease;
 use muster_proto::v1::outcome::Kind;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{Launch, Outcome, Signal, Terms, job_spec};
-use muster_raft::Host;
+use muster_raft::SimulatedProcess;
 use muster_slurm::units::{Time, Unit};
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
@@ -23,7 +23,7 @@ use super::{NODES, Sim, lock, millis};
 const SIGKILL: u32 = 9;
 const SIGTERM: u32 = 15;
 
-/// What a job does. Its node knows this only from the script that it is sent.
+/// What a simulated job does. Its node learns this only from the script text in the launch order.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Script {
     pub runs_ms: u64,
@@ -49,22 +49,22 @@ impl Script {
     }
 }
 
-pub enum Control {
+pub enum MachineCommand {
     Stop(Cause),
     Signal(Signal),
     Terms(Terms),
-    /// Stands for the supervisor's own look at the lease.
+    /// Stands in for a real supervisor's periodic read of the lease file.
     LeaseChanged,
 }
 
 pub struct Agent {
-    pub host: Host,
+    pub host: SimulatedProcess,
     pub link: Arc<Link>,
     pub end: mpsc::UnboundedSender<(Unit, Outcome)>,
 }
 
 #[derive(Default)]
-pub struct Machine {
+pub struct SimulatedMachine {
     pub agent: Option<Agent>,
     /// Each unit from its launch until it is forgotten, with its outcome once it has one.
     pub spool: BTreeMap<Unit, Option<Outcome>>,
@@ -73,17 +73,17 @@ pub struct Machine {
     /// For how long each running job has been frozen.
     pub frozen: BTreeMap<Unit, Duration>,
     pub skew_ms: i64,
-    /// The faults that now keep the agent from starting.
+    /// How many faults now keep the agent from starting.
     pub holds: u32,
-    /// For how long, in all, faults have kept it from the leader.
+    /// The total time for which faults have kept this node from the leader.
     pub absence: Duration,
     pub fails_launches: bool,
     pub cannot_kill: bool,
     boots: u32,
-    supervisors: BTreeMap<Unit, (AbortHandle, mpsc::UnboundedSender<Control>)>,
+    supervisors: BTreeMap<Unit, (AbortHandle, mpsc::UnboundedSender<MachineCommand>)>,
 }
 
-impl Machine {
+impl SimulatedMachine {
     pub fn kill_agent(&mut self) {
         self.agent.take().inspect(|agent| agent.host.crash());
     }
@@ -92,7 +92,7 @@ impl Machine {
         self.supervisors.keys().copied().collect()
     }
 
-    pub fn tell(&self, unit: Unit, control: Control) {
+    pub fn tell(&self, unit: Unit, control: MachineCommand) {
         if let Some((_, controls)) = self.supervisors.get(&unit) {
             let _ = controls.send(control);
         }
@@ -100,11 +100,11 @@ impl Machine {
 
     pub fn change_lease(&mut self, change: impl FnOnce(&mut Lease)) {
         change(&mut self.lease);
-        self.running().into_iter().for_each(|unit| self.tell(unit, Control::LeaseChanged));
+        self.running().into_iter().for_each(|unit| self.tell(unit, MachineCommand::LeaseChanged));
     }
 
     /// A unit with neither a supervisor nor an outcome is listed as running, and then found lost.
-    pub fn recover(&mut self) -> Recovered {
+    pub fn recover(&mut self) -> RecoveredSpool {
         let units = self.spool.clone();
         for (&unit, outcome) in &units {
             if outcome.is_none() && !self.supervisors.contains_key(&unit) {
@@ -112,12 +112,12 @@ impl Machine {
             }
         }
         let incarnation = self.boots.to_string().into();
-        Recovered {
+        RecoveredSpool {
             incarnation,
             address: "node:1".into(),
             term: self.term,
             units,
-            ..Recovered::default()
+            ..RecoveredSpool::default()
         }
     }
 
@@ -125,9 +125,9 @@ impl Machine {
         self.frozen.remove(&unit);
         self.supervisors.remove(&unit);
         if unit.step.is_none() {
-            // Its steps' cgroups are below its own.
+            // The steps' cgroups are below the job's, so the steps end with the job.
             let steps = self.running().into_iter().filter(|step| step.attempt == unit.attempt);
-            steps.for_each(|step| self.tell(step, Control::Stop(Cause::Superseded)));
+            steps.for_each(|step| self.tell(step, MachineCommand::Stop(Cause::Superseded)));
         }
         self.spool.insert(unit, Some(outcome.clone()));
         if let Some(agent) = &self.agent {
@@ -143,8 +143,9 @@ impl Sim {
 
     pub(super) fn supervise(self: &Arc<Self>, node: usize, unit: Unit, launch: Launch) {
         self.note(NODES[node], format!("{unit} starts"));
-        self.judge(self.witness().started(NODES[node], NODE_MEMORY_MIB, &launch));
-        let (sim, (control, controls)) = (self.clone(), mpsc::unbounded_channel());
+        self.judge(self.checker().started(NODES[node], NODE_MEMORY_MIB, &launch));
+        let sim = self.clone();
+        let (control, controls) = mpsc::unbounded_channel();
         let supervisor = tokio::spawn(async move {
             let outcome = sim.run_script(node, &launch, controls).await;
             sim.record(node, unit, outcome);
@@ -155,15 +156,17 @@ impl Sim {
     }
 
     pub(super) fn amend(&self, node: usize, unit: Unit, terms: Terms) {
-        self.judge(self.witness().suspended(NODES[node], unit.into(), terms.suspended));
-        lock(&self.machines[node]).tell(unit, Control::Terms(terms));
+        self.judge(self.checker().suspended(NODES[node], unit.into(), terms.suspended));
+        lock(&self.machines[node]).tell(unit, MachineCommand::Terms(terms));
     }
 
     fn record(&self, node: usize, unit: Unit, outcome: Outcome) {
         let outcome = Outcome { end_ms: self.node_clock(node).0, ..outcome };
-        let (kind, code, signal) = (outcome.kind(), outcome.exit_code, outcome.signal);
+        let kind = outcome.kind();
+        let code = outcome.exit_code;
+        let signal = outcome.signal;
         self.note(NODES[node], format!("{unit} is over: {kind:?} {code}:{signal}"));
-        self.witness().ended(NODES[node], unit.into(), Some(outcome.clone()));
+        self.checker().ended(NODES[node], unit.into(), Some(outcome.clone()));
         lock(&self.machines[node]).record(unit, outcome);
     }
 
@@ -171,7 +174,7 @@ impl Sim {
         &self,
         node: usize,
         launch: &Launch,
-        mut controls: mpsc::UnboundedReceiver<Control>,
+        mut controls: mpsc::UnboundedReceiver<MachineCommand>,
     ) -> Outcome {
         let machine = || lock(&self.machines[node]);
         if machine().fails_launches {
@@ -183,13 +186,16 @@ impl Sim {
         // A unit with no script only holds its share.
         let script = script.unwrap_or(Script { runs_ms: u64::MAX, ..Script::default() });
         let minutes = launch.spec.as_ref().map_or(0, |spec| spec.time_limit_minutes());
-        let (runs, mut limit) = (millis(script.runs_ms), Duration::from_mins(minutes.into()));
-        let (mut ran, mut is_suspended) = (Duration::ZERO, false);
+        let runs = millis(script.runs_ms);
+        let mut limit = Duration::from_mins(minutes.into());
+        let mut ran = Duration::ZERO;
+        let mut is_suspended = false;
         let unit = Unit::from(launch.unit.unwrap_or_default());
 
         let mut outcome = Outcome { kind: Kind::Ran.into(), ..Outcome::default() };
         outcome.signal = loop {
-            let (began, left) = (Instant::now(), runs.min(limit).saturating_sub(ran));
+            let began = Instant::now();
+            let left = runs.min(limit).saturating_sub(ran);
             let leased = self.lease_left(node, launch);
             let is_stopped = is_suspended || leased.is_zero();
             let left = if is_suspended { Duration::MAX } else { left };
@@ -201,16 +207,19 @@ impl Sim {
             }
             match control {
                 Err(_) if leased < left => {}
-                Ok(Some(Control::LeaseChanged)) => {}
-                Ok(Some(Control::Terms(terms))) => {
-                    (limit, is_suspended) =
-                        (Duration::from_mins(terms.time_limit_minutes.into()), terms.suspended);
+                Ok(Some(MachineCommand::LeaseChanged)) => {}
+                Ok(Some(MachineCommand::Terms(terms))) => {
+                    limit = Duration::from_mins(terms.time_limit_minutes.into());
+                    is_suspended = terms.suspended;
                 }
-                Ok(Some(Control::Signal(signal))) if signal.number == SIGKILL => break SIGKILL,
-                Ok(Some(Control::Signal(_))) => {}
-                Ok(Some(Control::Stop(Cause::Superseded)) | None) => break SIGKILL,
+                Ok(Some(MachineCommand::Signal(signal))) if signal.number == SIGKILL => {
+                    break SIGKILL;
+                }
+                Ok(Some(MachineCommand::Signal(_))) => {}
+                Ok(Some(MachineCommand::Stop(Cause::Superseded)) | None) => break SIGKILL,
                 Err(_) if runs <= limit => {
-                    // One that asks to be run again does so once.
+                    // A script whose exit code asks for a requeue does so only in its first
+                    // attempt.
                     let has_asked =
                         script.exit_code >= 98 && launch.unit.is_some_and(|it| it.attempt > 0);
                     outcome.exit_code = if has_asked { 0 } else { script.exit_code };
@@ -225,14 +234,14 @@ impl Sim {
                     if !script.ignores_sigterm {
                         break SIGTERM;
                     }
-                    self.witness().killed(NODES[node], launch.unit.unwrap_or_default());
+                    self.checker().killed(NODES[node], launch.unit.unwrap_or_default());
                     sleep(Duration::from_secs(launch.kill_wait_s.into())).await;
                     break SIGKILL;
                 }
             }
         };
-        self.witness().killed(NODES[node], launch.unit.unwrap_or_default());
-        // Processes take a moment to go.
+        self.checker().killed(NODES[node], launch.unit.unwrap_or_default());
+        // Killed processes take a moment to exit.
         sleep(millis(self.rng().u64(..30))).await;
         outcome.unkillable = machine().cannot_kill;
         if outcome.unkillable {
@@ -242,7 +251,8 @@ impl Sim {
         outcome
     }
 
-    /// For how long a unit may run yet. With no time left it is frozen, which the witness is told.
+    /// Returns how long the lease still lets a unit run. With no time left the unit is frozen, and
+    /// the checker is told.
     fn lease_left(&self, node: usize, launch: &Launch) -> Duration {
         let id = launch.unit.unwrap_or_default();
         let batch = launch.spec.as_ref().filter(|spec| spec.kind() == job_spec::Kind::Batch);
@@ -250,7 +260,7 @@ impl Sim {
             lock(&self.machines[node]).lease.freezes_at(Unit::from(id).attempt.job, spec.requeue())
         });
         let left = end.map_or(Duration::MAX, |end| end.saturating_sub(self.uptime()));
-        let has_changed = self.witness().frozen(NODES[node], id, left.is_zero());
+        let has_changed = self.checker().frozen(NODES[node], id, left.is_zero());
         match has_changed {
             Ok(true) => {
                 let what = if left.is_zero() { "is frozen" } else { "thaws" };
@@ -267,19 +277,21 @@ impl Sim {
         self.record(node, unit, Outcome { kind: Kind::Lost.into(), ..Outcome::default() });
     }
 
-    /// Ends every process. The term was never synced, so it goes too.
+    /// Ends every process. The term was never synced to disk, so it is lost too.
     pub(super) fn power_off(&self, node: usize, loses_spool: bool) {
         let mut machine = lock(&self.machines[node]);
         machine.kill_agent();
         for (unit, (supervisor, _)) in std::mem::take(&mut machine.supervisors) {
             supervisor.abort();
-            self.witness().ended(NODES[node], unit.into(), None);
+            self.checker().ended(NODES[node], unit.into(), None);
         }
         if loses_spool {
             let units = std::mem::take(&mut machine.spool).into_keys();
-            units.for_each(|unit| self.witness().erased(NODES[node], unit.into()));
+            units.for_each(|unit| self.checker().erased(NODES[node], unit.into()));
         }
-        (machine.lease, machine.frozen) = Default::default();
-        (machine.boots, machine.term) = (machine.boots + 1, 0);
+        machine.lease = Lease::default();
+        machine.frozen.clear();
+        machine.boots += 1;
+        machine.term = 0;
     }
 }

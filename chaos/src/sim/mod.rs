@@ -1,19 +1,20 @@
 //! A whole cluster on one thread, with a clock, a network and disks that run on a seed.
 //!
-//! The log, the controllers, the core and the agents' decisions are the real ones. `link`, `agent`,
-//! `machine` and `client` stand in for the code around them that does I/O.
+//! The log, the controllers, the core, the agents' decisions and their search for the leader are the real
+//! ones. `link` is the transport under that search. `agent`, `machine` and `client` stand in for the code
+//! that does I/O.
 
 mod agent;
 mod campaign;
 mod client;
 mod ending;
 mod faults;
+mod history_store;
 mod lease;
 mod link;
 mod machine;
 mod network;
 mod server;
-mod shelf;
 mod site;
 mod timeline;
 mod workload;
@@ -24,28 +25,27 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::Duration;
 
-pub use campaign::{Campaign, campaign};
+pub use campaign::{SeedCampaign, campaign};
 use fastrand::Rng;
 pub use faults::{FAULTS, Fault};
 use futures_util::FutureExt;
-use machine::Machine;
 pub use machine::Script;
-use muster_core::state::FORMAT_VERSION;
+use machine::SimulatedMachine;
+use muster_core::facts::FORMAT_VERSION;
 use muster_proto::v1::Answer;
 use muster_proto::v1::query::Subject;
 use muster_slurm::units::Time;
-pub use network::Place;
-use network::Weather;
-use server::Server;
-pub use site::{CONTROLLERS, NODE_TIMEOUT, NODES, ROOT, config};
+use network::NetworkFaults;
+use server::ControllerHost;
+pub use site::{CONTROLLERS, NODE_TIMEOUT, NODES, ROOT, SimHost, config};
 pub use timeline::Timeline;
 use tokio::select;
 use tokio::sync::SetOnce;
 use tokio::time::{Instant, sleep};
 pub use workload::{ACCOUNTS, job, named};
 
-use crate::check::witness::Witness;
-use crate::check::{Rule, Verdict, Violation};
+use crate::check::checker::ClusterChecker;
+use crate::check::{Rule, RuleResult, Violation};
 
 /// The true time at which every run begins.
 const EPOCH: Time = Time(1_800_000_000_000);
@@ -53,57 +53,62 @@ const EPOCH: Time = Time(1_800_000_000_000);
 const LONGEST_WAIT: Duration = Duration::from_mins(5);
 
 /// How often each thing happened, by its name.
-pub type Counts = BTreeMap<&'static str, u64>;
+pub type SimCounts = BTreeMap<&'static str, u64>;
 
+/// One simulated cluster, with its checker.
+///
+/// [`run`] plays a random workload on it, and [`run_scenario`] plays a given one. Both start the
+/// cluster, let its jobs finish afterwards, and return a [`SimReport`]. The same seed always gives the
+/// same run.
 pub struct Sim {
     began: Instant,
     /// The format that the log is founded with.
     first_format: u32,
     rng: Mutex<Rng>,
-    weather: Mutex<Weather>,
-    servers: Vec<Mutex<Server>>,
-    machines: Vec<Mutex<Machine>>,
-    /// In log entries.
+    network_faults: Mutex<NetworkFaults>,
+    servers: Vec<Mutex<ControllerHost>>,
+    machines: Vec<Mutex<SimulatedMachine>>,
+    /// The number of log entries between checkpoints.
     checkpoint_interval: u64,
-    witness: Mutex<Witness>,
-    /// Who asked what, and the answer.
+    checker: Mutex<ClusterChecker>,
+    /// Earlier queries, each with its uid and its answer, to be repeated as of their moments.
     memories: Mutex<Vec<(u32, Subject, Answer)>>,
     timeline: Mutex<Timeline>,
-    counts: Mutex<Counts>,
+    counts: Mutex<SimCounts>,
     violation: SetOnce<Violation>,
 }
 
 /// How a run went.
 #[derive(Debug, PartialEq)]
-pub struct Report {
+pub struct SimReport {
     pub seed: u64,
     pub violation: Option<Violation>,
     pub timeline: Timeline,
-    pub counts: Counts,
+    pub counts: SimCounts,
     /// A hash of every byte on the controllers' disks.
     pub disks: blake3::Hash,
 }
 
-/// Runs a random workload under random faults. One seed in four begins in the last format, as a cluster
-/// that is being upgraded does.
-pub fn run(seed: u64) -> Report {
-    direct_from(FORMAT_VERSION - u32::from(seed % 4 == 3), seed, async |sim| {
-        tokio::join!(biased; sim.work(), sim.wreak_havoc());
+/// Runs a random workload under random faults. One seed in four begins in the previous log format, as a
+/// cluster that is being upgraded does.
+pub fn run(seed: u64) -> SimReport {
+    run_in_format(FORMAT_VERSION - u32::from(seed % 4 == 3), seed, async |sim| {
+        tokio::join!(biased; sim.work(), sim.inject_random_faults());
         sim.top_up().await;
     })
 }
 
 /// Starts a cluster, plays a scenario on it, lets its work finish, and checks it throughout.
-pub fn direct(seed: u64, scenario: impl AsyncFnOnce(&Arc<Sim>)) -> Report {
-    direct_from(FORMAT_VERSION, seed, scenario)
+pub fn run_scenario(seed: u64, scenario: impl AsyncFnOnce(&Arc<Sim>)) -> SimReport {
+    run_in_format(FORMAT_VERSION, seed, scenario)
 }
 
-fn direct_from(format: u32, seed: u64, scenario: impl AsyncFnOnce(&Arc<Sim>)) -> Report {
+fn run_in_format(format: u32, seed: u64, scenario: impl AsyncFnOnce(&Arc<Sim>)) -> SimReport {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     let runtime = runtime.expect("a runtime without I/O asks nothing of the system");
     let sim = runtime.block_on(async { Arc::new(Sim::new(seed, format)) });
-    let story = async {
+    let whole_run = async {
         sim.open().await;
         scenario(&sim).await;
         sim.finish().await;
@@ -113,7 +118,7 @@ fn direct_from(format: u32, seed: u64, scenario: impl AsyncFnOnce(&Arc<Sim>)) ->
         select! {
             biased;
             _ = sim.violation.wait() => {}
-            _ = AssertUnwindSafe(story).catch_unwind() => {}
+            _ = AssertUnwindSafe(whole_run).catch_unwind() => {}
         }
     });
     blame_panics_on(None);
@@ -142,11 +147,13 @@ impl Sim {
         Self {
             began: Instant::now(),
             first_format,
-            weather: Mutex::default(),
-            servers: (0..CONTROLLERS.len()).map(|it| Server::new(it, &mut rng).into()).collect(),
+            network_faults: Mutex::default(),
+            servers: (0..CONTROLLERS.len())
+                .map(|it| ControllerHost::new(it, &mut rng).into())
+                .collect(),
             machines: NODES.iter().map(|_| Mutex::default()).collect(),
             checkpoint_interval: 16 << rng.u32(0..4),
-            witness: Mutex::default(),
+            checker: Mutex::default(),
             memories: Mutex::default(),
             timeline: Mutex::default(),
             counts: Mutex::default(),
@@ -159,11 +166,11 @@ impl Sim {
         (0..CONTROLLERS.len()).for_each(|index| self.serve(index));
         (0..NODES.len()).for_each(|node| self.start_agent(node));
         self.configure().await;
-        self.enrol().await;
+        self.load_accounts().await;
     }
 
-    /// Also lets go of the processes, each of which holds the simulation.
-    fn report(&self, seed: u64) -> Report {
+    /// Makes the report. It also kills the processes, since each holds a reference to the simulation.
+    fn report(&self, seed: u64) -> SimReport {
         let mut disks = blake3::Hasher::new();
         for server in &self.servers {
             let mut server = lock(server);
@@ -171,7 +178,7 @@ impl Sim {
             server.hash_disk(&mut disks);
         }
         self.machines.iter().for_each(|machine| lock(machine).kill_agent());
-        Report {
+        SimReport {
             seed,
             violation: self.violation.get().cloned(),
             timeline: std::mem::take(&mut lock(&self.timeline)),
@@ -185,8 +192,8 @@ impl Sim {
         EPOCH + self.began.elapsed()
     }
 
-    pub fn witness(&self) -> MutexGuard<'_, Witness> {
-        lock(&self.witness)
+    pub fn checker(&self) -> MutexGuard<'_, ClusterChecker> {
+        lock(&self.checker)
     }
 
     /// Whether the timeline has these words.
@@ -198,7 +205,7 @@ impl Sim {
         lock(&self.counts).get(what).copied().unwrap_or(0)
     }
 
-    /// Waits for something that is due. If it never comes, the run ends.
+    /// Waits until `holds` is true. If that takes too long, the run ends with a violation.
     pub async fn until(&self, what: &str, holds: impl Fn() -> bool) {
         let began = Instant::now();
         while !holds() {
@@ -210,8 +217,8 @@ impl Sim {
     }
 
     /// The first violation ends the run.
-    fn judge(&self, verdict: Verdict) {
-        if let Err(violation) = verdict {
+    fn judge(&self, result: RuleResult) {
+        if let Err(violation) = result {
             let _ = self.violation.set(violation);
         }
     }
@@ -224,7 +231,7 @@ impl Sim {
         *lock(&self.counts).entry(what).or_default() += times;
     }
 
-    /// A generator of its own, so that no lock is held while it is used.
+    /// Forks the random generator, so that the caller holds no lock while using it.
     fn rng(&self) -> Rng {
         lock(&self.rng).fork()
     }

@@ -8,44 +8,45 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures_util::future::BoxFuture;
 use muster_controller::replica::Replica;
-use muster_controller::{Call, Space, Task, World};
+use muster_controller::{DiskSpace, LeaderWork, Platform, ProgramCall};
 use muster_proto::tls::Signature;
 use muster_proto::v1::{Batch, ControllerStatus, Founded, User};
 use muster_raft::{
-    Access, Committed, Disk, Host, Log, Machine, Member, MemoryDisk, Network, PeerReply,
-    PeerRequest, Position, Role, Runtime, Simulated, Status, Store,
+    Access, Committed, Disk, Log, Member, MemberRole, MemberStatus, MemoryDisk, Network, PeerReply,
+    PeerRequest, Position, Runtime, SimulatedProcess, SimulatedRuntime, StateMachine, Store,
 };
 use muster_slurm::cost::Cost;
 use muster_slurm::units::{Time, Uid};
 use prost::Message;
 use tokio::time::sleep;
 
-use super::shelf::MemoryShelf;
+use super::history_store::MemoryHistoryStore;
 use super::site::OPERATOR;
 use super::timeline::describe;
-use super::{CONTROLLERS, Place, Sim, lock, millis};
+use super::{CONTROLLERS, Sim, SimHost, lock, millis};
 use crate::check::{Rule, cost};
 
-pub type Controller = muster_controller::Controller<Surroundings>;
+pub type Controller = muster_controller::Controller<SimWorld>;
 
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
 /// Small, so that a short run fills many.
 const SEGMENT_BYTES: u64 = 16 << 10;
 
-pub struct Server {
+pub struct ControllerHost {
     pub id: u64,
     pub disk: MemoryDisk,
-    pub shelf: Arc<MemoryShelf>,
+    pub history_store: Arc<MemoryHistoryStore>,
     /// How long a write takes to reach its sync, when the disk is not slow.
     pub write_time: Duration,
     pub skew_ms: i64,
-    /// The faults that now keep the process from starting, and those that give it cause to stop.
+    /// The number of current faults that keep the process from starting.
     pub holds: u32,
-    pub ailments: u32,
-    /// Whether its replica misreads the time of each batch, as bad memory might make it.
-    deranged: bool,
+    /// The number of current faults that give the process a good reason to stop.
+    pub stop_causes: u32,
+    /// Whether the replica misreads the time of each batch, as it might with bad memory.
+    is_corrupt: bool,
     is_on_reserve: bool,
-    pub host: Option<Host>,
+    pub host: Option<SimulatedProcess>,
     /// Set once the process serves.
     serving: Option<(Arc<Controller>, Replica)>,
 }
@@ -58,20 +59,21 @@ fn index_of(name: &str) -> usize {
     CONTROLLERS.iter().position(|each| *each == name).expect("members have controllers' names")
 }
 
-impl Server {
+impl ControllerHost {
     pub fn new(index: usize, rng: &mut Rng) -> Self {
         let founders: Vec<_> = (0..CONTROLLERS.len()).map(|it| member(it as u64 + 1, it)).collect();
-        let (me, disk) = (founders[index].clone(), MemoryDisk::new(rng.u64(..)));
+        let me = founders[index].clone();
+        let disk = MemoryDisk::new(rng.u64(..));
         Store::create(disk.clone(), me.clone(), Some(founders)).expect("the disk is new");
         Self {
             id: me.id,
             disk,
-            shelf: Arc::default(),
+            history_store: Arc::default(),
             write_time: Duration::ZERO,
             skew_ms: 0,
             holds: 0,
-            ailments: 0,
-            deranged: false,
+            stop_causes: 0,
+            is_corrupt: false,
             is_on_reserve: false,
             host: None,
             serving: None,
@@ -91,14 +93,15 @@ impl Server {
     pub fn cut_power(&mut self, rng: &mut Rng) {
         self.kill();
         self.disk.crash();
-        self.shelf.crash(rng);
+        self.history_store.crash(rng);
     }
 
-    /// As `muster repair`, on a new disk: an empty log under a new id.
+    /// Does what `muster repair` does, on a new disk: makes an empty log under a new id.
     pub fn repair(&mut self, index: usize, rng: &mut Rng) {
         self.kill();
-        (self.id, self.disk, self.shelf) =
-            (rng.u64(..), MemoryDisk::new(rng.u64(..)), Arc::default());
+        self.id = rng.u64(..);
+        self.disk = MemoryDisk::new(rng.u64(..));
+        self.history_store = Arc::default();
         Store::create(self.disk.clone(), member(self.id, index), None).expect("the disk is new");
         self.disk.set_slow(self.write_time);
     }
@@ -121,9 +124,9 @@ impl Sim {
         tokio::spawn(async move {
             loop {
                 if lock(&sim.servers[index]).holds == 0 {
-                    let host = Host::new(sim.rng().u64(..));
+                    let host = SimulatedProcess::new(sim.rng().u64(..));
                     lock(&sim.servers[index]).host = Some(host.clone());
-                    if let Ok(Err(cause)) = host.spawn(sim.clone().live(index)).await {
+                    if let Ok(Err(cause)) = host.spawn(sim.clone().run_controller(index)).await {
                         sim.stopped(index, &*cause);
                     }
                 }
@@ -132,24 +135,28 @@ impl Sim {
         });
     }
 
-    async fn live(self: Arc<Self>, index: usize) -> Result<(), Box<dyn Error + Send + Sync>> {
-        let (disk, shelf) = {
+    async fn run_controller(
+        self: Arc<Self>,
+        index: usize,
+    ) -> Result<(), Box<dyn Error + Send + Sync>> {
+        let (disk, history_store) = {
             let server = lock(&self.servers[index]);
-            (server.disk.clone(), server.shelf.clone())
+            (server.disk.clone(), server.history_store.clone())
         };
         let store = Store::open(disk)?.with_segment_bytes(SEGMENT_BYTES);
         if let Some(torn) = store.torn_tail() {
             self.count("seen: torn writes", 1);
             self.note(CONTROLLERS[index], format!("cuts {torn}"));
         }
-        let replica = Replica::open(shelf, self.checkpoint_interval, &[], |it| store.holds(it))?;
+        let replica =
+            Replica::open(history_store, self.checkpoint_interval, &[], |it| store.holds(it))?;
         let resumed = replica.applied().map(|position| position.index);
         self.count("seen: starts from a checkpoint", resumed.is_some().into());
         self.note(CONTROLLERS[index], format!("starts after entry {}", resumed.unwrap_or(0)));
 
         let seeds = (0..CONTROLLERS.len()).map(|index| member(0, index)).collect();
-        let world = Surroundings { sim: self.clone(), index, seeds };
-        let watched = Watched { sim: self.clone(), index, replica: replica.clone() };
+        let world = SimWorld { sim: self.clone(), index, seeds };
+        let watched = CheckedReplica { sim: self.clone(), index, replica: replica.clone() };
         let log = Log::start(store, world.clone(), watched).await?;
         let founded =
             Founded { format_version: self.first_format, operator_uid: OPERATOR, ..<_>::default() };
@@ -159,15 +166,16 @@ impl Sim {
     }
 
     fn stopped(&self, index: usize, cause: &dyn Error) {
-        let (name, mut server) = (CONTROLLERS[index], lock(&self.servers[index]));
+        let name = CONTROLLERS[index];
+        let mut server = lock(&self.servers[index]);
         server.kill();
         self.note(name, format!("stops: {cause}"));
-        if !std::mem::take(&mut server.deranged) && server.ailments == 0 {
+        if !std::mem::take(&mut server.is_corrupt) && server.stop_causes == 0 {
             self.judge(Err(Rule::KeepsRunning.broken(format!("{name} stops: {cause}"))));
         }
     }
 
-    pub(super) fn process(&self, index: usize) -> Option<(Host, Arc<Controller>)> {
+    pub(super) fn process(&self, index: usize) -> Option<(SimulatedProcess, Arc<Controller>)> {
         let server = lock(&self.servers[index]);
         Some((server.host.clone()?, server.serving.as_ref()?.0.clone()))
     }
@@ -177,7 +185,7 @@ impl Sim {
     }
 
     /// `None` while the controller is not running.
-    pub fn status(&self, index: usize) -> Option<Status> {
+    pub fn status(&self, index: usize) -> Option<MemberStatus> {
         Some(self.process(index)?.1.log().status())
     }
 
@@ -185,7 +193,7 @@ impl Sim {
     pub fn leader(&self) -> Option<usize> {
         let statuses =
             (0..CONTROLLERS.len()).filter_map(|index| Some((index, self.status(index)?)));
-        let leaders = statuses.filter(|(_, status)| status.role == Role::Leader);
+        let leaders = statuses.filter(|(_, status)| status.role == MemberRole::Leader);
         leaders.max_by_key(|(_, status)| status.term).map(|(index, _)| index)
     }
 
@@ -202,33 +210,33 @@ impl Sim {
         })
     }
 
-    /// Has every controller's disk be full but for its reserve, or have room again.
+    /// Sets whether every controller's disk is full but for its reserve.
     pub fn set_on_reserve(&self, is_on_reserve: bool) {
-        self.witness().was_disk_full |= is_on_reserve;
+        self.checker().was_disk_full |= is_on_reserve;
         self.servers.iter().for_each(|server| lock(server).is_on_reserve = is_on_reserve);
     }
 
-    /// Makes a controller's state part from the others', until its process stops.
-    pub fn derange(&self, index: usize) {
-        lock(&self.servers[index]).deranged = true;
+    /// Makes a controller's state diverge from the others', until its process stops.
+    pub fn corrupt_replica(&self, index: usize) {
+        lock(&self.servers[index]).is_corrupt = true;
     }
 }
 
-/// The world as one controller sees it.
+/// The clock, network and programs of one simulated controller.
 #[derive(Clone)]
-pub struct Surroundings {
+pub struct SimWorld {
     sim: Arc<Sim>,
     index: usize,
     seeds: Vec<Member>,
 }
 
-impl Surroundings {
-    fn place(&self) -> Place {
-        Place::Controller(self.index)
+impl SimWorld {
+    fn place(&self) -> SimHost {
+        SimHost::Controller(self.index)
     }
 }
 
-impl Network for Surroundings {
+impl Network for SimWorld {
     async fn call(&self, to: &Member, request: PeerRequest) -> io::Result<PeerReply> {
         let answer = |peer: Arc<Controller>| async move { peer.log().answer(request).await };
         let reply = self.sim.call(self.place(), index_of(&to.name), answer).await;
@@ -236,8 +244,8 @@ impl Network for Surroundings {
     }
 }
 
-impl World for Surroundings {
-    type Runtime = Simulated;
+impl Platform for SimWorld {
+    type Runtime = SimulatedRuntime;
 
     fn now(&self) -> Time {
         Time(self.sim.now().0 + lock(&self.sim.servers[self.index]).skew_ms)
@@ -279,14 +287,17 @@ impl World for Surroundings {
     fn background<T: Send + 'static>(
         work: impl FnOnce() -> T + Send + 'static,
     ) -> BoxFuture<'static, io::Result<T>> {
-        Simulated::blocking(work)
+        SimulatedRuntime::blocking(work)
     }
 
-    fn space(&self) -> Space {
-        Space { free_bytes: None, is_on_reserve: lock(&self.sim.servers[self.index]).is_on_reserve }
+    fn space(&self) -> DiskSpace {
+        DiskSpace {
+            free_bytes: None,
+            is_on_reserve: lock(&self.sim.servers[self.index]).is_on_reserve,
+        }
     }
 
-    fn note_task(&self, task: &Task, spent: Cost) {
+    fn note_task(&self, task: &LeaderWork, spent: Cost) {
         self.sim.judge(cost::task(task, spent.0));
     }
 
@@ -299,31 +310,31 @@ impl World for Surroundings {
     }
 
     /// The mailer and the filter both take a moment, in which their controller may die.
-    async fn run(&self, call: Call) -> io::Result<Vec<u8>> {
+    async fn run(&self, call: ProgramCall) -> io::Result<Vec<u8>> {
         let moment = millis(self.sim.rng().u64(..150));
         sleep(moment).await;
         let variable = |name| call.variables.iter().find(|it| it.0 == name).map(|it| it.1.clone());
         match variable("SLURM_JOB_ID").zip(variable("SLURM_JOB_MAIL_TYPE")) {
-            Some((job, kind)) => self.sim.witness().mailed(job, kind),
+            Some((job, kind)) => self.sim.checker().mailed(job, kind),
             None => return Ok(br#"{"set": {"comment": "filtered"}}"#.into()),
         }
         Ok(Vec::new())
     }
 }
 
-/// A replica whose every entry and digest is shown to the witness.
-struct Watched {
+/// A replica that shows every entry and digest to the checker.
+struct CheckedReplica {
     sim: Arc<Sim>,
     index: usize,
     replica: Replica,
 }
 
-impl Watched {
+impl CheckedReplica {
     fn show(&self, entry: &Committed) {
         let Self { sim, index, .. } = self;
         let Position { index: number, term, .. } = entry.position;
-        let is_news = number == sim.witness().entries();
-        let applied = sim.witness().applied(entry);
+        let is_news = number == sim.checker().entries();
+        let applied = sim.checker().applied(entry);
         if is_news && entry.body.is_none() {
             let first = CONTROLLERS[*index];
             sim.note("log", format!("#{number} is Raft's own, of term {term}, applied by {first}"));
@@ -336,18 +347,18 @@ impl Watched {
     }
 }
 
-impl Machine for Watched {
+impl StateMachine for CheckedReplica {
     fn applied(&self) -> Option<Position> {
         self.replica.applied()
     }
 
     fn apply(&mut self, entries: &[Committed]) -> io::Result<()> {
         entries.iter().for_each(|entry| self.show(entry));
-        if lock(&self.sim.servers[self.index]).deranged {
+        if lock(&self.sim.servers[self.index]).is_corrupt {
             return self.replica.apply(&entries.iter().map(misread).collect::<Vec<_>>());
         }
         if let Some((index, digest)) = self.replica.digests().pop_last() {
-            self.sim.judge(self.sim.witness().digested(index, digest));
+            self.sim.judge(self.sim.checker().digested(index, digest));
         }
         self.replica.apply(entries)
     }

@@ -1,5 +1,6 @@
 //! The simulated site: its hosts, its users and its configuration.
 
+use std::fmt;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -14,6 +15,22 @@ pub const ROOT: u32 = 0;
 /// The user that the controllers run as.
 pub const OPERATOR: u32 = 900;
 pub const USERS: [u32; 5] = [ROOT, OPERATOR, 1001, 1002, 1003];
+
+/// A controller or a node, by its index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SimHost {
+    Controller(usize),
+    Node(usize),
+}
+
+impl fmt::Display for SimHost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match *self {
+            Self::Controller(index) => CONTROLLERS[index],
+            Self::Node(index) => NODES[index],
+        })
+    }
+}
 
 pub fn user(uid: u32) -> User {
     User { uid, gid: uid, name: format!("u{uid}"), group: format!("g{uid}"), groups: Vec::new() }

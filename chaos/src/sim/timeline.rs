@@ -7,7 +7,7 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::{AttemptId, UnitId};
 use muster_slurm::units::Unit;
 
-use crate::check::order::indexes;
+use crate::check::log::indexes;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Timeline(Vec<String>);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_chaos::sim::{self, ACCOUNTS, Fault, ROOT, Script, Sim, job};
-use muster_core::whatif::{Recorder, rerun};
+use muster_core::whatif::{WorkloadRecorder, rerun};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Config, EventsQuery, LoggedEvent, Resources};
@@ -13,13 +13,15 @@ use tokio::time::sleep;
 
 use crate::stage::*;
 
-/// The checkers hold each page against the log, so pages that join up have missed nothing.
+/// Reads events page by page. The checkers compare each page with the log, so adjoining pages miss
+/// nothing.
 async fn follow(sim: &Arc<Sim>, is_done: impl Fn() -> bool) -> Vec<LoggedEvent> {
-    let (mut query, mut events) =
-        (EventsQuery { follow: true, ..EventsQuery::default() }, Vec::new());
-    while !is_done() || query.from_index < sim.witness().entries() {
+    let mut query = EventsQuery { follow: true, ..EventsQuery::default() };
+    let mut events = Vec::new();
+    while !is_done() || query.from_index < sim.checker().entries() {
         let page = sim.read(ROOT, Subject::Events(query.clone())).await.unwrap().page.unwrap();
-        (query.from_index, query.from_ordinal) = (page.next_index, page.next_ordinal);
+        query.from_index = page.next_index;
+        query.from_ordinal = page.next_ordinal;
         events.extend(page.events);
     }
     events
@@ -35,7 +37,7 @@ fn a_follower_has_each_event_once_through_failovers() {
             }
         };
         let is_done =
-            || sim.witness().audit.jobs.values().filter(|it| it.has_ended()).count() == 30;
+            || sim.checker().audit.jobs.values().filter(|it| it.has_ended()).count() == 30;
         let (events, ()) = tokio::join!(biased; follow(sim, is_done), work);
         let submitted = events.iter().filter(|event| event.kind == "job_submitted");
         assert!(submitted.map(|event| event.job.as_ref().unwrap().id).eq(1..=30));
@@ -65,16 +67,17 @@ fn an_environment_goes_after_its_last_job_whatever_races_with_that() {
             let leader = leader(sim).await;
             tokio::join!(biased; sim.inject(fault, leader, seconds(3)), work);
         }
-        let is_gone = || sim.witness().audit.jobs.values().all(|job| job.lost[1]);
+        let is_gone = || sim.checker().audit.jobs.values().all(|job| job.lost[1]);
         sim.until("the environment is erased", is_gone).await;
-        assert_eq!(story(sim, last).lost, [false, true, false]);
+        assert_eq!(logged_job(sim, last).lost, [false, true, false]);
     });
 }
 
 /// Wide and narrow jobs of two accounts, with arrays, dependencies and an urgent partition. They come and
 /// go on a grid of times, as real ones do not race within milliseconds of one another.
 async fn crowd(sim: &Arc<Sim>, seed: u64) {
-    let (mut rng, mut last) = (fastrand::Rng::with_seed(seed), 0);
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut last = 0;
     for number in 0..60 {
         let script = Script { runs_ms: rng.u64(5..40) * 1000 + number * 131, ..Script::default() };
         let asked = Resources {
@@ -94,7 +97,7 @@ async fn crowd(sim: &Arc<Sim>, seed: u64) {
         last = sim.submit(rng.choice(ACCOUNTS).unwrap().2[0], request).await.unwrap();
         sleep(Duration::from_millis(rng.u64(300..4000))).await;
     }
-    while !sim.witness().audit.jobs.values().all(|story| story.has_ended()) {
+    while !sim.checker().audit.jobs.values().all(|logged_job| logged_job.has_ended()) {
         sleep(seconds(1)).await;
     }
 }
@@ -102,16 +105,17 @@ async fn crowd(sim: &Arc<Sim>, seed: u64) {
 #[test]
 fn whatif_under_the_same_configuration_gives_the_same_schedule() {
     for seed in 0..6 {
-        let report = sim::direct(seed, async |sim| {
+        let report = sim::run_scenario(seed, async |sim| {
             while !nodes(sim).await.iter().all(|node| node.attending) {}
             crowd(sim, seed).await;
-            let mut recorder = Recorder::new(Time(0));
+            let mut recorder = WorkloadRecorder::new(Time(0));
             follow(sim, || true)
                 .await
                 .into_iter()
                 .for_each(|event| recorder.follow(event).unwrap());
-            let (workload, jobs) = (recorder.finish(), sim.witness().audit.jobs.clone());
-            let attempts = || jobs.values().flat_map(|story| &story.attempts);
+            let workload = recorder.finish();
+            let jobs = sim.checker().audit.jobs.clone();
+            let attempts = || jobs.values().flat_map(|logged_job| &logged_job.attempts);
             assert!(
                 attempts().any(|it| it.was_backfilled)
                     && attempts().any(|it| it.grace_end_ms.is_some())

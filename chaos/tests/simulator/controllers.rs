@@ -71,7 +71,7 @@ fn a_leader_with_a_wrong_clock_steps_down_before_it_stamps_anything() {
             join!(biased; sim.skew(first, leap_ms, seconds(3)), async {
                 churn(sim, 3).await;
                 assert_ne!(sim.leader(), Some(first));
-                let lag = sim.now().0 - sim.witness().audit.time_ms;
+                let lag = sim.now().0 - sim.checker().audit.time_ms;
                 assert!((0..100).contains(&lag), "the log's time is {lag} ms behind");
             });
         });
@@ -82,7 +82,7 @@ fn a_leader_with_a_wrong_clock_steps_down_before_it_stamps_anything() {
 fn a_replica_whose_digest_differs_stops_and_rebuilds_its_state_from_the_log() {
     play(async |sim| {
         let odd = (leader(sim).await + 1) % 3;
-        sim.derange(odd);
+        sim.corrupt_replica(odd);
         churn(sim, 140).await;
         sim.until("it stops", || sim.has_said("differs from that of the other")).await;
         sim.until("it is back", || sim.is_whole()).await;
@@ -100,15 +100,15 @@ fn each_disk_in_turn_is_lost_and_no_job_is() {
             join!(biased; sim.inject(fault, index, seconds(1)), churn(sim, 5));
         }
         assert_eq!(ended(sim, id).await.state(), JobState::Completed);
-        assert_eq!(sim.witness().audit.jobs.len(), 16);
+        assert_eq!(sim.checker().audit.jobs.len(), 16);
     });
 }
 
 #[test]
 fn on_their_reserve_the_controllers_end_work_and_take_none() {
     play(async |sim| {
-        let (ends, runs_on) =
-            (start(sim, anywhere(runs(4))).await, start(sim, anywhere(runs(50))).await);
+        let ends = start(sim, anywhere(runs(4))).await;
+        let runs_on = start(sim, anywhere(runs(50))).await;
         let mut later = anywhere(runs(0));
         later.spec.get_or_insert_default().begin_ms = Some(sim.now().0 + 4000);
         let later = submit(sim, later).await;
@@ -121,7 +121,7 @@ fn on_their_reserve_the_controllers_end_work_and_take_none() {
         cancel(sim, runs_on).await;
         assert_eq!(ended(sim, runs_on).await.state(), JobState::Cancelled);
         sleep(seconds(2)).await;
-        assert_eq!(story(sim, later).state(), JobState::Pending);
+        assert_eq!(logged_job(sim, later).state(), JobState::Pending);
 
         sim.set_on_reserve(false);
         assert_eq!(ended(sim, later).await.state(), JobState::Completed);

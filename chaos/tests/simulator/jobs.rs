@@ -15,18 +15,20 @@ use tokio::time::sleep;
 use crate::stage::*;
 
 fn update(node: usize, change: Change) -> Action {
-    let (nodes, reason) = (NODES[node].into(), "test".into());
+    let nodes = NODES[node].into();
+    let reason = "test".into();
     Action::UpdateNodes(UpdateNodes { nodes, change: change.into(), reason })
 }
 
 #[test]
 fn an_old_attempts_completion_does_not_end_its_requeued_successor() {
     play(async |sim| {
-        // The old attempt ends unheard, and reports it while its successor runs on another node.
+        // The old attempt ends while its node is cut off, and is reported while its successor runs on
+        // another node.
         let id = start(sim, anywhere(runs(9))).await;
         sim.inject(Fault::AgentPause, 0, seconds(10)).await;
-        sim.until("n0 is back", || sim.witness().audit.outages.is_empty()).await;
-        let moved = story(sim, id);
+        sim.until("n0 is back", || sim.checker().audit.outages.is_empty()).await;
+        let moved = logged_job(sim, id);
         assert_eq!((moved.attempts.len(), moved.state()), (2, JobState::Running));
 
         // Here the successor is given the same node, whose agent restarts before it is told to
@@ -49,11 +51,11 @@ fn resources_are_not_freed_while_the_agent_still_holds_them() {
         let first = start(sim, job(stubborn, whole(0))).await;
         let second = submit(sim, job(runs(4), whole(0))).await;
         cancel(sim, first).await;
-        let states = [first, second].map(|id| story(sim, id).state());
+        let states = [first, second].map(|id| logged_job(sim, id).state());
         assert_eq!(states, [JobState::Completing, JobState::Pending]);
 
         // The log ends the second job while its agent cannot be told.
-        sim.until("the second starts", || sim.witness().has_started(second, 0)).await;
+        sim.until("the second starts", || sim.checker().has_started(second, 0)).await;
         join!(biased; sim.inject(Fault::AgentPause, 0, seconds(1)), async {
             sim.execute(ROOT, update(0, Change::Down)).await;
             sim.execute(ROOT, update(0, Change::Resume)).await;
@@ -69,7 +71,7 @@ fn a_launch_does_not_precede_its_commit() {
         soon.spec.as_mut().unwrap().begin_ms = Some(sim.now().0 + 200);
         let id = submit(sim, soon).await;
         sim.inject(Fault::LostQuorum, sim.leader().unwrap(), seconds(3)).await;
-        assert!(!sim.witness().has_started(id, 0));
+        assert!(!sim.checker().has_started(id, 0));
         assert_eq!(ended(sim, id).await.state(), JobState::Completed);
     });
 }
@@ -104,7 +106,7 @@ fn a_cancelled_launch_leaks_no_gpu() {
             let mut soon = both.clone();
             soon.spec.as_mut().unwrap().begin_ms = Some(sim.now().0 + 1100);
             let id = submit(sim, soon).await;
-            sim.until("it is given", || story(sim, id).state() == JobState::Running).await;
+            sim.until("it is given", || logged_job(sim, id).state() == JobState::Running).await;
             cancel(sim, id).await;
             id
         });
@@ -141,7 +143,7 @@ fn one_broken_node_does_not_burn_a_jobs_requeues() {
         let jobs = futures_util::future::join_all((0..12).map(|_| submit(sim, anywhere(runs(0)))));
         let (_, ids) = join!(biased; sim.inject(Fault::FailingLaunches, 0, seconds(3)), jobs);
         for id in ids {
-            let job = story(sim, id);
+            let job = logged_job(sim, id);
             assert!(job.attempts.len() <= 2 && job.state() == JobState::Completed, "{job:?}");
         }
         let outage = nodes(sim).await.swap_remove(0).outage.unwrap();
@@ -204,7 +206,7 @@ fn no_rpc_forgets_to_authorise() {
         }
         let answer = sim.read(MALLORY, Subject::Payload(id)).await.unwrap();
         assert_eq!(answer.refused.map(|refusal| refusal.code()), Some(Code::AccessDenied));
-        assert_eq!(story(sim, id).last().hold, Hold::User);
+        assert_eq!(logged_job(sim, id).last().hold, Hold::User);
     });
 }
 
@@ -219,10 +221,10 @@ fn a_task_that_split_from_a_revived_job_is_requeued_alone() {
         for filter in [named([id]), Some(JobFilter { tasks: vec![first], ..JobFilter::default() })]
         {
             sim.execute(ALICE, Action::Requeue(Requeue { filter, ..Requeue::default() })).await;
-            sim.until("all end", || sim.witness().audit.jobs.values().all(|it| it.has_ended()))
+            sim.until("all end", || sim.checker().audit.jobs.values().all(|it| it.has_ended()))
                 .await;
         }
-        assert_eq!([id, id + 1].map(|id| story(sim, id).attempts.len()), [2, 2]);
+        assert_eq!([id, id + 1].map(|id| logged_job(sim, id).attempts.len()), [2, 2]);
     });
 }
 
@@ -231,7 +233,7 @@ fn a_late_copy_of_a_refused_submission_makes_no_job() {
     play(async |sim| {
         let mut early = anywhere(runs(0));
         early.spec.as_mut().unwrap().dependency = "afterany:1".into();
-        // More than are logged.
+        // These are more refusals than the leader logs.
         let commands = (0..30u128).map(|id| Command {
             request_id: id.to_be_bytes().to_vec().into(),
             action: Some(Action::Submit(early.clone())),

@@ -50,11 +50,11 @@ fn one_seed_gives_one_run_byte_for_byte() {
 
 #[test]
 fn a_failure_gives_its_seed_and_what_led_to_it() {
-    let report = sim::direct(7, async |sim| {
+    let report = sim::run_scenario(7, async |sim| {
         sim.inject(sim::Fault::Crash, 0, stage::seconds(1)).await;
         tokio::spawn(async { panic!("in a task") }).await.unwrap_or_default()
     });
-    let said = sim::Campaign { failures: vec![report], ..<_>::default() }.to_string();
+    let said = sim::SeedCampaign { failures: vec![report], ..<_>::default() }.to_string();
     for words in ["fault Crash of c0", "seed 7 breaks KeepsRunning", "in a task"] {
         assert!(said.contains(words), "{said}");
     }

@@ -25,17 +25,17 @@ fn shares_of_three_and_one_get_that_split_through_failovers() {
         }
         sleep(seconds(12)).await;
         let cut = sim.now();
-        let waiting = sim.witness().audit.jobs.values().filter(|it| it.tasks.len() > 1).count();
+        let waiting = sim.checker().audit.jobs.values().filter(|it| it.tasks.len() > 1).count();
         assert_eq!(waiting, 2, "the demand has run out");
         sim.execute(ROOT, Action::Cancel(<_>::default())).await.unwrap();
-        sim.until("all end", || sim.witness().audit.jobs.values().all(|it| it.has_ended())).await;
+        sim.until("all end", || sim.checker().audit.jobs.values().all(|it| it.has_ended())).await;
 
-        // At the end of every run, the checkers hold `sreport`'s totals against `sacct`'s rows.
+        // At the end of every run, the checkers compare `sreport`'s totals with `sacct`'s rows.
         let mut used = BTreeMap::<_, i64>::new();
-        for story in sim.witness().audit.jobs.values() {
-            for attempt in story.attempts.iter().filter(|it| it.allocation.is_some()) {
+        for logged_job in sim.checker().audit.jobs.values() {
+            for attempt in logged_job.attempts.iter().filter(|it| it.allocation.is_some()) {
                 let end = attempt.end.as_ref().unwrap().end_ms.min(cut.0);
-                *used.entry(story.spec.account.clone()).or_default() +=
+                *used.entry(logged_job.spec.account.clone()).or_default() +=
                     (end - attempt.started_ms).max(0);
             }
         }
@@ -50,8 +50,8 @@ fn a_warning_that_falls_due_during_an_election_is_sent_once() {
     play(async |sim| {
         let mut warned = anywhere(runs(40));
         let spec = warned.spec.as_mut().unwrap();
-        (spec.time_limit_minutes, spec.warning) =
-            (Some(1), signal::parse_warning("B:USR1@30").ok());
+        spec.time_limit_minutes = Some(1);
+        spec.warning = signal::parse_warning("B:USR1@30").ok();
         let id = start(sim, warned).await;
         sleep(seconds(29)).await;
         sim.inject(Fault::Blackout, 0, seconds(2)).await;
@@ -66,7 +66,7 @@ fn a_grace_outlasts_a_failover_and_the_victim_runs_again() {
         let mut urgent = job(runs(1), whole(2));
         urgent.spec.as_mut().unwrap().partitions = vec!["gpu".into()];
         let urgent = submit(sim, urgent).await;
-        sim.until("it is chosen", || story(sim, victim).last().grace_end_ms.is_some()).await;
+        sim.until("it is chosen", || logged_job(sim, victim).last().grace_end_ms.is_some()).await;
         sim.inject(Fault::Crash, leader(sim).await, seconds(2)).await;
         let attempts = ended(sim, victim).await.attempts;
         assert_eq!(
@@ -86,11 +86,11 @@ fn a_job_ends_once_its_budget_is_spent_whoever_leads() {
         let mut long = anywhere(runs(300));
         long.spec.as_mut().unwrap().time_limit_minutes = Some(10);
         let id = start(sim, long).await;
-        let revision = sim.witness().audit.accounts.revision;
+        let revision = sim.checker().audit.accounts.revision;
         let edits = Edits { revision, edits: vec![Edit { kind: Some(qos) }] };
         sim.execute(ROOT, Action::EditDirectory(edits)).await.unwrap();
         sleep(seconds(55)).await;
-        assert_eq!(story(sim, id).last().state(), JobState::Running);
+        assert_eq!(logged_job(sim, id).last().state(), JobState::Running);
         sim.inject(Fault::Crash, leader(sim).await, seconds(2)).await;
         assert_eq!(ended(sim, id).await.last().state(), JobState::Timeout);
     });

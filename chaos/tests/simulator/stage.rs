@@ -1,9 +1,9 @@
-//! What scenarios are made of. Every checker also watches each of them.
+//! Helpers for writing scenarios. All the checkers also run on every scenario.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_chaos::check::log::Story;
+use muster_chaos::check::log::LoggedJob;
 use muster_chaos::sim::{self, NODES, ROOT, Script, Sim, named};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
@@ -14,7 +14,7 @@ pub const ALICE: u32 = 1001;
 /// Plays a scenario on a few seeds, once every node is in session.
 pub fn play(scenario: impl AsyncFn(&Arc<Sim>)) {
     for seed in 0..3 {
-        let report = sim::direct(seed, async |sim| {
+        let report = sim::run_scenario(seed, async |sim| {
             while !nodes(sim).await.iter().all(|node| node.attending) {}
             scenario(sim).await;
         });
@@ -45,7 +45,7 @@ pub async fn submit(sim: &Arc<Sim>, job: Submit) -> u64 {
 /// Submits a job, and waits until a node runs it.
 pub async fn start(sim: &Arc<Sim>, job: Submit) -> u64 {
     let id = submit(sim, job).await;
-    sim.until("the job starts", || sim.witness().has_started(id, 0)).await;
+    sim.until("the job starts", || sim.checker().has_started(id, 0)).await;
     id
 }
 
@@ -54,13 +54,13 @@ pub async fn cancel(sim: &Arc<Sim>, id: u64) {
     sim.execute(ALICE, Action::Cancel(cancel)).await.unwrap();
 }
 
-pub fn story(sim: &Sim, id: u64) -> Story {
-    sim.witness().audit.jobs[&id].clone()
+pub fn logged_job(sim: &Sim, id: u64) -> LoggedJob {
+    sim.checker().audit.jobs[&id].clone()
 }
 
-pub async fn ended(sim: &Sim, id: u64) -> Story {
-    sim.until("the job ends", || story(sim, id).has_ended()).await;
-    story(sim, id)
+pub async fn ended(sim: &Sim, id: u64) -> LoggedJob {
+    sim.until("the job ends", || logged_job(sim, id).has_ended()).await;
+    logged_job(sim, id)
 }
 
 pub async fn nodes(sim: &Arc<Sim>) -> Vec<NodeView> {

@@ -7,14 +7,14 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use muster_proto::v1::{Balance, Balances};
 use muster_slurm::syntax::number;
 
-use super::lines::{Line, Lines};
+use super::lines::{LineReader, NumberedLine};
 
 const ASSOC_MGR: &str = "Current Association Manager state";
 /// The name under which wall time is counted.
 const WALL: &str = "";
 
-/// Amounts times seconds, by TRES.
-type Seconds = BTreeMap<String, u64>;
+/// Usage in TRES-seconds, by the name of the TRES.
+type BalanceSeconds = BTreeMap<String, u64>;
 
 /// Whether a file that begins with this line has balances, and not jobs.
 pub fn begins(line: &str) -> bool {
@@ -27,12 +27,12 @@ fn is_sshare_heading(line: &str) -> bool {
     !line.contains('=') && (has("RawUsage") || has("GrpTRESRaw"))
 }
 
-/// `written_ms` stands for the time of a file whose first line does not give it.
+/// Reads a file of balances. They count as of `written_ms`, unless the file's first line gives a time.
 pub fn read(input: impl BufRead, written_ms: i64) -> Result<Balances> {
-    let mut lines = Lines::new(input);
+    let mut lines = LineReader::new(input);
     let stamp = lines.next_if(|line| number::<u32>(line.trim()).is_some())?;
     let seconds = stamp.and_then(|line| number::<i64>(line.text.trim()));
-    let mut found = BTreeMap::<_, Seconds>::new();
+    let mut found = BTreeMap::<_, BalanceSeconds>::new();
     while let Some(line) = lines.next()? {
         let part = match line.text.trim() {
             ASSOC_MGR => assoc_mgr(&mut lines)?,
@@ -55,25 +55,27 @@ pub fn read(input: impl BufRead, written_ms: i64) -> Result<Balances> {
     Ok(Balances { taken_ms, balances: balances.collect() })
 }
 
-fn sshare(heading: &Line, lines: &mut Lines<impl BufRead>) -> Result<Vec<Balance>> {
+fn sshare(heading: &NumberedLine, lines: &mut LineReader<impl BufRead>) -> Result<Vec<Balance>> {
     let columns = Vec::from_iter(heading.text.split('|').map(str::trim));
-    let place = |wanted: &str| columns.iter().position(|name| name.eq_ignore_ascii_case(wanted));
+    let position_of =
+        |wanted: &str| columns.iter().position(|name| name.eq_ignore_ascii_case(wanted));
     ensure!(
-        place("Account").and(place("User")).is_some(),
+        position_of("Account").and(position_of("User")).is_some(),
         "line {} needs the headings Account and User, with a | between them, as `sshare -aP` prints",
         heading.number
     );
     let mut found = BTreeMap::new();
     while let Some(line) = lines.next_if(|line| !begins(line))? {
         let values = Vec::from_iter(line.text.split('|').map(str::trim));
-        let text = |column| place(column).map_or("", |place| values[place]);
+        let text = |column| position_of(column).map_or("", |position| values[position]);
         let row = || {
-            let (given, wanted) = (values.len(), columns.len());
+            let given = values.len();
+            let wanted = columns.len();
             ensure!(given == wanted, "it has {given} fields, and the heading has {wanted}");
             ensure!(!text("Account").is_empty(), "it has no Account");
             let mut seconds = minutes(text("GrpTRESRaw"), Some)
                 .with_context(|| format!("GrpTRESRaw cannot be {:.80?}", text("GrpTRESRaw")))?;
-            if place("RawUsage").is_some() {
+            if position_of("RawUsage").is_some() {
                 let usage = number(text("RawUsage"))
                     .with_context(|| format!("RawUsage cannot be {:.80?}", text("RawUsage")))?;
                 seconds.insert("billing".into(), usage);
@@ -89,17 +91,18 @@ fn sshare(heading: &Line, lines: &mut Lines<impl BufRead>) -> Result<Vec<Balance
         let balance = row().with_context(|| format!("line {}", line.number))?;
         let key = [&balance.account, &balance.user, &balance.partition].map(String::clone);
         if let Some((earlier, _)) = found.insert(key, (line.number, balance)) {
-            let cure = if place("Partition").is_none() { "; Partition is needed too" } else { "" };
-            bail!("lines {earlier} and {} are of one user and account{cure}", line.number);
+            let hint =
+                if position_of("Partition").is_none() { "; Partition is needed too" } else { "" };
+            bail!("lines {earlier} and {} are of one user and account{hint}", line.number);
         }
     }
     Ok(found.into_values().map(|(_, balance)| balance).collect())
 }
 
-/// A record is one line, or a line and the indented ones after it.
-fn assoc_mgr(lines: &mut Lines<impl BufRead>) -> Result<Vec<Balance>> {
+/// Reads the output of `scontrol show assoc_mgr`. A record is a line with any indented lines after it.
+fn assoc_mgr(lines: &mut LineReader<impl BufRead>) -> Result<Vec<Balance>> {
     let mut found = Vec::new();
-    while let Some(Line { number, mut text, .. }) = lines.next_if(|line| !begins(line))? {
+    while let Some(NumberedLine { number, mut text, .. }) = lines.next_if(|line| !begins(line))? {
         while let Some(more) = lines.next_if(|line| line.starts_with([' ', '\t']))? {
             text += &more.text;
         }
@@ -145,7 +148,7 @@ fn record(text: &str) -> Result<Balance> {
     })
 }
 
-/// From `LIMIT(USED)`.
+/// Takes `USED` from `LIMIT(USED)`.
 fn used(text: &str) -> Option<&str> {
     text.strip_suffix(')')?.split_once('(').map(|(_, used)| used)
 }
@@ -154,17 +157,22 @@ fn decimal(text: &str) -> Option<f64> {
     text.parse().ok().filter(|amount: &f64| amount.is_finite() && *amount >= 0.0)
 }
 
-/// From a list of minutes such as `cpu=4,mem=7359`, without the TRES that Muster does not count.
-fn minutes<'a>(list: &'a str, amount: impl Fn(&'a str) -> Option<&'a str>) -> Option<Seconds> {
+/// Converts a list of minutes such as `cpu=4,mem=7359` to seconds, and drops the TRES that Muster does
+/// not count.
+fn minutes<'a>(
+    list: &'a str,
+    amount: impl Fn(&'a str) -> Option<&'a str>,
+) -> Option<BalanceSeconds> {
     let is_counted = |name: &str| match name {
         "cpu" | "mem" | "node" | "billing" => true,
         "gres/gpumem" | "gres/gpuutil" => false,
         _ => name.starts_with("gres/") || name.starts_with("license/"),
     };
-    let mut seconds = Seconds::new();
+    let mut seconds = BalanceSeconds::new();
     for entry in list.split_terminator(',') {
         let (name, text) = entry.split_once('=')?;
-        let (name, minutes) = (name.trim().to_ascii_lowercase(), number::<u64>(amount(text)?)?);
+        let name = name.trim().to_ascii_lowercase();
+        let minutes = number::<u64>(amount(text)?)?;
         seconds.extend(is_counted(&name).then(|| (name, minutes.saturating_mul(60))));
     }
     Some(seconds)

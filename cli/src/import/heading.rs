@@ -1,29 +1,30 @@
-//! The heading of what `sacct` printed, and the ways in which a row's text can be dealt to its columns.
+//! Parses the heading that `sacct` printed, and splits a row's text into its columns.
 //!
-//! `sacct` escapes nothing, so a name or a path may hold the delimiter or a line break.
+//! `sacct` escapes nothing, so a name or a path may hold the delimiter or a line break. A row can then
+//! have several readings, which are found by search.
 
 use anyhow::{Result, ensure};
 use muster_commands::views::states;
 use muster_slurm::syntax::number;
 
-/// The most ways that are tried for one row.
+/// The most steps that the search takes for one row.
 const TRIES: u32 = 100_000;
 const NEEDED: [&[&str]; 5] =
     [&["JobID", "JobIDRaw"], &["User", "UID"], &["State"], &["Start"], &["End"]];
 
 /// What a column holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Shape {
-    /// Whatever a user typed.
+enum ColumnKind {
+    /// Any text that a user typed.
     Name,
-    /// The same, and empty for a step.
+    /// Any text that a user typed. It is empty in a step's row.
     JobText,
     /// A `JobText` that begins with `/`.
     Directory,
     Id,
     State,
     Number,
-    /// Digits and punctuation, or one of Slurm's words for none.
+    /// Digits and punctuation, or one of Slurm's words for no time.
     Time,
     Tres,
     /// What follows the last delimiter of `--parsable`.
@@ -31,7 +32,7 @@ enum Shape {
     Other,
 }
 
-impl Shape {
+impl ColumnKind {
     fn of(column: &str) -> Self {
         match &*column.to_ascii_lowercase() {
             "jobname" | "submitline" | "container" => Self::Name,
@@ -70,13 +71,13 @@ impl Shape {
     }
 }
 
-pub struct Heading {
+pub struct SacctHeading {
     pub columns: Vec<String>,
-    shapes: Vec<Shape>,
+    kinds: Vec<ColumnKind>,
     delimiter: String,
 }
 
-impl Heading {
+impl SacctHeading {
     /// The delimiter is whatever stands between the first two names.
     pub fn parse(line: &str, number: u64) -> Result<Self> {
         let is_letter = |c: char| c.is_ascii_alphabetic();
@@ -85,11 +86,11 @@ impl Heading {
         let delimiter = if delimiter.is_empty() { "|" } else { delimiter }.to_owned();
         let names = line.split(&delimiter).map(|name| name.trim().to_owned());
         let columns = Vec::from_iter(names);
-        let shapes = columns.iter().map(|column| Shape::of(column)).collect();
-        let heading = Self { columns, shapes, delimiter };
+        let kinds = columns.iter().map(|column| ColumnKind::of(column)).collect();
+        let heading = Self { columns, kinds, delimiter };
         for names in NEEDED {
             ensure!(
-                names.iter().any(|name| heading.place(name).is_some()),
+                names.iter().any(|name| heading.position_of(name).is_some()),
                 "line {number} has no heading {}; see `muster import --help`",
                 names[0]
             );
@@ -97,7 +98,7 @@ impl Heading {
         Ok(heading)
     }
 
-    pub fn place(&self, column: &str) -> Option<usize> {
+    pub fn position_of(&self, column: &str) -> Option<usize> {
         self.columns.iter().position(|name| name.eq_ignore_ascii_case(column))
     }
 
@@ -113,74 +114,77 @@ impl Heading {
         text.split(&self.delimiter).count()
     }
 
-    /// Whether `line` is the rest of a text with a line break in it, and no row of its own. `row` has
-    /// `fields` fields so far.
+    /// Whether `line` continues a value that has a line break in it, and so is not a row of its own.
+    /// `row` has `fields` fields so far.
     pub fn continues(&self, row: &str, fields: usize, line: &str) -> bool {
-        let Some(first_text) = self.shapes.iter().position(|shape| shape.is_free_text()) else {
+        let Some(first_text) = self.kinds.iter().position(|kind| kind.is_free_text()) else {
             return false;
         };
-        let begins_with_id = self.shapes[0] == Shape::Id
-            && line.split_once(&self.delimiter).is_some_and(|(id, _)| Shape::Id.admits(id));
+        let begins_with_id = self.kinds[0] == ColumnKind::Id
+            && line.split_once(&self.delimiter).is_some_and(|(id, _)| ColumnKind::Id.admits(id));
         let more = self.fields_in(line);
-        let last = self.shapes[self.shapes.len() - 1];
-        let is_whole = fields >= self.shapes.len()
-            && (last != Shape::Nothing
+        let last = self.kinds[self.kinds.len() - 1];
+        let is_whole = fields >= self.kinds.len()
+            && (last != ColumnKind::Nothing
                 || row.trim_end_matches([' ', '\t']).ends_with(&self.delimiter));
         match is_whole {
             _ if self.is_repeated_by(line) => false,
             true => last.is_free_text() && more <= first_text && !begins_with_id,
-            false => fields > first_text && !(begins_with_id && more >= self.shapes.len()),
+            false => fields > first_text && !(begins_with_id && more >= self.kinds.len()),
         }
     }
 
-    /// For a row with no reading: the first column that cannot have its value, and that value, if the
-    /// fields that are too many are the job's name's.
+    /// Explains a row that has no reading. Assumes that the surplus fields belong to the job's name, and
+    /// returns the first column that cannot hold its value, with that value.
     pub fn misfit<'a>(&self, row: &'a str) -> Option<(&str, &'a str)> {
         let mut fields = Vec::from_iter(row.split(&self.delimiter));
-        let surplus = fields.len().checked_sub(self.shapes.len()).filter(|count| *count > 0)?;
-        let name = self.place("JobName")?;
+        let surplus = fields.len().checked_sub(self.kinds.len()).filter(|count| *count > 0)?;
+        let name = self.position_of("JobName")?;
         fields.drain(name..name + surplus);
-        let place =
-            self.shapes.iter().zip(&fields).position(|(shape, text)| !shape.admits(text))?;
-        let column = if self.shapes[place] == Shape::Id { "JobID" } else { &self.columns[place] };
-        Some((column, fields[place]))
+        let position =
+            self.kinds.iter().zip(&fields).position(|(kind, text)| !kind.admits(text))?;
+        let column =
+            if self.kinds[position] == ColumnKind::Id { "JobID" } else { &self.columns[position] };
+        Some((column, fields[position]))
     }
 
-    /// Each way to give every column a value, or `None` if there are too many to try.
+    /// Returns every way to give each column a value, or `None` if there are too many to try.
     pub fn readings(&self, row: &str) -> Option<Vec<Vec<String>>> {
         let fields = Vec::from_iter(row.split(&self.delimiter));
-        let is_plain = fields.len() == self.shapes.len() && !row.contains('\n');
+        let is_plain = fields.len() == self.kinds.len() && !row.contains('\n');
         if is_plain {
             return Some(vec![fields.into_iter().map(String::from).collect()]);
         }
-        let mut search = Search { heading: self, dealt: Vec::new(), found: Vec::new(), tries: 0 };
-        search.deal(&fields)?;
+        let mut search =
+            ReadingSearch { heading: self, assigned: Vec::new(), found: Vec::new(), tries: 0 };
+        search.assign(&fields)?;
         Some(search.found)
     }
 }
 
-struct Search<'a> {
-    heading: &'a Heading,
+struct ReadingSearch<'a> {
+    heading: &'a SacctHeading,
     /// The fields that make up the value of each column so far.
-    dealt: Vec<&'a [&'a str]>,
+    assigned: Vec<&'a [&'a str]>,
     found: Vec<Vec<String>>,
     tries: u32,
 }
 
-impl<'a> Search<'a> {
-    /// Deals these fields to the columns that are left.
-    fn deal(&mut self, fields: &'a [&'a str]) -> Option<()> {
+impl<'a> ReadingSearch<'a> {
+    /// Assigns `fields` to the remaining columns in every possible way. Returns `None` if the search
+    /// grows too large.
+    fn assign(&mut self, fields: &'a [&'a str]) -> Option<()> {
         self.tries += 1;
-        let shapes = &self.heading.shapes[self.dealt.len()..];
-        match (shapes.first(), fields.len().checked_sub(shapes.len())) {
+        let kinds = &self.heading.kinds[self.assigned.len()..];
+        match (kinds.first(), fields.len().checked_sub(kinds.len())) {
             (None, Some(0)) => self.keep(),
-            (Some(shape), Some(surplus)) if shape.admits(fields[0]) => {
-                let is_text =
-                    shape.is_free_text() && (*shape != Shape::Directory || !fields[0].is_empty());
+            (Some(kind), Some(surplus)) if kind.admits(fields[0]) => {
+                let is_text = kind.is_free_text()
+                    && (*kind != ColumnKind::Directory || !fields[0].is_empty());
                 for count in 1..=if is_text { surplus + 1 } else { 1 } {
-                    self.dealt.push(&fields[..count]);
-                    self.deal(&fields[count..])?;
-                    self.dealt.pop();
+                    self.assigned.push(&fields[..count]);
+                    self.assign(&fields[count..])?;
+                    self.assigned.pop();
                 }
             }
             _ => {}
@@ -189,19 +193,20 @@ impl<'a> Search<'a> {
     }
 
     fn keep(&mut self) {
-        let columns = || self.heading.shapes.iter().zip(&self.dealt);
-        let is_step = columns().any(|(shape, id)| *shape == Shape::Id && is_step(id[0]));
-        let has_job_text = columns().any(|(shape, fields)| {
-            matches!(shape, Shape::JobText | Shape::Directory) && **fields != [""]
+        debug_assert_eq!(self.assigned.len(), self.heading.columns.len());
+        let columns = || self.heading.kinds.iter().zip(&self.assigned);
+        let is_step = columns().any(|(kind, id)| *kind == ColumnKind::Id && is_step(id[0]));
+        let has_job_text = columns().any(|(kind, fields)| {
+            matches!(kind, ColumnKind::JobText | ColumnKind::Directory) && **fields != [""]
         });
         if !(is_step && has_job_text) {
-            let values = self.dealt.iter().map(|fields| fields.join(&self.heading.delimiter));
+            let values = self.assigned.iter().map(|fields| fields.join(&self.heading.delimiter));
             self.found.push(values.collect());
         }
     }
 }
 
-/// A list of an array's tasks that was cut short has dots too.
+/// An array's list of tasks also has dots if `sacct` cut it short.
 fn is_step(id: &str) -> bool {
     id.contains('.') && !id.contains('[')
 }

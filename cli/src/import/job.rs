@@ -1,10 +1,10 @@
-//! Makes a job of its row and those of its steps.
+//! Builds an imported job from its `sacct` row and the rows of its steps.
 
 use std::collections::BTreeMap;
 use std::io::BufRead;
 
 use anyhow::{Context, Result, bail, ensure};
-use muster_commands::users;
+use muster_commands::host::users;
 use muster_commands::views::states;
 use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::stop::Cause;
@@ -18,28 +18,31 @@ use muster_slurm::syntax::{array, duration, hostlist, number};
 use muster_slurm::units::Minutes;
 use prost::Message;
 
-use super::rows::{Row, Rows, scaled};
+use super::rows::{SacctRow, SacctRows, scaled};
 
 const MILLION: u64 = 1_000_000;
 const GPU: &str = "gres/gpu";
 const MOST_CPUS: u64 = 1 << 21;
-/// Steps are left out beyond this, so that the job is not. The leader adds a little to each job.
+/// A job that is larger than this loses its last steps, so that it can still be imported. The margin is
+/// for what the leader adds.
 const JOB_BYTES: usize = IMPORTED_JOB_BYTES - (64 << 10);
 
-type Tres = BTreeMap<String, u64>;
+type TresCounts = BTreeMap<String, u64>;
 
-pub struct Jobs<'a, R> {
-    rows: Rows<'a, R>,
-    ahead: Option<Row>,
+/// Reads jobs from [`SacctRows`]. Call `read_next` until it returns `None`. The public counts are then
+/// final.
+pub struct SacctJobs<'a, R> {
+    rows: SacctRows<'a, R>,
+    ahead: Option<SacctRow>,
     uids: BTreeMap<String, Option<u32>>,
-    /// The highest so far, of any job.
+    /// The highest job id so far, including jobs that have not ended.
     pub last_id: u64,
     pub unended: u64,
     pub without_all_steps: u64,
 }
 
-impl<'a, R: BufRead> Jobs<'a, R> {
-    pub fn new(mut rows: Rows<'a, R>) -> Result<Self> {
+impl<'a, R: BufRead> SacctJobs<'a, R> {
+    pub fn new(mut rows: SacctRows<'a, R>) -> Result<Self> {
         let ahead = rows.read_next()?;
         Ok(Self {
             ahead,
@@ -55,9 +58,9 @@ impl<'a, R: BufRead> Jobs<'a, R> {
         self.rows.bytes_read()
     }
 
-    /// The next that has ended, with its line.
+    /// Returns the next job that has ended, with the number of its line.
     pub fn read_next(&mut self) -> Result<Option<(u64, ImportedJob)>> {
-        let at = |row: &Row| format!("line {}", row.line);
+        let at = |row: &SacctRow| format!("line {}", row.line);
         while let Some(row) = std::mem::replace(&mut self.ahead, self.rows.read_next()?) {
             let mut job = self.job(&row).with_context(|| at(&row))?;
             let prefix = format!("{}.", raw_id(&row));
@@ -79,8 +82,8 @@ impl<'a, R: BufRead> Jobs<'a, R> {
         Ok(None)
     }
 
-    /// `None` if it has not ended.
-    fn job(&mut self, row: &Row) -> Result<Option<ImportedJob>> {
+    /// Returns `None` if the job has not ended.
+    fn job(&mut self, row: &SacctRow) -> Result<Option<ImportedJob>> {
         let id = raw_id(row);
         ensure!(!id.contains('.'), "the step {id:.40} does not follow its job");
         ensure!(
@@ -90,7 +93,8 @@ impl<'a, R: BufRead> Jobs<'a, R> {
         let job = number::<u32>(id).with_context(|| format!("JobID cannot be {id:.40?}"))?.into();
         self.last_id = self.last_id.max(job);
         let Some((state, stop, end_ms)) = ending(row)? else { return Ok(None) };
-        let (given, asked) = (given(row)?, row.tres("ReqTRES")?);
+        let given = given(row)?;
+        let asked = row.tres("ReqTRES")?;
         let start_ms = row
             .time("Start")?
             .filter(|_| count(&given, "cpu") > 0 && row.text("NodeList") != "None assigned");
@@ -118,7 +122,7 @@ impl<'a, R: BufRead> Jobs<'a, R> {
         }))
     }
 
-    fn owner(&mut self, row: &Row) -> Result<User> {
+    fn owner(&mut self, row: &SacctRow) -> Result<User> {
         let name = row.text("User");
         let mut look_up = || *self.uids.entry(name.into()).or_insert_with(|| users::uid(name));
         let uid = row.read("UID", number)?.or_else(&mut look_up);
@@ -139,7 +143,7 @@ impl<'a, R: BufRead> Jobs<'a, R> {
     }
 }
 
-/// Returns whether there were any.
+/// Drops steps from the end until the job fits in `JOB_BYTES`. Returns whether the job was too large.
 fn drop_excess_steps(job: &mut ImportedJob) -> bool {
     let mut bytes = job.encoded_len();
     let is_too_large = bytes > JOB_BYTES;
@@ -151,11 +155,12 @@ fn drop_excess_steps(job: &mut ImportedJob) -> bool {
     is_too_large
 }
 
-fn raw_id(row: &Row) -> &str {
+fn raw_id(row: &SacctRow) -> &str {
     Some(row.text("JobIDRaw")).filter(|id| !id.is_empty()).unwrap_or(row.text("JobID")).trim()
 }
 
-/// From an id such as `12_3` or `12_[4-9%2]`. Slurm cuts a long list short, and its last number with it.
+/// Parses the array tasks in an id such as `12_3` or `12_[4-9%2]`. Slurm may cut a long list in the
+/// middle of a number, so the last entry of such a list is dropped.
 fn tasks(id: &str) -> Option<Option<Tasks>> {
     let Some((array, list)) = id.split_once('_') else { return Some(None) };
     let list = list.trim_matches(['[', ']']);
@@ -163,7 +168,7 @@ fn tasks(id: &str) -> Option<Option<Tasks>> {
     Some(Some(Tasks { array: number(array)?, ranges: array::parse(list).ok()?.0.ranges() }))
 }
 
-fn ending(row: &Row) -> Result<Option<(JobState, Option<Stop>, i64)>> {
+fn ending(row: &SacctRow) -> Result<Option<(JobState, Option<Stop>, i64)>> {
     let (name, by) = row.text("State").split_once(" by ").unwrap_or((row.text("State"), ""));
     let state = match states::parse(name.trim()).map(|it| (it.long, it.state)) {
         None => bail!("State cannot be {name:.40?}"),
@@ -178,11 +183,11 @@ fn ending(row: &Row) -> Result<Option<(JobState, Option<Stop>, i64)>> {
     Ok(Some((state, (state == JobState::Cancelled).then_some(stop), end_ms)))
 }
 
-fn count(tres: &Tres, name: &str) -> u64 {
+fn count(tres: &TresCounts, name: &str) -> u64 {
     tres.get(name).copied().unwrap_or(0)
 }
 
-fn given(row: &Row) -> Result<Tres> {
+fn given(row: &SacctRow) -> Result<TresCounts> {
     let mut tres = row.tres("AllocTRES")?;
     for (name, column) in [("cpu", "AllocCPUS"), ("cpu", "NCPUS"), ("node", "NNodes")] {
         if let Some(amount) = row.read(column, |text| scaled(text, 1))? {
@@ -193,7 +198,7 @@ fn given(row: &Row) -> Result<Tres> {
     Ok(tres)
 }
 
-fn spec(row: &Row, asked: &Tres) -> Result<JobSpec> {
+fn spec(row: &SacctRow, asked: &TresCounts) -> Result<JobSpec> {
     let some = |name| u32::try_from(count(asked, name)).ok().filter(|count| *count > 0);
     let nodes = some("node").unwrap_or(1);
     let gpus =
@@ -225,14 +230,15 @@ fn spec(row: &Row, asked: &Tres) -> Result<JobSpec> {
         resources: Some(resources),
         time_limit_minutes: Some(limit?.unwrap_or(Minutes::UNLIMITED).0),
         requeue: Some(false),
-        // Until the row of a script is found.
+        // `add_step` changes this if it finds the row of a batch script.
         kind: Kind::Unattended.into(),
         ..JobSpec::default()
     })
 }
 
-/// Accounting has only totals and, from the script's row, the `first` node's part. The rest is spread evenly.
-fn allocation(row: &Row, given: &Tres, first: &Tres) -> Result<Allocation> {
+/// Slurm's accounting has only the job's totals and, in the batch step's row, the TRES of the `first`
+/// node. The rest is spread evenly over the other nodes.
+fn allocation(row: &SacctRow, given: &TresCounts, first: &TresCounts) -> Result<Allocation> {
     let unnamed = || {
         (1..=count(given, "node").clamp(1, 1 << 16)).map(|nth| format!("unknown{nth}")).collect()
     };
@@ -255,12 +261,14 @@ fn allocation(row: &Row, given: &Tres, first: &Tres) -> Result<Allocation> {
             }
             (total, _) => even(total, parts, nth),
         };
-        let (cpus, gpus) = ((0..part("cpu") as u32).collect(), (0..part(GPU) as u32).collect());
+        let cpus = (0..part("cpu") as u32).collect();
+        let gpus = (0..part(GPU) as u32).collect();
         Share { node, cpus, gpus, memory_mib: part("mem"), tasks: 1, counted: Vec::new() }
     };
     let named =
         given.iter().filter(|(name, _)| name.starts_with("gres/") || name.starts_with("license/"));
-    // Slurm lists the whole part of the bill, and leaves it out if that is 0. The leader finds the rest.
+    // Slurm prints the integer part of the billing, and omits it if it is 0. The leader works out the
+    // fraction.
     let billing = count(given, if row.has("AllocTRES") { "billing" } else { "cpu" });
     let charge = Charge {
         billing_millionths: billing.saturating_mul(MILLION),
@@ -272,12 +280,13 @@ fn allocation(row: &Row, given: &Tres, first: &Tres) -> Result<Allocation> {
     Ok(Allocation { partition: row.text("Partition").into(), shares, charge: Some(charge) })
 }
 
-fn outcome(row: &Row, end_ms: i64) -> Result<Outcome> {
+fn outcome(row: &SacctRow, end_ms: i64) -> Result<Outcome> {
     let pair = |text: &str| {
         text.split_once(':').and_then(|(code, signal)| number(code).zip(number(signal)))
     };
     let (exit_code, signal) = row.read("ExitCode", pair)?.unwrap_or_default();
-    let (user_us, system_us) = (row.span("UserCPU")?, row.span("SystemCPU")?);
+    let user_us = row.span("UserCPU")?;
+    let system_us = row.span("SystemCPU")?;
     let usage = Usage {
         user_us: if user_us + system_us == 0 { row.span("TotalCPU")? } else { user_us },
         system_us,
@@ -289,8 +298,8 @@ fn outcome(row: &Row, end_ms: i64) -> Result<Outcome> {
     Ok(Outcome { kind, exit_code, signal, end_ms, usage: Some(usage), ..Outcome::default() })
 }
 
-/// `None` unless the row has every figure.
-fn resident(row: &Row) -> Result<Option<Resident>> {
+/// Reads the resident memory figures. Returns `None` unless the row has all of them.
+fn resident(row: &SacctRow) -> Result<Option<Resident>> {
     let amount = |column| row.read(column, |text| scaled(text, 1));
     let (Some(max_bytes), Some(mean_bytes), Some(tasks), Some(max_rank)) =
         (amount("MaxRSS")?, amount("AveRSS")?, amount("NTasks")?, row.read("MaxRSSTask", number)?)
@@ -307,10 +316,12 @@ fn resident(row: &Row) -> Result<Option<Resident>> {
     }))
 }
 
-/// The script's outcome is the job's. Steps such as `extern` have no counterpart here.
-fn add_step(job: &mut ImportedJob, id: &str, row: &Row) -> Result<()> {
+/// Adds a step's row to its job. The batch step's outcome becomes the job's. Steps such as `extern` have
+/// no counterpart in Muster, and are skipped.
+fn add_step(job: &mut ImportedJob, id: &str, row: &SacctRow) -> Result<()> {
     let Some((state, stop, end_ms)) = ending(row)? else { return Ok(()) };
-    let (outcome, given) = (outcome(row, end_ms)?, given(row)?);
+    let outcome = outcome(row, end_ms)?;
+    let given = given(row)?;
     if id == "batch" {
         job.spec.iter_mut().for_each(|spec| spec.set_kind(Kind::Batch));
         job.outcome = Some(outcome);

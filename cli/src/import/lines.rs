@@ -1,37 +1,40 @@
-//! The lines of a file that is imported, numbered, with a look at the next.
+//! Reads an imported file as numbered lines, with one line of look-ahead.
 
 use std::io::{BufRead, Read};
 
 use anyhow::{Result, ensure};
 
-/// Also the most for a row of several lines.
+/// The limit on a line, and also on a row that spans several lines.
 pub const LINE_BYTES: usize = 4 << 20;
 
-pub struct Line {
+pub struct NumberedLine {
     pub number: u64,
-    /// How many blank lines came before it.
+    /// How many blank lines came just before this line.
     pub blanks: usize,
     pub text: String,
 }
 
-pub struct Lines<R> {
+pub struct LineReader<R> {
     input: R,
-    ahead: Option<Line>,
+    ahead: Option<NumberedLine>,
     count: u64,
     pub bytes_read: u64,
 }
 
-impl<R: BufRead> Lines<R> {
+impl<R: BufRead> LineReader<R> {
     pub fn new(input: R) -> Self {
         Self { input, ahead: None, count: 0, bytes_read: 0 }
     }
 
-    /// The next that is not blank.
-    pub fn next(&mut self) -> Result<Option<Line>> {
+    /// Returns the next line that is not blank.
+    pub fn next(&mut self) -> Result<Option<NumberedLine>> {
         self.next_if(|_| true)
     }
 
-    pub fn next_if(&mut self, is_wanted: impl FnOnce(&str) -> bool) -> Result<Option<Line>> {
+    pub fn next_if(
+        &mut self,
+        is_wanted: impl FnOnce(&str) -> bool,
+    ) -> Result<Option<NumberedLine>> {
         if self.ahead.is_none() {
             self.ahead = self.read()?;
         }
@@ -39,7 +42,7 @@ impl<R: BufRead> Lines<R> {
     }
 
     /// Files get joined with `cat`, so any line may have a byte-order mark.
-    fn read(&mut self) -> Result<Option<Line>> {
+    fn read(&mut self) -> Result<Option<NumberedLine>> {
         let mut blanks = 0;
         loop {
             let mut bytes = Vec::new();
@@ -57,7 +60,7 @@ impl<R: BufRead> Lines<R> {
                 "save it as UTF-8, with lines that end in LF or CRLF"
             );
             if !text.trim().is_empty() {
-                return Ok(Some(Line { number: self.count, blanks, text: text.into() }));
+                return Ok(Some(NumberedLine { number: self.count, blanks, text: text.into() }));
             }
             blanks += 1;
         }

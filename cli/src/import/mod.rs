@@ -1,12 +1,14 @@
-//! `muster import`: the jobs that Slurm ran, from what its `sacct` prints, and what its accounts have used.
+//! `muster import`: reads Slurm's past jobs from the output of `sacct`, and its accounts' usage from
+//! `sshare` and `scontrol`.
 //!
-//! A file of jobs is sent twice. The first time the cluster only checks it, so that a bad row imports nothing.
+//! A file of jobs is sent twice. The first time the cluster only checks it, so a file with a bad row
+//! imports nothing.
 
 pub mod balances;
 mod heading;
-pub mod job;
+mod job;
 mod lines;
-pub mod rows;
+mod rows;
 #[cfg(test)]
 mod tests;
 
@@ -18,8 +20,8 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use muster_audit::progress::Bar;
-use muster_client::Client;
+use muster_audit::TerminalProgress;
+use muster_client::BlockingClient;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::{self, Imported, ImportedJob, reply};
 use muster_slurm::syntax::moment::Direction;
@@ -27,12 +29,13 @@ use muster_slurm::syntax::{counted, moment};
 use muster_slurm::units::Time;
 use prost::Message;
 
-use self::job::Jobs;
-use self::lines::Lines;
-use self::rows::{Directories, Rows};
-use crate::admin::{execute, print};
+pub use self::job::SacctJobs;
+use self::lines::LineReader;
+pub use self::rows::{KnownWorkDirs, SacctRows};
+use crate::output::print;
+use crate::request::execute;
 
-/// What one command carries, unless a single job is larger.
+/// The most that one command carries, unless a single job is larger.
 const BYTES_AT_ONCE: usize = 1 << 20;
 const JOBS_AT_ONCE: usize = 1024;
 
@@ -51,7 +54,7 @@ The balances take the place of what the jobs add up to, so nothing is counted tw
 
 #[derive(Args)]
 #[command(after_help = HOW)]
-pub struct Import {
+pub struct ImportArgs {
     /// Jobs, as `sacct --parsable` printed them with their heading, or balances
     file: PathBuf,
     /// Only check it, and say what would be imported
@@ -62,21 +65,21 @@ pub struct Import {
     usage_since: Option<String>,
 }
 
-/// What became of a file of jobs.
+/// The counts that are reported after a file of jobs.
 #[derive(Default)]
-struct Summary {
+struct ImportSummary {
     counts: Imported,
     unended: u64,
     without_all_steps: u64,
 }
 
-impl Import {
+impl ImportArgs {
     pub fn run(self) -> Result<()> {
         let name = self.file.display();
         let file = File::open(&self.file).with_context(|| format!("cannot read {name}"))?;
         let input = start(&file)
             .with_context(|| format!("{name} is read twice, so it must be a plain file"))?;
-        let first = Lines::new(input).next().with_context(|| self.nothing())?;
+        let first = LineReader::new(input).next().with_context(|| self.nothing())?;
         match first.is_some_and(|line| balances::begins(&line.text)) {
             true => print(self.balances(&file).with_context(|| self.nothing())?),
             false => print(self.jobs(&file)?),
@@ -98,7 +101,7 @@ impl Import {
         let taken = moment::format(Time(balances.taken_ms), &TimeZone::system());
         let request =
             v1::Import { balances: Some(balances), only_check: self.dry_run, ..Default::default() };
-        let counts = send(&mut Client::connect()?, request)?;
+        let counts = send(&mut BlockingClient::connect()?, request)?;
         ensure!(counts != Imported::default(), "the leader's release cannot import balances");
         let Imported { added, known, without_association, without_qos, .. } = counts;
         let mut report = format!(
@@ -124,12 +127,12 @@ impl Import {
         let since = since.transpose().context("--usage-since is not a time")?;
         let request =
             v1::Import { usage_since_ms: since.map_or(0, |time| time.0), ..Default::default() };
-        let mut client = Client::connect()?;
-        let directories = Directories::of(|| start(file)).with_context(|| self.nothing())?;
+        let mut client = BlockingClient::connect()?;
+        let directories = KnownWorkDirs::of(|| start(file)).with_context(|| self.nothing())?;
         let mut pass = |only_check| {
-            let rows = Rows::new(start(file)?, TimeZone::system(), &directories)?;
+            let rows = SacctRows::new(start(file)?, TimeZone::system(), &directories)?;
             let request = v1::Import { only_check, ..request.clone() };
-            pass(&mut client, Jobs::new(rows)?, file.metadata()?.len(), &request)
+            pass(&mut client, SacctJobs::new(rows)?, file.metadata()?.len(), &request)
         };
         let mut summary = pass(true).with_context(|| self.nothing())?;
         if !self.dry_run {
@@ -139,7 +142,7 @@ impl Import {
     }
 }
 
-impl Summary {
+impl ImportSummary {
     fn add(&mut self, more: Imported) {
         self.counts.added += more.added;
         self.counts.known += more.known;
@@ -174,7 +177,7 @@ fn start(mut file: &File) -> Result<BufReader<&File>> {
     Ok(BufReader::new(file))
 }
 
-fn send(client: &mut Client, request: v1::Import) -> Result<Imported> {
+fn send(client: &mut BlockingClient, request: v1::Import) -> Result<Imported> {
     match execute(client, Action::Import(request))? {
         reply::Result::Imported(counts) => Ok(counts),
         _ => bail!(muster_client::Error::UnexpectedReply),
@@ -183,15 +186,16 @@ fn send(client: &mut Client, request: v1::Import) -> Result<Imported> {
 
 /// Sends all the jobs of a file of `size` bytes, in commands like `request`.
 fn pass(
-    client: &mut Client,
-    mut jobs: Jobs<'_, BufReader<&File>>,
+    client: &mut BlockingClient,
+    mut jobs: SacctJobs<'_, BufReader<&File>>,
     size: u64,
     request: &v1::Import,
-) -> Result<Summary> {
-    let mut summary = Summary::default();
-    let mut bar = Bar::new(if request.only_check { "checking" } else { "importing" });
+) -> Result<ImportSummary> {
+    let mut summary = ImportSummary::default();
+    let mut bar = TerminalProgress::new(if request.only_check { "checking" } else { "importing" });
     loop {
-        let (mut some, mut bytes) = (Vec::<(u64, ImportedJob)>::new(), 0);
+        let mut some = Vec::<(u64, ImportedJob)>::new();
+        let mut bytes = 0;
         while bytes < BYTES_AT_ONCE
             && some.len() < JOBS_AT_ONCE
             && let Some((line, job)) = jobs.read_next()?

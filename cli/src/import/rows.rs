@@ -1,4 +1,4 @@
-//! Splits what `sacct --parsable` prints into rows, and reads the values that it has in them.
+//! Splits the output of `sacct --parsable` into rows, and parses the values in them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufRead;
@@ -10,26 +10,26 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use muster_slurm::syntax::{duration, number};
 
-use super::heading::Heading;
-use super::lines::{LINE_BYTES, Line, Lines};
+use super::heading::SacctHeading;
+use super::lines::{LINE_BYTES, LineReader, NumberedLine};
 
 const NO_TIME: [&str; 2] = ["Unknown", "None"];
 const WORK_DIR: &str = "WorkDir";
 
-/// The text of each row, with the lines that belong together joined.
-struct Records<R> {
-    lines: Lines<R>,
-    heading: Rc<Heading>,
+/// Reads the text of each row, joining the lines of a row that spans several.
+struct RowTexts<R> {
+    lines: LineReader<R>,
+    heading: Rc<SacctHeading>,
 }
 
-impl<R: BufRead> Records<R> {
+impl<R: BufRead> RowTexts<R> {
     fn new(input: R) -> Result<Self> {
-        let mut lines = Lines::new(input);
+        let mut lines = LineReader::new(input);
         let first = lines.next()?.context("the file is empty")?;
-        Ok(Self { heading: Rc::new(Heading::parse(&first.text, first.number)?), lines })
+        Ok(Self { heading: Rc::new(SacctHeading::parse(&first.text, first.number)?), lines })
     }
 
-    fn next(&mut self) -> Result<Option<Line>> {
+    fn next(&mut self) -> Result<Option<NumberedLine>> {
         let heading = &self.heading;
         while self.lines.next_if(|line| heading.is_repeated_by(line))?.is_some() {}
         let Some(mut row) = self.lines.next()? else { return Ok(None) };
@@ -50,13 +50,14 @@ impl<R: BufRead> Records<R> {
     }
 }
 
-/// Working directories that are known to be whole. They tell where the path ends and the name begins in a
-/// row such as `/srv/work|a|b`.
+/// Working directories that are known to be complete paths. They show where the path ends and the job's
+/// name begins in a row such as `/srv/work|a|b`.
 #[derive(Default)]
-pub struct Directories(BTreeSet<String>);
+pub struct KnownWorkDirs(BTreeSet<String>);
 
-impl Directories {
-    /// Of those that a row may have, the ones that a plain row has too, or that this host has.
+impl KnownWorkDirs {
+    /// Collects the possible directories of ambiguous rows, and keeps those that exist on this host or
+    /// appear in an unambiguous row.
     pub fn of<R: BufRead>(open: impl Fn() -> Result<R>) -> Result<Self> {
         let mut doubted = BTreeSet::new();
         Self::visit(open()?, |choices| {
@@ -76,42 +77,44 @@ impl Directories {
         Ok(Self(known))
     }
 
-    /// Visits the directories that each row may have.
+    /// Calls `visit` for each row, with the working directories of its readings.
     fn visit(input: impl BufRead, mut visit: impl FnMut(BTreeSet<String>)) -> Result<()> {
-        let mut records = Records::new(input)?;
-        let Some(place) = records.heading.place(WORK_DIR) else { return Ok(()) };
+        let mut records = RowTexts::new(input)?;
+        let Some(position) = records.heading.position_of(WORK_DIR) else { return Ok(()) };
         while let Some(row) = records.next()? {
             let readings = records.heading.readings(&row.text).unwrap_or_default();
-            visit(readings.into_iter().map(|mut values| values.swap_remove(place)).collect());
+            visit(readings.into_iter().map(|mut values| values.swap_remove(position)).collect());
         }
         Ok(())
     }
 }
 
-pub struct Rows<'a, R> {
-    records: Records<R>,
+pub struct SacctRows<'a, R> {
+    records: RowTexts<R>,
     zone: TimeZone,
-    directories: &'a Directories,
+    directories: &'a KnownWorkDirs,
 }
 
-pub struct Row {
+pub struct SacctRow {
     pub line: u64,
-    heading: Rc<Heading>,
+    heading: Rc<SacctHeading>,
     values: Vec<String>,
     zone: TimeZone,
 }
 
-impl<'a, R: BufRead> Rows<'a, R> {
-    pub fn new(input: R, zone: TimeZone, directories: &'a Directories) -> Result<Self> {
-        Ok(Self { records: Records::new(input)?, zone, directories })
+impl<'a, R: BufRead> SacctRows<'a, R> {
+    pub fn new(input: R, zone: TimeZone, directories: &'a KnownWorkDirs) -> Result<Self> {
+        Ok(Self { records: RowTexts::new(input)?, zone, directories })
     }
 
     pub fn bytes_read(&self) -> u64 {
         self.records.lines.bytes_read
     }
 
-    pub fn read_next(&mut self) -> Result<Option<Row>> {
-        let Some(Line { number: line, text, .. }) = self.records.next()? else { return Ok(None) };
+    pub fn read_next(&mut self) -> Result<Option<SacctRow>> {
+        let Some(NumberedLine { number: line, text, .. }) = self.records.next()? else {
+            return Ok(None);
+        };
         let heading = self.records.heading.clone();
         let ambiguous = || {
             anyhow!(
@@ -133,25 +136,27 @@ impl<'a, R: BufRead> Rows<'a, R> {
                 }
             }
         }
-        if let (2.., Some(place)) = (readings.len(), heading.place(WORK_DIR)) {
-            readings.retain(|values| self.directories.0.contains(&values[place]));
+        if readings.len() > 1
+            && let Some(position) = heading.position_of(WORK_DIR)
+        {
+            readings.retain(|values| self.directories.0.contains(&values[position]));
         }
         let [values] = readings.try_into().map_err(|_| ambiguous())?;
-        Ok(Some(Row { line, heading, values, zone: self.zone.clone() }))
+        Ok(Some(SacctRow { line, heading, values, zone: self.zone.clone() }))
     }
 }
 
-impl Row {
-    /// Empty if the file has no such column.
+impl SacctRow {
+    /// Returns the empty string if the file has no such column.
     pub fn text(&self, column: &str) -> &str {
-        self.heading.place(column).map_or("", |place| &self.values[place])
+        self.heading.position_of(column).map_or("", |position| &self.values[position])
     }
 
     pub fn has(&self, column: &str) -> bool {
-        self.heading.place(column).is_some()
+        self.heading.position_of(column).is_some()
     }
 
-    /// `None` if it is empty.
+    /// Parses a column's value. Returns `None` if the value is empty.
     pub fn read<T>(
         &self,
         column: &str,
@@ -163,7 +168,7 @@ impl Row {
         text.map(read).transpose()
     }
 
-    /// In milliseconds, from seconds since 1970 or from a time in this host's zone.
+    /// Parses seconds since 1970, or a time in this host's zone, into milliseconds.
     pub fn time(&self, column: &str) -> Result<Option<i64>> {
         let text = self.text(column).trim();
         let civil = text.parse::<DateTime>().ok().filter(|_| number::<u32>(text).is_none());
@@ -179,7 +184,7 @@ impl Row {
         self.read(column, parse).map(Option::flatten)
     }
 
-    /// In microseconds, from `[DAYS-][HOURS:]MINUTES:SECONDS[.FRACTION]`.
+    /// Parses `[DAYS-][HOURS:]MINUTES:SECONDS[.FRACTION]` into microseconds.
     pub fn span(&self, column: &str) -> Result<u64> {
         let parse = |text: &str| {
             let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
@@ -189,7 +194,7 @@ impl Row {
         Ok(self.read(column, parse)?.unwrap_or(0))
     }
 
-    /// A list such as `cpu=4,mem=2G`. Memory is in mebibytes.
+    /// Parses a list such as `cpu=4,mem=2G`. Memory is returned in mebibytes.
     pub fn tres(&self, column: &str) -> Result<BTreeMap<String, u64>> {
         let entry = |entry: &str| {
             let (name, amount) = entry.split_once('=')?;
@@ -201,7 +206,7 @@ impl Row {
     }
 }
 
-/// An amount such as `1640K` or `62.50G`. `unit` is what a bare number counts.
+/// Parses an amount such as `1640K` or `62.50G`. A number without a suffix is multiplied by `unit`.
 pub fn scaled(text: &str, unit: u64) -> Option<u64> {
     let (digits, unit) = match "KMGTP".find(text.chars().next_back()?) {
         Some(nth) => (&text[..text.len() - 1], 1 << (10 * (nth + 1))),

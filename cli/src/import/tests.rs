@@ -1,9 +1,11 @@
+//! Tests of reading jobs and balances from what Slurm's commands print.
+
 use jiff::tz::{TimeZone, offset};
 use muster_proto::v1::ImportedJob;
 
 use super::balances;
-use super::job::Jobs;
-use super::rows::{Directories, Rows};
+use super::job::SacctJobs;
+use super::rows::{KnownWorkDirs, SacctRows};
 
 const HEAD: &str = "JobID|JobIDRaw|UID|JobName|State|Start|End|AllocTRES|NodeList\n";
 const ROW: &str =
@@ -11,9 +13,9 @@ const ROW: &str =
 
 fn read(text: &str) -> Result<Vec<ImportedJob>, String> {
     let all = || {
-        let directories = Directories::of(|| Ok(text.as_bytes()))?;
+        let directories = KnownWorkDirs::of(|| Ok(text.as_bytes()))?;
         let zone = TimeZone::fixed(offset(1));
-        let mut jobs = Jobs::new(Rows::new(text.as_bytes(), zone, &directories)?)?;
+        let mut jobs = SacctJobs::new(SacctRows::new(text.as_bytes(), zone, &directories)?)?;
         std::iter::from_fn(|| jobs.read_next().transpose())
             .map(|it| Ok(it?.1))
             .collect::<anyhow::Result<_>>()
@@ -71,13 +73,13 @@ fn a_bad_row_is_named() {
     assert!(read(ROW).unwrap_err().contains("no heading JobID"));
 }
 
-/// The working directory and the name of each job.
+/// Returns the working directory and the name of each job.
 fn texts(file: &str) -> Result<Vec<[String; 2]>, String> {
     let specs = read(file)?.into_iter().filter_map(|job| job.spec);
     Ok(specs.map(|spec| [String::from_utf8_lossy(&spec.work_dir).into(), spec.name]).collect())
 }
 
-/// A job and a step for each directory and name. `end` follows each row.
+/// Writes a job and a step for each pair of directory and name. `end` follows each row.
 fn listing(jobs: &[[&str; 2]], delimiter: &str, end: &str) -> String {
     let heading = ["JobID", "UID", "State", "Start", "End", "WorkDir", "JobName"];
     let mut file = heading.join(delimiter) + end + "\n";

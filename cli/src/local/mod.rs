@@ -1,39 +1,46 @@
-//! A whole cluster on one machine, kept in one folder: what `muster up` and `muster down` manage.
+//! A whole cluster on one machine, kept in one folder. `muster up` and `muster down` manage it, and the
+//! tests and benchmarks use it too.
+//!
+//! Name the folder with [`LocalCluster::at`], call [`DaemonLauncher::prepare`] and then
+//! [`DaemonLauncher::up`], and end the cluster with [`LocalCluster::down`].
 
-mod found;
+mod args;
+mod create;
 mod pidfile;
 mod settings;
 mod start;
 mod stop;
+mod up;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-pub(crate) use found::replace;
-use muster_client::Client;
+pub(crate) use args::LocalClusterArgs;
+use muster_client::BlockingClient;
 use muster_proto::Address;
-use muster_proto::tls::Folder;
-pub use pidfile::{Process, hold};
-pub use settings::{built_in_config, check_local};
-pub use start::Launcher;
+use muster_proto::tls::TlsFolder;
+pub use pidfile::DaemonProcess;
+pub(crate) use pidfile::hold_pid_file;
+pub use start::DaemonLauncher;
+pub(crate) use up::UpArgs;
 
 pub const CONTROLLERS: [&str; 3] = ["ctl1", "ctl2", "ctl3"];
 /// The agent that commands talk to. It runs no jobs.
 pub const LOGIN: &str = "login";
 
-/// The folder of a local cluster, and where everything is in it.
+/// The folder of a local cluster, and the paths of the files in it.
 #[derive(Clone, Debug)]
-pub struct Site {
+pub struct LocalCluster {
     root: PathBuf,
 }
 
-impl Site {
-    /// With no folder named, each user has one of their own.
+impl LocalCluster {
+    /// The default folder is `muster-UID` among the temporary files.
     pub fn at(root: Option<&Path>) -> Result<Self> {
         let default =
-            || std::env::temp_dir().join(format!("muster-{}", rustix::process::geteuid().as_raw()));
+            || std::env::temp_dir().join(format!("muster-{}", nix::unistd::geteuid().as_raw()));
         Ok(Self { root: std::path::absolute(root.map_or_else(default, Path::to_owned))? })
     }
 
@@ -73,15 +80,15 @@ impl Site {
         self.root.join(format!("run/{agent}.sock"))
     }
 
-    pub fn credentials(&self, host: &str) -> Folder {
-        Folder::at(self.root.join("etc/hosts").join(host))
+    pub fn credentials(&self, host: &str) -> TlsFolder {
+        TlsFolder::at(self.root.join("etc/hosts").join(host))
     }
 
-    pub fn authority(&self) -> Folder {
-        Folder::at(self.root.join("etc/ca"))
+    pub fn authority(&self) -> TlsFolder {
+        TlsFolder::at(self.root.join("etc/ca"))
     }
 
-    /// Written last when the cluster is founded.
+    /// This file is written last when the cluster is founded, so its presence marks a complete cluster.
     fn address_file(&self) -> PathBuf {
         self.root.join("etc/controllers")
     }
@@ -101,9 +108,9 @@ impl Site {
             .collect()
     }
 
-    /// A client of the login agent that waits this long for an answer.
-    pub fn client(&self, patience: Duration) -> Result<Client> {
-        Ok(Client::at(self.socket(LOGIN))?.with_patience(patience))
+    /// Makes a client of the login agent that waits up to `patience` for an answer.
+    pub fn client(&self, patience: Duration) -> Result<BlockingClient> {
+        Ok(BlockingClient::at(self.socket(LOGIN))?.with_retry_timeout(patience))
     }
 
     /// Keeps two commands from starting or stopping the cluster at once.

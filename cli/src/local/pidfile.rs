@@ -1,74 +1,98 @@
-//! Pid files that cannot go stale. A daemon holds a record lock on its file, and the kernel says who
-//! holds it; the number in the file is for people.
+//! Pid files that cannot go stale. A daemon holds a record lock on its file, and the kernel reports the
+//! holder's pid. The number in the file is only for people to read.
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{FlockOperation, fcntl_lock};
-use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{
-    FlockType, Pid, PidfdFlags, Signal, fcntl_getlk, pidfd_open, pidfd_send_signal,
+use muster_os::Pidfd;
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+
+/// A write lock on a whole file.
+const WRITE_LOCK: libc::flock = libc::flock {
+    l_type: libc::F_WRLCK as _,
+    l_whence: libc::SEEK_SET as _,
+    l_start: 0,
+    l_len: 0,
+    l_pid: 0,
 };
 
-/// Makes this process the one that `path` names, for as long as the file stays open.
-pub fn hold(path: &Path) -> Result<File> {
+/// Locks the pid file and writes this process's id to it. The lock lasts while the returned file is
+/// open.
+pub fn hold_pid_file(path: &Path) -> Result<File> {
     let mut file = File::options()
         .write(true)
         .create(true)
         .truncate(false)
         .open(path)
         .with_context(|| path.display().to_string())?;
-    fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive)
+    fcntl(&file, FcntlArg::F_SETLK(&WRITE_LOCK))
+        .map_err(io::Error::from)
         .with_context(|| format!("another process holds {}", path.display()))?;
     file.set_len(0)?;
     writeln!(file, "{}", std::process::id())?;
     Ok(file)
 }
 
-/// A daemon, held by a pidfd so that no other process can be mistaken for it.
-pub struct Process(OwnedFd);
+/// A running daemon. It is held by a pidfd, so no other process can be mistaken for it.
+pub struct DaemonProcess(Pidfd);
 
-impl Process {
-    /// The process that holds the pid file, if any does.
+impl DaemonProcess {
+    /// Finds the process that holds the lock on a pid file, if any does.
     pub fn find(path: &Path) -> Result<Option<Self>> {
         let file = match File::open(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             opened => opened.with_context(|| path.display().to_string())?,
         };
         let holder = || -> Result<Option<Pid>> {
-            let Some(lock) = fcntl_getlk(&file, &FlockType::WriteLock.into())? else {
+            let mut lock = WRITE_LOCK;
+            fcntl(&file, FcntlArg::F_GETLK(&mut lock)).map_err(io::Error::from)?;
+            if i32::from(lock.l_type) == libc::F_UNLCK {
                 return Ok(None);
-            };
+            }
             ensure!(
-                lock.pid.is_some(),
+                lock.l_pid > 0,
                 "{} is held by a process in another pid namespace",
                 path.display()
             );
-            Ok(lock.pid)
+            Ok(Some(Pid::from_raw(lock.l_pid)))
         };
         let Some(pid) = holder()? else { return Ok(None) };
-        match pidfd_open(pid, PidfdFlags::empty()) {
-            Err(Errno::SRCH) => Ok(None),
-            // The number may have passed to another process in between, but then the lock has not.
-            opened => Ok((holder()? == Some(pid)).then_some(Self(opened?))),
+        match Pidfd::open(pid) {
+            Err(Errno::ESRCH) => Ok(None),
+            // The pid may have been reused since the lock was read. Then that pid no longer holds the
+            // lock.
+            opened => {
+                Ok((holder()? == Some(pid)).then_some(Self(opened.map_err(io::Error::from)?)))
+            }
         }
     }
 
     pub fn signal(&self, signal: Signal) -> io::Result<()> {
-        match pidfd_send_signal(&self.0, signal) {
-            Ok(()) | Err(Errno::SRCH) => Ok(()),
+        match self.0.signal(signal) {
+            Ok(()) | Err(Errno::ESRCH) => Ok(()),
             Err(error) => Err(error.into()),
         }
     }
 
-    /// Whether it has ended within `limit`.
+    /// Waits up to `limit` for the daemon to exit, and returns whether it has.
     pub fn wait(&self, limit: Duration) -> io::Result<bool> {
-        let limit = Timespec::try_from(limit).map_err(io::Error::other)?;
-        Ok(retry_on_intr(|| poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&limit)))? > 0)
+        loop {
+            match ppoll(
+                &mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)],
+                Some(limit.into()),
+                None,
+            ) {
+                Err(Errno::EINTR) => {}
+                ready => return Ok(ready? > 0),
+            }
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a site's configuration from disk, and makes one that fits this machine.
+//! The configuration of a local cluster: the limits on it, and the built-in default.
 
 use anyhow::{Result, bail, ensure};
 use muster_proto::v1::Config;
@@ -6,7 +6,7 @@ use muster_slurm::config;
 
 use super::{CONTROLLERS, LOGIN};
 
-/// Each is a process on this machine.
+/// Each node is an agent process on this machine.
 const MOST_NODES: usize = 256;
 
 /// Refuses a cluster that does not fit on one machine.

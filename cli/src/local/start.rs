@@ -1,4 +1,4 @@
-//! Starts whatever of a local cluster is not running, and waits until it is all ready.
+//! Starts the daemons of a local cluster that are not running, and waits until all are ready.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -8,36 +8,38 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use muster_client::Client;
+use muster_client::BlockingClient;
 use muster_proto::Address;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Answer, ClusterQuery, Config};
-use rustix::fs::Mode;
+use nix::sys::stat::{Mode, umask};
 
-use super::found::free_loopback_addresses;
-use super::{CONTROLLERS, LOGIN, Process, Site, built_in_config};
-use crate::admin::execute;
+use super::create::free_loopback_addresses;
+use super::settings::built_in_config;
+use super::{CONTROLLERS, DaemonProcess, LOGIN, LocalCluster};
+use crate::request::execute;
 
 /// Long enough to replay or copy a long log.
 const START_LIMIT: Duration = Duration::from_mins(2);
 const POLL: Duration = Duration::from_millis(10);
 
-/// Starts a local cluster's daemons.
-pub struct Launcher<'a> {
-    site: &'a Site,
-    /// Has the last word on each daemon's command, given the daemon's name.
+/// Starts a local cluster's daemons. Call `prepare` first, and then `up`, `up_with` or `bring_back`.
+pub struct DaemonLauncher<'a> {
+    cluster: &'a LocalCluster,
+    /// Called with each daemon's name and command just before the daemon is started.
     adjust: &'a dyn Fn(&str, &mut Command),
-    /// The daemons started here, each with how much output it had before.
+    /// The daemons that this launcher has started, each with the length of its output file before the
+    /// start.
     started: BTreeMap<String, (Child, usize)>,
-    /// Why each daemon that would not start did not.
+    /// The error message of each daemon that was started and has exited.
     failed: BTreeMap<String, String>,
 }
 
-impl<'a> Launcher<'a> {
-    pub fn new(site: &'a Site) -> Self {
-        Self { site, adjust: &|_, _| {}, started: BTreeMap::new(), failed: BTreeMap::new() }
+impl<'a> DaemonLauncher<'a> {
+    pub fn new(cluster: &'a LocalCluster) -> Self {
+        Self { cluster, adjust: &|_, _| {}, started: BTreeMap::new(), failed: BTreeMap::new() }
     }
 
     pub fn adjusting(self, adjust: &'a dyn Fn(&str, &mut Command)) -> Self {
@@ -47,12 +49,12 @@ impl<'a> Launcher<'a> {
     /// Founds the cluster if there is none, on `addresses` or else on loopback, and installs `program`.
     pub fn prepare(&self, program: &Path, addresses: Option<Vec<Address>>) -> Result<()> {
         with_usual_umask(|| {
-            self.site.claim()?;
-            let _lock = self.site.lock()?;
+            self.cluster.claim()?;
+            let _lock = self.cluster.lock()?;
             match addresses {
-                Some(addresses) if self.site.exists() => {
+                Some(addresses) if self.cluster.exists() => {
                     ensure!(
-                        addresses == self.site.addresses()?,
+                        addresses == self.cluster.addresses()?,
                         "this cluster was founded on other addresses"
                     );
                 }
@@ -63,16 +65,17 @@ impl<'a> Launcher<'a> {
                         "name the controllers {}, in that order",
                         CONTROLLERS.join(", ")
                     );
-                    self.site.found(&addresses)?;
+                    self.cluster.found(&addresses)?;
                 }
-                None if self.site.exists() => {}
-                None => self.site.found(&free_loopback_addresses()?)?,
+                None if self.cluster.exists() => {}
+                None => self.cluster.found(&free_loopback_addresses()?)?,
             }
-            self.site.install(program)
+            self.cluster.install(program)
         })
     }
 
-    /// Brings everything up. Without `config` the cluster keeps its own, or a new one gets the built-in one.
+    /// Starts every daemon. Without `config`, an existing cluster keeps its configuration and a new
+    /// cluster gets the built-in one.
     pub fn up(self, config: Option<Config>) -> Result<Config> {
         self.up_with(|client, current| {
             let config = match config {
@@ -86,17 +89,18 @@ impl<'a> Launcher<'a> {
         })
     }
 
-    /// `configure` is given the committed configuration, and returns the one that is then in force. If it
-    /// fails, the cluster is brought up with the committed one before the error is returned.
+    /// As [`up`](Self::up). `configure` is given the committed configuration, and returns the
+    /// configuration that is then in force. If `configure` fails, the cluster is started with the
+    /// committed configuration before the error is returned.
     pub fn up_with(
         mut self,
-        configure: impl FnOnce(&mut Client, &Config) -> Result<Config>,
+        configure: impl FnOnce(&mut BlockingClient, &Config) -> Result<Config>,
     ) -> Result<Config> {
-        let _lock = self.site.lock()?;
+        let _lock = self.cluster.lock()?;
         let mut daemons: Vec<_> =
             CONTROLLERS.into_iter().chain([LOGIN]).map(str::to_owned).collect();
-        let current = self.until(&daemons, "a leader", |_, client| describe(client)?.config)?;
-        let configured = configure(&mut self.site.client(START_LIMIT)?, &current);
+        let current = self.until(&daemons, "a leader", |_, client| read_cluster(client)?.config)?;
+        let configured = configure(&mut self.cluster.client(START_LIMIT)?, &current);
         let config = configured.as_ref().unwrap_or(&current);
         daemons.extend(config.nodes.iter().map(|node| node.name.clone()));
         self.until(&daemons, "every controller and node", |launcher, client| {
@@ -108,25 +112,25 @@ impl<'a> Launcher<'a> {
 
     /// Starts one controller, and waits until it has a vote.
     pub fn bring_back(mut self, controller: &str) -> Result<()> {
-        let _lock = self.site.lock()?;
+        let _lock = self.cluster.lock()?;
         self.until(&[controller.to_owned()], controller, |launcher, client| {
             launcher.controller_ready(client, controller)
         })?;
         self.report_failures()
     }
 
-    /// Keeps the daemons started until `ready` is some. One that is dying still holds its pid file, so a
-    /// single look is not enough.
+    /// Starts any of `daemons` that is not running, until `ready` returns a value. A dying daemon still
+    /// holds its pid file, so the pid files are checked on every poll.
     fn until<T>(
         &mut self,
         daemons: &[String],
         what: &str,
-        ready: impl Fn(&Self, &mut Client) -> Option<T>,
+        ready: impl Fn(&Self, &mut BlockingClient) -> Option<T>,
     ) -> Result<T> {
-        let (deadline, mut client) =
-            (Instant::now() + START_LIMIT, self.site.client(Duration::ZERO)?);
+        let deadline = Instant::now() + START_LIMIT;
+        let mut client = self.cluster.client(Duration::ZERO)?;
         loop {
-            daemons.iter().try_for_each(|name| self.tend(name))?;
+            daemons.iter().try_for_each(|name| self.ensure_started(name))?;
             if self.failed.contains_key(LOGIN)
                 || CONTROLLERS.iter().filter(|name| self.failed.contains_key(**name)).count() > 1
             {
@@ -137,24 +141,24 @@ impl<'a> Launcher<'a> {
             }
             if Instant::now() > deadline {
                 self.report_failures()?;
-                bail!("gave up waiting for {what}; see {}", self.site.output("*").display());
+                bail!("gave up waiting for {what}; see {}", self.cluster.output("*").display());
             }
             std::thread::sleep(POLL);
         }
     }
 
-    fn tend(&mut self, name: &str) -> Result<()> {
+    fn ensure_started(&mut self, name: &str) -> Result<()> {
         if let Some((child, before)) = self.started.get_mut(name) {
             if let Some(status) = child.try_wait()? {
-                let output = fs::read(self.site.output(name))?;
+                let output = fs::read(self.cluster.output(name))?;
                 let said = String::from_utf8_lossy(output.get(*before..).unwrap_or_default());
                 self.failed.insert(
                     name.to_owned(),
                     format!("{name} stopped ({status}):\n{}", said.trim_end()),
                 );
             }
-        } else if Process::find(&self.site.pid_file(name))?.is_none() {
-            let before = self.site.output(name).metadata().map_or(0, |file| file.len() as usize);
+        } else if DaemonProcess::find(&self.cluster.pid_file(name))?.is_none() {
+            let before = self.cluster.output(name).metadata().map_or(0, |file| file.len() as usize);
             self.started.insert(name.to_owned(), (self.spawn(name)?, before));
         }
         Ok(())
@@ -162,35 +166,35 @@ impl<'a> Launcher<'a> {
 
     /// Starts a daemon in a session of its own, whether or not one of that name is running.
     pub fn spawn(&self, name: &str) -> Result<Child> {
-        let site = self.site;
-        site.certify(name)?;
-        let mut command = Command::new(site.bin().join("muster"));
+        let cluster = self.cluster;
+        cluster.certify(name)?;
+        let mut command = Command::new(cluster.bin().join("muster"));
         if CONTROLLERS.contains(&name) {
-            command.args(["controller", "--no-system-mail", "--data"]).arg(site.data(name));
-            command.env("MUSTER_HIDE", site.root());
+            command.args(["controller", "--no-system-mail", "--data"]).arg(cluster.data(name));
+            command.env("MUSTER_HIDE", cluster.root());
         } else {
-            command.arg("agent").arg("--socket").arg(site.socket(name));
+            command.arg("agent").arg("--socket").arg(cluster.socket(name));
             if name == LOGIN {
                 command.arg("--no-jobs");
             } else {
                 command
                     .arg("--listen=127.0.0.1:0")
                     .arg("--spool")
-                    .arg(site.spool(name))
+                    .arg(cluster.spool(name))
                     .arg("--slurm-conf")
-                    .arg(site.slurm_conf());
+                    .arg(cluster.slurm_conf());
             }
         }
         command
             .arg("--credentials")
-            .arg(site.credentials(name).path())
+            .arg(cluster.credentials(name).path())
             .arg("--pid-file")
-            .arg(site.pid_file(name));
-        let output = File::options().append(true).create(true).open(site.output(name))?;
+            .arg(cluster.pid_file(name));
+        let output = File::options().append(true).create(true).open(cluster.output(name))?;
         command.current_dir("/").stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
         let detach = || {
-            rustix::process::umask(USUAL_UMASK);
-            Ok(rustix::process::setsid().map(drop)?)
+            umask(USUAL_UMASK);
+            Ok(nix::unistd::setsid().map(drop)?)
         };
         // SAFETY: `detach` makes two system calls, and neither allocates nor locks.
         unsafe { command.pre_exec(detach) };
@@ -198,14 +202,14 @@ impl<'a> Launcher<'a> {
         Ok(command.spawn()?)
     }
 
-    fn all_ready(&self, client: &mut Client) -> Option<()> {
+    fn all_ready(&self, client: &mut BlockingClient) -> Option<()> {
         CONTROLLERS.iter().try_for_each(|name| self.controller_ready(client, name))?;
-        // A session can outlast its agent by a moment, so the agent itself is asked too.
+        // The leader's session with a node can outlast the agent by a moment, so the agent is asked too.
         let answers = |name: &str| {
-            Client::at(self.site.socket(name))
-                .is_ok_and(|agent| agent.with_patience(Duration::ZERO).controllers().is_ok())
+            BlockingClient::at(self.cluster.socket(name))
+                .is_ok_and(|agent| agent.with_retry_timeout(Duration::ZERO).controllers().is_ok())
         };
-        let nodes = describe(client)?.nodes;
+        let nodes = read_cluster(client)?.nodes;
         nodes
             .iter()
             .all(|node| {
@@ -214,7 +218,7 @@ impl<'a> Launcher<'a> {
             .then_some(())
     }
 
-    fn controller_ready(&self, client: &mut Client, name: &str) -> Option<()> {
+    fn controller_ready(&self, client: &mut BlockingClient, name: &str) -> Option<()> {
         let statuses = client.controllers().ok()?;
         let votes = statuses.iter().any(|status| {
             status.name == name && matches!(status.role(), Role::Leader | Role::Follower)
@@ -228,16 +232,16 @@ impl<'a> Launcher<'a> {
     }
 }
 
-fn describe(client: &mut Client) -> Option<Answer> {
+fn read_cluster(client: &mut BlockingClient) -> Option<Answer> {
     client.read(Subject::Cluster(ClusterQuery::default())).ok()
 }
 
-/// What other users must reach is readable, whatever the caller's umask.
-const USUAL_UMASK: Mode = Mode::WGRP.union(Mode::WOTH);
+/// With this umask, other users can read the files that they need, whatever the caller's umask is.
+const USUAL_UMASK: Mode = Mode::S_IWGRP.union(Mode::S_IWOTH);
 
 fn with_usual_umask<T>(work: impl FnOnce() -> T) -> T {
-    let callers = rustix::process::umask(USUAL_UMASK);
+    let callers = umask(USUAL_UMASK);
     let result = work();
-    rustix::process::umask(callers);
+    umask(callers);
     result
 }

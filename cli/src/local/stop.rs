@@ -6,16 +6,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::{Cancel, JobFilter, JobState};
-use rustix::process::Signal;
+use nix::sys::signal::Signal;
 
-use super::{CONTROLLERS, LOGIN, Process, Site};
+use super::{CONTROLLERS, DaemonProcess, LOGIN, LocalCluster};
 
 /// How long a daemon has to end after each signal.
 const STOP_LIMIT: Duration = Duration::from_secs(5);
-/// Longer than an election.
+/// How long to try to cancel the running jobs. This is longer than an election.
 const CANCEL_LIMIT: Duration = Duration::from_secs(1);
 
-impl Site {
+impl LocalCluster {
     pub fn down(&self) -> Result<()> {
         self.addresses()?;
         let _lock = self.lock()?;
@@ -23,7 +23,7 @@ impl Site {
         for entry in fs::read_dir(self.spool(""))? {
             nodes.push(entry?.file_name().to_string_lossy().into_owned());
         }
-        // With the nodes gone first, no waiting job can take the place of one that is cancelled.
+        // The nodes stop first, so that no pending job starts in place of a cancelled one.
         self.stop(&nodes)?;
         self.record_cancellations()?;
         for node in &nodes {
@@ -34,9 +34,9 @@ impl Site {
         self.stop(&CONTROLLERS)
     }
 
-    /// Without a quorum this cannot be done, and the jobs are later recorded as killed instead.
+    /// Cancels the running jobs. Without a quorum that fails, and the jobs are later recorded as killed.
     fn record_cancellations(&self) -> Result<()> {
-        if Process::find(&self.pid_file(LOGIN))?.is_some() {
+        if DaemonProcess::find(&self.pid_file(LOGIN))?.is_some() {
             let states = vec![JobState::Running.into(), JobState::Suspended.into()];
             let running = JobFilter { states, ..JobFilter::default() };
             let _ = self
@@ -49,15 +49,17 @@ impl Site {
     fn stop(&self, names: &[impl AsRef<str>]) -> Result<()> {
         let mut running = Vec::new();
         for name in names.iter().map(AsRef::as_ref) {
-            running.extend(Process::find(&self.pid_file(name))?.map(|process| (name, process)));
+            running
+                .extend(DaemonProcess::find(&self.pid_file(name))?.map(|process| (name, process)));
         }
         for (name, process) in &running {
-            let asked = process.signal(Signal::TERM).and_then(|()| process.signal(Signal::CONT));
+            let asked =
+                process.signal(Signal::SIGTERM).and_then(|()| process.signal(Signal::SIGCONT));
             asked.with_context(|| format!("cannot stop {name}"))?;
         }
         for (name, process) in running {
             if !process.wait(STOP_LIMIT)? {
-                process.signal(Signal::KILL)?;
+                process.signal(Signal::SIGKILL)?;
                 ensure!(process.wait(STOP_LIMIT)?, "{name} does not end");
             }
         }

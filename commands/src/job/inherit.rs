@@ -10,26 +10,38 @@ use muster_proto::v1::{Environment, ResourceLimit};
 use muster_slurm::limits::ENVIRONMENT_BYTES;
 use muster_slurm::syntax::{number, rlimit};
 use muster_slurm::variables::Described;
-use rustix::fs::Mode;
-use rustix::process::{Resource, getpriority_process, getrlimit, umask};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+use nix::sys::stat::{Mode, umask};
 
-use super::read_file;
-use crate::options::{Opt, Value, put};
+use super::value::read_file;
+use crate::options::{Opt, OptionValue, put};
 
 /// In the order of [`rlimit::NAMES`].
 const RESOURCES: [Resource; rlimit::NAMES.len()] = {
     use Resource::*;
-    [As, Core, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Rss, Stack]
+    [
+        RLIMIT_AS,
+        RLIMIT_CORE,
+        RLIMIT_CPU,
+        RLIMIT_DATA,
+        RLIMIT_FSIZE,
+        RLIMIT_MEMLOCK,
+        RLIMIT_NOFILE,
+        RLIMIT_NPROC,
+        RLIMIT_RSS,
+        RLIMIT_STACK,
+    ]
 };
 
-/// Tells `srun` what its job was given as `--export`.
+/// The variable that passes a job's `--export` on to the `srun` commands within the job.
 const EXPORT: &str = "SLURM_EXPORT_ENV";
 
-/// Ordered by name, so that equal environments are equal bytes and are stored once.
-type Variables = BTreeMap<Vec<u8>, Vec<u8>>;
+/// The variables are ordered by name, so that equal environments are equal bytes and are stored once.
+type VariableMap = BTreeMap<Vec<u8>, Vec<u8>>;
 
+/// The options that choose which variables and resource limits a job or a step inherits.
 #[derive(Debug, Default)]
-pub struct Inheritance {
+pub struct ExportOptions {
     /// `--export`.
     pub export: Option<OsString>,
     /// `--export-file`.
@@ -40,7 +52,7 @@ pub struct Inheritance {
     pub limits: Option<Vec<&'static str>>,
 }
 
-impl Inheritance {
+impl ExportOptions {
     pub fn options<S: AsMut<Self>>() -> [Opt<S>; 2] {
         [
             Opt::<S>::value("export", "LIST")
@@ -52,7 +64,7 @@ impl Inheritance {
         ]
     }
 
-    fn propagate(&mut self, value: Value) -> Result<(), Exit> {
+    fn propagate(&mut self, value: OptionValue) -> Result<(), Exit> {
         let list = if value.given.is_some() { value.text() } else { "ALL".into() };
         let not_valid = |expected| {
             Exit::error(format_args!("--propagate={list} is not valid.")).and_advice(expected)
@@ -68,10 +80,11 @@ impl Inheritance {
         let mut environment = self.for_step(own)?;
         let export = self.export.as_ref().filter(|list| !list.is_empty());
         let is_plain =
-            |list: &OsString| ["ALL", "NIL"].iter().any(|it| list.eq_ignore_ascii_case(it));
+            |list: &OsString| ["ALL", "NIL"].iter().any(|word| list.eq_ignore_ascii_case(word));
         environment.login = self.login || export.is_some_and(|list| !is_plain(list));
-        // An enclosing job's `--export` is not this one's.
-        let is_within_job = environment.variables.iter().any(|it| it.starts_with(b"SLURM_JOB_ID="));
+        // A job that is submitted from within another must not inherit the other's `--export`.
+        let is_within_job =
+            environment.variables.iter().any(|entry| entry.starts_with(b"SLURM_JOB_ID="));
         let export = export.filter(|list| !list.eq_ignore_ascii_case("ALL"));
         if export.is_some() || is_within_job {
             set(&mut environment, EXPORT, export.map(|list| list.as_bytes()));
@@ -86,13 +99,14 @@ impl Inheritance {
         &self,
         own: impl Iterator<Item = (OsString, OsString)>,
     ) -> Result<Environment, Exit> {
-        let mut own: Variables =
+        let mut own: VariableMap =
             own.map(|(name, value)| (name.into_vec(), value.into_vec())).collect();
-        let nice = getpriority_process(None).unwrap_or(0);
+        // SAFETY: getpriority takes no pointer. It cannot fail for the calling process.
+        let nice = unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) };
         own.insert("SLURM_PRIO_PROCESS".into(), nice.to_string().into());
         let umask = job_umask(own.get(&b"SLURM_UMASK"[..]))?;
         if let Some(file) = &self.file {
-            own.retain(|name, _| is_slurms(name));
+            own.retain(|name, _| is_slurm_variable(name));
             own.extend(read_variables(file)?);
         }
         let variables = match self.export.as_ref().filter(|list| !list.is_empty()) {
@@ -117,14 +131,17 @@ impl Inheritance {
         all.filter(|(name, _)| self.limits.as_ref().is_none_or(|named| named.contains(name)))
             .map(|(name, resource)| ResourceLimit {
                 name: name.into(),
-                soft: getrlimit(resource).current,
+                soft: getrlimit(resource)
+                    .ok()
+                    .map(|(soft, _)| soft)
+                    .filter(|&soft| soft != RLIM_INFINITY),
             })
             .collect()
     }
 }
 
 /// Sets each variable, or removes it if it has no value.
-pub fn amend(environment: &mut Environment, described: Described) {
+pub fn set_variables(environment: &mut Environment, described: Described) {
     for (name, value) in described {
         set(environment, name, value.as_ref().map(String::as_bytes));
     }
@@ -135,23 +152,23 @@ fn set(environment: &mut Environment, name: &str, value: Option<&[u8]>) {
     let entries = &mut environment.variables;
     entries.retain(|entry| !entry.starts_with(&prefix));
     if let Some(value) = value {
-        let place = entries.partition_point(|entry| **entry < *prefix);
-        entries.insert(place, [&prefix, value].concat().into());
+        let index = entries.partition_point(|entry| **entry < *prefix);
+        entries.insert(index, [&prefix, value].concat().into());
     }
 }
 
-/// These go with a job whatever `--export` says.
-fn is_slurms(name: &[u8]) -> bool {
+/// A job inherits Slurm's variables whatever `--export` says.
+fn is_slurm_variable(name: &[u8]) -> bool {
     name.starts_with(b"SLURM_")
 }
 
-/// What `--export` lets through.
-fn select(own: Variables, list: &[u8]) -> Variables {
+/// Returns the variables that the list of `--export` lets through or assigns.
+fn select(own: VariableMap, list: &[u8]) -> VariableMap {
     let entries = split_outside_quotes(list);
     let all = entries.iter().any(|entry| entry.eq_ignore_ascii_case(b"ALL"));
-    let mut chosen: Variables = own
+    let mut chosen: VariableMap = own
         .into_iter()
-        .filter(|(name, _)| all || is_slurms(name) || entries.contains(&&name[..]))
+        .filter(|(name, _)| all || is_slurm_variable(name) || entries.contains(&&name[..]))
         .collect();
     chosen.extend(entries.iter().copied().filter_map(assignment));
     chosen
@@ -177,7 +194,7 @@ fn assignment(entry: &[u8]) -> Option<(Vec<u8>, Vec<u8>)> {
 }
 
 /// `NAME=VALUE` entries between NUL bytes, from a file or from a descriptor given by its number.
-fn read_variables(name: &OsStr) -> Result<Variables, Exit> {
+fn read_variables(name: &OsStr) -> Result<VariableMap, Exit> {
     let descriptor = name.to_str().and_then(number::<u32>).filter(|&descriptor| descriptor > 2);
     let path = descriptor
         .map_or(name.into(), |descriptor| OsString::from(format!("/proc/self/fd/{descriptor}")));
@@ -196,7 +213,7 @@ fn read_variables(name: &OsStr) -> Result<Variables, Exit> {
 
 fn job_umask(variable: Option<&Vec<u8>>) -> Result<u32, Exit> {
     let Some(text) = variable else {
-        // The call that reads a umask also sets one.
+        // The only call that reads the umask also sets it, so a second call restores it.
         let own = umask(Mode::empty());
         umask(own);
         return Ok(own.bits());

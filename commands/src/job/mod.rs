@@ -1,5 +1,8 @@
-//! What a job asks for, in the options that all commands that submit one have in common.
+//! What `sbatch`, `salloc` and `srun` share: reading a job's options, and submitting the job.
+//!
+//! The options themselves are rows of [`muster_slurm::job_options`].
 
+mod hooks;
 pub mod inherit;
 mod request;
 mod table;
@@ -11,23 +14,20 @@ use std::path::{Path, PathBuf};
 
 use muster_client::console::Exit;
 use muster_proto::v1::{GpuRequest, JobSpec, Memory, Resources, gpu_request, memory};
+pub use muster_slurm::job_options::MISUSE;
 use muster_slurm::refusal;
 use muster_slurm::refusal::Code;
 use muster_slurm::syntax::hostlist;
-use muster_slurm::units::Mib;
 pub use request::{
-    chosen_cluster, chosen_status, failed, failure_status, here, invocation, refused, submitted,
-    trial, warn_if_blocked,
+    chosen_cluster, current_dir, failed, failure_status, invocation, refused, status_from_variable,
+    submitted, test_only, warn_if_blocked,
 };
-pub use table::{Variables, options_with};
-pub use value::{
-    MISUSE, NICEST, future, hosts, invalid, licenses, long_list, open_mode, path_bytes, per_node,
-    read_file, seconds,
-};
+pub use table::{OptionVariables, options_with, shared_option};
+pub use value::{ENVIRONMENT, future_time, hosts, invalid, path_bytes, read_file, seconds};
 
 /// Where an option was given.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Source {
+pub enum OptionOrigin {
     Script,
     Variable,
     #[default]
@@ -35,24 +35,30 @@ pub enum Source {
 }
 
 /// A job as its options have described it so far.
+///
+/// A command applies its options to a default request, and sets `origin` before those of each
+/// origin. Then [`finish`](Self::finish) returns the specification to submit.
 #[derive(Debug, Default)]
-pub struct Job {
-    /// Of the options that are being applied.
-    pub source: Source,
+pub struct JobRequest {
+    /// Where the options that are now being applied were given.
+    pub origin: OptionOrigin,
+    /// `finish` fills in its name, resources, directories and host.
     pub spec: JobSpec,
     pub resources: Resources,
     /// `--clusters`.
     pub clusters: Vec<String>,
+    /// `--job-name`.
     pub name: Option<String>,
     /// Whether the last option for GPUs asked for none, as `--gres=none` and `--gpus=0` do.
     pub declines_gpus: bool,
     /// `--distribution`, as it was given, in lower case.
     pub distribution: Option<String>,
-    directory: Option<PathBuf>,
-    /// Each unit keeps its own request, so that two that conflict can be refused.
-    memory: BTreeMap<memory::Per, (Mib, Source)>,
+    /// `--chdir`, which may be relative.
+    work_dir: Option<PathBuf>,
+    /// Mebibytes. Requests per node, CPU and GPU are kept apart, so that a conflict can be refused.
+    memory: BTreeMap<memory::Per, (u64, OptionOrigin)>,
     gpus: BTreeMap<gpu_request::Per, GpuRequest>,
-    /// Whether those on each node come from `--gres`.
+    /// Whether the request for GPUs on each node comes from `--gres`.
     gres_has_gpus: bool,
 }
 
@@ -66,12 +72,12 @@ pub fn refuse_components(words: &[impl AsRef<OsStr>]) -> Result<(), Exit> {
     Ok(())
 }
 
-impl Job {
-    /// Checks the options against each other. `here` is the current directory.
+impl JobRequest {
+    /// Checks the options against each other, and returns the job's specification.
     pub fn finish(
         mut self,
         default_name: &str,
-        here: &Path,
+        current_dir: &Path,
         warn: impl Fn(String),
     ) -> Result<JobSpec, Exit> {
         if self.spec.begin_ms.zip(self.spec.deadline_ms).is_some_and(|(begin, end)| begin > end) {
@@ -82,34 +88,30 @@ impl Job {
         check_gpu_options(&self.resources)?;
         fit_nodes(&mut self.resources, warn)?;
         let work_dir: PathBuf =
-            here.join(self.directory.unwrap_or_default()).components().collect();
+            current_dir.join(self.work_dir.unwrap_or_default()).components().collect();
         let host = nix::unistd::gethostname().unwrap_or_default();
         Ok(JobSpec {
             name: self.name.unwrap_or_else(|| default_name.into()),
             resources: Some(self.resources),
             work_dir: path_bytes("the working directory", work_dir.as_os_str())?,
-            submit_dir: path_bytes("the current directory", here.as_os_str())?,
+            submit_dir: path_bytes("the current directory", current_dir.as_os_str())?,
             submit_host: host.to_string_lossy().into(),
             ..self.spec
         })
     }
 
-    fn set_gpus(&mut self, per: gpu_request::Per, request: Option<GpuRequest>) {
-        self.gpus.remove(&per);
-        self.gpus.extend(request.map(|request| (per, request)));
-    }
-
-    /// As in Slurm, the command line overrides a variable of another unit, but not a directive.
+    /// As in Slurm, a memory option on the command line overrides a variable for another memory
+    /// option, but conflicts with a directive for one.
     fn one_memory_request(&mut self) -> Result<Option<Memory>, Exit> {
-        if self.memory.values().any(|&(_, source)| source == Source::CommandLine) {
-            self.memory.retain(|_, (_, source)| *source != Source::Variable);
+        if self.memory.values().any(|&(_, origin)| origin == OptionOrigin::CommandLine) {
+            self.memory.retain(|_, (_, origin)| *origin != OptionOrigin::Variable);
         }
         if self.memory.len() > 1 {
             return Err(Exit::silent(1).and_named(
                 "fatal: --mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive.",
             ));
         }
-        Ok(self.memory.pop_first().map(|(per, (size, _))| Memory { mib: size.0, per: per.into() }))
+        Ok(self.memory.pop_first().map(|(per, (mib, _))| Memory { mib, per: per.into() }))
     }
 
     fn one_gpu_request(&mut self) -> Result<Option<GpuRequest>, Exit> {
@@ -142,7 +144,7 @@ fn check_gpu_options(resources: &Resources) -> Result<(), Exit> {
     Err(Exit::error(cause).and_error(refusal::message(Code::InvalidGres)))
 }
 
-/// A job has no more nodes than tasks, and no fewer than it names.
+/// Lowers the node count to the task count, and refuses a `--nodelist` that exceeds `--nodes`.
 fn fit_nodes(resources: &mut Resources, warn: impl Fn(String)) -> Result<(), Exit> {
     let (Some(min), Some(max)) = (&mut resources.min_nodes, &mut resources.max_nodes) else {
         return Ok(());
@@ -161,7 +163,8 @@ fn fit_nodes(resources: &mut Resources, warn: impl Fn(String)) -> Result<(), Exi
                 "Warning: can't run {tasks} processes on {min} nodes, setting nnodes to {tasks}"
             ));
         }
-        (*min, *max) = (tasks.min(*min), tasks.min(*max));
+        *min = tasks.min(*min);
+        *max = tasks.min(*max);
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! What every command does to send a job or a step, and to read the reply.
+//! Helpers for submitting a job or a step, and for turning the reply into messages and a status.
 
 use std::env;
 use std::ffi::OsString;
@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 use muster_client::console::Exit;
-use muster_client::{Connection, console};
+use muster_client::{ClusterConnection, console};
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Forecast, Invocation, JobSpec, Refusal, Submitted, reply};
 use muster_slurm::limits::INVOCATION_BYTES;
@@ -17,9 +17,9 @@ use muster_slurm::refusal;
 use muster_slurm::refusal::Code;
 use muster_slurm::units::JobId;
 
-use crate::views;
+use crate::{output, queries};
 
-pub fn here() -> Result<PathBuf, Exit> {
+pub fn current_dir() -> Result<PathBuf, Exit> {
     env::current_dir().map_err(|error| Exit::error(format_args!("getcwd failed: {error}")))
 }
 
@@ -37,8 +37,8 @@ pub fn invocation(arguments: &[OsString], command_line: &[OsString]) -> Result<I
     Ok(Invocation { arguments: copy(arguments), command_line: copy(command_line) })
 }
 
-/// Warns if the job that `reply` names can never start. A command that `is_parsed` may have its two
-/// streams read as one, so it warns only a terminal.
+/// Warns if the job that `reply` names can never start. If a script parses the command's output
+/// (`is_parsed`), the script may read standard error with it, so the warning goes only to a terminal.
 pub fn warn_if_blocked(
     command: &str,
     reply: &Result<reply::Result, muster_client::Error>,
@@ -54,14 +54,14 @@ pub fn warn_if_blocked(
     }
 }
 
-/// `failure` is the words before the reason, if there is no job.
+/// Returns the new job's id. If there is no job, the error begins with the words of `failure`.
 pub fn submitted(
     reply: Result<reply::Result, muster_client::Error>,
     failure: &str,
 ) -> Result<JobId, Exit> {
     match reply {
         Ok(reply::Result::Submitted(submitted)) => Ok(JobId(submitted.job)),
-        // Slurm's commands find this out themselves, before they submit anything.
+        // Slurm's commands detect this before they submit, so their message lacks `failure`.
         Ok(reply::Result::Refused(refusal)) if refusal.code() == Code::InvalidGres => {
             Err(details(&refusal).and_error(refusal::message(Code::InvalidGres)))
         }
@@ -73,25 +73,25 @@ pub fn submitted(
 
 /// Checks `--clusters`, and gives the cluster's name if there was such an option.
 pub async fn chosen_cluster(
-    connection: &mut Connection,
+    connection: &mut ClusterConnection,
     asked: &[String],
 ) -> Result<Option<String>, Exit> {
     if asked.is_empty() {
         return Ok(None);
     }
-    let cluster = connection.read(views::name_query()).await?.cluster_name;
-    views::check_clusters(asked, &cluster).and(Ok(Some(cluster)))
+    let cluster = connection.read(queries::name_query()).await?.cluster_name;
+    queries::check_clusters(asked, &cluster).and(Ok(Some(cluster)))
 }
 
 /// `--test-only`: a line that says when and where the job would start.
-pub async fn trial(
-    connection: &mut Connection,
+pub async fn test_only(
+    connection: &mut ClusterConnection,
     command: &str,
     spec: JobSpec,
 ) -> Result<String, Exit> {
     let failure = |mut refusal: Refusal| {
         if refusal.code() == Code::NoSuchNodes {
-            // Slurm does not say here what is short.
+            // Slurm does not say here which resource is lacking.
             refusal.detail.clear();
         }
         let cause = refusal::message(refusal.code());
@@ -102,7 +102,8 @@ pub async fn trial(
         answer.refused.map_or(Ok(answer.jobs.pop().unwrap_or_default()), Err).map_err(failure)?;
     let Forecast { start_ms, partition, nodes, cpus } =
         job.forecast.ok_or_else(|| failure(refusal::refuse(Code::NodesUnavailable)))?;
-    let (id, start) = (job.id, views::style(command).time(start_ms, answer.now_ms));
+    let id = job.id;
+    let start = output::style(command).time(start_ms, answer.now_ms);
     Ok(format!(
         "Job {id} to start at {start} using {cpus} processors on nodes {nodes} in partition {partition}"
     ))
@@ -121,11 +122,12 @@ pub fn failed(failure: &str, cause: impl Display) -> Exit {
 }
 
 pub fn failure_status() -> u8 {
-    chosen_status("SLURM_EXIT_ERROR")
+    status_from_variable("SLURM_EXIT_ERROR")
 }
 
-/// A variable that lets a script tell the command's own failure from that of what it ran.
-pub fn chosen_status(variable: &str) -> u8 {
+/// The exit status that `variable` holds, or 1. A script sets such a variable to tell a failure of
+/// the command from a failure of the program that the command ran.
+pub fn status_from_variable(variable: &str) -> u8 {
     let chosen = env::var(variable).ok().and_then(|text| text.parse().ok());
     chosen.filter(|&status| status != 0).unwrap_or(1)
 }

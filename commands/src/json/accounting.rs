@@ -5,19 +5,22 @@ use muster_slurm::syntax::{hostlist, signal};
 use serde_json::Value as Json;
 
 use super::{object, seconds, text};
-use crate::sacct::row::{Row, state_of};
-use crate::views::job::ExitCode;
+use crate::accounting::row::{AccountingRow, state_of};
+use crate::views::job::JobExitCode;
 use crate::views::states;
-use crate::views::step::StepKey;
-use crate::views::tres::Tres;
+use crate::views::step::SlurmStepId;
+use crate::views::tres::DisplayedTres;
 
-pub fn job(row: &Row, steps: &[Row]) -> Json {
-    let (job, spec, asked) = (row.job, row.job.spec, row.requested());
+pub fn job(row: &AccountingRow, steps: &[AccountingRow]) -> Json {
+    let job = row.job;
+    let spec = row.job.spec;
+    let asked = row.requested();
     let mut time = time(row);
     time["submission"] = seconds(job.view.submit_ms).into();
     time["eligible"] = seconds(job.view.eligible_ms).into();
     time["limit"] = job.limit_s().map(|limit| limit / 60).into();
-    let canceller = job.view.stop.as_ref().and_then(|stop| crate::users::user_name(stop.by_uid?));
+    let canceller =
+        job.view.stop.as_ref().and_then(|stop| crate::host::users::user_name(stop.by_uid?));
     object!(
         "account" => &*spec.account,
         "allocation_nodes" => row.tres().nodes,
@@ -54,13 +57,14 @@ pub fn job(row: &Row, steps: &[Row]) -> Json {
     )
 }
 
-fn step(row: &Row) -> Option<Json> {
-    let (step, nodes) = (row.step?, text(row.nodes()));
+fn step(row: &AccountingRow) -> Option<Json> {
+    let step = row.step?;
+    let nodes = text(row.nodes());
     let id = match step.id() {
-        StepKey::Numbered(number) => Json::from(number),
+        SlurmStepId::Numbered(number) => Json::from(number),
         named => named.to_string().into(),
     };
-    // Slurm gives what was measured as what was requested, and in bytes.
+    // Slurm reports measured memory under the key `requested`, in bytes.
     let memory = |bytes: Option<u64>| Vec::from_iter(bytes.map(|bytes| amount("mem", 2, bytes)));
     let mut largest = memory(row.max_rss());
     for entry in &mut largest {
@@ -90,7 +94,7 @@ fn step(row: &Row) -> Option<Json> {
     ))
 }
 
-fn time(row: &Row) -> Json {
+fn time(row: &AccountingRow) -> Json {
     let Usage { user_us, system_us, .. } = row.usage.unwrap_or_default();
     let split = |us: u64| object!("seconds" => us / 1_000_000, "microseconds" => us % 1_000_000);
     object!(
@@ -104,11 +108,11 @@ fn time(row: &Row) -> Json {
     )
 }
 
-fn exit(code: Option<ExitCode>) -> Json {
+fn exit(code: Option<JobExitCode>) -> Json {
     match code.unwrap_or_default() {
-        ExitCode { status: 0, signal: 0 } => object!("status" => "SUCCESS", "return_code" => 0),
-        ExitCode { status, signal: 0 } => object!("status" => "ERROR", "return_code" => status),
-        ExitCode { signal, .. } => object!(
+        JobExitCode { status: 0, signal: 0 } => object!("status" => "SUCCESS", "return_code" => 0),
+        JobExitCode { status, signal: 0 } => object!("status" => "ERROR", "return_code" => status),
+        JobExitCode { signal, .. } => object!(
             "status" => "SIGNALED",
             "return_code" => Json::Null,
             "signal" => object!("signal_id" => signal, "name" => signal::format(signal)),
@@ -116,7 +120,9 @@ fn exit(code: Option<ExitCode>) -> Json {
     }
 }
 
-fn tres(Tres { cpus, memory_mib, nodes, billing, gpus, others }: Tres) -> Vec<Json> {
+fn tres(
+    DisplayedTres { cpus, memory_mib, nodes, billing, gpus, others }: DisplayedTres,
+) -> Vec<Json> {
     let fixed = [
         ("cpu", cpus),
         ("mem", memory_mib),

@@ -1,21 +1,23 @@
-//! Nodes, partitions, reservations, licences and settings, as `sinfo` and `scontrol show` give them.
+//! Nodes, partitions, reservations, licences and settings, as `sinfo` and `scontrol show` give
+//! them.
 
 use muster_proto::v1::{Answer, Counted, Memory, PartitionConfig, Reservation, memory};
 use serde_json::Value as Json;
 
 use super::{object, seconds, text};
-use crate::table::{Units, Value};
+use crate::table::{CellValue, MemoryUnits};
 use crate::views::job::limit_s;
-use crate::views::node::Node;
-use crate::views::preempt_mode;
+use crate::views::node::DisplayedNode;
+use crate::views::partition::preempt_mode;
 
-pub fn node(node: &Node, partitions: &[&PartitionConfig]) -> Json {
-    let (Node { config, view, .. }, [sockets, cores, threads]) = (*node, node.geometry());
+pub fn node(node: &DisplayedNode, partitions: &[&PartitionConfig]) -> Json {
+    let DisplayedNode { config, view, .. } = *node;
+    let [sockets, cores, threads] = node.geometry();
     let state = node.complete_state();
     let (base, flags) = state.split_once('+').unwrap_or((&state, ""));
     let flags = flags.split_terminator('+').map(str::to_ascii_uppercase);
     let listed =
-        |value: Value| if value == crate::table::NULL { String::new() } else { text(value) };
+        |value: CellValue| if value == crate::table::NULL { String::new() } else { text(value) };
     object!(
         "active_features" => config.features.join(","),
         "address" => view.address.rsplit_once(':').map_or(&*config.name, |(host, _)| host),
@@ -43,63 +45,65 @@ pub fn node(node: &Node, partitions: &[&PartitionConfig]) -> Json {
         "state_flags" => Vec::from_iter(flags),
         "temporary_disk" => config.tmp_disk_mib,
         "threads" => threads,
-        "tres" => node.configured().list(Units::Fitting),
-        "tres_used" => Some(node.allocated().list(Units::Fitting)).filter(|it| !it.is_empty()),
+        "tres" => node.configured().list(MemoryUnits::Fitting),
+        "tres_used" => Some(node.allocated().list(MemoryUnits::Fitting)).filter(|it| !it.is_empty()),
         "weight" => config.weight,
     )
 }
 
-pub fn partition(it: &PartitionConfig) -> Json {
+pub fn partition(partition: &PartitionConfig) -> Json {
     let flags = [
-        (it.is_default, "default"),
-        (it.hidden, "hidden"),
-        (it.root_only, "root_only"),
-        (it.whole_nodes, "exclusive"),
+        (partition.is_default, "default"),
+        (partition.hidden, "hidden"),
+        (partition.root_only, "root_only"),
+        (partition.whole_nodes, "exclusive"),
     ];
     let minutes = |limit| limit_s(limit).map(|limit| limit / 60);
-    let per = |limit: Option<Memory>, per| limit.filter(|it| it.per() == per).map(|it| it.mib);
+    let per = |limit: Option<Memory>, per| {
+        limit.filter(|limit| limit.per() == per).map(|limit| limit.mib)
+    };
     object!(
-        "allowed_accounts" => it.allow_accounts.join(","),
-        "allowed_groups" => it.allow_groups.join(","),
-        "allowed_qos" => it.allow_qos.join(","),
-        "billing_weights" => &*it.billing_weights,
-        "default_memory_per_cpu" => per(it.default_memory, memory::Per::Cpu),
-        "default_memory_per_node" => per(it.default_memory, memory::Per::Node),
-        "default_time_limit" => it.default_time_minutes.and_then(minutes),
-        "denied_accounts" => it.deny_accounts.join(","),
-        "denied_qos" => it.deny_qos.join(","),
+        "allowed_accounts" => partition.allow_accounts.join(","),
+        "allowed_groups" => partition.allow_groups.join(","),
+        "allowed_qos" => partition.allow_qos.join(","),
+        "billing_weights" => &*partition.billing_weights,
+        "default_memory_per_cpu" => per(partition.default_memory, memory::Per::Cpu),
+        "default_memory_per_node" => per(partition.default_memory, memory::Per::Node),
+        "default_time_limit" => partition.default_time_minutes.and_then(minutes),
+        "denied_accounts" => partition.deny_accounts.join(","),
+        "denied_qos" => partition.deny_qos.join(","),
         "flags" => Vec::from_iter(flags.into_iter().filter_map(|(is_set, name)| is_set.then_some(name))),
-        "max_time_limit" => minutes(it.max_time_minutes),
-        "maximum_memory_per_cpu" => per(it.max_memory, memory::Per::Cpu),
-        "maximum_memory_per_node" => per(it.max_memory, memory::Per::Node),
-        "maximum_nodes_per_job" => it.max_nodes,
-        "min_nodes_per_job" => it.min_nodes,
-        "name" => &*it.name,
-        "nodes" => text(Value::hosts(&it.nodes)),
-        "preemption_grace_time" => it.grace_s,
-        "preemption_mode" => vec![preempt_mode(it).to_ascii_lowercase()],
-        "priority_job_factor" => it.priority_factor,
-        "priority_tier" => it.priority_tier,
-        "qos" => &*it.qos,
-        "state" => it.state().as_str_name(),
-        "total_nodes" => it.nodes.len(),
+        "max_time_limit" => minutes(partition.max_time_minutes),
+        "maximum_memory_per_cpu" => per(partition.max_memory, memory::Per::Cpu),
+        "maximum_memory_per_node" => per(partition.max_memory, memory::Per::Node),
+        "maximum_nodes_per_job" => partition.max_nodes,
+        "min_nodes_per_job" => partition.min_nodes,
+        "name" => &*partition.name,
+        "nodes" => text(CellValue::hosts(&partition.nodes)),
+        "preemption_grace_time" => partition.grace_s,
+        "preemption_mode" => vec![preempt_mode(partition).to_ascii_lowercase()],
+        "priority_job_factor" => partition.priority_factor,
+        "priority_tier" => partition.priority_tier,
+        "qos" => &*partition.qos,
+        "state" => partition.state().as_str_name(),
+        "total_nodes" => partition.nodes.len(),
     )
 }
 
-pub fn reservation(it: &Reservation) -> Json {
-    let set = it.flags.unwrap_or_default();
+pub fn reservation(reservation: &Reservation) -> Json {
+    let set = reservation.flags.unwrap_or_default();
     let flags =
         [(set.maintenance, "MAINT"), (set.overlap, "OVERLAP"), (set.ignore_jobs, "IGNORE_JOBS")];
     object!(
-        "accounts" => it.accounts.join(","),
-        "end_time" => seconds(it.end_ms),
+        "accounts" => reservation.accounts.join(","),
+        "end_time" => seconds(reservation.end_ms),
         "flags" => Vec::from_iter(flags.into_iter().filter_map(|(is_set, name)| is_set.then_some(name))),
-        "name" => &*it.name,
-        "node_count" => it.nodes.len(),
-        "node_list" => text(Value::hosts(&it.nodes)),
-        "partition" => &*it.partition,
-        "start_time" => seconds(it.start_ms),
-        "users" => it.users.join(","),
+        "name" => &*reservation.name,
+        "node_count" => reservation.nodes.len(),
+        "node_list" => text(CellValue::hosts(&reservation.nodes)),
+        "partition" => &*reservation.partition,
+        "start_time" => seconds(reservation.start_ms),
+        "users" => reservation.users.join(","),
     )
 }
 

@@ -1,5 +1,5 @@
-//! `--json`. Keys and their types are those of Slurm 22.05's plugins, v0.0.38, as far as Muster has the
-//! thing that they describe. Each record is on a line of its own.
+//! Writes the output of `--json`. Keys and types follow Slurm 22.05's v0.0.38 plugins, for the
+//! features that Muster has. Each record is on a line of its own.
 
 pub mod accounting;
 pub mod cluster;
@@ -9,9 +9,9 @@ use std::io;
 
 use serde_json::Value as Json;
 
-use crate::table::{Page, Value};
+use crate::table::{CellValue, TableWriter};
 
-/// `object!("key" => value, ...)`.
+/// Builds a JSON object: `object!("key" => value, ...)`.
 macro_rules! object {
     ($($key:literal => $value:expr),* $(,)?) => {
         serde_json::Value::Object(serde_json::Map::from_iter([
@@ -23,7 +23,7 @@ macro_rules! object {
 use object;
 
 pub fn write(
-    page: &mut Page,
+    page: &mut TableWriter,
     key: &str,
     records: impl IntoIterator<Item = Json>,
 ) -> io::Result<()> {
@@ -37,23 +37,23 @@ pub fn write(
     page.literal(&format!("{{\"meta\":{meta},\"errors\":[],\"{key}\":["))?;
     for (nth, record) in records.into_iter().enumerate() {
         page.literal(if nth == 0 { "\n" } else { ",\n" })?;
-        page.literal(&harmless(record.to_string()))?;
+        page.literal(&escape_controls(record.to_string()))?;
     }
     page.literal("\n]}\n")
 }
 
-/// JSON lets some characters through that drive a terminal.
-fn harmless(text: String) -> String {
+/// Escapes the control characters that JSON allows and that a terminal would act on.
+fn escape_controls(text: String) -> String {
     let escape =
         |c: char| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
     if text.contains(char::is_control) { text.chars().map(escape).collect() } else { text }
 }
 
-fn text<'a>(value: impl Into<Value<'a>>) -> String {
+fn text<'a>(value: impl Into<CellValue<'a>>) -> String {
     value.into().plain()
 }
 
-/// Since 1970, and 0 for none.
+/// Seconds since 1970, or 0 for no time.
 fn seconds(time_ms: impl Into<Option<i64>>) -> i64 {
     time_ms.into().unwrap_or(0).div_euclid(1000)
 }

@@ -4,14 +4,15 @@ use muster_proto::v1::{Share, gpu_request, memory};
 use serde_json::Value as Json;
 
 use super::{object, seconds, text};
-use crate::table::Units;
-use crate::views::job::Job;
+use crate::table::MemoryUnits;
+use crate::views::job::DisplayedJob;
 use crate::views::states;
-use crate::views::step::Step;
+use crate::views::step::DisplayedStep;
 
-pub fn job(job: &Job) -> Json {
-    let (Job { view, spec, resources, owner, .. }, tres) = (*job, job.tres());
-    let share = |it: &Share| object!("nodename" => &*it.node, "cpus" => it.cpus.len(), "memory_allocated" => it.memory_mib);
+pub fn job(job: &DisplayedJob) -> Json {
+    let DisplayedJob { view, spec, resources, owner, .. } = *job;
+    let tres = job.tres();
+    let share = |share: &Share| object!("nodename" => &*share.node, "cpus" => share.cpus.len(), "memory_allocated" => share.memory_mib);
     let given = object!(
         "nodes" => text(job.nodes()),
         "allocated_cpus" => job.allocated().cpus,
@@ -76,18 +77,18 @@ pub fn job(job: &Job) -> Json {
         "tasks" => job.tasks(),
         "tasks_per_node" => resources.tasks_per_node(),
         "time_limit" => job.limit_s().map(|limit| limit / 60),
-        "tres_alloc_str" => job.allocated().list(Units::Fitting),
+        "tres_alloc_str" => job.allocated().list(MemoryUnits::Fitting),
         "tres_per_job" => text(job.gpus_per(gpu_request::Per::Job)),
         "tres_per_node" => text(job.gres_per_node()),
         "tres_per_task" => text(job.gpus_per(gpu_request::Per::Task)),
-        "tres_req_str" => job.requested().list(Units::Fitting),
+        "tres_req_str" => job.requested().list(MemoryUnits::Fitting),
         "user_id" => owner.uid,
         "user_name" => text(job.user()),
         "wckey" => &*spec.wckey,
     )
 }
 
-pub fn step(step: &Step) -> Json {
+pub fn step(step: &DisplayedStep) -> Json {
     object!(
         "job_id" => step.job.view.id,
         "step_id" => step.id().to_string(),
@@ -99,6 +100,6 @@ pub fn step(step: &Step) -> Json {
         "tasks" => step.tasks(),
         "start_time" => seconds(step.start_ms()),
         "time_limit" => step.limit_s().map(|limit| limit / 60),
-        "tres_alloc_str" => step.tres().list(Units::Fitting),
+        "tres_alloc_str" => step.tres().list(MemoryUnits::Fitting),
     )
 }

@@ -6,24 +6,25 @@ use std::os::unix::ffi::OsStrExt;
 
 use muster_client::console::Exit;
 
-use super::{Argument, Command, Opt, Order, refuse_typography};
+use super::{CommandSyntax, OperandOrder, Opt, OptionArgument, refuse_typography};
 
-pub enum Item<'a, S> {
+pub enum ScannedWord<'a, S> {
     Option(&'a Opt<S>, Option<&'a OsStr>),
     Operand(&'a OsStr),
 }
 
-pub struct Scanner<'a, S> {
-    command: &'a Command<S>,
+/// Iterates over the options and operands of a command line, without applying them.
+pub struct OptionScanner<'a, S> {
+    command: &'a CommandSyntax<S>,
     words: &'a [OsString],
     taken: usize,
-    /// The letters that remain of a word such as `-HJ`.
+    /// The letters that remain of a word with several short options, such as `-HJ`.
     cluster: &'a [u8],
     options_ended: bool,
 }
 
-impl<'a, S> Scanner<'a, S> {
-    pub(super) fn new(command: &'a Command<S>, words: &'a [OsString]) -> Self {
+impl<'a, S> OptionScanner<'a, S> {
+    pub(super) fn new(command: &'a CommandSyntax<S>, words: &'a [OsString]) -> Self {
         Self { command, words, taken: 0, cluster: &[], options_ended: false }
     }
 
@@ -39,51 +40,51 @@ impl<'a, S> Scanner<'a, S> {
     }
 
     fn misuse(&self, message: impl Display) -> Exit {
-        let Command { name, misuse_status, .. } = *self.command;
+        let CommandSyntax { name, misuse_status, .. } = *self.command;
         Exit::silent(misuse_status)
             .and_named(message)
             .and_bare(format_args!("Try \"{name} --help\" for more information"))
     }
 
-    fn short(&mut self, letter: u8, rest: &'a [u8]) -> Result<Item<'a, S>, Exit> {
+    fn short(&mut self, letter: u8, rest: &'a [u8]) -> Result<ScannedWord<'a, S>, Exit> {
         self.cluster = &[];
         let shown = letter.escape_ascii();
         let option = self.command.options.iter().find(|option| option.short == Some(letter.into()));
         let option =
             option.ok_or_else(|| self.misuse(format_args!("invalid option -- '{shown}'")))?;
         let value = match option.argument {
-            Argument::None => {
+            OptionArgument::None => {
                 self.cluster = rest;
                 None
             }
             _ if !rest.is_empty() => Some(OsStr::from_bytes(rest)),
-            Argument::Optional(_) => None,
-            Argument::Required(_) => Some(self.word().ok_or_else(|| {
+            OptionArgument::Optional(_) => None,
+            OptionArgument::Required(_) => Some(self.word().ok_or_else(|| {
                 self.misuse(format_args!("option requires an argument -- '{shown}'"))
             })?),
         };
-        Ok(Item::Option(option, value))
+        Ok(ScannedWord::Option(option, value))
     }
 
-    fn long(&mut self, word: &'a [u8]) -> Result<Item<'a, S>, Exit> {
+    fn long(&mut self, word: &'a [u8]) -> Result<ScannedWord<'a, S>, Exit> {
         let mut halves = word.splitn(2, |&byte| byte == b'=');
         let option = self.resolve(halves.next().unwrap_or_default(), OsStr::from_bytes(word))?;
         let long = option.long;
         let value = match (option.argument, halves.next()) {
-            (Argument::None, Some(_)) => {
+            (OptionArgument::None, Some(_)) => {
                 return Err(
                     self.misuse(format_args!("option '--{long}' doesn't allow an argument"))
                 );
             }
-            (Argument::Required(_), None) => Some(self.word().ok_or_else(|| {
+            (OptionArgument::Required(_), None) => Some(self.word().ok_or_else(|| {
                 self.misuse(format_args!("option '--{long}' requires an argument"))
             })?),
             (_, joined) => joined.map(OsStr::from_bytes),
         };
-        Ok(Item::Option(option, value))
+        Ok(ScannedWord::Option(option, value))
     }
 
-    /// The option that has this name, or the only one whose name begins so.
+    /// Finds the option with this name, or else the only option whose name begins with it.
     fn resolve(&self, name: &[u8], word: &OsStr) -> Result<&'a Opt<S>, Exit> {
         let options = self.command.options.iter();
         let matches: Vec<_> =
@@ -110,7 +111,7 @@ impl<'a, S> Scanner<'a, S> {
     }
 }
 
-/// Refuses a word that would be an option, had its first dash or two not been made typographic.
+/// Refuses a word that would be an option if its leading dashes were plain hyphens.
 fn refuse_pasted_option(word: &[u8]) -> Result<(), String> {
     let rest = word.strip_prefix(b"-").unwrap_or(word);
     let is_dash = refuse_typography(rest, false).is_ok();
@@ -121,8 +122,8 @@ fn refuse_pasted_option(word: &[u8]) -> Result<(), String> {
     }
 }
 
-impl<'a, S> Iterator for Scanner<'a, S> {
-    type Item = Result<Item<'a, S>, Exit>;
+impl<'a, S> Iterator for OptionScanner<'a, S> {
+    type Item = Result<ScannedWord<'a, S>, Exit>;
 
     fn next(&mut self) -> Option<Self::Item> {
         if let Some((&letter, rest)) = self.cluster.split_first() {
@@ -130,7 +131,7 @@ impl<'a, S> Iterator for Scanner<'a, S> {
         }
         let word = self.word()?;
         Some(match word.as_bytes() {
-            _ if self.options_ended => Ok(Item::Operand(word)),
+            _ if self.options_ended => Ok(ScannedWord::Operand(word)),
             _ if let Err(cause) = refuse_pasted_option(word.as_bytes()) => Err(self.misuse(cause)),
             b"--" => {
                 self.options_ended = true;
@@ -139,8 +140,8 @@ impl<'a, S> Iterator for Scanner<'a, S> {
             [b'-', b'-', long @ ..] => self.long(long),
             [b'-', letter, rest @ ..] => self.short(*letter, rest),
             _ => {
-                self.options_ended = self.command.order == Order::StopAtOperand;
-                Ok(Item::Operand(word))
+                self.options_ended = self.command.order == OperandOrder::StopAtOperand;
+                Ok(ScannedWord::Operand(word))
             }
         })
     }

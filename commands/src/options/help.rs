@@ -1,11 +1,11 @@
-//! `--help` and `--usage`, written from a command's table.
+//! Writes `--help` and `--usage` from a command's table of options.
 
-use super::{Action, Argument, Command, Opt};
+use super::{CommandSyntax, Opt, OptionAction, OptionArgument};
 
 const WIDTH: usize = 100;
 const HELP_COLUMN: usize = 34;
 
-impl<S> Command<S> {
+impl<S> CommandSyntax<S> {
     pub fn help(&self) -> String {
         let mut text = format!("{}\n\n{}\n\nOptions:\n", self.usage_line(), self.summary);
         for option in self.described() {
@@ -13,13 +13,15 @@ impl<S> Command<S> {
             let names = format!("  {letter:3} {}", option.spelling());
             text += &wrap(format!("{names:HELP_COLUMN$}"), option.help.split(' '), HELP_COLUMN);
         }
-        text + &self.the_rest()
+        text + &self.inactive_options()
     }
 
-    /// The options that do nothing.
-    pub(super) fn the_rest(&self) -> String {
-        self.listing("Accepted with a warning, to no effect:", |it| matches!(it, Action::Ignored))
-            + &self.listing("Not supported yet:", |it| matches!(it, Action::Unsupported))
+    /// Lists the options that are ignored or not supported.
+    pub(super) fn inactive_options(&self) -> String {
+        self.listing("Accepted with a warning, to no effect:", |action| {
+            matches!(action, OptionAction::Ignored)
+        }) + &self
+            .listing("Not supported yet:", |action| matches!(action, OptionAction::Unsupported))
     }
 
     pub fn usage(&self) -> String {
@@ -37,7 +39,7 @@ impl<S> Command<S> {
         self.options.iter().filter(|option| !option.help.is_empty())
     }
 
-    fn listing(&self, heading: &str, select: fn(&Action<S>) -> bool) -> String {
+    fn listing(&self, heading: &str, select: fn(&OptionAction<S>) -> bool) -> String {
         let selected = self.options.iter().filter(|option| select(&option.action));
         let mut names: Vec<_> = selected.map(|option| format!("--{}", option.long)).collect();
         names.sort();
@@ -50,12 +52,12 @@ impl<S> Command<S> {
 }
 
 impl<S> Opt<S> {
-    /// `--time=TIME`.
+    /// The option as help shows it, such as `--time=TIME`.
     pub fn spelling(&self) -> String {
         match self.argument {
-            Argument::None => format!("--{}", self.long),
-            Argument::Required(placeholder) => format!("--{}={placeholder}", self.long),
-            Argument::Optional(placeholder) => format!("--{}[={placeholder}]", self.long),
+            OptionArgument::None => format!("--{}", self.long),
+            OptionArgument::Required(placeholder) => format!("--{}={placeholder}", self.long),
+            OptionArgument::Optional(placeholder) => format!("--{}[={placeholder}]", self.long),
         }
     }
 }

@@ -1,13 +1,13 @@
-//! A command's table in the terms of the libraries that write man pages and completions.
+//! Converts a command's table of options for the libraries that write man pages and completions.
 
 use std::collections::BTreeSet;
 
 use clap::{Arg, ArgAction, ValueHint};
 
-use super::{Argument, Command};
+use super::{CommandSyntax, OptionArgument};
 
-impl<S> Command<S> {
-    /// It describes, and parses nothing.
+impl<S> CommandSyntax<S> {
+    /// Describes the command to clap. The result is never used for parsing.
     pub fn interface(&self) -> clap::Command {
         let mut letters = BTreeSet::new();
         let options = self.described().map(|option| {
@@ -18,9 +18,9 @@ impl<S> Command<S> {
             let letter = option.short.filter(|it| letters.insert(*it));
             let arg = Arg::new(option.long).long(option.long).short(letter).help(help);
             match option.argument {
-                Argument::None => arg.action(ArgAction::SetTrue),
-                Argument::Required(word) => arg.value_name(word),
-                Argument::Optional(word) => {
+                OptionArgument::None => arg.action(ArgAction::SetTrue),
+                OptionArgument::Required(word) => arg.value_name(word),
+                OptionArgument::Optional(word) => {
                     arg.value_name(word).num_args(0..=1).require_equals(true)
                 }
             }
@@ -32,7 +32,7 @@ impl<S> Command<S> {
             .version(env!("CARGO_PKG_VERSION"))
             .about(self.summary[..end].trim_end_matches('.'))
             .long_about(self.summary)
-            .after_help(self.the_rest())
+            .after_help(self.inactive_options())
             .disable_help_flag(true)
             .disable_version_flag(true)
             .args(options)

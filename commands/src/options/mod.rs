@@ -1,4 +1,5 @@
-//! The command line of every Slurm command. One table a command drives parsing, variables and help.
+//! Parses the command line of every Slurm command. Each command has one table, which drives
+//! parsing, variables and help.
 //!
 //! A command's settings are some type `S`, and each [`Opt`] has a function that changes them.
 //! `--help`, `--usage` and `--version` are rows too: see [`Opt::help`].
@@ -6,8 +7,7 @@
 mod getopt;
 mod help;
 mod interface;
-#[cfg(test)]
-mod manual;
+
 mod row;
 #[cfg(test)]
 mod tests;
@@ -15,13 +15,14 @@ mod typography;
 
 use std::ffi::{OsStr, OsString};
 
-pub use getopt::{Item, Scanner};
+pub use getopt::{OptionScanner, ScannedWord};
 use muster_client::console;
 use muster_client::console::Exit;
-pub use row::{Action, Argument, Opt, Setter, Value, put};
+pub use row::{Opt, OptionAction, OptionArgument, OptionValue, put, set};
 pub use typography::refuse_typography;
 
-/// Lets settings take the shared rows that change these parts of them: `parts!(Settings { job: Job })`.
+/// Implements `AsMut` for parts of a command's settings, so that the command can use the shared
+/// option rows that change those parts.
 macro_rules! parts {
     ($settings:ty { $($field:ident: $part:ty),+ }) => {$(
         impl AsMut<$part> for $settings {
@@ -34,29 +35,34 @@ macro_rules! parts {
 
 pub(crate) use parts;
 
-/// The Slurm that Muster answers as. Tools parse this line.
+/// The version of Slurm that Muster reports. Tools parse this line.
 pub const VERSION: &str = "slurm 22.05.8";
 
-pub struct Command<S> {
+/// A command's table of options and its help text.
+///
+/// [`Self::parse`] applies the environment and a command line to the settings `S`, and returns the
+/// operands. A command with other sources of options calls [`Self::apply_variables`] and
+/// [`Self::apply_words`] itself, lowest precedence first.
+pub struct CommandSyntax<S> {
     pub name: &'static str,
     /// What follows the options in the usage line.
     pub operands: &'static str,
     pub summary: &'static str,
-    pub order: Order,
+    pub order: OperandOrder,
     /// The exit status for an unknown option or a missing argument.
     pub misuse_status: u8,
     pub options: Vec<Opt<S>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
+pub enum OperandOrder {
     /// Options may follow operands.
     Permute,
     /// The first operand ends the options.
     StopAtOperand,
 }
 
-impl<S> Command<S> {
+impl<S> CommandSyntax<S> {
     /// Applies the variables, then the command line, whose first word is the command's name.
     /// Returns the operands.
     pub fn parse(&self, settings: &mut S, args: &[OsString]) -> Result<Vec<OsString>, Exit> {
@@ -69,15 +75,15 @@ impl<S> Command<S> {
         let mut operands = Vec::new();
         for item in self.scan(words) {
             match item? {
-                Item::Option(option, value) => self.apply(settings, option, value)?,
-                Item::Operand(word) => operands.push(word.to_owned()),
+                ScannedWord::Option(option, value) => self.apply(settings, option, value)?,
+                ScannedWord::Operand(word) => operands.push(word.to_owned()),
             }
         }
         Ok(operands)
     }
 
-    pub fn scan<'a>(&'a self, words: &'a [OsString]) -> Scanner<'a, S> {
-        Scanner::new(self, words)
+    pub fn scan<'a>(&'a self, words: &'a [OsString]) -> OptionScanner<'a, S> {
+        OptionScanner::new(self, words)
     }
 
     /// Applies each option whose variable is set.
@@ -93,9 +99,9 @@ impl<S> Command<S> {
                 continue;
             };
             let value = match option.argument {
-                Argument::None if !switches_on(&text) => continue,
-                Argument::Required(_) if text.is_empty() => continue,
-                Argument::None => None,
+                OptionArgument::None if !switches_on(&text) => continue,
+                OptionArgument::Required(_) if text.is_empty() => continue,
+                OptionArgument::None => None,
                 _ => Some(text.as_os_str()).filter(|text| !text.is_empty()),
             };
             let applied = self.apply(settings, option, value);
@@ -115,24 +121,27 @@ impl<S> Command<S> {
         let long = option.long;
         let show = |text: String| console::print(text).and(Err(Exit::silent(0)));
         match option.action {
-            Action::Set(set) => set(settings, Value::new(long, value)),
-            Action::Unsupported => Err(Exit::error(format_args!("--{long} is not supported yet"))),
-            Action::Ignored => {
+            OptionAction::Set(set) => set(settings, OptionValue::new(long, value)),
+            OptionAction::Unsupported => {
+                Err(Exit::error(format_args!("--{long} is not supported yet")))
+            }
+            OptionAction::Ignored => {
                 console::notice(
                     self.name,
                     format_args!("warning: --{long} has no effect in Muster"),
                 );
                 Ok(())
             }
-            Action::Satisfied => Ok(()),
-            Action::Help => show(self.help()),
-            Action::Usage => show(self.usage()),
-            Action::Version => show(format!("{VERSION}\n")),
+            OptionAction::Satisfied => Ok(()),
+            OptionAction::Help => show(self.help()),
+            OptionAction::Usage => show(self.usage()),
+            OptionAction::Version => show(format!("{VERSION}\n")),
         }
     }
 }
 
-/// Slurm's rule for the variable of an option without an argument: empty, `yes`, or a number but 0.
+/// Whether a variable turns on an option that has no argument. As in Slurm, the value must be
+/// empty, `yes`, or a number other than 0.
 fn switches_on(text: &OsStr) -> bool {
     let number = text.to_str().and_then(|text| text.parse::<i64>().ok());
     text.is_empty() || text.eq_ignore_ascii_case("yes") || number.is_some_and(|number| number != 0)

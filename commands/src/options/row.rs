@@ -6,37 +6,38 @@ use std::os::unix::ffi::OsStrExt;
 
 use muster_client::console::Exit;
 
-pub type Setter<S> = fn(&mut S, Value) -> Result<(), Exit>;
+pub type OptionSetter<S> = fn(&mut S, OptionValue) -> Result<(), Exit>;
 
-/// An option. A row is built as `Opt::value("time", "TIME").short('t').does("Its help", setter)`,
-/// and is not supported until it is told what it does.
+/// One option of a command. A row is built as `Opt::value("time", "TIME").short('t').does("Its
+/// help", setter)`. The option is refused as unsupported unless `does`, `ignored` or `satisfied` is
+/// called.
 pub struct Opt<S> {
     pub long: &'static str,
     pub short: Option<char>,
-    pub argument: Argument,
-    /// The first of these that is set counts.
+    pub argument: OptionArgument,
+    /// The environment variables that stand for the option. The first one that is set counts.
     pub variables: &'static [&'static str],
-    /// Empty for a second name of another option, which help leaves out.
+    /// The help text. It is empty for an alias of another option, which help leaves out.
     pub help: &'static str,
-    pub action: Action<S>,
+    pub action: OptionAction<S>,
 }
 
-/// Each holds the word that stands for the argument in help.
+/// Whether an option takes an argument. The text is the argument's placeholder in help.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Argument {
+pub enum OptionArgument {
     None,
     Required(&'static str),
-    /// Counts only when it is joined to the option.
+    /// The argument counts only when it is in the same word as the option.
     Optional(&'static str),
 }
 
-pub enum Action<S> {
-    Set(Setter<S>),
-    /// Refused by name.
+pub enum OptionAction<S> {
+    Set(OptionSetter<S>),
+    /// The option is refused by name.
     Unsupported,
-    /// Harmless to drop: accepted with a warning.
+    /// The option is harmless to drop, and is accepted with a warning.
     Ignored,
-    /// Asks for what Muster does anyway.
+    /// The option asks for what Muster does anyway.
     Satisfied,
     Help,
     Usage,
@@ -44,35 +45,46 @@ pub enum Action<S> {
 }
 
 impl<S> Opt<S> {
-    const fn new(long: &'static str, argument: Argument) -> Self {
-        Self { long, short: None, argument, variables: &[], help: "", action: Action::Unsupported }
+    const fn new(long: &'static str, argument: OptionArgument) -> Self {
+        Self {
+            long,
+            short: None,
+            argument,
+            variables: &[],
+            help: "",
+            action: OptionAction::Unsupported,
+        }
     }
 
     pub const fn flag(long: &'static str) -> Self {
-        Self::new(long, Argument::None)
+        Self::new(long, OptionArgument::None)
     }
 
     pub const fn value(long: &'static str, placeholder: &'static str) -> Self {
-        Self::new(long, Argument::Required(placeholder))
+        Self::new(long, OptionArgument::Required(placeholder))
     }
 
     pub const fn optional(long: &'static str, placeholder: &'static str) -> Self {
-        Self::new(long, Argument::Optional(placeholder))
+        Self::new(long, OptionArgument::Optional(placeholder))
     }
 
     /// `--help`, without a letter, since most commands use `-h` for something else.
     pub const fn help() -> Self {
-        Self { help: "Show this help", action: Action::Help, ..Self::flag("help") }
+        Self { help: "Show this help", action: OptionAction::Help, ..Self::flag("help") }
     }
 
     pub const fn usage() -> Self {
-        Self { help: "List the options briefly", action: Action::Usage, ..Self::flag("usage") }
+        Self {
+            help: "List the options briefly",
+            action: OptionAction::Usage,
+            ..Self::flag("usage")
+        }
     }
 
     /// `--version` and `-V`.
     pub const fn version() -> Self {
         let help = "Show the version of Slurm that this answers as";
-        Self { help, action: Action::Version, ..Self::flag("version").short('V') }
+        Self { help, action: OptionAction::Version, ..Self::flag("version").short('V') }
     }
 
     pub const fn short(self, letter: char) -> Self {
@@ -83,28 +95,28 @@ impl<S> Opt<S> {
         Self { variables, ..self }
     }
 
-    pub const fn does(self, help: &'static str, set: Setter<S>) -> Self {
-        Self { help, action: Action::Set(set), ..self }
+    pub const fn does(self, help: &'static str, set: OptionSetter<S>) -> Self {
+        Self { help, action: OptionAction::Set(set), ..self }
     }
 
     pub const fn ignored(self) -> Self {
-        Self { action: Action::Ignored, ..self }
+        Self { action: OptionAction::Ignored, ..self }
     }
 
     pub const fn satisfied(self, help: &'static str) -> Self {
-        Self { help, action: Action::Satisfied, ..self }
+        Self { help, action: OptionAction::Satisfied, ..self }
     }
 }
 
-/// An option's argument. One that was not given reads as empty.
+/// The argument that was given to an option. A missing argument reads as empty.
 #[derive(Clone, Copy, Debug)]
-pub struct Value<'a> {
+pub struct OptionValue<'a> {
     /// The option's long name.
     pub option: &'static str,
     pub given: Option<&'a OsStr>,
 }
 
-impl<'a> Value<'a> {
+impl<'a> OptionValue<'a> {
     pub fn new(option: &'static str, given: Option<&'a OsStr>) -> Self {
         Self { option, given }
     }
@@ -117,7 +129,7 @@ impl<'a> Value<'a> {
         self.os().as_bytes()
     }
 
-    /// Bytes that are not UTF-8 become U+FFFD.
+    /// The argument as text, with U+FFFD for bytes that are not UTF-8.
     pub fn text(self) -> Cow<'a, str> {
         self.os().to_string_lossy()
     }
@@ -128,8 +140,14 @@ impl<'a> Value<'a> {
     }
 }
 
-/// Stores a value that was read well, which is all that most setters do.
+/// Stores a parsed value, or passes on its error.
 pub fn put<T>(field: &mut T, value: Result<T, Exit>) -> Result<(), Exit> {
     *field = value?;
+    Ok(())
+}
+
+/// Stores a value that needs no parsing.
+pub fn set<T>(setting: &mut T, value: T) -> Result<(), Exit> {
+    *setting = value;
     Ok(())
 }

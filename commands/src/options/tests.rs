@@ -1,3 +1,5 @@
+//! Tests of option parsing, variables and help, on a table of four options.
+
 use std::os::unix::ffi::OsStringExt;
 
 use proptest::prelude::*;
@@ -7,7 +9,7 @@ use crate::views::builders::seeded;
 
 type Seen = Vec<String>;
 
-fn note(seen: &mut Seen, value: Value) -> Result<(), Exit> {
+fn note(seen: &mut Seen, value: OptionValue) -> Result<(), Exit> {
     seen.push(
         value
             .given
@@ -16,14 +18,14 @@ fn note(seen: &mut Seen, value: Value) -> Result<(), Exit> {
     Ok(())
 }
 
-fn command(order: Order) -> Command<Seen> {
+fn command(order: OperandOrder) -> CommandSyntax<Seen> {
     let options = vec![
         Opt::flag("hold").short('H').env(&["HOLD"]).does("Hold it", note),
         Opt::value("time", "LIMIT").short('t').env(&["TIME"]).does("Limit it", note),
         Opt::value("time-min", "LIMIT"),
         Opt::optional("nice", "N").short('k').does("Yield", note),
     ];
-    Command {
+    CommandSyntax {
         name: "cmd",
         operands: "[FILE]",
         summary: "Does it.",
@@ -34,7 +36,7 @@ fn command(order: Order) -> Command<Seen> {
 }
 
 /// The options that were applied, then a bar, then the operands; or the first line of the error.
-fn outcome(order: Order, line: &str) -> String {
+fn outcome(order: OperandOrder, line: &str) -> String {
     let mut seen = Seen::new();
     match command(order)
         .apply_words(&mut seen, &line.split(' ').map(OsString::from).collect::<Vec<_>>())
@@ -61,16 +63,17 @@ fn words_are_read_as_getopt_long_reads_them() {
         ("--time-m=1", "cmd: error: --time-min is not supported yet"),
     ];
     for (line, expected) in cases {
-        assert_eq!(outcome(Order::Permute, line), expected);
+        assert_eq!(outcome(OperandOrder::Permute, line), expected);
     }
-    assert_eq!(outcome(Order::StopAtOperand, "-H a -t -- b"), "hold | a -t -- b");
+    assert_eq!(outcome(OperandOrder::StopAtOperand, "-H a -t -- b"), "hold | a -t -- b");
 }
 
 #[test]
 fn values_need_not_be_text() {
-    let (command, words) = (command(Order::Permute), [OsString::from_vec(b"-t\xff".into())]);
+    let command = command(OperandOrder::Permute);
+    let words = [OsString::from_vec(b"-t\xff".into())];
     assert!(
-        matches!(command.scan(&words).next(), Some(Ok(Item::Option(_, Some(value)))) if value.as_encoded_bytes() == b"\xff")
+        matches!(command.scan(&words).next(), Some(Ok(ScannedWord::Option(_, Some(value)))) if value.as_encoded_bytes() == b"\xff")
     );
 }
 
@@ -80,14 +83,14 @@ fn variables_follow_slurms_rule_for_flags() {
         [("", "hold"), ("yes", "hold time=yes"), ("0", "time=0"), ("no", "time=no")]
     {
         let mut seen = Seen::new();
-        command(Order::Permute).apply_variables(&mut seen, |_| Some(text.into())).unwrap();
+        command(OperandOrder::Permute).apply_variables(&mut seen, |_| Some(text.into())).unwrap();
         assert_eq!(seen.join(" "), expected);
     }
 }
 
 #[test]
 fn help_comes_from_the_table() {
-    let command = command(Order::Permute);
+    let command = command(OperandOrder::Permute);
     assert_eq!(command.usage(), "Usage: cmd [--hold] [--time=LIMIT] [--nice[=N]] [FILE]\n");
     assert!(command.help().contains("  -t, --time=LIMIT                 Limit it\n"));
     assert!(command.help().ends_with("Not supported yet:\n  --time-min\n"));
@@ -105,8 +108,9 @@ proptest! {
             vec!["-t".into(), value.clone()],
         ];
         for words in spellings {
-            let (mut seen, words) = (Seen::new(), Vec::from_iter(words.iter().map(OsString::from)));
-            prop_assert!(command(Order::Permute).apply_words(&mut seen, &words).unwrap().is_empty());
+            let mut seen = Seen::new();
+let words = Vec::from_iter(words.iter().map(OsString::from));
+            prop_assert!(command(OperandOrder::Permute).apply_words(&mut seen, &words).unwrap().is_empty());
             prop_assert_eq!(seen, [format!("time={value}")]);
         }
     }
@@ -116,7 +120,8 @@ proptest! {
         line in prop::string::bytes_regex("( -| --|[ =Htk]|time|ni|é|(?-u:\\xff)){0,12}").unwrap(),
     ) {
         let words = line.split(|&byte| byte == b' ').map(|word| OsString::from_vec(word.into()));
-        let (command, words) = (command(Order::Permute), Vec::from_iter(words));
+        let command = command(OperandOrder::Permute);
+let words = Vec::from_iter(words);
         let items = command.scan(&words).take_while(Result::is_ok);
         prop_assert!(items.take(line.len() + 2).count() <= line.len() + 1);
     }

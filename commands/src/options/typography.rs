@@ -1,6 +1,8 @@
-//! The characters that word processors and web pages put in place of dashes, quotes and spaces.
+//! Detects the characters that word processors and web pages put in place of dashes, quotes and
+//! spaces.
 
-/// Refuses text that begins with one, by name. A dash is harmless where no option may begin.
+/// Refuses text that begins with such a character, and names the character. A dash is refused only
+/// where an option may begin.
 pub fn refuse_typography(text: &[u8], option_may_begin: bool) -> Result<(), String> {
     let first = text[..text.len().min(4)].utf8_chunks().next();
     let (character, kind, plain) = match first.and_then(|chunk| chunk.valid().chars().next()) {

@@ -6,43 +6,55 @@ use muster_client::console;
 use muster_client::console::Exit;
 use muster_slurm::syntax::{duration, hostlist, number};
 
-use super::columns::{self, Look};
-use super::fields::FIELDS;
-use super::select::Selection;
-use crate::options::{Command, Opt, Order, Value, parts};
-use crate::table::Units;
-use crate::users;
-use crate::views::{set, states, target};
+use super::select::SacctSelection;
+use crate::accounting::columns;
+use crate::accounting::columns::ColumnOptions;
+use crate::accounting::fields::FIELDS;
+use crate::host::users;
+use crate::options::{CommandSyntax, OperandOrder, Opt, OptionValue, parts, set};
+use crate::table::MemoryUnits;
+use crate::views::{states, target};
+
+pub const DEFAULT: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
+pub const BRIEF: &str = "JobID,State,ExitCode";
+pub const LONG: &str = "JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,\
+    AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,AveRSS,MaxPages,MaxPagesNode,MaxPagesTask,AvePages,\
+    MinCPU,MinCPUNode,MinCPUTask,AveCPU,NTasks,AllocCPUS,Elapsed,State,ExitCode,AveCPUFreq,\
+    ReqCPUFreqMin,ReqCPUFreqMax,ReqCPUFreqGov,ReqMem,ConsumedEnergy,MaxDiskRead,MaxDiskReadNode,\
+    MaxDiskReadTask,AveDiskRead,MaxDiskWrite,MaxDiskWriteNode,MaxDiskWriteTask,AveDiskWrite,\
+    ReqTRES,AllocTRES,TRESUsageInAve,TRESUsageInMax,TRESUsageInMaxNode,TRESUsageInMaxTask,\
+    TRESUsageInMin,TRESUsageInMinNode,TRESUsageInMinTask,TRESUsageInTot,TRESUsageOutMax,\
+    TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutAve,TRESUsageOutTot";
 
 #[derive(Default)]
-pub struct Settings {
-    pub selection: Selection,
-    pub look: Look,
+pub struct SacctSettings {
+    pub selection: SacctSelection,
+    pub column_options: ColumnOptions,
     /// The lists of `--brief` and `--long`, which follow those of `--format`.
     pub presets: Vec<&'static str>,
     pub delimiter: Option<String>,
     pub truncate: bool,
     pub json: bool,
-    pub fixed_units: Option<Units>,
+    pub fixed_units: Option<MemoryUnits>,
     pub no_convert: bool,
-    pub text: Option<Text>,
+    pub text: Option<PayloadText>,
 }
 
-parts!(Settings { look: Look });
+parts!(SacctSettings { column_options: ColumnOptions });
 
 /// A part of a job's payload, shown in place of the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Text {
+pub enum PayloadText {
     Script,
     Environment,
 }
 
-type O = Opt<Settings>;
+type O = Opt<SacctSettings>;
 
-pub fn command() -> Command<Settings> {
+pub fn command() -> CommandSyntax<SacctSettings> {
     let mut options = filters();
     options.extend(displays());
-    options.extend(Look::options());
+    options.extend(ColumnOptions::options());
     options.extend([
         O::flag("local").satisfied("Show this cluster alone"),
         O::flag("federation").satisfied("The same, since a cluster is in no federation"),
@@ -64,18 +76,18 @@ pub fn command() -> Command<Settings> {
         O::usage(),
         O::version(),
     ]);
-    Command {
+    CommandSyntax {
         name: "sacct",
         operands: "",
         summary: "List jobs, past and present, with what they used. By default: yours, since midnight.",
-        order: Order::Permute,
+        order: OperandOrder::Permute,
         misuse_status: 1,
         options,
     }
 }
 
 fn filters() -> Vec<O> {
-    let clusters = |s: &mut Settings, v: Value| set(&mut s.selection.clusters, v.list());
+    let clusters = |s: &mut SacctSettings, v: OptionValue| set(&mut s.selection.clusters, v.list());
     vec![
         O::value("accounts", "NAMES")
             .short('A')
@@ -145,22 +157,22 @@ fn displays() -> Vec<O> {
         O::flag("allocations")
             .short('X')
             .does("No steps", |s, _| set(&mut s.selection.no_steps, true)),
-        O::flag("batch-script")
-            .short('B')
-            .does("Print the scripts of --jobs", |s, _| set(&mut s.text, Some(Text::Script))),
+        O::flag("batch-script").short('B').does("Print the scripts of --jobs", |s, _| {
+            set(&mut s.text, Some(PayloadText::Script))
+        }),
         O::flag("brief")
             .short('b')
-            .does("The id, state and exit code", |s, _| add(&mut s.presets, [columns::BRIEF])),
+            .does("The id, state and exit code", |s, _| add(&mut s.presets, [BRIEF])),
         O::value("delimiter", "TEXT").does("In place of | in parsable rows", |s, v| {
             set(&mut s.delimiter, Some(v.text().into()))
         }),
         O::flag("env-vars").does("Print the environments of --jobs", |s, _| {
-            set(&mut s.text, Some(Text::Environment))
+            set(&mut s.text, Some(PayloadText::Environment))
         }),
         O::flag("helpformat").short('e').does("List the fields", |_, _| {
             console::print(columns::names(&Vec::from_iter(FIELDS))).and(Err(Exit::silent(0)))
         }),
-        O::flag("long").short('l').does("Many fields", |s, _| add(&mut s.presets, [columns::LONG])),
+        O::flag("long").short('l').does("Many fields", |s, _| add(&mut s.presets, [LONG])),
         O::flag("noconvert")
             .does("Memory in the units that it is kept in", |s, _| set(&mut s.no_convert, true)),
         O::flag("truncate")
@@ -170,7 +182,7 @@ fn displays() -> Vec<O> {
     ]
 }
 
-/// A list that is given twice adds up.
+/// Appends to a list, so that an option that is given twice adds up.
 fn add<T>(list: &mut Vec<T>, more: impl IntoIterator<Item = T>) -> Result<(), Exit> {
     list.extend(more);
     Ok(())
@@ -180,14 +192,14 @@ pub fn fatal(message: impl std::fmt::Display) -> Exit {
     Exit::silent(1).and_named(format_args!("fatal: {message}"))
 }
 
-fn take_jobs(settings: &mut Settings, list: Value) -> Result<(), Exit> {
+fn take_jobs(settings: &mut SacctSettings, list: OptionValue) -> Result<(), Exit> {
     target::split(&list.text()).filter(|text| !text.is_empty()).try_for_each(|text| {
         let added = settings.selection.add_job(text);
         added.ok_or_else(|| fatal(format_args!("Bad job/step specified: {text}")))
     })
 }
 
-fn take_users(settings: &mut Settings, list: Value) -> Result<(), Exit> {
+fn take_users(settings: &mut SacctSettings, list: OptionValue) -> Result<(), Exit> {
     if list.text() == "-1" {
         return set(&mut settings.selection.all_users, true);
     }
@@ -195,34 +207,34 @@ fn take_users(settings: &mut Settings, list: Value) -> Result<(), Exit> {
     add(&mut settings.selection.filter.uids, ids(list, "user", users::uid)?)
 }
 
-fn take_groups(settings: &mut Settings, list: Value) -> Result<(), Exit> {
+fn take_groups(settings: &mut SacctSettings, list: OptionValue) -> Result<(), Exit> {
     add(&mut settings.selection.filter.gids, ids(list, "group", users::gid)?)
 }
 
-fn ids(list: Value, kind: &str, look_up: fn(&str) -> Option<u32>) -> Result<Vec<u32>, Exit> {
+fn ids(list: OptionValue, kind: &str, look_up: fn(&str) -> Option<u32>) -> Result<Vec<u32>, Exit> {
     let id = |name: &String| {
         look_up(name).ok_or_else(|| Exit::error(format!("Invalid {kind} id: {name}")))
     };
     list.list().iter().map(id).collect()
 }
 
-fn take_states(settings: &mut Settings, list: Value) -> Result<(), Exit> {
+fn take_states(settings: &mut SacctSettings, list: OptionValue) -> Result<(), Exit> {
     list.list().iter().try_for_each(|text| {
         let unknown = || fatal(format_args!("unrecognized job state value '{text}'"));
         add(&mut settings.selection.states, [states::parse(text).ok_or_else(unknown)?])
     })
 }
 
-fn take_units(settings: &mut Settings, value: Value) -> Result<(), Exit> {
+fn take_units(settings: &mut SacctSettings, value: OptionValue) -> Result<(), Exit> {
     let letter = value.text().chars().next().unwrap_or(' ');
-    let units = Units::fixed(letter).ok_or_else(|| {
+    let units = MemoryUnits::fixed(letter).ok_or_else(|| {
         Exit::error(format_args!("Invalid unit type '{letter}'. Possible options are 'KMGTP'"))
             .and_named("fatal: Invalid unit type")
     })?;
     set(&mut settings.fixed_units, Some(units))
 }
 
-fn range(value: Value, kind: &str) -> Result<RangeInclusive<u64>, Exit> {
+fn range(value: OptionValue, kind: &str) -> Result<RangeInclusive<u64>, Exit> {
     let text = value.text();
     let (least, most) = text.split_once('-').unwrap_or((&text, &text));
     number(least).zip(number(most)).map(|(least, most)| least..=most).ok_or_else(|| {
@@ -230,7 +242,7 @@ fn range(value: Value, kind: &str) -> Result<RangeInclusive<u64>, Exit> {
     })
 }
 
-fn minutes(value: Value) -> Result<u32, Exit> {
+fn minutes(value: OptionValue) -> Result<u32, Exit> {
     let limit = duration::parse_limit(&value.text());
     Ok(limit.map_err(|_| fatal("Invalid time limit specification"))?.0)
 }

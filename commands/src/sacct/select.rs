@@ -10,21 +10,22 @@ use muster_slurm::syntax::moment::Direction;
 use muster_slurm::syntax::{constraint, moment};
 use muster_slurm::units::Time;
 
-use super::row::state_of;
-use crate::views::job::Job;
-use crate::views::states::{LIVE, StateName};
-use crate::views::step::StepKey;
-use crate::views::target::{self, Target};
-use crate::views::{names_cluster, no_job};
+use crate::accounting::row::state_of;
+use crate::queries::names_cluster;
+use crate::views::job::DisplayedJob;
+use crate::views::states::{JobStateName, LIVE};
+use crate::views::step::SlurmStepId;
+use crate::views::target::JobSelector;
+use crate::views::{no_job, target};
 
 #[derive(Default)]
-pub struct Selection {
+pub struct SacctSelection {
     pub filter: JobFilter,
     pub all_users: bool,
     pub every_attempt: bool,
     pub no_steps: bool,
-    pub states: Vec<&'static StateName>,
-    /// As they were typed.
+    pub states: Vec<&'static JobStateName>,
+    /// The start and end times as they were typed.
     pub since: Option<String>,
     pub until: Option<String>,
     pub clusters: Vec<String>,
@@ -32,23 +33,24 @@ pub struct Selection {
     pub nodes: Option<RangeInclusive<u64>>,
     pub least_minutes: Option<u32>,
     pub most_minutes: Option<u32>,
-    /// Each must be in a job's constraint.
     pub associations: Vec<u32>,
+    /// Each of these features must appear in a job's constraint.
     pub features: Vec<String>,
-    /// By the id of the job or the array.
-    jobs: BTreeMap<u64, Vec<Target>>,
+    /// The selectors of `--jobs`, keyed by the id of the job or array.
+    jobs: BTreeMap<u64, Vec<JobSelector>>,
 }
 
-/// The times asked about. An open end is the cluster's now, which this host's clock may lag.
+/// The period that is asked about. An open end means the cluster's current time, which this host's
+/// clock may lag.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Window {
+pub struct SacctTimeWindow {
     pub since_ms: Option<i64>,
     pub until_ms: Option<i64>,
 }
 
-impl Selection {
+impl SacctSelection {
     pub fn add_job(&mut self, text: &str) -> Option<()> {
-        let target = Target::parse(text)?;
+        let target = JobSelector::parse(text)?;
         self.jobs.entry(target.job).or_default().push(target);
         Some(())
     }
@@ -57,8 +59,8 @@ impl Selection {
         !self.jobs.is_empty()
     }
 
-    /// By the section "Default time window" of Slurm's manual.
-    pub fn window(&self, now: &ZonedDateTime) -> Result<Window, Exit> {
+    /// Works out the period as the section "Default time window" of Slurm's manual describes.
+    pub fn window(&self, now: &ZonedDateTime) -> Result<SacctTimeWindow, Exit> {
         let parse = |text: &str| {
             let time = moment::parse(text, now, Direction::Past).map_err(|expected| {
                 let line = format!("Invalid time specification (pos=0): {text}");
@@ -86,11 +88,11 @@ impl Selection {
                 "Start time ({start}) requested is after end time ({end})."
             )));
         }
-        // A time names a whole second.
-        Ok(Window { since_ms, until_ms: until.map(|until| until.saturating_add(999)) })
+        // An end time includes the whole of its second.
+        Ok(SacctTimeWindow { since_ms, until_ms: until.map(|until| until.saturating_add(999)) })
     }
 
-    pub fn query(&self, window: Window, uid: u32) -> HistoryQuery {
+    pub fn query(&self, window: SacctTimeWindow, uid: u32) -> HistoryQuery {
         let mut filter = self.filter.clone();
         if self.names_jobs() {
             filter = target::narrow(filter, self.jobs.values().flatten());
@@ -114,25 +116,29 @@ impl Selection {
         }
     }
 
-    /// Whether the row of this step is asked for, or with `None` the job's own.
-    pub fn wants(&self, job: &Job, step: Option<StepKey>) -> bool {
-        let covers = |target: &Target| {
+    /// Whether the row of this step is asked for. `None` stands for the job's own row.
+    pub fn wants(&self, job: &DisplayedJob, step: Option<SlurmStepId>) -> bool {
+        let covers = |target: &JobSelector| {
             (target.step.is_none() || target.step == step) && target.names(job.view)
         };
         !self.names_jobs() || self.targets(job).any(covers)
     }
 
-    pub fn shown<'a>(&self, job: Job<'a>) -> Job<'a> {
-        if self.targets(&job).any(|target| target.tasks.is_some()) { job.picked() } else { job }
+    pub fn shown<'a>(&self, job: DisplayedJob<'a>) -> DisplayedJob<'a> {
+        if self.targets(&job).any(|target| target.tasks.is_some()) {
+            job.with_task_listed()
+        } else {
+            job
+        }
     }
 
-    /// Those with the id of the job or of its array.
-    fn targets(&self, job: &Job) -> impl Iterator<Item = &Target> {
+    /// The selectors that have the id of the job or of its array.
+    fn targets(&self, job: &DisplayedJob) -> impl Iterator<Item = &JobSelector> {
         [Some(job.view.id), job.array()].into_iter().filter_map(|id| self.jobs.get(&id?)).flatten()
     }
 
-    pub fn keeps(&self, job: &Job) -> bool {
-        let within = |range: &Option<RangeInclusive<u64>>, count: fn(&Job) -> u64| {
+    pub fn keeps(&self, job: &DisplayedJob) -> bool {
+        let within = |range: &Option<RangeInclusive<u64>>, count: fn(&DisplayedJob) -> u64| {
             range.as_ref().is_none_or(|range| range.contains(&count(job)))
         };
         let limits = self.least_minutes.map(|least| least..=self.most_minutes.unwrap_or(least));
@@ -149,16 +155,17 @@ impl Selection {
             && self.keeps_state(job)
     }
 
-    /// The cluster does not tell a requeued attempt from one that ended in the same state.
-    fn keeps_state(&self, job: &Job) -> bool {
-        let passes = |name: &&StateName| {
+    /// Filters by state again, since the cluster's filter does not tell a requeued attempt from a
+    /// final attempt in the same state.
+    fn keeps_state(&self, job: &DisplayedJob) -> bool {
+        let passes = |name: &&JobStateName| {
             name.state.is_some_and(|state| LIVE.contains(&state)) || *name == state_of(job)
         };
         self.states.is_empty() || self.states.iter().any(passes)
     }
 }
 
-fn job_states(name: &StateName) -> Vec<JobState> {
+fn job_states(name: &JobStateName) -> Vec<JobState> {
     match name.state {
         Some(JobState::Requeued) => vec![JobState::Requeued, JobState::Failed, JobState::Cancelled],
         Some(JobState::Pending) => vec![JobState::Pending, JobState::SpecialExit],

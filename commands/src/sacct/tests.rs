@@ -1,4 +1,4 @@
-//! Reports on made-up histories, and the queries that options come to.
+//! Tests of reports on made-up histories, and of the queries that options produce.
 
 use jiff::tz::TimeZone;
 use muster_proto::v1::outcome::Kind;
@@ -6,14 +6,16 @@ use muster_proto::v1::{HistoryQuery, JobState, job_spec};
 use proptest::prelude::*;
 
 use super::*;
+use crate::accounting::{columns, fields};
 use crate::table::{MOST_COLUMNS, MOST_WIDTH};
+use crate::views;
 use crate::views::builders::{
     JobBuilder, NOW, answer, any_line, complaint, job, parse, seeded, text,
 };
 
 const MIDNIGHT: i64 = NOW - (13 * 3600 + 100) * 1000;
 
-fn prepare(line: &str) -> Result<(Settings, Window), Exit> {
+fn prepare(line: &str) -> Result<(SacctSettings, SacctTimeWindow), Exit> {
     let (settings, _) = parse(options::command(), line)?;
     let now = jiff::Timestamp::from_millisecond(NOW).unwrap().to_zoned_datetime(TimeZone::UTC);
     let window = settings.selection.window(&now)?;
@@ -22,7 +24,7 @@ fn prepare(line: &str) -> Result<(Settings, Window), Exit> {
 
 fn report(line: &str, jobs: impl IntoIterator<Item = JobBuilder>) -> String {
     let (settings, window) = prepare(line).unwrap();
-    let report = Report::new(&settings, window, None).unwrap();
+    let report = SacctReport::new(&settings, window, None).unwrap();
     text(|page| report.render(&answer(jobs), &SubmitLines::new(), page))
 }
 
@@ -123,8 +125,11 @@ fn memory_is_the_largest_tasks_where_tasks_were_measured_apart() {
         let usage = job.steps[0].outcome.as_mut().unwrap().usage.as_mut().unwrap();
         usage.peak_memory_bytes = 700 << 20;
         let resident = usage.resident.insert(Default::default());
-        (resident.max_bytes, resident.max_rank, resident.max_node) = (400 << 20, 3, 1);
-        (resident.total_bytes, resident.tasks) = (1000 << 20, 4);
+        resident.max_bytes = 400 << 20;
+        resident.max_rank = 3;
+        resident.max_node = 1;
+        resident.total_bytes = 1000 << 20;
+        resident.tasks = 4;
     });
     let line = "-nP -j7.0 -o maxrss,maxrsstask,maxrssnode,averss,tresusageinmax,\
         tresusageinmaxnode,tresusageinmaxtask,tresusageinave,tresusageintot";
@@ -215,7 +220,13 @@ fn every_field_fills_one_cell() {
     let cells: Vec<_> = rows.lines().map(|row| row.matches('|').count()).collect();
     assert_eq!(cells, [fields::FIELDS.len(); 4]);
     assert!(
-        Columns::parse(columns::LONG, &Vec::from_iter(FIELDS), columns::Mode::Aligned, "|").is_ok()
+        AccountingColumns::parse(
+            options::LONG,
+            &Vec::from_iter(FIELDS),
+            columns::DelimiterMode::Aligned,
+            "|"
+        )
+        .is_ok()
     );
 }
 
@@ -245,7 +256,7 @@ proptest! {
 
     #[test]
     fn any_format_is_refused_or_gives_bounded_headings(list in "(%|%-|[0-9]{1,5}|,|job|e|all|\\PC){0,12}") {
-        match Columns::parse(&list, &Vec::from_iter(FIELDS), columns::Mode::Aligned, "|") {
+        match AccountingColumns::parse(&list, &Vec::from_iter(FIELDS), columns::DelimiterMode::Aligned, "|") {
             Ok(columns) => {
                 let headings = text(|page| columns.headings(page));
                 prop_assert_eq!(headings.matches('\n').count(), 2);
@@ -257,10 +268,10 @@ proptest! {
 
     #[test]
     fn any_options_are_refused_or_give_a_bounded_report(line in any_line(options::command())) {
-        // It prints as soon as it is read.
+        // `--helpformat` prints as soon as it is parsed.
         prop_assume!(!line.contains("--helpformat"));
         if let Ok((settings, window)) = prepare(&line)
-            && let Ok(report) = Report::new(&settings, window, None)
+            && let Ok(report) = SacctReport::new(&settings, window, None)
         {
             let history = answer([ran(JobState::Failed, 1, 0)]);
             prop_assert!(text(|page| report.render(&history, &SubmitLines::new(), page)).len() < 1 << 20);

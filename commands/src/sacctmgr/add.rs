@@ -3,40 +3,49 @@
 use muster_client::console::Exit;
 use muster_proto::v1::limit::Kind;
 use muster_proto::v1::{Account, Association, Person, Qos};
-use muster_slurm::directory::ROOT;
+use muster_slurm::associations::ROOT;
 use muster_slurm::limits::ASSOCIATIONS;
 
-use super::change::{self, Change, Changed, LEVELS, PREEMPT_MODES, name_of};
-use super::draft::{Draft, association, nothing};
-use super::select::Filter;
-use super::words::{Entity, Sign, Word, complaint};
-use super::{fields, limits};
+use super::change::{ChangeableEntity, EntityChange, LEVELS, PREEMPT_MODES, name_of};
+use super::draft::{AssociationsDraft, association, nothing};
+use super::select::EntityFilter;
+use super::words::{AssignmentSign, RequestWord, SacctmgrEntity, complaint};
+use super::{change, fields, limits};
 
 const NOTHING: &str = "Nothing new added.";
 
 #[derive(Default)]
-struct Request {
+struct AddRequest {
     names: Vec<String>,
-    /// Of a user.
+    /// The accounts to add a user to.
     accounts: Vec<String>,
     partitions: Vec<String>,
-    changes: Vec<Change>,
+    changes: Vec<EntityChange>,
 }
 
-pub fn plan(draft: &mut Draft, entity: Entity, words: &[Word]) -> Result<(), Exit> {
-    if entity == Entity::Coordinator {
-        return coordinators(draft, &Filter::parse(words, entity)?);
+pub fn plan(
+    draft: &mut AssociationsDraft,
+    entity: SacctmgrEntity,
+    words: &[RequestWord],
+) -> Result<(), Exit> {
+    if entity == SacctmgrEntity::Coordinator {
+        return coordinators(draft, &EntityFilter::parse(words, entity)?);
     }
-    let (mut request, mut settings) = (Request::default(), Vec::new());
+    let mut request = AddRequest::default();
+    let mut settings = Vec::new();
     for word in words {
-        let is_name = word.sign == Sign::Bare || word.has("N[ames]");
+        let is_name = word.sign == AssignmentSign::Bare || word.has("N[ames]");
         match entity {
-            Entity::User if is_name || word.has("U[sers]") => request.names.extend(word.list()),
-            Entity::User if word.has("Ac[counts] Acct") => {
+            SacctmgrEntity::User if is_name || word.has("U[sers]") => {
+                request.names.extend(word.list())
+            }
+            SacctmgrEntity::User if word.has("Ac[counts] Acct") => {
                 request.accounts.extend(word.lower_list())
             }
-            Entity::User if word.has("Pa[rtitions]") => request.partitions.extend(word.list()),
-            Entity::Account if word.has("A[ccounts] Acct") => {
+            SacctmgrEntity::User if word.has("Pa[rtitions]") => {
+                request.partitions.extend(word.list())
+            }
+            SacctmgrEntity::Account if word.has("A[ccounts] Acct") => {
                 request.names.extend(word.lower_list())
             }
             _ if is_name => request.names.extend(word.lower_list()),
@@ -54,9 +63,9 @@ pub fn plan(draft: &mut Draft, entity: Entity, words: &[Word]) -> Result<(), Exi
         return Err(complaint(format_args!("Need name of {kind} to add.")));
     }
     match entity {
-        Entity::Account => accounts(draft, &request),
-        Entity::User => users(draft, request),
-        Entity::Qos => qos(draft, &request),
+        SacctmgrEntity::Account => accounts(draft, &request),
+        SacctmgrEntity::User => users(draft, request),
+        SacctmgrEntity::Qos => qos(draft, &request),
         _ if request.names == [draft.cluster] => {
             Err(nothing(&format!("This cluster {} already exists.  Not adding.", draft.cluster)))
         }
@@ -68,15 +77,20 @@ pub fn missing(what: &str, name: &str) -> Exit {
     complaint(format_args!("{what} '{name}' doesn't exist."))
 }
 
-fn accounts(draft: &mut Draft, Request { names, changes, .. }: &Request) -> Result<(), Exit> {
+fn accounts(
+    draft: &mut AssociationsDraft,
+    AddRequest { names, changes, .. }: &AddRequest,
+) -> Result<(), Exit> {
     let own = Association { parent: ROOT.into(), ..association("", "", "") }.with(changes);
     if draft.before.own(&own.parent).is_none() {
-        let (parent, cluster) = (&own.parent, draft.cluster);
+        let parent = &own.parent;
+        let cluster = draft.cluster;
         return Err(complaint(format_args!(
             "Parent account '{parent}' doesn't exist on cluster {cluster}"
         )));
     }
-    let new = Vec::from_iter(names.iter().filter(|it| !draft.before.accounts.contains_key(*it)));
+    let new =
+        Vec::from_iter(names.iter().filter(|name| !draft.before.accounts.contains_key(*name)));
     if new.is_empty() {
         return Err(nothing(NOTHING));
     }
@@ -84,7 +98,8 @@ fn accounts(draft: &mut Draft, Request { names, changes, .. }: &Request) -> Resu
         draft.put_account(name, &own.parent, changes);
         draft.put_association(Association { account: name.clone(), ..own.clone() });
     }
-    let (description, organization) = ("Account Name".into(), "Parent/Account Name".into());
+    let description = "Account Name".into();
+    let organization = "Parent/Account Name".into();
     let shown = Account { description, organization, ..Account::default() }.with(changes);
     draft.list("Adding Account(s)", &new);
     let texts = [("Description", shown.description), ("Organization", shown.organization)];
@@ -97,7 +112,7 @@ fn accounts(draft: &mut Draft, Request { names, changes, .. }: &Request) -> Resu
     Ok(())
 }
 
-fn users(draft: &mut Draft, mut request: Request) -> Result<(), Exit> {
+fn users(draft: &mut AssociationsDraft, mut request: AddRequest) -> Result<(), Exit> {
     let shown = Person::default().with(&request.changes);
     let default = Some(&shown.default_account).filter(|name| !name.is_empty());
     if request.accounts.is_empty() {
@@ -106,7 +121,7 @@ fn users(draft: &mut Draft, mut request: Request) -> Result<(), Exit> {
     if request.partitions.is_empty() {
         request.partitions.push(String::new());
     }
-    let Request { names, accounts, partitions, changes } = &request;
+    let AddRequest { names, accounts, partitions, changes } = &request;
     if accounts.is_empty() {
         return Err(complaint("Need name of account to add user to."));
     }
@@ -116,7 +131,8 @@ fn users(draft: &mut Draft, mut request: Request) -> Result<(), Exit> {
     if names.len().saturating_mul(accounts.len()).saturating_mul(partitions.len()) > ASSOCIATIONS {
         return Err(complaint(format_args!("There may be {ASSOCIATIONS} associations.")));
     }
-    let (template, mut added) = (association("", "", "").with(changes), Vec::new());
+    let template = association("", "", "").with(changes);
+    let mut added = Vec::new();
     for user in names {
         draft.put_person(user, changes);
         for (account, partition) in
@@ -128,19 +144,21 @@ fn users(draft: &mut Draft, mut request: Request) -> Result<(), Exit> {
             let place =
                 if partition.is_empty() { "".into() } else { format!(" P = {partition:10}") };
             added.push(format!("U = {user:9} A = {account:10} C = {:10}{place}", draft.cluster));
-            let (account, user, partition) = (account.clone(), user.clone(), partition.clone());
+            let account = account.clone();
+            let user = user.clone();
+            let partition = partition.clone();
             draft.put_association(Association { account, user, partition, ..template.clone() });
         }
     }
     if added.is_empty() {
         return Err(nothing(NOTHING));
     }
-    // A default account that was asked for, and is not theirs, is left for the leader to refuse.
+    // If a default account was given and the user is not in it, the leader refuses the change.
     if default.is_none() {
         draft.settle_default_accounts();
     }
     let before = draft.before;
-    draft.list("Adding User(s)", names.iter().filter(|it| !before.people.contains_key(*it)));
+    draft.list("Adding User(s)", names.iter().filter(|name| !before.people.contains_key(*name)));
     let level = if shown.level == 0 { "" } else { name_of(&LEVELS, shown.level()) };
     let personal = [("Default Account", shown.default_account), ("Admin Level", level.into())];
     draft.list("Settings =", lines(personal, 16));
@@ -150,18 +168,22 @@ fn users(draft: &mut Draft, mut request: Request) -> Result<(), Exit> {
     Ok(())
 }
 
-fn qos(draft: &mut Draft, Request { names, changes, .. }: &Request) -> Result<(), Exit> {
-    let new = Vec::from_iter(names.iter().filter(|it| !draft.before.qos.contains_key(*it)));
+fn qos(
+    draft: &mut AssociationsDraft,
+    AddRequest { names, changes, .. }: &AddRequest,
+) -> Result<(), Exit> {
+    let new = Vec::from_iter(names.iter().filter(|name| !draft.before.qos.contains_key(*name)));
     let last = new.last().ok_or_else(|| nothing(NOTHING))?;
     new.iter().for_each(|name| draft.put_qos(name, changes));
     draft.list("Adding QOS(s)", &new);
     let qos = Qos { description: last.to_string(), ..Qos::default() }.with(changes);
     let unless_0 = |number: u32| if number == 0 { String::new() } else { number.to_string() };
     let mode = if qos.preempt_mode == 0 { "" } else { name_of(&PREEMPT_MODES, qos.preempt_mode()) };
-    let factor = qos.usage_factor_millionths.map(|it| format!("{:.4}", it as f64 / 1e6));
+    let factor =
+        qos.usage_factor_millionths.map(|millionths| format!("{:.4}", millionths as f64 / 1e6));
     let mut all = lines([("Description", qos.description.clone())], 15);
     all.extend(lines([("Flags", fields::flags(&qos)), ("GraceTime", unless_0(qos.grace_s))], 25));
-    let label = |key: &limits::Key| match key.kind {
+    let label = |key: &limits::LimitKeyword| match key.kind {
         Kind::MaxJobs | Kind::MaxSubmitJobs => key.label() + "PerUser",
         Kind::MaxTres | Kind::MaxTresMins | Kind::MinTres => key.label() + "PerJob",
         _ => key.label(),
@@ -178,11 +200,14 @@ fn qos(draft: &mut Draft, Request { names, changes, .. }: &Request) -> Result<()
     Ok(())
 }
 
-fn coordinators(draft: &mut Draft, Filter { accounts, users, .. }: &Filter) -> Result<(), Exit> {
+fn coordinators(
+    draft: &mut AssociationsDraft,
+    EntityFilter { accounts, users, .. }: &EntityFilter,
+) -> Result<(), Exit> {
     if !accounts.is_given() || !users.is_given() {
         return Err(complaint("You need to specify an account list and a user list here."));
     }
-    if let Some(name) = users.iter().find(|it| !draft.before.people.contains_key(*it)) {
+    if let Some(name) = users.iter().find(|name| !draft.before.people.contains_key(*name)) {
         return Err(missing("This user", name));
     }
     for account in accounts.iter() {
@@ -194,7 +219,7 @@ fn coordinators(draft: &mut Draft, Filter { accounts, users, .. }: &Filter) -> R
     Ok(())
 }
 
-/// What is set in an association, a line each.
+/// Gives a line for each setting of an association.
 pub fn settings(association: &Association) -> Vec<String> {
     let shares = fields::shares(association);
     let mut all = lines((shares != "1").then_some(("Fairshare", shares)), 14);

@@ -1,14 +1,15 @@
-//! What follows `set`, or a name in `add`: each word as a change, and what it does to an entity.
+//! Parses the settings of `sacctmgr add` and `modify` into changes, and applies them to entities.
 
 use muster_client::console::Exit;
 use muster_proto::v1::person::Level;
 use muster_proto::v1::qos::Flag;
 use muster_proto::v1::{Account, Association, Person, PreemptMode, Qos};
-use muster_slurm::directory::{Directory, is_for_associations};
+use muster_slurm::associations::{Associations, is_for_associations};
 use muster_slurm::syntax::duration;
 
-use super::limits::{self, Entries, Key};
-use super::words::{Entity, Sign, Word, complaint, spells};
+use super::limits;
+use super::limits::{LimitEntries, LimitKeyword};
+use super::words::{AssignmentSign, RequestWord, SacctmgrEntity, complaint, matches_keyword};
 
 /// How dump files write `Fairshare=parent`.
 pub const PARENT_SHARES: u32 = i32::MAX as u32;
@@ -42,41 +43,41 @@ pub const UNSUPPORTED: &str = "GrpJobsA[ccrue] MaxJobsA[ccruePerUser] MaxJobsAcc
     FedState";
 
 #[derive(Debug)]
-pub enum Change {
-    Limit(&'static Key, Option<Entries>),
-    /// `None` is `parent`.
+pub enum EntityChange {
+    Limit(&'static LimitKeyword, Option<LimitEntries>),
+    /// `None` stands for `Fairshare=parent`.
     Shares(Option<u32>),
     Priority(Option<u32>),
-    Qos(Listed<String>),
+    Qos(ListChange<String>),
     DefaultQos(String),
     Parent(String),
     Description(String),
     Organization(String),
     DefaultAccount(String),
     Level(Level),
-    Flags(Listed<i32>),
-    Preempt(Listed<String>),
+    Flags(ListChange<i32>),
+    Preempt(ListChange<String>),
     PreemptMode(PreemptMode),
     Grace(u32),
     UsageFactor(Option<u64>),
     ResetUsage,
 }
 
-/// A list to take another's place, or entries to add to it and to take from it.
+/// Either a replacement for a list, or entries to add to it and remove from it.
 #[derive(Debug)]
-pub enum Listed<T> {
+pub enum ListChange<T> {
     Whole(Vec<T>),
-    Parts(Vec<(Sign, T)>),
+    Parts(Vec<(AssignmentSign, T)>),
 }
 
-pub enum Fault {
+pub enum SettingError {
     Unknown,
     Unsupported,
     Value(String),
 }
 
-impl Fault {
-    pub fn text(&self, word: &Word) -> String {
+impl SettingError {
+    pub fn text(&self, word: &RequestWord) -> String {
         match self {
             Self::Unknown => format!("Unknown option: {word}"),
             Self::Unsupported => format!("{} is not supported", word.key),
@@ -85,16 +86,20 @@ impl Fault {
     }
 }
 
-impl<T: Into<String>> From<T> for Fault {
+impl<T: Into<String>> From<T> for SettingError {
     fn from(why: T) -> Self {
         Self::Value(why.into())
     }
 }
 
-pub fn all(words: &[Word], entity: Entity, directory: &Directory) -> Result<Vec<Change>, Exit> {
+pub fn all(
+    words: &[RequestWord],
+    entity: SacctmgrEntity,
+    directory: &Associations,
+) -> Result<Vec<EntityChange>, Exit> {
     let change = |word| {
-        Change::parse(word, entity, directory).map_err(|fault| match fault {
-            Fault::Unknown => {
+        EntityChange::parse(word, entity, directory).map_err(|fault| match fault {
+            SettingError::Unknown => {
                 complaint(fault.text(word)).and_bare(" Use keyword 'where' to modify condition")
             }
             _ => Exit::error(fault.text(word)),
@@ -103,25 +108,33 @@ pub fn all(words: &[Word], entity: Entity, directory: &Directory) -> Result<Vec<
     words.iter().map(change).collect()
 }
 
-impl Change {
-    pub fn parse(word: &Word, entity: Entity, directory: &Directory) -> Result<Self, Fault> {
+impl EntityChange {
+    pub fn parse(
+        word: &RequestWord,
+        entity: SacctmgrEntity,
+        directory: &Associations,
+    ) -> Result<Self, SettingError> {
         let text = word.value.to_ascii_lowercase();
-        let is_qos = entity == Entity::Qos;
+        let is_qos = entity == SacctmgrEntity::Qos;
         let qos = |name: &str| known_qos(name, directory);
         if word.has(UNSUPPORTED) {
-            return Err(Fault::Unsupported);
+            return Err(SettingError::Unsupported);
         }
         match entity {
-            Entity::Qos if word.has("Fl[ags]") => return listed(word, flag).map(Self::Flags),
-            Entity::Qos if word.has("Pre[empt]") => return listed(word, qos).map(Self::Preempt),
+            SacctmgrEntity::Qos if word.has("Fl[ags]") => {
+                return listed(word, flag).map(Self::Flags);
+            }
+            SacctmgrEntity::Qos if word.has("Pre[empt]") => {
+                return listed(word, qos).map(Self::Preempt);
+            }
             _ if !is_qos && word.has("Q[osLevel]") => return listed(word, qos).map(Self::Qos),
-            _ if word.sign == Sign::Bare => return Err(Fault::Unknown),
-            _ if word.sign != Sign::Is => {
+            _ if word.sign == AssignmentSign::Bare => return Err(SettingError::Unknown),
+            _ if word.sign != AssignmentSign::Is => {
                 return Err("only QOS, Flags and Preempt take += and -=".into());
             }
             _ => {}
         }
-        if let Some(key) = Key::named(word.key) {
+        if let Some(key) = LimitKeyword::named(word.key) {
             if !is_qos && !is_for_associations(key.kind) {
                 return Err("only a QOS has this limit".into());
             }
@@ -131,20 +144,22 @@ impl Change {
             _ if word.has("Pri[ority]") => Self::Priority(number(&text)?),
             _ if word.has("Raw[Usage]") && text == "0" => Self::ResetUsage,
             _ if word.has("Raw[Usage]") => return Err("it can only be set to 0".into()),
-            Entity::Account | Entity::Qos if word.has("Des[cription]") => {
-                Self::Description(tame(&text))
+            SacctmgrEntity::Account | SacctmgrEntity::Qos if word.has("Des[cription]") => {
+                Self::Description(replace_quotes(&text))
             }
-            Entity::Account if word.has("O[rganization]") => Self::Organization(tame(&text)),
-            Entity::Account if word.has("Pa[rent]") => Self::Parent(text),
-            Entity::User if word.has("DefaultA[ccount]") => Self::DefaultAccount(text),
-            Entity::User if word.has("Ad[minLevel]") => Self::Level(level(&text)?),
-            Entity::Qos if word.has("PreemptM[ode]") => Self::PreemptMode(match &*text {
+            SacctmgrEntity::Account if word.has("O[rganization]") => {
+                Self::Organization(replace_quotes(&text))
+            }
+            SacctmgrEntity::Account if word.has("Pa[rent]") => Self::Parent(text),
+            SacctmgrEntity::User if word.has("DefaultA[ccount]") => Self::DefaultAccount(text),
+            SacctmgrEntity::User if word.has("Ad[minLevel]") => Self::Level(level(&text)?),
+            SacctmgrEntity::Qos if word.has("PreemptM[ode]") => Self::PreemptMode(match &*text {
                 "" | "-1" => PreemptMode::Cluster,
                 _ => choice(&PREEMPT_MODES, &text)?,
             }),
-            Entity::Qos if word.has("Gra[ceTime]") => Self::Grace(grace(&text)?),
-            Entity::Qos if word.has("UsageF[actor]") => Self::UsageFactor(factor(&text)?),
-            Entity::Qos => return Err(Fault::Unknown),
+            SacctmgrEntity::Qos if word.has("Gra[ceTime]") => Self::Grace(grace(&text)?),
+            SacctmgrEntity::Qos if word.has("UsageF[actor]") => Self::UsageFactor(factor(&text)?),
+            SacctmgrEntity::Qos => return Err(SettingError::Unknown),
             _ if word.has("F[airshare] Sh[ares]") => Self::Shares(match &*text {
                 "parent" => None,
                 _ => Some(number(&text)?.unwrap_or(1)).filter(|&it| it != PARENT_SHARES),
@@ -153,88 +168,88 @@ impl Change {
                 "" | "-1" => String::new(),
                 name => qos(name)?,
             }),
-            _ => return Err(Fault::Unknown),
+            _ => return Err(SettingError::Unknown),
         })
     }
 
-    /// Whether it is to an account or a user itself, and not to their associations.
+    /// Whether the change applies to the account or user itself, and not to its associations.
     pub fn is_personal(&self) -> bool {
-        use Change::*;
+        use EntityChange::*;
         matches!(self, Description(_) | Organization(_) | DefaultAccount(_) | Level(_))
     }
 }
 
-/// An entity that changes can be made to. Those that are for another kind are passed over.
-pub trait Changed: Sized {
-    fn change(&mut self, change: &Change);
+/// An entity that changes can be applied to. Changes for other kinds of entity are skipped.
+pub trait ChangeableEntity: Sized {
+    fn change(&mut self, change: &EntityChange);
 
-    fn with(mut self, changes: &[Change]) -> Self {
+    fn with(mut self, changes: &[EntityChange]) -> Self {
         changes.iter().for_each(|change| self.change(change));
         self
     }
 }
 
-impl Changed for Account {
-    fn change(&mut self, change: &Change) {
+impl ChangeableEntity for Account {
+    fn change(&mut self, change: &EntityChange) {
         match change {
-            Change::Description(text) => self.description.clone_from(text),
-            Change::Organization(text) => self.organization.clone_from(text),
+            EntityChange::Description(text) => self.description.clone_from(text),
+            EntityChange::Organization(text) => self.organization.clone_from(text),
             _ => {}
         }
     }
 }
 
-impl Changed for Person {
-    fn change(&mut self, change: &Change) {
+impl ChangeableEntity for Person {
+    fn change(&mut self, change: &EntityChange) {
         match change {
-            Change::DefaultAccount(name) => self.default_account.clone_from(name),
-            Change::Level(level) => self.set_level(*level),
+            EntityChange::DefaultAccount(name) => self.default_account.clone_from(name),
+            EntityChange::Level(level) => self.set_level(*level),
             _ => {}
         }
     }
 }
 
-impl Changed for Association {
-    fn change(&mut self, change: &Change) {
+impl ChangeableEntity for Association {
+    fn change(&mut self, change: &EntityChange) {
         match change {
-            Change::Limit(key, entries) => {
+            EntityChange::Limit(key, entries) => {
                 limits::apply(&mut self.limits, key.kind, entries.as_ref())
             }
-            Change::Shares(shares) => self.shares = *shares,
-            Change::Priority(priority) => self.priority = *priority,
-            Change::DefaultQos(name) => self.default_qos.clone_from(name),
-            Change::Parent(name) => self.parent.clone_from(name),
-            Change::Qos(listed) => change_qos_list(&mut self.qos, listed),
+            EntityChange::Shares(shares) => self.shares = *shares,
+            EntityChange::Priority(priority) => self.priority = *priority,
+            EntityChange::DefaultQos(name) => self.default_qos.clone_from(name),
+            EntityChange::Parent(name) => self.parent.clone_from(name),
+            EntityChange::Qos(listed) => change_qos_list(&mut self.qos, listed),
             _ => {}
         }
     }
 }
 
-impl Changed for Qos {
-    fn change(&mut self, change: &Change) {
+impl ChangeableEntity for Qos {
+    fn change(&mut self, change: &EntityChange) {
         match change {
-            Change::Limit(key, entries) => {
+            EntityChange::Limit(key, entries) => {
                 limits::apply(&mut self.limits, key.kind, entries.as_ref())
             }
-            Change::Priority(priority) => self.priority = priority.unwrap_or(0),
-            Change::Description(text) => self.description.clone_from(text),
-            Change::Flags(listed) => listed.apply(&mut self.flags),
-            Change::Preempt(listed) => listed.apply(&mut self.preempt),
-            Change::PreemptMode(mode) => self.set_preempt_mode(*mode),
-            Change::Grace(seconds) => self.grace_s = *seconds,
-            Change::UsageFactor(factor) => self.usage_factor_millionths = *factor,
+            EntityChange::Priority(priority) => self.priority = priority.unwrap_or(0),
+            EntityChange::Description(text) => self.description.clone_from(text),
+            EntityChange::Flags(listed) => listed.apply(&mut self.flags),
+            EntityChange::Preempt(listed) => listed.apply(&mut self.preempt),
+            EntityChange::PreemptMode(mode) => self.set_preempt_mode(*mode),
+            EntityChange::Grace(seconds) => self.grace_s = *seconds,
+            EntityChange::UsageFactor(factor) => self.usage_factor_millionths = *factor,
             _ => {}
         }
     }
 }
 
-impl<T: Clone + Ord> Listed<T> {
+impl<T: Clone + Ord> ListChange<T> {
     fn apply(&self, list: &mut Vec<T>) {
         match self {
             Self::Whole(entries) => list.clone_from(entries),
             Self::Parts(parts) => parts.iter().for_each(|(sign, entry)| {
                 list.retain(|it| it != entry);
-                list.extend((*sign == Sign::Plus).then(|| entry.clone()));
+                list.extend((*sign == AssignmentSign::Plus).then(|| entry.clone()));
             }),
         }
         list.sort();
@@ -242,10 +257,11 @@ impl<T: Clone + Ord> Listed<T> {
     }
 }
 
-/// A list of the association's own is changed in place. Otherwise the signs are kept, so that it
-/// goes on inheriting, and also where its list would become empty, which inherits everything.
-fn change_qos_list(list: &mut Vec<String>, listed: &Listed<String>) {
-    let Listed::Parts(parts) = listed else { return listed.apply(list) };
+/// Changes an association's QOS list. An explicit list is edited in place. A list that inherits
+/// keeps the `+` and `-` signs, so that it goes on inheriting. The signs are also kept if an
+/// explicit list would become empty, since an empty list inherits everything.
+fn change_qos_list(list: &mut Vec<String>, listed: &ListChange<String>) {
+    let ListChange::Parts(parts) = listed else { return listed.apply(list) };
     if list.iter().any(|name| !name.starts_with(['+', '-'])) {
         listed.apply(list);
         if !list.is_empty() {
@@ -254,30 +270,33 @@ fn change_qos_list(list: &mut Vec<String>, listed: &Listed<String>) {
     }
     for (sign, name) in parts {
         list.retain(|it| it[1..] != *name);
-        list.push(format!("{}{name}", if *sign == Sign::Plus { '+' } else { '-' }));
+        list.push(format!("{}{name}", if *sign == AssignmentSign::Plus { '+' } else { '-' }));
     }
     list.sort();
 }
 
-fn listed<T>(word: &Word, read: impl Fn(&str) -> Result<T, Fault>) -> Result<Listed<T>, Fault> {
+fn listed<T>(
+    word: &RequestWord,
+    read: impl Fn(&str) -> Result<T, SettingError>,
+) -> Result<ListChange<T>, SettingError> {
     let mut parts = Vec::new();
     for entry in word.list().iter().filter(|entry| *entry != "-1") {
         parts.push(match (entry.strip_prefix('+'), entry.strip_prefix('-')) {
-            (Some(name), _) => (Sign::Plus, read(name)?),
-            (_, Some(name)) => (Sign::Minus, read(name)?),
+            (Some(name), _) => (AssignmentSign::Plus, read(name)?),
+            (_, Some(name)) => (AssignmentSign::Minus, read(name)?),
             _ => (word.sign, read(entry)?),
         });
     }
-    match parts.iter().filter(|(sign, _)| *sign == Sign::Is).count() {
-        plain if plain == parts.len() && word.sign == Sign::Is => {
-            Ok(Listed::Whole(parts.into_iter().map(|(_, entry)| entry).collect()))
+    match parts.iter().filter(|(sign, _)| *sign == AssignmentSign::Is).count() {
+        plain if plain == parts.len() && word.sign == AssignmentSign::Is => {
+            Ok(ListChange::Whole(parts.into_iter().map(|(_, entry)| entry).collect()))
         }
-        0 => Ok(Listed::Parts(parts)),
+        0 => Ok(ListChange::Parts(parts)),
         _ => Err("either every entry has + or - before it, or none has".into()),
     }
 }
 
-fn known_qos(name: &str, directory: &Directory) -> Result<String, Fault> {
+fn known_qos(name: &str, directory: &Associations) -> Result<String, SettingError> {
     let name = name.to_ascii_lowercase();
     if directory.qos.contains_key(&name) {
         return Ok(name);
@@ -286,17 +305,17 @@ fn known_qos(name: &str, directory: &Directory) -> Result<String, Fault> {
     Err(format!("You gave a bad qos '{name}'. Valid QOS's are {valid}").into())
 }
 
-fn flag(name: &str) -> Result<i32, Fault> {
+fn flag(name: &str) -> Result<i32, SettingError> {
     choice(&FLAGS, name).map(Into::into)
 }
 
-pub fn level(name: &str) -> Result<Level, Fault> {
-    choice(&LEVELS, if spells(name, "Su[perUser]") { "Admin" } else { name })
+pub fn level(name: &str) -> Result<Level, SettingError> {
+    choice(&LEVELS, if matches_keyword(name, "Su[perUser]") { "Admin" } else { name })
 }
 
-/// The one whose name begins so.
-fn choice<T: Copy>(all: &[(&str, T)], word: &str) -> Result<T, Fault> {
-    let mut found = all.iter().filter(|(name, _)| spells(word, &format!("[{name}]")));
+/// Finds the only choice whose name begins with `word`.
+fn choice<T: Copy>(all: &[(&str, T)], word: &str) -> Result<T, SettingError> {
+    let mut found = all.iter().filter(|(name, _)| matches_keyword(word, &format!("[{name}]")));
     match (found.next(), found.next()) {
         (Some((_, value)), None) => Ok(*value),
         _ => {
@@ -310,13 +329,13 @@ pub fn name_of<T: PartialEq>(all: &[(&'static str, T)], value: T) -> &'static st
     all.iter().find(|(_, it)| *it == value).map_or("", |(name, _)| name)
 }
 
-fn number(text: &str) -> Result<Option<u32>, Fault> {
+fn number(text: &str) -> Result<Option<u32>, SettingError> {
     let number = (text != "-1").then(|| text.parse()).transpose();
     number.map_err(|_| "expected a whole number below 4294967296, or -1".into())
 }
 
-/// Seconds, or a time as `show qos` prints it.
-fn grace(text: &str) -> Result<u32, Fault> {
+/// Parses seconds, or a time as `show qos` prints it.
+fn grace(text: &str) -> Result<u32, SettingError> {
     let Some((minutes, seconds)) = text.rsplit_once(':') else {
         return Ok(number(text)?.unwrap_or(0));
     };
@@ -325,7 +344,7 @@ fn grace(text: &str) -> Result<u32, Fault> {
     total.and_then(|(a, b)| a.checked_add(b)).ok_or("expected seconds, or HH:MM:SS".into())
 }
 
-fn factor(text: &str) -> Result<Option<u64>, Fault> {
+fn factor(text: &str) -> Result<Option<u64>, SettingError> {
     match text.parse::<f64>() {
         Ok(-1.0) => Ok(None),
         Ok(factor @ 0.0..=1e6) => Ok(Some((factor * 1e6).round() as u64)),
@@ -334,6 +353,6 @@ fn factor(text: &str) -> Result<Option<u64>, Fault> {
 }
 
 /// As in Slurm, a quote becomes a backtick, so that no text can end its own quotes in a dump.
-pub fn tame(text: &str) -> String {
+pub fn replace_quotes(text: &str) -> String {
     text.replace(['\'', '"'], "`")
 }

@@ -1,25 +1,29 @@
-//! `sacctmgr delete`, with all that must go along.
+//! `sacctmgr delete`: removes entities, and whatever depends on them.
 
 use std::collections::BTreeSet;
 
 use muster_client::console::Exit;
 use muster_proto::v1::edit::Kind as Edit;
-use muster_slurm::directory::{NORMAL, ROOT};
+use muster_slurm::associations::{NORMAL, ROOT};
 
-use super::draft::{Draft, nothing};
-use super::select::Filter;
-use super::words::{Entity, Word, complaint};
+use super::draft::{AssociationsDraft, nothing};
+use super::select::EntityFilter;
+use super::words::{RequestWord, SacctmgrEntity, complaint};
 
-pub fn plan(draft: &mut Draft, entity: Entity, words: &[Word]) -> Result<(), Exit> {
+pub fn plan(
+    draft: &mut AssociationsDraft,
+    entity: SacctmgrEntity,
+    words: &[RequestWord],
+) -> Result<(), Exit> {
     if words.is_empty() {
         return Err(complaint("No conditions given to remove, not executing."));
     }
-    let filter = Filter::parse(words, entity)?;
+    let filter = EntityFilter::parse(words, entity)?;
     match entity {
-        Entity::Account => accounts(draft, &filter)?,
-        Entity::User => users(draft, &filter),
-        Entity::Qos => qos(draft, &filter)?,
-        Entity::Coordinator => coordinators(draft, &filter),
+        SacctmgrEntity::Account => accounts(draft, &filter)?,
+        SacctmgrEntity::User => users(draft, &filter),
+        SacctmgrEntity::Qos => qos(draft, &filter)?,
+        SacctmgrEntity::Coordinator => coordinators(draft, &filter),
         _ if filter.clusters.admits(draft.cluster) => {
             return Err(complaint(
                 "A cluster cannot remove itself. `load FILE clean` starts afresh.",
@@ -34,8 +38,9 @@ pub fn plan(draft: &mut Draft, entity: Entity, words: &[Word]) -> Result<(), Exi
     Ok(())
 }
 
-/// The accounts below go too. Users stay, as they do in Slurm, even with no association left.
-fn accounts(draft: &mut Draft, filter: &Filter) -> Result<(), Exit> {
+/// Removes accounts with their subaccounts. As in Slurm, users stay even if they have no
+/// association left.
+fn accounts(draft: &mut AssociationsDraft, filter: &EntityFilter) -> Result<(), Exit> {
     let before = draft.before;
     let picked = filter.associations(before, draft.cluster);
     let mut names = Vec::new();
@@ -54,11 +59,13 @@ fn accounts(draft: &mut Draft, filter: &Filter) -> Result<(), Exit> {
     Ok(())
 }
 
-fn users(draft: &mut Draft, filter: &Filter) {
+fn users(draft: &mut AssociationsDraft, filter: &EntityFilter) {
     let mut picked = filter.associations(draft.before, draft.cluster);
     picked.retain(|it| !it.user.is_empty());
-    picked.iter().for_each(|it| draft.after.edit(&Edit::RemoveAssociation(it.id)));
-    let (heading, gone) = if filter.narrows(Entity::User) {
+    picked
+        .iter()
+        .for_each(|association| draft.after.edit(&Edit::RemoveAssociation(association.id)));
+    let (heading, gone) = if filter.narrows(SacctmgrEntity::User) {
         let names = Vec::from_iter(picked.iter().map(|it| draft.name(it, 10)));
         draft.list("Deleting user associations...", names);
         let staying = BTreeSet::from_iter(draft.after.associations().map(|it| &it.user));
@@ -72,7 +79,7 @@ fn users(draft: &mut Draft, filter: &Filter) {
     draft.list(heading, gone);
 }
 
-fn qos(draft: &mut Draft, filter: &Filter) -> Result<(), Exit> {
+fn qos(draft: &mut AssociationsDraft, filter: &EntityFilter) -> Result<(), Exit> {
     let before = draft.before;
     let picked = before.qos.values().filter(|qos| filter.has_qos(qos));
     let gone = BTreeSet::from_iter(picked.map(|qos| &*qos.name));
@@ -82,9 +89,9 @@ fn qos(draft: &mut Draft, filter: &Filter) -> Result<(), Exit> {
     let defaults =
         Vec::from_iter(before.associations().filter(|it| gone.contains(&*it.default_qos)));
     if !defaults.is_empty() {
-        let lines = defaults
-            .iter()
-            .map(|it| format!("  DefQOS = {:10} {}", it.default_qos, draft.name(it, 20)));
+        let lines = defaults.iter().map(|association| {
+            format!("  DefQOS = {:10} {}", association.default_qos, draft.name(association, 20))
+        });
         let heading = complaint("Associations listed below have these as their Default QOS.");
         return Err(lines.fold(heading, Exit::and_bare).and_bare(" Changes Discarded"));
     }
@@ -106,7 +113,7 @@ fn qos(draft: &mut Draft, filter: &Filter) -> Result<(), Exit> {
     Ok(())
 }
 
-fn coordinators(draft: &mut Draft, filter: &Filter) {
+fn coordinators(draft: &mut AssociationsDraft, filter: &EntityFilter) {
     let mut removed = Vec::new();
     for account in draft.before.accounts.values().filter(|it| filter.has_account(it)) {
         for user in account.coordinators.iter().filter(|user| filter.users.admits(user)) {

@@ -3,11 +3,11 @@
 use muster_proto::v1::Association;
 use muster_proto::v1::limit::Kind;
 use muster_proto::v1::person::Level;
-use muster_slurm::directory::{Directory, ROOT};
+use muster_slurm::associations::{Associations, ROOT};
 
-use super::change::{LEVELS, PARENT_SHARES, name_of, tame};
-use super::limits::Key;
-use super::select::{below, tree};
+use super::change::{LEVELS, PARENT_SHARES, name_of, replace_quotes};
+use super::limits::LimitKeyword;
+use crate::accounting::association_tree::{below, tree};
 
 const HEADER: &str = "\
 # A cluster's accounts and users. `sacctmgr load FILE` reads them back.
@@ -16,7 +16,7 @@ const HEADER: &str = "\
 # A QOS must exist before a file that names it is loaded.
 ";
 
-/// In the order of a line.
+/// The limits, in the order in which a line has them.
 const LIMITS: [(&str, Kind); 12] = [
     ("GrpTRESMins", Kind::GrpTresMins),
     ("GrpTRESRunMins", Kind::GrpTresRunMins),
@@ -32,7 +32,7 @@ const LIMITS: [(&str, Kind); 12] = [
     ("MaxWallDurationPerJob", Kind::MaxWall),
 ];
 
-pub fn text(directory: &Directory, cluster: &str) -> String {
+pub fn text(directory: &Associations, cluster: &str) -> String {
     let mut text = String::from(HEADER);
     text.extend(directory.own(ROOT).map(|root| line(directory, cluster, root)));
     for parent in tree(directory) {
@@ -45,8 +45,8 @@ pub fn text(directory: &Directory, cluster: &str) -> String {
     text
 }
 
-/// All that the file says of one association, and of its account or user.
-pub fn line(directory: &Directory, cluster: &str, association: &Association) -> String {
+/// The line for one association, with the settings of its account or user.
+pub fn line(directory: &Associations, cluster: &str, association: &Association) -> String {
     let Association { account, user, partition, .. } = association;
     let mut line = match (&**account, &**user) {
         (ROOT, "") => format!("Cluster - '{cluster}'"),
@@ -62,13 +62,14 @@ pub fn line(directory: &Directory, cluster: &str, association: &Association) -> 
         let theirs = directory.accounts.values().filter(|it| it.coordinators.contains(user));
         line += &quoted("Coordinator", &Vec::from_iter(theirs.map(|it| &*it.name)).join(","));
     } else if let Some(account) = directory.accounts.get(account).filter(|it| it.name != ROOT) {
-        line += &format!(":Description='{}'", tame(&account.description));
-        line += &format!(":Organization='{}'", tame(&account.organization));
+        line += &format!(":Description='{}'", replace_quotes(&account.description));
+        line += &format!(":Organization='{}'", replace_quotes(&account.organization));
     }
     line += &quoted("DefaultQOS", &association.default_qos);
     line += &format!(":Fairshare={}", association.shares.unwrap_or(PARENT_SHARES));
     for (name, kind) in LIMITS {
-        let (key, limits) = (Key::of(kind), &association.limits);
+        let key = LimitKeyword::of(kind);
+        let limits = &association.limits;
         let value = match key.is_list() {
             true => Some(key.show(limits)).filter(|list| !list.is_empty()),
             false => key.number(limits).map(|number| number.to_string()),

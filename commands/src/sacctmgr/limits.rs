@@ -5,42 +5,43 @@ use muster_proto::v1::limit::Kind::{self, *};
 use muster_slurm::syntax::{duration, size};
 use muster_slurm::units::{Mib, Minutes};
 
-use super::words::spells;
+use super::words::matches_keyword;
 
 #[derive(Debug)]
-pub struct Key {
+pub struct LimitKeyword {
     pub kind: Kind,
     names: &'static str,
     pub heading: &'static str,
     pub width: i32,
-    form: Form,
+    form: LimitSyntax,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Form {
+enum LimitSyntax {
     Count,
     Time,
     /// Such as `cpu=8,mem=2G`.
     List,
-    /// One entry of the list, under a name of its own.
+    /// One entry of a TRES list, under a keyword of its own such as `GrpCPUs`.
     Entry(&'static str),
 }
 
-use Form::{Count, Entry, List, Time};
+use LimitSyntax::{Count, Entry, List, Time};
 
 const fn key(
     kind: Kind,
     names: &'static str,
     heading: &'static str,
     width: i32,
-    form: Form,
-) -> Key {
-    Key { kind, names, heading, width, form }
+    form: LimitSyntax,
+) -> LimitKeyword {
+    LimitKeyword { kind, names, heading, width, form }
 }
 
-/// The first of each kind stands for all of it.
+/// The first keyword of each kind covers the whole limit, and later ones are aliases or single
+/// entries.
 #[rustfmt::skip]
-static KEYS: &[Key] = &[
+static KEYS: &[LimitKeyword] = &[
     key(GrpJobs, "GrpJ[obs]", "GrpJobs", 7, Count),
     key(GrpSubmitJobs, "GrpS[ubmitJobs]", "GrpSubmit", 9, Count),
     key(GrpTres, "GrpT[RES]", "GrpTRES", 13, List),
@@ -75,20 +76,20 @@ static KEYS: &[Key] = &[
 
 const COUNTS: &str = "expected a whole number, or -1 for none";
 
-/// A limit's resource, and its new value or none.
-pub type Entries = Vec<(String, Option<u64>)>;
+/// Each resource of a limit, with its new value. `None` clears the entry.
+pub type LimitEntries = Vec<(String, Option<u64>)>;
 
-impl Key {
+impl LimitKeyword {
     pub fn named(word: &str) -> Option<&'static Self> {
-        KEYS.iter().find(|key| spells(word, key.names))
+        KEYS.iter().find(|key| matches_keyword(word, key.names))
     }
 
     pub fn of(kind: Kind) -> &'static Self {
         KEYS.iter().find(|key| key.kind == kind).expect("every kind has a key")
     }
 
-    /// `-1` clears a limit, and in place of a list all of its entries.
-    pub fn parse(&self, text: &str) -> Result<Option<Entries>, String> {
+    /// Parses a limit's value. `-1` clears the limit, and in place of a list it clears every entry.
+    pub fn parse(&self, text: &str) -> Result<Option<LimitEntries>, String> {
         let one = |tres: &str, value| Ok(Some(vec![(tres.into(), value)]));
         match self.form {
             Count => one("", amount("", text)?),
@@ -102,13 +103,16 @@ impl Key {
         }
     }
 
-    /// The number that it has among `limits`, unless it is a list.
+    /// The keyword's number among `limits`. A list has none.
     pub fn number(&self, limits: &[Limit]) -> Option<u64> {
         let tres = if let Entry(tres) = self.form { tres } else { "" };
-        limits.iter().find(|it| it.kind() == self.kind && it.tres == tres).map(|it| it.value)
+        limits
+            .iter()
+            .find(|limit| limit.kind() == self.kind && limit.tres == tres)
+            .map(|it| it.value)
     }
 
-    /// Empty if it is not set.
+    /// Writes the limit's value, which is empty if the limit is not set.
     pub fn show(&self, limits: &[Limit]) -> String {
         match (self.form, self.number(limits)) {
             (List, _) => {
@@ -130,7 +134,7 @@ impl Key {
         self.form == List
     }
 
-    /// Its first name in full, without the `PerJob` that some may have.
+    /// The keyword's first name in full, without a trailing `PerJob` or `Duration`.
     pub fn label(&self) -> String {
         let name = self.names.split(' ').next().unwrap_or_default().replace(['[', ']'], "");
         name.trim_end_matches("PerJob").trim_end_matches("Duration").into()
@@ -138,11 +142,11 @@ impl Key {
 }
 
 /// One key for each kind.
-pub fn kinds() -> impl Iterator<Item = &'static Key> {
-    KEYS.iter().filter(|key| std::ptr::eq(*key, Key::of(key.kind)))
+pub fn kinds() -> impl Iterator<Item = &'static LimitKeyword> {
+    KEYS.iter().filter(|key| std::ptr::eq(*key, LimitKeyword::of(key.kind)))
 }
 
-pub fn apply(limits: &mut Vec<Limit>, kind: Kind, entries: Option<&Entries>) {
+pub fn apply(limits: &mut Vec<Limit>, kind: Kind, entries: Option<&LimitEntries>) {
     let is_named = |tres: &String| entries.is_none_or(|all| all.iter().any(|it| it.0 == *tres));
     limits.retain(|limit| limit.kind() != kind || !is_named(&limit.tres));
     // Of two entries for one resource, the later counts.
@@ -156,11 +160,13 @@ fn entry(text: &str) -> Result<(String, Option<u64>), String> {
     let (name, value) = text.split_once('=').ok_or("expected a list such as cpu=8,mem=2G")?;
     let name = name.trim();
     let tres = match name.split_once('/') {
-        Some((kind, rest)) if spells(kind, "gres") && !rest.is_empty() => name.to_ascii_lowercase(),
-        Some((kind, rest)) if spells(kind, "license") && !rest.is_empty() => {
+        Some((kind, rest)) if matches_keyword(kind, "gres") && !rest.is_empty() => {
+            name.to_ascii_lowercase()
+        }
+        Some((kind, rest)) if matches_keyword(kind, "license") && !rest.is_empty() => {
             format!("license/{rest}")
         }
-        None if spells(name, "cpu mem node billing") => name.to_ascii_lowercase(),
+        None if matches_keyword(name, "cpu mem node billing") => name.to_ascii_lowercase(),
         _ => {
             return Err(format!(
                 "{name} is not cpu, mem, node, billing, gres/NAME or license/NAME"
@@ -188,11 +194,11 @@ fn count(text: &str) -> Option<u64> {
     digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
 }
 
-/// Takes all that `size::format` writes, so halves and `P` too.
+/// Parses every size that `size::format` writes, including halves and the unit `P`.
 fn memory(text: &str) -> Result<u64, String> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let parse = |text: &str| size::parse(text).map(|it| it.0).map_err(|it| it.to_string());
-    let (unit, times) = if spells(unit, "P") { ("T", 1024) } else { (unit, 1) };
+    let (unit, times) = if matches_keyword(unit, "P") { ("T", 1024) } else { (unit, 1) };
     let mib = match number.strip_suffix(".50").or(number.strip_suffix(".5")) {
         Some(whole) => {
             parse(&format!("{whole}{unit}"))? * times + parse(&format!("{times}{unit}"))? / 2

@@ -1,43 +1,49 @@
-//! `sacctmgr load`: a dump file as one change, which is made whole or not at all.
+//! `sacctmgr load`: turns a dump file into one change, which is made whole or not at all.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::v1::edit::Kind as Edit;
 use muster_proto::v1::{Association, Person};
-use muster_slurm::directory;
-use muster_slurm::directory::ROOT;
+use muster_slurm::associations;
+use muster_slurm::associations::ROOT;
 
-use super::change::{Change, Changed, Fault};
-use super::draft::{Draft, association};
-use super::dump;
-use super::select::tree;
-use super::words::{self, Entity, Word, spells, unquoted};
+use super::change::{ChangeableEntity, EntityChange, SettingError};
+use super::draft::{AssociationsDraft, association};
+use super::words::{RequestWord, SacctmgrEntity, matches_keyword, unquoted};
+use super::{dump, words};
+use crate::accounting::association_tree::tree;
 
 #[derive(Default)]
-pub struct Options {
+pub struct DumpLoadOptions {
     /// Whether what the file does not name is removed, and what it does not set is cleared.
     pub clean: bool,
     /// Whether the file may be another cluster's.
     pub is_renamed: bool,
 }
 
-struct Loader<'a, 'b> {
-    draft: &'a mut Draft<'b>,
-    options: &'a Options,
+struct DumpLoader<'a, 'b> {
+    draft: &'a mut AssociationsDraft<'b>,
+    options: &'a DumpLoadOptions,
     number: usize,
     parent: Option<String>,
     /// The associations that the file has named.
     named: BTreeSet<u32>,
-    /// Each user that the file has named, with the line that gave their default account, if one did.
+    /// Each user that the file has named, with the line that gave their default account, if one
+    /// did.
     users: BTreeMap<String, Option<usize>>,
-    /// A line, a user and an account. The account may come later in the file.
+    /// Each coordinator's line number, user and account. These are applied last, since the account
+    /// may come later in the file.
     coordinators: Vec<(usize, String, String)>,
     skipped: BTreeSet<String>,
 }
 
-/// A fault comes with the number of its line.
-pub fn plan(draft: &mut Draft, text: &str, options: &Options) -> Result<(), (usize, String)> {
-    let mut loader = Loader {
+/// Applies a dump file to the draft. An error comes with the number of its line.
+pub fn plan(
+    draft: &mut AssociationsDraft,
+    text: &str,
+    options: &DumpLoadOptions,
+) -> Result<(), (usize, String)> {
+    let mut loader = DumpLoader {
         draft,
         options,
         number: 0,
@@ -54,37 +60,39 @@ pub fn plan(draft: &mut Draft, text: &str, options: &Options) -> Result<(), (usi
     loader.finish()
 }
 
-impl Loader<'_, '_> {
+impl DumpLoader<'_, '_> {
     fn line(&mut self, line: &str) -> Result<(), String> {
         let pieces = words::split(line, |it| it == ':')?;
         let Some((head, rest)) = pieces.split_first() else { return Ok(()) };
         let (kind, name) = head.split_once('-').ok_or("expected KIND - 'NAME':KEY=VALUE:...")?;
-        let (kind, name, settings) = (kind.trim(), unquoted(name), rejoined(rest));
-        let words = Vec::from_iter(settings.iter().map(|it| Word::new(it)));
+        let kind = kind.trim();
+        let name = unquoted(name);
+        let settings = rejoined(rest);
+        let words = Vec::from_iter(settings.iter().map(|it| RequestWord::new(it)));
         let lower = name.to_ascii_lowercase();
-        directory::word(kind, name)?;
+        associations::word(kind, name)?;
         match kind {
-            _ if spells(kind, "QOS") => {
-                let changes = self.changes(&words, Entity::Qos)?;
+            _ if matches_keyword(kind, "QOS") => {
+                let changes = self.changes(&words, SacctmgrEntity::Qos)?;
                 self.draft.put_qos(&lower, &changes);
                 Ok(())
             }
-            _ if spells(kind, "Cluster Machine") => self.cluster(&lower, &words),
-            _ if !spells(kind, "Parent Account Project User") => {
+            _ if matches_keyword(kind, "Cluster Machine") => self.cluster(&lower, &words),
+            _ if !matches_keyword(kind, "Parent Account Project User") => {
                 Err(format!("{kind} is not Cluster, Parent, Account, User or QOS"))
             }
             _ => {
                 let parent = self.parent.clone().ok_or("a Cluster line must come first")?;
                 match kind {
-                    _ if spells(kind, "User") => self.user(name, &parent, words),
-                    _ if spells(kind, "Parent") => self.enter(lower, &words),
+                    _ if matches_keyword(kind, "User") => self.user(name, &parent, words),
+                    _ if matches_keyword(kind, "Parent") => self.enter(lower, &words),
                     _ => self.account(&lower, &parent, &words),
                 }
             }
         }
     }
 
-    fn cluster(&mut self, name: &str, words: &[Word]) -> Result<(), String> {
+    fn cluster(&mut self, name: &str, words: &[RequestWord]) -> Result<(), String> {
         let own = self.draft.cluster;
         if self.parent.replace(ROOT.into()).is_some() {
             return Err("a file holds one cluster".into());
@@ -92,18 +100,18 @@ impl Loader<'_, '_> {
         if name != own && !self.options.is_renamed {
             return Err(format!("the file is for {name}; add cluster={own} to load it here"));
         }
-        let changes = self.changes(words, Entity::Cluster)?;
+        let changes = self.changes(words, SacctmgrEntity::Cluster)?;
         let mut root = self.start(ROOT, "", "");
         if root.qos.is_empty() {
-            root.qos.push(directory::NORMAL.into());
+            root.qos.push(associations::NORMAL.into());
         }
         self.put(root.with(&changes));
         Ok(())
     }
 
-    fn enter(&mut self, name: String, words: &[Word]) -> Result<(), String> {
+    fn enter(&mut self, name: String, words: &[RequestWord]) -> Result<(), String> {
         if let Some(word) = words.first() {
-            return Err(Fault::Unknown.text(word));
+            return Err(SettingError::Unknown.text(word));
         }
         let own = self.draft.after.own(&name);
         if own.is_none_or(|own| self.options.clean && !self.named.contains(&own.id)) {
@@ -113,11 +121,11 @@ impl Loader<'_, '_> {
         Ok(())
     }
 
-    fn account(&mut self, name: &str, parent: &str, words: &[Word]) -> Result<(), String> {
+    fn account(&mut self, name: &str, parent: &str, words: &[RequestWord]) -> Result<(), String> {
         if self.draft.after.is_within(parent, |above| above == name) {
             return Err(format!("{name} cannot be below itself"));
         }
-        let changes = self.changes(words, Entity::Account)?;
+        let changes = self.changes(words, SacctmgrEntity::Account)?;
         if self.options.clean {
             self.draft.after.accounts.remove(name);
         }
@@ -126,12 +134,13 @@ impl Loader<'_, '_> {
         Ok(())
     }
 
-    fn user(&mut self, name: &str, account: &str, words: Vec<Word>) -> Result<(), String> {
-        let (mut partition, mut rest) = ("", Vec::new());
+    fn user(&mut self, name: &str, account: &str, words: Vec<RequestWord>) -> Result<(), String> {
+        let mut partition = "";
+        let mut rest = Vec::new();
         for word in words {
             if word.has("Pa[rtition]") {
                 partition = word.value;
-                directory::word("partition", partition)?;
+                associations::word("partition", partition)?;
             } else if word.has("Coo[rdinator]") {
                 let accounts = word.lower_list().into_iter();
                 self.coordinators.extend(accounts.map(|it| (self.number, name.into(), it)));
@@ -139,12 +148,15 @@ impl Loader<'_, '_> {
                 rest.push(word);
             }
         }
-        let changes = self.changes(&rest, Entity::User)?;
+        let changes = self.changes(&rest, SacctmgrEntity::User)?;
         if self.options.clean && !self.users.contains_key(name) {
             self.draft.after.edit(&Edit::Person(Person { name: name.into(), ..Person::default() }));
         }
         let default = self.users.entry(name.into()).or_default();
-        if changes.iter().any(|it| matches!(it, Change::DefaultAccount(name) if !name.is_empty())) {
+        if changes
+            .iter()
+            .any(|change| matches!(change, EntityChange::DefaultAccount(name) if !name.is_empty()))
+        {
             *default = Some(self.number);
         }
         self.draft.put_person(name, &changes);
@@ -152,7 +164,7 @@ impl Loader<'_, '_> {
         Ok(())
     }
 
-    /// What a line's settings are added to.
+    /// The association to which a line's settings are added.
     fn start(&self, account: &str, user: &str, partition: &str) -> Association {
         let old = self.draft.after.find(account, user, partition);
         let kept = old.filter(|old| !self.options.clean || self.named.contains(&old.id));
@@ -164,12 +176,16 @@ impl Loader<'_, '_> {
         self.draft.put_association(association);
     }
 
-    fn changes(&mut self, words: &[Word], entity: Entity) -> Result<Vec<Change>, String> {
+    fn changes(
+        &mut self,
+        words: &[RequestWord],
+        entity: SacctmgrEntity,
+    ) -> Result<Vec<EntityChange>, String> {
         let mut changes = Vec::new();
         for word in words {
-            match Change::parse(word, entity, &self.draft.after) {
+            match EntityChange::parse(word, entity, &self.draft.after) {
                 Ok(change) => changes.push(change),
-                Err(Fault::Unsupported) if matches!(word.value, "" | "-1") => {
+                Err(SettingError::Unsupported) if matches!(word.value, "" | "-1") => {
                     self.skipped.insert(word.key.into());
                 }
                 Err(fault) => return Err(fault.text(word)),
@@ -194,7 +210,7 @@ impl Loader<'_, '_> {
         draft.settle_default_accounts();
         for (user, number) in users.iter().filter_map(|(user, number)| Some((user, (*number)?))) {
             if let Some(person) =
-                asked.get(user).filter(|&it| draft.after.people.get(user) != Some(it))
+                asked.get(user).filter(|&person| draft.after.people.get(user) != Some(person))
             {
                 let account = &person.default_account;
                 return Err((number, format!("{user} is not in their default account, {account}")));
@@ -206,18 +222,23 @@ impl Loader<'_, '_> {
         Ok(())
     }
 
-    /// The user root stays, so that the cluster keeps someone who can run jobs and mend the rest.
+    /// Removes what the file did not name. The user root stays, so that someone can still run jobs
+    /// and repair the associations.
     fn remove_the_rest(&mut self) {
         let before = self.draft.before;
-        let is_roots = |it: &Association| it.account == ROOT && it.user == ROOT;
-        for old in before.associations().filter(|it| !self.named.contains(&it.id) && !is_roots(it))
+        let is_roots =
+            |association: &Association| association.account == ROOT && association.user == ROOT;
+        for old in before
+            .associations()
+            .filter(|association| !self.named.contains(&association.id) && !is_roots(association))
         {
             self.draft.after.edit(&Edit::RemoveAssociation(old.id));
             if old.user.is_empty() {
                 self.draft.after.accounts.remove(&old.account);
             }
         }
-        let gone = before.people.keys().filter(|it| *it != ROOT && !self.users.contains_key(*it));
+        let gone =
+            before.people.keys().filter(|name| *name != ROOT && !self.users.contains_key(*name));
         self.draft.remove_people(&gone.collect());
         if let Some(root) = self.draft.after.accounts.get_mut(ROOT) {
             root.coordinators.clear();
@@ -225,14 +246,16 @@ impl Loader<'_, '_> {
     }
 }
 
-/// Slurm does not quote a colon in a value, as in `gres/gpu:a100=2` or `12:00:00`. No key has a
-/// slash or begins with a digit, and a list of TRES never ends with a name.
+/// Rejoins settings that were split at a colon in their value, since Slurm does not quote
+/// `gres/gpu:a100=2` or `12:00:00`. This is safe because no key has a slash or begins with a digit,
+/// and a list of TRES never ends with a name.
 fn rejoined(pieces: &[&str]) -> Vec<String> {
     let mut settings: Vec<String> = Vec::new();
     for piece in pieces {
         let is_open = |last: &str| {
             let tail = last.rsplit(['=', ',']).next().unwrap_or_default();
-            let is_tres = tail.split_once('/').is_some_and(|(kind, _)| spells(kind, "gres"));
+            let is_tres =
+                tail.split_once('/').is_some_and(|(kind, _)| matches_keyword(kind, "gres"));
             is_tres || piece.starts_with(|it: char| it.is_ascii_digit())
         };
         match settings.last_mut() {
@@ -244,13 +267,16 @@ fn rejoined(pieces: &[&str]) -> Vec<String> {
 }
 
 /// Lists what differs, as lines of a dump.
-fn report(draft: &mut Draft) {
-    let (before, after, cluster) = (draft.before, &draft.after, draft.cluster);
-    let line = |directory, it| {
-        let line = dump::line(directory, cluster, it);
-        format!("{:10} {}", directory::holder(it), line.trim_end())
+fn report(draft: &mut AssociationsDraft) {
+    let before = draft.before;
+    let after = &draft.after;
+    let cluster = draft.cluster;
+    let line = |directory, association| {
+        let line = dump::line(directory, cluster, association);
+        format!("{:10} {}", associations::parent_account(association), line.trim_end())
     };
-    let (mut added, mut changed) = (Vec::new(), Vec::new());
+    let mut added = Vec::new();
+    let mut changed = Vec::new();
     for association in tree(after) {
         let new = line(after, association);
         match before.association(association.id) {
@@ -259,9 +285,10 @@ fn report(draft: &mut Draft) {
             Some(_) => {}
         }
     }
-    let removed = tree(before).into_iter().filter(|it| after.association(it.id).is_none());
+    let removed =
+        tree(before).into_iter().filter(|association| after.association(association.id).is_none());
     let removed = Vec::from_iter(removed.map(|it| line(before, it)));
-    let qos = after.qos.values().filter(|it| before.qos.get(&it.name) != Some(it));
+    let qos = after.qos.values().filter(|qos| before.qos.get(&qos.name) != Some(qos));
     let qos = Vec::from_iter(qos.map(|it| it.name.clone()));
     for (heading, lines) in
         [("QOS", qos), ("Adding", added), ("Changing", changed), ("Removing", removed)]

@@ -1,6 +1,7 @@
 //! `sacctmgr`: accounts, users, their associations and QOS.
 //!
-//! A request that changes them reads the directory, changes a copy, and sends the difference.
+//! A request that changes them reads the current associations, changes a copy, and sends the
+//! difference.
 
 mod add;
 mod change;
@@ -11,7 +12,7 @@ mod fields;
 mod limits;
 pub mod load;
 mod modify;
-pub(crate) mod select;
+mod select;
 mod show;
 #[cfg(test)]
 mod tests;
@@ -25,45 +26,49 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use muster_client::console::Exit;
-use muster_client::{Client, console};
+use muster_client::{BlockingClient, console};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Answer, ClusterQuery, DirectoryQuery, EventsQuery, reply};
-use muster_slurm::directory::Directory;
+use muster_slurm::associations::Associations;
 use muster_slurm::refusal;
 use muster_slurm::refusal::Code;
 
-use self::draft::Draft;
-use self::select::Filter;
-use self::words::{Entity, Sign, Word, clauses, complaint, spells};
-use crate::options::{Command, Opt, Order, VERSION, parts};
-use crate::sacct::columns::Look;
-use crate::views::{self, set, tres};
+use self::draft::AssociationsDraft;
+use self::select::EntityFilter;
+use self::words::{
+    AssignmentSign, RequestWord, SacctmgrEntity, clauses, complaint, matches_keyword,
+};
+use crate::accounting::columns::ColumnOptions;
+use crate::options::{CommandSyntax, OperandOrder, Opt, VERSION, parts, set};
+use crate::queries;
+use crate::views::node::site_tres_names;
 
 const NAME: &str = "sacctmgr";
 const FILE_BYTES: u64 = 64 << 20;
 const LINE_BYTES: u64 = 1 << 20;
-/// How often a request is worked out anew because others changed the directory first.
+/// How many times a request is tried when other clients change the associations first.
 const TRIES: u64 = 100;
-/// What Slurm keeps and Muster does not.
+/// The entities that Slurm has and Muster lacks.
 const OTHER_ENTITIES: &str = "Con[figuration] E[vents] F[ederations] J[obs] P[roblems] Res[ources] \
     Reser[vations] Ru[nAwayJobs] S[tats] Tra[nsactions] Txn W[CKeys]";
 const OTHER_VERBS: &str = "ar[chive] cl[ear] rec[onfigure] ro[llup] shu[tdown]";
 
+/// The options and the connection of one run of `sacctmgr`, which may handle many requests.
 #[derive(Default)]
-pub(crate) struct Session {
-    look: Look,
+pub(crate) struct SacctmgrShell {
+    column_options: ColumnOptions,
     immediate: bool,
     read_only: bool,
     quiet: bool,
     with_associations: bool,
-    client: Option<Client>,
+    client: Option<BlockingClient>,
 }
 
-parts!(Session { look: Look });
+parts!(SacctmgrShell { column_options: ColumnOptions });
 
-pub(crate) fn command() -> Command<Session> {
-    type O = Opt<Session>;
+pub(crate) fn command() -> CommandSyntax<SacctmgrShell> {
+    type O = Opt<SacctmgrShell>;
     let mut options = vec![
         O::flag("immediate")
             .short('i')
@@ -82,12 +87,12 @@ pub(crate) fn command() -> Command<Session> {
         O::usage(),
         O::version(),
     ];
-    options.extend(Look::options().into_iter().filter(|option| option.short != Some('o')));
-    Command {
+    options.extend(ColumnOptions::options().into_iter().filter(|option| option.short != Some('o')));
+    CommandSyntax {
         name: NAME,
         operands: "[add|modify|delete|show ENTITY [where KEY=VALUE...] [set KEY=VALUE...] | dump CLUSTER [file=FILE] | load FILE [clean]]",
         summary: "Manage an account, association, cluster, coordinator, qos or user, or show tres.",
-        order: Order::Permute,
+        order: OperandOrder::Permute,
         misuse_status: 1,
         options,
     }
@@ -98,18 +103,18 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 }
 
 fn run(args: &[OsString]) -> Result<(), Exit> {
-    let mut session = Session::default();
-    let operands = command().parse(&mut session, args)?;
+    let mut shell = SacctmgrShell::default();
+    let operands = command().parse(&mut shell, args)?;
     let words = operands
         .iter()
         .map(|word| word.to_str().ok_or_else(|| Exit::error("an argument is not UTF-8")));
     match &words.collect::<Result<Vec<_>, _>>()?[..] {
-        [] => session.converse(),
-        [verb, words @ ..] => session.request(verb, words),
+        [] => shell.run_interactively(),
+        [verb, words @ ..] => shell.request(verb, words),
     }
 }
 
-/// `None` at the end of the input.
+/// Reads a line of standard input. Gives `None` at the end of the input.
 fn read_line() -> Result<Option<String>, Exit> {
     let mut line = String::new();
     match io::stdin().lock().take(LINE_BYTES).read_line(&mut line) {
@@ -120,19 +125,19 @@ fn read_line() -> Result<Option<String>, Exit> {
     }
 }
 
-/// The end of the input is no.
-fn agrees(question: &str) -> Result<bool, Exit> {
+/// Asks a question. The end of the input counts as no.
+fn confirm(question: &str) -> Result<bool, Exit> {
     console::print(format!("{question}\n(N/y): "))?;
     let answer = read_line()?.unwrap_or_default();
     if !io::stdin().is_terminal() {
         console::print("\n")?;
     }
-    Ok(spells(answer.trim(), "y[es]"))
+    Ok(matches_keyword(answer.trim(), "y[es]"))
 }
 
-impl Session {
-    /// Takes a request from each line of the input, and fails in the end if any did.
-    fn converse(&mut self) -> Result<(), Exit> {
+impl SacctmgrShell {
+    /// Takes a request from each line of the input, and fails at the end if any request failed.
+    fn run_interactively(&mut self) -> Result<(), Exit> {
         let mut status = 0;
         loop {
             if io::stdin().is_terminal() {
@@ -141,7 +146,7 @@ impl Session {
             let Some(line) = read_line()? else { break };
             let result = match words::split(&line, char::is_whitespace).as_deref() {
                 Ok([]) => Ok(()),
-                Ok([verb, ..]) if spells(verb, "exit quit") => break,
+                Ok([verb, ..]) if matches_keyword(verb, "exit quit") => break,
                 Ok([verb, words @ ..]) => self.request(verb, words),
                 Err(fault) => Err(Exit::error(fault)),
             };
@@ -154,37 +159,37 @@ impl Session {
     }
 
     fn request(&mut self, verb: &str, words: &[&str]) -> Result<(), Exit> {
-        use Entity::*;
-        const CHANGEABLE: &[Entity] = &[Account, Cluster, Coordinator, Qos, User];
+        use SacctmgrEntity::*;
+        const CHANGEABLE: &[SacctmgrEntity] = &[Account, Cluster, Coordinator, Qos, User];
         let (conditions, settings) = clauses(words.get(1..).unwrap_or_default());
         let all = [&conditions[..], &settings[..]].concat();
         match verb {
-            _ if spells(verb, "sh[ow] li[st]") => {
+            _ if matches_keyword(verb, "sh[ow] li[st]") => {
                 let entity = entity("list", words, &[CHANGEABLE, &[Association, Tres]].concat())?;
-                let switch = self.with_associations.then(|| Word::new("withassoc"));
+                let switch = self.with_associations.then(|| RequestWord::new("withassoc"));
                 show::run(self, entity, all.into_iter().chain(switch).collect())
             }
-            _ if spells(verb, "ad[d] cr[eate]") => {
+            _ if matches_keyword(verb, "ad[d] cr[eate]") => {
                 let entity = entity("add", words, CHANGEABLE)?;
                 self.commit(|draft| add::plan(draft, entity, &all))
             }
-            _ if spells(verb, "m[odify] up[date]") => {
+            _ if matches_keyword(verb, "m[odify] up[date]") => {
                 let entity = entity("modify", words, &[Account, Cluster, Qos, User])?;
-                let filter = Filter::parse(&conditions, entity)?;
+                let filter = EntityFilter::parse(&conditions, entity)?;
                 self.commit(|draft| {
                     let changes = change::all(&settings, entity, draft.before)?;
                     modify::plan(draft, entity, &filter, &changes)
                 })
             }
-            _ if spells(verb, "del[ete] rem[ove]") => {
+            _ if matches_keyword(verb, "del[ete] rem[ove]") => {
                 let entity = entity("delete", words, CHANGEABLE)?;
                 self.commit(|draft| delete::plan(draft, entity, &all))
             }
-            _ if spells(verb, "du[mp]") => self.dump(words),
-            _ if spells(verb, "lo[ad]") => self.load_file(words),
-            _ if spells(verb, "h[elp]") => console::print(command().help()),
-            _ if spells(verb, "vers[ion]") => console::print(format!("{VERSION}\n")),
-            _ if spells(verb, OTHER_VERBS) => {
+            _ if matches_keyword(verb, "du[mp]") => self.dump(words),
+            _ if matches_keyword(verb, "lo[ad]") => self.load_file(words),
+            _ if matches_keyword(verb, "h[elp]") => console::print(command().help()),
+            _ if matches_keyword(verb, "vers[ion]") => console::print(format!("{VERSION}\n")),
+            _ if matches_keyword(verb, OTHER_VERBS) => {
                 Err(Exit::error(format_args!("{verb} is not supported: there is no database")))
             }
             _ => Err(Exit::silent(1).and_bare(format_args!("invalid keyword: {verb}"))),
@@ -192,18 +197,22 @@ impl Session {
     }
 
     fn dump(&mut self, words: &[&str]) -> Result<(), Exit> {
-        let (mut name, mut path) = (None, None);
-        for word in words.iter().copied().map(Word::new) {
+        let mut name = None;
+        let mut path = None;
+        for word in words.iter().copied().map(RequestWord::new) {
             match word {
                 _ if word.has("F[ile]") => path = Some(word.value.to_owned()),
-                _ if name.is_none() && (word.sign == Sign::Bare || word.has("C[luster]")) => {
+                _ if name.is_none()
+                    && (word.sign == AssignmentSign::Bare || word.has("C[luster]")) =>
+                {
                     name = Some(word.value)
                 }
                 _ => return Err(complaint(format_args!("Unknown option: {word}"))),
             }
         }
         let name = name.ok_or_else(|| complaint("We need a cluster to dump."))?;
-        // A dump is for those who may read the whole log. This asks for none of it.
+        // Only users who may read the whole log may dump. This query tests that right without
+        // fetching any event.
         let whole = EventsQuery { whole: true, until_ms: Some(0), ..EventsQuery::default() };
         let refused = self.client()?.read(Subject::Events(whole))?.refused;
         if refused.is_some_and(|refusal| refusal.code() == Code::AccessDenied) {
@@ -221,12 +230,16 @@ impl Session {
     }
 
     fn load_file(&mut self, words: &[&str]) -> Result<(), Exit> {
-        let (mut path, mut cluster, mut clean) = (None, None, false);
-        for word in words.iter().copied().map(Word::new) {
+        let mut path = None;
+        let mut cluster = None;
+        let mut clean = false;
+        for word in words.iter().copied().map(RequestWord::new) {
             match word {
                 _ if word.is("clean") => clean = true,
                 _ if word.has("C[luster]") => cluster = Some(word.value),
-                _ if path.is_none() && (word.sign == Sign::Bare || word.has("F[ile]")) => {
+                _ if path.is_none()
+                    && (word.sign == AssignmentSign::Bare || word.has("F[ile]")) =>
+                {
                     path = Some(word.value)
                 }
                 _ => return Err(complaint(format_args!("Unknown option: {word}"))),
@@ -242,9 +255,9 @@ impl Session {
         if read.map_err(|error| unreadable(&error))? as u64 > FILE_BYTES {
             return Err(unreadable(&"it is over 64 MiB"));
         }
-        let options = load::Options { clean, is_renamed: cluster.is_some() };
+        let options = load::DumpLoadOptions { clean, is_renamed: cluster.is_some() };
         self.commit(|draft| {
-            if let Some(other) = cluster.filter(|it| !it.eq_ignore_ascii_case(draft.cluster)) {
+            if let Some(other) = cluster.filter(|name| !name.eq_ignore_ascii_case(draft.cluster)) {
                 return Err(add::missing("This cluster", other));
             }
             load::plan(draft, &text, &options).map_err(|(line, fault)| {
@@ -253,31 +266,36 @@ impl Session {
         })
     }
 
-    fn commit(&mut self, plan: impl Fn(&mut Draft) -> Result<(), Exit>) -> Result<(), Exit> {
+    fn commit(
+        &mut self,
+        plan: impl Fn(&mut AssociationsDraft) -> Result<(), Exit>,
+    ) -> Result<(), Exit> {
         if self.read_only {
             return Err(Exit::silent(1).and_bare("Can't run this command in readonly mode."));
         }
         for tried in 1..=TRIES {
             let (cluster, directory) = self.directory()?;
-            let mut draft = Draft::new(&cluster, &directory);
+            let mut draft = AssociationsDraft::new(&cluster, &directory);
             plan(&mut draft)?;
             let edits = draft.edits();
             if tried == 1 {
                 self.warn_of_absent(draft.newly_limited())?;
             }
             let asks = !self.immediate && !edits.edits.is_empty();
-            if asks && !agrees(&format!("{}Would you like to commit changes?", draft.report))? {
+            if asks && !confirm(&format!("{}Would you like to commit changes?", draft.report))? {
                 return console::print(" Changes Discarded\n");
             }
             if !edits.edits.is_empty() {
                 match self.client()?.execute(Action::EditDirectory(edits))? {
                     reply::Result::Done(_) => {}
-                    reply::Result::Refused(it) if it.code() == Code::DirectoryChanged => {
-                        // So that many scripts at once do not keep meeting.
+                    reply::Result::Refused(refusal) if refusal.code() == Code::DirectoryChanged => {
+                        // A random pause keeps concurrent scripts from colliding again.
                         std::thread::sleep(Duration::from_millis(fastrand::u64(..10 * tried)));
                         continue;
                     }
-                    reply::Result::Refused(it) => return Err(refused(it.code(), &it.detail)),
+                    reply::Result::Refused(refusal) => {
+                        return Err(refused(refusal.code(), &refusal.detail));
+                    }
                     _ => return Err(muster_client::Error::UnexpectedReply.into()),
                 }
             }
@@ -286,7 +304,8 @@ impl Session {
         Err(refused(Code::DirectoryChanged, ""))
     }
 
-    /// Such a limit is kept, since accounts may be loaded before their nodes are declared.
+    /// Warns of limits on resources that the cluster lacks. Such a limit is kept, since accounts
+    /// may be loaded before their nodes are declared.
     fn warn_of_absent(&mut self, resources: BTreeSet<&str>) -> Result<(), Exit> {
         let known = if resources.is_empty() { Vec::new() } else { self.site_tres()? };
         for name in resources.iter().filter(|name| !known.iter().any(|it| it == *name)) {
@@ -296,24 +315,24 @@ impl Session {
     }
 
     fn site_tres(&mut self) -> Result<Vec<String>, Exit> {
-        Ok(tres::of_site(&self.load(Subject::Cluster(ClusterQuery::default()))?))
+        Ok(site_tres_names(&self.load(Subject::Cluster(ClusterQuery::default()))?))
     }
 
-    fn client(&mut self) -> Result<&mut Client, Exit> {
-        let client = self.client.take().map_or_else(Client::connect, Ok)?;
+    fn client(&mut self) -> Result<&mut BlockingClient, Exit> {
+        let client = self.client.take().map_or_else(BlockingClient::connect, Ok)?;
         Ok(self.client.insert(client))
     }
 
     fn load(&mut self, subject: Subject) -> Result<Answer, Exit> {
-        views::load(self.client()?, "sacctmgr:", subject)
+        queries::load(self.client()?, "sacctmgr:", subject)
     }
 
-    /// With the cluster's name.
-    fn directory(&mut self) -> Result<(String, Directory), Exit> {
+    /// Loads the cluster's name and associations.
+    fn directory(&mut self) -> Result<(String, Associations), Exit> {
         self.directory_with(false)
     }
 
-    fn directory_with(&mut self, deleted: bool) -> Result<(String, Directory), Exit> {
+    fn directory_with(&mut self, deleted: bool) -> Result<(String, Associations), Exit> {
         let answer = self.load(Subject::Directory(DirectoryQuery { deleted, shares: false }))?;
         Ok((answer.cluster_name.to_ascii_lowercase(), answer.directory.unwrap_or_default().into()))
     }
@@ -324,13 +343,13 @@ fn refused(code: Code, detail: &str) -> Exit {
     if detail.is_empty() { exit } else { exit.and_bare(format_args!("  {detail}")) }
 }
 
-/// The entity that the first word names, if it is among those that the verb takes.
-fn entity(verb: &str, words: &[&str], taken: &[Entity]) -> Result<Entity, Exit> {
+/// The entity that the first word names, if the verb takes that entity.
+fn entity(verb: &str, words: &[&str], taken: &[SacctmgrEntity]) -> Result<SacctmgrEntity, Exit> {
     let word = words.first().copied().unwrap_or_default();
-    if spells(word, OTHER_ENTITIES) {
+    if matches_keyword(word, OTHER_ENTITIES) {
         return Err(Exit::error(format_args!("{verb} {word} is not supported")));
     }
-    Entity::named(word).filter(|entity| taken.contains(entity)).ok_or_else(|| {
+    SacctmgrEntity::named(word).filter(|entity| taken.contains(entity)).ok_or_else(|| {
         let names = Vec::from_iter(taken.iter().map(|entity| format!("\"{entity:?}\"")));
         Exit::silent(1)
             .and_bare(format_args!("No valid entity in {verb} command"))

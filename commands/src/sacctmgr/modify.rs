@@ -5,53 +5,53 @@ use std::collections::BTreeSet;
 use muster_client::console::Exit;
 use muster_proto::v1::Association;
 use muster_proto::v1::edit::Kind as Edit;
-use muster_slurm::directory::{Directory, ROOT};
+use muster_slurm::associations::{Associations, ROOT};
 
 use super::add;
-use super::change::{Change, Changed};
-use super::draft::{Draft, association, nothing};
-use super::select::Filter;
-use super::words::{Entity, complaint};
+use super::change::{ChangeableEntity, EntityChange};
+use super::draft::{AssociationsDraft, association, nothing};
+use super::select::EntityFilter;
+use super::words::{SacctmgrEntity, complaint};
 
 pub fn plan(
-    draft: &mut Draft,
-    entity: Entity,
-    filter: &Filter,
-    changes: &[Change],
+    draft: &mut AssociationsDraft,
+    entity: SacctmgrEntity,
+    filter: &EntityFilter,
+    changes: &[EntityChange],
 ) -> Result<(), Exit> {
     if changes.is_empty() {
         return Err(complaint("You didn't give me anything to set"));
     }
-    if resets(changes) && entity != Entity::Qos && !filter.accounts.is_given() {
+    if resets(changes) && entity != SacctmgrEntity::Qos && !filter.accounts.is_given() {
         return Err(Exit::error(match entity {
-            Entity::User => "An account must be specified",
+            SacctmgrEntity::User => "An account must be specified",
             _ => "An association name is required to remove usage",
         }));
     }
     let mut picked = filter.associations(draft.before, draft.cluster);
-    picked.retain(|it| match entity {
-        Entity::User => !it.user.is_empty(),
-        Entity::Account => it.user.is_empty() != filter.users.is_given(),
-        _ => it.user.is_empty() && it.account == ROOT,
+    picked.retain(|association| match entity {
+        SacctmgrEntity::User => !association.user.is_empty(),
+        SacctmgrEntity::Account => association.user.is_empty() != filter.users.is_given(),
+        _ => association.user.is_empty() && association.account == ROOT,
     });
-    if entity == Entity::Qos {
+    if entity == SacctmgrEntity::Qos {
         qos(draft, filter, changes);
     } else {
-        if changes.iter().any(Change::is_personal) {
+        if changes.iter().any(EntityChange::is_personal) {
             owners(draft, entity, filter, &picked, changes)?;
         }
-        if !changes.iter().all(Change::is_personal) {
+        if !changes.iter().all(EntityChange::is_personal) {
             associations(draft, entity, &picked, changes)?;
         }
     }
     if draft.report.is_empty() { Err(nothing("Nothing modified")) } else { Ok(()) }
 }
 
-fn resets(changes: &[Change]) -> bool {
-    changes.iter().any(|change| matches!(change, Change::ResetUsage))
+fn resets(changes: &[EntityChange]) -> bool {
+    changes.iter().any(|change| matches!(change, EntityChange::ResetUsage))
 }
 
-fn qos(draft: &mut Draft, filter: &Filter, changes: &[Change]) {
+fn qos(draft: &mut AssociationsDraft, filter: &EntityFilter, changes: &[EntityChange]) {
     let picked = draft.before.qos.values().filter(|qos| filter.has_qos(qos));
     let names = Vec::from_iter(picked.map(|qos| &qos.name));
     for &name in &names {
@@ -63,13 +63,13 @@ fn qos(draft: &mut Draft, filter: &Filter, changes: &[Change]) {
 
 /// Changes the accounts or the users themselves.
 fn owners(
-    draft: &mut Draft,
-    entity: Entity,
-    filter: &Filter,
+    draft: &mut AssociationsDraft,
+    entity: SacctmgrEntity,
+    filter: &EntityFilter,
     picked: &[&Association],
-    changes: &[Change],
+    changes: &[EntityChange],
 ) -> Result<(), Exit> {
-    if entity == Entity::Account {
+    if entity == SacctmgrEntity::Account {
         let names = BTreeSet::from_iter(picked.iter().map(|it| &it.account));
         names.iter().for_each(|name| draft.put_account(name, ROOT, changes));
         draft.list("Modified accounts...", names);
@@ -81,7 +81,7 @@ fn owners(
         names.extend(people.map(|person| &person.name));
     }
     for change in changes {
-        let Change::DefaultAccount(account) = change else { continue };
+        let EntityChange::DefaultAccount(account) = change else { continue };
         let members = draft.before.associations().filter(|it| it.account == *account);
         let members = BTreeSet::from_iter(members.map(|it| &it.user));
         if let Some(user) = names.difference(&members).next() {
@@ -97,10 +97,10 @@ fn owners(
 }
 
 fn associations(
-    draft: &mut Draft,
-    entity: Entity,
+    draft: &mut AssociationsDraft,
+    entity: SacctmgrEntity,
     picked: &[&Association],
-    changes: &[Change],
+    changes: &[EntityChange],
 ) -> Result<(), Exit> {
     for &old in picked {
         let new = old.clone().with(changes);
@@ -118,11 +118,11 @@ fn associations(
     }
     check_default_qos(draft)?;
     let heading = match entity {
-        Entity::User => "Modified user associations...",
-        Entity::Account => "Modified account associations...",
+        SacctmgrEntity::User => "Modified user associations...",
+        SacctmgrEntity::Account => "Modified account associations...",
         _ => "Modified cluster defaults for associations...",
     };
-    if entity == Entity::Cluster && !picked.is_empty() {
+    if entity == SacctmgrEntity::Cluster && !picked.is_empty() {
         draft.say(" Setting");
         draft.list(" Default Limits:", add::settings(&association("", "", "").with(changes)));
     }
@@ -132,14 +132,17 @@ fn associations(
 }
 
 /// Refuses to leave an association with a default QOS that it may not use.
-fn check_default_qos(draft: &Draft) -> Result<(), Exit> {
-    fn barred<'a>(directory: &'a Directory, it: &'a Association) -> Option<&'a str> {
-        directory.default_qos(it).filter(|name| !directory.allowed_qos(it).contains(name))
+fn check_default_qos(draft: &AssociationsDraft) -> Result<(), Exit> {
+    fn barred<'a>(directory: &'a Associations, association: &'a Association) -> Option<&'a str> {
+        directory
+            .default_qos(association)
+            .filter(|name| !directory.allowed_qos(association).contains(name))
     }
-    let lines = draft.after.associations().filter_map(|it| {
-        let was = draft.before.association(it.id).and_then(|old| barred(draft.before, old));
-        let qos = barred(&draft.after, it).filter(|&qos| Some(qos) != was)?;
-        Some(format!("  DefQOS = {qos:10} {}", draft.name(it, 20)))
+    let lines = draft.after.associations().filter_map(|association| {
+        let was =
+            draft.before.association(association.id).and_then(|old| barred(draft.before, old));
+        let qos = barred(&draft.after, association).filter(|&qos| Some(qos) != was)?;
+        Some(format!("  DefQOS = {qos:10} {}", draft.name(association, 20)))
     });
     let mut lines = lines.peekable();
     if lines.peek().is_none() {

@@ -1,20 +1,23 @@
-//! What follows `where`, and the accounts, users, associations and QOS that it picks.
+//! Parses the conditions after `where`, and selects the accounts, users, associations and QOS that
+//! match.
 
 use std::collections::BTreeSet;
 
 use muster_client::console::Exit;
 use muster_proto::v1::person::Level;
 use muster_proto::v1::{Account, Association, Person, Qos};
-use muster_slurm::directory::{Directory, ROOT, holder};
+use muster_slurm::associations::Associations;
 
 use super::change::{self, PREEMPT_MODES, name_of};
-use super::words::{Entity, Sign, Word, complaint};
+use super::words::{AssignmentSign, RequestWord, SacctmgrEntity, complaint};
+use crate::accounting::association_tree::tree;
 
-/// Empty picks everything. An empty entry picks what lacks the field, as `user=` does.
+/// The names that one condition accepts. An empty set accepts everything. An empty entry accepts
+/// what lacks the field, as `user=` does.
 #[derive(Default)]
-pub struct Names(BTreeSet<String>);
+pub struct NameFilter(BTreeSet<String>);
 
-impl Names {
+impl NameFilter {
     fn add(&mut self, names: Vec<String>) {
         self.0.extend(if names.is_empty() { vec![String::new()] } else { names });
     }
@@ -33,37 +36,37 @@ impl Names {
 }
 
 #[derive(Default)]
-pub struct Filter {
-    pub accounts: Names,
-    pub users: Names,
-    pub clusters: Names,
-    /// Also the names of TRES.
-    pub qos: Names,
-    pub types: Names,
-    pub ids: Names,
-    partitions: Names,
-    parents: Names,
-    default_qos: Names,
-    default_accounts: Names,
-    descriptions: Names,
-    organizations: Names,
-    preempt_modes: Names,
+pub struct EntityFilter {
+    pub accounts: NameFilter,
+    pub users: NameFilter,
+    pub clusters: NameFilter,
+    /// The names of QOS, or of TRES in `show tres`.
+    pub qos: NameFilter,
+    pub types: NameFilter,
+    pub ids: NameFilter,
+    partitions: NameFilter,
+    parents: NameFilter,
+    default_qos: NameFilter,
+    default_accounts: NameFilter,
+    descriptions: NameFilter,
+    organizations: NameFilter,
+    preempt_modes: NameFilter,
     level: Option<Level>,
-    /// Whether an account stands for those below it too.
+    /// Whether an account also selects its subaccounts.
     pub with_subaccounts: bool,
 }
 
-impl Filter {
-    pub fn parse(words: &[Word], entity: Entity) -> Result<Self, Exit> {
+impl EntityFilter {
+    pub fn parse(words: &[RequestWord], entity: SacctmgrEntity) -> Result<Self, Exit> {
         let mut filter = Self::default();
         words.iter().try_for_each(|word| filter.take(word, entity))?;
         Ok(filter)
     }
 
-    fn take(&mut self, word: &Word, entity: Entity) -> Result<(), Exit> {
-        use Entity::*;
-        let is_name = word.sign == Sign::Bare || word.has("N[ames]");
-        let has = |keys| word.sign == Sign::Is && word.has(keys);
+    fn take(&mut self, word: &RequestWord, entity: SacctmgrEntity) -> Result<(), Exit> {
+        use SacctmgrEntity::*;
+        let is_name = word.sign == AssignmentSign::Bare || word.has("N[ames]");
+        let has = |keys| word.sign == AssignmentSign::Is && word.has(keys);
         match entity {
             Account if is_name => self.accounts.add(word.lower_list()),
             User | Coordinator if is_name => self.users.add(word.list()),
@@ -97,9 +100,9 @@ impl Filter {
         Ok(())
     }
 
-    /// Whether it says more of associations than whose they are.
-    pub fn narrows(&self, entity: Entity) -> bool {
-        let other = if entity == Entity::User { &self.accounts } else { &self.users };
+    /// Whether the filter restricts associations by anything other than their owner.
+    pub fn narrows(&self, entity: SacctmgrEntity) -> bool {
+        let other = if entity == SacctmgrEntity::User { &self.accounts } else { &self.users };
         [other, &self.clusters, &self.partitions, &self.parents, &self.qos, &self.default_qos]
             .iter()
             .any(|names| names.is_given())
@@ -123,64 +126,38 @@ impl Filter {
             && self.preempt_modes.admits(name_of(&PREEMPT_MODES, qos.preempt_mode()))
     }
 
-    /// In the order of the tree.
+    /// The matching associations, in the order of the tree.
     pub fn associations<'a>(
         &self,
-        directory: &'a Directory,
+        directory: &'a Associations,
         cluster: &str,
     ) -> Vec<&'a Association> {
-        let is_picked = |it: &&Association| {
+        let is_picked = |association: &&Association| {
             let named = |name: &String| self.accounts.admits(name);
-            (named(&it.account) || self.with_subaccounts && directory.is_within(&it.account, named))
-                && self.users.admits(&it.user)
+            (named(&association.account)
+                || self.with_subaccounts && directory.is_within(&association.account, named))
+                && self.users.admits(&association.user)
                 && self.clusters.admits(cluster)
-                && self.partitions.admits(&it.partition)
-                && self.parents.admits(&it.parent)
-                && self.ids.admits(&it.id.to_string())
-                && self.default_qos.admits(directory.default_qos(it).unwrap_or_default())
+                && self.partitions.admits(&association.partition)
+                && self.parents.admits(&association.parent)
+                && self.ids.admits(&association.id.to_string())
+                && self.default_qos.admits(directory.default_qos(association).unwrap_or_default())
                 && (!self.qos.is_given()
-                    || directory.allowed_qos(it).iter().any(|name| self.qos.admits(name)))
-                && directory.accounts.get(&it.account).is_none_or(|it| self.has_account(it))
-                && directory.people.get(&it.user).is_none_or(|it| self.has_person(it))
+                    || directory.allowed_qos(association).iter().any(|name| self.qos.admits(name)))
+                && directory
+                    .accounts
+                    .get(&association.account)
+                    .is_none_or(|account| self.has_account(account))
+                && directory
+                    .people
+                    .get(&association.user)
+                    .is_none_or(|person| self.has_person(person))
         };
         tree(directory).into_iter().filter(is_picked).collect()
     }
 }
 
-fn unknown(word: &Word) -> Exit {
+fn unknown(word: &RequestWord) -> Exit {
     complaint(format_args!("Unknown condition: {word}"))
         .and_bare(" Use keyword 'set' to modify value")
-}
-
-/// What is directly below an association: users and then accounts, each by name.
-pub fn below<'a>(directory: &'a Directory, association: &Association) -> Vec<&'a Association> {
-    let mut children = Vec::from_iter(directory.children(association.id));
-    children.sort_by_key(|it| (it.user.is_empty(), &it.user, &it.account));
-    children
-}
-
-/// Every association, each before those below it. Under `PrivateData` the top may be out of sight.
-pub fn tree(directory: &Directory) -> Vec<&Association> {
-    let is_top = |it: &&Association| directory.own(holder(it)).is_none();
-    let mut unvisited = Vec::from_iter(directory.associations().filter(is_top));
-    unvisited.sort_by_key(|it| std::cmp::Reverse((it.account != ROOT, &it.account, &it.user)));
-    let mut all = Vec::new();
-    while let Some(association) = unvisited.pop() {
-        all.push(association);
-        unvisited.extend(below(directory, association).into_iter().rev());
-    }
-    all
-}
-
-/// How far each of `listed` is indented: by the number of listed accounts straight above it.
-pub fn depths(listed: &[&Association]) -> Vec<usize> {
-    let mut accounts = std::collections::BTreeMap::new();
-    let depth = |it: &&Association| {
-        let depth = accounts.get(holder(it)).map_or(0, |above: &usize| above + 1);
-        if it.user.is_empty() {
-            accounts.insert(it.account.clone(), depth);
-        }
-        depth
-    };
-    listed.iter().map(depth).collect()
 }

@@ -1,18 +1,20 @@
-//! `sacctmgr show`: the rows of each entity, and the columns that it has unless others are asked for.
+//! `sacctmgr show`: the rows and the default columns of each entity.
 
 use std::collections::BTreeMap;
 
 use muster_client::console::Exit;
 use muster_proto::v1::Association;
 use muster_proto::v1::controller_status::Role;
-use muster_slurm::directory::{Directory, NORMAL, ROOT};
+use muster_slurm::associations::{Associations, NORMAL, ROOT};
 
-use super::fields::{self, Field, Row};
-use super::select::{Filter, depths};
-use super::words::{Entity, Word};
-use super::{NAME, Session};
-use crate::sacct::columns::Columns;
-use crate::views::{self, tres};
+use super::fields::{EntityField, EntityRow};
+use super::select::EntityFilter;
+use super::words::{RequestWord, SacctmgrEntity};
+use super::{NAME, SacctmgrShell, fields};
+use crate::accounting::association_tree::depths;
+use crate::accounting::columns::AccountingColumns;
+use crate::output;
+use crate::views::tres;
 
 const ASSOCIATION: &str = "Cluster,Account,User,Partition,Share,Priority,GrpJobs,GrpTRES,GrpSubmit,\
     GrpWall,GrpTRESMins,MaxJobs,MaxTRES,MaxTRESPerNode,MaxSubmit,MaxWall,MaxTRESMins,QOS,DefaultQOS,\
@@ -26,11 +28,11 @@ const CLUSTER: &str = "Cluster,ControlHost,ControlPort,RPC,Share,GrpJobs,GrpTRES
 const QOS: &str = "Name,Priority,GraceTime,Preempt,PreemptExemptTime,PreemptMode,Flags%40,UsageThres,\
     UsageFactor,GrpTRES,GrpTRESMins,GrpTRESRunMins,GrpJobs,GrpSubmit,GrpWall,MaxTRES,MaxTRESPerNode,\
     MaxTRESMins,MaxWall,MaxTRESPU,MaxJobsPU,MaxSubmitPU,MaxTRESPA,MaxJobsPA,MaxSubmitPA,MinTRES";
-/// Slurm numbers a site's own resources from here.
+/// The id that Slurm gives the first of a site's own resources.
 const FIRST_SITE_TRES: u32 = 1001;
 
 #[derive(Default)]
-struct Switches {
+struct ShowSwitches {
     formats: Vec<String>,
     associations: bool,
     coordinators: bool,
@@ -42,9 +44,9 @@ struct Switches {
     deleted: bool,
 }
 
-impl Switches {
-    /// Returns whether the word was one.
-    fn take(&mut self, word: &Word) -> bool {
+impl ShowSwitches {
+    /// Applies the word if it is a switch or a format, and returns whether it was.
+    fn take(&mut self, word: &RequestWord) -> bool {
         let switches = [
             ("WithA[ssociations]", &mut self.associations),
             ("WithC[oordinators]", &mut self.coordinators),
@@ -65,40 +67,45 @@ impl Switches {
         true
     }
 
-    fn format(&self, entity: Entity) -> String {
+    fn format(&self, entity: SacctmgrEntity) -> String {
         if !self.formats.is_empty() {
             return self.formats.join(",");
         }
         let (own, associated) = match entity {
-            Entity::Account => ("Account,Descr,Org", OF_ACCOUNT),
-            Entity::User => ("User,DefaultAccount,Admin", OF_USER),
-            Entity::Coordinator => return "User,Coordinators".into(),
-            Entity::Association => return ASSOCIATION.into(),
-            Entity::Cluster => return CLUSTER.into(),
-            Entity::Qos => return QOS.into(),
-            Entity::Tres => return "Type,Name%15,ID".into(),
+            SacctmgrEntity::Account => ("Account,Descr,Org", OF_ACCOUNT),
+            SacctmgrEntity::User => ("User,DefaultAccount,Admin", OF_USER),
+            SacctmgrEntity::Coordinator => return "User,Coordinators".into(),
+            SacctmgrEntity::Association => return ASSOCIATION.into(),
+            SacctmgrEntity::Cluster => return CLUSTER.into(),
+            SacctmgrEntity::Qos => return QOS.into(),
+            SacctmgrEntity::Tres => return "Type,Name%15,ID".into(),
         };
         let more = [(self.associations, associated), (self.coordinators, "Coordinators")];
         more.iter().filter(|it| it.0).fold(own.into(), |list, (_, more)| format!("{list},{more}"))
     }
 }
 
-pub fn run(session: &mut Session, entity: Entity, mut words: Vec<Word>) -> Result<(), Exit> {
-    let mut switches = Switches::default();
+pub fn run(
+    shell: &mut SacctmgrShell,
+    entity: SacctmgrEntity,
+    mut words: Vec<RequestWord>,
+) -> Result<(), Exit> {
+    let mut switches = ShowSwitches::default();
     words.retain(|word| !switches.take(word));
     if let Some(word) = words.iter().find(|word| word.is("WithF[ed] WithW[CKeys] WOPI[nfo]")) {
         return Err(Exit::error(format_args!("{word} is not supported")));
     }
-    let mut filter = Filter::parse(&words, entity)?;
+    let mut filter = EntityFilter::parse(&words, entity)?;
     filter.with_subaccounts = switches.subaccounts;
-    let columns = Columns::choose(&switches.format(entity), session.look.mode, |name| {
-        let unknown = || Exit::silent(1).and_bare(format_args!("Unknown field '{name}'"));
-        let (field, heading, width) = Field::named(name).ok_or_else(unknown)?;
-        let width = if switches.tree && heading == fields::ACCOUNT { -20 } else { width };
-        Ok((field, heading, width))
-    })?;
-    let (cluster, directory) = &session.directory_with(switches.deleted)?;
-    let blank = Row {
+    let columns =
+        AccountingColumns::choose(&switches.format(entity), shell.column_options.mode, |name| {
+            let unknown = || Exit::silent(1).and_bare(format_args!("Unknown field '{name}'"));
+            let (field, heading, width) = EntityField::named(name).ok_or_else(unknown)?;
+            let width = if switches.tree && heading == fields::ACCOUNT { -20 } else { width };
+            Ok((field, heading, width))
+        })?;
+    let (cluster, directory) = &shell.directory_with(switches.deleted)?;
+    let blank = EntityRow {
         directory,
         cluster,
         inherits: !switches.own_only,
@@ -113,68 +120,73 @@ pub fn run(session: &mut Session, entity: Entity, mut words: Vec<Word>) -> Resul
     };
     let (leader, resources);
     let rows = match entity {
-        Entity::Cluster => {
+        SacctmgrEntity::Cluster => {
             leader =
-                session.client()?.controllers()?.into_iter().find(|it| it.role() == Role::Leader);
+                shell.client()?.controllers()?.into_iter().find(|it| it.role() == Role::Leader);
             let control = leader.as_ref().and_then(|it| it.address.rsplit_once(':'));
-            let row = Row { association: directory.own(ROOT), control, ..blank };
+            let row = EntityRow { association: directory.own(ROOT), control, ..blank };
             Vec::from_iter(filter.clusters.admits(cluster).then_some(row))
         }
-        Entity::Qos => {
+        SacctmgrEntity::Qos => {
             let mut all = Vec::from_iter(directory.qos.values().filter(|qos| filter.has_qos(qos)));
             all.sort_by_key(|qos| qos.name != NORMAL);
-            all.into_iter().map(|qos| Row { qos: Some(qos), ..blank }).collect()
+            all.into_iter().map(|qos| EntityRow { qos: Some(qos), ..blank }).collect()
         }
-        Entity::Tres => {
-            resources = session.site_tres()?;
+        SacctmgrEntity::Tres => {
+            resources = shell.site_tres()?;
             let site = resources.iter().map(String::as_str).zip(FIRST_SITE_TRES..);
             let all = tres::STANDARD.into_iter().zip(1..).chain(site).filter_map(|(tres, id)| {
                 let (kind, name) = tres.split_once('/').unwrap_or((tres, ""));
                 let is_picked = filter.types.admits(kind)
                     && filter.qos.admits(name)
                     && filter.ids.admits(&id.to_string());
-                is_picked.then_some(Row { tres: Some((id, kind, name)), ..blank })
+                is_picked.then_some(EntityRow { tres: Some((id, kind, name)), ..blank })
             });
             all.collect()
         }
         _ => members(entity, &filter, &switches, blank),
     };
-    views::print(&views::style(NAME), 0, |page| {
-        if !session.look.no_header {
+    output::print(&output::style(NAME), 0, |page| {
+        if !shell.column_options.no_header {
             columns.headings(page)?;
         }
         rows.iter().try_for_each(|row| columns.row(page, |field| field.value(row)))
     })
 }
 
-/// The rows of associations, or of accounts or users, each with theirs if they are asked for.
+/// The rows of associations, accounts or users. With `withassoc`, an account or user has a row for
+/// each of its associations.
 fn members<'a>(
-    entity: Entity,
-    filter: &Filter,
-    switches: &Switches,
-    blank: Row<'a>,
-) -> Vec<Row<'a>> {
-    let directory: &'a Directory = blank.directory;
+    entity: SacctmgrEntity,
+    filter: &EntityFilter,
+    switches: &ShowSwitches,
+    blank: EntityRow<'a>,
+) -> Vec<EntityRow<'a>> {
+    let directory: &'a Associations = blank.directory;
     let mut picked = filter.associations(directory, blank.cluster);
     if switches.defaults_only {
-        picked.retain(|it| {
-            directory.people.get(&it.user).is_some_and(|p| p.default_account == it.account)
+        picked.retain(|association| {
+            directory
+                .people
+                .get(&association.user)
+                .is_some_and(|p| p.default_account == association.account)
         });
     }
-    let rows = picked.iter().zip(depths(&picked)).map(|(&association, depth)| Row {
+    let rows = picked.iter().zip(depths(&picked)).map(|(&association, depth)| EntityRow {
         association: Some(association),
         indent: if switches.tree { depth } else { 0 },
         ..blank
     });
-    let owner =
-        |it: &'a Association| if entity == Entity::Account { &it.account } else { &it.user };
-    if entity == Entity::Association {
+    let owner = |association: &'a Association| {
+        if entity == SacctmgrEntity::Account { &association.account } else { &association.user }
+    };
+    if entity == SacctmgrEntity::Association {
         return rows.collect();
     }
     let mut by_owner = BTreeMap::<_, Vec<_>>::new();
     rows.for_each(|row| by_owner.entry(row.association.map(owner)).or_default().push(row));
     let owners = match entity {
-        Entity::Account => {
+        SacctmgrEntity::Account => {
             let accounts = directory.accounts.values().filter(|it| filter.has_account(it));
             Vec::from_iter(accounts.map(|it| (&it.name, Some(it), None)))
         }
@@ -187,15 +199,17 @@ fn members<'a>(
         directory
             .accounts
             .keys()
-            .any(|it| filter.accounts.admits(it) && directory.coordinates(name, it))
+            .any(|account| filter.accounts.admits(account) && directory.coordinates(name, account))
     };
     let mut all = Vec::new();
     for (name, account, person) in owners {
-        let alone = Row { account, person, ..blank };
+        let alone = EntityRow { account, person, ..blank };
         match by_owner.remove(&Some(name)) {
-            _ if entity == Entity::Coordinator => all.extend(coordinates(name).then_some(alone)),
+            _ if entity == SacctmgrEntity::Coordinator => {
+                all.extend(coordinates(name).then_some(alone))
+            }
             Some(rows) if switches.associations => {
-                all.extend(rows.into_iter().map(|row| Row { account, person, ..row }))
+                all.extend(rows.into_iter().map(|row| EntityRow { account, person, ..row }))
             }
             None if filter.narrows(entity) || switches.subaccounts => {}
             _ => all.push(alone),

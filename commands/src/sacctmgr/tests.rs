@@ -1,7 +1,9 @@
-use muster_slurm::directory::Directory;
+//! Tests of loading and dumping files, and of splitting words.
 
-use super::draft::Draft;
-use super::words::{spells, split};
+use muster_slurm::associations::Associations;
+
+use super::draft::AssociationsDraft;
+use super::words::{matches_keyword, split};
 use super::{dump, load};
 
 const FILE: &str = "\
@@ -13,14 +15,14 @@ Parent - 'geo'
 User - 'u1':Partition='debug':DefaultAccount='geo':Coordinator='geo':Fairshare=2147483647:QOS='-normal'
 ";
 
-fn loaded(before: &Directory, text: &str, clean: bool) -> Result<Directory, (usize, String)> {
-    let mut draft = Draft::new("lab", before);
-    load::plan(&mut draft, text, &load::Options { clean, is_renamed: false })?;
+fn loaded(before: &Associations, text: &str, clean: bool) -> Result<Associations, (usize, String)> {
+    let mut draft = AssociationsDraft::new("lab", before);
+    load::plan(&mut draft, text, &load::DumpLoadOptions { clean, is_renamed: false })?;
     draft.after.check().unwrap();
     Ok(draft.after)
 }
 
-fn data(directory: &Directory) -> String {
+fn data(directory: &Associations) -> String {
     let text = dump::text(directory, "lab");
     text.split_inclusive('\n').filter(|line| !line.starts_with('#')).collect()
 }
@@ -30,7 +32,7 @@ fn a_file_dumps_back_the_same_however_it_was_saved() {
     let untidy = FILE.replace("=90", "=01:30:00:GrpJobsAccrue=-1").replace('\'', "\"");
     let untidy = format!("\u{feff}# it's ours\n\n{untidy}").replace('\n', "  # so\r\n");
     for text in [FILE, &untidy, &untidy.replace('\n', "")] {
-        assert_eq!(data(&loaded(&Directory::default(), text, false).unwrap()), FILE);
+        assert_eq!(data(&loaded(&Associations::default(), text, false).unwrap()), FILE);
     }
 }
 
@@ -50,7 +52,7 @@ fn a_bad_line_is_named_by_its_number() {
         "nonsense",
     ];
     for line in lines {
-        let fault = loaded(&Directory::default(), &format!("{FILE}{line}\n"), false).err();
+        let fault = loaded(&Associations::default(), &format!("{FILE}{line}\n"), false).err();
         assert_eq!(fault.map(|(number, _)| number), Some(7), "{line}");
     }
 }
@@ -59,14 +61,15 @@ fn a_bad_line_is_named_by_its_number() {
 fn only_a_clean_load_removes_what_the_file_lacks() {
     let more =
         format!("{FILE}User - 'u2'\nAccount - 'ice'\nParent - 'root'\nAccount - 'geo':GrpJobs=1");
-    let more = loaded(&Directory::default(), &more, false).unwrap();
+    let more = loaded(&Associations::default(), &more, false).unwrap();
     assert_eq!(data(&loaded(&more, FILE, false).unwrap()), data(&more));
     assert_eq!(data(&loaded(&more, FILE, true).unwrap()), FILE);
 }
 
 #[test]
 fn words_are_abbreviated_and_quoted() {
-    let are_keys = ["maxj", "MAXJOBS", "max", "maxjobss", "maxé"].map(|it| spells(it, "MaxJ[obs]"));
+    let are_keys = ["maxj", "MAXJOBS", "max", "maxjobss", "maxé"]
+        .map(|word| matches_keyword(word, "MaxJ[obs]"));
     assert_eq!(are_keys, [true, true, false, false, false]);
     assert_eq!(split("a='b c' it's # d", char::is_whitespace).unwrap(), ["a='b c'", "it's"]);
 }

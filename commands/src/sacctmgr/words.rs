@@ -1,12 +1,13 @@
-//! The words of a request: `KEY=VALUE`, `KEY+=VALUE`, bare names, and `where` and `set` between them.
+//! The words of a request: `KEY=VALUE`, `KEY+=VALUE`, bare names, and `where` and `set` between
+//! them.
 
 use std::fmt::{self, Display};
 
 use muster_client::console::Exit;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sign {
-    /// A word with no `=` is a name or a switch. It is its own value.
+pub enum AssignmentSign {
+    /// A word without `=` is a name or a switch, and its value is the word itself.
     Bare,
     Is,
     Plus,
@@ -14,56 +15,56 @@ pub enum Sign {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Word<'a> {
+pub struct RequestWord<'a> {
     text: &'a str,
     pub key: &'a str,
-    pub sign: Sign,
+    pub sign: AssignmentSign,
     pub value: &'a str,
 }
 
-impl<'a> Word<'a> {
+impl<'a> RequestWord<'a> {
     pub fn new(text: &'a str) -> Self {
         let Some((key, value)) = text.split_once('=') else {
-            return Self { text, key: text, sign: Sign::Bare, value: unquoted(text) };
+            return Self { text, key: text, sign: AssignmentSign::Bare, value: unquoted(text) };
         };
         let (key, sign) = match (key.strip_suffix('+'), key.strip_suffix('-')) {
-            (Some(key), _) => (key, Sign::Plus),
-            (_, Some(key)) => (key, Sign::Minus),
-            _ => (key, Sign::Is),
+            (Some(key), _) => (key, AssignmentSign::Plus),
+            (_, Some(key)) => (key, AssignmentSign::Minus),
+            _ => (key, AssignmentSign::Is),
         };
         Self { text, key: key.trim(), sign, value: unquoted(value) }
     }
 
-    /// Whether it has a value, and one of these keys.
+    /// Whether the word assigns a value to one of these keys.
     pub fn has(&self, keys: &str) -> bool {
-        self.sign != Sign::Bare && spells(self.key, keys)
+        self.sign != AssignmentSign::Bare && matches_keyword(self.key, keys)
     }
 
     pub fn is(&self, switches: &str) -> bool {
-        self.sign == Sign::Bare && spells(self.key, switches)
+        self.sign == AssignmentSign::Bare && matches_keyword(self.key, switches)
     }
 
-    /// The entries between commas, each once.
+    /// The comma-separated entries, without repeats.
     pub fn list(&self) -> Vec<String> {
         let mut seen = std::collections::BTreeSet::new();
         let entries = self.value.split(',').map(unquoted);
-        entries.filter(|it| !it.is_empty() && seen.insert(*it)).map(String::from).collect()
+        entries.filter(|entry| !entry.is_empty() && seen.insert(*entry)).map(String::from).collect()
     }
 
-    /// For names of accounts and QOS.
+    /// The entries in lower case, for names of accounts and QOS.
     pub fn lower_list(&self) -> Vec<String> {
-        Word { value: &self.value.to_ascii_lowercase(), ..*self }.list()
+        RequestWord { value: &self.value.to_ascii_lowercase(), ..*self }.list()
     }
 }
 
-impl Display for Word<'_> {
+impl Display for RequestWord<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(self.text)
     }
 }
 
 /// Whether `word` is one of `names`, in any case. `Acc[ounts]` may be cut anywhere after `Acc`.
-pub fn spells(word: &str, names: &str) -> bool {
+pub fn matches_keyword(word: &str, names: &str) -> bool {
     names.split(' ').any(|name| {
         let (stem, rest) = name.split_once('[').unwrap_or((name, ""));
         let is_start = |text: &str, of: &str| {
@@ -82,8 +83,11 @@ pub fn unquoted(text: &str) -> &str {
 /// Splits a line where `is_gap` holds outside quotes, and ends it at a comment. A quote opens only
 /// at the start of a word or a value, so that an apostrophe is text.
 pub fn split(line: &str, is_gap: fn(char) -> bool) -> Result<Vec<&str>, String> {
-    let (mut pieces, mut start, mut end) = (Vec::new(), 0, line.len());
-    let (mut quote, mut last) = (None, ' ');
+    let mut pieces = Vec::new();
+    let mut start = 0;
+    let mut end = line.len();
+    let mut quote = None;
+    let mut last = ' ';
     for (at, character) in line.char_indices() {
         match (quote, character) {
             (Some(open), _) => quote = quote.filter(|_| character != open),
@@ -108,9 +112,11 @@ pub fn split(line: &str, is_gap: fn(char) -> bool) -> Result<Vec<&str>, String> 
 }
 
 /// The conditions and the settings. Words before any `where` or `set` are conditions.
-pub fn clauses<'a>(words: &[&'a str]) -> (Vec<Word<'a>>, Vec<Word<'a>>) {
-    let (mut conditions, mut settings, mut is_setting) = (Vec::new(), Vec::new(), false);
-    for word in words.iter().copied().map(Word::new) {
+pub fn clauses<'a>(words: &[&'a str]) -> (Vec<RequestWord<'a>>, Vec<RequestWord<'a>>) {
+    let mut conditions = Vec::new();
+    let mut settings = Vec::new();
+    let mut is_setting = false;
+    for word in words.iter().copied().map(RequestWord::new) {
         if word.is("where set") {
             is_setting = word.is("set");
         } else if is_setting {
@@ -122,13 +128,14 @@ pub fn clauses<'a>(words: &[&'a str]) -> (Vec<Word<'a>>, Vec<Word<'a>>) {
     (conditions, settings)
 }
 
-/// As most of Slurm's complaints here are: after a space, without the command's name.
+/// An error in the form that Slurm's `sacctmgr` mostly uses: after a space, and without the
+/// command's name.
 pub fn complaint(message: impl Display) -> Exit {
     Exit::silent(1).and_bare(format_args!(" {message}"))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Entity {
+pub enum SacctmgrEntity {
     Account,
     Association,
     Cluster,
@@ -138,7 +145,7 @@ pub enum Entity {
     User,
 }
 
-impl Entity {
+impl SacctmgrEntity {
     pub fn named(word: &str) -> Option<Self> {
         let all = [
             ("Ac[counts] Acct", Self::Account),
@@ -149,6 +156,6 @@ impl Entity {
             ("Tre[s]", Self::Tres),
             ("U[sers]", Self::User),
         ];
-        all.into_iter().find(|(names, _)| spells(word, names)).map(|(_, entity)| entity)
+        all.into_iter().find(|(names, _)| matches_keyword(word, names)).map(|(_, entity)| entity)
     }
 }

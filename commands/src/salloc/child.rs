@@ -1,7 +1,8 @@
-//! The command that `salloc` runs, and the terminal that they share.
+//! Runs the command of `salloc`, and manages the terminal that the two share.
 //!
-//! The command starts in `salloc`'s process group, so the keys of job control reach both. A shell makes
-//! a group of its own and takes the terminal. If it is killed or suspends itself, `salloc` takes it back.
+//! The command starts in `salloc`'s process group, so the keys of job control reach both. A shell
+//! makes a group of its own and takes the terminal. If the shell is killed or suspends itself,
+//! `salloc` takes the terminal back.
 
 use std::io::{ErrorKind, stdin};
 use std::os::unix::process::ExitStatusExt;
@@ -9,17 +10,18 @@ use std::process::Command;
 
 use muster_client::console::Exit;
 use nix::sys::signal::{SigSet, SigmaskHow, kill, killpg, raise};
+use nix::sys::termios::{SetArg, Termios, tcsetattr};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{Pid, getpgid, getpgrp, tcgetpgrp, tcsetpgrp};
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 
-use crate::signals::Signal;
-use crate::views::job::ExitCode;
+use crate::host::signals::Signal;
+use crate::host::terminal;
+use crate::views::job::JobExitCode;
 
-pub struct Child {
-    /// Not waited for until the end, so its id is never another's.
+pub struct SallocChild {
+    /// The process is not reaped until the end, so its pid cannot be reused.
     process: std::process::Child,
-    /// The terminal's modes, if `salloc` had it at the start.
+    /// The terminal's modes, if `salloc` was in the foreground at the start.
     modes: Option<Termios>,
 }
 
@@ -27,7 +29,8 @@ fn in_foreground() -> bool {
     tcgetpgrp(stdin()) == Ok(getpgrp())
 }
 
-/// From the background, this needs SIGTTOU out of the way.
+/// Makes `group` the foreground group. SIGTTOU is blocked meanwhile, since the call may come from
+/// the background.
 fn give_terminal(group: Pid) {
     if let Ok(mask) = SigSet::from(Signal::SIGTTOU).thread_swap_mask(SigmaskHow::SIG_BLOCK) {
         tcsetpgrp(stdin(), group).ok();
@@ -35,9 +38,9 @@ fn give_terminal(group: Pid) {
     }
 }
 
-impl Child {
+impl SallocChild {
     pub fn spawn(mut command: Command) -> Result<Self, Exit> {
-        let modes = tcgetattr(stdin()).ok().filter(|_| in_foreground());
+        let modes = terminal::current_modes().ok().filter(|_| in_foreground());
         let spawned = command.spawn();
         let program = command.get_program().display();
         spawned.map(|process| Self { process, modes }).map_err(|error| match error.kind() {
@@ -56,15 +59,15 @@ impl Child {
         kill(self.pid(), signal).ok();
     }
 
-    /// What the terminal's keys send has reached the command already.
+    /// Forwards a signal, unless the terminal has already sent it to the command.
     pub fn pass_on(&self, signal: Signal) {
         if !(matches!(signal, Signal::SIGINT | Signal::SIGQUIT) && in_foreground()) {
             self.signal(signal);
         }
     }
 
-    /// After SIGCHLD: how the command ended, if it has.
-    pub fn check(&mut self) -> Option<ExitCode> {
+    /// Gives the command's exit code if it has ended. Call this after SIGCHLD.
+    pub fn check(&mut self) -> Option<JobExitCode> {
         let own_group = getpgid(Some(self.pid())) == Ok(self.pid());
         let stopped = waitid(Id::Pid(self.pid()), WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG);
         if own_group && self.modes.is_some() && matches!(stopped, Ok(WaitStatus::Stopped(..))) {
@@ -77,13 +80,14 @@ impl Child {
             && let Some(modes) = &self.modes
         {
             give_terminal(getpgrp());
-            tcsetattr(stdin(), OptionalActions::Now, modes).ok();
+            tcsetattr(stdin(), SetArg::TCSANOW, modes).ok();
         }
         let [status, signal] = [code, signal].map(|it| it.unwrap_or(0).unsigned_abs());
-        Some(ExitCode { status, signal })
+        Some(JobExitCode { status, signal })
     }
 
-    /// The shell above knows only of `salloc`, and gets its prompt back when that stops.
+    /// Stops `salloc` along with its command, since the parent shell gets its prompt back only when
+    /// `salloc` stops.
     fn suspend_too(&self) {
         give_terminal(getpgrp());
         raise(Signal::SIGTSTP).ok();

@@ -9,55 +9,57 @@ use std::ffi::OsString;
 use std::process::{Command, ExitCode};
 
 use muster_client::console::Exit;
-use muster_client::{Connection, console};
+use muster_client::{ClusterConnection, console};
 use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::{JobState, JobView};
 use muster_slurm::units::JobId;
 use nix::unistd::{Uid, User};
 
-use self::child::Child;
+use self::child::SallocChild;
 pub(crate) use self::table::command;
-use crate::allocation::{self, Allocation, Applicant, Manner};
-use crate::job::{self, Job, Source};
+use crate::allocation::{AllocationRequester, HeldAllocation, WaitOptions};
+use crate::host::signals::{CaughtSignals, Signal};
+use crate::job::{JobRequest, OptionOrigin};
 use crate::options::parts;
-use crate::signals::{Signal, Signals};
 use crate::views::job as view;
+use crate::{allocation, job};
 
 const NAME: &str = "salloc";
-const APPLICANT: Applicant =
-    Applicant { name: NAME, failure: "Job submit/allocate failed", says_pending: true };
+const REQUESTER: AllocationRequester =
+    AllocationRequester { name: NAME, failure: "Job submit/allocate failed", says_pending: true };
 const CAUGHT: [Signal; 7] = {
     use Signal::*;
     [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2]
 };
 
 #[derive(Debug, Default)]
-pub(crate) struct Settings {
-    job: Job,
-    manner: Manner,
+pub(crate) struct SallocSettings {
+    job: JobRequest,
+    waiting: WaitOptions,
     no_shell: bool,
     bell: bool,
-    /// For the command, when the allocation is revoked.
+    /// The signal that the command gets when the allocation is revoked.
     kill_signal: Option<Signal>,
 }
 
-parts!(Settings { job: Job, manner: Manner });
+parts!(SallocSettings { job: JobRequest, waiting: WaitOptions });
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
     console::finish(NAME, muster_client::block_on(run(&args)))
 }
 
 async fn run(args: &[OsString]) -> Result<(), Exit> {
-    let (table, mut settings) = (command(), Settings::default());
-    settings.job.source = Source::Variable;
+    let table = command();
+    let mut settings = SallocSettings::default();
+    settings.job.origin = OptionOrigin::Variable;
     table.apply_variables(&mut settings, |name| env::var_os(name))?;
-    settings.job.source = Source::CommandLine;
+    settings.job.origin = OptionOrigin::CommandLine;
     let words = table.apply_words(&mut settings, args.get(1..).unwrap_or_default())?;
-    let Settings { job, manner, no_shell, bell, kill_signal } = settings;
+    let SallocSettings { job, waiting, no_shell, bell, kill_signal } = settings;
     let clusters = job.clusters.clone();
     let (name, kind) =
         if no_shell { ("no-shell", Kind::Unattended) } else { ("interactive", Kind::Attended) };
-    let mut spec = job.finish(name, &job::here()?, |warning| manner.say(NAME, warning))?;
+    let mut spec = job.finish(name, &job::current_dir()?, |warning| waiting.say(NAME, warning))?;
     spec.set_kind(kind);
     match words.first() {
         Some(word) if word == ":" => {
@@ -67,18 +69,18 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
         _ => {}
     }
 
-    let mut connection = Connection::find()?;
+    let mut connection = ClusterConnection::find()?;
     job::chosen_cluster(&mut connection, &clusters).await?;
-    let mut signals = Signals::catch(&CAUGHT)?;
-    let mut allocation = APPLICANT.obtain(&mut connection, &mut signals, manner, spec).await?;
+    let mut signals = CaughtSignals::catch(&CAUGHT)?;
+    let mut allocation = REQUESTER.obtain(&mut connection, &mut signals, waiting, spec).await?;
     let id = JobId(allocation.job.id);
-    manner.say(NAME, format_args!("Granted job allocation {id}"));
+    waiting.say(NAME, format_args!("Granted job allocation {id}"));
     if allocation.waits_for_prologs() {
-        manner.say(NAME, "Waiting for resource configuration");
-        APPLICANT.await_prologs(&mut connection, &mut signals, &mut allocation).await?;
+        waiting.say(NAME, "Waiting for resource configuration");
+        REQUESTER.await_prologs(&mut connection, &mut signals, &mut allocation).await?;
     }
-    if manner.verbose || allocation.waits_for_prologs() {
-        manner.say(
+    if waiting.verbose || allocation.waits_for_prologs() {
+        waiting.say(
             NAME,
             format_args!("Nodes {} are ready for job", variables::nodes(&allocation.job)),
         );
@@ -90,23 +92,23 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
         return Ok(());
     }
 
-    let mut holder = Holder { manner, kill_signal, revoked: false };
-    let result = match Child::spawn(program(&words, &allocation)) {
-        Ok(child) => holder.attend(child, allocation, &mut signals).await,
+    let mut monitor = CommandMonitor { waiting, kill_signal, revoked: false };
+    let result = match SallocChild::spawn(program(&words, &allocation)) {
+        Ok(child) => monitor.run(child, allocation, &mut signals).await,
         Err(exit) => {
             console::complain(NAME, &exit);
-            view::ExitCode::FAILURE
+            view::JobExitCode::FAILURE
         }
     };
-    if !holder.revoked {
-        manner.say(NAME, format_args!("Relinquishing job allocation {id}"));
-        signals.unless_ended(allocation::release(NAME, &mut connection, id, result)).await;
+    if !monitor.revoked {
+        waiting.say(NAME, format_args!("Relinquishing job allocation {id}"));
+        signals.unless_terminated(allocation::release(NAME, &mut connection, id, result)).await;
     }
     Err(Exit::silent(status(result)))
 }
 
-/// Without words, the user's shell.
-fn program(words: &[OsString], Allocation { job, watch }: &Allocation) -> Command {
+/// The command to run, which is the user's shell if `words` is empty.
+fn program(words: &[OsString], HeldAllocation { job, watch }: &HeldAllocation) -> Command {
     let shell = || {
         let listed = || Some(User::from_uid(Uid::current()).ok()??.shell.into_os_string());
         let mut shells = env::var_os("SHELL").into_iter().chain(listed());
@@ -118,8 +120,9 @@ fn program(words: &[OsString], Allocation { job, watch }: &Allocation) -> Comman
     command
 }
 
-/// As in Slurm, the signals with which a person ends a command are no failure.
-fn status(result: view::ExitCode) -> u8 {
+/// The exit status of `salloc`. As in Slurm, the signals with which a person ends a command count
+/// as success.
+fn status(result: view::JobExitCode) -> u8 {
     use Signal::{SIGHUP, SIGINT, SIGKILL, SIGQUIT};
     match Signal::try_from(result.signal.cast_signed()) {
         _ if result.signal == 0 => result.for_shell(),
@@ -128,21 +131,22 @@ fn status(result: view::ExitCode) -> u8 {
     }
 }
 
-struct Holder {
-    manner: Manner,
+/// Forwards signals to the user's command, and reacts when the allocation is revoked.
+struct CommandMonitor {
+    waiting: WaitOptions,
     kill_signal: Option<Signal>,
     revoked: bool,
 }
 
-impl Holder {
+impl CommandMonitor {
     /// Keeps the allocation alive until the command ends, or the terminal is gone.
-    async fn attend(
+    async fn run(
         &mut self,
-        mut child: Child,
-        allocation: Allocation,
-        signals: &mut Signals,
-    ) -> view::ExitCode {
-        let Allocation { job, mut watch } = allocation;
+        mut child: SallocChild,
+        allocation: HeldAllocation,
+        signals: &mut CaughtSignals,
+    ) -> view::JobExitCode {
+        let HeldAllocation { job, mut watch } = allocation;
         loop {
             tokio::select! {
                 signal = signals.next() => match signal {
@@ -153,7 +157,7 @@ impl Holder {
                     }
                     Signal::SIGHUP => {
                         child.signal(signal);
-                        return view::ExitCode::FAILURE;
+                        return view::JobExitCode::FAILURE;
                     }
                     signal => child.pass_on(signal),
                 },
@@ -167,7 +171,7 @@ impl Holder {
         }
     }
 
-    fn revoke(&mut self, id: u64, job: &JobView, child: &Child) {
+    fn revoke(&mut self, id: u64, job: &JobView, child: &SallocChild) {
         self.revoked = true;
         if let Some(stop) = job.stop.as_ref().filter(|stop| !stop.node.is_empty()) {
             console::notice(NAME, format_args!("error: Node failure on {}", stop.node));
@@ -177,7 +181,7 @@ impl Holder {
         } else {
             format!("Job allocation {id} has been revoked.")
         };
-        self.manner.say(NAME, message);
+        self.waiting.say(NAME, message);
         if let Some(signal) = self.kill_signal {
             child.signal(signal);
         }

@@ -16,9 +16,11 @@ pub fn nodes(job: &JobView) -> String {
     hostlist::fold(shares(job).iter().map(|share| &share.node))
 }
 
-/// Those that this job does not have are removed, lest they be an enclosing job's.
+/// Sets the allocation's variables. Variables that this job has no value for are removed, since
+/// they may be an enclosing job's.
 pub fn set(command: &mut Command, job: &JobView, cluster: &str) {
-    let (spec, shares) = (job.spec.clone().unwrap_or_default(), shares(job));
+    let spec = job.spec.clone().unwrap_or_default();
+    let shares = shares(job);
     let asked = spec.resources.clone().unwrap_or_default();
     let text = |value: &dyn ToString| Some(value.to_string());
     let count = |value: Option<u32>| value.map(|value| value.to_string());
@@ -42,7 +44,10 @@ pub fn set(command: &mut Command, job: &JobView, cluster: &str) {
         ("SLURM_NTASKS SLURM_NPROCS", count(tasks)),
         ("SLURM_OOM_KILL_STEP", count(spec.oom_kills_step.map(u32::from))),
         ("SLURM_SUBMIT_HOST", text(&spec.submit_host)),
-        ("SLURM_TASKS_PER_NODE", Some(runs(shares, |it| tasks.map_or(fitting(it), |_| it.tasks)))),
+        (
+            "SLURM_TASKS_PER_NODE",
+            Some(runs(shares, |share| tasks.map_or(fitting(share), |_| share.tasks))),
+        ),
     ];
     for (names, value) in variables.into_iter().chain(of_request(&spec)) {
         for name in names.split(' ') {
@@ -59,7 +64,7 @@ pub fn set(command: &mut Command, job: &JobView, cluster: &str) {
     }
 }
 
-/// A count for each node, as in `16(x2),4`.
+/// Writes a count for each node, as in `16(x2),4`.
 fn runs(shares: &[Share], count: impl Fn(&Share) -> u32) -> String {
     let counts = Vec::from_iter(shares.iter().map(count));
     let runs = counts.chunk_by(u32::eq).map(|run| match run.len() {

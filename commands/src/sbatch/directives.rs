@@ -6,14 +6,14 @@ use std::os::unix::ffi::OsStringExt;
 use muster_client::console;
 use muster_client::console::Exit;
 
-use super::script::{Origin, Script};
-use super::{NAME, Settings};
+use super::script::{BatchScript, ScriptOrigin};
+use super::{NAME, SbatchSettings};
 use crate::job::MISUSE;
-use crate::options::{Action, Command, Item, refuse_typography};
+use crate::options::{CommandSyntax, OptionAction, ScannedWord, refuse_typography};
 
 /// The words of all directives, which are parsed as one command line.
 #[derive(Debug, Default)]
-pub struct Header {
+pub struct ScriptDirectives {
     file: String,
     pub words: Vec<OsString>,
     /// The line of each word.
@@ -24,10 +24,10 @@ pub struct Header {
     foreign: Option<usize>,
 }
 
-pub fn read(script: &Script) -> Result<Header, Exit> {
+pub fn read(script: &BatchScript) -> Result<ScriptDirectives, Exit> {
     let file = script.path().map_or("standard input".into(), |path| path.display().to_string());
-    let mut header = Header { file, ..Header::default() };
-    if script.origin == Origin::Wrap {
+    let mut header = ScriptDirectives { file, ..ScriptDirectives::default() };
+    if script.origin == ScriptOrigin::Wrap {
         return Ok(header);
     }
     let mut commands_began = false;
@@ -58,7 +58,7 @@ fn is_hidden_directive(line: &[u8]) -> bool {
     String::from_utf8_lossy(line).trim_start_matches(is_space).starts_with("#SBATCH")
 }
 
-impl Header {
+impl ScriptDirectives {
     fn place(&self, line: usize) -> String {
         format!("{}: line {line}", self.file)
     }
@@ -71,25 +71,32 @@ impl Header {
         Ok(())
     }
 
-    pub fn apply(&self, command: &Command<Settings>, settings: &mut Settings) -> Result<(), Exit> {
+    pub fn apply(
+        &self,
+        command: &CommandSyntax<SbatchSettings>,
+        settings: &mut SbatchSettings,
+    ) -> Result<(), Exit> {
         let mut scanner = command.scan(&self.words);
         while let Some(item) = scanner.next() {
             let place = || self.place(self.lines[scanner.position()]);
             let unsupported =
                 |what: &str| Exit::error(format_args!("{}: {what} is not supported yet", place()));
-            // Scripts match Slurm's messages, which name no line, so that is left to a hint.
+            // Scripts match on Slurm's messages, which name no line, so the line is given in a
+            // hint.
             let hinted = |exit: Exit| exit.and_advice(format_args!("see {}", place()));
             match item.map_err(hinted)? {
-                Item::Option(option, _) if matches!(option.action, Action::Unsupported) => {
+                ScannedWord::Option(option, _)
+                    if matches!(option.action, OptionAction::Unsupported) =>
+                {
                     return Err(unsupported(&format!("--{}", option.long)));
                 }
-                Item::Option(option, value) => {
+                ScannedWord::Option(option, value) => {
                     command.apply(settings, option, value).map_err(hinted)?
                 }
-                Item::Operand(word) if word == "hetjob" || word == "packjob" => {
+                ScannedWord::Operand(word) if word == "hetjob" || word == "packjob" => {
                     return Err(unsupported("hetjob"));
                 }
-                Item::Operand(word) => {
+                ScannedWord::Operand(word) => {
                     let exit = Exit::error(format_args!(
                         "Invalid directive found in batch script: {}",
                         word.display()
@@ -117,9 +124,12 @@ impl Header {
     }
 }
 
-/// Quotes and backslashes protect spaces and `#`, which otherwise begins a comment even within a word.
+/// Splits a directive into words. Quotes and backslashes protect spaces and `#`, which otherwise
+/// begins a comment even within a word.
 pub fn split(text: &[u8]) -> Result<Vec<OsString>, String> {
-    let (mut words, mut word, mut quote) = (Vec::new(), None::<Vec<u8>>, None);
+    let mut words = Vec::new();
+    let mut word = None::<Vec<u8>>;
+    let mut quote = None;
     let mut rest = text;
     while let Some((&byte, after)) = rest.split_first() {
         if quote.is_none() {

@@ -13,31 +13,32 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use muster_client::console::Exit;
-use muster_client::{Connection, console};
+use muster_client::{ClusterConnection, console};
 use muster_proto::v1::{JobSpec, Payload, Submit, command};
 
-use self::script::Script;
+use self::script::BatchScript;
 pub use self::table::command;
-use crate::job::inherit::Inheritance;
-use crate::job::{self, Job, Source, path_bytes};
-use crate::options::{Action, Command, Item, parts};
-use crate::views::target::Target;
-use crate::wait;
+use crate::job;
+use crate::job::inherit::ExportOptions;
+use crate::job::{JobRequest, OptionOrigin, path_bytes};
+use crate::options::{CommandSyntax, OptionAction, ScannedWord, parts};
+use crate::queries::wait;
+use crate::views::target::JobSelector;
 
 const NAME: &str = "sbatch";
 const FAILURE: &str = "Batch job submission failed";
 
 #[derive(Debug, Default)]
-pub struct Settings {
-    job: Job,
-    inheritance: Inheritance,
-    manner: Manner,
+pub struct SbatchSettings {
+    job: JobRequest,
+    inheritance: ExportOptions,
+    flags: SbatchFlags,
     ignore_foreign_directives: bool,
 }
 
-/// How `sbatch` itself behaves.
+/// The options that affect `sbatch` itself and not the job.
 #[derive(Clone, Copy, Debug, Default)]
-struct Manner {
+struct SbatchFlags {
     parsable: bool,
     quiet: bool,
     test_only: bool,
@@ -45,7 +46,7 @@ struct Manner {
     wait: bool,
 }
 
-parts!(Settings { job: Job, inheritance: Inheritance });
+parts!(SbatchSettings { job: JobRequest, inheritance: ExportOptions });
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
     console::finish(NAME, muster_client::block_on(run(&args)))
@@ -55,89 +56,103 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
     let command = command();
     let words = args.get(1..).unwrap_or_default();
     let script = find_script(&command, words)?;
-    let settings = settle(&command, &script, |name| env::var_os(name), words)?;
-    let (manner, clusters) = (settings.manner, settings.job.clusters.clone());
+    let settings = merge_option_sources(&command, &script, |name| env::var_os(name), words)?;
+    let flags = settings.flags;
+    let clusters = settings.job.clusters.clone();
     let request = request(settings, script, args)?;
-    let mut connection = Connection::find().map_err(|error| job::failed(FAILURE, error))?;
+    let mut connection = ClusterConnection::find().map_err(|error| job::failed(FAILURE, error))?;
     let cluster = job::chosen_cluster(&mut connection, &clusters).await?;
-    if manner.test_only {
-        let forecast = job::trial(&mut connection, NAME, request.spec.unwrap_or_default()).await?;
-        return if manner.quiet { Ok(()) } else { Err(Exit::silent(0).and_named(forecast)) };
+    if flags.test_only {
+        let forecast =
+            job::test_only(&mut connection, NAME, request.spec.unwrap_or_default()).await?;
+        return if flags.quiet { Ok(()) } else { Err(Exit::silent(0).and_named(forecast)) };
     }
     let reply = connection.execute(command::Action::Submit(request)).await;
-    job::warn_if_blocked(NAME, &reply, manner.parsable || manner.quiet);
+    job::warn_if_blocked(NAME, &reply, flags.parsable || flags.quiet);
     let job = job::submitted(reply, FAILURE)?;
-    if !manner.quiet {
-        console::print(match (manner.parsable, cluster) {
+    if !flags.quiet {
+        console::print(match (flags.parsable, cluster) {
             (true, None) => format!("{job}\n"),
             (true, Some(cluster)) => format!("{job};{cluster}\n"),
             (false, None) => format!("Submitted batch job {job}\n"),
             (false, Some(cluster)) => format!("Submitted batch job {job} on cluster {cluster}\n"),
         })?;
     }
-    Err(Exit::silent(match manner.wait {
-        true => wait::worst(&wait::until_ended(&connection, &[Target::whole(job.0)], NAME).await?),
+    Err(Exit::silent(match flags.wait {
+        true => wait::highest_exit_status(
+            &wait::until_ended(&connection, &[JobSelector::whole(job.0)], NAME).await?,
+        ),
         false => 0,
     }))
 }
 
-/// A first look at the command line, whose options can be applied only after the script's.
-fn find_script(command: &Command<Settings>, words: &[OsString]) -> Result<Script, Exit> {
-    let (mut wrapped, mut operands) = (None, Vec::new());
+/// Scans the command line for the script. The options are applied later, after the script's
+/// directives.
+fn find_script(
+    command: &CommandSyntax<SbatchSettings>,
+    words: &[OsString],
+) -> Result<BatchScript, Exit> {
+    let mut wrapped = None;
+    let mut operands = Vec::new();
     for item in command.scan(words) {
         match item? {
-            Item::Option(option, value) if option.long == "wrap" => wrapped = value,
-            // These end the command, which should not first wait for a script on standard input.
-            Item::Option(option, value) => {
+            ScannedWord::Option(option, value) if option.long == "wrap" => wrapped = value,
+            // These options end the command, so they are applied before it waits for a script on
+            // standard input.
+            ScannedWord::Option(option, value) => {
                 if matches!(
                     option.action,
-                    Action::Help | Action::Usage | Action::Version | Action::Unsupported
+                    OptionAction::Help
+                        | OptionAction::Usage
+                        | OptionAction::Version
+                        | OptionAction::Unsupported
                 ) {
-                    command.apply(&mut Settings::default(), option, value)?;
+                    command.apply(&mut SbatchSettings::default(), option, value)?;
                 }
             }
-            Item::Operand(word) => operands.push(word),
+            ScannedWord::Operand(word) => operands.push(word),
         }
     }
     job::refuse_components(&operands)?;
     match (wrapped, &operands[..]) {
-        (Some(line), []) => Ok(Script::wrapping(line)),
+        (Some(line), []) => Ok(BatchScript::wrapping(line)),
         (Some(_), _) => Err(Exit::error("Script arguments not permitted with --wrap option")),
-        (None, []) => Script::from_stdin(),
-        (None, [path, arguments @ ..]) => Script::from_file(Path::new(path), arguments),
+        (None, []) => BatchScript::from_stdin(),
+        (None, [path, arguments @ ..]) => BatchScript::from_file(Path::new(path), arguments),
     }
 }
 
-/// Applies the directives, then the variables, then the command line, so that the last has its way.
-fn settle(
-    command: &Command<Settings>,
-    script: &Script,
+/// Applies the directives, then the variables, then the command line, so that a later source
+/// overrides an earlier one.
+fn merge_option_sources(
+    command: &CommandSyntax<SbatchSettings>,
+    script: &BatchScript,
     variable: impl Fn(&str) -> Option<OsString>,
     words: &[OsString],
-) -> Result<Settings, Exit> {
-    let mut settings = Settings::default();
-    settings.job.source = Source::Script;
+) -> Result<SbatchSettings, Exit> {
+    let mut settings = SbatchSettings::default();
+    settings.job.origin = OptionOrigin::Script;
     let header = directives::read(script)?;
     header.apply(command, &mut settings)?;
-    settings.job.source = Source::Variable;
+    settings.job.origin = OptionOrigin::Variable;
     command.apply_variables(&mut settings, variable)?;
-    settings.job.source = Source::CommandLine;
+    settings.job.origin = OptionOrigin::CommandLine;
     command.apply_words(&mut settings, words)?;
     header.warn(settings.ignore_foreign_directives);
-    match settings.manner {
-        Manner { verbose: true, quiet: true, .. } => {
+    match settings.flags {
+        SbatchFlags { verbose: true, quiet: true, .. } => {
             return Err(Exit::error("don't specify both --verbose (-v) and --quiet (-Q)"));
         }
-        Manner { verbose: true, .. } => list_options(command, [&header.words, words]),
+        SbatchFlags { verbose: true, .. } => list_options(command, [&header.words, words]),
         _ => {}
     }
     Ok(settings)
 }
 
-fn list_options(command: &Command<Settings>, sources: [&[OsString]; 2]) {
+fn list_options(command: &CommandSyntax<SbatchSettings>, sources: [&[OsString]; 2]) {
     let given =
         sources.into_iter().flat_map(|words| command.scan(words)).filter_map(|item| match item {
-            Ok(Item::Option(option, value)) => {
+            Ok(ScannedWord::Option(option, value)) => {
                 Some((option.long, value.unwrap_or(OsStr::new("set"))))
             }
             _ => None,
@@ -149,9 +164,13 @@ fn list_options(command: &Command<Settings>, sources: [&[OsString]; 2]) {
     console::notice(NAME, "end of defined options");
 }
 
-fn request(settings: Settings, script: Script, args: &[OsString]) -> Result<Submit, Exit> {
-    let Settings { job, inheritance, .. } = settings;
-    let here = job::here()?;
+fn request(
+    settings: SbatchSettings,
+    script: BatchScript,
+    args: &[OsString],
+) -> Result<Submit, Exit> {
+    let SbatchSettings { job, inheritance, .. } = settings;
+    let here = job::current_dir()?;
     let mut spec =
         job.finish(&script.job_name(), &here, |warning| console::notice(NAME, warning))?;
     if let Some(path) = script.path() {

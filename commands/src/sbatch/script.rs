@@ -1,4 +1,4 @@
-//! The script: where it comes from, and whether a node could run it.
+//! Reads the batch script, and refuses a script that a node could not run.
 
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
@@ -14,38 +14,39 @@ use super::NAME;
 use crate::job::read_file;
 
 #[derive(Debug)]
-pub struct Script {
-    pub origin: Origin,
+pub struct BatchScript {
+    pub origin: ScriptOrigin,
     pub text: Vec<u8>,
     pub arguments: Vec<OsString>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum ScriptOrigin {
     File(PathBuf),
     Stdin,
     Wrap,
 }
 
-impl Script {
-    pub fn wrapping(line: &OsStr) -> Self {
+impl BatchScript {
+    pub(crate) fn wrapping(line: &OsStr) -> Self {
         let text = [b"#!/bin/sh\n# Made by sbatch --wrap.\n\n", line.as_bytes(), b"\n"].concat();
-        Self { origin: Origin::Wrap, text, arguments: Vec::new() }
+        Self { origin: ScriptOrigin::Wrap, text, arguments: Vec::new() }
     }
 
-    pub fn from_stdin() -> Result<Self, Exit> {
-        Self::read(Origin::Stdin, io::stdin())
+    pub(crate) fn from_stdin() -> Result<Self, Exit> {
+        Self::read(ScriptOrigin::Stdin, io::stdin())
     }
 
-    pub fn from_file(path: &Path, arguments: &[&OsStr]) -> Result<Self, Exit> {
+    pub(crate) fn from_file(path: &Path, arguments: &[&OsStr]) -> Result<Self, Exit> {
         let unopened = |error| {
             Exit::error(format_args!("Unable to open file {}", path.display())).and_advice(error)
         };
-        let script = Self::read(Origin::File(path.into()), File::open(path).map_err(unopened)?)?;
+        let script =
+            Self::read(ScriptOrigin::File(path.into()), File::open(path).map_err(unopened)?)?;
         Ok(Self { arguments: arguments.iter().map(OsString::from).collect(), ..script })
     }
 
-    pub fn read(origin: Origin, file: impl Read) -> Result<Self, Exit> {
+    pub fn read(origin: ScriptOrigin, file: impl Read) -> Result<Self, Exit> {
         let text = read_file(file, SCRIPT_BYTES).map_err(|error| {
             Exit::error(format_args!("Unable to read the batch script: {error}"))
         })?;
@@ -57,16 +58,16 @@ impl Script {
 
     pub fn path(&self) -> Option<&Path> {
         match &self.origin {
-            Origin::File(path) => Some(path),
-            Origin::Stdin | Origin::Wrap => None,
+            ScriptOrigin::File(path) => Some(path),
+            ScriptOrigin::Stdin | ScriptOrigin::Wrap => None,
         }
     }
 
-    pub fn job_name(&self) -> Cow<'_, str> {
+    pub(crate) fn job_name(&self) -> Cow<'_, str> {
         match &self.origin {
-            Origin::File(path) => path.file_name().unwrap_or_default().to_string_lossy(),
-            Origin::Stdin => NAME.into(),
-            Origin::Wrap => "wrap".into(),
+            ScriptOrigin::File(path) => path.file_name().unwrap_or_default().to_string_lossy(),
+            ScriptOrigin::Stdin => NAME.into(),
+            ScriptOrigin::Wrap => "wrap".into(),
         }
     }
 }

@@ -1,20 +1,24 @@
+//! Tests of the job specifications that directives, variables and options produce.
+
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStringExt;
 
 use muster_proto::v1::{Environment, Resources, gpu_request, memory};
 use proptest::prelude::*;
 
-use super::script::Origin;
+use super::script::ScriptOrigin;
 use super::*;
 use crate::views::builders::{any_line, parse, seeded};
 
-fn settings(header: &str, variables: &[(&str, &str)], line: &str) -> Result<Settings, Exit> {
-    let script =
-        Script::read(Origin::File("job.sh".into()), format!("#!/bin/sh\n{header}\n").as_bytes())?;
+fn settings(header: &str, variables: &[(&str, &str)], line: &str) -> Result<SbatchSettings, Exit> {
+    let script = BatchScript::read(
+        ScriptOrigin::File("job.sh".into()),
+        format!("#!/bin/sh\n{header}\n").as_bytes(),
+    )?;
     let variable = |name: &str| {
         variables.iter().find(|(known, _)| *known == name).map(|(_, value)| value.into())
     };
-    settle(
+    merge_option_sources(
         &command(),
         &script,
         variable,
@@ -139,12 +143,12 @@ fn bad_requests_name_their_cause() {
 #[test]
 fn scripts_that_could_not_run_are_refused() {
     let refusal = |text: &mut dyn std::io::Read| {
-        Script::read(Origin::Stdin, text).unwrap_err().text(NAME, false)
+        BatchScript::read(ScriptOrigin::Stdin, text).unwrap_err().text(NAME, false)
     };
     assert!(refusal(&mut "\u{feff}#!/bin/sh\n".as_bytes()).contains("byte-order mark"));
     assert!(refusal(&mut &b"#!/bin/sh\rtrue\r"[..]).contains("line breaks"));
     assert!(refusal(&mut std::io::repeat(b'#')).contains("larger than 4 MiB"));
-    assert!(Script::read(Origin::Stdin, &b"#!/bin/sh\necho \xff"[..]).is_ok());
+    assert!(BatchScript::read(ScriptOrigin::Stdin, &b"#!/bin/sh\necho \xff"[..]).is_ok());
 }
 
 #[test]
@@ -196,8 +200,9 @@ fn export_chooses_the_variables() {
     assert_eq!(whole.variables[..2], [&b"A=\xff"[..], b"BASH_FUNC_module%%=() {\n:\n}"]);
     assert_eq!((whole.login, whole.umask, whole.limits.len()), (false, 0o27, 10));
     let some = environment("--export=A,B='x,y' --propagate=CORE");
-    let nice =
-        format!("SLURM_PRIO_PROCESS={}", rustix::process::getpriority_process(None).unwrap());
+    // SAFETY: `getpriority` takes no pointer, and cannot fail for the calling process.
+    let priority = unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) };
+    let nice = format!("SLURM_PRIO_PROCESS={priority}");
     let expected = [
         &b"A=\xff"[..],
         b"B='x,y'",
@@ -245,7 +250,7 @@ proptest! {
     #[test]
     fn no_options_panic(line in any_line(command())) {
         let parsed = parse(command(), &line);
-        if let Err(exit) = parsed.and_then(|(it, _)| it.job.finish("job.sh", Path::new("/"), drop)) {
+        if let Err(exit) = parsed.and_then(|(settings, _)| settings.job.finish("job.sh", Path::new("/"), drop)) {
             prop_assert!(exit.status != 0);
         }
     }

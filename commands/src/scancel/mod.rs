@@ -1,6 +1,6 @@
 //! `scancel`: ends jobs, or signals them.
 
-mod table;
+mod options;
 #[cfg(test)]
 mod tests;
 
@@ -10,7 +10,7 @@ use std::io;
 use std::process::ExitCode;
 
 use muster_client::console::Exit;
-use muster_client::{Client, console};
+use muster_client::{BlockingClient, console};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::query::Subject;
@@ -21,11 +21,12 @@ use muster_slurm::refusal;
 use muster_slurm::refusal::Code;
 use muster_slurm::syntax::signal::KILL;
 
-pub use self::table::command;
-use crate::views;
+pub use self::options::command;
+use crate::queries;
 use crate::views::states::LIVE;
-use crate::views::step::StepKey;
-use crate::views::target::{self, Target};
+use crate::views::step::SlurmStepId;
+use crate::views::target;
+use crate::views::target::JobSelector;
 
 const NAME: &str = "scancel";
 /// Slurm exits with the low byte of its error number.
@@ -33,11 +34,11 @@ const ACCESS_DENIED: u8 = 210;
 const NO_SUCH_STEP: u8 = 225;
 
 #[derive(Debug, Default)]
-pub struct Settings {
-    /// Without ids.
+pub struct ScancelSettings {
+    /// The filter from the options, without job ids.
     filter: JobFilter,
-    jobs: Vec<Target>,
-    steps: Vec<Target>,
+    jobs: Vec<JobSelector>,
+    steps: Vec<JobSelector>,
     clusters: Vec<String>,
     signal: Option<u32>,
     batch: bool,
@@ -48,13 +49,13 @@ pub struct Settings {
 }
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    console::finish(NAME, Settings::parse(&args).and_then(|settings| settings.run()))
+    console::finish(NAME, ScancelSettings::parse(&args).and_then(|settings| settings.run()))
 }
 
-impl Settings {
+impl ScancelSettings {
     fn parse(args: &[OsString]) -> Result<Self, Exit> {
         let mut settings = Self::default();
-        let targets = table::targets(&command().parse(&mut settings, args)?)?;
+        let targets = options::targets(&command().parse(&mut settings, args)?)?;
         (settings.steps, settings.jobs) = targets.into_iter().partition(|it| it.step.is_some());
         if settings.jobs.is_empty() && settings.steps.is_empty() && !settings.has_filter() {
             return Err(Exit::error("No job identification provided"));
@@ -66,7 +67,8 @@ impl Settings {
         self.filter != JobFilter::default()
     }
 
-    /// `None` ends the jobs, which is also what SIGKILL does unless it is for the script alone.
+    /// The signal to send, or `None` to cancel the jobs. SIGKILL also cancels, unless it is for the
+    /// script alone.
     fn signal(&self) -> Option<Signal> {
         let scope = match self {
             Self { full: true, .. } => Scope::Everything,
@@ -77,21 +79,24 @@ impl Settings {
         Some(Signal { number, scope: scope.into() })
     }
 
-    /// A filter for each batch of ids, or the one without ids.
+    /// Gives a filter for each batch of ids, or the options' filter alone if no id was given.
     fn filters(&self) -> Vec<JobFilter> {
         if self.jobs.is_empty() { vec![self.filter.clone()] } else { self.filters_for(&self.jobs) }
     }
 
-    fn filters_for(&self, jobs: &[Target]) -> Vec<JobFilter> {
+    fn filters_for(&self, jobs: &[JobSelector]) -> Vec<JobFilter> {
         jobs.chunks(JOBS_PER_COMMAND)
             .map(|jobs| target::narrow(self.filter.clone(), jobs))
             .collect()
     }
 
     fn run(&self) -> Result<(), Exit> {
-        let mut client = Client::connect()?;
+        let mut client = BlockingClient::connect()?;
         if !self.clusters.is_empty() {
-            views::check_clusters(&self.clusters, &client.read(views::name_query())?.cluster_name)?;
+            queries::check_clusters(
+                &self.clusters,
+                &client.read(queries::name_query())?.cluster_name,
+            )?;
         }
         let mut exit = Exit::silent(0);
         for step in &self.steps {
@@ -109,7 +114,7 @@ impl Settings {
 
     fn cancel(
         &self,
-        client: &mut Client,
+        client: &mut BlockingClient,
         filters: Vec<JobFilter>,
     ) -> Result<Vec<JobRefusal>, Exit> {
         let mut refusals = Vec::new();
@@ -121,10 +126,16 @@ impl Settings {
         Ok(refusals)
     }
 
-    /// Adds to `exit` what went wrong. Ending a job's script ends the job.
-    fn cancel_step(&self, client: &mut Client, step: &Target, exit: Exit) -> Result<Exit, Exit> {
+    /// Cancels or signals one step, and adds any error to `exit`. Ending a job's script ends the
+    /// job.
+    fn cancel_step(
+        &self,
+        client: &mut BlockingClient,
+        step: &JobSelector,
+        exit: Exit,
+    ) -> Result<Exit, Exit> {
         let (scope, number) = match step.step {
-            Some(StepKey::Numbered(number)) => (Scope::Steps, Some(number)),
+            Some(SlurmStepId::Numbered(number)) => (Scope::Steps, Some(number)),
             _ => (Scope::Script, None),
         };
         let signal = self.signal.map(|number| Signal { number, scope: scope.into() });
@@ -132,8 +143,9 @@ impl Settings {
         if self.interactive && !ask(&format!("{verb} step_id={step}"))? {
             return Ok(exit);
         } else if self.verbose {
-            let deed = signal.map_or("Terminating".into(), |it| format!("Signal {} to", it.number));
-            console::notice(NAME, format_args!("{deed} step {step}"));
+            let action = signal
+                .map_or("Terminating".into(), |signal| format!("Signal {} to", signal.number));
+            console::notice(NAME, format_args!("{action} step {step}"));
         }
         let filter = target::narrow(self.filter.clone(), [step]);
         let is_allocation =
@@ -154,19 +166,21 @@ impl Settings {
             Some(code @ Code::AccessDenied) => (code, ACCESS_DENIED),
             Some(code) => (code, 1),
         };
-        let (status, cause) = (status.max(exit.status), refusal::message(code));
+        let status = status.max(exit.status);
+        let cause = refusal::message(code);
         Ok(exit
             .and_error(format_args!("Kill job error on job step id {step}: {cause}"))
             .with_status(status))
     }
 
-    /// Lists the jobs first, so as to ask about each or to name it.
-    fn cancel_one_by_one(&self, client: &mut Client) -> Result<Vec<JobRefusal>, Exit> {
+    /// Lists the jobs before cancelling them, so that each can be confirmed or reported.
+    fn cancel_one_by_one(&self, client: &mut BlockingClient) -> Result<Vec<JobRefusal>, Exit> {
         let jobs = live_jobs(client, self.filters())?;
         if jobs.is_empty() && self.verbose && self.has_filter() {
             console::notice(NAME, "error: No active jobs match ALL job filters");
         }
-        // Those that were named and not listed are sent too, to learn what is wrong with them.
+        // Jobs that were named but not listed are sent too, so that the cluster says why they
+        // cannot be cancelled.
         let by_id = |job: &JobView| job.tasks.as_ref().map_or(job.id, |tasks| tasks.array);
         let listed = BTreeSet::from_iter(jobs.iter().flat_map(|job| [job.id, by_id(job)]));
         let mut sent = self.jobs.clone();
@@ -177,20 +191,23 @@ impl Settings {
         let unlisted = sent.len();
         for job in &jobs {
             if !self.interactive || self.confirm(job)? {
-                sent.push(Target::of(job));
+                sent.push(JobSelector::of(job));
             }
         }
         let mut refusals = self.cancel(client, self.filters_for(&sent))?;
-        let refused =
-            BTreeSet::from_iter(refusals.iter().map(|it| Target::refused(it).to_string()));
-        let deed =
-            self.signal().map_or("Terminating".into(), |it| format!("Signal {} to", it.number));
-        for job in sent[unlisted..].iter().filter(|_| self.verbose).map(Target::to_string) {
+        let refused = BTreeSet::from_iter(
+            refusals.iter().map(|refusal| JobSelector::refused(refusal).to_string()),
+        );
+        let action = self
+            .signal()
+            .map_or("Terminating".into(), |signal| format!("Signal {} to", signal.number));
+        for job in sent[unlisted..].iter().filter(|_| self.verbose).map(JobSelector::to_string) {
             if !refused.contains(&job) {
-                console::notice(NAME, format_args!("{deed} job {job}"));
+                console::notice(NAME, format_args!("{action} job {job}"));
             }
         }
-        // A job that merely matched a filter is left alone in silence, as it is without the listing.
+        // A refusal for a job that only matched a filter is not reported, just as without
+        // `--interactive` or `--verbose`.
         refusals.retain(|_| !self.jobs.is_empty());
         Ok(refusals)
     }
@@ -204,12 +221,13 @@ impl Settings {
             .map_or(spec.partitions.join(","), |given| given.partition.clone());
         ask(&format!(
             "{verb} job_id={} name={} partition={partition}",
-            Target::of(job),
+            JobSelector::of(job),
             spec.name.escape_debug()
         ))
     }
 
-    /// A job that is gone needs no cancelling, so that is a failure only where Slurm makes it one.
+    /// Adds a refusal to `exit`. A job that is already gone is a failure only where Slurm makes it
+    /// one.
     fn report(&self, exit: Exit, refusal: &JobRefusal) -> Exit {
         let (code, status) = match refusal.code() {
             Code::InvalidJobId | Code::AlreadyEnded if self.quiet => return exit,
@@ -226,13 +244,13 @@ impl Settings {
         let message = refusal::message(code);
         exit.and_error(format_args!(
             "Kill job error on job id {}: {message}",
-            Target::refused(refusal)
+            JobSelector::refused(refusal)
         ))
         .with_status(status)
     }
 }
 
-fn live_jobs(client: &mut Client, filters: Vec<JobFilter>) -> Result<Vec<JobView>, Exit> {
+fn live_jobs(client: &mut BlockingClient, filters: Vec<JobFilter>) -> Result<Vec<JobView>, Exit> {
     let mut jobs = Vec::new();
     for filter in filters {
         let answer = client
@@ -247,12 +265,12 @@ fn live_jobs(client: &mut Client, filters: Vec<JobFilter>) -> Result<Vec<JobView
     Ok(jobs)
 }
 
-fn send(client: &mut Client, cancel: Cancel) -> Result<Vec<JobRefusal>, Exit> {
+fn send(client: &mut BlockingClient, cancel: Cancel) -> Result<Vec<JobRefusal>, Exit> {
     let changed = client.change_jobs(|after| Action::Cancel(Cancel { after, ..cancel.clone() }))?;
     Ok(changed.map_err(|refusal| refused(&refusal))?.refusals)
 }
 
-/// The end of the input is a no.
+/// Asks a question until it is answered. The end of the input counts as no.
 fn ask(question: &str) -> Result<bool, Exit> {
     loop {
         console::print(format!("{question} [y/n]? "))?;

@@ -1,11 +1,13 @@
+//! Tests of the filters, signals and exit statuses that command lines produce.
+
 use muster_proto::v1::JobState;
 use proptest::prelude::*;
 
 use super::*;
 use crate::views::builders::{ANY_VALUE, any_line, seeded};
 
-fn parse(words: &[&str]) -> Result<Settings, Exit> {
-    Settings::parse(&[NAME].iter().chain(words).map(OsString::from).collect::<Vec<_>>())
+fn parse(words: &[&str]) -> Result<ScancelSettings, Exit> {
+    ScancelSettings::parse(&[NAME].iter().chain(words).map(OsString::from).collect::<Vec<_>>())
 }
 
 #[test]
@@ -22,8 +24,11 @@ fn ids_and_filters_mix() {
 #[test]
 fn a_step_is_not_its_job() {
     let settings = parse(&["7.0,7.batch", "8"]).unwrap();
-    assert_eq!(Vec::from_iter(settings.steps.iter().map(Target::to_string)), ["7.0", "7.batch"]);
-    assert_eq!(settings.jobs, [Target::whole(8)]);
+    assert_eq!(
+        Vec::from_iter(settings.steps.iter().map(JobSelector::to_string)),
+        ["7.0", "7.batch"]
+    );
+    assert_eq!(settings.jobs, [JobSelector::whole(8)]);
 }
 
 #[test]

@@ -8,25 +8,26 @@ use muster_proto::v1::{ControllerStatus, Memory, NodeConfig, PartitionConfig, me
 use muster_slurm::config::{node_addr, node_hostname, threads};
 use muster_slurm::units::Minutes;
 
-use super::record::{Record, pairs};
-use crate::table::{NA, Page, Units, Value};
-use crate::views::node::{Memberships, Node, hundredths};
-use crate::views::tres::Tres;
-use crate::views::{preempt_mode, ranges};
+use super::record::{ScontrolRecord, pairs};
+use crate::table::{CellValue, MemoryUnits, NA, TableWriter};
+use crate::views::node::{DisplayedNode, PartitionsByNode, hundredths};
+use crate::views::partition::preempt_mode;
+use crate::views::ranges;
+use crate::views::tres::DisplayedTres;
 
 pub fn node<'a>(
-    node: &Node<'a>,
-    memberships: &Memberships,
+    node: &DisplayedNode<'a>,
+    memberships: &PartitionsByNode,
     details: bool,
-    page: &Page,
-) -> Record<'a> {
-    let Node { config, view, .. } = *node;
+    page: &TableWriter,
+) -> ScontrolRecord<'a> {
+    let DisplayedNode { config, view, .. } = *node;
     let [sockets, cores, threads] = node.geometry();
-    let mut record = Record::default();
+    let mut record = ScontrolRecord::default();
     pairs!(record, "NodeName" => &config.name, "CoresPerSocket" => cores);
     pairs!(record,
         "CPUAlloc" => view.allocated_cpus, "CPUEfctv" => node.usable_cpus(), "CPUTot" => config.cpus,
-        "CPULoad" => Value::from(node.load().map(hundredths)).or(NA));
+        "CPULoad" => CellValue::from(node.load().map(hundredths)).or(NA));
     pairs!(record, "AvailableFeatures" => node.features());
     pairs!(record, "ActiveFeatures" => node.active_features());
     pairs!(record, "Gres" => node.gres());
@@ -39,7 +40,7 @@ pub fn node<'a>(
         "Version" => node.version());
     pairs!(record,
         "RealMemory" => config.memory_mib, "AllocMem" => view.allocated_memory_mib,
-        "FreeMem" => Value::from(node.free_memory_mib()).or(NA),
+        "FreeMem" => CellValue::from(node.free_memory_mib()).or(NA),
         "Sockets" => sockets, "Boards" => 1);
     kept_for_the_system(&mut record, config);
     pairs!(record,
@@ -49,24 +50,27 @@ pub fn node<'a>(
     let partitions = memberships.get(config.name.as_str());
     let names = partitions.map(|all| Vec::from_iter(all.iter().map(|it| &*it.name)).join(","));
     record.optional("Partitions", names);
-    pairs!(record, "BootTime" => Value::time_or(view.boot_ms, "None"), "SlurmdStartTime" => "None");
+    pairs!(record, "BootTime" => CellValue::time_or(view.boot_ms, "None"), "SlurmdStartTime" => "None");
     pairs!(record, "LastBusyTime" => "Unknown");
-    let whole = Tres { nodes: 1, ..node.configured() };
+    let whole = DisplayedTres { nodes: 1, ..node.configured() };
     let priced = partitions.into_iter().flatten().filter(|it| !it.billing_weights.is_empty());
-    let billing = priced.map(|it| whole.cost(it, node.bills_the_most)).max().unwrap_or(whole.cpus);
-    pairs!(record, "CfgTRES" => Tres { nodes: 0, billing, ..whole }.list(Units::Fitting));
-    pairs!(record, "AllocTRES" => node.allocated().list(Units::Fitting));
+    let billing = priced
+        .map(|partition| whole.cost(partition, node.bills_the_most))
+        .max()
+        .unwrap_or(whole.cpus);
+    pairs!(record, "CfgTRES" => DisplayedTres { nodes: 0, billing, ..whole }.list(MemoryUnits::Fitting));
+    pairs!(record, "AllocTRES" => node.allocated().list(MemoryUnits::Fitting));
     pairs!(record, "CapWatts" => "n/a");
     pairs!(record, "CurrentWatts" => 0, "AveWatts" => 0);
     pairs!(record, "ExtSensorsJoules" => "n/s", "ExtSensorsWatts" => 0, "ExtSensorsTemp" => "n/s");
     if let (Some(outage), Some(by)) = (node.outage(), node.outage_by()) {
-        let since = Value::time(outage.since_ms);
+        let since = CellValue::time(outage.since_ms);
         pairs!(record, "Reason" => format!("{} [{by}@{}]", outage.reason, page.text(&since)));
     }
     record
 }
 
-fn kept_for_the_system(record: &mut Record, node: &NodeConfig) {
+fn kept_for_the_system(record: &mut ScontrolRecord, node: &NodeConfig) {
     let mut line = Vec::new();
     if !node.system_cpus.is_empty() {
         let cores = node.system_cpus.len().div_ceil(threads(node).max(1) as usize);
@@ -81,16 +85,20 @@ fn kept_for_the_system(record: &mut Record, node: &NodeConfig) {
     }
 }
 
-pub fn partition<'a>(partition: &'a PartitionConfig, nodes: &[Node]) -> Record<'a> {
+pub fn partition<'a>(
+    partition: &'a PartitionConfig,
+    nodes: &[DisplayedNode],
+) -> ScontrolRecord<'a> {
     let names: BTreeSet<_> = partition.nodes.iter().collect();
     let members = nodes.iter().filter(|node| names.contains(&node.config.name));
-    let mut tres: Tres = members.map(|node| Tres { nodes: 1, ..node.configured() }).sum();
+    let mut tres: DisplayedTres =
+        members.map(|node| DisplayedTres { nodes: 1, ..node.configured() }).sum();
     tres.billing = tres.cost(partition, nodes.first().is_some_and(|node| node.bills_the_most));
     let yes = |set: bool| if set { "YES" } else { "NO" };
-    let mut record = Record::default();
+    let mut record = ScontrolRecord::default();
     pairs!(record, "PartitionName" => &partition.name);
     record.line(vec![
-        ("AllowGroups", Value::from(partition.allow_groups.join(",")).or(ALL)),
+        ("AllowGroups", CellValue::from(partition.allow_groups.join(",")).or(ALL)),
         access(
             "AllowAccounts",
             &partition.allow_accounts,
@@ -99,17 +107,17 @@ pub fn partition<'a>(partition: &'a PartitionConfig, nodes: &[Node]) -> Record<'
         ),
         access("AllowQos", &partition.allow_qos, "DenyQos", &partition.deny_qos),
     ]);
-    pairs!(record, "AllocNodes" => Value::from(&partition.submit_hosts).or(ALL), "Default" => yes(partition.is_default), "QoS" => Value::from(&partition.qos).or(NA));
+    pairs!(record, "AllocNodes" => CellValue::from(&partition.submit_hosts).or(ALL), "Default" => yes(partition.is_default), "QoS" => CellValue::from(&partition.qos).or(NA));
     pairs!(record,
         "DefaultTime" => partition.default_time_minutes.map_or("NONE".into(), limit),
         "DisableRootJobs" => yes(partition.disables_root_jobs()),
         "ExclusiveUser" => yes(partition.exclusive_user), "GraceTime" => partition.grace_s,
         "Hidden" => yes(partition.hidden));
     pairs!(record,
-        "MaxNodes" => Value::from(partition.max_nodes).or(UNLIMITED),
+        "MaxNodes" => CellValue::from(partition.max_nodes).or(UNLIMITED),
         "MaxTime" => limit(partition.max_time_minutes), "MinNodes" => partition.min_nodes,
-        "LLN" => "NO", "MaxCPUsPerNode" => Value::from(partition.max_cpus_per_node).or(UNLIMITED));
-    pairs!(record, "Nodes" => Value::hosts(&partition.nodes).or("(null)".into()));
+        "LLN" => "NO", "MaxCPUsPerNode" => CellValue::from(partition.max_cpus_per_node).or(UNLIMITED));
+    pairs!(record, "Nodes" => CellValue::hosts(&partition.nodes).or("(null)".into()));
     pairs!(record,
         "PriorityJobFactor" => partition.priority_factor, "PriorityTier" => partition.priority_tier,
         "RootOnly" => yes(partition.root_only), "ReqResv" => yes(partition.requires_reservation),
@@ -125,18 +133,18 @@ pub fn partition<'a>(partition: &'a PartitionConfig, nodes: &[Node]) -> Record<'
         memory_pair(partition.default_memory, "DefMemPerCPU", "DefMemPerNode"),
         memory_pair(partition.max_memory, "MaxMemPerCPU", "MaxMemPerNode"),
     ]);
-    pairs!(record, "TRES" => Value::from(tres.list(Units::Fitting)).or("(null)".into()));
+    pairs!(record, "TRES" => CellValue::from(tres.list(MemoryUnits::Fitting)).or("(null)".into()));
     record.optional("TRESBillingWeights", &partition.billing_weights);
     record
 }
 
-/// As in Slurm, what is denied is shown only where nothing is allowed by name.
+/// As in Slurm, the deny list is shown only if the allow list is empty.
 fn access(
     allow: &'static str,
     allowed: &[String],
     deny: &'static str,
     denied: &[String],
-) -> (&'static str, Value<'static>) {
+) -> (&'static str, CellValue<'static>) {
     match (allowed, denied) {
         ([], []) => (allow, ALL),
         ([], _) => (deny, denied.join(",").into()),
@@ -144,18 +152,18 @@ fn access(
     }
 }
 
-const ALL: Value = Value::word("ALL");
-const UNLIMITED: Value = Value::word("UNLIMITED");
+const ALL: CellValue = CellValue::word("ALL");
+const UNLIMITED: CellValue = CellValue::word("UNLIMITED");
 
-fn limit(minutes: u32) -> Value<'static> {
-    Minutes(minutes).duration().map_or(UNLIMITED, |limit| Value::Padded(limit.as_secs()))
+fn limit(minutes: u32) -> CellValue<'static> {
+    Minutes(minutes).duration().map_or(UNLIMITED, |limit| CellValue::Padded(limit.as_secs()))
 }
 
 fn memory_pair(
     memory: Option<Memory>,
     per_cpu: &'static str,
     per_node: &'static str,
-) -> (&'static str, Value<'static>) {
+) -> (&'static str, CellValue<'static>) {
     match memory.filter(|memory| memory.mib > 0) {
         Some(memory) if memory.per() == memory::Per::Cpu => (per_cpu, memory.mib.into()),
         Some(memory) => (per_node, memory.mib.into()),
@@ -163,10 +171,10 @@ fn memory_pair(
     }
 }
 
-/// The leader is the primary.
-pub fn ping(controllers: &[ControllerStatus], page: &mut Page) -> io::Result<()> {
+/// Lists the controllers, with the leader as the primary.
+pub fn ping(controllers: &[ControllerStatus], page: &mut TableWriter) -> io::Result<()> {
     let mut controllers: Vec<_> = controllers.iter().collect();
-    // A deposed leader may not know it yet, and has the lower term.
+    // A deposed leader may still report itself as leader, and then has the lower term.
     controllers.sort_by_key(|c| std::cmp::Reverse((c.role() == Role::Leader).then_some(c.term)));
     for (index, controller) in controllers.iter().enumerate() {
         let rank = match (index, controllers.len()) {

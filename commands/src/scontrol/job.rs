@@ -1,88 +1,139 @@
-//! A job's record.
+//! The record that `scontrol show job` prints, in Slurm's layout.
+//!
+//! A key that only repeats an option takes its value from [`muster_slurm::job_options`].
 
 use muster_proto::v1::gpu_request::Per;
-use muster_proto::v1::{Share, memory};
-use muster_slurm::syntax::mail;
+use muster_proto::v1::{JobSpec, Share, memory};
+use muster_slurm::job_options::{self, DisplayValue};
 
-use super::record::{Record, pairs};
-use crate::table::{BLANK, NA, NULL, Value};
-use crate::views::job::Job;
-use crate::views::node::{Node, indexed_gpus};
+use super::record::{ScontrolRecord, pairs};
+use crate::table::{BLANK, CellValue, NA, NULL};
+use crate::views::job::DisplayedJob;
+use crate::views::node::{DisplayedNode, indexed_gpus};
 use crate::views::{ranges, states};
 
-/// With the cluster's nodes, it has the details of `-d`.
-pub fn record<'a>(job: &Job<'a>, details: Option<&[Node<'a>]>) -> Record<'a> {
-    let mut record = Record::default();
-    identity(&mut record, job);
+/// Gives the layout the values of the job options' keys, and notes which keys it has placed.
+struct OptionKeys<'a> {
+    spec: &'a JobSpec,
+    placed: Vec<&'static str>,
+}
+
+impl<'a> OptionKeys<'a> {
+    /// The value is blank if the job did not ask for the option, or if no option has the key yet.
+    fn take(&mut self, key: &'static str) -> CellValue<'a> {
+        self.placed.push(key);
+        self.value(key)
+    }
+
+    /// Adds a line for each key that the layout has no place for, unless its value is blank.
+    fn add_unplaced(&self, record: &mut ScontrolRecord<'a>) {
+        for key in job_options::display_keys().filter(|key| !self.placed.contains(key)) {
+            record.optional(key, self.value(key));
+        }
+    }
+
+    fn value(&self, key: &str) -> CellValue<'a> {
+        match job_options::display(self.spec, key) {
+            DisplayValue::Blank => BLANK,
+            DisplayValue::Text(text) => CellValue::Text(text),
+            DisplayValue::Number(number) => CellValue::Number(number.into()),
+            DisplayValue::Time(time_ms) => CellValue::time(time_ms),
+        }
+    }
+}
+
+/// `details` holds the cluster's nodes if `-d` was given.
+pub fn record<'a>(
+    job: &DisplayedJob<'a>,
+    details: Option<&[DisplayedNode<'a>]>,
+) -> ScontrolRecord<'a> {
+    let mut record = ScontrolRecord::default();
+    let options = &mut OptionKeys { spec: job.spec, placed: Vec::new() };
+    identity(&mut record, job, options);
     if details.is_some() {
         pairs!(record, "DerivedExitCode" => job.derived_exit_code());
     }
-    times(&mut record, job);
-    placement(&mut record, job);
+    times(&mut record, job, options);
+    placement(&mut record, job, options);
     if let Some(nodes) = details {
         shares(&mut record, job, nodes);
     }
-    requests(&mut record, job);
-    files(&mut record, job);
-    extras(&mut record, job);
+    requests(&mut record, job, options);
+    files(&mut record, job, options);
+    extras(&mut record, job, options);
+    options.add_unplaced(&mut record);
     record.line(Vec::new());
     record
 }
 
-fn identity<'a>(record: &mut Record<'a>, job: &Job<'a>) {
-    let Job { view, spec, owner, .. } = *job;
+fn identity<'a>(
+    record: &mut ScontrolRecord<'a>,
+    job: &DisplayedJob<'a>,
+    options: &mut OptionKeys<'a>,
+) {
+    let DisplayedJob { view, owner, .. } = *job;
     let array = [
-        ("ArrayJobId", job.array().map(Value::from)),
-        ("ArrayTaskId", job.indexes().map(Value::from)),
+        ("ArrayJobId", job.array().map(CellValue::from)),
+        ("ArrayTaskId", job.indexes().map(CellValue::from)),
         ("ArrayTaskThrottle", (view.throttle > 0).then(|| view.throttle.into())),
     ];
     let mut first = vec![("JobId", view.id.into())];
     first.extend(array.into_iter().filter_map(|(key, value)| Some((key, value?))));
-    first.push(("JobName", (&spec.name).into()));
+    first.push(("JobName", options.take("JobName")));
     record.line(first);
     pairs!(record,
         "UserId" => format!("{}({})", owner.name, owner.uid),
         "GroupId" => format!("{}({})", owner.group, owner.gid),
-        "MCS_label" => NA);
+        "MCS_label" => options.take("MCS_label").or(NA));
     pairs!(record,
-        "Priority" => view.priority, "Nice" => spec.nice,
-        "Account" => Value::from(&spec.account).or(NULL), "QOS" => Value::from(&spec.qos).or(NULL));
+        "Priority" => view.priority, "Nice" => options.take("Nice"),
+        "Account" => options.take("Account").or(NULL),
+        "QOS" => options.take("QOS").or(NULL));
     pairs!(record,
         "JobState" => states::of(job.state()).long, "Reason" => job.reason().replace(' ', "_"),
-        "Dependency" => Value::from(&view.dependency).or(NULL));
+        "Dependency" => CellValue::from(&view.dependency).or(NULL));
     pairs!(record,
-        "Requeue" => spec.requeue(), "Restarts" => view.attempt, "BatchFlag" => job.is_batch(), "Reboot" => 0,
+        "Requeue" => options.take("Requeue"), "Restarts" => view.attempt,
+        "BatchFlag" => job.is_batch(), "Reboot" => options.take("Reboot").or(0.into()),
         "ExitCode" => job.exit_code().unwrap_or_default());
 }
 
-fn times<'a>(record: &mut Record<'a>, job: &Job<'a>) {
-    let time = |time_ms| Value::time_or(time_ms, "Unknown");
+fn times<'a>(
+    record: &mut ScontrolRecord<'a>,
+    job: &DisplayedJob<'a>,
+    options: &mut OptionKeys<'a>,
+) {
+    let time = |time_ms| CellValue::time_or(time_ms, "Unknown");
     pairs!(record,
-        "RunTime" => Value::Padded(job.elapsed_s()),
-        "TimeLimit" => job.limit_s().map_or("UNLIMITED".into(), Value::Padded),
-        "TimeMin" => NA);
+        "RunTime" => CellValue::Padded(job.elapsed_s()),
+        "TimeLimit" => job.limit_s().map_or("UNLIMITED".into(), CellValue::Padded),
+        "TimeMin" => options.take("TimeMin").or(NA));
     pairs!(record,
-        "SubmitTime" => Value::time(job.view.submit_ms),
+        "SubmitTime" => CellValue::time(job.view.submit_ms),
         "EligibleTime" => time(job.view.eligible_ms));
     pairs!(record, "AccrueTime" => time(job.accrue_ms()));
     pairs!(record,
         "StartTime" => time(job.expected_start_ms()), "EndTime" => time(job.expected_end_ms()),
-        "Deadline" => Value::time_or(job.spec.deadline_ms, "N/A"));
+        "Deadline" => options.take("Deadline").or(NA));
     if let Some(by) = job.preempted_by() {
         pairs!(record, "PreemptTime" => time(job.view.preempt_ms), "PreemptedBy" => by);
     }
     pairs!(record,
-        "SuspendTime" => Value::time_or(job.view.suspend_ms, "None"),
+        "SuspendTime" => CellValue::time_or(job.view.suspend_ms, "None"),
         "SecsPreSuspend" => job.before_suspension_s(),
-        "LastSchedEval" => Value::time(job.start_ms().unwrap_or(job.now_ms)),
+        "LastSchedEval" => CellValue::time(job.start_ms().unwrap_or(job.now_ms)),
         "Scheduler" => job.scheduler());
 }
 
-fn placement<'a>(record: &mut Record<'a>, job: &Job<'a>) {
-    let (resources, tres) = (job.resources, job.tres());
-    let nodes = match resources.max_nodes.filter(|_| job.is_pending()) {
+fn placement<'a>(
+    record: &mut ScontrolRecord<'a>,
+    job: &DisplayedJob<'a>,
+    options: &mut OptionKeys<'a>,
+) {
+    let tres = job.tres();
+    let nodes = match job.resources.max_nodes.filter(|_| job.is_pending()) {
         Some(most) => format!("{}-{most}", tres.nodes).into(),
-        None => Value::from(tres.nodes),
+        None => CellValue::from(tres.nodes),
     };
     pairs!(record,
         "Partition" => job.partition(), "AllocNode:Sid" => format!("{}:0", job.spec.submit_host));
@@ -98,14 +149,21 @@ fn placement<'a>(record: &mut Record<'a>, job: &Job<'a>) {
         "NumNodes" => nodes, "NumCPUs" => tres.cpus, "NumTasks" => job.tasks(),
         "CPUs/Task" => job.cpus_per_task(), "ReqB:S:C:T" => "0:0:*:*");
     pairs!(record, "TRES" => tres.list(job.units));
+    let per_node = options.take("NtasksPerNode").or(0.into()).plain();
+    let per_socket = options.take("NtasksPerSocket").or("*".into()).plain();
+    let per_core = options.take("NtasksPerCore").or("*".into()).plain();
     pairs!(record,
-        "Socks/Node" => "*",
-        "NtasksPerN:B:S:C" => format!("{}:0:*:*", resources.tasks_per_node.unwrap_or(0)),
-        "CoreSpec" => "*");
+        "Socks/Node" => options.take("Socks/Node").or("*".into()),
+        "NtasksPerN:B:S:C" => format!("{per_node}:0:{per_socket}:{per_core}"),
+        "CoreSpec" => options.take("CoreSpec").or("*".into()));
 }
 
-/// Neighbours with the same part of their node share a line.
-fn shares<'a>(record: &mut Record<'a>, job: &Job<'a>, nodes: &[Node<'a>]) {
+/// What the job holds on each node. Consecutive nodes with the same CPUs, memory and GPUs share a line.
+fn shares<'a>(
+    record: &mut ScontrolRecord<'a>,
+    job: &DisplayedJob<'a>,
+    nodes: &[DisplayedNode<'a>],
+) {
     if job.shares().is_empty() {
         return;
     }
@@ -120,41 +178,50 @@ fn shares<'a>(record: &mut Record<'a>, job: &Job<'a>, nodes: &[Node<'a>]) {
         *totals.entry(name).or_default() += indexes.len();
     }
     let totals: Vec<_> = totals.iter().map(|(name, count)| format!("{name}:{count}")).collect();
-    pairs!(record, "JOB_GRES" => Value::from(totals.join(",")).or(NULL));
+    pairs!(record, "JOB_GRES" => CellValue::from(totals.join(",")).or(NULL));
     let alike =
         |a: &Share, b: &Share| (&a.cpus, a.memory_mib, &a.gpus) == (&b.cpus, b.memory_mib, &b.gpus);
     for run in job.shares().chunk_by(alike) {
         let held: Vec<_> =
             gpus(&run[0]).iter().map(|(name, own)| indexed_gpus(name, own)).collect();
         pairs!(record,
-            "  Nodes" => Value::hosts(run.iter().map(|share| &share.node)),
+            "  Nodes" => CellValue::hosts(run.iter().map(|share| &share.node)),
             "CPU_IDs" => ranges(&run[0].cpus), "Mem" => run[0].memory_mib, "GRES" => held.join(","));
     }
 }
 
-fn requests<'a>(record: &mut Record<'a>, job: &Job<'a>) {
+fn requests<'a>(
+    record: &mut ScontrolRecord<'a>,
+    job: &DisplayedJob<'a>,
+    options: &mut OptionKeys<'a>,
+) {
     let per_cpu = job.memory_per(memory::Per::Cpu).is_some();
     pairs!(record,
         "MinCPUsNode" => job.min_cpus_per_node(),
         if per_cpu { "MinMemoryCPU" } else { "MinMemoryNode" } => job.min_memory(),
         "MinTmpDiskNode" => job.tmp_disk());
     pairs!(record,
-        "Features" => Value::from(&job.resources.constraint).or(NULL),
-        "DelayBoot" => Value::Padded(0));
-    record.optional("Reservation", &job.spec.reservation);
+        "Features" => options.take("Features").or(NULL),
+        "DelayBoot" => options.take("DelayBoot").or(CellValue::Padded(0)));
+    record.optional("Reservation", options.take("Reservation"));
     pairs!(record,
-        "OverSubscribe" => job.over_subscribe(), "Contiguous" => 0,
-        "Licenses" => job.licenses().or(NULL), "Network" => NULL);
+        "OverSubscribe" => job.over_subscribe(),
+        "Contiguous" => options.take("Contiguous").or(0.into()),
+        "Licenses" => job.licenses().or(NULL), "Network" => options.take("Network").or(NULL));
 }
 
-fn files<'a>(record: &mut Record<'a>, job: &Job<'a>) {
+fn files<'a>(
+    record: &mut ScontrolRecord<'a>,
+    job: &DisplayedJob<'a>,
+    options: &mut OptionKeys<'a>,
+) {
     let spec = job.spec;
     let expanded = |pattern: &[u8]| job.path(&job.expand(pattern));
     let stdout = expanded(&spec.stdout).unwrap_or_else(|| job.stdout());
-    pairs!(record, "Command" => Value::from(&spec.command).or(NULL));
-    pairs!(record, "WorkDir" => &spec.work_dir);
+    pairs!(record, "Command" => options.take("Command").or(NULL));
+    pairs!(record, "WorkDir" => options.take("WorkDir"));
     record.optional("SystemComment", job.system_comment());
-    record.optional("Comment", &spec.comment);
+    record.optional("Comment", options.take("Comment"));
     if !job.is_batch() {
         return;
     }
@@ -163,17 +230,20 @@ fn files<'a>(record: &mut Record<'a>, job: &Job<'a>) {
     pairs!(record, "StdOut" => stdout);
 }
 
-fn extras<'a>(record: &mut Record<'a>, job: &Job<'a>) {
-    pairs!(record, "Power" => "");
+fn extras<'a>(
+    record: &mut ScontrolRecord<'a>,
+    job: &DisplayedJob<'a>,
+    options: &mut OptionKeys<'a>,
+) {
+    pairs!(record, "Power" => options.take("Power"));
     record.optional("CpusPerTres", job.cpus_per_gpu());
     record.optional("MemPerTres", job.memory_per_gpu());
     record.optional("TresPerJob", job.gpus_per(Per::Job));
     record.optional("TresPerNode", job.gres_per_node());
     record.optional("TresPerTask", job.gpus_per(Per::Task));
-    if !job.spec.mail_types.is_empty() {
-        pairs!(record,
-            "MailUser" => Value::from(&job.spec.mail_user).or(job.user()),
-            "MailType" => mail::format(job.spec.mail_types()));
+    let mail_user = options.take("MailUser").or(job.user());
+    let mail_types = options.take("MailType");
+    if mail_types != BLANK {
+        pairs!(record, "MailUser" => mail_user, "MailType" => mail_types);
     }
-    record.optional("WCKey", &job.spec.wckey);
 }

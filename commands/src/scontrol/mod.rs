@@ -1,11 +1,11 @@
 //! `scontrol`: shows the cluster in full, and changes it.
 
 mod cluster;
-mod control;
-mod held;
 mod job;
+mod job_control;
+mod license;
 mod record;
-mod reserve;
+mod reservation;
 mod show;
 mod step;
 #[cfg(test)]
@@ -14,6 +14,7 @@ mod tests;
 mod tests_keys;
 mod update;
 mod update_job;
+mod update_reservation;
 mod verbs;
 mod words;
 
@@ -22,22 +23,22 @@ use std::io::{self, BufRead, Read};
 use std::process::ExitCode;
 
 use muster_client::console::Exit;
-use muster_client::{Client, console};
+use muster_client::{BlockingClient, console};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Answer, reply};
 use muster_slurm::limits::HOSTLIST_BYTES;
 
-use crate::options::{Command, Opt, Order, Value};
-use crate::table::Page;
-use crate::views::{self, set};
+use crate::options::{CommandSyntax, OperandOrder, Opt, OptionValue, set};
+use crate::table::TableWriter;
+use crate::{output, queries};
 
 const NAME: &str = "scontrol";
-/// The bytes of a line on standard input.
+/// The longest line that is accepted on standard input, in bytes.
 const LONGEST_LINE: usize = 2 * HOSTLIST_BYTES;
 
 #[derive(Default)]
-pub(crate) struct Switches {
+pub(crate) struct ScontrolSettings {
     /// Whether hidden partitions are shown.
     all: bool,
     details: bool,
@@ -48,12 +49,12 @@ pub(crate) struct Switches {
     clusters: Vec<String>,
 }
 
-/// What lasts from one command to the next.
+/// The settings and the connection of one run of `scontrol`, which may handle many commands.
 #[derive(Default)]
-struct Session {
-    switches: Switches,
-    /// Made when first needed, since host lists need no cluster.
-    client: Option<Client>,
+struct ScontrolShell {
+    switches: ScontrolSettings,
+    /// The client is made when it is first needed, since host lists need no cluster.
+    client: Option<BlockingClient>,
     ended: bool,
 }
 
@@ -62,17 +63,17 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 }
 
 fn run(args: &[OsString]) -> Result<(), Exit> {
-    let mut session = Session::default();
-    session.switches.all = views::sees_hidden();
-    let operands = command().parse(&mut session.switches, args)?;
+    let mut shell = ScontrolShell::default();
+    shell.switches.all = queries::sees_hidden();
+    let operands = command().parse(&mut shell.switches, args)?;
     let words: Vec<String> = operands.iter().map(|word| word.to_string_lossy().into()).collect();
-    if words.is_empty() { converse(&mut session) } else { verbs::run(&mut session, &words) }
+    if words.is_empty() { run_interactively(&mut shell) } else { verbs::run(&mut shell, &words) }
 }
 
-/// Takes commands from standard input, and fails at the end if any did.
-fn converse(session: &mut Session) -> Result<(), Exit> {
+/// Takes commands from standard input, and fails at the end if any of them failed.
+fn run_interactively(shell: &mut ScontrolShell) -> Result<(), Exit> {
     let mut status = 0;
-    while !session.ended {
+    while !shell.ended {
         console::print("scontrol: ")?;
         let mut line = Vec::new();
         let read = io::stdin().lock().take(LONGEST_LINE as u64).read_until(b'\n', &mut line);
@@ -83,7 +84,7 @@ fn converse(session: &mut Session) -> Result<(), Exit> {
             }
             _ => {}
         }
-        if let Err(exit) = verbs::run(session, &words::split(&String::from_utf8_lossy(&line))) {
+        if let Err(exit) = verbs::run(shell, &words::split(&String::from_utf8_lossy(&line))) {
             console::complain(NAME, &exit);
             status = status.max(exit.status);
         }
@@ -91,9 +92,9 @@ fn converse(session: &mut Session) -> Result<(), Exit> {
     Err(Exit::silent(status))
 }
 
-pub(crate) fn command() -> Command<Switches> {
-    type O = Opt<Switches>;
-    let clusters = |s: &mut Switches, v: Value| set(&mut s.clusters, v.list());
+pub(crate) fn command() -> CommandSyntax<ScontrolSettings> {
+    type O = Opt<ScontrolSettings>;
+    let clusters = |s: &mut ScontrolSettings, v: OptionValue| set(&mut s.clusters, v.list());
     let options = vec![
         O::flag("all")
             .short('a')
@@ -126,32 +127,33 @@ pub(crate) fn command() -> Command<Switches> {
         O::usage(),
         O::version(),
     ];
-    Command {
+    CommandSyntax {
         name: NAME,
         operands: "[COMMAND]",
         summary: verbs::SUMMARY,
-        order: Order::Permute,
+        order: OperandOrder::Permute,
         misuse_status: 1,
         options,
     }
 }
 
-impl Session {
-    fn client(&mut self) -> Result<&mut Client, Exit> {
-        let client = self.client.take().map_or_else(Client::connect, Ok)?;
+impl ScontrolShell {
+    fn client(&mut self) -> Result<&mut BlockingClient, Exit> {
+        let client = self.client.take().map_or_else(BlockingClient::connect, Ok)?;
         Ok(self.client.insert(client))
     }
 
     fn load(&mut self, call: &str, subject: Subject) -> Result<Answer, Exit> {
-        let answer = views::load(self.client()?, call, subject)?;
-        views::check_clusters(&self.switches.clusters, &answer.cluster_name)?;
+        let answer = queries::load(self.client()?, call, subject)?;
+        queries::check_clusters(&self.switches.clusters, &answer.cluster_name)?;
         Ok(answer)
     }
 
-    /// For a change: what was meant for another cluster must not be done to this one.
-    fn checked_client(&mut self) -> Result<&mut Client, Exit> {
+    /// Gives the client after checking `--clusters`, so that a change meant for another cluster is
+    /// not made to this one.
+    fn checked_client(&mut self) -> Result<&mut BlockingClient, Exit> {
         if !self.switches.clusters.is_empty() {
-            self.load("slurm_load_jobs", views::name_query())?;
+            self.load("slurm_load_jobs", queries::name_query())?;
         }
         self.client()
     }
@@ -163,8 +165,8 @@ impl Session {
     fn print<T>(
         &self,
         now_ms: i64,
-        render: impl FnOnce(&mut Page) -> io::Result<T>,
+        render: impl FnOnce(&mut TableWriter) -> io::Result<T>,
     ) -> Result<T, Exit> {
-        views::print(&views::style(NAME), now_ms, render)
+        output::print(&output::style(NAME), now_ms, render)
     }
 }

@@ -13,21 +13,23 @@ use muster_slurm::limits::HOSTLIST_BYTES;
 use muster_slurm::refusal::{Code, refuse};
 use muster_slurm::syntax::hostlist;
 
+use super::record::not_found;
 use super::words::{Keyword, find, too_few, too_many};
-use super::{Session, Switches, cluster, held, job};
-use crate::table::{Page, Units, Value};
-use crate::views::job::Job;
-use crate::views::node::{Node, memberships};
-use crate::views::target::{self, Target};
-use crate::{json, views};
+use super::{ScontrolSettings, ScontrolShell, cluster, job, license, reservation};
+use crate::table::{CellValue, MemoryUnits, TableWriter};
+use crate::views::job::DisplayedJob;
+use crate::views::node::{DisplayedNode, memberships};
+use crate::views::target;
+use crate::views::target::JobSelector;
+use crate::{json, queries};
 
-type Show = fn(&mut Session, Option<&str>) -> Result<(), Exit>;
+type ShowHandler = fn(&mut ScontrolShell, Option<&str>) -> Result<(), Exit>;
 
-const ENTITIES: &[Keyword<Option<Show>>] = &[
+const ENTITIES: &[Keyword<Option<ShowHandler>>] = &[
     ("config", 1, Some(config)),
     ("hostnames", 5, Some(hostnames)),
-    ("hostlist", 5, Some(|session, list| fold(session, list, false))),
-    ("hostlistsorted", 9, Some(|session, list| fold(session, list, true))),
+    ("hostlist", 5, Some(|shell, list| fold(shell, list, false))),
+    ("hostlistsorted", 9, Some(|shell, list| fold(shell, list, true))),
     ("jobs", 1, Some(jobs)),
     ("jobid", 1, Some(jobs)),
     ("licenses", 1, Some(licenses)),
@@ -50,7 +52,7 @@ const ENTITIES: &[Keyword<Option<Show>>] = &[
     ("topology", 1, None),
 ];
 
-pub fn show(session: &mut Session, words: &[String]) -> Result<(), Exit> {
+pub fn show(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
     let (entity, name) = match words {
         [] => return Err(too_few("show")),
         [word] => word.split_once('=').map_or((word.as_str(), None), |(e, name)| (e, Some(name))),
@@ -58,7 +60,7 @@ pub fn show(session: &mut Session, words: &[String]) -> Result<(), Exit> {
         _ => return Err(too_many("show")),
     };
     match find(ENTITIES, entity) {
-        Some((_, Some(show))) => show(session, name),
+        Some((_, Some(show))) => show(shell, name),
         Some((entity, None)) => {
             Err(Exit::error(format_args!("show {entity} is not supported yet")))
         }
@@ -66,66 +68,66 @@ pub fn show(session: &mut Session, words: &[String]) -> Result<(), Exit> {
     }
 }
 
-fn jobs(session: &mut Session, id: Option<&str>) -> Result<(), Exit> {
+fn jobs(shell: &mut ScontrolShell, id: Option<&str>) -> Result<(), Exit> {
     const CALL: &str = "slurm_load_jobs";
-    let invalid = |call| views::refused_by(call, &refuse(Code::InvalidJobId));
-    let read = |id| Target::parse(id).filter(|it| it.step.is_none());
+    let invalid = |call| queries::refused_by(call, &refuse(Code::InvalidJobId));
+    let read = |id| JobSelector::parse(id).filter(|it| it.step.is_none());
     let target = id.map(|id| read(id).ok_or_else(|| invalid("scontrol_print_job"))).transpose()?;
     let filter = Some(target.as_ref().map(|it| target::filter([it])).unwrap_or_default());
-    let skip_hidden = id.is_none() && !session.switches.all;
+    let skip_hidden = id.is_none() && !shell.switches.all;
     let query = QueueQuery { filter, recently_ended: true, skip_hidden, ..QueueQuery::default() };
-    let mut answer = session.load(CALL, Subject::Queue(query))?;
+    let mut answer = shell.load(CALL, Subject::Queue(query))?;
     let picked = target.is_some_and(|it| it.tasks.is_some());
     match id.filter(|_| answer.jobs.is_empty()) {
-        Some(id) if picked && !session.switches.json => {
-            session.print(0, |page| not_found("Job", id, &session.switches, page))?;
+        Some(id) if picked && !shell.switches.json => {
+            shell.print(0, |page| not_found("Job", id, &shell.switches, page))?;
             return Err(Exit::silent(1));
         }
         Some(_) => return Err(invalid(CALL)),
         None => {}
     }
-    if session.switches.details {
+    if shell.switches.details {
         let Answer { config, nodes, .. } =
-            session.load(CALL, Subject::Cluster(ClusterQuery::default()))?;
+            shell.load(CALL, Subject::Cluster(ClusterQuery::default()))?;
         answer = Answer { config, nodes, ..answer };
     }
-    session.print(answer.now_ms, |page| render_jobs(&answer, picked, &session.switches, page))
+    shell.print(answer.now_ms, |page| render_jobs(&answer, picked, &shell.switches, page))
 }
 
 /// `picked` is whether tasks were asked for by their indexes.
 pub fn render_jobs(
     answer: &Answer,
     picked: bool,
-    switches: &Switches,
-    page: &mut Page,
+    switches: &ScontrolSettings,
+    page: &mut TableWriter,
 ) -> io::Result<()> {
-    let mut jobs =
-        Job::all(answer, Units::Fitting).map(|job| if picked { job.picked() } else { job });
+    let mut jobs = DisplayedJob::all(answer, MemoryUnits::Fitting)
+        .map(|job| if picked { job.with_task_listed() } else { job });
     if switches.json {
         return json::write(page, "jobs", jobs.map(|job| json::queue::job(&job)));
     }
     if answer.jobs.is_empty() && !switches.quiet {
         return page.line("No jobs in the system");
     }
-    let nodes = switches.details.then(|| Node::all(answer));
+    let nodes = switches.details.then(|| DisplayedNode::all(answer));
     jobs.try_for_each(|job| job::record(&job, nodes.as_deref()).write(page, switches.one_line))
 }
 
-fn nodes(session: &mut Session, list: Option<&str>) -> Result<(), Exit> {
+fn nodes(shell: &mut ScontrolShell, list: Option<&str>) -> Result<(), Exit> {
     let names = list.map(hostlist::expand).transpose().map_err(Exit::error)?;
-    show_cluster(session, "slurm_load_node", |answer, switches, page| {
+    show_cluster(shell, "slurm_load_node", |answer, switches, page| {
         render_nodes(answer, names.as_deref(), switches, page)
     })
 }
 
-/// Says whether all were found.
+/// Prints the nodes. Returns whether all named nodes were found.
 pub fn render_nodes(
     answer: &Answer,
     names: Option<&[String]>,
-    switches: &Switches,
-    page: &mut Page,
+    switches: &ScontrolSettings,
+    page: &mut TableWriter,
 ) -> io::Result<bool> {
-    let mut all = Node::all(answer);
+    let mut all = DisplayedNode::all(answer);
     all.retain(|node| switches.future || !node.is_future());
     let by_name: BTreeMap<_, _> = all.iter().map(|node| (&node.config.name, node)).collect();
     let memberships = memberships(answer);
@@ -151,20 +153,20 @@ pub fn render_nodes(
     Ok(found_all)
 }
 
-fn partitions(session: &mut Session, name: Option<&str>) -> Result<(), Exit> {
-    show_cluster(session, "slurm_load_partitions", |answer, switches, page| {
+fn partitions(shell: &mut ScontrolShell, name: Option<&str>) -> Result<(), Exit> {
+    show_cluster(shell, "slurm_load_partitions", |answer, switches, page| {
         render_partitions(answer, name, switches, page)
     })
 }
 
-/// Says whether the one that is named was found.
+/// Prints the partitions. Returns false if a name was given and not found.
 pub fn render_partitions(
     answer: &Answer,
     name: Option<&str>,
-    switches: &Switches,
-    page: &mut Page,
+    switches: &ScontrolSettings,
+    page: &mut TableWriter,
 ) -> io::Result<bool> {
-    let nodes = Node::all(answer);
+    let nodes = DisplayedNode::all(answer);
     let all = answer.config.iter().flat_map(|config| &config.partitions);
     let shown: Vec<_> =
         all.filter(|p| name.map_or(switches.all || !p.hidden, |name| name == p.name)).collect();
@@ -183,30 +185,26 @@ pub fn render_partitions(
 }
 
 fn show_cluster(
-    session: &mut Session,
+    shell: &mut ScontrolShell,
     call: &str,
-    render: impl FnOnce(&Answer, &Switches, &mut Page) -> io::Result<bool>,
+    render: impl FnOnce(&Answer, &ScontrolSettings, &mut TableWriter) -> io::Result<bool>,
 ) -> Result<(), Exit> {
-    let answer = session.load(call, Subject::Cluster(ClusterQuery::default()))?;
-    let answer = crate::views::with_inherited_settings(answer);
-    let found = session.print(answer.now_ms, |page| render(&answer, &session.switches, page))?;
+    let answer = shell.load(call, Subject::Cluster(ClusterQuery::default()))?;
+    let answer = crate::views::partition::with_inherited_settings(answer);
+    let found = shell.print(answer.now_ms, |page| render(&answer, &shell.switches, page))?;
     if found { Ok(()) } else { Err(Exit::silent(1)) }
 }
 
-pub fn not_found(kind: &str, name: &str, switches: &Switches, page: &mut Page) -> io::Result<()> {
-    if switches.quiet { Ok(()) } else { page.line(format!("{kind} {name} not found")) }
-}
-
-fn config(session: &mut Session, _: Option<&str>) -> Result<(), Exit> {
-    let answer = session.load("slurm_load_ctl_conf", Subject::Cluster(ClusterQuery::default()))?;
-    let controllers = session.client()?.controllers()?;
-    session.print(answer.now_ms, |page| {
+fn config(shell: &mut ScontrolShell, _: Option<&str>) -> Result<(), Exit> {
+    let answer = shell.load("slurm_load_ctl_conf", Subject::Cluster(ClusterQuery::default()))?;
+    let controllers = shell.client()?.controllers()?;
+    shell.print(answer.now_ms, |page| {
         let settings = answer.config.iter().flat_map(muster_slurm::config::describe);
-        if session.switches.json {
+        if shell.switches.json {
             return json::write(page, "settings", settings.map(json::cluster::setting));
         }
         page.literal("Configuration data as of ")?;
-        page.line(Value::time(answer.now_ms))?;
+        page.line(CellValue::time(answer.now_ms))?;
         for (key, value) in settings {
             page.line(format!("{key:23} = {value}"))?;
         }
@@ -219,28 +217,28 @@ fn config(session: &mut Session, _: Option<&str>) -> Result<(), Exit> {
     })
 }
 
-fn reservations(session: &mut Session, name: Option<&str>) -> Result<(), Exit> {
-    show_cluster(session, "slurm_load_reservations", |answer, switches, page| {
-        held::reservations(answer, name, switches, page)
+fn reservations(shell: &mut ScontrolShell, name: Option<&str>) -> Result<(), Exit> {
+    show_cluster(shell, "slurm_load_reservations", |answer, switches, page| {
+        reservation::reservations(answer, name, switches, page)
     })
 }
 
-fn licenses(session: &mut Session, name: Option<&str>) -> Result<(), Exit> {
-    show_cluster(session, "slurm_load_licenses", |answer, switches, page| {
-        held::licenses(answer, name, switches, page)
+fn licenses(shell: &mut ScontrolShell, name: Option<&str>) -> Result<(), Exit> {
+    show_cluster(shell, "slurm_load_licenses", |answer, switches, page| {
+        license::licenses(answer, name, switches, page)
     })
 }
 
-fn hostnames(session: &mut Session, list: Option<&str>) -> Result<(), Exit> {
+fn hostnames(shell: &mut ScontrolShell, list: Option<&str>) -> Result<(), Exit> {
     let inherited = || {
         ["SLURM_JOB_NODELIST", "SLURM_NODELIST"].iter().find_map(|name| std::env::var(name).ok())
     };
     let list = list.map(String::from).or_else(inherited);
-    lines(session, expand(&list.ok_or_else(|| Exit::error("host list is empty"))?)?)
+    lines(shell, expand(&list.ok_or_else(|| Exit::error("host list is empty"))?)?)
 }
 
-/// The list is the text itself or, after a `/`, a file that holds it.
-fn fold(session: &Session, list: Option<&str>, sorted: bool) -> Result<(), Exit> {
+/// Folds host names. An argument that starts with `/` is a file that holds the names.
+fn fold(shell: &ScontrolShell, list: Option<&str>, sorted: bool) -> Result<(), Exit> {
     let mut names = match list.ok_or_else(|| too_few("show"))? {
         path if path.starts_with('/') => {
             let text = read_list(path)
@@ -252,7 +250,7 @@ fn fold(session: &Session, list: Option<&str>, sorted: bool) -> Result<(), Exit>
     if sorted {
         hostlist::sort(&mut names);
     }
-    lines(session, [hostlist::fold(names)])
+    lines(shell, [hostlist::fold(names)])
 }
 
 /// Reads one byte past the limit, so that a list which is too long is refused and not cut.
@@ -264,9 +262,9 @@ fn expand(list: &str) -> Result<Vec<String>, Exit> {
     hostlist::expand(list).map_err(Exit::error)
 }
 
-fn lines(session: &Session, lines: impl IntoIterator<Item = String>) -> Result<(), Exit> {
-    if session.switches.json {
-        return session
+fn lines(shell: &ScontrolShell, lines: impl IntoIterator<Item = String>) -> Result<(), Exit> {
+    if shell.switches.json {
+        return shell
             .print(0, |page| json::write(page, "hosts", lines.into_iter().map(Into::into)));
     }
     let shown = lines.into_iter().map(|line| format!("{}\n", visible(line.as_bytes())));

@@ -1,4 +1,4 @@
-//! Records of made-up jobs and nodes, and the commands that words come to.
+//! Tests of the records of made-up jobs and nodes, and of the commands that words produce.
 
 use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::outcome::Kind;
@@ -12,7 +12,7 @@ use crate::views::builders::{
     text,
 };
 
-fn shown(job: JobBuilder, switches: &Switches) -> String {
+fn shown(job: JobBuilder, switches: &ScontrolSettings) -> String {
     text(|page| show::render_jobs(&answer([job]), false, switches, page))
 }
 
@@ -43,8 +43,9 @@ fn a_pending_job() {
    StdIn=/dev/null
    StdOut=/home/user/slurm-7.out
    Power=\n   \n\n";
-    assert_eq!(shown(job(7, "waits"), &Switches::default()), expected);
-    let one_line = shown(job(7, "waits"), &Switches { one_line: true, ..Switches::default() });
+    assert_eq!(shown(job(7, "waits"), &ScontrolSettings::default()), expected);
+    let one_line =
+        shown(job(7, "waits"), &ScontrolSettings { one_line: true, ..ScontrolSettings::default() });
     assert_eq!(one_line, expected.replace("\n   ", " ").replace("\n\n", "\n"));
 }
 
@@ -56,7 +57,7 @@ fn a_job_that_could_not_start_says_why() {
         outcome.detail = "cannot open the output\nJobState=COMPLETED".into();
     });
     let failed = failed.asking(|spec| spec.stdout = b"\xff.%j.%N"[..].into());
-    let record = shown(failed, &Switches::default());
+    let record = shown(failed, &ScontrolSettings::default());
     assert!(record.contains("\n   SystemComment=cannot open the output\\nJobState=COMPLETED\n"));
     assert!(record.contains("\n   StdErr=/home/user/\\xff.7.n1\n"));
 }
@@ -64,17 +65,21 @@ fn a_job_that_could_not_start_says_why() {
 #[test]
 fn a_suspended_task_with_all_that_it_can_ask_for() {
     let task = job(9, "x").tasks(7, "2").on(&["n1"]).asking(|spec| {
-        (spec.reservation, spec.licenses) = ("course".into(), vec![counted("matlab", 2)]);
+        spec.reservation = "course".into();
+        spec.licenses = vec![counted("matlab", 2)];
         let asked = spec.resources.as_mut().unwrap();
-        (asked.constraint, asked.tmp_disk_mib) = ("a|b".into(), 2048);
+        asked.constraint = "a|b".into();
+        asked.tmp_disk_mib = 2048;
         asked.counted = vec![counted("fpga", 1)];
     });
     let task = task.with(|job| {
-        (job.throttle, job.backfilled) = (3, true);
-        (job.suspend_ms, job.suspended_ms) = (Some(SUBMITTED + 40_000), 60_000);
+        job.throttle = 3;
+        job.backfilled = true;
+        job.suspend_ms = Some(SUBMITTED + 40_000);
+        job.suspended_ms = 60_000;
         job.set_state(JobState::Suspended);
     });
-    let record = shown(task, &Switches::default());
+    let record = shown(task, &ScontrolSettings::default());
     for part in [
         "JobId=9 ArrayJobId=7 ArrayTaskId=2 ArrayTaskThrottle=3 JobName=x\n",
         " RunTime=00:00:30 ",
@@ -103,10 +108,10 @@ ReservationName=course StartTime=2026-12-25T13:00:00 EndTime=2026-12-25T14:00:00
    TRES=cpu=32
    Users=root Groups=(null) Accounts=(null) Licenses=(null) State=ACTIVE BurstBuffer=(null) Watts=n/a
    MaxStartDelay=(null)\n\n";
-    let switches = Switches::default();
-    assert_eq!(text(|page| held::reservations(&cluster, None, &switches, page)), expected);
+    let switches = ScontrolSettings::default();
+    assert_eq!(text(|page| reservation::reservations(&cluster, None, &switches, page)), expected);
     assert_eq!(
-        text(|page| held::licenses(&cluster, None, &switches, page)),
+        text(|page| license::licenses(&cluster, None, &switches, page)),
         "LicenseName=matlab\n    Total=10 Used=3 Free=7 Reserved=0 Remote=no\n"
     );
 }
@@ -120,7 +125,10 @@ fn details_list_each_share() {
      Nodes=n[1-2] CPU_IDs=0-1 Mem=1024 GRES=
      Nodes=n3 CPU_IDs=0-1 Mem=1024 GRES=gpu:2080ti:2(IDX:0-1)
 ";
-    assert!(shown(running, &Switches { details: true, ..Switches::default() }).contains(expected));
+    assert!(
+        shown(running, &ScontrolSettings { details: true, ..ScontrolSettings::default() })
+            .contains(expected)
+    );
 }
 
 #[test]
@@ -130,7 +138,7 @@ fn nodes_are_shown_or_not_found() {
     cluster.nodes[2].outage = outage(false, "bad disk");
     let names = ["n3", "n9"].map(String::from);
     let records = text(|page| {
-        let found = show::render_nodes(&cluster, Some(&names), &Switches::default(), page);
+        let found = show::render_nodes(&cluster, Some(&names), &ScontrolSettings::default(), page);
         found.map(|found| assert!(!found))
     });
     for part in [
@@ -145,7 +153,7 @@ fn nodes_are_shown_or_not_found() {
 
 #[test]
 fn every_word_of_a_partition_has_a_value() {
-    let switches = Switches { one_line: true, ..Switches::default() };
+    let switches = ScontrolSettings { one_line: true, ..ScontrolSettings::default() };
     let line = text(|page| show::render_partitions(&answer([]), Some("gpu"), &switches, page));
     assert!(line.split(' ').all(|word| word.split_once('=').is_some_and(|(_, v)| !v.is_empty())));
     assert!(line.contains(" MaxTime=UNLIMITED "));
@@ -171,10 +179,10 @@ fn the_leader_is_the_primary() {
 
 #[test]
 fn a_hold_never_falls_on_every_job() {
-    assert_eq!(control::job_filter("JobId=7,1[0-1]").unwrap().ids, [7, 10, 11]);
-    assert_eq!(control::job_filter("jobname=a,b").unwrap().names, ["a,b"]);
+    assert_eq!(job_control::job_filter("JobId=7,1[0-1]").unwrap().ids, [7, 10, 11]);
+    assert_eq!(job_control::job_filter("jobname=a,b").unwrap().names, ["a,b"]);
     for word in ["", ",", "job=", "name", "7_", "7.0", "7+1", "user=me"] {
-        assert_eq!(control::job_filter(word), None, "{word}");
+        assert_eq!(job_control::job_filter(word), None, "{word}");
     }
 }
 
@@ -186,10 +194,11 @@ fn refused_tasks_share_a_line() {
         let tasks = vec![TaskRange { first: index, last: index, step: 1 }];
         JobRefusal { job: 7, code: code.into(), tasks }
     });
-    let line =
-        |it: JobRefusal| control::refusal_line(&it, control::finished(it.code())).text(NAME, false);
+    let line = |refusal: JobRefusal| {
+        job_control::refusal_line(&refusal, job_control::finished(refusal.code())).text(NAME, false)
+    };
     assert_eq!(
-        String::from_iter(control::by_array(refusals.into()).into_iter().map(line)),
+        String::from_iter(job_control::by_array(refusals.into()).into_iter().map(line)),
         "7_2: Job has already finished\n7_1,3: Job is no longer pending execution\n"
     );
 }
@@ -201,7 +210,7 @@ fn node_updates_are_checked_before_they_are_sent() {
         panic!("{actions:?}")
     };
     assert_eq!(amend.settings, [Setting { key: "Weight".into(), value: "2".into() }]);
-    let update = |line| update::update(&mut Session::default(), &words::split(line));
+    let update = |line| update::update(&mut ScontrolShell::default(), &words::split(line));
     assert_eq!(
         (&*drain.nodes, drain.change(), &*drain.reason),
         ("n[1-2]", Change::Drain, "bad disk")
@@ -221,7 +230,7 @@ fn node_updates_are_checked_before_they_are_sent() {
 
 #[test]
 fn what_is_not_supported_is_told_from_what_is_unknown() {
-    let run = |line| complaint(verbs::run(&mut Session::default(), &words::split(line)));
+    let run = |line| complaint(verbs::run(&mut ScontrolShell::default(), &words::split(line)));
     assert_eq!(run("top 7"), "name: error: top is not supported yet\n");
     assert_eq!(run("SHO topo"), "name: error: show topology is not supported yet\n");
     assert_eq!(run("sh job"), "invalid keyword: sh\n");
@@ -240,7 +249,7 @@ proptest! {
 
     #[test]
     fn any_word_is_refused_or_names_jobs(key in "(job=|name=|jé=)?", value in ANY_VALUE) {
-        if let Some(filter) = control::job_filter(&(key + &value)) {
+        if let Some(filter) = job_control::job_filter(&(key + &value)) {
             prop_assert!(!filter.ids.is_empty() || !filter.tasks.is_empty() || !filter.names.is_empty());
         }
     }

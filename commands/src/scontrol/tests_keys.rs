@@ -1,4 +1,4 @@
-//! What the keys of `update` and `create` come to.
+//! Tests of the requests that the keys of `update` and `create` produce.
 
 use muster_proto::v1::amend::Subject;
 use muster_proto::v1::job_change::{Field, NodeRange};
@@ -7,10 +7,10 @@ use muster_proto::v1::reserve::{End, Where};
 use proptest::prelude::*;
 
 use super::words::split;
-use super::{reserve, update, update_job};
-use crate::table::Units;
+use super::{update, update_job, update_reservation};
+use crate::table::MemoryUnits;
 use crate::views::builders::{ANY_VALUE, NOW, answer, complaint, job, seeded};
-use crate::views::job::Job;
+use crate::views::job::DisplayedJob;
 
 #[test]
 fn each_key_of_a_job_is_one_change() {
@@ -60,7 +60,10 @@ fn a_bad_key_stops_the_whole_update() {
 #[test]
 fn an_end_is_rounded_up_to_a_limit() {
     let jobs = answer([job(7, "x").on(&["n1"]), job(8, "y")]);
-    let [running, pending] = Vec::from_iter(Job::all(&jobs, Units::Fitting))[..] else { panic!() };
+    let [running, pending] = Vec::from_iter(DisplayedJob::all(&jobs, MemoryUnits::Fitting))[..]
+    else {
+        panic!()
+    };
     assert_eq!(update_job::minutes_until(&running, NOW + 60_000), Ok(3));
     assert!(complaint(update_job::minutes_until(&running, NOW - 1)).starts_with("Invalid time"));
     assert_eq!(
@@ -78,12 +81,13 @@ fn a_partition_takes_the_keys_of_the_file() {
 
 #[test]
 fn a_reservation_is_checked_before_it_is_sent() {
-    let create = |line| reserve::parse(&split(line)).and_then(reserve::complete);
+    let create =
+        |line| update_reservation::parse(&split(line)).and_then(update_reservation::complete);
     let made = create("res start=now duration=1:00:00 user=0 partition=gpu flags=maint").unwrap();
     assert_eq!((made.end, made.maintenance), (Some(End::DurationMinutes(60)), Some(true)));
     assert_eq!(made.r#where, Some(Where::Nodes("ALL".into())));
     assert_eq!(made.users.unwrap().names, ["root"]);
-    let changed = reserve::parse(&split("res=a accounts+=x,y flags-=overlap")).unwrap();
+    let changed = update_reservation::parse(&split("res=a accounts+=x,y flags-=overlap")).unwrap();
     assert_eq!((changed.accounts.unwrap().how(), changed.overlap), (How::Add, Some(false)));
     for (line, start) in [
         ("res users=root", "A start time"),

@@ -1,20 +1,24 @@
-//! `scontrol update`, `create` and `delete`: which entity is meant, and the keys of nodes and partitions.
+//! `scontrol update`, `create` and `delete`: which entity is meant, and the keys of nodes and
+//! partitions.
 
 use muster_client::console::Exit;
 use muster_proto::v1::amend::Subject;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::reply::Result as Reply;
 use muster_proto::v1::update_nodes::Change;
-use muster_proto::v1::{Amend, Refusal, Setting, UpdateNodes};
+use muster_proto::v1::{Amend, Setting, UpdateNodes};
 use muster_slurm::refusal;
 
-use super::words::{Keyword, Pair, aborted, find, no_changes, too_many, unsupported};
-use super::{Session, reserve, update_job};
-use crate::views;
+use super::words::{
+    KeyAssignment, Keyword, aborted, failed, find, no_changes, too_many, unsupported,
+};
+use super::{ScontrolShell, update_job, update_reservation};
+use crate::queries;
 
-/// Where a line has the keys of several, the first of these is meant, and the rest are its fields.
+/// What a command changes. If a line has the keys of several entities, the first variant here is
+/// meant, and the other keys are its fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Entity {
+enum ScontrolEntity {
     Job,
     Unsupported,
     Reservation,
@@ -22,22 +26,22 @@ enum Entity {
     Partition,
 }
 
-const ENTITIES: &[Keyword<Entity>] = &[
-    ("JobId", 3, Entity::Job),
-    ("JobName", 4, Entity::Job),
-    ("Name", 4, Entity::Job),
-    ("NodeName", 3, Entity::Node),
-    ("PartitionName", 3, Entity::Partition),
-    ("ReservationName", 3, Entity::Reservation),
-    ("StepId", 4, Entity::Unsupported),
-    ("FrontendName", 2, Entity::Unsupported),
-    ("SlurmctldDebug", 2, Entity::Unsupported),
+const ENTITIES: &[Keyword<ScontrolEntity>] = &[
+    ("JobId", 3, ScontrolEntity::Job),
+    ("JobName", 4, ScontrolEntity::Job),
+    ("Name", 4, ScontrolEntity::Job),
+    ("NodeName", 3, ScontrolEntity::Node),
+    ("PartitionName", 3, ScontrolEntity::Partition),
+    ("ReservationName", 3, ScontrolEntity::Reservation),
+    ("StepId", 4, ScontrolEntity::Unsupported),
+    ("FrontendName", 2, ScontrolEntity::Unsupported),
+    ("SlurmctldDebug", 2, ScontrolEntity::Unsupported),
 ];
 
 /// What Slurm tells a user who tries to change a node or a partition.
 const NOT_AN_ADMINISTRATOR: &str = "Invalid user id";
 
-fn entity(words: &[String]) -> Option<(&'static str, Entity)> {
+fn entity(words: &[String]) -> Option<(&'static str, ScontrolEntity)> {
     let keys = words.iter().filter_map(|word| word.split('=').next());
     keys.filter_map(|key| find(ENTITIES, key)).min_by_key(|&(_, entity)| entity)
 }
@@ -46,12 +50,14 @@ fn bare(line: impl std::fmt::Display) -> Exit {
     Exit::silent(1).and_bare(line)
 }
 
-pub fn update(session: &mut Session, words: &[String]) -> Result<(), Exit> {
+pub fn update(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
     let actions = match entity(words) {
-        Some((_, Entity::Job)) => return update_job::run(session, words),
-        Some((_, Entity::Reservation)) => return reserve::update(session, words),
-        Some((_, Entity::Node)) => nodes(words)?,
-        Some((_, Entity::Partition)) => match partition(words, Subject::UpdatePartition)? {
+        Some((_, ScontrolEntity::Job)) => return update_job::run(shell, words),
+        Some((_, ScontrolEntity::Reservation)) => {
+            return update_reservation::update(shell, words);
+        }
+        Some((_, ScontrolEntity::Node)) => nodes(words)?,
+        Some((_, ScontrolEntity::Partition)) => match partition(words, Subject::UpdatePartition)? {
             amend if amend.settings.is_empty() => return Err(Exit::error("No changes specified")),
             amend => vec![Action::Amend(amend)],
         },
@@ -63,21 +69,21 @@ pub fn update(session: &mut Session, words: &[String]) -> Result<(), Exit> {
             ));
         }
     };
-    actions.into_iter().try_for_each(|action| match session.execute(action)? {
+    actions.into_iter().try_for_each(|action| match shell.execute(action)? {
         Reply::Refused(refused) if refused.code() == refusal::Code::AccessDenied => {
-            Err(views::failed("slurm_update", NOT_AN_ADMINISTRATOR))
+            Err(queries::failed("slurm_update", NOT_AN_ADMINISTRATOR))
         }
-        Reply::Refused(refused) => Err(views::refused_by("slurm_update", &refused)),
+        Reply::Refused(refused) => Err(queries::refused_by("slurm_update", &refused)),
         _ => Ok(()),
     })
 }
 
-pub fn create(session: &mut Session, words: &[String]) -> Result<(), Exit> {
+pub fn create(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
     match (entity(words), words) {
-        (Some((_, Entity::Reservation)), _) => reserve::create(session, words),
-        (Some((_, Entity::Partition)), _) => {
+        (Some((_, ScontrolEntity::Reservation)), _) => update_reservation::create(shell, words),
+        (Some((_, ScontrolEntity::Partition)), _) => {
             let action = Action::Amend(partition(words, Subject::CreatePartition)?);
-            send(session, action, "Error creating the partition")
+            send(shell, action, "Error creating the partition")
         }
         (Some((key, _)), _) => Err(Exit::error(format!("create {key} is not supported yet"))),
         (None, [word, ..]) => Err(Exit::error(format_args!("Invalid creation entity: {word}"))),
@@ -85,8 +91,8 @@ pub fn create(session: &mut Session, words: &[String]) -> Result<(), Exit> {
     }
 }
 
-/// Takes `KEY=NAME` or `KEY NAME`.
-pub fn delete(session: &mut Session, words: &[String]) -> Result<(), Exit> {
+/// Deletes the entity that `KEY=NAME` or `KEY NAME` names.
+pub fn delete(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
     let (word, (key, name)) = match words {
         [] => return Err(bare("too few arguments for delete keyword")),
         [word] => (word, word.split_once('=').unwrap_or((word, ""))),
@@ -94,40 +100,38 @@ pub fn delete(session: &mut Session, words: &[String]) -> Result<(), Exit> {
         _ => return Err(too_many("delete")),
     };
     match find(ENTITIES, key) {
-        Some((_, Entity::Reservation)) => {
-            send(session, Action::Unreserve(name.into()), &format!("delete_reservation {word}"))
+        Some((_, ScontrolEntity::Reservation)) => {
+            send(shell, Action::Unreserve(name.into()), &format!("delete_reservation {word}"))
         }
-        Some((_, Entity::Partition)) => {
+        Some((_, ScontrolEntity::Partition)) => {
             let subject = Some(Subject::DeletePartition(name.into()));
             let action = Action::Amend(Amend { subject, settings: Vec::new() });
-            send(session, action, &format!("delete_partition {word}"))
+            send(shell, action, &format!("delete_partition {word}"))
         }
-        Some((key, Entity::Node)) => Err(Exit::error(format!("delete {key} is not supported yet"))),
+        Some((key, ScontrolEntity::Node)) => {
+            Err(Exit::error(format!("delete {key} is not supported yet")))
+        }
         _ => Err(bare(format_args!("Invalid deletion entity: {word}"))),
     }
 }
 
-fn send(session: &mut Session, action: Action, failure: &str) -> Result<(), Exit> {
-    match session.execute(action)? {
+fn send(shell: &mut ScontrolShell, action: Action, failure: &str) -> Result<(), Exit> {
+    match shell.execute(action)? {
         Reply::Refused(refusal) => Err(failed(failure, &refusal)),
         _ => Ok(()),
     }
 }
 
-pub fn failed(failure: &str, refused: &Refusal) -> Exit {
-    Exit::refusing(refused)
-        .and_bare(format_args!("{failure}: {}", refusal::message(refused.code())))
-}
-
-/// The keys are those of `slurm.conf`, and the controller reads them.
+/// Builds the change of a partition. The keys are those of `slurm.conf`, and the controller parses
+/// them.
 pub fn partition(words: &[String], subject: fn(String) -> Subject) -> Result<Amend, Exit> {
     let mut amend = Amend::default();
     for word in words {
         let invalid = || Exit::error(format_args!("Invalid input: {word}  Request aborted"));
-        match Pair::of(word).ok_or_else(invalid)? {
-            Pair { sign: Some(_), .. } => return Err(unsupported(word)),
-            Pair { key, value, .. } => match find(ENTITIES, key) {
-                Some((_, Entity::Partition)) => amend.subject = Some(subject(value.into())),
+        match KeyAssignment::of(word).ok_or_else(invalid)? {
+            KeyAssignment { sign: Some(_), .. } => return Err(unsupported(word)),
+            KeyAssignment { key, value, .. } => match find(ENTITIES, key) {
+                Some((_, ScontrolEntity::Partition)) => amend.subject = Some(subject(value.into())),
                 _ => amend.settings.push(Setting { key: key.into(), value: value.into() }),
             },
         }
@@ -136,7 +140,7 @@ pub fn partition(words: &[String], subject: fn(String) -> Subject) -> Result<Ame
 }
 
 #[derive(Clone, Copy)]
-enum NodeKey {
+enum NodeUpdateKey {
     Nodes,
     State,
     Reason,
@@ -144,15 +148,15 @@ enum NodeKey {
     Setting,
 }
 
-const NODE_KEYS: &[Keyword<NodeKey>] = &[
-    ("NodeName", 3, NodeKey::Nodes),
-    ("State", 1, NodeKey::State),
-    ("Reason", 1, NodeKey::Reason),
-    ("ActiveFeatures", 3, NodeKey::Setting),
-    ("AvailableFeatures", 3, NodeKey::Setting),
-    ("Features", 1, NodeKey::Setting),
-    ("Gres", 1, NodeKey::Setting),
-    ("Weight", 1, NodeKey::Setting),
+const NODE_KEYS: &[Keyword<NodeUpdateKey>] = &[
+    ("NodeName", 3, NodeUpdateKey::Nodes),
+    ("State", 1, NodeUpdateKey::State),
+    ("Reason", 1, NodeUpdateKey::Reason),
+    ("ActiveFeatures", 3, NodeUpdateKey::Setting),
+    ("AvailableFeatures", 3, NodeUpdateKey::Setting),
+    ("Features", 1, NodeUpdateKey::Setting),
+    ("Gres", 1, NodeUpdateKey::Setting),
+    ("Weight", 1, NodeUpdateKey::Setting),
 ];
 
 const CHANGES: &[Keyword<Change>] = &[
@@ -165,18 +169,22 @@ const CHANGES: &[Keyword<Change>] = &[
     ("UNDRAIN", 3, Change::Undrain),
 ];
 
-/// The settings come first, so that a node which resumes takes jobs as what it has become.
+/// Builds the changes of nodes. The settings are sent before the state, so that a resumed node
+/// takes jobs with its new settings.
 pub fn nodes(words: &[String]) -> Result<Vec<Action>, Exit> {
-    let (mut update, mut settings) = (UpdateNodes::default(), Vec::new());
+    let mut update = UpdateNodes::default();
+    let mut settings = Vec::new();
     for word in words {
-        let pair = Pair::of(word).filter(|pair| pair.sign.is_none());
+        let pair = KeyAssignment::of(word).filter(|pair| pair.sign.is_none());
         let pair = pair.and_then(|pair| Some((find(NODE_KEYS, pair.key)?, pair.value)));
         let ((title, key), value) = pair.ok_or_else(|| unsupported(word))?;
         match key {
-            NodeKey::Nodes => update.nodes = value.into(),
-            NodeKey::Reason => update.reason = value.trim_matches('"').into(),
-            NodeKey::Setting => settings.push(Setting { key: title.into(), value: value.into() }),
-            NodeKey::State => {
+            NodeUpdateKey::Nodes => update.nodes = value.into(),
+            NodeUpdateKey::Reason => update.reason = value.trim_matches('"').into(),
+            NodeUpdateKey::Setting => {
+                settings.push(Setting { key: title.into(), value: value.into() })
+            }
+            NodeUpdateKey::State => {
                 let valid = "Valid states are: DOWN DRAIN FAIL FUTURE IDLE RESUME UNDRAIN";
                 let invalid = || aborted(format_args!("Invalid input: {word}")).and_bare(valid);
                 update.set_change(find(CHANGES, value).ok_or_else(invalid)?.1);

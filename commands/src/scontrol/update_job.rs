@@ -1,95 +1,57 @@
-//! `scontrol update` for jobs: the table of their keys.
-
-use std::os::unix::ffi::OsStringExt;
+//! `scontrol update` for jobs. Most of its keys come from [`muster_slurm::job_options`].
 
 use muster_client::console;
 use muster_client::console::Exit;
 use muster_proto::v1::command::Action;
-use muster_proto::v1::job_change::{CountedList, Field, Gres, MailTypes, NodeRange};
-use muster_proto::v1::memory::Per;
+use muster_proto::v1::job_change::Field;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
-    Answer, Hold, JobChange, JobFilter, JobsChanged, Memory, QueueQuery, SetHold, UpdateJobs,
+    Answer, Hold, JobChange, JobFilter, JobsChanged, QueueQuery, SetHold, UpdateJobs,
 };
-use muster_slurm::syntax::{duration, mail, number, size};
+use muster_slurm::job_options::{self, OptionInput, UpdateKey};
+use muster_slurm::syntax::duration;
 use muster_slurm::units::Minutes;
 
-use super::control::{by_id, change, finished, id_filter, invalid_id, refusal_line};
-use super::words::{Keyword, Pair, aborted, find, no_changes, unsupported};
-use super::{NAME, Session};
-use crate::table::Units;
-use crate::views::job::Job;
-use crate::views::target::{self, Target};
-use crate::{job, users};
+use super::job_control::{by_id, change, finished, id_filter, invalid_id, refusal_line};
+use super::words::{KeyAssignment, Keyword, aborted, find, no_changes, unsupported};
+use super::{NAME, ScontrolShell};
+use crate::host::users;
+use crate::job;
+use crate::table::MemoryUnits;
+use crate::views::job::DisplayedJob;
+use crate::views::target;
+use crate::views::target::JobSelector;
 
 const CALL: &str = "slurm_update";
 
 #[derive(Clone, Copy)]
-enum Key {
+enum JobKey {
     Id,
     Name,
     User,
     TimeLimit,
     EndTime,
-    Text(fn(String) -> Field),
-    Count(fn(u32) -> Field),
-    /// `None` for a bad value.
-    Other(fn(&str) -> Option<Field>),
+    Option(&'static UpdateKey),
 }
 
-use Key::{Count, Other, Text};
+/// The keys that select jobs or take a relative value, and then those of the job options.
+fn keys() -> Vec<Keyword<JobKey>> {
+    let mut keys = vec![
+        ("JobId", 3, JobKey::Id),
+        ("JobName", 4, JobKey::Name),
+        ("Name", 2, JobKey::Name),
+        ("UserID", 3, JobKey::User),
+        ("TimeLimit", 5, JobKey::TimeLimit),
+        ("EndTime", 2, JobKey::EndTime),
+    ];
+    let of_options = job_options::update_keys().iter();
+    keys.extend(of_options.map(|key| (key.name, key.shortest, JobKey::Option(key))));
+    keys
+}
 
-/// An abbreviation means the first of these that it begins.
-const KEYS: &[Keyword<Key>] = &[
-    ("JobId", 3, Key::Id),
-    ("JobName", 4, Key::Name),
-    ("Name", 2, Key::Name),
-    ("UserID", 3, Key::User),
-    ("TimeLimit", 5, Key::TimeLimit),
-    ("EndTime", 2, Key::EndTime),
-    ("Account", 1, Text(Field::Account)),
-    ("ArrayTaskThrottle", 10, Count(Field::ArrayThrottle)),
-    ("Comment", 3, Text(Field::Comment)),
-    ("CPUsPerTask", 4, Count(Field::CpusPerTask)),
-    ("Dependency", 1, Text(Field::Dependency)),
-    ("Deadline", 3, Other(|text| time(text).map(Field::DeadlineMs))),
-    ("EligibleTime", 2, Other(begin)),
-    ("ExcNodeList", 3, Text(Field::ExcludedNodes)),
-    ("Features", 1, Text(Field::Constraint)),
-    ("Gres", 2, Other(gres)),
-    ("Licenses", 1, Other(licenses)),
-    ("MailType", 5, Other(mail_types)),
-    ("MailUser", 5, Text(Field::MailUser)),
-    ("MinCPUsNode", 4, Count(Field::MinCpusPerNode)),
-    ("MinMemoryCPU", 10, Other(|text| memory(text, Per::Cpu))),
-    ("MinMemoryNode", 10, Other(|text| memory(text, Per::Node))),
-    ("MinTmpDiskNode", 5, Other(|text| Some(Field::TmpDiskMib(size::parse(text).ok()?.0)))),
-    ("Nice", 2, Other(nice)),
-    ("NumCPUs", 4, Count(Field::Cpus)),
-    ("NumNodes", 4, Other(nodes)),
-    ("NumTasks", 4, Count(Field::Tasks)),
-    ("OverSubscribe", 2, Other(shares)),
-    ("Partition", 2, Text(Field::Partitions)),
-    ("Priority", 2, Count(Field::Priority)),
-    ("QOS", 2, Text(Field::Qos)),
-    ("ReqNodeList", 8, Text(Field::RequiredNodes)),
-    ("ReqNodes", 8, Other(nodes)),
-    ("ReqProcs", 4, Count(Field::Tasks)),
-    ("Requeue", 4, Count(|flag| Field::Requeue(flag > 0))),
-    ("ReservationName", 3, Text(Field::Reservation)),
-    ("Shared", 2, Other(shares)),
-    ("StartTime", 3, Other(begin)),
-    ("StdErr", 4, Text(|path| Field::Stderr(path.into()))),
-    ("StdIn", 4, Text(|path| Field::Stdin(path.into()))),
-    ("StdOut", 4, Text(|path| Field::Stdout(path.into()))),
-    ("TasksPerNode", 2, Count(Field::TasksPerNode)),
-    ("TresPerNode", 8, Other(gres)),
-    ("WCKey", 1, Text(Field::Wckey)),
-    ("WorkDir", 2, Other(work_dir)),
-];
-
+/// What one `scontrol update` asks of the jobs that it selects.
 #[derive(Debug, Default, PartialEq)]
-pub struct Update {
+pub struct JobUpdateRequest {
     pub filter: JobFilter,
     pub changes: Vec<Field>,
     /// `Priority=0`.
@@ -97,29 +59,38 @@ pub struct Update {
     pub end_ms: Option<i64>,
 }
 
-pub fn parse(words: &[String]) -> Result<Update, Exit> {
-    let (mut update, mut ids, mut name, mut uid) = (Update::default(), None, None, None);
+pub fn parse(words: &[String]) -> Result<JobUpdateRequest, Exit> {
+    let keys = keys();
+    let mut update = JobUpdateRequest::default();
+    let mut ids = None;
+    let mut name = None;
+    let mut uid = None;
     for word in words {
         let word = if word.eq_ignore_ascii_case("nice") { "Nice=100" } else { word };
-        let Pair { key, sign, value } =
-            Pair::of(word).ok_or_else(|| aborted(format_args!("Invalid input: {word}")))?;
-        let takes_sign = |(_, key): &(_, Key)| sign.is_none() || matches!(key, Key::TimeLimit);
-        let (title, key) = find(KEYS, key).filter(takes_sign).ok_or_else(|| unsupported(word))?;
+        let KeyAssignment { key, sign, value } = KeyAssignment::of(word)
+            .ok_or_else(|| aborted(format_args!("Invalid input: {word}")))?;
+        let takes_sign =
+            |(_, key): &(_, JobKey)| sign.is_none() || matches!(key, JobKey::TimeLimit);
+        let (title, key) = find(&keys, key).filter(takes_sign).ok_or_else(|| unsupported(word))?;
         let invalid = || Exit::error(format_args!("Invalid {title} value: {value}"));
         match key {
-            Key::Id => ids = Some(id_filter(value).ok_or_else(|| invalid_id(value))?),
-            Key::Name => name = Some(value.to_owned()),
-            Key::User => uid = Some(users::uid(value).ok_or_else(invalid)?),
-            Key::EndTime => update.end_ms = Some(job::future(value).map_err(|_| invalid())?),
-            Key::TimeLimit => update.add(
+            JobKey::Id => ids = Some(id_filter(value).ok_or_else(|| invalid_id(value))?),
+            JobKey::Name => name = Some(value.to_owned()),
+            JobKey::User => uid = Some(users::uid(value).ok_or_else(invalid)?),
+            JobKey::EndTime => {
+                update.end_ms = Some(job::future_time(value).map_err(|_| invalid())?)
+            }
+            JobKey::TimeLimit => update.add(
                 time_limit(sign, value).ok_or_else(|| Exit::error("Invalid TimeLimit value"))?,
             ),
-            Text(field) => update.add(field(value.into())),
-            Count(field) => update.add(field(number(value).ok_or_else(invalid)?)),
-            Other(read) => update.add(read(value).ok_or_else(invalid)?),
+            JobKey::Option(key) => {
+                let given = Some(value.as_ref());
+                let value = OptionInput { option: title, given, environment: &job::ENVIRONMENT };
+                update.add((key.parse)(value).ok_or_else(invalid)?);
+            }
         }
     }
-    // Beside an id, a name is the new one.
+    // With a JobId, JobName is the job's new name. Without one, JobName selects the jobs.
     let by_name = name.take_if(|_| ids.is_none());
     update.changes.extend(name.map(Field::Name));
     let by_name = by_name.map(|name| JobFilter { names: vec![name], ..JobFilter::default() });
@@ -131,7 +102,7 @@ pub fn parse(words: &[String]) -> Result<Update, Exit> {
     Ok(update)
 }
 
-impl Update {
+impl JobUpdateRequest {
     fn add(&mut self, field: Field) {
         match field {
             Field::Priority(0) => self.hold = true,
@@ -140,8 +111,8 @@ impl Update {
     }
 }
 
-pub fn run(session: &mut Session, words: &[String]) -> Result<(), Exit> {
-    let Update { filter, changes, hold, end_ms } = parse(words)?;
+pub fn run(session: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
+    let JobUpdateRequest { filter, changes, hold, end_ms } = parse(words)?;
     let filters = by_id(session, filter.clone())?;
     if let ([name], []) = (&filter.names[..], &filters[..]) {
         return Err(Exit::error(format_args!("No jobs with name '{name}'")));
@@ -168,20 +139,24 @@ pub fn run(session: &mut Session, words: &[String]) -> Result<(), Exit> {
     if refusals.is_empty() { Ok(()) } else { Err(Exit::silent(1)) }
 }
 
-fn send(session: &mut Session, filter: &JobFilter, fields: &[Field]) -> Result<JobsChanged, Exit> {
+fn send(
+    session: &mut ScontrolShell,
+    filter: &JobFilter,
+    fields: &[Field],
+) -> Result<JobsChanged, Exit> {
     let changes = fields.iter().map(|field| JobChange { field: Some(field.clone()) }).collect();
     let command = UpdateJobs { filter: Some(filter.clone()), changes, after: 0 };
     change(session, CALL, |after| Action::UpdateJobs(UpdateJobs { after, ..command.clone() }))
 }
 
-fn live(session: &mut Session, filter: &JobFilter) -> Result<Answer, Exit> {
+fn live(session: &mut ScontrolShell, filter: &JobFilter) -> Result<Answer, Exit> {
     let query = QueueQuery { filter: Some(filter.clone()), ..QueueQuery::default() };
     session.load(CALL, Subject::Queue(query))
 }
 
-/// An end is a time limit, which differs from job to job.
+/// Sets `EndTime`. Each job needs a time limit of its own for that, so each gets its own command.
 fn end_at(
-    session: &mut Session,
+    session: &mut ScontrolShell,
     filter: &JobFilter,
     end_ms: i64,
 ) -> Result<Vec<JobsChanged>, Exit> {
@@ -189,14 +164,15 @@ fn end_at(
     if answer.jobs.is_empty() && filter.names.is_empty() {
         return Err(Exit::silent(1).and_bare("Job is not running"));
     }
-    let limits = Job::all(&answer, Units::Fitting)
-        .map(|job| Ok((target::filter([&Target::of(job.view)]), minutes_until(&job, end_ms)?)));
+    let limits = DisplayedJob::all(&answer, MemoryUnits::Fitting).map(|job| {
+        Ok((target::filter([&JobSelector::of(job.view)]), minutes_until(&job, end_ms)?))
+    });
     let limits = limits.collect::<Result<Vec<_>, Exit>>()?.into_iter();
     limits.map(|(job, minutes)| send(session, &job, &[Field::TimeLimitMinutes(minutes)])).collect()
 }
 
-/// The shortest time limit that lets the job run until then.
-pub fn minutes_until(job: &Job, end_ms: i64) -> Result<u32, Exit> {
+/// The shortest time limit that lets the job run until `end_ms`.
+pub fn minutes_until(job: &DisplayedJob, end_ms: i64) -> Result<u32, Exit> {
     let refuse = |cause| Exit::silent(1).and_bare(format_args!("{cause} for job {}", job.name()));
     let start_ms = job.view.start_ms.ok_or_else(|| refuse("Job is not running"))?;
     let seconds = (end_ms - start_ms - job.suspended_ms()) / 1000;
@@ -217,49 +193,18 @@ fn time_limit(sign: Option<char>, text: &str) -> Option<Field> {
     })
 }
 
-/// Nothing clears it.
-fn time(text: &str) -> Option<i64> {
-    if text.is_empty() { Some(0) } else { job::future(text).ok() }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-fn begin(text: &str) -> Option<Field> {
-    time(text).map(Field::BeginMs)
-}
-
-fn gres(text: &str) -> Option<Field> {
-    let (gpus, counted) = job::per_node(text).ok()?;
-    Some(Field::Gres(Gres { gpus, counted }))
-}
-
-fn licenses(text: &str) -> Option<Field> {
-    Some(Field::Licenses(CountedList { counted: job::licenses(text).ok()? }))
-}
-
-fn mail_types(text: &str) -> Option<Field> {
-    let types = mail::parse(text).ok()?.into_iter().map(i32::from).collect();
-    Some(Field::MailTypes(MailTypes { types }))
-}
-
-fn memory(text: &str, per: Per) -> Option<Field> {
-    Some(Field::Memory(Memory { mib: size::parse(text).ok()?.0, per: per.into() }))
-}
-
-fn nice(text: &str) -> Option<Field> {
-    text.parse().ok().filter(|nice| (-job::NICEST..=job::NICEST).contains(nice)).map(Field::Nice)
-}
-
-fn nodes(text: &str) -> Option<Field> {
-    let (min, max) = text.split_once('-').unwrap_or((text, text));
-    let (min, max) = (number(min)?, number(max)?);
-    (min <= max).then_some(Field::Nodes(NodeRange { min, max: Some(max).filter(|&max| max > 0) }))
-}
-
-fn shares(text: &str) -> Option<Field> {
-    const WORDS: &[Keyword<bool>] =
-        &[("YES", 1, true), ("OK", 2, true), ("1", 1, true), ("NO", 1, false), ("0", 1, false)];
-    Some(Field::Exclusive(!find(WORDS, text)?.1))
-}
-
-fn work_dir(text: &str) -> Option<Field> {
-    Some(Field::WorkDir(std::path::absolute(text).ok()?.into_os_string().into_vec().into()))
+    /// If two keys share an abbreviation, they also share the shortest abbreviation of one of them.
+    #[test]
+    fn no_abbreviation_stands_for_two_keys() {
+        let keys = keys();
+        for (name, shortest, _) in &keys {
+            let word = &name[..*shortest];
+            let meanings = keys.iter().filter(|key| find(&[**key], word).is_some());
+            assert_eq!(meanings.count(), 1, "{word}");
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! The table of `scontrol`'s commands, and the small ones among them.
+//! The table of `scontrol`'s commands, with `ping`, `reconfigure` and `write`.
 
 use std::fs::OpenOptions;
 use std::io::Write;
@@ -12,13 +12,12 @@ use muster_proto::v1::query::Subject;
 use muster_slurm::refusal::{Code, refuse};
 
 use super::words::{Keyword, find, too_few, too_many};
-use super::{Session, cluster, control, show, update};
-use crate::options::VERSION;
-use crate::reconfigure;
-use crate::views::target::Target;
-use crate::views::{self, set};
+use super::{ScontrolShell, cluster, job_control, show, update};
+use crate::options::{VERSION, set};
+use crate::views::target::JobSelector;
+use crate::{output, queries, reconfigure};
 
-type Verb = fn(&mut Session, &[String]) -> Result<(), Exit>;
+type VerbHandler = fn(&mut ScontrolShell, &[String]) -> Result<(), Exit>;
 
 pub const SUMMARY: &str = "\
 Show the cluster in full, or change it. Without a command, read commands from standard input.
@@ -52,29 +51,29 @@ Commands:
   write batch_script ID [FILE|-]   Save a job's script, by default as slurm-ID.sh
   help, version, exit";
 
-/// `None` is for a command of Slurm's that Muster lacks.
-const VERBS: &[Keyword<Option<Verb>>] = &[
-    ("all", 2, Some(|session, _| set(&mut session.switches.all, true))),
+/// `None` marks a command of Slurm's that Muster lacks.
+const VERBS: &[Keyword<Option<VerbHandler>>] = &[
+    ("all", 2, Some(|shell, _| set(&mut shell.switches.all, true))),
     ("create", 2, Some(update::create)),
     ("delete", 3, Some(update::delete)),
-    ("details", 3, Some(|session, _| set(&mut session.switches.details, true))),
-    ("exit", 2, Some(|session, _| set(&mut session.ended, true))),
+    ("details", 3, Some(|shell, _| set(&mut shell.switches.details, true))),
+    ("exit", 2, Some(|shell, _| set(&mut shell.ended, true))),
     ("help", 2, Some(|_, _| console::print(super::command().help()))),
-    ("hide", 2, Some(|session, _| set(&mut session.switches.all, false))),
-    ("hold", 4, Some(|session, words| control::hold(session, words, Hold::Admin))),
-    ("holdu", 5, Some(|session, words| control::hold(session, words, Hold::User))),
-    ("oneliner", 1, Some(|session, _| set(&mut session.switches.one_line, true))),
+    ("hide", 2, Some(|shell, _| set(&mut shell.switches.all, false))),
+    ("hold", 4, Some(|shell, words| job_control::hold(shell, words, Hold::Admin))),
+    ("holdu", 5, Some(|shell, words| job_control::hold(shell, words, Hold::User))),
+    ("oneliner", 1, Some(|shell, _| set(&mut shell.switches.one_line, true))),
     ("ping", 3, Some(ping)),
-    ("quiet", 4, Some(|session, _| set(&mut session.switches.quiet, true))),
-    ("quit", 4, Some(|session, _| set(&mut session.ended, true))),
+    ("quiet", 4, Some(|shell, _| set(&mut shell.switches.quiet, true))),
+    ("quit", 4, Some(|shell, _| set(&mut shell.ended, true))),
     ("reconfigure", 3, Some(reconfigure)),
-    ("release", 3, Some(|session, words| control::hold(session, words, Hold::None))),
-    ("requeue", 3, Some(|session, words| control::requeue(session, words, Hold::None))),
-    ("requeuehold", 8, Some(|session, words| control::requeue(session, words, Hold::Requeued))),
-    ("resume", 3, Some(|session, words| control::suspend(session, words, true))),
+    ("release", 3, Some(|shell, words| job_control::hold(shell, words, Hold::None))),
+    ("requeue", 3, Some(|shell, words| job_control::requeue(shell, words, Hold::None))),
+    ("requeuehold", 8, Some(|shell, words| job_control::requeue(shell, words, Hold::Requeued))),
+    ("resume", 3, Some(|shell, words| job_control::suspend(shell, words, true))),
     ("show", 3, Some(show::show)),
-    ("suspend", 2, Some(|session, words| control::suspend(session, words, false))),
-    ("uhold", 2, Some(|session, words| control::hold(session, words, Hold::User))),
+    ("suspend", 2, Some(|shell, words| job_control::suspend(shell, words, false))),
+    ("uhold", 2, Some(|shell, words| job_control::hold(shell, words, Hold::User))),
     ("update", 1, Some(update::update)),
     ("version", 4, Some(|_, _| console::print(format!("{VERSION}\n")))),
     ("write", 5, Some(write)),
@@ -99,21 +98,21 @@ const VERBS: &[Keyword<Option<Verb>>] = &[
     ("wait_job", 2, None),
 ];
 
-pub fn run(session: &mut Session, words: &[String]) -> Result<(), Exit> {
+pub fn run(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
     let Some((verb, rest)) = words.split_first() else { return Ok(()) };
     match find(VERBS, verb) {
-        Some((_, Some(run))) => run(session, rest),
+        Some((_, Some(run))) => run(shell, rest),
         Some((verb, None)) => Err(Exit::error(format_args!("{verb} is not supported yet"))),
         None => Err(Exit::silent(1).and_bare(format_args!("invalid keyword: {verb}"))),
     }
 }
 
-fn ping(session: &mut Session, words: &[String]) -> Result<(), Exit> {
+fn ping(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
     if !words.is_empty() {
         return Err(too_many("ping"));
     }
-    let controllers = session.client()?.controllers()?;
-    session.print(0, |page| cluster::ping(&controllers, page))?;
+    let controllers = shell.client()?.controllers()?;
+    shell.print(0, |page| cluster::ping(&controllers, page))?;
     if cluster::has_quorum(&controllers) {
         Ok(())
     } else {
@@ -121,20 +120,20 @@ fn ping(session: &mut Session, words: &[String]) -> Result<(), Exit> {
     }
 }
 
-fn reconfigure(session: &mut Session, words: &[String]) -> Result<(), Exit> {
+fn reconfigure(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
     if !words.is_empty() {
         return Err(too_many("reconfigure"));
     }
-    let applied = reconfigure::apply(session.checked_client()?, None, false);
-    applied.map_err(|error| match error.downcast_ref::<reconfigure::Refused>() {
+    let applied = reconfigure::apply(shell.checked_client()?, None, false);
+    applied.map_err(|error| match error.downcast_ref::<reconfigure::ConfigRefused>() {
         Some(refused) if refused.denies_the_user() => {
-            views::failed("slurm_reconfigure", "Invalid user id")
+            queries::failed("slurm_reconfigure", "Invalid user id")
         }
         _ => Exit::error(format_args!("{error:#}")),
     })
 }
 
-fn write(session: &mut Session, words: &[String]) -> Result<(), Exit> {
+fn write(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
     const CALL: &str = "job script retrieval";
     let (id, path) = match words {
         [what, ..] if find(&[("batch_script", 1, ())], what).is_none() => {
@@ -145,25 +144,25 @@ fn write(session: &mut Session, words: &[String]) -> Result<(), Exit> {
         [_, id, path] => (id, Some(path.clone())),
         _ => return Err(too_many("write")),
     };
-    let invalid = || views::refused_by(CALL, &refuse(Code::InvalidJobId));
-    let target = Target::parse(id).filter(|it| it.step.is_none()).ok_or_else(invalid)?;
+    let invalid = || queries::refused_by(CALL, &refuse(Code::InvalidJobId));
+    let target = JobSelector::parse(id).filter(|it| it.step.is_none()).ok_or_else(invalid)?;
     let job = target.job;
     let part = match target.tasks {
-        Some(_) => session.load(CALL, target.query())?.jobs.first().ok_or_else(invalid)?.id,
+        Some(_) => shell.load(CALL, target.query())?.jobs.first().ok_or_else(invalid)?.id,
         None => job,
     };
     let path = path.unwrap_or_else(|| format!("slurm-{job}.sh"));
-    let answer = session.load(CALL, Subject::Payload(part))?;
+    let answer = shell.load(CALL, Subject::Payload(part))?;
     if answer.erased().any(|part| part == Part::Script) {
-        return Err(views::refused_by(CALL, &refuse(Code::Erased)));
+        return Err(queries::refused_by(CALL, &refuse(Code::Erased)));
     }
     let script = answer.payload.unwrap_or_default().script;
     if path == "-" {
-        return views::print_file(&script);
+        return output::print_file(&script);
     }
-    // A script may hold secrets, so a new file is its owner's alone.
+    // A script may hold secrets, so only its owner can read a new file.
     let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path);
     let written = file.and_then(|mut file| file.write_all(&script));
     written.map_err(|error| Exit::error(format_args!("cannot write {path}: {error}")))?;
-    session.print(0, |page| page.line(format!("batch script for job {job} written to {path}")))
+    shell.print(0, |page| page.line(format!("batch script for job {job} written to {path}")))
 }

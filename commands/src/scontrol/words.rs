@@ -1,10 +1,12 @@
-//! The words of `scontrol`'s commands: keywords that may be shortened, and lines to split.
+//! Parses the words of `scontrol`'s commands, and words their common errors.
 
 use std::fmt::{self, Display};
 
 use muster_client::console::Exit;
+use muster_proto::v1::Refusal;
+use muster_slurm::refusal;
 
-/// A word, the fewest letters that stand for it, and its meaning.
+/// A keyword, the length of its shortest abbreviation, and its meaning.
 pub type Keyword<T> = (&'static str, usize, T);
 
 /// The first keyword that `word` stands for, in any letter case.
@@ -18,27 +20,27 @@ pub fn find<T: Copy>(keywords: &[Keyword<T>], word: &str) -> Option<(&'static st
 
 /// `KEY=VALUE`, `KEY+=VALUE` or `KEY-=VALUE`.
 #[derive(Clone, Copy)]
-pub struct Pair<'a> {
+pub struct KeyAssignment<'a> {
     pub key: &'a str,
     pub sign: Option<char>,
     pub value: &'a str,
 }
 
-impl<'a> Pair<'a> {
+impl<'a> KeyAssignment<'a> {
     pub fn of(word: &'a str) -> Option<Self> {
         let (left, value) = word.split_once('=')?;
         let key = left.strip_suffix(['+', '-']).unwrap_or(left);
         Some(Self { key, sign: left[key.len()..].chars().next(), value })
     }
 
-    /// The value of a key that takes no sign, or else the complaint.
+    /// The value of a key that takes no sign. A sign gives an error message.
     pub fn plain(self) -> Result<&'a str, String> {
         self.sign
             .map_or(Ok(self.value), |sign| Err(format!("{}{sign}= is not supported", self.key)))
     }
 }
 
-impl Display for Pair<'_> {
+impl Display for KeyAssignment<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}{}={}", self.key, String::from_iter(self.sign), self.value)
     }
@@ -78,4 +80,9 @@ pub fn split(line: &str) -> Vec<String> {
     }
     words.retain(|word| !word.is_empty());
     words
+}
+
+pub fn failed(failure: &str, refused: &Refusal) -> Exit {
+    Exit::refusing(refused)
+        .and_bare(format_args!("{failure}: {}", refusal::message(refused.code())))
 }

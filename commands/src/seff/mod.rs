@@ -10,19 +10,20 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use muster_client::console::Exit;
-use muster_client::{Client, console};
+use muster_client::{BlockingClient, console};
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{HistoryQuery, JobState};
 use muster_slurm::syntax::duration::padded;
 
-use self::usage::Use;
+use self::usage::JobEfficiency;
 pub use self::usage::size;
-use crate::options::{Command, Opt, Order};
-use crate::sacct::row::state_of;
-use crate::table::Units;
-use crate::views;
-use crate::views::job::Job;
-use crate::views::target::{self, Target};
+use crate::accounting::row::state_of;
+use crate::options::{CommandSyntax, OperandOrder, Opt};
+use crate::table::MemoryUnits;
+use crate::views::job::DisplayedJob;
+use crate::views::target;
+use crate::views::target::JobSelector;
+use crate::{output, queries};
 
 const NAME: &str = "seff";
 
@@ -30,13 +31,13 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
     console::finish(NAME, run(&args))
 }
 
-pub(crate) fn command() -> Command<()> {
-    Command {
+pub(crate) fn command() -> CommandSyntax<()> {
+    CommandSyntax {
         name: NAME,
         operands: "JOB[_TASK]",
         summary: "Show how well a job used its CPUs, memory and GPUs, and what it cost. \
                   The id of an array gives a summary of its tasks.",
-        order: Order::Permute,
+        order: OperandOrder::Permute,
         misuse_status: 1,
         options: vec![Opt::help().short('h'), Opt::usage(), Opt::version()],
     }
@@ -46,20 +47,23 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     let [id] = &command().parse(&mut (), args)?[..] else {
         return Err(Exit::error("name one job, as in `seff 12` or `seff 12_3`"));
     };
-    let target = id.to_str().and_then(Target::parse).filter(|target| target.step.is_none());
+    let target = id.to_str().and_then(JobSelector::parse).filter(|target| target.step.is_none());
     let target = target.ok_or_else(|| Exit::error(format!("Invalid job id: {}", id.display())))?;
     let filter = Some(target::filter([&target]));
     let query = HistoryQuery { filter, every_attempt: true, steps: true, ..Default::default() };
-    let answer = views::load(&mut Client::connect()?, "seff:", Subject::History(query))?;
-    let attempts = Vec::from_iter(Job::all(&answer, Units::default()).map(Job::picked));
+    let answer = queries::load(&mut BlockingClient::connect()?, "seff:", Subject::History(query))?;
+    let attempts = Vec::from_iter(
+        DisplayedJob::all(&answer, MemoryUnits::default()).map(DisplayedJob::with_task_listed),
+    );
     let lines = report(&attempts).ok_or_else(|| Exit::silent(2).and_bare("Job not found."))?;
-    views::print(&views::style(NAME), answer.now_ms, |page| {
+    output::print(&output::style(NAME), answer.now_ms, |page| {
         lines.into_iter().try_for_each(|line| page.line(line))
     })
 }
 
-/// Efficiency is that of each job's last attempt. The cost is that of all.
-pub fn report(attempts: &[Job]) -> Option<Vec<String>> {
+/// The lines of the report. The efficiency is that of each job's last attempt, and the cost covers
+/// all attempts.
+pub fn report(attempts: &[DisplayedJob]) -> Option<Vec<String>> {
     let attempts = &of_latest_jobs(attempts);
     let lasts: BTreeMap<_, _> = attempts.iter().map(|job| (job.view.id, *job)).collect();
     let mut lines = match &Vec::from_iter(lasts.into_values())[..] {
@@ -71,12 +75,13 @@ pub fn report(attempts: &[Job]) -> Option<Vec<String>> {
     Some(lines)
 }
 
-/// Slurm may have given one id to several jobs. Of those, this keeps the attempts of the last, in order.
-fn of_latest_jobs<'a>(attempts: &[Job<'a>]) -> Vec<Job<'a>> {
+/// An imported history may have one id for several jobs. This keeps the attempts of the last job
+/// with each id, in order.
+fn of_latest_jobs<'a>(attempts: &[DisplayedJob<'a>]) -> Vec<DisplayedJob<'a>> {
     let mut attempts = attempts.to_vec();
     attempts.sort_by_key(|job| (job.view.id, job.view.end_ms.filter(|_| job.view.imported)));
     let of_one_id = attempts.chunk_by(|a, b| a.view.id == b.view.id);
-    let is_same_job = |earlier: &Job, later: &Job| {
+    let is_same_job = |earlier: &DisplayedJob, later: &DisplayedJob| {
         let is_cut_short = matches!(
             earlier.state(),
             JobState::Requeued | JobState::NodeFail | JobState::Preempted
@@ -86,7 +91,7 @@ fn of_latest_jobs<'a>(attempts: &[Job<'a>]) -> Vec<Job<'a>> {
     of_one_id.flat_map(|all| all.chunk_by(is_same_job).next_back()).flatten().copied().collect()
 }
 
-fn one(job: &Job) -> Vec<String> {
+fn one(job: &DisplayedJob) -> Vec<String> {
     let mut lines = vec![format!("Job ID: {}", job.view.id)];
     lines.extend(job.array().map(|_| format!("Array Job ID: {}", job.name())));
     lines.extend(ownership(job));
@@ -103,7 +108,7 @@ fn one(job: &Job) -> Vec<String> {
         nodes => lines
             .extend([format!("Nodes: {nodes}"), format!("Cores per node: {}", tres.cpus / nodes)]),
     }
-    let Some(used) = Use::of(job) else {
+    let Some(used) = JobEfficiency::of(job) else {
         let why =
             if job.has_ended() { "that never ran".into() } else { format!("in the {state} state") };
         lines.push(format!("Efficiency not available for jobs {why}."));
@@ -124,7 +129,7 @@ fn one(job: &Job) -> Vec<String> {
     lines
 }
 
-fn summary(tasks: &[Job]) -> Vec<String> {
+fn summary(tasks: &[DisplayedJob]) -> Vec<String> {
     let mut states = BTreeMap::<_, usize>::new();
     for job in tasks {
         *states.entry(state_of(job).long).or_default() += job.unfolded().count();
@@ -133,14 +138,15 @@ fn summary(tasks: &[Job]) -> Vec<String> {
     let mut lines = vec![format!("Array Job ID: {}", tasks[0].rank().0)];
     lines.extend(ownership(&tasks[0]));
     lines.push(format!("Tasks: {} ({})", states.values().sum::<usize>(), counts.join(", ")));
-    let uses = Vec::from_iter(tasks.iter().filter_map(Use::of));
-    let Some(all) = uses.iter().copied().reduce(Use::and) else {
+    let uses = Vec::from_iter(tasks.iter().filter_map(JobEfficiency::of));
+    let Some(all) = uses.iter().copied().reduce(JobEfficiency::and) else {
         lines.push("Efficiency not available until a task has run to its end.".into());
         return lines;
     };
-    let spread = |name: &str, figure: fn(&Use) -> f64, show: fn(f64) -> String| {
+    let spread = |name: &str, figure: fn(&JobEfficiency) -> f64, show: fn(f64) -> String| {
         let figures = || uses.iter().map(figure);
-        let (least, most) = (figures().fold(f64::MAX, f64::min), figures().fold(0.0, f64::max));
+        let least = figures().fold(f64::MAX, f64::min);
+        let most = figures().fold(0.0, f64::max);
         let mean = figures().sum::<f64>() / uses.len() as f64;
         format!("{name} per task: min {}, mean {}, max {}", show(least), show(mean), show(most))
     };
@@ -150,26 +156,28 @@ fn summary(tasks: &[Job]) -> Vec<String> {
         spread("CPU Efficiency", |it| it.cpus.percent(), percent),
         spread("Wall-clock time", |it| it.wall_s as f64, |seconds| padded(seconds as u64)),
         spread("Memory Utilized", |it| it.memory as f64, |bytes| size(bytes as u64)),
-        spread("Memory Efficiency", Use::memory_percent, percent),
+        spread("Memory Efficiency", JobEfficiency::memory_percent, percent),
     ]);
     lines.extend(all.of_gpus());
     lines
 }
 
-fn ownership(job: &Job) -> [String; 2] {
+fn ownership(job: &DisplayedJob) -> [String; 2] {
     [
         format!("Cluster: {}", job.cluster),
         format!("User/Group: {}/{}", job.owner.name, job.owner.group),
     ]
 }
 
-/// The seconds are `sacct`'s, so that this agrees with `sreport`.
-fn cost(attempts: &[Job]) -> Vec<String> {
+/// The lines on cost. They use the same elapsed seconds as `sacct`, so that the cost agrees with
+/// `sreport`.
+fn cost(attempts: &[DisplayedJob]) -> Vec<String> {
     let ran = Vec::from_iter(attempts.iter().filter(|job| job.view.start_ms.is_some()));
     let Some(last) = ran.last() else { return Vec::new() };
-    let of = |job: &&Job| u128::from(job.billing_millionths()) * u128::from(job.elapsed_s());
+    let of =
+        |job: &&DisplayedJob| u128::from(job.billing_millionths()) * u128::from(job.elapsed_s());
     let total = decimal((ran.iter().map(of).sum::<u128>() + 1800) / 3600);
-    let so_far = if attempts.iter().all(Job::has_ended) { "" } else { " so far" };
+    let so_far = if attempts.iter().all(DisplayedJob::has_ended) { "" } else { " so far" };
     let repeats = match ran.iter().filter(|job| job.view.attempt > 0).count() {
         0 => String::new(),
         _ => format!(", over {} attempts", ran.len()),
@@ -180,7 +188,7 @@ fn cost(attempts: &[Job]) -> Vec<String> {
     rate.into_iter().chain([format!("Cost: {total} billing-hours{so_far}{repeats}")]).collect()
 }
 
-/// With no more digits than it needs.
+/// Writes millionths as a decimal number without trailing zeros.
 fn decimal(millionths: u128) -> String {
     let text = format!("{}.{:06}", millionths / 1_000_000, millionths % 1_000_000);
     text.trim_end_matches('0').trim_end_matches('.').into()

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use muster_slurm::syntax::hostlist;
 
-use crate::views::job::Job;
-use crate::views::step::Step;
+use crate::views::job::DisplayedJob;
+use crate::views::step::DisplayedStep;
 
-/// Steps that ran side by side on a node are taken to have peaked at once, within what the job held there.
-/// The script is not added to them, since it mostly waits while they run.
-pub fn peak_bytes(job: &Job) -> u64 {
+/// Steps that overlapped on a node are assumed to have peaked together, up to the memory that the
+/// job held there. The script is not added to the steps, since it mostly waits while they run.
+pub fn peak_bytes(job: &DisplayedJob) -> u64 {
     let mut changes = BTreeMap::<String, Vec<(i64, i128)>>::new();
-    for step in Step::all(*job) {
+    for step in DisplayedStep::all(*job) {
         let Some(view) = step.view else { continue };
         let Some(end_ms) = view.end_ms else { continue };
         let bytes = i128::from(on_one_node(step));
@@ -26,13 +26,15 @@ pub fn peak_bytes(job: &Job) -> u64 {
             held => sum.min(held.saturating_mul(1 << 20)),
         })
     });
-    together.chain(Step::all(*job).map(on_one_node)).max().unwrap_or(0)
+    together.chain(DisplayedStep::all(*job).map(on_one_node)).max().unwrap_or(0)
 }
 
-/// Each change is a time and an amount. At one time, what ends comes before what starts.
+/// The highest running total. Each change is a time and an amount, and at equal times a decrease
+/// comes first.
 fn highest_sum(mut changes: Vec<(i64, i128)>) -> u64 {
     changes.sort_unstable();
-    let (mut sum, mut highest) = (0, 0);
+    let mut sum = 0;
+    let mut highest = 0;
     for (_, change) in changes {
         sum += change;
         highest = sum.max(highest);
@@ -40,8 +42,9 @@ fn highest_sum(mut changes: Vec<(i64, i128)>) -> u64 {
     highest.try_into().unwrap_or(u64::MAX)
 }
 
-/// Slurm measures tasks and not nodes, so an imported step's are taken to have been even over its nodes.
-fn on_one_node(step: Step) -> u64 {
+/// A step's peak on one node. Slurm measures tasks and not nodes, so an imported step is assumed to
+/// be spread evenly over its nodes.
+fn on_one_node(step: DisplayedStep) -> u64 {
     let usage = step.usage().unwrap_or_default();
     let imported = usage.resident.filter(|_| step.job.view.imported);
     let mean = imported.and_then(|resident| resident.total_bytes.checked_div(step.tres().nodes));

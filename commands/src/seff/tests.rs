@@ -1,9 +1,11 @@
+//! Tests of the reports on made-up jobs.
+
 use muster_proto::v1::{Answer, GpuUsage, JobState, JobView, Outcome, Usage, outcome};
 
 use super::*;
 use crate::views::builders::job;
 
-/// An hour on two CPUs, a gibibyte and a GPU, at 2.78.
+/// A job that ran for an hour on two CPUs, a gibibyte and a GPU, at a billing rate of 2.78.
 fn ran(id: u64, state: JobState, cpu_s: u64) -> crate::views::builders::JobBuilder {
     let usage = Usage {
         user_us: cpu_s * 1_000_000,
@@ -25,7 +27,9 @@ fn ran(id: u64, state: JobState, cpu_s: u64) -> crate::views::builders::JobBuild
 
 fn shown(jobs: Vec<JobView>) -> String {
     let answer = Answer { jobs, cluster_name: "test".into(), ..Answer::default() };
-    let attempts = Vec::from_iter(Job::all(&answer, Units::default()).map(Job::picked));
+    let attempts = Vec::from_iter(
+        DisplayedJob::all(&answer, MemoryUnits::default()).map(DisplayedJob::with_task_listed),
+    );
     report(&attempts).unwrap().join("\n")
 }
 
@@ -63,14 +67,16 @@ fn an_array_is_summed_over_the_tasks_that_have_ended() {
 
 #[test]
 fn memory_is_the_peak_of_all_tasks_and_of_steps_that_ran_side_by_side() {
-    // Each step has four tasks of equal size, and is its node, its start and its end in seconds, and its MiB.
+    // Each step has four tasks of equal size. A tuple gives its nodes, its start and end in
+    // seconds, and its MiB.
     let utilized = |steps: &[(&str, i64, i64, u64)]| {
         let mut job = job(1, "x").on(&["n1", "n2"]).ended(JobState::Completed, 0, 0);
         for &(node, start, end, mib) in steps {
             job = job.step(JobState::Completed, 0);
             let step = job.0.steps.last_mut().unwrap();
-            (step.nodes, step.start_ms, step.end_ms) =
-                (node.into(), start * 1000, Some(end * 1000));
+            step.nodes = node.into();
+            step.start_ms = start * 1000;
+            step.end_ms = Some(end * 1000);
             let usage = step.outcome.as_mut().unwrap().usage.as_mut().unwrap();
             usage.peak_memory_bytes = mib << 20;
             usage.resident.get_or_insert_default().max_bytes = mib << 18;

@@ -1,10 +1,10 @@
-//! What an attempt held, and how much of that it used.
+//! The resources that an attempt held, and how much of them it used.
 
 use muster_slurm::syntax::duration::padded;
 
 use super::peak::peak_bytes;
-use crate::sacct::row::Row;
-use crate::views::job::Job;
+use crate::accounting::row::AccountingRow;
+use crate::views::job::DisplayedJob;
 
 pub fn size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() / 10).clamp(2, 4);
@@ -12,17 +12,17 @@ pub fn size(bytes: u64) -> String {
     format!("{:.2} {unit}", bytes as f64 / 1024_f64.powi(power as i32))
 }
 
-/// For how many milliseconds some devices were busy and were held, each added up over the devices.
+/// The milliseconds for which CPUs or GPUs were busy and were held, each summed over the devices.
 #[derive(Clone, Copy, Default)]
-pub struct Duty {
+pub struct DeviceTime {
     busy: u64,
     held: u64,
 }
 
-impl Duty {
+impl DeviceTime {
     fn and(self, other: Self) -> Self {
-        let (busy, held) =
-            (self.busy.saturating_add(other.busy), self.held.saturating_add(other.held));
+        let busy = self.busy.saturating_add(other.busy);
+        let held = self.held.saturating_add(other.held);
         Self { busy, held }
     }
 
@@ -48,29 +48,30 @@ fn percent(part: u64, whole: u64) -> f64 {
 }
 
 #[derive(Clone, Copy)]
-pub struct Use {
+pub struct JobEfficiency {
     pub wall_s: u64,
-    pub cpus: Duty,
-    /// In bytes: its peak on any one node, and the most that it held on one.
+    pub cpus: DeviceTime,
+    /// The peak on any one node, and the most that was held on any one node, both in bytes.
     pub memory: u64,
     pub memory_held: u64,
     has_gpus: bool,
-    /// Of those that were measured.
-    gpus: Duty,
+    /// The time of the GPUs that were measured.
+    gpus: DeviceTime,
     gpu_memory: u64,
 }
 
-impl Use {
-    /// Usage is known once an attempt has ended.
-    pub fn of(job: &Job) -> Option<Self> {
+impl JobEfficiency {
+    /// Gives `None` until the attempt has run and ended.
+    pub fn of(job: &DisplayedJob) -> Option<Self> {
         let ran_ms = job.view.end_ms? - job.view.start_ms? - job.suspended_ms();
         let held = |count: u64| count.saturating_mul(ran_ms.max(0).unsigned_abs());
-        let (tres, used) = (job.allocated(), Row::of_job(*job).usage.unwrap_or_default());
+        let tres = job.allocated();
+        let used = AccountingRow::of_job(*job).usage.unwrap_or_default();
         let gpus = job.view.outcome.as_ref().and_then(|outcome| outcome.usage?.gpus);
         let largest_share = job.shares().iter().map(|share| share.memory_mib).max();
         Some(Self {
             wall_s: job.elapsed_s(),
-            cpus: Duty {
+            cpus: DeviceTime {
                 busy: used.user_us.saturating_add(used.system_us) / 1000,
                 held: held(tres.cpus),
             },
@@ -78,7 +79,7 @@ impl Use {
             memory_held: largest_share?.saturating_mul(1 << 20),
             has_gpus: tres.gpus > 0,
             gpus: gpus
-                .map(|it| Duty { busy: it.busy_ms, held: held(tres.gpus) })
+                .map(|gpus| DeviceTime { busy: gpus.busy_ms, held: held(tres.gpus) })
                 .unwrap_or_default(),
             gpu_memory: gpus.map_or(0, |gpus| gpus.peak_memory_bytes),
         })

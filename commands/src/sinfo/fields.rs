@@ -5,92 +5,107 @@ use muster_proto::v1::partition_config::State;
 use muster_slurm::config::{node_addr, node_hostname};
 use muster_slurm::units::Minutes;
 
-use crate::table::{Field, NA, NULL, Value};
-use crate::views::node::{Node, Shown, hundredths};
+use crate::table::{CellValue, FormatField, NA, NULL};
+use crate::views::node::{DisplayedNode, NodeDisplayState, hundredths};
 
-pub enum Get {
-    /// Partitions that differ in it have rows of their own.
-    Partition(for<'a> fn(&'a PartitionConfig) -> Value<'a>),
-    /// Nodes that differ in it have rows of their own. The text is for a row without nodes.
-    Node(for<'a> fn(&Node<'a>) -> Value<'a>, &'static str),
-    /// A row shows the least and the most of its nodes. They are split only by `--exact`.
-    Amount(fn(&Node) -> Option<u64>, fn(u64, u64) -> String),
-    /// A summary of the row's nodes. They are split only by `--exact`.
-    Summary(for<'a> fn(&[Node<'a>]) -> Value<'a>),
+pub enum SinfoGetter {
+    /// A value of the partition. Partitions with different values get separate rows.
+    Partition(for<'a> fn(&'a PartitionConfig) -> CellValue<'a>),
+    /// A value of the node. Nodes with different values get separate rows. The text is shown in a
+    /// row without nodes.
+    Node(for<'a> fn(&DisplayedNode<'a>) -> CellValue<'a>, &'static str),
+    /// A number, of which a row shows the least and the most among its nodes. Only `--exact` splits
+    /// rows by it.
+    Amount(fn(&DisplayedNode) -> Option<u64>, fn(u64, u64) -> String),
+    /// A summary of the row's nodes. Only `--exact` splits rows by it.
+    Summary(for<'a> fn(&[DisplayedNode<'a>]) -> CellValue<'a>),
     /// A count or a list of the row's nodes, which never splits them.
-    Total(for<'a> fn(&[Node<'a>]) -> Value<'a>),
+    Total(for<'a> fn(&[DisplayedNode<'a>]) -> CellValue<'a>),
 }
 
-use Get::{Amount, Partition, Summary, Total};
+use SinfoGetter::{Amount, Partition, Summary, Total};
 
-const fn field(letter: char, names: &'static str, heading: &'static str, get: Get) -> Field<Get> {
-    Field { letter: Some(letter), names, heading, get }
+const fn field(
+    letter: char,
+    names: &'static str,
+    heading: &'static str,
+    get: SinfoGetter,
+) -> FormatField<SinfoGetter> {
+    FormatField { letter: Some(letter), names, heading, get }
 }
 
-const fn named(names: &'static str, heading: &'static str, get: Get) -> Field<Get> {
-    Field { letter: None, names, heading, get }
+const fn named(
+    names: &'static str,
+    heading: &'static str,
+    get: SinfoGetter,
+) -> FormatField<SinfoGetter> {
+    FormatField { letter: None, names, heading, get }
 }
 
 #[rustfmt::skip]
-pub static FIELDS: &[Field<Get>] = &[
+pub static FIELDS: &[FormatField<SinfoGetter>] = &[
     field('a', "Available", "AVAIL", Partition(availability)),
-    field('b', "features_act", "ACTIVE_FEATURES", Get::Node(|n| n.active_features(), "(null)")),
+    field('b', "features_act", "ACTIVE_FEATURES", SinfoGetter::Node(|n| n.active_features(), "(null)")),
     field('c', "CPUs", "CPUS", Amount(|n| Some(n.config.cpus.into()), at_least)),
     field('d', "Disk", "TMP_DISK", Amount(|n| Some(n.config.tmp_disk_mib), at_least)),
     field('e', "FreeMem", "FREE_MEM", Amount(|n| n.free_memory_mib(), between)),
-    field('f', "Features", "AVAIL_FEATURES", Get::Node(|n| n.features(), "(null)")),
-    field('g', "Groups", "GROUPS", Partition(|p| Value::from(p.allow_groups.join(",")).or("all".into()))),
+    field('f', "Features", "AVAIL_FEATURES", SinfoGetter::Node(|n| n.features(), "(null)")),
+    field('g', "Groups", "GROUPS", Partition(|p| CellValue::from(p.allow_groups.join(",")).or("all".into()))),
     field('h', "OverSubscribe", "OVERSUBSCRIBE", Partition(over_subscribe)),
     field('l', "Time", "TIMELIMIT", Partition(|p| limit(p.max_time_minutes))),
     field('m', "Memory", "MEMORY", Amount(|n| Some(n.config.memory_mib), at_least)),
-    field('n', "NodeHost", "HOSTNAMES", Get::Node(|n| Value::hosts([node_hostname(n.config)]), "")),
-    field('o', "NodeAddr", "NODE_ADDR", Get::Node(|n| Value::hosts([node_addr(n.config)]), "")),
+    field('n', "NodeHost", "HOSTNAMES", SinfoGetter::Node(|n| CellValue::hosts([node_hostname(n.config)]), "")),
+    field('o', "NodeAddr", "NODE_ADDR", SinfoGetter::Node(|n| CellValue::hosts([node_addr(n.config)]), "")),
     field('p', "PriorityTier Priority", "PRIO_TIER", Partition(|p| p.priority_tier.into())),
     field('r', "Root", "ROOT", Partition(|p| if p.root_only { "yes" } else { "no" }.into())),
     field('s', "Size", "JOB_SIZE", Partition(job_size)),
-    field('t', "StateCompact", "STATE", Get::Node(|n| state(n, n.shown().names()[0]), "n/a")),
-    field('u', "User", "USER", Get::Node(|n| n.outage_by().unwrap_or("Unknown").into(), "Unknown")),
-    field('v', "Version", "VERSION", Get::Node(|n| n.version(), "N/A")),
+    field('t', "StateCompact", "STATE", SinfoGetter::Node(|n| state(n, n.display_state().names()[0]), "n/a")),
+    field('u', "User", "USER", SinfoGetter::Node(|n| n.outage_by().unwrap_or("Unknown").into(), "Unknown")),
+    field('v', "Version", "VERSION", SinfoGetter::Node(|n| n.version(), "N/A")),
     field('w', "Weight", "WEIGHT", Amount(|n| Some(n.config.weight.into()), at_least)),
     field('z', "SocketCoreThread", "S:C:T", Summary(geometry)),
     field('A', "NodeAI", "NODES(A/I)", Total(|nodes| slashed(&node_counts(nodes)[..2]))),
     field('B', "MaxCPUsPerNode", "MAX_CPUS_PER_NODE", Partition(|_| "UNLIMITED".into())),
     field('C', "CPUsState", "CPUS(A/I/O/T)", Total(|nodes| slashed(&cpu_counts(nodes)))),
     field('D', "Nodes", "NODES", Total(|nodes| nodes.len().into())),
-    field('E', "Reason", "REASON", Get::Node(|n| n.explained_outage().map_or("none", |o| &o.reason).into(), "none")),
+    field('E', "Reason", "REASON", SinfoGetter::Node(|n| n.explained_outage().map_or("none", |o| &o.reason).into(), "none")),
     field('F', "NodeAIOT", "NODES(A/I/O/T)", Total(|nodes| slashed(&node_counts(nodes)))),
-    field('G', "Gres", "GRES", Get::Node(|n| n.gres(), "(null)")),
-    field('H', "TimeStamp", "TIMESTAMP", Get::Node(outage_time, "Unknown")),
+    field('G', "Gres", "GRES", SinfoGetter::Node(|n| n.gres(), "(null)")),
+    field('H', "TimeStamp", "TIMESTAMP", SinfoGetter::Node(outage_time, "Unknown")),
     field('I', "PriorityJobFactor", "PRIO_JOB_FACTOR", Partition(|p| p.priority_factor.into())),
     field('L', "DefaultTime", "DEFAULTTIME", Partition(|p| p.default_time_minutes.map_or("n/a".into(), limit))),
-    field('M', "PreemptMode", "PREEMPT_MODE", Partition(|p| crate::views::preempt_mode(p).into())),
-    field('N', "NodeList", "NODELIST", Total(|nodes| Value::hosts(nodes.iter().map(|n| &n.config.name)))),
+    field('M', "PreemptMode", "PREEMPT_MODE", Partition(|p| crate::views::partition::preempt_mode(p).into())),
+    field('N', "NodeList", "NODELIST", Total(|nodes| CellValue::hosts(nodes.iter().map(|n| &n.config.name)))),
     field('O', "CPUsLoad", "CPU_LOAD", Amount(|n| n.load(), loads)),
     field('P', "Partition", "PARTITION", Partition(|p| marked_name(p).into())),
     field('R', "PartitionName", "PARTITION", Partition(|p| (&p.name).into())),
     field('S', "AllocNodes", "ALLOCNODES", Partition(|_| "all".into())),
-    field('T', "StateLong", "STATE", Get::Node(|n| state(n, n.shown().names()[1]), "n/a")),
-    field('U', "UserLong", "USER", Get::Node(user_with_id, "Unknown")),
+    field('T', "StateLong", "STATE", SinfoGetter::Node(|n| state(n, n.display_state().names()[1]), "n/a")),
+    field('U', "UserLong", "USER", SinfoGetter::Node(user_with_id, "Unknown")),
     field('V', "Cluster", "CLUSTER", Total(|_| NA)),
     field('X', "Sockets", "SOCKETS", Amount(|n| Some(n.geometry()[0].into()), at_least)),
     field('Y', "Cores", "CORES", Amount(|n| Some(n.geometry()[1].into()), at_least)),
     field('Z', "Threads", "THREADS", Amount(|n| Some(n.geometry()[2].into()), at_least)),
-    named("AllocMem", "ALLOCMEM", Get::Node(|n| n.view.allocated_memory_mib.into(), "0")),
+    named("AllocMem", "ALLOCMEM", SinfoGetter::Node(|n| n.view.allocated_memory_mib.into(), "0")),
     named("Comment", "COMMENT", Total(|_| NULL)),
     named("Extra", "EXTRA", Total(|_| NULL)),
-    named("GresUsed", "GRES_USED", Get::Node(|n| n.gres_used(), "(null)")),
+    named("GresUsed", "GRES_USED", SinfoGetter::Node(|n| n.gres_used(), "(null)")),
     named("Port", "PORT", Total(|_| 0.into())),
-    named("StateComplete", "STATECOMPLETE", Get::Node(|n| n.complete_state().into(), "n/a")),
+    named("StateComplete", "STATECOMPLETE", SinfoGetter::Node(|n| n.complete_state().into(), "n/a")),
 ];
 
-impl Get {
-    pub fn value<'a>(&self, partition: &'a PartitionConfig, nodes: &[Node<'a>]) -> Value<'a> {
+impl SinfoGetter {
+    pub fn value<'a>(
+        &self,
+        partition: &'a PartitionConfig,
+        nodes: &[DisplayedNode<'a>],
+    ) -> CellValue<'a> {
         match self {
             Partition(get) => get(partition),
-            Self::Node(get, empty) => nodes.first().map_or(Value::word(empty), get),
-            Amount(..) if nodes.is_empty() => Value::Ranked(0, "0".into()),
+            Self::Node(get, empty) => nodes.first().map_or(CellValue::word(empty), get),
+            Amount(..) if nodes.is_empty() => CellValue::Ranked(0, "0".into()),
             Amount(get, write) => match extremes(nodes.iter().filter_map(get)) {
-                Some((least, most)) => Value::Ranked(least, write(least, most).into()),
+                Some((least, most)) => CellValue::Ranked(least, write(least, most).into()),
                 None => NA,
             },
             Summary(get) | Total(get) => get(nodes),
@@ -110,8 +125,8 @@ pub fn marked_name(partition: &PartitionConfig) -> String {
     format!("{}{}", partition.name, if partition.is_default { "*" } else { "" })
 }
 
-fn availability(partition: &PartitionConfig) -> Value<'_> {
-    Value::word(match partition.state() {
+fn availability(partition: &PartitionConfig) -> CellValue<'_> {
+    CellValue::word(match partition.state() {
         State::Up => "up",
         State::Down => "down",
         State::Drain => "drain",
@@ -119,39 +134,42 @@ fn availability(partition: &PartitionConfig) -> Value<'_> {
     })
 }
 
-fn over_subscribe(partition: &PartitionConfig) -> Value<'_> {
+fn over_subscribe(partition: &PartitionConfig) -> CellValue<'_> {
     if partition.whole_nodes { "EXCLUSIVE" } else { "NO" }.into()
 }
 
-fn limit(minutes: u32) -> Value<'static> {
-    Minutes(minutes).duration().map_or("infinite".into(), |limit| Value::Compact(limit.as_secs()))
+fn limit(minutes: u32) -> CellValue<'static> {
+    Minutes(minutes)
+        .duration()
+        .map_or("infinite".into(), |limit| CellValue::Compact(limit.as_secs()))
 }
 
-fn job_size(partition: &PartitionConfig) -> Value<'_> {
+fn job_size(partition: &PartitionConfig) -> CellValue<'_> {
     let least = partition.min_nodes.max(1).into();
     match partition.max_nodes.map(u64::from) {
-        Some(most) => Value::Ranked(most, between(least, most).into()),
-        None => Value::Ranked(u64::MAX, format!("{least}-infinite").into()),
+        Some(most) => CellValue::Ranked(most, between(least, most).into()),
+        None => CellValue::Ranked(u64::MAX, format!("{least}-infinite").into()),
     }
 }
 
-/// `$` is for maintenance and `*` for silence. Nodes that do not respond sort after all that do.
-fn state<'a>(node: &Node, name: &'a str) -> Value<'a> {
-    let rank = u64::from(node.is_silent()) << 8 | node.shown() as u64;
-    let mark = match node.shown() {
-        shown if shown != Shown::Maintenance && node.view.in_maintenance => "$",
-        _ if node.is_silent() => "*",
+/// The state with its mark: `$` for maintenance, or `*` for not responding. Nodes that do not
+/// respond sort after all others.
+fn state<'a>(node: &DisplayedNode, name: &'a str) -> CellValue<'a> {
+    let rank = u64::from(node.is_not_responding()) << 8 | node.display_state() as u64;
+    let mark = match node.display_state() {
+        shown if shown != NodeDisplayState::Maintenance && node.view.in_maintenance => "$",
+        _ if node.is_not_responding() => "*",
         _ => "",
     };
-    Value::Ranked(rank, format!("{name}{mark}").into())
+    CellValue::Ranked(rank, format!("{name}{mark}").into())
 }
 
-fn outage_time<'a>(node: &Node<'a>) -> Value<'a> {
-    Value::time_or(node.explained_outage().map(|outage| outage.since_ms), "Unknown")
+fn outage_time<'a>(node: &DisplayedNode<'a>) -> CellValue<'a> {
+    CellValue::time_or(node.explained_outage().map(|outage| outage.since_ms), "Unknown")
 }
 
-/// An outage keeps its author's name alone, and only root's id follows from that.
-fn user_with_id<'a>(node: &Node<'a>) -> Value<'a> {
+/// An outage records only its author's name, so the uid is known only for root.
+fn user_with_id<'a>(node: &DisplayedNode<'a>) -> CellValue<'a> {
     match node.outage_by() {
         Some("root") => "root(0)".into(),
         name => name.unwrap_or("Unknown").into(),
@@ -174,7 +192,7 @@ fn loads(least: u64, most: u64) -> String {
     if least == most { hundredths(least) } else { [least, most].map(hundredths).join("-") }
 }
 
-fn geometry<'a>(nodes: &[Node<'a>]) -> Value<'a> {
+fn geometry<'a>(nodes: &[DisplayedNode<'a>]) -> CellValue<'a> {
     let parts = [0, 1, 2].map(|part| {
         let (least, most) =
             extremes(nodes.iter().map(|n| n.geometry()[part].into())).unwrap_or_default();
@@ -183,24 +201,26 @@ fn geometry<'a>(nodes: &[Node<'a>]) -> Value<'a> {
     parts.join(":").into()
 }
 
-/// Allocated, idle, other and total.
-fn node_counts(nodes: &[Node]) -> [u64; 4] {
+/// Counts the nodes: allocated, idle, other and total.
+fn node_counts(nodes: &[DisplayedNode]) -> [u64; 4] {
     let busy = nodes.iter().filter(|node| node.is_busy()).count();
     let idle = nodes.iter().filter(|node| !node.is_busy() && node.is_in_service()).count();
     [busy, idle, nodes.len() - busy - idle, nodes.len()].map(|count| count as u64)
 }
 
-/// Those that are kept for the system are among the others.
-fn cpu_counts(nodes: &[Node]) -> [u64; 4] {
+/// Counts the CPUs: allocated, idle, other and total. CPUs that are reserved for the system count
+/// as other.
+fn cpu_counts(nodes: &[DisplayedNode]) -> [u64; 4] {
     nodes.iter().fold([0; 4], |[busy, idle, other, total], node| {
-        let (all, used) = (u64::from(node.config.cpus), u64::from(node.view.allocated_cpus));
+        let all = u64::from(node.config.cpus);
+        let used = u64::from(node.view.allocated_cpus);
         let free = u64::from(node.usable_cpus()).saturating_sub(used);
         let free = if node.is_in_service() { free } else { 0 };
         [busy + used, idle + free, other + all.saturating_sub(used + free), total + all]
     })
 }
 
-fn slashed(counts: &[u64]) -> Value<'static> {
+fn slashed(counts: &[u64]) -> CellValue<'static> {
     let text = counts.iter().map(u64::to_string).collect::<Vec<_>>().join("/");
-    Value::Ranked(counts[0], text.into())
+    CellValue::Ranked(counts[0], text.into())
 }

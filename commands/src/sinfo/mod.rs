@@ -12,17 +12,17 @@ use std::io;
 use std::process::ExitCode;
 
 use muster_client::console::Exit;
-use muster_client::{Client, console};
+use muster_client::{BlockingClient, console};
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Answer, ClusterQuery};
 
-use self::fields::{FIELDS, Get};
-use self::options::Settings;
+use self::fields::{FIELDS, SinfoGetter};
+use self::options::SinfoSettings;
 pub(crate) use self::options::command;
-use crate::table::{Layout, Order, Page};
-use crate::views::listing::Format;
-use crate::views::node::{Node, memberships};
-use crate::{json, views};
+use crate::table::listing::ListingFormat;
+use crate::table::{SortOrder, TableLayout, TableWriter};
+use crate::views::node::{DisplayedNode, memberships};
+use crate::{json, output, queries, views};
 
 const NAME: &str = "sinfo";
 
@@ -39,10 +39,10 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 }
 
 fn run(args: &[OsString]) -> Result<(), Exit> {
-    let mut settings = Settings::default();
-    settings.all = views::sees_hidden();
+    let mut settings = SinfoSettings::default();
+    settings.all = queries::sees_hidden();
     command().parse(&mut settings, args)?;
-    let mut report = Report::new(&settings, std::env::var("SINFO_FORMAT").ok())?;
+    let mut report = SinfoReport::new(&settings, std::env::var("SINFO_FORMAT").ok())?;
     for field in &report.layout.unknown {
         let complaint = match settings.listing.names {
             Some(_) => Exit::error(format_args!("Invalid job format specification: {field}")),
@@ -52,47 +52,48 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
         };
         console::complain(NAME, &complaint);
     }
-    let style = views::style(NAME);
-    let mut client = Client::connect()?;
+    let style = output::style(NAME);
+    let mut client = BlockingClient::connect()?;
     settings.listing.repeat(|| {
         let subject = Subject::Cluster(ClusterQuery::default());
-        let answer = views::load(&mut client, "slurm_load_partitions", subject)?;
-        let answer = views::with_inherited_settings(answer);
-        views::check_clusters(&settings.listing.clusters, &answer.cluster_name)?;
-        views::print(&style, answer.now_ms, |page| report.render(&answer, page))
+        let answer = queries::load(&mut client, "slurm_load_partitions", subject)?;
+        let answer = views::partition::with_inherited_settings(answer);
+        queries::check_clusters(&settings.listing.clusters, &answer.cluster_name)?;
+        output::print(&style, answer.now_ms, |page| report.render(&answer, page))
     })
 }
 
-/// All that turns an answer into text.
-struct Report<'a> {
-    settings: &'a Settings,
-    layout: Layout<Get>,
+/// The settings, layout and sort order with which an answer is printed.
+struct SinfoReport<'a> {
+    settings: &'a SinfoSettings,
+    layout: TableLayout<SinfoGetter>,
     /// Whether the layout is a built-in one, whose columns of names grow to fit.
     fits_names: bool,
-    order: Order<Get>,
+    order: SortOrder<SinfoGetter>,
 }
 
-impl<'a> Report<'a> {
-    fn new(settings: &'a Settings, variable: Option<String>) -> Result<Self, Exit> {
+impl<'a> SinfoReport<'a> {
+    fn new(settings: &'a SinfoSettings, variable: Option<String>) -> Result<Self, Exit> {
         let default = match (settings, settings.listing.long) {
-            (Settings { summarize: true, .. }, _) => SUMMARY,
-            (Settings { by_node: true, .. }, false) => NODES,
-            (Settings { by_node: true, .. }, true) => LONG_NODES,
-            (Settings { reasons: true, .. }, false) => REASONS,
-            (Settings { reasons: true, .. }, true) => LONG_REASONS,
+            (SinfoSettings { summarize: true, .. }, _) => SUMMARY,
+            (SinfoSettings { by_node: true, .. }, false) => NODES,
+            (SinfoSettings { by_node: true, .. }, true) => LONG_NODES,
+            (SinfoSettings { reasons: true, .. }, false) => REASONS,
+            (SinfoSettings { reasons: true, .. }, true) => LONG_REASONS,
             (_, false) => DEFAULT,
             (_, true) => LONG,
         };
         let variable = variable.filter(|format| !format.is_empty() && default == DEFAULT);
-        let format = settings.listing.format()?.or(variable.map(Format::Letters));
+        let format = settings.listing.format()?.or(variable.map(ListingFormat::Letters));
         let fits_names = format.is_none();
-        let layout = format.unwrap_or_else(|| Format::Letters(default.into())).layout(FIELDS)?;
+        let layout =
+            format.unwrap_or_else(|| ListingFormat::Letters(default.into())).layout(FIELDS)?;
         let sort = if settings.by_node { "N" } else { "#P,-t" };
-        let order = Order::parse(settings.sort.as_deref().unwrap_or(sort), FIELDS);
+        let order = SortOrder::parse(settings.sort.as_deref().unwrap_or(sort), FIELDS);
         Ok(Self { settings, layout, fits_names, order })
     }
 
-    fn render(&mut self, answer: &Answer, page: &mut Page) -> io::Result<()> {
+    fn render(&mut self, answer: &Answer, page: &mut TableWriter) -> io::Result<()> {
         if self.settings.listing.json {
             return self.render_json(answer, page);
         }
@@ -112,7 +113,7 @@ impl<'a> Report<'a> {
         rows.iter().try_for_each(|row| page.row(&self.layout, |get| row.value(get)))
     }
 
-    fn render_json(&self, answer: &Answer, page: &mut Page) -> io::Result<()> {
+    fn render_json(&self, answer: &Answer, page: &mut TableWriter) -> io::Result<()> {
         if self.settings.reservations {
             return json::write(
                 page,
@@ -120,11 +121,13 @@ impl<'a> Report<'a> {
                 answer.reservations.iter().map(json::cluster::reservation),
             );
         }
-        let (nodes, memberships) = (Node::all(answer), memberships(answer));
+        let nodes = DisplayedNode::all(answer);
+        let memberships = memberships(answer);
         let records =
             nodes.iter().filter(|node| self.settings.shows_node(node)).filter_map(|node| {
                 let partitions = memberships.get(&*node.config.name)?;
-                let is_shown = partitions.iter().any(|it| self.settings.shows_partition(it));
+                let is_shown =
+                    partitions.iter().any(|partition| self.settings.shows_partition(partition));
                 is_shown.then(|| json::cluster::node(node, partitions))
             });
         json::write(page, "nodes", records)

@@ -6,39 +6,39 @@ use muster_client::console::Exit;
 use muster_proto::v1::PartitionConfig;
 use muster_slurm::syntax::hostlist;
 
-use crate::options::{Command, Opt, Order, Value, parts};
-use crate::views::listing::Listing;
-use crate::views::node::{Base, Node, Shown};
-use crate::views::set;
+use crate::options::{CommandSyntax, OperandOrder, Opt, OptionValue, parts, set};
+use crate::table::listing::ListingOptions;
+use crate::views::node::{DisplayedNode, NodeBaseState, NodeDisplayState};
 
-type Test = fn(&Node) -> bool;
+type NodeStateTest = fn(&DisplayedNode) -> bool;
 
-/// The states of `--states`. Slurm's others are taken too, and no node is in them.
-const STATES: &[(&str, Test)] = &[
+/// The states of `--states`. The states of Slurm's that Muster lacks are accepted, and match no
+/// node.
+const STATES: &[(&str, NodeStateTest)] = &[
     ("all", |_| true),
-    ("allocated alloc", |n| matches!(n.base(), Base::Allocated | Base::Mixed)),
+    ("allocated alloc", |n| matches!(n.base(), NodeBaseState::Allocated | NodeBaseState::Mixed)),
     ("completing comp", |n| n.view.completing),
-    ("down", |n| n.base() == Base::Down),
+    ("down", |n| n.base() == NodeBaseState::Down),
     ("drain", |n| n.is_drained()),
-    ("drained", |n| n.shown() == Shown::Drained),
-    ("draining drng", |n| n.shown() == Shown::Draining),
+    ("drained", |n| n.display_state() == NodeDisplayState::Drained),
+    ("draining drng", |n| n.display_state() == NodeDisplayState::Draining),
     ("fail", |n| n.is_failing()),
-    ("failing", |n| n.shown() == Shown::Failing),
+    ("failing", |n| n.display_state() == NodeDisplayState::Failing),
     ("future futr", |n| n.is_future()),
-    ("idle", |n| n.base() == Base::Idle),
+    ("idle", |n| n.base() == NodeBaseState::Idle),
     ("maint", |n| n.view.in_maintenance),
-    ("mixed mix", |n| n.base() == Base::Mixed),
-    ("no_respond", |n| n.is_silent()),
+    ("mixed mix", |n| n.base() == NodeBaseState::Mixed),
+    ("no_respond", |n| n.is_not_responding()),
     ("reserved resv", |n| n.view.reserved),
-    ("unknown unk", |n| n.base() == Base::Unknown),
+    ("unknown unk", |n| n.base() == NodeBaseState::Unknown),
     ("cloud npc perfctrs planned plnd", |_| false),
     ("power_down power_up powered_down powering_down powering_up", |_| false),
     ("reboot reboot^ reboot_issued reboot_requested", |_| false),
 ];
 
 #[derive(Default)]
-pub struct Settings {
-    pub listing: Listing,
+pub struct SinfoSettings {
+    pub listing: ListingOptions,
     pub sort: Option<String>,
     pub exact: bool,
     pub by_node: bool,
@@ -52,15 +52,15 @@ pub struct Settings {
     responding: bool,
     nodes: Option<BTreeSet<String>>,
     partitions: Vec<String>,
-    states: Vec<Test>,
+    states: Vec<NodeStateTest>,
     /// Whether a node must be in all of `states`.
     every_state: bool,
 }
 
-parts!(Settings { listing: Listing });
+parts!(SinfoSettings { listing: ListingOptions });
 
-pub fn command() -> Command<Settings> {
-    type O = Opt<Settings>;
+pub fn command() -> CommandSyntax<SinfoSettings> {
+    type O = Opt<SinfoSettings>;
     let mut options = vec![
         O::flag("all")
             .short('a')
@@ -109,18 +109,18 @@ pub fn command() -> Command<Settings> {
             .short('s')
             .does("A row for each partition", |s, _| set(&mut s.summarize, true)),
     ];
-    options.extend(Listing::options());
-    Command {
+    options.extend(ListingOptions::options());
+    CommandSyntax {
         name: "sinfo",
         operands: "",
         summary: "List partitions and the states of their nodes.",
-        order: Order::Permute,
+        order: OperandOrder::Permute,
         misuse_status: 1,
         options,
     }
 }
 
-impl Settings {
+impl SinfoSettings {
     pub fn shows_partition(&self, partition: &PartitionConfig) -> bool {
         if self.partitions.is_empty() {
             self.all || !partition.hidden
@@ -129,7 +129,7 @@ impl Settings {
         }
     }
 
-    pub fn shows_node(&self, node: &Node) -> bool {
+    pub fn shows_node(&self, node: &DisplayedNode) -> bool {
         let mut tests = self.states.iter().map(|test| test(node));
         let in_state = match self.states[..] {
             [] => true,
@@ -139,12 +139,12 @@ impl Settings {
         in_state
             && (self.future || !node.is_future())
             && self.nodes.as_ref().is_none_or(|names| names.contains(&node.config.name))
-            && if node.is_silent() { !self.responding } else { !self.dead }
+            && if node.is_not_responding() { !self.responding } else { !self.dead }
             && (!self.reasons || node.outage().is_some() && !node.is_future())
     }
 }
 
-fn take_states(settings: &mut Settings, list: Value) -> Result<(), Exit> {
+fn take_states(settings: &mut SinfoSettings, list: OptionValue) -> Result<(), Exit> {
     let list = list.text();
     let tests = list.split([',', '&']).filter(|state| !state.is_empty()).map(|state| {
         let named = |names: &str| names.split(' ').any(|name| name.eq_ignore_ascii_case(state));

@@ -1,4 +1,4 @@
-//! Listings of a made-up cluster.
+//! Tests of listings of a made-up cluster.
 
 use proptest::prelude::*;
 
@@ -9,7 +9,7 @@ use crate::views::builders::{
 
 fn list(line: &str, answer: &Answer) -> String {
     let (settings, _) = parse(options::command(), line).unwrap();
-    text(|page| Report::new(&settings, None).unwrap().render(answer, page))
+    text(|page| SinfoReport::new(&settings, None).unwrap().render(answer, page))
 }
 
 /// `n1` is down, `n2` drained, `n3` mixed and `n4` draining.
@@ -118,7 +118,8 @@ fn hidden_partitions_are_shown_on_request() {
 #[test]
 fn reserved_nodes_say_so() {
     let mut cluster = troubled();
-    (cluster.nodes[0].outage, cluster.nodes[1].outage) = (None, None);
+    cluster.nodes[0].outage = None;
+    cluster.nodes[1].outage = None;
     cluster.nodes.iter_mut().for_each(|node| node.reserved = true);
     cluster.nodes[1..].iter_mut().for_each(|node| node.in_maintenance = true);
     assert_eq!(list("-hN -p general -o %t", &cluster), "resv\nmaint\nmix$\ndrng$\n");
@@ -134,7 +135,8 @@ fn what_the_system_keeps_is_not_free() {
     use muster_proto::v1::{Hardware, Vitals};
     let mut cluster = answer([]);
     let node = &mut cluster.config.as_mut().unwrap().nodes[0];
-    (node.system_cpus, node.system_memory_mib) = (vec![14, 15], 4000);
+    node.system_cpus = vec![14, 15];
+    node.system_memory_mib = 4000;
     cluster.nodes[0].vitals =
         Some(Vitals { load: 0, free_memory_mib: 63_000, ..Vitals::default() });
     cluster.nodes[0].hardware =
@@ -150,7 +152,7 @@ proptest! {
     #[test]
     fn any_options_are_refused_or_give_a_bounded_listing(line in any_line(options::command())) {
         if let Ok((settings, _)) = parse(options::command(), &line)
-            && let Ok(mut report) = Report::new(&settings, None)
+            && let Ok(mut report) = SinfoReport::new(&settings, None)
         {
             prop_assert!(text(|page| report.render(&troubled(), page)).len() < 1 << 20);
         }

@@ -1,55 +1,65 @@
-//! Every field of `squeue`. One for a feature that Muster lacks shows what Slurm shows without it.
+//! Every field of `squeue`. A field for a feature that Muster lacks shows what Slurm shows when the
+//! feature is unused.
 
 use muster_proto::v1::JobState;
 use muster_proto::v1::gpu_request::Per;
 
-use crate::table::{BLANK, Field, NA, NULL, Value};
+use crate::table::{BLANK, CellValue, FormatField, NA, NULL};
 use crate::views::array::CHOSEN_LENGTH;
-use crate::views::job::{Job, seconds_between};
+use crate::views::job::{DisplayedJob, seconds_between};
 use crate::views::states;
 
-pub type Get = for<'a> fn(&Job<'a>) -> Value<'a>;
+pub type JobGetter = for<'a> fn(&DisplayedJob<'a>) -> CellValue<'a>;
 
-/// Where Slurm cuts an id, unless `SLURM_BITSTR_LEN` is set.
+/// The length at which Slurm cuts an id, unless `SLURM_BITSTR_LEN` is set.
 const USUAL_ID_BYTES: usize = 31;
 
-const ZERO: Value = Value::Number(0);
-const ANY: Value = Value::word("*");
-const UNLIMITED: Value = Value::word("UNLIMITED");
-const NOT_FEDERATED: Value = Value::word("NA");
+const ZERO: CellValue = CellValue::Number(0);
+const ANY: CellValue = CellValue::word("*");
+const UNLIMITED: CellValue = CellValue::word("UNLIMITED");
+const NOT_FEDERATED: CellValue = CellValue::word("NA");
 
-const fn field(letter: char, names: &'static str, heading: &'static str, get: Get) -> Field<Get> {
-    Field { letter: Some(letter), names, heading, get }
+const fn field(
+    letter: char,
+    names: &'static str,
+    heading: &'static str,
+    get: JobGetter,
+) -> FormatField<JobGetter> {
+    FormatField { letter: Some(letter), names, heading, get }
 }
 
-const fn named(names: &'static str, heading: &'static str, get: Get) -> Field<Get> {
-    Field { letter: None, names, heading, get }
+const fn named(
+    names: &'static str,
+    heading: &'static str,
+    get: JobGetter,
+) -> FormatField<JobGetter> {
+    FormatField { letter: None, names, heading, get }
 }
 
-pub static JOBS: &[Field<Get>] = &[
-    field('a', "Account", "ACCOUNT", |j| Value::from(&j.spec.account).or(NULL)),
+pub static JOBS: &[FormatField<JobGetter>] = &[
+    field('a', "Account", "ACCOUNT", |j| CellValue::from(&j.spec.account).or(NULL)),
     field('b', "tres-per-node gres", "TRES_PER_NODE", |j| j.gres_per_node().or(NA)),
     field('c', "MinCpus", "MIN_CPUS", |j| j.min_cpus_per_node().into()),
     field('d', "MinTmpDisk", "MIN_TMP_DISK", |j| j.tmp_disk()),
     field('e', "EndTime", "END_TIME", end_time),
-    field('f', "Feature", "FEATURES", |j| Value::from(&j.resources.constraint).or(NULL)),
+    field('f', "Feature", "FEATURES", |j| CellValue::from(&j.resources.constraint).or(NULL)),
     field('g', "GroupName", "GROUP", |j| j.group()),
     field('h', "OverSubscribe", "OVER_SUBSCRIBE", |j| j.over_subscribe()),
     field('i', "JobArrayID", "JOBID", full_id),
     field('j', "Name", "NAME", |j| (&j.spec.name).into()),
-    field('k', "Comment", "COMMENT", |j| Value::from(&j.spec.comment).or(NULL)),
-    field('l', "TimeLimit", "TIME_LIMIT", |j| j.limit_s().map_or(UNLIMITED, Value::Compact)),
+    field('k', "Comment", "COMMENT", |j| CellValue::from(&j.spec.comment).or(NULL)),
+    field('l', "TimeLimit", "TIME_LIMIT", |j| j.limit_s().map_or(UNLIMITED, CellValue::Compact)),
     field('m', "MinMemory", "MIN_MEMORY", |j| j.min_memory()),
     field('n', "ReqNodes", "REQ_NODES", |j| j.required_nodes()),
-    field('o', "Command", "COMMAND", |j| Value::from(&j.spec.command).or(NULL)),
-    field('p', "Priority", "PRIORITY", |j| Value::Fraction(j.view.priority)),
-    field('q', "QOS", "QOS", |j| Value::from(&j.spec.qos).or(NULL)),
+    field('o', "Command", "COMMAND", |j| CellValue::from(&j.spec.command).or(NULL)),
+    field('p', "Priority", "PRIORITY", |j| CellValue::Fraction(j.view.priority)),
+    field('q', "QOS", "QOS", |j| CellValue::from(&j.spec.qos).or(NULL)),
     field('r', "Reason", "REASON", |j| j.reason().into()),
     field('s', "SelectJobInfo", "", |_| BLANK),
     field('t', "StateCompact", "ST", |j| states::of(j.state()).short.into()),
     field('u', "UserName", "USER", |j| j.user()),
-    field('v', "Reservation", "RESERVATION", |j| Value::from(&j.spec.reservation).or(NULL)),
-    field('w', "WCKey", "WCKEY", |j| Value::from(&j.spec.wckey).or(NULL)),
+    field('v', "Reservation", "RESERVATION", |j| CellValue::from(&j.spec.reservation).or(NULL)),
+    field('w', "WCKey", "WCKEY", |j| CellValue::from(&j.spec.wckey).or(NULL)),
     field('x', "ExcNodes", "EXC_NODES", |j| j.excluded_nodes()),
     field('y', "Nice", "NICE", |j| j.spec.nice.into()),
     field('z', "SCT", "S:C:T", |_| "*:*:*".into()),
@@ -57,7 +67,7 @@ pub static JOBS: &[Field<Get>] = &[
     field('B', "BatchHost", "EXEC_HOST", |j| j.batch_host().unwrap_or("n/a").into()),
     field('C', "NumCPUs", "CPUS", |j| j.tres().cpus.into()),
     field('D', "NumNodes", "NODES", |j| j.tres().nodes.into()),
-    field('E', "Dependency", "DEPENDENCY", |j| Value::from(&j.view.dependency).or(NULL)),
+    field('E', "Dependency", "DEPENDENCY", |j| CellValue::from(&j.view.dependency).or(NULL)),
     field('F', "ArrayJobID", "ARRAY_JOB_ID", |j| j.array().unwrap_or(j.view.id).into()),
     field('G', "GroupID", "GROUP", |j| j.owner.gid.into()),
     field('H', "Sockets", "SOCKETS_PER_NODE", |_| ANY),
@@ -65,21 +75,21 @@ pub static JOBS: &[Field<Get>] = &[
     field('J', "Threads", "THREADS_PER_CORE", |_| ANY),
     field('K', "ArrayTaskID", "ARRAY_TASK_ID", indexes),
     field('L', "TimeLeft", "TIME_LEFT", time_left),
-    field('M', "TimeUsed", "TIME", |j| Value::Compact(j.elapsed_s())),
+    field('M', "TimeUsed", "TIME", |j| CellValue::Compact(j.elapsed_s())),
     field('N', "NodeList", "NODELIST", |j| j.nodes()),
     field('O', "Contiguous", "CONTIGUOUS", |_| ZERO),
     field('P', "Partition", "PARTITION", |j| j.partition()),
     field('Q', "PriorityLong", "PRIORITY", |j| j.view.priority.into()),
     field('R', "ReasonList", "NODELIST(REASON)", nodes_or_reason),
-    field('S', "StartTime", "START_TIME", |j| Value::time_or(j.expected_start_ms(), "N/A")),
+    field('S', "StartTime", "START_TIME", |j| CellValue::time_or(j.expected_start_ms(), "N/A")),
     field('T', "State", "STATE", |j| states::of(j.state()).long.into()),
     field('U', "UserID", "UID", |j| j.owner.uid.into()),
-    field('V', "SubmitTime", "SUBMIT_TIME", |j| Value::time(j.view.submit_ms)),
+    field('V', "SubmitTime", "SUBMIT_TIME", |j| CellValue::time(j.view.submit_ms)),
     field('W', "Licenses", "LICENSES", |j| j.licenses().or(NULL)),
     field('X', "CoreSpec", "CORE_SPEC", |_| NA),
     field('Y', "SchedNodes", "SCHEDNODES", |j| j.planned_nodes().or(NULL)),
     field('Z', "WorkDir", "WORK_DIR", |j| (&j.spec.work_dir).into()),
-    named("AccrueTime", "ACCRUE_TIME", |j| Value::time_or(j.accrue_ms(), "N/A")),
+    named("AccrueTime", "ACCRUE_TIME", |j| CellValue::time_or(j.accrue_ms(), "N/A")),
     named("admin_comment", "ADMIN_COMMENT", |_| NULL),
     named("AllocNodes", "ALLOC_NODES", |j| (&j.spec.submit_host).into()),
     named("AllocSID", "ALLOC_SID", |_| ZERO),
@@ -93,22 +103,24 @@ pub static JOBS: &[Field<Get>] = &[
     named("Container", "CONTAINER", |_| NULL),
     named("cpus-per-task CpusPerTask", "CPUS_PER_TASK", |j| j.cpus_per_task().into()),
     named("cpus-per-tres", "CPUS_PER_TRES", |j| j.cpus_per_gpu().or(NA)),
-    named("Deadline", "DEADLINE", |j| Value::time_or(j.spec.deadline_ms, "N/A")),
-    named("DelayBoot", "DELAY_BOOT", |_| Value::Compact(0)),
+    named("Deadline", "DEADLINE", |j| CellValue::time_or(j.spec.deadline_ms, "N/A")),
+    named("DelayBoot", "DELAY_BOOT", |_| CellValue::Compact(0)),
     named("DerivedEC", "DERIVED_EC", |j| j.derived_exit_code().wait_status().into()),
-    named("EligibleTime", "ELIGIBLE_TIME", |j| Value::time_or(j.view.eligible_ms, "N/A")),
+    named("EligibleTime", "ELIGIBLE_TIME", |j| CellValue::time_or(j.view.eligible_ms, "N/A")),
     named("exit_code", "EXIT_CODE", |j| j.exit_code().unwrap_or_default().wait_status().into()),
     named("HetJobID", "HET_JOB_ID", |_| NA),
     named("HetJobIDSet", "HET_JOB_ID_SET", |_| NA),
     named("HetJobOffset", "HET_JOB_OFFSET", |_| NA),
-    named("LastSchedEval", "LAST_SCHED_EVAL", |j| Value::time(j.start_ms().unwrap_or(j.now_ms))),
+    named("LastSchedEval", "LAST_SCHED_EVAL", |j| {
+        CellValue::time(j.start_ms().unwrap_or(j.now_ms))
+    }),
     named("MaxCPUs", "MAX_CPUS", |j| j.tres().cpus.into()),
     named("MaxNodes", "MAX_NODES", |j| {
-        Value::from(j.resources.max_nodes).or(j.tres().nodes.into())
+        CellValue::from(j.resources.max_nodes).or(j.tres().nodes.into())
     }),
     named("MCSLabel", "MCSLABEL", |_| NULL),
     named("mem-per-tres", "MEM_PER_TRES", |j| j.memory_per_gpu().or(NA)),
-    named("MinTime", "TIME_MIN", |_| Value::Compact(0)),
+    named("MinTime", "TIME_MIN", |_| CellValue::Compact(0)),
     named("Network", "NETWORK", |_| NULL),
     named("NTPerBoard", "NTASKS_PER_BOARD", |_| ZERO),
     named("NTPerCore", "NTASKS_PER_CORE", |_| NA),
@@ -118,7 +130,7 @@ pub static JOBS: &[Field<Get>] = &[
     named("Origin", "ORIGIN", |_| NOT_FEDERATED),
     named("OriginRaw", "ORIGIN_RAW", |_| NOT_FEDERATED),
     named("PendingTime", "PENDING_TIME", pending_time),
-    named("PreemptTime", "PREEMPT_TIME", |job| Value::time_or(job.view.preempt_ms, "N/A")),
+    named("PreemptTime", "PREEMPT_TIME", |job| CellValue::time_or(job.view.preempt_ms, "N/A")),
     named("Prefer", "PREFER", |_| NULL),
     named("Profile", "PROFILE", |_| "NotSet".into()),
     named("Reboot", "REBOOT", |_| ZERO),
@@ -142,39 +154,40 @@ pub static JOBS: &[Field<Get>] = &[
     named("tres-per-job", "TRES_PER_JOB", |j| j.gpus_per(Per::Job).or(NA)),
     named("tres-per-socket", "TRES_PER_SOCKET", |_| NA),
     named("tres-per-task", "TRES_PER_TASK", |j| j.gpus_per(Per::Task).or(NA)),
-    named("Wait4Switch", "WAIT4SWITCH", |_| Value::Compact(0)),
+    named("Wait4Switch", "WAIT4SWITCH", |_| CellValue::Compact(0)),
 ];
 
-fn full_id<'a>(job: &Job<'a>) -> Value<'a> {
+fn full_id<'a>(job: &DisplayedJob<'a>) -> CellValue<'a> {
     let mut name = job.name();
     name.truncate(CHOSEN_LENGTH.map_or(USUAL_ID_BYTES, |_| usize::MAX));
-    Value::Id(job.rank(), None, name)
+    CellValue::Id(job.rank(), None, name)
 }
 
-fn indexes<'a>(job: &Job<'a>) -> Value<'a> {
-    job.indexes().map_or(NA, |list| Value::Ranked(job.rank().1.into(), list.into()))
+fn indexes<'a>(job: &DisplayedJob<'a>) -> CellValue<'a> {
+    job.indexes().map_or(NA, |list| CellValue::Ranked(job.rank().1.into(), list.into()))
 }
 
-fn end_time<'a>(job: &Job<'a>) -> Value<'a> {
+fn end_time<'a>(job: &DisplayedJob<'a>) -> CellValue<'a> {
     match (job.expected_end_ms(), job.limit_s()) {
-        (Some(end), _) => Value::time(end),
-        // Unlike an unknown start, this sorts first.
-        (None, Some(_)) => Value::Ranked(0, "N/A".into()),
+        (Some(end), _) => CellValue::time(end),
+        // An unknown end sorts first, unlike an unknown start.
+        (None, Some(_)) => CellValue::Ranked(0, "N/A".into()),
         (None, None) => "NONE".into(),
     }
 }
 
-fn time_left<'a>(job: &Job<'a>) -> Value<'a> {
-    let left =
-        |limit: u64| limit.checked_sub(job.elapsed_s()).map_or("INVALID".into(), Value::Compact);
+fn time_left<'a>(job: &DisplayedJob<'a>) -> CellValue<'a> {
+    let left = |limit: u64| {
+        limit.checked_sub(job.elapsed_s()).map_or("INVALID".into(), CellValue::Compact)
+    };
     job.limit_s().map_or(UNLIMITED, left)
 }
 
-fn pending_time<'a>(job: &Job<'a>) -> Value<'a> {
+fn pending_time<'a>(job: &DisplayedJob<'a>) -> CellValue<'a> {
     seconds_between(job.view.submit_ms, job.start_ms().unwrap_or(job.now_ms)).into()
 }
 
-fn nodes_or_reason<'a>(job: &Job<'a>) -> Value<'a> {
+fn nodes_or_reason<'a>(job: &DisplayedJob<'a>) -> CellValue<'a> {
     use JobState::{Deadline, Failed, OutOfMemory, Timeout};
     let has_reason = matches!(job.state(), Failed | Timeout | OutOfMemory | Deadline);
     if job.is_pending() || has_reason { format!("({})", job.reason()).into() } else { job.nodes() }

@@ -1,23 +1,24 @@
-//! The command line of `squeue`, and the filter that it comes to.
+//! The command line of `squeue`, and the query that it produces.
 
 use muster_client::console;
 use muster_client::console::Exit;
 use muster_proto::v1::{JobFilter, JobState, QueueQuery};
 use muster_slurm::syntax::hostlist;
 
-use crate::options::{Command, Opt, Order, Value, parts};
-use crate::table::Units;
-use crate::users;
-use crate::views::listing::Listing;
-use crate::views::states::{self, LIVE, StateName};
-use crate::views::target::{self, Target};
-use crate::views::{self, set};
+use crate::host::users;
+use crate::options::{CommandSyntax, OperandOrder, Opt, OptionValue, parts, set};
+use crate::table::MemoryUnits;
+use crate::table::listing::ListingOptions;
+use crate::views;
+use crate::views::states::{JobStateName, LIVE};
+use crate::views::target::JobSelector;
+use crate::views::{states, target};
 
 #[derive(Default)]
-pub struct Settings {
-    pub listing: Listing,
+pub struct SqueueSettings {
+    pub listing: ListingOptions,
     pub sort: Option<String>,
-    pub units: Units,
+    pub units: MemoryUnits,
     pub start: bool,
     pub steps: bool,
     /// Whether a pending job has a row for each of its partitions.
@@ -26,7 +27,7 @@ pub struct Settings {
     pub by_task: bool,
     pub partitions: Option<Vec<String>>,
     pub nodes: Option<Vec<String>>,
-    pub jobs: Option<Vec<Target>>,
+    pub jobs: Option<Vec<JobSelector>>,
     /// Whether `-j` or `-s` came without its list, which may then follow as an operand.
     awaits_list: bool,
     /// Whether jobs in hidden partitions are shown.
@@ -34,16 +35,16 @@ pub struct Settings {
     accounts: Option<Vec<String>>,
     names: Option<Vec<String>>,
     qos: Option<Vec<String>>,
-    states: Option<Vec<&'static StateName>>,
+    states: Option<Vec<&'static JobStateName>>,
     uids: Option<Vec<u32>>,
     licenses: Option<Vec<String>>,
     reservations: Option<Vec<String>>,
 }
 
-parts!(Settings { listing: Listing });
+parts!(SqueueSettings { listing: ListingOptions });
 
-pub fn command() -> Command<Settings> {
-    type O = Opt<Settings>;
+pub fn command() -> CommandSyntax<SqueueSettings> {
+    type O = Opt<SqueueSettings>;
     let mut options = vec![
         O::value("account", "ACCOUNTS")
             .short('A')
@@ -71,7 +72,8 @@ pub fn command() -> Command<Settings> {
             .short('n')
             .env(&["SQUEUE_NAMES"])
             .does("Jobs of these names", |s, v| set(&mut s.names, Some(v.list()))),
-        O::flag("noconvert").does("Memory in mebibytes", |s, _| set(&mut s.units, Units::Original)),
+        O::flag("noconvert")
+            .does("Memory in mebibytes", |s, _| set(&mut s.units, MemoryUnits::Original)),
         O::value("nodelist", "NODES").short('w').does("Jobs on these nodes", take_nodes),
         O::value("nodes", "NODES").short('w').does("", take_nodes),
         O::flag("only-job-state")
@@ -114,18 +116,18 @@ pub fn command() -> Command<Settings> {
             .env(&["SQUEUE_USERS"])
             .does("Jobs of these users", |s, v| set(&mut s.uids, Some(uid_list(v)))),
     ];
-    options.extend(Listing::options());
-    Command {
+    options.extend(ListingOptions::options());
+    CommandSyntax {
         name: "squeue",
         operands: "",
         summary: "List the jobs that are pending or running.",
-        order: Order::Permute,
+        order: OperandOrder::Permute,
         misuse_status: 1,
         options,
     }
 }
 
-impl Settings {
+impl SqueueSettings {
     pub fn take_operands(&mut self, operands: &[std::ffi::OsString]) -> Result<(), Exit> {
         for operand in operands {
             if !std::mem::take(&mut self.awaits_list) {
@@ -134,7 +136,7 @@ impl Settings {
                     operand.display()
                 )));
             }
-            self.take_list(Value::new("jobs", Some(operand)))?;
+            self.take_list(OptionValue::new("jobs", Some(operand)))?;
         }
         Ok(())
     }
@@ -165,7 +167,7 @@ impl Settings {
         ];
         let impossible = lists.into_iter().flatten().any(Vec::is_empty)
             || states.is_empty()
-            || self.jobs.as_ref().is_some_and(|ids| ids.iter().all(Target::is_component))
+            || self.jobs.as_ref().is_some_and(|ids| ids.iter().all(JobSelector::is_component))
             || self.uids.is_some() && filter.uids.is_empty();
         QueueQuery {
             filter: Some(if impossible { views::no_job() } else { filter }),
@@ -185,13 +187,13 @@ impl Settings {
         }
     }
 
-    fn take_list(&mut self, list: Value) -> Result<(), Exit> {
+    fn take_list(&mut self, list: OptionValue) -> Result<(), Exit> {
         if list.given.is_none() {
             return set(&mut self.awaits_list, true);
         }
         let list = list.text();
         let ids = target::split(&list).filter(|text| !text.is_empty()).map(|text| {
-            let id = Target::parse(text).filter(|id| id.job > 0);
+            let id = JobSelector::parse(text).filter(|id| id.job > 0);
             id.ok_or_else(|| Exit::error(format_args!("Invalid job id: {text}")))
         });
         self.jobs = Some(ids.collect::<Result<_, _>>()?);
@@ -199,7 +201,7 @@ impl Settings {
     }
 }
 
-fn take_nodes(settings: &mut Settings, list: Value) -> Result<(), Exit> {
+fn take_nodes(settings: &mut SqueueSettings, list: OptionValue) -> Result<(), Exit> {
     let nodes = settings.nodes.insert(hostlist::expand(&list.text()).map_err(Exit::error)?);
     for node in nodes.iter_mut().filter(|node| *node == "localhost") {
         let host = nix::unistd::gethostname().map_err(Exit::error)?;
@@ -208,7 +210,7 @@ fn take_nodes(settings: &mut Settings, list: Value) -> Result<(), Exit> {
     Ok(())
 }
 
-fn state_list(list: Value) -> Result<Vec<&'static StateName>, Exit> {
+fn state_list(list: OptionValue) -> Result<Vec<&'static JobStateName>, Exit> {
     if list.text().eq_ignore_ascii_case("all") {
         return Ok(states::NAMES.iter().collect());
     }
@@ -221,8 +223,8 @@ fn state_list(list: Value) -> Result<Vec<&'static StateName>, Exit> {
     list.list().iter().map(|text| states::parse(text).ok_or_else(|| invalid(text))).collect()
 }
 
-/// An unknown user is reported, and has no jobs.
-fn uid_list(list: Value) -> Vec<u32> {
+/// Resolves the users. An unknown user is reported and left out.
+fn uid_list(list: OptionValue) -> Vec<u32> {
     let known = list.list().into_iter().filter_map(|user| {
         let uid = users::uid(&user);
         if uid.is_none() {

@@ -1,35 +1,44 @@
 //! The fields of `squeue --steps`.
 
-use crate::table::{Field, NA, NULL, Value};
+use crate::table::{CellValue, FormatField, NA, NULL};
 use crate::views::states;
-use crate::views::step::Step;
+use crate::views::step::DisplayedStep;
 
-pub type Get = for<'a> fn(&Step<'a>) -> Value<'a>;
+pub type StepGetter = for<'a> fn(&DisplayedStep<'a>) -> CellValue<'a>;
 
-const fn field(letter: char, names: &'static str, heading: &'static str, get: Get) -> Field<Get> {
-    Field { letter: Some(letter), names, heading, get }
+const fn field(
+    letter: char,
+    names: &'static str,
+    heading: &'static str,
+    get: StepGetter,
+) -> FormatField<StepGetter> {
+    FormatField { letter: Some(letter), names, heading, get }
 }
 
-const fn named(names: &'static str, heading: &'static str, get: Get) -> Field<Get> {
-    Field { letter: None, names, heading, get }
+const fn named(
+    names: &'static str,
+    heading: &'static str,
+    get: StepGetter,
+) -> FormatField<StepGetter> {
+    FormatField { letter: None, names, heading, get }
 }
 
-pub static STEPS: &[Field<Get>] = &[
+pub static STEPS: &[FormatField<StepGetter>] = &[
     field('b', "tres-per-job", "TRES_PER_JOB", |_| NULL),
     field('i', "StepID", "STEPID", |s| s.full_id()),
     field('j', "StepName Name", "NAME", |s| s.name()),
     field('l', "TimeLimit", "TIME_LIMIT", |s| {
-        s.limit_s().map_or("UNLIMITED".into(), Value::Compact)
+        s.limit_s().map_or("UNLIMITED".into(), CellValue::Compact)
     }),
     field('u', "UserName", "USER", |s| s.job.user()),
     field('A', "NumTasks", "TASKS", |s| s.tasks().into()),
-    field('M', "TimeUsed", "TIME", |s| Value::Compact(s.elapsed_s())),
+    field('M', "TimeUsed", "TIME", |s| CellValue::Compact(s.elapsed_s())),
     field('N', "Nodes", "NODELIST", |s| s.nodes()),
     field('P', "Partition", "PARTITION", |s| s.job.partition()),
-    field('S', "StartTime", "START_TIME", |s| Value::time_or(s.start_ms(), "N/A")),
+    field('S', "StartTime", "START_TIME", |s| CellValue::time_or(s.start_ms(), "N/A")),
     field('U', "UserID", "UID", |s| s.job.owner.uid.into()),
     named("ArrayJobID", "ARRAY_JOB_ID", |s| s.job.array().unwrap_or(0).into()),
-    named("ArrayTaskID", "ARRAY_TASK_ID", |s| Value::from(s.job.index()).or(NA)),
+    named("ArrayTaskID", "ARRAY_TASK_ID", |s| CellValue::from(s.job.index()).or(NA)),
     named("Cluster", "CLUSTER", |s| s.job.cluster.into()),
     named("Container", "CONTAINER", |_| NULL),
     named("CPUFreq", "CPU_FREQ", |_| "0-0:0".into()),

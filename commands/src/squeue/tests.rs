@@ -1,19 +1,20 @@
-//! Listings of made-up queues, and the queries that options come to.
+//! Tests of listings of made-up queues, and of the queries that options produce.
 
 use muster_proto::v1::{Forecast, JobFilter, JobState, JobView, StepView};
 use proptest::prelude::*;
 
 use super::*;
+use crate::views;
 use crate::views::builders::{NOW, answer, any_line, complaint, job, parse, seeded, text};
 
-fn settings(line: &str) -> Result<Settings, Exit> {
+fn settings(line: &str) -> Result<SqueueSettings, Exit> {
     let (mut settings, operands) = parse(options::command(), line)?;
     settings.take_operands(&operands).and(Ok(settings))
 }
 
 fn list(line: &str, answer: &Answer) -> String {
     let settings = settings(line).unwrap();
-    text(|page| Report::new(&settings, |_| None).unwrap().render(answer, page))
+    text(|page| SqueueReport::new(&settings, |_| None).unwrap().render(answer, page))
 }
 
 fn filter(line: &str) -> JobFilter {
@@ -112,7 +113,8 @@ fn every_field_takes_a_view_with_nothing_in_it() {
 fn the_format_variables_yield_to_options() {
     let heading = |line| {
         let settings = settings(line).unwrap();
-        let report = Report::new(&settings, |name| (name == "SQUEUE_FORMAT").then(|| "%j".into()));
+        let report =
+            SqueueReport::new(&settings, |name| (name == "SQUEUE_FORMAT").then(|| "%j".into()));
         text(|page| report.unwrap().render(&Answer::default(), page))
     };
     assert_eq!(heading(""), "NAME\n");
@@ -184,9 +186,9 @@ proptest! {
 
     #[test]
     fn any_options_are_refused_or_give_a_bounded_listing(line in any_line(options::command())) {
-        // An unknown user is no refusal, and is reported straight to standard error.
+        // An unknown user is not an error, and is reported straight to standard error.
         prop_assume!(!line.contains("--user"));
-        if let Ok(settings) = settings(&line) && let Ok(report) = Report::new(&settings, |_| None) {
+        if let Ok(settings) = settings(&line) && let Ok(report) = SqueueReport::new(&settings, |_| None) {
             settings.query();
             let queue = answer([job(1, "runs").on(&["n1", "n2"]), job(2, "waits")]);
             prop_assert!(text(|page| report.render(&queue, page)).len() < 1 << 20);

@@ -1,8 +1,8 @@
 //! `sreport`: how the cluster was used during a period, in all and by account and user.
 
+mod report;
 mod request;
 mod rows;
-mod sheet;
 #[cfg(test)]
 mod tests;
 
@@ -10,14 +10,14 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use muster_client::console::Exit;
-use muster_client::{Client, console};
+use muster_client::{BlockingClient, console};
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{DirectoryQuery, UsageQuery};
 
-use self::request::Request;
+use self::report::{UsageColumns, UsageReport};
+use self::request::SreportRequest;
 pub(crate) use self::request::command;
-use self::sheet::{Columns, Sheet};
-use crate::views;
+use crate::{output, queries};
 
 const NAME: &str = "sreport";
 const CALL: &str = "sreport:";
@@ -27,20 +27,22 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 }
 
 fn run(args: &[OsString]) -> Result<(), Exit> {
-    let (request, style) = (Request::parse(args)?, views::style(NAME));
+    let request = SreportRequest::parse(args)?;
+    let style = output::style(NAME);
     let period = request.period(&muster_client::now().to_zoned_datetime(style.zone.clone()))?;
-    let columns = Columns::new(&request)?;
-    let mut client = Client::connect()?;
+    let columns = UsageColumns::new(&request)?;
+    let mut client = BlockingClient::connect()?;
     let query = UsageQuery { since_ms: period.since.0, until_ms: period.until.0 };
-    let answer = views::load(&mut client, CALL, Subject::Usage(query))?;
-    views::check_clusters(&request.clusters, &answer.cluster_name)?;
-    let accounts = views::load(&mut client, CALL, Subject::Directory(DirectoryQuery::default()))?;
+    let answer = queries::load(&mut client, CALL, Subject::Usage(query))?;
+    queries::check_clusters(&request.clusters, &answer.cluster_name)?;
+    let accounts = queries::load(&mut client, CALL, Subject::Directory(DirectoryQuery::default()))?;
     let usage = answer.usage.unwrap_or_default();
-    let sheet = Sheet { request: &request, period, cluster: &answer.cluster_name, usage: &usage };
-    let resources = sheet.resources()?;
+    let usage_report =
+        UsageReport { request: &request, period, cluster: &answer.cluster_name, usage: &usage };
+    let resources = usage_report.resources()?;
     let directory = accounts.directory.unwrap_or_default().into();
     let rows = rows::of(&request, &usage, &directory, &resources[0]);
-    views::print(&style, answer.now_ms, |page| {
-        sheet.print(&columns, &rows, &resources, &style, page)
+    output::print(&style, answer.now_ms, |page| {
+        usage_report.print(&columns, &rows, &resources, &style, page)
     })
 }

@@ -1,4 +1,4 @@
-//! What `sreport` is asked: its options, and the words that name a report and its conditions.
+//! Parses the options of `sreport`, and the words that name a report and its conditions.
 
 use std::ffi::OsString;
 
@@ -9,12 +9,11 @@ use muster_slurm::syntax::{moment, number};
 use muster_slurm::units::Time;
 use muster_slurm::usage::Period;
 
-use crate::options::{Command, Opt, Order};
-use crate::sacct::columns::Mode;
-use crate::views::set;
+use crate::accounting::columns::DelimiterMode;
+use crate::options::{CommandSyntax, OperandOrder, Opt, set};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Report {
+pub enum UsageReportKind {
     #[default]
     Utilization,
     AccountsByUser,
@@ -24,7 +23,7 @@ pub enum Report {
 
 /// The unit of time, by its name and its seconds, and whether percentages are shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Scale {
+pub struct UsageScale {
     pub unit: Option<(&'static str, u64)>,
     pub percent: bool,
 }
@@ -33,32 +32,33 @@ const SECONDS: Option<(&str, u64)> = Some(("Seconds", 1));
 const MINUTES: Option<(&str, u64)> = Some(("Minutes", 60));
 const HOURS: Option<(&str, u64)> = Some(("Hours", 3600));
 
-/// In these tables, a word may be cut down to the number of letters beside it.
-const SCALES: &[(&str, usize, Scale)] = &[
-    ("SecPer", 6, Scale { unit: SECONDS, percent: true }),
-    ("MinPer", 6, Scale { unit: MINUTES, percent: true }),
-    ("HourPer", 6, Scale { unit: HOURS, percent: true }),
-    ("Seconds", 1, Scale { unit: SECONDS, percent: false }),
-    ("Minutes", 1, Scale { unit: MINUTES, percent: false }),
-    ("Hours", 1, Scale { unit: HOURS, percent: false }),
-    ("Percent", 1, Scale { unit: None, percent: true }),
+/// In this table and the following ones, the number is the length of a word's shortest
+/// abbreviation.
+const SCALES: &[(&str, usize, UsageScale)] = &[
+    ("SecPer", 6, UsageScale { unit: SECONDS, percent: true }),
+    ("MinPer", 6, UsageScale { unit: MINUTES, percent: true }),
+    ("HourPer", 6, UsageScale { unit: HOURS, percent: true }),
+    ("Seconds", 1, UsageScale { unit: SECONDS, percent: false }),
+    ("Minutes", 1, UsageScale { unit: MINUTES, percent: false }),
+    ("Hours", 1, UsageScale { unit: HOURS, percent: false }),
+    ("Percent", 1, UsageScale { unit: None, percent: true }),
 ];
 
-type Reports = &'static [(&'static str, usize, Option<Report>)];
+type ReportNames = &'static [(&'static str, usize, Option<UsageReportKind>)];
 
-const FAMILIES: &[(&str, usize, Reports)] = &[
+const FAMILIES: &[(&str, usize, ReportNames)] = &[
     (
         "cluster",
         2,
         &[
-            ("AccountUtilizationByUser", 1, Some(Report::AccountsByUser)),
+            ("AccountUtilizationByUser", 1, Some(UsageReportKind::AccountsByUser)),
             ("UserUtilizationByWckey", 18, None),
-            ("UserUtilizationByAccount", 2, Some(Report::UsersByAccount)),
-            ("Utilization", 2, Some(Report::Utilization)),
+            ("UserUtilizationByAccount", 2, Some(UsageReportKind::UsersByAccount)),
+            ("Utilization", 2, Some(UsageReportKind::Utilization)),
             ("WCKeyUtilizationByUser", 1, None),
         ],
     ),
-    ("user", 1, &[("TopUsage", 1, Some(Report::Top))]),
+    ("user", 1, &[("TopUsage", 1, Some(UsageReportKind::Top))]),
     (
         "job",
         1,
@@ -71,28 +71,28 @@ const FAMILIES: &[(&str, usize, Reports)] = &[
     ("reservation", 3, &[("Utilization", 1, None)]),
 ];
 
-type Condition = fn(&mut Request, &str) -> Option<()>;
+type ConditionSetter = fn(&mut SreportRequest, &str) -> Option<()>;
 
-const CONDITIONS: &[(&str, usize, Condition)] = &[
-    ("Accounts", 1, |it, list| extend(&mut it.accounts, &list.to_ascii_lowercase())),
+const CONDITIONS: &[(&str, usize, ConditionSetter)] = &[
+    ("Accounts", 1, |request, list| extend(&mut request.accounts, &list.to_ascii_lowercase())),
     ("All_Clusters", 2, |_, _| Some(())),
-    ("Clusters", 1, |it, list| extend(&mut it.clusters, list)),
-    ("End", 1, |it, time| set(&mut it.end, Some(time.into())).ok()),
-    ("Format", 1, |it, list| extend(&mut it.format, list)),
-    ("Group", 1, |it, _| set(&mut it.group, true).ok()),
-    ("Start", 1, |it, time| set(&mut it.start, Some(time.into())).ok()),
-    ("TopCount", 2, |it, count| set(&mut it.top, Some(number(count)?)).ok()),
-    ("Tree", 1, |it, _| set(&mut it.tree, true).ok()),
-    ("Users", 1, |it, list| extend(&mut it.users, list)),
+    ("Clusters", 1, |request, list| extend(&mut request.clusters, list)),
+    ("End", 1, |request, time| set(&mut request.end, Some(time.into())).ok()),
+    ("Format", 1, |request, list| extend(&mut request.format, list)),
+    ("Group", 1, |request, _| set(&mut request.group, true).ok()),
+    ("Start", 1, |request, time| set(&mut request.start, Some(time.into())).ok()),
+    ("TopCount", 2, |request, count| set(&mut request.top, Some(number(count)?)).ok()),
+    ("Tree", 1, |request, _| set(&mut request.tree, true).ok()),
+    ("Users", 1, |request, list| extend(&mut request.users, list)),
 ];
 
 #[derive(Default)]
-pub struct Request {
-    pub report: Report,
-    scale: Option<Scale>,
-    /// Empty for CPUs, without a column that says so.
+pub struct SreportRequest {
+    pub report: UsageReportKind,
+    scale: Option<UsageScale>,
+    /// The resources to report. If the list is empty, CPUs are reported without a TRES column.
     pub tres: Vec<String>,
-    pub mode: Mode,
+    pub mode: DelimiterMode,
     pub no_header: bool,
     pub format: Vec<String>,
     pub clusters: Vec<String>,
@@ -105,8 +105,8 @@ pub struct Request {
     end: Option<String>,
 }
 
-pub(crate) fn command() -> Command<Request> {
-    type O = Opt<Request>;
+pub(crate) fn command() -> CommandSyntax<SreportRequest> {
+    type O = Opt<SreportRequest>;
     let options = vec![
         O::value("time", "UNIT").short('t').does(
             "Seconds, Minutes, Hours, Percent, SecPer, MinPer or HourPer",
@@ -126,10 +126,10 @@ pub(crate) fn command() -> Command<Request> {
             .does("Leave out the headings", |s, _| set(&mut s.no_header, true)),
         O::flag("parsable")
             .short('p')
-            .does("A | after each field", |s, _| set(&mut s.mode, Mode::Terminated)),
+            .does("A | after each field", |s, _| set(&mut s.mode, DelimiterMode::Terminated)),
         O::flag("parsable2")
             .short('P')
-            .does("A | between fields", |s, _| set(&mut s.mode, Mode::Separated)),
+            .does("A | between fields", |s, _| set(&mut s.mode, DelimiterMode::Separated)),
         O::value("cluster", "NAME")
             .short('M')
             .does("This cluster, which is the only one", |s, v| set(&mut s.clusters, v.list())),
@@ -142,20 +142,20 @@ pub(crate) fn command() -> Command<Request> {
         O::usage(),
         O::version(),
     ];
-    Command {
+    CommandSyntax {
         name: super::NAME,
         operands: "REPORT [CONDITION...]",
         summary: "Show how the cluster was used. The reports are `cluster Utilization`, \
                   `cluster AccountUtilizationByUser`, `cluster UserUtilizationByAccount` and \
                   `user TopUsage`. The conditions are Start=, End=, Accounts=, Users=, Format=, \
                   Tree, Group and TopCount=.",
-        order: Order::Permute,
+        order: OperandOrder::Permute,
         misuse_status: 1,
         options,
     }
 }
 
-impl Request {
+impl SreportRequest {
     pub fn parse(args: &[OsString]) -> Result<Self, Exit> {
         let mut request = Self::default();
         let words = command().parse(&mut request, args)?;
@@ -178,15 +178,16 @@ impl Request {
         Ok(request)
     }
 
-    pub fn scale(&self) -> Scale {
-        self.scale.unwrap_or(Scale { unit: MINUTES, percent: false })
+    pub fn scale(&self) -> UsageScale {
+        self.scale.unwrap_or(UsageScale { unit: MINUTES, percent: false })
     }
 
     pub fn top(&self) -> usize {
         self.top.unwrap_or(10)
     }
 
-    /// Yesterday, unless it is told otherwise. A start after that runs until now.
+    /// The period to report, which is yesterday by default. A start of today or later without an
+    /// end runs until now.
     pub fn period(&self, now: &ZonedDateTime) -> Result<Period, Exit> {
         let parse = |text: &str| {
             moment::parse(text, now, Direction::Past).map_err(|expected| {

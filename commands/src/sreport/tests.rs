@@ -1,11 +1,12 @@
-//! The layouts here are those that Slurm 22.05 printed for the same use.
+//! Tests of the reports. The expected layouts are those that Slurm 22.05 printed for the same
+//! usage.
 
 use jiff::tz::TimeZone;
 use muster_proto::v1::{Association, Directory, UsageView, UserUsage};
 use muster_slurm::usage::Amounts;
 
 use super::*;
-use crate::table::{Page, Style};
+use crate::table::{TableWriter, TimeStyle};
 
 fn shown(line: &str) -> Result<String, Exit> {
     let cpus = |seconds| Amounts::from([("cpu".into(), seconds)]);
@@ -14,7 +15,10 @@ fn shown(line: &str) -> Result<String, Exit> {
         used.insert("billing".into(), seconds * 2_780_000);
         UserUsage { account: account.into(), user: "nemo".into(), used, above: Vec::new() }
     });
-    let (reported, down, allocated, size) = (cpus(24_320), cpus(320), cpus(34), cpus(64));
+    let reported = cpus(24_320);
+    let down = cpus(320);
+    let allocated = cpus(34);
+    let size = cpus(64);
     let usage =
         UsageView { reported, down, allocated, size, users: users.into(), ..UsageView::default() };
     let associations =
@@ -29,13 +33,21 @@ fn shown(line: &str) -> Result<String, Exit> {
     let directory = Directory { associations: associations.into(), ..Directory::default() }.into();
 
     let line = format!("sreport {line} start=2036-01-02T17:00 end=2036-01-02T18:00");
-    let request = Request::parse(&Vec::from_iter(line.split(' ').map(OsString::from)))?;
-    let (style, mut out) = (Style::new(TimeZone::UTC), Vec::new());
+    let request = SreportRequest::parse(&Vec::from_iter(line.split(' ').map(OsString::from)))?;
+    let style = TimeStyle::new(TimeZone::UTC);
+    let mut out = Vec::new();
     let period = request.period(&jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC))?;
-    let sheet = Sheet { request: &request, period, cluster: "test", usage: &usage };
-    let (columns, resources) = (Columns::new(&request)?, sheet.resources()?);
+    let usage_report = UsageReport { request: &request, period, cluster: "test", usage: &usage };
+    let columns = UsageColumns::new(&request)?;
+    let resources = usage_report.resources()?;
     let rows = rows::of(&request, &usage, &directory, &resources[0]);
-    sheet.print(&columns, &rows, &resources, &style, &mut Page::new(&mut out, &style, 0))?;
+    usage_report.print(
+        &columns,
+        &rows,
+        &resources,
+        &style,
+        &mut TableWriter::new(&mut out, &style, 0),
+    )?;
     Ok(String::from_utf8(out).unwrap())
 }
 

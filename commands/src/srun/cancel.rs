@@ -2,49 +2,54 @@
 
 use std::time::Duration;
 
-use muster_client::Connection;
+use muster_client::ClusterConnection;
 use muster_proto::v1::signal::Scope;
 use muster_proto::v1::{Cancel, JobFilter, Signal, UnitId, command, reply};
 use muster_slurm::syntax::signal::KILL;
 
-/// After this the nodes are told directly.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// If the controllers do not answer within this time, the caller signals the nodes directly.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Force {
-    /// SIGTERM, and SIGKILL after `KillWait`.
+pub enum CancelMode {
+    /// The tasks get SIGTERM, and SIGKILL after `KillWait`.
     Stop,
     Kill,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum CancelOutcome {
     Taken,
-    /// It has ended, or has been given its time to end.
+    /// The step has ended, or is already in its grace period.
     Refused,
     Unanswered,
 }
 
-/// A step that is killed is stopped too, so that it does not wait for its output to be read.
-pub async fn cancel(connection: Connection, unit: UnitId, force: Force) -> Verdict {
-    let mut connection = connection.with_patience(PATIENCE);
+/// Asks the controllers to end the step. A kill is followed by a stop, so that the step does not
+/// wait for its output to be read.
+pub async fn cancel(
+    connection: ClusterConnection,
+    unit: UnitId,
+    cancel_mode: CancelMode,
+) -> CancelOutcome {
+    let mut connection = connection.with_retry_timeout(CANCEL_TIMEOUT);
     let filter = Some(JobFilter { ids: vec![unit.job], ..JobFilter::default() });
     let mut send = async |signal| {
         let request = Cancel { filter: filter.clone(), signal, after: 0, step: unit.step };
         match connection.execute(command::Action::Cancel(request)).await {
             Ok(reply::Result::JobsChanged(changed)) if changed.refusals.is_empty() => {
-                Verdict::Taken
+                CancelOutcome::Taken
             }
-            Ok(reply::Result::JobsChanged(_)) => Verdict::Refused,
-            _ => Verdict::Unanswered,
+            Ok(reply::Result::JobsChanged(_)) => CancelOutcome::Refused,
+            _ => CancelOutcome::Unanswered,
         }
     };
-    if force == Force::Stop {
+    if cancel_mode == CancelMode::Stop {
         return send(None).await;
     }
-    let verdict = send(Some(Signal { number: KILL, scope: Scope::Steps.into() })).await;
-    if verdict == Verdict::Taken {
+    let outcome = send(Some(Signal { number: KILL, scope: Scope::Steps.into() })).await;
+    if outcome == CancelOutcome::Taken {
         send(None).await;
     }
-    verdict
+    outcome
 }

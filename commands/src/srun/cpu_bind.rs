@@ -1,16 +1,17 @@
-//! The value of `--cpu-bind`, such as `verbose,map_cpu:0,4*2`.
+//! Parses the value of `--cpu-bind`, such as `verbose,map_cpu:0,4*2`.
 
 use muster_proto::v1::cpu_bind::Kind;
 use muster_proto::v1::{CpuBind, CpuList};
 use muster_slurm::limits::NODE_CPUS;
 use muster_slurm::syntax::number;
 
-/// The CPUs in all lists together.
+/// The limit on the CPUs in all lists together.
 const MOST_CPUS: usize = 1 << 16;
 
 /// The error is the word that is not understood.
 pub fn parse(text: &str) -> Result<CpuBind, &str> {
-    let (mut bind, mut room) = (CpuBind::default(), MOST_CPUS);
+    let mut bind = CpuBind::default();
+    let mut room = MOST_CPUS;
     for word in text.split(',') {
         let (name, first) =
             word.split_once([':', '=']).map_or((word, None), |(name, it)| (name, Some(it)));
@@ -41,7 +42,7 @@ pub fn parse(text: &str) -> Result<CpuBind, &str> {
     Ok(bind)
 }
 
-/// `ENTRY[*TIMES]`.
+/// Parses `ENTRY[*TIMES]`.
 fn repeated(kind: Kind, text: &str) -> Option<(Vec<u32>, usize)> {
     let (entry, times) = text.split_once('*').unwrap_or((text, "1"));
     let hexadecimal = entry.strip_prefix("0x").or(entry.strip_prefix("0X"));

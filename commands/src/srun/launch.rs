@@ -3,36 +3,38 @@
 use std::time::Duration;
 
 use muster_client::console::Exit;
-use muster_client::{Connection, Lost, Watch};
+use muster_client::{ClusterConnection, JobWatch, JobWatchError};
 use muster_proto::v1::{JobState, Refusal, StartStep, StepResources, command, reply};
 use muster_slurm::refusal;
 use muster_slurm::refusal::Code;
 use muster_slurm::units::JobId;
 use tokio::time::{Instant, sleep_until};
 
-use super::{NAME, left};
-use crate::allocation::{Allocation, Manner, before, busy};
+use super::{NAME, cancelled_by_signal};
+use crate::allocation::{HeldAllocation, WaitOptions, before, busy};
+use crate::host::signals::CaughtSignals;
 use crate::job;
-use crate::signals::Signals;
 
-/// A shorter wait for another step, which is only ending, is not spoken of.
-const BRIEF_WAIT: Duration = Duration::from_millis(500);
+/// A wait for resources is reported only after this time, since the step that holds them may be
+/// just ending.
+const QUIET_WAIT: Duration = Duration::from_millis(500);
 
-/// Finds a job that is running. Within a job's script, this is what waits out an outage.
-pub async fn join(connection: &Connection, id: JobId) -> Result<Allocation, Exit> {
+/// Finds an existing job, which must be running. Inside a job's script, this call waits out an
+/// outage.
+pub async fn join(connection: &ClusterConnection, id: JobId) -> Result<HeldAllocation, Exit> {
     let failure = format!("Unable to confirm allocation for job {id}");
     let check = |exit: Exit| {
         exit.and_named(format_args!(
             "Check SLURM_JOB_ID environment variable. Expired or invalid job {id}"
         ))
     };
-    let mut watch = Watch::new(connection, id, Some(NAME));
+    let mut watch = JobWatch::new(connection, id, Some(NAME));
     let job = watch.next().await.map_err(|lost| match lost {
-        Lost::Refused(_) => check(job::failed(&failure, lost)),
-        Lost::Client(_) => job::failed(&failure, lost),
+        JobWatchError::Refused(_) => check(job::failed(&failure, lost)),
+        JobWatchError::Client(_) => job::failed(&failure, lost),
     })?;
     match job.state() {
-        JobState::Running | JobState::Suspended => Ok(Allocation { job, watch }),
+        JobState::Running | JobState::Suspended => Ok(HeldAllocation { job, watch }),
         JobState::Pending | JobState::SpecialExit => {
             Err(check(job::failed(&failure, refusal::message(Code::NotRunning))))
         }
@@ -43,32 +45,35 @@ pub async fn join(connection: &Connection, id: JobId) -> Result<Allocation, Exit
     }
 }
 
-pub struct Launch {
-    /// Without resources.
+/// The request for a step, and the sizes to try it with.
+pub struct StepLauncher {
+    /// The request without its resources, which come from `candidates`.
     pub request: StartStep,
-    /// Each is tried if those before it could never fit.
-    pub wishes: Vec<StepResources>,
-    pub manner: Manner,
+    /// The resources to ask for. Each is tried only if those before it could never fit the job.
+    pub candidates: Vec<StepResources>,
+    pub waiting: WaitOptions,
 }
 
-impl Launch {
-    /// Gives the step's id. A signal ends the wait for room, and never comes between a request and its reply.
+impl StepLauncher {
+    /// Starts the step and gives its id. A signal ends the wait for resources, but never interrupts
+    /// a request before its reply.
     pub async fn start(
         mut self,
-        connection: &mut Connection,
-        watch: &mut Watch,
-        signals: &mut Signals,
+        connection: &mut ClusterConnection,
+        watch: &mut JobWatch,
+        signals: &mut CaughtSignals,
     ) -> Result<u32, Exit> {
-        let (job, manner) = (self.request.job, self.manner);
+        let job = self.request.job;
+        let waiting = self.waiting;
         let failure = format!("Unable to create step for job {job}");
-        let deadline = manner.deadline();
-        let mut tell_at = Some(Instant::now() + BRIEF_WAIT);
+        let deadline = waiting.deadline();
+        let mut tell_at = Some(Instant::now() + QUIET_WAIT);
         loop {
             let refusal =
                 match self.ask(connection).await.map_err(|error| job::failed(&failure, error))? {
                     Ok(step) if tell_at.is_some() => return Ok(step),
                     Ok(step) => {
-                        manner.say(NAME, format_args!("Step created for job {job}"));
+                        waiting.say(NAME, format_args!("Step created for job {job}"));
                         return Ok(step);
                     }
                     Err(refusal) => refusal,
@@ -81,24 +86,24 @@ impl Launch {
                 _ => return Err(job::refused(&failure, &refusal)),
             }
             tokio::select! {
-                room = before(deadline, watch.await_room(self.wishes.first())) => room.ok_or_else(|| busy(&failure))??,
+                room = before(deadline, watch.await_room(self.candidates.first())) => room.ok_or_else(|| busy(&failure))??,
                 () = sleep_until(tell_at.unwrap_or_else(Instant::now)), if tell_at.is_some() => {
                     tell_at = None;
                     let cause = refusal::message(Code::NodesBusy);
-                    manner.say(NAME, format_args!("Job {job} step creation temporarily disabled, retrying ({cause})"));
+                    waiting.say(NAME, format_args!("Job {job} step creation temporarily disabled, retrying ({cause})"));
                 }
-                () = signals.ended() => return Err(left()),
+                () = signals.termination() => return Err(cancelled_by_signal()),
             }
         }
     }
 
     async fn ask(
         &mut self,
-        connection: &mut Connection,
+        connection: &mut ClusterConnection,
     ) -> Result<Result<u32, Refusal>, muster_client::Error> {
         use Code::{InvalidGres, InvalidMemory, InvalidNodeCount, NoSuchNodes, TooManyCpus};
         loop {
-            self.request.spec.get_or_insert_default().resources = self.wishes.first().cloned();
+            self.request.spec.get_or_insert_default().resources = self.candidates.first().cloned();
             let refusal =
                 match connection.execute(command::Action::StartStep(self.request.clone())).await? {
                     reply::Result::Step(step) => return Ok(Ok(step)),
@@ -107,10 +112,10 @@ impl Launch {
                 };
             let never_fits =
                 [InvalidGres, InvalidMemory, InvalidNodeCount, NoSuchNodes, TooManyCpus];
-            if self.wishes.len() < 2 || !never_fits.contains(&refusal.code()) {
+            if self.candidates.len() < 2 || !never_fits.contains(&refusal.code()) {
                 return Ok(Err(refusal));
             }
-            self.wishes.remove(0);
+            self.candidates.remove(0);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What command lines and variables come to.
+//! Tests of the requests that command lines and variables produce.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -7,24 +7,27 @@ use muster_proto::v1::StepDefaults;
 use muster_proto::v1::cpu_bind::Kind;
 use proptest::prelude::*;
 
-use super::routes::Way;
+use super::routes::StdioDestination;
 use super::*;
 use crate::views::builders::{complaint, seeded};
 
 const TWO_BY_TWO: &str = "SLURM_JOB_ID=7 SLURM_NTASKS=4 SLURM_NNODES=2 SLURM_NTASKS_PER_NODE=2";
 
-fn plan(variables: &str, line: &str) -> Result<Plan, Exit> {
+fn plan(variables: &str, line: &str) -> Result<SrunRequest, Exit> {
     let variables = variables.split_whitespace().filter_map(|entry| entry.split_once('='));
     let variables = Vec::from_iter(variables.map(|(name, value)| (name.into(), value.into())));
     let args =
         Vec::from_iter(["srun"].into_iter().chain(line.split_whitespace()).map(OsString::from));
-    Plan::new(&args, &variables, Path::new("/home/user"))
+    SrunRequest::new(&args, &variables, Path::new("/home/user"))
 }
 
-/// Each wish as nodes, tasks and tasks on each node, with 0 for what is left open.
+/// Each candidate as nodes, tasks and tasks per node, with 0 for a count that is unset.
 fn counts(variables: &str, line: &str) -> Vec<[u32; 3]> {
-    let wishes = plan(variables, line).unwrap().launch.wishes;
-    wishes.iter().map(|it| [it.min_nodes(), it.tasks(), it.tasks_per_node()]).collect()
+    let candidates = plan(variables, line).unwrap().launch.candidates;
+    candidates
+        .iter()
+        .map(|candidate| [candidate.min_nodes(), candidate.tasks(), candidate.tasks_per_node()])
+        .collect()
 }
 
 #[test]
@@ -77,9 +80,11 @@ fn sampling_and_the_oom_rule_reach_the_tasks() {
 #[test]
 fn a_step_that_declines_gpus_asks_for_none_in_every_wish() {
     let counts = |line| {
-        let wishes =
-            plan(&format!("{TWO_BY_TWO} SLURM_GPUS_PER_TASK=1"), line).unwrap().launch.wishes;
-        Vec::from_iter(wishes.into_iter().map(|wish| wish.gpus.map(|gpus| gpus.count)))
+        let candidates =
+            plan(&format!("{TWO_BY_TWO} SLURM_GPUS_PER_TASK=1"), line).unwrap().launch.candidates;
+        Vec::from_iter(
+            candidates.into_iter().map(|candidate| candidate.gpus.map(|gpus| gpus.count)),
+        )
     };
     for line in ["--gres=none a", "--gres=gpu:0 a", "--gpus=0 a", "--gpus-per-node=0 a"] {
         assert_eq!(counts(line), [Some(0), Some(0)], "{line}");
@@ -100,8 +105,13 @@ fn a_lone_colon_is_refused_wherever_it_stands() {
 fn a_step_takes_neither_its_jobs_name_nor_all_its_memory() {
     let variables = "SLURM_JOB_NAME=outer SLURM_MEM_PER_NODE=500";
     let inside = plan(&format!("SLURM_JOB_ID=7 {variables}"), "/bin/a").unwrap().launch;
-    assert_eq!((inside.request.spec.unwrap().name.as_str(), inside.wishes[0].memory), ("a", None));
-    let Home::Allocate(spec) = plan(variables, "a").unwrap().home else { panic!("no job") };
+    assert_eq!(
+        (inside.request.spec.unwrap().name.as_str(), inside.candidates[0].memory),
+        ("a", None)
+    );
+    let JobChoice::Allocate(spec) = plan(variables, "a").unwrap().job_choice else {
+        panic!("no job")
+    };
     assert_eq!((spec.name.as_str(), spec.resources.unwrap().memory.unwrap().mib), ("outer", 500));
 }
 
@@ -113,14 +123,14 @@ fn pmix_is_refused_with_what_works() {
 
 #[test]
 fn only_a_file_for_each_task_or_node_is_opened_on_the_nodes() {
-    let way = |text: &'static str| Way::of(&text.into(), 4);
-    assert_eq!(way("3"), Way::Own(Some(3)));
-    assert_eq!(way("None"), Way::OnNodes("/dev/null".into()));
+    let destination = |text: &'static str| StdioDestination::of(&text.into(), 4);
+    assert_eq!(destination("3"), StdioDestination::Own(Some(3)));
+    assert_eq!(destination("None"), StdioDestination::OnNodes("/dev/null".into()));
     for text in ["4", "%j.%s", "%%t", r"\%t"] {
-        assert_eq!(way(text), Way::Here(text.into()));
+        assert_eq!(destination(text), StdioDestination::Here(text.into()));
     }
     for text in ["%3t", "%n", "%N"] {
-        assert_eq!(way(text), Way::OnNodes(text.into()));
+        assert_eq!(destination(text), StdioDestination::OnNodes(text.into()));
     }
 }
 

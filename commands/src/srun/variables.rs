@@ -4,9 +4,10 @@ use muster_proto::v1::{JobSpec, StepResources, TaskOptions};
 use muster_slurm::variables;
 use muster_slurm::variables::Described;
 
-use crate::allocation::Manner;
+use crate::allocation::WaitOptions;
 
-/// `spec` has what the options asked for. What they leave out stays as the enclosing job set it.
+/// The variables that describe the options in `spec`. A variable for an option that was not given
+/// keeps the enclosing job's value.
 pub fn of_options(
     spec: &JobSpec,
     step: &StepResources,
@@ -15,7 +16,7 @@ pub fn of_options(
 ) -> Described {
     let switch = |is_on: bool| is_on.then(|| "1".to_owned());
     let mut described = variables::of_request(spec);
-    // Within a job, these go on saying what the job has.
+    // Within a job, the memory variables keep describing the job.
     described.retain(|(name, _)| !(within_job && name.starts_with("SLURM_MEM_PER_")));
     described.retain(|&(name, _)| name != "SLURM_ACCTG_FREQ");
     described.extend([
@@ -31,7 +32,7 @@ pub fn of_options(
     described
 }
 
-/// `asked` is `--distribution`. Without one, the nodes name the default.
+/// `asked` is the value of `--distribution`. Without it, the nodes set the default.
 pub fn of_distribution(asked: Option<&str>, step: &StepResources) -> Described {
     let is_plane = asked.is_some_and(|text| text.starts_with("plane"));
     vec![
@@ -49,11 +50,12 @@ pub fn of_launch(address: &str, pmi: bool) -> Described {
     ]
 }
 
-/// `SRUN_DEBUG`, on Slurm's scale. Unlike the others, it passes only if `--export` lets it.
-pub fn log_level(manner: Manner) -> &'static str {
-    match manner {
-        Manner { quiet: true, .. } => "2",
-        Manner { verbose: true, .. } => "4",
+/// The value of `SRUN_DEBUG`, on Slurm's scale. Unlike the other variables here, it is subject to
+/// `--export`.
+pub fn log_level(waiting: WaitOptions) -> &'static str {
+    match waiting {
+        WaitOptions { quiet: true, .. } => "2",
+        WaitOptions { verbose: true, .. } => "4",
         _ => "3",
     }
 }

@@ -1,9 +1,11 @@
-//! The engine behind every listing: a table of fields, a layout chosen from it, a sort and a page.
+//! Prints listings. A command has one table of [`FormatField`]s. It parses the user's format into a
+//! [`TableLayout`], sorts its rows with a [`SortOrder`], and writes them with a [`TableWriter`].
 //!
-//! A command has one table of [`Field`]s. How a field gets its [`Value`] from a row is the command's
-//! own affair, so everything here is generic over that getter, `G`. Nothing here reads the clock.
+//! Each command decides how a field gets its [`CellValue`] from a row, so the types here are
+//! generic over that getter, `G`. Nothing here reads the clock.
 
 mod layout;
+pub(crate) mod listing;
 mod page;
 mod sort;
 mod style;
@@ -11,25 +13,25 @@ mod style;
 mod tests;
 mod value;
 
-pub use layout::{Layout, MOST_COLUMNS, MOST_WIDTH, TooLarge};
-pub use page::{Overflow, Page};
-pub use sort::Order;
-pub use style::{Style, Units};
-pub use value::{BLANK, NA, NULL, Value};
+pub use layout::{FormatTooLarge, MOST_COLUMNS, MOST_WIDTH, TableLayout};
+pub use page::{CellOverflow, TableWriter};
+pub use sort::SortOrder;
+pub use style::{MemoryUnits, TimeStyle};
+pub use value::{BLANK, CellValue, NA, NULL};
 
-pub struct Field<G> {
-    /// Its type in `-o` and `-S`.
+pub struct FormatField<G> {
+    /// The field's letter in `-o` and `-S`.
     pub letter: Option<char>,
-    /// Its names in `-O`, with spaces between.
+    /// The field's names in `-O`, separated by spaces.
     pub names: &'static str,
     pub heading: &'static str,
     pub get: G,
 }
 
-fn by_letter<G>(fields: &[Field<G>], letter: char) -> Option<&Field<G>> {
+fn by_letter<G>(fields: &[FormatField<G>], letter: char) -> Option<&FormatField<G>> {
     fields.iter().find(|field| field.letter == Some(letter))
 }
 
-fn by_name<'a, G>(fields: &'a [Field<G>], name: &str) -> Option<&'a Field<G>> {
+fn by_name<'a, G>(fields: &'a [FormatField<G>], name: &str) -> Option<&'a FormatField<G>> {
     fields.iter().find(|field| field.names.split(' ').any(|known| known.eq_ignore_ascii_case(name)))
 }

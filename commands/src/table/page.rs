@@ -3,74 +3,76 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-use muster_client::visible::{inert, visible};
+use muster_client::visible::{visible, without_formulas};
 use muster_slurm::syntax::duration;
 
-use super::{Layout, Style, Value};
+use super::{CellValue, TableLayout, TimeStyle};
 
-/// What becomes of a value that is wider than its column.
+/// What happens to a value that is wider than its column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Overflow {
+pub enum CellOverflow {
     Cut,
-    /// It is cut, and ends in `+`.
+    /// The value is cut, and ends in `+`.
     Mark,
     Spill,
 }
 
-pub struct Page<'a> {
+/// Writes headings, rows and single values to an output, with times in one style.
+pub struct TableWriter<'a> {
     out: &'a mut dyn Write,
-    style: &'a Style,
+    style: &'a TimeStyle,
     now_ms: i64,
 }
 
-impl<'a> Page<'a> {
-    pub fn new(out: &'a mut dyn Write, style: &'a Style, now_ms: i64) -> Self {
+impl<'a> TableWriter<'a> {
+    pub fn new(out: &'a mut dyn Write, style: &'a TimeStyle, now_ms: i64) -> Self {
         Self { out, style, now_ms }
     }
 
-    /// Writes the command's own text, or the caller's, as it is.
-    pub fn literal(&mut self, text: &str) -> io::Result<()> {
+    /// Writes text without escaping it. The text must come from the command or its caller, never
+    /// from another user.
+    pub(crate) fn literal(&mut self, text: &str) -> io::Result<()> {
         self.out.write_all(text.as_bytes())
     }
 
-    pub fn value(&mut self, value: &Value) -> io::Result<()> {
+    pub fn value(&mut self, value: &CellValue) -> io::Result<()> {
         self.literal(&self.text(value))
     }
 
-    pub fn line<'v>(&mut self, value: impl Into<Value<'v>>) -> io::Result<()> {
+    pub fn line<'v>(&mut self, value: impl Into<CellValue<'v>>) -> io::Result<()> {
         self.value(&value.into())?;
         self.literal("\n")
     }
 
-    /// The line that dates a listing.
-    pub fn date(&mut self) -> io::Result<()> {
+    /// Writes the line that dates a listing.
+    pub(crate) fn date(&mut self) -> io::Result<()> {
         self.line(self.style.date(self.now_ms))
     }
 
-    pub fn headings<G>(&mut self, layout: &Layout<G>) -> io::Result<()> {
+    pub fn headings<G>(&mut self, layout: &TableLayout<G>) -> io::Result<()> {
         self.cells(layout, layout.columns.iter().map(|column| column.field.heading.into()))
     }
 
     pub fn row<'v, G>(
         &mut self,
-        layout: &Layout<G>,
-        value: impl Fn(&'static G) -> Value<'v>,
+        layout: &TableLayout<G>,
+        value: impl Fn(&'static G) -> CellValue<'v>,
     ) -> io::Result<()> {
         self.cells(layout, layout.getters().map(value))
     }
 
-    /// A width of 0 is that of the value.
+    /// Writes a padded value. A width of 0 fits the value.
     pub fn cell(
         &mut self,
-        value: &Value,
+        value: &CellValue,
         width: usize,
         right: bool,
-        overflow: Overflow,
+        overflow: CellOverflow,
     ) -> io::Result<()> {
         let text = self.text(value);
         let length = text.chars().count();
-        if length > width && width > 0 && overflow != Overflow::Spill {
-            let mark = if overflow == Overflow::Mark { "+" } else { "" };
+        if length > width && width > 0 && overflow != CellOverflow::Spill {
+            let mark = if overflow == CellOverflow::Mark { "+" } else { "" };
             self.literal(&text.chars().take(width - mark.len()).collect::<String>())?;
             return self.literal(mark);
         }
@@ -80,38 +82,38 @@ impl<'a> Page<'a> {
         self.spaces(if right { 0 } else { padding })
     }
 
-    /// A value between delimiters, which may be on its way to a spreadsheet.
-    pub fn delimited(&mut self, value: &Value, delimiter: &str) -> io::Result<()> {
+    /// Writes a value of a delimited row, guarded against being read as a spreadsheet formula.
+    pub(crate) fn delimited(&mut self, value: &CellValue, delimiter: &str) -> io::Result<()> {
         match value {
-            Value::Text(text) => self.literal(&inert(&visible(text), delimiter)),
+            CellValue::Text(text) => self.literal(&without_formulas(&visible(text), delimiter)),
             _ => self.value(value),
         }
     }
 
-    pub fn text<'v>(&self, value: &'v Value) -> Cow<'v, str> {
+    pub fn text<'v>(&self, value: &'v CellValue) -> Cow<'v, str> {
         match value {
-            Value::Number(number) => number.to_string().into(),
-            Value::Fraction(share) => {
+            CellValue::Number(number) => number.to_string().into(),
+            CellValue::Fraction(share) => {
                 format!("{:.14}", f64::from(*share) / f64::from(u32::MAX)).into()
             }
-            Value::Ranked(_, text) => visible(text.as_bytes()),
-            Value::Id(.., text) => text.into(),
-            Value::Time(time_ms) => self.style.time(*time_ms, self.now_ms).into(),
-            Value::Compact(seconds) => duration::compact(*seconds).into(),
-            Value::Padded(seconds) => duration::padded(*seconds).into(),
-            Value::Hosts(hosts) => visible(hosts.0.as_bytes()),
-            Value::Text(text) => visible(text),
+            CellValue::Ranked(_, text) => visible(text.as_bytes()),
+            CellValue::Id(.., text) => text.into(),
+            CellValue::Time(time_ms) => self.style.time(*time_ms, self.now_ms).into(),
+            CellValue::Compact(seconds) => duration::compact(*seconds).into(),
+            CellValue::Padded(seconds) => duration::padded(*seconds).into(),
+            CellValue::Hosts(hosts) => visible(hosts.0.as_bytes()),
+            CellValue::Text(text) => visible(text),
         }
     }
 
     fn cells<'v, G>(
         &mut self,
-        layout: &Layout<G>,
-        values: impl Iterator<Item = Value<'v>>,
+        layout: &TableLayout<G>,
+        values: impl Iterator<Item = CellValue<'v>>,
     ) -> io::Result<()> {
         self.literal(&layout.prefix)?;
         for (column, value) in layout.columns.iter().zip(values) {
-            self.cell(&value, column.width, column.right, Overflow::Cut)?;
+            self.cell(&value, column.width, column.right, CellOverflow::Cut)?;
             self.literal(&column.suffix)?;
         }
         self.literal("\n")

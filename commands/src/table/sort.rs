@@ -2,63 +2,69 @@
 
 use std::cmp::Reverse;
 
-use super::{Field, Value, by_letter};
+use super::{CellValue, FormatField, by_letter};
 
-pub struct Order<G: 'static> {
-    keys: Vec<Key<G>>,
-    /// The letters that are no field.
+pub struct SortOrder<G: 'static> {
+    keys: Vec<SortKey<G>>,
+    /// The letters that match no field.
     pub unknown: Vec<char>,
 }
 
-pub struct Key<G: 'static> {
-    pub field: &'static Field<G>,
+pub struct SortKey<G: 'static> {
+    pub field: &'static FormatField<G>,
     descending: bool,
     /// Whether `#` asks for the order of the configuration.
     pub as_configured: bool,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Directed<'a> {
-    Up(Value<'a>),
-    Down(Reverse<Value<'a>>),
+enum DirectedValue<'a> {
+    Up(CellValue<'a>),
+    Down(Reverse<CellValue<'a>>),
 }
 
-impl<G> Order<G> {
+impl<G> SortOrder<G> {
     /// Each letter is a key, with or without commas between.
-    pub fn parse(list: &str, fields: &'static [Field<G>]) -> Self {
+    pub fn parse(list: &str, fields: &'static [FormatField<G>]) -> Self {
         let mut order = Self { keys: Vec::new(), unknown: Vec::new() };
-        let (mut descending, mut as_configured) = (false, false);
-        // All rows are of one cluster, so that key decides nothing.
+        let mut descending = false;
+        let mut as_configured = false;
+        // All rows belong to one cluster, so the key `cluster` is dropped.
         for letter in list.replace("cluster", ",").chars() {
             match letter {
                 '+' | '-' => descending = letter == '-',
                 '#' => as_configured = true,
-                ',' => (descending, as_configured) = (false, false),
+                ',' => {
+                    descending = false;
+                    as_configured = false;
+                }
                 _ => {
                     match by_letter(fields, letter) {
-                        Some(field) => order.push(Key { field, descending, as_configured }),
+                        Some(field) => order.push(SortKey { field, descending, as_configured }),
                         None => order.unknown.push(letter),
                     }
-                    (descending, as_configured) = (false, false);
+                    descending = false;
+                    as_configured = false;
                 }
             }
         }
         order
     }
 
-    /// A repeated key decides nothing, so there are never more keys than fields.
-    fn push(&mut self, key: Key<G>) {
+    /// Drops a repeated key, which could not change the order. So there are never more keys than
+    /// fields.
+    fn push(&mut self, key: SortKey<G>) {
         if self.keys.iter().all(|known| known.field.letter != key.field.letter) {
             self.keys.push(key);
         }
     }
 
     /// Rows that tie keep their order.
-    pub fn sort<'a, R>(&self, rows: &mut [R], value: impl Fn(&Key<G>, &R) -> Value<'a>) {
+    pub fn sort<'a, R>(&self, rows: &mut [R], value: impl Fn(&SortKey<G>, &R) -> CellValue<'a>) {
         rows.sort_by_cached_key(|row| {
             let directed = self.keys.iter().map(|key| match value(key, row) {
-                value if key.descending => Directed::Down(Reverse(value)),
-                value => Directed::Up(value),
+                value if key.descending => DirectedValue::Down(Reverse(value)),
+                value => DirectedValue::Up(value),
             });
             directed.collect::<Vec<_>>()
         });

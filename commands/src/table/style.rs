@@ -6,34 +6,34 @@ use jiff::{Timestamp, ZonedDateTime};
 use muster_slurm::syntax::{moment, size};
 use muster_slurm::units::{Mib, Time};
 
-/// The bytes of a `strftime` pattern.
+/// The longest `strftime` pattern that is accepted, in bytes.
 const LONGEST_PATTERN: usize = 256;
 
 #[derive(Clone, Debug)]
-pub struct Style {
+pub struct TimeStyle {
     pub zone: TimeZone,
-    times: Times,
+    times: TimeFormat,
 }
 
 #[derive(Clone, Debug)]
-enum Times {
+enum TimeFormat {
     Standard,
     Relative,
     Pattern(String),
 }
 
-impl Style {
+impl TimeStyle {
     pub fn new(zone: TimeZone) -> Self {
-        Self { zone, times: Times::Standard }
+        Self { zone, times: TimeFormat::Standard }
     }
 
-    /// Takes a value of `SLURM_TIME_FORMAT`, and says whether it was one.
-    pub fn set_time_format(&mut self, format: &str) -> bool {
+    /// Applies a value of `SLURM_TIME_FORMAT`. Returns whether the value is valid.
+    pub(crate) fn set_time_format(&mut self, format: &str) -> bool {
         self.times = match format {
-            "" | "standard" => Times::Standard,
-            "relative" => Times::Relative,
+            "" | "standard" => TimeFormat::Standard,
+            "relative" => TimeFormat::Relative,
             _ if format.contains('%') && format.len() <= LONGEST_PATTERN => {
-                Times::Pattern(format.into())
+                TimeFormat::Pattern(format.into())
             }
             _ => return false,
         };
@@ -42,15 +42,15 @@ impl Style {
 
     pub fn time(&self, time_ms: i64, now_ms: i64) -> String {
         let written = match &self.times {
-            Times::Standard => None,
-            Times::Relative => self.relative(time_ms, now_ms),
-            Times::Pattern(pattern) => self.strftime(time_ms, pattern),
+            TimeFormat::Standard => None,
+            TimeFormat::Relative => self.relative(time_ms, now_ms),
+            TimeFormat::Pattern(pattern) => self.strftime(time_ms, pattern),
         };
         written.unwrap_or_else(|| moment::format(Time(time_ms), &self.zone))
     }
 
-    /// As C's `ctime` writes it.
-    pub fn date(&self, time_ms: i64) -> String {
+    /// Writes a time as C's `ctime` does.
+    pub(crate) fn date(&self, time_ms: i64) -> String {
         self.strftime(time_ms, "%c").unwrap_or_default()
     }
 
@@ -78,18 +78,18 @@ impl Style {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Units {
-    /// The largest that shows an amount exactly.
+pub enum MemoryUnits {
+    /// The largest unit that shows the amount exactly.
     #[default]
     Fitting,
-    /// Those that an amount is kept in.
+    /// The unit in which the amount is stored.
     Original,
-    /// A letter, and the power of two that it stands for.
+    /// One unit for all amounts: its letter, and the power of two that it stands for.
     Fixed(char, u32),
 }
 
-impl Units {
-    pub fn fixed(letter: char) -> Option<Self> {
+impl MemoryUnits {
+    pub(crate) fn fixed(letter: char) -> Option<Self> {
         let letter = letter.to_ascii_uppercase();
         let (_, power) = "KMGTP".chars().zip(1..).find(|&(known, _)| known == letter)?;
         Some(Self::Fixed(letter, 10 * power))

@@ -7,20 +7,25 @@ use proptest::prelude::*;
 use super::*;
 use crate::views::builders::{NOW, seeded, text};
 
-type Row = (u64, &'static str);
-type Get = fn(&Row) -> Value<'static>;
+type TestRow = (u64, &'static str);
+type TestGetter = fn(&TestRow) -> CellValue<'static>;
 
-static FIELDS: &[Field<Get>] = &[
-    Field { letter: Some('i'), names: "Id", heading: "ID", get: |row| row.0.into() },
-    Field { letter: Some('n'), names: "Name Alias", heading: "NAME", get: |row| row.1.into() },
+static FIELDS: &[FormatField<TestGetter>] = &[
+    FormatField { letter: Some('i'), names: "Id", heading: "ID", get: |row| row.0.into() },
+    FormatField {
+        letter: Some('n'),
+        names: "Name Alias",
+        heading: "NAME",
+        get: |row| row.1.into(),
+    },
 ];
 
-fn shown(layout: Result<Layout<Get>, TooLarge>, row: Row) -> String {
+fn shown(layout: Result<TableLayout<TestGetter>, FormatTooLarge>, row: TestRow) -> String {
     text(|page| page.row(&layout.unwrap(), |get| get(&row)))
 }
 
-fn sorted(list: &str, mut rows: Vec<Row>) -> Vec<u64> {
-    Order::parse(list, FIELDS).sort(&mut rows, |key, row| (key.field.get)(row));
+fn sorted(list: &str, mut rows: Vec<TestRow>) -> Vec<u64> {
+    SortOrder::parse(list, FIELDS).sort(&mut rows, |key, row| (key.field.get)(row));
     rows.iter().map(|row| row.0).collect()
 }
 
@@ -32,9 +37,9 @@ fn letters_pad_cut_and_keep_the_text_between() {
         ("%all", "7|héllo\n"),
         ("%i %-5n %z", "7 %-5n %z\n"),
     ] {
-        assert_eq!(shown(Layout::from_letters(format, FIELDS), (7, "héllo")), expected);
+        assert_eq!(shown(TableLayout::from_letters(format, FIELDS), (7, "héllo")), expected);
     }
-    assert_eq!(Layout::from_letters("%-5n %z", FIELDS).unwrap().unknown, ["-", "z"]);
+    assert_eq!(TableLayout::from_letters("%-5n %z", FIELDS).unwrap().unknown, ["-", "z"]);
 }
 
 #[test]
@@ -44,17 +49,17 @@ fn names_are_twenty_wide_unless_they_have_a_colon() {
         ("id:.3|,alias:\x1f,", "  7|x\x1f\n".into()),
         ("bad,id:2", "7 \n".into()),
     ] {
-        assert_eq!(shown(Layout::from_names(format, FIELDS), (7, "x")), expected);
+        assert_eq!(shown(TableLayout::from_names(format, FIELDS), (7, "x")), expected);
     }
 }
 
 #[test]
 fn formats_past_the_limits_are_refused() {
-    let refusal = |format: &str| Layout::from_letters(format, FIELDS).err();
-    assert_eq!(shown(Layout::from_letters("%65536i", FIELDS), (1, "")).len(), MOST_WIDTH + 1);
-    assert_eq!(refusal("%65537i"), Some(TooLarge::Width));
-    assert_eq!(refusal("%99999999999999999999999i"), Some(TooLarge::Width));
-    assert_eq!(refusal(&"%all".repeat(MOST_COLUMNS)), Some(TooLarge::Columns));
+    let refusal = |format: &str| TableLayout::from_letters(format, FIELDS).err();
+    assert_eq!(shown(TableLayout::from_letters("%65536i", FIELDS), (1, "")).len(), MOST_WIDTH + 1);
+    assert_eq!(refusal("%65537i"), Some(FormatTooLarge::Width));
+    assert_eq!(refusal("%99999999999999999999999i"), Some(FormatTooLarge::Width));
+    assert_eq!(refusal(&"%all".repeat(MOST_COLUMNS)), Some(FormatTooLarge::Columns));
 }
 
 #[test]
@@ -63,8 +68,8 @@ fn sorts_go_by_type_and_keep_ties_in_order() {
     assert_eq!(sorted("i", rows.clone()), [9, 10, 100]);
     assert_eq!(sorted("-n", rows.clone()), [10, 100, 9]);
     assert_eq!(sorted("cluster,n-i", rows), [9, 100, 10]);
-    assert!(Value::Compact(u64::MAX) < "UNLIMITED".into());
-    let lists = [&["n2", "n3"][..], &["n4"], &["n10"], &[]].map(Value::hosts);
+    assert!(CellValue::Compact(u64::MAX) < "UNLIMITED".into());
+    let lists = [&["n2", "n3"][..], &["n4"], &["n10"], &[]].map(CellValue::hosts);
     assert!(lists.is_sorted());
 }
 
@@ -78,7 +83,7 @@ fn what_would_act_on_a_terminal_is_escaped() {
 #[test]
 fn times_follow_the_zone_and_the_time_format() {
     let written = |format: &str, days: i64| {
-        let mut style = Style::new(TimeZone::fixed(tz::offset(2)));
+        let mut style = TimeStyle::new(TimeZone::fixed(tz::offset(2)));
         assert!(style.set_time_format(format));
         style.time(NOW + days * 86_400_000, NOW)
     };
@@ -97,14 +102,18 @@ fn times_follow_the_zone_and_the_time_format() {
             "1 Jan 15:01"
         ]
     );
-    assert!(!Style::new(TimeZone::UTC).set_time_format("bad"));
-    assert_eq!(Style::new(TimeZone::UTC).date(NOW), "Fri Dec 25 13:01:40 2026");
+    assert!(!TimeStyle::new(TimeZone::UTC).set_time_format("bad"));
+    assert_eq!(TimeStyle::new(TimeZone::UTC).date(NOW), "Fri Dec 25 13:01:40 2026");
 }
 
 #[test]
 fn memory_is_written_in_the_units_asked_for() {
-    let all =
-        [Units::Fitting, Units::Original, Units::fixed('k').unwrap(), Units::fixed('G').unwrap()];
+    let all = [
+        MemoryUnits::Fitting,
+        MemoryUnits::Original,
+        MemoryUnits::fixed('k').unwrap(),
+        MemoryUnits::fixed('G').unwrap(),
+    ];
     assert_eq!(all.map(|units| units.mebibytes(2048)), ["2G", "2048M", "2097152K", "2G"]);
     assert_eq!(all.map(|units| units.bytes(77_967_360)), ["76140K", "77967360", "76140K", "0.07G"]);
 }
@@ -114,7 +123,7 @@ proptest! {
 
     #[test]
     fn any_format_gives_one_bounded_line(format in "(%|%all|\\.|[0-9]{1,6}|[in,:-]|id|all|\\PC){0,30}") {
-        let layouts = [Layout::from_letters(&format, FIELDS), Layout::from_names(&format, FIELDS)];
+        let layouts = [TableLayout::from_letters(&format, FIELDS), TableLayout::from_names(&format, FIELDS)];
         for layout in layouts.into_iter().flatten() {
             let most = format.len() + layout.columns.len() * (MOST_WIDTH + 1) + 1;
             let line = shown(Ok(layout), (1, "a\nb"));
@@ -139,7 +148,7 @@ proptest! {
 
     #[test]
     fn any_time_format_gives_a_bounded_text(format in "(%|[0-9]{1,4}|[_^#.:-]|[a-zA-Z]){0,30}", time: i64) {
-        let mut style = Style::new(TimeZone::UTC);
+        let mut style = TimeStyle::new(TimeZone::UTC);
         style.set_time_format(&format);
         prop_assert!([time, NOW].iter().all(|&time| style.time(time, NOW).len() < 8192));
     }

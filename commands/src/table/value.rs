@@ -1,17 +1,18 @@
-//! What a cell holds. A value keeps its type until it is printed, so that it sorts as it should.
+//! The value of a table cell. A value keeps its type until it is printed, so that it sorts by that
+//! type.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
 use muster_slurm::syntax::hostlist;
 
-pub const BLANK: Value = Value::word("");
-pub const NA: Value = Value::word("N/A");
-pub const NULL: Value = Value::word("(null)");
+pub const BLANK: CellValue = CellValue::word("");
+pub const NA: CellValue = CellValue::word("N/A");
+pub const NULL: CellValue = CellValue::word("(null)");
 
-/// Words come after every other kind, so `UNLIMITED` and `N/A` sort last.
+/// One cell of a listing. Text sorts after every other kind, so `UNLIMITED` and `N/A` come last.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Value<'a> {
+pub enum CellValue<'a> {
     Number(i128),
     /// A share of `u32::MAX`.
     Fraction(u32),
@@ -25,12 +26,12 @@ pub enum Value<'a> {
     Compact(u64),
     /// Seconds, as `00:05:00`.
     Padded(u64),
-    Hosts(Hosts),
-    /// Need not be UTF-8.
+    Hosts(FoldedHostList),
+    /// Text, which need not be UTF-8.
     Text(Cow<'a, [u8]>),
 }
 
-impl<'a> Value<'a> {
+impl<'a> CellValue<'a> {
     pub const fn word(text: &'a str) -> Self {
         Self::Text(Cow::Borrowed(text.as_bytes()))
     }
@@ -40,41 +41,41 @@ impl<'a> Value<'a> {
         Self::host_list(hostlist::fold(names))
     }
 
-    pub fn host_list(list: String) -> Self {
-        if list.is_empty() { BLANK } else { Self::Hosts(Hosts(list)) }
+    pub(crate) fn host_list(list: String) -> Self {
+        if list.is_empty() { BLANK } else { Self::Hosts(FoldedHostList(list)) }
     }
 
-    /// `absent` in place of empty text.
+    /// Gives `absent` if the value is blank.
     pub fn or(self, absent: Self) -> Self {
         if self == BLANK { absent } else { self }
     }
 
-    /// For words, names and numbers: as they are, with nothing escaped. Others are empty.
+    /// Gives text, names and numbers unescaped. Times and fractions give an empty string.
     pub fn plain(self) -> String {
         match self {
             Self::Number(number) => number.to_string(),
             Self::Ranked(_, text) => text.into(),
-            Self::Id(.., text) | Self::Hosts(Hosts(text)) => text,
+            Self::Id(.., text) | Self::Hosts(FoldedHostList(text)) => text,
             Self::Text(bytes) => String::from_utf8_lossy(&bytes).into(),
             Self::Fraction(_) | Self::Time(_) | Self::Compact(_) | Self::Padded(_) => String::new(),
         }
     }
 
-    /// To the second, so that times which print alike also sort and group alike.
+    /// Cuts a time to the second, so that times which print alike also sort and group alike.
     pub fn time(time_ms: i64) -> Self {
         Self::Time(time_ms.saturating_sub(time_ms.rem_euclid(1000)))
     }
 
-    pub fn time_or(time_ms: Option<i64>, absent: &'a str) -> Self {
+    pub(crate) fn time_or(time_ms: Option<i64>, absent: &'a str) -> Self {
         time_ms.map_or(Self::word(absent), Self::time)
     }
 }
 
 /// A folded host list. It sorts by its first host, with `n2` before `n10`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Hosts(pub(super) String);
+pub struct FoldedHostList(pub(super) String);
 
-impl Ord for Hosts {
+impl Ord for FoldedHostList {
     fn cmp(&self, other: &Self) -> Ordering {
         fn parts(list: &str) -> impl Iterator<Item = (&str, usize, &str)> {
             let key = hostlist::natural_key(list);
@@ -84,44 +85,44 @@ impl Ord for Hosts {
     }
 }
 
-impl PartialOrd for Hosts {
+impl PartialOrd for FoldedHostList {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl<'a> From<&'a str> for Value<'a> {
+impl<'a> From<&'a str> for CellValue<'a> {
     fn from(text: &'a str) -> Self {
         Self::word(text)
     }
 }
 
-impl<'a> From<&'a String> for Value<'a> {
+impl<'a> From<&'a String> for CellValue<'a> {
     fn from(text: &'a String) -> Self {
         Self::word(text)
     }
 }
 
-impl<'a> From<&'a bytes::Bytes> for Value<'a> {
+impl<'a> From<&'a bytes::Bytes> for CellValue<'a> {
     fn from(text: &'a bytes::Bytes) -> Self {
         Self::Text(Cow::Borrowed(text))
     }
 }
 
-impl From<String> for Value<'_> {
+impl From<String> for CellValue<'_> {
     fn from(text: String) -> Self {
         text.into_bytes().into()
     }
 }
 
-impl From<Vec<u8>> for Value<'_> {
+impl From<Vec<u8>> for CellValue<'_> {
     fn from(text: Vec<u8>) -> Self {
         Self::Text(text.into())
     }
 }
 
 /// `None` is blank.
-impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
+impl<'a, T: Into<CellValue<'a>>> From<Option<T>> for CellValue<'a> {
     fn from(value: Option<T>) -> Self {
         value.map_or(BLANK, Into::into)
     }
@@ -129,7 +130,7 @@ impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
 
 macro_rules! numbers {
     ($($number:ty),*) => {$(
-        impl From<$number> for Value<'_> {
+        impl From<$number> for CellValue<'_> {
             fn from(number: $number) -> Self {
                 Self::Number(number as i128)
             }

@@ -1,4 +1,4 @@
-//! How a job is named: by its id, as one task of an array, or as many that are folded into a row.
+//! Names a job: by its id, as one task of an array, or as many tasks folded into one row.
 
 use std::sync::LazyLock;
 
@@ -6,15 +6,16 @@ use muster_proto::v1::TaskRange;
 use muster_slurm::syntax::{array, number};
 use muster_slurm::tasks::TaskSet;
 
-use super::job::Job;
-use crate::table::Value;
+use super::job::DisplayedJob;
+use crate::table::CellValue;
 
-/// The bytes for a list of indexes, with its closing NUL, where the user has chosen them. 0 is no limit.
-pub static CHOSEN_LENGTH: LazyLock<Option<usize>> =
+/// `SLURM_BITSTR_LEN`: the bytes allowed for a list of indexes, including a closing NUL. 0 means no
+/// limit.
+pub(crate) static CHOSEN_LENGTH: LazyLock<Option<usize>> =
     LazyLock::new(|| number(&std::env::var("SLURM_BITSTR_LEN").ok()?));
 const USUAL_LENGTH: usize = 64;
 
-impl<'a> Job<'a> {
+impl<'a> DisplayedJob<'a> {
     pub fn array(&self) -> Option<u64> {
         self.view.tasks.as_ref().map(|tasks| tasks.array)
     }
@@ -30,20 +31,21 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Unless it is folded. What is left of an array stays so until it starts, even if that is one task.
+    /// The index of the task, or `None` for a folded row. The unstarted rest of an array stays
+    /// folded, even if it is one task.
     pub fn index(&self) -> Option<u32> {
         let view = self.view;
         let is_rest = self.array() == Some(view.id) && view.attempt == 0 && view.start_ms.is_none();
         self.listed_task.or(self.only_index().filter(|_| !is_rest))
     }
 
-    /// For a user who has asked for tasks by their indexes: one that is alone is not folded.
-    pub fn picked(self) -> Self {
+    /// Shows a lone task by its index and not folded, for a user who asked for tasks by index.
+    pub fn with_task_listed(self) -> Self {
         Self { listed_task: self.only_index(), ..self }
     }
 
-    /// A row for each task.
-    pub fn unfolded(self) -> impl Iterator<Item = Self> {
+    /// Gives a row for each task.
+    pub(crate) fn unfolded(self) -> impl Iterator<Item = Self> {
         let each =
             |range: &TaskRange| (range.first..=range.last).step_by(range.step.max(1) as usize);
         let indexes = self.ranges().iter().flat_map(each).map(Some);
@@ -51,7 +53,7 @@ impl<'a> Job<'a> {
         indexes.chain(plain).map(move |listed_task| Self { listed_task, ..self })
     }
 
-    /// `3`, or `4-9%2`. `None` outside an array.
+    /// The task indexes, such as `3` or `4-9%2`. Gives `None` outside an array.
     pub fn indexes(&self) -> Option<String> {
         if let Some(index) = self.index() {
             return Some(index.to_string());
@@ -64,7 +66,7 @@ impl<'a> Job<'a> {
         })
     }
 
-    /// `12`, `12_3` or `12_[4-9%2]`.
+    /// The id as users see it: `12`, `12_3` or `12_[4-9%2]`.
     pub fn name(&self) -> String {
         match (self.array().zip(self.indexes()), self.index()) {
             (None, _) => self.view.id.to_string(),
@@ -73,18 +75,19 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// The tasks of an array sort together, by index, and the folded ones last.
+    /// The sort key. The tasks of an array sort together by index, with the folded row last.
     pub fn rank(&self) -> (u64, u32) {
         (self.array().unwrap_or(self.view.id), self.index().unwrap_or(u32::MAX))
     }
 
-    pub fn full_id(&self) -> Value<'a> {
-        Value::Id(self.rank(), None, self.name())
+    pub fn full_id(&self) -> CellValue<'a> {
+        CellValue::Id(self.rank(), None, self.name())
     }
 }
 
-/// The list is ASCII.
+/// Cuts the list to `length` bytes, with dots at the end. The list must be ASCII.
 fn shorten(list: String, length: usize) -> String {
+    debug_assert!(list.is_ascii());
     if length == 0 || list.len() + 3 <= length {
         return list;
     }

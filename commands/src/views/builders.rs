@@ -1,4 +1,4 @@
-//! Answers for tests, built in a line or two each.
+//! Builds answers, jobs and command lines for tests.
 
 use std::ffi::OsString;
 use std::io;
@@ -8,15 +8,18 @@ use muster_client::console::Exit;
 use muster_proto::v1::*;
 use proptest::strategy::Strategy;
 
-use crate::options::{Action, Argument, Command};
-use crate::table::{Page, Style};
+use crate::options::{CommandSyntax, OptionAction, OptionArgument};
+use crate::table::{TableWriter, TimeStyle};
 
 /// 2026-12-25T13:00:00 in UTC.
 pub const SUBMITTED: i64 = 1_798_203_600_000;
 pub const NOW: i64 = SUBMITTED + 100_000;
 
 /// Parses a command line whose words have tabs or, failing that, spaces between them.
-pub fn parse<S: Default>(command: Command<S>, line: &str) -> Result<(S, Vec<OsString>), Exit> {
+pub fn parse<S: Default>(
+    command: CommandSyntax<S>,
+    line: &str,
+) -> Result<(S, Vec<OsString>), Exit> {
     let separator = if line.contains('\t') { '\t' } else { ' ' };
     let words: Vec<_> =
         line.split(separator).filter(|w| !w.is_empty()).map(OsString::from).collect();
@@ -25,9 +28,9 @@ pub fn parse<S: Default>(command: Command<S>, line: &str) -> Result<(S, Vec<OsSt
     Ok((settings, operands))
 }
 
-pub fn text<T>(render: impl FnOnce(&mut Page) -> io::Result<T>) -> String {
+pub fn text<T>(render: impl FnOnce(&mut TableWriter) -> io::Result<T>) -> String {
     let mut out = Vec::new();
-    render(&mut Page::new(&mut out, &Style::new(TimeZone::UTC), NOW)).unwrap();
+    render(&mut TableWriter::new(&mut out, &TimeStyle::new(TimeZone::UTC), NOW)).unwrap();
     String::from_utf8(out).unwrap()
 }
 
@@ -37,7 +40,7 @@ pub fn complaint<T>(result: Result<T, Exit>) -> String {
 
 pub struct JobBuilder(pub JobView);
 
-/// Pending, for one CPU and an hour.
+/// A pending job that asks for one CPU for an hour.
 pub fn job(id: u64, name: &str) -> JobBuilder {
     let memory = Memory { mib: 100, per: memory::Per::Cpu.into() };
     JobBuilder(JobView {
@@ -82,13 +85,13 @@ impl JobBuilder {
         self.with(|job| change(job.spec.as_mut().unwrap()))
     }
 
-    /// Makes it these tasks of an array.
+    /// Makes the job these tasks of an array.
     pub fn tasks(self, array: u64, list: &str) -> Self {
         let ranges = muster_slurm::syntax::array::parse_indexes(list).unwrap().ranges();
         self.with(|job| job.tasks = Some(Tasks { array, ranges }))
     }
 
-    /// Started ten seconds after it was submitted, with two CPUs and a gibibyte on each node.
+    /// Starts the job ten seconds after its submission, with two CPUs and a gibibyte on each node.
     pub fn on(mut self, nodes: &[&str]) -> Self {
         let share = |node: &&str| Share {
             node: node.to_string(),
@@ -107,7 +110,7 @@ impl JobBuilder {
         self
     }
 
-    /// Adds a step of four tasks on all its nodes, from ten seconds after its start.
+    /// Adds a step of four tasks on all of the job's nodes, starting ten seconds after the job.
     pub fn step(mut self, state: JobState, exit_code: u32) -> Self {
         let shares = &self.0.allocation.as_ref().unwrap().shares;
         let ended = state != JobState::Running;
@@ -134,7 +137,7 @@ impl JobBuilder {
         self
     }
 
-    /// Ended a minute after it was submitted.
+    /// Ends the job a minute after its submission.
     pub fn ended(mut self, state: JobState, exit_code: u32, signal: u32) -> Self {
         let usage = Some(Usage {
             user_us: 1_500_000,
@@ -154,7 +157,7 @@ impl JobBuilder {
     }
 }
 
-/// These jobs, and idle nodes `n1` to `n4`, of which the last two have GPUs.
+/// An answer with these jobs and the idle nodes `n1` to `n4`, of which the last two have GPUs.
 pub fn answer(jobs: impl IntoIterator<Item = JobBuilder>) -> Answer {
     let names = ["n1", "n2", "n3", "n4"].map(String::from);
     let node = |name: &String| NodeConfig {
@@ -202,7 +205,7 @@ pub fn answer(jobs: impl IntoIterator<Item = JobBuilder>) -> Answer {
     }
 }
 
-/// On `n1` and `n2`, for an hour from when the jobs were submitted.
+/// A reservation of `n1` and `n2`, for an hour from the jobs' submission.
 pub fn reservation(name: &str) -> Reservation {
     Reservation {
         name: name.into(),
@@ -219,7 +222,8 @@ pub fn counted(name: &str, count: u64) -> Counted {
 }
 
 pub fn outage(down: bool, reason: &str) -> Option<Outage> {
-    let (reason, by) = (reason.into(), "root".into());
+    let reason = reason.into();
+    let by = "root".into();
     Some(Outage { down, drained: !down, reason, by, since_ms: SUBMITTED, ..Outage::default() })
 }
 
@@ -231,15 +235,17 @@ pub fn seeded() -> proptest::test_runner::Config {
     }
 }
 
-/// Pieces of every kind of value that an option takes, and numbers at the edges of their types.
+/// A pattern that mixes pieces of every kind of option value with numbers at the limits of their
+/// types.
 pub const ANY_VALUE: &str = "(all|now|gpu|n|pd|jobid|%[iNC]|[0-9]{1,3}|4294967295|9223372036854775807|18446744073709551615|[\\[\\]%:,._=+#*TGé'\" -]){0,4}";
 
-/// Lines for [`parse`] of the options that `command` acts on, so that a new one is tried at once.
-pub fn any_line<S>(command: Command<S>) -> impl Strategy<Value = String> {
-    let rows = command.options.iter().filter(|row| matches!(row.action, Action::Set(_)));
+/// Generates lines for [`parse`] from the command's own table, so that a new option is tested
+/// automatically.
+pub fn any_line<S>(command: CommandSyntax<S>) -> impl Strategy<Value = String> {
+    let rows = command.options.iter().filter(|row| matches!(row.action, OptionAction::Set(_)));
     let rows: Vec<_> = rows.map(|row| (row.long, row.argument)).collect();
     let word = (proptest::sample::select(rows), ANY_VALUE).prop_map(|(row, value)| match row {
-        (long, Argument::None) => format!("--{long}\t"),
+        (long, OptionArgument::None) => format!("--{long}\t"),
         (long, _) => format!("--{long}={value}\t"),
     });
     proptest::collection::vec(word, 1..4).prop_map(|words| words.concat())

@@ -11,44 +11,47 @@ use muster_slurm::syntax::{filename, gres, hostlist};
 use muster_slurm::units::{JobId, Minutes};
 
 use super::states;
-use super::tres::{GRES, LICENSE, Tres};
-use crate::table::{Units, Value};
+use super::tres::{DisplayedTres, GRES, LICENSE};
+use crate::table::{CellValue, MemoryUnits};
 
-/// What Slurm reports in place of a signal, for a job that could not start or ran out of memory.
+/// The numbers that Slurm reports in place of a signal, for a job that could not start or ran out
+/// of memory.
 const LAUNCH_FAILED: u32 = 53;
 const OUT_OF_MEMORY: u32 = 125;
-/// What Slurm gives for the index of many tasks.
+/// The task index that Slurm reports for a folded set of tasks.
 const NO_TASK: u32 = u32::MAX - 1;
 
 static NO_SPEC: LazyLock<JobSpec> = LazyLock::new(JobSpec::default);
 static NO_RESOURCES: LazyLock<Resources> = LazyLock::new(Resources::default);
 static NO_USER: LazyLock<User> = LazyLock::new(User::default);
 
+/// One job of an answer, with the values that commands print for it. [`Self::all`] wraps each job
+/// of an answer.
 #[derive(Clone, Copy)]
-pub struct Job<'a> {
+pub struct DisplayedJob<'a> {
     pub view: &'a JobView,
     pub spec: &'a JobSpec,
     pub resources: &'a Resources,
     pub owner: &'a User,
     pub cluster: &'a str,
     pub now_ms: i64,
-    pub units: Units,
-    /// The one partition to show, where a pending job has a row for each of its own.
+    pub units: MemoryUnits,
+    /// The partition to show, when a pending job has a row for each of its partitions.
     pub listed_under: Option<&'a str>,
-    /// The one task to show, where each has a row.
+    /// The task to show, when each task of an array has a row.
     pub listed_task: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ExitCode {
+pub struct JobExitCode {
     pub status: u32,
     pub signal: u32,
 }
 
-impl ExitCode {
-    pub const FAILURE: Self = Self { status: 1, signal: 0 };
+impl JobExitCode {
+    pub(crate) const FAILURE: Self = Self { status: 1, signal: 0 };
 
-    /// Of a job or a step that has ended in `state`. `None` if it is not known.
+    /// The exit code of a job or step that has ended in `state`, or `None` if it is not known.
     pub fn of(outcome: &Outcome, state: JobState) -> Option<Self> {
         match outcome.kind() {
             Kind::Lost | Kind::Unspecified => None,
@@ -62,54 +65,53 @@ impl ExitCode {
         }
     }
 
-    /// As a shell gives it.
-    pub fn for_shell(self) -> u8 {
+    /// The exit status as a shell reports it.
+    pub(crate) fn for_shell(self) -> u8 {
         (if self.signal > 0 { 128 + self.signal } else { self.status })
             .try_into()
             .unwrap_or(u8::MAX)
     }
 
-    /// As `wait` gives it.
-    pub fn wait_status(self) -> u64 {
+    /// The status as `wait(2)` encodes it.
+    pub(crate) fn wait_status(self) -> u64 {
         u64::from(self.status) << 8 | u64::from(self.signal)
     }
 }
 
-impl From<ExitCode> for Value<'_> {
-    fn from(code: ExitCode) -> Self {
+impl From<JobExitCode> for CellValue<'_> {
+    fn from(code: JobExitCode) -> Self {
         format!("{}:{}", code.status, code.signal).into()
     }
 }
 
-/// Whole seconds between two times, as they would be read off the two when printed.
+/// The difference between two times after each is cut to whole seconds, so that it agrees with the
+/// printed times.
 pub fn seconds_between(from_ms: i64, to_ms: i64) -> u64 {
     (to_ms.div_euclid(1000) - from_ms.div_euclid(1000)).max(0).unsigned_abs()
 }
 
-/// `None` for no limit.
+/// Converts a time limit to seconds. Gives `None` for no limit.
 pub fn limit_s(minutes: u32) -> Option<u64> {
     Some(Minutes(minutes).duration()?.as_secs())
 }
 
-/// A host list as it was typed, in its shortest form.
-fn refolded(list: &str) -> Value<'static> {
+/// Sorts and folds a host list that a user typed.
+fn refolded(list: &str) -> CellValue<'static> {
     let mut hosts = hostlist::expand(list).unwrap_or_default();
     hostlist::sort(&mut hosts);
     hosts.dedup();
-    Value::hosts(hosts)
+    CellValue::hosts(hosts)
 }
 
-pub fn share_tres(share: &Share) -> Tres {
-    let (cpus, gpus) = (share.cpus.len() as u64, share.gpus.len() as u64);
-    Tres { cpus, memory_mib: share.memory_mib, nodes: 1, gpus, ..Tres::default() }.with(
-        GRES,
-        &share.counted,
-        1,
-    )
+pub(crate) fn share_tres(share: &Share) -> DisplayedTres {
+    let cpus = share.cpus.len() as u64;
+    let gpus = share.gpus.len() as u64;
+    DisplayedTres { cpus, memory_mib: share.memory_mib, nodes: 1, gpus, ..DisplayedTres::default() }
+        .with(GRES, &share.counted, 1)
 }
 
-impl<'a> Job<'a> {
-    pub fn all(answer: &'a Answer, units: Units) -> impl Iterator<Item = Self> {
+impl<'a> DisplayedJob<'a> {
+    pub fn all(answer: &'a Answer, units: MemoryUnits) -> impl Iterator<Item = Self> {
         answer.jobs.iter().map(move |view| {
             let spec = view.spec.as_ref().unwrap_or(&NO_SPEC);
             Self {
@@ -130,12 +132,12 @@ impl<'a> Job<'a> {
         self.view.state()
     }
 
-    /// Whether it runs a script, and is not an allocation of `srun` or `salloc`.
-    pub fn is_batch(&self) -> bool {
+    /// Whether the job runs a script, as opposed to an allocation of `srun` or `salloc`.
+    pub(crate) fn is_batch(&self) -> bool {
         self.spec.kind() == job_spec::Kind::Batch
     }
 
-    pub fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         !states::LIVE.contains(&self.state())
     }
 
@@ -147,16 +149,16 @@ impl<'a> Job<'a> {
         if self.view.reason.is_empty() { "None" } else { &self.view.reason }
     }
 
-    pub fn user(&self) -> Value<'a> {
-        Value::from(&self.owner.name).or(self.owner.uid.into())
+    pub fn user(&self) -> CellValue<'a> {
+        CellValue::from(&self.owner.name).or(self.owner.uid.into())
     }
 
-    pub fn group(&self) -> Value<'a> {
-        Value::from(&self.owner.group).or(self.owner.gid.into())
+    pub fn group(&self) -> CellValue<'a> {
+        CellValue::from(&self.owner.group).or(self.owner.gid.into())
     }
 
-    /// The one that it was given, or else those that it asks for.
-    pub fn partition(&self) -> Value<'a> {
+    /// The partition that the job was given, or else the partitions that it asks for.
+    pub fn partition(&self) -> CellValue<'a> {
         let given = self.view.allocation.as_ref().map(|allocation| allocation.partition.as_str());
         match (given.or(self.listed_under), self.spec.partitions.as_slice()) {
             (Some(name), _) => name.into(),
@@ -169,48 +171,49 @@ impl<'a> Job<'a> {
         self.view.allocation.as_ref().map_or(&[], |allocation| &allocation.shares)
     }
 
-    pub fn nodes(&self) -> Value<'a> {
-        Value::hosts(self.shares().iter().map(|share| &share.node))
+    pub fn nodes(&self) -> CellValue<'a> {
+        CellValue::hosts(self.shares().iter().map(|share| &share.node))
     }
 
-    pub fn required_nodes(&self) -> Value<'a> {
+    pub(crate) fn required_nodes(&self) -> CellValue<'a> {
         refolded(&self.resources.required_nodes)
     }
 
-    pub fn excluded_nodes(&self) -> Value<'a> {
+    pub fn excluded_nodes(&self) -> CellValue<'a> {
         refolded(&self.resources.excluded_nodes)
     }
 
-    /// Where its script runs.
-    pub fn batch_host(&self) -> Option<&'a str> {
+    /// The node on which the job's script runs.
+    pub(crate) fn batch_host(&self) -> Option<&'a str> {
         self.shares().first().map(|share| share.node.as_str())
     }
 
-    pub fn requested(&self) -> Tres {
+    pub fn requested(&self) -> DisplayedTres {
         let totals = self.view.requested.unwrap_or_default();
-        let tres = Tres::from(totals).with(GRES, &self.resources.counted, totals.nodes.into());
+        let tres =
+            DisplayedTres::from(totals).with(GRES, &self.resources.counted, totals.nodes.into());
         tres.with(LICENSE, &self.spec.licenses, 1).billed(self.view.requested_billing_millionths)
     }
 
-    pub fn allocated(&self) -> Tres {
-        let tres: Tres = self.shares().iter().map(share_tres).sum();
+    pub fn allocated(&self) -> DisplayedTres {
+        let tres: DisplayedTres = self.shares().iter().map(share_tres).sum();
         let tres = tres.with(LICENSE, &self.spec.licenses, (!self.shares().is_empty()).into());
         tres.billed(self.billing_millionths())
     }
 
-    /// What it costs while it runs.
+    /// The job's billing rate while it runs.
     pub fn billing_millionths(&self) -> u64 {
         let charge = self.view.allocation.as_ref().and_then(|given| given.charge.as_ref());
         charge.map_or(0, |charge| charge.billing_millionths)
     }
 
-    /// The job that it was chosen to make way for.
-    pub fn preempted_by(&self) -> Option<u64> {
+    /// The job for which this job was preempted.
+    pub(crate) fn preempted_by(&self) -> Option<u64> {
         Some(self.view.preempted_by).filter(|job| *job != 0)
     }
 
-    /// What it was given, or else what it asks for.
-    pub fn tres(&self) -> Tres {
+    /// The allocated resources, or the requested resources if the job has no allocation.
+    pub fn tres(&self) -> DisplayedTres {
         if self.shares().is_empty() { self.requested() } else { self.allocated() }
     }
 
@@ -225,24 +228,24 @@ impl<'a> Job<'a> {
         self.resources.cpus_per_task.unwrap_or(1)
     }
 
-    pub fn min_cpus_per_node(&self) -> u32 {
+    pub(crate) fn min_cpus_per_node(&self) -> u32 {
         let tasks = self.resources.tasks_per_node.unwrap_or(1);
         let for_tasks = tasks.saturating_mul(self.cpus_per_task());
         for_tasks.max(self.resources.min_cpus_per_node.unwrap_or(0))
     }
 
-    pub fn memory_per(&self, per: memory::Per) -> Option<u64> {
+    pub(crate) fn memory_per(&self, per: memory::Per) -> Option<u64> {
         self.resources.memory.filter(|memory| memory.per() == per).map(|memory| memory.mib)
     }
 
-    /// What it asks for on each node, or for each CPU.
-    pub fn min_memory(&self) -> Value<'a> {
+    /// The memory that the job asks for, per node or per CPU.
+    pub(crate) fn min_memory(&self) -> CellValue<'a> {
         let mib = self.memory_per(memory::Per::Node).or(self.memory_per(memory::Per::Cpu));
         let mib = mib.unwrap_or(0);
-        Value::Ranked(mib, self.units.mebibytes(mib).into())
+        CellValue::Ranked(mib, self.units.mebibytes(mib).into())
     }
 
-    pub fn gpus_per(&self, per: gpu_request::Per) -> Value<'a> {
+    pub(crate) fn gpus_per(&self, per: gpu_request::Per) -> CellValue<'a> {
         self.resources
             .gpus
             .as_ref()
@@ -251,45 +254,49 @@ impl<'a> Job<'a> {
             .into()
     }
 
-    /// GPUs and other resources.
-    pub fn gres_per_node(&self) -> Value<'a> {
+    /// The GPUs and other generic resources that the job asks for on each node.
+    pub(crate) fn gres_per_node(&self) -> CellValue<'a> {
         let gpus = self.resources.gpus.iter().filter(|gpus| gpus.per() == gpu_request::Per::Node);
         let others = self.resources.counted.iter().map(gres::format_counted);
         let all = gpus.map(gres::format_request).chain(others.map(|it| format!("gres:{it}")));
         Vec::from_iter(all).join(",").into()
     }
 
-    pub fn licenses(&self) -> Value<'a> {
+    pub fn licenses(&self) -> CellValue<'a> {
         Vec::from_iter(self.spec.licenses.iter().map(gres::format_counted)).join(",").into()
     }
 
-    pub fn tmp_disk(&self) -> Value<'a> {
+    pub(crate) fn tmp_disk(&self) -> CellValue<'a> {
         let mib = self.resources.tmp_disk_mib;
-        Value::Ranked(mib, self.units.mebibytes(mib).into())
+        CellValue::Ranked(mib, self.units.mebibytes(mib).into())
     }
 
-    /// Where it is expected to run.
-    pub fn planned_nodes(&self) -> Value<'a> {
-        self.view.forecast.as_ref().map(|forecast| Value::host_list(forecast.nodes.clone())).into()
+    /// The nodes on which the job is expected to run.
+    pub(crate) fn planned_nodes(&self) -> CellValue<'a> {
+        self.view
+            .forecast
+            .as_ref()
+            .map(|forecast| CellValue::host_list(forecast.nodes.clone()))
+            .into()
     }
 
-    pub fn scheduler(&self) -> &'static str {
+    pub(crate) fn scheduler(&self) -> &'static str {
         if self.view.backfilled { "Backfill" } else { "Main" }
     }
 
-    pub fn cpus_per_gpu(&self) -> Value<'a> {
+    pub(crate) fn cpus_per_gpu(&self) -> CellValue<'a> {
         self.resources.cpus_per_gpu.map(|count| format!("gres:gpu:{count}")).into()
     }
 
-    pub fn memory_per_gpu(&self) -> Value<'a> {
+    pub(crate) fn memory_per_gpu(&self) -> CellValue<'a> {
         self.memory_per(memory::Per::Gpu).map(|mib| format!("gres:gpu:{mib}")).into()
     }
 
-    pub fn over_subscribe(&self) -> Value<'a> {
+    pub(crate) fn over_subscribe(&self) -> CellValue<'a> {
         if self.resources.exclusive { "NO" } else { "OK" }.into()
     }
 
-    /// `None` for no limit.
+    /// The time limit, or `None` if there is none.
     pub fn limit_s(&self) -> Option<u64> {
         limit_s(self.spec.time_limit_minutes?)
     }
@@ -298,13 +305,13 @@ impl<'a> Job<'a> {
         self.view.suspended_ms.cast_signed()
     }
 
-    /// Without the time for which it was suspended.
+    /// The run time, not counting suspensions.
     pub fn elapsed_s(&self) -> u64 {
         self.ran_until(self.view.end_ms.unwrap_or(self.now_ms))
     }
 
-    /// How long it had run when it was last suspended.
-    pub fn before_suspension_s(&self) -> u64 {
+    /// How long the job had run when it was last suspended.
+    pub(crate) fn before_suspension_s(&self) -> u64 {
         match self.view.suspend_ms {
             Some(_) if self.state() == JobState::Suspended => self.elapsed_s(),
             resumed => resumed.map_or(0, |resumed| self.ran_until(resumed)),
@@ -315,17 +322,17 @@ impl<'a> Job<'a> {
         self.view.start_ms.map_or(0, |start| seconds_between(start, end_ms - self.suspended_ms()))
     }
 
-    /// When it became eligible, if that has happened.
-    pub fn accrue_ms(&self) -> Option<i64> {
+    /// When the job became eligible, if that has happened.
+    pub(crate) fn accrue_ms(&self) -> Option<i64> {
         self.view.eligible_ms.filter(|&eligible| eligible <= self.now_ms)
     }
 
-    /// A job that never left the queue is said to start as it ends.
+    /// The start time. A job that ended without running is shown as starting when it ended.
     pub fn start_ms(&self) -> Option<i64> {
         self.view.start_ms.or(self.view.end_ms)
     }
 
-    /// Without a forecast, a job that waits for its begin time is expected then.
+    /// The actual start, or else the forecast, or else the begin time that the job waits for.
     pub fn expected_start_ms(&self) -> Option<i64> {
         let forecast = self.view.forecast.as_ref().map(|forecast| forecast.start_ms);
         let begin = self.view.eligible_ms.or(self.spec.begin_ms);
@@ -338,25 +345,27 @@ impl<'a> Job<'a> {
         self.view.end_ms.or_else(|| self.expected_start_ms()?.checked_add(limit_ms()?))
     }
 
-    /// How its script ended. `None` if that is not known, or not yet.
-    pub fn exit_code(&self) -> Option<ExitCode> {
+    /// How the job's script ended. Gives `None` if the job has not ended or the result is not
+    /// known.
+    pub fn exit_code(&self) -> Option<JobExitCode> {
         match self.state() {
-            JobState::Deadline => Some(ExitCode { status: 0, signal: 1 }),
-            state => ExitCode::of(self.view.outcome.as_ref()?, state),
+            JobState::Deadline => Some(JobExitCode { status: 0, signal: 1 }),
+            state => JobExitCode::of(self.view.outcome.as_ref()?, state),
         }
     }
 
-    /// The highest among its steps.
-    pub fn derived_exit_code(&self) -> ExitCode {
-        ExitCode { status: self.view.derived_exit_code, signal: self.view.derived_signal }
+    /// The highest exit code among the job's steps.
+    pub(crate) fn derived_exit_code(&self) -> JobExitCode {
+        JobExitCode { status: self.view.derived_exit_code, signal: self.view.derived_signal }
     }
 
-    /// Why it could not start, or was lost.
-    pub fn system_comment(&self) -> Value<'a> {
+    /// Why the job could not start, or was lost.
+    pub(crate) fn system_comment(&self) -> CellValue<'a> {
         self.view.outcome.as_ref().map(|outcome| &outcome.detail).into()
     }
 
-    /// File name patterns, as absolute paths.
+    /// The pattern of the input file, as an absolute path. `stdout` and `stderr` give theirs in the
+    /// same way.
     pub fn stdin(&self) -> Vec<u8> {
         self.path(&self.spec.stdin).unwrap_or_else(|| b"/dev/null".into())
     }
@@ -374,15 +383,16 @@ impl<'a> Job<'a> {
         filename::expand(pattern, &self.file_fields())
     }
 
-    /// `%N` stays as it is until the job has a node.
-    fn file_fields(&self) -> filename::Fields<'a> {
+    /// The values for a file name pattern. `%N` stays unexpanded until the job has a node.
+    fn file_fields(&self) -> filename::PatternValues<'a> {
         let task = self.array().map(|array| (JobId(array), self.index().unwrap_or(NO_TASK)));
-        let (name, user) = (self.spec.name.as_str(), self.owner.name.as_str());
+        let name = self.spec.name.as_str();
+        let user = self.owner.name.as_str();
         let node = self.batch_host().unwrap_or("%N");
-        filename::Fields { job: JobId(self.view.id), task, name, user, node }
+        filename::PatternValues { job: JobId(self.view.id), task, name, user, node }
     }
 
-    /// `name` from the job's working directory. `None` if it is empty.
+    /// Resolves `name` against the job's working directory. Gives `None` if `name` is empty.
     pub fn path(&self, name: &[u8]) -> Option<Vec<u8>> {
         let folder = self.spec.work_dir.strip_suffix(b"/").unwrap_or(&self.spec.work_dir);
         Some(if *name.first()? == b'/' { name.into() } else { [folder, b"/", name].concat() })

@@ -6,14 +6,14 @@ use muster_proto::v1::{Answer, Counted, NodeConfig, NodeView, Outage, PartitionC
 use muster_slurm::syntax::gres;
 
 use super::ranges;
-use super::tres::{GRES, Tres};
-use crate::table::{NA, NULL, Value};
+use super::tres::{DisplayedTres, GRES, LICENSE};
+use crate::table::{CellValue, NA, NULL};
 
 /// Each node's partitions.
-pub type Memberships<'a> = BTreeMap<&'a str, Vec<&'a PartitionConfig>>;
+pub type PartitionsByNode<'a> = BTreeMap<&'a str, Vec<&'a PartitionConfig>>;
 
-pub fn memberships(answer: &Answer) -> Memberships<'_> {
-    let mut all = Memberships::new();
+pub(crate) fn memberships(answer: &Answer) -> PartitionsByNode<'_> {
+    let mut all = PartitionsByNode::new();
     for partition in answer.config.iter().flat_map(|config| &config.partitions) {
         for node in &partition.nodes {
             all.entry(node).or_default().push(partition);
@@ -22,20 +22,22 @@ pub fn memberships(answer: &Answer) -> Memberships<'_> {
     all
 }
 
+/// One node of an answer, with the values that commands print for it. [`Self::all`] wraps each node
+/// of an answer.
 #[derive(Clone, Copy)]
-pub struct Node<'a> {
+pub struct DisplayedNode<'a> {
     pub config: &'a NodeConfig,
     pub view: &'a NodeView,
     cluster_has_gpus: bool,
-    /// Whether the node is taken to be as it is declared, whatever the machine has.
+    /// Whether the declared hardware counts, regardless of what the machine reports.
     overrides: bool,
-    /// `PriorityFlags=MAX_TRES`.
+    /// Whether `PriorityFlags=MAX_TRES` is set.
     pub bills_the_most: bool,
 }
 
-/// In the order in which Slurm sorts them.
+/// A node's state without its flags, in Slurm's sort order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Base {
+pub enum NodeBaseState {
     Unknown,
     Down,
     Idle,
@@ -44,9 +46,9 @@ pub enum Base {
     Future,
 }
 
-/// A state as `sinfo` names it, in the order in which Slurm sorts them.
+/// A node's state as `sinfo` names it, in Slurm's sort order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shown {
+pub enum NodeDisplayState {
     Unknown,
     Down,
     Idle,
@@ -62,8 +64,8 @@ pub enum Shown {
     Maintenance,
 }
 
-impl Shown {
-    /// The compact name and the long one.
+impl NodeDisplayState {
+    /// The compact name and the long name.
     pub fn names(self) -> [&'static str; 2] {
         match self {
             Self::Unknown => ["unk", "unknown"],
@@ -83,20 +85,20 @@ impl Shown {
     }
 }
 
-impl From<Base> for Shown {
-    fn from(base: Base) -> Self {
+impl From<NodeBaseState> for NodeDisplayState {
+    fn from(base: NodeBaseState) -> Self {
         match base {
-            Base::Unknown => Self::Unknown,
-            Base::Down => Self::Down,
-            Base::Idle => Self::Idle,
-            Base::Allocated => Self::Allocated,
-            Base::Mixed => Self::Mixed,
-            Base::Future => Self::Future,
+            NodeBaseState::Unknown => Self::Unknown,
+            NodeBaseState::Down => Self::Down,
+            NodeBaseState::Idle => Self::Idle,
+            NodeBaseState::Allocated => Self::Allocated,
+            NodeBaseState::Mixed => Self::Mixed,
+            NodeBaseState::Future => Self::Future,
         }
     }
 }
 
-impl<'a> Node<'a> {
+impl<'a> DisplayedNode<'a> {
     pub fn all(answer: &'a Answer) -> Vec<Self> {
         let configs = answer.config.as_ref().map_or(&[][..], |config| &config.nodes);
         let cluster_has_gpus = configs.iter().any(|node| !node.gpus.is_empty());
@@ -119,44 +121,46 @@ impl<'a> Node<'a> {
     }
 
     /// The outage, unless it came from a line of `slurm.conf` that gave no reason.
-    pub fn explained_outage(&self) -> Option<&'a Outage> {
+    pub(crate) fn explained_outage(&self) -> Option<&'a Outage> {
         self.outage().filter(|outage| !outage.reason.is_empty())
     }
 
-    pub fn is_drained(&self) -> bool {
+    pub(crate) fn is_drained(&self) -> bool {
         self.outage().is_some_and(|outage| outage.drained && !outage.failing)
     }
 
-    pub fn is_failing(&self) -> bool {
+    pub(crate) fn is_failing(&self) -> bool {
         self.outage().is_some_and(|outage| outage.failing)
     }
 
-    /// Commands show such a node only when they are asked to.
-    pub fn is_future(&self) -> bool {
+    /// Whether the node is in the state FUTURE. Commands show such a node only on request.
+    pub(crate) fn is_future(&self) -> bool {
         self.outage().is_some_and(|outage| outage.future)
     }
 
-    pub fn is_silent(&self) -> bool {
+    pub fn is_not_responding(&self) -> bool {
         !(self.is_future() || self.view.registered && self.view.responding)
     }
 
-    pub fn is_busy(&self) -> bool {
-        matches!(self.base(), Base::Allocated | Base::Mixed) || self.view.completing
+    pub(crate) fn is_busy(&self) -> bool {
+        matches!(self.base(), NodeBaseState::Allocated | NodeBaseState::Mixed)
+            || self.view.completing
     }
 
-    /// Whether its free CPUs may be given to jobs.
-    pub fn is_in_service(&self) -> bool {
-        self.outage().is_none() && self.base() != Base::Unknown
+    /// Whether the node's free CPUs may be given to jobs.
+    pub(crate) fn is_in_service(&self) -> bool {
+        self.outage().is_none() && self.base() != NodeBaseState::Unknown
     }
 
-    /// Those that are not kept for the system.
-    pub fn usable_cpus(&self) -> u32 {
+    /// The CPUs that are not reserved for the system.
+    pub(crate) fn usable_cpus(&self) -> u32 {
         self.config.cpus.saturating_sub(self.config.system_cpus.len() as u32)
     }
 
-    /// Sockets, cores in each and threads in each. A line without them reads as a socket for each CPU,
-    /// and then the machine's are shown, if the line has all its CPUs or all its cores.
-    pub fn geometry(&self) -> [u32; 3] {
+    /// Sockets, cores per socket and threads per core. A node line without them declares one socket
+    /// per CPU. In that case the machine's own figures are shown, if the line declares all of its
+    /// CPUs or all of its cores.
+    pub(crate) fn geometry(&self) -> [u32; 3] {
         let NodeConfig { cpus, sockets, cores_per_socket, threads_per_core, .. } = *self.config;
         let declared = [sockets, cores_per_socket, threads_per_core];
         let found = self.view.hardware.as_ref().and_then(|found| {
@@ -168,40 +172,46 @@ impl<'a> Node<'a> {
         found.filter(|_| declared == [cpus, 1, 1] && !self.overrides).unwrap_or(declared)
     }
 
-    pub fn base(&self) -> Base {
+    pub(crate) fn base(&self) -> NodeBaseState {
         match self.view.allocated_cpus {
-            _ if self.is_future() => Base::Future,
-            _ if self.outage().is_some_and(|outage| outage.down) => Base::Down,
-            _ if !self.view.registered => Base::Unknown,
-            0 => Base::Idle,
-            cpus if cpus < self.usable_cpus() => Base::Mixed,
-            _ => Base::Allocated,
+            _ if self.is_future() => NodeBaseState::Future,
+            _ if self.outage().is_some_and(|outage| outage.down) => NodeBaseState::Down,
+            _ if !self.view.registered => NodeBaseState::Unknown,
+            0 => NodeBaseState::Idle,
+            cpus if cpus < self.usable_cpus() => NodeBaseState::Mixed,
+            _ => NodeBaseState::Allocated,
         }
     }
 
-    pub fn shown(&self) -> Shown {
+    pub fn display_state(&self) -> NodeDisplayState {
         match self.base() {
-            _ if self.is_drained() && self.is_busy() => Shown::Draining,
-            _ if self.is_drained() => Shown::Drained,
-            _ if self.is_failing() && self.is_busy() => Shown::Failing,
-            _ if self.is_failing() => Shown::Failed,
-            base if base != Base::Down && self.view.completing => Shown::Completing,
-            Base::Idle | Base::Unknown if self.view.in_maintenance => Shown::Maintenance,
-            Base::Idle if self.view.reserved && !self.is_silent() => Shown::Reserved,
+            _ if self.is_drained() && self.is_busy() => NodeDisplayState::Draining,
+            _ if self.is_drained() => NodeDisplayState::Drained,
+            _ if self.is_failing() && self.is_busy() => NodeDisplayState::Failing,
+            _ if self.is_failing() => NodeDisplayState::Failed,
+            base if base != NodeBaseState::Down && self.view.completing => {
+                NodeDisplayState::Completing
+            }
+            NodeBaseState::Idle | NodeBaseState::Unknown if self.view.in_maintenance => {
+                NodeDisplayState::Maintenance
+            }
+            NodeBaseState::Idle if self.view.reserved && !self.is_not_responding() => {
+                NodeDisplayState::Reserved
+            }
             base => base.into(),
         }
     }
 
     /// The base state and every flag, as `mixed+drain`.
-    pub fn complete_state(&self) -> String {
-        let [_, base] = Shown::from(self.base()).names();
+    pub(crate) fn complete_state(&self) -> String {
+        let [_, base] = NodeDisplayState::from(self.base()).names();
         let flags = [
             (self.view.completing, "+completing"),
             (self.is_drained(), "+drain"),
             (self.is_failing(), "+fail"),
             (self.view.in_maintenance, "+maintenance"),
             (self.view.reserved, "+reserved"),
-            (self.is_silent(), "+not_responding"),
+            (self.is_not_responding(), "+not_responding"),
         ];
         flags
             .iter()
@@ -209,44 +219,49 @@ impl<'a> Node<'a> {
             .fold(base.into(), |text: String, (_, flag)| text + flag)
     }
 
-    /// Who took it out of service.
-    pub fn outage_by(&self) -> Option<&'a str> {
+    /// The user who took the node out of service.
+    pub(crate) fn outage_by(&self) -> Option<&'a str> {
         let by = &self.explained_outage()?.by;
         Some(if by.is_empty() { "muster" } else { by })
     }
 
-    pub fn features(&self) -> Value<'a> {
-        Value::from(muster_slurm::config::available_features(self.config).join(",")).or(NULL)
+    pub(crate) fn features(&self) -> CellValue<'a> {
+        CellValue::from(muster_slurm::config::available_features(self.config).join(",")).or(NULL)
     }
 
-    pub fn active_features(&self) -> Value<'a> {
-        Value::from(self.config.features.join(",")).or(NULL)
+    pub(crate) fn active_features(&self) -> CellValue<'a> {
+        CellValue::from(self.config.features.join(",")).or(NULL)
     }
 
-    pub fn gres(&self) -> Value<'a> {
+    pub fn gres(&self) -> CellValue<'a> {
         let gpus = Some(gres::format_node(&self.config.gpus)).filter(|list| !list.is_empty());
         let all = gpus.into_iter().chain(self.resources().map(gres::format_counted));
-        Value::from(Vec::from_iter(all).join(",")).or(NULL)
+        CellValue::from(Vec::from_iter(all).join(",")).or(NULL)
     }
 
     fn resources(&self) -> impl Iterator<Item = &'a Counted> {
         self.config.resources.iter().flat_map(|resource| &resource.has)
     }
 
-    pub fn gres_used(&self) -> Value<'a> {
+    pub(crate) fn gres_used(&self) -> CellValue<'a> {
         let groups = self.gpu_groups(&self.view.allocated_gpus);
         let gpus = groups.map(|(name, indexes)| indexed_gpus(&name, &indexes));
         let none = (self.cluster_has_gpus && self.config.gpus.is_empty()).then(|| "gpu:0".into());
         let others = self.resources().map(|has| {
             let given = self.view.allocated_resources.iter();
-            let alike = given.filter(|it| it.name == has.name && it.model == has.model);
+            let alike =
+                given.filter(|counted| counted.name == has.name && counted.model == has.model);
             gres::format_counted(&Counted { count: alike.map(|it| it.count).sum(), ..has.clone() })
         });
-        Value::from(Vec::from_iter(gpus.chain(none).chain(others)).join(",")).or(NULL)
+        CellValue::from(Vec::from_iter(gpus.chain(none).chain(others)).join(",")).or(NULL)
     }
 
-    /// For each model, its name as `gpu:2080ti`, and those of `indexes` that are of it.
-    pub fn gpu_groups(&self, indexes: &'a [u32]) -> impl Iterator<Item = (String, Vec<u32>)> + 'a {
+    /// For each GPU model, its name (such as `gpu:2080ti`) and those of `indexes` that belong to
+    /// the model.
+    pub(crate) fn gpu_groups(
+        &self,
+        indexes: &'a [u32],
+    ) -> impl Iterator<Item = (String, Vec<u32>)> + 'a {
         self.config.gpus.iter().scan(0, move |first, group| {
             let range = *first..*first + group.count;
             *first = range.end;
@@ -256,10 +271,10 @@ impl<'a> Node<'a> {
         })
     }
 
-    /// The version of Slurm that its agent answers as.
-    pub fn version(&self) -> Value<'a> {
+    /// The version of Slurm that the node's agent reports.
+    pub fn version(&self) -> CellValue<'a> {
         let version = crate::options::VERSION.rsplit(' ').next();
-        Value::from(version.filter(|_| self.view.registered)).or(NA)
+        CellValue::from(version.filter(|_| self.view.registered)).or(NA)
     }
 
     /// The load average, times 100.
@@ -267,8 +282,8 @@ impl<'a> Node<'a> {
         self.view.vitals.map(|vitals| vitals.load.into())
     }
 
-    /// Without what is kept for the system.
-    pub fn free_memory_mib(&self) -> Option<u64> {
+    /// The free memory, not counting what is reserved for the system.
+    pub(crate) fn free_memory_mib(&self) -> Option<u64> {
         let free = self.view.vitals?.free_memory_mib;
         Some(match self.config.system_memory_mib {
             0 => free,
@@ -276,29 +291,45 @@ impl<'a> Node<'a> {
         })
     }
 
-    pub fn configured(&self) -> Tres {
+    pub fn configured(&self) -> DisplayedTres {
         let gpus = self.config.gpus.iter().map(|group| u64::from(group.count)).sum();
-        let (cpus, memory_mib) = (self.usable_cpus().into(), self.config.memory_mib);
-        Tres { cpus, memory_mib, billing: cpus, gpus, ..Tres::default() }.with(
+        let cpus = self.usable_cpus().into();
+        let memory_mib = self.config.memory_mib;
+        DisplayedTres { cpus, memory_mib, billing: cpus, gpus, ..DisplayedTres::default() }.with(
             GRES,
             self.resources(),
             1,
         )
     }
 
-    pub fn allocated(&self) -> Tres {
-        let (cpus, memory_mib) = (self.view.allocated_cpus.into(), self.view.allocated_memory_mib);
-        Tres { cpus, memory_mib, gpus: self.view.allocated_gpus.len() as u64, ..Tres::default() }
-            .with(GRES, &self.view.allocated_resources, 1)
+    pub fn allocated(&self) -> DisplayedTres {
+        let cpus = self.view.allocated_cpus.into();
+        let memory_mib = self.view.allocated_memory_mib;
+        DisplayedTres {
+            cpus,
+            memory_mib,
+            gpus: self.view.allocated_gpus.len() as u64,
+            ..DisplayedTres::default()
+        }
+        .with(GRES, &self.view.allocated_resources, 1)
     }
 }
 
-/// `gpu:2080ti:2(IDX:0-1)`.
-pub fn indexed_gpus(name: &str, indexes: &[u32]) -> String {
+/// Writes GPUs with their indexes, such as `gpu:2080ti:2(IDX:0-1)`.
+pub(crate) fn indexed_gpus(name: &str, indexes: &[u32]) -> String {
     let listed = if indexes.is_empty() { "N/A".into() } else { ranges(indexes) };
     format!("{name}:{}(IDX:{listed})", indexes.len())
 }
 
-pub fn hundredths(number: u64) -> String {
+pub(crate) fn hundredths(number: u64) -> String {
     format!("{}.{:02}", number / 100, number % 100)
+}
+
+/// The names of the generic resources and licences that the cluster has.
+pub(crate) fn site_tres_names(answer: &Answer) -> Vec<String> {
+    let nodes: DisplayedTres =
+        DisplayedNode::all(answer).iter().map(DisplayedNode::configured).sum();
+    let all = nodes.with(LICENSE, answer.config.iter().flat_map(|config| &config.licenses), 1);
+    let gpus = (all.gpus > 0).then(|| "gres/gpu".into());
+    gpus.into_iter().chain(all.others.into_keys()).collect()
 }

@@ -3,18 +3,18 @@
 use muster_proto::v1::JobState;
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct StateName {
+pub struct JobStateName {
     pub long: &'static str,
     pub short: &'static str,
     pub state: Option<JobState>,
 }
 
-const fn name(long: &'static str, short: &'static str, state: Option<JobState>) -> StateName {
-    StateName { long, short, state }
+const fn name(long: &'static str, short: &'static str, state: Option<JobState>) -> JobStateName {
+    JobStateName { long, short, state }
 }
 
-/// An attempt that was followed by another, as accounting calls it.
-pub const REQUEUED: StateName = name("REQUEUED", "RQ", Some(JobState::Requeued));
+/// Accounting's state for an attempt that was followed by another.
+pub(crate) const REQUEUED: JobStateName = name("REQUEUED", "RQ", Some(JobState::Requeued));
 
 /// The states of a job that has not ended.
 pub const LIVE: [JobState; 5] = {
@@ -22,7 +22,7 @@ pub const LIVE: [JobState; 5] = {
     [Pending, Running, Completing, Suspended, SpecialExit]
 };
 
-pub static NAMES: &[StateName] = &[
+pub(crate) static NAMES: &[JobStateName] = &[
     name("PENDING", "PD", Some(JobState::Pending)),
     name("RUNNING", "R", Some(JobState::Running)),
     name("SUSPENDED", "S", Some(JobState::Suspended)),
@@ -49,12 +49,12 @@ pub static NAMES: &[StateName] = &[
     name("STOPPED", "ST", None),
 ];
 
-pub fn of(state: JobState) -> &'static StateName {
-    const UNKNOWN: &StateName = &name("UNKNOWN", "?", None);
+pub fn of(state: JobState) -> &'static JobStateName {
+    const UNKNOWN: &JobStateName = &name("UNKNOWN", "?", None);
     NAMES.iter().find(|name| name.state == Some(state)).unwrap_or(UNKNOWN)
 }
 
-/// Takes either name, in any letter case.
-pub fn parse(text: &str) -> Option<&'static StateName> {
+/// Finds a state by its long or short name, in any letter case.
+pub fn parse(text: &str) -> Option<&'static JobStateName> {
     NAMES.iter().find(|name| [name.long, name.short].iter().any(|n| n.eq_ignore_ascii_case(text)))
 }

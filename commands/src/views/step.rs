@@ -1,24 +1,25 @@
-//! A job's steps, of which its batch script is one.
+//! The facts about a step that commands show. A job's batch script counts as a step.
 
 use std::fmt;
 
 use muster_proto::v1::{JobState, Outcome, StepSpec, StepView, Usage};
 use muster_slurm::syntax::hostlist;
 
-use super::job::{ExitCode, Job, seconds_between, share_tres};
-use super::tres::Tres;
-use crate::table::Value;
+use super::job::{DisplayedJob, JobExitCode, seconds_between, share_tres};
+use super::tres::DisplayedTres;
+use crate::table::CellValue;
 
-/// Sorts as Slurm's ids do, with the script last.
+/// The part of a step's id after the dot. The order is Slurm's, with the script after the numbered
+/// steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum StepKey {
+pub enum SlurmStepId {
     Numbered(u32),
     Batch,
-    /// `extern` or `interactive`, which no job has.
+    /// `extern` or `interactive`, which no job in Muster has.
     Other,
 }
 
-impl fmt::Display for StepKey {
+impl fmt::Display for SlurmStepId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Numbered(number) => number.fmt(f),
@@ -28,58 +29,60 @@ impl fmt::Display for StepKey {
     }
 }
 
+/// One step of a job, with the values that commands print for it. [`Self::all`] lists a job's
+/// steps.
 #[derive(Clone, Copy)]
-pub struct Step<'a> {
-    pub job: Job<'a>,
+pub struct DisplayedStep<'a> {
+    pub job: DisplayedJob<'a>,
     /// `None` for the batch script.
     pub view: Option<&'a StepView>,
 }
 
-impl<'a> Step<'a> {
-    /// The script first, once it has a node.
-    pub fn all(job: Job<'a>) -> impl Iterator<Item = Self> {
+impl<'a> DisplayedStep<'a> {
+    /// Lists the job's steps, starting with the batch script once that has a node.
+    pub fn all(job: DisplayedJob<'a>) -> impl Iterator<Item = Self> {
         let script = (job.is_batch() && job.batch_host().is_some()).then_some(None);
         let views = script.into_iter().chain(job.view.steps.iter().map(Some));
         views.map(move |view| Self { job, view })
     }
 
-    pub fn running(job: Job<'a>) -> impl Iterator<Item = Self> {
+    pub fn running(job: DisplayedJob<'a>) -> impl Iterator<Item = Self> {
         Self::all(job).filter(|step| step.state() == JobState::Running)
     }
 
-    pub fn id(&self) -> StepKey {
-        self.view.map_or(StepKey::Batch, |view| StepKey::Numbered(view.id))
+    pub fn id(&self) -> SlurmStepId {
+        self.view.map_or(SlurmStepId::Batch, |view| SlurmStepId::Numbered(view.id))
     }
 
-    /// `JOB.STEP`.
-    pub fn full_id(&self) -> Value<'a> {
+    /// The id as `JOB.STEP`.
+    pub fn full_id(&self) -> CellValue<'a> {
         let step = self.view.map_or(u32::MAX, |view| view.id);
-        Value::Id(self.job.rank(), Some(step), format!("{}.{}", self.job.name(), self.id()))
+        CellValue::Id(self.job.rank(), Some(step), format!("{}.{}", self.job.name(), self.id()))
     }
 
     fn spec(&self) -> Option<&'a StepSpec> {
         self.view?.spec.as_ref()
     }
 
-    pub fn name(&self) -> Value<'a> {
+    pub fn name(&self) -> CellValue<'a> {
         self.spec().map_or("batch".into(), |spec| (&spec.name).into())
     }
 
-    pub fn nodes(&self) -> Value<'a> {
+    pub fn nodes(&self) -> CellValue<'a> {
         match self.view {
-            Some(view) => Value::host_list(view.nodes.clone()),
-            None => Value::hosts(self.job.batch_host()),
+            Some(view) => CellValue::host_list(view.nodes.clone()),
+            None => CellValue::hosts(self.job.batch_host()),
         }
     }
 
-    pub fn sole_node(&self) -> Option<&'a str> {
+    pub(crate) fn sole_node(&self) -> Option<&'a str> {
         match self.view {
             Some(view) => (view.allocated?.nodes == 1).then_some(&view.nodes),
             None => self.job.batch_host(),
         }
     }
 
-    /// The name of one of its nodes, by the order in which they are listed.
+    /// The name of the step's node at `index` in its host list.
     pub fn node(&self, index: u32) -> Option<String> {
         match self.view {
             Some(view) => hostlist::expand(&view.nodes).ok()?.into_iter().nth(index as usize),
@@ -91,14 +94,14 @@ impl<'a> Step<'a> {
         self.view.map_or(1, |view| view.allocated.unwrap_or_default().tasks)
     }
 
-    pub fn tres(&self) -> Tres {
+    pub fn tres(&self) -> DisplayedTres {
         match self.view {
             Some(view) => view.allocated.unwrap_or_default().into(),
             None => self.job.shares().iter().take(1).map(share_tres).sum(),
         }
     }
 
-    /// How its ranks are dealt to its nodes.
+    /// How the step's ranks are distributed over its nodes.
     pub fn layout(&self) -> &'static str {
         match self.spec().map(|spec| spec.resources.as_ref().map_or(0, |asked| asked.plane)) {
             None => "Unknown",
@@ -108,7 +111,7 @@ impl<'a> Step<'a> {
         }
     }
 
-    /// `None` for no limit but its job's.
+    /// The step's own time limit, or `None` if only the job's limit applies.
     pub fn limit_s(&self) -> Option<u64> {
         super::job::limit_s(self.spec()?.time_limit_minutes?)
     }
@@ -139,14 +142,14 @@ impl<'a> Step<'a> {
             (Some(view), _) => view.state(),
             _ if !job.has_ended() => JobState::Running,
             _ if job.state() == JobState::OutOfMemory => JobState::OutOfMemory,
-            (_, None | Some(ExitCode { signal: 1.., .. })) => JobState::Cancelled,
-            (_, Some(ExitCode { status: 1.., .. })) => JobState::Failed,
+            (_, None | Some(JobExitCode { signal: 1.., .. })) => JobState::Cancelled,
+            (_, Some(JobExitCode { status: 1.., .. })) => JobState::Failed,
             _ if job.state() == JobState::Completed => JobState::Completed,
             _ => JobState::Cancelled,
         }
     }
 
-    /// The steps of a suspended job are so too.
+    /// The state to print. A running step of a suspended job shows as suspended.
     pub fn shown_state(&self) -> JobState {
         match (self.state(), self.job.state()) {
             (JobState::Running, JobState::Suspended) => JobState::Suspended,
@@ -158,15 +161,15 @@ impl<'a> Step<'a> {
         self.view.map_or(&self.job.view.outcome, |view| &view.outcome).as_ref()
     }
 
-    /// `None` if it was lost.
-    pub fn exit_code(&self) -> Option<ExitCode> {
+    /// Gives `None` if the step was lost.
+    pub fn exit_code(&self) -> Option<JobExitCode> {
         match self.state() {
-            JobState::Running => Some(ExitCode::default()),
-            state => ExitCode::of(self.outcome()?, state),
+            JobState::Running => Some(JobExitCode::default()),
+            state => JobExitCode::of(self.outcome()?, state),
         }
     }
 
-    /// Known once it has ended.
+    /// The usage, which is known once the step has ended.
     pub fn usage(&self) -> Option<Usage> {
         self.outcome()?.usage
     }

@@ -1,4 +1,4 @@
-//! The ids by which users name jobs, tasks of arrays and steps, and the filters that they come to.
+//! Parses the ids by which users name jobs, array tasks and steps, and turns them into filters.
 
 use std::fmt;
 
@@ -8,23 +8,24 @@ use muster_slurm::syntax::{array, number};
 use muster_slurm::tasks::TaskSet;
 
 use super::no_job;
-use super::step::{Step, StepKey};
+use super::step::{DisplayedStep, SlurmStepId};
 
-/// `JOB[_TASKS|+COMPONENT][.STEP]`.
+/// A job, array tasks or a step, as a user names them: `JOB[_TASKS|+COMPONENT][.STEP]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target {
+pub struct JobSelector {
     pub job: u64,
-    /// Empty for a component, which no job has.
+    /// The array tasks. The set is empty for a component of a heterogeneous job, which matches no
+    /// job.
     pub tasks: Option<TaskSet>,
-    pub step: Option<StepKey>,
+    pub step: Option<SlurmStepId>,
 }
 
-impl Target {
+impl JobSelector {
     pub fn whole(job: u64) -> Self {
         Self { job, tasks: None, step: None }
     }
 
-    /// Names this job alone, though its id may be that of a whole array.
+    /// Selects only this job's tasks, even if its id is also the id of the whole array.
     pub fn of(job: &JobView) -> Self {
         match &job.tasks {
             Some(Tasks { array, ranges }) => {
@@ -43,9 +44,9 @@ impl Target {
     pub fn parse(text: &str) -> Option<Self> {
         let (job, step) = match text.split_once('.') {
             None => (text, None),
-            Some((job, "batch")) => (job, Some(StepKey::Batch)),
-            Some((job, "extern" | "interactive")) => (job, Some(StepKey::Other)),
-            Some((job, step)) => (job, Some(StepKey::Numbered(number(step)?))),
+            Some((job, "batch")) => (job, Some(SlurmStepId::Batch)),
+            Some((job, "extern" | "interactive")) => (job, Some(SlurmStepId::Other)),
+            Some((job, step)) => (job, Some(SlurmStepId::Numbered(number(step)?))),
         };
         if let Some((job, _)) = job.split_once('+') {
             return Some(Self { job: number(job)?, tasks: Some(TaskSet::default()), step });
@@ -58,7 +59,7 @@ impl Target {
         self.tasks.as_ref().is_some_and(TaskSet::is_empty)
     }
 
-    /// Whether it names the job, or any of the job's tasks.
+    /// Whether the selector names the job or any of the job's tasks.
     pub fn names(&self, job: &JobView) -> bool {
         let own = job.tasks.as_ref().filter(|tasks| tasks.array == self.job);
         match &self.tasks {
@@ -69,19 +70,19 @@ impl Target {
         }
     }
 
-    /// A job stands for all of its steps.
-    pub fn covers(&self, step: &Step) -> bool {
+    /// Whether the selector names the step. A selector without a step covers all steps of its job.
+    pub(crate) fn covers(&self, step: &DisplayedStep) -> bool {
         self.names(step.job.view) && self.step.is_none_or(|id| id == step.id())
     }
 
-    /// Asks for the jobs that it names, however long ago they ended.
+    /// A query for the selected jobs, however long ago they ended.
     pub fn query(&self) -> Subject {
         let filter = Some(filter([self]));
         Subject::Queue(QueueQuery { filter, recently_ended: true, ..QueueQuery::default() })
     }
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for JobSelector {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}", self.job)?;
         match self.tasks.as_ref().map(|tasks| (tasks, tasks.only())) {
@@ -102,12 +103,12 @@ pub fn split(list: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-pub fn is_separator(c: char) -> bool {
+pub(crate) fn is_separator(c: char) -> bool {
     c == ',' || c.is_ascii_whitespace()
 }
 
-/// Matches what the targets name, and so nothing if there are none.
-pub fn filter<'a>(targets: impl IntoIterator<Item = &'a Target>) -> JobFilter {
+/// A filter for the selected jobs. It matches nothing if `targets` is empty.
+pub fn filter<'a>(targets: impl IntoIterator<Item = &'a JobSelector>) -> JobFilter {
     let mut filter = JobFilter::default();
     for target in targets.into_iter().filter(|target| !target.is_component()) {
         match &target.tasks {
@@ -119,7 +120,10 @@ pub fn filter<'a>(targets: impl IntoIterator<Item = &'a Target>) -> JobFilter {
 }
 
 /// Adds the ids of `targets` to the other conditions.
-pub fn narrow<'a>(others: JobFilter, targets: impl IntoIterator<Item = &'a Target>) -> JobFilter {
+pub(crate) fn narrow<'a>(
+    others: JobFilter,
+    targets: impl IntoIterator<Item = &'a JobSelector>,
+) -> JobFilter {
     let JobFilter { ids, tasks, .. } = filter(targets);
     JobFilter { ids, tasks, ..others }
 }
@@ -132,20 +136,20 @@ mod tests {
     #[test]
     fn ids_read_back() {
         let list = "12,12_3.batch 12_[1-3,7],12_[0-100:4],12.0";
-        let read = split(list).map(|text| Target::parse(text).unwrap().to_string());
+        let read = split(list).map(|text| JobSelector::parse(text).unwrap().to_string());
         assert_eq!(Vec::from_iter(read).join(","), list.replace(' ', ","));
-        assert_eq!(Target::parse("12_*"), Some(Target::whole(12)));
+        assert_eq!(JobSelector::parse("12_*"), Some(JobSelector::whole(12)));
         for text in ["", "_1", "12_", "12_x", "12_[]", "12_[3-1]", "12_[1", "12_4000001", "12."] {
-            assert_eq!(Target::parse(text), None, "{text}");
+            assert_eq!(JobSelector::parse(text), None, "{text}");
         }
     }
 
     #[test]
     fn a_task_is_named_by_its_array_its_index_or_its_own_id() {
         let task = job(15, "x").tasks(12, "3").0;
-        let names = |text| Target::parse(text).unwrap().names(&task);
+        let names = |text| JobSelector::parse(text).unwrap().names(&task);
         assert_eq!(["12", "15", "12_3", "12_[1-4]"].map(names), [true; 4]);
         assert_eq!(["13", "12_4", "15_3", "12+3"].map(names), [false; 4]);
-        assert_eq!(filter([&Target::parse("12+0").unwrap()]), no_job());
+        assert_eq!(filter([&JobSelector::parse("12+0").unwrap()]), no_job());
     }
 }

@@ -2,49 +2,40 @@
 
 use std::collections::BTreeMap;
 
-use muster_proto::v1::{Answer, Counted, PartitionConfig, Totals};
+use muster_proto::v1::{Counted, PartitionConfig, Totals};
 use muster_slurm::syntax::weights;
 use muster_slurm::syntax::weights::price;
 use muster_slurm::tres::MILLION;
 
-use super::node::Node;
-use crate::table::Units;
+use crate::table::MemoryUnits;
 
-/// Those that Slurm always lists, in the order of their ids.
-pub const STANDARD: [&str; 8] =
+/// The resources that Slurm always lists, in the order of their ids.
+pub(crate) const STANDARD: [&str; 8] =
     ["cpu", "mem", "energy", "node", "billing", "fs/disk", "vmem", "pages"];
 
-pub const GRES: &str = "gres";
-pub const LICENSE: &str = "license";
+pub(crate) const GRES: &str = "gres";
+pub(crate) const LICENSE: &str = "license";
 
-/// The names of the generic resources and licences that the cluster has.
-pub fn of_site(answer: &Answer) -> Vec<String> {
-    let nodes: Tres = Node::all(answer).iter().map(Node::configured).sum();
-    let all = nodes.with(LICENSE, answer.config.iter().flat_map(|config| &config.licenses), 1);
-    let gpus = (all.gpus > 0).then(|| "gres/gpu".into());
-    gpus.into_iter().chain(all.others.into_keys()).collect()
-}
-
-/// What is 0 is left out of the list.
+/// Amounts of trackable resources. An amount of 0 is left out when they are listed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Tres {
+pub struct DisplayedTres {
     pub cpus: u64,
     pub memory_mib: u64,
     pub nodes: u64,
     pub billing: u64,
     pub gpus: u64,
-    /// By names such as `gres/fpga` and `license/matlab`.
+    /// Other resources, by names such as `gres/fpga` and `license/matlab`.
     pub others: BTreeMap<String, u64>,
 }
 
-impl Tres {
-    /// Slurm's `billing=` is a whole number.
-    pub fn billed(self, millionths: u64) -> Self {
+impl DisplayedTres {
+    /// Sets the billing, rounded down to a whole number as Slurm shows it.
+    pub(crate) fn billed(self, millionths: u64) -> Self {
         Self { billing: millionths / 1_000_000, ..self }
     }
 
-    /// What all of it would cost in a partition, as a whole number.
-    pub fn cost(&self, partition: &PartitionConfig, bills_the_most: bool) -> u64 {
+    /// The billing of these resources in a partition, as a whole number.
+    pub(crate) fn cost(&self, partition: &PartitionConfig, bills_the_most: bool) -> u64 {
         let mut all = muster_slurm::tres::Tres::of_job(self.cpus, self.memory_mib, self.nodes);
         all.set("gres/gpu", self.gpus.into());
         self.others.iter().for_each(|(name, count)| all.set(name, (*count).into()));
@@ -70,19 +61,19 @@ impl Tres {
         *total = total.saturating_add(count);
     }
 
-    /// In the order of `squeue` and `scontrol`.
-    pub fn list(&self, units: Units) -> String {
+    /// Lists the amounts in the order of `squeue` and `scontrol`.
+    pub fn list(&self, units: MemoryUnits) -> String {
         self.entries(units).join(",")
     }
 
-    /// In the order of `sacct`.
-    pub fn sorted(&self, units: Units) -> String {
+    /// Lists the amounts alphabetically, as `sacct` does.
+    pub(crate) fn sorted(&self, units: MemoryUnits) -> String {
         let mut entries = self.entries(units);
         entries.sort();
         entries.join(",")
     }
 
-    fn entries(&self, units: Units) -> Vec<String> {
+    fn entries(&self, units: MemoryUnits) -> Vec<String> {
         let count = |name: &str, count: u64| (count > 0).then(|| format!("{name}={count}"));
         let memory =
             (self.memory_mib > 0).then(|| format!("mem={}", units.mebibytes(self.memory_mib)));
@@ -98,14 +89,16 @@ impl Tres {
     }
 }
 
-impl From<Totals> for Tres {
+impl From<Totals> for DisplayedTres {
     fn from(totals: Totals) -> Self {
-        let (cpus, nodes, gpus) = (totals.cpus.into(), totals.nodes.into(), totals.gpus.into());
+        let cpus = totals.cpus.into();
+        let nodes = totals.nodes.into();
+        let gpus = totals.gpus.into();
         Self { cpus, memory_mib: totals.memory_mib, nodes, gpus, ..Self::default() }
     }
 }
 
-impl std::iter::Sum for Tres {
+impl std::iter::Sum for DisplayedTres {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
         parts.fold(Self::default(), |mut sum, part| {
             sum.cpus += part.cpus;

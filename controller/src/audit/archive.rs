@@ -1,69 +1,80 @@
-//! Any moment of a copied log. It trusts the segments alone, and keeps landmarks and an index of its own
-//! in a cache, as far as it has had to read.
+//! Answers queries about any moment of a copied log. Only the log's segments are trusted. Landmarks
+//! and a history index are built in a cache, as far as the log has had to be read.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use muster_core::audit::Choice;
+use muster_core::index::IndexedFacts;
+use muster_core::view::audit::EventMatcher;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Answer, Moment, Refusal, User};
-use muster_raft::Reader;
+use muster_raft::LogReader;
 use muster_slurm::refusal::{Code, refuse};
 use muster_slurm::units::Time;
 
-use super::{Copy, Events, Progress};
-use crate::answer::{Begun, Failure, Reading};
-use crate::replica::{Landmark, RedbShelf, Shelf, Snapshot, check_layout, clock_at};
+use super::copied_log::{CopiedLog, EventReader, ReadProgress};
+use crate::error::RequestError;
+use crate::query::answer::StartedAnswer;
+use crate::query::context::QueryContext;
+use crate::replica::{
+    HistoryStore, Landmark, RedbHistoryStore, ReplicaSnapshot, check_layout, clock_at,
+};
 
-/// The least of the log that lies between two landmarks.
+/// The least number of log bytes between two landmarks.
 const LANDMARK_BYTES: u64 = 1 << 20;
 
-pub struct Archive {
-    copy: Copy,
+/// A copied log with its cache. Call [`open`](Self::open), then [`at`](Self::at) or
+/// [`events`](Self::events) any number of times.
+pub struct LogArchive {
+    copy: CopiedLog,
     cache: PathBuf,
-    shelf: Arc<dyn Shelf>,
+    store: Arc<dyn HistoryStore>,
 }
 
-/// One moment, which answers queries as a controller would have to root.
-pub struct Past {
-    reading: Reading,
+/// One moment of a copied log. It answers queries as a controller would have answered root.
+pub struct ArchiveMoment {
+    context: QueryContext,
     cache: PathBuf,
 }
 
-impl Archive {
-    /// Each log has a folder of its own in `caches`. `is_taken` is called before a wait for that.
-    pub fn open(copy: Copy, caches: &Path, is_taken: impl FnOnce()) -> io::Result<Self> {
+impl LogArchive {
+    /// Opens the log's cache, which is a folder of its own in `caches`. If another process has that
+    /// folder, this calls `is_taken` and waits.
+    pub fn open(copy: CopiedLog, caches: &Path, is_taken: impl FnOnce()) -> io::Result<Self> {
         let mut reader = copy.reader().map_err(io::Error::other)?;
         let cache = caches.join(hex::encode(reader.fingerprint()));
-        let shelf = RedbShelf::open(&cache, is_taken).map_err(blame(&cache))?;
-        // The chain vouches for all that was derived before the last landmark, or else for none of it.
-        let last = check_layout(&shelf).and_then(|()| Landmark::before(&shelf, Moment::default()));
+        let store = RedbHistoryStore::open(&cache, is_taken).map_err(in_cache(&cache))?;
+        // If the log still has the last landmark's hash, the hash chain vouches for the whole
+        // cache. Otherwise the cache is cleared.
+        let last = check_layout(&store).and_then(|()| Landmark::before(&store, Moment::default()));
         if !last.is_ok_and(|last| last.is_none_or(|last| resume(&mut reader, last))) {
-            shelf.clear().map_err(blame(&cache))?;
+            store.clear().map_err(in_cache(&cache))?;
         }
-        Ok(Self { copy, cache, shelf: Arc::new(shelf) })
+        Ok(Self { copy, cache, store: Arc::new(store) })
     }
 
-    /// `progress` is told how many bytes of the log have been read, and how many it has.
+    /// Replays the log up to `moment`. `progress` is given the bytes of the log that have been
+    /// read, and the total.
     pub fn at(
         &self,
         moment: Moment,
         mut progress: impl FnMut(u64, u64),
-    ) -> io::Result<Result<Past, Refusal>> {
+    ) -> io::Result<Result<ArchiveMoment, Refusal>> {
         let (mut reader, mut snapshot) = self.before(moment)?;
-        let last = Landmark::before(&*self.shelf, Moment::default()).map_err(blame(&self.cache))?;
-        let (mut due, sizes) =
-            (last.map_or(LANDMARK_BYTES, |it| it.next_at), Progress::new(&reader));
+        let last =
+            Landmark::before(&*self.store, Moment::default()).map_err(in_cache(&self.cache))?;
+        let mut due = last.map_or(LANDMARK_BYTES, |it| it.next_at);
+        let sizes = ReadProgress::new(&reader);
         let mut goes_on = false;
         while let Some(entry) = reader.next().transpose().map_err(io::Error::other)? {
-            goes_on = snapshot.approach(moment, &entry)?.is_break();
+            goes_on = snapshot.replay_towards(moment, &entry)?.is_break();
             if goes_on {
                 break;
             }
             if snapshot.has_reached(due) {
-                let made = snapshot.make_landmark(&*self.shelf, reader.place(), LANDMARK_BYTES);
-                due = made.map_err(blame(&self.cache))?.next_at;
+                let made = snapshot.make_landmark(&*self.store, reader.place(), LANDMARK_BYTES);
+                due = made.map_err(in_cache(&self.cache))?.next_at;
                 snapshot.forget_rows();
                 let (read, all) = sizes.of(&reader);
                 progress(read, all);
@@ -71,26 +82,28 @@ impl Archive {
         }
         // Nothing is known of the time after the last entry.
         let latest = if goes_on { Time::FOR_EVER } else { snapshot.state.now() };
-        Ok(snapshot.arrive(moment).map(|()| {
-            let (now, today) = (clock_at(moment, &snapshot.state, latest), snapshot.state.clone());
-            let reading =
-                Reading::new(snapshot.view(self.shelf.clone()), now, User::default(), today);
-            Past { reading, cache: self.cache.clone() }
+        Ok(snapshot.finish_replay(moment).map(|snapshot| {
+            let now = clock_at(moment, &snapshot.state, latest);
+            let current = snapshot.state.clone();
+            let context =
+                QueryContext::new(snapshot.view(self.store.clone()), now, User::default(), current);
+            ArchiveMoment { context, cache: self.cache.clone() }
         }))
     }
 
-    /// From the last landmark before `first`, or for 0 before the choice's window.
-    pub fn events(&self, choice: Choice, first: u64) -> io::Result<Events> {
+    /// Reads events from the last landmark before entry `first`. If `first` is 0, it reads from the
+    /// last landmark before the choice's window.
+    pub fn events(&self, choice: EventMatcher, first: u64) -> io::Result<EventReader> {
         let moment =
             Moment { index: first.checked_sub(1), time_ms: Some(choice.window.since.0 - 1) };
         let (reader, snapshot) = self.before(moment)?;
-        Ok(Events::new(reader, snapshot.state, choice))
+        Ok(EventReader::new(reader, snapshot.state, choice))
     }
 
-    fn before(&self, moment: Moment) -> io::Result<(Reader, Snapshot)> {
+    fn before(&self, moment: Moment) -> io::Result<(LogReader, ReplicaSnapshot<IndexedFacts>)> {
         let mut reader = self.copy.reader().map_err(io::Error::other)?;
         let (landmark, snapshot) =
-            Snapshot::before(&*self.shelf, moment).map_err(blame(&self.cache))?;
+            ReplicaSnapshot::before(&*self.store, moment).map_err(in_cache(&self.cache))?;
         match landmark {
             Some(landmark) if !resume(&mut reader, landmark) => Err(io::Error::other(format!(
                 "{} no longer has entry {} where it had it; run `muster log verify`",
@@ -102,43 +115,44 @@ impl Archive {
     }
 }
 
-fn resume(reader: &mut Reader, landmark: Landmark) -> bool {
+fn resume(reader: &mut LogReader, landmark: Landmark) -> bool {
     landmark.place.is_some_and(|place| reader.resume(place, landmark.position))
 }
 
-fn blame(cache: &Path) -> impl FnOnce(io::Error) -> io::Error {
+fn in_cache(cache: &Path) -> impl FnOnce(io::Error) -> io::Error {
     move |cause| {
         io::Error::other(format!("the cache {}, which may be deleted: {cause}", cache.display()))
     }
 }
 
-impl Past {
-    /// With its index and its time.
+impl ArchiveMoment {
+    /// Returns an empty answer with this moment's index and time.
     pub fn heading(&self) -> Answer {
-        self.reading.heading()
+        self.context.heading()
     }
 
     pub fn answer(&self, subject: Subject) -> io::Result<Answer> {
         let begun = match subject {
-            // A copy of the log has none, so they are as another user's.
+            // Payloads are not read from a copy, so the query is refused as for another user's job.
             Subject::Payload(_) => Err(refuse(Code::AccessDenied).into()),
-            subject => self.reading.begin(subject),
+            subject => self.context.begin(subject),
         };
         match begun {
-            Ok(Begun::Whole(answer)) => Ok(*answer),
-            Ok(Begun::Paged(mut selection)) => {
-                let mut answer = self.reading.page(&mut selection).map_err(blame(&self.cache))?;
+            Ok(StartedAnswer::Whole(answer)) => Ok(*answer),
+            Ok(StartedAnswer::Paged(mut selection)) => {
+                let mut answer =
+                    self.context.page(&mut selection).map_err(in_cache(&self.cache))?;
                 while !selection.is_empty() {
-                    let page = self.reading.page(&mut selection).map_err(blame(&self.cache))?;
+                    let page = self.context.page(&mut selection).map_err(in_cache(&self.cache))?;
                     muster_proto::pages::merge(&mut answer, page);
                 }
                 Ok(answer)
             }
-            Err(Failure::Refused(refusal)) => {
+            Err(RequestError::Refused(refusal)) => {
                 Ok(Answer { refused: Some(refusal), ..Answer::default() })
             }
-            Err(Failure::Storage(error)) => Err(blame(&self.cache)(error)),
-            Err(Failure::Unavailable) => Err(io::ErrorKind::Interrupted.into()),
+            Err(RequestError::Storage(error)) => Err(in_cache(&self.cache)(error)),
+            Err(RequestError::Unavailable) => Err(io::ErrorKind::Interrupted.into()),
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Checks a log from its first byte: checksums, the hash chain, every event against the invariants, and
-//! whatever attachments, heads and digests there are to hold it against.
+//! Checks a log from its first byte: the checksums, the hash chain, every event against the
+//! invariants, and any attachments, heads and digests that are given.
 //!
 //! One thread reads, hashes and decodes, while another replays.
 
@@ -9,87 +9,91 @@ use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use bytes::Bytes;
-use muster_core::audit::check_signature;
-use muster_core::state::{Facts, State};
+use muster_core::facts::Facts;
+use muster_core::index::IndexedFacts;
+use muster_core::view::audit::check_signature;
 use muster_proto::v1::verification::{self, Flaw, Sound};
 use muster_proto::v1::{Batch, Head, Verification};
-use muster_raft::{Packs, Place, Position, Reader, StoreError};
+use muster_raft::{AttachmentPacks, FrameAddress, LogReader, Position, StoreError};
 use muster_slurm::units::AttachmentName;
 use prost::Message;
 
-use super::Progress;
-use super::secrets::Secrets;
-use crate::replica::{Digest, LAYOUT, digest};
+use super::attachments::AttachmentChecker;
+use super::copied_log::ReadProgress;
+use crate::replica::{LAYOUT, StateDigest, digest};
 
-/// Of records. Small enough that a chunk is still in the cache when it is replayed.
+/// The size of a chunk of entries. A chunk is small enough to be still in the CPU's cache when it
+/// is replayed.
 const CHUNK_BYTES: usize = 64 << 10;
 const CHUNKS_AHEAD: usize = 4;
 
-pub struct Verifier {
-    pub reader: Reader,
-    pub packs: Option<Packs>,
-    /// The last entry to check. Unset, the files must be whole to their end.
+/// What to verify. Fill in the fields, then call [`run`](Self::run).
+pub struct LogVerifier {
+    pub reader: LogReader,
+    pub packs: Option<AttachmentPacks>,
+    /// The last entry to check. If it is `None`, the files must be whole to their end.
     pub through: Option<u64>,
     pub heads: Vec<Head>,
-    /// By index, what the state of a running controller came to.
-    pub digests: BTreeMap<u64, Digest>,
+    /// The digests of a running controller's state, by log index.
+    pub digests: BTreeMap<u64, StateDigest>,
 }
 
-struct Entry {
+struct DecodedEntry {
     position: Position,
-    place: Place,
+    place: FrameAddress,
     batch: Option<Batch>,
     attachments: Vec<([u8; 32], Option<Bytes>)>,
 }
 
 #[derive(Default)]
-struct Chunk {
-    entries: Vec<Entry>,
-    /// Of bytes: those read by its end, and all.
+struct EntryChunk {
+    entries: Vec<DecodedEntry>,
+    /// The bytes read by the end of this chunk, and the total.
     progress: (u64, u64),
 }
 
-struct Replay {
-    state: State,
-    secrets: Option<Secrets>,
-    /// The latest first.
+struct CheckedReplay {
+    state: IndexedFacts,
+    checker: Option<AttachmentChecker>,
+    /// The heads still to be checked, latest first.
     heads: Vec<Head>,
-    digests: BTreeMap<u64, Digest>,
+    digests: BTreeMap<u64, StateDigest>,
     /// The first entry that no head has vouched for.
     unproven: u64,
     last: Position,
     so_far: Verification,
 }
 
-/// An index, perhaps a place, and a cause.
-type Fault = (u64, Option<Place>, String);
+/// A flaw's log index, its place in the files if that is known, and its cause.
+type UnlocatedFlaw = (u64, Option<FrameAddress>, String);
 
-impl Verifier {
-    /// `progress` is told what has been found, how many bytes have been read and how many there are.
-    /// `was_erased` says whether an erasure after the last entry accounts for a missing attachment.
+impl LogVerifier {
+    /// Verifies the log. `progress` is given the findings so far, the bytes read and the total, and
+    /// may stop the work. `was_erased` says whether an erasure after the last checked entry
+    /// explains a missing attachment.
     pub fn run(
         mut self,
         mut progress: impl FnMut(&Verification, (u64, u64)) -> ControlFlow<()>,
         was_erased: impl Fn(AttachmentName) -> bool,
     ) -> Verification {
-        let mut replay = Replay::new(&mut self);
+        let mut replay = CheckedReplay::new(&mut self);
         let (read, replayed) = std::thread::scope(|scope| {
-            let ((to_replay, chunks), (to_reuse, spent)) =
-                (sync_channel(CHUNKS_AHEAD), sync_channel(2 * CHUNKS_AHEAD));
-            let reading = scope.spawn(|| self.read(to_replay, spent));
-            let replayed = chunks.into_iter().try_for_each(|chunk: Chunk| {
+            let (to_replay, chunks) = sync_channel(CHUNKS_AHEAD);
+            let (to_reuse, spent) = sync_channel(2 * CHUNKS_AHEAD);
+            let context = scope.spawn(|| self.read(to_replay, spent));
+            let replayed = chunks.into_iter().try_for_each(|chunk: EntryChunk| {
                 chunk.entries.iter().try_for_each(|entry| replay.follow(entry))?;
                 let stopped = (replay.so_far.entries, None, "it was stopped".into());
                 progress(&replay.so_far, chunk.progress).continue_value().ok_or(stopped)?;
-                // Memory is freed fastest by the thread that took it.
+                // Memory is freed fastest by the thread that allocated it.
                 let _ = to_reuse.try_send(chunk);
                 Ok(())
             });
-            (reading.join().expect("it has said why"), replayed)
+            (context.join().expect("it has said why"), replayed)
         });
-        let locate = |(index, place, cause): Fault| {
+        let locate = |(index, place, cause): UnlocatedFlaw| {
             let (file, offset) =
-                place.map(|it| (self.reader.file(it), it.offset)).unwrap_or_default();
+                place.map(|place| (self.reader.file(place), place.offset)).unwrap_or_default();
             flaw(index, file, offset, cause)
         };
         let sound = replayed
@@ -100,8 +104,12 @@ impl Verifier {
         Verification { result: Some(result), ..replay.so_far }
     }
 
-    fn read(&mut self, to_replay: SyncSender<Chunk>, spent: Receiver<Chunk>) -> Result<(), Flaw> {
-        let sizes = Progress::new(&self.reader);
+    fn read(
+        &mut self,
+        to_replay: SyncSender<EntryChunk>,
+        spent: Receiver<EntryChunk>,
+    ) -> Result<(), Flaw> {
+        let sizes = ReadProgress::new(&self.reader);
         loop {
             let mut chunk = spent.try_recv().unwrap_or_default();
             chunk.entries.clear();
@@ -113,28 +121,28 @@ impl Verifier {
         }
     }
 
-    /// Breaks at the end.
-    fn fill(&mut self, entries: &mut Vec<Entry>) -> Result<ControlFlow<()>, Flaw> {
+    /// Reads one chunk of entries. Returns `Break` after the last entry to check.
+    fn fill(&mut self, entries: &mut Vec<DecodedEntry>) -> Result<ControlFlow<()>, Flaw> {
         let mut bytes = 0;
         while bytes < CHUNK_BYTES {
             let next = self.reader.next().transpose();
             let Some(entry) = next.map_err(|error| damage(self.reader.chained(), error))? else {
                 return self.check_end().map(ControlFlow::Break);
             };
-            let (position, place) =
-                (entry.position, self.reader.place().expect("it gave an entry"));
+            let position = entry.position;
+            let place = self.reader.place().expect("it gave an entry");
             let packed = self.packs.as_mut().map(|packs| self.reader.attachments(&entry, packs));
             let packed = packed
                 .transpose()
                 .map_err(|error| damage(position.index, error))?
                 .unwrap_or_default();
             bytes += packed.iter().chain([&entry.body]).flatten().map(Bytes::len).sum::<usize>()
-                + size_of::<Entry>();
+                + size_of::<DecodedEntry>();
             let batch = entry.body.map(Batch::decode).transpose();
             let batch = batch.map_err(|cause| {
                 flaw(position.index, self.reader.file(place), place.offset, cause)
             })?;
-            entries.push(Entry {
+            entries.push(DecodedEntry {
                 position,
                 place,
                 batch,
@@ -147,7 +155,8 @@ impl Verifier {
         Ok(ControlFlow::Continue(()))
     }
 
-    /// A controller would cut a torn frame, but here it may as well be damage.
+    /// Checks how the log ends. A controller would cut a torn frame, but in a copy the frame may as
+    /// well be damaged.
     fn check_end(&self) -> Result<(), Flaw> {
         let next = self.reader.chained();
         match (self.reader.torn_tail(), self.through) {
@@ -167,7 +176,7 @@ fn flaw(index: u64, file: PathBuf, offset: u64, cause: impl ToString) -> Flaw {
     Flaw { index, file: file.display().to_string(), offset, cause: cause.to_string() }
 }
 
-/// What keeps the entries from `index` on from being read.
+/// Describes the error that keeps the entries from `index` on from being read.
 pub fn damage(index: u64, error: StoreError) -> Flaw {
     match error {
         StoreError::Damaged { file, offset, cause } => flaw(index, file, offset, cause),
@@ -176,13 +185,13 @@ pub fn damage(index: u64, error: StoreError) -> Flaw {
     }
 }
 
-impl Replay {
-    fn new(verifier: &mut Verifier) -> Self {
+impl CheckedReplay {
+    fn new(verifier: &mut LogVerifier) -> Self {
         let mut heads = std::mem::take(&mut verifier.heads);
         heads.sort_by_key(|head| std::cmp::Reverse(head.index));
         Self {
-            state: State::for_replay(Facts::default()),
-            secrets: verifier.packs.is_some().then(Secrets::default),
+            state: IndexedFacts::from(Facts::default()),
+            checker: verifier.packs.is_some().then(AttachmentChecker::default),
             heads,
             digests: std::mem::take(&mut verifier.digests),
             unproven: 0,
@@ -193,14 +202,19 @@ impl Replay {
 
     fn follow(
         &mut self,
-        Entry { position, place, batch, attachments }: &Entry,
-    ) -> Result<(), Fault> {
-        let (index, so_far) = (position.index, &mut self.so_far);
+        DecodedEntry { position, place, batch, attachments }: &DecodedEntry,
+    ) -> Result<(), UnlocatedFlaw> {
+        let index = position.index;
+        let so_far = &mut self.so_far;
         let fault = |cause: &dyn ToString| (index, Some(*place), cause.to_string());
         let stands = batch.as_ref().map(|batch| self.state.apply_checked(batch, position.term));
         let stands = stands.transpose().map_err(|breach| fault(&breach))?;
         let standing = batch.as_ref().filter(|_| stands == Some(true));
-        if self.secrets.as_mut().is_some_and(|it| !it.follow(index, standing, attachments)) {
+        if self
+            .checker
+            .as_mut()
+            .is_some_and(|checker| !checker.follow(index, standing, attachments))
+        {
             return Err(fault(&"an attachment is not what its name says"));
         }
         if self.digests.get(&index).is_some_and(|live| *live != digest(&self.state)) {
@@ -212,10 +226,11 @@ impl Replay {
         so_far.void_batches += u64::from(stands == Some(false));
         so_far.events += standing
             .iter()
-            .flat_map(|it| &it.transactions)
-            .map(|it| it.events.len() as u64)
+            .flat_map(|batch| &batch.transactions)
+            .map(|transaction| transaction.events.len() as u64)
             .sum::<u64>();
-        (so_far.entries, self.last) = (index + 1, *position);
+        so_far.entries = index + 1;
+        self.last = *position;
         while let Some(head) = self.heads.pop_if(|head| head.index == index) {
             let first = if self.holds(&head) { index } else { self.unproven.min(index) };
             self.check_head(&head).map_err(|cause| (first, Some(*place), cause))?;
@@ -229,7 +244,8 @@ impl Replay {
     }
 
     fn check_head(&self, head: &Head) -> Result<(), String> {
-        let (index, ca) = (head.index, self.state.founded().map_or("", |it| &it.ca_certificate));
+        let index = head.index;
+        let ca = self.state.founded().map_or("", |it| &it.ca_certificate);
         let is_held = self.holds(head);
         match check_signature(head, ca) {
             Ok(_) if is_held => Ok(()),
@@ -247,7 +263,7 @@ impl Replay {
         }
     }
 
-    fn finish(&self, was_erased: impl Fn(AttachmentName) -> bool) -> Result<Sound, Fault> {
+    fn finish(&self, was_erased: impl Fn(AttachmentName) -> bool) -> Result<Sound, UnlocatedFlaw> {
         let next = self.so_far.entries;
         if let Some(head) = self.heads.first() {
             return Err((
@@ -256,7 +272,7 @@ impl Replay {
                 format!("the log is cut off: a head was given of #{}", head.index),
             ));
         }
-        let missing = self.secrets.iter().flat_map(|secrets| &secrets.missing);
+        let missing = self.checker.iter().flat_map(|checker| &checker.missing);
         if let Some(index) =
             missing.filter(|(name, _)| !was_erased(**name)).map(|(_, index)| *index).min()
         {

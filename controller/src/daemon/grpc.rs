@@ -1,4 +1,5 @@
-//! The controller's API over gRPC. A host is whoever its certificate says, never what a message claims.
+//! The controller's API over gRPC. A caller's host is taken from its certificate, never from a
+//! message.
 
 use std::sync::Arc;
 
@@ -19,13 +20,14 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 use tracing::warn;
 
-use super::Daemon;
-use crate::service::Unavailable;
+use super::ControllerDaemon;
+use crate::error::Unavailable;
+use crate::lock::lock;
 
-/// Anybody may send one.
+/// The largest request to join. It is small because anybody may send one.
 const JOIN_BYTES: usize = 4096;
 
-pub(super) fn routes(daemon: &Arc<Daemon>) -> Routes {
+pub(super) fn routes(daemon: &Arc<ControllerDaemon>) -> Routes {
     let api =
         ControllerServer::from_arc(daemon.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let door = DoorServer::from_arc(daemon.clone()).max_decoding_message_size(JOIN_BYTES);
@@ -50,9 +52,9 @@ fn open<T>(request: Request<T>) -> Result<(Identity, T), Status> {
     Ok((Identity::of_caller(&request)?, request.into_inner()))
 }
 
-type Served<T> = Result<Response<T>, Status>;
+type GrpcResult<T> = Result<Response<T>, Status>;
 
-impl Daemon {
+impl ControllerDaemon {
     fn certify(&self, identity: &Identity, key: &PublicKey) -> Result<String, Status> {
         let certificate = self.authority.certify(identity, key, self.lifetime());
         certificate.map_err(|error| Status::internal(error.to_string()))
@@ -60,39 +62,39 @@ impl Daemon {
 }
 
 #[tonic::async_trait]
-impl controller_server::Controller for Daemon {
+impl controller_server::Controller for ControllerDaemon {
     type ReadStream = BoxStream<'static, Result<Answer, Status>>;
     type VerifyStream = BoxStream<'static, Result<Verification, Status>>;
     type AttendStream = BoxStream<'static, Result<Order, Status>>;
 
-    async fn execute(&self, request: Request<RelayedCommand>) -> Served<Reply> {
+    async fn execute(&self, request: Request<RelayedCommand>) -> GrpcResult<Reply> {
         let (host, RelayedCommand { user, command }) = open(request)?;
         Ok(Response::new(self.controller.execute_relayed(caller(host, user)?, command).await?))
     }
 
-    async fn read(&self, request: Request<RelayedQuery>) -> Served<Self::ReadStream> {
+    async fn read(&self, request: Request<RelayedQuery>) -> GrpcResult<Self::ReadStream> {
         let (host, RelayedQuery { user, query }) = open(request)?;
         let pages = self.controller.clone().read(caller(host, user)?, need(query)?).await?;
         Ok(Response::new(pages.map(|page| Ok(page?)).boxed()))
     }
 
-    async fn verify(&self, request: Request<RelayedVerify>) -> Served<Self::VerifyStream> {
+    async fn verify(&self, request: Request<RelayedVerify>) -> GrpcResult<Self::VerifyStream> {
         let (host, RelayedVerify { user, request }) = open(request)?;
         let reports = self.controller.clone().verify(caller(host, user)?, need(request)?);
         Ok(Response::new(reports.map(Ok).boxed()))
     }
 
-    async fn attend(&self, request: Request<Streaming<Report>>) -> Served<Self::AttendStream> {
+    async fn attend(&self, request: Request<Streaming<Report>>) -> GrpcResult<Self::AttendStream> {
         let (Identity { host, admitted_ms, .. }, reports) = open(request)?;
         let reports = tokio_stream::StreamExt::map_while(reports, Result::ok);
         let orders = self.controller.clone().attend(host, Time(admitted_ms), reports).await?;
         Ok(Response::new(orders.map(Ok).boxed()))
     }
 
-    async fn probe(&self, request: Request<ProbeRequest>) -> Served<ControllerStatus> {
+    async fn probe(&self, request: Request<ProbeRequest>) -> GrpcResult<ControllerStatus> {
         let (caller, ProbeRequest { health, revocations }) = open(request)?;
         if caller.role != muster_proto::tls::Role::Controller {
-            crate::replica::lock(&self.controller.watchers).hear(caller.host);
+            lock(&self.controller.watchers).hear(caller.host);
         }
         let status = self.controller.status();
         let own = self.credentials.revocations();
@@ -105,23 +107,24 @@ impl controller_server::Controller for Daemon {
         }))
     }
 
-    async fn rejoin(&self, request: Request<RejoinRequest>) -> Served<Done> {
+    async fn rejoin(&self, request: Request<RejoinRequest>) -> GrpcResult<Done> {
         let (Identity { host: name, .. }, RejoinRequest { id, address }) = open(request)?;
         let admitted = self.controller.log().admit(Member { id, name, address }).await;
         admitted.map_err(|error| Status::unavailable(error.to_string()))?;
         Ok(Response::new(Done {}))
     }
 
-    async fn renew(&self, request: Request<RenewRequest>) -> Served<Renewal> {
+    async fn renew(&self, request: Request<RenewRequest>) -> GrpcResult<Renewal> {
         let (identity, RenewRequest { key }) = open(request)?;
         Ok(Response::new(Renewal { certificate: self.certify(&identity, &key.try_into()?)? }))
     }
 }
 
 #[tonic::async_trait]
-impl Door for Daemon {
-    async fn join(&self, request: Request<JoinRequest>) -> Served<Grant> {
-        let (from, request) = (request.remote_addr(), request.into_inner());
+impl Door for ControllerDaemon {
+    async fn join(&self, request: Request<JoinRequest>) -> GrpcResult<Grant> {
+        let from = request.remote_addr();
+        let request = request.into_inner();
         let agent_key = PublicKey::try_from(request.agent_key.clone())?;
         let controller_key = PublicKey::try_from(request.controller_key.clone())?;
         let joined = match self.controller.join(request).await? {

@@ -1,9 +1,10 @@
-//! Every metric. They are read off the controller when they are asked for, so it pays nothing between.
+//! The Prometheus metrics. They are computed when they are scraped, and cost nothing in between.
 
 use std::sync::atomic::AtomicU64;
 
-use muster_core::state::{Load, State};
-use muster_core::view::Presence;
+use muster_core::index::ResourceAmounts;
+use muster_core::state::State;
+use muster_core::view::PresenceByNode;
 use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::{Diagnostics, JobState, Timing};
 use prometheus_client::encoding::text::encode;
@@ -12,23 +13,33 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::Daemon;
-use crate::replica::lock;
-use crate::service::World;
+use super::ControllerDaemon;
+use crate::lock::lock;
+use crate::platform::Platform;
 
-type Labels = Vec<(&'static str, String)>;
+type MetricLabels = Vec<(&'static str, String)>;
 
-struct Sheet(Registry);
+struct MetricSet(Registry);
 
-impl Sheet {
-    fn gauges(&mut self, name: &str, help: &str, all: impl IntoIterator<Item = (Labels, f64)>) {
-        let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+impl MetricSet {
+    fn gauges(
+        &mut self,
+        name: &str,
+        help: &str,
+        all: impl IntoIterator<Item = (MetricLabels, f64)>,
+    ) {
+        let family = Family::<MetricLabels, Gauge<f64, AtomicU64>>::default();
         all.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value));
         self.0.register(name, help, family);
     }
 
-    fn counters(&mut self, name: &str, help: &str, all: impl IntoIterator<Item = (Labels, f64)>) {
-        let family = Family::<Labels, Counter<f64, AtomicU64>>::default();
+    fn counters(
+        &mut self,
+        name: &str,
+        help: &str,
+        all: impl IntoIterator<Item = (MetricLabels, f64)>,
+    ) {
+        let family = Family::<MetricLabels, Counter<f64, AtomicU64>>::default();
         all.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value));
         self.0.register(name, help, family);
     }
@@ -46,7 +57,7 @@ impl Sheet {
     }
 }
 
-fn by(label: &'static str, value: &str, number: f64) -> (Labels, f64) {
+fn by(label: &'static str, value: &str, number: f64) -> (MetricLabels, f64) {
     (vec![(label, value.to_owned())], number)
 }
 
@@ -54,93 +65,107 @@ fn seconds(timing: &Timing) -> f64 {
     timing.total_us as f64 / 1e6
 }
 
-impl Daemon {
-    /// This blocks.
+impl ControllerDaemon {
+    /// Returns all metrics as text. This blocks.
     pub(super) fn metrics(&self) -> String {
-        let (mut sheet, mut text) = (Sheet(Registry::with_prefix("muster")), String::new());
-        self.of_controller(&mut sheet);
-        // Only the leader speaks of the cluster, so that sums over controllers are right.
-        if let Ok(office) = self.controller.office() {
+        let mut metrics = MetricSet(Registry::with_prefix("muster"));
+        let mut text = String::new();
+        self.of_controller(&mut metrics);
+        // Only the leader reports on the cluster, so that sums over controllers are right.
+        if let Ok(handle) = self.controller.leader() {
             let state = self.controller.replica.state();
-            of_work(&mut sheet, &office.meter.read(&state));
-            of_nodes(&mut sheet, &state, &office.outlook.presence);
+            of_work(&mut metrics, &handle.stats.read(&state));
+            of_nodes(&mut metrics, &state, &handle.soft_state.presence);
         }
-        encode(&mut text, &sheet.0).expect("a string takes any text");
+        encode(&mut text, &metrics.0).expect("a string takes any text");
         text
     }
 
-    fn of_controller(&self, sheet: &mut Sheet) {
-        let (status, health) = (self.controller.status(), self.health());
-        let (log, syncs) = (self.controller.log.status(), self.controller.log.syncs());
+    fn of_controller(&self, metrics: &mut MetricSet) {
+        let status = self.controller.status();
+        let health = self.health();
+        let log = self.controller.log.status();
+        let syncs = self.controller.log.syncs();
         let software = status.software.clone().unwrap_or_default();
         let about = vec![("controller", status.name.clone()), ("version", software.version)];
-        sheet.gauges("build_info", "Its name and release", [(about, 1.0)]);
-        sheet.gauge("format", "The format that the log is in", status.format.into());
-        sheet.gauge("known_format", "The newest that it knows", software.format.into());
-        sheet.gauge("is_leader", "Whether it leads", (status.role() == Role::Leader).into());
-        sheet.gauge("has_leader", "Whether any controller leads", self.has_leader().into());
-        sheet.gauge("term", "Rises with each election", status.term as f64);
-        sheet.gauge("voters", "The controllers that have a vote", log.voters.len() as f64);
-        sheet.gauge("log_applied_index", "The last entry in its state", status.applied as f64);
-        sheet.counter("log_syncs", "Writes to its log", syncs.count as f64);
-        sheet.counter("log_sync_seconds", "The time that they took", syncs.total.as_secs_f64());
-        sheet.gauge("disk_free_bytes", "Where its log is", health.free_bytes as f64);
-        sheet.gauge("disk_size_bytes", "Where its log is", health.disk_bytes as f64);
-        sheet.gauge(
+        metrics.gauges("build_info", "Its name and release", [(about, 1.0)]);
+        metrics.gauge("format", "The format that the log is in", status.format.into());
+        metrics.gauge("known_format", "The newest that it knows", software.format.into());
+        metrics.gauge("is_leader", "Whether it leads", (status.role() == Role::Leader).into());
+        metrics.gauge("has_leader", "Whether any controller leads", self.has_leader().into());
+        metrics.gauge("term", "Rises with each election", status.term as f64);
+        metrics.gauge("voters", "The controllers that have a vote", log.voters.len() as f64);
+        metrics.gauge("log_applied_index", "The last entry in its state", status.applied as f64);
+        metrics.counter("log_syncs", "Writes to its log", syncs.count as f64);
+        metrics.counter("log_sync_seconds", "The time that they took", syncs.total.as_secs_f64());
+        metrics.gauge("disk_free_bytes", "Where its log is", health.free_bytes as f64);
+        metrics.gauge("disk_size_bytes", "Where its log is", health.disk_bytes as f64);
+        metrics.gauge(
             "disk_on_reserve",
             "Whether only its reserve is left",
             status.is_on_reserve.into(),
         );
         let stalled = status.stall.as_ref().map_or(0.0, |stall| stall.lasted_ms as f64 / 1e3);
-        sheet.gauge("leader_stuck_seconds", "At one thing, or 0 if under five", stalled);
-        sheet.gauge("jobs_set_aside", "Kept from its scheduler", status.set_aside.len() as f64);
+        metrics.gauge("leader_stuck_seconds", "At one thing, or 0 if under five", stalled);
+        metrics.gauge("jobs_set_aside", "Kept from its scheduler", status.set_aside.len() as f64);
         let expiry = health.certificate_expires_ms as f64 / 1e3;
-        sheet.gauge("certificate_expiry_timestamp_seconds", "Of its own", expiry);
+        metrics.gauge("certificate_expiry_timestamp_seconds", "Of its own", expiry);
         let lifetime = self.lifetime().as_secs_f64();
-        sheet.gauge("certificate_lifetime_seconds", "CertificateLifetime", lifetime);
+        metrics.gauge("certificate_lifetime_seconds", "CertificateLifetime", lifetime);
 
-        let (peers, now) = (lock(&self.controller.peers), self.controller.world.now());
+        let peers = lock(&self.controller.peers);
+        let now = self.controller.platform.now();
         let answering = 1 + peers.answering().count();
-        sheet.gauge("controllers_answering", "Itself included", answering as f64);
+        metrics.gauge("controllers_answering", "Itself included", answering as f64);
         let offsets = peers
             .answering()
-            .map(|(it, clock)| by("peer", &it.name, (clock.0 - now.0) as f64 / 1e3));
-        sheet.gauges("clock_offset_seconds", "How far a peer's clock is ahead of its own", offsets);
+            .map(|(peer, clock)| by("peer", &peer.name, (clock.0 - now.0) as f64 / 1e3));
+        metrics.gauges(
+            "clock_offset_seconds",
+            "How far a peer's clock is ahead of its own",
+            offsets,
+        );
     }
 }
 
-fn of_work(sheet: &mut Sheet, work: &Diagnostics) {
+fn of_work(metrics: &mut MetricSet, work: &Diagnostics) {
     let jobs =
         [by("state", "pending", work.pending as f64), by("state", "running", work.running as f64)];
-    sheet.gauges("jobs", "With each task of an array as one", jobs);
-    sheet.counter("jobs_submitted", "Under this leader", work.submitted as f64);
-    sheet.counter("jobs_started", "Under this leader", work.started as f64);
-    sheet.counter("jobs_backfilled", "Under this leader", work.backfilled as f64);
+    metrics.gauges("jobs", "With each task of an array as one", jobs);
+    metrics.counter("jobs_submitted", "Under this leader", work.submitted as f64);
+    metrics.counter("jobs_started", "Under this leader", work.started as f64);
+    metrics.counter("jobs_backfilled", "Under this leader", work.backfilled as f64);
     let ended = work.ended.iter().filter_map(|(state, count)| {
         let name = JobState::try_from(*state).ok()?.as_str_name().trim_start_matches("JOB_STATE_");
         Some(by("state", &name.to_ascii_lowercase(), *count as f64))
     });
-    sheet.counters("jobs_ended", "Attempts, under this leader", ended);
+    metrics.counters("jobs_ended", "Attempts, under this leader", ended);
     let calls = work.calls.iter();
-    sheet.counters(
+    metrics.counters(
         "calls",
         "Answered",
-        calls.clone().map(|it| by("call", it.0, it.1.count as f64)),
+        calls.clone().map(|(call, timing)| by("call", call, timing.count as f64)),
     );
-    sheet.counters("call_seconds", "Spent", calls.map(|it| by("call", it.0, seconds(it.1))));
+    metrics.counters(
+        "call_seconds",
+        "Spent",
+        calls.map(|(call, timing)| by("call", call, seconds(timing))),
+    );
     let parts = [("pass", work.passes), ("plan", work.plans)];
     let spent = parts.map(|(part, timing)| by("part", part, seconds(&timing.unwrap_or_default())));
-    sheet.counters("scheduler_seconds", "Spent in passes and in backfill", spent);
-    sheet.gauge("mails_waiting", "To be sent", work.mails_waiting as f64);
+    metrics.counters("scheduler_seconds", "Spent in passes and in backfill", spent);
+    metrics.gauge("mails_waiting", "To be sent", work.mails_waiting as f64);
 }
 
 const NODE_STATES: [&str; 5] = ["idle", "busy", "silent", "drained", "down"];
 
-fn of_nodes(sheet: &mut Sheet, state: &State, presence: &Presence) {
+fn of_nodes(metrics: &mut MetricSet, state: &State, presence: &PresenceByNode) {
     let mut counts = Vec::from(NODE_STATES.map(|name| by("state", name, 0.0)));
-    let (mut configured, mut allocated) = (Vec::new(), Vec::new());
+    let mut configured = Vec::new();
+    let mut allocated = Vec::new();
     for (index, node) in state.layout().nodes() {
-        let (usage, heard) = (state.usage(index), presence.get(&node.name));
+        let usage = state.usage(index);
+        let heard = presence.get(&node.name);
         let name = match state.outage(&node.name) {
             Some(outage) if outage.down => "down",
             Some(_) => "drained",
@@ -149,7 +174,7 @@ fn of_nodes(sheet: &mut Sheet, state: &State, presence: &Presence) {
             None => "idle",
         };
         counts.push(by("state", name, 1.0));
-        let amounts = |load: &Load| {
+        let amounts = |load: &ResourceAmounts| {
             let gpus: u64 = (0..node.gpus.len()).map(|group| load.count(group)).sum();
             [("cpu", load.cpus.into()), ("memory_bytes", load.memory.0 << 20), ("gpu", gpus)]
                 .map(|(resource, amount)| by("resource", resource, amount as f64))
@@ -157,12 +182,12 @@ fn of_nodes(sheet: &mut Sheet, state: &State, presence: &Presence) {
         configured.extend(amounts(state.layout().capacity(index)));
         allocated.extend(amounts(usage.load()));
     }
-    sheet.gauges("nodes", "Each is in one state", counts);
-    sheet.gauges("resources_configured", "That jobs may have", configured);
-    sheet.gauges("resources_allocated", "That jobs have", allocated);
+    metrics.gauges("nodes", "Each is in one state", counts);
+    metrics.gauges("resources_configured", "That jobs may have", configured);
+    metrics.gauges("resources_allocated", "That jobs have", allocated);
     let vitals = presence.values().filter(|heard| heard.attending).filter_map(|heard| heard.vitals);
     if let Some(soonest) = vitals.map(|it| it.certificate_expires_ms).min() {
         let name = "node_certificate_expiry_timestamp_seconds";
-        sheet.gauge(name, "The soonest among the agents in session", soonest as f64 / 1e3);
+        metrics.gauge(name, "The soonest among the agents in session", soonest as f64 / 1e3);
     }
 }

@@ -1,9 +1,10 @@
-//! The controller as a process: its two runtimes and its three ports.
+//! The controller as a process. It has one runtime for the log and one for the rest, and listens on
+//! three ports: for agents, for Raft and for monitoring.
 
 mod grpc;
-mod host;
 mod metrics;
 mod monitor;
+mod platform;
 mod renewal;
 mod reserve;
 
@@ -13,15 +14,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use muster_core::state::FORMAT_VERSION;
-use muster_proto::Address;
-use muster_proto::tls::{self, Authority, Credentials, Folder, Guests};
+use muster_core::facts::FORMAT_VERSION;
+use muster_proto::tls::{AnonymousPeers, Authority, Credentials, TlsFolder};
 use muster_proto::v1::{Founded, User};
-use muster_raft::{Directory, Grpc, Log, Member, Store, StoreError};
+use muster_proto::{Address, tls};
+use muster_raft::{Grpc, LocalDisk, Log, Member, Store, StoreError};
 use muster_slurm::units::JobId;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::geteuid;
 use tokio::net::TcpListener;
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::{Builder, Handle};
 use tokio::select;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
@@ -30,47 +32,52 @@ use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tracing::{info, warn};
 
-use self::host::Host;
-use crate::replica::{Replica, SledShelf};
-use crate::service::{Controller, Error};
+use self::platform::RealPlatform;
+use crate::controller::Controller;
+use crate::error::ControllerError;
+use crate::replica::{Replica, SledHistoryStore};
 
-/// In log entries. It bounds what a restart replays.
+/// The number of log entries between checkpoints. It bounds what a restart replays.
 const CHECKPOINT_INTERVAL: u64 = 1024;
-/// What the log can rebuild, within the data folder.
+/// The subfolder of the data folder for whatever can be rebuilt from the log.
 const DERIVED: &str = "derived";
-/// The nice value of the log's threads where it is allowed, so that a busy host holds no elections.
+/// The nice value of the log's threads, if the kernel allows it. It keeps a busy host from causing
+/// elections.
 const LOG_NICE: i32 = -10;
 const HAND_OVER_LIMIT: Duration = Duration::from_secs(1);
 
-/// Gives a uid's account and groups from the name service, if it has them. It blocks.
-pub type LookUp = fn(u32) -> std::io::Result<Option<User>>;
+/// Looks up a uid's account and groups in the name service. It blocks.
+pub type UserLookUp = fn(u32) -> std::io::Result<Option<User>>;
 
 #[derive(Clone, Debug)]
-pub struct Options {
+pub struct ControllerOptions {
     pub data: PathBuf,
-    pub credentials: Folder,
-    /// Unset, on loopback.
+    pub credentials: TlsFolder,
+    /// Where to serve metrics. The default is on loopback.
     pub metrics: Option<SocketAddr>,
     /// Whether this host's own mailer stands in for a missing `MailProg`.
     pub system_mail: bool,
-    /// What the site's programs must not reach, besides the data and the credentials.
+    /// The folders that the site's programs must not reach, besides the data and the credentials.
     pub hidden: Vec<PathBuf>,
-    pub look_up: LookUp,
-    /// Jobs that no leader can get past.
+    pub look_up: UserLookUp,
+    /// Jobs that have stopped every leader. The scheduler skips them.
     pub set_aside: Vec<JobId>,
 }
 
-/// A running controller, with what it has of its host.
-struct Daemon {
-    controller: Arc<Controller<Host>>,
+/// A running controller, with its credentials and its data folder.
+struct ControllerDaemon {
+    controller: Arc<Controller<RealPlatform>>,
     credentials: Credentials,
     authority: Authority,
     data: PathBuf,
 }
 
-/// Runs the controller until SIGTERM or SIGINT, until it is removed, or until it must stop.
-/// `beside` is run with it from when it serves.
-pub fn run(options: &Options, beside: impl Future<Output = ()> + Send + 'static) -> Result<()> {
+/// Runs the controller until SIGTERM or SIGINT, until it is removed from the cluster, or until it
+/// fails. `beside` is spawned once the controller serves.
+pub fn run(
+    options: &ControllerOptions,
+    beside: impl Future<Output = ()> + Send + 'static,
+) -> Result<()> {
     serve(options, beside).map_err(|error| match needs_repair(&error) {
         true => anyhow!(
             "{error}\nRun `muster repair {}` to have it copy the log from the other controllers.",
@@ -80,50 +87,63 @@ pub fn run(options: &Options, beside: impl Future<Output = ()> + Send + 'static)
     })
 }
 
-fn serve(options: &Options, beside: impl Future<Output = ()> + Send + 'static) -> Result<()> {
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
-    if !rustix::process::geteuid().is_root() {
-        // The site's programs then have this uid. They could cause a core dump, and read the CA's key in it.
-        setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+fn serve(
+    options: &ControllerOptions,
+    beside: impl Future<Output = ()> + Send + 'static,
+) -> Result<()> {
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).map_err(std::io::Error::from)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).map_err(std::io::Error::from)?;
+    if !geteuid().is_root() {
+        // The site's programs then run under this uid. They could cause a core dump, and read the
+        // CA's key in it.
+        setrlimit(Resource::RLIMIT_CORE, 0, 0).map_err(std::io::Error::from)?;
     }
 
     let credentials = Credentials::load(&options.credentials)?;
     let authority = Authority::open(&options.credentials)?;
-    let store = Store::open(Directory::new(&options.data))?;
-    let (me, host) = (store.me().clone(), &credentials.identity().host);
+    let store = Store::open(LocalDisk::new(&options.data))?;
+    let me = store.me().clone();
+    let host = &credentials.identity().host;
     let address = Address::of_member(&me).filter(|address| address.name == *host);
     let address = address
         .with_context(|| format!("the log is {}'s, and the certificate {host}'s", me.name))?;
     let derived = options.data.join(DERIVED);
-    let open = |shelf| {
-        Replica::open(Arc::new(shelf), CHECKPOINT_INTERVAL, &options.set_aside, |position| {
-            store.holds(position)
-        })
+    let open = |history_store| {
+        Replica::open(
+            Arc::new(history_store),
+            CHECKPOINT_INTERVAL,
+            &options.set_aside,
+            |position| store.holds(position),
+        )
     };
-    let replica =
-        SledShelf::open(&derived, open).flatten().with_context(|| derived.display().to_string())?;
+    let replica = SledHistoryStore::open(&derived, open)
+        .flatten()
+        .with_context(|| derived.display().to_string())?;
 
-    let raise_priority = || _ = rustix::process::setpriority_process(None, LOG_NICE);
+    // SAFETY: the call takes three integers. On Linux it changes only the calling thread.
+    let raise_priority = || _ = unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, LOG_NICE) };
     let log_runtime = Builder::new_multi_thread()
         .worker_threads(1)
         .thread_name("log")
         .on_thread_start(raise_priority)
         .enable_all()
         .build()?;
-    let runtime = Runtime::new()?;
+    let runtime = Builder::new_multi_thread()
+        .thread_keep_alive(platform::IDLE_THREAD_LIFETIME)
+        .enable_all()
+        .build()?;
     let (log, peer_server) =
         log_runtime.block_on(start_log(store, replica.clone(), &credentials, &address))?;
     let result = runtime.block_on(async {
         let founded = Founded {
             format_version: FORMAT_VERSION,
             ca_certificate: credentials.ca().to_owned(),
-            operator_uid: rustix::process::geteuid().as_raw(),
+            operator_uid: geteuid().as_raw(),
         };
-        let host = Host::new(&credentials, options)?;
-        let controller = Controller::new(host, log.clone(), replica, founded);
+        let platform = RealPlatform::new(&credentials, options)?;
+        let controller = Controller::new(platform, log.clone(), replica, founded);
         let data = options.data.clone();
-        let daemon = Arc::new(Daemon { controller, credentials, authority, data });
+        let daemon = Arc::new(ControllerDaemon { controller, credentials, authority, data });
         let (stopped, has_stopped) = oneshot::channel();
         let result = select! {
             served = peer_server => served?.map_err(Into::into),
@@ -131,7 +151,7 @@ fn serve(options: &Options, beside: impl Future<Output = ()> + Send + 'static) -
         };
         let _ = tokio::time::timeout(HAND_OVER_LIMIT, log.hand_over()).await;
         log.shutdown().await;
-        // Unless it is stuck, the controller stops with its log. It must not outlast its runtime.
+        // The controller stops with its log, unless it is stuck. It must not outlast its runtime.
         let _ = tokio::time::timeout(HAND_OVER_LIMIT, has_stopped).await;
         result
     });
@@ -140,8 +160,9 @@ fn serve(options: &Options, beside: impl Future<Output = ()> + Send + 'static) -
     result
 }
 
-impl Daemon {
-    /// All that it spawns goes on when it returns, so that callers are answered during the handover.
+impl ControllerDaemon {
+    /// Serves until the daemon must stop. The spawned tasks keep running after this returns, so
+    /// that callers are answered while the lead is handed over.
     async fn serve(
         self: Arc<Self>,
         address: &Address,
@@ -150,9 +171,14 @@ impl Daemon {
         stopped: oneshot::Sender<()>,
     ) -> Result<()> {
         self.renew_if_due()?;
-        let (listener, routes) = (listen(&address.host, address.port)?, grpc::routes(&self));
-        let api =
-            self.credentials.clone().serve(Server::builder(), listener, Guests::Admitted, routes);
+        let listener = listen(&address.host, address.port)?;
+        let routes = grpc::routes(&self);
+        let api = self.credentials.clone().serve(
+            Server::builder(),
+            listener,
+            AnonymousPeers::Admitted,
+            routes,
+        );
         let usual = SocketAddr::new(Ipv4Addr::LOCALHOST.into(), address.metrics_port());
         let wanted = metrics.unwrap_or(usual);
         match TcpListener::bind(wanted).await.with_context(|| format!("no metrics on {wanted}")) {
@@ -160,14 +186,16 @@ impl Daemon {
             Err(error) if metrics.is_none() => warn!("{error:#}"),
             Err(error) => return Err(error),
         }
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         info!("{address} is serving");
         tokio::spawn(self.clone().keep_credentials());
-        tokio::spawn(self.controller.world.reserve.clone().keep());
+        tokio::spawn(self.controller.platform.reserve.clone().keep());
         tokio::spawn(beside);
-        // On a thread of its own, a leader's loop that is stuck leaves the rest able to say so.
-        let (runtime, controller) = (Handle::current(), self.controller.clone());
+        // The controller runs on a thread of its own, so that the other threads can report a
+        // leader's loop that is stuck.
+        let runtime = Handle::current();
+        let controller = self.controller.clone();
         let run = tokio::task::spawn_blocking(move || {
             let _stopped = stopped;
             runtime.block_on(controller.run())
@@ -175,7 +203,7 @@ impl Daemon {
         select! {
             error = run => return Err(error?.into()),
             served = tokio::spawn(api) => served??,
-            why = self.controller.world.dismissed.wait() => warn!("stopping, because {why}"),
+            why = self.controller.platform.dismissed.wait() => warn!("stopping, because {why}"),
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
@@ -183,10 +211,11 @@ impl Daemon {
     }
 }
 
-/// Damage may be found when the log is opened, as it is replayed, or by a read at any later time.
+/// Whether the error is damage to the log. Damage may be found when the log is opened, while it is
+/// replayed, or by any later read.
 fn needs_repair(error: &anyhow::Error) -> bool {
     let of_log = match error.downcast_ref() {
-        Some(Error::Log(error)) => Some(error),
+        Some(ControllerError::Log(error)) => Some(error),
         _ => error.downcast_ref(),
     };
     match of_log {
@@ -195,25 +224,27 @@ fn needs_repair(error: &anyhow::Error) -> bool {
     }
 }
 
-type Serving = tokio::task::JoinHandle<Result<(), tls::Error>>;
+type RaftServer = tokio::task::JoinHandle<Result<(), tls::Error>>;
 
 async fn start_log(
     store: Store,
     replica: Replica,
     credentials: &Credentials,
     address: &Address,
-) -> Result<(Log, Serving)> {
+) -> Result<(Log, RaftServer)> {
     let dialler = credentials.clone();
     let network = Grpc::new(move |peer: &Member| dialler.dial(&peer.address));
     let log = Log::start(store, network, replica.clone()).await?;
     credentials.set_revocations(replica.state().hosts().revocations());
-    let (listener, routes) =
-        (listen(&address.host, address.port + 1)?, Routes::new(muster_raft::service(log.clone())));
-    let server = credentials.clone().serve(Server::builder(), listener, Guests::Refused, routes);
+    let listener = listen(&address.host, address.port + 1)?;
+    let routes = Routes::new(muster_raft::service(log.clone()));
+    let server =
+        credentials.clone().serve(Server::builder(), listener, AnonymousPeers::Refused, routes);
     Ok((log, tokio::spawn(server)))
 }
 
-/// A host's own name often resolves to loopback there, so a name stands for all its addresses.
+/// Listens on `host` if that is an IP address, and else on all addresses. A host's own name often
+/// resolves to loopback on that host.
 fn listen(host: &str, port: u16) -> Result<TcpIncoming> {
     let bind = |address: IpAddr| TcpIncoming::bind(SocketAddr::new(address, port));
     match host.trim_matches(['[', ']']).parse() {

@@ -1,5 +1,5 @@
-//! The port for monitoring: `/metrics` for Prometheus, and `/health`. Neither asks who calls, so neither
-//! names a user or a job.
+//! The monitoring port: `/metrics` for Prometheus, and `/health`. Neither authenticates its caller,
+//! so neither names a user or a job.
 
 use std::sync::Arc;
 
@@ -14,56 +14,63 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
-use super::Daemon;
-use crate::replica::lock;
+use super::ControllerDaemon;
+use crate::lock::lock;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 static SCRAPES: Semaphore = Semaphore::const_new(1);
 
-pub(super) async fn serve(daemon: Arc<Daemon>, listener: TcpListener) -> std::io::Result<()> {
+pub(super) async fn serve(
+    daemon: Arc<ControllerDaemon>,
+    listener: TcpListener,
+) -> std::io::Result<()> {
     let router = Router::new().route("/metrics", get(metrics)).route("/health", get(health));
     axum::serve(listener, router.with_state(daemon)).await
 }
 
-async fn metrics(State(daemon): State<Arc<Daemon>>) -> Result<impl IntoResponse, StatusCode> {
+async fn metrics(
+    State(daemon): State<Arc<ControllerDaemon>>,
+) -> Result<impl IntoResponse, StatusCode> {
     let _turn = SCRAPES.acquire().await;
     let text = spawn_blocking(move || daemon.metrics()).await;
     Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text.or(Err(StatusCode::SERVICE_UNAVAILABLE))?))
 }
 
-async fn health(State(daemon): State<Arc<Daemon>>) -> impl IntoResponse {
-    match daemon.ailment() {
+async fn health(State(daemon): State<Arc<ControllerDaemon>>) -> impl IntoResponse {
+    match daemon.problem() {
         None => (StatusCode::OK, "ok\n".to_owned()),
-        Some(ailment) => (StatusCode::SERVICE_UNAVAILABLE, format!("{ailment}\n")),
+        Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, format!("{problem}\n")),
     }
 }
 
-impl Daemon {
+impl ControllerDaemon {
     pub(super) fn health(&self) -> Health {
-        let disk = rustix::fs::statvfs(&self.data).ok();
+        let disk = nix::sys::statvfs::statvfs(&self.data).ok();
         Health {
-            free_bytes: disk.as_ref().map_or(0, |disk| disk.f_bavail * disk.f_frsize),
-            disk_bytes: disk.as_ref().map_or(0, |disk| disk.f_blocks * disk.f_frsize),
+            free_bytes: disk
+                .as_ref()
+                .map_or(0, |disk| disk.blocks_available() * disk.fragment_size()),
+            disk_bytes: disk.as_ref().map_or(0, |disk| disk.blocks() * disk.fragment_size()),
             sync_us: self.controller.log.syncs().lately.as_micros() as u64,
             certificate_expires_ms: self.credentials.expires_ms(),
-            daily_bytes: self.controller.world.reserve.daily_bytes(),
+            daily_bytes: self.controller.platform.reserve.daily_bytes(),
         }
     }
 
-    /// Whether it leads, or has lately heard from a controller that does.
+    /// Whether this controller leads, or has lately heard from a controller that does.
     pub(super) fn has_leader(&self) -> bool {
         self.controller.status().role() == Role::Leader
             || lock(&self.controller.peers).answering().any(|(peer, _)| peer.role() == Role::Leader)
     }
 
-    fn ailment(&self) -> Option<&'static str> {
+    fn problem(&self) -> Option<&'static str> {
         let status = self.controller.status();
-        let ailments = [
+        let problems = [
             (status.stall.is_some(), "the leader's loop is stuck; run `muster doctor`"),
             (status.is_out_of_space(), "the disk is full"),
             (!self.has_leader(), "no controller leads"),
             (status.role() == Role::Learner, "it is copying the log, and has no vote yet"),
         ];
-        ailments.into_iter().find_map(|(holds, ailment)| holds.then_some(ailment))
+        problems.into_iter().find_map(|(holds, problem)| holds.then_some(problem))
     }
 }

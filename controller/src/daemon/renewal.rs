@@ -1,37 +1,40 @@
-//! Keeps a controller's credentials current: its certificate, whom it refuses, and where its peers are.
+//! Keeps a controller's credentials current: its certificate, the revocations, and its peers'
+//! addresses.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use muster_proto::Address;
-use muster_proto::tls::Key;
+use muster_proto::tls::PrivateKey;
 use muster_slurm::config::certificate_lifetime;
 use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::Daemon;
-use crate::service::World;
+use super::ControllerDaemon;
+use crate::platform::Platform;
 
 const CHECK: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(10);
 
-impl Daemon {
+impl ControllerDaemon {
     pub(super) fn lifetime(&self) -> Duration {
         certificate_lifetime(self.controller.replica.state().config())
     }
 
-    /// The members, as far as this controller's log goes.
+    /// Returns the members' addresses, as far as this controller's log knows them.
     pub(super) fn addresses(&self) -> Vec<Address> {
         self.controller.log.status().members.iter().filter_map(Address::of_member).collect()
     }
 
-    /// A controller signs its own, so a cluster that was off for longer than they last still starts.
+    /// Renews this controller's certificate if that is due. A controller signs its own, so a
+    /// cluster that was off for longer than a certificate lasts still starts.
     pub(super) fn renew_if_due(&self) -> Result<()> {
-        let (credentials, lifetime) = (&self.credentials, self.lifetime());
-        if credentials.is_due(self.controller.world.now().0, lifetime) {
-            let key = Key::generate()?;
+        let credentials = &self.credentials;
+        let lifetime = self.lifetime();
+        if credentials.is_due(self.controller.platform.now().0, lifetime) {
+            let key = PrivateKey::generate()?;
             let certificate =
                 self.authority.certify(credentials.identity(), &key.public(), lifetime)?;
             credentials.renew(&certificate, &key)?;
@@ -51,7 +54,8 @@ impl Daemon {
             }
         };
         let files = async {
-            let (mut kept, mut log) = (Vec::new(), self.controller.log.clone());
+            let mut kept = Vec::new();
+            let mut log = self.controller.log.clone();
             loop {
                 if let Err(error) = self.renew_if_due().and(self.keep_addresses(&mut kept)) {
                     warn!("cannot keep the credentials current: {error}");
@@ -63,7 +67,8 @@ impl Daemon {
         tokio::join!(revocations, files);
     }
 
-    /// They are what a controller that has lost its log goes by.
+    /// Saves the members' addresses with the credentials, where a controller that has lost its log
+    /// finds them.
     fn keep_addresses(&self, kept: &mut Vec<Address>) -> Result<()> {
         let addresses = self.addresses();
         if *kept != addresses && self.controller.log.status().admitted {

@@ -1,4 +1,5 @@
-//! Keeps the file whose room the log draws on when the disk is full, and says how the disk stands.
+//! Maintains the reserve file, whose space the log uses when the disk is full, and measures the
+//! disk's free space and daily growth.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -8,36 +9,38 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use muster_raft::RESERVE;
-use rustix::fs::{FallocateFlags, fallocate, statvfs};
+use nix::fcntl::{FallocateFlags, fallocate};
+use nix::sys::statvfs::statvfs;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use crate::replica::lock;
-use crate::service::Space;
+use crate::lock::lock;
+use crate::platform::DiskSpace;
 
-/// Enough for about 100,000 jobs to end. A small disk has a sixteenth of its size.
+/// The reserve is enough for about 100,000 jobs to end. On a small disk it is a sixteenth of the
+/// disk.
 const RESERVE_BYTES: u64 = 64 << 20;
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
-/// The files are sized at one look in so many.
+/// The daily growth is measured at one check in this many.
 const LOOKS_PER_SURVEY: u64 = 120;
 const WEEK: Duration = Duration::from_hours(7 * 24);
-/// A younger log's growth is taken to be that of so long.
+/// A log that is younger than this is taken to have grown over this span.
 const SHORTEST_SPAN: Duration = Duration::from_hours(1);
 const DAY: Duration = Duration::from_hours(24);
 
-pub struct Reserve {
+pub struct DiskReserve {
     data: PathBuf,
-    space: Mutex<Space>,
+    space: Mutex<DiskSpace>,
     daily_bytes: Mutex<u64>,
 }
 
-impl Reserve {
+impl DiskReserve {
     pub fn new(data: &Path) -> Arc<Self> {
         let space = Mutex::new(top_up(data).unwrap_or_default());
         Arc::new(Self { data: data.to_owned(), space, daily_bytes: Mutex::default() })
     }
 
-    pub fn space(&self) -> Space {
+    pub fn space(&self) -> DiskSpace {
         *lock(&self.space)
     }
 
@@ -62,29 +65,35 @@ impl Reserve {
     }
 }
 
-/// A disk counts as full while it lacks what the reserve is short of, and a quarter of the reserve more.
-fn top_up(data: &Path) -> io::Result<Space> {
-    let (disk, path) = (statvfs(data)?, data.join(RESERVE));
-    let whole = RESERVE_BYTES.min(disk.f_blocks * disk.f_frsize / 16);
+/// Refills the reserve, and returns the space that is left. The disk counts as full unless it has
+/// room to refill the reserve, and a quarter of the reserve more.
+fn top_up(data: &Path) -> io::Result<DiskSpace> {
+    let disk = statvfs(data)?;
+    let path = data.join(RESERVE);
+    let whole = RESERVE_BYTES.min(disk.blocks() * disk.fragment_size() / 16);
     let short = whole.saturating_sub(fs::metadata(&path).map_or(0, |file| file.len()));
-    let free = (disk.f_bavail * disk.f_frsize).checked_sub(short + whole / 4);
+    let free = (disk.blocks_available() * disk.fragment_size()).checked_sub(short + whole / 4);
     let fill = || {
         let file =
             File::options().write(true).create(true).truncate(false).mode(0o600).open(&path)?;
-        io::Result::Ok(fallocate(file, FallocateFlags::empty(), 0, whole)?)
+        io::Result::Ok(fallocate(file, FallocateFlags::empty(), 0, whole as libc::off_t)?)
     };
-    // A quota shows only here. Where room cannot be set aside, it is merely left free.
+    // A quota shows only in this error. If the file system cannot allocate space ahead, the space
+    // is just left free.
     let is_refused = |error: io::Error| {
         matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
     };
     let free = free.filter(|_| short == 0 || !fill().is_err_and(is_refused));
-    Ok(Space { free_bytes: Some(free.unwrap_or(0)), is_on_reserve: free.is_none() })
+    Ok(DiskSpace { free_bytes: Some(free.unwrap_or(0)), is_on_reserve: free.is_none() })
 }
 
-/// The whole folder is taken to grow as its segments and packs of the last week have.
+/// Estimates the data folder's daily growth. The whole folder is taken to grow as the last week's
+/// segments and packs have.
 fn daily_bytes(data: &Path) -> io::Result<u64> {
     let age = |time: SystemTime| time.elapsed().unwrap_or_default();
-    let (mut all, mut recent, mut span) = (0, 0, SHORTEST_SPAN);
+    let mut all = 0;
+    let mut recent = 0;
+    let mut span = SHORTEST_SPAN;
     for entry in fs::read_dir(data.join("log"))? {
         let (path, segment) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
         let pack = data.join("attachments").join(path.file_name().unwrap_or_default());
@@ -100,7 +109,7 @@ fn daily_bytes(data: &Path) -> io::Result<u64> {
     Ok((grown * DAY.div_duration_f64(span)) as u64)
 }
 
-/// The blocks of a file, or of all that is in a folder.
+/// Returns the bytes that a file, or everything in a folder, takes on the disk.
 fn used(path: &Path) -> u64 {
     match fs::read_dir(path) {
         Ok(entries) => entries.flatten().map(|entry| used(&entry.path())).sum(),

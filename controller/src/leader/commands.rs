@@ -1,9 +1,11 @@
-//! How the desk answers a user's command: at most once, within its user's quota, and with a reply that is
-//! small enough to log and to remember.
+//! Decides a user's command: at most once, within the user's quota, and with a reply that is small
+//! enough to log and to remember.
 
-use muster_core::access::permit_command;
-use muster_core::decide::{self, Decision, Past};
-use muster_core::quota::{self, LARGE_ATTACHMENT_BYTES};
+use muster_core::decide;
+use muster_core::decide::{Decision, EndedJobs};
+use muster_core::policy::access::permit_command;
+use muster_core::policy::quota;
+use muster_core::policy::quota::LARGE_ATTACHMENT_BYTES;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
@@ -13,37 +15,44 @@ use muster_slurm::refusal::{Code, abridged, refuse_with};
 use muster_slurm::units::{RequestId, Uid};
 use prost::Message;
 
-use super::FromUser;
-use super::desk::Desk;
+use super::attachment_store::AttachmentKey;
+use super::handle::{FilterOutcome, UserCommand};
 use super::round::MAX_TRANSACTION_BYTES;
-use super::vault::Key;
-use crate::guard::contain;
-use crate::names;
-use crate::service::refused;
-use crate::site::Verdict;
+use super::state::LeaderState;
+use crate::call_names;
+use crate::error::refused;
+use crate::panic_guard::contain;
 
-impl Desk {
+impl LeaderState {
     pub fn has_key(&self, owner: Uid) -> bool {
-        self.vault.has_key(owner)
+        self.attachment_store.has_key(owner)
     }
 
-    /// Supplies a user's key: the stored one if they have one, or else a random one.
-    pub fn learn_key(&mut self, owner: Uid, key: Key) {
-        self.vault.learn_key(owner, key);
+    /// Supplies the key that names a user's attachments: the stored key if there is one, or else a
+    /// random one.
+    pub fn learn_key(&mut self, owner: Uid, key: AttachmentKey) {
+        self.attachment_store.learn_key(owner, key);
     }
 
-    pub fn command(&mut self, FromUser { caller, command, past, verdict, answer }: FromUser) {
+    /// Decides a command, or repeats its earlier reply. For a submission or a step, the user's key
+    /// must have been supplied.
+    pub fn on_command(
+        &mut self,
+        UserCommand { caller, command, past, filtered, answer }: UserCommand,
+    ) {
         let id = command.request_id[..].try_into().ok().map(RequestId);
         let request = caller.user.as_ref().map(|user| Uid(user.uid)).zip(id);
-        let earlier = request
-            .and_then(|(uid, id)| self.notes.unlogged((uid, id)).or(self.state.reply(uid, id)));
+        let earlier = request.and_then(|(uid, id)| {
+            self.refusal_log.unlogged((uid, id)).or(self.state.reply(uid, id))
+        });
         let reply = earlier.cloned().unwrap_or_else(|| {
-            let call = command.action.as_ref().map_or("", |action| names::of_command(action).own);
+            let call =
+                command.action.as_ref().map_or("", |action| call_names::of_command(action).own);
             let reply = self
-                .execute(&caller, request, command.action, &past, verdict)
+                .execute(&caller, request, command.action, &past, filtered)
                 .unwrap_or_else(refused);
-            let note = self.notes.answered(caller, request, call, &reply, &self.room);
-            self.note(note);
+            let refusal = self.refusal_log.answered(caller, request, call, &reply, &self.room);
+            self.record_each(refusal);
             reply
         });
         self.round.effects.reply(answer, reply);
@@ -54,8 +63,8 @@ impl Desk {
         caller: &Caller,
         request: Option<(Uid, RequestId)>,
         action: Option<Action>,
-        past: &Past,
-        verdict: Verdict,
+        past: &EndedJobs,
+        filtered: FilterOutcome,
     ) -> Result<Reply, Refusal> {
         let (Some(user), Some(action), Some((uid, id))) = (&caller.user, action, request) else {
             return Err(refuse_with(
@@ -64,11 +73,12 @@ impl Desk {
             ));
         };
         permit_command(&self.state, caller, &action)?;
-        let (amendments, mut attachments) = (verdict?, None);
+        let amendments = filtered?;
+        let mut attachments = None;
         self.room.admit(&self.state, user, &action)?;
         let ends_work = quota::ends_work(&action);
         let attach = |payload| {
-            let (names, unstored) = self.vault.prepare(&self.state, uid, payload);
+            let (names, unstored) = self.attachment_store.prepare(&self.state, uid, payload);
             attachments = Some((names, unstored));
             names
         };
@@ -85,8 +95,10 @@ impl Desk {
 
         let unstored = || attachments.iter().flat_map(|(_, unstored)| unstored);
         let large = unstored().filter(|it| it.bytes.len() >= LARGE_ATTACHMENT_BYTES);
-        let attached = large
-            .map(|it| Attached { name: it.name.to_vec().into(), bytes: it.bytes.len() as u64 });
+        let attached = large.map(|attachment| Attached {
+            name: attachment.name.to_vec().into(),
+            bytes: attachment.bytes.len() as u64,
+        });
         let reply = Reply { result: Some(result) };
         let request = Request {
             caller: Some(caller.clone()),
@@ -100,19 +112,19 @@ impl Desk {
             + unstored().map(|it| it.bytes.len()).sum::<usize>();
         let admitted = self.logged.admit(&self.state, &self.room, user, bytes as u64);
         if ends_work && events.is_empty() && (admitted.is_err() || self.room.is_full()) {
-            self.notes.keep((uid, id), &reply);
+            self.refusal_log.keep((uid, id), &reply);
             return Ok(reply);
         }
         admitted.or_else(|refusal| if ends_work { Ok(()) } else { Err(refusal) })?;
         let kept: u64 = request.attached.iter().map(|attached| attached.bytes).sum();
-        // Format 1 has no record of what is kept.
+        // Format 1 does not record which attachments are kept.
         let kept = if self.state.format() > 1 { kept } else { 0 };
         self.logged.add(&self.state, uid, bytes as u64 - kept);
 
         let mut key_made = None;
         if let Some((names, unstored)) = attachments {
-            key_made = self.vault.attach_key(&self.state, uid, &mut self.round);
-            self.vault.store(self.state.now(), names, unstored, &mut self.round);
+            key_made = self.attachment_store.attach_key(&self.state, uid, &mut self.round);
+            self.attachment_store.store(self.state.now(), names, unstored, &mut self.round);
         }
         self.record(Some(Origin::Request(request)), key_made.into_iter().chain(events).collect());
         Ok(reply)

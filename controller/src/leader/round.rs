@@ -1,29 +1,30 @@
-//! One round of decisions: what goes into the log, and what waits until it is there.
+//! One round of decisions: what goes into the log, and the replies and orders that wait for its
+//! commit.
 
-use muster_core::attendance::Directive;
+use muster_core::sessions::NodeOrder;
 use muster_proto::v1::{Reply, Transaction};
 use muster_raft::Attachment;
 use prost::Message;
 use tokio::sync::oneshot;
 
-use super::desk::Orders;
+use super::handle::OrderSender;
 
-/// A round takes no more once it has this much. What it took last may be as large as a transaction or
-/// a payload can be, and the sum must still fit in one record.
+/// A round takes no more inputs once it is this large. Its last input may add the largest
+/// transaction or payload, and the sum must still fit in one record.
 const FULL_BYTES: usize = 1 << 20;
 pub const MAX_TRANSACTION_BYTES: usize = 6 << 20;
 
 #[derive(Default)]
-pub struct Round {
+pub struct LeaderRound {
     pub(super) transactions: Vec<Transaction>,
     /// Whether to propose a batch even if it has no transaction.
     pub(super) must_propose: bool,
     pub attachments: Vec<Attachment>,
-    pub effects: Effects,
+    pub effects: RoundEffects,
     bytes: usize,
 }
 
-impl Round {
+impl LeaderRound {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -43,14 +44,15 @@ impl Round {
     }
 }
 
-/// Dropped without being released, these tell each caller to try again.
+/// The replies and orders of a round. If they are dropped without being released, each caller is
+/// told to try again.
 #[derive(Default)]
-pub struct Effects {
+pub struct RoundEffects {
     replies: Vec<(oneshot::Sender<Reply>, Reply)>,
-    orders: Vec<(Orders, Directive)>,
+    orders: Vec<(OrderSender, NodeOrder)>,
 }
 
-impl Effects {
+impl RoundEffects {
     pub fn is_empty(&self) -> bool {
         self.replies.is_empty() && self.orders.is_empty()
     }
@@ -59,14 +61,14 @@ impl Effects {
         self.replies.push((to, reply));
     }
 
-    pub(super) fn order(&mut self, to: &Orders, directive: Directive) {
-        self.orders.push((to.clone(), directive));
+    pub(super) fn order(&mut self, to: &OrderSender, node_order: NodeOrder) {
+        self.orders.push((to.clone(), node_order));
     }
 
-    /// Whoever has hung up will ask again.
+    /// Sends the orders and the replies. A caller that has hung up will ask again.
     pub fn release(self) {
-        for (to, directive) in self.orders {
-            let _ = to.send(directive);
+        for (to, node_order) in self.orders {
+            let _ = to.send(node_order);
         }
         for (to, reply) in self.replies {
             let _ = to.send(reply);

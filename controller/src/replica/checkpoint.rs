@@ -1,31 +1,34 @@
-//! A checkpoint: the facts at one log position, so that a restart need not replay what came before.
-//! It is a BLAKE3 hash, then the bytes that it covers: a header, and the facts.
+//! Encodes a checkpoint: the facts at one log position, so that a restart need not replay what came
+//! before. The encoding is a BLAKE3 hash, followed by the bytes that it covers: the layout, a
+//! header and the facts.
 
 use std::io;
 
-use muster_core::state::{Facts, State};
+use muster_core::facts::Facts;
+use muster_core::index::IndexedFacts;
 use muster_raft::Position;
 use serde::{Deserialize, Serialize};
 
-use super::codec::{self, LAYOUT};
+use super::codec;
+use super::codec::LAYOUT;
 
-/// Equal on every controller whose state is equal.
-pub type Digest = [u8; 32];
+/// A hash of the facts. It is equal on all controllers whose states are equal.
+pub type StateDigest = [u8; 32];
 
-pub fn digest(state: &State) -> Digest {
+pub fn digest(state: &IndexedFacts) -> StateDigest {
     let mut hasher = io::BufWriter::new(blake3::Hasher::new());
     codec::encode_into(state.facts(), &mut hasher);
     hasher.into_inner().expect("hashing cannot fail").finalize().into()
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Header {
+pub struct CheckpointHeader {
     pub position: Position,
-    /// Of all records up to there.
+    /// The total size of all records up to that position.
     pub log_bytes: u64,
 }
 
-pub fn encode(header: Header, state: &State) -> Vec<u8> {
+pub fn encode(header: CheckpointHeader, state: &IndexedFacts) -> Vec<u8> {
     let mut bytes = vec![0; blake3::OUT_LEN];
     codec::encode_into(&(LAYOUT, header, state.facts()), &mut bytes);
     let (hash, body) = bytes.split_at_mut(blake3::OUT_LEN);
@@ -33,14 +36,14 @@ pub fn encode(header: Header, state: &State) -> Vec<u8> {
     bytes
 }
 
-pub fn decode(bytes: &[u8]) -> io::Result<(Header, Facts)> {
+pub fn decode(bytes: &[u8]) -> io::Result<(CheckpointHeader, Facts)> {
     let whole =
         bytes.split_at_checked(blake3::OUT_LEN).filter(|(hash, body)| blake3::hash(body) == **hash);
     let (_, body) = whole.ok_or_else(|| io::Error::other("it is damaged"))?;
     if codec::decode::<String>(body)? != LAYOUT {
         return Err(io::Error::other("another version wrote it"));
     }
-    let (_, header, facts): (String, Header, Facts) = codec::decode(body)?;
+    let (_, header, facts): (String, CheckpointHeader, Facts) = codec::decode(body)?;
     Ok((header, facts))
 }
 
@@ -60,8 +63,8 @@ mod tests {
             place: prop::sample::Index,
             bit in 0..8u8,
         ) {
-            let header = Header { position: Position { index, term, hash }, log_bytes: 0 };
-            let mut bytes = encode(header, &State::default());
+            let header = CheckpointHeader { position: Position { index, term, hash }, log_bytes: 0 };
+            let mut bytes = encode(header, &IndexedFacts::default());
             prop_assert_eq!(decode(&bytes).unwrap().0, header);
             let place = place.index(bytes.len());
             prop_assert!(decode(&bytes[..place]).is_err());

@@ -1,4 +1,4 @@
-//! The one place that uses bincode. It encodes only what the log can rebuild.
+//! The only module that uses bincode. It encodes only what can be rebuilt from the log.
 
 use std::io::{self, Write};
 
@@ -6,11 +6,13 @@ use bincode::config::{self, Config};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Stored with derived data, which is dropped if it differs. bincode cannot tell that a type has
-/// changed, so the last number must rise whenever one that is stored does.
+/// The version of the encoding. It is stored with derived data, and data of another version is
+/// dropped. bincode cannot tell that a type has changed, so the last number must rise whenever a
+/// stored type does.
 pub const LAYOUT: &str = concat!(env!("CARGO_PKG_VERSION"), "/13");
 
-/// Bytes are checksummed before they are decoded; this only keeps a wrong length from aborting.
+/// Bytes are checksummed before they are decoded. This limit only keeps a wrong length from
+/// aborting the process.
 const LIMIT: usize = 1 << 36;
 
 fn settings() -> impl Config {
@@ -23,7 +25,7 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-/// `sink` must be one that cannot fail.
+/// Writes to `sink` must not fail.
 pub fn encode_into(value: &impl Serialize, sink: &mut impl Write) {
     bincode::serde::encode_into_std_write(value, sink, settings())
         .expect("plain data always encodes");

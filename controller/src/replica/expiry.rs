@@ -1,73 +1,79 @@
-//! Finds the attachments that have outlived their retention. They are indexed by their last use, so a
-//! search reads only what has come of age since the one before.
+//! Finds the attachments that have outlived their retention. They are indexed by their last use, so
+//! a search reads only those that have expired since the previous search.
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::io;
 use std::ops::ControlFlow;
 
-use muster_core::audit::Retention;
 use muster_core::decide;
+use muster_core::policy::retention::AttachmentRetention;
 use muster_core::state::State;
 use muster_slurm::limits::NAMES_PER_ERASURE;
 use muster_slurm::units::{AttachmentName, Time};
 
-use super::custody::Custody;
-use super::history::rows;
-use super::{History, key};
+use super::attachment_entry::AttachmentIndexEntry;
+use super::history::{HistoryIndex, scan_rows};
+use super::key;
 
 const PAGE_ROWS: usize = 1024;
 
-pub(crate) struct Expired {
-    /// No more than one erasure takes.
+pub(crate) struct ExpiredAttachments {
+    /// At most as many attachments as one erasure takes.
     pub names: BTreeSet<AttachmentName>,
-    /// The next search may begin here, whether or not these are erased.
+    /// The next search may begin at this time, whether or not `names` are erased.
     pub resume: Time,
 }
 
-impl History {
-    /// The oldest of those that were last used from `since` to `cutoff`, and that no live job has.
+impl HistoryIndex {
+    /// Finds the oldest attachments that were last used between `since` and `cutoff`, and that no
+    /// live job has.
     pub(crate) fn expired(
         &self,
         state: &State,
-        retention: Retention,
+        retention: AttachmentRetention,
         since: Time,
         cutoff: Time,
-    ) -> io::Result<Expired> {
+    ) -> io::Result<ExpiredAttachments> {
         let live = LazyCell::new(|| decide::in_use(state, |_| true));
-        let has_expired = |name: &AttachmentName, custody: &Custody| {
-            custody.used <= cutoff
-                && custody.is_erasable()
-                && retention.takes(custody.parts, custody.has_copy_of_format_1())
+        let has_expired = |name: &AttachmentName, indexed: &AttachmentIndexEntry| {
+            indexed.used <= cutoff
+                && indexed.is_erasable()
+                && retention.takes(indexed.parts, indexed.has_copy_of_format_1())
                 && !live.contains_key(name)
         };
-        let (mut found, mut from) = (BTreeSet::new(), key::used(since, AttachmentName::default()));
+        let mut found = BTreeSet::new();
+        let mut from = key::used(since, AttachmentName::default());
         while found.len() < NAMES_PER_ERASURE {
             let page = self.uses(&from, cutoff)?;
             let Some(&(time, name)) = page.last() else { break };
             from = [key::used(time, name), vec![0]].concat();
             for (used, name) in page {
-                // One that was used again has a later row too.
-                let custody = Some(self.custody(name)?).filter(|custody| custody.used == used);
-                found.extend(custody.filter(|it| has_expired(&name, it)).map(|_| (used, name)));
+                // An attachment that was used again also has a later row.
+                let indexed =
+                    Some(self.attachment_entry(name)?).filter(|indexed| indexed.used == used);
+                found.extend(indexed.filter(|it| has_expired(&name, it)).map(|_| (used, name)));
             }
         }
-        for (name, _) in self.unfiled.custody.iter().filter(|(_, news)| news.used <= cutoff) {
-            let custody = self.custody(*name)?;
-            found.extend(has_expired(name, &custody).then_some((custody.used, *name)));
+        for (name, _) in
+            self.pending_rows.attachments.iter().filter(|(_, pending)| pending.used <= cutoff)
+        {
+            let indexed = self.attachment_entry(*name)?;
+            found.extend(has_expired(name, &indexed).then_some((indexed.used, *name)));
         }
-        // Whatever is logged after this state is used no earlier than its time.
+        // Anything that is logged after this state is used no earlier than the state's time.
         let oldest = found.first().map_or(cutoff, |(used, _)| *used);
-        Ok(Expired {
+        Ok(ExpiredAttachments {
             names: found.iter().take(NAMES_PER_ERASURE).map(|(_, name)| *name).collect(),
             resume: oldest.min(state.now()),
         })
     }
 
-    /// The next filed uses up to `cutoff`. Nothing else can be read from a shelf during a scan.
+    /// Returns the next page of stored uses up to `cutoff`. They are paged because nothing else can
+    /// be read from a store during a scan.
     fn uses(&self, from: &[u8], cutoff: Time) -> io::Result<Vec<(Time, AttachmentName)>> {
         let mut page = Vec::new();
-        rows(&*self.shelf, from, |row: (Time, AttachmentName)| {
+        scan_rows(&*self.store, from, |row: (Time, AttachmentName)| {
             if row.0 > cutoff || page.len() == PAGE_ROWS {
                 return ControlFlow::Break(());
             }
@@ -82,7 +88,7 @@ impl History {
 mod tests {
     use std::sync::Arc;
 
-    use muster_core::state::PayloadNames;
+    use muster_core::facts::PayloadNames;
     use muster_proto::v1::event::Kind;
     use muster_proto::v1::transaction::Origin;
     use muster_proto::v1::{
@@ -92,24 +98,25 @@ mod tests {
     use muster_raft::{Committed, Position};
 
     use super::*;
-    use crate::replica::{Shelf, SledShelf, Snapshot};
+    use crate::replica::{HistoryStore, ReplicaSnapshot, SledHistoryStore};
 
     const SCRIPT: u8 = 200;
     const INVOCATION: u8 = 201;
 
-    /// Each entry is a second after the one before. Attachments are named by one byte.
-    struct Log {
-        snapshot: Snapshot,
-        shelf: Arc<dyn Shelf>,
-        files_rows: bool,
+    /// A log whose entries are a second apart. Attachments are named by one byte.
+    struct TestLog {
+        snapshot: ReplicaSnapshot,
+        store: Arc<dyn HistoryStore>,
+        writes_rows: bool,
         _folder: tempfile::TempDir,
     }
 
-    impl Log {
-        fn new(format_version: u32, files_rows: bool) -> Self {
+    impl TestLog {
+        fn new(format_version: u32, writes_rows: bool) -> Self {
             let _folder = tempfile::tempdir().unwrap();
-            let shelf = Arc::new(SledShelf::open(_folder.path(), |shelf| shelf).unwrap());
-            let mut log = Self { snapshot: Snapshot::default(), shelf, files_rows, _folder };
+            let store = Arc::new(SledHistoryStore::open(_folder.path(), |store| store).unwrap());
+            let mut log =
+                Self { snapshot: ReplicaSnapshot::default(), store, writes_rows, _folder };
             log.append(Kind::Founded(Founded { format_version, ..Founded::default() }), &[]);
             log.configure("");
             log
@@ -140,8 +147,8 @@ mod tests {
             let attachments = carried.iter().map(|name| [*name; 32]).collect();
             let entry = Committed { position, body: None, attachments };
             self.snapshot.apply(&entry, Some(&batch)).unwrap();
-            if self.files_rows {
-                self.snapshot.unfiled.file(&*self.shelf, position, None).unwrap();
+            if self.writes_rows {
+                self.snapshot.pending_rows.write_to(&*self.store, position, None).unwrap();
                 self.snapshot.forget_rows();
             }
         }
@@ -162,8 +169,8 @@ mod tests {
         }
 
         fn end(&mut self, job: u64) {
-            let (attempt, state) =
-                (Some(AttemptId { job, attempt: 0 }), JobState::Cancelled.into());
+            let attempt = Some(AttemptId { job, attempt: 0 });
+            let state = JobState::Cancelled.into();
             self.append(Kind::JobEnded(JobEnded { attempt, state, ..JobEnded::default() }), &[]);
         }
 
@@ -178,8 +185,10 @@ mod tests {
         }
 
         fn search(&self, since: Time, cutoff: Time) -> (Vec<u8>, Time) {
-            let view = self.snapshot.clone().view(self.shelf.clone());
-            let Some(retention) = Retention::of(&view.state) else { return (Vec::new(), since) };
+            let view = self.snapshot.clone().view(self.store.clone());
+            let Some(retention) = AttachmentRetention::of(&view.state) else {
+                return (Vec::new(), since);
+            };
             let found = view.history.expired(&view.state, retention, since, cutoff).unwrap();
             (found.names.iter().map(|name| name.0[0]).collect(), found.resume)
         }
@@ -191,7 +200,7 @@ mod tests {
 
     #[test]
     fn the_configuration_chooses_the_parts_that_expire() {
-        let mut log = Log::new(2, false);
+        let mut log = TestLog::new(2, false);
         log.run(1);
         for (lines, expected) in [
             ("", &[1][..]),
@@ -209,8 +218,8 @@ mod tests {
 
     #[test]
     fn what_was_stored_at_format_1_stays_until_it_is_erased_on_request() {
-        for files_rows in [false, true] {
-            let mut log = Log::new(1, files_rows);
+        for writes_rows in [false, true] {
+            let mut log = TestLog::new(1, writes_rows);
             log.run(1);
             log.run(2);
             let waiting = log.submit(3);
@@ -228,8 +237,8 @@ mod tests {
 
     #[test]
     fn a_search_that_resumes_finds_what_a_live_or_recent_job_held_back() {
-        for files_rows in [false, true] {
-            let mut log = Log::new(2, files_rows);
+        for writes_rows in [false, true] {
+            let mut log = TestLog::new(2, writes_rows);
             log.run(1);
             log.run(2);
             let sharing = log.submit(1);

@@ -1,24 +1,24 @@
-//! The keys of the index. The first byte gives the kind of row. The rest is big-endian, so that keys
-//! sort as their numbers do.
+//! The keys of the index. The first byte gives the kind of row. The rest is big-endian, so that
+//! keys sort as their numbers do.
 
 use std::time::Duration;
 
-use muster_core::state::Job;
+use muster_core::facts::Job;
 use muster_slurm::units::{AttachmentName, Attempt, JobId, Time};
 
-pub const CUSTODY: u8 = b'a';
+pub const ATTACHMENT: u8 = b'a';
 pub const BY_END: u8 = b'e';
 const BY_ID: u8 = b'i';
 pub const LANDMARK: u8 = b'k';
-/// The job that was the last of an array to end, and so holds its tally.
+/// Points to the job that was the last of an array to end, and so holds the array's outcome.
 const LAST_OF_ARRAY: u8 = b'l';
 pub const MARK: &[u8] = b"m";
 const SPEC: u8 = b'p';
-pub const SUPPLY: u8 = b's';
+pub const CAPACITY: u8 = b's';
 const BY_TASK: u8 = b't';
 const BY_USE: u8 = b'u';
 pub const VOID: u8 = b'v';
-/// The last erasure that has been done on this controller's disk.
+/// Holds the index of the last erasure that has been done on this controller's disk.
 pub const SHREDDED: &[u8] = b"w";
 pub const ERASURE: u8 = b'x';
 
@@ -34,8 +34,8 @@ pub fn last(array: JobId) -> Vec<u8> {
     numbered(LAST_OF_ARRAY, array.0)
 }
 
-/// Ended attempts are filed by how long they lived, and then by their end. So those that were alive at
-/// some time are found without reading all that have ended since.
+/// A class of ended attempts, by how long they lived. Attempts are keyed by class and then by end
+/// time, so that those alive at some time are found without reading all that have ended since.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Lifespan(u8);
 
@@ -75,13 +75,13 @@ pub fn first_end(lifespan: Lifespan, end: Time) -> Vec<u8> {
     [&[BY_END, lifespan.0][..], &end.0.max(0).to_be_bytes()].concat()
 }
 
-/// The latest is first, so that a scan can find the last one before a time.
-pub fn supply((time, index): (Time, u64)) -> Vec<u8> {
-    let time = numbered(SUPPLY, (i64::MAX - time.0.max(0)) as u64);
+/// The latest capacity sorts first, so that a scan can find the last one before a time.
+pub fn capacity((time, index): (Time, u64)) -> Vec<u8> {
+    let time = numbered(CAPACITY, (i64::MAX - time.0.max(0)) as u64);
     [&time[..], &(u64::MAX - index).to_be_bytes()].concat()
 }
 
-/// The latest is first.
+/// The latest landmark sorts first.
 pub fn landmark(index: u64) -> Vec<u8> {
     numbered(LANDMARK, u64::MAX - index)
 }
@@ -90,8 +90,8 @@ pub fn spec(hash: &[u8; 32]) -> Vec<u8> {
     [&[SPEC][..], hash].concat()
 }
 
-pub fn custody(name: AttachmentName) -> Vec<u8> {
-    [&[CUSTODY][..], &name.0].concat()
+pub fn attachment(name: AttachmentName) -> Vec<u8> {
+    [&[ATTACHMENT][..], &name.0].concat()
 }
 
 pub fn used(time: Time, name: AttachmentName) -> Vec<u8> {

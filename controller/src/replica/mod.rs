@@ -1,128 +1,140 @@
 //! What every controller computes from the committed log: the state, the history, and checkpoints.
 
+mod attachment_entry;
+mod attachment_index;
 pub(crate) mod checkpoint;
 mod codec;
-mod custody;
 mod expiry;
 mod history;
+mod job_row;
 mod key;
 mod landmark;
-mod redb_shelf;
-mod row;
-mod shelf;
-mod sled_shelf;
-mod slots;
+mod pending_rows;
 mod snapshot;
-mod unfiled;
+mod store;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
-pub use checkpoint::{Digest, digest};
+pub(crate) use attachment_index::handed_in;
+pub use checkpoint::{StateDigest, digest};
 pub use codec::LAYOUT;
-pub(crate) use custody::handed_in;
-pub(crate) use expiry::Expired;
-pub use history::History;
+pub(crate) use expiry::ExpiredAttachments;
+pub use history::HistoryIndex;
 pub(crate) use landmark::{Landmark, clock_at};
 use muster_core::state::State;
 use muster_proto::v1::Moment;
-use muster_raft::{Committed, Erasure, Machine, Position};
+use muster_raft::{Committed, Erasure, Position, StateMachine};
 use muster_slurm::units::JobId;
-pub(crate) use redb_shelf::RedbShelf;
-pub use shelf::{Row, Shelf, Slot, Visit};
-pub use sled_shelf::SledShelf;
-pub use snapshot::View;
-pub(crate) use snapshot::{Snapshot, batch, unfit};
+pub(crate) use pending_rows::check_layout;
+pub use snapshot::ReplicaView;
+pub(crate) use snapshot::{ReplicaSnapshot, batch, unfit};
+pub(crate) use store::redb::RedbHistoryStore;
+pub use store::sled::SledHistoryStore;
+pub use store::{CheckpointSlot, HistoryStore, RowVisitor, StoreRow};
 use tokio::sync::Notify;
 use tracing::warn;
-pub(crate) use unfiled::check_layout;
+
+use self::pending_rows::{PendingRows, check_complete};
+use crate::lock::lock;
 
 /// How many digests are kept for peers to compare.
 const DIGESTS: usize = 8;
-/// Landmarks are at least this many bytes apart for each entry between two checkpoints.
+/// Landmarks are at least this many log bytes apart for each entry of the checkpoint interval.
 const LANDMARK_BYTES: u64 = 1024;
 
 const LONG_ENTRY_BYTES: usize = 32 << 10;
-/// Rows that take this much memory are filed without waiting for a checkpoint.
-const UNFILED_BYTES: usize = 4 << 20;
-/// Past this, the next entry waits until they are.
-const MOST_UNFILED_BYTES: usize = 12 << 20;
+/// Pending rows that take this much memory are written without waiting for a checkpoint.
+const PENDING_BYTES: usize = 4 << 20;
+/// Past this size, the next entry waits until the pending rows are written.
+const MOST_PENDING_BYTES: usize = 12 << 20;
 
+/// One controller's copy of the committed state and its history. Clones share one replica.
+///
+/// The input is committed log entries, through [`StateMachine::apply`]. The outputs are snapshots, from
+/// [`state`](Self::state) and [`view`](Self::view), and the rows and checkpoints in its
+/// [`HistoryStore`]. Call [`open`](Self::open), and then give a clone to the log and another to the
+/// controller, whose upkeep saves the checkpoints.
 #[derive(Clone)]
-pub struct Replica(Arc<Shared>);
+pub struct Replica(Arc<ReplicaInner>);
 
-struct Shared {
-    shelf: Arc<dyn Shelf>,
-    /// Whether the state may still be saved. Held while it is.
+struct ReplicaInner {
+    store: Arc<dyn HistoryStore>,
+    /// Whether the state may still be saved. The lock is held while a checkpoint is saved.
     is_trusted: Mutex<bool>,
-    /// The same for rows, which may be filed while a checkpoint is being saved.
-    may_file: Mutex<bool>,
-    /// What the rows took when filing them last failed, or 0.
-    unfileable_bytes: AtomicUsize,
+    /// Whether rows may still be written. The lock is separate, so that rows can be written while a
+    /// checkpoint is being saved.
+    may_write_rows: Mutex<bool>,
+    /// The size of the pending rows when writing them last failed, or 0.
+    unwritable_bytes: AtomicUsize,
     grew: Notify,
     checkpoint_interval: u64,
     /// The length of the log at which a checkpoint is to become a landmark.
     landmark_at: AtomicU64,
-    current: Mutex<Snapshot>,
-    /// Held by whoever changes that, who may work on a copy meanwhile.
+    current: Mutex<ReplicaSnapshot>,
+    /// Held by whoever changes `current`. The holder may work on a copy meanwhile.
     changing: Mutex<()>,
-    /// The latest snapshot that should become a checkpoint. One that is overtaken never does.
-    due: Mutex<Option<Snapshot>>,
+    /// The latest snapshot that should become a checkpoint. A snapshot that is replaced here is
+    /// never saved.
+    due: Mutex<Option<ReplicaSnapshot>>,
     became_due: Notify,
-    /// Whether anything takes those snapshots yet. Nothing does while a start replays the log.
-    is_tended: AtomicBool,
+    /// Whether any task takes the snapshots from `due` yet. None does while a start replays the
+    /// log.
+    has_checkpoint_task: AtomicBool,
     advanced: Notify,
-    digests: Mutex<BTreeMap<u64, Digest>>,
+    digests: Mutex<BTreeMap<u64, StateDigest>>,
 }
 
 impl Replica {
-    /// Resumes from the newest checkpoint that the log `holds` and the index has caught up with, or
-    /// else from nothing. `checkpoint_interval` is in log entries, and must be the same on all controllers.
-    /// No scheduler comes to the jobs that are `set_aside`.
+    /// Resumes from the newest checkpoint that the log `holds` and that the index has caught up
+    /// with, or else from the empty state. `checkpoint_interval` is in log entries, and must be the
+    /// same on all controllers. The scheduler skips the jobs in `set_aside`.
     pub fn open(
-        shelf: Arc<dyn Shelf>,
+        store: Arc<dyn HistoryStore>,
         checkpoint_interval: u64,
         set_aside: &[JobId],
         holds: impl Fn(&Position) -> bool,
     ) -> io::Result<Self> {
-        let audited = unfiled::audit(&*shelf)
+        let checked = check_complete(&*store)
             .inspect_err(|cause| warn!("rebuilding the history index: {cause}"));
-        let indexed = audited.unwrap_or(None).filter(&holds);
+        let indexed = checked.unwrap_or(None).filter(&holds);
         if indexed.is_none() {
-            shelf.clear()?;
+            store.clear()?;
         }
         let resumed = indexed.and_then(|indexed| {
-            let saved = [Slot::Newer, Slot::Older]
+            let saved = [CheckpointSlot::Newer, CheckpointSlot::Older]
                 .into_iter()
-                .filter_map(|slot| shelf.checkpoint(slot).ok());
+                .filter_map(|slot| store.checkpoint(slot).ok());
             let mut sound = saved.filter_map(|bytes| {
                 checkpoint::decode(&bytes)
                     .inspect_err(|cause| warn!("dropping a checkpoint: {cause}"))
                     .ok()
             });
-            sound.find(|(it, _)| it.position.index <= indexed.index && holds(&it.position))
+            sound.find(|(header, _)| {
+                header.position.index <= indexed.index && holds(&header.position)
+            })
         });
         let (header, facts) = resumed.unzip();
         let state = State::setting_aside(facts.unwrap_or_default(), set_aside.iter().copied());
-        let landmark = Landmark::before(&*shelf, Moment::default())?;
-        Ok(Self(Arc::new(Shared {
-            shelf,
+        let landmark = Landmark::before(&*store, Moment::default())?;
+        Ok(Self(Arc::new(ReplicaInner {
+            store,
             is_trusted: Mutex::new(true),
-            may_file: Mutex::new(true),
-            unfileable_bytes: AtomicUsize::new(0),
+            may_write_rows: Mutex::new(true),
+            unwritable_bytes: AtomicUsize::new(0),
             grew: Notify::new(),
             checkpoint_interval,
             landmark_at: landmark
                 .map_or(checkpoint_interval * LANDMARK_BYTES, |it| it.next_at)
                 .into(),
-            current: Mutex::new(Snapshot { header, state, ..Snapshot::default() }),
+            current: Mutex::new(ReplicaSnapshot { header, state, ..ReplicaSnapshot::default() }),
             changing: Mutex::default(),
             due: Mutex::default(),
             became_due: Notify::new(),
-            is_tended: AtomicBool::new(false),
+            has_checkpoint_task: AtomicBool::new(false),
             advanced: Notify::new(),
             digests: Mutex::default(),
         })))
@@ -132,47 +144,47 @@ impl Replica {
         lock(&self.0.current).state.clone()
     }
 
-    pub fn view(&self) -> View {
-        lock(&self.0.current).clone().view(self.shelf())
+    pub fn view(&self) -> ReplicaView {
+        lock(&self.0.current).clone().view(self.store())
     }
 
-    pub(crate) fn shelf(&self) -> Arc<dyn Shelf> {
-        self.0.shelf.clone()
+    pub(crate) fn store(&self) -> Arc<dyn HistoryStore> {
+        self.0.store.clone()
     }
 
     pub(crate) fn set_aside(&self, job: JobId) {
         self.change(true, |current| current.state.set_aside(job));
     }
 
-    pub(crate) async fn has_rows_to_file(&self) {
+    pub(crate) async fn pending_rows_grew(&self) {
         self.0.grew.notified().await;
     }
 
-    /// Files the rows that wait, if they are many. This blocks.
-    pub(crate) fn file_rows(&self) {
-        let may_file = lock(&self.0.may_file);
+    /// Writes the pending rows to the store, if they are many. This blocks.
+    pub(crate) fn write_pending_rows(&self) {
+        let may_write_rows = lock(&self.0.may_write_rows);
         let (position, rows) = {
             let current = lock(&self.0.current);
-            (current.position(), current.unfiled.clone())
+            (current.position(), current.pending_rows.clone())
         };
-        let is_due = *may_file && self.excess(rows.bytes()) >= UNFILED_BYTES;
+        let is_due = *may_write_rows && self.excess(rows.bytes()) >= PENDING_BYTES;
         let Some(position) = position.filter(|_| is_due) else { return };
-        match rows.file(&*self.0.shelf, position, None) {
-            Ok(()) => self.forget_filed(&rows),
+        match rows.write_to(&*self.0.store, position, None) {
+            Ok(()) => self.forget_written(&rows),
             Err(error) => {
-                self.0.unfileable_bytes.store(rows.bytes(), Relaxed);
+                self.0.unwritable_bytes.store(rows.bytes(), Relaxed);
                 warn!("cannot file the history: {error}");
             }
         }
     }
 
     fn excess(&self, unfiled_bytes: usize) -> usize {
-        unfiled_bytes.saturating_sub(self.0.unfileable_bytes.load(Relaxed))
+        unfiled_bytes.saturating_sub(self.0.unwritable_bytes.load(Relaxed))
     }
 
-    fn forget_filed(&self, rows: &unfiled::Unfiled) {
-        self.change(true, |current| current.unfiled.forget(rows));
-        self.0.unfileable_bytes.store(0, Relaxed);
+    fn forget_written(&self, rows: &PendingRows) {
+        self.change(true, |current| current.pending_rows.forget(rows));
+        self.0.unwritable_bytes.store(0, Relaxed);
     }
 
     /// Waits until `find`, which must be quick, finds something in the committed state.
@@ -186,18 +198,18 @@ impl Replica {
         }
     }
 
-    /// By log index.
-    pub fn digests(&self) -> BTreeMap<u64, Digest> {
+    /// Returns the digests of the last few checkpoints, by log index.
+    pub fn digests(&self) -> BTreeMap<u64, StateDigest> {
         lock(&self.0.digests).clone()
     }
 
-    /// This erasure has been done on the disk. This blocks.
+    /// Records that an erasure has been done on the disk. This blocks.
     pub(crate) fn note_shredded(&self, erasure: &Erasure) {
         self.change(true, |current| current.note_shredded(erasure));
     }
 
-    pub(crate) async fn next_due(&self) -> Snapshot {
-        self.0.is_tended.store(true, Relaxed);
+    pub(crate) async fn next_due(&self) -> ReplicaSnapshot {
+        self.0.has_checkpoint_task.store(true, Relaxed);
         loop {
             if let Some(snapshot) = lock(&self.0.due).take() {
                 return snapshot;
@@ -206,28 +218,29 @@ impl Replica {
         }
     }
 
-    /// Takes the snapshot's digest, files its history and saves it. This blocks. After a failure the rows
-    /// stay in memory, and go with the next checkpoint.
-    pub(crate) fn checkpoint(&self, snapshot: &Snapshot) -> io::Result<()> {
-        let (is_trusted, shelf) = (lock(&self.0.is_trusted), &*self.0.shelf);
+    /// Takes the snapshot's digest, writes its pending rows and saves it. This blocks. After a
+    /// failure the rows stay in memory, and are written with the next checkpoint.
+    pub(crate) fn checkpoint(&self, snapshot: &ReplicaSnapshot) -> io::Result<()> {
+        let is_trusted = lock(&self.0.is_trusted);
+        let store = &*self.0.store;
         let Some(header) = snapshot.header.filter(|_| *is_trusted) else { return Ok(()) };
         self.note_digest(header.position.index, digest(&snapshot.state));
-        let filing = lock(&self.0.may_file);
+        let writing = lock(&self.0.may_write_rows);
         if self.is_landmark(snapshot) {
             let least_bytes = self.0.checkpoint_interval * LANDMARK_BYTES;
-            let landmark = snapshot.make_landmark(shelf, None, least_bytes)?;
+            let landmark = snapshot.make_landmark(store, None, least_bytes)?;
             self.0.landmark_at.store(landmark.next_at, Relaxed);
         } else {
-            snapshot.unfiled.file(shelf, header.position, None)?;
+            snapshot.pending_rows.write_to(store, header.position, None)?;
         }
-        self.forget_filed(&snapshot.unfiled);
-        drop(filing);
-        shelf.push_checkpoint(&checkpoint::encode(header, &snapshot.state))
+        self.forget_written(&snapshot.pending_rows);
+        drop(writing);
+        store.push_checkpoint(&checkpoint::encode(header, &snapshot.state))
     }
 
-    /// A long change is made to a copy. Readers would wait for it otherwise, and with them the threads that
-    /// answer probes.
-    fn change<T>(&self, is_long: bool, change: impl FnOnce(&mut Snapshot) -> T) -> T {
+    /// Changes the current snapshot. A long change is made to a copy, since readers would otherwise
+    /// wait for it, and so would the threads that answer probes.
+    fn change<T>(&self, is_long: bool, change: impl FnOnce(&mut ReplicaSnapshot) -> T) -> T {
         let _alone = lock(&self.0.changing);
         if !is_long {
             return change(&mut lock(&self.0.current));
@@ -238,20 +251,22 @@ impl Replica {
         result
     }
 
-    fn is_landmark(&self, snapshot: &Snapshot) -> bool {
+    fn is_landmark(&self, snapshot: &ReplicaSnapshot) -> bool {
         snapshot.has_reached(self.0.landmark_at.load(Relaxed))
     }
 
-    /// Drops all that was saved of a state that has proved wrong, so that the next start replays the
-    /// whole log. This blocks.
-    pub(crate) fn disown(&self) -> io::Result<()> {
+    /// Drops all that was saved of a state that has proved wrong, so that the next start replays
+    /// the whole log. This blocks.
+    pub(crate) fn discard_saved_state(&self) -> io::Result<()> {
         *lock(&self.0.is_trusted) = false;
-        *lock(&self.0.may_file) = false;
-        self.0.shelf.clear()?;
-        [Slot::Newer, Slot::Older].iter().try_for_each(|_| self.0.shelf.push_checkpoint(&[]))
+        *lock(&self.0.may_write_rows) = false;
+        self.0.store.clear()?;
+        [CheckpointSlot::Newer, CheckpointSlot::Older]
+            .iter()
+            .try_for_each(|_| self.0.store.push_checkpoint(&[]))
     }
 
-    fn note_digest(&self, index: u64, digest: Digest) {
+    fn note_digest(&self, index: u64, digest: StateDigest) {
         let mut digests = lock(&self.0.digests);
         digests.insert(index, digest);
         if digests.len() > DIGESTS {
@@ -259,9 +274,10 @@ impl Replica {
         }
     }
 
-    /// A long replay saves its own landmarks, and with them the rows that would fill its memory.
-    fn offer(&self, snapshot: Snapshot) {
-        if self.0.is_tended.load(Relaxed) || !self.is_landmark(&snapshot) {
+    /// Hands over a snapshot to be saved. A long replay at start-up saves its landmarks itself, and
+    /// with them the rows that would otherwise fill its memory.
+    fn offer(&self, snapshot: ReplicaSnapshot) {
+        if self.0.has_checkpoint_task.load(Relaxed) || !self.is_landmark(&snapshot) {
             *lock(&self.0.due) = Some(snapshot);
             return self.0.became_due.notify_one();
         }
@@ -272,7 +288,7 @@ impl Replica {
     }
 }
 
-impl Machine for Replica {
+impl StateMachine for Replica {
     fn applied(&self) -> Option<Position> {
         lock(&self.0.current).position()
     }
@@ -286,20 +302,17 @@ impl Machine for Replica {
             // A large state takes long to save, so it is saved less often.
             let stretch = (current.state.job_count() as u64 >> 14).next_power_of_two();
             let is_due = entry.position.index.is_multiple_of(self.0.checkpoint_interval * stretch);
-            let (due, unfiled) = (is_due.then(|| current.clone()), current.unfiled.bytes());
+            let due = is_due.then(|| current.clone());
+            let pending_rows = current.pending_rows.bytes();
             drop(current);
             due.into_iter().for_each(|snapshot| self.offer(snapshot));
-            match self.excess(unfiled) {
-                MOST_UNFILED_BYTES.. => self.file_rows(),
-                UNFILED_BYTES.. => self.0.grew.notify_one(),
+            match self.excess(pending_rows) {
+                MOST_PENDING_BYTES.. => self.write_pending_rows(),
+                PENDING_BYTES.. => self.0.grew.notify_one(),
                 _ => {}
             }
         }
         self.0.advanced.notify_waiters();
         Ok(())
     }
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

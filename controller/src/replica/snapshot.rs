@@ -1,39 +1,44 @@
-//! The state at one log position, with the rows of the index that it has yet to file.
+//! The state at one log position, with the index rows that have yet to be written to the store.
 
 use std::io;
 use std::sync::Arc;
 
-use muster_core::report::{Supply, SupplyRecorder};
-use muster_core::state::{ApplyError, State};
+use muster_core::facts::ApplyError;
+use muster_core::facts::event_traits::{AttachmentUse, EventTraits};
+use muster_core::state::{LogFollower, State};
+use muster_core::view::report::{CapacityRecorder, ClusterCapacity};
 use muster_proto::v1::Batch;
-use muster_proto::v1::event::Kind;
 use muster_raft::{Committed, Erasure, Position};
 use muster_slurm::units::{AttachmentName, Time};
 use prost::Message;
 
-use super::checkpoint::Header;
-use super::custody::{self, Custody};
-use super::unfiled::Unfiled;
-use super::{History, Shelf};
+use super::attachment_entry::AttachmentIndexEntry;
+use super::attachment_index::handed_in;
+use super::checkpoint::CheckpointHeader;
+use super::history::HistoryIndex;
+use super::pending_rows::PendingRows;
+use super::store::HistoryStore;
 
+/// `S` is a `State`, except during a replay, when it is the cheaper `IndexedFacts`.
 #[derive(Clone, Default)]
-pub struct Snapshot {
-    pub(super) header: Option<Header>,
-    pub state: State,
-    pub(super) unfiled: Unfiled,
-    pub(super) supplies: SupplyRecorder,
+pub struct ReplicaSnapshot<S = State> {
+    pub(super) header: Option<CheckpointHeader>,
+    pub state: S,
+    pub(super) pending_rows: PendingRows,
+    pub(super) capacities: CapacityRecorder,
 }
 
-/// One state, and a history that has all that has left it.
+/// One committed state, and a history that has every job that has left that state.
 #[derive(Clone)]
-pub struct View {
-    /// Of the last entry that it takes in.
+pub struct ReplicaView {
+    /// The position of the last entry that was applied.
     pub position: Position,
     pub state: State,
-    pub history: History,
+    pub history: HistoryIndex,
 }
 
-/// Decoding from a slice copies, so no job keeps the whole batch in memory.
+/// Decodes an entry's batch. Decoding from a slice copies the bytes, so no job keeps the whole
+/// batch in memory.
 pub fn batch(entry: &Committed) -> io::Result<Option<Batch>> {
     let batch = entry.body.as_ref().map(|body| Batch::decode(&body[..])).transpose();
     batch.map_err(|cause| unfit(entry, cause))
@@ -46,33 +51,42 @@ pub fn unfit(entry: &Committed, cause: impl std::fmt::Display) -> io::Error {
     )
 }
 
-impl Snapshot {
+impl ReplicaSnapshot {
+    pub fn view(self, store: Arc<dyn HistoryStore>) -> ReplicaView {
+        let position = self.position().unwrap_or_default();
+        ReplicaView {
+            position,
+            state: self.state,
+            history: HistoryIndex::new(store, self.pending_rows),
+        }
+    }
+}
+
+impl<S: LogFollower> ReplicaSnapshot<S> {
     pub fn position(&self) -> Option<Position> {
         self.header.map(|header| header.position)
     }
 
-    pub fn view(self, shelf: Arc<dyn Shelf>) -> View {
-        let position = self.position().unwrap_or_default();
-        View { position, state: self.state, history: History::new(shelf, self.unfiled) }
-    }
-
-    /// `batch` is the entry's.
+    /// Applies one entry. `batch` must be that entry's decoded batch.
     pub fn apply(&mut self, entry: &Committed, batch: Option<&Batch>) -> io::Result<()> {
-        let (index, format) = (entry.position.index, self.state.format());
+        let index = entry.position.index;
+        debug_assert!(self.position().is_none_or(|last| last.index < index));
+        let format = self.state.indexed().format();
         if let Some(batch) = batch {
             self.fold(entry.position, batch).map_err(|cause| unfit(entry, cause))?;
         }
-        // An entry that raises the format began in the old one. One that founds the log began in none.
-        let is_of_format_1 = format.min(self.state.format()) == 1;
+        // An entry that raises the format counts as in the old format. The entry that founds the
+        // log counts as in none.
+        let is_of_format_1 = format.min(self.state.indexed().format()) == 1;
         for name in &entry.attachments {
-            let custody = self.custody(AttachmentName(*name));
-            custody.copies.insert(index);
-            custody.last_of_format_1 =
-                custody.last_of_format_1.max(is_of_format_1.then_some(index));
+            let indexed = self.attachment_entry(AttachmentName(*name));
+            indexed.copies.insert(index);
+            indexed.last_of_format_1 =
+                indexed.last_of_format_1.max(is_of_format_1.then_some(index));
         }
         let before = self.header.map_or(0, |header| header.log_bytes);
         let log_bytes = before + entry.body.as_ref().map_or(0, |body| body.len() as u64);
-        self.header = Some(Header { position: entry.position, log_bytes });
+        self.header = Some(CheckpointHeader { position: entry.position, log_bytes });
         Ok(())
     }
 
@@ -81,62 +95,67 @@ impl Snapshot {
         Position { index, term, .. }: Position,
         batch: &Batch,
     ) -> Result<(), ApplyError> {
-        let is_void = self.state.accepts(batch, term).is_none();
+        let is_void = self.state.indexed().accepts(batch, term).is_none();
         let ended = self.state.apply(batch, term)?;
-        let now = self.state.now();
-        // Even a void batch has brought its attachments.
-        for (name, owner, part) in custody::handed_in(batch) {
-            let custody = self.note_use(name, now);
-            custody.owner = Some(owner);
-            custody.parts = custody.parts.with(part);
+        let now = self.state.indexed().now();
+        // The log holds the attachments of a void batch too.
+        for (name, owner, part) in handed_in(batch) {
+            let indexed = self.note_use(name, now);
+            indexed.owner = Some(owner);
+            indexed.parts = indexed.parts.with(part);
         }
         if is_void {
-            self.unfiled.voids.insert(index);
+            self.pending_rows.voids.insert(index);
             return Ok(());
         }
-        if Supply::may_have_changed(&self.state, batch, &ended) {
-            self.unfiled.add_supply((now, index), self.supplies.record(Supply::of(&self.state)));
+        if ClusterCapacity::may_have_changed(self.state.indexed(), batch, &ended) {
+            self.pending_rows.add_capacity(
+                (now, index),
+                self.capacities.record(ClusterCapacity::of(self.state.indexed())),
+            );
         }
         for job in ended {
             job.secrets().for_each(|name| _ = self.note_use(name, now));
-            self.unfiled.add_job(job);
+            self.pending_rows.add_job(job);
         }
         self.note_erasures(index, batch);
         Ok(())
     }
 
     fn note_erasures(&mut self, index: u64, batch: &Batch) {
-        let events = batch.transactions.iter().flat_map(|it| &it.events).flat_map(|it| &it.kind);
-        let (mut endings, mut all) = (self.state.endings(), Vec::new());
-        for event in events.rev() {
-            match event {
-                Kind::JobEnded(_) | Kind::JobImported(_) => endings -= 1,
-                Kind::Erased(erased) => {
-                    for name in erased.attachments.iter().flat_map(|name| name[..].try_into()) {
-                        self.custody(AttachmentName(name)).erased = Some((index, endings));
-                        all.push(AttachmentName(name));
-                    }
+        let events = batch
+            .transactions
+            .iter()
+            .flat_map(|transaction| &transaction.events)
+            .flat_map(|event| &event.kind);
+        let mut endings = self.state.indexed().endings();
+        let mut all = Vec::new();
+        for traits in events.rev().map(EventTraits::of) {
+            endings -= u64::from(traits.ends_attempt);
+            if let Some(AttachmentUse::Erasure(erased)) = traits.attachments {
+                for name in erased.attachments.iter().flat_map(|name| name[..].try_into()) {
+                    self.attachment_entry(AttachmentName(name)).erased = Some((index, endings));
+                    all.push(AttachmentName(name));
                 }
-                _ => {}
             }
         }
-        self.unfiled.erasures.extend((!all.is_empty()).then(|| (index, Arc::new(all))));
+        self.pending_rows.erasures.extend((!all.is_empty()).then(|| (index, Arc::new(all))));
     }
 
     pub(super) fn note_shredded(&mut self, erasure: &Erasure) {
         for (name, before) in &erasure.names {
-            self.custody(AttachmentName(*name)).shredded_below = *before;
+            self.attachment_entry(AttachmentName(*name)).shredded_below = *before;
         }
-        self.unfiled.shredded = Some(erasure.index());
+        self.pending_rows.shredded = Some(erasure.index());
     }
 
-    fn note_use(&mut self, name: AttachmentName, now: Time) -> &mut Custody {
-        let custody = self.custody(name);
-        custody.used = now;
-        custody
+    fn note_use(&mut self, name: AttachmentName, now: Time) -> &mut AttachmentIndexEntry {
+        let indexed = self.attachment_entry(name);
+        indexed.used = now;
+        indexed
     }
 
-    fn custody(&mut self, name: AttachmentName) -> &mut Custody {
-        self.unfiled.custody.entry(name).or_default()
+    fn attachment_entry(&mut self, name: AttachmentName) -> &mut AttachmentIndexEntry {
+        self.pending_rows.attachments.entry(name).or_default()
     }
 }

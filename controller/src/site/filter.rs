@@ -1,4 +1,5 @@
-//! Puts each submission and update of a job to the site's `SubmitFilter`, which may amend or refuse it.
+//! Puts each submission and update of a job to the site's `SubmitFilter`, which may amend or refuse
+//! it.
 
 use std::time::Duration;
 
@@ -12,46 +13,29 @@ use muster_slurm::tasks::TaskSet;
 use muster_slurm::units::Uid;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::Call;
-use super::fields::{self, Object};
-use crate::service::{Controller, World};
-use crate::turnstile::Turnstile;
+use super::fields::{self, JsonObject};
+use crate::controller::Controller;
+use crate::leader::handle::FilterOutcome;
+use crate::platform::{Platform, ProgramCall};
 
-/// Of the JSON. It rises only if a field changes its meaning or goes.
+/// The version of the JSON request. It rises only if a field changes its meaning or is removed.
 const VERSION: u32 = 1;
-/// The programs that run at once, in all and for one user.
-const RUNNING: usize = 16;
-const RUNNING_PER_USER: usize = 4;
 const OUTPUT_BYTES: u64 = 64 << 10;
 
-/// What the filter changed, or why the request goes no further.
-pub type Verdict = Result<Vec<Amendment>, Refusal>;
-
-pub struct Filtering {
-    users: Turnstile,
-    turns: Semaphore,
-}
-
-impl Default for Filtering {
-    fn default() -> Self {
-        Self { users: Turnstile::new(RUNNING_PER_USER), turns: Semaphore::new(RUNNING) }
-    }
-}
-
+/// What the submit filter prints. serde puts this type's name in the errors that users see.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Response {
     refuse: Option<String>,
     #[serde(default)]
-    set: Object,
+    set: JsonObject,
 }
 
-impl<W: World> Controller<W> {
-    pub(crate) async fn filter(&self, user: &User, action: &mut Action) -> Verdict {
+impl<P: Platform> Controller<P> {
+    pub(crate) async fn filter(&self, user: &User, action: &mut Action) -> FilterOutcome {
         match action {
             _ if !self.has_filter() => Ok(Vec::new()),
             Action::Submit(submit) => {
@@ -64,8 +48,9 @@ impl<W: World> Controller<W> {
         }
     }
 
-    /// A trial has no script, and its amendments go into no log.
-    pub(crate) async fn filter_trial(&self, user: &User, job: &mut JobSpec) -> Verdict {
+    /// Filters a job for `--test-only`. Such a job has no script, and its amendments are not
+    /// logged.
+    pub(crate) async fn filter_trial(&self, user: &User, job: &mut JobSpec) -> FilterOutcome {
         if self.has_filter() { self.filter_job(user, job, None).await } else { Ok(Vec::new()) }
     }
 
@@ -73,7 +58,12 @@ impl<W: World> Controller<W> {
         !self.replica.state().config().submit_filter.is_empty()
     }
 
-    async fn filter_job(&self, user: &User, job: &mut JobSpec, script: Option<&[u8]>) -> Verdict {
+    async fn filter_job(
+        &self,
+        user: &User,
+        job: &mut JobSpec,
+        script: Option<&[u8]>,
+    ) -> FilterOutcome {
         let before = fields::of_job(job);
         let request = json!({
             "action": "submit",
@@ -82,7 +72,8 @@ impl<W: World> Controller<W> {
             "script": fields::text(script.unwrap_or_default()),
         });
         for (name, value) in self.ask(user, request).await? {
-            // A field that is handed back as it was stays as it was, to the byte.
+            // A field that the filter returns unchanged is left alone, so that it keeps its exact
+            // bytes.
             if before.get(&name) != Some(&value) {
                 decide::change(job, fields::change(&name, &value).map_err(failure)?);
             }
@@ -90,11 +81,16 @@ impl<W: World> Controller<W> {
         Ok(amendments(&before, &fields::of_job(job)))
     }
 
-    async fn filter_update(&self, user: &User, update: &mut UpdateJobs) -> Verdict {
-        let describe = |update: &UpdateJobs| -> Object {
-            update.changes.iter().filter_map(|it| fields::of_change(it.field.as_ref()?)).collect()
+    async fn filter_update(&self, user: &User, update: &mut UpdateJobs) -> FilterOutcome {
+        let describe = |update: &UpdateJobs| -> JsonObject {
+            update
+                .changes
+                .iter()
+                .filter_map(|change| fields::of_change(change.field.as_ref()?))
+                .collect()
         };
-        let (before, picked) = (describe(update), update.filter.clone().unwrap_or_default());
+        let before = describe(update);
+        let picked = update.filter.clone().unwrap_or_default();
         let tasks = picked.tasks.iter().map(|tasks| {
             let indexes = TaskSet::from_ranges(&tasks.ranges).unwrap_or_default();
             format!("{}_[{}]", tasks.array, array::format(&indexes))
@@ -104,7 +100,7 @@ impl<W: World> Controller<W> {
             json!({"action": "update", "job": before, "job_ids": ids, "job_names": picked.names});
         for (name, value) in self.ask(user, request).await? {
             if before.get(&name) != Some(&value) {
-                // Changes are made in order, so the filter's have the last word.
+                // Changes are made in order, so the filter's changes override the user's.
                 let field = Some(fields::change(&name, &value).map_err(failure)?);
                 update.changes.push(JobChange { field });
             }
@@ -112,31 +108,32 @@ impl<W: World> Controller<W> {
         Ok(amendments(&before, &describe(update)))
     }
 
-    /// Gives the fields to set.
-    async fn ask(&self, user: &User, mut request: Value) -> Result<Object, Refusal> {
-        let place = self.filtering.users.join(Uid(user.uid))?;
+    /// Runs the filter, and returns the fields that it sets.
+    async fn ask(&self, user: &User, mut request: Value) -> Result<JsonObject, Refusal> {
+        let slot = self.filter_users.admit(Uid(user.uid))?;
         let (call, limit) = {
             let state = self.replica.state();
-            let (config, User { uid, gid, name, group, groups }) = (state.config(), user);
+            let config = state.config();
+            let User { uid, gid, name, group, groups } = user;
             request["version"] = VERSION.into();
             request["cluster"] = json!(config.cluster_name);
             request["user"] = json!({
                 "name": name, "uid": uid, "group": group, "gid": gid, "groups": groups,
             });
-            let call = Call {
+            let call = ProgramCall {
                 program: config.submit_filter.clone(),
                 input: format!("{request}\n").into(),
                 output_bytes: Some(OUTPUT_BYTES),
-                ..Call::default()
+                ..ProgramCall::default()
             };
             (call, Duration::from_secs(config.submit_filter_timeout_s.into()))
         };
         let run = async {
-            let _turn = self.filtering.turns.acquire().await;
+            let _turn = self.filter_turns.acquire().await;
             timeout(limit, self.run_program(call)).await
         };
         let late = |_| failure(format!("it gave no answer within {} s", limit.as_secs()));
-        let output = place.serve(run).await.map_err(late)?.map_err(failure)?;
+        let output = slot.serve(run).await.map_err(late)?.map_err(failure)?;
         let response = match output.trim_ascii() {
             [] => Response::default(),
             text => serde_json::from_slice(text)
@@ -155,11 +152,11 @@ fn failure(cause: impl ToString) -> Refusal {
     refuse_with(Code::FilterFailed, detail)
 }
 
-fn amendments(before: &Object, after: &Object) -> Vec<Amendment> {
+fn amendments(before: &JsonObject, after: &JsonObject) -> Vec<Amendment> {
     let changed = after.iter().filter(|(name, value)| before.get(*name) != Some(value));
     let amendment = |(name, value): (&String, &Value)| Amendment {
         field: name.clone(),
-        // What the filter replaced has passed no check of its size.
+        // The value that the filter replaced has not passed any check of its size.
         from: format!("{:.NAME_BYTES$}", before.get(name).unwrap_or(&Value::Null).to_string()),
         to: format!("{:.NAME_BYTES$}", value.to_string()),
     };

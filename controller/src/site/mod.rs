@@ -1,11 +1,8 @@
-//! The programs that a site gives its controllers: one that filters jobs, one that sends mail, and one
-//! that takes heads. The leader runs them, off its loop.
+//! The programs that a site gives its controllers: `SubmitFilter`, `MailProg` and `HeadProgram`.
+//! The leader runs them, outside its loop.
 
 mod fields;
 mod filter;
-mod postman;
-mod program;
-
-pub(crate) use filter::{Filtering, Verdict};
-pub use program::{CANNOT_RUN, Call};
-pub(crate) use program::{run, system_mailer};
+mod mail;
+mod mail_message;
+pub mod program;

@@ -1,54 +1,50 @@
-//! All policy: what a command or a node's report leads to. Only the leader decides, and a decision
-//! changes nothing until its events are applied. The time is the state's.
+//! Turns commands, nodes' reports and deadlines into events.
+//!
+//! Only the leader decides. Each function reads a [`State`] and returns events, and nothing changes
+//! until the caller applies them. The current time is the state's time. Start reading at
+//! [`command`].
 
-mod admit;
-mod advice;
-mod associate;
-mod budget;
-mod configure;
-mod control;
-mod depend;
-mod directory;
+mod admission;
+mod cluster;
 mod due;
-mod ending;
-mod erase;
-mod fork;
-mod format;
-mod hosts;
-mod import;
-mod nodes;
+mod filter;
+mod history;
+mod jobs;
+pub mod mail;
+mod outage;
 mod owners;
-mod past;
-mod requeue;
-mod reserve;
 mod select;
 mod sizes;
-mod steps;
-mod submit;
 mod update;
-mod verdict;
 
-pub use budget::overspent;
-pub(crate) use control::signal_job;
+use admission::submit;
+pub use cluster::erase::{expire, in_use};
+pub use cluster::fork::{FORK_GAP, ForkRequest, fork};
+pub use cluster::format::{fit, require};
+pub use cluster::hosts::{host_names, join, proof};
+pub use cluster::nodes::{drain_if_unfit, register, return_to_service, set_down_silent, thawed};
+use cluster::{associations, configure, erase, format, hosts, import, nodes, reserve};
 pub use due::due;
-pub use ending::ended;
-pub use erase::{expire, in_use};
-pub use fork::{FORK_GAP, Fork, fork};
-pub use format::{fit, require};
-pub use hosts::{host_names, join, proof};
+pub use filter::JobMatcher;
+pub(crate) use filter::{allows, set};
+pub use history::{AttachmentOwner, EndedJobs, HistoryLookup};
+pub use jobs::budget::stop_over_budget;
+pub use jobs::ending::ended;
+pub use jobs::steps::{abandon, step_must_wait};
+use jobs::{control, requeue, steps};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Done, Payload, Refusal, User, reply};
 use muster_slurm::refusal::{Code, refuse};
-pub use nodes::{fitness, register, restore, silence, thawed, trouble};
-pub use past::{Holder, Past, Recall};
-use select::Asking;
-pub use steps::{abandon, step_must_wait};
+pub use outage::drain_for_fault;
+use select::CommandContext;
 pub use update::change;
 
-use crate::access::{Act, permit};
-use crate::state::{PayloadNames, State};
+use crate::facts::PayloadNames;
+use crate::policy::access::{Permission, permit};
+use crate::state::State;
 
+/// The events to log for a command, and the reply to send once they are committed.
 pub struct Decision {
     pub events: Vec<Kind>,
     pub result: reply::Result,
@@ -60,24 +56,27 @@ impl Decision {
     }
 }
 
-/// Decides a user's command. If a job or a step is accepted, `attach` stores its payload and gives the names.
+/// Decides a user's command. If a job or a step is accepted, `attach` stores its payload and
+/// returns the names.
 ///
-/// It is refused as `Busy` if `past` is not what this state would [recall](Recall): read that, and try again.
+/// The command is refused as `Busy` unless `past` answers the [`HistoryLookup`] for this state. The
+/// caller then reads the history again and retries.
 pub fn command(
     state: &State,
-    past: &Past,
+    past: &EndedJobs,
     user: &User,
     action: Action,
     attach: impl FnOnce(Payload) -> PayloadNames,
 ) -> Result<Decision, Refusal> {
-    permit(state, user, Act::of_command(&action), None)?;
-    if Recall::new(state, &action) != past.recall {
+    permit(state, user, Permission::of_command(&action), None)?;
+    if HistoryLookup::new(state, &action) != past.recall {
         return Err(refuse(Code::Busy));
     }
-    let asking = Asking { state, past, user };
+    let context = CommandContext { state, past, user };
     let decision = match action {
         Action::Configure(mut config) => {
-            // A file that the earlier release took is still taken. Its newer settings wait.
+            // A file that the earlier release accepted is still accepted. Settings of a newer
+            // format are left out.
             muster_proto::format::lower(&mut config, state.format());
             let outages = nodes::declare(state, user, &config);
             let mut decision = configure::configure(state, config)?;
@@ -88,21 +87,21 @@ pub fn command(
         Action::Revoke(list) => hosts::revoke(state, user, &list),
         Action::RaiseFormat(format) => format::raise(state, format),
         _ if !state.is_configured() => Err(refuse(Code::NotConfigured)),
-        Action::Submit(request) => submit::submit(asking, request, attach),
+        Action::Submit(request) => submit::submit(context, request, attach),
         Action::StartStep(request) => steps::start(state, user, request, attach),
         Action::Release(request) => steps::release(state, user, request),
-        Action::Cancel(request) => control::cancel(asking, request),
-        Action::SetHold(request) => control::set_hold(asking, request),
-        Action::Suspend(request) => control::suspend(asking, request),
-        Action::Requeue(request) => requeue::requeue(asking, request),
-        Action::UpdateJobs(request) => update::update(asking, request),
-        Action::EditDirectory(edits) => directory::edit(asking, edits),
-        Action::Erase(request) => erase::erase(asking, request),
+        Action::Cancel(request) => control::cancel(context, request),
+        Action::SetHold(request) => control::set_hold(context, request),
+        Action::Suspend(request) => control::suspend(context, request),
+        Action::Requeue(request) => requeue::requeue(context, request),
+        Action::UpdateJobs(request) => update::update(context, request),
+        Action::EditDirectory(edits) => associations::edit(context, edits),
+        Action::Erase(request) => erase::erase(context, request),
         Action::Amend(request) => configure::amend(state, &request),
         Action::Reserve(request) => reserve::reserve(state, request),
         Action::Unreserve(name) => reserve::unreserve(state, name),
         Action::UpdateNodes(request) => nodes::update(state, user, &request),
-        Action::Import(request) => import::import(asking, request),
+        Action::Import(request) => import::import(context, request),
     }?;
     format::check(state, &decision.events).and(Ok(decision))
 }

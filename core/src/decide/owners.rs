@@ -1,5 +1,5 @@
-//! The groups of a job's owner, for a command that admits the job again. The log holds none but the one
-//! that the job runs under, so the leader looks them up first.
+//! Finds the current groups of a job's owner, for a command that admits the job again. The log
+//! holds only the group that the job runs under, so the leader looks the others up first.
 
 use std::collections::BTreeSet;
 
@@ -8,38 +8,40 @@ use muster_proto::v1::command::Action;
 use muster_slurm::refusal::Code;
 use muster_slurm::units::{JobId, Uid};
 
-use super::Past;
-use super::select::Asking;
-use crate::access::{Act, permit};
-use crate::filter::Filter;
-use crate::state::{Job, State};
+use super::filter::JobMatcher;
+use super::history::EndedJobs;
+use super::select::CommandContext;
+use crate::facts::Job;
+use crate::policy::access::{Permission, permit};
+use crate::state::State;
 
 /// The jobs whose owners are to be looked up.
-pub enum Readmitted {
+pub enum ReadmittedJobs {
     Recalled,
-    Pending(Box<Filter>),
+    Pending(Box<JobMatcher>),
 }
 
-impl Past {
-    pub fn readmitted(&self, state: &State, action: &Action) -> Option<Readmitted> {
+impl EndedJobs {
+    pub fn readmitted(&self, state: &State, action: &Action) -> Option<ReadmittedJobs> {
         let has_groups = || state.config().partitions.iter().any(|it| !it.allow_groups.is_empty());
         match action {
-            Action::Requeue(_) if !self.jobs.is_empty() => Some(Readmitted::Recalled),
+            Action::Requeue(_) if !self.jobs.is_empty() => Some(ReadmittedJobs::Recalled),
             Action::UpdateJobs(update) if has_groups() => {
-                Some(Readmitted::Pending(Filter::new(update.filter.clone()).ok()?.into()))
+                Some(ReadmittedJobs::Pending(JobMatcher::new(update.filter.clone()).ok()?.into()))
             }
             _ => None,
         }
     }
 
-    /// Those to put in `owners`. An update by a job's owner brings their groups, as a submission does.
-    pub fn owners_wanted(&self, state: &State, user: &User, jobs: Readmitted) -> BTreeSet<Uid> {
-        let may_change = |job: &Job| permit(state, user, Act::ChangeJob, Some(job)).is_ok();
+    /// The users to look up for `owners`. An update by a job's owner needs no lookup, since the
+    /// request carries their groups.
+    pub fn owners_wanted(&self, state: &State, user: &User, jobs: ReadmittedJobs) -> BTreeSet<Uid> {
+        let may_change = |job: &Job| permit(state, user, Permission::ChangeJob, Some(job)).is_ok();
         match jobs {
-            Readmitted::Recalled => {
+            ReadmittedJobs::Recalled => {
                 self.jobs.values().filter(|job| may_change(job)).map(|job| job.uid()).collect()
             }
-            Readmitted::Pending(filter) => {
+            ReadmittedJobs::Pending(filter) => {
                 let others = filter.candidates(state, JobId(0)).filter(|job| {
                     job.is_pending() && job.owner.uid != user.uid && filter.matches(job)
                 });
@@ -49,14 +51,16 @@ impl Past {
     }
 }
 
-impl Asking<'_> {
-    /// The job's owner with the groups that they have now. Its `gid` is the job's if they still have that,
-    /// and otherwise their own.
+impl CommandContext<'_> {
+    /// The job's owner with their current groups. The `gid` is the job's if the owner is still in
+    /// that group, and otherwise the owner's primary group.
     pub(super) fn owner_today(self, job: &Job) -> Result<User, Code> {
-        let (then, as_caller) = (&job.owner, Some(self.user).filter(|it| it.uid == job.owner.uid));
+        let then = &job.owner;
+        let as_caller = Some(self.user).filter(|it| it.uid == job.owner.uid);
         let now = match (self.past.owners.get(&job.uid()), as_caller) {
             (Some(Some(found)), _) | (_, Some(found)) => found,
-            // Their account has been deleted. One who never had any goes by number.
+            // The owner's login has been deleted. An owner who never had one is known by number,
+            // and is still accepted.
             (Some(None), None) if job.end().is_some() && then.name != then.uid.to_string() => {
                 return Err(Code::AccessDenied);
             }

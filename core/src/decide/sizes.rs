@@ -1,9 +1,10 @@
-//! The limits on what a job or a step may bring with it.
+//! Checks the sizes of a job's or a step's specification and payload.
 
-use muster_proto::v1::{Counted, JobSpec, Payload, Refusal, Resources, StepSpec};
+use muster_proto::v1::{JobSpec, Payload, Refusal, StepSpec};
+use muster_slurm::job_options;
 use muster_slurm::limits::{
-    ENVIRONMENT_BYTES, HOSTLIST_BYTES, INVOCATION_BYTES, LIST_BYTES, LIVE_LIST_BYTES, NAME_BYTES,
-    PATH_BYTES, SCRIPT_BYTES, STEP_NAME_BYTES, TASK_OPTION_BYTES,
+    ENVIRONMENT_BYTES, INVOCATION_BYTES, LIVE_LIST_BYTES, NAME_BYTES, SCRIPT_BYTES,
+    STEP_NAME_BYTES, TASK_OPTION_BYTES,
 };
 use muster_slurm::refusal::{Code, refuse_with};
 use muster_slurm::units::Uid;
@@ -11,39 +12,16 @@ use prost::Message;
 
 use crate::state::State;
 
+/// Checks each field against the limit in its row of [`job_options`], and then the mail address.
 pub(super) fn check_spec(spec: &JobSpec) -> Result<(), Refusal> {
-    let nothing = Resources::default();
-    let asked = spec.resources.as_ref().unwrap_or(&nothing);
-    let model = asked.gpus.as_ref().map_or(0, |gpus| gpus.model.len());
-    let counted = |counted: &[Counted]| counted.iter().map(Message::encoded_len).sum();
-    check(&[
-        ("the array's indexes", spec.array.len(), LIST_BYTES),
-        ("the dependency", spec.dependency.len(), LIST_BYTES),
-        ("the list of required nodes", asked.required_nodes.len(), HOSTLIST_BYTES),
-        ("the list of excluded nodes", asked.excluded_nodes.len(), HOSTLIST_BYTES),
-        ("the constraint", asked.constraint.len(), NAME_BYTES),
-        ("the reservation's name", spec.reservation.len(), NAME_BYTES),
-        ("the list of licences", counted(&spec.licenses), PATH_BYTES),
-        ("the list of resources", counted(&asked.counted), PATH_BYTES),
-        ("the job's name", spec.name.len(), NAME_BYTES),
-        ("the comment", spec.comment.len(), NAME_BYTES),
-        ("the account", spec.account.len(), NAME_BYTES),
-        ("the wckey", spec.wckey.len(), NAME_BYTES),
-        ("the GPU model", model, NAME_BYTES),
-        ("the mail address", spec.mail_user.len(), NAME_BYTES),
-        ("the mail types", spec.mail_types.len(), NAME_BYTES),
-        ("the submitting host's name", spec.submit_host.len(), NAME_BYTES),
-        ("the working directory", spec.work_dir.len(), PATH_BYTES),
-        ("the submitting directory", spec.submit_dir.len(), PATH_BYTES),
-        ("the script's path", spec.command.len(), PATH_BYTES),
-        ("the input path", spec.stdin.len(), PATH_BYTES),
-        ("the output path", spec.stdout.len(), PATH_BYTES),
-        ("the error path", spec.stderr.len(), PATH_BYTES),
-    ])?;
-    crate::mail::check_address(&spec.mail_user)
+    for limit in job_options::size_limits() {
+        check(&[(limit.what, (limit.measure)(spec), limit.bytes)])?;
+    }
+    crate::policy::mail_address::check_address(&spec.mail_user)
 }
 
-/// Refuses lists of this [weight](muster_slurm::lists::weight) if the owner's live jobs have too many.
+/// Refuses to add `more` to the [weight](muster_slurm::lists::weight) of the lists of the owner's
+/// live jobs, if the total would exceed the limit.
 pub(super) fn check_lists(state: &State, owner: Uid, more: usize) -> Result<(), Refusal> {
     if more == 0 || state.list_bytes(owner) + more <= LIVE_LIST_BYTES {
         return Ok(());
@@ -90,6 +68,7 @@ pub(super) fn check_payload(payload: &Payload) -> Result<(), Refusal> {
     ])
 }
 
+/// Each entry is a description, a size and a limit. The first entry over its limit is refused.
 pub(super) fn check(sizes: &[(&str, usize, usize)]) -> Result<(), Refusal> {
     match sizes.iter().find(|(_, size, limit)| size > limit) {
         Some((what, size, limit)) => Err(refuse_with(

@@ -1,4 +1,6 @@
-//! Changes what a live job asks for. A pending job is admitted again if that could change where it runs.
+//! Decides `UpdateJobs`, which changes what live jobs ask for. The table in
+//! [`muster_slurm::job_options`] says what each change does and when it is allowed. A pending job is
+//! admitted again if a change bears on where it may run.
 
 use std::collections::BTreeSet;
 
@@ -7,39 +9,34 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::job_change::Field;
 use muster_proto::v1::{ArrayThrottled, Dependency, JobSpec, JobUpdated, Refusal, UpdateJobs};
 use muster_slurm::cost::{Work, charge};
+use muster_slurm::job_options::change_rule;
 use muster_slurm::lists;
 use muster_slurm::refusal::{Code, refuse, refuse_with};
 use muster_slurm::syntax::{dependency, filename};
-use muster_slurm::units::{JobId, Minutes};
+use muster_slurm::units::JobId;
 
-use super::select::{Asking, Change};
-use super::{Decision, depend, sizes, submit};
-use crate::access::{Act, permit};
+use super::admission::{depend, submit};
+use super::select::{Change, CommandContext};
+use super::{Decision, sizes};
+use crate::facts::Job;
+use crate::policy::access::{Permission, permit};
 use crate::policy::sizing;
-use crate::state::Job;
 
-/// More than there are fields.
-const CHANGES: usize = 64;
+/// The most changes in one request. It is more than there are fields.
+const MAX_CHANGES: usize = 64;
 
-/// What it takes to change a field.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Reach {
-    /// It may change at any time.
-    Label,
-    /// It may change at any time, and bears on where the job may run.
-    Limit,
-    Pending,
-    /// It may change while the job is pending, and bears on where it may run.
-    Placement,
-}
-
-pub(super) fn update(asking: Asking, request: UpdateJobs) -> Result<Decision, Refusal> {
+pub(super) fn update(asking: CommandContext, request: UpdateJobs) -> Result<Decision, Refusal> {
     let fields: Option<Vec<_>> = request.changes.into_iter().map(|change| change.field).collect();
     let mut fields =
-        fields.filter(|fields| fields.len() <= CHANGES).ok_or(refuse(Code::Malformed))?;
+        fields.filter(|fields| fields.len() <= MAX_CHANGES).ok_or(refuse(Code::Malformed))?;
     keep_last_lists(&mut fields);
-    let mut update =
-        Update { asking, dependency: None, throttle: None, throttled: BTreeSet::new(), moved: 0 };
+    let mut update = JobUpdater {
+        asking,
+        dependency: None,
+        throttle: None,
+        throttled: BTreeSet::new(),
+        moved: 0,
+    };
     for field in &mut fields {
         match field {
             Field::RequiredNodes(list) | Field::ExcludedNodes(list) => {
@@ -61,7 +58,7 @@ pub(super) fn update(asking: Asking, request: UpdateJobs) -> Result<Decision, Re
     asking.change_jobs(request.filter, request.after, |job| update.change(job, &fields))
 }
 
-/// A list costs much to read, and only the last of its kind would count.
+/// Drops each dependency or host list that a later change replaces, since lists are costly to parse.
 fn keep_last_lists(fields: &mut Vec<Field>) {
     let mut seen = Vec::new();
     fields.reverse();
@@ -77,37 +74,47 @@ fn keep_last_lists(fields: &mut Vec<Field>) {
     fields.reverse();
 }
 
-struct Update<'a> {
-    asking: Asking<'a>,
-    /// With all that it waits for, directly or not.
+/// What one request carries from job to job.
+struct JobUpdater<'a> {
+    asking: CommandContext<'a>,
+    /// The new dependency, and every job that the dependency waits for, directly or not.
     dependency: Option<(Dependency, BTreeSet<JobId>)>,
     throttle: Option<u32>,
+    /// The arrays that already have an event for the new throttle.
     throttled: BTreeSet<JobId>,
-    /// The tasks that it has given another account, QOS or partition so far.
+    /// The tasks that this request has moved to another account, QOS or partition so far.
     moved: u64,
 }
 
-impl Update<'_> {
+impl JobUpdater<'_> {
     fn change(&mut self, job: &Job, fields: &[Field]) -> Change {
         if job.end().is_some() {
             return Err(Code::AlreadyEnded);
         }
         let mut spec = (*job.spec).clone();
-        let takes_too_much = |it: &Field| matches!(it, Field::AddMinutes(more) if job.time_limit().0.saturating_add_signed(*more) == 0);
-        if fields.iter().any(takes_too_much) {
+        let leaves_no_time = |field: &Field| match field {
+            Field::AddMinutes(more) => job.time_limit().0.saturating_add_signed(*more) == 0,
+            _ => false,
+        };
+        if fields.iter().any(leaves_no_time) {
             return Err(Code::InvalidTimeLimit);
         }
-        let reaches: BTreeSet<_> =
-            fields.iter().map(|field| set(&mut spec, field.clone())).collect();
-        fields.iter().for_each(|field| replace_default(&mut spec, field));
-        if reaches.last() >= Some(&Reach::Pending) && !job.is_pending() {
+        for field in fields {
+            change(&mut spec, field.clone());
+        }
+        let rules = || fields.iter().map(change_rule);
+        for copy in rules().filter_map(|rule| rule.replace_default) {
+            sizing::fix(&mut spec, copy);
+        }
+        if !job.is_pending() && rules().any(|rule| rule.needs_pending_job) {
             return Err(Code::NotPending);
         }
         charge(Work::Item, (lists::weight(&spec) + lists::weight(&job.spec)) / 4);
-        self.check(job, &mut spec, &reaches).map_err(|refusal| refusal.code())?;
+        let readmits = rules().any(|rule| rule.readmits);
+        self.check(job, &mut spec, readmits).map_err(|refusal| refusal.code())?;
         self.check_rights(job, &spec, fields).map_err(|refusal| refusal.code())?;
         if spec.name != job.spec.name {
-            spec.owners_name = match self.permit(Act::EnterJob, job) {
+            spec.owners_name = match self.permit(Permission::EnterJob, job) {
                 Ok(()) => None,
                 Err(_) => spec.owners_name.or(Some(job.spec.name.clone())),
             };
@@ -120,8 +127,9 @@ impl Update<'_> {
             dependency,
             sizing: None,
         });
-        let throttle = self.throttle.filter(|_| self.throttled.insert(job.family()));
-        let throttled = throttle.map(|throttle| ArrayThrottled { array: job.family().0, throttle });
+        let throttle = self.throttle.filter(|_| self.throttled.insert(job.submitted_id()));
+        let throttled =
+            throttle.map(|throttle| ArrayThrottled { array: job.submitted_id().0, throttle });
         Ok(updated
             .map(Kind::JobUpdated)
             .into_iter()
@@ -129,14 +137,9 @@ impl Update<'_> {
             .collect())
     }
 
-    fn check(
-        &mut self,
-        job: &Job,
-        spec: &mut JobSpec,
-        reaches: &BTreeSet<Reach>,
-    ) -> Result<(), Refusal> {
+    fn check(&mut self, job: &Job, spec: &mut JobSpec, readmits: bool) -> Result<(), Refusal> {
         sizes::check_spec(spec)?;
-        // A part of an array gets a copy of its own.
+        // Some tasks of an array get their own copy of the lists, so the old copy is not freed.
         let freed = if job.part.is_some() { 0 } else { lists::weight(&job.spec) };
         sizes::check_lists(
             self.asking.state,
@@ -149,13 +152,16 @@ impl Update<'_> {
         if self.throttle.is_some() && job.part.is_none() {
             return Err(refuse(Code::InvalidArray));
         }
-        if self.dependency.as_ref().is_some_and(|(_, ancestors)| ancestors.contains(&job.family()))
+        if self
+            .dependency
+            .as_ref()
+            .is_some_and(|(_, ancestors)| ancestors.contains(&job.submitted_id()))
         {
             return Err(refuse(Code::CircularDependency));
         }
-        let is_placed_anew = reaches.contains(&Reach::Limit) || reaches.contains(&Reach::Placement);
-        if job.is_pending() && is_placed_anew {
-            let payer = |it: &JobSpec| (it.account.clone(), it.qos.clone(), it.partitions.clone());
+        if job.is_pending() && readmits {
+            let payer =
+                |spec: &JobSpec| (spec.account.clone(), spec.qos.clone(), spec.partitions.clone());
             self.moved += if payer(spec) == payer(&job.spec) { 0 } else { job.task_count().into() };
             let owner = self.asking.owner_today(job).map_err(refuse)?;
             submit::complete(self.asking, &owner, spec, self.moved)?;
@@ -163,130 +169,44 @@ impl Update<'_> {
         Ok(())
     }
 
-    fn permit(&self, act: Act, job: &Job) -> Result<(), Refusal> {
+    fn permit(&self, act: Permission, job: &Job) -> Result<(), Refusal> {
         permit(self.asking.state, self.asking.user, act, Some(job))
     }
 
-    /// What it takes, beyond the right to change the job at all.
+    /// Checks the rights that these changes need beyond the right to update the job.
     fn check_rights(&self, job: &Job, spec: &JobSpec, fields: &[Field]) -> Result<(), Refusal> {
-        let Asking { state, user, .. } = self.asking;
-        // These are opened as the job's owner.
-        let paths =
-            |it: &JobSpec| [&it.work_dir, &it.stdin, &it.stdout, &it.stderr].map(Bytes::clone);
+        let CommandContext { state, user, .. } = self.asking;
+        // Nodes open these paths with the rights of the job's owner.
+        let paths = |spec: &JobSpec| {
+            [&spec.work_dir, &spec.stdin, &spec.stdout, &spec.stderr].map(Bytes::clone)
+        };
         let renames_files = spec.name != job.spec.name
-            && (spec.name.contains('/') || paths(spec).iter().any(|it| filename::uses_name(it)));
+            && (spec.name.contains('/')
+                || paths(spec).iter().any(|path| filename::uses_name(path)));
         if paths(spec) != paths(&job.spec) || renames_files {
-            self.permit(Act::EnterJob, job)?;
+            self.permit(Permission::EnterJob, job)?;
         }
         if spec.account != job.spec.account
             && !state.directory().coordinates(&user.name, &spec.account)
         {
-            self.permit(Act::ChargeAnyAccount, job)?;
+            self.permit(Permission::ChargeAnyAccount, job)?;
         }
-        let reshapes = |field: &Field| {
-            matches!(field, Field::DeadlineMs(_) | Field::TasksPerNode(_) | Field::Exclusive(_))
-        };
-        if fields.iter().any(reshapes) {
-            self.permit(Act::Reshape, job)?;
+        if fields.iter().any(|field| change_rule(field).needs_operator) {
+            self.permit(Permission::ChangeShape, job)?;
         }
-        // A default may be longer in another partition.
+        // A job with no limit of its own may get a longer default in another partition. That is allowed.
         let is_favour = !sizing::is_untimed(spec)
             && spec.time_limit_minutes > job.spec.time_limit_minutes
             || spec.priority != job.spec.priority
             || spec.nice < 0 && spec.nice != job.spec.nice;
         if is_favour {
-            self.permit(Act::Favour, job)?;
+            self.permit(Permission::RaisePriorityOrTime, job)?;
         }
         Ok(())
     }
 }
 
-/// Sets a field of a job that is yet to be submitted, which checks it.
+/// Makes one change to a specification, without checking the new value or the caller's rights.
 pub fn change(spec: &mut JobSpec, field: Field) {
-    set(spec, field);
-}
-
-/// For a field that has just been set, if partitions have a say in it.
-fn replace_default(spec: &mut JobSpec, field: &Field) {
-    sizing::fix(
-        spec,
-        match field {
-            Field::TimeLimitMinutes(_) | Field::AddMinutes(_) => {
-                |sizing, new| sizing.time_limit_minutes = new.time_limit_minutes
-            }
-            Field::Memory(_) => |sizing, new| sizing.memory = new.memory,
-            Field::CpusPerTask(_) => |sizing, new| sizing.cpus_per_task = new.cpus_per_task,
-            Field::MinCpusPerNode(_) => {
-                |sizing, new| sizing.min_cpus_per_node = new.min_cpus_per_node
-            }
-            _ => return,
-        },
-    );
-}
-
-/// The one table of the fields that can be updated.
-fn set(spec: &mut JobSpec, field: Field) -> Reach {
-    fn put<T>(reach: Reach, field: &mut T, value: T) -> Reach {
-        *field = value;
-        reach
-    }
-    use Reach::{Label, Limit, Pending, Placement};
-    let count = |count: u32| Some(count).filter(|count| *count > 0);
-    let time = |ms: i64| Some(ms).filter(|ms| *ms > 0);
-    let minutes = |minutes: u32| count(minutes).or(Some(Minutes::UNLIMITED.0));
-    let (limit, asked) =
-        (Minutes(spec.time_limit_minutes()), spec.resources.get_or_insert_default());
-    match field {
-        Field::Name(name) => put(Label, &mut spec.name, name),
-        Field::Comment(comment) => put(Label, &mut spec.comment, comment),
-        Field::Wckey(wckey) => put(Label, &mut spec.wckey, wckey),
-        Field::Requeue(requeue) => put(Label, &mut spec.requeue, Some(requeue)),
-        Field::MailUser(user) => put(Label, &mut spec.mail_user, user),
-        Field::MailTypes(mail) => put(Label, &mut spec.mail_types, mail.types),
-        Field::ArrayThrottle(_) => Label,
-        Field::TimeLimitMinutes(new) => put(Limit, &mut spec.time_limit_minutes, minutes(new)),
-        Field::AddMinutes(_) if limit == Minutes::UNLIMITED => Limit,
-        Field::AddMinutes(more) => {
-            put(Limit, &mut spec.time_limit_minutes, Some(limit.0.saturating_add_signed(more)))
-        }
-        Field::Dependency(text) => put(Pending, &mut spec.dependency, text),
-        Field::BeginMs(ms) => put(Pending, &mut spec.begin_ms, time(ms)),
-        Field::Nice(nice) => put(Pending, &mut spec.nice, nice),
-        Field::Priority(priority) => put(Pending, &mut spec.priority, Some(priority)),
-        Field::WorkDir(path) => put(Pending, &mut spec.work_dir, path),
-        Field::Stdin(path) => put(Pending, &mut spec.stdin, path),
-        Field::Stdout(path) => put(Pending, &mut spec.stdout, path),
-        Field::Stderr(path) => put(Pending, &mut spec.stderr, path),
-        Field::DeadlineMs(ms) => put(Placement, &mut spec.deadline_ms, time(ms)),
-        Field::Partitions(list) => {
-            let names = list.split(',').filter(|name| !name.is_empty()).map(String::from);
-            put(Placement, &mut spec.partitions, names.collect())
-        }
-        Field::Account(account) => put(Placement, &mut spec.account, account),
-        Field::Qos(qos) => put(Placement, &mut spec.qos, qos),
-        Field::Reservation(name) => put(Placement, &mut spec.reservation, name),
-        Field::Licenses(licenses) => put(Placement, &mut spec.licenses, licenses.counted),
-        Field::Nodes(range) => {
-            asked.max_nodes = count(range.max.unwrap_or(range.min));
-            put(Placement, &mut asked.min_nodes, count(range.min))
-        }
-        Field::Tasks(tasks) => put(Placement, &mut asked.tasks, count(tasks)),
-        Field::TasksPerNode(tasks) => put(Placement, &mut asked.tasks_per_node, count(tasks)),
-        Field::CpusPerTask(cpus) => put(Placement, &mut asked.cpus_per_task, count(cpus)),
-        Field::MinCpusPerNode(cpus) => put(Placement, &mut asked.min_cpus_per_node, count(cpus)),
-        Field::Cpus(cpus) => {
-            let tasks = cpus.div_ceil(asked.cpus_per_task.unwrap_or(1));
-            put(Placement, &mut asked.tasks, count(tasks))
-        }
-        Field::Memory(memory) => put(Placement, &mut asked.memory, Some(memory)),
-        Field::Gres(gres) => {
-            asked.gpus = gres.gpus;
-            put(Placement, &mut asked.counted, gres.counted)
-        }
-        Field::Exclusive(exclusive) => put(Placement, &mut asked.exclusive, exclusive),
-        Field::RequiredNodes(nodes) => put(Placement, &mut asked.required_nodes, nodes),
-        Field::ExcludedNodes(nodes) => put(Placement, &mut asked.excluded_nodes, nodes),
-        Field::Constraint(text) => put(Placement, &mut asked.constraint, text),
-        Field::TmpDiskMib(mib) => put(Placement, &mut asked.tmp_disk_mib, mib),
-    }
+    change_rule(&field).apply(spec, field);
 }

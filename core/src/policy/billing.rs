@@ -1,33 +1,35 @@
-//! What a job takes, as limits count it, and what it is billed for that.
+//! Works out a job's TRES, as limits count them, and what the job is billed for them.
 
 use muster_proto::v1::{Charge, Counted, JobSpec};
 use muster_slurm::syntax::gres::GPU;
 use muster_slurm::syntax::weights::price;
 use muster_slurm::tres::{MILLION, Tres};
 
-use crate::schedule::{Demand, Portion};
-use crate::state::{NodeIndex, Partition, State};
+use crate::facts::Facts;
+use crate::index::{JobDemand, NodeIndex, NodePortion, Partition};
+use crate::state::State;
 
 /// A job's resources: the least that it asks for, or what a placement would give it.
 #[derive(Clone, Debug)]
-pub struct Bill {
+pub struct JobBill {
     pub tres: Tres,
-    /// The most of each on any one node.
+    /// The largest amount of each TRES on any one node.
     pub per_node: Tres,
-    /// Empty until it is placed.
+    /// Empty until the job is placed.
     pub nodes: Vec<NodeIndex>,
     pub billing_millionths: u64,
     usage_factor_millionths: u64,
 }
 
-impl Bill {
+impl JobBill {
     pub fn least(
         state: &State,
         spec: &JobSpec,
-        demand: &Demand,
+        demand: &JobDemand,
         partition: Option<&Partition>,
     ) -> Self {
-        let (totals, nodes) = (demand.totals(), u64::from(demand.min_nodes.max(1)));
+        let totals = demand.totals();
+        let nodes = u64::from(demand.min_nodes.max(1));
         let mut tres = Tres::of_job(totals.cpus.into(), totals.memory_mib, nodes);
         count(&mut tres, GPU, &demand.gpu_model, totals.gpus.into());
         for (name, model, each) in &demand.counted {
@@ -37,17 +39,19 @@ impl Bill {
         Self::new(state, spec, partition, tres, per_node)
     }
 
-    /// It pays for all that it blocks, such as the rest of a core or of an exclusive node.
+    /// A placed job pays for all that it blocks, such as the rest of a core or of an exclusive
+    /// node.
     pub fn placed(
         state: &State,
         spec: &JobSpec,
         partition: &Partition,
-        portions: &[Portion],
+        portions: &[NodePortion],
     ) -> Self {
-        let (mut tres, mut per_node) = (Tres::default(), Tres::default());
-        for Portion { node, load, .. } in portions {
-            let (node, mut here) =
-                (state.layout().node(*node), Tres::of_job(load.cpus.into(), load.memory.0, 1));
+        let mut tres = Tres::default();
+        let mut per_node = Tres::default();
+        for NodePortion { node, load, .. } in portions {
+            let node = state.layout().node(*node);
+            let mut here = Tres::of_job(load.cpus.into(), load.memory.0, 1);
             let others =
                 node.resources.iter().flat_map(|it| &it.has).map(|it| (&*it.name, &it.model));
             let kinds = node.gpus.iter().map(|group| (GPU, &group.model)).chain(others);
@@ -85,7 +89,7 @@ impl Bill {
         }
     }
 
-    /// What it would be charged each millisecond, in millionths.
+    /// What the job would be charged each millisecond, in millionths.
     pub fn rate(&self) -> Tres {
         let mut exact = self.tres.scaled(MILLION, 1);
         exact.set("billing", self.billing_millionths.into());
@@ -102,7 +106,7 @@ impl Bill {
     }
 }
 
-/// A resource with a model counts under both its names.
+/// A resource with a model counts both with and without the model in its name.
 fn count(tres: &mut Tres, name: &str, model: &str, more: u64) {
     let typed = (!model.is_empty()).then(|| format!("gres/{name}:{}", model.to_ascii_lowercase()));
     for name in
@@ -112,6 +116,6 @@ fn count(tres: &mut Tres, name: &str, model: &str, more: u64) {
     }
 }
 
-pub fn billing(state: &State, partition: Option<&Partition>, tres: &Tres) -> u128 {
+pub fn billing(state: &Facts, partition: Option<&Partition>, tres: &Tres) -> u128 {
     price(partition.map_or(&[], |it| &it.weights), state.config().bills_the_most, tres)
 }

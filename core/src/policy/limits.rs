@@ -1,24 +1,28 @@
-//! Limits on associations and QOS. Each kind is one row of a table: whose jobs it counts, and what of them.
+//! Limits on associations and QOS. Each kind of limit is one row of a table, which says whose jobs
+//! it counts and what it measures.
 //!
-//! As in Slurm, the first to set a limit decides: the partition's QOS, the job's QOS, and then its
-//! association and each above it. Only a limit on a group holds at every association that sets it.
+//! As in Slurm, the first source that sets a limit decides: the partition's QOS, the job's QOS,
+//! then the job's association and each association above it. Only a `Grp` limit holds at every
+//! association that sets it.
 
 use std::collections::BTreeSet;
 
 use muster_proto::v1::limit::Kind;
 use muster_proto::v1::qos::Flag;
 use muster_proto::v1::{Association, JobSpec, Limit, PartitionConfig, Qos};
-use muster_slurm::directory::has_flag;
+use muster_slurm::associations::has_flag;
 use muster_slurm::tres::{MILLION, MINUTE_MS};
 use muster_slurm::units::{Minutes, Uid};
 
-use super::billing::Bill;
-use crate::state::{Held, Holdings, NodeIndex, Payer, Scope, State};
+use super::billing::JobBill;
+use crate::facts::Payer;
+use crate::index::{LimitScope, NodeIndex, ScopeTres, TresInUse};
+use crate::state::State;
 
 const NODE: &str = "node";
 
 #[derive(Clone, Copy, PartialEq)]
-enum Over {
+enum LimitGroup {
     Group,
     User,
     Account,
@@ -26,68 +30,82 @@ enum Over {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Measure {
+enum LimitMeasure {
     Submitted,
     Running,
     PerNode,
     Least,
-    /// Times the job's limit.
+    /// The job's TRES times its time limit.
     Minutes,
-    /// What running jobs may yet be charged, if each reaches its limit.
+    /// What running jobs may yet be charged, if each reaches its time limit.
     Committed,
-    /// That, and what has been charged. Without `AccountingStorageEnforce=safe`, only the latter.
+    /// `Committed` plus what has been charged. Without `AccountingStorageEnforce=safe`, only what
+    /// has been charged.
     Charged,
 }
 
-/// The kind, what it counts, and its reason: for CPUs or jobs, and then for any other TRES.
-type Row = (Kind, Over, Measure, &'static str, &'static str);
+/// The kind, whose jobs it counts, what it measures, its pending reason for CPUs or jobs, and the
+/// pattern of its reason for any other TRES.
+type LimitRow = (Kind, LimitGroup, LimitMeasure, &'static str, &'static str);
 
-/// In the order in which they are tried.
-const TABLE: &[Row] = &[
-    (Kind::MaxWall, Over::Job, Measure::Minutes, "MaxWallDurationPerJobLimit", ""),
-    (Kind::MaxTres, Over::Job, Measure::Running, "MaxCpuPerJobLimit", "Max*PerJob"),
+/// The limits, in the order in which they are checked.
+const TABLE: &[LimitRow] = &[
+    (Kind::MaxWall, LimitGroup::Job, LimitMeasure::Minutes, "MaxWallDurationPerJobLimit", ""),
+    (Kind::MaxTres, LimitGroup::Job, LimitMeasure::Running, "MaxCpuPerJobLimit", "Max*PerJob"),
     (
         Kind::MaxTresMins,
-        Over::Job,
-        Measure::Minutes,
+        LimitGroup::Job,
+        LimitMeasure::Minutes,
         "MaxCpuMinutesPerJobLimit",
         "Max*MinutesPerJob",
     ),
-    (Kind::MaxTresPerNode, Over::Job, Measure::PerNode, "MaxCpuPerNode", "Max*PerNode"),
-    (Kind::MinTres, Over::Job, Measure::Least, "MinCpuNotSatisfied", "Min*"),
-    (Kind::GrpSubmitJobs, Over::Group, Measure::Submitted, "GrpSubmitJobsLimit", ""),
+    (Kind::MaxTresPerNode, LimitGroup::Job, LimitMeasure::PerNode, "MaxCpuPerNode", "Max*PerNode"),
+    (Kind::MinTres, LimitGroup::Job, LimitMeasure::Least, "MinCpuNotSatisfied", "Min*"),
+    (Kind::GrpSubmitJobs, LimitGroup::Group, LimitMeasure::Submitted, "GrpSubmitJobsLimit", ""),
     (
         Kind::MaxSubmitJobsPerAccount,
-        Over::Account,
-        Measure::Submitted,
+        LimitGroup::Account,
+        LimitMeasure::Submitted,
         "MaxSubmitJobsPerAccount",
         "",
     ),
-    (Kind::MaxSubmitJobs, Over::User, Measure::Submitted, "MaxSubmitJobLimit", ""),
-    (Kind::GrpJobs, Over::Group, Measure::Running, "GrpJobsLimit", ""),
-    (Kind::GrpWall, Over::Group, Measure::Charged, "GrpWallLimit", ""),
-    (Kind::MaxJobsPerAccount, Over::Account, Measure::Running, "MaxJobsPerAccount", ""),
-    (Kind::MaxJobs, Over::User, Measure::Running, "MaxJobsLimit", ""),
-    (Kind::GrpTresMins, Over::Group, Measure::Charged, "GrpCPUMinutesLimit", "Grp*Minutes"),
-    (Kind::GrpTres, Over::Group, Measure::Running, "GrpCpuLimit", "Grp*"),
+    (Kind::MaxSubmitJobs, LimitGroup::User, LimitMeasure::Submitted, "MaxSubmitJobLimit", ""),
+    (Kind::GrpJobs, LimitGroup::Group, LimitMeasure::Running, "GrpJobsLimit", ""),
+    (Kind::GrpWall, LimitGroup::Group, LimitMeasure::Charged, "GrpWallLimit", ""),
+    (Kind::MaxJobsPerAccount, LimitGroup::Account, LimitMeasure::Running, "MaxJobsPerAccount", ""),
+    (Kind::MaxJobs, LimitGroup::User, LimitMeasure::Running, "MaxJobsLimit", ""),
+    (
+        Kind::GrpTresMins,
+        LimitGroup::Group,
+        LimitMeasure::Charged,
+        "GrpCPUMinutesLimit",
+        "Grp*Minutes",
+    ),
+    (Kind::GrpTres, LimitGroup::Group, LimitMeasure::Running, "GrpCpuLimit", "Grp*"),
     (
         Kind::GrpTresRunMins,
-        Over::Group,
-        Measure::Committed,
+        LimitGroup::Group,
+        LimitMeasure::Committed,
         "GrpCPURunMinutesLimit",
         "Grp*RunMinutes",
     ),
     (
         Kind::MaxTresPerAccount,
-        Over::Account,
-        Measure::Running,
+        LimitGroup::Account,
+        LimitMeasure::Running,
         "MaxCpuPerAccount",
         "Max*PerAccount",
     ),
-    (Kind::MaxTresPerUser, Over::User, Measure::Running, "MaxCpuPerUserLimit", "Max*PerUser"),
+    (
+        Kind::MaxTresPerUser,
+        LimitGroup::User,
+        LimitMeasure::Running,
+        "MaxCpuPerUserLimit",
+        "Max*PerUser",
+    ),
 ];
 
-/// Where Slurm's name departs from the pattern.
+/// The pending reasons where Slurm's name departs from the pattern.
 const IRREGULAR: &[(&str, &str)] = &[
     ("AssocGrpMem", "AssocGrpMemLimit"),
     ("AssocGrpNode", "AssocGrpNodeLimit"),
@@ -101,47 +119,51 @@ const IRREGULAR: &[(&str, &str)] = &[
 ];
 
 #[derive(Clone, Copy)]
-pub enum Source<'a> {
+pub enum LimitSource<'a> {
     Qos(&'a Qos),
     Association(&'a Association),
 }
 
 /// A limit that holds for a job.
 #[derive(Clone, Copy)]
-pub struct Rule<'a> {
-    row: &'static Row,
+pub struct LimitRule<'a> {
+    row: &'static LimitRow,
     pub limit: &'a Limit,
-    pub source: Source<'a>,
+    pub source: LimitSource<'a>,
 }
 
-/// A limit that a job would break, with what the job and others count for in the limit's own unit.
-/// Where a budget is judged by use, the job counts for 0.
+/// A limit that a job would break, with the amounts of the job and of other jobs in the limit's own
+/// unit. If a budget is judged by past use alone, the job's amount is 0.
 #[derive(Clone, Copy)]
-pub struct Excess<'a> {
-    pub rule: Rule<'a>,
+pub struct LimitExcess<'a> {
+    pub rule: LimitRule<'a>,
     pub own: u128,
     pub others: u128,
 }
 
-impl Rule<'_> {
-    /// The jobs that it counts together with this one. `None` if it is on each job alone.
-    pub fn scope(&self, owner: Uid, spec: &JobSpec) -> Option<Scope> {
+impl LimitRule<'_> {
+    /// The scope whose jobs the limit counts together. `None` if the limit applies to each job
+    /// alone.
+    pub fn scope(&self, owner: Uid, spec: &JobSpec) -> Option<LimitScope> {
         Some(match (self.source, self.row.1) {
-            (_, Over::Job) => return None,
-            (Source::Association(it), Over::Group) => Scope::Association(it.id),
-            (Source::Association(_), _) => Scope::Association(spec.association),
-            (Source::Qos(qos), Over::Group) => Scope::Qos(qos.name.clone()),
-            (Source::Qos(qos), Over::User) => Scope::QosUser(qos.name.clone(), owner),
-            (Source::Qos(qos), Over::Account) => {
-                Scope::QosAccount(qos.name.clone(), spec.account.clone())
+            (_, LimitGroup::Job) => return None,
+            (LimitSource::Association(it), LimitGroup::Group) => LimitScope::Association(it.id),
+            (LimitSource::Association(_), _) => LimitScope::Association(spec.association),
+            (LimitSource::Qos(qos), LimitGroup::Group) => LimitScope::Qos(qos.name.clone()),
+            (LimitSource::Qos(qos), LimitGroup::User) => {
+                LimitScope::QosUser(qos.name.clone(), owner)
+            }
+            (LimitSource::Qos(qos), LimitGroup::Account) => {
+                LimitScope::QosAccount(qos.name.clone(), spec.account.clone())
             }
         })
     }
 
-    /// As `sacctmgr` takes it, such as `GrpTRES=cpu=4`.
+    /// The limit as `sacctmgr` takes it, such as `GrpTRES=cpu=4`.
     pub fn setting(&self) -> String {
         let name = format!("{:?}", self.row.0).replace("Tres", "TRES");
-        let is_per_user = matches!((self.source, self.row.1), (Source::Qos(_), Over::User));
+        let is_per_user =
+            matches!((self.source, self.row.1), (LimitSource::Qos(_), LimitGroup::User));
         let suffix = if is_per_user && !name.ends_with("User") { "PerUser" } else { "" };
         match &*self.limit.tres {
             "" => format!("{name}{suffix}={}", self.limit.value),
@@ -152,9 +174,9 @@ impl Rule<'_> {
     pub fn reason(&self) -> String {
         let &(_, over, _, for_cpus, pattern) = self.row;
         let (prefix, memory) = match self.source {
-            Source::Qos(_) if over == Over::Account => ("", "Memory"),
-            Source::Qos(_) => ("QOS", "Memory"),
-            Source::Association(_) => ("Assoc", "Mem"),
+            LimitSource::Qos(_) if over == LimitGroup::Account => ("", "Memory"),
+            LimitSource::Qos(_) => ("QOS", "Memory"),
+            LimitSource::Association(_) => ("Assoc", "Mem"),
         };
         let reason = prefix.to_owned()
             + &match self.limit.tres.split('/').next().unwrap_or_default() {
@@ -173,15 +195,15 @@ impl Rule<'_> {
 }
 
 /// The limits on one job in one partition.
-pub struct Limits<'a> {
+pub struct JobLimits<'a> {
     state: &'a State,
     owner: Uid,
     spec: &'a JobSpec,
-    rules: Vec<Rule<'a>>,
+    rules: Vec<LimitRule<'a>>,
     denies: bool,
 }
 
-impl<'a> Limits<'a> {
+impl<'a> JobLimits<'a> {
     pub fn new(
         state: &'a State,
         owner: Uid,
@@ -202,18 +224,18 @@ impl<'a> Limits<'a> {
             .association(spec.association)
             .into_iter()
             .flat_map(|it| directory.lineage(it));
-        let sources = qos.into_iter().flatten().map(|qos| (Source::Qos(qos), &qos.limits));
+        let sources = qos.into_iter().flatten().map(|qos| (LimitSource::Qos(qos), &qos.limits));
         let mut decided = BTreeSet::new();
-        for (source, set) in sources.chain(lineage.map(|it| (Source::Association(it), &it.limits)))
+        for (source, set) in
+            sources.chain(lineage.map(|it| (LimitSource::Association(it), &it.limits)))
         {
             for limit in set {
                 let Some(row) = TABLE.iter().find(|row| row.0 == limit.kind()) else { continue };
-                let (key, is_shared) = (
-                    (row.0, &limit.tres),
-                    matches!((source, row.1), (Source::Association(_), Over::Group)),
-                );
+                let key = (row.0, &limit.tres);
+                let is_shared =
+                    matches!((source, row.1), (LimitSource::Association(_), LimitGroup::Group));
                 if if is_shared { !decided.contains(&key) } else { decided.insert(key) } {
-                    limits.rules.push(Rule { row, limit, source });
+                    limits.rules.push(LimitRule { row, limit, source });
                 }
             }
         }
@@ -242,68 +264,74 @@ impl<'a> Limits<'a> {
     }
 
     /// The limits on what has been charged.
-    pub fn budgets(&self) -> impl Iterator<Item = Rule<'a>> {
-        self.rules.iter().copied().filter(|rule| rule.row.2 == Measure::Charged)
+    pub fn budgets(&self) -> impl Iterator<Item = LimitRule<'a>> {
+        self.rules.iter().copied().filter(|rule| rule.row.2 == LimitMeasure::Charged)
     }
 
     /// Whether all of a budget has been charged.
-    pub fn is_spent(&self, budget: Rule) -> bool {
+    pub fn is_spent(&self, budget: LimitRule) -> bool {
         let charged = self.charged(budget.source, &budget.limit.tres);
         charged >= u128::from(budget.limit.value) * MILLION * MINUTE_MS
     }
 
-    /// The limit that refuses so many new tasks: one on submissions or, with `DenyOnLimit`, one that the
-    /// job would break by itself.
-    pub fn refusal(&self, bill: &Bill, time: Minutes, tasks: u64) -> Option<Rule<'a>> {
+    /// The limit that refuses the submission of `tasks` more tasks. That is a limit on submitted
+    /// jobs or, with `DenyOnLimit`, a limit that the job would break by itself.
+    pub fn refusal(&self, bill: &JobBill, time: Minutes, tasks: u64) -> Option<LimitRule<'a>> {
         self.rules.iter().copied().find(|rule| match rule.row.2 {
-            Measure::Submitted => {
-                let held = self.held(rule, self.state.holdings()).map_or(0, |held| held.submitted);
+            LimitMeasure::Submitted => {
+                let held =
+                    self.held(rule, self.state.tres_in_use()).map_or(0, |held| held.submitted);
                 tasks > 0 && held + tasks > rule.limit.value
             }
             _ => {
                 self.denies
-                    && rule.row.2 != Measure::Charged
+                    && rule.row.2 != LimitMeasure::Charged
                     && self.excess(*rule, bill, time, None).is_some()
             }
         })
     }
 
-    /// The limit that the job would break if it started now, for `time`, beside `holdings`. Without
-    /// those it is judged as if no other job ran, or ever had.
+    /// The limit that the job would break if it started now and ran for `time`. If `tres_in_use` is
+    /// `None`, the job is judged as if no other job ran or ever had.
     pub fn breach(
         &self,
-        bill: &Bill,
+        bill: &JobBill,
         time: Minutes,
-        holdings: Option<&Holdings>,
-    ) -> Option<Excess<'a>> {
-        self.rules.iter().find_map(|rule| self.excess(*rule, bill, time, holdings))
+        tres_in_use: Option<&TresInUse>,
+    ) -> Option<LimitExcess<'a>> {
+        self.rules.iter().find_map(|rule| self.excess(*rule, bill, time, tres_in_use))
     }
 
-    /// A job that takes none of something is not held up by a limit on it.
+    /// A limit on a TRES never holds up a job that takes none of that TRES.
     fn excess(
         &self,
-        rule: Rule<'a>,
-        bill: &Bill,
+        rule: LimitRule<'a>,
+        bill: &JobBill,
         time: Minutes,
-        holdings: Option<&Holdings>,
-    ) -> Option<Excess<'a>> {
-        let (tres, value) = (&*rule.limit.tres, u128::from(rule.limit.value));
+        tres_in_use: Option<&TresInUse>,
+    ) -> Option<LimitExcess<'a>> {
+        let tres = &*rule.limit.tres;
+        let value = u128::from(rule.limit.value);
         let own = bill.tres.get(tres);
-        let held = holdings.and_then(|holdings| self.held(&rule, holdings));
-        let (now, minutes) = (self.state.now(), u128::from(time.0));
-        let charged = || holdings.map_or(0, |_| self.charged(rule.source, tres));
+        let held = tres_in_use.and_then(|tres_in_use| self.held(&rule, tres_in_use));
+        let now = self.state.now();
+        let minutes = u128::from(time.0);
+        let charged = || tres_in_use.map_or(0, |_| self.charged(rule.source, tres));
         let over_time = |charged: u128| {
             let own = bill.rate().get(tres).saturating_mul(minutes * MINUTE_MS);
             let committed = held.map_or(0, |held| held.committed(now).get(tres));
             (own, charged.saturating_add(committed), MILLION * MINUTE_MS)
         };
         let (own, others, unit) = match rule.row.2 {
-            Measure::Submitted => return None,
-            Measure::Least => return (own < value).then_some(Excess { rule, own, others: 0 }),
-            // A node counts once, however many jobs share it. One that is not placed may yet share any.
-            Measure::Running
+            LimitMeasure::Submitted => return None,
+            LimitMeasure::Least => {
+                return (own < value).then_some(LimitExcess { rule, own, others: 0 });
+            }
+            // A node counts once, however many jobs share it. A job that is not yet placed may
+            // share any of the nodes.
+            LimitMeasure::Running
                 if tres == NODE
-                    && let Some(Held { nodes, .. }) = held =>
+                    && let Some(ScopeTres { nodes, .. }) = held =>
             {
                 let shared = match &bill.nodes[..] {
                     [] => nodes.len(),
@@ -311,37 +339,45 @@ impl<'a> Limits<'a> {
                 };
                 (own.saturating_sub(shared as u128), nodes.len() as u128, 1)
             }
-            Measure::Running => (own, held.map_or(0, |held| held.running.get(tres)), 1),
-            Measure::PerNode => (bill.per_node.get(tres), 0, 1),
-            Measure::Minutes => (own * minutes, 0, 1),
-            Measure::Committed => over_time(0),
-            Measure::Charged if self.state.config().judges_by_use => {
+            LimitMeasure::Running => (own, held.map_or(0, |held| held.running.get(tres)), 1),
+            LimitMeasure::PerNode => (bill.per_node.get(tres), 0, 1),
+            LimitMeasure::Minutes => (own * minutes, 0, 1),
+            LimitMeasure::Committed => over_time(0),
+            LimitMeasure::Charged if self.state.config().judges_by_use => {
                 let used = charged() / (MILLION * MINUTE_MS);
-                return (own > 0 && used >= value).then_some(Excess { rule, own: 0, others: used });
+                return (own > 0 && used >= value).then_some(LimitExcess {
+                    rule,
+                    own: 0,
+                    others: used,
+                });
             }
-            Measure::Charged => over_time(charged()),
+            LimitMeasure::Charged => over_time(charged()),
         };
-        (own > 0 && own.saturating_add(others) > value * unit).then(|| Excess {
+        (own > 0 && own.saturating_add(others) > value * unit).then(|| LimitExcess {
             rule,
             own: own.div_ceil(unit),
             others: others.div_ceil(unit),
         })
     }
 
-    /// The nodes that count towards a limit already, if it is one on a group's nodes.
-    pub fn nodes_held(&self, rule: &Rule, holdings: &Holdings) -> Option<BTreeSet<NodeIndex>> {
-        let is_on_nodes = rule.row.2 == Measure::Running && rule.limit.tres == NODE;
-        Some(self.held(rule, holdings).filter(|_| is_on_nodes)?.nodes.keys().copied().collect())
+    /// The nodes that already count towards a limit on a group's nodes. `None` for any other limit.
+    pub fn nodes_held(
+        &self,
+        rule: &LimitRule,
+        tres_in_use: &TresInUse,
+    ) -> Option<BTreeSet<NodeIndex>> {
+        let is_on_nodes = rule.row.2 == LimitMeasure::Running && rule.limit.tres == NODE;
+        Some(self.held(rule, tres_in_use).filter(|_| is_on_nodes)?.nodes.keys().copied().collect())
     }
 
-    fn held<'h>(&self, rule: &Rule, holdings: &'h Holdings) -> Option<&'h Held> {
-        holdings.get(&rule.scope(self.owner, self.spec)?)
+    fn held<'h>(&self, rule: &LimitRule, tres_in_use: &'h TresInUse) -> Option<&'h ScopeTres> {
+        tres_in_use.get(&rule.scope(self.owner, self.spec)?)
     }
 
-    fn charged(&self, source: Source, tres: &str) -> u128 {
+    fn charged(&self, source: LimitSource, tres: &str) -> u128 {
         let payers = match source {
-            Source::Qos(qos) => vec![Payer::Qos(qos.name.clone())],
-            Source::Association(it) => {
+            LimitSource::Qos(qos) => vec![Payer::Qos(qos.name.clone())],
+            LimitSource::Association(it) => {
                 self.state.directory().subtree(it.id).into_iter().map(Payer::Association).collect()
             }
         };

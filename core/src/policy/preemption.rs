@@ -1,21 +1,29 @@
-//! Which running jobs a waiting one may displace, and on what terms.
+//! Which running jobs a waiting job may preempt, and on what terms.
 
 use std::time::Duration;
 
 use muster_proto::v1::{JobSpec, PreemptMode, PreemptType};
 
-use crate::state::{Job, Partition, State};
+use crate::facts::Job;
+use crate::index::Partition;
+use crate::state::State;
 
-/// How a job makes way.
+/// Whether a preempted job is requeued, and how long it may still run.
 #[derive(Clone, Copy, Debug)]
-pub struct Terms {
+pub struct PreemptionTerms {
     pub requeue: bool,
     pub grace: Duration,
 }
 
-/// `None` if a job with this QOS, in this partition, may not displace `victim`.
-pub fn terms(state: &State, qos: &str, partition: &Partition, victim: &Job) -> Option<Terms> {
-    let (config, all) = (state.config(), &state.directory().qos);
+/// `None` if a job with this QOS, in this partition, may not preempt `victim`.
+pub fn terms(
+    state: &State,
+    qos: &str,
+    partition: &Partition,
+    victim: &Job,
+) -> Option<PreemptionTerms> {
+    let config = state.config();
+    let all = &state.directory().qos;
     let (mode, grace_s) = match config.preempt_type() {
         PreemptType::None => return None,
         PreemptType::Partition => {
@@ -35,25 +43,26 @@ pub fn terms(state: &State, qos: &str, partition: &Partition, victim: &Job) -> O
     let mode = if mode == PreemptMode::Cluster { config.preempt_mode() } else { mode };
     let requeue = mode != PreemptMode::Cancel && victim.spec.requeue();
     (mode != PreemptMode::Off)
-        .then_some(Terms { requeue, grace: Duration::from_secs(grace_s.into()) })
+        .then_some(PreemptionTerms { requeue, grace: Duration::from_secs(grace_s.into()) })
 }
 
-/// A job's is greater than that of any that its QOS may displace. It goes before those, or a victim that
-/// is requeued could take its nodes straight back.
-pub fn clout(state: &State, spec: &JobSpec) -> usize {
+/// A job's rank is higher than that of any job that its QOS may preempt. Higher ranks are scheduled
+/// first, or else a requeued victim could take its nodes straight back.
+pub fn preemption_rank(state: &State, spec: &JobSpec) -> usize {
     let by_qos = state.config().preempt_type() == PreemptType::Qos;
-    if by_qos { state.directory().prey(&spec.qos).len() } else { 0 }
+    if by_qos { state.directory().preemptees(&spec.qos).len() } else { 0 }
 }
 
-/// The least is displaced first: the lowest tier or QOS, then the smallest, then the one that has run least.
-pub fn worth(state: &State, job: &Job) -> impl Ord + use<> {
+/// A key that orders preemptees. First to be preempted is the lowest tier or QOS priority, then the
+/// smallest job, then the job that started last.
+pub fn preemptee_order(state: &State, job: &Job) -> impl Ord + use<> {
     let run = job.running();
     let partition = run.and_then(|run| state.layout().find_partition(&run.allocation.partition));
-    let standing = match state.config().preempt_type() {
+    let tier_or_priority = match state.config().preempt_type() {
         PreemptType::Qos => state.directory().qos.get(&job.spec.qos).map(|qos| qos.priority),
         _ => partition.map(|partition| partition.config.priority_tier),
     };
-    (standing, cpus(job), std::cmp::Reverse((run.map(|run| run.started), job.id())))
+    (tier_or_priority, cpus(job), std::cmp::Reverse((run.map(|run| run.started), job.id())))
 }
 
 pub fn cpus(job: &Job) -> usize {

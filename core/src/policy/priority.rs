@@ -5,33 +5,25 @@ use std::cell::OnceCell;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use muster_proto::v1::{self, Config, JobSpec, PriorityView};
+use muster_proto::v1;
+use muster_proto::v1::{JobSpec, PriorityView};
 use muster_slurm::tres::BILLION;
 use muster_slurm::units::Time;
 
-use super::fair_tree::{FairTree, fair_tree};
-use crate::schedule::Demand;
-use crate::state::{Partition, State};
+use super::fair_tree::{FairTree, fair_tree, ratio};
+use crate::index::{JobDemand, Partition, priority_weights};
+use crate::state::State;
 
-/// Every job's under `priority/basic`, so that nice values move it either way.
+/// The priority of every job under `priority/basic`. It is mid-range, so that nice values can move
+/// it either way.
 const BASIC: i64 = 1 << 31;
-
-/// The weights that are in force, if any are.
-pub fn weights(config: &Config) -> Option<v1::Priorities> {
-    config.priorities.filter(|priorities| priorities.multifactor)
-}
-
-/// How long a job waits for each point of priority, if age counts.
-pub fn age_per_point(config: &Config) -> Option<Duration> {
-    let weights = weights(config)?;
-    Duration::from_mins(weights.max_age_minutes.into()).checked_div(weights.age)
-}
 
 /// A fair tree that is worked out when it is first needed. Clones share it.
 #[derive(Clone, Default)]
 pub struct FairShares(Arc<OnceLock<FairTree>>);
 
-/// The priorities of one moment. What is costly is worked out at most once, and only if it has a weight.
+/// Works out priorities for one moment. A costly factor is computed at most once, and only if it
+/// has a weight.
 pub struct Priorities {
     now: Time,
     shares: FairShares,
@@ -43,22 +35,22 @@ impl Priorities {
         Self::with_shares(now, FairShares::default())
     }
 
-    /// `shares` may be of an earlier moment.
+    /// `shares` may come from an earlier moment.
     pub fn with_shares(now: Time, shares: FairShares) -> Self {
         Self { now, shares, highest_association: OnceCell::new() }
     }
 
-    /// Of a job that has waited only for its turn `since`. It may be below 1, so that nice values still
-    /// order jobs there.
+    /// The priority of a job that has been eligible `since`. The score may be below 1, so that nice
+    /// values still order such jobs.
     pub fn score(
         &self,
         state: &State,
         spec: &JobSpec,
-        demand: &Demand,
+        demand: &JobDemand,
         partition: &Partition,
         since: Time,
     ) -> i64 {
-        match (spec.priority, weights(state.config())) {
+        match (spec.priority, priority_weights(state.config())) {
             (Some(fixed), _) => fixed.into(),
             (None, None) => BASIC - i64::from(spec.nice),
             (None, Some(weights)) => {
@@ -72,7 +64,7 @@ impl Priorities {
         &self,
         state: &State,
         spec: &JobSpec,
-        demand: &Demand,
+        demand: &JobDemand,
         partition: &Partition,
         since: Time,
     ) -> PriorityView {
@@ -87,13 +79,15 @@ impl Priorities {
         &self,
         state: &State,
         spec: &JobSpec,
-        demand: &Demand,
+        demand: &JobDemand,
         partition: &Partition,
         since: Time,
     ) -> PriorityView {
-        let weights =
-            weights(state.config()).filter(|_| spec.priority.is_none()).unwrap_or_default();
-        let (directory, layout) = (state.directory(), state.layout());
+        let weights = priority_weights(state.config())
+            .filter(|_| spec.priority.is_none())
+            .unwrap_or_default();
+        let directory = state.directory();
+        let layout = state.layout();
         let weighed =
             |weight: u32, factor: &dyn Fn() -> u64| if weight == 0 { 0 } else { factor() };
         let max_age = Duration::from_mins(weights.max_age_minutes.into());
@@ -110,9 +104,9 @@ impl Priorities {
             )
         };
         let fair_share = || {
-            let place =
+            let entry =
                 self.shares.0.get_or_init(|| fair_tree(state, self.now)).get(&spec.association);
-            place.and_then(|place| place.factor).unwrap_or(0) as u64
+            entry.and_then(|entry| entry.factor).unwrap_or(0) as u64
         };
         let size = || {
             let nodes = ratio(demand.min_nodes, state.config().nodes.len() as u64);
@@ -140,17 +134,9 @@ impl Priorities {
     }
 }
 
-/// As users see it: never 0, which means held.
+/// The priority as users see it. It is never 0, which means held.
 pub fn shown(score: i64) -> u32 {
     score.clamp(1, u32::MAX.into()) as u32
-}
-
-/// In billionths, and at most 1. It is rounded up, so that a third of 300 is 100 and not 99.
-pub(super) fn ratio(part: impl Into<u128>, whole: impl Into<u128>) -> u64 {
-    match whole.into() {
-        0 => 0,
-        whole => (part.into() * BILLION).div_ceil(whole).min(BILLION) as u64,
-    }
 }
 
 fn sum(weights: &v1::Priorities, factors: &PriorityView) -> i64 {

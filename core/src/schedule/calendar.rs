@@ -1,68 +1,86 @@
-//! What is claimed of each node and of the licences, from now on, and the earliest gap that a job fits.
+//! The future claims on each node and on the licences, and the search for the earliest gap that a
+//! job fits.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::time::Duration;
 
 use muster_slurm::units::{JobId, Time};
 
-use super::offer::{Offer, Portion};
-use super::place::{candidates, job_gpus};
-use super::reserved::{self, is_open};
-use super::work::{Chore, Work};
-use super::{Demand, SLACK, Tenant, place};
-use crate::state::{Load, NodeIndex, Partition, State};
+use super::budget::{PlanBudget, PlanWork};
+use crate::index::{
+    JobDemand, NodeIndex, NodeOffer, NodePortion, NodeSharing, Partition, ResourceAmounts,
+    candidates, is_open, job_gpus, place, reserved,
+};
+use crate::state::State;
 
-pub(super) struct Calendar<'a> {
+/// How long after it was made a plan may be acted on. Every booking is this much longer than its job.
+pub const SLACK: Duration = Duration::from_secs(3);
+
+pub(super) struct BackfillCalendar<'a> {
     state: &'a State,
-    /// By node.
-    nodes: Vec<Profile>,
-    licenses: Profile,
-    /// The running jobs to take for gone.
+    /// Indexed by node.
+    nodes: Vec<ResourceProfile>,
+    licenses: ResourceProfile,
+    /// The running jobs whose claims are ignored, to try out their preemption.
     pub absent: BTreeSet<JobId>,
-    pub work: Work,
+    pub work: PlanBudget,
 }
 
 #[derive(Clone)]
-pub(super) struct Slot {
+pub(super) struct BookedSlot {
     pub span: Range<Time>,
-    pub portions: Vec<Portion>,
-    tenant: Tenant,
+    pub portions: Vec<NodePortion>,
+    sharing: NodeSharing,
 }
 
-/// The claims on one thing.
+/// The claims on one node, or on the licences.
 #[derive(Default)]
-struct Profile {
-    /// In the order of time, with ends before the starts that they make room for.
-    edges: Vec<Edge>,
-    /// Nothing more may be claimed past this.
+struct ResourceProfile {
+    /// Sorted by time. An end comes before a start at the same time.
+    edges: Vec<ClaimEdge>,
+    /// No new claim may extend past this time.
     fence: Time,
-    /// Of a node: the CPUs that its running jobs leave, until the first of them ends.
+    /// For a node, the CPUs that its running jobs leave free, and when the first of those jobs
+    /// ends.
     spare: Option<(u32, Time)>,
     /// Whether any claim so far was of a job that shares its nodes with no other user.
     excludes_others: bool,
 }
 
-struct Edge {
+struct ClaimEdge {
     at: Time,
     is_start: bool,
     job: JobId,
-    tenant: Tenant,
-    load: Load,
+    sharing: NodeSharing,
+    load: ResourceAmounts,
 }
 
-impl Profile {
-    fn claim(&mut self, job: JobId, tenant: Tenant, span: &Range<Time>, load: &Load) {
-        self.excludes_others |= tenant.excludes_others;
+impl ResourceProfile {
+    fn claim(
+        &mut self,
+        job: JobId,
+        sharing: NodeSharing,
+        span: &Range<Time>,
+        load: &ResourceAmounts,
+    ) {
+        self.excludes_others |= sharing.excludes_others;
         for (at, is_start) in [(span.start, true), (span.end, false)] {
             let place =
                 self.edges.partition_point(|edge| (edge.at, edge.is_start) <= (at, is_start));
-            self.edges.insert(place, Edge { at, is_start, job, tenant, load: load.clone() });
+            self.edges.insert(place, ClaimEdge { at, is_start, job, sharing, load: load.clone() });
         }
     }
 
     /// What is left of `capacity` for the whole of `span`.
-    fn room(&self, capacity: &Load, span: &Range<Time>, absent: &BTreeSet<JobId>) -> Load {
-        let (mut load, mut peak) = (Load::default(), Load::default());
+    fn room(
+        &self,
+        capacity: &ResourceAmounts,
+        span: &Range<Time>,
+        absent: &BTreeSet<JobId>,
+    ) -> ResourceAmounts {
+        let mut load = ResourceAmounts::default();
+        let mut peak = ResourceAmounts::default();
         let edges = self.edges.iter().take_while(|edge| edge.at < span.end);
         for edge in edges.filter(|edge| !absent.contains(&edge.job)) {
             if edge.is_start {
@@ -78,14 +96,16 @@ impl Profile {
         capacity.without(&peak)
     }
 
-    /// The most that the claims add up to at any time in `span`, each counting for its `weight`.
+    /// The highest sum of the claims at any time in `span`, where each claim counts for its
+    /// `weight`.
     fn peak(
         &self,
         span: &Range<Time>,
         absent: &BTreeSet<JobId>,
-        weight: impl Fn(&Edge) -> u32,
+        weight: impl Fn(&ClaimEdge) -> u32,
     ) -> u32 {
-        let (mut sum, mut peak) = (0_i64, 0);
+        let mut sum = 0_i64;
+        let mut peak = 0;
         let edges = self.edges.iter().take_while(|edge| edge.at < span.end);
         for edge in edges.filter(|edge| !absent.contains(&edge.job)) {
             if !edge.is_start && edge.at > span.start {
@@ -101,12 +121,13 @@ impl Profile {
     }
 }
 
-impl<'a> Calendar<'a> {
-    /// Running jobs are taken to last until their limits, and those that are past them a moment more.
-    pub fn new(state: &'a State, in_service: &[bool], work: Work) -> Self {
-        let (layout, now) = (state.layout(), state.now());
-        let mut nodes = Vec::from_iter(layout.nodes().map(|_| Profile::default()));
-        let mut licenses = Profile::default();
+impl<'a> BackfillCalendar<'a> {
+    /// Assumes that each running job lasts until its time limit, and at least for [`SLACK`].
+    pub fn new(state: &'a State, in_service: &[bool], work: PlanBudget) -> Self {
+        let layout = state.layout();
+        let now = state.now();
+        let mut nodes = Vec::from_iter(layout.nodes().map(|_| ResourceProfile::default()));
+        let mut licenses = ResourceProfile::default();
         for job in state.running() {
             let Some((run, expiry)) = job.running().zip(job.expiry(now)) else { continue };
             let last =
@@ -114,20 +135,20 @@ impl<'a> Calendar<'a> {
             let last = run.preemption.map_or(last, |it| it.grace_end.min(last));
             let end = if run.progress.stop.is_some() { now } else { expiry.min(last) };
             let span = now..end.max(now + SLACK);
-            let tenant = Tenant::new(job, layout.find_partition(&run.allocation.partition));
-            work.count(Chore::Enter, 1);
+            let sharing = NodeSharing::new(job, layout.find_partition(&run.allocation.partition));
+            work.count(PlanWork::Enter, 1);
             for share in run.held() {
                 if let Some(node) = layout.find_node(&share.node) {
                     nodes[node.0].claim(
                         job.id(),
-                        tenant,
+                        sharing,
                         &span,
-                        &Load::of_share(&share, layout.node(node)),
+                        &ResourceAmounts::of_share(&share, layout.node(node)),
                     );
                 }
             }
             if !job.spec.licenses.is_empty() {
-                licenses.claim(job.id(), tenant, &span, &layout.licenses(&job.spec.licenses));
+                licenses.claim(job.id(), sharing, &span, &layout.licenses(&job.spec.licenses));
             }
         }
         for ((node, _), profile) in layout.nodes().zip(&mut nodes) {
@@ -135,7 +156,7 @@ impl<'a> Calendar<'a> {
             let room = profile.room(layout.capacity(node), &(now..now + SLACK), &BTreeSet::new());
             profile.spare = first_end.map(|end| (room.cpus, end));
         }
-        work.count(Chore::Enter, nodes.len());
+        work.count(PlanWork::Enter, nodes.len());
         let mut calendar = Self { state, nodes, licenses, absent: BTreeSet::new(), work };
         calendar.open_fences(in_service);
         calendar
@@ -149,24 +170,24 @@ impl<'a> Calendar<'a> {
         self.licenses.fence = Time::FOR_EVER;
     }
 
-    pub fn book(&mut self, job: JobId, demand: &Demand, slot: &Slot) {
+    pub fn book(&mut self, job: JobId, demand: &JobDemand, slot: &BookedSlot) {
         for portion in &slot.portions {
-            self.nodes[portion.node.0].claim(job, slot.tenant, &slot.span, &portion.load);
+            self.nodes[portion.node.0].claim(job, slot.sharing, &slot.span, &portion.load);
         }
         if !demand.licenses.counts.is_empty() {
-            self.licenses.claim(job, slot.tenant, &slot.span, &demand.licenses);
+            self.licenses.claim(job, slot.sharing, &slot.span, &demand.licenses);
         }
     }
 
-    pub fn cancel(&mut self, job: JobId, slot: &Slot) {
+    pub fn cancel(&mut self, job: JobId, slot: &BookedSlot) {
         for portion in &slot.portions {
             self.nodes[portion.node.0].edges.retain(|edge| edge.job != job);
         }
         self.licenses.edges.retain(|edge| edge.job != job);
     }
 
-    /// Keeps all that such a job could use from being claimed past `from`.
-    pub fn fence(&mut self, demand: &Demand, partition: &Partition, from: Time) {
+    /// Keeps every node and licence that such a job could use from being claimed past `from`.
+    pub fn fence(&mut self, demand: &JobDemand, partition: &Partition, from: Time) {
         for node in self.candidates(demand, partition) {
             self.nodes[node.0].fence = self.nodes[node.0].fence.min(from);
         }
@@ -175,16 +196,17 @@ impl<'a> Calendar<'a> {
         }
     }
 
-    /// Room only grows where a claim or a reservation ends, so those are the times to try. Between its
-    /// own such times a node's offer only shrinks, so the offers last seen tell which are worth trying.
+    /// The earliest slot at or after `from`. Room only grows where a claim or a reservation ends,
+    /// so only those times are tried. A node's offer only shrinks between its own such times, so
+    /// the offers last seen tell which times are worth a full try.
     pub fn earliest(
         &self,
-        demand: &Demand,
-        tenant: Tenant,
+        demand: &JobDemand,
+        sharing: NodeSharing,
         partition: &Partition,
         from: Time,
-    ) -> Option<Slot> {
-        if let Some(slot) = self.try_at(demand, tenant, partition, from) {
+    ) -> Option<BookedSlot> {
+        if let Some(slot) = self.try_at(demand, sharing, partition, from) {
             return Some(slot);
         }
         let nodes = self.candidates(demand, partition);
@@ -198,11 +220,11 @@ impl<'a> Calendar<'a> {
         }
         openings.retain(|(at, _)| *at > from && !demand.is_too_late(*at));
         openings.sort_unstable();
-        self.work.count(Chore::Sift, nodes.len() + openings.len());
+        self.work.count(PlanWork::Filter, nodes.len() + openings.len());
 
-        let mut reach = Reach::new(nodes.len());
-        let see = |reach: &mut Reach, indexes: &mut dyn Iterator<Item = usize>, at| {
-            let offer = self.offers(demand, tenant, at);
+        let mut reach = OfferTotals::new(nodes.len());
+        let see = |reach: &mut OfferTotals, indexes: &mut dyn Iterator<Item = usize>, at| {
+            let offer = self.offers(demand, sharing, at);
             indexes.for_each(|index| reach.set(index, offer(nodes[index])));
         };
         see(&mut reach, &mut (0..nodes.len()), from);
@@ -210,7 +232,7 @@ impl<'a> Calendar<'a> {
             let at = together[0].0;
             see(&mut reach, &mut together.iter().filter_map(|(_, index)| *index), at);
             if reach.might_hold(demand) && self.has_licenses(demand, at) {
-                match self.try_at(demand, tenant, partition, at) {
+                match self.try_at(demand, sharing, partition, at) {
                     None if self.work.is_spent() => return None,
                     None => see(&mut reach, &mut (0..nodes.len()), at),
                     found => return found,
@@ -222,105 +244,108 @@ impl<'a> Calendar<'a> {
 
     pub fn try_at(
         &self,
-        demand: &Demand,
-        tenant: Tenant,
+        demand: &JobDemand,
+        sharing: NodeSharing,
         partition: &Partition,
         at: Time,
-    ) -> Option<Slot> {
+    ) -> Option<BookedSlot> {
         (!demand.is_too_late(at) && self.has_licenses(demand, at)).then_some(())?;
-        let portions = place(demand, partition, self.state, self.rooms(demand, tenant, at))?;
-        Some(Slot { span: self.span(demand, at), portions, tenant })
+        let portions = place(demand, partition, self.state, self.rooms(demand, sharing, at))?;
+        Some(BookedSlot { span: self.span(demand, at), portions, sharing })
     }
 
-    fn candidates(&self, demand: &Demand, partition: &Partition) -> Vec<NodeIndex> {
-        self.work.count(Chore::Sift, partition.nodes.len());
+    fn candidates(&self, demand: &JobDemand, partition: &Partition) -> Vec<NodeIndex> {
+        self.work.count(PlanWork::Filter, partition.nodes.len());
         candidates(demand, partition, self.state)
     }
 
     fn offers(
         &self,
-        demand: &Demand,
-        tenant: Tenant,
+        demand: &JobDemand,
+        sharing: NodeSharing,
         at: Time,
-    ) -> impl Fn(NodeIndex) -> Option<Offer> {
-        let room = self.rooms(demand, tenant, at);
+    ) -> impl Fn(NodeIndex) -> Option<NodeOffer> {
+        let room = self.rooms(demand, sharing, at);
         let is_enough =
-            |offer: &Offer| demand.max_nodes > 1 || offer.tasks >= demand.tasks.unwrap_or(0);
-        move |node| Offer::new(demand, self.state.layout(), node, room(node)?).filter(is_enough)
+            |offer: &NodeOffer| demand.max_nodes > 1 || offer.tasks >= demand.tasks.unwrap_or(0);
+        move |node| NodeOffer::new(demand, self.state.layout(), node, room(node)?).filter(is_enough)
     }
 
     /// What each node has left for the job, if it starts `at`.
     fn rooms(
         &self,
-        demand: &Demand,
-        tenant: Tenant,
+        demand: &JobDemand,
+        sharing: NodeSharing,
         at: Time,
-    ) -> impl Fn(NodeIndex) -> Option<Load> {
-        let (span, least) = (self.span(demand, at), demand.least().cpus);
+    ) -> impl Fn(NodeIndex) -> Option<ResourceAmounts> {
+        let span = self.span(demand, at);
+        let least = demand.least().cpus;
         move |node| {
             let profile = &self.nodes[node.0];
             let is_full = |(cpus, until)| at < until && u64::from(cpus) < least;
-            self.work.count(Chore::Glance, 1);
+            self.work.count(PlanWork::Read, 1);
             if self.absent.is_empty() && profile.spare.is_some_and(is_full)
                 || span.end > profile.fence
                 || !is_open(self.state, demand, node, &span)
             {
                 return None;
             }
-            self.work.count(Chore::Fetch, 1);
-            self.work.count(Chore::Glance, profile.edges.len());
-            let peak = |weight: &dyn Fn(&Edge) -> u32| {
-                self.work.count(Chore::Glance, profile.edges.len());
+            self.work.count(PlanWork::Fetch, 1);
+            self.work.count(PlanWork::Read, profile.edges.len());
+            let peak = |weight: &dyn Fn(&ClaimEdge) -> u32| {
+                self.work.count(PlanWork::Read, profile.edges.len());
                 profile.peak(&span, &self.absent, weight)
             };
-            if (tenant.excludes_others || profile.excludes_others)
-                && peak(&|edge| tenant.repels(edge.tenant).into()) > 0
+            if (sharing.excludes_others || profile.excludes_others)
+                && peak(&|edge| sharing.conflicts_with(edge.sharing).into()) > 0
             {
                 return None;
             }
             let layout = self.state.layout();
             let room = profile.room(layout.capacity(node), &span, &self.absent);
-            let alike =
-                |edge: &Edge| if tenant.shares_cap(edge.tenant) { edge.load.cpus } else { 0 };
-            Some(tenant.capped(room, layout.node(node), || peak(&alike)))
+            let alike = |edge: &ClaimEdge| {
+                if sharing.shares_cap(edge.sharing) { edge.load.cpus } else { 0 }
+            };
+            Some(sharing.capped(room, layout.node(node), || peak(&alike)))
         }
     }
 
-    fn has_licenses(&self, demand: &Demand, at: Time) -> bool {
+    fn has_licenses(&self, demand: &JobDemand, at: Time) -> bool {
         let all = || self.state.layout().licenses(&self.state.config().licenses);
         let has_room = |span: Range<Time>| {
-            self.work.count(Chore::Glance, self.licenses.edges.len());
+            self.work.count(PlanWork::Read, self.licenses.edges.len());
             span.end <= self.licenses.fence
                 && self.licenses.room(&all(), &span, &self.absent).covers(&demand.licenses)
         };
         demand.licenses.counts.is_empty() || has_room(self.span(demand, at))
     }
 
-    /// Long enough that the job may start as late as a plan may be acted on.
-    fn span(&self, demand: &Demand, at: Time) -> Range<Time> {
+    /// The span to book. It is longer than the job by [`SLACK`], since the job may start that much
+    /// later than planned.
+    fn span(&self, demand: &JobDemand, at: Time) -> Range<Time> {
         at..reserved::span(self.state, demand, at + SLACK).end
     }
 }
 
-/// The most that some nodes could take of a job together.
-struct Reach {
-    /// For each node and for all: 1 if it can take any, its tasks, and its GPUs.
+/// An upper bound on how much of a job some nodes could take together.
+struct OfferTotals {
+    /// For each node: 1 if it can take any part, then its tasks, then its GPUs. `sum` adds them up.
     each: Vec<[u64; 3]>,
     sum: [u64; 3],
 }
 
-impl Reach {
+impl OfferTotals {
     fn new(nodes: usize) -> Self {
         Self { each: vec![[0; 3]; nodes], sum: [0; 3] }
     }
 
-    fn set(&mut self, index: usize, offer: Option<Offer>) {
+    fn set(&mut self, index: usize, offer: Option<NodeOffer>) {
         let new = offer.map_or([0; 3], |offer| [1, offer.tasks.into(), offer.job_gpus.into()]);
         let old = std::mem::replace(&mut self.each[index], new);
         self.sum = std::array::from_fn(|amount| self.sum[amount] + new[amount] - old[amount]);
     }
 
-    fn might_hold(&self, demand: &Demand) -> bool {
+    fn might_hold(&self, demand: &JobDemand) -> bool {
         let wanted = [demand.min_nodes, demand.tasks.unwrap_or(0), job_gpus(demand)];
         self.sum.iter().zip(wanted).all(|(sum, wanted)| *sum >= wanted.into())
     }

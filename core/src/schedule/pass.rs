@@ -1,5 +1,6 @@
-//! One walk down the queues, in the order of [`Turn`]. A job that does not fit keeps what it could use
-//! from those behind it, so it cannot starve. One that is over a limit keeps nothing.
+//! A pass walks down the queues once, in [`SchedulingOrder`]. A job that does not fit keeps the
+//! nodes that it could use from the jobs behind it, so it cannot starve. A job that is over a limit
+//! keeps nothing.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
@@ -8,42 +9,51 @@ use std::sync::{Arc, OnceLock};
 use muster_proto::v1::event::Kind;
 use muster_slurm::cost::{Work, charge};
 
-use super::place::candidates;
-use super::reserved::{self, is_open, is_within};
-use super::{
-    Demand, Group, Permit, Rank, Turn, fits_idle, has_licenses, in_service, place, start,
-    starts_jobs,
+use super::order::SchedulingOrder;
+use super::permit::StartPermit;
+use super::start::{has_licenses, in_service, start, starts_jobs};
+use crate::index::{
+    GroupRank, JobDemand, NodeIndex, Partition, QueueGroup, candidates, fits_idle, focus, is_open,
+    is_within, place, reserved,
 };
-use crate::focus;
 use crate::policy::priority::{FairShares, Priorities};
-use crate::state::{NodeIndex, Partition, State};
+use crate::state::State;
 
-/// How many groups of one partition may find no room before a pass leaves it.
+/// How many groups of one partition may find no room before the pass gives up on that partition.
 const DEPTH: usize = 1000;
 
-/// Its cost follows the jobs that start and the groups that wait, not the number of jobs in them.
+/// One walk down the queues. Call [`next`](Self::next) or [`advance`](Self::advance), apply the
+/// events, and repeat until it is done.
+///
+/// The cost grows with the jobs that start and the groups that wait, not with the number of jobs in
+/// a group.
 pub struct Pass {
     /// `None` while there is only one group, and so nothing to compare.
     priorities: Option<Priorities>,
-    /// For the record of a job that starts with nothing to compare.
+    /// Used to record the priority of a job that starts while `priorities` is `None`.
     recent_shares: FairShares,
-    /// Each group that has yet to be tried, by its first job's turn, with the index of its partition.
-    heads: BinaryHeap<Reverse<(Turn, usize, Arc<Group>)>>,
-    /// By partition, how many groups have found no room; `None` once nothing more can start there.
+    /// Each group that has yet to be tried, ordered by its first job, with the index of its
+    /// partition.
+    group_fronts: BinaryHeap<Reverse<(SchedulingOrder, usize, Arc<QueueGroup>)>>,
+    /// For each partition, how many groups have found no room. `None` once nothing more can start
+    /// there.
     passed_over: Vec<Option<usize>>,
-    /// By node.
+    /// For each node, whether it is kept for a job that did not fit.
     kept: Vec<bool>,
     in_service: Arc<[OnceLock<bool>]>,
-    /// The partition whose groups are being lined up, and the last of them that was.
-    lining_up: (usize, Option<Arc<Group>>),
-    /// By their place in the configuration.
+    /// The partition whose groups are being added to `group_fronts`, and the last group that was
+    /// added.
+    lining_up: (usize, Option<Arc<QueueGroup>>),
+    /// The licences that are kept for jobs that did not fit, by their position in the
+    /// configuration.
     kept_licenses: BTreeSet<usize>,
-    /// The state's, before the last start. Another start may have put others in line, ahead of this pass.
+    /// The state's counter before the last start. If the counter has moved, that start may have
+    /// queued other jobs ahead, and the pass begins again.
     rejudgements: Option<u64>,
 }
 
-pub enum Progress {
-    /// Apply these before asking for more.
+pub enum PassProgress {
+    /// Apply these events before asking for more.
     Start(Vec<Kind>),
     Paused,
     Done,
@@ -54,15 +64,16 @@ impl Pass {
         Self::with_shares(state, FairShares::default())
     }
 
-    /// A series of passes that share `recent_shares` spares each lone job a fair tree of its own. They
-    /// never bear on the order.
+    /// Passes that share `recent_shares` need not compute a fair tree for each lone job. These
+    /// shares never affect the order.
     pub fn with_shares(state: &State, recent_shares: FairShares) -> Self {
-        let (partitions, nodes) = (state.layout().partitions(), state.config().nodes.len());
+        let partitions = state.layout().partitions();
+        let nodes = state.config().nodes.len();
         let groups: usize = partitions.iter().map(|partition| state.queue(partition).len()).sum();
         Self {
             priorities: (groups > 1).then(|| Priorities::new(state.now())),
             recent_shares,
-            heads: BinaryHeap::new(),
+            group_fronts: BinaryHeap::new(),
             passed_over: partitions.iter().map(|it| starts_jobs(it).then_some(0)).collect(),
             kept: vec![false; nodes],
             in_service: vec![OnceLock::new(); nodes].into(),
@@ -75,32 +86,33 @@ impl Pass {
     /// The events that start the next job, on nodes that are `ready`. Apply them before asking for more.
     pub fn next(&mut self, state: &State, ready: impl Fn(&str) -> bool) -> Option<Vec<Kind>> {
         match self.advance(state, ready, || false) {
-            Progress::Start(events) => Some(events),
-            Progress::Paused | Progress::Done => None,
+            PassProgress::Start(events) => Some(events),
+            PassProgress::Paused | PassProgress::Done => None,
         }
     }
 
-    /// As [`next`](Self::next), until it `must_pause`. It can go on in any later state with the same
-    /// configuration. What has joined the queue meanwhile may be left for the next pass.
+    /// As [`next`](Self::next), but returns early when `must_pause` is true. The pass can continue
+    /// on any later state with the same configuration. Jobs that were queued meanwhile may be left
+    /// for the next pass.
     pub fn advance(
         &mut self,
         state: &State,
         ready: impl Fn(&str) -> bool,
         must_pause: impl Fn() -> bool,
-    ) -> Progress {
+    ) -> PassProgress {
         if self.rejudgements.take().is_some_and(|before| before != state.rejudgements()) {
             *self = Self::with_shares(state, self.recent_shares.clone());
         }
         let is_lined_up = self.line_up_all(state, &must_pause);
         let progress =
-            if is_lined_up { self.walk(state, ready, must_pause) } else { Progress::Paused };
-        if let Progress::Paused = progress {
+            if is_lined_up { self.walk(state, ready, must_pause) } else { PassProgress::Paused };
+        if let PassProgress::Paused = progress {
             self.in_service = vec![OnceLock::new(); self.kept.len()].into();
         }
         progress
     }
 
-    /// Returns whether it has finished.
+    /// Adds every group to `group_fronts`. Returns false if it had to pause.
     fn line_up_all(&mut self, state: &State, must_pause: impl Fn() -> bool) -> bool {
         while let Some(partition) = state.layout().partitions().get(self.lining_up.0) {
             let groups = state.queue(partition).groups_after(self.lining_up.1.take());
@@ -121,25 +133,27 @@ impl Pass {
         state: &State,
         ready: impl Fn(&str) -> bool,
         must_pause: impl Fn() -> bool,
-    ) -> Progress {
+    ) -> PassProgress {
         let known = self.in_service.clone();
         let in_service =
             |node: NodeIndex| *known[node.0].get_or_init(|| in_service(state, &ready, node));
         while !must_pause() {
             let Some((turn, partition, group)) = self.first_in_line(state) else {
-                return Progress::Done;
+                return PassProgress::Done;
             };
-            let Some(job) = state.job(turn.rank.job) else { return Progress::Done };
-            let (demand, _outer) = (&group.demand, focus::on(job.family()));
+            let Some(job) = state.job(turn.rank.job) else { return PassProgress::Done };
+            let demand = &group.demand;
+            let _outer = focus::on(job.submitted_id());
             charge(Work::Job, 1);
-            let Ok(permit) = Permit::new(state, job, demand, partition, state.holdings()) else {
+            let Ok(permit) = StartPermit::new(state, job, demand, partition, state.tres_in_use())
+            else {
                 continue;
             };
             let span = reserved::span(state, demand, state.now());
             let open = |node| in_service(node) && is_open(state, demand, node, &span);
             let least = demand.least().cpus;
             let room = |node: NodeIndex| {
-                let room = (!self.kept[node.0]).then(|| group.tenant.room(state, least, node))?;
+                let room = (!self.kept[node.0]).then(|| group.sharing.room(state, least, node))?;
                 room.filter(|_| open(node))
             };
             let is_licensed = has_licenses(state, demand)
@@ -149,20 +163,21 @@ impl Pass {
             }) {
                 Ok(Some(portions)) => {
                     self.rejudgements = Some(state.rejudgements());
-                    self.heads.push(Reverse((turn, partition.index, group.clone())));
+                    self.group_fronts.push(Reverse((turn, partition.index, group.clone())));
                     let score = match self.priorities {
                         Some(_) => turn.score(),
                         None => Priorities::with_shares(state.now(), self.recent_shares.clone())
                             .score(state, &job.spec, demand, partition, turn.rank.since),
                     };
                     let events = start(state, job, demand, partition, &portions, score, false);
-                    return events.map_or(Progress::Done, Progress::Start);
+                    return events.map_or(PassProgress::Done, PassProgress::Start);
                 }
                 Ok(None) => {}
                 Err(_) => continue,
             }
-            // A job that waits for a node to come back has no use for the others meanwhile. Without
-            // backfill to fill the gaps, nor has one that waits for a licence or a reservation's end.
+            // A job that waits for a node to return to service keeps no other nodes meanwhile.
+            // Without backfill to fill the gaps, neither does a job that waits for a licence or for
+            // a reservation to end.
             let in_reach = |node| in_service(node) && is_within(state, demand, node);
             if fits_idle(demand, partition, state, in_reach) {
                 self.kept_licenses.extend(licenses(demand));
@@ -174,26 +189,30 @@ impl Pass {
             }
             self.pass_over(partition, in_service);
         }
-        Progress::Paused
+        PassProgress::Paused
     }
 
     fn line_up(
         &mut self,
         state: &State,
         partition: &Partition,
-        group: Arc<Group>,
-        first: Option<Rank>,
+        group: Arc<QueueGroup>,
+        first: Option<GroupRank>,
     ) {
         charge(Work::Entry, 2);
         let turn =
             first.and_then(|rank| rank.turn(state, self.priorities.as_ref(), partition, &group));
-        self.heads.extend(turn.map(|turn| Reverse((turn, partition.index, group))));
+        self.group_fronts.extend(turn.map(|turn| Reverse((turn, partition.index, group))));
     }
 
-    /// A group whose first job has left since it was lined up takes the turn of its next.
-    fn first_in_line<'a>(&mut self, state: &'a State) -> Option<(Turn, &'a Partition, Arc<Group>)> {
+    /// Takes the next group to try. A group whose first job has left is ordered again by its next
+    /// job.
+    fn first_in_line<'a>(
+        &mut self,
+        state: &'a State,
+    ) -> Option<(SchedulingOrder, &'a Partition, Arc<QueueGroup>)> {
         while self.passed_over.iter().any(Option::is_some) {
-            let Reverse((turn, index, group)) = self.heads.pop()?;
+            let Reverse((turn, index, group)) = self.group_fronts.pop()?;
             let partition = &state.layout().partitions()[index];
             match self.passed_over[index].and_then(|_| state.queue(partition).first_of(&group)) {
                 Some(first) if first == turn.rank => return Some((turn, partition, group)),
@@ -203,7 +222,7 @@ impl Pass {
         None
     }
 
-    fn keep(&mut self, demand: &Demand, partition: &Partition, state: &State) {
+    fn keep(&mut self, demand: &JobDemand, partition: &Partition, state: &State) {
         if state.config().backfill || !demand.required.is_empty() || !demand.reservation.is_empty()
         {
             self.keep_nodes(&candidates(demand, partition, state));
@@ -227,6 +246,6 @@ impl Pass {
     }
 }
 
-fn licenses(demand: &Demand) -> impl Iterator<Item = usize> {
+fn licenses(demand: &JobDemand) -> impl Iterator<Item = usize> {
     (0..demand.licenses.counts.len()).filter(|license| demand.licenses.count(*license) > 0)
 }

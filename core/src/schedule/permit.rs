@@ -1,68 +1,73 @@
-//! Whether policy lets a waiting job start, whatever room there is.
+//! Checks whether policy lets a waiting job start, regardless of free resources.
 
 use std::collections::BTreeSet;
 
 use muster_proto::v1::JobSpec;
 use muster_slurm::units::{Minutes, Uid};
 
-use super::{Demand, Portion};
-use crate::policy::billing::Bill;
-use crate::policy::entitlement::{Bar, bar};
-use crate::policy::limits::{Excess, Limits};
-use crate::state::{Holdings, Job, Partition, State};
+use crate::facts::Job;
+use crate::index::{JobDemand, NodePortion, Partition, TresInUse};
+use crate::policy::billing::JobBill;
+use crate::policy::entitlement::{PartitionDenial, bar};
+use crate::policy::limits::{JobLimits, LimitExcess};
+use crate::state::State;
 
 #[derive(Clone, Copy)]
-pub enum Veto<'a> {
-    Bar(Bar),
-    Limit(Excess<'a>),
-    /// The time limit that it has in this partition would end after its deadline.
+pub enum PolicyVeto<'a> {
+    Bar(PartitionDenial),
+    Limit(LimitExcess<'a>),
+    /// The job's time limit in this partition would end after its deadline.
     Deadline,
 }
 
-impl Veto<'_> {
+impl PolicyVeto<'_> {
     /// The pending reason.
     pub fn reason(self) -> String {
         let reason = match self {
             Self::Limit(excess) => return excess.rule.reason(),
-            Self::Bar(Bar::Account) => "AccountNotAllowed",
-            Self::Bar(Bar::Qos) => "QOSNotAllowed",
-            Self::Bar(Bar::MissingQos) => "InvalidQOS",
-            Self::Bar(Bar::Unreserved | Bar::Root | Bar::SubmitHost) => "PartitionConfig",
+            Self::Bar(PartitionDenial::Account) => "AccountNotAllowed",
+            Self::Bar(PartitionDenial::Qos) => "QOSNotAllowed",
+            Self::Bar(PartitionDenial::MissingQos) => "InvalidQOS",
+            Self::Bar(
+                PartitionDenial::Unreserved | PartitionDenial::Root | PartitionDenial::SubmitHost,
+            ) => "PartitionConfig",
             Self::Deadline => "DeadLine",
         };
         reason.to_owned()
     }
 }
 
-pub struct Permit<'a> {
+/// Proof that policy lets a job's request start in a partition. A placement must still pass
+/// [`covers`](Self::covers).
+pub struct StartPermit<'a> {
     state: &'a State,
     spec: &'a JobSpec,
     partition: &'a Partition,
     time_limit: Minutes,
-    holdings: Option<&'a Holdings>,
-    limits: Limits<'a>,
+    tres_in_use: Option<&'a TresInUse>,
+    limits: JobLimits<'a>,
 }
 
-impl<'a> Permit<'a> {
-    /// For the least that the job asks for, beside the jobs in `holdings`.
+impl<'a> StartPermit<'a> {
+    /// Checks the least that the job asks for, together with the jobs in `tres_in_use`.
     pub fn new(
         state: &'a State,
         job: &'a Job,
-        demand: &Demand,
+        demand: &JobDemand,
         partition: &'a Partition,
-        holdings: &'a Holdings,
-    ) -> Result<Self, Veto<'a>> {
-        Self::beside(state, job.uid(), &job.spec, demand, partition, Some(holdings))
+        tres_in_use: &'a TresInUse,
+    ) -> Result<Self, PolicyVeto<'a>> {
+        Self::beside(state, job.uid(), &job.spec, demand, partition, Some(tres_in_use))
     }
 
-    /// The same, as if no other job ran or ever had.
+    /// As [`new`](Self::new), but as if no other job ran or ever had.
     pub(super) fn alone(
         state: &'a State,
         owner: Uid,
         spec: &'a JobSpec,
-        demand: &Demand,
+        demand: &JobDemand,
         partition: &'a Partition,
-    ) -> Result<Self, Veto<'a>> {
+    ) -> Result<Self, PolicyVeto<'a>> {
         Self::beside(state, owner, spec, demand, partition, None)
     }
 
@@ -70,18 +75,18 @@ impl<'a> Permit<'a> {
         state: &'a State,
         owner: Uid,
         spec: &'a JobSpec,
-        demand: &Demand,
+        demand: &JobDemand,
         partition: &'a Partition,
-        holdings: Option<&'a Holdings>,
-    ) -> Result<Self, Veto<'a>> {
-        bar(state, owner, spec, partition).map_or(Ok(()), |bar| Err(Veto::Bar(bar)))?;
+        tres_in_use: Option<&'a TresInUse>,
+    ) -> Result<Self, PolicyVeto<'a>> {
+        bar(state, owner, spec, partition).map_or(Ok(()), |bar| Err(PolicyVeto::Bar(bar)))?;
         if demand.is_too_late(state.now()) {
-            return Err(Veto::Deadline);
+            return Err(PolicyVeto::Deadline);
         }
-        let limits = Limits::new(state, owner, spec, &partition.config);
+        let limits = JobLimits::new(state, owner, spec, &partition.config);
         let time_limit = demand.time_limit_from(state.now());
-        let permit = Self { state, spec, partition, time_limit, holdings, limits };
-        permit.check(|| Bill::least(state, spec, demand, Some(partition)))?;
+        let permit = Self { state, spec, partition, time_limit, tres_in_use, limits };
+        permit.check(|| JobBill::least(state, spec, demand, Some(partition)))?;
         Ok(permit)
     }
 
@@ -89,18 +94,19 @@ impl<'a> Permit<'a> {
         !self.limits.is_empty()
     }
 
-    /// A placement may be more than was asked for: whole cores, whole nodes, or the top of a range.
-    pub fn covers(&self, portions: &[Portion]) -> Result<(), Veto<'a>> {
-        self.check(|| Bill::placed(self.state, self.spec, self.partition, portions))
+    /// Checks the limits for a placement, which may exceed the request: whole cores, whole nodes,
+    /// or the top of a range of nodes.
+    pub fn covers(&self, portions: &[NodePortion]) -> Result<(), PolicyVeto<'a>> {
+        self.check(|| JobBill::placed(self.state, self.spec, self.partition, portions))
     }
 
-    /// What `place` gives, if that is covered. Under a limit on a group's nodes, the job tries again on
-    /// those that the group has already.
-    pub fn place<T: AsRef<[Portion]>>(
+    /// Calls `place` and checks the result against the limits. Under a limit on a group's nodes,
+    /// the job is tried again on the nodes that the group already uses.
+    pub fn place<T: AsRef<[NodePortion]>>(
         &self,
-        demand: &Demand,
-        mut place: impl FnMut(&Demand) -> Option<T>,
-    ) -> Result<Option<T>, Veto<'a>> {
+        demand: &JobDemand,
+        mut place: impl FnMut(&JobDemand) -> Option<T>,
+    ) -> Result<Option<T>, PolicyVeto<'a>> {
         let Some(first) = place(demand) else { return Ok(None) };
         let Err(veto) = self.covers(first.as_ref()) else { return Ok(Some(first)) };
         let again = self.on_nodes_held(demand, veto, first.as_ref()).and_then(|demand| {
@@ -110,41 +116,51 @@ impl<'a> Permit<'a> {
         if again.is_some() { Ok(again) } else { self.trim(demand, first, &mut place) }
     }
 
-    /// The demand, kept to the group's nodes and as many others of `placed` as the limit leaves.
-    fn on_nodes_held(&self, demand: &Demand, veto: Veto, placed: &[Portion]) -> Option<Demand> {
-        let Veto::Limit(Excess { rule, .. }) = veto else { return None };
-        let held = self.limits.nodes_held(&rule, self.holdings?).filter(|held| !held.is_empty())?;
+    /// Restricts the demand to the group's nodes, and to as many other nodes of `placed` as the
+    /// limit allows.
+    fn on_nodes_held(
+        &self,
+        demand: &JobDemand,
+        veto: PolicyVeto,
+        placed: &[NodePortion],
+    ) -> Option<JobDemand> {
+        let PolicyVeto::Limit(LimitExcess { rule, .. }) = veto else { return None };
+        let held =
+            self.limits.nodes_held(&rule, self.tres_in_use?).filter(|held| !held.is_empty())?;
         let left = rule.limit.value.saturating_sub(held.len() as u64) as usize;
         let new = placed.iter().map(|portion| portion.node).filter(|node| !held.contains(node));
         let new = BTreeSet::from_iter(new.take(left));
         let others =
             self.partition.nodes.iter().filter(|it| !held.contains(it) && !new.contains(it));
         let excluded = BTreeSet::from_iter(others.chain(&demand.excluded).copied());
-        Some(Demand { excluded: excluded.into_iter().collect(), ..demand.clone() })
+        Some(JobDemand { excluded: excluded.into_iter().collect(), ..demand.clone() })
     }
 
-    /// Cuts a range of nodes from `widest` to the most that is covered.
-    fn trim<T: AsRef<[Portion]>>(
+    /// Shrinks the placement `widest` of a job with a range of nodes to the most nodes that the
+    /// limits allow.
+    fn trim<T: AsRef<[NodePortion]>>(
         &self,
-        demand: &Demand,
+        demand: &JobDemand,
         widest: T,
-        place: &mut impl FnMut(&Demand) -> Option<T>,
-    ) -> Result<Option<T>, Veto<'a>> {
+        place: &mut impl FnMut(&JobDemand) -> Option<T>,
+    ) -> Result<Option<T>, PolicyVeto<'a>> {
         match self.covers(widest.as_ref()) {
             Ok(()) => return Ok(Some(widest)),
             Err(veto) if !demand.spreads => return Err(veto),
             Err(_) => {}
         }
-        let Some(mut best) = place(&Demand { spreads: false, ..demand.clone() }) else {
+        let Some(mut best) = place(&JobDemand { spreads: false, ..demand.clone() }) else {
             return Ok(None);
         };
         self.covers(best.as_ref())?;
-        let (mut enough, mut too_many) = (best.as_ref().len(), widest.as_ref().len());
+        let mut enough = best.as_ref().len();
+        let mut too_many = widest.as_ref().len();
         while enough + 1 < too_many {
             let nodes = enough.midpoint(too_many);
-            match place(&Demand { max_nodes: nodes as u32, ..demand.clone() }) {
+            match place(&JobDemand { max_nodes: nodes as u32, ..demand.clone() }) {
                 Some(placed) if self.covers(placed.as_ref()).is_ok() => {
-                    (best, enough) = (placed, nodes);
+                    best = placed;
+                    enough = nodes;
                 }
                 _ => too_many = nodes,
             }
@@ -152,9 +168,10 @@ impl<'a> Permit<'a> {
         Ok(Some(best))
     }
 
-    fn check(&self, bill: impl FnOnce() -> Bill) -> Result<(), Veto<'a>> {
-        let breach =
-            self.has_limits().then(|| self.limits.breach(&bill(), self.time_limit, self.holdings));
-        breach.flatten().map_or(Ok(()), |excess| Err(Veto::Limit(excess)))
+    fn check(&self, bill: impl FnOnce() -> JobBill) -> Result<(), PolicyVeto<'a>> {
+        let breach = self
+            .has_limits()
+            .then(|| self.limits.breach(&bill(), self.time_limit, self.tres_in_use));
+        breach.flatten().map_or(Ok(()), |excess| Err(PolicyVeto::Limit(excess)))
     }
 }

@@ -1,9 +1,8 @@
-//! A plan: what is to start out of turn, what is to make way, and when the rest should start. It is made
+//! A plan says which jobs to backfill, which to preempt, and when the rest should start. It is made
 //! on a snapshot, so each step is checked again before it is taken.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::signal::Scope;
@@ -11,30 +10,35 @@ use muster_proto::v1::{Event, Forecast, JobPreempted, JobSpec, JobUpdated, Signa
 use muster_slurm::syntax::signal;
 use muster_slurm::units::JobId;
 
-use super::planner::{Planner, Start};
-use super::reserved::{self, is_open};
-use super::work::Work;
-use super::{Demand, Permit, Portion, Tenant, has_licenses, in_service, start, wait};
-use crate::decide::signal_job;
+use super::budget::PlanBudget;
+use super::calendar::SLACK;
+use super::permit::StartPermit;
+use super::planner::{BackfillPlanner, PlannedStart};
+use super::start::{has_licenses, in_service, start};
+use crate::facts::Job;
+use crate::index::{JobDemand, NodePortion, NodeSharing, Partition, is_open, reserved};
 use crate::policy::preemption;
-use crate::state::{Job, Partition, State};
-
-/// How long after it was made a plan may be acted on. Every booking is this much longer than its job.
-pub const SLACK: Duration = Duration::from_secs(3);
+use crate::policy::signal::signal_job;
+use crate::state::State;
 
 pub type Forecasts = Arc<BTreeMap<JobId, Forecast>>;
 
+/// The result of one backfill run. Make it with [`new`](Self::new) on a snapshot, off the leader's
+/// thread. Then call [`next`](Self::next) on the current state and apply the events, until it
+/// returns `None`.
 pub struct Plan {
-    /// The snapshot that it was made on.
+    /// The snapshot that the plan was made on.
     basis: State,
-    starts: VecDeque<Start>,
+    starts: VecDeque<PlannedStart>,
     pub forecasts: Forecasts,
 }
 
 impl Plan {
-    /// With `last`, the plan ends with that job, and forecasts it even if it stops short of it.
+    /// If `last` is given, planning ends with that job, and the job gets a forecast even if the
+    /// budget runs out first.
     pub fn new(state: &State, ready: impl Fn(&str) -> bool, last: Option<JobId>) -> Self {
-        let (starts, forecasts) = Planner::new(state, ready, Work::default()).plan(last);
+        let (starts, forecasts) =
+            BackfillPlanner::new(state, ready, PlanBudget::default()).plan(last);
         Self { basis: state.clone(), starts, forecasts: Arc::new(forecasts) }
     }
 
@@ -43,31 +47,33 @@ impl Plan {
         let is_current = state.now() <= self.basis.now() + SLACK
             && std::ptr::eq(state.config(), self.basis.config());
         let mut starts = std::iter::from_fn(|| self.starts.pop_front()).filter(|_| is_current);
-        starts.find_map(|Start { job, partition, portions, victims, score }| {
+        starts.find_map(|PlannedStart { job, partition, portions, victims, score }| {
             let planned = self.basis.job(job)?;
-            let _outer = crate::focus::on(planned.family());
+            let _outer = crate::index::focus::on(planned.submitted_id());
             let job = state.job(job).filter(|job| job.is_pending() && job.spec == planned.spec)?;
             (!state.is_set_aside(job)).then_some(())?;
             let partition = &state.layout().partitions()[partition];
-            let demand = Demand::new(&job.spec, &partition.config, state);
+            let demand = JobDemand::new(&job.spec, &partition.config, state);
             let span = reserved::span(state, &demand, state.now());
-            let is_usable = |it: &Portion| {
-                in_service(state, &ready, it.node) && is_open(state, &demand, it.node, &span)
+            let is_usable = |portion: &NodePortion| {
+                in_service(state, &ready, portion.node)
+                    && is_open(state, &demand, portion.node, &span)
             };
-            let permit = Permit::new(state, job, &demand, partition, state.holdings());
+            let permit = StartPermit::new(state, job, &demand, partition, state.tres_in_use());
             (portions.iter().all(is_usable) && permit.and_then(|it| it.covers(&portions)).is_ok())
                 .then_some(())?;
 
-            let tenant = Tenant::new(job, Some(partition));
-            let is_free = |it: &Portion| {
-                tenant.room(state, 0, it.node).is_some_and(|room| room.covers(&it.load))
+            let sharing = NodeSharing::new(job, Some(partition));
+            let is_free = |portion: &NodePortion| {
+                sharing.room(state, 0, portion.node).is_some_and(|room| room.covers(&portion.load))
             };
             if has_licenses(state, &demand) && portions.iter().all(is_free) {
                 return start(state, job, &demand, partition, &portions, score, true)
                     .filter(|_| state.config().backfill);
             }
-            // If some of an array has started since, the rest may need less.
-            (job.revision == planned.revision && wait(state, job).is_ok()).then_some(())?;
+            // If some tasks of an array have started since the plan, the rest may need fewer
+            // victims.
+            (job.revision == planned.revision && state.eligibility(job).is_ok()).then_some(())?;
             let is_same = |victim: &&Arc<Job>| {
                 self.basis.job(victim.id()).is_some_and(|it| it.attempt == victim.attempt)
             };
@@ -78,12 +84,13 @@ impl Plan {
     }
 }
 
-/// Plans that are made only to ask whether a job would start. Together they may do the work of one.
+/// Makes plans only to ask whether a job would start. All of them share the budget of one plan.
 #[derive(Default)]
-pub struct Trials(Work);
+pub struct TrialPlans(PlanBudget);
 
-impl Trials {
-    /// Whether the job would start now if it asked for `spec`. False too once the work is spent.
+impl TrialPlans {
+    /// Whether the job would start now if it asked for `spec`. Always false once the budget is
+    /// spent.
     pub fn starts(
         &mut self,
         state: &State,
@@ -95,18 +102,19 @@ impl Trials {
             return false;
         }
         let updated = JobUpdated { job: job.0, spec: Some(spec.clone()), ..JobUpdated::default() };
-        let (mut state, events) =
-            (state.clone(), vec![Event { kind: Some(Kind::JobUpdated(updated)) }]);
+        let mut state = state.clone();
+        let events = vec![Event { kind: Some(Kind::JobUpdated(updated)) }];
         let applied = state.transact(&Transaction { origin: None, events }).ok();
         let Some(job) = applied.and(state.job(job)) else { return false };
         let (starts, work) =
-            Planner::new(&state, ready, std::mem::take(&mut self.0)).books_now(job);
+            BackfillPlanner::new(&state, ready, std::mem::take(&mut self.0)).books_now(job);
         self.0 = work;
         starts
     }
 }
 
-/// A job that has a grace is told so, as in Slurm, by a SIGTERM to its steps.
+/// The events that preempt `victim`. As in Slurm, a victim with a grace time is told by a SIGTERM
+/// to its steps.
 fn preempt(state: &State, job: &Job, partition: &Partition, victim: &Job) -> Vec<Kind> {
     let terms = preemption::terms(state, &job.spec.qos, partition, victim);
     let Some(terms) = terms.filter(|_| victim.running().is_some_and(|run| !run.is_leaving()))
@@ -115,7 +123,7 @@ fn preempt(state: &State, job: &Job, partition: &Partition, victim: &Job) -> Vec
     };
     let preempted = JobPreempted {
         attempt: Some(victim.attempt.into()),
-        by: job.family().0,
+        by: job.submitted_id().0,
         grace_end_ms: (state.now() + terms.grace).0,
         requeue: terms.requeue,
     };

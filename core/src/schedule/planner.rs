@@ -1,5 +1,6 @@
-//! Backfill. Each waiting job, in its order, books the earliest time and nodes that those before it have
-//! left. One that books the present can start, and by construction delays none of them.
+//! Backfill. Each waiting job, in order, books the earliest time and nodes that the jobs before it
+//! have left. A job that books the present can start, and by construction delays none of those
+//! jobs.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
@@ -9,61 +10,64 @@ use muster_proto::v1::{Forecast, PreemptType};
 use muster_slurm::syntax::hostlist;
 use muster_slurm::units::{JobId, Time};
 
-use super::calendar::{Calendar, Slot};
-use super::displace::{Displacement, displace};
-use super::reserved::is_within;
-use super::wait::throttle_room;
-use super::work::{Chore, Work};
-use super::{
-    Demand, Group, Permit, Portion, Rank, Tenant, Turn, dependency, fits_idle, in_service,
-    obstacle, starts_jobs,
+use super::budget::{PlanBudget, PlanWork};
+use super::calendar::{BackfillCalendar, BookedSlot};
+use super::order::SchedulingOrder;
+use super::permit::StartPermit;
+use super::preempt::{PreemptingSlot, choose_victims};
+use super::start::{in_service, starts_jobs};
+use crate::facts::Job;
+use crate::index::{
+    GroupRank, JobDemand, NodeIndex, NodePortion, NodeSharing, Partition, QueueGroup, ScopeTres,
+    TresInUse, fits_idle, is_by_task, is_within, obstacle, throttle_room,
 };
-use crate::policy::billing::Bill;
+use crate::policy::billing::JobBill;
 use crate::policy::preemption;
 use crate::policy::priority::Priorities;
-use crate::state::{Held, Holdings, Job, NodeIndex, Partition, State};
+use crate::state::State;
 
 /// How many jobs of one group are booked ahead, and how many in all.
 const BOOKINGS_PER_GROUP: usize = 200;
 const BOOKINGS: usize = 5000;
 
-/// A job that has booked the present, and those that have to make way for it.
-pub(super) struct Start {
+/// A job that has booked the present, with the jobs that must be preempted for it.
+pub(super) struct PlannedStart {
     pub job: JobId,
     pub partition: usize,
-    pub portions: Vec<Portion>,
+    pub portions: Vec<NodePortion>,
     pub victims: Vec<JobId>,
-    /// Its priority.
+    /// The job's priority.
     pub score: i64,
 }
 
-/// One group in one partition.
-struct Line<'a> {
+/// The planner's progress through one group in one partition.
+struct GroupCursor<'a> {
     partition: &'a Partition,
-    group: &'a Group,
-    ranks: &'a OrdSet<Rank>,
-    /// None of them starts before the one ahead.
+    group: &'a QueueGroup,
+    ranks: &'a OrdSet<GroupRank>,
+    /// No job of the group starts before the job ahead of it.
     not_before: Time,
     booked_ahead: usize,
     /// The priority of the job whose turn it is.
     score: i64,
 }
 
-/// Of a job, or an array's next task.
+/// The booked slot of a job, or of an array's next task.
 struct Booking<'a> {
     partition: &'a Partition,
-    slot: Slot,
+    slot: BookedSlot,
 }
 
-pub(super) struct Planner<'a> {
+pub(super) struct BackfillPlanner<'a> {
     state: &'a State,
-    /// By node.
+    /// Indexed by node.
     in_service: Vec<bool>,
-    calendar: Calendar<'a>,
-    /// Of running and booked jobs, as if all ran at once. So none is booked that a limit might stop.
-    holdings: Holdings,
+    calendar: BackfillCalendar<'a>,
+    /// Counts running and booked jobs as if all ran at once, so that no job is booked that a limit
+    /// might stop.
+    tres_in_use: TresInUse,
     bookings: BTreeMap<JobId, Booking<'a>>,
-    starts: VecDeque<Start>,
+    starts: VecDeque<PlannedStart>,
     /// How many tasks are booked, by job and by array.
     tasks_booked: BTreeMap<JobId, u32>,
     array_booked: BTreeMap<JobId, u32>,
@@ -72,24 +76,25 @@ pub(super) struct Planner<'a> {
     fenced_from: Option<Time>,
     /// Without backfill: by partition, when the last job that was booked starts.
     last_starts: BTreeMap<usize, Time>,
-    /// By partition and QOS, the running jobs that may be displaced, in the order to take them.
-    prey: BTreeMap<(usize, &'a str), Rc<[&'a Job]>>,
-    /// The running jobs that are stopping, or are to make way.
+    /// For each partition and QOS, the running jobs that may be preempted, in the order in which to
+    /// take them.
+    preemptees: BTreeMap<(usize, &'a str), Rc<[&'a Job]>>,
+    /// The running jobs that are stopping, or are to be preempted.
     leaving: BTreeSet<JobId>,
 }
 
-impl<'a> Planner<'a> {
-    /// `work` is what has been spent of its budget already.
-    pub fn new(state: &'a State, ready: impl Fn(&str) -> bool, work: Work) -> Self {
+impl<'a> BackfillPlanner<'a> {
+    /// `work` holds what has already been spent of the budget.
+    pub fn new(state: &'a State, ready: impl Fn(&str) -> bool, work: PlanBudget) -> Self {
         let nodes = state.layout().nodes();
         let in_service = Vec::from_iter(nodes.map(|(node, _)| in_service(state, &ready, node)));
         let leaving =
             state.running().filter(|job| job.running().is_some_and(|run| run.is_leaving()));
         Self {
             state,
-            calendar: Calendar::new(state, &in_service, work),
+            calendar: BackfillCalendar::new(state, &in_service, work),
             in_service,
-            holdings: state.holdings().clone(),
+            tres_in_use: state.tres_in_use().clone(),
             bookings: BTreeMap::new(),
             starts: VecDeque::new(),
             tasks_booked: BTreeMap::new(),
@@ -97,12 +102,15 @@ impl<'a> Planner<'a> {
             booked_ahead: 0,
             fenced_from: None,
             last_starts: BTreeMap::new(),
-            prey: BTreeMap::new(),
+            preemptees: BTreeMap::new(),
             leaving: leaving.map(|job| job.id()).collect(),
         }
     }
 
-    pub fn plan(mut self, last: Option<JobId>) -> (VecDeque<Start>, BTreeMap<JobId, Forecast>) {
+    pub fn plan(
+        mut self,
+        last: Option<JobId>,
+    ) -> (VecDeque<PlannedStart>, BTreeMap<JobId, Forecast>) {
         let state = self.state;
         let last = last.and_then(|id| state.job(id)).map(|job| &**job);
         self.book_queues(last);
@@ -121,22 +129,23 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether the job books the present, and all the work spent so far.
-    pub fn books_now(mut self, job: &Job) -> (bool, Work) {
+    pub fn books_now(mut self, job: &Job) -> (bool, PlanBudget) {
         self.book_queues(Some(job));
         (self.starts.iter().any(|start| start.job == job.id()), self.calendar.work)
     }
 
-    /// Stopping early is safe: the jobs that are left out are behind all that were booked. So it also stops
-    /// once `last` has had its turn in each of its partitions.
+    /// Books the waiting jobs in order. Stopping early is safe, since the jobs left out are behind
+    /// all booked jobs. Booking also stops once `last` has been tried in each of its partitions.
     fn book_queues(&mut self, last: Option<&Job>) {
-        let (state, priorities) = (self.state, Priorities::new(self.state.now()));
-        let in_turn = |rank: Option<&Rank>, line: Line<'a>| {
-            Some((rank?.turn(state, Some(&priorities), line.partition, line.group)?, line))
+        let state = self.state;
+        let priorities = Priorities::new(self.state.now());
+        let in_turn = |rank: Option<&GroupRank>, cursor: GroupCursor<'a>| {
+            Some((rank?.turn(state, Some(&priorities), cursor.partition, cursor.group)?, cursor))
         };
-        let mut lines: BTreeMap<Turn, Line> = BTreeMap::new();
+        let mut cursors: BTreeMap<SchedulingOrder, GroupCursor> = BTreeMap::new();
         for partition in state.layout().partitions().iter().filter(|it| starts_jobs(it)) {
             for (group, ranks) in state.queue(partition).groups() {
-                let line = Line {
+                let cursor = GroupCursor {
                     partition,
                     group,
                     ranks,
@@ -144,20 +153,20 @@ impl<'a> Planner<'a> {
                     booked_ahead: 0,
                     score: 0,
                 };
-                lines.extend(in_turn(ranks.get_min(), line));
+                cursors.extend(in_turn(ranks.get_min(), cursor));
             }
         }
-        self.calendar.work.count(Chore::Enter, lines.len());
+        self.calendar.work.count(PlanWork::Enter, cursors.len());
         let mut turns_left = last.map_or(usize::MAX, |job| job.partitions().len());
-        while let Some((turn, mut line)) = lines.pop_first() {
+        while let Some((turn, mut cursor)) = cursors.pop_first() {
             let rank = turn.rank;
-            line.score = turn.score();
-            let goes_on = state.job(rank.job).is_some_and(|job| self.book_job(job, &mut line));
+            cursor.score = turn.score();
+            let goes_on = state.job(rank.job).is_some_and(|job| self.book_job(job, &mut cursor));
             turns_left -= usize::from(last.is_some_and(|job| job.id() == rank.job));
             if turns_left == 0 || self.is_spent() {
                 return;
             }
-            lines.extend(in_turn(line.ranks.range(rank..).nth(1).filter(|_| goes_on), line));
+            cursors.extend(in_turn(cursor.ranks.range(rank..).nth(1).filter(|_| goes_on), cursor));
         }
     }
 
@@ -165,101 +174,117 @@ impl<'a> Planner<'a> {
         self.booked_ahead >= BOOKINGS || self.calendar.work.is_spent()
     }
 
-    /// Books as many of the job's tasks as may run. Returns whether to go on to the next in its line.
-    fn book_job(&mut self, job: &'a Job, line: &mut Line<'a>) -> bool {
+    /// Books as many of the job's tasks as may run. Returns whether to continue with the next job
+    /// of its group.
+    fn book_job(&mut self, job: &'a Job, cursor: &mut GroupCursor<'a>) -> bool {
         if job.task_count() == 1 && self.bookings.contains_key(&job.id()) {
-            self.rebook(job, line);
+            self.rebook(job, cursor);
             return true;
         }
         for _ in 0..self.unbooked_tasks(job) {
-            let (state, holdings) = (self.state, self.holdings.clone());
-            let Ok(permit) = Permit::new(state, job, &line.group.demand, line.partition, &holdings)
+            let state = self.state;
+            let tres_in_use = self.tres_in_use.clone();
+            let Ok(permit) =
+                StartPermit::new(state, job, &cursor.group.demand, cursor.partition, &tres_in_use)
             else {
                 return false;
             };
-            let is_deep = line.booked_ahead == BOOKINGS_PER_GROUP || self.is_spent();
-            let found = match permit
-                .place(&line.group.demand, |it| (!is_deep).then(|| self.earliest(job, it, line))?)
-            {
+            let is_deep = cursor.booked_ahead == BOOKINGS_PER_GROUP || self.is_spent();
+            let found = match permit.place(&cursor.group.demand, |demand| {
+                (!is_deep).then(|| self.earliest(job, demand, cursor))?
+            }) {
                 Ok(Some(found)) => found,
                 Ok(None) => {
-                    self.fence(line, is_deep);
+                    self.fence(cursor, is_deep);
                     return false;
                 }
                 Err(_) => return false,
             };
-            line.not_before = found.slot.span.start;
-            let is_ahead = usize::from(line.not_before > state.now());
-            line.booked_ahead += is_ahead;
+            cursor.not_before = found.slot.span.start;
+            let is_ahead = usize::from(cursor.not_before > state.now());
+            cursor.booked_ahead += is_ahead;
             self.booked_ahead += is_ahead;
-            self.count(job, line, &found.slot);
-            self.book(job, line, found);
+            self.count(job, cursor, &found.slot);
+            self.book(job, cursor, found);
         }
         true
     }
 
     fn unbooked_tasks(&self, job: &Job) -> u32 {
         let booked = |counts: &BTreeMap<JobId, u32>, id| counts.get(&id).copied().unwrap_or(0);
-        let ready = if dependency::is_by_task(job) { 1 } else { job.task_count() };
-        let room = throttle_room(self.state, job) - booked(&self.array_booked, job.family());
+        let ready = if is_by_task(job) { 1 } else { job.task_count() };
+        let room = throttle_room(self.state, job) - booked(&self.array_booked, job.submitted_id());
         room.min(ready - booked(&self.tasks_booked, job.id()))
     }
 
-    fn count(&mut self, job: &Job, line: &Line, slot: &Slot) {
-        let partition = line.partition;
+    fn count(&mut self, job: &Job, cursor: &GroupCursor, slot: &BookedSlot) {
+        let partition = cursor.partition;
         *self.tasks_booked.entry(job.id()).or_default() += 1;
-        *self.array_booked.entry(job.family()).or_default() += 1;
+        *self.array_booked.entry(job.submitted_id()).or_default() += 1;
         let scopes =
             self.state.scopes(job.uid(), &job.spec, std::slice::from_ref(&partition.config.name));
         if !scopes.is_empty() {
-            let bill = Bill::placed(self.state, &job.spec, partition, &slot.portions);
+            let bill = JobBill::placed(self.state, &job.spec, partition, &slot.portions);
             let now = self.state.now();
-            let expiry = now + line.group.demand.time_limit_from(now).horizon();
-            let held =
-                Held::running(bill.tres.clone(), bill.nodes.iter().copied(), bill.rate(), expiry);
-            self.holdings.add(scopes, &held);
+            let expiry = now + cursor.group.demand.time_limit_from(now).horizon();
+            let held = ScopeTres::running(
+                bill.tres.clone(),
+                bill.nodes.iter().copied(),
+                bill.rate(),
+                expiry,
+            );
+            self.tres_in_use.add(scopes, &held);
         }
     }
 
     /// A job that is booked in another of its partitions moves to this one if it starts sooner here.
-    fn rebook(&mut self, job: &'a Job, line: &Line<'a>) {
-        let (state, demand) = (self.state, &line.group.demand);
+    fn rebook(&mut self, job: &'a Job, cursor: &GroupCursor<'a>) {
+        let state = self.state;
+        let demand = &cursor.group.demand;
         let is_ahead = |it: &&Booking| it.slot.span.start > state.now();
         let Some(old) = self.bookings.get(&job.id()).filter(is_ahead).map(|it| it.slot.clone())
         else {
             return;
         };
-        let Ok(permit) = Permit::new(state, job, demand, line.partition, state.holdings()) else {
+        let Ok(permit) =
+            StartPermit::new(state, job, demand, cursor.partition, state.tres_in_use())
+        else {
             return;
         };
         self.calendar.cancel(job.id(), &old);
-        match permit.place(demand, |demand| self.earliest(job, demand, line)) {
+        match permit.place(demand, |demand| self.earliest(job, demand, cursor)) {
             Ok(Some(found)) if found.slot.span.start < old.span.start => {
                 self.bookings.remove(&job.id());
-                self.book(job, line, found);
+                self.book(job, cursor, found);
             }
             _ => self.calendar.book(job.id(), demand, &old),
         }
     }
 
-    /// A job that may displace others does so only if it cannot start without. If it cannot start even
-    /// so, it is booked as if they were not there.
-    fn earliest(&mut self, job: &'a Job, demand: &Demand, line: &Line) -> Option<Displacement<'a>> {
-        let (state, partition) = (self.state, line.partition);
-        let tenant = line.group.tenant;
-        let from = line
+    /// Finds the job's earliest slot. A job preempts others only if it cannot start now otherwise.
+    /// If it cannot start now even so, it is booked as if its preemptees were not running.
+    fn earliest(
+        &mut self,
+        job: &'a Job,
+        demand: &JobDemand,
+        cursor: &GroupCursor,
+    ) -> Option<PreemptingSlot<'a>> {
+        let state = self.state;
+        let partition = cursor.partition;
+        let sharing = cursor.group.sharing;
+        let from = cursor
             .not_before
             .max(self.last_starts.get(&partition.index).copied().unwrap_or_default());
-        let (prey, alone) =
-            (self.prey(job, partition), |slot| Displacement { slot, victims: Vec::new() });
-        if !prey.is_empty() && from == state.now() {
-            let found = self.calendar.try_at(demand, tenant, partition, from).map(alone);
+        let preemptees = self.preemptees(job, partition);
+        let alone = |slot| PreemptingSlot { slot, victims: Vec::new() };
+        if !preemptees.is_empty() && from == state.now() {
+            let found = self.calendar.try_at(demand, sharing, partition, from).map(alone);
             let found = found.or_else(|| {
-                displace(
+                choose_victims(
                     &mut self.calendar,
                     state,
-                    (demand, tenant, partition),
-                    &prey,
+                    (demand, sharing, partition),
+                    &preemptees,
                     &self.leaving,
                 )
             });
@@ -267,52 +292,60 @@ impl<'a> Planner<'a> {
                 return found;
             }
         }
-        self.calendar.absent = prey.iter().map(|job| job.id()).collect();
-        let slot = self.calendar.earliest(demand, tenant, partition, from);
+        self.calendar.absent = preemptees.iter().map(|job| job.id()).collect();
+        let slot = self.calendar.earliest(demand, sharing, partition, from);
         self.calendar.absent.clear();
         slot.map(alone)
     }
 
-    fn prey(&mut self, job: &'a Job, partition: &Partition) -> Rc<[&'a Job]> {
-        let (state, qos) = (self.state, &*job.spec.qos);
+    fn preemptees(&mut self, job: &'a Job, partition: &Partition) -> Rc<[&'a Job]> {
+        let state = self.state;
+        let qos = &*job.spec.qos;
         let find = || {
             let running =
                 (state.config().preempt_type() != PreemptType::None).then(|| state.running());
-            let mut prey = Vec::from_iter(running.into_iter().flatten());
-            prey.retain(|victim| preemption::terms(state, qos, partition, victim).is_some());
-            prey.sort_by_cached_key(|victim| preemption::worth(state, victim));
-            prey.into()
+            let mut preemptees = Vec::from_iter(running.into_iter().flatten());
+            preemptees.retain(|victim| preemption::terms(state, qos, partition, victim).is_some());
+            preemptees.sort_by_cached_key(|victim| preemption::preemptee_order(state, victim));
+            preemptees.into()
         };
-        self.prey.entry((partition.index, qos)).or_insert_with(find).clone()
+        self.preemptees.entry((partition.index, qos)).or_insert_with(find).clone()
     }
 
-    fn book(&mut self, job: &Job, line: &Line<'a>, Displacement { slot, victims }: Displacement) {
-        let (partition, victims) =
-            (line.partition, Vec::from_iter(victims.iter().map(|it| it.id())));
-        self.calendar.book(job.id(), &line.group.demand, &slot);
+    fn book(
+        &mut self,
+        job: &Job,
+        cursor: &GroupCursor<'a>,
+        PreemptingSlot { slot, victims }: PreemptingSlot,
+    ) {
+        let partition = cursor.partition;
+        let victims = Vec::from_iter(victims.iter().map(|it| it.id()));
+        self.calendar.book(job.id(), &cursor.group.demand, &slot);
         self.leaving.extend(&victims);
         if !self.state.config().backfill {
             self.last_starts.insert(partition.index, slot.span.start);
         }
         if slot.span.start == self.state.now() {
             let portions = slot.portions.clone();
-            self.starts.push_back(Start {
+            self.starts.push_back(PlannedStart {
                 job: job.id(),
                 partition: partition.index,
                 portions,
                 victims,
-                score: line.score,
+                score: cursor.score,
             });
         }
         self.bookings.entry(job.id()).or_insert(Booking { partition, slot });
     }
 
-    /// The rest of a line gets no bookings, so it keeps its nodes from the soonest that it could start:
-    /// after its last booking or, if it ran into another line's fence, from there.
-    fn fence(&mut self, line: &Line, is_deep: bool) {
-        let (&Line { partition, not_before, .. }, demand) = (line, &line.group.demand);
+    /// Keeps nodes for the rest of a group that gets no more bookings. They are kept from the
+    /// soonest that the group could start: its last booking, or the fence of another group that
+    /// stopped it.
+    fn fence(&mut self, cursor: &GroupCursor, is_deep: bool) {
+        let &GroupCursor { partition, not_before, .. } = cursor;
+        let demand = &cursor.group.demand;
         let in_reach = |node: NodeIndex| {
-            self.calendar.work.count(Chore::Sift, 1);
+            self.calendar.work.count(PlanWork::Filter, 1);
             self.in_service[node.0] && is_within(self.state, demand, node)
         };
         let from = match self.fenced_from {
@@ -326,31 +359,32 @@ impl<'a> Planner<'a> {
         self.fenced_from = Some(self.fenced_from.map_or(from, |fence| fence.min(from)));
     }
 
-    /// Books a job behind all others, past any fence, from the time that it may begin. A partition
-    /// that would not start it now is its last choice.
+    /// Books a job behind all others and past any fence, from the time that it may begin. A
+    /// partition whose rules would not start the job now is the last choice.
     fn book_last(&mut self, job: &Job) {
         let state = self.state;
         self.calendar.open_fences(&self.in_service);
-        self.calendar.work = Work::default();
+        self.calendar.work = PlanBudget::default();
         let reserved = state.reservation(&job.spec.reservation).map(|it| it.start_ms);
         let from = state.now().max(job.spec.begin_ms.max(reserved).map(Time).unwrap_or_default());
         let partitions =
             job.partitions().iter().filter_map(|name| state.layout().find_partition(name));
         let bookings = partitions.filter(|it| starts_jobs(it)).filter_map(|partition| {
-            let demand = Demand::new(&job.spec, &partition.config, state);
+            let demand = JobDemand::new(&job.spec, &partition.config, state);
             let is_barred = obstacle(&demand, partition, state).is_some()
-                || Permit::new(state, job, &demand, partition, state.holdings()).is_err();
-            let tenant = Tenant::new(job, Some(partition));
-            let slot = self.calendar.earliest(&demand, tenant, partition, from)?;
+                || StartPermit::new(state, job, &demand, partition, state.tres_in_use()).is_err();
+            let sharing = NodeSharing::new(job, Some(partition));
+            let slot = self.calendar.earliest(&demand, sharing, partition, from)?;
             Some((is_barred, Booking { partition, slot }))
         });
-        let first = bookings.min_by_key(|(is_barred, it)| (*is_barred, it.slot.span.start));
+        let first =
+            bookings.min_by_key(|(is_barred, booking)| (*is_barred, booking.slot.span.start));
         self.bookings.extend(first.map(|(_, booking)| (job.id(), booking)));
     }
 }
 
-impl AsRef<[Portion]> for Displacement<'_> {
-    fn as_ref(&self) -> &[Portion] {
+impl AsRef<[NodePortion]> for PreemptingSlot<'_> {
+    fn as_ref(&self) -> &[NodePortion] {
         &self.slot.portions
     }
 }

@@ -10,13 +10,14 @@ use muster_slurm::limits::{NODE_CPUS, STEPS_AT_ONCE};
 use muster_slurm::refusal::{Code, refuse, refuse_with};
 use muster_slurm::syntax::hostlist;
 
-use crate::state::Run;
+use crate::facts::JobRun;
 
-/// Refuses a step that could never fit with the reason, and one that does not fit now with `NodesBusy`.
+/// Places a step. A step that could never fit is refused with the reason, and a step that does not
+/// fit now with `NodesBusy`.
 pub fn place_step(
     config: &Config,
     job: &JobSpec,
-    run: &Run,
+    run: &JobRun,
     asked: &StepResources,
 ) -> Result<Vec<StepShare>, Refusal> {
     charge(Work::Entry, run.allocation.shares.len());
@@ -30,20 +31,20 @@ pub fn place_step(
             share.tasks = (share.cpus.len() as u32 / cpus_per_task.max(1)).max(1);
         }
     }
-    let mut wish = Wish::new(job, run, asked, required, &allowed)?;
-    wish.cpus_per_task = asked.cpus_per_task.or(inherited).unwrap_or(1);
-    if asked.cpus_per_task.is_none() && wish.fit(&allowed).is_err() {
-        // More tasks than the job planned for, each with fewer CPUs.
-        wish.cpus_per_task = 1;
+    let mut demand = StepDemand::new(job, run, asked, required, &allowed)?;
+    demand.cpus_per_task = asked.cpus_per_task.or(inherited).unwrap_or(1);
+    if asked.cpus_per_task.is_none() && demand.fit(&allowed).is_err() {
+        // The step has more tasks than the job planned for, so each task gets one CPU.
+        demand.cpus_per_task = 1;
     }
-    let alone = wish.fit(&allowed).map_err(refuse)?;
+    let alone = demand.fit(&allowed).map_err(refuse)?;
     check_tasks(config, alone.iter().map(|share| u64::from(share.tasks)).sum(), alone.len())?;
     let shares = if asked.overlap {
         alone
     } else {
-        wish.fit(&left(run, &allowed, wish.is_exact())).or(Err(refuse(Code::NodesBusy)))?
+        demand.fit(&left(run, &allowed, demand.is_exact())).or(Err(refuse(Code::NodesBusy)))?
     };
-    if is_crowded(run, &shares) {
+    if is_at_limit(run, &shares) {
         Err(refuse(Code::NodesBusy))
     } else {
         Ok(rank(shares, run, asked.plane))
@@ -58,9 +59,9 @@ fn check_tasks(config: &Config, tasks: u64, nodes: usize) -> Result<(), Refusal>
     }
 }
 
-/// Whether one of these nodes runs as many of the job's steps as it may. Each takes a process, and
-/// descriptors, that no limit of the job's counts.
-fn is_crowded(run: &Run, shares: &[Share]) -> bool {
+/// Whether one of these nodes already runs the most steps of this job that it may. Each step takes
+/// a process and descriptors that none of the job's limits count.
+fn is_at_limit(run: &JobRun, shares: &[Share]) -> bool {
     if run.steps.len() < STEPS_AT_ONCE {
         return false;
     }
@@ -72,7 +73,8 @@ fn is_crowded(run: &Run, shares: &[Share]) -> bool {
     places.any(|place| counts[place] >= STEPS_AT_ONCE + run.allocation.shares[place].cpus.len())
 }
 
-/// As in Slurm, a step with CPUs for each task and no count of tasks has as many as fit. Gives those CPUs.
+/// As in Slurm, a step with CPUs per task and no count of tasks gets as many tasks as fit. Returns
+/// the CPUs per task of such a step.
 fn fills_with(job: &JobSpec, asked: &StepResources) -> Option<u32> {
     let uncounted = job.resources.as_ref().filter(|job| job.tasks.or(job.tasks_per_node).is_none());
     let cpus_per_task = asked.cpus_per_task.or(uncounted.and_then(|job| job.cpus_per_task));
@@ -80,13 +82,14 @@ fn fills_with(job: &JobSpec, asked: &StepResources) -> Option<u32> {
 }
 
 /// How many nodes are required, and the job's shares that the step may use, the required ones first.
-fn nodes(run: &Run, asked: &StepResources) -> Result<(usize, Vec<Share>), Refusal> {
+fn nodes(run: &JobRun, asked: &StepResources) -> Result<(usize, Vec<Share>), Refusal> {
     let expand = |hosts| {
         hostlist::expand(hosts)
             .map(BTreeSet::from_iter)
             .map_err(|error| refuse_with(Code::InvalidNodeName, error.to_string()))
     };
-    let (required, excluded) = (expand(&asked.required_nodes)?, expand(&asked.excluded_nodes)?);
+    let required = expand(&asked.required_nodes)?;
+    let excluded = expand(&asked.excluded_nodes)?;
     let allowed = run
         .allocation
         .shares
@@ -98,15 +101,15 @@ fn nodes(run: &Run, asked: &StepResources) -> Result<(usize, Vec<Share>), Refusa
     if first.len() < required.len() {
         return Err(refuse(Code::NoSuchNodes));
     }
-    // A list with no count of nodes is the whole of them.
+    // A node list without a count of nodes means exactly those nodes.
     if required.is_empty() || asked.max_nodes.or(asked.min_nodes) > Some(required.len() as u32) {
         first.extend(rest);
     }
     Ok((required.len(), first))
 }
 
-/// What is left of each share by the steps that hold what they use.
-fn left(run: &Run, shares: &[Share], is_exact: bool) -> Vec<Share> {
+/// What the running steps leave of each share. Steps with `--overlap` take nothing.
+fn left(run: &JobRun, shares: &[Share], is_exact: bool) -> Vec<Share> {
     let mut left: BTreeMap<_, _> =
         shares.iter().map(|share| (&*share.node, share.clone())).collect();
     for step in run.steps.values() {
@@ -118,7 +121,8 @@ fn left(run: &Run, shares: &[Share], is_exact: bool) -> Vec<Share> {
             let Some(share) = left.get_mut(&*held.node) else { continue };
             share.cpus.retain(|cpu| is_exact && held.cpus.binary_search(cpu).is_err());
             share.gpus.retain(|gpu| asked.gpus.is_none() || held.gpus.binary_search(gpu).is_err());
-            // A share of 0 has uncounted memory, so one that is used up keeps 1.
+            // A share with 0 MiB means that memory is not counted, so a share that is used up keeps
+            // 1 MiB.
             share.memory_mib =
                 share.memory_mib.saturating_sub(held.memory_mib).max(share.memory_mib.min(1));
         }
@@ -126,33 +130,33 @@ fn left(run: &Run, shares: &[Share], is_exact: bool) -> Vec<Share> {
     shares.iter().filter_map(|share| left.remove(&*share.node)).collect()
 }
 
-struct Wish<'a> {
+struct StepDemand<'a> {
     asked: &'a StepResources,
     required: usize,
-    /// It takes as many nodes as it can.
+    /// The step takes as many nodes in this range as it can.
     nodes: std::ops::RangeInclusive<usize>,
-    tasks: Tasks,
+    tasks: StepTaskCount,
     cpus_per_task: u32,
 }
 
 #[derive(Clone, Copy)]
-enum Tasks {
+enum StepTaskCount {
     InAll(u32),
     OnEachNode(u32),
-    /// As many on each node as its share says.
+    /// Each node gets as many tasks as the job's share there has.
     AsPlanned,
 }
 
-impl<'a> Wish<'a> {
+impl<'a> StepDemand<'a> {
     fn new(
         job: &JobSpec,
-        run: &Run,
+        run: &JobRun,
         asked: &'a StepResources,
         required: usize,
         allowed: &[Share],
     ) -> Result<Self, Refusal> {
-        let (least, most) =
-            (asked.min_nodes.map(|count| count as usize), asked.max_nodes.or(asked.min_nodes));
+        let least = asked.min_nodes.map(|count| count as usize);
+        let most = asked.max_nodes.or(asked.min_nodes);
         if let Some(least) = least.filter(|least| *least > run.allocation.shares.len()) {
             let detail =
                 format!("Only allocated {} nodes asked for {least}", run.allocation.shares.len());
@@ -161,23 +165,25 @@ impl<'a> Wish<'a> {
         let most = most.map_or(allowed.len(), |most| allowed.len().min(most as usize));
         let planned_evenly = job.resources.as_ref().is_some_and(|job| job.tasks_per_node.is_some());
         let tasks = match (asked.tasks, asked.tasks_per_node) {
-            (Some(tasks), _) => Tasks::InAll(tasks),
-            (None, Some(each)) => Tasks::OnEachNode(each),
-            (None, None) if fills_with(job, asked).is_some() => Tasks::AsPlanned,
+            (Some(tasks), _) => StepTaskCount::InAll(tasks),
+            (None, Some(each)) => StepTaskCount::OnEachNode(each),
+            (None, None) if fills_with(job, asked).is_some() => StepTaskCount::AsPlanned,
             (None, None)
                 if least.is_none() || planned_evenly || most == run.allocation.shares.len() =>
             {
-                Tasks::AsPlanned
+                StepTaskCount::AsPlanned
             }
-            (None, None) => Tasks::OnEachNode(1),
+            (None, None) => StepTaskCount::OnEachNode(1),
         };
         let nodes = match tasks {
-            Tasks::InAll(tasks) => {
+            StepTaskCount::InAll(tasks) => {
                 least.unwrap_or(1).min(tasks as usize)..=most.min(tasks as usize)
             }
-            Tasks::OnEachNode(_) | Tasks::AsPlanned => least.unwrap_or(most).max(1)..=most,
+            StepTaskCount::OnEachNode(_) | StepTaskCount::AsPlanned => {
+                least.unwrap_or(most).max(1)..=most
+            }
         };
-        // A list that is longer than the step is wide is one to choose from.
+        // If the list has more nodes than the step takes, the step chooses among them.
         let required = if required > *nodes.end() { 0 } else { required };
         Ok(Self { asked, required, nodes, tasks, cpus_per_task: 1 })
     }
@@ -187,7 +193,8 @@ impl<'a> Wish<'a> {
     }
 
     fn fit(&self, room: &[Share]) -> Result<Vec<Share>, Code> {
-        let (mut offers, mut shortfall) = (Vec::new(), Code::NoSuchNodes);
+        let mut offers = Vec::new();
+        let mut shortfall = Code::NoSuchNodes;
         for (index, share) in room.iter().enumerate() {
             match self.capacity(share) {
                 Ok(capacity) => offers.push((share, capacity)),
@@ -200,25 +207,28 @@ impl<'a> Wish<'a> {
         }
         let width = offers.len().min(*self.nodes.end());
         let holds = |offers: &[(&Share, u32)]| match self.tasks {
-            Tasks::InAll(tasks) => {
+            StepTaskCount::InAll(tasks) => {
                 offers[..width].iter().map(|(_, capacity)| capacity).sum::<u32>() >= tasks
             }
-            Tasks::OnEachNode(_) | Tasks::AsPlanned => true,
+            StepTaskCount::OnEachNode(_) | StepTaskCount::AsPlanned => true,
         };
         if !holds(&offers) {
             offers[self.required..].sort_by_key(|(_, capacity)| std::cmp::Reverse(*capacity));
         }
         let (room, capacities): (Vec<_>, Vec<_>) = offers[..width].iter().copied().unzip();
         let tasks = match self.tasks {
-            Tasks::InAll(tasks) => deal(tasks, &capacities).ok_or(Code::TooManyCpus)?,
-            Tasks::OnEachNode(_) | Tasks::AsPlanned => capacities,
+            StepTaskCount::InAll(tasks) => {
+                round_robin(tasks, &capacities).ok_or(Code::TooManyCpus)?
+            }
+            StepTaskCount::OnEachNode(_) | StepTaskCount::AsPlanned => capacities,
         };
         let gpus = match self.asked.gpus.as_ref().filter(|gpus| gpus.per() == gpu_request::Per::Job)
         {
-            Some(gpus) => {
-                deal(gpus.count, &Vec::from_iter(room.iter().map(|share| share.gpus.len() as u32)))
-                    .ok_or(Code::InvalidGres)?
-            }
+            Some(gpus) => round_robin(
+                gpus.count,
+                &Vec::from_iter(room.iter().map(|share| share.gpus.len() as u32)),
+            )
+            .ok_or(Code::InvalidGres)?,
             None => vec![0; width],
         };
         room.into_iter()
@@ -231,12 +241,15 @@ impl<'a> Wish<'a> {
     /// The most tasks that the step could put in this room.
     fn capacity(&self, room: &Share) -> Result<u32, Code> {
         let (least, most) = match self.tasks {
-            Tasks::InAll(tasks) => (1, self.asked.tasks_per_node.unwrap_or(tasks).min(NODE_CPUS)),
-            Tasks::OnEachNode(each) => (each, each),
-            Tasks::AsPlanned => (room.tasks, room.tasks),
+            StepTaskCount::InAll(tasks) => {
+                (1, self.asked.tasks_per_node.unwrap_or(tasks).min(NODE_CPUS))
+            }
+            StepTaskCount::OnEachNode(each) => (each, each),
+            StepTaskCount::AsPlanned => (room.tasks, room.tasks),
         };
         self.need(room, least, 0)?;
-        let (mut fitting, mut too_many) = (least, most.max(least) + 1);
+        let mut fitting = least;
+        let mut too_many = most.max(least) + 1;
         while fitting + 1 < too_many {
             match fitting.midpoint(too_many) {
                 tasks if self.need(room, tasks, 0).is_ok() => fitting = tasks,
@@ -288,12 +301,13 @@ impl<'a> Wish<'a> {
     }
 }
 
-/// Deals `count` things round the places, one at a time, passing over those that are full.
-fn deal(count: u32, capacities: &[u32]) -> Option<Vec<u32>> {
+/// Deals out `count` items one at a time, skipping the positions that have reached their capacity.
+fn round_robin(count: u32, capacities: &[u32]) -> Option<Vec<u32>> {
     let room: u64 = capacities.iter().copied().map(u64::from).sum();
     (u64::from(count) <= room).then(|| charge(Work::Item, count as usize))?;
     let mut dealt = vec![0; capacities.len()];
-    let (mut open, mut left) = (Vec::from_iter(0..capacities.len()), count as usize);
+    let mut open = Vec::from_iter(0..capacities.len());
+    let mut left = count as usize;
     while left > 0 {
         open.retain(|place| dealt[*place] < capacities[*place]);
 
@@ -304,11 +318,12 @@ fn deal(count: u32, capacities: &[u32]) -> Option<Vec<u32>> {
 }
 
 /// Puts the shares in the job's order, and numbers their tasks `plane` at a time.
-fn rank(mut shares: Vec<Share>, run: &Run, plane: u32) -> Vec<StepShare> {
+fn rank(mut shares: Vec<Share>, run: &JobRun, plane: u32) -> Vec<StepShare> {
     let order: BTreeMap<_, _> = run.nodes().zip(0..).collect();
     shares.sort_by_key(|share| order.get(&*share.node));
     let total = shares.iter().map(|share| share.tasks).sum();
-    let (mut unranked, mut ranks) = (0..total, vec![Vec::new(); shares.len()]);
+    let mut unranked = 0..total;
+    let mut ranks = vec![Vec::new(); shares.len()];
     charge(Work::Item, unranked.len());
     let mut open = Vec::from_iter(shares.iter().map(|share| share.tasks as usize).zip(&mut ranks));
     while !open.is_empty() {

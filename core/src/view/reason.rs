@@ -11,32 +11,34 @@ use muster_proto::v1::{Hold, JobState, Reservation, outcome};
 use muster_slurm::syntax::hostlist;
 use muster_slurm::units::{JobId, Minutes, Time};
 
-use super::Presence;
-use crate::policy::priority::Priorities;
-use crate::schedule::reserved::{self, barrier, is_maintenance, is_open, is_within};
-use crate::schedule::{
-    Demand, Group, Obstacle, Permit, Portion, Rank, Veto, Wait, dependency, fits_idle,
-    has_licenses, obstacle, place, wait,
+use super::given_lists::GivenLists;
+use super::soft_state::PresenceByNode;
+use crate::facts::{Job, JobEnd, JobPhase};
+use crate::index::{
+    GroupRank, JobDemand, NodeIndex, NodePortion, Partition, PartitionObstacle, QueueGroup,
+    WaitReason, barrier, fits_idle, is_maintenance, is_open, is_within, obstacle, place, reserved,
 };
-use crate::state::{End, Job, NodeIndex, Partition, Phase, State};
+use crate::policy::priority::Priorities;
+use crate::schedule::{PolicyVeto, StartPermit, has_licenses};
+use crate::state::State;
 
-/// Of each kind of finding. One may list every node.
+/// The most entries in each of the larger caches. One entry may list every node.
 const REMEMBERED: usize = 4096;
 const NODES_UNAVAILABLE: &str =
     "Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions";
 
 /// What keeps a job out of a partition, other than the jobs that are on its nodes or ahead of it.
-pub(super) enum Barrier<'a> {
+pub(super) enum PartitionBarrier<'a> {
     Closed(PartitionState),
-    Obstacle(Obstacle),
-    Veto(Veto<'a>),
+    Obstacle(PartitionObstacle),
+    Veto(PolicyVeto<'a>),
     Reserved(Option<&'a Reservation>),
-    /// With those that it requires, as a host list.
+    /// Holds the required nodes that are unavailable, as a host list.
     Unavailable(String),
 }
 
-impl Barrier<'_> {
-    fn reason(self, demand: &Demand) -> String {
+impl PartitionBarrier<'_> {
+    fn reason(self, demand: &JobDemand) -> String {
         let reason = match self {
             Self::Closed(PartitionState::Down) => "PartitionDown",
             Self::Closed(_) => "PartitionInactive",
@@ -55,75 +57,75 @@ impl Barrier<'_> {
     }
 }
 
-pub(super) struct Reasons<'a> {
+pub(super) struct PendingReasons<'a> {
     state: &'a State,
-    presence: &'a Presence,
+    presence: &'a PresenceByNode,
     now: Time,
-    pub findings: Findings,
+    pub cache: ViewCache,
 }
 
-/// What has been worked out for some jobs and holds for others, at one moment of one state.
-pub struct Findings {
+/// Results that were worked out for some jobs and hold for others, at one moment of one state.
+pub struct ViewCache {
     pub(super) priorities: Priorities,
-    pub(super) lists: super::given_lists::GivenLists,
+    pub(super) lists: GivenLists,
     /// By partition and reservation: the job that the next free resources go to.
     first_in_line: BTreeMap<(usize, String), Option<JobId>>,
-    /// By partition.
-    barriers: BTreeMap<(usize, Group), Option<String>>,
-    /// By partition.
-    placements: RefCell<BTreeMap<(usize, Room, Demand), Option<Placement>>>,
-    /// By node.
+    /// Keyed by the partition's index and the group.
+    barriers: BTreeMap<(usize, QueueGroup), Option<String>>,
+    /// Keyed first by the partition's index.
+    placements: RefCell<BTreeMap<(usize, NodeAvailability, JobDemand), Option<Placement>>>,
+    /// Indexed by node.
     in_service: OnceCell<Vec<OnceCell<bool>>>,
 }
 
-type Placement = Arc<[Portion]>;
+type Placement = Arc<[NodePortion]>;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Room {
+enum NodeAvailability {
     Free,
     Idle,
 }
 
-impl Findings {
+impl ViewCache {
     pub fn new(now: Time) -> Self {
-        let (lists, first_in_line, barriers, placements, in_service) = Default::default();
         Self {
             priorities: Priorities::new(now),
-            lists,
-            first_in_line,
-            barriers,
-            placements,
-            in_service,
+            lists: GivenLists::default(),
+            first_in_line: BTreeMap::new(),
+            barriers: BTreeMap::new(),
+            placements: RefCell::default(),
+            in_service: OnceCell::new(),
         }
     }
 }
 
-impl<'a> Reasons<'a> {
-    pub fn new(state: &'a State, presence: &'a Presence, now: Time) -> Self {
-        Self { state, presence, now, findings: Findings::new(now) }
+impl<'a> PendingReasons<'a> {
+    pub fn new(state: &'a State, presence: &'a PresenceByNode, now: Time) -> Self {
+        Self { state, presence, now, cache: ViewCache::new(now) }
     }
 
     pub fn of(&mut self, job: &Job) -> String {
         let reason = match &job.phase {
-            Phase::Running(_) => held(job.hold),
-            Phase::Ended(end) => ended(job, end),
-            Phase::Pending => match wait(self.state, job) {
+            JobPhase::Running(_) => held(job.hold),
+            JobPhase::Ended(end) => ended(job, end),
+            JobPhase::Pending => match self.state.eligibility(job) {
                 Ok(_) => return self.queued(job),
-                Err(Wait::Held) => held(job.hold),
-                Err(Wait::Dependency(_)) if dependency::is_hopeless(self.state, job) => {
+                Err(WaitReason::Held) => held(job.hold),
+                Err(WaitReason::Dependency(_)) if self.state.is_never_satisfied(job) => {
                     "DependencyNeverSatisfied"
                 }
-                Err(Wait::Dependency(_)) => "Dependency",
-                Err(Wait::Begin(_)) => "BeginTime",
-                Err(Wait::Reservation(_)) => "Reservation",
-                Err(Wait::NoReservation) => "ReservationDeleted",
-                Err(Wait::Throttle) => "JobArrayTaskLimit",
+                Err(WaitReason::Dependency(_)) => "Dependency",
+                Err(WaitReason::Begin(_)) => "BeginTime",
+                Err(WaitReason::Reservation(_)) => "Reservation",
+                Err(WaitReason::NoReservation) => "ReservationDeleted",
+                Err(WaitReason::Throttle) => "JobArrayTaskLimit",
             },
         };
         reason.to_owned()
     }
 
-    /// The reason in the first partition where the job is in line, or else in its first.
+    /// The reason in the first partition where nothing bars the job, or else in the job's first
+    /// partition.
     fn queued(&mut self, job: &Job) -> String {
         let layout = self.state.layout();
         let mut first = None;
@@ -142,109 +144,133 @@ impl<'a> Reasons<'a> {
     fn barrier_of_group(&mut self, job: &Job, partition: &Partition) -> Option<String> {
         let key = (
             partition.index,
-            Group::new(job, partition, Demand::new(&job.spec, &partition.config, self.state)),
+            QueueGroup::new(
+                job,
+                partition,
+                JobDemand::new(&job.spec, &partition.config, self.state),
+            ),
         );
-        if let Some(known) = self.findings.barriers.get(&key) {
+        if let Some(known) = self.cache.barriers.get(&key) {
             return known.clone();
         }
         let found = self.barred(job, &key.1.demand, partition).map(|it| it.reason(&key.1.demand));
-        if self.findings.barriers.len() == REMEMBERED {
-            self.findings.barriers.clear();
+        if self.cache.barriers.len() == REMEMBERED {
+            self.cache.barriers.clear();
         }
-        self.findings.barriers.insert(key, found.clone());
+        self.cache.barriers.insert(key, found.clone());
         found
     }
 
     pub fn barred<'b>(
         &self,
         job: &'b Job,
-        demand: &Demand,
+        demand: &JobDemand,
         partition: &'b Partition,
-    ) -> Option<Barrier<'b>>
+    ) -> Option<PartitionBarrier<'b>>
     where
         'a: 'b,
     {
         Some(match (partition.config.state(), obstacle(demand, partition, self.state)) {
             (closed @ (PartitionState::Down | PartitionState::Inactive), _) => {
-                Barrier::Closed(closed)
+                PartitionBarrier::Closed(closed)
             }
-            (_, Some(obstacle)) if obstacle != Obstacle::Licenses => Barrier::Obstacle(obstacle),
-            _ if let Some(veto) = self.veto(job, demand, partition) => Barrier::Veto(veto),
-            _ if !has_licenses(self.state, demand) => Barrier::Obstacle(Obstacle::Licenses),
+            (_, Some(obstacle)) if obstacle != PartitionObstacle::Licenses => {
+                PartitionBarrier::Obstacle(obstacle)
+            }
+            _ if let Some(veto) = self.veto(job, demand, partition) => PartitionBarrier::Veto(veto),
+            _ if !has_licenses(self.state, demand) => {
+                PartitionBarrier::Obstacle(PartitionObstacle::Licenses)
+            }
             _ if self.has_nodes(demand, partition) => return None,
             _ => self.missing_nodes(demand, partition),
         })
     }
 
-    fn missing_nodes(&self, demand: &Demand, partition: &Partition) -> Barrier<'a> {
-        let (state, span) = (self.state, reserved::span(self.state, demand, self.now));
+    fn missing_nodes(&self, demand: &JobDemand, partition: &Partition) -> PartitionBarrier<'a> {
+        let state = self.state;
+        let span = reserved::span(self.state, demand, self.now);
         let in_reach = |node| self.in_service(node) && is_within(state, demand, node);
         if fits_idle(demand, partition, state, in_reach) {
             let barriers =
                 partition.nodes.iter().filter_map(|it| barrier(state, demand, *it, &span));
-            return Barrier::Reserved(barriers.max_by_key(|it| is_maintenance(it)));
+            return PartitionBarrier::Reserved(barriers.max_by_key(|it| is_maintenance(it)));
         }
         let missing = demand.required.iter().filter(|node| !self.in_service(**node));
-        Barrier::Unavailable(hostlist::fold(missing.map(|node| &state.layout().node(*node).name)))
+        PartitionBarrier::Unavailable(hostlist::fold(
+            missing.map(|node| &state.layout().node(*node).name),
+        ))
     }
 
     fn first_in_line(&mut self, partition: &Partition, reservation: &str) -> Option<JobId> {
-        let (state, key) = (self.state, (partition.index, reservation.to_owned()));
-        if !self.findings.first_in_line.contains_key(&key) {
+        let state = self.state;
+        let key = (partition.index, reservation.to_owned());
+        if !self.cache.first_in_line.contains_key(&key) {
             let groups = state
                 .queue(partition)
                 .groups()
                 .filter(|(it, _)| it.demand.reservation == reservation);
-            let turn = |group, rank: &Rank| {
-                rank.turn(state, Some(&self.findings.priorities), partition, group)
+            let turn = |group, rank: &GroupRank| {
+                rank.turn(state, Some(&self.cache.priorities), partition, group)
             };
-            let heads =
+            let group_fronts =
                 groups.filter_map(|(group, ranks)| Some((turn(group, ranks.get_min()?)?, group)));
-            let mut heads = BinaryHeap::from_iter(heads.map(Reverse));
-            let first = std::iter::from_fn(|| Some(heads.pop()?.0)).find(|(turn, group)| {
+            let mut group_fronts = BinaryHeap::from_iter(group_fronts.map(Reverse));
+            let first = std::iter::from_fn(|| Some(group_fronts.pop()?.0)).find(|(turn, group)| {
                 state
                     .job(turn.rank.job)
                     .is_some_and(|job| self.barred(job, &group.demand, partition).is_none())
             });
-            self.findings.first_in_line.insert(key.clone(), first.map(|(turn, _)| turn.rank.job));
+            self.cache.first_in_line.insert(key.clone(), first.map(|(turn, _)| turn.rank.job));
         }
-        self.findings.first_in_line[&key]
+        self.cache.first_in_line[&key]
     }
 
-    /// A limit on what the job asks for or, failing that, on what it would be given: now or, if
-    /// there is no room, on idle nodes.
-    fn veto<'b>(&self, job: &'b Job, demand: &Demand, partition: &'b Partition) -> Option<Veto<'b>>
+    /// Checks the limits against the job's request, and then against its placement: on free
+    /// resources if it fits there, and otherwise on idle nodes.
+    fn veto<'b>(
+        &self,
+        job: &'b Job,
+        demand: &JobDemand,
+        partition: &'b Partition,
+    ) -> Option<PolicyVeto<'b>>
     where
         'a: 'b,
     {
-        let permit = match Permit::new(self.state, job, demand, partition, self.state.holdings()) {
-            Ok(permit) => Some(permit).filter(Permit::has_limits)?,
-            Err(veto) => return Some(veto),
-        };
-        let has_room = self.placement(demand, partition, Room::Free).is_some();
-        let room = if has_room { Room::Free } else { Room::Idle };
+        let permit =
+            match StartPermit::new(self.state, job, demand, partition, self.state.tres_in_use()) {
+                Ok(permit) => Some(permit).filter(StartPermit::has_limits)?,
+                Err(veto) => return Some(veto),
+            };
+        let has_room = self.placement(demand, partition, NodeAvailability::Free).is_some();
+        let room = if has_room { NodeAvailability::Free } else { NodeAvailability::Idle };
         permit.place(demand, |demand| self.placement(demand, partition, room)).err()
     }
 
-    /// What the job would be given. Time has no bearing on that.
-    fn placement(&self, demand: &Demand, partition: &Partition, room: Room) -> Option<Placement> {
-        let (state, least) = (self.state, demand.least().cpus);
+    /// The placement that the job would get. The time limit and the deadline have no effect on it.
+    fn placement(
+        &self,
+        demand: &JobDemand,
+        partition: &Partition,
+        room: NodeAvailability,
+    ) -> Option<Placement> {
+        let state = self.state;
+        let least = demand.least().cpus;
         let load = |node| match room {
-            Room::Free => state.room_for(least, node),
-            Room::Idle => Some(state.layout().capacity(node).clone()),
+            NodeAvailability::Free => state.room_for(least, node),
+            NodeAvailability::Idle => Some(state.layout().capacity(node).clone()),
         };
         let open = |node| load(node).filter(|_| self.in_service(node));
         let find = || place(demand, partition, state, open).map(Placement::from);
-        let timeless = Demand { time_limit: Minutes(0), deadline: None, ..demand.clone() };
+        let timeless = JobDemand { time_limit: Minutes(0), deadline: None, ..demand.clone() };
         let key = (partition.index, room, timeless);
-        let mut placements = self.findings.placements.borrow_mut();
+        let mut placements = self.cache.placements.borrow_mut();
         if placements.len() == REMEMBERED {
             placements.clear();
         }
         placements.entry(key).or_insert_with(find).clone()
     }
 
-    fn has_nodes(&self, demand: &Demand, partition: &Partition) -> bool {
+    fn has_nodes(&self, demand: &JobDemand, partition: &Partition) -> bool {
         let span = reserved::span(self.state, demand, self.now);
         let open = |node| self.in_service(node) && is_open(self.state, demand, node, &span);
         fits_idle(demand, partition, self.state, open)
@@ -252,7 +278,7 @@ impl<'a> Reasons<'a> {
 
     pub fn in_service(&self, node: NodeIndex) -> bool {
         let unknown = || vec![OnceCell::new(); self.state.config().nodes.len()];
-        *self.findings.in_service.get_or_init(unknown)[node.0].get_or_init(|| {
+        *self.cache.in_service.get_or_init(unknown)[node.0].get_or_init(|| {
             let name = &self.state.layout().node(node).name;
             self.state.outage(name).is_none()
                 && self.presence.get(name).is_some_and(|heard| heard.responding)
@@ -271,7 +297,7 @@ fn held(hold: Hold) -> &'static str {
     }
 }
 
-fn ended(job: &Job, end: &End) -> &'static str {
+fn ended(job: &Job, end: &JobEnd) -> &'static str {
     let never_ran = end.outcome.as_ref().is_some_and(|it| it.kind() == outcome::Kind::JobFault);
     match (end.state, end.stop.as_ref().map(|stop| stop.cause())) {
         (JobState::Failed, _) if never_ran => "JobLaunchFailure",

@@ -1,24 +1,23 @@
-//! Takes out of a job's record, events and orders what they say of another job that `PrivateData`
-//! hides: which job preempted it, and which array holds a task that it waits for. The reason for
-//! which a node is drained may name a job too.
+//! Removes references to jobs that `PrivateData` hides from another job's view and orders: the job
+//! that preempted it, and the array of a task that it waits for. A drained node's reason may name a
+//! job too.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use muster_proto::v1::event::Kind;
-use muster_proto::v1::{Condition, Diagnostics, JobSpec, JobView, LoggedEvent, Outage, order};
+use muster_proto::v1::{Condition, Diagnostics, JobSpec, JobView, Outage, order};
 use muster_slurm::syntax::dependency;
 use muster_slurm::units::{JobId, Unit};
 
-use super::Sight;
-use crate::schedule::dependency::unmet;
-use crate::state::{Job, State};
+use crate::facts::Job;
+use crate::policy::privacy::PrivacyFilter;
+use crate::state::State;
 
-/// How `decide::ended` begins the reason for which it drains a node.
+/// The start of the reason for which `decide::ended` drains a node.
 const LAUNCH_FAILED: &str = "Job launch failed";
 
-impl Sight<'_> {
-    /// `find` gives a job that is live or has ended.
+impl PrivacyFilter<'_> {
+    /// `find` looks up a live or ended job.
     pub fn redact_job(&self, view: &mut JobView, find: impl Fn(JobId) -> Option<Arc<Job>>) {
         if !self.hidden.jobs {
             return;
@@ -30,7 +29,7 @@ impl Sight<'_> {
             let any = job.dependency.as_ref().is_some_and(|dependency| dependency.any);
             let left = self.unmet(job).into_iter().map(|(condition, has_failed)| {
                 let id = JobId(condition.job);
-                let is_array = self.state.array(id).is_some() && self.sees_family(id);
+                let is_array = self.state.array(id).is_some() && self.sees_job_or_array(id);
                 dependency::format(&condition, is_array)
                     + if has_failed { "(failed)" } else { "(unfulfilled)" }
             });
@@ -38,53 +37,31 @@ impl Sight<'_> {
         }
     }
 
-    /// `find` gives a job that is live or has ended.
-    pub fn redact_event(&self, logged: &mut LoggedEvent, find: impl Fn(JobId) -> Option<Arc<Job>>) {
-        let kind = logged.event.as_mut().and_then(|event| event.kind.as_mut());
-        let (preemptor, dependency) = match kind.filter(|_| self.hidden.jobs) {
-            Some(Kind::JobPreempted(it)) => (Some(&mut it.by), None),
-            Some(Kind::Stopping(it)) => (it.stop.as_mut().map(|stop| &mut stop.by_job), None),
-            Some(Kind::JobEnded(it)) => (it.stop.as_mut().map(|stop| &mut stop.by_job), None),
-            Some(Kind::JobSubmitted(it)) => (None, it.dependency.as_mut().zip(it.spec.as_ref())),
-            Some(Kind::JobUpdated(it)) => (None, it.dependency.as_mut().zip(it.spec.as_ref())),
-            Some(Kind::NodeChanged(it)) => {
-                return it.outage.iter_mut().for_each(|outage| self.redact_outage(outage));
-            }
-            _ => return,
-        };
-        if let Some(id) = preemptor {
-            self.redact_id(id, &find);
-        }
-        if let Some((resolved, spec)) = dependency {
-            *resolved = dependency::parse(&spec.dependency).unwrap_or_default();
-        }
-    }
-
-    /// The cause of a failed launch has paths with the job's id in them.
+    /// Removes the cause of a failed launch, whose paths may contain the job's id.
     pub fn redact_outage(&self, outage: &mut Outage) {
         if self.hidden.jobs && outage.reason.starts_with(LAUNCH_FAILED) {
             outage.reason.truncate(LAUNCH_FAILED.len());
         }
     }
 
-    /// Leaves the reader's own calls among those that are counted by user.
+    /// Keeps only the reader's own entry in the counts of calls by user, if jobs are private.
     pub fn redact_diagnostics(&self, figures: &mut Diagnostics) {
         figures.callers.retain(|uid, _| !self.hidden.jobs || *uid == self.user.uid);
     }
 
-    /// The conditions that a job still waits for, each with whether it has failed. One on a hidden
-    /// job has the id that was typed, and not that job's array and index.
+    /// The conditions that a job still waits for, each with whether it has failed. A condition on a
+    /// hidden job shows the id that was typed, and not that job's array and index.
     pub(super) fn unmet(&self, job: &Job) -> Vec<(Condition, bool)> {
         let mut typed = BTreeMap::new();
         if let Some(resolved) = job.dependency.as_ref().filter(|_| self.hidden.jobs) {
             let parsed = dependency::parse(&job.spec.dependency).unwrap_or_default();
             for (resolved, parsed) in resolved.conditions.iter().zip(parsed.conditions) {
-                if !self.sees_family(JobId(resolved.job)) {
+                if !self.sees_job_or_array(JobId(resolved.job)) {
                     typed.insert((resolved.job, resolved.task), (parsed.job, parsed.task));
                 }
             }
         }
-        let shown = unmet(self.state, job).map(|(condition, has_failed)| {
+        let shown = self.state.unmet(job).map(|(condition, has_failed)| {
             let named = (condition.job, condition.task);
             let (job, task) = typed.get(&named).copied().unwrap_or(named);
             (Condition { job, task, ..*condition }, has_failed)
@@ -92,12 +69,12 @@ impl Sight<'_> {
         shown.collect()
     }
 
-    fn sees_family(&self, id: JobId) -> bool {
-        let member = self.state.kin().parts(id).next().unwrap_or(id);
+    fn sees_job_or_array(&self, id: JobId) -> bool {
+        let member = self.state.array_parts().parts(id).next().unwrap_or(id);
         self.state.job(member).is_some_and(|job| self.sees_job(job))
     }
 
-    fn redact_id(&self, id: &mut u64, find: impl Fn(JobId) -> Option<Arc<Job>>) {
+    pub(super) fn redact_id(&self, id: &mut u64, find: impl Fn(JobId) -> Option<Arc<Job>>) {
         if *id != 0 && self.hidden.jobs && !find(JobId(*id)).is_some_and(|job| self.sees_job(&job))
         {
             *id = 0;
@@ -105,13 +82,14 @@ impl Sight<'_> {
     }
 }
 
-/// What a node is told reaches the job's environment and output, so it is what the owner may see.
+/// An order reaches the job's environment and output, so it may hold only what the job's owner may
+/// see.
 pub fn redact_order(state: &State, order: &mut order::Kind) {
     match order {
         order::Kind::Launch(launch) => launch.spec.iter_mut().for_each(as_its_owner_named_it),
         order::Kind::Stop(order) => {
             let job = order.unit.and_then(|unit| state.job(Unit::from(unit).attempt.job));
-            let owner = job.map(|job| Sight::new(state, state, &job.owner));
+            let owner = job.map(|job| PrivacyFilter::new(state, state, &job.owner));
             match (&mut order.stop, owner) {
                 (Some(stop), Some(owner)) => {
                     owner.redact_id(&mut stop.by_job, |id| state.job(id).cloned())
@@ -120,11 +98,16 @@ pub fn redact_order(state: &State, order: &mut order::Kind) {
                 (None, _) => {}
             }
         }
-        _ => {}
+        order::Kind::Welcome(_)
+        | order::Kind::Signal(_)
+        | order::Kind::Terms(_)
+        | order::Kind::Forget(_)
+        | order::Kind::Lease(_) => {}
     }
 }
 
-/// Undoes a renaming by somebody else, for those who make paths of the name.
+/// Restores the name that the owner gave, if somebody else renamed the job. Use this wherever the
+/// name goes into a path.
 pub fn as_its_owner_named_it(spec: &mut JobSpec) {
     if let Some(name) = spec.owners_name.take() {
         spec.name = name;

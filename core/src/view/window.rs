@@ -3,22 +3,22 @@
 use muster_proto::v1::JobState;
 use muster_slurm::units::Time;
 
-use crate::filter::Filter;
-use crate::state::Job;
+use crate::decide::JobMatcher;
+use crate::facts::Job;
 
 #[derive(Clone, Copy)]
-pub struct Window {
+pub struct TimeWindow {
     pub since: Time,
     pub until: Time,
 }
 
-impl Window {
+impl TimeWindow {
     pub fn new(since_ms: Option<i64>, until_ms: Option<i64>) -> Self {
         Self { since: Time(since_ms.unwrap_or(0)), until: until_ms.map_or(Time::FOR_EVER, Time) }
     }
 
     /// Whether the job existed within the window, in one of the filter's states if it names any.
-    pub fn holds(self, job: &Job, filter: &Filter) -> bool {
+    pub fn holds(self, job: &Job, filter: &JobMatcher) -> bool {
         let started = job.run().map(|run| run.started);
         let ended = job.end().map_or(Time::FOR_EVER, |end| end.at);
         let overlaps = |from: Time, to: Time| from <= self.until && self.since <= to;

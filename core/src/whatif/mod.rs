@@ -1,9 +1,9 @@
 //! Runs a recorded workload through the scheduler again, under the same configuration or another.
 //!
-//! A [`Recorder`] or a [`Trace`] makes a [`Workload`]. [`rerun`] gives its [`Schedule`], whose [`Figures`]
+//! A [`WorkloadRecorder`] or a [`SwfTrace`] makes a [`Workload`]. [`rerun`] gives its [`JobSchedule`], whose [`ScheduleMetrics`]
 //! can be set beside those of the one that happened.
 
-mod figures;
+mod metrics;
 mod record;
 mod rerun;
 mod trace;
@@ -12,72 +12,72 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
-pub use figures::{Figures, Schedule, Waits};
+pub use metrics::{JobSchedule, ScheduleMetrics, WaitTimes};
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Hold, JobSpec, JobState, User};
 use muster_slurm::tasks::TaskSet;
 use muster_slurm::units::{JobId, Time};
-pub use record::Recorder;
-pub use rerun::{Rerun, rerun};
-pub use trace::Trace;
+pub use record::WorkloadRecorder;
+pub use rerun::{RerunResult, rerun};
+pub use trace::SwfTrace;
 
-use crate::state::Job;
+use crate::facts::Job;
 
-/// The submissions that one workload may have.
+/// The most submissions that one workload may have.
 pub const MOST_JOBS: usize = 5_000_000;
 
 /// A job by the id that it was submitted under, and its index if that was an array.
-type Task = (JobId, u32);
+type RecordedTaskId = (JobId, u32);
 
-/// What came from outside the scheduler, and what the scheduler made of it.
+/// The inputs that came from outside the scheduler, and the schedule that really resulted.
 #[derive(Default)]
 pub struct Workload {
-    /// In order.
-    inputs: Vec<(Time, Input)>,
-    /// How each attempt went, except those that the scheduler itself sent back to the queue.
-    stints: BTreeMap<Task, VecDeque<Stint>>,
-    displacements: BTreeMap<Task, Vec<Displaced>>,
-    /// When a plan started or displaced a job.
+    /// Sorted by time.
+    inputs: Vec<(Time, WorkloadInput)>,
+    /// How each attempt went, except the attempts that were preempted and requeued.
+    recorded_runs: BTreeMap<RecordedTaskId, VecDeque<RecordedRun>>,
+    preemptions: BTreeMap<RecordedTaskId, Vec<RecordedPreemption>>,
+    /// The times at which a plan started or preempted a job.
     plans: BTreeSet<Time>,
     /// The nodes that take no job until they have registered.
     nodes: BTreeSet<String>,
     pub submissions: usize,
     /// From the first submission to the end of the record.
     pub span: Option<(Time, Time)>,
-    pub happened: Schedule,
+    pub happened: JobSchedule,
 }
 
-enum Input {
+enum WorkloadInput {
     Submit(JobId, User, Box<JobSpec>),
-    /// To some tasks of an array, or a whole job.
-    Change(JobId, Option<TaskSet>, Change),
-    /// What does not depend on any job.
+    /// A change to some tasks of an array, or to a whole job.
+    Change(JobId, Option<TaskSet>, RecordedChange),
+    /// An event that does not depend on any job.
     Fact(Box<Kind>),
 }
 
-enum Change {
+enum RecordedChange {
     Split,
     Hold(Hold),
     Throttle(u32),
-    /// With whether the dependency is new.
+    /// The flag says whether the dependency is new.
     Update(Box<JobSpec>, bool),
     Cancel,
     Revive,
 }
 
 #[derive(Clone)]
-struct Stint {
-    /// From when until when it kept its resources.
+struct RecordedRun {
+    /// The time for which the attempt held its resources.
     span: Range<Time>,
-    /// For how long before that end it was known to be stopping.
+    /// How long before its end the attempt began to stop.
     notice: Option<Duration>,
     state: JobState,
     requeue: bool,
 }
 
-/// An attempt that had to make way.
+/// An attempt that was preempted.
 #[derive(Clone, Copy)]
-struct Displaced {
+struct RecordedPreemption {
     started: Time,
     told_to_stop: Time,
     ended: Time,
@@ -96,7 +96,7 @@ fn index(job: &Job) -> u32 {
 
 impl Workload {
     fn submit(&mut self, time: Time, id: JobId, owner: User, spec: JobSpec) {
-        self.inputs.push((time, Input::Submit(id, owner, Box::new(spec))));
+        self.inputs.push((time, WorkloadInput::Submit(id, owner, Box::new(spec))));
         self.submissions += 1;
         let (first, last) = self.span.unwrap_or((time, time));
         self.span = Some((first.min(time), last.max(time)));

@@ -6,11 +6,13 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Event, JobStarted, JobState, LoggedEvent, Transaction};
 use muster_slurm::units::{JobId, Time, Unit};
 
-use super::{Change, Displaced, Input, Stint, Workload, index};
-use crate::state::{ApplyError, Facts, Job, State};
+use super::{RecordedChange, RecordedPreemption, RecordedRun, Workload, WorkloadInput, index};
+use crate::facts::{ApplyError, Facts, Job};
+use crate::index::IndexedFacts;
 
-pub struct Recorder {
-    state: State,
+/// Call [`follow`](Self::follow) for each event, then [`finish`](Self::finish) for the workload.
+pub struct WorkloadRecorder {
+    state: IndexedFacts,
     /// Jobs that were submitted earlier are left out.
     since: Time,
     first_job: Option<JobId>,
@@ -19,9 +21,9 @@ pub struct Recorder {
     pub workload: Workload,
 }
 
-impl Recorder {
+impl WorkloadRecorder {
     pub fn new(since: Time) -> Self {
-        let state = State::for_replay(Facts::default());
+        let state = IndexedFacts::from(Facts::default());
         Self {
             state,
             since,
@@ -31,9 +33,10 @@ impl Recorder {
         }
     }
 
-    /// Takes every event, from the first.
+    /// Call this with every event of the log, from the first.
     pub fn follow(&mut self, logged: LoggedEvent) -> Result<(), ApplyError> {
-        let (now, was_asked) = (Time(logged.time_ms), logged.caller.is_some());
+        let now = Time(logged.time_ms);
+        let was_asked = logged.caller.is_some();
         let mut transaction = Transaction { origin: None, events: Vec::from_iter(logged.event) };
         self.state.advance(now);
         let ended = self.state.transact(&transaction)?.pop();
@@ -42,7 +45,8 @@ impl Recorder {
         let (id, change) = match event {
             Kind::JobSubmitted(job) if now >= self.since => {
                 self.first_job.get_or_insert(JobId(job.job));
-                let (owner, spec) = (job.owner.unwrap_or_default(), job.spec.unwrap_or_default());
+                let owner = job.owner.unwrap_or_default();
+                let spec = job.spec.unwrap_or_default();
                 self.workload.submit(now, JobId(job.job), owner, spec);
                 return Ok(());
             }
@@ -59,17 +63,21 @@ impl Recorder {
                 self.stopping.extend(step.is_none().then_some((attempt.job, now)));
                 return Ok(());
             }
-            Kind::TasksSplit(split) if was_asked => (split.job, Change::Split),
-            Kind::JobHeld(held) => (held.job, Change::Hold(held.hold())),
-            Kind::JobRevived(it) => (it.attempt.unwrap_or_default().job, Change::Revive),
-            // The scheduler fitted it to the partition that it started in.
+            Kind::TasksSplit(split) if was_asked => (split.job, RecordedChange::Split),
+            Kind::JobHeld(held) => (held.job, RecordedChange::Hold(held.hold())),
+            Kind::JobRevived(it) => (it.attempt.unwrap_or_default().job, RecordedChange::Revive),
+            // The scheduler made this update, to fit the job to the partition that it started in.
             Kind::JobUpdated(_) if !was_asked => return Ok(()),
             Kind::JobUpdated(it) => (
                 it.job,
-                Change::Update(it.spec.unwrap_or_default().into(), it.dependency.is_some()),
+                RecordedChange::Update(it.spec.unwrap_or_default().into(), it.dependency.is_some()),
             ),
             Kind::ArrayThrottled(it) => {
-                let input = Input::Change(JobId(it.array), None, Change::Throttle(it.throttle));
+                let input = WorkloadInput::Change(
+                    JobId(it.array),
+                    None,
+                    RecordedChange::Throttle(it.throttle),
+                );
                 self.workload.inputs.push((now, input));
                 return Ok(());
             }
@@ -101,45 +109,48 @@ impl Recorder {
             Kind::Reserved(_) | Kind::Unreserved(_) => {}
             _ => return,
         }
-        self.workload.inputs.push((now, Input::Fact(fact.into())));
+        self.workload.inputs.push((now, WorkloadInput::Fact(fact.into())));
     }
 
-    fn change(&mut self, job: &Job, change: Change) {
+    fn change(&mut self, job: &Job, change: RecordedChange) {
         let tasks = job.part.as_ref().map(|part| part.tasks.clone());
-        self.workload.inputs.push((self.state.now(), Input::Change(job.family(), tasks, change)));
+        self.workload
+            .inputs
+            .push((self.state.now(), WorkloadInput::Change(job.submitted_id(), tasks, change)));
     }
 
     fn ended(&mut self, job: &Job, was_asked: bool) {
         let Some(end) = job.end() else { return };
         match end.run {
             Some(_) => self.ran(job, end.state, end.requeued),
-            None if was_asked => self.change(job, Change::Cancel),
+            None if was_asked => self.change(job, RecordedChange::Cancel),
             None => {}
         }
     }
 
     fn ran(&mut self, job: &Job, state: JobState, requeue: bool) {
-        let is_taken = self.first_job.is_some_and(|first| first <= job.family());
+        let is_taken = self.first_job.is_some_and(|first| first <= job.submitted_id());
         let told = self.stopping.remove(&job.id());
         let Some(run) = job.run().filter(|_| is_taken) else { return };
-        let (task, until) = ((job.family(), index(job)), self.state.now());
+        let task = (job.submitted_id(), index(job));
+        let until = self.state.now();
         self.workload.happened.add(task, job, until);
         if state == JobState::Preempted {
-            let displaced = Displaced {
+            let displaced = RecordedPreemption {
                 started: run.started,
                 told_to_stop: told.unwrap_or(until),
                 ended: until,
             };
-            self.workload.displacements.entry(task).or_default().push(displaced);
+            self.workload.preemptions.entry(task).or_default().push(displaced);
         }
         if !(state == JobState::Preempted && requeue) {
-            let stint = Stint {
+            let recorded_run = RecordedRun {
                 span: run.started..until,
                 notice: told.filter(|_| state != JobState::Preempted).map(|told| until.since(told)),
                 state,
                 requeue,
             };
-            self.workload.stints.entry(task).or_default().push_back(stint);
+            self.workload.recorded_runs.entry(task).or_default().push_back(recorded_run);
         }
     }
 }

@@ -1,8 +1,9 @@
-//! A leader without I/O, and nodes on which each job lasts as long as it did.
+//! Simulates a leader without I/O, and nodes on which each job lasts as long as it did in the
+//! record.
 //!
-//! What begins when it did also ends when it did, and a plan that is due when one was made waits for that
-//! moment. Otherwise the milliseconds that a real leader takes would soon put two events in another order,
-//! and from there nothing would be the same.
+//! A job that starts at its recorded time also ends at its recorded time, and a plan that is due
+//! near a recorded plan waits for that moment. Otherwise the milliseconds that a real leader takes
+//! would soon swap two events, and everything after that would differ.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -21,63 +22,72 @@ use muster_slurm::syntax::dependency;
 use muster_slurm::tasks::TaskSet;
 use muster_slurm::units::{Attempt, JobId, Time, Unit};
 
-use super::{Change, Displaced, Input, Schedule, Stint, Task, Workload, coincide, index};
-use crate::decide::{self, Past, Recall};
+use super::metrics::JobSchedule;
+use super::{
+    RecordedChange, RecordedPreemption, RecordedRun, RecordedTaskId, Workload, WorkloadInput,
+    coincide, index,
+};
+use crate::decide;
+use crate::decide::{EndedJobs, HistoryLookup};
+use crate::facts::{ApplyError, ArrayOutcome, Job, PayloadNames};
+use crate::index::JobTimers;
 use crate::schedule::{PLAN_REST, Pass, Plan, next_review};
-use crate::state::{ApplyError, Job, PayloadNames, State, Tally, Timers};
+use crate::state::State;
 
-/// While nothing has run or been asked for so long, reviews and decays come an eighth of that time apart.
-const LULL: Duration = Duration::from_hours(24);
+/// Once nothing has run or been requested for this long, reviews and decays are spaced by an eighth
+/// of the idle time.
+const IDLE_PERIOD: Duration = Duration::from_hours(24);
 
 type Result<T = ()> = std::result::Result<T, ApplyError>;
 
 #[derive(Default)]
-pub struct Rerun {
-    pub schedule: Schedule,
+pub struct RerunResult {
+    pub schedule: JobSchedule,
     /// How many submissions were refused, for each reason.
     pub refused: BTreeMap<Code, usize>,
 }
 
 #[derive(Default)]
-struct Cluster {
+struct SimulatedCluster {
     state: State,
     unregistered: BTreeSet<String>,
-    stints: BTreeMap<Task, VecDeque<Stint>>,
-    displacements: BTreeMap<Task, Vec<Displaced>>,
-    /// From the recorded id of each submission to the one that it has here, and back.
+    recorded_runs: BTreeMap<RecordedTaskId, VecDeque<RecordedRun>>,
+    preemptions: BTreeMap<RecordedTaskId, Vec<RecordedPreemption>>,
+    /// Maps each recorded job id to its id in the simulation. `recorded_ids` is the inverse.
     ids: BTreeMap<JobId, JobId>,
     recorded_ids: BTreeMap<JobId, JobId>,
-    /// Of the jobs that run: when each ends, and when it begins to stop of its own accord.
-    endings: Timers,
-    notices: Timers,
-    /// Those that the scheduler has told to stop.
+    /// When each running job ends. `notices` has when each begins to stop by itself.
+    endings: JobTimers,
+    notices: JobTimers,
+    /// The jobs that the scheduler has told to stop.
     halted: BTreeSet<JobId>,
     recorded_plans: BTreeSet<Time>,
     next_plan: Option<Time>,
     rested: Time,
-    /// When a job last ran, or the record had anything.
+    /// The last time at which a job ran or an input arrived.
     active: Time,
     /// The last attempt of each job, and how each array fared.
     ended: BTreeMap<JobId, Arc<Job>>,
-    tallies: BTreeMap<JobId, Tally>,
+    array_outcomes: BTreeMap<JobId, ArrayOutcome>,
     /// When the record ends.
     horizon: Time,
-    outcome: Rerun,
+    outcome: RerunResult,
 }
 
-/// Without `config`, under each that was recorded, in turn. `progress` is told of each submission.
+/// Runs the workload under `config`, or with `None` under each recorded configuration in turn.
+/// `progress` is called for each submission.
 pub fn rerun(
     workload: &Workload,
     config: Option<Config>,
     mut progress: impl FnMut(),
-) -> Result<Rerun> {
-    let mut cluster = Cluster {
+) -> Result<RerunResult> {
+    let mut cluster = SimulatedCluster {
         unregistered: workload.nodes.clone(),
-        stints: workload.stints.clone(),
-        displacements: workload.displacements.clone(),
+        recorded_runs: workload.recorded_runs.clone(),
+        preemptions: workload.preemptions.clone(),
         recorded_plans: workload.plans.clone(),
         horizon: workload.span.unwrap_or_default().1,
-        ..Cluster::default()
+        ..SimulatedCluster::default()
     };
     let is_given = config.is_some();
     cluster.apply(Vec::from_iter(config.map(Kind::Configured)))?;
@@ -90,13 +100,15 @@ pub fn rerun(
         cluster.end_what_is_due()?;
         while let Some((_, input)) = inputs.next_if(|(time, _)| *time <= now) {
             match input {
-                Input::Submit(id, owner, spec) => {
+                WorkloadInput::Submit(id, owner, spec) => {
                     cluster.submit(*id, owner, spec)?;
                     progress();
                 }
-                Input::Change(id, tasks, change) => cluster.change(*id, tasks.as_ref(), change)?,
-                Input::Fact(fact) if is_given && matches!(**fact, Kind::Configured(_)) => {}
-                Input::Fact(fact) => cluster.apply(vec![(**fact).clone()])?,
+                WorkloadInput::Change(id, tasks, change) => {
+                    cluster.change(*id, tasks.as_ref(), change)?
+                }
+                WorkloadInput::Fact(fact) if is_given && matches!(**fact, Kind::Configured(_)) => {}
+                WorkloadInput::Fact(fact) => cluster.apply(vec![(**fact).clone()])?,
             }
         }
         cluster.schedule()?;
@@ -104,19 +116,21 @@ pub fn rerun(
     Ok(cluster.outcome)
 }
 
-impl Cluster {
+impl SimulatedCluster {
     /// `None` once no input is left, nothing runs, and nothing waits for a time.
     fn next_moment(&self, input: Option<Time>) -> Option<Time> {
-        let (state, ending, notice) = (&self.state, self.endings.next(), self.notices.next());
+        let state = &self.state;
+        let ending = self.endings.next();
+        let notice = self.notices.next();
         let next = [input, ending, notice, self.next_plan, state.next_release()];
         let next = next.into_iter().flatten().min()?;
         let ages = state
             .config()
             .priorities
-            .is_some_and(|it| it.multifactor && it.age.max(it.fair_share) > 0);
+            .is_some_and(|weights| weights.multifactor && weights.age.max(weights.fair_share) > 0);
         let review = (ages && state.has_queue()).then(|| next_review(state.now()));
         let quiet = state.now().since(self.active);
-        let earliest = if quiet > LULL { state.now() + quiet / 8 } else { Time(0) };
+        let earliest = if quiet > IDLE_PERIOD { state.now() + quiet / 8 } else { Time(0) };
         let routine = review.into_iter().chain(state.next_decay()).map(|due| due.max(earliest));
         routine.chain(state.next_alarm()).chain([next]).min()
     }
@@ -124,7 +138,7 @@ impl Cluster {
     fn schedule(&mut self) -> Result {
         let now = self.state.now();
         self.pass()?;
-        // Such a plan would have nothing but forecasts.
+        // Without backfill or preemption, a plan would only make forecasts.
         if !self.state.config().backfill && self.state.config().preempt_type() == PreemptType::None
         {
             self.next_plan = None;
@@ -139,16 +153,18 @@ impl Cluster {
         self.rested = now + PLAN_REST;
         self.recorded_plans.remove(&now);
         let mut plan = Plan::new(&self.state, |node| self.is_ready(node), None);
-        match self.drain(|it| plan.next(&it.state, |node| it.is_ready(node)))? {
+        match self.drain(|cluster| plan.next(&cluster.state, |node| cluster.is_ready(node)))? {
             true => self.schedule(),
             false => Ok(()),
         }
     }
 
     fn pass(&mut self) -> Result {
-        self.drain(|it| Some(decide::due(&it.state)).filter(|events| !events.is_empty()))?;
+        self.drain(|cluster| {
+            Some(decide::due(&cluster.state)).filter(|events| !events.is_empty())
+        })?;
         let mut pass = Pass::new(&self.state);
-        self.drain(|it| pass.next(&it.state, |node| it.is_ready(node))).map(drop)
+        self.drain(|cluster| pass.next(&cluster.state, |node| cluster.is_ready(node))).map(drop)
     }
 
     /// Returns whether there was anything to apply.
@@ -167,13 +183,16 @@ impl Cluster {
 
     fn apply(&mut self, events: Vec<Kind>) -> Result {
         let events = events.into_iter().map(|kind| Event { kind: Some(kind) }).collect();
-        let (transaction, now) = (Transaction { origin: None, events }, self.state.now());
+        let transaction = Transaction { origin: None, events };
+        let now = self.state.now();
         for job in self.state.transact(&transaction)? {
             self.outcome.schedule.add(self.task(&job), &job, now);
             self.endings.set(job.id(), None);
             self.notices.set(job.id(), None);
             self.halted.remove(&job.id());
-            self.tallies.extend(job.end().and_then(|end| Some((job.family(), end.tally.clone()?))));
+            self.array_outcomes.extend(
+                job.end().and_then(|end| Some((job.submitted_id(), end.array_outcome.clone()?))),
+            );
             self.ended.insert(job.id(), Arc::new(job));
         }
         for event in transaction.events.into_iter().filter_map(|event| event.kind) {
@@ -188,24 +207,25 @@ impl Cluster {
         Ok(())
     }
 
-    fn task(&self, job: &Job) -> Task {
-        (self.recorded_ids.get(&job.family()).copied().unwrap_or_default(), index(job))
+    fn task(&self, job: &Job) -> RecordedTaskId {
+        (self.recorded_ids.get(&job.submitted_id()).copied().unwrap_or_default(), index(job))
     }
 
-    fn stint(&self, job: &Job) -> Option<&Stint> {
-        self.stints.get(&self.task(job))?.front()
+    fn recorded_run(&self, job: &Job) -> Option<&RecordedRun> {
+        self.recorded_runs.get(&self.task(job))?.front()
     }
 
     /// A job that never ran in the record runs to its limit, or to the end of the record.
     fn started(&mut self, attempt: Attempt) {
-        let (now, Some(job)) = (self.state.now(), self.state.job(attempt.job)) else { return };
-        let end = match self.stint(job).map(|stint| &stint.span) {
+        let now = self.state.now();
+        let Some(job) = self.state.job(attempt.job) else { return };
+        let end = match self.recorded_run(job).map(|recorded_run| &recorded_run.span) {
             Some(span) if coincide(span.start, now) && span.end >= now => span.end,
             Some(span) => now + span.end.since(span.start),
             None => now + job.time_limit().horizon().min(self.horizon.since(now)),
         };
-        let end = end.max(self.displaced_until(job, |it| it.started));
-        self.notices.set(attempt.job, self.stint(job).and_then(|it| Some(end - it.notice?)));
+        let end = end.max(self.preempted_until(job, |it| it.started));
+        self.notices.set(attempt.job, self.recorded_run(job).and_then(|it| Some(end - it.notice?)));
         self.endings.set(attempt.job, Some(end));
         self.active = now;
     }
@@ -215,13 +235,14 @@ impl Cluster {
         let Some(job) = self.state.job(attempt.job) else { return };
         self.halted.insert(attempt.job);
         self.notices.set(attempt.job, None);
-        self.endings.set(attempt.job, Some(self.displaced_until(job, |it| it.told_to_stop)));
+        self.endings.set(attempt.job, Some(self.preempted_until(job, |it| it.told_to_stop)));
     }
 
-    /// The end of a displaced attempt of this job whose `moment` is now, or else now.
-    fn displaced_until(&self, job: &Job, moment: fn(&Displaced) -> Time) -> Time {
-        let (now, all) =
-            (self.state.now(), self.displacements.get(&self.task(job)).into_iter().flatten());
+    /// The recorded end of a preempted attempt of this job whose `moment` is now. Without such an
+    /// attempt, the result is now.
+    fn preempted_until(&self, job: &Job, moment: fn(&RecordedPreemption) -> Time) -> Time {
+        let now = self.state.now();
+        let all = self.preemptions.get(&self.task(job)).into_iter().flatten();
         all.filter(|it| coincide(moment(it), now)).fold(now, |end, it| end.max(it.ended))
     }
 
@@ -235,25 +256,29 @@ impl Cluster {
         }
         while let Some(id) = self.endings.due(self.state.now()) {
             let job = self.state.job(id).ok_or(ApplyError::Illegal(id))?.clone();
-            let (task, attempt) = (self.task(&job), job.attempt);
+            let task = self.task(&job);
+            let attempt = job.attempt;
             if let Some(run) = job.running().filter(|_| self.halted.contains(&id)) {
-                let (kind, end_ms) = (outcome::Kind::Ran.into(), self.state.now().0);
+                let kind = outcome::Kind::Ran.into();
+                let end_ms = self.state.now().0;
                 for node in run.nodes() {
                     let outcome = Outcome { kind, end_ms, ..Outcome::default() };
                     self.apply(decide::ended(&self.state, node, attempt.into(), outcome))?;
                 }
                 continue;
             }
-            let stint = self.stints.get_mut(&task).and_then(VecDeque::pop_front);
+            let recorded_run = self.recorded_runs.get_mut(&task).and_then(VecDeque::pop_front);
             let (state, requeue) =
-                stint.map_or((JobState::Completed, false), |it| (it.state, it.requeue));
+                recorded_run.map_or((JobState::Completed, false), |it| (it.state, it.requeue));
             self.apply(vec![self.ending(attempt, state, requeue)])?;
         }
         Ok(())
     }
 
     fn ending(&self, attempt: Attempt, state: JobState, requeue: bool) -> Kind {
-        let (attempt, state, end_ms) = (Some(attempt.into()), state.into(), self.state.now().0);
+        let attempt = Some(attempt.into());
+        let state = state.into();
+        let end_ms = self.state.now().0;
         Kind::JobEnded(JobEnded { attempt, state, end_ms, requeue, ..JobEnded::default() })
     }
 
@@ -262,13 +287,14 @@ impl Cluster {
         user: &User,
         action: Action,
     ) -> Result<std::result::Result<reply::Result, Refusal>> {
-        let recall = Recall::new(&self.state, &action);
+        let recall = HistoryLookup::new(&self.state, &action);
         let jobs = recall.jobs.iter().filter_map(|id| Some((*id, self.ended.get(id)?.clone())));
         let jobs = BTreeMap::from_iter(jobs);
-        let families = jobs.values().map(|job| job.family());
-        let tallies =
-            families.filter_map(|id| Some((id, self.tallies.get(&id)?.clone()))).collect();
-        let past = Past { recall, jobs, tallies, ..Past::default() };
+        let submitted_ids = jobs.values().map(|job| job.submitted_id());
+        let array_outcomes = submitted_ids
+            .filter_map(|id| Some((id, self.array_outcomes.get(&id)?.clone())))
+            .collect();
+        let past = EndedJobs { recall, jobs, array_outcomes, ..EndedJobs::default() };
         match decide::command(&self.state, &past, user, action, |_| PayloadNames::default()) {
             Ok(decision) => self.apply(decision.events).map(|()| Ok(decision.result)),
             Err(refusal) => Ok(Err(refusal)),
@@ -276,7 +302,8 @@ impl Cluster {
     }
 
     fn submit(&mut self, id: JobId, owner: &User, spec: &JobSpec) -> Result {
-        // Groups are not logged. The job was let in, so its owner is taken to be in all that are asked for.
+        // Groups are not logged. The job was accepted, so its owner is assumed to be in every group
+        // that a partition allows.
         let partitions = self.state.config().partitions.iter();
         let groups = partitions.flat_map(|partition| partition.allow_groups.clone()).collect();
         let dependency = self.translate(&spec.dependency);
@@ -298,7 +325,8 @@ impl Cluster {
         Ok(())
     }
 
-    /// A dependency with the ids that its jobs have here, less those that are not here.
+    /// Rewrites a dependency to the simulation's job ids, and drops conditions on jobs that the
+    /// simulation lacks.
     fn translate(&self, text: &str) -> String {
         let parsed = dependency::parse(text).unwrap_or_default();
         let conditions = parsed.conditions.into_iter().filter_map(|mut condition| {
@@ -310,58 +338,67 @@ impl Cluster {
         Vec::from_iter(conditions).join(if parsed.any { "?" } else { "," })
     }
 
-    fn change(&mut self, recorded: JobId, tasks: Option<&TaskSet>, change: &Change) -> Result {
-        let Some(&family) = self.ids.get(&recorded) else { return Ok(()) };
+    fn change(
+        &mut self,
+        recorded: JobId,
+        tasks: Option<&TaskSet>,
+        change: &RecordedChange,
+    ) -> Result {
+        let Some(&submitted_id) = self.ids.get(&recorded) else { return Ok(()) };
         let common = |job: &Job| {
             let both = job.part.as_ref().zip(tasks);
             both.map(|(part, tasks)| TaskSet::from_iter(part.tasks.common(tasks)))
         };
         let ids: BTreeSet<_> = match change {
-            Change::Revive if tasks.is_some() => self
+            RecordedChange::Revive if tasks.is_some() => self
                 .ended
-                .range(family..)
-                .filter(|it| it.1.family() == family)
+                .range(submitted_id..)
+                .filter(|it| it.1.submitted_id() == submitted_id)
                 .map(|it| *it.0)
                 .collect(),
-            _ => self.state.kin().parts(family).chain([family]).collect(),
+            _ => self.state.array_parts().parts(submitted_id).chain([submitted_id]).collect(),
         };
         for id in ids {
             let job = self.state.job(id).or(self.ended.get(&id)).cloned();
-            if let Some(job) = job.filter(|job| common(job).is_none_or(|it| !it.is_empty())) {
+            if let Some(job) = job.filter(|job| common(job).is_none_or(|shared| !shared.is_empty()))
+            {
                 self.change_job(&job, common(&job), change)?;
             }
         }
         Ok(())
     }
 
-    fn change_job(&mut self, job: &Job, tasks: Option<TaskSet>, change: &Change) -> Result {
-        let (id, root) = (job.id().0, User::default());
+    fn change_job(&mut self, job: &Job, tasks: Option<TaskSet>, change: &RecordedChange) -> Result {
+        let id = job.id().0;
+        let root = User::default();
         let filter = Some(JobFilter { ids: vec![id], ..JobFilter::default() });
         let event = match (change, tasks) {
-            (Change::Revive, _) if job.end().is_some() => {
+            (RecordedChange::Revive, _) if job.end().is_some() => {
                 return self
                     .ask(&root, Action::Requeue(Requeue { filter, ..<_>::default() }))
                     .map(drop);
             }
             _ if job.end().is_some() => return Ok(()),
-            (Change::Split, Some(tasks)) if tasks.len() < job.task_count() => {
+            (RecordedChange::Split, Some(tasks)) if tasks.len() < job.task_count() => {
                 let job = self.state.next_job_id().0;
                 Kind::TasksSplit(TasksSplit { from: id, job, tasks: tasks.ranges() })
             }
-            (Change::Hold(hold), _) => Kind::JobHeld(JobHeld { job: id, hold: (*hold).into() }),
-            (&Change::Throttle(throttle), _) => {
-                Kind::ArrayThrottled(ArrayThrottled { array: job.family().0, throttle })
+            (RecordedChange::Hold(hold), _) => {
+                Kind::JobHeld(JobHeld { job: id, hold: (*hold).into() })
             }
-            (Change::Cancel, _) if job.is_pending() || self.stint(job).is_none() => {
+            (&RecordedChange::Throttle(throttle), _) => {
+                Kind::ArrayThrottled(ArrayThrottled { array: job.submitted_id().0, throttle })
+            }
+            (RecordedChange::Cancel, _) if job.is_pending() || self.recorded_run(job).is_none() => {
                 self.ending(job.attempt, JobState::Cancelled, false)
             }
-            (Change::Update(spec, true), _) => {
+            (RecordedChange::Update(spec, true), _) => {
                 let field = Some(Field::Dependency(self.translate(&spec.dependency)));
                 let update = UpdateJobs { filter, changes: vec![JobChange { field }], after: 0 };
-                self.change_job(job, None, &Change::Update(spec.clone(), false))?;
+                self.change_job(job, None, &RecordedChange::Update(spec.clone(), false))?;
                 return self.ask(&root, Action::UpdateJobs(update)).map(drop);
             }
-            (Change::Update(spec, false), _) => {
+            (RecordedChange::Update(spec, false), _) => {
                 let spec = match job.is_pending() {
                     true => JobSpec { mail_types: Vec::new(), warning: None, ..(**spec).clone() },
                     false => JobSpec {

@@ -4,38 +4,40 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use muster_proto::v1;
 use muster_proto::v1::edit::Kind as Edit;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{
-    self, Account, Association, Config, Edits, JobSpec, JobState, Memory, Person, Resources, User,
-    memory,
+    Account, Association, Config, Edits, JobSpec, JobState, Memory, Person, Resources, User, memory,
 };
-use muster_slurm::directory::{Directory, ROOT};
+use muster_slurm::associations::{Associations, ROOT};
 use muster_slurm::units::{JobId, Time};
 
-use super::figures::Course;
-use super::{Input, Stint, Workload};
+use super::metrics::JobTimeline;
+use super::{RecordedRun, Workload, WorkloadInput};
 
 const FIELDS: usize = 18;
 /// Far above any count or time of a real trace, and low enough that nothing overflows.
 const MOST: f64 = 4e9;
 /// A trace's users are numbered from 1, and none of them is root.
 const FIRST_UID: u32 = 100_000;
-/// The statuses of a part of a job, which another line sums up.
+/// The statuses of lines for a part of a job. Another line sums those parts up.
 const PARTIAL: std::ops::RangeInclusive<u64> = 2..=4;
 
+/// Call [`add_line`](Self::add_line) for each line, then [`finish`](Self::finish) for the workload.
 #[derive(Default)]
-pub struct Trace {
+pub struct SwfTrace {
     pub workload: Workload,
-    /// The lines with no run time or no processors, such as those of jobs that were cancelled as they waited.
+    /// How many lines had no run time or no processors, such as those of jobs that were cancelled
+    /// while pending.
     pub skipped: usize,
-    /// From the header.
+    /// `MaxProcs` from the header.
     processors: Option<u64>,
-    /// Users and groups.
+    /// Each pair of a user and a group that occurs.
     members: BTreeSet<(u64, u64)>,
 }
 
-impl Trace {
+impl SwfTrace {
     pub fn add_line(&mut self, line: &str) -> Result<(), String> {
         let (line, comment) = line.split_once(';').unwrap_or((line, ""));
         if let Some(count) = comment.trim().strip_prefix("MaxProcs:") {
@@ -61,7 +63,8 @@ impl Trace {
             self.skipped += 1;
             return Ok(());
         };
-        let (user, group) = (user.unwrap_or(0), group.unwrap_or(0));
+        let user = user.unwrap_or(0);
+        let group = group.unwrap_or(0);
         self.members.insert((user, group));
         let memory = kib.filter(|kib| *kib > 0).map_or(1, |kib| kib.div_ceil(1024));
         let spec = JobSpec {
@@ -74,8 +77,10 @@ impl Trace {
             }),
             ..JobSpec::default()
         };
-        let (workload, seconds) = (&mut self.workload, Duration::from_secs);
-        let (id, time) = (JobId(workload.submissions as u64), Time(0) + seconds(submitted));
+        let workload = &mut self.workload;
+        let seconds = Duration::from_secs;
+        let id = JobId(workload.submissions as u64);
+        let time = Time(0) + seconds(submitted);
         let uid = FIRST_UID.saturating_add(user as u32);
         workload.submit(
             time,
@@ -84,29 +89,36 @@ impl Trace {
             spec,
         );
         let start = time + seconds(waited.unwrap_or(0));
-        let stint = Stint {
+        let recorded_run = RecordedRun {
             span: start..start + seconds(ran),
             notice: None,
             state: JobState::Completed,
             requeue: false,
         };
-        workload.stints.insert((id, 0), [stint].into());
+        workload.recorded_runs.insert((id, 0), [recorded_run].into());
         if let Some(waited) = waited.map(seconds) {
             let runs = vec![(start, start + seconds(ran), [processors, 0])];
             workload.reach(runs[0].1);
-            let (partition, nodes) = Default::default();
-            let course = Course { account: account(group), partition, nodes, waited, runs };
-            workload.happened.courses.insert((id, 0), course);
+
+            let timeline = JobTimeline {
+                account: account(group),
+                partition: String::new(),
+                nodes: String::new(),
+                waited,
+                runs,
+            };
+            workload.happened.timelines.insert((id, 0), timeline);
         }
         Ok(())
     }
 
-    /// The trace's machine is taken to be the size of `config`'s, unless its header says.
+    /// The trace's machine is assumed to be as large as the cluster in `config`, unless the header
+    /// gives its size.
     pub fn finish(mut self, config: &Config) -> Workload {
         self.workload.happened.resize(Time(0), config);
         self.workload.happened.sizes[0].1[0] =
             self.processors.unwrap_or(self.workload.happened.sizes[0].1[0]);
-        let directory = Input::Fact(Kind::DirectoryEdited(self.directory()).into());
+        let directory = WorkloadInput::Fact(Kind::DirectoryEdited(self.directory()).into());
         self.workload.inputs.insert(0, (Time(0), directory));
         self.workload.inputs.sort_by_key(|(time, _)| *time);
         self.workload
@@ -139,7 +151,7 @@ impl Trace {
                 })
             });
         let members = self.members.iter().map(|&(user, group)| share(account(group), person(user)));
-        let mut directory = Directory::default();
+        let mut directory = Associations::default();
         let edits = accounts.chain(people).chain(members).map(|mut edit| {
             if let Edit::Association(association) = &mut edit {
                 association.id = directory.id_for(association);

@@ -1,11 +1,12 @@
 //! What an input costs the leader, in counted work and in bytes. No clock bears on any of it.
 
-use muster_core::attendance::Attendance;
-use muster_core::decide::{self, Past};
-use muster_core::schedule::{Pass, Progress};
-use muster_core::state::PayloadNames;
+use muster_core::decide;
+use muster_core::decide::EndedJobs;
+use muster_core::facts::PayloadNames;
+use muster_core::schedule::{Pass, PassProgress};
+use muster_core::sessions::NodeSessions;
 use muster_proto::v1::job_change::Field;
-use muster_slurm::cost::{Gauge, SLICE};
+use muster_slurm::cost::{CostGauge, SLICE};
 use muster_slurm::refusal::abridged;
 use muster_slurm::units::JobId;
 use prost::Message;
@@ -15,22 +16,24 @@ use crate::world::*;
 const ROOMY: &str = "MaxArraySize=100001 MaxJobCount=1000000";
 
 fn cost(work: impl FnOnce()) -> u64 {
-    let gauge = Gauge::start();
+    let gauge = CostGauge::start();
     work();
     gauge.read().0
 }
 
-/// `measure` is given a size, and ten times that.
+/// Calls `measure` with a size and with ten times that size, and compares the costs.
 #[track_caller]
 fn assert_grows_by_at_most(factor: u64, size: usize, measure: impl Fn(usize) -> u64) {
-    let (small, large) = (measure(size), measure(size * 10));
+    let small = measure(size);
+    let large = measure(size * 10);
     assert!(
         small > 0 && large <= small * factor,
         "{small} at {size}, and {large} at ten times that"
     );
 }
 
-/// With so many jobs, the world no longer checks its indexes at each step, which would be counted.
+/// A world with so many jobs that it no longer checks its indexes at each step, since that check
+/// would be counted.
 fn crowded(lines: &str) -> World {
     let mut world = World::with(&format!("{ROOMY}\n{lines}"));
     (0..60).for_each(|_| _ = world.submit_as(OWNER + 1, "hold"));
@@ -46,16 +49,17 @@ fn ids(jobs: impl IntoIterator<Item = JobId>) -> String {
 }
 
 fn end_a_task(world: &mut World, array: JobId) -> u64 {
-    let task = world.state.kin().running_parts(array).next().unwrap();
+    let task = world.state.array_parts().running_parts(array).next().unwrap();
     let spent = cost(|| world.finish(task, exited(0)));
     assert!(world.state.has_true_indexes());
     spent
 }
 
 fn decided(world: &World, action: Action) -> (JobsChanged, u64) {
-    let gauge = Gauge::start();
+    let gauge = CostGauge::start();
     let names = |_| PayloadNames::default();
-    let decision = decide::command(&world.state, &Past::default(), &user(OWNER), action, names);
+    let decision =
+        decide::command(&world.state, &EndedJobs::default(), &user(OWNER), action, names);
     let Ok(reply::Result::JobsChanged(changed)) = decision.map(|it| it.result) else { panic!() };
     (changed, gauge.read().0)
 }
@@ -124,7 +128,7 @@ fn a_task_costs_the_same_however_many_parts_its_throttled_array_has() {
             .ask(OWNER, Action::SetHold(SetHold { filter: only(array), ..<_>::default() }))
             .unwrap();
         let spent = end_a_task(&mut world, array);
-        assert_eq!(world.state.kin().running(array), 1);
+        assert_eq!(world.state.array_parts().running(array), 1);
         spent
     });
 }
@@ -133,7 +137,8 @@ fn a_task_costs_the_same_however_many_parts_its_throttled_array_has() {
 fn lists_are_kept_without_their_repeats_and_padding() {
     let mut world = World::new();
     let other = world.submit("hold");
-    let (array, hosts) = (format!("{}1-9:2%3", "0".repeat(5000)), "n2,n[1-2],".repeat(3));
+    let array = format!("{}1-9:2%3", "0".repeat(5000));
+    let hosts = "n2,n[1-2],".repeat(3);
     let job = world.submit(&format!("a={array} x={hosts} d=afterok:{other}:{other},{other}"));
     let spec = world.view(job).spec.unwrap();
     let excluded = spec.resources.unwrap().excluded_nodes;
@@ -159,7 +164,7 @@ fn tasks_that_are_sized_as_they_start_share_their_long_lists() {
     world.ask(OWNER, Action::Cancel(Cancel { filter: by_name(), ..<_>::default() })).unwrap();
     many.iter().for_each(|job| _ = world.cancel(OWNER, *job));
     let tasks = Vec::from_iter(
-        world.state.kin().running_parts(array).map(|id| world.state.job(id).unwrap()),
+        world.state.array_parts().running_parts(array).map(|id| world.state.job(id).unwrap()),
     );
     assert_eq!((tasks.len(), tasks[0].time_limit().0), (5, 60));
     assert!(tasks.iter().all(|task| std::sync::Arc::ptr_eq(&task.spec, &tasks[0].spec)));
@@ -187,12 +192,16 @@ fn a_page_of_a_command_costs_the_same_however_many_jobs_are_left() {
     let mut world = crowded("");
     let many = held(&mut world, 5000);
     let mine = Some(JobFilter { uids: vec![OWNER], ..JobFilter::default() });
-    let (mut after, mut count, mut pages) = (Some(0), 0, 0);
+    let mut after = Some(0);
+    let mut count = 0;
+    let mut pages = 0;
     while let Some(last) = after {
         let cancel = Cancel { filter: mine.clone(), after: last, ..Cancel::default() };
         let (changed, spent) = decided(&world, Action::Cancel(cancel));
         assert!(spent < SLICE.0 * 11 / 10, "{spent}");
-        (after, count, pages) = (changed.resume_after, count + changed.count, pages + 1);
+        after = changed.resume_after;
+        count += changed.count;
+        pages += 1;
     }
     assert!(count as usize == many.len() && pages > 1, "{count} in {pages}");
 }
@@ -220,22 +229,24 @@ fn a_pass_that_pauses_at_every_step_starts_the_same_jobs() {
         world.submit(words);
     }
     let starts = |pauses: bool| {
-        let (mut state, mut all) = (world.state.clone(), Vec::new());
-        let (mut pass, asked) = (Pass::new(&state), std::cell::Cell::new(0));
+        let mut state = world.state.clone();
+        let mut all = Vec::new();
+        let mut pass = Pass::new(&state);
+        let asked = std::cell::Cell::new(0);
         loop {
             match pass.advance(
                 &state,
                 |_| true,
                 || pauses && asked.replace(asked.get() + 1) % 2 == 0,
             ) {
-                Progress::Start(events) => {
+                PassProgress::Start(events) => {
                     let events =
                         events.into_iter().map(|kind| Event { kind: Some(kind) }).collect();
                     all.push(Transaction { origin: None, events });
                     state.transact(all.last().unwrap()).unwrap();
                 }
-                Progress::Paused => {}
-                Progress::Done => return all,
+                PassProgress::Paused => {}
+                PassProgress::Done => return all,
             }
         }
     };
@@ -248,16 +259,18 @@ fn the_launches_of_a_wide_job_and_its_step_grow_with_its_width_alone() {
         let lines = format!(
             "NodeName=w[1-{size}] CPUs=4 RealMemory=100\nPartitionName=wide Nodes=w[1-{size}]"
         );
-        let (mut world, mut attendance) = (crowded(&lines), Attendance::default());
-        let (nodes, software) =
-            ((1..=size).map(|it| format!("w{it}")), Some(muster_core::state::software()));
+        let mut world = crowded(&lines);
+        let mut sessions = NodeSessions::default();
+        let nodes = (1..=size).map(|it| format!("w{it}"));
+        let software = Some(muster_core::facts::software());
         let hello = Hello { software, ..Hello::default() };
         nodes.clone().for_each(|node| world.apply(decide::register(&world.state, &node, &hello)));
         let job = world.submit(&format!("p=wide N={size} attended"));
-        crate::steps::start(&mut world, job, "").unwrap();
-        let (gauge, mut bytes) = (Gauge::start(), 0);
+        crate::jobs::steps::start(&mut world, job, "").unwrap();
+        let gauge = CostGauge::start();
+        let mut bytes = 0;
         for node in nodes {
-            let orders = attendance.open(&world.state, &node, std::iter::empty());
+            let orders = sessions.open(&world.state, &node, std::iter::empty());
             assert_eq!(orders.len(), 2);
             bytes += orders.iter().map(|it| it.order.encoded_len() as u64).sum::<u64>();
         }

@@ -1,6 +1,7 @@
 //! Batches, and what the fold makes of them.
 
-use muster_core::state::{ApplyError, FORMAT_VERSION, State};
+use muster_core::facts::{ApplyError, FORMAT_VERSION};
+use muster_core::state::State;
 use muster_proto::v1::event::Kind;
 use muster_slurm::units::{JobId, RequestId, Time, Uid};
 

@@ -1,31 +1,10 @@
 //! The core as a whole: commands and reports go in, and the state that results is looked at.
 
-mod admission;
-mod advice;
-mod arrays;
-mod backfill;
-mod control;
+mod accounting;
 mod costs;
-mod deleted;
-mod dependencies;
-mod directory;
-mod endings;
-mod explanations;
-mod import;
-mod limits;
+mod jobs;
 mod log;
-mod mail;
-mod model;
 mod nodes;
-mod partitions;
-mod placement;
-mod preemption;
-mod priority;
-mod privacy;
-mod quota;
-mod reservations;
-mod rights;
-mod scheduling;
+mod scheduler;
 mod sessions;
-mod steps;
 mod world;

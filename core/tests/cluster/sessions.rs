@@ -1,24 +1,24 @@
 //! What the leader tells a node, and what it concludes from a node's silence.
 
-use muster_core::attendance::{Attendance, Directive, TICK};
+use muster_core::sessions::{NodeOrder, NodeSessions, TICK};
 use muster_proto::v1::order::Kind;
 use muster_proto::v1::update_nodes::Change;
 use muster_slurm::units::Unit;
 
 use crate::world::*;
 
-fn told(directives: Vec<Directive>) -> Vec<String> {
+fn told(node_orders: Vec<NodeOrder>) -> Vec<String> {
     let unit = |id: Option<UnitId>| Unit::from(id.unwrap());
-    let show = |directive: Directive| match directive.order {
+    let show = |node_order: NodeOrder| match node_order.order {
         Kind::Launch(it) => format!(
             "{} {}",
-            if directive.payload.is_some() { "run" } else { "hold" },
+            if node_order.payload.is_some() { "run" } else { "hold" },
             unit(it.unit)
         ),
         Kind::Stop(it) => format!("stop {} {:?}", unit(it.unit), it.stop.unwrap().cause()),
         other => format!("{other:?}"),
     };
-    directives.into_iter().map(show).collect()
+    node_orders.into_iter().map(show).collect()
 }
 
 #[test]
@@ -32,24 +32,24 @@ fn a_new_session_repairs_both_ways() {
         ["w=n2", "w=n2", "w=n2", "w=n[1-2]"].map(|words| world.submit(words));
     world.cancel(OWNER, cancelled).unwrap();
 
-    let mut attendance = Attendance::default();
-    let orders = attendance.open(&world.state, "n2", [stray, world.unit(known, None)].into_iter());
+    let mut sessions = NodeSessions::default();
+    let orders = sessions.open(&world.state, "n2", [stray, world.unit(known, None)].into_iter());
     assert_eq!(told(orders), ["stop 1.0 Superseded", "run 3.0", "stop 4.0 Cancelled", "hold 5.0"]);
-    assert_eq!(told(attendance.reconcile(&world.state, "n2", None)), [""; 0]);
+    assert_eq!(told(sessions.reconcile(&world.state, "n2", None)), [""; 0]);
 
-    assert!(!attendance.is_ready("n2"));
-    attendance.forget("n2", stray);
-    assert!(attendance.is_ready("n2"));
+    assert!(!sessions.is_ready("n2"));
+    sessions.forget("n2", stray);
+    assert!(sessions.is_ready("n2"));
 }
 
 #[test]
 fn a_new_leader_gives_every_node_a_full_timeout() {
     let world = World::with("SlurmdTimeout=10");
-    let mut attendance = Attendance::default();
-    attendance.expect(&world.state);
+    let mut sessions = NodeSessions::default();
+    sessions.expect(&world.state);
     for _ in 0..=10_000 / TICK.as_millis() {
-        assert_eq!(attendance.tick(&world.state), [""; 0]);
-        attendance.hear(&world.state, "n2", None);
+        assert_eq!(sessions.tick(&world.state), [""; 0]);
+        sessions.hear(&world.state, "n2", None);
     }
-    assert_eq!(attendance.tick(&world.state), ["n1", "g1", "g2"]);
+    assert_eq!(sessions.tick(&world.state), ["n1", "g1", "g2"]);
 }

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_core::decide;
-use muster_core::decide::{Past, Recall};
+use muster_core::decide::{EndedJobs, HistoryLookup};
+use muster_core::facts::{Job, PayloadNames};
+use muster_core::policy::privacy::PrivacyFilter;
 use muster_core::schedule::{Pass, Plan};
-use muster_core::state::{Job, PayloadNames, State};
-use muster_core::view::{Heard, Outlook, Sight, Steps, Viewer};
+use muster_core::state::State;
+use muster_core::view::{NodePresence, SoftState, StepSelection, ViewBuilder};
 pub use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
 pub use muster_proto::v1::refusal::Code;
@@ -30,7 +32,7 @@ pub struct World {
     pub state: State,
     /// Whether jobs start by themselves, in their order.
     pub starts_jobs: bool,
-    /// The last attempt of each job that has had one end.
+    /// The last ended attempt of each job.
     ended: BTreeMap<JobId, Job>,
     imported: BTreeMap<JobId, Vec<Arc<Job>>>,
 }
@@ -45,7 +47,8 @@ pub fn user(uid: u32) -> User {
 
 /// A job from words such as `N=2 n=4 gpu=1 w=n1`.
 pub fn spec(words: &str) -> JobSpec {
-    let (mut spec, mut asked) = (JobSpec::default(), Resources::default());
+    let mut spec = JobSpec::default();
+    let mut asked = Resources::default();
     for (key, text) in
         words.split_whitespace().map(|word| word.split_once('=').unwrap_or((word, "")))
     {
@@ -57,7 +60,8 @@ pub fn spec(words: &str) -> JobSpec {
         match key {
             "N" => {
                 let (least, most) = text.split_once('-').unwrap_or((text, text));
-                (asked.min_nodes, asked.max_nodes) = (least.parse().ok(), most.parse().ok());
+                asked.min_nodes = least.parse().ok();
+                asked.max_nodes = most.parse().ok();
             }
             "n" => asked.tasks = Some(number()),
             "each" => asked.tasks_per_node = Some(number()),
@@ -140,7 +144,7 @@ impl World {
     }
 
     pub fn ask(&mut self, uid: u32, action: Action) -> Result<reply::Result, Code> {
-        let past = self.recall(Recall::new(&self.state, &action));
+        let past = self.recall(HistoryLookup::new(&self.state, &action));
         let decision =
             decide::command(&self.state, &past, &user(uid), action, |_| PayloadNames::default());
         let decision = decision.map_err(|refusal| refusal.code())?;
@@ -153,21 +157,23 @@ impl World {
         }
     }
 
-    fn recall(&self, recall: Recall) -> Past {
+    fn recall(&self, recall: HistoryLookup) -> EndedJobs {
         let is_wanted = |job: &&Job| {
-            recall.jobs.contains(&job.id()) || recall.tasks.contains_key(&job.family())
+            recall.jobs.contains(&job.id()) || recall.tasks.contains_key(&job.submitted_id())
         };
-        let tallies =
-            self.ended.values().filter_map(|job| Some((job.family(), job.end()?.tally.clone()?)));
+        let array_outcomes = self
+            .ended
+            .values()
+            .filter_map(|job| Some((job.submitted_id(), job.end()?.array_outcome.clone()?)));
         let jobs =
             self.ended.values().filter(is_wanted).map(|job| (job.id(), Arc::new(job.clone())));
         let imported = self.imported.clone();
-        Past {
+        EndedJobs {
             jobs: jobs.collect(),
-            tallies: tallies.collect(),
+            array_outcomes: array_outcomes.collect(),
             recall,
             imported,
-            ..Past::default()
+            ..EndedJobs::default()
         }
     }
 
@@ -209,7 +215,7 @@ impl World {
         let events = events.into_iter().map(|kind| Event { kind: Some(kind) }).collect();
         let transaction = Transaction { origin: None, events };
         let ended = self.state.transact(&transaction).unwrap();
-        let mail = muster_core::mail::called_for(&self.state, &transaction.events, &ended);
+        let mail = muster_core::decide::mail::called_for(&self.state, &transaction.events, &ended);
         for job in ended.iter().filter(|job| job.is_imported()) {
             self.imported.entry(job.id()).or_default().push(Arc::new(job.clone()));
         }
@@ -253,14 +259,17 @@ impl World {
 
     /// The live job that holds a task.
     pub fn task(&self, array: JobId, index: u32) -> JobId {
-        let holds =
-            |job: &Job| job.family() == array && job.part.as_ref().unwrap().tasks.contains(index);
+        let holds = |job: &Job| {
+            job.submitted_id() == array && job.part.as_ref().unwrap().tasks.contains(index)
+        };
         self.state.jobs(..).find(|job| holds(job)).unwrap().id()
     }
 
     pub fn tasks(&self, array: JobId, state: JobState) -> String {
         let mut tasks = TaskSet::default();
-        for job in self.state.jobs(..).filter(|job| (job.family(), job.state()) == (array, state)) {
+        for job in
+            self.state.jobs(..).filter(|job| (job.submitted_id(), job.state()) == (array, state))
+        {
             tasks.add(&job.part.as_ref().unwrap().tasks);
         }
         array::format(&tasks)
@@ -280,7 +289,7 @@ impl World {
         self.happen(decide::ended(&self.state, node, unit, outcome));
     }
 
-    /// Every node reports that its part of the job ended so.
+    /// Has every node report that its part of the job ended with this outcome.
     pub fn finish(&mut self, job: JobId, outcome: Outcome) {
         let unit = self.unit(job, None);
         for share in self.view(job).allocation.unwrap().shares {
@@ -290,30 +299,33 @@ impl World {
 
     pub fn finish_expired(&mut self) {
         let now = self.state.now();
-        let expired = self.state.jobs(..).filter(|job| job.expiry(now).is_some_and(|it| it <= now));
+        let expired =
+            self.state.jobs(..).filter(|job| job.expiry(now).is_some_and(|expiry| expiry <= now));
         for job in Vec::from_iter(expired.map(|job| job.id())) {
             self.finish(job, exited(0));
         }
     }
 
-    fn outlook(&self) -> Outlook {
-        let heard = Heard { attending: true, responding: true, vitals: None };
+    fn soft_state(&self) -> SoftState {
+        let heard = NodePresence { attending: true, responding: true, vitals: None };
         let presence =
             self.state.config().nodes.iter().map(|node| (node.name.clone(), heard)).collect();
-        Outlook { presence, ..Outlook::default() }
+        SoftState { presence, ..SoftState::default() }
     }
 
     pub fn view(&self, id: JobId) -> JobView {
         let job = self.state.job(id).map(|job| &**job).unwrap_or_else(|| &self.ended[&id]);
-        Viewer::new(&self.state, &self.outlook(), self.state.now()).job(job, Steps::All)
+        ViewBuilder::new(&self.state, &self.soft_state(), self.state.now())
+            .job(job, StepSelection::All)
     }
 
     /// What `muster why` would say of a pending job, on one line.
     pub fn why(&self, id: JobId) -> String {
-        let (state, root) = (&self.state, user(ROOT));
-        let outlook = self.outlook().replanned(state, state.now(), Some(id));
-        let viewer = Viewer::new(state, &outlook, state.now());
-        let why = viewer.explain(state.job(id).unwrap(), &Sight::new(state, state, &root));
+        let state = &self.state;
+        let root = user(ROOT);
+        let soft_state = self.soft_state().replanned(state, state.now(), Some(id));
+        let viewer = ViewBuilder::new(state, &soft_state, state.now());
+        let why = viewer.explain(state.job(id).unwrap(), &PrivacyFilter::new(state, state, &root));
         let jobs = |name, jobs: Option<explanation::Jobs>| {
             jobs.map(|it| format!("[{name} {}]", it.ids.join(" ")))
         };
@@ -340,8 +352,15 @@ impl World {
 
 /// Each share as `NODE:TASKS,CPUS,MEMORY,GPUS`.
 pub fn shape<'a>(shares: impl IntoIterator<Item = &'a Share>) -> String {
-    let show = |it: &Share| {
-        format!("{}:{},{},{},{}", it.node, it.tasks, it.cpus.len(), it.memory_mib, it.gpus.len())
+    let show = |share: &Share| {
+        format!(
+            "{}:{},{},{},{}",
+            share.node,
+            share.tasks,
+            share.cpus.len(),
+            share.memory_mib,
+            share.gpus.len()
+        )
     };
     shares.into_iter().map(show).collect::<Vec<_>>().join(" ")
 }

@@ -1,4 +1,4 @@
-//! Entries of users and groups as the C library gives them, of any size up to a limit.
+//! Gets user and group entries from the C library, of any size up to a limit.
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::io;
@@ -10,15 +10,17 @@ const FIRST_BYTES: usize = 16 << 10;
 /// The most that one entry may take. A group of a million members needs about 20 MiB.
 const ENTRY_BYTES: usize = 256 << 20;
 
-/// Repeats `attempt` with larger buffers for as long as it gives `None`.
-pub(super) fn with_room<T>(mut attempt: impl FnMut(&mut [c_char]) -> Option<T>) -> io::Result<T> {
+/// Repeats `attempt` with larger buffers for as long as it returns `None`.
+pub(super) fn with_growing_buffer<T>(
+    mut attempt: impl FnMut(&mut [c_char]) -> Option<T>,
+) -> io::Result<T> {
     let sizes = std::iter::successors(Some(FIRST_BYTES), |size| Some(size * 4));
     let mut sizes = sizes.take_while(|&size| size <= ENTRY_BYTES);
     let too_large = || io::Error::other(format!("an entry is over {} MiB", ENTRY_BYTES >> 20));
     sizes.find_map(|size| attempt(&mut vec![0; size])).ok_or_else(too_large)
 }
 
-/// `getpwuid_r` and the three like it.
+/// The signature of `getpwuid_r`, `getpwnam_r`, `getgrgid_r` and `getgrnam_r`.
 type Getter<K, E> = unsafe extern "C" fn(K, *mut E, *mut c_char, usize, *mut *mut E) -> c_int;
 
 /// # Safety
@@ -29,8 +31,9 @@ unsafe fn get<K: Copy, E, T>(
     key: K,
     read: impl Fn(&E) -> T,
 ) -> io::Result<Option<T>> {
-    with_room(|buffer| {
-        let (mut entry, mut found) = (MaybeUninit::uninit(), std::ptr::null_mut());
+    with_growing_buffer(|buffer| {
+        let mut entry = MaybeUninit::uninit();
+        let mut found = std::ptr::null_mut();
         // SAFETY: all that is pointed at outlives the call, and the length is the buffer's.
         match unsafe {
             getter(key, entry.as_mut_ptr(), buffer.as_mut_ptr(), buffer.len(), &mut found)
@@ -38,7 +41,8 @@ unsafe fn get<K: Copy, E, T>(
             // SAFETY: `found` is null, or points at `entry`, which the call has filled.
             0 => Some(Ok(unsafe { found.as_ref() }.map(&read))),
             libc::ERANGE => None,
-            // A source that is not set up answers so, and so does one that is down.
+            // These errors come both from a source that is not set up and from a source that is
+            // down.
             libc::ENOENT | libc::ESRCH => Some(Ok(None)),
             errno => Some(Err(io::Error::from_raw_os_error(errno))),
         }

@@ -1,13 +1,15 @@
-//! Users and groups from NSS, where a look-up that fails is an error and never "not found".
+//! Looks up users and groups through NSS, and reports a failed look-up as an error, never as "not
+//! found".
 //!
-//! glibc reports only the status of the last source that it asked, and `getgrouplist` reports none. So
-//! an answer that could be short is checked by asking each source in turn. A source that is down answers
-//! as one that was never set up does, or says "not found": what it gave earlier tells those apart.
-//! Every call here blocks for as long as a source does.
+//! glibc reports only the status of the last source that it asked, and `getgrouplist` reports none.
+//! So an answer that could be incomplete is checked by asking each source in turn. A source that is
+//! down answers like a source that was never set up, or says "not found". The source's earlier
+//! answers, in `SourceHistory`, tell these cases apart. Every call here blocks for as long as a
+//! source does.
 
 mod entries;
+mod history;
 mod sources;
-mod witnesses;
 
 use std::collections::BTreeSet;
 use std::ffi::CString;
@@ -18,35 +20,39 @@ use muster_proto::v1::User;
 use nix::unistd::{self, getgrouplist};
 
 pub use self::entries::{gid_by_name, user_by_name};
-use self::sources::{Reply, Source, Switch, Verdict};
-pub use self::witnesses::Witnesses;
+pub use self::history::SourceHistory;
+use self::sources::{LookupResult, NssReply, NssSource, NsswitchConfig};
 
-static OF_PROCESS: LazyLock<Names> = LazyLock::new(Names::default);
+static OF_PROCESS: LazyLock<NameService> = LazyLock::new(NameService::default);
 
-/// A user as they are now, with the group of their account. `None` if no source has them.
+/// Returns the user's current name and groups, with the account's primary group, or `None` if no
+/// source has the user.
 pub fn look_up_user(uid: u32) -> io::Result<Option<User>> {
-    let names = Names::of_process();
+    let names = NameService::of_process();
     let describe = |account: unistd::User| names.describe(uid, account.gid.into(), Some(account));
     names.account(uid)?.map(describe).transpose()
 }
 
+/// Looks up accounts and groups. It remembers which sources have answered, in order to recognise a
+/// later outage.
 #[derive(Default)]
-pub struct Names(Mutex<Witnesses>);
+pub struct NameService(Mutex<SourceHistory>);
 
-impl Names {
+impl NameService {
     pub fn of_process() -> &'static Self {
         &OF_PROCESS
     }
 
-    pub fn remembering(witnesses: Witnesses) -> Self {
-        Self(witnesses.into())
+    pub fn remembering(history: SourceHistory) -> Self {
+        Self(history.into())
     }
 
-    pub fn witnesses(&self) -> MutexGuard<'_, Witnesses> {
+    pub fn history(&self) -> MutexGuard<'_, SourceHistory> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The user of a process with these ids. An id that no source has is named by its number.
+    /// Describes the user of a process with these ids. An id that no source has is named by its
+    /// number.
     pub fn caller(&self, uid: u32, gid: u32) -> io::Result<User> {
         self.describe(uid, gid, self.account(uid)?)
     }
@@ -69,16 +75,18 @@ impl Names {
         if uid == 0 && account.is_some() {
             return Ok(account);
         }
-        for source in Switch::read()?.users {
+        for source in NsswitchConfig::read()?.users {
             let reply = source.has_user(uid)?;
-            match reply.verdict() {
-                Verdict::Found if account.is_some() => {
-                    self.witnesses().add(&source.name, Some(uid))
+            match reply.result() {
+                LookupResult::Found if account.is_some() => {
+                    self.history().add(&source.name, Some(uid))
                 }
                 _ if account.is_some() => {}
-                Verdict::Found => return Err(failure(&source, "answers only at times")),
-                // Nobody else has the user, so they may well be this source's.
-                Verdict::Unavailable if !source.is_local() => return Err(unavailable(&source)),
+                LookupResult::Found => return Err(failure(&source, "answers only at times")),
+                // No other source has the user, so the user may well belong to this source.
+                LookupResult::Unavailable if !source.is_local() => {
+                    return Err(unavailable(&source));
+                }
                 _ => self.check(&source, reply)?,
             }
             if source.is_last_after(reply) {
@@ -88,10 +96,11 @@ impl Names {
         Ok(account)
     }
 
-    /// All of a user's groups, with that of their account. Root needs none, and makes do with what there
-    /// is, so that it can act while a source is down.
+    /// Returns all of a user's groups, including the primary group. Root's list is not checked for
+    /// completeness, so that root can act while a source is down.
     pub fn gids(&self, account: &unistd::User) -> io::Result<BTreeSet<u32>> {
-        let (name, own) = (CString::new(account.name.as_str())?, account.gid.as_raw());
+        let name = CString::new(account.name.as_str())?;
+        let own = account.gid.as_raw();
         let listed =
             BTreeSet::from_iter(getgrouplist(&name, account.gid)?.into_iter().map(u32::from));
         if account.uid.is_root() {
@@ -99,7 +108,7 @@ impl Names {
         }
         let mut gids = BTreeSet::from([own]);
         let mut unlisting = Vec::new();
-        for source in Switch::read()?.memberships {
+        for source in NsswitchConfig::read()?.memberships {
             let Some((reply, found)) = source.groups_of(&name, own) else {
                 self.check(&source, source.has_group(own)?)?;
                 unlisting.push(source);
@@ -107,7 +116,7 @@ impl Names {
             };
             self.check(&source, reply)?;
             if !found.is_empty() {
-                self.witnesses().add(&source.name, None);
+                self.history().add(&source.name, None);
             }
             gids.extend(found);
             if source.is_last_after(reply) {
@@ -115,7 +124,7 @@ impl Names {
             }
         }
         if !listed.is_subset(&gids) {
-            unlisting.iter().for_each(|source| self.witnesses().add(&source.name, None));
+            unlisting.iter().for_each(|source| self.history().add(&source.name, None));
         }
         Ok(&gids | &listed)
     }
@@ -124,10 +133,10 @@ impl Names {
         if let Some(name) = entries::group_name(gid)? {
             return Ok(Some(name));
         }
-        for source in Switch::read()?.groups {
+        for source in NsswitchConfig::read()?.groups {
             let reply = source.has_group(gid)?;
             self.check(&source, reply)?;
-            if reply.verdict() == Verdict::Found {
+            if reply.result() == LookupResult::Found {
                 return Err(failure(&source, "answers only at times"));
             } else if source.is_last_after(reply) {
                 break;
@@ -137,14 +146,14 @@ impl Names {
     }
 
     /// Fails if the reply may hide something that the source has.
-    fn check(&self, source: &Source, reply: Reply) -> io::Result<()> {
-        let given = self.witnesses().of(&source.name);
-        match (reply.verdict(), given) {
-            (Verdict::Failed(errno), _) => {
+    fn check(&self, source: &NssSource, reply: NssReply) -> io::Result<()> {
+        let given = self.history().of(&source.name);
+        match (reply.result(), given) {
+            (LookupResult::Failed(errno), _) => {
                 Err(failure(source, &format!("has failed: {}", errno.desc())))
             }
-            (Verdict::Unavailable, Some(_)) => Err(unavailable(source)),
-            (Verdict::NotFound, Some(uids))
+            (LookupResult::Unavailable, Some(_)) => Err(unavailable(source)),
+            (LookupResult::NotFound, Some(uids))
                 if !source.is_local() && !uids.is_empty() && !has_any(source, &uids) =>
             {
                 Err(failure(source, "has none of the users that it had"))
@@ -153,28 +162,30 @@ impl Names {
         }
     }
 
-    /// Whether this host is seen to have the cluster's users, so that one whom it lacks has been removed.
+    /// Whether this host can see some of the cluster's users. If so, a user that it lacks has been
+    /// removed.
     pub fn has_other_users(&self) -> io::Result<bool> {
-        let mut sources = Switch::read()?.users;
+        let mut sources = NsswitchConfig::read()?.users;
         if sources.iter().any(|source| !source.is_local()) {
             sources.retain(|source| !source.is_local());
         }
         Ok(sources.iter().any(|source| {
-            let uids = self.witnesses().of(&source.name).unwrap_or_default();
+            let uids = self.history().of(&source.name).unwrap_or_default();
             has_any(source, &uids)
         }))
     }
 }
 
-fn has_any(source: &Source, uids: &[u32]) -> bool {
-    uids.iter().any(|&uid| source.has_user(uid).is_ok_and(|it| it.verdict() == Verdict::Found))
+fn has_any(source: &NssSource, uids: &[u32]) -> bool {
+    uids.iter()
+        .any(|&uid| source.has_user(uid).is_ok_and(|reply| reply.result() == LookupResult::Found))
 }
 
-fn unavailable(source: &Source) -> io::Error {
+fn unavailable(source: &NssSource) -> io::Error {
     failure(source, "is unavailable")
 }
 
-fn failure(source: &Source, what: &str) -> io::Error {
+fn failure(source: &NssSource, what: &str) -> io::Error {
     io::Error::other(format!("the source {} in nsswitch.conf {what}", source.name))
 }
 
@@ -184,7 +195,7 @@ mod tests {
 
     #[test]
     fn an_id_without_an_entry_is_named_by_its_number() {
-        let user = Names::default().caller(0, 3_999_999_123).unwrap();
+        let user = NameService::default().caller(0, 3_999_999_123).unwrap();
         assert_eq!((user.name.as_str(), user.group.as_str()), ("root", "3999999123"));
         assert_eq!(user.groups[..2], ["3999999123", "root"]);
     }

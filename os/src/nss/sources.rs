@@ -6,7 +6,7 @@ use std::mem::{MaybeUninit, transmute};
 
 use nix::errno::Errno;
 
-use super::entries::with_room;
+use super::entries::with_growing_buffer;
 
 const FILE: &str = "/etc/nsswitch.conf";
 
@@ -34,21 +34,21 @@ type GroupsOf = unsafe extern "C" fn(
 ) -> c_int;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Reply {
+pub struct NssReply {
     status: c_int,
     errno: Errno,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict {
+pub enum LookupResult {
     Found,
     NotFound,
-    /// It is down, or was never set up: modules say both alike.
+    /// The source is down or was never set up. Modules report both in the same way.
     Unavailable,
     Failed(Errno),
 }
 
-impl Reply {
+impl NssReply {
     /// The reply of a module that is not installed, or lacks the function.
     const MISSING: Self = Self { status: UNAVAILABLE, errno: Errno::ENOSYS };
 
@@ -59,29 +59,29 @@ impl Reply {
         Self { status, errno: Errno::last() }
     }
 
-    pub fn verdict(self) -> Verdict {
+    pub fn result(self) -> LookupResult {
         use Errno::{EAGAIN, EIO, EMFILE, ENFILE, ENOMEM, ETIMEDOUT};
         match (self.status, self.errno) {
-            (SUCCESS, _) => Verdict::Found,
-            (TRY_AGAIN, Errno::UnknownErrno) => Verdict::Failed(EAGAIN),
+            (SUCCESS, _) => LookupResult::Found,
+            (TRY_AGAIN, Errno::UnknownErrno) => LookupResult::Failed(EAGAIN),
             (TRY_AGAIN, errno)
             | (UNAVAILABLE, errno @ (EAGAIN | EIO | EMFILE | ENFILE | ENOMEM | ETIMEDOUT)) => {
-                Verdict::Failed(errno)
+                LookupResult::Failed(errno)
             }
-            (UNAVAILABLE, _) if self != Self::MISSING => Verdict::Unavailable,
-            _ => Verdict::NotFound,
+            (UNAVAILABLE, _) if self != Self::MISSING => LookupResult::Unavailable,
+            _ => LookupResult::NotFound,
         }
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Source {
+pub struct NssSource {
     pub name: String,
     /// The statuses after which no later source is asked.
     last_on: Vec<c_int>,
 }
 
-impl Source {
+impl NssSource {
     fn new(name: &str) -> Self {
         Self { name: name.into(), last_on: vec![SUCCESS] }
     }
@@ -98,12 +98,12 @@ impl Source {
         }
     }
 
-    /// Whether it holds only this host's own users, so that it cannot lose sight of them all at once.
+    /// Whether the source holds only this host's own users, so that no outage can hide them all.
     pub fn is_local(&self) -> bool {
         ["files", "systemd"].contains(&self.name.as_str())
     }
 
-    pub fn is_last_after(&self, reply: Reply) -> bool {
+    pub fn is_last_after(&self, reply: NssReply) -> bool {
         self.last_on.contains(&reply.status)
     }
 
@@ -118,12 +118,12 @@ impl Source {
         function.filter(|function| !function.is_null())
     }
 
-    pub fn has_user(&self, uid: u32) -> io::Result<Reply> {
+    pub fn has_user(&self, uid: u32) -> io::Result<NssReply> {
         // SAFETY: `nss.h` gives the function this type.
         unsafe { self.has::<libc::passwd>("getpwuid_r", uid) }
     }
 
-    pub fn has_group(&self, gid: u32) -> io::Result<Reply> {
+    pub fn has_group(&self, gid: u32) -> io::Result<NssReply> {
         // SAFETY: `nss.h` gives the function this type.
         unsafe { self.has::<libc::group>("getgrgid_r", gid) }
     }
@@ -131,22 +131,23 @@ impl Source {
     /// # Safety
     ///
     /// `function` must be a `ById<E>`.
-    unsafe fn has<E>(&self, function: &str, id: u32) -> io::Result<Reply> {
-        let Some(function) = self.function(function) else { return Ok(Reply::MISSING) };
+    unsafe fn has<E>(&self, function: &str, id: u32) -> io::Result<NssReply> {
+        let Some(function) = self.function(function) else { return Ok(NssReply::MISSING) };
         // SAFETY: the caller vouches for the type.
         let function = unsafe { transmute::<*mut c_void, ById<E>>(function) };
-        with_room(|buffer| {
+        with_growing_buffer(|buffer| {
             let mut entry = MaybeUninit::uninit();
             // SAFETY: all that is pointed at outlives the call, and the length is the buffer's.
-            let reply = Reply::of(|errno| unsafe {
+            let reply = NssReply::of(|errno| unsafe {
                 function(id, entry.as_mut_ptr(), buffer.as_mut_ptr(), buffer.len(), errno)
             });
-            (reply != Reply { status: TRY_AGAIN, errno: Errno::ERANGE }).then_some(reply)
+            (reply != NssReply { status: TRY_AGAIN, errno: Errno::ERANGE }).then_some(reply)
         })
     }
 
-    /// A user's groups, beside `gid`. `None` if the module cannot list them: glibc then reads all groups.
-    pub fn groups_of(&self, user: &CStr, gid: u32) -> Option<(Reply, Vec<u32>)> {
+    /// Returns a user's groups other than `gid`, or `None` if the module cannot list them, in which
+    /// case glibc scans all groups.
+    pub fn groups_of(&self, user: &CStr, gid: u32) -> Option<(NssReply, Vec<u32>)> {
         let function = self.function("initgroups_dyn")?;
         let (mut length, mut room): (c_long, c_long) = (1, 64);
         // SAFETY: `nss.h` gives the function this type. It appends to a list from `malloc`, which it may
@@ -155,10 +156,10 @@ impl Source {
             let function = transmute::<*mut c_void, GroupsOf>(function);
             let mut list = libc::calloc(room as usize, size_of::<u32>()).cast::<u32>();
             let Some(first) = list.as_mut() else {
-                return Some((Reply { status: TRY_AGAIN, errno: Errno::ENOMEM }, Vec::new()));
+                return Some((NssReply { status: TRY_AGAIN, errno: Errno::ENOMEM }, Vec::new()));
             };
             *first = gid;
-            let reply = Reply::of(|errno| {
+            let reply = NssReply::of(|errno| {
                 function(user.as_ptr(), gid, &mut length, &mut room, &mut list, -1, errno)
             });
             let gids = std::slice::from_raw_parts(list, length as usize)[1..].to_vec();
@@ -170,13 +171,13 @@ impl Source {
 
 /// The sources of each kind of look-up, in their order.
 #[derive(Debug, PartialEq)]
-pub struct Switch {
-    pub users: Vec<Source>,
-    pub groups: Vec<Source>,
-    pub memberships: Vec<Source>,
+pub struct NsswitchConfig {
+    pub users: Vec<NssSource>,
+    pub groups: Vec<NssSource>,
+    pub memberships: Vec<NssSource>,
 }
 
-impl Switch {
+impl NsswitchConfig {
     pub fn read() -> io::Result<Self> {
         match std::fs::read(FILE) {
             Ok(text) => Ok(Self::parse(&String::from_utf8_lossy(&text))),
@@ -191,8 +192,8 @@ impl Switch {
             let mut lines = lines.filter(|(name, _)| name.trim() == database);
             lines.next_back().map(|(_, list)| parse_list(list))
         };
-        let [users, groups] =
-            ["passwd", "group"].map(|it| line(it).unwrap_or_else(|| vec![Source::new("files")]));
+        let [users, groups] = ["passwd", "group"]
+            .map(|database| line(database).unwrap_or_else(|| vec![NssSource::new("files")]));
         // Without a line of their own, a user's groups are gathered from all sources.
         let memberships = line("initgroups").unwrap_or_else(|| {
             let mut sources = groups.clone();
@@ -204,11 +205,11 @@ impl Switch {
 }
 
 /// Reads a list such as `files [NOTFOUND=return] ldap`.
-fn parse_list(list: &str) -> Vec<Source> {
+fn parse_list(list: &str) -> Vec<NssSource> {
     let mut sources = Vec::new();
     for part in list.split(']') {
         let (names, actions) = part.split_once('[').unwrap_or((part, ""));
-        sources.extend(names.split_whitespace().map(Source::new));
+        sources.extend(names.split_whitespace().map(NssSource::new));
         let actions = Vec::from_iter(actions.split('=').map(str::trim)).join("=");
         if let Some(source) = sources.last_mut() {
             actions.split_whitespace().for_each(|item| source.set_action(item));
@@ -221,25 +222,26 @@ fn parse_list(list: &str) -> Vec<Source> {
 mod tests {
     use super::*;
 
-    fn show(sources: &[Source]) -> String {
-        Vec::from_iter(sources.iter().map(|it| format!("{}{:?}", it.name, it.last_on))).join(" ")
+    fn show(sources: &[NssSource]) -> String {
+        Vec::from_iter(sources.iter().map(|source| format!("{}{:?}", source.name, source.last_on)))
+            .join(" ")
     }
 
     #[test]
     fn sources_come_with_their_actions() {
         let text = "#passwd: no\r\npasswd:\tfiles [ NOTFOUND = return ]sss # ldap\r\n\
                     group: files [SUCCESS=merge] ldap [!UNAVAIL=return]";
-        let switch = Switch::parse(text);
+        let switch = NsswitchConfig::parse(text);
         assert_eq!(show(&switch.users), "files[1, 0] sss[1]");
         assert_eq!(show(&switch.groups), "files[] ldap[-2, 0, 1]");
         assert_eq!(show(&switch.memberships), "files[] ldap[-2, 0]");
-        assert_eq!(show(&Switch::parse("initgroups: a b").memberships), "a[1] b[1]");
-        assert_eq!(show(&Switch::parse("").users), "files[1]");
+        assert_eq!(show(&NsswitchConfig::parse("initgroups: a b").memberships), "a[1] b[1]");
+        assert_eq!(show(&NsswitchConfig::parse("").users), "files[1]");
     }
 
     #[test]
     fn a_module_that_is_not_installed_has_nobody() {
-        assert_eq!(Source::new("absent").has_user(0).unwrap().verdict(), Verdict::NotFound);
-        assert_eq!(Source::new("files").has_user(0).unwrap().verdict(), Verdict::Found);
+        assert_eq!(NssSource::new("absent").has_user(0).unwrap().result(), LookupResult::NotFound);
+        assert_eq!(NssSource::new("files").has_user(0).unwrap().result(), LookupResult::Found);
     }
 }

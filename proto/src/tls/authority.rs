@@ -9,8 +9,9 @@ use rcgen::{
 
 use super::folder::{CA, CA_KEY};
 use super::identity::{ADMITTED, CONTROLLER_NAME, agent_name};
-use super::{Error, Folder, Identity, Key, PublicKey, Role};
+use super::{Error, Identity, PrivateKey, PublicKey, Role, TlsFolder};
 
+/// Issues the certificates of the cluster's hosts.
 pub struct Authority {
     certificate: String,
     issuer: Issuer<'static, KeyPair>,
@@ -18,7 +19,7 @@ pub struct Authority {
 
 impl Authority {
     pub fn generate() -> Result<Self, Error> {
-        let Key(key) = Key::generate()?;
+        let PrivateKey(key) = PrivateKey::generate()?;
         let certificate = Self::params().self_signed(&key)?.pem();
         Ok(Self { certificate, issuer: Issuer::new(Self::params(), key) })
     }
@@ -27,26 +28,26 @@ impl Authority {
         Ok(Self { certificate, issuer: Issuer::new(Self::params(), KeyPair::from_pem(key)?) })
     }
 
-    pub fn open(folder: &Folder) -> Result<Self, Error> {
+    pub fn open(folder: &TlsFolder) -> Result<Self, Error> {
         Self::from_pem(folder.ca()?, &folder.text(CA_KEY)?)
     }
 
-    pub fn save(&self, folder: &Folder) -> Result<(), Error> {
+    pub fn save(&self, folder: &TlsFolder) -> Result<(), Error> {
         folder.write(CA_KEY, self.key())?;
         folder.write(CA, &self.certificate)
     }
 
-    /// In PEM.
+    /// The text is in PEM.
     pub fn certificate(&self) -> &str {
         &self.certificate
     }
 
-    /// In PEM.
+    /// The text is in PEM.
     pub fn key(&self) -> String {
         self.issuer.key().serialize_pem()
     }
 
-    /// A certificate, in PEM.
+    /// Issues a certificate for `key`, in PEM.
     pub fn certify(
         &self,
         identity: &Identity,
@@ -63,27 +64,29 @@ impl Authority {
         name.push(DnType::from_oid(ADMITTED), identity.admitted_ms.to_string());
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ClientAuth, ExtendedKeyUsagePurpose::ServerAuth];
-        // It is valid from long ago, so that a slow clock locks nobody out.
+        // The certificate is valid from 1970, so that a slow clock locks nobody out.
         params.not_before = SystemTime::UNIX_EPOCH.into();
         params.not_after = (SystemTime::now() + lifetime).into();
         Ok(params.signed_by(key, &self.issuer)?.pem())
     }
 
-    /// Gives a daemon on this machine a new key and its certificate, and a controller the CA's key too.
+    /// Writes a new key and its certificate into the folder of a daemon on this machine. A
+    /// controller also gets the CA's key.
     pub fn issue(
         &self,
         identity: &Identity,
         lifetime: Duration,
-        folder: &Folder,
+        folder: &TlsFolder,
     ) -> Result<(), Error> {
         if identity.role == Role::Controller {
             self.save(folder)?;
         }
-        let key = Key::generate()?;
+        let key = PrivateKey::generate()?;
         folder.install(&self.certificate, &self.certify(identity, &key.public(), lifetime)?, &key)
     }
 
-    /// It lasts as long as the log does, since signed heads are checked by it.
+    /// The CA's certificate must last as long as the log, because signed heads are checked against
+    /// it.
     fn params() -> CertificateParams {
         let mut params = CertificateParams::default();
         params.distinguished_name = named("Muster cluster CA");

@@ -1,5 +1,5 @@
-//! A running daemon's key and certificate. Each new connection shows the latest, so a renewal needs
-//! no restart and breaks no connection.
+//! A running daemon's key and certificate. Each new connection uses the latest certificate, so a
+//! renewal needs no restart and breaks no connection.
 
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
@@ -13,29 +13,31 @@ use tokio_rustls::rustls::{RootCertStore, SignatureScheme};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 use super::folder::{CA, HOST};
-use super::{Error, Folder, Identity, Key, provider};
+use super::{Error, Identity, PrivateKey, TlsFolder, provider};
 use crate::v1::Revocations;
 
+/// A daemon's TLS identity. [`load`](Self::load) reads it from a folder, `dial` and `serve` use it,
+/// and [`renew`](Self::renew) replaces its certificate. Clones share their state.
 #[derive(Clone)]
-pub struct Credentials(pub(super) Arc<Held>);
+pub struct Credentials(pub(super) Arc<SharedCredentials>);
 
 #[derive(Debug)]
-pub(super) struct Held {
-    folder: Folder,
+pub(super) struct SharedCredentials {
+    folder: TlsFolder,
     identity: Identity,
     ca: String,
     pub roots: Arc<RootCertStore>,
-    proof: RwLock<Proof>,
+    current: RwLock<HostCertificate>,
     revocations: RwLock<Revocations>,
 }
 
 #[derive(Debug)]
-struct Proof {
+struct HostCertificate {
     certified: Arc<CertifiedKey>,
     expires_ms: i64,
 }
 
-impl Proof {
+impl HostCertificate {
     fn from_pem(text: &str) -> Result<(Identity, Self), Box<dyn std::error::Error>> {
         let der = CertificateDer::from_pem_slice(text.as_bytes())?;
         let (_, certificate) = X509Certificate::from_der(&der)?;
@@ -48,22 +50,22 @@ impl Proof {
 }
 
 impl Credentials {
-    pub fn load(folder: &Folder) -> Result<Self, Error> {
-        let (identity, proof) =
-            Proof::from_pem(&folder.text(HOST)?).map_err(|cause| folder.unsound(HOST, cause))?;
+    pub fn load(folder: &TlsFolder) -> Result<Self, Error> {
+        let (identity, current) = HostCertificate::from_pem(&folder.text(HOST)?)
+            .map_err(|cause| folder.unsound(HOST, cause))?;
         let ca = folder.ca()?;
         let der = CertificateDer::from_pem_slice(ca.as_bytes());
-        Ok(Self(Arc::new(Held {
+        Ok(Self(Arc::new(SharedCredentials {
             roots: roots(der.map_err(|cause| folder.unsound(CA, cause))?)?,
             folder: folder.clone(),
             identity,
             ca,
-            proof: proof.into(),
+            current: current.into(),
             revocations: folder.revocations().into(),
         })))
     }
 
-    pub fn folder(&self) -> &Folder {
+    pub fn folder(&self) -> &TlsFolder {
         &self.0.folder
     }
 
@@ -77,25 +79,29 @@ impl Credentials {
     }
 
     pub fn expires_ms(&self) -> i64 {
-        read(&self.0.proof).expires_ms
+        read(&self.0.current).expires_ms
     }
 
-    /// Whether a third of its life is over, or it would outlive a new one by a third.
+    /// Whether to renew the certificate: a third of `lifetime` has passed, or the certificate would
+    /// outlive a new one by a third of `lifetime`.
     pub fn is_due(&self, now_ms: i64, lifetime: Duration) -> bool {
         let lifetime_ms = lifetime.as_millis() as i64;
         (self.expires_ms() - now_ms - lifetime_ms).abs() > lifetime_ms / 3
     }
 
     /// Stores a new key and its certificate, and then uses them. This blocks.
-    pub fn renew(&self, certificate: &str, key: &Key) -> Result<(), Error> {
-        let (text, folder) = (certificate.to_owned() + &key.pem(), self.folder());
-        let (_, proof) = Proof::from_pem(&text).map_err(|cause| folder.unsound(HOST, cause))?;
-        // This daemon may have outlived its certificate, which must not replace its successor's.
+    pub fn renew(&self, certificate: &str, key: &PrivateKey) -> Result<(), Error> {
+        let text = certificate.to_owned() + &key.pem();
+        let folder = self.folder();
+        let (_, current) =
+            HostCertificate::from_pem(&text).map_err(|cause| folder.unsound(HOST, cause))?;
+        // The host may have joined again while this daemon ran. A renewal of the old identity must
+        // not replace the new certificate.
         if Self::load(folder).is_ok_and(|stored| stored.identity() != self.identity()) {
             return Err(folder.unsound(HOST, "the host has joined again; restart this daemon"));
         }
         folder.write(HOST, text)?;
-        *self.0.proof.write().unwrap_or_else(PoisonError::into_inner) = proof;
+        *self.0.current.write().unwrap_or_else(PoisonError::into_inner) = current;
         Ok(())
     }
 
@@ -108,19 +114,19 @@ impl Credentials {
     }
 }
 
-impl Held {
+impl SharedCredentials {
     pub fn certified(&self) -> Arc<CertifiedKey> {
-        read(&self.proof).certified.clone()
+        read(&self.current).certified.clone()
     }
 }
 
-impl ResolvesServerCert for Held {
+impl ResolvesServerCert for SharedCredentials {
     fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
         Some(self.certified())
     }
 }
 
-impl ResolvesClientCert for Held {
+impl ResolvesClientCert for SharedCredentials {
     fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
         Some(self.certified())
     }

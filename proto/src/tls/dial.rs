@@ -1,4 +1,5 @@
-//! The calling end of a connection between hosts. It connects when it is used, and again when it must.
+//! The client end of a connection between hosts. A channel connects on first use, and reconnects
+//! when needed.
 
 use std::io;
 use std::sync::Arc;
@@ -25,12 +26,12 @@ use crate::{CONNECTION_WINDOW_BYTES, FRAME_BYTES};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Credentials {
-    /// To the controller at `HOST:PORT`.
+    /// Makes a channel to the controller at `HOST:PORT`.
     pub fn dial(&self, address: &str) -> Result<Channel, Error> {
         Ok(channel(endpoint(), self.client()?, CONTROLLER_NAME.into(), address))
     }
 
-    /// To the agent of `node`, and no other host.
+    /// Makes a channel that accepts only the agent of `node` as its server.
     pub fn dial_agent(&self, node: &str, address: &str) -> Result<Channel, Error> {
         let endpoint = endpoint().max_frame_size(FRAME_BYTES);
         Ok(channel(endpoint, self.client()?, agent_name(node), address))
@@ -41,7 +42,8 @@ impl Credentials {
     }
 }
 
-/// To a controller under the CA whose certificate this is in DER, from a host that has none of its own.
+/// Makes a channel to a controller from a host that has no certificate yet. `ca` is the CA's
+/// certificate, in DER.
 pub fn dial_as_guest(ca: &[u8], address: &str) -> Result<Channel, Error> {
     let client = trusting(roots(ca.into())?)?.with_no_client_auth();
     Ok(channel(endpoint(), client, CONTROLLER_NAME.into(), address))
@@ -54,7 +56,7 @@ fn trusting(
     Ok(builder.with_protocol_versions(&[&TLS13])?.with_root_certificates(roots))
 }
 
-/// The scheme keeps tonic from adding TLS of its own, which could not change certificates.
+/// The `http` scheme keeps tonic from adding its own TLS, which could not change certificates.
 fn endpoint() -> Endpoint {
     Endpoint::from_static("http://muster")
         .http2_keep_alive_interval(PING_INTERVAL)
@@ -65,9 +67,10 @@ fn endpoint() -> Endpoint {
 fn channel(endpoint: Endpoint, mut client: ClientConfig, name: String, address: &str) -> Channel {
     client.alpn_protocols = vec![HTTP2.into()];
     client.resumption = Resumption::disabled();
-    let (connector, address) = (TlsConnector::from(Arc::new(client)), address.to_owned());
+    let connector = TlsConnector::from(Arc::new(client));
+    let address = address.to_owned();
     endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
-        // In a task, so that it goes on when a call with a short deadline gives up.
+        // Connect in a task, so that connecting goes on when a call with a short deadline gives up.
         let connecting = tokio::spawn(connect(connector.clone(), name.clone(), address.clone()));
         async move { connecting.await?.map(TokioIo::new) }
     }))

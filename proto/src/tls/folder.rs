@@ -1,4 +1,5 @@
-//! The files in which a daemon keeps who it is and whom it talks to. Only their owner can read them.
+//! The files that hold a daemon's key, its certificates, the controllers' addresses and the
+//! revocations. Only their owner can read them.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -7,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use prost::Message;
 
-use super::{Error, Key};
+use super::{Error, PrivateKey};
 use crate::Address;
 use crate::v1::Revocations;
 
@@ -19,9 +20,9 @@ const CONTROLLERS: &str = "controllers";
 const REVOCATIONS: &str = "revocations";
 
 #[derive(Clone, Debug)]
-pub struct Folder(PathBuf);
+pub struct TlsFolder(PathBuf);
 
-impl Folder {
+impl TlsFolder {
     pub fn at(path: impl Into<PathBuf>) -> Self {
         Self(path.into())
     }
@@ -39,13 +40,15 @@ impl Folder {
         self.text(CA)
     }
 
-    /// Makes this the folder of a host. Both certificates are in PEM.
-    pub fn install(&self, ca: &str, certificate: &str, key: &Key) -> Result<(), Error> {
+    /// Stores the CA's certificate and the host's certificate and key. Both certificates are in
+    /// PEM.
+    pub fn install(&self, ca: &str, certificate: &str, key: &PrivateKey) -> Result<(), Error> {
         self.write(CA, ca)?;
         self.write(HOST, certificate.to_owned() + &key.pem())
     }
 
-    /// One on each line, as NAME=HOST:PORT. An administrator may have to edit it.
+    /// Reads the controllers' addresses. The file has one `NAME=HOST:PORT` a line, and an
+    /// administrator may have to edit it.
     pub fn controllers(&self) -> Result<Vec<Address>, Error> {
         let text = self.text(CONTROLLERS)?;
         let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
@@ -59,7 +62,7 @@ impl Folder {
         self.write(CONTROLLERS, String::from_iter(all.iter().map(|it| format!("{it}\n"))))
     }
 
-    /// A leader sends them again, so one that cannot be read counts as empty.
+    /// An unreadable file counts as empty, because the leader sends the revocations again.
     pub(super) fn revocations(&self) -> Revocations {
         let bytes = fs::read(self.0.join(REVOCATIONS)).unwrap_or_default();
         Revocations::decode(&bytes[..]).unwrap_or_default()
@@ -78,7 +81,7 @@ impl Folder {
         Error::File { path: self.0.join(name), cause: io::Error::other(cause.to_string()) }
     }
 
-    /// Readers see the old file or the new, even after a power cut.
+    /// Replaces a file atomically. Readers see the old contents or the new, even after a power cut.
     pub(super) fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> Result<(), Error> {
         let path = self.0.join(name);
         let write = || {

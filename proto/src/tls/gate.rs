@@ -1,5 +1,5 @@
-//! The answering end of a connection between hosts. Every call passes one table, before its message is
-//! read, and what the table omits is denied.
+//! The server end of a connection between hosts. Each call is checked against the table `CALLERS`
+//! before its message is read, and a call that the table omits is denied.
 
 use std::future::ready;
 use std::io;
@@ -50,47 +50,50 @@ const FOR_GUESTS: &str = "/muster.v1.Door/Join";
 
 const CROWDED_PING_INTERVAL: Duration = Duration::from_secs(30);
 const HANDSHAKES_AT_ONCE: usize = 4096;
-/// `accept` fails at once while descriptors are short.
+/// The pause after a failed `accept`, which fails at once while file descriptors are short.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Whether a host without a certificate may connect at all.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Guests {
+pub enum AnonymousPeers {
     Admitted,
     Refused,
 }
 
 impl Credentials {
-    /// Each request that reaches `routes` has its caller's [`Identity`], unless it is a guest's.
+    /// Serves `routes` over TLS. Each request carries its caller's [`Identity`], unless the caller
+    /// has no certificate.
     pub async fn serve(
         self,
         server: Server,
         listener: TcpIncoming,
-        guests: Guests,
+        guests: AnonymousPeers,
         routes: Routes,
     ) -> Result<(), Error> {
-        let (connections, routes) =
-            (handshakes(self.acceptor(guests)?, listener), routes.prepare());
+        let connections = handshakes(self.acceptor(guests)?, listener);
+        let routes = routes.prepare();
         let gate = tower::service_fn(move |mut request| match self.admit(&mut request) {
             Ok(()) => Either::Left(routes.clone().oneshot(request)),
             Err(status) => Either::Right(ready(Ok(status.into_http()))),
         });
-        // The port that admits guests is the one that every host of the cluster is connected to.
+        // Every host of the cluster is connected to the port that admits guests, so that port pings
+        // less often.
         let interval =
-            if guests == Guests::Admitted { CROWDED_PING_INTERVAL } else { PING_INTERVAL };
+            if guests == AnonymousPeers::Admitted { CROWDED_PING_INTERVAL } else { PING_INTERVAL };
         let server = server
             .http2_keepalive_interval(Some(interval))
             .http2_keepalive_timeout(Some(PING_TIMEOUT));
         Ok(server.serve_with_incoming(gate, connections).await?)
     }
 
-    fn acceptor(&self, guests: Guests) -> Result<TlsAcceptor, Error> {
+    fn acceptor(&self, guests: AnonymousPeers) -> Result<TlsAcceptor, Error> {
         let mut verifier =
             WebPkiClientVerifier::builder_with_provider(self.0.roots.clone(), provider());
-        if guests == Guests::Admitted {
+        if guests == AnonymousPeers::Admitted {
             verifier = verifier.allow_unauthenticated();
         }
-        let verifier = verifier.build().map_err(|it| rustls::Error::General(it.to_string()))?;
+        let verifier =
+            verifier.build().map_err(|error| rustls::Error::General(error.to_string()))?;
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&TLS13])?
             .with_client_cert_verifier(verifier)
@@ -102,7 +105,8 @@ impl Credentials {
     }
 
     fn admit(&self, request: &mut Request<Body>) -> Result<(), Status> {
-        let (path, caller) = (request.uri().path(), caller(request));
+        let path = request.uri().path();
+        let caller = caller(request);
         if caller.is_none() && path == FOR_GUESTS {
             return Ok(());
         }
@@ -125,7 +129,7 @@ fn caller(request: &Request<Body>) -> Option<Identity> {
     Identity::of(&X509Certificate::from_der(chain.first()?).ok()?.1)
 }
 
-/// Each has a task of its own, so that a slow one holds up no other.
+/// Runs each TLS handshake in a task of its own, so that a slow handshake delays no other.
 fn handshakes(
     acceptor: TlsAcceptor,
     listener: TcpIncoming,

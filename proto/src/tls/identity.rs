@@ -1,5 +1,5 @@
-//! Whom a certificate names: the host is its common name, the role its organisational unit, and the
-//! time of admission the serial number of its subject.
+//! The identity in a certificate. The subject's common name is the host, its organisational unit is
+//! the role, and its serial number is the time of admission.
 
 use tonic::{Request, Status};
 use x509_parser::oid_registry::Oid;
@@ -30,17 +30,18 @@ impl Role {
 pub struct Identity {
     pub host: String,
     pub role: Role,
-    /// A renewal keeps it, so one revocation covers every certificate that the host has had.
+    /// When the host joined. A renewal keeps this time, so one revocation covers every certificate
+    /// that the host has had.
     pub admitted_ms: i64,
 }
 
 impl Identity {
-    /// Of a host that was there when the cluster was founded.
+    /// The identity of a host that was part of the cluster from its founding.
     pub fn founder(host: impl Into<String>, role: Role) -> Self {
         Self { host: host.into(), role, admitted_ms: 0 }
     }
 
-    /// The host that sent a request, as the gate found it.
+    /// The host that sent a request, as `Credentials::serve` recorded it.
     pub fn of_caller<T>(request: &Request<T>) -> Result<Self, Status> {
         let identity = request.extensions().get().cloned();
         identity.ok_or_else(|| Status::permission_denied("the caller has no certificate"))
@@ -58,14 +59,15 @@ impl Identity {
     }
 }
 
+/// The OID of a subject's `serialNumber`, which holds the time of admission.
 pub(super) const ADMITTED: &[u64] = &[2, 5, 4, 5];
 
-/// The name that every controller's certificate, and no other, is valid for as a server. Dialling it
-/// in place of an address lets controllers move without new certificates.
+/// The server name that every controller's certificate has, and no other certificate. Clients
+/// verify this name in place of an address, so controllers can move without new certificates.
 pub(super) const CONTROLLER_NAME: &str = "controller.muster.invalid";
 
-/// The name that one agent's certificate is valid for as a server. The host's name is in hexadecimal,
-/// since DNS names ignore letter case and forbid some characters.
+/// The server name in one agent's certificate. The host's name is in hexadecimal, because DNS names
+/// ignore letter case and forbid some characters.
 pub(super) fn agent_name(host: &str) -> String {
     let label = |bytes: &[u8]| String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")));
     let labels = Vec::from_iter(host.as_bytes().chunks(31).map(label));

@@ -1,17 +1,17 @@
-//! Keys, which are all on P-256. Only the public half of a host's ever leaves it.
+//! Keys, which are all on the curve P-256. Only the public half of a host's key leaves the host.
 
 use bytes::Bytes;
 use rcgen::{KeyPair, PublicKeyData, SignatureAlgorithm};
 
 use super::Error;
 
-/// Signed heads are checked by this one too.
+/// Signed heads are checked with this algorithm too.
 const ALGORITHM: &SignatureAlgorithm = &rcgen::PKCS_ECDSA_P256_SHA256;
 const POINT_BYTES: usize = 65;
 
-pub struct Key(pub(super) KeyPair);
+pub struct PrivateKey(pub(super) KeyPair);
 
-impl Key {
+impl PrivateKey {
     pub fn generate() -> Result<Self, Error> {
         Ok(Self(KeyPair::generate_for(ALGORITHM)?))
     }
@@ -25,7 +25,7 @@ impl Key {
     }
 }
 
-/// An uncompressed point.
+/// A public key, as an uncompressed point.
 #[derive(Clone, Debug)]
 pub struct PublicKey(Bytes);
 

@@ -10,19 +10,18 @@ mod key;
 mod names;
 mod signature;
 
-pub use authority::Authority;
-pub use credentials::Credentials;
-pub use dial::dial_as_guest;
-pub use folder::Folder;
-pub use gate::Guests;
-pub use identity::{Identity, Role};
-pub use key::{Key, PublicKey};
-pub use signature::Signature;
-
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use authority::Authority;
+pub use credentials::Credentials;
+pub use dial::dial_as_guest;
+pub use folder::TlsFolder;
+pub use gate::AnonymousPeers;
+pub use identity::{Identity, Role};
+pub use key::{PrivateKey, PublicKey};
+pub use signature::Signature;
 use tokio_rustls::rustls;
 
 /// A connection whose other end has vanished is dropped after one interval and one timeout.
@@ -43,18 +42,19 @@ pub enum Error {
     Transport(#[from] tonic::transport::Error),
 }
 
-/// From PEM.
+/// Converts a certificate from PEM to DER.
 pub fn to_der(certificate: &str) -> Option<Vec<u8>> {
     Some(pem::parse(certificate).ok()?.into_contents())
 }
 
-/// From DER.
+/// Converts a certificate from DER to PEM.
 pub fn to_pem(certificate: &[u8]) -> String {
     let lines = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
     pem::encode_config(&pem::Pem::new("CERTIFICATE", certificate), lines)
 }
 
-// It is deprecated for having no post-quantum key exchange. The provider that has one needs cmake.
+// The `ring` provider is deprecated for having no post-quantum key exchange. The provider that has
+// such an exchange needs cmake.
 #[allow(deprecated)]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())

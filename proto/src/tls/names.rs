@@ -1,5 +1,6 @@
-//! Hosts' addresses. Only the first connection to a host waits for a name server: later ones use the
-//! last answer while a new one is fetched, so a slow or dead name server delays no failover.
+//! Resolves host names. Only the first connection to a host waits for a name server. Later
+//! connections use the last answer while a new answer is fetched, so a slow or dead name server
+//! delays no failover.
 
 use std::collections::HashMap;
 use std::io;
@@ -10,11 +11,12 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 /// The least time from one answer for a host to the next look-up.
-const REST: Duration = Duration::from_secs(1);
+const LOOK_UP_INTERVAL: Duration = Duration::from_secs(1);
 
-static SYSTEM: LazyLock<Names> = LazyLock::new(|| Names::new(ask_system, REST));
+static SYSTEM: LazyLock<HostResolver> =
+    LazyLock::new(|| HostResolver::new(ask_system, LOOK_UP_INTERVAL));
 
-/// Where `HOST:PORT` is.
+/// Resolves `HOST:PORT`.
 pub(super) async fn resolve(address: &str) -> io::Result<Vec<SocketAddr>> {
     if let Ok(literal) = address.parse() {
         return Ok(vec![literal]);
@@ -29,27 +31,27 @@ fn ask_system(host: &str) -> io::Result<Vec<IpAddr>> {
     Ok((host, 0).to_socket_addrs()?.map(|address| address.ip()).collect())
 }
 
-type Ask = fn(&str) -> io::Result<Vec<IpAddr>>;
+type LookUp = fn(&str) -> io::Result<Vec<IpAddr>>;
 
-struct Names {
-    ask: Ask,
-    rest: Duration,
-    hosts: Mutex<HashMap<String, watch::Sender<Known>>>,
+struct HostResolver {
+    ask: LookUp,
+    interval: Duration,
+    hosts: Mutex<HashMap<String, watch::Sender<CachedAddresses>>>,
 }
 
 #[derive(Default)]
-struct Known {
-    /// From the last look-up that succeeded.
+struct CachedAddresses {
+    /// The result of the last look-up that succeeded.
     addresses: Vec<IpAddr>,
-    /// Why the last one that failed did.
+    /// The error of the last look-up that failed.
     failure: String,
     is_asking: bool,
     answered: Option<Instant>,
 }
 
-impl Names {
-    fn new(ask: Ask, rest: Duration) -> Self {
-        Self { ask, rest, hosts: Mutex::default() }
+impl HostResolver {
+    fn new(ask: LookUp, interval: Duration) -> Self {
+        Self { ask, interval, hosts: Mutex::default() }
     }
 
     async fn find(&self, host: &str) -> io::Result<Vec<IpAddr>> {
@@ -62,16 +64,19 @@ impl Names {
         }
     }
 
-    /// A look-up cannot be cancelled, so it has a thread that neither a caller nor an exit waits for.
-    fn refresh(&self, host: &str) -> watch::Receiver<Known> {
+    /// Starts a look-up if one is due. A look-up cannot be cancelled, so it runs on a detached
+    /// thread that delays neither a caller nor the process's exit.
+    fn refresh(&self, host: &str) -> watch::Receiver<CachedAddresses> {
         let mut hosts = self.hosts.lock().unwrap_or_else(PoisonError::into_inner);
         let known = hosts.entry(host.to_owned()).or_default();
         let begins = known.send_if_modified(|known| {
-            let has_rested = known.answered.is_none_or(|when| when.elapsed() >= self.rest);
-            has_rested && !std::mem::replace(&mut known.is_asking, true)
+            let is_due = known.answered.is_none_or(|when| when.elapsed() >= self.interval);
+            is_due && !std::mem::replace(&mut known.is_asking, true)
         });
         if begins {
-            let (ask, host, sender) = (self.ask, host.to_owned(), known.clone());
+            let ask = self.ask;
+            let host = host.to_owned();
+            let sender = known.clone();
             let look_up = move || {
                 let answer = ask(&host);
                 sender.send_modify(|known| known.learn(answer));
@@ -84,7 +89,7 @@ impl Names {
     }
 }
 
-impl Known {
+impl CachedAddresses {
     fn learn(&mut self, answer: io::Result<Vec<IpAddr>>) {
         match answer {
             Ok(addresses) => self.addresses = addresses,
@@ -114,10 +119,11 @@ mod tests {
 
     #[tokio::test]
     async fn only_the_first_connection_waits_for_the_name_server() {
-        let names = Names::new(|_| ANSWERS.1.lock().unwrap().recv().unwrap(), Duration::ZERO);
-        let at_once = || names.find("ctl1").now_or_never().map(Result::unwrap);
+        let resolver =
+            HostResolver::new(|_| ANSWERS.1.lock().unwrap().recv().unwrap(), Duration::ZERO);
+        let at_once = || resolver.find("ctl1").now_or_never().map(Result::unwrap);
         let answer = async |answer: Answer| {
-            let mut known = names.hosts.lock().unwrap()["ctl1"].subscribe();
+            let mut known = resolver.hosts.lock().unwrap()["ctl1"].subscribe();
             ANSWERS.0.send(answer).unwrap();
             known.wait_for(|known| !known.is_asking).await.unwrap();
         };
@@ -135,7 +141,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_host_that_was_never_found_is_named_with_the_cause() {
-        let names = Names::new(|_| Err(io::Error::other("not known")), REST);
-        assert_eq!(names.find("ctl9").await.unwrap_err().to_string(), "ctl9: not known");
+        let resolver = HostResolver::new(|_| Err(io::Error::other("not known")), LOOK_UP_INTERVAL);
+        assert_eq!(resolver.find("ctl9").await.unwrap_err().to_string(), "ctl9: not known");
     }
 }

@@ -9,7 +9,7 @@ use super::{Credentials, Error, Identity, Role};
 
 #[derive(Clone, Debug, Default)]
 pub struct Signature {
-    /// The signer's, in DER.
+    /// The signer's certificate, in DER.
     pub certificate: Vec<u8>,
     pub bytes: Vec<u8>,
 }
@@ -24,7 +24,8 @@ impl Credentials {
 }
 
 impl Signature {
-    /// The name of the controller that signed the statement, under the CA with this PEM certificate.
+    /// Verifies the signature against the CA's PEM certificate, and returns the name of the
+    /// controller that signed.
     pub fn signer(&self, statement: &[u8], ca: &str) -> Result<String, &'static str> {
         let no_ca = "the log holds no certificate to check it by";
         let (_, ca) = parse_x509_pem(ca.as_bytes()).or(Err(no_ca))?;
@@ -45,19 +46,21 @@ impl Signature {
 mod tests {
     use std::time::Duration;
 
-    use super::super::{Authority, Folder};
+    use super::super::{Authority, TlsFolder};
     use super::*;
 
     fn host(role: Role) -> Credentials {
         let scratch = tempfile::tempdir().unwrap();
-        let (folder, authority) = (Folder::at(scratch.path()), Authority::generate().unwrap());
+        let folder = TlsFolder::at(scratch.path());
+        let authority = Authority::generate().unwrap();
         authority.issue(&Identity::founder("h", role), Duration::ZERO, &folder).unwrap();
         Credentials::load(&folder).unwrap()
     }
 
     #[test]
     fn only_this_clusters_controller_can_have_said_it() {
-        let (controller, agent) = (host(Role::Controller), host(Role::Agent));
+        let controller = host(Role::Controller);
+        let agent = host(Role::Agent);
         let signed = controller.sign(b"so").unwrap();
         assert_eq!(signed.signer(b"so", controller.ca()).as_deref(), Ok("h"));
         assert!(signed.signer(b"not so", controller.ca()).unwrap_err().contains("signature"));

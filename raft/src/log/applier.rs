@@ -1,4 +1,4 @@
-//! Feeds committed entries to the caller's machine, apart from Raft's own tasks.
+//! Feeds committed entries to the caller's state machine, in a task separate from Raft's.
 
 use std::io;
 use std::marker::PhantomData;
@@ -10,27 +10,27 @@ use crate::watch::Watched;
 use crate::{Committed, Error, Position, Runtime};
 
 /// The state that is computed from the log.
-pub trait Machine: Send + 'static {
-    /// The last entry that the state includes. Asked once, at the start.
+pub trait StateMachine: Send + 'static {
+    /// The last entry that the state includes. The log calls this once, at the start.
     ///
-    /// An entry may be applied before this member's own copy of it is synced. So after a crash,
-    /// check a saved state with [`Store::holds`](crate::Store::holds).
+    /// An entry may be applied before this member has synced it. So after a crash, check a saved
+    /// state with [`Store::holds`](crate::Store::holds).
     fn applied(&self) -> Option<Position>;
 
-    /// Takes the next committed entries, a few MiB at most unless one is larger. It may block. Any
-    /// error, that of a full disk included, stops the replica.
+    /// Applies the next committed entries, a few MiB at most unless one entry is larger. The call
+    /// may block. Any error stops the replica, even a full disk.
     fn apply(&mut self, entries: &[Committed]) -> io::Result<()>;
 }
 
 pub struct Applier<R> {
     store: Arc<LiveStore>,
-    machine: Box<dyn Machine>,
+    machine: Box<dyn StateMachine>,
     pub applied: Watched<Option<Position>>,
     runtime: PhantomData<R>,
 }
 
 impl<R: Runtime> Applier<R> {
-    pub fn new(store: Arc<LiveStore>, machine: impl Machine) -> Self {
+    pub fn new(store: Arc<LiveStore>, machine: impl StateMachine) -> Self {
         let applied = Watched::new(machine.applied());
         Self { store, machine: Box::new(machine), applied, runtime: PhantomData }
     }

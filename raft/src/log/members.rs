@@ -1,5 +1,5 @@
-//! Changes of who leads and who belongs: handing over, giving way when the disk is full, and
-//! admitting and dismissing members.
+//! Changes of leader and membership: handing over, stepping down when the disk is full, and adding
+//! and removing members.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -23,16 +23,16 @@ impl<R: Runtime> Log<R> {
     }
 
     /// Adds a member as a learner, waits until it has copied the log, and makes it a voter in place
-    /// of any member of the same name. If it fails part of the way, calling it again goes on from
-    /// there.
+    /// of any member of the same name. After a failure, a second call continues where the first
+    /// stopped.
     pub async fn admit(&self, member: Member) -> Result<(), ChangeError> {
         let replica = &self.replica;
         let _alone = replica.admitting.try_lock().or(Err(ChangeError::Busy))?;
         replica.while_leading(replica.leading_term()?, replica.admit(member)).await?
     }
 
-    /// Removes the members that have these names, unless those left could not commit. If this is one of
-    /// them, it only hands over, and the next leader must be asked.
+    /// Removes the members with these names, unless the remaining members could not commit. If this
+    /// member is named, it only hands over, and the caller must ask the next leader.
     pub async fn dismiss(&self, names: &BTreeSet<String>) -> Result<(), ChangeError> {
         let replica = &self.replica;
         let _alone = replica.admitting.try_lock().or(Err(ChangeError::Busy))?;
@@ -56,13 +56,14 @@ impl<R: Runtime> Replica<R> {
     async fn hand_to(&self, successor: Option<Member>) -> Result<(), ChangeError> {
         let successor = successor.ok_or(ChangeError::NoSuccessor)?;
         self.raft.trigger().transfer_leader(successor.id).await.or(Err(ChangeError::NotLeader))?;
-        let succeeded =
-            self.standing.until(|standing| standing.leader.is_some_and(|id| id != self.me.id));
+        let succeeded = self
+            .leadership
+            .until(|leadership| leadership.leader.is_some_and(|id| id != self.me.id));
         timeout(timing::CALL, succeeded).await.or(Err(ChangeError::NoAnswer(successor.name)))
     }
 
-    /// The best of the voters that could win an election now. A transfer cannot be called off, so a
-    /// leader keeps the lead rather than offer it to one that could not.
+    /// Chooses the voter with the most of the log among those that could win an election now. A
+    /// transfer cannot be cancelled, so the leader keeps the lead if no voter could win.
     fn successor(&self) -> Option<Member> {
         let membership = self.membership();
         let can_vote = |id| self.can_vote(id);
@@ -87,10 +88,10 @@ impl<R: Runtime> Replica<R> {
     pub async fn yield_while_full(self: Arc<Self>) {
         let keep_yielding = async {
             loop {
-                self.standing.until(|standing| standing.disk_full).await;
+                self.leadership.until(|leadership| leadership.disk_full).await;
                 self.raft.runtime_config().elect(false);
-                while self.standing.get().disk_full {
-                    // Peers that share the disk have time to say that they are full too.
+                while self.leadership.get().disk_full {
+                    // Give peers on the same disk time to report that they are full too.
                     sleep(2 * timing::HEARTBEAT).await;
                     if self.store.is_full() && self.hand_over().await.is_ok() {
                         tracing::warn!("gave up the lead, because the disk is full");
@@ -144,15 +145,16 @@ impl<R: Runtime> Replica<R> {
         let mut membership = self.membership();
         let named = membership.nodes().filter(|(_, member)| names.contains(&member.name));
         let ids: BTreeSet<u64> = named.map(|(&id, _)| id).collect();
-        let voters = membership.get_joint_config().last().map(|it| it - &ids).unwrap_or_default();
+        let voters =
+            membership.get_joint_config().last().map(|voters| voters - &ids).unwrap_or_default();
         if 2 * voters.iter().filter(|&&id| self.can_vote(id)).count() <= voters.len() {
             return Err(ChangeError::NoQuorumLeft);
         }
         if ids.contains(&self.me.id) {
-            let heir = voters.into_iter().filter(|&id| self.can_vote(id));
-            let heir = heir.max_by_key(|&id| self.matched(id));
-            let heir = heir.and_then(|id| membership.get_node(&id).cloned());
-            return self.hand_to(heir).await.and(Err(ChangeError::NotLeader));
+            let successor = voters.into_iter().filter(|&id| self.can_vote(id));
+            let successor = successor.max_by_key(|&id| self.matched(id));
+            let successor = successor.and_then(|id| membership.get_node(&id).cloned());
+            return self.hand_to(successor).await.and(Err(ChangeError::NotLeader));
         }
         if *membership.get_joint_config() != [voters.clone()] {
             membership = self.change(ChangeMembers::ReplaceAllVoters(voters)).await?;
@@ -160,13 +162,14 @@ impl<R: Runtime> Replica<R> {
         self.finish(&membership, &ids).await
     }
 
-    /// Removes those of `leaving` that are learners.
+    /// Removes the learners among `leaving`, and waits until the last change of membership is
+    /// applied.
     async fn finish(&self, now: &Membership, leaving: &BTreeSet<u64>) -> Result<(), ChangeError> {
-        let strays: BTreeSet<u64> = now.learner_ids().filter(|id| leaving.contains(id)).collect();
-        if !strays.is_empty() {
-            self.change(ChangeMembers::RemoveNodes(strays)).await?;
+        let learners: BTreeSet<u64> = now.learner_ids().filter(|id| leaving.contains(id)).collect();
+        if !learners.is_empty() {
+            self.change(ChangeMembers::RemoveNodes(learners)).await?;
         }
-        // A repeated call has found all this done. It is done for good only once it is committed.
+        // A repeated call may find every change made but not yet committed, so wait for the commit.
         let last = self.store.state().outline.memberships.last().map_or(0, |(id, _)| id.index);
         self.has_applied(last).await;
         Ok(())
@@ -183,15 +186,18 @@ impl<R: Runtime> Replica<R> {
         }
     }
 
-    /// Waits until the member has all that is committed now, for as long as it makes progress.
+    /// Waits until the member has every entry that is committed now. Fails if the member stops
+    /// making progress.
     async fn catch_up(&self, member: &Member) -> Result<(), ChangeError> {
         let goal = *self.store.committed.get();
         let mut metrics = self.raft.metrics();
-        let (mut matched, mut progressed) = (self.matched(member.id), Instant::now());
+        let mut matched = self.matched(member.id);
+        let mut progressed = Instant::now();
         while matched.map(|id| id.index) < goal {
             metrics.changed().await.or(Err(ChangeError::NotLeader))?;
             if self.matched(member.id) != matched {
-                (matched, progressed) = (self.matched(member.id), Instant::now());
+                matched = self.matched(member.id);
+                progressed = Instant::now();
             } else if progressed.elapsed() > timing::CATCH_UP_STALL {
                 return Err(ChangeError::NoAnswer(member.name.clone()));
             }

@@ -1,8 +1,9 @@
 //! A running member of the replicated log: how it starts, takes proposals and reads, and stops.
 
 mod applier;
+mod heartbeat;
 mod members;
-mod pulse;
+mod service;
 mod status;
 
 use std::io;
@@ -19,30 +20,33 @@ use openraft::{Config, ReadPolicy, SnapshotPolicy};
 use tokio::time::Instant;
 
 use self::applier::Applier;
-pub use self::applier::Machine;
-use self::status::Standing;
-pub use self::status::{Role, Status};
+pub use self::applier::StateMachine;
+pub use self::service::service;
+use self::status::Leadership;
+pub use self::status::{MemberRole, MemberStatus};
 use crate::peer::{self, Peers};
-use crate::runtime::Types;
-use crate::store::{Acknowledger, LiveStore, Storage};
+use crate::store::{CommitAcknowledger, LiveStore, OpenraftStorage, Raft};
 use crate::watch::{Watched, Watcher};
 use crate::{
-    Committed, Erasure, Error, Network, NotLeader, Packs, Position, Production, ProposeError,
-    Reader, Record, Runtime, Store, Syncs, timing,
+    AttachmentPacks, Committed, Erasure, Error, LogReader, Network, NotLeader, Position,
+    ProductionRuntime, ProposeError, Record, Runtime, Store, SyncStats, timing,
 };
 
 const ENTRIES_AT_ONCE: u64 = 1024;
 
 pub type Entries = Box<dyn Iterator<Item = io::Result<Committed>> + Send>;
 
-pub(crate) type Raft<R> = openraft::Raft<Types<R>, Acknowledger<R>>;
-
 /// A handle to a running member. The member runs until [`shutdown`](Self::shutdown) or a fatal
 /// error.
+///
+/// After [`start`](Self::start), pass peers' requests to [`answer`](Self::answer), and watch for
+/// the lead with [`changed`](Self::changed) and [`status`](Self::status). A leader writes with
+/// [`propose`](Self::propose), and calls [`confirm_lead`](Self::confirm_lead) before a read. Every
+/// member outputs committed entries to its [`StateMachine`].
 #[derive(Clone)]
-pub struct Log<R: Runtime = Production> {
+pub struct Log<R: Runtime = ProductionRuntime> {
     replica: Arc<Replica<R>>,
-    seen: Watcher<Standing>,
+    seen: Watcher<Leadership>,
 }
 
 struct Replica<R: Runtime> {
@@ -51,12 +55,13 @@ struct Replica<R: Runtime> {
     store: Arc<LiveStore>,
     peers: Peers,
     applied: Watched<Option<Position>>,
-    /// Closed once the machine has been dropped.
+    /// This channel closes once the state machine has been dropped.
     applier: Watcher<()>,
-    standing: Watched<Standing>,
-    /// Held through a change of members, which takes several entries.
+    leadership: Watched<Leadership>,
+    /// This lock is held during a change of members, which takes several entries.
     admitting: tokio::sync::Mutex<()>,
-    /// When a leader last sent it entries or a heartbeat, or else when it started.
+    /// When a leader last sent this member entries or a heartbeat, or else when this member
+    /// started.
     followed: Mutex<Instant>,
 }
 
@@ -68,7 +73,7 @@ impl<R: Runtime> Log<R> {
     pub async fn start(
         store: Store,
         network: impl Network,
-        machine: impl Machine,
+        machine: impl StateMachine,
     ) -> Result<Self, Error> {
         let me = store.me().clone();
         let store = LiveStore::start::<R>(store);
@@ -89,17 +94,18 @@ impl<R: Runtime> Log<R> {
         applier: Applier<R>,
     ) -> Result<Self, Error> {
         let applier = applier.replay().await?;
-        let (storage, acknowledger) =
-            (Storage::<R>::new(store.clone()), Acknowledger::<R>::new(&store));
+        let storage = OpenraftStorage::<R>::new(store.clone());
+        let acknowledger = CommitAcknowledger::<R>::new(&store);
         let raft = Raft::new(me.id, config()?, peers.clone(), storage, acknowledger)
             .await
             .map_err(Error::internal)?;
-        // Until the core has run once, its metrics know of no members and no term.
+        // Until openraft's core has run once, its metrics have no members and no term.
         raft.with_raft_state(|_| ()).await.map_err(Error::internal)?;
 
-        let (applied, applying) = (applier.applied.clone(), Watched::new(()));
-        let (standing, admitting) =
-            (Watched::new(Standing::default()), tokio::sync::Mutex::new(()));
+        let applied = applier.applied.clone();
+        let applying = Watched::new(());
+        let leadership = Watched::new(Leadership::default());
+        let admitting = tokio::sync::Mutex::new(());
         let replica = Replica {
             me,
             raft,
@@ -107,31 +113,31 @@ impl<R: Runtime> Log<R> {
             peers,
             applied,
             applier: applying.subscribe(),
-            standing,
+            leadership,
             admitting,
             followed: Instant::now().into(),
         };
         let replica = Arc::new(replica);
-        replica.publish_standing();
+        replica.publish_leadership();
         R::spawn(async move {
             applier.follow().await;
             drop(applying);
         });
-        R::spawn(replica.clone().track_standing());
+        R::spawn(replica.clone().track_leadership());
         R::spawn(replica.clone().yield_while_full());
-        R::spawn(replica.clone().pulse());
-        Ok(Self { seen: replica.standing.subscribe(), replica })
+        R::spawn(replica.clone().send_periodic_messages());
+        Ok(Self { seen: replica.leadership.subscribe(), replica })
     }
 
-    /// Queues a record behind those proposed before it. The future that this gives resolves once
-    /// the record is committed and applied here, and need not be awaited before the next proposal.
+    /// Queues a record behind those proposed before it. The returned future resolves once the
+    /// record is committed and applied here, and need not be awaited before the next proposal.
     /// Queueing waits only while the disk is 64 MiB behind.
     pub async fn propose(
         &self,
         record: Record,
     ) -> impl Future<Output = Result<Position, ProposeError>> + Send + 'static + use<R> {
         let replica = self.replica.clone();
-        replica.store.keep_up().await;
+        replica.store.wait_for_backlog().await;
         let (responder, response) = OneshotResponder::new_pair();
         let queued = match replica.may_propose(&record) {
             Ok(term) => match replica.raft.client_write_ff(record.into(), Some(responder)).await {
@@ -170,11 +176,11 @@ impl<R: Runtime> Log<R> {
         replica.while_leading(replica.leading_term()?, confirm).await?
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> MemberStatus {
         self.replica.status()
     }
 
-    pub fn syncs(&self) -> Syncs {
+    pub fn syncs(&self) -> SyncStats {
         self.replica.store.syncs()
     }
 
@@ -189,7 +195,8 @@ impl<R: Runtime> Log<R> {
         let store = self.replica.store.clone();
         wanted.end = wanted.end.min(store.committed.get().map_or(0, |index| index + 1));
         let batches = std::iter::from_fn(move || {
-            // A caller may want only the first few, and those in memory are copied.
+            // Read in small batches, because entries in memory are copied and a caller may want
+            // only the first few.
             let some = wanted.start..wanted.end.min(wanted.start.saturating_add(ENTRIES_AT_ONCE));
             let batch: Vec<_> = match store.read_here(some) {
                 Ok(entries) => entries.into_iter().map(|entry| Ok(entry.into())).collect(),
@@ -202,15 +209,15 @@ impl<R: Runtime> Log<R> {
         Box::new(batches.flatten())
     }
 
-    /// This member's own files, to be read afresh, once they record that `index` is committed and it
-    /// has been applied.
-    pub async fn files(&self, index: u64) -> Result<(Reader, Packs), Error> {
+    /// Opens this member's files for reading, once the entry at `index` is applied and the files
+    /// record its commit.
+    pub async fn files(&self, index: u64) -> Result<(LogReader, AttachmentPacks), Error> {
         self.replica.has_applied(index).await;
         self.replica.store.files::<R>(index).await
     }
 
-    /// Removes attachments from this member's disk and memory. Others that copy those entries from
-    /// here get only their names.
+    /// Removes attachments from this member's disk and memory. A member that later copies those
+    /// entries from here gets only the attachments' names.
     pub async fn erase(&self, erasure: Erasure) -> Result<(), Error> {
         self.replica.store.erase::<R>(erasure).await
     }
@@ -232,7 +239,7 @@ impl<R: Runtime> Log<R> {
         peer::answer(&self.replica.raft, &self.replica.store, &self.replica.peers, request).await
     }
 
-    /// For how long this member has been in no other's quorum.
+    /// The time since another member last sent this member entries or a heartbeat.
     pub fn unled_for(&self) -> Duration {
         self.replica.followed.lock().unwrap_or_else(PoisonError::into_inner).elapsed()
     }
@@ -242,7 +249,7 @@ impl<R: Runtime> Log<R> {
         self.replica.store.stopped().await
     }
 
-    /// Records the commit index, drops the machine and lets go of the disk. A leader should
+    /// Records the commit index, drops the state machine and unlocks the disk. A leader should
     /// [hand over](Self::hand_over) first.
     pub async fn shutdown(&self) {
         self.replica.halt_raft().await;
@@ -253,7 +260,7 @@ impl<R: Runtime> Log<R> {
 }
 
 impl<R: Runtime> Replica<R> {
-    /// The term in which the record may be proposed.
+    /// Checks that the record may be proposed now, and returns the leader's term.
     fn may_propose(&self, record: &Record) -> Result<u64, ProposeError> {
         if record.is_too_large() {
             return Err(ProposeError::TooLarge);
@@ -269,10 +276,10 @@ impl<R: Runtime> Replica<R> {
     }
 
     fn leading_term(&self) -> Result<u64, NotLeader> {
-        self.standing.get().leading_term().ok_or(NotLeader)
+        self.leadership.get().leading_term().ok_or(NotLeader)
     }
 
-    /// Waits for work that might never end once the lead is lost.
+    /// Awaits `work`, but gives up once the lead is lost, because the work might then never end.
     async fn while_leading<T>(
         &self,
         term: u64,
@@ -281,7 +288,7 @@ impl<R: Runtime> Replica<R> {
         tokio::select! {
             biased;
             done = work => Ok(done),
-            () = self.standing.until(|standing| standing.leading_term() != Some(term)) => Err(NotLeader),
+            () = self.leadership.until(|leadership| leadership.leading_term() != Some(term)) => Err(NotLeader),
         }
     }
 
@@ -301,7 +308,7 @@ fn config() -> Result<Arc<Config>, Error> {
     let config = Config {
         cluster_name: "muster".into(),
         heartbeat_interval: millis(timing::HEARTBEAT_DEADLINE),
-        // `pulse.rs` sends them.
+        // `heartbeat.rs` sends the heartbeats.
         enable_heartbeat: false,
         election_timeout_min: millis(timing::ELECTION_MIN),
         election_timeout_max: millis(timing::ELECTION_MAX),
@@ -310,11 +317,11 @@ fn config() -> Result<Arc<Config>, Error> {
         // A restarted leader may have sent entries that it never synced, so it must not go on in
         // the same term.
         enable_leader_restore: Some(false),
-        // A follower whose last frame was damaged cuts it as torn. It needs those entries again,
-        // not a leader's panic.
+        // A follower cuts a damaged last frame as if it were torn. The leader must then send those
+        // entries again, and would panic without this setting.
         allow_log_reversion: Some(true),
         snapshot_policy: SnapshotPolicy::Never,
-        // The store's limit in bytes is the one that binds.
+        // This count is so high that the store's limit in bytes applies first.
         max_payload_entries: 16 << 10,
         ..Config::default()
     };

@@ -1,4 +1,4 @@
-//! What a member knows of itself, and the task that tells waiters when it changes.
+//! A member's status, and the task that wakes waiters when the status changes.
 
 use std::sync::Arc;
 
@@ -10,51 +10,52 @@ use openraft::{Instant, RaftMetrics, ServerState, TokioInstant};
 
 use super::Replica;
 use crate::entry::LogId;
-use crate::runtime::Types;
+use crate::runtime::OpenraftTypes;
 use crate::{Error, Runtime, timing};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Role {
+pub enum MemberRole {
     Leader,
-    /// Also the role of a member that has stopped.
+    /// A member that has stopped also has this role.
     #[default]
     Follower,
     Candidate,
-    /// Copies the log, and has no vote.
+    /// A learner copies the log, and has no vote.
     Learner,
 }
 
-/// Indexes are 0 where there is no such entry yet. Entry 0 names the founders, so no record has
-/// that index.
+/// What a member knows of itself and its cluster. An index is 0 if there is no such entry yet.
+/// Entry 0 names the founders, so no record has that index.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Status {
+pub struct MemberStatus {
     pub me: Member,
-    pub role: Role,
+    pub role: MemberRole,
     pub term: u64,
-    /// Who last won an election, as far as this member knows. It may have died since.
+    /// The last winner of an election that this member knows of. That leader may have died since.
     pub leader: Option<Member>,
     /// Voters and learners, by id.
     pub members: Vec<Member>,
     /// The ids of the members that vote.
     pub voters: Vec<u64>,
-    /// The committed membership gives this member a vote, and has no other of its name. Until then a quorum may
-    /// still need the member that it replaces.
+    /// Whether the committed membership gives this member a vote and has no other member of the
+    /// same name. Until then, a quorum may still need the member that this one replaces.
     pub admitted: bool,
     pub last_index: u64,
     pub committed: u64,
     pub applied: u64,
-    /// The term of the last entry applied. Once that is its own term, a leader has applied all
+    /// The term of the last entry applied. Once this equals `term`, a leader has applied all
     /// earlier terms.
     pub applied_term: u64,
     pub disk_full: bool,
-    /// This member leads, and a quorum has answered it lately. A hint, not a fence.
+    /// Whether this member leads and a quorum has answered it lately. This is only a hint;
+    /// `Log::confirm_lead` gives certainty.
     pub quorum: bool,
 }
 
 /// The part of the status that changes seldom, and wakes waiters when it does.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Standing {
-    pub role: Role,
+pub struct Leadership {
+    pub role: MemberRole,
     pub term: u64,
     pub leader: Option<u64>,
     membership: Option<LogId>,
@@ -63,9 +64,9 @@ pub struct Standing {
     quorum: bool,
 }
 
-impl Standing {
+impl Leadership {
     pub fn leading_term(&self) -> Option<u64> {
-        (self.role == Role::Leader).then_some(self.term)
+        (self.role == MemberRole::Leader).then_some(self.term)
     }
 }
 
@@ -74,7 +75,7 @@ pub fn is_recent(answered: Option<SerdeInstant<TokioInstant>>) -> bool {
 }
 
 impl<R: Runtime> Replica<R> {
-    pub fn metrics<T>(&self, look: impl FnOnce(&RaftMetrics<Types<R>>) -> T) -> T {
+    pub fn metrics<T>(&self, look: impl FnOnce(&RaftMetrics<OpenraftTypes<R>>) -> T) -> T {
         look(&self.raft.metrics().borrow_watched())
     }
 
@@ -85,28 +86,28 @@ impl<R: Runtime> Replica<R> {
         sets.all(|voters| 2 * voters.iter().filter(|&&id| passes(id)).count() > voters.len())
     }
 
-    pub fn status(&self) -> Status {
-        // Published first, so that a caller who sees itself lead is not then refused by a stale
-        // standing.
-        let standing = self.publish_standing();
+    pub fn status(&self) -> MemberStatus {
+        // Publish first, so that a caller who sees this member lead is not then refused because of
+        // a stale value.
+        let leadership = self.publish_leadership();
         let applied = self.applied.get().unwrap_or_default();
         let committed = self.store.committed.get().unwrap_or(0);
         let last_index = self.store.state().outline.length.saturating_sub(1);
         let membership = self.metrics(|metrics| metrics.membership_config.clone());
-        Status {
+        MemberStatus {
             me: self.me.clone(),
-            role: standing.role,
-            term: standing.term,
-            leader: standing.leader.and_then(|id| membership.get_node(&id).cloned()),
+            role: leadership.role,
+            term: leadership.term,
+            leader: leadership.leader.and_then(|id| membership.get_node(&id).cloned()),
             members: membership.nodes().map(|(_, member)| member.clone()).collect(),
             voters: membership.voter_ids().collect(),
             admitted: self.is_admitted(committed),
             last_index,
             committed,
             applied: applied.index,
-            applied_term: standing.applied_term,
-            disk_full: standing.disk_full,
-            quorum: standing.quorum,
+            applied_term: leadership.applied_term,
+            disk_full: leadership.disk_full,
+            quorum: leadership.quorum,
         }
     }
 
@@ -119,50 +120,52 @@ impl<R: Runtime> Replica<R> {
         })
     }
 
-    /// Takes the standing afresh, under the lock that publishes it, so that an older one never
-    /// replaces a newer.
-    pub fn publish_standing(&self) -> Standing {
-        let mut now = Standing::default();
-        self.standing.send_if_modified(|published| {
-            now = self.current_standing();
+    /// Recomputes and publishes the leadership. Both happen under one lock, so that an older value
+    /// never replaces a newer.
+    pub fn publish_leadership(&self) -> Leadership {
+        let mut now = Leadership::default();
+        self.leadership.send_if_modified(|published| {
+            now = self.current_leadership();
             std::mem::replace(published, now) != now
         });
         now
     }
 
-    fn current_standing(&self) -> Standing {
-        let (disk_full, running) = (self.store.is_full(), !self.store.is_stopped());
+    fn current_leadership(&self) -> Leadership {
+        let disk_full = self.store.is_full();
+        let running = !self.store.is_stopped();
         let applied_term = self.applied.get().map_or(0, |applied| applied.term);
         self.metrics(|metrics| {
             let role = match metrics.state {
-                ServerState::Leader if running => Role::Leader,
-                ServerState::Candidate if running => Role::Candidate,
-                ServerState::Learner if running => Role::Learner,
-                _ => Role::Follower,
+                ServerState::Leader if running => MemberRole::Leader,
+                ServerState::Candidate if running => MemberRole::Candidate,
+                ServerState::Learner if running => MemberRole::Learner,
+                _ => MemberRole::Follower,
             };
             let alone = metrics.membership_config.voter_ids().eq([self.me.id]);
-            Standing {
+            Leadership {
                 role,
                 term: metrics.current_term,
                 leader: metrics
                     .current_leader
-                    .filter(|&id| running && (id != self.me.id || role == Role::Leader)),
+                    .filter(|&id| running && (id != self.me.id || role == MemberRole::Leader)),
                 membership: *metrics.membership_config.log_id(),
                 applied_term,
                 disk_full,
-                quorum: role == Role::Leader && (alone || is_recent(metrics.last_quorum_acked)),
+                quorum: role == MemberRole::Leader
+                    && (alone || is_recent(metrics.last_quorum_acked)),
             }
         })
     }
 
-    /// Keeps the standing current, and sees that Raft and the store stop together.
-    pub async fn track_standing(self: Arc<Self>) {
+    /// Keeps the published leadership current, and stops Raft and the store together.
+    pub async fn track_leadership(self: Arc<Self>) {
         let mut metrics = self.raft.metrics();
-        let (mut progress, mut applied) =
-            (self.store.progress.subscribe(), self.applied.subscribe());
+        let mut progress = self.store.progress.subscribe();
+        let mut applied = self.applied.subscribe();
         while !self.store.is_stopped() {
-            self.publish_standing();
-            // The core reports on every tick, so a lease that runs out is noticed too.
+            self.publish_leadership();
+            // openraft's core reports on every tick, so a lease that runs out is noticed too.
             let core_is_gone = tokio::select! {
                 biased;
                 changed = metrics.changed() => changed.is_err(),
@@ -176,7 +179,7 @@ impl<R: Runtime> Replica<R> {
                 Ok(()) => {}
             }
         }
-        self.publish_standing();
+        self.publish_leadership();
         self.halt_raft().await;
     }
 }

@@ -1,13 +1,13 @@
-//! The calling end: openraft's network, over a [`Network`].
+//! The client end of the peer protocol: implements openraft's network traits over a [`Network`].
 
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::{Arc, Mutex};
 
 use futures_util::future::BoxFuture;
-use muster_proto::raft::{
-    Member, PeerReply, PeerRequest, peer_reply::Kind as Reply, peer_request::Kind as Request,
-};
+use muster_proto::raft::peer_reply::Kind as Reply;
+use muster_proto::raft::peer_request::Kind as Request;
+use muster_proto::raft::{Member, PeerReply, PeerRequest};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
@@ -19,10 +19,10 @@ use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use prost::Message;
 use tokio::time::{sleep, sleep_until, timeout};
 
-use super::courtesy::{Claim, Courtesy};
+use super::pre_vote::{CandidateRank, PreVoteArbiter};
 use super::{Network, wire};
 use crate::entry::Vote;
-use crate::runtime::Types;
+use crate::runtime::OpenraftTypes;
 use crate::store::LiveStore;
 use crate::{Runtime, lock, timing};
 
@@ -57,12 +57,12 @@ pub struct Peers {
     store: Arc<LiveStore>,
     /// The members whose last reply said that their disk is full.
     full: Arc<Mutex<BTreeSet<u64>>>,
-    courtesy: Arc<Mutex<Courtesy>>,
+    pre_vote: Arc<Mutex<PreVoteArbiter>>,
 }
 
 impl Peers {
     pub fn new(network: impl Network, store: Arc<LiveStore>) -> Self {
-        Self { network: Arc::new(network), store, full: Arc::default(), courtesy: Arc::default() }
+        Self { network: Arc::new(network), store, full: Arc::default(), pre_vote: Arc::default() }
     }
 
     pub fn is_full(&self, id: u64) -> bool {
@@ -73,21 +73,23 @@ impl Peers {
         self.network.keep_open(to);
     }
 
-    pub(super) fn gives_way(&self, theirs: Claim) -> bool {
-        lock(&self.courtesy).gives_way(theirs)
+    pub(super) fn gives_way(&self, theirs: CandidateRank) -> bool {
+        lock(&self.pre_vote).gives_way(theirs)
     }
 
-    /// Waits out one election that this member has let another call.
-    async fn take_the_floor(&self, own: Claim) -> bool {
-        let ask = || lock(&self.courtesy).ask(own);
+    /// Returns whether this member may ask for pre-votes. If it has just granted one, it first
+    /// waits once for that election.
+    async fn may_ask_for_pre_votes(&self, own: CandidateRank) -> bool {
+        let ask = || lock(&self.pre_vote).ask(own);
         let Err(until) = ask() else { return true };
         sleep_until(until).await;
         ask().is_ok()
     }
 
-    /// openraft's own deadline is the heartbeat interval, far too short for a sync, and is ignored.
+    /// Sends one request. openraft's own deadline is ignored, because it is the heartbeat interval,
+    /// which is far too short for a sync.
     async fn call(&self, to: &Member, request: Request) -> io::Result<Reply> {
-        if self.store.must_keep_silent() {
+        if self.store.has_unsynced_vote() {
             return Err(io::Error::other("this member's disk is full"));
         }
         let request = PeerRequest { target: to.id, kind: Some(request) };
@@ -106,28 +108,28 @@ impl Peers {
     }
 }
 
-impl<R: Runtime> RaftNetworkFactory<Types<R>> for Peers {
-    type Network = Peer;
+impl<R: Runtime> RaftNetworkFactory<OpenraftTypes<R>> for Peers {
+    type Network = PeerConnection;
 
-    async fn new_client(&mut self, _: u64, member: &Member) -> Peer {
-        Peer { peers: self.clone(), member: member.clone() }
+    async fn new_client(&mut self, _: u64, member: &Member) -> PeerConnection {
+        PeerConnection { peers: self.clone(), member: member.clone() }
     }
 }
 
-pub(super) fn claim<R: Runtime>(request: &VoteRequest<Types<R>>) -> Claim {
+pub(super) fn rank<R: Runtime>(request: &VoteRequest<OpenraftTypes<R>>) -> CandidateRank {
     (request.last_log_id, request.vote.leader_id.voted_for)
 }
 
-pub struct Peer {
+pub struct PeerConnection {
     peers: Peers,
     member: Member,
 }
 
-type Called<R, T> = Result<T, RPCError<Types<R>>>;
+type Called<R, T> = Result<T, RPCError<OpenraftTypes<R>>>;
 
-impl Peer {
-    /// Every failure counts as "unreachable", because that is the one after which openraft backs
-    /// off.
+impl PeerConnection {
+    /// Every failure is reported as "unreachable", because openraft backs off only after that
+    /// error.
     async fn ask<R: Runtime, T>(
         &self,
         request: Request,
@@ -141,14 +143,14 @@ impl Peer {
     }
 }
 
-impl<R: Runtime> RaftNetworkV2<Types<R>> for Peer {
+impl<R: Runtime> RaftNetworkV2<OpenraftTypes<R>> for PeerConnection {
     type SnapshotData = ();
 
     async fn append_entries(
         &mut self,
-        request: AppendEntriesRequest<Types<R>>,
+        request: AppendEntriesRequest<OpenraftTypes<R>>,
         _: RPCOption,
-    ) -> Called<R, AppendEntriesResponse<Types<R>>> {
+    ) -> Called<R, AppendEntriesResponse<OpenraftTypes<R>>> {
         let previous = request.prev_log_id;
         self.ask(Request::Append(wire::encode_append(request)), |reply| {
             wire::decode_appended(reply, previous)
@@ -158,24 +160,24 @@ impl<R: Runtime> RaftNetworkV2<Types<R>> for Peer {
 
     async fn vote(
         &mut self,
-        request: VoteRequest<Types<R>>,
+        request: VoteRequest<OpenraftTypes<R>>,
         _: RPCOption,
-    ) -> Called<R, VoteResponse<Types<R>>> {
+    ) -> Called<R, VoteResponse<OpenraftTypes<R>>> {
         self.ask(Request::Vote(wire::encode_canvass(request)), wire::decode_ballot).await
     }
 
     async fn pre_vote(
         &mut self,
-        request: VoteRequest<Types<R>>,
+        request: VoteRequest<OpenraftTypes<R>>,
         _: RPCOption,
-    ) -> Called<R, VoteResponse<Types<R>>> {
-        // The election timer runs while a vote is synced. On slow disks, each election would be
-        // overtaken by the next before its winner could be heard. So wait as long again, and up to
-        // twice that, to break ties.
+    ) -> Called<R, VoteResponse<OpenraftTypes<R>>> {
+        // The election timer runs while a vote is synced. On slow disks, the next election would
+        // start before the winner of this one could be heard. So wait for a random time of one to
+        // two such syncs, which also breaks ties.
         if let Some(sync) = self.peers.store.open_election_sync() {
             sleep((sync + sync * (R::random() % 256) as u32 / 256).min(timing::CALL / 2)).await;
         }
-        if !self.peers.take_the_floor(claim(&request)).await {
+        if !self.peers.may_ask_for_pre_votes(rank(&request)).await {
             return Err(Unreachable::from_string("another member is standing").into());
         }
         self.ask(Request::PreVote(wire::encode_canvass(request)), wire::decode_ballot).await
@@ -183,19 +185,19 @@ impl<R: Runtime> RaftNetworkV2<Types<R>> for Peer {
 
     async fn transfer_leader(
         &mut self,
-        request: TransferLeaderRequest<Types<R>>,
+        request: TransferLeaderRequest<OpenraftTypes<R>>,
         _: RPCOption,
-    ) -> Called<R, TransferLeaderResponse<Types<R>>> {
+    ) -> Called<R, TransferLeaderResponse<OpenraftTypes<R>>> {
         self.ask(Request::Transfer(wire::encode_transfer(request)), |_| Ok(Ok(()))).await
     }
 
     async fn full_snapshot(
         &mut self,
         _: Vote,
-        _: SnapshotOf<Types<R>, ()>,
+        _: SnapshotOf<OpenraftTypes<R>, ()>,
         _: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
-    ) -> Result<SnapshotResponse<Types<R>>, StreamingError<Types<R>>> {
+    ) -> Result<SnapshotResponse<OpenraftTypes<R>>, StreamingError<OpenraftTypes<R>>> {
         Err(Unreachable::from_string("members copy the log, never a snapshot").into())
     }
 }

@@ -1,8 +1,8 @@
-//! How members talk: the seam for the network, and the two ends of a call.
+//! The protocol between members: the [`Network`] trait, and the client and server ends of a call.
 
 mod client;
-mod courtesy;
 mod grpc;
+mod pre_vote;
 mod server;
 #[cfg(test)]
 mod tests;
@@ -13,13 +13,13 @@ use std::io;
 use muster_proto::raft::{Member, PeerReply, PeerRequest};
 
 pub(crate) use self::client::Peers;
-pub use self::grpc::{Grpc, MAX_MESSAGE_BYTES, service};
+pub use self::grpc::{Grpc, MAX_MESSAGE_BYTES};
 pub(crate) use self::server::answer;
 
 /// Carries a request to [`Log::answer`](crate::Log::answer) on another member.
 ///
-/// It may lose, delay, repeat or reorder requests, and need not time out: the caller drops a call
-/// that is late.
+/// A network may lose, delay, repeat or reorder requests. It need not time out, because the caller
+/// drops a late call.
 pub trait Network: Send + Sync + 'static {
     fn call(
         &self,

@@ -1,18 +1,17 @@
-//! The answering end: hands a request to openraft, unless it must be refused or can be answered
-//! sooner.
+//! The server end of the peer protocol: hands a request to openraft, unless the request must be
+//! refused or can be answered sooner.
 
-use muster_proto::raft::{
-    Empty, PeerReply, PeerRequest, peer_reply::Kind as Reply, peer_request::Kind as Request,
-};
+use muster_proto::raft::peer_reply::Kind as Reply;
+use muster_proto::raft::peer_request::Kind as Request;
+use muster_proto::raft::{Empty, PeerReply, PeerRequest};
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
 
-use super::client::{Peers, claim};
+use super::client::{Peers, rank};
 use super::wire::{self, Result};
 use crate::Runtime;
 use crate::entry::{LogId, Vote};
-use crate::log::Raft;
-use crate::runtime::Types;
-use crate::store::LiveStore;
+use crate::runtime::OpenraftTypes;
+use crate::store::{LiveStore, Raft};
 
 const DISK_FULL: &str = "its disk is full";
 const STOPPED: &str = "it has stopped";
@@ -24,7 +23,7 @@ pub async fn answer<R: Runtime>(
     request: PeerRequest,
 ) -> PeerReply {
     let reply = match decide(raft, store, peers, request).await {
-        Ok(_) if store.must_keep_silent() => Reply::Refused(DISK_FULL.into()),
+        Ok(_) if store.has_unsynced_vote() => Reply::Refused(DISK_FULL.into()),
         Ok(reply) => reply,
         Err(reason) => Reply::Refused(reason.into()),
     };
@@ -60,7 +59,7 @@ async fn decide<R: Runtime>(
             .or(Err(STOPPED)),
         Request::PreVote(canvass) => {
             let request = wire::decode_canvass(canvass)?;
-            let theirs = claim(&request);
+            let theirs = rank(&request);
             let mut ballot = raft.pre_vote(request).await.or(Err(STOPPED))?;
             ballot.vote_granted = ballot.vote_granted && peers.gives_way(theirs);
             Ok(wire::encode_ballot(ballot))
@@ -77,21 +76,23 @@ async fn decide<R: Runtime>(
     }
 }
 
-/// openraft answers a heartbeat only when every earlier write is synced, so a slow disk would cost
-/// the leader its lease. Yet the answer claims just two things, which can be seen at once.
+/// Answers a heartbeat without waiting for the disk. openraft answers only once every earlier write
+/// is synced, so a slow disk would cost the leader its lease. The answer claims only two facts,
+/// which [`agrees`] checks at once.
 async fn heartbeat<R: Runtime>(
     raft: &Raft<R>,
     store: &LiveStore,
-    request: AppendEntriesRequest<Types<R>>,
-) -> Result<AppendEntriesResponse<Types<R>>> {
+    request: AppendEntriesRequest<OpenraftTypes<R>>,
+) -> Result<AppendEntriesResponse<OpenraftTypes<R>>> {
     let agrees = agrees(raft, store, request.vote, request.prev_log_id);
-    // openraft would hold on to every heartbeat until the disk has room. Only news of a leader is
-    // worth that.
+    // openraft would hold every heartbeat until the disk has room. So while the disk is full, pass
+    // on only a heartbeat that brings a new vote.
     if store.is_full() && store.state().vote == Some(request.vote) {
         return if agrees.await { Ok(AppendEntriesResponse::Success) } else { Err(DISK_FULL) };
     }
     tokio::select! {
-        // In this order, so that the core has the heartbeat before it is asked for its vote.
+        // Poll in this order, so that openraft's core has the heartbeat before it is asked for its
+        // vote.
         biased;
         response = raft.append_entries(request) => response.or(Err(STOPPED)),
         true = agrees => Ok(AppendEntriesResponse::Success),

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use prost::Message;
 
 use super::wire::{decode_append, encode_append};
-use crate::Production;
+use crate::ProductionRuntime;
 use crate::entry::Payload;
 use crate::tests::{cases, record};
 
@@ -23,12 +23,12 @@ fn append() -> Append {
 fn refusal(spoil: impl FnOnce(&mut Append)) -> &'static str {
     let mut append = append();
     spoil(&mut append);
-    decode_append::<Production>(append).unwrap_err()
+    decode_append::<ProductionRuntime>(append).unwrap_err()
 }
 
 #[test]
 fn an_append_survives_the_round_trip() {
-    let request = decode_append::<Production>(append()).unwrap();
+    let request = decode_append::<ProductionRuntime>(append()).unwrap();
     assert_eq!(request.entries[0].log_id.index, 8);
     assert_eq!(encode_append(request), append());
 }
@@ -65,7 +65,7 @@ proptest! {
         for (at, byte) in edits {
             *at.get_mut(&mut bytes) = byte;
         }
-        if let Ok(Ok(request)) = Append::decode(&bytes[..]).map(decode_append::<Production>) {
+        if let Ok(Ok(request)) = Append::decode(&bytes[..]).map(decode_append::<ProductionRuntime>) {
             prop_assert!(request.entries.iter().all(|entry| entry.payload.has_its_attachments()));
         }
     }

@@ -1,18 +1,19 @@
-//! openraft's requests and replies as protobuf, and back. What comes in is checked here, since
-//! openraft trusts it.
+//! Converts openraft's requests and replies to and from protobuf. Incoming messages are validated
+//! here, because openraft trusts them.
 
-use muster_proto::raft::{self as proto, peer_reply::Kind as Reply};
+use muster_proto::raft::peer_reply::Kind as Reply;
+use muster_proto::raft::{self as proto};
 use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest, VoteResponse,
 };
 
 use crate::entry::{self, Entry, LogId, Payload, Vote, encode_vote};
-use crate::runtime::Types;
+use crate::runtime::OpenraftTypes;
 use crate::{MAX_ATTACHED_BYTES, MAX_BODY_BYTES, Runtime};
 
 pub type Result<T> = std::result::Result<T, &'static str>;
 
-/// No term or index gets near this, and below it no sum overflows.
+/// The limit on terms and indexes. No real value gets near it, and below it no sum overflows.
 const MAX_COUNT: u64 = 1 << 62;
 /// A body at its limit, with room for the names of its attachments.
 const MAX_CONTENT_BYTES: usize = MAX_BODY_BYTES + (1 << 20);
@@ -34,11 +35,15 @@ fn decode_vote(vote: Option<proto::Vote>) -> Result<Vote> {
         .ok_or("a vote is missing or out of range")
 }
 
-pub fn encode_append<R: Runtime>(request: AppendEntriesRequest<Types<R>>) -> proto::Append {
+pub fn encode_append<R: Runtime>(request: AppendEntriesRequest<OpenraftTypes<R>>) -> proto::Append {
     let entry = |Entry { log_id, payload }| proto::SentEntry {
         term: log_id.leader_id.term,
         content: payload.content,
-        erased: (0..).zip(&payload.attached).filter(|it| it.1.is_none()).map(|it| it.0).collect(),
+        erased: (0..)
+            .zip(&payload.attached)
+            .filter(|(_, bytes)| bytes.is_none())
+            .map(|(index, _)| index)
+            .collect(),
         attachments: payload.attached.into_iter().map(Option::unwrap_or_default).collect(),
     };
     proto::Append {
@@ -49,8 +54,11 @@ pub fn encode_append<R: Runtime>(request: AppendEntriesRequest<Types<R>>) -> pro
     }
 }
 
-pub fn decode_append<R: Runtime>(append: proto::Append) -> Result<AppendEntriesRequest<Types<R>>> {
-    let (vote, prev_log_id) = (decode_vote(append.vote)?, decode_id(append.previous)?);
+pub fn decode_append<R: Runtime>(
+    append: proto::Append,
+) -> Result<AppendEntriesRequest<OpenraftTypes<R>>> {
+    let vote = decode_vote(append.vote)?;
+    let prev_log_id = decode_id(append.previous)?;
     if !vote.committed {
         return Err("the sender has not been elected");
     }
@@ -89,7 +97,9 @@ fn decode_entry((sent, index): (proto::SentEntry, u64)) -> Result<Entry> {
     Ok(Entry { log_id: entry::log_id(sent.term, index), payload })
 }
 
-pub fn encode_appended<R: Runtime>(response: AppendEntriesResponse<Types<R>>) -> Result<Reply> {
+pub fn encode_appended<R: Runtime>(
+    response: AppendEntriesResponse<OpenraftTypes<R>>,
+) -> Result<Reply> {
     match response {
         AppendEntriesResponse::Success => Ok(Reply::Accepted(proto::Empty {})),
         AppendEntriesResponse::Conflict => Ok(Reply::Conflict(proto::Empty {})),
@@ -101,7 +111,7 @@ pub fn encode_appended<R: Runtime>(response: AppendEntriesResponse<Types<R>>) ->
 pub fn decode_appended<R: Runtime>(
     reply: Reply,
     previous: Option<LogId>,
-) -> Result<AppendEntriesResponse<Types<R>>> {
+) -> Result<AppendEntriesResponse<OpenraftTypes<R>>> {
     match reply {
         Reply::Accepted(_) => Ok(AppendEntriesResponse::Success),
         Reply::Conflict(_) if previous.is_some() => Ok(AppendEntriesResponse::Conflict),
@@ -110,12 +120,15 @@ pub fn decode_appended<R: Runtime>(
     }
 }
 
-pub fn encode_canvass<R: Runtime>(request: VoteRequest<Types<R>>) -> proto::Canvass {
-    let (vote, last) = (Some(encode_vote(&request.vote)), encode_id(request.last_log_id));
+pub fn encode_canvass<R: Runtime>(request: VoteRequest<OpenraftTypes<R>>) -> proto::Canvass {
+    let vote = Some(encode_vote(&request.vote));
+    let last = encode_id(request.last_log_id);
     proto::Canvass { vote, last, invited: request.leadership_transfer }
 }
 
-pub fn decode_canvass<R: Runtime>(canvass: proto::Canvass) -> Result<VoteRequest<Types<R>>> {
+pub fn decode_canvass<R: Runtime>(
+    canvass: proto::Canvass,
+) -> Result<VoteRequest<OpenraftTypes<R>>> {
     let vote = Vote { committed: false, ..decode_vote(canvass.vote)? };
     Ok(VoteRequest {
         vote,
@@ -124,25 +137,28 @@ pub fn decode_canvass<R: Runtime>(canvass: proto::Canvass) -> Result<VoteRequest
     })
 }
 
-pub fn encode_ballot<R: Runtime>(response: VoteResponse<Types<R>>) -> Reply {
-    let (vote, last) = (Some(encode_vote(&response.vote)), encode_id(response.last_log_id));
+pub fn encode_ballot<R: Runtime>(response: VoteResponse<OpenraftTypes<R>>) -> Reply {
+    let vote = Some(encode_vote(&response.vote));
+    let last = encode_id(response.last_log_id);
     Reply::Ballot(proto::Ballot { vote, granted: response.vote_granted, last })
 }
 
-pub fn decode_ballot<R: Runtime>(reply: Reply) -> Result<VoteResponse<Types<R>>> {
+pub fn decode_ballot<R: Runtime>(reply: Reply) -> Result<VoteResponse<OpenraftTypes<R>>> {
     let Reply::Ballot(ballot) = reply else { return Err("the reply does not fit the request") };
     Ok(VoteResponse::new(decode_vote(ballot.vote)?, decode_id(ballot.last)?, ballot.granted))
 }
 
-pub fn encode_transfer<R: Runtime>(request: TransferLeaderRequest<Types<R>>) -> proto::Transfer {
-    let (vote, last) =
-        (Some(encode_vote(request.from_leader())), encode_id(request.last_log_id().copied()));
+pub fn encode_transfer<R: Runtime>(
+    request: TransferLeaderRequest<OpenraftTypes<R>>,
+) -> proto::Transfer {
+    let vote = Some(encode_vote(request.from_leader()));
+    let last = encode_id(request.last_log_id().copied());
     proto::Transfer { vote, successor: *request.to_node_id(), last }
 }
 
 pub fn decode_transfer<R: Runtime>(
     transfer: proto::Transfer,
-) -> Result<TransferLeaderRequest<Types<R>>> {
+) -> Result<TransferLeaderRequest<OpenraftTypes<R>>> {
     Ok(TransferLeaderRequest::new(
         decode_vote(transfer.vote)?,
         transfer.successor,

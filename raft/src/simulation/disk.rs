@@ -1,4 +1,4 @@
-//! A disk in memory that keeps no more of its promises than a real one, and fails on request.
+//! A disk in memory that guarantees no more than a real disk does, and fails on request.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -12,8 +12,8 @@ use rand::{RngExt, SeedableRng};
 use super::spend;
 use crate::{Access, Disk, File, lock};
 
-/// The unit in which a power cut keeps or loses a write. Smaller than on any real disk, so that
-/// short frames tear.
+/// The unit in which a power cut keeps or loses a write. It is smaller than on any real disk, so
+/// that short frames tear too.
 const SECTOR_BYTES: usize = 64;
 
 /// Clones share the same disk.
@@ -29,13 +29,13 @@ struct Device {
     full: bool,
     write_time: Duration,
     /// How many more changes succeed.
-    fuse: Option<u64>,
+    changes_left: Option<u64>,
 }
 
-type Names = BTreeMap<String, Node>;
+type Names = BTreeMap<String, Inode>;
 
 #[derive(Clone, Copy)]
-enum Node {
+enum Inode {
     Folder,
     File(usize),
 }
@@ -44,7 +44,7 @@ enum Node {
 struct Link {
     from: Option<String>,
     to: String,
-    node: Node,
+    node: Inode,
 }
 
 impl Link {
@@ -60,7 +60,7 @@ impl Link {
 struct Contents {
     cached: Vec<u8>,
     durable: Vec<u8>,
-    /// The two are the same below this offset.
+    /// `cached` and `durable` are equal below this offset.
     clean: usize,
 }
 
@@ -76,9 +76,11 @@ impl Contents {
         self.clean = self.clean.min(size);
     }
 
-    /// The size is the old one, the new one or one between, and each sector is old or new.
+    /// After a power cut, the size is anything from the old size to the new, and each sector is
+    /// either old or new.
     fn crash(&mut self, rng: &mut SmallRng) {
-        let (old, new) = (self.durable.len(), self.cached.len());
+        let old = self.durable.len();
+        let new = self.cached.len();
         let size =
             [old, new, new, rng.random_range(old.min(new)..=old.max(new))][rng.random_range(0..4)];
         let share_kept = [0.0, 0.5, 0.9, 1.0][rng.random_range(0..4)];
@@ -89,7 +91,8 @@ impl Contents {
                 self.durable[sector.clone()].copy_from_slice(&self.cached[sector]);
             }
         }
-        (self.cached, self.clean) = (self.durable.clone(), size);
+        self.cached = self.durable.clone();
+        self.clean = size;
     }
 }
 
@@ -99,17 +102,17 @@ fn folder_of(path: &str) -> &str {
 
 impl Device {
     fn has_folder(&self, folder: &str) -> bool {
-        folder.is_empty() || matches!(self.names.get(folder), Some(Node::Folder))
+        folder.is_empty() || matches!(self.names.get(folder), Some(Inode::Folder))
     }
 
     fn file(&self, path: &str) -> io::Result<usize> {
         match self.names.get(path) {
-            Some(&Node::File(number)) => Ok(number),
+            Some(&Inode::File(number)) => Ok(number),
             _ => Err(ErrorKind::NotFound.into()),
         }
     }
 
-    fn create(&mut self, path: &str, node: Node) -> io::Result<()> {
+    fn create(&mut self, path: &str, node: Inode) -> io::Result<()> {
         if !self.has_folder(folder_of(path)) {
             return Err(ErrorKind::NotFound.into());
         }
@@ -136,11 +139,12 @@ impl MemoryDisk {
             unsynced_links: Vec::new(),
             full: false,
             write_time: Duration::ZERO,
-            fuse: None,
+            changes_left: None,
         })))
     }
 
-    /// A power cut. Any part of what was not synced is lost, new files and renames included.
+    /// Simulates a power cut. Any part of what was not synced may be lost, new files and renames
+    /// included.
     pub fn crash(&self) {
         let device = &mut *lock(&self.0);
         device.contents.iter_mut().for_each(|contents| contents.crash(&mut device.rng));
@@ -152,13 +156,13 @@ impl MemoryDisk {
             .durable_names
             .retain(|path, _| folder_of(path).is_empty() || kept.contains_key(folder_of(path)));
         device.names = device.durable_names.clone();
-        device.fuse = None;
+        device.changes_left = None;
     }
 
     /// Lets this many more changes and syncs succeed, and fails the rest with an I/O error. `None`
-    /// mends the disk, and so does a crash.
+    /// or a crash ends the failures.
     pub fn fail_after(&self, changes: Option<u64>) {
-        lock(&self.0).fuse = changes;
+        lock(&self.0).changes_left = changes;
     }
 
     /// While the disk is full no file can be made, and a write past the end of one stops short.
@@ -166,7 +170,7 @@ impl MemoryDisk {
         lock(&self.0).full = full;
     }
 
-    /// Makes each write take this long to reach its sync.
+    /// Makes each write take this much simulated time.
     pub fn set_slow(&self, write_time: Duration) {
         lock(&self.0).write_time = write_time;
     }
@@ -185,8 +189,8 @@ impl MemoryDisk {
         }
         let (number, path) = files.swap_remove(device.rng.random_range(0..files.len()));
         let contents = &mut device.contents[number];
-        let (offset, bit) =
-            (device.rng.random_range(0..contents.clean), 1 << device.rng.random_range(0..8));
+        let offset = device.rng.random_range(0..contents.clean);
+        let bit = 1 << device.rng.random_range(0..8);
         contents.cached[offset] ^= bit;
         contents.durable[offset] ^= bit;
         Some((path, offset as u64))
@@ -211,11 +215,13 @@ impl MemoryDisk {
         device.names.keys().filter(|path| device.file(path).is_ok()).cloned().collect()
     }
 
-    /// The device, for an operation that burns the fuse.
+    /// Locks the device for an operation that counts against [`fail_after`](Self::fail_after).
     fn change(&self) -> io::Result<MutexGuard<'_, Device>> {
         let mut device = lock(&self.0);
-        if let Some(fuse) = &mut device.fuse {
-            *fuse = fuse.checked_sub(1).ok_or_else(|| io::Error::other("the disk has failed"))?;
+        if let Some(changes_left) = &mut device.changes_left {
+            *changes_left = changes_left
+                .checked_sub(1)
+                .ok_or_else(|| io::Error::other("the disk has failed"))?;
         }
         Ok(device)
     }
@@ -237,7 +243,7 @@ impl Disk for MemoryDisk {
 
     fn make_folder(&self, folder: &str) -> io::Result<()> {
         let mut device = self.change()?;
-        if device.has_folder(folder) { Ok(()) } else { device.create(folder, Node::Folder) }
+        if device.has_folder(folder) { Ok(()) } else { device.create(folder, Inode::Folder) }
     }
 
     fn sync_folder(&self, folder: &str) -> io::Result<()> {
@@ -255,7 +261,7 @@ impl Disk for MemoryDisk {
                 device.contents[number].truncate(0);
             } else {
                 let number = device.contents.len();
-                device.create(path, Node::File(number))?;
+                device.create(path, Inode::File(number))?;
                 device.contents.push(Contents::default());
             }
         }
@@ -264,7 +270,7 @@ impl Disk for MemoryDisk {
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         let mut device = self.change()?;
-        let node = Node::File(device.file(from)?);
+        let node = Inode::File(device.file(from)?);
         device.link(Link { from: Some(from.into()), to: to.into(), node });
         Ok(())
     }
@@ -298,7 +304,8 @@ impl File for MemoryFile {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let device = &mut *self.disk.change()?;
         spend(device.write_time);
-        let (contents, start) = (&mut device.contents[self.number], offset as usize);
+        let contents = &mut device.contents[self.number];
+        let start = offset as usize;
         // A full disk still has what is left of the file's last sector.
         let room = contents.cached.len().next_multiple_of(SECTOR_BYTES).saturating_sub(start);
         let taken = if device.full { bytes.len().min(room) } else { bytes.len() };

@@ -16,28 +16,28 @@ use tokio::time::{Instant, sleep};
 use crate::{Runtime, lock};
 
 tokio::task_local! {
-    static CURRENT: Host;
+    static CURRENT: SimulatedProcess;
     /// The time that the blocking work now running has spent on slow disks.
     static SPENT: Cell<Duration>;
 }
 
-/// One life of one process. After a crash, make another.
+/// One run of a simulated process. After a crash, make a new value.
 #[derive(Clone)]
-pub struct Host(Arc<Mutex<Life>>);
+pub struct SimulatedProcess(Arc<Mutex<ProcessState>>);
 
-struct Life {
+struct ProcessState {
     rng: SmallRng,
     tasks: Vec<AbortHandle>,
     crashed: bool,
-    /// When the slowest work that it has begun on a disk is done.
+    /// When the slowest disk work that the process has begun ends.
     busy_until: Option<Instant>,
     /// While paused, the tasks that would have run.
     held: Option<Vec<Waker>>,
 }
 
-impl Host {
+impl SimulatedProcess {
     pub fn new(seed: u64) -> Self {
-        let life = Life {
+        let life = ProcessState {
             rng: SmallRng::seed_from_u64(seed),
             tasks: Vec::new(),
             crashed: false,
@@ -47,12 +47,14 @@ impl Host {
         Self(Arc::new(Mutex::new(life)))
     }
 
-    /// Runs a task on this host. Whatever it spawns through [`Simulated`] runs there too.
+    /// Runs a task in this process. Tasks that it spawns through [`SimulatedRuntime`] run in this process
+    /// too.
     pub fn spawn<T: Send + 'static>(
         &self,
         task: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<T> {
-        let (host, mut task) = (self.clone(), Box::pin(CURRENT.scope(self.clone(), task)));
+        let host = self.clone();
+        let mut task = Box::pin(CURRENT.scope(self.clone(), task));
         let handle = tokio::spawn(poll_fn(move |context| {
             if let Some(held) = &mut lock(&host.0).held {
                 held.push(context.waker().clone());
@@ -69,12 +71,12 @@ impl Host {
         handle
     }
 
-    /// Whether it is still waiting out some work on a slow disk.
+    /// Whether the process is still waiting for work on a slow disk.
     pub fn awaits_disk(&self) -> bool {
         lock(&self.0).busy_until >= Some(Instant::now())
     }
 
-    /// As `kill -9`: no task of this host runs again. For a power cut, also
+    /// Acts like `kill -9`: no task of this process runs again. For a power cut, also
     /// [crash](crate::MemoryDisk::crash) its disk.
     pub fn crash(&self) {
         let mut life = lock(&self.0);
@@ -82,7 +84,7 @@ impl Host {
         life.tasks.drain(..).for_each(|task| task.abort());
     }
 
-    /// As SIGSTOP: no task runs, while time goes on.
+    /// Acts like SIGSTOP: no task runs, while time goes on.
     pub fn pause(&self) {
         lock(&self.0).held.get_or_insert_default();
     }
@@ -93,22 +95,23 @@ impl Host {
     }
 }
 
-/// Makes the blocking work that is running take longer. Outside such work, time is free.
+/// Adds simulated time to the blocking work that is running. Outside such work the call does
+/// nothing.
 pub fn spend(time: Duration) {
     SPENT.try_with(|spent| spent.set(spent.get() + time)).ok();
 }
 
-/// The runtime of whichever [`Host`] the calling task is on.
+/// The runtime of whichever [`SimulatedProcess`] the calling task is on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Simulated;
+pub struct SimulatedRuntime;
 
-impl Runtime for Simulated {
+impl Runtime for SimulatedRuntime {
     fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
         CURRENT.get().spawn(task)
     }
 
-    /// Waits for up to two ticks of tokio's timer, runs the work in place, and then waits out what
-    /// it spent.
+    /// Waits for up to two ticks of tokio's timer, runs the work in place, and then sleeps for the
+    /// time that the work passed to [`spend`].
     fn blocking<T: Send + 'static>(
         work: impl FnOnce() -> T + Send + 'static,
     ) -> BoxFuture<'static, io::Result<T>> {

@@ -8,4 +8,4 @@ mod disk;
 mod host;
 
 pub use self::disk::MemoryDisk;
-pub use self::host::{Host, Simulated, spend};
+pub use self::host::{SimulatedProcess, SimulatedRuntime, spend};

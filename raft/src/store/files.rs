@@ -31,7 +31,7 @@ pub fn last_segment(disk: &dyn Disk, folder: &str) -> Result<Option<u64>> {
     Ok(names.iter().filter_map(number).max())
 }
 
-/// Puts a path to an error of the disk.
+/// Adds a path to an error of the disk.
 pub fn about(disk: &dyn Disk, path: &str) -> impl FnOnce(io::Error) -> StoreError {
     move |cause| match cause.kind() {
         io::ErrorKind::NotFound => StoreError::Missing { file: disk.locate(path) },
@@ -44,12 +44,12 @@ pub fn sync_folder(disk: &dyn Disk, folder: &str) -> Result<()> {
 }
 
 /// An open file that knows its name.
-pub struct Handle {
+pub struct NamedFile {
     file: Box<dyn File>,
     pub path: PathBuf,
 }
 
-impl Handle {
+impl NamedFile {
     pub fn open(disk: &dyn Disk, path: &str, access: Access) -> Result<Self> {
         Ok(Self {
             file: disk.open(path, access).map_err(about(disk, path))?,
@@ -57,8 +57,8 @@ impl Handle {
         })
     }
 
-    /// Makes a file with these contents, and syncs it. Its name is durable once its folder is
-    /// synced.
+    /// Creates a file with these contents, and syncs it. The file's name is durable only once its
+    /// folder is synced.
     pub fn create(disk: &dyn Disk, path: &str, contents: &[u8]) -> Result<Self> {
         let file = Self::open(disk, path, Access::Create)?;
         file.write(0, contents)?;
@@ -93,8 +93,8 @@ impl Handle {
         self.file.discard(offset, length);
     }
 
-    /// Drops whatever lies past `size`, and syncs the rest: a killed process may have left it in
-    /// the page cache.
+    /// Truncates the file to `size` and syncs it, because a killed process may have left data only
+    /// in the page cache.
     pub fn settle(&self, size: u64) -> Result<()> {
         self.file.truncate(size).map_err(|cause| self.failed(cause))?;
         self.sync()

@@ -1,33 +1,34 @@
-//! What a frame says, and its encoding.
+//! The contents of a frame, and their encoding.
 
 use bytes::Bytes;
 use muster_proto::raft as proto;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use crate::entry::{self, Committed, Entry, Kind, Payload, Position, Vote};
+use crate::entry::{self, Committed, Entry, Payload, PayloadKind, Position, Vote};
 
-/// An entry with its place in the chain.
+/// An entry with its position in the hash chain.
 #[derive(Clone, Debug)]
-pub struct Stored {
+pub struct ChainedEntry {
     pub position: Position,
     pub payload: Payload,
-    /// Where its attachments lie. Known only for an entry read from disk.
-    pub packed: Packed,
+    /// Where the entry's attachments are. This is set when the entry is written to or read from
+    /// disk.
+    pub packed: PackOffsets,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Packed {
+pub struct PackOffsets {
     pub pack: u64,
     pub offsets: Vec<u64>,
 }
 
-impl Stored {
+impl ChainedEntry {
     pub fn after(previous: Option<&Position>, term: u64, payload: Payload) -> Self {
         Self {
             position: Position::after(previous, term, &payload.content),
             payload,
-            packed: Packed::default(),
+            packed: PackOffsets::default(),
         }
     }
 
@@ -38,21 +39,27 @@ impl Stored {
             return Err("an entry does not say where its attachments lie");
         }
         let position = Position { index: entry.index, term: entry.term, hash };
-        Ok(Self { position, payload, packed: Packed { pack, offsets: entry.attachment_offsets } })
+        Ok(Self {
+            position,
+            payload,
+            packed: PackOffsets { pack, offsets: entry.attachment_offsets },
+        })
     }
 }
 
-impl From<Stored> for Entry {
-    fn from(Stored { position, payload, .. }: Stored) -> Self {
+impl From<ChainedEntry> for Entry {
+    fn from(ChainedEntry { position, payload, .. }: ChainedEntry) -> Self {
         Self { log_id: entry::log_id(position.term, position.index), payload }
     }
 }
 
-impl From<Stored> for Committed {
-    fn from(Stored { position, payload, .. }: Stored) -> Self {
+impl From<ChainedEntry> for Committed {
+    fn from(ChainedEntry { position, payload, .. }: ChainedEntry) -> Self {
         match payload.kind {
-            Kind::Record { body, names } => Self { position, body: Some(body), attachments: names },
-            Kind::Blank | Kind::Members(_) => {
+            PayloadKind::Record { body, names } => {
+                Self { position, body: Some(body), attachments: names }
+            }
+            PayloadKind::Blank | PayloadKind::Members(_) => {
                 Self { position, body: None, attachments: Vec::new() }
             }
         }
@@ -64,7 +71,7 @@ impl From<Stored> for Committed {
 pub struct Frame {
     pub vote: Option<Vote>,
     pub cut_from: Option<u64>,
-    pub entries: Vec<Stored>,
+    pub entries: Vec<ChainedEntry>,
     pub committed: Option<u64>,
     pub pack_length: u64,
     pub seal: bool,
@@ -72,13 +79,14 @@ pub struct Frame {
 
 impl Frame {
     pub fn encode(&self) -> Vec<u8> {
-        let entry = |Stored { position, payload, packed }: &Stored| proto::StoredEntry {
-            term: position.term,
-            index: position.index,
-            content: payload.content.clone(),
-            hash: Bytes::copy_from_slice(&position.hash),
-            attachment_offsets: packed.offsets.clone(),
-        };
+        let entry =
+            |ChainedEntry { position, payload, packed }: &ChainedEntry| proto::StoredEntry {
+                term: position.term,
+                index: position.index,
+                content: payload.content.clone(),
+                hash: Bytes::copy_from_slice(&position.hash),
+                attachment_offsets: packed.offsets.clone(),
+            };
         let frame = proto::Frame {
             vote: self.vote.as_ref().map(entry::encode_vote),
             cut_from: self.cut_from,
@@ -98,7 +106,7 @@ impl Frame {
             entries: frame
                 .entries
                 .into_iter()
-                .map(|entry| Stored::decode(entry, segment))
+                .map(|entry| ChainedEntry::decode(entry, segment))
                 .collect::<Result<_, _>>()?,
             committed: frame.committed,
             pack_length: frame.pack_length,
@@ -106,15 +114,16 @@ impl Frame {
         })
     }
 
-    /// Whether losing this frame would lose more than a commit index, which a leader gives again.
-    pub fn holds_a_promise(&self) -> bool {
+    /// Whether the frame has a vote, a cut or entries. Losing any other frame loses only a commit
+    /// index, which a leader sends again.
+    pub fn must_survive(&self) -> bool {
         self.vote.is_some() || self.cut_from.is_some() || !self.entries.is_empty()
     }
 }
 
 /// Where a frame starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Place {
+pub struct FrameAddress {
     pub segment: u64,
     pub offset: u64,
 }

@@ -1,5 +1,5 @@
-//! What is kept in memory about the whole of history. It grows by terms, memberships and stretches,
-//! not by entries.
+//! The in-memory indexes of the whole log. They grow with terms, memberships and 64 KiB stretches
+//! of the files, not with entries.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -7,7 +7,7 @@ use std::ops::Range;
 use openraft::entry::RaftPayload;
 
 use super::files::{LOG, Result};
-use super::frame::{Frame, Place, Stored};
+use super::frame::{ChainedEntry, Frame, FrameAddress};
 use super::segment::Segment;
 use crate::entry::{self, LogId, Membership};
 use crate::{Access, Disk};
@@ -17,15 +17,16 @@ const STRIDE_BYTES: u64 = 64 << 10;
 
 /// Where each term and each membership begins.
 #[derive(Clone, Default)]
-pub struct Outline {
+pub struct LogOutline {
     /// How many entries there are, which is also the index of the next.
     pub length: u64,
     terms: Vec<LogId>,
     pub memberships: Vec<(LogId, Membership)>,
 }
 
-impl Outline {
-    pub fn push(&mut self, entry: &Stored) {
+impl LogOutline {
+    pub fn push(&mut self, entry: &ChainedEntry) {
+        debug_assert_eq!(entry.position.index, self.length, "entries are consecutive");
         let id = entry::log_id(entry.position.term, entry.position.index);
         if self.terms.last().is_none_or(|first| first.leader_id != id.leader_id) {
             self.terms.push(id);
@@ -51,23 +52,23 @@ impl Outline {
     }
 }
 
-/// A sparse map from indexes to synced frames.
+/// A sparse map from entry indexes to synced frames. Each of its elements is called a mark.
 ///
-/// From a mark, the frames of its segment give entries in order up to the next mark's first. A cut
-/// ends the stretch that it falls in, so discarded entries lie beyond a stretch's end and are never
-/// reached.
+/// The frames from a mark onward give consecutive entries, up to the first entry of the next mark.
+/// A cut forces a new mark, so discarded entries lie beyond the end of a mark's range and are never
+/// returned.
 #[derive(Default)]
-pub struct Marks {
-    marks: Vec<(u64, Place)>,
+pub struct FrameIndex {
+    marks: Vec<(u64, FrameAddress)>,
     broken: bool,
     /// The segments that may hold entries which were discarded.
     pub cut_segments: BTreeSet<u64>,
     /// Where the last synced frame starts.
-    pub last: Option<Place>,
+    pub last: Option<FrameAddress>,
 }
 
-impl Marks {
-    pub fn note(&mut self, place: Place, frame: &Frame) {
+impl FrameIndex {
+    pub fn note(&mut self, place: FrameAddress, frame: &Frame) {
         self.last = Some(place);
         if let Some(cut) = frame.cut_from {
             let kept = self.marks.partition_point(|&(first, _)| first < cut);
@@ -77,7 +78,7 @@ impl Marks {
             self.broken = true;
         }
         let Some(first) = frame.entries.first() else { return };
-        let near = |(_, mark): &(u64, Place)| {
+        let near = |(_, mark): &(u64, FrameAddress)| {
             mark.segment == place.segment && place.offset - mark.offset < STRIDE_BYTES
         };
         if std::mem::take(&mut self.broken) || !self.marks.last().is_some_and(near) {
@@ -85,24 +86,26 @@ impl Marks {
         }
     }
 
-    /// The stretch that holds the start of a range of synced entries.
-    pub fn find(&self, wanted: Range<u64>) -> Stretch {
+    /// Locates the start of a range of synced entries.
+    pub fn find(&self, wanted: Range<u64>) -> EntriesOnDisk {
         let next = self.marks.partition_point(|&(first, _)| first <= wanted.start);
         let end = self.marks.get(next).map_or(wanted.end, |&(first, _)| first.min(wanted.end));
-        Stretch { place: self.marks[next - 1].1, wanted: wanted.start..end }
+        EntriesOnDisk { place: self.marks[next - 1].1, wanted: wanted.start..end }
     }
 }
 
-pub struct Stretch {
-    pub place: Place,
+/// Consecutive entries on disk, and the frame at which to start reading them.
+pub struct EntriesOnDisk {
+    pub place: FrameAddress,
     wanted: Range<u64>,
 }
 
-impl Stretch {
-    pub fn read(&self, disk: &dyn Disk) -> Result<Vec<Stored>> {
+impl EntriesOnDisk {
+    pub fn read(&self, disk: &dyn Disk) -> Result<Vec<ChainedEntry>> {
         let segment = Segment::open(disk, LOG, self.place.segment, Access::Read)?;
         let size = segment.file.size()?;
-        let (mut offset, mut entries) = (self.place.offset, Vec::new());
+        let mut offset = self.place.offset;
+        let mut entries = Vec::new();
         while (entries.len() as u64) < self.wanted.end - self.wanted.start {
             let (frame, end) = segment.synced_frame(offset, size)?;
             entries.extend(

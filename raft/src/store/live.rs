@@ -1,5 +1,5 @@
-//! A store in use: the task that writes its frames, the reads that other tasks make, and how it
-//! stops.
+//! The store of a running member: the task that writes frames, the reads of other tasks, and
+//! stopping.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
@@ -13,46 +13,47 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::appender::Appender;
-use super::erase::{Erasure, Sweep};
-use super::files::{self, Handle, LOG};
-use super::frame::Stored;
-use super::state::{Batch, Budget, Source, State, Ticket};
-use super::{Packs, Reader, Store, pack};
+use super::erase::{Erasure, ErasurePlan};
+use super::files::{self, LOG, NamedFile};
+use super::frame::ChainedEntry;
+use super::state::{BatchBudget, BatchNumber, EntryLocation, StoreState, WriteBatch};
+use super::{AttachmentPacks, LogReader, Store, pack};
 use crate::entry::Vote;
 use crate::runtime::lend;
 use crate::watch::Watched;
 use crate::{Access, Disk, Error, Position, Runtime, StoreError, lock, timing};
 
 #[derive(Default)]
-pub struct Progress {
-    synced: Ticket,
+pub struct WriterProgress {
+    synced: BatchNumber,
     pub disk_full: bool,
     /// Why this replica has stopped. The first reason stays.
     pub stopped: Option<Error>,
-    /// The writer has ended and let go of the disk.
+    /// Whether the writer has ended and unlocked the disk.
     closed: bool,
 }
 
 /// The frames that have been written since the start, and how long they took to be durable.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Syncs {
+pub struct SyncStats {
     pub count: u64,
     pub total: Duration,
-    /// A mean over the last few dozen.
+    /// A moving mean over the last few dozen frames.
     pub lately: Duration,
 }
 
 pub struct LiveStore {
     disk: Arc<dyn Disk>,
-    state: Mutex<State>,
+    state: Mutex<StoreState>,
     work: Notify,
-    pub progress: Watched<Progress>,
+    pub progress: Watched<WriterProgress>,
     pub committed: Watched<Option<u64>>,
-    /// The last batch that Raft was let take for durable.
+    /// The last batch that Raft was told is durable. With a full disk, that batch may not be synced
+    /// yet.
     presumed: AtomicU64,
     /// How long the last vote of an election took to sync.
     vote_took: Mutex<Duration>,
-    syncs: Mutex<Syncs>,
+    syncs: Mutex<SyncStats>,
 }
 
 impl LiveStore {
@@ -62,7 +63,7 @@ impl LiveStore {
             committed: Watched::new(state.committed),
             state: Mutex::new(state),
             work: Notify::new(),
-            progress: Watched::new(Progress::default()),
+            progress: Watched::new(WriterProgress::default()),
             presumed: AtomicU64::new(0),
             vote_took: Mutex::default(),
             syncs: Mutex::default(),
@@ -78,12 +79,12 @@ impl LiveStore {
         store
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, StoreState> {
         lock(&self.state)
     }
 
-    /// Makes a change that the writer is to put on disk.
-    pub fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    /// Changes the state in memory, and wakes the writer to put the change on disk.
+    pub fn change<T>(&self, change: impl FnOnce(&mut StoreState) -> T) -> T {
         let result = change(&mut self.state());
         self.work.notify_one();
         result
@@ -94,12 +95,14 @@ impl LiveStore {
         self.committed.send_if_greater(Some(index));
     }
 
-    /// Records a vote. Raft's core waits for this, so it returns early where it safely can.
+    /// Records a vote. openraft's core waits for this call, so the call returns before the sync
+    /// where that is safe.
     pub async fn save_vote(&self, vote: Vote) -> Result<(), Error> {
         let (ticket, settled) =
             self.change(|state| (state.set_vote(vote), state.all_entries_are_synced()));
-        // Learning who won promises nothing, and is written ahead of the winner's entries. But Raft
-        // takes a saved vote to mean that all earlier entries are synced too.
+        // A committed vote only records who won, which promises nothing, and it is written ahead of
+        // the winner's entries. But openraft takes a saved vote to mean that all earlier entries
+        // are synced too.
         if vote.committed && settled {
             return Ok(());
         }
@@ -112,9 +115,9 @@ impl LiveStore {
         self.progress.get().stopped.clone().map_or(Ok(()), Err)
     }
 
-    /// Whether Raft acts on a vote that a full disk has yet to take. Until it does, no word may
-    /// leave this member.
-    pub fn must_keep_silent(&self) -> bool {
+    /// Whether Raft is acting on a vote that a full disk has not stored yet. Until the vote is
+    /// stored, this member must send no request and no answer.
+    pub fn has_unsynced_vote(&self) -> bool {
         self.presumed.load(SeqCst) > self.progress.get().synced
     }
 
@@ -126,14 +129,14 @@ impl LiveStore {
     }
 
     /// Waits while the disk is far behind. Followers can commit without the leader's disk, so
-    /// nothing else would bound its backlog.
-    pub async fn keep_up(&self) {
+    /// nothing else would bound the leader's backlog.
+    pub async fn wait_for_backlog(&self) {
         self.progress
             .until(|now| now.disk_full || now.stopped.is_some() || !self.state().is_backlogged())
             .await;
     }
 
-    pub fn syncs(&self) -> Syncs {
+    pub fn syncs(&self) -> SyncStats {
         *lock(&self.syncs)
     }
 
@@ -171,8 +174,8 @@ impl LiveStore {
         self.progress.until(|progress| progress.closed).await;
     }
 
-    /// Whatever queues up during one sync shares the next, so commits batch with no delay of their
-    /// own.
+    /// The writer's loop. All changes that queue up during one sync share the next sync, so commits
+    /// are batched without a delay.
     async fn write_until_stopped<R: Runtime>(&self, mut appender: Appender) -> Result<(), Error> {
         loop {
             let stopping = self.is_stopped();
@@ -180,21 +183,25 @@ impl LiveStore {
             if let Some(batch) = next {
                 appender = self.write::<R>(appender, batch).await?;
             } else if stopping {
-                if !self.state().round_off() {
+                if !self.state().queue_closing_frame() {
                     return Ok(());
                 }
             } else if timeout(timing::IDLE, self.work.notified()).await.is_err() {
-                self.state().round_off();
+                self.state().queue_closing_frame();
             }
         }
     }
 
     /// Writes and syncs one frame, waiting for room for as long as it takes.
-    async fn write<R: Runtime>(&self, appender: Appender, batch: Batch) -> Result<Appender, Error> {
+    async fn write<R: Runtime>(
+        &self,
+        appender: Appender,
+        batch: WriteBatch,
+    ) -> Result<Appender, Error> {
         let mut job = (appender, batch);
         let place = loop {
             let began = Instant::now();
-            // Two steps, so that a simulated crash can fall between them.
+            // Write and sync in two steps, so that a simulated crash can fall between them.
             let written;
             (job, written) =
                 lend::<R, _, _>(job, |(appender, batch)| appender.write(&mut batch.frame)).await?;
@@ -223,25 +230,33 @@ impl LiveStore {
             tracing::info!("the log's disk has room again");
         }
         self.state().note_synced(place, &batch.frame);
-        self.progress
-            .update(|progress| (progress.synced, progress.disk_full) = (batch.ticket, false));
+        self.progress.update(|progress| {
+            progress.synced = batch.ticket;
+            progress.disk_full = false;
+        });
         batch.on_synced.into_iter().for_each(|call| call());
         Ok(appender)
     }
 
-    /// Some entries from the start of the range: at least one, if the log has it, and about a batch
-    /// at most.
-    pub async fn read<R: Runtime>(&self, wanted: Range<u64>) -> Result<Vec<Stored>, Error> {
+    /// Reads entries from the start of the range: at least one, if the log has it, and at most
+    /// about a batch.
+    pub async fn read<R: Runtime>(&self, wanted: Range<u64>) -> Result<Vec<ChainedEntry>, Error> {
         let source = self.state().find(wanted);
         match source {
-            Source::Memory(entries) => Ok(entries),
-            Source::Disk(stretch) => self.on_disk::<R, _>(move |disk| stretch.read(disk)).await,
+            EntryLocation::Memory(entries) => Ok(entries),
+            EntryLocation::Disk(on_disk) => {
+                self.on_disk::<R, _>(move |disk| on_disk.read(disk)).await
+            }
         }
     }
 
     /// A batch of entries from the start of the range, with their attachments' bytes.
-    pub async fn read_to_send<R: Runtime>(&self, wanted: Range<u64>) -> Result<Vec<Stored>, Error> {
-        let (mut batch, mut budget) = (Vec::<Stored>::new(), Budget::default());
+    pub async fn read_to_send<R: Runtime>(
+        &self,
+        wanted: Range<u64>,
+    ) -> Result<Vec<ChainedEntry>, Error> {
+        let mut batch = Vec::<ChainedEntry>::new();
+        let mut budget = BatchBudget::default();
         loop {
             let mut entries = self.read::<R>(wanted.start + batch.len() as u64..wanted.end).await?;
             if entries.is_empty() {
@@ -264,37 +279,46 @@ impl LiveStore {
         Ok(self.read::<R>(index..index + 1).await?.pop().map(|entry| entry.position))
     }
 
-    /// As `read`, but it blocks.
-    pub fn read_here(&self, wanted: Range<u64>) -> Result<Vec<Stored>, Error> {
+    /// Like `read`, but blocks the calling thread.
+    pub fn read_here(&self, wanted: Range<u64>) -> Result<Vec<ChainedEntry>, Error> {
         let source = self.state().find(wanted);
         match source {
-            Source::Memory(entries) => Ok(entries),
-            Source::Disk(stretch) => stretch.read(&*self.disk).map_err(|error| self.failed(error)),
+            EntryLocation::Memory(entries) => Ok(entries),
+            EntryLocation::Disk(on_disk) => {
+                on_disk.read(&*self.disk).map_err(|error| self.failed(error))
+            }
         }
     }
 
-    /// The files, once they say that the entry at `index` is committed.
-    pub async fn files<R: Runtime>(&self, index: u64) -> Result<(Reader, Packs), Error> {
+    /// Opens the files for reading, once they record that the entry at `index` is committed.
+    pub async fn files<R: Runtime>(
+        &self,
+        index: u64,
+    ) -> Result<(LogReader, AttachmentPacks), Error> {
         self.until(|state| state.recorded >= Some(index)).await?;
         let disk = self.disk.clone();
-        self.on_disk::<R, _>(move |_| Ok((Reader::on(disk.clone(), LOG)?, Packs::on(disk)))).await
+        self.on_disk::<R, _>(move |_| {
+            Ok((LogReader::on(disk.clone(), LOG)?, AttachmentPacks::on(disk)))
+        })
+        .await
     }
 
     pub async fn erase<R: Runtime>(&self, erasure: Erasure) -> Result<(), Error> {
         let before = erasure.index();
         self.until(|state| state.synced > before).await?;
-        let sweep = Sweep::new(&self.state(), erasure);
+        let plan = ErasurePlan::new(&self.state(), erasure);
         self.state().evict_below(before);
-        self.on_disk::<R, _>(move |disk| sweep.run(disk)).await
+        self.on_disk::<R, _>(move |disk| plan.run(disk)).await
     }
 
-    /// Waits for something that a sync brings about.
-    async fn until(&self, holds: impl Fn(&State) -> bool) -> Result<(), Error> {
+    /// Waits until `holds` is true of the state, which is checked again after each sync.
+    async fn until(&self, holds: impl Fn(&StoreState) -> bool) -> Result<(), Error> {
         self.progress.until(|now| now.stopped.is_some() || holds(&self.state())).await;
         self.progress.get().stopped.clone().map_or(Ok(()), Err)
     }
 
-    /// `None` if the entry has none of this name, and `Some(None)` if it was erased.
+    /// Returns `None` if the entry has no attachment of this name, and `Some(None)` if the
+    /// attachment was erased.
     pub async fn attachment<R: Runtime>(
         &self,
         index: u64,
@@ -335,14 +359,18 @@ impl LiveStore {
     }
 }
 
-fn open_pack(disk: &dyn Disk, entry: &Stored) -> files::Result<Handle> {
-    Handle::open(disk, &files::pack_path(entry.packed.pack), Access::Read)
+fn open_pack(disk: &dyn Disk, entry: &ChainedEntry) -> files::Result<NamedFile> {
+    NamedFile::open(disk, &files::pack_path(entry.packed.pack), Access::Read)
 }
 
-/// Fills in the attachments of one stretch's entries, and drops the entries past a batch.
-fn fetch_attachments(disk: &dyn Disk, entries: Vec<Stored>) -> files::Result<Vec<Stored>> {
+/// Reads the attachments of entries from one segment, and drops the entries that exceed a batch.
+fn fetch_attachments(
+    disk: &dyn Disk,
+    entries: Vec<ChainedEntry>,
+) -> files::Result<Vec<ChainedEntry>> {
     let pack = open_pack(disk, &entries[0])?;
-    let (mut filled, mut budget) = (Vec::new(), Budget::default());
+    let mut filled = Vec::new();
+    let mut budget = BatchBudget::default();
     for mut entry in entries {
         let places = entry.packed.offsets.iter().zip(entry.payload.names());
         entry.payload.attached = places

@@ -1,5 +1,5 @@
-//! One member's copy of the log: how it is created, and checked and opened. `docs/log-format.md`
-//! gives the bytes.
+//! One member's copy of the log, and how the copy is created, checked and opened.
+//! `docs/log-format.md` describes the bytes.
 
 mod appender;
 mod erase;
@@ -26,24 +26,24 @@ use muster_proto::raft::Member;
 use openraft::entry::RaftPayload;
 use prost::Message;
 
-use self::appender::{Appender, Ends};
+use self::appender::{Appender, FileEnds};
 pub use self::erase::Erasure;
-use self::files::{ATTACHMENTS, Handle, LOG, Result, checksum};
-pub use self::frame::Place;
-use self::frame::{Frame, Stored};
+use self::files::{ATTACHMENTS, LOG, NamedFile, Result, checksum};
+pub use self::frame::FrameAddress;
+use self::frame::{ChainedEntry, Frame};
 pub(crate) use self::live::LiveStore;
-pub use self::live::Syncs;
-pub(crate) use self::raft::{Acknowledger, Storage};
-pub use self::reader::{Packs, Reader};
-use self::scan::Scan;
+pub use self::live::SyncStats;
+pub(crate) use self::raft::{CommitAcknowledger, OpenraftStorage, Raft};
+pub use self::reader::{AttachmentPacks, LogReader};
+use self::scan::LogScan;
 pub use self::scan::TornTail;
-use self::state::{Source, State};
+use self::state::{EntryLocation, StoreState};
 use crate::entry::{Membership, Payload};
 use crate::{Access, Disk, Position, StoreError};
 
 const IDENTITY: &str = "identity";
-/// The identity's name until the store is complete. It marks the other files as the remains of a
-/// failed attempt.
+/// The name of the identity file until the store is complete. A file of this name marks the other
+/// files as the remains of a failed attempt.
 const DRAFT_IDENTITY: &str = "identity.new";
 const MAX_IDENTITY_BYTES: u64 = 64 << 10;
 
@@ -52,15 +52,16 @@ const MAX_IDENTITY_BYTES: u64 = 64 << 10;
 pub struct Store {
     me: Member,
     disk: Arc<dyn Disk>,
-    state: State,
+    state: StoreState,
     appender: Appender,
     torn: Option<TornTail>,
     lock: Box<dyn Send + Sync>,
 }
 
 impl Store {
-    /// Makes a store for a new member. Each founder of a cluster is given the same `founders`, in
-    /// any order. With none, the member waits for a leader to [admit](crate::Log::admit) it.
+    /// Creates the store of a new member. Each founder of a cluster is given the same `founders`,
+    /// in any order. Without `founders`, the member waits for a leader to
+    /// [admit](crate::Log::admit) it.
     pub fn create(disk: impl Disk, me: Member, founders: Option<Vec<Member>>) -> Result<()> {
         let first = founders.map(|founders| founding_entry(&me, founders)).transpose()?;
         let disk: Arc<dyn Disk> = Arc::new(disk);
@@ -71,7 +72,7 @@ impl Store {
         }
 
         let member = me.encode_to_vec();
-        Handle::create(
+        NamedFile::create(
             &*disk,
             DRAFT_IDENTITY,
             &[&checksum(&[&member]).to_le_bytes()[..], &member].concat(),
@@ -81,8 +82,8 @@ impl Store {
         }
         files::sync_folder(&*disk, "")?;
         let mut appender = Appender::begin(disk.clone(), 1, me.id)?;
-        // The empty frame keeps the first from being the last, so that damage to it cannot pass for
-        // a torn write.
+        // The empty frame keeps the first frame from being the last, so that damage to the first
+        // cannot pass for a torn write.
         for mut frame in
             [Frame { entries: first.into_iter().collect(), ..Frame::default() }, Frame::default()]
         {
@@ -93,8 +94,8 @@ impl Store {
         files::sync_folder(&*disk, "")
     }
 
-    /// Reads and checks the whole log. It never starts a new one: a member that has lost its disk
-    /// has lost its votes.
+    /// Reads and checks the whole log. This never creates a log, because a member that has lost its
+    /// disk has lost its votes too.
     pub fn open(disk: impl Disk) -> Result<Self> {
         let disk: Arc<dyn Disk> = Arc::new(disk);
         if !holds_a_store(&*disk)? {
@@ -102,12 +103,12 @@ impl Store {
         }
         let lock = lock(&*disk)?;
         let me = read_identity(&*disk)?;
-        let mut scan = Scan::new(disk.clone(), LOG)?;
+        let mut scan = LogScan::new(disk.clone(), LOG)?;
         if scan.segment.member != me.id {
             return Err(scan.segment.file.damaged(0, "another member wrote it"));
         }
 
-        let mut state = State::default();
+        let mut state = StoreState::default();
         let mut pack_lengths = BTreeMap::new();
         while let Some((place, frame)) = scan.next_frame()? {
             state.recover(place, &frame);
@@ -120,8 +121,10 @@ impl Store {
         }
 
         let number = scan.segment.number;
-        let ends =
-            Ends { segment: scan.offset, pack: pack_lengths.get(&number).copied().unwrap_or(0) };
+        let ends = FileEnds {
+            segment: scan.offset,
+            pack: pack_lengths.get(&number).copied().unwrap_or(0),
+        };
         files::sync_folder(&*disk, "")?;
         let appender = Appender::resume(disk.clone(), number, ends)?;
         if let Some(torn) = &scan.torn {
@@ -134,7 +137,7 @@ impl Store {
         &self.me
     }
 
-    /// The members as of the last entry. None, for a member that has yet to be admitted.
+    /// The members as of the last entry. The list is empty until this member is admitted.
     pub fn members(&self) -> Vec<Member> {
         let membership = self.state.outline.memberships.last();
         membership
@@ -144,16 +147,16 @@ impl Store {
             .collect()
     }
 
-    /// What opening cut from the end of the log.
+    /// The torn write that `open` cut from the end of the log, if any.
     pub fn torn_tail(&self) -> Option<&TornTail> {
         self.torn.as_ref()
     }
 
-    /// Whether the log has this very entry, and so the whole history that led to it.
+    /// Whether the log has exactly this entry, and therefore every entry before it.
     pub fn holds(&self, position: &Position) -> bool {
         let entries = match self.state.find(position.index..position.index.saturating_add(1)) {
-            Source::Memory(entries) => entries,
-            Source::Disk(stretch) => stretch.read(&*self.disk).unwrap_or_default(),
+            EntryLocation::Memory(entries) => entries,
+            EntryLocation::Disk(on_disk) => on_disk.read(&*self.disk).unwrap_or_default(),
         };
         entries.first().is_some_and(|entry| entry.position == *position)
     }
@@ -166,14 +169,14 @@ impl Store {
     }
 }
 
-fn founding_entry(me: &Member, founders: Vec<Member>) -> Result<Stored> {
+fn founding_entry(me: &Member, founders: Vec<Member>) -> Result<ChainedEntry> {
     let names: BTreeSet<&str> = founders.iter().map(|founder| founder.name.as_str()).collect();
     let by_id: BTreeMap<u64, Member> =
         founders.iter().map(|founder| (founder.id, founder.clone())).collect();
     if names.len() != founders.len() || by_id.len() != founders.len() || !founders.contains(me) {
         return Err(StoreError::BadFounders);
     }
-    Ok(Stored::after(None, 0, Payload::membership(Membership::from(by_id))))
+    Ok(ChainedEntry::after(None, 0, Payload::membership(Membership::from(by_id))))
 }
 
 fn lock(disk: &dyn Disk) -> Result<Box<dyn Send + Sync>> {
@@ -195,7 +198,7 @@ fn holds_a_store(disk: &dyn Disk) -> Result<bool> {
 }
 
 fn read_identity(disk: &dyn Disk) -> Result<Member> {
-    let file = Handle::open(disk, IDENTITY, Access::Read)?;
+    let file = NamedFile::open(disk, IDENTITY, Access::Read)?;
     let contents = file.read(0, file.size()?.clamp(4, MAX_IDENTITY_BYTES) as usize)?;
     let (mut stored, member) = contents.split_at(4);
     let intact = stored.get_u32_le() == checksum(&[member]);
@@ -205,9 +208,9 @@ fn read_identity(disk: &dyn Disk) -> Result<Member> {
         .ok_or_else(|| file.damaged(0, "it fails its checksum"))
 }
 
-/// Checks that a pack is all there. Each attachment's bytes are checked when they are read.
+/// Checks that a pack has its full length. Each attachment's bytes are checked when they are read.
 fn check_pack(disk: &dyn Disk, number: u64, length: u64) -> Result<()> {
-    let pack = Handle::open(disk, &files::pack_path(number), Access::Read)?;
+    let pack = NamedFile::open(disk, &files::pack_path(number), Access::Read)?;
     match pack.size()? {
         size if size < length => Err(pack.damaged(size, "it ends too soon")),
         _ => Ok(()),

@@ -1,14 +1,14 @@
-//! What is done to a store that no member is running on: a copy is brought up to date, and a history is
-//! begun anew with one member.
+//! Operations on a store that no member is running on: updating a backup, and restarting the
+//! cluster from one member.
 
 use std::collections::BTreeMap;
 
 use openraft::entry::RaftPayload;
 
-use super::erase::{Erasure, Sweep};
+use super::erase::{Erasure, ErasurePlan};
 use super::files::Result;
-use super::state::Source;
-use super::{Packs, Reader, Store};
+use super::state::EntryLocation;
+use super::{AttachmentPacks, LogReader, Store};
 use crate::entry::{BATCH_BYTES, LeaderId, Membership, Payload, Vote};
 use crate::{Committed, Position, Record, StoreError};
 
@@ -22,13 +22,13 @@ impl Store {
         self.state.committed
     }
 
-    /// The latest that this member has heard of.
+    /// The latest term that this member has heard of.
     pub fn term(&self) -> u64 {
         let voted = self.state.vote.map_or(0, |vote| vote.leader_id.term);
         voted.max(self.head().map_or(0, |head| head.term))
     }
 
-    /// Every entry, committed or not.
+    /// Calls `visit` for every entry, committed or not.
     pub fn visit<E: From<StoreError>>(
         &self,
         mut visit: impl FnMut(Committed) -> std::result::Result<(), E>,
@@ -36,8 +36,8 @@ impl Store {
         let mut next = 0;
         while next < self.state.outline.length {
             let entries = match self.state.find(next..u64::MAX) {
-                Source::Memory(entries) => entries,
-                Source::Disk(stretch) => stretch.read(&*self.disk)?,
+                EntryLocation::Memory(entries) => entries,
+                EntryLocation::Disk(on_disk) => on_disk.read(&*self.disk)?,
             };
             next += entries.len() as u64;
             entries.into_iter().try_for_each(|entry| visit(entry.into()))?;
@@ -45,17 +45,20 @@ impl Store {
         Ok(())
     }
 
-    /// Appends the entries that `source` has beyond this store's, as far as `through`, with their
-    /// attachments. `seen` is shown those before as well.
+    /// Appends the entries that `source` has beyond this store's, up to the index `through`, with
+    /// their attachments. `seen` is called for those entries and for all earlier ones.
     pub fn pull(
         &mut self,
-        (mut source, mut packs): (Reader, Packs),
+        (mut source, mut packs): (LogReader, AttachmentPacks),
         through: u64,
-        mut seen: impl FnMut(&Committed, &Reader),
+        mut seen: impl FnMut(&Committed, &LogReader),
     ) -> Result<()> {
-        let (own, mut last, mut waiting) = (self.head(), None, 0);
+        let own = self.head();
+        let mut last = None;
+        let mut waiting = 0;
         while let Some(mut entry) = source.next_stored().transpose()? {
-            let (position, committed) = (entry.position, Committed::from(entry.clone()));
+            let position = entry.position;
+            let committed = Committed::from(entry.clone());
             if position.index > through {
                 break;
             }
@@ -80,11 +83,12 @@ impl Store {
 
     /// Removes attachments, wherever they lie before the erasure.
     pub fn erase(&self, erasure: Erasure) -> Result<()> {
-        Sweep::everywhere(&self.state, erasure).run(&*self.disk)
+        ErasurePlan::everywhere(&self.state, erasure).run(&*self.disk)
     }
 
-    /// Commits all that it holds, then makes this the only member and adds `record`, in a term above
-    /// [its own](Self::term). It is one frame, so a crash leaves all of it or none.
+    /// Commits every entry, makes this the only member, and appends `record`. `term` must be above
+    /// [the store's term](Self::term). All goes into one frame, so a crash leaves all of the change
+    /// or none.
     pub fn fork(mut self, term: u64, record: Record) -> Result<()> {
         let alone = Membership::from(BTreeMap::from([(self.me.id, self.me.clone())]));
         let leader_id = LeaderId { term, voted_for: self.me.id };
@@ -103,7 +107,7 @@ impl Store {
 
     fn settle(&mut self) -> Result<()> {
         self.flush()?;
-        self.state.round_off();
+        self.state.queue_closing_frame();
         self.flush()
     }
 

@@ -1,4 +1,4 @@
-//! The store as openraft's log storage, and the least that will do as its state machine.
+//! Adapts the store to openraft's traits for log storage and for a state machine.
 
 use std::fmt::Debug;
 use std::io;
@@ -16,15 +16,18 @@ use openraft::{LogState, RaftLogReader, RaftSnapshotBuilder, StoredMembership};
 use super::LiveStore;
 use crate::Runtime;
 use crate::entry::{Entry, LogId, Vote};
-use crate::runtime::Types;
+use crate::runtime::OpenraftTypes;
+
+/// openraft's handle to a member that runs on this store.
+pub type Raft<R> = openraft::Raft<OpenraftTypes<R>, CommitAcknowledger<R>>;
 
 #[derive(Clone)]
-pub struct Storage<R> {
+pub struct OpenraftStorage<R> {
     store: Arc<LiveStore>,
     runtime: PhantomData<R>,
 }
 
-impl<R: Runtime> Storage<R> {
+impl<R: Runtime> OpenraftStorage<R> {
     pub fn new(store: Arc<LiveStore>) -> Self {
         Self { store, runtime: PhantomData }
     }
@@ -66,7 +69,7 @@ fn never_compacted() -> io::Error {
     )
 }
 
-impl<R: Runtime> RaftLogReader<Types<R>> for Storage<R> {
+impl<R: Runtime> RaftLogReader<OpenraftTypes<R>> for OpenraftStorage<R> {
     async fn try_get_log_entries<B>(&mut self, range: B) -> io::Result<Vec<Entry>>
     where
         B: RangeBounds<u64> + Clone + Debug + Send,
@@ -81,7 +84,7 @@ impl<R: Runtime> RaftLogReader<Types<R>> for Storage<R> {
         self.stream(half_open(range))
     }
 
-    /// Replication reads through this, so here alone entries come with their attachments.
+    /// Replication reads through this method, so only here do entries come with their attachments.
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
         let entries = self.store.read_to_send::<R>(start..end).await?;
         Ok(entries.into_iter().map(Entry::from).collect())
@@ -92,10 +95,10 @@ impl<R: Runtime> RaftLogReader<Types<R>> for Storage<R> {
     }
 }
 
-impl<R: Runtime> RaftLogStorage<Types<R>> for Storage<R> {
+impl<R: Runtime> RaftLogStorage<OpenraftTypes<R>> for OpenraftStorage<R> {
     type LogReader = Self;
 
-    async fn get_log_state(&mut self) -> io::Result<LogState<Types<R>>> {
+    async fn get_log_state(&mut self) -> io::Result<LogState<OpenraftTypes<R>>> {
         Ok(LogState { last_purged_log_id: None, last_log_id: self.store.state().outline.last() })
     }
 
@@ -119,7 +122,11 @@ impl<R: Runtime> RaftLogStorage<Types<R>> for Storage<R> {
         Ok(state.committed.and_then(|index| state.outline.id(index)))
     }
 
-    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types<R>>) -> io::Result<()>
+    async fn append<I>(
+        &mut self,
+        entries: I,
+        flushed: IOFlushed<OpenraftTypes<R>>,
+    ) -> io::Result<()>
     where
         I: IntoIterator<Item = Entry, IntoIter: Send> + Send,
     {
@@ -160,17 +167,17 @@ impl<R: Runtime> RaftLogStorage<Types<R>> for Storage<R> {
     }
 }
 
-/// Tells proposers that their entries are committed, and no more.
+/// openraft's state machine, which only tells proposers that their entries are committed.
 ///
-/// The real machine follows the commit index in a task of its own. There it takes whatever has
-/// piled up in one batch, and however slow it is, it cannot fill a queue that Raft's core would
-/// wait on.
-pub struct Acknowledger<R: Runtime> {
+/// The caller's state machine follows the commit index in a task of its own, and applies all
+/// waiting entries in one batch. However slow that task is, it cannot fill a queue that openraft's
+/// core would wait on.
+pub struct CommitAcknowledger<R: Runtime> {
     last: Option<LogId>,
-    membership: StoredMembershipOf<Types<R>>,
+    membership: StoredMembershipOf<OpenraftTypes<R>>,
 }
 
-impl<R: Runtime> Acknowledger<R> {
+impl<R: Runtime> CommitAcknowledger<R> {
     /// Starts from the store's commit index, which leaves openraft nothing to replay.
     pub fn new(store: &LiveStore) -> Self {
         let state = store.state();
@@ -183,17 +190,19 @@ impl<R: Runtime> Acknowledger<R> {
     }
 }
 
-impl<R: Runtime> RaftStateMachine<Types<R>> for Acknowledger<R> {
+impl<R: Runtime> RaftStateMachine<OpenraftTypes<R>> for CommitAcknowledger<R> {
     type SnapshotData = ();
     type SnapshotBuilder = NoSnapshots;
 
-    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types<R>>)> {
+    async fn applied_state(
+        &mut self,
+    ) -> io::Result<(Option<LogId>, StoredMembershipOf<OpenraftTypes<R>>)> {
         Ok((self.last, self.membership.clone()))
     }
 
     async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
     where
-        S: Stream<Item = io::Result<EntryResponder<Types<R>>>> + Unpin + Send,
+        S: Stream<Item = io::Result<EntryResponder<OpenraftTypes<R>>>> + Unpin + Send,
     {
         while let Some((entry, proposer)) = entries.try_next().await? {
             self.last = Some(entry.log_id);
@@ -211,21 +220,27 @@ impl<R: Runtime> RaftStateMachine<Types<R>> for Acknowledger<R> {
         NoSnapshots
     }
 
-    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Types<R>>, (): ()) -> io::Result<()> {
+    async fn install_snapshot(
+        &mut self,
+        _: &SnapshotMetaOf<OpenraftTypes<R>>,
+        (): (),
+    ) -> io::Result<()> {
         Err(never_compacted())
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types<R>, ()>>> {
+    async fn get_current_snapshot(
+        &mut self,
+    ) -> io::Result<Option<SnapshotOf<OpenraftTypes<R>, ()>>> {
         Ok(None)
     }
 }
 
 pub struct NoSnapshots;
 
-impl<R: Runtime> RaftSnapshotBuilder<Types<R>> for NoSnapshots {
+impl<R: Runtime> RaftSnapshotBuilder<OpenraftTypes<R>> for NoSnapshots {
     type SnapshotData = ();
 
-    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types<R>, ()>> {
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<OpenraftTypes<R>, ()>> {
         Err(never_compacted())
     }
 }

@@ -1,4 +1,5 @@
-//! Reads a log from its first frame to its last, checking all that can be checked.
+//! Reads a log from its first frame to its last, and verifies the checksums, the hash chain and the
+//! order of segments.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -6,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::files::{self, Result};
-use super::frame::{Frame, Place, Stored};
+use super::frame::{ChainedEntry, Frame, FrameAddress};
 use super::segment::{HEADER_BYTES, Segment};
 use crate::{Access, Disk, Position};
 
@@ -30,7 +31,7 @@ impl fmt::Display for TornTail {
     }
 }
 
-pub struct Scan {
+pub struct LogScan {
     pub disk: Arc<dyn Disk>,
     pub folder: &'static str,
     last_segment: u64,
@@ -39,15 +40,16 @@ pub struct Scan {
     /// Where the frames read so far end.
     pub offset: u64,
     sealed: bool,
-    pub chain: Chain,
+    pub chain: HashChain,
     pub torn: Option<TornTail>,
 }
 
-impl Scan {
+impl LogScan {
     pub fn new(disk: Arc<dyn Disk>, folder: &'static str) -> Result<Self> {
         let last_segment = files::last_segment(&*disk, folder)?.unwrap_or(1);
         let segment = Segment::open(&*disk, folder, 1, Access::Read)?;
-        let (size, chain) = (segment.file.size()?, Chain::default());
+        let size = segment.file.size()?;
+        let chain = HashChain::default();
         Ok(Self {
             disk,
             folder,
@@ -61,23 +63,25 @@ impl Scan {
         })
     }
 
-    pub fn next_frame(&mut self) -> Result<Option<(Place, Frame)>> {
+    pub fn next_frame(&mut self) -> Result<Option<(FrameAddress, Frame)>> {
         if self.sealed {
             self.enter_next_segment()?;
         }
-        let place = Place { segment: self.segment.number, offset: self.offset };
+        let place = FrameAddress { segment: self.segment.number, offset: self.offset };
         let Some((payload, end)) = self.segment.read_frame(self.offset, self.size)? else {
             return self.check_end().map(|()| None);
         };
         let damaged = |cause| self.segment.file.damaged(place.offset, cause);
         let frame = Frame::decode(payload, place.segment).map_err(damaged)?;
         self.chain.follow(place, &frame).map_err(damaged)?;
-        (self.offset, self.sealed) = (end, frame.seal);
+        self.offset = end;
+        self.sealed = frame.seal;
         Ok(Some((place, frame)))
     }
 
-    /// Goes on from a committed entry, if the frame at `place` has it. If not, nothing changes.
-    pub fn resume(&mut self, place: Place, after: Position) -> Result<bool> {
+    /// Continues from a committed entry, if the frame at `place` has that entry. Otherwise nothing
+    /// changes.
+    pub fn resume(&mut self, place: FrameAddress, after: Position) -> Result<bool> {
         let segment = Segment::open(&*self.disk, self.folder, place.segment, Access::Read)?;
         let size = segment.file.size()?;
         let (mut frame, end) = segment.synced_frame(place.offset, size)?;
@@ -86,9 +90,12 @@ impl Scan {
         };
         frame = Frame { entries: frame.entries.split_off(nth + 1), cut_from: None, ..frame };
         let mut chain =
-            Chain { taken: Some(after), committed: Some(after.index), ..Chain::default() };
+            HashChain { taken: Some(after), committed: Some(after.index), ..HashChain::default() };
         chain.follow(place, &frame).map_err(|cause| segment.file.damaged(place.offset, cause))?;
-        (self.segment, self.size, self.offset, self.sealed) = (segment, size, end, frame.seal);
+        self.segment = segment;
+        self.size = size;
+        self.offset = end;
+        self.sealed = frame.seal;
         self.chain = chain;
         Ok(true)
     }
@@ -101,15 +108,18 @@ impl Scan {
         if next.member != self.segment.member {
             return Err(next.file.damaged(0, "another member wrote it"));
         }
-        (self.size, self.offset, self.sealed) = (next.file.size()?, HEADER_BYTES, false);
+        self.size = next.file.size()?;
+        self.offset = HEADER_BYTES;
+        self.sealed = false;
         self.segment = next;
         Ok(())
     }
 
-    /// No intact frame comes next. That is the end of the log, unless anything shows that more was
-    /// written.
+    /// Called when no intact frame comes next. That is the end of the log, unless there is evidence
+    /// that more was written.
     fn check_end(&mut self) -> Result<()> {
-        let (file, offset) = (&self.segment.file, self.offset);
+        let file = &self.segment.file;
+        let offset = self.offset;
         let leftover = self.size.saturating_sub(offset);
         if leftover > 0 && !self.segment.could_be_torn(offset, self.size)? {
             return Err(file.damaged(offset, "a frame fails its checksum, and it is not the last"));
@@ -122,7 +132,8 @@ impl Scan {
         Ok(())
     }
 
-    /// The next segment is made before this one is sealed, so a crash may leave it there, empty.
+    /// The next segment is created before the current one is sealed, so a crash may leave an empty
+    /// next segment.
     fn later_segment_is_used(&self) -> Result<bool> {
         Ok(match self.last_segment.saturating_sub(self.segment.number) {
             0 => false,
@@ -140,26 +151,30 @@ impl Scan {
 /// Follows the hash chain through frames, holding each entry until a frame says that it is
 /// committed.
 #[derive(Default)]
-pub struct Chain {
+pub struct HashChain {
     /// The last entry that was taken out.
     taken: Option<Position>,
-    entries: VecDeque<(Place, Stored)>,
+    entries: VecDeque<(FrameAddress, ChainedEntry)>,
     pub committed: Option<u64>,
 }
 
-impl Chain {
+impl HashChain {
     pub fn head(&self) -> Option<Position> {
         self.entries.back().map(|(_, entry)| entry.position).or(self.taken)
     }
 
-    pub fn take_committed(&mut self) -> Option<(Place, Stored)> {
+    pub fn take_committed(&mut self) -> Option<(FrameAddress, ChainedEntry)> {
         let (place, entry) =
-            self.entries.pop_front_if(|(_, it)| Some(it.position.index) <= self.committed)?;
+            self.entries.pop_front_if(|(_, entry)| Some(entry.position.index) <= self.committed)?;
         self.taken = Some(entry.position);
         Some((place, entry))
     }
 
-    fn follow(&mut self, place: Place, frame: &Frame) -> std::result::Result<(), &'static str> {
+    fn follow(
+        &mut self,
+        place: FrameAddress,
+        frame: &Frame,
+    ) -> std::result::Result<(), &'static str> {
         if let Some(cut) = frame.cut_from {
             if Some(cut) <= self.committed {
                 return Err("a frame discards committed entries");

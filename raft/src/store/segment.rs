@@ -1,8 +1,8 @@
-//! The bytes of a segment file: a header, then frames, each the work of one sync.
+//! The bytes of a segment file: a header, and then one frame for each sync.
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::files::{self, Handle, LOG, Result, checksum};
+use super::files::{self, LOG, NamedFile, Result, checksum};
 use super::frame::Frame;
 use crate::{Access, Disk, StoreError};
 
@@ -16,11 +16,12 @@ const FRAME_HEADER_BYTES: usize = 16;
 const MAX_PAYLOAD_BYTES: usize = 16 << 20;
 
 pub struct Segment {
-    pub file: Handle,
+    pub file: NamedFile,
     pub number: u64,
-    /// The id of the member that wrote it.
+    /// The id of the member that wrote the segment.
     pub member: u64,
-    /// Secret from users, so that no record's bytes can pass for a frame.
+    /// Part of each checksum. Users do not know the salt, so no record's bytes can pass for a
+    /// frame.
     pub salt: [u8; 8],
 }
 
@@ -39,15 +40,16 @@ impl Segment {
         header.put_u64_le(disk.salt());
         header.put_u32_le(checksum(&[&header]));
 
-        let (draft, path) = (format!("{LOG}/next"), files::segment_path(LOG, number));
-        Handle::create(disk, &draft, &header)?;
+        let draft = format!("{LOG}/next");
+        let path = files::segment_path(LOG, number);
+        NamedFile::create(disk, &draft, &header)?;
         disk.rename(&draft, &path).map_err(files::about(disk, &path))?;
         files::sync_folder(disk, LOG)?;
         Self::open(disk, LOG, number, Access::Write)
     }
 
     pub fn open(disk: &dyn Disk, folder: &str, number: u64, access: Access) -> Result<Self> {
-        let file = Handle::open(disk, &files::segment_path(folder, number), access)?;
+        let file = NamedFile::open(disk, &files::segment_path(folder, number), access)?;
         let header = file.read(0, HEADER_BYTES as usize)?;
         let (covered, mut stored) = header.split_at(header.len() - 4);
         let Some(mut fields) =
@@ -109,7 +111,7 @@ impl Segment {
 
     /// Whether the bad frame at `offset` could be a write that a crash cut short.
     ///
-    /// A frame is begun only when the one before is synced. So any sign of a later frame proves
+    /// A frame is begun only once the previous frame is synced, so any sign of a later frame proves
     /// damage.
     pub fn could_be_torn(&self, offset: u64, size: u64) -> Result<bool> {
         if let Some(header) = self.read_header(offset, size)? {

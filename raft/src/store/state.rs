@@ -1,11 +1,11 @@
 //! The log as Raft sees it, ahead of the disk: recent entries, and the queue of frames still to be
-//! written. No I/O.
+//! written. This module does no I/O.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::frame::{Frame, Place, Stored};
-use super::index::{Marks, Outline, Stretch};
+use super::frame::{ChainedEntry, Frame, FrameAddress};
+use super::index::{EntriesOnDisk, FrameIndex, LogOutline};
 use crate::Position;
 use crate::entry::{BATCH_BYTES, LogId, Payload, Vote};
 
@@ -16,47 +16,49 @@ const CACHE_BYTES: usize = 16 << 20;
 const BACKLOG_BYTES: usize = 64 << 20;
 
 /// Batches are numbered from 1, in the order in which they are written.
-pub type Ticket = u64;
+pub type BatchNumber = u64;
 
-/// A frame to be written, and who waits for it.
+/// A frame to be written, and the callbacks that wait for its sync.
 #[derive(Default)]
-pub struct Batch {
-    pub ticket: Ticket,
+pub struct WriteBatch {
+    pub ticket: BatchNumber,
     pub frame: Frame,
     pub on_synced: Vec<Box<dyn FnOnce() + Send>>,
     weight: usize,
 }
 
-/// Where the start of a range of entries is to be had.
-pub enum Source {
-    Memory(Vec<Stored>),
-    Disk(Stretch),
+/// Whether the start of a range of entries is in memory or on disk.
+pub enum EntryLocation {
+    Memory(Vec<ChainedEntry>),
+    Disk(EntriesOnDisk),
 }
 
+/// The store's state in memory. Each change joins a queued frame. The writer takes a frame with
+/// `next_batch`, writes and syncs it, and then calls `note_synced`.
 #[derive(Default)]
-pub struct State {
-    pub outline: Outline,
+pub struct StoreState {
+    pub outline: LogOutline,
     pub head: Option<Position>,
     pub vote: Option<Vote>,
     pub committed: Option<u64>,
     /// Entries below this index are on disk.
     pub synced: u64,
-    pub marks: Marks,
+    pub marks: FrameIndex,
     /// The last entries: all that are not synced, and as many more as fit.
-    recent: VecDeque<Stored>,
+    recent: VecDeque<ChainedEntry>,
     recent_weight: usize,
-    queue: VecDeque<Batch>,
-    last_ticket: Ticket,
+    queue: VecDeque<WriteBatch>,
+    last_ticket: BatchNumber,
     /// The commit index on disk.
     pub recorded: Option<u64>,
-    /// The last frame holds a promise. If it were damaged it would pass for torn, until another
-    /// frame follows it.
-    exposed: bool,
+    /// Whether the last frame on disk has a vote, a cut or entries. Until another frame follows,
+    /// damage to that frame would pass for a torn write.
+    needs_closing_frame: bool,
 }
 
-impl State {
-    /// Takes in a frame that was found on disk.
-    pub fn recover(&mut self, place: Place, frame: &Frame) {
+impl StoreState {
+    /// Applies a frame that was read from disk.
+    pub fn recover(&mut self, place: FrameAddress, frame: &Frame) {
         if let Some(cut) = frame.cut_from {
             self.outline.cut(cut);
         }
@@ -66,7 +68,7 @@ impl State {
         self.note_synced(place, frame);
     }
 
-    pub fn set_vote(&mut self, vote: Vote) -> Ticket {
+    pub fn set_vote(&mut self, vote: Vote) -> BatchNumber {
         self.vote = Some(vote);
         let batch = self.open_batch(|_| true);
         batch.frame.vote = Some(vote);
@@ -77,14 +79,14 @@ impl State {
         self.append_within(BATCH_BYTES, term, payload);
     }
 
-    /// In one frame, however large.
+    /// Appends the entries in one frame, however large.
     pub fn append_together(&mut self, term: u64, payloads: impl IntoIterator<Item = Payload>) {
         payloads.into_iter().for_each(|payload| self.append_within(usize::MAX, term, payload));
     }
 
     fn append_within(&mut self, frame_bytes: usize, term: u64, payload: Payload) {
         let weight = payload.weight();
-        let entry = Stored::after(self.head.as_ref(), term, payload);
+        let entry = ChainedEntry::after(self.head.as_ref(), term, payload);
         self.head = Some(entry.position);
         self.outline.push(&entry);
         self.recent.push_back(entry.clone());
@@ -110,7 +112,8 @@ impl State {
         batch.frame.cut_from = Some(from);
     }
 
-    /// Raises the commit index. It asks for no frame, but rides in the next.
+    /// Raises the commit index. This queues no frame of its own; the index is written with the next
+    /// frame.
     pub fn commit(&mut self, index: u64) {
         self.committed = self.committed.max(Some(index));
         if let Some(batch) = self.queue.back_mut() {
@@ -123,27 +126,28 @@ impl State {
         self.open_batch(|_| true).on_synced.push(Box::new(call));
     }
 
-    /// Queues one more frame if the last on disk should not stay the last, and says whether it did.
-    pub fn round_off(&mut self) -> bool {
-        let needed = self.exposed || self.recorded < self.committed;
+    /// Queues a closing frame if the last frame on disk needs a successor, or the commit index is
+    /// not recorded yet. Returns whether a frame was needed.
+    pub fn queue_closing_frame(&mut self) -> bool {
+        let needed = self.needs_closing_frame || self.recorded < self.committed;
         if needed {
             self.open_batch(|_| true);
         }
         needed
     }
 
-    pub fn next_batch(&mut self) -> Option<Batch> {
+    pub fn next_batch(&mut self) -> Option<WriteBatch> {
         self.queue.pop_front()
     }
 
-    pub fn note_synced(&mut self, place: Place, frame: &Frame) {
+    pub fn note_synced(&mut self, place: FrameAddress, frame: &Frame) {
         self.marks.note(place, frame);
         self.recorded = self.recorded.max(frame.committed);
-        self.exposed = frame.holds_a_promise();
+        self.needs_closing_frame = frame.must_survive();
         if let Some(end) =
             frame.entries.last().map(|last| last.position.index + 1).or(frame.cut_from)
         {
-            // What a queued cut discards is no longer the log's, synced or not.
+            // Entries that a queued cut discards do not count as synced.
             self.synced =
                 self.queue.iter().filter_map(|batch| batch.frame.cut_from).fold(end, u64::min);
         }
@@ -158,7 +162,9 @@ impl State {
 
     /// Drops the entries below `index` from memory, as far as they are on disk.
     pub fn evict_below(&mut self, index: u64) {
-        while self.recent.front().is_some_and(|it| it.position.index < index) && self.evict() {}
+        while self.recent.front().is_some_and(|entry| entry.position.index < index) && self.evict()
+        {
+        }
     }
 
     pub fn is_backlogged(&self) -> bool {
@@ -175,41 +181,45 @@ impl State {
 
     /// Finds about a batch of entries from the start of the range, or none if the log has none
     /// there.
-    pub fn find(&self, wanted: Range<u64>) -> Source {
+    pub fn find(&self, wanted: Range<u64>) -> EntryLocation {
         let first_recent = self.outline.length - self.recent.len() as u64;
         let end = wanted.end.min(self.outline.length);
         if wanted.start >= end {
-            return Source::Memory(Vec::new());
+            return EntryLocation::Memory(Vec::new());
         }
         if wanted.start < first_recent {
-            return Source::Disk(self.marks.find(wanted.start..end.min(first_recent)));
+            return EntryLocation::Disk(self.marks.find(wanted.start..end.min(first_recent)));
         }
-        let mut budget = Budget::default();
+        let mut budget = BatchBudget::default();
         let entries = self
             .recent
             .range((wanted.start - first_recent) as usize..(end - first_recent) as usize);
-        Source::Memory(entries.take_while(|entry| budget.admits(entry)).cloned().collect())
+        EntryLocation::Memory(entries.take_while(|entry| budget.admits(entry)).cloned().collect())
     }
 
     /// The last batch in the queue if it suits, or else a new one.
-    fn open_batch(&mut self, suits: impl FnOnce(&Batch) -> bool) -> &mut Batch {
+    fn open_batch(&mut self, suits: impl FnOnce(&WriteBatch) -> bool) -> &mut WriteBatch {
         if !self.queue.back().is_some_and(suits) {
             self.last_ticket += 1;
             let frame = Frame { committed: self.committed, ..Frame::default() };
-            self.queue.push_back(Batch { ticket: self.last_ticket, frame, ..Batch::default() });
+            self.queue.push_back(WriteBatch {
+                ticket: self.last_ticket,
+                frame,
+                ..WriteBatch::default()
+            });
         }
         self.queue.back_mut().expect("a batch was found or added")
     }
 }
 
-/// Lets through a batch's worth of entries, and always the first.
+/// Admits entries until they fill a batch. The first entry is always admitted.
 #[derive(Default)]
-pub struct Budget {
+pub struct BatchBudget {
     spent: usize,
 }
 
-impl Budget {
-    pub fn admits(&mut self, entry: &Stored) -> bool {
+impl BatchBudget {
+    pub fn admits(&mut self, entry: &ChainedEntry) -> bool {
         let first = self.spent == 0;
         self.spent += entry.payload.weight();
         first || self.spent <= BATCH_BYTES

@@ -8,7 +8,7 @@ use std::time::Duration;
 use prost::Message;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Tape, member, record};
+use super::{RecordingMachine, member, record};
 use crate::*;
 
 /// Runs a scenario on a paused clock, and fails if it is stuck.
@@ -23,7 +23,7 @@ pub fn simulate<T>(scenario: impl Future<Output = T>) -> T {
     })
 }
 
-/// Waits in simulated time until there is something to be found.
+/// Polls `look` in simulated time until it returns a value.
 pub async fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
     loop {
         match look() {
@@ -35,11 +35,11 @@ pub async fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
 
 #[derive(Default)]
 struct Switch {
-    by_address: BTreeMap<String, (Host, Log<Simulated>)>,
+    by_address: BTreeMap<String, (SimulatedProcess, Log<SimulatedRuntime>)>,
     isolated: BTreeSet<u64>,
-    /// What each request and each reply takes at the least.
+    /// The least time that each request and each reply takes.
     latency: Duration,
-    /// Every request and the time at which it was sent.
+    /// A hash of every request and the time at which it was sent.
     trace: blake3::Hasher,
 }
 
@@ -72,17 +72,17 @@ impl Network for Port {
 impl Port {
     async fn cross(&self, to: &Member) {
         let latency = lock(&self.switch).latency;
-        sleep(latency + Duration::from_millis(Simulated::random() % 3)).await;
+        sleep(latency + Duration::from_millis(SimulatedRuntime::random() % 3)).await;
         if [self.from, to.id].iter().any(|id| lock(&self.switch).isolated.contains(id)) {
             std::future::pending::<()>().await;
         }
     }
 }
 
-pub struct Node {
-    pub host: Host,
-    pub log: Log<Simulated>,
-    pub tape: Tape,
+pub struct RunningMember {
+    pub host: SimulatedProcess,
+    pub log: Log<SimulatedRuntime>,
+    pub recorded: RecordingMachine,
 }
 
 pub struct Cluster {
@@ -90,14 +90,18 @@ pub struct Cluster {
     began: Instant,
     switch: Arc<Mutex<Switch>>,
     pub disks: BTreeMap<u64, MemoryDisk>,
-    pub nodes: BTreeMap<u64, Node>,
+    pub nodes: BTreeMap<u64, RunningMember>,
 }
 
 impl Cluster {
     pub async fn of_three(seed: u64) -> Self {
-        let (disks, nodes) = Default::default();
-        let mut cluster =
-            Self { seed: seed << 20, began: Instant::now(), switch: Arc::default(), disks, nodes };
+        let mut cluster = Self {
+            seed: seed << 20,
+            began: Instant::now(),
+            switch: Arc::default(),
+            disks: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+        };
         for id in 1..=3 {
             // Each founder lists itself first.
             cluster
@@ -108,36 +112,35 @@ impl Cluster {
     }
 
     pub async fn add(&mut self, me: Member, founders: Option<Vec<Member>>) {
-        let (id, disk) = (me.id, MemoryDisk::new(self.seed + me.id));
+        let id = me.id;
+        let disk = MemoryDisk::new(self.seed + me.id);
         Store::create(disk.clone(), me, founders).unwrap();
         self.disks.insert(id, disk);
-        self.start(id, Tape::default()).await.unwrap();
+        self.start(id, RecordingMachine::default()).await.unwrap();
     }
 
-    pub async fn start(&mut self, id: u64, tape: Tape) -> Result<(), Error> {
+    pub async fn start(&mut self, id: u64, recorded: RecordingMachine) -> Result<(), Error> {
         self.seed += 1;
-        let (host, store) =
-            (Host::new(self.seed), Store::open(self.disks[&id].clone())?.with_segment_bytes(2000));
-        let (address, port) = (
-            store.me().address.clone(),
-            Port { from: id, switch: self.switch.clone(), began: self.began },
-        );
-        let log = host.spawn(Log::start(store, port, tape.clone())).await.unwrap()?;
+        let host = SimulatedProcess::new(self.seed);
+        let store = Store::open(self.disks[&id].clone())?.with_segment_bytes(2000);
+        let address = store.me().address.clone();
+        let port = Port { from: id, switch: self.switch.clone(), began: self.began };
+        let log = host.spawn(Log::start(store, port, recorded.clone())).await.unwrap()?;
         lock(&self.switch).by_address.insert(address, (host.clone(), log.clone()));
-        self.nodes.insert(id, Node { host, log, tape });
+        self.nodes.insert(id, RunningMember { host, log, recorded });
         Ok(())
     }
 
     pub async fn restart(&mut self, id: u64) {
-        self.start(id, Tape::default()).await.unwrap();
+        self.start(id, RecordingMachine::default()).await.unwrap();
     }
 
     /// Cuts a member's power, and returns what it had applied.
-    pub fn crash(&mut self, id: u64) -> Tape {
+    pub fn crash(&mut self, id: u64) -> RecordingMachine {
         let node = self.nodes.remove(&id).unwrap();
         node.host.crash();
         self.disks[&id].crash();
-        node.tape
+        node.recorded
     }
 
     pub fn isolate(&self, ids: &[u64]) {
@@ -148,7 +151,7 @@ impl Cluster {
         lock(&self.switch).latency = time / 2;
     }
 
-    pub fn log(&self, id: u64) -> &Log<Simulated> {
+    pub fn log(&self, id: u64) -> &Log<SimulatedRuntime> {
         &self.nodes[&id].log
     }
 
@@ -158,7 +161,7 @@ impl Cluster {
 
     /// Waits for a leader among these that is ready for proposals.
     pub async fn leader_among(&self, ids: &[u64]) -> u64 {
-        let ready = |status: Status| status.quorum && status.applied_term == status.term;
+        let ready = |status: MemberStatus| status.quorum && status.applied_term == status.term;
         eventually(|| ids.iter().copied().find(|&id| ready(self.log(id).status()))).await
     }
 
@@ -173,12 +176,13 @@ impl Cluster {
     /// Waits until all running members have applied the same whole log, and returns its records.
     pub async fn settle(&self) -> Vec<String> {
         let leader = &self.nodes[&self.leader().await];
-        let caught_up = |node: &Node| node.log.status().applied == leader.log.status().last_index;
+        let caught_up =
+            |node: &RunningMember| node.log.status().applied == leader.log.status().last_index;
         eventually(|| self.nodes.values().all(caught_up).then_some(())).await;
         for node in self.nodes.values() {
-            assert_eq!(node.tape.entries(), leader.tape.entries());
+            assert_eq!(node.recorded.entries(), leader.recorded.entries());
         }
-        leader.tape.bodies()
+        leader.recorded.bodies()
     }
 
     pub fn trace(&self) -> blake3::Hash {

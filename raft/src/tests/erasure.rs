@@ -17,8 +17,8 @@ fn holds(disk: &MemoryDisk, text: &str) -> bool {
 }
 
 fn erasure(text: &str, carrier: Position, before: Position) -> Erasure {
-    let (names, carriers) =
-        ([(attachment(text).name, before.index)].into(), BTreeSet::from([carrier.index]));
+    let names = [(attachment(text).name, before.index)].into();
+    let carriers = BTreeSet::from([carrier.index]);
     Erasure { names, carriers }
 }
 

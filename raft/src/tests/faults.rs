@@ -6,7 +6,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::cluster::{Cluster, Node, eventually, simulate};
+use super::cluster::{Cluster, RunningMember, eventually, simulate};
 use super::{attachment, record};
 use crate::*;
 
@@ -32,10 +32,12 @@ fn a_failover_takes_one_election_even_when_votes_are_slow_to_sync() {
 fn a_dead_or_frozen_leader_is_replaced_within_a_second_and_disturbs_nobody_on_return() {
     for seed in 0..20 {
         simulate(async {
-            let (mut cluster, frozen) = (Cluster::of_three(seed).await, seed % 2 == 0);
+            let mut cluster = Cluster::of_three(seed).await;
+            let frozen = seed % 2 == 0;
             let old = cluster.leader().await;
             cluster.propose(old, "before").await.unwrap();
-            let (began, others) = (Instant::now(), cluster.others(old));
+            let began = Instant::now();
+            let others = cluster.others(old);
             if frozen {
                 cluster.nodes[&old].host.pause()
             } else {
@@ -73,9 +75,10 @@ fn members_80_ms_apart_serve_reads_and_elect_within_a_second() {
                 sleep(Duration::from_millis(37)).await;
                 cluster.log(old).confirm_lead().await.unwrap();
             }
-            let (began, others) = (Instant::now(), cluster.others(old));
+            let began = Instant::now();
+            let others = cluster.others(old);
             cluster.crash(old);
-            let leads = |id: &u64| cluster.log(*id).status().role == Role::Leader;
+            let leads = |id: &u64| cluster.log(*id).status().role == MemberRole::Leader;
             let new = eventually(|| others.iter().copied().find(leads)).await;
             assert!(began.elapsed() < SECOND, "seed {seed}: {:?}", began.elapsed());
             assert_eq!(cluster.leader_among(&others).await, new);
@@ -134,7 +137,8 @@ fn slow_disks_refuse_no_write_cause_no_election_and_allow_one() {
             let mut cluster = Cluster::of_three(seed as u64).await;
             cluster.disks.values().for_each(|disk| disk.set_slow(Duration::from_millis(millis)));
             let leader = cluster.leader().await;
-            let (term, mut proposals) = (cluster.log(leader).status().term, Vec::new());
+            let term = cluster.log(leader).status().term;
+            let mut proposals = Vec::new();
             for _ in 0..100 {
                 proposals.push(cluster.log(leader).propose(record("a")).await);
                 cluster.log(leader).confirm_lead().await.unwrap();
@@ -157,7 +161,8 @@ fn a_slow_machine_holds_up_neither_heartbeats_nor_commits() {
     simulate(async {
         let cluster = Cluster::of_three(3).await;
         let log = cluster.log(cluster.leader().await);
-        let (before, slow) = (log.status(), log.propose(record("slow")).await);
+        let before = log.status();
+        let slow = log.propose(record("slow")).await;
         // More commits than any of openraft's queues for a machine would hold.
         for n in 1..=1100 {
             drop(log.propose(Record::default()).await);
@@ -238,7 +243,7 @@ fn any_other_failure_stops_the_replica() {
         cluster.disks[&broken].fail_after(Some(0));
         drop(cluster.log(broken).propose(record("a")).await);
         assert!(cluster.log(broken).stopped().await.to_string().ends_with("the disk has failed"));
-        assert_eq!(cluster.log(broken).status().role, Role::Follower);
+        assert_eq!(cluster.log(broken).status().role, MemberRole::Follower);
 
         let leader = cluster.leader_among(&cluster.others(broken)).await;
         assert_eq!(cluster.propose(leader, "poison").await, Err(ProposeError::Lost));
@@ -272,7 +277,8 @@ fn a_damaged_attachment_stops_the_replica_that_reads_it() {
 /// Proposes through a storm of faults, checks that nothing acknowledged is lost, and returns a
 /// trace of the run.
 async fn storm(seed: u64) -> blake3::Hash {
-    let (mut cluster, mut rng) = (Cluster::of_three(seed).await, SmallRng::seed_from_u64(seed));
+    let mut cluster = Cluster::of_three(seed).await;
+    let mut rng = SmallRng::seed_from_u64(seed);
     let mut proposals = Vec::new();
     for step in 0..150 {
         let id = rng.random_range(1..=3);
@@ -287,8 +293,9 @@ async fn storm(seed: u64) -> blake3::Hash {
             (15, _) => cluster.disks[&id].set_slow(Duration::from_millis(rng.random_range(0..60))),
             _ => {}
         }
-        for Node { host, log, .. } in cluster.nodes.values() {
-            let (log, record) = (log.clone(), record(&step.to_string()));
+        for RunningMember { host, log, .. } in cluster.nodes.values() {
+            let log = log.clone();
+            let record = record(&step.to_string());
             proposals.push((step, host.spawn(async move { log.propose(record).await.await })));
         }
         sleep(Duration::from_millis(rng.random_range(0..100))).await;
@@ -304,7 +311,7 @@ async fn storm(seed: u64) -> blake3::Hash {
     }
     sleep(5 * SECOND).await;
     cluster.settle().await;
-    let history = cluster.nodes[&1].tape.entries();
+    let history = cluster.nodes[&1].recorded.entries();
     let mut acknowledged = 0;
     for (step, proposal) in proposals {
         if let Ok(Ok(position)) = proposal.await {

@@ -24,7 +24,7 @@ fn a_wiped_member_rejoins_under_a_new_id_and_votes() {
         let waiting = cluster.log(4).status();
         assert_eq!(
             (waiting.role, waiting.term),
-            (Role::Learner, 0),
+            (MemberRole::Learner, 0),
             "it refuses what is meant for the old id"
         );
 
@@ -61,7 +61,7 @@ fn the_leader_can_be_lost_the_moment_a_member_counts_as_admitted() {
             drop(cluster.nodes[&leader].host.spawn(admit));
             eventually(|| {
                 let status = cluster.log(4).status();
-                voted_sooner |= status.role == Role::Follower && !status.admitted;
+                voted_sooner |= status.role == MemberRole::Follower && !status.admitted;
                 status.admitted.then_some(())
             })
             .await;
@@ -77,7 +77,8 @@ fn a_bad_or_abandoned_admission_leaves_the_voters_alone() {
     simulate(async {
         let mut cluster = Cluster::of_three(2).await;
         let leader = cluster.leader().await;
-        let (log, lost) = (cluster.log(leader).clone(), cluster.others(leader)[0]);
+        let log = cluster.log(leader).clone();
+        let lost = cluster.others(leader)[0];
         assert_eq!(cluster.log(lost).admit(member(4)).await, Err(ChangeError::NotLeader));
         assert_eq!(
             log.admit(successor(leader, 4)).await,

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::{Attachment, Committed, Machine, Member, Position, Record, lock};
+use crate::{Attachment, Committed, Member, Position, Record, StateMachine, lock};
 
 pub fn cases(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
@@ -32,11 +32,11 @@ pub fn record(text: &str) -> Record {
     Record { body: text.to_owned().into(), attachments: vec![attachment(text)] }
 }
 
-/// A machine that remembers all that it is given.
+/// A state machine that records every entry that it is given.
 #[derive(Clone, Default)]
-pub struct Tape(Arc<Mutex<Vec<Committed>>>);
+pub struct RecordingMachine(Arc<Mutex<Vec<Committed>>>);
 
-impl Tape {
+impl RecordingMachine {
     pub fn entries(&self) -> Vec<Committed> {
         lock(&self.0).clone()
     }
@@ -47,21 +47,21 @@ impl Tape {
     }
 }
 
-impl Machine for Tape {
+impl StateMachine for RecordingMachine {
     fn applied(&self) -> Option<Position> {
         lock(&self.0).last().map(|entry| entry.position)
     }
 
     fn apply(&mut self, entries: &[Committed]) -> io::Result<()> {
-        let mut tape = lock(&self.0);
+        let mut recorded = lock(&self.0);
         for entry in entries {
-            assert_eq!(entry.position.index, tape.len() as u64);
+            assert_eq!(entry.position.index, recorded.len() as u64);
             match entry.body.as_deref() {
                 Some(b"poison") => return Err(io::Error::other("cannot digest it")),
                 Some(b"slow") => crate::simulation::spend(std::time::Duration::from_secs(20)),
                 _ => {}
             }
-            tape.push(entry.clone());
+            recorded.push(entry.clone());
         }
         Ok(())
     }

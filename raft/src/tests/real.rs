@@ -8,7 +8,7 @@ use futures_util::future::select_all;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Endpoint, Server};
 
-use super::{Tape, attachment, member, record};
+use super::{RecordingMachine, attachment, member, record};
 use crate::*;
 
 fn network() -> Grpc {
@@ -17,7 +17,7 @@ fn network() -> Grpc {
     })
 }
 
-/// Proposes to whoever leads, again if need be: on a busy machine the lead may move.
+/// Proposes to the leader, and retries if need be, because the lead may move on a busy machine.
 async fn commit(logs: &mut [Log], record: Record) -> Position {
     loop {
         for log in &*logs {
@@ -45,10 +45,12 @@ async fn a_record_above_grpcs_default_limit_crosses_the_wire() {
     });
     let mut logs = Vec::new();
     for ((_, socket), me) in sockets.into_iter().zip(founders.clone()) {
-        let disk = Directory::new(root.path().join(&me.name));
+        let disk = LocalDisk::new(root.path().join(&me.name));
         Store::create(disk.clone(), me, Some(founders.to_vec())).unwrap();
         let log: Log =
-            Log::start(Store::open(disk).unwrap(), network(), Tape::default()).await.unwrap();
+            Log::start(Store::open(disk).unwrap(), network(), RecordingMachine::default())
+                .await
+                .unwrap();
         tokio::spawn(Server::builder().serve_with_incoming(service(log.clone()), socket));
         logs.push(log);
     }
@@ -66,13 +68,15 @@ async fn a_record_above_grpcs_default_limit_crosses_the_wire() {
 #[tokio::test]
 async fn a_directory_is_private_and_locked_and_its_log_can_be_read_from_a_copy_without_secrets() {
     let root = tempfile::tempdir().unwrap();
-    let (home, copy) = (root.path().join("ctl1"), root.path().join("audit"));
-    let (disk, tape) = (Directory::new(&home), Tape::default());
+    let home = root.path().join("ctl1");
+    let copy = root.path().join("audit");
+    let disk = LocalDisk::new(&home);
+    let recorded = RecordingMachine::default();
     assert!(matches!(Store::open(disk.clone()), Err(StoreError::Empty { .. })));
     assert!(!home.exists());
     Store::create(disk.clone(), member(1), Some(vec![member(1)])).unwrap();
     let store = Store::open(disk.clone()).unwrap().with_segment_bytes(300);
-    let mut logs = [Log::start(store, network(), tape.clone()).await.unwrap()];
+    let mut logs = [Log::start(store, network(), recorded.clone()).await.unwrap()];
     assert!(matches!(Store::open(disk.clone()), Err(StoreError::InUse { .. })));
     let mut last = Position::default();
     for text in ["a", "b", "c", "d"] {
@@ -97,12 +101,13 @@ async fn a_directory_is_private_and_locked_and_its_log_can_be_read_from_a_copy_w
         fs::copy(&segment, copy.join(segment.file_name().unwrap())).unwrap();
     }
     assert_eq!(
-        Reader::folder(copy).unwrap().collect::<Result<Vec<_>, _>>().unwrap(),
-        tape.entries()
+        LogReader::folder(copy).unwrap().collect::<Result<Vec<_>, _>>().unwrap(),
+        recorded.entries()
     );
 
-    let log: Log =
-        Log::start(Store::open(disk).unwrap(), network(), Tape::default()).await.unwrap();
+    let log: Log = Log::start(Store::open(disk).unwrap(), network(), RecordingMachine::default())
+        .await
+        .unwrap();
     assert_eq!(log.status().applied, last.index);
     assert_eq!(
         log.attachment(last.index, &attachment("d").name).await.unwrap().unwrap(),

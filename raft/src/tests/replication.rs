@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use bytes::Bytes;
 
 use super::cluster::{Cluster, eventually, simulate};
-use super::{Tape, attachment, record};
+use super::{RecordingMachine, attachment, record};
 use crate::*;
 
 #[test]
@@ -20,8 +20,9 @@ fn pipelined_proposals_commit_in_order_with_the_same_hashes_everywhere() {
         }
         for (proposal, text) in proposals.into_iter().zip(&texts) {
             let position = proposal.await.unwrap();
-            let applied = &cluster.nodes[&leader].tape.entries()[position.index as usize];
-            let (body, attachments) = (Some(record(text).body), vec![attachment(text).name]);
+            let applied = &cluster.nodes[&leader].recorded.entries()[position.index as usize];
+            let body = Some(record(text).body);
+            let attachments = vec![attachment(text).name];
             assert_eq!(*applied, Committed { position, body, attachments });
         }
         assert_eq!(cluster.settle().await, texts);
@@ -50,7 +51,8 @@ fn a_lagging_member_gets_attachments_from_the_leaders_disk() {
     simulate(async {
         let mut cluster = Cluster::of_three(3).await;
         cluster.crash(3);
-        let (leader, mut positions) = (cluster.leader().await, Vec::new());
+        let leader = cluster.leader().await;
+        let mut positions = Vec::new();
         for n in 0..40 {
             positions.push(cluster.propose(leader, &n.to_string()).await.unwrap());
         }
@@ -116,10 +118,13 @@ fn an_idle_or_stopping_member_records_the_commit_index() {
         let leader = cluster.leader().await;
         let last = cluster.propose(leader, "a").await.unwrap();
         let read = |id| {
-            Reader::new(cluster.disks[&id].clone()).unwrap().map(Result::unwrap).collect::<Vec<_>>()
+            LogReader::new(cluster.disks[&id].clone())
+                .unwrap()
+                .map(Result::unwrap)
+                .collect::<Vec<_>>()
         };
         cluster.log(leader).shutdown().await;
-        assert_eq!(read(leader), cluster.nodes[&leader].tape.entries());
+        assert_eq!(read(leader), cluster.nodes[&leader].recorded.entries());
         assert!(matches!(cluster.log(leader).stopped().await, Error::ShutDown));
         assert_eq!(cluster.propose(leader, "b").await, Err(ProposeError::NotLeader));
 
@@ -131,14 +136,16 @@ fn an_idle_or_stopping_member_records_the_commit_index() {
 #[test]
 fn a_restart_goes_on_from_the_machines_state_unless_it_is_from_another_history() {
     simulate(async {
-        let (mut cluster, mut other) = (Cluster::of_three(6).await, Cluster::of_three(7).await);
+        let mut cluster = Cluster::of_three(6).await;
+        let mut other = Cluster::of_three(7).await;
         cluster.propose(cluster.leader().await, "ours").await.unwrap();
         other.propose(other.leader().await, "theirs").await.unwrap();
         cluster.settle().await;
         other.settle().await;
         cluster.log(1).shutdown().await;
 
-        let (ours, theirs): (Tape, Tape) = (cluster.crash(1), other.crash(1));
+        let ours: RecordingMachine = cluster.crash(1);
+        let theirs = other.crash(1);
         let store = Store::open(cluster.disks[&1].clone()).unwrap();
         assert!(store.holds(&ours.applied().unwrap()) && !store.holds(&theirs.applied().unwrap()));
         assert!(matches!(cluster.start(1, theirs).await, Err(Error::ForeignState { .. })));

@@ -1,4 +1,4 @@
-//! What must hold of a configuration, whether it came from a file or over the wire.
+//! Validates a configuration, whether it came from a file or over the wire.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,7 +7,10 @@ use muster_proto::v1::node_config::DeclaredState;
 use muster_proto::v1::partition_config::State;
 use muster_proto::v1::{Config, Memory, NodeConfig, PartitionConfig, PartitionLimits};
 
-use super::{CERTIFICATE_LIFETIMES_S, HOOK_LINES, MEMBERSHIPS, NODE_FEATURES, NODE_GPU_MODELS};
+use super::node_values::available_features;
+use crate::config::bounds::{
+    CERTIFICATE_LIFETIMES_S, HOOK_LINES, MEMBERSHIPS, NODE_FEATURES, NODE_GPU_MODELS,
+};
 use crate::limits::{
     ARRAY_SIZE, COUNTED_KINDS, HOSTLIST_HOSTS, LIST_ENTRIES, NAME_BYTES, NODE_CPUS, NODE_GPUS,
     PARTITIONS,
@@ -24,7 +27,8 @@ macro_rules! ensure {
 }
 pub(crate) use ensure;
 
-/// Names become file names and entries of lists, and are printed as they are.
+/// Validates the name of a cluster, node, partition or GPU type. Names become file names and
+/// entries of lists, and are printed unescaped.
 pub fn name(text: &str) -> Result<&str, Expected> {
     let sane = text.len() <= HOST_BYTES
         && text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
@@ -38,7 +42,7 @@ fn named(kind: &str, text: &str) -> Result<(), String> {
     name(text).map(drop).map_err(|expected| format!("{kind} {text:?}: {expected}"))
 }
 
-/// The settings that concern the whole cluster.
+/// Validates the cluster-wide settings.
 pub fn cluster(config: &Config) -> Result<(), String> {
     named("cluster", &config.cluster_name)?;
     ensure!(
@@ -72,7 +76,7 @@ pub fn cluster(config: &Config) -> Result<(), String> {
     let known = limits.len() <= rlimit::NAMES.len()
         && limits.iter().all(|name| rlimit::NAMES.contains(&name.as_str()));
     ensure!(known, "PropagateResourceLimits names an unknown limit");
-    let ignored = config.ignored.as_ref().map_or(&[][..], |it| &it.settings[..]);
+    let ignored = config.ignored.as_ref().map_or(&[][..], |ignored| &ignored.settings[..]);
     ensure!(
         ignored.len() <= LIST_ENTRIES && ignored.iter().all(|setting| is_line(setting)),
         "MusterIgnore is too long, or holds a control character"
@@ -80,6 +84,7 @@ pub fn cluster(config: &Config) -> Result<(), String> {
     Ok(())
 }
 
+/// Validates the whole configuration, and returns the first fault.
 pub fn check(config: &Config) -> Result<(), String> {
     cluster(config)?;
     ensure!(config.nodes.len() <= HOSTLIST_HOSTS, "there are more than {HOSTLIST_HOSTS} nodes");
@@ -120,7 +125,7 @@ fn partitions(all: &[PartitionConfig], indexes: &BTreeMap<&str, usize>) -> Resul
 
 pub fn node(node: &NodeConfig) -> Result<(), String> {
     let NodeConfig { name, gpus, .. } = node;
-    let features = super::available_features(node);
+    let features = available_features(node);
     named("node", name)?;
     let counts = [node.cpus, node.sockets, node.cores_per_socket, node.threads_per_core];
     let counts_fit = counts.iter().all(|count| (1..=NODE_CPUS).contains(count));
@@ -135,7 +140,7 @@ pub fn node(node: &NodeConfig) -> Result<(), String> {
     ensure!(features.len() <= NODE_FEATURES, "node {name} has more than {NODE_FEATURES} features");
     ensure!(
         node.features.len() <= NODE_FEATURES
-            && node.features.iter().all(|it| features.contains(it)),
+            && node.features.iter().all(|feature| features.contains(feature)),
         "node {name} has an active feature that is not available"
     );
     if let Some(feature) = features.iter().find(|feature| feature.is_empty() || !is_word(feature)) {

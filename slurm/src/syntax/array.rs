@@ -10,13 +10,13 @@ use crate::units::JobId;
 
 const INDEXES: Expected = Expected("indexes up to 4000000 such as 0-9, 1,3,7 or 0-15:4");
 
-/// The value of `--array`: the tasks, and how many may run at once or 0.
+/// Parses `--array`. Returns the tasks, and how many may run at once, with 0 for no limit.
 pub fn parse(text: &str) -> Result<(TaskSet, u32), Expected> {
     let (list, throttle) = text.split_once('%').unwrap_or((text, "0"));
     Ok((parse_indexes(list)?, number(throttle).ok_or(Expected("a number after %"))?))
 }
 
-/// The value of `--array` that gives these, with no repeat or padding.
+/// Formats tasks and a throttle as a value of `--array`, with no repeats or padding.
 pub fn normal_form(tasks: &TaskSet, throttle: u32) -> String {
     let ranges = tasks.ranges().into_iter().map(|TaskRange { first, last, step }| match step {
         _ if first == last => first.to_string(),
@@ -40,7 +40,7 @@ pub fn parse_indexes(list: &str) -> Result<TaskSet, Expected> {
     TaskSet::from_ranges(&ranges).ok_or(INDEXES)
 }
 
-/// `12`, `12_*`, `12_3` or `12_[1-3,7]`. What `squeue` shows, such as `12_[1-9%2]`, is taken too.
+/// Parses `12`, `12_*`, `12_3` or `12_[1-3,7]`, and also `squeue`'s form, such as `12_[1-9%2]`.
 pub fn parse_id(text: &str) -> Result<(JobId, Option<TaskSet>), Expected> {
     let (job, tasks) = text.split_once('_').unwrap_or((text, "*"));
     let job = JobId(number(job).ok_or(Expected("a job id such as 12, 12_3 or 12_[1-3]"))?);
@@ -55,14 +55,15 @@ fn is_index(index: &u32) -> bool {
     *index < crate::limits::ARRAY_SIZE
 }
 
-/// As Slurm shows them: `1-3,7`, or `0-100:4` for more than ten that are evenly spaced.
+/// Formats tasks as Slurm does: `1-3,7`, or `0-100:4` for more than ten evenly spaced tasks.
 pub fn format(tasks: &TaskSet) -> String {
     if let [TaskRange { first, last, step: step @ 2.. }] = tasks.ranges()[..]
         && tasks.len() > 10
     {
         return format!("{first}-{last}:{step}");
     }
-    let (mut text, mut indexes) = (String::new(), tasks.iter().peekable());
+    let mut text = String::new();
+    let mut indexes = tasks.iter().peekable();
     while let Some(first) = indexes.next() {
         let mut last = first;
         while let Some(next) = indexes.next_if_eq(&(last + 1)) {

@@ -1,4 +1,5 @@
-//! The value of `--constraint`. `&` and `|` bind alike, from the left, as in Slurm; parentheses group.
+//! Parses `--constraint`. As in Slurm, `&` and `|` have equal precedence and bind from the left,
+//! and parentheses group.
 
 use super::{Expected, number};
 use crate::limits::NAME_BYTES;
@@ -10,21 +11,22 @@ const DEPTH: usize = 16;
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Constraint {
     /// What every node must have.
-    pub each: Option<Test>,
-    /// From `[a|b]`: one of these must hold of all the nodes.
-    pub alike: Vec<Test>,
-    /// From `a*2`: at least so many of the nodes must pass each.
-    pub counts: Vec<(Test, u32)>,
+    pub each: Option<FeatureTest>,
+    /// From `[a|b]`: all nodes must pass the same one of these tests.
+    pub alike: Vec<FeatureTest>,
+    /// From `a*2`: at least this many of the nodes must pass the test.
+    pub counts: Vec<(FeatureTest, u32)>,
 }
 
+/// A condition on the features of one node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Test {
+pub enum FeatureTest {
     Has(String),
-    Both(Box<[Test; 2]>),
-    Either(Box<[Test; 2]>),
+    Both(Box<[FeatureTest; 2]>),
+    Either(Box<[FeatureTest; 2]>),
 }
 
-impl Test {
+impl FeatureTest {
     pub fn passes(&self, features: &[String]) -> bool {
         match self {
             Self::Has(feature) => features.contains(feature),
@@ -33,11 +35,11 @@ impl Test {
         }
     }
 
-    fn join(left: Option<Self>, joint: Joint, right: Self) -> Self {
-        match (left, joint) {
+    fn join(left: Option<Self>, operator: FeatureOperator, right: Self) -> Self {
+        match (left, operator) {
             (None, _) => right,
-            (Some(left), Joint::And) => Self::Both(Box::new([left, right])),
-            (Some(left), Joint::Or) => Self::Either(Box::new([left, right])),
+            (Some(left), FeatureOperator::And) => Self::Both(Box::new([left, right])),
+            (Some(left), FeatureOperator::Or) => Self::Either(Box::new([left, right])),
         }
     }
 }
@@ -52,82 +54,87 @@ pub fn parse(text: &str) -> Result<Constraint, Expected> {
     if text.len() > NAME_BYTES {
         return Err(Expected("at most 1024 bytes"));
     }
-    let mut reader = Reader(text);
-    let constraint = if text.is_empty() { Some(Constraint::default()) } else { reader.whole() };
-    constraint.filter(|_| reader.0.is_empty()).ok_or(FORMS)
+    let mut parser = ConstraintParser(text);
+    let constraint = if text.is_empty() { Some(Constraint::default()) } else { parser.whole() };
+    constraint.filter(|_| parser.0.is_empty()).ok_or(FORMS)
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Joint {
+enum FeatureOperator {
     And,
     Or,
 }
 
-struct Reader<'a>(&'a str);
+struct ConstraintParser<'a>(&'a str);
 
-impl Reader<'_> {
+impl ConstraintParser<'_> {
     fn whole(&mut self) -> Option<Constraint> {
-        let (mut constraint, mut joint, mut has_or) = (Constraint::default(), Joint::And, false);
+        let mut constraint = Constraint::default();
+        let mut operator = FeatureOperator::And;
+        let mut has_or = false;
         loop {
             if self.eat('[') {
                 self.bracket(&mut constraint)?;
             } else {
                 match (self.operand(0)?, self.count()?) {
                     (test, 0) => {
-                        constraint.each = Some(Test::join(constraint.each.take(), joint, test))
+                        constraint.each =
+                            Some(FeatureTest::join(constraint.each.take(), operator, test))
                     }
                     counted => constraint.counts.push(counted),
                 }
             }
-            let Some(next) = self.joint() else { break };
-            (joint, has_or) = (next, has_or || next == Joint::Or);
+            let Some(next) = self.operator() else { break };
+            operator = next;
+            has_or = has_or || next == FeatureOperator::Or;
         }
-        // Brackets and counts say something of the job, so they cannot be one of a node's alternatives.
+        // Brackets and counts apply to the whole job, so they cannot be an operand of `|`.
         (!has_or || constraint.alike.is_empty() && constraint.counts.is_empty())
             .then_some(constraint)
     }
 
     fn bracket(&mut self, constraint: &mut Constraint) -> Option<()> {
-        let (mut operands, mut joints) = (vec![(self.operand(0)?, self.count()?)], Vec::new());
-        while let Some(joint) = self.joint() {
-            joints.push(joint);
+        let mut operands = vec![(self.operand(0)?, self.count()?)];
+        let mut operators = Vec::new();
+        while let Some(operator) = self.operator() {
+            operators.push(operator);
             operands.push((self.operand(0)?, self.count()?));
         }
         self.eat(']').then_some(())?;
-        if !joints.contains(&Joint::Or) {
+        if !operators.contains(&FeatureOperator::Or) {
             constraint
                 .counts
                 .extend(operands.into_iter().map(|(test, count)| (test, count.max(1))));
             return Some(());
         }
-        let is_plain =
-            !joints.contains(&Joint::And) && operands.iter().all(|(_, count)| *count == 0);
+        let is_plain = !operators.contains(&FeatureOperator::And)
+            && operands.iter().all(|(_, count)| *count == 0);
         (is_plain && constraint.alike.is_empty())
             .then(|| constraint.alike.extend(operands.into_iter().map(|(test, _)| test)))
     }
 
-    fn operand(&mut self, depth: usize) -> Option<Test> {
+    fn operand(&mut self, depth: usize) -> Option<FeatureTest> {
         if !self.eat('(') {
             return Some(self.word())
                 .filter(|name| !name.is_empty())
-                .map(|name| Test::Has(name.into()));
+                .map(|name| FeatureTest::Has(name.into()));
         }
         (depth < DEPTH).then_some(())?;
         let mut test = self.operand(depth + 1)?;
-        while let Some(joint) = self.joint() {
-            test = Test::join(Some(test), joint, self.operand(depth + 1)?);
+        while let Some(operator) = self.operator() {
+            test = FeatureTest::join(Some(test), operator, self.operand(depth + 1)?);
         }
         self.eat(')').then_some(test)
     }
 
-    /// 0 if there is none.
+    /// Reads `*COUNT`, or returns 0 if there is no count.
     fn count(&mut self) -> Option<u32> {
         if self.eat('*') { number(self.word()).filter(|count| *count > 0) } else { Some(0) }
     }
 
-    fn joint(&mut self) -> Option<Joint> {
+    fn operator(&mut self) -> Option<FeatureOperator> {
         let and = self.eat('&') || self.eat(',');
-        and.then_some(Joint::And).or_else(|| self.eat('|').then_some(Joint::Or))
+        and.then_some(FeatureOperator::And).or_else(|| self.eat('|').then_some(FeatureOperator::Or))
     }
 
     fn word(&mut self) -> &str {

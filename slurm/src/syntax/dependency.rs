@@ -21,7 +21,7 @@ const FORMS: Expected = Expected(
     "singleton, or after, afterany, afterok, afternotok or aftercorr and then :JOB for each job",
 );
 
-/// The ids are as they were typed. An empty text and `0` are no dependency.
+/// Parses a dependency without resolving its job ids. An empty text and `0` mean no dependency.
 pub fn parse(text: &str) -> Result<Dependency, Expected> {
     let any = text.contains('?');
     if any && text.contains(',') {
@@ -47,12 +47,15 @@ pub fn parse(text: &str) -> Result<Dependency, Expected> {
     Ok(Dependency { any, conditions, past: Vec::new() })
 }
 
-/// The same dependency with each condition once and no padding, unless `text` is short and has no
-/// repeat, or is no dependency.
+/// Rewrites a dependency with each condition once and no padding. Returns `None` if `text` is
+/// invalid, or is short and has no repeats.
 pub fn normal_form(text: &str) -> Option<String> {
     let Dependency { any, mut conditions, .. } = parse(text).ok()?;
-    let (typed, mut seen) = (conditions.len(), BTreeSet::new());
-    conditions.retain(|it| seen.insert((it.job, it.task, it.kind, it.delay_minutes)));
+    let typed = conditions.len();
+    let mut seen = BTreeSet::new();
+    conditions.retain(|condition| {
+        seen.insert((condition.job, condition.task, condition.kind, condition.delay_minutes))
+    });
     (conditions.len() < typed || text.len() > crate::lists::LONG_BYTES).then_some(())?;
     charge(Work::Name, conditions.len());
     let terms = conditions.chunk_by(|a, b| a.kind == b.kind && !any).map(|alike| {
@@ -74,7 +77,7 @@ fn condition(kind: Kind, text: &str) -> Option<Condition> {
     (kind != Kind::Singleton && (kind == Kind::After || id == text)).then_some(condition)
 }
 
-/// Such as `afterok:12`, or `afterok:12_*` for the whole of an array.
+/// Formats a condition, such as `afterok:12`, or `afterok:12_*` for a whole array.
 pub fn format(condition: &Condition, is_array: bool) -> String {
     let (name, _) = KINDS.iter().find(|(_, kind)| *kind == condition.kind()).unwrap_or(&KINDS[1]);
     let task = match condition.task {

@@ -10,7 +10,8 @@ const MINUTE: u64 = 60;
 const HOUR: u64 = 60 * MINUTE;
 const DAY: u64 = 24 * HOUR;
 
-/// Seconds round up to a minute. Zero stays zero, although `--time` takes it for no limit.
+/// Parses a time limit, rounding seconds up to a minute. Zero stays zero, although `--time` treats
+/// zero as no limit.
 pub fn parse_limit(text: &str) -> Result<Minutes, Expected> {
     if ["-1", "INFINITE", "UNLIMITED"].iter().any(|word| word.eq_ignore_ascii_case(text)) {
         return Ok(Minutes::UNLIMITED);
@@ -40,7 +41,7 @@ fn split(seconds: u64) -> [u64; 4] {
     [seconds / DAY, seconds % DAY / HOUR, seconds % HOUR / MINUTE, seconds % MINUTE]
 }
 
-/// As `squeue` and `sinfo` print it: `5:00`, `1:30:00`, `1-02:03:00`.
+/// Formats as `squeue` and `sinfo` do: `5:00`, `1:30:00`, `1-02:03:00`.
 pub fn compact(seconds: u64) -> String {
     match split(seconds) {
         [0, 0, minutes, seconds] => format!("{minutes}:{seconds:02}"),
@@ -49,7 +50,7 @@ pub fn compact(seconds: u64) -> String {
     }
 }
 
-/// As `scontrol` and `sacct` print it: `00:05:00`, `1-02:03:00`.
+/// Formats as `scontrol` and `sacct` do: `00:05:00`, `1-02:03:00`.
 pub fn padded(seconds: u64) -> String {
     match split(seconds) {
         [0, hours, minutes, seconds] => format!("{hours:02}:{minutes:02}:{seconds:02}"),

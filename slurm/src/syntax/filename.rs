@@ -7,8 +7,9 @@ use crate::units::{JobId, StepId};
 const NO_ARRAY_TASK: u64 = 4_294_967_294;
 const WIDEST: usize = 10;
 
+/// The values of a job that a file name pattern can use.
 #[derive(Clone, Copy, Debug)]
-pub struct Fields<'a> {
+pub struct PatternValues<'a> {
     pub job: JobId,
     /// For a task of an array, the array's id and the task's index.
     pub task: Option<(JobId, u32)>,
@@ -17,28 +18,28 @@ pub struct Fields<'a> {
     pub node: &'a str,
 }
 
-/// Where a task stands in its step.
+/// The position of a task in its step.
 #[derive(Clone, Copy, Debug)]
-pub struct Place {
+pub struct TaskPosition {
     pub step: StepId,
-    /// Among the step's nodes.
+    /// The index of the task's node among the step's nodes.
     pub node_index: u32,
     pub rank: u32,
 }
 
-impl Fields<'_> {
+impl PatternValues<'_> {
     /// The pattern for a script's output when none was given.
     pub fn default_output(&self) -> &'static [u8] {
         if self.task.is_some() { b"slurm-%A_%a.out" } else { b"slurm-%j.out" }
     }
 
-    fn value(&self, place: Option<Place>, symbol: u8, width: usize) -> Option<String> {
+    fn value(&self, position: Option<TaskPosition>, symbol: u8, width: usize) -> Option<String> {
         let padded = |number: u64| format!("{number:0width$}");
-        Some(match (symbol, place) {
-            (b'J', Some(place)) => format!("{}.{}", padded(self.job.0), place.step.0),
-            (b's', Some(place)) => padded(place.step.0.into()),
-            (b'n', Some(place)) => padded(place.node_index.into()),
-            (b't', Some(place)) => padded(place.rank.into()),
+        Some(match (symbol, position) {
+            (b'J', Some(position)) => format!("{}.{}", padded(self.job.0), position.step.0),
+            (b's', Some(position)) => padded(position.step.0.into()),
+            (b'n', Some(position)) => padded(position.node_index.into()),
+            (b't', Some(position)) => padded(position.rank.into()),
             (b'%', _) => "%".into(),
             (b'J' | b'j', _) => padded(self.job.0),
             (b'A', _) => padded(self.task.map_or(self.job, |(array, _)| array).0),
@@ -53,20 +54,24 @@ impl Fields<'_> {
     }
 }
 
-/// An unknown symbol stays as it is, and a backslash anywhere turns every symbol off.
-/// Expansion stops once the result is too long to be a path.
-pub fn expand(pattern: &[u8], fields: &Fields) -> Vec<u8> {
+/// Expands a pattern for a batch script. An unknown symbol stays unchanged, and a backslash
+/// anywhere turns every symbol off. Expansion stops once the result is too long to be a path.
+pub fn expand(pattern: &[u8], fields: &PatternValues) -> Vec<u8> {
     expand_at(pattern, fields, None)
 }
 
 /// Whether the job's name becomes a part of the path.
 pub fn uses_name(pattern: &[u8]) -> bool {
-    let named = |name| Fields { job: JobId(0), task: None, name, user: "", node: "" };
+    let named = |name| PatternValues { job: JobId(0), task: None, name, user: "", node: "" };
     expand(pattern, &named("a")) != expand(pattern, &named("b"))
 }
 
-/// As `expand`, for a task if there is a `place`.
-pub fn expand_at(pattern: &[u8], fields: &Fields, place: Option<Place>) -> Vec<u8> {
+/// Like [`expand`], but for a step's task if `position` is given.
+pub fn expand_at(
+    pattern: &[u8],
+    fields: &PatternValues,
+    position: Option<TaskPosition>,
+) -> Vec<u8> {
     if pattern.contains(&b'\\') {
         return unescape(pattern);
     }
@@ -76,7 +81,7 @@ pub fn expand_at(pattern: &[u8], fields: &Fields, place: Option<Place>) -> Vec<u
         && path.len() <= PATH_BYTES
     {
         rest = after;
-        match (byte == b'%').then(|| replacement(after, fields, place)).flatten() {
+        match (byte == b'%').then(|| replacement(after, fields, position)).flatten() {
             Some((value, after)) => {
                 path.extend(value.bytes());
                 rest = after;
@@ -90,15 +95,15 @@ pub fn expand_at(pattern: &[u8], fields: &Fields, place: Option<Place>) -> Vec<u
 /// The value of the symbol that follows a `%`, and the rest of the pattern.
 fn replacement<'a>(
     text: &'a [u8],
-    fields: &Fields,
-    place: Option<Place>,
+    fields: &PatternValues,
+    position: Option<TaskPosition>,
 ) -> Option<(String, &'a [u8])> {
     let (digits, rest) =
         text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
     let width =
         digits.iter().fold(0, |width, digit| WIDEST.min(width * 10 + usize::from(digit - b'0')));
     let (&symbol, rest) = rest.split_first()?;
-    Some((fields.value(place, symbol, width)?, rest))
+    Some((fields.value(position, symbol, width)?, rest))
 }
 
 fn unescape(pattern: &[u8]) -> Vec<u8> {

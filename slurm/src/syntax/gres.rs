@@ -13,14 +13,14 @@ const MULTIPLES: [(&str, u64); 5] =
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Gres<'a> {
     pub name: &'a str,
-    /// Empty if none was given.
+    /// The GRES type, which is empty if none was given.
     pub model: &'a str,
     pub count: u64,
-    /// Whether a node marks it `no_consume`.
+    /// Whether the node marks the resource `no_consume`.
     pub is_shared: bool,
 }
 
-/// The value of `--gres`, or of a node's `Gres`. `none` is an empty list.
+/// Parses `--gres` or a node's `Gres`. `none` gives an empty list.
 pub fn parse(list: &str) -> Result<Vec<Gres<'_>>, Expected> {
     if list.is_empty() || list.eq_ignore_ascii_case("none") {
         return Ok(Vec::new());
@@ -31,7 +31,7 @@ pub fn parse(list: &str) -> Result<Vec<Gres<'_>>, Expected> {
 fn parse_entry(entry: &str) -> Option<Gres<'_>> {
     let entry = entry.strip_prefix("gres:").or(entry.strip_prefix("gres/")).unwrap_or(entry);
     let (entry, shared_count) =
-        entry.split_once(":no_consume").map_or((entry, None), |(it, count)| (it, Some(count)));
+        entry.split_once(":no_consume").map_or((entry, None), |(head, count)| (head, Some(count)));
     let (name, amount) = entry.split_once(':').unwrap_or((entry, "1"));
     let (model, mut count) = parse_amount(amount)?;
     if let Some(text) = shared_count.filter(|text| !text.is_empty()) {
@@ -41,7 +41,7 @@ fn parse_entry(entry: &str) -> Option<Gres<'_>> {
     is_word(name).then_some(Gres { name, model, count, is_shared: shared_count.is_some() })
 }
 
-/// The value of `--gpus` and its relatives: `[TYPE:]COUNT`.
+/// Parses `--gpus` and the `--gpus-per-*` options: a list of `[TYPE:]COUNT`.
 pub fn parse_gpus(list: &str) -> Result<Vec<Gres<'_>>, Expected> {
     let entry = |entry| {
         parse_amount(entry).map(|(model, count)| Gres { name: GPU, model, count, is_shared: false })
@@ -71,12 +71,13 @@ fn format_gpus(model: &str, count: u32) -> String {
     if model.is_empty() { format!("{GPU}:{count}") } else { format!("{GPU}:{model}:{count}") }
 }
 
-/// `gres:gpu:2080ti:2`, as in `TresPerNode`.
+/// Formats a request as in `TresPerNode`, such as `gres:gpu:2080ti:2`.
 pub fn format_request(request: &GpuRequest) -> String {
     format!("gres:{}", format_gpus(&request.model, request.count))
 }
 
-/// `gpu:2080ti:2,gpu:v100:1`. Empty for a node that has none.
+/// Formats a node's GPUs, such as `gpu:2080ti:2,gpu:v100:1`. The text is empty if the node has
+/// none.
 pub fn format_node(groups: &[GpuGroup]) -> String {
     groups.iter().map(|group| format_gpus(&group.model, group.count)).collect::<Vec<_>>().join(",")
 }
@@ -87,7 +88,8 @@ impl From<Gres<'_>> for Counted {
     }
 }
 
-/// The value of `--licenses` or `Licenses`: `NAME[:COUNT]`, separated by commas. A name is listed once.
+/// Parses `--licenses` or `Licenses`: a list of `NAME[:COUNT]`. The counts of a repeated name are
+/// added up.
 pub fn parse_licenses(list: &str) -> Result<Vec<Counted>, Expected> {
     let mut licenses: Vec<Counted> = Vec::new();
     for entry in list.split([',', ';']).filter(|entry| !entry.is_empty()) {
@@ -103,7 +105,7 @@ pub fn parse_licenses(list: &str) -> Result<Vec<Counted>, Expected> {
     Ok(licenses)
 }
 
-/// `fpga:xilinx:2` or `matlab:10`.
+/// Formats a resource or a licence, such as `fpga:xilinx:2` or `matlab:10`.
 pub fn format_counted(Counted { name, model, count }: &Counted) -> String {
     if model.is_empty() { format!("{name}:{count}") } else { format!("{name}:{model}:{count}") }
 }

@@ -6,7 +6,7 @@ use super::{number, split_digits};
 use crate::cost::{Work, charge};
 use crate::limits::{HOSTLIST_BYTES, HOSTLIST_HOSTS};
 
-/// What DNS allows a name.
+/// The longest name that DNS allows.
 pub const HOST_BYTES: usize = 255;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,13 +24,13 @@ pub enum HostlistError {
 }
 
 /// Numbers from `low` to `high`, padded with zeros to `width`.
-struct Run {
+struct NumberRange {
     low: u64,
     high: u64,
     width: usize,
 }
 
-impl Run {
+impl NumberRange {
     fn parse(text: &str) -> Option<Self> {
         let (low, high) = text.split_once('-').unwrap_or((text, text));
         let run = Self { low: number(low)?, high: number(high)?, width: low.len() };
@@ -45,7 +45,8 @@ impl Run {
         self.width.max(value.checked_ilog10().unwrap_or(0) as usize + 1)
     }
 
-    /// Takes in `next`, a single number, if it is the one after this run's last.
+    /// Extends the range by `next`, a single number, if that number directly follows. Returns
+    /// whether it did.
     fn absorb(&mut self, next: &Self) -> bool {
         let follows =
             self.high.checked_add(1) == Some(next.low) && self.digits(next.low) == next.width;
@@ -56,14 +57,15 @@ impl Run {
     }
 }
 
-/// One entry of a list: texts that are each followed by brackets, and then a last text.
+/// One entry of a host list: any number of texts that are each followed by brackets, and then a
+/// suffix.
 #[derive(Default)]
-struct Pattern<'a> {
-    parts: Vec<(&'a str, Vec<Run>)>,
+struct HostPattern<'a> {
+    parts: Vec<(&'a str, Vec<NumberRange>)>,
     suffix: &'a str,
 }
 
-impl<'a> Pattern<'a> {
+impl<'a> HostPattern<'a> {
     /// Reads the entry that `rest` begins with, and leaves `rest` after it.
     fn take(rest: &mut &'a str) -> Result<Self, HostlistError> {
         let mut pattern = Self::default();
@@ -71,7 +73,8 @@ impl<'a> Pattern<'a> {
             let end = rest.find(|c| is_separator(c) || c == '[' || c == ']').unwrap_or(rest.len());
             let (text, after) = rest.split_at(end);
             let Some(opened) = after.strip_prefix('[') else {
-                (pattern.suffix, *rest) = (text, after);
+                pattern.suffix = text;
+                *rest = after;
                 return if after.starts_with(']') {
                     Err(HostlistError::Brackets)
                 } else {
@@ -79,20 +82,23 @@ impl<'a> Pattern<'a> {
                 };
             };
             let (inside, after) = opened.split_once(']').ok_or(HostlistError::Brackets)?;
-            let run =
-                |text: &str| Run::parse(text).ok_or_else(|| HostlistError::Range(text.into()));
+            let run = |text: &str| {
+                NumberRange::parse(text).ok_or_else(|| HostlistError::Range(text.into()))
+            };
             pattern.parts.push((text, inside.split(',').map(run).collect::<Result<_, _>>()?));
             *rest = after;
         }
     }
 
     fn count(&self) -> u64 {
-        let choices = |runs: &[Run]| runs.iter().map(Run::count).fold(0, u64::saturating_add);
+        let choices =
+            |runs: &[NumberRange]| runs.iter().map(NumberRange::count).fold(0, u64::saturating_add);
         self.parts.iter().map(|(_, runs)| choices(runs)).fold(1, u64::saturating_mul)
     }
 
     fn longest(&self) -> usize {
-        let widest = |runs: &[Run]| runs.iter().map(|run| run.digits(run.high)).max().unwrap_or(0);
+        let widest =
+            |runs: &[NumberRange]| runs.iter().map(|run| run.digits(run.high)).max().unwrap_or(0);
         self.parts.iter().map(|(text, runs)| text.len() + widest(runs)).sum::<usize>()
             + self.suffix.len()
     }
@@ -114,7 +120,8 @@ fn is_separator(c: char) -> bool {
     c == ',' || c.is_ascii_whitespace()
 }
 
-/// The hosts in the order written, repeats included. Limits are checked before an entry is expanded.
+/// Lists the hosts in the order written, repeats included. Limits are checked before an entry is
+/// expanded.
 pub fn expand(list: &str) -> Result<Vec<String>, HostlistError> {
     if list.len() > HOSTLIST_BYTES {
         return Err(HostlistError::TooLong);
@@ -122,7 +129,7 @@ pub fn expand(list: &str) -> Result<Vec<String>, HostlistError> {
     let mut hosts = Vec::new();
     let mut rest = list.trim_start_matches(is_separator);
     while !rest.is_empty() {
-        let pattern = Pattern::take(&mut rest)?;
+        let pattern = HostPattern::take(&mut rest)?;
         if pattern.count() > (HOSTLIST_HOSTS - hosts.len()) as u64 {
             return Err(HostlistError::TooMany);
         }
@@ -136,13 +143,14 @@ pub fn expand(list: &str) -> Result<Vec<String>, HostlistError> {
     Ok(hosts)
 }
 
-/// Joins neighbours that differ only in their last number. The order is kept.
+/// Builds a host list by joining adjacent names that differ only in their last number. The order is
+/// kept.
 pub fn fold(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let mut groups: Vec<(String, Vec<Run>)> = Vec::new();
+    let mut groups: Vec<(String, Vec<NumberRange>)> = Vec::new();
     for name in names {
         let name = name.as_ref();
         let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
-        match (Run::parse(&name[stem.len()..]), groups.last_mut()) {
+        match (NumberRange::parse(&name[stem.len()..]), groups.last_mut()) {
             (None, _) => groups.push((name.into(), Vec::new())),
             (Some(run), Some((last, runs))) if last == stem && !runs.is_empty() => {
                 if !runs.last_mut().is_some_and(|last| last.absorb(&run)) {
@@ -155,9 +163,9 @@ pub fn fold(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     groups.iter().map(|(stem, runs)| write_group(stem, runs)).collect::<Vec<_>>().join(",")
 }
 
-fn write_group(stem: &str, runs: &[Run]) -> String {
+fn write_group(stem: &str, runs: &[NumberRange]) -> String {
     let mut numbers = String::new();
-    for &Run { low, high, width } in runs {
+    for &NumberRange { low, high, width } in runs {
         let comma = if numbers.is_empty() { "" } else { "," };
         let _ = write!(numbers, "{comma}{low:0width$}");
         if high > low {
@@ -171,12 +179,13 @@ fn write_group(stem: &str, runs: &[Run]) -> String {
     }
 }
 
-/// Slurm's natural order, in which `n2` comes before `n10`.
+/// Sorts in Slurm's natural order, in which `n2` comes before `n10`.
 pub fn sort(names: &mut [String]) {
     names.sort_by(|a, b| natural_key(a).cmp(natural_key(b)));
 }
 
-/// A name as texts and numbers in turn. Of two numbers the shorter is less, which keeps paddings apart.
+/// The sort key of a name: its texts and numbers in turn. A number with fewer digits sorts first,
+/// which keeps different paddings apart.
 pub fn natural_key(mut name: &str) -> impl Iterator<Item = (&str, usize, &str)> {
     std::iter::from_fn(move || {
         let (text, rest) =

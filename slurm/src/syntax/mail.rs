@@ -1,4 +1,4 @@
-//! The events that `--mail-type` can ask to hear of.
+//! Parses and formats `--mail-type`.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use muster_proto::v1::MailType::{self, *};
 
 use super::{Expected, look_up};
 
-/// In the order of printing.
+/// The types, in the order in which they are printed.
 const TYPES: [(&str, MailType); 11] = [
     ("INVALID_DEPEND", InvalidDepend),
     ("BEGIN", Begin),
@@ -24,7 +24,7 @@ const ALL: [MailType; 6] = [InvalidDepend, Begin, End, Fail, Requeue, StageOut];
 const FORMS: Expected =
     Expected("a list of NONE, ALL, BEGIN, END, FAIL, REQUEUE, TIME_LIMIT and the like");
 
-/// Each type once, in order. `NONE` anywhere in the list empties it.
+/// Returns the types sorted and without repeats. `NONE` anywhere in the list gives an empty result.
 pub fn parse(list: &str) -> Result<Vec<MailType>, Expected> {
     let mut types = BTreeSet::new();
     for name in list.split_terminator(',') {
@@ -39,7 +39,7 @@ pub fn parse(list: &str) -> Result<Vec<MailType>, Expected> {
     Ok(types.into_iter().collect())
 }
 
-/// `BEGIN,END`, or `NONE`.
+/// Formats the types, such as `BEGIN,END`, or `NONE` if there are none.
 pub fn format(types: impl Iterator<Item = MailType>) -> String {
     let types: BTreeSet<_> = types.collect();
     let names: Vec<_> =

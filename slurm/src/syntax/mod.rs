@@ -19,12 +19,12 @@ pub mod weights;
 
 use std::str::FromStr;
 
-/// A value that is not in the form that its place calls for.
+/// The error for a value with the wrong syntax. The text describes the syntax that was expected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("expected {0}")]
 pub struct Expected(pub &'static str);
 
-/// Digits and nothing else: `str::parse` would also take a sign.
+/// Parses a number that has only digits. `str::parse` would also accept a sign.
 pub fn number<T: FromStr>(text: &str) -> Option<T> {
     text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse().ok())?
 }
@@ -45,7 +45,7 @@ pub fn without_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
     head.eq_ignore_ascii_case(prefix).then_some(rest)
 }
 
-/// Such as `1 node` and `2 nodes`.
+/// Formats a count with its noun, such as `1 node` or `2 nodes`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -19,9 +19,10 @@ const UNITS: [(&str, i64); 6] =
 /// Which way to look for a day or a year that was left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
-    /// The next such moment.
+    /// Choose the next such moment.
     Future,
-    /// A time is today's, and a month is the last one of that name to have begun.
+    /// A bare time is today's. A date without a year is in the latest month of that name that has
+    /// begun.
     Past,
 }
 
@@ -34,13 +35,13 @@ pub fn parse(text: &str, now: &ZonedDateTime, direction: Direction) -> Result<Ti
     } else if let Some(second) = text.strip_prefix("uts") {
         number(second)
     } else {
-        Written::read(&text, now.date()).and_then(|written| written.resolve(now, direction))
+        PartialDateTime::read(&text, now.date()).and_then(|written| written.resolve(now, direction))
     };
     let moment = second.and_then(|second| Timestamp::from_second(second).ok()).ok_or(FORMS)?;
     Ok(Time(moment.as_millisecond()))
 }
 
-/// `2036-01-02T03:04:05`, or `Unknown` beyond the calendar.
+/// Formats a time as `2036-01-02T03:04:05`, or as `Unknown` if it is out of the calendar's range.
 pub fn format(time: Time, zone: &TimeZone) -> String {
     Timestamp::from_second(time.0.div_euclid(1000))
         .map_or_else(|_| "Unknown".into(), |moment| zone.to_datetime(moment).to_string())
@@ -58,15 +59,15 @@ fn offset_seconds(text: &str) -> Option<i64> {
         .checked_mul(sign * look_up(&UNITS, unit.strip_suffix('s').unwrap_or(unit))?)
 }
 
-/// What was written of a date and a time of day.
+/// The parts of a date and a time of day that the text gives.
 #[derive(Default)]
-struct Written {
+struct PartialDateTime {
     year: Option<i16>,
     month_and_day: Option<(i8, i8)>,
     time: Option<civil::Time>,
 }
 
-impl Written {
+impl PartialDateTime {
     fn read(mut text: &str, today: Date) -> Option<Self> {
         let mut written = Self::default();
         while !text.is_empty() {

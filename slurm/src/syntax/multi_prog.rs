@@ -17,25 +17,26 @@ pub enum Error {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Piece {
+enum WordPiece {
     Byte(u8),
     /// `%t`
     Rank,
-    /// `%o`, the rank's place among those of its line.
+    /// `%o`: the rank's position among the ranks of its line.
     Offset,
 }
 
 #[derive(Clone, Debug)]
-struct Rule {
+struct ProgramLine {
     /// `None` for `*`, which takes the ranks that no earlier line has.
     ranks: Option<Vec<RangeInclusive<u32>>>,
-    words: Vec<Vec<Piece>>,
+    words: Vec<Vec<WordPiece>>,
 }
 
+/// A parsed `--multi-prog` file.
 #[derive(Clone, Debug)]
-pub struct Programs(Vec<Rule>);
+pub struct MultiProgFile(Vec<ProgramLine>);
 
-impl Programs {
+impl MultiProgFile {
     pub fn parse(text: &[u8]) -> Result<Self, Error> {
         let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
         let mut lines = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_end).zip(1..);
@@ -61,11 +62,12 @@ impl Programs {
         self.ranges().map(|range| range.end().saturating_add(1)).max().unwrap_or(1)
     }
 
-    /// Whether each of so many tasks has one command.
+    /// Checks that each of `tasks` tasks has exactly one command.
     pub fn check(&self, tasks: u32) -> Result<(), Error> {
         let mut ranges: Vec<_> = self.ranges().collect();
         ranges.sort_by_key(|range| range.start());
-        let (mut next, mut missing) = (0, None);
+        let mut next = 0;
+        let mut missing = None;
         for range in ranges {
             if *range.end() >= tasks {
                 return Err(Error::Beyond(*range.end()));
@@ -83,10 +85,10 @@ impl Programs {
     /// The program and arguments of the first line that has `rank`.
     pub fn command(&self, rank: u32) -> Option<Vec<Vec<u8>>> {
         let (rule, offset) = self.0.iter().find_map(|rule| Some((rule, rule.offset(rank)?)))?;
-        let expand = |piece: &Piece| match *piece {
-            Piece::Byte(byte) => vec![byte],
-            Piece::Rank => rank.to_string().into_bytes(),
-            Piece::Offset => offset.to_string().into_bytes(),
+        let expand = |piece: &WordPiece| match *piece {
+            WordPiece::Byte(byte) => vec![byte],
+            WordPiece::Rank => rank.to_string().into_bytes(),
+            WordPiece::Offset => offset.to_string().into_bytes(),
         };
         Some(rule.words.iter().map(|word| word.iter().flat_map(expand).collect()).collect())
     }
@@ -96,7 +98,7 @@ impl Programs {
     }
 }
 
-impl Rule {
+impl ProgramLine {
     fn offset(&self, rank: u32) -> Option<u64> {
         let Some(ranges) = &self.ranks else { return Some(rank.into()) };
         let at = ranges.iter().position(|range| range.contains(&rank))?;
@@ -105,7 +107,7 @@ impl Rule {
     }
 }
 
-fn rule(line: &[u8]) -> Result<Rule, &'static str> {
+fn rule(line: &[u8]) -> Result<ProgramLine, &'static str> {
     let (ranks, command) =
         line.split_at(line.iter().take_while(|byte| !byte.is_ascii_whitespace()).count());
     let range = |text: &str| {
@@ -118,13 +120,15 @@ fn rule(line: &[u8]) -> Result<Rule, &'static str> {
         _ => Some(list().ok_or("expected ranks such as 0,2-5 or *")?),
     };
     let words = words(command)?;
-    if words.is_empty() { Err("it names no program") } else { Ok(Rule { ranks, words }) }
+    if words.is_empty() { Err("it names no program") } else { Ok(ProgramLine { ranks, words }) }
 }
 
-/// A backslash keeps the next byte as it is, and single quotes keep all between them.
-fn words(text: &[u8]) -> Result<Vec<Vec<Piece>>, &'static str> {
+/// Splits a command into words. A backslash quotes the next byte, and single quotes quote all that
+/// is between them.
+fn words(text: &[u8]) -> Result<Vec<Vec<WordPiece>>, &'static str> {
     let mut bytes = text.iter().copied().peekable();
-    let (mut words, mut word) = (Vec::new(), None::<Vec<Piece>>);
+    let mut words = Vec::new();
+    let mut word = None::<Vec<WordPiece>>;
     while let Some(byte) = bytes.next() {
         if byte.is_ascii_whitespace() {
             words.extend(word.take());
@@ -132,16 +136,17 @@ fn words(text: &[u8]) -> Result<Vec<Vec<Piece>>, &'static str> {
         }
         let word = word.get_or_insert_default();
         match byte {
-            b'\\' => word.extend(bytes.next().map(Piece::Byte)),
+            b'\\' => word.extend(bytes.next().map(WordPiece::Byte)),
             b'\'' => {
                 word.extend(
-                    std::iter::from_fn(|| bytes.next_if(|&it| it != b'\'')).map(Piece::Byte),
+                    std::iter::from_fn(|| bytes.next_if(|&next| next != b'\''))
+                        .map(WordPiece::Byte),
                 );
                 bytes.next().ok_or("a quote is not closed")?;
             }
-            b'%' if bytes.next_if_eq(&b't').is_some() => word.push(Piece::Rank),
-            b'%' if bytes.next_if_eq(&b'o').is_some() => word.push(Piece::Offset),
-            _ => word.push(Piece::Byte(byte)),
+            b'%' if bytes.next_if_eq(&b't').is_some() => word.push(WordPiece::Rank),
+            b'%' if bytes.next_if_eq(&b'o').is_some() => word.push(WordPiece::Offset),
+            _ => word.push(WordPiece::Byte(byte)),
         }
     }
     words.extend(word);
@@ -153,7 +158,7 @@ mod tests {
     use super::*;
 
     fn command(text: &str, rank: u32) -> String {
-        let words = Programs::parse(text.as_bytes()).unwrap().command(rank).unwrap();
+        let words = MultiProgFile::parse(text.as_bytes()).unwrap().command(rank).unwrap();
         String::from_utf8(words.join(&b'|')).unwrap()
     }
 
@@ -167,7 +172,7 @@ mod tests {
 
     #[test]
     fn every_task_needs_exactly_one_line() {
-        let check = |text: &str, tasks| Programs::parse(text.as_bytes())?.check(tasks);
+        let check = |text: &str, tasks| MultiProgFile::parse(text.as_bytes())?.check(tasks);
         assert_eq!(check("0 a\n2-3 b\n1 c", 4), Ok(()));
         assert_eq!(check("1 a\n* b", 9), Ok(()));
         assert_eq!(check("0 a\n2 b", 3), Err(Error::Missing(1)));

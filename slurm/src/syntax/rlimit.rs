@@ -2,7 +2,7 @@
 
 use super::Expected;
 
-/// Each is `RLIMIT_` and this name in C.
+/// The limits' names in C, without the prefix `RLIMIT_`.
 pub const NAMES: [&str; 10] =
     ["AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK"];
 const FORMS: Expected = Expected(

@@ -10,7 +10,7 @@ pub const TERM: u32 = 15;
 /// SIGRTMAX.
 pub const MOST: u32 = 64;
 
-/// From signal 1 on.
+/// The names in the order of their numbers, starting at 1.
 const NAMES: [&str; 31] = [
     "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
     "PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG",
@@ -27,13 +27,14 @@ pub fn parse(text: &str) -> Result<u32, Expected> {
         .ok_or(Expected("a signal's name, or a number from 1 to 64"))
 }
 
-/// Such as `SIGUSR1`.
+/// Formats a signal by name, such as `SIGUSR1`, or by number if it has no name.
 pub fn format(number: u32) -> String {
     let name = number.checked_sub(1).and_then(|place| NAMES.get(place as usize));
     name.map_or(format!("signal {number}"), |name| format!("SIG{name}"))
 }
 
-/// The value of `--signal`: `[B:]SIGNAL[@SECONDS]`. With `B:` it is for the script, and otherwise the steps.
+/// Parses `--signal`: `[B:]SIGNAL[@SECONDS]`. The signal goes to the batch script with `B:`, and
+/// otherwise to the steps.
 pub fn parse_warning(text: &str) -> Result<Warning, Expected> {
     let forms = Expected("[B:]SIGNAL[@SECONDS], with up to 65535 seconds");
     let for_script = without_prefix(text, "B:");

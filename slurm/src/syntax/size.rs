@@ -3,7 +3,7 @@
 use super::{Expected, number, split_digits};
 use crate::units::Mib;
 
-/// An exbibyte, so that a count of bytes still fits 64 bits.
+/// The largest size, one exbibyte, so that a count of bytes still fits 64 bits.
 pub const MOST: Mib = Mib(1 << 40);
 const FORMS: Expected =
     Expected("a whole number, with K, M, G or T after it unless it counts mebibytes");
@@ -22,7 +22,8 @@ pub fn parse(text: &str) -> Result<Mib, Expected> {
     Some(Mib(mib)).filter(|&size| size <= MOST).ok_or(Expected("at most 1048576T"))
 }
 
-/// In the largest unit that shows it exactly in halves: `500M`, `1.50G`, `4G`, `2000M`. Zero is `0`.
+/// Formats a size in the largest unit of which it is a whole or half number: `500M`, `1.50G`, `4G`,
+/// `2000M`. Zero is `0`.
 pub fn format(size: Mib) -> String {
     let mut count = size.0;
     for (unit, next) in [('M', 'G'), ('G', 'T'), ('T', 'P')] {

@@ -1,3 +1,5 @@
+//! Tests of the parsers and formatters of single values.
+
 use std::collections::BTreeSet;
 
 use jiff::ZonedDateTime;
@@ -21,8 +23,8 @@ pub fn seeded() -> ProptestConfig {
     }
 }
 
-const FIELDS: filename::Fields =
-    filename::Fields { job: JobId(128), task: None, name: "fit", user: "ada", node: "n1" };
+const FIELDS: filename::PatternValues =
+    filename::PatternValues { job: JobId(128), task: None, name: "fit", user: "ada", node: "n1" };
 
 /// The day before the clocks go forward.
 fn now() -> ZonedDateTime {
@@ -178,7 +180,8 @@ proptest! {
         }
         let printed = size::format(Mib(mib));
         prop_assert!(printed.contains(".50") || size::parse(&printed) == Ok(Mib(mib)));
-        let (time, now) = (Time(second * 1000), now().with_time_zone(TimeZone::UTC));
+        let time = Time(second * 1000);
+        let now = now().with_time_zone(TimeZone::UTC);
         prop_assert_eq!(moment::parse(&moment::format(time, &TimeZone::UTC), &now, Past), Ok(time));
         let printed = gres::format_node(&[GpuGroup { model: "a100".into(), count }]);
         prop_assert_eq!(gres::parse(&printed), Ok(vec![gres::Gres { name: "gpu", model: "a100", count: count.into(), is_shared: false }]));

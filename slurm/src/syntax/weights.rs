@@ -5,7 +5,8 @@ use crate::tres::{BILLION, MILLION, Tres};
 
 const FORMS: Expected =
     Expected("weights such as CPU=1,Mem=0.25G,GRES/gpu=2.5, with up to nine decimals");
-/// What a suffix does to a weight of memory, and to any other: multiplies, and divides.
+/// Each suffix with its multiplier and divisor: first for a weight of memory, then for any other
+/// weight.
 const SUFFIXES: [(&str, [(u128, u128); 2]); 5] = [
     ("", [(1, 1), (1, 1)]),
     ("K", [(1 << 10, 1), (1, 1 << 10)]),
@@ -14,7 +15,7 @@ const SUFFIXES: [(&str, [(u128, u128); 2]); 5] = [
     ("T", [(1, 1 << 20), (1, 1 << 40)]),
 ];
 
-/// `per` of a resource cost so many billionths.
+/// The billing weight of one TRES: `per` units of the TRES cost `billionths`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Weight {
     pub tres: String,
@@ -38,8 +39,8 @@ fn weight(entry: &str) -> Option<Weight> {
     let (times, per) = look_up(&SUFFIXES, &text[figure.len()..])?[usize::from(tres != "mem")];
     let (whole, decimals) = figure.split_once('.').unwrap_or((figure, ""));
     (decimals.len() <= 9 && figure.len() > usize::from(figure.contains('.'))).then_some(())?;
-    let (whole, decimals) =
-        (number::<u32>(&format!("0{whole}"))?, number::<u32>(&format!("{decimals:0<9}"))?);
+    let whole = number::<u32>(&format!("0{whole}"))?;
+    let decimals = number::<u32>(&format!("{decimals:0<9}"))?;
     Some(Weight {
         tres,
         billionths: (u128::from(whole) * BILLION + u128::from(decimals)) * times,
@@ -47,12 +48,14 @@ fn weight(entry: &str) -> Option<Weight> {
     })
 }
 
-/// In millionths. Without weights, a job is billed for its CPUs.
+/// The billing of `tres`, in millionths. Without weights, a job is billed for its CPUs.
+/// `bills_the_most` is `PriorityFlags=MAX_TRES`.
 pub fn price(weights: &[Weight], bills_the_most: bool, tres: &Tres) -> u128 {
     if weights.is_empty() {
         return tres.get("cpu") * MILLION;
     }
-    let (mut on_nodes, mut licenses) = (0_u128, 0_u128);
+    let mut on_nodes = 0_u128;
+    let mut licenses = 0_u128;
     for weight in weights {
         let cost = tres.get(&weight.tres).saturating_mul(weight.billionths) / weight.per;
         match (weight.tres.starts_with("license/"), bills_the_most) {

@@ -6,39 +6,38 @@ use std::collections::BTreeMap;
 use maud::{Markup, html};
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Association, DirectoryQuery, ShareView};
-use muster_slurm::directory::{Directory, ROOT};
+use muster_slurm::associations::{Associations, ROOT};
 use muster_slurm::tres::BILLION;
 
-use crate::address::{Address, Param};
-use crate::chart::{Axis, Bar, Chart};
-use crate::parts::{self, plain};
-use crate::visit::{Trouble, Visit};
+use crate::chart::{ChartAxis, ChartBar, LaneChart};
+use crate::request::{PageError, PageRequest};
+use crate::url::{PageUrl, UrlParam};
+use crate::widgets;
+use crate::widgets::escaped;
 
 const ROWS: usize = 30;
 const PERCENT: i64 = BILLION as i64 / 100;
 
-struct Row<'a> {
+struct AssociationRow<'a> {
     association: &'a Association,
     share: &'a ShareView,
 }
 
-pub async fn render(visit: &mut Visit<'_>) -> Result<Markup, Trouble> {
-    let (address, mut answer) = (
-        visit.address,
-        visit.read(Subject::Directory(DirectoryQuery { shares: true, deleted: false })).await?,
-    );
-    let directory = Directory::from(answer.directory.take().unwrap_or_default());
-    let name = Some(address.get(Param::Account)).filter(|name| !name.is_empty()).unwrap_or(ROOT);
+pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> {
+    let url = request.url;
+    let mut answer =
+        request.read(Subject::Directory(DirectoryQuery { shares: true, deleted: false })).await?;
+    let directory = Associations::from(answer.directory.take().unwrap_or_default());
+    let name = Some(url.get(UrlParam::Account)).filter(|name| !name.is_empty()).unwrap_or(ROOT);
     let account = directory
         .own(name)
-        .ok_or_else(|| Trouble::Refused(format!("You can see no account {name}.")))?;
+        .ok_or_else(|| PageError::Refused(format!("You can see no account {name}.")))?;
     let shares = BTreeMap::from_iter(answer.shares.iter().map(|it| (it.association, it)));
-    let mut all =
-        Vec::from_iter(directory.children(account.id).filter_map(|association| {
-            Some(Row { association, share: shares.get(&association.id)? })
-        }));
+    let mut all = Vec::from_iter(directory.children(account.id).filter_map(|association| {
+        Some(AssociationRow { association, share: shares.get(&association.id)? })
+    }));
     all.sort_by_key(|row| Reverse(row.share.raw_usage));
-    let rows = Vec::from_iter(all.iter().skip(address.skip()).take(ROWS));
+    let rows = Vec::from_iter(all.iter().skip(url.skip()).take(ROWS));
     let headings = [
         "Account or user",
         ">Shares",
@@ -52,42 +51,42 @@ pub async fn render(visit: &mut Visit<'_>) -> Result<Markup, Trouble> {
     Ok(html! {
         section #accounts data-live {
             h2 { "Accounts" @for above in Vec::from_iter(directory.lineage(account)).iter().rev() {
-                " / " a href=(address.choosing(Param::Account, &above.account)) { (plain(&above.account)) }
+                " / " a href=(url.choosing(UrlParam::Account, &above.account)) { (escaped(&above.account)) }
             } }
             p.legend {
                 span.key.c0 {} "part of this account's shares " span.key.c1 {} "part of its use, which decays with the half-life"
             }
-            (chart(address, &rows).draw())
-            (parts::table(&headings, html! { @for row in &rows { (row.render(address)) } }))
-            (parts::pager(address, ROWS, all.len()))
+            (chart(url, &rows).draw())
+            (widgets::table(&headings, html! { @for row in &rows { (row.render(url)) } }))
+            (widgets::pager(url, ROWS, all.len()))
         }
     })
 }
 
-fn chart(address: &Address, rows: &[&Row]) -> Chart {
+fn chart(url: &PageUrl, rows: &[&AssociationRow]) -> LaneChart {
     let bars = Vec::from_iter(rows.iter().enumerate().flat_map(|(lane, row)| {
         let parts = [
             ("c0", "shares", row.share.shares_billionths, 0.0),
             ("c1", "use", row.share.usage_billionths, 0.5),
         ];
-        parts.map(|(look, what, part, top)| Bar {
+        parts.map(|(classes, what, part, top)| ChartBar {
             lane,
             band: top..top + 0.5,
             span: 0..part.cast_signed(),
-            look: look.into(),
+            classes: classes.into(),
             label: percent(part),
             tip: format!("{} has {} of the {what}", row.name(), percent(part)),
-            link: row.link(address),
+            link: row.link(url),
         })
     }));
     let step =
         (bars.iter().map(|bar| bar.span.end).max().unwrap_or(0) - 1).max(0) / (10 * PERCENT) + 1;
     let ticks = (0..=10).map(|tick| (tick * step * PERCENT, format!("{}%", tick * step))).collect();
-    Chart {
+    LaneChart {
         title: "Shares and use",
         lanes: rows.iter().map(|row| row.name()).collect(),
         lane_height: 36,
-        axis: Axis { range: 0..10 * step * PERCENT, ticks, now: None },
+        axis: ChartAxis { range: 0..10 * step * PERCENT, ticks, now: None },
         bars,
     }
 }
@@ -96,7 +95,7 @@ fn percent(billionths: u64) -> String {
     format!("{:.1}%", billionths as f64 / PERCENT as f64)
 }
 
-impl Row<'_> {
+impl AssociationRow<'_> {
     fn name(&self) -> String {
         match (&*self.association.user, &*self.association.partition) {
             ("", _) => self.association.account.clone(),
@@ -105,21 +104,21 @@ impl Row<'_> {
         }
     }
 
-    fn link(&self, address: &Address) -> Option<Address> {
+    fn link(&self, url: &PageUrl) -> Option<PageUrl> {
         self.association
             .user
             .is_empty()
-            .then(|| address.choosing(Param::Account, &self.association.account))
+            .then(|| url.choosing(UrlParam::Account, &self.association.account))
     }
 
-    fn render(&self, address: &Address) -> Markup {
+    fn render(&self, url: &PageUrl) -> Markup {
         let share = self.share;
         let hours = |tres| {
             format!("{:.1}", share.used_minutes.get(tres).map_or(0.0, |it| *it as f64 / 60.0))
         };
         html! {
             tr {
-                td { a href=[self.link(address)] { (plain(self.name())) } }
+                td { a href=[self.link(url)] { (escaped(self.name())) } }
                 td.number { (self.association.shares.map_or("parent".into(), |shares| shares.to_string())) }
                 td.number { (percent(share.shares_billionths)) }
                 td.number { (percent(share.usage_billionths)) }

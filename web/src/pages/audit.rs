@@ -1,4 +1,4 @@
-//! Whether the log is sound, and its events, the newest first.
+//! The audit page: the result of verifying the log, and its events, newest first.
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
@@ -6,90 +6,100 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use maud::{Markup, html};
-use muster_audit::{source, wait};
-use muster_commands::views;
+use muster_audit::{parse_job_id, read_events};
+use muster_commands::queries;
 use muster_proto::v1::{EventsQuery, LoggedEvent};
 
-use crate::address::Param;
-use crate::parts::{self, plain};
-use crate::site::{Check, Site};
-use crate::visit::{Trouble, Visit};
+use crate::dashboard::{Dashboard, VerificationState};
+use crate::request::{PageError, PageRequest};
+use crate::url::UrlParam;
+use crate::widgets;
+use crate::widgets::escaped;
 
 const ROWS: usize = 100;
-/// A search that has found too few by then offers to go on.
+/// A search stops after this long, and the page offers a link that continues it.
 const PATIENCE: Duration = Duration::from_secs(1);
-/// The log is read forwards, in stretches of entries that grow from this size as they go back.
+/// The log can only be read forwards, so a search goes back in ranges of entries. The first range has
+/// this size, and each is four times the last.
 const FIRST_STRETCH: u64 = 4;
 
-/// An event's entry, and its place in that.
-type Place = (u64, u32);
+/// The index of an event's log entry, and the event's ordinal within that entry.
+type EventPosition = (u64, u32);
 
-pub async fn render(visit: &mut Visit<'_>, site: &Arc<Site>) -> Result<Markup, Trouble> {
-    let (address, last) = (visit.address, visit.read(views::name_query()).await?.index);
-    let words = |param| address.get(param).split([',', ' ']).filter(|word| !word.is_empty());
-    let jobs = words(Param::Job).map(|id| wait::parse(id).map(|target| target.job));
+pub async fn render(
+    request: &mut PageRequest<'_>,
+    dashboard: &Arc<Dashboard>,
+) -> Result<Markup, PageError> {
+    let url = request.url;
+    let last = request.read(queries::name_query()).await?.index;
+    let words = |param| url.get(param).split([',', ' ']).filter(|word| !word.is_empty());
+    let jobs = words(UrlParam::Job).map(|id| parse_job_id(id).map(|target| target.job));
     let query = EventsQuery {
         jobs: jobs.collect::<Result<_, _>>()?,
-        users: words(Param::User).map(String::from).collect(),
-        kinds: words(Param::Kind).map(String::from).collect(),
-        nodes: address.get(Param::Nodes).into(),
+        users: words(UrlParam::User).map(String::from).collect(),
+        kinds: words(UrlParam::Kind).map(String::from).collect(),
+        nodes: url.get(UrlParam::Nodes).into(),
         ..EventsQuery::default()
     };
-    let asked = address.get(Param::Before).split_once('.');
+    let asked = url.get(UrlParam::Before).split_once('.');
     let asked = asked.and_then(|(index, ordinal)| index.parse().ok().zip(ordinal.parse().ok()));
     let (events, (index, ordinal)) =
-        before(visit, query, asked.unwrap_or((u64::MAX, 0)).min((last + 1, 0))).await?;
+        before(request, query, asked.unwrap_or((u64::MAX, 0)).min((last + 1, 0))).await?;
     let fields = [
-        (Param::Job, "Jobs"),
-        (Param::User, "Users"),
-        (Param::Nodes, "Nodes"),
-        (Param::Kind, "Kinds, such as job_ended"),
+        (UrlParam::Job, "Jobs"),
+        (UrlParam::User, "Users"),
+        (UrlParam::Nodes, "Nodes"),
+        (UrlParam::Kind, "Kinds, such as job_ended"),
     ];
     Ok(html! {
-        (verification(visit, site.check()))
+        (verification(request, dashboard.verification_state()))
         section {
-            div.bar { h2 { "Events" } (parts::search(address, &fields)) }
+            div.bar { h2 { "Events" } (widgets::search(url, &fields)) }
             div #events data-live {
-                (parts::events(visit, events.iter().rev()))
+                (widgets::events(request, events.iter().rev()))
                 nav.pager aria-label="More events" {
-                    @if asked.is_some() { a href=(address.with(Param::Before, "")) { "← Newest" } }
+                    @if asked.is_some() { a href=(url.with(UrlParam::Before, "")) { "← Newest" } }
                     @if events.len() < ROWS && index > 0 { span { "Searched back to #" (index) } }
-                    @if index > 0 { a href=(address.with(Param::Before, format!("{index}.{ordinal}"))) { "Earlier →" } }
+                    @if index > 0 { a href=(url.with(UrlParam::Before, format!("{index}.{ordinal}"))) { "Earlier →" } }
                 }
             }
         }
     })
 }
 
-/// The last events before `end`, and the place back to which they are all that there are.
+/// Returns the last matching events before `end`, and the position back to which the log was searched.
 async fn before(
-    visit: &Visit<'_>,
+    request: &PageRequest<'_>,
     query: EventsQuery,
-    mut end: Place,
-) -> Result<(VecDeque<LoggedEvent>, Place), Trouble> {
-    let (began, mut stretch, mut found) = (Instant::now(), FIRST_STRETCH, VecDeque::new());
+    mut end: EventPosition,
+) -> Result<(VecDeque<LoggedEvent>, EventPosition), PageError> {
+    let began = Instant::now();
+    let mut stretch = FIRST_STRETCH;
+    let mut found = VecDeque::new();
     while found.len() < ROWS && end.0 > 0 && began.elapsed() < PATIENCE {
-        let (from_index, room, mut earlier) =
-            (end.0.saturating_sub(stretch), ROWS - found.len(), VecDeque::new());
+        let from_index = end.0.saturating_sub(stretch);
+        let room = ROWS - found.len();
+        let mut earlier = VecDeque::new();
         let take = |events: Vec<LoggedEvent>| {
             earlier.extend(events.into_iter().filter(|event| (event.index, event.ordinal) < end));
             earlier.drain(..earlier.len().saturating_sub(room));
             ControlFlow::Continue(())
         };
-        source::events(&visit.connection, EventsQuery { from_index, ..query.clone() }, end.0, take)
+        read_events(&request.connection, EventsQuery { from_index, ..query.clone() }, end.0, take)
             .await?;
         end = earlier
             .front()
             .filter(|_| earlier.len() == room)
             .map_or((from_index, 0), |it| (it.index, it.ordinal));
         earlier.append(&mut found);
-        (found, stretch) = (earlier, stretch * 4);
+        found = earlier;
+        stretch *= 4;
     }
     Ok((found, end))
 }
 
-fn verification(visit: &Visit, check: Check) -> Markup {
-    let Check::Done { time_ms, verdict } = check else {
+fn verification(request: &PageRequest, verification_state: VerificationState) -> Markup {
+    let VerificationState::Done { time_ms, report } = verification_state else {
         return html! {
             section #verification data-live data-unsettled { h2 { "Verification " span.badge.wait { "Checking the log…" } } }
         };
@@ -99,20 +109,20 @@ fn verification(visit: &Visit, check: Check) -> Markup {
             div.bar {
                 h2 {
                     "Verification "
-                    @match &verdict {
-                        Ok(verdict) if verdict.faults.is_empty() => span.badge.good { "The log is sound" },
+                    @match &report {
+                        Ok(report) if report.faults.is_empty() => span.badge.good { "The log is sound" },
                         Ok(_) => span.badge.bad { "The log is not shown to be sound" },
                         Err(_) => span.badge.calm { "Not checked" },
                     }
-                    " " small { "at " (visit.time(time_ms)) }
+                    " " small { "at " (request.time(time_ms)) }
                 }
                 form method="post" action="verify" { button { "Check again" } }
             }
-            @match &verdict {
-                Err(cause) => p { (plain(cause)) },
-                Ok(verdict) => {
-                    @for fault in &verdict.faults { p.fault { (plain(fault)) } }
-                    dl { @for (name, value) in &verdict.facts { dt { (name) } dd { (plain(value)) } } }
+            @match &report {
+                Err(cause) => p { (escaped(cause)) },
+                Ok(report) => {
+                    @for fault in &report.faults { p.fault { (escaped(fault)) } }
+                    dl { @for (name, value) in &report.facts { dt { (name) } dd { (escaped(value)) } } }
                 }
             }
         }

@@ -1,5 +1,5 @@
-//! The content of each page. A part that is marked `data-live` is replaced as the cluster changes, so
-//! forms stay outside those.
+//! The content of each page. The browser replaces every element that is marked `data-live` as the
+//! cluster changes, so text inputs stay outside such elements.
 
 mod accounts;
 mod audit;
@@ -14,16 +14,21 @@ use std::sync::Arc;
 use maud::{Markup, html};
 
 pub use self::controllers::render as controllers;
-use super::address::Page;
-use super::site::Site;
-use super::visit::{Trouble, Visit};
+use crate::dashboard::Dashboard;
+use crate::request::{PageError, PageRequest};
+use crate::url::DashboardPage;
 
-pub async fn render(visit: &mut Visit<'_>, site: &Arc<Site>) -> Result<Markup, Trouble> {
-    match visit.address.page {
-        Page::Overview => Ok(html! { (nodes::render(visit).await?) (queue::render(visit).await?) }),
-        Page::Schedule => schedule::render(visit).await,
-        Page::Accounts => accounts::render(visit).await,
-        Page::Audit => audit::render(visit, site).await,
-        Page::Job => job::render(visit).await,
+pub async fn render(
+    request: &mut PageRequest<'_>,
+    dashboard: &Arc<Dashboard>,
+) -> Result<Markup, PageError> {
+    match request.url.page {
+        DashboardPage::Overview => {
+            Ok(html! { (nodes::render(request).await?) (queue::render(request).await?) })
+        }
+        DashboardPage::Schedule => schedule::render(request).await,
+        DashboardPage::Accounts => accounts::render(request).await,
+        DashboardPage::Audit => audit::render(request, dashboard).await,
+        DashboardPage::Job => job::render(request).await,
     }
 }

@@ -3,24 +3,24 @@
 use std::collections::BTreeMap;
 
 use maud::{Markup, html};
-use muster_commands::table::Units;
-use muster_commands::views::node::{Node, Shown};
-use muster_commands::views::tres::Tres;
+use muster_commands::table::MemoryUnits;
+use muster_commands::views::node::{DisplayedNode, NodeDisplayState};
+use muster_commands::views::tres::DisplayedTres;
 use muster_proto::v1::ClusterQuery;
 use muster_proto::v1::query::Subject;
 use muster_slurm::syntax::{counted, hostlist};
 
-use crate::address::{Address, Page, Param};
-use crate::parts::plain;
-use crate::visit::{Trouble, Visit};
+use crate::request::{PageError, PageRequest};
+use crate::url::{DashboardPage, PageUrl, UrlParam};
+use crate::widgets::escaped;
 
 const MOST_CELLS: usize = 500;
-/// Up to so many nodes are shown with their names and figures.
+/// Up to this many nodes are shown as tiles, with their names and figures.
 const MOST_TILES: usize = 48;
 
-/// A cell has the colour of the last of these that any of its nodes has.
+/// The variants are in order of severity. A cell takes the colour of its most severe node.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Health {
+enum NodeCondition {
     Idle,
     Working,
     Reserved,
@@ -28,15 +28,22 @@ enum Health {
     Down,
 }
 
-impl Health {
-    fn of(node: &Node) -> Self {
-        match node.shown() {
-            Shown::Down | Shown::Unknown | Shown::Future => Self::Down,
-            _ if node.is_silent() => Self::Down,
-            Shown::Drained | Shown::Draining | Shown::Failed | Shown::Failing => Self::Drained,
-            Shown::Reserved | Shown::Maintenance => Self::Reserved,
-            Shown::Idle => Self::Idle,
-            Shown::Mixed | Shown::Allocated | Shown::Completing => Self::Working,
+impl NodeCondition {
+    fn of(node: &DisplayedNode) -> Self {
+        match node.display_state() {
+            NodeDisplayState::Down | NodeDisplayState::Unknown | NodeDisplayState::Future => {
+                Self::Down
+            }
+            _ if node.is_not_responding() => Self::Down,
+            NodeDisplayState::Drained
+            | NodeDisplayState::Draining
+            | NodeDisplayState::Failed
+            | NodeDisplayState::Failing => Self::Drained,
+            NodeDisplayState::Reserved | NodeDisplayState::Maintenance => Self::Reserved,
+            NodeDisplayState::Idle => Self::Idle,
+            NodeDisplayState::Mixed
+            | NodeDisplayState::Allocated
+            | NodeDisplayState::Completing => Self::Working,
         }
     }
 
@@ -51,66 +58,74 @@ impl Health {
     }
 }
 
-pub async fn render(visit: &mut Visit<'_>) -> Result<Markup, Trouble> {
-    let cluster = visit.read(Subject::Cluster(ClusterQuery::default())).await?;
-    let (address, nodes) = (visit.address, visit.nodes(&cluster)?);
-    let (per_cell, as_tiles) = (nodes.len().div_ceil(MOST_CELLS).max(1), nodes.len() <= MOST_TILES);
+pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> {
+    let cluster = request.read(Subject::Cluster(ClusterQuery::default())).await?;
+    let url = request.url;
+    let nodes = request.nodes(&cluster)?;
+    let per_cell = nodes.len().div_ceil(MOST_CELLS).max(1);
+    let as_tiles = nodes.len() <= MOST_TILES;
     Ok(html! {
         section #nodes data-live {
             h2 {
                 "Nodes " small { (usage(&nodes).1) }
-                @if !address.get(Param::Nodes).is_empty() { " " a href=(address.with(Param::Nodes, "")) { "Show all" } }
+                @if !url.get(UrlParam::Nodes).is_empty() { " " a href=(url.with(UrlParam::Nodes, "")) { "Show all" } }
             }
             p {
                 @for ((health, state), count) in states(&nodes) { span.badge.(health.tone()) { (count) " " (state) } " " }
                 @if per_cell > 1 { small { "A cell is " (per_cell) " nodes, filled by their CPUs in use." } }
             }
             div.grid.tiles[as_tiles] role="group" aria-label="Nodes" data-arrows {
-                @for group in nodes.chunks(per_cell) { (cell(address, group, as_tiles)) }
+                @for group in nodes.chunks(per_cell) { (cell(url, group, as_tiles)) }
             }
         }
     })
 }
 
-fn cell(address: &Address, nodes: &[Node], is_tile: bool) -> Markup {
-    let (names, (tenths, usage)) =
-        (hostlist::fold(nodes.iter().map(|node| &node.config.name)), usage(nodes));
-    let health = nodes.iter().map(Health::of).max().unwrap_or(Health::Idle);
+fn cell(url: &PageUrl, nodes: &[DisplayedNode], is_tile: bool) -> Markup {
+    let names = hostlist::fold(nodes.iter().map(|node| &node.config.name));
+    let (tenths, usage) = usage(nodes);
+    let health = nodes.iter().map(NodeCondition::of).max().unwrap_or(NodeCondition::Idle);
     let (link, state) = match nodes {
         [node] => {
-            let reason = node.outage().map(|outage| format!(": {}", plain(&outage.reason)));
-            (address.to(Page::Schedule), state(node) + &reason.unwrap_or_default())
+            let reason = node.outage().map(|outage| format!(": {}", escaped(&outage.reason)));
+            (url.to(DashboardPage::Schedule), state(node) + &reason.unwrap_or_default())
         }
         _ => {
             let counts =
                 states(nodes).into_iter().map(|((_, state), count)| format!("{count} {state}"));
-            (address.clone(), Vec::from_iter(counts).join(", "))
+            (url.clone(), Vec::from_iter(counts).join(", "))
         }
     };
     html! {
-        a.(health.tone()) data-use=(tenths) href=(link.with(Param::Nodes, &names)) tabindex="-1"
+        a.(health.tone()) data-use=(tenths) href=(link.with(UrlParam::Nodes, &names)) tabindex="-1"
             title={ (names) ": " (state) ". " (usage) } {
             @if is_tile { strong { (names) } " " (state) small { (usage) } }
         }
     }
 }
 
-fn state(node: &Node) -> String {
-    format!("{}{}", node.shown().names()[1], if node.is_silent() { ", silent" } else { "" })
+fn state(node: &DisplayedNode) -> String {
+    format!(
+        "{}{}",
+        node.display_state().names()[1],
+        if node.is_not_responding() { ", silent" } else { "" }
+    )
 }
 
-fn states(nodes: &[Node]) -> BTreeMap<(Health, String), usize> {
+fn states(nodes: &[DisplayedNode]) -> BTreeMap<(NodeCondition, String), usize> {
     let mut counts = BTreeMap::new();
-    nodes.iter().for_each(|node| *counts.entry((Health::of(node), state(node))).or_default() += 1);
+    nodes
+        .iter()
+        .for_each(|node| *counts.entry((NodeCondition::of(node), state(node))).or_default() += 1);
     counts
 }
 
-/// The tenths of their CPUs that are given out, and all their use in words.
-fn usage(nodes: &[Node]) -> (u64, String) {
-    let [used, all]: [Tres; 2] =
-        [Node::allocated, Node::configured].map(|part| nodes.iter().map(part).sum());
+/// Returns how many tenths of the nodes' CPUs are allocated, and their whole allocation in words.
+fn usage(nodes: &[DisplayedNode]) -> (u64, String) {
+    let [used, all]: [DisplayedTres; 2] = [DisplayedNode::allocated, DisplayedNode::configured]
+        .map(|part| nodes.iter().map(part).sum());
     let percent = (used.memory_mib * 100).checked_div(all.memory_mib).unwrap_or(0);
-    let memory = Units::default().mebibytes(all.memory_mib);
+    let memory = MemoryUnits::default().mebibytes(all.memory_mib);
     let gpus = (all.gpus > 0).then(|| format!(" · {} of {}", used.gpus, counted(all.gpus, "GPU")));
     let words = format!(
         "{} of {} · {percent}% of {memory}{}",

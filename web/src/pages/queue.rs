@@ -2,22 +2,24 @@
 
 use maud::{Markup, html};
 use muster_audit::describe;
-use muster_commands::table::Units;
-use muster_commands::views;
-use muster_commands::views::job::Job;
+use muster_commands::queries;
+use muster_commands::table::MemoryUnits;
+use muster_commands::views::job::DisplayedJob;
 use muster_commands::views::states;
-use muster_commands::views::target::Target;
+use muster_commands::views::target::JobSelector;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Excerpt, JobFilter, JobState, QueueQuery};
 use muster_slurm::syntax::duration::compact;
 
-use crate::address::Param;
-use crate::parts::{self, plain};
-use crate::visit::{Trouble, Visit};
+use crate::request::{PageError, PageRequest};
+use crate::url::UrlParam;
+use crate::widgets;
+use crate::widgets::escaped;
 
 const ROWS: usize = 50;
 
-/// No states are all, with the jobs that ended within `MinJobAge`.
+/// Each tab's name and job states. An empty list selects all jobs, including those that ended within
+/// `MinJobAge`.
 const TABS: [(&str, &[JobState]); 4] = [
     ("live", &states::LIVE),
     ("running", &[JobState::Running, JobState::Completing, JobState::Suspended]),
@@ -25,29 +27,29 @@ const TABS: [(&str, &[JobState]); 4] = [
     ("with recent", &[]),
 ];
 
-pub async fn render(visit: &mut Visit<'_>) -> Result<Markup, Trouble> {
-    let address = visit.address;
+pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> {
+    let url = request.url;
     let (tab, states) =
-        TABS.into_iter().find(|tab| tab.0 == address.get(Param::State)).unwrap_or(TABS[0]);
-    let search = address.get(Param::Search);
+        TABS.into_iter().find(|tab| tab.0 == url.get(UrlParam::State)).unwrap_or(TABS[0]);
+    let search = url.get(UrlParam::Search);
     let query = QueueQuery {
         filter: Some(JobFilter {
             states: states.iter().map(|&it| it.into()).collect(),
             ..<_>::default()
         }),
         recently_ended: states.is_empty(),
-        skip_hidden: !views::sees_hidden(),
+        skip_hidden: !queries::sees_hidden(),
         excerpt: Some(Excerpt {
             search: search.into(),
-            skip: address.skip() as u32,
+            skip: url.skip() as u32,
             count: ROWS as u32,
             why: true,
         }),
         ..QueueQuery::default()
     };
-    let mut answer = visit.read(Subject::Queue(query)).await?;
+    let mut answer = request.read(Subject::Queue(query)).await?;
     answer.jobs.reverse();
-    let rows = html! { @for job in Job::all(&answer, Units::default()) { (row(visit, &job)) } };
+    let rows = html! { @for job in DisplayedJob::all(&answer, MemoryUnits::default()) { (row(request, &job)) } };
     let headings = [
         "Job",
         "Name",
@@ -63,47 +65,47 @@ pub async fn render(visit: &mut Visit<'_>) -> Result<Markup, Trouble> {
         section {
             div.bar {
                 h2 { "Queue" }
-                (parts::tabs(address, Param::State, tab, TABS.map(|tab| tab.0)))
-                (parts::search(address, &[(Param::Search, "Id, name, user, account, node")]))
+                (widgets::tabs(url, UrlParam::State, tab, TABS.map(|tab| tab.0)))
+                (widgets::search(url, &[(UrlParam::Search, "Id, name, user, account, node")]))
             }
             div #queue data-live {
                 p {
                     @for (state, count) in &answer.found {
                         @let state = JobState::try_from(*state).unwrap_or_default();
-                        span.badge.(parts::tone(state)) { (count) " " (describe::state(state)) } " "
+                        span.badge.(widgets::tone(state)) { (count) " " (describe::state(state)) } " "
                     }
                     @if answer.found.is_empty() { "No jobs. " }
-                    @if answer.found.is_empty() && Target::parse(search).is_some() {
-                        a href=(address.job(search)) { "Look for job " (search) " in the history" }
+                    @if answer.found.is_empty() && JobSelector::parse(search).is_some() {
+                        a href=(url.job(search)) { "Look for job " (search) " in the history" }
                     }
                 }
-                @if !answer.jobs.is_empty() { (parts::table(&headings, rows)) }
-                (parts::pager(address, ROWS, answer.found.values().sum::<u64>() as usize))
+                @if !answer.jobs.is_empty() { (widgets::table(&headings, rows)) }
+                (widgets::pager(url, ROWS, answer.found.values().sum::<u64>() as usize))
             }
         }
     })
 }
 
-fn row(visit: &Visit, job: &Job) -> Markup {
-    // The tasks that wait together may be too many to name in a link.
+fn row(request: &PageRequest, job: &DisplayedJob) -> Markup {
+    // An array's pending tasks may be too many to name in a link, so the link names the array.
     let target =
         job.array().filter(|_| job.index().is_none()).map_or(job.name(), |array| array.to_string());
     html! {
         tr {
-            td.brief { a href=(visit.address.job(target)) { (job.name()) } }
-            td.name { (plain(&job.spec.name)) }
-            td { (plain(job.user())) }
-            td { (plain(&job.spec.account)) }
-            td { (plain(job.partition())) }
-            td { (parts::state(job.state())) }
+            td.brief { a href=(request.url.job(target)) { (job.name()) } }
+            td.name { (escaped(&job.spec.name)) }
+            td { (escaped(job.user())) }
+            td { (escaped(&job.spec.account)) }
+            td { (escaped(job.partition())) }
+            td { (widgets::state(job.state())) }
             td.number { (job.tres().cpus) }
             td.number { (compact(job.elapsed_s())) }
             td.words {
                 @if job.is_pending() {
-                    strong { (plain(job.reason())) } " " (plain(&job.view.why))
-                    @if let Some(forecast) = &job.view.forecast { " It should start by " (visit.time(forecast.start_ms)) "." }
+                    strong { (escaped(job.reason())) } " " (escaped(&job.view.why))
+                    @if let Some(forecast) = &job.view.forecast { " It should start by " (request.time(forecast.start_ms)) "." }
                 } @else {
-                    (plain(job.nodes()))
+                    (escaped(job.nodes()))
                 }
             }
         }

@@ -1,42 +1,44 @@
-//! What each node has run and runs, and what the backfill plan gives it next.
+//! The schedule page: what each node has run and is running, and what the backfill plan gives it next.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use maud::{Markup, html};
-use muster_commands::table::Units;
-use muster_commands::views::job::Job;
+use muster_commands::table::MemoryUnits;
+use muster_commands::views::job::DisplayedJob;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{ClusterQuery, Excerpt, HistoryQuery, JobFilter, JobState, QueueQuery};
 use muster_slurm::syntax::{counted, hostlist};
 
-use crate::address::Param;
-use crate::chart::{Axis, Bar, Chart};
-use crate::parts::{self, plain};
-use crate::visit::{Trouble, Visit};
+use crate::chart::{ChartAxis, ChartBar, LaneChart};
+use crate::request::{PageError, PageRequest};
+use crate::url::UrlParam;
+use crate::widgets;
+use crate::widgets::escaped;
 
 const LANES: usize = 24;
-/// Of those that have started, and again of those that are planned.
+/// The limit applies to started jobs and to planned jobs separately.
 const MOST_JOBS: u32 = 2000;
-/// On each side of now, in minutes.
+/// How many minutes the chart may cover on each side of the present.
 const SPANS: [(&str, i64); 5] =
     [("5 min", 5), ("1 hour", 60), ("6 hours", 360), ("1 day", 1440), ("1 week", 10_080)];
 const COLOURS: u64 = 6;
 
-struct Plan<'a> {
-    visit: &'a Visit<'a>,
-    /// Each node's lane and its CPUs.
+struct ScheduleBars<'a> {
+    request: &'a PageRequest<'a>,
+    /// The lane and the CPU count of each node.
     lanes: BTreeMap<&'a str, (usize, f64)>,
-    bars: Vec<Bar>,
+    bars: Vec<ChartBar>,
 }
 
-pub async fn render(visit: &mut Visit<'_>) -> Result<Markup, Trouble> {
-    let address = visit.address;
+pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> {
+    let url = request.url;
     let (span, minutes) =
-        SPANS.into_iter().find(|span| span.0 == address.get(Param::Span)).unwrap_or(SPANS[1]);
-    let cluster = visit.read(Subject::Cluster(ClusterQuery::default())).await?;
-    let (all, now_ms) = (visit.nodes(&cluster)?, cluster.now_ms);
-    let nodes = Vec::from_iter(all.iter().skip(address.skip()).take(LANES).map(|node| node.config));
+        SPANS.into_iter().find(|span| span.0 == url.get(UrlParam::Span)).unwrap_or(SPANS[1]);
+    let cluster = request.read(Subject::Cluster(ClusterQuery::default())).await?;
+    let all = request.nodes(&cluster)?;
+    let now_ms = cluster.now_ms;
+    let nodes = Vec::from_iter(all.iter().skip(url.skip()).take(LANES).map(|node| node.config));
     let range = now_ms - minutes * 60_000..now_ms + minutes * 60_000;
 
     let excerpt = Some(Excerpt { count: MOST_JOBS, ..Excerpt::default() });
@@ -44,7 +46,8 @@ pub async fn render(visit: &mut Visit<'_>) -> Result<Markup, Trouble> {
         none if none.is_empty() => muster_commands::views::no_job(),
         nodes => JobFilter { nodes, states: vec![JobState::Running.into()], ..<_>::default() },
     };
-    let (filter, since_ms) = (Some(filter), Some(range.start));
+    let filter = Some(filter);
+    let since_ms = Some(range.start);
     let query = HistoryQuery {
         filter,
         since_ms,
@@ -52,23 +55,24 @@ pub async fn render(visit: &mut Visit<'_>) -> Result<Markup, Trouble> {
         excerpt: excerpt.clone(),
         ..<_>::default()
     };
-    let started = visit.read(Subject::History(query)).await?;
-    let planned =
-        visit.read(Subject::Queue(QueueQuery { planned: true, excerpt, ..<_>::default() })).await?;
+    let started = request.read(Subject::History(query)).await?;
+    let planned = request
+        .read(Subject::Queue(QueueQuery { planned: true, excerpt, ..<_>::default() }))
+        .await?;
 
     let lanes =
         nodes.iter().enumerate().map(|(lane, node)| (&*node.name, (lane, node.cpus.into())));
-    let mut plan = Plan { visit, lanes: lanes.collect(), bars: Vec::new() };
-    Job::all(&started, Units::default()).for_each(|job| plan.add_started(&job));
-    let mut waiting = Vec::from_iter(Job::all(&planned, Units::default()));
-    waiting.sort_by_key(Job::expected_start_ms);
-    waiting.iter().for_each(|job| plan.add_planned(job));
-    let chart = Chart {
+    let mut drawn = ScheduleBars { request, lanes: lanes.collect(), bars: Vec::new() };
+    DisplayedJob::all(&started, MemoryUnits::default()).for_each(|job| drawn.add_started(&job));
+    let mut waiting = Vec::from_iter(DisplayedJob::all(&planned, MemoryUnits::default()));
+    waiting.sort_by_key(DisplayedJob::expected_start_ms);
+    waiting.iter().for_each(|job| drawn.add_planned(job));
+    let chart = LaneChart {
         title: "Allocations by node over time",
         lanes: nodes.iter().map(|node| node.name.clone()).collect(),
         lane_height: (720 / nodes.len().max(1) as u32).clamp(30, 110),
-        axis: Axis::of_time(visit, range, now_ms),
-        bars: plan.bars,
+        axis: ChartAxis::of_time(request, range, now_ms),
+        bars: drawn.bars,
     };
     let is_cut =
         [&started, &planned].iter().any(|it| it.found.values().sum::<u64>() > MOST_JOBS.into());
@@ -76,8 +80,8 @@ pub async fn render(visit: &mut Visit<'_>) -> Result<Markup, Trouble> {
         section {
             div.bar {
                 h2 { "Schedule" }
-                (parts::tabs(address, Param::Span, span, SPANS.map(|span| span.0)))
-                (parts::search(address, &[(Param::Nodes, "Nodes, such as n[1-8]")]))
+                (widgets::tabs(url, UrlParam::Span, span, SPANS.map(|span| span.0)))
+                (widgets::search(url, &[(UrlParam::Nodes, "Nodes, such as n[1-8]")]))
             }
             div #schedule data-live {
                 p.legend {
@@ -87,18 +91,16 @@ pub async fn render(visit: &mut Visit<'_>) -> Result<Markup, Trouble> {
                 @if nodes.is_empty() { p { "No such nodes." } }
                 @if is_cut { p { "Only the newest " (MOST_JOBS) " jobs are drawn. Choose fewer nodes or a shorter time." } }
                 (chart.draw())
-                (parts::pager(address, LANES, all.len()))
+                (widgets::pager(url, LANES, all.len()))
             }
         }
     })
 }
 
-impl Plan<'_> {
-    fn add_started(&mut self, job: &Job) {
-        let (Some(start), end) = (job.view.start_ms, job.expected_end_ms().unwrap_or(i64::MAX))
-        else {
-            return;
-        };
+impl ScheduleBars<'_> {
+    fn add_started(&mut self, job: &DisplayedJob) {
+        let Some(start) = job.view.start_ms else { return };
+        let end = job.expected_end_ms().unwrap_or(i64::MAX);
         let so_far = job.view.end_ms.unwrap_or(job.now_ms);
         for share in job.shares() {
             let Some(&(lane, cpus)) = self.lanes.get(&*share.node) else { continue };
@@ -112,14 +114,14 @@ impl Plan<'_> {
         }
     }
 
-    /// A plan counts CPUs and names none, so the bar goes wherever the lane has room.
-    fn add_planned(&mut self, job: &Job) {
+    /// A plan has a number of CPUs but not their ids, so the bar goes wherever the lane has room.
+    fn add_planned(&mut self, job: &DisplayedJob) {
         let Some(forecast) = &job.view.forecast else { return };
         let span = forecast.start_ms..job.expected_end_ms().unwrap_or(i64::MAX);
         let nodes = hostlist::expand(&forecast.nodes).unwrap_or_default();
         for &(lane, cpus) in nodes.iter().filter_map(|node| self.lanes.get(&**node)) {
             let height = (f64::from(forecast.cpus) / nodes.len() as f64 / cpus).min(1.0);
-            let overlaps = |bar: &&Bar| {
+            let overlaps = |bar: &&ChartBar| {
                 bar.lane == lane && bar.span.start < span.end && span.start < bar.span.end
             };
             let mut taken = Vec::from_iter(self.bars.iter().filter(overlaps).map(|bar| &bar.band));
@@ -132,16 +134,24 @@ impl Plan<'_> {
         }
     }
 
-    fn bar(&self, job: &Job, lane: usize, band: Range<f64>, span: Range<i64>, look: &str) -> Bar {
-        let (id, start) =
-            (job.view.id, self.visit.time(job.expected_start_ms().unwrap_or(span.start)));
+    fn bar(
+        &self,
+        job: &DisplayedJob,
+        lane: usize,
+        band: Range<f64>,
+        span: Range<i64>,
+        classes: &str,
+    ) -> ChartBar {
+        let id = job.view.id;
+        let start = self.request.time(job.expected_start_ms().unwrap_or(span.start));
         let label = format!("{} {}", job.name(), job.spec.name);
         let tip = format!(
             "{label}, of {}: {} from {start}",
-            plain(job.user()),
+            escaped(job.user()),
             counted(job.tres().cpus, "CPU")
         );
-        let (look, link) = (format!("c{} {look}", id % COLOURS), Some(self.visit.address.job(id)));
-        Bar { lane, band, span, look, label, tip, link }
+        let classes = format!("c{} {classes}", id % COLOURS);
+        let link = Some(self.request.url.job(id));
+        ChartBar { lane, band, span, classes, label, tip, link }
     }
 }

@@ -1,42 +1,43 @@
 //! `--cpu-bind`: which of the step's CPUs each task may use.
 
 use std::collections::BTreeSet;
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 
 use muster_proto::v1::CpuBind;
 use muster_proto::v1::cpu_bind::Kind;
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
 
-use super::plan::Plan;
+use super::local_step::LocalStep;
+use crate::machine::topology::{Cpu, SYSFS};
 use crate::supervisor::environment::{Described, always};
-use crate::supervisor::job::{Blame, Fault};
-use crate::supervisor::notice::complain;
-use crate::topology::{Cpu, SYSFS};
+use crate::supervisor::error_line::print_error;
+use crate::supervisor::fault::{OrFault, StartFault};
 
 /// Binds the calling process as the task at `index`.
-pub fn apply(plan: &Plan, index: usize) -> Result<(), Fault> {
-    let Some(bind) = &plan.options.cpu_bind else { return Ok(()) };
-    let node = &plan.share.node;
-    let Some(cpus) = &plan.cpus else {
+pub fn apply(local_step: &LocalStep, index: usize) -> Result<(), StartFault> {
+    let Some(bind) = &local_step.options.cpu_bind else { return Ok(()) };
+    let node = &local_step.share.node;
+    let Some(cpus) = &local_step.cpus else {
         if index == 0 && (bind.verbose || bind.kind() != Kind::None) {
-            complain(&format!(
+            print_error(&format!(
                 "--cpu-bind has no effect on {node}, where jobs are not pinned to CPUs"
             ));
         }
         return Ok(());
     };
     // A declared CPU may be a core of several threads.
-    let threads = cpus.len().div_ceil(plan.share.cpus.len());
-    let layout = Layout {
+    let threads = cpus.len().div_ceil(local_step.share.cpus.len());
+    let layout = StepCpus {
         cpus: cpus.iter().map(|&number| Cpu::read(SYSFS.as_ref(), number)).collect(),
-        tasks: plan.ranks.len(),
-        cpus_per_task: plan.cpus_per_task.unwrap_or(1).max(1) as usize * threads,
+        tasks: local_step.ranks.len(),
+        cpus_per_task: local_step.cpus_per_task.unwrap_or(1).max(1) as usize * threads,
     };
     let chosen = layout.choose(bind, index);
     if chosen.is_empty() || !chosen.iter().all(|cpu| cpus.contains(cpu)) {
         let allocated = mask(cpus.iter().copied());
-        return Err(Fault::job(format!(
+        return Err(StartFault::job(format!(
             "CPU binding outside of job step allocation, allocated CPUs are: {allocated}"
         )));
     }
@@ -44,9 +45,11 @@ pub fn apply(plan: &Plan, index: usize) -> Result<(), Fault> {
     let bound = chosen.iter().try_for_each(|&cpu| set.set(cpu as usize));
     bound
         .and_then(|()| sched_setaffinity(Pid::from_raw(0), &set))
-        .blame(Fault::job, "cannot bind to CPUs")?;
+        .or_fault(StartFault::job, "cannot bind to CPUs")?;
     if bind.verbose {
-        let (name, rank, pid) = (names(bind.kind()).1, plan.ranks[index], std::process::id());
+        let name = names(bind.kind()).1;
+        let rank = local_step.ranks[index];
+        let pid = std::process::id();
         let mask = mask(chosen);
         let line = format!("{name} - {node}, task {rank:2} {index:2} [{pid}]: mask {mask} set\n");
         let _ = io::stderr().write_all(line.as_bytes());
@@ -54,14 +57,14 @@ pub fn apply(plan: &Plan, index: usize) -> Result<(), Fault> {
     Ok(())
 }
 
-struct Layout {
-    /// The step's, and never none.
+struct StepCpus {
+    /// The step's CPUs, of which there is at least one.
     cpus: BTreeSet<Cpu>,
     tasks: usize,
     cpus_per_task: usize,
 }
 
-impl Layout {
+impl StepCpus {
     fn choose(&self, bind: &CpuBind, index: usize) -> BTreeSet<u32> {
         let numbers = BTreeSet::from_iter(self.cpus.iter().map(|cpu| cpu.number));
         match bind.kind() {
@@ -77,7 +80,8 @@ impl Layout {
         }
     }
 
-    /// Tasks share no core if there are enough.
+    /// Returns the distance between two tasks' first CPUs. Tasks share no core if there are enough
+    /// cores.
     fn stride(&self) -> usize {
         let cores = BTreeSet::from_iter(self.cpus.iter().map(|cpu| cpu.core)).len();
         let whole = self.cpus_per_task.next_multiple_of(self.cpus.len().div_ceil(cores));
@@ -85,8 +89,8 @@ impl Layout {
     }
 
     fn widen(&self, index: usize, stride: usize, domain: fn(&Cpu) -> u32) -> BTreeSet<u32> {
-        let (first, count) =
-            (index * stride % self.cpus.len(), self.cpus_per_task.min(self.cpus.len()));
+        let first = index * stride % self.cpus.len();
+        let count = self.cpus_per_task.min(self.cpus.len());
         let domains =
             BTreeSet::from_iter(self.cpus.iter().cycle().skip(first).take(count).map(domain));
         self.cpus
@@ -97,7 +101,7 @@ impl Layout {
     }
 }
 
-/// As variables spell it, and as a verbose task does.
+/// Returns the kind's name in `SLURM_CPU_BIND`, and its name in the verbose line.
 fn names(kind: Kind) -> (&'static str, &'static str) {
     match kind {
         Kind::None => ("none", "cpu-bind=NONE"),
@@ -110,7 +114,7 @@ fn names(kind: Kind) -> (&'static str, &'static str) {
     }
 }
 
-/// CPUs past the most that a node may have are left out.
+/// Formats CPUs as a hexadecimal mask, leaving out any beyond the most that a node may have.
 fn mask(cpus: impl IntoIterator<Item = u32>) -> String {
     let mut digits = vec![0_u8];
     for cpu in cpus.into_iter().filter(|&cpu| cpu < muster_slurm::limits::NODE_CPUS) {
@@ -126,7 +130,8 @@ pub fn describe(bind: Option<&CpuBind>) -> Described {
             Kind::Map => list.cpus.first().map(u32::to_string).unwrap_or_default(),
             _ => mask(list.cpus.iter().copied()),
         });
-        let (kind, list) = (names(bind.kind()).0, Vec::from_iter(entries).join(","));
+        let kind = names(bind.kind()).0;
+        let list = Vec::from_iter(entries).join(",");
         let verbosity = if bind.verbose { "verbose" } else { "quiet" };
         [format!("{verbosity},{kind}{list}"), list, kind.into(), verbosity.into()].map(always)
     });
@@ -146,7 +151,7 @@ mod tests {
         let cpus = (0..8)
             .map(|number| Cpu { socket: number & 2, numa_node: 0, core: number % 4, number })
             .collect();
-        let layout = Layout { cpus, tasks, cpus_per_task };
+        let layout = StepCpus { cpus, tasks, cpus_per_task };
         let lists = vec![CpuList { cpus: vec![1, 2] }, CpuList { cpus: vec![7] }];
         let bind = CpuBind { kind: kind.into(), lists, verbose: false };
         Vec::from_iter((0..tasks).map(|index| mask(layout.choose(&bind, index)))).join(" ")

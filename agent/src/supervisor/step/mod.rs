@@ -1,9 +1,10 @@
-//! A node's part of a step: its tasks, from their start until their last output has been taken.
+//! Supervises a node's part of a step, from the start of its tasks until a client has taken their
+//! last output.
 
-mod audience;
 mod binding;
-mod plan;
-mod scribe;
+mod clients;
+mod labeller;
+mod local_step;
 mod streams;
 mod task;
 mod terminal;
@@ -20,294 +21,330 @@ use muster_proto::v1::{
 use muster_slurm::units::StepId;
 use tonic::Code;
 
-use self::audience::Audience;
-use self::plan::Plan;
-use self::streams::Streams;
-use self::task::Shared;
-use super::ending::Ending;
-use super::family::Family;
-use super::job::{Blame, Fault, Job};
-use super::start::umask_of;
-use super::sys::{self, Wait};
-use super::task_hook::TaskEpilog;
-use super::watch::{Watch, conclude};
-use super::wire::{Answer, Ask, Desk, Reply, Request, Wire};
-use super::{Assignment, notice};
-use crate::cgroup::{Cgroup, MemoryLimit, Tree};
-use crate::spool::Folder;
+use self::clients::StepClients;
+use self::local_step::LocalStep;
+use self::streams::TaskStreams;
+use self::task::SharedTaskState;
+use super::fault::{OrFault, StartFault};
+use super::hooks::task::TaskEpilog;
+use super::job::LaunchedJob;
+use super::monitor::{UnitMonitor, merge_outcomes};
+use super::process::start::umask_of;
+use super::process::tree::ProcessTree;
+use super::protocol::ending::EndReason;
+use super::protocol::orders::UnitAssignment;
+use super::protocol::socket::{
+    ReplyEnvelope, RequestEnvelope, SupervisorConnection, SupervisorListener, SupervisorReply,
+    SupervisorRequest,
+};
+use super::sys::PollSet;
+use super::{error_line, notice, sys};
+use crate::cgroup::{Cgroup, CgroupTree, MemoryLimit};
+use crate::spool::UnitFolder;
 
-/// How long a step that was stopped waits for a client to take its last output, and for one to come.
+/// How long a stopped step waits for a client to take its last output. It waits only
+/// `ARRIVAL_LIMIT` if no client is connected.
 pub const DELIVERY_LIMIT: Duration = Duration::from_secs(10);
 const ARRIVAL_LIMIT: Duration = Duration::from_secs(1);
-/// How often a step that has no client looks whether its node has an agent.
+/// How often a step without a client checks whether its node has an agent.
 const AGENT_CHECK_INTERVAL: Duration = Duration::from_millis(500);
-/// How many times longer than `InactiveLimit` a terminal waits, since a person has to come back to it.
+/// A step with a terminal waits this many times `InactiveLimit`, because a person has to come back
+/// to it.
 const TERMINAL_PATIENCE: u32 = 10;
 
 pub fn run(
-    folder: &Folder,
-    job: &Job,
+    folder: &UnitFolder,
+    job: &LaunchedJob,
     id: StepId,
-    assignment: Assignment,
+    assignment: UnitAssignment,
     control: &File,
-    desk: Desk,
-) -> Result<Outcome, Fault> {
-    let Assignment { launch, fence, .. } = assignment;
-    let incomplete = || Fault::job("the launch order is incomplete");
+    listener: SupervisorListener,
+) -> Result<Outcome, StartFault> {
+    let UnitAssignment { launch, gpu_filter, .. } = assignment;
+    let incomplete = || StartFault::job("the launch order is incomplete");
     let (view, payload) = launch.step.zip(launch.payload).ok_or_else(incomplete)?;
-    let mut watch = Watch::new(job, folder, control, None)?;
-    let (job_wire, tree) = join(folder, job, &mut watch)?;
-    let plan = Plan::new(job, id, view, launch.step_outline, tree)?;
-    let cgroup = Cgroup::for_step(&plan.job_cgroups, id, &plan.share, &job.site, fence.as_ref());
-    watch.confine(cgroup.blame(Fault::job, "cannot make the step's cgroup")?)?;
-    watch.limit_time(plan.time_limit);
+    let mut monitor = UnitMonitor::new(job, folder, control, None)?;
+    let (job_connection, tree) = join(folder, job, &mut monitor)?;
+    let local_step = LocalStep::new(job, id, view, launch.step_outline, tree)?;
+    let cgroup = Cgroup::for_step(
+        &local_step.job_cgroups,
+        id,
+        &local_step.share,
+        &job.site,
+        gpu_filter.as_ref(),
+    );
+    monitor.confine(cgroup.or_fault(StartFault::job, "cannot make the step's cgroup")?)?;
+    monitor.limit_time(local_step.time_limit);
     let epilog = TaskEpilog::prepare(job, &payload);
-    let streams = start(&plan, payload, &mut watch.family)
-        .inspect_err(|_| drop(watch.finish(None::<fn(&mut Family)>)))?;
-    watch.begin();
+    let streams = start(&local_step, payload, &mut monitor.processes)
+        .inspect_err(|_| drop(monitor.finish(None::<fn(&mut ProcessTree)>)))?;
+    monitor.begin();
     let task = |(&rank, pid)| Task { rank, pid };
-    let pids = watch.family.leaders.iter().map(|it| it.process.pid.as_raw_pid() as u32);
-    let opened = Opened { tasks: plan.ranks.iter().zip(pids).map(task).collect() };
-    let patience = if plan.options.terminal { TERMINAL_PATIENCE } else { 1 };
+    let pids = monitor.processes.tasks.iter().map(|it| it.process.pid.as_raw() as u32);
+    let opened = Opened { tasks: local_step.ranks.iter().zip(pids).map(task).collect() };
+    let patience = if local_step.options.terminal { TERMINAL_PATIENCE } else { 1 };
     let inactive_limit = Duration::from_secs(launch.inactive_limit_s.into()) * patience;
-    let step = Step {
-        audience: Audience::new(opened, plan.options.terminal),
-        ends: vec![None; plan.ranks.len()],
+    let step = StepSupervisor {
+        clients: StepClients::new(opened, local_step.options.terminal),
+        ends: vec![None; local_step.ranks.len()],
         inactive_limit: Some(inactive_limit).filter(|limit| !limit.is_zero()),
         folder,
         agent_missed_at: None,
-        job_wire: Some(job_wire),
+        job_connection: Some(job_connection),
         fault: None,
         finished_at: None,
         stopped_at: None,
         epilog,
-        plan,
-        watch,
-        desk,
+        local_step,
+        monitor,
+        listener,
         streams,
     };
     Ok(step.run())
 }
 
 /// Waits for the job's supervisor to have run the Prolog and made the job's cgroup.
-fn join(folder: &Folder, job: &Job, watch: &mut Watch) -> Result<(Wire, Tree), Fault> {
+fn join(
+    folder: &UnitFolder,
+    job: &LaunchedJob,
+    monitor: &mut UnitMonitor,
+) -> Result<(SupervisorConnection, CgroupTree), StartFault> {
     let over = || {
         let detail = format!("the job is not running on {}", job.share.node);
-        Fault(Box::new(Outcome {
+        StartFault(Box::new(Outcome {
             kind: outcome::Kind::NotStarted.into(),
             detail,
             ..Outcome::default()
         }))
     };
     let doing = "cannot call the job's supervisor";
-    let stream = Folder(folder.0.with_file_name(job.attempt.to_string())).call();
-    let stream = stream.blame(Fault::job, doing)?.ok_or_else(over)?;
-    let mut wire = Wire::new(stream).blame(Fault::job, doing)?;
-    wire.send(&Request { ask: Some(Ask::Join(())) });
-    // `None` once the job has said to wait.
+    let stream = UnitFolder(folder.0.with_file_name(job.attempt.to_string())).call();
+    let stream = stream.or_fault(StartFault::job, doing)?.ok_or_else(over)?;
+    let mut connection = SupervisorConnection::new(stream).or_fault(StartFault::job, doing)?;
+    connection.send(&RequestEnvelope { ask: Some(SupervisorRequest::Join(())) });
+    // The deadline is dropped once the job's supervisor has replied `Wait`.
     let mut deadline = Some(Instant::now() + job.unkillable_after);
     while deadline.is_none_or(|at| Instant::now() < at) {
-        match wire.next() {
-            Some(Reply { answer: Some(Answer::Joined(tree)) }) => return Ok((wire, tree)),
-            Some(Reply { answer: Some(Answer::Wait(())) }) => deadline = None,
-            None if !wire.is_closed() => {
-                let mut wait = Wait::default();
+        match connection.next() {
+            Some(ReplyEnvelope { answer: Some(SupervisorReply::Joined(tree)) }) => {
+                return Ok((connection, tree));
+            }
+            Some(ReplyEnvelope { answer: Some(SupervisorReply::Wait(())) }) => deadline = None,
+            None if !connection.is_closed() => {
+                let mut wait = PollSet::default();
                 wait.until(deadline);
-                wire.interests(&mut wait);
+                connection.register(&mut wait);
                 if deadline.is_none() {
-                    watch.interests(&mut wait);
+                    monitor.register(&mut wait);
                 }
                 wait.finish();
-                wire.fill();
-                if deadline.is_none() && !watch.attend().is_empty() {
+                connection.fill();
+                if deadline.is_none() && !monitor.handle_events().is_empty() {
                     return Err(over());
                 }
             }
             Some(_) | None => return Err(over()),
         }
     }
-    Err(Fault::job("the job's supervisor does not answer"))
+    Err(StartFault::job("the job's supervisor does not answer"))
 }
 
 /// Takes the payload, so that it is freed once the tasks have it.
-fn start(plan: &Plan, payload: Payload, family: &mut Family) -> Result<Streams, Fault> {
+fn start(
+    local_step: &LocalStep,
+    payload: Payload,
+    processes: &mut ProcessTree,
+) -> Result<TaskStreams, StartFault> {
     let doing = "cannot connect a task's input and output";
-    let mut streams = Streams::default();
-    let scribes = plan.options.label.then(|| streams.expect_scribes()).transpose();
-    let mut shared = Shared::new(plan, &payload, scribes.blame(Fault::job, doing)?)?;
-    for index in 0..plan.ranks.len() {
-        let ends = streams.connect(plan, index).blame(Fault::job, doing)?;
+    let mut streams = TaskStreams::default();
+    let labellers = local_step.options.label.then(|| streams.labeller_socket()).transpose();
+    let mut shared =
+        SharedTaskState::new(local_step, &payload, labellers.or_fault(StartFault::job, doing)?)?;
+    for index in 0..local_step.ranks.len() {
+        let ends = streams.connect(local_step, index).or_fault(StartFault::job, doing)?;
         let keep = [ends.descriptors(), shared.descriptors()].concat();
-        family.start(plan.job, &keep, |start| task::run(start, &mut shared, index, &ends))?;
+        processes
+            .start(local_step.job, &keep, |setup| task::run(setup, &mut shared, index, &ends))?;
     }
     Ok(streams)
 }
 
-struct Step<'a> {
-    plan: Plan<'a>,
-    watch: Watch<'a>,
-    desk: Desk,
-    /// To the job's supervisor, while that lives.
-    job_wire: Option<Wire>,
-    streams: Streams,
-    audience: Audience,
+struct StepSupervisor<'a> {
+    local_step: LocalStep<'a>,
+    monitor: UnitMonitor<'a>,
+    listener: SupervisorListener,
+    /// The connection to the job's supervisor, until that supervisor closes it.
+    job_connection: Option<SupervisorConnection>,
+    streams: TaskStreams,
+    clients: StepClients,
     epilog: Option<TaskEpilog>,
-    /// By the tasks' order on this node.
+    /// How each task ended, by its index on this node.
     ends: Vec<Option<TaskEnd>>,
-    /// Why the first task that could not be set up was not.
+    /// The fault of the first task that could not be set up.
     fault: Option<Outcome>,
     inactive_limit: Option<Duration>,
-    folder: &'a Folder,
-    /// No client can reach the step while its node has no agent.
+    folder: &'a UnitFolder,
+    /// When the node was last seen without an agent. No client can reach the step then, so that
+    /// time does not count as inactivity.
     agent_missed_at: Option<Instant>,
-    /// When the last process went, and when the step was first told to end.
+    /// When the last process was gone. `stopped_at` is when the step was first told to end.
     finished_at: Option<Instant>,
     stopped_at: Option<Instant>,
 }
 
-impl Step<'_> {
+impl StepSupervisor<'_> {
     fn run(mut self) -> Outcome {
-        // An ending may have come with the job's first answer.
-        self.hear_job();
-        while !self.watch.must_kill() && self.fault.is_none() && !self.has_run_out() {
-            self.turn();
+        // An `End` may have been read together with the job's first reply.
+        self.read_job_replies();
+        while !self.monitor.must_kill() && self.fault.is_none() && !self.have_tasks_ended() {
+            self.poll_once();
         }
         let outcome = self.finish();
-        self.audience.speak();
-        while !self.audience.is_served() && self.leave_at().is_none_or(|at| Instant::now() < at) {
-            self.turn();
+        self.clients.send_output();
+        while !self.clients.is_delivered() && self.leave_at().is_none_or(|at| Instant::now() < at) {
+            self.poll_once();
         }
-        self.audience.dismiss();
+        self.clients.close();
         outcome
     }
 
-    fn has_run_out(&mut self) -> bool {
-        self.ends.iter().all(Option::is_some) && self.streams.dismiss_scribes()
+    fn have_tasks_ended(&mut self) -> bool {
+        self.ends.iter().all(Option::is_some) && self.streams.finish_labellers()
     }
 
-    fn turn(&mut self) {
-        let mut wait = Wait::default();
+    fn poll_once(&mut self) {
+        let mut wait = PollSet::default();
         wait.until(self.abandoned_at().map(|at| at.min(Instant::now() + AGENT_CHECK_INTERVAL)));
         wait.until(self.leave_at());
-        self.watch.interests(&mut wait);
-        self.desk.interests(&mut wait);
-        self.job_wire.iter().for_each(|wire| wire.interests(&mut wait));
-        self.streams.interests(&mut wait, &self.audience);
-        self.audience.interests(&mut wait);
+        self.monitor.register(&mut wait);
+        self.listener.register(&mut wait);
+        self.job_connection.iter().for_each(|connection| connection.register(&mut wait));
+        self.streams.register(&mut wait, &self.clients);
+        self.clients.register(&mut wait);
         let ready = wait.finish();
 
-        let endings = self.watch.attend();
-        // The job has the better reason, if both have one.
-        self.hear_job();
+        let endings = self.monitor.handle_events();
+        // The job's reason to end is applied first, because it is more informative than the step's
+        // own.
+        self.read_job_replies();
         endings.into_iter().for_each(|ending| self.end(ending));
-        self.desk.calls().into_iter().for_each(|(ask, wire)| self.answer(ask, wire));
-        self.audience.listen();
+        self.listener
+            .calls()
+            .into_iter()
+            .for_each(|(ask, connection)| self.answer(ask, connection));
+        self.clients.receive();
         if self.abandoned_at().is_some() && !self.folder.has_agent() {
             self.agent_missed_at = Some(Instant::now());
         }
         if self.abandoned_at().is_some_and(|at| at <= Instant::now()) {
-            self.end(Ending::Abandoned);
+            self.end(EndReason::Abandoned);
         }
-        while let Some(kind) = self.audience.take_urgent() {
-            self.obey(kind);
+        while let Some(kind) = self.clients.take_urgent() {
+            self.handle_urgent(kind);
         }
-        self.streams.pass(&ready, &mut self.audience);
+        self.streams.pass(&ready, &mut self.clients);
         for index in 0..self.ends.len() {
-            if self.watch.family.leaders[index].status.is_some() {
+            if self.monitor.processes.tasks[index].status.is_some() {
                 self.report_end(index, false);
             }
         }
-        self.audience.speak();
+        self.clients.send_output();
     }
 
     fn abandoned_at(&self) -> Option<Instant> {
         let limit = self.inactive_limit.filter(|_| self.stopped_at.is_none())?;
-        let since = self.audience.deserted_since()?.max(self.watch.running_since()?);
+        let since = self.clients.unattached_since()?.max(self.monitor.running_since()?);
         Some(self.agent_missed_at.map_or(since, |missed| missed.max(since)) + limit)
     }
 
     /// When a step that was stopped gives up on delivering its output.
     fn leave_at(&self) -> Option<Instant> {
         let since = self.finished_at?.max(self.stopped_at?);
-        let deserted = self.audience.deserted_since().map(|at| at + ARRIVAL_LIMIT);
-        deserted.into_iter().chain([since + DELIVERY_LIMIT]).min()
+        let unattached = self.clients.unattached_since().map(|at| at + ARRIVAL_LIMIT);
+        unattached.into_iter().chain([since + DELIVERY_LIMIT]).min()
     }
 
-    fn hear_job(&mut self) {
-        let Some(mut wire) = self.job_wire.take() else { return };
-        wire.fill();
-        while let Some(Reply { answer }) = wire.next() {
+    fn read_job_replies(&mut self) {
+        let Some(mut connection) = self.job_connection.take() else { return };
+        connection.fill();
+        while let Some(ReplyEnvelope { answer }) = connection.next() {
             match answer {
-                Some(Answer::Displaced(by)) => self.watch.displaced_by = Some(by),
-                Some(Answer::End(ending)) => self.end(ending.try_into().unwrap_or_default()),
+                Some(SupervisorReply::Displaced(by)) => self.monitor.displaced_by = Some(by),
+                Some(SupervisorReply::End(ending)) => {
+                    self.end(ending.try_into().unwrap_or_default())
+                }
                 _ => {}
             }
         }
-        match wire.is_closed() {
-            true => self.end(Ending::Superseded),
-            false => self.job_wire = Some(wire),
+        match connection.is_closed() {
+            true => self.end(EndReason::Superseded),
+            false => self.job_connection = Some(connection),
         }
     }
 
-    fn end(&mut self, ending: Ending) {
+    fn end(&mut self, ending: EndReason) {
         let is_first = self.stopped_at.is_none();
         self.stopped_at.get_or_insert_with(Instant::now);
         if self.finished_at.is_some() {
             return;
         }
         if !ending.is_immediate() {
-            self.watch.follow_lease();
+            self.monitor.follow_lease();
         }
         if is_first
-            && self.plan.outline.node_index == 0
-            && let Some(text) = notice::cancelled(self.plan.job, ending)
+            && self.local_step.outline.node_index == 0
+            && let Some(text) = notice::cancelled(self.local_step.job, ending)
         {
             self.announce(&text);
         }
-        self.watch.end(ending);
+        self.monitor.end(ending);
     }
 
     /// Adds a line to the standard error of the node's first task.
     fn announce(&mut self, text: &str) {
-        if self.watch.is_frozen() {
+        if self.monitor.is_frozen() {
             return;
         }
-        let (plan, line) = (&self.plan, notice::line(text));
-        let chunk = |line: String| Chunk { rank: plan.ranks[0], data: line.into() };
-        match plan.file(&plan.options.stderr, 0) {
-            Some(path) => notice::append(&plan.job.owner, &path, text),
-            None if plan.options.terminal => {
-                self.audience.push(Kind::Stdout(chunk(line.replace('\n', "\r\n"))));
+        let local_step = &self.local_step;
+        let line = error_line::line(text);
+        let chunk = |line: String| Chunk { rank: local_step.ranks[0], data: line.into() };
+        match local_step.file(&local_step.options.stderr, 0) {
+            Some(path) => notice::append(&local_step.job.owner, &path, text),
+            None if local_step.options.terminal => {
+                self.clients.push(Kind::Stdout(chunk(line.replace('\n', "\r\n"))));
             }
-            None => self.audience.push(Kind::Stderr(chunk(line))),
+            None => self.clients.push(Kind::Stderr(chunk(line))),
         }
     }
 
-    fn answer(&mut self, ask: Ask, mut wire: Wire) {
-        let job = self.plan.job;
+    fn answer(&mut self, ask: SupervisorRequest, mut connection: SupervisorConnection) {
+        let job = self.local_step.job;
         match ask {
-            Ask::Frame(frame) => {
+            SupervisorRequest::Frame(frame) => {
                 let open = frame.open.unwrap_or_default();
                 if !open.target.as_ref().is_some_and(|target| job.admits(target.uid)) {
-                    wire.answer(Job::refusal());
-                } else if self.audience.admit(&open, wire) {
+                    connection.answer(SupervisorReply::access_denied());
+                } else if self.clients.admit(&open, connection) {
                     self.streams.prompt_redraw();
                 }
             }
-            Ask::Measure(uid) if !job.admits(uid) => wire.answer(Job::refusal()),
-            Ask::Measure(_) if self.finished_at.is_none() => {
-                let mut live = self.watch.family.live_usage();
-                self.plan.name_largest_task(&mut live.usage);
-                wire.answer(Answer::Usage(live));
+            SupervisorRequest::Measure(uid) if !job.admits(uid) => {
+                connection.answer(SupervisorReply::access_denied())
             }
-            _ => wire.answer(Answer::refused(Code::FailedPrecondition, "its tasks have ended")),
+            SupervisorRequest::Measure(_) if self.finished_at.is_none() => {
+                let mut live = self.monitor.processes.live_usage();
+                self.local_step.name_largest_task(&mut live.usage);
+                connection.answer(SupervisorReply::Usage(live));
+            }
+            _ => connection
+                .answer(SupervisorReply::refused(Code::FailedPrecondition, "its tasks have ended")),
         }
     }
 
-    fn obey(&mut self, kind: Kind) {
+    fn handle_urgent(&mut self, kind: Kind) {
         match kind {
             Kind::Signal(number) if self.finished_at.is_none() => {
-                self.watch.family.signal_all(sys::signal_numbered(number).as_slice());
+                self.monitor.processes.signal_all(sys::signal_numbered(number).as_slice());
             }
             Kind::Resize(size) => self.streams.resize(size),
             Kind::Pmi(chunk) => self.streams.pass_pmi(chunk),
@@ -319,66 +356,70 @@ impl Step<'_> {
         if self.ends[index].is_some() {
             return;
         }
-        self.streams.drain(index, &mut self.audience);
-        let family = &mut self.watch.family;
-        let (exit_code, signal) = family.leaders[index].exit();
+        self.streams.drain(index, &mut self.clients);
+        let processes = &mut self.monitor.processes;
+        let (exit_code, signal) = processes.tasks[index].exit();
         let has_failed = (exit_code, signal) != (0, 0);
-        // If the kernel took only a task's child, `srun` learns of it from the last task to end.
+        // If the OOM killer took only a task's child, the last task to end reports that to `srun`.
         let is_last_chance = self.ends.iter().flatten().filter(|end| !end.out_of_memory).count()
             == self.ends.len() - 1;
         let mut end = TaskEnd {
-            rank: self.plan.ranks[index],
+            rank: self.local_step.ranks[index],
             exit_code,
             signal,
-            core_dumped: family.leaders[index].status.is_some_and(|it| it.core_dumped()),
+            core_dumped: processes.tasks[index].status.is_some_and(|it| it.core_dumped()),
             out_of_memory: (has_failed || is_last_chance)
-                && (is_out_of_memory || family.oom_kills() > 0),
+                && (is_out_of_memory || processes.oom_kills() > 0),
             failure: String::new(),
         };
-        if let Some(fault) = family.leaders[index].progress().filter(|it| !it.detail.is_empty()) {
-            (end.exit_code, end.signal) = (fault.exit_code.max(1), 0);
+        if let Some(fault) =
+            processes.tasks[index].progress().filter(|progress| !progress.detail.is_empty())
+        {
+            end.exit_code = fault.exit_code.max(1);
+            end.signal = 0;
             end.failure = fault.detail.clone();
             if fault.kind() != outcome::Kind::Ran {
                 self.fault.get_or_insert(Outcome { exit_code: end.exit_code, ..fault.clone() });
             }
         }
-        self.audience.push(Kind::Ended(end.clone()));
+        self.clients.push(Kind::Ended(end.clone()));
         self.ends[index] = Some(end);
     }
 
     fn finish(&mut self) -> Outcome {
-        let plan = &self.plan;
-        let (mut finished, oom_kills) = self.watch.finish(self.epilog.take().map(|epilog| {
-            move |family: &mut Family| {
-                family.follow_leaders(plan.job, |start, index, pid| {
-                    epilog.run(start, plan.work_dir(), |given, payload| {
-                        variables::compose(plan, index, pid, given, umask_of(payload), None)
+        let local_step = &self.local_step;
+        let (mut finished, oom_kills) = self.monitor.finish(self.epilog.take().map(|epilog| {
+            move |processes: &mut ProcessTree| {
+                processes.run_task_epilogs(local_step.job, |setup, index, pid| {
+                    epilog.run(setup, local_step.work_dir(), |given, payload| {
+                        variables::compose(local_step, index, pid, given, umask_of(payload), None)
                     })
                 })
             }
         }));
-        self.plan.name_largest_task(&mut finished.usage);
+        self.local_step.name_largest_task(&mut finished.usage);
         self.finished_at = Some(Instant::now());
-        (0..self.ends.len()).for_each(|index| self.streams.drain(index, &mut self.audience));
+        (0..self.ends.len()).for_each(|index| self.streams.drain(index, &mut self.clients));
         if oom_kills > 0 {
-            let Job { site, share, .. } = self.plan.job;
-            let limit = MemoryLimit::of_share(site, self.plan.share.memory_mib)
+            let LaunchedJob { site, share, .. } = self.local_step.job;
+            let limit = MemoryLimit::of_share(site, self.local_step.share.memory_mib)
                 .or_else(|| MemoryLimit::of_job(site, share.memory_mib))
                 .map_or(0, MemoryLimit::ram_mib);
-            self.announce(&notice::out_of_memory(self.plan.job, oom_kills, limit));
+            self.announce(&notice::out_of_memory(self.local_step.job, oom_kills, limit));
         }
-        // A script's supervisor has the last word, where there is one.
-        if self.plan.outline.node_index == 0
-            && self.plan.job.spec.kind() != job_spec::Kind::Batch
-            && self.watch.ending() == Some(Ending::Preempted)
-            && let Some(text) = notice::last_words(self.plan.job, &self.watch)
+        // In a batch job, the script's supervisor writes the closing line instead.
+        if self.local_step.outline.node_index == 0
+            && self.local_step.job.spec.kind() != job_spec::Kind::Batch
+            && self.monitor.ending() == Some(EndReason::Preempted)
+            && let Some(text) = notice::closing_line(self.local_step.job, &self.monitor)
         {
             self.announce(&text);
         }
         (0..self.ends.len()).for_each(|index| self.report_end(index, oom_kills > 0));
-        self.streams = Streams::default();
+        self.streams = TaskStreams::default();
         if self.fault.is_some() {
-            // Until the controllers hear of this, the step's other nodes wait for nothing.
+            // The step stops waiting for clients, because its other nodes wait in vain until the
+            // controllers hear of the fault.
             self.stopped_at.get_or_insert_with(Instant::now);
         }
         let tasks = Vec::from_iter(self.ends.iter().flatten().cloned());
@@ -389,7 +430,7 @@ impl Step<'_> {
             signal: highest(|end| end.signal),
             ..Outcome::default()
         };
-        self.audience.finish(Finished { tasks });
-        conclude(finished, self.fault.take().unwrap_or(ran))
+        self.clients.finish(Finished { tasks });
+        merge_outcomes(finished, self.fault.take().unwrap_or(ran))
     }
 }

@@ -1,4 +1,4 @@
-//! Pseudo-terminals: the one that `--pty` gives, and those that `--unbuffered` does.
+//! Pseudo-terminals, for `--pty` and `--unbuffered`.
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -6,40 +6,44 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use muster_proto::v1::TerminalSize;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::pty::{OpenptyResult, Winsize, openpty};
 use nix::sys::termios::{
     InputFlags, SetArg, SpecialCharacterIndices, Termios, cfmakeraw, tcgetattr, tcsetattr,
 };
-use rustix::io::{FdFlags, fcntl_setfd};
 
-/// Many programs draw again only if the size has changed, so it is wrong for long enough to be seen.
+/// How long a wrong size is set to prompt a redraw, because many programs redraw only when the size
+/// changes.
 const WRONG_SIZE_SPAN: Duration = Duration::from_millis(100);
 const CONTROL_D: u8 = 4;
 
-/// The master and the slave.
+/// Returns the master and the slave, with the modes that `adjust` sets.
 fn pair(adjust: impl FnOnce(&mut Termios)) -> io::Result<(OwnedFd, OwnedFd)> {
     let OpenptyResult { master, slave } = openpty(None, None)?;
-    [&master, &slave].into_iter().try_for_each(|fd| fcntl_setfd(fd, FdFlags::CLOEXEC))?;
+    for fd in [&master, &slave] {
+        fcntl(fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    }
     let mut modes = tcgetattr(&slave)?;
     adjust(&mut modes);
     tcsetattr(&slave, SetArg::TCSANOW, &modes)?;
     Ok((master, slave))
 }
 
-/// One that changes no byte.
+/// Opens a pseudo-terminal that passes every byte unchanged.
 pub fn transparent() -> io::Result<(OwnedFd, OwnedFd)> {
     pair(cfmakeraw)
 }
 
-pub struct Terminal {
+pub struct PseudoTerminal {
     pub master: OwnedFd,
-    /// Kept open, or the master would read as ended whenever no process had the terminal open.
+    /// The slave is kept open, or the master would read an end of file whenever no process had the
+    /// terminal open.
     pub slave: OwnedFd,
     size: TerminalSize,
     is_wrong_until: Option<Instant>,
 }
 
-impl Terminal {
+impl PseudoTerminal {
     pub fn open(size: Option<TerminalSize>) -> io::Result<Self> {
         let (master, slave) = pair(|modes| modes.input_flags |= InputFlags::IUTF8)?;
         let terminal = Self { master, slave, size: size.unwrap_or_default(), is_wrong_until: None };
@@ -61,13 +65,14 @@ impl Terminal {
         self.is_wrong_until
     }
 
-    pub fn attend(&mut self) {
+    pub fn handle_events(&mut self) {
         if self.is_wrong_until.take_if(|until| *until <= Instant::now()).is_some() {
             self.apply();
         }
     }
 
-    /// The kernel sends SIGWINCH to the foreground job if this changes anything.
+    /// Sets the window size. If the size changes, the kernel sends SIGWINCH to the foreground
+    /// process group.
     fn apply(&self) {
         let rows = self.size.rows.saturating_sub(self.is_wrong_until.is_some().into());
         let [ws_row, ws_col] =

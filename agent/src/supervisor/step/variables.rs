@@ -5,12 +5,11 @@ use std::os::fd::RawFd;
 use muster_proto::v1::job_spec::Kind;
 
 use super::binding;
-use super::plan::Plan;
-use crate::supervisor::environment::{
-    self, Described, Variables, always, list, matches, maybe, text,
-};
+use super::local_step::LocalStep;
+use crate::supervisor::environment;
+use crate::supervisor::environment::{Described, Variables, always, list, matches, maybe, text};
 
-/// The variables of a script that a task is given too. It has the rest only if it inherits them.
+/// The script's variables that a task is given too. A task has the others only if it inherits them.
 const FROM_JOB: &str = "SLURMD_NODENAME SLURM_ARRAY_* SLURM_CLUSTER_NAME SLURM_JOBID \
     SLURM_JOB_ACCOUNT SLURM_JOB_DEPENDENCY SLURM_JOB_LICENSES SLURM_JOB_RESERVATION \
     SLURM_JOB_CPUS_PER_NODE SLURM_JOB_GID SLURM_JOB_ID SLURM_JOB_NODELIST SLURM_JOB_NUM_NODES \
@@ -22,14 +21,14 @@ const FROM_SRUN: &str = "SLURM_DIST* SLURM_LABELIO SLURM_LAUNCH_NODE_IPADDR SLUR
     SLURM_PTY_WIN_* SLURM_SRUN_COMM_HOST";
 
 pub fn compose(
-    plan: &Plan,
+    local_step: &LocalStep,
     index: usize,
     pid: u32,
     mut variables: Variables,
     umask: u32,
     pmi: Option<RawFd>,
 ) -> Variables {
-    let job = plan.job;
+    let job = local_step.job;
     let mut described = environment::describe(job, pid);
     let id = job.attempt.job.to_string();
     if variables.get(b"SLURM_JOB_ID".as_slice()).is_some_and(|outer| outer != id.as_bytes()) {
@@ -37,40 +36,52 @@ pub fn compose(
     }
     // `srun --job-name` names the step here.
     variables.entry("SLURM_JOB_NAME".into()).or_insert_with(|| job.spec.name.clone().into());
-    described.retain(|(name, _)| FROM_JOB.split(' ').any(|it| matches(it, name.as_bytes())));
-    let own = describe(plan, index, umask, pmi);
-    // An enclosing step may have set what this one does not.
+    described
+        .retain(|(name, _)| FROM_JOB.split(' ').any(|pattern| matches(pattern, name.as_bytes())));
+    let own = describe(local_step, index, umask, pmi);
+    // An enclosing step may have set variables that this step leaves unset.
     variables.retain(|name, _| !own.iter().any(|(ours, _)| ours.as_bytes() == name));
     described.extend(own);
     let has_own_job = job.spec.kind() == Kind::Attended && !job.spec.command.is_empty();
-    if has_own_job && plan.id.0 == 0 {
+    if has_own_job && local_step.id.0 == 0 {
         described.push(("SLURM_JOB_GROUP", always(&job.owner.group)));
     }
-    // With no more tasks than nodes the two are the same, and Slurm says `cyclic`.
-    let default = if plan.outline.tasks > plan.outline.node_count { "block" } else { "cyclic" };
+    // With no more tasks than nodes, block and cyclic are the same, and Slurm reports `cyclic`.
+    let default =
+        if local_step.outline.tasks > local_step.outline.node_count { "block" } else { "cyclic" };
     variables.entry("SLURM_DISTRIBUTION".into()).or_insert_with(|| default.into());
-    environment::choose_gpus(job, &plan.job_cgroups, &plan.gpus_of(index), &mut variables);
-    environment::lay_over(job, variables, described)
+    environment::choose_gpus(
+        job,
+        &local_step.job_cgroups,
+        &local_step.gpus_of(index),
+        &mut variables,
+    );
+    environment::overlay(job, variables, described)
 }
 
-fn describe(plan: &Plan, index: usize, umask: u32, pmi: Option<RawFd>) -> Described {
-    let Plan { job, share, outline, .. } = plan;
-    let (step, rank, tasks) = (plan.id.0, plan.ranks[index], plan.tasks());
-    let gpus = list(&plan.gpus_of(index));
+fn describe(local_step: &LocalStep, index: usize, umask: u32, pmi: Option<RawFd>) -> Described {
+    let LocalStep { job, share, outline, .. } = local_step;
+    let step = local_step.id.0;
+    let rank = local_step.ranks[index];
+    let tasks = local_step.tasks();
+    let gpus = list(&local_step.gpus_of(index));
     let mut described = vec![
         ("PMI_FD", maybe(pmi)),
         ("PMI_JOBID", pmi.map(|_| format!("{}.{step}", job.attempt.job))),
         ("PMI_RANK", maybe(pmi.and(Some(rank)))),
         ("PMI_SIZE", maybe(pmi.and(Some(tasks)))),
         ("SLURMD_DEBUG", always(2)),
-        ("SLURMD_TRES_BIND", plan.gpus_per_task.map(|count| format!("gres/gpu:per_task:{count}"))),
+        (
+            "SLURMD_TRES_BIND",
+            local_step.gpus_per_task.map(|count| format!("gres/gpu:per_task:{count}")),
+        ),
         ("SLURM_CPUS_ON_NODE", always(share.cpus.len())),
-        ("SLURM_CPUS_PER_TASK", maybe(plan.cpus_per_task)),
+        ("SLURM_CPUS_PER_TASK", maybe(local_step.cpus_per_task)),
         ("SLURM_GPUS_ON_NODE", maybe(gpus.is_some().then_some(share.gpus.len()))),
-        ("SLURM_GTIDS", list(&plan.ranks)),
+        ("SLURM_GTIDS", list(&local_step.ranks)),
         ("SLURM_LOCALID", always(index)),
         ("SLURM_NNODES", always(outline.node_count)),
-        ("SLURM_NODEID", always(plan.outline.node_index)),
+        ("SLURM_NODEID", always(local_step.outline.node_index)),
         ("SLURM_NPROCS", always(tasks)),
         ("SLURM_NTASKS", always(tasks)),
         ("SLURM_PROCID", always(rank)),
@@ -84,6 +95,6 @@ fn describe(plan: &Plan, index: usize, umask: u32, pmi: Option<RawFd>) -> Descri
         ("SLURM_TASKS_PER_NODE", text(&outline.tasks_per_node)),
         ("SLURM_UMASK", always(format!("{umask:04o}"))),
     ];
-    described.extend(binding::describe(plan.options.cpu_bind.as_ref()));
+    described.extend(binding::describe(local_step.options.cpu_bind.as_ref()));
     described
 }

@@ -1,4 +1,4 @@
-//! Commands that change jobs that there are, and the cluster.
+//! Generates the commands that change existing jobs, and those that change the cluster.
 
 use muster_proto::v1::erase::Whose;
 use muster_proto::v1::job_change::Field;
@@ -11,11 +11,11 @@ use muster_proto::v1::{
     partition_config,
 };
 
-use super::{Draw, named};
+use super::{WorkloadInputs, named};
 use crate::sim::site::{USERS, user};
 use crate::sim::{NODES, config, pick};
 
-impl Draw {
+impl WorkloadInputs {
     /// As [`jobs`](Self::jobs), or some tasks of an array.
     fn jobs_or_tasks(&mut self) -> Option<JobFilter> {
         let Some(array) = self.array().filter(|_| self.one_in(3)) else { return self.jobs() };
@@ -25,7 +25,7 @@ impl Draw {
     }
 }
 
-pub fn cancel(draw: &mut Draw) -> Cancel {
+pub fn cancel(draw: &mut WorkloadInputs) -> Cancel {
     let scope = pick(&mut draw.rng, &[Scope::Steps, Scope::Script, Scope::Everything]).into();
     let signal = Signal { number: pick(&mut draw.rng, &[9, 10]), scope };
     let step = draw.one_in(4).then_some(0);
@@ -34,12 +34,12 @@ pub fn cancel(draw: &mut Draw) -> Cancel {
     Cancel { filter, signal: draw.one_in(3).then_some(signal), after: 0, step }
 }
 
-pub fn set_hold(draw: &mut Draw) -> SetHold {
+pub fn set_hold(draw: &mut WorkloadInputs) -> SetHold {
     let hold = pick(&mut draw.rng, &[Hold::None, Hold::None, Hold::User, Hold::Admin]);
     SetHold { filter: draw.jobs_or_tasks(), hold: hold.into(), after: 0 }
 }
 
-pub fn requeue(draw: &mut Draw) -> Requeue {
+pub fn requeue(draw: &mut WorkloadInputs) -> Requeue {
     let hold =
         pick(&mut draw.rng, &[Hold::None, Hold::None, Hold::Requeued, Hold::RequeuedSpecial]);
     let filter =
@@ -47,13 +47,14 @@ pub fn requeue(draw: &mut Draw) -> Requeue {
     Requeue { filter, hold: hold.into(), after: 0, only_incomplete: draw.one_in(4) }
 }
 
-pub fn suspend(draw: &mut Draw) -> Suspend {
-    let (resume, job) = (draw.rng.bool(), draw.own_job(|_| true));
+pub fn suspend(draw: &mut WorkloadInputs) -> Suspend {
+    let resume = draw.rng.bool();
+    let job = draw.own_job(|_| true);
     draw.mostly_as_root();
     Suspend { filter: named([job]).filter(|_| !resume), resume, after: 0 }
 }
 
-pub fn update_jobs(draw: &mut Draw) -> UpdateJobs {
+pub fn update_jobs(draw: &mut WorkloadInputs) -> UpdateJobs {
     let mut filter =
         if draw.one_in(3) { named([draw.own_job(|_| true)]) } else { draw.jobs_or_tasks() };
     let field = match draw.rng.u32(..9) {
@@ -65,7 +66,7 @@ pub fn update_jobs(draw: &mut Draw) -> UpdateJobs {
         5 => Field::Partitions("gpu".into()),
         6 => Field::BeginMs(draw.now_ms + draw.rng.i64(..2000).max(0)),
         7 => Field::Dependency(String::new()),
-        // Only on an older family, so that no two jobs come to wait for each other by their names.
+        // A job may depend only on an older submission, so that no two jobs come to wait for each other.
         _ => {
             let family = draw.rng.choice(&draw.families).copied().unwrap_or(1);
             let older = draw.families.iter().copied().rfind(|older| *older < family);
@@ -76,7 +77,7 @@ pub fn update_jobs(draw: &mut Draw) -> UpdateJobs {
     UpdateJobs { filter, changes: vec![JobChange { field: Some(field) }], after: 0 }
 }
 
-pub fn update_nodes(draw: &mut Draw) -> UpdateNodes {
+pub fn update_nodes(draw: &mut WorkloadInputs) -> UpdateNodes {
     use Change::{Down, Drain, Fail, Future, Resume, Undrain};
     let (drain, down) = pick(&mut draw.rng, &[(Drain, Down), (Drain, Down), (Fail, Future)]);
     let change = pick(&mut draw.rng, &[drain, down, Resume, Resume, Resume, Undrain]).into();
@@ -84,9 +85,9 @@ pub fn update_nodes(draw: &mut Draw) -> UpdateNodes {
     UpdateNodes { nodes, change, reason: "maintenance".to_owned() }
 }
 
-/// No change here, or in the two below, makes a submission's fate depend on when it arrives, except
-/// that one which is refused stays refused.
-pub fn configure(draw: &mut Draw) -> Config {
+/// No change made by `configure`, `amend` or `reserve` lets the order of arrival decide whether a
+/// submission is accepted, except that a refused submission stays refused.
+pub fn configure(draw: &mut WorkloadInputs) -> Config {
     let mut config = config();
     match draw.rng.u32(..8) {
         0 => config.node_timeout_s += 3,
@@ -102,13 +103,15 @@ pub fn configure(draw: &mut Draw) -> Config {
         _ => {}
     }
     if draw.rng.bool() {
-        (config.script_retention_s, config.min_job_age_s) = (None, draw.rng.u32(1..4));
-        (config.keeps_environments, config.drops_scripts) = (draw.one_in(4), draw.one_in(3));
+        config.script_retention_s = None;
+        config.min_job_age_s = draw.rng.u32(1..4);
+        config.keeps_environments = draw.one_in(4);
+        config.drops_scripts = draw.one_in(3);
     }
     config
 }
 
-pub fn amend(draw: &mut Draw) -> Amend {
+pub fn amend(draw: &mut WorkloadInputs) -> Amend {
     let (subject, key, value) = match draw.rng.u32(..3) {
         0 => (amend::Subject::UpdateNodes("n1".into()), "Weight", "9"),
         1 => (amend::Subject::UpdatePartition("gpu".into()), "State", "DOWN"),
@@ -120,7 +123,7 @@ pub fn amend(draw: &mut Draw) -> Amend {
     }
 }
 
-pub fn reserve(draw: &mut Draw) -> Reserve {
+pub fn reserve(draw: &mut WorkloadInputs) -> Reserve {
     draw.mostly_as_root();
     let start_ms = draw.now_ms + draw.rng.i64(0..1500);
     let end = Some(End::EndMs(start_ms + draw.rng.i64(200..4000)));
@@ -141,12 +144,12 @@ pub fn reserve(draw: &mut Draw) -> Reserve {
     }
 }
 
-pub fn unreserve(draw: &mut Draw) -> String {
+pub fn unreserve(draw: &mut WorkloadInputs) -> String {
     draw.mostly_as_root();
     draw.reservation().unwrap_or_default()
 }
 
-pub fn erase(draw: &mut Draw) -> Erase {
+pub fn erase(draw: &mut WorkloadInputs) -> Erase {
     draw.mostly_as_root();
     let owner = user(pick(&mut draw.rng, &USERS));
     let whose = match draw.rng.u32(..7) {

@@ -6,10 +6,10 @@ use muster_proto::v1::{
     Cancel, Import, ImportedJob, JobChange, JobFilter, Submit, TaskRange, Tasks, UpdateJobs,
 };
 
-use super::{Draw, jobs, named};
+use super::{WorkloadInputs, jobs, named};
 use crate::sim::site::USERS;
 
-pub fn command(draw: &mut Draw) -> Action {
+pub fn command(draw: &mut WorkloadInputs) -> Action {
     match draw.rng.u32(..4) {
         0 => Action::Submit(wordy_job(draw)),
         1 => Action::UpdateJobs(typo(draw)),
@@ -24,8 +24,8 @@ pub fn command(draw: &mut Draw) -> Action {
     }
 }
 
-/// Its lists repeat themselves, or are padded.
-fn wordy_job(draw: &mut Draw) -> Submit {
+/// Makes a job whose lists are padded or repeat themselves.
+fn wordy_job(draw: &mut WorkloadInputs) -> Submit {
     let mut job = jobs::submit(draw);
     let spec = job.spec.get_or_insert_default();
     let other = draw.array().unwrap_or(draw.last_job);
@@ -35,14 +35,14 @@ fn wordy_job(draw: &mut Draw) -> Submit {
     job
 }
 
-/// For all of a user's jobs.
-fn typo(draw: &mut Draw) -> UpdateJobs {
+/// Makes an update with a huge host list, for all of a user's jobs.
+fn typo(draw: &mut WorkloadInputs) -> UpdateJobs {
     let filter = Some(JobFilter { uids: vec![draw.uid], ..JobFilter::default() });
     let changes = vec![JobChange { field: Some(Field::ExcludedNodes("n[1-20000]".into())) }];
     UpdateJobs { filter, changes, after: 0 }
 }
 
-fn nothing_there(draw: &mut Draw) -> Cancel {
+fn nothing_there(draw: &mut WorkloadInputs) -> Cancel {
     const ABSENT: u64 = 1 << 40;
     let ranges = [0, 1].map(|first| TaskRange { first, last: 9000, step: 3 }).into();
     let tasks = JobFilter { tasks: vec![Tasks { array: ABSENT, ranges }], ..JobFilter::default() };

@@ -6,7 +6,7 @@ use muster_proto::v1::{
     Resources, StartStep, StepResources, StepSpec, Submit,
 };
 
-use super::Draw;
+use super::WorkloadInputs;
 use crate::sim::{NODES, Script, pick};
 
 pub fn job(script: Script, resources: Resources) -> Submit {
@@ -20,9 +20,9 @@ pub fn job(script: Script, resources: Resources) -> Submit {
     Submit { spec: Some(spec), payload: Some(payload), keep_all_limits: false }
 }
 
-fn script(draw: &mut Draw) -> Script {
-    // Few scripts, so that they repeat as real ones do. A few outlast the timeout of a lost node, and
-    // a rare one meets its time limit.
+fn script(draw: &mut WorkloadInputs) -> Script {
+    // There are few distinct scripts, so that they repeat as real ones do. A few outlast the timeout of
+    // a lost node, and a rare one reaches its time limit.
     let lengths = [0, 10, 50, 200, 200, 600, 600, 1500, 3000];
     Script {
         runs_ms: match draw.rng.u32(..2000) {
@@ -36,7 +36,7 @@ fn script(draw: &mut Draw) -> Script {
     }
 }
 
-pub fn submit(draw: &mut Draw) -> Submit {
+pub fn submit(draw: &mut WorkloadInputs) -> Submit {
     let script = script(draw);
     let gpus = draw.one_in(6).then(|| GpuRequest { count: draw.rng.u32(1..=2), ..<_>::default() });
     let resources = Resources {
@@ -89,13 +89,13 @@ pub fn submit(draw: &mut Draw) -> Submit {
     job
 }
 
-fn counted(draw: &mut Draw, name: &str) -> Vec<Counted> {
+fn counted(draw: &mut WorkloadInputs, name: &str) -> Vec<Counted> {
     let some = Counted { name: name.into(), model: String::new(), count: draw.rng.u64(1..3) };
     Vec::from_iter(draw.one_in(12).then_some(some))
 }
 
-/// Only on jobs that there are or never will be, so that no refusal depends on when it arrives.
-fn dependency(draw: &mut Draw) -> String {
+/// Names only jobs that exist or never will, so that no refusal depends on the order of arrival.
+fn dependency(draw: &mut WorkloadInputs) -> String {
     let joint = pick(&mut draw.rng, &[",", ",", "?"]);
     let conditions = (0..draw.rng.u32(1..3)).map(|_| {
         let job = draw.job().min(draw.last_job);
@@ -113,7 +113,7 @@ fn dependency(draw: &mut Draw) -> String {
     conditions.collect::<Vec<_>>().join(joint)
 }
 
-pub fn start_step(draw: &mut Draw) -> StartStep {
+pub fn start_step(draw: &mut WorkloadInputs) -> StartStep {
     let resources = StepResources {
         tasks: draw.one_in(3).then(|| draw.rng.u32(1..4)),
         cpus_per_task: draw.one_in(5).then(|| draw.rng.u32(1..3)),
@@ -128,7 +128,7 @@ pub fn start_step(draw: &mut Draw) -> StartStep {
     StartStep { job: draw.own_job(|_| true), spec, payload, keep_all_limits: false }
 }
 
-pub fn release(draw: &mut Draw) -> Release {
+pub fn release(draw: &mut WorkloadInputs) -> Release {
     Release {
         job: draw.own_job(|kind| kind != Kind::Batch),
         exit_code: draw.rng.u32(..3),

@@ -1,6 +1,6 @@
-//! What users ask for, drawn from every command and query that there is.
+//! The random workload, which has every kind of command and query.
 //!
-//! To cover a new one, add its line to a table below. Until then, this file does not compile.
+//! A new kind needs a line in one of the tables below. Until it has one, this file does not compile.
 
 mod control;
 mod hostile;
@@ -35,11 +35,11 @@ const HOSTILE_ONE_IN: u32 = 80;
 pub const ALL_TIME: UsageQuery = UsageQuery { since_ms: 0, until_ms: i64::MAX };
 
 /// One kind of call: its name, its weight, and how to make one.
-type Generator<T> = (&'static str, usize, fn(&mut Draw) -> T);
+type RequestGenerator<T> = (&'static str, usize, fn(&mut WorkloadInputs) -> T);
 
 macro_rules! generators {
     ($table:ident: $kinds:ident { $($kind:ident, $weight:literal, $make:expr;)+ }) => {
-        const $table: &[Generator<$kinds>] = &[$(
+        const $table: &[RequestGenerator<$kinds>] = &[$(
             (concat!("sent: ", stringify!($kind)), $weight, |draw| $kinds::$kind($make(draw)))
         ),+];
         const _: fn($kinds) = |every| match every { $($kinds::$kind(_) => ()),+ };
@@ -73,46 +73,48 @@ generators!(QUERIES: Subject {
     History, 2, history;
     Cluster, 2, |_| ClusterQuery::default();
     Watch, 3, watch;
-    Directory, 1, |draw: &mut Draw| DirectoryQuery { shares: true, deleted: draw.rng.bool() };
-    Payload, 3, Draw::job;
+    Directory, 1, |draw: &mut WorkloadInputs| DirectoryQuery { shares: true, deleted: draw.rng.bool() };
+    Payload, 3, WorkloadInputs::job;
     Usage, 1, |_| ALL_TIME;
     Diagnostics, 1, |_| DiagnosticsQuery { reset: false };
     Events, 2, events;
     Head, 1, |_| HeadQuery {};
-    Why, 2, Draw::job;
+    Why, 2, WorkloadInputs::job;
     Trial, 1, |draw| jobs::submit(draw).spec.unwrap_or_default();
 });
 
-/// What a generator may look at.
-pub struct Draw {
+/// What a generator of random requests may look at: a random source, the caller, and a summary of the
+/// log.
+pub struct WorkloadInputs {
     rng: Rng,
     uid: u32,
     now_ms: i64,
     last_job: u64,
     /// Each running job, with its owner and its kind.
     running: Vec<(u64, u32, Kind)>,
-    /// The ids of the last few submissions, and of those that are arrays.
+    /// The ids of the last few submissions. `arrays` has those of the last few arrays.
     families: Vec<u64>,
     arrays: Vec<u64>,
     reservations: Vec<String>,
-    /// Of the directory.
+    /// The revision of the accounts.
     revision: u64,
-    /// Of the log.
+    /// The length of the log.
     entries: u64,
 }
 
-impl Draw {
+impl WorkloadInputs {
     fn one_in(&mut self, count: u32) -> bool {
         self.rng.u32(..count) == 0
     }
 
-    /// Mostly a recent job, and sometimes one that has yet to be.
+    /// Picks a job id: usually a recent job's, and sometimes one that does not exist yet.
     fn job(&mut self) -> u64 {
         let reach = pick(&mut self.rng, &[6, 12, self.last_job]);
         (self.last_job + 1).saturating_sub(self.rng.u64(..=reach))
     }
 
-    /// Mostly a running job of a kind that `suits`, and then mostly as its owner.
+    /// Picks a job: usually a running job of a kind that `suits`. The caller then usually becomes its
+    /// owner.
     fn own_job(&mut self, suits: fn(Kind) -> bool) -> u64 {
         let suitable: Vec<_> = self.running.iter().copied().filter(|job| suits(job.2)).collect();
         let Some((job, owner, _)) = self.rng.choice(suitable).filter(|_| !self.one_in(8)) else {
@@ -146,7 +148,7 @@ impl Draw {
         self.rng.choice(&self.reservations).cloned()
     }
 
-    fn generate<T>(&mut self, table: &[Generator<T>]) -> (&'static str, T) {
+    fn generate<T>(&mut self, table: &[RequestGenerator<T>]) -> (&'static str, T) {
         let weighted = table.iter().flat_map(|line| std::iter::repeat_n(line, line.1));
         let (name, _, make) = pick(&mut self.rng, &weighted.collect::<Vec<_>>());
         (name, make(self))
@@ -157,7 +159,7 @@ pub fn named(ids: impl IntoIterator<Item = u64>) -> Option<JobFilter> {
     Some(JobFilter { ids: ids.into_iter().collect(), ..JobFilter::default() })
 }
 
-fn watch(draw: &mut Draw) -> WatchQuery {
+fn watch(draw: &mut WorkloadInputs) -> WatchQuery {
     WatchQuery {
         job: draw.own_job(|_| true),
         revision: draw.rng.u64(..4),
@@ -166,7 +168,7 @@ fn watch(draw: &mut Draw) -> WatchQuery {
     }
 }
 
-fn events(draw: &mut Draw) -> EventsQuery {
+fn events(draw: &mut WorkloadInputs) -> EventsQuery {
     let from_index = draw.entries.saturating_sub(draw.rng.u64(..20));
     EventsQuery {
         from_index,
@@ -176,7 +178,7 @@ fn events(draw: &mut Draw) -> EventsQuery {
     }
 }
 
-fn queue(draw: &mut Draw) -> QueueQuery {
+fn queue(draw: &mut WorkloadInputs) -> QueueQuery {
     let filter = draw.jobs().filter(|_| draw.rng.bool());
     QueueQuery {
         filter,
@@ -188,15 +190,16 @@ fn queue(draw: &mut Draw) -> QueueQuery {
     }
 }
 
-fn history(draw: &mut Draw) -> HistoryQuery {
+fn history(draw: &mut WorkloadInputs) -> HistoryQuery {
     let filter = draw.jobs().filter(|_| !draw.one_in(4));
     HistoryQuery { filter, every_attempt: draw.rng.bool(), steps: true, ..HistoryQuery::default() }
 }
 
 impl Sim {
-    /// Many users at once, in bursts.
+    /// Sends requests from many users at once, in bursts.
     pub(super) async fn work(self: &Arc<Self>) {
-        let (mut rng, mut clients) = (self.rng(), Vec::new());
+        let mut rng = self.rng();
+        let mut clients = Vec::new();
         for _ in 0..CALLS {
             clients.push(tokio::spawn(self.clone().call_at_random()));
             let longest = pick(&mut rng, &[0, 5, 50, 400]);
@@ -207,31 +210,34 @@ impl Sim {
 
     /// Makes up for the submissions that were refused or given up.
     pub(super) async fn top_up(self: &Arc<Self>) {
-        let lacking = JOBS.saturating_sub(self.witness().audit.jobs.len());
+        let lacking = JOBS.saturating_sub(self.checker().audit.jobs.len());
         let submit = || self.submit(ROOT, job(Script::default(), Resources::default()));
         join_all((0..lacking).map(|_| submit())).await;
-        self.until("a run has its jobs", || self.witness().audit.jobs.len() >= JOBS).await;
+        self.until("a run has its jobs", || self.checker().audit.jobs.len() >= JOBS).await;
     }
 
-    fn draw(&self) -> Draw {
-        let (mut rng, witness) = (self.rng(), self.witness());
-        let jobs = &witness.audit.jobs;
-        let running = jobs.iter().filter(|(_, story)| story.state() == JobState::Running);
-        let families = Vec::from_iter(witness.audit.families.keys().copied());
+    fn draw(&self) -> WorkloadInputs {
+        let mut rng = self.rng();
+        let checker = self.checker();
+        let jobs = &checker.audit.jobs;
+        let running = jobs.iter().filter(|(_, logged_job)| logged_job.state() == JobState::Running);
+        let families = Vec::from_iter(checker.audit.families.keys().copied());
         let arrays =
             Vec::from_iter(families.iter().copied().filter(|id| !jobs[id].tasks.is_empty()));
         let last = |ids: &[u64], count| ids[ids.len().saturating_sub(count)..].to_vec();
-        Draw {
+        WorkloadInputs {
             uid: pick(&mut rng, &USERS),
             rng,
             now_ms: self.now().0,
             last_job: jobs.len() as u64,
-            running: running.map(|(id, story)| (*id, story.owner.uid, story.spec.kind())).collect(),
-            revision: witness.audit.accounts.revision,
-            entries: witness.entries(),
+            running: running
+                .map(|(id, logged_job)| (*id, logged_job.owner.uid, logged_job.spec.kind()))
+                .collect(),
+            revision: checker.audit.accounts.revision,
+            entries: checker.entries(),
             families: last(&families, 12),
             arrays: last(&arrays, 3),
-            reservations: witness.audit.reservations.keys().cloned().collect(),
+            reservations: checker.audit.reservations.keys().cloned().collect(),
         }
     }
 

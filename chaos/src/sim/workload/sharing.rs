@@ -4,11 +4,11 @@ use muster_proto::v1::edit::Kind as Change;
 use muster_proto::v1::limit::Kind;
 use muster_proto::v1::{Account, Association, Edit, Edits, Limit, Person, Qos};
 
-use super::Draw;
+use super::WorkloadInputs;
 use crate::sim::pick;
 use crate::sim::site::{USERS, user};
 
-/// Each with its shares and its users.
+/// Each account's name, shares and users.
 pub const ACCOUNTS: [(&str, u32, &[u32]); 2] =
     [("big", 3, &[USERS[2], USERS[3]]), ("small", 1, &[USERS[4]])];
 
@@ -33,7 +33,7 @@ fn normal(limits: Vec<Limit>) -> Change {
     Change::Qos(Qos { name: "normal".into(), limits, ..Qos::default() })
 }
 
-/// The directory as it is meant to be, with no limits.
+/// Makes the edits that define the site's accounts, with no limits.
 pub fn directory(revision: u64) -> Edits {
     let changes = ACCOUNTS.into_iter().flat_map(|(name, shares, users)| {
         let account = Change::Account(Account { name: name.into(), ..Account::default() });
@@ -46,13 +46,14 @@ pub fn directory(revision: u64) -> Edits {
     edits(revision, changes.chain([normal(Vec::new())]))
 }
 
-/// Only limits that make a job wait, so that no refusal depends on when it arrives.
-pub fn edit_directory(draw: &mut Draw) -> Edits {
+/// Sets only limits that make a job wait, so that no refusal depends on the order of arrival.
+pub fn edit_directory(draw: &mut WorkloadInputs) -> Edits {
     draw.mostly_as_root();
     let (name, shares, users) = pick(&mut draw.rng, &ACCOUNTS);
     let limit =
         |kind: Kind, tres: &str, value| vec![Limit { kind: kind.into(), tres: tres.into(), value }];
-    let (few, uid) = (draw.rng.u64(1..5), pick(&mut draw.rng, users));
+    let few = draw.rng.u64(1..5);
+    let uid = pick(&mut draw.rng, users);
     let change = match draw.rng.u32(..7) {
         0 => Change::Association(Association {
             limits: limit(Kind::GrpTres, "cpu", few * 4),

@@ -1,36 +1,36 @@
-//! Commands about hosts, formats and the history from elsewhere.
+//! Generates the commands that admit and revoke hosts, raise the format, and import history.
 
-use muster_core::state::FORMAT_VERSION;
+use muster_core::facts::FORMAT_VERSION;
 use muster_proto::v1::{
     AttemptId, Balance, Balances, Import, ImportedJob, Invite, JobSpec, JobState,
 };
 
-use super::Draw;
+use super::WorkloadInputs;
 use crate::sim::pick;
 use crate::sim::site::user;
 
-/// None of them ever comes.
+/// Hosts that are invited and revoked, and never join.
 const SPARES: [&str; 3] = ["spare1", "spare[1-2]", "spare3"];
 
-pub fn invite(draw: &mut Draw) -> Invite {
+pub fn invite(draw: &mut WorkloadInputs) -> Invite {
     draw.mostly_as_root();
     let proof = std::iter::repeat_with(|| draw.rng.u8(..)).take(32).collect();
     let hosts = pick(&mut draw.rng, &SPARES).into();
     Invite { proof, role: draw.rng.i32(0..3), hosts, lifetime_s: draw.rng.u64(..30) }
 }
 
-pub fn revoke(draw: &mut Draw) -> String {
+pub fn revoke(draw: &mut WorkloadInputs) -> String {
     draw.mostly_as_root();
     pick(&mut draw.rng, &SPARES).into()
 }
 
-pub fn raise_format(draw: &mut Draw) -> u32 {
+pub fn raise_format(draw: &mut WorkloadInputs) -> u32 {
     draw.mostly_as_root();
     FORMAT_VERSION + draw.rng.u32(..2)
 }
 
-/// A job is only checked, since the audit accounts for every job id as one that was submitted.
-pub fn import(draw: &mut Draw) -> Import {
+/// Jobs are sent only to be checked, since the audit expects every job id to have been submitted.
+pub fn import(draw: &mut WorkloadInputs) -> Import {
     draw.mostly_as_root();
     if draw.rng.bool() {
         let seconds = [("billing".into(), draw.rng.u64(..1000))].into();

@@ -1,22 +1,22 @@
-//! Conversations with the server, as MPI libraries hold them.
+//! Tests of the PMI server, with the exchanges that MPI libraries make.
 
 use proptest::prelude::*;
 
 use super::*;
 
-/// Three ranks, of which the first two share a node.
-fn server() -> Server {
-    Server::new("7.0".into(), &[0, 0, 1])
+/// A server for three ranks, of which the first two share a node.
+fn server() -> PmiServer {
+    PmiServer::new("7.0".into(), &[0, 0, 1])
 }
 
-/// The answers, each after its rank.
-fn say(server: &mut Server, rank: u32, text: &str) -> String {
+/// Sends text as a rank, and gives the answers, each after its rank.
+fn say(server: &mut PmiServer, rank: u32, text: &str) -> String {
     server.receive(rank, text.as_bytes()).unwrap();
     let answers = server.answers().into_iter();
     answers.map(|(rank, bytes)| format!("{rank}>{}", String::from_utf8(bytes).unwrap())).collect()
 }
 
-fn second() -> Server {
+fn second() -> PmiServer {
     let mut server = server();
     for rank in 0..3 {
         let answer = say(&mut server, rank, "cmd=init pmi_version=2 pmi_subversion=0\n");
@@ -59,7 +59,7 @@ fn version_two_escapes_semicolons_and_keeps_node_attributes_apart() {
 fn what_is_too_large_is_refused() {
     let put = format!("cmd=put key=k value={}\n", "x".repeat(VALUE_BYTES + 1));
     assert_eq!(say(&mut server(), 0, &put), "0>cmd=put_result rc=-1 msg=value_too_long\n");
-    let too_long = Err(Failure::Malformed(0, Malformed::TooLong));
+    let too_long = Err(PmiFailure::Malformed(0, PmiFramingError::TooLong));
     assert_eq!(server().receive(0, &[b'x'; wire::MOST_BYTES]), too_long);
     assert_eq!(second().receive(0, b"999999"), too_long);
 }
@@ -68,20 +68,20 @@ fn what_is_too_large_is_refused() {
 fn nobody_is_left_waiting_for_a_rank_that_is_gone() {
     let mut early = server();
     assert_eq!(early.end(1, false), Ok(()));
-    assert_eq!(early.receive(0, b"cmd=barrier_in\n"), Err(Failure::Deserted(1)));
-    assert_eq!(second().end(2, true), Err(Failure::Deserted(2)));
+    assert_eq!(early.receive(0, b"cmd=barrier_in\n"), Err(PmiFailure::ExitedEarly(1)));
+    assert_eq!(second().end(2, true), Err(PmiFailure::ExitedEarly(2)));
     let mut finalized = second();
     say(&mut finalized, 2, &framed("cmd=finalize;"));
     assert_eq!(finalized.end(2, true), Ok(()));
     let abort = server().receive(1, b"cmd=abort exitcode=3\n");
-    assert_eq!(abort, Err(Failure::Aborted { rank: 1, code: 3, message: String::new() }));
+    assert_eq!(abort, Err(PmiFailure::Aborted { rank: 1, code: 3, message: String::new() }));
 }
 
 #[test]
 fn a_long_cyclic_mapping_is_cut_to_one_round() {
     assert_eq!(store::mapping(&[0, 1, 0, 1]).unwrap(), "(vector,(0,2,1),(0,2,1))");
-    let places = Vec::from_iter((0..4000).map(|rank| rank % 4));
-    assert_eq!(store::mapping(&places).unwrap(), "(vector,(0,4,1))");
+    let node_of_rank = Vec::from_iter((0..4000).map(|rank| rank % 4));
+    assert_eq!(store::mapping(&node_of_rank).unwrap(), "(vector,(0,4,1))");
 }
 
 proptest! {
@@ -89,11 +89,11 @@ proptest! {
 
     #[test]
     fn messages_survive_the_wire(value in "[a;= ]{0,9}a", cut in 0..40usize) {
-        for version in [Version::One, Version::Two] {
-            let message = Message::new("put").with("value", &value);
+        for version in [PmiVersion::One, PmiVersion::Two] {
+            let message = PmiMessage::new("put").with("value", &value);
             let bytes = message.encode(version);
-            prop_assert_eq!(Message::decode(&bytes[..cut.min(bytes.len() - 1)], version), Ok(None));
-            prop_assert_eq!(Message::decode(&bytes, version), Ok(Some((message, bytes.len()))));
+            prop_assert_eq!(PmiMessage::decode(&bytes[..cut.min(bytes.len() - 1)], version), Ok(None));
+            prop_assert_eq!(PmiMessage::decode(&bytes, version), Ok(Some((message, bytes.len()))));
         }
     }
 

@@ -1,30 +1,30 @@
 //! The two framings of PMI. Version 1 is lines of `key=value` words. Version 2 is a length in six
-//! characters, then pairs that each end in a semicolon; one within a value is doubled.
+//! characters, then pairs that each end in a semicolon. A semicolon within a value is doubled.
 
-/// Of one message.
-pub const MOST_BYTES: usize = 8192;
+/// The limit on the size of one message.
+pub(crate) const MOST_BYTES: usize = 8192;
 const LENGTH_BYTES: usize = 6;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Version {
-    /// Also what every conversation begins in.
+pub enum PmiVersion {
+    /// Every connection begins in version 1.
     #[default]
     One,
     Two,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Message(Vec<(Vec<u8>, Vec<u8>)>);
+pub struct PmiMessage(Vec<(Vec<u8>, Vec<u8>)>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Malformed {
+pub enum PmiFramingError {
     #[error("a message is longer than {MOST_BYTES} bytes")]
     TooLong,
     #[error("a message does not begin with its length")]
     Length,
 }
 
-impl Message {
+impl PmiMessage {
     pub fn new(command: impl AsRef<[u8]>) -> Self {
         Self::default().with("cmd", command)
     }
@@ -34,14 +34,14 @@ impl Message {
         self
     }
 
-    /// Empty if it is missing.
+    /// The value of a key, which is empty if the key is missing.
     pub fn get(&self, key: &str) -> &[u8] {
         self.0.iter().find(|(known, _)| known == key.as_bytes()).map_or(&[], |(_, value)| value)
     }
 
-    pub fn encode(&self, version: Version) -> Vec<u8> {
+    pub fn encode(&self, version: PmiVersion) -> Vec<u8> {
         let pairs = self.0.iter().map(|(key, value)| [key.as_slice(), value].join(&b'='));
-        if version == Version::One {
+        if version == PmiVersion::One {
             return [Vec::from_iter(pairs).join(&b' '), vec![b'\n']].concat();
         }
         let mut body = Vec::new();
@@ -55,21 +55,26 @@ impl Message {
         [format!("{:<LENGTH_BYTES$}", body.len()).into_bytes(), body].concat()
     }
 
-    /// The first message in `bytes` and its length, once all of it has come.
-    pub fn decode(bytes: &[u8], version: Version) -> Result<Option<(Self, usize)>, Malformed> {
+    /// Gives the first message in `bytes` and its length, or `None` if the message is incomplete.
+    pub fn decode(
+        bytes: &[u8],
+        version: PmiVersion,
+    ) -> Result<Option<(Self, usize)>, PmiFramingError> {
         match version {
-            Version::One => match bytes.iter().take(MOST_BYTES).position(|&byte| byte == b'\n') {
-                Some(end) => Ok(Some((Self::from_line(&bytes[..end]), end + 1))),
-                None if bytes.len() >= MOST_BYTES => Err(Malformed::TooLong),
-                None => Ok(None),
-            },
-            Version::Two => {
+            PmiVersion::One => {
+                match bytes.iter().take(MOST_BYTES).position(|&byte| byte == b'\n') {
+                    Some(end) => Ok(Some((Self::from_line(&bytes[..end]), end + 1))),
+                    None if bytes.len() >= MOST_BYTES => Err(PmiFramingError::TooLong),
+                    None => Ok(None),
+                }
+            }
+            PmiVersion::Two => {
                 let Some((length, rest)) = bytes.split_at_checked(LENGTH_BYTES) else {
                     return Ok(None);
                 };
                 let length = str::from_utf8(length).ok().and_then(|text| text.trim().parse().ok());
-                match length.ok_or(Malformed::Length)? {
-                    MOST_BYTES.. => Err(Malformed::TooLong),
+                match length.ok_or(PmiFramingError::Length)? {
+                    MOST_BYTES.. => Err(PmiFramingError::TooLong),
                     length => Ok(rest
                         .get(..length)
                         .map(|body| (Self::from_body(body), LENGTH_BYTES + length))),
@@ -78,7 +83,7 @@ impl Message {
         }
     }
 
-    /// A value comes last, and may hold spaces.
+    /// Parses a line of version 1. The key `value` comes last, and its value may hold spaces.
     fn from_line(line: &[u8]) -> Self {
         const VALUE: &[u8] = b" value=";
         let at = line.windows(VALUE.len()).position(|window| window == VALUE);
@@ -88,7 +93,9 @@ impl Message {
     }
 
     fn from_body(body: &[u8]) -> Self {
-        let (mut pairs, mut text, mut bytes) = (Vec::new(), Vec::new(), body.iter().peekable());
+        let mut pairs = Vec::new();
+        let mut text = Vec::new();
+        let mut bytes = body.iter().peekable();
         while let Some(&byte) = bytes.next() {
             if byte != b';' || bytes.next_if_eq(&&b';').is_some() {
                 text.push(byte);

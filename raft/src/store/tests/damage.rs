@@ -1,4 +1,4 @@
-//! Damage and loss are reported with their place, and never taken for the end of the log.
+//! Damage and loss are reported with their file and offset, and never taken for the end of the log.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use super::super::frame::Frame;
 use super::super::segment::{HEADER_BYTES, Segment};
 use super::{Driver, Model, Step, steps};
 use crate::tests::{cases, member};
-use crate::{Access, Disk, MemoryDisk, Position, Reader, Store, StoreError};
+use crate::{Access, Disk, LogReader, MemoryDisk, Position, Store, StoreError};
 
 /// A finished store of several segments.
 fn filled() -> Driver {
@@ -40,8 +40,8 @@ proptest! {
                 prop_assert!(file == Path::new(&path) && offset <= flipped + 40, "{file:?} at {offset}");
             }
             Err(error) => prop_assert!(false, "{error}"),
-            // Only the frame that rounds the log off can pass for torn, and the attachments of
-            // discarded entries go unread.
+            // Only the closing frame can pass for torn, and the attachments of discarded entries
+            // are never read.
             Ok((found, store)) => {
                 prop_assert!(store.torn_tail().is_some() || path.ends_with(".pack"));
                 prop_assert_eq!((found.vote, found.entries), (driver.latest.vote, driver.latest.entries));
@@ -57,7 +57,8 @@ proptest! {
         driver.run(&[Step::Vote, Step::Append { padding: 9 }, Step::Append { padding: 0 }, Step::Commit(1)]).unwrap();
         let mut batch = driver.store.state.next_batch().unwrap();
         driver.store.appender.write(&mut batch.frame).unwrap();
-        let (place, mut bytes) = (driver.store.appender.sync().unwrap(), batch.frame.encode());
+        let place = driver.store.appender.sync().unwrap();
+        let mut bytes = batch.frame.encode();
         for (at, byte) in edits {
             *at.get_mut(&mut bytes) = byte;
         }
@@ -114,12 +115,12 @@ fn a_torn_tail_is_reported_and_cut_once() {
     let path = driver.disk.files().pop().unwrap();
     let file = driver.disk.open(&path, Access::Write).unwrap();
     // A copy of real frames, such as a user's record could hold, is no sign of a later frame.
-    let (size, mut copy) =
-        (file.size().unwrap(), vec![0; (file.size().unwrap() - HEADER_BYTES) as usize]);
+    let size = file.size().unwrap();
+    let mut copy = vec![0; (file.size().unwrap() - HEADER_BYTES) as usize];
     file.read(HEADER_BYTES, &mut copy).unwrap();
     file.write(size, &copy).unwrap();
 
-    let mut reader = Reader::new(driver.disk.clone()).unwrap();
+    let mut reader = LogReader::new(driver.disk.clone()).unwrap();
     assert_eq!(reader.by_ref().map(Result::unwrap).count(), 12);
     let store = Store::open(driver.disk.clone()).unwrap();
     let torn = crate::TornTail { file: path.into(), offset: size, bytes: copy.len() as u64 };
@@ -136,6 +137,6 @@ fn a_rewritten_entry_breaks_the_chain() {
     driver.step(&Step::Append { padding: 1 }).unwrap();
     driver.write(false).unwrap();
     assert!(open_error(&driver.disk).to_string().ends_with("the hash chain is broken"));
-    let read: Vec<_> = Reader::new(driver.disk).unwrap().collect();
+    let read: Vec<_> = LogReader::new(driver.disk).unwrap().collect();
     assert!(matches!(read[..], [.., Ok(_), Err(StoreError::Damaged { .. })]));
 }

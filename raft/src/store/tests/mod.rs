@@ -1,18 +1,17 @@
-//! Tests of the store alone: a driver that makes changes, beside a plain model of what they should
-//! come to.
+//! Tests of the store alone. A driver changes the store and a simple model, and compares the two.
 
 mod damage;
 mod suite;
 
 use proptest::prelude::*;
 
-use super::files::{self, Handle};
+use super::files::{self, NamedFile};
 use super::frame::Frame;
-use super::state::Source;
+use super::state::EntryLocation;
 use super::{Store, pack};
 use crate::entry::{Payload, Vote};
 use crate::tests::{cases, member, record};
-use crate::{Access, Attachment, MemoryDisk, Position, Reader, Record, StoreError};
+use crate::{Access, Attachment, LogReader, MemoryDisk, Position, Record, StoreError};
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -62,14 +61,14 @@ impl Model {
         let mut entries = Vec::new();
         while (entries.len() as u64) < store.state.outline.length {
             let found = match store.state.find(entries.len() as u64..u64::MAX) {
-                Source::Memory(found) => found,
-                Source::Disk(stretch) => stretch.read(&*store.disk)?,
+                EntryLocation::Memory(found) => found,
+                EntryLocation::Disk(on_disk) => on_disk.read(&*store.disk)?,
             };
             for mut entry in found {
                 for (&offset, name) in
                     entry.packed.offsets.iter().zip(entry.payload.names().to_vec())
                 {
-                    let file = Handle::open(
+                    let file = NamedFile::open(
                         &*store.disk,
                         &files::pack_path(entry.packed.pack),
                         Access::Read,
@@ -84,7 +83,7 @@ impl Model {
 }
 
 fn record_in(payload: &Payload) -> Record {
-    let crate::entry::Kind::Record { body, names } = &payload.kind else {
+    let crate::entry::PayloadKind::Record { body, names } = &payload.kind else {
         panic!("these tests store only records")
     };
     let attachments = names
@@ -97,10 +96,10 @@ fn record_in(payload: &Payload) -> Record {
 struct Driver {
     disk: MemoryDisk,
     store: Store,
-    /// With every change made so far.
+    /// The model with every change made so far.
     latest: Model,
     synced: Model,
-    /// With the frame that is being written too.
+    /// The synced model plus the frame that is being written.
     attempted: Model,
     term: u64,
 }
@@ -115,8 +114,8 @@ impl Driver {
     fn open(disk: MemoryDisk) -> Self {
         let store = Store::open(disk.clone()).unwrap();
         let model = Model::of(&store).unwrap();
-        let (term, segment_bytes) =
-            (store.state.head.map_or(1, |head| head.term), [700, 200_000][model.entries.len() % 2]);
+        let term = store.state.head.map_or(1, |head| head.term);
+        let segment_bytes = [700, 200_000][model.entries.len() % 2];
         let store = store.with_segment_bytes(segment_bytes);
         Self { disk, store, latest: model.clone(), synced: model.clone(), attempted: model, term }
     }
@@ -131,7 +130,8 @@ impl Driver {
     }
 
     fn step(&mut self, step: &Step) -> Result<(), StoreError> {
-        let (state, model) = (&mut self.store.state, &mut self.latest);
+        let state = &mut self.store.state;
+        let model = &mut self.latest;
         let fixed = model.committed.map_or(0, |committed| committed as usize + 1);
         match *step {
             Step::Append { padding } => {
@@ -161,7 +161,7 @@ impl Driver {
         Ok(())
     }
 
-    /// Says whether there was a frame to write.
+    /// Writes the next frame, and returns whether there was one.
     fn write(&mut self, full: bool) -> Result<bool, StoreError> {
         let Some(mut batch) = self.store.state.next_batch() else { return Ok(false) };
         self.attempted.follow(&batch.frame);
@@ -180,7 +180,7 @@ impl Driver {
 
     /// Writes all that is left, as a member does when it stops.
     fn finish(&mut self) {
-        while self.write(false).unwrap() || self.store.state.round_off() {}
+        while self.write(false).unwrap() || self.store.state.queue_closing_frame() {}
         assert_eq!(self.synced, self.latest);
     }
 }
@@ -194,15 +194,16 @@ proptest! {
         lives in prop::collection::vec((steps(), 0..60u64, any::<bool>()), 1..4),
     ) {
         let mut driver = Driver::new(seed);
-        for (steps, fuse, power_cut) in lives {
-            driver.disk.fail_after(Some(fuse));
+        for (steps, changes_left, power_cut) in lives {
+            driver.disk.fail_after(Some(changes_left));
             if let Err(error) = driver.run(&steps) {
                 prop_assert!(error.to_string().ends_with("the disk has failed"), "{error}");
             }
             if power_cut { driver.disk.crash() } else { driver.disk.fail_after(None) }
             let reopened = Driver::open(driver.disk.clone());
             prop_assert!(reopened.synced == driver.synced || reopened.synced == driver.attempted);
-            // What a member finds when it starts, it may promise to others.
+            // A member may acknowledge whatever it finds at its start, so that must survive a power
+            // cut.
             driver.disk.crash();
             driver = Driver::open(driver.disk.clone());
             prop_assert_eq!(&driver.synced, &reopened.synced);
@@ -216,7 +217,7 @@ proptest! {
         driver.finish();
         driver.disk.lose("attachments");
         driver.disk.fail_after(Some(0));
-        let read = Reader::new(driver.disk.clone()).unwrap().map(Result::unwrap);
+        let read = LogReader::new(driver.disk.clone()).unwrap().map(Result::unwrap);
         let committed = driver.latest.entries.iter().filter(|(at, _)| Some(at.index) <= driver.latest.committed);
         prop_assert!(read.map(|entry| (entry.position, entry.body)).eq(committed.map(|(at, it)| (*at, Some(it.body.clone())))));
     }
@@ -224,16 +225,18 @@ proptest! {
 
 #[test]
 fn a_crash_while_creating_leaves_a_whole_store_or_none() {
-    for (fuse, seed) in (0..25).flat_map(|fuse| (0..20).map(move |seed| (fuse, seed))) {
+    for (changes_left, seed) in
+        (0..25).flat_map(|changes_left| (0..20).map(move |seed| (changes_left, seed)))
+    {
         let disk = MemoryDisk::new(seed);
         let create = || Store::create(disk.clone(), member(1), Some(vec![member(1)]));
-        disk.fail_after(Some(fuse));
+        disk.fail_after(Some(changes_left));
         let created = create().is_ok();
         disk.crash();
         match Store::open(disk.clone()) {
             Ok(_) => assert!(matches!(create(), Err(StoreError::Exists { .. }))),
             Err(StoreError::Empty { .. }) if !created => create().unwrap(),
-            Err(error) => panic!("fuse {fuse}, seed {seed}: {error}"),
+            Err(error) => panic!("{changes_left} changes, seed {seed}: {error}"),
         }
         assert_eq!(Store::open(disk).unwrap().members(), [member(1)]);
     }

@@ -7,15 +7,21 @@ use openraft::StorageError;
 use openraft::storage::RaftLogStorageExt;
 use openraft::testing::log::{StoreBuilder, Suite};
 
-use super::super::{Acknowledger, LiveStore, Storage};
+use super::super::{CommitAcknowledger, LiveStore, OpenraftStorage};
 use crate::entry::{Entry, Payload, log_id};
-use crate::runtime::Types;
+use crate::runtime::OpenraftTypes;
 use crate::tests::member;
-use crate::{MemoryDisk, Production, Store};
+use crate::{MemoryDisk, ProductionRuntime, Store};
 
-type Config = Types<Production>;
-type Parts = ((), Storage<Production>, Acknowledger<Production>);
-type Checks = Suite<Config, Storage<Production>, Acknowledger<Production>, Start, ()>;
+type Config = OpenraftTypes<ProductionRuntime>;
+type Parts = ((), OpenraftStorage<ProductionRuntime>, CommitAcknowledger<ProductionRuntime>);
+type Checks = Suite<
+    Config,
+    OpenraftStorage<ProductionRuntime>,
+    CommitAcknowledger<ProductionRuntime>,
+    Start,
+    (),
+>;
 
 enum Start {
     Empty,
@@ -23,18 +29,20 @@ enum Start {
     WithEntryZero,
 }
 
-impl StoreBuilder<Config, Storage<Production>, Acknowledger<Production>> for Start {
+impl StoreBuilder<Config, OpenraftStorage<ProductionRuntime>, CommitAcknowledger<ProductionRuntime>>
+    for Start
+{
     async fn build(&self) -> Result<Parts, StorageError<Config>> {
         let disk = MemoryDisk::new(0);
         Store::create(disk.clone(), member(0), None).unwrap();
-        let store = LiveStore::start::<Production>(Store::open(disk).unwrap());
-        let mut storage = Storage::new(store.clone());
+        let store = LiveStore::start::<ProductionRuntime>(Store::open(disk).unwrap());
+        let mut storage = OpenraftStorage::new(store.clone());
         if let Self::WithEntryZero = self {
             storage
                 .blocking_append([Entry { log_id: log_id(0, 0), payload: Payload::default() }])
                 .await?;
         }
-        Ok(((), storage, Acknowledger::new(&store)))
+        Ok(((), storage, CommitAcknowledger::new(&store)))
     }
 }
 

@@ -1,0 +1,74 @@
+//! Prepares a unit's spool folder and starts its supervisor.
+
+use std::fs::File;
+use std::io;
+
+use muster_proto::v1::outcome;
+use muster_slurm::units::Unit;
+use tokio::process::{Child, Command};
+
+use crate::blocking::blocking;
+use crate::gpu::GpuMonitor;
+use crate::spool::UnitFolder;
+use crate::supervisor::UnitAssignment;
+
+/// A step's cgroup is below its job's and inherits the job's GPU filter. Only a step with no GPU on
+/// this node needs its own filter.
+pub async fn launch_supervisor(
+    unit: Unit,
+    folder: UnitFolder,
+    mut assignment: UnitAssignment,
+    gpus: &GpuMonitor,
+) -> Result<(Child, File), (outcome::Kind, String)> {
+    let of_node = |detail| (outcome::Kind::NodeFault, detail);
+    let mut uuids = Vec::new();
+    if let Some(site) = assignment.launch.site.as_ref().filter(|_| unit.step.is_none()) {
+        let inventory = gpus.inventory(site).await;
+        let own = assignment.share().map_or(&[][..], |share| &share.gpus);
+        uuids = inventory.uuids(own);
+        assignment.gpu_filter = inventory.gpu_filter(own).map_err(of_node)?;
+    } else if let Some(site) = &assignment.launch.site
+        && withholds_gpus(&assignment)
+    {
+        assignment.gpu_filter = gpus.inventory(site).await.gpu_filter(&[]).map_err(of_node)?;
+    }
+    let doing = format!("cannot start a supervisor in {}", folder.0.display());
+    let spawned = blocking(move || spawn_supervisor(&folder, &assignment, &uuids)).await;
+    spawned.map_err(|error| {
+        let kind = match (crate::supervisor::is_shortage(&error), unit.step) {
+            (true, Some(_)) => outcome::Kind::JobFault,
+            (true, None) => outcome::Kind::Lost,
+            (false, _) => outcome::Kind::NodeFault,
+        };
+        (kind, format!("{doing}: {error}"))
+    })
+}
+
+/// Whether a step has none of the GPUs that its job has on this node.
+fn withholds_gpus(assignment: &UnitAssignment) -> bool {
+    let shares = assignment.launch.step.iter().flat_map(|step| &step.shares);
+    let mut shares = shares.filter_map(|step_share| step_share.share.as_ref());
+    assignment.share().is_some_and(|of_job| !of_job.gpus.is_empty())
+        && shares.any(|share| share.node == assignment.node && share.gpus.is_empty())
+}
+
+fn spawn_supervisor(
+    folder: &UnitFolder,
+    assignment: &UnitAssignment,
+    gpus: &[String],
+) -> io::Result<(Child, File)> {
+    let theirs = folder.create()?;
+    folder.keep_gpus(gpus)?;
+    folder.keep_awaited(&assignment.awaited_nodes())?;
+    let ours = folder.connect()?.ok_or(io::ErrorKind::NotFound)?;
+    let input = assignment.pack(&folder.listen()?)?;
+    Ok((supervisor_command(folder).stdin(input).stdout(theirs).spawn()?, ours))
+}
+
+pub fn supervisor_command(folder: &UnitFolder) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    // Health checks treat a user's process as a stray unless an ancestor's command line has
+    // `slurmstepd`.
+    command.arg0("muster slurmstepd").arg("supervise").arg(&folder.0);
+    command
+}

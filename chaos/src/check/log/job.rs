@@ -1,0 +1,151 @@
+//! The audit's record of one job, with its attempts and steps.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use muster_proto::v1::{
+    Allocation, Dependency, Hold, JobEnded, JobSpec, JobState, Outcome, PayloadNames, Share,
+    Signal, StepEnded, StepSpec, Stop, TaskRange, User,
+};
+
+pub(super) const LIVE: &[JobState] =
+    &[JobState::Pending, JobState::Running, JobState::Suspended, JobState::Completing];
+
+/// All that the log says of one job.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LoggedJob {
+    pub request: Bytes,
+    pub owner: User,
+    pub spec: JobSpec,
+    pub earlier_specs: Vec<JobSpec>,
+    /// The id that the job was submitted under.
+    pub family: u64,
+    /// The array tasks that the job has now.
+    pub tasks: BTreeSet<u32>,
+    pub dependency: Option<Dependency>,
+    /// The attachment names of the job's script, environment and invocation.
+    pub attachments: [Bytes; 3],
+    /// Which of those three have been erased.
+    pub lost: [bool; 3],
+    /// Indexed by attempt number. There is at least one attempt, and all but the last have ended.
+    pub attempts: Vec<LoggedAttempt>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LoggedAttempt {
+    pub hold: Hold,
+    /// Set once the attempt has started.
+    pub allocation: Option<Allocation>,
+    pub started_ms: i64,
+    /// Set once the attempt is preempted.
+    pub grace_end_ms: Option<i64>,
+    pub was_backfilled: bool,
+    /// The times of the suspensions and resumptions, alternately.
+    pub suspensions_ms: Vec<i64>,
+    pub frozen_ms: i64,
+    /// Whether the job had ended before this attempt, or was split from a job that had started or ended.
+    pub is_revived: bool,
+    pub signals: Vec<Signal>,
+    pub stop: Option<Stop>,
+    /// The outcome on each node whose part ended before the whole attempt did.
+    pub parts: BTreeMap<String, Outcome>,
+    /// Indexed by step id.
+    pub steps: Vec<LoggedStep>,
+    pub end: Option<JobEnded>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LoggedStep {
+    pub spec: StepSpec,
+    pub shares: Vec<Share>,
+    pub attachments: [Bytes; 3],
+    /// The outcome on each node whose part ended before the whole step did.
+    pub parts: BTreeMap<String, Outcome>,
+    pub end: Option<StepEnded>,
+}
+
+impl LoggedJob {
+    pub fn name(&self) -> &str {
+        &self.spec.name
+    }
+
+    pub fn last(&self) -> &LoggedAttempt {
+        self.attempts.last().expect("a job has an attempt")
+    }
+
+    pub fn state(&self) -> JobState {
+        self.last().state()
+    }
+
+    /// Whether the job has ever started or ended.
+    pub fn has_begun(&self) -> bool {
+        let first = &self.attempts[0];
+        first.is_revived || first.state() != JobState::Pending
+    }
+
+    /// The name under which the checker keeps the job's payload, which is its request id.
+    pub fn submission(&self) -> String {
+        format!("{:x}", self.request)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.last().end.is_some()
+    }
+
+    /// The exit code of the last attempt, if a node reported one.
+    pub fn exit_code(&self) -> Option<u32> {
+        self.last().outcome().map(|outcome| outcome.exit_code)
+    }
+}
+
+impl LoggedAttempt {
+    pub fn state(&self) -> JobState {
+        match (&self.end, &self.allocation, &self.stop) {
+            (Some(end), ..) => end.state(),
+            (None, None, _) => JobState::Pending,
+            (None, Some(_), None) if self.suspensions_ms.len() % 2 == 1 => JobState::Suspended,
+            (None, Some(_), None) => JobState::Running,
+            (None, Some(_), Some(_)) => JobState::Completing,
+        }
+    }
+
+    pub fn was_suspended(&self) -> bool {
+        !self.suspensions_ms.is_empty() || self.frozen_ms > 0
+    }
+
+    /// The attempt's CPUs times its `Elapsed` in `sacct`, or 0 if it has not ended.
+    pub fn cpu_seconds(&self) -> u64 {
+        let Some((allocation, end)) = self.allocation.as_ref().zip(self.end.as_ref()) else {
+            return 0;
+        };
+        let pauses = self
+            .suspensions_ms
+            .chunks(2)
+            .map(|it| (it.get(1).unwrap_or(&end.end_ms) - it[0]).max(0));
+        let paused_ms = pauses.sum::<i64>() + self.frozen_ms;
+        let seconds = (end.end_ms - paused_ms) / 1000 - self.started_ms / 1000;
+        allocation.shares.iter().map(|share| share.cpus.len() as u64 * seconds.max(0) as u64).sum()
+    }
+
+    /// The attempt's nodes. The script runs on the first.
+    pub fn nodes(&self) -> impl Iterator<Item = &str> {
+        let shares = self.allocation.iter().flat_map(|allocation| &allocation.shares);
+        shares.map(|share| share.node.as_str())
+    }
+
+    pub fn outcome(&self) -> Option<&Outcome> {
+        self.end.as_ref()?.outcome.as_ref()
+    }
+}
+
+pub(super) fn attachment_names(payload: Option<&PayloadNames>) -> [Bytes; 3] {
+    let PayloadNames { script, environment, invocation } = payload.cloned().unwrap_or_default();
+    [script, environment, invocation]
+}
+
+pub fn indexes(ranges: &[TaskRange]) -> BTreeSet<u32> {
+    ranges
+        .iter()
+        .flat_map(|range| (range.first..=range.last).step_by(range.step.max(1) as usize))
+        .collect()
+}

@@ -1,0 +1,24 @@
+//! Audits a log with a small model of the cluster that shares no code with the core.
+//!
+//! `model` holds the state, which is made of the records in `job`, `accounts`, `ledger` and `mail_queue`.
+//! `follow` applies each event to it, and calls the checks in the other modules. The resulting record of each
+//! job is compared with what clients were told and with what ran.
+
+mod accounts;
+mod erasure;
+mod follow;
+mod job;
+mod ledger;
+mod limits;
+mod mail;
+mod mail_queue;
+mod model;
+mod order;
+mod partitions;
+mod queue;
+mod steps;
+
+pub use follow::audit;
+pub use job::{LoggedAttempt, LoggedJob, LoggedStep, indexes};
+pub(super) use mail_queue::mail_heading;
+pub use model::LogAudit;

@@ -1,0 +1,135 @@
+//! Checks the events that submit, split, update and revive jobs.
+
+use muster_proto::v1::transaction::Origin;
+use muster_proto::v1::{
+    AttemptId, Hold, JobRevived, JobState, JobSubmitted, JobUpdated, TasksSplit, reply,
+};
+
+use super::job::{LIVE, LoggedAttempt, LoggedJob, attachment_names, indexes};
+use super::model::{LogAudit, caller};
+use crate::check::{Rule, RuleResult, require};
+
+impl LogAudit {
+    pub(super) fn submit(
+        &mut self,
+        submitted: &JobSubmitted,
+        origin: Option<&Origin>,
+    ) -> RuleResult {
+        let job = submitted.job;
+        let Some(Origin::Request(request)) = origin else {
+            return Err(Rule::ExactlyOnce.broken(format!("nobody asked for job {job}")));
+        };
+        let told = request.reply.as_ref().and_then(|reply| reply.result.as_ref());
+        let is_told = matches!(told, Some(reply::Result::Submitted(told)) if told.job == job);
+        require!(ExactlyOnce, is_told, "the request that made job {job} is answered {told:?}");
+        let owner = caller(request);
+        let spec = submitted.spec.clone().unwrap_or_default();
+        let is_own = submitted.owner.as_ref() == Some(&owner);
+        require!(LegalTransitions, is_own, "job {job} is not its submitter's");
+        let hold = if spec.hold { Hold::User } else { Hold::None };
+        self.throttles.insert(job, submitted.throttle);
+        let logged_job = LoggedJob {
+            request: request.id.clone(),
+            owner,
+            spec,
+            earlier_specs: Vec::new(),
+            family: job,
+            tasks: indexes(&submitted.tasks),
+            dependency: submitted.dependency.clone(),
+            attachments: attachment_names(submitted.payload.as_ref()),
+            lost: [false; 3],
+            attempts: vec![LoggedAttempt { hold, ..LoggedAttempt::default() }],
+        };
+        self.add(job, logged_job)
+    }
+
+    /// Checks that every task of an array stays in exactly one job.
+    pub(super) fn split(&mut self, split: &TasksSplit) -> RuleResult {
+        let from = split.from;
+        let tasks = indexes(&split.tasks);
+        let hold = self.latest(from, &[JobState::Pending], "is split")?.hold;
+        let logged_job = self.logged_job(from);
+        let is_part =
+            !tasks.is_empty() && tasks.is_subset(&logged_job.tasks) && tasks != logged_job.tasks;
+        require!(
+            ExactlyOnce,
+            is_part,
+            "job {from} has {:?}, and loses {tasks:?}",
+            logged_job.tasks
+        );
+        logged_job.tasks.retain(|task| !tasks.contains(task));
+        let is_known_to_others = logged_job.has_begun();
+        let attempts = vec![LoggedAttempt {
+            hold,
+            is_revived: is_known_to_others,
+            ..LoggedAttempt::default()
+        }];
+        let split_off = LoggedJob { tasks, attempts, ..logged_job.clone() };
+        self.add(split.job, split_off)
+    }
+
+    fn add(&mut self, job: u64, logged_job: LoggedJob) -> RuleResult {
+        let is_new = self.jobs.last_key_value().is_none_or(|(&last, _)| last < job);
+        require!(ExactlyOnce, is_new, "job id {job} is not the highest so far");
+        self.families.entry(logged_job.family).or_default().push(job);
+        self.jobs.insert(job, logged_job);
+        Ok(())
+    }
+
+    pub(super) fn update(&mut self, updated: &JobUpdated, origin: Option<&Origin>) -> RuleResult {
+        let job = updated.job;
+        let has_started = self.latest(job, LIVE, "is updated")?.allocation.is_some();
+        let mut spec = updated.spec.clone().unwrap_or_else(|| self.logged_job(job).spec.clone());
+        if let Some(sized) = updated.sizing {
+            let asked = spec.resources.get_or_insert_default();
+            asked.memory = sized.memory;
+            asked.cpus_per_task = sized.cpus_per_task;
+            asked.min_cpus_per_node = sized.min_cpus_per_node;
+            asked.cpus_per_gpu = sized.cpus_per_gpu;
+            spec.time_limit_minutes = sized.time_limit_minutes;
+        }
+        let is_administrator =
+            matches!(origin, Some(Origin::Request(it)) if self.may(caller(it).uid, None));
+        let logged_job = self.logged_job(job);
+        let is_default = spec.asked.is_some_and(|asked| asked.time_limit_minutes.is_none());
+        let is_longer = !is_default && spec.time_limit_minutes > logged_job.spec.time_limit_minutes;
+        require!(
+            Authority,
+            !is_longer || is_administrator,
+            "job {job} is given more time by its owner"
+        );
+        let is_moved = (&spec.resources, &spec.partitions)
+            != (&logged_job.spec.resources, &logged_job.spec.partitions);
+        require!(LegalTransitions, !(has_started && is_moved), "job {job} is reshaped as it runs");
+        logged_job.earlier_specs.push(std::mem::replace(&mut logged_job.spec, spec));
+        logged_job.dependency = updated.dependency.clone().or(logged_job.dependency.take());
+        Ok(())
+    }
+
+    pub(super) fn revive(&mut self, revived: &JobRevived) -> RuleResult {
+        let AttemptId { job, attempt } = revived.attempt.unwrap_or_default();
+        let logged_job = self
+            .jobs
+            .get_mut(&job)
+            .filter(|known| known.has_ended() && known.attempts.len() == attempt as usize);
+        let unfit =
+            || Rule::LegalTransitions.broken(format!("job {job} is revived as attempt {attempt}"));
+        let logged_job = logged_job.ok_or_else(unfit)?;
+        let tasks = revived.tasks.clone().unwrap_or_default();
+        let spec = revived.spec.clone();
+        let is_same = (&revived.owner, indexes(&tasks.ranges))
+            == (&Some(logged_job.owner.clone()), logged_job.tasks.clone());
+        require!(
+            LegalTransitions,
+            is_same && logged_job.spec.requeue(),
+            "job {job} is revived as {revived:?}"
+        );
+        logged_job
+            .earlier_specs
+            .push(std::mem::replace(&mut logged_job.spec, spec.unwrap_or_default()));
+        require!(Erasure, logged_job.lost == [false; 3], "job {job} is revived after an erasure");
+        logged_job.dependency = None;
+        logged_job.attempts.push(LoggedAttempt { is_revived: true, ..LoggedAttempt::default() });
+        Ok(())
+    }
+}

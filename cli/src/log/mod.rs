@@ -1,0 +1,64 @@
+//! The `muster` commands that read the log. All but `at` are implemented in `muster-audit` and
+//! `muster-web`.
+
+mod at;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::Subcommand;
+use muster_audit::{
+    LogEraseArgs, LogHeadArgs, LogShowArgs, LogVerifyArgs, PROGRAM_NAME, WaitArgs, WhatifArgs,
+    WhyArgs,
+};
+use muster_client::{block_on, console};
+
+#[derive(Subcommand)]
+pub enum AuditCommand {
+    /// Read, check and keep the log
+    #[command(subcommand)]
+    Log(LogCommand),
+    /// Run a command that reads the cluster as of a past moment
+    At(at::AtArgs),
+    /// Say why a job waits or how it ended, or why a node is out of service
+    Why(WhyArgs),
+    /// Wait for jobs to end, and fail if any did
+    Wait(WaitArgs),
+    /// Run the recorded jobs through the scheduler under another configuration, and compare
+    Whatif(WhatifArgs),
+    /// Show the cluster in a browser, as it is and at any past moment
+    Web(muster_web::WebArgs),
+}
+
+#[derive(Subcommand)]
+pub enum LogCommand {
+    /// Print events
+    Show(LogShowArgs),
+    /// Check every byte and replay every event
+    Verify(LogVerifyArgs),
+    /// Print a signed statement of the log's last index and hash, to be kept elsewhere
+    Head(LogHeadArgs),
+    /// Remove the scripts and environments of jobs that have ended, from every controller and for good
+    Erase(LogEraseArgs),
+}
+
+impl AuditCommand {
+    pub fn run(self, run_muster: fn(Vec<OsString>) -> ExitCode) -> ExitCode {
+        let result = match self {
+            Self::At(at) => {
+                return at
+                    .run(run_muster)
+                    .unwrap_or_else(|exit| console::finish(PROGRAM_NAME, Err(exit)));
+            }
+            Self::Log(LogCommand::Show(show)) => block_on(show.run()),
+            Self::Log(LogCommand::Verify(verify)) => block_on(verify.run()),
+            Self::Log(LogCommand::Head(head)) => block_on(head.run()),
+            Self::Log(LogCommand::Erase(erase)) => block_on(erase.run()),
+            Self::Why(why) => block_on(why.run()),
+            Self::Wait(wait) => block_on(wait.run()),
+            Self::Web(web) => block_on(web.run()),
+            Self::Whatif(whatif) => block_on(whatif.run()),
+        };
+        console::finish(PROGRAM_NAME, result)
+    }
+}

@@ -1,0 +1,273 @@
+//! The connection to the agent on this host, through which every request reaches the cluster.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use muster_proto::pages::merge;
+use muster_proto::v1::client_client::ClientClient;
+use muster_proto::{MAX_MESSAGE_BYTES, v1};
+use tokio::time::{sleep, timeout};
+use tonic::transport::Channel;
+use tonic::{Status, Streaming};
+
+use crate::defaults::{DEFAULT_RETRY_TIMEOUT, LONGEST_TRY, MAX_RETRY_TIMEOUT_S, SHORTEST_TRY};
+use crate::error::{Error, OutageCause};
+use crate::historical::{self, HistoricalSource};
+use crate::socket;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+
+/// The generated gRPC client of the agent's socket. It retries nothing.
+pub type AgentStub = ClientClient<Channel>;
+
+/// Sends commands and queries to a cluster, and retries them through restarts and elections.
+///
+/// Make a connection with [`Self::find`], [`Self::at`] or [`Self::as_of`]. Then call
+/// [`Self::execute`] to change the cluster and [`Self::read`] to query it, in any order. A refusal
+/// arrives inside the reply or the answer. An [`Error`] means that there was no reply, because the
+/// request failed for good or the retry timeout ran out.
+#[derive(Clone)]
+pub struct ClusterConnection {
+    socket: PathBuf,
+    pub(crate) retry_timeout: Duration,
+    /// The first request makes the stub, and a broken connection drops it.
+    stub: Option<AgentStub>,
+    /// The past moment or copied log that answers reads. `None` stands for the live cluster.
+    historical_source: Option<Arc<HistoricalSource>>,
+}
+
+/// Why one try failed.
+pub(crate) enum TryFailure {
+    /// Another try may succeed.
+    Retryable(OutageCause),
+    Final(Error),
+}
+
+impl ClusterConnection {
+    /// Finds the cluster that `SLURM_CONF` names. The connection is made by the first request.
+    pub fn find() -> Result<Self, Error> {
+        Self::as_of(HistoricalSource::current())
+    }
+
+    /// Reads from the given past moment or copied log, or with `None` from the live cluster. A copy
+    /// needs no agent.
+    pub fn as_of(historical_source: Option<Arc<HistoricalSource>>) -> Result<Self, Error> {
+        let is_copy = historical_source
+            .as_ref()
+            .is_some_and(|historical_source| historical_source.copy.is_some());
+        Ok(Self {
+            historical_source,
+            ..Self::at(if is_copy { PathBuf::new() } else { socket::find()? })?
+        })
+    }
+
+    pub fn historical_source(&self) -> Option<&HistoricalSource> {
+        self.historical_source.as_deref()
+    }
+
+    fn ensure_not_historical(&self) -> Result<(), Error> {
+        self.historical_source().map_or(Ok(()), |_| Err(Error::Past))
+    }
+
+    /// Uses the agent at this socket.
+    pub fn at(socket: impl Into<PathBuf>) -> Result<Self, Error> {
+        Ok(Self {
+            socket: socket.into(),
+            retry_timeout: retry_timeout_from_env()?,
+            stub: None,
+            historical_source: None,
+        })
+    }
+
+    /// Sets how long a request is retried, in place of `MUSTER_TIMEOUT`.
+    pub fn with_retry_timeout(self, retry_timeout: Duration) -> Self {
+        Self { retry_timeout: retry_timeout.min(Duration::from_secs(MAX_RETRY_TIMEOUT_S)), ..self }
+    }
+
+    /// Every try carries the same request id, so the action is done at most once.
+    pub async fn execute(
+        &mut self,
+        action: v1::command::Action,
+    ) -> Result<v1::reply::Result, Error> {
+        self.ensure_not_historical()?;
+        let mut id = vec![0; 16];
+        getrandom::fill(&mut id)
+            .map_err(|error| Error::System(std::io::Error::other(error.to_string())))?;
+        let command = v1::Command { request_id: id.into(), action: Some(action) };
+        let reply = self
+            .retry(true, async |stub, limit| within(limit, stub.execute(command.clone())).await)
+            .await?;
+        reply.into_inner().result.ok_or(Error::UnexpectedReply)
+    }
+
+    pub async fn read(&mut self, subject: v1::query::Subject) -> Result<v1::Answer, Error> {
+        let answer = match self.historical_source.clone().as_deref() {
+            Some(HistoricalSource { copy: Some(copy), .. }) => {
+                copy.answer(subject).map_err(Error::Copy)?
+            }
+            historical_source => {
+                self.read_at(historical_source.map(HistoricalSource::moment), subject).await?
+            }
+        };
+        historical::cite(&answer);
+        Ok(answer)
+    }
+
+    pub async fn read_at(
+        &mut self,
+        at: Option<v1::Moment>,
+        subject: v1::query::Subject,
+    ) -> Result<v1::Answer, Error> {
+        let query = v1::Query { subject: Some(subject), at };
+        self.retry(false, async |stub, limit| {
+            let mut pages = within(limit, stub.read(query.clone())).await?.into_inner();
+            let mut answer = v1::Answer::default();
+            while let Some(page) = within(limit, pages.message()).await? {
+                merge(&mut answer, page);
+            }
+            Ok(answer)
+        })
+        .await
+    }
+
+    /// Gives each controller's status. The call needs no quorum.
+    pub async fn controllers(&mut self) -> Result<Vec<v1::ControllerStatus>, Error> {
+        self.ensure_not_historical()?;
+        let request = v1::ControllersRequest {};
+        let reply = self
+            .retry(false, async |stub, limit| within(limit, stub.controllers(request)).await)
+            .await?;
+        Ok(reply.into_inner().controllers)
+    }
+
+    /// Asks each controller to verify its log, and streams their reports.
+    pub async fn verify(
+        &mut self,
+        request: v1::VerifyRequest,
+    ) -> Result<Streaming<v1::Verification>, Error> {
+        let begin =
+            async |stub: &mut AgentStub, limit| within(limit, stub.verify(request.clone())).await;
+        Ok(self.retry(false, begin).await?.into_inner())
+    }
+
+    /// Moves a process into a job on this node. The call needs no controller, and a repeat does no
+    /// harm.
+    pub async fn adopt(&mut self, request: v1::AdoptRequest) -> Result<v1::AdoptReply, Error> {
+        let reply =
+            self.retry(false, async |stub, limit| within(limit, stub.adopt(request)).await).await?;
+        Ok(reply.into_inner())
+    }
+
+    /// The IP address from which this host reaches one of these nodes.
+    pub async fn own_address(&mut self, nodes: Vec<String>) -> Result<String, Error> {
+        let request = v1::OwnAddressRequest { nodes };
+        let ask = async |stub: &mut AgentStub, limit| {
+            within(limit, stub.own_address(request.clone())).await
+        };
+        Ok(self.retry(false, ask).await?.into_inner().address)
+    }
+
+    /// Gives a stub for calls that the agent relays to nodes. The stub reconnects by itself, and
+    /// its caller retries.
+    pub fn reconnecting_stub(&self) -> AgentStub {
+        AgentStub::new(socket::dial_lazily(self.socket.clone()))
+    }
+
+    pub(crate) async fn retry<T>(
+        &mut self,
+        changes_state: bool,
+        request: impl AsyncFn(&mut AgentStub, Duration) -> Result<T, TryFailure>,
+    ) -> Result<T, Error> {
+        let Self { socket, retry_timeout, stub, .. } = self;
+        let deadline = Instant::now() + *retry_timeout;
+        let mut pause = FIRST_PAUSE;
+        let mut sent = false;
+        let mut last = None;
+        loop {
+            let limit =
+                deadline.saturating_duration_since(Instant::now()).clamp(SHORTEST_TRY, LONGEST_TRY);
+            let attempt = async {
+                let connected = match stub.take() {
+                    Some(connected) => connected,
+                    None => dial(socket, limit).await?,
+                };
+                sent = true;
+                request(stub.insert(connected), limit).await
+            };
+            let outage = match attempt.await {
+                Ok(answer) => return Ok(answer),
+                Err(TryFailure::Final(error)) => return Err(error),
+                Err(TryFailure::Retryable(outage)) => outage,
+            };
+            if !matches!(outage, OutageCause::Quorum(_)) {
+                *stub = None;
+            }
+            if Instant::now() >= deadline {
+                // The deadline may have cut this try short before the agent could report the
+                // missing quorum again.
+                let outage = match (outage, last) {
+                    (OutageCause::Answer, Some(cause @ OutageCause::Quorum(_)))
+                        if limit < LONGEST_TRY =>
+                    {
+                        cause
+                    }
+                    (outage, _) => outage,
+                };
+                let taken = changes_state.then_some(sent);
+                return Err(Error::Unavailable {
+                    outage,
+                    socket: socket.clone(),
+                    waited: *retry_timeout,
+                    taken,
+                });
+            }
+            last = Some(outage);
+            sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+}
+
+fn retry_timeout_from_env() -> Result<Duration, Error> {
+    let Some(text) = std::env::var_os("MUSTER_TIMEOUT").filter(|text| !text.is_empty()) else {
+        return Ok(DEFAULT_RETRY_TIMEOUT);
+    };
+    let seconds = text.to_str().and_then(|text| text.parse().ok());
+    seconds
+        .filter(|&seconds| seconds <= MAX_RETRY_TIMEOUT_S)
+        .map(Duration::from_secs)
+        .ok_or(Error::BadTimeout)
+}
+
+async fn dial(path: &std::path::Path, limit: Duration) -> Result<AgentStub, TryFailure> {
+    match timeout(limit, socket::dial(path)).await {
+        Ok(Ok(channel)) => Ok(AgentStub::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)),
+        Ok(Err(error)) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+            Err(TryFailure::Final(Error::Forbidden(path.into())))
+        }
+        Ok(Err(error)) => Err(TryFailure::Retryable(OutageCause::Agent(error.to_string()))),
+        Err(_) => Err(TryFailure::Retryable(OutageCause::Answer)),
+    }
+}
+
+pub(crate) async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, Status>>,
+) -> Result<T, TryFailure> {
+    let status = match timeout(limit, call).await {
+        Ok(Ok(answer)) => return Ok(answer),
+        Ok(Err(status)) => status,
+        Err(_) => return Err(TryFailure::Retryable(OutageCause::Answer)),
+    };
+    // A status that the agent sent has no source error, whereas the status of a broken connection
+    // has one.
+    Err(match (std::error::Error::source(&status), status.code()) {
+        (Some(_), _) => TryFailure::Retryable(OutageCause::Agent("the connection broke".into())),
+        (None, tonic::Code::Unavailable) => {
+            TryFailure::Retryable(OutageCause::Quorum(status.message().into()))
+        }
+        (None, _) => TryFailure::Final(Error::Rejected(status.message().into())),
+    })
+}

@@ -1,0 +1,97 @@
+//! Works out a step's counts of tasks and nodes from its options and the `SLURM_*` variables.
+
+use std::ffi::OsString;
+
+use muster_proto::v1::{GpuRequest, Resources, StepResources, gpu_request};
+use muster_slurm::syntax::{gres, number};
+
+/// The counts that the variables give.
+pub fn inherited(variable: impl Fn(&str) -> Option<OsString>) -> Resources {
+    let text = |name: &str| variable(name)?.into_string().ok();
+    let count =
+        |names: &[&str]| names.iter().find_map(|name| number(&text(name)?)).filter(|&it| it > 0);
+    let gpus = text("SLURM_GPUS_PER_TASK").and_then(|text| {
+        let asked = gres::parse_gpus(&text).ok()?.pop()?;
+        let per = gpu_request::Per::Task.into();
+        Some(GpuRequest { count: asked.count.try_into().ok()?, per, model: asked.model.into() })
+    });
+    Resources {
+        tasks: count(&["SLURM_NTASKS", "SLURM_NPROCS"]),
+        tasks_per_node: count(&["SLURM_NTASKS_PER_NODE"]),
+        min_nodes: count(&["SLURM_JOB_NUM_NODES", "SLURM_NNODES"]),
+        cpus_per_task: count(&["SLURM_CPUS_PER_TASK"]),
+        gpus,
+        ..Resources::default()
+    }
+}
+
+/// Fills in the counts that `own` leaves unset, except those that would contradict `own`.
+pub fn fill(own: &mut Resources, inherited: &Resources) {
+    if own.tasks.is_none() && own.tasks_per_node.is_none() {
+        own.tasks = inherited.tasks;
+        own.tasks_per_node = inherited.tasks_per_node;
+        if let (Some(nodes), Some(each)) = (own.max_nodes, own.tasks_per_node) {
+            own.tasks = own.tasks.map(|tasks| tasks.min(nodes.saturating_mul(each)));
+        }
+        // A step inside a smaller step may ask for more nodes than the outer step has tasks.
+        own.tasks = own.tasks.filter(|&tasks| Some(tasks) >= own.min_nodes);
+    }
+    if own.min_nodes.is_none() && own.required_nodes.is_empty() && own.excluded_nodes.is_empty() {
+        own.min_nodes = inherited.min_nodes.map(|nodes| nodes.min(own.tasks.unwrap_or(nodes)));
+        own.max_nodes = own.min_nodes;
+    }
+}
+
+/// Converts a job's resources to a step's. `switches` has the options that only a step has.
+pub fn step(asked: &Resources, switches: &StepResources) -> StepResources {
+    StepResources {
+        min_nodes: asked.min_nodes,
+        max_nodes: asked.max_nodes,
+        tasks: asked.tasks,
+        tasks_per_node: asked.tasks_per_node,
+        cpus_per_task: asked.cpus_per_task,
+        memory: asked.memory,
+        gpus: asked.gpus.clone().or_else(|| switches.gpus.clone()),
+        required_nodes: asked.required_nodes.clone(),
+        excluded_nodes: asked.excluded_nodes.clone(),
+        exact: switches.exact || asked.exclusive,
+        ..switches.clone()
+    }
+}
+
+/// The resources to try within a job, in order: `filled`, and then the same without the inherited
+/// counts.
+pub fn candidates(
+    own: &Resources,
+    mut filled: StepResources,
+    inherited: &Resources,
+) -> Vec<StepResources> {
+    let mut plain = StepResources {
+        min_nodes: own.min_nodes.and(filled.min_nodes),
+        max_nodes: own.max_nodes.and(filled.max_nodes),
+        tasks: own.tasks,
+        tasks_per_node: own.tasks_per_node,
+        ..filled.clone()
+    };
+    let has_count = |step: &StepResources| step.tasks.or(step.tasks_per_node).is_some();
+    if !has_count(&filled) && filled.cpus_per_task.or(inherited.cpus_per_task).is_none() {
+        // As in Slurm, the default is one task per node, whatever number of tasks the job asked
+        // for.
+        filled.tasks_per_node = Some(1);
+        plain.tasks_per_node = Some(1);
+    } else if has_count(&filled) && !has_count(&plain) && plain.cpus_per_task.is_some() {
+        // Without a count, the step would silently get as many tasks as fit in place of the job's
+        // number.
+        match own.min_nodes {
+            Some(_) => plain.tasks_per_node = inherited.tasks_per_node.or(Some(1)),
+            None => {
+                plain.tasks = filled.tasks;
+                plain.tasks_per_node = filled.tasks_per_node;
+            }
+        }
+    }
+    filled.gpus = filled.gpus.or_else(|| inherited.gpus.clone());
+    let mut candidates = vec![filled, plain];
+    candidates.dedup();
+    candidates
+}

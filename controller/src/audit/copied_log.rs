@@ -1,0 +1,139 @@
+//! A copy of a controller's log in a folder, and the reading of its events.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use muster_core::facts::Facts;
+use muster_core::index::IndexedFacts;
+use muster_core::view::audit::{AttemptSummary, EventMatcher, annotate};
+use muster_proto::v1::LoggedEvent;
+use muster_raft::{AttachmentPacks, Committed, LogReader, StoreError};
+use muster_slurm::units::{Attempt, Time};
+
+use crate::replica::{batch, unfit};
+
+/// The folders of a log's segments and, if they are there, of its attachments.
+#[derive(Clone)]
+pub struct CopiedLog {
+    pub log: PathBuf,
+    pub attachments: Option<PathBuf>,
+}
+
+/// Measures how many of a log's bytes have been read.
+pub struct ReadProgress {
+    sizes: Vec<u64>,
+}
+
+impl CopiedLog {
+    /// `path` is a folder of segments, or a controller's whole data folder.
+    pub fn at(path: &Path) -> Self {
+        let inner = |name| Some(path.join(name)).filter(|folder| folder.is_dir());
+        match inner("log") {
+            Some(log) => Self { log, attachments: inner("attachments") },
+            None => Self { log: path.to_owned(), attachments: None },
+        }
+    }
+
+    pub fn reader(&self) -> Result<LogReader, StoreError> {
+        LogReader::folder(&self.log)
+    }
+
+    pub fn packs(&self) -> Option<AttachmentPacks> {
+        self.attachments.as_ref().map(AttachmentPacks::folder)
+    }
+
+    /// Reads events from the start of the log, and so needs no cache.
+    pub fn events(&self, choice: EventMatcher) -> io::Result<EventReader> {
+        let reader = self.reader().map_err(io::Error::other)?;
+        Ok(EventReader::new(reader, IndexedFacts::from(Facts::default()), choice))
+    }
+}
+
+impl ReadProgress {
+    pub fn new(reader: &LogReader) -> Self {
+        Self { sizes: reader.sizes() }
+    }
+
+    /// Returns the bytes that have been read, and the total.
+    pub fn of(&self, reader: &LogReader) -> (u64, u64) {
+        let read = reader.place().map_or(0, |place| {
+            self.sizes.iter().take(place.segment as usize - 1).sum::<u64>() + place.offset
+        });
+        (read, self.sizes.iter().sum())
+    }
+}
+
+/// Iterates over a log's entries, and yields the chosen events of each.
+pub struct EventReader {
+    reader: LogReader,
+    progress: ReadProgress,
+    state: IndexedFacts,
+    choice: EventMatcher,
+    indexes: RangeInclusive<u64>,
+}
+
+impl EventReader {
+    /// `state` must be the state before the reader's next entry.
+    pub(super) fn new(reader: LogReader, state: IndexedFacts, choice: EventMatcher) -> Self {
+        Self { progress: ReadProgress::new(&reader), reader, state, choice, indexes: 0..=u64::MAX }
+    }
+
+    /// Keeps only the events of these entries.
+    pub fn within(self, indexes: RangeInclusive<u64>) -> Self {
+        Self { indexes, ..self }
+    }
+
+    pub fn progress(&self) -> (u64, u64) {
+        self.progress.of(&self.reader)
+    }
+
+    fn of(&mut self, entry: &Committed) -> io::Result<Vec<LoggedEvent>> {
+        let state = &mut self.state;
+        let term = entry.position.term;
+        let Some(batch) = batch(entry)?.filter(|batch| state.accepts(batch, term).is_some()) else {
+            return Ok(Vec::new());
+        };
+        let ended = state.apply(&batch, term).map_err(|cause| unfit(entry, cause))?;
+        if Time(batch.time_ms) < self.choice.window.since
+            || entry.position.index < *self.indexes.start()
+        {
+            return Ok(Vec::new());
+        }
+        let ended = BTreeMap::from_iter(ended.into_iter().map(|job| (job.attempt, Arc::new(job))));
+        // An array's throttle may be changed after the job with its id has ended.
+        let find = |wanted: Attempt| {
+            let live = || {
+                state
+                    .job(wanted.job)
+                    .or_else(|| state.job(state.array_parts().parts(wanted.job).next()?))
+            };
+            let any = || {
+                ended
+                    .range(wanted..)
+                    .next()
+                    .filter(|(attempt, _)| attempt.job == wanted.job)
+                    .map(|(_, job)| job)
+            };
+            let job = ended.get(&wanted).or_else(live).or_else(any);
+            io::Result::Ok(job.map(|job| Arc::new(AttemptSummary::from(&**job))))
+        };
+        let all = annotate(entry.position.index, batch, find)?.into_iter().map(|it| it.logged);
+        Ok(all.filter(|logged| self.choice.picks(logged)).collect())
+    }
+}
+
+impl Iterator for EventReader {
+    type Item = io::Result<Vec<LoggedEvent>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let entry =
+            (self.state.now() <= self.choice.window.until).then(|| self.reader.next())??;
+        match entry {
+            Ok(entry) => (entry.position.index <= *self.indexes.end()).then(|| self.of(&entry)),
+            Err(error) => Some(Err(io::Error::other(error))),
+        }
+    }
+}

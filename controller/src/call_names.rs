@@ -1,0 +1,55 @@
+//! The names of commands and queries, as the log and `sdiag` show them.
+
+use muster_proto::v1::command::Action;
+use muster_proto::v1::query::Subject;
+
+#[derive(Clone, Copy)]
+pub struct CallName {
+    /// The name of the field in `Command` or `Query`.
+    pub own: &'static str,
+    /// The name of Slurm's RPC, where Slurm has a similar one.
+    pub slurm: &'static str,
+}
+
+pub fn of_command(action: &Action) -> CallName {
+    let (own, slurm) = match action {
+        Action::Submit(_) => ("submit", "REQUEST_SUBMIT_JOB"),
+        Action::Cancel(_) => ("cancel", "REQUEST_KILL_JOB"),
+        Action::SetHold(_) => ("set_hold", "REQUEST_UPDATE_JOB"),
+        Action::UpdateJobs(_) => ("update_jobs", "REQUEST_UPDATE_JOB"),
+        Action::UpdateNodes(_) => ("update_nodes", "REQUEST_UPDATE_NODE"),
+        Action::Configure(_) => ("configure", "REQUEST_RECONFIGURE"),
+        Action::Amend(_) => ("amend", "REQUEST_RECONFIGURE"),
+        Action::StartStep(_) => ("start_step", "REQUEST_JOB_STEP_CREATE"),
+        Action::Release(_) => ("release", "REQUEST_COMPLETE_JOB_ALLOCATION"),
+        Action::Requeue(_) => ("requeue", "REQUEST_JOB_REQUEUE"),
+        Action::Suspend(_) => ("suspend", "REQUEST_SUSPEND"),
+        Action::Reserve(_) => ("reserve", "REQUEST_UPDATE_RESERVATION"),
+        Action::Unreserve(_) => ("unreserve", "REQUEST_DELETE_RESERVATION"),
+        Action::EditDirectory(_) => ("edit_directory", "REQUEST_UPDATE_ACCOUNTS"),
+        Action::Erase(_) => ("erase", "REQUEST_ERASE"),
+        Action::Invite(_) => ("invite", "REQUEST_INVITE"),
+        Action::Revoke(_) => ("revoke", "REQUEST_REVOKE"),
+        Action::RaiseFormat(_) => ("raise_format", "REQUEST_RAISE_FORMAT"),
+        Action::Import(_) => ("import", "REQUEST_IMPORT"),
+    };
+    CallName { own, slurm }
+}
+
+pub fn of_query(subject: &Subject) -> CallName {
+    let (own, slurm) = match subject {
+        Subject::Queue(_) => ("queue", "REQUEST_JOB_INFO"),
+        Subject::History(_) => ("history", "REQUEST_JOB_HISTORY"),
+        Subject::Cluster(_) => ("cluster", "REQUEST_NODE_INFO"),
+        Subject::Payload(_) => ("payload", "REQUEST_BATCH_SCRIPT"),
+        Subject::Watch(_) => ("watch", "REQUEST_JOB_WATCH"),
+        Subject::Trial(_) => ("trial", "REQUEST_JOB_WILL_RUN"),
+        Subject::Directory(_) => ("directory", "REQUEST_ASSOC_MGR_INFO"),
+        Subject::Usage(_) => ("usage", "REQUEST_USAGE_REPORT"),
+        Subject::Diagnostics(_) => ("diagnostics", "REQUEST_STATS_INFO"),
+        Subject::Events(_) => ("events", "REQUEST_EVENTS"),
+        Subject::Head(_) => ("head", "REQUEST_HEAD"),
+        Subject::Why(_) => ("why", "REQUEST_WHY"),
+    };
+    CallName { own, slurm }
+}

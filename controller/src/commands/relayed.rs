@@ -1,0 +1,78 @@
+//! Takes in an encoded command from an agent. A large command is authorised and measured before it
+//! is decoded.
+
+use bytes::Bytes;
+use muster_core::policy::access::{Permission, permit, permit_command};
+use muster_proto::measure::{MessageType, command_heading};
+use muster_proto::v1::{Caller, Command, Refusal, Reply};
+use muster_raft::Runtime;
+use muster_slurm::limits::{DECODED_BYTES, ROOTS_DECODED_BYTES};
+use muster_slurm::refusal::{Code, refuse_with};
+use muster_slurm::units::Uid;
+use prost::Message;
+
+use crate::controller::{Controller, LARGE_COMMAND_BYTES};
+use crate::error::{Unavailable, refused};
+use crate::platform::Platform;
+
+/// A command that is no larger than this, on the wire and in memory, is decoded at once.
+const SMALL_BYTES: usize = 128 << 10;
+
+impl<P: Platform> Controller<P> {
+    pub async fn execute_relayed(
+        &self,
+        caller: Caller,
+        encoded: Bytes,
+    ) -> Result<Reply, Unavailable> {
+        if MessageType::of_command().decoded_bytes(&encoded, SMALL_BYTES).is_some() {
+            return match decode(encoded.clone()) {
+                Ok(command) => self.execute(caller, command).await,
+                Err(refusal) => {
+                    self.answer_command(caller, command_heading(&encoded), Some(refusal)).await
+                }
+            };
+        }
+        self.leader()?;
+        let user = caller.user.clone().unwrap_or_default();
+        let slot = match self.messages.admit(Uid(user.uid)) {
+            Ok(slot) => slot,
+            Err(refusal) => return Ok(refused(refusal)),
+        };
+        let state = self.replica.state();
+        let asker = caller.clone();
+        let unread = encoded.clone();
+        state.founded().ok_or(Unavailable)?;
+        let examine = move || {
+            let heading = command_heading(&unread);
+            let permitted =
+                heading.action.iter().try_for_each(|action| permit_command(&state, &asker, action));
+            let is_root = permit(&state, &user, Permission::Configure, None).is_ok();
+            let limit = if is_root { ROOTS_DECODED_BYTES } else { DECODED_BYTES };
+            (heading, permitted.and_then(|()| measure(&unread, limit)))
+        };
+        let (heading, measured) =
+            slot.serve(P::Runtime::blocking(examine)).await.or(Err(Unavailable))?;
+        let bytes = match measured {
+            Ok(bytes) => bytes.min(LARGE_COMMAND_BYTES),
+            Err(refusal) => return self.answer_command(caller, heading, Some(refusal)).await,
+        };
+        let execute = async {
+            match P::Runtime::blocking(|| decode(encoded)).await.or(Err(Unavailable))? {
+                Ok(command) => self.execute(caller, command).await,
+                Err(refusal) => self.answer_command(caller, heading, Some(refusal)).await,
+            }
+        };
+        slot.serve_as(bytes as u32, execute).await
+    }
+}
+
+fn measure(encoded: &[u8], limit: usize) -> Result<usize, Refusal> {
+    MessageType::of_command().decoded_bytes(encoded, limit).ok_or_else(|| {
+        let detail = format!("a command may take {} MiB once it is decoded", limit >> 20);
+        refuse_with(Code::TooLarge, detail)
+    })
+}
+
+fn decode(encoded: Bytes) -> Result<Command, Refusal> {
+    Command::decode(encoded).map_err(|cause| refuse_with(Code::Malformed, cause.to_string()))
+}

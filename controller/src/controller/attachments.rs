@@ -1,0 +1,33 @@
+//! Reads attachments back from the log.
+
+use std::io;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use muster_core::facts::PayloadNames;
+use muster_raft::Runtime;
+use muster_slurm::units::AttachmentName;
+
+use super::Controller;
+use crate::platform::Platform;
+
+impl<P: Platform> Controller<P> {
+    pub(crate) async fn payload_parts(
+        &self,
+        names: PayloadNames,
+    ) -> io::Result<[Option<Bytes>; 3]> {
+        let [script, environment, invocation] = names.all().map(|name| self.attachment(name));
+        futures_util::try_join!(script, environment, invocation).map(Into::into)
+    }
+
+    /// Reads an attachment from the log. Returns `None` if it has been erased.
+    pub(crate) async fn attachment(&self, name: AttachmentName) -> io::Result<Option<Bytes>> {
+        let history = self.replica.view().history;
+        let indexed = P::Runtime::blocking(move || history.attachment_entry(name)).await??;
+        match indexed.carrier() {
+            Some(index) => self.log.attachment(index, &name.0).await,
+            None if indexed.erased.is_some() => Ok(None),
+            None => Err(io::Error::other("an attachment is not indexed")),
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! Serves users' queries on a running controller. `serve` takes each query in, and [`crate::query`]
+//! works out most answers.
+
+mod events;
+pub mod pages;
+mod past;
+mod serve;
+mod verify;

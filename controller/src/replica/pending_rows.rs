@@ -1,0 +1,198 @@
+//! New rows of the history index. They wait in memory and are written with a checkpoint or once
+//! they are many, so that a commit seldom waits for the store.
+
+use std::io;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet};
+use muster_core::facts::{ArrayOutcome, Job};
+use muster_core::view::report::CapacityChange;
+use muster_raft::Position;
+use muster_slurm::units::{AttachmentName, Attempt, Time};
+use serde::{Deserialize, Serialize};
+
+use super::attachment_entry::AttachmentIndexEntry;
+use super::codec::LAYOUT;
+use super::job_row::SpecCache;
+use super::store::{HistoryStore, StoreRow};
+use super::{codec, key};
+
+/// Stands in a key for the task index of a job that ended with several tasks.
+pub const SEVERAL_TASKS: u32 = u32::MAX;
+
+/// The most rows and bytes of jobs in one write to the store. A write takes many times its rows'
+/// size in memory.
+const BATCH_ROWS: usize = 2048;
+const BATCH_BYTES: usize = 1 << 20;
+/// The memory that an attachment's pending row takes.
+const ATTACHMENT_ROW_BYTES: usize = 256;
+/// The memory that a change of the capacity takes, and again for each of its reservations.
+const CAPACITY_BYTES: usize = 600;
+
+/// The row that says how complete the index is. It is written with every batch of rows.
+#[derive(Serialize, Deserialize)]
+struct IndexMark {
+    layout: String,
+    /// The index has every row that follows from the log up to this position.
+    through: Position,
+    rows: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct PendingRows {
+    pub jobs: OrdMap<Attempt, Arc<Job>>,
+    pub job_bytes: usize,
+    /// What is to be merged into each attachment's row.
+    pub attachments: OrdMap<AttachmentName, AttachmentIndexEntry>,
+    /// The changes of the capacity, by time and log index.
+    pub capacities: OrdMap<(Time, u64), Arc<CapacityChange>>,
+    pub capacity_bytes: usize,
+    pub voids: OrdSet<u64>,
+    /// The erased attachments, by the log index of their erasure.
+    pub erasures: OrdMap<u64, Arc<Vec<AttachmentName>>>,
+    pub shredded: Option<u64>,
+}
+
+impl PendingRows {
+    pub fn add_job(&mut self, job: Job) {
+        self.job_bytes += job.footprint();
+        self.jobs.insert(job.attempt, Arc::new(job));
+    }
+
+    pub fn add_capacity(&mut self, at: (Time, u64), capacity: CapacityChange) {
+        self.capacity_bytes += footprint(&capacity);
+        self.capacities.insert(at, Arc::new(capacity));
+    }
+
+    /// Estimates the memory that the rows take.
+    pub fn bytes(&self) -> usize {
+        self.job_bytes + self.capacity_bytes + self.attachments.len() * ATTACHMENT_ROW_BYTES
+    }
+
+    /// Writes the rows, and the row `also`, to the store. Writing the same rows again, as a restart
+    /// may, changes nothing.
+    pub fn write_to(
+        &self,
+        store: &dyn HistoryStore,
+        through: Position,
+        also: Option<StoreRow>,
+    ) -> io::Result<()> {
+        let mut rows = Vec::new();
+        let mut bytes = 0;
+        let specs = SpecCache::default();
+        for job in self.jobs.values() {
+            if rows.len() >= BATCH_ROWS || bytes >= BATCH_BYTES {
+                write(store, std::mem::take(&mut rows), None)?;
+                bytes = 0;
+            }
+            let end = key::end(job);
+            let of_array = job.part.iter().flat_map(|part| {
+                let task = key::task(part.array, part.tasks.only().unwrap_or(SEVERAL_TASKS));
+                let last =
+                    array_outcome_of(job).map(|_| [&key::last(part.array)[..], &end].concat());
+                last.into_iter().chain([[task, key::id(job.attempt)].concat()])
+            });
+            rows.extend(
+                of_array.chain([key::id(job.attempt)]).map(|pointer| (pointer, end.clone())),
+            );
+            let (value, spec) = specs.encode(job);
+            bytes += value.len() + spec.as_ref().map_or(0, |(_, spec)| spec.len());
+            rows.extend(spec.into_iter().chain([(end, value)]));
+        }
+        for (name, pending) in &self.attachments {
+            let indexed = pending.clone().merged(AttachmentIndexEntry::load(store, *name)?);
+            if indexed.is_erasable() {
+                rows.push((key::used(indexed.used, *name), codec::encode(&(indexed.used, name))));
+            }
+            rows.push((key::attachment(*name), codec::encode(&(name, indexed))));
+        }
+        rows.extend(self.capacities.iter().map(|row| (key::capacity(*row.0), codec::encode(&row))));
+        rows.extend(
+            self.voids.iter().map(|index| (key::numbered(key::VOID, *index), codec::encode(index))),
+        );
+        let erasures = self.erasures.iter();
+        rows.extend(erasures.map(|row| (key::numbered(key::ERASURE, *row.0), codec::encode(&row))));
+        rows.extend(self.shredded.map(|index| (key::SHREDDED.to_vec(), codec::encode(&index))));
+
+        rows.extend(also);
+        write(store, rows, Some(through))
+    }
+
+    pub fn forget(&mut self, written: &Self) {
+        for job in written.jobs.keys().filter_map(|attempt| self.jobs.remove(attempt)) {
+            self.job_bytes -= job.footprint();
+        }
+        written.voids.iter().for_each(|index| _ = self.voids.remove(index));
+        written.erasures.keys().for_each(|index| drop(self.erasures.remove(index)));
+        forget_unchanged(&mut self.attachments, &written.attachments);
+        forget_unchanged(&mut self.capacities, &written.capacities);
+        self.capacity_bytes = self.capacities.values().map(|capacity| footprint(capacity)).sum();
+        self.shredded.take_if(|index| Some(*index) == written.shredded);
+    }
+}
+
+fn footprint(capacity: &CapacityChange) -> usize {
+    (1 + capacity.reservations()) * CAPACITY_BYTES
+}
+
+/// Writes one batch and updates the mark. If `through` is set, the index then has every row that
+/// follows from the log up to that position.
+fn write(
+    store: &dyn HistoryStore,
+    mut rows: Vec<StoreRow>,
+    through: Option<Position>,
+) -> io::Result<()> {
+    rows.sort_by(|a, b| a.0.cmp(&b.0));
+    rows.dedup_by(|a, b| a.0 == b.0);
+    let (before, mut count) = mark(store)?.map(|it| (it.through, it.rows)).unwrap_or_default();
+    for (key, _) in &rows {
+        count += u64::from(store.get(key)?.is_none());
+    }
+    let through = through.filter(|through| through.index >= before.index).unwrap_or(before);
+    let mark = IndexMark { layout: LAYOUT.to_owned(), through, rows: count };
+    rows.push((key::MARK.to_vec(), codec::encode(&mark)));
+    store.write(rows)
+}
+
+fn forget_unchanged<K: Ord + Clone, V: PartialEq + Clone>(
+    rows: &mut OrdMap<K, V>,
+    written: &OrdMap<K, V>,
+) {
+    for (key, value) in written {
+        if rows.get(key) == Some(value) {
+            rows.remove(key);
+        }
+    }
+}
+
+pub fn array_outcome_of(job: &Job) -> Option<&ArrayOutcome> {
+    job.end()?.array_outcome.as_ref()
+}
+
+/// Checks that the store has all its rows, and returns how far into the log they go. Returns `None`
+/// if the store is empty.
+pub fn check_complete(store: &dyn HistoryStore) -> io::Result<Option<Position>> {
+    let mut rows = 0;
+    store.scan(&[], &mut |key, _| {
+        rows += u64::from(key != key::MARK);
+        Ok(ControlFlow::Continue(()))
+    })?;
+    match mark(store)? {
+        None if rows == 0 => Ok(None),
+        Some(mark) if mark.rows == rows => Ok(Some(mark.through)),
+        _ => Err(io::Error::other("rows are missing")),
+    }
+}
+
+/// Fails unless this version can read the index.
+pub fn check_layout(store: &dyn HistoryStore) -> io::Result<()> {
+    mark(store).map(drop)
+}
+
+fn mark(store: &dyn HistoryStore) -> io::Result<Option<IndexMark>> {
+    match store.get(key::MARK)?.map(|bytes| codec::decode::<IndexMark>(&bytes)).transpose()? {
+        Some(mark) if mark.layout != LAYOUT => Err(io::Error::other("another version wrote it")),
+        mark => Ok(mark),
+    }
+}

@@ -1,0 +1,127 @@
+//! Hands the committed outbox to `MailProg`, and tells the leader what became of each mail.
+
+use std::io;
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use muster_core::state::State;
+use muster_proto::v1::{MailDue, MailHandled, MailType};
+use muster_raft::Runtime;
+use muster_slurm::limits::MAILS_WAITING;
+use muster_slurm::units::{Attempt, JobId, Time};
+use tokio::select;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::{sleep, timeout};
+use tracing::warn;
+
+use super::mail_message::{ExitSummary, MailMessage};
+use crate::controller::Controller;
+use crate::error::Unavailable;
+use crate::leader::handle::LeaderRequest;
+use crate::platform::{Platform, ProgramCall};
+use crate::replica::{HistoryIndex, ReplicaView};
+
+/// How many mail programs run at once, and how many mails may be in delivery, including those that
+/// wait for a retry.
+const RUNNING: usize = 8;
+const IN_DELIVERY: usize = 1024;
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+/// The pause before each try, in seconds.
+const PAUSES: [u64; 5] = [0, 1, 10, 60, 300];
+/// How often a controller that sees mail waiting checks whether it has become the leader.
+const LEAD_CHECK: Duration = Duration::from_millis(200);
+
+impl<P: Platform> Controller<P> {
+    pub(crate) async fn deliver_mail(&self) -> ! {
+        loop {
+            self.replica.when(|state| state.outbox().first_after(0)).await;
+            if let Ok(handle) = self.leader() {
+                select! {
+                    biased;
+                    () = handle.requests.closed() => {}
+                    () = self.deliver_outbox(&handle.requests) => {}
+                }
+            }
+            sleep(LEAD_CHECK).await;
+        }
+    }
+
+    async fn deliver_outbox(&self, leader: &mpsc::Sender<LeaderRequest>) {
+        let mails = stream::unfold(0, |after| async move {
+            let mail = self.replica.when(|state| state.outbox().first_after(after)).await;
+            Some((mail, mail.serial))
+        });
+        let turns = &Semaphore::new(RUNNING);
+        let handle = |mail: MailDue| async move {
+            if let Ok(delivered) = self.deliver(mail, turns).await {
+                let _ = leader
+                    .send(LeaderRequest::Mailed(MailHandled { serial: mail.serial, delivered }))
+                    .await;
+            }
+        };
+        mails.for_each_concurrent(IN_DELIVERY, handle).await;
+    }
+
+    /// Tries to send one mail, and returns whether the program accepted it.
+    async fn deliver(&self, mail: MailDue, turns: &Semaphore) -> Result<bool, Unavailable> {
+        let job = mail.attempt.unwrap_or_default().job;
+        for pause in PAUSES {
+            sleep(Duration::from_secs(pause)).await;
+            let _turn = turns.acquire().await;
+            let Some(call) = self.call_for(mail).await? else { break };
+            let program = call.program.clone();
+            match timeout(TIME_LIMIT, self.run_program(call)).await {
+                Ok(Ok(_)) => return Ok(true),
+                Ok(Err(cause)) => warn!("{program} failed on mail about job {job}: {cause}"),
+                Err(_) => warn!("{program} took over {TIME_LIMIT:?} on mail about job {job}"),
+            }
+        }
+        warn!("giving up on mail about job {job}");
+        Ok(false)
+    }
+
+    /// Returns the call that sends a mail, or `None` if there is no longer a mailer or an address.
+    async fn call_for(&self, mail: MailDue) -> Result<Option<ProgramCall>, Unavailable> {
+        let ReplicaView { state, history, .. } = self.replica.view();
+        if state.outbox().waiting() >= MAILS_WAITING {
+            warn!("{MAILS_WAITING} mails are waiting, so new ones are dropped");
+        }
+        let configured = Some(&*state.config().mail_program).filter(|path| !path.is_empty());
+        let program = configured.or(self.platform.mailer()).map(String::from);
+        let now = self.platform.now().max(state.now());
+        let written = P::Runtime::blocking(move || write(&state, &history, now, mail)).await;
+        let letter = written.or(Err(Unavailable))?.map_err(|error| self.storage_failed(error))?;
+        Ok(program.zip(letter).map(|(program, MailMessage { subject, address, variables })| {
+            ProgramCall {
+                program,
+                arguments: vec!["-s".into(), subject, address],
+                variables,
+                ..ProgramCall::default()
+            }
+        }))
+    }
+}
+
+/// Writes a mail's text from its job, since the log does not hold the text. This blocks.
+fn write(
+    state: &State,
+    history: &HistoryIndex,
+    now: Time,
+    mail: MailDue,
+) -> io::Result<Option<MailMessage>> {
+    let attempt = Attempt::from(mail.attempt.unwrap_or_default());
+    let job = match state.job(attempt.job).filter(|job| job.attempt == attempt) {
+        Some(live) => Some(live.clone()),
+        None => history.attempts(attempt.job)?.into_iter().find(|job| job.attempt == attempt),
+    };
+    let mut exits = ExitSummary::default();
+    match mail.array.filter(|_| matches!(mail.kind(), MailType::End | MailType::Fail)) {
+        None => job.iter().for_each(|job| exits.add(job)),
+        Some(array) => history.parts(JobId(array), None, |task| {
+            exits.add(&task);
+            ControlFlow::Continue(())
+        })?,
+    }
+    Ok(job.and_then(|job| MailMessage::new(state, now, mail, &job, &exits)))
+}

@@ -1,0 +1,122 @@
+//! What a command needs to know about jobs that have left the state. The caller reads the history
+//! on a snapshot. The decision uses the result only if the current state would ask for the same
+//! lookup.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use muster_proto::v1::command::Action;
+use muster_proto::v1::erase::Whose;
+use muster_proto::v1::job_change::Field;
+use muster_proto::v1::{Erase, User};
+use muster_slurm::syntax::dependency;
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::{AttachmentName, JobId, Uid};
+
+use super::filter::JobMatcher;
+use crate::facts::{ArrayOutcome, Job};
+use crate::state::State;
+
+/// What to look up in the history.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HistoryLookup {
+    pub jobs: BTreeSet<JobId>,
+    /// For each array, the tasks whose jobs are wanted. `None` means all tasks.
+    pub tasks: BTreeMap<JobId, Option<TaskSet>>,
+    /// Whose attachments are wanted.
+    pub secrets: Option<AttachmentOwner>,
+    revision: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AttachmentOwner {
+    /// All attempts of a job, and all tasks of an array.
+    Job(JobId),
+    User(Uid),
+    /// The environments of all users.
+    Environments,
+}
+
+/// What the caller read from the history in answer to a [`HistoryLookup`].
+#[derive(Clone, Default)]
+pub struct EndedJobs {
+    pub recall: HistoryLookup,
+    /// The last attempt of each job that was looked up.
+    pub jobs: BTreeMap<JobId, Arc<Job>>,
+    /// All attempts of each imported job that was looked up.
+    pub imported: BTreeMap<JobId, Vec<Arc<Job>>>,
+    /// The outcomes of those jobs' arrays, for arrays that have ended.
+    pub array_outcomes: BTreeMap<JobId, ArrayOutcome>,
+    /// The jobs in `jobs` that have had a part of their payload erased.
+    pub erased: BTreeSet<JobId>,
+    /// The owner's attachments that are not erased: all of them, or at least more than one command
+    /// erases.
+    pub secrets: BTreeSet<AttachmentName>,
+    /// What the name service says of the owners that were [wanted](Self::owners_wanted).
+    pub owners: BTreeMap<Uid, Option<User>>,
+}
+
+impl HistoryLookup {
+    pub fn new(state: &State, action: &Action) -> Self {
+        let has_left = |id: &JobId| state.has_issued(*id) && state.job(*id).is_none();
+        let mut recall = Self::default();
+        for text in dependencies(action) {
+            let conditions = dependency::parse(text).unwrap_or_default().conditions;
+            let ids = conditions.iter().map(|condition| JobId(condition.job));
+            recall.jobs.extend(ids.filter(|id| has_left(id) && state.array_outcome(*id).is_none()));
+        }
+        if let Action::Requeue(requeue) = action
+            && let Ok(filter) = JobMatcher::new(requeue.filter.clone())
+        {
+            recall.jobs.extend(filter.ids.iter().copied().filter(has_left));
+            let some = filter.tasks.iter().map(|(array, tasks)| (*array, Some(tasks)));
+            for (array, named) in some.chain(filter.ids.iter().map(|id| (*id, None))) {
+                let ended = match (state.array(array), named) {
+                    (Some(live), named) => {
+                        Some(live.ended.common(named.unwrap_or(&live.ended)).collect())
+                    }
+                    (None, named) if has_left(&array) => named.cloned(),
+                    (None, _) => continue,
+                };
+                if !ended.as_ref().is_some_and(TaskSet::is_empty) {
+                    recall.tasks.insert(array, ended);
+                }
+            }
+        }
+        if let Action::Import(import) = action {
+            let ids = import.jobs.iter().filter_map(|job| Some(JobId(job.attempt?.job)));
+            recall.jobs.extend(ids.filter(has_left));
+        }
+        if let Action::Erase(Erase { whose: Some(whose) }) = action {
+            recall.secrets = match whose {
+                Whose::Job(id) => Some(JobId(*id)).filter(has_left).map(AttachmentOwner::Job),
+                Whose::User(user) => Some(AttachmentOwner::User(Uid(user.uid))),
+                Whose::Environments(_) => Some(AttachmentOwner::Environments),
+            };
+            if let Some(AttachmentOwner::Job(id)) = recall.secrets {
+                recall.jobs.insert(id);
+            }
+        }
+        recall.revision = if recall.is_empty() { 0 } else { state.history_revision() };
+        recall
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.jobs.is_empty() && self.tasks.is_empty() && self.secrets.is_none()
+    }
+}
+
+fn dependencies(action: &Action) -> Vec<&String> {
+    match action {
+        Action::Submit(submit) => submit.spec.iter().map(|spec| &spec.dependency).collect(),
+        Action::UpdateJobs(update) => {
+            let fields = update.changes.iter().flat_map(|change| &change.field);
+            fields
+                .filter_map(
+                    |field| if let Field::Dependency(text) = field { Some(text) } else { None },
+                )
+                .collect()
+        }
+        _ => Vec::new(),
+    }
+}

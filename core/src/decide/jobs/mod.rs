@@ -1,0 +1,8 @@
+//! Decisions about jobs that were accepted: their steps, holds, signals, requeues and ends.
+
+pub(super) mod budget;
+pub(super) mod control;
+pub(super) mod ending;
+pub(super) mod final_state;
+pub(super) mod requeue;
+pub(super) mod steps;

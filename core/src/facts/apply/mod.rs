@@ -1,0 +1,179 @@
+//! The fold, which applies one event to the facts and reports what changed. The fold has no policy
+//! and reads no index.
+
+mod edits;
+pub(super) mod fields;
+mod imports;
+mod jobs;
+mod steps;
+mod thaw;
+
+use std::sync::Arc;
+
+use fields::{ApplyError, Result, attempt, need, unit};
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::{Batch, BatchId, Forked, Founded, Request, Reservation};
+use muster_slurm::cost::{Work, charge};
+use muster_slurm::units::{AttachmentName, JobId, RequestId, Time, Uid, Unit};
+
+use super::Facts;
+use super::change::FactsChange;
+use super::format::FORMAT_VERSION;
+use super::records::job::Job;
+
+impl Facts {
+    /// The batch's id, or `None` if the batch is void because it was decided on another state.
+    pub fn accepts(&self, batch: &Batch, term: u64) -> Option<BatchId> {
+        batch.id.filter(|id| id.term == term && batch.after == self.last_batch)
+    }
+
+    /// Begins a batch. Time never goes back.
+    pub(crate) fn advance(&mut self, to: Time) {
+        self.now = self.now.max(to);
+    }
+
+    /// Ends a batch.
+    pub(crate) fn seal(&mut self, id: BatchId) {
+        self.last_batch = Some(id);
+        self.replies.expire(self.now);
+    }
+
+    /// Records a request's reply and attachments. Returns `None` if the request lacks a field.
+    pub(crate) fn remember(&mut self, request: &Request) -> Option<()> {
+        let caller = Uid(request.caller.as_ref()?.user.as_ref()?.uid);
+        request.attached.iter().try_for_each(|attached| self.kept.add(caller, attached))?;
+        self.replies.insert(
+            caller,
+            RequestId(request.id[..].try_into().ok()?),
+            request.reply.clone()?,
+        );
+        Some(())
+    }
+
+    /// Applies one event. Returns what it changed, and the attempt that it ended, if any.
+    pub(crate) fn apply(&mut self, event: &Kind) -> Result<(FactsChange, Option<Job>)> {
+        charge(Work::Job, 1);
+        let mut change = FactsChange::Unindexed;
+        match event {
+            &Kind::Founded(Founded { format_version: format, .. })
+            | &Kind::FormatRaised(format)
+                if format > FORMAT_VERSION =>
+            {
+                return Err(ApplyError::NewerFormat(format));
+            }
+            Kind::Founded(founded) => self.founded = Some(Arc::new(founded.clone())),
+            Kind::FormatRaised(format) => self.founding()?.format_version = *format,
+            Kind::Forked(forked) => self.fork(forked)?,
+            Kind::HostsInvited(invited) => self.hosts.invite(invited, self.now),
+            Kind::HostJoined(joined) => self.hosts.join(joined),
+            Kind::HostRevoked(revoked) => self.hosts.revoke(revoked, self.now),
+            Kind::UsageImported(imported) => self.import_usage(imported),
+            Kind::JobIdsTaken(last) => self.take_id(JobId(*last)),
+            Kind::Configured(config) => {
+                self.config = Arc::new(config.clone());
+                change = FactsChange::Rules;
+            }
+            Kind::OwnerKeyMade(made) => {
+                let key = AttachmentName(need(made.key[..].try_into().ok(), "key")?);
+                self.owner_keys.insert(Uid(made.uid), key);
+            }
+            Kind::NodeRegistered(registered) => {
+                let node = self.nodes.entry(registered.node.clone()).or_default();
+                node.incarnation = Some(registered.incarnation.to_vec());
+                node.booted = Some(Time(registered.boot_ms));
+                node.address.clone_from(&registered.address);
+                node.host.clone_from(&registered.host);
+                node.hardware.clone_from(&registered.hardware);
+                node.software.clone_from(&registered.software);
+            }
+            Kind::NodeChanged(changed) => {
+                self.nodes
+                    .entry(changed.node.clone())
+                    .or_default()
+                    .outage
+                    .clone_from(&changed.outage);
+            }
+            Kind::DirectoryEdited(edits) => change = self.edit_directory(edits)?,
+            Kind::UsageDecayed(decayed) => {
+                self.meters.decay(decayed.factor_billionths, &self.directory, self.now)
+            }
+            Kind::Reserved(reservation) => {
+                change = self.reserve(&reservation.name, Some(reservation))
+            }
+            Kind::Unreserved(name) => change = self.reserve(name, None),
+            Kind::JobSubmitted(submitted) => change = self.submit(submitted)?,
+            Kind::JobRevived(revived) => change = self.revive(revived)?,
+            Kind::TasksSplit(split) => change = self.split(split)?,
+            Kind::ArrayThrottled(throttled) => change = self.throttle(throttled)?,
+            Kind::JobHeld(held) => change = self.hold(held)?,
+            Kind::JobUpdated(updated) => change = self.update(updated)?,
+            Kind::JobStarted(started) => change = self.start(started)?,
+            Kind::JobSuspended(suspended) => change = self.suspend(suspended)?,
+            Kind::JobThawed(thawed) => change = self.thaw(thawed)?,
+            Kind::JobPreempted(preempted) => change = self.preempt(preempted)?,
+            Kind::JobWarned(id) => {
+                change = self.revise_run((*id).into(), |run| run.was_warned = true)?
+            }
+            Kind::StepStarted(started) => self.start_step(started)?,
+            Kind::Signalled(sent) => {
+                self.progress(sent.unit)?.signals.push(need(sent.signal, "signal")?)
+            }
+            Kind::Stopping(stopping) => match unit(stopping.unit)? {
+                Unit { attempt, step: None } => {
+                    change = self
+                        .revise_run(attempt, |run| run.progress.stop.clone_from(&stopping.stop))?
+                }
+                _ => self.progress(stopping.unit)?.stop.clone_from(&stopping.stop),
+            },
+            Kind::ShareEnded(ended) => {
+                self.progress(ended.unit)?
+                    .ended
+                    .insert(ended.node.clone(), need(ended.outcome.clone(), "outcome")?);
+            }
+            Kind::StepEnded(ended) => self.end_step(ended)?,
+            Kind::MilestonePassed(passed) => {
+                let job = attempt(passed.attempt)?.job;
+                self.job(job).ok_or(ApplyError::Illegal(job))?;
+                self.outbox.pass(job, passed.kind());
+                change = FactsChange::Milestone(job);
+            }
+            Kind::MailDue(mail) => {
+                let is_live = |array: &JobId| self.array(*array).is_some_and(|it| !it.is_over());
+                let array = mail.array.map(JobId).filter(is_live);
+                self.outbox.add(*mail, array);
+            }
+            Kind::MailHandled(handled) => self.outbox.remove(handled.serial),
+            Kind::RequestRefused(_) | Kind::PayloadRead(_) => {}
+            Kind::Erased(erased) => {
+                erased.attachments.iter().for_each(|name| self.kept.erase(name));
+                self.history_revision += 1;
+            }
+            Kind::JobImported(imported) => return Ok((change, Some(self.import(imported)?))),
+            Kind::JobEnded(ended) => {
+                return self.end(ended).map(|(change, job)| (change, Some(job)));
+            }
+        }
+        Ok((change, None))
+    }
+
+    fn founding(&mut self) -> Result<&mut Founded> {
+        need(self.founded.as_mut().map(Arc::make_mut), "founding")
+    }
+
+    fn fork(&mut self, forked: &Forked) -> Result<()> {
+        self.founding()?.ca_certificate.clone_from(&forked.ca_certificate);
+        self.epoch = forked.epoch;
+        for name in self.nodes.clone().keys() {
+            self.nodes[name].incarnation.iter_mut().for_each(Vec::clear);
+        }
+        Ok(())
+    }
+
+    fn reserve(&mut self, name: &str, reservation: Option<&Reservation>) -> FactsChange {
+        match reservation {
+            Some(it) => self.reservations.insert(name.to_owned(), Arc::new(it.clone())),
+            None => self.reservations.remove(name),
+        };
+        FactsChange::Reservation(name.to_owned())
+    }
+}

@@ -1,0 +1,270 @@
+//! What a job needs of a partition, worked out from the many options that can express it.
+
+use muster_proto::v1;
+use muster_proto::v1::qos::Flag;
+use muster_proto::v1::{Counted, JobSpec, PartitionConfig, Resources, Totals, gpu_request, memory};
+use muster_slurm::associations::has_flag;
+use muster_slurm::cost::{Work, charge};
+use muster_slurm::syntax::constraint;
+use muster_slurm::syntax::constraint::Constraint;
+use muster_slurm::units::{Mib, Minutes, Time};
+
+use super::sizing;
+use crate::index::resources::IndexedFacts;
+use crate::index::resources::amounts::ResourceAmounts;
+use crate::index::resources::layout::ClusterLayout;
+use crate::index::resources::node_index::NodeIndex;
+
+/// What a job needs of one partition. Jobs with equal demands fit or fail alike.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct JobDemand {
+    pub min_nodes: u32,
+    pub max_nodes: u32,
+    /// Whether the job asked for a range of nodes, and so takes as many as it can.
+    pub spreads: bool,
+    /// The tasks of the whole job. If `None`, each node gets the minimum of `tasks_per_node`.
+    pub tasks: Option<u32>,
+    /// The minimum and the maximum.
+    pub tasks_per_node: (u32, u32),
+    pub cpus_per_task: u32,
+    pub cpus_per_gpu: u32,
+    pub min_cpus: u32,
+    pub memory: MemoryDemand,
+    pub max_memory_per_node: Option<Mib>,
+    pub max_memory_per_cpu: Option<Mib>,
+    pub max_cpus_per_node: Option<u32>,
+    pub gpus: GpuDemand,
+    pub gpu_model: String,
+    /// The name, the model if any, and the count of each other resource, on each node.
+    pub counted: Vec<(String, String, u64)>,
+    pub licenses: ResourceAmounts,
+    pub whole_nodes: bool,
+    pub tmp_disk: Mib,
+    pub constraint: Constraint,
+    pub time_limit: Minutes,
+    /// Set only if the deadline affects the time limit or the choice of a partition. Any other job
+    /// is ended once it is too late to start, and so may share a group with jobs that have no
+    /// deadline.
+    pub deadline: Option<Deadline>,
+    /// The partition's `MinNodes` and `MaxNodes`, and in `longest` its `MaxTime`, unless the job's
+    /// QOS lifts them.
+    pub node_limits: (u32, u32),
+    pub longest: Minutes,
+    pub reservation: String,
+    /// This list and `excluded` are sorted.
+    pub required: Vec<NodeIndex>,
+    pub excluded: Vec<NodeIndex>,
+    /// Whether the job requires a node or a licence that has since left the configuration.
+    pub requires_unknown: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Deadline {
+    last_start: Time,
+    pub end: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MemoryDemand {
+    /// Memory is not scheduled. A node still has to be as large as the figure that was asked for.
+    Uncounted(Mib),
+    All,
+    PerNode(Mib),
+    PerCpu(Mib),
+    PerGpu(Mib),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum GpuDemand {
+    OnEachNode(u32),
+    ForEachTask(u32),
+    InAll(u32),
+}
+
+/// What some tasks take of one node. The integers are wide enough that no request overflows them.
+#[derive(Clone, Copy)]
+pub struct NodeNeed {
+    pub cpus: u64,
+    pub gpus: u64,
+    pub memory: Mib,
+}
+
+impl JobDemand {
+    pub fn new(spec: &JobSpec, partition: &PartitionConfig, state: &IndexedFacts) -> Self {
+        let excluded = spec.resources.as_ref().map_or("", |asked| &asked.excluded_nodes);
+        let excluded = resolve(excluded, state.layout()).0;
+        Self { excluded, ..Self::anywhere(spec, partition, state) }
+    }
+
+    /// As [`new`](Self::new), but ignores the excluded nodes, which affect no total.
+    pub fn anywhere(spec: &JobSpec, partition: &PartitionConfig, state: &IndexedFacts) -> Self {
+        charge(Work::Entry, 1);
+        let config = state.config();
+        let layout = state.layout();
+        let nothing = Resources::default();
+        let qos = state.directory().qos.get(&spec.qos);
+        let obeys = |flag| !qos.is_some_and(|qos| has_flag(qos, flag));
+        let asked = spec.resources.as_ref().unwrap_or(&nothing);
+        let (required, has_lost_node) = resolve(&asked.required_nodes, layout);
+        let is_known =
+            |asked: &Counted| config.licenses.iter().any(|known| known.name == asked.name);
+        let constraint = constraint::parse(&asked.constraint).unwrap_or_default();
+        let for_counts = constraint.counts.iter().fold(0, |sum: u32, it| sum.saturating_add(it.1));
+        let gpus = gpus(asked);
+        let per_node = asked.tasks_per_node;
+
+        let for_tasks =
+            asked.tasks.zip(per_node).map_or(1, |(tasks, each)| tasks.div_ceil(each.max(1)));
+        let min_nodes =
+            asked.min_nodes.unwrap_or(1).max(required.len() as u32).max(for_tasks).max(for_counts);
+        let per_job_gpus = if let GpuDemand::InAll(count) = gpus { Some(count) } else { None };
+        let named =
+            asked.max_nodes.or(asked.min_nodes.map(|named| named.max(required.len() as u32)));
+        let max_nodes =
+            [named, asked.tasks, per_job_gpus].into_iter().flatten().min().unwrap_or(u32::MAX);
+
+        let sized = sizing::in_partition(spec, &partition.name);
+        let max_memory = |per| {
+            let max = sizing::max_memory(config, partition).filter(|max| max.per() == per);
+            max.map(|max| Mib(max.mib))
+        };
+        let deadline = spec.deadline_ms.map(Time);
+        let deadline = deadline
+            .filter(|_| !spec.sizings.is_empty() || sizing::yields_to_deadline(spec, partition));
+        Self {
+            min_nodes,
+            max_nodes,
+            spreads: asked.max_nodes > asked.min_nodes,
+            tasks: asked.tasks,
+            tasks_per_node: match asked.tasks {
+                Some(tasks) => (1, per_node.unwrap_or(tasks)),
+                None => (per_node.unwrap_or(1), per_node.unwrap_or(1)),
+            },
+            cpus_per_task: sized.cpus_per_task.unwrap_or(1),
+            cpus_per_gpu: sized.cpus_per_gpu.unwrap_or(0),
+            min_cpus: sized.min_cpus_per_node.unwrap_or(1),
+            memory: match config.memory_is_allocated {
+                true => memory(sized.memory),
+                false => MemoryDemand::Uncounted(Mib(sized.memory.map_or(0, |memory| memory.mib))),
+            },
+            max_memory_per_node: max_memory(memory::Per::Node),
+            max_memory_per_cpu: max_memory(memory::Per::Cpu),
+            max_cpus_per_node: partition.max_cpus_per_node,
+            gpus,
+            gpu_model: asked.gpus.as_ref().map(|gpus| gpus.model.clone()).unwrap_or_default(),
+            whole_nodes: asked.exclusive || partition.whole_nodes || config.whole_nodes,
+            counted: asked
+                .counted
+                .iter()
+                .map(|resource| (resource.name.clone(), resource.model.clone(), resource.count))
+                .collect(),
+            licenses: layout.licenses(&spec.licenses),
+            tmp_disk: Mib(asked.tmp_disk_mib),
+            constraint,
+            time_limit: Minutes(sized.time_limit_minutes()),
+            deadline: deadline.map(|end| Deadline {
+                last_start: end - sizing::least_time(spec, partition).horizon(),
+                end,
+            }),
+            node_limits: (
+                if obeys(Flag::PartitionMinNodes) { partition.min_nodes } else { 0 },
+                partition.max_nodes.filter(|_| obeys(Flag::PartitionMaxNodes)).unwrap_or(u32::MAX),
+            ),
+            longest: if obeys(Flag::PartitionTimeLimit) {
+                Minutes(partition.max_time_minutes)
+            } else {
+                Minutes::UNLIMITED
+            },
+            reservation: spec.reservation.clone(),
+            required,
+            excluded: Vec::new(),
+            requires_unknown: has_lost_node || !spec.licenses.iter().all(is_known),
+        }
+    }
+
+    pub fn is_too_late(&self, start: Time) -> bool {
+        self.deadline.is_some_and(|deadline| start > deadline.last_start)
+    }
+
+    /// The time limit that the job gets if it starts then.
+    pub fn time_limit_from(&self, start: Time) -> Minutes {
+        let left = self.deadline.map(|deadline| deadline.end.since(start).as_secs() / 60);
+        let left = left.and_then(|left| left.try_into().ok()).map_or(Minutes::UNLIMITED, Minutes);
+        self.time_limit.min(left)
+    }
+
+    /// What `tasks` tasks take of a node, along with `job_gpus` of the GPUs asked for per job.
+    /// [`MemoryDemand::All`] counts as none here, since its size is the node's.
+    pub fn need(&self, tasks: u32, job_gpus: u32) -> NodeNeed {
+        let gpus = match self.gpus {
+            GpuDemand::OnEachNode(count) => count.into(),
+            GpuDemand::ForEachTask(count) => u64::from(count) * u64::from(tasks),
+            GpuDemand::InAll(_) => job_gpus.into(),
+        };
+        let for_tasks = u64::from(tasks) * u64::from(self.cpus_per_task);
+        let cpus =
+            for_tasks.max(gpus.saturating_mul(self.cpus_per_gpu.into())).max(self.min_cpus.into());
+        NodeNeed { cpus, gpus, memory: self.memory_for(1, cpus, gpus) }
+    }
+
+    /// The least that the job takes of any node that it is on.
+    pub fn least(&self) -> NodeNeed {
+        self.need(self.tasks_per_node.0, 1)
+    }
+
+    /// The least that the job takes on all its nodes together.
+    pub fn totals(&self) -> Totals {
+        let narrow = |count: u64| count.try_into().unwrap_or(u32::MAX);
+        let nodes = u64::from(self.min_nodes);
+        let tasks = self.tasks.map_or(nodes * u64::from(self.tasks_per_node.0), u64::from);
+        let gpus = match self.gpus {
+            GpuDemand::OnEachNode(count) => nodes * u64::from(count),
+            GpuDemand::ForEachTask(count) => tasks.saturating_mul(count.into()),
+            GpuDemand::InAll(count) => count.into(),
+        };
+        let cpus = (tasks.saturating_mul(self.cpus_per_task.into()))
+            .max(gpus.saturating_mul(self.cpus_per_gpu.into()))
+            .max(nodes * u64::from(self.min_cpus));
+        let memory_mib = self.memory_for(nodes, cpus, gpus).0;
+        Totals {
+            nodes: self.min_nodes,
+            tasks: narrow(tasks),
+            cpus: narrow(cpus),
+            memory_mib,
+            gpus: narrow(gpus),
+        }
+    }
+
+    pub fn memory_for(&self, nodes: u64, cpus: u64, gpus: u64) -> Mib {
+        Mib(match self.memory {
+            MemoryDemand::Uncounted(_) | MemoryDemand::All => 0,
+            MemoryDemand::PerNode(each) => each.0.saturating_mul(nodes),
+            MemoryDemand::PerCpu(each) => each.0.saturating_mul(cpus),
+            MemoryDemand::PerGpu(each) => each.0.saturating_mul(gpus),
+        })
+    }
+}
+
+fn memory(asked: Option<v1::Memory>) -> MemoryDemand {
+    match asked.filter(|memory| memory.mib > 0).map(|memory| (memory.per(), Mib(memory.mib))) {
+        None => MemoryDemand::All,
+        Some((memory::Per::Node, each)) => MemoryDemand::PerNode(each),
+        Some((memory::Per::Cpu, each)) => MemoryDemand::PerCpu(each),
+        Some((memory::Per::Gpu, each)) => MemoryDemand::PerGpu(each),
+    }
+}
+
+fn gpus(asked: &Resources) -> GpuDemand {
+    match asked.gpus.as_ref().filter(|gpus| gpus.count > 0).map(|gpus| (gpus.per(), gpus.count)) {
+        None => GpuDemand::OnEachNode(0),
+        Some((gpu_request::Per::Node, count)) => GpuDemand::OnEachNode(count),
+        Some((gpu_request::Per::Task, count)) => GpuDemand::ForEachTask(count),
+        Some((gpu_request::Per::Job, count)) => GpuDemand::InAll(count),
+    }
+}
+
+/// The existing nodes of a host list, and whether the list names any node that does not exist.
+fn resolve(hosts: &str, layout: &ClusterLayout) -> (Vec<NodeIndex>, bool) {
+    let named = (!hosts.is_empty()).then(|| layout.resolve(hosts).ok()).flatten();
+    named.map(|named| (named.nodes.clone(), named.unknown.is_some())).unwrap_or_default()
+}

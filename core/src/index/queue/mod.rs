@@ -1,0 +1,187 @@
+//! Sorts live jobs by what they wait for: resources, a time, or a throttle.
+
+pub(super) mod alarm;
+pub(super) mod group;
+pub(super) mod wait;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use alarm::alarm;
+use group::{GroupRank, PartitionQueue, QueueGroup};
+use imbl::{OrdMap, OrdSet, Vector};
+use muster_slurm::cost::{Work, charge};
+use muster_slurm::units::{JobId, Time};
+use wait::{WaitReason, throttle_room, wait};
+
+use super::dependency::DependencyIndex;
+use super::fit::demand::JobDemand;
+use super::fit::obstacle::obstacle;
+use super::focus;
+use super::resources::IndexedFacts;
+use super::resources::layout::Partition;
+use super::timers::JobTimers;
+use crate::facts::{Facts, Job};
+
+/// How many parts of a throttled array are queued at once. Each start and end may move all of them.
+const PARTS_IN_LINE: usize = 64;
+
+/// The queue of each partition, and the times at which jobs must be looked at again.
+///
+/// A job is *filed* here under what it waits for. Other jobs and the clock can change that, and then the job
+/// must be filed again.
+#[derive(Clone, Default)]
+pub(crate) struct QueueIndex {
+    /// Indexed by partition: the jobs that wait only for resources.
+    pub queues: Vector<PartitionQueue>,
+    /// When each job that waits for a time is to be filed again.
+    pub postponed: JobTimers,
+    /// When the leader has to act on each job.
+    pub alarms: JobTimers,
+    /// The jobs and arrays that are never filed, so that the scheduler never reaches them.
+    pub set_aside: OrdSet<JobId>,
+    queued: OrdMap<JobId, QueueEntry>,
+    /// Each entry is a throttled array, and a part of it that only the throttle could keep out of the queue.
+    ready_parts: OrdSet<(JobId, JobId)>,
+}
+
+/// A queued job's rank, and its group in each partition with the partition's index.
+#[derive(Clone)]
+struct QueueEntry {
+    rank: GroupRank,
+    groups: Box<[(usize, Arc<QueueGroup>)]>,
+}
+
+impl QueueIndex {
+    pub fn new(facts: &Facts, set_aside: OrdSet<JobId>) -> Self {
+        let queues = facts.config().partitions.iter().map(|_| PartitionQueue::default()).collect();
+        Self { queues, set_aside, ..Self::default() }
+    }
+
+    pub fn queue(&self, partition: &Partition) -> &PartitionQueue {
+        &self.queues[partition.index]
+    }
+
+    pub fn is_set_aside(&self, job: &Job) -> bool {
+        [job.id(), job.submitted_id()].iter().any(|id| self.set_aside.contains(id))
+    }
+
+    /// Whether both have the same jobs filed in the same places.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.queues == other.queues
+            && self.postponed == other.postponed
+            && self.alarms == other.alarms
+            && self.ready_parts == other.ready_parts
+    }
+
+    pub fn is_queued(&self, job: JobId) -> bool {
+        self.queued.contains_key(&job)
+    }
+
+    /// Whether a job is queued behind others of its group in every partition, so that its presence
+    /// cannot change a pass.
+    pub fn is_behind_in_group(&self, job: JobId) -> bool {
+        self.queued.get(&job).is_some_and(|QueueEntry { rank, groups }| {
+            groups
+                .iter()
+                .all(|(partition, group)| self.queues[*partition].first_of(group) != Some(*rank))
+        })
+    }
+
+    pub fn file(&mut self, state: &IndexedFacts, dependencies: &DependencyIndex, job: &Job) {
+        if self.is_set_aside(job) {
+            return;
+        }
+        let _outer = focus::on(job.submitted_id());
+        charge(Work::Job, 1);
+        self.alarms.set(job.id(), alarm(state, dependencies, job).map(|(time, _)| time));
+        match job.is_pending().then(|| wait(state, dependencies, job)) {
+            Some(Ok(_) | Err(WaitReason::Throttle))
+                if job.part.is_some() && is_throttled(state, job.submitted_id()) =>
+            {
+                self.ready_parts.insert((job.submitted_id(), job.id()));
+            }
+            Some(Ok(ready)) => self.enqueue(state, job, ready.since),
+            Some(Err(wait)) => self.postponed.set(job.id(), wait.until()),
+            None => {}
+        }
+        job.part.iter().for_each(|part| self.line_up_parts(state, dependencies, part.array));
+    }
+
+    pub fn unfile(&mut self, job: &Job) {
+        self.alarms.set(job.id(), None);
+        self.postponed.set(job.id(), None);
+        self.ready_parts.remove(&(job.submitted_id(), job.id()));
+        self.dequeue(job.id());
+    }
+
+    pub fn refile(
+        &mut self,
+        state: &IndexedFacts,
+        dependencies: &DependencyIndex,
+        jobs: BTreeSet<JobId>,
+    ) {
+        for id in jobs {
+            if let Some(job) = state.job(id).cloned() {
+                self.unfile(&job);
+                self.file(state, dependencies, &job);
+            }
+        }
+    }
+
+    /// Queues the first ready parts of a throttled array if the throttle has room, and dequeues the
+    /// others. At most one part may have become ready since the last call.
+    pub fn line_up_parts(
+        &mut self,
+        state: &IndexedFacts,
+        dependencies: &DependencyIndex,
+        array: JobId,
+    ) {
+        let ready = self.ready_parts.range((array, JobId(0))..=(array, JobId(u64::MAX)));
+        let parts = ready.take(PARTS_IN_LINE + 1).filter_map(|(_, id)| state.job(*id).cloned());
+        let parts = Vec::from_iter(parts);
+        charge(Work::Glance, parts.len());
+        let has_room = parts.first().is_some_and(|job| throttle_room(state, job) > 0);
+        for (place, job) in parts.iter().enumerate() {
+            if !has_room || place == PARTS_IN_LINE || !is_throttled(state, array) {
+                self.dequeue(job.id());
+            } else if !self.is_queued(job.id())
+                && let Ok(ready) = wait(state, dependencies, job)
+            {
+                self.enqueue(state, job, ready.since);
+            }
+        }
+    }
+
+    fn enqueue(&mut self, state: &IndexedFacts, job: &Job, since: Time) {
+        let rank = GroupRank::new(state, job, since);
+        let partitions =
+            job.partitions().iter().filter_map(|name| state.layout().find_partition(name));
+        let groups = partitions.filter_map(|partition| {
+            let demand = JobDemand::new(&job.spec, &partition.config, state);
+            let group = QueueGroup::new(job, partition, demand);
+            let known = self.queue(partition).find(&group);
+            let group = known.or_else(|| {
+                obstacle(&group.demand, partition, state).is_none().then(|| Arc::new(group))
+            });
+            Some((partition.index, group?))
+        });
+        let groups: Box<[_]> = groups.collect();
+        for (partition, group) in &groups {
+            self.queues[*partition].insert(group.clone(), rank);
+        }
+        self.queued.insert(job.id(), QueueEntry { rank, groups });
+    }
+
+    fn dequeue(&mut self, job: JobId) {
+        if let Some(QueueEntry { rank, groups }) = self.queued.remove(&job) {
+            groups
+                .iter()
+                .for_each(|(partition, group)| self.queues[*partition].remove(group, rank));
+        }
+    }
+}
+
+fn is_throttled(facts: &Facts, array: JobId) -> bool {
+    facts.array(array).is_some_and(|array| array.throttle > 0)
+}

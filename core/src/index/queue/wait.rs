@@ -1,0 +1,69 @@
+//! Works out what keeps a pending job out of the queue.
+
+use muster_slurm::units::Time;
+
+use crate::facts::Job;
+use crate::index::dependency::DependencyIndex;
+use crate::index::dependency::status::{Eligibility, dependency_met};
+use crate::index::fit::reserved::admits;
+use crate::index::resources::IndexedFacts;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WaitReason {
+    Held,
+    /// Holds the time at which the dependency is met, if only a delay remains.
+    Dependency(Option<Time>),
+    Begin(Time),
+    /// The job's reservation has not begun.
+    Reservation(Time),
+    /// The job's reservation has ended, or no longer admits the job.
+    NoReservation,
+    /// The job's array has as many tasks running as its throttle allows.
+    Throttle,
+}
+
+impl WaitReason {
+    pub fn until(self) -> Option<Time> {
+        match self {
+            Self::Begin(time) | Self::Reservation(time) => Some(time),
+            Self::Dependency(time) => time,
+            Self::Held | Self::NoReservation | Self::Throttle => None,
+        }
+    }
+}
+
+pub(crate) fn wait(
+    state: &IndexedFacts,
+    dependencies: &DependencyIndex,
+    job: &Job,
+) -> Result<Eligibility, WaitReason> {
+    let now = state.now();
+    let begin = job.eligible.ok_or(WaitReason::Held)?;
+    let met = dependency_met(state, dependencies, job).ok_or(WaitReason::Dependency(None))?;
+    if met.since > now {
+        return Err(WaitReason::Dependency(Some(met.since)));
+    }
+    if begin > now {
+        return Err(WaitReason::Begin(begin));
+    }
+    if !job.spec.reservation.is_empty() {
+        let reservation = state.reservation(&job.spec.reservation);
+        let reservation = reservation.filter(|it| admits(state, it, &job.owner, &job.spec));
+        let start = Time(reservation.ok_or(WaitReason::NoReservation)?.start_ms);
+        if start > now {
+            return Err(WaitReason::Reservation(start));
+        }
+    }
+    if throttle_room(state, job) == 0 {
+        return Err(WaitReason::Throttle);
+    }
+    Ok(Eligibility { since: met.since.max(begin), ..met })
+}
+
+/// How many more tasks of the job's array may start under its throttle.
+pub(crate) fn throttle_room(state: &IndexedFacts, job: &Job) -> u32 {
+    match state.array(job.submitted_id()).map(|array| array.throttle) {
+        None | Some(0) => u32::MAX,
+        Some(throttle) => throttle.saturating_sub(state.array_parts().running(job.submitted_id())),
+    }
+}

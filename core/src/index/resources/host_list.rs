@@ -1,0 +1,32 @@
+//! The nodes that a job's host list names. The same list is resolved for each task, partition and
+//! pass, so the last few results are cached.
+
+use std::sync::{Arc, Mutex};
+
+use muster_slurm::syntax::hostlist::HostlistError;
+
+use super::node_index::NodeIndex;
+use crate::index::lru_cache::LruCache;
+
+const REMEMBERED: usize = 8;
+
+#[derive(Debug, Default)]
+pub struct ResolvedHostList {
+    /// The named nodes that exist, in ascending order and without repeats.
+    pub nodes: Vec<NodeIndex>,
+    /// The first name that is not a node.
+    pub unknown: Option<String>,
+    pub(super) has_repeats: bool,
+}
+
+impl ResolvedHostList {
+    /// The first node that both lists name.
+    pub fn first_shared(&self, other: &Self) -> Option<NodeIndex> {
+        self.nodes.iter().copied().find(|node| other.nodes.binary_search(node).is_ok())
+    }
+}
+
+pub(super) type Resolved = Result<Arc<ResolvedHostList>, HostlistError>;
+
+#[derive(Debug, Default)]
+pub(super) struct RecentLists(pub Mutex<LruCache<(String, Resolved), REMEMBERED>>);

@@ -1,0 +1,170 @@
+//! The configured nodes and partitions, arranged for looking up.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, PoisonError};
+
+use muster_proto::v1::{Config, Counted, NodeConfig, PartitionConfig};
+use muster_slurm::lists::LONG_BYTES;
+use muster_slurm::syntax::weights::Weight;
+use muster_slurm::syntax::{hostlist, weights};
+
+use super::amounts::ResourceAmounts;
+use super::host_list::{RecentLists, Resolved, ResolvedHostList};
+use super::node_index::NodeIndex;
+
+pub struct Partition {
+    pub(crate) index: usize,
+    pub config: PartitionConfig,
+    /// The nodes, in the order in which they are filled.
+    pub nodes: Vec<NodeIndex>,
+    pub weights: Vec<Weight>,
+    submit_hosts: BTreeSet<String>,
+}
+
+impl Partition {
+    /// Whether `AllocNodes` lets jobs be submitted on a host, by its full name or its short one.
+    pub fn takes_from(&self, host: &str) -> bool {
+        self.config.submit_hosts.is_empty()
+            || self.submit_hosts.contains(host)
+            || host.split_once('.').is_some_and(|(short, _)| self.submit_hosts.contains(short))
+    }
+}
+
+/// The nodes, partitions and licences of one configuration, with lookups by name. It is built again
+/// for each new configuration.
+#[derive(Default)]
+pub struct ClusterLayout {
+    recent_lists: RecentLists,
+    config: Arc<Config>,
+    nodes: BTreeMap<String, NodeIndex>,
+    /// The first node with each `NodeHostname`, by that name in full and without its domain.
+    hosts: BTreeMap<String, NodeIndex>,
+    capacities: Vec<ResourceAmounts>,
+    cpus: u64,
+    partitions: Vec<Partition>,
+}
+
+impl ClusterLayout {
+    pub(super) fn new(config: Arc<Config>) -> Self {
+        let nodes: BTreeMap<_, _> = config
+            .nodes
+            .iter()
+            .enumerate()
+            .map(|(index, node)| (node.name.clone(), NodeIndex(index)))
+            .collect();
+        let partitions = config.partitions.iter().enumerate().map(|(index, partition)| {
+            let mut members: Vec<_> =
+                partition.nodes.iter().filter_map(|name| nodes.get(name).copied()).collect();
+            members.sort_by_key(|node| (config.nodes[node.0].weight, *node));
+            members.dedup();
+            let weights = weights::parse(&partition.billing_weights).unwrap_or_default();
+            let submit_hosts =
+                BTreeSet::from_iter(hostlist::expand(&partition.submit_hosts).unwrap_or_default());
+            Partition { index, config: partition.clone(), nodes: members, weights, submit_hosts }
+        });
+        let mut hosts = BTreeMap::new();
+        for (index, node) in config.nodes.iter().enumerate() {
+            let names = node.hostname.split('.').take(1).chain([&*node.hostname]);
+            for name in names.filter(|name| !name.is_empty()) {
+                hosts.entry(name.to_owned()).or_insert(NodeIndex(index));
+            }
+        }
+        let capacities = config.nodes.iter().map(ResourceAmounts::capacity).collect();
+        let cpus = config.nodes.iter().map(|node| u64::from(node.cpus)).sum();
+        Self {
+            partitions: partitions.collect(),
+            capacities,
+            cpus,
+            nodes,
+            hosts,
+            config,
+            recent_lists: Default::default(),
+        }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn node(&self, node: NodeIndex) -> &NodeConfig {
+        &self.config.nodes[node.0]
+    }
+
+    /// All that jobs may have of a node.
+    pub fn capacity(&self, node: NodeIndex) -> &ResourceAmounts {
+        &self.capacities[node.0]
+    }
+
+    /// The CPUs of all nodes together.
+    pub fn cpus(&self) -> u64 {
+        self.cpus
+    }
+
+    /// The amounts of these licences. Licences that the cluster does not have are left out.
+    pub fn licenses(&self, licenses: &[Counted]) -> ResourceAmounts {
+        ResourceAmounts::of_licenses(licenses, &self.config.licenses)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeIndex, &NodeConfig)> {
+        self.config.nodes.iter().enumerate().map(|(index, node)| (NodeIndex(index), node))
+    }
+
+    pub fn find_node(&self, name: &str) -> Option<NodeIndex> {
+        self.nodes.get(name).copied()
+    }
+
+    /// The node of that name, or else the first with that `NodeHostname`.
+    pub fn find_host(&self, name: &str) -> Option<NodeIndex> {
+        self.nodes.get(name).or_else(|| self.hosts.get(name)).copied()
+    }
+
+    pub fn partitions(&self) -> &[Partition] {
+        &self.partitions
+    }
+
+    pub fn find_partition(&self, name: &str) -> Option<&Partition> {
+        self.partitions.iter().find(|partition| partition.config.name == name)
+    }
+
+    pub fn resolve(&self, list: &str) -> Resolved {
+        if !list.contains(['[', ',']) {
+            return self.resolve_uncached(list);
+        }
+        let recent = || self.recent_lists.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, known)) = recent().find(|(text, _)| text == list) {
+            return known.clone();
+        }
+        let resolved = self.resolve_uncached(list);
+        recent().insert((list.to_owned(), resolved.clone()));
+        resolved
+    }
+
+    fn resolve_uncached(&self, list: &str) -> Resolved {
+        let mut named = ResolvedHostList::default();
+        for name in hostlist::expand(list)? {
+            match self.find_node(&name) {
+                Some(node) => named.nodes.push(node),
+                None => _ = named.unknown.get_or_insert(name),
+            }
+        }
+        let typed = named.nodes.len();
+        named.nodes.sort();
+        named.nodes.dedup();
+        named.has_repeats = named.nodes.len() < typed;
+        Ok(Arc::new(named))
+    }
+
+    /// Folds a list of existing nodes that is long or repeats itself. Names that end in a letter do not fold,
+    /// so a list that would grow long is kept.
+    pub fn normalise(&self, list: &mut String) {
+        let should_fold = |named: &ResolvedHostList| named.has_repeats || list.len() > LONG_BYTES;
+        if let Some(named) =
+            self.resolve(list).ok().filter(|it| it.unknown.is_none() && should_fold(it))
+        {
+            let folded = hostlist::fold(named.nodes.iter().map(|node| &self.node(*node).name));
+            if folded.len() <= list.len().max(LONG_BYTES) {
+                *list = folded;
+            }
+        }
+    }
+}

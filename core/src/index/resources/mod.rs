@@ -1,0 +1,227 @@
+//! The facts, with an index of the nodes and of what running jobs hold of them.
+
+pub(super) mod amounts;
+pub(super) mod host_list;
+pub(super) mod hostnames;
+pub(super) mod invariants;
+pub(super) mod layout;
+pub(super) mod node_index;
+pub(super) mod node_sharing;
+pub(super) mod usage;
+
+use std::collections::BTreeSet;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use amounts::ResourceAmounts;
+use imbl::{OrdMap, Vector};
+use layout::ClusterLayout;
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::transaction::Origin;
+use muster_proto::v1::{Batch, BatchId, NodeConfig, Reservation, Share, Transaction};
+use muster_slurm::cost::{Work, charge};
+use muster_slurm::units::{JobId, Time};
+use node_index::NodeIndex;
+use node_sharing::NodeSharing;
+use usage::NodeUsage;
+
+use crate::facts::{ApplyError, Facts, FactsChange, Job, need};
+
+/// The [`Facts`], with the layout of the cluster and the resources in use. It dereferences to the facts.
+///
+/// This is all that a replay of the log needs. It applies events several times faster than a
+/// [`State`](crate::state::State), which also keeps the queues and the sums for limits. To decide or show
+/// anything after a replay, make a `State` from [`facts`](Self::facts).
+#[derive(Clone, Default)]
+pub struct IndexedFacts {
+    facts: Facts,
+    layout: Arc<ClusterLayout>,
+    /// Indexed by node. Each has its own `Arc`, or a change to one node would copy its 63 neighbours.
+    usage: Vector<Arc<NodeUsage>>,
+    licenses: ResourceAmounts,
+    reserved: OrdMap<NodeIndex, Vec<Arc<Reservation>>>,
+}
+
+impl From<Facts> for IndexedFacts {
+    fn from(facts: Facts) -> Self {
+        let mut indexed = Self { facts, ..Self::default() };
+        indexed.rebuild();
+        indexed
+    }
+}
+
+impl Deref for IndexedFacts {
+    type Target = Facts;
+
+    fn deref(&self) -> &Facts {
+        &self.facts
+    }
+}
+
+impl IndexedFacts {
+    /// Applies the batch in a log entry of term `term`, unless the batch is void. Returns the attempts that
+    /// ended.
+    pub fn apply(&mut self, batch: &Batch, term: u64) -> Result<Vec<Job>, ApplyError> {
+        let mut ended = Vec::new();
+        if let Some(id) = self.accepts(batch, term) {
+            self.advance(Time(batch.time_ms));
+            for transaction in &batch.transactions {
+                ended.extend(self.transact(transaction)?);
+            }
+            self.seal(id);
+        }
+        Ok(ended)
+    }
+
+    /// Begins a batch.
+    pub(crate) fn advance(&mut self, to: Time) {
+        self.facts.advance(to);
+    }
+
+    /// Returns the attempts that ended.
+    pub(crate) fn transact(&mut self, transaction: &Transaction) -> Result<Vec<Job>, ApplyError> {
+        self.transact_observed(transaction, |_, _| {})
+    }
+
+    /// Applies a transaction, and calls `on_change` after each event. Returns the attempts that ended.
+    pub(crate) fn transact_observed(
+        &mut self,
+        transaction: &Transaction,
+        mut on_change: impl FnMut(&Self, &FactsChange),
+    ) -> Result<Vec<Job>, ApplyError> {
+        if let Some(Origin::Request(request)) = &transaction.origin {
+            need(self.facts.remember(request), "request")?;
+        }
+        let mut ended = Vec::new();
+        for event in &transaction.events {
+            let (change, attempt) = self.apply_event(need(event.kind.as_ref(), "kind")?)?;
+            on_change(self, &change);
+            ended.extend(attempt);
+        }
+        Ok(ended)
+    }
+
+    /// Ends a batch.
+    pub(crate) fn seal(&mut self, id: BatchId) {
+        self.facts.seal(id);
+    }
+
+    pub fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    pub fn layout(&self) -> &ClusterLayout {
+        &self.layout
+    }
+
+    pub fn usage(&self, node: NodeIndex) -> &NodeUsage {
+        &self.usage[node.0]
+    }
+
+    /// The resources of a node that no job holds.
+    pub fn free(&self, node: NodeIndex) -> ResourceAmounts {
+        self.layout().capacity(node).without(self.usage(node).load())
+    }
+
+    /// As [`free`](Self::free), but `None` if fewer than `cpus` CPUs are free. On a busy cluster
+    /// this rules out most nodes at little cost.
+    pub fn room_for(&self, cpus: u64, node: NodeIndex) -> Option<ResourceAmounts> {
+        let all = self.layout().capacity(node);
+        let used = self.usage(node).load();
+        (u64::from(all.cpus.saturating_sub(used.cpus)) >= cpus).then(|| all.without(used))
+    }
+
+    pub fn licenses_in_use(&self) -> &ResourceAmounts {
+        &self.licenses
+    }
+
+    pub fn reservations_on(&self, node: NodeIndex) -> &[Arc<Reservation>] {
+        self.reserved.get(&node).map_or(&[], Vec::as_slice)
+    }
+
+    /// The jobs that hold a part of a node.
+    pub fn jobs_on(&self, name: &str) -> impl Iterator<Item = &Arc<Job>> {
+        let ids =
+            self.layout().find_node(name).into_iter().flat_map(|node| self.usage(node).jobs());
+        ids.filter_map(|id| self.job(id))
+    }
+
+    /// The jobs that hold a part of any node, by id.
+    pub fn running(&self) -> impl Iterator<Item = &Job> {
+        let ids = BTreeSet::from_iter(self.usage.iter().flat_map(|usage| usage.jobs()));
+        ids.into_iter().filter_map(|id| self.job(id)).map(|job| &**job)
+    }
+
+    /// Whether both have the same resources in use.
+    pub(crate) fn has_same_usage(&self, other: &Self) -> bool {
+        self.usage == other.usage
+            && self.licenses.covers(&other.licenses)
+            && other.licenses.covers(&self.licenses)
+    }
+
+    fn apply_event(&mut self, event: &Kind) -> Result<(FactsChange, Option<Job>), ApplyError> {
+        let (change, ended) = self.facts.apply(event)?;
+        match &change {
+            FactsChange::Rules => self.rebuild(),
+            FactsChange::Reservation(_) => self.index_reservations(),
+            FactsChange::Revised { old, new } | FactsChange::Started { old, new } => {
+                self.release(old);
+                self.allocate(new);
+            }
+            FactsChange::Ended { old, .. } => self.release(old),
+            // A pending job holds no resources.
+            FactsChange::Submitted(_) | FactsChange::Revived(_) | FactsChange::Split { .. } => {}
+            FactsChange::Unindexed | FactsChange::Throttle { .. } | FactsChange::Milestone(_) => {}
+        }
+        Ok((change, ended))
+    }
+
+    fn rebuild(&mut self) {
+        let facts = self.facts.clone();
+        self.layout = Arc::new(ClusterLayout::new(facts.shared_config()));
+        self.usage = facts.config().nodes.iter().map(|_| Arc::default()).collect();
+        self.licenses = ResourceAmounts::default();
+        self.index_reservations();
+        facts.jobs(..).for_each(|job| self.allocate(job));
+    }
+
+    fn index_reservations(&mut self) {
+        self.reserved.clear();
+        for reservation in self.facts.shared_reservations() {
+            for node in reservation.nodes.iter().filter_map(|name| self.layout.find_node(name)) {
+                self.reserved.entry(node).or_default().push(reservation.clone());
+            }
+        }
+    }
+
+    fn allocate(&mut self, job: &Job) {
+        self.change_usage(job, NodeUsage::take, ResourceAmounts::add);
+    }
+
+    fn release(&mut self, job: &Job) {
+        self.change_usage(job, NodeUsage::release, ResourceAmounts::subtract);
+    }
+
+    fn change_usage(
+        &mut self,
+        job: &Job,
+        on_node: fn(&mut NodeUsage, JobId, NodeSharing, &Share, &NodeConfig),
+        on_licenses: fn(&mut ResourceAmounts, &ResourceAmounts),
+    ) {
+        let Some(run) = job.running() else { return };
+        charge(Work::Entry, run.allocation.shares.len());
+        let sharing = NodeSharing::new(job, self.layout.find_partition(&run.allocation.partition));
+        for share in run.held() {
+            if let Some(node) = self.layout.find_node(&share.node) {
+                on_node(
+                    Arc::make_mut(&mut self.usage[node.0]),
+                    job.id(),
+                    sharing,
+                    &share,
+                    self.layout.node(node),
+                );
+            }
+        }
+        on_licenses(&mut self.licenses, &self.layout.licenses(&job.spec.licenses));
+    }
+}

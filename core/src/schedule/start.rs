@@ -1,0 +1,84 @@
+//! The checks and the events that a pass and a plan share when they start a job.
+
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::partition_config::State as PartitionState;
+use muster_proto::v1::{Allocation, JobStarted, JobUpdated, TasksSplit};
+use muster_slurm::tasks::TaskSet;
+use muster_slurm::units::Attempt;
+
+use super::pick;
+use crate::facts::{Job, set_sizing, sizing_of};
+use crate::index::{JobDemand, NodeIndex, NodePortion, Partition};
+use crate::policy::billing::JobBill;
+use crate::policy::{priority, sizing};
+use crate::state::State;
+
+pub(super) fn starts_jobs(partition: &Partition) -> bool {
+    matches!(partition.config.state(), PartitionState::Up | PartitionState::Drain)
+}
+
+/// `ready` tells whether a node's agent can be given a job.
+pub(super) fn in_service(state: &State, ready: &impl Fn(&str) -> bool, node: NodeIndex) -> bool {
+    let name = &state.layout().node(node).name;
+    ready(name) && state.outage(name).is_none()
+}
+
+pub fn has_licenses(state: &State, demand: &JobDemand) -> bool {
+    let all = || state.layout().licenses(&state.config().licenses);
+    demand.licenses.counts.is_empty()
+        || all().without(state.licenses_in_use()).covers(&demand.licenses)
+}
+
+/// The events that start a job, or its next task, on free portions. `None` if the job is not
+/// eligible.
+///
+/// `score` is the job's priority. If the partition or the deadline changes the job's time or size,
+/// an update comes first.
+pub(super) fn start(
+    state: &State,
+    job: &Job,
+    demand: &JobDemand,
+    partition: &Partition,
+    portions: &[NodePortion],
+    score: i64,
+    backfilled: bool,
+) -> Option<Vec<Kind>> {
+    #[cfg(feature = "planted-faults")]
+    crate::schedule::planted::trigger("start", &job.spec);
+    let ready = state.eligibility(job).ok()?;
+    let split = ready.task.filter(|_| job.task_count() > 1).map(|task| TasksSplit {
+        from: job.id().0,
+        job: state.next_job_id().0,
+        tasks: TaskSet::of(task).ranges(),
+    });
+    let attempt =
+        split.as_ref().map_or(job.attempt, |_| Attempt { job: state.next_job_id(), number: 0 });
+    let mut sized = sizing::in_partition(&job.spec, &partition.config.name);
+    sized.time_limit_minutes = Some(demand.time_limit_from(state.now()).0);
+    let updated = (sized != sizing_of(&job.spec)).then(|| {
+        let mut updated = JobUpdated { job: attempt.job.0, ..JobUpdated::default() };
+        if muster_slurm::lists::are_long(&job.spec) && state.format() > 1 {
+            updated.sizing = Some(sized);
+        } else {
+            set_sizing(updated.spec.insert((*job.spec).clone()), sized);
+        }
+        Kind::JobUpdated(updated)
+    });
+    let shares = portions.iter().map(|portion| pick::pick(state, portion)).collect();
+    let charge = Some(JobBill::placed(state, &job.spec, partition, portions).charge(partition));
+    let started = JobStarted {
+        attempt: Some(attempt.into()),
+        allocation: Some(Allocation { partition: partition.config.name.clone(), shares, charge }),
+        eligible_ms: ready.since.0,
+        backfilled,
+        priority: Some(priority::shown(score)),
+    };
+    Some(
+        split
+            .map(Kind::TasksSplit)
+            .into_iter()
+            .chain(updated)
+            .chain([Kind::JobStarted(started)])
+            .collect(),
+    )
+}

@@ -1,0 +1,180 @@
+//! Builds the views of jobs and nodes that commands print.
+
+use muster_proto::v1::{
+    Counted, Forecast, Hold, JobState, JobView, NodeView, PartitionConfig, PriorityView,
+};
+use muster_slurm::units::{StepId, Time};
+
+use super::reason::{PendingReasons, ViewCache};
+use super::soft_state::SoftState;
+use super::steps::StepSelection;
+use crate::facts::Job;
+use crate::index::{JobDemand, NodeIndex, WaitReason, is_maintenance};
+use crate::policy::billing::JobBill;
+use crate::policy::priority;
+use crate::state::State;
+
+/// Builds views of the jobs and nodes of one state. Use one builder for a whole list, since it
+/// caches what jobs have in common.
+pub struct ViewBuilder<'a> {
+    pub(super) state: &'a State,
+    pub(super) soft_state: &'a SoftState,
+    pub(super) now: Time,
+    pub(super) reasons: PendingReasons<'a>,
+}
+
+impl<'a> ViewBuilder<'a> {
+    /// `now` may be later than the state's last batch.
+    pub fn new(state: &'a State, soft_state: &'a SoftState, now: Time) -> Self {
+        Self {
+            state,
+            soft_state,
+            now,
+            reasons: PendingReasons::new(state, &soft_state.presence, now),
+        }
+    }
+
+    /// Carries the cache from one page of a list to the next. Each page's builder must have the
+    /// same state, soft state and time.
+    pub fn swap_cache(&mut self, cache: &mut ViewCache) {
+        std::mem::swap(&mut self.reasons.cache, cache);
+    }
+
+    pub fn job(&mut self, job: &Job, steps: StepSelection) -> JobView {
+        let run = job.run();
+        let end = job.end();
+        let waiting = job.is_pending().then(|| self.state.eligibility(job));
+        let eligible = match waiting {
+            Some(Ok(ready)) => Some(ready.since),
+            Some(Err(WaitReason::Dependency(until))) => until,
+            Some(Err(_)) => job.eligible,
+            None => job.past_eligibility(),
+        };
+        let suspension = run.map(|run| run.suspension).unwrap_or_default();
+        let state = self.state;
+        let preemption = run.and_then(|run| run.preemption);
+        let first = job.partitions().first().and_then(|name| state.layout().find_partition(name));
+        let demand = JobDemand::anywhere(&job.spec, &PartitionConfig::default(), state);
+        // A job's age counts until it starts.
+        let since =
+            self.now - run.map_or(self.now, |run| run.started).since(eligible.unwrap_or(self.now));
+        let score = first.map(|partition| {
+            self.reasons.cache.priorities.score(state, &job.spec, &demand, partition, since)
+        });
+        let recorded_priority = job.recorded_priority();
+        let settled = recorded_priority.map(|recorded| job.spec.priority.unwrap_or(recorded));
+        let priority = settled.or(score.map(priority::shown));
+        let (spec, dependency) = match self.reasons.cache.lists.shorten(job) {
+            Some(short) => (short, String::new()),
+            None => ((*job.spec).clone(), state.dependency_text(job)),
+        };
+        JobView {
+            id: job.id().0,
+            attempt: job.attempt.number,
+            owner: Some(job.owner.clone()),
+            spec: Some(spec),
+            state: job.state().into(),
+            reason: self.reasons.of(job),
+            priority: priority.filter(|_| job.hold == Hold::None).unwrap_or(0),
+            recorded_priority,
+            submit_ms: job.submitted.0,
+            eligible_ms: eligible.map(|time| time.0),
+            start_ms: run.map(|run| run.started.0),
+            end_ms: end.map(|end| end.at.0),
+            requested: Some(demand.totals()),
+            allocation: run.map(|run| (*run.allocation).clone()),
+            stop: end.map_or(run.and_then(|run| run.progress.stop.clone()), |end| end.stop.clone()),
+            outcome: end.and_then(|end| end.outcome.clone()),
+            requeued: end.is_some_and(|end| end.requeued),
+            steps: steps.of(job, StepId(0)).collect(),
+            revision: job.revision,
+            derived_exit_code: run.map_or(0, |run| run.derived_exit().0),
+            derived_signal: run.map_or(0, |run| run.derived_exit().1),
+            tasks: job.part.as_deref().map(Into::into),
+            throttle: self.state.array(job.submitted_id()).map_or(0, |array| array.throttle),
+            dependency,
+            forecast: waiting.and_then(|waiting| self.forecast(job, waiting.err())),
+            suspended_ms: suspension.total(end.map_or(self.now, |end| end.at)).as_millis() as u64,
+            suspend_ms: suspension.changed.map(|time| time.0),
+            backfilled: run.is_some_and(|run| run.was_backfilled),
+            requested_billing_millionths: JobBill::least(state, &job.spec, &demand, first)
+                .billing_millionths,
+            preempt_ms: preemption.map(|preemption| preemption.at.0),
+            preempted_by: preemption.map_or(0, |preemption| preemption.by.0),
+            priorities: Vec::new(),
+            imported: job.is_imported(),
+            why: String::new(),
+            is_continuation: false,
+        }
+    }
+
+    /// The factors of an eligible job's priority in each of its partitions. Empty for any other
+    /// job.
+    pub fn priorities(&self, job: &Job) -> Vec<PriorityView> {
+        let state = self.state;
+        let Some(ready) = job.is_pending().then(|| state.eligibility(job).ok()).flatten() else {
+            return Vec::new();
+        };
+        let partitions =
+            job.partitions().iter().filter_map(|name| state.layout().find_partition(name));
+        let views = partitions.map(|partition| {
+            let demand = JobDemand::new(&job.spec, &partition.config, state);
+            self.reasons.cache.priorities.view(state, &job.spec, &demand, partition, ready.since)
+        });
+        views.collect()
+    }
+
+    fn forecast(&self, job: &Job, wait: Option<WaitReason>) -> Option<Forecast> {
+        let at = |time: Time| Forecast { start_ms: time.0, ..Forecast::default() };
+        let forecast = match wait {
+            None => self.soft_state.forecasts.get(&job.id()).cloned(),
+            Some(wait) => wait.until().map(at),
+        };
+        forecast
+            .map(|forecast| Forecast { start_ms: forecast.start_ms.max(self.now.0), ..forecast })
+    }
+
+    pub fn licenses_used(&self) -> Vec<Counted> {
+        let all = self.state.config().licenses.iter();
+        let used = self.state.licenses_in_use();
+        all.enumerate()
+            .map(|(index, license)| Counted { count: used.count(index), ..license.clone() })
+            .collect()
+    }
+
+    pub fn node(&self, index: NodeIndex) -> NodeView {
+        let config = self.state.layout().node(index);
+        let known = self.state.node(&config.name);
+        let usage = self.state.usage(index);
+        let heard = self.soft_state.presence.get(&config.name).copied().unwrap_or_default();
+        let reservations = self.state.reservations_on(index).iter();
+        let mut begun = reservations.filter(|it| it.start_ms <= self.now.0).peekable();
+        let resources =
+            (config.gpus.len()..).zip(&config.resources).filter_map(|(kind, resource)| {
+                Some(Counted { count: usage.load().count(kind), ..resource.has.clone()? })
+            });
+        NodeView {
+            name: config.name.clone(),
+            outage: self.state.outage(&config.name).cloned(),
+            registered: known.is_some_and(|node| node.incarnation.is_some()),
+            software: known.and_then(|node| node.software.clone()),
+            responding: heard.responding,
+            completing: self
+                .state
+                .jobs_on(&config.name)
+                .any(|job| job.state() == JobState::Completing),
+            allocated_cpus: usage.load().cpus,
+            allocated_memory_mib: usage.load().memory.0,
+            allocated_gpus: usage.gpus().iter().copied().collect(),
+            boot_ms: known.and_then(|node| node.booted).map(|time| time.0),
+            vitals: heard.vitals,
+            attending: heard.attending,
+            address: self.state.address_of(&config.name).unwrap_or_default(),
+            host: known.map(|node| node.host.clone()).unwrap_or_default(),
+            allocated_resources: resources.collect(),
+            reserved: begun.peek().is_some(),
+            in_maintenance: begun.any(|reservation| is_maintenance(reservation)),
+            hardware: known.and_then(|node| node.hardware.clone()),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Jobs that start out of turn, and those that must not.
+
+use muster_core::schedule::Plan;
+
+use crate::world::*;
+
+#[test]
+fn a_short_job_fills_a_gap_and_a_long_one_waits() {
+    let mut world = World::new();
+    let jobs =
+        ["c=2 t=10", "c=4 t=10", "t=20", "t=5"].map(|it| world.submit(&format!("w=n1 {it}")));
+    world.backfill();
+    assert_eq!(world.statuses(jobs), ["n1", "Resources", "Priority", "n1"]);
+    assert_eq!(world.forecast(jobs[1]), Some((600, "n1".into())));
+    assert!(world.view(jobs[3]).backfilled);
+}
+
+#[test]
+fn a_stream_of_small_jobs_does_not_starve_a_big_one() {
+    let mut world = World::new();
+    world.submit("t=10");
+    let big = world.submit("N=4 c=4");
+    for _ in 0..10 {
+        assert_eq!(world.status(big), "Resources");
+        (0..8).for_each(|_| _ = world.submit("t=3"));
+        world.backfill();
+        world.wait(60);
+        world.finish_expired();
+    }
+    assert_eq!(world.status(big), "n[1-2],g[1-2]");
+}
+
+#[test]
+fn builtin_is_first_in_first_out() {
+    let mut world = World::with("SchedulerType=sched/builtin");
+    let jobs = ["N=2 gpu=2 t=10", "gpu=1 t=5", "t=1"].map(|words| world.submit(words));
+    world.backfill();
+    assert_eq!(world.statuses(jobs), ["g[1-2]", "Resources", "Priority"]);
+    assert_eq!(world.forecast(jobs[2]), Some((600, "n1".into())));
+}
+
+#[test]
+fn a_long_line_neither_hides_a_short_job_nor_is_delayed_by_one() {
+    let mut world = World::new();
+    world.submit("w=n1 c=3 t=10 a=0-999");
+    let jobs = ["t=600", "t=5"].map(|words| world.submit(&format!("w=n1 {words}")));
+    let late = world.submit("w=n1 c=4 t=1");
+    world.backfill();
+    // The array leaves one CPU for as far as it is planned, which is 200 tasks.
+    assert_eq!(world.statuses(jobs), ["n1", "Priority"]);
+    assert_eq!(
+        (world.forecast(jobs[1]).map(|it| it.0), world.forecast(late)),
+        (Some(36_000), None)
+    );
+}
+
+#[test]
+fn a_plan_that_runs_out_of_work_keeps_the_head_of_the_queue_and_the_job_that_is_asked_about() {
+    let mut world = World::with(
+        "NodeName=w[1-2000] CPUs=1 RealMemory=1000\nPartitionName=wide Nodes=w[1-2000]",
+    );
+    let jobs = Vec::from_iter(
+        (1..=1000).map(|minutes| world.submit(&format!("p=wide N=1500 t={minutes}"))),
+    );
+    let waiting = &jobs[1..];
+    let last = jobs[999];
+
+    let booked = Plan::new(&world.state, |_| true, None).forecasts;
+    assert!((10..waiting.len() - 1).contains(&booked.len()), "{} are booked", booked.len());
+    assert!(booked.keys().eq(&waiting[..booked.len()]));
+
+    let asked = Plan::new(&world.state, |_| true, Some(last)).forecasts;
+    assert!(booked.values().all(|ahead| ahead.start_ms < asked[&last].start_ms));
+}
+
+#[test]
+fn a_job_is_planned_in_whichever_of_its_partitions_is_sooner() {
+    let mut world = World::with("PartitionName=one Nodes=n1\nPartitionName=two Nodes=n2");
+    let jobs =
+        ["p=one t=30", "p=two t=20", "p=one,two t=5"].map(|it| world.submit(&format!("c=4 {it}")));
+    assert_eq!(world.forecast(jobs[2]), Some((1200, "n2".into())));
+}
+
+#[test]
+fn a_plan_is_dropped_once_it_is_old_or_its_node_is_gone() {
+    let spoilers: [fn(&mut World); 3] = [
+        |world| world.wait(4),
+        |world| world.set_nodes("n1", update_nodes::Change::Drain),
+        |world| _ = world.ask(ROOT, Action::Configure(parse("KillWait=9"))),
+    ];
+    for spoil in spoilers {
+        let mut world = World::new();
+        _ = ["c=2 t=10", "c=4", "t=5"].map(|it| world.submit(&format!("w=n1 {it}")));
+        let [mut fresh, mut stale] = [(); 2].map(|()| Plan::new(&world.state, |_| true, None));
+        assert!(fresh.next(&world.state, |_| true).is_some());
+        spoil(&mut world);
+        assert_eq!(stale.next(&world.state, |_| true), None);
+    }
+}
+
+#[test]
+fn a_job_that_waits_for_a_licence_is_not_overtaken_for_it() {
+    let mut world = World::with("Licenses=solver:2");
+    let jobs = ["L=1 t=10", "L=2 t=10", "L=1 t=20", "L=1 t=5"].map(|words| world.submit(words));
+    world.backfill();
+    assert_eq!(world.statuses(jobs), ["n1", "Licenses", "Licenses", "n1"]);
+    assert_eq!(world.ask(OWNER, submit("L=3")), Err(Code::InvalidLicense));
+}

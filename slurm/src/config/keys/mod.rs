@@ -1,0 +1,27 @@
+//! The tables of keys, one for each kind of line or file.
+//!
+//! `cluster`, `accounting`, `programs` and `deferred` have the cluster-wide keys of `slurm.conf`, and
+//! `node` and `partition` its other lines. `cgroup`, `gres`, `plugstack` and `slurmdbd` read the files
+//! of those names.
+
+mod accounting;
+pub mod cgroup;
+pub mod cluster;
+pub mod deferred;
+pub mod gres;
+mod losses;
+pub mod node;
+pub mod partition;
+pub mod plugstack;
+pub mod programs;
+pub mod slurmdbd;
+
+use muster_proto::v1::Config;
+
+/// Lists the cluster-wide keys and their values, sorted by name, as `scontrol show config` does.
+pub fn describe(config: &Config) -> Vec<(&'static str, String)> {
+    let mut shown = cluster::TABLE.describe(config);
+    shown.extend(deferred::describe(config));
+    shown.sort_by_key(|(name, _)| name.to_ascii_lowercase());
+    shown
+}

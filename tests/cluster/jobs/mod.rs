@@ -1,0 +1,13 @@
+//! What users run: jobs, arrays, steps, and what they get.
+
+pub mod arrays;
+pub mod batch;
+pub mod enforcement;
+pub mod gpus;
+pub mod json;
+pub mod kindness;
+pub mod steps;
+pub mod steps_login;
+pub mod steps_mpi;
+pub mod steps_terminal;
+pub mod variables;

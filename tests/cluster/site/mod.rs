@@ -1,0 +1,15 @@
+//! What administrators set up: hosts, configuration, accounts and the site's programs.
+
+pub mod accounts;
+pub mod backup;
+pub mod configuration;
+pub mod failover;
+pub mod filter;
+pub mod hooks;
+pub mod hosts;
+pub mod identity;
+pub mod import;
+pub mod local;
+pub mod mail;
+pub mod monitoring;
+pub mod names;
