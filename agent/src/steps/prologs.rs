@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use futures_util::stream::StreamExt;
 use muster_client::await_prologs;
 use muster_proto::v1::User;
 use muster_slurm::units::Unit;

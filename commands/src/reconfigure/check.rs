@@ -1,7 +1,5 @@
 //! Decides whether a parsed `slurm.conf` is refused, and warns of its settings that have no effect.
 
-use std::io::Read;
-
 use anyhow::{Result, bail};
 use muster_client::visible::visible;
 use muster_slurm::config::{NoteKind, ParsedConfig};

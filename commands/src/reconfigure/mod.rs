@@ -8,7 +8,7 @@ mod change;
 mod check;
 mod read;
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;

@@ -1,7 +1,6 @@
 //! Takes a decoded command through the checks, the submit filter and the history to the leader's
 //! loop.
 
-use futures_util::StreamExt;
 use muster_core::decide::{EndedJobs, HistoryLookup};
 use muster_core::policy::access::{Permission, permit, permit_command};
 use muster_proto::v1::{Caller, Command, Refusal, Reply, User, reply};

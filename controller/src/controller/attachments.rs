@@ -3,7 +3,6 @@
 use std::io;
 
 use bytes::Bytes;
-use futures_util::StreamExt;
 use muster_core::facts::PayloadNames;
 use muster_raft::Runtime;
 use muster_slurm::units::AttachmentName;

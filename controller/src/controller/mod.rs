@@ -15,7 +15,6 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use futures_util::StreamExt;
 use muster_core::policy::retention::AttachmentRetention;
 use muster_proto::v1::{Founded, Refusal, Reply};
 use muster_raft::Log;

@@ -2,7 +2,6 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use futures_util::{FutureExt, StreamExt};
 use muster_core::facts::software;
 use muster_core::policy::quota::ControllerDiskSpace;
 use muster_proto::Address;

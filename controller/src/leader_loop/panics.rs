@@ -1,6 +1,5 @@
 //! What the leader's loop does when a piece of its work panics.
 
-use futures_util::StreamExt;
 use muster_slurm::cost::Cost;
 use tracing::error;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::BoxStream;
-use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use muster_proto::v1::Answer;
 use muster_raft::Runtime;
 use tokio::sync::mpsc;
