@@ -11,7 +11,7 @@ Every option in the man pages of Slurm 22.05's commands works, draws a warning, 
 what each does. [Reading the cluster](queries.md#what-differs-from-slurm) says which fields are blank or constant. An
 unknown field is reported by name.
 
-This page is made from the tables that parse the options, by `REWRITE=1 cargo test --lib manual`.
+This page is made from the tables that parse the options, by `REWRITE=1 cargo test -p muster-commands manual`.
 ";
 
 /// Writes one command's section. `fields` has a row for each of the command's sets of output
