@@ -1,6 +1,7 @@
 //! Makes a workload of a log's events.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Event, JobStarted, JobState, LoggedEvent, Transaction};
@@ -135,6 +136,9 @@ impl WorkloadRecorder {
         let task = (job.submitted_id(), index(job));
         let until = self.state.now();
         self.workload.happened.add(task, job, until);
+        // A rerun ends jobs before it plans. If the log has a plan first in the same millisecond, the
+        // end is put after that plan.
+        let until = until + Duration::from_millis(self.workload.plans.contains(&until).into());
         if state == JobState::Preempted {
             let displaced = RecordedPreemption {
                 started: run.started,
