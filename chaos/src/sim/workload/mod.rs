@@ -211,7 +211,15 @@ impl Sim {
     /// Makes up for the submissions that were refused or given up.
     pub(super) async fn top_up(self: &Arc<Self>) {
         let lacking = JOBS.saturating_sub(self.checker().audit.jobs.len());
-        let submit = || self.submit(ROOT, job(Script::default(), Resources::default()));
+        // The leader learns a second late that a disk has room again. A real command would ask again too.
+        let submit = async || {
+            for _ in 0..3 {
+                if self.submit(ROOT, job(Script::default(), Resources::default())).await.is_some() {
+                    return;
+                }
+                sleep(millis(1000)).await;
+            }
+        };
         join_all((0..lacking).map(|_| submit())).await;
         self.until("a run has its jobs", || self.checker().audit.jobs.len() >= JOBS).await;
     }
