@@ -17,7 +17,7 @@ use muster_raft::{Committed, Position};
 
 use super::log::{LogAudit, mail_heading};
 use super::overlap::OverlapChecker;
-use super::reply::is_abridgement;
+use super::reply::as_logged;
 use super::{RuleResult, require};
 
 /// Checks one simulated run as it happens.
@@ -133,7 +133,7 @@ impl ClusterChecker {
     ) -> RuleResult {
         let submits = asked == CommandPurpose::Submission;
         let logged = self.audit.requests.get(&(uid, request.clone()));
-        let mut kept = reply.clone();
+        let mut kept = as_logged(reply.clone());
         format::lower(&mut kept, logged.map_or(format::NEWEST, |&(_, format)| format));
         let logged = logged.and_then(|(request, _)| request.reply.as_ref());
         let is_refusal = matches!(reply.result, Some(reply::Result::Refused(_)));
@@ -143,7 +143,7 @@ impl ClusterChecker {
         if is_final && submits {
             self.refused_submissions.insert(request.clone());
         }
-        let agrees = logged.map_or(is_refusal && submits, |logged| is_abridgement(logged, &kept));
+        let agrees = logged.map_or(is_refusal && submits, |logged| *logged == kept);
         // A late copy of another command may be taken after the first was refused.
         let agrees = agrees || is_refusal && !submits;
         // On a full disk, a command that finds no job to end is answered but not logged.
