@@ -1,9 +1,11 @@
-//! Timers, and a process's memory and CPU time from `/proc`.
+//! Timers, and a process's memory and CPU time.
 
 use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
 
 pub fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<Duration> {
     let began = Instant::now();
@@ -52,22 +54,9 @@ impl Peak {
     }
 }
 
-/// Returns the CPU time of a process's current threads.
+/// Returns a process's CPU time, including that of threads which have ended.
 pub fn cpu_time(pid: &str) -> Result<Duration> {
-    let mut total = Duration::ZERO;
-    for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
-        let figures = fs::read_to_string(thread?.path().join("schedstat"))?;
-        total += Duration::from_nanos(figures.split(' ').next().unwrap_or_default().parse()?);
-    }
-    Ok(total)
-}
-
-/// Returns a process's CPU time, including threads that have ended, in steps of 10 ms.
-pub fn process_cpu_time(pid: &str) -> Result<Duration> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
-    let after_name = stat.rsplit(") ").next().unwrap_or_default();
-    let user_and_system = after_name.split(' ').skip(11).take(2).map(str::parse::<u64>);
-    Ok(Duration::from_millis(10 * user_and_system.sum::<Result<u64, _>>()?))
+    Ok(clock_getcpuclockid(Pid::from_raw(pid.parse()?))?.now()?.into())
 }
 
 pub fn mib(bytes: u64) -> f64 {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use cases::{CASES, Case, SAME_CLUSTER};
 
-use crate::measure::{Peak, mib, process_cpu_time};
+use crate::measure::{Peak, cpu_time, mib};
 use crate::rig::Rig;
 
 const CONF: &str = "ClusterName=bench MaxArraySize=4000001 MaxJobCount=5000000 DefMemPerCPU=100\n\
@@ -78,7 +78,7 @@ fn measure(cases: &[Case], divisor: u64) -> Result<Vec<Cost>> {
         usage_of(shell(case.setup)?).context("its setup")?;
         let leader = rig.pid(&rig.muster("leader")?)?;
         let peak = Peak::watch(leader.clone())?;
-        let cpu_before = process_cpu_time(&leader)?;
+        let cpu_before = cpu_time(&leader)?;
         let began = Instant::now();
         let usage = usage_of(shell(case.measured)?)?;
         let command_cpu =
@@ -86,7 +86,7 @@ fn measure(cases: &[Case], divisor: u64) -> Result<Vec<Cost>> {
         let command_cpu = Duration::from_micros(command_cpu.iter().sum::<i64>().try_into()?);
         Ok(Cost {
             wall: began.elapsed(),
-            cpu: command_cpu + process_cpu_time(&leader)? - cpu_before,
+            cpu: command_cpu + cpu_time(&leader)? - cpu_before,
             leader_bytes: peak.added()?,
             command_bytes: u64::try_from(usage.ru_maxrss)? << 10,
         })
