@@ -51,15 +51,8 @@ impl State {
     /// Applies the batch in a log entry of term `term`, unless the batch is void. Returns the attempts that
     /// ended.
     pub fn apply(&mut self, batch: &Batch, term: u64) -> Result<Vec<Job>, ApplyError> {
-        let mut ended = Vec::new();
-        if let Some(id) = self.accepts(batch, term) {
-            self.advance(Time(batch.time_ms));
-            for transaction in &batch.transactions {
-                ended.extend(self.transact(transaction)?);
-            }
-            self.seal(id);
-        }
-        Ok(ended)
+        let Self { indexed, scheduler } = self;
+        indexed.apply_observed(batch, term, |indexed, change| scheduler.follow(indexed, change))
     }
 
     /// Begins a batch. Two steps in time leave the same state as one step to the later time.

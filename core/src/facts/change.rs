@@ -6,10 +6,13 @@ use muster_slurm::units::JobId;
 
 use super::records::job::Job;
 
-/// What one event changed, as far as any index depends on it. The facts already include the change.
+/// What one event or a batch's time changed, as far as any index depends on it. The facts already
+/// include the change.
 pub enum FactsChange {
     /// The event changed nothing that is indexed.
     Unindexed,
+    /// A batch began, so time may have passed.
+    Clock,
     /// The configuration, the tree of accounts or the flags of a QOS changed, which may bear on every job.
     Rules,
     /// The reservation with this name was made, changed or deleted.

@@ -49,6 +49,7 @@ impl SchedulerIndex {
     pub fn follow(&mut self, state: &IndexedFacts, change: &FactsChange) {
         match change {
             FactsChange::Unindexed => {}
+            FactsChange::Clock => self.follow_time(state),
             FactsChange::Rules => *self = Self::new(state, self.queues.set_aside.clone()),
             FactsChange::Reservation(name) => {
                 let concerned = state.jobs(..).filter(|job| job.spec.reservation == *name);

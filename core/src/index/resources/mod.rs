@@ -62,11 +62,22 @@ impl IndexedFacts {
     /// Applies the batch in a log entry of term `term`, unless the batch is void. Returns the attempts that
     /// ended.
     pub fn apply(&mut self, batch: &Batch, term: u64) -> Result<Vec<Job>, ApplyError> {
+        self.apply_observed(batch, term, |_, _| {})
+    }
+
+    /// As [`apply`](Self::apply), and calls `on_change` once the batch has begun and after each event.
+    pub(crate) fn apply_observed(
+        &mut self,
+        batch: &Batch,
+        term: u64,
+        mut on_change: impl FnMut(&Self, &FactsChange),
+    ) -> Result<Vec<Job>, ApplyError> {
         let mut ended = Vec::new();
         if let Some(id) = self.accepts(batch, term) {
             self.advance(Time(batch.time_ms));
+            on_change(self, &FactsChange::Clock);
             for transaction in &batch.transactions {
-                ended.extend(self.transact(transaction)?);
+                ended.extend(self.transact_observed(transaction, &mut on_change)?);
             }
             self.seal(id);
         }
@@ -171,7 +182,10 @@ impl IndexedFacts {
             FactsChange::Ended { old, .. } => self.release(old),
             // A pending job holds no resources.
             FactsChange::Submitted(_) | FactsChange::Revived(_) | FactsChange::Split { .. } => {}
-            FactsChange::Unindexed | FactsChange::Throttle { .. } | FactsChange::Milestone(_) => {}
+            FactsChange::Unindexed
+            | FactsChange::Clock
+            | FactsChange::Throttle { .. }
+            | FactsChange::Milestone(_) => {}
         }
         Ok((change, ended))
     }
