@@ -12,8 +12,8 @@ use super::verify::{self, VerificationReport};
 
 /// The live cluster's log, or a copied log with its index.
 ///
-/// After [`open`](Self::open), resolve any moment with [`resolve_moment`](Self::resolve_moment), and give the result to
-/// `Connection::as_of` to read the cluster as it was then.
+/// After [`open`](Self::open), resolve any moment with [`resolve_moment`](Self::resolve_moment),
+/// and give the result to [`ClusterConnection::as_of`] to read the cluster as it was then.
 pub struct OpenLog {
     /// The copy's files, and the cluster as of the copy's last entry.
     copy: Option<(CopiedLog, Arc<HistoricalSource>)>,

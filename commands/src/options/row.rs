@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use muster_client::console::Exit;
+use muster_slurm::job_options::parse::comma_list;
 
 pub type OptionSetter<S> = fn(&mut S, OptionValue) -> Result<(), Exit>;
 
@@ -136,7 +137,7 @@ impl<'a> OptionValue<'a> {
 
     /// The entries between commas, without empty ones.
     pub fn list(self) -> Vec<String> {
-        self.text().split(',').filter(|entry| !entry.is_empty()).map(String::from).collect()
+        comma_list(&self.text())
     }
 }
 

@@ -85,8 +85,7 @@ impl QueryContext {
 
     /// Finds a live or ended job. A job that cannot be read counts as hidden.
     pub fn find(&self, id: JobId) -> Option<Arc<Job>> {
-        let ended = || self.history.last_attempt(id, &self.state).ok().flatten();
-        self.state.job(id).cloned().or_else(ended)
+        self.last_attempt(id).ok().flatten()
     }
 
     pub fn redacted(&self, mut answer: Answer) -> Answer {

@@ -79,8 +79,7 @@ fn read_job(
     if state.job(id).is_some() {
         return Ok(());
     }
-    let mut attempts = history.attempts(id)?;
-    attempts.retain(|attempt| state.has_seen(attempt));
+    let attempts = history.attempts_by(id, state)?;
     let Some(last) = attempts.iter().max_by_key(|job| job.sequence()).cloned() else {
         return Ok(());
     };

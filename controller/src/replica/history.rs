@@ -107,10 +107,16 @@ impl HistoryIndex {
         Ok(found.into_values().collect())
     }
 
+    /// Returns the job's attempts that had ended by `state`, in order.
+    pub fn attempts_by(&self, job: JobId, state: &State) -> io::Result<Vec<Arc<Job>>> {
+        let mut attempts = self.attempts(job)?;
+        attempts.retain(|attempt| state.has_seen(attempt));
+        Ok(attempts)
+    }
+
     /// Returns the job's last attempt that had ended by `state`.
     pub fn last_attempt(&self, job: JobId, state: &State) -> io::Result<Option<Arc<Job>>> {
-        let seen = self.attempts(job)?.into_iter().filter(|job| state.has_seen(job));
-        Ok(seen.max_by_key(|job| job.sequence()))
+        Ok(self.attempts_by(job, state)?.into_iter().max_by_key(|job| job.sequence()))
     }
 
     /// Visits the ended attempts that held any of these tasks of an array, or any task if `tasks`

@@ -54,7 +54,7 @@ fn text_within(value: OptionInput, bytes: usize) -> Result<String, OptionError> 
 }
 
 /// The entries between commas, without empty ones.
-pub(super) fn comma_list(text: &str) -> Vec<String> {
+pub fn comma_list(text: &str) -> Vec<String> {
     text.split(',').filter(|entry| !entry.is_empty()).map(String::from).collect()
 }
 
