@@ -18,7 +18,7 @@ use crate::node::NodeStateMachine;
 use crate::relay::CommandSocket;
 use crate::session::LeaderSession;
 use crate::session::lease_holder::LeaseHolder;
-use crate::spool::{CommandLinks, Spool, lease};
+use crate::spool::{CommandSymlinks, Spool, lease};
 use crate::steps::{LocalSupervisors, StepRouter};
 use crate::units::UnitManager;
 use crate::units::health::HealthCheck;
@@ -86,7 +86,7 @@ async fn serve(
     let (local, session, served) = match spool {
         Some(spool) => {
             // On a full disk the agent must still start, to report how its jobs ended.
-            if let Err(error) = CommandLinks::in_spool(spool.path()).link(&options.commands) {
+            if let Err(error) = CommandSymlinks::in_spool(spool.path()).link(&options.commands) {
                 warn!("cannot link the commands in {}: {error}", spool.path().display());
             }
             let node = &credentials.identity().host;

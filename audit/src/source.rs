@@ -8,10 +8,10 @@ use std::{env, io};
 
 use clap::Args;
 use muster_client::console::Exit;
-use muster_client::{ClusterConnection, EventStream, HistoricalSource, LogCopy, console};
+use muster_client::{ClusterConnection, EventStream, HistoricalSource, LogCopyMoment, console};
 use muster_commands::queries;
 use muster_commands::queries::refusals::{granted, refused};
-use muster_controller::audit::{ArchiveMoment, CopiedLog, EventReader, LogArchive};
+use muster_controller::audit::{ArchiveMoment, CachedLogCopy, CopiedLog, EventReader};
 use muster_core::view::audit::EventMatcher;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Answer, EventsQuery, LoggedEvent, Moment};
@@ -42,12 +42,12 @@ impl LogSource {
 
     /// Opens the copy with its index, through which any moment can be read. Only one process can use an
     /// index at a time, so a long-lived process names a `cache` folder of its own.
-    pub(crate) fn archive(&self, cache: &str) -> Result<Option<Arc<LogArchive>>, Exit> {
+    pub(crate) fn archive(&self, cache: &str) -> Result<Option<Arc<CachedLogCopy>>, Exit> {
         let is_taken = || {
             console::advise(PROGRAM_NAME, "waiting for another `muster` that reads the same copy")
         };
         let open = |copy| {
-            Ok(LogArchive::open(copy, &caches()?.join(cache), is_taken)
+            Ok(CachedLogCopy::open(copy, &caches()?.join(cache), is_taken)
                 .map_err(Exit::error)?
                 .into())
         };
@@ -98,25 +98,25 @@ impl LogSource {
 }
 
 struct CopyAtMoment {
-    archive: Arc<LogArchive>,
+    archive: Arc<CachedLogCopy>,
     past: ArchiveMoment,
 }
 
-impl LogCopy for CopyAtMoment {
+impl LogCopyMoment for CopyAtMoment {
     fn answer(&self, subject: Subject) -> io::Result<Answer> {
         self.past.answer(subject)
     }
 }
 
 /// Returns the copied log that a historical source reads, or `None` if it reads the live cluster's past.
-pub fn archive_of(historical: &HistoricalSource) -> Option<&Arc<LogArchive>> {
+pub fn archive_of(historical: &HistoricalSource) -> Option<&Arc<CachedLogCopy>> {
     let copy: &dyn Any = historical.copy.as_deref()?;
     Some(&copy.downcast_ref::<CopyAtMoment>()?.archive)
 }
 
 /// Resolves a moment to an entry of the archive or, without an archive, of the live cluster's log.
 pub async fn resolve_moment(
-    archive: Option<Arc<LogArchive>>,
+    archive: Option<Arc<CachedLogCopy>>,
     moment: Moment,
 ) -> Result<HistoricalSource, Exit> {
     let (heading, copy) = match archive {

@@ -1,6 +1,7 @@
 //! The `muster-bench` command.
 
 mod accounting;
+mod cluster;
 mod decisions;
 mod history;
 mod hostile;
@@ -11,7 +12,6 @@ mod offline_leader;
 mod quality;
 mod readings;
 mod replay;
-mod rig;
 mod scale;
 mod workload;
 

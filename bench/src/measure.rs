@@ -38,12 +38,12 @@ pub fn memory(pid: &str, kind: &str) -> Result<u64> {
 }
 
 /// Measures how far a process's resident memory peaks above its size at the call of `watch`.
-pub struct Peak {
+pub struct PeakMemoryMeter {
     pid: String,
     before: u64,
 }
 
-impl Peak {
+impl PeakMemoryMeter {
     pub fn watch(pid: String) -> Result<Self> {
         fs::write(format!("/proc/{pid}/clear_refs"), "5")?;
         Ok(Self { before: memory(&pid, "VmRSS")?, pid })

@@ -57,7 +57,7 @@ impl OfflineLeader {
             [0, 1, 2].map(|part| AttachmentName(blake3::hash(&[part, user.uid as u8]).into()));
         let names = |_| PayloadNames { script, environment, invocation };
         let past =
-            EndedJobs { recall: HistoryLookup::new(&self.state, &action), ..EndedJobs::default() };
+            EndedJobs { lookup: HistoryLookup::new(&self.state, &action), ..EndedJobs::default() };
         let decision = decide::command(&self.state, &past, &user, action, names);
         let decision = decision.map_err(|refusal| anyhow!("a command is refused: {refusal:?}"))?;
         let request = Request {

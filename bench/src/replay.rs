@@ -83,7 +83,7 @@ impl SampleLog {
     fn muster(&self, line: &str) -> Result<String> {
         let words = Vec::from_iter(line.split(' '));
         let (verb, rest) = words.split_at(if words[0] == "log" { 2 } else { 1 });
-        let binary = crate::rig::binary()?;
+        let binary = crate::cluster::binary()?;
         let mut command = Command::new(&binary);
         command
             .args(verb)

@@ -29,7 +29,7 @@ enum Command {
         seeds: u32,
     },
     /// Checks a controller's log against the rules of the cluster.
-    LogAudit {
+    LogModel {
         /// A folder of segments: a controller's `log`, or a copy of it.
         folder: PathBuf,
     },
@@ -59,7 +59,7 @@ fn main() -> anyhow::Result<ExitCode> {
             report.violation.is_none()
         }
         Command::Planted { seeds } => planted::hunt(seeds)?,
-        Command::LogAudit { folder } => {
+        Command::LogModel { folder } => {
             let audit = check::log::audit(LogReader::folder(folder)?)?;
             println!("{} jobs, and no rule broken", audit.jobs.len());
             true

@@ -19,11 +19,11 @@ pub struct HistoricalSource {
     pub index: u64,
     pub time_ms: i64,
     /// The copied log that answers. With `None`, the live cluster is asked about its own past.
-    pub copy: Option<Box<dyn LogCopy>>,
+    pub copy: Option<Box<dyn LogCopyMoment>>,
 }
 
 /// A copied log at one moment, which answers queries in the cluster's place.
-pub trait LogCopy: Any + Send + Sync {
+pub trait LogCopyMoment: Any + Send + Sync {
     fn answer(&self, subject: Subject) -> io::Result<Answer>;
 }
 

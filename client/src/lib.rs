@@ -32,7 +32,7 @@ pub use connection::{AgentStub, ClusterConnection};
 pub use defaults::{DEFAULT_CONF, DEFAULT_SOCKET};
 pub use error::{Error, OutageCause};
 pub use events::{EventStream, STILL_WAITING};
-pub use historical::{HistoricalSource, LogCopy, now};
+pub use historical::{HistoricalSource, LogCopyMoment, now};
 pub use keep_alive_process::KeepAliveProcess;
 pub use prologs::await_prologs;
 pub use step_stream::{StepStream, StepStreamEvent};

@@ -66,7 +66,7 @@ impl TestReplica {
     fn ask(&mut self, action: Action) {
         let state = self.replica.state();
         let past =
-            EndedJobs { recall: HistoryLookup::new(&state, &action), ..EndedJobs::default() };
+            EndedJobs { lookup: HistoryLookup::new(&state, &action), ..EndedJobs::default() };
         let names = |_| PayloadNames::default();
         self.commit(
             decide::command(&state, &past, &User::default(), action, names).unwrap().events,

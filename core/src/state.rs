@@ -9,8 +9,8 @@ use muster_slurm::units::{JobId, Minutes, Time, Uid};
 
 use crate::facts::{ApplyError, Facts, Job};
 use crate::index::{
-    Eligibility, IndexedFacts, JobAlarm, Partition, PartitionQueue, SchedulerIndex, TresInUse,
-    WaitReason, alarm, describe_dependency, is_never_satisfied, unmet_conditions, wait,
+    Eligibility, IndexedFacts, Ineligibility, JobAlarm, Partition, PartitionQueue, SchedulerIndex,
+    TresInUse, alarm, describe_dependency, is_never_satisfied, unmet_conditions, wait,
 };
 
 /// The cluster at one point of the log. It dereferences to [`IndexedFacts`], and through that to [`Facts`].
@@ -18,6 +18,8 @@ use crate::index::{
 /// Its input is events. A follower calls [`apply`](Self::apply) for each batch. A leader builds a batch by
 /// calling [`advance`](Self::advance), then [`transact`](Self::transact) any number of times, then
 /// [`seal`](Self::seal). Its outputs are the attempts that ended, which leave the state for the history.
+///
+/// The cluster at one point in the log: its facts, and the indexes that are computed from them.
 ///
 /// A clone costs a few pointers, so a snapshot may be taken wherever one is convenient.
 #[derive(Clone, Default)]
@@ -123,7 +125,7 @@ impl State {
     }
 
     /// Since when a pending job has waited only for resources, or else what keeps it out of the queue.
-    pub fn eligibility(&self, job: &Job) -> Result<Eligibility, WaitReason> {
+    pub fn eligibility(&self, job: &Job) -> Result<Eligibility, Ineligibility> {
         wait(self, &self.scheduler.dependencies, job)
     }
 

@@ -83,7 +83,7 @@ pub(crate) type LeaderId = openraft::impls::leader_id_std::LeaderId<u64, u64>;
 pub(crate) type Term = <LeaderId as RaftLeaderId>::Committed;
 pub(crate) type LogId = openraft::LogId<Term>;
 pub(crate) type Vote = openraft::Vote<LeaderId>;
-pub(crate) type Entry = openraft::Entry<Term, Payload>;
+pub(crate) type Entry = openraft::Entry<Term, EntryContent>;
 pub(crate) type Membership = openraft::Membership<u64, Member>;
 
 pub(crate) fn log_id(term: u64, index: u64) -> LogId {
@@ -107,7 +107,7 @@ pub(crate) fn decode_vote(vote: proto::Vote) -> Vote {
 
 /// An entry without its id.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Payload {
+pub struct EntryContent {
     /// The encoded `Content`. Only the leader encodes it, once, because the hash chain covers
     /// exactly these bytes.
     pub content: Bytes,
@@ -129,7 +129,7 @@ pub enum PayloadKind {
     Members(Membership),
 }
 
-impl Payload {
+impl EntryContent {
     pub fn decode(content: Bytes) -> Result<Self, &'static str> {
         let kind = match proto::Content::decode(content.clone())
             .map_err(|_| "an entry cannot be decoded")?
@@ -188,7 +188,7 @@ fn decode_membership(membership: proto::Membership) -> Result<Membership, &'stat
     Membership::new(voters, members).map_err(|_| "a membership's voters are not among its members")
 }
 
-impl From<Record> for Payload {
+impl From<Record> for EntryContent {
     fn from(Record { body, attachments }: Record) -> Self {
         let (names, attached): (Vec<_>, _) =
             attachments.into_iter().map(|each| (each.name, Some(each.bytes))).unzip();
@@ -199,7 +199,7 @@ impl From<Record> for Payload {
     }
 }
 
-impl RaftPayload for Payload {
+impl RaftPayload for EntryContent {
     type D = Self;
     type NodeId = u64;
     type Node = Member;
@@ -230,7 +230,7 @@ impl RaftPayload for Payload {
 }
 
 /// Gives sizes only: openraft traces payloads, and attachments hold secrets.
-impl fmt::Display for Payload {
+impl fmt::Display for EntryContent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.kind {
             PayloadKind::Blank => write!(f, "blank"),
@@ -242,7 +242,7 @@ impl fmt::Display for Payload {
     }
 }
 
-impl fmt::Debug for Payload {
+impl fmt::Debug for EntryContent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }

@@ -15,7 +15,7 @@ use tokio::task::{JoinError, JoinHandle};
 use tokio::time::error::Elapsed;
 use tokio::time::{Sleep, Timeout};
 
-use crate::entry::{Entry, LeaderId, Payload, Vote};
+use crate::entry::{Entry, EntryContent, LeaderId, Vote};
 use crate::{Error, timing, watch};
 
 /// All that differs between a real process and a simulated one, except the disk and the network.
@@ -69,14 +69,14 @@ pub(crate) async fn lend<R: Runtime, V: Send + 'static, T: Send + 'static>(
 pub(crate) struct OpenraftTypes<R>(PhantomData<R>);
 
 impl<R: Runtime> RaftTypeConfig for OpenraftTypes<R> {
-    type D = Payload;
+    type D = EntryContent;
     type R = ();
     type NodeId = u64;
     type Node = Member;
     type Term = u64;
     type LeaderId = LeaderId;
     type Vote = Vote;
-    type Payload = Payload;
+    type Payload = EntryContent;
     type Entry = Entry;
     type AsyncRuntime = Self;
     type Responder<T: Send + 'static> = impls::OneshotResponder<Self, T>;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use muster::local::CONTROLLERS;
 use muster_chaos::real::{
-    BinaryArgs, ChaosRunArgs, ControllerStorage, LabCluster, NetworkCut, tool,
+    BinaryUnderTest, ChaosRunArgs, ControllerStorage, LabCluster, NetworkCut, tool,
 };
 
 use crate::support::{CommandOutput, MUSTER, wait_for};
@@ -45,7 +45,7 @@ fn complete(lab: &LabCluster, name: &str) {
 }
 
 fn a_short_chaos_run_loses_nothing() {
-    let binary = BinaryArgs { muster: Some(MUSTER.into()) };
+    let binary = BinaryUnderTest { muster: Some(MUSTER.into()) };
     let run = ChaosRunArgs { span: Duration::from_secs(15), seed: Some(1), binary };
     run.run(SANDBOX.get().unwrap()).unwrap();
 }

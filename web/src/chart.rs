@@ -39,7 +39,7 @@ const TICK_SECONDS: [i64; 15] = [
 ];
 const DAY_S: i64 = 86_400;
 
-pub struct LaneChart {
+pub struct SwimlaneChart {
     /// The label for screen readers.
     pub title: &'static str,
     pub lanes: Vec<String>,
@@ -93,7 +93,7 @@ impl ChartAxis {
     }
 }
 
-impl LaneChart {
+impl SwimlaneChart {
     pub fn draw(&self) -> Markup {
         let size = (WIDTH, self.lanes.len() as u32 * self.lane_height + AXIS_HEIGHT + 1);
         let mut axes = String::new();

@@ -58,7 +58,7 @@ impl UserQuota {
 }
 
 /// Hands out permits for connections and calls, within limits for each user and for the host.
-pub struct AdmissionControl {
+pub struct RelayLimiter {
     total: CallQuota,
     users: Mutex<HashMap<Uid, UserQuota>>,
 }
@@ -80,13 +80,13 @@ impl CallPermit {
     }
 }
 
-impl Default for AdmissionControl {
+impl Default for RelayLimiter {
     fn default() -> Self {
         Self { total: CallQuota::new(ACTIVE_IN_TOTAL, WAITING_IN_TOTAL), users: Mutex::default() }
     }
 }
 
-impl AdmissionControl {
+impl RelayLimiter {
     pub fn connect(&self, uid: Uid) -> Option<OwnedSemaphorePermit> {
         self.user(uid).connections.try_acquire_owned().ok()
     }
@@ -135,7 +135,7 @@ mod tests {
 
     #[test]
     fn a_flood_waits_then_is_refused_and_holds_up_nobody_else() {
-        let admission = AdmissionControl::default();
+        let admission = RelayLimiter::default();
         let at_once = |uid| admission.admit(Uid(uid)).now_or_never();
         let mut active: Vec<_> =
             (0..ACTIVE_PER_USER).map(|_| at_once(1).unwrap().unwrap()).collect();
@@ -151,7 +151,7 @@ mod tests {
 
     #[test]
     fn connections_are_counted_by_user_and_idle_users_are_dropped() {
-        let admission = AdmissionControl::default();
+        let admission = RelayLimiter::default();
         let held: Vec<_> = std::iter::from_fn(|| admission.connect(Uid(1))).collect();
         assert_eq!(held.len(), CONNECTIONS_PER_USER);
         assert!(admission.connect(Uid(2)).is_some());

@@ -34,7 +34,7 @@ use tonic::transport::Server;
 use tonic::{Request, Response, Status, Streaming};
 use tower::ServiceExt;
 
-use self::admission::{AdmissionControl, CallPermit, LASTING_PER_USER};
+use self::admission::{CallPermit, LASTING_PER_USER, RelayLimiter};
 use self::socket::PeerCredentials;
 use self::users::CallerNames;
 use crate::link::{CallPace, ControllerLink};
@@ -45,7 +45,7 @@ pub async fn serve(
     link: Arc<ControllerLink>,
     router: StepRouter,
 ) -> anyhow::Result<()> {
-    let admission = Arc::new(AdmissionControl::default());
+    let admission = Arc::new(RelayLimiter::default());
     let connections = socket.connections(admission.clone());
     let relay = CommandRelay {
         link: link.clone(),
@@ -81,7 +81,7 @@ pub async fn serve(
 struct CommandRelay {
     link: Arc<ControllerLink>,
     router: StepRouter,
-    admission: Arc<AdmissionControl>,
+    admission: Arc<RelayLimiter>,
     users: CallerNames,
 }
 

@@ -18,7 +18,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::transport::server::Connected;
 
-use super::admission::AdmissionControl;
+use super::admission::RelayLimiter;
 use crate::spool::{by_short_path, lock};
 
 /// The pause after `accept` fails, because it fails at once for as long as descriptors are short.
@@ -56,7 +56,7 @@ impl CommandSocket {
 
     pub(super) fn connections(
         self,
-        admission: Arc<AdmissionControl>,
+        admission: Arc<RelayLimiter>,
     ) -> impl Stream<Item = io::Result<CallerConnection>> {
         stream::unfold((self, admission), |(socket, admission)| async move {
             let connection = socket.accept(&admission).await;
@@ -64,7 +64,7 @@ impl CommandSocket {
         })
     }
 
-    async fn accept(&self, admission: &AdmissionControl) -> CallerConnection {
+    async fn accept(&self, admission: &RelayLimiter) -> CallerConnection {
         loop {
             match self.listener.accept().await {
                 Ok((stream, _)) => {

@@ -14,9 +14,9 @@ const NAMED_COMMANDS: [(&str, &str); 3] =
     [("SLURM_SCONTROL", "scontrol"), ("SLURM_SINFO", "sinfo"), ("SQUEUE_CMD", "squeue")];
 
 #[derive(Clone, Debug, Default)]
-pub struct CommandLinks(PathBuf);
+pub struct CommandSymlinks(PathBuf);
 
-impl CommandLinks {
+impl CommandSymlinks {
     pub fn in_spool(spool: &Path) -> Self {
         Self(spool.join("bin"))
     }

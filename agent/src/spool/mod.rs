@@ -25,7 +25,7 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io};
 
 use anyhow::{Context, bail};
-pub use commands::CommandLinks;
+pub use commands::CommandSymlinks;
 use muster_proto::v1::{Outcome, User};
 use muster_slurm::units::{Attempt, JobId, StepId, Unit};
 use nix::sys::stat::Mode;
@@ -296,7 +296,7 @@ impl UnitFolder {
     }
 
     /// Makes the outcome durable.
-    pub fn record(&self, outcome: &Outcome) -> io::Result<()> {
+    pub fn record_outcome(&self, outcome: &Outcome) -> io::Result<()> {
         let detail = &outcome.detail[..outcome.detail.floor_char_boundary(DETAIL_BYTES)];
         let message = Outcome { detail: detail.into(), ..*outcome }.encode_to_vec();
         let mut record = (message.len() as u32).to_le_bytes().to_vec();
@@ -342,7 +342,7 @@ mod tests {
         folder.create().unwrap();
         assert_eq!(folder.outcome().unwrap(), None);
 
-        folder.record(&Outcome { detail: "€".repeat(9000), ..Outcome::default() }).unwrap();
+        folder.record_outcome(&Outcome { detail: "€".repeat(9000), ..Outcome::default() }).unwrap();
         assert_eq!(folder.outcome().unwrap().unwrap().detail, "€".repeat(DETAIL_BYTES / 3));
         let file = private().open(folder.0.join("outcome")).unwrap();
         assert_eq!(file.metadata().unwrap().len(), OUTCOME_BYTES as u64);

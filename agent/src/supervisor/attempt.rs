@@ -63,7 +63,8 @@ pub fn run(
         awaits_prologs,
         phase: AttemptPhase::Prolog,
     };
-    let outcome = make_cgroup().and_then(|cgroup| attempt.confine(cgroup, launch.payload, folder));
+    let outcome =
+        make_cgroup().and_then(|cgroup| attempt.run_in_cgroup(cgroup, launch.payload, folder));
     let mut outcome = outcome.unwrap_or_else(|StartFault(outcome)| *outcome);
     // Closing the sockets tells every caller and waiting step that the job is over.
     let AttemptSupervisor { mut monitor, listener, steps, .. } = attempt;
@@ -176,7 +177,7 @@ impl AttemptSupervisor<'_> {
     }
 
     /// Runs the Prolog and the job, and then removes the job's cgroup.
-    fn confine(
+    fn run_in_cgroup(
         &mut self,
         cgroup: Option<Cgroup>,
         payload: Option<Payload>,
@@ -189,7 +190,7 @@ impl AttemptSupervisor<'_> {
             .prolog(folder)
             .and_then(|()| self.await_lease())
             .and_then(|()| payload.map_or(Ok(()), |payload| self.start(payload, folder)));
-        let outcome = started.map(|()| self.run(task_epilog));
+        let outcome = started.map(|()| self.supervise_until_over(task_epilog));
         let is_gone = cgroup.is_none_or(|cgroup| cgroup.members.destroy(job.unkillable_after));
         match outcome? {
             outcome if is_gone => Ok(outcome),
@@ -205,11 +206,11 @@ impl AttemptSupervisor<'_> {
             .or_fault(StartFault::job, "cannot make the script's cgroup")?;
         self.monitor.confine(cgroup)?;
         self.monitor.processes.start(self.job, &[], |setup| {
-            script::run(setup, &self.tree, &payload, &folder.script())
+            script::exec_script(setup, &self.tree, &payload, &folder.script())
         })
     }
 
-    fn run(&mut self, task_epilog: Option<TaskEpilog>) -> Outcome {
+    fn supervise_until_over(&mut self, task_epilog: Option<TaskEpilog>) -> Outcome {
         self.phase = AttemptPhase::Running;
         self.monitor.begin();
         self.steps

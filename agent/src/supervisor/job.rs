@@ -12,7 +12,7 @@ use muster_slurm::units::{Attempt, JobId, Minutes, StepId, Unit};
 
 use super::fault::StartFault;
 use super::protocol::orders::UnitAssignment;
-use crate::spool::{CommandLinks, UnitFolder};
+use crate::spool::{CommandSymlinks, UnitFolder};
 
 #[derive(Clone, Debug)]
 pub struct LaunchedJob {
@@ -34,7 +34,7 @@ pub struct LaunchedJob {
     pub spool: PathBuf,
     pub cluster: String,
     pub slurm_conf: Option<Vec<u8>>,
-    pub commands: CommandLinks,
+    pub commands: CommandSymlinks,
     pub site: Site,
     pub hooks: Hooks,
     pub kill_wait: Duration,
@@ -75,7 +75,7 @@ impl LaunchedJob {
             spool: folder.spool().into(),
             cluster: launch.cluster_name.clone(),
             slurm_conf: slurm_conf.clone(),
-            commands: CommandLinks::in_spool(folder.spool()),
+            commands: CommandSymlinks::in_spool(folder.spool()),
             site: launch.site.clone().unwrap_or_default(),
             hooks: launch.site.as_ref().and_then(|site| site.hooks.clone()).unwrap_or_default(),
             kill_wait: Duration::from_secs(launch.kill_wait_s.into()),

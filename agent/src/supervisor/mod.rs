@@ -127,7 +127,7 @@ fn run(
 /// space, so this retries until there is room or the spool is gone.
 fn record(folder: &UnitFolder, outcome: &Outcome) -> io::Result<()> {
     for failures in 0_u64.. {
-        match folder.record(outcome) {
+        match folder.record_outcome(outcome) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Err(error),
             Err(error) if failures == 0 => log(folder, &error),
             Err(_) => std::thread::sleep(RECORD_PAUSE),

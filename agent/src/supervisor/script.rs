@@ -15,7 +15,9 @@ use super::process::start::{TaskSetup, bad_interpreter, open_input, open_output,
 use super::{environment, hooks};
 use crate::cgroup::CgroupTree;
 
-pub fn run(
+/// Runs in the supervisor's child: becomes the job's owner, and executes the script. It returns only
+/// if that fails.
+pub fn exec_script(
     setup: &TaskSetup,
     cgroups: &CgroupTree,
     payload: &Payload,

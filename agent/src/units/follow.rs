@@ -108,7 +108,7 @@ fn collect_outcome(unit: Unit, folder: &UnitFolder, roots: &CgroupRoots) -> io::
         outcome.epilog_failed = !status.is_ok_and(|it| it.success()) && folder.epilog().exists();
     }
     // If the write fails, the next agent only finds the unit lost again.
-    if let Err(error) = folder.record(&outcome) {
+    if let Err(error) = folder.record_outcome(&outcome) {
         warn!("cannot record an outcome in {}: {error}", folder.0.display());
     }
     Ok(outcome)

@@ -19,7 +19,7 @@ use super::stages::UnitStages;
 use crate::blocking::blocking;
 use crate::hardware::node_name;
 use crate::machine::process::{descendants_of, signal_each};
-use crate::spool::CommandLinks;
+use crate::spool::CommandSymlinks;
 
 const LIMIT: Duration = Duration::from_secs(60);
 
@@ -67,7 +67,7 @@ impl HealthCheck {
     async fn run(&self, program: &str, limit: Duration) -> io::Result<()> {
         let mut command = Command::new(program);
         command.env_clear().env("SLURMD_NODENAME", &self.node);
-        for (name, value) in CommandLinks::in_spool(self.stages.spool()).hook_variables() {
+        for (name, value) in CommandSymlinks::in_spool(self.stages.spool()).hook_variables() {
             command.env(OsStr::from_bytes(&name), OsStr::from_bytes(&value));
         }
         command.envs(self.slurm_conf.iter().map(|path| ("SLURM_CONF", path)));

@@ -12,6 +12,8 @@ use crate::gpu::GpuMonitor;
 use crate::spool::UnitFolder;
 use crate::supervisor::UnitAssignment;
 
+/// Starts the unit's supervisor, and returns its process and the FIFO for its orders.
+///
 /// A step's cgroup is below its job's and inherits the job's GPU filter. Only a step with no GPU on
 /// this node needs its own filter.
 pub async fn launch_supervisor(

@@ -259,7 +259,7 @@ impl UnitManager {
             {
                 let Outcome { usage, timed_out, .. } = outcome;
                 let lost = Outcome { usage, timed_out, ..lost_to_shutdown(since) };
-                if let Err(error) = self.spool.folder(unit).record(&lost) {
+                if let Err(error) = self.spool.folder(unit).record_outcome(&lost) {
                     warn!("cannot record that job {unit} was lost: {error}");
                 }
             }

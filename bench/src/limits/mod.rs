@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use cases::{CASES, Case, SAME_CLUSTER};
 
-use crate::measure::{Peak, cpu_time, mib};
-use crate::rig::Rig;
+use crate::cluster::BenchCluster;
+use crate::measure::{PeakMemoryMeter, cpu_time, mib};
 
 const CONF: &str = "ClusterName=bench MaxArraySize=4000001 MaxJobCount=5000000 DefMemPerCPU=100\n\
     SlurmdParameters=config_overrides\nNodeName=n[1-4] CPUs=16 RealMemory=64000 Features=a\n\
@@ -68,16 +68,17 @@ fn print_row(case: &Case, costs: [&Cost; 2]) {
 
 /// Runs the cases in turn on one new cluster, each at its limit divided by `divisor`.
 fn measure(cases: &[Case], divisor: u64) -> Result<Vec<Cost>> {
-    let rig = Rig::new()?;
-    rig.write("slurm.conf", CONF)?;
-    rig.muster("up --conf slurm.conf")?;
+    let cluster = BenchCluster::new()?;
+    cluster.write("slurm.conf", CONF)?;
+    cluster.muster("up --conf slurm.conf")?;
     let measure_one = |case: &Case| {
         let size = case.limit / divisor;
-        let shell =
-            |script: &str| rig.shell(&format!("set -e; N={size}\n{}\n{script}", cases::HELPERS));
+        let shell = |script: &str| {
+            cluster.shell(&format!("set -e; N={size}\n{}\n{script}", cases::HELPERS))
+        };
         usage_of(shell(case.setup)?).context("its setup")?;
-        let leader = rig.pid(&rig.muster("leader")?)?;
-        let peak = Peak::watch(leader.clone())?;
+        let leader = cluster.pid(&cluster.muster("leader")?)?;
+        let peak = PeakMemoryMeter::watch(leader.clone())?;
         let cpu_before = cpu_time(&leader)?;
         let began = Instant::now();
         let usage = usage_of(shell(case.measured)?)?;

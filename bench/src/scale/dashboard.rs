@@ -7,14 +7,14 @@ use std::process::{Child, Stdio};
 use anyhow::{Context, Result, ensure};
 
 use super::row;
+use crate::cluster::BenchCluster;
 use crate::measure::{median, timed};
-use crate::rig::Rig;
 
 const ROUNDS: usize = 3;
 
 /// The newest job has the id `last`.
-pub fn measure(rig: &Rig, last: u64) -> Result<()> {
-    let mut web = rig.command("web")?.stdout(Stdio::piped()).spawn()?;
+pub fn measure(cluster: &BenchCluster, last: u64) -> Result<()> {
+    let mut web = cluster.command("web")?.stdout(Stdio::piped()).spawn()?;
     let measured = pages(&mut web, last);
     web.kill().and_then(|()| web.wait())?;
     measured

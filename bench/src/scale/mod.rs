@@ -24,8 +24,8 @@ use nix::sys::signal::Signal;
 use tokio::time::sleep;
 
 use self::users::LoginHost;
+use crate::cluster::BenchCluster;
 use crate::measure::{memory, mib, percentile};
-use crate::rig::Rig;
 use crate::workload;
 
 /// Each agent has a connection to every controller, and a process may be allowed only 20,000
@@ -57,7 +57,7 @@ struct ScaleRun {
     /// The processes of light agents. Each ends when its standard input is closed.
     fleets: Vec<Child>,
     users: LoginHost,
-    rig: Rig,
+    cluster: BenchCluster,
 }
 
 fn row(name: &str, value: std::fmt::Arguments) {
@@ -76,7 +76,7 @@ impl ScaleArgs {
             run.fill(self.jobs).await?;
             run.latency().await?;
             if self.dashboard {
-                return dashboard::measure(&run.rig, run.users.submitted.get());
+                return dashboard::measure(&run.cluster, run.users.submitted.get());
             }
             if self.slow_sync.is_none() {
                 run.failover().await?;
@@ -89,7 +89,7 @@ impl ScaleArgs {
     }
 
     async fn begin(&self) -> Result<ScaleRun> {
-        let rig = Rig::new()?;
+        let cluster = BenchCluster::new()?;
         let slow_down = |name: &str, command: &mut Command| {
             if let Some(delay) = self.slow_sync.filter(|_| name != LOGIN) {
                 let mut traced = Command::new("strace");
@@ -99,27 +99,27 @@ impl ScaleArgs {
                 *command = traced;
             }
         };
-        let launcher = DaemonLauncher::new(&rig.local).adjusting(&slow_down);
+        let launcher = DaemonLauncher::new(&cluster.local).adjusting(&slow_down);
         CONTROLLERS
             .into_iter()
             .chain([LOGIN])
             .try_for_each(|name| launcher.spawn(name).map(drop))?;
-        rig.write("slurm.conf", &workload::conf(self.nodes))?;
-        rig.muster("config apply slurm.conf")?;
+        cluster.write("slurm.conf", &workload::conf(self.nodes))?;
+        cluster.muster("config apply slurm.conf")?;
         let users = LoginHost::new(ControllerLink::start(&Credentials::load(
-            &rig.local.credentials(LOGIN),
+            &cluster.local.credentials(LOGIN),
         )?)?);
         users.add_accounts(self.nodes).await?;
 
         let fleets = (0..self.nodes).step_by(AGENTS_PER_PROCESS as usize).map(|first| {
             let mut fleet = Command::new(std::env::current_exe()?);
-            fleet.arg("fleet").arg(rig.local.root()).stdin(Stdio::piped());
+            fleet.arg("fleet").arg(cluster.local.root()).stdin(Stdio::piped());
             fleet
                 .args([first, AGENTS_PER_PROCESS.min(self.nodes - first)].map(|it| it.to_string()))
                 .spawn()
         });
         let fleets = fleets.collect::<Result<_, _>>()?;
-        let run = ScaleRun { fleets, users, rig };
+        let run = ScaleRun { fleets, users, cluster };
         row(
             "nodes",
             format_args!("{}, in session after {:.1?}", self.nodes, run.await_nodes().await),
@@ -140,9 +140,9 @@ impl ScaleRun {
     }
 
     async fn fill(&self, jobs: u64) -> Result<()> {
-        let leader = self.rig.muster("leader")?;
+        let leader = self.cluster.muster("leader")?;
         let follower = CONTROLLERS[usize::from(leader == CONTROLLERS[0])];
-        let sizes = || [&*leader, follower].map(|name| memory(&self.rig.pid(name)?, "VmRSS"));
+        let sizes = || [&*leader, follower].map(|name| memory(&self.cluster.pid(name)?, "VmRSS"));
         let before = sizes();
         let began = Instant::now();
         self.users.flood(IN_FLIGHT, async || self.users.submitted.get() < jobs).await?;
@@ -180,8 +180,8 @@ impl ScaleRun {
     }
 
     async fn failover(&self) -> Result<()> {
-        let local = &self.rig.local;
-        let leader = self.rig.muster("leader")?;
+        let local = &self.cluster.local;
+        let leader = self.cluster.muster("leader")?;
         let process =
             DaemonProcess::find(&local.pid_file(&leader))?.context("the leader has stopped")?;
         process.signal(Signal::SIGKILL)?;

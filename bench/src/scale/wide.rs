@@ -10,7 +10,7 @@ use muster_proto::v1::{Environment, JobSpec, Payload, Resources, StartStep, Step
 use tokio::time::sleep;
 
 use super::{POLL, ScaleRun, row};
-use crate::measure::{Peak, mib};
+use crate::measure::{PeakMemoryMeter, mib};
 use crate::workload;
 
 /// The environment is the size of a login shell's with some modules loaded.
@@ -22,8 +22,8 @@ impl ScaleRun {
         for input in self.fleets.iter_mut().filter_map(|fleet| fleet.stdin.as_mut()) {
             writeln!(input, "1000")?;
         }
-        self.rig.muster("sacctmgr -Qi modify account a0 set GrpTRES=cpu=-1")?;
-        let leader = Peak::watch(self.rig.pid(&self.rig.muster("leader")?)?)?;
+        self.cluster.muster("sacctmgr -Qi modify account a0 set GrpTRES=cpu=-1")?;
+        let leader = PeakMemoryMeter::watch(self.cluster.pid(&self.cluster.muster("leader")?)?)?;
         let began = Instant::now();
         let resources =
             Resources { min_nodes: Some(nodes), tasks_per_node: Some(64), ..<_>::default() };
@@ -39,7 +39,7 @@ impl ScaleRun {
         let step = StartStep { job: 1, spec: Some(StepSpec::default()), payload, ..<_>::default() };
         self.users.execute(workload::user(0), Action::StartStep(step)).await?;
         // A light node ends its part within a second of getting it.
-        while self.rig.muster("sacct -nPj 1.0 -o State")?.contains("RUNNING") {
+        while self.cluster.muster("sacct -nPj 1.0 -o State")?.contains("RUNNING") {
             sleep(5 * POLL).await;
         }
         row(

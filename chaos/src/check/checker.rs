@@ -15,7 +15,7 @@ use muster_proto::v1::{
 };
 use muster_raft::{Committed, Position};
 
-use super::log::{LogAudit, mail_heading};
+use super::log::{LogModel, mail_heading};
 use super::overlap::OverlapChecker;
 use super::reply::as_logged;
 use super::{RuleResult, require};
@@ -28,7 +28,7 @@ use super::{RuleResult, require};
 #[derive(Default)]
 pub struct ClusterChecker {
     /// The model of every entry that any replica has applied.
-    pub audit: LogAudit,
+    pub audit: LogModel,
     pub(super) positions: Vec<Position>,
     /// Every event, with its entry's index and its ordinal in that entry.
     pub(super) events: Vec<((u64, u32), Kind)>,

@@ -1,5 +1,5 @@
 //! The checkers. [`checker::ClusterChecker`] takes a run's observations as they happen, and
-//! [`log::LogAudit`] checks a log by itself. All checkers but `replay` share only the protobuf messages
+//! [`log::LogModel`] checks a log by itself. All checkers but `replay` share only the protobuf messages
 //! with the code that they check.
 
 pub mod checker;

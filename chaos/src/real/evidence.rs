@@ -24,7 +24,7 @@ pub struct RunEvidence {
     pub submissions: Vec<UserSubmission>,
     pub absences: Vec<NodeAbsence>,
     /// By job id and attempt.
-    pub marks: BTreeMap<(u64, usize), Vec<JobMark>>,
+    pub marks: BTreeMap<(u64, usize), Vec<JobTraceLine>>,
     /// By job id.
     pub sacct_jobs: BTreeMap<u64, SacctJob>,
     pub logged_jobs: BTreeMap<u64, LoggedJob>,
@@ -32,8 +32,9 @@ pub struct RunEvidence {
     pub outages: Vec<(String, SystemTime, Outage)>,
 }
 
+/// A line that a job's script wrote to the file of marks as it began or ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct JobMark {
+pub struct JobTraceLine {
     /// `began` or `ended`.
     pub what: String,
     pub name: String,
@@ -101,7 +102,7 @@ impl RunEvidence {
             let [what, job, attempt, name, node] = Vec::from_iter(line.split(' '))[..] else {
                 bail!("a job left the mark {line:?}");
             };
-            let mark = JobMark { what: what.into(), name: name.into(), node: node.into() };
+            let mark = JobTraceLine { what: what.into(), name: name.into(), node: node.into() };
             self.marks.entry((job.parse()?, attempt.parse()?)).or_default().push(mark);
         }
         Ok(())

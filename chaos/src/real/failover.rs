@@ -10,7 +10,7 @@ use clap::{Args, ValueEnum};
 use nix::sys::signal::Signal;
 
 use super::users::UIDS;
-use super::{BinaryArgs, ControllerStorage, LabCluster, Sandbox, tool, until};
+use super::{BinaryUnderTest, ControllerStorage, LabCluster, Sandbox, tool, until};
 
 const LIMIT: Duration = Duration::from_secs(1);
 const LINES: [&str; 3] =
@@ -35,7 +35,7 @@ pub struct FailoverArgs {
     #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     pub times: u32,
     #[command(flatten)]
-    pub binary: BinaryArgs,
+    pub binary: BinaryUnderTest,
 }
 
 #[derive(Default)]

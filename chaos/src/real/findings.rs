@@ -7,7 +7,7 @@ use muster_proto::v1::JobState;
 use muster_proto::v1::stop::Cause;
 
 use super::NODE_TIMEOUT;
-use super::evidence::{JobMark, RunEvidence};
+use super::evidence::{JobTraceLine, RunEvidence};
 use super::users::{SbatchAnswer, UserSubmission};
 use crate::check::log::{LoggedAttempt, LoggedJob};
 
@@ -77,9 +77,13 @@ fn ran_to_its_end(attempt: &LoggedAttempt) -> bool {
     matches!(attempt.state(), JobState::Completed | JobState::Failed)
 }
 
-fn check_attempt(job: &UserSubmission, attempt: &LoggedAttempt, marks: &[JobMark]) -> Result<()> {
+fn check_attempt(
+    job: &UserSubmission,
+    attempt: &LoggedAttempt,
+    marks: &[JobTraceLine],
+) -> Result<()> {
     let host = attempt.nodes().next();
-    let whole = ["began", "ended"].map(|what| JobMark {
+    let whole = ["began", "ended"].map(|what| JobTraceLine {
         what: what.into(),
         name: job.name.clone(),
         node: host.unwrap_or_default().into(),

@@ -34,13 +34,13 @@ const POLL: Duration = Duration::from_millis(25);
 const MOST_MINUTES: f64 = 240.0;
 
 #[derive(clap::Args)]
-pub struct BinaryArgs {
+pub struct BinaryUnderTest {
     /// The binary to test [default: the one beside this program]
     #[arg(long, value_name = "PATH")]
     pub muster: Option<PathBuf>,
 }
 
-impl BinaryArgs {
+impl BinaryUnderTest {
     fn path(&self) -> Result<PathBuf> {
         let beside = std::env::current_exe()?.with_file_name("muster");
         let path = self.muster.clone().unwrap_or(beside);

@@ -16,7 +16,7 @@ use super::moments::{self, SavedOutput};
 use super::timer::RunTimer;
 use super::users::{self, ChaosUser, SbatchAnswer, UIDS, UserSubmission};
 use super::{
-    BinaryArgs, ControllerStorage, LabCluster, POLL, Sandbox, findings, minutes, tool, until,
+    BinaryUnderTest, ControllerStorage, LabCluster, POLL, Sandbox, findings, minutes, tool, until,
 };
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(15);
@@ -31,7 +31,7 @@ pub struct ChaosRunArgs {
     #[arg(long)]
     pub seed: Option<u64>,
     #[command(flatten)]
-    pub binary: BinaryArgs,
+    pub binary: BinaryUnderTest,
 }
 
 impl ChaosRunArgs {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::users::UIDS;
-use super::{BinaryArgs, ControllerStorage, LabCluster, Sandbox, minutes, tool};
+use super::{BinaryUnderTest, ControllerStorage, LabCluster, Sandbox, minutes, tool};
 
 const BUSY_LOOPS_PER_CORE: usize = 4;
 const PAUSE: Duration = Duration::from_millis(250);
@@ -19,7 +19,7 @@ pub struct SaturateArgs {
     #[arg(long = "minutes", value_name = "N", default_value = "10", value_parser = minutes)]
     pub span: Duration,
     #[command(flatten)]
-    pub binary: BinaryArgs,
+    pub binary: BinaryUnderTest,
 }
 
 impl SaturateArgs {

@@ -2,32 +2,36 @@
 
 use muster_client::console::Exit;
 use muster_proto::v1::{GpuRequest, gpu_request, job_change};
-use muster_slurm::job_options::{CommandHook, parse};
+use muster_slurm::job_options::{CommandSideOption, parse};
 
 use super::JobRequest;
 use super::value::{host_file, hosts, option_input, refuse};
 use crate::options::OptionValue;
 
-pub fn apply(hook: CommandHook, request: &mut JobRequest, value: OptionValue) -> Result<(), Exit> {
+pub fn apply(
+    hook: CommandSideOption,
+    request: &mut JobRequest,
+    value: OptionValue,
+) -> Result<(), Exit> {
     let argument = option_input(value);
     match hook {
-        CommandHook::JobName => request.name = Some(parse::name(argument).map_err(refuse)?),
-        CommandHook::WorkDir => request.work_dir = Some(value.os().into()),
-        CommandHook::Clusters => request.clusters = value.list(),
-        CommandHook::Memory(per) => {
+        CommandSideOption::JobName => request.name = Some(parse::name(argument).map_err(refuse)?),
+        CommandSideOption::WorkDir => request.work_dir = Some(value.os().into()),
+        CommandSideOption::Clusters => request.clusters = value.list(),
+        CommandSideOption::Memory(per) => {
             let mib = parse::mebibytes(argument).map_err(refuse)?;
             request.memory.insert(per, (mib, request.origin));
         }
-        CommandHook::Gres => set_gres(request, parse::gres(argument).map_err(refuse)?),
-        CommandHook::Gpus(per) => {
+        CommandSideOption::Gres => set_gres(request, parse::gres(argument).map_err(refuse)?),
+        CommandSideOption::Gpus(per) => {
             let gpus = parse::gpus(argument, per).map_err(refuse)?;
             request.declines_gpus = gpus.is_none();
             request.gres_has_gpus &= per != gpu_request::Per::Node;
             replace_gpus(request, per, gpus);
         }
-        CommandHook::NodeList => request.resources.required_nodes = hosts(value)?,
-        CommandHook::NodeFile => request.resources.required_nodes = host_file(value)?,
-        CommandHook::ExcludedNodes => request.resources.excluded_nodes = hosts(value)?,
+        CommandSideOption::NodeList => request.resources.required_nodes = hosts(value)?,
+        CommandSideOption::NodeFile => request.resources.required_nodes = host_file(value)?,
+        CommandSideOption::ExcludedNodes => request.resources.excluded_nodes = hosts(value)?,
     }
     Ok(())
 }

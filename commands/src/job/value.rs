@@ -11,7 +11,7 @@ use muster_client::console::Exit;
 use muster_slurm::job_options::{CommandEnvironment, MISUSE, OptionError, OptionInput, parse};
 use muster_slurm::limits::HOSTLIST_BYTES;
 use muster_slurm::syntax::moment::Direction;
-use muster_slurm::syntax::{Expected, hostlist, moment, number};
+use muster_slurm::syntax::{ExpectedSyntax, hostlist, moment, number};
 
 use crate::options::OptionValue;
 
@@ -55,7 +55,7 @@ pub fn seconds(value: OptionValue) -> Result<Duration, Exit> {
 }
 
 /// Milliseconds since 1970. A time of day that has passed means tomorrow's.
-pub fn future_time(text: &str) -> Result<i64, Expected> {
+pub fn future_time(text: &str) -> Result<i64, ExpectedSyntax> {
     Ok(moment::parse(text, &jiff::ZonedDateTime::now(), Direction::Future)?.0)
 }
 

@@ -26,7 +26,7 @@ const LANDMARK_BYTES: u64 = 1 << 20;
 
 /// A copied log with its cache. Call [`open`](Self::open), then [`at`](Self::at) or
 /// [`events`](Self::events) any number of times.
-pub struct LogArchive {
+pub struct CachedLogCopy {
     copy: CopiedLog,
     cache: PathBuf,
     store: Arc<dyn HistoryStore>,
@@ -38,7 +38,7 @@ pub struct ArchiveMoment {
     cache: PathBuf,
 }
 
-impl LogArchive {
+impl CachedLogCopy {
     /// Opens the log's cache, which is a folder of its own in `caches`. If another process has that
     /// folder, this calls `is_taken` and waits.
     pub fn open(copy: CopiedLog, caches: &Path, is_taken: impl FnOnce()) -> io::Result<Self> {

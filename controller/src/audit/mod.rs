@@ -1,6 +1,6 @@
 //! Reads and verifies a log from its files, with no running controller.
 //!
-//! [`CopiedLog`] names the files. [`EventReader`] yields their events, [`LogArchive`] answers
+//! [`CopiedLog`] names the files. [`EventReader`] yields their events, [`CachedLogCopy`] answers
 //! queries about any moment, and [`LogVerifier`] checks every byte.
 
 mod archive;
@@ -8,6 +8,6 @@ mod attachments;
 mod copied_log;
 mod verify;
 
-pub use archive::{ArchiveMoment, LogArchive};
+pub use archive::{ArchiveMoment, CachedLogCopy};
 pub use copied_log::{CopiedLog, EventReader, ReadProgress};
 pub use verify::{LogVerifier, damage};

@@ -42,7 +42,7 @@ impl<P: Platform> Controller<P> {
             Ok(slot) => slot,
             Err(refusal) => return Ok(refused(refusal)),
         };
-        // The state is known to have the latest submit filter only while the leader's loop runs.
+        // Fails unless the leader's loop runs: only then is the state sure to have the latest submit filter.
         let stats = self.leader()?.stats;
         let began = Instant::now();
         let uid = user.uid;
@@ -53,7 +53,7 @@ impl<P: Platform> Controller<P> {
             Some(refusal) => Err(refusal),
             None => self.check_and_filter(&caller, &user, &mut command).await?,
         };
-        let reply = slot.serve(self.decide(&caller, command, filtered)).await?;
+        let reply = slot.serve(self.send_to_leader_loop(&caller, command, filtered)).await?;
         if let Some(name) = name {
             stats.served(name.slurm, uid, began.elapsed());
             trace(&caller, &request, name.own, &reply);
@@ -96,7 +96,7 @@ impl<P: Platform> Controller<P> {
     /// The history is read here, so that the loop never waits for it. If the state has since
     /// changed what the command needs of the history, the loop replies `Busy` once that change is
     /// committed, and the history is read again.
-    async fn decide(
+    async fn send_to_leader_loop(
         &self,
         caller: &Caller,
         command: Command,

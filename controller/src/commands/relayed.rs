@@ -46,8 +46,8 @@ impl<P: Platform> Controller<P> {
             let heading = command_heading(&unread);
             let permitted =
                 heading.action.iter().try_for_each(|action| permit_command(&state, &asker, action));
-            let is_root = permit(&state, &user, Permission::Configure, None).is_ok();
-            let limit = if is_root { ROOTS_DECODED_BYTES } else { DECODED_BYTES };
+            let may_configure = permit(&state, &user, Permission::Configure, None).is_ok();
+            let limit = if may_configure { ROOTS_DECODED_BYTES } else { DECODED_BYTES };
             (heading, permitted.and_then(|()| measure(&unread, limit)))
         };
         let (heading, measured) =

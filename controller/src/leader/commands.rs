@@ -49,7 +49,7 @@ impl LeaderState {
             let call =
                 command.action.as_ref().map_or("", |action| call_names::of_command(action).own);
             let reply = self
-                .execute(&caller, request, command.action, &past, filtered)
+                .decide_new(&caller, request, command.action, &past, filtered)
                 .unwrap_or_else(refused);
             let refusal = self.refusal_log.answered(caller, request, call, &reply, &self.room);
             self.record_each(refusal);
@@ -58,7 +58,7 @@ impl LeaderState {
         self.round.effects.reply(answer, reply);
     }
 
-    fn execute(
+    fn decide_new(
         &mut self,
         caller: &Caller,
         request: Option<(Uid, RequestId)>,

@@ -26,12 +26,12 @@ impl LeaderState {
     }
 
     /// Applies events, adds them to the round as one transaction, and queues the orders that they
-    /// call for. A request is recorded even if it led to no event, so that a late copy of it leads
-    /// to none either.
+    /// call for. A request is recorded even if it changed nothing, so that a retry gets the same
+    /// reply and is not decided again.
     pub(super) fn record(&mut self, origin: Option<Origin>, events: Vec<Kind>) {
         let events = events.into_iter().map(|kind| Event { kind: Some(kind) }).collect();
         let mut transaction = Transaction { origin, events };
-        decide::fit(&self.state, &mut transaction);
+        decide::fit_to_format(&self.state, &mut transaction);
         match &mut transaction.origin {
             Some(
                 Origin::Request(Request { caller: Some(caller), .. }) | Origin::Caller(caller),

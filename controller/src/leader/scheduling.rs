@@ -33,8 +33,8 @@ impl LeaderState {
         self.should_plan &= self.state.has_queue();
     }
 
-    /// Runs a pass, and returns whether it has ended. A paused pass that has started a job is not
-    /// resumed, since it could go on starting jobs ahead of a newly submitted one for ever.
+    /// Runs a pass, and returns whether it has ended. A pass that pauses after starting a job begins
+    /// afresh next round, so that it cannot overtake newly submitted jobs for ever.
     fn start_in_order(&mut self) -> bool {
         let gauge = CostGauge::start();
         let is_stale = self.pass.is_some() && self.should_schedule;

@@ -7,7 +7,7 @@ use muster_core::decide::mail;
 use muster_core::policy::priority::FairShares;
 use muster_core::policy::quota::{ControllerDiskSpace, LoggedBytes};
 use muster_core::schedule::{Forecasts, Pass, Plan, next_review};
-use muster_core::sessions::{ClientLeases, NodeSessions};
+use muster_core::sessions::{ClientKeepAlives, NodeSessions};
 use muster_core::state::State;
 use muster_core::view::SoftState;
 use muster_proto::v1::event::Kind;
@@ -71,7 +71,7 @@ pub(super) struct AgentSession {
 pub struct LeaderState {
     pub(super) state: State,
     pub(super) node_sessions: NodeSessions,
-    client_leases: ClientLeases,
+    keep_alives: ClientKeepAlives,
     pub(super) sessions: BTreeMap<String, AgentSession>,
     pub(super) attachment_store: AttachmentStore,
     pub(super) refusal_log: RefusalLog,
@@ -107,7 +107,7 @@ impl LeaderState {
         let mut leader = Self {
             state,
             node_sessions: NodeSessions::default(),
-            client_leases: ClientLeases::default(),
+            keep_alives: ClientKeepAlives::default(),
             sessions: BTreeMap::new(),
             attachment_store: AttachmentStore::default(),
             refusal_log: RefusalLog::default(),
@@ -264,7 +264,7 @@ impl LeaderState {
                 self.record(None, decide::set_down_silent(&self.state, &node));
             }
         }
-        for job in self.client_leases.tick(&self.state, watched) {
+        for job in self.keep_alives.tick(&self.state, watched) {
             if !self.is_full() {
                 self.record(None, decide::abandon(&self.state, job));
             }

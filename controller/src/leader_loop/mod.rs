@@ -158,7 +158,7 @@ impl<'a, P: Platform> LeaderLoop<'a, P> {
         loop {
             leader_loop.propose().await?;
             let first = leader_loop.next_input().await?;
-            leader_loop.decide(first).await?;
+            leader_loop.take_inputs(first).await?;
         }
     }
 
@@ -196,7 +196,7 @@ impl<'a, P: Platform> LeaderLoop<'a, P> {
 
     /// Decides `first` and whatever else is already waiting. Nodes and users take turns, so that
     /// neither a flood of commands nor one of short jobs starves the other.
-    async fn decide(&mut self, first: LoopInput) -> Result<(), Unavailable> {
+    async fn take_inputs(&mut self, first: LoopInput) -> Result<(), Unavailable> {
         let tick_is_due = Instant::now() >= self.next_tick;
         if (tick_is_due || self.leader.should_adopt_committed()) && self.pending.is_empty() {
             self.leader.adopt_committed(self.controller.replica.state());

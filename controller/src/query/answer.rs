@@ -19,13 +19,13 @@ use muster_slurm::units::{JobId, StepId, Time};
 
 use super::context::QueryContext;
 use super::recall;
-use super::selection::{JobSelection, PickedJobs, WhichAttempts};
+use super::selection::{JobPageCursor, PickedJobs, WhichAttempts};
 use crate::error::RequestError;
 
 /// A complete answer, or the jobs that are to be sent in pages.
 pub enum StartedAnswer {
     Whole(Box<Answer>),
-    Paged(Box<JobSelection>),
+    Paged(Box<JobPageCursor>),
 }
 
 impl QueryContext {
@@ -111,7 +111,7 @@ impl QueryContext {
         }
     }
 
-    fn queue(&self, query: QueueQuery) -> Result<JobSelection, RequestError> {
+    fn queue(&self, query: QueueQuery) -> Result<JobPageCursor, RequestError> {
         let filter = JobMatcher::new(query.filter)?;
         let search = query.excerpt.map(JobSearch::new).transpose()?;
         let since = self.now - Duration::from_secs(self.state.config().min_job_age_s.into());
@@ -136,7 +136,7 @@ impl QueryContext {
         Ok(selection)
     }
 
-    fn history(&self, query: HistoryQuery) -> Result<JobSelection, RequestError> {
+    fn history(&self, query: HistoryQuery) -> Result<JobPageCursor, RequestError> {
         let filter = JobMatcher::new(query.filter)?;
         let window = TimeWindow::new(query.since_ms, query.until_ms);
         let search = query.excerpt.map(JobSearch::new).transpose()?;
@@ -149,7 +149,7 @@ impl QueryContext {
         Ok(jobs.into_selection(search, steps, self.soft_state(), self.now))
     }
 
-    fn watched(&self, query: WatchQuery) -> Result<JobSelection, RequestError> {
+    fn watched(&self, query: WatchQuery) -> Result<JobPageCursor, RequestError> {
         let job = self.last_attempt(JobId(query.job))?.filter(|job| self.privacy().sees_job(job));
         let steps = query.step.map_or(StepSelection::None, |step| StepSelection::One(StepId(step)));
         let mut jobs = PickedJobs::new(self.claim());

@@ -15,17 +15,17 @@ use muster_slurm::units::{AttachmentName, JobId};
 use crate::error::RequestError;
 use crate::replica::HistoryIndex;
 
-/// Reads what `recall` asks for. This blocks.
+/// Reads what `lookup` asks for. This blocks.
 pub fn read(
     state: &State,
     history: &HistoryIndex,
-    recall: HistoryLookup,
+    lookup: HistoryLookup,
 ) -> Result<EndedJobs, RequestError> {
     let mut past = EndedJobs::default();
-    check_count(&recall.jobs)?;
-    recall.jobs.iter().try_for_each(|id| read_job(state, history, *id, &mut past))?;
-    let mut ids = recall.jobs.clone();
-    for (array, tasks) in &recall.tasks {
+    check_count(&lookup.jobs)?;
+    lookup.jobs.iter().try_for_each(|id| read_job(state, history, *id, &mut past))?;
+    let mut ids = lookup.jobs.clone();
+    for (array, tasks) in &lookup.tasks {
         // A range may name 65,536 plain jobs, and looking for the tasks of each would cost most of the read.
         if past.jobs.get(array).is_some_and(|job| job.part.is_none()) {
             continue;
@@ -43,12 +43,12 @@ pub fn read(
     check_count(&ids)?;
     // The attempt that held a task need not be its job's last, since the task may have split from a
     // later attempt.
-    ids.difference(&recall.jobs).try_for_each(|id| read_job(state, history, *id, &mut past))?;
+    ids.difference(&lookup.jobs).try_for_each(|id| read_job(state, history, *id, &mut past))?;
     let arrays = past.jobs.values().filter_map(|job| Some(job.part.as_ref()?.array));
     for array in BTreeSet::from_iter(arrays) {
         past.array_outcomes.extend(history.array_outcome(array)?.map(|outcome| (array, outcome)));
     }
-    past.secrets = match recall.secrets {
+    past.secrets = match lookup.secrets {
         None => BTreeSet::new(),
         Some(AttachmentOwner::User(uid)) => {
             history.kept(|_, indexed| indexed.owner == Some(uid))?
@@ -58,7 +58,7 @@ pub fn read(
         }
         Some(AttachmentOwner::Job(id)) => secrets(history, id)?,
     };
-    Ok(EndedJobs { recall, ..past })
+    Ok(EndedJobs { lookup, ..past })
 }
 
 fn check_count(ids: &BTreeSet<JobId>) -> Result<(), RequestError> {

@@ -53,7 +53,7 @@ pub enum WhichAttempts {
 }
 
 /// The picked jobs that have not been shown yet.
-pub struct JobSelection {
+pub struct JobPageCursor {
     jobs: btree_map::IntoIter<Attempt, PickedJob>,
     /// A job whose steps did not all fit its row, and its next step.
     unfinished: Option<(Arc<Job>, StepId)>,
@@ -64,7 +64,7 @@ pub struct JobSelection {
     pub step_defaults: Option<StepDefaults>,
     found: BTreeMap<i32, u64>,
     soft_state: SoftState,
-    findings: Box<ViewCache>,
+    view_cache: Box<ViewCache>,
     _claim: MemoryClaim,
 }
 
@@ -123,9 +123,9 @@ impl PickedJobs {
         steps: StepSelection,
         soft_state: SoftState,
         now: Time,
-    ) -> JobSelection {
+    ) -> JobPageCursor {
         let found = search.as_ref().map(|search| search.cut(&mut self.jobs, |pick| pick.state));
-        JobSelection {
+        JobPageCursor {
             jobs: self.jobs.into_iter(),
             unfinished: None,
             steps,
@@ -134,13 +134,13 @@ impl PickedJobs {
             step_defaults: None,
             found: found.unwrap_or_default(),
             soft_state,
-            findings: ViewCache::new(now).into(),
+            view_cache: ViewCache::new(now).into(),
             _claim: self.claim,
         }
     }
 }
 
-impl JobSelection {
+impl JobPageCursor {
     pub fn is_empty(&self) -> bool {
         self.jobs.len() == 0 && self.unfinished.is_none()
     }
@@ -247,14 +247,14 @@ impl QueryContext {
     /// Returns the next page, redacted, and the rest of the selection if any is left.
     pub fn next_page(
         &self,
-        mut selection: Box<JobSelection>,
-    ) -> Result<(Answer, Option<Box<JobSelection>>), RequestError> {
+        mut selection: Box<JobPageCursor>,
+    ) -> Result<(Answer, Option<Box<JobPageCursor>>), RequestError> {
         let page = self.redacted(self.page(&mut selection)?);
         Ok((page, (!selection.is_empty()).then_some(selection)))
     }
 
     /// Takes one page of jobs from the selection.
-    pub fn page(&self, selection: &mut JobSelection) -> std::io::Result<Answer> {
+    pub fn page(&self, selection: &mut JobPageCursor) -> std::io::Result<Answer> {
         let mut page = self.heading();
         let mut bytes = 0;
         page.priorities = self.state.config().priorities.filter(|_| selection.priorities);
@@ -262,7 +262,7 @@ impl QueryContext {
         page.found = std::mem::take(&mut selection.found);
         let soft_state = selection.soft_state.clone();
         let mut viewer = self.viewer(&soft_state);
-        viewer.swap_cache(&mut selection.findings);
+        viewer.swap_cache(&mut selection.view_cache);
         while bytes < PAGE_BYTES && !selection.is_empty() {
             read_pool::proceed()?;
             let (job, first, mut row) = match selection.unfinished.take() {
@@ -292,7 +292,7 @@ impl QueryContext {
             bytes += row.encoded_len();
             page.jobs.push(row);
         }
-        viewer.swap_cache(&mut selection.findings);
+        viewer.swap_cache(&mut selection.view_cache);
         Ok(page)
     }
 }

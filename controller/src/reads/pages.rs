@@ -16,7 +16,7 @@ use crate::limiter::per_user::CallSlot;
 use crate::limiter::read_pool::ReadPool;
 use crate::platform::Platform;
 use crate::query::context::QueryContext;
-use crate::query::selection::JobSelection;
+use crate::query::selection::JobPageCursor;
 
 /// How often a waiting caller is told that reads are making progress. A command waits at least a
 /// second for a page.
@@ -33,7 +33,7 @@ impl<P: Platform> Controller<P> {
     pub(super) fn later_pages(
         self: Arc<Self>,
         context: Arc<QueryContext>,
-        selection: Box<JobSelection>,
+        selection: Box<JobPageCursor>,
         slot: CallSlot,
     ) -> AnswerPages {
         let (sender, receiver) = mpsc::channel(1);

@@ -16,7 +16,7 @@ use muster_slurm::usage::Period;
 use serde::de::DeserializeOwned;
 
 use super::job_row::SpecCache;
-use super::key::Lifespan;
+use super::key::LifespanClass;
 use super::pending_rows::{PendingRows, SEVERAL_TASKS, array_outcome_of};
 use super::store::HistoryStore;
 use super::{codec, key};
@@ -186,7 +186,7 @@ impl HistoryIndex {
             |job: &Job| job.submitted <= until && job.end().is_some_and(|end| since <= end.at);
         let recent = self.pending_rows.jobs.values().filter(|job| was_alive(job));
         let mut flow = recent.cloned().try_for_each(&mut visit);
-        for lifespan in Lifespan::all() {
+        for lifespan in LifespanClass::all() {
             if flow.is_break() {
                 break;
             }

@@ -37,9 +37,9 @@ pub fn last(array: JobId) -> Vec<u8> {
 /// A class of ended attempts, by how long they lived. Attempts are keyed by class and then by end
 /// time, so that those alive at some time are found without reading all that have ended since.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Lifespan(u8);
+pub struct LifespanClass(u8);
 
-impl Lifespan {
+impl LifespanClass {
     const LONGEST: [Duration; 6] = [
         Duration::from_hours(1),
         Duration::from_hours(6),
@@ -68,10 +68,10 @@ fn ended(job: &Job) -> Time {
 }
 
 pub fn end(job: &Job) -> Vec<u8> {
-    [&first_end(Lifespan::of(job), ended(job))[..], &id(job.attempt)[1..]].concat()
+    [&first_end(LifespanClass::of(job), ended(job))[..], &id(job.attempt)[1..]].concat()
 }
 
-pub fn first_end(lifespan: Lifespan, end: Time) -> Vec<u8> {
+pub fn first_end(lifespan: LifespanClass, end: Time) -> Vec<u8> {
     [&[BY_END, lifespan.0][..], &end.0.max(0).to_be_bytes()].concat()
 }
 

@@ -40,7 +40,7 @@ pub enum AttachmentOwner {
 /// What the caller read from the history in answer to a [`HistoryLookup`].
 #[derive(Clone, Default)]
 pub struct EndedJobs {
-    pub recall: HistoryLookup,
+    pub lookup: HistoryLookup,
     /// The last attempt of each job that was looked up.
     pub jobs: BTreeMap<JobId, Arc<Job>>,
     /// All attempts of each imported job that was looked up.
@@ -59,16 +59,16 @@ pub struct EndedJobs {
 impl HistoryLookup {
     pub fn new(state: &State, action: &Action) -> Self {
         let has_left = |id: &JobId| state.has_issued(*id) && state.job(*id).is_none();
-        let mut recall = Self::default();
+        let mut lookup = Self::default();
         for text in dependencies(action) {
             let conditions = dependency::parse(text).unwrap_or_default().conditions;
             let ids = conditions.iter().map(|condition| JobId(condition.job));
-            recall.jobs.extend(ids.filter(|id| has_left(id) && state.array_outcome(*id).is_none()));
+            lookup.jobs.extend(ids.filter(|id| has_left(id) && state.array_outcome(*id).is_none()));
         }
         if let Action::Requeue(requeue) = action
             && let Ok(filter) = JobMatcher::new(requeue.filter.clone())
         {
-            recall.jobs.extend(filter.ids.iter().copied().filter(has_left));
+            lookup.jobs.extend(filter.ids.iter().copied().filter(has_left));
             let some = filter.tasks.iter().map(|(array, tasks)| (*array, Some(tasks)));
             for (array, named) in some.chain(filter.ids.iter().map(|id| (*id, None))) {
                 let ended = match (state.array(array), named) {
@@ -79,26 +79,26 @@ impl HistoryLookup {
                     (None, _) => continue,
                 };
                 if !ended.as_ref().is_some_and(TaskSet::is_empty) {
-                    recall.tasks.insert(array, ended);
+                    lookup.tasks.insert(array, ended);
                 }
             }
         }
         if let Action::Import(import) = action {
             let ids = import.jobs.iter().filter_map(|job| Some(JobId(job.attempt?.job)));
-            recall.jobs.extend(ids.filter(has_left));
+            lookup.jobs.extend(ids.filter(has_left));
         }
         if let Action::Erase(Erase { whose: Some(whose) }) = action {
-            recall.secrets = match whose {
+            lookup.secrets = match whose {
                 Whose::Job(id) => Some(JobId(*id)).filter(has_left).map(AttachmentOwner::Job),
                 Whose::User(user) => Some(AttachmentOwner::User(Uid(user.uid))),
                 Whose::Environments(_) => Some(AttachmentOwner::Environments),
             };
-            if let Some(AttachmentOwner::Job(id)) = recall.secrets {
-                recall.jobs.insert(id);
+            if let Some(AttachmentOwner::Job(id)) = lookup.secrets {
+                lookup.jobs.insert(id);
             }
         }
-        recall.revision = if recall.is_empty() { 0 } else { state.history_revision() };
-        recall
+        lookup.revision = if lookup.is_empty() { 0 } else { state.history_revision() };
+        lookup
     }
 
     pub fn is_empty(&self) -> bool {

@@ -20,7 +20,7 @@ mod update;
 use admission::submit;
 pub use cluster::erase::{expire, in_use};
 pub use cluster::fork::{FORK_GAP, ForkRequest, fork};
-pub use cluster::format::{fit, require};
+pub use cluster::format::{fit_to_format, require};
 pub use cluster::hosts::{host_names, join, proof};
 pub use cluster::nodes::{drain_if_unfit, register, return_to_service, set_down_silent, thawed};
 use cluster::{associations, configure, erase, format, hosts, import, nodes, reserve};
@@ -69,7 +69,7 @@ pub fn command(
     attach: impl FnOnce(Payload) -> PayloadNames,
 ) -> Result<Decision, Refusal> {
     permit(state, user, Permission::of_command(&action), None)?;
-    if HistoryLookup::new(state, &action) != past.recall {
+    if HistoryLookup::new(state, &action) != past.lookup {
         return Err(refuse(Code::Busy));
     }
     let context = CommandContext { state, past, user };

@@ -164,7 +164,7 @@ impl JobUpdater<'_> {
                 |spec: &JobSpec| (spec.account.clone(), spec.qos.clone(), spec.partitions.clone());
             self.moved += if payer(spec) == payer(&job.spec) { 0 } else { job.task_count().into() };
             let owner = self.asking.owner_today(job).map_err(refuse)?;
-            submit::complete(self.asking, &owner, spec, self.moved)?;
+            submit::complete_spec(self.asking, &owner, spec, self.moved)?;
         }
         Ok(())
     }

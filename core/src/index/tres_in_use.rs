@@ -9,7 +9,7 @@ use muster_slurm::tres::Tres;
 use muster_slurm::units::{Time, Uid};
 
 use super::resources::IndexedFacts;
-use super::resources::node_index::NodeIndex;
+use super::resources::node_position::NodePosition;
 use crate::facts::{Job, rate};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,7 +28,7 @@ pub struct ScopeTres {
     pub submitted: u64,
     pub running: Tres,
     /// How many of the running jobs are on each node.
-    pub nodes: OrdMap<NodeIndex, u32>,
+    pub nodes: OrdMap<NodePosition, u32>,
     /// The sum of the running jobs' charge rates. `expiries` is the sum of each job's rate times
     /// its time of expiry.
     rate: Tres,
@@ -42,7 +42,7 @@ impl ScopeTres {
 
     pub fn running(
         tres: Tres,
-        nodes: impl Iterator<Item = NodeIndex>,
+        nodes: impl Iterator<Item = NodePosition>,
         rate: Tres,
         expiry: Time,
     ) -> Self {

@@ -6,7 +6,7 @@ use muster_slurm::syntax::weights::price;
 use muster_slurm::tres::{MILLION, Tres};
 
 use crate::facts::Facts;
-use crate::index::{JobDemand, NodeIndex, NodePortion, Partition};
+use crate::index::{JobDemand, NodePortion, NodePosition, Partition};
 use crate::state::State;
 
 /// A job's resources: the least that it asks for, or what a placement would give it.
@@ -16,7 +16,7 @@ pub struct JobBill {
     /// The largest amount of each TRES on any one node.
     pub per_node: Tres,
     /// Empty until the job is placed.
-    pub nodes: Vec<NodeIndex>,
+    pub nodes: Vec<NodePosition>,
     pub billing_millionths: u64,
     usage_factor_millionths: u64,
 }

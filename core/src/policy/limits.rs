@@ -16,7 +16,7 @@ use muster_slurm::units::{Minutes, Uid};
 
 use super::billing::JobBill;
 use crate::facts::Payer;
-use crate::index::{LimitScope, NodeIndex, ScopeTres, TresInUse};
+use crate::index::{LimitScope, NodePosition, ScopeTres, TresInUse};
 use crate::state::State;
 
 const NODE: &str = "node";
@@ -365,7 +365,7 @@ impl<'a> JobLimits<'a> {
         &self,
         rule: &LimitRule,
         tres_in_use: &TresInUse,
-    ) -> Option<BTreeSet<NodeIndex>> {
+    ) -> Option<BTreeSet<NodePosition>> {
         let is_on_nodes = rule.row.2 == LimitMeasure::Running && rule.limit.tres == NODE;
         Some(self.held(rule, tres_in_use).filter(|_| is_on_nodes)?.nodes.keys().copied().collect())
     }

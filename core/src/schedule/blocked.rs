@@ -5,7 +5,7 @@ use muster_slurm::units::Uid;
 
 use super::permit::{PolicyVeto, StartPermit};
 use crate::index::{
-    JobDemand, NodeIndex, Partition, PartitionObstacle, candidates, obstacle, place,
+    JobDemand, NodePosition, Partition, PartitionObstacle, candidates, obstacle, place,
 };
 use crate::state::State;
 
@@ -62,7 +62,7 @@ fn veto<'a>(
         Ok(permit) => Some(permit).filter(StartPermit::has_limits)?,
         Err(veto) => return Some(veto),
     };
-    let size = |node: NodeIndex| state.layout().capacity(node);
+    let size = |node: NodePosition| state.layout().capacity(node);
     let on_idle = |demand: &JobDemand| place(demand, partition, state, |it| Some(size(it).clone()));
     let veto = permit.place(demand, on_idle).err()?;
     let nodes = candidates(demand, partition, state);

@@ -9,7 +9,7 @@ use muster_slurm::units::{JobId, Time};
 
 use super::budget::{PlanBudget, PlanWork};
 use crate::index::{
-    JobDemand, NodeIndex, NodeOffer, NodePortion, NodeSharing, Partition, ResourceAmounts,
+    JobDemand, NodeOffer, NodePortion, NodePosition, NodeSharing, Partition, ResourceAmounts,
     candidates, is_open, job_gpus, place, reserved,
 };
 use crate::state::State;
@@ -254,7 +254,7 @@ impl<'a> BackfillCalendar<'a> {
         Some(BookedSlot { span: self.span(demand, at), portions, sharing })
     }
 
-    fn candidates(&self, demand: &JobDemand, partition: &Partition) -> Vec<NodeIndex> {
+    fn candidates(&self, demand: &JobDemand, partition: &Partition) -> Vec<NodePosition> {
         self.work.count(PlanWork::Filter, partition.nodes.len());
         candidates(demand, partition, self.state)
     }
@@ -264,7 +264,7 @@ impl<'a> BackfillCalendar<'a> {
         demand: &JobDemand,
         sharing: NodeSharing,
         at: Time,
-    ) -> impl Fn(NodeIndex) -> Option<NodeOffer> {
+    ) -> impl Fn(NodePosition) -> Option<NodeOffer> {
         let room = self.rooms(demand, sharing, at);
         let is_enough =
             |offer: &NodeOffer| demand.max_nodes > 1 || offer.tasks >= demand.tasks.unwrap_or(0);
@@ -277,7 +277,7 @@ impl<'a> BackfillCalendar<'a> {
         demand: &JobDemand,
         sharing: NodeSharing,
         at: Time,
-    ) -> impl Fn(NodeIndex) -> Option<ResourceAmounts> {
+    ) -> impl Fn(NodePosition) -> Option<ResourceAmounts> {
         let span = self.span(demand, at);
         let least = demand.least().cpus;
         move |node| {

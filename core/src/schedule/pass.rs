@@ -13,8 +13,8 @@ use super::order::SchedulingOrder;
 use super::permit::StartPermit;
 use super::start::{has_licenses, in_service, start, starts_jobs};
 use crate::index::{
-    GroupRank, JobDemand, NodeIndex, Partition, QueueGroup, candidates, fits_idle, focus, is_open,
-    is_within, place, reserved,
+    GroupRank, JobDemand, NodePosition, Partition, QueueGroup, candidates, fits_idle, focus,
+    is_open, is_within, place, reserved,
 };
 use crate::policy::priority::{FairShares, Priorities};
 use crate::state::State;
@@ -136,7 +136,7 @@ impl Pass {
     ) -> PassProgress {
         let known = self.in_service.clone();
         let in_service =
-            |node: NodeIndex| *known[node.0].get_or_init(|| in_service(state, &ready, node));
+            |node: NodePosition| *known[node.0].get_or_init(|| in_service(state, &ready, node));
         while !must_pause() {
             let Some((turn, partition, group)) = self.first_in_line(state) else {
                 return PassProgress::Done;
@@ -152,7 +152,7 @@ impl Pass {
             let span = reserved::span(state, demand, state.now());
             let open = |node| in_service(node) && is_open(state, demand, node, &span);
             let least = demand.least().cpus;
-            let room = |node: NodeIndex| {
+            let room = |node: NodePosition| {
                 let room = (!self.kept[node.0]).then(|| group.sharing.room(state, least, node))?;
                 room.filter(|_| open(node))
             };
@@ -231,11 +231,11 @@ impl Pass {
         }
     }
 
-    fn keep_nodes(&mut self, nodes: &[NodeIndex]) {
+    fn keep_nodes(&mut self, nodes: &[NodePosition]) {
         nodes.iter().for_each(|node| self.kept[node.0] = true);
     }
 
-    fn pass_over(&mut self, partition: &Partition, in_service: impl Fn(NodeIndex) -> bool) {
+    fn pass_over(&mut self, partition: &Partition, in_service: impl Fn(NodePosition) -> bool) {
         let passed_over = self.passed_over[partition.index].unwrap_or(0) + 1;
         if passed_over == DEPTH {
             self.keep_nodes(&partition.nodes);

@@ -18,7 +18,7 @@ use super::preempt::{PreemptingSlot, choose_victims};
 use super::start::{in_service, starts_jobs};
 use crate::facts::Job;
 use crate::index::{
-    GroupRank, JobDemand, NodeIndex, NodePortion, NodeSharing, Partition, QueueGroup, ScopeTres,
+    GroupRank, JobDemand, NodePortion, NodePosition, NodeSharing, Partition, QueueGroup, ScopeTres,
     TresInUse, fits_idle, is_by_task, is_within, obstacle, throttle_room,
 };
 use crate::policy::billing::JobBill;
@@ -344,7 +344,7 @@ impl<'a> BackfillPlanner<'a> {
     fn fence(&mut self, cursor: &GroupCursor, is_deep: bool) {
         let &GroupCursor { partition, not_before, .. } = cursor;
         let demand = &cursor.group.demand;
-        let in_reach = |node: NodeIndex| {
+        let in_reach = |node: NodePosition| {
             self.calendar.work.count(PlanWork::Filter, 1);
             self.in_service[node.0] && is_within(self.state, demand, node)
         };

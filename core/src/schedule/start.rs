@@ -8,7 +8,7 @@ use muster_slurm::units::Attempt;
 
 use super::pick;
 use crate::facts::{Job, set_sizing, sizing_of};
-use crate::index::{JobDemand, NodeIndex, NodePortion, Partition};
+use crate::index::{JobDemand, NodePortion, NodePosition, Partition};
 use crate::policy::billing::JobBill;
 use crate::policy::{priority, sizing};
 use crate::state::State;
@@ -18,7 +18,7 @@ pub(super) fn starts_jobs(partition: &Partition) -> bool {
 }
 
 /// `ready` tells whether a node's agent can be given a job.
-pub(super) fn in_service(state: &State, ready: &impl Fn(&str) -> bool, node: NodeIndex) -> bool {
+pub(super) fn in_service(state: &State, ready: &impl Fn(&str) -> bool, node: NodePosition) -> bool {
     let name = &state.layout().node(node).name;
     ready(name) && state.outage(name).is_none()
 }

@@ -4,7 +4,7 @@
 //! A new leader starts with nothing, and so gives every node a full timeout. Only the time that the
 //! leader was awake counts, so neither a pause nor a wrong clock can make a node look dead.
 
-mod client_leases;
+mod keep_alives;
 mod launch;
 mod lease;
 mod order;
@@ -14,7 +14,7 @@ mod tracker;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use client_leases::ClientLeases;
+pub use keep_alives::ClientKeepAlives;
 pub use launch::site;
 use muster_proto::v1::order::Kind;
 use muster_proto::v1::{Config, Vitals};

@@ -9,7 +9,7 @@ use super::reason::{PendingReasons, ViewCache};
 use super::soft_state::SoftState;
 use super::steps::StepSelection;
 use crate::facts::Job;
-use crate::index::{JobDemand, NodeIndex, WaitReason, is_maintenance};
+use crate::index::{Ineligibility, JobDemand, NodePosition, is_maintenance};
 use crate::policy::billing::JobBill;
 use crate::policy::priority;
 use crate::state::State;
@@ -46,7 +46,7 @@ impl<'a> ViewBuilder<'a> {
         let waiting = job.is_pending().then(|| self.state.eligibility(job));
         let eligible = match waiting {
             Some(Ok(ready)) => Some(ready.since),
-            Some(Err(WaitReason::Dependency(until))) => until,
+            Some(Err(Ineligibility::Dependency(until))) => until,
             Some(Err(_)) => job.eligible,
             None => job.past_eligibility(),
         };
@@ -124,7 +124,7 @@ impl<'a> ViewBuilder<'a> {
         views.collect()
     }
 
-    fn forecast(&self, job: &Job, wait: Option<WaitReason>) -> Option<Forecast> {
+    fn forecast(&self, job: &Job, wait: Option<Ineligibility>) -> Option<Forecast> {
         let at = |time: Time| Forecast { start_ms: time.0, ..Forecast::default() };
         let forecast = match wait {
             None => self.soft_state.forecasts.get(&job.id()).cloned(),
@@ -142,7 +142,7 @@ impl<'a> ViewBuilder<'a> {
             .collect()
     }
 
-    pub fn node(&self, index: NodeIndex) -> NodeView {
+    pub fn node(&self, index: NodePosition) -> NodeView {
         let config = self.state.layout().node(index);
         let known = self.state.node(&config.name);
         let usage = self.state.usage(index);

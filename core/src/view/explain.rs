@@ -15,8 +15,8 @@ use super::reason::PartitionBarrier;
 use super::smaller;
 use crate::facts::Job;
 use crate::index::{
-    GpuDemand, GroupRank, JobDemand, MemoryDemand, NodeIndex, NodeSharing, Partition,
-    PartitionObstacle, QueueGroup, ResourceAmounts, WaitReason, candidates, is_open, place,
+    GpuDemand, GroupRank, Ineligibility, JobDemand, MemoryDemand, NodePosition, NodeSharing,
+    Partition, PartitionObstacle, QueueGroup, ResourceAmounts, candidates, is_open, place,
     reserved,
 };
 use crate::policy::limits::{LimitExcess, LimitSource};
@@ -111,25 +111,25 @@ impl WaitExplainer<'_> {
         self.in_the_way.clear();
     }
 
-    fn out_of_line(&mut self, wait: WaitReason) {
+    fn out_of_line(&mut self, wait: Ineligibility) {
         let state = self.viewer.state;
         let job = self.job;
         let reservation = &job.spec.reservation;
         self.causes.push(match wait {
-            WaitReason::Held => {
+            Ineligibility::Held => {
                 format!("{} `scontrol release {}` lets it go.", held(job.hold), job.id())
             }
-            WaitReason::Dependency(_) => return self.dependencies(),
-            WaitReason::Begin(time) => {
+            Ineligibility::Dependency(_) => return self.dependencies(),
+            Ineligibility::Begin(time) => {
                 format!("It was told to begin {} from now.", self.until(time))
             }
-            WaitReason::Reservation(time) => {
+            Ineligibility::Reservation(time) => {
                 format!("Its reservation {reservation} begins {} from now.", self.until(time))
             }
-            WaitReason::NoReservation => {
+            Ineligibility::NoReservation => {
                 format!("{NEVER} Its reservation {reservation} is gone, or no longer admits it.")
             }
-            WaitReason::Throttle => {
+            Ineligibility::Throttle => {
                 let parts =
                     state.array_parts().parts(job.submitted_id()).filter_map(|id| state.job(id));
                 self.in_the_way.extend(parts.filter(|it| !it.is_pending()).map(|it| it.id()));
@@ -357,7 +357,7 @@ impl WaitExplainer<'_> {
     }
 
     /// Explains why the job may not use the idle resources on some of `nodes`.
-    fn neighbours(&mut self, partition: &Partition, sharing: NodeSharing, nodes: &[NodeIndex]) {
+    fn neighbours(&mut self, partition: &Partition, sharing: NodeSharing, nodes: &[NodePosition]) {
         let state = self.viewer.state;
         let kept = nodes.iter().filter(|node| sharing.is_kept_off(state, **node));
         let kept = hostlist::fold(kept.map(|node| &state.layout().node(*node).name));
@@ -396,7 +396,11 @@ impl WaitExplainer<'_> {
     }
 
     /// Describes the total resources of some nodes, and the most of each resource on any one node.
-    fn room(&self, nodes: &[NodeIndex], room: impl Fn(NodeIndex) -> ResourceAmounts) -> String {
+    fn room(
+        &self,
+        nodes: &[NodePosition],
+        room: impl Fn(NodePosition) -> ResourceAmounts,
+    ) -> String {
         let mut all = [0; 3];
         let mut most = [0; 3];
         for node in nodes {

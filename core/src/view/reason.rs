@@ -15,8 +15,8 @@ use super::given_lists::GivenLists;
 use super::soft_state::PresenceByNode;
 use crate::facts::{Job, JobEnd, JobPhase};
 use crate::index::{
-    GroupRank, JobDemand, NodeIndex, NodePortion, Partition, PartitionObstacle, QueueGroup,
-    WaitReason, barrier, fits_idle, is_maintenance, is_open, is_within, obstacle, place, reserved,
+    GroupRank, Ineligibility, JobDemand, NodePortion, NodePosition, Partition, PartitionObstacle,
+    QueueGroup, barrier, fits_idle, is_maintenance, is_open, is_within, obstacle, place, reserved,
 };
 use crate::policy::priority::Priorities;
 use crate::schedule::{PolicyVeto, StartPermit, has_licenses};
@@ -110,15 +110,15 @@ impl<'a> PendingReasons<'a> {
             JobPhase::Ended(end) => ended(job, end),
             JobPhase::Pending => match self.state.eligibility(job) {
                 Ok(_) => return self.queued(job),
-                Err(WaitReason::Held) => held(job.hold),
-                Err(WaitReason::Dependency(_)) if self.state.is_never_satisfied(job) => {
+                Err(Ineligibility::Held) => held(job.hold),
+                Err(Ineligibility::Dependency(_)) if self.state.is_never_satisfied(job) => {
                     "DependencyNeverSatisfied"
                 }
-                Err(WaitReason::Dependency(_)) => "Dependency",
-                Err(WaitReason::Begin(_)) => "BeginTime",
-                Err(WaitReason::Reservation(_)) => "Reservation",
-                Err(WaitReason::NoReservation) => "ReservationDeleted",
-                Err(WaitReason::Throttle) => "JobArrayTaskLimit",
+                Err(Ineligibility::Dependency(_)) => "Dependency",
+                Err(Ineligibility::Begin(_)) => "BeginTime",
+                Err(Ineligibility::Reservation(_)) => "Reservation",
+                Err(Ineligibility::NoReservation) => "ReservationDeleted",
+                Err(Ineligibility::Throttle) => "JobArrayTaskLimit",
             },
         };
         reason.to_owned()
@@ -276,7 +276,7 @@ impl<'a> PendingReasons<'a> {
         fits_idle(demand, partition, self.state, open)
     }
 
-    pub fn in_service(&self, node: NodeIndex) -> bool {
+    pub fn in_service(&self, node: NodePosition) -> bool {
         let unknown = || vec![OnceCell::new(); self.state.config().nodes.len()];
         *self.cache.in_service.get_or_init(unknown)[node.0].get_or_init(|| {
             let name = &self.state.layout().node(node).name;

@@ -15,7 +15,7 @@ use crate::index::ResourceAmounts;
 type CpusAndGpus = [u64; 2];
 
 #[derive(Default)]
-pub struct JobSchedule {
+pub struct ClusterSchedule {
     pub(super) timelines: BTreeMap<RecordedTaskId, JobTimeline>,
     /// The cluster's size from each time on.
     pub(super) sizes: Vec<(Time, CpusAndGpus)>,
@@ -62,7 +62,7 @@ impl WaitTimes {
     }
 }
 
-impl JobSchedule {
+impl ClusterSchedule {
     pub fn is_empty(&self) -> bool {
         self.timelines.is_empty()
     }

@@ -1,6 +1,6 @@
 //! Runs a recorded workload through the scheduler again, under the same configuration or another.
 //!
-//! A [`WorkloadRecorder`] or a [`SwfTrace`] makes a [`Workload`]. [`rerun`] gives its [`JobSchedule`], whose [`ScheduleMetrics`]
+//! A [`WorkloadRecorder`] or a [`SwfTrace`] makes a [`Workload`]. [`rerun`] gives its [`ClusterSchedule`], whose [`ScheduleMetrics`]
 //! can be set beside those of the one that happened.
 
 mod metrics;
@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
-pub use metrics::{JobSchedule, ScheduleMetrics, WaitTimes};
+pub use metrics::{ClusterSchedule, ScheduleMetrics, WaitTimes};
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Hold, JobSpec, JobState, User};
 use muster_slurm::tasks::TaskSet;
@@ -44,7 +44,7 @@ pub struct Workload {
     pub submissions: usize,
     /// From the first submission to the end of the record.
     pub span: Option<(Time, Time)>,
-    pub happened: JobSchedule,
+    pub happened: ClusterSchedule,
 }
 
 enum WorkloadInput {

@@ -22,7 +22,7 @@ use muster_slurm::syntax::dependency;
 use muster_slurm::tasks::TaskSet;
 use muster_slurm::units::{Attempt, JobId, Time, Unit};
 
-use super::metrics::JobSchedule;
+use super::metrics::ClusterSchedule;
 use super::{
     RecordedChange, RecordedPreemption, RecordedRun, RecordedTaskId, Workload, WorkloadInput,
     coincide, index,
@@ -42,7 +42,7 @@ type Result<T = ()> = std::result::Result<T, ApplyError>;
 
 #[derive(Default)]
 pub struct RerunResult {
-    pub schedule: JobSchedule,
+    pub schedule: ClusterSchedule,
     /// How many submissions were refused, for each reason.
     pub refused: BTreeMap<Code, usize>,
 }
@@ -287,14 +287,14 @@ impl SimulatedCluster {
         user: &User,
         action: Action,
     ) -> Result<std::result::Result<reply::Result, Refusal>> {
-        let recall = HistoryLookup::new(&self.state, &action);
-        let jobs = recall.jobs.iter().filter_map(|id| Some((*id, self.ended.get(id)?.clone())));
+        let lookup = HistoryLookup::new(&self.state, &action);
+        let jobs = lookup.jobs.iter().filter_map(|id| Some((*id, self.ended.get(id)?.clone())));
         let jobs = BTreeMap::from_iter(jobs);
         let submitted_ids = jobs.values().map(|job| job.submitted_id());
         let array_outcomes = submitted_ids
             .filter_map(|id| Some((id, self.array_outcomes.get(&id)?.clone())))
             .collect();
-        let past = EndedJobs { recall, jobs, array_outcomes, ..EndedJobs::default() };
+        let past = EndedJobs { lookup, jobs, array_outcomes, ..EndedJobs::default() };
         match decide::command(&self.state, &past, user, action, |_| PayloadNames::default()) {
             Ok(decision) => self.apply(decision.events).map(|()| Ok(decision.result)),
             Err(refusal) => Ok(Err(refusal)),

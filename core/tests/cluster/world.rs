@@ -157,9 +157,9 @@ impl World {
         }
     }
 
-    fn recall(&self, recall: HistoryLookup) -> EndedJobs {
+    fn recall(&self, lookup: HistoryLookup) -> EndedJobs {
         let is_wanted = |job: &&Job| {
-            recall.jobs.contains(&job.id()) || recall.tasks.contains_key(&job.submitted_id())
+            lookup.jobs.contains(&job.id()) || lookup.tasks.contains_key(&job.submitted_id())
         };
         let array_outcomes = self
             .ended
@@ -171,7 +171,7 @@ impl World {
         EndedJobs {
             jobs: jobs.collect(),
             array_outcomes: array_outcomes.collect(),
-            recall,
+            lookup,
             imported,
             ..EndedJobs::default()
         }

@@ -9,9 +9,9 @@ const UIDS_PER_SOURCE: usize = 8;
 
 /// Maps each source's name to the uids that it has returned, newest first.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct SourceHistory(BTreeMap<String, Vec<u32>>);
+pub struct UidsBySource(BTreeMap<String, Vec<u32>>);
 
-impl SourceHistory {
+impl UidsBySource {
     /// Each line holds a source and its uids. A missing file or a damaged entry is skipped.
     pub fn load(path: &Path) -> Self {
         let text = fs::read_to_string(path).unwrap_or_default();

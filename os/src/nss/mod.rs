@@ -4,7 +4,7 @@
 //! glibc reports only the status of the last source that it asked, and `getgrouplist` reports none.
 //! So an answer that could be incomplete is checked by asking each source in turn. A source that is
 //! down answers like a source that was never set up, or says "not found". The source's earlier
-//! answers, in `SourceHistory`, tell these cases apart. Every call here blocks for as long as a
+//! answers, in `UidsBySource`, tell these cases apart. Every call here blocks for as long as a
 //! source does.
 
 mod entries;
@@ -20,7 +20,7 @@ use muster_proto::v1::User;
 use nix::unistd::{self, getgrouplist};
 
 pub use self::entries::{gid_by_name, user_by_name};
-pub use self::history::SourceHistory;
+pub use self::history::UidsBySource;
 use self::sources::{LookupResult, NssReply, NssSource, NsswitchConfig};
 
 static OF_PROCESS: LazyLock<NameService> = LazyLock::new(NameService::default);
@@ -36,18 +36,18 @@ pub fn look_up_user(uid: u32) -> io::Result<Option<User>> {
 /// Looks up accounts and groups. It remembers which sources have answered, in order to recognise a
 /// later outage.
 #[derive(Default)]
-pub struct NameService(Mutex<SourceHistory>);
+pub struct NameService(Mutex<UidsBySource>);
 
 impl NameService {
     pub fn of_process() -> &'static Self {
         &OF_PROCESS
     }
 
-    pub fn remembering(history: SourceHistory) -> Self {
+    pub fn remembering(history: UidsBySource) -> Self {
         Self(history.into())
     }
 
-    pub fn history(&self) -> MutexGuard<'_, SourceHistory> {
+    pub fn history(&self) -> MutexGuard<'_, UidsBySource> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -6,11 +6,11 @@ use prost::Message;
 
 use super::wire::{decode_append, encode_append};
 use crate::ProductionRuntime;
-use crate::entry::Payload;
+use crate::entry::EntryContent;
 use crate::tests::{cases, record};
 
 fn append() -> Append {
-    let Payload { content, attached, .. } = record("a").into();
+    let EntryContent { content, attached, .. } = record("a").into();
     let attachments = attached.into_iter().flatten().collect();
     Append {
         vote: Some(Vote { term: 3, candidate: 1, elected: true }),

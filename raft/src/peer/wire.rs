@@ -7,7 +7,7 @@ use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest, VoteResponse,
 };
 
-use crate::entry::{self, Entry, LogId, Payload, Vote, encode_vote};
+use crate::entry::{self, Entry, EntryContent, LogId, Vote, encode_vote};
 use crate::runtime::OpenraftTypes;
 use crate::{MAX_ATTACHED_BYTES, MAX_BODY_BYTES, Runtime};
 
@@ -90,7 +90,7 @@ fn decode_entry((sent, index): (proto::SentEntry, u64)) -> Result<Entry> {
     for place in sent.erased {
         *attached.get_mut(place as usize).ok_or("an entry has no such attachment")? = None;
     }
-    let payload = Payload { attached, ..Payload::decode(sent.content)? };
+    let payload = EntryContent { attached, ..EntryContent::decode(sent.content)? };
     if !payload.has_its_attachments() {
         return Err("an entry came without its attachments");
     }

@@ -5,13 +5,13 @@ use muster_proto::raft as proto;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use crate::entry::{self, Committed, Entry, Payload, PayloadKind, Position, Vote};
+use crate::entry::{self, Committed, Entry, EntryContent, PayloadKind, Position, Vote};
 
 /// An entry with its position in the hash chain.
 #[derive(Clone, Debug)]
 pub struct ChainedEntry {
     pub position: Position,
-    pub payload: Payload,
+    pub payload: EntryContent,
     /// Where the entry's attachments are. This is set when the entry is written to or read from
     /// disk.
     pub packed: PackOffsets,
@@ -24,7 +24,7 @@ pub struct PackOffsets {
 }
 
 impl ChainedEntry {
-    pub fn after(previous: Option<&Position>, term: u64, payload: Payload) -> Self {
+    pub fn after(previous: Option<&Position>, term: u64, payload: EntryContent) -> Self {
         Self {
             position: Position::after(previous, term, &payload.content),
             payload,
@@ -34,7 +34,7 @@ impl ChainedEntry {
 
     fn decode(entry: proto::StoredEntry, pack: u64) -> Result<Self, &'static str> {
         let hash = entry.hash[..].try_into().map_err(|_| "an entry's hash is not 32 bytes")?;
-        let payload = Payload::decode(entry.content)?;
+        let payload = EntryContent::decode(entry.content)?;
         if entry.attachment_offsets.len() != payload.names().len() {
             return Err("an entry does not say where its attachments lie");
         }

@@ -16,7 +16,7 @@ use super::appender::Appender;
 use super::erase::{Erasure, ErasurePlan};
 use super::files::{self, LOG, NamedFile};
 use super::frame::ChainedEntry;
-use super::state::{BatchBudget, BatchNumber, EntryLocation, StoreState, WriteBatch};
+use super::state::{BatchBudget, BatchNumber, EntryLocation, PendingFrame, StoreState};
 use super::{AttachmentPacks, LogReader, Store, pack};
 use crate::entry::Vote;
 use crate::runtime::lend;
@@ -196,7 +196,7 @@ impl LiveStore {
     async fn write<R: Runtime>(
         &self,
         appender: Appender,
-        batch: WriteBatch,
+        batch: PendingFrame,
     ) -> Result<Appender, Error> {
         let mut job = (appender, batch);
         let place = loop {

@@ -38,7 +38,7 @@ pub use self::reader::{AttachmentPacks, LogReader};
 use self::scan::LogScan;
 pub use self::scan::TornTail;
 use self::state::{EntryLocation, StoreState};
-use crate::entry::{Membership, Payload};
+use crate::entry::{EntryContent, Membership};
 use crate::{Access, Disk, Position, StoreError};
 
 const IDENTITY: &str = "identity";
@@ -176,7 +176,7 @@ fn founding_entry(me: &Member, founders: Vec<Member>) -> Result<ChainedEntry> {
     if names.len() != founders.len() || by_id.len() != founders.len() || !founders.contains(me) {
         return Err(StoreError::BadFounders);
     }
-    Ok(ChainedEntry::after(None, 0, Payload::membership(Membership::from(by_id))))
+    Ok(ChainedEntry::after(None, 0, EntryContent::membership(Membership::from(by_id))))
 }
 
 fn lock(disk: &dyn Disk) -> Result<Box<dyn Send + Sync>> {

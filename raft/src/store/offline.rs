@@ -9,7 +9,7 @@ use super::erase::{Erasure, ErasurePlan};
 use super::files::Result;
 use super::state::EntryLocation;
 use super::{AttachmentPacks, LogReader, Store};
-use crate::entry::{BATCH_BYTES, LeaderId, Membership, Payload, Vote};
+use crate::entry::{BATCH_BYTES, EntryContent, LeaderId, Membership, Vote};
 use crate::{Committed, Position, Record, StoreError};
 
 impl Store {
@@ -93,7 +93,7 @@ impl Store {
         let alone = Membership::from(BTreeMap::from([(self.me.id, self.me.clone())]));
         let leader_id = LeaderId { term, voted_for: self.me.id };
         self.state.set_vote(Vote { leader_id, committed: true });
-        self.state.append_together(term, [Payload::membership(alone), record.into()]);
+        self.state.append_together(term, [EntryContent::membership(alone), record.into()]);
         self.state.commit(self.state.outline.length - 1);
         self.settle()
     }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::frame::{ChainedEntry, Frame, FrameAddress};
 use super::index::{EntriesOnDisk, FrameIndex, LogOutline};
 use crate::Position;
-use crate::entry::{BATCH_BYTES, LogId, Payload, Vote};
+use crate::entry::{BATCH_BYTES, EntryContent, LogId, Vote};
 
 /// How much of the synced log stays in memory.
 const CACHE_BYTES: usize = 16 << 20;
@@ -20,7 +20,7 @@ pub type BatchNumber = u64;
 
 /// A frame to be written, and the callbacks that wait for its sync.
 #[derive(Default)]
-pub struct WriteBatch {
+pub struct PendingFrame {
     pub ticket: BatchNumber,
     pub frame: Frame,
     pub on_synced: Vec<Box<dyn FnOnce() + Send>>,
@@ -47,7 +47,7 @@ pub struct StoreState {
     /// The last entries: all that are not synced, and as many more as fit.
     recent: VecDeque<ChainedEntry>,
     recent_weight: usize,
-    queue: VecDeque<WriteBatch>,
+    queue: VecDeque<PendingFrame>,
     last_ticket: BatchNumber,
     /// The commit index on disk.
     pub recorded: Option<u64>,
@@ -75,16 +75,16 @@ impl StoreState {
         batch.ticket
     }
 
-    pub fn append(&mut self, term: u64, payload: Payload) {
+    pub fn append(&mut self, term: u64, payload: EntryContent) {
         self.append_within(BATCH_BYTES, term, payload);
     }
 
     /// Appends the entries in one frame, however large.
-    pub fn append_together(&mut self, term: u64, payloads: impl IntoIterator<Item = Payload>) {
+    pub fn append_together(&mut self, term: u64, payloads: impl IntoIterator<Item = EntryContent>) {
         payloads.into_iter().for_each(|payload| self.append_within(usize::MAX, term, payload));
     }
 
-    fn append_within(&mut self, frame_bytes: usize, term: u64, payload: Payload) {
+    fn append_within(&mut self, frame_bytes: usize, term: u64, payload: EntryContent) {
         let weight = payload.weight();
         let entry = ChainedEntry::after(self.head.as_ref(), term, payload);
         self.head = Some(entry.position);
@@ -136,7 +136,7 @@ impl StoreState {
         needed
     }
 
-    pub fn next_batch(&mut self) -> Option<WriteBatch> {
+    pub fn next_batch(&mut self) -> Option<PendingFrame> {
         self.queue.pop_front()
     }
 
@@ -198,14 +198,14 @@ impl StoreState {
     }
 
     /// The last batch in the queue if it suits, or else a new one.
-    fn open_batch(&mut self, suits: impl FnOnce(&WriteBatch) -> bool) -> &mut WriteBatch {
+    fn open_batch(&mut self, suits: impl FnOnce(&PendingFrame) -> bool) -> &mut PendingFrame {
         if !self.queue.back().is_some_and(suits) {
             self.last_ticket += 1;
             let frame = Frame { committed: self.committed, ..Frame::default() };
-            self.queue.push_back(WriteBatch {
+            self.queue.push_back(PendingFrame {
                 ticket: self.last_ticket,
                 frame,
-                ..WriteBatch::default()
+                ..PendingFrame::default()
             });
         }
         self.queue.back_mut().expect("a batch was found or added")

@@ -16,7 +16,7 @@ use crate::limits::{
     PARTITIONS,
 };
 use crate::syntax::hostlist::HOST_BYTES;
-use crate::syntax::{Expected, hostlist, rlimit, size, weights};
+use crate::syntax::{ExpectedSyntax, hostlist, rlimit, size, weights};
 
 macro_rules! ensure {
     ($condition:expr, $($cause:tt)+) => {
@@ -29,11 +29,11 @@ pub(crate) use ensure;
 
 /// Validates the name of a cluster, node, partition or GPU type. Names become file names and
 /// entries of lists, and are printed unescaped.
-pub fn name(text: &str) -> Result<&str, Expected> {
+pub fn name(text: &str) -> Result<&str, ExpectedSyntax> {
     let sane = text.len() <= HOST_BYTES
         && text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.+".contains(c));
-    sane.then_some(text).ok_or(Expected(
+    sane.then_some(text).ok_or(ExpectedSyntax(
         "a name of up to 255 letters, digits and _-.+ that begins with none of -.+",
     ))
 }

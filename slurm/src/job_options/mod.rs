@@ -36,7 +36,7 @@ pub use filter::FilterField;
 use muster_proto::v1::JobSpec;
 use muster_proto::v1::job_change::Field;
 pub use row::{
-    ArgumentSyntax, CommandHook, OptionEffect, OptionSpelling, SizeLimit, SubmitCommand,
+    ArgumentSyntax, CommandSideOption, OptionEffect, OptionSpelling, SizeLimit, SubmitCommand,
 };
 use row::{JobVariable, OptionRow};
 pub use value::{CommandEnvironment, MISUSE, OptionError, OptionInput};

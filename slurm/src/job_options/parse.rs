@@ -12,7 +12,7 @@ use crate::limits::{LIST_BYTES, NAME_BYTES, PATH_BYTES};
 use crate::refusal::{self, Code};
 use crate::syntax::gres::Gres;
 use crate::syntax::moment::Direction;
-use crate::syntax::{Expected, duration, gres, mail, moment, number, size};
+use crate::syntax::{ExpectedSyntax, duration, gres, mail, moment, number, size};
 use crate::units::Minutes;
 
 const MAX_NICE: i32 = i32::MAX - 2;
@@ -30,7 +30,7 @@ pub(super) fn put<T>(
 /// Reads the value with one of the parsers in [`crate::syntax`].
 pub(super) fn with<T>(
     value: OptionInput,
-    parse: impl Fn(&str) -> Result<T, Expected>,
+    parse: impl Fn(&str) -> Result<T, ExpectedSyntax>,
 ) -> Result<T, OptionError> {
     parse(&value.text()).map_err(|expected| value.invalid(expected))
 }

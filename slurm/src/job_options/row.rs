@@ -30,7 +30,7 @@ type OptionParser<T> = fn(&mut T, OptionInput) -> Result<(), OptionError>;
 pub enum OptionEffect {
     SetsSpec(OptionParser<JobSpec>),
     SetsResources(OptionParser<Resources>),
-    Hook(CommandHook),
+    Hook(CommandSideOption),
     /// The command accepts the option with a warning.
     Ignored,
     /// The command refuses the option by name.
@@ -40,7 +40,7 @@ pub enum OptionEffect {
 /// An option that the command applies itself, because the option reads a file or depends on
 /// other options. The code is in `commands/src/job/hooks.rs`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CommandHook {
+pub enum CommandSideOption {
     JobName,
     WorkDir,
     Clusters,
@@ -177,7 +177,7 @@ impl OptionRow {
     }
 
     /// The command's own code sets these fields.
-    pub fn hook(self, fields: &'static str, hook: CommandHook) -> Self {
+    pub fn hook(self, fields: &'static str, hook: CommandSideOption) -> Self {
         self.effect(fields, OptionEffect::Hook(hook))
     }
 

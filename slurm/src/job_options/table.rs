@@ -13,7 +13,7 @@ use serde_json::json;
 use super::change::{any_time, variant, while_pending};
 use super::parse::put;
 use super::row::SubmitCommand::{Sbatch, Srun};
-use super::row::{CommandHook, OptionRow, flag, optional, value, without_option};
+use super::row::{CommandSideOption, OptionRow, flag, optional, value, without_option};
 use super::{display, filter, parse, update};
 use crate::limits::{HOSTLIST_BYTES, LIST_BYTES, NAME_BYTES, PATH_BYTES};
 use crate::syntax::{mail, signal};
@@ -44,7 +44,7 @@ fn identity() -> Vec<OptionRow> {
             .help("Name the job")
             .sbatch("SBATCH_JOB_NAME")
             .srun_outside_job("SLURM_JOB_NAME")
-            .hook("name", CommandHook::JobName)
+            .hook("name", CommandSideOption::JobName)
             .limit("the job's name", NAME_BYTES, |spec| spec.name.len())
             .change(any_time(variant!(Name), |spec, new| spec.name = new).filter(
                 "name",
@@ -266,8 +266,8 @@ fn scheduling() -> Vec<OptionRow> {
             .salloc("SALLOC_CLUSTERS")
             .salloc("SLURM_CLUSTERS")
             .srun("SLURM_CLUSTERS")
-            .hook("", CommandHook::Clusters),
-        value("cluster", "NAME").short('M').hook("", CommandHook::Clusters),
+            .hook("", CommandSideOption::Clusters),
+        value("cluster", "NAME").short('M').hook("", CommandSideOption::Clusters),
         flag("hold")
             .short('H')
             .help("Keep the job pending until it is released")
@@ -287,7 +287,7 @@ fn scheduling() -> Vec<OptionRow> {
             .help("Run in this directory")
             .srun("SLURM_REMOTE_CWD")
             .srun("SLURM_WORKING_DIR")
-            .hook("work_dir", CommandHook::WorkDir)
+            .hook("work_dir", CommandSideOption::WorkDir)
             .limit("the working directory", PATH_BYTES, |spec| spec.work_dir.len())
             .change(
                 while_pending(variant!(WorkDir), |spec, new| spec.work_dir = new)
@@ -400,7 +400,7 @@ fn cpus_and_memory() -> Vec<OptionRow> {
             .sbatch("SBATCH_MEM_PER_NODE")
             .salloc("SALLOC_MEM_PER_NODE")
             .srun_outside_job("SLURM_MEM_PER_NODE")
-            .hook("memory", CommandHook::Memory(memory::Per::Node))
+            .hook("memory", CommandSideOption::Memory(memory::Per::Node))
             .exports("SLURM_MEM_PER_NODE", |spec| memory_per(spec, memory::Per::Node))
             .change(
                 while_pending(variant!(Memory), |spec, new| asked_mut(spec).memory = Some(new))
@@ -415,14 +415,14 @@ fn cpus_and_memory() -> Vec<OptionRow> {
             .sbatch("SBATCH_MEM_PER_CPU")
             .salloc("SALLOC_MEM_PER_CPU")
             .srun_outside_job("SLURM_MEM_PER_CPU")
-            .hook("memory", CommandHook::Memory(memory::Per::Cpu))
+            .hook("memory", CommandSideOption::Memory(memory::Per::Cpu))
             .exports("SLURM_MEM_PER_CPU", |spec| memory_per(spec, memory::Per::Cpu)),
         value("mem-per-gpu", "SIZE")
             .help("Take this much memory for each GPU")
             .sbatch("SBATCH_MEM_PER_GPU")
             .salloc("SALLOC_MEM_PER_GPU")
             .srun_outside_job("SLURM_MEM_PER_GPU")
-            .hook("memory", CommandHook::Memory(memory::Per::Gpu))
+            .hook("memory", CommandSideOption::Memory(memory::Per::Gpu))
             .exports("SLURM_MEM_PER_GPU", |spec| memory_per(spec, memory::Per::Gpu)),
     ]
 }
@@ -436,7 +436,7 @@ fn gpus() -> Vec<OptionRow> {
             .salloc("SALLOC_GRES")
             .srun("SLURM_STEP_GRES")
             .srun_outside_job("SLURM_GRES")
-            .hook("gpus counted", CommandHook::Gres)
+            .hook("gpus counted", CommandSideOption::Gres)
             .limit("the list of resources", PATH_BYTES, |spec| encoded_len(&asked(spec).counted))
             .change(
                 while_pending(variant!(Gres), |spec, new| {
@@ -458,7 +458,7 @@ fn gpus() -> Vec<OptionRow> {
             .sbatch("SBATCH_GPUS")
             .salloc("SALLOC_GPUS")
             .srun_outside_job("SLURM_GPUS")
-            .hook("gpus", CommandHook::Gpus(gpu_request::Per::Job))
+            .hook("gpus", CommandSideOption::Gpus(gpu_request::Per::Job))
             .exports("SLURM_GPUS", |spec| gpus_per(spec, gpu_request::Per::Job))
             .limit("the GPU model", NAME_BYTES, |spec| {
                 asked(spec).gpus.as_ref().map_or(0, |gpus| gpus.model.len())
@@ -468,14 +468,14 @@ fn gpus() -> Vec<OptionRow> {
             .sbatch("SBATCH_GPUS_PER_NODE")
             .salloc("SALLOC_GPUS_PER_NODE")
             .srun_outside_job("SLURM_GPUS_PER_NODE")
-            .hook("gpus", CommandHook::Gpus(gpu_request::Per::Node))
+            .hook("gpus", CommandSideOption::Gpus(gpu_request::Per::Node))
             .exports("SLURM_GPUS_PER_NODE", |spec| gpus_per(spec, gpu_request::Per::Node)),
         value("gpus-per-task", "[TYPE:]N")
             .help("Take this many GPUs for each task")
             .sbatch("SBATCH_GPUS_PER_TASK")
             .salloc("SALLOC_GPUS_PER_TASK")
             .srun_outside_job("SLURM_GPUS_PER_TASK")
-            .hook("gpus", CommandHook::Gpus(gpu_request::Per::Task))
+            .hook("gpus", CommandSideOption::Gpus(gpu_request::Per::Task))
             .exports("SLURM_GPUS_PER_TASK", |spec| gpus_per(spec, gpu_request::Per::Task)),
         value("cpus-per-gpu", "N")
             .help("Take this many CPUs for each GPU")
@@ -516,7 +516,7 @@ fn placement() -> Vec<OptionRow> {
         value("nodelist", "HOSTS")
             .short('w')
             .help("Include these nodes; a value with a slash is a file of them")
-            .hook("required_nodes", CommandHook::NodeList)
+            .hook("required_nodes", CommandSideOption::NodeList)
             .limit("the list of required nodes", HOSTLIST_BYTES, |spec| {
                 asked(spec).required_nodes.len()
             })
@@ -535,11 +535,11 @@ fn placement() -> Vec<OptionRow> {
         value("nodefile", "FILE")
             .short('F')
             .help("Include the nodes that this file lists")
-            .hook("required_nodes", CommandHook::NodeFile),
+            .hook("required_nodes", CommandSideOption::NodeFile),
         value("exclude", "HOSTS")
             .short('x')
             .help("Stay off these nodes")
-            .hook("excluded_nodes", CommandHook::ExcludedNodes)
+            .hook("excluded_nodes", CommandSideOption::ExcludedNodes)
             .limit("the list of excluded nodes", HOSTLIST_BYTES, |spec| {
                 asked(spec).excluded_nodes.len()
             })

@@ -4,16 +4,17 @@ use std::fmt::Write;
 
 use muster_proto::v1::TaskRange;
 
-use super::{Expected, number};
+use super::{ExpectedSyntax, number};
 use crate::tasks::TaskSet;
 use crate::units::JobId;
 
-const INDEXES: Expected = Expected("indexes up to 4000000 such as 0-9, 1,3,7 or 0-15:4");
+const INDEXES: ExpectedSyntax =
+    ExpectedSyntax("indexes up to 4000000 such as 0-9, 1,3,7 or 0-15:4");
 
 /// Parses `--array`. Returns the tasks, and how many may run at once, with 0 for no limit.
-pub fn parse(text: &str) -> Result<(TaskSet, u32), Expected> {
+pub fn parse(text: &str) -> Result<(TaskSet, u32), ExpectedSyntax> {
     let (list, throttle) = text.split_once('%').unwrap_or((text, "0"));
-    Ok((parse_indexes(list)?, number(throttle).ok_or(Expected("a number after %"))?))
+    Ok((parse_indexes(list)?, number(throttle).ok_or(ExpectedSyntax("a number after %"))?))
 }
 
 /// Formats tasks and a throttle as a value of `--array`, with no repeats or padding.
@@ -29,7 +30,7 @@ pub fn normal_form(tasks: &TaskSet, throttle: u32) -> String {
 }
 
 /// The list may be in brackets.
-pub fn parse_indexes(list: &str) -> Result<TaskSet, Expected> {
+pub fn parse_indexes(list: &str) -> Result<TaskSet, ExpectedSyntax> {
     let list = list.strip_prefix('[').and_then(|list| list.strip_suffix(']')).unwrap_or(list);
     let range = |text: &str| {
         let (span, step) = text.split_once(':').unwrap_or((text, "1"));
@@ -41,9 +42,9 @@ pub fn parse_indexes(list: &str) -> Result<TaskSet, Expected> {
 }
 
 /// Parses `12`, `12_*`, `12_3` or `12_[1-3,7]`, and also `squeue`'s form, such as `12_[1-9%2]`.
-pub fn parse_id(text: &str) -> Result<(JobId, Option<TaskSet>), Expected> {
+pub fn parse_id(text: &str) -> Result<(JobId, Option<TaskSet>), ExpectedSyntax> {
     let (job, tasks) = text.split_once('_').unwrap_or((text, "*"));
-    let job = JobId(number(job).ok_or(Expected("a job id such as 12, 12_3 or 12_[1-3]"))?);
+    let job = JobId(number(job).ok_or(ExpectedSyntax("a job id such as 12, 12_3 or 12_[1-3]"))?);
     Ok(match tasks.strip_prefix('[').and_then(|list| list.strip_suffix(']')) {
         _ if tasks == "*" => (job, None),
         Some(list) => (job, Some(parse(list)?.0)),

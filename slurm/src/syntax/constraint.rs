@@ -1,11 +1,11 @@
 //! Parses `--constraint`. As in Slurm, `&` and `|` have equal precedence and bind from the left,
 //! and parentheses group.
 
-use super::{Expected, number};
+use super::{ExpectedSyntax, number};
 use crate::limits::NAME_BYTES;
 
-const FORMS: Expected =
-    Expected("features joined by & or |, such as a&b, (a|b)&c, [a|b] or [a*2&b*4]");
+const FORMS: ExpectedSyntax =
+    ExpectedSyntax("features joined by & or |, such as a&b, (a|b)&c, [a|b] or [a*2&b*4]");
 const DEPTH: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,9 +50,9 @@ pub fn features(text: &str) -> impl Iterator<Item = &str> {
     operands.filter_map(|operand| operand.split('*').next()).filter(|name| !name.is_empty())
 }
 
-pub fn parse(text: &str) -> Result<Constraint, Expected> {
+pub fn parse(text: &str) -> Result<Constraint, ExpectedSyntax> {
     if text.len() > NAME_BYTES {
-        return Err(Expected("at most 1024 bytes"));
+        return Err(ExpectedSyntax("at most 1024 bytes"));
     }
     let mut parser = ConstraintParser(text);
     let constraint = if text.is_empty() { Some(Constraint::default()) } else { parser.whole() };

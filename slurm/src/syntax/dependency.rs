@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use muster_proto::v1::condition::Kind;
 use muster_proto::v1::{Condition, Dependency};
 
-use super::{Expected, look_up, number};
+use super::{ExpectedSyntax, look_up, number};
 use crate::cost::{Work, charge};
 use crate::limits::CONDITIONS;
 
@@ -17,15 +17,15 @@ const KINDS: [(&str, Kind); 6] = [
     ("afterok", Kind::AfterOk),
     ("singleton", Kind::Singleton),
 ];
-const FORMS: Expected = Expected(
+const FORMS: ExpectedSyntax = ExpectedSyntax(
     "singleton, or after, afterany, afterok, afternotok or aftercorr and then :JOB for each job",
 );
 
 /// Parses a dependency without resolving its job ids. An empty text and `0` mean no dependency.
-pub fn parse(text: &str) -> Result<Dependency, Expected> {
+pub fn parse(text: &str) -> Result<Dependency, ExpectedSyntax> {
     let any = text.contains('?');
     if any && text.contains(',') {
-        return Err(Expected("conditions joined all by , or all by ?"));
+        return Err(ExpectedSyntax("conditions joined all by , or all by ?"));
     }
     let mut conditions = Vec::new();
     for term in text.split([',', '?']).filter(|_| !matches!(text, "" | "0")) {
@@ -40,7 +40,7 @@ pub fn parse(text: &str) -> Result<Dependency, Expected> {
             }
         }
         if conditions.len() > CONDITIONS {
-            return Err(Expected("at most 20000 conditions"));
+            return Err(ExpectedSyntax("at most 20000 conditions"));
         }
     }
     charge(Work::Name, conditions.len());

@@ -1,9 +1,9 @@
 //! Lengths of time: limits as they are typed, and spans as they are printed.
 
-use super::{Expected, number};
+use super::{ExpectedSyntax, number};
 use crate::units::Minutes;
 
-const FORMS: Expected = Expected(
+const FORMS: ExpectedSyntax = ExpectedSyntax(
     "MINUTES, MINUTES:SECONDS, HOURS:MINUTES:SECONDS, DAYS-HOURS[:MINUTES[:SECONDS]] or UNLIMITED",
 );
 const MINUTE: u64 = 60;
@@ -12,7 +12,7 @@ const DAY: u64 = 24 * HOUR;
 
 /// Parses a time limit, rounding seconds up to a minute. Zero stays zero, although `--time` treats
 /// zero as no limit.
-pub fn parse_limit(text: &str) -> Result<Minutes, Expected> {
+pub fn parse_limit(text: &str) -> Result<Minutes, ExpectedSyntax> {
     if ["-1", "INFINITE", "UNLIMITED"].iter().any(|word| word.eq_ignore_ascii_case(text)) {
         return Ok(Minutes::UNLIMITED);
     }
@@ -20,7 +20,7 @@ pub fn parse_limit(text: &str) -> Result<Minutes, Expected> {
     minutes.map(Minutes).filter(|&limit| limit != Minutes::UNLIMITED).ok_or(FORMS)
 }
 
-pub fn parse_seconds(text: &str) -> Result<u64, Expected> {
+pub fn parse_seconds(text: &str) -> Result<u64, ExpectedSyntax> {
     seconds(text).ok_or(FORMS)
 }
 

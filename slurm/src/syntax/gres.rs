@@ -2,11 +2,11 @@
 
 use muster_proto::v1::{Counted, GpuGroup, GpuRequest};
 
-use super::{Expected, look_up, number, split_digits};
+use super::{ExpectedSyntax, look_up, number, split_digits};
 use crate::limits::COUNTED_KINDS;
 
 pub const GPU: &str = "gpu";
-const FORMS: Expected = Expected("NAME[:TYPE][:COUNT]");
+const FORMS: ExpectedSyntax = ExpectedSyntax("NAME[:TYPE][:COUNT]");
 const MULTIPLES: [(&str, u64); 5] =
     [("", 1), ("K", 1 << 10), ("M", 1 << 20), ("G", 1 << 30), ("T", 1 << 40)];
 
@@ -21,7 +21,7 @@ pub struct Gres<'a> {
 }
 
 /// Parses `--gres` or a node's `Gres`. `none` gives an empty list.
-pub fn parse(list: &str) -> Result<Vec<Gres<'_>>, Expected> {
+pub fn parse(list: &str) -> Result<Vec<Gres<'_>>, ExpectedSyntax> {
     if list.is_empty() || list.eq_ignore_ascii_case("none") {
         return Ok(Vec::new());
     }
@@ -42,11 +42,11 @@ fn parse_entry(entry: &str) -> Option<Gres<'_>> {
 }
 
 /// Parses `--gpus` and the `--gpus-per-*` options: a list of `[TYPE:]COUNT`.
-pub fn parse_gpus(list: &str) -> Result<Vec<Gres<'_>>, Expected> {
+pub fn parse_gpus(list: &str) -> Result<Vec<Gres<'_>>, ExpectedSyntax> {
     let entry = |entry| {
         parse_amount(entry).map(|(model, count)| Gres { name: GPU, model, count, is_shared: false })
     };
-    list.split(',').map(entry).collect::<Option<_>>().ok_or(Expected("[TYPE:]COUNT"))
+    list.split(',').map(entry).collect::<Option<_>>().ok_or(ExpectedSyntax("[TYPE:]COUNT"))
 }
 
 fn parse_amount(text: &str) -> Option<(&str, u64)> {
@@ -90,13 +90,13 @@ impl From<Gres<'_>> for Counted {
 
 /// Parses `--licenses` or `Licenses`: a list of `NAME[:COUNT]`. The counts of a repeated name are
 /// added up.
-pub fn parse_licenses(list: &str) -> Result<Vec<Counted>, Expected> {
+pub fn parse_licenses(list: &str) -> Result<Vec<Counted>, ExpectedSyntax> {
     let mut licenses: Vec<Counted> = Vec::new();
     for entry in list.split([',', ';']).filter(|entry| !entry.is_empty()) {
         let (name, count) = entry.split_once([':', '*', '=']).unwrap_or((entry, "1"));
         let is_name = name.splitn(2, '@').all(is_word) && licenses.len() < COUNTED_KINDS;
         let count = number::<u32>(count).filter(|_| is_name).map(u64::from);
-        let count = count.ok_or(Expected("up to 256 of NAME[:COUNT]"))?;
+        let count = count.ok_or(ExpectedSyntax("up to 256 of NAME[:COUNT]"))?;
         match licenses.iter_mut().find(|license| license.name == name) {
             Some(license) => license.count += count,
             None => licenses.push(Counted { name: name.into(), model: String::new(), count }),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use muster_proto::v1::MailType::{self, *};
 
-use super::{Expected, look_up};
+use super::{ExpectedSyntax, look_up};
 
 /// The types, in the order in which they are printed.
 const TYPES: [(&str, MailType); 11] = [
@@ -21,11 +21,11 @@ const TYPES: [(&str, MailType); 11] = [
     ("ARRAY_TASKS", ArrayTasks),
 ];
 const ALL: [MailType; 6] = [InvalidDepend, Begin, End, Fail, Requeue, StageOut];
-const FORMS: Expected =
-    Expected("a list of NONE, ALL, BEGIN, END, FAIL, REQUEUE, TIME_LIMIT and the like");
+const FORMS: ExpectedSyntax =
+    ExpectedSyntax("a list of NONE, ALL, BEGIN, END, FAIL, REQUEUE, TIME_LIMIT and the like");
 
 /// Returns the types sorted and without repeats. `NONE` anywhere in the list gives an empty result.
-pub fn parse(list: &str) -> Result<Vec<MailType>, Expected> {
+pub fn parse(list: &str) -> Result<Vec<MailType>, ExpectedSyntax> {
     let mut types = BTreeSet::new();
     for name in list.split_terminator(',') {
         if name.eq_ignore_ascii_case("NONE") {

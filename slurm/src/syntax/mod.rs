@@ -22,7 +22,7 @@ use std::str::FromStr;
 /// The error for a value with the wrong syntax. The text describes the syntax that was expected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("expected {0}")]
-pub struct Expected(pub &'static str);
+pub struct ExpectedSyntax(pub &'static str);
 
 /// Parses a number that has only digits. `str::parse` would also accept a sign.
 pub fn number<T: FromStr>(text: &str) -> Option<T> {

@@ -4,10 +4,10 @@ use jiff::civil::{self, Date};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
-use super::{Expected, look_up, number, split_digits};
+use super::{ExpectedSyntax, look_up, number, split_digits};
 use crate::units::Time;
 
-const FORMS: Expected = Expected(
+const FORMS: ExpectedSyntax = ExpectedSyntax(
     "YYYY-MM-DD[THH:MM[:SS]], MM/DD[/YY][-HH:MM[:SS]], MMDD[YY], HH:MM[:SS] [AM|PM], \
      now[{+|-}COUNT[UNIT]], today, tomorrow, midnight, noon, fika or teatime",
 );
@@ -27,7 +27,11 @@ pub enum Direction {
 }
 
 /// The result is a whole second.
-pub fn parse(text: &str, now: &ZonedDateTime, direction: Direction) -> Result<Time, Expected> {
+pub fn parse(
+    text: &str,
+    now: &ZonedDateTime,
+    direction: Direction,
+) -> Result<Time, ExpectedSyntax> {
     let text = text.trim().to_ascii_lowercase();
     let second = if let Some(offset) = text.strip_prefix("now") {
         offset_seconds(offset.trim_start())

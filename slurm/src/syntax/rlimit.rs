@@ -1,16 +1,16 @@
 //! The resource limits that a job can inherit, as `--propagate` and `PropagateResourceLimits` name them.
 
-use super::Expected;
+use super::ExpectedSyntax;
 
 /// The limits' names in C, without the prefix `RLIMIT_`.
 pub const NAMES: [&str; 10] =
     ["AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK"];
-const FORMS: Expected = Expected(
+const FORMS: ExpectedSyntax = ExpectedSyntax(
     "ALL, NONE, or a list of AS, CORE, CPU, DATA, FSIZE, MEMLOCK, NOFILE, NPROC, RSS and STACK",
 );
 
 /// The limits that `list` names, in the order of [`NAMES`].
-pub fn parse(list: &str) -> Result<Vec<&'static str>, Expected> {
+pub fn parse(list: &str) -> Result<Vec<&'static str>, ExpectedSyntax> {
     let list = list.to_ascii_uppercase();
     let named: Vec<_> = match list.as_str() {
         "ALL" => NAMES.into(),

@@ -3,7 +3,7 @@
 use muster_proto::v1::signal::Scope;
 use muster_proto::v1::{Signal, Warning};
 
-use super::{Expected, number, without_prefix};
+use super::{ExpectedSyntax, number, without_prefix};
 
 pub const KILL: u32 = 9;
 pub const TERM: u32 = 15;
@@ -18,13 +18,13 @@ const NAMES: [&str; 31] = [
 ];
 
 /// Takes `10`, `USR1` and `sigusr1` alike.
-pub fn parse(text: &str) -> Result<u32, Expected> {
+pub fn parse(text: &str) -> Result<u32, ExpectedSyntax> {
     let name = without_prefix(text, "SIG").unwrap_or(text);
     let named = (1..).zip(NAMES).find(|(_, known)| known.eq_ignore_ascii_case(name));
     named
         .map(|(signal, _)| signal)
         .or_else(|| number(text).filter(|signal| (1..=MOST).contains(signal)))
-        .ok_or(Expected("a signal's name, or a number from 1 to 64"))
+        .ok_or(ExpectedSyntax("a signal's name, or a number from 1 to 64"))
 }
 
 /// Formats a signal by name, such as `SIGUSR1`, or by number if it has no name.
@@ -35,8 +35,8 @@ pub fn format(number: u32) -> String {
 
 /// Parses `--signal`: `[B:]SIGNAL[@SECONDS]`. The signal goes to the batch script with `B:`, and
 /// otherwise to the steps.
-pub fn parse_warning(text: &str) -> Result<Warning, Expected> {
-    let forms = Expected("[B:]SIGNAL[@SECONDS], with up to 65535 seconds");
+pub fn parse_warning(text: &str) -> Result<Warning, ExpectedSyntax> {
+    let forms = ExpectedSyntax("[B:]SIGNAL[@SECONDS], with up to 65535 seconds");
     let for_script = without_prefix(text, "B:");
     let rest = for_script.unwrap_or(text);
     let (name, lead) = rest.split_once('@').unwrap_or((rest, "60"));

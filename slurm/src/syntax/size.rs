@@ -1,15 +1,15 @@
 //! Amounts of memory and disk.
 
-use super::{Expected, number, split_digits};
+use super::{ExpectedSyntax, number, split_digits};
 use crate::units::Mib;
 
 /// The largest size, one exbibyte, so that a count of bytes still fits 64 bits.
 pub const MOST: Mib = Mib(1 << 40);
-const FORMS: Expected =
-    Expected("a whole number, with K, M, G or T after it unless it counts mebibytes");
+const FORMS: ExpectedSyntax =
+    ExpectedSyntax("a whole number, with K, M, G or T after it unless it counts mebibytes");
 
 /// Kibibytes round up to a mebibyte.
-pub fn parse(text: &str) -> Result<Mib, Expected> {
+pub fn parse(text: &str) -> Result<Mib, ExpectedSyntax> {
     let (digits, unit) = split_digits(text);
     let count: u64 = number(digits).ok_or(FORMS)?;
     let mib = match unit.to_ascii_uppercase().as_str() {
@@ -19,7 +19,7 @@ pub fn parse(text: &str) -> Result<Mib, Expected> {
         "T" | "TB" | "TIB" => count.saturating_mul(1 << 20),
         _ => return Err(FORMS),
     };
-    Some(Mib(mib)).filter(|&size| size <= MOST).ok_or(Expected("at most 1048576T"))
+    Some(Mib(mib)).filter(|&size| size <= MOST).ok_or(ExpectedSyntax("at most 1048576T"))
 }
 
 /// Formats a size in the largest unit of which it is a whole or half number: `500M`, `1.50G`, `4G`,

@@ -1,10 +1,10 @@
 //! The value of `TRESBillingWeights`, such as `CPU=0.278,Mem=0.0522G,GRES/gpu=2.5`.
 
-use super::{Expected, look_up, number};
+use super::{ExpectedSyntax, look_up, number};
 use crate::tres::{BILLION, MILLION, Tres};
 
-const FORMS: Expected =
-    Expected("weights such as CPU=1,Mem=0.25G,GRES/gpu=2.5, with up to nine decimals");
+const FORMS: ExpectedSyntax =
+    ExpectedSyntax("weights such as CPU=1,Mem=0.25G,GRES/gpu=2.5, with up to nine decimals");
 /// Each suffix with its multiplier and divisor: first for a weight of memory, then for any other
 /// weight.
 const SUFFIXES: [(&str, [(u128, u128); 2]); 5] = [
@@ -23,7 +23,7 @@ pub struct Weight {
     pub per: u128,
 }
 
-pub fn parse(list: &str) -> Result<Vec<Weight>, Expected> {
+pub fn parse(list: &str) -> Result<Vec<Weight>, ExpectedSyntax> {
     let entries = list.split(',').map(str::trim).filter(|entry| !entry.is_empty());
     entries.map(weight).collect::<Option<_>>().ok_or(FORMS)
 }

@@ -9,7 +9,7 @@ use muster_proto::v1::{Association, DirectoryQuery, ShareView};
 use muster_slurm::associations::{Associations, ROOT};
 use muster_slurm::tres::BILLION;
 
-use crate::chart::{ChartAxis, ChartBar, LaneChart};
+use crate::chart::{ChartAxis, ChartBar, SwimlaneChart};
 use crate::request::{PageError, PageRequest};
 use crate::url::{PageUrl, UrlParam};
 use crate::widgets;
@@ -63,7 +63,7 @@ pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> 
     })
 }
 
-fn chart(url: &PageUrl, rows: &[&AssociationRow]) -> LaneChart {
+fn chart(url: &PageUrl, rows: &[&AssociationRow]) -> SwimlaneChart {
     let bars = Vec::from_iter(rows.iter().enumerate().flat_map(|(lane, row)| {
         let parts = [
             ("c0", "shares", row.share.shares_billionths, 0.0),
@@ -82,7 +82,7 @@ fn chart(url: &PageUrl, rows: &[&AssociationRow]) -> LaneChart {
     let step =
         (bars.iter().map(|bar| bar.span.end).max().unwrap_or(0) - 1).max(0) / (10 * PERCENT) + 1;
     let ticks = (0..=10).map(|tick| (tick * step * PERCENT, format!("{}%", tick * step))).collect();
-    LaneChart {
+    SwimlaneChart {
         title: "Shares and use",
         lanes: rows.iter().map(|row| row.name()).collect(),
         lane_height: 36,

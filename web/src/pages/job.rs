@@ -11,7 +11,7 @@ use muster_commands::views::job::DisplayedJob;
 use muster_commands::views::step::DisplayedStep;
 use muster_slurm::syntax::duration::padded;
 
-use crate::chart::{ChartAxis, ChartBar, LaneChart};
+use crate::chart::{ChartAxis, ChartBar, SwimlaneChart};
 use crate::request::{PageError, PageRequest};
 use crate::url::UrlParam;
 use crate::widgets;
@@ -92,7 +92,7 @@ fn chart(
     attempts: &[DisplayedJob],
     steps: &[DisplayedStep],
     now_ms: i64,
-) -> LaneChart {
+) -> SwimlaneChart {
     let mut lanes = Vec::new();
     let mut bars = Vec::new();
     let mut add = |lane, classes: &str, what: &str, start: Option<i64>, end: Option<i64>| {
@@ -120,7 +120,7 @@ fn chart(
     }
     let start = bars.iter().map(|bar| bar.span.start).min().unwrap_or(now_ms);
     let end = bars.iter().map(|bar| bar.span.end).fold(start + 1000, i64::max);
-    LaneChart {
+    SwimlaneChart {
         title: "Attempts and steps over time",
         lanes,
         lane_height: 24,

@@ -10,7 +10,7 @@ use muster_proto::v1::query::Subject;
 use muster_proto::v1::{ClusterQuery, Excerpt, HistoryQuery, JobFilter, JobState, QueueQuery};
 use muster_slurm::syntax::{counted, hostlist};
 
-use crate::chart::{ChartAxis, ChartBar, LaneChart};
+use crate::chart::{ChartAxis, ChartBar, SwimlaneChart};
 use crate::request::{PageError, PageRequest};
 use crate::url::UrlParam;
 use crate::widgets;
@@ -67,7 +67,7 @@ pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> 
     let mut waiting = Vec::from_iter(DisplayedJob::all(&planned, MemoryUnits::default()));
     waiting.sort_by_key(DisplayedJob::expected_start_ms);
     waiting.iter().for_each(|job| drawn.add_planned(job));
-    let chart = LaneChart {
+    let chart = SwimlaneChart {
         title: "Allocations by node over time",
         lanes: nodes.iter().map(|node| node.name.clone()).collect(),
         lane_height: (720 / nodes.len().max(1) as u32).clamp(30, 110),

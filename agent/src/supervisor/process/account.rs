@@ -10,7 +10,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use muster_os::nss::{NameService, SourceHistory};
+use muster_os::nss::{NameService, UidsBySource};
 use muster_proto::v1::User;
 use muster_slurm::limits::ENVIRONMENT_BYTES;
 use nix::sys::signal::SigSet;
@@ -27,7 +27,7 @@ use crate::supervisor::sys::wait_for;
 
 /// This is under a minute, which is the shortest time limit of a job.
 const LOOKUP_LIMIT_S: u32 = 50;
-/// The spool file that keeps the `SourceHistory` between jobs.
+/// The spool file that keeps the `UidsBySource` between jobs.
 const SOURCE_HISTORY_FILE: &str = "name-sources";
 const LOGIN_LIMIT: Duration = Duration::from_secs(60);
 /// Markers separate the variables from whatever a profile prints. All common shells read this line
@@ -45,7 +45,7 @@ pub fn assume_for(job: &LaunchedJob) -> Result<Option<unistd::User>, StartFault>
     let (sender, answer) = mpsc::channel();
     let doing = format!("cannot look up uid {}", owner.uid);
     let look_up = move || {
-        let earlier = SourceHistory::load(&file);
+        let earlier = UidsBySource::load(&file);
         let names = NameService::remembering(earlier.clone());
         let found = OwnerIdentity::look_up(&names, &owner);
         let now = names.history().clone();

@@ -18,7 +18,7 @@ use nix::unistd::{AccessFlags, access, dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::local_step::LocalStep;
 use super::{binding, labeller, variables};
-use crate::spool::CommandLinks;
+use crate::spool::CommandSymlinks;
 use crate::supervisor::environment::Variables;
 use crate::supervisor::fault::{OrFault, StartFault};
 use crate::supervisor::process::start::{
@@ -162,7 +162,7 @@ pub fn run(
 }
 
 /// As Slurm does, this looks in the working directory after `PATH`.
-fn find(name: &[u8], variables: &Variables, commands: &CommandLinks) -> PathBuf {
+fn find(name: &[u8], variables: &Variables, commands: &CommandSymlinks) -> PathBuf {
     let path = |bytes| Path::new(OsStr::from_bytes(bytes));
     if name.contains(&b'/') {
         return std::env::current_dir().unwrap_or_default().join(path(name));

@@ -10,10 +10,10 @@ use muster_proto::v1::event::Kind;
 use muster_raft::{AttachmentPacks, Disk, LogReader};
 
 use super::job::attachment_names;
-use super::model::LogAudit;
+use super::model::LogModel;
 use crate::check::{Rule, RuleResult, require};
 
-impl LogAudit {
+impl LogModel {
     pub(super) fn note_attachments(&mut self, event: &Kind) {
         let payload = match event {
             Kind::JobSubmitted(job) => job.payload.as_ref(),

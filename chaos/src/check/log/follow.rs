@@ -11,21 +11,21 @@ use muster_raft::{Committed, StoreError};
 use prost::Message;
 
 use super::job::{LIVE, LoggedAttempt};
-use super::model::{LogAudit, caller};
+use super::model::{LogModel, caller};
 use crate::check::{Rule, RuleResult, Violation, require};
 
 /// Audits the entries of a [`muster_raft::LogReader`].
 pub fn audit(
     entries: impl IntoIterator<Item = Result<Committed, StoreError>>,
-) -> RuleResult<LogAudit> {
-    let mut audit = LogAudit::default();
+) -> RuleResult<LogModel> {
+    let mut audit = LogModel::default();
     for entry in entries {
         audit.follow(&entry.map_err(|error| Rule::Readable.broken(error))?)?;
     }
     Ok(audit)
 }
 
-impl LogAudit {
+impl LogModel {
     /// Applies the next entry. Returns its batch, unless it has none or the batch is void.
     pub fn follow(&mut self, entry: &Committed) -> RuleResult<Option<Batch>> {
         let Some(body) = entry.body.clone() else { return Ok(None) };

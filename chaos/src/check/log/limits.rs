@@ -4,7 +4,7 @@ use muster_proto::v1::limit::Kind;
 use muster_proto::v1::{JobPreempted, Limit};
 
 use super::job::{LIVE, LoggedJob};
-use super::model::LogAudit;
+use super::model::LogModel;
 use crate::check::{RuleResult, require};
 
 /// How much of a TRES a running job has. The empty name counts jobs.
@@ -19,7 +19,7 @@ fn amount(logged_job: &LoggedJob, tres: &str) -> Option<u64> {
     })
 }
 
-impl LogAudit {
+impl LogModel {
     /// Checks a job that has just started. Only limits on running jobs are modelled, and a partition's
     /// QOS is not.
     pub(super) fn check_limits(&self, id: u64) -> RuleResult {

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use muster_proto::v1::MailType;
 
-use super::model::LogAudit;
+use super::model::LogModel;
 use crate::check::{RuleResult, require};
 
-impl LogAudit {
+impl LogModel {
     /// Checks that each job or array that asked for mail at its end was due one. Call this once all jobs
     /// have ended.
     pub fn check_endings_were_mailed(&self) -> RuleResult {

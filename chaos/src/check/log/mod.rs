@@ -21,4 +21,4 @@ mod steps;
 pub use follow::audit;
 pub use job::{LoggedAttempt, LoggedJob, LoggedStep, indexes};
 pub(super) use mail_queue::mail_heading;
-pub use model::LogAudit;
+pub use model::LogModel;

@@ -16,7 +16,7 @@ use crate::check::{Rule, RuleResult};
 /// Start from the default value, and pass every committed entry to [`follow`](Self::follow) in order.
 /// The fields then say what the log has established so far.
 #[derive(Default)]
-pub struct LogAudit {
+pub struct LogModel {
     pub jobs: BTreeMap<u64, LoggedJob>,
     /// The ids of the jobs that each submission has become, by the submitted id. An array becomes
     /// several.
@@ -51,7 +51,7 @@ pub struct LogAudit {
     pub(super) ledger: ResourceLedger,
 }
 
-impl LogAudit {
+impl LogModel {
     /// Whether a user may change what belongs to `owner` or, with `None`, to the cluster.
     pub fn may(&self, uid: u32, owner: Option<u32>) -> bool {
         [Some(0), self.operator, owner].contains(&Some(uid))

@@ -4,10 +4,10 @@ use muster_proto::v1::condition::Kind;
 use muster_proto::v1::{Allocation, Condition, JobState, Reservation};
 
 use super::job::LoggedJob;
-use super::model::LogAudit;
+use super::model::LogModel;
 use crate::check::{RuleResult, require};
 
-impl LogAudit {
+impl LogModel {
     /// Returns an upper bound, since every version of a reservation is counted in full.
     pub fn cpu_seconds_reserved_for(&self, user: &String) -> u64 {
         let kept =

@@ -3,10 +3,10 @@
 use muster_proto::v1::{Allocation, PartitionConfig};
 
 use super::job::LoggedJob;
-use super::model::LogAudit;
+use super::model::LogModel;
 use crate::check::{RuleResult, require};
 
-impl LogAudit {
+impl LogModel {
     fn partition(&self, allocation: &Allocation) -> Option<&PartitionConfig> {
         self.config.partitions.iter().find(|it| it.name == allocation.partition)
     }

@@ -6,10 +6,10 @@ use muster_proto::v1::{
 };
 
 use super::job::{LIVE, LoggedAttempt, LoggedJob, attachment_names, indexes};
-use super::model::{LogAudit, caller};
+use super::model::{LogModel, caller};
 use crate::check::{Rule, RuleResult, require};
 
-impl LogAudit {
+impl LogModel {
     pub(super) fn submit(
         &mut self,
         submitted: &JobSubmitted,

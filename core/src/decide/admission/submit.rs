@@ -55,7 +55,7 @@ pub(in crate::decide) fn submit(
         permit(state, user, Permission::RaisePriorityOrTime, None)?;
     }
     let is_timed = spec.time_limit_minutes.is_some();
-    complete(context, user, &mut spec, count).map_err(|mut refusal| {
+    complete_spec(context, user, &mut spec, count).map_err(|mut refusal| {
         refusal.advice.extend(advice::advise(state, user, &spec, is_timed, refusal.code()));
         refusal
     })?;
@@ -119,7 +119,7 @@ fn blocked_by(state: &State, owner: Uid, submitted: &JobSubmitted) -> Option<Str
 
 /// Fills in a job's defaults, and refuses the job unless `owner` could run it and may add `tasks`
 /// more tasks.
-pub(in crate::decide) fn complete(
+pub(in crate::decide) fn complete_spec(
     context: CommandContext,
     owner: &User,
     spec: &mut JobSpec,

@@ -31,7 +31,7 @@ pub fn require(message: &(impl StoredMessage + Clone), format: u32) -> Result<()
 
 /// Leaves out the fields, values and events that the log's format lacks. Every transaction passes here
 /// before it is applied, whatever caused it.
-pub fn fit(state: &State, transaction: &mut Transaction) {
+pub fn fit_to_format(state: &State, transaction: &mut Transaction) {
     format::lower(transaction, state.format());
     transaction.events.retain(|event| event.kind.is_some());
 }

@@ -14,7 +14,7 @@ use muster_slurm::units::{Minutes, Time};
 
 use crate::decide::Decision;
 use crate::facts::Job;
-use crate::index::{NodeIndex, Partition, is_maintenance, overlaps};
+use crate::index::{NodePosition, Partition, is_maintenance, overlaps};
 use crate::state::State;
 
 pub(in crate::decide) fn reserve(state: &State, request: Reserve) -> Result<Decision, Refusal> {
@@ -42,7 +42,7 @@ pub(in crate::decide) fn reserve(state: &State, request: Reserve) -> Result<Deci
     let nodes = nodes(state, &new, request.r#where.as_ref())?;
     // Nodes and times that were already reserved are not checked again, since an administrator may
     // have extended a job there since.
-    let is_newly_reserved = |node: &&NodeIndex| {
+    let is_newly_reserved = |node: &&NodePosition| {
         let had =
             |old: &Reservation| state.reservations_on(**node).iter().any(|it| it.name == old.name);
         !old.is_some_and(|old| had(old) && old.start_ms <= new.start_ms && new.end_ms <= old.end_ms)
@@ -153,7 +153,7 @@ fn nodes(
     state: &State,
     new: &Reservation,
     asked: Option<&Where>,
-) -> Result<BTreeSet<NodeIndex>, Refusal> {
+) -> Result<BTreeSet<NodePosition>, Refusal> {
     let layout = state.layout();
     let partition = (!new.partition.is_empty()).then(|| layout.find_partition(&new.partition));
     let partition =
@@ -189,11 +189,12 @@ fn nodes(
 fn choose(
     state: &State,
     new: &Reservation,
-    mut nodes: Vec<NodeIndex>,
+    mut nodes: Vec<NodePosition>,
     count: usize,
-) -> Result<Vec<NodeIndex>, Refusal> {
-    let name = |node: &NodeIndex| &state.layout().node(*node).name;
-    let has = |node: &NodeIndex| state.reservations_on(*node).iter().any(|it| it.name == new.name);
+) -> Result<Vec<NodePosition>, Refusal> {
+    let name = |node: &NodePosition| &state.layout().node(*node).name;
+    let has =
+        |node: &NodePosition| state.reservations_on(*node).iter().any(|it| it.name == new.name);
     nodes.retain(|node| {
         has(node) || state.outage(name(node)).is_none() && is_free(state, new, *node).is_ok()
     });
@@ -202,7 +203,7 @@ fn choose(
     if nodes.len() == count { Ok(nodes) } else { Err(refuse(Code::NodesBusy)) }
 }
 
-fn is_free(state: &State, new: &Reservation, node: NodeIndex) -> Result<(), Code> {
+fn is_free(state: &State, new: &Reservation, node: NodePosition) -> Result<(), Code> {
     let span = Time(new.start_ms)..Time(new.end_ms);
     let flags = new.flags.unwrap_or_default();
     let may_share = |reservation: &Reservation| {

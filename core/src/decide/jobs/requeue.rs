@@ -83,7 +83,7 @@ impl JobReviver<'_> {
                     muster_slurm::lists::weight(&spec),
                 )
             })
-            .and_then(|()| submit::complete(self.context, &owner, &mut spec, tasks));
+            .and_then(|()| submit::complete_spec(self.context, &owner, &mut spec, tasks));
         admitted.map_err(|refusal| refusal.code())?;
         self.tasks = tasks;
         let is_over = job.part.is_some() && state.array(job.submitted_id()).is_none();

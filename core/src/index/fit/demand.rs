@@ -13,7 +13,7 @@ use super::sizing;
 use crate::index::resources::IndexedFacts;
 use crate::index::resources::amounts::ResourceAmounts;
 use crate::index::resources::layout::ClusterLayout;
-use crate::index::resources::node_index::NodeIndex;
+use crate::index::resources::node_position::NodePosition;
 
 /// What a job needs of one partition. Jobs with equal demands fit or fail alike.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,8 +52,8 @@ pub struct JobDemand {
     pub longest: Minutes,
     pub reservation: String,
     /// This list and `excluded` are sorted.
-    pub required: Vec<NodeIndex>,
-    pub excluded: Vec<NodeIndex>,
+    pub required: Vec<NodePosition>,
+    pub excluded: Vec<NodePosition>,
     /// Whether the job requires a node or a licence that has since left the configuration.
     pub requires_unknown: bool,
 }
@@ -264,7 +264,7 @@ fn gpus(asked: &Resources) -> GpuDemand {
 }
 
 /// The existing nodes of a host list, and whether the list names any node that does not exist.
-fn resolve(hosts: &str, layout: &ClusterLayout) -> (Vec<NodeIndex>, bool) {
+fn resolve(hosts: &str, layout: &ClusterLayout) -> (Vec<NodePosition>, bool) {
     let named = (!hosts.is_empty()).then(|| layout.resolve(hosts).ok()).flatten();
     named.map(|named| (named.nodes.clone(), named.unknown.is_some())).unwrap_or_default()
 }

@@ -10,11 +10,11 @@ use super::topology::NodeTopology;
 use crate::index::resources::IndexedFacts;
 use crate::index::resources::amounts::ResourceAmounts;
 use crate::index::resources::layout::ClusterLayout;
-use crate::index::resources::node_index::NodeIndex;
+use crate::index::resources::node_position::NodePosition;
 
 #[derive(Clone)]
 pub(crate) struct NodeOffer {
-    pub node: NodeIndex,
+    pub node: NodePosition,
     room: ResourceAmounts,
     pub tasks: u32,
     /// How many of the GPUs that were requested per job (`--gpus`) the node could supply.
@@ -24,7 +24,7 @@ pub(crate) struct NodeOffer {
 /// A job's part of one node as amounts, before particular CPUs and GPUs are chosen.
 #[derive(Clone, Debug)]
 pub struct NodePortion {
-    pub node: NodeIndex,
+    pub node: NodePosition,
     pub tasks: u32,
     pub load: ResourceAmounts,
 }
@@ -33,7 +33,7 @@ impl NodeOffer {
     pub fn new(
         demand: &JobDemand,
         layout: &ClusterLayout,
-        node: NodeIndex,
+        node: NodePosition,
         mut room: ResourceAmounts,
     ) -> Option<Self> {
         let config = layout.node(node);

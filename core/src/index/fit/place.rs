@@ -12,7 +12,7 @@ use super::reserved::is_within;
 use crate::index::resources::IndexedFacts;
 use crate::index::resources::amounts::ResourceAmounts;
 use crate::index::resources::layout::{ClusterLayout, Partition};
-use crate::index::resources::node_index::NodeIndex;
+use crate::index::resources::node_position::NodePosition;
 
 /// The portions that would meet `demand`, in the nodes' order. `room` gives what is free on a node,
 /// or `None` if the node may not be used.
@@ -20,7 +20,7 @@ pub fn place(
     demand: &JobDemand,
     partition: &Partition,
     state: &IndexedFacts,
-    room: impl Fn(NodeIndex) -> Option<ResourceAmounts>,
+    room: impl Fn(NodePosition) -> Option<ResourceAmounts>,
 ) -> Option<Vec<NodePortion>> {
     let layout = state.layout();
     let among = |alike: Option<&FeatureTest>| {
@@ -43,7 +43,7 @@ pub fn fits_idle(
     demand: &JobDemand,
     partition: &Partition,
     state: &IndexedFacts,
-    open: impl Fn(NodeIndex) -> bool,
+    open: impl Fn(NodePosition) -> bool,
 ) -> bool {
     let room = |node| open(node).then(|| state.layout().capacity(node).clone());
     place(demand, partition, state, room).is_some()
@@ -54,7 +54,7 @@ pub fn candidates(
     demand: &JobDemand,
     partition: &Partition,
     state: &IndexedFacts,
-) -> Vec<NodeIndex> {
+) -> Vec<NodePosition> {
     let is_required = |node| demand.required.binary_search(&node).is_ok();
     let needs_no_others = demand.max_nodes as usize <= demand.required.len();
     if needs_no_others
@@ -62,7 +62,7 @@ pub fn candidates(
     {
         return demand.required.clone();
     }
-    let might_do = |node: &NodeIndex| {
+    let might_do = |node: &NodePosition| {
         demand.excluded.binary_search(node).is_err()
             && is_within(state, demand, *node)
             && could_hold(demand, state.layout(), *node)
@@ -72,7 +72,7 @@ pub fn candidates(
 }
 
 /// Whether the node could take a part of the job if it were idle.
-pub fn could_hold(demand: &JobDemand, layout: &ClusterLayout, node: NodeIndex) -> bool {
+pub fn could_hold(demand: &JobDemand, layout: &ClusterLayout, node: NodePosition) -> bool {
     NodeOffer::new(demand, layout, node, layout.capacity(node).clone()).is_some()
 }
 
@@ -84,9 +84,9 @@ fn choose(
     demand: &JobDemand,
     partition: &Partition,
     layout: &ClusterLayout,
-    offer: impl Fn(NodeIndex) -> Option<NodeOffer>,
+    offer: impl Fn(NodePosition) -> Option<NodeOffer>,
 ) -> Option<Vec<NodeOffer>> {
-    let is_required = |node: &&NodeIndex| demand.required.binary_search(node).is_ok();
+    let is_required = |node: &&NodePosition| demand.required.binary_search(node).is_ok();
     let required = partition.nodes.iter().filter(is_required).take(demand.required.len());
     let required: Vec<_> = required.filter_map(|node| offer(*node)).collect();
     if required.len() < demand.required.len() || demand.requires_unknown {
@@ -94,8 +94,9 @@ fn choose(
     }
     let has_offers = Cell::new(false);
     let others = || {
-        let is_free =
-            |node: &&NodeIndex| !is_required(node) && demand.excluded.binary_search(node).is_err();
+        let is_free = |node: &&NodePosition| {
+            !is_required(node) && demand.excluded.binary_search(node).is_err()
+        };
         let offers = partition.nodes.iter().filter(is_free).filter_map(|node| offer(*node));
         offers.inspect(|_| has_offers.set(true))
     };

@@ -7,7 +7,7 @@ use muster_slurm::units::Time;
 
 use super::demand::JobDemand;
 use crate::index::resources::IndexedFacts;
-use crate::index::resources::node_index::NodeIndex;
+use crate::index::resources::node_position::NodePosition;
 
 /// Whether the user and the job's account may use the reservation. An account includes its
 /// subaccounts.
@@ -40,7 +40,7 @@ pub fn span(state: &IndexedFacts, demand: &JobDemand, start: Time) -> Range<Time
 
 /// Whether the job may ever use the node. A job that names a reservation may use only the
 /// reservation's nodes.
-pub fn is_within(state: &IndexedFacts, demand: &JobDemand, node: NodeIndex) -> bool {
+pub fn is_within(state: &IndexedFacts, demand: &JobDemand, node: NodePosition) -> bool {
     demand.reservation.is_empty()
         || state.reservations_on(node).iter().any(|it| it.name == demand.reservation)
 }
@@ -49,7 +49,7 @@ pub fn is_within(state: &IndexedFacts, demand: &JobDemand, node: NodeIndex) -> b
 pub fn barrier<'a>(
     state: &'a IndexedFacts,
     demand: &JobDemand,
-    node: NodeIndex,
+    node: NodePosition,
     span: &Range<Time>,
 ) -> Option<&'a Reservation> {
     let bars = |other: &Reservation| match state.reservation(&demand.reservation) {
@@ -63,7 +63,7 @@ pub fn barrier<'a>(
 pub fn is_open(
     state: &IndexedFacts,
     demand: &JobDemand,
-    node: NodeIndex,
+    node: NodePosition,
     span: &Range<Time>,
 ) -> bool {
     !span.is_empty()

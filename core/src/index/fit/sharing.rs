@@ -5,7 +5,7 @@ use muster_slurm::config;
 
 use crate::index::resources::IndexedFacts;
 use crate::index::resources::amounts::ResourceAmounts;
-use crate::index::resources::node_index::NodeIndex;
+use crate::index::resources::node_position::NodePosition;
 use crate::index::resources::node_sharing::NodeSharing;
 
 impl NodeSharing {
@@ -26,7 +26,12 @@ impl NodeSharing {
 
     /// What the job may have of a node now. `None` if the node has fewer than `cpus` CPUs free, or
     /// another user's job keeps this one off.
-    pub fn room(self, state: &IndexedFacts, cpus: u64, node: NodeIndex) -> Option<ResourceAmounts> {
+    pub fn room(
+        self,
+        state: &IndexedFacts,
+        cpus: u64,
+        node: NodePosition,
+    ) -> Option<ResourceAmounts> {
         let room = state.room_for(cpus, node)?;
         let alike =
             || state.usage(node).job_sharings().filter(|(other, _)| self.shares_cap(*other));
@@ -36,7 +41,7 @@ impl NodeSharing {
     }
 
     /// Whether another user's job keeps this job off the node now.
-    pub fn is_kept_off(self, state: &IndexedFacts, node: NodeIndex) -> bool {
+    pub fn is_kept_off(self, state: &IndexedFacts, node: NodePosition) -> bool {
         let usage = state.usage(node);
         (self.excludes_others || usage.excludes_others())
             && usage.job_sharings().any(|(other, _)| self.conflicts_with(other))

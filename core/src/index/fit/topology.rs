@@ -7,7 +7,7 @@ use muster_proto::v1::{Hardware, NodeConfig};
 use muster_slurm::config;
 
 use crate::index::resources::IndexedFacts;
-use crate::index::resources::node_index::NodeIndex;
+use crate::index::resources::node_position::NodePosition;
 
 pub(crate) struct NodeTopology<'a> {
     node: &'a NodeConfig,
@@ -19,7 +19,7 @@ pub(crate) struct NodeTopology<'a> {
 }
 
 impl<'a> NodeTopology<'a> {
-    pub fn new(state: &'a IndexedFacts, index: NodeIndex) -> Self {
+    pub fn new(state: &'a IndexedFacts, index: NodePosition) -> Self {
         let node = state.layout().node(index);
         let found = found(state, index);
         let sizes: Vec<_> = match found {
@@ -36,7 +36,7 @@ impl<'a> NodeTopology<'a> {
         Self { node, found, threads: Self::threads(state, index), domains: domains.collect() }
     }
 
-    pub fn threads(state: &IndexedFacts, index: NodeIndex) -> u32 {
+    pub fn threads(state: &IndexedFacts, index: NodePosition) -> u32 {
         let node = state.layout().node(index);
         match found(state, index) {
             Some(found) => (found.threads_per_core / per_cpu(node, found)).max(1),
@@ -56,7 +56,7 @@ impl<'a> NodeTopology<'a> {
 }
 
 /// The hardware that the agent found, if the node's declared CPUs are real CPUs of that machine.
-fn found(state: &IndexedFacts, index: NodeIndex) -> Option<&Hardware> {
+fn found(state: &IndexedFacts, index: NodePosition) -> Option<&Hardware> {
     let node = state.layout().node(index);
     let hardware = state.node(&node.name)?.hardware.as_ref()?;
     (hardware.cpus >= node.cpus && !state.config().config_overrides).then_some(hardware)

@@ -12,7 +12,7 @@ use group::{GroupRank, PartitionQueue, QueueGroup};
 use imbl::{OrdMap, OrdSet, Vector};
 use muster_slurm::cost::{Work, charge};
 use muster_slurm::units::{JobId, Time};
-use wait::{WaitReason, throttle_room, wait};
+use wait::{Ineligibility, throttle_room, wait};
 
 use super::dependency::DependencyIndex;
 use super::fit::demand::JobDemand;
@@ -96,7 +96,7 @@ impl QueueIndex {
         charge(Work::Job, 1);
         self.alarms.set(job.id(), alarm(state, dependencies, job).map(|(time, _)| time));
         match job.is_pending().then(|| wait(state, dependencies, job)) {
-            Some(Ok(_) | Err(WaitReason::Throttle))
+            Some(Ok(_) | Err(Ineligibility::Throttle))
                 if job.part.is_some() && is_throttled(state, job.submitted_id()) =>
             {
                 self.ready_parts.insert((job.submitted_id(), job.id()));

@@ -8,8 +8,9 @@ use crate::index::dependency::status::{Eligibility, dependency_met};
 use crate::index::fit::reserved::admits;
 use crate::index::resources::IndexedFacts;
 
+/// Why a pending job may not be tried yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WaitReason {
+pub enum Ineligibility {
     Held,
     /// Holds the time at which the dependency is met, if only a delay remains.
     Dependency(Option<Time>),
@@ -22,7 +23,7 @@ pub enum WaitReason {
     Throttle,
 }
 
-impl WaitReason {
+impl Ineligibility {
     pub fn until(self) -> Option<Time> {
         match self {
             Self::Begin(time) | Self::Reservation(time) => Some(time),
@@ -36,26 +37,26 @@ pub(crate) fn wait(
     state: &IndexedFacts,
     dependencies: &DependencyIndex,
     job: &Job,
-) -> Result<Eligibility, WaitReason> {
+) -> Result<Eligibility, Ineligibility> {
     let now = state.now();
-    let begin = job.eligible.ok_or(WaitReason::Held)?;
-    let met = dependency_met(state, dependencies, job).ok_or(WaitReason::Dependency(None))?;
+    let begin = job.eligible.ok_or(Ineligibility::Held)?;
+    let met = dependency_met(state, dependencies, job).ok_or(Ineligibility::Dependency(None))?;
     if met.since > now {
-        return Err(WaitReason::Dependency(Some(met.since)));
+        return Err(Ineligibility::Dependency(Some(met.since)));
     }
     if begin > now {
-        return Err(WaitReason::Begin(begin));
+        return Err(Ineligibility::Begin(begin));
     }
     if !job.spec.reservation.is_empty() {
         let reservation = state.reservation(&job.spec.reservation);
         let reservation = reservation.filter(|it| admits(state, it, &job.owner, &job.spec));
-        let start = Time(reservation.ok_or(WaitReason::NoReservation)?.start_ms);
+        let start = Time(reservation.ok_or(Ineligibility::NoReservation)?.start_ms);
         if start > now {
-            return Err(WaitReason::Reservation(start));
+            return Err(Ineligibility::Reservation(start));
         }
     }
     if throttle_room(state, job) == 0 {
-        return Err(WaitReason::Throttle);
+        return Err(Ineligibility::Throttle);
     }
     Ok(Eligibility { since: met.since.max(begin), ..met })
 }

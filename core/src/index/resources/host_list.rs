@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use muster_slurm::syntax::hostlist::HostlistError;
 
-use super::node_index::NodeIndex;
+use super::node_position::NodePosition;
 use crate::index::lru_cache::LruCache;
 
 const REMEMBERED: usize = 8;
@@ -13,7 +13,7 @@ const REMEMBERED: usize = 8;
 #[derive(Debug, Default)]
 pub struct ResolvedHostList {
     /// The named nodes that exist, in ascending order and without repeats.
-    pub nodes: Vec<NodeIndex>,
+    pub nodes: Vec<NodePosition>,
     /// The first name that is not a node.
     pub unknown: Option<String>,
     pub(super) has_repeats: bool,
@@ -21,7 +21,7 @@ pub struct ResolvedHostList {
 
 impl ResolvedHostList {
     /// The first node that both lists name.
-    pub fn first_shared(&self, other: &Self) -> Option<NodeIndex> {
+    pub fn first_shared(&self, other: &Self) -> Option<NodePosition> {
         self.nodes.iter().copied().find(|node| other.nodes.binary_search(node).is_ok())
     }
 }
@@ -29,4 +29,4 @@ impl ResolvedHostList {
 pub(super) type Resolved = Result<Arc<ResolvedHostList>, HostlistError>;
 
 #[derive(Debug, Default)]
-pub(super) struct RecentLists(pub Mutex<LruCache<(String, Resolved), REMEMBERED>>);
+pub(super) struct ResolvedHostListCache(pub Mutex<LruCache<(String, Resolved), REMEMBERED>>);

@@ -9,14 +9,14 @@ use muster_slurm::syntax::weights::Weight;
 use muster_slurm::syntax::{hostlist, weights};
 
 use super::amounts::ResourceAmounts;
-use super::host_list::{RecentLists, Resolved, ResolvedHostList};
-use super::node_index::NodeIndex;
+use super::host_list::{Resolved, ResolvedHostList, ResolvedHostListCache};
+use super::node_position::NodePosition;
 
 pub struct Partition {
     pub(crate) index: usize,
     pub config: PartitionConfig,
     /// The nodes, in the order in which they are filled.
-    pub nodes: Vec<NodeIndex>,
+    pub nodes: Vec<NodePosition>,
     pub weights: Vec<Weight>,
     submit_hosts: BTreeSet<String>,
 }
@@ -34,11 +34,11 @@ impl Partition {
 /// for each new configuration.
 #[derive(Default)]
 pub struct ClusterLayout {
-    recent_lists: RecentLists,
+    recent_lists: ResolvedHostListCache,
     config: Arc<Config>,
-    nodes: BTreeMap<String, NodeIndex>,
+    nodes: BTreeMap<String, NodePosition>,
     /// The first node with each `NodeHostname`, by that name in full and without its domain.
-    hosts: BTreeMap<String, NodeIndex>,
+    hosts: BTreeMap<String, NodePosition>,
     capacities: Vec<ResourceAmounts>,
     cpus: u64,
     partitions: Vec<Partition>,
@@ -50,7 +50,7 @@ impl ClusterLayout {
             .nodes
             .iter()
             .enumerate()
-            .map(|(index, node)| (node.name.clone(), NodeIndex(index)))
+            .map(|(index, node)| (node.name.clone(), NodePosition(index)))
             .collect();
         let partitions = config.partitions.iter().enumerate().map(|(index, partition)| {
             let mut members: Vec<_> =
@@ -66,7 +66,7 @@ impl ClusterLayout {
         for (index, node) in config.nodes.iter().enumerate() {
             let names = node.hostname.split('.').take(1).chain([&*node.hostname]);
             for name in names.filter(|name| !name.is_empty()) {
-                hosts.entry(name.to_owned()).or_insert(NodeIndex(index));
+                hosts.entry(name.to_owned()).or_insert(NodePosition(index));
             }
         }
         let capacities = config.nodes.iter().map(ResourceAmounts::capacity).collect();
@@ -86,12 +86,12 @@ impl ClusterLayout {
         &self.config
     }
 
-    pub fn node(&self, node: NodeIndex) -> &NodeConfig {
+    pub fn node(&self, node: NodePosition) -> &NodeConfig {
         &self.config.nodes[node.0]
     }
 
     /// All that jobs may have of a node.
-    pub fn capacity(&self, node: NodeIndex) -> &ResourceAmounts {
+    pub fn capacity(&self, node: NodePosition) -> &ResourceAmounts {
         &self.capacities[node.0]
     }
 
@@ -105,16 +105,16 @@ impl ClusterLayout {
         ResourceAmounts::of_licenses(licenses, &self.config.licenses)
     }
 
-    pub fn nodes(&self) -> impl Iterator<Item = (NodeIndex, &NodeConfig)> {
-        self.config.nodes.iter().enumerate().map(|(index, node)| (NodeIndex(index), node))
+    pub fn nodes(&self) -> impl Iterator<Item = (NodePosition, &NodeConfig)> {
+        self.config.nodes.iter().enumerate().map(|(index, node)| (NodePosition(index), node))
     }
 
-    pub fn find_node(&self, name: &str) -> Option<NodeIndex> {
+    pub fn find_node(&self, name: &str) -> Option<NodePosition> {
         self.nodes.get(name).copied()
     }
 
     /// The node of that name, or else the first with that `NodeHostname`.
-    pub fn find_host(&self, name: &str) -> Option<NodeIndex> {
+    pub fn find_host(&self, name: &str) -> Option<NodePosition> {
         self.nodes.get(name).or_else(|| self.hosts.get(name)).copied()
     }
 

@@ -5,7 +5,7 @@ pub(super) mod host_list;
 pub(super) mod hostnames;
 pub(super) mod invariants;
 pub(super) mod layout;
-pub(super) mod node_index;
+pub(super) mod node_position;
 pub(super) mod node_sharing;
 pub(super) mod usage;
 
@@ -21,7 +21,7 @@ use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{Batch, BatchId, NodeConfig, Reservation, Share, Transaction};
 use muster_slurm::cost::{Work, charge};
 use muster_slurm::units::{JobId, Time};
-use node_index::NodeIndex;
+use node_position::NodePosition;
 use node_sharing::NodeSharing;
 use usage::NodeUsage;
 
@@ -39,7 +39,7 @@ pub struct IndexedFacts {
     /// Indexed by node. Each has its own `Arc`, or a change to one node would copy its 63 neighbours.
     usage: Vector<Arc<NodeUsage>>,
     licenses: ResourceAmounts,
-    reserved: OrdMap<NodeIndex, Vec<Arc<Reservation>>>,
+    reserved: OrdMap<NodePosition, Vec<Arc<Reservation>>>,
 }
 
 impl From<Facts> for IndexedFacts {
@@ -125,18 +125,18 @@ impl IndexedFacts {
         &self.layout
     }
 
-    pub fn usage(&self, node: NodeIndex) -> &NodeUsage {
+    pub fn usage(&self, node: NodePosition) -> &NodeUsage {
         &self.usage[node.0]
     }
 
     /// The resources of a node that no job holds.
-    pub fn free(&self, node: NodeIndex) -> ResourceAmounts {
+    pub fn free(&self, node: NodePosition) -> ResourceAmounts {
         self.layout().capacity(node).without(self.usage(node).load())
     }
 
     /// As [`free`](Self::free), but `None` if fewer than `cpus` CPUs are free. On a busy cluster
     /// this rules out most nodes at little cost.
-    pub fn room_for(&self, cpus: u64, node: NodeIndex) -> Option<ResourceAmounts> {
+    pub fn room_for(&self, cpus: u64, node: NodePosition) -> Option<ResourceAmounts> {
         let all = self.layout().capacity(node);
         let used = self.usage(node).load();
         (u64::from(all.cpus.saturating_sub(used.cpus)) >= cpus).then(|| all.without(used))
@@ -146,7 +146,7 @@ impl IndexedFacts {
         &self.licenses
     }
 
-    pub fn reservations_on(&self, node: NodeIndex) -> &[Arc<Reservation>] {
+    pub fn reservations_on(&self, node: NodePosition) -> &[Arc<Reservation>] {
         self.reserved.get(&node).map_or(&[], Vec::as_slice)
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use muster_core::decide;
-use muster_core::sessions::{ClientLeases, TICK};
+use muster_core::sessions::{ClientKeepAlives, TICK};
 use muster_slurm::units::JobId;
 
 use crate::world::*;
@@ -213,9 +213,9 @@ fn an_allocation_that_nobody_attends_ends_unless_a_step_runs() {
     let jobs =
         ["attended", "attended", "attended", "attended hold", ""].map(|words| world.submit(words));
     start(&mut world, jobs[1], "").unwrap();
-    let mut client_leases = ClientLeases::default();
+    let mut keep_alives = ClientKeepAlives::default();
     for _ in 0..3000 / TICK.as_millis() {
-        for job in client_leases.tick(&world.state, &BTreeSet::from([jobs[0]])) {
+        for job in keep_alives.tick(&world.state, &BTreeSet::from([jobs[0]])) {
             world.happen(decide::abandon(&world.state, job));
         }
     }

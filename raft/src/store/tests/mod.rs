@@ -9,7 +9,7 @@ use super::files::{self, NamedFile};
 use super::frame::Frame;
 use super::state::EntryLocation;
 use super::{Store, pack};
-use crate::entry::{Payload, Vote};
+use crate::entry::{EntryContent, Vote};
 use crate::tests::{cases, member, record};
 use crate::{Access, Attachment, LogReader, MemoryDisk, Position, Record, StoreError};
 
@@ -82,7 +82,7 @@ impl Model {
     }
 }
 
-fn record_in(payload: &Payload) -> Record {
+fn record_in(payload: &EntryContent) -> Record {
     let crate::entry::PayloadKind::Record { body, names } = &payload.kind else {
         panic!("these tests store only records")
     };

@@ -8,7 +8,7 @@ use openraft::storage::RaftLogStorageExt;
 use openraft::testing::log::{StoreBuilder, Suite};
 
 use super::super::{CommitAcknowledger, LiveStore, OpenraftStorage};
-use crate::entry::{Entry, Payload, log_id};
+use crate::entry::{Entry, EntryContent, log_id};
 use crate::runtime::OpenraftTypes;
 use crate::tests::member;
 use crate::{MemoryDisk, ProductionRuntime, Store};
@@ -39,7 +39,7 @@ impl StoreBuilder<Config, OpenraftStorage<ProductionRuntime>, CommitAcknowledger
         let mut storage = OpenraftStorage::new(store.clone());
         if let Self::WithEntryZero = self {
             storage
-                .blocking_append([Entry { log_id: log_id(0, 0), payload: Payload::default() }])
+                .blocking_append([Entry { log_id: log_id(0, 0), payload: EntryContent::default() }])
                 .await?;
         }
         Ok(((), storage, CommitAcknowledger::new(&store)))

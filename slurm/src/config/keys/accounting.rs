@@ -4,7 +4,7 @@ use muster_proto::v1::{Config, PreemptMode, PreemptType, Privacy};
 
 use crate::config::table::key::{ConfigKey, key, put, unsupported};
 use crate::config::table::value::{ValueError, boolean, either, is_any, joined, list, whole};
-use crate::syntax::{Expected, duration, look_up};
+use crate::syntax::{ExpectedSyntax, duration, look_up};
 
 const MULTIFACTOR: &str = "priority/multifactor";
 const BASIC: &str = "priority/basic";
@@ -68,7 +68,7 @@ fn name<T: PartialEq>(table: &[(&str, T)], value: T) -> Option<String> {
     table.iter().find(|(_, listed)| *listed == value).map(|(name, _)| (*name).to_owned())
 }
 
-fn minutes(text: &str) -> Result<u32, Expected> {
+fn minutes(text: &str) -> Result<u32, ExpectedSyntax> {
     if text == "0" { Ok(0) } else { Ok(duration::parse_limit(text)?.0) }
 }
 
@@ -83,9 +83,9 @@ fn is_tracked(tres: &str) -> bool {
     )
 }
 
-fn priority_type(text: &str) -> Result<bool, Expected> {
+fn priority_type(text: &str) -> Result<bool, ExpectedSyntax> {
     look_up(&[(MULTIFACTOR, true), (BASIC, false)], text)
-        .ok_or(Expected("priority/multifactor or priority/basic"))
+        .ok_or(ExpectedSyntax("priority/multifactor or priority/basic"))
 }
 
 fn flags(config: &mut Config, text: &str) -> Result<(), ValueError> {
@@ -99,7 +99,7 @@ fn enforce(config: &mut Config, text: &str) -> Result<(), ValueError> {
     let acting = ["1", "2", "all", "associations", "limits", "qos", "safe"];
     let idle = ["nojobs", "nosteps", "wckeys"];
     if !asked().all(|word| is_any(word, &acting) || is_any(word, &idle)) {
-        return Err(Expected(
+        return Err(ExpectedSyntax(
             "a list of associations, limits, nojobs, nosteps, qos, safe, wckeys or all",
         )
         .into());
@@ -130,7 +130,7 @@ fn preempt_type(config: &mut Config, text: &str) -> Result<(), ValueError> {
     let found = look_up(&PREEMPT_TYPES, text).map(i32::from);
     put(
         &mut config.preempt_type,
-        found.ok_or(Expected("preempt/none, preempt/partition_prio or preempt/qos")),
+        found.ok_or(ExpectedSyntax("preempt/none, preempt/partition_prio or preempt/qos")),
     )
 }
 
@@ -139,7 +139,7 @@ fn preempt_type(config: &mut Config, text: &str) -> Result<(), ValueError> {
 pub fn preempt_mode(mode: &mut i32, text: &str) -> Result<(), ValueError> {
     let is_known = |word: &&str| look_up(&PREEMPT_MODES, word).is_some();
     if !list(text).all(|word| is_known(&word) || is_any(word, &["SUSPEND", "GANG", "WITHIN"])) {
-        return Err(Expected("OFF, REQUEUE or CANCEL").into());
+        return Err(ExpectedSyntax("OFF, REQUEUE or CANCEL").into());
     }
     *mode = list(text)
         .find_map(|word| look_up(&PREEMPT_MODES, word))

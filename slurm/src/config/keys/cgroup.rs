@@ -8,7 +8,7 @@ use muster_proto::v1::{Config, Enforcement, NodeConfig};
 use crate::config::table::key::{KeyTable, key, put, unsupported};
 use crate::config::table::unbuilt::{met, not_needed, warns};
 use crate::config::table::value::{ValueError, boolean, is_any, list, mebibytes};
-use crate::syntax::{Expected, hostlist, without_prefix};
+use crate::syntax::{ExpectedSyntax, hostlist, without_prefix};
 
 pub const FILE_NAME: &str = "cgroup.conf";
 /// 100%, in millionths.
@@ -94,15 +94,15 @@ pub const TABLE: KeyTable<CgroupFile> = KeyTable {
 };
 
 /// Parses a percentage such as `101.5` into millionths.
-fn millionths(text: &str) -> Result<u64, Expected> {
+fn millionths(text: &str) -> Result<u64, ExpectedSyntax> {
     let percent = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
     let percent = percent.filter(|percent| (0.0..=MOST_PERCENT).contains(percent));
-    let percent = percent.ok_or(Expected("a percentage from 0 to 1000000, such as 101.5"))?;
+    let percent = percent.ok_or(ExpectedSyntax("a percentage from 0 to 1000000, such as 101.5"))?;
     Ok((percent * (WHOLE / 100) as f64).round() as u64)
 }
 
 /// Like [`millionths`], but returns `None` for 100%.
-fn part(text: &str) -> Result<Option<u64>, Expected> {
+fn part(text: &str) -> Result<Option<u64>, ExpectedSyntax> {
     Ok(Some(millionths(text)?).filter(|&part| part != WHOLE))
 }
 

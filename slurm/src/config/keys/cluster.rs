@@ -25,7 +25,7 @@ use crate::config::table::value::{
     program, short_text, show_memory, storage, whole,
 };
 use crate::limits::SCRIPT_BYTES;
-use crate::syntax::{Expected, array, gres, look_up, rlimit, without_prefix};
+use crate::syntax::{ExpectedSyntax, array, gres, look_up, rlimit, without_prefix};
 
 /// The configuration of an empty file. Most defaults come from the keys' rows. The others are here,
 /// because they have no row in `TABLE` or are used elsewhere too.
@@ -292,7 +292,7 @@ fn show_health_check_states(config: &Config) -> Option<String> {
 
 fn scheduler_type(config: &mut Config, text: &str) -> Result<(), ValueError> {
     let backfill = look_up(&[(BACKFILL, true), (BUILTIN, false)], text);
-    put(&mut config.backfill, backfill.ok_or(Expected("sched/backfill or sched/builtin")))
+    put(&mut config.backfill, backfill.ok_or(ExpectedSyntax("sched/backfill or sched/builtin")))
 }
 
 fn dependency_parameters(config: &mut Config, text: &str) -> Result<(), ValueError> {
@@ -320,7 +320,7 @@ fn partition_limits(config: &mut Config, text: &str) -> Result<(), ValueError> {
     let old_form = look_up(&YES_OR_NO, text)
         .map(|yes| if yes { PartitionLimits::Any } else { PartitionLimits::Wait });
     config.set_partition_limits(
-        look_up(&PARTITION_LIMITS, text).or(old_form).ok_or(Expected("NO, ANY or ALL"))?,
+        look_up(&PARTITION_LIMITS, text).or(old_form).ok_or(ExpectedSyntax("NO, ANY or ALL"))?,
     );
     Ok(())
 }
@@ -357,7 +357,7 @@ fn show_propagated(config: &Config) -> Option<String> {
 
 fn return_to_service(config: &mut Config, text: &str) -> Result<(), ValueError> {
     let levels = [("", None), ("0", Some(0)), ("1", Some(1)), ("2", Some(2))];
-    config.return_to_service_level = look_up(&levels, text).ok_or(Expected("0, 1 or 2"))?;
+    config.return_to_service_level = look_up(&levels, text).ok_or(ExpectedSyntax("0, 1 or 2"))?;
     config.return_to_service = config.return_to_service_level != Some(0);
     Ok(())
 }

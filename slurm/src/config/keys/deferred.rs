@@ -9,7 +9,7 @@ use crate::config::lexer::KeyValue;
 use crate::config::table::key::{KeyTable, key, put, unsupported};
 use crate::config::table::value::{ValueError, is_any, list, positive, short_text, whole};
 use crate::limits::LIST_ENTRIES;
-use crate::syntax::Expected;
+use crate::syntax::ExpectedSyntax;
 
 /// Slurm waits at least this many times `MessageTimeout` before it calls a step unkillable.
 const MESSAGE_TIMEOUTS: u32 = 5;
@@ -58,7 +58,7 @@ pub const TABLE: KeyTable<DeferredSettings> = KeyTable {
 fn ignore(deferred: &mut DeferredSettings, text: &str) -> Result<(), ValueError> {
     for setting in list(text) {
         if deferred.ignored.len() == LIST_ENTRIES || setting.contains(char::is_control) {
-            return Err(Expected("a short list of keys, or of KEY=OPTION").into());
+            return Err(ExpectedSyntax("a short list of keys, or of KEY=OPTION").into());
         }
         deferred.ignored.push(short_text(setting)?);
     }

@@ -16,7 +16,7 @@ use crate::config::table::unbuilt::{
 use crate::config::table::value::{ValueError, is_any, list, numbers, short_text};
 use crate::limits::{NODE_CPUS, NODE_GPUS, PATH_BYTES};
 use crate::syntax::gres::{self, GPU};
-use crate::syntax::{Expected, hostlist, look_up};
+use crate::syntax::{ExpectedSyntax, hostlist, look_up};
 
 pub const FILE_NAME: &str = "gres.conf";
 /// Bounds the memory that the file expands to. It counts each line once for each of its nodes, and
@@ -109,7 +109,7 @@ fn flags(line: &mut GresLine, text: &str) -> Result<(), ValueError> {
     };
     let names_some = variables != GpuVariables::default();
     if names_some && names("no_gpu_env") {
-        return Err(Expected("no_gpu_env or the flags of vendors, and not both").into());
+        return Err(ExpectedSyntax("no_gpu_env or the flags of vendors, and not both").into());
     }
     line.variables = (names_some || names("no_gpu_env")).then_some(variables);
     let met =
@@ -117,15 +117,16 @@ fn flags(line: &mut GresLine, text: &str) -> Result<(), ValueError> {
     unsupported(list(text).filter(|flag| !is_any(flag, &met)))
 }
 
-fn count(text: &str) -> Result<u64, Expected> {
+fn count(text: &str) -> Result<u64, ExpectedSyntax> {
     match gres::parse_gpus(text).as_deref() {
         Ok([only]) if only.model.is_empty() => Ok(only.count),
-        _ => Err(Expected("a count, such as 4 or 10G")),
+        _ => Err(ExpectedSyntax("a count, such as 4 or 10G")),
     }
 }
 
-fn files(text: &str) -> Result<Vec<String>, Expected> {
-    const FORMS: Expected = Expected("at most 256 absolute paths, such as /dev/nvidia[0-3]");
+fn files(text: &str) -> Result<Vec<String>, ExpectedSyntax> {
+    const FORMS: ExpectedSyntax =
+        ExpectedSyntax("at most 256 absolute paths, such as /dev/nvidia[0-3]");
     let mut files = Vec::new();
     for path in text.strip_prefix('/').ok_or(FORMS)?.split(",/") {
         let (folder, names) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));

@@ -13,7 +13,7 @@ use crate::config::table::value::{
     ValueError, is_any, list, mebibytes, numbers, positive, short_text, whole,
 };
 use crate::limits::NODE_CPUS;
-use crate::syntax::{Expected, array, gres, hostlist, look_up};
+use crate::syntax::{ExpectedSyntax, array, gres, hostlist, look_up};
 
 /// The values of a `NodeName` line, on top of the `NodeName=DEFAULT` lines before it.
 #[derive(Clone, Default)]
@@ -91,12 +91,12 @@ fn state(state: &mut DeclaredState, text: &str) -> Result<(), ValueError> {
         ("IDLE", DeclaredState::InService),
         ("UNKNOWN", DeclaredState::InService),
     ];
-    let expected = Expected("UNKNOWN, DOWN, DRAIN, FAIL, FAILING, FUTURE or CLOUD");
+    let expected = ExpectedSyntax("UNKNOWN, DOWN, DRAIN, FAIL, FAILING, FUTURE or CLOUD");
     *state = look_up(&states, text).ok_or(expected)?;
     unsupported(is_any(text, &["CLOUD"]).then_some(text))
 }
 
-fn features(text: &str) -> Result<Vec<String>, Expected> {
+fn features(text: &str) -> Result<Vec<String>, ExpectedSyntax> {
     Ok(list(&short_text(text)?).map(String::from).collect())
 }
 

@@ -15,7 +15,7 @@ use crate::config::table::unbuilt::{
 use crate::config::table::value::{
     ValueError, boolean, either, is_any, limit, list, memory, short_text, show_memory, whole,
 };
-use crate::syntax::{Expected, duration, hostlist, look_up, weights};
+use crate::syntax::{ExpectedSyntax, duration, hostlist, look_up, weights};
 use crate::units::Minutes;
 
 /// The values of a `PartitionName` line, on top of the `PartitionName=DEFAULT` lines before it.
@@ -237,14 +237,16 @@ fn show_minutes(minutes: u32) -> String {
     Minutes(minutes).duration().map_or("UNLIMITED".into(), |time| duration::padded(time.as_secs()))
 }
 
-fn submit_hosts(text: &str) -> Result<String, Expected> {
+fn submit_hosts(text: &str) -> Result<String, ExpectedSyntax> {
     if is_any(text, &["ALL"]) {
         return Ok(String::new());
     }
-    hostlist::expand(text).map(hostlist::fold).map_err(|_| Expected("a list of hosts, or ALL"))
+    hostlist::expand(text)
+        .map(hostlist::fold)
+        .map_err(|_| ExpectedSyntax("a list of hosts, or ALL"))
 }
 
-fn minutes(text: &str) -> Result<u32, Expected> {
+fn minutes(text: &str) -> Result<u32, ExpectedSyntax> {
     Ok(duration::parse_limit(text)?.0)
 }
 
@@ -256,7 +258,7 @@ fn default_time(partition: &mut PartitionLine, text: &str) -> Result<(), ValueEr
 fn oversubscribe(partition: &mut PartitionLine, text: &str) -> Result<(), ValueError> {
     let mode = text.split_once(':').map_or(text, |(mode, _)| mode);
     if !is_any(mode, &["NO", "EXCLUSIVE", "YES", "FORCE"]) {
-        return Err(Expected("NO, EXCLUSIVE, YES[:COUNT] or FORCE[:COUNT]").into());
+        return Err(ExpectedSyntax("NO, EXCLUSIVE, YES[:COUNT] or FORCE[:COUNT]").into());
     }
     partition.config.whole_nodes = is_any(mode, &["EXCLUSIVE"]);
     unsupported(is_any(mode, &["YES", "FORCE"]).then_some(text))
@@ -271,7 +273,7 @@ fn state(partition: &mut PartitionLine, text: &str) -> Result<(), ValueError> {
     ];
     partition
         .config
-        .set_state(look_up(&states, text).ok_or(Expected("UP, DOWN, DRAIN or INACTIVE"))?);
+        .set_state(look_up(&states, text).ok_or(ExpectedSyntax("UP, DOWN, DRAIN or INACTIVE"))?);
     Ok(())
 }
 
@@ -280,11 +282,11 @@ fn billing_weights(partition: &mut PartitionLine, text: &str) -> Result<(), Valu
 }
 
 /// Parses a list of names. `ALL` gives an empty list.
-fn names(text: &str) -> Result<Vec<String>, Expected> {
+fn names(text: &str) -> Result<Vec<String>, ExpectedSyntax> {
     Ok(list(text).filter(|_| !is_any(text, &["ALL"])).map(String::from).collect())
 }
 
-fn lower_names(text: &str) -> Result<Vec<String>, Expected> {
+fn lower_names(text: &str) -> Result<Vec<String>, ExpectedSyntax> {
     names(&text.to_ascii_lowercase())
 }
 

@@ -6,7 +6,7 @@ use muster_proto::v1::Config;
 use crate::config::bounds::CERTIFICATE_LIFETIMES_S;
 use crate::config::table::key::{ConfigKey, key, put};
 use crate::config::table::value::{ValueError, is_unlimited, joined, positive, program, whole};
-use crate::syntax::{Expected, duration};
+use crate::syntax::{ExpectedSyntax, duration};
 
 /// The limit on `SubmitFilterTimeout`. A command waits 15 s for each try, so it would miss the
 /// result of a longer wait.
@@ -60,14 +60,17 @@ pub fn named_programs(config: &Config) -> Vec<(&'static str, &str)> {
 fn mail_domain(config: &mut Config, text: &str) -> Result<(), ValueError> {
     let is_sound = text.len() <= LONGEST_DOMAIN
         && text.chars().all(|c| c.is_alphanumeric() || ".-".contains(c));
-    put(&mut config.mail_domain, is_sound.then(|| text.into()).ok_or(Expected("a domain name")))
+    put(
+        &mut config.mail_domain,
+        is_sound.then(|| text.into()).ok_or(ExpectedSyntax("a domain name")),
+    )
 }
 
 /// A bare number is refused. Read as minutes, it could lock out any host that was off for an hour.
 fn certificate_lifetime(config: &mut Config, text: &str) -> Result<(), ValueError> {
     let seconds = text.contains([':', '-']).then(|| duration::parse_seconds(text).ok()).flatten();
     let seconds = seconds.filter(|seconds| CERTIFICATE_LIFETIMES_S.contains(seconds));
-    let expected = Expected("from 0:01:00 to 3650-0, as DAYS-HOURS or HOURS:MINUTES:SECONDS");
+    let expected = ExpectedSyntax("from 0:01:00 to 3650-0, as DAYS-HOURS or HOURS:MINUTES:SECONDS");
     put(&mut config.certificate_lifetime_s, seconds.ok_or(expected))
 }
 
@@ -77,7 +80,7 @@ fn script_retention(config: &mut Config, text: &str) -> Result<(), ValueError> {
     let seconds = match text {
         _ if text.is_empty() || is_unlimited(text) => Ok(None),
         _ if text.contains([':', '-']) => duration::parse_seconds(text).map(Some),
-        _ => Err(Expected("DAYS-HOURS such as 90-0, HOURS:MINUTES:SECONDS or UNLIMITED")),
+        _ => Err(ExpectedSyntax("DAYS-HOURS such as 90-0, HOURS:MINUTES:SECONDS or UNLIMITED")),
     };
     config.keeps_environments = !text.is_empty();
     put(&mut config.script_retention_s, seconds)
@@ -91,5 +94,5 @@ fn show_script_retention(config: &Config) -> Option<String> {
 
 fn filter_timeout(config: &mut Config, text: &str) -> Result<(), ValueError> {
     let seconds = whole(text).ok().filter(|seconds| (1..=LONGEST_FILTER_S).contains(seconds));
-    put(&mut config.submit_filter_timeout_s, seconds.ok_or(Expected("seconds, from 1 to 10")))
+    put(&mut config.submit_filter_timeout_s, seconds.ok_or(ExpectedSyntax("seconds, from 1 to 10")))
 }

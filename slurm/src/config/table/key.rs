@@ -3,7 +3,7 @@
 
 use super::unbuilt::{RulesForKey, Severity, UnbuiltRule, UnbuiltSetting};
 use super::value::{ValueError, list};
-use crate::syntax::Expected;
+use crate::syntax::ExpectedSyntax;
 
 /// The limit on unsupported options in one value. No key has this many options.
 const OPTIONS: usize = 256;
@@ -57,7 +57,7 @@ impl<T> ConfigKey<T> {
 }
 
 /// Stores a parsed value, or passes on the parser's error.
-pub fn put<V>(field: &mut V, value: Result<V, Expected>) -> Result<(), ValueError> {
+pub fn put<V>(field: &mut V, value: Result<V, ExpectedSyntax>) -> Result<(), ValueError> {
     *field = value?;
     Ok(())
 }

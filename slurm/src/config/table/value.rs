@@ -4,7 +4,7 @@ use muster_proto::v1::Memory;
 use muster_proto::v1::memory::Per;
 
 use crate::limits::{NAME_BYTES, PATH_BYTES};
-use crate::syntax::{Expected, array, look_up, number, size};
+use crate::syntax::{ExpectedSyntax, array, look_up, number, size};
 use crate::tasks::TaskSet;
 
 /// Why a key's value was not accepted in full.
@@ -14,8 +14,8 @@ pub enum ValueError {
     Unsupported(String),
 }
 
-impl From<Expected> for ValueError {
-    fn from(expected: Expected) -> Self {
+impl From<ExpectedSyntax> for ValueError {
+    fn from(expected: ExpectedSyntax) -> Self {
         Self::Invalid(expected.to_string())
     }
 }
@@ -23,20 +23,22 @@ impl From<Expected> for ValueError {
 pub const YES_OR_NO: [(&str, bool); 6] =
     [("YES", true), ("TRUE", true), ("1", true), ("NO", false), ("FALSE", false), ("0", false)];
 
-pub fn boolean(text: &str) -> Result<bool, Expected> {
-    look_up(&YES_OR_NO, text).ok_or(Expected("YES or NO"))
+pub fn boolean(text: &str) -> Result<bool, ExpectedSyntax> {
+    look_up(&YES_OR_NO, text).ok_or(ExpectedSyntax("YES or NO"))
 }
 
-pub fn whole(text: &str) -> Result<u32, Expected> {
-    number(text).ok_or(Expected("a whole number below 4294967296"))
+pub fn whole(text: &str) -> Result<u32, ExpectedSyntax> {
+    number(text).ok_or(ExpectedSyntax("a whole number below 4294967296"))
 }
 
-pub fn positive(text: &str) -> Result<u32, Expected> {
-    number(text).filter(|&count| count > 0).ok_or(Expected("a whole number from 1 to 4294967295"))
+pub fn positive(text: &str) -> Result<u32, ExpectedSyntax> {
+    number(text)
+        .filter(|&count| count > 0)
+        .ok_or(ExpectedSyntax("a whole number from 1 to 4294967295"))
 }
 
 /// Parses a count. Returns `None` for `UNLIMITED`.
-pub fn limit(text: &str) -> Result<Option<u32>, Expected> {
+pub fn limit(text: &str) -> Result<Option<u32>, ExpectedSyntax> {
     if is_unlimited(text) { Ok(None) } else { whole(text).map(Some) }
 }
 
@@ -48,16 +50,20 @@ pub fn is_any(text: &str, words: &[&str]) -> bool {
     words.iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
-pub fn mebibytes(text: &str) -> Result<u64, Expected> {
+pub fn mebibytes(text: &str) -> Result<u64, ExpectedSyntax> {
     Ok(size::parse(text)?.0)
 }
 
-pub fn storage(text: &str) -> Result<u64, Expected> {
-    mebibytes(text).ok().filter(|mib| *mib > 0).ok_or(Expected("a size such as 500M or 20G"))
+pub fn storage(text: &str) -> Result<u64, ExpectedSyntax> {
+    mebibytes(text).ok().filter(|mib| *mib > 0).ok_or(ExpectedSyntax("a size such as 500M or 20G"))
 }
 
-pub fn short_text(text: &str) -> Result<String, Expected> {
-    if text.len() > NAME_BYTES { Err(Expected("at most 1024 bytes")) } else { Ok(text.into()) }
+pub fn short_text(text: &str) -> Result<String, ExpectedSyntax> {
+    if text.len() > NAME_BYTES {
+        Err(ExpectedSyntax("at most 1024 bytes"))
+    } else {
+        Ok(text.into())
+    }
 }
 
 pub fn list(text: &str) -> impl Iterator<Item = &str> {
@@ -83,19 +89,19 @@ pub fn show_memory(field: Option<Memory>, per: Per) -> Option<String> {
 }
 
 /// Parses a list such as `1,4-7` of numbers below `limit`. The result ascends and has no repeats.
-pub fn numbers(text: &str, limit: u32) -> Result<Vec<u32>, Expected> {
+pub fn numbers(text: &str, limit: u32) -> Result<Vec<u32>, ExpectedSyntax> {
     let listed = if text.is_empty() { Ok(TaskSet::default()) } else { array::parse_indexes(text) };
     let listed = listed.ok().filter(|listed| listed.last() < Some(limit));
     Ok(listed
-        .ok_or(Expected("a list such as 1,4-7, of numbers that are in range"))?
+        .ok_or(ExpectedSyntax("a list such as 1,4-7, of numbers that are in range"))?
         .iter()
         .collect())
 }
 
 /// Accepts an absolute path or an empty text.
-pub fn program(text: &str) -> Result<String, Expected> {
+pub fn program(text: &str) -> Result<String, ExpectedSyntax> {
     let is_sound = text.is_empty() || text.starts_with('/') && text.len() <= PATH_BYTES;
-    is_sound.then(|| text.into()).ok_or(Expected("an absolute path"))
+    is_sound.then(|| text.into()).ok_or(ExpectedSyntax("an absolute path"))
 }
 
 pub fn either(condition: bool, yes: &str, no: &str) -> Option<String> {

@@ -3,4 +3,4 @@
 /// A node's position in the configuration. It is never stored, since a new configuration changes
 /// it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct NodeIndex(pub(crate) usize);
+pub struct NodePosition(pub(crate) usize);

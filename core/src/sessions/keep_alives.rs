@@ -11,11 +11,11 @@ use crate::state::State;
 
 /// A new leader starts with none, and so gives every job its full `InactiveLimit`.
 #[derive(Default)]
-pub struct ClientLeases {
+pub struct ClientKeepAlives {
     silence: BTreeMap<JobId, Duration>,
 }
 
-impl ClientLeases {
+impl ClientKeepAlives {
     /// Lets one [`TICK`] pass, during which these jobs were `watched`. Returns those that are abandoned.
     pub fn tick(&mut self, state: &State, watched: &BTreeSet<JobId>) -> Vec<JobId> {
         let silence = |job| {

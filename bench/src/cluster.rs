@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use muster::local::{DaemonLauncher, LocalCluster};
 use tempfile::TempDir;
 
-pub struct Rig {
+pub struct BenchCluster {
     pub local: LocalCluster,
     folder: TempDir,
 }
@@ -19,7 +19,7 @@ pub fn binary() -> Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name("muster"))
 }
 
-impl Rig {
+impl BenchCluster {
     /// Founds the cluster, and starts no daemon.
     pub fn new() -> Result<Self> {
         let folder =
@@ -65,7 +65,7 @@ impl Rig {
     }
 }
 
-impl Drop for Rig {
+impl Drop for BenchCluster {
     fn drop(&mut self) {
         if let Err(error) = self.muster("down") {
             eprintln!("cannot stop the cluster: {error:#}");
