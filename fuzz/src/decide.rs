@@ -99,16 +99,16 @@ impl FuzzedCluster {
     fn ask(&mut self, uid: u32, bytes: &[u8]) {
         let Ok(Command { action: Some(action), .. }) = Command::decode(bytes) else { return };
         let user = User { uid, name: format!("u{uid}"), ..User::default() };
-        let recall = HistoryLookup::new(&self.state, &action);
+        let lookup = HistoryLookup::new(&self.state, &action);
         let gone = || self.ended.values().filter(|job| self.state.job(job.id()).is_none());
         let wanted = gone().filter(|job| {
-            recall.jobs.contains(&job.id()) || recall.tasks.contains_key(&job.submitted_id())
+            lookup.jobs.contains(&job.id()) || lookup.tasks.contains_key(&job.submitted_id())
         });
         let jobs = wanted.map(|job| (job.id(), job.clone())).collect();
         let array_outcomes = gone()
             .filter_map(|job| Some((job.submitted_id(), job.end()?.array_outcome.clone()?)))
             .collect();
-        let past = EndedJobs { recall, jobs, array_outcomes, ..EndedJobs::default() };
+        let past = EndedJobs { lookup, jobs, array_outcomes, ..EndedJobs::default() };
         if let Ok(decision) =
             decide::command(&self.state, &past, &user, action, |_| PayloadNames::default())
         {

@@ -15,7 +15,7 @@ use nix::sys::signal::Signal;
 use super::faults::NodeAbsence;
 use super::users::{MARKS, UserSubmission};
 use super::{LabCluster, NODES, tool};
-use crate::check::log::{LogAudit, LoggedJob};
+use crate::check::log::{LogModel, LoggedJob};
 
 const SACCT: &str = "sacct -aDnPX -S 2000-01-01 -o jobidraw,jobname,uid,state,exitcode";
 
@@ -128,8 +128,8 @@ impl RunEvidence {
         lab: &LabCluster,
         name: &str,
         chain: &mut Vec<Position>,
-    ) -> Result<LogAudit> {
-        let mut audit = LogAudit::default();
+    ) -> Result<LogModel> {
+        let mut audit = LogModel::default();
         for (index, entry) in LogReader::folder(lab.local.data(name).join("log"))?.enumerate() {
             let entry = entry?;
             let batch = audit.follow(&entry)?.unwrap_or_default();

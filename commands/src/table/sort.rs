@@ -17,12 +17,6 @@ pub struct SortKey<G: 'static> {
     pub as_configured: bool,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum DirectedValue<'a> {
-    Up(CellValue<'a>),
-    Down(Reverse<CellValue<'a>>),
-}
-
 impl<G> SortOrder<G> {
     /// Each letter is a key, with or without commas between.
     pub fn parse(list: &str, fields: &'static [FormatField<G>]) -> Self {
@@ -61,12 +55,12 @@ impl<G> SortOrder<G> {
 
     /// Rows that tie keep their order.
     pub fn sort<'a, R>(&self, rows: &mut [R], value: impl Fn(&SortKey<G>, &R) -> CellValue<'a>) {
-        rows.sort_by_cached_key(|row| {
-            let directed = self.keys.iter().map(|key| match value(key, row) {
-                value if key.descending => DirectedValue::Down(Reverse(value)),
-                value => DirectedValue::Up(value),
-            });
-            directed.collect::<Vec<_>>()
-        });
+        // One stable pass for each key, from the last, holds only one value for each row at a time.
+        for key in self.keys.iter().rev() {
+            match key.descending {
+                true => rows.sort_by_cached_key(|row| Reverse(value(key, row))),
+                false => rows.sort_by_cached_key(|row| value(key, row)),
+            }
+        }
     }
 }

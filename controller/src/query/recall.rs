@@ -26,7 +26,7 @@ pub fn read(
     lookup.jobs.iter().try_for_each(|id| read_job(state, history, *id, &mut past))?;
     let mut ids = lookup.jobs.clone();
     for (array, tasks) in &lookup.tasks {
-        // A range may name 65,536 plain jobs, and looking for the tasks of each would cost most of the read.
+        // A job that is no array has no tasks to look for.
         if past.jobs.get(array).is_some_and(|job| job.part.is_none()) {
             continue;
         }

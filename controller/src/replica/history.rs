@@ -134,8 +134,7 @@ impl HistoryIndex {
             });
             if is_wanted { visit(job) } else { ControlFlow::Continue(()) }
         };
-        let recent = self.pending_rows.jobs.values().filter(|job| job.submitted_id() == array);
-        let mut flow = recent.cloned().try_for_each(&mut offer);
+        let mut flow = self.pending_rows.parts_of(array).cloned().try_for_each(&mut offer);
         let spans: Vec<_> = match tasks {
             Some(few) if few.len() < 1024 => few.iter().map(|task| (task, task)).collect(),
             Some(many) => many.first().zip(many.last()).into_iter().collect(),
@@ -152,9 +151,7 @@ impl HistoryIndex {
 
     /// Returns an array's outcome as of the last time that all its tasks had ended.
     pub fn array_outcome(&self, array: JobId) -> io::Result<Option<ArrayOutcome>> {
-        let mut lasts = Vec::from_iter(
-            self.pending_rows.jobs.values().filter(|job| job.submitted_id() == array).cloned(),
-        );
+        let mut lasts = Vec::from_iter(self.pending_rows.parts_of(array).cloned());
         let _ = self.follow(&key::last(array), &key::last(array), |job| {
             lasts.push(job);
             ControlFlow::Continue(())

@@ -9,7 +9,7 @@ use imbl::{OrdMap, OrdSet};
 use muster_core::facts::{ArrayOutcome, Job};
 use muster_core::view::report::CapacityChange;
 use muster_raft::Position;
-use muster_slurm::units::{AttachmentName, Attempt, Time};
+use muster_slurm::units::{AttachmentName, Attempt, JobId, Time};
 use serde::{Deserialize, Serialize};
 
 use super::attachment_entry::AttachmentIndexEntry;
@@ -42,6 +42,8 @@ struct IndexMark {
 #[derive(Clone, Default)]
 pub struct PendingRows {
     pub jobs: OrdMap<Attempt, Arc<Job>>,
+    /// Those of `jobs` that are parts of arrays, by array.
+    pub parts: OrdSet<(JobId, Attempt)>,
     pub job_bytes: usize,
     /// What is to be merged into each attachment's row.
     pub attachments: OrdMap<AttachmentName, AttachmentIndexEntry>,
@@ -57,7 +59,13 @@ pub struct PendingRows {
 impl PendingRows {
     pub fn add_job(&mut self, job: Job) {
         self.job_bytes += job.footprint();
+        self.parts.extend(job.part.as_ref().map(|part| (part.array, job.attempt)));
         self.jobs.insert(job.attempt, Arc::new(job));
+    }
+
+    pub fn parts_of(&self, array: JobId) -> impl Iterator<Item = &Arc<Job>> {
+        let parts = self.parts.range((array, Attempt { job: JobId(0), number: 0 })..);
+        parts.take_while(move |(of, _)| *of == array).map(|(_, attempt)| &self.jobs[attempt])
     }
 
     pub fn add_capacity(&mut self, at: (Time, u64), capacity: CapacityChange) {
@@ -122,6 +130,7 @@ impl PendingRows {
     pub fn forget(&mut self, written: &Self) {
         for job in written.jobs.keys().filter_map(|attempt| self.jobs.remove(attempt)) {
             self.job_bytes -= job.footprint();
+            self.parts.remove(&(job.submitted_id(), job.attempt));
         }
         written.voids.iter().for_each(|index| _ = self.voids.remove(index));
         written.erasures.keys().for_each(|index| drop(self.erasures.remove(index)));
