@@ -24,7 +24,7 @@ use crate::limiter::read_pool::ReadPool;
 use crate::query::answer::StartedAnswer;
 use crate::query::context::QueryContext;
 use crate::reads::pages::with_keepalive;
-use crate::replica::{Replica, SledHistoryStore, checkpoint, digest};
+use crate::replica::{RedbHistoryStore, Replica, checkpoint, digest};
 
 const CONF: &str = "ClusterName=c MaxArraySize=100001\nNodeName=n1 CPUs=2\nNodeName=x[1-4000]\nPartitionName=p Nodes=ALL Default=YES";
 const FIRST: Attempt = Attempt { job: JobId(1), number: 0 };
@@ -38,7 +38,8 @@ struct TestReplica {
 impl TestReplica {
     fn new() -> Self {
         let _folder = tempfile::tempdir().unwrap();
-        let store = Arc::new(SledHistoryStore::open(_folder.path(), |store| store).unwrap());
+        let store =
+            Arc::new(RedbHistoryStore::open_checked(_folder.path(), |store| store).unwrap());
         let mut rig =
             Self { replica: Replica::open(store, 1 << 20, &[], |_| true).unwrap(), _folder };
         let config = muster_slurm::config::parse_alone("slurm.conf", CONF).unwrap().config;

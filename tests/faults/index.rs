@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 
 use fastrand::Rng;
 use muster_chaos::real::FillableDisk;
-use muster_controller::replica::{HistoryStore, SledHistoryStore};
+use muster_controller::replica::{HistoryStore, RedbHistoryStore};
 
 crate::tests! {
     That(crate::is_sandboxed): the_index_fails_only_while_its_disk_is_full_and_loses_no_row,
@@ -15,7 +15,7 @@ fn the_index_fails_only_while_its_disk_is_full_and_loses_no_row() {
     std::fs::create_dir(&folder).unwrap();
     let disk = FillableDisk::under(folder.clone()).unwrap();
     let mut rng = Rng::with_seed(1);
-    let store = SledHistoryStore::open(&folder.join("derived"), |it| it).unwrap();
+    let store = RedbHistoryStore::open_checked(&folder.join("derived"), |it| it).unwrap();
     let mut write = || -> io::Result<Vec<u8>> {
         let key = rng.u64(..);
         let rows = rng.u64(1..400);
@@ -34,6 +34,7 @@ fn the_index_fails_only_while_its_disk_is_full_and_loses_no_row() {
                 Err(error) => panic!("{error}"),
             }
         }
+        assert!(store.get(&written[0]).unwrap().is_some());
         disk.make_room().unwrap();
     }
     assert!(refused > 0);

@@ -225,7 +225,7 @@ fn reservations(shell: &mut ScontrolShell, name: Option<&str>) -> Result<(), Exi
 
 fn licenses(shell: &mut ScontrolShell, name: Option<&str>) -> Result<(), Exit> {
     show_cluster(shell, "slurm_load_licenses", |answer, switches, page| {
-        license::licenses(answer, name, switches, page)
+        license::licenses(answer, name, switches, page).and(Ok(true))
     })
 }
 

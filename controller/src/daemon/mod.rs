@@ -35,7 +35,7 @@ use tracing::{info, warn};
 use self::platform::RealPlatform;
 use crate::controller::Controller;
 use crate::error::ControllerError;
-use crate::replica::{Replica, SledHistoryStore};
+use crate::replica::{RedbHistoryStore, Replica};
 
 /// The number of log entries between checkpoints. It bounds what a restart replays.
 const CHECKPOINT_INTERVAL: u64 = 1024;
@@ -116,7 +116,7 @@ fn serve(
             |position| store.holds(position),
         )
     };
-    let replica = SledHistoryStore::open(&derived, open)
+    let replica = RedbHistoryStore::open_checked(&derived, open)
         .flatten()
         .with_context(|| derived.display().to_string())?;
 

@@ -98,7 +98,7 @@ mod tests {
     use muster_raft::{Committed, Position};
 
     use super::*;
-    use crate::replica::{HistoryStore, ReplicaSnapshot, SledHistoryStore};
+    use crate::replica::{HistoryStore, RedbHistoryStore, ReplicaSnapshot};
 
     const SCRIPT: u8 = 200;
     const INVOCATION: u8 = 201;
@@ -114,7 +114,8 @@ mod tests {
     impl TestLog {
         fn new(format_version: u32, writes_rows: bool) -> Self {
             let _folder = tempfile::tempdir().unwrap();
-            let store = Arc::new(SledHistoryStore::open(_folder.path(), |store| store).unwrap());
+            let store =
+                Arc::new(RedbHistoryStore::open_checked(_folder.path(), |store| store).unwrap());
             let mut log =
                 Self { snapshot: ReplicaSnapshot::default(), store, writes_rows, _folder };
             log.append(Kind::Founded(Founded { format_version, ..Founded::default() }), &[]);

@@ -268,7 +268,7 @@ mod tests {
     use muster_raft::Position;
 
     use super::*;
-    use crate::replica::SledHistoryStore;
+    use crate::replica::RedbHistoryStore;
 
     fn ended(id: u64, submitted: Time, at: Time) -> Arc<Job> {
         let end = JobEnd {
@@ -312,7 +312,7 @@ mod tests {
 
         let folder = tempfile::tempdir().unwrap();
         let store: Arc<dyn HistoryStore> =
-            Arc::new(SledHistoryStore::open(folder.path(), |it| it).unwrap());
+            Arc::new(RedbHistoryStore::open_checked(folder.path(), |it| it).unwrap());
         let pending_rows = HistoryIndex::new(store.clone(), all.clone());
         let check = |history: &HistoryIndex| {
             for &(since, until) in spans.iter().chain([&(Time(0), Time::FOR_EVER)]) {
@@ -337,7 +337,7 @@ mod tests {
     #[test]
     fn a_period_has_the_last_supply_before_it_and_those_within_it_written_or_not() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Arc::new(SledHistoryStore::open(folder.path(), |store| store).unwrap());
+        let store = Arc::new(RedbHistoryStore::open_checked(folder.path(), |store| store).unwrap());
         let at = |times: &[i64]| PendingRows {
             capacities: times
                 .iter()

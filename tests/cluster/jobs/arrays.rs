@@ -61,6 +61,7 @@ fn partitions_nodes_and_licences_change_while_the_cluster_runs() {
     assert!(cluster.account(&job, "AllocTRES").contains("gres/fpga=1,license/matlab=2"));
     assert_eq!(cluster.sh("sinfo -h -p short -O gres:7,gresused:6"), "fpga:2 fpga:1");
     assert!(cluster.sh("scontrol show licenses").contains("Total=3 Used=2 Free=1"));
+    assert_eq!(cluster.sh("scontrol show licenses other"), "");
     let refusal = cluster.sh("! scontrol delete PartitionName=short 2>&1");
     assert!(refusal.ends_with("delete_partition PartitionName=short: Partition is in use"));
     cluster.sh("touch go");

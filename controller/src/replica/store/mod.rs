@@ -4,7 +4,6 @@
 
 mod checkpoint_files;
 pub mod redb;
-pub mod sled;
 
 use std::io;
 use std::ops::ControlFlow;
