@@ -27,9 +27,11 @@ enum Command {
         /// The most seeds to try on one bug.
         #[arg(long, default_value_t = 1000)]
         seeds: u32,
+        /// The bugs to try [default: all]
+        names: Vec<String>,
     },
     /// Checks a controller's log against the rules of the cluster.
-    LogModel {
+    LogAudit {
         /// A folder of segments: a controller's `log`, or a copy of it.
         folder: PathBuf,
     },
@@ -58,8 +60,8 @@ fn main() -> anyhow::Result<ExitCode> {
             println!("{}{report}", report.timeline);
             report.violation.is_none()
         }
-        Command::Planted { seeds } => planted::hunt(seeds)?,
-        Command::LogModel { folder } => {
+        Command::Planted { seeds, names } => planted::hunt(seeds, &names)?,
+        Command::LogAudit { folder } => {
             let audit = check::log::audit(LogReader::folder(folder)?)?;
             println!("{} jobs, and no rule broken", audit.jobs.len());
             true

@@ -188,10 +188,16 @@ fn decode_membership(membership: proto::Membership) -> Result<Membership, &'stat
     Membership::new(voters, members).map_err(|_| "a membership's voters are not among its members")
 }
 
+/// Copies bytes that an entry is to keep. A slice of a message would keep the message's whole buffer alive,
+/// and the cache of recent entries would hold many times what it counts.
+pub(crate) fn detached(bytes: &Bytes) -> Bytes {
+    Bytes::copy_from_slice(bytes)
+}
+
 impl From<Record> for EntryContent {
     fn from(Record { body, attachments }: Record) -> Self {
         let (names, attached): (Vec<_>, _) =
-            attachments.into_iter().map(|each| (each.name, Some(each.bytes))).unzip();
+            attachments.into_iter().map(|each| (each.name, Some(detached(&each.bytes)))).unzip();
         let attachments = names.iter().map(|name| Bytes::copy_from_slice(name)).collect();
         let content =
             encode(content::Kind::Record(proto::Record { body: body.clone(), attachments }));

@@ -130,8 +130,8 @@ pub const BUGS: &[Bug] = &[
     Bug {
         name: "throttle-is-ignored",
         file: "core/src/index/queue/wait.rs",
-        find: "throttle_room(state, job) == 0",
-        replacement: "false",
+        find: "throttle.saturating_sub(state.array_parts().running(job.submitted_id()))",
+        replacement: "throttle",
     },
     Bug {
         name: "plan-is-not-checked-again",

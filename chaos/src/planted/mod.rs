@@ -34,14 +34,19 @@ impl Bug {
     }
 }
 
-/// Tries up to `seeds` seeds on each bug, and prints what catches it. Returns whether all were caught.
-pub fn hunt(seeds: u32) -> Result<bool> {
+/// Tries up to `seeds` seeds on each of the named bugs, or on all if none is named, and prints what
+/// catches it. Returns whether all were caught.
+pub fn hunt(seeds: u32, names: &[String]) -> Result<bool> {
+    for name in names {
+        ensure!(BUGS.iter().any(|bug| bug.name == name), "there is no bug named {name}");
+    }
+    let is_wanted = |bug: &&Bug| names.is_empty() || names.iter().any(|name| name == bug.name);
     let copy = tempfile::tempdir()?;
     let simulator = build(copy.path())?;
     let control = first_failure(&simulator, "", CONTROL_SEEDS)?;
     ensure!(control.is_none(), "with no bug planted, {}", control.unwrap_or_default());
     let mut all_caught = true;
-    for Bug { name, .. } in BUGS {
+    for Bug { name, .. } in BUGS.iter().filter(is_wanted) {
         let failure = match STAGED.iter().find(|(staged, _)| staged == name) {
             Some((_, scenario)) => stage(copy.path(), name, scenario)?,
             None => first_failure(&simulator, name, seeds)?,

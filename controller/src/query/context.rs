@@ -16,7 +16,7 @@ use crate::replica::{HistoryIndex, ReplicaView};
 
 /// Everything that one query may look at: a state, its history, and who asks.
 ///
-/// Call `begin` with the query. If that returns a [`JobPageCursor`], call `page` until the selection
+/// Call `begin` with the query. If that returns a [`JobPageCursor`], call `page` until the cursor
 /// is empty. Pass every answer through `redacted` before a user sees it. The methods block.
 pub struct QueryContext {
     pub position: Position,

@@ -15,6 +15,9 @@ use muster_slurm::units::{AttachmentName, JobId};
 use crate::error::RequestError;
 use crate::replica::HistoryIndex;
 
+/// The parts of arrays that are read for one page of a command, unless it names more arrays than this.
+const PARTS_PER_PAGE: usize = 512;
+
 /// Reads what `lookup` asks for. This blocks.
 pub fn read(
     state: &State,
@@ -22,28 +25,9 @@ pub fn read(
     lookup: HistoryLookup,
 ) -> Result<EndedJobs, RequestError> {
     let mut past = EndedJobs::default();
-    check_count(&lookup.jobs)?;
+    check_count(lookup.jobs.len())?;
     lookup.jobs.iter().try_for_each(|id| read_job(state, history, *id, &mut past))?;
-    let mut ids = lookup.jobs.clone();
-    for (array, tasks) in &lookup.tasks {
-        // A job that is no array has no tasks to look for.
-        if past.jobs.get(array).is_some_and(|job| job.part.is_none()) {
-            continue;
-        }
-
-        history.parts(*array, tasks.as_ref(), |job| {
-            ids.insert(job.id());
-            if ids.len() > JOBS_PER_RECALL {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            }
-        })?;
-    }
-    check_count(&ids)?;
-    // The attempt that held a task need not be its job's last, since the task may have split from a
-    // later attempt.
-    ids.difference(&lookup.jobs).try_for_each(|id| read_job(state, history, *id, &mut past))?;
+    read_parts(state, history, &lookup, &mut past)?;
     let arrays = past.jobs.values().filter_map(|job| Some(job.part.as_ref()?.array));
     for array in BTreeSet::from_iter(arrays) {
         past.array_outcomes.extend(history.array_outcome(array)?.map(|outcome| (array, outcome)));
@@ -61,8 +45,59 @@ pub fn read(
     Ok(EndedJobs { lookup, ..past })
 }
 
-fn check_count(ids: &BTreeSet<JobId>) -> Result<(), RequestError> {
-    if ids.len() > JOBS_PER_RECALL {
+/// Adds to `past` the ended parts of arrays that the command's next page may change.
+fn read_parts(
+    state: &State,
+    history: &HistoryIndex,
+    lookup: &HistoryLookup,
+    past: &mut EndedJobs,
+) -> Result<(), RequestError> {
+    // A job that is no array has no tasks to look for.
+    let is_plain = |id| past.jobs.get(id).is_some_and(|job| job.part.is_none());
+    let arrays = Vec::from_iter(lookup.tasks.iter().filter(|(array, _)| !is_plain(array)));
+    let mut ids = BTreeSet::new();
+    for (array, tasks) in &arrays {
+        history.part_ids(**array, tasks.as_ref(), |id| {
+            if id > lookup.after && !lookup.jobs.contains(&id) {
+                ids.insert(id);
+            }
+            match ids.len() > JOBS_PER_RECALL {
+                true => ControlFlow::Break(()),
+                false => ControlFlow::Continue(()),
+            }
+        })?;
+    }
+    check_count(ids.len() + lookup.jobs.len())?;
+    let mut ended = ids.into_iter().filter(|id| state.job(*id).is_none());
+    let page = Vec::from_iter(ended.by_ref().take(PARTS_PER_PAGE.max(arrays.len())));
+    page.iter().try_for_each(|id| read_job(state, history, *id, past))?;
+    past.through = ended.next().and(page.last().copied());
+
+    // The page refuses an array that has none of the named tasks, so it must see one part that has.
+    let Some(through) = past.through else { return Ok(()) };
+    let on_page = arrays.iter().filter(|(array, _)| lookup.after < **array && **array <= through);
+    for (array, tasks) in on_page {
+        let has_named = |job: &Job| {
+            let both = job.part.as_ref().zip(tasks.as_ref());
+            both.is_none_or(|(part, tasks)| tasks.common(&part.tasks).next().is_some())
+        };
+        let mut read = Ok(());
+        // The attempt that held a task need not be its job's last, since the task may have split
+        // from a later attempt.
+        history.parts(**array, tasks.as_ref(), |part| {
+            read = read_job(state, history, part.id(), past);
+            match read.is_err() || past.jobs.get(&part.id()).is_some_and(|last| has_named(last)) {
+                true => ControlFlow::Break(()),
+                false => ControlFlow::Continue(()),
+            }
+        })?;
+        read?;
+    }
+    Ok(())
+}
+
+fn check_count(jobs: usize) -> Result<(), RequestError> {
+    if jobs > JOBS_PER_RECALL {
         let detail = format!("one command may name {JOBS_PER_RECALL} jobs that have ended");
         return Err(refuse_with(Code::TooLarge, detail).into());
     }

@@ -57,13 +57,24 @@ impl HistoryIndex {
         self.specs.decode(&*self.store, &self.store.get(key)?.unwrap_or_default())
     }
 
-    /// Visits the values from the key `first` on, while their keys are `within`. They are read in
-    /// chunks, so that the store is free while `visit` runs.
+    /// Visits the values from the key `first` on, while their keys are `within`.
     fn values(
         &self,
         first: &[u8],
         within: impl Fn(&[u8]) -> bool,
         mut visit: impl FnMut(&[u8]) -> io::Result<ControlFlow<()>>,
+    ) -> io::Result<ControlFlow<()>> {
+        self.scan(first, within, |_, value| value.to_vec(), |value| visit(&value))
+    }
+
+    /// Visits what `take` makes of each key and value. The rows are read in chunks, so that the store is
+    /// free while `visit` runs.
+    fn scan<T>(
+        &self,
+        first: &[u8],
+        within: impl Fn(&[u8]) -> bool,
+        take: impl Fn(&[u8], &[u8]) -> T,
+        mut visit: impl FnMut(T) -> io::Result<ControlFlow<()>>,
     ) -> io::Result<ControlFlow<()>> {
         let mut next = Some(first.to_vec());
         while let Some(from) = next.take() {
@@ -77,12 +88,12 @@ impl HistoryIndex {
                     return Ok(ControlFlow::Break(()));
                 }
                 bytes += value.len();
-                chunk.push(value.to_vec());
+                chunk.push(take(key, value));
                 Ok(ControlFlow::Continue(()))
             })?;
-            for value in chunk {
+            for row in chunk {
                 read_pool::proceed()?;
-                if visit(&value)?.is_break() {
+                if visit(row)?.is_break() {
                     return Ok(ControlFlow::Break(()));
                 }
             }
@@ -135,16 +146,36 @@ impl HistoryIndex {
             if is_wanted { visit(job) } else { ControlFlow::Continue(()) }
         };
         let mut flow = self.pending_rows.parts_of(array).cloned().try_for_each(&mut offer);
-        let spans: Vec<_> = match tasks {
-            Some(few) if few.len() < 1024 => few.iter().map(|task| (task, task)).collect(),
-            Some(many) => many.first().zip(many.last()).into_iter().collect(),
-            None => vec![(0, SEVERAL_TASKS - 1)],
-        };
-        for (first, last) in spans.into_iter().chain([(SEVERAL_TASKS, SEVERAL_TASKS)]) {
+        for (first, last) in task_spans(tasks) {
             if flow.is_continue() {
                 flow =
                     self.follow(&key::task(array, first), &key::task(array, last), &mut offer)?;
             }
+        }
+        Ok(())
+    }
+
+    /// Visits the ids of the jobs that [`parts`](Self::parts) would give, and perhaps of other parts of the
+    /// array. This is far cheaper, since it reads no job.
+    pub fn part_ids(
+        &self,
+        array: JobId,
+        tasks: Option<&TaskSet>,
+        mut visit: impl FnMut(JobId) -> ControlFlow<()>,
+    ) -> io::Result<()> {
+        let is_wanted = |task| task == SEVERAL_TASKS || tasks.is_none_or(|it| it.contains(task));
+        let mut flow = self.pending_rows.parts_of(array).try_for_each(|job| visit(job.id()));
+        for (first, last) in task_spans(tasks) {
+            if flow.is_break() {
+                break;
+            }
+            let last = key::task(array, last);
+            let within = |key: &[u8]| key <= &last[..] || key.starts_with(&last);
+            let take = |key: &[u8], _: &[u8]| key::task_and_job(key);
+            flow = self.scan(&key::task(array, first), within, take, |found| {
+                let wanted = found.filter(|(task, _)| is_wanted(*task));
+                Ok(wanted.map_or(ControlFlow::Continue(()), |(_, job)| visit(job)))
+            })?;
         }
         Ok(())
     }
@@ -258,6 +289,16 @@ pub(super) fn scan_rows<T: DeserializeOwned>(
         true => Ok(visit(codec::decode(value)?)),
         false => Ok(ControlFlow::Break(())),
     })
+}
+
+/// The ranges of an array's task keys that may point to jobs with these tasks.
+fn task_spans(tasks: Option<&TaskSet>) -> impl Iterator<Item = (u32, u32)> {
+    let spans: Vec<_> = match tasks {
+        Some(few) if few.len() < 1024 => few.iter().map(|task| (task, task)).collect(),
+        Some(many) => many.first().zip(many.last()).into_iter().collect(),
+        None => vec![(0, SEVERAL_TASKS - 1)],
+    };
+    spans.into_iter().chain([(SEVERAL_TASKS, SEVERAL_TASKS)])
 }
 
 #[cfg(test)]

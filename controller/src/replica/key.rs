@@ -30,6 +30,13 @@ pub fn task(array: JobId, task: u32) -> Vec<u8> {
     [&[BY_TASK][..], &array.0.to_be_bytes(), &task.to_be_bytes()].concat()
 }
 
+/// Takes the task and the job from the key of an array's part, which is a [`task`] and then an [`id`].
+pub fn task_and_job(key: &[u8]) -> Option<(u32, JobId)> {
+    let (task, id) = key.get(1 + size_of::<u64>()..)?.split_first_chunk()?;
+    let job = id.get(1..)?.first_chunk()?;
+    Some((u32::from_be_bytes(*task), JobId(u64::from_be_bytes(*job))))
+}
+
 pub fn last(array: JobId) -> Vec<u8> {
     numbered(LAST_OF_ARRAY, array.0)
 }

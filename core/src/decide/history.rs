@@ -23,6 +23,8 @@ pub struct HistoryLookup {
     pub jobs: BTreeSet<JobId>,
     /// For each array, the tasks whose jobs are wanted. `None` means all tasks.
     pub tasks: BTreeMap<JobId, Option<TaskSet>>,
+    /// The command has already dealt with the parts of arrays up to this id.
+    pub after: JobId,
     /// Whose attachments are wanted.
     pub secrets: Option<AttachmentOwner>,
     revision: u64,
@@ -43,6 +45,8 @@ pub struct EndedJobs {
     pub lookup: HistoryLookup,
     /// The last attempt of each job that was looked up.
     pub jobs: BTreeMap<JobId, Arc<Job>>,
+    /// Set if there are parts of arrays above this id that were not read. The command's page ends here.
+    pub through: Option<JobId>,
     /// All attempts of each imported job that was looked up.
     pub imported: BTreeMap<JobId, Vec<Arc<Job>>>,
     /// The outcomes of those jobs' arrays, for arrays that have ended.
@@ -72,14 +76,14 @@ impl HistoryLookup {
             let some = filter.tasks.iter().map(|(array, tasks)| (*array, Some(tasks)));
             for (array, named) in some.chain(filter.ids.iter().map(|id| (*id, None))) {
                 let ended = match (state.array(array), named) {
-                    (Some(live), named) => {
-                        Some(live.ended.common(named.unwrap_or(&live.ended)).collect())
-                    }
+                    (Some(live), None) => Some(live.ended.clone()),
+                    (Some(live), Some(named)) => Some(live.ended.common(named).collect()),
                     (None, named) if has_left(&array) => named.cloned(),
                     (None, _) => continue,
                 };
                 if !ended.as_ref().is_some_and(TaskSet::is_empty) {
                     lookup.tasks.insert(array, ended);
+                    lookup.after = JobId(requeue.after);
                 }
             }
         }

@@ -65,10 +65,12 @@ impl<'a> CommandContext<'a> {
         let page = CostGauge::start();
 
         let mut events = Vec::new();
-        let mut changed = JobsChanged::default();
+        let through = self.past.through;
+        let mut changed =
+            JobsChanged { resume_after: through.map(|id| id.0), ..JobsChanged::default() };
         let mut next_id = state.next_job_id();
         let mut bytes = 0;
-        for (id, target) in targets {
+        for (id, target) in targets.take_while(|(id, _)| through.is_none_or(|last| *id <= last)) {
             let outcome = match target {
                 SelectedJob::Absent(refusal) => Err(refusal),
                 SelectedJob::Job(job) if !filter.matches(job) => Ok(Vec::new()),

@@ -34,6 +34,17 @@ fn an_append_survives_the_round_trip() {
 }
 
 #[test]
+fn an_entry_does_not_keep_the_message_that_it_came_in() {
+    let message = bytes::Bytes::from(append().encode_to_vec());
+    let request = decode_append::<ProductionRuntime>(Append::decode(message.clone()).unwrap());
+    let mut proposed = record("a");
+    proposed.attachments[0].bytes = message.slice(..1);
+    let proposed = EntryContent::from(proposed);
+    assert!(message.is_unique());
+    assert!(request.is_ok() && proposed.has_its_attachments());
+}
+
+#[test]
 fn an_impossible_append_is_refused_with_the_reason() {
     assert_eq!(refusal(|it| it.vote = None), "a vote is missing or out of range");
     assert_eq!(

@@ -7,7 +7,7 @@ use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest, VoteResponse,
 };
 
-use crate::entry::{self, Entry, EntryContent, LogId, Vote, encode_vote};
+use crate::entry::{self, Entry, EntryContent, LogId, Vote, detached, encode_vote};
 use crate::runtime::OpenraftTypes;
 use crate::{MAX_ATTACHED_BYTES, MAX_BODY_BYTES, Runtime};
 
@@ -86,11 +86,11 @@ fn decode_entry((sent, index): (proto::SentEntry, u64)) -> Result<Entry> {
     if sent.content.len() > MAX_CONTENT_BYTES || attached > MAX_ATTACHED_BYTES {
         return Err("an entry is too large");
     }
-    let mut attached = Vec::from_iter(sent.attachments.into_iter().map(Some));
+    let mut attached = Vec::from_iter(sent.attachments.iter().map(detached).map(Some));
     for place in sent.erased {
         *attached.get_mut(place as usize).ok_or("an entry has no such attachment")? = None;
     }
-    let payload = EntryContent { attached, ..EntryContent::decode(sent.content)? };
+    let payload = EntryContent { attached, ..EntryContent::decode(detached(&sent.content))? };
     if !payload.has_its_attachments() {
         return Err("an entry came without its attachments");
     }

@@ -4,6 +4,7 @@ use crate::support::{Cluster, wait_for};
 
 crate::tests! {
     Nothing: a_million_tasks_are_one_row_and_change_in_parts,
+    Nothing: ended_parts_are_requeued_page_by_page,
     Nothing: waiting_for_an_array_gives_its_worst_status,
     Nothing: a_task_is_reached_by_its_index,
     Nothing: an_allocation_outlasts_a_suspension,
@@ -21,6 +22,23 @@ fn a_million_tasks_are_one_row_and_change_in_parts() {
     cluster.wait_state(&format!("{array}_3"), "COMPLETED");
     cluster.sh(&format!("scancel {array}"));
     assert_eq!(cluster.sh("squeue -h"), "");
+}
+
+fn ended_parts_are_requeued_page_by_page() {
+    let cluster = Cluster::with_settings("MaxArraySize=2000");
+    let array = cluster.submit("-H --array=0-1299 --wrap true");
+    for bit in 0..11 {
+        let tasks = (0..1300).filter(|task| task >> bit & 1 == 1).map(|task| task.to_string());
+        let tasks = Vec::from_iter(tasks).join(",");
+        cluster.sh(&format!("scontrol update 'JobId={array}_[{tasks}]' Comment={bit}"));
+    }
+    let queued = || cluster.sh("squeue -hr -o %K | sort -n | xargs");
+    for (named, first) in [(format!("{array}_[100-1299]"), 100), (array.to_string(), 0)] {
+        cluster.sh(&format!("scancel {array}"));
+        assert_eq!(queued(), "");
+        assert_eq!(cluster.sh(&format!("scontrol requeuehold '{named}' 2>&1")), "");
+        assert_eq!(queued(), cluster.sh(&format!("seq {first} 1299 | xargs")));
+    }
 }
 
 fn waiting_for_an_array_gives_its_worst_status() {
