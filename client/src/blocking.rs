@@ -52,7 +52,11 @@ impl BlockingClient {
     ) -> Result<Result<v1::JobsChanged, v1::Refusal>, Error> {
         let mut all = v1::JobsChanged { resume_after: Some(0), ..v1::JobsChanged::default() };
         while let Some(after) = all.resume_after {
-            let changed = match self.execute(command(after))? {
+            let mut action = command(after);
+            if let v1::command::Action::Requeue(requeue) = &mut action {
+                requeue.before = all.resume_before;
+            }
+            let changed = match self.execute(action)? {
                 v1::reply::Result::JobsChanged(changed) => changed,
                 v1::reply::Result::Refused(refusal) => return Ok(Err(refusal)),
                 _ => return Err(Error::UnexpectedReply),
@@ -60,6 +64,7 @@ impl BlockingClient {
             all.count = all.count.saturating_add(changed.count);
             all.refusals.extend(changed.refusals);
             all.resume_after = changed.resume_after;
+            all.resume_before = all.resume_before.max(changed.resume_before);
         }
         Ok(Ok(all))
     }

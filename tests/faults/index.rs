@@ -1,10 +1,16 @@
 //! The history index on a disk that keeps filling.
 
 use std::io::{self, ErrorKind};
+use std::ops::ControlFlow;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use fastrand::Rng;
 use muster_chaos::real::FillableDisk;
 use muster_controller::replica::{HistoryStore, RedbHistoryStore};
+
+/// The one failure that does not stop a controller.
+const FULL: ErrorKind = ErrorKind::StorageFull;
 
 crate::tests! {
     That(crate::is_sandboxed): the_index_fails_only_while_its_disk_is_full_and_loses_no_row,
@@ -24,19 +30,34 @@ fn the_index_fails_only_while_its_disk_is_full_and_loses_no_row() {
     };
     let mut written = Vec::new();
     let mut refused = 0;
-    for _ in 0..40 {
-        written.push(write().unwrap());
-        disk.fill().unwrap();
-        for _ in 0..4 {
-            match write() {
-                Ok(key) => written.push(key),
-                Err(error) if error.kind() == ErrorKind::StorageFull => refused += 1,
-                Err(error) => panic!("{error}"),
-            }
+    let is_writing = AtomicBool::new(true);
+    let read_meanwhile = || {
+        while is_writing.load(Relaxed) {
+            let read = store.scan(&[], &mut |_, _| Ok(ControlFlow::Continue(())));
+            assert_eq!(read.map_or_else(|it| it.kind(), |()| FULL), FULL);
         }
-        assert!(store.get(&written[0]).unwrap().is_some());
-        disk.make_room().unwrap();
-    }
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(read_meanwhile);
+        let writer = scope.spawn(|| {
+            for _ in 0..40 {
+                written.push(write().unwrap());
+                disk.fill().unwrap();
+                for _ in 0..4 {
+                    match write() {
+                        Ok(key) => written.push(key),
+                        Err(error) if error.kind() == FULL => refused += 1,
+                        Err(error) => panic!("{error}"),
+                    }
+                }
+                assert!(store.get(&written[0]).unwrap().is_some());
+                disk.make_room().unwrap();
+            }
+        });
+        let wrote = writer.join();
+        is_writing.store(false, Relaxed);
+        wrote.unwrap();
+    });
     assert!(refused > 0);
     assert!(written.iter().all(|key| store.get(key).unwrap().is_some()));
 }

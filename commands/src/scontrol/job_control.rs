@@ -55,7 +55,7 @@ pub fn requeue(
         words = rest;
     }
     let command = |filter, after| {
-        Action::Requeue(Requeue { filter, hold: hold.into(), after, only_incomplete })
+        Action::Requeue(Requeue { filter, hold: hold.into(), after, only_incomplete, before: 0 })
     };
     for_each(shell, verb, words, id_filter, command, plainly)
 }
@@ -101,33 +101,17 @@ fn for_each(
 }
 
 /// Turns a filter by name into filters by the ids of the live jobs with that name, since the leader
-/// reports a refusal only for a job that is named by its id. No id is in two of the filters, and a
+/// reports a refusal only for a job that is named by its id. No job is in two of the filters, and a
 /// name that matches no job gives no filter.
 pub fn by_id(shell: &mut ScontrolShell, filter: JobFilter) -> Result<Vec<JobFilter>, Exit> {
     if filter.names.is_empty() {
-        return Ok(in_pages(filter));
+        return Ok(vec![filter]);
     }
     let query = QueueQuery { filter: Some(filter.clone()), ..QueueQuery::default() };
     let jobs = shell.load("slurm_load_jobs", Subject::Queue(query))?.jobs;
     let ids = Vec::from_iter(BTreeSet::from_iter(jobs.iter().map(|job| JobSelector::of(job).job)));
-    Ok(if ids.is_empty() { Vec::new() } else { in_pages(JobFilter { ids, ..filter }) })
-}
-
-/// Splits a filter with more ids than one command changes. The leader would otherwise look up every
-/// id again for each page of the command.
-fn in_pages(mut filter: JobFilter) -> Vec<JobFilter> {
-    if filter.ids.len() <= JOBS_PER_COMMAND {
-        return vec![filter];
-    }
-    let ids = Vec::from_iter(BTreeSet::from_iter(std::mem::take(&mut filter.ids)));
-    let mut tasks = std::mem::take(&mut filter.tasks);
-    let page = |ids: &[u64]| {
-        let tasks = tasks.extract_if(.., |it| ids.binary_search(&it.array).is_ok()).collect();
-        JobFilter { ids: ids.to_vec(), tasks, ..filter.clone() }
-    };
-    let mut pages = Vec::from_iter(ids.chunks(JOBS_PER_COMMAND).map(page));
-    pages[0].tasks.append(&mut tasks);
-    pages
+    let narrowed = |ids: &[u64]| JobFilter { ids: ids.to_vec(), ..filter.clone() };
+    Ok(ids.chunks(JOBS_PER_COMMAND).map(narrowed).collect())
 }
 
 pub fn change(
@@ -206,19 +190,4 @@ pub fn id_filter(word: &str) -> Option<JobFilter> {
     });
     let targets: Vec<_> = targets.collect::<Option<_>>()?;
     (!targets.is_empty()).then(|| target::filter(&targets))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_long_range_is_sent_in_pages_that_name_each_job_once() {
-        let pages = in_pages(id_filter("[1-25000],7,24000_3,90000_1").unwrap());
-        let ids = Vec::from_iter(pages.iter().flat_map(|page| page.ids.clone()));
-        assert_eq!(ids, Vec::from_iter(1..=25_000));
-        assert!(pages.iter().all(|page| page.ids.len() <= JOBS_PER_COMMAND));
-        let arrays = |page: &JobFilter| Vec::from_iter(page.tasks.iter().map(|it| it.array));
-        assert_eq!(Vec::from_iter(pages.iter().map(arrays)), [vec![90_000], vec![], vec![24_000]]);
-    }
 }

@@ -43,7 +43,8 @@ impl CachedLogCopy {
     /// folder, this calls `is_taken` and waits.
     pub fn open(copy: CopiedLog, caches: &Path, is_taken: impl FnOnce()) -> io::Result<Self> {
         let mut reader = copy.reader().map_err(io::Error::other)?;
-        let cache = caches.join(hex::encode(reader.fingerprint()));
+        // The number rises when the folder's layout changes, so that two releases never share one.
+        let cache = caches.join(format!("{}-2", hex::encode(reader.fingerprint())));
         let store = RedbHistoryStore::open(&cache, is_taken).map_err(in_cache(&cache))?;
         // If the log still has the last landmark's hash, the hash chain vouches for the whole
         // cache. Otherwise the cache is cleared.

@@ -8,15 +8,15 @@ use muster_core::decide::{AttachmentOwner, EndedJobs, HistoryLookup};
 use muster_core::facts::Job;
 use muster_core::policy::retention::PayloadParts;
 use muster_core::state::State;
-use muster_slurm::limits::JOBS_PER_RECALL;
+use muster_slurm::limits::{JOBS_PER_COMMAND, JOBS_PER_RECALL};
 use muster_slurm::refusal::{Code, refuse_with};
 use muster_slurm::units::{AttachmentName, JobId};
 
 use crate::error::RequestError;
 use crate::replica::HistoryIndex;
 
-/// The parts of arrays that are read for one page of a command, unless it names more arrays than this.
-const PARTS_PER_PAGE: usize = 512;
+/// The ended jobs that are read for one page of a command.
+const JOBS_PER_PAGE: usize = 512;
 
 /// Reads what `lookup` asks for. This blocks.
 pub fn read(
@@ -26,8 +26,10 @@ pub fn read(
 ) -> Result<EndedJobs, RequestError> {
     let mut past = EndedJobs::default();
     check_count(lookup.jobs.len())?;
-    lookup.jobs.iter().try_for_each(|id| read_job(state, history, *id, &mut past))?;
-    read_parts(state, history, &lookup, &mut past)?;
+    match lookup.after {
+        Some(after) => read_page(state, history, &lookup, after, &mut past)?,
+        None => lookup.jobs.iter().try_for_each(|id| read_job(state, history, *id, &mut past))?,
+    }
     let arrays = past.jobs.values().filter_map(|job| Some(job.part.as_ref()?.array));
     for array in BTreeSet::from_iter(arrays) {
         past.array_outcomes.extend(history.array_outcome(array)?.map(|outcome| (array, outcome)));
@@ -45,38 +47,37 @@ pub fn read(
     Ok(EndedJobs { lookup, ..past })
 }
 
-/// Adds to `past` the ended parts of arrays that the command's next page may change.
-fn read_parts(
+/// Adds to `past` the first of the named jobs and arrays' parts that have ended and are above `after`.
+fn read_page(
     state: &State,
     history: &HistoryIndex,
     lookup: &HistoryLookup,
+    after: JobId,
     past: &mut EndedJobs,
 ) -> Result<(), RequestError> {
-    // A job that is no array has no tasks to look for.
-    let is_plain = |id| past.jobs.get(id).is_some_and(|job| job.part.is_none());
-    let arrays = Vec::from_iter(lookup.tasks.iter().filter(|(array, _)| !is_plain(array)));
-    let mut ids = BTreeSet::new();
-    for (array, tasks) in &arrays {
-        history.part_ids(**array, tasks.as_ref(), |id| {
-            if id > lookup.after && !lookup.jobs.contains(&id) {
-                ids.insert(id);
-            }
+    let arrays = history.arrays_among(lookup.tasks.keys().copied())?;
+    let mut ids = lookup.jobs.clone();
+    for array in &arrays {
+        history.part_ids(*array, lookup.tasks[array].as_ref(), |id| {
+            ids.extend((id > after).then_some(id));
             match ids.len() > JOBS_PER_RECALL {
                 true => ControlFlow::Break(()),
                 false => ControlFlow::Continue(()),
             }
         })?;
     }
-    check_count(ids.len() + lookup.jobs.len())?;
+    check_count(ids.len())?;
+    // A command with a long filter gets longer pages.
+    let length = lookup.tasks.len().clamp(JOBS_PER_PAGE, JOBS_PER_COMMAND);
     let mut ended = ids.into_iter().filter(|id| state.job(*id).is_none());
-    let page = Vec::from_iter(ended.by_ref().take(PARTS_PER_PAGE.max(arrays.len())));
+    let page = Vec::from_iter(ended.by_ref().take(length));
     page.iter().try_for_each(|id| read_job(state, history, *id, past))?;
     past.through = ended.next().and(page.last().copied());
 
     // The page refuses an array that has none of the named tasks, so it must see one part that has.
     let Some(through) = past.through else { return Ok(()) };
-    let on_page = arrays.iter().filter(|(array, _)| lookup.after < **array && **array <= through);
-    for (array, tasks) in on_page {
+    for array in arrays.into_iter().filter(|array| after < *array && *array <= through) {
+        let tasks = &lookup.tasks[&array];
         let has_named = |job: &Job| {
             let both = job.part.as_ref().zip(tasks.as_ref());
             both.is_none_or(|(part, tasks)| tasks.common(&part.tasks).next().is_some())
@@ -84,7 +85,7 @@ fn read_parts(
         let mut read = Ok(());
         // The attempt that held a task need not be its job's last, since the task may have split
         // from a later attempt.
-        history.parts(**array, tasks.as_ref(), |part| {
+        history.parts(array, tasks.as_ref(), |part| {
             read = read_job(state, history, part.id(), past);
             match read.is_err() || past.jobs.get(&part.id()).is_some_and(|last| has_named(last)) {
                 true => ControlFlow::Break(()),

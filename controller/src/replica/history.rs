@@ -155,6 +155,30 @@ impl HistoryIndex {
         Ok(())
     }
 
+    /// Returns those of `ids`, which must ascend, that are arrays with ended parts. A run of plain jobs
+    /// costs one look-up.
+    pub fn arrays_among(&self, ids: impl Iterator<Item = JobId>) -> io::Result<Vec<JobId>> {
+        let first_from = |id| {
+            let mut found = None;
+            self.store.scan(&key::task(id, 0), &mut |key, _| {
+                found = key::array(key);
+                Ok(ControlFlow::Break(()))
+            })?;
+            io::Result::Ok(found)
+        };
+        let mut arrays = Vec::new();
+        let mut next = first_from(JobId(0))?;
+        for id in ids {
+            if next.is_some_and(|next| next < id) {
+                next = first_from(id)?;
+            }
+            if next == Some(id) || self.pending_rows.parts_of(id).next().is_some() {
+                arrays.push(id);
+            }
+        }
+        Ok(arrays)
+    }
+
     /// Visits the ids of the jobs that [`parts`](Self::parts) would give, and perhaps of other parts of the
     /// array. This is far cheaper, since it reads no job.
     pub fn part_ids(

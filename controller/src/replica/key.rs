@@ -30,6 +30,11 @@ pub fn task(array: JobId, task: u32) -> Vec<u8> {
     [&[BY_TASK][..], &array.0.to_be_bytes(), &task.to_be_bytes()].concat()
 }
 
+/// Takes the array from a key, if it is the key of an array's part.
+pub fn array(key: &[u8]) -> Option<JobId> {
+    Some(JobId(u64::from_be_bytes(*key.strip_prefix(&[BY_TASK])?.first_chunk()?)))
+}
+
 /// Takes the task and the job from the key of an array's part, which is a [`task`] and then an [`id`].
 pub fn task_and_job(key: &[u8]) -> Option<(u32, JobId)> {
     let (task, id) = key.get(1 + size_of::<u64>()..)?.split_first_chunk()?;

@@ -23,8 +23,8 @@ pub struct HistoryLookup {
     pub jobs: BTreeSet<JobId>,
     /// For each array, the tasks whose jobs are wanted. `None` means all tasks.
     pub tasks: BTreeMap<JobId, Option<TaskSet>>,
-    /// The command has already dealt with the parts of arrays up to this id.
-    pub after: JobId,
+    /// Set for a command that works in pages. It has already dealt with the jobs up to this id.
+    pub after: Option<JobId>,
     /// Whose attachments are wanted.
     pub secrets: Option<AttachmentOwner>,
     revision: u64,
@@ -45,7 +45,7 @@ pub struct EndedJobs {
     pub lookup: HistoryLookup,
     /// The last attempt of each job that was looked up.
     pub jobs: BTreeMap<JobId, Arc<Job>>,
-    /// Set if there are parts of arrays above this id that were not read. The command's page ends here.
+    /// Set if there are wanted jobs above this id that were not read. The command's page ends here.
     pub through: Option<JobId>,
     /// All attempts of each imported job that was looked up.
     pub imported: BTreeMap<JobId, Vec<Arc<Job>>>,
@@ -72,7 +72,9 @@ impl HistoryLookup {
         if let Action::Requeue(requeue) = action
             && let Ok(filter) = JobMatcher::new(requeue.filter.clone())
         {
-            lookup.jobs.extend(filter.ids.iter().copied().filter(has_left));
+            lookup.after = Some(JobId(requeue.after));
+            let later = filter.ids.iter().copied().filter(|id| id.0 > requeue.after);
+            lookup.jobs.extend(later.filter(has_left));
             let some = filter.tasks.iter().map(|(array, tasks)| (*array, Some(tasks)));
             for (array, named) in some.chain(filter.ids.iter().map(|id| (*id, None))) {
                 let ended = match (state.array(array), named) {
@@ -83,7 +85,6 @@ impl HistoryLookup {
                 };
                 if !ended.as_ref().is_some_and(TaskSet::is_empty) {
                     lookup.tasks.insert(array, ended);
-                    lookup.after = JobId(requeue.after);
                 }
             }
         }
@@ -101,8 +102,10 @@ impl HistoryLookup {
                 lookup.jobs.insert(id);
             }
         }
-        lookup.revision = if lookup.is_empty() { 0 } else { state.history_revision() };
-        lookup
+        match lookup.is_empty() {
+            true => Self::default(),
+            false => Self { revision: state.history_revision(), ..lookup },
+        }
     }
 
     pub fn is_empty(&self) -> bool {

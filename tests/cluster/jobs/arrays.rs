@@ -33,7 +33,9 @@ fn ended_parts_are_requeued_page_by_page() {
         cluster.sh(&format!("scontrol update 'JobId={array}_[{tasks}]' Comment={bit}"));
     }
     let queued = || cluster.sh("squeue -hr -o %K | sort -n | xargs");
-    for (named, first) in [(format!("{array}_[100-1299]"), 100), (array.to_string(), 0)] {
+    for (named, first) in
+        [(format!("{array}_[100-1299]"), 100), (array.to_string(), 0), ("[1-1300]".into(), 0)]
+    {
         cluster.sh(&format!("scancel {array}"));
         assert_eq!(queued(), "");
         assert_eq!(cluster.sh(&format!("scontrol requeuehold '{named}' 2>&1")), "");

@@ -44,7 +44,7 @@ pub fn requeue(draw: &mut WorkloadInputs) -> Requeue {
         pick(&mut draw.rng, &[Hold::None, Hold::None, Hold::Requeued, Hold::RequeuedSpecial]);
     let filter =
         if draw.one_in(3) { named([draw.own_job(|_| true)]) } else { draw.jobs_or_tasks() };
-    Requeue { filter, hold: hold.into(), after: 0, only_incomplete: draw.one_in(4) }
+    Requeue { filter, hold: hold.into(), only_incomplete: draw.one_in(4), ..Requeue::default() }
 }
 
 pub fn suspend(draw: &mut WorkloadInputs) -> Suspend {

@@ -85,7 +85,13 @@ impl RedbHistoryStore {
 
 /// Keeps the kind of an I/O error, by which a full disk is known.
 fn to_io_error(error: redb::Error) -> io::Error {
-    if let redb::Error::Io(error) = error { error } else { io::Error::other(error) }
+    match error {
+        redb::Error::Io(error) => error,
+        // Another thread's write has failed, and the database is about to be opened again. That thread
+        // has the cause, and stops the controller if it must.
+        redb::Error::PreviousIo => io::Error::new(io::ErrorKind::StorageFull, error),
+        other => io::Error::other(other),
+    }
 }
 
 fn rows(database: &Database) -> Result<Option<ReadOnlyTable<Bytes, Bytes>>, redb::Error> {
@@ -134,9 +140,7 @@ impl HistoryStore for RedbHistoryStore {
     fn clear(&self) -> io::Result<()> {
         let mut database = self.database.write().unwrap_or_else(PoisonError::into_inner);
         *database = None;
-        // Whatever has the index's name goes, be it a file or a folder.
-        let index = self.index();
-        unless_missing(fs::remove_file(&index).or_else(|_| fs::remove_dir_all(&index)))?;
+        unless_missing(fs::remove_dir_all(self.index()))?;
         self.checkpoints.drop_landmarks()
     }
 
@@ -174,14 +178,5 @@ mod tests {
         fs::write(file, bytes).unwrap();
         let store = open(folder.path());
         assert_eq!([b"first key", b"wirst key"].map(|key| store.get(key).unwrap()), [None, None]);
-    }
-
-    #[test]
-    fn a_file_in_the_place_of_the_index_is_replaced() {
-        let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join("index"), "other").unwrap();
-        let store = open(folder.path());
-        store.write(vec![(b"key".into(), b"value".into())]).unwrap();
-        assert_eq!(store.get(b"key").unwrap().unwrap(), b"value");
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{Hold, JobRevived, JobState, Refusal, Requeue, User};
+use muster_proto::v1::{Hold, JobRevived, JobState, Refusal, Requeue, User, reply};
 use muster_slurm::refusal::Code;
 use muster_slurm::units::{Attempt, JobId};
 
@@ -26,8 +26,11 @@ pub(in crate::decide) fn requeue(
         _ => Some(Hold::Requeued),
     };
     let mut revival = JobReviver { context, recalled: BTreeSet::new(), tasks: 0 };
-    context.change_jobs(request.filter, request.after, |job| {
+    let before = if request.before == 0 { state.next_job_id() } else { JobId(request.before) };
+    let mut decision = context.change_jobs(request.filter, request.after, |job| {
         let again = match &job.phase {
+            // A task that has started since the first page was pending then, or was revived by it.
+            _ if request.before != 0 && job.id() >= before => return Ok(Vec::new()),
             _ if job.spec.kind() != JobKind::Batch => return Err(Code::OnlyBatch),
             _ if !job.spec.requeue() => return Err(Code::Disabled),
             JobPhase::Pending if request.only_incomplete => return Ok(Vec::new()),
@@ -54,7 +57,13 @@ pub(in crate::decide) fn requeue(
         // An administrator's hold survives the job's end, and no other hold replaces it.
         let hold = if job.hold == Hold::Admin { job.end().and(Some(Hold::Admin)) } else { hold };
         Ok(again.into_iter().chain(hold.map(|hold| held(job, hold))).collect())
-    })
+    })?;
+    if let reply::Result::JobsChanged(changed) = &mut decision.result
+        && changed.resume_after.is_some()
+    {
+        changed.resume_before = before.0;
+    }
+    Ok(decision)
 }
 
 /// Revives the ended jobs of one command, and counts what the command has revived so far.

@@ -37,6 +37,26 @@ fn the_last_task_keeps_the_arrays_id() {
 }
 
 #[test]
+fn a_paged_requeue_leaves_alone_the_tasks_that_it_has_revived() {
+    let mut world = World::new();
+    let array = world.submit("a=0-3 hold");
+    world.cancel(OWNER, array).unwrap();
+    let before = world.state.next_job_id().0;
+    let first = Requeue { filter: only(array), ..Requeue::default() };
+    world.ask(OWNER, Action::Requeue(first.clone())).unwrap();
+    assert_eq!(world.tasks(array, JobState::Running), "0-3");
+
+    let mut changed = |before| {
+        let next = Requeue { after: array.0, before, ..first.clone() };
+        match world.ask(OWNER, Action::Requeue(next)) {
+            Ok(reply::Result::JobsChanged(changed)) => changed.count,
+            other => panic!("{other:?}"),
+        }
+    };
+    assert_eq!([changed(before), changed(0)], [0, 3]);
+}
+
+#[test]
 fn a_throttle_holds_and_can_be_changed() {
     let mut world = World::new();
     let array = world.submit("a=1-9%2");
