@@ -16,7 +16,7 @@ use muster_slurm::usage::Period;
 use serde::de::DeserializeOwned;
 
 use super::job_row::SpecCache;
-use super::key::LifespanClass;
+use super::key::{LifespanClass, PartKey};
 use super::pending_rows::{PendingRows, SEVERAL_TASKS, array_outcome_of};
 use super::store::HistoryStore;
 use super::{codec, key};
@@ -57,14 +57,14 @@ impl HistoryIndex {
         self.specs.decode(&*self.store, &self.store.get(key)?.unwrap_or_default())
     }
 
-    /// Visits the values from the key `first` on, while their keys are `within`.
+    /// Visits the values from the key `first` through the keys that begin with `last`.
     fn values(
         &self,
         first: &[u8],
-        within: impl Fn(&[u8]) -> bool,
+        last: &[u8],
         mut visit: impl FnMut(&[u8]) -> io::Result<ControlFlow<()>>,
     ) -> io::Result<ControlFlow<()>> {
-        self.scan(first, within, |_, value| value.to_vec(), |value| visit(&value))
+        self.scan(first, last, |_, value| value.to_vec(), |value| visit(&value))
     }
 
     /// Visits what `take` makes of each key and value. The rows are read in chunks, so that the store is
@@ -72,10 +72,11 @@ impl HistoryIndex {
     fn scan<T>(
         &self,
         first: &[u8],
-        within: impl Fn(&[u8]) -> bool,
+        last: &[u8],
         take: impl Fn(&[u8], &[u8]) -> T,
         mut visit: impl FnMut(T) -> io::Result<ControlFlow<()>>,
     ) -> io::Result<ControlFlow<()>> {
+        let within = |key: &[u8]| key <= last || key.starts_with(last);
         let mut next = Some(first.to_vec());
         while let Some(from) = next.take() {
             read_pool::proceed()?;
@@ -161,7 +162,7 @@ impl HistoryIndex {
         let first_from = |id| {
             let mut found = None;
             self.store.scan(&key::task(id, 0), &mut |key, _| {
-                found = key::array(key);
+                found = PartKey::parse(key).map(|part| part.array);
                 Ok(ControlFlow::Break(()))
             })?;
             io::Result::Ok(found)
@@ -194,11 +195,10 @@ impl HistoryIndex {
                 break;
             }
             let last = key::task(array, last);
-            let within = |key: &[u8]| key <= &last[..] || key.starts_with(&last);
-            let take = |key: &[u8], _: &[u8]| key::task_and_job(key);
-            flow = self.scan(&key::task(array, first), within, take, |found| {
-                let wanted = found.filter(|(task, _)| is_wanted(*task));
-                Ok(wanted.map_or(ControlFlow::Continue(()), |(_, job)| visit(job)))
+            let take = |key: &[u8], _: &[u8]| PartKey::parse(key);
+            flow = self.scan(&key::task(array, first), &last, take, |found| {
+                let wanted = found.filter(|part| is_wanted(part.task));
+                Ok(wanted.map_or(ControlFlow::Continue(()), |part| visit(part.job)))
             })?;
         }
         Ok(())
@@ -223,8 +223,7 @@ impl HistoryIndex {
         last: &[u8],
         mut visit: impl FnMut(Arc<Job>) -> ControlFlow<()>,
     ) -> io::Result<ControlFlow<()>> {
-        let within = |key: &[u8]| key <= last || key.starts_with(last);
-        self.values(first, within, |key| self.row(key).map(&mut visit))
+        self.values(first, last, |key| self.row(key).map(&mut visit))
     }
 
     /// Visits the ended attempts that were alive at some time of `window`, each once and in no
@@ -244,8 +243,7 @@ impl HistoryIndex {
             }
             let first = key::first_end(lifespan, since);
             let last = key::first_end(lifespan, until + lifespan.longest());
-            let within = |key: &[u8]| key <= &last[..] || key.starts_with(&last);
-            flow = self.values(&first, within, |value| {
+            flow = self.values(&first, &last, |value| {
                 let job = self.specs.decode(&*self.store, value)?;
                 let is_new = was_alive(&job) && !self.pending_rows.jobs.contains_key(&job.attempt);
                 Ok(if is_new { visit(job) } else { ControlFlow::Continue(()) })

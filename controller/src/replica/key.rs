@@ -30,16 +30,22 @@ pub fn task(array: JobId, task: u32) -> Vec<u8> {
     [&[BY_TASK][..], &array.0.to_be_bytes(), &task.to_be_bytes()].concat()
 }
 
-/// Takes the array from a key, if it is the key of an array's part.
-pub fn array(key: &[u8]) -> Option<JobId> {
-    Some(JobId(u64::from_be_bytes(*key.strip_prefix(&[BY_TASK])?.first_chunk()?)))
+/// What the key of an array's part says. That key is a [`task`] and then an [`id`].
+pub struct PartKey {
+    pub array: JobId,
+    pub task: u32,
+    pub job: JobId,
 }
 
-/// Takes the task and the job from the key of an array's part, which is a [`task`] and then an [`id`].
-pub fn task_and_job(key: &[u8]) -> Option<(u32, JobId)> {
-    let (task, id) = key.get(1 + size_of::<u64>()..)?.split_first_chunk()?;
-    let job = id.get(1..)?.first_chunk()?;
-    Some((u32::from_be_bytes(*task), JobId(u64::from_be_bytes(*job))))
+impl PartKey {
+    /// Gives `None` for a key of another kind.
+    pub fn parse(key: &[u8]) -> Option<Self> {
+        let (array, rest) = key.strip_prefix(&[BY_TASK])?.split_first_chunk()?;
+        let (task, rest) = rest.split_first_chunk()?;
+        let job = rest.strip_prefix(&[BY_ID])?.first_chunk()?;
+        let [array, job] = [array, job].map(|id| JobId(u64::from_be_bytes(*id)));
+        Some(Self { array, task: u32::from_be_bytes(*task), job })
+    }
 }
 
 pub fn last(array: JobId) -> Vec<u8> {
@@ -112,4 +118,17 @@ pub fn used(time: Time, name: AttachmentName) -> Vec<u8> {
 
 pub fn numbered(kind: u8, number: u64) -> Vec<u8> {
     [&[kind][..], &number.to_be_bytes()].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_parts_key_gives_back_its_array_task_and_job() {
+        let own = id(Attempt { job: JobId(300), number: 2 });
+        let part = PartKey::parse(&[task(JobId(7), 70_000), own.clone()].concat()).unwrap();
+        assert_eq!((part.array, part.task, part.job), (JobId(7), 70_000, JobId(300)));
+        assert!(PartKey::parse(&own).is_none());
+    }
 }
