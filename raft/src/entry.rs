@@ -207,8 +207,7 @@ impl From<Record> for EntryContent {
 
 impl RaftPayload for EntryContent {
     type D = Self;
-    type NodeId = u64;
-    type Node = Member;
+    type Membership = Membership;
 
     fn blank() -> Self {
         Self::default()

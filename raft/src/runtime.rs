@@ -15,8 +15,8 @@ use tokio::task::{JoinError, JoinHandle};
 use tokio::time::error::Elapsed;
 use tokio::time::{Sleep, Timeout};
 
-use crate::entry::{Entry, EntryContent, LeaderId, Vote};
-use crate::{Error, timing, watch};
+use crate::entry::{Entry, EntryContent, LeaderId, Membership, Vote};
+use crate::{Error, watch};
 
 /// All that differs between a real process and a simulated one, except the disk and the network.
 /// Both use tokio's clock.
@@ -76,6 +76,8 @@ impl<R: Runtime> RaftTypeConfig for OpenraftTypes<R> {
     type Term = u64;
     type LeaderId = LeaderId;
     type Vote = Vote;
+    type Membership = Membership;
+    type MembershipEdit = impls::ChangeMembers<u64, Member>;
     type Payload = EntryContent;
     type Entry = Entry;
     type AsyncRuntime = Self;
@@ -117,14 +119,8 @@ impl<R: Runtime> AsyncRuntime for OpenraftTypes<R> {
         TokioRuntime::sleep_until(deadline)
     }
 
-    /// Gives vote requests the usual deadline for a call. openraft allows them only the shortest
-    /// election timeout, and has no setting for that. A vote waits for a sync, so on slower disks
-    /// nobody could ever be elected.
     fn timeout<T, F: Future<Output = T> + Send>(duration: Duration, future: F) -> Timeout<F> {
-        tokio::time::timeout(
-            if duration == timing::ELECTION_MIN { timing::CALL } else { duration },
-            future,
-        )
+        tokio::time::timeout(duration, future)
     }
 
     fn timeout_at<T, F: Future<Output = T> + Send>(

@@ -143,7 +143,7 @@ impl Sim {
             let server = lock(&self.servers[index]);
             (server.disk.clone(), server.history_store.clone())
         };
-        let store = Store::open(disk)?.with_segment_bytes(SEGMENT_BYTES);
+        let store = Store::open_from_manifests(disk)?.with_segment_bytes(SEGMENT_BYTES);
         if let Some(torn) = store.torn_tail() {
             self.count("seen: torn writes", 1);
             self.note(CONTROLLERS[index], format!("cuts {torn}"));
@@ -239,8 +239,12 @@ impl SimWorld {
 impl Network for SimWorld {
     async fn call(&self, to: &Member, request: PeerRequest) -> io::Result<PeerReply> {
         let answer = |peer: Arc<Controller>| async move { peer.log().answer(request).await };
-        let reply = self.sim.call(self.place(), index_of(&to.name), answer).await;
-        reply.ok_or(io::ErrorKind::ConnectionReset.into())
+        let index = index_of(&to.name);
+        let reply = self.sim.call(self.place(), index, answer).await;
+        reply.ok_or_else(|| match self.sim.process(index) {
+            Some(_) => io::ErrorKind::ConnectionReset.into(),
+            None => io::ErrorKind::ConnectionRefused.into(),
+        })
     }
 }
 

@@ -35,7 +35,13 @@ impl<R: Runtime> Log<R> {
     /// member is named, it only hands over, and the caller must ask the next leader.
     pub async fn dismiss(&self, names: &BTreeSet<String>) -> Result<(), ChangeError> {
         let replica = &self.replica;
-        let _alone = replica.admitting.try_lock().or(Err(ChangeError::Busy))?;
+        // A new member has its vote a moment before its admission ends.
+        let turn = async {
+            let alone = replica.admitting.lock().await;
+            replica.last_change_applied().await;
+            alone
+        };
+        let _alone = timeout(timing::CHANGE_TURN, turn).await.or(Err(ChangeError::Busy))?;
         replica.while_leading(replica.leading_term()?, replica.dismiss(names)).await?
     }
 
@@ -92,7 +98,7 @@ impl<R: Runtime> Replica<R> {
                 self.raft.runtime_config().elect(false);
                 while self.leadership.get().disk_full {
                     // Give peers on the same disk time to report that they are full too.
-                    sleep(2 * timing::HEARTBEAT).await;
+                    sleep(timing::HEARTBEAT + timing::HEARTBEAT_DEADLINE).await;
                     if self.store.is_full() && self.hand_over().await.is_ok() {
                         tracing::warn!("gave up the lead, because the disk is full");
                     }
@@ -165,14 +171,19 @@ impl<R: Runtime> Replica<R> {
     /// Removes the learners among `leaving`, and waits until the last change of membership is
     /// applied.
     async fn finish(&self, now: &Membership, leaving: &BTreeSet<u64>) -> Result<(), ChangeError> {
-        let learners: BTreeSet<u64> = now.learner_ids().filter(|id| leaving.contains(id)).collect();
+        let learners: BTreeSet<u64> =
+            now.non_write_voter_ids().filter(|id| leaving.contains(id)).collect();
         if !learners.is_empty() {
             self.change(ChangeMembers::RemoveNodes(learners)).await?;
         }
         // A repeated call may find every change made but not yet committed, so wait for the commit.
+        self.last_change_applied().await;
+        Ok(())
+    }
+
+    async fn last_change_applied(&self) {
         let last = self.store.state().outline.memberships.last().map_or(0, |(id, _)| id.index);
         self.has_applied(last).await;
-        Ok(())
     }
 
     /// Commits a change, and returns the membership that it leads to.
@@ -205,7 +216,7 @@ impl<R: Runtime> Replica<R> {
         Ok(())
     }
 
-    fn membership(&self) -> Membership {
+    pub(super) fn membership(&self) -> Membership {
         self.metrics(|metrics| metrics.membership_config.membership().clone())
     }
 

@@ -1,7 +1,7 @@
 //! A running member of the replicated log: how it starts, takes proposals and reads, and stops.
 
 mod applier;
-mod heartbeat;
+mod failover;
 mod members;
 mod service;
 mod status;
@@ -125,7 +125,8 @@ impl<R: Runtime> Log<R> {
         });
         R::spawn(replica.clone().track_leadership());
         R::spawn(replica.clone().yield_while_full());
-        R::spawn(replica.clone().send_periodic_messages());
+        R::spawn(replica.clone().stand_by());
+        R::spawn(replica.store.clone().check_sealed_segments::<R>());
         Ok(Self { seen: replica.leadership.subscribe(), replica })
     }
 
@@ -307,12 +308,10 @@ fn config() -> Result<Arc<Config>, Error> {
     let millis = |duration: Duration| duration.as_millis() as u64;
     let config = Config {
         cluster_name: "muster".into(),
-        heartbeat_interval: millis(timing::HEARTBEAT_DEADLINE),
-        // `heartbeat.rs` sends the heartbeats.
-        enable_heartbeat: false,
+        heartbeat_interval: millis(timing::HEARTBEAT),
         election_timeout_min: millis(timing::ELECTION_MIN),
         election_timeout_max: millis(timing::ELECTION_MAX),
-        backoff: timing::BACKOFF.into(),
+        backoff: Some(timing::BACKOFF.into()),
         enable_pre_vote: Some(true),
         // A restarted leader may have sent entries that it never synced, so it must not go on in
         // the same term.

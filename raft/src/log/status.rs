@@ -7,6 +7,7 @@ use openraft::async_runtime::watch::{WatchReceiver, WatchSender};
 use openraft::errors::Fatal;
 use openraft::metrics::SerdeInstant;
 use openraft::{Instant, RaftMetrics, ServerState, TokioInstant};
+use tokio::time::sleep;
 
 use super::Replica;
 use crate::entry::LogId;
@@ -164,13 +165,14 @@ impl<R: Runtime> Replica<R> {
         let mut progress = self.store.progress.subscribe();
         let mut applied = self.applied.subscribe();
         while !self.store.is_stopped() {
-            self.publish_leadership();
-            // openraft's core reports on every tick, so a lease that runs out is noticed too.
+            let has_quorum = self.publish_leadership().quorum;
             let core_is_gone = tokio::select! {
                 biased;
                 changed = metrics.changed() => changed.is_err(),
                 _ = progress.changed() => false,
                 _ = applied.changed() => false,
+                // Nothing reports that a lease has run out.
+                () = sleep(timing::LEASE), if has_quorum => false,
             };
             match self.metrics(|metrics| metrics.running_state.clone()) {
                 Err(Fatal::Stopped) => self.store.stop(Error::ShutDown),

@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use muster_proto::raft::peer_reply::Kind as Reply;
 use muster_proto::raft::peer_request::Kind as Request;
-use muster_proto::raft::{Member, PeerReply, PeerRequest};
+use muster_proto::raft::{Empty, Member, PeerReply, PeerRequest};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
@@ -73,6 +74,12 @@ impl Peers {
         self.network.keep_open(to);
     }
 
+    /// Keeps a request waiting at a member. It fails at once if the connection closes.
+    pub async fn hold(&self, to: &Member) -> io::Result<()> {
+        let request = PeerRequest { target: to.id, kind: Some(Request::Hold(Empty {})) };
+        timeout(timing::CALL, self.network.send(to, request)).await?.map(drop)
+    }
+
     pub(super) fn gives_way(&self, theirs: CandidateRank) -> bool {
         lock(&self.pre_vote).gives_way(theirs)
     }
@@ -88,12 +95,12 @@ impl Peers {
 
     /// Sends one request. openraft's own deadline is ignored, because it is the heartbeat interval,
     /// which is far too short for a sync.
-    async fn call(&self, to: &Member, request: Request) -> io::Result<Reply> {
+    async fn call(&self, to: &Member, request: Request, patience: Duration) -> io::Result<Reply> {
         if self.store.has_unsynced_vote() {
             return Err(io::Error::other("this member's disk is full"));
         }
         let request = PeerRequest { target: to.id, kind: Some(request) };
-        let deadline = timing::CALL + timing::CALL_PER_MIB * (request.encoded_len() >> 20) as u32;
+        let deadline = patience + timing::CALL_PER_MIB * (request.encoded_len() >> 20) as u32;
         let reply = timeout(deadline, self.network.send(to, request)).await??;
         if reply.disk_full {
             lock(&self.full).insert(to.id);
@@ -112,7 +119,13 @@ impl<R: Runtime> RaftNetworkFactory<OpenraftTypes<R>> for Peers {
     type Network = PeerConnection;
 
     async fn new_client(&mut self, _: u64, member: &Member) -> PeerConnection {
-        PeerConnection { peers: self.clone(), member: member.clone() }
+        PeerConnection { peers: self.clone(), member: member.clone(), patience: timing::CALL }
+    }
+
+    /// Heartbeats go one at a time, so one that is lost must not hold up the next for long.
+    async fn new_heartbeat_client(&mut self, _: u64, member: &Member) -> PeerConnection {
+        let patience = timing::HEARTBEAT_DEADLINE;
+        PeerConnection { peers: self.clone(), member: member.clone(), patience }
     }
 }
 
@@ -123,6 +136,8 @@ pub(super) fn rank<R: Runtime>(request: &VoteRequest<OpenraftTypes<R>>) -> Candi
 pub struct PeerConnection {
     peers: Peers,
     member: Member,
+    /// How long the answer to a small request may take.
+    patience: Duration,
 }
 
 type Called<R, T> = Result<T, RPCError<OpenraftTypes<R>>>;
@@ -135,7 +150,7 @@ impl PeerConnection {
         request: Request,
         decode: impl FnOnce(Reply) -> wire::Result<T>,
     ) -> Called<R, T> {
-        let reply = self.peers.call(&self.member, request).await;
+        let reply = self.peers.call(&self.member, request, self.patience).await;
         let decoded = reply.and_then(|reply| decode(reply).map_err(io::Error::other));
         decoded.map_err(|cause| {
             Unreachable::from_string(format!("{}: {cause}", self.member.name)).into()
@@ -150,10 +165,11 @@ impl<R: Runtime> RaftNetworkV2<OpenraftTypes<R>> for PeerConnection {
         &mut self,
         request: AppendEntriesRequest<OpenraftTypes<R>>,
         _: RPCOption,
-    ) -> Called<R, AppendEntriesResponse<OpenraftTypes<R>>> {
+    ) -> Called<R, AppendResult<OpenraftTypes<R>>> {
         let previous = request.prev_log_id;
+        let last = wire::last_of(&request);
         self.ask(Request::Append(wire::encode_append(request)), |reply| {
-            wire::decode_appended(reply, previous)
+            wire::decode_appended(reply, previous, last)
         })
         .await
     }

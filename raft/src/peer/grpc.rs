@@ -9,8 +9,8 @@ use std::sync::Mutex;
 use muster_proto::raft::peer_client::PeerClient;
 use muster_proto::raft::peer_request::Kind;
 use muster_proto::raft::{Member, PeerReply, PeerRequest};
-use tonic::Response;
 use tonic::transport::Channel;
+use tonic::{Response, Status};
 
 use super::Network;
 use crate::{lock, timing};
@@ -55,6 +55,13 @@ impl Grpc {
     }
 }
 
+/// Keeps the kind of the I/O error that caused a failure.
+fn to_io_error(status: Status) -> io::Error {
+    let mut causes = std::iter::successors(status.source(), |&cause| cause.source());
+    let kind = causes.find_map(|cause| cause.downcast_ref()).map(io::Error::kind);
+    io::Error::new(kind.unwrap_or(io::ErrorKind::Other), status)
+}
+
 impl Network for Grpc {
     async fn call(&self, to: &Member, request: PeerRequest) -> io::Result<PeerReply> {
         let traffic = match &request.kind {
@@ -63,7 +70,7 @@ impl Network for Grpc {
         };
         let mut client = PeerClient::new(self.channel(to, traffic)?)
             .max_encoding_message_size(MAX_MESSAGE_BYTES);
-        client.call(request).await.map(Response::into_inner).map_err(io::Error::other)
+        client.call(request).await.map(Response::into_inner).map_err(to_io_error)
     }
 
     /// Sends a request with no kind, which the peer refuses at once with no effect.

@@ -19,7 +19,8 @@ pub(crate) use self::server::answer;
 /// Carries a request to [`Log::answer`](crate::Log::answer) on another member.
 ///
 /// A network may lose, delay, repeat or reorder requests. It need not time out, because the caller
-/// drops a late call.
+/// drops a late call. It fails with `ConnectionRefused` if, and only if, the member's host has said
+/// that nothing listens at the address.
 pub trait Network: Send + Sync + 'static {
     fn call(
         &self,

@@ -4,14 +4,15 @@
 use muster_proto::raft::peer_reply::Kind as Reply;
 use muster_proto::raft::peer_request::Kind as Request;
 use muster_proto::raft::{Empty, PeerReply, PeerRequest};
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
+use openraft::raft::{AppendEntriesRequest, AppendResult};
+use tokio::time::timeout;
 
 use super::client::{Peers, rank};
 use super::wire::{self, Result};
-use crate::Runtime;
 use crate::entry::{LogId, Vote};
 use crate::runtime::OpenraftTypes;
 use crate::store::{LiveStore, Raft};
+use crate::{Runtime, timing};
 
 const DISK_FULL: &str = "its disk is full";
 const STOPPED: &str = "it has stopped";
@@ -39,26 +40,31 @@ async fn decide<R: Runtime>(
     if request.target != *raft.node_id() {
         return Err("another member now has its address");
     }
+    let own_vote = store.state().vote;
     match request.kind.ok_or("the request is of an unknown kind")? {
         _ if store.is_stopped() => Err(STOPPED),
+        Request::Hold(_) => match timeout(timing::HOLD, store.stopped()).await {
+            Ok(_) => Err(STOPPED),
+            Err(_) => Ok(Reply::Accepted(Empty {})),
+        },
         Request::Append(append) if append.entries.is_empty() => {
-            wire::encode_appended(heartbeat(raft, store, wire::decode_append(append)?).await?)
+            heartbeat(raft, store, wire::decode_append(append)?).await.map(wire::encode_appended)
         }
         _ if store.is_full() => Err(DISK_FULL),
         Request::Append(append) => tokio::select! {
             biased;
             response = raft.append_entries(wire::decode_append(append)?) => {
-                wire::encode_appended(response.or(Err(STOPPED))?)
+                response.map(wire::encode_appended).or(Err(STOPPED))
             }
             () = store.progress.until(|progress| progress.disk_full) => Err(DISK_FULL),
         },
         Request::Vote(canvass) => raft
-            .vote(wire::decode_canvass(canvass)?)
+            .vote(wire::decode_canvass(canvass, own_vote)?)
             .await
             .map(wire::encode_ballot)
             .or(Err(STOPPED)),
         Request::PreVote(canvass) => {
-            let request = wire::decode_canvass(canvass)?;
+            let request = wire::decode_canvass(canvass, own_vote)?;
             let theirs = rank(&request);
             let mut ballot = raft.pre_vote(request).await.or(Err(STOPPED))?;
             ballot.vote_granted = ballot.vote_granted && peers.gives_way(theirs);
@@ -83,19 +89,20 @@ async fn heartbeat<R: Runtime>(
     raft: &Raft<R>,
     store: &LiveStore,
     request: AppendEntriesRequest<OpenraftTypes<R>>,
-) -> Result<AppendEntriesResponse<OpenraftTypes<R>>> {
+) -> Result<AppendResult<OpenraftTypes<R>>> {
+    let accepted = Ok(request.prev_log_id);
     let agrees = agrees(raft, store, request.vote, request.prev_log_id);
     // openraft would hold every heartbeat until the disk has room. So while the disk is full, pass
     // on only a heartbeat that brings a new vote.
     if store.is_full() && store.state().vote == Some(request.vote) {
-        return if agrees.await { Ok(AppendEntriesResponse::Success) } else { Err(DISK_FULL) };
+        return if agrees.await { Ok(accepted) } else { Err(DISK_FULL) };
     }
     tokio::select! {
         // Poll in this order, so that openraft's core has the heartbeat before it is asked for its
         // vote.
         biased;
         response = raft.append_entries(request) => response.or(Err(STOPPED)),
-        true = agrees => Ok(AppendEntriesResponse::Success),
+        true = agrees => Ok(accepted),
     }
 }
 

@@ -4,7 +4,8 @@
 use muster_proto::raft::peer_reply::Kind as Reply;
 use muster_proto::raft::{self as proto};
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendError, AppendResult, TransferLeaderRequest, VoteRequest,
+    VoteResponse,
 };
 
 use crate::entry::{self, Entry, EntryContent, LogId, Vote, detached, encode_vote};
@@ -97,25 +98,29 @@ fn decode_entry((sent, index): (proto::SentEntry, u64)) -> Result<Entry> {
     Ok(Entry { log_id: entry::log_id(sent.term, index), payload })
 }
 
-pub fn encode_appended<R: Runtime>(
-    response: AppendEntriesResponse<OpenraftTypes<R>>,
-) -> Result<Reply> {
-    match response {
-        AppendEntriesResponse::Success => Ok(Reply::Accepted(proto::Empty {})),
-        AppendEntriesResponse::Conflict => Ok(Reply::Conflict(proto::Empty {})),
-        AppendEntriesResponse::HigherVote(vote) => Ok(Reply::HigherVote(encode_vote(&vote))),
-        AppendEntriesResponse::PartialSuccess(_) => Err("only some of the entries were taken"),
+/// The last entry that a follower has once it has taken the request.
+pub fn last_of<R: Runtime>(request: &AppendEntriesRequest<OpenraftTypes<R>>) -> Option<LogId> {
+    request.entries.last().map(|entry| entry.log_id).or(request.prev_log_id)
+}
+
+pub fn encode_appended<R: Runtime>(result: AppendResult<OpenraftTypes<R>>) -> Reply {
+    match result {
+        Ok(_) => Reply::Accepted(proto::Empty {}),
+        Err(AppendError::Conflict { .. }) => Reply::Conflict(proto::Empty {}),
+        Err(AppendError::HigherVote(vote)) => Reply::HigherVote(encode_vote(&vote)),
     }
 }
 
+/// `previous` and `last` are the entries that the request began after and ended with.
 pub fn decode_appended<R: Runtime>(
     reply: Reply,
     previous: Option<LogId>,
-) -> Result<AppendEntriesResponse<OpenraftTypes<R>>> {
-    match reply {
-        Reply::Accepted(_) => Ok(AppendEntriesResponse::Success),
-        Reply::Conflict(_) if previous.is_some() => Ok(AppendEntriesResponse::Conflict),
-        Reply::HigherVote(vote) => Ok(AppendEntriesResponse::HigherVote(decode_vote(Some(vote))?)),
+    last: Option<LogId>,
+) -> Result<AppendResult<OpenraftTypes<R>>> {
+    match (reply, previous) {
+        (Reply::Accepted(_), _) => Ok(Ok(last)),
+        (Reply::Conflict(_), Some(log_id)) => Ok(Err(AppendError::Conflict { log_id, hint: None })),
+        (Reply::HigherVote(vote), _) => Ok(Err(AppendError::HigherVote(decode_vote(Some(vote))?))),
         _ => Err("the reply does not fit the request"),
     }
 }
@@ -123,17 +128,21 @@ pub fn decode_appended<R: Runtime>(
 pub fn encode_canvass<R: Runtime>(request: VoteRequest<OpenraftTypes<R>>) -> proto::Canvass {
     let vote = Some(encode_vote(&request.vote));
     let last = encode_id(request.last_log_id);
-    proto::Canvass { vote, last, invited: request.leadership_transfer }
+    proto::Canvass { vote, last, invited: request.leadership_transfer_from.is_some() }
 }
 
+/// `own` is this member's vote. An invited candidate stands in the term after its leader's, so the
+/// term says whether the invitation came from the leader that this member follows.
 pub fn decode_canvass<R: Runtime>(
     canvass: proto::Canvass,
+    own: Option<Vote>,
 ) -> Result<VoteRequest<OpenraftTypes<R>>> {
     let vote = Vote { committed: false, ..decode_vote(canvass.vote)? };
+    let invited_it = |own: &Vote| canvass.invited && own.leader_id.term + 1 == vote.leader_id.term;
     Ok(VoteRequest {
         vote,
         last_log_id: decode_id(canvass.last)?,
-        leadership_transfer: canvass.invited,
+        leadership_transfer_from: own.filter(invited_it),
     })
 }
 

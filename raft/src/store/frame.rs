@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::entry::{self, Committed, Entry, EntryContent, PayloadKind, Position, Vote};
 
 /// An entry with its position in the hash chain.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct ChainedEntry {
     pub position: Position,
     pub payload: EntryContent,

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use openraft::entry::RaftPayload;
+use serde::{Deserialize, Serialize};
 
 use super::files::{LOG, Result};
 use super::frame::{ChainedEntry, Frame, FrameAddress};
@@ -16,7 +17,7 @@ use crate::{Access, Disk};
 const STRIDE_BYTES: u64 = 64 << 10;
 
 /// Where each term and each membership begins.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LogOutline {
     /// How many entries there are, which is also the index of the next.
     pub length: u64,
@@ -41,6 +42,25 @@ impl LogOutline {
         self.length = self.length.min(from);
     }
 
+    /// The part of the outline from the entry at `from` on.
+    pub fn tail(&self, from: u64) -> Self {
+        let terms = self.terms.iter().filter(|first| first.index >= from);
+        let memberships = self.memberships.iter().filter(|(id, _)| id.index >= from);
+        Self {
+            length: self.length,
+            terms: terms.copied().collect(),
+            memberships: memberships.cloned().collect(),
+        }
+    }
+
+    /// Puts a [`tail`](Self::tail) in place of all that follows `from`.
+    pub fn splice(&mut self, from: u64, tail: Self) {
+        self.cut(from);
+        self.terms.extend(tail.terms);
+        self.memberships.extend(tail.memberships);
+        self.length = tail.length;
+    }
+
     pub fn id(&self, index: u64) -> Option<LogId> {
         let first =
             self.terms[..self.terms.partition_point(|first| first.index <= index)].last()?;
@@ -57,7 +77,7 @@ impl LogOutline {
 /// The frames from a mark onward give consecutive entries, up to the first entry of the next mark.
 /// A cut forces a new mark, so discarded entries lie beyond the end of a mark's range and are never
 /// returned.
-#[derive(Default)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FrameIndex {
     marks: Vec<(u64, FrameAddress)>,
     broken: bool,
@@ -84,6 +104,26 @@ impl FrameIndex {
         if std::mem::take(&mut self.broken) || !self.marks.last().is_some_and(near) {
             self.marks.push((first.position.index, place));
         }
+    }
+
+    /// The index with only the marks of its last segment, which is `segment`.
+    pub fn tail(&self, segment: u64) -> Self {
+        let first = self.marks.partition_point(|(_, mark)| mark.segment < segment);
+        let marks = self.marks[first..].to_vec();
+        Self { marks, cut_segments: self.cut_segments.clone(), ..*self }
+    }
+
+    /// The entry that the first mark leads to.
+    pub fn first_entry(&self) -> Option<u64> {
+        self.marks.first().map(|&(first, _)| first)
+    }
+
+    /// Puts a [`tail`](Self::tail) in place of the marks from the entry at `from` on.
+    pub fn splice(&mut self, from: u64, tail: Self) {
+        let mut marks = std::mem::take(&mut self.marks);
+        marks.truncate(marks.partition_point(|&(first, _)| first < from));
+        marks.extend(&tail.marks);
+        *self = Self { marks, ..tail };
     }
 
     /// Locates the start of a range of synced entries.

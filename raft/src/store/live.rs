@@ -79,6 +79,10 @@ impl LiveStore {
         store
     }
 
+    pub(super) fn disk(&self) -> Arc<dyn Disk> {
+        self.disk.clone()
+    }
+
     pub fn state(&self) -> MutexGuard<'_, StoreState> {
         lock(&self.state)
     }
@@ -186,8 +190,15 @@ impl LiveStore {
                 if !self.state().queue_closing_frame() {
                     return Ok(());
                 }
-            } else if timeout(timing::IDLE, self.work.notified()).await.is_err() {
-                self.state().queue_closing_frame();
+            } else if timeout(timing::IDLE, self.work.notified()).await.is_err()
+                && !self.state().queue_closing_frame()
+            {
+                let recorded = self.state().recorded;
+                tokio::select! {
+                    biased;
+                    () = self.work.notified() => {}
+                    () = self.committed.until(|committed| *committed > recorded) => {}
+                }
             }
         }
     }
@@ -349,7 +360,7 @@ impl LiveStore {
     }
 
     /// A read that finds damage stops the replica, whoever asked for it.
-    fn failed(&self, error: StoreError) -> Error {
+    pub(super) fn failed(&self, error: StoreError) -> Error {
         let fatal = error.needs_repair();
         let error = Error::from(error);
         if fatal {

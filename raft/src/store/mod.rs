@@ -2,15 +2,18 @@
 //! `docs/log-format.md` describes the bytes.
 
 mod appender;
+mod checker;
 mod erase;
 mod files;
 mod frame;
 mod index;
 mod live;
+mod manifest;
 mod offline;
 mod pack;
 mod raft;
 mod reader;
+mod recovery;
 mod scan;
 mod segment;
 mod state;
@@ -35,7 +38,7 @@ pub(crate) use self::live::LiveStore;
 pub use self::live::SyncStats;
 pub(crate) use self::raft::{CommitAcknowledger, OpenraftStorage, Raft};
 pub use self::reader::{AttachmentPacks, LogReader};
-use self::scan::LogScan;
+use self::recovery::Recovery;
 pub use self::scan::TornTail;
 use self::state::{EntryLocation, StoreState};
 use crate::entry::{EntryContent, Membership};
@@ -97,36 +100,33 @@ impl Store {
     /// Reads and checks the whole log. This never creates a log, because a member that has lost its
     /// disk has lost its votes too.
     pub fn open(disk: impl Disk) -> Result<Self> {
-        let disk: Arc<dyn Disk> = Arc::new(disk);
+        Self::open_with(Arc::new(disk), |_| ())
+    }
+
+    /// Like [`open`](Self::open), but reads only the segments that have no manifest yet. A running
+    /// [`Log`](crate::Log) checks the others in the background.
+    pub fn open_from_manifests(disk: impl Disk) -> Result<Self> {
+        Self::open_with(Arc::new(disk), |recovery| while recovery.skip_segment() {})
+    }
+
+    fn open_with(disk: Arc<dyn Disk>, skip: impl FnOnce(&mut Recovery)) -> Result<Self> {
         if !holds_a_store(&*disk)? {
             return Err(StoreError::Empty { path: disk.locate("") });
         }
         let lock = lock(&*disk)?;
         let me = read_identity(&*disk)?;
-        let mut scan = LogScan::new(disk.clone(), LOG)?;
-        if scan.segment.member != me.id {
-            return Err(scan.segment.file.damaged(0, "another member wrote it"));
+        let mut recovery = Recovery::new(disk.clone())?;
+        if recovery.scan.segment.member != me.id {
+            return Err(recovery.scan.segment.file.damaged(0, "another member wrote it"));
         }
+        skip(&mut recovery);
+        while recovery.read_frame()? {}
+        recovery.check_pack()?;
 
-        let mut state = StoreState::default();
-        let mut pack_lengths = BTreeMap::new();
-        while let Some((place, frame)) = scan.next_frame()? {
-            state.recover(place, &frame);
-            pack_lengths.insert(place.segment, frame.pack_length);
-            while scan.chain.take_committed().is_some() {}
-        }
-        state.head = scan.chain.head();
-        for (&number, &length) in &pack_lengths {
-            check_pack(&*disk, number, length)?;
-        }
-
-        let number = scan.segment.number;
-        let ends = FileEnds {
-            segment: scan.offset,
-            pack: pack_lengths.get(&number).copied().unwrap_or(0),
-        };
+        let Recovery { scan, state, pack_length } = recovery;
+        let ends = FileEnds { segment: scan.offset, pack: pack_length };
         files::sync_folder(&*disk, "")?;
-        let appender = Appender::resume(disk.clone(), number, ends)?;
+        let appender = Appender::resume(disk.clone(), scan.segment.number, ends)?;
         if let Some(torn) = &scan.torn {
             tracing::warn!("cut {torn}");
         }
@@ -206,13 +206,4 @@ fn read_identity(disk: &dyn Disk) -> Result<Member> {
         .ok()
         .filter(|_| intact)
         .ok_or_else(|| file.damaged(0, "it fails its checksum"))
-}
-
-/// Checks that a pack has its full length. Each attachment's bytes are checked when they are read.
-fn check_pack(disk: &dyn Disk, number: u64, length: u64) -> Result<()> {
-    let pack = NamedFile::open(disk, &files::pack_path(number), Access::Read)?;
-    match pack.size()? {
-        size if size < length => Err(pack.damaged(size, "it ends too soon")),
-        _ => Ok(()),
-    }
 }

@@ -6,10 +6,12 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::files::{self, Result};
 use super::frame::{ChainedEntry, Frame, FrameAddress};
 use super::segment::{HEADER_BYTES, Segment};
-use crate::{Access, Disk, Position};
+use crate::{Access, Disk, Position, StoreError};
 
 /// The remains of a last frame that a crash cut short.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,10 +38,11 @@ pub struct LogScan {
     pub folder: &'static str,
     last_segment: u64,
     pub segment: Segment,
-    size: u64,
+    pub size: u64,
     /// Where the frames read so far end.
     pub offset: u64,
-    sealed: bool,
+    /// Whether the last frame was the segment's seal.
+    pub sealed: bool,
     pub chain: HashChain,
     pub torn: Option<TornTail>,
 }
@@ -100,7 +103,23 @@ impl LogScan {
         Ok(true)
     }
 
-    fn enter_next_segment(&mut self) -> Result<()> {
+    /// The number of the segment that the next frame is in.
+    pub fn next_segment(&self) -> u64 {
+        self.segment.number + u64::from(self.sealed)
+    }
+
+    /// Passes over the current segment, at whose end the chain is `chain`.
+    pub fn skip_to_seal(&mut self, chain: HashChain) {
+        self.offset = self.size;
+        self.sealed = true;
+        self.chain = chain;
+    }
+
+    pub fn broken_off(&self) -> StoreError {
+        self.segment.file.damaged(self.offset, "the segment breaks off, and it is not the last")
+    }
+
+    pub fn enter_next_segment(&mut self) -> Result<()> {
         if self.offset != self.size {
             return Err(self.segment.file.damaged(self.offset, "bytes follow the segment's seal"));
         }
@@ -125,7 +144,7 @@ impl LogScan {
             return Err(file.damaged(offset, "a frame fails its checksum, and it is not the last"));
         }
         if self.later_segment_is_used()? {
-            return Err(file.damaged(offset, "the segment breaks off, and it is not the last"));
+            return Err(self.broken_off());
         }
         self.torn =
             (leftover > 0).then(|| TornTail { file: file.path.clone(), offset, bytes: leftover });
@@ -158,7 +177,29 @@ pub struct HashChain {
     pub committed: Option<u64>,
 }
 
+/// As much of a [`HashChain`] as it takes to verify the frames that follow.
+#[derive(Serialize, Deserialize)]
+pub struct ChainEnd {
+    taken: Option<Position>,
+    held: Vec<(FrameAddress, Position)>,
+    committed: Option<u64>,
+}
+
+/// The entries that the chain holds come back without their contents.
+impl From<ChainEnd> for HashChain {
+    fn from(ChainEnd { taken, held, committed }: ChainEnd) -> Self {
+        let hollow = |position| ChainedEntry { position, ..ChainedEntry::default() };
+        let entries = held.into_iter().map(|(place, position)| (place, hollow(position))).collect();
+        Self { taken, entries, committed }
+    }
+}
+
 impl HashChain {
+    pub fn end(&self) -> ChainEnd {
+        let held = self.entries.iter().map(|(place, entry)| (*place, entry.position)).collect();
+        ChainEnd { taken: self.taken, held, committed: self.committed }
+    }
+
     pub fn head(&self) -> Option<Position> {
         self.entries.back().map(|(_, entry)| entry.position).or(self.taken)
     }

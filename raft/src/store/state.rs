@@ -4,6 +4,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::frame::{ChainedEntry, Frame, FrameAddress};
 use super::index::{EntriesOnDisk, FrameIndex, LogOutline};
 use crate::Position;
@@ -56,7 +58,36 @@ pub struct StoreState {
     needs_closing_frame: bool,
 }
 
+/// What one segment's frames do to a [`StoreState`].
+#[derive(Serialize, Deserialize)]
+pub struct SegmentSummary {
+    /// The segment has the entries from this index on, in place of any that were there.
+    from: u64,
+    outline: LogOutline,
+    marks: FrameIndex,
+    vote: Option<Vote>,
+    committed: Option<u64>,
+}
+
 impl StoreState {
+    /// Sums up the segment whose seal is the last frame that was recovered.
+    pub fn summary_of(&self, segment: u64) -> SegmentSummary {
+        let marks = self.marks.tail(segment);
+        let from = marks.first_entry().unwrap_or(self.outline.length);
+        let Self { vote, committed, .. } = *self;
+        SegmentSummary { from, outline: self.outline.tail(from), marks, vote, committed }
+    }
+
+    /// Has the effect of recovering each frame of the segment.
+    pub fn recover_summary(&mut self, summary: SegmentSummary) {
+        self.outline.splice(summary.from, summary.outline);
+        self.marks.splice(summary.from, summary.marks);
+        self.vote = summary.vote;
+        self.committed = summary.committed;
+        self.recorded = summary.committed;
+        self.synced = self.outline.length;
+    }
+
     /// Applies a frame that was read from disk.
     pub fn recover(&mut self, place: FrameAddress, frame: &Frame) {
         if let Some(cut) = frame.cut_from {

@@ -41,6 +41,18 @@ struct Switch {
     latency: Duration,
     /// A hash of every request and the time at which it was sent.
     trace: blake3::Hasher,
+    /// The addresses whose hosts are up, with nothing listening.
+    refusing: BTreeSet<String>,
+    resets: Arc<tokio::sync::Notify>,
+}
+
+impl Switch {
+    fn listener(&self, member: &Member) -> io::Result<(SimulatedProcess, Log<SimulatedRuntime>)> {
+        if self.refusing.contains(&member.address) {
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
+        Ok(self.by_address.get(&member.address).cloned().ok_or(io::ErrorKind::NotConnected)?)
+    }
 }
 
 struct Port {
@@ -58,12 +70,14 @@ impl Network for Port {
             .update(&self.began.elapsed().as_nanos().to_le_bytes())
             .update(&bytes);
         self.cross(to).await;
-        let (host, log) = lock(&self.switch)
-            .by_address
-            .get(&to.address)
-            .cloned()
-            .ok_or(io::ErrorKind::NotConnected)?;
-        let reply = host.spawn(async move { log.answer(request).await }).await?;
+        let (host, log) = lock(&self.switch).listener(to)?;
+        let answered = host.spawn(async move { log.answer(request).await });
+        let resets = lock(&self.switch).resets.clone();
+        let reply = tokio::select! {
+            biased;
+            reply = answered => reply?,
+            () = resets.notified() => return Err(io::ErrorKind::ConnectionReset.into()),
+        };
         self.cross(to).await;
         Ok(reply)
     }
@@ -122,10 +136,11 @@ impl Cluster {
     pub async fn start(&mut self, id: u64, recorded: RecordingMachine) -> Result<(), Error> {
         self.seed += 1;
         let host = SimulatedProcess::new(self.seed);
-        let store = Store::open(self.disks[&id].clone())?.with_segment_bytes(2000);
+        let store = Store::open_from_manifests(self.disks[&id].clone())?.with_segment_bytes(2000);
         let address = store.me().address.clone();
         let port = Port { from: id, switch: self.switch.clone(), began: self.began };
         let log = host.spawn(Log::start(store, port, recorded.clone())).await.unwrap()?;
+        lock(&self.switch).refusing.remove(&address);
         lock(&self.switch).by_address.insert(address, (host.clone(), log.clone()));
         self.nodes.insert(id, RunningMember { host, log, recorded });
         Ok(())
@@ -141,6 +156,17 @@ impl Cluster {
         node.host.crash();
         self.disks[&id].crash();
         node.recorded
+    }
+
+    /// Ends a member's process, and leaves its host up.
+    pub fn kill(&mut self, id: u64) {
+        lock(&self.switch).refusing.insert(member(id).address);
+        self.nodes.remove(&id).unwrap().host.crash();
+    }
+
+    /// Fails every call that is waiting for its answer.
+    pub fn reset_connections(&self) {
+        lock(&self.switch).resets.notify_waiters();
     }
 
     pub fn isolate(&self, ids: &[u64]) {

@@ -64,6 +64,64 @@ fn a_dead_or_frozen_leader_is_replaced_within_a_second_and_disturbs_nobody_on_re
 }
 
 #[test]
+fn a_leader_whose_process_ends_is_replaced_by_one_election_before_any_timer() {
+    for seed in 0..40 {
+        simulate(async {
+            let mut cluster = Cluster::of_three(seed).await;
+            let old = cluster.leader().await;
+            let others = cluster.others(old);
+            let term = cluster.propose(old, "before").await.unwrap().term;
+            // One follower may then lack the last entry, and cannot win.
+            let log = cluster.log(old).clone();
+            drop(log.propose(record("perhaps")).await);
+            sleep(Duration::from_millis(seed % 4)).await;
+            let began = Instant::now();
+            cluster.kill(old);
+            let new = cluster.leader_among(&others).await;
+            assert_eq!(cluster.propose(new, "after").await.unwrap().term, term + 1, "seed {seed}");
+            assert!(began.elapsed() < timing::ELECTION_MIN, "seed {seed}: {:?}", began.elapsed());
+        });
+    }
+}
+
+#[test]
+fn a_hundred_resets_of_a_live_leaders_connections_cause_no_election() {
+    simulate(async {
+        let cluster = Cluster::of_three(1).await;
+        let leader = cluster.leader().await;
+        let term = cluster.log(leader).status().term;
+        for nth in 0..100 {
+            sleep(Duration::from_millis(nth * 3)).await;
+            cluster.reset_connections();
+        }
+        assert_eq!(cluster.propose(leader, "a").await.unwrap().term, term);
+    });
+}
+
+#[test]
+fn damage_under_a_manifest_stops_the_member_after_its_start_and_then_keeps_it_from_starting() {
+    simulate(async {
+        let mut cluster = Cluster::of_three(1).await;
+        let leader = cluster.leader().await;
+        let victim = cluster.others(leader)[0];
+        let disk = cluster.disks[&victim].clone();
+        while !disk.files().contains(&"manifests/0000000003".into()) {
+            cluster.propose(leader, "a").await.unwrap();
+        }
+        cluster.settle().await;
+        let recorded = cluster.crash(victim);
+        let segment = disk.open("log/0000000002.log", Access::Write).unwrap();
+        segment.write(segment.size().unwrap() / 2, b"damage").unwrap();
+
+        cluster.start(victim, recorded.clone()).await.unwrap();
+        let cause = cluster.log(victim).stopped().await.to_string();
+        assert!(cause.contains("log/0000000002.log") && cause.contains("checksum"), "{cause}");
+        cluster.crash(victim);
+        assert_eq!(cluster.start(victim, recorded).await.unwrap_err().to_string(), cause);
+    });
+}
+
+#[test]
 fn members_80_ms_apart_serve_reads_and_elect_within_a_second() {
     for seed in 0..20 {
         simulate(async {

@@ -45,6 +45,25 @@ fn a_wiped_member_rejoins_under_a_new_id_and_votes() {
 }
 
 #[test]
+fn a_dismissal_waits_for_the_end_of_an_admission() {
+    simulate(async {
+        let mut cluster = Cluster::of_three(1).await;
+        let leader = cluster.leader().await;
+        let leaving = cluster.others(leader)[0];
+        cluster.add(member(4), None).await;
+        cluster.set_round_trip(std::time::Duration::from_millis(40));
+        let log = cluster.log(leader).clone();
+        let admitted = cluster.nodes[&leader].host.spawn(async move { log.admit(member(4)).await });
+        eventually(|| cluster.log(leader).status().voters.contains(&4).then_some(())).await;
+        assert!(!admitted.is_finished());
+
+        cluster.log(leader).dismiss(&[member(leaving).name].into()).await.unwrap();
+        let voters = cluster.log(leader).status().voters;
+        assert!(voters.len() == 3 && voters.contains(&4) && !voters.contains(&leaving));
+    });
+}
+
+#[test]
 fn the_leader_can_be_lost_the_moment_a_member_counts_as_admitted() {
     let mut voted_sooner = false;
     for seed in 0..10 {

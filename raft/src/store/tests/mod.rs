@@ -7,6 +7,7 @@ use proptest::prelude::*;
 
 use super::files::{self, NamedFile};
 use super::frame::Frame;
+use super::recovery::Recovery;
 use super::state::EntryLocation;
 use super::{Store, pack};
 use crate::entry::{EntryContent, Vote};
@@ -208,6 +209,35 @@ proptest! {
             driver = Driver::open(driver.disk.clone());
             prop_assert_eq!(&driver.synced, &reopened.synced);
         }
+    }
+
+    #[test]
+    fn manifests_give_the_state_that_the_frames_give(seed: u64, steps in steps(), damaged: bool) {
+        let mut driver = Driver::new(seed);
+        driver.run(&steps).unwrap();
+        driver.finish();
+        let Driver { disk, store, latest, .. } = driver;
+        let mut whole = Recovery::new(store.disk.clone()).unwrap();
+        drop(store);
+        while whole.read_frame().unwrap() {
+            if whole.scan.sealed {
+                whole.manifest().save(&disk, whole.scan.segment.number).unwrap();
+            }
+        }
+        if damaged {
+            disk.flip_bit("manifests");
+        } else {
+            let mut quick = Recovery::new(whole.scan.disk.clone()).unwrap();
+            while quick.skip_segment() {}
+            prop_assert_eq!(quick.scan.segment.number, whole.scan.segment.number);
+        }
+        let store = Store::open_from_manifests(disk).unwrap();
+        prop_assert_eq!(Model::of(&store).unwrap(), latest);
+        let (quick, whole) = (store.state, whole.state);
+        prop_assert_eq!(
+            (quick.outline, quick.marks, quick.head, quick.synced, quick.recorded),
+            (whole.outline, whole.marks, whole.head, whole.synced, whole.recorded)
+        );
     }
 
     #[test]
