@@ -1,6 +1,6 @@
 //! The process that runs one unit and outlives the agent.
 //!
-//! It gets a `UnitAssignment` on standard input and its FIFO of orders as standard output, and it
+//! The agent's `fork_server` starts it with a `UnitAssignment` and a FIFO of orders, and it
 //! writes an outcome to the spool. It has one thread and never touches a path that a user named, so
 //! no job can block it.
 //!
@@ -12,6 +12,7 @@ mod cleanup;
 mod environment;
 mod error_line;
 mod fault;
+mod fork_server;
 mod hooks;
 mod job;
 mod monitor;
@@ -22,10 +23,11 @@ mod script;
 mod step;
 mod sys;
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io;
 use std::io::ErrorKind;
-use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -41,31 +43,33 @@ pub use protocol::orders::{SupervisorOrder, UnitAssignment};
 use self::error_line::log;
 use self::fault::{OrFault, StartFault};
 use self::job::LaunchedJob;
+use self::protocol::fork_request::ForkRequest;
 use self::protocol::socket::SupervisorListener;
 use crate::machine;
 use crate::spool::UnitFolder;
 
 const RECORD_PAUSE: Duration = Duration::from_secs(1);
 
-/// Runs the unit that has this spool folder. If the unit has already run and lost its supervisor,
-/// cleans up after it instead, and fails if its Epilog fails.
+/// The `argv[0]` of a supervisor. Health checks treat a user's process as a stray unless an
+/// ancestor's command line has `slurmstepd`.
+pub const SUPERVISOR_NAME: &CStr = c"muster slurmstepd";
+
+/// With a path that ends in a slash, serves as the fork server of that spool. With the folder of a
+/// unit that has lost its supervisor, cleans up after the unit, and fails if its Epilog fails.
 ///
 /// Only an agent calls this, in a new process that has one thread and has opened nothing.
-pub fn supervise(folder: &Path) -> ExitCode {
-    let folder = UnitFolder(folder.into());
-    let is_lost = matches!((folder.connect(), folder.has_begun()), (Ok(None), Ok(true)));
-    let supervised = match is_lost {
-        true => detach().and_then(|()| cleanup::run(&folder).map_err(io::Error::other)),
-        false => receive_assignment(&folder).and_then(|(assignment, control, listener)| {
-            let mut outcome = run(&folder, assignment, &control, listener)
-                .unwrap_or_else(|StartFault(outcome)| *outcome);
-            if outcome.end_ms == 0 {
-                outcome.end_ms = machine::now().0;
-            }
-            record(&folder, &outcome)
-        }),
+pub fn supervise(path: &Path) -> ExitCode {
+    let mut folder = UnitFolder(path.into());
+    let mut work = || {
+        detach()?;
+        if !path.as_os_str().as_bytes().ends_with(b"/") {
+            return clean_up(&folder);
+        }
+        let Some(request) = fork_server::serve(path)? else { return Ok(()) };
+        folder = request.folder.clone();
+        run_and_record(&folder, request)
     };
-    supervised
+    work()
         .inspect_err(|error| log(&folder, error))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
@@ -77,25 +81,35 @@ fn detach() -> io::Result<()> {
     SigSet::all().thread_set_mask()?;
     sys::reset_signal_actions();
     setsid()?;
-    prctl::set_child_subreaper(true)?;
-    prctl::set_name(c"muster-job")?;
     std::env::set_current_dir("/")?;
     // SAFETY: nothing in this process owns a descriptor above 2. Any that is open was leaked to it.
     unsafe { sys::close_others(&[]) }
 }
 
-/// Takes the assignment, the FIFO and the listening socket that the agent passed.
-fn receive_assignment(
-    folder: &UnitFolder,
-) -> io::Result<(UnitAssignment, File, SupervisorListener)> {
-    if folder.connect()?.is_none() || folder.has_begun()? {
-        return Err(io::Error::other("no unit waits here for a supervisor"));
+fn become_supervisor() -> nix::Result<()> {
+    prctl::set_child_subreaper(true)?;
+    prctl::set_name(c"muster-job")
+}
+
+fn clean_up(folder: &UnitFolder) -> io::Result<()> {
+    if folder.connect()?.is_some() || !folder.has_begun()? {
+        return Err(io::Error::other("no unit here has lost its supervisor"));
     }
-    detach()?;
-    let (assignment, listener) = UnitAssignment::unpack(io::stdin())?;
-    let control = io::stdout().as_fd().try_clone_to_owned()?.into();
+    become_supervisor()?;
+    cleanup::run(folder).map_err(io::Error::other)
+}
+
+fn run_and_record(folder: &UnitFolder, request: ForkRequest) -> io::Result<()> {
     sys::redirect_to_null(false)?;
-    Ok((assignment, control, SupervisorListener::new(listener)?))
+    setsid()?;
+    become_supervisor()?;
+    let (assignment, control, listener) = request.open()?;
+    let mut outcome = run(folder, assignment, &control, SupervisorListener::new(listener)?)
+        .unwrap_or_else(|StartFault(outcome)| *outcome);
+    if outcome.end_ms == 0 {
+        outcome.end_ms = machine::now().0;
+    }
+    record(folder, &outcome)
 }
 
 fn run(

@@ -112,6 +112,34 @@ pub fn reset_signal_actions() {
     }
 }
 
+/// The memory of the process's last argument, which `ps` shows.
+pub struct LastArgument {
+    start: *mut u8,
+    length: usize,
+}
+
+impl LastArgument {
+    /// Call this only once, since [`set`](Self::set) changes the arguments.
+    pub fn find() -> Self {
+        unsafe extern "C" {
+            static program_invocation_name: *mut u8;
+        }
+        let mut lengths = Vec::from_iter(std::env::args_os().map(|word| word.len()));
+        let length = lengths.pop().unwrap_or(0);
+        let offset = lengths.iter().map(|length| length + 1).sum();
+        // SAFETY: the pointer is `argv[0]`, and the kernel lays the arguments out end to end.
+        Self { start: unsafe { program_invocation_name.add(offset) }, length }
+    }
+
+    /// Replaces the argument with as much of `text` as fits.
+    pub fn set(&self, text: &[u8]) {
+        // SAFETY: the memory is writable, and no other thread reads it.
+        let room = unsafe { std::slice::from_raw_parts_mut(self.start, self.length) };
+        room.fill(0);
+        room.iter_mut().zip(text).for_each(|(place, byte)| *place = *byte);
+    }
+}
+
 /// Returns `None` if no signal has this number. Real-time signals are valid too.
 pub fn signal_numbered(number: u32) -> Option<c_int> {
     c_int::try_from(number).ok().filter(|number| (1..=LAST_SIGNAL).contains(number))

@@ -15,7 +15,7 @@ use tokio::select;
 use tokio::sync::mpsc;
 use tracing::warn;
 
-use super::launch::supervisor_command;
+use super::fork_server::supervisor_command;
 use crate::blocking::blocking;
 use crate::cgroup::CgroupRoots;
 use crate::gpu::{GpuMonitor, GpuUsageMeter};
@@ -102,7 +102,7 @@ fn collect_outcome(unit: Unit, folder: &UnitFolder, roots: &CgroupRoots) -> io::
     // The cleanup runs before the outcome is recorded, so that the next agent repeats it if this
     // agent dies.
     if folder.lost_notice().exists() || folder.epilog().exists() {
-        let status = supervisor_command(folder).into_std().status().inspect_err(|error| {
+        let status = supervisor_command(&folder.0).status().inspect_err(|error| {
             warn!("cannot start a supervisor in {}: {error}", folder.0.display());
         });
         outcome.epilog_failed = !status.is_ok_and(|it| it.success()) && folder.epilog().exists();

@@ -2,17 +2,19 @@
 
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 
 use muster_proto::v1::outcome;
 use muster_slurm::units::Unit;
-use tokio::process::{Child, Command};
 
+use super::fork_server::ForkServer;
 use crate::blocking::blocking;
 use crate::gpu::GpuMonitor;
 use crate::spool::UnitFolder;
 use crate::supervisor::UnitAssignment;
+use crate::supervisor::protocol::fork_request::ForkRequest;
 
-/// Starts the unit's supervisor, and returns its process and the FIFO for its orders.
+/// Starts the unit's supervisor, and returns the FIFO for its orders.
 ///
 /// A step's cgroup is below its job's and inherits the job's GPU filter. Only a step with no GPU on
 /// this node needs its own filter.
@@ -21,7 +23,8 @@ pub async fn launch_supervisor(
     folder: UnitFolder,
     mut assignment: UnitAssignment,
     gpus: &GpuMonitor,
-) -> Result<(Child, File), (outcome::Kind, String)> {
+    forks: Arc<ForkServer>,
+) -> Result<File, (outcome::Kind, String)> {
     let of_node = |detail| (outcome::Kind::NodeFault, detail);
     let mut uuids = Vec::new();
     if let Some(site) = assignment.launch.site.as_ref().filter(|_| unit.step.is_none()) {
@@ -35,7 +38,7 @@ pub async fn launch_supervisor(
         assignment.gpu_filter = gpus.inventory(site).await.gpu_filter(&[]).map_err(of_node)?;
     }
     let doing = format!("cannot start a supervisor in {}", folder.0.display());
-    let spawned = blocking(move || spawn_supervisor(&folder, &assignment, &uuids)).await;
+    let spawned = blocking(move || spawn_supervisor(folder, &assignment, &uuids, &forks)).await;
     spawned.map_err(|error| {
         let kind = match (crate::supervisor::is_shortage(&error), unit.step) {
             (true, Some(_)) => outcome::Kind::JobFault,
@@ -55,22 +58,14 @@ fn withholds_gpus(assignment: &UnitAssignment) -> bool {
 }
 
 fn spawn_supervisor(
-    folder: &UnitFolder,
+    folder: UnitFolder,
     assignment: &UnitAssignment,
     gpus: &[String],
-) -> io::Result<(Child, File)> {
+    forks: &ForkServer,
+) -> io::Result<File> {
     let theirs = folder.create()?;
     folder.keep_gpus(gpus)?;
     folder.keep_awaited(&assignment.awaited_nodes())?;
     let ours = folder.connect()?.ok_or(io::ErrorKind::NotFound)?;
-    let input = assignment.pack(&folder.listen()?)?;
-    Ok((supervisor_command(folder).stdin(input).stdout(theirs).spawn()?, ours))
-}
-
-pub fn supervisor_command(folder: &UnitFolder) -> Command {
-    let mut command = Command::new("/proc/self/exe");
-    // Health checks treat a user's process as a stray unless an ancestor's command line has
-    // `slurmstepd`.
-    command.arg0("muster slurmstepd").arg("supervise").arg(&folder.0);
-    command
+    forks.fork(&ForkRequest::new(folder, assignment, theirs)?).map(|()| ours)
 }

@@ -2,6 +2,7 @@
 //! collects their outcomes.
 
 mod follow;
+mod fork_server;
 pub mod health;
 mod launch;
 pub mod stages;
@@ -21,6 +22,7 @@ use tokio::task::JoinHandle;
 use tracing::{info, warn};
 
 use self::follow::{OrderReceiver, follow_supervisor};
+use self::fork_server::ForkServer;
 use self::launch::launch_supervisor;
 use self::stages::{UnitStage, UnitStages};
 use crate::blocking::blocking;
@@ -46,6 +48,7 @@ static REMOVALS: Semaphore = Semaphore::const_new(4);
 pub struct UnitManager {
     spool: Spool,
     roots: Arc<CgroupRoots>,
+    forks: Arc<ForkServer>,
     pub stages: UnitStages,
     pub hardware: NodeHardware,
     /// The fields that all assignments share, which are all but the launch and the GPU filter.
@@ -104,7 +107,8 @@ impl UnitManager {
         let roots = roots.into();
         let running = BTreeMap::new();
         let removals = BTreeMap::new();
-        Self { spool, roots, stages, hardware, template, running, removals, end, ends }
+        let forks = Arc::default();
+        Self { spool, roots, forks, stages, hardware, template, running, removals, end, ends }
     }
 
     fn take_over(&mut self) -> io::Result<BTreeMap<Unit, Option<Outcome>>> {
@@ -155,6 +159,7 @@ impl UnitManager {
         let assignment = UnitAssignment { launch, node, ..self.template.clone() };
         let folder = self.spool.folder(unit);
         let roots = self.roots.clone();
+        let forks = self.forks.clone();
         let stages = self.stages.clone();
         let gpus = self.hardware.gpus.clone();
         stages.set(unit, UnitStage::Starting);
@@ -173,10 +178,9 @@ impl UnitManager {
                 // A step's supervisor begins by calling the job's supervisor.
                 stages.wait_while_starting(unit.attempt.into()).await;
             }
-            match launch_supervisor(unit, folder.clone(), assignment, &gpus).await {
-                Ok((mut supervisor, fifo)) => {
+            match launch_supervisor(unit, folder.clone(), assignment, &gpus, forks).await {
+                Ok(fifo) => {
                     stages.set(unit, UnitStage::Started);
-                    tokio::spawn(async move { supervisor.wait().await });
                     follow_supervisor(unit, folder, Some(fifo), orders, roots, gpus).await
                 }
                 Err((kind, detail)) => Outcome {

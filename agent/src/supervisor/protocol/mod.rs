@@ -3,5 +3,6 @@
 //! An upgraded agent adopts the supervisors of the last release, so no tag or framing may change.
 
 pub mod ending;
+pub mod fork_request;
 pub mod orders;
 pub mod socket;

@@ -1,16 +1,7 @@
 //! The assignment that starts a supervisor, and the orders that the agent later writes to its FIFO.
 
-use std::fs::File;
-use std::io;
-use std::io::{IoSlice, IoSliceMut, Read, Seek, Write};
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::os::unix::net::{UnixDatagram, UnixListener};
-
 use muster_proto::v1::{GpuUsage, Launch, Share, SignalOrder, Terms};
 use muster_slurm::syntax::hostlist;
-use nix::cmsg_space;
-use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 use prost::Message;
 
 use crate::cgroup::{CgroupTree, GpuFilter};
@@ -54,39 +45,6 @@ impl UnitAssignment {
         };
         nodes.retain(|node| *node != self.node);
         nodes
-    }
-
-    /// Returns the supervisor's standard input: a socket on which this assignment and `listener`
-    /// are already queued, so that the agent may die at any time. The assignment is passed in a
-    /// memfd, so no environment reaches the disk.
-    pub fn pack(&self, listener: &UnixListener) -> io::Result<OwnedFd> {
-        let mut file = File::from(memfd_create("assignment", MFdFlags::MFD_CLOEXEC)?);
-        file.write_all(&self.encode_to_vec())?;
-        file.rewind()?;
-        let (ours, theirs) = UnixDatagram::pair()?;
-        let fds = [file.as_raw_fd(), listener.as_raw_fd()];
-        let rights = [ControlMessage::ScmRights(&fds)];
-        sendmsg::<()>(ours.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::empty(), None)?;
-        Ok(theirs.into())
-    }
-
-    pub fn unpack(input: impl AsFd) -> io::Result<(Self, UnixListener)> {
-        let mut space = cmsg_space!([RawFd; 2]);
-        let mut byte = [0];
-        let mut data = [IoSliceMut::new(&mut byte)];
-        let flags = MsgFlags::MSG_CMSG_CLOEXEC | MsgFlags::MSG_DONTWAIT;
-        let received =
-            recvmsg::<()>(input.as_fd().as_raw_fd(), &mut data, Some(&mut space), flags)?;
-        let fds = received.cmsgs().into_iter().flatten().find_map(|message| match message {
-            ControlMessageOwned::ScmRights(fds) => <[RawFd; 2]>::try_from(fds).ok(),
-            _ => None,
-        });
-        let fds = fds.ok_or(io::ErrorKind::InvalidData)?;
-        // SAFETY: the kernel has just made these descriptors, so nothing else owns them.
-        let [file, listener] = fds.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) });
-        let mut bytes = Vec::new();
-        File::from(file).read_to_end(&mut bytes)?;
-        Ok((Self::decode(bytes.as_slice())?, listener.into()))
     }
 }
 
