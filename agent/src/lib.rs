@@ -26,4 +26,4 @@ mod units;
 
 pub use cgroup::unenforced;
 pub use daemon::{AgentOptions, end_all, run};
-pub use supervisor::supervise;
+pub use supervisor::{SUPERVISOR_NAME, supervise};

@@ -85,8 +85,8 @@ fn slurm_commands() -> String {
 
 /// Runs `muster` with these arguments, of which the first is the program's name.
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    // Every job starts through `muster supervise`, so that is dispatched before anything that takes
-    // time.
+    // Every supervisor is forked from `muster supervise`, so that is dispatched before anything that
+    // takes memory.
     if let [_, verb, folder] = &args[..]
         && verb == "supervise"
     {

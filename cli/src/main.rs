@@ -1,14 +1,15 @@
 //! One binary for every command, chosen by the name it is called under or by its first argument.
 
+mod allocator;
+
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
 use muster_commands::{COMMANDS, CommandMain};
 
-/// With the C library's allocator, a fifth of a busy controller's time goes to allocation.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: allocator::ByProgram = allocator::ByProgram;
 
 fn main() -> ExitCode {
     muster_controller::abort_on_panic();

@@ -73,6 +73,14 @@ impl BlockingClient {
         self.runtime.block_on(self.connection.read(subject))
     }
 
+    pub fn read_jobs<T: Default>(
+        &mut self,
+        subject: v1::query::Subject,
+        take: impl Fn(&mut T, &mut v1::Answer),
+    ) -> Result<(v1::Answer, T), Error> {
+        self.runtime.block_on(self.connection.read_jobs(subject, take))
+    }
+
     pub fn controllers(&mut self) -> Result<Vec<v1::ControllerStatus>, Error> {
         self.runtime.block_on(self.connection.controllers())
     }

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use muster_proto::pages::merge;
+use muster_proto::plain::FrameKind;
 use muster_proto::v1::client_client::ClientClient;
 use muster_proto::{MAX_MESSAGE_BYTES, v1};
+use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
 use tonic::{Status, Streaming};
@@ -14,6 +16,7 @@ use tonic::{Status, Streaming};
 use crate::defaults::{DEFAULT_RETRY_TIMEOUT, LONGEST_TRY, MAX_RETRY_TIMEOUT_S, SHORTEST_TRY};
 use crate::error::{Error, OutageCause};
 use crate::historical::{self, HistoricalSource};
+use crate::plain_call::PlainCall;
 use crate::socket;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
@@ -96,23 +99,42 @@ impl ClusterConnection {
         getrandom::fill(&mut id)
             .map_err(|error| Error::System(std::io::Error::other(error.to_string())))?;
         let command = v1::Command { request_id: id.into(), action: Some(action) };
-        let reply = self
-            .retry(true, async |stub, limit| within(limit, stub.execute(command.clone())).await)
-            .await?;
-        reply.into_inner().result.ok_or(Error::UnexpectedReply)
+        let plainly = async |stream, limit| {
+            let call = within(limit, PlainCall::begin(stream, FrameKind::Execute, &command));
+            within(limit, call.await?.message::<v1::Reply>()).await
+        };
+        let by_grpc = async |stub: &mut AgentStub, limit| {
+            Ok(Some(within(limit, stub.execute(command.clone())).await?.into_inner()))
+        };
+        let reply = self.retry_after(true, Some(plainly), by_grpc).await?;
+        reply.and_then(|reply| reply.result).ok_or(Error::UnexpectedReply)
     }
 
     pub async fn read(&mut self, subject: v1::query::Subject) -> Result<v1::Answer, Error> {
-        let answer = match self.historical_source.clone().as_deref() {
+        Ok(self.read_jobs(subject, |(): &mut (), _| ()).await?.0)
+    }
+
+    /// Like [`read`](Self::read), but passes each page to `take` as it arrives. The jobs that `take`
+    /// removes from a page are not in the answer, so a long list need never be held whole.
+    pub async fn read_jobs<T: Default>(
+        &mut self,
+        subject: v1::query::Subject,
+        take: impl Fn(&mut T, &mut v1::Answer),
+    ) -> Result<(v1::Answer, T), Error> {
+        let (answer, taken) = match self.historical_source.clone().as_deref() {
             Some(HistoricalSource { copy: Some(copy), .. }) => {
-                copy.answer(subject).map_err(Error::Copy)?
+                let mut answer = copy.answer(subject).map_err(Error::Copy)?;
+                let mut taken = T::default();
+                take(&mut taken, &mut answer);
+                (answer, taken)
             }
             historical_source => {
-                self.read_at(historical_source.map(HistoricalSource::moment), subject).await?
+                let at = historical_source.map(HistoricalSource::moment);
+                self.read_pages(v1::Query { subject: Some(subject), at }, take).await?
             }
         };
         historical::cite(&answer);
-        Ok(answer)
+        Ok((answer, taken))
     }
 
     pub async fn read_at(
@@ -121,15 +143,37 @@ impl ClusterConnection {
         subject: v1::query::Subject,
     ) -> Result<v1::Answer, Error> {
         let query = v1::Query { subject: Some(subject), at };
-        self.retry(false, async |stub, limit| {
-            let mut pages = within(limit, stub.read(query.clone())).await?.into_inner();
-            let mut answer = v1::Answer::default();
-            while let Some(page) = within(limit, pages.message()).await? {
-                merge(&mut answer, page);
+        Ok(self.read_pages(query, |(): &mut (), _| ()).await?.0)
+    }
+
+    async fn read_pages<T: Default>(
+        &mut self,
+        query: v1::Query,
+        take: impl Fn(&mut T, &mut v1::Answer),
+    ) -> Result<(v1::Answer, T), Error> {
+        let add = |(answer, taken): &mut (v1::Answer, T), mut page| {
+            take(taken, &mut page);
+            merge(answer, page);
+        };
+        let plainly = async |stream, limit| {
+            let mut call = within(limit, PlainCall::begin(stream, FrameKind::Read, &query)).await?;
+            let mut gathered = Default::default();
+            while let Some(page) = within(limit, call.message()).await? {
+                add(&mut gathered, page);
             }
-            Ok(answer)
-        })
-        .await
+            Ok(gathered)
+        };
+        let by_grpc = async |stub: &mut AgentStub, limit| {
+            let mut pages = within(limit, stub.read(query.clone())).await?.into_inner();
+            let mut gathered = Default::default();
+            while let Some(page) = within(limit, pages.message()).await? {
+                add(&mut gathered, page);
+            }
+            Ok(gathered)
+        };
+        // A program may keep thousands of watches open, and gRPC needs no descriptor for each.
+        let is_watch = matches!(query.subject, Some(v1::query::Subject::Watch(_)));
+        self.retry_after(false, (!is_watch).then_some(plainly), by_grpc).await
     }
 
     /// Gives each controller's status. The call needs no quorum.
@@ -180,6 +224,18 @@ impl ClusterConnection {
         changes_state: bool,
         request: impl AsyncFn(&mut AgentStub, Duration) -> Result<T, TryFailure>,
     ) -> Result<T, Error> {
+        type NoPlainCall<T> = fn(UnixStream, Duration) -> std::future::Ready<Result<T, TryFailure>>;
+        self.retry_after(changes_state, None::<NoPlainCall<T>>, request).await
+    }
+
+    /// Begins with the plain call, unless there is a connection already. If that call breaks, as it
+    /// does at an agent of another release, the same try goes on over gRPC.
+    async fn retry_after<T>(
+        &mut self,
+        changes_state: bool,
+        mut plainly: Option<impl AsyncFnOnce(UnixStream, Duration) -> Result<T, TryFailure>>,
+        request: impl AsyncFn(&mut AgentStub, Duration) -> Result<T, TryFailure>,
+    ) -> Result<T, Error> {
         let Self { socket, retry_timeout, stub, .. } = self;
         let deadline = Instant::now() + *retry_timeout;
         let mut pause = FIRST_PAUSE;
@@ -189,9 +245,18 @@ impl ClusterConnection {
             let limit =
                 deadline.saturating_duration_since(Instant::now()).clamp(SHORTEST_TRY, LONGEST_TRY);
             let attempt = async {
+                if let Some(plainly) = plainly.take().filter(|_| stub.is_none()) {
+                    let stream = reach(socket, limit, socket::connect(socket)).await?;
+                    sent = true;
+                    match plainly(stream, limit).await {
+                        Err(TryFailure::Retryable(OutageCause::Agent(_))) => {}
+                        ended => return ended,
+                    }
+                }
                 let connected = match stub.take() {
                     Some(connected) => connected,
-                    None => dial(socket, limit).await?,
+                    None => AgentStub::new(reach(socket, limit, socket::dial(socket)).await?)
+                        .max_decoding_message_size(MAX_MESSAGE_BYTES),
                 };
                 sent = true;
                 request(stub.insert(connected), limit).await
@@ -241,9 +306,13 @@ fn retry_timeout_from_env() -> Result<Duration, Error> {
         .ok_or(Error::BadTimeout)
 }
 
-async fn dial(path: &std::path::Path, limit: Duration) -> Result<AgentStub, TryFailure> {
-    match timeout(limit, socket::dial(path)).await {
-        Ok(Ok(channel)) => Ok(AgentStub::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)),
+async fn reach<T>(
+    path: &std::path::Path,
+    limit: Duration,
+    connecting: impl Future<Output = std::io::Result<T>>,
+) -> Result<T, TryFailure> {
+    match timeout(limit, connecting).await {
+        Ok(Ok(connected)) => Ok(connected),
         Ok(Err(error)) if error.kind() == std::io::ErrorKind::PermissionDenied => {
             Err(TryFailure::Final(Error::Forbidden(path.into())))
         }

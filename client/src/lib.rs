@@ -19,6 +19,7 @@ mod events;
 mod historical;
 pub mod keep_alive;
 mod keep_alive_process;
+mod plain_call;
 mod prologs;
 mod socket;
 mod step_stream;

@@ -68,7 +68,7 @@ pub async fn dial(path: &Path) -> io::Result<Channel> {
     Endpoint::from_static(ORIGIN).connect_with_connector(connector).await.map_err(io::Error::other)
 }
 
-async fn connect(path: &Path) -> io::Result<UnixStream> {
+pub async fn connect(path: &Path) -> io::Result<UnixStream> {
     match (path.parent(), path.file_name()) {
         (Some(folder), Some(name)) if path.as_os_str().len() > ADDRESS_BYTES => {
             let folder = open(folder, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;

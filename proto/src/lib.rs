@@ -2,15 +2,15 @@
 //!
 //! `build.rs` generates [`v1`] and [`raft`] from the files in `muster/`; start reading at
 //! `event.proto`. [`format`](mod@format) fits a message to an earlier format of the log,
-//! [`measure`] bounds a message before it is decoded, [`pages`] splits and joins large answers, and
-//! [`step_stream`] carries a step's input and output.
+//! [`measure`] bounds a message before it is decoded, [`pages`] splits and joins large answers,
+//! [`plain`] frames a command's call to its agent, and [`step_stream`] carries a step's input and output.
 
 mod address;
 pub mod format;
 pub mod json;
-
 pub mod measure;
 pub mod pages;
+pub mod plain;
 mod schema;
 pub mod step_stream;
 pub mod tls;

@@ -6,6 +6,7 @@
 //! controllers and the agents share.
 
 pub mod associations;
+pub mod brief;
 pub mod config;
 pub mod cost;
 

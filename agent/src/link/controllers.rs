@@ -17,6 +17,7 @@ pub struct ControllerConnection {
     /// Users' calls have their own connection, so that a flood cannot delay the node's session and
     /// probes.
     pub for_users: ControllerStub,
+    pub(super) users_channel: Channel,
     pub for_node: ControllerStub,
     /// The newest log format that the controller's software knows, from its last answer.
     pub known_format: AtomicU32,
@@ -42,17 +43,18 @@ impl KnownControllers {
         let known = self.all.len();
         for address in addresses {
             if self.all.iter().all(|controller| controller.address != *address) {
-                let dial = || {
-                    let client = credentials.dial(&address.for_agents()).map(ControllerStub::new);
-                    client.map(|client| client.max_decoding_message_size(MAX_MESSAGE_BYTES))
-                };
+                let stub =
+                    |it| ControllerStub::new(it).max_decoding_message_size(MAX_MESSAGE_BYTES);
+                let users_channel = credentials.dial(&address.for_agents())?;
+                let node_channel = credentials.dial(&address.for_agents())?;
                 let index = self.next_index;
                 let address = address.clone();
                 self.all.push(Arc::new(ControllerConnection {
                     index,
                     address,
-                    for_users: dial()?,
-                    for_node: dial()?,
+                    for_users: stub(users_channel.clone()),
+                    users_channel,
+                    for_node: stub(node_channel),
                     known_format: format::NEWEST.into(),
                 }));
                 self.next_index += 1;

@@ -6,6 +6,7 @@
 pub(crate) mod choice;
 pub(crate) mod controllers;
 mod disk_space;
+mod encoded;
 mod grpc;
 pub(crate) mod renewal;
 mod watched;
@@ -175,10 +176,22 @@ impl<T: LinkTransport> ControllerLink<T> {
     where
         F: Future<Output = Result<R, T::Error>>,
     {
+        self.call_on(pace, move |connection| send(T::stub_for_users(&connection))).await
+    }
+
+    /// Like [`call`](Self::call), but `send` gets the leader's whole connection.
+    pub async fn call_on<R, F>(
+        &self,
+        pace: CallPace,
+        send: impl Fn(T::Connection) -> F,
+    ) -> Result<(KnownLeader, R), T::Error>
+    where
+        F: Future<Output = Result<R, T::Error>>,
+    {
         let deadline = Instant::now() + LEADERLESS_LIMIT;
         while Instant::now() < deadline {
             let Ok((leader, connection)) = timeout_at(deadline, self.leader()).await else { break };
-            let call = send(T::stub_for_users(&connection));
+            let call = send(connection);
             match self.wait_on(leader, deadline, self.paced(pace, call)).await {
                 Some(Err(error)) if T::is_broken(&error) => {
                     self.failed(leader);

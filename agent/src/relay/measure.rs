@@ -23,6 +23,50 @@ const LASTING_BYTES: usize = 4 << 20;
 /// A longer message is measured on a blocking thread, so that it does not delay other users' calls.
 const QUICK_BYTES: usize = 128 << 10;
 
+/// Checks one message: first its length, and then, once it has been read, its contents.
+pub struct MessageCheck {
+    shape: MessageType,
+    permit: Option<Arc<CallPermit>>,
+    limit: usize,
+}
+
+impl MessageCheck {
+    /// `limit` is the memory that the decoded message may take.
+    pub fn new(shape: MessageType, permit: Option<Arc<CallPermit>>, limit: usize) -> Self {
+        Self { shape, limit: if permit.is_some() { limit } else { LASTING_BYTES }, permit }
+    }
+
+    pub async fn admit_length(&self, length: usize) -> Result<(), Status> {
+        let most = self.limit.min(MAX_MESSAGE_BYTES);
+        if length > most {
+            return Err(too_large(most, ""));
+        }
+        self.take_memory(MessageStage::Encoded, length).await;
+        Ok(())
+    }
+
+    pub async fn admit_contents(&self, encoded: Bytes) -> Result<(), Status> {
+        let Self { shape, limit, .. } = *self;
+        let length = encoded.len();
+        let measure = move || shape.decoded_bytes(&encoded, limit);
+        let decoded = match length {
+            ..QUICK_BYTES => measure(),
+            _ => spawn_blocking(measure)
+                .await
+                .map_err(|cause| Status::internal(cause.to_string()))?,
+        };
+        let decoded = decoded.ok_or_else(|| too_large(limit, " once it is decoded"))?;
+        self.take_memory(MessageStage::Decoded, decoded).await;
+        Ok(())
+    }
+
+    async fn take_memory(&self, stage: MessageStage, bytes: usize) {
+        if let Some(permit) = &self.permit {
+            permit.take_memory(stage, bytes).await;
+        }
+    }
+}
+
 struct MeasuredBody {
     shape: MessageType,
     permit: Weak<CallPermit>,
@@ -59,31 +103,13 @@ impl MeasuredBody {
             return Ok(None);
         }
         let length = bytes::Buf::get_u32(&mut &self.buffer[1..]) as usize;
-        let permit = self.permit.upgrade();
-        let limit = if permit.is_some() { self.limit } else { LASTING_BYTES };
-        if length > limit.min(MAX_MESSAGE_BYTES) {
-            return Err(too_large(limit.min(MAX_MESSAGE_BYTES), ""));
-        }
-        if let Some(permit) = &permit {
-            permit.take_memory(MessageStage::Encoded, length).await;
-        }
+        let check = MessageCheck::new(self.shape, self.permit.upgrade(), self.limit);
+        check.admit_length(length).await?;
         if !self.fill(PREFIX_BYTES + length).await? {
             return Err(Status::invalid_argument("the message is cut short"));
         }
         let message = self.buffer.split_to(PREFIX_BYTES + length).freeze();
-        let shape = self.shape;
-        let encoded = message.slice(PREFIX_BYTES..);
-        let measure = move || shape.decoded_bytes(&encoded, limit);
-        let decoded = match length {
-            ..QUICK_BYTES => measure(),
-            _ => spawn_blocking(measure)
-                .await
-                .map_err(|cause| Status::internal(cause.to_string()))?,
-        };
-        let decoded = decoded.ok_or_else(|| too_large(limit, " once it is decoded"))?;
-        if let Some(permit) = &permit {
-            permit.take_memory(MessageStage::Decoded, decoded).await;
-        }
+        check.admit_contents(message.slice(PREFIX_BYTES..)).await?;
         Ok(Some(message))
     }
 

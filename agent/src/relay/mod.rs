@@ -4,9 +4,11 @@
 mod admission;
 mod audit;
 mod measure;
+mod plain;
 mod socket;
 mod users;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -27,7 +29,8 @@ use muster_slurm::refusal::{Code, refuse};
 use muster_slurm::units::Uid;
 use prost::Message;
 pub use socket::CommandSocket;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::body::Body;
 use tonic::codegen::http;
 use tonic::transport::Server;
@@ -35,8 +38,9 @@ use tonic::{Request, Response, Status, Streaming};
 use tower::ServiceExt;
 
 use self::admission::{CallPermit, LASTING_PER_USER, RelayLimiter};
-use self::socket::PeerCredentials;
+use self::socket::{CallerConnection, PeerCredentials};
 use self::users::CallerNames;
+use crate::link::controllers::ControllerConnection;
 use crate::link::{CallPace, ControllerLink};
 use crate::steps::{Frames, StepRouter};
 
@@ -45,32 +49,55 @@ pub async fn serve(
     link: Arc<ControllerLink>,
     router: StepRouter,
 ) -> anyhow::Result<()> {
-    let admission = Arc::new(RelayLimiter::default());
-    let connections = socket.connections(admission.clone());
-    let relay = CommandRelay {
-        link: link.clone(),
+    let relay = Arc::new(CommandRelay {
+        link,
         router,
-        admission: admission.clone(),
+        admission: RelayLimiter::default(),
         users: CallerNames::default(),
+    });
+    let (to_grpc, for_grpc) = mpsc::unbounded_channel();
+    let accept = async {
+        loop {
+            let connection = socket.accept(&relay.admission).await;
+            let relay = relay.clone();
+            let to_grpc = to_grpc.clone();
+            tokio::spawn(async move {
+                match connection.is_plain().await {
+                    true => relay.serve_plain(connection).await,
+                    false => drop(to_grpc.send(connection)),
+                }
+            });
+        }
     };
-    let relay = ClientServer::new(relay).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    tokio::select! {
+        never = accept => never,
+        served = serve_grpc(relay.clone(), for_grpc) => served,
+    }
+}
+
+async fn serve_grpc(
+    relay: Arc<CommandRelay>,
+    connections: mpsc::UnboundedReceiver<CallerConnection>,
+) -> anyhow::Result<()> {
+    let service =
+        ClientServer::from_arc(relay.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
     // A call gets its permit before its message is read, so that queued calls hold no scripts in
     // memory.
     let admit = tower::service_fn(move |mut request: http::Request<Body>| {
-        let admission = admission.clone();
         let relay = relay.clone();
-        let uid = request.extensions().get().map(|peer: &PeerCredentials| peer.uid);
-        let is_root = uid.is_some_and(|uid| uid == 0 || uid == link.leader_info().operator_uid);
+        let service = service.clone();
+        let uid = request.extensions().get().map(|peer: &PeerCredentials| Uid(peer.uid));
         async move {
             if let Some(uid) = uid
-                && let Some(permit) = admission.admit(Uid(uid)).await
+                && let Some(permit) = relay.admission.admit(uid).await
             {
                 request.extensions_mut().insert(Arc::new(permit));
             }
-            let limit = if is_root { ROOTS_DECODED_BYTES } else { DECODED_BYTES };
-            relay.oneshot(measure::measured(request, limit)).await
+            let limit = uid.map_or(DECODED_BYTES, |uid| relay.decoded_limit(uid));
+            service.oneshot(measure::measured(request, limit)).await
         }
     });
+    let connections = UnboundedReceiverStream::new(connections).map(Ok::<_, Infallible>);
     let server = Server::builder()
         .max_concurrent_streams(LASTING_PER_USER as u32)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
@@ -81,7 +108,7 @@ pub async fn serve(
 struct CommandRelay {
     link: Arc<ControllerLink>,
     router: StepRouter,
-    admission: Arc<RelayLimiter>,
+    admission: RelayLimiter,
     users: CallerNames,
 }
 
@@ -121,6 +148,49 @@ impl CommandRelay {
             self.caller(request, needs).await?.ok_or_else(|| Status::unavailable(busy()))?;
         let lasting_permit = self.admission.lasting_permit(Uid(user.uid));
         Ok((user, lasting_permit.ok_or_else(|| Status::resource_exhausted(busy()))?))
+    }
+
+    /// The memory that one of this user's messages may take once it is decoded.
+    fn decoded_limit(&self, Uid(uid): Uid) -> usize {
+        let is_root = uid == 0 || uid == self.link.leader_info().operator_uid;
+        if is_root { ROOTS_DECODED_BYTES } else { DECODED_BYTES }
+    }
+
+    /// Relays a query, and passes each page of its answer on as the leader encoded it.
+    async fn read_encoded(
+        &self,
+        mut request: Request<Query>,
+    ) -> Result<BoxStream<'static, Result<Bytes, Status>>, Status> {
+        let is_watch = matches!(request.get_ref().subject, Some(query::Subject::Watch(_)));
+        let pace = if is_watch { CallPace::Held } else { CallPace::Prompt };
+        let admitted = match pace {
+            CallPace::Prompt => {
+                let caller = self.caller(&mut request, CallerDetail::Names).await?;
+                caller.map(|(user, permit)| (user, Either::Left(permit)))
+            }
+            CallPace::Held => {
+                let caller = self.lasting_caller(&mut request, CallerDetail::Uid).await.ok();
+                caller.map(|(user, permit)| (user, Either::Right(permit)))
+            }
+        };
+        let Some((user, permit)) = admitted else {
+            let refused = Answer { refused: Some(refuse(Code::Busy)), ..Answer::default() };
+            return Ok(stream::iter([Ok(refused.encode_to_vec().into())]).boxed());
+        };
+        let query = &RelayedQuery { user: Some(user), query: Some(request.into_inner()) };
+        // Until the first part has come, another leader can still answer instead.
+        let begin = |leader: Arc<ControllerConnection>| async move {
+            let mut parts = leader.read_encoded(query.clone()).await?;
+            Ok((parts.message().await?, parts))
+        };
+        let (leader, (first, parts)) = self.link.call_on(pace, begin).await?;
+        let state = (self.link.clone(), parts, permit, pace_after(first.as_ref()));
+        let rest = stream::try_unfold(state, move |(link, mut parts, permit, pace)| async move {
+            let part = link.follow(leader, pace, parts.message()).await?;
+            let pace = pace_after(part.as_ref());
+            Ok(part.map(|part| (part, (link, parts, permit, pace))))
+        });
+        Ok(stream::iter(first.map(Ok)).chain(rest).boxed())
     }
 }
 
@@ -172,40 +242,11 @@ impl Client for CommandRelay {
         }
     }
 
-    async fn read(
-        &self,
-        mut request: Request<Query>,
-    ) -> Result<Response<Self::ReadStream>, Status> {
-        let is_watch = matches!(request.get_ref().subject, Some(query::Subject::Watch(_)));
-        let pace = if is_watch { CallPace::Held } else { CallPace::Prompt };
-        let admitted = match pace {
-            CallPace::Prompt => {
-                let caller = self.caller(&mut request, CallerDetail::Names).await?;
-                caller.map(|(user, permit)| (user, Either::Left(permit)))
-            }
-            CallPace::Held => {
-                let caller = self.lasting_caller(&mut request, CallerDetail::Uid).await.ok();
-                caller.map(|(user, permit)| (user, Either::Right(permit)))
-            }
+    async fn read(&self, request: Request<Query>) -> Result<Response<Self::ReadStream>, Status> {
+        let decode = |page: Result<Bytes, Status>| {
+            Answer::decode(page?).map_err(|error| Status::internal(error.to_string()))
         };
-        let Some((user, permit)) = admitted else {
-            let refused = Answer { refused: Some(refuse(Code::Busy)), ..Answer::default() };
-            return Ok(Response::new(stream::iter([Ok(refused)]).boxed()));
-        };
-        let query = &RelayedQuery { user: Some(user), query: Some(request.into_inner()) };
-        // Until the first part has come, another leader can still answer instead.
-        let begin = |mut leader: crate::link::ControllerStub| async move {
-            let mut parts = leader.read(query.clone()).await?.into_inner();
-            Ok((parts.message().await?, parts))
-        };
-        let (leader, (first, parts)) = self.link.call(pace, begin).await?;
-        let state = (self.link.clone(), parts, permit, pace_after(first.as_ref()));
-        let rest = stream::try_unfold(state, move |(link, mut parts, permit, pace)| async move {
-            let part = link.follow(leader, pace, parts.message()).await?;
-            let pace = pace_after(part.as_ref());
-            Ok(part.map(|part| (part, (link, parts, permit, pace))))
-        });
-        Ok(Response::new(stream::iter(first.map(Ok)).chain(rest).boxed()))
+        Ok(Response::new(self.read_encoded(request).await?.map(decode).boxed()))
     }
 
     async fn events(
@@ -278,8 +319,8 @@ impl Client for CommandRelay {
 }
 
 /// The leader sends an empty part to say that the next part will take a while.
-fn pace_after(part: Option<&Answer>) -> CallPace {
-    if part == Some(&Answer::default()) { CallPace::Held } else { CallPace::Prompt }
+fn pace_after(part: Option<&Bytes>) -> CallPace {
+    if part.is_some_and(Bytes::is_empty) { CallPace::Held } else { CallPace::Prompt }
 }
 
 /// Adapts a command to the leader's format, or refuses it, because an older leader would silently

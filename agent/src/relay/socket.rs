@@ -2,18 +2,19 @@
 
 use std::fs::{File, Permissions};
 use std::io::IoSlice;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::{Context as _, ensure};
-use futures_util::{Stream, stream};
+use muster_proto::plain::FrameKind;
 use muster_slurm::units::Uid;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use nix::sys::socket::{MsgFlags, recv};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::transport::server::Connected;
@@ -54,17 +55,7 @@ impl CommandSocket {
         Ok(Self { listener, _lock })
     }
 
-    pub(super) fn connections(
-        self,
-        admission: Arc<RelayLimiter>,
-    ) -> impl Stream<Item = io::Result<CallerConnection>> {
-        stream::unfold((self, admission), |(socket, admission)| async move {
-            let connection = socket.accept(&admission).await;
-            Some((Ok(connection), (socket, admission)))
-        })
-    }
-
-    async fn accept(&self, admission: &RelayLimiter) -> CallerConnection {
+    pub(super) async fn accept(&self, admission: &RelayLimiter) -> CallerConnection {
         loop {
             match self.listener.accept().await {
                 Ok((stream, _)) => {
@@ -88,8 +79,18 @@ impl CommandSocket {
 /// A stream that counts against its user for as long as it is open.
 pub(super) struct CallerConnection {
     stream: UnixStream,
-    peer: PeerCredentials,
+    pub peer: PeerCredentials,
     _permit: OwnedSemaphorePermit,
+}
+
+impl CallerConnection {
+    /// Waits for the caller's first byte, which tells a plain call from gRPC, and leaves it unread.
+    pub async fn is_plain(&self) -> bool {
+        let mut first = [0];
+        let peek = || Ok(recv(self.stream.as_raw_fd(), &mut first, MsgFlags::MSG_PEEK)?);
+        self.stream.async_io(Interest::READABLE, peek).await.is_ok()
+            && matches!(FrameKind::of(first[0]), Some(FrameKind::Execute | FrameKind::Read))
+    }
 }
 
 impl Connected for CallerConnection {

@@ -14,6 +14,9 @@ pub type JobGetter = for<'a> fn(&DisplayedJob<'a>) -> CellValue<'a>;
 /// The length at which Slurm cuts an id, unless `SLURM_BITSTR_LEN` is set.
 const USUAL_ID_BYTES: usize = 31;
 
+/// The letters of the fields that read only what a brief answer has.
+pub const BRIEF: &str = "aegijlpqrtuABCDFGKLMNPQRSTUVY";
+
 const ZERO: CellValue = CellValue::Number(0);
 const ANY: CellValue = CellValue::word("*");
 const UNLIMITED: CellValue = CellValue::word("UNLIMITED");

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 use muster_client::console::Exit;
 use muster_client::{BlockingClient, console};
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Answer, ClusterQuery};
+use muster_proto::v1::{Answer, ClusterQuery, QueueQuery};
 use muster_slurm::limits::ARRAY_SIZE;
 use muster_slurm::refusal::{Code, refuse};
 
@@ -22,7 +22,7 @@ use self::options::SqueueSettings;
 pub(crate) use self::options::command;
 use crate::queries::load;
 use crate::table::listing::ListingFormat;
-use crate::table::{CellValue, FormatField, SortOrder, TableLayout, TableWriter};
+use crate::table::{FormatField, SortOrder, SortedLines, TableLayout, TableWriter, TimeStyle};
 use crate::views::job::DisplayedJob;
 use crate::views::step::DisplayedStep;
 use crate::views::target::JobSelector;
@@ -60,16 +60,22 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
         check_nodes(&mut client, nodes)?;
     }
     settings.listing.repeat(|| {
-        let answer = load(&mut client, CALL, Subject::Queue(settings.query()))?;
+        let query = QueueQuery { brief: report.is_brief(), ..settings.query() };
+        let take = |listed: &mut ListedJobs, page: &mut Answer| report.take(listed, page, &style);
+        let mut listed = ListedJobs::default();
+        let read = client.read_jobs(Subject::Queue(query), take).map(|(answer, taken)| {
+            listed = taken;
+            answer
+        });
+        let answer = queries::loaded(CALL, read)?;
         queries::check_clusters(&settings.listing.clusters, &answer.cluster_name)?;
-        if let (Some([id]), []) = (settings.jobs.as_deref(), answer.jobs.as_slice()) {
+        if let (Some([id]), false) = (settings.jobs.as_deref(), listed.has_any) {
             check_job(&mut client, id.job)?;
         }
-        let mut tasks = DisplayedJob::all(&answer, settings.units).flat_map(DisplayedJob::unfolded);
-        if settings.by_task && tasks.nth(ARRAY_SIZE as usize).is_some() {
+        if listed.tasks > ARRAY_SIZE as usize {
             return Err(Exit::error(format_args!("--array shows at most {ARRAY_SIZE} rows")));
         }
-        output::print(&style, answer.now_ms, |page| report.render(&answer, page))
+        output::print(&style, answer.now_ms, |page| report.render(&answer, listed.lines, page))
     })
 }
 
@@ -95,6 +101,15 @@ fn check_job(client: &mut BlockingClient, id: u64) -> Result<(), Exit> {
 struct SqueueReport<'a> {
     settings: &'a SqueueSettings,
     table: SqueueTable,
+}
+
+/// What is kept of the pages that have arrived.
+#[derive(Default)]
+struct ListedJobs {
+    has_any: bool,
+    /// How many rows `--array` makes. The count stops once it is past the limit.
+    tasks: usize,
+    lines: SortedLines,
 }
 
 enum SqueueTable {
@@ -150,30 +165,63 @@ impl<'a> SqueueReport<'a> {
         Ok(Self { settings, table })
     }
 
-    fn render(&self, answer: &Answer, page: &mut TableWriter) -> io::Result<()> {
-        let cluster = &answer.cluster_name;
-        match &self.table {
-            SqueueTable::Jobs(_) if self.settings.listing.json => {
-                json::write(page, "jobs", self.rows(answer).iter().map(json::queue::job))
-            }
-            SqueueTable::Steps(_) if self.settings.listing.json => {
-                json::write(page, "steps", self.steps(answer).iter().map(json::queue::step))
-            }
-            SqueueTable::Jobs(table) => self.list(table, self.rows(answer), cluster, page),
-            SqueueTable::Steps(table) => self.list(table, self.steps(answer), cluster, page),
+    /// Whether a brief answer has all that the table shows and sorts by.
+    fn is_brief(&self) -> bool {
+        let SqueueTable::Jobs(SortedTable { layout, order }) = &self.table else { return false };
+        let shown = layout.columns.iter().map(|column| column.field);
+        let mut used = shown.chain(order.keys.iter().map(|key| key.field));
+        !self.settings.listing.json
+            && used.all(|field| field.letter.is_some_and(|letter| fields::BRIEF.contains(letter)))
+    }
+
+    /// Turns a page's jobs into lines, for a table of jobs. Other listings need the whole answer.
+    fn take(&self, listed: &mut ListedJobs, page: &mut Answer, style: &TimeStyle) {
+        listed.has_any |= !page.jobs.is_empty();
+        if self.settings.by_task {
+            let tasks =
+                DisplayedJob::all(page, self.settings.units).flat_map(DisplayedJob::unfolded);
+            listed.tasks += tasks.take(ARRAY_SIZE as usize + 1 - listed.tasks).count();
+        }
+        if listed.tasks > ARRAY_SIZE as usize {
+            page.jobs.clear();
+        }
+        if let (SqueueTable::Jobs(table), false) = (&self.table, self.settings.listing.json) {
+            let table = (&table.layout, &table.order);
+            self.each_row(page, |row| {
+                listed.lines.add(table, (style, page.now_ms), row.rank(), |get| get(&row));
+            });
+            page.jobs.clear();
         }
     }
 
-    fn list<'b, R, G: Fn(&R) -> CellValue<'b>>(
+    fn render(
         &self,
-        table: &SortedTable<G>,
-        mut rows: Vec<R>,
-        cluster: &str,
+        answer: &Answer,
+        lines: SortedLines,
         page: &mut TableWriter,
     ) -> io::Result<()> {
-        table.order.sort(&mut rows, |key, row| (key.field.get)(row));
-        self.settings.listing.head(page, cluster, &table.layout)?;
-        rows.iter().try_for_each(|row| page.row(&table.layout, |get| get(row)))
+        let listing = &self.settings.listing;
+        match &self.table {
+            SqueueTable::Jobs(_) if listing.json => {
+                let mut rows = Vec::new();
+                self.each_row(answer, |row| rows.push(row));
+                rows.sort_by_key(DisplayedJob::rank);
+                json::write(page, "jobs", rows.iter().map(json::queue::job))
+            }
+            SqueueTable::Steps(_) if listing.json => {
+                json::write(page, "steps", self.steps(answer).iter().map(json::queue::step))
+            }
+            SqueueTable::Jobs(table) => {
+                listing.head(page, &answer.cluster_name, &table.layout)?;
+                lines.write(&table.order, page)
+            }
+            SqueueTable::Steps(table) => {
+                let mut rows = self.steps(answer);
+                table.order.sort(&mut rows, |key, row| (key.field.get)(row));
+                listing.head(page, &answer.cluster_name, &table.layout)?;
+                rows.iter().try_for_each(|row| page.row(&table.layout, |get| get(row)))
+            }
+        }
     }
 
     fn steps<'b>(&self, answer: &'b Answer) -> Vec<DisplayedStep<'b>> {
@@ -182,13 +230,12 @@ impl<'a> SqueueReport<'a> {
         all.filter(|step| named.is_none_or(|ids| ids.iter().any(|id| id.covers(step)))).collect()
     }
 
-    fn rows<'b>(&self, answer: &'b Answer) -> Vec<DisplayedJob<'b>> {
+    fn each_row<'b>(&self, answer: &'b Answer, mut visit: impl FnMut(DisplayedJob<'b>)) {
         let SqueueSettings { by_partition, by_task, partitions, jobs, units, .. } = self.settings;
         let picks_tasks = jobs.iter().flatten().any(|id| id.tasks.is_some());
-        let mut rows = Vec::with_capacity(answer.jobs.len());
         let mut add = |job: DisplayedJob<'b>| match by_task {
-            true => rows.extend(job.unfolded()),
-            false => rows.push(if picks_tasks { job.with_task_listed() } else { job }),
+            true => job.unfolded().for_each(&mut visit),
+            false => visit(if picks_tasks { job.with_task_listed() } else { job }),
         };
         for job in DisplayedJob::all(answer, *units) {
             if *by_partition && job.is_pending() {
@@ -199,7 +246,5 @@ impl<'a> SqueueReport<'a> {
                 add(job);
             }
         }
-        rows.sort_by_key(DisplayedJob::rank);
-        rows
     }
 }

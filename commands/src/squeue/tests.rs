@@ -14,7 +14,38 @@ fn settings(line: &str) -> Result<SqueueSettings, Exit> {
 
 fn list(line: &str, answer: &Answer) -> String {
     let settings = settings(line).unwrap();
-    text(|page| SqueueReport::new(&settings, |_| None).unwrap().render(answer, page))
+    let report = SqueueReport::new(&settings, |_| None).unwrap();
+    let mut listed = ListedJobs::default();
+    let mut rest = Answer { jobs: Vec::new(), ..answer.clone() };
+    for job in &answer.jobs {
+        let mut page = Answer { jobs: vec![job.clone()], ..answer.clone() };
+        if report.is_brief() {
+            page.jobs[0].spec = job.spec.as_ref().map(muster_slurm::brief::brief);
+            page.jobs[0].dependency.clear();
+        }
+        report.take(&mut listed, &mut page, &TimeStyle::new(jiff::tz::TimeZone::UTC));
+        rest.jobs.append(&mut page.jobs);
+    }
+    text(|page| report.render(&rest, listed.lines, page))
+}
+
+#[test]
+fn a_field_that_counts_as_brief_shows_the_same_from_a_brief_answer() {
+    let queue = answer([
+        job(1, "running").on(&["n1", "n2"]),
+        job(2, "later").with(|job| job.eligible_ms = None).asking(|spec| {
+            spec.begin_ms = Some(NOW + 3_500_000);
+            spec.partitions.push("debug".into());
+        }),
+        job(3, "failed").on(&["n1"]).ended(JobState::Failed, 3, 0),
+    ]);
+    for letter in fields::BRIEF.chars() {
+        // The working directory is not in a brief answer, so this format gets the whole one.
+        let whole = list(&format!("-o %{letter}|%Z"), &queue);
+        let column = whole.lines().map(|line| format!("{}\n", line.rsplit_once('|').unwrap().0));
+        assert_eq!(list(&format!("-o %{letter}"), &queue), String::from_iter(column), "{letter}");
+        assert!(whole.ends_with("|/home/user\n"));
+    }
 }
 
 fn filter(line: &str) -> JobFilter {
@@ -115,7 +146,7 @@ fn the_format_variables_yield_to_options() {
         let settings = settings(line).unwrap();
         let report =
             SqueueReport::new(&settings, |name| (name == "SQUEUE_FORMAT").then(|| "%j".into()));
-        text(|page| report.unwrap().render(&Answer::default(), page))
+        text(|page| report.unwrap().render(&Answer::default(), SortedLines::default(), page))
     };
     assert_eq!(heading(""), "NAME\n");
     assert_eq!(heading("-O jobid:"), "JOBID\n");
@@ -188,10 +219,10 @@ proptest! {
     fn any_options_are_refused_or_give_a_bounded_listing(line in any_line(options::command())) {
         // An unknown user is not an error, and is reported straight to standard error.
         prop_assume!(!line.contains("--user"));
-        if let Ok(settings) = settings(&line) && let Ok(report) = SqueueReport::new(&settings, |_| None) {
+        if let Ok(settings) = settings(&line) && SqueueReport::new(&settings, |_| None).is_ok() {
             settings.query();
             let queue = answer([job(1, "runs").on(&["n1", "n2"]), job(2, "waits")]);
-            prop_assert!(text(|page| report.render(&queue, page)).len() < 1 << 20);
+            prop_assert!(list(&line, &queue).len() < 1 << 20);
         }
     }
 }

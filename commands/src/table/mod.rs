@@ -8,6 +8,7 @@ mod layout;
 pub(crate) mod listing;
 mod page;
 mod sort;
+mod sorted_lines;
 mod style;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ mod value;
 pub use layout::{FormatTooLarge, MOST_COLUMNS, MOST_WIDTH, TableLayout};
 pub use page::{CellOverflow, TableWriter};
 pub use sort::SortOrder;
+pub(crate) use sorted_lines::SortedLines;
 pub use style::{MemoryUnits, TimeStyle};
 pub use value::{BLANK, CellValue, NA, NULL};
 

@@ -32,7 +32,12 @@ impl<'a> TableWriter<'a> {
     /// Writes text without escaping it. The text must come from the command or its caller, never
     /// from another user.
     pub(crate) fn literal(&mut self, text: &str) -> io::Result<()> {
-        self.out.write_all(text.as_bytes())
+        self.printed(text.as_bytes())
+    }
+
+    /// Writes what another writer has made.
+    pub(super) fn printed(&mut self, text: &[u8]) -> io::Result<()> {
+        self.out.write_all(text)
     }
 
     pub fn value(&mut self, value: &CellValue) -> io::Result<()> {

@@ -5,14 +5,14 @@ use std::cmp::Reverse;
 use super::{CellValue, FormatField, by_letter};
 
 pub struct SortOrder<G: 'static> {
-    keys: Vec<SortKey<G>>,
+    pub keys: Vec<SortKey<G>>,
     /// The letters that match no field.
     pub unknown: Vec<char>,
 }
 
 pub struct SortKey<G: 'static> {
     pub field: &'static FormatField<G>,
-    descending: bool,
+    pub(super) descending: bool,
     /// Whether `#` asks for the order of the configuration.
     pub as_configured: bool,
 }

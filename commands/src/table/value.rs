@@ -61,6 +61,20 @@ impl<'a> CellValue<'a> {
         }
     }
 
+    pub(super) fn into_owned(self) -> CellValue<'static> {
+        match self {
+            Self::Number(number) => CellValue::Number(number),
+            Self::Fraction(share) => CellValue::Fraction(share),
+            Self::Ranked(rank, text) => CellValue::Ranked(rank, text.into_owned().into()),
+            Self::Id(rank, step, text) => CellValue::Id(rank, step, text),
+            Self::Time(time_ms) => CellValue::Time(time_ms),
+            Self::Compact(seconds) => CellValue::Compact(seconds),
+            Self::Padded(seconds) => CellValue::Padded(seconds),
+            Self::Hosts(hosts) => CellValue::Hosts(hosts),
+            Self::Text(text) => text.into_owned().into(),
+        }
+    }
+
     /// Cuts a time to the second, so that times which print alike also sort and group alike.
     pub fn time(time_ms: i64) -> Self {
         Self::Time(time_ms.saturating_sub(time_ms.rem_euclid(1000)))

@@ -101,7 +101,7 @@ fn serve(
 
     let credentials = Credentials::load(&options.credentials)?;
     let authority = Authority::open(&options.credentials)?;
-    let store = Store::open(LocalDisk::new(&options.data))?;
+    let store = Store::open_from_manifests(LocalDisk::new(&options.data))?;
     let me = store.me().clone();
     let host = &credentials.identity().host;
     let address = Address::of_member(&me).filter(|address| address.name == *host);

@@ -133,6 +133,7 @@ impl QueryContext {
         let steps = if query.steps { StepSelection::Running } else { StepSelection::None };
         let mut selection = jobs.into_selection(search, steps, soft_state, self.now);
         selection.priorities = query.priorities;
+        selection.is_brief = query.brief;
         Ok(selection)
     }
 

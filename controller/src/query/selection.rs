@@ -20,6 +20,9 @@ use crate::limiter::read_pool;
 use crate::limiter::read_pool::MemoryClaim;
 
 const PAGE_BYTES: usize = 128 << 10;
+/// A row takes 2 KiB of memory however short it is on the wire. Small pages reuse that memory, and let
+/// the reader work on one while the next is made.
+const PAGE_ROWS: usize = 256;
 /// The most bytes of steps in one row, before its last step. With that step, a page still fits a
 /// message.
 const STEPS_BYTES: usize = 3 << 20;
@@ -59,6 +62,7 @@ pub struct JobPageCursor {
     unfinished: Option<(Arc<Job>, StepId)>,
     steps: StepSelection,
     pub priorities: bool,
+    pub is_brief: bool,
     why: bool,
     /// This field and `found` go on the first page only.
     pub step_defaults: Option<StepDefaults>,
@@ -130,6 +134,7 @@ impl PickedJobs {
             unfinished: None,
             steps,
             priorities: false,
+            is_brief: false,
             why: search.is_some_and(|search| search.explains()),
             step_defaults: None,
             found: found.unwrap_or_default(),
@@ -262,8 +267,10 @@ impl QueryContext {
         page.found = std::mem::take(&mut selection.found);
         let soft_state = selection.soft_state.clone();
         let mut viewer = self.viewer(&soft_state);
+        viewer.is_brief = selection.is_brief;
         viewer.swap_cache(&mut selection.view_cache);
-        while bytes < PAGE_BYTES && !selection.is_empty() {
+        page.jobs.reserve(PAGE_ROWS.min(selection.jobs.len()));
+        while bytes < PAGE_BYTES && page.jobs.len() < PAGE_ROWS && !selection.is_empty() {
             read_pool::proceed()?;
             let (job, first, mut row) = match selection.unfinished.take() {
                 Some((job, first)) => {

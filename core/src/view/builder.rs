@@ -3,6 +3,7 @@
 use muster_proto::v1::{
     Counted, Forecast, Hold, JobState, JobView, NodeView, PartitionConfig, PriorityView,
 };
+use muster_slurm::brief::brief;
 use muster_slurm::units::{StepId, Time};
 
 use super::reason::{PendingReasons, ViewCache};
@@ -21,6 +22,8 @@ pub struct ViewBuilder<'a> {
     pub(super) soft_state: &'a SoftState,
     pub(super) now: Time,
     pub(super) reasons: PendingReasons<'a>,
+    /// Whether a job's view has only the [`brief`] specification, and no dependency.
+    pub is_brief: bool,
 }
 
 impl<'a> ViewBuilder<'a> {
@@ -31,6 +34,7 @@ impl<'a> ViewBuilder<'a> {
             soft_state,
             now,
             reasons: PendingReasons::new(state, &soft_state.presence, now),
+            is_brief: false,
         }
     }
 
@@ -64,7 +68,11 @@ impl<'a> ViewBuilder<'a> {
         let recorded_priority = job.recorded_priority();
         let settled = recorded_priority.map(|recorded| job.spec.priority.unwrap_or(recorded));
         let priority = settled.or(score.map(priority::shown));
-        let (spec, dependency) = match self.reasons.cache.lists.shorten(job) {
+        let short = match self.is_brief {
+            true => Some(brief(&job.spec)),
+            false => self.reasons.cache.lists.shorten(job),
+        };
+        let (spec, dependency) = match short {
             Some(short) => (short, String::new()),
             None => ((*job.spec).clone(), state.dependency_text(job)),
         };
