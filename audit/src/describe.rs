@@ -78,6 +78,14 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
                 counted(partitions, "partition")
             )
         }
+        Kind::PartitionUpdated(it) => {
+            let nodes = counted(it.nodes.len() as u64, "node");
+            format!(
+                "partition {} is updated, and is {} with {nodes}",
+                it.name,
+                it.state().as_str_name()
+            )
+        }
         Kind::Forked(it) => {
             format!("the cluster goes on from one copy of its log, in epoch {}", it.epoch)
         }

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs `race.py` on Muster, on a tuned Slurm and on no scheduler, in turn, and prints medians and ratios.
 
-It needs root, and Slurm installed as `slurm-cluster` says. Each cluster has namespaces of its own.
+It needs root, and the packages that `slurm-cluster` names. Each cluster has namespaces of its own.
 """
 
 import argparse
@@ -42,6 +42,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--measures", default=MEASURES)
     args = parser.parse_args()
+    subprocess.run([HERE / "get-slurm"], check=True, stdout=subprocess.DEVNULL)
     rounds: dict[str, list[Figures]] = {name: [] for name in RUNNERS}
     for _ in range(args.rounds):
         for name, script in RUNNERS.items():

@@ -76,6 +76,7 @@ def marker_script(work: Path, name: str) -> tuple[str, Path]:
 def floor(work: Path, jobs: int) -> Figures:
     script, _ = marker_script(work, "floor")
     spawn_s = timed(lambda: repeat(jobs, script))
+    commands = [timed(lambda: run("true")) for _ in range(50)]
     with open(work / "sync", "wb", buffering=0) as file:
 
         def append() -> None:
@@ -84,6 +85,7 @@ def floor(work: Path, jobs: int) -> Figures:
 
         syncs = [timed(append) for _ in range(200)]
     return {
+        "floor_command_ms": statistics.median(commands) * 1e3,
         "floor_scripts_per_s": jobs / spawn_s,
         "floor_fdatasync_ms": statistics.median(syncs) * 1e3,
     }

@@ -23,7 +23,7 @@ pub fn run() -> Result<()> {
         let mut rng = Rng::with_seed(1);
         let mut top_up = |leader: &mut OfflineLeader| {
             while leader.state.job_count() < pending + leader.running() {
-                let (user, submit) = workload::job(&mut rng);
+                let (user, submit) = workload::job(&mut rng, nodes);
                 leader.submit(user, submit)?;
             }
             anyhow::Ok(())

@@ -86,9 +86,9 @@ fn easy(jobs: &[TraceJob]) -> Vec<u64> {
 
 pub fn run(seed: u64) -> Result<()> {
     let jobs = month(&mut Rng::with_seed(seed));
-    let conf = |kind: &str| {
+    let conf = |setting: &str| {
         let text = format!(
-            "SchedulerType=sched/{kind}\nNodeName=n[1-{NODES}] CPUs=32 RealMemory=1000\n\
+            "{setting}\nNodeName=n[1-{NODES}] CPUs=32 RealMemory=1000\n\
              PartitionName=main Nodes=ALL Default=YES"
         );
         config::parse_alone("slurm.conf", &text).map(|parsed| parsed.config)
@@ -103,8 +103,8 @@ pub fn run(seed: u64) -> Result<()> {
         );
         trace.add_line(&line).map_err(anyhow::Error::msg)?;
     }
-    let workload = trace.finish(&conf("backfill")?);
-    let under = |kind| anyhow::Ok(rerun(&workload, Some(conf(kind)?), || {})?.schedule);
+    let workload = trace.finish(&conf("")?);
+    let under = |setting| anyhow::Ok(rerun(&workload, Some(conf(setting)?), || {})?.schedule);
     println!(
         "{} jobs on {CPUS} CPUs\n{:20} {:>11} {:>12} {:>18}",
         jobs.len(),
@@ -113,12 +113,16 @@ pub fn run(seed: u64) -> Result<()> {
         "mean wait",
         "longest wide wait"
     );
-    let fifo = under("builtin")?;
-    let backfill = under("backfill")?;
+    let fifo = under("SchedulerType=sched/builtin")?;
+    let backfill = under("")?;
+    let protecting_one = under("SchedulerParameters=bf_job_part_count_reserve=1")?;
     let easy = &workload.happened;
-    for (name, schedule) in
-        [("first in, first out", &fifo), ("Muster's backfill", &backfill), ("EASY", easy)]
-    {
+    for (name, schedule) in [
+        ("first in, first out", &fifo),
+        ("Muster's backfill", &backfill),
+        ("the same, booking 1", &protecting_one),
+        ("EASY", easy),
+    ] {
         let figures =
             schedule.figures(easy, easy, (Time(0), Time(0) + Duration::from_secs(MONTH_S)));
         let time =

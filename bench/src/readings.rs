@@ -59,7 +59,7 @@ fn full_cluster(nodes: u32, own_limits: bool) -> Result<State> {
     let mut rng = Rng::with_seed(1);
     leader.ask(User::default(), workload::accounts(nodes, leader.state.directory().revision))?;
     for count in 1..=nodes * JOBS_PER_NODE {
-        let (user, mut submit) = workload::job(&mut rng);
+        let (user, mut submit) = workload::job(&mut rng, nodes);
         if let Some(spec) = submit.spec.as_mut().filter(|_| own_limits) {
             spec.time_limit_minutes = Some(spec.time_limit_minutes() + user.uid % workload::USERS);
         }

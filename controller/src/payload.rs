@@ -16,7 +16,8 @@ const MOST_WORDS: usize = 1024;
 /// Returns the script, the environment and the invocation. Nothing is withheld in format 1, whose
 /// readers do not know [`Withheld`].
 pub fn split(payload: Payload, format: u32) -> [Bytes; 3] {
-    let script = payload.script;
+    // A slice would keep the whole request in memory for as long as the log caches its entry.
+    let script = Bytes::copy_from_slice(&payload.script);
     let mut invocation = payload.invocation.unwrap_or_default();
     let mut of_environment = Withheld::default();
     let mut of_invocation = Withheld::default();

@@ -173,6 +173,8 @@ fn an_arrays_long_list_is_saved_stored_and_sent_once() {
     rig.commit(splits.collect());
     let state = rig.replica.state();
     let saved = checkpoint::encode(Default::default(), &state);
+    assert_eq!(saved.digest(), digest(&state));
+    let saved = saved.bytes;
     let loaded = checkpoint::decode(&saved).unwrap().1.into();
     assert_eq!(digest(&loaded), digest(&state));
     assert!(saved.len() < bound + state.config().encoded_len() * 2, "{}", saved.len());

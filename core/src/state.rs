@@ -19,8 +19,6 @@ use crate::index::{
 /// calling [`advance`](Self::advance), then [`transact`](Self::transact) any number of times, then
 /// [`seal`](Self::seal). Its outputs are the attempts that ended, which leave the state for the history.
 ///
-/// The cluster at one point in the log: its facts, and the indexes that are computed from them.
-///
 /// A clone costs a few pointers, so a snapshot may be taken wherever one is convenient.
 #[derive(Clone, Default)]
 pub struct State {

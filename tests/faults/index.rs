@@ -26,7 +26,7 @@ fn the_index_fails_only_while_its_disk_is_full_and_loses_no_row() {
         let key = rng.u64(..);
         let rows = rng.u64(1..400);
         let row = |it: u64| ((key ^ it).to_be_bytes().to_vec(), vec![7; 300]);
-        store.write((0..rows).map(row).collect()).map(|()| row(0).0)
+        store.write((1..rows).map(row).collect(), &|_| row(0)).map(|()| row(0).0)
     };
     let mut written = Vec::new();
     let mut refused = 0;

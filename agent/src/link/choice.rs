@@ -26,7 +26,7 @@ pub fn probe_interval_factor(nodes: u32) -> u32 {
 
 /// The period over which the nodes spread their reconnections when their sessions end together.
 pub fn stagger(nodes: u32) -> Duration {
-    Duration::from_micros(500) * nodes
+    Duration::from_micros(300) * nodes
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -110,8 +110,10 @@ pub struct ControllerLink<T = GrpcTransport> {
     choice: WatchedValue<LeaderChoice>,
     /// The uptime at which `choice` last lost its leader.
     lost_leader_at: WatchedValue<Option<Duration>>,
-    /// How many [`LeaderSearch`]es are open.
-    searches: WatchedValue<usize>,
+    /// How many [`LeaderSearch`]es are open on behalf of a call, and how many for the node's own needs.
+    /// All nodes search at once for their own needs, so those searches are slower in a large cluster.
+    call_searches: WatchedValue<usize>,
+    node_searches: WatchedValue<usize>,
     /// The size of the cluster, from the leader's last prompt answer.
     node_count: AtomicU32,
 }
@@ -122,7 +124,8 @@ impl<T: LinkTransport> ControllerLink<T> {
             transport,
             choice: WatchedValue::default(),
             lost_leader_at: WatchedValue::default(),
-            searches: WatchedValue::default(),
+            call_searches: WatchedValue::default(),
+            node_searches: WatchedValue::default(),
             node_count: AtomicU32::new(0),
         })
     }
@@ -133,6 +136,10 @@ impl<T: LinkTransport> ControllerLink<T> {
 
     /// Returns the leader, as soon as one is known.
     pub async fn leader(&self) -> (KnownLeader, T::Connection) {
+        self.find_leader(&self.node_searches).await
+    }
+
+    async fn find_leader(&self, searches: &WatchedValue<usize>) -> (KnownLeader, T::Connection) {
         let mut search = None;
         loop {
             let change = self.choice.next_change();
@@ -142,7 +149,7 @@ impl<T: LinkTransport> ControllerLink<T> {
                     None => self.failed(leader),
                 }
             }
-            search.get_or_insert_with(|| LeaderSearch::begin(&self.searches));
+            search.get_or_insert_with(|| LeaderSearch::begin(searches));
             change.await;
         }
     }
@@ -190,7 +197,8 @@ impl<T: LinkTransport> ControllerLink<T> {
     {
         let deadline = Instant::now() + LEADERLESS_LIMIT;
         while Instant::now() < deadline {
-            let Ok((leader, connection)) = timeout_at(deadline, self.leader()).await else { break };
+            let found = timeout_at(deadline, self.find_leader(&self.call_searches)).await;
+            let Ok((leader, connection)) = found else { break };
             let call = send(connection);
             match self.wait_on(leader, deadline, self.paced(pace, call)).await {
                 Some(Err(error)) if T::is_broken(&error) => {
@@ -231,21 +239,8 @@ impl<T: LinkTransport> ControllerLink<T> {
 
     async fn paced<R>(&self, pace: CallPace, answer: impl Future<Output = R>) -> R {
         match pace {
-            CallPace::Prompt => self.searching_if_slow(answer).await,
+            CallPace::Prompt => searching_if_slow(&self.call_searches, answer).await,
             CallPace::Held => answer.await,
-        }
-    }
-
-    async fn searching_if_slow<R>(&self, answer: impl Future<Output = R>) -> R {
-        let search = async {
-            sleep(SLOW_CALL).await;
-            let _search = LeaderSearch::begin(&self.searches);
-            std::future::pending::<Infallible>().await
-        };
-        select! {
-            biased;
-            answer = answer => answer,
-            never = search => match never {},
         }
     }
 
@@ -256,15 +251,24 @@ impl<T: LinkTransport> ControllerLink<T> {
         let leads = || self.choice.get().leader().is_some_and(|leader| leader.index == index);
         while self.transport.connection(index).is_some() {
             if leads() {
-                self.searching_if_slow(self.probe(&connection, false)).await;
+                searching_if_slow(&self.node_searches, self.probe(&connection, false)).await;
             } else {
                 self.probe(&connection, false).await;
             }
             sleep(if self.transport.is_revoked() { OTHERS_CHECK_INTERVAL } else { RETRY_PAUSE })
                 .await;
             let rest = if leads() { LEADER_CHECK_INTERVAL } else { OTHERS_CHECK_INTERVAL };
-            let rest = rest * probe_interval_factor(self.node_count.load(Relaxed));
-            let _ = timeout(rest, self.searches.until(|count| count > 0)).await;
+            let factor = probe_interval_factor(self.node_count.load(Relaxed));
+            let node_searches = async {
+                sleep(RETRY_PAUSE * (factor - 1)).await;
+                self.node_searches.until(|count| count > 0).await;
+            };
+            select! {
+                biased;
+                () = self.call_searches.until(|count| count > 0) => {}
+                () = node_searches => {}
+                () = sleep(rest * factor) => {}
+            }
         }
     }
 
@@ -302,6 +306,22 @@ impl<T: LinkTransport> ControllerLink<T> {
                 self.lost_leader_at.update(|lost_at| *lost_at = Some(self.transport.uptime()));
             }
         });
+    }
+}
+
+async fn searching_if_slow<R>(
+    searches: &WatchedValue<usize>,
+    answer: impl Future<Output = R>,
+) -> R {
+    let search = async {
+        sleep(SLOW_CALL).await;
+        let _search = LeaderSearch::begin(searches);
+        std::future::pending::<Infallible>().await
+    };
+    select! {
+        biased;
+        answer = answer => answer,
+        never = search => match never {},
     }
 }
 

@@ -13,7 +13,7 @@ use muster::local::LocalCluster;
 use muster_agent::link::{ControllerLink, ControllerStub};
 use muster_agent::node::{NodeEffect, NodeInput, NodeStateMachine, RecoveredSpool};
 use muster_proto::tls::{Authority, Credentials, Identity, Role, TlsFolder};
-use muster_proto::v1::{Outcome, outcome};
+use muster_proto::v1::{Outcome, Vitals, order, outcome};
 use muster_slurm::config::CERTIFICATE_LIFETIME;
 use muster_slurm::units::{Time, Unit};
 use tokio::select;
@@ -77,6 +77,10 @@ fn now() -> Time {
     Time(jiff::Timestamp::now().as_millisecond())
 }
 
+fn success() -> Outcome {
+    Outcome { kind: outcome::Kind::Ran.into(), end_ms: now().0, ..Outcome::default() }
+}
+
 impl LightAgent {
     fn new(lifetime: JobLifetime) -> Self {
         // The address appears in leases, but nothing connects to it.
@@ -112,20 +116,23 @@ impl LightAgent {
         effects.drain(..).for_each(|effect| self.carry_out(effect, &reports));
         let mut orders = leader.attend(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
         let mut next_beat = Instant::now();
+        let mut lease_timeout_s = 0;
         loop {
             let interval = self.node.heartbeat_interval();
             let input = select! {
-                            order = orders.message() => NodeInput::Order(order?.ok_or(Status::unavailable(""))?.into()),
-                            Some(unit) = self.running.next() => {
-            let kind = outcome::Kind::Ran.into();
-            let end_ms = now().0;
-                                NodeInput::Ended(unit, Outcome { kind, end_ms, ..Outcome::default() })
-                            }
-                            () = sleep_until(next_beat), if interval.is_some() => {
-                                next_beat = Instant::now() + interval.unwrap_or_default();
-                                NodeInput::Heartbeat(link.vitals())
-                            }
-                        };
+                order = orders.message() => {
+                    let order = order?.ok_or(Status::unavailable(""))?;
+                    if let Some(order::Kind::Lease(lease)) = &order.kind {
+                        lease_timeout_s = lease.timeout_s;
+                    }
+                    NodeInput::Order(order.into())
+                }
+                Some(unit) = self.running.next() => NodeInput::Ended(unit, success()),
+                () = sleep_until(next_beat), if interval.is_some() => {
+                    next_beat = Instant::now() + interval.unwrap_or_default();
+                    NodeInput::Heartbeat(Vitals { lease_timeout_s, ..link.vitals() })
+                }
+            };
             self.node.handle(now(), input).into_iter().for_each(|it| self.carry_out(it, &reports));
         }
     }

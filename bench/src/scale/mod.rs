@@ -1,5 +1,6 @@
 //! Three real controllers, driven over the real protocol by light agents and by many users.
 
+mod changes;
 mod dashboard;
 mod fleet;
 mod users;
@@ -25,7 +26,7 @@ use tokio::time::sleep;
 
 use self::users::LoginHost;
 use crate::cluster::BenchCluster;
-use crate::measure::{memory, mib, percentile};
+use crate::measure::{cpu_time, memory, mib, percentile};
 use crate::workload;
 
 /// Each agent has a connection to every controller, and a process may be allowed only 20,000
@@ -79,6 +80,8 @@ impl ScaleArgs {
                 return dashboard::measure(&run.cluster, run.users.submitted.get());
             }
             if self.slow_sync.is_none() {
+                run.backfill().await?;
+                run.update_partition().await?;
                 run.failover().await?;
                 run.job_throughput(self.nodes).await?;
             }
@@ -104,12 +107,14 @@ impl ScaleArgs {
             .into_iter()
             .chain([LOGIN])
             .try_for_each(|name| launcher.spawn(name).map(drop))?;
-        cluster.write("slurm.conf", &workload::conf(self.nodes))?;
+        let conf = if self.wide { workload::conf } else { changes::conf };
+        cluster.write("slurm.conf", &conf(self.nodes))?;
         cluster.muster("config apply slurm.conf")?;
-        let users = LoginHost::new(ControllerLink::start(&Credentials::load(
-            &cluster.local.credentials(LOGIN),
-        )?)?);
-        users.add_accounts(self.nodes).await?;
+        let users = LoginHost::new(
+            ControllerLink::start(&Credentials::load(&cluster.local.credentials(LOGIN))?)?,
+            self.nodes,
+        );
+        users.add_accounts().await?;
 
         let fleets = (0..self.nodes).step_by(AGENTS_PER_PROCESS as usize).map(|first| {
             let mut fleet = Command::new(std::env::current_exe()?);
@@ -139,15 +144,25 @@ impl ScaleRun {
         began.elapsed()
     }
 
+    /// The CPU time that the three controllers have used together.
+    fn controllers_cpu(&self) -> Result<Duration> {
+        CONTROLLERS.iter().map(|name| cpu_time(&self.cluster.pid(name)?)).sum()
+    }
+
     async fn fill(&self, jobs: u64) -> Result<()> {
         let leader = self.cluster.muster("leader")?;
         let follower = CONTROLLERS[usize::from(leader == CONTROLLERS[0])];
         let sizes = || [&*leader, follower].map(|name| memory(&self.cluster.pid(name)?, "VmRSS"));
         let before = sizes();
+        let cpu_before = self.controllers_cpu()?;
         let began = Instant::now();
         self.users.flood(IN_FLIGHT, async || self.users.submitted.get() < jobs).await?;
         let rate = self.users.submitted.get() as f64 / began.elapsed().as_secs_f64();
-        row("submissions a second", format_args!("{rate:.0}"));
+        let cpu = (self.controllers_cpu()? - cpu_before) / self.users.submitted.get() as u32;
+        row(
+            "submissions a second",
+            format_args!("{rate:.0}, at {cpu:.0?} of the controllers' CPU"),
+        );
         let Diagnostics { pending, running, .. } = self.users.diagnostics().await?;
         row("jobs", format_args!("{pending} pending, {running} running"));
         for ((whose, before), after) in
@@ -237,12 +252,12 @@ impl ScaleRun {
                 ended.update(|sum| sum + counts[1] - before[1]);
                 if began.elapsed() >= span {
                     let counts = [self.users.submitted.get(), started.get(), ended.get()];
-                    return anyhow::Ok((Instant::now(), counts));
+                    return anyhow::Ok((Instant::now(), counts, self.controllers_cpu()?));
                 }
                 sleep(5 * POLL).await;
             }
         };
-        let ((from, before), (to, after)) = tokio::select! {
+        let ((from, before, cpu_before), (to, after, cpu_after)) = tokio::select! {
             failed = self.users.flood(IN_FLIGHT, is_owed) => return failed,
             both = async { anyhow::Ok((count(SPAN / 2).await?, count(2 * SPAN).await?)) } => both?,
         };
@@ -250,9 +265,11 @@ impl ScaleRun {
             after[counter].saturating_sub(before[counter]) as f64 / (to - from).as_secs_f64()
         });
         let least = rates.into_iter().fold(f64::MAX, f64::min);
+        let cpu = (cpu_after - cpu_before).div_f64((least * (to - from).as_secs_f64()).max(1.0));
+        row("submitted, started and ended", format_args!("{rates:.0?} a second"));
         row(
             "whole lives a second",
-            format_args!("{least:.0}, the least of submitted, started and ended: {rates:.0?}"),
+            format_args!("{least:.0}, at {cpu:.0?} of the controllers' CPU"),
         );
         Ok(())
     }

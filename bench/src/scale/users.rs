@@ -4,15 +4,15 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use fastrand::Rng;
 use futures_util::future::try_join_all;
 use muster_agent::link::{CallPace, ControllerLink, ControllerStub};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
-    Answer, ClusterQuery, Command, Diagnostics, DiagnosticsQuery, JobFilter, NodeView, Query,
-    QueueQuery, RelayedCommand, RelayedQuery, User, reply,
+    Answer, ClusterQuery, Command, Diagnostics, DiagnosticsQuery, JobFilter, JobView, NodeView,
+    Query, QueueQuery, RelayedCommand, RelayedQuery, User, reply,
 };
 use prost::Message;
 use tonic::Code;
@@ -21,32 +21,33 @@ use crate::workload;
 
 pub struct LoginHost {
     pub link: Arc<ControllerLink>,
+    nodes: u32,
     rng: RefCell<Rng>,
     pub submitted: Cell<u64>,
 }
 
 impl LoginHost {
-    pub fn new(link: Arc<ControllerLink>) -> Self {
-        Self { link, rng: Rng::with_seed(1).into(), submitted: Cell::new(0) }
+    pub fn new(link: Arc<ControllerLink>, nodes: u32) -> Self {
+        Self { link, nodes, rng: Rng::with_seed(1).into(), submitted: Cell::new(0) }
     }
 
     /// Submits one job, and returns how long that took.
     pub async fn submit(&self) -> Result<Duration> {
         let began = Instant::now();
-        let (user, submit) = workload::job(&mut self.rng.borrow_mut());
+        let (user, submit) = workload::job(&mut self.rng.borrow_mut(), self.nodes);
         self.execute(user, Action::Submit(submit)).await?;
         self.submitted.update(|count| count + 1);
         Ok(began.elapsed())
     }
 
-    pub async fn add_accounts(&self, nodes: u32) -> Result<()> {
+    pub async fn add_accounts(&self) -> Result<()> {
         let answer = self.read(User::default(), Subject::Directory(<_>::default())).await?;
         let revision = answer.directory.unwrap_or_default().revision;
-        self.execute(User::default(), workload::accounts(nodes, revision)).await
+        self.execute(User::default(), workload::accounts(self.nodes, revision)).await.map(drop)
     }
 
     /// Repeats the command until it is answered, as `sbatch` does.
-    pub async fn execute(&self, user: User, action: Action) -> Result<()> {
+    pub async fn execute(&self, user: User, action: Action) -> Result<reply::Result> {
         let request_id = fastrand::u128(..).to_le_bytes().to_vec().into();
         let command = Command { request_id, action: Some(action) }.encode_to_vec().into();
         let command = &RelayedCommand { user: Some(user), command };
@@ -57,7 +58,7 @@ impl LoginHost {
                 failed @ (Err(_) | Ok(None | Some(reply::Result::Refused(_)))) => {
                     bail!("a command is not taken: {failed:?}")
                 }
-                Ok(Some(_)) => return Ok(()),
+                Ok(Some(result)) => return Ok(result),
             }
         }
     }
@@ -107,7 +108,15 @@ impl LoginHost {
     pub async fn squeue(&self, index: u32) -> Result<()> {
         let user = workload::user(index);
         let filter = Some(JobFilter { uids: vec![user.uid], ..JobFilter::default() });
-        self.read(user, Subject::Queue(QueueQuery { filter, ..<_>::default() })).await.map(drop)
+        self.read(user, Subject::Queue(QueueQuery { filter, brief: true, ..<_>::default() }))
+            .await
+            .map(drop)
+    }
+
+    pub async fn job(&self, id: u64) -> Result<JobView> {
+        let filter = Some(JobFilter { ids: vec![id], ..JobFilter::default() });
+        let query = Subject::Queue(QueueQuery { filter, ..<_>::default() });
+        self.read(User::default(), query).await?.jobs.pop().context("a job has gone")
     }
 
     pub async fn nodes(&self) -> Result<Vec<NodeView>> {

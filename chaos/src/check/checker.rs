@@ -331,6 +331,7 @@ impl ClusterChecker {
             // The audit has checked these, and nothing outside the log bears on them.
             Kind::ArrayThrottled(_)
             | Kind::Configured(_)
+            | Kind::PartitionUpdated(_)
             | Kind::DirectoryEdited(_)
             | Kind::Erased(_)
             | Kind::Forked(_)

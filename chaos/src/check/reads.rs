@@ -7,6 +7,7 @@ use muster_proto::v1::payload::Part;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::refusal::Code;
 use muster_proto::v1::{Answer, EventsQuery, JobFilter, JobState, JobView, StepView};
+use muster_slurm::brief::brief;
 
 use super::checker::ClusterChecker;
 use super::log::{LoggedJob, LoggedStep};
@@ -133,7 +134,7 @@ impl PendingQuery {
                     has_cause == (stage(job.state()) == 0),
                     "job {id} is explained as {answer:?}"
                 );
-                check_view(checker, job)
+                check_view(checker, job, false)
             }
             Subject::Cluster(_) => self.check_nodes(checker, answer),
             Subject::Payload(job) => self.check_payload(checker, *job, answer),
@@ -148,9 +149,10 @@ impl PendingQuery {
         ended_too: bool,
         every_attempt: bool,
     ) -> RuleResult {
+        let is_brief = matches!(&self.subject, Subject::Queue(query) if query.brief);
         let mut shown = BTreeMap::<u64, Vec<AttemptProgress>>::new();
         for view in &answer.jobs {
-            check_view(checker, view)?;
+            check_view(checker, view, is_brief)?;
             shown.entry(view.id).or_default().push((view.attempt as usize, stage(view.state())));
         }
         for (id, logged_job) in &checker.audit.jobs {
@@ -295,7 +297,7 @@ impl PendingQuery {
     }
 }
 
-fn check_view(checker: &ClusterChecker, view: &JobView) -> RuleResult {
+fn check_view(checker: &ClusterChecker, view: &JobView, is_brief: bool) -> RuleResult {
     let logged_job = checker.audit.jobs.get(&view.id);
     let logged = logged_job.and_then(|logged_job| logged_job.attempts.get(view.attempt as usize));
     let agrees = logged_job.zip(logged).is_some_and(|(logged_job, logged)| {
@@ -304,7 +306,7 @@ fn check_view(checker: &ClusterChecker, view: &JobView) -> RuleResult {
             .earlier_specs
             .iter()
             .chain([&logged_job.spec])
-            .any(|spec| view.spec.as_ref() == Some(spec))
+            .any(|spec| view.spec == Some(if is_brief { brief(spec) } else { spec.clone() }))
             && view.owner.as_ref() == Some(&logged_job.owner)
             && stage(view.state()) <= stage(logged.state())
             && (stage(view.state()) == 0 || view.allocation == logged.allocation)

@@ -76,8 +76,8 @@ pub const BUGS: &[Bug] = &[
     Bug {
         name: "new-leader-marks-nodes-down",
         file: "core/src/sessions/mod.rs",
-        find: "silence > Some(timeout + TICK)",
-        replacement: "self.nodes.get(name).is_some_and(|liveness| liveness.session.is_none())",
+        find: "silence > timeout + TICK",
+        replacement: "liveness.session.is_none()",
     },
     Bug {
         name: "stalled-leader-marks-nodes-down",

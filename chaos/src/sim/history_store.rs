@@ -83,12 +83,21 @@ impl HistoryStore for MemoryHistoryStore {
         Ok(())
     }
 
-    fn write(&self, rows: Vec<StoreRow>) -> io::Result<()> {
+    fn write(&self, rows: Vec<StoreRow>, last: &dyn Fn(u64) -> StoreRow) -> io::Result<()> {
         let contents = &mut *self.with_room()?;
-        let replace = |(key, value): StoreRow| (key.clone(), contents.rows.insert(key, value));
-        let replaced = rows.into_iter().map(replace).collect();
+        let replace = |all: &mut BTreeMap<_, _>, (key, value): StoreRow| {
+            (key.clone(), all.insert(key, value))
+        };
+        let mut replaced =
+            Vec::from_iter(rows.into_iter().map(|row| replace(&mut contents.rows, row)));
+        let last = last(contents.rows.len() as u64);
+        replaced.push(replace(&mut contents.rows, last));
         contents.undo.push(replaced);
         Ok(())
+    }
+
+    fn row_count(&self) -> io::Result<u64> {
+        Ok(lock(&self.0).rows.len() as u64)
     }
 
     fn clear(&self) -> io::Result<()> {
@@ -107,6 +116,11 @@ impl HistoryStore for MemoryHistoryStore {
 
     fn put_landmark(&self, index: u64, bytes: &[u8]) -> io::Result<()> {
         self.with_room()?.landmarks.insert(index, bytes.to_vec());
+        Ok(())
+    }
+
+    fn drop_landmarks(&self) -> io::Result<()> {
+        lock(&self.0).landmarks.clear();
         Ok(())
     }
 

@@ -44,6 +44,7 @@ pub fn describe(event: &Kind) -> String {
     match event {
         Kind::Founded(_) => "founded".to_owned(),
         Kind::Configured(_) => "configured".to_owned(),
+        Kind::PartitionUpdated(it) => format!("partition {} updated", it.name),
         Kind::OwnerKeyMade(made) => format!("user {} has a key", made.uid),
         Kind::NodeRegistered(registered) => format!("{} registers", registered.node),
         Kind::NodeChanged(changed) => match &changed.outage {

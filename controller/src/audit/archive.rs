@@ -18,7 +18,7 @@ use crate::error::RequestError;
 use crate::query::answer::StartedAnswer;
 use crate::query::context::QueryContext;
 use crate::replica::{
-    HistoryStore, Landmark, RedbHistoryStore, ReplicaSnapshot, check_layout, clock_at,
+    HistoryStore, Landmark, RedbHistoryStore, ReplicaSnapshot, check_complete, clock_at,
 };
 
 /// The least number of log bytes between two landmarks.
@@ -48,8 +48,8 @@ impl CachedLogCopy {
         let store = RedbHistoryStore::open(&cache, is_taken).map_err(in_cache(&cache))?;
         // If the log still has the last landmark's hash, the hash chain vouches for the whole
         // cache. Otherwise the cache is cleared.
-        let last = check_layout(&store).and_then(|()| Landmark::before(&store, Moment::default()));
-        if !last.is_ok_and(|last| last.is_none_or(|last| resume(&mut reader, last))) {
+        let last = check_complete(&store).and_then(|_| Landmark::before(&store, Moment::default()));
+        if !last.is_ok_and(|last| last.is_some_and(|last| resume(&mut reader, last))) {
             store.clear().map_err(in_cache(&cache))?;
         }
         Ok(Self { copy, cache, store: Arc::new(store) })
@@ -74,7 +74,12 @@ impl CachedLogCopy {
                 break;
             }
             if snapshot.has_reached(due) {
-                let made = snapshot.make_landmark(&*self.store, reader.place(), LANDMARK_BYTES);
+                let made = snapshot.make_landmark(
+                    &*self.store,
+                    &snapshot.encode(),
+                    reader.place(),
+                    LANDMARK_BYTES,
+                );
                 due = made.map_err(in_cache(&self.cache))?.next_at;
                 snapshot.forget_rows();
                 let (read, all) = sizes.of(&reader);

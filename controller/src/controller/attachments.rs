@@ -9,13 +9,20 @@ use muster_slurm::units::AttachmentName;
 
 use super::Controller;
 use crate::platform::Platform;
+use crate::replica::AttachmentIndexEntry;
 
 impl<P: Platform> Controller<P> {
     pub(crate) async fn payload_parts(
         &self,
         names: PayloadNames,
     ) -> io::Result<[Option<Bytes>; 3]> {
-        let [script, environment, invocation] = names.all().map(|name| self.attachment(name));
+        let history = self.replica.view().history;
+        let names = names.all();
+        let look_up = move || names.map(|name| history.attachment_entry(name));
+        let [script, environment, invocation] = P::Runtime::blocking(look_up).await?;
+        let script = self.read_attachment(names[0], script?);
+        let environment = self.read_attachment(names[1], environment?);
+        let invocation = self.read_attachment(names[2], invocation?);
         futures_util::try_join!(script, environment, invocation).map(Into::into)
     }
 
@@ -23,6 +30,14 @@ impl<P: Platform> Controller<P> {
     pub(crate) async fn attachment(&self, name: AttachmentName) -> io::Result<Option<Bytes>> {
         let history = self.replica.view().history;
         let indexed = P::Runtime::blocking(move || history.attachment_entry(name)).await??;
+        self.read_attachment(name, indexed).await
+    }
+
+    async fn read_attachment(
+        &self,
+        name: AttachmentName,
+        indexed: AttachmentIndexEntry,
+    ) -> io::Result<Option<Bytes>> {
         match indexed.carrier() {
             Some(index) => self.log.attachment(index, &name.0).await,
             None if indexed.erased.is_some() => Ok(None),

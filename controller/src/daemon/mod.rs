@@ -109,14 +109,12 @@ fn serve(
         .with_context(|| format!("the log is {}'s, and the certificate {host}'s", me.name))?;
     let derived = options.data.join(DERIVED);
     let open = |history_store| {
-        Replica::open(
-            Arc::new(history_store),
-            CHECKPOINT_INTERVAL,
-            &options.set_aside,
-            |position| store.holds(position),
-        )
+        let history_store: Arc<RedbHistoryStore> = Arc::new(history_store);
+        let holds = |position: &_| store.holds(position);
+        Replica::open(history_store.clone(), CHECKPOINT_INTERVAL, &options.set_aside, holds)
+            .map(|replica| (replica, history_store))
     };
-    let replica = RedbHistoryStore::open_checked(&derived, open)
+    let (replica, history_store) = RedbHistoryStore::open_checked(&derived, open)
         .flatten()
         .with_context(|| derived.display().to_string())?;
 
@@ -142,6 +140,10 @@ fn serve(
         };
         let platform = RealPlatform::new(&credentials, options)?;
         let controller = Controller::new(platform, log.clone(), replica, founded);
+        let checking = controller.clone();
+        tokio::task::spawn_blocking(move || {
+            history_store.check_rows().map_err(|error| checking.storage_failed(error))
+        });
         let data = options.data.clone();
         let daemon = Arc::new(ControllerDaemon { controller, credentials, authority, data });
         let (stopped, has_stopped) = oneshot::channel();

@@ -43,9 +43,9 @@ impl LeaderState {
         let id = command.request_id[..].try_into().ok().map(RequestId);
         let request = caller.user.as_ref().map(|user| Uid(user.uid)).zip(id);
         let earlier = request.and_then(|(uid, id)| {
-            self.refusal_log.unlogged((uid, id)).or(self.state.reply(uid, id))
+            self.refusal_log.unlogged((uid, id)).cloned().or_else(|| self.state.reply(uid, id))
         });
-        let reply = earlier.cloned().unwrap_or_else(|| {
+        let reply = earlier.unwrap_or_else(|| {
             let call =
                 command.action.as_ref().map_or("", |action| call_names::of_command(action).own);
             let reply = self

@@ -64,9 +64,9 @@ impl LeaderState {
                     changed.extend(self.state.config().nodes.iter().map(|node| node.name.clone()));
                 }
                 Some(LeaderEffect::CheckNode(node)) => _ = changed.insert(node.to_owned()),
-                Some(LeaderEffect::ResetFairShares) => {
+                Some(LeaderEffect::ResetPriorities) => {
                     self.fair_shares = FairShares::default();
-                    self.pass = None;
+                    self.forget_order();
                 }
                 Some(LeaderEffect::CloseHost(host)) => self.close_host(host),
                 None => {}

@@ -2,7 +2,7 @@
 //! gets one slice, and continues in the next round, after that round's commands.
 
 use muster_core::decide;
-use muster_core::schedule::{Pass, PassProgress};
+use muster_core::schedule::{KnownTurns, Pass, PassMemory, PassProgress};
 use muster_proto::v1::event::Kind;
 use muster_slurm::cost::{CostGauge, SLICE};
 
@@ -38,8 +38,14 @@ impl LeaderState {
     fn start_in_order(&mut self) -> bool {
         let gauge = CostGauge::start();
         let is_stale = self.pass.is_some() && self.should_schedule;
-        let fresh = || Pass::with_shares(&self.state, self.fair_shares.clone());
-        let mut pass = self.pass.take().unwrap_or_else(fresh);
+        let mut pass = self.pass.take().unwrap_or_else(|| {
+            let memory = PassMemory {
+                recent_shares: self.fair_shares.clone(),
+                turns: std::mem::take(&mut self.turns),
+                standing: self.standing_plan.clone(),
+            };
+            Pass::with_memory(&self.state, memory)
+        });
         let mut has_started = false;
         let is_done = loop {
             let is_full = self.is_full();
@@ -52,8 +58,17 @@ impl LeaderState {
             has_started = true;
         };
         self.should_schedule = is_stale || !is_done && has_started;
-        self.pass = (!is_done && !has_started).then_some(pass);
+        match is_done || has_started {
+            true => self.turns = pass.into_turns(),
+            false => self.pass = Some(pass),
+        }
         is_done
+    }
+
+    /// Drops all that passes have worked out under the rules that held until now.
+    pub(super) fn forget_order(&mut self) {
+        self.pass = None;
+        self.turns = KnownTurns::default();
     }
 
     fn next_of_plan(&mut self) -> Option<Vec<Kind>> {

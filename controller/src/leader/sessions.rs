@@ -109,7 +109,7 @@ impl LeaderState {
     }
 
     pub(super) fn reconfigure(&mut self) {
-        self.pass = None;
+        self.forget_order();
         self.node_sessions.expect(&self.state);
         let outdated = self.sessions.extract_if(.., |node, session| {
             self.state.node_of_host(&session.host) != node

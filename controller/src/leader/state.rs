@@ -1,12 +1,13 @@
 //! [`LeaderState`], and the calls that begin and finish a round.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use muster_core::decide;
 use muster_core::decide::mail;
 use muster_core::policy::priority::FairShares;
 use muster_core::policy::quota::{ControllerDiskSpace, LoggedBytes};
-use muster_core::schedule::{Forecasts, Pass, Plan, next_review};
+use muster_core::schedule::{Forecasts, KnownTurns, Pass, Plan, StandingPlan, next_review};
 use muster_core::sessions::{ClientKeepAlives, NodeSessions};
 use muster_core::state::State;
 use muster_core::view::SoftState;
@@ -82,12 +83,15 @@ pub struct LeaderState {
     pub(super) should_schedule: bool,
     /// A pass that paused before it had started any job.
     pub(super) pass: Option<Pass>,
+    /// The order that the last pass worked out.
+    pub(super) turns: KnownTurns,
     /// Whether the last round's commands left the scheduler no room.
     pub is_schedule_overdue: bool,
     /// Whether anything has changed since the last plan was begun.
     pub(super) should_plan: bool,
     /// A plan whose steps have yet to be tried.
     pub(super) plan: Option<Plan>,
+    pub(super) standing_plan: Option<Arc<StandingPlan>>,
     forecasts: Forecasts,
     /// When an unchanged queue is next looked at again.
     review: Time,
@@ -116,9 +120,11 @@ impl LeaderState {
             room: ControllerDiskSpace::default(),
             should_schedule: true,
             pass: None,
+            turns: KnownTurns::default(),
             is_schedule_overdue: false,
             should_plan: false,
             plan: None,
+            standing_plan: None,
             forecasts: Forecasts::default(),
             review: now,
             fair_shares: FairShares::default(),
@@ -164,6 +170,7 @@ impl LeaderState {
 
     pub fn on_plan(&mut self, plan: Plan) {
         self.forecasts = plan.forecasts.clone();
+        self.standing_plan.clone_from(&plan.standing);
         self.plan = Some(plan);
         self.should_schedule = true;
     }

@@ -202,7 +202,7 @@ impl<P: Platform> Controller<P> {
         let uid = Uid(context.user.uid);
         let (job, lost) = slot.run_blocking::<P, _>(move || context.payload(id)).await??;
         if job.uid() != uid && lost.contains(&false) {
-            let read = PayloadRead { job: id.0, owner: Some(job.owner.clone()) };
+            let read = PayloadRead { job: id.0, owner: Some((*job.owner).clone()) };
             self.ask_leader(|done| LeaderRequest::Read(caller.clone(), read, done))
                 .await
                 .or(Err(RequestError::Unavailable))?;

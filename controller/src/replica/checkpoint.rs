@@ -28,12 +28,27 @@ pub struct CheckpointHeader {
     pub log_bytes: u64,
 }
 
-pub fn encode(header: CheckpointHeader, state: &IndexedFacts) -> Vec<u8> {
+pub struct EncodedCheckpoint {
+    pub bytes: Vec<u8>,
+    /// Where in `bytes` the facts begin.
+    facts_at: usize,
+}
+
+impl EncodedCheckpoint {
+    /// The same as [`digest`], without encoding the facts again.
+    pub fn digest(&self) -> StateDigest {
+        blake3::hash(&self.bytes[self.facts_at..]).into()
+    }
+}
+
+pub fn encode(header: CheckpointHeader, state: &IndexedFacts) -> EncodedCheckpoint {
     let mut bytes = vec![0; blake3::OUT_LEN];
-    codec::encode_into(&(LAYOUT, header, state.facts()), &mut bytes);
+    codec::encode_into(&(LAYOUT, header), &mut bytes);
+    let facts_at = bytes.len();
+    codec::encode_into(state.facts(), &mut bytes);
     let (hash, body) = bytes.split_at_mut(blake3::OUT_LEN);
     hash.copy_from_slice(blake3::hash(body).as_bytes());
-    bytes
+    EncodedCheckpoint { bytes, facts_at }
 }
 
 pub fn decode(bytes: &[u8]) -> io::Result<(CheckpointHeader, Facts)> {
@@ -64,7 +79,7 @@ mod tests {
             bit in 0..8u8,
         ) {
             let header = CheckpointHeader { position: Position { index, term, hash }, log_bytes: 0 };
-            let mut bytes = encode(header, &IndexedFacts::default());
+            let mut bytes = encode(header, &IndexedFacts::default()).bytes;
             prop_assert_eq!(decode(&bytes).unwrap().0, header);
             let place = place.index(bytes.len());
             prop_assert!(decode(&bytes[..place]).is_err());

@@ -6,10 +6,10 @@ use bincode::config::{self, Config};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// The version of the encoding. It is stored with derived data, and data of another version is
-/// dropped. bincode cannot tell that a type has changed, so the last number must rise whenever a
-/// stored type does.
-pub const LAYOUT: &str = concat!(env!("CARGO_PKG_VERSION"), "/13");
+/// The version of the encoded facts. It is stored with each checkpoint, and one of another version
+/// is dropped. bincode cannot tell that a type has changed, so the last number must rise whenever a
+/// type of the facts does.
+pub const LAYOUT: &str = concat!(env!("CARGO_PKG_VERSION"), "/14");
 
 /// Bytes are checksummed before they are decoded. This limit only keeps a wrong length from
 /// aborting the process.

@@ -327,7 +327,7 @@ fn task_spans(tasks: Option<&TaskSet>) -> impl Iterator<Item = (u32, u32)> {
 mod tests {
     use muster_core::facts::{JobEnd, JobPhase, PayloadNames};
     use muster_core::view::report::CapacityRecorder;
-    use muster_proto::v1::{Hold, JobState, User};
+    use muster_proto::v1::{Hold, JobState};
     use muster_raft::Position;
 
     use super::*;
@@ -349,7 +349,8 @@ mod tests {
         };
         Arc::new(Job {
             attempt: Attempt { job: JobId(id), number: 0 },
-            owner: User::default(),
+            owner: Arc::default(),
+            labels: <_>::default(),
             spec: Arc::default(),
             payload: PayloadNames::default(),
             part: None,

@@ -6,10 +6,12 @@ use std::time::Duration;
 use muster_core::facts::Job;
 use muster_slurm::units::{AttachmentName, Attempt, JobId, Time};
 
+use super::codec::LAYOUT;
+
 pub const ATTACHMENT: u8 = b'a';
 pub const BY_END: u8 = b'e';
 const BY_ID: u8 = b'i';
-pub const LANDMARK: u8 = b'k';
+const LANDMARK: u8 = b'k';
 /// Points to the job that was the last of an array to end, and so holds the array's outcome.
 const LAST_OF_ARRAY: u8 = b'l';
 pub const MARK: &[u8] = b"m";
@@ -99,9 +101,14 @@ pub fn capacity((time, index): (Time, u64)) -> Vec<u8> {
     [&time[..], &(u64::MAX - index).to_be_bytes()].concat()
 }
 
+/// How the keys begin of the landmarks that this version can read.
+pub fn landmarks() -> Vec<u8> {
+    [&[LANDMARK], LAYOUT.as_bytes(), b"\0"].concat()
+}
+
 /// The latest landmark sorts first.
 pub fn landmark(index: u64) -> Vec<u8> {
-    numbered(LANDMARK, u64::MAX - index)
+    [&landmarks()[..], &(u64::MAX - index).to_be_bytes()].concat()
 }
 
 pub fn spec(hash: &[u8; 32]) -> Vec<u8> {

@@ -12,7 +12,7 @@ use muster_slurm::refusal::{Code, refuse_with};
 use muster_slurm::units::Time;
 use serde::{Deserialize, Serialize};
 
-use super::history::scan_rows;
+use super::checkpoint::EncodedCheckpoint;
 use super::snapshot::{ReplicaSnapshot, batch};
 use super::store::{CheckpointSlot, HistoryStore};
 use super::{checkpoint, codec, key};
@@ -34,10 +34,14 @@ impl Landmark {
     /// Returns the last landmark that is not after `moment`.
     pub fn before(store: &dyn HistoryStore, moment: Moment) -> io::Result<Option<Self>> {
         let mut found = None;
-        scan_rows(store, &key::landmark(moment.index.unwrap_or(u64::MAX)), |landmark: Self| {
-            found = Some(landmark)
+        let readable = key::landmarks();
+        store.scan(&key::landmark(moment.index.unwrap_or(u64::MAX)), &mut |key, value| {
+            if !key.starts_with(&readable) {
+                return Ok(ControlFlow::Break(()));
+            }
+            found = Some(codec::decode::<Self>(value)?)
                 .filter(|landmark| !is_after(moment, landmark.position.index, Some(landmark.time)));
-            if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            Ok(if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?;
         Ok(found)
     }
@@ -123,20 +127,24 @@ impl<S: LogFollower> ReplicaSnapshot<S> {
         self.header.is_some_and(|header| header.log_bytes >= log_bytes)
     }
 
-    /// Writes the pending rows, and saves the state as a landmark. The next landmark is due after
-    /// at least `least_bytes` more of the log.
+    pub fn encode(&self) -> EncodedCheckpoint {
+        checkpoint::encode(self.header.unwrap_or_default(), self.state.indexed())
+    }
+
+    /// Writes the pending rows, and saves this snapshot's checkpoint as a landmark. The next
+    /// landmark is due after at least `least_bytes` more of the log.
     pub fn make_landmark(
         &self,
         store: &dyn HistoryStore,
+        EncodedCheckpoint { bytes, .. }: &EncodedCheckpoint,
         place: Option<FrameAddress>,
         least_bytes: u64,
     ) -> io::Result<Landmark> {
         let header = self.header.expect("a landmark is due only after some entry");
         let position = header.position;
-        let bytes = checkpoint::encode(header, self.state.indexed());
         let next_at = header.log_bytes + least_bytes.max(bytes.len() as u64 * SPACING);
         let landmark = Landmark { position, time: self.state.indexed().now(), place, next_at };
-        store.put_landmark(position.index, &bytes)?;
+        store.put_landmark(position.index, bytes)?;
         let row = (key::landmark(position.index), codec::encode(&landmark));
         self.pending_rows.write_to(store, position, Some(row)).map(|()| landmark)
     }

@@ -19,6 +19,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
+pub(crate) use attachment_entry::AttachmentIndexEntry;
 pub(crate) use attachment_index::handed_in;
 pub use checkpoint::{StateDigest, digest};
 pub use codec::LAYOUT;
@@ -29,7 +30,7 @@ use muster_core::state::State;
 use muster_proto::v1::Moment;
 use muster_raft::{Committed, Erasure, Position, StateMachine};
 use muster_slurm::units::JobId;
-pub(crate) use pending_rows::check_layout;
+pub(crate) use pending_rows::check_complete;
 pub use snapshot::ReplicaView;
 pub(crate) use snapshot::{ReplicaSnapshot, batch, unfit};
 pub use store::redb::RedbHistoryStore;
@@ -37,13 +38,18 @@ pub use store::{CheckpointSlot, HistoryStore, RowVisitor, StoreRow};
 use tokio::sync::Notify;
 use tracing::warn;
 
-use self::pending_rows::{PendingRows, check_complete};
+use self::pending_rows::PendingRows;
 use crate::lock::lock;
 
 /// How many digests are kept for peers to compare.
 const DIGESTS: usize = 8;
 /// Landmarks are at least this many log bytes apart for each entry of the checkpoint interval.
 const LANDMARK_BYTES: u64 = 1024;
+
+/// A checkpoint is also due whenever the log has grown by about this much for each live job, so that a
+/// restart spends no longer on the replay than on the checkpoint.
+const CHECKPOINT_BYTES_PER_JOB: u64 = 64;
+const LEAST_CHECKPOINT_BYTES: u64 = 16 << 20;
 
 const LONG_ENTRY_BYTES: usize = 32 << 10;
 /// Pending rows that take this much memory are written without waiting for a checkpoint.
@@ -71,6 +77,8 @@ struct ReplicaInner {
     unwritable_bytes: AtomicUsize,
     grew: Notify,
     checkpoint_interval: u64,
+    /// The last log entry whose rows the store already had at the start.
+    indexed_through: Option<u64>,
     /// The length of the log at which a checkpoint is to become a landmark.
     landmark_at: AtomicU64,
     current: Mutex<ReplicaSnapshot>,
@@ -119,6 +127,9 @@ impl Replica {
         let (header, facts) = resumed.unzip();
         let state = State::setting_aside(facts.unwrap_or_default(), set_aside.iter().copied());
         let landmark = Landmark::before(&*store, Moment::default())?;
+        if landmark.is_none() {
+            store.drop_landmarks()?;
+        }
         Ok(Self(Arc::new(ReplicaInner {
             store,
             is_trusted: Mutex::new(true),
@@ -126,6 +137,7 @@ impl Replica {
             unwritable_bytes: AtomicUsize::new(0),
             grew: Notify::new(),
             checkpoint_interval,
+            indexed_through: indexed.map(|position| position.index),
             landmark_at: landmark
                 .map_or(checkpoint_interval * LANDMARK_BYTES, |it| it.next_at)
                 .into(),
@@ -223,18 +235,19 @@ impl Replica {
         let is_trusted = lock(&self.0.is_trusted);
         let store = &*self.0.store;
         let Some(header) = snapshot.header.filter(|_| *is_trusted) else { return Ok(()) };
-        self.note_digest(header.position.index, digest(&snapshot.state));
+        let encoded = snapshot.encode();
+        self.note_digest(header.position.index, encoded.digest());
         let writing = lock(&self.0.may_write_rows);
         if self.is_landmark(snapshot) {
             let least_bytes = self.0.checkpoint_interval * LANDMARK_BYTES;
-            let landmark = snapshot.make_landmark(store, None, least_bytes)?;
+            let landmark = snapshot.make_landmark(store, &encoded, None, least_bytes)?;
             self.0.landmark_at.store(landmark.next_at, Relaxed);
         } else {
             snapshot.pending_rows.write_to(store, header.position, None)?;
         }
         self.forget_written(&snapshot.pending_rows);
         drop(writing);
-        store.push_checkpoint(&checkpoint::encode(header, &snapshot.state))
+        store.push_checkpoint(&encoded.bytes)
     }
 
     /// Changes the current snapshot. A long change is made to a copy, since readers would otherwise
@@ -248,6 +261,18 @@ impl Replica {
         let result = change(&mut copy);
         std::mem::swap(&mut *lock(&self.0.current), &mut copy);
         result
+    }
+
+    /// Whether the entry that led to `snapshot` calls for a checkpoint. All controllers agree on that.
+    fn is_checkpoint(&self, snapshot: &ReplicaSnapshot, entry: &Committed) -> bool {
+        // A large state takes long to save, so it is saved less often.
+        let jobs = snapshot.state.job_count() as u64;
+        let entries = self.0.checkpoint_interval * (jobs >> 14).next_power_of_two();
+        let bytes =
+            (CHECKPOINT_BYTES_PER_JOB * jobs.next_power_of_two()).max(LEAST_CHECKPOINT_BYTES);
+        let added = entry.body.as_ref().map_or(0, |body| body.len() as u64);
+        entry.position.index.is_multiple_of(entries)
+            || snapshot.header.is_some_and(|header| header.log_bytes % bytes < added)
     }
 
     fn is_landmark(&self, snapshot: &ReplicaSnapshot) -> bool {
@@ -296,12 +321,15 @@ impl StateMachine for Replica {
         for entry in entries {
             let batch = batch(entry)?;
             let is_long = entry.body.as_ref().is_some_and(|body| body.len() > LONG_ENTRY_BYTES);
-            self.change(is_long, |current| current.apply(entry, batch.as_ref()))?;
+            let is_indexed = Some(entry.position.index) <= self.0.indexed_through;
+            self.change(is_long, |current| {
+                let earlier_rows = is_indexed.then(|| current.pending_rows.clone());
+                let applied = current.apply(entry, batch.as_ref());
+                earlier_rows.into_iter().for_each(|rows| current.pending_rows = rows);
+                applied
+            })?;
             let current = lock(&self.0.current);
-            // A large state takes long to save, so it is saved less often.
-            let stretch = (current.state.job_count() as u64 >> 14).next_power_of_two();
-            let is_due = entry.position.index.is_multiple_of(self.0.checkpoint_interval * stretch);
-            let due = is_due.then(|| current.clone());
+            let due = self.is_checkpoint(&current, entry).then(|| current.clone());
             let pending_rows = current.pending_rows.bytes();
             drop(current);
             due.into_iter().for_each(|snapshot| self.offer(snapshot));

@@ -2,7 +2,6 @@
 //! they are many, so that a commit seldom waits for the store.
 
 use std::io;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
@@ -13,7 +12,6 @@ use muster_slurm::units::{AttachmentName, Attempt, JobId, Time};
 use serde::{Deserialize, Serialize};
 
 use super::attachment_entry::AttachmentIndexEntry;
-use super::codec::LAYOUT;
 use super::job_row::SpecCache;
 use super::store::{HistoryStore, StoreRow};
 use super::{codec, key};
@@ -30,12 +28,17 @@ const ATTACHMENT_ROW_BYTES: usize = 256;
 /// The memory that a change of the capacity takes, and again for each of its reservations.
 const CAPACITY_BYTES: usize = 600;
 
+/// The version of the index. An index of another version is built again from the log, which takes
+/// minutes. So it rises only if a key or a row changes its meaning, and not with each release.
+const INDEX_VERSION: u32 = 1;
+
 /// The row that says how complete the index is. It is written with every batch of rows.
 #[derive(Serialize, Deserialize)]
 struct IndexMark {
-    layout: String,
+    version: u32,
     /// The index has every row that follows from the log up to this position.
     through: Position,
+    /// How many other rows there are.
     rows: u64,
 }
 
@@ -154,14 +157,13 @@ fn write(
 ) -> io::Result<()> {
     rows.sort_by(|a, b| a.0.cmp(&b.0));
     rows.dedup_by(|a, b| a.0 == b.0);
-    let (before, mut count) = mark(store)?.map(|it| (it.through, it.rows)).unwrap_or_default();
-    for (key, _) in &rows {
-        count += u64::from(store.get(key)?.is_none());
-    }
-    let through = through.filter(|through| through.index >= before.index).unwrap_or(before);
-    let mark = IndexMark { layout: LAYOUT.to_owned(), through, rows: count };
-    rows.push((key::MARK.to_vec(), codec::encode(&mark)));
-    store.write(rows)
+    let before = mark(store)?.map(|mark| mark.through);
+    let through = before.into_iter().chain(through).max_by_key(|position| position.index);
+    store.write(rows, &|count| {
+        let rows = count - u64::from(before.is_some());
+        let mark = IndexMark { version: INDEX_VERSION, through: through.unwrap_or_default(), rows };
+        (key::MARK.to_vec(), codec::encode(&mark))
+    })
 }
 
 fn forget_unchanged<K: Ord + Clone, V: PartialEq + Clone>(
@@ -182,26 +184,55 @@ pub fn array_outcome_of(job: &Job) -> Option<&ArrayOutcome> {
 /// Checks that the store has all its rows, and returns how far into the log they go. Returns `None`
 /// if the store is empty.
 pub fn check_complete(store: &dyn HistoryStore) -> io::Result<Option<Position>> {
-    let mut rows = 0;
-    store.scan(&[], &mut |key, _| {
-        rows += u64::from(key != key::MARK);
-        Ok(ControlFlow::Continue(()))
-    })?;
+    let rows = store.row_count()?;
     match mark(store)? {
         None if rows == 0 => Ok(None),
-        Some(mark) if mark.rows == rows => Ok(Some(mark.through)),
+        Some(mark) if mark.rows + 1 == rows => Ok(Some(mark.through)),
         _ => Err(io::Error::other("rows are missing")),
     }
 }
 
-/// Fails unless this version can read the index.
-pub fn check_layout(store: &dyn HistoryStore) -> io::Result<()> {
-    mark(store).map(drop)
-}
-
 fn mark(store: &dyn HistoryStore) -> io::Result<Option<IndexMark>> {
     match store.get(key::MARK)?.map(|bytes| codec::decode::<IndexMark>(&bytes)).transpose()? {
-        Some(mark) if mark.layout != LAYOUT => Err(io::Error::other("another version wrote it")),
+        Some(mark) if mark.version != INDEX_VERSION => {
+            Err(io::Error::other("another version wrote it"))
+        }
         mark => Ok(mark),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_core::view::report::{CapacityRecorder, ClusterCapacity};
+    use muster_slurm::units::Uid;
+
+    use super::*;
+
+    /// These rows are bincode, which cannot tell that a type has changed. If this fails, keep the old
+    /// encoding or raise the version.
+    #[test]
+    fn the_rows_that_are_not_jobs_are_encoded_as_their_version_says() {
+        let through = Position { index: 1, term: 2, hash: [3; 32] };
+        let mark = IndexMark { version: INDEX_VERSION, through, rows: 4 };
+        assert_eq!(codec::encode(&mark), [&[1, 1, 2][..], &[3; 32], &[4]].concat());
+
+        let attachment = AttachmentIndexEntry {
+            owner: Some(Uid(5)),
+            parts: muster_core::policy::retention::PayloadParts::ENVIRONMENT,
+            copies: [6, 7].into(),
+            last_of_format_1: Some(8),
+            shredded_below: 9,
+            used: Time(10),
+            erased: Some((11, 12)),
+        };
+        assert_eq!(codec::encode(&attachment), [1, 5, 2, 2, 6, 7, 1, 8, 9, 20, 1, 11, 12]);
+
+        let mut capacity = ClusterCapacity { all: [("a".into(), 13)].into(), ..<_>::default() };
+        capacity.reserved.insert("r".into(), Arc::default());
+        let reserved = [1, 1, b'r', 1, 0, 0, 0, 0, 0, 0, 0];
+        assert_eq!(
+            codec::encode(&CapacityRecorder::default().record(capacity)),
+            [&[1, 1, 1, b'a', 13, 0][..], &reserved].concat()
+        );
     }
 }

@@ -93,7 +93,7 @@ struct MailWording<'a> {
 impl MailWording<'_> {
     fn subject(&self) -> String {
         let id = self.job.id();
-        let name = &self.job.spec.name;
+        let name = self.job.labels.name();
         let what = self.what();
         let who = match (self.mail.array, self.task()) {
             (Some(array), _) => format!("Array Summary Job_id={array}_* ({array})"),
@@ -169,7 +169,7 @@ impl MailWording<'_> {
 
     fn variables(&self) -> Vec<(&'static str, String)> {
         let job = self.job;
-        let spec = &self.job.spec;
+        let spec = job.whole_spec();
         let owner = &self.job.owner;
         let id = self.mail.array.unwrap_or(job.id().0).to_string();
         let path = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();

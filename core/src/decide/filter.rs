@@ -73,7 +73,7 @@ impl JobMatcher {
         (self.names_whole(job) || self.named_tasks(job).next().is_some())
             && allows(&self.uids, [&job.uid()])
             && allows(&self.gids, [&job.owner.gid])
-            && allows(&self.names, [&job.spec.name])
+            && (self.names.is_empty() || self.names.contains(job.labels.name()))
             && allows(&self.partitions, job.partitions())
             && allows(&self.accounts, [&job.spec.account])
             && allows(&self.qos, [&job.spec.qos])

@@ -55,7 +55,7 @@ impl CommandContext<'_> {
     /// The job's owner with their current groups. The `gid` is the job's if the owner is still in
     /// that group, and otherwise the owner's primary group.
     pub(super) fn owner_today(self, job: &Job) -> Result<User, Code> {
-        let then = &job.owner;
+        let then = &*job.owner;
         let as_caller = Some(self.user).filter(|it| it.uid == job.owner.uid);
         let now = match (self.past.owners.get(&job.uid()), as_caller) {
             (Some(Some(found)), _) | (_, Some(found)) => found,

@@ -91,7 +91,8 @@ impl JobUpdater<'_> {
         if job.end().is_some() {
             return Err(Code::AlreadyEnded);
         }
-        let mut spec = (*job.spec).clone();
+        let old = job.whole_spec();
+        let mut spec = old.clone();
         let leaves_no_time = |field: &Field| match field {
             Field::AddMinutes(more) => job.time_limit().0.saturating_add_signed(*more) == 0,
             _ => false,
@@ -112,16 +113,16 @@ impl JobUpdater<'_> {
         charge(Work::Item, (lists::weight(&spec) + lists::weight(&job.spec)) / 4);
         let readmits = rules().any(|rule| rule.readmits);
         self.check(job, &mut spec, readmits).map_err(|refusal| refusal.code())?;
-        self.check_rights(job, &spec, fields).map_err(|refusal| refusal.code())?;
-        if spec.name != job.spec.name {
+        self.check_rights(job, &old, &spec, fields).map_err(|refusal| refusal.code())?;
+        if spec.name != old.name {
             spec.owners_name = match self.permit(Permission::EnterJob, job) {
                 Ok(()) => None,
-                Err(_) => spec.owners_name.or(Some(job.spec.name.clone())),
+                Err(_) => spec.owners_name.or(Some(old.name.clone())),
             };
         }
 
         let dependency = self.dependency.as_ref().map(|(dependency, _)| dependency.clone());
-        let updated = (spec != *job.spec || dependency.is_some()).then(|| JobUpdated {
+        let updated = (spec != old || dependency.is_some()).then(|| JobUpdated {
             job: job.id().0,
             spec: Some(spec),
             dependency,
@@ -174,16 +175,22 @@ impl JobUpdater<'_> {
     }
 
     /// Checks the rights that these changes need beyond the right to update the job.
-    fn check_rights(&self, job: &Job, spec: &JobSpec, fields: &[Field]) -> Result<(), Refusal> {
+    fn check_rights(
+        &self,
+        job: &Job,
+        old: &JobSpec,
+        spec: &JobSpec,
+        fields: &[Field],
+    ) -> Result<(), Refusal> {
         let CommandContext { state, user, .. } = self.asking;
         // Nodes open these paths with the rights of the job's owner.
         let paths = |spec: &JobSpec| {
             [&spec.work_dir, &spec.stdin, &spec.stdout, &spec.stderr].map(Bytes::clone)
         };
-        let renames_files = spec.name != job.spec.name
+        let renames_files = spec.name != old.name
             && (spec.name.contains('/')
                 || paths(spec).iter().any(|path| filename::uses_name(path)));
-        if paths(spec) != paths(&job.spec) || renames_files {
+        if paths(spec) != paths(old) || renames_files {
             self.permit(Permission::EnterJob, job)?;
         }
         if spec.account != job.spec.account

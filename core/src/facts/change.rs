@@ -15,6 +15,8 @@ pub enum FactsChange {
     Clock,
     /// The configuration, the tree of accounts or the flags of a QOS changed, which may bear on every job.
     Rules,
+    /// A partition's state, priority or rules of access changed. Every job stays in its queue.
+    PartitionPolicy,
     /// The reservation with this name was made, changed or deleted.
     Reservation(String),
     Submitted(Arc<Job>),

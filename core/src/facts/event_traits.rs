@@ -71,7 +71,7 @@ pub enum LeaderEffect<'a> {
     Reconfigure,
     /// Drain the node if it no longer matches its configuration.
     CheckNode(&'a str),
-    ResetFairShares,
+    ResetPriorities,
     CloseHost(&'a str),
 }
 
@@ -107,6 +107,11 @@ impl<'a> EventTraits<'a> {
             Kind::Configured(_) => Self::of_cluster("configured", EventAudience::Everyone)
                 .changes_capacity()
                 .leader(LeaderEffect::Reconfigure),
+            Kind::PartitionUpdated(_) => {
+                Self::of_cluster("partition_updated", EventAudience::Everyone)
+                    .changes_capacity()
+                    .leader(LeaderEffect::ResetPriorities)
+            }
             Kind::UsageDecayed(_) => Self::of_cluster("usage_decayed", EventAudience::Everyone),
             Kind::JobIdsTaken(_) => {
                 Self::of_cluster("job_ids_taken", EventAudience::Everyone).leaves_schedule()
@@ -140,7 +145,7 @@ impl<'a> EventTraits<'a> {
             }
             Kind::DirectoryEdited(_) => {
                 Self::of_cluster("directory_edited", EventAudience::AllAssociations)
-                    .leader(LeaderEffect::ResetFairShares)
+                    .leader(LeaderEffect::ResetPriorities)
             }
             Kind::JobSubmitted(it) => Self::of_job("job_submitted", EventSubject::Job(it.job))
                 .requires(ReplayRule::CallerOwns(it))
@@ -308,6 +313,7 @@ impl<'a> OtherJobMention<'a> {
             | Kind::JobIdsTaken(_)
             | Kind::JobImported(_)
             | Kind::Configured(_)
+            | Kind::PartitionUpdated(_)
             | Kind::OwnerKeyMade(_)
             | Kind::NodeRegistered(_)
             | Kind::JobHeld(_)

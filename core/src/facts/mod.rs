@@ -28,12 +28,15 @@ pub use format::{FORMAT_VERSION, software};
 pub use hosts::{HostRegistry, Invitation};
 use imbl::OrdMap;
 pub use meters::{Payer, UsageMeters, rate};
-use muster_proto::v1::{BatchId, Config, Founded, Outage, Reply, Reservation};
+use muster_proto::v1::{BatchId, Config, Founded, JobSpec, Outage, Reply, Reservation, User};
 use muster_slurm::associations::Associations;
 use muster_slurm::units::{AttachmentName, JobId, RequestId, Time, Uid};
 pub use node::NodeRecord;
 pub use outbox::MailOutbox;
+pub use records::ended_row::EndedRow;
+use records::interner::Interner;
 pub use records::job::{ArrayPart, Job, JobEnd, JobPhase};
+pub use records::labels::JobLabels;
 use records::live_jobs::LiveJobs;
 pub use records::live_unit::LiveUnit;
 pub use records::payload::PayloadNames;
@@ -77,6 +80,10 @@ pub struct Facts {
     kept: AttachmentBytes,
     replies: RecentReplies,
     outbox: MailOutbox,
+    #[serde(skip)]
+    owners: Interner<User>,
+    #[serde(skip)]
+    specs: Interner<JobSpec>,
 }
 
 impl Facts {
@@ -195,7 +202,7 @@ impl Facts {
     }
 
     /// The reply to this request, if it has been answered.
-    pub fn reply(&self, caller: Uid, request: RequestId) -> Option<&Reply> {
+    pub fn reply(&self, caller: Uid, request: RequestId) -> Option<Reply> {
         self.replies.get(caller, request)
     }
 

@@ -1,10 +1,12 @@
 //! The replies of the last ten minutes, which make it safe to send a command again.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use imbl::{OrdMap, Vector};
 use muster_proto::v1::Reply;
 use muster_slurm::units::{RequestId, Time, Uid};
+use prost::Message;
 use serde::{Deserialize, Serialize};
 
 const KEPT: Duration = Duration::from_mins(10);
@@ -13,7 +15,8 @@ const LONGEST_STEP: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct RecentReplies {
-    replies: OrdMap<(Uid, RequestId), Reply>,
+    /// Encoded, since most replies are a few bytes.
+    replies: OrdMap<(Uid, RequestId), Arc<[u8]>>,
     /// Oldest first, each with the `age` at which the reply expires.
     expiries: Vector<(Duration, Uid, RequestId)>,
     age: Duration,
@@ -21,12 +24,12 @@ pub(super) struct RecentReplies {
 }
 
 impl RecentReplies {
-    pub fn get(&self, caller: Uid, request: RequestId) -> Option<&Reply> {
-        self.replies.get(&(caller, request))
+    pub fn get(&self, caller: Uid, request: RequestId) -> Option<Reply> {
+        Reply::decode(&self.replies.get(&(caller, request))?[..]).ok()
     }
 
-    pub fn insert(&mut self, caller: Uid, request: RequestId, reply: Reply) {
-        self.replies.insert((caller, request), reply);
+    pub fn insert(&mut self, caller: Uid, request: RequestId, reply: &Reply) {
+        self.replies.insert((caller, request), reply.encode_to_vec().into());
         self.expiries.push_back((self.age + LONGEST_STEP + KEPT, caller, request));
     }
 

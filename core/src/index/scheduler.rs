@@ -8,9 +8,11 @@ use muster_slurm::cost::{Work, charge};
 use muster_slurm::units::{JobId, Uid};
 
 use super::dependency::DependencyIndex;
+use super::dependency::singletons::SingletonIndex;
 use super::list_bytes::ListBytes;
 use super::queue::QueueIndex;
 use super::resources::IndexedFacts;
+use super::sorted_set::sorted_set;
 use super::tres_in_use::TresInUse;
 use crate::facts::{FactsChange, Job};
 
@@ -39,16 +41,21 @@ pub(crate) struct SchedulerIndex {
 
 impl SchedulerIndex {
     pub fn new(state: &IndexedFacts, set_aside: OrdSet<JobId>) -> Self {
-        let mut index = Self { queues: QueueIndex::new(state, set_aside), ..Self::default() };
-        state.jobs(..).for_each(|job| index.count(state, job));
-        state.jobs(..).for_each(|job| index.queues.file(state, &index.dependencies, job));
+        let mut index = Self {
+            tres_in_use: TresInUse::new(state),
+            owned: sorted_set(state.jobs(..).map(|job| (job.uid(), job.id()))),
+            ..Self::default()
+        };
+        index.dependencies.singletons = SingletonIndex::new(state);
+        state.jobs(..).for_each(|job| index.count_alone(state, job));
+        index.queues = QueueIndex::new(state, &index.dependencies, set_aside);
         index
     }
 
     /// `state` already includes the change.
     pub fn follow(&mut self, state: &IndexedFacts, change: &FactsChange) {
         match change {
-            FactsChange::Unindexed => {}
+            FactsChange::Unindexed | FactsChange::PartitionPolicy => {}
             FactsChange::Clock => self.follow_time(state),
             FactsChange::Rules => *self = Self::new(state, self.queues.set_aside.clone()),
             FactsChange::Reservation(name) => {
@@ -145,18 +152,23 @@ impl SchedulerIndex {
     }
 
     fn count(&mut self, state: &IndexedFacts, job: &Job) {
+        self.count_alone(state, job);
+        self.dependencies.singletons.insert(job);
+        self.owned.insert((job.uid(), job.id()));
+        self.tres_in_use.add_job(state, job);
+    }
+
+    /// Counts a job in the indexes that have no faster way to take all jobs at once.
+    fn count_alone(&mut self, state: &IndexedFacts, job: &Job) {
         charge(Work::Job, 1);
         if let Some(dependency) = &job.dependency {
             self.dependencies.conditions.add(state, dependency);
         }
-        self.dependencies.singletons.insert(job);
         self.list_bytes.add(job);
-        self.owned.insert((job.uid(), job.id()));
         self.task_count += u64::from(job.task_count());
         if job.spec.kind() == job_spec::Kind::Attended {
             self.attended.insert(job.id());
         }
-        self.tres_in_use.add_job(state, job);
     }
 
     /// Leaves the job's conditions in place, since the job's next version usually has the same ones.

@@ -1,6 +1,6 @@
 //! Sums what live jobs have, for each association, QOS, user and account that a limit can apply to.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use imbl::OrdMap;
@@ -63,6 +63,26 @@ impl ScopeTres {
 pub struct TresInUse(OrdMap<LimitScope, Arc<ScopeTres>>);
 
 impl TresInUse {
+    /// Sums all live jobs. Pending ones that share an owner and a specification are added together.
+    pub(super) fn new(state: &IndexedFacts) -> Self {
+        let mut sums = Self::default();
+        let mut waiting = HashMap::new();
+        for job in state.jobs(..).take_while(|_| state.config().enforce_limits) {
+            if job.is_pending() {
+                let (_, tasks) =
+                    waiting.entry((job.uid(), Arc::as_ptr(&job.spec))).or_insert((job, 0));
+                *tasks += u64::from(job.task_count());
+            } else {
+                sums.add_job(state, job);
+            }
+        }
+        for (job, submitted) in waiting.into_values() {
+            let scopes = state.scopes(job.uid(), &job.spec, job.partitions());
+            sums.add(scopes, &ScopeTres { submitted, ..ScopeTres::default() });
+        }
+        sums
+    }
+
     pub fn get(&self, scope: &LimitScope) -> Option<&ScopeTres> {
         self.0.get(scope).map(Arc::as_ref)
     }

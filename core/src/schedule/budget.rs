@@ -7,6 +7,9 @@ use std::cell::Cell;
 /// could not be acted on.
 const BUDGET: u64 = 50_000_000;
 
+/// After a plan of this much work, the planner rests for about 50 ms.
+const COSTLY: u64 = BUDGET / 100;
+
 /// The kinds of work, each with its weight. `muster-bench readings` checks the weights.
 #[derive(Clone, Copy)]
 pub(super) enum PlanWork {
@@ -26,6 +29,11 @@ pub(super) struct PlanBudget(Cell<u64>);
 impl PlanBudget {
     pub fn count(&self, kind: PlanWork, times: usize) {
         self.0.update(|work| work + kind as u64 * times as u64);
+    }
+
+    /// Whether a job would have to wait noticeably for the next plan.
+    pub fn is_costly(&self) -> bool {
+        self.0.get() > COSTLY
     }
 
     pub fn is_spent(&self) -> bool {

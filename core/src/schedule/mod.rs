@@ -7,6 +7,7 @@
 mod blocked;
 mod budget;
 mod calendar;
+mod known_turns;
 mod order;
 mod pass;
 mod permit;
@@ -16,6 +17,7 @@ mod planner;
 #[cfg(feature = "planted-faults")]
 pub(crate) mod planted;
 mod preempt;
+mod standing;
 mod start;
 mod step;
 
@@ -23,11 +25,13 @@ use std::time::Duration;
 
 pub use blocked::{BlockCause, BlockedPartition, blocked};
 pub use calendar::SLACK;
+pub use known_turns::KnownTurns;
 use muster_slurm::units::Time;
 pub use order::SchedulingOrder;
-pub use pass::{Pass, PassProgress};
+pub use pass::{Pass, PassMemory, PassProgress};
 pub use permit::{PolicyVeto, StartPermit};
 pub use plan::{Forecasts, Plan, TrialPlans};
+pub use standing::StandingPlan;
 pub use start::has_licenses;
 pub use step::place_step;
 

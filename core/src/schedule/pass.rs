@@ -1,6 +1,6 @@
 //! A pass walks down the queues once, in [`SchedulingOrder`]. A job that does not fit keeps the
-//! nodes that it could use from the jobs behind it, so it cannot starve. A job that is over a limit
-//! keeps nothing.
+//! nodes that it could use from the jobs behind it, so it cannot starve. If a [`StandingPlan`] has
+//! booked it, it keeps only what is booked. A job that is over a limit keeps nothing.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
@@ -8,19 +8,36 @@ use std::sync::{Arc, OnceLock};
 
 use muster_proto::v1::event::Kind;
 use muster_slurm::cost::{Work, charge};
+use muster_slurm::units::Time;
 
+use super::known_turns::KnownTurns;
 use super::order::SchedulingOrder;
 use super::permit::StartPermit;
+use super::standing::StandingPlan;
 use super::start::{has_licenses, in_service, start, starts_jobs};
 use crate::index::{
     GroupRank, JobDemand, NodePosition, Partition, QueueGroup, candidates, fits_idle, focus,
-    is_open, is_within, place, reserved,
+    is_open, is_within, place_now, reserved,
 };
 use crate::policy::priority::{FairShares, Priorities};
 use crate::state::State;
 
 /// How many groups of one partition may find no room before the pass gives up on that partition.
 const DEPTH: usize = 1000;
+/// How many groups one pass may go around by their bookings.
+const BACKFILL_DEPTH: usize = 100;
+/// Stands in `kept_from` for a node that no job may have, however short.
+const ALWAYS: Time = Time(i64::MIN);
+
+/// What a pass may take over from earlier passes and plans.
+#[derive(Default)]
+pub struct PassMemory {
+    /// Used to record the priority of a lone job, and so spare it a fair tree. These shares never
+    /// affect the order.
+    pub recent_shares: FairShares,
+    pub turns: KnownTurns,
+    pub standing: Option<Arc<StandingPlan>>,
+}
 
 /// One walk down the queues. Call [`next`](Self::next) or [`advance`](Self::advance), apply the
 /// events, and repeat until it is done.
@@ -28,18 +45,17 @@ const DEPTH: usize = 1000;
 /// The cost grows with the jobs that start and the groups that wait, not with the number of jobs in
 /// a group.
 pub struct Pass {
-    /// `None` while there is only one group, and so nothing to compare.
-    priorities: Option<Priorities>,
-    /// Used to record the priority of a job that starts while `priorities` is `None`.
-    recent_shares: FairShares,
+    memory: PassMemory,
     /// Each group that has yet to be tried, ordered by its first job, with the index of its
     /// partition.
     group_fronts: BinaryHeap<Reverse<(SchedulingOrder, usize, Arc<QueueGroup>)>>,
     /// For each partition, how many groups have found no room. `None` once nothing more can start
     /// there.
     passed_over: Vec<Option<usize>>,
-    /// For each node, whether it is kept for a job that did not fit.
-    kept: Vec<bool>,
+    /// For each node, the time from which it is kept for a job that did not fit.
+    kept_from: Vec<Option<Time>>,
+    /// The partition of each group that the pass has gone around by its bookings.
+    backfilled_behind: Vec<usize>,
     in_service: Arc<[OnceLock<bool>]>,
     /// The partition whose groups are being added to `group_fronts`, and the last group that was
     /// added.
@@ -61,26 +77,28 @@ pub enum PassProgress {
 
 impl Pass {
     pub fn new(state: &State) -> Self {
-        Self::with_shares(state, FairShares::default())
+        Self::with_memory(state, PassMemory::default())
     }
 
-    /// Passes that share `recent_shares` need not compute a fair tree for each lone job. These
-    /// shares never affect the order.
-    pub fn with_shares(state: &State, recent_shares: FairShares) -> Self {
+    pub fn with_memory(state: &State, memory: PassMemory) -> Self {
         let partitions = state.layout().partitions();
         let nodes = state.config().nodes.len();
-        let groups: usize = partitions.iter().map(|partition| state.queue(partition).len()).sum();
         Self {
-            priorities: (groups > 1).then(|| Priorities::new(state.now())),
-            recent_shares,
+            memory: PassMemory { turns: memory.turns.renewed(state), ..memory },
             group_fronts: BinaryHeap::new(),
             passed_over: partitions.iter().map(|it| starts_jobs(it).then_some(0)).collect(),
-            kept: vec![false; nodes],
+            kept_from: vec![None; nodes],
+            backfilled_behind: Vec::new(),
             in_service: vec![OnceLock::new(); nodes].into(),
             lining_up: (0, None),
             kept_licenses: BTreeSet::new(),
             rejudgements: None,
         }
+    }
+
+    /// Ends the pass, and gives what the next one can use.
+    pub fn into_turns(self) -> KnownTurns {
+        self.memory.turns
     }
 
     /// The events that start the next job, on nodes that are `ready`. Apply them before asking for more.
@@ -101,13 +119,13 @@ impl Pass {
         must_pause: impl Fn() -> bool,
     ) -> PassProgress {
         if self.rejudgements.take().is_some_and(|before| before != state.rejudgements()) {
-            *self = Self::with_shares(state, self.recent_shares.clone());
+            *self = Self::with_memory(state, std::mem::take(&mut self.memory));
         }
         let is_lined_up = self.line_up_all(state, &must_pause);
         let progress =
             if is_lined_up { self.walk(state, ready, must_pause) } else { PassProgress::Paused };
         if let PassProgress::Paused = progress {
-            self.in_service = vec![OnceLock::new(); self.kept.len()].into();
+            self.in_service = vec![OnceLock::new(); self.kept_from.len()].into();
         }
         progress
     }
@@ -153,27 +171,36 @@ impl Pass {
             let open = |node| in_service(node) && is_open(state, demand, node, &span);
             let least = demand.least().cpus;
             let room = |node: NodePosition| {
-                let room = (!self.kept[node.0]).then(|| group.sharing.room(state, least, node))?;
+                let is_clear = self.kept_from[node.0].is_none_or(|from| span.end <= from);
+                let room = is_clear.then(|| group.sharing.room(state, least, node))?;
                 room.filter(|_| open(node))
             };
             let is_licensed = has_licenses(state, demand)
                 && licenses(demand).all(|it| !self.kept_licenses.contains(&it));
             match permit.place(demand, |demand| {
-                is_licensed.then(|| place(demand, partition, state, room))?
+                is_licensed.then(|| place_now(demand, partition, state, room))?
             }) {
                 Ok(Some(portions)) => {
                     self.rejudgements = Some(state.rejudgements());
                     self.group_fronts.push(Reverse((turn, partition.index, group.clone())));
-                    let score = match self.priorities {
-                        Some(_) => turn.score(),
-                        None => Priorities::with_shares(state.now(), self.recent_shares.clone())
-                            .score(state, &job.spec, demand, partition, turn.rank.since),
+                    let score = match self.memory.turns.has_priorities() {
+                        true => turn.score(),
+                        false => {
+                            Priorities::with_shares(state.now(), self.memory.recent_shares.clone())
+                                .score(state, &job.spec, demand, partition, turn.rank.since)
+                        }
                     };
-                    let events = start(state, job, demand, partition, &portions, score, false);
+                    let is_backfill = self.backfilled_behind.contains(&partition.index);
+                    let events =
+                        start(state, job, demand, partition, &portions, score, is_backfill);
                     return events.map_or(PassProgress::Done, PassProgress::Start);
                 }
                 Ok(None) => {}
                 Err(_) => continue,
+            }
+            if self.keep_bookings(state, partition, &group) {
+                self.kept_licenses.extend(licenses(demand));
+                continue;
             }
             // A job that waits for a node to return to service keeps no other nodes meanwhile.
             // Without backfill to fill the gaps, neither does a job that waits for a licence or for
@@ -199,9 +226,7 @@ impl Pass {
         group: Arc<QueueGroup>,
         first: Option<GroupRank>,
     ) {
-        charge(Work::Entry, 2);
-        let turn =
-            first.and_then(|rank| rank.turn(state, self.priorities.as_ref(), partition, &group));
+        let turn = first.and_then(|rank| self.memory.turns.turn(state, partition, &group, rank));
         self.group_fronts.extend(turn.map(|turn| Reverse((turn, partition.index, group))));
     }
 
@@ -222,26 +247,48 @@ impl Pass {
         None
     }
 
+    /// Keeps what the standing plan has booked for the group. Returns false if that is nothing.
+    fn keep_bookings(
+        &mut self,
+        state: &State,
+        partition: &Partition,
+        group: &Arc<QueueGroup>,
+    ) -> bool {
+        let standing = self.memory.standing.clone();
+        let standing = standing.filter(|_| self.backfilled_behind.len() < BACKFILL_DEPTH);
+        let is_booked = standing.is_some_and(|standing| {
+            standing.claim(state, partition, group, |nodes, from| self.keep_nodes(nodes, from))
+        });
+        self.backfilled_behind.extend(is_booked.then_some(partition.index));
+        is_booked
+    }
+
     fn keep(&mut self, demand: &JobDemand, partition: &Partition, state: &State) {
         if state.config().backfill || !demand.required.is_empty() || !demand.reservation.is_empty()
         {
-            self.keep_nodes(&candidates(demand, partition, state));
+            self.keep_nodes(&candidates(demand, partition, state), ALWAYS);
         } else {
-            self.keep_nodes(&partition.nodes);
+            self.keep_nodes(&partition.nodes, ALWAYS);
         }
     }
 
-    fn keep_nodes(&mut self, nodes: &[NodePosition]) {
-        nodes.iter().for_each(|node| self.kept[node.0] = true);
+    fn keep_nodes(&mut self, nodes: &[NodePosition], from: Time) {
+        charge(Work::Item, nodes.len() / 8);
+        for node in nodes {
+            let kept_from = &mut self.kept_from[node.0];
+            *kept_from = Some(kept_from.map_or(from, |earlier| earlier.min(from)));
+        }
     }
 
     fn pass_over(&mut self, partition: &Partition, in_service: impl Fn(NodePosition) -> bool) {
         let passed_over = self.passed_over[partition.index].unwrap_or(0) + 1;
         if passed_over == DEPTH {
-            self.keep_nodes(&partition.nodes);
+            self.keep_nodes(&partition.nodes, ALWAYS);
         }
-        let has_open_nodes =
-            partition.nodes.iter().any(|node| !self.kept[node.0] && in_service(*node));
+        let has_open_nodes = partition
+            .nodes
+            .iter()
+            .any(|node| self.kept_from[node.0] != Some(ALWAYS) && in_service(*node));
         self.passed_over[partition.index] = has_open_nodes.then_some(passed_over);
     }
 }

@@ -13,7 +13,8 @@ use muster_slurm::units::JobId;
 use super::budget::PlanBudget;
 use super::calendar::SLACK;
 use super::permit::StartPermit;
-use super::planner::{BackfillPlanner, PlannedStart};
+use super::planner::{BackfillPlanner, PlanOutcome, PlannedStart};
+use super::standing::StandingPlan;
 use super::start::{has_licenses, in_service, start};
 use crate::facts::Job;
 use crate::index::{JobDemand, NodePortion, NodeSharing, Partition, is_open, reserved};
@@ -31,15 +32,22 @@ pub struct Plan {
     basis: State,
     starts: VecDeque<PlannedStart>,
     pub forecasts: Forecasts,
+    /// The bookings, if the plan was so costly that passes should use them.
+    pub standing: Option<Arc<StandingPlan>>,
 }
 
 impl Plan {
     /// If `last` is given, planning ends with that job, and the job gets a forecast even if the
     /// budget runs out first.
     pub fn new(state: &State, ready: impl Fn(&str) -> bool, last: Option<JobId>) -> Self {
-        let (starts, forecasts) =
+        let PlanOutcome { starts, forecasts, standing } =
             BackfillPlanner::new(state, ready, PlanBudget::default()).plan(last);
-        Self { basis: state.clone(), starts, forecasts: Arc::new(forecasts) }
+        Self {
+            basis: state.clone(),
+            starts,
+            forecasts: Arc::new(forecasts),
+            standing: standing.map(Arc::new),
+        }
     }
 
     /// The events of the plan's next step that `state` still allows. Apply them before asking for more.

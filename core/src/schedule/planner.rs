@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use imbl::OrdSet;
 use muster_proto::v1::{Forecast, PreemptType};
@@ -15,6 +16,7 @@ use super::calendar::{BackfillCalendar, BookedSlot};
 use super::order::SchedulingOrder;
 use super::permit::StartPermit;
 use super::preempt::{PreemptingSlot, choose_victims};
+use super::standing::{BookingNotes, StandingPlan};
 use super::start::{in_service, starts_jobs};
 use crate::facts::Job;
 use crate::index::{
@@ -40,10 +42,16 @@ pub(super) struct PlannedStart {
     pub score: i64,
 }
 
+pub(super) struct PlanOutcome {
+    pub starts: VecDeque<PlannedStart>,
+    pub forecasts: BTreeMap<JobId, Forecast>,
+    pub standing: Option<StandingPlan>,
+}
+
 /// The planner's progress through one group in one partition.
 struct GroupCursor<'a> {
     partition: &'a Partition,
-    group: &'a QueueGroup,
+    group: &'a Arc<QueueGroup>,
     ranks: &'a OrdSet<GroupRank>,
     /// No job of the group starts before the job ahead of it.
     not_before: Time,
@@ -68,10 +76,13 @@ pub(super) struct BackfillPlanner<'a> {
     tres_in_use: TresInUse,
     bookings: BTreeMap<JobId, Booking<'a>>,
     starts: VecDeque<PlannedStart>,
+    notes: BookingNotes<'a>,
     /// How many tasks are booked, by job and by array.
     tasks_booked: BTreeMap<JobId, u32>,
     array_booked: BTreeMap<JobId, u32>,
     booked_ahead: usize,
+    /// Indexed by partition.
+    booked_ahead_in: Vec<u32>,
     /// The earliest time from which some nodes are kept for jobs that have no booking.
     fenced_from: Option<Time>,
     /// Without backfill: by partition, when the last job that was booked starts.
@@ -97,9 +108,11 @@ impl<'a> BackfillPlanner<'a> {
             tres_in_use: state.tres_in_use().clone(),
             bookings: BTreeMap::new(),
             starts: VecDeque::new(),
+            notes: BookingNotes::default(),
             tasks_booked: BTreeMap::new(),
             array_booked: BTreeMap::new(),
             booked_ahead: 0,
+            booked_ahead_in: vec![0; state.layout().partitions().len()],
             fenced_from: None,
             last_starts: BTreeMap::new(),
             preemptees: BTreeMap::new(),
@@ -107,10 +120,7 @@ impl<'a> BackfillPlanner<'a> {
         }
     }
 
-    pub fn plan(
-        mut self,
-        last: Option<JobId>,
-    ) -> (VecDeque<PlannedStart>, BTreeMap<JobId, Forecast>) {
+    pub fn plan(mut self, last: Option<JobId>) -> PlanOutcome {
         let state = self.state;
         let last = last.and_then(|id| state.job(id)).map(|job| &**job);
         self.book_queues(last);
@@ -125,7 +135,12 @@ impl<'a> BackfillPlanner<'a> {
             ),
             cpus: slot.portions.iter().map(|portion| portion.load.cpus).sum(),
         };
-        (self.starts, self.bookings.iter().map(|(id, booking)| (*id, forecast(booking))).collect())
+        PlanOutcome {
+            starts: self.starts,
+            forecasts: self.bookings.iter().map(|(id, booking)| (*id, forecast(booking))).collect(),
+            standing: (state.config().backfill && self.calendar.work.is_costly())
+                .then(|| StandingPlan::new(state, self.notes)),
+        }
     }
 
     /// Whether the job books the present, and all the work spent so far.
@@ -163,15 +178,26 @@ impl<'a> BackfillPlanner<'a> {
             cursor.score = turn.score();
             let goes_on = state.job(rank.job).is_some_and(|job| self.book_job(job, &mut cursor));
             turns_left -= usize::from(last.is_some_and(|job| job.id() == rank.job));
+            let next = cursor.ranks.range(rank..).nth(1);
+            if goes_on && next.is_none() {
+                self.notes.complete(cursor.partition, cursor.group, rank);
+            }
             if turns_left == 0 || self.is_spent() {
                 return;
             }
-            cursors.extend(in_turn(cursor.ranks.range(rank..).nth(1).filter(|_| goes_on), cursor));
+            cursors.extend(in_turn(next.filter(|_| goes_on), cursor));
         }
     }
 
     fn is_spent(&self) -> bool {
         self.booked_ahead >= BOOKINGS || self.calendar.work.is_spent()
+    }
+
+    /// Whether `bf_job_part_count_reserve` lets one more job of the partition book a later time.
+    fn may_book_ahead(&self, partition: &Partition) -> bool {
+        let config = self.state.config();
+        let most = Some(config.backfill_reservations).filter(|most| config.backfill && *most > 0);
+        most.is_none_or(|most| self.booked_ahead_in[partition.index] < most)
     }
 
     /// Books as many of the job's tasks as may run. Returns whether to continue with the next job
@@ -194,11 +220,11 @@ impl<'a> BackfillPlanner<'a> {
                 (!is_deep).then(|| self.earliest(job, demand, cursor))?
             }) {
                 Ok(Some(found)) => found,
-                Ok(None) => {
+                Ok(None) if self.may_book_ahead(cursor.partition) => {
                     self.fence(cursor, is_deep);
                     return false;
                 }
-                Err(_) => return false,
+                Ok(None) | Err(_) => return false,
             };
             cursor.not_before = found.slot.span.start;
             let is_ahead = usize::from(cursor.not_before > state.now());
@@ -292,6 +318,10 @@ impl<'a> BackfillPlanner<'a> {
                 return found;
             }
         }
+        if !self.may_book_ahead(partition) {
+            let now = Some(from).filter(|from| *from == state.now())?;
+            return self.calendar.try_at(demand, sharing, partition, now).map(alone);
+        }
         self.calendar.absent = preemptees.iter().map(|job| job.id()).collect();
         let slot = self.calendar.earliest(demand, sharing, partition, from);
         self.calendar.absent.clear();
@@ -321,6 +351,8 @@ impl<'a> BackfillPlanner<'a> {
         let partition = cursor.partition;
         let victims = Vec::from_iter(victims.iter().map(|it| it.id()));
         self.calendar.book(job.id(), &cursor.group.demand, &slot);
+        self.notes.add(partition, cursor.group, job.id(), &slot);
+        self.booked_ahead_in[partition.index] += u32::from(slot.span.start > self.state.now());
         self.leaving.extend(&victims);
         if !self.state.config().backfill {
             self.last_starts.insert(partition.index, slot.span.start);

@@ -44,7 +44,7 @@ pub(super) fn start(
     backfilled: bool,
 ) -> Option<Vec<Kind>> {
     #[cfg(feature = "planted-faults")]
-    crate::schedule::planted::trigger("start", &job.spec);
+    crate::schedule::planted::trigger("start", &job.whole_spec());
     let ready = state.eligibility(job).ok()?;
     let split = ready.task.filter(|_| job.task_count() > 1).map(|task| TasksSplit {
         from: job.id().0,
@@ -60,7 +60,7 @@ pub(super) fn start(
         if muster_slurm::lists::are_long(&job.spec) && state.format() > 1 {
             updated.sizing = Some(sized);
         } else {
-            set_sizing(updated.spec.insert((*job.spec).clone()), sized);
+            set_sizing(updated.spec.insert(job.whole_spec()), sized);
         }
         Kind::JobUpdated(updated)
     });

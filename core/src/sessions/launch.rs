@@ -43,7 +43,7 @@ impl LaunchBuilder {
         let is_batch = live.job.spec.kind() == JobKind::Batch;
         let mut launch = Launch {
             unit: Some(live.unit.into()),
-            owner: Some(live.job.owner.clone()),
+            owner: Some((*live.job.owner).clone()),
             cluster_name: config.cluster_name.clone(),
             kill_wait_s: config.kill_wait_s,
             unkillable_timeout_s: config.unkillable_timeout_s,
@@ -102,7 +102,7 @@ impl LaunchBuilder {
         self.0.find_or_insert(
             |common| common.unit == live.unit && common.revision == revision,
             || {
-                let mut spec = (*live.job.spec).clone();
+                let mut spec = live.job.whole_spec();
                 lists::leave_out(&mut spec);
                 charge(Work::Name, live.run.allocation.shares.len() + live.node_count());
                 let job = outline_job(&spec, &live.run.allocation.shares);

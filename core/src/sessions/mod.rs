@@ -76,6 +76,8 @@ struct NodeLiveness {
     /// The timeout of the longest lease that the node may hold. It still applies after
     /// `SlurmdTimeout` is lowered.
     lease_timeout: Duration,
+    /// What `NodeSessions::presence` has for the node.
+    published: Option<NodePresence>,
 }
 
 impl NodeSessions {
@@ -207,13 +209,15 @@ impl NodeSessions {
     pub fn tick(&mut self, state: &State) -> Vec<String> {
         self.clock += TICK;
         let mut silent = Vec::new();
-        for name in state.config().nodes.iter().map(|node| &node.name) {
-            self.publish(name);
-            let silence = self.nodes.get(name).map(|liveness| self.clock - liveness.heard);
-            let leased = self.nodes.get(name).map(|liveness| liveness.lease_timeout);
-            let timeout = timeout(state.config()).map(|it| it.max(leased.unwrap_or_default()));
-            let is_overdue = timeout.is_some_and(|timeout| silence > Some(timeout + TICK));
-            if is_overdue && !state.outage(name).is_some_and(|outage| outage.down) {
+        for (name, liveness) in &mut self.nodes {
+            liveness.publish(name, self.clock, &mut self.presence);
+            let silence = self.clock - liveness.heard;
+            let timeout = timeout(state.config()).map(|it| it.max(liveness.lease_timeout));
+            let is_overdue = timeout.is_some_and(|timeout| silence > timeout + TICK);
+            if is_overdue
+                && state.layout().find_node(name).is_some()
+                && !state.outage(name).is_some_and(|outage| outage.down)
+            {
                 silent.push(name.clone());
             }
         }
@@ -225,15 +229,21 @@ impl NodeSessions {
     }
 
     fn publish(&mut self, node: &str) {
-        let Some(liveness) = self.nodes.get(node) else { return };
-        let responding = self.clock <= liveness.responding_until;
+        if let Some(liveness) = self.nodes.get_mut(node) {
+            liveness.publish(node, self.clock, &mut self.presence);
+        }
+    }
+}
+
+impl NodeLiveness {
+    fn publish(&mut self, node: &str, clock: Duration, presence: &mut PresenceByNode) {
         let heard = NodePresence {
-            attending: liveness.session.is_some(),
-            responding,
-            vitals: liveness.vitals,
+            attending: self.session.is_some(),
+            responding: clock <= self.responding_until,
+            vitals: self.vitals,
         };
-        if self.presence.get(node) != Some(&heard) {
-            self.presence.insert(node.to_owned(), heard);
+        if self.published.replace(heard) != Some(heard) {
+            presence.insert(node.to_owned(), heard);
         }
     }
 }

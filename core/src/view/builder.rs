@@ -1,7 +1,7 @@
 //! Builds the views of jobs and nodes that commands print.
 
 use muster_proto::v1::{
-    Counted, Forecast, Hold, JobState, JobView, NodeView, PartitionConfig, PriorityView,
+    Counted, Forecast, Hold, JobSpec, JobState, JobView, NodeView, PartitionConfig, PriorityView,
 };
 use muster_slurm::brief::brief;
 use muster_slurm::units::{StepId, Time};
@@ -69,17 +69,17 @@ impl<'a> ViewBuilder<'a> {
         let settled = recorded_priority.map(|recorded| job.spec.priority.unwrap_or(recorded));
         let priority = settled.or(score.map(priority::shown));
         let short = match self.is_brief {
-            true => Some(brief(&job.spec)),
-            false => self.reasons.cache.lists.shorten(job),
+            true => Some(JobSpec { name: job.labels.name().into(), ..brief(&job.spec) }),
+            false => self.reasons.cache.lists.shorten(job).map(|it| job.labels.added_to(it)),
         };
         let (spec, dependency) = match short {
             Some(short) => (short, String::new()),
-            None => ((*job.spec).clone(), state.dependency_text(job)),
+            None => (job.whole_spec(), state.dependency_text(job)),
         };
         JobView {
             id: job.id().0,
             attempt: job.attempt.number,
-            owner: Some(job.owner.clone()),
+            owner: Some((*job.owner).clone()),
             spec: Some(spec),
             state: job.state().into(),
             reason: self.reasons.of(job),

@@ -49,10 +49,11 @@ impl JobSearch {
 }
 
 fn has(job: &Job, word: &str) -> bool {
-    let spec = &job.spec;
+    let comment = job.labels.comment();
     let shares = job.run().into_iter().flat_map(|run| &run.allocation.shares);
-    let texts = [&spec.name, &spec.comment, &spec.account, &job.owner.name].into_iter();
-    let mut texts = texts.chain(job.partitions()).chain(shares.map(|share| &share.node));
+    let texts = [&comment, &job.spec.account, &job.owner.name].into_iter();
+    let texts = texts.chain(job.partitions()).chain(shares.map(|share| &share.node));
+    let mut texts = texts.map(String::as_str).chain([job.labels.name()]);
     word.parse().is_ok_and(|id| [job.id().0, job.submitted_id().0].contains(&id))
         || texts.any(|text| {
             text.as_bytes()

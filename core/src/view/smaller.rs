@@ -96,11 +96,11 @@ pub(super) fn alternatives(viewer: &ViewBuilder, job: &Job) -> Vec<String> {
         Some((setting, (setting.get)(&job.spec).filter(|value| *value > 1)?))
     });
     // An explicit option applies in every partition, so the defaults are dropped.
-    let given = JobSpec { asked: None, sizings: Vec::new(), ..(*job.spec).clone() };
+    let given = JobSpec { asked: None, sizings: Vec::new(), ..job.whole_spec() };
     let settings = Vec::from_iter(settings);
     let mut least = given.clone();
     settings.iter().for_each(|(setting, _)| (setting.set)(&mut least, 1));
-    if starts(&job.spec) || !starts(&least) {
+    if starts(&job.whole_spec()) || !starts(&least) {
         return Vec::new();
     }
     let mut found = Vec::new();

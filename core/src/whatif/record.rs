@@ -107,7 +107,7 @@ impl WorkloadRecorder {
             }
             Kind::Founded(_) | Kind::FormatRaised(_) | Kind::DirectoryEdited(_) => {}
             Kind::NodeRegistered(_) | Kind::NodeChanged(_) => {}
-            Kind::Reserved(_) | Kind::Unreserved(_) => {}
+            Kind::PartitionUpdated(_) | Kind::Reserved(_) | Kind::Unreserved(_) => {}
             _ => return,
         }
         self.workload.inputs.push((now, WorkloadInput::Fact(fact.into())));

@@ -107,13 +107,17 @@ pub fn rerun(
                 WorkloadInput::Change(id, tasks, change) => {
                     cluster.change(*id, tasks.as_ref(), change)?
                 }
-                WorkloadInput::Fact(fact) if is_given && matches!(**fact, Kind::Configured(_)) => {}
+                WorkloadInput::Fact(fact) if is_given && is_configuration(fact) => {}
                 WorkloadInput::Fact(fact) => cluster.apply(vec![(**fact).clone()])?,
             }
         }
         cluster.schedule()?;
     }
     Ok(cluster.outcome)
+}
+
+fn is_configuration(fact: &Kind) -> bool {
+    matches!(fact, Kind::Configured(_) | Kind::PartitionUpdated(_))
 }
 
 impl SimulatedCluster {
@@ -401,10 +405,9 @@ impl SimulatedCluster {
             (RecordedChange::Update(spec, false), _) => {
                 let spec = match job.is_pending() {
                     true => JobSpec { mail_types: Vec::new(), warning: None, ..(**spec).clone() },
-                    false => JobSpec {
-                        time_limit_minutes: spec.time_limit_minutes,
-                        ..(*job.spec).clone()
-                    },
+                    false => {
+                        JobSpec { time_limit_minutes: spec.time_limit_minutes, ..job.whole_spec() }
+                    }
                 };
                 Kind::JobUpdated(JobUpdated { job: id, spec: Some(spec), ..JobUpdated::default() })
             }

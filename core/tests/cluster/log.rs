@@ -1,5 +1,7 @@
 //! Batches, and what the fold makes of them.
 
+use std::sync::Arc;
+
 use muster_core::facts::{ApplyError, FORMAT_VERSION};
 use muster_core::state::State;
 use muster_proto::v1::event::Kind;
@@ -73,5 +75,28 @@ fn what_cannot_be_followed_is_an_error() {
     for (kind, error) in faults {
         let mut state = State::default();
         assert_eq!(state.apply(&batch(&state, 0, event(kind)), 1).err(), Some(error));
+    }
+}
+
+#[test]
+fn jobs_that_differ_only_in_their_labels_share_a_specification_and_keep_their_labels() {
+    let mut world = World::new();
+    let given = ["a", "b"].map(|it| JobSpec {
+        comment: format!("comment {it}"),
+        work_dir: format!("/work/{it}").into(),
+        stdout: format!("{it}.out").into(),
+        ..spec(&format!("hold J={it}"))
+    });
+    for spec in given.clone() {
+        let submit = Submit { spec: Some(spec), payload: Some(<_>::default()), ..<_>::default() };
+        world.ask(OWNER, Action::Submit(submit)).unwrap();
+    }
+    let jobs = Vec::from_iter(world.state.jobs(..));
+    assert!(
+        Arc::ptr_eq(&jobs[0].spec, &jobs[1].spec) && Arc::ptr_eq(&jobs[0].owner, &jobs[1].owner)
+    );
+    let labels = |it: JobSpec| (it.name, it.comment, it.work_dir, it.stdout);
+    for (job, given) in jobs.iter().zip(given) {
+        assert_eq!(labels(world.view(job.id()).spec.unwrap()), labels(given));
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use muster_core::decide;
 use muster_core::decide::{EndedJobs, HistoryLookup};
-use muster_core::facts::{Job, PayloadNames};
+use muster_core::facts::{EndedRow, Job, PayloadNames};
 use muster_core::policy::privacy::PrivacyFilter;
 use muster_core::schedule::{Pass, Plan};
 use muster_core::state::State;
@@ -19,6 +19,7 @@ use muster_slurm::config;
 use muster_slurm::syntax::{array, gres, hostlist, signal};
 use muster_slurm::tasks::TaskSet;
 use muster_slurm::units::{JobId, StepId, Unit};
+use prost::Message;
 
 pub const ROOT: u32 = 0;
 pub const OWNER: u32 = 1000;
@@ -216,6 +217,11 @@ impl World {
         let transaction = Transaction { origin: None, events };
         let ended = self.state.transact(&transaction).unwrap();
         let mail = muster_core::decide::mail::called_for(&self.state, &transaction.events, &ended);
+        for job in &ended {
+            let row = EndedRow::new(job, None).unwrap().encode_to_vec();
+            let read = EndedRow::decode(&row[..]).unwrap().into_job(None).unwrap();
+            assert_eq!(format!("{read:?}"), format!("{job:?}"), "the history would change a job");
+        }
         for job in ended.iter().filter(|job| job.is_imported()) {
             self.imported.entry(job.id()).or_default().push(Arc::new(job.clone()));
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
+use socket2::SockRef;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -24,11 +25,20 @@ use super::{
 use crate::{CONNECTION_WINDOW_BYTES, FRAME_BYTES};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// The kernel breaks a connection on which data goes unacknowledged for this long. TCP would otherwise
+/// back off for minutes, and be slow to notice that the network has healed.
+const UNACKNOWLEDGED_LIMIT: Duration = Duration::from_secs(7);
 
 impl Credentials {
     /// Makes a channel to the controller at `HOST:PORT`.
     pub fn dial(&self, address: &str) -> Result<Channel, Error> {
         Ok(channel(endpoint(), self.client()?, CONTROLLER_NAME.into(), address))
+    }
+
+    /// As [`dial`](Self::dial), for a connection that every node keeps. It has no pings: thousands
+    /// would load the controller, and a busy one would lose them all and then face their handshakes.
+    pub fn dial_without_pings(&self, address: &str) -> Result<Channel, Error> {
+        Ok(channel(endpoint_without_pings(), self.client()?, CONTROLLER_NAME.into(), address))
     }
 
     /// Makes a channel that accepts only the agent of `node` as its server.
@@ -57,11 +67,14 @@ fn trusting(
 }
 
 /// The `http` scheme keeps tonic from adding its own TLS, which could not change certificates.
+fn endpoint_without_pings() -> Endpoint {
+    Endpoint::from_static("http://muster").initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+}
+
 fn endpoint() -> Endpoint {
-    Endpoint::from_static("http://muster")
+    endpoint_without_pings()
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
 }
 
 fn channel(endpoint: Endpoint, mut client: ClientConfig, name: String, address: &str) -> Channel {
@@ -85,5 +98,6 @@ async fn connect(
     let addresses = names::resolve(&address).await?;
     let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(&addresses[..])).await??;
     stream.set_nodelay(true)?;
+    SockRef::from(&stream).set_tcp_user_timeout(Some(UNACKNOWLEDGED_LIMIT))?;
     timeout(HANDSHAKE_TIMEOUT, connector.connect(name, stream)).await?
 }

@@ -48,7 +48,8 @@ const CALLERS: &[(&str, &[Role])] = &[
 /// The one call for hosts without a certificate.
 const FOR_GUESTS: &str = "/muster.v1.Door/Join";
 
-const CROWDED_PING_INTERVAL: Duration = Duration::from_secs(30);
+const CROWDED_PING_INTERVAL: Duration = Duration::from_mins(1);
+const CROWDED_PING_TIMEOUT: Duration = Duration::from_secs(30);
 const HANDSHAKES_AT_ONCE: usize = 4096;
 /// The pause after a failed `accept`, which fails at once while file descriptors are short.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -77,12 +78,13 @@ impl Credentials {
             Err(status) => Either::Right(ready(Ok(status.into_http()))),
         });
         // Every host of the cluster is connected to the port that admits guests, so that port pings
-        // less often.
-        let interval =
-            if guests == AnonymousPeers::Admitted { CROWDED_PING_INTERVAL } else { PING_INTERVAL };
-        let server = server
-            .http2_keepalive_interval(Some(interval))
-            .http2_keepalive_timeout(Some(PING_TIMEOUT));
+        // less often, and is slow to drop them.
+        let (interval, timeout) = match guests {
+            AnonymousPeers::Admitted => (CROWDED_PING_INTERVAL, CROWDED_PING_TIMEOUT),
+            AnonymousPeers::Refused => (PING_INTERVAL, PING_TIMEOUT),
+        };
+        let server =
+            server.http2_keepalive_interval(Some(interval)).http2_keepalive_timeout(Some(timeout));
         Ok(server.serve_with_incoming(gate, connections).await?)
     }
 

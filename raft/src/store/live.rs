@@ -16,6 +16,7 @@ use super::appender::Appender;
 use super::erase::{Erasure, ErasurePlan};
 use super::files::{self, LOG, NamedFile};
 use super::frame::ChainedEntry;
+use super::pack_cache::{PackCache, PackPlace};
 use super::state::{BatchBudget, BatchNumber, EntryLocation, PendingFrame, StoreState};
 use super::{AttachmentPacks, LogReader, Store, pack};
 use crate::entry::Vote;
@@ -54,6 +55,7 @@ pub struct LiveStore {
     /// How long the last vote of an election took to sync.
     vote_took: Mutex<Duration>,
     syncs: Mutex<SyncStats>,
+    pack_cache: Mutex<PackCache>,
 }
 
 impl LiveStore {
@@ -67,6 +69,7 @@ impl LiveStore {
             presumed: AtomicU64::new(0),
             vote_took: Mutex::default(),
             syncs: Mutex::default(),
+            pack_cache: Mutex::default(),
         });
         let writer = store.clone();
         R::spawn(async move {
@@ -335,6 +338,10 @@ impl LiveStore {
         index: u64,
         name: [u8; 32],
     ) -> Result<Option<Option<Bytes>>, Error> {
+        let known = lock(&self.pack_cache).get(index, name);
+        if let Some(place) = known {
+            return self.read_packed::<R>(place, name).await.map(Some);
+        }
         let Some(entry) = self.read::<R>(index..index.saturating_add(1)).await?.pop() else {
             return Ok(None);
         };
@@ -344,10 +351,21 @@ impl LiveStore {
         if let Some(bytes) = entry.payload.attached.get(nth) {
             return Ok(Some(bytes.clone()));
         }
-        let read = move |disk: &dyn Disk| {
-            pack::read(&open_pack(disk, &entry)?, entry.packed.offsets[nth], &name)
-        };
-        self.on_disk::<R, _>(read).await.map(Some)
+        if Some(index) <= *self.committed.get() {
+            lock(&self.pack_cache).note(&entry);
+        }
+        let place = PackPlace { pack: entry.packed.pack, offset: entry.packed.offsets[nth] };
+        self.read_packed::<R>(place, name).await.map(Some)
+    }
+
+    async fn read_packed<R: Runtime>(
+        &self,
+        place: PackPlace,
+        name: [u8; 32],
+    ) -> Result<Option<Bytes>, Error> {
+        let read =
+            move |disk: &dyn Disk| pack::read(&open_pack(disk, place.pack)?, place.offset, &name);
+        self.on_disk::<R, _>(read).await
     }
 
     async fn on_disk<R: Runtime, T: Send + 'static>(
@@ -370,8 +388,8 @@ impl LiveStore {
     }
 }
 
-fn open_pack(disk: &dyn Disk, entry: &ChainedEntry) -> files::Result<NamedFile> {
-    NamedFile::open(disk, &files::pack_path(entry.packed.pack), Access::Read)
+fn open_pack(disk: &dyn Disk, pack: u64) -> files::Result<NamedFile> {
+    NamedFile::open(disk, &files::pack_path(pack), Access::Read)
 }
 
 /// Reads the attachments of entries from one segment, and drops the entries that exceed a batch.
@@ -379,7 +397,7 @@ fn fetch_attachments(
     disk: &dyn Disk,
     entries: Vec<ChainedEntry>,
 ) -> files::Result<Vec<ChainedEntry>> {
-    let pack = open_pack(disk, &entries[0])?;
+    let pack = open_pack(disk, entries[0].packed.pack)?;
     let mut filled = Vec::new();
     let mut budget = BatchBudget::default();
     for mut entry in entries {

@@ -11,6 +11,7 @@ mod live;
 mod manifest;
 mod offline;
 mod pack;
+mod pack_cache;
 mod raft;
 mod reader;
 mod recovery;

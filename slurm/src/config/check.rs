@@ -100,6 +100,11 @@ pub fn check(config: &Config) -> Result<(), String> {
     partitions(&config.partitions, &indexes)
 }
 
+/// Checks only the partitions of a configuration.
+pub fn check_partitions(config: &Config) -> Result<(), String> {
+    partitions(&config.partitions, &config.nodes.iter().map(|node| &*node.name).zip(0..).collect())
+}
+
 fn partitions(all: &[PartitionConfig], indexes: &BTreeMap<&str, usize>) -> Result<(), String> {
     ensure!(all.len() <= PARTITIONS, "there are more than {PARTITIONS} partitions");
     ensure!(

@@ -30,7 +30,7 @@ pub use bounds::{
 };
 pub use change::{amend, differences, keep_partitions};
 pub(crate) use check::ensure;
-pub use check::{check, name};
+pub use check::{check, check_partitions, name};
 pub use error::{ConfigError, FileLine};
 pub use keys::cgroup::{describe as describe_cgroups, enforced, turned_off};
 pub use keys::describe;

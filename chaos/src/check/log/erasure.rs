@@ -20,6 +20,7 @@ impl LogModel {
             Kind::StepStarted(step) => step.payload.as_ref(),
             Kind::ArrayThrottled(_)
             | Kind::Configured(_)
+            | Kind::PartitionUpdated(_)
             | Kind::DirectoryEdited(_)
             | Kind::Erased(_)
             | Kind::Forked(_)

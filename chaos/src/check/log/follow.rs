@@ -49,6 +49,7 @@ impl LogModel {
             | Kind::JobIdsTaken(_)
             | Kind::UsageImported(_)
             | Kind::Configured(_)
+            | Kind::PartitionUpdated(_)
             | Kind::NodeRegistered(_)
             | Kind::NodeChanged(_)
             | Kind::UsageDecayed(_)
@@ -141,6 +142,22 @@ impl LogModel {
             Kind::Configured(config) => {
                 self.config = config.clone();
                 self.ledger.check(config)?;
+            }
+            Kind::PartitionUpdated(new) => {
+                let partitions = &mut self.config.partitions;
+                let is_known = partitions.iter().any(|old| old.name == new.name);
+                require!(
+                    LegalTransitions,
+                    is_known,
+                    "the unknown partition {} is updated",
+                    new.name
+                );
+                for old in partitions {
+                    old.is_default &= !new.is_default;
+                    if old.name == new.name {
+                        old.clone_from(new);
+                    }
+                }
             }
             Kind::OwnerKeyMade(_) | Kind::NodeRegistered(_) | Kind::UsageDecayed(_) => {}
             Kind::MilestonePassed(it) => {

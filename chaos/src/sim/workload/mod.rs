@@ -186,6 +186,7 @@ fn queue(draw: &mut WorkloadInputs) -> QueueQuery {
         skip_hidden: false,
         steps: draw.rng.bool(),
         priorities: draw.rng.bool(),
+        brief: draw.one_in(4),
         ..QueueQuery::default()
     }
 }

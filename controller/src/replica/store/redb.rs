@@ -5,9 +5,14 @@ use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{PoisonError, RwLock};
 
-use redb::{Database, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition, TableError};
+use redb::{
+    Database, ReadOnlyTable, ReadableDatabase, ReadableTable, ReadableTableMetadata, Table,
+    TableDefinition, TableError,
+};
 use tracing::warn;
 
 use super::checkpoint_files::{CheckpointFiles, unless_missing};
@@ -17,12 +22,18 @@ type Bytes = &'static [u8];
 
 const ROWS: TableDefinition<Bytes, Bytes> = TableDefinition::new("rows");
 const CACHE_BYTES: usize = 16 << 20;
+/// A start checks every page of an index up to this size, which takes about half a second.
+const CHECKED_AT_START_BYTES: u64 = 128 << 20;
+/// This file exists while the index is not known to be sound. A start that finds it checks every page.
+const UNCHECKED: &str = "unchecked";
 
 pub struct RedbHistoryStore {
     checkpoints: CheckpointFiles,
     /// This is `None` until first use and after a failed write, since redb keeps failing until it
     /// is opened again.
     database: RwLock<Option<Database>>,
+    /// Set while a thread waits to close the database.
+    is_closing: AtomicBool,
     _lock: File,
 }
 
@@ -37,12 +48,14 @@ impl RedbHistoryStore {
             _lock.lock()?;
         }
         let checkpoints = CheckpointFiles(folder.to_owned());
-        Ok(Self { checkpoints, database: RwLock::new(None), _lock })
+        Ok(Self { checkpoints, database: RwLock::new(None), is_closing: false.into(), _lock })
     }
 
     /// Opens the store, empties it unless every page has the right checksum, and hands it to
-    /// `inspect`. A damaged file may cause a panic, so a marker file exists until `inspect` returns,
-    /// and a start that finds the marker begins with an empty folder.
+    /// `inspect`. A large index is left to [`check_rows`](Self::check_rows).
+    ///
+    /// A damaged file may cause a panic, so a marker file exists until `inspect` returns, and a start
+    /// that finds the marker begins with an empty folder.
     pub fn open_checked<T>(folder: &Path, inspect: impl FnOnce(Self) -> T) -> io::Result<T> {
         let marker = folder.join("opening");
         if marker.exists() {
@@ -50,14 +63,62 @@ impl RedbHistoryStore {
         }
         let store = Self::open(folder, || warn!("waiting for another process to leave the index"))?;
         File::create(&marker)?;
-        let checked = store.open_database().and_then(|mut it| Ok(it.check_integrity()?));
+        let is_large = store.file().metadata().is_ok_and(|it| it.len() > CHECKED_AT_START_BYTES);
+        let is_deferred = is_large && !store.unchecked().exists();
+        let checked =
+            store.open_database().and_then(|mut it| Ok(is_deferred || it.check_integrity()?));
         if let Err(cause) = checked {
             warn!("rebuilding the history index: {cause}");
             store.clear()?;
         }
+        match is_deferred {
+            true => drop(File::create(store.unchecked())?),
+            false => unless_missing(fs::remove_file(store.unchecked()))?,
+        }
         let inspected = inspect(store);
         fs::remove_file(marker)?;
         Ok(inspected)
+    }
+
+    /// Reads every row, if the start did not check the index. This may take a minute, and the store
+    /// serves meanwhile. After a failure or a panic, the next start checks every page.
+    pub fn check_rows(&self) -> io::Result<()> {
+        if !self.unchecked().exists() {
+            return Ok(());
+        }
+        self.with(|database| {
+            let Some(rows) = rows(database)? else { return Ok(()) };
+            let mut count = 0;
+            for row in rows.iter()? {
+                let (key, value) = row?;
+                self.verified(key.value(), value.value())?;
+                count += 1;
+                if self.is_closing.load(Relaxed) {
+                    return Err(redb::Error::PreviousIo);
+                }
+            }
+            if count == rows.len()? { Ok(()) } else { Err(self.damaged().into()) }
+        })?;
+        unless_missing(fs::remove_file(self.unchecked()))
+    }
+
+    /// Returns a stored value without its checksum.
+    fn verified<'a>(&self, key: &[u8], stored: &'a [u8]) -> io::Result<&'a [u8]> {
+        let sound = stored.split_last_chunk().filter(|(value, sum)| **sum == checksum(key, value));
+        sound.map(|(value, _)| value).ok_or_else(|| self.damaged())
+    }
+
+    fn damaged(&self) -> io::Error {
+        let _ = File::create(self.unchecked());
+        io::Error::new(io::ErrorKind::InvalidData, "the history index is damaged")
+    }
+
+    fn unchecked(&self) -> PathBuf {
+        self.checkpoints.0.join(UNCHECKED)
+    }
+
+    fn file(&self) -> PathBuf {
+        self.index().join("rows")
     }
 
     fn index(&self) -> PathBuf {
@@ -66,7 +127,7 @@ impl RedbHistoryStore {
 
     fn open_database(&self) -> Result<Database, redb::Error> {
         fs::create_dir_all(self.index())?;
-        Ok(Database::builder().set_cache_size(CACHE_BYTES).create(self.index().join("rows"))?)
+        Ok(Database::builder().set_cache_size(CACHE_BYTES).create(self.file())?)
     }
 
     fn with<T>(&self, act: impl FnOnce(&Database) -> Result<T, redb::Error>) -> io::Result<T> {
@@ -79,8 +140,18 @@ impl RedbHistoryStore {
     }
 
     fn close(&self) {
+        self.is_closing.store(true, Relaxed);
         *self.database.write().unwrap_or_else(PoisonError::into_inner) = None;
+        self.is_closing.store(false, Relaxed);
     }
+}
+
+/// redb checks no page that it reads, so each value ends with this.
+fn checksum(key: &[u8], value: &[u8]) -> [u8; 4] {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(key);
+    hasher.update(value);
+    hasher.finalize().to_le_bytes()
 }
 
 /// Keeps the kind of an I/O error, by which a full disk is known.
@@ -105,7 +176,8 @@ impl HistoryStore for RedbHistoryStore {
     fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
         self.with(|database| {
             let Some(rows) = rows(database)? else { return Ok(None) };
-            Ok(rows.get(key)?.map(|value| value.value().to_vec()))
+            let Some(stored) = rows.get(key)? else { return Ok(None) };
+            Ok(Some(self.verified(key, stored.value())?.to_vec()))
         })
     }
 
@@ -114,7 +186,7 @@ impl HistoryStore for RedbHistoryStore {
             let Some(rows) = rows(database)? else { return Ok(()) };
             for row in rows.range(from..)? {
                 let (key, value) = row?;
-                if visit(key.value(), value.value())?.is_break() {
+                if visit(key.value(), self.verified(key.value(), value.value())?)?.is_break() {
                     break;
                 }
             }
@@ -122,19 +194,28 @@ impl HistoryStore for RedbHistoryStore {
         })
     }
 
-    fn write(&self, rows: Vec<StoreRow>) -> io::Result<()> {
+    fn write(&self, rows: Vec<StoreRow>, last: &dyn Fn(u64) -> StoreRow) -> io::Result<()> {
         let written = self.with(|database| {
             let mut transaction = database.begin_write()?;
             // A process exits with the file open. Without quick repair, the next one would walk the
             // whole file.
             transaction.set_quick_repair(true);
             let mut table = transaction.open_table(ROWS)?;
-            rows.iter()
-                .try_for_each(|(key, value)| table.insert(&key[..], &value[..]).map(drop))?;
+            let insert = |table: &mut Table<Bytes, Bytes>, (key, mut value): StoreRow| {
+                value.extend(checksum(&key, &value));
+                table.insert(&key[..], &value[..]).map(drop)
+            };
+            rows.into_iter().try_for_each(|row| insert(&mut table, row))?;
+            let last = last(table.len()?);
+            insert(&mut table, last)?;
             drop(table);
             Ok(transaction.commit()?)
         });
         written.inspect_err(|_| self.close())
+    }
+
+    fn row_count(&self) -> io::Result<u64> {
+        self.with(|database| rows(database)?.map_or(Ok(0), |rows| Ok(rows.len()?)))
     }
 
     fn clear(&self) -> io::Result<()> {
@@ -152,6 +233,10 @@ impl HistoryStore for RedbHistoryStore {
         self.checkpoints.put_landmark(index, bytes)
     }
 
+    fn drop_landmarks(&self) -> io::Result<()> {
+        self.checkpoints.drop_landmarks()
+    }
+
     fn checkpoint(&self, slot: CheckpointSlot) -> io::Result<Vec<u8>> {
         self.checkpoints.read(slot)
     }
@@ -165,18 +250,44 @@ mod tests {
         RedbHistoryStore::open_checked(folder, |store| store).unwrap()
     }
 
-    #[test]
-    fn a_store_with_a_changed_key_is_emptied_and_a_sound_one_is_kept() {
+    fn store_with_one_row() -> tempfile::TempDir {
         let folder = tempfile::tempdir().unwrap();
-        open(folder.path()).write(vec![(b"first key".into(), b"value".into())]).unwrap();
+        open(folder.path()).write(Vec::new(), &|_| (b"first key".into(), b"value".into())).unwrap();
         assert_eq!(open(folder.path()).get(b"first key").unwrap().unwrap(), b"value");
+        folder
+    }
 
-        let file = folder.path().join("index/rows");
+    fn change_the_key(folder: &Path) {
+        let file = folder.join("index/rows");
         let mut bytes = fs::read(&file).unwrap();
         let at = bytes.windows(9).position(|it| it == b"first key").unwrap();
         bytes[at] = b'w';
         fs::write(file, bytes).unwrap();
+    }
+
+    #[test]
+    fn a_store_with_a_changed_key_is_emptied_and_a_sound_one_is_kept() {
+        let folder = store_with_one_row();
+        change_the_key(folder.path());
         let store = open(folder.path());
         assert_eq!([b"first key", b"wirst key"].map(|key| store.get(key).unwrap()), [None, None]);
+    }
+
+    #[test]
+    fn damage_that_the_start_did_not_look_for_is_never_read_and_is_found_later() {
+        let folder = store_with_one_row();
+        let unchecked = || {
+            File::create(folder.path().join(UNCHECKED)).unwrap();
+            RedbHistoryStore::open(folder.path(), || {}).unwrap()
+        };
+        unchecked().check_rows().unwrap();
+        assert!(!folder.path().join(UNCHECKED).exists());
+
+        change_the_key(folder.path());
+        let store = unchecked();
+        assert_eq!(store.get(b"wirst key").unwrap_err().kind(), io::ErrorKind::InvalidData);
+        assert_eq!(store.check_rows().unwrap_err().kind(), io::ErrorKind::InvalidData);
+        drop(store);
+        assert_eq!(open(folder.path()).row_count().unwrap(), 0);
     }
 }

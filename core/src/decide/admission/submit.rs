@@ -1,7 +1,6 @@
 //! Decides a submission. Sizes are checked and defaults are filled in here, so that the log holds
 //! the whole job.
 
-use bytes::Bytes;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::memory::Per;
@@ -64,11 +63,6 @@ pub(in crate::decide) fn submit(
 
     if !request.keep_all_limits {
         keep_configured_limits(state, &mut payload);
-    }
-    // Each path is a slice of the request's buffer, and would keep the whole buffer in memory.
-    let JobSpec { work_dir, submit_dir, command, stdin, stdout, stderr, .. } = &mut spec;
-    for path in [work_dir, submit_dir, command, stdin, stdout, stderr] {
-        *path = Bytes::copy_from_slice(path);
     }
     let job = state.next_job_id().0;
     let submitted = JobSubmitted {

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use muster_proto::v1::amend::Subject;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Amend, Config, NodeConfig, Refusal, Setting, Share};
 use muster_slurm::config;
@@ -43,7 +44,20 @@ pub(in crate::decide) fn amend(state: &State, request: &Amend) -> Result<Decisio
     if request.settings.iter().any(is_unknown) {
         return Err(refuse(Code::InvalidQos));
     }
-    replace(state, config)
+    match subject {
+        Subject::UpdatePartition(name) if state.format() > 1 => {
+            update_partition(state, config, name)
+        }
+        _ => replace(state, config),
+    }
+}
+
+/// `config` differs from the state's only by an update of the named partition.
+fn update_partition(state: &State, config: Config, name: &str) -> Result<Decision, Refusal> {
+    config::check_partitions(&config).map_err(|cause| refuse_with(Code::InvalidConfig, cause))?;
+    let partitions = config.partitions.into_iter().zip(&state.config().partitions);
+    let updated = partitions.filter(|(new, old)| new.name == name && new != *old);
+    Ok(Decision::done(updated.map(|(new, _)| Kind::PartitionUpdated(new)).collect()))
 }
 
 fn keeps_nodes(state: &State, config: &Config) -> Result<(), String> {

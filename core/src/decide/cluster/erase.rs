@@ -39,7 +39,7 @@ pub(in crate::decide) fn erase(
         }
         Whose::Job(id) => {
             let job = past.jobs.get(&JobId(id)).ok_or_else(|| refuse(Code::InvalidJobId))?;
-            Erased { owner: Some(job.owner.clone()), job: Some(id), ..Erased::default() }
+            Erased { owner: Some((*job.owner).clone()), job: Some(id), ..Erased::default() }
         }
     };
     let kept = in_use(state, |name| past.secrets.contains(name));

@@ -82,7 +82,7 @@ impl JobReviver<'_> {
             return Err(Code::Erased);
         }
         let owner = self.context.owner_today(job)?;
-        let mut spec = (*job.spec).clone();
+        let mut spec = job.whole_spec();
         let tasks = self.tasks + u64::from(job.task_count());
         let admitted = submit::has_room(state, tasks)
             .and_then(|()| {

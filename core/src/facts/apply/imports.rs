@@ -11,6 +11,7 @@ use super::fields::{ApplyError, Result, attempt, need};
 use crate::facts::Facts;
 use crate::facts::meters::Payer;
 use crate::facts::records::job::{ArrayPart, Job, JobEnd, JobPhase};
+use crate::facts::records::labels::JobLabels;
 use crate::facts::records::payload::PayloadNames;
 use crate::facts::records::run::JobRun;
 
@@ -41,10 +42,12 @@ impl Facts {
             priority: imported.priority,
             is_imported: true,
         };
+        let mut spec = need(imported.spec.clone(), "spec")?;
         let job = Job {
             attempt,
-            owner: need(imported.owner.clone(), "owner")?,
-            spec: Arc::new(need(imported.spec.clone(), "spec")?),
+            owner: Arc::new(need(imported.owner.clone(), "owner")?),
+            labels: JobLabels::take_from(&mut spec),
+            spec: Arc::new(spec),
             payload: PayloadNames::default(),
             part: part.transpose()?,
             dependency: None,

@@ -15,6 +15,7 @@ use super::fields::{ApplyError, Result, attempt, need, payload};
 use crate::facts::Facts;
 use crate::facts::change::FactsChange;
 use crate::facts::records::job::{ArrayPart, Job, JobEnd, JobPhase};
+use crate::facts::records::labels::JobLabels;
 use crate::facts::records::run::{JobRun, Preemption};
 use crate::facts::records::sizing::set_sizing;
 use crate::facts::waits::array_outcome::ArrayOutcome;
@@ -102,20 +103,24 @@ impl Facts {
     pub(super) fn update(&mut self, updated: &JobUpdated) -> Result<FactsChange> {
         let old = self.find(JobId(updated.job), |_| true)?;
         let now = self.now();
-        let spec = match updated.sizing {
+        let mut spec = match updated.sizing {
             Some(sized) => {
-                let mut spec = (*old.spec).clone();
+                let mut spec = old.whole_spec();
                 set_sizing(&mut spec, sized);
                 spec
             }
             None => need(updated.spec.clone(), "spec")?,
         };
+        let labels = JobLabels::take_from(&mut spec);
         let spec = self.shared_with_siblings(&old, spec);
         let dependency = updated.dependency.as_ref();
         let dependency =
             dependency.map(|given| self.depend(&old, old.revision + 1, Some(given))).transpose()?;
         let new = self.revise(&old, |job| {
             job.spec = spec;
+            if job.labels != labels {
+                job.labels = labels;
+            }
             job.dependency = dependency.unwrap_or(job.dependency.take());
             let limits = job.time_limit().cmp(&old.time_limit());
             match &mut job.phase {
@@ -137,7 +142,12 @@ impl Facts {
         let tried = if lists::are_long(&spec) { TRIED } else { 0 };
         let siblings = self.array_parts().running_parts(job.submitted_id()).rev().take(tried);
         let same = siblings.filter_map(|id| self.job(id)).find(|sibling| *sibling.spec == spec);
-        same.map_or_else(|| Arc::new(spec), |sibling| sibling.spec.clone())
+        same.map_or_else(|| self.shared(spec), |sibling| sibling.spec.clone())
+    }
+
+    /// Long lists count against their owner's limit once for each copy, so they are not interned.
+    fn shared(&self, spec: v1::JobSpec) -> Arc<v1::JobSpec> {
+        if lists::weight(&spec) > 0 { Arc::new(spec) } else { self.specs.intern(spec) }
     }
 
     pub(super) fn start(&mut self, started: &JobStarted) -> Result<FactsChange> {
@@ -266,10 +276,12 @@ impl Facts {
         spec: &Option<v1::JobSpec>,
         names: &Option<v1::PayloadNames>,
     ) -> Result<Job> {
+        let mut spec = need(spec.clone(), "spec")?;
         Ok(Job {
             attempt,
-            owner: need(owner.clone(), "owner")?,
-            spec: Arc::new(need(spec.clone(), "spec")?),
+            owner: self.owners.intern(need(owner.clone(), "owner")?),
+            labels: JobLabels::take_from(&mut spec),
+            spec: self.shared(spec),
             payload: payload(names.as_ref())?,
             part: None,
             dependency: None,

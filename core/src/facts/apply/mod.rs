@@ -5,6 +5,7 @@ mod edits;
 pub(super) mod fields;
 mod imports;
 mod jobs;
+mod partitions;
 mod steps;
 mod thaw;
 
@@ -45,7 +46,7 @@ impl Facts {
         self.replies.insert(
             caller,
             RequestId(request.id[..].try_into().ok()?),
-            request.reply.clone()?,
+            request.reply.as_ref()?,
         );
         Some(())
     }
@@ -73,6 +74,7 @@ impl Facts {
                 self.config = Arc::new(config.clone());
                 change = FactsChange::Rules;
             }
+            Kind::PartitionUpdated(partition) => change = self.update_partition(partition)?,
             Kind::OwnerKeyMade(made) => {
                 let key = AttachmentName(need(made.key[..].try_into().ok(), "key")?);
                 self.owner_keys.insert(Uid(made.uid), key);

@@ -9,6 +9,7 @@ use muster_slurm::units::{AttachmentName, Attempt, JobId, Minutes, Time, Uid};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
+use crate::facts::records::labels::JobLabels;
 use crate::facts::records::payload::PayloadNames;
 use crate::facts::records::run::JobRun;
 use crate::facts::waits::array_outcome::ArrayOutcome;
@@ -16,11 +17,13 @@ use crate::facts::waits::dependency::JobDependency;
 
 /// One attempt of a job, or of the part of an array that has not been split further. The facts hold
 /// it while it is pending or running, and the history once it has ended.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Job {
     pub attempt: Attempt,
-    pub owner: User,
+    pub owner: Arc<User>,
+    /// The specification without the `labels`. Jobs that ask for the same things share it.
     pub spec: Arc<JobSpec>,
+    pub labels: JobLabels,
     pub payload: PayloadNames,
     pub part: Option<Arc<ArrayPart>>,
     /// The dependency is dropped when the job first starts.
@@ -39,6 +42,9 @@ pub struct Job {
     /// The revision after the last event that concerned the whole job and not just one step.
     pub own_revision: u64,
 }
+
+// With the counts of its `Arc`, a job fills one of the allocator's blocks of 256 bytes.
+const _: () = assert!(size_of::<Job>() <= 240);
 
 /// The tasks of an array that one job record stands for. A job that has started stands for exactly
 /// one task.
@@ -95,6 +101,11 @@ impl Job {
         let part = Some(Arc::new(ArrayPart { array: self.submitted_id(), tasks }));
         let attempt = if id == self.id() { self.attempt } else { Attempt { job: id, number: 0 } };
         Self { attempt, part, ..self.clone() }
+    }
+
+    /// The specification with the labels, as events and answers have it.
+    pub fn whole_spec(&self) -> JobSpec {
+        self.labels.added_to((*self.spec).clone())
     }
 
     pub fn uid(&self) -> Uid {
@@ -192,7 +203,7 @@ impl Job {
         const STEP: usize = 1024;
         let of_run =
             |run: &JobRun| run.allocation.shares.len() * NODE + run.past_steps.len() * STEP;
-        OWN + self.spec.encoded_len() + self.run().map_or(0, of_run)
+        OWN + self.spec.encoded_len() + self.labels.bytes() + self.run().map_or(0, of_run)
     }
 
     /// The outcome of a job that has ended and is not an array, as an array with the one task 0.

@@ -1,6 +1,9 @@
 //! The record of a job and of its run, and the table of live jobs.
 
+pub(super) mod ended_row;
+pub(super) mod interner;
 pub(super) mod job;
+pub(super) mod labels;
 pub(super) mod live_jobs;
 pub(super) mod live_unit;
 pub(super) mod node_positions;

@@ -20,16 +20,16 @@ use crate::facts::records::payload::PayloadNames;
 pub struct JobRun {
     pub started: Time,
     pub allocation: Arc<Allocation>,
-    positions: NodePositions,
+    pub(super) positions: NodePositions,
     pub progress: UnitProgress,
     pub steps: OrdMap<StepId, Arc<RunningStep>>,
     pub past_steps: OrdMap<StepId, Arc<StepView>>,
     /// The attachments of all the attempt's steps.
     pub step_secrets: OrdSet<AttachmentName>,
     /// The highest exit code and the highest signal among the past steps.
-    highest_exit: (u32, u32),
+    pub(super) highest_exit: (u32, u32),
     /// Whether a step ran out of memory, and no later step ended with a nonzero exit code.
-    last_fault_was_memory: bool,
+    pub(super) last_fault_was_memory: bool,
     pub suspension: SuspensionTimes,
     /// How often the time limit has changed, or the attempt was suspended, resumed or thawed.
     pub amendments: u32,
@@ -54,7 +54,7 @@ pub struct SuspensionTimes {
     pub is_on: bool,
     pub changed: Option<Time>,
     /// The total time suspended up to `changed`.
-    before: Duration,
+    pub(super) before: Duration,
     /// The part of `before` for which the nodes had the job frozen.
     pub frozen: Duration,
 }

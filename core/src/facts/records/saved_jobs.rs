@@ -1,62 +1,149 @@
-//! How the live jobs are saved in a checkpoint. What the parts of an array share is written once, and
-//! is shared again when it is read.
+//! How the live jobs are saved in a checkpoint. What jobs have in common is written once, and is
+//! shared again when it is read.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use muster_proto::v1::JobSpec;
-use muster_slurm::units::JobId;
+use muster_proto::v1::{Hold, JobSpec, User};
+use muster_slurm::lists;
+use muster_slurm::units::{Attempt, JobId, Time};
 use prost::Message;
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::facts::records::job::Job;
-use crate::facts::waits::dependency::DependencyId;
+use crate::facts::records::job::{ArrayPart, Job, JobPhase};
+use crate::facts::records::labels::JobLabels;
+use crate::facts::records::payload::PayloadNames;
+use crate::facts::waits::dependency::{DependencyId, JobDependency};
 
 type Jobs = OrdMap<JobId, Arc<Job>>;
 
-/// A job without the specification or dependency that it shares with an earlier job.
 #[derive(Serialize, Deserialize)]
-struct SavedJob<'a> {
-    job: Cow<'a, Job>,
-    spec_of: Option<JobId>,
-    dependency_of: Option<JobId>,
+enum SavedField<'a, T: Clone> {
+    Own(Cow<'a, T>),
+    SameAs(JobId),
 }
 
-/// The first job that had each specification and dependency. Equal states give equal bytes,
-/// whatever they share in memory.
+impl<'a, T: Clone> SavedField<'a, T> {
+    fn new(job: &Job, first_holder: JobId, value: &'a T) -> Self {
+        match first_holder == job.id() {
+            true => Self::Own(Cow::Borrowed(value)),
+            false => Self::SameAs(first_holder),
+        }
+    }
+
+    fn load(self, earlier: &Jobs, field: fn(&Job) -> &T) -> Option<T> {
+        match self {
+            Self::Own(value) => Some(value.into_owned()),
+            Self::SameAs(id) => earlier.get(&id).map(|job| field(job).clone()),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedJob<'a> {
+    attempt: Attempt,
+    owner: SavedField<'a, Arc<User>>,
+    spec: SavedField<'a, Arc<JobSpec>>,
+    labels: SavedField<'a, JobLabels>,
+    payload: PayloadNames,
+    part: Option<Arc<ArrayPart>>,
+    dependency: SavedField<'a, Option<Arc<JobDependency>>>,
+    submitted: Time,
+    eligible: Option<Time>,
+    hold: Hold,
+    node_failures: u32,
+    phase: Cow<'a, JobPhase>,
+    revision: u64,
+    own_revision: u64,
+}
+
+impl SavedJob<'_> {
+    fn load(self, earlier: &Jobs) -> Option<Job> {
+        Some(Job {
+            attempt: self.attempt,
+            owner: self.owner.load(earlier, |job| &job.owner)?,
+            spec: self.spec.load(earlier, |job| &job.spec)?,
+            labels: self.labels.load(earlier, |job| &job.labels)?,
+            payload: self.payload,
+            part: self.part,
+            dependency: self.dependency.load(earlier, |job| &job.dependency)?,
+            submitted: self.submitted,
+            eligible: self.eligible,
+            hold: self.hold,
+            node_failures: self.node_failures,
+            phase: self.phase.into_owned(),
+            revision: self.revision,
+            own_revision: self.own_revision,
+        })
+    }
+}
+
+/// The first job that had each message. Equal states give equal bytes, whatever they share in
+/// memory.
 #[derive(Default)]
-struct FirstHolders {
-    by_address: HashMap<*const JobSpec, JobId>,
-    by_content: BTreeMap<(JobId, [u8; 32]), JobId>,
+struct MessageHolders {
+    by_address: HashMap<usize, JobId>,
+    by_content: HashMap<(Option<JobId>, [u8; 32]), JobId>,
+}
+
+impl MessageHolders {
+    /// `array` gives the array whose parts alone may share the message, if there is one.
+    fn save<'a, T: Message>(
+        &mut self,
+        job: &Job,
+        message: &'a Arc<T>,
+        array: impl FnOnce() -> Option<JobId>,
+    ) -> SavedField<'a, Arc<T>> {
+        let first = self.by_address.entry(Arc::as_ptr(message).addr()).or_insert_with(|| {
+            let content = (array(), blake3::hash(&message.encode_to_vec()).into());
+            *self.by_content.entry(content).or_insert(job.id())
+        });
+        SavedField::new(job, *first, message)
+    }
+}
+
+#[derive(Default)]
+struct FirstHolders<'a> {
+    owners: MessageHolders,
+    specs: MessageHolders,
+    /// For each array, the last part that had labels of its own.
+    labels: BTreeMap<JobId, &'a Job>,
     dependencies: BTreeMap<DependencyId, JobId>,
 }
 
-impl FirstHolders {
-    fn save<'a>(&mut self, job: &'a Job) -> SavedJob<'a> {
-        let mut saved = SavedJob { job: Cow::Borrowed(job), spec_of: None, dependency_of: None };
-        if job.part.is_none() {
-            return saved;
-        }
-        let first = self.by_address.entry(Arc::as_ptr(&job.spec)).or_insert_with(|| {
-            let content = (job.submitted_id(), blake3::hash(&job.spec.encode_to_vec()).into());
-            *self.by_content.entry(content).or_insert(job.id())
+impl<'a> FirstHolders<'a> {
+    fn save(&mut self, job: &'a Job) -> SavedJob<'a> {
+        let labelled = job.part.as_ref().map_or(job.id(), |part| {
+            let earlier = self.labels.entry(part.array).or_insert(job);
+            if earlier.labels != job.labels {
+                *earlier = job;
+            }
+            earlier.id()
         });
-        if *first != job.id() {
-            saved.spec_of = Some(*first);
-            saved.job.to_mut().spec = Arc::default();
+        let dependent = job.dependency.as_ref().map_or(job.id(), |dependency| {
+            *self.dependencies.entry(dependency.id).or_insert(job.id())
+        });
+        // Long lists count against their owner's limit once for each copy.
+        let array = || (lists::weight(&job.spec) > 0).then(|| job.submitted_id());
+        SavedJob {
+            attempt: job.attempt,
+            owner: self.owners.save(job, &job.owner, || None),
+            spec: self.specs.save(job, &job.spec, array),
+            labels: SavedField::new(job, labelled, &job.labels),
+            payload: job.payload,
+            part: job.part.clone(),
+            dependency: SavedField::new(job, dependent, &job.dependency),
+            submitted: job.submitted,
+            eligible: job.eligible,
+            hold: job.hold,
+            node_failures: job.node_failures,
+            phase: Cow::Borrowed(&job.phase),
+            revision: job.revision,
+            own_revision: job.own_revision,
         }
-        let first = job
-            .dependency
-            .as_ref()
-            .map(|dependency| *self.dependencies.entry(dependency.id).or_insert(job.id()));
-        if first.is_some_and(|first| first != job.id()) {
-            saved.dependency_of = first;
-            saved.job.to_mut().dependency = None;
-        }
-        saved
     }
 }
 
@@ -88,16 +175,8 @@ impl<'de> Visitor<'de> for JobsVisitor {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Jobs, A::Error> {
         let mut jobs = Jobs::new();
-        while let Some(SavedJob { job, spec_of, dependency_of }) = list.next_element()? {
-            let earlier =
-                |id: JobId| jobs.get(&id).ok_or_else(|| A::Error::custom("a job is missing"));
-            let mut job = job.into_owned();
-            if let Some(id) = spec_of {
-                job.spec = earlier(id)?.spec.clone();
-            }
-            if let Some(id) = dependency_of {
-                job.dependency.clone_from(&earlier(id)?.dependency);
-            }
+        while let Some(saved) = list.next_element::<SavedJob>()? {
+            let job = saved.load(&jobs).ok_or_else(|| A::Error::custom("a job is missing"))?;
             jobs.insert(job.id(), Arc::new(job));
         }
         Ok(jobs)

@@ -20,20 +20,20 @@ pub struct ArrayOutcome {
     /// The most tasks that may run at once, or 0 for no limit.
     pub throttle: u32,
     /// The tasks that have started, or have ended without starting.
-    begun: TaskSet,
+    pub(in crate::facts) begun: TaskSet,
     pub ended: TaskSet,
     /// The tasks that ended in any state but COMPLETED.
     pub failed: TaskSet,
-    latest: StartAndEnd,
+    pub(in crate::facts) latest: StartAndEnd,
     /// The times of each task that a dependency has named. A task starts out with the array's
     /// latest times at the moment that it is first named.
-    named: OrdMap<u32, StartAndEnd>,
+    pub(in crate::facts) named: OrdMap<u32, StartAndEnd>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-struct StartAndEnd {
-    begun: Time,
-    ended: Time,
+pub(in crate::facts) struct StartAndEnd {
+    pub(in crate::facts) begun: Time,
+    pub(in crate::facts) ended: Time,
 }
 
 /// What a dependency needs to know about the job, array or task that it names.

@@ -5,7 +5,8 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use imbl::OrdSet;
 use muster_slurm::units::{JobId, Uid};
 
-use crate::facts::Job;
+use crate::facts::{Facts, Job};
+use crate::index::sorted_set::sorted_set;
 
 const FIRST: JobId = JobId(0);
 const LAST: JobId = JobId(u64::MAX);
@@ -22,6 +23,18 @@ pub(crate) struct SingletonIndex {
 }
 
 impl SingletonIndex {
+    pub(crate) fn new(facts: &Facts) -> Self {
+        let singletons = facts.jobs(..).filter(|job| is_singleton(job));
+        Self {
+            by_name: sorted_set(
+                facts
+                    .jobs(..)
+                    .map(|job| (name(job), job.is_pending(), job.submitted_id(), job.id())),
+            ),
+            singletons: singletons.map(|job| (name(job), job.submitted_id(), job.id())).collect(),
+        }
+    }
+
     /// Among the jobs with this job's owner and name, the lowest submitted id that runs, or else
     /// the lowest that is pending.
     pub fn first_with_name(&self, job: &Job) -> Option<JobId> {
@@ -53,7 +66,7 @@ impl SingletonIndex {
 
     pub(crate) fn insert(&mut self, job: &Job) {
         self.by_name.insert((name(job), job.is_pending(), job.submitted_id(), job.id()));
-        if job.dependency.as_ref().is_some_and(|awaited| awaited.is_singleton) {
+        if is_singleton(job) {
             self.singletons.insert((name(job), job.submitted_id(), job.id()));
         }
     }
@@ -64,6 +77,10 @@ impl SingletonIndex {
     }
 }
 
+fn is_singleton(job: &Job) -> bool {
+    job.dependency.as_ref().is_some_and(|awaited| awaited.is_singleton)
+}
+
 fn name(job: &Job) -> OwnerAndName {
-    (job.uid(), BuildHasherDefault::<DefaultHasher>::default().hash_one(&job.spec.name))
+    (job.uid(), BuildHasherDefault::<DefaultHasher>::default().hash_one(job.labels.name()))
 }

@@ -14,6 +14,7 @@ use crate::index::resources::IndexedFacts;
 use crate::index::resources::amounts::ResourceAmounts;
 use crate::index::resources::layout::ClusterLayout;
 use crate::index::resources::node_position::NodePosition;
+use crate::index::resources::summary::NodeSummary;
 
 /// What a job needs of one partition. Jobs with equal demands fit or fail alike.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -210,6 +211,12 @@ impl JobDemand {
     /// The least that the job takes of any node that it is on.
     pub fn least(&self) -> NodeNeed {
         self.need(self.tasks_per_node.0, 1)
+    }
+
+    /// As [`least`](Self::least), for a comparison with the nodes' summaries.
+    pub(super) fn summary(&self) -> NodeSummary {
+        let NodeNeed { cpus, gpus, memory } = self.least();
+        NodeSummary { cpus, gpus, memory, is_whole: self.whole_nodes }
     }
 
     /// The least that the job takes on all its nodes together.

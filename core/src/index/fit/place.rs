@@ -13,6 +13,10 @@ use crate::index::resources::IndexedFacts;
 use crate::index::resources::amounts::ResourceAmounts;
 use crate::index::resources::layout::{ClusterLayout, Partition};
 use crate::index::resources::node_position::NodePosition;
+use crate::index::resources::summary::NodeSummaries;
+
+/// How many nodes' summaries are compared for the cost of one [`Work::Item`].
+const SUMMARIES_PER_ITEM: usize = 4;
 
 /// The portions that would meet `demand`, in the nodes' order. `room` gives what is free on a node,
 /// or `None` if the node may not be used.
@@ -22,19 +26,47 @@ pub fn place(
     state: &IndexedFacts,
     room: impl Fn(NodePosition) -> Option<ResourceAmounts>,
 ) -> Option<Vec<NodePortion>> {
+    place_within(demand, partition, state, state.layout().sizes(), room)
+}
+
+/// As [`place`], but faster, for a `room` that is never more than what is free now.
+pub fn place_now(
+    demand: &JobDemand,
+    partition: &Partition,
+    state: &IndexedFacts,
+    room: impl Fn(NodePosition) -> Option<ResourceAmounts>,
+) -> Option<Vec<NodePortion>> {
+    place_within(demand, partition, state, state.spare(), room)
+}
+
+/// `room` is asked only about the nodes that `bounds` does not rule out.
+fn place_within(
+    demand: &JobDemand,
+    partition: &Partition,
+    state: &IndexedFacts,
+    bounds: &NodeSummaries,
+    room: impl Fn(NodePosition) -> Option<ResourceAmounts>,
+) -> Option<Vec<NodePortion>> {
     let layout = state.layout();
+    let need = demand.summary();
+    let seen = Cell::new(0);
+    let might_hold = |node| {
+        seen.update(|count| count + 1);
+        bounds.might_hold(node, &need)
+    };
     let among = |alike: Option<&FeatureTest>| {
         let offer = |node| {
-            charge(Work::Item, 2);
+            charge(Work::Glance, 1);
             let is_alike = alike.is_none_or(|test| test.passes(&layout.node(node).features));
             NodeOffer::new(demand, layout, node, is_alike.then(|| room(node))??)
         };
-        choose(demand, partition, layout, offer)
+        choose(demand, partition, layout, might_hold, offer)
     };
     let chosen = match &demand.constraint.alike[..] {
         [] => among(None),
         alike => alike.iter().map(Some).find_map(among),
     };
+    charge(Work::Item, seen.get() / SUMMARIES_PER_ITEM);
     Some(divide(demand, chosen?, state))
 }
 
@@ -62,8 +94,10 @@ pub fn candidates(
     {
         return demand.required.clone();
     }
+    let need = demand.summary();
     let might_do = |node: &NodePosition| {
-        demand.excluded.binary_search(node).is_err()
+        state.layout().sizes().might_hold(*node, &need)
+            && demand.excluded.binary_search(node).is_err()
             && is_within(state, demand, *node)
             && could_hold(demand, state.layout(), *node)
     };
@@ -84,6 +118,7 @@ fn choose(
     demand: &JobDemand,
     partition: &Partition,
     layout: &ClusterLayout,
+    might_hold: impl Fn(NodePosition) -> bool,
     offer: impl Fn(NodePosition) -> Option<NodeOffer>,
 ) -> Option<Vec<NodeOffer>> {
     let is_required = |node: &&NodePosition| demand.required.binary_search(node).is_ok();
@@ -95,7 +130,7 @@ fn choose(
     let has_offers = Cell::new(false);
     let others = || {
         let is_free = |node: &&NodePosition| {
-            !is_required(node) && demand.excluded.binary_search(node).is_err()
+            might_hold(**node) && !is_required(node) && demand.excluded.binary_search(node).is_err()
         };
         let offers = partition.nodes.iter().filter(is_free).filter_map(|node| offer(*node));
         offers.inspect(|_| has_offers.set(true))

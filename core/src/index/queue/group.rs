@@ -19,14 +19,15 @@ use crate::index::resources::node_sharing::NodeSharing;
 /// All that the jobs of one group have in common.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueGroup {
-    pub demand: JobDemand,
+    // The fields that are cheapest to compare come first.
     pub sharing: NodeSharing,
     association: u32,
-    account: String,
-    qos: String,
     nice: i32,
     priority: Option<u32>,
     is_from_submit_host: bool,
+    pub demand: JobDemand,
+    account: String,
+    qos: String,
 }
 
 impl QueueGroup {
@@ -51,7 +52,7 @@ impl QueueGroup {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct GroupRank {
     /// When the job began to wait, counted in points of age priority.
-    age_points: u128,
+    age_points: u64,
     pub(crate) submitted_id: JobId,
     pub job: JobId,
     pub since: Time,
@@ -62,7 +63,12 @@ impl GroupRank {
         let per_point = age_per_point(state.config()).map(|age| age.as_millis().max(1));
         let age_points =
             per_point.map_or(0, |per_point| since.since(Time(0)).as_millis() / per_point);
-        Self { age_points, submitted_id: job.submitted_id(), job: job.id(), since }
+        Self {
+            age_points: age_points as u64,
+            submitted_id: job.submitted_id(),
+            job: job.id(),
+            since,
+        }
     }
 }
 
@@ -93,13 +99,17 @@ impl PartitionQueue {
         self.0.get(group)?.get_min().copied()
     }
 
+    pub fn last_of(&self, group: &QueueGroup) -> Option<GroupRank> {
+        self.0.get(group)?.get_max().copied()
+    }
+
     /// The copy of a group that the queue already has.
     pub fn find(&self, group: &QueueGroup) -> Option<Arc<QueueGroup>> {
         self.0.get_key_value(group).map(|(group, _)| group.clone())
     }
 
-    pub fn insert(&mut self, group: Arc<QueueGroup>, rank: GroupRank) {
-        self.0.entry(group).or_default().insert(rank);
+    pub fn insert(&mut self, group: Arc<QueueGroup>, ranks: impl IntoIterator<Item = GroupRank>) {
+        self.0.entry(group).or_default().extend(ranks);
     }
 
     pub fn remove(&mut self, group: &QueueGroup, rank: GroupRank) {

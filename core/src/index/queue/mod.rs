@@ -4,7 +4,7 @@ pub(super) mod alarm;
 pub(super) mod group;
 pub(super) mod wait;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use alarm::alarm;
@@ -49,13 +49,43 @@ pub(crate) struct QueueIndex {
 #[derive(Clone)]
 struct QueueEntry {
     rank: GroupRank,
-    groups: Box<[(usize, Arc<QueueGroup>)]>,
+    groups: JobGroups,
 }
 
+type JobGroups = Arc<[(usize, Arc<QueueGroup>)]>;
+
 impl QueueIndex {
-    pub fn new(facts: &Facts, set_aside: OrdSet<JobId>) -> Self {
-        let queues = facts.config().partitions.iter().map(|_| PartitionQueue::default()).collect();
-        Self { queues, set_aside, ..Self::default() }
+    /// Files all live jobs. Those that share an owner and a specification have their groups worked
+    /// out once.
+    pub fn new(
+        state: &IndexedFacts,
+        dependencies: &DependencyIndex,
+        set_aside: OrdSet<JobId>,
+    ) -> Self {
+        let queues = state.config().partitions.iter().map(|_| PartitionQueue::default()).collect();
+        let mut index = Self { queues, set_aside, ..Self::default() };
+        let mut alike = HashMap::<_, (JobGroups, Vec<GroupRank>)>::new();
+        let mut array_parts = Vec::new();
+        for job in state.jobs(..) {
+            let _outer = focus::on(job.submitted_id());
+            if job.part.is_some() {
+                array_parts.push(job);
+            } else if let Some(since) = index.file_unless_ready(state, dependencies, job) {
+                let key = (job.uid(), Arc::as_ptr(&job.spec));
+                let (groups, ranks) =
+                    alike.entry(key).or_insert_with(|| (index.add_groups(state, job), Vec::new()));
+                let rank = GroupRank::new(state, job, since);
+                ranks.push(rank);
+                index.queued.insert(job.id(), QueueEntry { rank, groups: groups.clone() });
+            }
+        }
+        for (groups, ranks) in alike.into_values() {
+            for (partition, group) in groups.iter() {
+                index.queues[*partition].insert(group.clone(), ranks.iter().copied());
+            }
+        }
+        array_parts.into_iter().for_each(|job| index.file(state, dependencies, job));
+        index
     }
 
     pub fn queue(&self, partition: &Partition) -> &PartitionQueue {
@@ -89,23 +119,37 @@ impl QueueIndex {
     }
 
     pub fn file(&mut self, state: &IndexedFacts, dependencies: &DependencyIndex, job: &Job) {
-        if self.is_set_aside(job) {
-            return;
-        }
         let _outer = focus::on(job.submitted_id());
+        if let Some(since) = self.file_unless_ready(state, dependencies, job) {
+            self.enqueue(state, job, since);
+        }
+        if let Some(part) = job.part.as_ref().filter(|_| !self.is_set_aside(job)) {
+            self.line_up_parts(state, dependencies, part.array);
+        }
+    }
+
+    /// Files a job everywhere but in the queues. If it belongs there, returns since when.
+    fn file_unless_ready(
+        &mut self,
+        state: &IndexedFacts,
+        dependencies: &DependencyIndex,
+        job: &Job,
+    ) -> Option<Time> {
+        if self.is_set_aside(job) {
+            return None;
+        }
         charge(Work::Job, 1);
         self.alarms.set(job.id(), alarm(state, dependencies, job).map(|(time, _)| time));
-        match job.is_pending().then(|| wait(state, dependencies, job)) {
-            Some(Ok(_) | Err(Ineligibility::Throttle))
+        match job.is_pending().then(|| wait(state, dependencies, job))? {
+            Ok(_) | Err(Ineligibility::Throttle)
                 if job.part.is_some() && is_throttled(state, job.submitted_id()) =>
             {
                 self.ready_parts.insert((job.submitted_id(), job.id()));
             }
-            Some(Ok(ready)) => self.enqueue(state, job, ready.since),
-            Some(Err(wait)) => self.postponed.set(job.id(), wait.until()),
-            None => {}
+            Ok(ready) => return Some(ready.since),
+            Err(wait) => self.postponed.set(job.id(), wait.until()),
         }
-        job.part.iter().for_each(|part| self.line_up_parts(state, dependencies, part.array));
+        None
     }
 
     pub fn unfile(&mut self, job: &Job) {
@@ -155,6 +199,15 @@ impl QueueIndex {
 
     fn enqueue(&mut self, state: &IndexedFacts, job: &Job, since: Time) {
         let rank = GroupRank::new(state, job, since);
+        let groups = self.groups(state, job);
+        for (partition, group) in groups.iter() {
+            self.queues[*partition].insert(group.clone(), [rank]);
+        }
+        self.queued.insert(job.id(), QueueEntry { rank, groups });
+    }
+
+    /// The job's group in each partition where it could fit.
+    fn groups(&self, state: &IndexedFacts, job: &Job) -> JobGroups {
         let partitions =
             job.partitions().iter().filter_map(|name| state.layout().find_partition(name));
         let groups = partitions.filter_map(|partition| {
@@ -166,11 +219,16 @@ impl QueueIndex {
             });
             Some((partition.index, group?))
         });
-        let groups: Box<[_]> = groups.collect();
-        for (partition, group) in &groups {
-            self.queues[*partition].insert(group.clone(), rank);
+        groups.collect()
+    }
+
+    /// As [`groups`](Self::groups), and adds the groups to the queues, so that others find them.
+    fn add_groups(&mut self, state: &IndexedFacts, job: &Job) -> JobGroups {
+        let groups = self.groups(state, job);
+        for (partition, group) in groups.iter() {
+            self.queues[*partition].insert(group.clone(), []);
         }
-        self.queued.insert(job.id(), QueueEntry { rank, groups });
+        groups
     }
 
     fn dequeue(&mut self, job: JobId) {

@@ -11,6 +11,7 @@ use muster_slurm::syntax::{hostlist, weights};
 use super::amounts::ResourceAmounts;
 use super::host_list::{Resolved, ResolvedHostList, ResolvedHostListCache};
 use super::node_position::NodePosition;
+use super::summary::{NodeSummaries, NodeSummary};
 
 pub struct Partition {
     pub(crate) index: usize,
@@ -40,6 +41,7 @@ pub struct ClusterLayout {
     /// The first node with each `NodeHostname`, by that name in full and without its domain.
     hosts: BTreeMap<String, NodePosition>,
     capacities: Vec<ResourceAmounts>,
+    sizes: NodeSummaries,
     cpus: u64,
     partitions: Vec<Partition>,
 }
@@ -69,11 +71,14 @@ impl ClusterLayout {
                 hosts.entry(name.to_owned()).or_insert(NodePosition(index));
             }
         }
-        let capacities = config.nodes.iter().map(ResourceAmounts::capacity).collect();
+        let capacities = Vec::from_iter(config.nodes.iter().map(ResourceAmounts::capacity));
+        let idle = |(node, all)| NodeSummary::new(node, all, &ResourceAmounts::default());
+        let sizes = Vec::from_iter(config.nodes.iter().zip(&capacities).map(idle));
         let cpus = config.nodes.iter().map(|node| u64::from(node.cpus)).sum();
         Self {
             partitions: partitions.collect(),
             capacities,
+            sizes: NodeSummaries::new(&sizes),
             cpus,
             nodes,
             hosts,
@@ -93,6 +98,11 @@ impl ClusterLayout {
     /// All that jobs may have of a node.
     pub fn capacity(&self, node: NodePosition) -> &ResourceAmounts {
         &self.capacities[node.0]
+    }
+
+    /// The summaries of the nodes when they are idle.
+    pub fn sizes(&self) -> &NodeSummaries {
+        &self.sizes
     }
 
     /// The CPUs of all nodes together.

@@ -7,6 +7,7 @@ pub(super) mod invariants;
 pub(super) mod layout;
 pub(super) mod node_position;
 pub(super) mod node_sharing;
+pub(super) mod summary;
 pub(super) mod usage;
 
 use std::collections::BTreeSet;
@@ -23,6 +24,7 @@ use muster_slurm::cost::{Work, charge};
 use muster_slurm::units::{JobId, Time};
 use node_position::NodePosition;
 use node_sharing::NodeSharing;
+use summary::{NodeSummaries, NodeSummary};
 use usage::NodeUsage;
 
 use crate::facts::{ApplyError, Facts, FactsChange, Job, need};
@@ -38,6 +40,7 @@ pub struct IndexedFacts {
     layout: Arc<ClusterLayout>,
     /// Indexed by node. Each has its own `Arc`, or a change to one node would copy its 63 neighbours.
     usage: Vector<Arc<NodeUsage>>,
+    spare: NodeSummaries,
     licenses: ResourceAmounts,
     reserved: OrdMap<NodePosition, Vec<Arc<Reservation>>>,
 }
@@ -134,12 +137,16 @@ impl IndexedFacts {
         self.layout().capacity(node).without(self.usage(node).load())
     }
 
-    /// As [`free`](Self::free), but `None` if fewer than `cpus` CPUs are free. On a busy cluster
-    /// this rules out most nodes at little cost.
+    /// As [`free`](Self::free), but `None` if fewer than `cpus` CPUs are free.
     pub fn room_for(&self, cpus: u64, node: NodePosition) -> Option<ResourceAmounts> {
         let all = self.layout().capacity(node);
         let used = self.usage(node).load();
         (u64::from(all.cpus.saturating_sub(used.cpus)) >= cpus).then(|| all.without(used))
+    }
+
+    /// The summaries of what is free on the nodes.
+    pub fn spare(&self) -> &NodeSummaries {
+        &self.spare
     }
 
     pub fn licenses_in_use(&self) -> &ResourceAmounts {
@@ -166,6 +173,7 @@ impl IndexedFacts {
     /// Whether both have the same resources in use.
     pub(crate) fn has_same_usage(&self, other: &Self) -> bool {
         self.usage == other.usage
+            && self.spare == other.spare
             && self.licenses.covers(&other.licenses)
             && other.licenses.covers(&self.licenses)
     }
@@ -174,6 +182,7 @@ impl IndexedFacts {
         let (change, ended) = self.facts.apply(event)?;
         match &change {
             FactsChange::Rules => self.rebuild(),
+            FactsChange::PartitionPolicy => self.lay_out(),
             FactsChange::Reservation(_) => self.index_reservations(),
             FactsChange::Revised { old, new } | FactsChange::Started { old, new } => {
                 self.release(old);
@@ -190,9 +199,14 @@ impl IndexedFacts {
         Ok((change, ended))
     }
 
+    fn lay_out(&mut self) {
+        self.layout = Arc::new(ClusterLayout::new(self.facts.shared_config()));
+    }
+
     fn rebuild(&mut self) {
         let facts = self.facts.clone();
-        self.layout = Arc::new(ClusterLayout::new(facts.shared_config()));
+        self.lay_out();
+        self.spare = self.layout.sizes().clone();
         self.usage = facts.config().nodes.iter().map(|_| Arc::default()).collect();
         self.licenses = ResourceAmounts::default();
         self.index_reservations();
@@ -227,13 +241,11 @@ impl IndexedFacts {
         let sharing = NodeSharing::new(job, self.layout.find_partition(&run.allocation.partition));
         for share in run.held() {
             if let Some(node) = self.layout.find_node(&share.node) {
-                on_node(
-                    Arc::make_mut(&mut self.usage[node.0]),
-                    job.id(),
-                    sharing,
-                    &share,
-                    self.layout.node(node),
-                );
+                let config = self.layout.node(node);
+                let usage = Arc::make_mut(&mut self.usage[node.0]);
+                on_node(usage, job.id(), sharing, &share, config);
+                let spare = NodeSummary::new(config, self.layout.capacity(node), usage.load());
+                self.spare.set(node, spare);
             }
         }
         on_licenses(&mut self.licenses, &self.layout.licenses(&job.spec.licenses));

@@ -29,7 +29,7 @@ impl From<&Job> for AttemptSummary {
         Self {
             number: job.attempt.number,
             array: job.part.as_ref().map(|part| part.array.0),
-            owner: job.owner.clone(),
+            owner: (*job.owner).clone(),
             account: job.spec.account.clone(),
             nodes: job.run().into_iter().flat_map(|run| run.nodes()).map(String::from).collect(),
         }

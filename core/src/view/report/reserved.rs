@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::index::is_maintenance;
 
 /// A reservation as it stood at one change of the capacity.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReservedCapacity {
     pub(super) start: Time,
     pub(super) end: Time,

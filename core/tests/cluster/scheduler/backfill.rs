@@ -1,6 +1,9 @@
 //! Jobs that start out of turn, and those that must not.
 
-use muster_core::schedule::Plan;
+use std::sync::Arc;
+
+use muster_core::schedule::{KnownTurns, Pass, PassMemory, Plan, StandingPlan};
+use muster_slurm::units::JobId;
 
 use crate::world::*;
 
@@ -105,4 +108,91 @@ fn a_job_that_waits_for_a_licence_is_not_overtaken_for_it() {
     world.backfill();
     assert_eq!(world.statuses(jobs), ["n1", "Licenses", "Licenses", "n1"]);
     assert_eq!(world.ask(OWNER, submit("L=3")), Err(Code::InvalidLicense));
+}
+
+#[test]
+fn with_one_reservation_only_the_first_waiting_job_is_protected() {
+    let jobs = ["c=2 t=10", "c=3 t=10", "c=4 t=10", "t=60"];
+    for (setting, last) in [(0, "Priority"), (1, "n1")] {
+        let mut world =
+            World::with(&format!("SchedulerParameters=bf_job_part_count_reserve={setting}"));
+        let jobs = jobs.map(|it| world.submit(&format!("w=n1 {it}")));
+        let delays_the_first = world.submit("w=n1 c=2 t=60");
+        world.backfill();
+        assert_eq!(world.status(jobs[3]), last);
+        assert_eq!(world.forecast(jobs[1]), Some((600, "n1".into())));
+        assert!(world.state.job(delays_the_first).unwrap().is_pending());
+    }
+}
+
+/// A cluster so large that a plan stands, in which a running job leaves one of `w1`'s CPUs free for ten minutes.
+fn under_a_standing_plan(waiting: &str) -> (World, Arc<StandingPlan>) {
+    let mut world =
+        World::with("NodeName=w[1-6000] CPUs=2 RealMemory=1000\nPartitionName=wide Nodes=w[1-2]");
+    _ = ["w=w1 t=10", "w=w2 c=2 t=30", waiting].map(|it| world.submit(&format!("p=wide {it}")));
+    let standing = Plan::new(&world.state, |_| true, None).standing.unwrap();
+    (world, standing)
+}
+
+fn starts_in_a_pass(world: &mut World, standing: &Arc<StandingPlan>, words: &str) -> bool {
+    let job = world.submit(&format!("p=wide {words}"));
+    assert!(world.state.job(job).unwrap().is_pending());
+    let memory = PassMemory { standing: Some(standing.clone()), ..PassMemory::default() };
+    let started = Pass::with_memory(&world.state, memory).next(&world.state, |_| true);
+    started.into_iter().for_each(|events| world.happen(events));
+    let was_backfilled = world.view(job).backfilled;
+    world.cancel(OWNER, job).unwrap();
+    was_backfilled
+}
+
+#[test]
+fn a_pass_backfills_only_what_ends_before_a_standing_plans_booking() {
+    let (mut world, standing) = under_a_standing_plan("c=2 t=5");
+    assert!(!starts_in_a_pass(&mut world, &standing, "t=11"));
+    assert!(starts_in_a_pass(&mut world, &standing, "t=9"));
+}
+
+#[test]
+fn a_job_that_joins_a_group_after_the_plan_keeps_all_its_nodes_from_the_last_booking_on() {
+    // `w1` stays busy for longer than `w2`, so the plan books `w2` and nothing on `w1`.
+    for (has_joined, starts) in [(false, true), (true, false)] {
+        let (mut world, _) = under_a_standing_plan("c=2 t=5");
+        world.update(ROOT, only(JobId(1)), job_change::Field::AddMinutes(50)).unwrap();
+        let standing = Plan::new(&world.state, |_| true, None).standing.unwrap();
+        if has_joined {
+            world.submit("p=wide c=2 t=5");
+        }
+        assert_eq!(starts_in_a_pass(&mut world, &standing, "t=100"), starts);
+    }
+}
+
+#[test]
+fn a_standing_plan_does_not_serve_a_job_that_it_has_not_booked_or_another_configuration() {
+    let (mut world, standing) = under_a_standing_plan("c=2 t=5");
+    world.submit("p=wide N=2 c=2 t=5");
+    assert!(!starts_in_a_pass(&mut world, &standing, "t=1"));
+
+    let (mut world, standing) = under_a_standing_plan("c=2 t=5");
+    let config = Config { kill_wait_s: 9, ..world.state.config().clone() };
+    world.ask(ROOT, Action::Configure(config)).unwrap();
+    assert!(!starts_in_a_pass(&mut world, &standing, "t=1"));
+}
+
+#[test]
+fn passes_that_keep_their_order_start_what_fresh_ones_do() {
+    let mut world = World::new();
+    world.starts_jobs = false;
+    let mut turns = KnownTurns::default();
+    (1..=400).for_each(|job| _ = world.submit(&format!("t={job} nice={}", 1 + job * 7 % 31)));
+    for round in 0..16 {
+        let newest = world.submit(&format!("t=500 nice={}", round % 3));
+        world
+            .update(OWNER, only(JobId(newest.0 - 200)), job_change::Field::Nice(round % 2))
+            .unwrap();
+        let mut pass = Pass::with_memory(&world.state, PassMemory { turns, ..<_>::default() });
+        let started = pass.next(&world.state, |_| true);
+        assert_eq!(started, Pass::new(&world.state).next(&world.state, |_| true));
+        world.apply(started.unwrap());
+        turns = pass.into_turns();
+    }
 }

@@ -1,7 +1,9 @@
 //! What a partition gives its jobs by default, and whom it keeps out.
 
 use job_change::Field;
+use muster_core::decide;
 use muster_core::schedule::Plan;
+use muster_slurm::cost::{CostGauge, Work};
 use muster_slurm::units::JobId;
 
 use crate::world::*;
@@ -220,4 +222,32 @@ fn a_guard_lets_in_those_that_it_is_not_against() {
     let near = world.submit_spec(OWNER, from("login2.example.org")).unwrap();
     let jobs = [world.submit(""), world.submit_as(ROOT, "p=open"), near];
     assert_eq!(world.statuses(jobs), ["n1", "n2", "g1"]);
+}
+
+#[test]
+fn a_partitions_update_is_one_event_and_only_a_change_of_limits_files_the_jobs_again() {
+    let mut world = World::with("PartitionName=other Nodes=n1");
+    let jobs = [(); 40].map(|()| world.submit("w=n1 c=4 t=100"));
+    let mut update = |name: &str, key: &str, value: &str| {
+        let subject = Some(amend::Subject::UpdatePartition(name.into()));
+        let settings = vec![Setting { key: key.into(), value: value.into() }];
+        let action = Action::Amend(Amend { subject, settings });
+        let decided =
+            decide::command(&world.state, &<_>::default(), &user(ROOT), action, |_| unreachable!());
+        let events = decided.unwrap().events;
+        assert!(matches!(events[..], [event::Kind::PartitionUpdated(_)]), "{events:?}");
+        let gauge = CostGauge::start();
+        world.apply(events);
+        let files_again = gauge.read().0 > jobs.len() as u64 * Work::Job as u64;
+        assert!(world.state.has_true_indexes());
+        files_again
+    };
+    let policies =
+        [("State", "DOWN"), ("PriorityTier", "3"), ("AllowGroups", "g1000"), ("State", "UP")];
+    assert!(!policies.into_iter().any(|(key, value)| update("all", key, value)));
+    assert!(!update("other", "Default", "YES"));
+    assert!(update("all", "MaxTime", "99"));
+    assert_eq!(world.status(jobs[1]), "PartitionTimeLimit");
+    let defaults = world.state.config().partitions.iter().map(|it| it.is_default);
+    assert_eq!(Vec::from_iter(defaults), [false, true]);
 }

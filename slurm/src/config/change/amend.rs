@@ -48,12 +48,14 @@ pub fn amend(config: &Config, subject: &Subject, settings: &[Setting]) -> Result
 
 fn amend_partition(config: &mut Config, index: usize, settings: &[Setting]) -> Result<(), Refusal> {
     let before = config.partitions[index].clone();
-    let mut partition =
-        PartitionLine { nodes: hostlist::fold(&before.nodes).into(), config: before };
+    let listed = hostlist::fold(&before.nodes);
+    let mut partition = PartitionLine { nodes: listed.clone().into(), config: before };
     apply(&partition::TABLE, &mut partition, settings)?;
-    let members = nodes(config, &partition.nodes)?;
-    let names = config.nodes.iter().map(|node| &node.name);
-    partition.config.nodes = names.filter(|name| members.contains(*name)).cloned().collect();
+    if *partition.nodes != *listed {
+        let members = nodes(config, &partition.nodes)?;
+        let names = config.nodes.iter().map(|node| &node.name);
+        partition.config.nodes = names.filter(|name| members.contains(*name)).cloned().collect();
+    }
     if partition.config.is_default {
         config.partitions.iter_mut().for_each(|other| other.is_default = false);
     }

@@ -136,8 +136,7 @@ const SUPPORTED: &[ConfigKey<Config>] = &[
     })
     .shown(|c| show_numbers(&c.requeue_hold_exits)),
     key("ReturnToService", return_to_service).shown(show_return_to_service),
-    key("SchedulerParameters", scheduler_parameters)
-        .shown(|c| either(c.no_hold_on_prolog_failure, NO_HOLD, "(null)")),
+    key("SchedulerParameters", scheduler_parameters).shown(show_scheduler_parameters),
     key("SchedulerType", scheduler_type)
         .shown(|c| either(c.backfill, BACKFILL, BUILTIN))
         .defaults_to("sched/backfill"),
@@ -300,13 +299,32 @@ fn dependency_parameters(config: &mut Config, text: &str) -> Result<(), ValueErr
     unsupported(list(text).filter(|word| !is_any(word, &[KILL_INVALID])))
 }
 
+const BACKFILL_RESERVATIONS: &str = "bf_job_part_count_reserve";
+
 fn scheduler_parameters(config: &mut Config, text: &str) -> Result<(), ValueError> {
-    let no_hold = |word: &str| is_any(word, &[NO_HOLD]);
-    config.no_hold_on_prolog_failure = list(text).any(no_hold);
-    dependency_parameters(
-        config,
-        &Vec::from_iter(list(text).filter(|word| !no_hold(word))).join(","),
-    )
+    let mut others = Vec::new();
+    config.no_hold_on_prolog_failure = false;
+    config.backfill_reservations = 0;
+    for word in list(text) {
+        match word.split_once('=') {
+            Some((name, count)) if is_any(name, &[BACKFILL_RESERVATIONS]) => {
+                let count = count.parse().ok().filter(|count| *count <= 100_000);
+                config.backfill_reservations =
+                    count.ok_or(ExpectedSyntax("bf_job_part_count_reserve from 0 to 100000"))?;
+            }
+            _ if is_any(word, &[NO_HOLD]) => config.no_hold_on_prolog_failure = true,
+            _ => others.push(word),
+        }
+    }
+    dependency_parameters(config, &others.join(","))
+}
+
+fn show_scheduler_parameters(config: &Config) -> Option<String> {
+    let count = config.backfill_reservations;
+    let reservations = (count > 0).then(|| format!("{BACKFILL_RESERVATIONS}={count}"));
+    let no_hold = config.no_hold_on_prolog_failure.then(|| NO_HOLD.to_owned());
+    let all = Vec::from_iter(reservations.into_iter().chain(no_hold)).join(",");
+    Some(if all.is_empty() { "(null)".into() } else { all })
 }
 
 fn seconds(count: u32) -> Option<String> {
