@@ -65,7 +65,10 @@ impl<P: Platform> Controller<P> {
     /// Redacts an order, and adds the payload to a launch. If the job has meanwhile ended and its
     /// payload was erased, this fails and the session ends. The next session repairs the
     /// difference.
-    async fn complete_order(&self, mut node_order: NodeOrder) -> Result<order::Kind, Unavailable> {
+    async fn complete_order(
+        self: &Arc<Self>,
+        mut node_order: NodeOrder,
+    ) -> Result<order::Kind, Unavailable> {
         redact_order(&self.replica.state(), &mut node_order.order);
         if let (order::Kind::Launch(launch), Some(names)) =
             (&mut node_order.order, node_order.payload)

@@ -21,6 +21,7 @@ crate::tests! {
     Nothing: an_agent_stops_on_sigterm_and_leaves_its_jobs,
     Nothing: a_launch_that_was_cut_short_is_not_listed,
     Nothing: no_attempt_starts_twice_however_the_agent_is_killed,
+    Nothing: jobs_outlive_the_fork_server_and_the_next_launch_starts_another,
     Nothing: a_new_spool_is_a_new_incarnation,
     Nothing: a_second_agent_is_refused,
     Nothing: a_restarted_agent_shuns_a_deposed_leader,
@@ -122,6 +123,18 @@ fn a_new_spool_is_a_new_incarnation() {
     muster_agent::end_all(&rig.path("spool")).unwrap();
     fs::remove_dir_all(rig.path("spool")).unwrap();
     assert_ne!(rig.start_agent().incarnation, first);
+}
+
+fn jobs_outlive_the_fork_server_and_the_next_launch_starts_another() {
+    let rig = AgentRig::new();
+    let note_server = "awk '/^PPid/ { print $2 }' /proc/$PPID/status >server";
+    rig.launch(rig.job(1, &format!("{note_server}; {WAITER}")));
+    rig.await_file("pid");
+    signal(rig.read("server").trim().parse().unwrap(), Signal::SIGKILL);
+    wait_until("the fork server's end", || !rig.is_alive("server"));
+    assert_eq!(status(&rig.run(rig.job(2, "exit 3"))), (Ran, 3, 0));
+    fs::write(rig.path("go"), "").unwrap();
+    assert_eq!(status(&rig.outcome()), (Ran, 7, 0));
 }
 
 fn a_second_agent_is_refused() {

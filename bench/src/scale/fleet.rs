@@ -10,7 +10,7 @@ use anyhow::Result;
 use clap::Args;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use muster::local::LocalCluster;
-use muster_agent::link::{ControllerLink, ControllerStub};
+use muster_agent::link::{ControllerLink, ControllerStub, LinkTransport};
 use muster_agent::node::{NodeEffect, NodeInput, NodeStateMachine, RecoveredSpool};
 use muster_proto::tls::{Authority, Credentials, Identity, Role, TlsFolder};
 use muster_proto::v1::{Outcome, Vitals, order, outcome};
@@ -130,7 +130,8 @@ impl LightAgent {
                 Some(unit) = self.running.next() => NodeInput::Ended(unit, success()),
                 () = sleep_until(next_beat), if interval.is_some() => {
                     next_beat = Instant::now() + interval.unwrap_or_default();
-                    NodeInput::Heartbeat(Vitals { lease_timeout_s, ..link.vitals() })
+                    let uptime_ms = link.transport().uptime().as_millis() as u64;
+                    NodeInput::Heartbeat(Vitals { uptime_ms, lease_timeout_s, ..Vitals::default() })
                 }
             };
             self.node.handle(now(), input).into_iter().for_each(|it| self.carry_out(it, &reports));

@@ -222,6 +222,11 @@ impl LabCluster {
             if answers.len() == CONTROLLERS.len() {
                 return Ok(Some(()));
             }
+            // A leader that is killed always has the same successor, and one that falls silent has any.
+            self.signal(leader, Signal::SIGSTOP)?;
+            let has_successor =
+                |all: Vec<ControllerStatus>| all.iter().any(|it| it.role() == Role::Leader);
+            until("a new leader", || Ok(has_successor(self.statuses()?).then_some(())))?;
             self.kill(leader)?;
             self.start(leader).map(|()| None)
         })?;

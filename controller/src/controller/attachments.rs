@@ -1,6 +1,7 @@
 //! Reads attachments back from the log.
 
 use std::io;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use muster_core::facts::PayloadNames;
@@ -13,9 +14,16 @@ use crate::replica::AttachmentIndexEntry;
 
 impl<P: Platform> Controller<P> {
     pub(crate) async fn payload_parts(
-        &self,
+        self: &Arc<Self>,
         names: PayloadNames,
     ) -> io::Result<[Option<Bytes>; 3]> {
+        // A stream to a frozen agent is not polled, so the turn is held by a task of its own.
+        let controller = self.clone();
+        P::Runtime::spawn(async move { controller.read_payload_parts(names).await }).await?
+    }
+
+    async fn read_payload_parts(&self, names: PayloadNames) -> io::Result<[Option<Bytes>; 3]> {
+        let _turn = self.payload_turns.acquire().await;
         let history = self.replica.view().history;
         let names = names.all();
         let look_up = move || names.map(|name| history.attachment_entry(name));

@@ -49,6 +49,10 @@ pub const LARGE_COMMAND_BYTES: usize = 32 << 20;
 const FILTERS_AT_ONCE: usize = 16;
 const FILTERS_PER_USER: usize = 4;
 
+/// How many payloads are read at once. Thousands of jobs may start together, and a thread for each
+/// would starve the leader's loop.
+const PAYLOADS_AT_ONCE: usize = 8;
+
 /// One controller, without its process and its network protocol.
 ///
 /// Its inputs are commands ([`execute`](Self::execute)), queries ([`read`](Self::read)), agents'
@@ -73,6 +77,7 @@ pub struct Controller<P: Platform> {
     pub(crate) failure: SetOnce<ControllerError>,
     pub(crate) filter_users: PerUserLimiter,
     pub(crate) filter_turns: Semaphore,
+    payload_turns: Semaphore,
     pub(crate) event_cache: Arc<Mutex<EventCache>>,
     /// Held while the controller verifies its own files.
     pub(crate) verifying: tokio::sync::Mutex<()>,
@@ -117,6 +122,7 @@ impl<P: Platform> Controller<P> {
             failure: SetOnce::new(),
             filter_users: PerUserLimiter::new(FILTERS_PER_USER),
             filter_turns: Semaphore::new(FILTERS_AT_ONCE),
+            payload_turns: Semaphore::new(PAYLOADS_AT_ONCE),
             event_cache: Arc::default(),
             verifying: tokio::sync::Mutex::default(),
             shredded: AtomicU64::new(0),

@@ -192,7 +192,7 @@ impl<P: Platform> Controller<P> {
     /// Returns a job's payload. Another user's payload is returned only once the log records who
     /// asked for it.
     async fn read_payload(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
         context: QueryContext,
         id: JobId,

@@ -214,14 +214,12 @@ impl NodeSessions {
             let silence = self.clock - liveness.heard;
             let timeout = timeout(state.config()).map(|it| it.max(liveness.lease_timeout));
             let is_overdue = timeout.is_some_and(|timeout| silence > timeout + TICK);
-            if is_overdue
-                && state.layout().find_node(name).is_some()
-                && !state.outage(name).is_some_and(|outage| outage.down)
-            {
-                silent.push(name.clone());
+            if is_overdue && !state.outage(name).is_some_and(|outage| outage.down) {
+                silent.extend(state.layout().find_node(name));
             }
         }
-        silent
+        silent.sort();
+        silent.into_iter().map(|node| state.layout().node(node).name.clone()).collect()
     }
 
     fn session(&mut self, node: &str) -> Option<&mut NodeOrderTracker> {

@@ -96,9 +96,11 @@ impl<R: Runtime> Log<R> {
         let applier = applier.replay().await?;
         let storage = OpenraftStorage::<R>::new(store.clone());
         let acknowledger = CommitAcknowledger::<R>::new(&store);
+        // openraft reads a few old entries, and would hide the cause if one of them is damaged.
+        let cause = |error| store.progress.get().stopped.clone().unwrap_or(Error::internal(error));
         let raft = Raft::new(me.id, config()?, peers.clone(), storage, acknowledger)
             .await
-            .map_err(Error::internal)?;
+            .map_err(cause)?;
         // Until openraft's core has run once, its metrics have no members and no term.
         raft.with_raft_state(|_| ()).await.map_err(Error::internal)?;
 

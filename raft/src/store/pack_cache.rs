@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use super::frame::ChainedEntry;
 
-/// How many attachments are remembered, at about 100 bytes each.
-const REMEMBERED: usize = 100_000;
+/// How many attachments are remembered, at 40 bytes each.
+const REMEMBERED: usize = 400_000;
 
 #[derive(Clone, Copy)]
 pub struct PackPlace {
@@ -14,22 +14,34 @@ pub struct PackPlace {
     pub offset: u64,
 }
 
-/// Keyed by a committed entry's index and an attachment's name. Such an attachment never moves.
+/// Only committed entries are noted, since their attachments never move.
 #[derive(Default)]
-pub struct PackCache(BTreeMap<(u64, [u8; 32]), PackPlace>);
+pub struct PackCache {
+    by_index: BTreeMap<u64, PackedEntry>,
+    attachments: usize,
+}
+
+struct PackedEntry {
+    pack: u64,
+    /// Each attachment's name and offset.
+    offsets: Vec<([u8; 32], u64)>,
+}
 
 impl PackCache {
     pub fn get(&self, index: u64, name: [u8; 32]) -> Option<PackPlace> {
-        self.0.get(&(index, name)).copied()
+        let PackedEntry { pack, offsets } = self.by_index.get(&index)?;
+        let (_, offset) = offsets.iter().find(|(known, _)| *known == name)?;
+        Some(PackPlace { pack: *pack, offset: *offset })
     }
 
     pub fn note(&mut self, entry: &ChainedEntry) {
-        if self.0.len() >= REMEMBERED {
-            self.0.clear();
+        if self.attachments >= REMEMBERED {
+            *self = Self::default();
         }
-        for (name, &offset) in entry.payload.names().iter().zip(&entry.packed.offsets) {
-            let place = PackPlace { pack: entry.packed.pack, offset };
-            self.0.insert((entry.position.index, *name), place);
-        }
+        let names = entry.payload.names().iter().copied();
+        let offsets = Vec::from_iter(names.zip(entry.packed.offsets.iter().copied()));
+        self.attachments += offsets.len();
+        self.by_index
+            .insert(entry.position.index, PackedEntry { pack: entry.packed.pack, offsets });
     }
 }

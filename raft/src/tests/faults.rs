@@ -79,7 +79,11 @@ fn a_leader_whose_process_ends_is_replaced_by_one_election_before_any_timer() {
             cluster.kill(old);
             let new = cluster.leader_among(&others).await;
             assert_eq!(cluster.propose(new, "after").await.unwrap().term, term + 1, "seed {seed}");
-            assert!(began.elapsed() < timing::ELECTION_MIN, "seed {seed}: {:?}", began.elapsed());
+            assert!(
+                began.elapsed() < timing::LEASE - timing::HEARTBEAT / 2,
+                "seed {seed}: {:?}",
+                began.elapsed()
+            );
         });
     }
 }
@@ -105,17 +109,18 @@ fn damage_under_a_manifest_stops_the_member_after_its_start_and_then_keeps_it_fr
         let leader = cluster.leader().await;
         let victim = cluster.others(leader)[0];
         let disk = cluster.disks[&victim].clone();
-        while !disk.files().contains(&"manifests/0000000003".into()) {
+        while !disk.files().contains(&"manifests/0000000006".into()) {
             cluster.propose(leader, "a").await.unwrap();
         }
         cluster.settle().await;
         let recorded = cluster.crash(victim);
-        let segment = disk.open("log/0000000002.log", Access::Write).unwrap();
+        // As it starts, openraft reads a few entries from the first half of the log.
+        let segment = disk.open("log/0000000005.log", Access::Write).unwrap();
         segment.write(segment.size().unwrap() / 2, b"damage").unwrap();
 
         cluster.start(victim, recorded.clone()).await.unwrap();
         let cause = cluster.log(victim).stopped().await.to_string();
-        assert!(cause.contains("log/0000000002.log") && cause.contains("checksum"), "{cause}");
+        assert!(cause.contains("log/0000000005.log") && cause.contains("checksum"), "{cause}");
         cluster.crash(victim);
         assert_eq!(cluster.start(victim, recorded).await.unwrap_err().to_string(), cause);
     });
