@@ -34,6 +34,10 @@ impl StoreError {
         matches!(self, Self::Empty { .. } | Self::Missing { .. } | Self::Damaged { .. })
     }
 
+    pub(crate) fn is_unreadable(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if cause.raw_os_error() == Some(nix::libc::EIO))
+    }
+
     pub(crate) fn is_disk_full(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))

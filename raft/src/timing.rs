@@ -44,3 +44,5 @@ pub const INSIST: Duration = Duration::from_millis(100);
 pub const GIVE_WAY: Duration = Duration::from_millis(150);
 /// The pause between two stretches of the background check of the log.
 pub const CHECK_PAUSE: Duration = Duration::from_millis(50);
+/// How long that check waits after an error that may pass, such as a shortage of descriptors.
+pub const CHECK_RETRY: Duration = Duration::from_mins(1);

@@ -46,7 +46,7 @@ impl KnownControllers {
                 let stub =
                     |it| ControllerStub::new(it).max_decoding_message_size(MAX_MESSAGE_BYTES);
                 let users_channel = credentials.dial(&address.for_agents())?;
-                let node_channel = credentials.dial_without_pings(&address.for_agents())?;
+                let node_channel = credentials.dial_with_slow_pings(&address.for_agents())?;
                 let index = self.next_index;
                 let address = address.clone();
                 self.all.push(Arc::new(ControllerConnection {

@@ -23,9 +23,9 @@ impl ForkServer {
     pub fn fork(&self, request: &ForkRequest) -> io::Result<()> {
         let mut running = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((process, socket)) = &mut *running {
-            match request.send(socket.as_fd()) {
+            match request.send(socket.as_fd()).and_then(|()| await_answer(socket.as_fd())) {
                 Err(Errno::EPIPE | Errno::ECONNRESET) => drop(process.wait()),
-                sent => return Ok(sent.and_then(|()| await_answer(socket.as_fd()))?),
+                forked => return Ok(forked?),
             }
         }
         let (_, socket) = running.insert(start(request.folder.spool())?);

@@ -247,6 +247,11 @@ impl<'a> JobLimits<'a> {
         self.rules.is_empty()
     }
 
+    /// The scopes in which other jobs count against these limits.
+    pub fn scopes(&self) -> impl Iterator<Item = LimitScope> {
+        self.rules.iter().filter_map(|rule| rule.scope(self.owner, self.spec))
+    }
+
     /// The longest time limit that a job may have.
     pub fn max_wall(&self) -> Minutes {
         self.least_minutes(Kind::MaxWall)

@@ -13,11 +13,11 @@ use muster_slurm::units::Time;
 use super::known_turns::KnownTurns;
 use super::order::SchedulingOrder;
 use super::permit::StartPermit;
-use super::standing::StandingPlan;
+use super::standing::{BookedTres, StandingPlan};
 use super::start::{has_licenses, in_service, start, starts_jobs};
 use crate::index::{
-    GroupRank, JobDemand, NodePosition, Partition, QueueGroup, candidates, fits_idle, focus,
-    is_open, is_within, place_now, reserved,
+    GroupRank, JobDemand, NodePortion, NodePosition, Partition, QueueGroup, candidates, fits_idle,
+    focus, is_open, is_within, place_now, reserved,
 };
 use crate::policy::priority::{FairShares, Priorities};
 use crate::state::State;
@@ -63,6 +63,8 @@ pub struct Pass {
     /// The licences that are kept for jobs that did not fit, by their position in the
     /// configuration.
     kept_licenses: BTreeSet<usize>,
+    /// What the booked jobs that the pass has gone around will count for against limits.
+    kept_tres: Vec<Arc<BookedTres>>,
     /// The state's counter before the last start. If the counter has moved, that start may have
     /// queued other jobs ahead, and the pass begins again.
     rejudgements: Option<u64>,
@@ -92,6 +94,7 @@ impl Pass {
             in_service: vec![OnceLock::new(); nodes].into(),
             lining_up: (0, None),
             kept_licenses: BTreeSet::new(),
+            kept_tres: Vec::new(),
             rejudgements: None,
         }
     }
@@ -180,6 +183,9 @@ impl Pass {
             match permit.place(demand, |demand| {
                 is_licensed.then(|| place_now(demand, partition, state, room))?
             }) {
+                Ok(Some(portions)) if !self.leaves_booked_tres(state, &permit, &portions) => {
+                    continue;
+                }
                 Ok(Some(portions)) => {
                     self.rejudgements = Some(state.rejudgements());
                     self.group_fronts.push(Reverse((turn, partition.index, group.clone())));
@@ -256,11 +262,39 @@ impl Pass {
     ) -> bool {
         let standing = self.memory.standing.clone();
         let standing = standing.filter(|_| self.backfilled_behind.len() < BACKFILL_DEPTH);
-        let is_booked = standing.is_some_and(|standing| {
-            standing.claim(state, partition, group, |nodes, from| self.keep_nodes(nodes, from))
-        });
-        self.backfilled_behind.extend(is_booked.then_some(partition.index));
-        is_booked
+        let Some(claim) = standing.as_ref().and_then(|it| it.claim(state, partition, group)) else {
+            return false;
+        };
+        for booked in claim.booked {
+            self.keep_nodes(&booked.nodes, booked.start);
+            self.kept_tres.extend(booked.against_limits.clone());
+        }
+        if let Some((nodes, from)) = claim.for_the_rest {
+            self.keep_nodes(nodes, from);
+        }
+        self.backfilled_behind.push(partition.index);
+        true
+    }
+
+    /// Whether the job stays within its limits beside the booked jobs ahead of it. Otherwise its
+    /// start could put one of them over a limit that they share.
+    fn leaves_booked_tres(
+        &self,
+        state: &State,
+        permit: &StartPermit,
+        portions: &[NodePortion],
+    ) -> bool {
+        if self.kept_tres.is_empty() || !permit.has_limits() {
+            return true;
+        }
+        charge(Work::Name, self.kept_tres.len());
+        let limited = permit.limited_scopes();
+        let mut tres_in_use = state.tres_in_use().clone();
+        for booked in &self.kept_tres {
+            let shared = booked.scopes.iter().filter(|scope| limited.contains(scope));
+            tres_in_use.add(shared.cloned().collect(), &booked.held);
+        }
+        permit.covers_beside(portions, &tres_in_use)
     }
 
     fn keep(&mut self, demand: &JobDemand, partition: &Partition, state: &State) {

@@ -6,7 +6,7 @@ use muster_proto::v1::JobSpec;
 use muster_slurm::units::{Minutes, Uid};
 
 use crate::facts::Job;
-use crate::index::{JobDemand, NodePortion, Partition, TresInUse};
+use crate::index::{JobDemand, LimitScope, NodePortion, Partition, TresInUse};
 use crate::policy::billing::JobBill;
 use crate::policy::entitlement::{PartitionDenial, bar};
 use crate::policy::limits::{JobLimits, LimitExcess};
@@ -98,6 +98,16 @@ impl<'a> StartPermit<'a> {
     /// or the top of a range of nodes.
     pub fn covers(&self, portions: &[NodePortion]) -> Result<(), PolicyVeto<'a>> {
         self.check(|| JobBill::placed(self.state, self.spec, self.partition, portions))
+    }
+
+    /// As [`covers`](Self::covers), but together with other jobs than the permit was made for.
+    pub(super) fn covers_beside(&self, portions: &[NodePortion], others: &TresInUse) -> bool {
+        let bill = JobBill::placed(self.state, self.spec, self.partition, portions);
+        self.limits.breach(&bill, self.time_limit, Some(others)).is_none()
+    }
+
+    pub(super) fn limited_scopes(&self) -> BTreeSet<LimitScope> {
+        self.limits.scopes().collect()
     }
 
     /// Calls `place` and checks the result against the limits. Under a limit on a group's nodes,

@@ -16,7 +16,7 @@ use super::calendar::{BackfillCalendar, BookedSlot};
 use super::order::SchedulingOrder;
 use super::permit::StartPermit;
 use super::preempt::{PreemptingSlot, choose_victims};
-use super::standing::{BookingNotes, StandingPlan};
+use super::standing::{BookedTres, BookingNotes, StandingPlan};
 use super::start::{in_service, starts_jobs};
 use crate::facts::Job;
 use crate::index::{
@@ -56,7 +56,8 @@ struct GroupCursor<'a> {
     /// No job of the group starts before the job ahead of it.
     not_before: Time,
     booked_ahead: usize,
-    /// The priority of the job whose turn it is.
+    /// The job whose turn it is, and its priority.
+    rank: GroupRank,
     score: i64,
 }
 
@@ -154,13 +155,17 @@ impl<'a> BackfillPlanner<'a> {
     fn book_queues(&mut self, last: Option<&Job>) {
         let state = self.state;
         let priorities = Priorities::new(self.state.now());
-        let in_turn = |rank: Option<&GroupRank>, cursor: GroupCursor<'a>| {
-            Some((rank?.turn(state, Some(&priorities), cursor.partition, cursor.group)?, cursor))
+        let in_turn = |cursor: GroupCursor<'a>| {
+            let turn =
+                cursor.rank.turn(state, Some(&priorities), cursor.partition, cursor.group)?;
+            Some((turn, cursor))
         };
         let mut cursors: BTreeMap<SchedulingOrder, GroupCursor> = BTreeMap::new();
         for partition in state.layout().partitions().iter().filter(|it| starts_jobs(it)) {
             for (group, ranks) in state.queue(partition).groups() {
+                let Some(&rank) = ranks.get_min() else { continue };
                 let cursor = GroupCursor {
+                    rank,
                     partition,
                     group,
                     ranks,
@@ -168,7 +173,7 @@ impl<'a> BackfillPlanner<'a> {
                     booked_ahead: 0,
                     score: 0,
                 };
-                cursors.extend(in_turn(ranks.get_min(), cursor));
+                cursors.extend(in_turn(cursor));
             }
         }
         self.calendar.work.count(PlanWork::Enter, cursors.len());
@@ -180,12 +185,13 @@ impl<'a> BackfillPlanner<'a> {
             turns_left -= usize::from(last.is_some_and(|job| job.id() == rank.job));
             let next = cursor.ranks.range(rank..).nth(1);
             if goes_on && next.is_none() {
-                self.notes.complete(cursor.partition, cursor.group, rank);
+                self.notes.complete(cursor.partition, cursor.group);
             }
             if turns_left == 0 || self.is_spent() {
                 return;
             }
-            cursors.extend(in_turn(next.filter(|_| goes_on), cursor));
+            let next = next.filter(|_| goes_on);
+            cursors.extend(next.and_then(|&rank| in_turn(GroupCursor { rank, ..cursor })));
         }
     }
 
@@ -230,7 +236,9 @@ impl<'a> BackfillPlanner<'a> {
             let is_ahead = usize::from(cursor.not_before > state.now());
             cursor.booked_ahead += is_ahead;
             self.booked_ahead += is_ahead;
-            self.count(job, cursor, &found.slot);
+            let against_limits = self.count(job, cursor, &found.slot);
+            let GroupCursor { partition, group, rank, .. } = *cursor;
+            self.notes.add(partition, group, rank, &found.slot, against_limits);
             self.book(job, cursor, found);
         }
         true
@@ -243,13 +251,18 @@ impl<'a> BackfillPlanner<'a> {
         room.min(ready - booked(&self.tasks_booked, job.id()))
     }
 
-    fn count(&mut self, job: &Job, cursor: &GroupCursor, slot: &BookedSlot) {
+    fn count(
+        &mut self,
+        job: &Job,
+        cursor: &GroupCursor,
+        slot: &BookedSlot,
+    ) -> Option<Arc<BookedTres>> {
         let partition = cursor.partition;
         *self.tasks_booked.entry(job.id()).or_default() += 1;
         *self.array_booked.entry(job.submitted_id()).or_default() += 1;
         let scopes =
             self.state.scopes(job.uid(), &job.spec, std::slice::from_ref(&partition.config.name));
-        if !scopes.is_empty() {
+        (!scopes.is_empty()).then(|| {
             let bill = JobBill::placed(self.state, &job.spec, partition, &slot.portions);
             let now = self.state.now();
             let expiry = now + cursor.group.demand.time_limit_from(now).horizon();
@@ -259,8 +272,9 @@ impl<'a> BackfillPlanner<'a> {
                 bill.rate(),
                 expiry,
             );
-            self.tres_in_use.add(scopes, &held);
-        }
+            self.tres_in_use.add(scopes.clone(), &held);
+            Arc::new(BookedTres { scopes, held })
+        })
     }
 
     /// A job that is booked in another of its partitions moves to this one if it starts sooner here.
@@ -280,7 +294,10 @@ impl<'a> BackfillPlanner<'a> {
         self.calendar.cancel(job.id(), &old);
         match permit.place(demand, |demand| self.earliest(job, demand, cursor)) {
             Ok(Some(found)) if found.slot.span.start < old.span.start => {
-                self.bookings.remove(&job.id());
+                if let Some(Booking { partition, .. }) = self.bookings.remove(&job.id()) {
+                    self.booked_ahead_in[partition.index] -= 1;
+                }
+                self.notes.add(cursor.partition, cursor.group, cursor.rank, &found.slot, None);
                 self.book(job, cursor, found);
             }
             _ => self.calendar.book(job.id(), demand, &old),
@@ -351,7 +368,6 @@ impl<'a> BackfillPlanner<'a> {
         let partition = cursor.partition;
         let victims = Vec::from_iter(victims.iter().map(|it| it.id()));
         self.calendar.book(job.id(), &cursor.group.demand, &slot);
-        self.notes.add(partition, cursor.group, job.id(), &slot);
         self.booked_ahead_in[partition.index] += u32::from(slot.span.start > self.state.now());
         self.leaving.extend(&victims);
         if !self.state.config().backfill {

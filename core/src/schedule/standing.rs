@@ -6,10 +6,12 @@ use std::sync::{Arc, OnceLock};
 
 use muster_proto::v1::Config;
 use muster_slurm::cost::{Work, charge};
-use muster_slurm::units::{JobId, Time};
+use muster_slurm::units::Time;
 
 use super::calendar::BookedSlot;
-use crate::index::{GroupRank, NodePosition, Partition, QueueGroup, candidates};
+use crate::index::{
+    GroupRank, LimitScope, NodePosition, Partition, QueueGroup, ScopeTres, candidates,
+};
 use crate::state::State;
 
 pub struct StandingPlan {
@@ -22,24 +24,32 @@ pub struct StandingPlan {
 #[derive(Default)]
 struct GroupBookings {
     jobs: Vec<BookedJob>,
-    /// The group's last job, if the plan reached it.
-    last: Option<GroupRank>,
+    /// Whether the plan reached the group's last job.
+    is_whole: bool,
     /// The nodes that the group's jobs could use.
     candidates: OnceLock<Vec<NodePosition>>,
 }
 
-struct BookedJob {
-    job: JobId,
-    start: Time,
-    nodes: Vec<NodePosition>,
+/// One booking of a job, or of an array's task.
+pub(super) struct BookedJob {
+    rank: GroupRank,
+    pub start: Time,
+    pub nodes: Vec<NodePosition>,
+    pub against_limits: Option<Arc<BookedTres>>,
+}
+
+/// What a booked job will count for once it runs, and in which scopes.
+pub(super) struct BookedTres {
+    pub scopes: Vec<LimitScope>,
+    pub held: ScopeTres,
 }
 
 /// What a planner has booked for each group, in the order of the bookings.
 #[derive(Default)]
 pub(super) struct BookingNotes<'a> {
     jobs: Vec<(GroupKey<'a>, BookedJob)>,
-    /// Each group whose jobs are all booked, with its last job.
-    whole_groups: Vec<(GroupKey<'a>, GroupRank)>,
+    /// Each group whose jobs are all booked.
+    whole_groups: Vec<GroupKey<'a>>,
 }
 
 type GroupKey<'a> = (usize, &'a Arc<QueueGroup>);
@@ -49,16 +59,17 @@ impl<'a> BookingNotes<'a> {
         &mut self,
         partition: &Partition,
         group: &'a Arc<QueueGroup>,
-        job: JobId,
+        rank: GroupRank,
         slot: &BookedSlot,
+        against_limits: Option<Arc<BookedTres>>,
     ) {
         let nodes = slot.portions.iter().map(|portion| portion.node).collect();
-        self.jobs
-            .push(((partition.index, group), BookedJob { job, start: slot.span.start, nodes }));
+        let booked = BookedJob { rank, start: slot.span.start, nodes, against_limits };
+        self.jobs.push(((partition.index, group), booked));
     }
 
-    pub fn complete(&mut self, partition: &Partition, group: &'a Arc<QueueGroup>, last: GroupRank) {
-        self.whole_groups.push(((partition.index, group), last));
+    pub fn complete(&mut self, partition: &Partition, group: &'a Arc<QueueGroup>) {
+        self.whole_groups.push((partition.index, group));
     }
 }
 
@@ -68,38 +79,36 @@ impl StandingPlan {
         for ((partition, group), job) in notes.jobs {
             groups.entry((partition, group.clone())).or_default().jobs.push(job);
         }
-        for ((partition, group), last) in notes.whole_groups {
-            groups.entry((partition, group.clone())).or_default().last = Some(last);
+        for (partition, group) in notes.whole_groups {
+            groups.entry((partition, group.clone())).or_default().is_whole = true;
         }
         Self { config: state.shared_config(), groups }
     }
 
-    /// Tells `keep` from when the group's waiting jobs need which nodes. Jobs without a booking need
-    /// all that they could use, from the last booking on. Returns false if no waiting job has one.
+    /// What the group's waiting jobs need, or `None` if none of them has a booking.
     pub(super) fn claim(
         &self,
         state: &State,
         partition: &Partition,
         group: &Arc<QueueGroup>,
-        mut keep: impl FnMut(&[NodePosition], Time),
-    ) -> bool {
+    ) -> Option<GroupClaim<'_>> {
         let bookings = self.groups.get(&(partition.index, group.clone()));
-        let Some(bookings) = bookings.filter(|_| std::ptr::eq(state.config(), &*self.config))
-        else {
-            return false;
-        };
+        let bookings = bookings.filter(|_| std::ptr::eq(state.config(), &*self.config))?;
         charge(Work::Name, bookings.jobs.len());
-        let is_waiting = |id| state.job(id).is_some_and(|job| job.is_pending());
-        let mut last_start = None;
-        for BookedJob { start, nodes, .. } in bookings.jobs.iter().filter(|it| is_waiting(it.job)) {
-            keep(nodes, *start);
-            last_start = last_start.max(Some(*start));
-        }
-        let Some(last_start) = last_start else { return false };
-        if state.queue(partition).last_of(group) != bookings.last {
+        let waiting = state.queue(partition).ranks_of(group)?;
+        let booked = Vec::from_iter(bookings.jobs.iter().filter(|it| waiting.contains(&it.rank)));
+        let last_start = booked.iter().map(|it| it.start).max()?;
+        let booked_jobs = booked.chunk_by(|one, next| one.rank == next.rank).count();
+        let for_the_rest = (!bookings.is_whole || booked_jobs < waiting.len()).then(|| {
             let find = || candidates(&group.demand, partition, state);
-            keep(bookings.candidates.get_or_init(find), last_start);
-        }
-        true
+            (&bookings.candidates.get_or_init(find)[..], last_start)
+        });
+        Some(GroupClaim { booked, for_the_rest })
     }
+}
+
+pub(super) struct GroupClaim<'a> {
+    pub booked: Vec<&'a BookedJob>,
+    /// If some jobs have no booking: all the nodes that they could use, and the last booking's start.
+    pub for_the_rest: Option<(&'a [NodePosition], Time)>,
 }

@@ -20,7 +20,8 @@ use tonic::transport::{Channel, Endpoint};
 use super::credentials::roots;
 use super::identity::{CONTROLLER_NAME, agent_name};
 use super::{
-    Credentials, Error, HANDSHAKE_TIMEOUT, HTTP2, PING_INTERVAL, PING_TIMEOUT, names, provider,
+    CROWDED_PING_INTERVAL, CROWDED_PING_TIMEOUT, Credentials, Error, HANDSHAKE_TIMEOUT, HTTP2,
+    PING_INTERVAL, PING_TIMEOUT, names, provider,
 };
 use crate::{CONNECTION_WINDOW_BYTES, FRAME_BYTES};
 
@@ -35,10 +36,12 @@ impl Credentials {
         Ok(channel(endpoint(), self.client()?, CONTROLLER_NAME.into(), address))
     }
 
-    /// As [`dial`](Self::dial), for a connection that every node keeps. It has no pings: thousands
-    /// would load the controller, and a busy one would lose them all and then face their handshakes.
-    pub fn dial_without_pings(&self, address: &str) -> Result<Channel, Error> {
-        Ok(channel(endpoint_without_pings(), self.client()?, CONTROLLER_NAME.into(), address))
+    /// As [`dial`](Self::dial), for a connection that every node keeps.
+    pub fn dial_with_slow_pings(&self, address: &str) -> Result<Channel, Error> {
+        let endpoint = endpoint()
+            .http2_keep_alive_interval(CROWDED_PING_INTERVAL)
+            .keep_alive_timeout(CROWDED_PING_TIMEOUT);
+        Ok(channel(endpoint, self.client()?, CONTROLLER_NAME.into(), address))
     }
 
     /// Makes a channel that accepts only the agent of `node` as its server.
@@ -67,12 +70,9 @@ fn trusting(
 }
 
 /// The `http` scheme keeps tonic from adding its own TLS, which could not change certificates.
-fn endpoint_without_pings() -> Endpoint {
-    Endpoint::from_static("http://muster").initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-}
-
 fn endpoint() -> Endpoint {
-    endpoint_without_pings()
+    Endpoint::from_static("http://muster")
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT)
 }

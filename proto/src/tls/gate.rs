@@ -25,8 +25,8 @@ use tower::ServiceExt;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 use super::{
-    Credentials, Error, HANDSHAKE_TIMEOUT, HTTP2, Identity, PING_INTERVAL, PING_TIMEOUT, Role,
-    provider,
+    CROWDED_PING_INTERVAL, CROWDED_PING_TIMEOUT, Credentials, Error, HANDSHAKE_TIMEOUT, HTTP2,
+    Identity, PING_INTERVAL, PING_TIMEOUT, Role, provider,
 };
 
 const CONTROLLERS: &[Role] = &[Role::Controller];
@@ -48,8 +48,6 @@ const CALLERS: &[(&str, &[Role])] = &[
 /// The one call for hosts without a certificate.
 const FOR_GUESTS: &str = "/muster.v1.Door/Join";
 
-const CROWDED_PING_INTERVAL: Duration = Duration::from_mins(1);
-const CROWDED_PING_TIMEOUT: Duration = Duration::from_secs(30);
 const HANDSHAKES_AT_ONCE: usize = 4096;
 /// The pause after a failed `accept`, which fails at once while file descriptors are short.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);

@@ -27,6 +27,10 @@ use tokio_rustls::rustls;
 /// A connection whose other end has vanished is dropped after one interval and one timeout.
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
+/// The same for the connections that every node keeps. Thousands of quick pings would load a controller,
+/// and a busy one would lose all those connections and then face their handshakes.
+const CROWDED_PING_INTERVAL: Duration = Duration::from_mins(1);
+const CROWDED_PING_TIMEOUT: Duration = Duration::from_secs(30);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const HTTP2: &[u8] = b"h2";
 

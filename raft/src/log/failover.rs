@@ -49,9 +49,10 @@ impl<R: Runtime> Replica<R> {
         loop {
             let leader_id = self.leadership.find(followed).await;
             let replace_when_gone = async {
-                if let Some(leader) = self.membership().get_node(&leader_id.voted_for) {
+                while let Some(leader) = self.membership().get_node(&leader_id.voted_for) {
                     self.until_gone(leader).await;
                     self.stand_in_place_of(leader_id).await;
+                    sleep(timing::KEEP_OPEN).await;
                 }
                 std::future::pending().await
             };
@@ -81,6 +82,7 @@ impl<R: Runtime> Replica<R> {
     /// Ends the leader's lease on this member, and asks for pre-votes when its turn comes.
     async fn stand_in_place_of(&self, leader_id: LeaderId) {
         let leader = leader_id.voted_for;
+        self.peers.lose_leader();
         // A transfer to another member only ends the lease. It does nothing if the vote has changed.
         let vote = Vote { leader_id, committed: true };
         let _ =

@@ -18,7 +18,7 @@ use openraft::raft::{
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use prost::Message;
-use tokio::time::{sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::pre_vote::{CandidateRank, PreVoteArbiter};
 use super::{Network, wire};
@@ -78,6 +78,14 @@ impl Peers {
     pub async fn hold(&self, to: &Member) -> io::Result<()> {
         let request = PeerRequest { target: to.id, kind: Some(Request::Hold(Empty {})) };
         timeout(timing::CALL, self.network.send(to, request)).await?.map(drop)
+    }
+
+    pub(super) fn hear_leader(&self, arrived: Instant) {
+        lock(&self.pre_vote).hear_leader(arrived);
+    }
+
+    pub fn lose_leader(&self) {
+        lock(&self.pre_vote).lose_leader();
     }
 
     pub(super) fn gives_way(&self, theirs: CandidateRank) -> bool {

@@ -1,7 +1,7 @@
-//! Keeps two members from standing for election at once. Each would vote for itself, and a second
-//! round would make a failover take almost a second.
+//! Decides which pre-votes a member asks for and grants. Two members must not stand at once, since
+//! each would vote for itself, and a second round would make a failover take almost a second.
 //!
-//! The two rules here concern only pre-votes and expire by themselves, so neither can affect
+//! The rules here concern only pre-votes and expire by themselves, so none can affect
 //! safety.
 
 use tokio::time::Instant;
@@ -17,9 +17,28 @@ pub struct PreVoteArbiter {
     /// When this member last asked for pre-votes, and its rank then.
     asked: Option<(Instant, CandidateRank)>,
     gave_way: Option<Instant>,
+    /// When the last heartbeat arrived that this member accepted.
+    heard_leader: Option<Instant>,
+    /// When the leader's host last refused a connection.
+    lost_leader: Option<Instant>,
 }
 
 impl PreVoteArbiter {
+    pub fn hear_leader(&mut self, arrived: Instant) {
+        self.heard_leader = self.heard_leader.max(Some(arrived));
+    }
+
+    pub fn lose_leader(&mut self) {
+        self.lost_leader = Some(Instant::now());
+    }
+
+    /// Whether a leader that was given up has been heard since, within a lease. openraft does not
+    /// renew a lease that was ended, so it would grant pre-votes for the rest of the term.
+    fn has_leader_again(&self) -> bool {
+        let both = self.heard_leader.zip(self.lost_leader);
+        both.is_some_and(|(heard, lost)| heard > lost && heard.elapsed() < timing::LEASE)
+    }
+
     /// Lets this member ask for pre-votes, or returns until when it must wait for another member's
     /// election.
     pub fn ask(&mut self, own: CandidateRank) -> Result<(), Instant> {
@@ -34,10 +53,12 @@ impl PreVoteArbiter {
     }
 
     /// Whether to grant a pre-vote that Raft would grant. It is refused while this member is asking
-    /// with a higher rank.
+    /// with a higher rank, or has its leader again.
     pub fn gives_way(&mut self, theirs: CandidateRank) -> bool {
-        let insists =
-            self.asked.is_some_and(|(when, own)| when.elapsed() < timing::INSIST && own > theirs);
+        let insists = self.has_leader_again()
+            || self
+                .asked
+                .is_some_and(|(when, own)| when.elapsed() < timing::INSIST && own > theirs);
         if !insists {
             self.gave_way = Some(Instant::now());
         }

@@ -5,7 +5,7 @@ use muster_proto::raft::peer_reply::Kind as Reply;
 use muster_proto::raft::peer_request::Kind as Request;
 use muster_proto::raft::{Empty, PeerReply, PeerRequest};
 use openraft::raft::{AppendEntriesRequest, AppendResult};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::client::{Peers, rank};
 use super::wire::{self, Result};
@@ -48,7 +48,12 @@ async fn decide<R: Runtime>(
             Err(_) => Ok(Reply::Accepted(Empty {})),
         },
         Request::Append(append) if append.entries.is_empty() => {
-            heartbeat(raft, store, wire::decode_append(append)?).await.map(wire::encode_appended)
+            let arrived = Instant::now();
+            let appended = heartbeat(raft, store, wire::decode_append(append)?).await?;
+            if appended.is_ok() {
+                peers.hear_leader(arrived);
+            }
+            Ok(wire::encode_appended(appended))
         }
         _ if store.is_full() => Err(DISK_FULL),
         Request::Append(append) => tokio::select! {

@@ -1,6 +1,7 @@
 //! Reads the sealed segments of a running member from first to last, a little at a time. It writes
-//! each one's manifest, and stops the member if it finds damage.
+//! each one's manifest, and stops the member if it finds damage or a bad sector.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use tokio::time::sleep;
@@ -18,16 +19,24 @@ const STRETCH_BYTES: u64 = 1 << 20;
 impl LiveStore {
     /// Runs until the member stops.
     pub async fn check_sealed_segments<R: Runtime>(self: Arc<Self>) {
+        let check_for_ever = async {
+            loop {
+                let Err(error) = self.follow_seals::<R>().await;
+                if matches!(&error, Error::Store(error) if error.is_unreadable()) {
+                    return self.stop(error);
+                }
+                tracing::warn!("the check of the log's older segments begins again: {error}");
+                sleep(timing::CHECK_RETRY).await;
+            }
+        };
         tokio::select! {
             biased;
             _ = self.stopped() => {}
-            Err(error) = self.follow_seals::<R>() => {
-                tracing::warn!("the log's older segments are not checked: {error}");
-            }
+            () = check_for_ever => {}
         }
     }
 
-    async fn follow_seals<R: Runtime>(&self) -> std::result::Result<(), Error> {
+    async fn follow_seals<R: Runtime>(&self) -> std::result::Result<Infallible, Error> {
         self.until_sealed(1).await;
         let disk = self.disk();
         let opened = R::blocking(|| Recovery::new(disk)).await.map_err(Error::internal)?;

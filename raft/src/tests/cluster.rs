@@ -43,6 +43,8 @@ struct Switch {
     trace: blake3::Hasher,
     /// The addresses whose hosts are up, with nothing listening.
     refusing: BTreeSet<String>,
+    /// Two members whose calls to each other a firewall rejects.
+    rejected: Option<[u64; 2]>,
     resets: Arc<tokio::sync::Notify>,
 }
 
@@ -70,6 +72,12 @@ impl Network for Port {
             .update(&self.began.elapsed().as_nanos().to_le_bytes())
             .update(&bytes);
         self.cross(to).await;
+        if lock(&self.switch)
+            .rejected
+            .is_some_and(|it| it.contains(&self.from) && it.contains(&to.id))
+        {
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
         let (host, log) = lock(&self.switch).listener(to)?;
         let answered = host.spawn(async move { log.answer(request).await });
         let resets = lock(&self.switch).resets.clone();
@@ -162,6 +170,11 @@ impl Cluster {
     pub fn kill(&mut self, id: u64) {
         lock(&self.switch).refusing.insert(member(id).address);
         self.nodes.remove(&id).unwrap().host.crash();
+    }
+
+    pub fn reject_between(&self, members: Option<[u64; 2]>) {
+        lock(&self.switch).rejected = members;
+        self.reset_connections();
     }
 
     /// Fails every call that is waiting for its answer.

@@ -89,6 +89,22 @@ fn a_leader_whose_process_ends_is_replaced_by_one_election_before_any_timer() {
 }
 
 #[test]
+fn a_follower_that_was_once_refused_stands_by_its_leader_again() {
+    simulate(async {
+        let cluster = Cluster::of_three(1).await;
+        let leader = cluster.leader().await;
+        let term = cluster.propose(leader, "a").await.unwrap().term;
+        for follower in cluster.others(leader) {
+            cluster.reject_between(Some([leader, follower]));
+            sleep(Duration::from_secs(2)).await;
+            cluster.reject_between(None);
+            sleep(Duration::from_secs(2)).await;
+        }
+        assert_eq!(cluster.log(leader).status().term, term);
+    });
+}
+
+#[test]
 fn a_hundred_resets_of_a_live_leaders_connections_cause_no_election() {
     simulate(async {
         let cluster = Cluster::of_three(1).await;

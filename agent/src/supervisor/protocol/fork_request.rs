@@ -85,11 +85,18 @@ pub fn answer(socket: BorrowedFd, forked: nix::Result<()>) {
     let _ = send(socket.as_raw_fd(), &errno.to_ne_bytes(), MsgFlags::MSG_NOSIGNAL);
 }
 
-/// Fails only if it is certain that no supervisor has started. A fork server that died may have
-/// started one, which the unit's FIFO then shows.
+/// Fails only if it is certain that no supervisor has started. That is so for `ECONNRESET`, by which
+/// the fork server died with the request unread. One that died later may have started a supervisor,
+/// which the unit's FIFO then shows.
 pub fn await_answer(socket: BorrowedFd) -> nix::Result<()> {
     let mut errno = [0; size_of::<i32>()];
-    while recv(socket.as_raw_fd(), &mut errno, MsgFlags::empty()) == Err(Errno::EINTR) {}
+    loop {
+        match recv(socket.as_raw_fd(), &mut errno, MsgFlags::empty()) {
+            Err(Errno::EINTR) => {}
+            Err(Errno::ECONNRESET) => return Err(Errno::ECONNRESET),
+            _ => break,
+        }
+    }
     match i32::from_ne_bytes(errno) {
         0 => Ok(()),
         errno => Err(Errno::from_raw(errno)),

@@ -26,6 +26,8 @@ const CACHE_BYTES: usize = 16 << 20;
 const CHECKED_AT_START_BYTES: u64 = 128 << 20;
 /// This file exists while the index is not known to be sound. A start that finds it checks every page.
 const UNCHECKED: &str = "unchecked";
+/// This file in the index's folder says that a row was damaged, which a check of the pages may miss.
+const DAMAGED: &str = "damaged";
 
 pub struct RedbHistoryStore {
     checkpoints: CheckpointFiles,
@@ -63,6 +65,10 @@ impl RedbHistoryStore {
         }
         let store = Self::open(folder, || warn!("waiting for another process to leave the index"))?;
         File::create(&marker)?;
+        if store.index().join(DAMAGED).exists() {
+            warn!("rebuilding the history index, which had a damaged row");
+            store.clear()?;
+        }
         let is_large = store.file().metadata().is_ok_and(|it| it.len() > CHECKED_AT_START_BYTES);
         let is_deferred = is_large && !store.unchecked().exists();
         let checked =
@@ -92,7 +98,8 @@ impl RedbHistoryStore {
             for row in rows.iter()? {
                 let (key, value) = row?;
                 self.verified(key.value(), value.value())?;
-                count += 1;
+                // Only a search goes by the keys in branch pages.
+                count += u64::from(rows.get(key.value())?.is_some());
                 if self.is_closing.load(Relaxed) {
                     return Err(redb::Error::PreviousIo);
                 }
@@ -109,7 +116,7 @@ impl RedbHistoryStore {
     }
 
     fn damaged(&self) -> io::Error {
-        let _ = File::create(self.unchecked());
+        let _ = File::create(self.index().join(DAMAGED));
         io::Error::new(io::ErrorKind::InvalidData, "the history index is damaged")
     }
 
@@ -271,6 +278,21 @@ mod tests {
         change_the_key(folder.path());
         let store = open(folder.path());
         assert_eq!([b"first key", b"wirst key"].map(|key| store.get(key).unwrap()), [None, None]);
+    }
+
+    #[test]
+    fn a_wrong_row_in_a_sound_page_empties_the_store_at_the_next_start() {
+        let folder = store_with_one_row();
+        let store = open(folder.path());
+        let spoil = |database: &Database| {
+            let transaction = database.begin_write()?;
+            transaction.open_table(ROWS)?.insert(&b"first key"[..], &b"no checksum"[..])?;
+            Ok(transaction.commit()?)
+        };
+        store.with(spoil).unwrap();
+        assert_eq!(store.get(b"first key").unwrap_err().kind(), io::ErrorKind::InvalidData);
+        drop(store);
+        assert_eq!(open(folder.path()).row_count().unwrap(), 0);
     }
 
     #[test]

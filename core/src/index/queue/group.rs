@@ -99,8 +99,8 @@ impl PartitionQueue {
         self.0.get(group)?.get_min().copied()
     }
 
-    pub fn last_of(&self, group: &QueueGroup) -> Option<GroupRank> {
-        self.0.get(group)?.get_max().copied()
+    pub fn ranks_of(&self, group: &QueueGroup) -> Option<&OrdSet<GroupRank>> {
+        self.0.get(group)
     }
 
     /// The copy of a group that the queue already has.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use muster_core::schedule::{KnownTurns, Pass, PassMemory, Plan, StandingPlan};
 use muster_slurm::units::JobId;
 
+use crate::accounting::directory::{self, ENFORCED, account, member};
 use crate::world::*;
 
 #[test]
@@ -125,10 +126,12 @@ fn with_one_reservation_only_the_first_waiting_job_is_protected() {
     }
 }
 
-/// A cluster so large that a plan stands, in which a running job leaves one of `w1`'s CPUs free for ten minutes.
+/// So many nodes that a plan stands.
+const LARGE: &str = "NodeName=w[1-6000] CPUs=2 RealMemory=1000\nPartitionName=wide Nodes=w[1-2]";
+
+/// A running job leaves one of `w1`'s CPUs free for ten minutes.
 fn under_a_standing_plan(waiting: &str) -> (World, Arc<StandingPlan>) {
-    let mut world =
-        World::with("NodeName=w[1-6000] CPUs=2 RealMemory=1000\nPartitionName=wide Nodes=w[1-2]");
+    let mut world = World::with(LARGE);
     _ = ["w=w1 t=10", "w=w2 c=2 t=30", waiting].map(|it| world.submit(&format!("p=wide {it}")));
     let standing = Plan::new(&world.state, |_| true, None).standing.unwrap();
     (world, standing)
@@ -162,6 +165,33 @@ fn a_job_that_joins_a_group_after_the_plan_keeps_all_its_nodes_from_the_last_boo
         if has_joined {
             world.submit("p=wide c=2 t=5");
         }
+        assert_eq!(starts_in_a_pass(&mut world, &standing, "t=100"), starts);
+    }
+}
+
+#[test]
+fn a_released_job_that_is_older_than_a_groups_bookings_keeps_its_nodes_too() {
+    for (is_released, starts) in [(false, true), (true, false)] {
+        let (mut world, _) = under_a_standing_plan("c=2 t=5 begin=60");
+        world.submit("p=wide c=2 t=5");
+        world.update(ROOT, only(JobId(1)), job_change::Field::AddMinutes(50)).unwrap();
+        let standing = Plan::new(&world.state, |_| true, None).standing.unwrap();
+        if is_released {
+            world.wait(61);
+        }
+        assert_eq!(starts_in_a_pass(&mut world, &standing, "t=100"), starts);
+    }
+}
+
+#[test]
+fn a_pass_leaves_a_booked_job_its_room_under_a_shared_limit() {
+    for (cpus, starts) in [(6, true), (5, false)] {
+        let mut world = World::with(&format!("{ENFORCED}{LARGE}"));
+        let lab = account("lab", "root", 1, &[directory::limit(limit::Kind::GrpTres, "cpu", cpus)]);
+        world.edit(ROOT, [lab, member(OWNER, "lab", 1, &[])]).unwrap();
+        _ = ["w=w1 t=60", "w=w2 c=2 t=30", "c=2 t=5"]
+            .map(|it| world.submit(&format!("p=wide {it}")));
+        let standing = Plan::new(&world.state, |_| true, None).standing.unwrap();
         assert_eq!(starts_in_a_pass(&mut world, &standing, "t=100"), starts);
     }
 }
