@@ -31,6 +31,7 @@ pub fn run() -> Result<()> {
     let share = most.max().context("no controller")?.div_duration_f64(SPAN);
     println!("the busiest controller   {:.2}% of a core", share * 100.0);
     println!("an agent, resident       {:.1} MiB", mib(memory(&cluster.pid("n1")?, "VmRSS")?));
+    println!("an agent, private        {:.1} MiB", mib(memory(&cluster.pid("n1")?, "RssAnon")?));
     let supervisor = memory(fs::read_to_string(mark)?.trim_end(), "RssAnon")?;
     println!("a supervisor, private    {:.2} MiB", mib(supervisor));
     Ok(())

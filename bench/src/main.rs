@@ -3,6 +3,7 @@
 mod accounting;
 mod cluster;
 mod decisions;
+mod floors;
 mod history;
 mod hostile;
 mod idle;
@@ -31,6 +32,9 @@ enum Command {
     Scale(scale::ScaleArgs),
     #[command(hide = true)]
     Fleet(scale::FleetArgs),
+    /// Times one unavoidable part of the work by itself
+    #[command(subcommand)]
+    Floor(floors::Floor),
     /// Times the scheduler alone, as the queue and the cluster grow
     Decisions,
     /// Times a plan, `squeue` and `why` in a full cluster, without the network
@@ -74,6 +78,7 @@ fn main() -> Result<()> {
     match Command::parse() {
         Command::Scale(scale) => scale.run(),
         Command::Fleet(fleet) => fleet.run(),
+        Command::Floor(floor) => floor.run(),
         Command::Decisions => decisions::run(),
         Command::Readings => readings::run(),
         Command::Accounting { jobs } => accounting::run(jobs),

@@ -4,10 +4,13 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use muster_raft::Member;
+use muster_core::index::IndexedFacts;
+use muster_proto::v1::Batch;
+use muster_raft::{LogReader, Member};
+use prost::Message;
 
 use crate::history::{self, HistorySize};
 use crate::measure::{median, timed};
@@ -37,6 +40,9 @@ pub fn run(folder: &Path, jobs: u32, batch: u32) -> Result<()> {
     let reading = median(readings);
     println!("{jobs} jobs, {events} events, {} MiB", bytes >> 20);
     println!("reading and hashing  {reading:>9.2?}");
+    let (decoding, folding) = long.fold()?;
+    println!("decoding alone       {decoding:>9.2?}");
+    println!("folding alone        {folding:>9.2?}");
     println!(
         "log verify           {replay:>9.2?}  {:.1} times that",
         replay.div_duration_f64(reading)
@@ -101,6 +107,21 @@ impl SampleLog {
         let said = self.muster("log verify")?;
         let word = said.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
         Ok(word.context("verify has no such line")?.trim_start_matches('#').parse()?)
+    }
+
+    /// Times the decoding of all batches, and their application with no checks.
+    fn fold(&self) -> Result<(Duration, Duration)> {
+        let mut state = IndexedFacts::default();
+        let (mut decoding, mut folding) = <(Duration, Duration)>::default();
+        for entry in LogReader::folder(&self.log)? {
+            let entry = entry?;
+            let Some(body) = entry.body else { continue };
+            let began = Instant::now();
+            let batch = Batch::decode(body)?;
+            decoding += began.elapsed();
+            folding += timed(|| Ok(state.apply(&batch, entry.position.term)?))?;
+        }
+        Ok((decoding, folding))
     }
 
     /// Reads and hashes the log's files, and returns their total size.

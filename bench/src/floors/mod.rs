@@ -1,0 +1,34 @@
+//! Programs that each do one unavoidable part of Muster's work and nothing else. What they cost is a
+//! floor for the real thing.
+
+mod commit;
+mod launch;
+mod state;
+
+use anyhow::Result;
+use clap::Subcommand;
+
+#[derive(Subcommand)]
+pub enum Floor {
+    /// A new process, and one record that is synced on two of three hosts
+    Commit,
+    /// Scripts in cgroups of their own, each with a synced exit status. Needs root and cgroup v1
+    Launch,
+    /// The core alone, on the workload of `scale`
+    State {
+        #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(20..=65_536))]
+        nodes: u32,
+        #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(1000..=1_500_000))]
+        jobs: u32,
+    },
+}
+
+impl Floor {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Commit => commit::run(),
+            Self::Launch => launch::run(),
+            Self::State { nodes, jobs } => state::run(nodes, jobs as usize),
+        }
+    }
+}
