@@ -25,8 +25,10 @@ pub fn probe_interval_factor(nodes: u32) -> u32 {
 }
 
 /// The period over which the nodes spread their reconnections when their sessions end together.
+/// A node's share is more than its session costs the leader, so that commands do not queue behind
+/// the sessions.
 pub fn stagger(nodes: u32) -> Duration {
-    Duration::from_micros(300) * nodes
+    Duration::from_micros(500) * nodes
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

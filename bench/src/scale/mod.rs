@@ -83,6 +83,7 @@ impl ScaleArgs {
                 run.backfill().await?;
                 run.update_partition().await?;
                 run.failover().await?;
+                run.await_connections(self.nodes).await?;
                 run.job_throughput(self.nodes).await?;
             }
             let term = run.users.link.statuses().await.iter().map(|it| it.term).max().unwrap_or(0);
@@ -142,6 +143,20 @@ impl ScaleRun {
             sleep(5 * POLL).await;
         }
         began.elapsed()
+    }
+
+    /// Waits until the agents have connected to a controller that has restarted, so that their
+    /// handshakes do not count towards the next figure.
+    async fn await_connections(&self, nodes: u32) -> Result<()> {
+        let began = Instant::now();
+        for name in CONTROLLERS {
+            let descriptors = format!("/proc/{}/fd", self.cluster.pid(name)?);
+            while std::fs::read_dir(&descriptors)?.count() < nodes as usize {
+                anyhow::ensure!(began.elapsed() < Duration::from_mins(10), "{name} is left out");
+                sleep(5 * POLL).await;
+            }
+        }
+        Ok(())
     }
 
     /// The CPU time that the three controllers have used together.

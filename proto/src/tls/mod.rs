@@ -61,5 +61,9 @@ pub fn to_pem(certificate: &[u8]) -> String {
 // such an exchange needs cmake.
 #[allow(deprecated)]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    use rustls::crypto::ring::{default_provider, kx_group};
+    // The default prefers P-384, which then takes most of a handshake's time. Every key here is
+    // P-256, so it would add no strength.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    Arc::new(rustls::crypto::CryptoProvider { kx_groups, ..default_provider() })
 }
