@@ -39,10 +39,10 @@ pub fn run(folder: &Path, jobs: u32, batch: u32) -> Result<()> {
     let replay = median(replays);
     let reading = median(readings);
     println!("{jobs} jobs, {events} events, {} MiB", bytes >> 20);
-    println!("reading and hashing  {reading:>9.2?}");
     let (decoding, folding) = long.fold()?;
     println!("decoding alone       {decoding:>9.2?}");
     println!("folding alone        {folding:>9.2?}");
+    println!("reading and hashing  {reading:>9.2?}");
     println!(
         "log verify           {replay:>9.2?}  {:.1} times that",
         replay.div_duration_f64(reading)

@@ -24,16 +24,15 @@ struct CorePair {
     leader: OfflineLeader,
     follower: State,
     batches: u64,
-    applying: Duration,
 }
 
 impl CorePair {
-    fn commit(&mut self) -> Result<()> {
+    /// Returns how long the follower took to decode and apply the batch.
+    fn commit(&mut self) -> Result<Duration> {
         self.batches += 1;
         let id = BatchId { term: TERM, sequence: self.batches };
         let bytes = self.leader.finish(id).encode_to_vec();
-        self.applying += timed(|| Ok(self.follower.apply(&Batch::decode(&bytes[..])?, TERM)?))?;
-        Ok(())
+        timed(|| Ok(self.follower.apply(&Batch::decode(&bytes[..])?, TERM)?))
     }
 
     /// Repeats `round` until it has done `count` operations, and prints what each costs a cluster:
@@ -44,14 +43,14 @@ impl CorePair {
         count: usize,
         mut round: impl FnMut(&mut OfflineLeader) -> Result<usize>,
     ) -> Result<()> {
-        self.applying = Duration::ZERO;
+        let mut applying = Duration::ZERO;
         let began = Instant::now();
         let mut done = 0;
         while done < count {
             done += round(&mut self.leader)?;
-            self.commit()?;
+            applying += self.commit()?;
         }
-        let applying = self.applying / done as u32;
+        let applying = applying / done as u32;
         let deciding = began.elapsed() / done as u32 - applying;
         let all = deciding + 3 * applying;
         println!(
@@ -64,8 +63,7 @@ impl CorePair {
 pub fn run(nodes: u32, jobs: usize) -> Result<()> {
     let mut leader = OfflineLeader::new(&workload::conf(nodes))?;
     leader.ask(User::default(), workload::accounts(nodes, leader.state.directory().revision))?;
-    let mut pair =
-        CorePair { leader, follower: State::default(), batches: 0, applying: Duration::ZERO };
+    let mut pair = CorePair { leader, follower: State::default(), batches: 0 };
     pair.commit()?;
     let mut rng = Rng::with_seed(1);
     let mut submit = |leader: &mut OfflineLeader, count| {
