@@ -79,6 +79,10 @@ impl client_server::Client for FakeAgent {
         Err(Status::unimplemented("no steps"))
     }
 
+    async fn deliver(&self, _: Request<v1::FilePart>) -> Result<Response<v1::Delivered>, Status> {
+        Err(Status::unimplemented("no steps"))
+    }
+
     async fn own_address(
         &self,
         _: Request<v1::OwnAddressRequest>,

@@ -6,8 +6,9 @@ use std::time::Duration;
 use muster_client::console::Exit;
 use muster_client::{ClusterConnection, JobWatch, KeepAliveProcess, console};
 use muster_proto::v1::{
-    JobSpec, JobState, JobView, Payload, Release, Submit, UnitId, command, reply,
+    ComponentOutline, JobSpec, JobState, JobView, Payload, Release, UnitId, command, reply,
 };
+use muster_slurm::outline::outline_job;
 use muster_slurm::refusal;
 use muster_slurm::refusal::Code;
 use muster_slurm::units::JobId;
@@ -103,6 +104,35 @@ impl HeldAllocation {
     pub fn waits_for_prologs(&self) -> bool {
         self.watch.step_defaults.waits_for_prologs
     }
+
+    /// This allocation, and after it the other components of its job, if it has any.
+    pub async fn with_components(self, connection: &ClusterConnection) -> Result<Vec<Self>, Exit> {
+        let count = self.job.spec.as_ref().and_then(|spec| spec.component).map_or(1, |it| it.count);
+        let first = self.job.id;
+        let mut all = vec![self];
+        for offset in 1..u64::from(count) {
+            let mut watch = JobWatch::new(connection, JobId(first + offset), None);
+            all.push(Self { job: watch.follow().await?, watch });
+        }
+        Ok(all)
+    }
+}
+
+/// The variables that describe each of a job's components.
+pub fn component_variables(components: &[HeldAllocation]) -> Vec<(String, String)> {
+    let outlines =
+        components.iter().filter(|_| components.len() > 1).map(|HeldAllocation { job, .. }| {
+            let both = job.spec.as_ref().zip(job.allocation.as_ref());
+            ComponentOutline {
+                job: job.id,
+                spec: job.spec.clone(),
+                partition: both
+                    .map(|(_, allocation)| allocation.partition.clone())
+                    .unwrap_or_default(),
+                outline: both.map(|(spec, allocation)| outline_job(spec, &allocation.shares)),
+            }
+        });
+    muster_slurm::variables::of_components(&Vec::from_iter(outlines))
 }
 
 impl AllocationRequester {
@@ -113,6 +143,7 @@ impl AllocationRequester {
         signals: &mut CaughtSignals,
         HeldAllocation { job, watch }: &mut HeldAllocation,
     ) -> Result<(), Exit> {
+        let first = job.spec.as_ref().and_then(|spec| spec.component).map_or(job.id, |it| it.first);
         let unit = UnitId { job: job.id, attempt: job.attempt, step: None };
         let shares = job.allocation.iter().flat_map(|allocation| &allocation.shares);
         let nodes = shares.map(|share| share.node.clone()).collect();
@@ -141,7 +172,7 @@ impl AllocationRequester {
         };
         let result = signals.unless_terminated(wait).await.unwrap_or_else(|| Err(aborted()));
         if result.is_err() {
-            let id = JobId(job.id);
+            let id = JobId(first);
             signals
                 .unless_terminated(release(self.name, connection, id, JobExitCode::FAILURE))
                 .await;
@@ -156,10 +187,10 @@ impl AllocationRequester {
         connection: &mut ClusterConnection,
         signals: &mut CaughtSignals,
         waiting: WaitOptions,
-        spec: JobSpec,
+        specs: Vec<JobSpec>,
     ) -> Result<HeldAllocation, Exit> {
         let id = signals
-            .unless_terminated(self.submit(connection, spec))
+            .unless_terminated(self.submit(connection, specs))
             .await
             .ok_or_else(aborted)??;
         // If the process cannot be started, the job ends when this command stays stopped for
@@ -181,11 +212,10 @@ impl AllocationRequester {
     async fn submit(
         &self,
         connection: &mut ClusterConnection,
-        spec: JobSpec,
+        specs: Vec<JobSpec>,
     ) -> Result<JobId, Exit> {
         let invocation = Some(job::invocation(&[], &Vec::from_iter(env::args_os()))?);
-        let payload = Some(Payload { invocation, ..Payload::default() });
-        let request = Submit { spec: Some(spec), payload, keep_all_limits: false };
+        let request = job::submission(specs, Payload { invocation, ..Payload::default() }, false);
         let reply = connection.execute(command::Action::Submit(request)).await;
         job::warn_if_blocked(self.name, &reply, true);
         job::submitted(reply, self.failure)

@@ -19,6 +19,7 @@ pub mod sacctmgr;
 mod salloc;
 mod sattach;
 pub mod sbatch;
+mod sbcast;
 mod scancel;
 mod scontrol;
 mod sdiag;
@@ -27,13 +28,14 @@ mod sinfo;
 mod sprio;
 mod squeue;
 mod sreport;
-pub mod srun;
+mod srun;
 mod sshare;
 mod sstat;
 
 // What the commands share.
 pub mod accounting;
 mod allocation;
+mod broadcast;
 pub mod host;
 mod job;
 mod json;
@@ -72,8 +74,8 @@ macro_rules! commands {
 
 /// The Slurm commands that the binary answers to.
 pub const COMMANDS: &[SlurmCommand] = commands!(
-    sacct, sacctmgr, salloc, sattach, sbatch, scancel, scontrol, sdiag, seff, sinfo, sprio, squeue,
-    sreport, srun, sshare, sstat
+    sacct, sacctmgr, salloc, sattach, sbatch, sbcast, scancel, scontrol, sdiag, seff, sinfo, sprio,
+    squeue, sreport, srun, sshare, sstat
 );
 
 /// The names under which the binary is linked.

@@ -62,6 +62,7 @@ fn the_manual_lists_every_option_and_field() {
         section(salloc::command(), &[]),
         section(sattach::command(), &[]),
         section(sbatch::command(), &[]),
+        section(sbcast::command(), &[]),
         section(scancel::command(), &[]),
         section(scontrol::command(), &[]),
         section(sdiag::command(), &[]),

@@ -17,6 +17,7 @@ use crate::host::signals::{CaughtSignals, Signal};
 use crate::options::{CommandSyntax, OperandOrder, Opt, OptionValue, put};
 use crate::step_io::{
     LineMerger, LocalStreams, OutputSink, StepConnection, StepEvent, TaskExits, TaskLayout,
+    WatchedStep,
 };
 use crate::views::step::SlurmStepId;
 use crate::views::target::JobSelector;
@@ -97,7 +98,7 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
         Exit::error(format_args!("Could not get job step info: {cause}"))
     };
     let id = JobId(match target.tasks {
-        None => target.job,
+        None => target.id(),
         Some(_) => match &connection.read(target.query()).await?.jobs[..] {
             [task] => task.id,
             _ => return Err(unknown(&refusal::message(Code::InvalidJobId))),
@@ -118,7 +119,13 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
     let streams = streams(&settings, &layout, has_terminal)?;
     let mut signals = CaughtSignals::catch(&CAUGHT)?;
     watch.focus_on_step(step);
-    let step_io = StepConnection::open(NAME, &connection, (watch, layout, view), streams, false)?;
+    let step_io = StepConnection::open(
+        NAME,
+        &connection,
+        vec![WatchedStep { watch, layout, step: view }],
+        streams,
+        false,
+    )?;
     let result = relay(step_io, &mut signals, settings.quiet).await?;
     if has_terminal && step == 0 && was_made_by_srun(&job) {
         signals.unless_terminated(allocation::release(NAME, &mut connection, id, result)).await;
@@ -196,7 +203,7 @@ async fn relay(
                 StepEvent::Lagged if !quiet => {
                     step_io.say(Exit::default().and_named("some output was skipped, since it was read too slowly"));
                 }
-                StepEvent::Lagged | StepEvent::Pmi(_) | StepEvent::Step(_) => {}
+                StepEvent::Lagged | StepEvent::Pmi(_) | StepEvent::Step(..) => {}
             },
             signal = signals.next() => match signal {
                 Signal::SIGWINCH | Signal::SIGCONT => step_io.refresh_terminal(),

@@ -5,13 +5,13 @@ use jiff::tz::TimeZone;
 use muster::import::{KnownWorkDirs, SacctJobs, SacctRows, balances};
 use muster_commands::sacctmgr::draft::AssociationsDraft;
 use muster_commands::sbatch::{directives, script};
-use muster_commands::srun::pmi::wire::{PmiMessage, PmiVersion};
 use muster_commands::{sacctmgr, sbatch};
 use muster_proto::measure::{MessageType, command_heading};
 use muster_proto::v1::Command;
 use muster_slurm::associations::Associations;
 use muster_slurm::config;
 use muster_slurm::limits::HOSTLIST_BYTES;
+use muster_slurm::pmi::{PmiMessage, PmiVersion};
 use muster_slurm::syntax::{
     array, constraint, dependency, duration, filename, gres, hostlist, mail, moment, multi_prog,
     rlimit, signal, size, weights,
@@ -139,7 +139,7 @@ fn configuration(bytes: &[u8]) {
 fn batch_script(bytes: &[u8]) {
     let script = script::BatchScript::read(script::ScriptOrigin::Stdin, bytes);
     if let Ok(header) = script.and_then(|script| directives::read(&script)) {
-        let _ = header.apply(&sbatch::command(), &mut Default::default());
+        let _ = header.apply(&sbatch::command(), &mut Default::default(), 0);
     }
 }
 

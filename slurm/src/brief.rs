@@ -11,6 +11,7 @@ pub fn brief(spec: &JobSpec) -> JobSpec {
         qos: spec.qos.clone(),
         time_limit_minutes: spec.time_limit_minutes,
         begin_ms: spec.begin_ms,
+        component: spec.component,
         ..JobSpec::default()
     }
 }

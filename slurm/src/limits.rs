@@ -77,3 +77,12 @@ pub const TOKEN_LIFETIME: Duration = Duration::from_hours(30 * 24);
 pub const IMPORTED_JOB_BYTES: usize = 4 << 20;
 /// The kinds of TRES in one import of balances.
 pub const BALANCE_TRES: usize = 1024;
+/// The host list that gives each of a job's tasks a node. A step's list may be any host list.
+pub const TASK_NODES_BYTES: usize = 16 << 10;
+/// The components of a heterogeneous job or step.
+pub const COMPONENTS: usize = 128;
+/// The switches or blocks of `topology.conf`, and the nodes and switches below all of them.
+pub const NETWORK_GROUPS: usize = 16_384;
+pub const NETWORK_MEMBERSHIPS: usize = 1 << 23;
+/// The data of one PMIx fence, from all nodes together.
+pub const FENCE_BYTES: usize = 256 << 20;

@@ -1,36 +1,90 @@
 //! The environment variables that repeat what a job or a step requested. Agents, `salloc` and
 //! `srun` all set them.
 
-use muster_proto::v1::{JobSpec, gpu_request};
+use muster_proto::v1::{ComponentOutline, JobSpec, gpu_request};
+
+use crate::shape;
 
 /// Environment variables by name. `None` marks a variable that is not to be set.
 pub type Described = Vec<(&'static str, Option<String>)>;
 
-/// These variables make MPICH's and Intel's `mpiexec` start its daemons with `srun`. A value that
-/// the user has set is kept.
-pub const MPI_LAUNCHERS: [(&str, &str); 2] =
-    [("HYDRA_BOOTSTRAP", "slurm"), ("I_MPI_HYDRA_BOOTSTRAP", "slurm")];
+/// These variables make each MPI's `mpirun` start its daemons with `srun`, in a step that has all
+/// of the job's resources. A value that the user has set is kept.
+pub const MPI_LAUNCHERS: [(&str, &str); 6] = [
+    ("HYDRA_BOOTSTRAP", "slurm"),
+    ("HYDRA_LAUNCHER_EXTRA_ARGS", "--external-launcher"),
+    ("I_MPI_HYDRA_BOOTSTRAP", "slurm"),
+    ("I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS", "--external-launcher"),
+    ("OMPI_MCA_plm_slurm_args", "--external-launcher"),
+    ("PRTE_MCA_plm_slurm_args", "--external-launcher"),
+];
+
+/// The number of components, in a heterogeneous job.
+pub const HET_SIZE: &str = "SLURM_HET_SIZE";
 
 pub fn of_request(spec: &JobSpec) -> Described {
     let asked = spec.resources.as_ref();
-    let gpus = asked.and_then(|asked| asked.gpus.as_ref());
-    let per_task = gpus.filter(|gpus| gpus.per() == gpu_request::Per::Task);
-    let per_task = per_task.map(|gpus| (gpus.model.as_str(), gpus.count));
+    let cpus = asked.and_then(|asked| asked.cpus_per_task);
+    let gpus = asked.and_then(|asked| shape::gpus_per(asked, gpu_request::Per::Task));
+    let gres = gpus.map(|gpus| match gpus.model.as_str() {
+        "" => format!("gres/gpu={}", gpus.count),
+        model => format!("gres/gpu:{model}={}", gpus.count),
+    });
+    let parts = cpus.map(|cpus| format!("cpu={cpus}")).into_iter().chain(gres);
     let mut described = Vec::from_iter(crate::job_options::job_variables(spec));
-    described.extend(of_each_task(asked.and_then(|asked| asked.cpus_per_task), per_task));
+    described.extend([
+        ("SLURM_CPUS_PER_TASK", cpus.map(|cpus| cpus.to_string())),
+        ("SLURM_TRES_BIND", tres_bind(spec)),
+        ("SLURM_TRES_PER_TASK", parts.reduce(|cpus, gres| format!("{cpus},{gres}"))),
+    ]);
     described
 }
 
-/// `gpus` is the type, which may be empty, and the count of `--gpus-per-task`.
-pub fn of_each_task(cpus: Option<u32>, gpus: Option<(&str, u32)>) -> Described {
-    let gres = gpus.map(|(model, count)| match model {
-        "" => format!("gres/gpu={count}"),
-        model => format!("gres/gpu:{model}={count}"),
-    });
-    let parts = cpus.map(|cpus| format!("cpu={cpus}")).into_iter().chain(gres);
-    vec![
-        ("SLURM_CPUS_PER_TASK", cpus.map(|cpus| cpus.to_string())),
-        ("SLURM_TRES_BIND", gpus.map(|(_, count)| format!("gres/gpu:per_task:{count}"))),
-        ("SLURM_TRES_PER_TASK", parts.reduce(|cpus, gres| format!("{cpus},{gres}"))),
-    ]
+/// `--gpu-bind`, or what `--gpus-per-task` or `--ntasks-per-gpu` implies.
+pub fn gpu_bind(spec: &JobSpec) -> Option<String> {
+    let asked = spec.resources.as_ref()?;
+    let per_task = shape::gpus_per(asked, gpu_request::Per::Task);
+    let per_task = per_task.map(|gpus| format!("per_task:{}", gpus.count));
+    let single = asked.tasks_per_gpu.map(|tasks| format!("single:{tasks}"));
+    Some(spec.gpu_bind.clone()).filter(|text| !text.is_empty()).or(per_task).or(single)
+}
+
+pub fn tres_bind(spec: &JobSpec) -> Option<String> {
+    gpu_bind(spec).map(|binding| format!("gres/gpu:{binding}"))
+}
+
+/// The name under which a heterogeneous job has a component's value of a variable.
+pub fn of_component(name: &str, offset: usize) -> String {
+    format!("{name}_HET_GROUP_{offset}")
+}
+
+/// The variables that describe each component of a heterogeneous job. Any other job has none.
+pub fn of_components(components: &[ComponentOutline]) -> Vec<(String, String)> {
+    let size = (!components.is_empty()).then(|| (HET_SIZE.into(), components.len().to_string()));
+    let mut variables = Vec::from_iter(size);
+    for (offset, ComponentOutline { job, spec, partition, outline }) in
+        components.iter().enumerate()
+    {
+        let (Some(spec), Some(outline)) = (spec, outline) else { continue };
+        let text = |bytes: &[u8]| Some(String::from_utf8_lossy(bytes).into_owned());
+        let is_counted = spec.resources.as_ref().is_some_and(shape::counts_tasks);
+        let tasks = is_counted.then(|| outline.tasks.to_string());
+        let own = [
+            ("SLURM_JOB_ACCOUNT", Some(spec.account.clone())),
+            ("SLURM_JOB_CPUS_PER_NODE", text(&outline.cpus_per_node)),
+            ("SLURM_JOB_ID", Some(job.to_string())),
+            ("SLURM_JOB_NAME", Some(spec.name.clone())),
+            ("SLURM_JOB_NODELIST", text(&outline.nodes)),
+            ("SLURM_JOB_NUM_NODES", Some(outline.node_count.to_string())),
+            ("SLURM_JOB_PARTITION", Some(partition.clone())),
+            ("SLURM_JOB_QOS", Some(spec.qos.clone())),
+            ("SLURM_NPROCS", tasks.clone()),
+            ("SLURM_NTASKS", tasks),
+            ("SLURM_TASKS_PER_NODE", text(&outline.tasks_per_node)),
+        ];
+        let described = own.into_iter().chain(of_request(spec));
+        variables
+            .extend(described.filter_map(|(name, it)| Some((of_component(name, offset), it?))));
+    }
+    variables
 }

@@ -2,6 +2,7 @@
 //! `README.md` says how a case is written.
 
 mod case;
+mod placement;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -23,12 +24,14 @@ const TOOLS: [&str; 2] = ["mpicc", "python3"];
 const FOLDERS: [(&str, &str); 2] =
     [("cases", include_str!("cluster.conf")), ("threads", include_str!("threads/cluster.conf"))];
 /// The areas whose features are not built. Their cases run only if `CONFORMANCE_WAITING` is set.
-const WAITING: [&str; 3] = ["current", "parallel", "survive"];
+const WAITING: [&str; 2] = ["current", "survive"];
 
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(CLUSTERS);
     let trials = FOLDERS.into_iter().flat_map(|(folder, conf)| trials(folder, conf));
+    let placement = Trial::test("parallel-placement", || Ok(placement::check()?));
+    let trials = [placement.with_ignored_flag(!TestNeeds::Root.is_met())].into_iter().chain(trials);
     libtest_mimic::run(&arguments, trials.collect()).exit_code()
 }
 

@@ -1,16 +1,30 @@
 //! Matches the GPUs that a node declares with device files, and with what NVML finds.
 
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use muster_proto::v1::{NodeConfig, Site};
 
 use super::{Gpu, NvmlResult, models};
 use crate::cgroup::GpuFilter;
+use crate::machine::topology::{SYSFS, cpus_near};
+
+/// What a supervisor needs to know of a GPU.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct GpuTraits {
+    /// The UUID of a MIG instance, which is its only name in `CUDA_VISIBLE_DEVICES`.
+    #[prost(string, optional, tag = "1")]
+    pub instance: Option<String>,
+    /// As the kernel numbers them.
+    #[prost(uint32, repeated, tag = "2")]
+    pub near_cpus: Vec<u32>,
+}
 
 struct NodeGpu {
-    /// The device number, or `None` if the file is missing or is not a character device.
-    number: Option<u64>,
+    /// The numbers of its devices. Empty if a file is missing or is not a character device.
+    numbers: Vec<u64>,
+    pci_address: String,
+    is_instance: bool,
     /// The GPU's position in NVML's list, and its UUID.
     found: Option<(usize, String)>,
     /// Whether the GPU's model differs from the type that the node declares for it.
@@ -29,33 +43,39 @@ pub struct GpuInventory {
 
 impl GpuInventory {
     pub(super) fn wants_nvml(site: &Site) -> bool {
-        site.node.as_ref().is_some_and(|node| declared(node) > 0 && !node.ignores_nvml)
+        site.node.as_ref().is_some_and(|node| declared(node) > 0 && is_surveyed(node))
     }
 
     pub(super) fn take(site: &Site, result: &NvmlResult) -> Self {
         let Some(node) = site.node.as_ref().filter(|node| declared(node) > 0) else {
             return Self::default();
         };
-        let result = if node.ignores_nvml { &NvmlResult::NoLibrary } else { result };
+        let result = if is_surveyed(node) { result } else { &NvmlResult::NoLibrary };
         let declared = declared(node);
         let config_overrides = site.config_overrides;
         let mut inventory = Self { declared, config_overrides, ..Self::default() };
         let found = result.gpus();
         if node.gpu_devices.is_empty() && found.len() < declared {
-            inventory.trouble = shortfall(result, declared).filter(|_| !config_overrides);
+            inventory.trouble = shortfall(result, node).filter(|_| !config_overrides);
             return inventory;
         }
         let order = models::assign(&node.gpus, found);
         let mut unlisted = Vec::from_iter(order.iter().map(|&place| (place, &found[place])));
-        for file in node.gpu_devices.iter().map(|device| Path::new(&device.file)) {
-            let real = file.canonicalize().unwrap_or_else(|_| file.into());
-            let is_it =
-                |gpu: &Gpu| file_of(gpu).is_some_and(|path| path.file_name() == real.file_name());
+        for device in &node.gpu_devices {
+            let files = Vec::from_iter(
+                [&device.file].into_iter().chain(&device.more_files).map(PathBuf::from),
+            );
+            let real =
+                files.iter().map(|file| file.canonicalize().unwrap_or_else(|_| file.clone()));
+            let real = Vec::from_iter(real);
+            let is_listed =
+                |own: &PathBuf| real.iter().any(|file| file.file_name() == own.file_name());
+            let is_it = |gpu: &Gpu| !gpu.files.is_empty() && gpu.files.iter().all(is_listed);
             let place = unlisted.iter().position(|(_, gpu)| is_it(gpu));
-            inventory.add(Some(file.into()), place.map(|place| unlisted.remove(place)));
+            inventory.add(&files, place.map(|place| unlisted.remove(place)));
         }
         for (place, gpu) in unlisted {
-            inventory.add(file_of(gpu), Some((place, gpu)));
+            inventory.add(&gpu.files, Some((place, gpu)));
         }
         if node.gpu_devices.is_empty() && !config_overrides {
             inventory.check_types(node, &Vec::from_iter(order.iter().map(|&place| &found[place])));
@@ -81,17 +101,17 @@ impl GpuInventory {
         }
     }
 
-    fn add(&mut self, file: Option<PathBuf>, found: Option<(usize, &Gpu)>) {
+    fn add(&mut self, files: &[PathBuf], found: Option<(usize, &Gpu)>) {
         let index = self.devices.len();
-        let metadata = file.as_ref().and_then(|file| file.metadata().ok());
-        let number = metadata
-            .as_ref()
-            .filter(|metadata| metadata.file_type().is_char_device())
-            .map(MetadataExt::rdev);
-        let fault = found.and_then(|(_, gpu)| gpu.fault.clone()).or_else(|| match metadata {
-            None => Some("has no device file".into()),
-            Some(_) if number.is_some() || self.config_overrides => None,
-            Some(_) => Some("is not a character device".into()),
+        let number = |file: &PathBuf| {
+            file.metadata().ok().filter(|it| it.file_type().is_char_device()).map(|it| it.rdev())
+        };
+        let numbers: Option<Vec<_>> = files.iter().map(number).collect();
+        let file = files.iter().find(|file| number(file).is_none()).or(files.first());
+        let fault = found.and_then(|(_, gpu)| gpu.fault.clone()).or_else(|| match file {
+            Some(file) if file.exists() && (numbers.is_some() || self.config_overrides) => None,
+            Some(file) if file.exists() => Some("is not a character device".into()),
+            _ => Some("has no device file".into()),
         });
         if let Some(fault) = fault.filter(|_| index < self.declared) {
             let uuid = found.map(|(_, gpu)| gpu.uuid.clone()).filter(|uuid| !uuid.is_empty());
@@ -101,27 +121,45 @@ impl GpuInventory {
                 if names.is_empty() { "".into() } else { format!(" ({})", names.join(", ")) };
             self.trouble.get_or_insert(format!("GPU {index}{names} {fault}"));
         }
-        let found = found.map(|(place, gpu)| (place, gpu.uuid.clone()));
-        self.devices.push(NodeGpu { number, found, is_of_other_type: false });
+        self.devices.push(NodeGpu {
+            numbers: numbers.unwrap_or_default(),
+            pci_address: found.map(|(_, gpu)| gpu.pci_address.clone()).unwrap_or_default(),
+            is_instance: found.is_some_and(|(_, gpu)| gpu.is_instance()),
+            found: found.map(|(place, gpu)| (place, gpu.uuid.clone())),
+            is_of_other_type: false,
+        });
     }
 
     /// Returns the filter for a job that has the GPUs at the indexes `own`, or `None` if GPUs are
     /// only counted. Fails if one of the job's GPUs lacks its device file or is of the wrong type.
     pub fn gpu_filter(&self, own: &[u32]) -> Result<Option<GpuFilter>, String> {
         let device = |index: u32| self.devices.get(index as usize);
-        let is_unfit = |device: &NodeGpu| device.number.is_none() || device.is_of_other_type;
+        let is_unfit = |device: &NodeGpu| device.numbers.is_empty() || device.is_of_other_type;
         if own.iter().any(|&index| device(index).is_none_or(is_unfit)) {
             return self.trouble.clone().map_or(Ok(None), Err);
         }
-        let others = (0..).zip(&self.devices).filter(|(index, _)| !own.contains(index));
-        let denied = others.filter_map(|(_, device)| device.number).collect();
+        let allowed = Vec::from_iter(
+            own.iter().filter_map(|&index| device(index)).flat_map(|it| &it.numbers),
+        );
+        let all = self.devices.iter().flat_map(|device| &device.numbers);
+        let mut denied = Vec::from_iter(all.filter(|number| !allowed.contains(number)).copied());
+        denied.sort_unstable();
+        denied.dedup();
         let mut visible = own.to_vec();
         visible.sort_by_key(|&index| (device(index).and_then(|gpu| gpu.found.clone()), index));
         Ok(self.has_devices().then_some(GpuFilter { denied, visible }))
     }
 
     pub fn has_devices(&self) -> bool {
-        self.devices.iter().any(|device| device.number.is_some())
+        self.devices.iter().any(|device| !device.numbers.is_empty())
+    }
+
+    pub fn traits(&self) -> Vec<GpuTraits> {
+        let traits = self.devices.iter().map(|device| GpuTraits {
+            instance: device.found.clone().filter(|_| device.is_instance).map(|(_, uuid)| uuid),
+            near_cpus: cpus_near(SYSFS.as_ref(), &device.pci_address),
+        });
+        traits.collect()
     }
 
     /// Returns the UUIDs of the GPUs at `indexes`, leaving out any that NVML does not know.
@@ -136,16 +174,17 @@ fn declared(node: &NodeConfig) -> usize {
     node.gpus.iter().map(|group| group.count as usize).sum()
 }
 
-fn file_of(gpu: &Gpu) -> Option<PathBuf> {
-    gpu.minor.map(|minor| format!("/dev/nvidia{minor}").into())
+fn is_surveyed(node: &NodeConfig) -> bool {
+    !node.ignores_nvml || node.finds_amd_gpus
 }
 
-fn shortfall(result: &NvmlResult, declared: usize) -> Option<String> {
+fn shortfall(result: &NvmlResult, node: &NodeConfig) -> Option<String> {
+    let (finder, declared) = (if node.finds_amd_gpus { "sysfs" } else { "NVML" }, declared(node));
     match result {
         NvmlResult::Closed | NvmlResult::Pending | NvmlResult::NoLibrary => None,
         NvmlResult::Failed(error) => Some(format!("no GPU can be found: {error}")),
         NvmlResult::Gpus(found) => {
-            Some(format!("GPU {0} is missing: NVML finds {0} of {declared}", found.len()))
+            Some(format!("GPU {0} is missing: {finder} finds {0} of {declared}", found.len()))
         }
     }
 }
@@ -159,7 +198,7 @@ mod tests {
     use super::*;
 
     fn site(count: u32, files: &[&str]) -> Site {
-        let device = |file: &&str| GpuDevice { file: file.to_string(), near_cpus: Vec::new() };
+        let device = |file: &&str| GpuDevice { file: file.to_string(), ..GpuDevice::default() };
         let node = NodeConfig {
             gpus: vec![GpuGroup { model: String::new(), count }],
             gpu_devices: files.iter().map(device).collect(),
@@ -169,8 +208,11 @@ mod tests {
     }
 
     fn found(minors: &[u32]) -> NvmlResult {
-        let gpu =
-            |&minor| Gpu { uuid: format!("GPU-{minor}"), minor: Some(minor), ..Gpu::default() };
+        let gpu = |&minor| Gpu {
+            uuid: format!("GPU-{minor}"),
+            files: vec![format!("/dev/nvidia{minor}").into()],
+            ..Gpu::default()
+        };
         NvmlResult::Gpus(minors.iter().map(gpu).collect())
     }
 
@@ -206,6 +248,21 @@ mod tests {
             Vec::from_iter(denied.iter().map(|it| it.minor))
         };
         assert_eq!([minors(&[]), minors(&[1]), minors(&[0, 1])], [vec![3, 5], vec![3], vec![]]);
+    }
+
+    #[test]
+    fn instances_share_their_gpus_device_and_no_other() {
+        let mut site = site(2, &["/dev/null", "/dev/null"]);
+        let devices = site.node.iter_mut().flat_map(|node| &mut node.gpu_devices);
+        devices
+            .zip(["/dev/zero", "/dev/full"])
+            .for_each(|(it, own)| it.more_files.push(own.into()));
+        let inventory = GpuInventory::take(&site, &NvmlResult::NoLibrary);
+        let minors = |own| {
+            let denied = inventory.gpu_filter(own).unwrap().unwrap().denied();
+            Vec::from_iter(denied.iter().map(|it| it.minor))
+        };
+        assert_eq!([minors(&[]), minors(&[0]), minors(&[1])], [vec![3, 5, 7], vec![7], vec![5]]);
     }
 
     #[test]

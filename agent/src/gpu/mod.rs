@@ -3,18 +3,23 @@
 //! Only `nvml` calls NVIDIA's library, on its own thread, because a call hangs if the driver does.
 //! The library is open only while the node's configuration needs it, because an open library
 //! prevents GPU resets. All other code reads the latest `NvmlSurvey`. Supervisors never load the
-//! library.
+//! library. Under `AutoDetect=rsmi`, the same thread surveys AMD's GPUs instead.
 
+mod amd;
 mod inventory;
+mod mig;
 mod models;
 mod nvml;
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-pub use inventory::GpuInventory;
+pub use inventory::{GpuInventory, GpuTraits};
 use muster_proto::v1::{GpuUsage, Site};
 use tokio::sync::watch;
 use tokio::time::timeout;
+
+use crate::machine::topology::SYSFS;
 
 /// How long NVML may take over one survey before it counts as hung.
 const SURVEY_LIMIT: Duration = Duration::from_secs(120);
@@ -24,13 +29,20 @@ pub struct Gpu {
     /// Empty if the GPU was already lost at the first survey.
     pub uuid: String,
     pub name: String,
-    pub minor: Option<u32>,
+    /// The device files that a job needs for it. MIG instances share the first with each other.
+    pub files: Vec<PathBuf>,
     /// The PCI address, spelled as in sysfs.
     pub pci_address: String,
     /// What is wrong with the GPU, worded to follow its name, as in "is lost".
     pub fault: Option<String>,
     /// The utilisation in percent, and the bytes of memory in use.
     pub load: Option<(u32, u64)>,
+}
+
+impl Gpu {
+    fn is_instance(&self) -> bool {
+        self.uuid.starts_with("MIG-")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,11 +66,12 @@ struct NvmlSurvey {
     at: Instant,
     /// Counts how often the library was opened or closed. A survey thread exits when this changes.
     serial: u64,
+    is_amd: bool,
 }
 
 impl NvmlSurvey {
     fn restart(&mut self, result: NvmlResult) {
-        *self = Self { result, at: Instant::now(), serial: self.serial + 1 };
+        *self = Self { result, at: Instant::now(), serial: self.serial + 1, ..*self };
     }
 }
 
@@ -69,7 +82,12 @@ pub struct GpuMonitor(watch::Sender<NvmlSurvey>);
 
 impl GpuMonitor {
     fn new(result: NvmlResult) -> Self {
-        Self(watch::Sender::new(NvmlSurvey { result, at: Instant::now(), serial: 0 }))
+        Self(watch::Sender::new(NvmlSurvey {
+            result,
+            at: Instant::now(),
+            serial: 0,
+            is_amd: false,
+        }))
     }
 
     pub fn none() -> Self {
@@ -83,15 +101,17 @@ impl GpuMonitor {
     /// Opens or closes the library, as the node's configuration requires.
     pub fn follow(&self, site: &Site) {
         match GpuInventory::wants_nvml(site) {
-            true => self.open(),
+            true => self.open(site.node.as_ref().is_some_and(|node| node.finds_amd_gpus)),
             false => self.0.send_modify(|survey| survey.restart(NvmlResult::Closed)),
         }
     }
 
-    fn open(&self) {
+    fn open(&self, is_amd: bool) {
         let mut opened = None;
         self.0.send_if_modified(|survey| {
-            if survey.result == NvmlResult::Closed {
+            if std::mem::replace(&mut survey.is_amd, is_amd) != is_amd
+                || survey.result == NvmlResult::Closed
+            {
                 survey.restart(NvmlResult::Pending);
                 opened = Some(survey.serial);
             }
@@ -99,7 +119,14 @@ impl GpuMonitor {
         });
         let Some(serial) = opened else { return };
         let gpus = self.clone();
-        let survey = move || nvml::survey(|result| gpus.publish(serial, result));
+        let survey = move || {
+            if !is_amd {
+                return nvml::survey(|result| gpus.publish(serial, result));
+            }
+            while gpus.publish(serial, NvmlResult::Gpus(amd::survey(SYSFS.as_ref()))) {
+                std::thread::sleep(nvml::PAUSE);
+            }
+        };
         if let Err(error) = std::thread::Builder::new().name("nvml".into()).spawn(survey) {
             self.publish(serial, NvmlResult::Failed(error.to_string()));
         }
@@ -110,7 +137,7 @@ impl GpuMonitor {
         self.0.send_if_modified(|survey| {
             let is_current = survey.serial == serial;
             if is_current {
-                *survey = NvmlSurvey { result, at: Instant::now(), serial };
+                *survey = NvmlSurvey { result, at: Instant::now(), ..*survey };
             }
             is_current
         })
@@ -159,7 +186,7 @@ impl GpuMonitor {
     pub fn meter(self, uuids: Vec<String>) -> GpuUsageMeter {
         let is_unconfigured = self.0.borrow().serial == 0;
         if is_unconfigured && !uuids.is_empty() {
-            self.open();
+            self.open(false);
         }
         GpuUsageMeter { surveys: self.0.subscribe(), uuids, since: Instant::now() }
     }

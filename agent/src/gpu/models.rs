@@ -11,9 +11,12 @@ pub fn declared(groups: &[GpuGroup]) -> Vec<&str> {
     groups.iter().flat_map(|group| (0..group.count).map(|_| group.model.as_str())).collect()
 }
 
-/// Whether a type is part of a device's name, as `2080ti` is of `NVIDIA GeForce RTX 2080 Ti`.
+/// Whether a type is part of a device's name, as `2080ti` is of `NVIDIA GeForce RTX 2080 Ti`. The type
+/// of a MIG instance, such as `a100_3g.20gb`, may leave out words.
 pub fn is_named(gpu: &Gpu, model: &str) -> bool {
-    plain(&gpu.name).contains(&plain(model))
+    let name = plain(&gpu.name);
+    let has_each_word = || model.split('_').all(|word| name.contains(&plain(word)));
+    name.contains(&plain(model)) || gpu.is_instance() && has_each_word()
 }
 
 /// Like `is_named`, but no digit may follow the match, so `a10` matches an A10 and not an A100.
@@ -60,6 +63,14 @@ mod tests {
         let groups = models.iter().map(|&model| GpuGroup { model: model.into(), count: 1 });
         let found = names.iter().map(|&name| Gpu { name: name.into(), ..Gpu::default() });
         assign(&Vec::from_iter(groups), &Vec::from_iter(found))
+    }
+
+    #[test]
+    fn an_instance_is_matched_by_its_profile() {
+        let name = "NVIDIA A100-SXM4-40GB MIG 3g.20gb".into();
+        let instance = Gpu { uuid: "MIG-1".into(), name, ..Gpu::default() };
+        let types = ["a100_3g.20gb", "3g.20gb", "a100_1g.5gb"];
+        assert_eq!(types.map(|model| is_named(&instance, model)), [true, true, false]);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
-use super::{Gpu, NvmlResult};
+use super::{Gpu, NvmlResult, mig};
 
 pub const PAUSE: Duration = Duration::from_secs(1);
 /// The driver may be loaded after the agent has started.
@@ -37,7 +37,12 @@ pub fn survey(publish: impl Fn(NvmlResult) -> bool) {
             gpu.load = None;
             gpu.fault = examine(&nvml, index, gpu).unwrap_or_else(|error| Some(explain(&error)));
         }
-        if !publish(NvmlResult::Gpus(gpus.clone())) {
+        let with_instances = gpus.iter().flat_map(|gpu| {
+            let device = nvml.device_by_uuid(gpu.uuid.as_str()).ok();
+            let instances = device.and_then(|device| mig::instances(&nvml, &device, gpu));
+            instances.unwrap_or_else(|| vec![gpu.clone()])
+        });
+        if !publish(NvmlResult::Gpus(with_instances.collect())) {
             return;
         }
         std::thread::sleep(PAUSE);
@@ -63,7 +68,9 @@ fn identify(device: &Device) -> Result<Gpu, NvmlError> {
     Ok(Gpu {
         uuid: device.uuid()?,
         name: offered(device.name())?.unwrap_or_default(),
-        minor: offered(device.minor_number())?,
+        files: Vec::from_iter(
+            offered(device.minor_number())?.map(|it| format!("/dev/nvidia{it}").into()),
+        ),
         pci_address: address.unwrap_or_default(),
         ..Gpu::default()
     })

@@ -78,10 +78,20 @@ impl Topology {
 
     /// The indexes of the domains that are near the PCI device at `address`.
     pub fn domains_near(&self, address: &str) -> Vec<u32> {
-        let near = read_cpus(&self.sysfs.join(format!("bus/pci/devices/{address}/local_cpulist")));
+        let near = cpus_near(&self.sysfs, address);
         let is_near = |domain: &[Cpu]| near.contains(&domain[0].number);
         self.domains().zip(0..).filter(|(domain, _)| is_near(domain)).map(|it| it.1).collect()
     }
+}
+
+/// The CPUs that are near the PCI device at `address`.
+pub fn cpus_near(sysfs: &Path, address: &str) -> Vec<u32> {
+    read_cpus(&sysfs.join(format!("bus/pci/devices/{address}/local_cpulist")))
+}
+
+/// The NUMA nodes that have memory. Their list has the form of a list of CPUs.
+pub fn numa_nodes(sysfs: &Path) -> Vec<u32> {
+    read_cpus(&sysfs.join("devices/system/node/has_memory"))
 }
 
 fn read_cpus(path: &Path) -> Vec<u32> {

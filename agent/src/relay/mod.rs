@@ -18,10 +18,10 @@ use futures_util::stream::{BoxStream, StreamExt};
 use muster_core::decide;
 use muster_proto::v1::client_server::{Client, ClientServer};
 use muster_proto::v1::{
-    AdoptReply, AdoptRequest, Answer, Command, ControllersReply, ControllersRequest, EventPage,
-    EventsQuery, Frame, LiveUsage, OwnAddressReply, OwnAddressRequest, Query, Refusal,
-    RelayedCommand, RelayedQuery, RelayedVerify, Reply, Target, User, Verification, VerifyRequest,
-    command, query, reply,
+    AdoptReply, AdoptRequest, Answer, Command, ControllersReply, ControllersRequest, Delivered,
+    EventPage, EventsQuery, FilePart, Frame, LiveUsage, OwnAddressReply, OwnAddressRequest, Query,
+    Refusal, RelayedCommand, RelayedQuery, RelayedVerify, Reply, Target, User, Verification,
+    VerifyRequest, command, query, reply,
 };
 use muster_proto::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, MAX_MESSAGE_BYTES, format};
 use muster_slurm::limits::{DECODED_BYTES, ROOTS_DECODED_BYTES};
@@ -291,6 +291,11 @@ impl Client for CommandRelay {
         Ok(Response::new(frames.inspect(move |_| _ = &lasting_permit).boxed()))
     }
 
+    async fn deliver(&self, mut request: Request<FilePart>) -> Result<Response<Delivered>, Status> {
+        let (user, _permit) = self.lasting_caller(&mut request, CallerDetail::Uid).await?;
+        self.router.deliver(user, request.into_inner()).await.map(Response::new)
+    }
+
     async fn measure(&self, mut request: Request<Target>) -> Result<Response<LiveUsage>, Status> {
         let (user, _permit) = self.lasting_caller(&mut request, CallerDetail::Uid).await?;
         self.router.measure(user, request.into_inner()).await.map(Response::new)
@@ -341,11 +346,11 @@ fn for_leader(command: &Command, format: Option<u32>) -> Result<Option<Command>,
 /// Overwrites the submit host. A partition's `AllocNodes` is checked against it, so the caller must
 /// not choose it.
 fn stamp_submit_host(command: &mut Command) {
-    if let Some(command::Action::Submit(submit)) = &mut command.action
-        && let Some(spec) = &mut submit.spec
-    {
+    if let Some(command::Action::Submit(submit)) = &mut command.action {
         let host = nix::unistd::gethostname().unwrap_or_default();
-        spec.submit_host = host.to_string_lossy().into();
+        for spec in submit.spec.iter_mut().chain(&mut submit.components) {
+            spec.submit_host = host.to_string_lossy().into();
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::stream;
 use futures_util::stream::StreamExt;
-use muster_proto::v1::{AdoptReply, AdoptRequest, LiveUsage, Target};
+use muster_proto::v1::{AdoptReply, AdoptRequest, Delivered, FilePart, LiveUsage, Target};
 use muster_slurm::units::Unit;
 use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -29,6 +29,8 @@ use crate::units::stages::UnitStages;
 const LAUNCH_PATIENCE: Duration = Duration::from_secs(1);
 /// How long a call waits for a supervisor, which does not answer while it is killing processes.
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
+/// How long a call waits for a part of a file to be written.
+const WRITE_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct LocalSupervisors {
@@ -70,6 +72,11 @@ impl LocalSupervisors {
             SupervisorReply::Usage(usage) => Ok(usage),
             _ => Err(unexpected()),
         }
+    }
+
+    pub async fn deliver(&self, part: FilePart) -> Result<Delivered, Status> {
+        let unit = self.find(&part.target.clone().unwrap_or_default()).await?;
+        self.ask(unit, SupervisorRequest::Deliver(part)).await.and(Ok(Delivered {}))
     }
 
     /// Lets a script start that has waited for the Prologs of other nodes.
@@ -116,6 +123,8 @@ impl LocalSupervisors {
         ask: SupervisorRequest,
     ) -> Result<(SupervisorReply, OwnedReadHalf, OwnedWriteHalf), Status> {
         let folder = self.stages.folder(unit);
+        let limit =
+            if let SupervisorRequest::Deliver(_) = ask { WRITE_LIMIT } else { ANSWER_LIMIT };
         let exchange = async {
             let stream = blocking(move || folder.call()).await.map_err(broken)?;
             let ended = || Status::failed_precondition(format!("it has ended on {}", self.node));
@@ -125,7 +134,7 @@ impl LocalSupervisors {
             send(&mut writer, ask).await.map_err(broken)?;
             Ok((receive(&mut reader).await?, reader, writer))
         };
-        timeout(ANSWER_LIMIT, exchange).await.map_err(|elapsed| broken(elapsed.into()))?
+        timeout(limit, exchange).await.map_err(|elapsed| broken(elapsed.into()))?
     }
 }
 

@@ -10,7 +10,9 @@ use futures_util::stream;
 use futures_util::stream::{StreamExt, TryStreamExt};
 use muster_proto::tls::Credentials;
 use muster_proto::v1::steps_client::StepsClient;
-use muster_proto::v1::{ClusterQuery, Frame, LiveUsage, Query, RelayedQuery, Target, User, query};
+use muster_proto::v1::{
+    ClusterQuery, Delivered, FilePart, Frame, LiveUsage, Query, RelayedQuery, Target, User, query,
+};
 use tokio::net::lookup_host;
 use tokio::sync::OnceCell;
 use tonic::transport::Channel;
@@ -75,6 +77,18 @@ impl StepRouter {
             Some(local) => local.measure(target).await,
             None => {
                 self.call(user, &node, |mut agent| async move { agent.measure(target).await }).await
+            }
+        }
+    }
+
+    pub async fn deliver(&self, user: User, mut part: FilePart) -> Result<Delivered, Status> {
+        let target = part.target.get_or_insert_default();
+        target.uid = user.uid;
+        let node = target.node.clone();
+        match self.local().filter(|local| local.node == node) {
+            Some(local) => local.deliver(part).await,
+            None => {
+                self.call(user, &node, |mut agent| async move { agent.deliver(part).await }).await
             }
         }
     }

@@ -8,7 +8,7 @@ use std::{fs, io};
 use muster_proto::tls::{AnonymousPeers, Credentials};
 use muster_proto::v1::steps_server::{Steps, StepsServer};
 use muster_proto::v1::witness_server::WitnessServer;
-use muster_proto::v1::{Frame, LiveUsage, Target};
+use muster_proto::v1::{Delivered, FilePart, Frame, LiveUsage, Target};
 use muster_proto::{CONNECTION_WINDOW_BYTES, FRAME_BYTES};
 use tonic::service::Routes;
 use tonic::transport::Server;
@@ -63,6 +63,10 @@ impl Steps for LocalSupervisors {
         let call =
             AttachCall { is_relayed: true, ..AttachCall::begin(request.into_inner()).await? };
         LocalSupervisors::attach(self, call).await.map(Response::new)
+    }
+
+    async fn deliver(&self, request: Request<FilePart>) -> Result<Response<Delivered>, Status> {
+        LocalSupervisors::deliver(self, request.into_inner()).await.map(Response::new)
     }
 
     async fn measure(&self, request: Request<Target>) -> Result<Response<LiveUsage>, Status> {

@@ -6,7 +6,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use muster_os::Pidfd;
-use muster_proto::v1::{AdoptReply, LiveUsage, Outcome, Payload, outcome};
+use muster_proto::v1::{AdoptReply, FilePart, LiveUsage, Outcome, Payload, outcome};
 use nix::unistd::Pid;
 use tonic::Code;
 
@@ -25,7 +25,7 @@ use super::protocol::socket::{
 };
 use super::step::DELIVERY_LIMIT;
 use super::sys::{PollSet, wait_for};
-use super::{cleanup, environment, notice, script};
+use super::{cleanup, delivery, environment, notice, script};
 use crate::cgroup::{Cgroup, CgroupTree, MemoryLimit};
 use crate::machine::process::parent;
 use crate::spool::UnitFolder;
@@ -185,7 +185,7 @@ impl AttemptSupervisor<'_> {
     ) -> Result<Outcome, StartFault> {
         let job = self.job;
         self.tree = cgroup.as_ref().map(|cgroup| cgroup.tree().clone()).unwrap_or_default();
-        let task_epilog = payload.as_ref().and_then(|it| TaskEpilog::prepare(job, it));
+        let task_epilog = payload.as_ref().and_then(|it| TaskEpilog::prepare(job, it, &[]));
         let started = self
             .prolog(folder)
             .and_then(|()| self.await_lease())
@@ -278,7 +278,15 @@ impl AttemptSupervisor<'_> {
             logins.members.set_frozen(!was_frozen);
         }
         for (ask, mut connection) in self.listener.calls() {
-            let answer = self.answer(ask);
+            let answer = match ask {
+                SupervisorRequest::Deliver(part) if self.may_deliver(&part) => {
+                    self.logins =
+                        self.logins.take().or_else(|| Cgroup::for_logins(&self.tree).ok()?);
+                    delivery::start(self.job, self.logins.as_ref(), &part, connection);
+                    continue;
+                }
+                ask => self.answer(ask),
+            };
             let has_joined =
                 matches!(answer, SupervisorReply::Joined(_) | SupervisorReply::Wait(()));
             connection.answer(answer);
@@ -315,6 +323,15 @@ impl AttemptSupervisor<'_> {
                 .for_each(|by| step.answer(SupervisorReply::Displaced(by)));
             step.answer(SupervisorReply::End(ending.into()));
         }
+    }
+
+    fn may_deliver(&self, part: &FilePart) -> bool {
+        let is_open = self.phase == AttemptPhase::Running && self.monitor.ending().is_none();
+        is_open && !self.monitor.is_frozen() && self.admits(part)
+    }
+
+    fn admits(&self, part: &FilePart) -> bool {
+        part.target.as_ref().is_some_and(|target| self.job.admits(target.uid))
     }
 
     fn answer(&mut self, ask: SupervisorRequest) -> SupervisorReply {
@@ -358,6 +375,18 @@ impl AttemptSupervisor<'_> {
             SupervisorRequest::Measure(_) => {
                 SupervisorReply::Usage(LiveUsage { in_prolog: !is_running, ..LiveUsage::default() })
             }
+            SupervisorRequest::Deliver(part) if !self.admits(&part) => {
+                SupervisorReply::access_denied()
+            }
+            SupervisorRequest::Deliver(_)
+                if self.phase == AttemptPhase::Over || self.monitor.ending().is_some() =>
+            {
+                SupervisorReply::refused(Code::FailedPrecondition, "the job has ended there")
+            }
+            SupervisorRequest::Deliver(_) => SupervisorReply::refused(
+                Code::Unavailable,
+                "the job is in its Prolog, or is suspended",
+            ),
             SupervisorRequest::Proceed(()) => {
                 self.awaits_prologs = false;
                 SupervisorReply::Over(())

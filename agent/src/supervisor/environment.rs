@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use muster_proto::v1::GpuVariables;
+use muster_slurm::shape;
 pub use muster_slurm::variables::Described;
-use muster_slurm::variables::{MPI_LAUNCHERS, of_request};
+use muster_slurm::variables::{MPI_LAUNCHERS, of_component, of_components, of_request};
 
 use super::job::LaunchedJob;
 use crate::cgroup::CgroupTree;
@@ -42,7 +43,10 @@ pub fn compose(
     for (name, value) in MPI_LAUNCHERS {
         variables.entry(name.into()).or_insert_with(|| value.into());
     }
-    choose_gpus(job, cgroups, &job.share.gpus, &mut variables);
+    variables.extend(
+        of_components(&job.components).into_iter().map(|(name, it)| (name.into(), it.into())),
+    );
+    choose_gpus(job, cgroups, &shape::visible_gpus(&job.share), &mut variables);
     overlay(job, variables, described)
 }
 
@@ -50,7 +54,13 @@ pub fn compose(
 pub fn forget_enclosing(variables: &mut Variables, described: &Described, kept: &str) {
     let ours = described.iter().map(|&(name, _)| name);
     let patterns: Vec<_> = ours.chain(ENCLOSING.split(' ')).collect();
+    let of_any_component = of_component("", 0);
+    let of_any_component = of_any_component.trim_end_matches('0');
     variables.retain(|name, _| {
+        let name = str::from_utf8(name)
+            .ok()
+            .and_then(|it| it.split_once(of_any_component))
+            .map_or(&name[..], |(own, _)| own.as_bytes());
         let is_match = |pattern: &str| matches(pattern, name);
         kept.split_whitespace().any(is_match) || !patterns.iter().copied().any(is_match)
     });
@@ -122,6 +132,14 @@ pub fn choose_gpus(
         variables.remove(name.as_bytes());
         variables.extend(list(&seen).map(|list| (name.into(), list.into())));
     }
+    let names =
+        indexes.iter().filter_map(|index| job.gpus.get(*index as usize)?.instance.as_deref());
+    if let instances @ [_, ..] = &Vec::from_iter(names)[..]
+        && vendors.nvidia
+        && instances.len() == indexes.len()
+    {
+        variables.insert("CUDA_VISIBLE_DEVICES".into(), instances.join(",").into());
+    }
     if vendors.nvidia && !seen.is_empty() {
         // By default CUDA counts from the fastest GPU.
         variables.entry("CUDA_DEVICE_ORDER".into()).or_insert_with(|| "PCI_BUS_ID".into());
@@ -132,8 +150,10 @@ pub fn choose_gpus(
 pub fn describe(job: &LaunchedJob, pid: u32) -> Described {
     let LaunchedJob { attempt, task, owner, spec, share, outline, .. } = job;
     let asked = &spec.resources.clone().unwrap_or_default();
-    let tasks = asked.tasks.or(asked.tasks_per_node).map(|_| outline.tasks);
-    let gpus = list(&share.gpus);
+    let tasks = shape::counts_tasks(asked).then_some(outline.tasks);
+    let gpus = list(&shape::visible_gpus(share));
+    let path = &job.site.network_path;
+    let levels = if job.site.has_blocks { "block." } else { "switch." }.repeat(path.len());
     let [start_s, end_s] = [job.start_ms, job.end_ms].map(|time| time.map(|ms| ms / 1000));
     let licenses =
         spec.licenses.iter().map(|license| format!("{}:{}", license.name, license.count));
@@ -148,10 +168,10 @@ pub fn describe(job: &LaunchedJob, pid: u32) -> Described {
         ("SLURM_ARRAY_TASK_MIN", maybe(task.map(|task| task.min))),
         ("SLURM_ARRAY_TASK_STEP", maybe(task.map(|task| task.step))),
         ("SLURM_CLUSTER_NAME", always(&job.cluster)),
-        ("SLURM_CPUS_ON_NODE", always(share.cpus.len())),
-        ("SLURM_GPUS_ON_NODE", maybe(gpus.is_some().then_some(share.gpus.len()))),
+        ("SLURM_CPUS_ON_NODE", always(shape::usable_cpus(share))),
+        ("SLURM_GPUS_ON_NODE", maybe(Some(share.gpus.len()).filter(|count| *count > 0))),
         ("SLURM_GTIDS", always(0)),
-        ("SLURM_JOBID", always(attempt.job)),
+        ("SLURM_JOBID", always(job.shared_id())),
         ("SLURM_JOB_ACCOUNT", always(&spec.account)),
         ("SLURM_JOB_CONSTRAINTS", unless_empty(&asked.constraint)),
         ("SLURM_JOB_CPUS_PER_NODE", text(&outline.cpus_per_node)),
@@ -159,7 +179,7 @@ pub fn describe(job: &LaunchedJob, pid: u32) -> Described {
         ("SLURM_JOB_END_TIME", maybe(end_s)),
         ("SLURM_JOB_GID", always(owner.gid)),
         ("SLURM_JOB_GPUS", gpus),
-        ("SLURM_JOB_ID", always(attempt.job)),
+        ("SLURM_JOB_ID", always(job.shared_id())),
         ("SLURM_JOB_LICENSES", unless_empty(&Vec::from_iter(licenses).join(","))),
         ("SLURM_JOB_NAME", always(&spec.name)),
         ("SLURM_JOB_NODELIST", text(&outline.nodes)),
@@ -181,11 +201,15 @@ pub fn describe(job: &LaunchedJob, pid: u32) -> Described {
         ("SLURM_OPEN_MODE", maybe(spec.append.map(|append| if append { "a" } else { "t" }))),
         ("SLURM_PROCID", always(0)),
         ("SLURM_RESTART_COUNT", maybe((attempt.number > 0).then_some(attempt.number))),
+        ("SLURM_SHARDS_ON_NODE", maybe(share.shared_gpu.map(|_| shape::shards(share)))),
         ("SLURM_SUBMIT_HOST", always(&spec.submit_host)),
         ("SLURM_TASKS_PER_NODE", text(&outline.tasks_per_node)),
         ("SLURM_TASK_PID", always(pid)),
-        ("SLURM_TOPOLOGY_ADDR", always(&share.node)),
-        ("SLURM_TOPOLOGY_ADDR_PATTERN", always("node")),
+        (
+            "SLURM_TOPOLOGY_ADDR",
+            always([&path[..], std::slice::from_ref(&share.node)].concat().join(".")),
+        ),
+        ("SLURM_TOPOLOGY_ADDR_PATTERN", always(levels + "node")),
     ];
     described.extend(of_request(spec));
     described
@@ -225,13 +249,15 @@ mod tests {
             site: <_>::default(),
             hooks: <_>::default(),
             owner: User::default(),
-            outline: muster_core::sessions::outline_job(&spec, &shares),
+            outline: muster_slurm::outline::outline_job(&spec, &shares),
             spec,
             share: shares[0].clone(),
             partition: "general".into(),
             cluster: "test".into(),
             slurm_conf: None,
             spool: <_>::default(),
+            gpus: Vec::new(),
+            components: Vec::new(),
             start_ms: None,
             end_ms: None,
             kill_wait: Duration::ZERO,
@@ -317,9 +343,9 @@ mod tests {
     #[test]
     fn an_enclosing_job_leaves_no_trace() {
         let job = job(Resources::default(), &[(1, 1)]);
-        let own = "SLURM_NTASKS=5 SLURM_ARRAY_TASK_ID=3 CUDA_VISIBLE_DEVICES=2 SLURM_HINT=x A=b=c";
+        let own = "SLURM_NTASKS=5 SLURM_ARRAY_TASK_ID=3 CUDA_VISIBLE_DEVICES=2 SLURM_WAIT=x A=b=c";
         let names =
-            "SLURM_NTASKS SLURM_ARRAY_TASK_ID CUDA_VISIBLE_DEVICES SLURM_HINT A SLURM_JOB_ID";
+            "SLURM_NTASKS SLURM_ARRAY_TASK_ID CUDA_VISIBLE_DEVICES SLURM_WAIT A SLURM_JOB_ID";
         assert_eq!(values(&job, &format!("SLURM_JOB_ID=1 {own}"), names), "- - - x b=c 7");
         assert_eq!(values(&job, own, names), "5 3 2 x b=c 7");
     }

@@ -5,13 +5,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use muster_core::sessions::outline_job;
-use muster_proto::v1::{ArrayTask, Hooks, JobSpec, Launch, Outline, Share, Site, User};
+use muster_proto::v1::{
+    ArrayTask, ComponentOutline, Hooks, JobSpec, Launch, Outline, Share, Site, User,
+};
+use muster_slurm::outline::outline_job;
 use muster_slurm::syntax::filename::{PatternValues, expand};
 use muster_slurm::units::{Attempt, JobId, Minutes, StepId, Unit};
 
 use super::fault::StartFault;
 use super::protocol::orders::UnitAssignment;
+use crate::gpu::GpuTraits;
 use crate::spool::{CommandSymlinks, UnitFolder};
 
 #[derive(Clone, Debug)]
@@ -28,6 +31,9 @@ pub struct LaunchedJob {
     pub outline: Outline,
     /// This node's part of the allocation.
     pub share: Share,
+    pub gpus: Vec<GpuTraits>,
+    /// For the script of a heterogeneous job, every component.
+    pub components: Vec<ComponentOutline>,
     /// When the attempt started, and when its time limit would have ended it at this launch.
     pub start_ms: Option<i64>,
     pub end_ms: Option<i64>,
@@ -70,6 +76,8 @@ impl LaunchedJob {
                 .ok_or_else(|| StartFault::job(format!("the job has no share of {node}")))?,
             partition: allocation.partition,
             outline,
+            gpus: assignment.gpus.clone(),
+            components: launch.components.clone(),
             start_ms: launch.start_ms,
             end_ms: launch.end_ms,
             spool: folder.spool().into(),
@@ -81,6 +89,11 @@ impl LaunchedJob {
             kill_wait: Duration::from_secs(launch.kill_wait_s.into()),
             unkillable_after: Duration::from_secs(launch.unkillable_timeout_s.max(1).into()),
         })
+    }
+
+    /// The id that the job's processes know it by. The components of a heterogeneous job share one.
+    pub fn shared_id(&self) -> JobId {
+        self.spec.component.map_or(self.attempt.job, |component| JobId(component.first))
     }
 
     /// Whether this user may attach to the job or read its usage.

@@ -9,6 +9,7 @@
 
 mod attempt;
 mod cleanup;
+mod delivery;
 mod environment;
 mod error_line;
 mod fault;

@@ -31,7 +31,7 @@ pub fn exec_script(
     let inherited = setup.inherit(payload, account)?;
     let mut variables = environment::compose(job, cgroups, inherited, std::process::id());
     setup.enter_work_dir(job.work_dir(), &mut variables)?;
-    hooks::task::prolog(job, &mut variables)?;
+    hooks::task::prolog(job, &[], &mut variables)?;
 
     access(path, AccessFlags::X_OK).or_fault(StartFault::job, &doing)?;
     let given = payload

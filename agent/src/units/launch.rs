@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use muster_proto::v1::outcome;
+use muster_slurm::shape::visible_gpus;
 use muster_slurm::units::Unit;
 
 use super::fork_server::ForkServer;
@@ -27,15 +28,20 @@ pub async fn launch_supervisor(
 ) -> Result<File, (outcome::Kind, String)> {
     let of_node = |detail| (outcome::Kind::NodeFault, detail);
     let mut uuids = Vec::new();
-    if let Some(site) = assignment.launch.site.as_ref().filter(|_| unit.step.is_none()) {
+    let of_job = assignment.share().map(visible_gpus).unwrap_or_default();
+    let site =
+        assignment.launch.site.as_ref().filter(|_| unit.step.is_none() || !of_job.is_empty());
+    if let Some(site) = site {
         let inventory = gpus.inventory(site).await;
-        let own = assignment.share().map_or(&[][..], |share| &share.gpus);
-        uuids = inventory.uuids(own);
-        assignment.gpu_filter = inventory.gpu_filter(own).map_err(of_node)?;
-    } else if let Some(site) = &assignment.launch.site
-        && withholds_gpus(&assignment)
-    {
-        assignment.gpu_filter = gpus.inventory(site).await.gpu_filter(&[]).map_err(of_node)?;
+        if unit.step.is_none() {
+            uuids = inventory.uuids(assignment.share().map_or(&[][..], |share| &share.gpus));
+            assignment.gpu_filter = inventory.gpu_filter(&of_job).map_err(of_node)?;
+        } else if withholds_gpus(&assignment) {
+            assignment.gpu_filter = inventory.gpu_filter(&[]).map_err(of_node)?;
+        }
+        assignment
+            .gpus
+            .extend((!of_job.is_empty()).then(|| inventory.traits()).into_iter().flatten());
     }
     let doing = format!("cannot start a supervisor in {}", folder.0.display());
     let spawned = blocking(move || spawn_supervisor(folder, &assignment, &uuids, &forks)).await;

@@ -84,6 +84,7 @@ impl UnitManager {
             slurm_conf: slurm_conf.map(|path| path.into_os_string().into_vec()),
             cgroups,
             gpu_filter: None,
+            gpus: Vec::new(),
         };
         let mut units = Self::new(spool, roots, hardware, template);
         let recovered = RecoveredSpool {

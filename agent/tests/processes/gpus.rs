@@ -47,6 +47,7 @@ fn with_devices() -> AgentRig {
 /// Configures a node with `count` GPUs. `is_listed` says whether `gres.conf` lists their files.
 fn declare(rig: &AgentRig, count: u32, is_listed: bool) {
     let device = |number| GpuDevice {
+        more_files: Vec::new(),
         file: rig.path(&format!("dev/nvidia{number}")).display().to_string(),
         near_cpus: Vec::new(),
     };

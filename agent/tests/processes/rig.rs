@@ -252,7 +252,11 @@ impl AgentRig {
         let mut launch = Launch { unit: Some(step_id(id)), ..self.job(1, "") };
         let tasks = TaskOptions { work_dir: launch.spec().work_dir.clone(), ..<_>::default() };
         let spec = Some(StepSpec { tasks: Some(tasks), ..StepSpec::default() });
-        let shares = vec![StepShare { share: Some(launch.share().clone()), ranks: ranks.into() }];
+        let shares = vec![StepShare {
+            share: Some(launch.share().clone()),
+            ranks: ranks.into(),
+            spare_cpus: 0,
+        }];
         launch.step = Some(StepView { id, spec, shares, ..StepView::default() });
         *launch.arguments() = vec!["bash".into(), "-c".into(), script.to_owned().into()];
         launch

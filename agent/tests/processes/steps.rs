@@ -218,7 +218,8 @@ fn tasks_are_bound_or_told_why_not() {
     let bound = |rig: &AgentRig, number, kind: cpu_bind::Kind| {
         let mut step = rig.step(number, &[0], "true");
         let lists = vec![CpuList { cpus: vec![9999] }];
-        step.tasks().cpu_bind = Some(CpuBind { kind: kind.into(), lists, verbose: true });
+        step.tasks().cpu_bind =
+            Some(CpuBind { kind: kind.into(), lists, verbose: true, is_default: false });
         step
     };
     let said = |rig: &AgentRig, step| String::from_utf8(rig.run_step(step).0.stderr).unwrap();

@@ -105,7 +105,7 @@ pub const BUGS: &[Bug] = &[
     },
     Bug {
         name: "steps-share-a-cpu",
-        file: "core/src/schedule/step.rs",
+        file: "core/src/schedule/step/room.rs",
         find: "is_exact && held.cpus.binary_search(cpu).is_err()",
         replacement: "true",
     },
@@ -136,8 +136,8 @@ pub const BUGS: &[Bug] = &[
     Bug {
         name: "plan-is-not-checked-again",
         file: "core/src/schedule/plan.rs",
-        find: "portions.iter().all(is_free)",
-        replacement: "portions.iter().all(|it| is_free(it) || true)",
+        find: "has_room(state, job, &demand, partition, portions)",
+        replacement: "(has_room(state, job, &demand, partition, portions) || super::has_licenses(state, &demand))",
     },
     Bug {
         name: "resume-on-anothers-cpus",

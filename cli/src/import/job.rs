@@ -263,7 +263,7 @@ fn allocation(row: &SacctRow, given: &TresCounts, first: &TresCounts) -> Result<
         };
         let cpus = (0..part("cpu") as u32).collect();
         let gpus = (0..part(GPU) as u32).collect();
-        Share { node, cpus, gpus, memory_mib: part("mem"), tasks: 1, counted: Vec::new() }
+        Share { node, cpus, gpus, memory_mib: part("mem"), tasks: 1, ..Share::default() }
     };
     let named =
         given.iter().filter(|(name, _)| name.starts_with("gres/") || name.starts_with("license/"));

@@ -1,11 +1,14 @@
 //! The job options that a row cannot apply alone, because they read a file or depend on other options.
 
+use std::ffi::OsStr;
+
 use muster_client::console::Exit;
 use muster_proto::v1::{GpuRequest, gpu_request, job_change};
-use muster_slurm::job_options::{CommandSideOption, parse};
+use muster_slurm::job_options::{CommandSideOption, OptionInput, layout, parse};
+use muster_slurm::syntax::{hostlist, number, without_prefix};
 
 use super::JobRequest;
-use super::value::{host_file, hosts, option_input, refuse};
+use super::value::{each_once, host_file, hosts, invalid, option_input, refuse};
 use crate::options::OptionValue;
 
 pub fn apply(
@@ -29,9 +32,50 @@ pub fn apply(
             request.gres_has_gpus &= per != gpu_request::Per::Node;
             replace_gpus(request, per, gpus);
         }
-        CommandSideOption::NodeList => request.resources.required_nodes = hosts(value)?,
-        CommandSideOption::NodeFile => request.resources.required_nodes = host_file(value)?,
+        CommandSideOption::NodeList if !value.bytes().contains(&b'/') => {
+            request.resources.required_nodes = value.text().into();
+            request.layout.listed_hosts = value.text().into();
+        }
+        CommandSideOption::NodeList | CommandSideOption::NodeFile => {
+            let hosts = host_file(value)?;
+            request.layout.listed_hosts = hostlist::fold(&hosts);
+            request.resources.required_nodes = each_once(hosts);
+        }
+        CommandSideOption::Hint => {
+            layout::hint(&mut request.resources, argument).map_err(refuse)?;
+            request.layout.hint_origin = request.origin;
+        }
+        CommandSideOption::ExtraNodeInfo => {
+            layout::extra_node_info(&mut request.resources, argument).map_err(refuse)?;
+            request.layout.extra_node_levels = value.text().split(':').count();
+        }
+        CommandSideOption::TresPerTask => set_tres_per_task(request, value)?,
+        CommandSideOption::NoKill => {
+            request.layout.outlives_nodes =
+                !["off", "no"].contains(&&*value.text().to_ascii_lowercase());
+        }
         CommandSideOption::ExcludedNodes => request.resources.excluded_nodes = hosts(value)?,
+    }
+    Ok(())
+}
+
+/// Parses `cpu=N,gres/gpu[:TYPE]=N`. A colon may stand for `=`.
+fn set_tres_per_task(request: &mut JobRequest, value: OptionValue) -> Result<(), Exit> {
+    for entry in value.text().split(',') {
+        let entry = entry.replace('=', ":");
+        let given = |text| OptionInput { given: Some(OsStr::new(text)), ..option_input(value) };
+        if let Some(count) = without_prefix(&entry, "cpu:") {
+            request.resources.cpus_per_task = Some(
+                number(count)
+                    .filter(|count| *count > 0)
+                    .ok_or_else(|| invalid(value, "expected a number of CPUs from 1"))?,
+            );
+        } else if let Some(gpus) = without_prefix(&entry, "gres/gpu:") {
+            let per = gpu_request::Per::Task;
+            replace_gpus(request, per, parse::gpus(given(gpus), per).map_err(refuse)?);
+        } else {
+            return Err(invalid(value, "only cpu and gres/gpu can be asked for per task"));
+        }
     }
     Ok(())
 }

@@ -40,7 +40,7 @@ const EXPORT: &str = "SLURM_EXPORT_ENV";
 type VariableMap = BTreeMap<Vec<u8>, Vec<u8>>;
 
 /// The options that choose which variables and resource limits a job or a step inherits.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ExportOptions {
     /// `--export`.
     pub export: Option<OsString>,

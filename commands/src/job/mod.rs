@@ -2,25 +2,25 @@
 //!
 //! The options themselves are rows of [`muster_slurm::job_options`].
 
+mod components;
 mod hooks;
 pub mod inherit;
+mod layout;
 mod request;
 mod table;
 mod value;
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+pub use components::{SEPARATOR, check_component_count, split_components};
 use muster_client::console::Exit;
 use muster_proto::v1::{GpuRequest, JobSpec, Memory, Resources, gpu_request, memory};
 pub use muster_slurm::job_options::MISUSE;
-use muster_slurm::refusal;
-use muster_slurm::refusal::Code;
 use muster_slurm::syntax::hostlist;
 pub use request::{
     chosen_cluster, current_dir, failed, failure_status, invocation, refused, status_from_variable,
-    submitted, test_only, warn_if_blocked,
+    submission, submitted, test_only, warn_if_blocked,
 };
 pub use table::{OptionVariables, options_with, shared_option};
 pub use value::{ENVIRONMENT, future_time, hosts, invalid, path_bytes, read_file, seconds};
@@ -51,8 +51,9 @@ pub struct JobRequest {
     pub name: Option<String>,
     /// Whether the last option for GPUs asked for none, as `--gres=none` and `--gpus=0` do.
     pub declines_gpus: bool,
-    /// `--distribution`, as it was given, in lower case.
-    pub distribution: Option<String>,
+    /// Whether the options are those of a step in an existing job.
+    pub is_step: bool,
+    pub layout: layout::LayoutNotes,
     /// `--chdir`, which may be relative.
     work_dir: Option<PathBuf>,
     /// Mebibytes. Requests per node, CPU and GPU are kept apart, so that a conflict can be refused.
@@ -60,16 +61,6 @@ pub struct JobRequest {
     gpus: BTreeMap<gpu_request::Per, GpuRequest>,
     /// Whether the request for GPUs on each node comes from `--gres`.
     gres_has_gpus: bool,
-}
-
-/// Slurm takes a lone colon for the start of another component of a heterogeneous job.
-pub fn refuse_components(words: &[impl AsRef<OsStr>]) -> Result<(), Exit> {
-    if words.iter().any(|word| word.as_ref() == ":") {
-        return Err(Exit::error(
-            "a lone \":\" begins another component, and heterogeneous jobs are not supported yet",
-        ));
-    }
-    Ok(())
 }
 
 impl JobRequest {
@@ -83,9 +74,14 @@ impl JobRequest {
         if self.spec.begin_ms.zip(self.spec.deadline_ms).is_some_and(|(begin, end)| begin > end) {
             return Err(Exit::error("Incompatible begin and deadline time specification"));
         }
-        self.resources.memory = self.one_memory_request()?;
-        self.resources.gpus = self.one_gpu_request()?;
-        check_gpu_options(&self.resources)?;
+        self.resources.memory = self.one_memory_request()?.or(self.resources.memory);
+        self.settle_hint(&warn)?;
+        self.settle_gpus()?;
+        layout::check_gpu_options(&self.resources)?;
+        if !self.is_step {
+            self.settle_task_nodes()?;
+            self.settle_job()?;
+        }
         fit_nodes(&mut self.resources, warn)?;
         let work_dir: PathBuf =
             current_dir.join(self.work_dir.unwrap_or_default()).components().collect();
@@ -113,35 +109,6 @@ impl JobRequest {
         }
         Ok(self.memory.pop_first().map(|(per, (mib, _))| Memory { mib, per: per.into() }))
     }
-
-    fn one_gpu_request(&mut self) -> Result<Option<GpuRequest>, Exit> {
-        if self.gpus.len() > 1 {
-            return Err(Exit::error(
-                "combining --gpus, --gpus-per-task and --gpus-per-node or --gres is not supported yet",
-            ));
-        }
-        Ok(self.gpus.pop_first().map(|(_, request)| request))
-    }
-}
-
-fn check_gpu_options(resources: &Resources) -> Result<(), Exit> {
-    let per_task = resources.gpus.as_ref().is_some_and(|gpus| gpus.per() == gpu_request::Per::Task);
-    let cause = match resources {
-        Resources { gpus: None, memory: Some(memory), .. } if memory.per() == memory::Per::Gpu => {
-            "--mem-per-gpu needs a request for GPUs"
-        }
-        Resources { gpus: None, cpus_per_gpu: Some(_), .. } => {
-            "--cpus-per-gpu needs a request for GPUs"
-        }
-        Resources { cpus_per_gpu: Some(_), cpus_per_task: Some(_), .. } => {
-            "--cpus-per-gpu is mutually exclusive with --cpus-per-task"
-        }
-        Resources { tasks: None, tasks_per_node: None, .. } if per_task => {
-            "--gpus-per-task needs --ntasks or --ntasks-per-node"
-        }
-        _ => return Ok(()),
-    };
-    Err(Exit::error(cause).and_error(refusal::message(Code::InvalidGres)))
 }
 
 /// Lowers the node count to the task count, and refuses a `--nodelist` that exceeds `--nodes`.

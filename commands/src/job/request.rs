@@ -11,7 +11,7 @@ use bytes::Bytes;
 use muster_client::console::Exit;
 use muster_client::{ClusterConnection, console};
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Forecast, Invocation, JobSpec, Refusal, Submitted, reply};
+use muster_proto::v1::{Forecast, Invocation, JobSpec, Payload, Refusal, Submit, Submitted, reply};
 use muster_slurm::limits::INVOCATION_BYTES;
 use muster_slurm::refusal;
 use muster_slurm::refusal::Code;
@@ -44,10 +44,15 @@ pub fn warn_if_blocked(
     reply: &Result<reply::Result, muster_client::Error>,
     is_parsed: bool,
 ) {
-    if let Ok(reply::Result::Submitted(Submitted { job, blocked_by })) = reply
-        && !blocked_by.is_empty()
-        && (!is_parsed || io::stderr().is_terminal())
-    {
+    let Ok(reply::Result::Submitted(Submitted { job, blocked_by, ignored_core_spec })) = reply
+    else {
+        return;
+    };
+    if *ignored_core_spec {
+        let cause = "it's not allowed by configuration (AllowSpecResourcesUsage = No)";
+        console::notice(command, format_args!("error: Ignoring -S since {cause}"));
+    }
+    if !blocked_by.is_empty() && (!is_parsed || io::stderr().is_terminal()) {
         let warning = format!("warning: the job can never start as it stands ({blocked_by})");
         console::notice(command, warning);
         console::advise(command, format_args!("`muster why {job}` says what holds it"));
@@ -83,8 +88,31 @@ pub async fn chosen_cluster(
     queries::check_clusters(asked, &cluster).and(Ok(Some(cluster)))
 }
 
-/// `--test-only`: a line that says when and where the job would start.
+/// The request for a job with these components.
+pub fn submission(specs: Vec<JobSpec>, payload: Payload, keep_all_limits: bool) -> Submit {
+    let mut specs = specs.into_iter();
+    Submit {
+        spec: specs.next(),
+        components: specs.collect(),
+        payload: Some(payload),
+        keep_all_limits,
+    }
+}
+
+/// `--test-only`: for each component, a line that says when and where it would start by itself.
 pub async fn test_only(
+    connection: &mut ClusterConnection,
+    command: &str,
+    specs: impl IntoIterator<Item = JobSpec>,
+) -> Result<Exit, Exit> {
+    let mut lines = Exit::silent(0);
+    for spec in specs {
+        lines = lines.and_named(forecast(connection, command, spec).await?);
+    }
+    Ok(lines)
+}
+
+async fn forecast(
     connection: &mut ClusterConnection,
     command: &str,
     spec: JobSpec,

@@ -58,7 +58,8 @@ pub fn command() -> CommandSyntax<SacctSettings> {
     options.extend([
         O::flag("local").satisfied("Show this cluster alone"),
         O::flag("federation").satisfied("The same, since a cluster is in no federation"),
-        O::optional("whole-hetjob", "yes|no").satisfied("No job has components"),
+        O::optional("whole-hetjob", "yes|no")
+            .satisfied("The id of a heterogeneous job always stands for all its components"),
         O::flag("use-local-uid").ignored(),
         O::flag("verbose").short('v').ignored(),
         O::value("associations", "IDS").short('x').does("Jobs of these associations", |s, v| {

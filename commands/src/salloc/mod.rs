@@ -51,38 +51,46 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 async fn run(args: &[OsString]) -> Result<(), Exit> {
     let table = command();
     let mut settings = SallocSettings::default();
-    settings.job.origin = OptionOrigin::Variable;
-    table.apply_variables(&mut settings, |name| env::var_os(name))?;
-    settings.job.origin = OptionOrigin::CommandLine;
-    let words = table.apply_words(&mut settings, args.get(1..).unwrap_or_default())?;
-    let SallocSettings { job, waiting, no_shell, bell, kill_signal } = settings;
-    let clusters = job.clusters.clone();
+    let mut jobs: Vec<JobRequest> = Vec::new();
+    let mut words = Vec::new();
+    for part in job::split_components(&table, args.get(1..).unwrap_or_default())? {
+        settings.job = jobs.last().map(JobRequest::next_component).unwrap_or_default();
+        settings.job.origin = OptionOrigin::Variable;
+        table.apply_variables(&mut settings, |name| env::var_os(name))?;
+        settings.job.origin = OptionOrigin::CommandLine;
+        words = table.apply_words(&mut settings, part)?;
+        jobs.push(std::mem::take(&mut settings.job));
+    }
+    let SallocSettings { waiting, no_shell, bell, kill_signal, .. } = settings;
+    let clusters = jobs[0].clusters.clone();
     let (name, kind) =
         if no_shell { ("no-shell", Kind::Unattended) } else { ("interactive", Kind::Attended) };
-    let mut spec = job.finish(name, &job::current_dir()?, |warning| waiting.say(NAME, warning))?;
-    spec.set_kind(kind);
-    match words.first() {
-        Some(word) if word == ":" => {
-            return Err(Exit::error("heterogeneous jobs are not supported yet"));
-        }
-        Some(_) if no_shell => return Err(Exit::error("--no-shell runs no command")),
-        _ => {}
+    let here = job::current_dir()?;
+    let specs = jobs.into_iter().map(|job| job.finish(name, &here, |it| waiting.say(NAME, it)));
+    let mut specs = specs.collect::<Result<Vec<_>, _>>()?;
+    specs[0].set_kind(kind);
+    if no_shell && !words.is_empty() {
+        return Err(Exit::error("--no-shell runs no command"));
     }
 
     let mut connection = ClusterConnection::find()?;
     job::chosen_cluster(&mut connection, &clusters).await?;
     let mut signals = CaughtSignals::catch(&CAUGHT)?;
-    let mut allocation = REQUESTER.obtain(&mut connection, &mut signals, waiting, spec).await?;
-    let id = JobId(allocation.job.id);
+    let first = REQUESTER.obtain(&mut connection, &mut signals, waiting, specs).await?;
+    let id = JobId(first.job.id);
+    let waits_for_prologs = first.waits_for_prologs();
     waiting.say(NAME, format_args!("Granted job allocation {id}"));
-    if allocation.waits_for_prologs() {
+    let mut components = first.with_components(&connection).await?;
+    if waits_for_prologs {
         waiting.say(NAME, "Waiting for resource configuration");
-        REQUESTER.await_prologs(&mut connection, &mut signals, &mut allocation).await?;
     }
-    if waiting.verbose || allocation.waits_for_prologs() {
+    for component in components.iter_mut().filter(|_| waiting.verbose || waits_for_prologs) {
+        if waits_for_prologs {
+            REQUESTER.await_prologs(&mut connection, &mut signals, component).await?;
+        }
         waiting.say(
             NAME,
-            format_args!("Nodes {} are ready for job", variables::nodes(&allocation.job)),
+            format_args!("Nodes {} are ready for job", variables::nodes(&component.job)),
         );
     }
     if bell {
@@ -93,8 +101,8 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
     }
 
     let mut monitor = CommandMonitor { waiting, kill_signal, revoked: false };
-    let result = match SallocChild::spawn(program(&words, &allocation)) {
-        Ok(child) => monitor.run(child, allocation, &mut signals).await,
+    let result = match SallocChild::spawn(program(&words, &components)) {
+        Ok(child) => monitor.run(child, components.swap_remove(0), &mut signals).await,
         Err(exit) => {
             console::complain(NAME, &exit);
             view::JobExitCode::FAILURE
@@ -107,8 +115,9 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
     Err(Exit::silent(status(result)))
 }
 
-/// The command to run, which is the user's shell if `words` is empty.
-fn program(words: &[OsString], HeldAllocation { job, watch }: &HeldAllocation) -> Command {
+/// The command to run. If `words` is empty, it is the user's shell, here or on the job's first node.
+fn program(words: &[OsString], components: &[HeldAllocation]) -> Command {
+    let HeldAllocation { job, watch } = &components[0];
     let shell = || {
         let listed = || Some(User::from_uid(Uid::current()).ok()??.shell.into_os_string());
         let mut shells = env::var_os("SHELL").into_iter().chain(listed());
@@ -116,7 +125,20 @@ fn program(words: &[OsString], HeldAllocation { job, watch }: &HeldAllocation) -
     };
     let mut command = Command::new(words.first().cloned().unwrap_or_else(shell));
     command.args(words.iter().skip(1));
+    if words.is_empty()
+        && watch.step_defaults.uses_interactive_step
+        && let Ok(muster) = env::current_exe()
+    {
+        let options = muster_slurm::config::interactive_options(&watch.step_defaults);
+        command = Command::new("/bin/sh");
+        command
+            .arg("-c")
+            .arg(format!("exec \"$0\" srun {options}"))
+            .arg(muster)
+            .env("SHELL", shell());
+    }
     variables::set(&mut command, job, &watch.cluster);
+    command.envs(allocation::component_variables(components));
     command
 }
 

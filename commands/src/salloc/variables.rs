@@ -5,8 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 use muster_proto::v1::{JobView, Share};
-use muster_slurm::syntax::hostlist;
-use muster_slurm::variables::{MPI_LAUNCHERS, of_request};
+use muster_slurm::shape;
+use muster_slurm::syntax::{hostlist, runs};
+use muster_slurm::variables::{HET_SIZE, MPI_LAUNCHERS, of_request};
 
 fn shares(job: &JobView) -> &[Share] {
     job.allocation.as_ref().map_or(&[], |allocation| &allocation.shares)
@@ -24,15 +25,12 @@ pub fn set(command: &mut Command, job: &JobView, cluster: &str) {
     let asked = spec.resources.clone().unwrap_or_default();
     let text = |value: &dyn ToString| Some(value.to_string());
     let count = |value: Option<u32>| value.map(|value| value.to_string());
-    let tasks =
-        asked.tasks.or(asked.tasks_per_node).map(|_| shares.iter().map(|it| it.tasks).sum());
-    // A job that names no count of tasks is told how many would fit.
-    let fitting =
-        |share: &Share| (share.cpus.len() as u32 / asked.cpus_per_task.unwrap_or(1).max(1)).max(1);
+    let tasks = shape::counts_tasks(&asked).then(|| shares.iter().map(|it| it.tasks).sum());
     let variables = [
         ("SLURM_CLUSTER_NAME", text(&cluster)),
+        (HET_SIZE, None),
         ("SLURM_JOB_ACCOUNT", text(&spec.account)),
-        ("SLURM_JOB_CPUS_PER_NODE", Some(runs(shares, |share| share.cpus.len() as u32))),
+        ("SLURM_JOB_CPUS_PER_NODE", Some(runs(shares.iter().map(shape::usable_cpus)))),
         ("SLURM_JOB_ID SLURM_JOBID", text(&job.id)),
         ("SLURM_JOB_NAME", text(&spec.name)),
         ("SLURM_JOB_NODELIST SLURM_NODELIST", Some(nodes(job))),
@@ -46,7 +44,7 @@ pub fn set(command: &mut Command, job: &JobView, cluster: &str) {
         ("SLURM_SUBMIT_HOST", text(&spec.submit_host)),
         (
             "SLURM_TASKS_PER_NODE",
-            Some(runs(shares, |share| tasks.map_or(fitting(share), |_| share.tasks))),
+            Some(runs(shares.iter().map(|share| shape::tasks_on(&asked, share)))),
         ),
     ];
     for (names, value) in variables.into_iter().chain(of_request(&spec)) {
@@ -62,14 +60,4 @@ pub fn set(command: &mut Command, job: &JobView, cluster: &str) {
     if spec.work_dir != spec.submit_dir {
         command.current_dir(OsStr::from_bytes(&spec.work_dir));
     }
-}
-
-/// Writes a count for each node, as in `16(x2),4`.
-fn runs(shares: &[Share], count: impl Fn(&Share) -> u32) -> String {
-    let counts = Vec::from_iter(shares.iter().map(count));
-    let runs = counts.chunk_by(u32::eq).map(|run| match run.len() {
-        1 => run[0].to_string(),
-        length => format!("{}(x{length})", run[0]),
-    });
-    Vec::from_iter(runs).join(",")
 }

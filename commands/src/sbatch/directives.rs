@@ -71,14 +71,17 @@ impl ScriptDirectives {
         Ok(())
     }
 
+    /// Applies the words from `first` on, up to the end of their component. Returns where the next
+    /// component begins.
     pub fn apply(
         &self,
         command: &CommandSyntax<SbatchSettings>,
         settings: &mut SbatchSettings,
-    ) -> Result<(), Exit> {
-        let mut scanner = command.scan(&self.words);
+        first: usize,
+    ) -> Result<Option<usize>, Exit> {
+        let mut scanner = command.scan(&self.words[first..]);
         while let Some(item) = scanner.next() {
-            let place = || self.place(self.lines[scanner.position()]);
+            let place = || self.place(self.lines[first + scanner.position()]);
             let unsupported =
                 |what: &str| Exit::error(format_args!("{}: {what} is not supported yet", place()));
             // Scripts match on Slurm's messages, which name no line, so the line is given in a
@@ -94,7 +97,7 @@ impl ScriptDirectives {
                     command.apply(settings, option, value).map_err(hinted)?
                 }
                 ScannedWord::Operand(word) if word == "hetjob" || word == "packjob" => {
-                    return Err(unsupported("hetjob"));
+                    return Ok(Some(first + scanner.position() + 1));
                 }
                 ScannedWord::Operand(word) => {
                     let exit = Exit::error(format_args!(
@@ -105,7 +108,7 @@ impl ScriptDirectives {
                 }
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     pub fn warn(&self, ignore_foreign: bool) {

@@ -31,6 +31,8 @@ const FAILURE: &str = "Batch job submission failed";
 #[derive(Debug, Default)]
 pub struct SbatchSettings {
     job: JobRequest,
+    /// The components of a heterogeneous job before `job`.
+    earlier_components: Vec<JobRequest>,
     inheritance: ExportOptions,
     flags: SbatchFlags,
     ignore_foreign_directives: bool,
@@ -54,18 +56,18 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 
 async fn run(args: &[OsString]) -> Result<(), Exit> {
     let command = command();
-    let words = args.get(1..).unwrap_or_default();
-    let script = find_script(&command, words)?;
-    let settings = merge_option_sources(&command, &script, |name| env::var_os(name), words)?;
+    let parts = job::split_components(&command, args.get(1..).unwrap_or_default())?;
+    let script = find_script(&command, &parts)?;
+    let settings = merge_option_sources(&command, &script, |name| env::var_os(name), &parts)?;
     let flags = settings.flags;
     let clusters = settings.job.clusters.clone();
     let request = request(settings, script, args)?;
     let mut connection = ClusterConnection::find().map_err(|error| job::failed(FAILURE, error))?;
     let cluster = job::chosen_cluster(&mut connection, &clusters).await?;
     if flags.test_only {
-        let forecast =
-            job::test_only(&mut connection, NAME, request.spec.unwrap_or_default()).await?;
-        return if flags.quiet { Ok(()) } else { Err(Exit::silent(0).and_named(forecast)) };
+        let specs = request.spec.into_iter().chain(request.components);
+        let forecasts = job::test_only(&mut connection, NAME, specs).await?;
+        return if flags.quiet { Ok(()) } else { Err(forecasts) };
     }
     let reply = connection.execute(command::Action::Submit(request)).await;
     job::warn_if_blocked(NAME, &reply, flags.parsable || flags.quiet);
@@ -90,11 +92,11 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
 /// directives.
 fn find_script(
     command: &CommandSyntax<SbatchSettings>,
-    words: &[OsString],
+    parts: &[&[OsString]],
 ) -> Result<BatchScript, Exit> {
     let mut wrapped = None;
     let mut operands = Vec::new();
-    for item in command.scan(words) {
+    for item in parts.iter().flat_map(|words| command.scan(words)) {
         match item? {
             ScannedWord::Option(option, value) if option.long == "wrap" => wrapped = value,
             // These options end the command, so they are applied before it waits for a script on
@@ -113,7 +115,6 @@ fn find_script(
             ScannedWord::Operand(word) => operands.push(word),
         }
     }
-    job::refuse_components(&operands)?;
     match (wrapped, &operands[..]) {
         (Some(line), []) => Ok(BatchScript::wrapping(line)),
         (Some(_), _) => Err(Exit::error("Script arguments not permitted with --wrap option")),
@@ -128,22 +129,32 @@ fn merge_option_sources(
     command: &CommandSyntax<SbatchSettings>,
     script: &BatchScript,
     variable: impl Fn(&str) -> Option<OsString>,
-    words: &[OsString],
+    parts: &[&[OsString]],
 ) -> Result<SbatchSettings, Exit> {
     let mut settings = SbatchSettings::default();
-    settings.job.origin = OptionOrigin::Script;
     let header = directives::read(script)?;
-    header.apply(command, &mut settings)?;
-    settings.job.origin = OptionOrigin::Variable;
-    command.apply_variables(&mut settings, variable)?;
-    settings.job.origin = OptionOrigin::CommandLine;
-    command.apply_words(&mut settings, words)?;
+    let mut next_directive = Some(0);
+    for index in 0.. {
+        settings.job.origin = OptionOrigin::Script;
+        next_directive =
+            next_directive.map_or(Ok(None), |at| header.apply(command, &mut settings, at))?;
+        settings.job.origin = OptionOrigin::Variable;
+        command.apply_variables(&mut settings, &variable)?;
+        settings.job.origin = OptionOrigin::CommandLine;
+        command.apply_words(&mut settings, parts.get(index).copied().unwrap_or_default())?;
+        if next_directive.is_none() && index + 1 >= parts.len() {
+            break;
+        }
+        job::check_component_count(index + 2)?;
+        let next = settings.job.next_component();
+        settings.earlier_components.push(std::mem::replace(&mut settings.job, next));
+    }
     header.warn(settings.ignore_foreign_directives);
     match settings.flags {
         SbatchFlags { verbose: true, quiet: true, .. } => {
             return Err(Exit::error("don't specify both --verbose (-v) and --quiet (-Q)"));
         }
-        SbatchFlags { verbose: true, .. } => list_options(command, [&header.words, words]),
+        SbatchFlags { verbose: true, .. } => list_options(command, [&header.words, parts[0]]),
         _ => {}
     }
     Ok(settings)
@@ -169,22 +180,21 @@ fn request(
     script: BatchScript,
     args: &[OsString],
 ) -> Result<Submit, Exit> {
-    let SbatchSettings { job, inheritance, .. } = settings;
+    let SbatchSettings { job, earlier_components, inheritance, .. } = settings;
     let here = job::current_dir()?;
-    let mut spec =
-        job.finish(&script.job_name(), &here, |warning| console::notice(NAME, warning))?;
-    if let Some(path) = script.path() {
-        spec.command = path_bytes("the script's path", here.join(path).as_os_str())?;
+    let mut specs = Vec::new();
+    for job in earlier_components.into_iter().chain([job]) {
+        let mut spec = job.finish(&script.job_name(), &here, |it| console::notice(NAME, it))?;
+        if let Some(path) = script.path() {
+            spec.command = path_bytes("the script's path", here.join(path).as_os_str())?;
+        }
+        specs.push(spec);
     }
-    advise_on_patterns(&spec);
+    advise_on_patterns(&specs[0]);
     let invocation = Some(job::invocation(&script.arguments, args)?);
     let environment = Some(inheritance.for_job(env::vars_os())?);
     let payload = Payload { script: script.text.into(), environment, invocation };
-    Ok(Submit {
-        spec: Some(spec),
-        payload: Some(payload),
-        keep_all_limits: inheritance.limits.is_some(),
-    })
+    Ok(job::submission(specs, payload, inheritance.limits.is_some()))
 }
 
 fn advise_on_patterns(spec: &JobSpec) {

@@ -18,12 +18,8 @@ fn settings(header: &str, variables: &[(&str, &str)], line: &str) -> Result<Sbat
     let variable = |name: &str| {
         variables.iter().find(|(known, _)| *known == name).map(|(_, value)| value.into())
     };
-    merge_option_sources(
-        &command(),
-        &script,
-        variable,
-        &line.split_whitespace().map(OsString::from).collect::<Vec<_>>(),
-    )
+    let words = Vec::from_iter(line.split_whitespace().map(OsString::from));
+    merge_option_sources(&command(), &script, variable, &job::split_components(&command(), &words)?)
 }
 
 fn spec(header: &str, variables: &[(&str, &str)], line: &str) -> Result<JobSpec, Exit> {
@@ -184,14 +180,17 @@ fn sampling_and_the_oom_rule_reach_the_specification() {
 }
 
 #[test]
-fn a_lone_colon_is_refused_wherever_it_stands() {
-    for line in ["-n1 : -n2 job.sh", "job.sh a : b", "--wrap true : -n2"] {
-        let words = Vec::from_iter(line.split(' ').map(OsString::from));
-        let said = find_script(&command(), &words).unwrap_err().text(NAME, false);
-        assert!(said.contains("heterogeneous jobs are not supported"), "{said}");
-    }
-    let said = spec("#SBATCH -n1\n#SBATCH hetjob\n#SBATCH -n2", &[], "").unwrap_err();
-    assert!(said.text(NAME, false).contains("hetjob is not supported"));
+fn later_components_keep_what_concerns_the_whole_job() {
+    let header = "#SBATCH -n1 -c2 -p a -t9 --mem=5\n#SBATCH hetjob\n#SBATCH -n2";
+    let SbatchSettings { earlier_components, job, .. } =
+        settings(header, &[], "-A x : -c3 : --mem-per-cpu=7 job.sh a : b").unwrap();
+    let shapes = earlier_components.into_iter().chain([job]).map(|job| {
+        let spec = job.finish("job.sh", Path::new("/"), drop).unwrap();
+        assert_eq!((&*spec.account, spec.time_limit_minutes), ("x", Some(9)));
+        let asked = spec.resources.unwrap();
+        (spec.partitions.len(), asked.tasks(), asked.cpus_per_task(), asked.memory.unwrap().mib)
+    });
+    assert_eq!(Vec::from_iter(shapes), [(1, 1, 2, 5), (0, 2, 3, 5), (0, 0, 0, 7)]);
 }
 
 #[test]

@@ -166,22 +166,14 @@ pub fn targets(operands: &[OsString]) -> Result<Vec<JobSelector>, Exit> {
     for operand in operands {
         let text = operand.to_string_lossy();
         for word in target::split(text.trim_matches(is_separator)) {
-            let target = JobSelector::parse(word).filter(|target| {
-                target.job > 0 && !target.is_component() && target.step != Some(SlurmStepId::Other)
-            });
-            targets.push(target.ok_or_else(|| bad_id(word))?);
+            let target = JobSelector::parse(word)
+                .filter(|target| target.job > 0 && target.step != Some(SlurmStepId::Other));
+            targets.push(target.ok_or_else(|| Exit::error(format_args!("Invalid job id {word}")))?);
         }
     }
-    targets
-        .sort_by_key(|target| (target.job, target.tasks.as_ref().map(TaskSet::first), target.step));
+    targets.sort_by_key(|target| {
+        (target.job, target.component, target.tasks.as_ref().map(TaskSet::first), target.step)
+    });
     targets.dedup();
     Ok(targets)
-}
-
-fn bad_id(word: &str) -> Exit {
-    let exit = Exit::error(format_args!("Invalid job id {word}"));
-    match JobSelector::parse(word) {
-        Some(id) if id.is_component() => exit.and_error("heterogeneous jobs are not supported yet"),
-        _ => exit,
-    }
 }

@@ -76,11 +76,14 @@ fn identity<'a>(
         ("ArrayJobId", job.array().map(CellValue::from)),
         ("ArrayTaskId", job.indexes().map(CellValue::from)),
         ("ArrayTaskThrottle", (view.throttle > 0).then(|| view.throttle.into())),
+        ("HetJobId", job.spec.component.map(|it| it.first.into())),
+        ("HetJobOffset", job.spec.component.map(|it| it.offset.into())),
     ];
     let mut first = vec![("JobId", view.id.into())];
     first.extend(array.into_iter().filter_map(|(key, value)| Some((key, value?))));
     first.push(("JobName", options.take("JobName")));
     record.line(first);
+    record.optional("HetJobIdSet", job.component_ids());
     pairs!(record,
         "UserId" => format!("{}({})", owner.name, owner.uid),
         "GroupId" => format!("{}({})", owner.group, owner.gid),
@@ -145,17 +148,19 @@ fn placement<'a>(
         planned => pairs!(record, "NodeList" => job.nodes(), "SchedNodeList" => planned),
     }
     record.optional("BatchHost", job.batch_host());
+    let any = |count: Option<u32>| count.map_or("*".into(), |count| count.to_string());
+    let [sockets, cores, threads] = job.geometry().map(any);
     pairs!(record,
         "NumNodes" => nodes, "NumCPUs" => tres.cpus, "NumTasks" => job.tasks(),
-        "CPUs/Task" => job.cpus_per_task(), "ReqB:S:C:T" => "0:0:*:*");
+        "CPUs/Task" => job.cpus_per_task(), "ReqB:S:C:T" => format!("0:0:{cores}:{threads}"));
     pairs!(record, "TRES" => tres.list(job.units));
     let per_node = options.take("NtasksPerNode").or(0.into()).plain();
-    let per_socket = options.take("NtasksPerSocket").or("*".into()).plain();
-    let per_core = options.take("NtasksPerCore").or("*".into()).plain();
+    let [per_socket, per_core] =
+        [job.resources.tasks_per_socket, job.resources.tasks_per_core].map(any);
     pairs!(record,
-        "Socks/Node" => options.take("Socks/Node").or("*".into()),
+        "Socks/Node" => sockets,
         "NtasksPerN:B:S:C" => format!("{per_node}:0:{per_socket}:{per_core}"),
-        "CoreSpec" => options.take("CoreSpec").or("*".into()));
+        "CoreSpec" => any(job.resources.system_cores));
 }
 
 /// What the job holds on each node. Consecutive nodes with the same CPUs, memory and GPUs share a line.
@@ -240,6 +245,7 @@ fn extras<'a>(
     record.optional("MemPerTres", job.memory_per_gpu());
     record.optional("TresPerJob", job.gpus_per(Per::Job));
     record.optional("TresPerNode", job.gres_per_node());
+    record.optional("TresPerSocket", job.gpus_per(Per::Socket));
     record.optional("TresPerTask", job.gpus_per(Per::Task));
     let mail_user = options.take("MailUser").or(job.user());
     let mail_types = options.take("MailType");

@@ -185,9 +185,7 @@ pub fn id_filter(word: &str) -> Option<JobFilter> {
     let (tasks, jobs): (Vec<_>, Vec<_>) = target::split(list).partition(|id| id.contains('_'));
     let jobs = hostlist::expand(&jobs.join(",")).ok()?;
     let ids = jobs.iter().map(String::as_str).chain(tasks);
-    let targets = ids.map(|id| {
-        JobSelector::parse(id).filter(|target| target.step.is_none() && !target.is_component())
-    });
+    let targets = ids.map(|id| JobSelector::parse(id).filter(|target| target.step.is_none()));
     let targets: Vec<_> = targets.collect::<Option<_>>()?;
     (!targets.is_empty()).then(|| target::filter(&targets))
 }

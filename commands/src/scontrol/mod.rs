@@ -12,6 +12,7 @@ mod step;
 mod tests;
 #[cfg(test)]
 mod tests_keys;
+mod topology;
 mod update;
 mod update_job;
 mod update_reservation;

@@ -49,7 +49,7 @@ const ENTITIES: &[Keyword<Option<ShowHandler>>] = &[
     ("frontend", 2, None),
     ("slurmd", 2, None),
     ("steps", 2, Some(super::step::show)),
-    ("topology", 1, None),
+    ("topology", 1, Some(topology)),
 ];
 
 pub fn show(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
@@ -221,6 +221,14 @@ fn reservations(shell: &mut ScontrolShell, name: Option<&str>) -> Result<(), Exi
     show_cluster(shell, "slurm_load_reservations", |answer, switches, page| {
         reservation::reservations(answer, name, switches, page)
     })
+}
+
+fn topology(shell: &mut ScontrolShell, name: Option<&str>) -> Result<(), Exit> {
+    let answer = shell.load("slurm_load_topo", Subject::Cluster(ClusterQuery::default()))?;
+    let lines = super::topology::lines(&answer.config.unwrap_or_default(), name);
+    console::print(String::from_iter(
+        lines.map_err(Exit::error)?.into_iter().map(|line| line + "\n"),
+    ))
 }
 
 fn licenses(shell: &mut ScontrolShell, name: Option<&str>) -> Result<(), Exit> {

@@ -19,6 +19,10 @@ pub const BRIEF: &str = "aegijlpqrtuABCDFGKLMNPQRSTUVY";
 
 const ZERO: CellValue = CellValue::Number(0);
 const ANY: CellValue = CellValue::word("*");
+
+fn or(count: Option<u32>, unset: CellValue<'static>) -> CellValue<'static> {
+    count.map_or(unset, CellValue::from)
+}
 const UNLIMITED: CellValue = CellValue::word("UNLIMITED");
 const NOT_FEDERATED: CellValue = CellValue::word("NA");
 
@@ -65,7 +69,7 @@ pub static JOBS: &[FormatField<JobGetter>] = &[
     field('w', "WCKey", "WCKEY", |j| CellValue::from(&j.spec.wckey).or(NULL)),
     field('x', "ExcNodes", "EXC_NODES", |j| j.excluded_nodes()),
     field('y', "Nice", "NICE", |j| j.spec.nice.into()),
-    field('z', "SCT", "S:C:T", |_| "*:*:*".into()),
+    field('z', "SCT", "S:C:T", |j| j.geometry().map(|it| or(it, ANY).plain()).join(":").into()),
     field('A', "JobID", "JOBID", |j| j.view.id.into()),
     field('B', "BatchHost", "EXEC_HOST", |j| j.batch_host().unwrap_or("n/a").into()),
     field('C', "NumCPUs", "CPUS", |j| j.tres().cpus.into()),
@@ -73,14 +77,14 @@ pub static JOBS: &[FormatField<JobGetter>] = &[
     field('E', "Dependency", "DEPENDENCY", |j| CellValue::from(&j.view.dependency).or(NULL)),
     field('F', "ArrayJobID", "ARRAY_JOB_ID", |j| j.array().unwrap_or(j.view.id).into()),
     field('G', "GroupID", "GROUP", |j| j.owner.gid.into()),
-    field('H', "Sockets", "SOCKETS_PER_NODE", |_| ANY),
-    field('I', "Cores", "CORES_PER_SOCKET", |_| ANY),
-    field('J', "Threads", "THREADS_PER_CORE", |_| ANY),
+    field('H', "Sockets", "SOCKETS_PER_NODE", |j| or(j.geometry()[0], ANY)),
+    field('I', "Cores", "CORES_PER_SOCKET", |j| or(j.geometry()[1], ANY)),
+    field('J', "Threads", "THREADS_PER_CORE", |j| or(j.geometry()[2], ANY)),
     field('K', "ArrayTaskID", "ARRAY_TASK_ID", indexes),
     field('L', "TimeLeft", "TIME_LEFT", time_left),
     field('M', "TimeUsed", "TIME", |j| CellValue::Compact(j.elapsed_s())),
     field('N', "NodeList", "NODELIST", |j| j.nodes()),
-    field('O', "Contiguous", "CONTIGUOUS", |_| ZERO),
+    field('O', "Contiguous", "CONTIGUOUS", |j| u32::from(j.resources.contiguous).into()),
     field('P', "Partition", "PARTITION", |j| j.partition()),
     field('Q', "PriorityLong", "PRIORITY", |j| j.view.priority.into()),
     field('R', "ReasonList", "NODELIST(REASON)", nodes_or_reason),
@@ -89,7 +93,7 @@ pub static JOBS: &[FormatField<JobGetter>] = &[
     field('U', "UserID", "UID", |j| j.owner.uid.into()),
     field('V', "SubmitTime", "SUBMIT_TIME", |j| CellValue::time(j.view.submit_ms)),
     field('W', "Licenses", "LICENSES", |j| j.licenses().or(NULL)),
-    field('X', "CoreSpec", "CORE_SPEC", |_| NA),
+    field('X', "CoreSpec", "CORE_SPEC", |j| or(j.resources.system_cores, NA)),
     field('Y', "SchedNodes", "SCHEDNODES", |j| j.planned_nodes().or(NULL)),
     field('Z', "WorkDir", "WORK_DIR", |j| (&j.spec.work_dir).into()),
     named("AccrueTime", "ACCRUE_TIME", |j| CellValue::time_or(j.accrue_ms(), "N/A")),
@@ -111,9 +115,9 @@ pub static JOBS: &[FormatField<JobGetter>] = &[
     named("DerivedEC", "DERIVED_EC", |j| j.derived_exit_code().wait_status().into()),
     named("EligibleTime", "ELIGIBLE_TIME", |j| CellValue::time_or(j.view.eligible_ms, "N/A")),
     named("exit_code", "EXIT_CODE", |j| j.exit_code().unwrap_or_default().wait_status().into()),
-    named("HetJobID", "HET_JOB_ID", |_| NA),
-    named("HetJobIDSet", "HET_JOB_ID_SET", |_| NA),
-    named("HetJobOffset", "HET_JOB_OFFSET", |_| NA),
+    named("HetJobID", "HET_JOB_ID", |j| j.spec.component.map_or(NA, |it| it.first.into())),
+    named("HetJobIDSet", "HET_JOB_ID_SET", |j| j.component_ids().map_or(NA, CellValue::from)),
+    named("HetJobOffset", "HET_JOB_OFFSET", |j| j.spec.component.map_or(NA, |it| it.offset.into())),
     named("LastSchedEval", "LAST_SCHED_EVAL", |j| {
         CellValue::time(j.start_ms().unwrap_or(j.now_ms))
     }),
@@ -124,11 +128,11 @@ pub static JOBS: &[FormatField<JobGetter>] = &[
     named("MCSLabel", "MCSLABEL", |_| NULL),
     named("mem-per-tres", "MEM_PER_TRES", |j| j.memory_per_gpu().or(NA)),
     named("MinTime", "TIME_MIN", |_| CellValue::Compact(0)),
-    named("Network", "NETWORK", |_| NULL),
+    named("Network", "NETWORK", |j| CellValue::from(&j.spec.network).or(NULL)),
     named("NTPerBoard", "NTASKS_PER_BOARD", |_| ZERO),
-    named("NTPerCore", "NTASKS_PER_CORE", |_| NA),
+    named("NTPerCore", "NTASKS_PER_CORE", |j| or(j.resources.tasks_per_core, NA)),
     named("NTPerNode", "NTASKS_PER_NODE", |j| j.resources.tasks_per_node.unwrap_or(0).into()),
-    named("NTPerSocket", "NTASKS_PER_SOCKET", |_| NA),
+    named("NTPerSocket", "NTASKS_PER_SOCKET", |j| or(j.resources.tasks_per_socket, NA)),
     named("NumTasks", "TASKS", |j| j.tasks().into()),
     named("Origin", "ORIGIN", |_| NOT_FEDERATED),
     named("OriginRaw", "ORIGIN_RAW", |_| NOT_FEDERATED),

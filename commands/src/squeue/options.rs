@@ -167,7 +167,6 @@ impl SqueueSettings {
         ];
         let impossible = lists.into_iter().flatten().any(Vec::is_empty)
             || states.is_empty()
-            || self.jobs.as_ref().is_some_and(|ids| ids.iter().all(JobSelector::is_component))
             || self.uids.is_some() && filter.uids.is_empty();
         QueueQuery {
             filter: Some(if impossible { views::no_job() } else { filter }),

@@ -25,9 +25,25 @@ pub enum CancelOutcome {
     Unanswered,
 }
 
-/// Asks the controllers to end the step. A kill is followed by a stop, so that the step does not
-/// wait for its output to be read.
+/// Asks the controllers to end each component of a step.
 pub async fn cancel(
+    connection: ClusterConnection,
+    units: Vec<UnitId>,
+    cancel_mode: CancelMode,
+) -> CancelOutcome {
+    let mut outcome = CancelOutcome::Refused;
+    for unit in units {
+        match cancel_one(connection.clone(), unit, cancel_mode).await {
+            CancelOutcome::Unanswered => return CancelOutcome::Unanswered,
+            CancelOutcome::Taken => outcome = CancelOutcome::Taken,
+            CancelOutcome::Refused => {}
+        }
+    }
+    outcome
+}
+
+/// A kill is followed by a stop, so that the step does not wait for its output to be read.
+async fn cancel_one(
     connection: ClusterConnection,
     unit: UnitId,
     cancel_mode: CancelMode,

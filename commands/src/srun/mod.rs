@@ -1,9 +1,10 @@
 //! `srun`: runs tasks as a step of a job, which it makes if it is not in one.
 
 mod cancel;
-mod cpu_bind;
+mod components;
 mod launch;
-pub mod pmi;
+mod pmi;
+mod program;
 mod request;
 mod routes;
 mod running_step;
@@ -15,17 +16,18 @@ mod variables;
 
 use std::env;
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use muster_client::console::Exit;
 use muster_client::{ClusterConnection, console};
-use muster_proto::v1::{StepResources, TaskOptions, UnitId};
-use muster_slurm::refusal;
-use muster_slurm::refusal::Code;
+use muster_proto::v1::{Share, StepResources, TaskOptions};
 use muster_slurm::units::JobId;
 
 use self::cancel::{CancelMode, cancel};
-use self::request::{JobChoice, SrunRequest};
+use self::launch::StepLauncher;
+use self::pmi::MpiType;
+use self::request::{JobChoice, SrunRequest, StepComponent};
 use self::routes::StdioRoutes;
 use self::running_step::{StepEnding, StepMonitor, StepPolicy};
 pub(crate) use self::table::command;
@@ -34,7 +36,7 @@ use crate::host::signals::{CaughtSignals, Signal};
 use crate::job::JobRequest;
 use crate::job::inherit::{self, ExportOptions};
 use crate::options::parts;
-use crate::step_io::{StepConnection, TaskLayout};
+use crate::step_io::StepConnection;
 use crate::{allocation, job, views};
 
 const NAME: &str = "srun";
@@ -52,6 +54,9 @@ pub(crate) struct SrunSettings {
     waiting: WaitOptions,
     job_id: Option<u64>,
     test_only: bool,
+    is_interactive: bool,
+    /// `--bcast`, with an empty path if it named none.
+    broadcast: Option<PathBuf>,
     /// The options of the step that a job does not have.
     step: StepResources,
     tasks: TaskOptions,
@@ -70,32 +75,31 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
     let mut connection = ClusterConnection::find()?;
     job::chosen_cluster(&mut connection, &plan.clusters).await?;
     let mut signals = CaughtSignals::catch(&CAUGHT)?;
-    let allocation = match &plan.job_choice {
-        JobChoice::Join(id) => signals
-            .unless_terminated(launch::join(&connection, *id))
-            .await
-            .ok_or_else(cancelled_by_signal)??,
-        JobChoice::Try(spec) => {
-            let trial = job::test_only(&mut connection, NAME, (**spec).clone());
-            plan.launch.waiting.say(
-                NAME,
-                signals.unless_terminated(trial).await.ok_or_else(cancelled_by_signal)??,
-            );
-            return Ok(());
+    let (jobs, own_job) = match &plan.job_choice {
+        JobChoice::Join(id) => {
+            let groups = Vec::from_iter(plan.components.iter().map(|component| component.group));
+            let joined = signals.unless_terminated(launch::join(&connection, *id, &groups)).await;
+            (joined.ok_or_else(cancelled_by_signal)??, None)
         }
-        JobChoice::Allocate(spec) => {
-            let mut allocation = REQUESTER
-                .obtain(&mut connection, &mut signals, plan.launch.waiting, (**spec).clone())
+        JobChoice::Try(specs) => {
+            let trial = job::test_only(&mut connection, NAME, specs.clone());
+            let forecasts =
+                signals.unless_terminated(trial).await.ok_or_else(cancelled_by_signal)??;
+            return if plan.waiting.quiet { Ok(()) } else { Err(forecasts) };
+        }
+        JobChoice::Allocate(specs) => {
+            let first = REQUESTER
+                .obtain(&mut connection, &mut signals, plan.waiting, specs.clone())
                 .await?;
-            if allocation.waits_for_prologs() {
-                REQUESTER.await_prologs(&mut connection, &mut signals, &mut allocation).await?;
+            let id = JobId(first.job.id);
+            let mut jobs = first.with_components(&connection).await?;
+            for job in jobs.iter_mut().filter(|job| job.waits_for_prologs()) {
+                REQUESTER.await_prologs(&mut connection, &mut signals, job).await?;
             }
-            allocation
+            (jobs, Some(id))
         }
     };
-    let own_job =
-        matches!(plan.job_choice, JobChoice::Allocate(_)).then_some(JobId(allocation.job.id));
-    let (result, exit) = match run_step(plan, allocation, &mut connection, &mut signals).await {
+    let (result, exit) = match run_step(plan, jobs, &mut connection, &mut signals).await {
         Ok(StepEnding::Over(result)) => (result, Exit::silent(result.for_shell())),
         Ok(StepEnding::Detached) => return Err(Exit::silent(128 + Signal::SIGHUP as u8)),
         Err(exit) => (views::job::JobExitCode::FAILURE, exit),
@@ -122,74 +126,89 @@ async fn own_address(
     }
 }
 
+/// Completes each component's request with what only its job can tell. `jobs` has each one's job.
+async fn prepare(
+    plan: &mut SrunRequest,
+    jobs: &[HeldAllocation],
+    connection: &mut ClusterConnection,
+) -> Result<StdioRoutes, Exit> {
+    let shares = |index: usize| jobs[index].job.allocation.iter().flat_map(|it| &it.shares);
+    let address = own_address(connection, shares(0).map(|share| &share.node)).await;
+    // With `--cpus-per-task` and no count of tasks, a step has as many tasks as fit.
+    let tasks = plan.components.iter().enumerate().map(|(index, component)| {
+        let cpus_per_task = component.candidates.first().and_then(|it| it.cpus_per_task);
+        let fitting = |share: &Share| {
+            cpus_per_task.map_or(share.tasks, |cpus| share.cpus.len() as u32 / cpus)
+        };
+        component.tasks.unwrap_or_else(|| shares(index).map(fitting).sum())
+    });
+    let tasks = tasks.fold(0, u32::saturating_add);
+    let routes = StdioRoutes::new(&plan.routes, tasks);
+    let is_declined = plan.policy.mpi == Some(MpiType::None);
+    plan.policy = plan.policy.or(&jobs[0].watch.step_defaults);
+    let mpi = plan.policy.mpi.unwrap_or_default();
+    let is_own = matches!(plan.job_choice, JobChoice::Allocate(_));
+    let of_components = if is_own { allocation::component_variables(jobs) } else { Vec::new() };
+    let requests = plan.components.iter().map(|component| &component.request);
+    let mut warnings = requests
+        .filter(|_| tasks > 1 && !is_declined)
+        .filter_map(|it| program::mpi_warning(it, mpi));
+    warnings.next().into_iter().for_each(|warning| plan.waiting.say(NAME, warning));
+    for (StepComponent { request, broadcast, .. }, held) in plan.components.iter_mut().zip(jobs) {
+        request.job = held.job.id;
+        let environment =
+            request.payload.get_or_insert_default().environment.get_or_insert_default();
+        inherit::set_variables(environment, variables::of_launch(&address, mpi));
+        environment
+            .variables
+            .extend(of_components.iter().map(|(name, it)| format!("{name}={it}").into()));
+        let options = request.spec.get_or_insert_default().tasks.get_or_insert_default();
+        options.pmi = mpi == MpiType::Pmi2;
+        options.pmix = mpi == MpiType::Pmix;
+        routes.describe(options);
+        if let Some(path) = broadcast {
+            program::copy_to_nodes(connection, &held.job, request, path).await?;
+        }
+    }
+    Ok(routes)
+}
+
 async fn run_step(
-    plan: SrunRequest,
-    HeldAllocation { job, mut watch }: HeldAllocation,
+    mut plan: SrunRequest,
+    mut jobs: Vec<HeldAllocation>,
     connection: &mut ClusterConnection,
     signals: &mut CaughtSignals,
 ) -> Result<StepEnding, Exit> {
-    let SrunRequest { mut launch, routes, policy, tasks, .. } = plan;
-    let shares = job.allocation.iter().flat_map(|allocation| &allocation.shares);
-    let policy = policy.or(&watch.step_defaults);
-    let pmi = policy.pmi == Some(true);
-    let address = own_address(connection, shares.clone().map(|share| &share.node));
-    let address = signals.unless_terminated(address).await.ok_or_else(cancelled_by_signal)?;
-    let environment =
-        launch.request.payload.get_or_insert_default().environment.get_or_insert_default();
-    inherit::set_variables(environment, variables::of_launch(&address, pmi));
-    // With `--cpus-per-task` and no count of tasks, a step has as many tasks as fit.
-    let cpus_per_task = launch.candidates.first().and_then(|candidate| candidate.cpus_per_task);
-    let planned = shares.map(|share| match cpus_per_task {
-        Some(cpus) => share.cpus.len() as u32 / cpus,
-        None => share.tasks,
-    });
-    let routes = StdioRoutes::new(&routes, tasks.unwrap_or(planned.sum()));
-    launch.request.job = job.id;
-    let options = launch.request.spec.get_or_insert_default().tasks.get_or_insert_default();
-    options.pmi = pmi;
-    routes.describe(options);
-    let options = options.clone();
-    let waiting = launch.waiting;
+    let prepared = signals.unless_terminated(prepare(&mut plan, &jobs, connection)).await;
+    let routes = prepared.ok_or_else(cancelled_by_signal)??;
+    let SrunRequest { components, policy, waiting, .. } = plan;
+    let options_of = |component: &StepComponent| component.request.spec.as_ref()?.tasks.clone();
+    let mut options = options_of(&components[0]).unwrap_or_default();
+    options.label = components.iter().filter_map(options_of).any(|options| options.label);
+    let first = jobs[0].job.clone();
     // Files are opened before the step starts unless their names need its id, so that a bad path
     // starts nothing.
-    let files = (!routes.name_step()).then(|| routes.open(&job, 0, options.append)).transpose()?;
-    let id = launch.start(connection, &mut watch, signals).await?;
+    let files =
+        (!routes.name_step()).then(|| routes.open(&first, 0, options.append)).transpose()?;
+    let units = StepLauncher { components, waiting }.start(connection, &mut jobs, signals).await?;
 
-    watch.focus_on_step(id);
     let attached = async {
-        let files = files.map_or_else(|| routes.open(&job, id, options.append), Ok)?;
-        let mut now =
-            signals.unless_terminated(watch.follow()).await.ok_or_else(cancelled_by_signal)??;
-        let gone = || {
-            Exit::error(format_args!(
-                "StepId={}.{id}: {}",
-                job.id,
-                refusal::message(Code::AlreadyEnded)
-            ))
-        };
-        let step = now.steps.pop().ok_or_else(gone)?;
-        let layout = TaskLayout::of(&now, &step);
-        if waiting.verbose {
-            console::notice(
-                NAME,
-                format_args!(
-                    "launching StepId={} on {}, {} tasks",
-                    layout.id(),
-                    step.nodes,
-                    layout.tasks()
-                ),
-            );
+        let files =
+            files.map_or_else(|| routes.open(&first, units[0].step(), options.append), Ok)?;
+        let mut steps = Vec::new();
+        for (HeldAllocation { watch, .. }, unit) in jobs.into_iter().zip(&units) {
+            let step = signals.unless_terminated(launch::watch_step(watch, *unit, waiting)).await;
+            steps.push(step.ok_or_else(cancelled_by_signal)??);
         }
-        let streams = routes.streams(files, &options, layout.tasks());
-        StepConnection::open(NAME, connection, (watch, layout, step), streams, true)
+        let tasks = steps.iter().map(|step| step.layout.tasks()).sum();
+        StepConnection::open(NAME, connection, steps, routes.streams(files, &options, tasks), true)
     };
     match attached.await {
         Ok(step_io) => {
             Ok(StepMonitor::new(step_io, connection, policy, waiting.quiet).run(signals).await)
         }
         Err(exit) => {
-            let unit = UnitId { job: job.id, attempt: job.attempt, step: Some(id) };
-            cancel(connection.clone(), unit, CancelMode::Stop).await;
+            cancel(connection.clone(), units, CancelMode::Stop).await;
             Err(exit)
         }
     }

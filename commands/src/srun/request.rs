@@ -3,191 +3,207 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use muster_client::console;
 use muster_client::console::Exit;
+use muster_proto::v1::cpu_bind::Kind as BindKind;
 use muster_proto::v1::{
-    GpuRequest, JobSpec, Payload, Resources, StartStep, StepResources, StepSpec, TaskOptions,
-    job_spec,
+    GpuRequest, Hint, JobSpec, Payload, Resources, StartStep, StepResources, StepSpec, TaskOptions,
+    gpu_request, job_spec,
 };
 use muster_slurm::limits::SCRIPT_BYTES;
 use muster_slurm::syntax::multi_prog::MultiProgFile;
 use muster_slurm::units::JobId;
-use muster_slurm::variables::MPI_LAUNCHERS;
+use muster_slurm::variables::{MPI_LAUNCHERS, gpu_bind};
 
-use super::launch::StepLauncher;
+use super::components::{EnvironmentPairs, ParsedComponent, look_up};
 use super::running_step::StepPolicy;
 use super::variables::{log_level, of_distribution, of_options};
-use super::{NAME, SrunSettings, routes, step_size, table};
+use super::{NAME, SrunSettings, components, routes, step_size};
+use crate::allocation::WaitOptions;
 use crate::host::terminal;
 use crate::job;
-use crate::job::{OptionOrigin, inherit};
-use crate::options::ScannedWord;
+use crate::job::inherit;
 
-/// The job in which the step runs: an existing job, or a new one.
+/// The job in which the step runs: an existing job, or a new one with these components.
 pub enum JobChoice {
     Join(JobId),
-    Allocate(Box<JobSpec>),
+    Allocate(Vec<JobSpec>),
     /// `--test-only`: the job is only checked.
-    Try(Box<JobSpec>),
+    Try(Vec<JobSpec>),
 }
 
 pub struct SrunRequest {
     pub job_choice: JobChoice,
     pub clusters: Vec<String>,
-    /// The step's request, which still lacks the job's id and the routes of its streams.
-    pub launch: StepLauncher,
+    /// There is at least one.
+    pub components: Vec<StepComponent>,
+    pub waiting: WaitOptions,
     pub routes: routes::StdioOptions,
     pub policy: StepPolicy,
-    /// The count of tasks, if one was given.
-    pub tasks: Option<u32>,
 }
 
-type EnvironmentPairs<'a> = &'a [(OsString, OsString)];
-
-fn look_up(variables: EnvironmentPairs, name: &str) -> Option<OsString> {
-    variables
-        .iter()
-        .find(|(known, value)| known == name && !value.is_empty())
-        .map(|(_, value)| value.clone())
+pub struct StepComponent {
+    /// The offset of its job within a heterogeneous job.
+    pub group: u32,
+    /// The request, which still lacks the job's id, its resources and the routes of its streams.
+    pub request: StartStep,
+    /// The resources to ask for. Each is tried only if those before it could never fit the job.
+    pub candidates: Vec<StepResources>,
+    /// The count of tasks, if one was given.
+    pub tasks: Option<u32>,
+    /// `--bcast`, with an empty path if it named none.
+    pub broadcast: Option<PathBuf>,
 }
 
 impl SrunRequest {
-    pub fn new(args: &[OsString], variables: EnvironmentPairs, here: &Path) -> Result<Self, Exit> {
-        let (mut settings, words, inherited) =
-            parse_options(args.get(1..).unwrap_or_default(), variables)?;
-        job::refuse_components(&words)?;
-        let program = match words.first() {
+    pub fn new(args: &[OsString], variables: &EnvironmentPairs, here: &Path) -> Result<Self, Exit> {
+        let mut parsed = components::parse(args.get(1..).unwrap_or_default(), variables)?;
+        for ParsedComponent { settings, .. } in &mut parsed {
+            settings.fit_terminal();
+            settings.job_id.take_if(|_| settings.test_only);
+        }
+        // An option for the whole step holds from the component where it stands to the last.
+        let last = &parsed[parsed.len() - 1].settings;
+        let SrunSettings { waiting, job_id, test_only, .. } = *last;
+        let policy = StepPolicy { within_job: job_id.is_some(), ..last.policy };
+        let routes = if parsed[0].settings.tasks.terminal { &parsed[0].settings } else { last };
+        let (routes, clusters) = (routes.routes.clone(), last.job.clusters.clone());
+        let built = parsed.into_iter().map(|component| component.into_requests(args, here));
+        let (components, specs) = built.collect::<Result<(Vec<_>, Vec<_>), _>>()?;
+        let job_choice = match job_id {
+            Some(id) => JobChoice::Join(JobId(id)),
+            None if test_only => JobChoice::Try(specs),
+            None => JobChoice::Allocate(specs),
+        };
+        Ok(Self { job_choice, clusters, components, waiting, routes, policy })
+    }
+}
+
+impl ParsedComponent {
+    /// The requests for the step, and for a job that would hold it.
+    fn into_requests(
+        self,
+        args: &[OsString],
+        here: &Path,
+    ) -> Result<(StepComponent, JobSpec), Exit> {
+        let Self { mut settings, command, group, variables, inherits_counts } = self;
+        let program = match command.first() {
             None if settings.test_only => Path::new(NAME),
             None => return Err(Exit::silent(1).and_named("fatal: No command given to execute.")),
             Some(word) => Path::new(word),
         };
-        settings.fit_terminal();
-        settings.job_id.take_if(|_| settings.test_only);
-        settings.policy.within_job = settings.job_id.is_some();
-        let own = settings.job.resources.clone();
-        step_size::fill(&mut settings.job.resources, &inherited);
+        let inherited =
+            step_size::inherited(|name| look_up(&variables, name).filter(|_| inherits_counts));
+        let own = settings.settle_counts(&inherited)?;
         let mut script = Bytes::new();
         if settings.tasks.multi_prog {
             script = programs(program.as_os_str(), &mut settings.job.resources)?;
         }
+        let implied_bind = settings.implied_bind().map(i32::from);
         let SrunSettings {
-            job,
-            inheritance,
-            waiting,
-            mut step,
-            tasks,
-            routes,
-            policy,
-            job_id,
-            test_only,
+            mut job, inheritance, waiting, mut step, tasks, job_id, broadcast, ..
         } = settings;
-        let clusters = job.clusters.clone();
         let name = program.file_name().unwrap_or(program.as_os_str()).to_string_lossy();
         let is_named = job.name.is_some();
         // A step declines its job's GPUs by requesting 0.
         step.gpus = job.declines_gpus.then(GpuRequest::default);
-        let distribution = of_distribution(job.distribution.as_deref(), &step);
+        job.is_step = job_id.is_some();
         let mut spec = job.finish(&name, here, |warning| waiting.say(NAME, warning))?;
         let asked = spec.resources.clone().unwrap_or_default();
         let level = ("SRUN_DEBUG".into(), log_level(waiting).into());
         let launchers = MPI_LAUNCHERS.into_iter().filter(|_| job_id.is_none());
         // Of two variables with one name, the later stays.
         let offered = launchers.map(|(name, value)| (name.into(), value.into()));
-        let offered = offered.chain(variables.iter().cloned()).chain([level]);
-        let mut environment = inheritance.for_step(offered)?;
-        let mut described = of_options(&spec, &step, &tasks, job_id.is_some());
-        described.extend(distribution);
+        let mut environment = inheritance.for_step(offered.chain(variables).chain([level]))?;
+        let mut described = of_options(&spec, &tasks, job_id.is_some());
+        described.extend(of_distribution(&asked.distribution));
         described.extend(is_named.then(|| ("SLURM_JOB_NAME", Some(spec.name.clone()))));
         inherit::set_variables(&mut environment, described);
-        let invocation = Some(job::invocation(&words, args)?);
+        let invocation = Some(job::invocation(&command, args)?);
         let tasks = TaskOptions {
             work_dir: spec.work_dir.clone(),
             append: spec.append(),
             sample_interval_s: spec.sample_interval_s,
             oom_kills_step: spec.oom_kills_step,
+            implied_bind,
+            distribution: asked.distribution.clone(),
+            gpu_bind: gpu_bind(&spec).unwrap_or_default(),
+            mem_bind: spec.mem_bind.clone(),
+            tasks_per_socket: asked.tasks_per_socket,
             ..tasks
         };
         let request = StartStep {
-            job: 0,
             spec: Some(StepSpec {
                 name: spec.name.clone(),
-                resources: None,
                 time_limit_minutes: job_id.and(spec.time_limit_minutes),
                 tasks: Some(tasks),
+                ..StepSpec::default()
             }),
             payload: Some(Payload { script, environment: Some(environment), invocation }),
             keep_all_limits: inheritance.limits.is_some(),
+            ..StartStep::default()
         };
-        let (job_choice, candidates) = match job_id {
-            Some(id) => {
-                if !asked.constraint.is_empty() {
-                    waiting.say(NAME, "warning: --constraint has no effect on a step in Muster");
-                }
-                (
-                    JobChoice::Join(JobId(id)),
-                    step_size::candidates(&own, step_size::step(&asked, &step), &inherited),
-                )
+        let is_exact = step.exact;
+        let step = step_size::step(&asked, &step);
+        let candidates = if job_id.is_some() {
+            if !asked.constraint.is_empty() {
+                waiting.say(NAME, "warning: --constraint has no effect on a step in Muster");
             }
-            None => {
-                spec.command = job::path_bytes("the program's path", program.as_os_str())?;
-                let candidate = fill_own_job(&mut spec, step)?;
-                let job_choice = if test_only { JobChoice::Try } else { JobChoice::Allocate };
-                (job_choice(spec.into()), vec![candidate])
-            }
+            step_size::candidates(&own, step, &inherited)
+        } else {
+            spec.command = job::path_bytes("the program's path", program.as_os_str())?;
+            spec.set_kind(job_spec::Kind::Attended);
+            vec![step_size::in_own_job(StepResources { exact: is_exact, ..step })?]
         };
-        Ok(Self {
-            job_choice,
-            clusters,
-            launch: StepLauncher { request, candidates, waiting },
-            routes,
-            policy,
-            tasks: asked.tasks,
-        })
+        Ok((StepComponent { group, request, candidates, tasks: asked.tasks, broadcast }, spec))
     }
 }
 
-/// Gives the settings, the program with its arguments, and the counts that the enclosing job's
-/// variables hold.
-fn parse_options(
-    words: &[OsString],
-    variables: EnvironmentPairs,
-) -> Result<(SrunSettings, Vec<OsString>, Resources), Exit> {
-    let command = table::command();
-    let named = command.scan(words).flatten().filter_map(|item| match item {
-        ScannedWord::Option(option, value) if option.long == "jobid" => value.map(OsStr::to_owned),
-        _ => None,
-    });
-    let enclosing =
-        look_up(variables, "SLURM_JOB_ID").or_else(|| look_up(variables, "SLURM_JOBID"));
-    let job = named.last().or(enclosing.clone());
-    let in_step = look_up(variables, "SLURM_STEP_ID").is_some();
-    let is_a_request = |name: &str| match name {
-        // Inside a step, these variables describe that step and request nothing.
-        "SLURM_CPU_BIND" | "SLURM_DISTRIBUTION" => !in_step,
-        // Nodes set this variable for every job, so a new job does not take it from the enclosing
-        // job's environment.
-        "SLURM_OOM_KILL_STEP" => job.is_some() || look_up(variables, "SLURM_TASK_PID").is_none(),
-        _ => job.is_none() || !table::UNREAD_WITHIN_JOB.contains(&name),
-    };
-    let mut settings = SrunSettings::default();
-    settings.job.origin = OptionOrigin::Variable;
-    command.apply_variables(&mut settings, |name| {
-        variables
-            .iter()
-            .find(|(known, _)| known == name && is_a_request(name))
-            .map(|(_, value)| value.clone())
-    })?;
-    settings.job.origin = OptionOrigin::CommandLine;
-    let operands = command.apply_words(&mut settings, words)?;
-    let inherited =
-        step_size::inherited(|name| look_up(variables, name).filter(|_| job == enclosing));
-    Ok((settings, operands, inherited))
-}
-
 impl SrunSettings {
+    /// Fills in the counts that the options leave open, and returns the resources as they were before.
+    fn settle_counts(&mut self, inherited: &Resources) -> Result<Resources, Exit> {
+        let waiting = self.waiting;
+        self.job.settle_hint(|warning| waiting.say(NAME, warning))?;
+        if self.is_interactive {
+            let asked = &mut self.job.resources;
+            (asked.min_nodes, asked.max_nodes, asked.tasks) = (Some(1), Some(1), Some(1));
+        }
+        if self.step.is_launcher {
+            self.job.resources.distribution.clear();
+        } else {
+            self.job.settle_task_nodes()?;
+        }
+        self.job.settle_gpus()?;
+        let asked = &mut self.job.resources;
+        let own = asked.clone();
+        step_size::fill(asked, inherited);
+        if asked.gpus.as_ref().is_some_and(|gpus| gpus.per() == gpu_request::Per::Task) {
+            // As in Slurm, each of the nodes then runs one task.
+            asked.tasks =
+                asked.tasks.or(asked.min_nodes.filter(|_| asked.tasks_per_node.is_none()));
+        }
+        Ok(own)
+    }
+
+    /// The binding that Slurm derives from the options for cores and sockets.
+    fn implied_bind(&self) -> Option<BindKind> {
+        let asked = &self.job.resources;
+        let by_level = [BindKind::Sockets, BindKind::Cores, BindKind::Threads];
+        match (asked.hint(), self.job.layout.extra_node_levels) {
+            (Hint::ComputeBound | Hint::MemoryBound, _) => Some(BindKind::Cores),
+            (Hint::Multithread | Hint::Nomultithread, _) => Some(BindKind::Threads),
+            (Hint::None, levels @ 1..) => by_level.get(levels - 1).copied(),
+            _ if asked.threads_per_core.is_some() || asked.tasks_per_core > Some(1) => {
+                Some(BindKind::Threads)
+            }
+            _ if asked.tasks_per_core.is_some() => Some(BindKind::Cores),
+            _ => asked.tasks_per_socket.and(Some(BindKind::Sockets)),
+        }
+    }
+
     /// Applies `--pty`. The terminal replaces the routes of the streams, and the step overlaps
     /// others so that `srun` works inside it.
     fn fit_terminal(&mut self) {
@@ -223,21 +239,4 @@ fn programs(path: &OsStr, resources: &mut Resources) -> Result<Bytes, Exit> {
         .check(*resources.tasks.get_or_insert(by_nodes.unwrap_or(least)))
         .map_err(Exit::error)?;
     Ok(text.into())
-}
-
-/// Makes `spec` a job for one step, and gives the resources of that step, which uses the whole job.
-fn fill_own_job(spec: &mut JobSpec, mut step: StepResources) -> Result<StepResources, Exit> {
-    if step.relative > 0 {
-        return Err(Exit::silent(1)
-            .and_named("fatal: --relative option invalid for job allocation request"));
-    }
-    spec.set_kind(job_spec::Kind::Attended);
-    let resources = spec.resources.get_or_insert_default();
-    step.gpus = resources.gpus.clone().or(step.gpus);
-    step.cpus_per_task = resources.cpus_per_task;
-    if step.overcommit {
-        step.tasks = resources.tasks.take();
-        step.tasks_per_node = resources.tasks_per_node.take();
-    }
-    Ok(step)
 }

@@ -17,7 +17,7 @@ use muster_slurm::units::{JobId, StepId};
 use crate::step_io::{LineMerger, LocalStreams, OutputSink};
 
 /// The three options as they were typed. An empty value means the default.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct StdioOptions {
     pub stdin: Bytes,
     pub stdout: Bytes,

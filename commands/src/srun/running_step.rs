@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use muster_client::ClusterConnection;
 use muster_client::console::Exit;
-use muster_proto::v1::{Chunk, JobState, StepDefaults, StepView, TaskEnd, stop};
+use muster_proto::v1::{JobState, StepDefaults, StepView, TaskEnd, stop};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::cancel::{CancelMode, CancelOutcome, cancel};
-use super::pmi;
-use super::pmi::PmiFailure;
+use super::pmi::{MpiType, PmiFailure, ProcessManager};
 use crate::host::signals::{CaughtSignals, Signal};
 use crate::step_io::{StepConnection, StepEvent, TaskExits};
 use crate::views::job::JobExitCode;
@@ -29,7 +28,7 @@ const KILLED: JobExitCode = JobExitCode { status: 0, signal: Signal::SIGKILL as 
 /// cluster's default.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct StepPolicy {
-    pub pmi: Option<bool>,
+    pub mpi: Option<MpiType>,
     pub kill_on_bad_exit: Option<bool>,
     /// How long the other tasks may run after the first one ends. Zero means no limit.
     pub wait: Option<Duration>,
@@ -44,7 +43,7 @@ impl StepPolicy {
     /// Fills the unset fields from `MpiDefault`, `KillOnBadExit` and `WaitTime`.
     pub fn or(self, defaults: &StepDefaults) -> Self {
         Self {
-            pmi: self.pmi.or(Some(defaults.mpi == "pmi2")),
+            mpi: self.mpi.or(MpiType::parse(&defaults.mpi)),
             kill_on_bad_exit: self.kill_on_bad_exit.or(Some(defaults.kill_on_bad_exit)),
             wait: self.wait.or(Some(Duration::from_secs(defaults.wait_s.into()))),
             ..self
@@ -72,7 +71,7 @@ pub struct StepMonitor {
     connection: ClusterConnection,
     policy: StepPolicy,
     quiet: bool,
-    pmi: Option<pmi::PmiServer>,
+    pmi: Option<ProcessManager>,
     exits: TaskExits,
     timers: Vec<(Instant, StepTimer)>,
     last_interrupt: Option<Instant>,
@@ -93,10 +92,8 @@ impl StepMonitor {
         policy: StepPolicy,
         quiet: bool,
     ) -> Self {
-        let layout = &step_io.layout;
         Self {
-            pmi: (policy.pmi == Some(true))
-                .then(|| pmi::PmiServer::new(layout.id(), layout.node_of_rank())),
+            pmi: ProcessManager::new(policy.mpi.unwrap_or_default(), &step_io.layout),
             step_io,
             connection: connection.clone(),
             policy,
@@ -113,6 +110,7 @@ impl StepMonitor {
     }
 
     pub async fn run(mut self, signals: &mut CaughtSignals) -> StepEnding {
+        self.serve_pmi(|_| Ok(()));
         loop {
             let (due, timer) = self.timers.iter().min_by_key(|(due, _)| due).copied().unzip();
             tokio::select! {
@@ -153,10 +151,8 @@ impl StepMonitor {
     fn take(&mut self, event: StepEvent) {
         match event {
             StepEvent::Ended(end) => self.task_ended(end),
-            StepEvent::Pmi(chunk) => {
-                self.serve_pmi(|server| server.receive(chunk.rank, &chunk.data))
-            }
-            StepEvent::Step(step) => self.step_changed(&step),
+            StepEvent::Pmi(chunk) => self.serve_pmi(|server| server.receive(&chunk)),
+            StepEvent::Step(..) => self.step_changed(&self.step_io.step.clone()),
             StepEvent::Unwritable(error) if error.kind() == ErrorKind::BrokenPipe => {
                 self.said_aborted = true;
                 self.forced_result
@@ -190,18 +186,20 @@ impl StepMonitor {
         if from_outside.is_some_and(|stop| stop.cause() != stop::Cause::Finished) {
             self.say_aborted();
             self.pmi = None;
+            if self.step_io.layout.units().len() > 1 {
+                // The other components cannot go on without this one.
+                self.cancel(CancelMode::Stop);
+            }
         }
         if step.state() != JobState::Running && self.user_ended {
             self.after(DRAIN_TIMEOUT, StepTimer::Leave);
         }
     }
 
-    fn serve_pmi(&mut self, serve: impl FnOnce(&mut pmi::PmiServer) -> Result<(), PmiFailure>) {
+    fn serve_pmi(&mut self, serve: impl FnOnce(&mut ProcessManager) -> Result<(), PmiFailure>) {
         let Some(server) = &mut self.pmi else { return };
         let result = serve(server);
-        for (rank, data) in server.answers() {
-            self.step_io.answer_pmi(Chunk { rank, data: data.into() });
-        }
+        server.answers().into_iter().for_each(|chunk| self.step_io.answer_pmi(chunk));
         let Err(failure) = result else { return };
         let is_last = self.exits.is_complete(&self.step_io.step);
         self.pmi = None;
@@ -306,7 +304,7 @@ impl StepMonitor {
             self.pmi = None;
             self.cancellations.spawn_local(cancel(
                 self.connection.clone(),
-                self.step_io.layout.unit,
+                self.step_io.layout.units(),
                 cancel_mode,
             ));
         }

@@ -2,8 +2,11 @@
 
 use std::ffi::OsString;
 
+use muster_client::console::Exit;
 use muster_proto::v1::{GpuRequest, Resources, StepResources, gpu_request};
-use muster_slurm::syntax::{gres, number};
+use muster_slurm::shape;
+use muster_slurm::syntax::distribution::NodeOrder;
+use muster_slurm::syntax::{distribution, gres, number};
 
 /// The counts that the variables give.
 pub fn inherited(variable: impl Fn(&str) -> Option<OsString>) -> Resources {
@@ -27,7 +30,7 @@ pub fn inherited(variable: impl Fn(&str) -> Option<OsString>) -> Resources {
 
 /// Fills in the counts that `own` leaves unset, except those that would contradict `own`.
 pub fn fill(own: &mut Resources, inherited: &Resources) {
-    if own.tasks.is_none() && own.tasks_per_node.is_none() {
+    if !shape::counts_tasks(own) {
         own.tasks = inherited.tasks;
         own.tasks_per_node = inherited.tasks_per_node;
         if let (Some(nodes), Some(each)) = (own.max_nodes, own.tasks_per_node) {
@@ -44,19 +47,52 @@ pub fn fill(own: &mut Resources, inherited: &Resources) {
 
 /// Converts a job's resources to a step's. `switches` has the options that only a step has.
 pub fn step(asked: &Resources, switches: &StepResources) -> StepResources {
+    let distribution = distribution::parse(&asked.distribution).unwrap_or_default();
+    // The job may have fewer GPUs on a node than its sockets suggest, so such a step takes them all.
+    let gpus =
+        asked.gpus.clone().filter(|_| shape::gpus_per(asked, gpu_request::Per::Socket).is_none());
     StepResources {
         min_nodes: asked.min_nodes,
         max_nodes: asked.max_nodes,
         tasks: asked.tasks,
-        tasks_per_node: asked.tasks_per_node,
+        tasks_per_node: shape::tasks_per_node(asked),
         cpus_per_task: asked.cpus_per_task,
         memory: asked.memory,
-        gpus: asked.gpus.clone().or_else(|| switches.gpus.clone()),
+        gpus: gpus.or_else(|| switches.gpus.clone()),
         required_nodes: asked.required_nodes.clone(),
         excluded_nodes: asked.excluded_nodes.clone(),
         exact: switches.exact || asked.exclusive,
+        overcommit: asked.overcommit || switches.is_launcher,
+        plane: match distribution.nodes {
+            Some(NodeOrder::Plane(size)) => size,
+            Some(NodeOrder::Cyclic) => 1,
+            Some(NodeOrder::Block | NodeOrder::Arbitrary) | None => 0,
+        },
+        packs: distribution.packs,
+        task_nodes: asked.task_nodes.clone(),
+        threads_per_core: shape::threads_per_core(asked),
+        tasks_per_core: asked.tasks_per_core,
+        tasks_per_gpu: asked.tasks_per_gpu,
         ..switches.clone()
     }
+}
+
+/// The resources of a step in a job that was made for it. The step uses the whole job.
+pub fn in_own_job(step: StepResources) -> Result<StepResources, Exit> {
+    if step.relative > 0 {
+        return Err(Exit::silent(1)
+            .and_named("fatal: --relative option invalid for job allocation request"));
+    }
+    Ok(StepResources {
+        min_nodes: None,
+        max_nodes: None,
+        tasks: None,
+        tasks_per_node: None,
+        memory: None,
+        required_nodes: String::new(),
+        excluded_nodes: String::new(),
+        ..step
+    })
 }
 
 /// The resources to try within a job, in order: `filled`, and then the same without the inherited
@@ -70,7 +106,7 @@ pub fn candidates(
         min_nodes: own.min_nodes.and(filled.min_nodes),
         max_nodes: own.max_nodes.and(filled.max_nodes),
         tasks: own.tasks,
-        tasks_per_node: own.tasks_per_node,
+        tasks_per_node: shape::tasks_per_node(own),
         ..filled.clone()
     };
     let has_count = |step: &StepResources| step.tasks.or(step.tasks_per_node).is_some();
@@ -90,7 +126,7 @@ pub fn candidates(
             }
         }
     }
-    filled.gpus = filled.gpus.or_else(|| inherited.gpus.clone());
+    filled.gpus = filled.gpus.or_else(|| inherited.gpus.clone().filter(|_| !filled.is_launcher));
     let mut candidates = vec![filled, plain];
     candidates.dedup();
     candidates

@@ -2,13 +2,15 @@
 
 use std::sync::LazyLock;
 
+use bytes::Bytes;
 use muster_client::console;
 use muster_client::console::Exit;
 use muster_slurm::job_options;
 use muster_slurm::job_options::SubmitCommand::Srun;
-use muster_slurm::syntax::number;
+use muster_slurm::syntax::{binding, number};
 
-use super::{NAME, SrunSettings, cpu_bind};
+use super::pmi::MpiType;
+use super::{NAME, SrunSettings, components};
 use crate::allocation::WaitOptions;
 use crate::job::inherit::ExportOptions;
 use crate::job::{self, MISUSE, OptionVariables, invalid, path_bytes};
@@ -20,7 +22,6 @@ const VARIABLES: OptionVariables = &[
     ("bcast", &["SLURM_BCAST"]),
     ("cpu-bind", &["SLURM_CPU_BIND"]),
     ("disable-status", &["SLURM_DISABLE_STATUS"]),
-    ("distribution", &["SLURM_DISTRIBUTION"]),
     ("epilog", &["SLURM_EPILOG"]),
     ("error", &["SLURM_STDERRMODE"]),
     ("exact", &["SLURM_EXACT"]),
@@ -32,7 +33,6 @@ const VARIABLES: OptionVariables = &[
     ("label", &["SLURM_LABELIO"]),
     ("mpi", &["SLURM_MPI_TYPE"]),
     ("output", &["SLURM_STDOUTMODE"]),
-    ("overcommit", &["SLURM_OVERCOMMIT"]),
     ("overlap", &["SLURM_OVERLAP"]),
     ("prolog", &["SLURM_PROLOG"]),
     ("task-epilog", &["SLURM_TASK_EPILOG"]),
@@ -63,8 +63,7 @@ pub fn command() -> CommandSyntax<SrunSettings> {
 
 type SrunOption = Opt<SrunSettings>;
 
-const CPU_BIND_HELP: &str =
-    "Bind tasks: none, threads, cores, sockets, rank, map_cpu:LIST or mask_cpu:LIST; verbose";
+const CPU_BIND_HELP: &str = "Bind tasks: none, threads, cores, sockets, ldoms, map_cpu:LIST, mask_cpu:LIST and more; verbose";
 
 fn own_options() -> Vec<SrunOption> {
     vec![
@@ -81,10 +80,20 @@ fn own_options() -> Vec<SrunOption> {
         SrunOption::flag("overlap").does("Share CPUs with the job's other steps", |s, _| {
             put(&mut s.step.overlap, Ok(true))
         }),
-        SrunOption::flag("overcommit")
-            .short('O')
-            .does("Run more tasks than there are CPUs", |s, _| {
-                put(&mut s.step.overcommit, Ok(true))
+        SrunOption::flag("external-launcher")
+            .does("Start an MPI launcher's daemons, which share all that the job has", |s, _| {
+                as_launcher(s)
+            }),
+        SrunOption::flag("interactive").does(
+            "Run one task that shares all that the job has there",
+            |s, _| {
+                s.is_interactive = true;
+                as_launcher(s)
+            },
+        ),
+        SrunOption::value("het-group", "LIST")
+            .does("Run in these components of a heterogeneous job", |_, v| {
+                components::groups(v).map(drop)
             }),
         SrunOption::value("relative", "N").short('r').does(
             "Leave out the job's first N nodes",
@@ -95,9 +104,6 @@ fn own_options() -> Vec<SrunOption> {
                 )
             },
         ),
-        SrunOption::value("distribution", "METHOD")
-            .short('m')
-            .does("Deal ranks to nodes by block, cyclic or plane=N", distribution),
         SrunOption::value("cpu-bind", "TYPE").does(CPU_BIND_HELP, bind),
         SrunOption::value("cpu_bind", "TYPE").does("", bind),
         SrunOption::value("output", "FILE").short('o').does(
@@ -126,7 +132,7 @@ fn own_options() -> Vec<SrunOption> {
                 put(&mut s.tasks.multi_prog, Ok(true))
             }),
         SrunOption::value("mpi", "TYPE")
-            .does("Serve MPI programs: pmi2 or none; list shows these", mpi),
+            .does("Serve MPI programs: pmix, pmi2 or none; list shows these", mpi),
         SrunOption::optional("kill-on-bad-exit", "0|1").short('K').does(
             "End all tasks when one fails",
             |s, v| {
@@ -153,24 +159,34 @@ fn own_options() -> Vec<SrunOption> {
             .does("Say when and where a new job would start, and run nothing", |s, _| {
                 put(&mut s.test_only, Ok(true))
             }),
-        SrunOption::flag("preserve-env").short('E').ignored(),
+        SrunOption::flag("preserve-env")
+            .short('E')
+            .does("Leave SLURM_NNODES and SLURM_NTASKS as the job has them", |s, _| {
+                put(&mut s.tasks.preserves_counts, Ok(true))
+            }),
+        SrunOption::optional("bcast", "PATH")
+            .does("Copy the program to each node, and run the copy", |s, v| {
+                put(&mut s.broadcast, Ok(Some(v.os().into())))
+            }),
+        SrunOption::value("task-prolog", "PROGRAM")
+            .does("Run this before each task, as TaskProlog is run", |s, v| {
+                put(&mut s.tasks.task_prolog, task_program(v))
+            }),
+        SrunOption::value("task-epilog", "PROGRAM").does("Run this after each task", |s, v| {
+            put(&mut s.tasks.task_epilog, task_program(v))
+        }),
         SrunOption::value("msg-timeout", "SECONDS").ignored(),
         SrunOption::value("slurmd-debug", "LEVEL").ignored(),
         SrunOption::value("threads", "N").short('T').ignored(),
         SrunOption::value("accel-bind", "TYPE").ignored(),
         SrunOption::optional("compress", "TYPE").ignored(),
-        SrunOption::optional("bcast", "PATH"),
         SrunOption::value("bcast-exclude", "PATHS"),
         SrunOption::optional("send-libs", "yes|no"),
         SrunOption::optional("x11", "NODES"),
         SrunOption::value("epilog", "PROGRAM"),
-        SrunOption::value("het-group", "LIST"),
-        SrunOption::flag("interactive"),
         SrunOption::flag("no-allocate").short('Z'),
         SrunOption::value("prolog", "PROGRAM"),
         SrunOption::optional("resv-ports", "N"),
-        SrunOption::value("task-epilog", "PROGRAM"),
-        SrunOption::value("task-prolog", "PROGRAM"),
     ]
 }
 
@@ -179,62 +195,32 @@ fn bind(settings: &mut SrunSettings, value: OptionValue) -> Result<(), Exit> {
         Exit::error(format_args!("unrecognized --cpu-bind argument \"{word}\""))
             .and_named("fatal: Failed to parse --cpu-bind= values.")
     };
-    put(
-        &mut settings.tasks.cpu_bind,
-        cpu_bind::parse(&value.text()).map(Some).map_err(unrecognized),
-    )
+    let bind = binding::parse_cpus(&value.text()).map_err(unrecognized)?;
+    settings.job.layout.has_binding = !bind.is_default;
+    put(&mut settings.tasks.cpu_bind, Ok(Some(bind)))
 }
 
-/// Slurm's `NODES[:SOCKETS[:CORES]][,Pack|NoPack]`. Within a node, tasks always get CPUs in blocks.
-fn distribution(settings: &mut SrunSettings, value: OptionValue) -> Result<(), Exit> {
-    let text = value.text().to_ascii_lowercase();
-    let mut levels = text.split([':', ',']);
-    let unknown = || invalid(value, "expected block, cyclic or plane=N");
-    let plane =
-        |size: Option<&str>| size.and_then(number).filter(|&size| size > 0).ok_or_else(unknown);
-    settings.step.plane = match levels.next().unwrap_or_default() {
-        "block" | "*" | "pack" | "nopack" => 0,
-        "cyclic" => 1,
-        "arbitrary" => return Err(Exit::error("--distribution=arbitrary is not supported yet")),
-        "plane" => plane(std::env::var("SLURM_DIST_PLANESIZE").ok().as_deref())?,
-        other => plane(other.strip_prefix("plane="))?,
-    };
-    for level in levels.chain(Some(text.as_str()).filter(|text| *text == "pack")) {
-        match level {
-            "block" | "*" | "nopack" => {}
-            "cyclic" | "fcyclic" | "pack" => {
-                console::notice(
-                    NAME,
-                    format!(
-                        "warning: {level} in this place of --distribution has no effect in Muster"
-                    ),
-                );
-            }
-            _ => return Err(unknown()),
-        }
-    }
-    settings.job.distribution = Some(text);
-    Ok(())
+fn as_launcher(settings: &mut SrunSettings) -> Result<(), Exit> {
+    settings.step.is_launcher = true;
+    settings.step.overlap = true;
+    put(&mut settings.policy.mpi, Ok(Some(MpiType::None)))
+}
+
+/// `none` names no program.
+fn task_program(value: OptionValue) -> Result<Bytes, Exit> {
+    let path = if value.text().eq_ignore_ascii_case("none") { "".as_ref() } else { value.os() };
+    path_bytes(format_args!("--{}", value.option), path)
 }
 
 fn mpi(settings: &mut SrunSettings, value: OptionValue) -> Result<(), Exit> {
-    settings.policy.pmi = match &*value.text() {
-        "pmi2" => Some(true),
-        "none" | "openmpi" => Some(false),
-        "list" => {
-            return console::print("MPI plugin types are...\n\tnone\n\tpmi2\n")
-                .and(Err(Exit::silent(0)));
-        }
-        pmix if pmix.starts_with("pmix") => {
-            return Err(Exit::error(format_args!(
-                "--mpi={pmix} is not supported: use --mpi=pmi2 for MPICH, MVAPICH and Intel MPI, and mpirun within an allocation for Open MPI"
-            )));
-        }
-        other => {
-            return Err(Exit::error(format_args!(
-                "Invalid MPI type '{other}', --mpi=list for acceptable types"
-            )));
-        }
-    };
-    Ok(())
+    let text = value.text();
+    if text == "list" {
+        let names = MpiType::ALL.map(|mpi| format!("\t{}\n", mpi.name())).concat();
+        return console::print(format!("MPI plugin types are...\n{names}"))
+            .and(Err(Exit::silent(0)));
+    }
+    let mpi = MpiType::parse(&text).ok_or_else(|| {
+        Exit::error(format_args!("Invalid MPI type '{text}', --mpi=list for acceptable types"))
+    });
+    put(&mut settings.policy.mpi, mpi.map(Some))
 }

@@ -4,12 +4,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use muster_proto::v1::StepDefaults;
-use muster_proto::v1::cpu_bind::Kind;
-use proptest::prelude::*;
 
 use super::routes::StdioDestination;
 use super::*;
-use crate::views::builders::{complaint, seeded};
+use crate::views::builders::complaint;
 
 const TWO_BY_TWO: &str = "SLURM_JOB_ID=7 SLURM_NTASKS=4 SLURM_NNODES=2 SLURM_NTASKS_PER_NODE=2";
 
@@ -23,7 +21,7 @@ fn plan(variables: &str, line: &str) -> Result<SrunRequest, Exit> {
 
 /// Each candidate as nodes, tasks and tasks per node, with 0 for a count that is unset.
 fn counts(variables: &str, line: &str) -> Vec<[u32; 3]> {
-    let candidates = plan(variables, line).unwrap().launch.candidates;
+    let candidates = plan(variables, line).unwrap().components.remove(0).candidates;
     candidates
         .iter()
         .map(|candidate| [candidate.min_nodes(), candidate.tasks(), candidate.tasks_per_node()])
@@ -57,18 +55,26 @@ fn options_and_variables_beat_the_clusters_defaults() {
         StepDefaults { mpi: "pmi2".into(), kill_on_bad_exit: true, wait_s: 9, ..<_>::default() };
     let settled = |variables, line| {
         let policy = plan(variables, line).unwrap().policy.or(&defaults);
-        (policy.pmi.unwrap(), policy.kill_on_bad_exit.unwrap(), policy.wait.unwrap().as_secs())
+        (policy.mpi.unwrap(), policy.kill_on_bad_exit.unwrap(), policy.wait.unwrap().as_secs())
     };
-    assert_eq!(settled("", "a"), (true, true, 9));
-    assert_eq!(settled("", "--mpi=none -K0 -W0 a"), (false, false, 0));
+    assert_eq!(settled("", "a"), (MpiType::Pmi2, true, 9));
+    assert_eq!(settled("", "--mpi=none -K0 -W0 a"), (MpiType::None, false, 0));
     let variables = "SLURM_MPI_TYPE=none SLURM_KILL_BAD_EXIT=0 SLURM_WAIT=3";
-    assert_eq!(settled(variables, "a"), (false, false, 3));
+    assert_eq!(settled(variables, "a"), (MpiType::None, false, 3));
 }
 
 #[test]
 fn sampling_and_the_oom_rule_reach_the_tasks() {
     let options = |variables, line| {
-        let tasks = plan(variables, line).unwrap().launch.request.spec.unwrap().tasks.unwrap();
+        let tasks = plan(variables, line)
+            .unwrap()
+            .components
+            .remove(0)
+            .request
+            .spec
+            .unwrap()
+            .tasks
+            .unwrap();
         (tasks.sample_interval_s, tasks.oom_kills_step)
     };
     let variables = "SLURM_JOB_ID=7 SLURM_ACCTG_FREQ=task=5 SLURM_OOM_KILL_STEP=0";
@@ -80,8 +86,11 @@ fn sampling_and_the_oom_rule_reach_the_tasks() {
 #[test]
 fn a_step_that_declines_gpus_asks_for_none_in_every_wish() {
     let counts = |line| {
-        let candidates =
-            plan(&format!("{TWO_BY_TWO} SLURM_GPUS_PER_TASK=1"), line).unwrap().launch.candidates;
+        let candidates = plan(&format!("{TWO_BY_TWO} SLURM_GPUS_PER_TASK=1"), line)
+            .unwrap()
+            .components
+            .remove(0)
+            .candidates;
         Vec::from_iter(
             candidates.into_iter().map(|candidate| candidate.gpus.map(|gpus| gpus.count)),
         )
@@ -94,31 +103,41 @@ fn a_step_that_declines_gpus_asks_for_none_in_every_wish() {
 }
 
 #[test]
-fn a_lone_colon_is_refused_wherever_it_stands() {
-    for line in ["a : b", "-n1 : -n1 b", "a x :"] {
-        assert!(complaint(plan("", line)).contains("heterogeneous jobs are not supported"));
-    }
-    assert!(plan("", "a b:c ::").is_ok());
+fn each_component_has_the_counts_of_its_own_job() {
+    let job = "SLURM_JOB_ID=7 SLURM_NTASKS=1 SLURM_HET_SIZE=3 SLURM_NTASKS_HET_GROUP_1=4";
+    let components = |variables, line| {
+        let each = plan(variables, line).unwrap().components.into_iter().map(|it| {
+            let program = it.request.payload.unwrap().invocation.unwrap().arguments.remove(0);
+            format!("{}:{}:{}", it.group, it.tasks.unwrap_or(0), program.escape_ascii())
+        });
+        Vec::from_iter(each).join(" ")
+    };
+    assert_eq!(components(job, "a : b"), "0:1:a 1:4:b");
+    assert_eq!(components(job, "--het-group=1-2 a"), "1:4:a 2:0:a");
+    assert_eq!(components(TWO_BY_TWO, "-n1 : -n2 b"), "0:1:b 0:2:b");
+    assert!(complaint(plan("", "a :")).contains("No command given"));
 }
 
 #[test]
 fn a_step_takes_neither_its_jobs_name_nor_all_its_memory() {
     let variables = "SLURM_JOB_NAME=outer SLURM_MEM_PER_NODE=500";
-    let inside = plan(&format!("SLURM_JOB_ID=7 {variables}"), "/bin/a").unwrap().launch;
+    let inside =
+        plan(&format!("SLURM_JOB_ID=7 {variables}"), "/bin/a").unwrap().components.remove(0);
     assert_eq!(
         (inside.request.spec.unwrap().name.as_str(), inside.candidates[0].memory),
         ("a", None)
     );
-    let JobChoice::Allocate(spec) = plan(variables, "a").unwrap().job_choice else {
+    let JobChoice::Allocate(mut specs) = plan(variables, "a").unwrap().job_choice else {
         panic!("no job")
     };
+    let spec = specs.remove(0);
     assert_eq!((spec.name.as_str(), spec.resources.unwrap().memory.unwrap().mib), ("outer", 500));
 }
 
 #[test]
-fn pmix_is_refused_with_what_works() {
-    let said = complaint(plan("SLURM_MPI_TYPE=pmix_v4", "a"));
-    assert!(said.contains("--mpi=pmi2") && said.contains("mpirun"), "{said}");
+fn any_version_of_pmix_is_served() {
+    assert_eq!(plan("SLURM_MPI_TYPE=pmix_v4", "a").unwrap().policy.mpi, Some(MpiType::Pmix));
+    assert!(complaint(plan("", "--mpi=cray_shasta a")).contains("Invalid MPI type"));
 }
 
 #[test]
@@ -131,28 +150,5 @@ fn only_a_file_for_each_task_or_node_is_opened_on_the_nodes() {
     }
     for text in ["%3t", "%n", "%N"] {
         assert_eq!(destination(text), StdioDestination::OnNodes(text.into()));
-    }
-}
-
-#[test]
-fn bindings_take_lists_with_repeats() {
-    let read = |text| {
-        let bind = cpu_bind::parse(text).unwrap();
-        (bind.kind(), bind.verbose, Vec::from_iter(bind.lists.into_iter().map(|list| list.cpus)))
-    };
-    assert_eq!(read("q"), (Kind::None, false, vec![]));
-    assert_eq!(read("map_cpu:0x10,4*2,v"), (Kind::Map, true, vec![vec![16], vec![4], vec![4]]));
-    assert_eq!(read("mask_cpu:0x3,f0"), (Kind::Mask, false, vec![vec![0, 1], vec![4, 5, 6, 7]]));
-    for bad in ["ldoms", "mask_cpu:0", "map_cpu:1*99999999999", "map_cpu:99999"] {
-        assert_eq!(cpu_bind::parse(bad), Err(bad));
-    }
-}
-
-proptest! {
-    #![proptest_config(seeded())]
-
-    #[test]
-    fn any_binding_is_bounded(text in "(map_cpu:|mask_cpu:|0x|[0-9f]{1,6}|[*,]|cores|.){0,12}") {
-        prop_assert!(cpu_bind::parse(&text).map_or(0, |bind| bind.lists.len()) <= 1 << 16);
     }
 }

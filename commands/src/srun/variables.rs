@@ -1,28 +1,23 @@
 //! The tasks' variables that only `srun` knows. The nodes add the rest.
 
-use muster_proto::v1::{JobSpec, StepResources, TaskOptions};
+use muster_proto::v1::{JobSpec, TaskOptions};
+use muster_slurm::syntax::distribution;
 use muster_slurm::variables;
 use muster_slurm::variables::Described;
 
+use super::pmi::MpiType;
 use crate::allocation::WaitOptions;
 
 /// The variables that describe the options in `spec`. A variable for an option that was not given
 /// keeps the enclosing job's value.
-pub fn of_options(
-    spec: &JobSpec,
-    step: &StepResources,
-    tasks: &TaskOptions,
-    within_job: bool,
-) -> Described {
+pub fn of_options(spec: &JobSpec, tasks: &TaskOptions, within_job: bool) -> Described {
     let switch = |is_on: bool| is_on.then(|| "1".to_owned());
     let mut described = variables::of_request(spec);
     // Within a job, the memory variables keep describing the job.
     described.retain(|(name, _)| !(within_job && name.starts_with("SLURM_MEM_PER_")));
-    described.retain(|&(name, _)| name != "SLURM_ACCTG_FREQ");
-    described.extend([
-        ("SLURM_LABELIO", switch(tasks.label)),
-        ("SLURM_OVERCOMMIT", switch(step.overcommit)),
-    ]);
+    described
+        .retain(|&(name, _)| !["SLURM_ACCTG_FREQ", "SLURM_ARBITRARY_NODELIST"].contains(&name));
+    described.push(("SLURM_LABELIO", switch(tasks.label)));
     described.retain(|(_, value)| value.is_some());
     let size = tasks.terminal_size;
     described.extend([
@@ -33,19 +28,19 @@ pub fn of_options(
 }
 
 /// `asked` is the value of `--distribution`. Without it, the nodes set the default.
-pub fn of_distribution(asked: Option<&str>, step: &StepResources) -> Described {
-    let is_plane = asked.is_some_and(|text| text.starts_with("plane"));
+pub fn of_distribution(asked: &str) -> Described {
+    let plane = distribution::parse(asked).unwrap_or_default().plane_size();
     vec![
-        ("SLURM_DISTRIBUTION", if is_plane { Some("plane") } else { asked }.map(String::from)),
-        ("SLURM_DIST_PLANESIZE", is_plane.then(|| step.plane.to_string())),
+        ("SLURM_DISTRIBUTION", distribution::variable(asked)),
+        ("SLURM_DIST_PLANESIZE", plane.map(|size| size.to_string())),
     ]
 }
 
 /// `address` is this host's, as the job's nodes reach it.
-pub fn of_launch(address: &str, pmi: bool) -> Described {
+pub fn of_launch(address: &str, mpi: MpiType) -> Described {
     vec![
         ("SLURM_LAUNCH_NODE_IPADDR", Some(address.into())),
-        ("SLURM_MPI_TYPE", pmi.then(|| "pmi2".into())),
+        ("SLURM_MPI_TYPE", (mpi != MpiType::None).then(|| mpi.name().into())),
         ("SLURM_SRUN_COMM_HOST", Some(address.into())),
     ]
 }

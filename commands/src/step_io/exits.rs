@@ -142,7 +142,11 @@ mod tests {
 
     #[test]
     fn failures_are_named_once_by_node_and_cause() {
-        let node = |name: &str, ranks: &[u32]| NodeRanks { name: name.into(), ranks: ranks.into() };
+        let node = |name: &str, ranks: &[u32]| NodeRanks {
+            name: name.into(),
+            unit: UnitId::default(),
+            ranks: ranks.into(),
+        };
         let layout =
             TaskLayout::new(UnitId::default(), vec![node("a", &[0, 1, 2]), node("b", &[3, 4])]);
         let mut exits = exits(&[(3, 0), (3, 0), (0, 0), (0, 11)]);

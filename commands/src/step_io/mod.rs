@@ -17,11 +17,14 @@ use std::time::Duration;
 use muster_client::console::Exit;
 use muster_client::{ClusterConnection, JobWatch, StepStream, StepStreamEvent, console};
 use muster_proto::v1::item::Kind;
-use muster_proto::v1::{Chunk, JobState, JobView, Open, StepView, Target, TaskEnd};
+use muster_proto::v1::{Chunk, JobState, JobView, Open, StepView, Target, TaskEnd, stop};
+use muster_slurm::pmi::VALUES_RANK;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, spawn_local};
 
 pub use self::exits::TaskExits;
+#[cfg(test)]
+pub use self::layout::NodeRanks;
 pub use self::layout::TaskLayout;
 pub use self::lines::LineMerger;
 pub use self::output::OutputSink;
@@ -40,8 +43,8 @@ pub enum StepEvent {
     /// A task has ended, and all of its output has been written. The event may come twice.
     Ended(TaskEnd),
     Pmi(Chunk),
-    /// The step as the controllers know it, whenever that changes.
-    Step(Box<StepView>),
+    /// The component at this index as the controllers know it, whenever that changes.
+    Step(usize, Box<StepView>),
     /// A node will not let this command attach, or its input cannot be read.
     Failed(String),
     /// This command fell behind, and missed some output.
@@ -75,6 +78,13 @@ pub struct LocalStreams {
     pub terminal: bool,
 }
 
+/// A running step, or a component of one. `watch` is focused on it.
+pub struct WatchedStep {
+    pub watch: JobWatch,
+    pub layout: TaskLayout,
+    pub step: StepView,
+}
+
 /// Joins this command's standard streams and signals to a running step on all of its nodes.
 ///
 /// Call [`Self::open`], then [`Self::next`] until it gives [`StepEvent::Drained`], then
@@ -86,8 +96,9 @@ pub struct StepConnection {
     /// For each node, the channel for signals, resizes and PMI answers.
     urgent: Vec<mpsc::UnboundedSender<Kind>>,
     pub layout: TaskLayout,
-    /// The step when it was last seen.
+    /// The step when it was last seen, with all its components taken as one.
     pub step: StepView,
+    components: Vec<StepView>,
     terminal: Option<RawTerminal>,
     /// The messages that wait until the terminal leaves raw mode.
     deferred_messages: Vec<Exit>,
@@ -95,12 +106,12 @@ pub struct StepConnection {
 }
 
 impl StepConnection {
-    /// Opens a stream to each node. `watch` must be focused on the step. `launcher` is true for the
-    /// `srun` that started the step.
+    /// Opens a stream to each node of each component, of which there is at least one. `launcher` is
+    /// true for the `srun` that started the step.
     pub fn open(
         command: &'static str,
         connection: &ClusterConnection,
-        (watch, layout, step): (JobWatch, TaskLayout, StepView),
+        watched: Vec<WatchedStep>,
         streams: LocalStreams,
         launcher: bool,
     ) -> Result<Self, Exit> {
@@ -108,7 +119,22 @@ impl StepConnection {
         let terminal = terminal.then(RawTerminal::raw).transpose()?;
         let (reports, events) = mpsc::channel(QUEUE);
         let output = output::start(stdout, stderr, reports.clone())?;
-        let (is_over, over) = watch::channel(false);
+        let nodes = watched.iter().flat_map(|component| component.layout.nodes.clone());
+        let layout = TaskLayout::new(watched[0].layout.unit, nodes.collect());
+        let mut components = Vec::new();
+        let mut overs = Vec::new();
+        for (index, WatchedStep { watch, layout, step }) in watched.into_iter().enumerate() {
+            let (is_over, over) = watch::channel(false);
+            overs.push((layout.unit, over));
+            components.push(step.clone());
+            spawn_local(follow(
+                watch,
+                (index, layout.unit.attempt),
+                step,
+                is_over,
+                reports.clone(),
+            ));
+        }
         let client = fastrand::u64(1..);
         let mut node_streams = JoinSet::new();
         let mut urgent = Vec::new();
@@ -117,7 +143,10 @@ impl StepConnection {
             let stub = connection.reconnecting_stub();
             for node in nodes {
                 let target =
-                    Some(Target { node: node.name.clone(), unit: Some(layout.unit), uid: 0 });
+                    Some(Target { node: node.name.clone(), unit: Some(node.unit), uid: 0 });
+                let Some((_, over)) = overs.iter().find(|(unit, _)| *unit == node.unit) else {
+                    continue;
+                };
                 let (urgent_sender, urgent_items) = mpsc::unbounded_channel();
                 let (reader, input) = mpsc::channel(1);
                 urgent.push(urgent_sender);
@@ -146,13 +175,13 @@ impl StepConnection {
             };
             input::start(file, readers, end, reports.clone())?;
         }
-        spawn_local(follow(watch, layout.unit.attempt, step.clone(), is_over, reports));
         Ok(Self {
             command,
             events,
             urgent,
             layout,
-            step,
+            step: as_one(&components),
+            components,
             terminal,
             deferred_messages: Vec::new(),
             _node_streams: node_streams,
@@ -162,8 +191,9 @@ impl StepConnection {
     /// Gives the next event. The future is safe to cancel.
     pub async fn next(&mut self) -> StepEvent {
         let event = self.events.recv().await.unwrap_or(StepEvent::Drained);
-        if let StepEvent::Step(step) = &event {
-            self.step.clone_from(step);
+        if let StepEvent::Step(index, step) = &event {
+            self.components[*index].clone_from(step);
+            self.step = as_one(&self.components);
         }
         event
     }
@@ -187,7 +217,9 @@ impl StepConnection {
     }
 
     pub fn answer_pmi(&self, chunk: Chunk) {
-        if let Some(node) = self.layout.node_of(chunk.rank) {
+        if chunk.rank == VALUES_RANK {
+            (0..self.urgent.len()).for_each(|node| self.send(node, Kind::Pmi(chunk.clone())));
+        } else if let Some(node) = self.layout.node_of(chunk.rank) {
             self.send(node, Kind::Pmi(chunk));
         }
     }
@@ -228,11 +260,23 @@ impl Drop for StepConnection {
     }
 }
 
+/// The components run while one of them does, and have then ended as the first that failed.
+fn as_one(components: &[StepView]) -> StepView {
+    let rank =
+        |step: &&StepView| (step.state() != JobState::Running, step.state() == JobState::Completed);
+    let mut whole = components.iter().min_by_key(rank).cloned().unwrap_or_default();
+    let stops = components.iter().filter_map(|step| step.stop.clone());
+    whole.stop = stops.min_by_key(|stop| stop.cause() == stop::Cause::Finished);
+    let tasks = components.iter().flat_map(|step| step.allocated).map(|totals| totals.tasks);
+    whole.allocated.get_or_insert_default().tasks = tasks.sum();
+    whole
+}
+
 /// Reports the step's changes. The task goes on after the step's end, since its watch may also be
 /// keeping the job alive.
 async fn follow(
     mut watch: JobWatch,
-    attempt: u32,
+    (index, attempt): (usize, u32),
     mut known: StepView,
     is_over: watch::Sender<bool>,
     events: mpsc::Sender<StepEvent>,
@@ -253,7 +297,7 @@ async fn follow(
         });
         if step != known {
             known = step;
-            events.send(StepEvent::Step(known.clone().into())).await.ok();
+            events.send(StepEvent::Step(index, known.clone().into())).await.ok();
         } else if is_lost {
             // `is_over` must outlive the streams that read it.
             return is_over.closed().await;

@@ -69,6 +69,9 @@ impl<'a> DisplayedJob<'a> {
     /// The id as users see it: `12`, `12_3` or `12_[4-9%2]`.
     pub fn name(&self) -> String {
         match (self.array().zip(self.indexes()), self.index()) {
+            (None, _) if let Some(it) = self.spec.component => {
+                format!("{}+{}", it.first, it.offset)
+            }
             (None, _) => self.view.id.to_string(),
             (Some((array, index)), Some(_)) => format!("{array}_{index}"),
             (Some((array, list)), None) => format!("{array}_[{list}]"),

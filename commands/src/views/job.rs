@@ -7,6 +7,7 @@ use muster_proto::v1::{
     Answer, JobSpec, JobState, JobView, Outcome, Resources, Share, User, gpu_request, job_spec,
     memory,
 };
+use muster_slurm::shape;
 use muster_slurm::syntax::{filename, gres, hostlist};
 use muster_slurm::units::{JobId, Minutes};
 
@@ -104,7 +105,7 @@ fn refolded(list: &str) -> CellValue<'static> {
 }
 
 pub(crate) fn share_tres(share: &Share) -> DisplayedTres {
-    let cpus = share.cpus.len() as u64;
+    let cpus = shape::held_cpus(share).count() as u64;
     let gpus = share.gpus.len() as u64;
     DisplayedTres { cpus, memory_mib: share.memory_mib, nodes: 1, gpus, ..DisplayedTres::default() }
         .with(GRES, &share.counted, 1)
@@ -224,6 +225,17 @@ impl<'a> DisplayedJob<'a> {
         }
     }
 
+    /// The least sockets, cores and threads that the job asks of a node, as `S:C:T`.
+    pub(crate) fn geometry(&self) -> [Option<u32>; 3] {
+        let asked = self.resources;
+        [asked.sockets_per_node, asked.cores_per_socket, shape::threads_per_core(asked)]
+    }
+
+    /// The ids of all components of a heterogeneous job, as a range.
+    pub(crate) fn component_ids(&self) -> Option<String> {
+        self.spec.component.map(|it| format!("{}-{}", it.first, it.first + u64::from(it.count) - 1))
+    }
+
     pub fn cpus_per_task(&self) -> u32 {
         self.resources.cpus_per_task.unwrap_or(1)
     }
@@ -246,12 +258,7 @@ impl<'a> DisplayedJob<'a> {
     }
 
     pub(crate) fn gpus_per(&self, per: gpu_request::Per) -> CellValue<'a> {
-        self.resources
-            .gpus
-            .as_ref()
-            .filter(|gpus| gpus.per() == per)
-            .map(gres::format_request)
-            .into()
+        shape::gpus_per(self.resources, per).map(gres::format_request).into()
     }
 
     /// The GPUs and other generic resources that the job asks for on each node.

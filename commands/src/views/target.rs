@@ -3,7 +3,7 @@
 use std::fmt;
 
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{JobFilter, JobRefusal, JobView, QueueQuery, Tasks};
+use muster_proto::v1::{Component, JobFilter, JobRefusal, JobView, QueueQuery, Tasks};
 use muster_slurm::syntax::{array, number};
 use muster_slurm::tasks::TaskSet;
 
@@ -14,15 +14,20 @@ use super::step::{DisplayedStep, SlurmStepId};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JobSelector {
     pub job: u64,
-    /// The array tasks. The set is empty for a component of a heterogeneous job, which matches no
-    /// job.
     pub tasks: Option<TaskSet>,
+    /// The offset of one component of a heterogeneous job.
+    pub component: Option<u32>,
     pub step: Option<SlurmStepId>,
 }
 
 impl JobSelector {
     pub fn whole(job: u64) -> Self {
-        Self { job, tasks: None, step: None }
+        Self { job, tasks: None, component: None, step: None }
+    }
+
+    /// The id of the job or of the component.
+    pub fn id(&self) -> u64 {
+        self.job.saturating_add(self.component.unwrap_or(0).into())
     }
 
     /// Selects only this job's tasks, even if its id is also the id of the whole array.
@@ -30,15 +35,18 @@ impl JobSelector {
         match &job.tasks {
             Some(Tasks { array, ranges }) => {
                 let tasks = Some(TaskSet::from_ranges(ranges).unwrap_or_default());
-                Self { job: *array, tasks, step: None }
+                Self { tasks, ..Self::whole(*array) }
             }
-            None => Self::whole(job.id),
+            None => match job.spec.as_ref().and_then(|spec| spec.component) {
+                Some(it) => Self { component: Some(it.offset), ..Self::whole(it.first) },
+                None => Self::whole(job.id),
+            },
         }
     }
 
     pub fn refused(refusal: &JobRefusal) -> Self {
         let tasks = TaskSet::from_ranges(&refusal.tasks).filter(|tasks| !tasks.is_empty());
-        Self { job: refusal.job, tasks, step: None }
+        Self { tasks, ..Self::whole(refusal.job) }
     }
 
     pub fn parse(text: &str) -> Option<Self> {
@@ -48,22 +56,25 @@ impl JobSelector {
             Some((job, "extern" | "interactive")) => (job, Some(SlurmStepId::Other)),
             Some((job, step)) => (job, Some(SlurmStepId::Numbered(number(step)?))),
         };
-        if let Some((job, _)) = job.split_once('+') {
-            return Some(Self { job: number(job)?, tasks: Some(TaskSet::default()), step });
+        if let Some((job, offset)) = job.split_once('+') {
+            return Some(Self {
+                component: Some(number(offset)?),
+                step,
+                ..Self::whole(number(job)?)
+            });
         }
         let (job, tasks) = array::parse_id(job).ok()?;
-        Some(Self { job: job.0, tasks, step })
-    }
-
-    pub fn is_component(&self) -> bool {
-        self.tasks.as_ref().is_some_and(TaskSet::is_empty)
+        Some(Self { job: job.0, tasks, component: None, step })
     }
 
     /// Whether the selector names the job or any of the job's tasks.
     pub fn names(&self, job: &JobView) -> bool {
         let own = job.tasks.as_ref().filter(|tasks| tasks.array == self.job);
+        let component =
+            job.spec.as_ref().and_then(|spec| spec.component).filter(|it| it.first == self.job);
         match &self.tasks {
-            None => job.id == self.job || own.is_some(),
+            None if self.component.is_some() => component.map(|it| it.offset) == self.component,
+            None => job.id == self.job || own.is_some() || component.is_some(),
             Some(named) => own
                 .and_then(|own| TaskSet::from_ranges(&own.ranges))
                 .is_some_and(|own| own.common(named).next().is_some()),
@@ -90,6 +101,7 @@ impl fmt::Display for JobSelector {
             Some((tasks, None)) => write!(f, "_[{}]", array::format(tasks))?,
             None => {}
         }
+        self.component.map_or(Ok(()), |offset| write!(f, "+{offset}"))?;
         self.step.map_or(Ok(()), |step| write!(f, ".{step}"))
     }
 }
@@ -110,8 +122,11 @@ pub(crate) fn is_separator(c: char) -> bool {
 /// A filter for the selected jobs. It matches nothing if `targets` is empty.
 pub fn filter<'a>(targets: impl IntoIterator<Item = &'a JobSelector>) -> JobFilter {
     let mut filter = JobFilter::default();
-    for target in targets.into_iter().filter(|target| !target.is_component()) {
+    for target in targets {
         match &target.tasks {
+            None if let Some(offset) = target.component => {
+                filter.components.push(Component { first: target.job, offset, count: 0 });
+            }
             None => filter.ids.push(target.job),
             Some(tasks) => filter.tasks.push(Tasks { array: target.job, ranges: tasks.ranges() }),
         }
@@ -124,8 +139,8 @@ pub(crate) fn narrow<'a>(
     others: JobFilter,
     targets: impl IntoIterator<Item = &'a JobSelector>,
 ) -> JobFilter {
-    let JobFilter { ids, tasks, .. } = filter(targets);
-    JobFilter { ids, tasks, ..others }
+    let JobFilter { ids, tasks, components, .. } = filter(targets);
+    JobFilter { ids, tasks, components, ..others }
 }
 
 #[cfg(test)]
@@ -135,7 +150,7 @@ mod tests {
 
     #[test]
     fn ids_read_back() {
-        let list = "12,12_3.batch 12_[1-3,7],12_[0-100:4],12.0";
+        let list = "12,12_3.batch 12_[1-3,7],12_[0-100:4],12.0,12+1.0";
         let read = split(list).map(|text| JobSelector::parse(text).unwrap().to_string());
         assert_eq!(Vec::from_iter(read).join(","), list.replace(' ', ","));
         assert_eq!(JobSelector::parse("12_*"), Some(JobSelector::whole(12)));
@@ -150,6 +165,5 @@ mod tests {
         let names = |text| JobSelector::parse(text).unwrap().names(&task);
         assert_eq!(["12", "15", "12_3", "12_[1-4]"].map(names), [true; 4]);
         assert_eq!(["13", "12_4", "15_3", "12+3"].map(names), [false; 4]);
-        assert_eq!(filter([&JobSelector::parse("12+0").unwrap()]), no_job());
     }
 }

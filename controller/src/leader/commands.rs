@@ -22,6 +22,7 @@ use super::state::LeaderState;
 use crate::call_names;
 use crate::error::refused;
 use crate::panic_guard::contain;
+use muster_raft::Attachment;
 
 impl LeaderState {
     pub fn has_key(&self, owner: Uid) -> bool {
@@ -74,12 +75,14 @@ impl LeaderState {
         };
         permit_command(&self.state, caller, &action)?;
         let amendments = filtered?;
-        let mut attachments = None;
+        let mut attachments: Vec<(_, Vec<Attachment>)> = Vec::new();
         self.room.admit(&self.state, user, &action)?;
         let ends_work = quota::ends_work(&action);
         let attach = |payload| {
-            let (names, unstored) = self.attachment_store.prepare(&self.state, uid, payload);
-            attachments = Some((names, unstored));
+            let (names, mut unstored) = self.attachment_store.prepare(&self.state, uid, payload);
+            let earlier = attachments.iter().flat_map(|(_, unstored)| unstored);
+            unstored.retain(|it| earlier.clone().all(|other| other.name != it.name));
+            attachments.push((names, unstored));
             names
         };
         let Decision { events, result } =
@@ -122,8 +125,10 @@ impl LeaderState {
         self.logged.add(&self.state, uid, bytes as u64 - kept);
 
         let mut key_made = None;
-        if let Some((names, unstored)) = attachments {
+        if !attachments.is_empty() {
             key_made = self.attachment_store.attach_key(&self.state, uid, &mut self.round);
+        }
+        for (names, unstored) in attachments {
             self.attachment_store.store(self.state.now(), names, unstored, &mut self.round);
         }
         self.record(Some(Origin::Request(request)), key_made.into_iter().chain(events).collect());

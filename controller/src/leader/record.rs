@@ -44,6 +44,7 @@ impl LeaderState {
         self.stats.count(&transaction.events, &ended);
         let may_mail = self.has_mailer || !self.state.config().mail_program.is_empty();
         let mail = may_mail.then(|| mail::called_for(&self.state, &transaction.events, &ended));
+        let followed = decide::follow_components(&self.state, &transaction.events, &ended);
         let mut changed = BTreeSet::new();
         for event in transaction.events.iter().filter_map(|event| event.kind.as_ref()) {
             let traits = EventTraits::of(event);
@@ -79,6 +80,7 @@ impl LeaderState {
         self.unshared += 1;
         // Mail is queued in the same batch as its event, so that no failover can come between them.
         self.record(None, mail.unwrap_or_default());
+        self.record(None, followed);
         self.record(
             None,
             changed.iter().flat_map(|node| decide::drain_if_unfit(&self.state, node)).collect(),

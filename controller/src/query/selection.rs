@@ -226,14 +226,21 @@ impl QueryContext {
         let may_have_ended = |id: &&JobId| {
             self.state.job(**id).is_none_or(|job| job.attempt.number > 0 || job.part.is_some())
         };
+        let live = filter.ids.iter().filter_map(|id| self.state.job(*id));
+        let mut components = BTreeSet::from_iter(live.flat_map(|job| filter.later_components(job)));
         for id in filter.ids.iter().filter(may_have_ended) {
             let attempts = self.history.attempts(*id)?;
+            components.extend(attempts.iter().take(1).flat_map(|job| filter.later_components(job)));
             let is_plain =
                 attempts.iter().any(|job| job.part.is_none() || job.submitted_id() != *id);
             let _ = attempts.into_iter().try_for_each(&mut offer);
             if !is_plain {
                 self.history.parts(*id, None, &mut offer)?;
             }
+        }
+        for id in components {
+            let live = self.state.job(id).cloned();
+            let _ = self.history.attempts(id)?.into_iter().chain(live).try_for_each(&mut offer);
         }
         for (array, tasks) in &filter.tasks {
             // A later attempt of a job that held several tasks may no longer hold these tasks.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use muster_core::decide;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::{Amendment, JobChange, JobSpec, Refusal, UpdateJobs, User};
+use muster_slurm::limits::COMPONENTS;
 use muster_slurm::limits::NAME_BYTES;
 use muster_slurm::refusal::{Code, refuse_with};
 use muster_slurm::syntax::array;
@@ -40,8 +41,13 @@ impl<P: Platform> Controller<P> {
             _ if !self.has_filter() => Ok(Vec::new()),
             Action::Submit(submit) => {
                 let script = submit.payload.as_ref().map(|payload| &payload.script[..]);
-                let Some(job) = &mut submit.spec else { return Ok(Vec::new()) };
-                self.filter_job(user, job, Some(script.unwrap_or_default())).await
+                let mut amended = Vec::new();
+                for job in submit.spec.iter_mut().chain(&mut submit.components).take(COMPONENTS) {
+                    amended.extend(
+                        self.filter_job(user, job, Some(script.unwrap_or_default())).await?,
+                    );
+                }
+                Ok(amended)
             }
             Action::UpdateJobs(update) => self.filter_update(user, update).await,
             _ => Ok(Vec::new()),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use muster_proto::v1::{JobFilter, JobState, Refusal, Tasks};
+use muster_proto::v1::{Component, JobFilter, JobState, Refusal, Tasks};
 use muster_slurm::cost::{Work, charge};
 use muster_slurm::limits::{ARRAY_SIZE, FILTER_ENTRIES};
 use muster_slurm::refusal::{Code, refuse, refuse_with};
@@ -18,11 +18,13 @@ use crate::state::State;
 
 /// A checked `JobFilter`, in a form that is quick to test against each job.
 pub struct JobMatcher {
-    /// Ids of jobs and of whole arrays.
+    /// Ids of jobs, of components and of whole arrays.
     pub ids: BTreeSet<JobId>,
     /// The named tasks of each array.
     pub tasks: BTreeMap<JobId, TaskSet>,
     pub states: BTreeSet<JobState>,
+    /// Those of `ids` that were named only as components, each with the id of its first component.
+    components: BTreeMap<JobId, JobId>,
     uids: BTreeSet<Uid>,
     gids: BTreeSet<u32>,
     names: BTreeSet<String>,
@@ -40,10 +42,16 @@ impl JobMatcher {
         let filter = filter.unwrap_or_default();
         let nodes = hostlist::expand(&filter.nodes)
             .map_err(|error| refuse_with(Code::InvalidNodeName, error.to_string()))?;
+        let mut ids = set(filter.ids, JobId)?;
+        let with_first =
+            |it: Component| (JobId(it.first.saturating_add(it.offset.into())), JobId(it.first));
+        let mut components = BTreeMap::from_iter(set(filter.components, with_first)?);
+        components.retain(|id, _| ids.insert(*id));
         Ok(Self {
+            ids,
+            components,
             // A state that this build does not know stays in the set, and matches nothing.
             states: set(filter.states, |state| state.try_into().unwrap_or_default())?,
-            ids: set(filter.ids, JobId)?,
             tasks: tasks(&filter.tasks)?,
             uids: set(filter.uids, Uid)?,
             gids: set(filter.gids, u32::from)?,
@@ -89,8 +97,25 @@ impl JobMatcher {
         picked.filter(|picked| picked.len() < job.task_count())
     }
 
-    fn names_whole(&self, job: &Job) -> bool {
-        !self.is_named() || self.ids.contains(&job.id()) || self.ids.contains(&job.submitted_id())
+    pub(super) fn names_whole(&self, job: &Job) -> bool {
+        let first = job.first_component();
+        let names = |id| {
+            self.ids.contains(&id) && self.components.get(&id).is_none_or(|it| Some(*it) == first)
+        };
+        !self.is_named()
+            || names(job.id())
+            || names(job.submitted_id())
+            || first.is_some_and(|first| self.names_components(first))
+    }
+
+    fn names_components(&self, first: JobId) -> bool {
+        self.ids.contains(&first) && !self.components.contains_key(&first)
+    }
+
+    /// The other components that the filter names through `job`, and not by their own ids.
+    pub fn later_components(&self, job: &Job) -> impl Iterator<Item = JobId> {
+        let is_first = job.first_component() == Some(job.id()) && self.names_components(job.id());
+        job.component_ids().filter(move |id| is_first && !self.ids.contains(id))
     }
 
     pub fn named_tasks<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = u32> {
@@ -131,6 +156,16 @@ impl JobMatcher {
         for array in named.filter(|id| state.array(**id).is_some()) {
             lists.push(Box::new(arrays.parts_after(*array, false, after)));
             lists.push(Box::new(arrays.parts_after(*array, true, after)));
+        }
+        // The job just after a first component is looked at, since the first may have ended.
+        let seconds = self.ids.iter().filter_map(|id| state.job(JobId(id.0.checked_add(1)?)));
+        let seconds = seconds.filter(|job| job.is_later_component() && self.names_whole(job));
+        let firsts = self.ids.iter().filter_map(|id| state.job(*id));
+        for job in firsts.chain(seconds).filter(|job| job.spec.component.is_some()) {
+            let is_picked = move |id: &JobId| state.job(*id).is_some_and(|it| self.names_whole(it));
+            lists.push(Box::new(
+                job.component_ids().filter(move |id| *id > after).filter(is_picked),
+            ));
         }
         for owner in self.uids.iter().filter(|_| !self.is_named()) {
             lists.push(Box::new(state.owned_after(*owner, after)));

@@ -29,6 +29,7 @@ pub use filter::JobMatcher;
 pub(crate) use filter::{allows, set};
 pub use history::{AttachmentOwner, EndedJobs, HistoryLookup};
 pub use jobs::budget::stop_over_budget;
+pub use jobs::components::follow_components;
 pub use jobs::ending::ended;
 pub use jobs::steps::{abandon, step_must_wait};
 use jobs::{control, requeue, steps};
@@ -66,7 +67,7 @@ pub fn command(
     past: &EndedJobs,
     user: &User,
     action: Action,
-    attach: impl FnOnce(Payload) -> PayloadNames,
+    attach: impl FnMut(Payload) -> PayloadNames,
 ) -> Result<Decision, Refusal> {
     permit(state, user, Permission::of_command(&action), None)?;
     if HistoryLookup::new(state, &action) != past.lookup {

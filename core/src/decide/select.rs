@@ -168,9 +168,8 @@ impl<'a> CommandContext<'a> {
         Box::new(filter.named_ids(state, after, ended).filter_map(move |id| {
             let is_picked = |job: &Job| {
                 charge(Work::Name, 1);
-                let is_whole =
-                    [job.id(), job.submitted_id()].iter().any(|id| filter.ids.contains(id));
-                privacy.sees_job(job) && (is_whole || filter.named_tasks(job).next().is_some())
+                privacy.sees_job(job)
+                    && (filter.names_whole(job) || filter.named_tasks(job).next().is_some())
             };
             if let Some(job) = find(id).filter(|job| is_picked(job)) {
                 return Some((id, SelectedJob::Job(job)));

@@ -7,6 +7,7 @@ use muster_slurm::limits::{
     STEP_NAME_BYTES, TASK_OPTION_BYTES,
 };
 use muster_slurm::refusal::{Code, refuse_with};
+use muster_slurm::syntax::{distribution, hostlist};
 use muster_slurm::units::Uid;
 use prost::Message;
 
@@ -79,7 +80,14 @@ pub(super) fn check(sizes: &[(&str, usize, usize)]) -> Result<(), Refusal> {
     }
 }
 
-pub(super) fn check_counts(counts: [Option<u32>; 5]) -> Result<(), Refusal> {
+pub(super) fn check_layout(distribution: &str, task_nodes: &str) -> Result<(), Refusal> {
+    distribution::parse(distribution)
+        .map_err(|error| refuse_with(Code::Malformed, format!("the distribution: {error}")))?;
+    let nodes = hostlist::expand(task_nodes);
+    nodes.map(drop).map_err(|error| refuse_with(Code::InvalidNodeName, error.to_string()))
+}
+
+pub(super) fn check_counts<const N: usize>(counts: [Option<u32>; N]) -> Result<(), Refusal> {
     if counts.contains(&Some(0)) {
         return Err(refuse_with(
             Code::Malformed,

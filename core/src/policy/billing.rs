@@ -1,7 +1,7 @@
 //! Works out a job's TRES, as limits count them, and what the job is billed for them.
 
 use muster_proto::v1::{Charge, Counted, JobSpec};
-use muster_slurm::syntax::gres::GPU;
+use muster_slurm::syntax::gres::{GPU, SHARD};
 use muster_slurm::syntax::weights::price;
 use muster_slurm::tres::{MILLION, Tres};
 
@@ -55,8 +55,11 @@ impl JobBill {
             let others =
                 node.resources.iter().flat_map(|it| &it.has).map(|it| (&*it.name, &it.model));
             let kinds = node.gpus.iter().map(|group| (GPU, &group.model)).chain(others);
+            // A whole GPU blocks its shards, and is billed as a GPU alone.
+            let has_gpus = (0..node.gpus.len()).any(|group| load.count(group) > 0);
             kinds
                 .zip(&load.counts)
+                .filter(|((name, _), _)| *name != SHARD || !has_gpus)
                 .for_each(|((name, model), taken)| count(&mut here, name, model, *taken));
             tres.add(&here);
             per_node.raise(&here);

@@ -33,7 +33,11 @@ pub fn fill(state: &State, owner: Uid, partitions: &[&Partition], spec: &mut Job
     let sizings = partitions.iter().map(|partition| {
         let time = asked.time_limit_minutes;
         let time = time.unwrap_or_else(|| default_time(state, owner, spec, &partition.config).0);
-        with_memory(state, partition, Sizing { time_limit_minutes: Some(time), ..asked })
+        let mut sizing = Sizing { time_limit_minutes: Some(time), ..asked };
+        if spec.resources.iter().flat_map(|asked| &asked.gpus).any(|gpus| gpus.count > 0) {
+            fill_per_gpu(state, &partition.config, &mut sizing);
+        }
+        with_memory(state, partition, sizing)
     });
     let sizings = Vec::from_iter(sizings);
     set_sizing(spec, sizings[0]);
@@ -47,6 +51,15 @@ fn default_time(state: &State, owner: Uid, spec: &JobSpec, partition: &Partition
     let limits = JobLimits::new(state, owner, spec, partition);
     let longest = || Minutes(partition.max_time_minutes).min(limits.group_wall());
     partition.default_time_minutes.map_or_else(longest, Minutes).min(limits.max_wall())
+}
+
+/// Applies `DefCpuPerGPU` and `DefMemPerGPU` to a job with GPUs.
+fn fill_per_gpu(state: &State, partition: &PartitionConfig, sizing: &mut Sizing) {
+    let defaults = || partition.gpu_defaults.into_iter().chain(state.config().gpu_defaults);
+    let cpus = defaults().map(|default| default.cpus).find(|cpus| *cpus > 0);
+    sizing.cpus_per_gpu = sizing.cpus_per_gpu.or(cpus.filter(|_| sizing.cpus_per_task.is_none()));
+    let mib = defaults().map(|default| default.memory_mib).find(|mib| *mib > 0);
+    sizing.memory = sizing.memory.or(mib.map(|mib| Memory { mib, per: Per::Gpu.into() }));
 }
 
 /// Fills in the memory. Under `MaxMemPerCPU`, a job that wants more memory is given more CPUs.

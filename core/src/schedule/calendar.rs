@@ -1,16 +1,17 @@
 //! The future claims on each node and on the licences, and the search for the earliest gap that a
 //! job fits.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
 use muster_slurm::units::{JobId, Time};
 
 use super::budget::{PlanBudget, PlanWork};
+use super::together::{Component, in_some_order};
 use crate::index::{
     JobDemand, NodeOffer, NodePortion, NodePosition, NodeSharing, Partition, ResourceAmounts,
-    candidates, is_open, job_gpus, place, reserved,
+    candidates, is_open, place, reserved, within_reach,
 };
 use crate::state::State;
 
@@ -242,6 +243,55 @@ impl<'a> BackfillCalendar<'a> {
         None
     }
 
+    /// The earliest slots at or after `from` that all begin at once. Each comes with the index of the
+    /// component's demand that it meets.
+    pub fn earliest_together(
+        &mut self,
+        components: &[Component],
+        mut from: Time,
+    ) -> Option<Vec<(usize, BookedSlot)>> {
+        while !self.work.is_spent() {
+            let mut later = None;
+            let found = in_some_order(components.len(), |order| {
+                let mut slots = BTreeMap::new();
+                let failed = order.iter().copied().find(|&index| {
+                    let Component { job, demands } = &components[index];
+                    let each =
+                        demands.iter().enumerate().filter_map(|(choice, (partition, demand))| {
+                            let sharing = NodeSharing::new(job, Some(partition));
+                            Some((choice, self.earliest(demand, sharing, partition, from)?))
+                        });
+                    match each.min_by_key(|(_, slot)| slot.span.start) {
+                        Some((choice, slot)) if slot.span.start == from => {
+                            self.book(job.id(), &demands[choice].1, &slot);
+                            slots.insert(index, (choice, slot));
+                            false
+                        }
+                        found => {
+                            later =
+                                later.into_iter().chain(found.map(|(_, it)| it.span.start)).min();
+                            true
+                        }
+                    }
+                });
+                slots
+                    .iter()
+                    .for_each(|(index, (_, slot))| self.cancel(components[*index].job.id(), slot));
+                failed.map_or_else(|| Ok(slots.into_values().collect()), Err)
+            });
+            if found.is_some() {
+                return found;
+            }
+            // Past the last claim, waiting longer cannot help.
+            let last_end =
+                self.nodes.iter().chain([&self.licenses]).flat_map(|it| it.ends().last()).max();
+            let reserved = self.state.reservations().map(|reservation| Time(reservation.end_ms));
+            self.work.count(PlanWork::Filter, self.nodes.len());
+            from = later.filter(|_| Some(from) < reserved.chain(last_end).max())?;
+        }
+        None
+    }
+
     pub fn try_at(
         &self,
         demand: &JobDemand,
@@ -280,6 +330,7 @@ impl<'a> BackfillCalendar<'a> {
     ) -> impl Fn(NodePosition) -> Option<ResourceAmounts> {
         let span = self.span(demand, at);
         let least = demand.least().cpus;
+        let is_present = at == self.state.now() && self.absent.is_empty();
         move |node| {
             let profile = &self.nodes[node.0];
             let is_full = |(cpus, until)| at < until && u64::from(cpus) < least;
@@ -306,7 +357,8 @@ impl<'a> BackfillCalendar<'a> {
             let alike = |edge: &ClaimEdge| {
                 if sharing.shares_cap(edge.sharing) { edge.load.cpus } else { 0 }
             };
-            Some(sharing.capped(room, layout.node(node), || peak(&alike)))
+            let room = sharing.capped(room, layout.node(node), || peak(&alike));
+            Some(if is_present { within_reach(self.state, demand, node, room) } else { room })
         }
     }
 
@@ -346,7 +398,7 @@ impl OfferTotals {
     }
 
     fn might_hold(&self, demand: &JobDemand) -> bool {
-        let wanted = [demand.min_nodes, demand.tasks.unwrap_or(0), job_gpus(demand)];
+        let wanted = [demand.min_nodes, demand.tasks.unwrap_or(0), demand.job_gpus()];
         self.sum.iter().zip(wanted).all(|(sum, wanted)| *sum >= wanted.into())
     }
 }

@@ -20,6 +20,7 @@ mod preempt;
 mod standing;
 mod start;
 mod step;
+mod together;
 
 use std::time::Duration;
 
@@ -34,6 +35,7 @@ pub use plan::{Forecasts, Plan, TrialPlans};
 pub use standing::StandingPlan;
 pub use start::has_licenses;
 pub use step::place_step;
+pub use together::crowd_each_other;
 
 const REVIEW_MS: i64 = 10_000;
 

@@ -15,9 +15,11 @@ use super::order::SchedulingOrder;
 use super::permit::StartPermit;
 use super::standing::{BookedTres, StandingPlan};
 use super::start::{has_licenses, in_service, start, starts_jobs};
+use super::together::{Placement, place_together, ready_components, start_together};
+use crate::facts::Job;
 use crate::index::{
-    GroupRank, JobDemand, NodePortion, NodePosition, Partition, QueueGroup, candidates, fits_idle,
-    focus, is_open, is_within, place_now, reserved,
+    GroupRank, JobDemand, NodePortion, NodePosition, NodeSharing, Partition, QueueGroup,
+    candidates, fits_idle, focus, is_open, is_within, place_now, reserved, within_reach,
 };
 use crate::policy::priority::{FairShares, Priorities};
 use crate::state::State;
@@ -166,6 +168,12 @@ impl Pass {
             let demand = &group.demand;
             let _outer = focus::on(job.submitted_id());
             charge(Work::Job, 1);
+            if job.spec.component.is_some() {
+                match self.try_components(state, &ready, job, partition, turn) {
+                    Some(events) => return PassProgress::Start(events),
+                    None => continue,
+                }
+            }
             let Ok(permit) = StartPermit::new(state, job, demand, partition, state.tres_in_use())
             else {
                 continue;
@@ -189,13 +197,7 @@ impl Pass {
                 Ok(Some(portions)) => {
                     self.rejudgements = Some(state.rejudgements());
                     self.group_fronts.push(Reverse((turn, partition.index, group.clone())));
-                    let score = match self.memory.turns.has_priorities() {
-                        true => turn.score(),
-                        false => {
-                            Priorities::with_shares(state.now(), self.memory.recent_shares.clone())
-                                .score(state, &job.spec, demand, partition, turn.rank.since)
-                        }
-                    };
+                    let score = self.score(state, job, demand, partition, turn);
                     let is_backfill = self.backfilled_behind.contains(&partition.index);
                     let events =
                         start(state, job, demand, partition, &portions, score, is_backfill);
@@ -223,6 +225,72 @@ impl Pass {
             self.pass_over(partition, in_service);
         }
         PassProgress::Paused
+    }
+
+    fn score(
+        &self,
+        state: &State,
+        job: &Job,
+        demand: &JobDemand,
+        partition: &Partition,
+        turn: SchedulingOrder,
+    ) -> i64 {
+        if self.memory.turns.has_priorities() {
+            return turn.score();
+        }
+        let priorities = Priorities::with_shares(state.now(), self.memory.recent_shares.clone());
+        priorities.score(state, &job.spec, demand, partition, turn.rank.since)
+    }
+
+    /// Starts all components of a heterogeneous job, or keeps the nodes that each could use.
+    fn try_components(
+        &mut self,
+        state: &State,
+        ready: &impl Fn(&str) -> bool,
+        first: &Job,
+        partition: &Partition,
+        turn: SchedulingOrder,
+    ) -> Option<Vec<Kind>> {
+        let mut components = ready_components(state, first)?;
+        for component in &mut components {
+            component.demands.retain(|(partition, demand)| {
+                StartPermit::new(state, component.job, demand, partition, state.tres_in_use())
+                    .is_ok()
+            });
+        }
+        let demands = Vec::from_iter(components.iter().map(|it| &it.demands[..]));
+        let free = |index: usize, partition: &Partition, demand: &JobDemand, node: NodePosition| {
+            let span = reserved::span(state, demand, state.now());
+            let is_clear = self.kept_from[node.0].is_none_or(|from| span.end <= from)
+                && licenses(demand).all(|it| !self.kept_licenses.contains(&it))
+                && in_service(state, ready, node)
+                && is_open(state, demand, node, &span);
+            let sharing = NodeSharing::new(components[index].job, Some(partition));
+            Some(within_reach(
+                state,
+                demand,
+                node,
+                is_clear.then(|| sharing.room(state, 1, node))??,
+            ))
+        };
+        if let Some(placed) = place_together(state, &demands, free) {
+            let placements = components.iter().zip(placed).map(|(it, (partition, portions))| {
+                Placement { job: it.job.id(), partition: partition.index, portions }
+            });
+            let score = self.score(state, first, &demands[0][0].1, partition, turn);
+            self.rejudgements = Some(state.rejudgements());
+            return start_together(state, ready, &Vec::from_iter(placements), score, false);
+        }
+        let idle = |_, _: &_, demand: &JobDemand, node| {
+            let in_reach = in_service(state, ready, node) && is_within(state, demand, node);
+            in_reach.then(|| state.layout().capacity(node).clone())
+        };
+        place_together(state, &demands, idle)?;
+        for (partition, demand) in demands.into_iter().flatten() {
+            self.kept_licenses.extend(licenses(demand));
+            self.keep(demand, partition, state);
+        }
+        None
     }
 
     fn line_up(

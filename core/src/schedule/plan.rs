@@ -12,12 +12,12 @@ use muster_slurm::units::JobId;
 
 use super::budget::PlanBudget;
 use super::calendar::SLACK;
-use super::permit::StartPermit;
 use super::planner::{BackfillPlanner, PlanOutcome, PlannedStart};
 use super::standing::StandingPlan;
-use super::start::{has_licenses, in_service, start};
+use super::start::{has_room, is_permitted, start};
+use super::together::{Placement, start_together};
 use crate::facts::Job;
-use crate::index::{JobDemand, NodePortion, NodeSharing, Partition, is_open, reserved};
+use crate::index::{JobDemand, Partition};
 use crate::policy::preemption;
 use crate::policy::signal::signal_job;
 use crate::state::State;
@@ -55,28 +55,26 @@ impl Plan {
         let is_current = state.now() <= self.basis.now() + SLACK
             && std::ptr::eq(state.config(), self.basis.config());
         let mut starts = std::iter::from_fn(|| self.starts.pop_front()).filter(|_| is_current);
-        starts.find_map(|PlannedStart { job, partition, portions, victims, score }| {
-            let planned = self.basis.job(job)?;
+        starts.find_map(|PlannedStart { placements, victims, score }| {
+            let is_unchanged = |Placement { job, .. }: &Placement| {
+                let both = state.job(*job).zip(self.basis.job(*job));
+                both.is_some_and(|(job, planned)| {
+                    job.is_pending() && job.spec == planned.spec && !state.is_set_aside(job)
+                })
+            };
+            let Placement { job, partition, portions } = placements.first()?;
+            let (job, planned) = state.job(*job).zip(self.basis.job(*job))?;
             let _outer = crate::index::focus::on(planned.submitted_id());
-            let job = state.job(job).filter(|job| job.is_pending() && job.spec == planned.spec)?;
-            (!state.is_set_aside(job)).then_some(())?;
-            let partition = &state.layout().partitions()[partition];
+            placements.iter().all(is_unchanged).then_some(())?;
+            if job.spec.component.is_some() {
+                return start_together(state, &ready, &placements, score, true)
+                    .filter(|_| state.config().backfill);
+            }
+            let partition = &state.layout().partitions()[*partition];
             let demand = JobDemand::new(&job.spec, &partition.config, state);
-            let span = reserved::span(state, &demand, state.now());
-            let is_usable = |portion: &NodePortion| {
-                in_service(state, &ready, portion.node)
-                    && is_open(state, &demand, portion.node, &span)
-            };
-            let permit = StartPermit::new(state, job, &demand, partition, state.tres_in_use());
-            (portions.iter().all(is_usable) && permit.and_then(|it| it.covers(&portions)).is_ok())
-                .then_some(())?;
-
-            let sharing = NodeSharing::new(job, Some(partition));
-            let is_free = |portion: &NodePortion| {
-                sharing.room(state, 0, portion.node).is_some_and(|room| room.covers(&portion.load))
-            };
-            if has_licenses(state, &demand) && portions.iter().all(is_free) {
-                return start(state, job, &demand, partition, &portions, score, true)
+            is_permitted(state, &ready, job, &demand, partition, portions).then_some(())?;
+            if has_room(state, job, &demand, partition, portions) {
+                return start(state, job, &demand, partition, portions, score, true)
                     .filter(|_| state.config().backfill);
             }
             // If some tasks of an array have started since the plan, the rest may need fewer

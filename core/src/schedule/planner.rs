@@ -18,6 +18,7 @@ use super::permit::StartPermit;
 use super::preempt::{PreemptingSlot, choose_victims};
 use super::standing::{BookedTres, BookingNotes, StandingPlan};
 use super::start::{in_service, starts_jobs};
+use super::together::{Placement, ready_components};
 use crate::facts::Job;
 use crate::index::{
     GroupRank, JobDemand, NodePortion, NodePosition, NodeSharing, Partition, QueueGroup, ScopeTres,
@@ -34,9 +35,8 @@ const BOOKINGS: usize = 5000;
 
 /// A job that has booked the present, with the jobs that must be preempted for it.
 pub(super) struct PlannedStart {
-    pub job: JobId,
-    pub partition: usize,
-    pub portions: Vec<NodePortion>,
+    /// One for each component of a heterogeneous job.
+    pub placements: Vec<Placement>,
     pub victims: Vec<JobId>,
     /// The job's priority.
     pub score: i64,
@@ -147,7 +147,10 @@ impl<'a> BackfillPlanner<'a> {
     /// Whether the job books the present, and all the work spent so far.
     pub fn books_now(mut self, job: &Job) -> (bool, PlanBudget) {
         self.book_queues(Some(job));
-        (self.starts.iter().any(|start| start.job == job.id()), self.calendar.work)
+        (
+            self.starts.iter().flat_map(|start| &start.placements).any(|it| it.job == job.id()),
+            self.calendar.work,
+        )
     }
 
     /// Books the waiting jobs in order. Stopping early is safe, since the jobs left out are behind
@@ -209,6 +212,10 @@ impl<'a> BackfillPlanner<'a> {
     /// Books as many of the job's tasks as may run. Returns whether to continue with the next job
     /// of its group.
     fn book_job(&mut self, job: &'a Job, cursor: &mut GroupCursor<'a>) -> bool {
+        if job.spec.component.is_some() {
+            self.book_components(job, cursor);
+            return false;
+        }
         if job.task_count() == 1 && self.bookings.contains_key(&job.id()) {
             self.rebook(job, cursor);
             return true;
@@ -236,12 +243,42 @@ impl<'a> BackfillPlanner<'a> {
             let is_ahead = usize::from(cursor.not_before > state.now());
             cursor.booked_ahead += is_ahead;
             self.booked_ahead += is_ahead;
-            let against_limits = self.count(job, cursor, &found.slot);
+            let against_limits =
+                self.count(job, cursor.partition, &cursor.group.demand, &found.slot);
             let GroupCursor { partition, group, rank, .. } = *cursor;
             self.notes.add(partition, group, rank, &found.slot, against_limits);
             self.book(job, cursor, found);
         }
         true
+    }
+
+    /// Books all components of a heterogeneous job for one time. They preempt no job.
+    fn book_components(&mut self, first: &Job, cursor: &GroupCursor<'a>) {
+        let state = self.state;
+        let is_new = !self.bookings.contains_key(&first.id());
+        let Some(mut components) = is_new.then(|| ready_components(state, first)).flatten() else {
+            return;
+        };
+        for component in &mut components {
+            component.demands.retain(|(partition, demand)| {
+                StartPermit::new(state, component.job, demand, partition, &self.tres_in_use).is_ok()
+            });
+        }
+        let from = self.last_starts.get(&cursor.partition.index).copied().unwrap_or(state.now());
+        let Some(found) = self.calendar.earliest_together(&components, from) else { return };
+        let is_ahead = found.iter().any(|(_, slot)| slot.span.start > state.now());
+        if is_ahead && !self.may_book_ahead(cursor.partition) {
+            return;
+        }
+        self.booked_ahead += usize::from(is_ahead);
+        let mut placements = Vec::new();
+        for (component, (choice, slot)) in components.iter().zip(found) {
+            let (partition, demand) = &component.demands[choice];
+            self.count(component.job, partition, demand, &slot);
+            placements.push(self.enter(component.job, partition, demand, slot));
+        }
+        let start = PlannedStart { placements, victims: Vec::new(), score: cursor.score };
+        self.starts.extend((!is_ahead).then_some(start));
     }
 
     fn unbooked_tasks(&self, job: &Job) -> u32 {
@@ -254,10 +291,10 @@ impl<'a> BackfillPlanner<'a> {
     fn count(
         &mut self,
         job: &Job,
-        cursor: &GroupCursor,
+        partition: &Partition,
+        demand: &JobDemand,
         slot: &BookedSlot,
     ) -> Option<Arc<BookedTres>> {
-        let partition = cursor.partition;
         *self.tasks_booked.entry(job.id()).or_default() += 1;
         *self.array_booked.entry(job.submitted_id()).or_default() += 1;
         let scopes =
@@ -265,7 +302,7 @@ impl<'a> BackfillPlanner<'a> {
         (!scopes.is_empty()).then(|| {
             let bill = JobBill::placed(self.state, &job.spec, partition, &slot.portions);
             let now = self.state.now();
-            let expiry = now + cursor.group.demand.time_limit_from(now).horizon();
+            let expiry = now + demand.time_limit_from(now).horizon();
             let held = ScopeTres::running(
                 bill.tres.clone(),
                 bill.nodes.iter().copied(),
@@ -365,25 +402,29 @@ impl<'a> BackfillPlanner<'a> {
         cursor: &GroupCursor<'a>,
         PreemptingSlot { slot, victims }: PreemptingSlot,
     ) {
-        let partition = cursor.partition;
         let victims = Vec::from_iter(victims.iter().map(|it| it.id()));
-        self.calendar.book(job.id(), &cursor.group.demand, &slot);
-        self.booked_ahead_in[partition.index] += u32::from(slot.span.start > self.state.now());
         self.leaving.extend(&victims);
+        let is_now = slot.span.start == self.state.now();
+        let placement = self.enter(job, cursor.partition, &cursor.group.demand, slot);
+        let start = || PlannedStart { placements: vec![placement], victims, score: cursor.score };
+        self.starts.extend(is_now.then(start));
+    }
+
+    fn enter(
+        &mut self,
+        job: &Job,
+        partition: &'a Partition,
+        demand: &JobDemand,
+        slot: BookedSlot,
+    ) -> Placement {
+        self.calendar.book(job.id(), demand, &slot);
+        self.booked_ahead_in[partition.index] += u32::from(slot.span.start > self.state.now());
         if !self.state.config().backfill {
             self.last_starts.insert(partition.index, slot.span.start);
         }
-        if slot.span.start == self.state.now() {
-            let portions = slot.portions.clone();
-            self.starts.push_back(PlannedStart {
-                job: job.id(),
-                partition: partition.index,
-                portions,
-                victims,
-                score: cursor.score,
-            });
-        }
+        let portions = slot.portions.clone();
         self.bookings.entry(job.id()).or_insert(Booking { partition, slot });
+        Placement { job: job.id(), partition: partition.index, portions }
     }
 
     /// Keeps nodes for the rest of a group that gets no more bookings. They are kept from the

@@ -6,9 +6,12 @@ use muster_proto::v1::{Allocation, JobStarted, JobUpdated, TasksSplit};
 use muster_slurm::tasks::TaskSet;
 use muster_slurm::units::Attempt;
 
+use super::permit::StartPermit;
 use super::pick;
 use crate::facts::{Job, set_sizing, sizing_of};
-use crate::index::{JobDemand, NodePortion, NodePosition, Partition};
+use crate::index::{
+    JobDemand, NodePortion, NodePosition, NodeSharing, Partition, is_open, reserved, within_reach,
+};
 use crate::policy::billing::JobBill;
 use crate::policy::{priority, sizing};
 use crate::state::State;
@@ -27,6 +30,38 @@ pub fn has_licenses(state: &State, demand: &JobDemand) -> bool {
     let all = || state.layout().licenses(&state.config().licenses);
     demand.licenses.counts.is_empty()
         || all().without(state.licenses_in_use()).covers(&demand.licenses)
+}
+
+/// Whether the nodes' states, the reservations and the limits let the job have these portions.
+pub(super) fn is_permitted(
+    state: &State,
+    ready: &impl Fn(&str) -> bool,
+    job: &Job,
+    demand: &JobDemand,
+    partition: &Partition,
+    portions: &[NodePortion],
+) -> bool {
+    let span = reserved::span(state, demand, state.now());
+    let is_usable = |node| in_service(state, ready, node) && is_open(state, demand, node, &span);
+    let permit = StartPermit::new(state, job, demand, partition, state.tres_in_use());
+    portions.iter().all(|portion| is_usable(portion.node))
+        && permit.and_then(|permit| permit.covers(portions)).is_ok()
+}
+
+/// Whether the portions and the job's licences are free.
+pub(super) fn has_room(
+    state: &State,
+    job: &Job,
+    demand: &JobDemand,
+    partition: &Partition,
+    portions: &[NodePortion],
+) -> bool {
+    let sharing = NodeSharing::new(job, Some(partition));
+    let is_free = |NodePortion { node, load, .. }: &NodePortion| {
+        let room = sharing.room(state, 0, *node);
+        room.is_some_and(|room| within_reach(state, demand, *node, room).covers(load))
+    };
+    has_licenses(state, demand) && portions.iter().all(is_free)
 }
 
 /// The events that start a job, or its next task, on free portions. `None` if the job is not
@@ -64,7 +99,7 @@ pub(super) fn start(
         }
         Kind::JobUpdated(updated)
     });
-    let shares = portions.iter().map(|portion| pick::pick(state, portion)).collect();
+    let shares = portions.iter().map(|portion| pick::pick(state, demand, portion)).collect();
     let charge = Some(JobBill::placed(state, &job.spec, partition, portions).charge(partition));
     let started = JobStarted {
         attempt: Some(attempt.into()),

@@ -3,15 +3,18 @@
 
 use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::order::Kind;
-use muster_proto::v1::{Allocation, ArrayTask, JobSpec, Launch, Outline, Site, StepView};
+use muster_proto::v1::topology::Kind as TopologyKind;
+use muster_proto::v1::{
+    Allocation, ArrayTask, ComponentOutline, JobSpec, Launch, Outline, Site, StepView,
+};
 use muster_slurm::cost::{Work, charge};
 use muster_slurm::lists;
-use muster_slurm::units::Unit;
+use muster_slurm::outline::{outline_job, outline_step};
+use muster_slurm::units::{JobId, Unit};
 
 use super::order::NodeOrder;
-use super::outline::{outline_job, outline_step};
 use crate::facts::{Job, LiveUnit, PayloadNames};
-use crate::index::LruCache;
+use crate::index::{CoreRules, LruCache};
 use crate::state::State;
 
 /// The first format whose agents read an outline.
@@ -47,7 +50,7 @@ impl LaunchBuilder {
             cluster_name: config.cluster_name.clone(),
             kill_wait_s: config.kill_wait_s,
             unkillable_timeout_s: config.unkillable_timeout_s,
-            site: Some(site(state, node)),
+            site: Some(site_in(state, node, &live.run.allocation.partition)),
             inactive_limit_s: if is_batch { 0 } else { config.inactive_limit_s },
             task: task(state, live.job),
             start_ms: Some(live.run.started.0),
@@ -64,6 +67,16 @@ impl LaunchBuilder {
             launch.spec = Some(self.common(live).spec.clone());
             launch.allocation = Some((*live.run.allocation).clone());
             launch.step = live.step.zip(live.unit.step).map(|(step, id)| step.view(id));
+        }
+        if let Some(step) = live.step {
+            let of_job =
+                live.job.spec.resources.as_ref().map(|asked| CoreRules::new(config, asked));
+            let of_job = of_job.unwrap_or_default();
+            let cores = step.spec.resources.as_ref().map_or(of_job, |asked| of_job.of_step(asked));
+            launch.threads_per_core = cores.threads_per_core.unwrap_or(0);
+            launch.tasks_per_core = cores.tasks_per_core.unwrap_or(0);
+        } else if payload.is_some() {
+            launch.components = live.job.component_ids().map(|id| component(state, id)).collect();
         }
         // Tasks inherit a long SLURM_JOB_DEPENDENCY from the script.
         let dependency = &live.job.spec.dependency;
@@ -115,22 +128,55 @@ impl LaunchBuilder {
 
 /// What the unit runs on this node, if it runs anything.
 pub(super) fn payload(live: LiveUnit, node: &str) -> Option<PayloadNames> {
-    let runs_script = live.job.spec.kind() == JobKind::Batch && live.run.host() == node;
+    let runs_script = live.job.spec.kind() == JobKind::Batch
+        && !live.job.is_later_component()
+        && live.run.host() == node;
     live.step.map(|step| step.payload).or(runs_script.then_some(live.job.payload))
+}
+
+/// A component that has ended has only its id.
+fn component(state: &State, id: JobId) -> ComponentOutline {
+    let described = state.job(id).and_then(|job| {
+        let Allocation { partition, shares, .. } = &*job.running()?.allocation;
+        let mut spec = job.whole_spec();
+        lists::leave_out(&mut spec);
+        let outline = Some(outline_job(&spec, shares));
+        Some(ComponentOutline {
+            job: id.0,
+            spec: Some(spec),
+            partition: partition.clone(),
+            outline,
+        })
+    });
+    described.unwrap_or(ComponentOutline { job: id.0, ..ComponentOutline::default() })
 }
 
 pub fn site(state: &State, node: &str) -> Site {
     let config = state.config();
     let layout = state.layout();
-    let node = layout.find_node(node).map(|node| layout.node(node).clone());
+    let position = layout.find_node(node);
     Site {
         // A host that is not a node runs no hooks.
-        hooks: config.hooks.clone().filter(|_| node.is_some()),
-        node,
+        hooks: config.hooks.clone().filter(|_| position.is_some()),
+        node: position.map(|node| layout.node(node).clone()),
         config_overrides: config.config_overrides,
         enforcement: config.enforcement,
         sample_interval_s: config.sample_interval_s,
+        binding: config.binding,
+        pmix_library: config.pmix_library.clone(),
+        network_path: position.map(|node| layout.network().path(node.0)).unwrap_or_default(),
+        has_blocks: layout.network().kind == TopologyKind::Block,
     }
+}
+
+/// The site for a job in a partition. The node's `CpuBind` goes before the partition's.
+fn site_in(state: &State, node: &str, partition: &str) -> Site {
+    let mut site = site(state, node);
+    let of_partition = || state.layout().find_partition(partition)?.config.cpu_bind;
+    if let Some(kind) = site.node.as_ref().and_then(|node| node.cpu_bind).or_else(of_partition) {
+        site.binding.get_or_insert_default().kind = Some(kind);
+    }
+    site
 }
 
 fn task(state: &State, job: &Job) -> Option<ArrayTask> {

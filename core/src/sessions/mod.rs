@@ -8,7 +8,6 @@ mod keep_alives;
 mod launch;
 mod lease;
 mod order;
-mod outline;
 mod tracker;
 
 use std::collections::BTreeMap;
@@ -20,7 +19,6 @@ use muster_proto::v1::order::Kind;
 use muster_proto::v1::{Config, Vitals};
 use muster_slurm::units::Unit;
 pub use order::NodeOrder;
-pub use outline::{outline_job, outline_step};
 use tracker::NodeOrderTracker;
 
 use crate::state::State;

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use muster_proto::v1;
 use muster_proto::v1::condition::Kind as Condition;
 use muster_proto::v1::explanation::Jobs;
+use muster_proto::v1::topology::Kind as TopologyKind;
 use muster_proto::v1::{Explanation, Hold};
 use muster_slurm::syntax::{array, counted, duration, hostlist, size};
 use muster_slurm::units::{JobId, Mib, Time};
@@ -15,9 +16,9 @@ use super::reason::PartitionBarrier;
 use super::smaller;
 use crate::facts::Job;
 use crate::index::{
-    GpuDemand, GroupRank, Ineligibility, JobDemand, MemoryDemand, NodePosition, NodeSharing,
-    Partition, PartitionObstacle, QueueGroup, ResourceAmounts, candidates, is_open, place,
-    reserved,
+    Arrangement, GpuDemand, GroupRank, Ineligibility, JobDemand, MemoryDemand, NodePosition,
+    NodeSharing, Partition, PartitionObstacle, QueueGroup, ResourceAmounts, candidates, is_open,
+    place_now, reserved, switch_wait,
 };
 use crate::policy::limits::{LimitExcess, LimitSource};
 use crate::policy::privacy::PrivacyFilter;
@@ -91,6 +92,13 @@ impl ViewBuilder<'_> {
                 explainer.is_barred = true;
                 partitions.for_each(|partition| explainer.in_line(partition, ready.since));
             }
+        }
+        let ids = job.component_ids().filter(|id| *id != job.id()).map(|id| id.to_string());
+        if let others @ [_, ..] = &Vec::from_iter(ids)[..] {
+            let others = others.join(", ");
+            explainer
+                .causes
+                .push(format!("It starts only together with its other components: {others}."));
         }
         explainer
     }
@@ -325,13 +333,23 @@ impl WaitExplainer<'_> {
         let ahead = self.ahead_in(partition, demand, since);
         let sharing = NodeSharing::new(self.job, Some(partition));
         let room = |node| sharing.room(state, 0, node);
-        let fits =
-            place(demand, partition, state, |node| open(node).then(|| room(node))?).is_some();
+        let fits = |demand: &JobDemand| {
+            place_now(demand, partition, state, |node| open(node).then(|| room(node))?).is_some()
+        };
+        let switch_wait = switch_wait(state, self.job, since);
+        let leaves = switch_wait.map(|(leaves, _)| leaves);
+        let arranged = |arrangement| JobDemand { arrangement, ..demand.clone() };
+        let fits_anywhere = fits(&arranged(Arrangement::default()));
+        let fits = fits_anywhere && fits(&arranged(Arrangement { leaves, ..demand.arrangement }));
         self.causes.push(match (fits, ahead.len()) {
             (true, 0) => format!("The partition {name} has room for it, and it is next."),
             (true, _) => format!(
                 "The partition {name} has room for it, but keeps that for the jobs ahead of it."
             ),
+            (false, _) if fits_anywhere => {
+                let wanted = self.arrangement(demand.arrangement, switch_wait);
+                format!("The partition {name} has enough free nodes, but it waits for {wanted}.")
+            }
             (false, _) => {
                 let free = self.room(&nodes, |node| room(node).unwrap_or_default());
                 format!("{} Free in the partition {name} are {free}.", needs(demand))
@@ -354,6 +372,20 @@ impl WaitExplainer<'_> {
         let ending =
             running.filter(|job| job.expiry(viewer.now).is_some_and(|expiry| expiry <= start));
         self.in_the_way.extend(ending.map(|job| job.id()));
+    }
+
+    fn arrangement(&self, wanted: Arrangement, switch_wait: Option<(u32, Time)>) -> String {
+        match (wanted.network, wanted.segment, switch_wait) {
+            _ if wanted.contiguous => "nodes that follow each other (--contiguous)".into(),
+            (TopologyKind::Block, Some(size), _) => {
+                format!("segments of {} that each lie in a block", counted(size.into(), "node"))
+            }
+            (TopologyKind::Block, None, _) => "a block, or as few blocks as its size allows".into(),
+            (_, _, Some((leaves, until))) => {
+                format!("nodes under {leaves} of the leaf switches, for {} more", self.until(until))
+            }
+            _ => "nodes under a common switch".into(),
+        }
     }
 
     /// Explains why the job may not use the idle resources on some of `nodes`.

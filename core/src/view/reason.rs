@@ -104,7 +104,17 @@ impl<'a> PendingReasons<'a> {
         Self { state, presence, now, cache: ViewCache::new(now) }
     }
 
+    /// The components of a heterogeneous job wait for the same thing.
     pub fn of(&mut self, job: &Job) -> String {
+        let state = self.state;
+        let waiting =
+            job.component_ids().filter(|_| job.is_pending()).filter_map(|id| state.job(id));
+        let reasons = waiting.filter(|it| it.is_pending()).map(|it| self.alone(it));
+        let telling = reasons.min_by_key(|reason| ["Priority", "Resources"].contains(&&**reason));
+        telling.unwrap_or_else(|| self.alone(job))
+    }
+
+    fn alone(&mut self, job: &Job) -> String {
         let reason = match &job.phase {
             JobPhase::Running(_) => held(job.hold),
             JobPhase::Ended(end) => ended(job, end),

@@ -42,6 +42,7 @@ const CALLERS: &[(&str, &[Role])] = &[
     ("/muster.v1.Controller/Renew", AGENTS),
     ("/muster.v1.Controller/Verify", AGENTS),
     ("/muster.v1.Steps/Attach", AGENTS),
+    ("/muster.v1.Steps/Deliver", AGENTS),
     ("/muster.v1.Steps/Measure", AGENTS),
     ("/muster.v1.Witness/Ask", AGENTS),
 ];

@@ -15,6 +15,7 @@ use crate::limits::{
     ARRAY_SIZE, COUNTED_KINDS, HOSTLIST_HOSTS, LIST_ENTRIES, NAME_BYTES, NODE_CPUS, NODE_GPUS,
     PARTITIONS,
 };
+use crate::network::Network;
 use crate::syntax::hostlist::HOST_BYTES;
 use crate::syntax::{ExpectedSyntax, hostlist, rlimit, size, weights};
 
@@ -97,6 +98,7 @@ pub fn check(config: &Config) -> Result<(), String> {
             declared.name
         );
     }
+    Network::new(config).map_err(|cause| format!("topology.conf: {cause}"))?;
     partitions(&config.partitions, &indexes)
 }
 
@@ -163,6 +165,10 @@ pub fn node(node: &NodeConfig) -> Result<(), String> {
         [0, gpu_count].contains(&(node.gpu_devices.len() as u64)),
         "node {name} has {gpu_count} GPUs, and gres.conf gives it {}",
         node.gpu_devices.len()
+    );
+    ensure!(
+        [0, gpu_count].contains(&(node.shards.len() as u64)),
+        "node {name} has shards for other GPUs than its own"
     );
     ensure!(
         node.resources.len() <= COUNTED_KINDS,

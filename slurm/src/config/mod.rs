@@ -34,6 +34,7 @@ pub use check::{check, check_partitions, name};
 pub use error::{ConfigError, FileLine};
 pub use keys::cgroup::{describe as describe_cgroups, enforced, turned_off};
 pub use keys::describe;
+pub use keys::layout::interactive_options;
 pub use keys::programs::named_programs;
 pub use lexer::socket;
 use muster_proto::v1;
@@ -65,8 +66,8 @@ pub fn set_source(config: &mut v1::Config, path: &Path) {
     }
 }
 
-/// Reads the file at `path`, the `gres.conf`, `cgroup.conf`, `slurmdbd.conf` and `plugstack.conf`
-/// beside it, and the files that those include. The result lists every error and note.
+/// Reads the file at `path`, the `gres.conf`, `cgroup.conf`, `slurmdbd.conf`, `plugstack.conf` and
+/// `topology.conf` beside it, and the files that those include. The result lists every error and note.
 pub fn inspect<'a>(path: &'a Path, files: ConfigFiles<'a>) -> ParsedConfig {
     reader::ConfigReader::new(path, files).finish()
 }

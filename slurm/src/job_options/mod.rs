@@ -1,6 +1,6 @@
 //! The table of job options. One row says all that Muster knows about an option, apart from its effect.
 //!
-//! The rows are in `table.rs`. The table is built once in a process, when it is first read.
+//! The rows are in `table.rs` and `layout_rows.rs`. The table is built once in a process, when it is first read.
 //!
 //! | Reader | Calls |
 //! |---|---|
@@ -18,6 +18,8 @@
 mod change;
 mod display;
 mod filter;
+pub mod layout;
+mod layout_rows;
 pub mod parse;
 mod row;
 mod table;

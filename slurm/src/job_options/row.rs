@@ -50,6 +50,10 @@ pub enum CommandSideOption {
     NodeList,
     NodeFile,
     ExcludedNodes,
+    Hint,
+    ExtraNodeInfo,
+    TresPerTask,
+    NoKill,
 }
 
 /// A job option as `sbatch`, `salloc` and `srun` read it.

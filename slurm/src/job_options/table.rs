@@ -14,8 +14,9 @@ use super::change::{any_time, variant, while_pending};
 use super::parse::put;
 use super::row::SubmitCommand::{Sbatch, Srun};
 use super::row::{CommandSideOption, OptionRow, flag, optional, value, without_option};
-use super::{display, filter, parse, update};
+use super::{display, filter, layout_rows, parse, update};
 use crate::limits::{HOSTLIST_BYTES, LIST_BYTES, NAME_BYTES, PATH_BYTES};
+use crate::shape;
 use crate::syntax::{mail, signal};
 use crate::units::Minutes;
 
@@ -24,8 +25,11 @@ pub(super) fn rows() -> impl Iterator<Item = OptionRow> {
         identity,
         scheduling,
         cpus_and_memory,
+        layout_rows::sockets_and_cores,
         gpus,
+        layout_rows::tasks_and_gpus,
         placement,
+        layout_rows::nodes_and_network,
         monitoring,
         batch,
         ignored,
@@ -441,6 +445,7 @@ fn gpus() -> Vec<OptionRow> {
             .change(
                 while_pending(variant!(Gres), |spec, new| {
                     asked_mut(spec).gpus = new.gpus;
+                    asked_mut(spec).same_gpus.clear();
                     asked_mut(spec).counted = new.counted;
                 })
                 .readmits()
@@ -691,28 +696,11 @@ fn ignored() -> Vec<OptionRow> {
     vec![
         value("cpu-freq", "RANGE").srun("SLURM_CPU_FREQ_REQ").ignored(),
         value("delay-boot", "MINUTES").sbatch("SBATCH_DELAY_BOOT").ignored(),
-        value("distribution", "METHOD").short('m').sbatch("SBATCH_DISTRIBUTION").ignored(),
-        value("gpu-bind", "TYPE").sbatch("SBATCH_GPU_BIND").srun("SLURM_GPU_BIND").ignored(),
         value("gpu-freq", "VALUE").sbatch("SBATCH_GPU_FREQ").ignored(),
-        value("gres-flags", "FLAGS").sbatch("SBATCH_GRES_FLAGS").ignored(),
-        value("hint", "TYPE")
-            .sbatch("SBATCH_HINT")
-            .sbatch("SLURM_HINT")
-            .salloc("SALLOC_HINT")
-            .salloc("SLURM_HINT")
-            .srun("SLURM_HINT")
-            .ignored(),
-        value("mem-bind", "TYPE").sbatch("SBATCH_MEM_BIND").ignored(),
         value("power", "FLAGS").sbatch("SBATCH_POWER").ignored(),
         value("prefer", "FEATURES").ignored(),
         value("profile", "LIST").sbatch("SBATCH_PROFILE").ignored(),
-        flag("spread-job").sbatch("SBATCH_SPREAD_JOB").ignored(),
-        value("switches", "N[@TIME]")
-            .sbatch("SBATCH_REQ_SWITCH")
-            .sbatch("SBATCH_WAIT4SWITCH")
-            .ignored(),
         value("time-min", "LIMIT").ignored(),
-        flag("use-min-nodes").sbatch("SBATCH_USE_MIN_NODES").ignored(),
     ]
 }
 
@@ -727,24 +715,10 @@ fn unsupported() -> Vec<OptionRow> {
             .salloc("SALLOC_CONTAINER")
             .srun("SRUN_CONTAINER"),
         value("context", "CONTEXT"),
-        flag("contiguous"),
-        value("core-spec", "N").short('S').sbatch("SBATCH_CORE_SPEC").salloc("SALLOC_CORE_SPEC"),
-        value("cores-per-socket", "N"),
-        value("extra-node-info", "S[:C[:T]]").short('B'),
         value("gid", "GROUP"),
-        value("gpus-per-socket", "[TYPE:]N").sbatch("SBATCH_GPUS_PER_SOCKET"),
         value("mcs-label", "LABEL"),
-        value("network", "TYPE").sbatch("SBATCH_NETWORK"),
-        optional("no-kill", "off").short('k').sbatch("SBATCH_NO_KILL").salloc("SALLOC_NO_KILL"),
-        value("ntasks-per-core", "N"),
-        value("ntasks-per-gpu", "N"),
-        value("ntasks-per-socket", "N"),
-        value("ntasks-per-tres", "N"),
-        flag("overcommit").short('O').sbatch("SBATCH_OVERCOMMIT").salloc("SALLOC_OVERCOMMIT"),
         flag("reboot"),
-        value("sockets-per-node", "N"),
         value("thread-spec", "N").sbatch("SBATCH_THREAD_SPEC"),
-        value("threads-per-core", "N").sbatch("SBATCH_THREADS_PER_CORE"),
         value("uid", "USER"),
     ]
 }
@@ -773,7 +747,7 @@ const ARRAY_HELP: &str =
     "Run once for each index of a list such as 0-9,20-40:5; %N after it runs N at a time";
 
 /// The resources that the job asks for.
-fn asked(spec: &JobSpec) -> &Resources {
+pub(super) fn asked(spec: &JobSpec) -> &Resources {
     static NOTHING: LazyLock<Resources> = LazyLock::new(Resources::default);
     spec.resources.as_ref().unwrap_or_else(|| &NOTHING)
 }
@@ -808,8 +782,8 @@ fn memory_per(spec: &JobSpec, per: memory::Per) -> Option<String> {
 }
 
 /// `[TYPE:]N`.
-fn gpus_per(spec: &JobSpec, per: gpu_request::Per) -> Option<String> {
-    let gpus = asked(spec).gpus.as_ref().filter(|gpus| gpus.per() == per)?;
+pub(super) fn gpus_per(spec: &JobSpec, per: gpu_request::Per) -> Option<String> {
+    let gpus = shape::gpus_per(asked(spec), per)?;
     let separator = if gpus.model.is_empty() { "" } else { ":" };
     Some(format!("{}{separator}{}", gpus.model, gpus.count))
 }

@@ -7,7 +7,8 @@ use muster_proto::json::field_names;
 use super::*;
 
 /// The fields of `JobSpec` that need no row. The first holds others, and the leader fills in the rest.
-const NO_OPTIONS: [&str; 5] = ["resources", "association", "owners_name", "asked", "sizings"];
+const NO_OPTIONS: [&str; 6] =
+    ["resources", "association", "owners_name", "asked", "sizings", "component"];
 
 fn assert_distinct<T: Ord + std::fmt::Debug + Copy>(items: impl Iterator<Item = T>) {
     let mut seen = BTreeSet::new();

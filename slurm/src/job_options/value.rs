@@ -17,6 +17,8 @@ pub struct CommandEnvironment {
     pub now: fn() -> ZonedDateTime,
     /// Resolves a path against the current directory.
     pub absolute: fn(&Path) -> io::Result<PathBuf>,
+    /// A variable's value, which is empty if it is not set.
+    pub variable: fn(&str) -> String,
 }
 
 /// The argument of an option, or the value of a key of `scontrol update`.

@@ -6,6 +6,8 @@ use super::{ExpectedSyntax, look_up, number, split_digits};
 use crate::limits::COUNTED_KINDS;
 
 pub const GPU: &str = "gpu";
+/// A part of a GPU.
+pub const SHARD: &str = "shard";
 const FORMS: ExpectedSyntax = ExpectedSyntax("NAME[:TYPE][:COUNT]");
 const MULTIPLES: [(&str, u64); 5] =
     [("", 1), ("K", 1 << 10), ("M", 1 << 20), ("G", 1 << 30), ("T", 1 << 40)];

@@ -1,8 +1,10 @@
 //! The ways Slurm writes values, on command lines, in `slurm.conf` and in what commands print.
 
 pub mod array;
+pub mod binding;
 pub mod constraint;
 pub mod dependency;
+pub mod distribution;
 pub mod duration;
 pub mod filename;
 pub mod gres;
@@ -48,4 +50,14 @@ pub fn without_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
 /// Formats a count with its noun, such as `1 node` or `2 nodes`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Writes a count for each node, as in `16(x2),4`.
+pub fn runs(counts: impl IntoIterator<Item = u32>) -> String {
+    let counts = Vec::from_iter(counts);
+    let runs = counts.chunk_by(u32::eq).map(|run| match run.len() {
+        1 => run[0].to_string(),
+        length => format!("{}(x{length})", run[0]),
+    });
+    Vec::from_iter(runs).join(",")
 }

@@ -1,34 +1,61 @@
-//! `TaskProlog` and `TaskEpilog`: a site's programs, run as the user and inside the job.
+//! A site's `TaskProlog` and `TaskEpilog`, and a user's `--task-prolog` and `--task-epilog`. All run as
+//! the user and inside the job.
 
 use std::convert::Infallible;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use muster_proto::v1::{Outcome, Payload, outcome};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::{check, command};
-use crate::supervisor::environment;
 use crate::supervisor::environment::Variables;
 use crate::supervisor::fault::{OrFault, StartFault};
 use crate::supervisor::job::LaunchedJob;
 use crate::supervisor::process::start::TaskSetup;
+use crate::supervisor::{environment, sys};
 
 const OUTPUT_BYTES: u64 = 1 << 20;
 const CONTEXT: &str = "SLURM_SCRIPT_CONTEXT";
 
-/// Runs `TaskProlog` from the process of a script or a task. If it fails, that process ends with
-/// code 1.
-pub fn prolog(job: &LaunchedJob, variables: &mut Variables) -> Result<(), StartFault> {
-    if job.hooks.task_prolog.is_empty() {
-        return Ok(());
-    }
+/// Runs `TaskProlog` and then the user's program, from the process of a script or a task. If one
+/// fails, that process ends with code 1.
+pub fn prolog(
+    job: &LaunchedJob,
+    of_user: &[u8],
+    variables: &mut Variables,
+) -> Result<(), StartFault> {
+    let programs = [("TaskProlog", job.hooks.task_prolog.as_bytes()), ("--task-prolog", of_user)];
+    let mut programs = programs.into_iter().filter(|(_, program)| !program.is_empty());
+    programs.try_for_each(|(name, program)| run_prolog(job, name, path(program), variables))
+}
+
+fn path(program: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(program))
+}
+
+/// A user's program is looked for in the working directory before `PATH`.
+fn located(program: &Path) -> PathBuf {
+    std::path::absolute(program)
+        .ok()
+        .filter(|file| file.is_file())
+        .unwrap_or_else(|| program.into())
+}
+
+fn run_prolog(
+    job: &LaunchedJob,
+    name: &str,
+    program: &Path,
+    variables: &mut Variables,
+) -> Result<(), StartFault> {
     let mut given = variables.clone();
     environment::find_commands_first(job, &mut given);
-    let output = capture(job.hooks.task_prolog.as_ref(), &given).map_err(|detail| {
+    let output = capture(name, &located(program), &given).map_err(|detail| {
         StartFault(Box::new(Outcome {
             kind: outcome::Kind::Ran.into(),
             exit_code: 1,
@@ -39,12 +66,12 @@ pub fn prolog(job: &LaunchedJob, variables: &mut Variables) -> Result<(), StartF
     let printed = apply_output(&output, variables);
     let mut stdout = io::stdout();
     let written = stdout.write_all(&printed).and_then(|()| stdout.flush());
-    written.or_fault(StartFault::job, "cannot print for TaskProlog")
+    written.or_fault(StartFault::job, format!("cannot print for {name}"))
 }
 
 /// Returns the program's output. The output goes to a memfd, because a daemon that the program
 /// starts would keep a pipe open.
-fn capture(program: &Path, variables: &Variables) -> Result<Vec<u8>, String> {
+fn capture(name: &str, program: &Path, variables: &Variables) -> Result<Vec<u8>, String> {
     let mut output = Vec::new();
     let mut run = || {
         let file = File::from(memfd_create("task-prolog", MFdFlags::MFD_CLOEXEC)?);
@@ -56,7 +83,7 @@ fn capture(program: &Path, variables: &Variables) -> Result<Vec<u8>, String> {
         }
         file.read_exact_at(&mut output, 0).map(|()| status)
     };
-    check("TaskProlog", program, run()).map(|()| output)
+    check(name, program, run()).map(|()| output)
 }
 
 /// Applies the `export` and `unset` lines to `variables`, and returns the text of the `print`
@@ -76,16 +103,20 @@ fn apply_output(output: &[u8], variables: &mut Variables) -> Vec<u8> {
     printed
 }
 
-/// The part of a payload that the supervisor keeps in order to run `TaskEpilog`.
-pub struct TaskEpilog(Payload);
+/// What the supervisor keeps in order to run the epilogs of tasks.
+pub struct TaskEpilog {
+    payload: Payload,
+    of_user: Vec<u8>,
+}
 
 impl TaskEpilog {
-    pub fn prepare(job: &LaunchedJob, payload: &Payload) -> Option<Self> {
+    pub fn prepare(job: &LaunchedJob, payload: &Payload, of_user: &[u8]) -> Option<Self> {
         let kept = || Payload { environment: payload.environment.clone(), ..Payload::default() };
-        (!job.hooks.task_epilog.is_empty()).then(|| Self(kept()))
+        let is_needed = !job.hooks.task_epilog.is_empty() || !of_user.is_empty();
+        is_needed.then(|| Self { payload: kept(), of_user: of_user.into() })
     }
 
-    /// Executes `TaskEpilog`. `compose` rebuilds the task's variables from those that the task
+    /// Runs the user's program, and executes `TaskEpilog`. `compose` rebuilds the task's variables from those that the task
     /// inherited.
     pub fn run(
         &self,
@@ -93,13 +124,20 @@ impl TaskEpilog {
         work_dir: &Path,
         compose: impl FnOnce(Variables, &Payload) -> Variables,
     ) -> Result<Infallible, StartFault> {
-        let Self(payload) = self;
+        let Self { payload, of_user } = self;
         let program = &setup.job.hooks.task_epilog;
         let account = setup.become_owner(payload, || Ok(()))?;
         let mut variables = compose(setup.inherit(payload, account)?, payload);
         variables.insert(CONTEXT.into(), "epilog_task".into());
         environment::find_commands_first(setup.job, &mut variables);
         setup.enter_work_dir(work_dir, &mut variables)?;
+        if !of_user.is_empty() {
+            // As in Slurm, an epilog's failure changes nothing.
+            let _ = command(&located(path(of_user)), &variables).status();
+        }
+        if program.is_empty() {
+            sys::exit(0);
+        }
         let errno =
             setup.execute(payload, program.as_ref(), vec![program.clone().into()], &variables)?;
         Err(StartFault::job(errno))

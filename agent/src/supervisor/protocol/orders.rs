@@ -5,6 +5,7 @@ use muster_slurm::syntax::hostlist;
 use prost::Message;
 
 use crate::cgroup::{CgroupTree, GpuFilter};
+use crate::gpu::GpuTraits;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct UnitAssignment {
@@ -19,6 +20,9 @@ pub struct UnitAssignment {
     /// This is set only on a node whose GPUs have device files.
     #[prost(message, optional, tag = "5")]
     pub gpu_filter: Option<GpuFilter>,
+    /// By the node's index of each GPU. Empty unless the job has some.
+    #[prost(message, repeated, tag = "6")]
+    pub gpus: Vec<GpuTraits>,
 }
 
 impl UnitAssignment {

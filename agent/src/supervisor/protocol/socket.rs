@@ -2,9 +2,10 @@
 
 use std::io;
 use std::io::{ErrorKind, Write};
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 
-use muster_proto::v1::{AdoptReply, AdoptRequest, Frame, LiveUsage};
+use muster_proto::v1::{AdoptReply, AdoptRequest, FilePart, Frame, LiveUsage};
 use nix::errno::Errno;
 use prost::Message;
 use tonic::Code;
@@ -34,6 +35,9 @@ pub enum SupervisorRequest {
     /// The job's other nodes have run their Prologs. The reply is `Over`.
     #[prost(message, tag = "5")]
     Proceed(()),
+    /// The reply is `Over`.
+    #[prost(message, tag = "6")]
+    Deliver(FilePart),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -93,7 +97,7 @@ impl SupervisorReply {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct RequestEnvelope {
-    #[prost(oneof = "SupervisorRequest", tags = "1, 2, 3, 4, 5")]
+    #[prost(oneof = "SupervisorRequest", tags = "1, 2, 3, 4, 5, 6")]
     pub ask: Option<SupervisorRequest>,
 }
 
@@ -130,6 +134,10 @@ impl SupervisorConnection {
         if !self.outgoing.is_empty() {
             wait.writable(&self.stream);
         }
+    }
+
+    pub fn descriptor(&self) -> RawFd {
+        self.stream.as_raw_fd()
     }
 
     /// Whether the connection has ended. `next` may still return messages that were read earlier.

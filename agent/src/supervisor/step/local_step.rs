@@ -5,13 +5,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use muster_core::sessions::outline_step;
 use muster_proto::v1::{
-    Outline, Route, Share, StepShare, StepView, TaskOptions, Usage, gpu_request, route,
+    JobSpec, Launch, Outline, Route, Share, StepResources, StepShare, StepView, TaskOptions, Usage,
+    World, gpu_request, route,
 };
+use muster_slurm::outline::outline_step;
 use muster_slurm::syntax::filename::{TaskPosition, expand_at};
 use muster_slurm::units::{Minutes, StepId};
 
+use super::binding::CpuBinding;
 use crate::cgroup::CgroupTree;
 use crate::supervisor::fault::StartFault;
 use crate::supervisor::job::LaunchedJob;
@@ -29,7 +31,13 @@ pub struct LocalStep<'a> {
     pub ranks: Vec<u32>,
     /// The machine's CPUs that the step is pinned to, or `None` if it is not pinned.
     pub cpus: Option<Vec<u32>>,
-    pub gpus_per_task: Option<usize>,
+    pub cpu_binding: Option<CpuBinding>,
+    pub threads_per_core: Option<u32>,
+    pub tasks_per_core: Option<u32>,
+    /// The text of the `--gpu-bind` that applies.
+    pub gpu_bind: String,
+    /// Whether the step only starts other programs, which bind themselves.
+    pub is_launcher: bool,
     pub job_cgroups: CgroupTree,
 }
 
@@ -38,49 +46,54 @@ impl<'a> LocalStep<'a> {
         job: &'a LaunchedJob,
         id: StepId,
         view: StepView,
-        outline: Option<Outline>,
+        launch: &Launch,
         job_cgroups: CgroupTree,
     ) -> Result<Self, StartFault> {
         let spec = view.spec.unwrap_or_default();
         let node = &job.share.node;
-        let here = view.shares.iter().zip(0..).find_map(|(StepShare { share, ranks }, index)| {
-            let share = share.as_ref().filter(|share| share.node == *node && !ranks.is_empty())?;
-            Some((index, share.clone(), ranks.clone()))
-        });
+        let here =
+            view.shares.iter().zip(0..).find_map(|(StepShare { share, ranks, .. }, index)| {
+                let share =
+                    share.as_ref().filter(|share| share.node == *node && !ranks.is_empty())?;
+                Some((index, share.clone(), ranks.clone()))
+            });
         let (node_index, share, ranks) =
             here.ok_or_else(|| StartFault::job(format!("the step has no task on {node}")))?;
-        let outline =
-            outline.unwrap_or_else(|| Outline { node_index, ..outline_step(&view.shares) });
+        let own = || Outline { node_index, ..outline_step(&view.shares) };
+        let mut outline = launch.step_outline.clone().unwrap_or_else(own);
+        if let Some(World { nodes, tasks_per_node, node_count, tasks, first_node }) = spec.world {
+            let node_index = first_node + outline.node_index;
+            let (nodes, tasks_per_node) = (nodes.into(), tasks_per_node.into());
+            outline = Outline { nodes, tasks_per_node, node_count, tasks, node_index, ..outline };
+        }
         let asked = spec.resources.unwrap_or_default();
-        let cpus_per_task = asked.cpus_per_task;
-        let gpus = asked.gpus.or_else(|| job.spec.resources.as_ref()?.gpus.clone());
-        let per_task = gpus.filter(|gpus| gpus.per() == gpu_request::Per::Task);
-        Ok(Self {
+        let options = spec.tasks.unwrap_or_default();
+        let mut step = Self {
             job,
             id,
-            options: spec.tasks.unwrap_or_default(),
             time_limit: spec.time_limit_minutes.and_then(|it| Minutes(it).duration()),
-            cpus_per_task: cpus_per_task.or_else(|| job.spec.resources.as_ref()?.cpus_per_task),
+            cpus_per_task: asked
+                .cpus_per_task
+                .or_else(|| job.spec.resources.as_ref()?.cpus_per_task),
             outline,
             cpus: job_cgroups.pinned(&share.cpus),
-            gpus_per_task: per_task.map(|gpus| gpus.count as usize),
+            cpu_binding: None,
+            threads_per_core: Some(launch.threads_per_core).filter(|most| *most > 0),
+            tasks_per_core: Some(launch.tasks_per_core).filter(|most| *most > 0),
+            gpu_bind: gpu_bind(&job.spec, &asked, &options).unwrap_or_default(),
+            is_launcher: asked.is_launcher,
+            options,
             job_cgroups,
             share,
             ranks,
-        })
+        };
+        step.cpu_binding = CpuBinding::plan(&step);
+        Ok(step)
     }
 
     /// Counts the step's tasks on all nodes.
     pub fn tasks(&self) -> usize {
         self.outline.tasks as usize
-    }
-
-    /// Returns the node's indexes of the GPUs that a task's variables name. The task can still open
-    /// all of its job's GPUs.
-    pub fn gpus_of(&self, index: usize) -> Vec<u32> {
-        let gpus = &self.share.gpus;
-        let count = self.gpus_per_task.unwrap_or(usize::MAX).min(gpus.len());
-        gpus.iter().cycle().skip(index * count % gpus.len().max(1)).take(count).copied().collect()
     }
 
     /// Turns the index of this node's largest task into its rank, and adds the node.
@@ -120,6 +133,20 @@ impl<'a> LocalStep<'a> {
         };
         let path = expand_at(pattern, &self.job.fields(), Some(place));
         Some(self.work_dir().join(OsStr::from_bytes(&path)))
+    }
+}
+
+/// A step that names its own GPUs takes from its job only a binding that was typed.
+fn gpu_bind(job: &JobSpec, asked: &StepResources, options: &TaskOptions) -> Option<String> {
+    let typed = [&options.gpu_bind, &job.gpu_bind].into_iter().find(|text| !text.is_empty());
+    match asked.gpus.as_ref() {
+        _ if asked.is_launcher => None,
+        _ if typed.is_some() => typed.cloned(),
+        Some(gpus) if gpus.per() == gpu_request::Per::Task => {
+            Some(format!("per_task:{}", gpus.count))
+        }
+        Some(_) => None,
+        None => muster_slurm::variables::gpu_bind(job),
     }
 }
 

@@ -5,6 +5,8 @@ mod binding;
 mod clients;
 mod labeller;
 mod local_step;
+mod pmi_values;
+mod pmix;
 mod streams;
 mod task;
 mod terminal;
@@ -23,6 +25,7 @@ use tonic::Code;
 
 use self::clients::StepClients;
 use self::local_step::LocalStep;
+use self::pmix::{PmixFolder, PmixHandover};
 use self::streams::TaskStreams;
 use self::task::SharedTaskState;
 use super::fault::{OrFault, StartFault};
@@ -60,12 +63,12 @@ pub fn run(
     control: &File,
     listener: SupervisorListener,
 ) -> Result<Outcome, StartFault> {
-    let UnitAssignment { launch, gpu_filter, .. } = assignment;
+    let UnitAssignment { mut launch, gpu_filter, .. } = assignment;
     let incomplete = || StartFault::job("the launch order is incomplete");
-    let (view, payload) = launch.step.zip(launch.payload).ok_or_else(incomplete)?;
+    let (view, payload) = launch.step.take().zip(launch.payload.take()).ok_or_else(incomplete)?;
     let mut monitor = UnitMonitor::new(job, folder, control, None)?;
     let (job_connection, tree) = join(folder, job, &mut monitor)?;
-    let local_step = LocalStep::new(job, id, view, launch.step_outline, tree)?;
+    let local_step = LocalStep::new(job, id, view, &launch, tree)?;
     let cgroup = Cgroup::for_step(
         &local_step.job_cgroups,
         id,
@@ -75,9 +78,13 @@ pub fn run(
     );
     monitor.confine(cgroup.or_fault(StartFault::job, "cannot make the step's cgroup")?)?;
     monitor.limit_time(local_step.time_limit);
-    let epilog = TaskEpilog::prepare(job, &payload);
-    let streams = start(&local_step, payload, &mut monitor.processes)
-        .inspect_err(|_| drop(monitor.finish(None::<fn(&mut ProcessTree)>)))?;
+    let epilog = TaskEpilog::prepare(job, &payload, &local_step.options.task_epilog);
+    let mut pmix_folder = local_step.options.pmix.then(PmixFolder::name).transpose()?;
+    let streams = start(&local_step, payload, pmix_folder.as_ref(), &mut monitor.processes);
+    let streams = streams.inspect_err(|_| {
+        monitor.finish(None::<fn(&mut ProcessTree)>);
+        pmix_folder.take().into_iter().for_each(|folder| folder.remove(job));
+    })?;
     monitor.begin();
     let task = |(&rank, pid)| Task { rank, pid };
     let pids = monitor.processes.tasks.iter().map(|it| it.process.pid.as_raw() as u32);
@@ -95,6 +102,7 @@ pub fn run(
         finished_at: None,
         stopped_at: None,
         epilog,
+        pmix_folder,
         local_step,
         monitor,
         listener,
@@ -153,6 +161,7 @@ fn join(
 fn start(
     local_step: &LocalStep,
     payload: Payload,
+    pmix_folder: Option<&PmixFolder>,
     processes: &mut ProcessTree,
 ) -> Result<TaskStreams, StartFault> {
     let doing = "cannot connect a task's input and output";
@@ -160,6 +169,11 @@ fn start(
     let labellers = local_step.options.label.then(|| streams.labeller_socket()).transpose();
     let mut shared =
         SharedTaskState::new(local_step, &payload, labellers.or_fault(StartFault::job, doing)?)?;
+    if let Some(folder) = pmix_folder {
+        let socket = streams.pmix_socket(local_step.ranks[0]).or_fault(StartFault::job, doing)?;
+        shared.pmix =
+            Some(PmixHandover::start(local_step, processes.cgroup.as_ref(), folder, socket)?);
+    }
     for index in 0..local_step.ranks.len() {
         let ends = streams.connect(local_step, index).or_fault(StartFault::job, doing)?;
         let keep = [ends.descriptors(), shared.descriptors()].concat();
@@ -178,6 +192,7 @@ struct StepSupervisor<'a> {
     streams: TaskStreams,
     clients: StepClients,
     epilog: Option<TaskEpilog>,
+    pmix_folder: Option<PmixFolder>,
     /// How each task ended, by its index on this node.
     ends: Vec<Option<TaskEnd>>,
     /// The fault of the first task that could not be set up.
@@ -397,6 +412,7 @@ impl StepSupervisor<'_> {
                 })
             }
         }));
+        self.pmix_folder.take().into_iter().for_each(|folder| folder.remove(local_step.job));
         self.local_step.name_largest_task(&mut finished.usage);
         self.finished_at = Some(Instant::now());
         (0..self.ends.len()).for_each(|index| self.streams.drain(index, &mut self.clients));

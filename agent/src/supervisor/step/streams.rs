@@ -12,12 +12,15 @@ use bytes::{Buf, Bytes};
 use muster_proto::step_stream::CHUNK_BYTES;
 use muster_proto::v1::item::Kind;
 use muster_proto::v1::{Chunk, TerminalSize};
+use muster_slurm::limits::FENCE_BYTES;
+use muster_slurm::pmi::VALUES_RANK;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::unistd::{geteuid, write};
 
 use super::clients::StepClients;
 use super::local_step::LocalStep;
+use super::pmi_values::NodeValues;
 use super::task::TaskDescriptors;
 use super::terminal;
 use super::terminal::PseudoTerminal;
@@ -48,8 +51,14 @@ impl TaskOutput {
         if self.stream == StreamKind::Pmi { clients.has_room_for_pmi() } else { clients.has_room() }
     }
 
-    /// Passes on up to about `most` bytes. Returns whether more may come.
-    fn pass(&self, most: usize, clients: &mut StepClients) -> bool {
+    /// Passes on up to about `most` bytes. Returns whether more may come. PMI's bytes are not passed
+    /// on if `answers` returns true.
+    fn pass(
+        &self,
+        most: usize,
+        clients: &mut StepClients,
+        mut answers: impl FnMut(&[u8]) -> bool,
+    ) -> bool {
         let mut passed = 0;
         while passed < most {
             let mut data = Vec::with_capacity(CHUNK_BYTES);
@@ -60,6 +69,7 @@ impl TaskOutput {
             let length = data.len();
             let chunk = Chunk { rank: self.rank, data: data.into() };
             match self.stream {
+                StreamKind::Pmi if answers(&chunk.data) => {}
                 StreamKind::Pmi => clients.push_pmi(chunk),
                 StreamKind::Stdout if length > 0 => clients.push(Kind::Stdout(chunk)),
                 StreamKind::Stderr if length > 0 => clients.push(Kind::Stderr(chunk)),
@@ -108,6 +118,15 @@ struct TaskPipes {
 }
 
 impl TaskPipes {
+    fn pass_pmi(&mut self, data: Bytes, most_unread: usize) {
+        let Some(pmi) = &mut self.pmi else { return };
+        pmi.unwritten.push_back(data);
+        let unread = || pmi.unwritten.iter().map(|data| data.len() + size_of::<Bytes>());
+        if unread().sum::<usize>() > most_unread || !pmi.flush() {
+            self.close_pmi();
+        }
+    }
+
     fn close_pmi(&mut self) {
         self.pmi = None;
         self.sources.retain(|source| source.stream != StreamKind::Pmi);
@@ -117,6 +136,9 @@ impl TaskPipes {
 #[derive(Default)]
 pub struct TaskStreams {
     tasks: Vec<TaskPipes>,
+    /// The socket of the PMIx server, under the rank that stands for it.
+    pmix: Option<TaskPipes>,
+    pmi_values: NodeValues,
     terminal: Option<PseudoTerminal>,
     /// A socket whose other end is open for as long as any labeller runs.
     labellers: Option<UnixStream>,
@@ -174,6 +196,16 @@ impl TaskStreams {
         Ok(ends)
     }
 
+    /// Creates the socket of the PMIx server, and returns the server's end.
+    pub fn pmix_socket(&mut self, rank: u32) -> io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+        let source = TaskOutput { fd: ours.try_clone()?.into(), rank, stream: StreamKind::Pmi };
+        let pmi = TaskInput::new(ours.into());
+        self.pmix = Some(TaskPipes { rank, sources: vec![source], stdin: None, pmi });
+        Ok(theirs)
+    }
+
     /// Creates the labellers' socket, and returns the end that they hold.
     pub fn labeller_socket(&mut self) -> io::Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
@@ -191,7 +223,7 @@ impl TaskStreams {
     }
 
     pub fn register<'a>(&'a self, wait: &mut PollSet<'a>, clients: &StepClients) {
-        for task in &self.tasks {
+        for task in self.tasks.iter().chain(&self.pmix) {
             let sources = task.sources.iter().filter(|source| source.is_wanted(clients));
             sources.for_each(|source| wait.readable(&source.fd));
             let sinks = task.stdin.iter().chain(&task.pmi).filter(|it| !it.unwritten.is_empty());
@@ -207,8 +239,16 @@ impl TaskStreams {
     /// Reads once from every ready output, even beyond the window, so that no task is starved.
     pub fn pass(&mut self, ready: &ReadyFds, clients: &mut StepClients) {
         self.terminal.iter_mut().for_each(PseudoTerminal::handle_events);
-        for task in &mut self.tasks {
-            task.sources.retain(|source| !ready.has(&source.fd) || source.pass(1, clients));
+        for task in self.tasks.iter_mut().chain(&mut self.pmix) {
+            let mut answer = None;
+            task.sources.retain(|source| {
+                let answers = |data: &[u8]| {
+                    answer = self.pmi_values.answer(data);
+                    answer.is_some()
+                };
+                !ready.has(&source.fd) || source.pass(1, clients, answers)
+            });
+            answer.into_iter().for_each(|answer| task.pass_pmi(answer, UNREAD_PMI_BYTES));
             if task.pmi.as_mut().is_some_and(|pmi| !pmi.flush()) {
                 task.close_pmi();
             }
@@ -233,12 +273,12 @@ impl TaskStreams {
     }
 
     pub fn pass_pmi(&mut self, Chunk { rank, data }: Chunk) {
-        let Some(task) = self.tasks.iter_mut().find(|task| task.rank == rank) else { return };
-        let Some(pmi) = &mut task.pmi else { return };
-        pmi.unwritten.push_back(data);
-        let unread = || pmi.unwritten.iter().map(|data| data.len() + size_of::<Bytes>());
-        if unread().sum::<usize>() > UNREAD_PMI_BYTES || !pmi.flush() {
-            task.close_pmi();
+        if rank == VALUES_RANK {
+            self.pmi_values.add(data);
+        } else if let Some(server) = &mut self.pmix {
+            server.pass_pmi(data, FENCE_BYTES + UNREAD_PMI_BYTES);
+        } else if let Some(task) = self.tasks.iter_mut().find(|task| task.rank == rank) {
+            task.pass_pmi(data, UNREAD_PMI_BYTES);
         }
     }
 
@@ -247,7 +287,7 @@ impl TaskStreams {
         let task = &mut self.tasks[index];
         task.sources.retain(|source| {
             let capacity = fcntl(&source.fd, FcntlArg::F_GETPIPE_SZ);
-            source.pass(capacity.map_or(BUFFERED_BYTES, |bytes| bytes as usize), clients)
+            source.pass(capacity.map_or(BUFFERED_BYTES, |bytes| bytes as usize), clients, |_| false)
         });
         task.stdin = None;
         self.feed(clients);

@@ -17,6 +17,7 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::unistd::{AccessFlags, access, dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::local_step::LocalStep;
+use super::pmix::PmixHandover;
 use super::{binding, labeller, variables};
 use crate::spool::CommandSymlinks;
 use crate::supervisor::environment::Variables;
@@ -58,6 +59,7 @@ pub struct SharedTaskState<'a> {
     /// may share a file, so none may write earlier.
     barrier: Option<(PipeReader, PipeWriter)>,
     labellers: Option<UnixStream>,
+    pub pmix: Option<PmixHandover>,
 }
 
 impl<'a> SharedTaskState<'a> {
@@ -79,12 +81,14 @@ impl<'a> SharedTaskState<'a> {
             programs: programs.map_err(StartFault::job)?,
             barrier,
             labellers,
+            pmix: None,
         })
     }
 
     pub fn descriptors(&self) -> Vec<RawFd> {
         let barrier = self.barrier.iter().flat_map(|it| [it.0.as_raw_fd(), it.1.as_raw_fd()]);
-        barrier.chain(self.labellers.iter().map(AsRawFd::as_raw_fd)).collect()
+        let pmix = self.pmix.iter().flat_map(PmixHandover::descriptors);
+        barrier.chain(self.labellers.iter().map(AsRawFd::as_raw_fd)).chain(pmix).collect()
     }
 
     fn command(&self, rank: u32) -> Option<Vec<Vec<u8>>> {
@@ -149,7 +153,8 @@ pub fn run(
     let umask = umask_of(payload);
     let mut variables = variables::compose(local_step, index, pid, inherited, umask, pmi);
     setup.enter_work_dir(local_step.work_dir(), &mut variables)?;
-    hooks::task::prolog(local_step.job, &mut variables)?;
+    shared.pmix.iter().try_for_each(|pmix| pmix.apply(index, &mut variables))?;
+    hooks::task::prolog(local_step.job, &local_step.options.task_prolog, &mut variables)?;
 
     let rank = local_step.ranks[index];
     let words = shared

@@ -17,7 +17,7 @@ pub fn job(script: Script, resources: Resources) -> Submit {
         invocation: Some(Invocation::default()),
     };
     let spec = JobSpec { resources: Some(resources), ..JobSpec::default() };
-    Submit { spec: Some(spec), payload: Some(payload), keep_all_limits: false }
+    Submit { spec: Some(spec), payload: Some(payload), ..Submit::default() }
 }
 
 fn script(draw: &mut WorkloadInputs) -> Script {
@@ -125,7 +125,7 @@ pub fn start_step(draw: &mut WorkloadInputs) -> StartStep {
     };
     let spec = Some(StepSpec { resources: Some(resources), ..StepSpec::default() });
     let payload = job(script(draw), Resources::default()).payload;
-    StartStep { job: draw.own_job(|_| true), spec, payload, keep_all_limits: false }
+    StartStep { job: draw.own_job(|_| true), spec, payload, ..StartStep::default() }
 }
 
 pub fn release(draw: &mut WorkloadInputs) -> Release {

@@ -2,6 +2,9 @@
 
 use proptest::prelude::*;
 
+use muster_slurm::pmi::{PmiMessage, PmiVersion};
+
+use super::store::VALUE_BYTES;
 use super::*;
 
 /// A server for three ranks, of which the first two share a node.
@@ -60,7 +63,7 @@ fn what_is_too_large_is_refused() {
     let put = format!("cmd=put key=k value={}\n", "x".repeat(VALUE_BYTES + 1));
     assert_eq!(say(&mut server(), 0, &put), "0>cmd=put_result rc=-1 msg=value_too_long\n");
     let too_long = Err(PmiFailure::Malformed(0, PmiFramingError::TooLong));
-    assert_eq!(server().receive(0, &[b'x'; wire::MOST_BYTES]), too_long);
+    assert_eq!(server().receive(0, &[b'x'; muster_slurm::pmi::MOST_BYTES]), too_long);
     assert_eq!(second().receive(0, b"999999"), too_long);
 }
 
@@ -98,10 +101,10 @@ proptest! {
     }
 
     #[test]
-    fn any_bytes_leave_little_unread(text in "([0-9 ]{6})?(cmd=|init|put|kvs-get|;|\n| |.){0,30}") {
+    fn any_bytes_get_no_more_answers_than_requests(text in "([0-9 ]{6})?(cmd=|init|put|kvs-get|;|\n| |.){0,30}") {
         for mut server in [server(), second()] {
             server.receive(0, text.as_bytes()).ok();
-            prop_assert!(server.peers[0].unread.len() <= text.len());
+            prop_assert!(server.answers().len() <= text.matches("cmd=").count());
         }
     }
 }

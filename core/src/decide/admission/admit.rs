@@ -114,7 +114,9 @@ fn check_named_nodes(asked: &Resources, layout: &ClusterLayout) -> Result<(), Re
     };
     let required = resolve(&asked.required_nodes)?;
     let excluded = resolve(&asked.excluded_nodes)?;
-    let unknown = required.unknown.is_some() || excluded.unknown.is_some();
+    let unknown = resolve(&asked.task_nodes)?.unknown.is_some()
+        || required.unknown.is_some()
+        || excluded.unknown.is_some();
     let contradictory = required.first_shared(&excluded).is_some();
     if unknown || contradictory { Err(refuse(Code::InvalidNodeName)) } else { Ok(()) }
 }

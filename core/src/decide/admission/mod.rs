@@ -3,5 +3,6 @@
 pub(super) mod admit;
 pub(super) mod advice;
 pub(super) mod associate;
+mod components;
 pub(super) mod depend;
 pub(super) mod submit;

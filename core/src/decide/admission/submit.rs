@@ -12,10 +12,11 @@ use muster_slurm::limits::{NAME_BYTES, PARTITIONS};
 use muster_slurm::lists;
 use muster_slurm::refusal::{Code, refuse, refuse_with};
 use muster_slurm::syntax::array;
+use muster_slurm::syntax::gres::SHARD;
 use muster_slurm::tasks::TaskSet;
 use muster_slurm::units::{JobId, Uid};
 
-use super::{admit, advice, associate, depend};
+use super::{admit, advice, associate, components, depend};
 use crate::decide::select::CommandContext;
 use crate::decide::{Decision, sizes};
 use crate::facts::PayloadNames;
@@ -31,23 +32,59 @@ pub(in crate::decide) fn submit(
     request: Submit,
     attach: impl FnOnce(Payload) -> PayloadNames,
 ) -> Result<Decision, Refusal> {
-    let CommandContext { state, past, user } = context;
-    let (Some(mut spec), Some(mut payload)) = (request.spec, request.payload) else {
+    let CommandContext { state, user, .. } = context;
+    let (Some(first), Some(mut payload)) = (request.spec, request.payload) else {
         return Err(refuse_with(Code::Malformed, "a job needs a specification and a script"));
     };
-    // Only the leader may set these three fields.
-    spec.owners_name = Default::default();
-    spec.asked = Default::default();
-    spec.sizings = Default::default();
     sizes::check_payload(&payload)?;
+    let mut specs = Vec::from_iter([first].into_iter().chain(request.components));
+    specs.iter_mut().for_each(clear_leaders_fields);
+    components::link(state, &mut specs)?;
+    let allows_core_spec = state.config().selection.is_some_and(|it| it.allows_core_spec);
+    let resources = specs.iter_mut().flat_map(|spec| &mut spec.resources);
+    let dropped = resources.filter_map(|asked| asked.system_cores.take_if(|_| !allows_core_spec));
+    let ignored_core_spec = dropped.count() > 0;
+    let accepted = specs.into_iter().zip(0..).map(|(spec, offset)| accept(context, spec, offset));
+    let mut jobs = accepted.collect::<Result<Vec<_>, _>>()?;
+    components::check_room(state, &jobs)?;
+
+    if !request.keep_all_limits {
+        keep_configured_limits(state, &mut payload);
+    }
+    let names = attach(payload);
+    jobs.iter_mut().for_each(|job| job.payload = Some(names.into()));
+    let blocked_by = jobs.iter().find_map(|job| blocked_by(state, Uid(user.uid), job));
+    let blocked_by = blocked_by.unwrap_or_default();
+    let job = state.next_job_id().0;
+    Ok(Decision {
+        events: jobs.into_iter().map(Kind::JobSubmitted).collect(),
+        result: reply::Result::Submitted(Submitted { job, blocked_by, ignored_core_spec }),
+    })
+}
+
+fn clear_leaders_fields(spec: &mut JobSpec) {
+    spec.owners_name = None;
+    spec.asked = None;
+    spec.sizings.clear();
+    spec.component = None;
+}
+
+/// The event for a job, without its payload. `offset` jobs of the same request come before it.
+fn accept(
+    context: CommandContext,
+    mut spec: JobSpec,
+    offset: u64,
+) -> Result<JobSubmitted, Refusal> {
+    let CommandContext { state, past, user } = context;
     sizes::check_spec(&spec)?;
     spec.warning.iter().flat_map(|warning| &warning.signal).try_for_each(check_signal)?;
     #[cfg(feature = "planted-faults")]
     crate::schedule::planted::trigger("submit", &spec);
     let (tasks, throttle) = array(state, &spec)?;
     normalise_lists(state, &mut spec, &tasks, throttle);
-    sizes::check_lists(state, Uid(user.uid), lists::weight(&spec))?;
-    let count = tasks.len().max(1).into();
+    let copies = spec.component.map_or(1, |component| component.count as usize);
+    sizes::check_lists(state, Uid(user.uid), copies * lists::weight(&spec))?;
+    let count = offset + u64::from(tasks.len().max(1));
     has_room(state, count)?;
     spec.hold |= spec.priority.take_if(|priority| *priority == 0).is_some();
     if spec.nice < 0 || spec.priority.is_some() {
@@ -60,24 +97,14 @@ pub(in crate::decide) fn submit(
     })?;
     let dependency = depend::resolve(state, past, &spec.dependency)?;
     depend::check_pairs(state, &dependency, &tasks)?;
-
-    if !request.keep_all_limits {
-        keep_configured_limits(state, &mut payload);
-    }
-    let job = state.next_job_id().0;
-    let submitted = JobSubmitted {
-        job,
+    Ok(JobSubmitted {
+        job: state.next_job_id().0 + offset,
         owner: Some(User { groups: Vec::new(), ..user.clone() }),
         spec: Some(spec),
-        payload: Some(attach(payload).into()),
+        payload: None,
         tasks: tasks.ranges(),
         throttle,
         dependency: Some(dependency).filter(|dependency| !dependency.conditions.is_empty()),
-    };
-    let blocked_by = blocked_by(state, Uid(user.uid), &submitted).unwrap_or_default();
-    Ok(Decision {
-        events: vec![Kind::JobSubmitted(submitted)],
-        result: reply::Result::Submitted(Submitted { job, blocked_by }),
     })
 }
 
@@ -160,7 +187,19 @@ fn check_counts(asked: &Resources) -> Result<(), Refusal> {
         asked.tasks,
         asked.tasks_per_node,
         asked.cpus_per_task,
+        asked.threads_per_core,
+        asked.tasks_per_core,
+        asked.tasks_per_socket,
+        asked.tasks_per_gpu,
+        asked.segment,
     ])?;
+    sizes::check_layout(&asked.distribution, &asked.task_nodes)?;
+    if asked.gpus.is_some() && asked.counted.iter().any(|counted| counted.name == SHARD) {
+        return Err(refuse_with(
+            Code::InvalidGres,
+            "a job may ask for GPUs or for shards, not both",
+        ));
+    }
     let per_gpu =
         asked.cpus_per_gpu.is_some() || asked.memory.is_some_and(|memory| memory.per() == Per::Gpu);
     if per_gpu && asked.gpus.as_ref().is_none_or(|gpus| gpus.count == 0) {

@@ -9,6 +9,7 @@ use muster_proto::v1::{
     Stopping, Suspend, User,
 };
 use muster_slurm::refusal::Code;
+use muster_slurm::shape::held_cpus;
 use muster_slurm::units::{StepId, Unit};
 
 use crate::decide::Decision;
@@ -24,7 +25,13 @@ pub(in crate::decide) fn cancel(
 ) -> Result<Decision, Refusal> {
     let CommandContext { state, user, .. } = context;
     request.signal.iter().try_for_each(check_signal)?;
-    context.change_jobs(request.filter, request.after, |job| match (request.step, request.signal) {
+    let change = |job: &Job, is_with_first: bool| match (request.step, request.signal) {
+        (None, None) if job.is_later_component() && job.is_pending() && !is_with_first => {
+            Err(Code::Disabled)
+        }
+        (Some(step), signal) if is_with_first => {
+            change_step(state, user, job, StepId(step), signal).or(Ok(Vec::new()))
+        }
         (Some(step), signal) => change_step(state, user, job, StepId(step), signal),
         (None, Some(signal)) => signal_job(state, job, signal),
         (None, None) => match job.running().and_then(|run| run.progress.stop.as_ref()) {
@@ -39,6 +46,13 @@ pub(in crate::decide) fn cancel(
             }
             _ => Ok(vec![stop_job(state, job, stop_by(user, Cause::Cancelled))]),
         },
+    };
+    let mut first = None;
+    context.change_jobs(request.filter, request.after, |job| {
+        if !job.is_later_component() {
+            first = job.first_component();
+        }
+        change(job, job.is_later_component() && first == job.first_component())
     })
 }
 
@@ -127,7 +141,7 @@ pub(in crate::decide) fn suspend(
         let shares = run.allocation.shares.iter().filter(|_| !suspended);
         let shares =
             shares.filter_map(|share| Some((state.layout().find_node(&share.node)?, share)));
-        let cpus = shares.flat_map(|(node, share)| share.cpus.iter().map(move |cpu| (node, *cpu)));
+        let cpus = shares.flat_map(|(node, share)| held_cpus(share).map(move |cpu| (node, cpu)));
         if cpus
             .clone()
             .any(|(node, cpu)| state.usage(node).has_cpu(cpu) || given_back.contains(&(node, cpu)))

@@ -26,9 +26,9 @@ pub(in crate::decide) fn of_job(
     outcomes: &[&Outcome],
 ) -> (JobState, Outcome) {
     let first = outcomes.first().copied().cloned().unwrap_or_default();
-    let own = match stop
-        .filter(|stop| stop.cause() == Cause::Finished && spec.kind() != JobKind::Batch)
-    {
+    let has_script =
+        spec.kind() == JobKind::Batch && spec.component.is_none_or(|it| it.offset == 0);
+    let own = match stop.filter(|stop| stop.cause() == Cause::Finished && !has_script) {
         Some(stop) if outcomes.iter().all(|outcome| outcome.kind() != Ending::JobFault) => {
             Outcome {
                 kind: Ending::Ran.into(),

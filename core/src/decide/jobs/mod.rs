@@ -1,6 +1,7 @@
 //! Decisions about jobs that were accepted: their steps, holds, signals, requeues and ends.
 
 pub(super) mod budget;
+pub(super) mod components;
 pub(super) mod control;
 pub(super) mod ending;
 pub(super) mod final_state;

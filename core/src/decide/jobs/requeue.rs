@@ -52,6 +52,7 @@ pub(in crate::decide) fn requeue(
             {
                 return Err(Code::Disabled);
             }
+            JobPhase::Ended(_) if job.spec.component.is_some() => return Err(Code::Disabled),
             JobPhase::Ended(_) => Some(revival.revive(job)?),
         };
         // An administrator's hold survives the job's end, and no other hold replaces it.

@@ -26,7 +26,7 @@ impl Facts {
             progress: UnitProgress::default(),
         };
         let run = self.run_mut(attempt)?;
-        let id = id.filter(|id| *id == run.next_step()).ok_or(ApplyError::Illegal(attempt.job))?;
+        let id = id.filter(|id| *id >= run.next_step()).ok_or(ApplyError::Illegal(attempt.job))?;
         run.step_secrets.extend(step.payload.all());
         run.steps.insert(id, Arc::new(step));
         Ok(())

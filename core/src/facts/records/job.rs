@@ -92,6 +92,22 @@ impl Job {
         self.part.as_ref().map_or(self.id(), |part| part.array)
     }
 
+    /// The id of the heterogeneous job that this job is a component of.
+    pub fn first_component(&self) -> Option<JobId> {
+        self.spec.component.map(|component| JobId(component.first))
+    }
+
+    /// The ids of all components of this job's heterogeneous job, or none for any other job.
+    pub fn component_ids(&self) -> impl Iterator<Item = JobId> + use<> {
+        let v1::Component { first, count, .. } = self.spec.component.unwrap_or_default();
+        (first..first + u64::from(count)).map(JobId)
+    }
+
+    /// Whether the job is a component after the first. It runs no script, and starts with the first.
+    pub fn is_later_component(&self) -> bool {
+        self.spec.component.is_some_and(|component| component.offset > 0)
+    }
+
     pub fn task_count(&self) -> u32 {
         self.part.as_ref().map_or(1, |part| part.tasks.len())
     }

@@ -169,7 +169,9 @@ impl JobRun {
     /// suspended.
     pub fn held(&self) -> impl Iterator<Item = Cow<'_, Share>> {
         self.allocation.shares.iter().map(|share| match self.suspension.is_on {
-            true => Cow::Owned(Share { cpus: Vec::new(), ..share.clone() }),
+            true => {
+                Cow::Owned(Share { cpus: Vec::new(), system_cpus: Vec::new(), ..share.clone() })
+            }
             false => Cow::Borrowed(share),
         })
     }
@@ -188,8 +190,11 @@ impl JobRun {
         self.positions.find(&self.allocation.shares, |share| &share.node, node)
     }
 
+    /// A component of a heterogeneous job skips the ids of steps that it had no part in.
     pub fn next_step(&self) -> StepId {
-        StepId((self.steps.len() + self.past_steps.len()) as u32)
+        let running = self.steps.get_max().map(|(id, _)| id);
+        let last = running.max(self.past_steps.get_max().map(|(id, _)| id));
+        StepId(last.map_or(0, |last| last.0.saturating_add(1)))
     }
 
     /// Moves an ended step to `past_steps`, keeping only what accounting shows.
@@ -205,8 +210,10 @@ impl JobRun {
         if let Some(StepSpec { resources: Some(asked), tasks, .. }) = &mut view.spec {
             asked.required_nodes = Default::default();
             asked.excluded_nodes = Default::default();
+            asked.task_nodes = Default::default();
             *tasks = Default::default();
         }
+        view.spec.iter_mut().for_each(|spec| spec.world = None);
         self.note_exit(state, &outcome);
         let stop = view.stop.or_else(|| self.progress.stop.clone());
         self.past_steps.insert(
@@ -248,10 +255,11 @@ impl RunningStep {
 
     fn view_without_shares(&self, id: StepId) -> StepView {
         let sum = |count: fn(&Share) -> usize| self.parts().map(count).sum::<usize>() as u32;
+        let spare_cpus = self.shares.iter().map(|part| part.spare_cpus).sum();
         let allocated = Totals {
             nodes: sum(|_| 1),
             tasks: sum(|share| share.tasks as usize),
-            cpus: sum(|share| share.cpus.len()),
+            cpus: sum(|share| share.cpus.len()).saturating_sub(spare_cpus),
             memory_mib: self.parts().map(|share| share.memory_mib).sum::<u64>()
                 + self.inherited_memory_mib,
             gpus: sum(|share| share.gpus.len()),

@@ -1,15 +1,24 @@
 //! What a job needs of a partition, worked out from the many options that can express it.
 
+use std::collections::BTreeMap;
+
 use muster_proto::v1;
 use muster_proto::v1::qos::Flag;
-use muster_proto::v1::{Counted, JobSpec, PartitionConfig, Resources, Totals, gpu_request, memory};
+use muster_proto::v1::{
+    Counted, JobSpec, NodeConfig, PartitionConfig, Resources, Totals, gpu_request, memory,
+};
 use muster_slurm::associations::has_flag;
 use muster_slurm::cost::{Work, charge};
-use muster_slurm::syntax::constraint;
+use muster_slurm::shape;
 use muster_slurm::syntax::constraint::Constraint;
+use muster_slurm::syntax::gres::SHARD;
+use muster_slurm::syntax::{constraint, distribution, hostlist};
 use muster_slurm::units::{Mib, Minutes, Time};
 
+use super::arrange::Arrangement;
+use super::cores::CoreRules;
 use super::sizing;
+use super::sockets::SocketRules;
 use crate::index::resources::IndexedFacts;
 use crate::index::resources::amounts::ResourceAmounts;
 use crate::index::resources::layout::ClusterLayout;
@@ -21,12 +30,23 @@ use crate::index::resources::summary::NodeSummary;
 pub struct JobDemand {
     pub min_nodes: u32,
     pub max_nodes: u32,
-    /// Whether the job asked for a range of nodes, and so takes as many as it can.
+    /// Whether the job takes as many nodes as it can.
     pub spreads: bool,
     /// The tasks of the whole job. If `None`, each node gets the minimum of `tasks_per_node`.
     pub tasks: Option<u32>,
     /// The minimum and the maximum.
     pub tasks_per_node: (u32, u32),
+    /// Whether the job gave that maximum. Its tasks are then dealt evenly.
+    pub limits_tasks_per_node: bool,
+    /// For the distribution `arbitrary`, the tasks on each of the job's nodes.
+    pub task_nodes: BTreeMap<NodePosition, u32>,
+    /// For the distribution `plane`, how many tasks are dealt to a node at a time.
+    pub plane: Option<u32>,
+    /// Whether a node's tasks share the CPUs of one.
+    pub overcommit: bool,
+    pub cores: CoreRules,
+    pub sockets: SocketRules,
+    pub arrangement: Arrangement,
     pub cpus_per_task: u32,
     pub cpus_per_gpu: u32,
     pub min_cpus: u32,
@@ -35,6 +55,8 @@ pub struct JobDemand {
     pub max_memory_per_cpu: Option<Mib>,
     pub max_cpus_per_node: Option<u32>,
     pub gpus: GpuDemand,
+    /// `--gpus-per-socket`. A node with fewer cores than `--sockets-per-node` gives fewer GPUs.
+    pub gpus_per_socket: Option<u32>,
     pub gpu_model: String,
     /// The name, the model if any, and the count of each other resource, on each node.
     pub counted: Vec<(String, String, u64)>,
@@ -79,6 +101,8 @@ pub enum MemoryDemand {
 pub enum GpuDemand {
     OnEachNode(u32),
     ForEachTask(u32),
+    /// One GPU for each so many tasks.
+    SharedBy(u32),
     InAll(u32),
 }
 
@@ -106,23 +130,38 @@ impl JobDemand {
         let qos = state.directory().qos.get(&spec.qos);
         let obeys = |flag| !qos.is_some_and(|qos| has_flag(qos, flag));
         let asked = spec.resources.as_ref().unwrap_or(&nothing);
-        let (required, has_lost_node) = resolve(&asked.required_nodes, layout);
+        let (task_nodes, lacks_task_node) = task_nodes(&asked.task_nodes, layout);
+        let (required, has_lost_node) = match task_nodes.is_empty() {
+            true => resolve(&asked.required_nodes, layout),
+            false => (task_nodes.keys().copied().collect(), false),
+        };
         let is_known =
             |asked: &Counted| config.licenses.iter().any(|known| known.name == asked.name);
         let constraint = constraint::parse(&asked.constraint).unwrap_or_default();
         let for_counts = constraint.counts.iter().fold(0, |sum: u32, it| sum.saturating_add(it.1));
         let gpus = gpus(asked);
-        let per_node = asked.tasks_per_node;
+        let per_node = shape::tasks_per_node(asked);
+        let job_gpus = asked.gpus.as_ref().filter(|gpus| gpus.per() == gpu_request::Per::Job);
+        let job_gpus = job_gpus.map(|gpus| gpus.count).filter(|count| *count > 0);
+        let (least_tasks, tasks) = match gpus {
+            _ if !task_nodes.is_empty() => (1, Some(task_nodes.values().sum())),
+            GpuDemand::SharedBy(each) => (each, job_gpus.map(|gpus| gpus.saturating_mul(each))),
+            _ if asked.tasks_per_gpu.is_some() && per_node.is_some() => {
+                (per_node.unwrap_or(1), asked.tasks)
+            }
+            _ => (1, asked.tasks),
+        };
 
-        let for_tasks =
-            asked.tasks.zip(per_node).map_or(1, |(tasks, each)| tasks.div_ceil(each.max(1)));
+        let for_tasks = tasks.zip(per_node).map_or(1, |(tasks, each)| tasks.div_ceil(each.max(1)));
         let min_nodes =
             asked.min_nodes.unwrap_or(1).max(required.len() as u32).max(for_tasks).max(for_counts);
-        let per_job_gpus = if let GpuDemand::InAll(count) = gpus { Some(count) } else { None };
         let named =
             asked.max_nodes.or(asked.min_nodes.map(|named| named.max(required.len() as u32)));
-        let max_nodes =
-            [named, asked.tasks, per_job_gpus].into_iter().flatten().min().unwrap_or(u32::MAX);
+        let for_tasks = tasks.map(|tasks| tasks / least_tasks.max(1));
+        let max_nodes = [named, for_tasks, job_gpus].into_iter().flatten().min();
+        // As in Slurm, a job with a fixed number of GPUs takes as few nodes as it can.
+        let is_compact = asked.prefers_min_nodes || !matches!(gpus, GpuDemand::OnEachNode(_));
+        let distribution = distribution::parse(&asked.distribution).unwrap_or_default();
 
         let sized = sizing::in_partition(spec, &partition.name);
         let max_memory = |per| {
@@ -134,13 +173,21 @@ impl JobDemand {
             .filter(|_| !spec.sizings.is_empty() || sizing::yields_to_deadline(spec, partition));
         Self {
             min_nodes,
-            max_nodes,
-            spreads: asked.max_nodes > asked.min_nodes,
-            tasks: asked.tasks,
-            tasks_per_node: match asked.tasks {
-                Some(tasks) => (1, per_node.unwrap_or(tasks)),
+            max_nodes: max_nodes.unwrap_or(u32::MAX),
+            spreads: asked.spread && max_nodes > Some(min_nodes)
+                || asked.max_nodes > asked.min_nodes && !is_compact,
+            tasks,
+            tasks_per_node: match tasks {
+                Some(tasks) => (least_tasks, per_node.unwrap_or(tasks)),
                 None => (per_node.unwrap_or(1), per_node.unwrap_or(1)),
             },
+            limits_tasks_per_node: per_node.is_some(),
+            task_nodes,
+            plane: distribution.plane_size(),
+            overcommit: asked.overcommit,
+            cores: CoreRules::new(config, asked),
+            sockets: SocketRules::new(config, asked, distribution),
+            arrangement: Arrangement::new(config, asked),
             cpus_per_task: sized.cpus_per_task.unwrap_or(1),
             cpus_per_gpu: sized.cpus_per_gpu.unwrap_or(0),
             min_cpus: sized.min_cpus_per_node.unwrap_or(1),
@@ -152,8 +199,12 @@ impl JobDemand {
             max_memory_per_cpu: max_memory(memory::Per::Cpu),
             max_cpus_per_node: partition.max_cpus_per_node,
             gpus,
+            gpus_per_socket: shape::gpus_per(asked, gpu_request::Per::Socket).map(|it| it.count),
             gpu_model: asked.gpus.as_ref().map(|gpus| gpus.model.clone()).unwrap_or_default(),
-            whole_nodes: asked.exclusive || partition.whole_nodes || config.whole_nodes,
+            whole_nodes: asked.exclusive
+                || asked.system_cores > Some(0)
+                || partition.whole_nodes
+                || config.whole_nodes,
             counted: asked
                 .counted
                 .iter()
@@ -179,7 +230,9 @@ impl JobDemand {
             reservation: spec.reservation.clone(),
             required,
             excluded: Vec::new(),
-            requires_unknown: has_lost_node || !spec.licenses.iter().all(is_known),
+            requires_unknown: has_lost_node
+                || lacks_task_node
+                || !spec.licenses.iter().all(is_known),
         }
     }
 
@@ -194,15 +247,37 @@ impl JobDemand {
         self.time_limit.min(left)
     }
 
+    /// The GPUs that the job asks for per job, which its nodes may supply in any proportion.
+    pub fn job_gpus(&self) -> u32 {
+        if let GpuDemand::InAll(count) = self.gpus { count } else { 0 }
+    }
+
+    /// The positions in [`ResourceAmounts::counts`] of a node's groups of GPUs that suit the job.
+    pub(super) fn gpu_groups(&self, node: &NodeConfig) -> impl Iterator<Item = usize> {
+        (0..node.gpus.len()).filter(|group| is_model(&self.gpu_model, &node.gpus[*group].model))
+    }
+
+    /// The shards that the job takes on each node.
+    pub fn shards(&self) -> u64 {
+        let asked = self.counted.iter().filter(|(name, ..)| name == SHARD);
+        asked.fold(0, |sum, (.., count)| sum.saturating_add(*count))
+    }
+
+    /// How many of a node's tasks have CPUs of their own.
+    pub(super) fn with_cpus(&self, tasks: u32) -> u32 {
+        if self.overcommit { 1 } else { tasks }
+    }
+
     /// What `tasks` tasks take of a node, along with `job_gpus` of the GPUs asked for per job.
     /// [`MemoryDemand::All`] counts as none here, since its size is the node's.
     pub fn need(&self, tasks: u32, job_gpus: u32) -> NodeNeed {
         let gpus = match self.gpus {
             GpuDemand::OnEachNode(count) => count.into(),
             GpuDemand::ForEachTask(count) => u64::from(count) * u64::from(tasks),
+            GpuDemand::SharedBy(each) => tasks.div_ceil(each).into(),
             GpuDemand::InAll(_) => job_gpus.into(),
         };
-        let for_tasks = u64::from(tasks) * u64::from(self.cpus_per_task);
+        let for_tasks = u64::from(self.with_cpus(tasks)) * u64::from(self.cpus_per_task);
         let cpus =
             for_tasks.max(gpus.saturating_mul(self.cpus_per_gpu.into())).max(self.min_cpus.into());
         NodeNeed { cpus, gpus, memory: self.memory_for(1, cpus, gpus) }
@@ -227,9 +302,11 @@ impl JobDemand {
         let gpus = match self.gpus {
             GpuDemand::OnEachNode(count) => nodes * u64::from(count),
             GpuDemand::ForEachTask(count) => tasks.saturating_mul(count.into()),
+            GpuDemand::SharedBy(each) => tasks.div_ceil(each.into()),
             GpuDemand::InAll(count) => count.into(),
         };
-        let cpus = (tasks.saturating_mul(self.cpus_per_task.into()))
+        let with_cpus = if self.overcommit { nodes } else { tasks };
+        let cpus = (with_cpus.saturating_mul(self.cpus_per_task.into()))
             .max(gpus.saturating_mul(self.cpus_per_gpu.into()))
             .max(nodes * u64::from(self.min_cpus));
         let memory_mib = self.memory_for(nodes, cpus, gpus).0;
@@ -264,10 +341,32 @@ fn memory(asked: Option<v1::Memory>) -> MemoryDemand {
 fn gpus(asked: &Resources) -> GpuDemand {
     match asked.gpus.as_ref().filter(|gpus| gpus.count > 0).map(|gpus| (gpus.per(), gpus.count)) {
         None => GpuDemand::OnEachNode(0),
-        Some((gpu_request::Per::Node, count)) => GpuDemand::OnEachNode(count),
+        Some((gpu_request::Per::Node | gpu_request::Per::Socket, count)) => {
+            GpuDemand::OnEachNode(count)
+        }
         Some((gpu_request::Per::Task, count)) => GpuDemand::ForEachTask(count),
-        Some((gpu_request::Per::Job, count)) => GpuDemand::InAll(count),
+        Some((gpu_request::Per::Job, count)) => match asked.tasks_per_gpu {
+            Some(tasks @ 1..) => GpuDemand::SharedBy(tasks),
+            _ => GpuDemand::InAll(count),
+        },
     }
+}
+
+pub(super) fn is_model(wanted: &str, model: &str) -> bool {
+    wanted.is_empty() || model.eq_ignore_ascii_case(wanted)
+}
+
+/// How often a host list names each existing node, and whether it names any other.
+fn task_nodes(hosts: &str, layout: &ClusterLayout) -> (BTreeMap<NodePosition, u32>, bool) {
+    let mut counts = BTreeMap::new();
+    if hosts.is_empty() {
+        return (counts, false);
+    }
+    let Ok(names) = hostlist::expand(hosts) else { return (counts, true) };
+    charge(Work::Name, names.len());
+    let nodes = names.iter().filter_map(|name| layout.find_node(name));
+    let known = nodes.map(|node| *counts.entry(node).or_default() += 1).count();
+    (counts, known < names.len())
 }
 
 /// The existing nodes of a host list, and whether the list names any node that does not exist.

@@ -1,13 +1,16 @@
-//! Fits one job onto nodes. The first suitable nodes are used, and each is filled before the next.
+//! Fits one job onto nodes. The first suitable nodes are used, unless their places matter to the job.
 
 use std::cell::Cell;
-use std::cmp::Reverse;
 
 use muster_slurm::cost::{Work, charge};
 use muster_slurm::syntax::constraint::FeatureTest;
 
-use super::demand::{GpuDemand, JobDemand};
+use super::arrange::{Arrangement, NodeArranger};
+use super::demand::JobDemand;
+use super::divide::divide;
+use super::fill::fill;
 use super::offer::{NodeOffer, NodePortion};
+use super::reach::within_reach;
 use super::reserved::is_within;
 use crate::index::resources::IndexedFacts;
 use crate::index::resources::amounts::ResourceAmounts;
@@ -26,7 +29,8 @@ pub fn place(
     state: &IndexedFacts,
     room: impl Fn(NodePosition) -> Option<ResourceAmounts>,
 ) -> Option<Vec<NodePortion>> {
-    place_within(demand, partition, state, state.layout().sizes(), room)
+    let chosen = choose_within(demand, partition, state, state.layout().sizes(), room)?;
+    Some(divide(demand, chosen, state))
 }
 
 /// As [`place`], but faster, for a `room` that is never more than what is free now.
@@ -36,17 +40,18 @@ pub fn place_now(
     state: &IndexedFacts,
     room: impl Fn(NodePosition) -> Option<ResourceAmounts>,
 ) -> Option<Vec<NodePortion>> {
-    place_within(demand, partition, state, state.spare(), room)
+    let room = |node| Some(within_reach(state, demand, node, room(node)?));
+    Some(divide(demand, choose_within(demand, partition, state, state.spare(), room)?, state))
 }
 
 /// `room` is asked only about the nodes that `bounds` does not rule out.
-fn place_within(
+fn choose_within(
     demand: &JobDemand,
     partition: &Partition,
     state: &IndexedFacts,
     bounds: &NodeSummaries,
     room: impl Fn(NodePosition) -> Option<ResourceAmounts>,
-) -> Option<Vec<NodePortion>> {
+) -> Option<Vec<NodeOffer>> {
     let layout = state.layout();
     let need = demand.summary();
     let seen = Cell::new(0);
@@ -67,7 +72,7 @@ fn place_within(
         alike => alike.iter().map(Some).find_map(among),
     };
     charge(Work::Item, seen.get() / SUMMARIES_PER_ITEM);
-    Some(divide(demand, chosen?, state))
+    chosen
 }
 
 /// Whether the job would fit on the nodes that are `open`, if nothing ran there.
@@ -78,7 +83,7 @@ pub fn fits_idle(
     open: impl Fn(NodePosition) -> bool,
 ) -> bool {
     let room = |node| open(node).then(|| state.layout().capacity(node).clone());
-    place(demand, partition, state, room).is_some()
+    choose_within(demand, partition, state, state.layout().sizes(), room).is_some()
 }
 
 /// The nodes that the job might be placed on, once they have room.
@@ -110,10 +115,6 @@ pub fn could_hold(demand: &JobDemand, layout: &ClusterLayout, node: NodePosition
     NodeOffer::new(demand, layout, node, layout.capacity(node).clone()).is_some()
 }
 
-pub(crate) fn job_gpus(demand: &JobDemand) -> u32 {
-    if let GpuDemand::InAll(count) = demand.gpus { count } else { 0 }
-}
-
 fn choose(
     demand: &JobDemand,
     partition: &Partition,
@@ -127,97 +128,16 @@ fn choose(
     if required.len() < demand.required.len() || demand.requires_unknown {
         return None;
     }
-    let has_offers = Cell::new(false);
     let others = || {
         let is_free = |node: &&NodePosition| {
             might_hold(**node) && !is_required(node) && demand.excluded.binary_search(node).is_err()
         };
-        let offers = partition.nodes.iter().filter(is_free).filter_map(|node| offer(*node));
-        offers.inspect(|_| has_offers.set(true))
+        partition.nodes.iter().filter(is_free).filter_map(|node| offer(*node))
     };
-    let fill = |others: &mut dyn Iterator<Item = NodeOffer>| {
-        if demand.constraint.counts.is_empty() {
-            return fill(demand, required.clone(), others);
-        }
-        let mut others = others.collect();
-        let counted = count_out(demand, layout, required.clone(), &mut others)?;
-        fill(demand, counted, &mut others.into_iter())
-    };
-    fill(&mut others()).or_else(|| {
-        // If no node made an offer, another order of the nodes cannot help.
-        has_offers.get().then_some(())?;
-        // The first nodes were too small for the job's limit on nodes, so try the nodes with the
-        // most room.
-        let mut roomiest: Vec<_> = others().collect();
-        roomiest.sort_by_key(|offer| Reverse((offer.job_gpus, offer.tasks)));
-        fill(&mut roomiest.into_iter())
-    })
-}
-
-/// The required nodes, and as many of `others` as each feature count in `--constraint` still needs.
-fn count_out(
-    demand: &JobDemand,
-    layout: &ClusterLayout,
-    mut required: Vec<NodeOffer>,
-    others: &mut Vec<NodeOffer>,
-) -> Option<Vec<NodeOffer>> {
-    let mut counted = Vec::new();
-    for (test, count) in &demand.constraint.counts {
-        let passes = |offer: &mut NodeOffer| test.passes(&layout.node(offer.node).features);
-        let wanted = counted.len() + *count as usize;
-        counted.extend(
-            required
-                .extract_if(.., passes)
-                .chain(others.extract_if(.., passes))
-                .take(*count as usize),
-        );
-        (counted.len() == wanted).then_some(())?;
+    let anywhere = fill(demand, layout, &required, others)?;
+    if anywhere.len() == 1 || demand.arrangement == Arrangement::default() {
+        return Some(anywhere);
     }
-    counted.extend(required);
-    Some(counted)
-}
-
-/// Adds nodes from `others` to `chosen` until the job fits.
-fn fill(
-    demand: &JobDemand,
-    mut chosen: Vec<NodeOffer>,
-    others: &mut dyn Iterator<Item = NodeOffer>,
-) -> Option<Vec<NodeOffer>> {
-    let min_nodes = demand.min_nodes.max(demand.node_limits.0) as usize;
-    let max_nodes = demand.max_nodes.min(demand.node_limits.1) as usize;
-    let after = |(tasks, gpus): (u32, u32), offer: &NodeOffer| {
-        (tasks.saturating_sub(offer.tasks), gpus.saturating_sub(offer.job_gpus))
-    };
-    let mut left = chosen.iter().fold((demand.tasks.unwrap_or(0), job_gpus(demand)), after);
-    while chosen.len() < max_nodes
-        && (chosen.len() < min_nodes || left != (0, 0) || demand.spreads)
-        && let Some(offer) = others.next()
-    {
-        left = after(left, &offer);
-        chosen.push(offer);
-    }
-    ((min_nodes..=max_nodes).contains(&chosen.len()) && left == (0, 0)).then_some(chosen)
-}
-
-/// Gives each node its minimum of tasks and GPUs, and the rest to the first nodes that have room.
-fn divide(
-    demand: &JobDemand,
-    mut chosen: Vec<NodeOffer>,
-    state: &IndexedFacts,
-) -> Vec<NodePortion> {
-    charge(Work::Name, chosen.len());
-    chosen.sort_by_key(|offer| offer.node);
-    let nodes = chosen.len() as u32;
-    let mut spare_tasks = demand.tasks.map_or(0, |tasks| tasks - nodes);
-    let mut spare_gpus = job_gpus(demand).saturating_sub(nodes);
-    let draw = |spare: &mut u32, least: u32, most: u32| {
-        let extra = most.saturating_sub(least).min(*spare);
-        *spare -= extra;
-        least + extra
-    };
-    let portions = chosen.iter().map(|offer| {
-        let tasks = draw(&mut spare_tasks, demand.tasks_per_node.0, offer.tasks);
-        offer.take(demand, state, tasks, draw(&mut spare_gpus, 1, offer.job_gpus))
-    });
-    portions.collect()
+    let others = Vec::from_iter(others());
+    NodeArranger { demand, layout, required: &required, others: &others }.arrange(&anywhere)
 }

@@ -8,9 +8,10 @@ use muster_slurm::config;
 
 use crate::index::resources::IndexedFacts;
 use crate::index::resources::node_position::NodePosition;
+use crate::index::resources::usage::NodeUsage;
 
 pub(crate) struct NodeTopology<'a> {
-    node: &'a NodeConfig,
+    pub node: &'a NodeConfig,
     found: Option<&'a Hardware>,
     /// How many CPUs share a core.
     pub threads: u32,
@@ -20,8 +21,14 @@ pub(crate) struct NodeTopology<'a> {
 
 impl<'a> NodeTopology<'a> {
     pub fn new(state: &'a IndexedFacts, index: NodePosition) -> Self {
-        let node = state.layout().node(index);
-        let found = found(state, index);
+        Self::of(state.layout().node(index), found(state, index))
+    }
+
+    pub fn configured(node: &'a NodeConfig) -> Self {
+        Self::of(node, None)
+    }
+
+    fn of(node: &'a NodeConfig, found: Option<&'a Hardware>) -> Self {
         let sizes: Vec<_> = match found {
             Some(found) => found.domains.iter().map(|size| size / per_cpu(node, found)).collect(),
             None => vec![node.cpus / node.sockets.max(1); node.sockets as usize],
@@ -33,15 +40,16 @@ impl<'a> NodeTopology<'a> {
         ends.push(node.cpus);
         let domains =
             ends.into_iter().scan(0, |start, end| Some(std::mem::replace(start, end)..end));
-        Self { node, found, threads: Self::threads(state, index), domains: domains.collect() }
+        Self { node, found, threads: threads(node, found), domains: domains.collect() }
     }
 
     pub fn threads(state: &IndexedFacts, index: NodePosition) -> u32 {
-        let node = state.layout().node(index);
-        match found(state, index) {
-            Some(found) => (found.threads_per_core / per_cpu(node, found)).max(1),
-            None => config::threads(node),
-        }
+        threads(state.layout().node(index), found(state, index))
+    }
+
+    /// The CPUs among `cpus` that neither the system nor a job in `usage` has.
+    pub fn free_cpus(&self, cpus: Range<u32>, usage: &NodeUsage) -> impl Iterator<Item = u32> {
+        cpus.filter(|cpu| !usage.has_cpu(*cpu) && self.node.system_cpus.binary_search(cpu).is_err())
     }
 
     /// Whether a GPU is known to be near a domain.
@@ -53,6 +61,11 @@ impl<'a> NodeTopology<'a> {
                 .is_some_and(|found| found.near_domains.contains(&(domain as u32))),
         }
     }
+}
+
+fn threads(node: &NodeConfig, found: Option<&Hardware>) -> u32 {
+    let threads = found.map(|found| found.threads_per_core / per_cpu(node, found));
+    threads.unwrap_or_else(|| config::threads(node)).max(1)
 }
 
 /// The hardware that the agent found, if the node's declared CPUs are real CPUs of that machine.

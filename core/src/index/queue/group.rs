@@ -25,6 +25,8 @@ pub struct QueueGroup {
     nice: i32,
     priority: Option<u32>,
     is_from_submit_host: bool,
+    /// A heterogeneous job has a group to itself.
+    first_component: Option<JobId>,
     pub demand: JobDemand,
     account: String,
     qos: String,
@@ -41,6 +43,7 @@ impl QueueGroup {
             association: spec.association,
             account,
             qos,
+            first_component: job.first_component(),
             nice: spec.nice,
             priority: spec.priority,
             is_from_submit_host: partition.takes_from(&spec.submit_host),

@@ -12,7 +12,7 @@ use group::{GroupRank, PartitionQueue, QueueGroup};
 use imbl::{OrdMap, OrdSet, Vector};
 use muster_slurm::cost::{Work, charge};
 use muster_slurm::units::{JobId, Time};
-use wait::{Ineligibility, throttle_room, wait};
+use wait::{Ineligibility, switch_wait, throttle_room, wait};
 
 use super::dependency::DependencyIndex;
 use super::fit::demand::JobDemand;
@@ -71,9 +71,11 @@ impl QueueIndex {
             if job.part.is_some() {
                 array_parts.push(job);
             } else if let Some(since) = index.file_unless_ready(state, dependencies, job) {
-                let key = (job.uid(), Arc::as_ptr(&job.spec));
-                let (groups, ranks) =
-                    alike.entry(key).or_insert_with(|| (index.add_groups(state, job), Vec::new()));
+                let leaves = index.wait_for_switches(state, job, since);
+                let key = (job.uid(), Arc::as_ptr(&job.spec), leaves);
+                let (groups, ranks) = alike
+                    .entry(key)
+                    .or_insert_with(|| (index.add_groups(state, job, leaves), Vec::new()));
                 let rank = GroupRank::new(state, job, since);
                 ranks.push(rank);
                 index.queued.insert(job.id(), QueueEntry { rank, groups: groups.clone() });
@@ -146,6 +148,7 @@ impl QueueIndex {
             {
                 self.ready_parts.insert((job.submitted_id(), job.id()));
             }
+            Ok(_) if job.is_later_component() => {}
             Ok(ready) => return Some(ready.since),
             Err(wait) => self.postponed.set(job.id(), wait.until()),
         }
@@ -199,23 +202,36 @@ impl QueueIndex {
 
     fn enqueue(&mut self, state: &IndexedFacts, job: &Job, since: Time) {
         let rank = GroupRank::new(state, job, since);
-        let groups = self.groups(state, job);
+        let leaves = self.wait_for_switches(state, job, since);
+        let groups = self.groups(state, job, leaves);
         for (partition, group) in groups.iter() {
             self.queues[*partition].insert(group.clone(), [rank]);
         }
         self.queued.insert(job.id(), QueueEntry { rank, groups });
     }
 
+    /// The most leaf switches that a job accepts at present. The job is filed again once it has waited
+    /// long enough for them.
+    fn wait_for_switches(&mut self, state: &IndexedFacts, job: &Job, since: Time) -> Option<u32> {
+        let (leaves, until) = switch_wait(state, job, since)?;
+        self.postponed.set(job.id(), Some(until));
+        Some(leaves)
+    }
+
     /// The job's group in each partition where it could fit.
-    fn groups(&self, state: &IndexedFacts, job: &Job) -> JobGroups {
+    fn groups(&self, state: &IndexedFacts, job: &Job, leaves: Option<u32>) -> JobGroups {
         let partitions =
             job.partitions().iter().filter_map(|name| state.layout().find_partition(name));
         let groups = partitions.filter_map(|partition| {
             let demand = JobDemand::new(&job.spec, &partition.config, state);
-            let group = QueueGroup::new(job, partition, demand);
+            let mut group = QueueGroup::new(job, partition, demand);
+            group.demand.arrangement.leaves = leaves;
             let known = self.queue(partition).find(&group);
             let group = known.or_else(|| {
-                obstacle(&group.demand, partition, state).is_none().then(|| Arc::new(group))
+                group.demand.arrangement.leaves = None;
+                obstacle(&group.demand, partition, state).is_none().then_some(())?;
+                group.demand.arrangement.leaves = leaves;
+                Some(Arc::new(group))
             });
             Some((partition.index, group?))
         });
@@ -223,8 +239,8 @@ impl QueueIndex {
     }
 
     /// As [`groups`](Self::groups), and adds the groups to the queues, so that others find them.
-    fn add_groups(&mut self, state: &IndexedFacts, job: &Job) -> JobGroups {
-        let groups = self.groups(state, job);
+    fn add_groups(&mut self, state: &IndexedFacts, job: &Job, leaves: Option<u32>) -> JobGroups {
+        let groups = self.groups(state, job, leaves);
         for (partition, group) in groups.iter() {
             self.queues[*partition].insert(group.clone(), []);
         }
@@ -233,6 +249,7 @@ impl QueueIndex {
 
     fn dequeue(&mut self, job: JobId) {
         if let Some(QueueEntry { rank, groups }) = self.queued.remove(&job) {
+            self.postponed.set(job, None);
             groups
                 .iter()
                 .for_each(|(partition, group)| self.queues[*partition].remove(group, rank));

@@ -1,5 +1,9 @@
 //! Works out what keeps a pending job out of the queue.
 
+use std::time::Duration;
+
+use muster_proto::v1::topology::Kind as TopologyKind;
+use muster_slurm::network::max_switch_wait_s;
 use muster_slurm::units::Time;
 
 use crate::facts::Job;
@@ -59,6 +63,16 @@ pub(crate) fn wait(
         return Err(Ineligibility::Throttle);
     }
     Ok(Eligibility { since: met.since.max(begin), ..met })
+}
+
+/// The count in `--switches` and the end of the wait for it, while a job that has been eligible
+/// `since` then still waits.
+pub(crate) fn switch_wait(state: &IndexedFacts, job: &Job, since: Time) -> Option<(u32, Time)> {
+    let asked = job.spec.resources.as_ref()?.switches.filter(|asked| asked.count > 0)?;
+    let wait_s = asked.wait_s.unwrap_or(u32::MAX).min(max_switch_wait_s(state.config()));
+    let until = since + Duration::from_secs(wait_s.into());
+    let has_switches = state.layout().network().kind == TopologyKind::Tree;
+    (has_switches && until > state.now()).then_some((asked.count, until))
 }
 
 /// How many more tasks of the job's array may start under its throttle.

@@ -1,6 +1,7 @@
 //! Amounts of resources, without particular CPUs or GPUs. The scheduler adds and compares these.
 
 use muster_proto::v1::{Counted, NodeConfig, Share};
+use muster_slurm::shape::held_cpus;
 use muster_slurm::units::Mib;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,11 +34,9 @@ impl ResourceAmounts {
             .resources
             .iter()
             .map(|resource| resource.has.as_ref().map_or(0, |has| sum(&share.counted, has)));
-        Self {
-            cpus: share.cpus.len() as u32,
-            memory: Mib(share.memory_mib),
-            counts: gpu_groups(node).map(held).chain(others).collect(),
-        }
+        let mut counts = Vec::from_iter(gpu_groups(node).map(held).chain(others));
+        super::shards::charge_gpus(node, &mut counts);
+        Self { cpus: held_cpus(share).count() as u32, memory: Mib(share.memory_mib), counts }
     }
 
     pub fn of_licenses(wanted: &[Counted], all: &[Counted]) -> Self {

@@ -4,10 +4,11 @@
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{Batch, BatchId, Hold, JobStarted, JobSuspended, Request, Share, User};
+use muster_slurm::shape;
 use muster_slurm::units::{JobId, RequestId, Time, Uid};
 
-use super::IndexedFacts;
 use super::amounts::ResourceAmounts;
+use super::{IndexedFacts, shards};
 use crate::facts::event_traits::{EventTraits, ReplayRule};
 use crate::facts::{ApplyError, Job, need};
 
@@ -107,7 +108,11 @@ impl IndexedFacts {
             let usage = self.usage(node);
             let load = ResourceAmounts::of_share(share, config);
             let has_room = self.has_free_cpus(share)
-                && share.gpus.iter().all(|gpu| !usage.gpus().contains(gpu))
+                && share.gpus.iter().all(|gpu| usage.is_idle(*gpu))
+                && share.shared_gpu.is_none_or(|own| {
+                    shards::free(config, usage)
+                        .any(|(gpu, free)| gpu == own && free >= shape::shards(share))
+                })
                 && load.counts[..config.gpus.len()].iter().sum::<u64>() == share.gpus.len() as u64
                 && self.free(node).covers(&load);
             require(has_room, || InvariantViolation::GivenTwice(id, share.node.clone()))?;
@@ -138,7 +143,7 @@ impl IndexedFacts {
         self.layout().find_node(&share.node).is_some_and(|node| {
             let count = self.layout().node(node).cpus;
             let usage = self.usage(node);
-            share.cpus.iter().all(|cpu| *cpu < count && !usage.has_cpu(*cpu))
+            shape::held_cpus(share).all(|cpu| cpu < count && !usage.has_cpu(cpu))
         })
     }
 

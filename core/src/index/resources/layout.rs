@@ -5,6 +5,7 @@ use std::sync::{Arc, PoisonError};
 
 use muster_proto::v1::{Config, Counted, NodeConfig, PartitionConfig};
 use muster_slurm::lists::LONG_BYTES;
+use muster_slurm::network::Network;
 use muster_slurm::syntax::weights::Weight;
 use muster_slurm::syntax::{hostlist, weights};
 
@@ -44,6 +45,9 @@ pub struct ClusterLayout {
     sizes: NodeSummaries,
     cpus: u64,
     partitions: Vec<Partition>,
+    network: Network,
+    /// Indexed by node: its block, or the first of its leaf switches.
+    leaves: Vec<Option<usize>>,
 }
 
 impl ClusterLayout {
@@ -75,7 +79,14 @@ impl ClusterLayout {
         let idle = |(node, all)| NodeSummary::new(node, all, &ResourceAmounts::default());
         let sizes = Vec::from_iter(config.nodes.iter().zip(&capacities).map(idle));
         let cpus = config.nodes.iter().map(|node| u64::from(node.cpus)).sum();
+        let network = Network::new(&config).unwrap_or_default();
+        let mut leaves = vec![None; config.nodes.len()];
+        for (index, leaf) in network.branches.iter().enumerate().filter(|(_, it)| it.level == 0) {
+            leaf.nodes.iter().for_each(|node| _ = leaves[*node].get_or_insert(index));
+        }
         Self {
+            network,
+            leaves,
             partitions: partitions.collect(),
             capacities,
             sizes: NodeSummaries::new(&sizes),
@@ -93,6 +104,15 @@ impl ClusterLayout {
 
     pub fn node(&self, node: NodePosition) -> &NodeConfig {
         &self.config.nodes[node.0]
+    }
+
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
+    /// The index among the network's branches of a node's block or leaf switch.
+    pub fn leaf_of(&self, node: NodePosition) -> Option<usize> {
+        self.leaves[node.0]
     }
 
     /// All that jobs may have of a node.

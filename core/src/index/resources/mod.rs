@@ -7,6 +7,7 @@ pub(super) mod invariants;
 pub(super) mod layout;
 pub(super) mod node_position;
 pub(super) mod node_sharing;
+pub(crate) mod shards;
 pub(super) mod summary;
 pub(super) mod usage;
 

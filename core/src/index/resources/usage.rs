@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::v1::{NodeConfig, Share};
+use muster_slurm::shape::{held_cpus, shards};
 use muster_slurm::units::JobId;
 
 use super::amounts::ResourceAmounts;
@@ -16,6 +17,8 @@ pub struct NodeUsage {
     excluding: u32,
     cpus: BTreeSet<u32>,
     gpus: BTreeSet<u32>,
+    /// The shards in use, for each GPU that has any.
+    shards: BTreeMap<u32, u64>,
     load: ResourceAmounts,
 }
 
@@ -46,6 +49,15 @@ impl NodeUsage {
         &self.gpus
     }
 
+    pub fn shards_on(&self, gpu: u32) -> u64 {
+        self.shards.get(&gpu).copied().unwrap_or(0)
+    }
+
+    /// Whether no job has the GPU, or a shard of it.
+    pub fn is_idle(&self, gpu: u32) -> bool {
+        !self.gpus.contains(&gpu) && !self.shards.contains_key(&gpu)
+    }
+
     pub(super) fn take(
         &mut self,
         job: JobId,
@@ -53,10 +65,13 @@ impl NodeUsage {
         share: &Share,
         node: &NodeConfig,
     ) {
-        self.jobs.insert(job, (sharing, share.cpus.len() as u32));
+        self.jobs.insert(job, (sharing, held_cpus(share).count() as u32));
         self.excluding += u32::from(sharing.excludes_others);
-        self.cpus.extend(&share.cpus);
+        self.cpus.extend(held_cpus(share));
         self.gpus.extend(&share.gpus);
+        if let Some(gpu) = share.shared_gpu {
+            *self.shards.entry(gpu).or_default() += shards(share);
+        }
         self.load.add(&ResourceAmounts::of_share(share, node));
     }
 
@@ -69,11 +84,15 @@ impl NodeUsage {
     ) {
         self.jobs.remove(&job);
         self.excluding -= u32::from(sharing.excludes_others);
-        for cpu in &share.cpus {
-            self.cpus.remove(cpu);
+        for cpu in held_cpus(share) {
+            self.cpus.remove(&cpu);
         }
         for gpu in &share.gpus {
             self.gpus.remove(gpu);
+        }
+        if let Some(gpu) = share.shared_gpu {
+            self.shards.insert(gpu, self.shards_on(gpu).saturating_sub(shards(share)));
+            self.shards.retain(|_, used| *used > 0);
         }
         self.load.subtract(&ResourceAmounts::of_share(share, node));
         if self.jobs.is_empty() {

@@ -190,7 +190,7 @@ fn no_level_lets_anyone_act_as_another_user_or_as_root() {
         job: running.0,
         spec: Some(<_>::default()),
         payload: Some(<_>::default()),
-        keep_all_limits: false,
+        ..<_>::default()
     };
     assert_eq!(world.ask(5, Action::StartStep(step)), Err(Code::AccessDenied));
     assert_eq!(

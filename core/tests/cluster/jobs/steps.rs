@@ -34,7 +34,7 @@ pub fn start(world: &mut World, job: JobId, words: &str) -> Result<StepView, Cod
             job: job.0,
             spec,
             payload: Some(Payload::default()),
-            keep_all_limits: false,
+            ..StartStep::default()
         }),
     )?;
     Ok(world.view(job).steps.pop().unwrap())

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::v1::Config;
 
-use crate::config::keys::{cgroup, describe, node, partition};
+use crate::config::keys::{cgroup, describe, node, partition, topology};
 use crate::syntax::hostlist;
 
 type Settings = Vec<(&'static str, String)>;
@@ -27,6 +27,13 @@ pub fn differences(old: &Config, new: &Config) -> Vec<String> {
     };
     lines.extend(compare("NodeName", nodes(old), nodes(new)));
     lines.extend(compare("PartitionName", partitions(old), partitions(new)));
+    let groups = |config| topology::describe(config).collect();
+    lines.extend(compare("topology.conf Name", groups(old), groups(new)));
+    let sizes = |config: &Config| {
+        let sizes = config.topology.iter().flat_map(|topology| &topology.block_sizes);
+        vec![("BlockSizes", Vec::from_iter(sizes.map(u32::to_string)).join(","))]
+    };
+    lines.extend(changes(&sizes(old), &sizes(new)));
     let source = new.source.clone();
     let ignored = new.ignored.clone();
     if lines.is_empty() && (Config { source, ignored, ..old.clone() }) != *new {

@@ -24,7 +24,7 @@ const UNDECLARED_MIB: u64 = 1;
 pub struct PluginSettings {
     /// `TaskPlugin` is given, and does not name `task/cgroup`.
     lacks_cgroup: bool,
-    has_affinity: bool,
+    pub has_affinity: bool,
     oom_kills_step: bool,
     /// `JobAcctGatherParams=OverMemoryKill`.
     pub polls_memory: bool,
@@ -39,9 +39,9 @@ impl PluginSettings {
         unsupported(plugins().filter(|word| !is_any(word, &["affinity", "cgroup", "none"])))
     }
 
-    pub fn task_plugin_parameters(&mut self, text: &str) -> Result<(), ValueError> {
-        self.oom_kills_step = list(text).any(|word| is_any(word, &["OOMKillStep"]));
-        unsupported(list(text).filter(|word| !is_any(word, &["OOMKillStep", "None"])))
+    pub fn task_plugin_parameters(&mut self, words: Vec<&str>) -> Result<(), ValueError> {
+        self.oom_kills_step = words.iter().any(|word| is_any(word, &["OOMKillStep"]));
+        unsupported(words.into_iter().filter(|word| !is_any(word, &["OOMKillStep"])))
     }
 
     pub fn gather_parameters(&mut self, text: &str) -> Result<(), ValueError> {

@@ -7,13 +7,11 @@
 use std::collections::BTreeSet;
 
 use muster_proto::v1::memory::Per;
-use muster_proto::v1::{Config, Hooks, PartitionLimits, PreemptType, Privacy, StepDefaults};
+use muster_proto::v1::{Config, Hooks, PartitionLimits, PreemptType, Privacy};
 
 use super::accounting;
-use super::losses::{
-    BINDING, GPU_DEFAULTS, LEAST_LOADED, OVER_TIME, POWER, SUSPENSION, TOPOLOGY, WHOLE_SOCKETS,
-    never_preempts,
-};
+use super::layout::steps;
+use super::losses::{LEAST_LOADED, OVER_TIME, POWER, SUSPENSION, never_preempts};
 use crate::config::bounds::CERTIFICATE_LIFETIME;
 use crate::config::check;
 use crate::config::table::key::{ConfigKey, KeyTable, key, put, unsupported};
@@ -25,7 +23,7 @@ use crate::config::table::value::{
     program, short_text, show_memory, storage, whole,
 };
 use crate::limits::SCRIPT_BYTES;
-use crate::syntax::{ExpectedSyntax, array, gres, look_up, rlimit, without_prefix};
+use crate::syntax::{ExpectedSyntax, array, gres, look_up, rlimit};
 
 /// The configuration of an empty file. Most defaults come from the keys' rows. The others are here,
 /// because they have no row in `TABLE` or are used elsewhere too.
@@ -45,7 +43,7 @@ pub fn defaults() -> Config {
 
 pub const TABLE: KeyTable<Config> = KeyTable {
     place: "slurm.conf",
-    supported: &[SUPPORTED, accounting::KEYS, super::programs::KEYS],
+    supported: &[SUPPORTED, accounting::KEYS, super::layout::KEYS, super::programs::KEYS],
     unbuilt: UNBUILT,
 };
 
@@ -114,8 +112,6 @@ const SUPPORTED: &[ConfigKey<Config>] = &[
         .shown(|c| Some(c.max_tasks_per_node).filter(|most| *most > 0).map(|it| it.to_string()))
         .defaults_to("512"),
     key("MinJobAge", min_job_age).shown(|c| seconds(c.min_job_age_s)).defaults_to("300"),
-    key("MpiDefault", mpi_default)
-        .shown(|c| joined(c.step_defaults.iter().map(|steps| steps.mpi.clone()))),
     key("MusterUserStorage", |c: &mut Config, v| put(&mut c.user_storage_mib, storage(v)))
         .shown(|c| (c.user_storage_mib > 0).then(|| format!("{}M", c.user_storage_mib))),
     key("Prolog", prolog).shown(|c| {
@@ -227,18 +223,6 @@ fn show_prolog_flags(config: &Config) -> Option<String> {
     joined(flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, name)| name.into()))
 }
 
-fn steps(config: &mut Config) -> &mut StepDefaults {
-    config.step_defaults.get_or_insert_default()
-}
-
-fn mpi_default(config: &mut Config, text: &str) -> Result<(), ValueError> {
-    let plugin = without_prefix(text, "mpi/").unwrap_or(text);
-    steps(config).mpi = if is_any(plugin, &["pmi2"]) { "pmi2" } else { "" }.into();
-    // Such as `pmix_v4`.
-    let plugin = without_prefix(plugin, "pmix").map_or(plugin, |_| "pmix");
-    unsupported(Some(plugin).filter(|plugin| !is_any(plugin, &["", "none", "pmi2"])))
-}
-
 /// Parses a number of seconds, or a list such as `task=30,energy=0`. Intervals other than `task`
 /// are for profiling, and are ignored.
 fn gather_frequency(config: &mut Config, text: &str) -> Result<(), ValueError> {
@@ -300,6 +284,7 @@ fn dependency_parameters(config: &mut Config, text: &str) -> Result<(), ValueErr
 }
 
 const BACKFILL_RESERVATIONS: &str = "bf_job_part_count_reserve";
+const MAX_SWITCH_WAIT: &str = "max_switch_wait";
 
 fn scheduler_parameters(config: &mut Config, text: &str) -> Result<(), ValueError> {
     let mut others = Vec::new();
@@ -312,6 +297,9 @@ fn scheduler_parameters(config: &mut Config, text: &str) -> Result<(), ValueErro
                 config.backfill_reservations =
                     count.ok_or(ExpectedSyntax("bf_job_part_count_reserve from 0 to 100000"))?;
             }
+            Some((name, seconds)) if is_any(name, &[MAX_SWITCH_WAIT]) => {
+                config.topology.get_or_insert_default().max_switch_wait_s = Some(whole(seconds)?);
+            }
             _ if is_any(word, &[NO_HOLD]) => config.no_hold_on_prolog_failure = true,
             _ => others.push(word),
         }
@@ -323,8 +311,9 @@ fn show_scheduler_parameters(config: &Config) -> Option<String> {
     let count = config.backfill_reservations;
     let reservations = (count > 0).then(|| format!("{BACKFILL_RESERVATIONS}={count}"));
     let no_hold = config.no_hold_on_prolog_failure.then(|| NO_HOLD.to_owned());
-    let all = Vec::from_iter(reservations.into_iter().chain(no_hold)).join(",");
-    Some(if all.is_empty() { "(null)".into() } else { all })
+    let wait = config.topology.as_ref().and_then(|topology| topology.max_switch_wait_s);
+    let wait = wait.map(|seconds| format!("{MAX_SWITCH_WAIT}={seconds}"));
+    joined([reservations, wait, no_hold].into_iter().flatten())
 }
 
 fn seconds(count: u32) -> Option<String> {
@@ -456,7 +445,6 @@ pub const UNBUILT: &[UnbuiltRule] = &[
     changes("SchedulerParameters=spec_cores_first", "CoreSpecCount would keep the last cores")
         .unless(|FinalSettings { config, .. }, _| config.nodes.iter().all(|node| node.system_cpus.is_empty())),
     changes("SelectTypeParameters=CR_LLN", LEAST_LOADED),
-    changes("SelectTypeParameters=CR_Pack_Nodes", "a step's tasks would be spread over its nodes"),
     changes("TopologyPlugin", "nodes would be chosen without regard to the network"),
     warns(
         "AccountingStorageEnforce=nojobs|nosteps AccountingStoreFlags",
@@ -467,11 +455,9 @@ pub const UNBUILT: &[UnbuiltRule] = &[
          AcctGatherInterconnectType AcctGatherProfileType ExtSensorsType",
         "it is not measured",
     ),
-    warns("AllowSpecResourcesUsage", "no job may use the cores that are kept for the system"),
-    warns("BcastExclude BcastParameters SbcastParameters", "there is no sbcast"),
+    warns("BcastExclude BcastParameters SbcastParameters", "files are sent as they are without it"),
     warns("CliFilterPlugins=syslog|cli_filter/syslog", "submissions are in the log, not in syslog"),
     warns("CompleteWait", "jobs start while others are completing"),
-    warns("DefCpuPerGPU DefMemPerGPU", GPU_DEFAULTS),
     warns("EpilogSlurmctld PrologSlurmctld UnkillableStepProgram", "the program does not run"),
     warns("EpilogTimeout PrologTimeout", "PrologEpilogTimeout limits both"),
     warns(
@@ -481,10 +467,6 @@ pub const UNBUILT: &[UnbuiltRule] = &[
     warns("FastSchedule=2", "SlurmdParameters=config_overrides takes its place"),
     warns("FederationParameters", "there are no federations"),
     warns("HealthCheckNodeState", "the health check runs on drained nodes too"),
-    warns(
-        "InteractiveStepOptions LaunchParameters=use_interactive_step",
-        "salloc starts its shell on the host where it is run",
-    ),
     warns("JobAcctGatherParams", "MaxRSS counts shared pages in full"),
     warns(
         "JobCompType JobSubmitPlugins=logging|job_submit/logging",
@@ -492,7 +474,6 @@ pub const UNBUILT: &[UnbuiltRule] = &[
     ),
     warns("LaunchParameters MpiParams", "tasks start as they do without it"),
     warns("MinJobAge", "squeue shows an ended job for 300 s"),
-    warns("MpiDefault=pmix", "an MPI program needs srun --mpi=pmi2, or mpirun"),
     warns("OverTimeLimit", OVER_TIME),
     warns("PreemptExemptTime", "a job can be displaced as soon as it has started"),
     warns("PreemptParameters", "the jobs to displace are chosen as they are without it"),
@@ -507,12 +488,9 @@ pub const UNBUILT: &[UnbuiltRule] = &[
     warns("ResvOverRun", "a job ends with its reservation"),
     warns("SchedulerParameters", "jobs are scheduled as they are without it"),
     warns("ScronParameters", "there is no scrontab"),
-    warns("SelectTypeParameters=CR_Socket|CR_Socket_Memory", WHOLE_SOCKETS),
-    warns("SelectTypeParameters=CR_ONE_TASK_PER_CORE", "each thread of a core can get a task"),
     warns(
-        "SelectTypeParameters=CR_CORE_DEFAULT_DIST_BLOCK|ENFORCE_BINDING_GRES|LL_SHARED_GRES
-         SelectTypeParameters=MULTIPLE_SHARING_GRES_PJ|ONE_TASK_PER_SHARING_GRES",
-        "cores and GPUs are chosen as they are without it",
+        "SelectTypeParameters=LL_SHARED_GRES|MULTIPLE_SHARING_GRES_PJ|ONE_TASK_PER_SHARING_GRES",
+        "a job's shards on a node are on one GPU, the fullest that has room",
     ),
     warns("SlurmctldParameters=node_reg_mem_percent", "a node needs all of its RealMemory"),
     warns("SlurmctldParameters=user_resv_delete", "only operators delete reservations"),
@@ -521,8 +499,8 @@ pub const UNBUILT: &[UnbuiltRule] = &[
         "SlurmdParameters=l3cache_as_socket|numa_node_as_socket",
         "a machine's sockets are its packages",
     ),
-    warns("TaskPluginParam", BINDING),
-    warns("TopologyPlugin=topology/block|topology/tree TopologyParam", TOPOLOGY),
+    warns("TaskPluginParam", "tasks are bound as they are without it"),
+    warns("TopologyParam", "nodes are chosen and ordered as they are without it"),
     warns("TrackWCKey", "a wckey is only a label of its job"),
     not_needed(
         "AccountingStorageBackupHost AccountingStorageExternalHost AccountingStorageHost
@@ -567,9 +545,9 @@ pub const UNBUILT: &[UnbuiltRule] = &[
     met("AcctGatherEnergyType=acct_gather_energy/none AcctGatherProfileType=acct_gather_profile/none
          AcctGatherFilesystemType=acct_gather_filesystem/none
          AcctGatherInfinibandType=acct_gather_infiniband/none
-         AcctGatherInterconnectType=acct_gather_interconnect/none AllowSpecResourcesUsage=NO|FALSE|0
+         AcctGatherInterconnectType=acct_gather_interconnect/none
          BurstBufferType=burst_buffer/none CliFilterPlugins=none|cli_filter/none CompleteWait=0
-         CpuFreqDef=Unknown DefCpuPerGPU=0 DefMemPerGPU=0 ExtSensorsType=ext_sensors/none
+         CpuFreqDef=Unknown ExtSensorsType=ext_sensors/none
          FairShareDampeningFactor=1 JobCompType=jobcomp/none JobContainerType=job_container/none
          JobFileAppend=NO|FALSE|0 JobSubmitPlugins=none|job_submit/none
          MCSPlugin=mcs/none NamespaceType=namespace/none OverTimeLimit=0 PlugStackConfig
@@ -577,6 +555,6 @@ pub const UNBUILT: &[UnbuiltRule] = &[
          PrioritySiteFactorPlugin=site_factor/none PriorityUsageResetPeriod=NONE
          PropagatePrioProcess=0 ResvOverRun=0 SchedulerParameters=disable_job_shrink
          SlurmdParameters=allow_ecores SuspendTime=-1|INFINITE|NONE SwitchType=switch/none
-         TopologyPlugin=topology/none|topology/default|topology/flat TrackWCKey=NO|FALSE|0
+         TrackWCKey=NO|FALSE|0
          UsePAM=NO|FALSE|0 VSizeFactor=0"),
 ];

@@ -3,11 +3,12 @@
 use muster_proto::v1::{Config, IgnoredSettings, Privacy};
 
 use super::cgroup::{CgroupFile, PluginSettings};
-use super::{cgroup, cluster, plugstack};
+use super::layout::LayoutSettings;
+use super::{cgroup, cluster, layout, plugstack};
 use crate::config::error::FileLine;
 use crate::config::lexer::KeyValue;
 use crate::config::table::key::{KeyTable, key, put, unsupported};
-use crate::config::table::value::{ValueError, is_any, list, positive, short_text, whole};
+use crate::config::table::value::{ValueError, is_any, joined, list, positive, short_text, whole};
 use crate::limits::LIST_ENTRIES;
 use crate::syntax::ExpectedSyntax;
 
@@ -32,8 +33,7 @@ pub struct DeferredSettings {
     stores_environments: bool,
     /// `AccountingStoreFlags` is given, and lacks `job_script`.
     omits_scripts: bool,
-    /// Whether `SelectTypeParameters` counts memory. `None` if the key does not say.
-    allocates_memory: Option<bool>,
+    layout: LayoutSettings,
     unkillable_timeout_s: Option<u32>,
     message_timeout_s: u32,
 }
@@ -44,9 +44,11 @@ pub const TABLE: KeyTable<DeferredSettings> = KeyTable {
         key("AccountingStoreFlags", store_flags),
         key("JobAcctGatherParams", |d, v| d.plugins.gather_parameters(v)),
         key("MusterIgnore", ignore),
-        key("SelectTypeParameters", select_parameters),
+        key("SelectTypeParameters", |d, v| d.layout.select_parameters(v)),
         key("TaskPlugin", |d, v| d.plugins.task_plugin(v)),
-        key("TaskPluginParam", |d, v| d.plugins.task_plugin_parameters(v)),
+        key("TaskPluginParam", |d, v| {
+            d.plugins.task_plugin_parameters(d.layout.task_parameters(v))
+        }),
         key("UnkillableStepTimeout", |d, v| {
             put(&mut d.unkillable_timeout_s, positive(v).map(Some))
         }),
@@ -63,15 +65,6 @@ fn ignore(deferred: &mut DeferredSettings, text: &str) -> Result<(), ValueError>
         deferred.ignored.push(short_text(setting)?);
     }
     Ok(())
-}
-
-fn select_parameters(deferred: &mut DeferredSettings, text: &str) -> Result<(), ValueError> {
-    let names = |words: &[&str]| list(text).any(|word| is_any(word, words));
-    let with = names(&["CR_CPU_Memory", "CR_Core_Memory", "CR_Socket_Memory", "CR_Memory"]);
-    let without = names(&["CR_CPU", "CR_Core", "CR_Socket"]);
-    deferred.allocates_memory = (with || without).then_some(with);
-    let met = ["CR_CPU", "CR_CPU_Memory", "CR_Core", "CR_Core_Memory", "CR_Memory", "NONE"];
-    unsupported(list(text).filter(|word| !is_any(word, &met)))
 }
 
 fn store_flags(deferred: &mut DeferredSettings, text: &str) -> Result<(), ValueError> {
@@ -112,7 +105,7 @@ impl DeferredSettings {
         let has_retention = config.keeps_environments;
         config.drops_scripts = self.omits_scripts && !has_retention;
         config.keeps_environments |= self.stores_environments;
-        config.memory_is_allocated = self.allocates_memory.unwrap_or(!config.whole_nodes);
+        self.layout.settle(config, self.plugins.has_affinity);
         let least = self.message_timeout_s.saturating_mul(MESSAGE_TIMEOUTS);
         config.unkillable_timeout_s =
             self.unkillable_timeout_s.unwrap_or(config.unkillable_timeout_s.max(least));
@@ -138,14 +131,16 @@ pub fn describe(config: &Config) -> Vec<(&'static str, String)> {
     ];
     let kills_step = config.enforcement.is_some_and(|enforced| enforced.oom_kills_step);
     let ignored = config.ignored.as_ref().map(|it| it.settings.join(","));
-    let counted = if config.memory_is_allocated { "CR_CPU_MEMORY" } else { "CR_CPU" };
+    let binds = config.binding.is_some_and(|binding| binding.is_automatic);
+    let task_parameters =
+        layout::show_task_parameters(config).chain(kills_step.then(|| "OOMKillStep".into()));
     vec![
         ("MusterIgnore", ignored.filter(|list| !list.is_empty()).unwrap_or("(null)".into())),
-        ("SelectTypeParameters", counted.into()),
+        ("SelectTypeParameters", layout::show_select_parameters(config)),
         ("UnkillableStepTimeout", format!("{} sec", config.unkillable_timeout_s)),
         ("AccountingStoreFlags", Vec::from_iter(stored.into_iter().flatten()).join(",")),
         // Every job has a cgroup. The keys of `cgroup.conf` say what it enforces.
-        ("TaskPlugin", "task/cgroup".into()),
-        ("TaskPluginParam", if kills_step { "OOMKillStep" } else { "(null)" }.into()),
+        ("TaskPlugin", if binds { "task/affinity,task/cgroup" } else { "task/cgroup" }.into()),
+        ("TaskPluginParam", joined(task_parameters).unwrap_or_default()),
     ]
 }

@@ -15,7 +15,7 @@ use crate::config::table::unbuilt::{
 };
 use crate::config::table::value::{ValueError, is_any, list, numbers, short_text};
 use crate::limits::{NODE_CPUS, NODE_GPUS, PATH_BYTES};
-use crate::syntax::gres::{self, GPU};
+use crate::syntax::gres::{self, GPU, SHARD};
 use crate::syntax::{ExpectedSyntax, hostlist, look_up};
 
 pub const FILE_NAME: &str = "gres.conf";
@@ -31,6 +31,8 @@ pub struct GresLine {
     name: String,
     model: String,
     files: Vec<String>,
+    /// `MultipleFiles` after the first, which is then all of `files`.
+    more_files: Vec<String>,
     count: Option<u64>,
     cores: Vec<u32>,
     detects: Option<AutoDetect>,
@@ -58,6 +60,10 @@ pub const TABLE: KeyTable<GresLine> = KeyTable {
         key("CPUs", |l, v| put(&mut l.cores, numbers(v, NODE_CPUS))),
         key("File", |l, v| put(&mut l.files, files(v))),
         key("Flags", flags),
+        key("MultipleFiles", |l, v| {
+            l.files = files(v)?;
+            put(&mut l.more_files, Ok(l.files.split_off(1)))
+        }),
         key("Name", |l, v| put(&mut l.name, short_text(v))),
         key("NodeName", |l, v| put(&mut l.nodes, Ok(Some(v.into())))),
         key("Type", |l, v| put(&mut l.model, short_text(v))),
@@ -70,10 +76,8 @@ pub const TABLE: KeyTable<GresLine> = KeyTable {
                 leaves_devices_open(config) || config.nodes.iter().all(is_listed)
             }),
         changes("Flags=explicit", "a job that takes a whole node would get this resource unasked"),
-        warns("AutoDetect=rsmi", "AMD GPUs are fenced only where File names them"),
-        warns("Flags=all_sharing|one_sharing", "a GPU is not divided"),
+        warns("Flags=all_sharing|one_sharing", "any number of GPUs can be in shards at once"),
         warns("Link Links", "GPUs are chosen without regard to their links"),
-        warns("MultipleFiles", "MIG instances are neither found nor fenced"),
     ],
 };
 
@@ -96,7 +100,7 @@ fn auto_detect(line: &mut GresLine, text: &str) -> Result<(), ValueError> {
     ];
     let detects = look_up(&known, text).unwrap_or(AutoDetect::Other);
     line.detects = Some(detects);
-    unsupported((![AutoDetect::Off, AutoDetect::Nvidia].contains(&detects)).then_some(text))
+    unsupported([AutoDetect::Intel, AutoDetect::Other].contains(&detects).then_some(text))
 }
 
 fn flags(line: &mut GresLine, text: &str) -> Result<(), ValueError> {
@@ -232,6 +236,7 @@ fn add_gpu_details(
     let said = lines.iter().filter_map(|(_, line)| Some((line.nodes.is_some(), line.detects?)));
     let detects = said.max_by_key(|&(is_own, _)| is_own).map(|(_, detects)| detects);
     node.ignores_nvml = detects.is_some_and(|detects| detects != AutoDetect::Nvidia);
+    node.finds_amd_gpus = detects == Some(AutoDetect::Amd);
     node.gpu_variables = variables(lines, detects);
 
     let mut models = Vec::new();
@@ -248,8 +253,9 @@ fn add_gpu_details(
         let fail = |cause: String| place.error(format_args!("node {} {cause}", node.name));
         let near_cpus = cpus_of(node, &line.cores).map_err(fail)?;
         for file in &line.files {
-            budget.spend(place, file.len() + near_cpus.len())?;
-            if !seen.insert(file) {
+            let more_files = line.more_files.clone();
+            budget.spend(place, file.len() + more_files.concat().len() + near_cpus.len())?;
+            if !seen.insert((file, &line.more_files)) {
                 return Err(fail(format!("is given {file:?} twice")));
             }
             let free = |fits: &dyn Fn(&str) -> bool| {
@@ -258,7 +264,8 @@ fn add_gpu_details(
             let index = free(&|model| model.eq_ignore_ascii_case(&line.model))
                 .or_else(|| free(&|model| model.is_empty() || line.model.is_empty()))
                 .ok_or_else(|| fail(format!("has no GPU left in its Gres for {file:?}")))?;
-            devices[index] = Some(GpuDevice { file: file.clone(), near_cpus: near_cpus.clone() });
+            devices[index] =
+                Some(GpuDevice { file: file.clone(), near_cpus: near_cpus.clone(), more_files });
         }
     }
     if let Some((place, _)) = listed.last() {
@@ -269,7 +276,42 @@ fn add_gpu_details(
             || place.error(format_args!("node {name} has {count} GPUs, and files for {files}"));
         node.gpu_devices = devices.into_iter().collect::<Option<_>>().ok_or_else(short)?;
     }
+    node.shards = shards(node, lines)?;
     Ok(())
+}
+
+/// The node's shards, divided as evenly as possible among its GPUs.
+pub(super) fn even_shards(node: &NodeConfig) -> Vec<u32> {
+    let gpus = node.gpus.iter().fold(0, |sum: u32, group| sum.saturating_add(group.count));
+    let all = declared_shards(node);
+    let of_gpu = |gpu| all / gpus + u32::from(gpu < all % gpus);
+    if all == 0 || gpus > NODE_GPUS { Vec::new() } else { (0..gpus).map(of_gpu).collect() }
+}
+
+fn declared_shards(node: &NodeConfig) -> u32 {
+    let kinds = node.resources.iter().flat_map(|it| &it.has).filter(|has| has.name == SHARD);
+    kinds.fold(0, |sum, has| sum.saturating_add(has.count.try_into().unwrap_or(u32::MAX)))
+}
+
+/// Each GPU's shards. A line with `File` divides its `Count` among those GPUs.
+fn shards(node: &NodeConfig, lines: &[&LocatedLine]) -> Result<Vec<u32>, ConfigError> {
+    let mut shards = even_shards(node);
+    let is_listed = |(_, line): &&&LocatedLine| line.name == SHARD && !line.files.is_empty();
+    let listed = Vec::from_iter(lines.iter().filter(is_listed));
+    if shards.is_empty() || listed.is_empty() || node.gpu_devices.is_empty() {
+        return Ok(shards);
+    }
+    shards.fill(0);
+    for (place, line) in listed {
+        for file in &line.files {
+            let gpu = node.gpu_devices.iter().position(|device| device.file == *file);
+            let gpu = gpu.ok_or_else(|| {
+                place.error(format_args!("{file:?} is not the File of a GPU of node {}", node.name))
+            })?;
+            shards[gpu] = (line.count() / line.files.len() as u64).try_into().unwrap_or(u32::MAX);
+        }
+    }
+    Ok(shards)
 }
 
 /// Decides which variables name the node's GPUs. `Flags` on the GPUs' lines wins over `AutoDetect`.
@@ -379,7 +421,7 @@ mod tests {
         let lines =
             "AutoDetect=rsmi\nName=fpga Count=2 Flags=CountOnly\nName=gpu Count=3 Links=1 Cores=0";
         let subjects = Vec::from_iter(read(lines).unwrap().notes.into_iter().map(|it| it.subject));
-        let expected = ["AutoDetect=rsmi", "Links", "Cores"];
+        let expected = ["Links", "Cores"];
         assert_eq!(subjects, expected);
     }
 

@@ -1,20 +1,22 @@
 //! The tables of keys, one for each kind of line or file.
 //!
-//! `cluster`, `accounting`, `programs` and `deferred` have the cluster-wide keys of `slurm.conf`, and
-//! `node` and `partition` its other lines. `cgroup`, `gres`, `plugstack` and `slurmdbd` read the files
-//! of those names.
+//! `cluster`, `accounting`, `layout`, `programs` and `deferred` have the cluster-wide keys of
+//! `slurm.conf`, and `node` and `partition` its other lines. `cgroup`, `gres`, `plugstack`, `slurmdbd`
+//! and `topology` read the files of those names.
 
 mod accounting;
 pub mod cgroup;
 pub mod cluster;
 pub mod deferred;
 pub mod gres;
+pub mod layout;
 mod losses;
 pub mod node;
 pub mod partition;
 pub mod plugstack;
 pub mod programs;
 pub mod slurmdbd;
+pub mod topology;
 
 use muster_proto::v1::Config;
 

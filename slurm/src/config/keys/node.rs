@@ -5,7 +5,7 @@ use std::rc::Rc;
 use muster_proto::v1::node_config::DeclaredState;
 use muster_proto::v1::{GpuGroup, GpuVariables, NodeConfig, NodeResource};
 
-use super::losses;
+use super::{layout, losses};
 use crate::config::node_values::{available_features, threads};
 use crate::config::table::key::{KeyTable, key, put, unsupported};
 use crate::config::table::unbuilt::{changes, met, not_needed, restricts, warns};
@@ -37,6 +37,7 @@ pub struct NodeLine {
     system_memory_mib: u64,
     state: DeclaredState,
     reason: String,
+    cpu_bind: Option<i32>,
     /// The unexpanded host lists of `NodeAddr` and `NodeHostname`.
     addresses: Rc<str>,
     hostnames: Rc<str>,
@@ -48,6 +49,7 @@ pub const TABLE: KeyTable<NodeLine> = KeyTable {
         key("Boards", |n, v| put(&mut n.boards, positive(v).map(Some))),
         key("CoresPerSocket", |n, v| put(&mut n.cores_per_socket, positive(v).map(Some))),
         key("CoreSpecCount", |n, v| put(&mut n.system_cores, whole(v))),
+        key("CpuBind", |n, v| put(&mut n.cpu_bind, layout::cpu_bind(v))),
         key("CPUs", |n, v| put(&mut n.cpus, positive(v).map(Some))),
         key("CpuSpecList", |n, v| put(&mut n.system_cpus, numbers(v, NODE_CPUS))),
         key("Feature", |n, v| put(&mut n.features, features(v))),
@@ -69,12 +71,10 @@ pub const TABLE: KeyTable<NodeLine> = KeyTable {
     unbuilt: &[
         restricts("RestrictedCoresPerGPU", "jobs without a GPU could take every core"),
         changes("Gres=mps", "a job that asks for it would get no part of a GPU"),
-        warns("CpuBind", losses::BINDING),
-        warns("Gres=shard", "shards are counted, and give a job no GPU"),
         warns("State=CLOUD", losses::POWER),
         warns("Topology", losses::TOPOLOGY),
         not_needed("BcastAddr Port TRESWeights"),
-        met("CpuBind=none RestrictedCoresPerGPU=0"),
+        met("RestrictedCoresPerGPU=0"),
     ],
 };
 
@@ -115,9 +115,9 @@ fn resources(
             others.push(NodeResource { is_shared: gres.is_shared, has: Some(gres.into()) });
         }
     }
-    // In Slurm, `mps` and `shard` divide GPUs. Muster only counts them.
+    // In Slurm, `mps` divides GPUs. Muster only counts it.
     let names = others.iter().flat_map(|other| &other.has).map(|has| &*has.name);
-    unsupported(names.filter(|name| is_any(name, &["mps", "shard"])))
+    unsupported(names.filter(|name| is_any(name, &["mps"])))
 }
 
 impl NodeLine {
@@ -167,6 +167,7 @@ impl NodeLine {
             system_cpus: self.system_cpus,
             system_memory_mib: self.system_memory_mib,
             state: self.state.into(),
+            cpu_bind: self.cpu_bind,
             reason: if self.state == DeclaredState::InService {
                 String::new()
             } else {
@@ -239,6 +240,9 @@ pub fn describe(node: &NodeConfig) -> Vec<(&'static str, String)> {
         reason,
         gpu_variables,
         available_features: listed_features,
+        cpu_bind,
+        shards,
+        finds_amd_gpus,
     } = node;
     let numbers = |numbers: &[u32]| array::format(&numbers.iter().copied().collect());
     let others = resources.iter().filter_map(|resource| {
@@ -247,6 +251,12 @@ pub fn describe(node: &NodeConfig) -> Vec<(&'static str, String)> {
     });
     let gres = (!gpus.is_empty()).then(|| gres::format_node(gpus)).into_iter().chain(others);
     let devices = gpu_devices.iter();
+    let files = devices.clone().flat_map(|it| [&it.file].into_iter().chain(&it.more_files));
+    let detects = match (finds_amd_gpus, ignores_nvml) {
+        (true, _) => "rsmi",
+        (_, true) => "off",
+        _ => "nvml",
+    };
     vec![
         ("CPUs", cpus.to_string()),
         ("Sockets", sockets.to_string()),
@@ -257,11 +267,13 @@ pub fn describe(node: &NodeConfig) -> Vec<(&'static str, String)> {
         ("Weight", weight.to_string()),
         ("Features", available_features(node).join(",")),
         ("Gres", Vec::from_iter(gres).join(",")),
-        ("File", Vec::from_iter(devices.clone().map(|device| &*device.file)).join(",")),
+        ("File", Vec::from_iter(files.map(String::as_str)).join(",")),
         ("Cores", Vec::from_iter(devices.map(|device| numbers(&device.near_cpus))).join(";")),
         ("CpuSpecList", numbers(system_cpus)),
         ("MemSpecLimit", system_memory_mib.to_string()),
-        ("AutoDetect", if *ignores_nvml { "off" } else { "nvml" }.into()),
+        ("AutoDetect", detects.into()),
+        ("CpuBind", layout::show_cpu_bind(*cpu_bind).unwrap_or_default()),
+        ("Shards", Vec::from_iter(shards.iter().map(u32::to_string)).join(",")),
         ("NodeAddr", address.clone()),
         ("NodeHostname", hostname.clone()),
         ("State", node.state().as_str_name().replace("IN_SERVICE", "UNKNOWN")),
@@ -293,7 +305,11 @@ pub const AMENDABLE: KeyTable<NodeConfig> = KeyTable {
         key("AvailableFeatures", set_available_features),
         key("Feature", set_available_features),
         key("Features", set_available_features),
-        key("Gres", |n, v| resources(&mut n.gpus, &mut n.resources, v)),
+        key("Gres", |n, v| {
+            resources(&mut n.gpus, &mut n.resources, v)?;
+            n.shards = super::gres::even_shards(n);
+            Ok(())
+        }),
         key("Weight", |n, v| put(&mut n.weight, whole(v))),
     ]],
     unbuilt: &[],

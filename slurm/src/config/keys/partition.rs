@@ -7,7 +7,7 @@ use muster_proto::v1::PartitionConfig;
 use muster_proto::v1::memory::Per;
 use muster_proto::v1::partition_config::State;
 
-use super::{accounting, losses};
+use super::{accounting, layout, losses};
 use crate::config::table::key::{ConfigKey, KeyTable, key, put, shown_key, unsupported};
 use crate::config::table::unbuilt::{
     FinalSettings, UnbuiltRule, changes, met, not_needed, restricts, warns,
@@ -68,6 +68,21 @@ const SUPPORTED: &[ConfigKey<PartitionLine>] = &[
         "AllowQos",
         |p, v| put(&mut p.config.allow_qos, lower_names(v)),
         |p| Some(p.config.allow_qos.join(",")),
+    ),
+    shown_key(
+        "CpuBind",
+        |p, v| put(&mut p.config.cpu_bind, layout::cpu_bind(v)),
+        |p| layout::show_cpu_bind(p.config.cpu_bind),
+    ),
+    shown_key(
+        "DefCpuPerGPU",
+        |p, v| layout::default_cpus(&mut p.config.gpu_defaults, v),
+        |p| layout::show_default_cpus(p.config.gpu_defaults),
+    ),
+    shown_key(
+        "DefMemPerGPU",
+        |p, v| layout::default_memory(&mut p.config.gpu_defaults, v),
+        |p| layout::show_default_memory(p.config.gpu_defaults),
     ),
     shown_key(
         "Default",
@@ -204,18 +219,19 @@ const UNBUILT: &[UnbuiltRule] = &[
         "its jobs' memory would not be counted",
     )
     .unless(|FinalSettings { config, .. }, _| config.memory_is_allocated),
-    warns("CpuBind", losses::BINDING),
-    warns("DefCpuPerGPU DefMemPerGPU", losses::GPU_DEFAULTS),
     warns(
         "OverSubscribe=FORCE:1|YES:1 Shared=FORCE:1|YES:1",
         "a CPU runs one job at a time, whatever their partitions",
     ),
     warns("OverTimeLimit", losses::OVER_TIME),
     warns("PowerDownOnIdle SuspendTime", losses::POWER),
-    warns("SelectTypeParameters=CR_Socket|CR_Socket_Memory", losses::WHOLE_SOCKETS),
+    warns(
+        "SelectTypeParameters=CR_Socket|CR_Socket_Memory",
+        "its jobs get what the cluster's setting gives",
+    ),
     warns("Topology", losses::TOPOLOGY),
     not_needed("ResumeTimeout SuspendTimeout"),
-    met("CpuBind=none DefCpuPerGPU=0 DefMemPerGPU=0 ExclusiveTopo=NO|FALSE|0 LLN=NO|FALSE|0
+    met("ExclusiveTopo=NO|FALSE|0 LLN=NO|FALSE|0
              MaxCPUsPerSocket=UNLIMITED|INFINITE|-1 OverTimeLimit=0|NONE PowerDownOnIdle=NO|FALSE|0
              SelectTypeParameters=NONE SuspendTime=-1|INFINITE"),
 ];

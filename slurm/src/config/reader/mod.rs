@@ -9,6 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use muster_proto::v1::node_config::DeclaredState;
+use muster_proto::v1::topology::Kind as TopologyKind;
 use muster_proto::v1::{Config, NodeConfig};
 
 use self::node_lists::NodeListResolver;
@@ -19,7 +20,9 @@ use crate::config::error::{ConfigError, FileLine};
 use crate::config::keys::deferred::DeferredSettings;
 use crate::config::keys::node::{DownNodes, NodeLine, NodeSet};
 use crate::config::keys::partition::PartitionLine;
-use crate::config::keys::{cgroup, cluster, deferred, gres, node, partition, plugstack, slurmdbd};
+use crate::config::keys::{
+    cgroup, cluster, deferred, gres, node, partition, plugstack, slurmdbd, topology,
+};
 use crate::config::lexer::{KeyValue, SOCKET_KEY};
 use crate::config::table::key::text;
 use crate::config::table::unbuilt::UnbuiltSetting;
@@ -93,6 +96,7 @@ enum FileKind {
     Cgroup,
     Database,
     Plugstack,
+    Topology,
 }
 
 impl<'a> ConfigReader<'a> {
@@ -132,6 +136,7 @@ impl<'a> ConfigReader<'a> {
         self.cgroup_file();
         self.database_file();
         self.plugstack_file();
+        self.topology_file();
         self.deferred.settle(&mut self.config);
         let checked = match self.errors.is_empty() {
             true => check::check(&self.config),
@@ -198,6 +203,13 @@ impl<'a> ConfigReader<'a> {
     fn plugstack_file(&mut self) {
         let name = self.deferred.plugstack.as_deref().unwrap_or(plugstack::FILE_NAME.as_bytes());
         self.optional_file(&lexer::beside(self.main, name), FileKind::Plugstack);
+    }
+
+    /// As in Slurm, `topology.conf` is read only if `TopologyPlugin` asks for it.
+    fn topology_file(&mut self) {
+        if self.config.topology.as_ref().is_some_and(|it| it.kind() != TopologyKind::Flat) {
+            self.optional_file(&self.main.with_file_name(topology::FILE_NAME), FileKind::Topology);
+        }
     }
 
     /// Reads the file if it exists, and returns whether it does.
@@ -303,6 +315,15 @@ impl<'a> ConfigReader<'a> {
             FileKind::Slurm => return self.slurm_line(&lexer::pairs(line)?, place, depth),
             FileKind::Gres => return self.gres_line(&lexer::pairs(line)?, place),
             FileKind::Plugstack => return self.plugstack_line(line, place, depth),
+            FileKind::Topology => {
+                let mut values = topology::TopologyLine::default();
+                let causes =
+                    self.notes.apply(&topology::TABLE, &mut values, &lexer::pairs(line)?, place);
+                if causes.is_empty() {
+                    values.add_to(self.config.topology.get_or_insert_default())?;
+                }
+                causes
+            }
             FileKind::Cgroup => {
                 let file = self.deferred.cgroup_file.get_or_insert_default();
                 self.notes.apply(&cgroup::TABLE, file, &lexer::pairs(line)?, place)

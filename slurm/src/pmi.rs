@@ -2,7 +2,11 @@
 //! characters, then pairs that each end in a semicolon. A semicolon within a value is doubled.
 
 /// The limit on the size of one message.
-pub(crate) const MOST_BYTES: usize = 8192;
+pub const MOST_BYTES: usize = 8192;
+/// The rank under which `srun` sends a node the values that it may answer gets with.
+pub const VALUES_RANK: u32 = u32::MAX;
+/// A node that has been sent more bytes of values than this leaves all gets to `srun`.
+pub const NODE_VALUES_BYTES: usize = 16 << 20;
 const LENGTH_BYTES: usize = 6;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,6 +41,19 @@ impl PmiMessage {
     /// The value of a key, which is empty if the key is missing.
     pub fn get(&self, key: &str) -> &[u8] {
         self.0.iter().find(|(known, _)| known == key.as_bytes()).map_or(&[], |(_, value)| value)
+    }
+
+    /// The PMI-2 response to this request. It repeats the request's thread id, if there is one.
+    pub fn response(&self, result: Result<(), &str>) -> Self {
+        let answer = Self::new([self.get("cmd"), b"-response"].concat());
+        let answer = match self.get("thrid") {
+            [] => answer,
+            thread => answer.with("thrid", thread),
+        };
+        match result {
+            Ok(()) => answer.with("rc", "0"),
+            Err(cause) => answer.with("rc", "-1").with("errmsg", cause),
+        }
     }
 
     pub fn encode(&self, version: PmiVersion) -> Vec<u8> {

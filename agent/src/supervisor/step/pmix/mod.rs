@@ -1,0 +1,123 @@
+//! A step's PMIx server on this node: a process of the job's owner, in the step's cgroup.
+//!
+//! libpmix starts threads, so the supervisor never loads it. The supervisor only carries the server's
+//! messages to and from `srun`, which joins the nodes.
+
+mod library;
+mod server;
+
+use std::fs::{self, File};
+use std::io::{self, PipeReader, Read};
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use muster_proto::v1::Payload;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use super::local_step::LocalStep;
+use crate::cgroup::Cgroup;
+use crate::supervisor::environment::{Variables, matches};
+use crate::supervisor::fault::{OrFault, StartFault};
+use crate::supervisor::job::LaunchedJob;
+use crate::supervisor::process::start::TaskProcess;
+use crate::supervisor::{environment, sys};
+
+/// The room for one task's variables, or for the cause of a failure.
+const SLOT_BYTES: usize = 8192;
+/// What an enclosing launcher may have set, and would lead a task to that launcher.
+const INHERITED: [&str; 3] = ["PMIX_*", "PMI_*", "OMPI_MCA_ess*"];
+const REMOVAL_LIMIT: Duration = Duration::from_secs(5);
+
+/// The folder for the server's socket files and the tasks' session files.
+pub struct PmixFolder(PathBuf);
+
+impl PmixFolder {
+    pub fn name() -> Result<Self, StartFault> {
+        let random = getrandom::u64().map_err(|error| StartFault::node(error.to_string()))?;
+        Ok(Self(format!("/tmp/muster-pmix.{random:016x}").into()))
+    }
+
+    /// Removes the folder with its owner's rights. Call this once the step's processes are gone.
+    pub fn remove(self, job: &LaunchedJob) {
+        let removal = TaskProcess::start(job, None, &[], |setup| {
+            setup.become_owner(&Payload::default(), || Ok(()))?;
+            sys::exit(fs::remove_dir_all(&self.0).is_err().into())
+        });
+        if let Ok(TaskProcess { process, .. }) = removal
+            && sys::wait_for(&[&process.pidfd], Some(Instant::now() + REMOVAL_LIMIT))
+        {
+            let _ = sys::reap(process.pid);
+        }
+    }
+}
+
+/// Brings each task the variables that lead it to the server. Slot 0 is for a failure, and each
+/// later slot for one task.
+pub struct PmixHandover {
+    slots: File,
+    /// The server closes this pipe once it has filled the slots.
+    filled: PipeReader,
+}
+
+impl PmixHandover {
+    /// Starts the server, which talks to `srun` through `socket`.
+    pub fn start(
+        local_step: &LocalStep,
+        cgroup: Option<&Cgroup>,
+        folder: &PmixFolder,
+        socket: UnixStream,
+    ) -> Result<Self, StartFault> {
+        let start = || {
+            let slots = File::from(memfd_create("pmix", MFdFlags::MFD_CLOEXEC)?);
+            let (filled, filling) = io::pipe()?;
+            let keep = [slots.as_raw_fd(), filling.as_raw_fd(), socket.as_raw_fd()];
+            TaskProcess::start(local_step.job, cgroup, &keep, |setup| {
+                let prepared =
+                    setup.become_owner(&Payload::default(), || Ok(())).map_err(|it| it.0.detail);
+                let prepared = prepared.and_then(|_| server::start(local_step, &folder.0, &socket));
+                let texts = prepared.map_or_else(
+                    |cause| vec![cause.into_bytes()],
+                    |tasks| [Vec::new()].into_iter().chain(tasks).collect(),
+                );
+                for (slot, text) in texts.iter().enumerate() {
+                    let _ = slots.write_all_at(
+                        &text[..text.len().min(SLOT_BYTES)],
+                        (slot * SLOT_BYTES) as u64,
+                    );
+                }
+                drop(filling);
+                server::serve(&socket)
+            })?;
+            io::Result::Ok(Self { slots, filled })
+        };
+        start().or_fault(StartFault::job, "cannot start the PMIx server")
+    }
+
+    pub fn descriptors(&self) -> [RawFd; 2] {
+        [self.slots.as_raw_fd(), self.filled.as_raw_fd()]
+    }
+
+    /// Waits for the server, in the process of the task at `index`. A user's `PMIX_MCA_` settings stay,
+    /// unless the server has its own.
+    pub fn apply(&self, index: usize, variables: &mut Variables) -> Result<(), StartFault> {
+        let read = |slot: usize| {
+            let mut text = vec![0; SLOT_BYTES];
+            self.slots.read_at(&mut text, (slot * SLOT_BYTES) as u64).map(|_| text)
+        };
+        let own = (&self.filled).read(&mut [0]).and_then(|_| read(index + 1));
+        let own = own.or_fault(StartFault::job, "cannot hear from the PMIx server")?;
+        let own = environment::parse(own.split(|byte| *byte == 0));
+        if own.is_empty() {
+            let cause = String::from_utf8_lossy(&read(0).unwrap_or_default()).replace('\0', "");
+            let cause = if cause.is_empty() { "it has died" } else { &cause };
+            return Err(StartFault::job(format!("the PMIx server did not start: {cause}")));
+        }
+        let is_inherited = |name: &[u8]| INHERITED.iter().any(|pattern| matches(pattern, name));
+        variables.retain(|name, _| name.starts_with(b"PMIX_MCA_") || !is_inherited(name));
+        variables.extend(own);
+        Ok(())
+    }
+}
