@@ -176,7 +176,9 @@ impl ClusterChecker {
         {
             let overlap = |ours: &[u32], theirs: &[u32]| ours.iter().any(|it| theirs.contains(it));
             let clash = !run.is_suspended && overlap(&share.cpus, &run.share.cpus)
-                || overlap(&share.gpus, &run.share.gpus);
+                || overlap(&share.gpus, &run.share.gpus)
+                || overlap(&share.gpus, run.share.shared_gpu.as_slice())
+                || overlap(share.shared_gpu.as_slice(), &run.share.gpus);
             require!(Resources, !clash, "{starts} on what job {other} still uses");
             memory += if step.is_none() { run.share.memory_mib } else { 0 };
         }
@@ -209,7 +211,7 @@ impl ClusterChecker {
             .filter(|it| is_described(it.allocation.as_ref(), node, launch))?;
         let (shares, name, end) = match unit.step {
             Some(id) => {
-                let step = attempt.steps.get(id as usize)?;
+                let step = attempt.steps.get(&id)?;
                 (
                     &step.shares,
                     Some(step.spec.name.clone()),
@@ -217,8 +219,7 @@ impl ClusterChecker {
                 )
             }
             None => {
-                let runs_script = logged_job.spec.kind() == job_spec::Kind::Batch
-                    && attempt.nodes().next() == Some(node);
+                let runs_script = logged_job.runs_script() && attempt.nodes().next() == Some(node);
                 let end = attempt.parts.get(node).or(attempt.outcome().filter(|_| runs_script));
                 (
                     &attempt.allocation.as_ref()?.shares,
@@ -400,7 +401,7 @@ impl ClusterChecker {
             return Ok(());
         };
         let step = &self.audit.jobs[&unit.job].attempts[unit.attempt as usize].steps
-            [unit.step.unwrap_or_default() as usize];
+            [&unit.step.unwrap_or_default()];
         let real = step
             .shares
             .iter()
@@ -424,11 +425,11 @@ impl ClusterChecker {
         let has_finished =
             ended.stop.as_ref().is_none_or(|stop| stop.cause() == stop::Cause::Finished);
         let host = told.nodes().next().unwrap_or_default();
-        match (logged_job.spec.kind(), told.parts.get(host)) {
-            (job_spec::Kind::Batch, None) => {
+        match (logged_job.runs_script(), told.parts.get(host)) {
+            (true, None) => {
                 self.check_part(UnitId { job, attempt, step: None }, host, logged, origin)?
             }
-            (job_spec::Kind::Batch, script) => {
+            (true, script) => {
                 require!(
                     TrueExit,
                     script.map(status) == logged.map(status),

@@ -18,11 +18,16 @@ pub enum Rule {
     /// Batches form one chain, and their times never go back.
     Chain,
     LegalTransitions,
-    /// No CPU, GPU, memory or licence is given twice, or beyond what there is.
+    /// No CPU, GPU, shard, memory or licence is given twice, or beyond what there is.
     Resources,
     /// A job starts only when its times, dependency, throttle and the reservations allow, and is
     /// preempted only by a job that outranks it.
     Order,
+    /// A job gets the nodes, cores and GPUs that it asked for. Its nodes are adjacent if it is
+    /// contiguous, and keep within its switches or blocks.
+    Placement,
+    /// The components of a heterogeneous job start together or not at all, and stop with the first.
+    Together,
     /// No start takes an association or a QOS past a limit.
     Limits,
     /// One request is done at most once, and an acknowledged one exactly once.

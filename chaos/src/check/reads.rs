@@ -29,8 +29,8 @@ fn progress(logged_job: &LoggedJob) -> AttemptProgress {
     (logged_job.attempts.len() - 1, stage(logged_job.state()))
 }
 
-/// A query that has been sent, with the state of the log at that time. Only the `ids` and `uids` of a
-/// filter are modelled.
+/// A query that has been sent, with the state of the log at that time. Only the `ids`, `components` and
+/// `uids` of a filter are modelled.
 pub struct PendingQuery {
     uid: u32,
     subject: Subject,
@@ -158,9 +158,15 @@ impl PendingQuery {
         for (id, logged_job) in &checker.audit.jobs {
             let views = shown.remove(id).unwrap_or_default();
             let before = self.before.get(id);
-            let by_array = !matches!(self.subject, Subject::Watch(_))
-                && filter.ids.contains(&logged_job.family);
-            let matches = (filter.ids.is_empty() || filter.ids.contains(id) || by_array)
+            let component = logged_job.spec.component;
+            let whole = component.map_or(logged_job.family, |it| it.first);
+            let by_whole =
+                !matches!(self.subject, Subject::Watch(_)) && filter.ids.contains(&whole);
+            let by_place = filter.components.iter().any(|named| {
+                component.is_some_and(|it| (it.first, it.offset) == (named.first, named.offset))
+            });
+            let names_none = filter.ids.is_empty() && filter.components.is_empty();
+            let matches = (names_none || filter.ids.contains(id) || by_whole || by_place)
                 && (filter.uids.is_empty() || filter.uids.contains(&logged_job.owner.uid));
             let Some(last) = views.last() else {
                 let since = before.map_or(0, |(attempt, _)| attempt + 1);
@@ -193,7 +199,8 @@ impl PendingQuery {
                     for (sums, counts) in [(&mut least, throughout), (&mut most, at_all)] {
                         let sum: &mut [usize; 2] = sums.entry(&share.node).or_default();
                         if counts {
-                            *sum = [sum[0] + share.cpus.len(), sum[1] + share.gpus.len()];
+                            let cpus = share.cpus.len() + share.system_cpus.len();
+                            *sum = [sum[0] + cpus, sum[1] + share.gpus.len()];
                         }
                     }
                 }
@@ -312,9 +319,10 @@ fn check_view(checker: &ClusterChecker, view: &JobView, is_brief: bool) -> RuleR
             && (stage(view.state()) == 0 || view.allocation == logged.allocation)
             && has_ended == (stage(view.state()) == stage(JobState::Completed))
             && (!has_ended || view.state() == logged.state())
-            && view.steps.iter().all(|shown| {
-                logged.steps.get(shown.id as usize).is_some_and(|step| shows(shown, step))
-            })
+            && view
+                .steps
+                .iter()
+                .all(|shown| logged.steps.get(&shown.id).is_some_and(|step| shows(shown, step)))
             && (!has_ended || view.outcome.as_ref() == logged.outcome())
     });
     require!(Reads, agrees, "a query shows {view:?}, and the log has {logged:?}");

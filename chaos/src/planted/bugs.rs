@@ -176,6 +176,12 @@ pub const BUGS: &[Bug] = &[
         replacement: "true",
     },
     Bug {
+        name: "component-starts-alone",
+        file: "core/src/schedule/together.rs",
+        find: "all.extend(events.iter().cloned())",
+        replacement: "all.extend(events.iter().filter(|_| !job.is_later_component()).cloned())",
+    },
+    Bug {
         name: "mail-is-dropped-unsent",
         file: "controller/src/site/mail.rs",
         find: "self.deliver(mail, turns).await",

@@ -40,13 +40,21 @@ impl Sim {
             Action::Submit(Submit { payload: Some(payload), .. }) => {
                 self.checker().submitting(name, payload.clone())
             }
-            Action::StartStep(StartStep { spec: Some(spec), payload: Some(payload), .. }) => {
-                spec.name.clone_from(&name);
-                self.checker().submitting(name, payload.clone())
-            }
+            Action::StartStep(step) => self.name_step(step, name),
             _ => {}
         }
         self.send(uid, Command { request_id, action: Some(action) }).await
+    }
+
+    /// Names a step and each of its components, and tells the checker their payloads.
+    fn name_step(&self, step: &mut StartStep, name: String) {
+        for (offset, component) in (1..).zip(&mut step.components) {
+            self.name_step(component, format!("{name}+{offset}"));
+        }
+        if let StartStep { spec: Some(spec), payload: Some(payload), .. } = step {
+            spec.name.clone_from(&name);
+            self.checker().submitting(name, payload.clone())
+        }
     }
 
     /// Like `execute`, with a request id that the caller has chosen.

@@ -8,16 +8,17 @@ use muster_controller::replica::digest;
 use muster_core::facts::FORMAT_VERSION;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
+use muster_proto::v1::topology::Kind;
 use muster_proto::v1::update_nodes::Change;
 use muster_proto::v1::{
-    Cancel, ClusterQuery, HistoryQuery, Hold, JobState, QueueQuery, SetHold, Suspend, UpdateNodes,
-    reply,
+    Cancel, ClusterQuery, Config, HistoryQuery, Hold, JobState, QueueQuery, Resources, SetHold,
+    Suspend, Topology, UpdateNodes, reply,
 };
 use muster_raft::SimulatedProcess;
 use tokio::time::{Instant, sleep};
 
 use super::workload::{ALL_TIME, directory};
-use super::{CONTROLLERS, LONGEST_WAIT, NODES, ROOT, Sim, config, lock, named};
+use super::{CONTROLLERS, LONGEST_WAIT, NODES, ROOT, Sim, lock, named};
 use crate::check::log::{LoggedAttempt, LoggedJob};
 use crate::check::replay::replay;
 use crate::check::{Rule, RuleResult};
@@ -27,7 +28,7 @@ const REST: Duration = Duration::from_millis(300);
 
 impl Sim {
     pub(super) async fn configure(self: &Arc<Self>) {
-        let reply = self.execute(ROOT, Action::Configure(config())).await;
+        let reply = self.execute(ROOT, Action::Configure(Config::clone(&self.config))).await;
         if !matches!(reply, Some(reply::Result::Done(_))) {
             self.judge(Err(Rule::Progress.broken(format!("configuring is answered {reply:?}"))));
         }
@@ -96,7 +97,7 @@ impl Sim {
         if self.checker().audit.format < FORMAT_VERSION {
             self.execute(ROOT, Action::RaiseFormat(FORMAT_VERSION)).await;
         }
-        if self.checker().audit.config != config() {
+        if self.checker().audit.config != *self.config {
             self.configure().await;
         }
         let has_limits = {
@@ -141,7 +142,9 @@ impl Sim {
     fn unfinished(&self) -> Option<String> {
         let checker = self.checker();
         let job = checker.audit.jobs.iter().find(|(_, logged_job)| !logged_job.has_ended());
-        let job = job.map(|(id, logged_job)| format!("job {id} stays {:?}", logged_job.state()));
+        let job = job.map(|(id, logged_job)| {
+            format!("job {id} stays {:?}, and asks for {:?}", logged_job.state(), logged_job.spec)
+        });
         let entries = checker.entries();
         let outage = checker.audit.outages.keys().next().cloned();
         let mail =
@@ -200,6 +203,31 @@ impl Sim {
         seen("seen: preempted jobs", |it| it.state() == JobState::Preempted);
         seen("seen: revived jobs", |it| it.is_revived);
         seen("seen: missed deadlines", |it| it.state() == JobState::Deadline);
+        seen("seen: jobs with shards", |it| it.shares().any(|share| share.shared_gpu.is_some()));
+        seen("seen: jobs with --core-spec", |it| it.shares().any(|it| !it.system_cpus.is_empty()));
+        seen("seen: jobs with idle threads", |it| it.shares().any(|share| share.idle_threads > 0));
+        seen("seen: jobs with heterogeneous steps", |it| {
+            it.steps.values().any(|step| step.spec.world.is_some())
+        });
+        let ran = |name, asks: &dyn Fn(&LoggedJob, &Resources) -> bool| {
+            let started =
+                checker.audit.jobs.values().filter(|it| it.attempts[0].allocation.is_some());
+            let asking = started.filter(|it| it.spec.resources.iter().any(|asked| asks(it, asked)));
+            self.count(name, asking.count() as u64)
+        };
+        let topology = self.config.topology.as_ref().map(Topology::kind);
+        ran("seen: later components", &|job, _| job.is_later_component());
+        ran("seen: requeued components", &|job, _| {
+            job.is_later_component() && job.attempts.len() > 1
+        });
+        ran("seen: contiguous jobs", &|_, asked| asked.contiguous);
+        ran("seen: jobs with paired GPUs", &|_, asked| !asked.same_gpus.is_empty());
+        ran("seen: jobs with --switches", &|_, it| {
+            it.switches.is_some() && topology == Some(Kind::Tree)
+        });
+        ran("seen: jobs with --segment", &|_, it| {
+            it.segment.is_some() && topology == Some(Kind::Block)
+        });
         self.count("seen: mails", checker.audit.mail_queue.due.len() as u64);
         let tasks = checker.audit.jobs.values().map(|job| job.tasks.len() as u64);
         self.count("seen: array tasks", tasks.sum());

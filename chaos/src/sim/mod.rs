@@ -32,8 +32,8 @@ use futures_util::FutureExt;
 pub use machine::Script;
 use machine::SimulatedMachine;
 use muster_core::facts::FORMAT_VERSION;
-use muster_proto::v1::Answer;
 use muster_proto::v1::query::Subject;
+use muster_proto::v1::{Answer, Config};
 use muster_slurm::units::Time;
 use network::NetworkFaults;
 use server::ControllerHost;
@@ -64,6 +64,8 @@ pub struct Sim {
     began: Instant,
     /// The format that the log is founded with.
     first_format: u32,
+    /// The configuration that the run begins and ends with.
+    config: Arc<Config>,
     rng: Mutex<Rng>,
     network_faults: Mutex<NetworkFaults>,
     servers: Vec<Mutex<ControllerHost>>,
@@ -92,7 +94,9 @@ pub struct SimReport {
 /// Runs a random workload under random faults. One seed in four begins in the previous log format, as a
 /// cluster that is being upgraded does.
 pub fn run(seed: u64) -> SimReport {
-    run_in_format(FORMAT_VERSION - u32::from(seed % 4 == 3), seed, async |sim| {
+    let is_upgraded = seed % 4 == 3;
+    let config = site::varied_config(&mut Rng::with_seed(!seed), is_upgraded);
+    run_on_site(FORMAT_VERSION - u32::from(is_upgraded), config, seed, async |sim| {
         tokio::join!(biased; sim.work(), sim.inject_random_faults());
         sim.top_up().await;
     })
@@ -100,14 +104,19 @@ pub fn run(seed: u64) -> SimReport {
 
 /// Starts a cluster, plays a scenario on it, lets its work finish, and checks it throughout.
 pub fn run_scenario(seed: u64, scenario: impl AsyncFnOnce(&Arc<Sim>)) -> SimReport {
-    run_in_format(FORMAT_VERSION, seed, scenario)
+    run_on_site(FORMAT_VERSION, config(), seed, scenario)
 }
 
-fn run_in_format(format: u32, seed: u64, scenario: impl AsyncFnOnce(&Arc<Sim>)) -> SimReport {
+fn run_on_site(
+    format: u32,
+    config: Config,
+    seed: u64,
+    scenario: impl AsyncFnOnce(&Arc<Sim>),
+) -> SimReport {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     let runtime = runtime.expect("a runtime without I/O asks nothing of the system");
-    let sim = runtime.block_on(async { Arc::new(Sim::new(seed, format)) });
+    let sim = runtime.block_on(async { Arc::new(Sim::new(seed, format, config)) });
     let whole_run = async {
         sim.open().await;
         scenario(&sim).await;
@@ -142,11 +151,12 @@ fn blame_panics_on(sim: Option<Arc<Sim>>) {
 }
 
 impl Sim {
-    fn new(seed: u64, first_format: u32) -> Self {
+    fn new(seed: u64, first_format: u32, config: Config) -> Self {
         let mut rng = Rng::with_seed(seed);
         Self {
             began: Instant::now(),
             first_format,
+            config: config.into(),
             network_faults: Mutex::default(),
             servers: (0..CONTROLLERS.len())
                 .map(|it| ControllerHost::new(it, &mut rng).into())

@@ -30,6 +30,16 @@ fn a_few_hundred_seeds_pass_and_every_fault_fires() {
         "mails",
         "erased attachments",
         "past answers checked",
+        "later components",
+        "requeued components",
+        "contiguous jobs",
+        "jobs with heterogeneous steps",
+        "jobs with idle threads",
+        "jobs with paired GPUs",
+        "jobs with shards",
+        "jobs with --core-spec",
+        "jobs with --segment",
+        "jobs with --switches",
     ];
     let effects = effects.map(|effect| format!("seen: {effect}"));
     for name in FAULTS.iter().map(|fault| fault.name()).chain(effects.iter().map(String::as_str)) {

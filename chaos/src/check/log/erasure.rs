@@ -69,7 +69,7 @@ impl LogModel {
             self.check_expiry(&gone)?;
         }
         for (id, logged_job) in &mut self.jobs {
-            let of_steps = logged_job.last().steps.iter().flat_map(|step| &step.attachments);
+            let of_steps = logged_job.last().steps.values().flat_map(|step| &step.attachments);
             let is_needed =
                 logged_job.attachments.iter().chain(of_steps).any(|name| gone.contains(name));
             require!(
@@ -101,7 +101,7 @@ impl LogModel {
                 let is_old = attempt.end.as_ref().is_some_and(|end| end.end_ms <= cutoff);
                 for names in attempt
                     .steps
-                    .iter()
+                    .values()
                     .map(|step| &step.attachments)
                     .chain([&logged_job.attachments])
                 {

@@ -10,7 +10,7 @@ use muster_proto::v1::{
 use muster_raft::{Committed, StoreError};
 use prost::Message;
 
-use super::job::{LIVE, LoggedAttempt};
+use super::job::{LIVE, LoggedAttempt, LoggedJob};
 use super::model::{LogModel, caller};
 use crate::check::{Rule, RuleResult, Violation, require};
 
@@ -98,6 +98,7 @@ impl LogModel {
         self.last_batch = Some(id);
         self.time_ms = batch.time_ms;
         batch.transactions.iter().try_for_each(|transaction| self.transaction(transaction))?;
+        self.check_followed(&batch)?;
         Ok(Some(batch))
     }
 
@@ -113,12 +114,13 @@ impl LogModel {
                 self.requests.insert((uid, request.id.clone()), (request.clone(), self.format));
             require!(ExactlyOnce, before.is_none(), "request {:x} is done again", request.id);
         }
+        self.check_numbering(transaction)?;
         for event in &transaction.events {
             let kind = event.kind.as_ref();
             let kind = kind.ok_or_else(|| Rule::Readable.broken("an event of an unknown kind"))?;
             self.event(kind, transaction.origin.as_ref())?;
         }
-        Ok(())
+        self.check_together(transaction)
     }
 
     fn event(&mut self, event: &Kind, origin: Option<&Origin>) -> RuleResult {
@@ -173,7 +175,12 @@ impl LogModel {
                 self.readings.insert((reader.uid, read.job));
             }
             Kind::Erased(erased) => self.erase(erased)?,
-            Kind::MailDue(mail) => self.mail_queue.add(mail)?,
+            Kind::MailDue(mail) => {
+                let job = mail.attempt.unwrap_or_default().job;
+                let is_later = self.jobs.get(&job).is_some_and(LoggedJob::is_later_component);
+                require!(Mail, !is_later, "job {job} sends mail, and is a later component");
+                self.mail_queue.add(mail)?
+            }
             Kind::MailHandled(handled) => self.mail_queue.remove(handled)?,
             Kind::DirectoryEdited(edits) => self.accounts.edit(edits)?,
             Kind::JobPreempted(preempted) => self.preempt(preempted)?,
@@ -255,6 +262,7 @@ impl LogModel {
         let attempt = self.attempt(started.attempt, &[JobState::Pending], "starts")?;
         require!(LegalTransitions, attempt.hold == Hold::None, "job {job} starts while held");
         self.check_start(job, &allocation)?;
+        self.check_placement(job, &allocation)?;
         let now = self.time_ms;
         let attempt = self.attempt(started.attempt, LIVE, "starts")?;
         attempt.started_ms = now;
@@ -291,6 +299,11 @@ impl LogModel {
             let latest_end =
                 self.time_ms + i64::from(logged_job.spec.time_limit_minutes()) * 60_000;
             let is_due = match cause {
+                Some(Cause::DependencyFailed | Cause::Deadline)
+                    if self.shares_cause(logged_job, cause) =>
+                {
+                    true
+                }
                 Some(Cause::DependencyFailed) => self.has_failed_dependency(logged_job),
                 Some(Cause::Deadline) => {
                     logged_job.spec.deadline_ms.is_some_and(|it| it < latest_end)
@@ -307,7 +320,7 @@ impl LogModel {
             let is_its_own = attempt.nodes().any(|own| own == node);
             require!(LegalTransitions, is_its_own, "{node} ends job {job}, which runs elsewhere");
         }
-        let is_last = attempt.steps.iter().all(|step| step.end.is_some());
+        let is_last = attempt.steps.values().all(|step| step.end.is_some());
         require!(LegalTransitions, is_last, "job {job} ends before its steps");
         attempt.end = Some(ended.clone());
         let status = attempt.outcome().map(|outcome| (outcome.exit_code, outcome.signal));

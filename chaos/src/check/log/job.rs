@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use muster_proto::v1::{
     Allocation, Dependency, Hold, JobEnded, JobSpec, JobState, Outcome, PayloadNames, Share,
-    Signal, StepEnded, StepSpec, Stop, TaskRange, User,
+    Signal, StepEnded, StepSpec, Stop, TaskRange, User, job_spec,
 };
 
 pub(super) const LIVE: &[JobState] =
@@ -16,6 +16,7 @@ pub(super) const LIVE: &[JobState] =
 pub struct LoggedJob {
     pub request: Bytes,
     pub owner: User,
+    pub submitted_ms: i64,
     pub spec: JobSpec,
     pub earlier_specs: Vec<JobSpec>,
     /// The id that the job was submitted under.
@@ -49,8 +50,8 @@ pub struct LoggedAttempt {
     pub stop: Option<Stop>,
     /// The outcome on each node whose part ended before the whole attempt did.
     pub parts: BTreeMap<String, Outcome>,
-    /// Indexed by step id.
-    pub steps: Vec<LoggedStep>,
+    /// By step id.
+    pub steps: BTreeMap<u32, LoggedStep>,
     pub end: Option<JobEnded>,
 }
 
@@ -86,6 +87,10 @@ impl LoggedJob {
     /// The name under which the checker keeps the job's payload, which is its request id.
     pub fn submission(&self) -> String {
         format!("{:x}", self.request)
+    }
+
+    pub fn runs_script(&self) -> bool {
+        self.spec.kind() == job_spec::Kind::Batch && !self.is_later_component()
     }
 
     pub fn has_ended(&self) -> bool {
@@ -129,8 +134,11 @@ impl LoggedAttempt {
 
     /// The attempt's nodes. The script runs on the first.
     pub fn nodes(&self) -> impl Iterator<Item = &str> {
-        let shares = self.allocation.iter().flat_map(|allocation| &allocation.shares);
-        shares.map(|share| share.node.as_str())
+        self.shares().map(|share| share.node.as_str())
+    }
+
+    pub fn shares(&self) -> impl Iterator<Item = &Share> {
+        self.allocation.iter().flat_map(|allocation| &allocation.shares)
     }
 
     pub fn outcome(&self) -> Option<&Outcome> {

@@ -1,10 +1,13 @@
-//! Tracks which job holds which CPUs, GPUs, memory and licences, and checks that none is given twice.
+//! Tracks which job holds which CPUs, GPUs, shards, memory and licences, and checks that none is given
+//! twice.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::v1::{Allocation, Config, Counted, JobSpec, Share};
 
 use crate::check::{RuleResult, require};
+
+const SHARD: &str = "shard";
 
 #[derive(Default)]
 pub struct ResourceLedger {
@@ -34,8 +37,21 @@ impl ResourceLedger {
             let is_clear = share.cpus.iter().all(|cpu| !size.system_cpus.contains(cpu));
             require!(Resources, is_clear, "job {job} has a CPU that {node} keeps for its system");
             let asked = spec.resources.iter().flat_map(|asked| &asked.counted);
-            let is_served = asked.clone().all(|it| total(&share.counted, it) >= it.count);
+            // A GPU that is held whole stands for all its shards.
+            let of_gpus =
+                share.gpus.iter().flat_map(|gpu| size.shards.get(*gpu as usize)).sum::<u32>();
+            let is_served = asked.clone().all(|it| {
+                total(&share.counted, it) >= it.count
+                    || it.name == SHARD && u64::from(of_gpus) >= it.count
+            });
             require!(Resources, is_served, "job {job} has {:?} on {node}", share.counted);
+            let has_gpu = shards(share) > 0 && !size.shards.is_empty();
+            let gpu = share.shared_gpu;
+            require!(
+                Resources,
+                has_gpu == gpu.is_some(),
+                "job {job} has shards on {gpu:?} of {node}"
+            );
             self.check_node(node, config)?;
         }
         self.licenses.insert(job, spec.licenses.clone());
@@ -74,7 +90,8 @@ impl ResourceLedger {
         let mut taken = BTreeSet::new();
         let mut memory = 0;
         for (job, share) in &self.shares[node] {
-            let cpus = if self.suspended.contains(job) { &[] } else { &share.cpus[..] };
+            let cpus = [&share.cpus[..], &share.system_cpus].concat();
+            let cpus = if self.suspended.contains(job) { &[] } else { &cpus[..] };
             for (unit, indexes, count) in [("CPU", cpus, size.cpus), ("GPU", &share.gpus, gpus)] {
                 for &index in indexes {
                     let held = || format!("job {job} holds {unit} {index} of {node}");
@@ -83,6 +100,16 @@ impl ResourceLedger {
                 }
             }
             memory += share.memory_mib;
+        }
+        let mut shared = BTreeMap::<u32, u64>::new();
+        for (job, share) in &self.shares[node] {
+            let Some(gpu) = share.shared_gpu else { continue };
+            let held = format!("job {job} holds shards of GPU {gpu} of {node}");
+            require!(Resources, !taken.contains(&("GPU", gpu)), "{held}, which is held whole");
+            let given =
+                *shared.entry(gpu).and_modify(|sum| *sum += shards(share)).or_insert(shards(share));
+            let all = size.shards.get(gpu as usize).copied().unwrap_or(0);
+            require!(Resources, given <= all.into(), "{held}, and {given} of {all} are given");
         }
         let fits =
             !config.memory_is_allocated || memory + size.system_memory_mib <= size.memory_mib;
@@ -95,6 +122,10 @@ impl ResourceLedger {
         }
         Ok(())
     }
+}
+
+fn shards(share: &Share) -> u64 {
+    share.counted.iter().filter(|it| it.name == SHARD).map(|it| it.count).sum()
 }
 
 fn total<'a>(counted: impl IntoIterator<Item = &'a Counted>, kind: &Counted) -> u64 {

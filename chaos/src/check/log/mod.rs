@@ -5,6 +5,7 @@
 //! job is compared with what clients were told and with what ran.
 
 mod accounts;
+mod components;
 mod erasure;
 mod follow;
 mod job;
@@ -15,6 +16,7 @@ mod mail_queue;
 mod model;
 mod order;
 mod partitions;
+mod placement;
 mod queue;
 mod steps;
 

@@ -82,8 +82,12 @@ impl LogModel {
         tasks.all(|task| self.dependency(logged_job, task) == Some(false))
     }
 
-    /// Whether a job is pending for something that can never happen.
+    /// Whether a job, or another component of it, is pending for something that can never happen.
     pub fn can_never_start(&self, logged_job: &LoggedJob) -> bool {
+        self.components(logged_job).chain([logged_job]).any(|it| self.waits_in_vain(it))
+    }
+
+    fn waits_in_vain(&self, logged_job: &LoggedJob) -> bool {
         let reservation = &logged_job.spec.reservation;
         let is_unreserved = !reservation.is_empty() && !self.reservations.contains_key(reservation);
         logged_job.last().state() == JobState::Pending

@@ -25,8 +25,11 @@ impl LogModel {
     /// Whether every partition of a job refuses it. A restriction may come into force after the
     /// submission, as at an upgrade.
     pub(super) fn is_barred_everywhere(&self, logged_job: &LoggedJob) -> bool {
-        let takes_whole_nodes =
-            logged_job.spec.resources.as_ref().is_some_and(|asked| asked.exclusive);
+        let takes_whole_nodes = logged_job
+            .spec
+            .resources
+            .as_ref()
+            .is_some_and(|asked| asked.exclusive || asked.system_cores.is_some());
         let mut named = self
             .config
             .partitions
@@ -58,7 +61,7 @@ impl LogModel {
         }
         for share in &allocation.shares {
             let node = &share.node;
-            let mut cpus = share.cpus.len();
+            let mut cpus = share.cpus.len() + share.system_cpus.len();
             for &(other, it, other_allocation) in &running {
                 let Some(held) = other_allocation.shares.iter().find(|it| it.node == *node) else {
                     continue;
@@ -68,7 +71,7 @@ impl LogModel {
                         && !self.excludes_others(logged_job, allocation);
                 require!(Resources, may_share, "job {id} starts on {node} beside job {other}");
                 if other_allocation.partition == *name && !self.ledger.is_suspended(*other) {
-                    cpus += held.cpus.len();
+                    cpus += held.cpus.len() + held.system_cpus.len();
                 }
             }
             let fits = partition.max_cpus_per_node.is_none_or(|most| cpus <= most as usize);

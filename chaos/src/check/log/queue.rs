@@ -20,10 +20,11 @@ impl LogModel {
             return Err(Rule::ExactlyOnce.broken(format!("nobody asked for job {job}")));
         };
         let told = request.reply.as_ref().and_then(|reply| reply.result.as_ref());
-        let is_told = matches!(told, Some(reply::Result::Submitted(told)) if told.job == job);
+        let spec = submitted.spec.clone().unwrap_or_default();
+        let first = spec.component.map_or(job, |component| component.first);
+        let is_told = matches!(told, Some(reply::Result::Submitted(told)) if told.job == first);
         require!(ExactlyOnce, is_told, "the request that made job {job} is answered {told:?}");
         let owner = caller(request);
-        let spec = submitted.spec.clone().unwrap_or_default();
         let is_own = submitted.owner.as_ref() == Some(&owner);
         require!(LegalTransitions, is_own, "job {job} is not its submitter's");
         let hold = if spec.hold { Hold::User } else { Hold::None };
@@ -31,6 +32,7 @@ impl LogModel {
         let logged_job = LoggedJob {
             request: request.id.clone(),
             owner,
+            submitted_ms: self.time_ms,
             spec,
             earlier_specs: Vec::new(),
             family: job,
@@ -101,6 +103,8 @@ impl LogModel {
         let is_moved = (&spec.resources, &spec.partitions)
             != (&logged_job.spec.resources, &logged_job.spec.partitions);
         require!(LegalTransitions, !(has_started && is_moved), "job {job} is reshaped as it runs");
+        let is_kept = spec.component == logged_job.spec.component;
+        require!(Together, is_kept, "job {job} becomes the component {:?}", spec.component);
         logged_job.earlier_specs.push(std::mem::replace(&mut logged_job.spec, spec));
         logged_job.dependency = updated.dependency.clone().or(logged_job.dependency.take());
         Ok(())

@@ -1,10 +1,58 @@
 //! Checks steps: each lies within its job's allocation, and shares no CPU with another unless it may
-//! overlap.
+//! overlap. Their ids and ranks come in turn.
 
-use muster_proto::v1::{Outcome, Share, StepStarted};
+use std::collections::BTreeMap;
 
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::{Outcome, Share, StepStarted, Transaction};
+
+use super::components::events;
 use super::job::{LoggedAttempt, LoggedStep, attachment_names};
+use super::model::LogModel;
 use crate::check::{Rule, RuleResult, require};
+
+impl LogModel {
+    /// Checks the steps that a transaction is about to start. The running components of a job take
+    /// step ids in turn together, and steps that start together number their ranks as one would.
+    pub(super) fn check_numbering(&self, transaction: &Transaction) -> RuleResult {
+        let steps = Vec::from_iter(events(transaction).filter_map(|event| match event {
+            Kind::StepStarted(started) => Some(started),
+            _ => None,
+        }));
+        let Some(job) = steps.first().map(|step| step.unit.unwrap_or_default().job) else {
+            return Ok(());
+        };
+        let Some(logged_job) = self.jobs.get(&job) else { return Ok(()) };
+        let related = self.components(logged_job).chain([logged_job]).filter(|it| !it.has_ended());
+        let last = related.filter_map(|it| it.last().steps.keys().next_back()).max();
+        let parts = || steps.iter().flat_map(|step| &step.shares);
+        let tasks: u32 = parts().flat_map(|part| &part.share).map(|share| share.tasks).sum();
+        let mut next_ids = BTreeMap::new();
+        let mut first_rank = 0;
+        for step in &steps {
+            let id = step.unit.unwrap_or_default();
+            let name = format!("step {:?} of job {}", id.step, id.job);
+            let is_related = id.job == job || logged_job.component_ids().contains(&id.job);
+            require!(Together, is_related, "{name} starts with a step of job {job}");
+            let next = next_ids.entry(id.job).or_insert(last.map_or(0, |last| last + 1));
+            require!(LegalTransitions, id.step == Some(*next), "{name} is out of turn");
+            *next += 1;
+
+            let mut ranks = Vec::from_iter(step.shares.iter().flat_map(|part| part.ranks.clone()));
+            ranks.sort();
+            let own: u32 = step.shares.iter().flat_map(|part| &part.share).map(|it| it.tasks).sum();
+            let are_in_turn = own > 0 && ranks.iter().copied().eq(first_rank..first_rank + own);
+            require!(Resources, are_in_turn, "{name} has the ranks {ranks:?}");
+            first_rank += own;
+
+            let world = step.spec.as_ref().and_then(|spec| spec.world.as_ref());
+            let is_whole = world.map(|it| (it.tasks, it.node_count as usize))
+                == (steps.len() > 1).then_some((tasks, parts().count()));
+            require!(Together, is_whole, "{name} is in the world {world:?}");
+        }
+        Ok(())
+    }
+}
 
 impl LoggedStep {
     /// Returns the resources that the step has to itself on a node.
@@ -19,11 +67,6 @@ impl LoggedAttempt {
     pub(super) fn start_step(&mut self, started: &StepStarted) -> RuleResult {
         let id = started.unit.unwrap_or_default();
         let name = format!("step {:?} of job {}", id.step, id.job);
-        require!(
-            LegalTransitions,
-            id.step == Some(self.steps.len() as u32),
-            "{name} is out of turn"
-        );
         let shares: Vec<_> = started.shares.iter().filter_map(|part| part.share.clone()).collect();
         let step = LoggedStep {
             spec: started.spec.clone().unwrap_or_default(),
@@ -32,25 +75,18 @@ impl LoggedAttempt {
             ..LoggedStep::default()
         };
 
-        let mut ranks: Vec<_> = started.shares.iter().flat_map(|part| part.ranks.clone()).collect();
-        ranks.sort();
-        let tasks = step.shares.iter().map(|share| share.tasks).sum();
-        require!(
-            Resources,
-            tasks > 0 && ranks.iter().copied().eq(0..tasks),
-            "{name} has the ranks {ranks:?}"
-        );
         for share in &step.shares {
             let within = |own: &Share| {
                 own.node == share.node
                     && share.cpus.iter().all(|cpu| own.cpus.contains(cpu))
                     && share.gpus.iter().all(|gpu| own.gpus.contains(gpu))
+                    && share.shared_gpu.is_none_or(|gpu| own.shared_gpu == Some(gpu))
                     && share.memory_mib <= own.memory_mib
             };
             let is_within =
                 self.allocation.iter().flat_map(|allocation| &allocation.shares).any(within);
             require!(Resources, is_within, "{name} has {share:?}, which its job has not");
-            let mut others = self.steps.iter().filter_map(|other| other.holds(&share.node));
+            let mut others = self.steps.values().filter_map(|other| other.holds(&share.node));
             let clashes = step.holds(&share.node).is_some()
                 && others.any(|other| other.cpus.iter().any(|cpu| share.cpus.contains(cpu)));
             require!(
@@ -60,12 +96,12 @@ impl LoggedAttempt {
                 share.node
             );
         }
-        self.steps.push(step);
+        self.steps.insert(id.step.unwrap_or_default(), step);
         Ok(())
     }
 
     pub(super) fn running_step(&mut self, id: u32) -> RuleResult<&mut LoggedStep> {
-        let step = self.steps.get_mut(id as usize).filter(|step| step.end.is_none());
+        let step = self.steps.get_mut(&id).filter(|step| step.end.is_none());
         step.ok_or_else(|| {
             Rule::LegalTransitions.broken(format!("step {id} changes, and is not running"))
         })

@@ -13,7 +13,7 @@ use muster_proto::v1::{
 
 use super::{WorkloadInputs, named};
 use crate::sim::site::{USERS, user};
-use crate::sim::{NODES, config, pick};
+use crate::sim::{NODES, pick};
 
 impl WorkloadInputs {
     /// As [`jobs`](Self::jobs), or some tasks of an array.
@@ -88,7 +88,7 @@ pub fn update_nodes(draw: &mut WorkloadInputs) -> UpdateNodes {
 /// No change made by `configure`, `amend` or `reserve` lets the order of arrival decide whether a
 /// submission is accepted, except that a refused submission stays refused.
 pub fn configure(draw: &mut WorkloadInputs) -> Config {
-    let mut config = config();
+    let mut config = Config::clone(&draw.config);
     match draw.rng.u32(..8) {
         0 => config.node_timeout_s += 3,
         1 => config.partitions[1].set_state(partition_config::State::Down),

@@ -5,9 +5,11 @@
 mod control;
 mod hostile;
 mod jobs;
+mod parallel;
 mod sharing;
 mod site;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -17,8 +19,8 @@ use muster_proto::v1::command::Action;
 use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
-    ClusterQuery, DiagnosticsQuery, DirectoryQuery, EventsQuery, HeadQuery, HistoryQuery,
-    JobFilter, JobState, QueueQuery, Resources, UsageQuery, WatchQuery,
+    ClusterQuery, Component, Config, DiagnosticsQuery, DirectoryQuery, EventsQuery, HeadQuery,
+    HistoryQuery, JobFilter, JobState, QueueQuery, Resources, UsageQuery, WatchQuery,
 };
 pub use sharing::{ACCOUNTS, directory};
 use tokio::time::sleep;
@@ -47,8 +49,8 @@ macro_rules! generators {
 }
 
 generators!(COMMANDS: Action {
-    Submit, 36, jobs::submit;
-    StartStep, 12, jobs::start_step;
+    Submit, 36, parallel::submit;
+    StartStep, 12, parallel::start_step;
     Release, 3, jobs::release;
     Cancel, 7, control::cancel;
     SetHold, 5, control::set_hold;
@@ -80,7 +82,7 @@ generators!(QUERIES: Subject {
     Events, 2, events;
     Head, 1, |_| HeadQuery {};
     Why, 2, WorkloadInputs::job;
-    Trial, 1, |draw| jobs::submit(draw).spec.unwrap_or_default();
+    Trial, 1, |draw| parallel::submit(draw).spec.unwrap_or_default();
 });
 
 /// What a generator of random requests may look at: a random source, the caller, and a summary of the
@@ -88,10 +90,14 @@ generators!(QUERIES: Subject {
 pub struct WorkloadInputs {
     rng: Rng,
     uid: u32,
+    /// The configuration that the run began with.
+    config: Arc<Config>,
     now_ms: i64,
     last_job: u64,
     /// Each running job, with its owner and its kind.
     running: Vec<(u64, u32, Kind)>,
+    /// The components of each running heterogeneous job, with its owner.
+    heterogeneous: Vec<(Range<u64>, u32)>,
     /// The ids of the last few submissions. `arrays` has those of the last few arrays.
     families: Vec<u64>,
     arrays: Vec<u64>,
@@ -130,6 +136,12 @@ impl WorkloadInputs {
         if self.one_in(6) {
             let uid = pick(&mut self.rng, &[self.uid, USERS[2]]);
             return Some(JobFilter { uids: vec![uid], ..JobFilter::default() });
+        }
+        if self.one_in(8) {
+            let running = self.rng.choice(&self.heterogeneous).map(|(ids, _)| ids.start);
+            let first = running.unwrap_or_else(|| self.job());
+            let components = vec![Component { first, offset: self.rng.u32(..3), count: 0 }];
+            return Some(JobFilter { components, ..JobFilter::default() });
         }
         named((0..self.rng.u32(1..4)).map(|_| self.job()).collect::<Vec<_>>())
     }
@@ -239,6 +251,12 @@ impl Sim {
             rng,
             now_ms: self.now().0,
             last_job: jobs.len() as u64,
+            config: self.config.clone(),
+            heterogeneous: running
+                .clone()
+                .filter(|(id, logged_job)| logged_job.component_ids().start == **id)
+                .map(|(_, logged_job)| (logged_job.component_ids(), logged_job.owner.uid))
+                .collect(),
             running: running
                 .map(|(id, logged_job)| (*id, logged_job.owner.uid, logged_job.spec.kind()))
                 .collect(),
