@@ -157,11 +157,10 @@ impl JobMatcher {
             lists.push(Box::new(arrays.parts_after(*array, false, after)));
             lists.push(Box::new(arrays.parts_after(*array, true, after)));
         }
-        // The job just after a first component is looked at, since the first may have ended.
-        let seconds = self.ids.iter().filter_map(|id| state.job(JobId(id.0.checked_add(1)?)));
-        let seconds = seconds.filter(|job| job.is_later_component() && self.names_whole(job));
-        let firsts = self.ids.iter().filter_map(|id| state.job(*id));
-        for job in firsts.chain(seconds).filter(|job| job.spec.component.is_some()) {
+        // The first components may have ended, so the next live job from each id is looked at.
+        let earliest =
+            |id: &JobId| state.jobs(*id..).next().filter(|job| job.first_component() == Some(*id));
+        for job in self.ids.iter().filter_map(earliest) {
             let is_picked = move |id: &JobId| state.job(*id).is_some_and(|it| self.names_whole(it));
             lists.push(Box::new(
                 job.component_ids().filter(move |id| *id > after).filter(is_picked),

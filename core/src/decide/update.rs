@@ -153,11 +153,9 @@ impl JobUpdater<'_> {
         if self.throttle.is_some() && job.part.is_none() {
             return Err(refuse(Code::InvalidArray));
         }
-        if self
-            .dependency
-            .as_ref()
-            .is_some_and(|(_, ancestors)| ancestors.contains(&job.submitted_id()))
-        {
+        // Components start together, so none can wait for another.
+        let mut own = job.component_ids().chain([job.submitted_id()]);
+        if self.dependency.as_ref().is_some_and(|(_, all)| own.any(|id| all.contains(&id))) {
             return Err(refuse(Code::CircularDependency));
         }
         if job.is_pending() && readmits {

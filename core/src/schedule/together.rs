@@ -92,9 +92,19 @@ pub(super) fn place_together<'a>(
 
 /// Whether components that each fit on an idle cluster would not fit there at once.
 pub fn crowd_each_other(state: &State, specs: &[&JobSpec]) -> bool {
+    let layout = state.layout();
+    let mut licenses = ResourceAmounts::default();
+    specs.iter().for_each(|spec| licenses.add(&layout.licenses(&spec.licenses)));
+    if !layout.licenses(&state.config().licenses).covers(&licenses) {
+        return true;
+    }
     let demands = Vec::from_iter(specs.iter().map(|spec| demands(state, spec)));
     let fits = |components: &[&[_]]| {
-        let idle = |_, _: &_, _: &_, node| Some(state.layout().capacity(node).clone());
+        let idle = |_, partition: &Partition, _: &_, node| {
+            let mut room = layout.capacity(node).clone();
+            room.cpus = room.cpus.min(partition.config.max_cpus_per_node.unwrap_or(u32::MAX));
+            Some(room)
+        };
         place_together(state, components, idle).is_some()
     };
     let components = Vec::from_iter(demands.iter().map(Vec::as_slice));

@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_proto::v1::amend::Subject;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Amend, Config, NodeConfig, Refusal, Setting, Share};
-use muster_slurm::config;
 use muster_slurm::refusal::{Code, refuse, refuse_with};
 use muster_slurm::units::JobId;
+use muster_slurm::{config, shape};
 
 use crate::decide::Decision;
 use crate::index::ResourceAmounts;
@@ -78,12 +78,23 @@ fn keeps_nodes(state: &State, config: &Config) -> Result<(), String> {
 fn holds(node: &NodeConfig, shares: &[&Share]) -> bool {
     let gpus = node.gpus.iter().map(|group| group.count).sum();
     let mut load = ResourceAmounts::default();
-    let cpus = BTreeSet::from_iter(shares.iter().flat_map(|share| &share.cpus));
+    let cpus = BTreeSet::from_iter(shares.iter().flat_map(|share| shape::held_cpus(share)));
     shares.iter().for_each(|share| load.add(&ResourceAmounts::of_share(share, node)));
-    let counted = shares.iter().flat_map(|share| &share.counted).map(|it| it.count).sum::<u64>();
-    cpus.last() < Some(&&node.cpus)
+    // A load also counts the shards of whole GPUs, so the GPUs are left out here.
+    let is_known = |share: &&Share| {
+        let alone = Share { counted: share.counted.clone(), ..Share::default() };
+        let known: u64 = ResourceAmounts::of_share(&alone, node).counts.iter().sum();
+        known == share.counted.iter().map(|it| it.count).sum::<u64>()
+    };
+    let has_shards = |gpu: u32| {
+        let sharing = shares.iter().filter(|share| share.shared_gpu == Some(gpu));
+        let used: u64 = sharing.map(|share| shape::shards(share)).sum();
+        node.shards.get(gpu as usize).is_some_and(|all| used <= u64::from(*all))
+    };
+    cpus.last() < Some(&node.cpus)
         && shares.iter().all(|share| share.gpus.last() < Some(&gpus))
-        && load.counts[node.gpus.len()..].iter().sum::<u64>() == counted
+        && shares.iter().all(is_known)
+        && shares.iter().filter_map(|share| share.shared_gpu).all(has_shards)
         && ResourceAmounts::capacity(node).covers(&ResourceAmounts { cpus: 0, ..load })
 }
 

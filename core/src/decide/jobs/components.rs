@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{Event, Stop};
+use muster_proto::v1::{Event, JobState, Stop};
 use muster_slurm::units::JobId;
 
 use super::control::{stop_for, stop_job};
@@ -51,12 +51,14 @@ fn cancellation(end: &JobEnd) -> Stop {
 /// Why the components that run must stop. A later component may be cancelled or run out of time
 /// alone.
 fn after_end(job: &Job, end: &JobEnd) -> Option<Stop> {
-    let is_lost = |stop: &&Stop| matches!(stop.cause(), Cause::NodeLost | Cause::Preempted);
-    match end.stop.as_ref().filter(is_lost) {
+    match end.state {
         _ if end.requeued => Some(stop_for(Cause::Requeued)),
-        Some(stop) => Some(Stop { by_job: stop.by_job, ..stop_for(Cause::Cancelled) }),
-        None if job.is_later_component() => None,
-        None => {
+        JobState::NodeFail | JobState::Preempted => {
+            let by_job = end.stop.as_ref().map_or(0, |stop| stop.by_job);
+            Some(Stop { by_job, ..stop_for(Cause::Cancelled) })
+        }
+        _ if job.is_later_component() => None,
+        _ => {
             let (exit_code, signal) = end.outcome.as_ref().map(|it| (it.exit_code, it.signal))?;
             Some(Stop { exit_code, signal, ..stop_for(Cause::Finished) })
         }

@@ -89,10 +89,16 @@ impl NodeArranger<'_> {
             let tails = (0..row.len()).map(|first| &row[first..]);
             tails.take_while(|tail| self.might_hold(tail))
         });
+        let Arrangement { network, leaves, .. } = self.demand.arrangement;
+        let is_in_a_branch = |row: &Vec<NodeOffer>| {
+            network != Kind::Block && leaves.is_none()
+                || NodeArranger { required: row, others: &[], ..*self }.in_a_branch().is_some()
+        };
         tails.find_map(|tail| {
             let others = tail.iter().copied().filter(is_other).inspect(|_| charge(Work::Item, 1));
             let required = self.required.to_vec();
-            fill_in_order(self.demand, self.layout, required, &mut others.cloned()).filter(is_a_row)
+            let chosen = fill_in_order(self.demand, self.layout, required, &mut others.cloned());
+            chosen.filter(is_a_row).filter(is_in_a_branch)
         })
     }
 
