@@ -97,6 +97,11 @@ pub fn settle_gpus(asked: &mut Resources, mut given: Vec<GpuRequest>) -> Result<
     }
     if let Some(tasks) = quotient((on_node, "--gpus-per-node"), (for_task, "--gpus-per-task"))? {
         agree(&mut asked.tasks_per_node, tasks, "--gpus-per-task", "--ntasks-per-node")?;
+        if asked.tasks.is_some_and(|all| all < tasks) {
+            return Err(format!(
+                "--gpus-per-node with --gpus-per-task needs {tasks} tasks on a node"
+            ));
+        }
     }
     let by_tasks = quotient((asked.tasks, "--ntasks"), (asked.tasks_per_gpu, "--ntasks-per-gpu"))?;
     if let Some((gpus, each)) = in_all.zip(asked.tasks_per_gpu) {

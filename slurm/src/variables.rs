@@ -8,16 +8,26 @@ use crate::shape;
 /// Environment variables by name. `None` marks a variable that is not to be set.
 pub type Described = Vec<(&'static str, Option<String>)>;
 
-/// These variables make each MPI's `mpirun` start its daemons with `srun`, in a step that has all
-/// of the job's resources. A value that the user has set is kept.
-pub const MPI_LAUNCHERS: [(&str, &str); 6] = [
-    ("HYDRA_BOOTSTRAP", "slurm"),
-    ("HYDRA_LAUNCHER_EXTRA_ARGS", "--external-launcher"),
-    ("I_MPI_HYDRA_BOOTSTRAP", "slurm"),
-    ("I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS", "--external-launcher"),
-    ("OMPI_MCA_plm_slurm_args", "--external-launcher"),
-    ("PRTE_MCA_plm_slurm_args", "--external-launcher"),
-];
+/// The variables that make each MPI's `mpirun` start its daemons with `srun`, in a step that has all
+/// of the job's resources. `existing` gives the user's values, which are kept. Hydra gets no
+/// arguments for `srun` if the user chose another launcher.
+pub fn mpi_launchers(
+    existing: impl Fn(&str) -> Option<Vec<u8>>,
+) -> Vec<(&'static str, &'static str)> {
+    const EXTERNAL: &str = "--external-launcher";
+    let mut all =
+        vec![("OMPI_MCA_plm_slurm_args", EXTERNAL), ("PRTE_MCA_plm_slurm_args", EXTERNAL)];
+    for (launcher, arguments) in [
+        ("HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER_EXTRA_ARGS"),
+        ("I_MPI_HYDRA_BOOTSTRAP", "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS"),
+    ] {
+        if existing(launcher).is_none_or(|chosen| chosen == b"slurm") {
+            all.extend([(launcher, "slurm"), (arguments, EXTERNAL)]);
+        }
+    }
+    all.retain(|(name, _)| existing(name).is_none());
+    all
+}
 
 /// The number of components, in a heterogeneous job.
 pub const HET_SIZE: &str = "SLURM_HET_SIZE";

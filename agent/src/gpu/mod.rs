@@ -176,7 +176,7 @@ impl GpuMonitor {
         let mut inventory = GpuInventory::take(site, &result);
         if is_hung && GpuInventory::wants_nvml(site) {
             let seconds = SURVEY_LIMIT.as_secs();
-            inventory.trouble.get_or_insert(format!("NVML has not answered for {seconds} s"));
+            inventory.trouble.get_or_insert(format!("the GPUs have not answered for {seconds} s"));
         }
         inventory
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use muster_proto::v1::GpuVariables;
 use muster_slurm::shape;
 pub use muster_slurm::variables::Described;
-use muster_slurm::variables::{MPI_LAUNCHERS, of_component, of_components, of_request};
+use muster_slurm::variables::{mpi_launchers, of_component, of_components, of_request};
 
 use super::job::LaunchedJob;
 use crate::cgroup::CgroupTree;
@@ -40,8 +40,8 @@ pub fn compose(
     if variables.contains_key(b"SLURM_JOB_ID".as_slice()) {
         forget_enclosing(&mut variables, &described, "");
     }
-    for (name, value) in MPI_LAUNCHERS {
-        variables.entry(name.into()).or_insert_with(|| value.into());
+    for (name, value) in mpi_launchers(|name| variables.get(name.as_bytes()).cloned()) {
+        variables.insert(name.into(), value.into());
     }
     variables.extend(
         of_components(&job.components).into_iter().map(|(name, it)| (name.into(), it.into())),

@@ -1,7 +1,7 @@
 //! GPUs, with a stub for NVML, and with harmless devices under other names for their files.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 
 use muster_proto::v1::outcome::Kind::NodeFault;
@@ -22,6 +22,7 @@ crate::tests! {
     Devices: without_autodetect_the_library_stays_closed,
     Devices: an_adopted_login_is_fenced_too,
     Devices: gpus_that_nvml_finds_are_fenced_and_measured,
+    Devices: mig_instances_share_their_gpu_and_are_fenced_by_their_capabilities,
     Devices: a_gpu_that_fails_is_named,
     Devices: a_library_that_hangs_holds_nothing_up,
 }
@@ -76,14 +77,16 @@ fn set_gpus(rig: &AgentRig, lines: &str) {
     fs::rename(rig.path("draft"), rig.path("gpus")).unwrap();
 }
 
-/// The agent has the stub for NVML, and the rig's `dev` for `/dev`.
+/// The agent has the stub for NVML, the rig's `dev` for `/dev`, and its `driver`, if it has one, for
+/// `/proc/driver`.
 fn start_with_closed_stub(rig: &mut AgentRig) -> Hello {
     fs::write(rig.path("nvml.c"), include_str!("nvml.c")).unwrap();
     let mut cc = Command::new("cc");
     cc.args(["-shared", "-fPIC", "-o", "nvml.so", "nvml.c"]).current_dir(rig.path(""));
     assert!(cc.status().unwrap().success());
     let mut agent = Command::new("unshare");
-    agent.args(["--mount", "sh", "-c", r#"mount --bind dev /dev && exec "$@""#, "sh"]);
+    let script = r#"[ ! -d driver ] || mount --bind driver /proc/driver; mount --bind dev /dev && exec "$@""#;
+    agent.args(["--mount", "sh", "-c", script, "sh"]);
     agent.arg(std::env::current_exe().unwrap()).current_dir(rig.path(""));
     agent.env("MUSTER_NVML_LIBRARY", rig.path("nvml.so")).env("STUB_GPUS", rig.path("gpus"));
     rig.start_agent_by(agent)
@@ -229,6 +232,27 @@ fn gpus_that_nvml_finds_are_fenced_and_measured() {
 
 fn await_trouble(rig: &AgentRig, expected: &str) {
     wait_until(expected, || rig.troubles().recv_timeout(PATIENCE).unwrap() == expected);
+}
+
+/// The devices 1 and 2 stand for the capabilities of the two instances.
+fn mig_instances_share_their_gpu_and_are_fenced_by_their_capabilities() {
+    let mut rig = with_devices();
+    for folder in ["dev", "driver"] {
+        fs::create_dir_all(rig.path(folder).join("nvidia-caps")).unwrap();
+    }
+    let table =
+        "gpu0/gi1/access 1\ngpu0/gi1/ci0/access 2\ngpu0/gi2/access 3\ngpu0/gi2/ci0/access 4\n";
+    fs::write(rig.path("driver/nvidia-caps/mig-minors"), table).unwrap();
+    for (minor, device) in (1..).zip([1, 1, 2, 2]) {
+        let capability = rig.path(&format!("dev/nvidia-caps/nvidia-cap{minor}"));
+        symlink(format!("../nvidia{device}"), capability).unwrap();
+    }
+    set_gpus(&rig, "0 0 0 0 0\n");
+    declare(&rig, 2, false);
+    start_with_stub(&mut rig);
+    assert_eq!(script_sees(&rig, 2, &[0]), "01|MIG-1|0");
+    assert_eq!(script_sees(&rig, 3, &[1]), "02|MIG-2|1");
+    assert_eq!(script_sees(&rig, 4, &[]), "||");
 }
 
 fn a_gpu_that_fails_is_named() {

@@ -3,6 +3,7 @@
  *     MINOR PERCENT BYTES ERRORS STATUS
  *
  * A GPU's name is `Stub Model` and its minor number. The file `open` exists while the library is in use.
+ * While the folder `driver/nvidia-caps` exists, each GPU is in MIG mode, with two instances.
  * STATUS is what calls about it return. With -1 they make the file `hung`, and never return.
  */
 #include <stdio.h>
@@ -12,10 +13,10 @@
 
 enum { NOT_FOUND = 6, MOST = 8 };
 
-struct gpu { unsigned minor, percent; unsigned long long bytes, errors; int status; };
+struct gpu { unsigned minor, percent; unsigned long long bytes, errors; int status; unsigned instance; };
 struct memory { unsigned version; unsigned long long total, reserved, free, used; };
 
-static struct gpu gpus[MOST];
+static struct gpu gpus[MOST], instances[] = { { .instance = 1 }, { .instance = 2 } };
 static unsigned count;
 
 static void refresh(void) {
@@ -46,7 +47,26 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, struct gpu **out) {
     return NOT_FOUND;
 }
 
-int nvmlDeviceGetUUID(struct gpu *gpu, char *out, unsigned size) { snprintf(out, size, "GPU-%u", gpu->minor); return 0; }
+int nvmlDeviceGetMigMode(struct gpu *gpu, unsigned *now, unsigned *next) {
+    *now = *next = access("driver/nvidia-caps", F_OK) == 0;
+    return 0;
+}
+
+int nvmlDeviceGetMaxMigDeviceCount(struct gpu *gpu, unsigned *out) { *out = 7; return 0; }
+int nvmlDeviceGetGpuInstanceId(struct gpu *gpu, unsigned *out) { *out = gpu->instance; return 0; }
+int nvmlDeviceGetComputeInstanceId(struct gpu *gpu, unsigned *out) { *out = 0; return 0; }
+
+int nvmlDeviceGetMigDeviceHandleByIndex(struct gpu *gpu, unsigned slot, struct gpu **out) {
+    if (slot >= 2) return NOT_FOUND;
+    *out = instances + slot;
+    return 0;
+}
+
+int nvmlDeviceGetUUID(struct gpu *gpu, char *out, unsigned size) {
+    snprintf(out, size, gpu->instance ? "MIG-%u" : "GPU-%u", gpu->instance ? gpu->instance : gpu->minor);
+    return 0;
+}
+
 int nvmlDeviceGetName(struct gpu *gpu, char *out, unsigned size) { snprintf(out, size, "Stub Model %u", gpu->minor); return 0; }
 int nvmlDeviceGetMinorNumber(struct gpu *gpu, unsigned *out) { *out = gpu->minor; return 0; }
 int nvmlDeviceGetUtilizationRates(struct gpu *gpu, unsigned out[2]) { out[0] = gpu->percent; return status(gpu); }

@@ -35,9 +35,12 @@ pub async fn until_ended(
             Some(_) => {}
         }
         let names_tasks = targets.iter().any(|target| target.tasks.is_some());
+        let is_component =
+            |job: &&JobView| job.spec.as_ref().is_some_and(|it| it.component.is_some());
+        let components = jobs.iter().filter(is_component).map(|job| job.id);
         let query = EventsQuery {
             from_index: index + 1,
-            jobs: targets.iter().map(|target| target.job).collect(),
+            jobs: targets.iter().map(|target| target.job).chain(components).collect(),
             kinds: ["job_ended"]
                 .into_iter()
                 .chain(names_tasks.then_some("tasks_split"))

@@ -204,7 +204,8 @@ fn filters_that_the_cluster_does_not_apply() {
         ["7 ", "7 ", "7 ", "", "", ""]
     );
     assert_eq!(query("-s revoked", 0).filter, Some(views::no_job()));
-    assert_eq!(query("-j 7+1", 0).filter, Some(views::no_job()));
+    let component = query("-j 7+1", 0).filter.unwrap().components[0];
+    assert_eq!((component.first, component.offset), (7, 1));
 }
 
 #[test]

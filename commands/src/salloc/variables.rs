@@ -7,7 +7,7 @@ use std::process::Command;
 use muster_proto::v1::{JobView, Share};
 use muster_slurm::shape;
 use muster_slurm::syntax::{hostlist, runs};
-use muster_slurm::variables::{HET_SIZE, MPI_LAUNCHERS, of_request};
+use muster_slurm::variables::{HET_SIZE, mpi_launchers, of_request};
 
 fn shares(job: &JobView) -> &[Share] {
     job.allocation.as_ref().map_or(&[], |allocation| &allocation.shares)
@@ -55,7 +55,7 @@ pub fn set(command: &mut Command, job: &JobView, cluster: &str) {
             };
         }
     }
-    command.envs(MPI_LAUNCHERS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
+    command.envs(mpi_launchers(|name| std::env::var_os(name).map(|it| it.into_encoded_bytes())));
     command.env("SLURM_SUBMIT_DIR", OsStr::from_bytes(&spec.submit_dir));
     if spec.work_dir != spec.submit_dir {
         command.current_dir(OsStr::from_bytes(&spec.work_dir));

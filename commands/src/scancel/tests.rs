@@ -50,7 +50,7 @@ fn nothing_empty_selects_every_job() {
         &["--me", ""],
         &["0"],
         &["7_"],
-        &["7+1"],
+        &["7+"],
         &["7."],
     ] {
         assert_eq!(parse(words).unwrap_err().status, 1, "{words:?}");

@@ -181,7 +181,7 @@ fn the_leader_is_the_primary() {
 fn a_hold_never_falls_on_every_job() {
     assert_eq!(job_control::job_filter("JobId=7,1[0-1]").unwrap().ids, [7, 10, 11]);
     assert_eq!(job_control::job_filter("jobname=a,b").unwrap().names, ["a,b"]);
-    for word in ["", ",", "job=", "name", "7_", "7.0", "7+1", "user=me"] {
+    for word in ["", ",", "job=", "name", "7_", "7.0", "7+", "user=me"] {
         assert_eq!(job_control::job_filter(word), None, "{word}");
     }
 }
@@ -232,7 +232,7 @@ fn node_updates_are_checked_before_they_are_sent() {
 fn what_is_not_supported_is_told_from_what_is_unknown() {
     let run = |line| complaint(verbs::run(&mut ScontrolShell::default(), &words::split(line)));
     assert_eq!(run("top 7"), "name: error: top is not supported yet\n");
-    assert_eq!(run("SHO topo"), "name: error: show topology is not supported yet\n");
+    assert_eq!(run("SHO fed"), "name: error: show federation is not supported yet\n");
     assert_eq!(run("sh job"), "invalid keyword: sh\n");
     assert_eq!(run("show host n1"), "invalid entity:host for keyword:show \n");
     assert_eq!(run("show job=x"), "scontrol_print_job error: Invalid job id specified\n");

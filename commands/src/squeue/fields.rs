@@ -141,7 +141,7 @@ pub static JOBS: &[FormatField<JobGetter>] = &[
     named("Prefer", "PREFER", |_| NULL),
     named("Profile", "PROFILE", |_| "NotSet".into()),
     named("Reboot", "REBOOT", |_| ZERO),
-    named("ReqSwitch", "REQ_SWITCH", |_| ZERO),
+    named("ReqSwitch", "REQ_SWITCH", |j| j.resources.switches.map_or(0, |it| it.count).into()),
     named("Requeue", "REQUEUE", |j| j.spec.requeue().into()),
     named("ResizeTime", "RESIZE_TIME", |_| NA),
     named("RestartCnt", "RESTART_COUNT", |j| j.view.attempt.into()),
@@ -161,7 +161,9 @@ pub static JOBS: &[FormatField<JobGetter>] = &[
     named("tres-per-job", "TRES_PER_JOB", |j| j.gpus_per(Per::Job).or(NA)),
     named("tres-per-socket", "TRES_PER_SOCKET", |_| NA),
     named("tres-per-task", "TRES_PER_TASK", |j| j.gpus_per(Per::Task).or(NA)),
-    named("Wait4Switch", "WAIT4SWITCH", |_| CellValue::Compact(0)),
+    named("Wait4Switch", "WAIT4SWITCH", |j| {
+        CellValue::Compact(j.resources.switches.map_or(0, |it| it.wait_s().into()))
+    }),
 ];
 
 fn full_id<'a>(job: &DisplayedJob<'a>) -> CellValue<'a> {

@@ -167,6 +167,7 @@ impl SqueueSettings {
         ];
         let impossible = lists.into_iter().flatten().any(Vec::is_empty)
             || states.is_empty()
+            || self.jobs.as_ref().is_some_and(Vec::is_empty)
             || self.uids.is_some() && filter.uids.is_empty();
         QueueQuery {
             filter: Some(if impossible { views::no_job() } else { filter }),

@@ -163,7 +163,7 @@ fn ids_may_follow_their_option_as_an_operand() {
 
 #[test]
 fn a_filter_that_nothing_can_pass_does_not_pass_everything() {
-    for line in ["-t revoked", "-j7+1", "--jobs=", "--name=", "-w ,", "--reservation=", "-L ,"] {
+    for line in ["-t revoked", "--jobs=", "--name=", "-w ,", "--reservation=", "-L ,"] {
         assert_eq!(filter(line), views::no_job(), "{line}");
     }
 }

@@ -16,7 +16,7 @@ use muster_proto::v1::{
 use muster_slurm::limits::SCRIPT_BYTES;
 use muster_slurm::syntax::multi_prog::MultiProgFile;
 use muster_slurm::units::JobId;
-use muster_slurm::variables::{MPI_LAUNCHERS, gpu_bind};
+use muster_slurm::variables::{gpu_bind, mpi_launchers};
 
 use super::components::{EnvironmentPairs, ParsedComponent, look_up};
 use super::running_step::StepPolicy;
@@ -114,8 +114,9 @@ impl ParsedComponent {
         let mut spec = job.finish(&name, here, |warning| waiting.say(NAME, warning))?;
         let asked = spec.resources.clone().unwrap_or_default();
         let level = ("SRUN_DEBUG".into(), log_level(waiting).into());
-        let launchers = MPI_LAUNCHERS.into_iter().filter(|_| job_id.is_none());
-        // Of two variables with one name, the later stays.
+        let launchers =
+            mpi_launchers(|name| look_up(&variables, name).map(|it| it.into_encoded_bytes()));
+        let launchers = launchers.into_iter().filter(|_| job_id.is_none());
         let offered = launchers.map(|(name, value)| (name.into(), value.into()));
         let mut environment = inheritance.for_step(offered.chain(variables).chain([level]))?;
         let mut described = of_options(&spec, &tasks, job_id.is_some());

@@ -41,7 +41,8 @@ pub struct DisplayedStep<'a> {
 impl<'a> DisplayedStep<'a> {
     /// Lists the job's steps, starting with the batch script once that has a node.
     pub fn all(job: DisplayedJob<'a>) -> impl Iterator<Item = Self> {
-        let script = (job.is_batch() && job.batch_host().is_some()).then_some(None);
+        let is_first = job.spec.component.is_none_or(|component| component.offset == 0);
+        let script = (job.is_batch() && is_first && job.batch_host().is_some()).then_some(None);
         let views = script.into_iter().chain(job.view.steps.iter().map(Some));
         views.map(move |view| Self { job, view })
     }

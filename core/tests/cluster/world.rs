@@ -1,6 +1,8 @@
 //! A cluster with no I/O, and builders that make a scenario a few lines.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,8 +40,17 @@ pub struct World {
     imported: BTreeMap<JobId, Vec<Arc<Job>>>,
 }
 
+/// The usual configuration with more lines. Those of switches and blocks go into `topology.conf`.
 pub fn parse(lines: &str) -> Config {
-    config::parse_alone("slurm.conf", &format!("{CONF}{lines}\n")).unwrap().config
+    let is_topology =
+        |line: &&str| ["Switch", "Block"].iter().any(|it| line.trim().starts_with(it));
+    let (topology, rest): (Vec<_>, Vec<_>) = lines.lines().partition(is_topology);
+    let mut read = |path: &Path| match path.to_str() {
+        Some("slurm.conf") => Ok(format!("{CONF}{}\n", rest.join("\n")).into()),
+        Some("topology.conf") if !topology.is_empty() => Ok(topology.join("\n").into()),
+        _ => Err(ErrorKind::NotFound.into()),
+    };
+    config::parse(Path::new("slurm.conf"), &mut read).unwrap().config
 }
 
 pub fn user(uid: u32) -> User {
@@ -75,6 +86,10 @@ pub fn spec(words: &str) -> JobSpec {
             "w" => asked.required_nodes = text.into(),
             "x" => asked.excluded_nodes = text.into(),
             "exclusive" => asked.exclusive = true,
+            "contiguous" => asked.contiguous = true,
+            "segment" => asked.segment = Some(number()),
+            "switches" => asked.switches = Some(Switches { count: number(), wait_s: Some(100) }),
+            "core-spec" => asked.system_cores = Some(number()),
             "p" => spec.partitions = text.split(',').map(String::from).collect(),
             "t" => spec.time_limit_minutes = Some(number()),
             "nice" => spec.nice = text.parse().unwrap(),
@@ -102,9 +117,12 @@ pub fn spec(words: &str) -> JobSpec {
     JobSpec { resources: Some(asked), ..spec }
 }
 
+/// ` : ` divides the components of a heterogeneous job.
 pub fn submit(words: &str) -> Action {
+    let mut specs = words.split(" : ").map(spec);
     Action::Submit(Submit {
-        spec: Some(spec(words)),
+        spec: specs.next(),
+        components: specs.collect(),
         payload: Some(Payload::default()),
         ..Submit::default()
     })
@@ -217,6 +235,7 @@ impl World {
         let transaction = Transaction { origin: None, events };
         let ended = self.state.transact(&transaction).unwrap();
         let mail = muster_core::decide::mail::called_for(&self.state, &transaction.events, &ended);
+        let followed = decide::follow_components(&self.state, &transaction.events, &ended);
         for job in &ended {
             let row = EndedRow::new(job, None).unwrap().encode_to_vec();
             let read = EndedRow::decode(&row[..]).unwrap().into_job(None).unwrap();
@@ -226,8 +245,8 @@ impl World {
             self.imported.entry(job.id()).or_default().push(Arc::new(job.clone()));
         }
         self.ended.extend(ended.into_iter().map(|job| (job.id(), job)));
-        if !mail.is_empty() {
-            self.apply(mail);
+        for events in [mail, followed].into_iter().filter(|events| !events.is_empty()) {
+            self.apply(events);
         }
     }
 

@@ -64,6 +64,9 @@ pub(super) fn switches(asked: &mut Resources, value: OptionInput) -> Result<(), 
     let text = value.text();
     let (count, wait) = text.split_once('@').map_or((&*text, None), |(n, wait)| (n, Some(wait)));
     let count = number(count).ok_or_else(|| value.invalid("expected COUNT[@TIME]"))?;
+    let variables = ["SBATCH_WAIT4SWITCH", "SALLOC_WAIT4SWITCH", "SLURM_WAIT4SWITCH"];
+    let inherited = variables.map(value.environment.variable).into_iter().find(|it| !it.is_empty());
+    let wait = wait.or(inherited.as_deref());
     let wait = wait.map(duration::parse_seconds).transpose().map_err(|it| value.invalid(it))?;
     let wait_s = wait.map(|seconds| seconds.try_into().unwrap_or(u32::MAX));
     asked.switches = (count > 0).then_some(Switches { count, wait_s });

@@ -2,11 +2,13 @@
 
 pub mod arrays;
 pub mod batch;
+pub mod components;
 pub mod enforcement;
 pub mod gpus;
 pub mod json;
 pub mod kindness;
 pub mod steps;
+pub mod steps_files;
 pub mod steps_login;
 pub mod steps_mpi;
 pub mod steps_terminal;

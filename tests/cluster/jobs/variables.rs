@@ -22,8 +22,7 @@ const PREFIXES: &str = "SLURM SRUN_ CUDA_ ROCR_ ZE_ GPU_ HYDRA_ I_MPI_ OMPI_ PRT
     ENVIRONMENT= HOSTNAME= TMPDIR= KEPT= A=";
 /// Muster does not set these. They name `srun`'s port or pass it `--external-launcher`, and Muster's
 /// `srun` has neither.
-const ABSENT: &str = "SLURM_SRUN_COMM_PORT SLURM_STEP_LAUNCHER_PORT HYDRA_LAUNCHER_EXTRA_ARGS \
-    I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS OMPI_MCA_plm_slurm_args PRTE_MCA_plm_slurm_args";
+const ABSENT: &str = "SLURM_SRUN_COMM_PORT SLURM_STEP_LAUNCHER_PORT";
 /// The manual lists these as set where Slurm may not set them.
 const ADDED: &str = "CUDA_DEVICE_ORDER SLURM_DISTRIBUTION SLURM_GPUS_PER_NODE SLURM_GPUS_PER_TASK \
     SLURM_JOB_CONSTRAINTS SLURM_MEM_PER_CPU SLURM_NODE_ALIASES TMPDIR";

@@ -22,13 +22,12 @@ fn callers(call: &str) -> &'static [&'static str] {
         "Peer/Call" | "Controller/Rejoin" => &["controller"],
         "Controller/Probe" => &["controller", "console", "node"],
         "Controller/Attend" | "Controller/Execute" | "Controller/Read" | "Controller/Renew"
-        | "Controller/Verify" | "Steps/Attach" | "Steps/Measure" | "Witness/Ask" => {
-            &["console", "node"]
-        }
+        | "Controller/Verify" | "Steps/Attach" | "Steps/Deliver" | "Steps/Measure"
+        | "Witness/Ask" => &["console", "node"],
         "Door/Join" => &["guest"],
         "Client/Execute" | "Client/Read" | "Client/Events" | "Client/Verify"
         | "Client/Controllers" | "Client/Attach" | "Client/Measure" | "Client/Adopt"
-        | "Client/OwnAddress" => &[],
+        | "Client/Deliver" | "Client/OwnAddress" => &[],
         other => panic!("who may call {other}?"),
     }
 }

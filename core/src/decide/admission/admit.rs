@@ -175,9 +175,10 @@ fn admit_to(spec: &JobSpec, partition: &Partition, state: &State) -> Result<(), 
             return Err(refuse(Code::NoSuchNodes));
         }
     };
-    if layout.config().partition_limits() == PartitionLimits::Wait {
-        Ok(())
-    } else {
-        Err(refuse(code))
+    match layout.config().partition_limits() {
+        // As in Slurm, a job may wait for a higher limit, but only a held one for more nodes.
+        PartitionLimits::Wait if obstacle != PartitionObstacle::Size || spec.hold => Ok(()),
+        PartitionLimits::Wait => Err(refuse(Code::NoSuchNodes)),
+        _ => Err(refuse(code)),
     }
 }

@@ -55,6 +55,8 @@ pub struct JobDemand {
     pub max_memory_per_cpu: Option<Mib>,
     pub max_cpus_per_node: Option<u32>,
     pub gpus: GpuDemand,
+    /// Set if `--gpus` divides the tasks evenly. They then keep to the GPUs' nodes as far as they can.
+    pub tasks_by_gpu: Option<u32>,
     /// `--gpus-per-socket`. A node with fewer cores than `--sockets-per-node` gives fewer GPUs.
     pub gpus_per_socket: Option<u32>,
     pub gpu_model: String,
@@ -199,6 +201,10 @@ impl JobDemand {
             max_memory_per_cpu: max_memory(memory::Per::Cpu),
             max_cpus_per_node: partition.max_cpus_per_node,
             gpus,
+            tasks_by_gpu: tasks
+                .zip(shape::gpus_per(asked, gpu_request::Per::Job))
+                .filter(|(tasks, gpus)| per_node.is_none() && tasks.is_multiple_of(gpus.count))
+                .and_then(|(tasks, gpus)| tasks.checked_div(gpus.count)),
             gpus_per_socket: shape::gpus_per(asked, gpu_request::Per::Socket).map(|it| it.count),
             gpu_model: asked.gpus.as_ref().map(|gpus| gpus.model.clone()).unwrap_or_default(),
             whole_nodes: asked.exclusive

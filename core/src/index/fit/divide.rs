@@ -19,9 +19,9 @@ pub(super) fn divide(
         return vec![only.take(demand, state, tasks, demand.job_gpus())];
     }
     chosen.sort_by_key(|offer| offer.node);
-    let first_come = |offer: &NodeOffer| Hand { least: 1, most: offer.job_gpus, stride: u32::MAX };
-    let gpus = deal(demand.job_gpus(), &Vec::from_iter(chosen.iter().map(first_come)));
-    let parts = chosen.iter().zip(plan_tasks(demand, &chosen)).zip(gpus);
+    let gpus = deal_gpus(demand, &chosen);
+    let tasks = plan_tasks(demand, &chosen, &gpus);
+    let parts = chosen.iter().zip(tasks).zip(gpus);
     let mut portions =
         Vec::from_iter(parts.map(|((offer, tasks), gpus)| offer.take(demand, state, tasks, gpus)));
     let follow_gpus = matches!(demand.gpus, GpuDemand::ForEachTask(_) | GpuDemand::SharedBy(_));
@@ -31,9 +31,21 @@ pub(super) fn divide(
     portions
 }
 
+/// Each node in turn gets all of `--gpus` that it can, but at first no more than it has tasks for.
+fn deal_gpus(demand: &JobDemand, chosen: &[NodeOffer]) -> Vec<u32> {
+    let hand = |least, most| Hand { least, most, stride: u32::MAX };
+    let served = chosen.iter().map(|offer| {
+        let for_tasks = demand.tasks_by_gpu.and_then(|each| offer.tasks.checked_div(each));
+        hand(1, offer.job_gpus.min(for_tasks.unwrap_or(u32::MAX)))
+    });
+    let served = deal(demand.job_gpus(), &Vec::from_iter(served));
+    let all = chosen.iter().zip(served).map(|(offer, least)| hand(least, offer.job_gpus));
+    deal(demand.job_gpus(), &Vec::from_iter(all))
+}
+
 /// The tasks that each node's CPUs are counted for. They are dealt a core's worth at a time, within
 /// the nodes' allotments as far as those reach.
-fn plan_tasks(demand: &JobDemand, chosen: &[NodeOffer]) -> Vec<u32> {
+fn plan_tasks(demand: &JobDemand, chosen: &[NodeOffer], gpus: &[u32]) -> Vec<u32> {
     let Some(tasks) = demand.tasks else {
         return chosen.iter().map(|offer| offer.least_tasks).collect();
     };
@@ -51,7 +63,7 @@ fn plan_tasks(demand: &JobDemand, chosen: &[NodeOffer]) -> Vec<u32> {
         || demand.limits_tasks_per_node
         || matches!(demand.gpus, GpuDemand::SharedBy(_));
     if !is_even {
-        let allotted = hands.iter().zip(allot(demand, tasks, chosen));
+        let allotted = hands.iter().zip(allot(demand, tasks, chosen, gpus));
         let allotted = Vec::from_iter(allotted.map(|(hand, most)| Hand { most, ..*hand }));
         hands.iter_mut().zip(deal(tasks, &allotted)).for_each(|(hand, got)| hand.least = got);
     }
@@ -59,13 +71,22 @@ fn plan_tasks(demand: &JobDemand, chosen: &[NodeOffer]) -> Vec<u32> {
 }
 
 /// Each node in turn is allotted all the CPUs that the job still needs, except a core for each node
-/// that it must still have. Gives the tasks that fit in each allotment.
-fn allot(demand: &JobDemand, tasks: u32, chosen: &[NodeOffer]) -> impl Iterator<Item = u32> {
+/// that it must still have, and no more than its GPUs serve. Gives the tasks that fit in each
+/// allotment.
+fn allot(
+    demand: &JobDemand,
+    tasks: u32,
+    chosen: &[NodeOffer],
+    gpus: &[u32],
+) -> impl Iterator<Item = u32> {
     let each = u64::from(demand.cpus_per_task);
     let mut left = u64::from(tasks) * each;
-    chosen.iter().zip(1..).map(move |(offer, nodes)| {
+    chosen.iter().zip(gpus).zip(1..).map(move |((offer, dealt), nodes)| {
+        let gpus = if let GpuDemand::OnEachNode(gpus) = demand.gpus { gpus } else { *dealt };
+        let served = demand.tasks_by_gpu.map_or(offer.tasks, |each| each.saturating_mul(gpus));
+        let most = u64::from(served.min(offer.tasks));
         let to_come = u64::from(demand.min_nodes.saturating_sub(nodes));
-        let room = u64::from(offer.usable_cpus()).min((u64::from(offer.tasks) + 1) * each - 1);
+        let room = u64::from(offer.usable_cpus()).min((most + 1) * each - 1);
         let cpus = left.saturating_sub(to_come * u64::from(offer.cores.usable)).min(room).max(each);
         left = left.saturating_sub(cpus);
         (cpus / each) as u32

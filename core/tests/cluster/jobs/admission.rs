@@ -37,7 +37,6 @@ fn a_job_beyond_its_partition_waits_unless_limits_are_enforced() {
     let beyond = [
         ("t=601", "PartitionTimeLimit", Code::InvalidTimeLimit),
         ("p=one N=2", "PartitionNodeLimit", Code::InvalidNodeCount),
-        ("n=17", "PartitionConfig", Code::TooManyCpus),
     ];
     for (words, reason, code) in beyond {
         let mut world = World::with(narrow);
@@ -47,6 +46,17 @@ fn a_job_beyond_its_partition_waits_unless_limits_are_enforced() {
             World::with(&format!("{narrow}\nEnforcePartLimits=ALL")).ask(OWNER, submit(words)),
             Err(code)
         );
+    }
+}
+
+#[test]
+fn a_job_larger_than_its_partition_is_refused_unless_it_is_held() {
+    for (words, enforced) in [("n=17", Code::TooManyCpus), ("N=5", Code::InvalidNodeCount)] {
+        let mut world = World::new();
+        assert_eq!(world.ask(OWNER, submit(words)), Err(Code::NoSuchNodes));
+        let held = world.submit(&format!("{words} hold"));
+        assert_eq!(world.status(held), "JobHeldUser");
+        assert_eq!(World::with("EnforcePartLimits=ALL").ask(OWNER, submit(words)), Err(enforced));
     }
 }
 

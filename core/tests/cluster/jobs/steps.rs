@@ -48,7 +48,7 @@ fn shape_of(step: Result<StepView, Code>) -> Result<String, Code> {
 fn a_step_takes_the_shape_of_its_job_or_a_part_of_it() {
     let shapes = [
         ("", Ok("g1:2,4,0,2 g2:2,4,0,2")),
-        ("n=1", Ok("g1:1,4,0,2")),
+        ("n=1", Ok("g1:1,2,0,2")),
         ("n=2 exact", Ok("g1:1,2,0,2 g2:1,2,0,2")),
         ("n=7", Ok("g1:4,4,0,2 g2:3,4,0,2")),
         ("n=1 w=g2 c=1 mem=5 gpu=1", Ok("g2:1,1,5,1")),

@@ -1,6 +1,7 @@
 //! Which job starts, when and where.
 
 mod backfill;
+mod components;
 mod explanations;
 mod model;
 mod partitions;
@@ -9,3 +10,4 @@ mod preemption;
 mod priority;
 mod reservations;
 mod scheduling;
+mod topology;

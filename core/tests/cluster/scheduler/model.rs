@@ -1,6 +1,7 @@
 //! The scheduler beside a model that tries every time and every set of nodes.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use muster_core::facts::Job;
 use muster_core::schedule::{Plan, SLACK};
@@ -18,6 +19,7 @@ const LICENSES: u64 = 2;
 const SITE: &str = "EnforcePartLimits=ALL\nLicenses=solver:2
     PartitionName=own Nodes=ALL ExclusiveUser=YES\nPartitionName=few Nodes=ALL MaxCPUsPerNode=3";
 const FEW: u64 = 3;
+const BLOCKS: &str = "TopologyPlugin=topology/block\nBlockName=n Nodes=n[1-2]\nBlockName=g Nodes=g[1-2]\nBlockSizes=2,4";
 
 /// CPUs, memory and GPUs.
 type Amounts = [u64; 3];
@@ -69,7 +71,57 @@ fn is_possible(claims: &[Claim]) -> bool {
     })
 }
 
-/// When and where each waiting job would start, if each in its order took the first that it could.
+/// The sets of nodes that a job may have on an idle cluster, in the order in which nodes are filled.
+fn sets_for(state: &State, job: &Job) -> Vec<Vec<usize>> {
+    let asked = job.spec.resources.as_ref().unwrap();
+    let is_asked = |set: &Vec<usize>| {
+        let names = Vec::from_iter(set.iter().map(|node| NODES[*node]));
+        let (first, last) = (set[0], set[set.len() - 1]);
+        let keeps_to_blocks = set.len() > 2 || first / 2 == last / 2;
+        set.len() == asked.min_nodes() as usize
+            && (asked.required_nodes.is_empty() || names.contains(&&*asked.required_nodes))
+            && !names.contains(&&*asked.excluded_nodes)
+            && match asked.contiguous {
+                true => last - first < set.len(),
+                false => keeps_to_blocks || !has_blocks(state),
+            }
+    };
+    let sets = (1..16).map(|bits| Vec::from_iter((0..4).filter(|node| bits >> node & 1 == 1)));
+    let mut sets = Vec::from_iter(sets.filter(is_asked));
+    sets.sort();
+    sets
+}
+
+fn has_blocks(state: &State) -> bool {
+    state.config().topology.is_some()
+}
+
+/// The first claims for all of `jobs` from `at` that are possible beside `claims`. `fixed` has the
+/// nodes of the jobs for which they are given.
+fn first_claims(
+    state: &State,
+    jobs: &[&Job],
+    at: i64,
+    claims: &[Claim],
+    fixed: &BTreeMap<JobId, String>,
+) -> Option<Vec<Claim>> {
+    let [job, rest @ ..] = jobs else { return Some(claims.to_vec()) };
+    let until = at + limit_ms(job) + SLACK.as_millis() as i64;
+    let sets = sets_for(state, job).into_iter();
+    let mut sets = sets.filter(|set| fixed.get(&job.id()).is_none_or(|it| *it == names(set)));
+    sets.find_map(|set| {
+        let claims = [claims, &[claim(job, at, until, set)]].concat();
+        is_possible(&claims).then(|| first_claims(state, rest, at, &claims, fixed))?
+    })
+}
+
+fn names(nodes: &[usize]) -> String {
+    hostlist::fold(nodes.iter().map(|node| NODES[*node]))
+}
+
+/// When and where each waiting job would start, if each in its order took the first time that it
+/// could. It takes the first nodes too. Among blocks, and for components, several sets are as good:
+/// there it takes the scheduler's, which must be possible at that time.
 fn model(state: &State) -> BTreeMap<JobId, (i64, String)> {
     let now = state.now().0;
     let slack = SLACK.as_millis() as i64;
@@ -84,33 +136,22 @@ fn model(state: &State) -> BTreeMap<JobId, (i64, String)> {
 
     let mut waiting: Vec<_> = state.jobs(..).filter(|job| job.is_pending()).collect();
     waiting.sort_by_key(|job| (job.spec.nice, job.id()));
-    let sets = (1..16).map(|bits| Vec::from_iter((0..4).filter(|node| bits >> node & 1 == 1)));
-    let mut sets: Vec<_> = sets.collect();
-    sets.sort();
+    let forecasts = Plan::new(state, |_| true, None).forecasts;
     let mut plan = BTreeMap::new();
-    for job in waiting {
-        let asked = job.spec.resources.as_ref().unwrap();
-        let is_asked = |set: &&Vec<usize>| {
-            let names = Vec::from_iter(set.iter().map(|node| NODES[*node]));
-            set.len() == asked.min_nodes() as usize
-                && (asked.required_nodes.is_empty() || names.contains(&&*asked.required_nodes))
-                && !names.contains(&&*asked.excluded_nodes)
-        };
+    for job in waiting.into_iter().filter(|job| !job.is_later_component()) {
+        let mut jobs = Vec::from_iter(job.component_ids().map(|id| &**state.job(id).unwrap()));
+        jobs.extend(jobs.is_empty().then_some(&**job));
         let mut times = Vec::from_iter(claims.iter().map(|claim| claim.until).chain([now]));
         times.sort();
-        let mut tries = times.into_iter().flat_map(|at| {
-            sets.iter()
-                .filter(is_asked)
-                .map(move |set| claim(job, at, at + limit_ms(job) + slack, set.clone()))
-        });
-        let first = tries
-            .find(|new| is_possible(&[&claims[..], std::slice::from_ref(new)].concat()))
-            .unwrap();
-        plan.insert(
-            job.id(),
-            (first.from, hostlist::fold(first.nodes.iter().map(|node| NODES[*node]))),
-        );
-        claims.push(first);
+        let first_at = |at, fixed: &_| first_claims(state, &jobs, at, &claims, fixed);
+        let at = times.into_iter().find(|at| first_at(*at, &BTreeMap::new()).is_some()).unwrap();
+        let is_free = has_blocks(state) || jobs.len() > 1;
+        let chosen = forecasts.iter().filter(|(_, it)| is_free && it.start_ms == at);
+        let fixed = chosen.map(|(id, forecast)| (*id, forecast.nodes.clone())).collect();
+        claims = first_at(at, &fixed).expect("the scheduler chose nodes that are not possible");
+        for (job, claim) in jobs.iter().zip(&claims[claims.len() - jobs.len()..]) {
+            plan.insert(job.id(), (at, names(&claim.nodes)));
+        }
     }
     plan
 }
@@ -119,7 +160,9 @@ fn model(state: &State) -> BTreeMap<JobId, (i64, String)> {
 fn settle(world: &mut World) -> usize {
     let mut backfilled = 0;
     while let Some(events) = world.next_start() {
-        let [Kind::JobStarted(started)] = &events[..] else { panic!("{events:?}") };
+        let [Kind::JobStarted(started), ..] = &events[..] else { panic!("{events:?}") };
+        let job = world.state.job(JobId(started.attempt.unwrap().job)).unwrap();
+        assert_eq!(events.len(), job.component_ids().count().max(1), "a component is left behind");
         let rank = |state: &State, id| (state.job(id).unwrap().spec.nice, id);
         let own = rank(&world.state, JobId(started.attempt.unwrap().job));
         backfilled += usize::from(started.backfilled);
@@ -135,14 +178,18 @@ fn settle(world: &mut World) -> usize {
 }
 
 fn any_job() -> impl Strategy<Value = String> {
-    let extras = ["gpu=1", "gpu=2", "w=g1", "x=n1", "L=1", "L=2", "nice=1", "nice=2"];
+    let extras = ["gpu=1", "gpu=2", "w=g1", "x=n1", "L=1", "L=2", "nice=1", "nice=2", "contiguous"];
     let memory = prop::sample::select(vec![10, 10, 400, 700]);
     let extras = prop::sample::subsequence(extras.to_vec(), 0..3);
     let partition = prop::sample::select(vec!["all", "all", "all", "own", "few", "few"]);
     let parts = (partition, 1..=4, 1..=4, memory, 1..=6, extras);
-    parts.prop_map(|(partition, nodes, cpus, memory, minutes, extras)| {
+    let single = parts.prop_map(|(partition, nodes, cpus, memory, minutes, extras)| {
         format!("p={partition} N={nodes} c={cpus} mem={memory} t={minutes} {}", extras.join(" "))
-    })
+    });
+    let pair = (1..=2, 1..=4, 1..=2, 1..=2, 1..=6).prop_map(|(first, cpus, second, gpus, t)| {
+        format!("N={first} c={cpus} mem=10 t={t} x=g1 : N={second} c=1 gpu={gpus} mem=400 t={t}")
+    });
+    prop_oneof![8 => single, 1 => pair]
 }
 
 #[test]
@@ -150,7 +197,7 @@ fn the_scheduler_starts_and_forecasts_what_the_model_does() {
     let config = ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
-        cases: 150,
+        cases: 200,
         ..ProptestConfig::default()
     };
     let backfilled = std::cell::Cell::new(0);
@@ -164,8 +211,8 @@ fn the_scheduler_starts_and_forecasts_what_the_model_does() {
         ),
         1..16,
     );
-    proptest!(config, |(steps in steps)| {
-        let mut world = World::with(SITE);
+    proptest!(config, |(steps in steps, blocks in prop::option::weighted(0.3, Just(BLOCKS)))| {
+        let mut world = World::with(&format!("{SITE}\n{}", blocks.unwrap_or_default()));
         world.starts_jobs = false;
         for (user, words, seconds, early) in steps {
             let _ = world.ask(OWNER + user, submit(&words));
@@ -174,6 +221,10 @@ fn the_scheduler_starts_and_forecasts_what_the_model_does() {
             let running = world.state.jobs(..).filter(|job| job.running().is_some()).enumerate();
             let over = running.filter(|(nth, job)| early == Some(*nth) || job.expiry(now) <= Some(now));
             for job in Vec::from_iter(over.map(|(_, job)| job.id())) {
+                world.finish(job, exited(0));
+            }
+            let is_stopped = |job: &&Arc<Job>| job.running().is_some_and(|it| it.progress.stop.is_some());
+            for job in Vec::from_iter(world.state.jobs(..).filter(is_stopped).map(|job| job.id())) {
                 world.finish(job, exited(0));
             }
             backfilled.set(backfilled.get() + settle(&mut world));

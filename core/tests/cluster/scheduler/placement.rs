@@ -118,3 +118,23 @@ fn nodes_and_partitions_are_amended_live() {
         assert_eq!(world.ask(ROOT, action), Err(code));
     }
 }
+
+#[test]
+fn a_gpu_serves_either_shards_or_one_job() {
+    let mut world =
+        World::with("GresTypes=gpu,shard\nNodeName=s1 CPUs=8 RealMemory=99 Gres=gpu:2,shard:8");
+    let mut gpu_of = |words| share(&mut world, words).shared_gpu;
+    assert_eq!([gpu_of("gres=shard:3"), gpu_of("gres=shard:1")], [Some(0), Some(0)]);
+    assert_eq!(share(&mut world, "w=s1 gpu=1").gpus, [1]);
+    let job = world.submit("gres=shard:1");
+    assert_eq!(world.status(job), "Resources");
+}
+
+#[test]
+fn specialized_cores_are_kept_from_every_job() {
+    let mut world = World::with("AllowSpecResourcesUsage=YES");
+    let held = share(&mut world, "w=n1 core-spec=1");
+    assert_eq!((held.cpus, held.system_cpus), (vec![0, 1, 2], vec![3]));
+    let job = world.submit("w=n1");
+    assert_eq!(world.status(job), "Resources");
+}

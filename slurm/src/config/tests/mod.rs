@@ -282,13 +282,15 @@ fn active_features_are_some_of_the_available_ones() {
 #[test]
 fn what_is_described_reads_back() {
     let config = site_with(
-        "SelectTypeParameters=CR_Core\nPropagateResourceLimitsExcept=MEMLOCK\nEnforcePartLimits=YES",
+        "SelectTypeParameters=CR_Core\nPropagateResourceLimitsExcept=MEMLOCK\nEnforcePartLimits=YES
+         InteractiveStepOptions=\"--interactive --pty bash\"",
     );
     assert!(!config.memory_is_allocated && config.propagated_limits.len() == 9);
     let described = describe(&config);
     assert!(described.contains(&("MinJobAge", "300 sec".into())));
-    let lines =
-        described.iter().map(|(key, value)| format!("{key}={}\n", value.trim_end_matches(" sec")));
+    let lines = described
+        .iter()
+        .map(|(key, value)| format!("{key}=\"{}\"\n", value.trim_end_matches(" sec")));
     assert_eq!(site_with(&lines.collect::<String>()), config);
 }
 

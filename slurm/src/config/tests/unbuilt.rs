@@ -52,10 +52,11 @@ fn a_setting_that_matters_refuses_the_file_until_it_is_ignored() {
         ("PrivateData", "PrivateData=jobs,nodes"),
         ("RestrictedCoresPerGPU", "NodeName=x RestrictedCoresPerGPU=2"),
         ("SchedulerParameters", "SchedulerParameters=defer,max_array_tasks=100"),
-        ("SelectTypeParameters", "SelectTypeParameters=CR_Core_Memory,CR_Pack_Nodes"),
+        ("SelectTypeParameters", "SelectTypeParameters=CR_Core_Memory,CR_LLN"),
         ("SelectTypeParameters", "PartitionName=p SelectTypeParameters=CR_Core"),
         ("SrunProlog", "SrunProlog=/p"),
         ("SwitchType", "SwitchType=switch/hpe_slingshot"),
+        ("TopologyPlugin", "TopologyPlugin=topology/3d_torus"),
         ("UsePAM", "UsePAM=1"),
         ("VSizeFactor", "VSizeFactor=110 JobAcctGatherParams=OverMemoryKill"),
     ];
@@ -100,20 +101,14 @@ fn a_setting_that_loses_nothing_draws_no_warning() {
 #[test]
 fn a_setting_that_the_cluster_can_do_without_only_warns() {
     let lines = [
-        "MpiDefault=pmix_v4",
-        "TopologyPlugin=topology/tree",
         "SchedulerParameters=bf_window=2880",
         "SchedulerParameters=bf_interval=-1",
-        "SelectTypeParameters=CR_Core_Memory,CR_ONE_TASK_PER_CORE",
         "PriorityWeightTRES=CPU=1000,GRES/gpu=3000",
         "PriorityFlags=NO_FAIR_TREE",
         "PrologFlags=X11",
         "PrologSlurmctld=/p",
         "PreemptExemptTime=0:10:00",
-        "LaunchParameters=use_interactive_step",
         "SuspendProgram=/p",
-        "DefMemPerGPU=4000",
-        "TaskPluginParam=Cores",
         "JobCompType=jobcomp/filetxt",
         "NodeName=x State=CLOUD",
         "PartitionName=p OverTimeLimit=10",

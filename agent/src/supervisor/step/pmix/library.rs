@@ -94,7 +94,7 @@ pub struct Pmix(Library);
 
 /// Calls a function of the library by its name and signature.
 macro_rules! call {
-    ($pmix:expr, $name:literal, fn($($kind:ty),*) -> $result:ty $(, $argument:expr)*) => {{
+    ($pmix:expr, $name:literal, fn($($kind:ty),* $(,)?) -> $result:ty $(, $argument:expr)*) => {{
         let function = $pmix.0.get::<unsafe extern "C" fn($($kind),*) -> $result>($name.as_bytes());
         let old = |_| format!("the library lacks {}; PMIx 4.2.2 or later is needed", $name);
         function.map_err(old)?($($argument),*)
