@@ -17,7 +17,7 @@ pub fn lines(config: &Config, name: Option<&str>) -> Result<Vec<String>, String>
     let named = network.branches.iter().zip(groups).enumerate().filter(|(_, (it, _))| is_named(it));
     let lines = Vec::from_iter(named.map(|(index, (Branch { name, level, nodes, .. }, group))| {
         let nodes = hostlist::fold(nodes.iter().map(|node| &config.nodes[*node].name));
-        match (network.block_sizes.first(), &*group.switches, group.link_speed) {
+        match (network.block_sizes.first(), &*group.switches, group.link_speed.max(1)) {
             (Some(size), ..) => format!("BlockName={name} BlockIndex={index} Nodes={nodes} BlockSize={size}"),
             (None, "", speed) => format!("SwitchName={name} Level={level} LinkSpeed={speed} Nodes={nodes}"),
             (None, below, speed) => {

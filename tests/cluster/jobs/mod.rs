@@ -12,4 +12,5 @@ pub mod steps_files;
 pub mod steps_login;
 pub mod steps_mpi;
 pub mod steps_terminal;
+pub mod topology;
 pub mod variables;

@@ -81,10 +81,8 @@ fn sets_for(state: &State, job: &Job) -> Vec<Vec<usize>> {
         set.len() == asked.min_nodes() as usize
             && (asked.required_nodes.is_empty() || names.contains(&&*asked.required_nodes))
             && !names.contains(&&*asked.excluded_nodes)
-            && match asked.contiguous {
-                true => last - first < set.len(),
-                false => keeps_to_blocks || !has_blocks(state),
-            }
+            && (last - first < set.len() || !asked.contiguous)
+            && (keeps_to_blocks || !has_blocks(state))
     };
     let sets = (1..16).map(|bits| Vec::from_iter((0..4).filter(|node| bits >> node & 1 == 1)));
     let mut sets = Vec::from_iter(sets.filter(is_asked));

@@ -122,10 +122,11 @@ pub fn serve(socket: &UnixStream) -> ! {
     }
     while let Ok(PmixReply { id, data }) = receive(socket) {
         let awaited = AWAITED.lock().unwrap_or_else(PoisonError::into_inner).remove(&id);
-        // SAFETY: each callback is called once, with the address that came with it.
         match awaited.map(|(then, address)| (then, std::ptr::with_exposed_provenance_mut(address)))
         {
+            // SAFETY: the callback is called once, with the address that came with it.
             Some((Continuation::Done(then), context)) => unsafe { then(SUCCESS, context) },
+            // SAFETY: as above. The data stays in its box until the library releases it.
             Some((Continuation::Data(then), context)) => unsafe {
                 let (start, length) = (data.as_ptr(), data.len());
                 then(
