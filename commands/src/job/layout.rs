@@ -13,6 +13,8 @@ use super::{JobRequest, OptionOrigin};
 /// What the options said beyond the job's resources.
 #[derive(Debug, Default)]
 pub struct LayoutNotes {
+    /// Slurm's `srun` settles the counts of a new job by slightly other rules.
+    pub is_for_srun: bool,
     pub(super) hint_origin: OptionOrigin,
     /// Whether `srun --cpu-bind` named a kind.
     pub has_binding: bool,
@@ -104,8 +106,13 @@ impl JobRequest {
     /// Applies the rules that hold for a new job, and not for a step.
     pub(super) fn settle_job(&mut self) -> Result<(), Exit> {
         let asked = &mut self.resources;
-        shape::imply_tasks(asked, self.layout.extra_node_levels > 0);
-        let nodes = asked.min_nodes.unwrap_or(1);
+        let levels =
+            [asked.sockets_per_node, asked.cores_per_socket, shape::threads_per_core(asked)];
+        if !self.layout.is_for_srun || levels.iter().all(Option::is_some) {
+            shape::imply_tasks(asked, self.layout.extra_node_levels > 0);
+        }
+        let most = asked.tasks.filter(|_| self.layout.is_for_srun).unwrap_or(u32::MAX);
+        let nodes = asked.min_nodes.unwrap_or(1).min(most);
         let per_node = shape::tasks_per_node(asked).unwrap_or(1);
         let tasks = asked.tasks.unwrap_or(nodes.saturating_mul(per_node));
         let plane = distribution::parse(&asked.distribution).unwrap_or_default().plane_size();

@@ -111,6 +111,7 @@ impl ParsedComponent {
         // A step declines its job's GPUs by requesting 0.
         step.gpus = job.declines_gpus.then(GpuRequest::default);
         job.is_step = job_id.is_some();
+        job.layout.is_for_srun = true;
         let mut spec = job.finish(&name, here, |warning| waiting.say(NAME, warning))?;
         let asked = spec.resources.clone().unwrap_or_default();
         let level = ("SRUN_DEBUG".into(), log_level(waiting).into());

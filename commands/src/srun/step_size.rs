@@ -83,11 +83,13 @@ pub fn in_own_job(step: StepResources) -> Result<StepResources, Exit> {
         return Err(Exit::silent(1)
             .and_named("fatal: --relative option invalid for job allocation request"));
     }
+    // Without a count, a step with CPUs per task would get as many tasks as fit.
+    let needs_count = step.cpus_per_task.is_some();
     Ok(StepResources {
         min_nodes: None,
         max_nodes: None,
-        tasks: None,
-        tasks_per_node: None,
+        tasks: step.tasks.filter(|_| needs_count),
+        tasks_per_node: step.tasks_per_node.filter(|_| needs_count),
         memory: None,
         required_nodes: String::new(),
         excluded_nodes: String::new(),

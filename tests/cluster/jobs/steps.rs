@@ -19,6 +19,8 @@ crate::tests! {
     Nothing: one_interrupt_reports_and_two_end_the_step,
     Nothing: the_allocation_of_a_vanished_command_is_freed,
     Nothing: inherited_counts_never_fail_a_step,
+    Nothing: spare_cpus_add_no_tasks_to_those_that_were_asked_for,
+    Nothing: srun_sizes_its_own_job_on_threads_as_slurm_does,
     Nothing: salloc_tells_of_a_revoked_allocation,
     Nothing: a_file_that_cannot_be_opened_is_named,
     Root: a_step_is_closed_to_other_users,
@@ -149,6 +151,31 @@ fn inherited_counts_never_fail_a_step() {
         cluster.sh("salloc -Q -N2 --ntasks-per-node=2 bash -e script 2>&1"),
         "n1n1n2n2\nn1n1\nn1\nn2n2\nn1n1\nn2n2\nn1n2\nn1n1n1n2n2n2\nbare"
     );
+}
+
+fn spare_cpus_add_no_tasks_to_those_that_were_asked_for() {
+    let cluster = Cluster::start();
+    for count in ["-n1", "--ntasks-per-node=1"] {
+        assert_eq!(cluster.sh(&format!("srun --exclusive {count} -c1 printenv SLURM_NTASKS")), "1");
+    }
+}
+
+fn srun_sizes_its_own_job_on_threads_as_slurm_does() {
+    let cluster = Cluster::with_conf(
+        "DefMemPerCPU=10\nSlurmdParameters=config_overrides\nPartitionName=main Nodes=ALL Default=YES
+         NodeName=n[1-2] Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 RealMemory=1000\n",
+    );
+    for (options, tasks_and_cpus) in [
+        ("-n1 -c1", "1 2"),
+        ("-N1 -c4 --threads-per-core=2", "1 4"),
+        ("-c2 -B2:2:1", "4 16"),
+        ("-n2 --hint=nomultithread", "2 4"),
+        ("-N2 -n1 -mplane=2", "1 2"),
+    ] {
+        let script =
+            format!("srun {options} sh -c 'echo $SLURM_NTASKS $SLURM_CPUS_ON_NODE' | uniq");
+        assert_eq!(cluster.sh(&script), tasks_and_cpus, "{options}");
+    }
 }
 
 fn salloc_tells_of_a_revoked_allocation() {

@@ -3,7 +3,6 @@
 use std::os::fd::RawFd;
 
 use muster_proto::v1::job_spec::Kind;
-use muster_slurm::shape::usable_cpus;
 
 use super::binding;
 use super::local_step::LocalStep;
@@ -82,7 +81,7 @@ fn describe(local_step: &LocalStep, index: usize, umask: u32, pmi: Option<RawFd>
             "SLURMD_TRES_BIND",
             unless_empty(&local_step.gpu_bind).map(|binding| format!("gres/gpu:{binding}")),
         ),
-        ("SLURM_CPUS_ON_NODE", always(usable_cpus(share))),
+        ("SLURM_CPUS_ON_NODE", always(share.cpus.len())),
         ("SLURM_CPUS_PER_TASK", maybe(local_step.cpus_per_task)),
         ("SLURM_GPUS_ON_NODE", maybe(Some(share.gpus.len()).filter(|count| *count > 0))),
         ("SLURM_GTIDS", list(&local_step.ranks)),

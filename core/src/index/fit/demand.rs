@@ -202,6 +202,7 @@ impl JobDemand {
             max_cpus_per_node: partition.max_cpus_per_node,
             gpus,
             tasks_by_gpu: tasks
+                .filter(|_| matches!(gpus, GpuDemand::InAll(_) | GpuDemand::OnEachNode(_)))
                 .zip(shape::gpus_per(asked, gpu_request::Per::Job))
                 .filter(|(tasks, gpus)| per_node.is_none() && tasks.is_multiple_of(gpus.count))
                 .and_then(|(tasks, gpus)| tasks.checked_div(gpus.count)),
