@@ -1,7 +1,8 @@
 //! What follows from a job's options for tasks, threads and GPUs when they are read together.
 
 use muster_proto::v1::gpu_request::Per;
-use muster_proto::v1::{GpuRequest, Hint, Resources, Share};
+use muster_proto::v1::job_spec::Kind;
+use muster_proto::v1::{GpuRequest, Hint, JobSpec, Resources, Share};
 
 use crate::syntax::gres::SHARD;
 
@@ -9,6 +10,16 @@ use crate::syntax::gres::SHARD;
 pub fn threads_per_core(asked: &Resources) -> Option<u32> {
     let hinted = !matches!(asked.hint(), Hint::None | Hint::Multithread);
     asked.threads_per_core.or(hinted.then_some(1))
+}
+
+/// The least sockets, cores and threads that the job asks of a node, as in `S:C:T`.
+pub fn geometry(asked: &Resources) -> [Option<u32>; 3] {
+    [asked.sockets_per_node, asked.cores_per_socket, threads_per_core(asked)]
+}
+
+/// A batch job runs a script, unless it is a later component of a heterogeneous job.
+pub fn has_script(spec: &JobSpec) -> bool {
+    spec.kind() == Kind::Batch && spec.component.is_none_or(|component| component.offset == 0)
 }
 
 /// The option that counts the job's GPUs in this way, if the job has one.
@@ -56,7 +67,7 @@ pub fn tasks_on(asked: &Resources, share: &Share) -> u32 {
 /// With a fixed number of nodes and no count of tasks, a job has a task for each socket, core or
 /// thread that it names.
 pub fn imply_tasks(asked: &mut Resources, has_extra_node_info: bool) {
-    let levels = [asked.sockets_per_node, asked.cores_per_socket, threads_per_core(asked)];
+    let levels = geometry(asked);
     let nodes = asked.min_nodes.or(has_extra_node_info.then_some(1));
     let is_implied = asked.min_nodes == asked.max_nodes
         && !counts_tasks(asked)

@@ -106,9 +106,7 @@ impl JobRequest {
     /// Applies the rules that hold for a new job, and not for a step.
     pub(super) fn settle_job(&mut self) -> Result<(), Exit> {
         let asked = &mut self.resources;
-        let levels =
-            [asked.sockets_per_node, asked.cores_per_socket, shape::threads_per_core(asked)];
-        if !self.layout.is_for_srun || levels.iter().all(Option::is_some) {
+        if !self.layout.is_for_srun || shape::geometry(asked).iter().all(Option::is_some) {
             shape::imply_tasks(asked, self.layout.extra_node_levels > 0);
         }
         let most = asked.tasks.filter(|_| self.layout.is_for_srun).unwrap_or(u32::MAX);

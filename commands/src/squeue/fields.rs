@@ -19,12 +19,12 @@ pub const BRIEF: &str = "aegijlpqrtuABCDFGKLMNPQRSTUVY";
 
 const ZERO: CellValue = CellValue::Number(0);
 const ANY: CellValue = CellValue::word("*");
+const UNLIMITED: CellValue = CellValue::word("UNLIMITED");
+const NOT_FEDERATED: CellValue = CellValue::word("NA");
 
 fn or(count: Option<u32>, unset: CellValue<'static>) -> CellValue<'static> {
     count.map_or(unset, CellValue::from)
 }
-const UNLIMITED: CellValue = CellValue::word("UNLIMITED");
-const NOT_FEDERATED: CellValue = CellValue::word("NA");
 
 const fn field(
     letter: char,

@@ -225,10 +225,8 @@ impl<'a> DisplayedJob<'a> {
         }
     }
 
-    /// The least sockets, cores and threads that the job asks of a node, as `S:C:T`.
     pub(crate) fn geometry(&self) -> [Option<u32>; 3] {
-        let asked = self.resources;
-        [asked.sockets_per_node, asked.cores_per_socket, shape::threads_per_core(asked)]
+        shape::geometry(self.resources)
     }
 
     /// The ids of all components of a heterogeneous job, as a range.

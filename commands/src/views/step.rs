@@ -3,6 +3,7 @@
 use std::fmt;
 
 use muster_proto::v1::{JobState, Outcome, StepSpec, StepView, Usage};
+use muster_slurm::shape::has_script;
 use muster_slurm::syntax::hostlist;
 
 use super::job::{DisplayedJob, JobExitCode, seconds_between, share_tres};
@@ -41,8 +42,7 @@ pub struct DisplayedStep<'a> {
 impl<'a> DisplayedStep<'a> {
     /// Lists the job's steps, starting with the batch script once that has a node.
     pub fn all(job: DisplayedJob<'a>) -> impl Iterator<Item = Self> {
-        let is_first = job.spec.component.is_none_or(|component| component.offset == 0);
-        let script = (job.is_batch() && is_first && job.batch_host().is_some()).then_some(None);
+        let script = (has_script(job.spec) && job.batch_host().is_some()).then_some(None);
         let views = script.into_iter().chain(job.view.steps.iter().map(Some));
         views.map(move |view| Self { job, view })
     }

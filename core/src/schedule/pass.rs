@@ -251,13 +251,7 @@ impl Pass {
         partition: &Partition,
         turn: SchedulingOrder,
     ) -> Option<Vec<Kind>> {
-        let mut components = ready_components(state, first)?;
-        for component in &mut components {
-            component.demands.retain(|(partition, demand)| {
-                StartPermit::new(state, component.job, demand, partition, state.tres_in_use())
-                    .is_ok()
-            });
-        }
+        let components = ready_components(state, first, state.tres_in_use())?;
         let demands = Vec::from_iter(components.iter().map(|it| &it.demands[..]));
         let free = |index: usize, partition: &Partition, demand: &JobDemand, node: NodePosition| {
             let span = reserved::span(state, demand, state.now());

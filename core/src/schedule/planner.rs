@@ -256,14 +256,11 @@ impl<'a> BackfillPlanner<'a> {
     fn book_components(&mut self, first: &Job, cursor: &GroupCursor<'a>) {
         let state = self.state;
         let is_new = !self.bookings.contains_key(&first.id());
-        let Some(mut components) = is_new.then(|| ready_components(state, first)).flatten() else {
+        let Some(components) =
+            is_new.then(|| ready_components(state, first, &self.tres_in_use)).flatten()
+        else {
             return;
         };
-        for component in &mut components {
-            component.demands.retain(|(partition, demand)| {
-                StartPermit::new(state, component.job, demand, partition, &self.tres_in_use).is_ok()
-            });
-        }
         let from = self.last_starts.get(&cursor.partition.index).copied().unwrap_or(state.now());
         let Some(found) = self.calendar.earliest_together(&components, from) else { return };
         let is_ahead = found.iter().any(|(_, slot)| slot.span.start > state.now());

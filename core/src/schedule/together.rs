@@ -6,10 +6,11 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Event, JobSpec, Transaction};
 use muster_slurm::units::JobId;
 
+use super::permit::StartPermit;
 use super::start::{has_room, is_permitted, start, starts_jobs};
 use crate::facts::Job;
 use crate::index::{
-    JobDemand, NodePortion, NodePosition, Partition, ResourceAmounts, obstacle, place,
+    JobDemand, NodePortion, NodePosition, Partition, ResourceAmounts, TresInUse, obstacle, place,
 };
 use crate::state::State;
 
@@ -28,11 +29,19 @@ pub(super) struct Placement {
 }
 
 /// All components of `first`'s job, unless one of them waits for more than resources.
-pub(super) fn ready_components<'a>(state: &'a State, first: &Job) -> Option<Vec<Component<'a>>> {
+pub(super) fn ready_components<'a>(
+    state: &'a State,
+    first: &Job,
+    tres_in_use: &TresInUse,
+) -> Option<Vec<Component<'a>>> {
     let components = first.component_ids().map(|id| {
         let job = state.job(id).filter(|job| job.is_pending() && state.eligibility(job).is_ok())?;
         let mut demands = demands(state, &job.spec);
-        demands.retain(|(it, demand)| starts_jobs(it) && obstacle(demand, it, state).is_none());
+        demands.retain(|(it, demand)| {
+            starts_jobs(it)
+                && obstacle(demand, it, state).is_none()
+                && StartPermit::new(state, job, demand, it, tres_in_use).is_ok()
+        });
         (!demands.is_empty()).then_some(Component { job, demands })
     });
     components.collect()

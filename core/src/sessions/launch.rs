@@ -10,6 +10,7 @@ use muster_proto::v1::{
 use muster_slurm::cost::{Work, charge};
 use muster_slurm::lists;
 use muster_slurm::outline::{outline_job, outline_step};
+use muster_slurm::shape::has_script;
 use muster_slurm::units::{JobId, Unit};
 
 use super::order::NodeOrder;
@@ -128,9 +129,7 @@ impl LaunchBuilder {
 
 /// What the unit runs on this node, if it runs anything.
 pub(super) fn payload(live: LiveUnit, node: &str) -> Option<PayloadNames> {
-    let runs_script = live.job.spec.kind() == JobKind::Batch
-        && !live.job.is_later_component()
-        && live.run.host() == node;
+    let runs_script = has_script(&live.job.spec) && live.run.host() == node;
     live.step.map(|step| step.payload).or(runs_script.then_some(live.job.payload))
 }
 

@@ -340,7 +340,8 @@ impl WaitExplainer<'_> {
         let leaves = switch_wait.map(|(leaves, _)| leaves);
         let arranged = |arrangement| JobDemand { arrangement, ..demand.clone() };
         let fits_anywhere = fits(&arranged(Arrangement::default()));
-        let fits = fits_anywhere && fits(&arranged(Arrangement { leaves, ..demand.arrangement }));
+        let wanted = Arrangement { leaves, ..demand.arrangement };
+        let fits = fits_anywhere && (wanted == Arrangement::default() || fits(&arranged(wanted)));
         self.causes.push(match (fits, ahead.len()) {
             (true, 0) => format!("The partition {name} has room for it, and it is next."),
             (true, _) => format!(

@@ -5,6 +5,7 @@ use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::outcome::Kind as Ending;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{GpuUsage, JobSpec, JobState, Outcome, Resident, Stop, Usage};
+use muster_slurm::shape::has_script;
 
 const SIGTERM: u32 = 15;
 /// How much later than its tasks a supervisor may get SIGTERM, including the difference between two
@@ -26,9 +27,7 @@ pub(in crate::decide) fn of_job(
     outcomes: &[&Outcome],
 ) -> (JobState, Outcome) {
     let first = outcomes.first().copied().cloned().unwrap_or_default();
-    let has_script =
-        spec.kind() == JobKind::Batch && spec.component.is_none_or(|it| it.offset == 0);
-    let own = match stop.filter(|stop| stop.cause() == Cause::Finished && !has_script) {
+    let own = match stop.filter(|stop| stop.cause() == Cause::Finished && !has_script(spec)) {
         Some(stop) if outcomes.iter().all(|outcome| outcome.kind() != Ending::JobFault) => {
             Outcome {
                 kind: Ending::Ran.into(),
