@@ -2,6 +2,8 @@
 //! node's configuration.
 
 use muster_proto::v1::{FoundGpu, Hardware, Site};
+use nix::sys::utsname::{UtsName, uname};
+use std::ffi::OsStr;
 use tokio::sync::watch;
 use tracing::warn;
 
@@ -35,10 +37,21 @@ impl NodeHardware {
             name: gpu.name.clone(),
             near_domains: self.topology.domains_near(&gpu.pci_address),
         };
+        let system = uname().ok();
+        let field = |get: fn(&UtsName) -> &OsStr| {
+            system.as_ref().map_or(String::new(), |system| get(system).to_string_lossy().into())
+        };
         Hardware {
             memory_mib: machine::memory_mib(),
             gpus: self.gpus.found(&self.site.borrow()).iter().map(describe).collect(),
             unenforced: self.unenforced.clone().unwrap_or_default(),
+            architecture: field(|system| system.machine()),
+            operating_system: [
+                field(|it| it.sysname()),
+                field(|it| it.release()),
+                field(|it| it.version()),
+            ]
+            .join(" "),
             ..self.topology.hardware()
         }
     }

@@ -117,6 +117,28 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
             format!("{} is at {}, booted {}", it.node, it.address, time(it.boot_ms))
         }
         Kind::NodeChanged(it) => format!("{} is {}", it.node, outage(it.outage.as_ref())),
+        Kind::NodeRemarked(it) => {
+            format!("{} has the comment {:?} and the extra {:?}", it.node, it.comment, it.extra)
+        }
+        Kind::TokenIssued(it) => format!("{} has a token until {}", it.user, time(it.expires_ms)),
+        Kind::JobAccruing(_) => format!("{job} begins to gain priority by its age"),
+        Kind::JobRemarked(it) => {
+            let code = it.derived_exit_code.map(|code| code.to_string());
+            let all = [
+                ("Comment", &it.comment),
+                ("Extra", &it.extra),
+                ("DerivedExitCode", &code),
+                ("AdminComment", &it.admin_comment),
+                ("SystemComment", &it.system_comment),
+                ("WCKey", &it.wckey),
+            ];
+            let set =
+                all.iter().filter_map(|(key, value)| Some(format!(" {key}={:?}", value.as_ref()?)));
+            format!("the record of {job} gets{}", String::from_iter(set))
+        }
+        Kind::Signalled(it) if !it.message.is_empty() => {
+            format!("{} is told {:?}", unit(it.unit), it.message)
+        }
         Kind::JobSubmitted(it) => {
             let array = if it.tasks.is_empty() {
                 String::new()
@@ -206,10 +228,14 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
         }
         Kind::JobRevived(_) => format!("{job} had ended, and goes back to the queue"),
         Kind::Reserved(it) => {
+            let part = if it.parts.is_empty() { "" } else { "part of " };
+            let nodes =
+                (!it.nodes.is_empty()).then(|| format!("{part}{}", hostlist::fold(&it.nodes)));
+            let held = nodes.into_iter().chain(it.licenses.iter().map(gres::format_counted));
             format!(
                 "{} has {} from {} to {}",
                 it.name,
-                hostlist::fold(&it.nodes),
+                Vec::from_iter(held).join(" and "),
                 time(it.start_ms),
                 time(it.end_ms)
             )
@@ -411,6 +437,7 @@ fn edit(edit: &Edit) -> String {
         Edit::RemoveAssociation(id) => format!("remove association {id}"),
         Edit::RemoveQos(name) => format!("remove QOS {name}"),
         Edit::ResetAssociation(id) => format!("reset the usage of association {id}"),
+        Edit::RenamePerson(it) => format!("rename user {} to {}", it.from, it.to),
         Edit::ResetQos(name) => format!("reset the usage of QOS {name}"),
     }
 }

@@ -51,7 +51,11 @@ pub fn accounts(nodes: u32, revision: u64) -> Action {
     let users = (0..USERS).flat_map(|index| {
         let name = user(index).name;
         let own = association(index % ACCOUNTS, limit::Kind::MaxJobs, "", 200);
-        let person = Person { name: name.clone(), default_account: own.account.clone(), level: 0 };
+        let person = Person {
+            name: name.clone(),
+            default_account: own.account.clone(),
+            ..Person::default()
+        };
         [Kind::Person(person), Kind::Association(Association { user: name, ..own })]
     });
     let edits = accounts.chain(users).map(|kind| Edit { kind: Some(kind) }).collect();

@@ -40,6 +40,11 @@ impl BlockingClient {
         Self { connection: self.connection.with_retry_timeout(retry_timeout), ..self }
     }
 
+    /// See [`ClusterConnection::with_token`].
+    pub fn with_token(self, token: v1::TokenCheck) -> Self {
+        Self { connection: self.connection.with_token(token), ..self }
+    }
+
     pub fn execute(&mut self, action: v1::command::Action) -> Result<v1::reply::Result, Error> {
         self.runtime.block_on(self.connection.execute(action))
     }

@@ -39,6 +39,8 @@ pub struct ClusterConnection {
     stub: Option<AgentStub>,
     /// The past moment or copied log that answers reads. `None` stands for the live cluster.
     historical_source: Option<Arc<HistoricalSource>>,
+    /// If this is set, calls are made as the token's user. Only plain calls can carry it.
+    token: Option<Arc<v1::TokenCheck>>,
 }
 
 /// Why one try failed.
@@ -81,12 +83,19 @@ impl ClusterConnection {
             retry_timeout: retry_timeout_from_env()?,
             stub: None,
             historical_source: None,
+            token: None,
         })
     }
 
     /// Sets how long a request is retried, in place of `MUSTER_TIMEOUT`.
     pub fn with_retry_timeout(self, retry_timeout: Duration) -> Self {
         Self { retry_timeout: retry_timeout.min(Duration::from_secs(MAX_RETRY_TIMEOUT_S)), ..self }
+    }
+
+    /// Commands and queries are then made as the token's user. The state of the controllers, which
+    /// anybody may read, is still asked for as the caller.
+    pub fn with_token(self, token: v1::TokenCheck) -> Self {
+        Self { token: Some(Arc::new(token)), ..self }
     }
 
     /// Every try carries the same request id, so the action is done at most once.
@@ -99,8 +108,12 @@ impl ClusterConnection {
         getrandom::fill(&mut id)
             .map_err(|error| Error::System(std::io::Error::other(error.to_string())))?;
         let command = v1::Command { request_id: id.into(), action: Some(action) };
+        let token = self.token.clone();
         let plainly = async |stream, limit| {
-            let call = within(limit, PlainCall::begin(stream, FrameKind::Execute, &command));
+            let call = within(
+                limit,
+                PlainCall::begin(stream, token.as_deref(), (FrameKind::Execute, &command)),
+            );
             within(limit, call.await?.message::<v1::Reply>()).await
         };
         let by_grpc = async |stub: &mut AgentStub, limit| {
@@ -155,8 +168,13 @@ impl ClusterConnection {
             take(taken, &mut page);
             merge(answer, page);
         };
+        let token = self.token.clone();
         let plainly = async |stream, limit| {
-            let mut call = within(limit, PlainCall::begin(stream, FrameKind::Read, &query)).await?;
+            let mut call = within(
+                limit,
+                PlainCall::begin(stream, token.as_deref(), (FrameKind::Read, &query)),
+            )
+            .await?;
             let mut gathered = Default::default();
             while let Some(page) = within(limit, call.message()).await? {
                 add(&mut gathered, page);
@@ -233,10 +251,10 @@ impl ClusterConnection {
     async fn retry_after<T>(
         &mut self,
         changes_state: bool,
-        mut plainly: Option<impl AsyncFnOnce(UnixStream, Duration) -> Result<T, TryFailure>>,
+        mut plainly: Option<impl AsyncFn(UnixStream, Duration) -> Result<T, TryFailure>>,
         request: impl AsyncFn(&mut AgentStub, Duration) -> Result<T, TryFailure>,
     ) -> Result<T, Error> {
-        let Self { socket, retry_timeout, stub, .. } = self;
+        let Self { socket, retry_timeout, stub, token, .. } = self;
         let deadline = Instant::now() + *retry_timeout;
         let mut pause = FIRST_PAUSE;
         let mut sent = false;
@@ -245,6 +263,11 @@ impl ClusterConnection {
             let limit =
                 deadline.saturating_duration_since(Instant::now()).clamp(SHORTEST_TRY, LONGEST_TRY);
             let attempt = async {
+                if let Some(plainly) = plainly.as_ref().filter(|_| token.is_some()) {
+                    let stream = reach(socket, limit, socket::connect(socket)).await?;
+                    sent = true;
+                    return plainly(stream, limit).await;
+                }
                 if let Some(plainly) = plainly.take().filter(|_| stub.is_none()) {
                     let stream = reach(socket, limit, socket::connect(socket)).await?;
                     sent = true;

@@ -4,6 +4,7 @@ use std::io;
 
 use muster_proto::MAX_MESSAGE_BYTES;
 use muster_proto::plain::{FrameKind, decode_failure, read_body, read_header, write_frame};
+use muster_proto::v1::TokenCheck;
 use prost::Message;
 use tokio::net::UnixStream;
 use tonic::Status;
@@ -15,9 +16,14 @@ pub struct PlainCall(UnixStream);
 impl PlainCall {
     pub async fn begin(
         mut stream: UnixStream,
-        kind: FrameKind,
-        request: &impl Message,
+        token: Option<&TokenCheck>,
+        (kind, request): (FrameKind, &impl Message),
     ) -> Result<Self, Status> {
+        if let Some(token) = token {
+            write_frame(&mut stream, FrameKind::Token, &token.encode_to_vec())
+                .await
+                .map_err(broken)?;
+        }
         write_frame(&mut stream, kind, &request.encode_to_vec()).await.map_err(broken)?;
         Ok(Self(stream))
     }
@@ -34,7 +40,7 @@ impl PlainCall {
             FrameKind::Message => T::decode(body).map(Some).map_err(|_| garbled()),
             FrameKind::End => Ok(None),
             FrameKind::Failure => Err(decode_failure(&body).unwrap_or_else(garbled)),
-            FrameKind::Execute | FrameKind::Read => Err(garbled()),
+            FrameKind::Execute | FrameKind::Read | FrameKind::Token => Err(garbled()),
         }
     }
 }

@@ -24,6 +24,9 @@ pub struct JobWatch {
     /// The name under which an outage is reported. With `None`, outages are not reported.
     command_name: Option<&'static str>,
     in_outage: bool,
+    holds_job: bool,
+    /// How many of the job's messages have been shown.
+    messages_shown: usize,
     _keep_alive: Option<KeepAliveProcess>,
     pub cluster: String,
     pub step_defaults: StepDefaults,
@@ -50,6 +53,8 @@ impl JobWatch {
             query: WatchQuery { job: job.0, ..WatchQuery::default() },
             command_name,
             in_outage: false,
+            messages_shown: 0,
+            holds_job: false,
             _keep_alive: None,
             cluster: String::new(),
             step_defaults: StepDefaults::default(),
@@ -78,6 +83,7 @@ impl JobWatch {
         let mut answer = self.ask(self.query.clone()).await?;
         let job = answer.jobs.pop().ok_or(JobWatchError::Refused(Code::InvalidJobId))?;
         self.query.revision = job.revision;
+        self.show_messages(&job);
         self.cluster = answer.cluster_name;
         self.step_defaults = answer.step_defaults.unwrap_or_default();
         Ok(job)
@@ -123,6 +129,21 @@ impl JobWatch {
 
     fn cannot_follow(&self, lost: JobWatchError) -> Exit {
         Exit::error(format_args!("cannot follow job {}: {lost}", self.query.job))
+    }
+
+    /// Shows what `scontrol notify` has sent. The node writes that into a batch job's output, and the
+    /// command that holds any other job shows it.
+    fn show_messages(&mut self, job: &JobView) {
+        let Some(command) = self.command_name.filter(|_| self.holds_job) else { return };
+        for message in job.messages.iter().skip(self.messages_shown) {
+            console::notice(command, message);
+        }
+        self.messages_shown = job.messages.len();
+    }
+
+    /// For the command that made the job.
+    pub fn holding_job(self) -> Self {
+        Self { holds_job: true, ..self }
     }
 
     fn note_outage(&mut self) {

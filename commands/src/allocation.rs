@@ -196,7 +196,9 @@ impl AllocationRequester {
         // If the process cannot be started, the job ends when this command stays stopped for
         // `InactiveLimit`.
         let keep_alive = KeepAliveProcess::spawn(id).ok();
-        let mut watch = JobWatch::new(connection, id, Some(self.name)).with_keep_alive(keep_alive);
+        let mut watch = JobWatch::new(connection, id, Some(self.name))
+            .holding_job()
+            .with_keep_alive(keep_alive);
         let failure = match signals.unless_terminated(self.wait(&mut watch, waiting)).await {
             Some(Ok(job)) => return Ok(HeldAllocation { job, watch }),
             Some(Err(exit)) => exit,
@@ -234,6 +236,9 @@ impl AllocationRequester {
                 JobState::Pending if queued || job.reason.is_empty() => {}
                 JobState::Pending => {
                     queued = true;
+                    if announces && job.reason == "PartitionDown" {
+                        waiting.say(self.name, "Partition in DOWN state");
+                    }
                     if announces && self.says_pending {
                         waiting.say(self.name, format_args!("Pending job allocation {id}"));
                     }

@@ -10,7 +10,7 @@
 //! 3. It wraps the answer in the types of [`views`], and prints them ([`table`], [`accounting`],
 //!    `json`, `output`).
 //!
-//! No command imports another command. A command's module is public only if the dashboard or the
+//! No command imports another command. [`rest`] serves the REST API with the commands' own parsers. A command's module is public only if the dashboard or the
 //! fuzzer calls it.
 
 // The commands.
@@ -45,6 +45,7 @@ mod options;
 mod output;
 pub mod queries;
 pub mod reconfigure;
+pub mod rest;
 mod step_io;
 pub mod table;
 pub mod views;

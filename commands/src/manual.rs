@@ -1,5 +1,7 @@
 //! Writes `docs/options.md` from the commands' tables, and checks that it is current.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use crate::options::{CommandSyntax, OptionAction};
 use crate::table::FormatField;
 use crate::*;
@@ -7,16 +9,19 @@ use crate::*;
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/options.md");
 const PREFACE: &str = "# Options and fields
 
-Every option in the man pages of Slurm 22.05's commands works, draws a warning, or is refused by name. `--help` and `man` say
-what each does. [Reading the cluster](queries.md#what-differs-from-slurm) says which fields are blank or constant. An
+Every option in the man pages of Slurm 24.11's commands works, or is [below](#why-an-option-does-not-work) with the reason why not.
+`--help` and `man` say what each does. [Reading the cluster](queries.md#what-differs-from-slurm) says which fields are blank or constant. An
 unknown field is reported by name.
 
 This page is made from the tables that parse the options, by `REWRITE=1 cargo test -p muster-commands manual`.
 ";
 
 /// Writes one command's section. `fields` has a row for each of the command's sets of output
-/// fields.
-fn section<S>(command: CommandSyntax<S>, fields: &[(&str, Vec<String>)]) -> String {
+/// fields. Also returns the options that do not work.
+fn section<S>(
+    command: CommandSyntax<S>,
+    fields: &[(&str, Vec<String>)],
+) -> (String, Vec<&'static str>) {
     let names = |pick: fn(&OptionAction<S>) -> bool| {
         let picked = command.options.iter().filter(|option| pick(&option.action));
         let mut picked = Vec::from_iter(picked.map(|option| (option.long, option.short)));
@@ -36,7 +41,26 @@ fn section<S>(command: CommandSyntax<S>, fields: &[(&str, Vec<String>)]) -> Stri
     ];
     let rows = options.iter().chain(fields).filter(|(_, names)| !names.is_empty());
     let rows = rows.map(|(kind, names)| format!("| {kind} | `{}` |\n", names.join("` `")));
-    format!("\n## `{}`\n\n| | |\n|---|---|\n{}", command.name, String::from_iter(rows))
+    let inactive = command
+        .options
+        .iter()
+        .filter(|it| matches!(it.action, OptionAction::Ignored | OptionAction::Unsupported));
+    let section =
+        format!("\n## `{}`\n\n| | |\n|---|---|\n{}", command.name, String::from_iter(rows));
+    (section, inactive.map(|option| option.long).collect())
+}
+
+fn reasons(inactive: Vec<&'static str>) -> String {
+    let mut by_reason = BTreeMap::<_, BTreeSet<_>>::new();
+    for long in inactive {
+        let reason = options::reason(long).unwrap_or_else(|| panic!("--{long} has no reason"));
+        by_reason.entry(reason).or_default().insert(format!("`--{long}`"));
+    }
+    let row = |(reason, names): (_, BTreeSet<_>)| {
+        format!("| {} | {reason} |\n", Vec::from_iter(names).join(" "))
+    };
+    let rows = String::from_iter(BTreeSet::from_iter(by_reason.into_iter().map(row)));
+    format!("\n## Why an option does not work\n\n| Option | Reason |\n|---|---|\n{rows}")
 }
 
 fn formats<G>(fields: &[FormatField<G>]) -> Vec<String> {
@@ -84,7 +108,8 @@ fn the_manual_lists_every_option_and_field() {
         ),
         section(sstat::command(), &[("Fields", named(sstat::fields()))]),
     ];
-    let page = PREFACE.to_owned() + &sections.concat();
+    let (sections, inactive): (Vec<_>, Vec<_>) = sections.into_iter().unzip();
+    let page = PREFACE.to_owned() + &sections.concat() + &reasons(inactive.concat());
     if std::env::var_os("REWRITE").is_some() {
         std::fs::write(PAGE, &page).unwrap();
     }

@@ -55,6 +55,8 @@ pub(crate) fn command() -> CommandSyntax<SbcastSettings> {
         O::value("fanout", "N").ignored(),
         O::flag("verbose").short('v').ignored(),
         O::value("exclude", "PATHS"),
+        O::flag("no-allocation").short('Z'),
+        O::value("nodelist", "HOSTS").short('w'),
         O::optional("send-libs", "yes|no"),
         O::help(),
         O::usage(),

@@ -9,18 +9,20 @@ use muster_client::console::Exit;
 use muster_client::visible::visible;
 use muster_client::{BlockingClient, console};
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Diagnostics, DiagnosticsQuery, JobState, Timing};
+use muster_proto::v1::{Diagnostics, DiagnosticsQuery, Timing};
 
 use crate::host::users;
 use crate::options::{CommandSyntax, OperandOrder, Opt, set};
 use crate::table::TimeStyle;
-use crate::{output, queries};
+use crate::views::diagnostics::{EndedCounts, mean_us, passes_per_minute};
+use crate::{json, output, queries};
 
 const NAME: &str = "sdiag";
 const RULE: &str = "*******************************************************";
 
 pub(crate) struct SdiagSettings {
     reset: bool,
+    json: bool,
     clusters: Vec<String>,
     /// The sort key. Calls are listed in descending order of it, and then by name or uid.
     weight: fn(&Timing) -> u64,
@@ -42,7 +44,9 @@ pub(crate) fn command() -> CommandSyntax<SdiagSettings> {
             .does("Calls by their total time", |s, _| set(&mut s.weight, |it| it.total_us)),
         O::flag("sort-by-time2")
             .short('T')
-            .does("Calls by their mean time", |s, _| set(&mut s.weight, mean)),
+            .does("Calls by their mean time", |s, _| set(&mut s.weight, mean_us)),
+        json::option(|s: &mut SdiagSettings, v| json::choose(&mut s.json, v)),
+        json::yaml(),
         O::help().short('h'),
         O::usage(),
         O::version(),
@@ -62,7 +66,8 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 }
 
 fn run(args: &[OsString]) -> Result<(), Exit> {
-    let mut settings = SdiagSettings { reset: false, clusters: Vec::new(), weight: |it| it.count };
+    let mut settings =
+        SdiagSettings { reset: false, json: false, clusters: Vec::new(), weight: |it| it.count };
     if let Some(word) = command().parse(&mut settings, args)?.first() {
         return Err(Exit::error(format_args!("Unrecognized option: {}", word.display())));
     }
@@ -79,7 +84,10 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     if settings.reset {
         return ask(true).and_then(|_| console::print("Reset scheduling statistics\n"));
     }
-    let figures = answer.diagnostics.unwrap_or_default();
+    let figures = answer.diagnostics.clone().unwrap_or_default();
+    if settings.json {
+        return json::print(&answer, json::statistics::statistics(&figures, answer.now_ms));
+    }
     let style = output::style(NAME);
     console::print(work(&figures, &style, answer.now_ms) + &calls(&figures, settings.weight))
 }
@@ -91,23 +99,27 @@ fn work(figures: &Diagnostics, style: &TimeStyle, now_ms: i64) -> String {
     let now = date(now_ms);
     let since = date(figures.since_ms);
     let leader = visible(figures.leader.as_bytes());
-    let ended = |state: JobState| figures.ended.get(&state.into()).copied().unwrap_or(0);
-    let [completed, cancelled, preempted, requeued] =
-        [JobState::Completed, JobState::Cancelled, JobState::Preempted, JobState::Requeued]
-            .map(ended);
-    let failed = figures.ended.values().sum::<u64>() - completed - cancelled - preempted - requeued;
+    let EndedCounts { completed, cancelled, preempted, requeued, failed } =
+        EndedCounts::of(figures);
+    let per_minute = passes_per_minute(figures, now_ms);
     let passes = cycles(figures.passes);
     let plans = cycles(figures.plans);
     format!(
         "{RULE}\nsdiag output at {now}\nData since      {since}\n{RULE}\n\
+         Server thread count:  1\nRPC queue enabled:    0\nAgent queue size:     0\n\
+         Agent count:          0\nAgent thread count:   0\nDBD Agent queue size: 0\n\
          Leader:          {leader}\nMail queue size: {mails_waiting}\n\n\
          Jobs submitted: {submitted}\nJobs started:   {started}\nJobs completed: {completed}\n\
          Jobs canceled:  {cancelled}\nJobs failed:    {failed}\nJobs preempted: {preempted}\n\
          Jobs requeued:  {requeued}\n\n\
          Job states ts:  {now}\nJobs pending:   {pending}\nJobs running:   {running}\n\n\
-         Main schedule statistics (microseconds):\n{passes}\tLast queue length: {pending}\n\n\
+         Main schedule statistics (microseconds):\n{passes}\
+         \tCycles per minute: {per_minute}\n\tLast queue length: {pending}\n\n\
          Backfilling stats\n\
-         \tTotal backfilled jobs (since last stats cycle start): {backfilled}\n{plans}\n"
+         \tTotal backfilled jobs (since last slurm start): {backfilled}\n\
+         \tTotal backfilled jobs (since last stats cycle start): {backfilled}\n\
+         \tTotal backfilled heterogeneous job components: 0\n{plans}\
+         \tLast queue length: {pending}\n\n"
     )
 }
 
@@ -116,7 +128,7 @@ fn cycles(timing: Option<Timing>) -> String {
     format!(
         "\tLast cycle:   {last_us}\n\tMax cycle:    {longest_us}\n\tTotal cycles: {count}\n\
          \tMean cycle:   {}\n",
-        mean(&timing)
+        mean_us(&timing)
     )
 }
 
@@ -125,7 +137,7 @@ fn calls(figures: &Diagnostics, weight: fn(&Timing) -> u64) -> String {
         rows.sort_by_key(|(_, timing)| Reverse(weight(timing)));
         let line = |(label, timing): &(String, &Timing)| {
             let count = timing.count;
-            let mean = mean(timing);
+            let mean = mean_us(timing);
             let total = timing.total_us;
             let label = visible(label.as_bytes());
             format!("\t{label} count:{count:<6} ave_time:{mean:<6} total_time:{total}\n")
@@ -141,8 +153,4 @@ fn calls(figures: &Diagnostics, weight: fn(&Timing) -> u64) -> String {
         list(figures.calls.iter().map(|(name, timing)| (format!("{name:<40}"), timing)).collect()),
         list(figures.callers.iter().map(|(uid, timing)| (user(*uid), timing)).collect()),
     )
-}
-
-fn mean(timing: &Timing) -> u64 {
-    timing.total_us.checked_div(timing.count).unwrap_or(0)
 }

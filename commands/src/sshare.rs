@@ -14,11 +14,13 @@ use muster_slurm::associations::{Associations, ROOT, parent_account};
 use crate::accounting::association_tree::{depths, tree};
 use crate::accounting::columns::{AccountingColumns, ColumnOptions};
 use crate::host::users;
+use crate::json::TresIds;
+use crate::json::directory::DirectoryRecords;
 use crate::options::{CommandSyntax, OperandOrder, Opt, parts, set};
 use crate::table::{BLANK, CellValue};
 use crate::views::node::site_tres_names;
 use crate::views::tres;
-use crate::{output, queries};
+use crate::{json, output, queries};
 
 const NAME: &str = "sshare";
 const SHORT: &str = "RawShares,NormShares,RawUsage,EffectvUsage,FairShare";
@@ -103,6 +105,7 @@ pub(crate) struct SshareSettings {
     all_users: bool,
     only_users: bool,
     long: bool,
+    json: bool,
     partitions: bool,
 }
 
@@ -141,6 +144,8 @@ pub(crate) fn command() -> CommandSyntax<SshareSettings> {
             console::print(String::from_iter(FIELDS.chunks(4).map(line))).and(Err(Exit::silent(0)))
         }),
         O::flag("verbose").short('v').ignored(),
+        json::option(|s: &mut SshareSettings, v| json::choose(&mut s.json, v)),
+        json::yaml(),
         O::help(),
         O::usage(),
         O::version(),
@@ -199,7 +204,7 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
         settings.users.extend(users::user_name(users::current_uid()));
     }
     let columns = settings.columns()?;
-    let query = Subject::Directory(DirectoryQuery { shares: true, deleted: false });
+    let query = Subject::Directory(DirectoryQuery { shares: true, ..DirectoryQuery::default() });
     let mut client = BlockingClient::connect()?;
     let answer = queries::load(&mut client, "sshare:", query)?;
     let mut site_tres = Vec::new();
@@ -209,11 +214,18 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     }
     let cluster = &answer.cluster_name;
     queries::check_clusters(&settings.clusters, cluster)?;
-    let directory = Associations::from(answer.directory.unwrap_or_default());
+    let directory = Associations::from(answer.directory.clone().unwrap_or_default());
     let shares = BTreeMap::from_iter(answer.shares.iter().map(|it| (it.association, it)));
     let mut listed = tree(&directory);
     listed
         .retain(|association| settings.shows(association) && shares.contains_key(&association.id));
+    if settings.json {
+        let nodes =
+            queries::load(&mut client, "sshare:", Subject::Cluster(ClusterQuery::default()))?;
+        let records =
+            DirectoryRecords { directory: &directory, cluster, ids: &TresIds::of(&nodes) };
+        return json::print(&answer, records.shares(&listed, &answer.shares));
+    }
     output::print(&output::style(NAME), answer.now_ms, |page| {
         if !settings.column_options.no_header {
             columns.headings(page)?;

@@ -2,14 +2,12 @@
 
 use std::ffi::OsString;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use muster_client::console::Exit;
 use muster_client::{AgentStub, ClusterConnection, console};
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{self, Answer, LiveUsage, QueueQuery, UnitId};
-use tokio::time::timeout;
+use muster_proto::v1::{Answer, LiveUsage, QueueQuery};
 
 use crate::accounting::columns;
 use crate::accounting::columns::{AccountingColumns, ColumnOptions};
@@ -26,9 +24,8 @@ use crate::{output, queries};
 
 const NAME: &str = "sstat";
 const CALL: &str = "sstat:";
-/// How many nodes are asked at a time, and how long each has to answer.
+/// How many nodes are asked at a time.
 const FAN_OUT: usize = 32;
-const MEASURE_TIMEOUT: Duration = Duration::from_secs(5);
 
 const DEFAULT: &str = "JobID,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,\
     MaxRSSTask,AveRSS,MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,AveCPU,\
@@ -171,13 +168,12 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
 
 async fn measure<'a>(stub: &AgentStub, step: DisplayedStep<'a>) -> Result<AccountingRow<'a>, Exit> {
     let job = step.job.view;
-    let unit = UnitId { job: job.id, attempt: job.attempt, step: step.view.map(|view| view.id) };
     let shares = step.view.iter().flat_map(|view| &view.shares).filter_map(|it| it.share.as_ref());
     let nodes = shares
         .map(|share| share.node.as_str())
         .chain(step.job.batch_host().filter(|_| step.view.is_none()));
     let mut answers = stream::iter(nodes.zip(0..))
-        .map(async |(node, index)| (node, index, ask(stub.clone(), node, unit).await))
+        .map(async |(node, index)| (node, index, queries::measure(stub.clone(), node, step).await))
         .buffered(FAN_OUT);
     let mut row = AccountingRow::of_step(step);
     while let Some((node, index, answer)) = answers.next().await {
@@ -188,10 +184,16 @@ async fn measure<'a>(stub: &AgentStub, step: DisplayedStep<'a>) -> Result<Accoun
                 step.id()
             ))
         };
-        let Some(LiveUsage { usage: Some(usage), memory_bytes, .. }) = answer.map_err(failed)?
+        let Some(LiveUsage { usage: Some(mut usage), memory_bytes, .. }) =
+            answer.map_err(failed)?
         else {
             continue;
         };
+        for peaks in
+            [&mut usage.virtual_size, &mut usage.read, &mut usage.written].into_iter().flatten()
+        {
+            peaks.max_node = index;
+        }
         row.usage = Some(combined_usage(row.usage.unwrap_or_default(), usage));
         // As in Slurm, the sum and the mean of a running step are of the memory in use now.
         let peak = ResidentMemory::of(usage, step.tasks(), true);
@@ -204,14 +206,4 @@ async fn measure<'a>(stub: &AgentStub, step: DisplayedStep<'a>) -> Result<Accoun
         row.rss = Some(row.rss.map_or(here, |so_far| so_far.and(here)));
     }
     Ok(row)
-}
-
-/// Measures the step on one node. Gives `None` if the step has ended there.
-async fn ask(mut stub: AgentStub, node: &str, unit: UnitId) -> Result<Option<LiveUsage>, String> {
-    let target = v1::Target { node: node.into(), unit: Some(unit), uid: 0 };
-    match timeout(MEASURE_TIMEOUT, stub.measure(target)).await.map_err(|_| "it does not answer")? {
-        Ok(usage) => Ok(Some(usage.into_inner())),
-        Err(status) if status.code() == tonic::Code::FailedPrecondition => Ok(None),
-        Err(status) => Err(status.message().into()),
-    }
 }

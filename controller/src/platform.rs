@@ -20,6 +20,8 @@ pub trait Platform: Send + Sync + 'static {
     fn secret(&self) -> [u8; 32];
     /// Signs with this controller's key.
     fn sign(&self, statement: &[u8]) -> io::Result<Signature>;
+    /// The key of users' tokens, which is the same on every controller.
+    fn token_key(&self) -> [u8; 32];
     fn probe(&self, peer: &Member) -> impl Future<Output = Option<ControllerStatus>> + Send;
     /// Asks a peer to admit this controller.
     fn rejoin(&self, peer: &Member, me: &Member) -> impl Future<Output = ()> + Send;

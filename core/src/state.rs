@@ -172,10 +172,11 @@ impl State {
         [self.next_release(), self.next_alarm(), self.next_decay()].into_iter().flatten().min()
     }
 
-    /// The next moment at which a postponed job may begin or a reservation ends.
+    /// The next moment at which a postponed job may begin, a node returns or a reservation ends.
     pub(crate) fn next_release(&self) -> Option<Time> {
         let ends = self.reservations().map(|reservation| Time(reservation.end_ms));
-        ends.chain(self.scheduler.queues.postponed.next()).min()
+        let resumption = self.next_resumption().map(|(time, _)| *time);
+        ends.chain(resumption).chain(self.scheduler.queues.postponed.next()).min()
     }
 
     pub(crate) fn next_alarm(&self) -> Option<Time> {

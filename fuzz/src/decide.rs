@@ -191,7 +191,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
             payload: Some(<_>::default()),
             ..<_>::default()
         }),
-        Action::UpdateNodes(UpdateNodes { nodes: "n2".into(), change: 2, reason: "r".into() }),
+        Action::UpdateNodes(UpdateNodes {
+            comment: None,
+            extra: None,
+            resume_after_s: None,
+            nodes: "n2".into(),
+            change: 2,
+            reason: "r".into(),
+        }),
         Action::Amend(Amend {
             subject: Some(amend::Subject::UpdatePartition("all".into())),
             settings,

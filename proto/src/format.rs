@@ -35,7 +35,7 @@ macro_rules! stored {
         })*
     };
 }
-stored!(Batch Command Config Event Reply Transaction);
+stored!(Batch Command Config Event Hardware Reply Transaction);
 
 /// Every marked field and enum value, by its full name.
 static ADDITIONS: LazyLock<HashMap<String, FormatAddition>> = LazyLock::new(|| {

@@ -13,6 +13,8 @@ pub fn split(mut answer: Answer) -> Vec<Answer> {
     let mut later = Vec::new();
     later.extend(overflow(&mut answer.nodes).map(|nodes| Answer { nodes, ..Answer::default() }));
     later.extend(overflow(&mut answer.shares).map(|shares| Answer { shares, ..Answer::default() }));
+    let limits = overflow(&mut answer.limit_usage);
+    later.extend(limits.map(|limit_usage| Answer { limit_usage, ..Answer::default() }));
     let reservations = overflow(&mut answer.reservations);
     later.extend(reservations.map(|reservations| Answer { reservations, ..Answer::default() }));
     if let Some(directory) = &mut answer.directory {
@@ -24,8 +26,11 @@ pub fn split(mut answer: Answer) -> Vec<Answer> {
         later.extend(parts.map(|part| Answer { directory: Some(part), ..Answer::default() }));
     }
     if let Some(usage) = &mut answer.usage {
+        let none = UsageView::default;
+        let reservations = overflow(&mut usage.reservations);
+        let parts = overflow(&mut usage.users).map(|users| UsageView { users, ..none() });
         let parts =
-            overflow(&mut usage.users).map(|users| UsageView { users, ..UsageView::default() });
+            parts.chain(reservations.map(|reservations| UsageView { reservations, ..none() }));
         later.extend(parts.map(|part| Answer { usage: Some(part), ..Answer::default() }));
     }
     [answer].into_iter().chain(later).collect()

@@ -22,11 +22,13 @@ pub enum FrameKind {
     End,
     /// Ends a call. It holds gRPC's status code in one byte, and then the message.
     Failure,
+    /// Holds a `TokenCheck`, and comes before a call that is made as the token's user.
+    Token,
 }
 
 impl FrameKind {
     pub fn of(byte: u8) -> Option<Self> {
-        let all = [Self::Execute, Self::Read, Self::Message, Self::End, Self::Failure];
+        let all = [Self::Execute, Self::Read, Self::Message, Self::End, Self::Failure, Self::Token];
         all.into_iter().find(|kind| *kind as u8 == byte)
     }
 }

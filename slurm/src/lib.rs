@@ -16,6 +16,7 @@ pub mod lists;
 pub mod network;
 pub mod outline;
 pub mod pmi;
+pub mod recurrence;
 pub mod refusal;
 pub mod shape;
 pub mod syntax;

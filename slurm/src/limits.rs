@@ -86,3 +86,11 @@ pub const NETWORK_GROUPS: usize = 16_384;
 pub const NETWORK_MEMBERSHIPS: usize = 1 << 23;
 /// The data of one PMIx fence, from all nodes together.
 pub const FENCE_BYTES: usize = 256 << 20;
+/// The node counts that one `--nodes` may list.
+pub const NODE_COUNTS: usize = 1024;
+/// The QOS that one job may choose from.
+pub const QOS_CHOICES: usize = 16;
+/// An `AdminComment` or a node's `Extra`, in which sites' scripts keep data.
+pub const REMARK_BYTES: usize = 16 << 10;
+/// The lines that `scontrol notify` may send to one attempt.
+pub const MESSAGES_PER_ATTEMPT: usize = 64;

@@ -74,6 +74,12 @@ pub fn message(code: Code) -> &'static str {
         Code::InvalidUser => "Invalid user id",
         Code::InvalidTaskCount => "Task count specification invalid",
         Code::OverQuota => "Storage quota on the controllers exceeded",
+        Code::InvalidTimeMin => {
+            "Invalid time-min specification (exceeds job's time or other limits)"
+        }
+        Code::InvalidPreference => "Invalid preferred feature specification",
+        Code::InvalidWckey => "Invalid wckey specification",
+        Code::Unauthenticated => "Authentication failure",
         Code::DiskFull => "No space left on the controllers",
         Code::InvalidQos => "Invalid qos specification",
         Code::InvalidNodeName => "Invalid node name specified",

@@ -155,3 +155,13 @@ fn agree(count: &mut Option<u32>, implied: u32, cause: &str, option: &str) -> Re
         given => Err(format!("{cause} implies {option}={implied}, not {given}")),
     }
 }
+
+/// What each task was asked to get, as `--tres-per-task` writes it: `cpu=2,gres/gpu:a100=1`.
+pub fn tres_per_task(asked: &Resources) -> Option<String> {
+    let cpus = asked.cpus_per_task.map(|count| format!("cpu={count}"));
+    let gpus = gpus_per(asked, muster_proto::v1::gpu_request::Per::Task).map(|gpus| {
+        let colon = if gpus.model.is_empty() { "" } else { ":" };
+        format!("gres/gpu{colon}{}={}", gpus.model, gpus.count)
+    });
+    cpus.into_iter().chain(gpus).reduce(|cpus, gpus| format!("{cpus},{gpus}"))
+}

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use muster_proto::v1::TaskPeaks;
+
 use crate::units::Time;
 
 pub const CPU: &str = "cpu";
@@ -11,6 +13,8 @@ pub const NODE: &str = "node";
 /// In millionths.
 pub const BILLING: &str = "billing";
 pub const GPU: &str = "gres/gpu";
+/// A count of attempts, which is not multiplied by seconds.
+pub const JOBS: &str = "jobs";
 
 /// Amounts by the name of the resource: those above, `gres/NAME[:TYPE]` and `license/NAME`.
 pub type Amounts = BTreeMap<String, u64>;
@@ -27,4 +31,14 @@ pub fn add(total: &mut Amounts, amounts: &Amounts, times: u64) {
         let sum = total.entry(name.clone()).or_default();
         *sum = sum.saturating_add(amount.saturating_mul(times));
     }
+}
+
+/// Combines a figure of two nodes' tasks. It is unknown unless both nodes measured it.
+pub fn add_peaks(sum: Option<TaskPeaks>, more: Option<TaskPeaks>) -> Option<TaskPeaks> {
+    let (sum, more) = sum.zip(more)?;
+    Some(TaskPeaks {
+        total_bytes: sum.total_bytes.saturating_add(more.total_bytes),
+        tasks: sum.tasks.saturating_add(more.tasks),
+        ..if more.max_bytes > sum.max_bytes { more } else { sum }
+    })
 }

@@ -35,17 +35,11 @@ pub const HET_SIZE: &str = "SLURM_HET_SIZE";
 pub fn of_request(spec: &JobSpec) -> Described {
     let asked = spec.resources.as_ref();
     let cpus = asked.and_then(|asked| asked.cpus_per_task);
-    let gpus = asked.and_then(|asked| shape::gpus_per(asked, gpu_request::Per::Task));
-    let gres = gpus.map(|gpus| match gpus.model.as_str() {
-        "" => format!("gres/gpu={}", gpus.count),
-        model => format!("gres/gpu:{model}={}", gpus.count),
-    });
-    let parts = cpus.map(|cpus| format!("cpu={cpus}")).into_iter().chain(gres);
     let mut described = Vec::from_iter(crate::job_options::job_variables(spec));
     described.extend([
         ("SLURM_CPUS_PER_TASK", cpus.map(|cpus| cpus.to_string())),
         ("SLURM_TRES_BIND", tres_bind(spec)),
-        ("SLURM_TRES_PER_TASK", parts.reduce(|cpus, gres| format!("{cpus},{gres}"))),
+        ("SLURM_TRES_PER_TASK", asked.and_then(shape::tres_per_task)),
     ]);
     described
 }

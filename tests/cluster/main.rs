@@ -3,6 +3,7 @@
 mod browser;
 mod jobs;
 mod reports;
+mod rest;
 mod site;
 #[path = "../support/mod.rs"]
 mod support;
@@ -31,6 +32,7 @@ fn main() -> std::process::ExitCode {
         site::monitoring::TESTS,
         site::names::TESTS,
         reports::TESTS,
+        rest::TESTS,
         jobs::steps::TESTS,
         jobs::steps_files::TESTS,
         jobs::steps_login::TESTS,

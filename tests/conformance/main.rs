@@ -24,7 +24,7 @@ const TOOLS: [&str; 2] = ["mpicc", "python3"];
 const FOLDERS: [(&str, &str); 2] =
     [("cases", include_str!("cluster.conf")), ("threads", include_str!("threads/cluster.conf"))];
 /// The areas whose features are not built. Their cases run only if `CONFORMANCE_WAITING` is set.
-const WAITING: [&str; 2] = ["current", "survive"];
+const WAITING: [&str; 1] = ["survive"];
 
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();

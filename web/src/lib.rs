@@ -4,6 +4,8 @@
 //! checks the token, and `server`, which routes it. Then `layout` connects as of the URL's moment, and one of
 //! `pages` renders HTML from the same queries that the commands use. The browser's script only fetches its
 //! page again when the log has grown. A copied log is read through `muster-audit`.
+//!
+//! `muster rest` is the other server here. [`RestArgs::run`] carries the API of `muster_commands::rest` over HTTP.
 
 mod access;
 mod chart;
@@ -11,8 +13,10 @@ mod dashboard;
 mod layout;
 mod pages;
 mod request;
+mod rest;
 mod server;
 mod url;
 mod widgets;
 
+pub use rest::RestArgs;
 pub use server::WebArgs;

@@ -3,6 +3,7 @@
 pub mod process;
 pub mod topology;
 
+use std::sync::LazyLock;
 use std::time::Duration;
 use std::{fs, io};
 
@@ -58,11 +59,14 @@ pub fn allowed_cpus() -> Vec<u32> {
 }
 
 pub fn vitals() -> Vitals {
+    // An agent first asks for its vitals as it starts.
+    static STARTED: LazyLock<Time> = LazyLock::new(now);
     let loads = fs::read_to_string("/proc/loadavg").unwrap_or_default();
     let load = loads.split(' ').next().and_then(|load| load.parse::<f64>().ok());
     Vitals {
         load: (load.unwrap_or_default() * 100.0).round() as u32,
         free_memory_mib: counter("/proc/meminfo", "MemFree:").unwrap_or_default() >> 10,
+        agent_start_ms: STARTED.0,
         uptime_ms: uptime().as_millis() as u64,
         ..Vitals::default()
     }

@@ -81,6 +81,17 @@ pub struct ProcessMemory {
     pub file_bytes: u64,
     /// The peak of `resident_bytes` and `file_bytes` together.
     pub high_water_bytes: u64,
+    pub virtual_bytes: u64,
+    pub traffic: Traffic,
+}
+
+/// The bytes that a process and the children that it has reaped have read, and written.
+pub type Traffic = [u64; 2];
+
+/// This works until the process is reaped. It gives zeros if the kernel does not say.
+pub fn traffic_of(pid: i32) -> Traffic {
+    let counters = std::fs::read_to_string(format!("/proc/{pid}/io")).unwrap_or_default();
+    ["rchar:", "wchar:"].map(|key| counter_in(&counters, key).unwrap_or(0))
 }
 
 /// Returns `None` once the process has ended.
@@ -93,6 +104,8 @@ pub fn memory_of(pid: i32) -> Option<ProcessMemory> {
         resident_bytes: (number("RssAnon:")? + number("RssShmem:")?) << 10,
         file_bytes: number("RssFile:")? << 10,
         high_water_bytes: number("VmHWM:")? << 10,
+        virtual_bytes: number("VmSize:")? << 10,
+        traffic: traffic_of(pid),
     })
 }
 

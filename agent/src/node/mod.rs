@@ -34,6 +34,7 @@ pub struct RecoveredSpool {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "an input is handled at once, and never stored")]
 pub enum NodeInput {
     /// A new session is open, in place of any other.
     Connected,
@@ -73,6 +74,7 @@ pub enum NodeEffect {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "every unit comes to be the large variant")]
 enum UnitState {
     Running { last_signal: u32, last_terms: u32 },
     Ended(Outcome),

@@ -27,7 +27,12 @@ fn stop(unit: Unit) -> order::Kind {
 }
 
 fn signal(unit: Unit, serial: u32) -> order::Kind {
-    order::Kind::Signal(SignalOrder { unit: Some(unit.into()), serial, signal: None })
+    order::Kind::Signal(SignalOrder {
+        message: String::new(),
+        unit: Some(unit.into()),
+        serial,
+        signal: None,
+    })
 }
 
 fn forget(unit: Unit) -> order::Kind {

@@ -6,6 +6,7 @@ mod audit;
 mod measure;
 mod plain;
 mod socket;
+mod token;
 mod users;
 
 use std::convert::Infallible;

@@ -13,9 +13,9 @@ use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::select;
 use tonic::{Request, Status};
 
-use super::CommandRelay;
 use super::measure::MessageCheck;
 use super::socket::CallerConnection;
+use super::{CommandRelay, token};
 
 static COMMAND: LazyLock<MessageType> = LazyLock::new(|| request_of("/muster.v1.Client/Execute"));
 static QUERY: LazyLock<MessageType> = LazyLock::new(|| request_of("/muster.v1.Client/Read"));
@@ -34,7 +34,12 @@ impl CommandRelay {
     }
 
     async fn answer_plain(&self, connection: &mut CallerConnection) -> Result<(), Status> {
-        let (kind, length) = read_header(connection).await?;
+        let (mut kind, mut length) = read_header(connection).await?;
+        let has_token = kind == FrameKind::Token;
+        if has_token {
+            connection.peer = self.bearer(connection, length).await?;
+            (kind, length) = read_header(connection).await?;
+        }
         let is_command = kind == FrameKind::Execute;
         let mut request = Request::new(());
         request.extensions_mut().insert(connection.peer);
@@ -47,6 +52,9 @@ impl CommandRelay {
         let encoded = read_body(connection, length).await?;
         check.admit_contents(encoded.clone()).await?;
         drop(check);
+        if has_token {
+            token::permit(kind, encoded.clone())?;
+        }
 
         let (mut from_caller, mut to_caller) = tokio::io::split(connection);
         let answer = async {

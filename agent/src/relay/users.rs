@@ -62,6 +62,19 @@ impl CallerNames {
         self.name(peer).await.unwrap_or_else(|_| numbered())
     }
 
+    /// The credentials that a process of the named user would have.
+    pub async fn credentials(&self, name: String) -> Result<PeerCredentials, Status> {
+        let unknown = Status::unauthenticated(format!("this host has no user {name}"));
+        let found = timeout(LOOKUP_WAIT, async {
+            let _turn = LOOKUPS.acquire().await;
+            blocking(move || muster_os::nss::user_by_name(&name)).await
+        });
+        let found =
+            found.await.map_err(|_| Status::unavailable("the name service does not answer"))?;
+        let user = found.map_err(|error| Status::unavailable(error.to_string()))?.ok_or(unknown)?;
+        Ok(PeerCredentials { uid: user.uid.as_raw(), gid: user.gid.as_raw(), pid: None })
+    }
+
     fn lookup(&self, PeerCredentials { uid, gid, .. }: PeerCredentials) -> Lookup {
         let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if !entries.get(&(uid, gid)).is_some_and(CachedLookup::is_fresh) {

@@ -424,7 +424,8 @@ impl AttemptSupervisor<'_> {
     /// is not frozen.
     fn write_notice(&mut self) -> bool {
         let may_write = self.monitor.processes.has_begun() && !self.monitor.is_frozen();
-        if let Some(text) = self.unwritten.take_if(|_| may_write) {
+        let messages = self.monitor.messages.extract_if(.., |_| may_write);
+        for text in messages.chain(self.unwritten.take_if(|_| may_write)) {
             notice::append(&self.job.owner, &self.job.stderr(), &text);
         }
         may_write

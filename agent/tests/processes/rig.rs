@@ -297,7 +297,12 @@ impl AgentRig {
 
     pub fn signal_unit(&self, unit: UnitId, serial: u32, number: i32, scope: signal::Scope) {
         let signal = Some(Signal { number: number as u32, scope: scope.into() });
-        self.order(order::Kind::Signal(SignalOrder { unit: Some(unit), serial, signal }));
+        self.order(order::Kind::Signal(SignalOrder {
+            message: String::new(),
+            unit: Some(unit),
+            serial,
+            signal,
+        }));
     }
 
     pub fn terms(&self, unit: UnitId, serial: u32, time_limit_minutes: u32, suspended: bool) {

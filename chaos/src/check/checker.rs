@@ -298,7 +298,7 @@ impl ClusterChecker {
 
     fn logged(&mut self, event: &Kind, origin: Option<&Origin>) -> RuleResult {
         match event {
-            Kind::NodeChanged(changed) if origin.is_none() => {
+            Kind::NodeChanged(changed) if origin.is_none() && changed.outage.is_some() => {
                 let node = &changed.node;
                 require!(HealthyNodes, self.absent.contains(node), "{node} is marked down");
                 let is_promised = |job| {
@@ -340,6 +340,10 @@ impl ClusterChecker {
             | Kind::HostJoined(_)
             | Kind::HostRevoked(_)
             | Kind::HostsInvited(_)
+            | Kind::JobAccruing(_)
+            | Kind::JobRemarked(_)
+            | Kind::NodeRemarked(_)
+            | Kind::TokenIssued(_)
             | Kind::JobHeld(_)
             | Kind::JobIdsTaken(_)
             | Kind::JobImported(_)

@@ -55,8 +55,15 @@ impl PendingQuery {
     }
 
     pub fn judge(&self, checker: &ClusterChecker, answer: &Answer) -> RuleResult {
-        let may_be_refused =
-            matches!(self.subject, Subject::Payload(_) | Subject::Trial(_) | Subject::Why(_));
+        let may_be_refused = matches!(
+            self.subject,
+            Subject::Payload(_)
+                | Subject::Trial(_)
+                | Subject::Why(_)
+                | Subject::StepCommands(_)
+                | Subject::IssueToken(_)
+                | Subject::CheckToken(_)
+        );
         if let Some(refusal) = &answer.refused
             && !may_be_refused
         {
@@ -135,6 +142,35 @@ impl PendingQuery {
                     "job {id} is explained as {answer:?}"
                 );
                 check_view(checker, job, false)
+            }
+            Subject::StepCommands(job) => {
+                let steps = checker.audit.jobs.get(job).into_iter().flat_map(|it| &it.attempts);
+                let started = Vec::from_iter(steps.flat_map(|attempt| attempt.steps.keys()));
+                let is_sound = answer.step_commands.keys().all(|step| started.contains(&step));
+                require!(
+                    Reads,
+                    is_sound,
+                    "job {job} has the step commands {:?}",
+                    answer.step_commands
+                );
+                Ok(())
+            }
+            Subject::IssueToken(_) => {
+                require!(
+                    Reads,
+                    answer.refused.is_some() == answer.token.is_empty(),
+                    "a token is answered {answer:?}"
+                );
+                Ok(())
+            }
+            Subject::CheckToken(_) => {
+                require!(
+                    Authority,
+                    answer.refused.is_some(),
+                    "a made-up token stands for {}",
+                    answer.token_user
+                );
+                Ok(())
             }
             Subject::Cluster(_) => self.check_nodes(checker, answer),
             Subject::Payload(job) => self.check_payload(checker, *job, answer),

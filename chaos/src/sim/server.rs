@@ -260,6 +260,10 @@ impl Platform for SimWorld {
         std::array::from_fn(|_| rng.u8(..))
     }
 
+    fn token_key(&self) -> [u8; 32] {
+        [0; 32]
+    }
+
     fn sign(&self, _: &[u8]) -> io::Result<Signature> {
         Ok(Signature::default())
     }

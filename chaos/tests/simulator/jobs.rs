@@ -17,7 +17,14 @@ use crate::stage::*;
 fn update(node: usize, change: Change) -> Action {
     let nodes = NODES[node].into();
     let reason = "test".into();
-    Action::UpdateNodes(UpdateNodes { nodes, change: change.into(), reason })
+    Action::UpdateNodes(UpdateNodes {
+        comment: None,
+        extra: None,
+        resume_after_s: None,
+        nodes,
+        change: change.into(),
+        reason,
+    })
 }
 
 #[test]

@@ -10,7 +10,7 @@ use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{
     Allocation, AttemptId, Charge, GpuRequest, ImportedJob, JobSpec, JobState, Memory, Outcome,
-    Resident, Resources, Share, StepSpec, StepView, Stop, Tasks, Totals, Usage, User, gpu_request,
+    Resources, Share, StepSpec, StepView, Stop, TaskPeaks, Tasks, Totals, Usage, User, gpu_request,
     outcome,
 };
 use muster_slurm::limits::{IMPORTED_JOB_BYTES, NODE_CPUS, NODE_GPUS};
@@ -288,6 +288,9 @@ fn outcome(row: &SacctRow, end_ms: i64) -> Result<Outcome> {
     let user_us = row.span("UserCPU")?;
     let system_us = row.span("SystemCPU")?;
     let usage = Usage {
+        virtual_size: None,
+        read: None,
+        written: None,
         user_us: if user_us + system_us == 0 { row.span("TotalCPU")? } else { user_us },
         system_us,
         peak_memory_bytes: row.read("MaxRSS", |text| scaled(text, 1))?.unwrap_or(0),
@@ -299,7 +302,7 @@ fn outcome(row: &SacctRow, end_ms: i64) -> Result<Outcome> {
 }
 
 /// Reads the resident memory figures. Returns `None` unless the row has all of them.
-fn resident(row: &SacctRow) -> Result<Option<Resident>> {
+fn resident(row: &SacctRow) -> Result<Option<TaskPeaks>> {
     let amount = |column| row.read(column, |text| scaled(text, 1));
     let (Some(max_bytes), Some(mean_bytes), Some(tasks), Some(max_rank)) =
         (amount("MaxRSS")?, amount("AveRSS")?, amount("NTasks")?, row.read("MaxRSSTask", number)?)
@@ -307,7 +310,7 @@ fn resident(row: &SacctRow) -> Result<Option<Resident>> {
         return Ok(None);
     };
     let nodes = hostlist::expand(row.text("NodeList")).unwrap_or_default();
-    Ok(nodes.iter().position(|node| node == row.text("MaxRSSNode")).map(|max_node| Resident {
+    Ok(nodes.iter().position(|node| node == row.text("MaxRSSNode")).map(|max_node| TaskPeaks {
         max_bytes,
         max_rank,
         max_node: max_node as u32,
@@ -329,6 +332,7 @@ fn add_step(job: &mut ImportedJob, id: &str, row: &SacctRow) -> Result<()> {
         let [nodes, cpus, gpus] = ["node", "cpu", GPU].map(|name| count(&given, name) as u32);
         let tasks = row.read("NTasks", |text| scaled(text, 1))?.unwrap_or(1) as u32;
         job.steps.push(StepView {
+            invocation: Default::default(),
             id,
             spec: Some(StepSpec { name: row.text("JobName").into(), ..StepSpec::default() }),
             state: state.into(),

@@ -28,6 +28,8 @@ pub enum AuditCommand {
     Whatif(WhatifArgs),
     /// Show the cluster in a browser, as it is and at any past moment
     Web(muster_web::WebArgs),
+    /// Serve slurmrestd's REST API
+    Rest(muster_web::RestArgs),
 }
 
 #[derive(Subcommand)]
@@ -56,6 +58,7 @@ impl AuditCommand {
             Self::Log(LogCommand::Erase(erase)) => block_on(erase.run()),
             Self::Why(why) => block_on(why.run()),
             Self::Wait(wait) => block_on(wait.run()),
+            Self::Rest(rest) => block_on(rest.run()),
             Self::Web(web) => block_on(web.run()),
             Self::Whatif(whatif) => block_on(whatif.run()),
         };

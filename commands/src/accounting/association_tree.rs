@@ -37,3 +37,18 @@ pub fn depths(listed: &[&Association]) -> Vec<usize> {
     };
     listed.iter().map(depth).collect()
 }
+
+/// The path of an association from the root, as Slurm writes it: `/physics/0-alice/gpu/`.
+pub fn lineage(directory: &Associations, association: &Association) -> String {
+    let below_root =
+        directory.lineage(association).filter(|it| !it.user.is_empty() || !it.parent.is_empty());
+    let step = |it: &Association| match (&*it.user, &*it.partition) {
+        ("", _) => format!("{}/", it.account),
+        (user, "") => format!("0-{user}/"),
+        (user, partition) => format!("0-{user}/{partition}/"),
+    };
+    Vec::from_iter(below_root.map(step))
+        .into_iter()
+        .rev()
+        .fold("/".into(), |path: String, it| path + &it)
+}

@@ -3,6 +3,7 @@
 
 use std::fmt::Display;
 
+use super::peaks::{READ, VIRTUAL, WRITTEN};
 use super::row::AccountingRow;
 use crate::table::{BLANK, CellValue};
 
@@ -50,18 +51,18 @@ const fn blank(name: &'static str, width: i32) -> AccountingField {
 /// An abbreviation means the first field whose name begins with it.
 pub static FIELDS: &[AccountingField] = &[
     both("Account", 10, |r| (&r.job.spec.account).into()),
-    blank("AdminComment", 15),
+    job("AdminComment", 15, |r| (&r.job.spec.admin_comment).into()),
     both("AllocCPUS", 10, |r| r.allocated().cpus.into()),
     both("AllocNodes", 10, |r| r.allocated().nodes.into()),
     both("AllocTRES", 10, |r| r.allocated().sorted(r.job.units).into()),
     both("AssocID", 7, |r| r.job.spec.association.into()),
     step("AveCPU", 10, |r| r.per_task(r.used_cpu_s()).map(CellValue::Padded).into()),
     step("AveCPUFreq", 10, |_| 0.into()),
-    blank("AveDiskRead", 14),
-    blank("AveDiskWrite", 14),
+    step("AveDiskRead", 14, |r| READ.mean(r).into()),
+    step("AveDiskWrite", 14, |r| WRITTEN.mean(r).into()),
     blank("AvePages", 10),
     step("AveRSS", 10, |r| r.size(r.mean_rss()).into()),
-    blank("AveVMSize", 10),
+    step("AveVMSize", 10, |r| VIRTUAL.mean(r).into()),
     blank("BlockID", 16),
     both("Cluster", 10, |r| r.job.cluster.into()),
     job("Comment", 14, |r| (&r.job.spec.comment).into()),
@@ -78,28 +79,31 @@ pub static FIELDS: &[AccountingField] = &[
     split("Eligible", 19, |r| time(r.job.view.eligible_ms), |r| time(r.start_ms)),
     both("End", 19, |r| time(r.end_ms)),
     both("ExitCode", 8, |r| r.exit_code()),
-    job("Flags", 19, flags),
+    job("Extra", 14, |r| (&r.job.spec.extra).into()),
+    job("FailedNode", 8, |r| r.job.failed_node().into()),
+    job("Flags", 19, |r| Vec::from_iter(r.job.start_flags()).join(",").into()),
     job("GID", 6, |r| r.job.owner.gid.into()),
     job("Group", 9, |r| r.job.group()),
     both("JobID", -12, |r| r.id()),
     both("JobIDRaw", -12, |r| r.raw_id()),
     both("JobName", 10, |r| r.step.map_or((&r.job.spec.name).into(), |step| step.name())),
     step("Layout", 9, |r| r.step.map(|step| step.layout()).into()),
-    blank("MaxDiskRead", 12),
-    blank("MaxDiskReadNode", 15),
-    blank("MaxDiskReadTask", 15),
-    blank("MaxDiskWrite", 12),
-    blank("MaxDiskWriteNode", 16),
-    blank("MaxDiskWriteTask", 16),
+    job("Licenses", 10, |r| r.job.licenses()),
+    step("MaxDiskRead", 12, |r| READ.largest(r).into()),
+    step("MaxDiskReadNode", 15, |r| READ.node(r).into()),
+    step("MaxDiskReadTask", 15, |r| READ.task(r).into()),
+    step("MaxDiskWrite", 12, |r| WRITTEN.largest(r).into()),
+    step("MaxDiskWriteNode", 16, |r| WRITTEN.node(r).into()),
+    step("MaxDiskWriteTask", 16, |r| WRITTEN.task(r).into()),
     blank("MaxPages", 8),
     blank("MaxPagesNode", 12),
     blank("MaxPagesTask", 14),
     step("MaxRSS", 10, |r| r.size(r.max_rss()).into()),
     step("MaxRSSNode", 10, |r| r.max_rss_node().into()),
     step("MaxRSSTask", 10, |r| r.max_rss_task().into()),
-    blank("MaxVMSize", 10),
-    blank("MaxVMSizeNode", 14),
-    blank("MaxVMSizeTask", 14),
+    step("MaxVMSize", 10, |r| VIRTUAL.largest(r).into()),
+    step("MaxVMSizeNode", 14, |r| VIRTUAL.node(r).into()),
+    step("MaxVMSizeTask", 14, |r| VIRTUAL.task(r).into()),
     blank("McsLabel", 12),
     step("MinCPU", 10, |r| r.task_cpu_s().map(CellValue::Padded).into()),
     step("MinCPUNode", 10, |r| r.sole_node().into()),
@@ -109,11 +113,15 @@ pub static FIELDS: &[AccountingField] = &[
     both("NodeList", 15, |r| r.nodes()),
     step("NTasks", 8, |r| r.step.map(|step| step.tasks()).into()),
     job("Partition", 10, |r| r.job.partition()),
+    job("Planned", 10, |r| CellValue::Padded(r.waited_s())),
+    job("PlannedCPU", 10, |r| CellValue::Padded(r.waited_cpu_s())),
+    job("PlannedCPURAW", 13, |r| r.waited_cpu_s().into()),
     job("Priority", 10, |r| r.priority().into()),
     job("PreemptedBy", 12, |r| r.job.preempted_by().into()),
     job("QOS", 10, |r| (&r.job.spec.qos).into()),
     job("QOSRAW", 6, |r| (r.job.spec.qos == "normal").into()),
-    job("Reason", 22, blocked_by),
+    job("QOSREQ", 10, |r| r.job.spec.qos_choices.join(",").into()),
+    job("Reason", 22, |r| r.job.blocking_reason().into()),
     split("ReqCPUFreq", 10, |_| "Unknown".into(), |_| 0.into()),
     split("ReqCPUFreqGov", 13, |_| "Unknown".into(), |_| 0.into()),
     split("ReqCPUFreqMax", 13, |_| "Unknown".into(), |_| 0.into()),
@@ -124,13 +132,15 @@ pub static FIELDS: &[AccountingField] = &[
     job("ReqTRES", 10, |r| r.requested().sorted(r.job.units).into()),
     job("Reservation", 20, |r| (&r.job.spec.reservation).into()),
     blank("ReservationId", 8),
-    job("Reserved", 10, |r| CellValue::Padded(r.waited_s())),
-    job("ResvCPU", 10, |r| CellValue::Padded(r.waited_cpu_s())),
-    job("ResvCPURAW", 10, |r| r.waited_cpu_s().into()),
+    job("Restarts", 8, |r| r.job.view.attempt.into()),
+    blank("SLUID", 14),
     both("Start", 19, start),
     both("State", 10, |r| r.state()),
+    job("StdErr", 20, |r| r.job.shown_file(2).into()),
+    job("StdIn", 20, |r| r.job.shown_file(0).into()),
+    job("StdOut", 20, |r| r.job.shown_file(1).into()),
     split("Submit", 19, |r| CellValue::time(r.job.view.submit_ms), |r| time(r.start_ms)),
-    job("SubmitLine", 20, |r| CellValue::Text(r.submit_line.into())),
+    both("SubmitLine", 20, |r| CellValue::Text(r.submit_line.into())),
     both("Suspended", 10, |r| CellValue::Padded(r.suspended_ms().unsigned_abs() / 1000)),
     job("SystemComment", 15, |r| r.job.system_comment()),
     both("SystemCPU", 10, |r| r.used(|usage| usage.system_us)),
@@ -152,14 +162,14 @@ pub static FIELDS: &[AccountingField] = &[
         |r| r.allocation_gpus().into(),
         |r| r.used_tres(r.used_cpu_s(), r.total_rss()).into(),
     ),
-    blank("TRESUsageOutAve", 15),
-    blank("TRESUsageOutMax", 15),
-    blank("TRESUsageOutMaxNode", 19),
-    blank("TRESUsageOutMaxTask", 19),
+    step("TRESUsageOutAve", 15, |r| of_disk(WRITTEN.mean(r))),
+    step("TRESUsageOutMax", 15, |r| of_disk(WRITTEN.largest(r))),
+    step("TRESUsageOutMaxNode", 19, |r| of_disk(WRITTEN.node(r))),
+    step("TRESUsageOutMaxTask", 19, |r| of_disk(WRITTEN.task(r))),
     blank("TRESUsageOutMin", 15),
     blank("TRESUsageOutMinNode", 19),
     blank("TRESUsageOutMinTask", 19),
-    blank("TRESUsageOutTot", 15),
+    step("TRESUsageOutTot", 15, |r| of_disk(WRITTEN.total(r))),
     job("UID", 6, |r| r.job.owner.uid.into()),
     job("User", 9, |r| r.job.user()),
     both("UserCPU", 10, |r| r.used(|usage| usage.user_us)),
@@ -185,18 +195,8 @@ fn energy<'a>(row: &AccountingRow<'a>) -> CellValue<'a> {
     (row.step.is_some() || row.job.shares().is_empty()).then_some(0).into()
 }
 
-/// Why a pending job waits, unless the job only waits for its turn.
-fn blocked_by<'a>(row: &AccountingRow<'a>) -> CellValue<'a> {
-    match row.job.reason().split(',').next() {
-        _ if !row.job.is_pending() => "None".into(),
-        Some("Priority" | "Resources") => "None".into(),
-        reason => reason.into(),
-    }
-}
-
-/// The misspelling is Slurm's.
-fn flags<'a>(row: &AccountingRow<'a>) -> CellValue<'a> {
-    row.job.view.start_ms.map(|_| format!("Sched{},StartRecieved", row.job.scheduler())).into()
+fn of_disk(figure: Option<impl Display>) -> CellValue<'static> {
+    figure.map(|figure| format!("fs/disk={figure}")).into()
 }
 
 /// The node or the task to which each figure belongs, where that is known.

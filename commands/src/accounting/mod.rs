@@ -5,4 +5,5 @@ pub(crate) mod association_tree;
 pub(crate) mod columns;
 pub(crate) mod fields;
 pub mod memory;
+pub(crate) mod peaks;
 pub(crate) mod row;

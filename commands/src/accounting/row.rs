@@ -2,6 +2,7 @@
 
 use muster_proto::v1::{GpuUsage, JobState, Usage};
 use muster_slurm::syntax::duration;
+use muster_slurm::usage::add_peaks;
 
 use super::memory::ResidentMemory;
 use crate::table::CellValue;
@@ -44,7 +45,10 @@ pub fn combined_usage(a: Usage, b: Usage) -> Usage {
         system_us: a.system_us.saturating_add(b.system_us),
         peak_memory_bytes: a.peak_memory_bytes.max(b.peak_memory_bytes),
         gpus: a.gpus.or(b.gpus),
-        ..Default::default()
+        resident: None,
+        virtual_size: add_peaks(a.virtual_size, b.virtual_size),
+        read: add_peaks(a.read, b.read),
+        written: add_peaks(a.written, b.written),
     }
 }
 

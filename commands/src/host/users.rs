@@ -40,3 +40,8 @@ pub(crate) fn proper_name(user: &str) -> String {
         .unwrap_or_default();
     gecos.to_string_lossy().split(',').next().unwrap_or_default().into()
 }
+
+/// A name as `alice(1001)`, or alone if this host does not know the user.
+pub(crate) fn with_id(name: &str) -> String {
+    uid(name).map_or(name.into(), |uid| format!("{name}({uid})"))
+}

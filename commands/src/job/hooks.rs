@@ -5,10 +5,11 @@ use std::ffi::OsStr;
 use muster_client::console::Exit;
 use muster_proto::v1::{GpuRequest, gpu_request, job_change};
 use muster_slurm::job_options::{CommandSideOption, OptionInput, layout, parse};
+use muster_slurm::refusal;
 use muster_slurm::syntax::{hostlist, number, without_prefix};
 
 use super::JobRequest;
-use super::value::{each_once, host_file, hosts, invalid, option_input, refuse};
+use super::value::{each_once, host_file, hosts, option_input, refuse};
 use crate::options::OptionValue;
 
 pub fn apply(
@@ -65,16 +66,15 @@ fn set_tres_per_task(request: &mut JobRequest, value: OptionValue) -> Result<(),
         let entry = entry.replace('=', ":");
         let given = |text| OptionInput { given: Some(OsStr::new(text)), ..option_input(value) };
         if let Some(count) = without_prefix(&entry, "cpu:") {
-            request.resources.cpus_per_task = Some(
-                number(count)
-                    .filter(|count| *count > 0)
-                    .ok_or_else(|| invalid(value, "expected a number of CPUs from 1"))?,
-            );
+            let fatal =
+                || Exit::silent(1).and_named(format!("fatal: Invalid --tres-per-task=cpu={count}"));
+            request.tres_cpus = Some(number(count).filter(|count| *count > 0).ok_or_else(fatal)?);
         } else if let Some(gpus) = without_prefix(&entry, "gres/gpu:") {
             let per = gpu_request::Per::Task;
             replace_gpus(request, per, parse::gpus(given(gpus), per).map_err(refuse)?);
         } else {
-            return Err(invalid(value, "only cpu and gres/gpu can be asked for per task"));
+            let exit = Exit::error(refusal::message(refusal::Code::InvalidGres));
+            return Err(exit.and_advice("only cpu and gres/gpu can be asked for per task"));
         }
     }
     Ok(())

@@ -61,6 +61,8 @@ pub struct JobRequest {
     gpus: BTreeMap<gpu_request::Per, GpuRequest>,
     /// Whether the request for GPUs on each node comes from `--gres`.
     gres_has_gpus: bool,
+    /// The CPUs in `--tres-per-task`, which `--cpus-per-task` may not give too.
+    tres_cpus: Option<u32>,
 }
 
 impl JobRequest {
@@ -75,6 +77,7 @@ impl JobRequest {
             return Err(Exit::error("Incompatible begin and deadline time specification"));
         }
         self.resources.memory = self.one_memory_request()?.or(self.resources.memory);
+        self.settle_cpus_per_task()?;
         self.settle_hint(&warn)?;
         self.settle_gpus()?;
         layout::check_gpu_options(&self.resources)?;
@@ -82,7 +85,7 @@ impl JobRequest {
             self.settle_task_nodes()?;
             self.settle_job()?;
         }
-        fit_nodes(&mut self.resources, warn)?;
+        fit_nodes(&mut self.resources, self.is_step, warn)?;
         let work_dir: PathBuf =
             current_dir.join(self.work_dir.unwrap_or_default()).components().collect();
         let host = nix::unistd::gethostname().unwrap_or_default();
@@ -94,6 +97,16 @@ impl JobRequest {
             submit_host: host.to_string_lossy().into(),
             ..self.spec
         })
+    }
+
+    pub fn settle_cpus_per_task(&mut self) -> Result<(), Exit> {
+        let Some(cpus) = self.tres_cpus.take() else { return Ok(()) };
+        match self.resources.cpus_per_task.replace(cpus) {
+            Some(other) if other != cpus => Err(Exit::silent(1).and_named(
+                "fatal: You can not have --tres-per-task=cpu= and --cpus-per-task please use one or the other",
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// As in Slurm, a memory option on the command line overrides a variable for another memory
@@ -111,8 +124,8 @@ impl JobRequest {
     }
 }
 
-/// Lowers the node count to the task count, and refuses a `--nodelist` that exceeds `--nodes`.
-fn fit_nodes(resources: &mut Resources, warn: impl Fn(String)) -> Result<(), Exit> {
+/// Lowers the node count to the task count, and refuses a step's `--nodelist` that exceeds `--nodes`.
+fn fit_nodes(resources: &mut Resources, is_step: bool, warn: impl Fn(String)) -> Result<(), Exit> {
     let (Some(min), Some(max)) = (&mut resources.min_nodes, &mut resources.max_nodes) else {
         return Ok(());
     };
@@ -120,7 +133,7 @@ fn fit_nodes(resources: &mut Resources, warn: impl Fn(String)) -> Result<(), Exi
     let mut named = hostlist::expand(&resources.required_nodes).unwrap_or_default();
     named.sort();
     named.dedup();
-    if named.len() > *max as usize {
+    if is_step && named.len() > *max as usize {
         let exit = Exit::error(format_args!("invalid number of nodes (-N {}-{max})", named.len()));
         return Err(exit.and_advice("--nodelist names more nodes than --nodes allows"));
     }

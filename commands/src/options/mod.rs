@@ -7,7 +7,7 @@
 mod getopt;
 mod help;
 mod interface;
-
+mod reasons;
 mod row;
 #[cfg(test)]
 mod tests;
@@ -18,7 +18,8 @@ use std::ffi::{OsStr, OsString};
 pub use getopt::{OptionScanner, ScannedWord};
 use muster_client::console;
 use muster_client::console::Exit;
-pub use row::{Opt, OptionAction, OptionArgument, OptionValue, put, set};
+pub use reasons::reason;
+pub use row::{Opt, OptionAction, OptionArgument, OptionSetter, OptionValue, put, set};
 pub use typography::refuse_typography;
 
 /// Implements `AsMut` for parts of a command's settings, so that the command can use the shared
@@ -35,8 +36,9 @@ macro_rules! parts {
 
 pub(crate) use parts;
 
-/// The version of Slurm that Muster reports. Tools parse this line.
-pub const VERSION: &str = "slurm 22.05.8";
+/// The version of Slurm that Muster reports, and the line of `--version`, which tools parse.
+pub const RELEASE: &str = "24.11.5";
+pub const VERSION: &str = "slurm 24.11.5";
 
 /// A command's table of options and its help text.
 ///
@@ -123,7 +125,8 @@ impl<S> CommandSyntax<S> {
         match option.action {
             OptionAction::Set(set) => set(settings, OptionValue::new(long, value)),
             OptionAction::Unsupported => {
-                Err(Exit::error(format_args!("--{long} is not supported yet")))
+                let refused = Exit::error(format_args!("--{long} is not supported"));
+                Err(reason(long).into_iter().fold(refused, Exit::and_advice))
             }
             OptionAction::Ignored => {
                 console::notice(

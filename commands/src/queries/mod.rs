@@ -3,13 +3,20 @@
 pub mod refusals;
 pub mod wait;
 
-use muster_client::BlockingClient;
+use std::time::Duration;
+
 use muster_client::console::Exit;
+use muster_client::{AgentStub, BlockingClient, ClusterConnection, EventStream};
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Answer, QueueQuery, Refusal};
+use muster_proto::v1::{
+    Answer, EventsQuery, LiveUsage, LoggedEvent, QueueQuery, Refusal, Target, UnitId,
+};
 use muster_slurm::refusal;
 
 use crate::views::no_job;
+use crate::views::step::DisplayedStep;
+
+const MEASURE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Sends a query. Scripts tell an outage from a missing job by the start of the error message, so
 /// the message names `call`, the function that fails in Slurm.
@@ -41,6 +48,43 @@ pub(crate) fn refused_by(call: &str, refused: &Refusal) -> Exit {
 
 pub fn failed(call: &str, message: &str) -> Exit {
     Exit::silent(1).and_bare(format_args!("{call} error: {message}"))
+}
+
+/// Asks a node about its part of a step. Gives `None` if the step has ended there.
+pub(crate) async fn measure(
+    mut stub: AgentStub,
+    node: &str,
+    step: DisplayedStep<'_>,
+) -> Result<Option<LiveUsage>, String> {
+    let job = step.job.view;
+    let unit = UnitId { job: job.id, attempt: job.attempt, step: step.view.map(|view| view.id) };
+    let answer = stub.measure(Target { node: node.into(), unit: Some(unit), uid: 0 });
+    match tokio::time::timeout(MEASURE_TIMEOUT, answer).await.map_err(|_| "it does not answer")? {
+        Ok(usage) => Ok(Some(usage.into_inner())),
+        Err(status) if status.code() == tonic::Code::FailedPrecondition => Ok(None),
+        Err(status) => Err(status.message().into()),
+    }
+}
+
+/// Passes each of the log's events that `query` picks to `take`.
+pub(crate) fn read_events(
+    command: &'static str,
+    query: EventsQuery,
+    mut take: impl FnMut(LoggedEvent),
+) -> Result<(), Exit> {
+    muster_client::block_on(async {
+        let mut stream = EventStream::new(&ClusterConnection::find()?, query, command);
+        loop {
+            let page = stream.next().await?;
+            if let Some(refused) = &page.refused {
+                return Err(refused_by(&format!("{command}:"), refused));
+            }
+            page.events.into_iter().for_each(&mut take);
+            if page.is_last {
+                return Ok(());
+            }
+        }
+    })
 }
 
 /// Whether hidden partitions are shown without `--all`, as they are to root.

@@ -16,6 +16,7 @@ use muster_proto::v1::payload::Part;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Answer, Payload};
 use muster_slurm::refusal::Code;
+use serde_json::Value as Json;
 
 pub(crate) use self::options::command;
 use self::options::{PayloadText, SacctSettings, fatal};
@@ -24,16 +25,20 @@ use crate::accounting::columns::AccountingColumns;
 use crate::accounting::fields::FIELDS;
 use crate::accounting::row::AccountingRow;
 use crate::host::users;
+use crate::json::TresIds;
 use crate::table::{MemoryUnits, TableWriter};
 use crate::views::job::DisplayedJob;
-use crate::views::step::DisplayedStep;
+use crate::views::step::{DisplayedStep, SlurmStepId};
 use crate::{json, output, queries};
 
 const NAME: &str = "sacct";
 const CALL: &str = "sacct:";
 
-/// The command that submitted each job.
-type SubmitLines = BTreeMap<u64, Vec<u8>>;
+/// The command that made each job, and each of its steps.
+type SubmitLines = BTreeMap<(u64, Option<SlurmStepId>), Vec<u8>>;
+
+/// Under `--json`, each job's command line costs a query, so a longer list goes without them.
+const JSON_SUBMIT_LINES: usize = 100;
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
     console::finish(NAME, run(&args))
@@ -56,13 +61,36 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     if let Some(text) = settings.text {
         return report.jobs(&answer).try_for_each(|job| print_text(&mut client, job.view.id, text));
     }
-    let mut lines = SubmitLines::new();
-    for job in report.jobs(&answer).filter(|_| report.columns.has("SubmitLine")) {
-        let payload = payload(&mut client, job.view.id, Part::Invocation)?;
-        let invocation = payload.and_then(|payload| payload.invocation);
-        lines.insert(job.view.id, invocation.unwrap_or_default().command_line.join(&b' '));
-    }
-    output::print(&style, answer.now_ms, |page| report.render(&answer, &lines, page))
+    let lines = report.submit_lines(&mut client, &answer, users::current_uid())?;
+    let cluster =
+        settings.json.then(|| queries::load(&mut client, CALL, Subject::Cluster(<_>::default())));
+    let ids = TresIds::of(&cluster.transpose()?.unwrap_or_default());
+    output::print(&style, answer.now_ms, |page| match settings.json {
+        true => {
+            json::write(page, &answer, json::plain("jobs"), report.records(&answer, &lines, &ids))
+        }
+        false => report.render(&answer, &lines, page),
+    })
+}
+
+/// Passes the records that `sacct --json OPTIONS` would give `caller` to `take`.
+pub(crate) fn records<T>(
+    client: &mut BlockingClient,
+    caller: u32,
+    options: &[OsString],
+    take: impl FnOnce(&mut dyn Iterator<Item = Json>) -> T,
+) -> Result<T, Exit> {
+    let mut settings = SacctSettings { json: true, ..SacctSettings::default() };
+    command().apply_words(&mut settings, options)?;
+    let window = settings
+        .selection
+        .window(&muster_client::now().to_zoned_datetime(output::style(NAME).zone))?;
+    let report = SacctReport::new(&settings, window, None)?;
+    let answer =
+        queries::load(client, CALL, Subject::History(settings.selection.query(window, caller)))?;
+    let lines = report.submit_lines(client, &answer, caller)?;
+    let ids = TresIds::of(&queries::load(client, CALL, Subject::Cluster(<_>::default()))?);
+    Ok(take(&mut report.records(&answer, &lines, &ids)))
 }
 
 /// Loads a job's payload. Gives `None` for another user's job, and if the wanted part has been
@@ -144,7 +172,44 @@ impl<'a> SacctReport<'a> {
         let kept = DisplayedJob::all(answer, units).filter(|job| selection.keeps(job));
         let mut jobs = Vec::from_iter(kept.map(|job| selection.shown(job)));
         jobs.sort_by_key(DisplayedJob::rank);
-        jobs.into_iter()
+        let SacctSettings { by_task, expands_patterns, .. } = *self.settings;
+        jobs.into_iter().flat_map(move |job| {
+            let job = DisplayedJob { expands_patterns, ..job };
+            let tasks = by_task.then(|| job.unfolded()).into_iter().flatten();
+            tasks.chain((!by_task).then_some(job))
+        })
+    }
+
+    /// Reading another user's command line is logged, so `--json` gives only the caller's own.
+    fn submit_lines(
+        &self,
+        client: &mut BlockingClient,
+        answer: &Answer,
+        caller: u32,
+    ) -> Result<SubmitLines, Exit> {
+        let is_named = !self.settings.json && self.columns.has("SubmitLine");
+        let comes_along = self.settings.json && answer.jobs.len() <= JSON_SUBMIT_LINES;
+        let is_wanted = |job: &DisplayedJob| is_named || comes_along && job.owner.uid == caller;
+        let mut lines = SubmitLines::new();
+        for DisplayedJob { view, .. } in
+            DisplayedJob::all(answer, MemoryUnits::Fitting).filter(is_wanted)
+        {
+            let payload = match is_named {
+                true => payload(client, view.id, Part::Invocation)?,
+                false => client.read(Subject::Payload(view.id))?.payload,
+            };
+            let invocation = payload.and_then(|payload| payload.invocation);
+            lines.insert((view.id, None), invocation.unwrap_or_default().command_line.join(&b' '));
+            if is_named && !view.steps.is_empty() {
+                let steps = client.read(Subject::StepCommands(view.id))?.step_commands.into_iter();
+                lines.extend(
+                    steps.map(|(id, line)| {
+                        ((view.id, Some(SlurmStepId::Numbered(id))), line.into())
+                    }),
+                );
+            }
+        }
+        Ok(lines)
     }
 
     fn render(
@@ -153,37 +218,40 @@ impl<'a> SacctReport<'a> {
         lines: &SubmitLines,
         page: &mut TableWriter,
     ) -> io::Result<()> {
-        if self.settings.json {
-            return self.render_json(answer, page);
-        }
         if !self.settings.column_options.no_header {
             self.columns.headings(page)?;
         }
         let selection = &self.settings.selection;
         for job in self.jobs(answer) {
-            let submit_line = lines.get(&job.view.id).map_or(&[][..], Vec::as_slice);
-            let own = AccountingRow { submit_line, ..AccountingRow::of_job(job) };
+            let own = with_line(AccountingRow::of_job(job), lines);
             if selection.no_steps {
                 self.write(AccountingRow { usage: None, ..own }, page)?;
                 continue;
             }
-            let rows = [own].into_iter().chain(DisplayedStep::all(job).map(AccountingRow::of_step));
+            let rows = [own].into_iter().chain(
+                DisplayedStep::all(job).map(|it| with_line(AccountingRow::of_step(it), lines)),
+            );
             rows.filter(|row| selection.wants(&job, row.step.map(|step| step.id())))
                 .try_for_each(|row| self.write(row, page))?;
         }
         Ok(())
     }
 
-    fn render_json(&self, answer: &Answer, page: &mut TableWriter) -> io::Result<()> {
+    fn records<'b>(
+        &'b self,
+        answer: &'b Answer,
+        lines: &'b SubmitLines,
+        ids: &'b TresIds,
+    ) -> impl Iterator<Item = Json> {
         let selection = &self.settings.selection;
-        let records = self.jobs(answer).map(|job| {
+        self.jobs(answer).map(move |job| {
             let steps = DisplayedStep::all(job)
                 .filter(|step| !selection.no_steps && selection.wants(&job, Some(step.id())));
             let steps =
                 Vec::from_iter(steps.map(|step| self.truncated(AccountingRow::of_step(step))));
-            json::accounting::job(&self.truncated(AccountingRow::of_job(job)), &steps)
-        });
-        json::write(page, "jobs", records)
+            let own = with_line(AccountingRow::of_job(job), lines);
+            json::accounting::job(&self.truncated(own), &steps, ids)
+        })
     }
 
     fn write(&self, row: AccountingRow, page: &mut TableWriter) -> io::Result<()> {
@@ -201,4 +269,9 @@ impl<'a> SacctReport<'a> {
         }
         row
     }
+}
+
+fn with_line<'a>(row: AccountingRow<'a>, lines: &'a SubmitLines) -> AccountingRow<'a> {
+    let line = lines.get(&(row.job.view.id, row.step.map(|step| step.id())));
+    AccountingRow { submit_line: line.map_or(&[], Vec::as_slice), ..row }
 }

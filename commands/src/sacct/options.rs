@@ -11,6 +11,7 @@ use crate::accounting::columns;
 use crate::accounting::columns::ColumnOptions;
 use crate::accounting::fields::FIELDS;
 use crate::host::users;
+use crate::json;
 use crate::options::{CommandSyntax, OperandOrder, Opt, OptionValue, parts, set};
 use crate::table::MemoryUnits;
 use crate::views::{states, target};
@@ -34,6 +35,8 @@ pub struct SacctSettings {
     pub presets: Vec<&'static str>,
     pub delimiter: Option<String>,
     pub truncate: bool,
+    pub by_task: bool,
+    pub expands_patterns: bool,
     pub json: bool,
     pub fixed_units: Option<MemoryUnits>,
     pub no_convert: bool,
@@ -69,10 +72,18 @@ pub fn command() -> CommandSyntax<SacctSettings> {
         }),
         O::flag("completion").short('c'),
         O::value("file", "FILE").short('f'),
-        O::value("flags", "FLAGS").short('F'),
-        O::value("reason", "REASONS").short('R'),
-        O::flag("json").does("Every field, as JSON", |s, _| set(&mut s.json, true)),
-        O::flag("yaml"),
+        O::value("flags", "FLAGS")
+            .short('F')
+            .does("Jobs that were started in these ways, such as SchedBackfill", |s, v| {
+                add(&mut s.selection.flags, v.list())
+            }),
+        O::value("reason", "REASONS")
+            .short('R')
+            .does("Jobs that wait for these reasons", |s, v| {
+                add(&mut s.selection.reasons, v.list())
+            }),
+        json::option(|s: &mut SacctSettings, v| json::choose(&mut s.json, v)),
+        json::yaml(),
         O::help().short('h'),
         O::usage(),
         O::version(),
@@ -158,6 +169,11 @@ fn displays() -> Vec<O> {
         O::flag("allocations")
             .short('X')
             .does("No steps", |s, _| set(&mut s.selection.no_steps, true)),
+        O::flag("array")
+            .does("A row for each task that has not started", |s, _| set(&mut s.by_task, true)),
+        O::flag("expand-patterns").does("Fill in the patterns in the names of files", |s, _| {
+            set(&mut s.expands_patterns, true)
+        }),
         O::flag("batch-script").short('B').does("Print the scripts of --jobs", |s, _| {
             set(&mut s.text, Some(PayloadText::Script))
         }),

@@ -36,6 +36,8 @@ pub struct SacctSelection {
     pub associations: Vec<u32>,
     /// Each of these features must appear in a job's constraint.
     pub features: Vec<String>,
+    pub flags: Vec<String>,
+    pub reasons: Vec<String>,
     /// The selectors of `--jobs`, keyed by the id of the job or array.
     jobs: BTreeMap<u64, Vec<JobSelector>>,
 }
@@ -152,6 +154,15 @@ impl SacctSelection {
                 .iter()
                 .all(|name| constraint::features(&job.resources.constraint).any(|it| it == name))
             && (self.associations.is_empty() || self.associations.contains(&job.spec.association))
+            && self
+                .flags
+                .iter()
+                .all(|flag| job.start_flags().any(|it| it.eq_ignore_ascii_case(flag)))
+            && (self.reasons.is_empty()
+                || self
+                    .reasons
+                    .iter()
+                    .any(|reason| reason.eq_ignore_ascii_case(job.blocking_reason())))
             && self.keeps_state(job)
     }
 

@@ -5,9 +5,10 @@ use muster_proto::v1::limit::Kind;
 use muster_proto::v1::{Account, Association, Person, Qos};
 use muster_slurm::associations::ROOT;
 use muster_slurm::limits::ASSOCIATIONS;
+use muster_slurm::syntax::duration;
 
 use super::change::{ChangeableEntity, EntityChange, LEVELS, PREEMPT_MODES, name_of};
-use super::draft::{AssociationsDraft, association, nothing};
+use super::draft::{AssociationsDraft, association};
 use super::select::EntityFilter;
 use super::words::{AssignmentSign, RequestWord, SacctmgrEntity, complaint};
 use super::{change, fields, limits};
@@ -58,6 +59,9 @@ pub fn plan(
         }
     }
     request.changes = change::all(&settings, entity, draft.before)?;
+    if request.changes.iter().any(|change| matches!(change, EntityChange::NewName(_))) {
+        return Err(complaint("Only modify takes NewName."));
+    }
     if request.names.is_empty() {
         let kind = format!("{entity:?}").to_lowercase();
         return Err(complaint(format_args!("Need name of {kind} to add.")));
@@ -66,8 +70,12 @@ pub fn plan(
         SacctmgrEntity::Account => accounts(draft, &request),
         SacctmgrEntity::User => users(draft, request),
         SacctmgrEntity::Qos => qos(draft, &request),
+        // Set-up scripts begin with this, so it succeeds.
         _ if request.names == [draft.cluster] => {
-            Err(nothing(&format!("This cluster {} already exists.  Not adding.", draft.cluster)))
+            let root = draft.before.own(ROOT).cloned().unwrap_or_default();
+            draft.put_association(root.with(&request.changes));
+            draft.say(format!(" This cluster {} already exists.  Not adding.", draft.cluster));
+            Ok(())
         }
         _ => Err(complaint(format_args!("These accounts serve one cluster, {}.", draft.cluster))),
     }
@@ -92,7 +100,7 @@ fn accounts(
     let new =
         Vec::from_iter(names.iter().filter(|name| !draft.before.accounts.contains_key(*name)));
     if new.is_empty() {
-        return Err(nothing(NOTHING));
+        return Err(draft.nothing(NOTHING));
     }
     for &name in &new {
         draft.put_account(name, &own.parent, changes);
@@ -122,7 +130,8 @@ fn users(draft: &mut AssociationsDraft, mut request: AddRequest) -> Result<(), E
         request.partitions.push(String::new());
     }
     let AddRequest { names, accounts, partitions, changes } = &request;
-    if accounts.is_empty() {
+    let is_known = |name| draft.before.people.contains_key(name);
+    if accounts.is_empty() && (shown.wckeys.is_empty() || !names.iter().all(is_known)) {
         return Err(complaint("Need name of account to add user to."));
     }
     if let Some(name) = accounts.iter().chain(default).find(|it| draft.before.own(it).is_none()) {
@@ -150,8 +159,14 @@ fn users(draft: &mut AssociationsDraft, mut request: AddRequest) -> Result<(), E
             draft.put_association(Association { account, user, partition, ..template.clone() });
         }
     }
-    if added.is_empty() {
-        return Err(nothing(NOTHING));
+    let mut wckeys = Vec::new();
+    for user in names {
+        let had = draft.before.people.get(user).map_or(&[][..], |it| &it.wckeys);
+        let new = shown.wckeys.iter().filter(|key| !had.contains(key));
+        wckeys.extend(new.map(|key| format!("C = {:10} W = {key:10} U = {user:9}", draft.cluster)));
+    }
+    if added.is_empty() && wckeys.is_empty() {
+        return Err(draft.nothing(NOTHING));
     }
     // If a default account was given and the user is not in it, the leader refuses the change.
     if default.is_none() {
@@ -163,6 +178,7 @@ fn users(draft: &mut AssociationsDraft, mut request: AddRequest) -> Result<(), E
     let personal = [("Default Account", shown.default_account), ("Admin Level", level.into())];
     draft.list("Settings =", lines(personal, 16));
     draft.list("Associations =", added);
+    draft.list("Wckey(s)", wckeys);
     draft.say(" Non Default Settings");
     settings(&template).iter().for_each(|line| draft.say(format_args!("  {line}")));
     Ok(())
@@ -173,18 +189,19 @@ fn qos(
     AddRequest { names, changes, .. }: &AddRequest,
 ) -> Result<(), Exit> {
     let new = Vec::from_iter(names.iter().filter(|name| !draft.before.qos.contains_key(*name)));
-    let last = new.last().ok_or_else(|| nothing(NOTHING))?;
+    let last = new.last().ok_or_else(|| draft.nothing(NOTHING))?;
     new.iter().for_each(|name| draft.put_qos(name, changes));
     draft.list("Adding QOS(s)", &new);
     let qos = Qos { description: last.to_string(), ..Qos::default() }.with(changes);
     let unless_0 = |number: u32| if number == 0 { String::new() } else { number.to_string() };
     let mode = if qos.preempt_mode == 0 { "" } else { name_of(&PREEMPT_MODES, qos.preempt_mode()) };
-    let factor =
-        qos.usage_factor_millionths.map(|millionths| format!("{:.4}", millionths as f64 / 1e6));
+    let factor = |millionths: Option<u64>| {
+        millionths.map(|it| format!("{:.4}", it as f64 / 1e6)).unwrap_or_default()
+    };
     let mut all = lines([("Description", qos.description.clone())], 15);
     all.extend(lines([("Flags", fields::flags(&qos)), ("GraceTime", unless_0(qos.grace_s))], 25));
     let label = |key: &limits::LimitKeyword| match key.kind {
-        Kind::MaxJobs | Kind::MaxSubmitJobs => key.label() + "PerUser",
+        Kind::MaxJobs | Kind::MaxJobsAccrue | Kind::MaxSubmitJobs => key.label() + "PerUser",
         Kind::MaxTres | Kind::MaxTresMins | Kind::MinTres => key.label() + "PerJob",
         _ => key.label(),
     };
@@ -192,8 +209,13 @@ fn qos(
     let rest = [
         ("Preempt", qos.preempt.join(",")),
         ("PreemptMode", mode.to_uppercase()),
+        (
+            "PreemptExemptTime",
+            qos.preempt_exempt_s.map(|it| duration::padded(it.into())).unwrap_or_default(),
+        ),
         ("Priority", unless_0(qos.priority)),
-        ("UsageFactor", factor.unwrap_or_default()),
+        ("UsageFactor", factor(qos.usage_factor_millionths)),
+        ("LimitFactor", factor(qos.limit_factor_millionths)),
     ];
     all.extend(lines(rest, 25));
     draft.list("Settings", all);
@@ -225,6 +247,7 @@ pub fn settings(association: &Association) -> Vec<String> {
     let mut all = lines((shares != "1").then_some(("Fairshare", shares)), 14);
     all.extend(lines(limits::kinds().map(|key| (key.label(), key.show(&association.limits))), 14));
     let rest = [
+        ("Comment", association.comment.clone()),
         ("Parent", association.parent.clone()),
         ("Priority", association.priority.map(|it| it.to_string()).unwrap_or_default()),
         ("QOS", association.qos.join(",")),

@@ -14,14 +14,16 @@ use super::words::{AssignmentSign, RequestWord, SacctmgrEntity, complaint, match
 /// How dump files write `Fairshare=parent`.
 pub const PARENT_SHARES: u32 = i32::MAX as u32;
 
-pub const FLAGS: [(&str, Flag); 7] = [
+pub const FLAGS: [(&str, Flag); 9] = [
     ("DenyOnLimit", Flag::DenyOnLimit),
+    ("NoReserve", Flag::NoReserve),
     ("PartitionMaxNodes", Flag::PartitionMaxNodes),
     ("PartitionMinNodes", Flag::PartitionMinNodes),
     ("OverPartQOS", Flag::OverPartQos),
     ("PartitionTimeLimit", Flag::PartitionTimeLimit),
     ("RequiresReservation", Flag::RequiresReservation),
     ("NoDecay", Flag::NoDecay),
+    ("UsageFactorSafe", Flag::UsageFactorSafe),
 ];
 pub const LEVELS: [(&str, Level); 4] = [
     ("None", Level::None),
@@ -37,10 +39,7 @@ pub const PREEMPT_MODES: [(&str, PreemptMode); 4] = [
 ];
 
 /// Slurm's keys for what Muster does not have.
-pub const UNSUPPORTED: &str = "GrpJobsA[ccrue] MaxJobsA[ccruePerUser] MaxJobsAccruePerA[ccount] \
-    MaxJobsAccruePU MaxJobsAccruePA MinPrioT[hreshold] MaxTRESR[unMins] DefaultW[CKey] WC[Keys] \
-    UsageT[hreshold] LimitF[actor] PreemptE[xemptTime] NewN[ame] Classification Federation Features \
-    FedState";
+pub const UNSUPPORTED: &str = "MinPrioT[hreshold] MaxTRESR[unMins] UsageT[hreshold] Classification Federation Features FedState";
 
 #[derive(Debug)]
 pub enum EntityChange {
@@ -60,6 +59,12 @@ pub enum EntityChange {
     PreemptMode(PreemptMode),
     Grace(u32),
     UsageFactor(Option<u64>),
+    LimitFactor(Option<u64>),
+    PreemptExempt(Option<u32>),
+    Comment(String),
+    Wckeys(ListChange<String>),
+    DefaultWckey(String),
+    NewName(String),
     ResetUsage,
 }
 
@@ -127,10 +132,13 @@ impl EntityChange {
             SacctmgrEntity::Qos if word.has("Pre[empt]") => {
                 return listed(word, qos).map(Self::Preempt);
             }
+            SacctmgrEntity::User if word.has("W[CKeys]") => {
+                return listed(word, |key| Ok(key.to_ascii_lowercase())).map(Self::Wckeys);
+            }
             _ if !is_qos && word.has("Q[osLevel]") => return listed(word, qos).map(Self::Qos),
             _ if word.sign == AssignmentSign::Bare => return Err(SettingError::Unknown),
             _ if word.sign != AssignmentSign::Is => {
-                return Err("only QOS, Flags and Preempt take += and -=".into());
+                return Err("only QOS, Flags, Preempt and WCKeys take += and -=".into());
             }
             _ => {}
         }
@@ -153,6 +161,12 @@ impl EntityChange {
             SacctmgrEntity::Account if word.has("Pa[rent]") => Self::Parent(text),
             SacctmgrEntity::User if word.has("DefaultA[ccount]") => Self::DefaultAccount(text),
             SacctmgrEntity::User if word.has("Ad[minLevel]") => Self::Level(level(&text)?),
+            SacctmgrEntity::User if word.has("DefaultW[CKey]") => Self::DefaultWckey(text),
+            SacctmgrEntity::User if word.has("NewN[ame]") => Self::NewName(word.value.into()),
+            SacctmgrEntity::Qos if word.has("LimitF[actor]") => Self::LimitFactor(factor(&text)?),
+            SacctmgrEntity::Qos if word.has("PreemptE[xemptTime]") => {
+                Self::PreemptExempt(exempt(&text)?)
+            }
             SacctmgrEntity::Qos if word.has("PreemptM[ode]") => Self::PreemptMode(match &*text {
                 "" | "-1" => PreemptMode::Cluster,
                 _ => choice(&PREEMPT_MODES, &text)?,
@@ -160,6 +174,7 @@ impl EntityChange {
             SacctmgrEntity::Qos if word.has("Gra[ceTime]") => Self::Grace(grace(&text)?),
             SacctmgrEntity::Qos if word.has("UsageF[actor]") => Self::UsageFactor(factor(&text)?),
             SacctmgrEntity::Qos => return Err(SettingError::Unknown),
+            _ if word.has("Com[ment]") => Self::Comment(replace_quotes(word.value)),
             _ if word.has("F[airshare] Sh[ares]") => Self::Shares(match &*text {
                 "parent" => None,
                 _ => Some(number(&text)?.unwrap_or(1)).filter(|&it| it != PARENT_SHARES),
@@ -175,7 +190,16 @@ impl EntityChange {
     /// Whether the change applies to the account or user itself, and not to its associations.
     pub fn is_personal(&self) -> bool {
         use EntityChange::*;
-        matches!(self, Description(_) | Organization(_) | DefaultAccount(_) | Level(_))
+        matches!(
+            self,
+            Description(_)
+                | Organization(_)
+                | DefaultAccount(_)
+                | Level(_)
+                | Wckeys(_)
+                | DefaultWckey(_)
+                | NewName(_)
+        )
     }
 }
 
@@ -204,6 +228,23 @@ impl ChangeableEntity for Person {
         match change {
             EntityChange::DefaultAccount(name) => self.default_account.clone_from(name),
             EntityChange::Level(level) => self.set_level(*level),
+            EntityChange::Wckeys(listed) => {
+                // As in Slurm, a plain list adds to the user's wckeys, and an empty one changes nothing.
+                let had = self.wckeys.clone();
+                listed.apply(&mut self.wckeys);
+                if let ListChange::Whole(given) = listed {
+                    ListChange::Whole([had, given.clone()].concat()).apply(&mut self.wckeys);
+                }
+                if !self.wckeys.contains(&self.default_wckey) {
+                    self.default_wckey = self.wckeys.first().cloned().unwrap_or_default();
+                }
+            }
+            EntityChange::DefaultWckey(key) => {
+                self.default_wckey.clone_from(key);
+                let added =
+                    Vec::from_iter((!key.is_empty()).then(|| (AssignmentSign::Plus, key.clone())));
+                ListChange::Parts(added).apply(&mut self.wckeys);
+            }
             _ => {}
         }
     }
@@ -218,6 +259,7 @@ impl ChangeableEntity for Association {
             EntityChange::Shares(shares) => self.shares = *shares,
             EntityChange::Priority(priority) => self.priority = *priority,
             EntityChange::DefaultQos(name) => self.default_qos.clone_from(name),
+            EntityChange::Comment(text) => self.comment.clone_from(text),
             EntityChange::Parent(name) => self.parent.clone_from(name),
             EntityChange::Qos(listed) => change_qos_list(&mut self.qos, listed),
             _ => {}
@@ -238,6 +280,8 @@ impl ChangeableEntity for Qos {
             EntityChange::PreemptMode(mode) => self.set_preempt_mode(*mode),
             EntityChange::Grace(seconds) => self.grace_s = *seconds,
             EntityChange::UsageFactor(factor) => self.usage_factor_millionths = *factor,
+            EntityChange::LimitFactor(factor) => self.limit_factor_millionths = *factor,
+            EntityChange::PreemptExempt(seconds) => self.preempt_exempt_s = *seconds,
             _ => {}
         }
     }
@@ -342,6 +386,15 @@ fn grace(text: &str) -> Result<u32, SettingError> {
     let minutes = duration::parse_limit(&format!("{minutes}:00")).map_err(|it| it.to_string())?;
     let total = minutes.0.checked_mul(60).zip(seconds.parse().ok());
     total.and_then(|(a, b)| a.checked_add(b)).ok_or("expected seconds, or HH:MM:SS".into())
+}
+
+/// Parses minutes, or a time as `show qos` prints it.
+fn exempt(text: &str) -> Result<Option<u32>, SettingError> {
+    if text.matches(':').count() == 2 {
+        return grace(text).map(Some);
+    }
+    let limit = duration::parse_limit(text).map_err(|it| it.to_string())?;
+    Ok(limit.duration().map(|time| time.as_secs().try_into().unwrap_or(u32::MAX)))
 }
 
 fn factor(text: &str) -> Result<Option<u64>, SettingError> {

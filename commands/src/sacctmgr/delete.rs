@@ -6,9 +6,10 @@ use muster_client::console::Exit;
 use muster_proto::v1::edit::Kind as Edit;
 use muster_slurm::associations::{NORMAL, ROOT};
 
-use super::draft::{AssociationsDraft, nothing};
+use super::change::{EntityChange, ListChange};
+use super::draft::AssociationsDraft;
 use super::select::EntityFilter;
-use super::words::{RequestWord, SacctmgrEntity, complaint};
+use super::words::{AssignmentSign, RequestWord, SacctmgrEntity, complaint};
 
 pub fn plan(
     draft: &mut AssociationsDraft,
@@ -21,6 +22,7 @@ pub fn plan(
     let filter = EntityFilter::parse(words, entity)?;
     match entity {
         SacctmgrEntity::Account => accounts(draft, &filter)?,
+        SacctmgrEntity::User if filter.wckeys.is_given() => wckeys(draft, &filter),
         SacctmgrEntity::User => users(draft, &filter),
         SacctmgrEntity::Qos => qos(draft, &filter)?,
         SacctmgrEntity::Coordinator => coordinators(draft, &filter),
@@ -32,7 +34,7 @@ pub fn plan(
         _ => {}
     }
     if draft.report.is_empty() {
-        return Err(nothing("Nothing deleted"));
+        return Err(draft.nothing("Nothing deleted"));
     }
     draft.settle_default_accounts();
     Ok(())
@@ -77,6 +79,17 @@ fn users(draft: &mut AssociationsDraft, filter: &EntityFilter) {
     };
     draft.remove_people(&gone);
     draft.list(heading, gone);
+}
+
+fn wckeys(draft: &mut AssociationsDraft, filter: &EntityFilter) {
+    let mut removed = Vec::new();
+    for person in draft.before.people.values().filter(|person| filter.has_person(person)) {
+        let gone = Vec::from_iter(person.wckeys.iter().filter(|key| filter.wckeys.admits(key)));
+        removed.extend(gone.iter().map(|key| format!("W = {key:10} U = {}", person.name)));
+        let parts = gone.into_iter().map(|key| (AssignmentSign::Minus, key.clone())).collect();
+        draft.put_person(&person.name, &[EntityChange::Wckeys(ListChange::Parts(parts))]);
+    }
+    draft.list("Deleting user WCKeys...", removed);
 }
 
 fn qos(draft: &mut AssociationsDraft, filter: &EntityFilter) -> Result<(), Exit> {

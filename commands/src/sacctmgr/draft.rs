@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
-use muster_client::console;
 use muster_client::console::Exit;
 use muster_client::visible::visible;
 use muster_proto::v1::edit::Kind as Edit;
@@ -18,18 +17,31 @@ pub struct AssociationsDraft<'a> {
     pub cluster: &'a str,
     pub before: &'a Associations,
     pub after: Associations,
-    pub resets: Vec<Edit>,
+    /// Edits that no difference shows: resets of usage, and new names. They are applied last.
+    pub last_edits: Vec<Edit>,
     pub report: String,
 }
 
 impl<'a> AssociationsDraft<'a> {
     pub fn new(cluster: &'a str, before: &'a Associations) -> Self {
-        Self { cluster, before, after: before.clone(), resets: Vec::new(), report: String::new() }
+        Self {
+            cluster,
+            before,
+            after: before.clone(),
+            last_edits: Vec::new(),
+            report: String::new(),
+        }
     }
 
     pub(crate) fn say(&mut self, line: impl Display) {
         self.report += &visible(line.to_string().as_bytes());
         self.report.push('\n');
+    }
+
+    /// Ends a request that has no effect. Slurm says so on standard output, and fails.
+    pub fn nothing(&mut self, message: &str) -> Exit {
+        self.report = format!(" {message}\n");
+        Exit::silent(1)
     }
 
     /// Adds a heading and its entries to the report, unless there are no entries.
@@ -131,7 +143,7 @@ impl<'a> AssociationsDraft<'a> {
             .associations()
             .filter(|association| before.association(association.id) != Some(association));
         edits.extend(new.cloned().map(Edit::Association));
-        edits.extend(self.resets.iter().cloned());
+        edits.extend(self.last_edits.iter().cloned());
         let edits = edits.into_iter().map(|kind| v1::Edit { kind: Some(kind) }).collect();
         v1::Edits { revision: before.revision, edits }
     }
@@ -167,10 +179,4 @@ pub fn association(account: &str, user: &str, partition: &str) -> Association {
     let user = user.into();
     let partition = partition.into();
     Association { account, user, partition, shares: Some(1), ..Association::default() }
-}
-
-/// Ends a request that has no effect. Slurm says so on standard output, and fails.
-pub fn nothing(message: &str) -> Exit {
-    let printed = console::print(format!(" {}\n", visible(message.as_bytes())));
-    printed.err().unwrap_or(Exit::silent(1))
 }

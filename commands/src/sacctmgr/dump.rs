@@ -17,17 +17,19 @@ const HEADER: &str = "\
 ";
 
 /// The limits, in the order in which a line has them.
-const LIMITS: [(&str, Kind); 12] = [
+const LIMITS: [(&str, Kind); 14] = [
     ("GrpTRESMins", Kind::GrpTresMins),
     ("GrpTRESRunMins", Kind::GrpTresRunMins),
     ("GrpTRES", Kind::GrpTres),
     ("GrpJobs", Kind::GrpJobs),
+    ("GrpJobsAccrue", Kind::GrpJobsAccrue),
     ("GrpSubmitJobs", Kind::GrpSubmitJobs),
     ("GrpWall", Kind::GrpWall),
     ("MaxTRESMinsPerJob", Kind::MaxTresMins),
     ("MaxTRESPerJob", Kind::MaxTres),
     ("MaxTRESPerNode", Kind::MaxTresPerNode),
     ("MaxJobs", Kind::MaxJobs),
+    ("MaxJobsAccrue", Kind::MaxJobsAccrue),
     ("MaxSubmitJobs", Kind::MaxSubmitJobs),
     ("MaxWallDurationPerJob", Kind::MaxWall),
 ];
@@ -56,15 +58,18 @@ pub fn line(directory: &Associations, cluster: &str, association: &Association) 
     line += &quoted("Partition", partition);
     if let Some(person) = directory.people.get(user) {
         line += &quoted("DefaultAccount", &person.default_account);
+        line += &quoted("DefaultWCKey", &person.default_wckey);
         if person.level() != Level::None {
             line += &quoted("AdminLevel", name_of(&LEVELS, person.level()));
         }
         let theirs = directory.accounts.values().filter(|it| it.coordinators.contains(user));
         line += &quoted("Coordinator", &Vec::from_iter(theirs.map(|it| &*it.name)).join(","));
+        line += &quoted("WCKeys", &person.wckeys.join(","));
     } else if let Some(account) = directory.accounts.get(account).filter(|it| it.name != ROOT) {
         line += &format!(":Description='{}'", replace_quotes(&account.description));
         line += &format!(":Organization='{}'", replace_quotes(&account.organization));
     }
+    line += &quoted("Comment", &association.comment);
     line += &quoted("DefaultQOS", &association.default_qos);
     line += &format!(":Fairshare={}", association.shares.unwrap_or(PARENT_SHARES));
     for (name, kind) in LIMITS {

@@ -9,6 +9,7 @@ use muster_slurm::associations::{Associations, parent_account};
 use super::change::{FLAGS, LEVELS, PREEMPT_MODES, UNSUPPORTED, name_of};
 use super::limits::LimitKeyword;
 use super::words::matches_keyword;
+use crate::accounting::association_tree::lineage;
 use crate::table::{BLANK, CellValue};
 
 /// One row of `sacctmgr show`. A column is blank if the row lacks the part that the column shows.
@@ -26,7 +27,9 @@ pub struct EntityRow<'a> {
     pub association: Option<&'a Association>,
     pub qos: Option<&'a Qos>,
     /// A trackable resource's id, type and name.
-    pub tres: Option<(u32, &'a str, &'a str)>,
+    pub tres: Option<(u64, &'a str, &'a str)>,
+    pub wckey: Option<&'a str>,
+    pub problem: Option<&'static str>,
     /// The leader's host and port.
     pub control: Option<(&'a str, &'a str)>,
 }
@@ -49,7 +52,8 @@ static FIELDS: &[(&str, &str, i32, EntityGetter)] = &[
         Some((" ".repeat(row.indent) + name).into())
     }),
     ("Ad[minLevel]", "Admin", 9, |row| Some(name_of(&LEVELS, row.person?.level()).into())),
-    ("Cl[usters]", "Cluster", 10, |row| row.association.and(Some(row.cluster.into()))),
+    ("Cl[usters]", "Cluster", 10, |row| (row.association.is_some() || row.wckey.is_some()).then(|| row.cluster.into())),
+    ("Com[ment]", "Comment", 30, |row| Some((&row.association?.comment).into())),
     ("Coo[rdinators]", "Coord Accounts", 20, |row| Some(joined(row.coordination()))),
     ("ControlH[ost]", "ControlHost", 15, |row| Some(row.control?.0.into())),
     ("ControlP[ort]", "ControlPort", 12, |row| Some(row.control?.1.into())),
@@ -57,14 +61,16 @@ static FIELDS: &[(&str, &str, i32, EntityGetter)] = &[
     ("DefaultQ[OS] DefQ[OS]", "Def QOS", 9, |row| {
         row.lineage().map(|it| &it.default_qos).find(|it| !it.is_empty()).map(CellValue::from)
     }),
-    ("DefaultW[CKey]", "Def WCKey", 10, |_| None),
+    ("DefaultW[CKey]", "Def WCKey", 10, |row| Some((&row.person?.default_wckey).into())),
     ("Des[cription]", "Descr", 20, |row| {
         row.account.map(|it| &it.description).or(row.qos.map(|it| &it.description)).map(CellValue::from)
     }),
     ("Fa[irshare] Sh[ares]", "Share", 9, |row| Some(row.association?.shares.map_or("parent".into(), CellValue::from))),
     ("Fl[ags]", "Flags", 20, |row| Some(flags(row.qos?).into())),
     ("Gra[ceTime]", "GraceTime", 10, |row| Some(CellValue::Padded(row.qos?.grace_s.into()))),
-    ("ID", "ID", 6, |row| row.association.map(|it| it.id).or(row.tres.map(|it| it.0)).map(CellValue::from)),
+    ("ID", "ID", 6, |row| row.association.map(|it| it.id.into()).or(row.tres.map(|it| it.0)).map(CellValue::from)),
+    ("LimitF[actor]", "LimitFactor", 11, |row| Some(format!("{:.6}", row.qos?.limit_factor_millionths? as f64 / 1e6).into())),
+    ("Lin[eage]", "Lineage", -20, |row| Some(lineage(row.directory, row.association?).into())),
     ("N[ames]", "Name", 10, |row| {
         let name = row.qos.map(|it| &it.name).or(row.person.map(|it| &it.name));
         let name = name.or(row.account.map(|it| &it.name)).map(|it| &**it);
@@ -77,7 +83,7 @@ static FIELDS: &[(&str, &str, i32, EntityGetter)] = &[
     ("Pare[ntName]", "ParentName", 10, |row| Some((&row.association?.parent).into())),
     ("Part[itions]", "Partition", 10, |row| Some((&row.association?.partition).into())),
     ("Pre[empt]", "Preempt", 10, |row| Some(row.qos?.preempt.join(",").into())),
-    ("PreemptE[xemptTime]", "PreemptExemptTime", 19, |_| None),
+    ("PreemptE[xemptTime]", "PreemptExemptTime", 19, |row| Some(CellValue::Padded(row.qos?.preempt_exempt_s?.into()))),
     ("PreemptM[ode]", "PreemptMode", 11, |row| Some(name_of(&PREEMPT_MODES, row.qos?.preempt_mode()).into())),
     ("Pri[ority]", "Priority", 10, |row| {
         row.qos.map(|it| it.priority).or_else(|| row.lineage().find_map(|it| it.priority)).map(CellValue::from)
@@ -96,6 +102,8 @@ static FIELDS: &[(&str, &str, i32, EntityGetter)] = &[
     ("U[sers]", "User", 10, |row| {
         row.person.map(|it| &it.name).or(row.association.map(|it| &it.user)).map(CellValue::from)
     }),
+    ("Pro[blem]", "Problem", 40, |row| row.problem.map(CellValue::from)),
+    ("W[CKeys]", "WCKey", 10, |row| Some(row.wckey.map_or(row.person?.wckeys.join(","), String::from).into())),
 ];
 
 impl EntityField {

@@ -10,7 +10,7 @@ use muster_slurm::associations::ROOT;
 use super::change::{ChangeableEntity, EntityChange, SettingError};
 use super::draft::{AssociationsDraft, association};
 use super::words::{RequestWord, SacctmgrEntity, matches_keyword, unquoted};
-use super::{dump, words};
+use super::{dump, qos_table, words};
 use crate::accounting::association_tree::tree;
 
 #[derive(Default)]
@@ -43,6 +43,10 @@ pub fn plan(
     text: &str,
     options: &DumpLoadOptions,
 ) -> Result<(), (usize, String)> {
+    let text = text.trim_start_matches('\u{feff}');
+    if qos_table::is_one(text) {
+        return qos_table::load(draft, text).map(|()| report(draft));
+    }
     let mut loader = DumpLoader {
         draft,
         options,
@@ -53,7 +57,7 @@ pub fn plan(
         coordinators: Vec::new(),
         skipped: BTreeSet::new(),
     };
-    for line in text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')) {
+    for line in text.lines().flat_map(|line| line.split('\r')) {
         loader.number += 1;
         loader.line(line).map_err(|fault| (loader.number, fault))?;
     }

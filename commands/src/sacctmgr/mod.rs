@@ -4,18 +4,24 @@
 //! difference.
 
 mod add;
+pub(crate) mod api;
 mod change;
 mod delete;
 pub mod draft;
 mod dump;
 mod fields;
+mod job;
 mod limits;
 pub mod load;
 mod modify;
+mod past;
+mod qos_table;
 mod select;
+mod service;
 mod show;
 #[cfg(test)]
 mod tests;
+mod transactions;
 mod words;
 
 use std::collections::BTreeSet;
@@ -41,8 +47,8 @@ use self::words::{
 };
 use crate::accounting::columns::ColumnOptions;
 use crate::options::{CommandSyntax, OperandOrder, Opt, VERSION, parts, set};
-use crate::queries;
 use crate::views::node::site_tres_names;
+use crate::{json, queries};
 
 const NAME: &str = "sacctmgr";
 const FILE_BYTES: u64 = 64 << 20;
@@ -50,9 +56,19 @@ const LINE_BYTES: u64 = 1 << 20;
 /// How many times a request is tried when other clients change the associations first.
 const TRIES: u64 = 100;
 /// The entities that Slurm has and Muster lacks.
-const OTHER_ENTITIES: &str = "Con[figuration] E[vents] F[ederations] J[obs] P[roblems] Res[ources] \
-    Reser[vations] Ru[nAwayJobs] S[tats] Tra[nsactions] Txn W[CKeys]";
+const OTHER_ENTITIES: &str = "F[ederations] I[nstances] Res[ources] S[tats]";
 const OTHER_VERBS: &str = "ar[chive] cl[ear] rec[onfigure] ro[llup] shu[tdown]";
+
+type Report = fn(&mut SacctmgrShell, &[RequestWord]) -> Result<(), Exit>;
+
+/// What `show` lists apart from accounts, users and their settings.
+const REPORTS: &[(&str, Report)] = &[
+    ("Con[figuration]", service::config),
+    ("E[vents]", past::events),
+    ("Reser[vations]", past::reservations),
+    ("Ru[nAwayJobs] O[rphanJobs] L[ostJobs]", service::runaway_jobs),
+    ("Tra[nsactions] Txn", transactions::show),
+];
 
 /// The options and the connection of one run of `sacctmgr`, which may handle many requests.
 #[derive(Default)]
@@ -61,8 +77,11 @@ pub(crate) struct SacctmgrShell {
     immediate: bool,
     read_only: bool,
     quiet: bool,
+    json: bool,
     with_associations: bool,
     client: Option<BlockingClient>,
+    /// Set if the results are for the REST API, and not to be printed.
+    kept: Option<api::Outcome>,
 }
 
 parts!(SacctmgrShell { column_options: ColumnOptions });
@@ -82,6 +101,8 @@ pub(crate) fn command() -> CommandSyntax<SacctmgrShell> {
         O::flag("associations")
             .short('s')
             .does("As withassoc", |s, _| set(&mut s.with_associations, true)),
+        json::option(|s: &mut SacctmgrShell, schema| json::choose(&mut s.json, schema)),
+        json::yaml(),
         O::flag("verbose").short('v').ignored(),
         O::help().short('h'),
         O::usage(),
@@ -91,7 +112,7 @@ pub(crate) fn command() -> CommandSyntax<SacctmgrShell> {
     CommandSyntax {
         name: NAME,
         operands: "[add|modify|delete|show ENTITY [where KEY=VALUE...] [set KEY=VALUE...] | dump CLUSTER [file=FILE] | load FILE [clean]]",
-        summary: "Manage an account, association, cluster, coordinator, qos or user, or show tres.",
+        summary: "Manage an account, association, cluster, coordinator, qos or user. Modify an ended job. Show config, event, problems, reservation, runawayjobs, transactions, tres or wckey.",
         order: OperandOrder::Permute,
         misuse_status: 1,
         options,
@@ -163,9 +184,17 @@ impl SacctmgrShell {
         const CHANGEABLE: &[SacctmgrEntity] = &[Account, Cluster, Coordinator, Qos, User];
         let (conditions, settings) = clauses(words.get(1..).unwrap_or_default());
         let all = [&conditions[..], &settings[..]].concat();
+        let names = |entities| words.first().is_some_and(|word| matches_keyword(word, entities));
         match verb {
             _ if matches_keyword(verb, "sh[ow] li[st]") => {
-                let entity = entity("list", words, &[CHANGEABLE, &[Association, Tres]].concat())?;
+                if let Some((_, report)) = REPORTS.iter().find(|(entities, _)| names(entities)) {
+                    return report(self, &all);
+                }
+                let entity = entity(
+                    "list",
+                    words,
+                    &[CHANGEABLE, &[Association, Problem, Tres, Wckey]].concat(),
+                )?;
                 let switch = self.with_associations.then(|| RequestWord::new("withassoc"));
                 show::run(self, entity, all.into_iter().chain(switch).collect())
             }
@@ -173,6 +202,10 @@ impl SacctmgrShell {
                 let entity = entity("add", words, CHANGEABLE)?;
                 self.commit(|draft| add::plan(draft, entity, &all))
             }
+            _ if matches_keyword(verb, "m[odify] up[date]") && names("J[obs]") => {
+                job::modify(self, &conditions, &settings)
+            }
+            _ if matches_keyword(verb, "pi[ng]") => service::ping(self),
             _ if matches_keyword(verb, "m[odify] up[date]") => {
                 let entity = entity("modify", words, &[Account, Cluster, Qos, User])?;
                 let filter = EntityFilter::parse(&conditions, entity)?;
@@ -266,17 +299,34 @@ impl SacctmgrShell {
         })
     }
 
+    fn tell(&mut self, report: String) -> Result<(), Exit> {
+        match &mut self.kept {
+            Some(kept) => set(&mut kept.report, report),
+            None => console::print(report),
+        }
+    }
+
+    fn check_writable(&self) -> Result<(), Exit> {
+        match self.read_only {
+            true => Err(Exit::silent(1).and_bare("Can't run this command in readonly mode.")),
+            false => Ok(()),
+        }
+    }
+
     fn commit(
         &mut self,
         plan: impl Fn(&mut AssociationsDraft) -> Result<(), Exit>,
     ) -> Result<(), Exit> {
-        if self.read_only {
-            return Err(Exit::silent(1).and_bare("Can't run this command in readonly mode."));
-        }
+        self.check_writable()?;
         for tried in 1..=TRIES {
             let (cluster, directory) = self.directory()?;
             let mut draft = AssociationsDraft::new(&cluster, &directory);
-            plan(&mut draft)?;
+            match plan(&mut draft) {
+                Err(exit) if exit == Exit::silent(1) => {
+                    return self.tell(draft.report).and(Err(exit));
+                }
+                planned => planned?,
+            }
             let edits = draft.edits();
             if tried == 1 {
                 self.warn_of_absent(draft.newly_limited())?;
@@ -299,7 +349,7 @@ impl SacctmgrShell {
                     _ => return Err(muster_client::Error::UnexpectedReply.into()),
                 }
             }
-            return if asks || self.quiet { Ok(()) } else { console::print(draft.report) };
+            return if asks || self.quiet { Ok(()) } else { self.tell(draft.report) };
         }
         Err(refused(Code::DirectoryChanged, ""))
     }
@@ -333,7 +383,8 @@ impl SacctmgrShell {
     }
 
     fn directory_with(&mut self, deleted: bool) -> Result<(String, Associations), Exit> {
-        let answer = self.load(Subject::Directory(DirectoryQuery { deleted, shares: false }))?;
+        let answer =
+            self.load(Subject::Directory(DirectoryQuery { deleted, ..DirectoryQuery::default() }))?;
         Ok((answer.cluster_name.to_ascii_lowercase(), answer.directory.unwrap_or_default().into()))
     }
 }

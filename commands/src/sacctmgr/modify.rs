@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use muster_client::console::Exit;
-use muster_proto::v1::Association;
 use muster_proto::v1::edit::Kind as Edit;
+use muster_proto::v1::{Association, Rename};
 use muster_slurm::associations::{Associations, ROOT};
 
 use super::add;
 use super::change::{ChangeableEntity, EntityChange};
-use super::draft::{AssociationsDraft, association, nothing};
+use super::draft::{AssociationsDraft, association};
 use super::select::EntityFilter;
 use super::words::{SacctmgrEntity, complaint};
 
@@ -44,7 +44,7 @@ pub fn plan(
             associations(draft, entity, &picked, changes)?;
         }
     }
-    if draft.report.is_empty() { Err(nothing("Nothing modified")) } else { Ok(()) }
+    if draft.report.is_empty() { Err(draft.nothing("Nothing modified")) } else { Ok(()) }
 }
 
 fn resets(changes: &[EntityChange]) -> bool {
@@ -56,7 +56,7 @@ fn qos(draft: &mut AssociationsDraft, filter: &EntityFilter, changes: &[EntityCh
     let names = Vec::from_iter(picked.map(|qos| &qos.name));
     for &name in &names {
         draft.put_qos(name, changes);
-        draft.resets.extend(resets(changes).then(|| Edit::ResetQos(name.clone())));
+        draft.last_edits.extend(resets(changes).then(|| Edit::ResetQos(name.clone())));
     }
     draft.list("Modified qos...", names);
 }
@@ -81,6 +81,15 @@ fn owners(
         names.extend(people.map(|person| &person.name));
     }
     for change in changes {
+        if let EntityChange::NewName(to) = change {
+            if names.len() > 1 {
+                return Err(complaint("NewName takes one user at a time."));
+            }
+            let rename = |from: &&String| {
+                Edit::RenamePerson(Rename { from: (*from).clone(), to: to.clone() })
+            };
+            draft.last_edits.extend(names.first().map(rename));
+        }
         let EntityChange::DefaultAccount(account) = change else { continue };
         let members = draft.before.associations().filter(|it| it.account == *account);
         let members = BTreeSet::from_iter(members.map(|it| &it.user));
@@ -114,7 +123,7 @@ fn associations(
             }
         }
         draft.put_association(new);
-        draft.resets.extend(resets(changes).then_some(Edit::ResetAssociation(old.id)));
+        draft.last_edits.extend(resets(changes).then_some(Edit::ResetAssociation(old.id)));
     }
     check_default_qos(draft)?;
     let heading = match entity {

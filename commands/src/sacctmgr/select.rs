@@ -18,7 +18,7 @@ use crate::accounting::association_tree::tree;
 pub struct NameFilter(BTreeSet<String>);
 
 impl NameFilter {
-    fn add(&mut self, names: Vec<String>) {
+    pub fn add(&mut self, names: Vec<String>) {
         self.0.extend(if names.is_empty() { vec![String::new()] } else { names });
     }
 
@@ -44,6 +44,8 @@ pub struct EntityFilter {
     pub qos: NameFilter,
     pub types: NameFilter,
     pub ids: NameFilter,
+    pub wckeys: NameFilter,
+    default_wckeys: NameFilter,
     partitions: NameFilter,
     parents: NameFilter,
     default_qos: NameFilter,
@@ -70,6 +72,9 @@ impl EntityFilter {
         match entity {
             Account if is_name => self.accounts.add(word.lower_list()),
             User | Coordinator if is_name => self.users.add(word.list()),
+            Wckey if is_name => self.wckeys.add(word.lower_list()),
+            User | Wckey if has("W[CKeys]") => self.wckeys.add(word.lower_list()),
+            User if has("DefaultW[CKey]") => self.default_wckeys.add(word.lower_list()),
             Cluster if is_name => self.clusters.add(word.lower_list()),
             Qos | Tres if is_name => self.qos.add(word.lower_list()),
             Association | Tres if has("I[ds] As[sociations]") => self.ids.add(word.list()),
@@ -117,6 +122,8 @@ impl EntityFilter {
     pub fn has_person(&self, person: &Person) -> bool {
         self.users.admits(&person.name)
             && self.default_accounts.admits(&person.default_account)
+            && self.default_wckeys.admits(&person.default_wckey)
+            && (!self.wckeys.is_given() || person.wckeys.iter().any(|key| self.wckeys.admits(key)))
             && self.level.is_none_or(|level| level == person.level())
     }
 

@@ -1,11 +1,13 @@
 //! `sacctmgr show`: the rows and the default columns of each entity.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_client::console::Exit;
 use muster_proto::v1::Association;
 use muster_proto::v1::controller_status::Role;
-use muster_slurm::associations::{Associations, NORMAL, ROOT};
+use muster_proto::v1::query::Subject;
+use muster_slurm::associations::{Associations, NORMAL, ROOT, parent_account};
+use serde_json::Value as Json;
 
 use super::fields::{EntityField, EntityRow};
 use super::select::EntityFilter;
@@ -13,8 +15,11 @@ use super::words::{RequestWord, SacctmgrEntity};
 use super::{NAME, SacctmgrShell, fields};
 use crate::accounting::association_tree::depths;
 use crate::accounting::columns::AccountingColumns;
-use crate::output;
-use crate::views::tres;
+use crate::host::users;
+use crate::json::directory::DirectoryRecords;
+use crate::json::{TresIds, record};
+use crate::options::set;
+use crate::{json, output, queries};
 
 const ASSOCIATION: &str = "Cluster,Account,User,Partition,Share,Priority,GrpJobs,GrpTRES,GrpSubmit,\
     GrpWall,GrpTRESMins,MaxJobs,MaxTRES,MaxTRESPerNode,MaxSubmit,MaxWall,MaxTRESMins,QOS,DefaultQOS,\
@@ -27,9 +32,8 @@ const CLUSTER: &str = "Cluster,ControlHost,ControlPort,RPC,Share,GrpJobs,GrpTRES
     MaxTRES,MaxSubmit,MaxWall,QOS,DefaultQOS";
 const QOS: &str = "Name,Priority,GraceTime,Preempt,PreemptExemptTime,PreemptMode,Flags%40,UsageThres,\
     UsageFactor,GrpTRES,GrpTRESMins,GrpTRESRunMins,GrpJobs,GrpSubmit,GrpWall,MaxTRES,MaxTRESPerNode,\
-    MaxTRESMins,MaxWall,MaxTRESPU,MaxJobsPU,MaxSubmitPU,MaxTRESPA,MaxJobsPA,MaxSubmitPA,MinTRES";
-/// The id that Slurm gives the first of a site's own resources.
-const FIRST_SITE_TRES: u32 = 1001;
+    MaxTRESMins,MaxWall,MaxTRESPU,MaxJobsPU,MaxSubmitPU,MaxTRESPA,MaxTRESRunMinsPA,MaxTRESRunMinsPU,\
+    MaxJobsPA,MaxSubmitPA,MinTRES";
 
 #[derive(Default)]
 struct ShowSwitches {
@@ -42,6 +46,7 @@ struct ShowSwitches {
     defaults_only: bool,
     subaccounts: bool,
     deleted: bool,
+    wckeys: bool,
 }
 
 impl ShowSwitches {
@@ -56,6 +61,7 @@ impl ShowSwitches {
             ("OnlyD[efaults]", &mut self.defaults_only),
             ("WithS[ubAccounts]", &mut self.subaccounts),
             ("WithD[eleted]", &mut self.deleted),
+            ("WithW[CKeys]", &mut self.wckeys),
         ];
         if let Some((_, switch)) = switches.into_iter().find(|(names, _)| word.is(names)) {
             *switch = true;
@@ -79,8 +85,14 @@ impl ShowSwitches {
             SacctmgrEntity::Cluster => return CLUSTER.into(),
             SacctmgrEntity::Qos => return QOS.into(),
             SacctmgrEntity::Tres => return "Type,Name%15,ID".into(),
+            SacctmgrEntity::Wckey => return "WCKey,Cluster,User".into(),
+            SacctmgrEntity::Problem => return "Cluster,Account,User,Problem".into(),
         };
-        let more = [(self.associations, associated), (self.coordinators, "Coordinators")];
+        let more = [
+            (self.associations, associated),
+            (self.coordinators, "Coordinators"),
+            (self.wckeys, "DefaultWCKey,WCKeys"),
+        ];
         more.iter().filter(|it| it.0).fold(own.into(), |list, (_, more)| format!("{list},{more}"))
     }
 }
@@ -92,7 +104,7 @@ pub fn run(
 ) -> Result<(), Exit> {
     let mut switches = ShowSwitches::default();
     words.retain(|word| !switches.take(word));
-    if let Some(word) = words.iter().find(|word| word.is("WithF[ed] WithW[CKeys] WOPI[nfo]")) {
+    if let Some(word) = words.iter().find(|word| word.is("WithF[ed] WOPI[nfo]")) {
         return Err(Exit::error(format_args!("{word} is not supported")));
     }
     let mut filter = EntityFilter::parse(&words, entity)?;
@@ -116,14 +128,23 @@ pub fn run(
         association: None,
         qos: None,
         tres: None,
+        wckey: None,
+        problem: None,
         control: None,
     };
-    let (leader, resources);
+    let needs_nodes = shell.json || entity == SacctmgrEntity::Tres;
+    let answer = shell.load(if needs_nodes {
+        Subject::Cluster(<_>::default())
+    } else {
+        queries::name_query()
+    })?;
+    let ids = TresIds::of(&answer);
+    let controllers =
+        if entity == SacctmgrEntity::Cluster { shell.client()?.controllers()? } else { Vec::new() };
     let rows = match entity {
         SacctmgrEntity::Cluster => {
-            leader =
-                shell.client()?.controllers()?.into_iter().find(|it| it.role() == Role::Leader);
-            let control = leader.as_ref().and_then(|it| it.address.rsplit_once(':'));
+            let leader = controllers.iter().find(|it| it.role() == Role::Leader);
+            let control = leader.and_then(|it| it.address.rsplit_once(':'));
             let row = EntityRow { association: directory.own(ROOT), control, ..blank };
             Vec::from_iter(filter.clusters.admits(cluster).then_some(row))
         }
@@ -133,9 +154,8 @@ pub fn run(
             all.into_iter().map(|qos| EntityRow { qos: Some(qos), ..blank }).collect()
         }
         SacctmgrEntity::Tres => {
-            resources = shell.site_tres()?;
-            let site = resources.iter().map(String::as_str).zip(FIRST_SITE_TRES..);
-            let all = tres::STANDARD.into_iter().zip(1..).chain(site).filter_map(|(tres, id)| {
+            let all = ids.names().filter_map(|tres| {
+                let id = ids.id(tres) as u64;
                 let (kind, name) = tres.split_once('/').unwrap_or((tres, ""));
                 let is_picked = filter.types.admits(kind)
                     && filter.qos.admits(name)
@@ -144,14 +164,105 @@ pub fn run(
             });
             all.collect()
         }
+        SacctmgrEntity::Wckey => {
+            let people = directory.people.values().filter(|it| filter.has_person(it));
+            let all = people.flat_map(|person| person.wckeys.iter().map(move |key| (person, key)));
+            let picked = all.filter(|(_, key)| filter.wckeys.admits(key));
+            picked
+                .map(|(person, key)| EntityRow { person: Some(person), wckey: Some(key), ..blank })
+                .collect()
+        }
+        SacctmgrEntity::Problem => problems(&filter, blank),
         _ => members(entity, &filter, &switches, blank),
     };
+    if shell.json {
+        let records = DirectoryRecords { directory, cluster, ids: &ids };
+        let (key, records) =
+            as_json(entity, &rows, &records, || records.cluster(&answer, &controllers));
+        return match &mut shell.kept {
+            Some(kept) => set(&mut kept.records, records),
+            None => output::print(&output::style(NAME), 0, |page| {
+                json::write(page, &answer, json::plain(key), records)
+            }),
+        };
+    }
     output::print(&output::style(NAME), 0, |page| {
         if !shell.column_options.no_header {
             columns.headings(page)?;
         }
         rows.iter().try_for_each(|row| columns.row(page, |field| field.value(row)))
     })
+}
+
+/// The key of the list, and its records. The rows of one account or user make one record.
+fn as_json<'a>(
+    entity: SacctmgrEntity,
+    rows: &[EntityRow<'a>],
+    records: &DirectoryRecords<'a>,
+    cluster: impl Fn() -> Json,
+) -> (&'static str, Vec<Json>) {
+    let each =
+        |record: &dyn Fn(&EntityRow<'a>) -> Option<Json>| rows.iter().filter_map(record).collect();
+    let owners =
+        rows.chunk_by(|a, b| (a.account, a.person) == (b.account, b.person)).filter_map(|rows| {
+            let associations = || rows.iter().filter_map(|row| row.association);
+            let account = rows[0].account.map(|it| records.account(it, associations()));
+            account.or_else(|| Some(records.user(rows[0].person?, associations())))
+        });
+    match entity {
+        SacctmgrEntity::Account => ("accounts", owners.collect()),
+        SacctmgrEntity::User | SacctmgrEntity::Coordinator => ("users", owners.collect()),
+        SacctmgrEntity::Association => {
+            ("associations", each(&|row| Some(records.association(row.association?))))
+        }
+        SacctmgrEntity::Cluster => ("clusters", each(&|_| Some(cluster()))),
+        SacctmgrEntity::Qos => ("qos", each(&|row| Some(records.qos(row.qos?)))),
+        SacctmgrEntity::Wckey => {
+            ("wckeys", each(&|row| Some(records.wckey(row.person?, row.wckey?))))
+        }
+        SacctmgrEntity::Tres => (
+            "TRES",
+            each(&|row| {
+                records
+                    .tres()
+                    .find(|it| Some(&it["id"]) == row.tres.map(|tres| tres.0.into()).as_ref())
+            }),
+        ),
+        SacctmgrEntity::Problem => (
+            "problems",
+            each(&|row| {
+                Some(
+                    record!("account" => row.account.map(|it| &*it.name), "user" => row.person.map(|it| &*it.name), "problem" => row.problem),
+                )
+            }),
+        ),
+    }
+}
+
+/// The accounts and users under which no job can run.
+fn problems<'a>(filter: &EntityFilter, blank: EntityRow<'a>) -> Vec<EntityRow<'a>> {
+    let directory = blank.directory;
+    let parents = BTreeSet::from_iter(directory.associations().map(parent_account));
+    let members = BTreeSet::from_iter(directory.associations().map(|it| &it.user));
+    let accounts =
+        directory.accounts.values().filter(|it| filter.has_account(it) && !filter.users.is_given());
+    let empty = accounts.filter(|it| !parents.contains(&it.name)).map(|account| EntityRow {
+        account: Some(account),
+        association: directory.own(&account.name),
+        problem: Some("Account has no users"),
+        ..blank
+    });
+    let people =
+        directory.people.values().filter(|it| filter.has_person(it) && !filter.accounts.is_given());
+    let stranded = people.filter_map(|person| {
+        let problem = match () {
+            _ if users::uid(&person.name).is_none() => "User does not have a uid",
+            _ if !members.contains(&person.name) => "User has no Associations",
+            _ => return None,
+        };
+        Some(EntityRow { person: Some(person), problem: Some(problem), ..blank })
+    });
+    empty.chain(stranded).collect()
 }
 
 /// The rows of associations, accounts or users. With `withassoc`, an account or user has a row for

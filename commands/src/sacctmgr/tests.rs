@@ -12,7 +12,7 @@ Parent - 'root'
 User - 'root':DefaultAccount='root':AdminLevel='Administrator':Fairshare=1
 Account - 'geo':Description='rocks: #1':Organization='uni':Fairshare=7:GrpTRES=cpu=9,gres/gpu:a100=2,mem=1.50G:MaxJobs=3:MaxWallDurationPerJob=90
 Parent - 'geo'
-User - 'u1':Partition='debug':DefaultAccount='geo':Coordinator='geo':Fairshare=2147483647:QOS='-normal'
+User - 'u1':Partition='debug':DefaultAccount='geo':DefaultWCKey='k2':Coordinator='geo':WCKeys='k1,k2':Fairshare=2147483647:MaxJobsAccrue=4:QOS='-normal'
 ";
 
 fn loaded(before: &Associations, text: &str, clean: bool) -> Result<Associations, (usize, String)> {
@@ -29,7 +29,7 @@ fn data(directory: &Associations) -> String {
 
 #[test]
 fn a_file_dumps_back_the_same_however_it_was_saved() {
-    let untidy = FILE.replace("=90", "=01:30:00:GrpJobsAccrue=-1").replace('\'', "\"");
+    let untidy = FILE.replace("=90", "=01:30:00:MinPrioThreshold=-1").replace('\'', "\"");
     let untidy = format!("\u{feff}# it's ours\n\n{untidy}").replace('\n', "  # so\r\n");
     for text in [FILE, &untidy, &untidy.replace('\n', "")] {
         assert_eq!(data(&loaded(&Associations::default(), text, false).unwrap()), FILE);
@@ -43,7 +43,7 @@ fn a_bad_line_is_named_by_its_number() {
         "User - 'u2':QOS='none'",
         "User - 'u2':DefaultAccount='root'",
         "User - 'u2':Coordinator='none'",
-        "User - 'u2':MaxJobsAccrue=4",
+        "User - 'u2':MinPrioThreshold=4",
         "User - 'u 2'",
         "User - 'u2",
         "Account - 'geo'",
@@ -72,4 +72,22 @@ fn words_are_abbreviated_and_quoted() {
         .map(|word| matches_keyword(word, "MaxJ[obs]"));
     assert_eq!(are_keys, [true, true, false, false, false]);
     assert_eq!(split("a='b c' it's # d", char::is_whitespace).unwrap(), ["a='b c'", "it's"]);
+}
+
+#[test]
+fn a_table_of_qos_loads_however_it_was_saved() {
+    let table = "Name|Priority|GraceTime|Preempt|PreemptExemptTime|PreemptMode|Flags|UsageThres|UsageFactor|MaxWall|MaxTRESPU
+high|10|00:00:00|low||cluster|DenyOnLimit||2.000000|1-00:00:00|cpu=8,mem=62.50G
+low|0|00:01:30||00:05:00|requeue|NoReserve||1.000000||
+";
+    let load = |text: &str| loaded(&Associations::default(), text, false).map(|it| it.qos);
+    let qos = load(table).unwrap();
+    let (high, low) = (&qos["high"], &qos["low"]);
+    assert_eq!((high.priority, &high.preempt, high.limits.len()), (10, &vec!["low".to_owned()], 3));
+    assert_eq!((low.grace_s, low.preempt_exempt_s), (90, Some(300)));
+    for saved in [format!("\u{feff}\n{table}").replace('\n', "\r\n"), table.replace('\n', "|\n")] {
+        assert_eq!(load(&saved).unwrap(), qos);
+    }
+    assert_eq!(load(&table.replace("|10|", "|10|1|")).unwrap_err().0, 2);
+    assert_eq!(load(&table.replace("NoReserve|", "NoReserve|0.5")).unwrap_err().0, 3);
 }

@@ -140,9 +140,11 @@ pub enum SacctmgrEntity {
     Association,
     Cluster,
     Coordinator,
+    Problem,
     Qos,
     Tres,
     User,
+    Wckey,
 }
 
 impl SacctmgrEntity {
@@ -152,6 +154,8 @@ impl SacctmgrEntity {
             ("As[sociations]", Self::Association),
             ("Cl[usters]", Self::Cluster),
             ("Coo[rdinators]", Self::Coordinator),
+            ("P[roblems]", Self::Problem),
+            ("W[CKeys]", Self::Wckey),
             ("Q[os]", Self::Qos),
             ("Tre[s]", Self::Tres),
             ("U[sers]", Self::User),

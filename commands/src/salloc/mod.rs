@@ -69,9 +69,6 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
     let specs = jobs.into_iter().map(|job| job.finish(name, &here, |it| waiting.say(NAME, it)));
     let mut specs = specs.collect::<Result<Vec<_>, _>>()?;
     specs[0].set_kind(kind);
-    if no_shell && !words.is_empty() {
-        return Err(Exit::error("--no-shell runs no command"));
-    }
 
     let mut connection = ClusterConnection::find()?;
     job::chosen_cluster(&mut connection, &clusters).await?;

@@ -88,6 +88,18 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
     }))
 }
 
+/// The job that these options alone describe.
+pub(crate) fn spec(
+    options: &[OsString],
+    default_name: &str,
+    work_dir: &Path,
+    warn: impl Fn(String),
+) -> Result<JobSpec, Exit> {
+    let mut settings = SbatchSettings::default();
+    command().apply_words(&mut settings, options)?;
+    settings.job.finish(default_name, work_dir, warn)
+}
+
 /// Scans the command line for the script. The options are applied later, after the script's
 /// directives.
 fn find_script(

@@ -98,6 +98,7 @@ pub fn command() -> CommandSyntax<ScancelSettings> {
         O::usage(),
         O::version(),
         O::value("sibling", "CLUSTER"),
+        O::flag("cron").short('c'),
     ];
     CommandSyntax {
         name: NAME,

@@ -1,19 +1,18 @@
 //! The records of nodes and partitions, and the state of the controllers.
 
-use std::collections::BTreeSet;
 use std::io;
 
 use muster_proto::v1::controller_status::Role;
-use muster_proto::v1::{ControllerStatus, Memory, NodeConfig, PartitionConfig, memory};
-use muster_slurm::config::{node_addr, node_hostname, threads};
+use muster_proto::v1::{ControllerStatus, Memory, PartitionConfig, memory};
+use muster_slurm::config::{node_addr, node_hostname};
 use muster_slurm::units::Minutes;
 
 use super::record::{ScontrolRecord, pairs};
 use crate::table::{CellValue, MemoryUnits, NA, TableWriter};
+use crate::views::controllers::ranked;
 use crate::views::node::{DisplayedNode, PartitionsByNode, hundredths};
-use crate::views::partition::preempt_mode;
+use crate::views::partition::{PartitionSizes, job_defaults, preempt_mode};
 use crate::views::ranges;
-use crate::views::tres::DisplayedTres;
 
 pub fn node<'a>(
     node: &DisplayedNode<'a>,
@@ -24,7 +23,13 @@ pub fn node<'a>(
     let DisplayedNode { config, view, .. } = *node;
     let [sockets, cores, threads] = node.geometry();
     let mut record = ScontrolRecord::default();
-    pairs!(record, "NodeName" => &config.name, "CoresPerSocket" => cores);
+    let hardware = view.hardware.as_ref().filter(|found| !found.architecture.is_empty());
+    match hardware {
+        Some(found) => {
+            pairs!(record, "NodeName" => &config.name, "Arch" => &found.architecture, "CoresPerSocket" => cores)
+        }
+        None => pairs!(record, "NodeName" => &config.name, "CoresPerSocket" => cores),
+    }
     pairs!(record,
         "CPUAlloc" => view.allocated_cpus, "CPUEfctv" => node.usable_cpus(), "CPUTot" => config.cpus,
         "CPULoad" => CellValue::from(node.load().map(hundredths)).or(NA));
@@ -38,11 +43,12 @@ pub fn node<'a>(
     pairs!(record,
         "NodeAddr" => node_addr(config), "NodeHostName" => node_hostname(config),
         "Version" => node.version());
+    record.optional("OS", hardware.map(|found| &found.operating_system));
     pairs!(record,
         "RealMemory" => config.memory_mib, "AllocMem" => view.allocated_memory_mib,
         "FreeMem" => CellValue::from(node.free_memory_mib()).or(NA),
         "Sockets" => sockets, "Boards" => 1);
-    kept_for_the_system(&mut record, config);
+    kept_for_the_system(&mut record, node);
     pairs!(record,
         "State" => node.complete_state().to_uppercase(), "ThreadsPerCore" => threads,
         "TmpDisk" => config.tmp_disk_mib, "Weight" => config.weight, "Owner" => NA,
@@ -50,30 +56,32 @@ pub fn node<'a>(
     let partitions = memberships.get(config.name.as_str());
     let names = partitions.map(|all| Vec::from_iter(all.iter().map(|it| &*it.name)).join(","));
     record.optional("Partitions", names);
-    pairs!(record, "BootTime" => CellValue::time_or(view.boot_ms, "None"), "SlurmdStartTime" => "None");
-    pairs!(record, "LastBusyTime" => "Unknown");
-    let whole = DisplayedTres { nodes: 1, ..node.configured() };
-    let priced = partitions.into_iter().flatten().filter(|it| !it.billing_weights.is_empty());
-    let billing = priced
-        .map(|partition| whole.cost(partition, node.bills_the_most))
-        .max()
-        .unwrap_or(whole.cpus);
-    pairs!(record, "CfgTRES" => DisplayedTres { nodes: 0, billing, ..whole }.list(MemoryUnits::Fitting));
+    pairs!(record,
+        "BootTime" => CellValue::time_or(view.boot_ms, "None"),
+        "SlurmdStartTime" => CellValue::time_or(node.agent_start_ms(), "None"));
+    pairs!(record,
+        "LastBusyTime" => CellValue::time(view.last_busy_ms),
+        "ResumeAfterTime" => CellValue::time_or(node.outage().and_then(|it| it.resume_ms), "None"));
+    let billed = node.billed(partitions.map_or(&[], Vec::as_slice));
+    pairs!(record, "CfgTRES" => billed.list(MemoryUnits::Fitting));
     pairs!(record, "AllocTRES" => node.allocated().list(MemoryUnits::Fitting));
-    pairs!(record, "CapWatts" => "n/a");
     pairs!(record, "CurrentWatts" => 0, "AveWatts" => 0);
-    pairs!(record, "ExtSensorsJoules" => "n/s", "ExtSensorsWatts" => 0, "ExtSensorsTemp" => "n/s");
+    record.line(Vec::new());
     if let (Some(outage), Some(by)) = (node.outage(), node.outage_by()) {
         let since = CellValue::time(outage.since_ms);
         pairs!(record, "Reason" => format!("{} [{by}@{}]", outage.reason, page.text(&since)));
     }
+    record.optional("Comment", &view.comment);
+    record.optional("Extra", &view.extra);
+    record.optional("ReservationName", &view.reservation);
     record
 }
 
-fn kept_for_the_system(record: &mut ScontrolRecord, node: &NodeConfig) {
+fn kept_for_the_system(record: &mut ScontrolRecord, shown: &DisplayedNode) {
+    let node = shown.config;
     let mut line = Vec::new();
     if !node.system_cpus.is_empty() {
-        let cores = node.system_cpus.len().div_ceil(threads(node).max(1) as usize);
+        let cores = shown.system_cores();
         line.push(("CoreSpecCount", cores.into()));
         line.push(("CPUSpecList", ranges(&node.system_cpus).into()));
     }
@@ -85,15 +93,8 @@ fn kept_for_the_system(record: &mut ScontrolRecord, node: &NodeConfig) {
     }
 }
 
-pub fn partition<'a>(
-    partition: &'a PartitionConfig,
-    nodes: &[DisplayedNode],
-) -> ScontrolRecord<'a> {
-    let names: BTreeSet<_> = partition.nodes.iter().collect();
-    let members = nodes.iter().filter(|node| names.contains(&node.config.name));
-    let mut tres: DisplayedTres =
-        members.map(|node| DisplayedTres { nodes: 1, ..node.configured() }).sum();
-    tres.billing = tres.cost(partition, nodes.first().is_some_and(|node| node.bills_the_most));
+pub fn partition<'a>(partition: &'a PartitionConfig, sizes: &PartitionSizes) -> ScontrolRecord<'a> {
+    let tres = sizes.of(partition);
     let yes = |set: bool| if set { "YES" } else { "NO" };
     let mut record = ScontrolRecord::default();
     pairs!(record, "PartitionName" => &partition.name);
@@ -111,12 +112,14 @@ pub fn partition<'a>(
     pairs!(record,
         "DefaultTime" => partition.default_time_minutes.map_or("NONE".into(), limit),
         "DisableRootJobs" => yes(partition.disables_root_jobs()),
-        "ExclusiveUser" => yes(partition.exclusive_user), "GraceTime" => partition.grace_s,
+        "ExclusiveUser" => yes(partition.exclusive_user), "ExclusiveTopo" => "NO",
+        "GraceTime" => partition.grace_s,
         "Hidden" => yes(partition.hidden));
     pairs!(record,
         "MaxNodes" => CellValue::from(partition.max_nodes).or(UNLIMITED),
         "MaxTime" => limit(partition.max_time_minutes), "MinNodes" => partition.min_nodes,
-        "LLN" => "NO", "MaxCPUsPerNode" => CellValue::from(partition.max_cpus_per_node).or(UNLIMITED));
+        "LLN" => "NO", "MaxCPUsPerNode" => CellValue::from(partition.max_cpus_per_node).or(UNLIMITED),
+        "MaxCPUsPerSocket" => UNLIMITED);
     pairs!(record, "Nodes" => CellValue::hosts(&partition.nodes).or("(null)".into()));
     pairs!(record,
         "PriorityJobFactor" => partition.priority_factor, "PriorityTier" => partition.priority_tier,
@@ -128,7 +131,7 @@ pub fn partition<'a>(
     pairs!(record,
         "State" => partition.state().as_str_name(), "TotalCPUs" => tres.cpus,
         "TotalNodes" => tres.nodes, "SelectTypeParameters" => "NONE");
-    pairs!(record, "JobDefaults" => "(null)");
+    pairs!(record, "JobDefaults" => CellValue::from(job_defaults(partition)).or("(null)".into()));
     record.line(vec![
         memory_pair(partition.default_memory, "DefMemPerCPU", "DefMemPerNode"),
         memory_pair(partition.max_memory, "MaxMemPerCPU", "MaxMemPerNode"),
@@ -173,15 +176,7 @@ fn memory_pair(
 
 /// Lists the controllers, with the leader as the primary.
 pub fn ping(controllers: &[ControllerStatus], page: &mut TableWriter) -> io::Result<()> {
-    let mut controllers: Vec<_> = controllers.iter().collect();
-    // A deposed leader may still report itself as leader, and then has the lower term.
-    controllers.sort_by_key(|c| std::cmp::Reverse((c.role() == Role::Leader).then_some(c.term)));
-    for (index, controller) in controllers.iter().enumerate() {
-        let rank = match (index, controllers.len()) {
-            (0, _) => "primary".into(),
-            (_, 2) => "backup".into(),
-            _ => format!("backup{index}"),
-        };
+    for (rank, controller) in ranked(controllers) {
         let state = if controller.role() == Role::Unreachable { "DOWN" } else { "UP" };
         page.line(format!("Slurmctld({rank}) at {} is {state}", controller.name))?;
     }

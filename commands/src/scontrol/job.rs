@@ -91,7 +91,7 @@ fn identity<'a>(
     pairs!(record,
         "Priority" => view.priority, "Nice" => options.take("Nice"),
         "Account" => options.take("Account").or(NULL),
-        "QOS" => options.take("QOS").or(NULL));
+        "QOS" => job.qos().or(NULL));
     pairs!(record,
         "JobState" => states::of(job.state()).long, "Reason" => job.reason().replace(' ', "_"),
         "Dependency" => CellValue::from(&view.dependency).or(NULL));
@@ -114,7 +114,7 @@ fn times<'a>(
     pairs!(record,
         "SubmitTime" => CellValue::time(job.view.submit_ms),
         "EligibleTime" => time(job.view.eligible_ms));
-    pairs!(record, "AccrueTime" => time(job.accrue_ms()));
+    pairs!(record, "AccrueTime" => time(job.view.accrue_ms));
     pairs!(record,
         "StartTime" => time(job.expected_start_ms()), "EndTime" => time(job.expected_end_ms()),
         "Deadline" => options.take("Deadline").or(NA));
@@ -134,9 +134,12 @@ fn placement<'a>(
     options: &mut OptionKeys<'a>,
 ) {
     let tres = job.tres();
-    let nodes = match job.resources.max_nodes.filter(|_| job.is_pending()) {
-        Some(most) => format!("{}-{most}", tres.nodes).into(),
-        None => CellValue::from(tres.nodes),
+    let nodes = match job.most_nodes().filter(|_| job.is_pending()) {
+        Some(_) if !job.resources.node_counts.is_empty() => {
+            ranges(&job.resources.node_counts).into()
+        }
+        Some(most) => format!("{}-{most}", job.node_count()).into(),
+        None => CellValue::from(job.node_count()),
     };
     pairs!(record,
         "Partition" => job.partition(), "AllocNode:Sid" => format!("{}:0", job.spec.submit_host));
@@ -153,7 +156,8 @@ fn placement<'a>(
     pairs!(record,
         "NumNodes" => nodes, "NumCPUs" => tres.cpus, "NumTasks" => job.tasks(),
         "CPUs/Task" => job.cpus_per_task(), "ReqB:S:C:T" => format!("0:0:{cores}:{threads}"));
-    pairs!(record, "TRES" => tres.list(job.units));
+    pairs!(record, "ReqTRES" => job.requested().list(job.units));
+    pairs!(record, "AllocTRES" => CellValue::from(job.allocated().list(job.units)).or(NULL));
     let per_node = options.take("NtasksPerNode").or(0.into()).plain();
     let [per_socket, per_core] =
         [job.resources.tasks_per_socket, job.resources.tasks_per_core].map(any);
@@ -208,6 +212,7 @@ fn requests<'a>(
     pairs!(record,
         "Features" => options.take("Features").or(NULL),
         "DelayBoot" => options.take("DelayBoot").or(CellValue::Padded(0)));
+    record.optional("Prefer", options.take("Prefer"));
     record.optional("Reservation", options.take("Reservation"));
     pairs!(record,
         "OverSubscribe" => job.over_subscribe(),
@@ -220,19 +225,16 @@ fn files<'a>(
     job: &DisplayedJob<'a>,
     options: &mut OptionKeys<'a>,
 ) {
-    let spec = job.spec;
-    let expanded = |pattern: &[u8]| job.path(&job.expand(pattern));
-    let stdout = expanded(&spec.stdout).unwrap_or_else(|| job.stdout());
     pairs!(record, "Command" => options.take("Command").or(NULL));
     pairs!(record, "WorkDir" => options.take("WorkDir"));
+    record.optional("AdminComment", options.take("AdminComment"));
     record.optional("SystemComment", job.system_comment());
     record.optional("Comment", options.take("Comment"));
-    if !job.is_batch() {
-        return;
-    }
-    pairs!(record, "StdErr" => expanded(&spec.stderr).unwrap_or_else(|| stdout.clone()));
-    pairs!(record, "StdIn" => expanded(&spec.stdin).unwrap_or_else(|| job.stdin()));
-    pairs!(record, "StdOut" => stdout);
+    record.optional("Extra", options.take("Extra"));
+    let [stdin, stdout, stderr] = job.expanded_files();
+    record.optional("StdErr", stderr);
+    record.optional("StdIn", stdin);
+    record.optional("StdOut", stdout);
 }
 
 fn extras<'a>(
@@ -240,13 +242,13 @@ fn extras<'a>(
     job: &DisplayedJob<'a>,
     options: &mut OptionKeys<'a>,
 ) {
-    pairs!(record, "Power" => options.take("Power"));
     record.optional("CpusPerTres", job.cpus_per_gpu());
     record.optional("MemPerTres", job.memory_per_gpu());
+    record.optional("TresBind", job.tres_bind());
     record.optional("TresPerJob", job.gpus_per(Per::Job));
     record.optional("TresPerNode", job.gres_per_node());
     record.optional("TresPerSocket", job.gpus_per(Per::Socket));
-    record.optional("TresPerTask", job.gpus_per(Per::Task));
+    record.optional("TresPerTask", job.tres_per_task());
     let mail_user = options.take("MailUser").or(job.user());
     let mail_types = options.take("MailType");
     if mail_types != BLANK {

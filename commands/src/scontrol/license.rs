@@ -7,6 +7,7 @@ use muster_proto::v1::{Answer, Counted};
 use super::ScontrolSettings;
 use crate::json;
 use crate::table::TableWriter;
+use crate::views::license::DisplayedLicense;
 
 /// Prints the licences. As in Slurm, a name that matches none is no error.
 pub fn licenses(
@@ -15,22 +16,19 @@ pub fn licenses(
     switches: &ScontrolSettings,
     page: &mut TableWriter,
 ) -> io::Result<()> {
-    let all = answer.config.as_ref().map_or(&[][..], |config| &config.licenses);
     let shown =
-        Vec::from_iter(all.iter().filter(|license| wanted.is_none_or(|name| name == license.name)));
+        DisplayedLicense::all(answer).filter(|it| wanted.is_none_or(|name| name == it.all.name));
     if switches.json {
-        let records = shown.iter().map(|license| json::cluster::license(license, answer));
-        return json::write(page, "licenses", records);
+        return json::write(page, answer, json::LICENSES, shown.map(json::cluster::license));
     }
-    if all.is_empty() {
+    if DisplayedLicense::all(answer).next().is_none() {
         return page.line("No licenses configured in Slurm.");
     }
-    for Counted { name, count, .. } in &shown {
-        let used = answer.licenses_used.iter().find(|it| it.name == *name).map_or(0, |it| it.count);
+    for DisplayedLicense { all: Counted { name, count, .. }, used, reserved } in shown {
         let free = count.saturating_sub(used);
         page.value(&format!("LicenseName={name}").into())?;
         page.literal(if switches.one_line { " " } else { "\n    " })?;
-        page.line(format!("Total={count} Used={used} Free={free} Reserved=0 Remote=no"))?;
+        page.line(format!("Total={count} Used={used} Free={free} Reserved={reserved} Remote=no"))?;
     }
     Ok(())
 }

@@ -1,9 +1,13 @@
 //! `scontrol`: shows the cluster in full, and changes it.
 
+mod assoc_mgr;
 mod cluster;
+mod config;
 mod job;
+mod job_actions;
 mod job_control;
 mod license;
+mod processes;
 mod record;
 mod reservation;
 mod show;
@@ -13,8 +17,8 @@ mod tests;
 #[cfg(test)]
 mod tests_keys;
 mod topology;
-mod update;
-mod update_job;
+pub(crate) mod update;
+pub(crate) mod update_job;
 mod update_reservation;
 mod verbs;
 mod words;
@@ -32,7 +36,7 @@ use muster_slurm::limits::HOSTLIST_BYTES;
 
 use crate::options::{CommandSyntax, OperandOrder, Opt, OptionValue, set};
 use crate::table::TableWriter;
-use crate::{output, queries};
+use crate::{json, output, queries};
 
 const NAME: &str = "scontrol";
 /// The longest line that is accepted on standard input, in bytes.
@@ -113,7 +117,8 @@ pub(crate) fn command() -> CommandSyntax<ScontrolSettings> {
             .env(&["SCONTROL_FUTURE"])
             .does("Show nodes in the state FUTURE", |s, _| set(&mut s.future, true)),
         O::flag("hide").does("Do not show hidden partitions", |s, _| set(&mut s.all, false)),
-        O::flag("json").does("Show as JSON", |s, _| set(&mut s.json, true)),
+        json::option(|s: &mut ScontrolSettings, v| json::choose(&mut s.json, v)),
+        json::yaml(),
         O::flag("local").satisfied("Show this cluster alone"),
         O::flag("oneliner")
             .short('o')

@@ -16,9 +16,10 @@ use muster_slurm::syntax::hostlist;
 use super::record::not_found;
 use super::words::{Keyword, find, too_few, too_many};
 use super::{ScontrolSettings, ScontrolShell, cluster, job, license, reservation};
-use crate::table::{CellValue, MemoryUnits, TableWriter};
+use crate::table::{MemoryUnits, TableWriter};
 use crate::views::job::DisplayedJob;
 use crate::views::node::{DisplayedNode, memberships};
+use crate::views::partition::PartitionSizes;
 use crate::views::target;
 use crate::views::target::JobSelector;
 use crate::{json, queries};
@@ -26,7 +27,7 @@ use crate::{json, queries};
 type ShowHandler = fn(&mut ScontrolShell, Option<&str>) -> Result<(), Exit>;
 
 const ENTITIES: &[Keyword<Option<ShowHandler>>] = &[
-    ("config", 1, Some(config)),
+    ("config", 1, Some(super::config::show)),
     ("hostnames", 5, Some(hostnames)),
     ("hostlist", 5, Some(|shell, list| fold(shell, list, false))),
     ("hostlistsorted", 9, Some(|shell, list| fold(shell, list, true))),
@@ -40,7 +41,6 @@ const ENTITIES: &[Keyword<Option<ShowHandler>>] = &[
     ("reservations", 1, Some(reservations)),
     ("reservationname", 1, Some(reservations)),
     ("aliases", 1, None),
-    ("assoc_mgr", 2, None),
     ("bbstat", 2, None),
     ("burstbuffer", 2, None),
     ("daemons", 1, None),
@@ -55,6 +55,11 @@ const ENTITIES: &[Keyword<Option<ShowHandler>>] = &[
 pub fn show(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
     let (entity, name) = match words {
         [] => return Err(too_few("show")),
+        [entity, rest @ ..]
+            if find(&[("assoc_mgr", 2, ()), ("cache", 2, ())], entity).is_some() =>
+        {
+            return super::assoc_mgr::show(shell, rest);
+        }
         [word] => word.split_once('=').map_or((word.as_str(), None), |(e, name)| (e, Some(name))),
         [entity, name] if !entity.contains('=') => (entity.as_str(), Some(name.as_str())),
         _ => return Err(too_many("show")),
@@ -78,15 +83,15 @@ fn jobs(shell: &mut ScontrolShell, id: Option<&str>) -> Result<(), Exit> {
     let query = QueueQuery { filter, recently_ended: true, skip_hidden, ..QueueQuery::default() };
     let mut answer = shell.load(CALL, Subject::Queue(query))?;
     let picked = target.is_some_and(|it| it.tasks.is_some());
-    match id.filter(|_| answer.jobs.is_empty()) {
-        Some(id) if picked && !shell.switches.json => {
+    match id.filter(|_| answer.jobs.is_empty() && !shell.switches.json) {
+        Some(id) if picked => {
             shell.print(0, |page| not_found("Job", id, &shell.switches, page))?;
             return Err(Exit::silent(1));
         }
         Some(_) => return Err(invalid(CALL)),
         None => {}
     }
-    if shell.switches.details {
+    if shell.switches.details || shell.switches.json {
         let Answer { config, nodes, .. } =
             shell.load(CALL, Subject::Cluster(ClusterQuery::default()))?;
         answer = Answer { config, nodes, ..answer };
@@ -104,7 +109,8 @@ pub fn render_jobs(
     let mut jobs = DisplayedJob::all(answer, MemoryUnits::Fitting)
         .map(|job| if picked { job.with_task_listed() } else { job });
     if switches.json {
-        return json::write(page, "jobs", jobs.map(|job| json::queue::job(&job)));
+        let records = json::queue::JobRecords::new(answer);
+        return json::write(page, answer, json::JOBS, jobs.map(|job| records.job(&job)));
     }
     if answer.jobs.is_empty() && !switches.quiet {
         return page.line("No jobs in the system");
@@ -137,11 +143,9 @@ pub fn render_nodes(
     };
     let found_all = names.iter().all(|name| by_name.contains_key(name));
     if switches.json {
-        let records = names.iter().filter_map(|name| {
-            let partitions = memberships.get(name.as_str()).map_or(&[][..], Vec::as_slice);
-            Some(json::cluster::node(by_name.get(name)?, partitions))
-        });
-        return json::write(page, "nodes", records).and(Ok(found_all));
+        let shown = names.iter().filter_map(|name| Some(**by_name.get(name)?));
+        return json::write(page, answer, json::NODES, json::cluster::nodes(answer, shown))
+            .and(Ok(true));
     }
     for name in &names {
         match by_name.get(name) {
@@ -166,20 +170,19 @@ pub fn render_partitions(
     switches: &ScontrolSettings,
     page: &mut TableWriter,
 ) -> io::Result<bool> {
-    let nodes = DisplayedNode::all(answer);
+    let sizes = PartitionSizes::new(answer);
     let all = answer.config.iter().flat_map(|config| &config.partitions);
     let shown: Vec<_> =
         all.filter(|p| name.map_or(switches.all || !p.hidden, |name| name == p.name)).collect();
     if switches.json {
-        let found = name.is_none() || !shown.is_empty();
-        return json::write(page, "partitions", shown.into_iter().map(json::cluster::partition))
-            .and(Ok(found));
+        let records = shown.into_iter().map(|it| json::cluster::partition(it, &sizes));
+        return json::write(page, answer, json::PARTITIONS, records).and(Ok(true));
     }
     if let (Some(name), []) = (name, shown.as_slice()) {
         return not_found("Partition", name, switches, page).and(Ok(false));
     }
     for partition in shown {
-        cluster::partition(partition, &nodes).write(page, switches.one_line)?;
+        cluster::partition(partition, &sizes).write(page, switches.one_line)?;
     }
     Ok(true)
 }
@@ -193,28 +196,6 @@ fn show_cluster(
     let answer = crate::views::partition::with_inherited_settings(answer);
     let found = shell.print(answer.now_ms, |page| render(&answer, &shell.switches, page))?;
     if found { Ok(()) } else { Err(Exit::silent(1)) }
-}
-
-fn config(shell: &mut ScontrolShell, _: Option<&str>) -> Result<(), Exit> {
-    let answer = shell.load("slurm_load_ctl_conf", Subject::Cluster(ClusterQuery::default()))?;
-    let controllers = shell.client()?.controllers()?;
-    shell.print(answer.now_ms, |page| {
-        let settings = answer.config.iter().flat_map(muster_slurm::config::describe);
-        if shell.switches.json {
-            return json::write(page, "settings", settings.map(json::cluster::setting));
-        }
-        page.literal("Configuration data as of ")?;
-        page.line(CellValue::time(answer.now_ms))?;
-        for (key, value) in settings {
-            page.line(format!("{key:23} = {value}"))?;
-        }
-        page.literal("\nCgroup Support Configuration:\n")?;
-        for (key, value) in answer.config.iter().flat_map(muster_slurm::config::describe_cgroups) {
-            page.line(format!("{key:23} = {value}"))?;
-        }
-        page.literal("\n")?;
-        cluster::ping(&controllers, page)
-    })
 }
 
 fn reservations(shell: &mut ScontrolShell, name: Option<&str>) -> Result<(), Exit> {
@@ -272,8 +253,14 @@ fn expand(list: &str) -> Result<Vec<String>, Exit> {
 
 fn lines(shell: &ScontrolShell, lines: impl IntoIterator<Item = String>) -> Result<(), Exit> {
     if shell.switches.json {
-        return shell
-            .print(0, |page| json::write(page, "hosts", lines.into_iter().map(Into::into)));
+        return shell.print(0, |page| {
+            json::write(
+                page,
+                &Answer::default(),
+                json::plain("hosts"),
+                lines.into_iter().map(Into::into),
+            )
+        });
     }
     let shown = lines.into_iter().map(|line| format!("{}\n", visible(line.as_bytes())));
     console::print(shown.collect::<String>())

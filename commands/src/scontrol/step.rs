@@ -34,13 +34,19 @@ pub fn show(shell: &mut ScontrolShell, id: Option<&str>) -> Result<(), Exit> {
     let steps: Vec<_> =
         all.filter(|step| target.as_ref().is_none_or(|it| it.covers(step))).collect();
     shell.print(answer.now_ms, |page| match id {
-        _ if shell.switches.json => json::write(page, "steps", steps.iter().map(json::queue::step)),
+        _ if shell.switches.json => {
+            json::write(page, &answer, json::STEPS, steps.iter().map(json::queue::step))
+        }
         _ if shell.switches.quiet && steps.is_empty() => Ok(()),
         None if steps.is_empty() => page.line("No job steps in the system"),
         Some(id) if steps.is_empty() => page.line(format!("Job step {id} not found")),
         _ => steps.iter().try_for_each(|step| record(step).write(page, shell.switches.one_line)),
     })?;
-    if steps.is_empty() && id.is_some() { Err(Exit::silent(1)) } else { Ok(()) }
+    if steps.is_empty() && id.is_some() && !shell.switches.json {
+        Err(Exit::silent(1))
+    } else {
+        Ok(())
+    }
 }
 
 fn record<'a>(step: &DisplayedStep<'a>) -> ScontrolRecord<'a> {

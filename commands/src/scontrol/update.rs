@@ -8,6 +8,7 @@ use muster_proto::v1::reply::Result as Reply;
 use muster_proto::v1::update_nodes::Change;
 use muster_proto::v1::{Amend, Setting, UpdateNodes};
 use muster_slurm::refusal;
+use muster_slurm::syntax::number;
 
 use super::words::{
     KeyAssignment, Keyword, aborted, failed, find, no_changes, too_many, unsupported,
@@ -50,7 +51,14 @@ fn bare(line: impl std::fmt::Display) -> Exit {
     Exit::silent(1).and_bare(line)
 }
 
-pub fn update(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
+pub(super) fn update(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
+    // The first key may have a space in place of its `=`.
+    let words = &match words {
+        [key, name, rest @ ..] if find(ENTITIES, key).is_some() && !name.contains('=') => {
+            [&[format!("{key}={name}")], rest].concat()
+        }
+        _ => words.to_vec(),
+    };
     let actions = match entity(words) {
         Some((_, ScontrolEntity::Job)) => return update_job::run(shell, words),
         Some((_, ScontrolEntity::Reservation)) => {
@@ -78,7 +86,7 @@ pub fn update(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
     })
 }
 
-pub fn create(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
+pub(super) fn create(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
     match (entity(words), words) {
         (Some((_, ScontrolEntity::Reservation)), _) => update_reservation::create(shell, words),
         (Some((_, ScontrolEntity::Partition)), _) => {
@@ -92,7 +100,7 @@ pub fn create(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
 }
 
 /// Deletes the entity that `KEY=NAME` or `KEY NAME` names.
-pub fn delete(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
+pub(super) fn delete(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
     let (word, (key, name)) = match words {
         [] => return Err(bare("too few arguments for delete keyword")),
         [word] => (word, word.split_once('=').unwrap_or((word, ""))),
@@ -144,6 +152,9 @@ enum NodeUpdateKey {
     Nodes,
     State,
     Reason,
+    ResumeAfter,
+    Comment,
+    Extra,
     /// A key of `slurm.conf`.
     Setting,
 }
@@ -152,6 +163,9 @@ const NODE_KEYS: &[Keyword<NodeUpdateKey>] = &[
     ("NodeName", 3, NodeUpdateKey::Nodes),
     ("State", 1, NodeUpdateKey::State),
     ("Reason", 1, NodeUpdateKey::Reason),
+    ("ResumeAfter", 3, NodeUpdateKey::ResumeAfter),
+    ("Comment", 2, NodeUpdateKey::Comment),
+    ("Extra", 1, NodeUpdateKey::Extra),
     ("ActiveFeatures", 3, NodeUpdateKey::Setting),
     ("AvailableFeatures", 3, NodeUpdateKey::Setting),
     ("Features", 1, NodeUpdateKey::Setting),
@@ -181,6 +195,13 @@ pub fn nodes(words: &[String]) -> Result<Vec<Action>, Exit> {
         match key {
             NodeUpdateKey::Nodes => update.nodes = value.into(),
             NodeUpdateKey::Reason => update.reason = value.trim_matches('"').into(),
+            NodeUpdateKey::Comment => update.comment = Some(value.trim_matches('"').into()),
+            NodeUpdateKey::Extra => update.extra = Some(value.into()),
+            NodeUpdateKey::ResumeAfter if value == "-1" => update.resume_after_s = None,
+            NodeUpdateKey::ResumeAfter => {
+                let invalid = || aborted(format_args!("Invalid input: {word}"));
+                update.resume_after_s = Some(number(value).ok_or_else(invalid)?);
+            }
             NodeUpdateKey::Setting => {
                 settings.push(Setting { key: title.into(), value: value.into() })
             }
@@ -193,11 +214,17 @@ pub fn nodes(words: &[String]) -> Result<Vec<Action>, Exit> {
     }
     let subject = Some(Subject::UpdateNodes(update.nodes.clone()));
     let amend = (!settings.is_empty()).then_some(Action::Amend(Amend { subject, settings }));
+    let has_remarks = update.comment.is_some() || update.extra.is_some();
     match (update.change(), update.reason.is_empty()) {
-        (Change::Unspecified, true) => Ok(vec![amend.ok_or_else(no_changes)?]),
-        (Change::Unspecified, false) => {
-            Err(Exit::error("a Reason needs State=DRAIN or State=DOWN with it"))
+        (change, _)
+            if update.resume_after_s.is_some()
+                && ![Change::Drain, Change::Down].contains(&change) =>
+        {
+            Err(bare(
+                "You can only specify a resume time when DOWNING or DRAINING a node. Request denied",
+            ))
         }
+        (Change::Unspecified, true) if !has_remarks => Ok(vec![amend.ok_or_else(no_changes)?]),
         (Change::Drain | Change::Down | Change::Fail, true) => {
             Err(bare("You must specify a reason when DOWNING or DRAINING a node. Request denied"))
         }

@@ -111,7 +111,7 @@ impl JobUpdateRequest {
     }
 }
 
-pub fn run(session: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
+pub(super) fn run(session: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
     let JobUpdateRequest { filter, changes, hold, end_ms } = parse(words)?;
     let filters = by_id(session, filter.clone())?;
     if let ([name], []) = (&filter.names[..], &filters[..]) {

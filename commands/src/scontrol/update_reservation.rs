@@ -1,13 +1,16 @@
 //! `scontrol create` and `update` for reservations: the table of their keys.
 
+use jiff::tz::TimeZone;
 use muster_client::console::Exit;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::name_change::How;
+use muster_proto::v1::recurrence::Period;
 use muster_proto::v1::reply::Result as Reply;
-use muster_proto::v1::reserve::{End, Where};
-use muster_proto::v1::{NameChange, Reserve};
+use muster_proto::v1::reserve::{End, Wanted, Where};
+use muster_proto::v1::{NameChange, Recurrence, Reserve, UtcOffset};
+use muster_slurm::recurrence::MOST_OFFSETS;
 use muster_slurm::refusal;
-use muster_slurm::syntax::{duration, number};
+use muster_slurm::syntax::{duration, gres, number};
 
 use super::ScontrolShell;
 use super::words::{KeyAssignment, Keyword, failed, find};
@@ -30,14 +33,16 @@ const KEYS: &[Keyword<Option<ReservationSetter>>] = &[
     ("Users", 1, Some(user_names)),
     ("Accounts", 1, Some(|r, p| put(&mut r.accounts, Some(names(p)?)))),
     ("Flags", 2, Some(flags)),
+    ("CoreCnt", 1, Some(|r, p| put(&mut r.cores, Some(wanted(p, p.plain()?, false)?)))),
+    ("CoreCount", 1, Some(|r, p| put(&mut r.cores, Some(wanted(p, p.plain()?, false)?)))),
+    ("CPUCnt", 2, Some(|r, p| put(&mut r.cores, Some(wanted(p, p.plain()?, false)?)))),
+    ("Features", 2, Some(|r, p| put(&mut r.features, Some(p.plain()?.into())))),
+    ("Licenses", 1, Some(|r, p| licenses(r, p.plain()?))),
+    ("TRES", 1, Some(|r, p| tres(r, p, false))),
+    ("TRESPerNode", 5, Some(|r, p| tres(r, p, true))),
     ("BurstBuffer", 1, None),
-    ("CoreCnt", 1, None),
-    ("Features", 2, None),
     ("Groups", 1, None),
-    ("Licenses", 1, None),
     ("MaxStartDelay", 1, None),
-    ("TRES", 1, None),
-    ("Watts", 1, None),
 ];
 
 pub fn create(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
@@ -68,6 +73,7 @@ pub fn parse(words: &[String]) -> Result<Reserve, String> {
         match KeyAssignment::of(word).and_then(|pair| Some((find(KEYS, pair.key)?, pair))) {
             Some(((_, Some(set)), pair)) => set(&mut request, pair)?,
             Some(((key, None), _)) => return Err(format!("{key} is not supported yet")),
+            None if word.eq_ignore_ascii_case("skip") => request.skips = true,
             None => return Err(format!("Unknown parameter {word}")),
         }
     }
@@ -77,12 +83,16 @@ pub fn parse(words: &[String]) -> Result<Reserve, String> {
 /// Checks that a request to create a reservation is complete. A partition without nodes stands for
 /// all of its nodes.
 pub fn complete(mut request: Reserve) -> Result<Reserve, String> {
+    let has_amounts =
+        request.cores.is_some() || request.gpus.is_some() || request.licenses.is_some();
     let whole_partition = request.partition.as_ref().map(|_| Where::Nodes("ALL".into()));
-    request.r#where = request.r#where.or(whole_partition);
+    request.r#where = request.r#where.or(whole_partition.filter(|_| !has_amounts));
     Err(String::from(match request {
         Reserve { start_ms: None, .. } => "A start time must be given",
         Reserve { end: None, .. } => "An end time or duration must be given",
-        Reserve { r#where: None, .. } => "Nodes, NodeCnt or PartitionName must be specified",
+        Reserve { r#where: None, .. } if !has_amounts => {
+            "CoreCnt, Nodes, NodeCnt, TRES or Licenses must be specified"
+        }
         Reserve { users: None, accounts: None, .. } => {
             "Either Users/Groups and/or Accounts must be specified"
         }
@@ -139,20 +149,115 @@ fn user_names(request: &mut Reserve, pair: KeyAssignment) -> Result<(), String> 
     put(&mut request.users, Some(change))
 }
 
-/// Flags that are not named stay as they are.
-fn flags(request: &mut Reserve, pair: KeyAssignment) -> Result<(), String> {
-    type Flag = fn(&mut Reserve) -> &mut Option<bool>;
-    const FLAGS: &[Keyword<Flag>] = &[
-        ("MAINTENANCE", 1, |request| &mut request.maintenance),
-        ("IGNORE_JOBS", 1, |request| &mut request.ignore_jobs),
-        ("OVERLAP", 1, |request| &mut request.overlap),
-    ];
-    for word in pair.value.split(',').filter(|word| !word.is_empty()) {
-        let name = word.trim_start_matches(['+', '-']);
-        let (_, flag) = find(FLAGS, name).ok_or_else(|| {
-            format!("The flag {name} is not supported; MAINT, IGNORE_JOBS and OVERLAP are")
-        })?;
-        *flag(request) = Some(pair.sign != Some('-') && !word.starts_with('-'));
+fn wanted(pair: KeyAssignment, count: &str, is_per_node: bool) -> Result<Wanted, String> {
+    let count = number(count)
+        .filter(|&count| count > 0)
+        .ok_or_else(|| format!("Invalid count in {pair}"))?;
+    Ok(Wanted { count, is_per_node, model: String::new() })
+}
+
+fn licenses(request: &mut Reserve, list: &str) -> Result<(), String> {
+    let parsed = gres::parse_licenses(list).map_err(|_| format!("Invalid licenses {list}"))?;
+    request.licenses.get_or_insert_default().counted.extend(parsed);
+    Ok(())
+}
+
+/// Reads a list such as `cpu=8,gres/gpu:a100=2,license/solver=1`. As in Slurm, `cpu` counts cores.
+fn tres(request: &mut Reserve, pair: KeyAssignment, is_per_node: bool) -> Result<(), String> {
+    for entry in pair.plain()?.split(',') {
+        let (name, count) = entry.split_once('=').ok_or_else(|| format!("Invalid TRES {entry}"))?;
+        let amount = wanted(pair, count, is_per_node)?;
+        let (kind, model) = name.split_once(':').unwrap_or((name, ""));
+        match (&*kind.to_ascii_lowercase(), name.strip_prefix("license/")) {
+            ("cpu", _) => request.cores = Some(amount),
+            ("gres/gpu", _) => request.gpus = Some(Wanted { model: model.into(), ..amount }),
+            ("node", _) if !is_per_node => request.r#where = Some(Where::NodeCount(amount.count)),
+            (_, Some(license)) if !is_per_node => licenses(request, &format!("{license}:{count}"))?,
+            _ => return Err(format!("TRES type '{name}' is not supported with reservations")),
+        }
     }
     Ok(())
+}
+
+#[derive(Clone, Copy)]
+enum ReservationFlag {
+    Switch(fn(&mut Reserve) -> &mut Option<bool>),
+    Repeats(Period),
+    Floats,
+    Purges,
+}
+
+const FLAGS: &[Keyword<ReservationFlag>] = {
+    use ReservationFlag::{Floats, Purges, Repeats, Switch};
+    &[
+        ("MAINTENANCE", 3, Switch(|request| &mut request.maintenance)),
+        ("IGNORE_JOBS", 1, Switch(|request| &mut request.ignore_jobs)),
+        ("OVERLAP", 1, Switch(|request| &mut request.overlap)),
+        ("MAGNETIC", 3, Switch(|request| &mut request.magnetic)),
+        ("FLEX", 1, Switch(|request| &mut request.flex)),
+        ("ANY_NODES", 1, Switch(|request| &mut request.any_nodes)),
+        ("LICENSE_ONLY", 1, Switch(|request| &mut request.any_nodes)),
+        ("PART_NODES", 2, Switch(|request| &mut request.follows_partition)),
+        ("STATIC_ALLOC", 1, Switch(|request| &mut request.is_static)),
+        ("REPLACE", 1, Switch(|request| &mut request.replaces_busy)),
+        ("REPLACE_DOWN", 8, Switch(|request| &mut request.replaces_down)),
+        ("HOURLY", 1, Repeats(Period::Hourly)),
+        ("DAILY", 1, Repeats(Period::Daily)),
+        ("WEEKDAY", 5, Repeats(Period::Weekday)),
+        ("WEEKEND", 5, Repeats(Period::Weekend)),
+        ("WEEKLY", 5, Repeats(Period::Weekly)),
+        ("TIME_FLOAT", 1, Floats),
+        ("PURGE_COMP", 2, Purges),
+    ]
+};
+
+/// What `PURGE_COMP` waits for if it is given no time.
+const PURGE_AFTER_S: u32 = 300;
+
+/// Flags that are not named stay as they are.
+fn flags(request: &mut Reserve, pair: KeyAssignment) -> Result<(), String> {
+    for word in pair.value.split(',').filter(|word| !word.is_empty()) {
+        let is_on = pair.sign != Some('-') && !word.starts_with('-');
+        let word = word.trim_start_matches(['+', '-']);
+        let (name, time) =
+            word.split_once('=').map_or((word, None), |(name, time)| (name, Some(time)));
+        match (
+            find(FLAGS, name).ok_or_else(|| format!("The flag {name} is not supported"))?.1,
+            time,
+        ) {
+            (ReservationFlag::Purges, time) => {
+                let invalid = |_| format!("Invalid time in {word}");
+                let minutes = time.map(duration::parse_limit).transpose().map_err(invalid)?;
+                let after_s = minutes.map_or(PURGE_AFTER_S, |it| it.0.saturating_mul(60));
+                request.purge_after_s = Some(if is_on { after_s } else { 0 });
+            }
+            (_, Some(_)) => return Err(format!("The flag {name} takes no value")),
+            (ReservationFlag::Switch(flag), _) => *flag(request) = Some(is_on),
+            (ReservationFlag::Floats, _) if is_on => request.floats = true,
+            (ReservationFlag::Floats, _) => return Err("TIME_FLOAT cannot be removed".into()),
+            (ReservationFlag::Repeats(_), _) if !is_on => {
+                _ = request.recurrence.get_or_insert_default()
+            }
+            (ReservationFlag::Repeats(period), _) => {
+                let new = Recurrence { period: period.into(), offsets: utc_offsets() };
+                if request.recurrence.replace(new).is_some_and(|old| old.period() != Period::None) {
+                    return Err("A reservation may have only one reoccurring flag".into());
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// This host's present offset from UTC, and its coming changes.
+fn utc_offsets() -> Vec<UtcOffset> {
+    let zone = TimeZone::system();
+    let now = muster_client::now();
+    let changes = zone.following(now).map(|change| (change.timestamp(), change.offset()));
+    let all = [(now, zone.to_offset(now))].into_iter().chain(changes).take(MOST_OFFSETS);
+    all.map(|(from, offset)| UtcOffset {
+        from_ms: from.as_millisecond(),
+        seconds: offset.seconds(),
+    })
+    .collect()
 }

@@ -3,6 +3,7 @@
 use std::fs::OpenOptions;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
+use std::time::Instant;
 
 use muster_client::console;
 use muster_client::console::Exit;
@@ -12,10 +13,10 @@ use muster_proto::v1::query::Subject;
 use muster_slurm::refusal::{Code, refuse};
 
 use super::words::{Keyword, find, too_few, too_many};
-use super::{ScontrolShell, cluster, job_control, show, update};
+use super::{ScontrolShell, cluster, config, job_actions, job_control, processes, show, update};
 use crate::options::{VERSION, set};
 use crate::views::target::JobSelector;
-use crate::{output, queries, reconfigure};
+use crate::{json, output, queries, reconfigure};
 
 type VerbHandler = fn(&mut ScontrolShell, &[String]) -> Result<(), Exit>;
 
@@ -29,6 +30,17 @@ Commands:
   show hostnames [LIST]            Expand a host list; by default the job's own
   show hostlist|hostlistsorted NAMES|/FILE
                                    Fold names into a host list
+  show assoc_mgr [Users=LIST] [Accounts=LIST] [QOS=LIST] [Flags=users,assoc,qos]
+                                   Show limits, and what counts against them
+  completing                       Show the jobs that are being stopped
+  listpids [ID[.STEP]], pidinfo PID
+                                   On a node: show a job's processes, or a process's job
+  notify ID TEXT                   Write a line into a running job's output
+  top IDS                          Put pending jobs ahead of their owner's others
+  wait_job ID                      Wait until a job has its nodes
+  token [Username=NAME] [Lifespan=SECONDS]
+                                   Make a token for the REST API
+  write config [FILE]              Save the configuration as a slurm.conf
   ping                             Show which controllers answer
   reconfigure                      Read slurm.conf again, show what differs, and commit it
   hold|uhold|release IDS|Name=NAME...
@@ -39,9 +51,9 @@ Commands:
   suspend|resume IDS...            Stop the processes of jobs, or let them go on
   update JobId=IDS|JobName=NAME KEY=VALUE...
                                    Change jobs, as with TimeLimit=+30 or Partition=debug
-  update NodeName=LIST State=DRAIN|DOWN|RESUME|UNDRAIN [Reason=TEXT]
+  update NodeName=LIST State=DRAIN|DOWN|RESUME|UNDRAIN [Reason=TEXT] [ResumeAfter=SECONDS]
                                    Take nodes out of service, or bring them back
-  update NodeName=LIST Features=LIST|ActiveFeatures=LIST|Gres=LIST|Weight=N...
+  update NodeName=LIST Features=LIST|ActiveFeatures=LIST|Gres=LIST|Weight=N|Comment=TEXT|Extra=TEXT...
                                    Change what nodes offer
   create|update PartitionName=NAME KEY=VALUE...
                                    Make or change a partition, with the keys of slurm.conf
@@ -77,25 +89,25 @@ const VERBS: &[Keyword<Option<VerbHandler>>] = &[
     ("update", 1, Some(update::update)),
     ("version", 4, Some(|_, _| console::print(format!("{VERSION}\n")))),
     ("write", 5, Some(write)),
+    ("completing", 2, Some(job_actions::completing)),
+    ("listpids", 1, Some(processes::list)),
+    ("notify", 1, Some(job_actions::notify)),
+    ("pidinfo", 3, Some(processes::info)),
+    ("token", 3, Some(job_actions::token)),
+    ("top", 3, Some(job_actions::top)),
+    ("wait_job", 2, Some(job_actions::wait_job)),
     ("abort", 5, None),
     ("cancel_reboot", 3, None),
     ("cluster", 2, None),
-    ("completing", 2, None),
     ("errnumstr", 2, None),
     ("fsdampeningfactor", 3, None),
-    ("listpids", 1, None),
-    ("notify", 1, None),
-    ("pidinfo", 3, None),
     ("reboot", 3, None),
     ("schedloglevel", 3, None),
     ("setdebug", 4, None),
     ("setdebugflags", 9, None),
     ("shutdown", 8, None),
     ("takeover", 8, None),
-    ("token", 3, None),
-    ("top", 3, None),
     ("verbose", 4, None),
-    ("wait_job", 2, None),
 ];
 
 pub fn run(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
@@ -111,8 +123,22 @@ fn ping(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
     if !words.is_empty() {
         return Err(too_many("ping"));
     }
+    let began = Instant::now();
     let controllers = shell.client()?.controllers()?;
-    shell.print(0, |page| cluster::ping(&controllers, page))?;
+    let latency_us = began.elapsed().as_micros() as u64;
+    // Without a quorum, nothing can say what the cluster is called.
+    let named = (shell.switches.json && cluster::has_quorum(&controllers))
+        .then(|| shell.load("slurm_ping", queries::name_query()));
+    let named = named.and_then(Result::ok).unwrap_or_default();
+    shell.print(0, |page| match shell.switches.json {
+        true => json::write(
+            page,
+            &named,
+            json::plain("pings"),
+            json::cluster::pings(&controllers, latency_us),
+        ),
+        false => cluster::ping(&controllers, page),
+    })?;
     if cluster::has_quorum(&controllers) {
         Ok(())
     } else {
@@ -136,6 +162,13 @@ fn reconfigure(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> 
 fn write(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
     const CALL: &str = "job script retrieval";
     let (id, path) = match words {
+        [what, rest @ ..] if find(&[("config", 1, ())], what).is_some() => {
+            return if rest.len() > 1 {
+                Err(too_many("write"))
+            } else {
+                config::write(shell, rest.first())
+            };
+        }
         [what, ..] if find(&[("batch_script", 1, ())], what).is_none() => {
             return Err(Exit::error(format_args!("write {what} is not supported yet")));
         }

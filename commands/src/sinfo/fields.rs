@@ -6,7 +6,7 @@ use muster_slurm::config::{node_addr, node_hostname};
 use muster_slurm::units::Minutes;
 
 use crate::table::{CellValue, FormatField, NA, NULL};
-use crate::views::node::{DisplayedNode, NodeDisplayState, hundredths};
+use crate::views::node::{DisplayedNode, NodeDisplayState, cpu_counts, hundredths, node_counts};
 
 pub enum SinfoGetter {
     /// A value of the partition. Partitions with different values get separate rows.
@@ -52,6 +52,7 @@ pub static FIELDS: &[FormatField<SinfoGetter>] = &[
     field('f', "Features", "AVAIL_FEATURES", SinfoGetter::Node(|n| n.features(), "(null)")),
     field('g', "Groups", "GROUPS", Partition(|p| CellValue::from(p.allow_groups.join(",")).or("all".into()))),
     field('h', "OverSubscribe", "OVERSUBSCRIBE", Partition(over_subscribe)),
+    field('i', "Reservation", "RESERVATION", SinfoGetter::Node(|n| (&n.view.reservation).into(), "")),
     field('l', "Time", "TIMELIMIT", Partition(|p| limit(p.max_time_minutes))),
     field('m', "Memory", "MEMORY", Amount(|n| Some(n.config.memory_mib), at_least)),
     field('n', "NodeHost", "HOSTNAMES", SinfoGetter::Node(|n| CellValue::hosts([node_hostname(n.config)]), "")),
@@ -65,7 +66,7 @@ pub static FIELDS: &[FormatField<SinfoGetter>] = &[
     field('w', "Weight", "WEIGHT", Amount(|n| Some(n.config.weight.into()), at_least)),
     field('z', "SocketCoreThread", "S:C:T", Summary(geometry)),
     field('A', "NodeAI", "NODES(A/I)", Total(|nodes| slashed(&node_counts(nodes)[..2]))),
-    field('B', "MaxCPUsPerNode", "MAX_CPUS_PER_NODE", Partition(|_| "UNLIMITED".into())),
+    field('B', "MaxCPUsPerNode", "MAX_CPUS_PER_NODE", Partition(|p| CellValue::from(p.max_cpus_per_node).or("UNLIMITED".into()))),
     field('C', "CPUsState", "CPUS(A/I/O/T)", Total(|nodes| slashed(&cpu_counts(nodes)))),
     field('D', "Nodes", "NODES", Total(|nodes| nodes.len().into())),
     field('E', "Reason", "REASON", SinfoGetter::Node(|n| n.explained_outage().map_or("none", |o| &o.reason).into(), "none")),
@@ -79,7 +80,7 @@ pub static FIELDS: &[FormatField<SinfoGetter>] = &[
     field('O', "CPUsLoad", "CPU_LOAD", Amount(|n| n.load(), loads)),
     field('P', "Partition", "PARTITION", Partition(|p| marked_name(p).into())),
     field('R', "PartitionName", "PARTITION", Partition(|p| (&p.name).into())),
-    field('S', "AllocNodes", "ALLOCNODES", Partition(|_| "all".into())),
+    field('S', "AllocNodes", "ALLOCNODES", Partition(|p| CellValue::from(&p.submit_hosts).or("all".into()))),
     field('T', "StateLong", "STATE", SinfoGetter::Node(|n| state(n, n.display_state().names()[1]), "n/a")),
     field('U', "UserLong", "USER", SinfoGetter::Node(user_with_id, "Unknown")),
     field('V', "Cluster", "CLUSTER", Total(|_| NA)),
@@ -87,10 +88,10 @@ pub static FIELDS: &[FormatField<SinfoGetter>] = &[
     field('Y', "Cores", "CORES", Amount(|n| Some(n.geometry()[1].into()), at_least)),
     field('Z', "Threads", "THREADS", Amount(|n| Some(n.geometry()[2].into()), at_least)),
     named("AllocMem", "ALLOCMEM", SinfoGetter::Node(|n| n.view.allocated_memory_mib.into(), "0")),
-    named("Comment", "COMMENT", Total(|_| NULL)),
-    named("Extra", "EXTRA", Total(|_| NULL)),
+    named("Comment", "COMMENT", SinfoGetter::Node(|n| CellValue::from(&n.view.comment).or(NULL), "(null)")),
+    named("Extra", "EXTRA", SinfoGetter::Node(|n| CellValue::from(&n.view.extra).or(NULL), "(null)")),
     named("GresUsed", "GRES_USED", SinfoGetter::Node(|n| n.gres_used(), "(null)")),
-    named("Port", "PORT", Total(|_| 0.into())),
+    named("Port", "PORT", SinfoGetter::Node(|n| u32::from(n.port()).into(), "0")),
     named("StateComplete", "STATECOMPLETE", SinfoGetter::Node(|n| n.complete_state().into(), "n/a")),
 ];
 
@@ -152,13 +153,14 @@ fn job_size(partition: &PartitionConfig) -> CellValue<'_> {
     }
 }
 
-/// The state with its mark: `$` for maintenance, or `*` for not responding. Nodes that do not
+/// The state with its mark: `$` for maintenance, `*` for not responding, or `-` for planned. Nodes that do not
 /// respond sort after all others.
 fn state<'a>(node: &DisplayedNode, name: &'a str) -> CellValue<'a> {
     let rank = u64::from(node.is_not_responding()) << 8 | node.display_state() as u64;
     let mark = match node.display_state() {
         shown if shown != NodeDisplayState::Maintenance && node.view.in_maintenance => "$",
         _ if node.is_not_responding() => "*",
+        NodeDisplayState::Mixed if node.is_planned() => "-",
         _ => "",
     };
     CellValue::Ranked(rank, format!("{name}{mark}").into())
@@ -168,12 +170,8 @@ fn outage_time<'a>(node: &DisplayedNode<'a>) -> CellValue<'a> {
     CellValue::time_or(node.explained_outage().map(|outage| outage.since_ms), "Unknown")
 }
 
-/// An outage records only its author's name, so the uid is known only for root.
 fn user_with_id<'a>(node: &DisplayedNode<'a>) -> CellValue<'a> {
-    match node.outage_by() {
-        Some("root") => "root(0)".into(),
-        name => name.unwrap_or("Unknown").into(),
-    }
+    node.outage_by().map_or("Unknown".into(), |name| crate::host::users::with_id(name).into())
 }
 
 fn extremes(amounts: impl Iterator<Item = u64>) -> Option<(u64, u64)> {
@@ -199,25 +197,6 @@ fn geometry<'a>(nodes: &[DisplayedNode<'a>]) -> CellValue<'a> {
         at_least(least, most)
     });
     parts.join(":").into()
-}
-
-/// Counts the nodes: allocated, idle, other and total.
-fn node_counts(nodes: &[DisplayedNode]) -> [u64; 4] {
-    let busy = nodes.iter().filter(|node| node.is_busy()).count();
-    let idle = nodes.iter().filter(|node| !node.is_busy() && node.is_in_service()).count();
-    [busy, idle, nodes.len() - busy - idle, nodes.len()].map(|count| count as u64)
-}
-
-/// Counts the CPUs: allocated, idle, other and total. CPUs that are reserved for the system count
-/// as other.
-fn cpu_counts(nodes: &[DisplayedNode]) -> [u64; 4] {
-    nodes.iter().fold([0; 4], |[busy, idle, other, total], node| {
-        let all = u64::from(node.config.cpus);
-        let used = u64::from(node.view.allocated_cpus);
-        let free = u64::from(node.usable_cpus()).saturating_sub(used);
-        let free = if node.is_in_service() { free } else { 0 };
-        [busy + used, idle + free, other + all.saturating_sub(used + free), total + all]
-    })
 }
 
 fn slashed(counts: &[u64]) -> CellValue<'static> {

@@ -7,6 +7,7 @@ mod rows;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::process::ExitCode;
@@ -21,17 +22,20 @@ use self::options::SinfoSettings;
 pub(crate) use self::options::command;
 use crate::table::listing::ListingFormat;
 use crate::table::{SortOrder, TableLayout, TableWriter};
-use crate::views::node::{DisplayedNode, memberships};
+use crate::views::partition::PartitionSizes;
+use crate::views::reservation::DisplayedReservation;
 use crate::{json, output, queries, views};
 
 const NAME: &str = "sinfo";
 
 const DEFAULT: &str = "%9P %.5a %.10l %.6D %.6t %N";
-const LONG: &str = "%9P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N";
+const LONG: &str = "%9P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %.11i %N";
 const SUMMARY: &str = "%9P %.5a %.10l %.16F %N";
 const NODES: &str = "%9N %.6D %.9P %6t";
 const LONG_NODES: &str = "%9N %.6D %.9P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E";
 const REASONS: &str = "%20E %9u %19H %N";
+/// All that nodes must have in common to share a record of `--json`.
+const JSON: &str = "PartitionName,StateComplete,Features,features_act,Gres,GresUsed,AllocMem,Reason,TimeStamp,User,Comment,Extra,Reservation";
 const LONG_REASONS: &str = "%20E %12U %19H %6t %N";
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
@@ -85,6 +89,7 @@ impl<'a> SinfoReport<'a> {
         };
         let variable = variable.filter(|format| !format.is_empty() && default == DEFAULT);
         let format = settings.listing.format()?.or(variable.map(ListingFormat::Letters));
+        let format = settings.listing.json.then(|| ListingFormat::Names(JSON.into())).or(format);
         let fits_names = format.is_none();
         let layout =
             format.unwrap_or_else(|| ListingFormat::Letters(default.into())).layout(FIELDS)?;
@@ -115,21 +120,18 @@ impl<'a> SinfoReport<'a> {
 
     fn render_json(&self, answer: &Answer, page: &mut TableWriter) -> io::Result<()> {
         if self.settings.reservations {
-            return json::write(
-                page,
-                "reservations",
-                answer.reservations.iter().map(json::cluster::reservation),
-            );
+            let records =
+                DisplayedReservation::all(answer).map(|it| json::cluster::reservation(&it));
+            return json::write(page, answer, json::RESERVATIONS, records);
         }
-        let nodes = DisplayedNode::all(answer);
-        let memberships = memberships(answer);
+        let sizes = PartitionSizes::new(answer);
+        let mut partitions = BTreeMap::new();
         let records =
-            nodes.iter().filter(|node| self.settings.shows_node(node)).filter_map(|node| {
-                let partitions = memberships.get(&*node.config.name)?;
-                let is_shown =
-                    partitions.iter().any(|partition| self.settings.shows_partition(partition));
-                is_shown.then(|| json::cluster::node(node, partitions))
+            rows::gather(self.settings, &self.layout, answer).into_iter().filter_map(|row| {
+                let describe = || json::cluster::partition(row.partition, &sizes);
+                let partition = partitions.entry(row.position).or_insert_with(describe).clone();
+                json::cluster::node_group(partition, &row.nodes)
             });
-        json::write(page, "nodes", records)
+        json::write(page, answer, json::plain("sinfo"), records)
     }
 }

@@ -31,7 +31,8 @@ const STATES: &[(&str, NodeStateTest)] = &[
     ("no_respond", |n| n.is_not_responding()),
     ("reserved resv", |n| n.view.reserved),
     ("unknown unk", |n| n.base() == NodeBaseState::Unknown),
-    ("cloud npc perfctrs planned plnd", |_| false),
+    ("planned plnd", |n| n.is_planned()),
+    ("blocked cloud npc perfctrs", |_| false),
     ("power_down power_up powered_down powering_down powering_up", |_| false),
     ("reboot reboot^ reboot_issued reboot_requested", |_| false),
 ];

@@ -5,7 +5,7 @@ use std::io;
 use muster_proto::v1::Answer;
 
 use crate::table::{CellOverflow, CellValue, TableWriter};
-use crate::views::reservation::{self, duration, state};
+use crate::views::reservation::{self, DisplayedReservation};
 
 const HEADINGS: [&str; 6] =
     ["RESV_NAME", "STATE", "START_TIME", "END_TIME", "DURATION", "NODELIST"];
@@ -14,17 +14,10 @@ pub fn render(answer: &Answer, no_header: bool, page: &mut TableWriter) -> io::R
     let names = answer.reservations.iter().map(|it| it.name.chars().count());
     let Some(longest) = names.max() else { return page.line(reservation::NONE) };
     let widths = [longest.max(HEADINGS[0].len()), 8, 19, 19, 11, 0];
-    let rows = answer.reservations.iter().map(|reservation| {
-        let [start, end] = [reservation.start_ms, reservation.end_ms].map(CellValue::time);
-        let nodes = CellValue::hosts(&reservation.nodes);
-        [
-            (&reservation.name).into(),
-            state(reservation, answer.now_ms),
-            start,
-            end,
-            duration(reservation),
-            nodes,
-        ]
+    let rows = DisplayedReservation::all(answer).map(|shown| {
+        let [start, end] = [shown.span.start.0, shown.span.end.0].map(CellValue::time);
+        let nodes = CellValue::hosts(&shown.reservation.nodes);
+        [(&shown.reservation.name).into(), shown.state(), start, end, shown.duration(), nodes]
     });
     for row in (!no_header).then(|| HEADINGS.map(CellValue::from)).into_iter().chain(rows) {
         for (place, (value, width)) in row.iter().zip(widths).enumerate() {

@@ -4,7 +4,7 @@
 use muster_proto::v1::JobState;
 use muster_proto::v1::gpu_request::Per;
 
-use crate::table::{BLANK, CellValue, FormatField, NA, NULL};
+use crate::table::{CellValue, FormatField, NA, NULL};
 use crate::views::array::CHOSEN_LENGTH;
 use crate::views::job::{DisplayedJob, seconds_between};
 use crate::views::states;
@@ -15,7 +15,7 @@ pub type JobGetter = for<'a> fn(&DisplayedJob<'a>) -> CellValue<'a>;
 const USUAL_ID_BYTES: usize = 31;
 
 /// The letters of the fields that read only what a brief answer has.
-pub const BRIEF: &str = "aegijlpqrtuABCDFGKLMNPQRSTUVY";
+pub const BRIEF: &str = "aegijlprtuABCDFGKLMNPQRSTUVY";
 
 const ZERO: CellValue = CellValue::Number(0);
 const ANY: CellValue = CellValue::word("*");
@@ -59,10 +59,9 @@ pub static JOBS: &[FormatField<JobGetter>] = &[
     field('m', "MinMemory", "MIN_MEMORY", |j| j.min_memory()),
     field('n', "ReqNodes", "REQ_NODES", |j| j.required_nodes()),
     field('o', "Command", "COMMAND", |j| CellValue::from(&j.spec.command).or(NULL)),
-    field('p', "Priority", "PRIORITY", |j| CellValue::Fraction(j.view.priority)),
-    field('q', "QOS", "QOS", |j| CellValue::from(&j.spec.qos).or(NULL)),
+    field('p', "Priority", "PRIORITY", |j| by_tier(j, CellValue::Fraction(j.view.priority))),
+    field('q', "QOS", "QOS", |j| j.qos().or(NULL)),
     field('r', "Reason", "REASON", |j| j.reason().into()),
-    field('s', "SelectJobInfo", "", |_| BLANK),
     field('t', "StateCompact", "ST", |j| states::of(j.state()).short.into()),
     field('u', "UserName", "USER", |j| j.user()),
     field('v', "Reservation", "RESERVATION", |j| CellValue::from(&j.spec.reservation).or(NULL)),
@@ -73,7 +72,7 @@ pub static JOBS: &[FormatField<JobGetter>] = &[
     field('A', "JobID", "JOBID", |j| j.view.id.into()),
     field('B', "BatchHost", "EXEC_HOST", |j| j.batch_host().unwrap_or("n/a").into()),
     field('C', "NumCPUs", "CPUS", |j| j.tres().cpus.into()),
-    field('D', "NumNodes", "NODES", |j| j.tres().nodes.into()),
+    field('D', "NumNodes", "NODES", |j| j.node_count().into()),
     field('E', "Dependency", "DEPENDENCY", |j| CellValue::from(&j.view.dependency).or(NULL)),
     field('F', "ArrayJobID", "ARRAY_JOB_ID", |j| j.array().unwrap_or(j.view.id).into()),
     field('G', "GroupID", "GROUP", |j| j.owner.gid.into()),
@@ -86,7 +85,7 @@ pub static JOBS: &[FormatField<JobGetter>] = &[
     field('N', "NodeList", "NODELIST", |j| j.nodes()),
     field('O', "Contiguous", "CONTIGUOUS", |j| u32::from(j.resources.contiguous).into()),
     field('P', "Partition", "PARTITION", |j| j.partition()),
-    field('Q', "PriorityLong", "PRIORITY", |j| j.view.priority.into()),
+    field('Q', "PriorityLong", "PRIORITY", |j| by_tier(j, j.view.priority.into())),
     field('R', "ReasonList", "NODELIST(REASON)", nodes_or_reason),
     field('S', "StartTime", "START_TIME", |j| CellValue::time_or(j.expected_start_ms(), "N/A")),
     field('T', "State", "STATE", |j| states::of(j.state()).long.into()),
@@ -96,8 +95,8 @@ pub static JOBS: &[FormatField<JobGetter>] = &[
     field('X', "CoreSpec", "CORE_SPEC", |j| or(j.resources.system_cores, NA)),
     field('Y', "SchedNodes", "SCHEDNODES", |j| j.planned_nodes().or(NULL)),
     field('Z', "WorkDir", "WORK_DIR", |j| (&j.spec.work_dir).into()),
-    named("AccrueTime", "ACCRUE_TIME", |j| CellValue::time_or(j.accrue_ms(), "N/A")),
-    named("admin_comment", "ADMIN_COMMENT", |_| NULL),
+    named("AccrueTime", "ACCRUE_TIME", |j| CellValue::time_or(j.view.accrue_ms, "N/A")),
+    named("admin_comment", "ADMIN_COMMENT", |j| CellValue::from(&j.spec.admin_comment).or(NULL)),
     named("AllocNodes", "ALLOC_NODES", |j| (&j.spec.submit_host).into()),
     named("AllocSID", "ALLOC_SID", |_| ZERO),
     named("AssocID", "ASSOC_ID", |job| job.spec.association.into()),
@@ -108,6 +107,7 @@ pub static JOBS: &[FormatField<JobGetter>] = &[
     named("Cluster", "CLUSTER", |j| j.cluster.into()),
     named("ClusterFeature", "CLUSTER_FEATURES", |_| NULL),
     named("Container", "CONTAINER", |_| NULL),
+    named("ContainerID", "CONTAINER_ID", |_| NULL),
     named("cpus-per-task CpusPerTask", "CPUS_PER_TASK", |j| j.cpus_per_task().into()),
     named("cpus-per-tres", "CPUS_PER_TRES", |j| j.cpus_per_gpu().or(NA)),
     named("Deadline", "DEADLINE", |j| CellValue::time_or(j.spec.deadline_ms, "N/A")),
@@ -127,7 +127,7 @@ pub static JOBS: &[FormatField<JobGetter>] = &[
     }),
     named("MCSLabel", "MCSLABEL", |_| NULL),
     named("mem-per-tres", "MEM_PER_TRES", |j| j.memory_per_gpu().or(NA)),
-    named("MinTime", "TIME_MIN", |_| CellValue::Compact(0)),
+    named("MinTime", "TIME_MIN", |j| CellValue::Compact(u64::from(j.spec.least_minutes()) * 60)),
     named("Network", "NETWORK", |j| CellValue::from(&j.spec.network).or(NULL)),
     named("NTPerBoard", "NTASKS_PER_BOARD", |_| ZERO),
     named("NTPerCore", "NTASKS_PER_CORE", |j| or(j.resources.tasks_per_core, NA)),
@@ -138,7 +138,7 @@ pub static JOBS: &[FormatField<JobGetter>] = &[
     named("OriginRaw", "ORIGIN_RAW", |_| NOT_FEDERATED),
     named("PendingTime", "PENDING_TIME", pending_time),
     named("PreemptTime", "PREEMPT_TIME", |job| CellValue::time_or(job.view.preempt_ms, "N/A")),
-    named("Prefer", "PREFER", |_| NULL),
+    named("Prefer", "PREFER", |j| CellValue::from(&j.resources.preferred).or(NULL)),
     named("Profile", "PROFILE", |_| "NotSet".into()),
     named("Reboot", "REBOOT", |_| ZERO),
     named("ReqSwitch", "REQ_SWITCH", |j| j.resources.switches.map_or(0, |it| it.count).into()),
@@ -151,20 +151,31 @@ pub static JOBS: &[FormatField<JobGetter>] = &[
     // The misspelling is Slurm's.
     named("SiblingsViableRaw", "VIALBLE_SIBLINGS_RAW", |_| NOT_FEDERATED),
     named("SPerBoard", "SOCKETS_PER_BOARD", |_| ZERO),
-    named("STDERR", "STDERR", |j| j.stderr().into()),
-    named("STDIN", "STDIN", |j| j.stdin().into()),
-    named("STDOUT", "STDOUT", |j| j.stdout().into()),
+    named("STDERR", "STDERR", |j| CellValue::from(j.shown_file(2)).or(NULL)),
+    named("STDIN", "STDIN", |j| CellValue::from(j.shown_file(0)).or(NULL)),
+    named("STDOUT", "STDOUT", |j| CellValue::from(j.shown_file(1)).or(NULL)),
     named("system_comment", "SYSTEM_COMMENT", |j| j.system_comment().or(NULL)),
     named("tres-alloc tres", "TRES_ALLOC", |j| j.tres().list(j.units).into()),
-    named("tres-bind", "TRES_BIND", |_| NA),
+    named("tres-bind", "TRES_BIND", |j| j.tres_bind().or(NA)),
     named("tres-freq", "TRES_FREQ", |_| NA),
     named("tres-per-job", "TRES_PER_JOB", |j| j.gpus_per(Per::Job).or(NA)),
-    named("tres-per-socket", "TRES_PER_SOCKET", |_| NA),
-    named("tres-per-task", "TRES_PER_TASK", |j| j.gpus_per(Per::Task).or(NA)),
+    named("tres-per-socket", "TRES_PER_SOCKET", |j| j.gpus_per(Per::Socket).or(NA)),
+    named("tres-per-task", "TRES_PER_TASK", |j| j.tres_per_task().or(NA)),
     named("Wait4Switch", "WAIT4SWITCH", |j| {
         CellValue::Compact(j.resources.switches.map_or(0, |it| it.wait_s().into()))
     }),
 ];
+
+/// Under `--priority`, a job's rows sort by their partitions' tiers first.
+fn by_tier<'a>(job: &DisplayedJob, priority: CellValue<'a>) -> CellValue<'a> {
+    match job.tier {
+        0 => priority,
+        tier => {
+            let rank = u64::from(tier) << 32 | u64::from(job.view.priority);
+            CellValue::Ranked(rank, priority.plain().into())
+        }
+    }
+}
 
 fn full_id<'a>(job: &DisplayedJob<'a>) -> CellValue<'a> {
     let mut name = job.name();

@@ -20,6 +20,8 @@ use muster_slurm::refusal::{Code, refuse};
 
 use self::options::SqueueSettings;
 pub(crate) use self::options::command;
+use crate::host::users;
+use crate::json::queue::JobRecords;
 use crate::queries::load;
 use crate::table::listing::ListingFormat;
 use crate::table::{FormatField, SortOrder, SortedLines, TableLayout, TableWriter, TimeStyle};
@@ -34,6 +36,7 @@ const CALL: &str = "slurm_load_jobs";
 const DEFAULT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
 const LONG: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
 const START: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
+const STATES: &str = "%.18i %.2t";
 const STEPS: &str = "%.15i %.8j %.9P %.8u %.9M %N";
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
@@ -45,7 +48,7 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     settings.all = queries::sees_hidden();
     let operands = command().parse(&mut settings, args)?;
     settings.take_operands(&operands)?;
-    let report = SqueueReport::new(&settings, |name| std::env::var(name).ok())?;
+    let mut report = SqueueReport::new(&settings, |name| std::env::var(name).ok())?;
     let (kind, unknown) = match &report.table {
         SqueueTable::Jobs(table) => ("job", &table.layout.unknown),
         SqueueTable::Steps(table) => ("job step", &table.layout.unknown),
@@ -56,8 +59,9 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     }
     let style = output::style(NAME);
     let mut client = BlockingClient::connect()?;
-    if let Some(nodes) = &settings.nodes {
-        check_nodes(&mut client, nodes)?;
+    if settings.nodes.is_some() || settings.by_partition || report.needs_nodes() {
+        report.cluster = load(&mut client, CALL, Subject::Cluster(ClusterQuery::default()))?;
+        check_nodes(&report.cluster, settings.nodes.as_deref().unwrap_or_default())?;
     }
     settings.listing.repeat(|| {
         let query = QueueQuery { brief: report.is_brief(), ..settings.query() };
@@ -79,8 +83,7 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     })
 }
 
-fn check_nodes(client: &mut BlockingClient, nodes: &[String]) -> Result<(), Exit> {
-    let cluster = load(client, CALL, Subject::Cluster(ClusterQuery::default()))?;
+fn check_nodes(cluster: &Answer, nodes: &[String]) -> Result<(), Exit> {
     let known: BTreeSet<_> = cluster.nodes.iter().map(|node| &node.name).collect();
     match nodes.iter().find(|node| !known.contains(node)) {
         Some(node) => Err(Exit::error(format_args!("Invalid node name {node}"))),
@@ -101,6 +104,8 @@ fn check_job(client: &mut BlockingClient, id: u64) -> Result<(), Exit> {
 struct SqueueReport<'a> {
     settings: &'a SqueueSettings,
     table: SqueueTable,
+    /// The configuration and the nodes, if the listing needs them.
+    cluster: Answer,
 }
 
 /// What is kept of the pages that have arrived.
@@ -144,6 +149,7 @@ impl<'a> SqueueReport<'a> {
     ) -> Result<Self, Exit> {
         let (default, sort) = match settings {
             SqueueSettings { steps: true, .. } => (STEPS, "P,i"),
+            SqueueSettings { only_state: true, .. } => (STATES, "P,t,-p"),
             SqueueSettings { start: true, .. } => (START, "S"),
             _ if settings.listing.long => (LONG, "P,t,-p"),
             _ => (DEFAULT, "P,t,-p"),
@@ -162,7 +168,11 @@ impl<'a> SqueueReport<'a> {
         } else {
             SqueueTable::Jobs(SortedTable::new(&format, sort, fields::JOBS)?)
         };
-        Ok(Self { settings, table })
+        Ok(Self { settings, table, cluster: Answer::default() })
+    }
+
+    fn needs_nodes(&self) -> bool {
+        self.settings.listing.json && !self.settings.only_state && !self.settings.steps
     }
 
     /// Whether a brief answer has all that the table shows and sorts by.
@@ -206,11 +216,19 @@ impl<'a> SqueueReport<'a> {
                 let mut rows = Vec::new();
                 self.each_row(answer, |row| rows.push(row));
                 rows.sort_by_key(DisplayedJob::rank);
-                json::write(page, "jobs", rows.iter().map(json::queue::job))
+                if self.settings.only_state {
+                    let records = rows.iter().map(json::queue::state);
+                    return json::write(page, answer, json::plain("jobs"), records);
+                }
+                let records = JobRecords::new(&self.cluster);
+                json::write(page, answer, json::JOBS, rows.iter().map(|job| records.job(job)))
             }
-            SqueueTable::Steps(_) if listing.json => {
-                json::write(page, "steps", self.steps(answer).iter().map(json::queue::step))
-            }
+            SqueueTable::Steps(_) if listing.json => json::write(
+                page,
+                answer,
+                json::STEPS,
+                self.steps(answer).iter().map(json::queue::step),
+            ),
             SqueueTable::Jobs(table) => {
                 listing.head(page, &answer.cluster_name, &table.layout)?;
                 lines.write(&table.order, page)
@@ -237,11 +255,21 @@ impl<'a> SqueueReport<'a> {
             true => job.unfolded().for_each(&mut visit),
             false => visit(if picks_tasks { job.with_task_listed() } else { job }),
         };
-        for job in DisplayedJob::all(answer, *units) {
-            if *by_partition && job.is_pending() {
-                let own = job.spec.partitions.iter();
+        let hidden_owner = self.settings.not_mine.then(users::current_uid);
+        let under = |job: DisplayedJob<'b>, name: &'b str| {
+            let mut all = self.cluster.config.iter().flat_map(|config| &config.partitions);
+            let tier = all.find(|it| it.name == name).map_or(0, |it| it.priority_tier);
+            DisplayedJob { listed_under: Some(name), tier: tier.saturating_add(1), ..job }
+        };
+        for job in DisplayedJob::all(answer, *units).filter(|it| Some(it.owner.uid) != hidden_owner)
+        {
+            let job = DisplayedJob { expands_patterns: self.settings.expands_patterns, ..job };
+            if *by_partition {
+                let given = job.view.allocation.iter().map(|it| &it.partition);
+                let own = given
+                    .chain(job.spec.partitions.iter().filter(|_| job.view.allocation.is_none()));
                 let shown = own.filter(|name| partitions.as_ref().is_none_or(|p| p.contains(name)));
-                shown.for_each(|name| add(DisplayedJob { listed_under: Some(name), ..job }));
+                shown.for_each(|name| add(under(job, name)));
             } else {
                 add(job);
             }

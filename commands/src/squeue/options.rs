@@ -21,6 +21,9 @@ pub struct SqueueSettings {
     pub units: MemoryUnits,
     pub start: bool,
     pub steps: bool,
+    pub only_state: bool,
+    pub not_mine: bool,
+    pub expands_patterns: bool,
     /// Whether a pending job has a row for each of its partitions.
     pub by_partition: bool,
     /// Whether each task of an array has a row.
@@ -58,8 +61,9 @@ pub fn command() -> CommandSyntax<SqueueSettings> {
             .short('r')
             .env(&["SQUEUE_ARRAY"])
             .does("A row for each task of an array", |s, _| set(&mut s.by_task, true)),
-        O::flag("array-unique")
-            .satisfied("A row for each group of pending tasks that were changed together"),
+        O::flag("expand-patterns").does("Fill in the patterns in the names of files", |s, _| {
+            set(&mut s.expands_patterns, true)
+        }),
         O::flag("hide").does("No jobs in hidden partitions", |s, _| set(&mut s.all, false)),
         O::optional("jobs", "IDS").short('j').does("These jobs", |s, v| s.take_list(v)),
         O::value("licenses", "NAMES")
@@ -76,8 +80,8 @@ pub fn command() -> CommandSyntax<SqueueSettings> {
             .does("Memory in mebibytes", |s, _| set(&mut s.units, MemoryUnits::Original)),
         O::value("nodelist", "NODES").short('w').does("Jobs on these nodes", take_nodes),
         O::value("nodes", "NODES").short('w').does("", take_nodes),
-        O::flag("only-job-state")
-            .satisfied("Accepted, as in later releases: every field is at hand"),
+        O::flag("notme").does("The jobs of other users", |s, _| set(&mut s.not_mine, true)),
+        O::flag("only-job-state").does("Only ids and states", |s, _| set(&mut s.only_state, true)),
         O::value("partitions", "NAMES")
             .short('p')
             .env(&["SQUEUE_PARTITION"])

@@ -3,6 +3,7 @@
 mod report;
 mod request;
 mod rows;
+mod sizes;
 #[cfg(test)]
 mod tests;
 
@@ -15,8 +16,8 @@ use muster_proto::v1::query::Subject;
 use muster_proto::v1::{DirectoryQuery, UsageQuery};
 
 use self::report::{UsageColumns, UsageReport};
-use self::request::SreportRequest;
 pub(crate) use self::request::command;
+use self::request::{SreportRequest, UsageReportKind};
 use crate::{output, queries};
 
 const NAME: &str = "sreport";
@@ -32,7 +33,10 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     let period = request.period(&muster_client::now().to_zoned_datetime(style.zone.clone()))?;
     let columns = UsageColumns::new(&request)?;
     let mut client = BlockingClient::connect()?;
-    let query = UsageQuery { since_ms: period.since.0, until_ms: period.until.0 };
+    let by_size = matches!(request.report, UsageReportKind::Sizes(_));
+    let by_wckey = request.report.has_wckeys() || !request.wckeys.is_empty();
+    let query =
+        UsageQuery { since_ms: period.since.0, until_ms: period.until.0, by_wckey, by_size };
     let answer = queries::load(&mut client, CALL, Subject::Usage(query))?;
     queries::check_clusters(&request.clusters, &answer.cluster_name)?;
     let accounts = queries::load(&mut client, CALL, Subject::Directory(DirectoryQuery::default()))?;
@@ -41,8 +45,13 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
         UsageReport { request: &request, period, cluster: &answer.cluster_name, usage: &usage };
     let resources = usage_report.resources()?;
     let directory = accounts.directory.unwrap_or_default().into();
-    let rows = rows::of(&request, &usage, &directory, &resources[0]);
-    output::print(&style, answer.now_ms, |page| {
-        usage_report.print(&columns, &rows, &resources, &style, page)
+    output::print(&style, answer.now_ms, |page| match request.report {
+        UsageReportKind::Sizes(kind) => {
+            sizes::print(&usage_report, kind, &directory, &resources[0], &style, page)
+        }
+        _ => {
+            let rows = rows::of(&request, &usage, &directory, &resources[0]);
+            usage_report.print(&columns, &rows, &resources, &style, page)
+        }
     })
 }

@@ -3,12 +3,12 @@
 use std::io;
 
 use muster_client::console::Exit;
-use muster_proto::v1::UsageView;
-use muster_slurm::syntax::moment;
+use muster_proto::v1::{ReservationUse, UsageView};
+use muster_slurm::syntax::{duration, moment};
 use muster_slurm::units::Time;
 use muster_slurm::usage::{Amounts, BILLING, CPU, Period};
 
-use super::request::{SreportRequest, UsageReportKind, UsageScale, look_up};
+use super::request::{SizeRows, SreportRequest, UsageReportKind, UsageScale, look_up};
 use super::rows::UsageRow;
 use crate::accounting::columns::DelimiterMode;
 use crate::host::users;
@@ -21,6 +21,7 @@ struct UsageLine<'a> {
     usage_report: &'a UsageReport<'a>,
     row: &'a UsageRow,
     tres: &'a str,
+    style: &'a TimeStyle,
 }
 
 #[derive(Clone, Copy)]
@@ -37,8 +38,6 @@ const fn field(heading: &'static str, width: i64, get: fn(&UsageLine) -> String)
 
 /// Muster does not measure energy.
 const UNCOUNTED: fn(&UsageLine) -> String = |line| line.figure(0);
-const PLANNED: UsageField = field("Planned", 0, |line| line.figure(line.planned()));
-const PLANNED_DOWN: UsageField = field("PLND Down", 0, |line| line.figure(line.planned_down()));
 
 const FIELDS: &[(&str, usize, UsageField)] = &[
     ("Accounts", 2, field("Account", 15, |line| line.account())),
@@ -50,10 +49,25 @@ const FIELDS: &[(&str, usize, UsageField)] = &[
     ("Idle", 1, field("Idle", 0, |line| line.figure(line.idle()))),
     ("Login", 1, field("Login", 9, |line| line.row.user.clone())),
     ("OverCommitted", 1, field("Over Comm", 0, |line| line.figure(line.overcommitted()))),
-    ("PlannedDown", 2, PLANNED_DOWN),
+    ("Name", 2, field("Name", 9, |line| line.of_reservation(|it| it.name.clone()))),
+    ("Planned", 4, field("Planned", 0, |line| line.figure(line.planned()))),
+    ("PlannedDown", 2, field("PLND Down", 0, |line| line.figure(line.planned_down()))),
     ("Proper", 2, field("Proper Name", 15, |line| users::proper_name(&line.row.user))),
     ("Reported", 3, field("Reported", 0, |line| line.reported_figure())),
-    ("Reserved", 3, PLANNED),
+    ("Reserved", 3, field("Planned", 0, |line| line.figure(line.planned()))),
+    ("Start", 2, field("Start", 19, |line| line.of_reservation(|it| line.time(it.start_ms)))),
+    ("End", 3, field("End", 19, |line| line.of_reservation(|it| line.time(it.end_ms)))),
+    (
+        "TotalTime",
+        2,
+        field("TotalTime", 9, |line| {
+            line.of_reservation(|it| {
+                duration::padded(Time(it.end_ms).since(Time(it.start_ms)).as_secs())
+            })
+        }),
+    ),
+    ("TresTime", 5, field("TRES Time", 0, |line| line.figure(line.reported()))),
+    ("WCKey", 1, field("WCKey", 15, |line| line.row.wckey.clone())),
     ("TresCount", 5, field("TRES Count", 10, |line| line.size())),
     ("TresName", 5, field("TRES Name", 14, |line| line.tres.into())),
     ("Used", 1, field("Used", 0, |line| line.figure(line.used()))),
@@ -84,8 +98,19 @@ impl UsageLine<'_> {
         self.of(&self.usage_report.usage.planned).min(self.reported().saturating_sub(self.taken()))
     }
 
+    fn of_reservation(&self, get: impl Fn(&ReservationUse) -> String) -> String {
+        self.row.reservation.as_ref().map(get).unwrap_or_default()
+    }
+
+    fn time(&self, ms: i64) -> String {
+        moment::format(Time(ms), &self.style.zone)
+    }
+
     fn idle(&self) -> u64 {
-        self.reported().saturating_sub(self.taken()) - self.planned()
+        match self.row.reservation {
+            Some(_) => self.reported().saturating_sub(self.used()),
+            None => self.reported().saturating_sub(self.taken()) - self.planned(),
+        }
     }
 
     fn overcommitted(&self) -> u64 {
@@ -94,15 +119,17 @@ impl UsageLine<'_> {
     }
 
     fn reported(&self) -> u64 {
-        self.of(&self.usage_report.usage.reported)
+        self.of(self
+            .row
+            .reservation
+            .as_ref()
+            .map_or(&self.usage_report.usage.reported, |it| &it.reserved))
     }
 
     fn size(&self) -> String {
-        (self.of(&self.usage_report.usage.size) / self.per_unit()).to_string()
-    }
-
-    fn per_unit(&self) -> u64 {
-        if self.tres == BILLING { 1_000_000 } else { 1 }
+        let size =
+            self.row.reservation.as_ref().map_or(&self.usage_report.usage.size, |it| &it.size);
+        (self.of(size) / per_unit(self.tres)).to_string()
     }
 
     fn account(&self) -> String {
@@ -111,7 +138,7 @@ impl UsageLine<'_> {
     }
 
     fn figure(&self, amount: u64) -> String {
-        self.part_of(amount, self.reported() as f64)
+        self.usage_report.figure(amount, self.reported() as f64, self.tres)
     }
 
     /// The reported time. Its percentage is relative to the cluster's last size over the whole
@@ -119,17 +146,12 @@ impl UsageLine<'_> {
     fn reported_figure(&self) -> String {
         let whole =
             self.of(&self.usage_report.usage.size) as f64 * self.usage_report.seconds() as f64;
-        self.part_of(self.reported(), whole)
+        self.usage_report.figure(self.reported(), whole, self.tres)
     }
+}
 
-    fn part_of(&self, amount: u64, whole: f64) -> String {
-        let percent = if whole > 0.0 { 100.0 * amount as f64 / whole } else { 0.0 };
-        let scale = self.usage_report.request.scale();
-        let Some((_, seconds)) = scale.unit else { return format!("{percent:.2}%") };
-        let unit = seconds * self.per_unit();
-        let count = amount.saturating_add(unit / 2) / unit;
-        if scale.percent { format!("{count}({percent:.2}%)") } else { count.to_string() }
-    }
+fn per_unit(tres: &str) -> u64 {
+    if tres == BILLING { 1_000_000 } else { 1 }
 }
 
 pub struct UsageReport<'a> {
@@ -146,14 +168,26 @@ impl UsageColumns {
     pub fn new(request: &SreportRequest) -> Result<Self, Exit> {
         let usual = match (request.report, request.tres.is_empty()) {
             (UsageReportKind::Utilization, true) => {
-                "Cluster,Allocated,Down,PlannedDown,Idle,Reserved,Reported"
+                "Cluster,Allocated,Down,PlannedDown,Idle,Planned,Reported"
             }
             (UsageReportKind::Utilization, false) => {
-                "Cluster,TresName,Allocated,Down,PlannedDown,Idle,Reserved,Reported"
+                "Cluster,TresName,Allocated,Down,PlannedDown,Idle,Planned,Reported"
             }
             (UsageReportKind::AccountsByUser, true) => "Cluster,Account,Login,Proper,Used,Energy",
             (UsageReportKind::AccountsByUser, false) => {
                 "Cluster,Account,Login,Proper,TresName,Used"
+            }
+            (UsageReportKind::Reservations, _) => {
+                "Cluster,Name,Start,End,TresName,Allocated%20,Idle%20"
+            }
+            (UsageReportKind::WckeysByUser, true) => "Cluster,WCKey,Login,Proper,Used",
+            (UsageReportKind::WckeysByUser, false) => "Cluster,WCKey,Login,Proper,TresName,Used",
+            (UsageReportKind::UsersByWckey, true) => "Cluster,Login,Proper,WCKey,Used",
+            (UsageReportKind::UsersByWckey, false) => "Cluster,Login,Proper,WCKey,TresName,Used",
+            (UsageReportKind::Sizes(_), _) if !request.format.is_empty() => {
+                return Err(Exit::error(
+                    "a job-size report takes no Format; Grouping sets its columns",
+                ));
             }
             (_, true) => "Cluster,Login,Proper,Account,Used,Energy",
             (_, false) => "Cluster,Login,Proper,Account,TresName,Used",
@@ -170,8 +204,7 @@ impl UsageColumns {
 fn column(request: &SreportRequest, entry: &str) -> Result<UsageField, Exit> {
     let (name, width) = entry.split_once('%').unwrap_or((entry, ""));
     let unknown = || Exit::silent(1).and_bare(format_args!(" Unknown field '{entry}'"));
-    let planned = name.eq_ignore_ascii_case(PLANNED.heading).then_some(PLANNED);
-    let field = planned.or(look_up(FIELDS, name)).ok_or_else(unknown)?;
+    let field = look_up(FIELDS, name).ok_or_else(unknown)?;
     let width = match width {
         "" if request.tree && field.heading == "Account" => -20,
         "" => field.width,
@@ -213,6 +246,16 @@ impl UsageReport<'_> {
         }
     }
 
+    /// An amount of a resource in the unit that was asked for, or as its part of `whole`.
+    pub fn figure(&self, amount: u64, whole: f64, tres: &str) -> String {
+        let percent = if whole > 0.0 { 100.0 * amount as f64 / whole } else { 0.0 };
+        let scale = self.request.scale();
+        let Some((_, seconds)) = scale.unit else { return format!("{percent:.2}%") };
+        let unit = seconds * per_unit(tres);
+        let count = amount.saturating_add(unit / 2) / unit;
+        if scale.percent { format!("{count}({percent:.2}%)") } else { count.to_string() }
+    }
+
     fn seconds(&self) -> u64 {
         self.period.until.since(self.period.since).as_secs()
     }
@@ -226,7 +269,7 @@ impl UsageReport<'_> {
         page: &mut TableWriter,
     ) -> io::Result<()> {
         let lines = rows.iter().flat_map(|row| {
-            resources.iter().map(move |tres| UsageLine { usage_report: self, row, tres })
+            resources.iter().map(move |tres| UsageLine { usage_report: self, row, tres, style })
         });
         let cells: Vec<Vec<_>> =
             lines.map(|line| fields.iter().map(|field| (field.get)(&line)).collect()).collect();
@@ -239,13 +282,26 @@ impl UsageReport<'_> {
             0 => cells.iter().map(|line| line[index].len() as i64).fold(least, i64::max),
             width => width,
         };
-        let widths = Vec::from_iter(fields.iter().enumerate().map(width));
+        let headings = fields.iter().map(|field| field.heading);
+        let columns = Vec::from_iter(headings.zip(fields.iter().enumerate().map(width)));
+        self.table(&columns, cells, style, page)
+    }
+
+    /// Prints the title and the lines. Each column has a heading and a width.
+    pub fn table(
+        &self,
+        columns: &[(&str, i64)],
+        cells: Vec<Vec<String>>,
+        style: &TimeStyle,
+        page: &mut TableWriter,
+    ) -> io::Result<()> {
+        let widths = Vec::from_iter(columns.iter().map(|(_, width)| *width));
         if !self.request.no_header {
             self.title(style, page)?;
             self.line(
                 page,
                 &widths,
-                fields.iter().map(|field| field.heading.into()),
+                columns.iter().map(|(heading, _)| (*heading).into()),
                 CellOverflow::Cut,
             )?;
             if self.request.mode == DelimiterMode::Aligned {
@@ -269,8 +325,15 @@ impl UsageReport<'_> {
             UsageReportKind::AccountsByUser => format!("Cluster/Account/User Utilization {span}"),
             UsageReportKind::UsersByAccount => format!("Cluster/User/Account Utilization {span}"),
             UsageReportKind::Top => format!("Top {} Users {span}", self.request.top()),
+            UsageReportKind::WckeysByUser => format!("Cluster/WCKey/User Utilization {span}"),
+            UsageReportKind::UsersByWckey => format!("Cluster/User/WCKey Utilization {span}"),
+            UsageReportKind::Reservations => format!("Reservation Utilization {first} - {last}"),
+            UsageReportKind::Sizes(SizeRows::Wckeys) => format!("Job Sizes by Wckey {span}"),
+            UsageReportKind::Sizes(_) => format!("Job Sizes {span}"),
         };
-        let what = if self.request.tres.is_empty() { "CPU" } else { "TRES" };
+        let names_tres =
+            !self.request.tres.is_empty() || self.request.report == UsageReportKind::Reservations;
+        let what = if names_tres { "TRES" } else { "CPU" };
         let unit = match self.request.scale() {
             UsageScale { unit: None, .. } => "Percentage of Total".into(),
             UsageScale { unit: Some((unit, _)), percent: false } => format!("{what} {unit}"),
@@ -278,7 +341,16 @@ impl UsageReport<'_> {
                 format!("{what} {unit}/Percentage of Total")
             }
         };
-        page.literal(&format!("{rule}\n{title}\nUsage reported in {unit}\n{rule}\n"))
+        let unit = match self.request.report {
+            UsageReportKind::Sizes(_) if self.request.counts_jobs => {
+                "Units are in number of jobs ran".into()
+            }
+            UsageReportKind::Sizes(_) => {
+                format!("Time reported in {}", unit.trim_start_matches(what).trim_start())
+            }
+            _ => format!("Usage reported in {unit}"),
+        };
+        page.literal(&format!("{rule}\n{title}\n{unit}\n{rule}\n"))
     }
 
     fn line(

@@ -9,6 +9,7 @@ use muster_slurm::syntax::{moment, number};
 use muster_slurm::units::Time;
 use muster_slurm::usage::Period;
 
+use super::sizes::SizeGrouping;
 use crate::accounting::columns::DelimiterMode;
 use crate::options::{CommandSyntax, OperandOrder, Opt, set};
 
@@ -19,6 +20,29 @@ pub enum UsageReportKind {
     AccountsByUser,
     UsersByAccount,
     Top,
+    WckeysByUser,
+    UsersByWckey,
+    Reservations,
+    Sizes(SizeRows),
+}
+
+/// What each row of a job-size report stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SizeRows {
+    Accounts,
+    Wckeys,
+    Both,
+}
+
+impl UsageReportKind {
+    pub fn has_wckeys(self) -> bool {
+        matches!(
+            self,
+            Self::WckeysByUser
+                | Self::UsersByWckey
+                | Self::Sizes(SizeRows::Wckeys | SizeRows::Both)
+        )
+    }
 }
 
 /// The unit of time, by its name and its seconds, and whether percentages are shown.
@@ -44,46 +68,52 @@ const SCALES: &[(&str, usize, UsageScale)] = &[
     ("Percent", 1, UsageScale { unit: None, percent: true }),
 ];
 
-type ReportNames = &'static [(&'static str, usize, Option<UsageReportKind>)];
+type ReportNames = &'static [(&'static str, usize, UsageReportKind)];
 
 const FAMILIES: &[(&str, usize, ReportNames)] = &[
     (
         "cluster",
         2,
         &[
-            ("AccountUtilizationByUser", 1, Some(UsageReportKind::AccountsByUser)),
-            ("UserUtilizationByWckey", 18, None),
-            ("UserUtilizationByAccount", 2, Some(UsageReportKind::UsersByAccount)),
-            ("Utilization", 2, Some(UsageReportKind::Utilization)),
-            ("WCKeyUtilizationByUser", 1, None),
+            ("AccountUtilizationByUser", 1, UsageReportKind::AccountsByUser),
+            ("UserUtilizationByWckey", 18, UsageReportKind::UsersByWckey),
+            ("UserUtilizationByAccount", 2, UsageReportKind::UsersByAccount),
+            ("Utilization", 2, UsageReportKind::Utilization),
+            ("WCKeyUtilizationByUser", 1, UsageReportKind::WckeysByUser),
         ],
     ),
-    ("user", 1, &[("TopUsage", 1, Some(UsageReportKind::Top))]),
+    ("user", 1, &[("TopUsage", 1, UsageReportKind::Top)]),
     (
         "job",
         1,
         &[
-            ("SizesByAccount", 1, None),
-            ("SizesByAccountAndWckey", 15, None),
-            ("SizesByWckey", 8, None),
+            ("SizesByAccount", 1, UsageReportKind::Sizes(SizeRows::Accounts)),
+            ("SizesByAccountAndWckey", 15, UsageReportKind::Sizes(SizeRows::Both)),
+            ("SizesByWckey", 8, UsageReportKind::Sizes(SizeRows::Wckeys)),
         ],
     ),
-    ("reservation", 3, &[("Utilization", 1, None)]),
+    ("reservation", 3, &[("Utilization", 1, UsageReportKind::Reservations)]),
 ];
 
 type ConditionSetter = fn(&mut SreportRequest, &str) -> Option<()>;
 
 const CONDITIONS: &[(&str, usize, ConditionSetter)] = &[
     ("Accounts", 1, |request, list| extend(&mut request.accounts, &list.to_ascii_lowercase())),
+    ("AcctAsParent", 5, |request, _| set(&mut request.accounts_as_parents, true).ok()),
     ("All_Clusters", 2, |_, _| Some(())),
     ("Clusters", 1, |request, list| extend(&mut request.clusters, list)),
     ("End", 1, |request, time| set(&mut request.end, Some(time.into())).ok()),
     ("Format", 1, |request, list| extend(&mut request.format, list)),
+    ("FlatView", 2, |request, _| set(&mut request.is_flat, true).ok()),
     ("Group", 1, |request, _| set(&mut request.group, true).ok()),
+    ("Grouping", 6, |request, list| set(&mut request.grouping, SizeGrouping::parse(list)?).ok()),
+    ("Names", 1, |request, list| extend(&mut request.names, list)),
+    ("PrintJobCount", 2, |request, _| set(&mut request.counts_jobs, true).ok()),
     ("Start", 1, |request, time| set(&mut request.start, Some(time.into())).ok()),
     ("TopCount", 2, |request, count| set(&mut request.top, Some(number(count)?)).ok()),
     ("Tree", 1, |request, _| set(&mut request.tree, true).ok()),
     ("Users", 1, |request, list| extend(&mut request.users, list)),
+    ("Wckeys", 1, |request, list| extend(&mut request.wckeys, list)),
 ];
 
 #[derive(Default)]
@@ -98,6 +128,13 @@ pub struct SreportRequest {
     pub clusters: Vec<String>,
     pub accounts: Vec<String>,
     pub users: Vec<String>,
+    pub wckeys: Vec<String>,
+    /// Of reservations.
+    pub names: Vec<String>,
+    pub grouping: SizeGrouping,
+    pub counts_jobs: bool,
+    pub is_flat: bool,
+    pub accounts_as_parents: bool,
     pub tree: bool,
     pub group: bool,
     top: Option<usize>,
@@ -146,9 +183,11 @@ pub(crate) fn command() -> CommandSyntax<SreportRequest> {
         name: super::NAME,
         operands: "REPORT [CONDITION...]",
         summary: "Show how the cluster was used. The reports are `cluster Utilization`, \
-                  `cluster AccountUtilizationByUser`, `cluster UserUtilizationByAccount` and \
-                  `user TopUsage`. The conditions are Start=, End=, Accounts=, Users=, Format=, \
-                  Tree, Group and TopCount=.",
+                  `AccountUtilizationByUser`, `UserUtilizationByAccount`, `WCKeyUtilizationByUser` and \
+                  `UserUtilizationByWckey`; `job SizesByAccount`, `SizesByWckey` and `SizesByAccountAndWckey`; \
+                  `reservation Utilization`; and `user TopUsage`. The conditions are Start=, End=, Accounts=, \
+                  Users=, Wckeys=, Names=, Format=, Tree, Group, TopCount=, Grouping=, FlatView, AcctAsParent \
+                  and PrintJobCount.",
         order: OperandOrder::Permute,
         misuse_status: 1,
         options,
@@ -166,10 +205,8 @@ impl SreportRequest {
         let bare = |line: String| Exit::silent(1).and_bare(line);
         let reports =
             look_up(FAMILIES, family).ok_or_else(|| bare(format!("invalid keyword: {family}")))?;
-        let report =
-            look_up(reports, name).ok_or_else(|| bare(format!("Not valid report {name}")))?;
         request.report =
-            report.ok_or_else(|| Exit::error(format!("{family} {name} is not supported yet")))?;
+            look_up(reports, name).ok_or_else(|| bare(format!("Not valid report {name}")))?;
         for condition in conditions {
             let (key, value) = condition.split_once('=').unwrap_or((condition, ""));
             let taken = look_up(CONDITIONS, key).and_then(|take| take(&mut request, value));

@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use muster_proto::v1::{UsageView, UserUsage};
+use muster_proto::v1::{ReservationUse, UsageView, UserUsage};
 use muster_slurm::associations::{Associations, ROOT};
 use muster_slurm::usage::{Amounts, add};
 
 use super::request::{SreportRequest, UsageReportKind};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct UsageRow {
     pub account: String,
     /// The user is empty in the row of a whole account or of the cluster.
@@ -17,6 +17,8 @@ pub struct UsageRow {
     pub used: Amounts,
     /// The depth in the tree of accounts.
     pub depth: usize,
+    pub wckey: String,
+    pub reservation: Option<ReservationUse>,
 }
 
 /// Builds the report's rows. `by` is the resource that ranks users.
@@ -27,10 +29,7 @@ pub fn of(
     by: &str,
 ) -> Vec<UsageRow> {
     let is_asked = |account: &&str| request.accounts.iter().any(|asked| asked == account);
-    let wanted = usage.users.iter().filter(|usage| {
-        (request.users.is_empty() || request.users.contains(&usage.user))
-            && (request.accounts.is_empty() || path(directory, usage).iter().any(is_asked))
-    });
+    let wanted = wanted(request, usage, directory);
     let mut rows = match request.report {
         UsageReportKind::Utilization => {
             return vec![UsageRow { used: usage.allocated.clone(), ..UsageRow::default() }];
@@ -42,14 +41,61 @@ pub fn of(
             };
             return by_account(wanted, directory, is_shown);
         }
+        UsageReportKind::Reservations => {
+            let is_named =
+                |it: &&ReservationUse| request.names.is_empty() || request.names.contains(&it.name);
+            let row = |it: &ReservationUse| UsageRow {
+                used: it.allocated.clone(),
+                reservation: Some(it.clone()),
+                ..UsageRow::default()
+            };
+            return usage.reservations.iter().filter(is_named).map(row).collect();
+        }
+        UsageReportKind::WckeysByUser => return by_wckey(wanted, true),
+        UsageReportKind::UsersByWckey => by_wckey(wanted, false),
         UsageReportKind::Top if request.group => by_user(by_name(wanted)),
-        UsageReportKind::Top | UsageReportKind::UsersByAccount => by_name(wanted),
+        UsageReportKind::Top | UsageReportKind::UsersByAccount | UsageReportKind::Sizes(_) => {
+            by_name(wanted)
+        }
     };
     rows.sort_by_key(|row| Reverse(row.used.get(by).copied()));
     if request.report == UsageReportKind::Top {
         rows.truncate(request.top());
     }
     rows
+}
+
+/// The usage that meets the request's conditions.
+pub fn wanted<'a>(
+    request: &'a SreportRequest,
+    usage: &'a UsageView,
+    directory: &'a Associations,
+) -> impl Iterator<Item = &'a UserUsage> {
+    let allows =
+        |asked: &[String], name: &str| asked.is_empty() || asked.iter().any(|it| it == name);
+    usage.users.iter().filter(move |usage| {
+        allows(&request.users, &usage.user)
+            && path(directory, usage).iter().any(|account| allows(&request.accounts, account))
+            && allows(&request.wckeys, &usage.wckey)
+            && !(request.report.has_wckeys() && usage.wckey.is_empty())
+    })
+}
+
+/// Gives a row for each pair of wckey and user. With `totals`, each wckey's own row comes first.
+fn by_wckey<'a>(uses: impl Iterator<Item = &'a UserUsage>, totals: bool) -> Vec<UsageRow> {
+    let mut sums = BTreeMap::<(&str, &str), Amounts>::new();
+    for UserUsage { wckey, user, used, .. } in uses {
+        for user in totals.then_some("").into_iter().chain([&**user]) {
+            add(sums.entry((wckey, user)).or_default(), used, 1);
+        }
+    }
+    let row = |((wckey, user), used): ((&str, &str), _)| UsageRow {
+        wckey: wckey.into(),
+        user: user.into(),
+        used,
+        ..UsageRow::default()
+    };
+    sums.into_iter().map(row).collect()
 }
 
 /// Gives each account's total including its subaccounts, then its users, then its subaccounts.
@@ -73,6 +119,7 @@ fn by_account<'a>(
         user: user.into(),
         used,
         depth: path.len() - usize::from(user.is_empty()),
+        ..UsageRow::default()
     };
     sums.into_iter().map(row).collect()
 }
@@ -84,7 +131,7 @@ fn by_name<'a>(uses: impl Iterator<Item = &'a UserUsage>) -> Vec<UsageRow> {
         add(sums.entry((account.clone(), user.clone())).or_default(), used, 1);
     }
     sums.into_iter()
-        .map(|((account, user), used)| UsageRow { account, user, used, depth: 0 })
+        .map(|((account, user), used)| UsageRow { account, user, used, ..UsageRow::default() })
         .collect()
 }
 
@@ -102,7 +149,7 @@ fn by_user(rows: Vec<UsageRow>) -> Vec<UsageRow> {
 
 /// The accounts from the root down to this usage's. A leader of the earlier release does not send
 /// them, so the current tree is used then.
-fn path<'a>(directory: &'a Associations, usage: &'a UserUsage) -> Vec<&'a str> {
+pub fn path<'a>(directory: &'a Associations, usage: &'a UserUsage) -> Vec<&'a str> {
     let mut path = match (&usage.above[..], directory.own(&usage.account)) {
         ([], Some(own)) => directory.lineage(own).map(|above| &*above.account).collect(),
         ([], None) => vec![&*usage.account, ROOT],

@@ -13,7 +13,7 @@ fn shown(line: &str) -> Result<String, Exit> {
     let users = [("art", 6), ("phys", 5), ("root", 11), ("sci", 12)].map(|(account, seconds)| {
         let mut used = cpus(seconds);
         used.insert("billing".into(), seconds * 2_780_000);
-        UserUsage { account: account.into(), user: "nemo".into(), used, above: Vec::new() }
+        UserUsage { account: account.into(), user: "nemo".into(), used, ..UserUsage::default() }
     });
     let reported = cpus(24_320);
     let down = cpus(320);

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use muster_client::console::Exit;
 use muster_client::{ClusterConnection, JobWatch, JobWatchError, console};
-use muster_proto::v1::{JobState, Refusal, StartStep, UnitId, command, reply};
+use muster_proto::v1::{JobState, Refusal, StartStep, StepShare, UnitId, command, reply};
 use muster_slurm::refusal;
 use muster_slurm::refusal::Code;
+use muster_slurm::syntax::{array, hostlist};
 use muster_slurm::units::JobId;
 use tokio::time::{Instant, sleep_until};
 
@@ -85,11 +86,24 @@ pub async fn watch_step(
     })?;
     let layout = TaskLayout::of(&job, &step);
     if waiting.verbose {
-        let (id, tasks) = (layout.id(), layout.tasks());
+        let shares = job.allocation.iter().flat_map(|allocation| &allocation.shares);
+        let nodes = hostlist::fold(shares.clone().map(|share| &share.node));
+        let cpus = shares.map(|share| share.cpus.len()).collect::<Vec<_>>();
+        let runs = cpus.chunk_by(usize::eq).map(|run| format!("{}(x{})", run[0], run.len()));
+        let (count, runs) = (cpus.len(), Vec::from_iter(runs).join(","));
         console::notice(
             NAME,
-            format_args!("launching StepId={id} on {}, {tasks} tasks", step.nodes),
+            format_args!("jobid {}: nodes({count}):`{nodes}', cpu counts: {runs}", job.id),
         );
+        for StepShare { share, ranks, .. } in &step.shares {
+            let (id, node) = (layout.id(), share.as_ref().map_or("", |it| &it.node));
+            let list = array::format(&ranks.iter().copied().collect());
+            let list = if ranks.len() > 1 { format!("[{list}]") } else { list };
+            console::notice(
+                NAME,
+                format_args!("launching StepId={id} on host {node}, {} tasks: {list}", ranks.len()),
+            );
+        }
     }
     Ok(WatchedStep { watch, layout, step })
 }

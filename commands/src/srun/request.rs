@@ -168,6 +168,7 @@ impl SrunSettings {
     /// Fills in the counts that the options leave open, and returns the resources as they were before.
     fn settle_counts(&mut self, inherited: &Resources) -> Result<Resources, Exit> {
         let waiting = self.waiting;
+        self.job.settle_cpus_per_task()?;
         self.job.settle_hint(|warning| waiting.say(NAME, warning))?;
         if self.is_interactive {
             let asked = &mut self.job.resources;
@@ -180,6 +181,10 @@ impl SrunSettings {
         }
         self.job.settle_gpus()?;
         let asked = &mut self.job.resources;
+        // The step of a shell or of a launcher's daemons has all the job's CPUs on its nodes.
+        if !self.is_interactive && !self.step.is_launcher && asked.cpus_per_gpu.is_none() {
+            asked.cpus_per_task = asked.cpus_per_task.or(inherited.cpus_per_task);
+        }
         let own = asked.clone();
         step_size::fill(asked, inherited);
         if asked.gpus.as_ref().is_some_and(|gpus| gpus.per() == gpu_request::Per::Task) {

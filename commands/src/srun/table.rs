@@ -178,6 +178,7 @@ fn own_options() -> Vec<SrunOption> {
         SrunOption::value("msg-timeout", "SECONDS").ignored(),
         SrunOption::value("slurmd-debug", "LEVEL").ignored(),
         SrunOption::value("threads", "N").short('T').ignored(),
+        SrunOption::value("treewidth", "N").ignored(),
         SrunOption::value("accel-bind", "TYPE").ignored(),
         SrunOption::optional("compress", "TYPE").ignored(),
         SrunOption::value("bcast-exclude", "PATHS"),

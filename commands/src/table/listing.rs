@@ -7,6 +7,7 @@ use std::time::Duration;
 use muster_client::console;
 use muster_client::console::Exit;
 
+use crate::json;
 use crate::options::{Opt, OptionValue, set};
 use crate::table::{FormatField, TableLayout, TableWriter};
 
@@ -80,9 +81,8 @@ impl ListingOptions {
                 .does("Date the listing", |s, _| set(&mut s.as_mut().verbose, true)),
             Opt::flag("local").satisfied("Show this cluster alone"),
             Opt::flag("federation").satisfied("The same, since a cluster is in no federation"),
-            Opt::<S>::flag("json")
-                .does("Every field, as JSON", |s, _| set(&mut s.as_mut().json, true)),
-            Opt::flag("yaml"),
+            json::option(|s: &mut S, v| json::choose(&mut s.as_mut().json, v)),
+            json::yaml(),
             Opt::help(),
             Opt::usage(),
             Opt::version(),

@@ -8,8 +8,8 @@ use muster_proto::v1::{
     memory,
 };
 use muster_slurm::shape;
-use muster_slurm::syntax::{filename, gres, hostlist};
-use muster_slurm::units::{JobId, Minutes};
+use muster_slurm::syntax::{gres, hostlist};
+use muster_slurm::units::Minutes;
 
 use super::states;
 use super::tres::{DisplayedTres, GRES, LICENSE};
@@ -19,8 +19,6 @@ use crate::table::{CellValue, MemoryUnits};
 /// of memory.
 const LAUNCH_FAILED: u32 = 53;
 const OUT_OF_MEMORY: u32 = 125;
-/// The task index that Slurm reports for a folded set of tasks.
-const NO_TASK: u32 = u32::MAX - 1;
 
 static NO_SPEC: LazyLock<JobSpec> = LazyLock::new(JobSpec::default);
 static NO_RESOURCES: LazyLock<Resources> = LazyLock::new(Resources::default);
@@ -41,6 +39,9 @@ pub struct DisplayedJob<'a> {
     pub listed_under: Option<&'a str>,
     /// The task to show, when each task of an array has a row.
     pub listed_task: Option<u32>,
+    /// One more than the `PriorityTier` of `listed_under`. It comes before the priority in a sort.
+    pub tier: u32,
+    pub expands_patterns: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -125,6 +126,8 @@ impl<'a> DisplayedJob<'a> {
                 units,
                 listed_under: None,
                 listed_task: None,
+                tier: 0,
+                expands_patterns: false,
             }
         })
     }
@@ -263,8 +266,47 @@ impl<'a> DisplayedJob<'a> {
     pub(crate) fn gres_per_node(&self) -> CellValue<'a> {
         let gpus = self.resources.gpus.iter().filter(|gpus| gpus.per() == gpu_request::Per::Node);
         let others = self.resources.counted.iter().map(gres::format_counted);
-        let all = gpus.map(gres::format_request).chain(others.map(|it| format!("gres:{it}")));
+        let all = gpus.map(gres::format_request).chain(others.map(|it| format!("gres/{it}")));
         Vec::from_iter(all).join(",").into()
+    }
+
+    /// What each task gets, such as `cpu=2,gres/gpu:a100=1`.
+    pub(crate) fn tres_per_task(&self) -> CellValue<'a> {
+        shape::tres_per_task(self.resources).into()
+    }
+
+    pub(crate) fn tres_bind(&self) -> CellValue<'a> {
+        Some(&self.spec.gpu_bind)
+            .filter(|it| !it.is_empty())
+            .map(|it| format!("gres/gpu:{it}"))
+            .into()
+    }
+
+    /// The QOS that the job runs under, or else all that it may.
+    pub fn qos(&self) -> CellValue<'a> {
+        match &self.spec.qos_choices[..] {
+            choices @ [_, ..] if self.is_pending() => choices.join(",").into(),
+            _ => (&self.spec.qos).into(),
+        }
+    }
+
+    pub(crate) fn is_held(&self) -> bool {
+        self.is_pending() && self.view.priority == 0
+    }
+
+    /// The node whose loss ended the attempt, or nothing.
+    pub(crate) fn failed_node(&self) -> &'a str {
+        self.view.stop.as_ref().map_or("", |stop| &stop.node)
+    }
+
+    /// The nodes that the job has, or else the fewest that could hold it.
+    pub fn node_count(&self) -> u64 {
+        self.tres().nodes.max(self.view.fewest_nodes.into())
+    }
+
+    /// The most nodes that a pending job would take, if that is known.
+    pub(crate) fn most_nodes(&self) -> Option<u32> {
+        self.resources.max_nodes.or((self.tasks() == 1).then_some(1))
     }
 
     pub fn licenses(&self) -> CellValue<'a> {
@@ -289,16 +331,38 @@ impl<'a> DisplayedJob<'a> {
         if self.view.backfilled { "Backfill" } else { "Main" }
     }
 
+    /// What accounting says of how the job was started.
+    pub(crate) fn start_flags(&self) -> impl Iterator<Item = &'static str> {
+        let by = if self.view.backfilled { "SchedBackfill" } else { "SchedMain" };
+        self.view.start_ms.into_iter().flat_map(move |_| [by, "StartReceived"])
+    }
+
+    /// Why a pending job waits, unless the job only waits for its turn.
+    pub(crate) fn blocking_reason(&self) -> &'a str {
+        match self.reason().split(',').next() {
+            Some(reason) if self.is_pending() && !["Priority", "Resources"].contains(&reason) => {
+                reason
+            }
+            _ => "None",
+        }
+    }
+
     pub(crate) fn cpus_per_gpu(&self) -> CellValue<'a> {
-        self.resources.cpus_per_gpu.map(|count| format!("gres:gpu:{count}")).into()
+        self.resources.cpus_per_gpu.map(|count| format!("gres/gpu:{count}")).into()
     }
 
     pub(crate) fn memory_per_gpu(&self) -> CellValue<'a> {
-        self.memory_per(memory::Per::Gpu).map(|mib| format!("gres:gpu:{mib}")).into()
+        self.memory_per(memory::Per::Gpu).map(|mib| format!("gres/gpu:{mib}")).into()
     }
 
     pub(crate) fn over_subscribe(&self) -> CellValue<'a> {
-        if self.resources.exclusive { "NO" } else { "OK" }.into()
+        match self.resources {
+            Resources { exclusive: true, .. } => "NO",
+            Resources { exclusive_user: true, .. } => "USER",
+            Resources { oversubscribe: true, .. } => "YES",
+            _ => "OK",
+        }
+        .into()
     }
 
     /// The time limit, or `None` if there is none.
@@ -325,11 +389,6 @@ impl<'a> DisplayedJob<'a> {
 
     fn ran_until(&self, end_ms: i64) -> u64 {
         self.view.start_ms.map_or(0, |start| seconds_between(start, end_ms - self.suspended_ms()))
-    }
-
-    /// When the job became eligible, if that has happened.
-    pub(crate) fn accrue_ms(&self) -> Option<i64> {
-        self.view.eligible_ms.filter(|&eligible| eligible <= self.now_ms)
     }
 
     /// The start time. A job that ended without running is shown as starting when it ended.
@@ -364,42 +423,9 @@ impl<'a> DisplayedJob<'a> {
         JobExitCode { status: self.view.derived_exit_code, signal: self.view.derived_signal }
     }
 
-    /// Why the job could not start, or was lost.
+    /// Why the job could not start or was lost, unless an operator has written something else.
     pub(crate) fn system_comment(&self) -> CellValue<'a> {
-        self.view.outcome.as_ref().map(|outcome| &outcome.detail).into()
-    }
-
-    /// The pattern of the input file, as an absolute path. `stdout` and `stderr` give theirs in the
-    /// same way.
-    pub fn stdin(&self) -> Vec<u8> {
-        self.path(&self.spec.stdin).unwrap_or_else(|| b"/dev/null".into())
-    }
-
-    pub fn stdout(&self) -> Vec<u8> {
-        let default = || self.path(&self.expand(self.file_fields().default_output()));
-        self.path(&self.spec.stdout).or_else(default).unwrap_or_default()
-    }
-
-    pub fn stderr(&self) -> Vec<u8> {
-        self.path(&self.spec.stderr).unwrap_or_else(|| self.stdout())
-    }
-
-    pub fn expand(&self, pattern: &[u8]) -> Vec<u8> {
-        filename::expand(pattern, &self.file_fields())
-    }
-
-    /// The values for a file name pattern. `%N` stays unexpanded until the job has a node.
-    fn file_fields(&self) -> filename::PatternValues<'a> {
-        let task = self.array().map(|array| (JobId(array), self.index().unwrap_or(NO_TASK)));
-        let name = self.spec.name.as_str();
-        let user = self.owner.name.as_str();
-        let node = self.batch_host().unwrap_or("%N");
-        filename::PatternValues { job: JobId(self.view.id), task, name, user, node }
-    }
-
-    /// Resolves `name` against the job's working directory. Gives `None` if `name` is empty.
-    pub fn path(&self, name: &[u8]) -> Option<Vec<u8>> {
-        let folder = self.spec.work_dir.strip_suffix(b"/").unwrap_or(&self.spec.work_dir);
-        Some(if *name.first()? == b'/' { name.into() } else { [folder, b"/", name].concat() })
+        let detail = self.view.outcome.as_ref().map(|outcome| &outcome.detail);
+        CellValue::from(&self.view.system_comment).or(detail.into())
     }
 }

@@ -4,10 +4,15 @@
 pub(crate) mod array;
 #[cfg(test)]
 pub mod builders;
+pub(crate) mod controllers;
+pub(crate) mod diagnostics;
 pub mod job;
+mod job_files;
+pub(crate) mod license;
 pub mod node;
 pub(crate) mod partition;
 pub(crate) mod reservation;
+pub(crate) mod settings;
 pub mod states;
 pub mod step;
 pub mod target;

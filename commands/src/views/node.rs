@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use muster_proto::v1::{Answer, Counted, NodeConfig, NodeView, Outage, PartitionConfig};
+use muster_proto::v1::{Answer, Counted, NodeConfig, NodeView, Outage, PartitionConfig, Share};
 use muster_slurm::syntax::gres;
 
 use super::ranges;
@@ -62,6 +62,7 @@ pub enum NodeDisplayState {
     Failing,
     Reserved,
     Maintenance,
+    Planned,
 }
 
 impl NodeDisplayState {
@@ -81,6 +82,7 @@ impl NodeDisplayState {
             Self::Completing => ["comp", "completing"],
             Self::Reserved => ["resv", "reserved"],
             Self::Maintenance => ["maint", "maint"],
+            Self::Planned => ["plnd", "planned"],
         }
     }
 }
@@ -147,6 +149,43 @@ impl<'a> DisplayedNode<'a> {
             || self.view.completing
     }
 
+    /// Whether the node has room, which is being kept for a waiting job.
+    pub(crate) fn is_planned(&self) -> bool {
+        self.view.planned
+            && self.outage().is_none()
+            && matches!(self.base(), NodeBaseState::Idle | NodeBaseState::Mixed)
+    }
+
+    pub(crate) fn port(&self) -> u16 {
+        self.view.address.rsplit(':').next().and_then(|port| port.parse().ok()).unwrap_or(0)
+    }
+
+    pub(crate) fn agent_start_ms(&self) -> Option<i64> {
+        self.view.vitals.map(|vitals| vitals.agent_start_ms).filter(|time| *time > 0)
+    }
+
+    pub(crate) fn system_cores(&self) -> usize {
+        self.config
+            .system_cpus
+            .len()
+            .div_ceil(muster_slurm::config::threads(self.config).max(1) as usize)
+    }
+
+    /// The GPUs of a share of this node, such as `gpu:2080ti:1(IDX:0)`.
+    pub(crate) fn gpus_of(&self, share: &'a Share) -> String {
+        let groups = self.gpu_groups(&share.gpus).filter(|(_, own)| !own.is_empty());
+        Vec::from_iter(groups.map(|(name, own)| indexed_gpus(&name, &own))).join(",")
+    }
+
+    /// The configured resources, with the most that any of `partitions` would bill for them.
+    pub(crate) fn billed(&self, partitions: &[&PartitionConfig]) -> DisplayedTres {
+        let whole = DisplayedTres { nodes: 1, ..self.configured() };
+        let priced = partitions.iter().filter(|it| !it.billing_weights.is_empty());
+        let billing =
+            priced.map(|it| whole.cost(it, self.bills_the_most)).max().unwrap_or(whole.cpus);
+        DisplayedTres { nodes: 0, billing, ..whole }
+    }
+
     /// Whether the node's free CPUs may be given to jobs.
     pub(crate) fn is_in_service(&self) -> bool {
         self.outage().is_none() && self.base() != NodeBaseState::Unknown
@@ -198,6 +237,7 @@ impl<'a> DisplayedNode<'a> {
             NodeBaseState::Idle if self.view.reserved && !self.is_not_responding() => {
                 NodeDisplayState::Reserved
             }
+            NodeBaseState::Idle if self.is_planned() => NodeDisplayState::Planned,
             base => base.into(),
         }
     }
@@ -212,6 +252,7 @@ impl<'a> DisplayedNode<'a> {
             (self.view.in_maintenance, "+maintenance"),
             (self.view.reserved, "+reserved"),
             (self.is_not_responding(), "+not_responding"),
+            (self.is_planned(), "+planned"),
         ];
         flags
             .iter()
@@ -273,8 +314,7 @@ impl<'a> DisplayedNode<'a> {
 
     /// The version of Slurm that the node's agent reports.
     pub fn version(&self) -> CellValue<'a> {
-        let version = crate::options::VERSION.rsplit(' ').next();
-        CellValue::from(version.filter(|_| self.view.registered)).or(NA)
+        if self.view.registered { crate::options::RELEASE.into() } else { NA }
     }
 
     /// The load average, times 100.
@@ -332,4 +372,23 @@ pub(crate) fn site_tres_names(answer: &Answer) -> Vec<String> {
     let all = nodes.with(LICENSE, answer.config.iter().flat_map(|config| &config.licenses), 1);
     let gpus = (all.gpus > 0).then(|| "gres/gpu".into());
     gpus.into_iter().chain(all.others.into_keys()).collect()
+}
+
+/// Counts the nodes: allocated, idle, other and total.
+pub(crate) fn node_counts(nodes: &[DisplayedNode]) -> [u64; 4] {
+    let busy = nodes.iter().filter(|node| node.is_busy()).count();
+    let idle = nodes.iter().filter(|node| !node.is_busy() && node.is_in_service()).count();
+    [busy, idle, nodes.len() - busy - idle, nodes.len()].map(|count| count as u64)
+}
+
+/// Counts the CPUs: allocated, idle, other and total. CPUs that are reserved for the system count
+/// as other.
+pub(crate) fn cpu_counts(nodes: &[DisplayedNode]) -> [u64; 4] {
+    nodes.iter().fold([0; 4], |[busy, idle, other, total], node| {
+        let all = u64::from(node.config.cpus);
+        let used = u64::from(node.view.allocated_cpus);
+        let free = u64::from(node.usable_cpus()).saturating_sub(used);
+        let free = if node.is_in_service() { free } else { 0 };
+        [busy + used, idle + free, other + all.saturating_sub(used + free), total + all]
+    })
 }

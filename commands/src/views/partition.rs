@@ -1,6 +1,11 @@
 //! The settings of a partition that `sinfo` and `scontrol` show.
 
+use std::collections::BTreeMap;
+
 use muster_proto::v1::{Answer, PartitionConfig, PreemptMode, PreemptType};
+
+use super::node::DisplayedNode;
+use super::tres::DisplayedTres;
 
 /// Fills in each partition's effective `PreemptMode` and `DisableRootJobs`, which it may inherit
 /// from the cluster.
@@ -21,4 +26,31 @@ pub(crate) fn with_inherited_settings(mut answer: Answer) -> Answer {
 
 pub(crate) fn preempt_mode(partition: &PartitionConfig) -> &'static str {
     partition.preempt_mode().as_str_name().trim_start_matches("PREEMPT_MODE_")
+}
+
+/// `DefCpuPerGPU` and `DefMemPerGPU`, as `JobDefaults` lists them.
+pub(crate) fn job_defaults(partition: &PartitionConfig) -> String {
+    let defaults = partition.gpu_defaults.unwrap_or_default();
+    let all = [("DefCpuPerGPU", defaults.cpus.into()), ("DefMemPerGPU", defaults.memory_mib)];
+    let given = all.into_iter().filter(|(_, value): &(_, u64)| *value > 0);
+    Vec::from_iter(given.map(|(key, value)| format!("{key}={value}"))).join(",")
+}
+
+/// Sums the resources of partitions' nodes.
+pub(crate) struct PartitionSizes<'a>(BTreeMap<&'a str, DisplayedNode<'a>>);
+
+impl<'a> PartitionSizes<'a> {
+    pub fn new(answer: &'a Answer) -> Self {
+        Self(
+            DisplayedNode::all(answer).into_iter().map(|node| (&*node.config.name, node)).collect(),
+        )
+    }
+
+    pub fn of(&self, partition: &PartitionConfig) -> DisplayedTres {
+        let members = partition.nodes.iter().filter_map(|name| self.0.get(&**name));
+        let tres: DisplayedTres =
+            members.map(|node| DisplayedTres { nodes: 1, ..node.configured() }).sum();
+        let bills_the_most = self.0.values().next().is_some_and(|node| node.bills_the_most);
+        DisplayedTres { billing: tres.cost(partition, bills_the_most), ..tres }
+    }
 }

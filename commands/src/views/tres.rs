@@ -73,19 +73,24 @@ impl DisplayedTres {
         entries.join(",")
     }
 
-    fn entries(&self, units: MemoryUnits) -> Vec<String> {
-        let count = |name: &str, count: u64| (count > 0).then(|| format!("{name}={count}"));
-        let memory =
-            (self.memory_mib > 0).then(|| format!("mem={}", units.mebibytes(self.memory_mib)));
-        let entries = [
-            count("cpu", self.cpus),
-            memory,
-            count("node", self.nodes),
-            count("billing", self.billing),
-            count("gres/gpu", self.gpus),
+    /// Each amount with its name, in the order of the resources' ids.
+    pub(crate) fn amounts(&self) -> impl Iterator<Item = (&str, u64)> {
+        let fixed = [
+            ("cpu", self.cpus),
+            ("mem", self.memory_mib),
+            ("node", self.nodes),
+            ("billing", self.billing),
+            ("gres/gpu", self.gpus),
         ];
-        let others = self.others.iter().map(|(name, total)| count(name, *total));
-        entries.into_iter().chain(others).flatten().collect()
+        fixed.into_iter().chain(self.others.iter().map(|(name, count)| (&**name, *count)))
+    }
+
+    fn entries(&self, units: MemoryUnits) -> Vec<String> {
+        let entry = |(name, count): (&str, u64)| match name {
+            "mem" => format!("mem={}", units.mebibytes(count)),
+            _ => format!("{name}={count}"),
+        };
+        self.amounts().filter(|(_, count)| *count > 0).map(entry).collect()
     }
 }
 

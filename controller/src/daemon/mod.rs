@@ -138,7 +138,7 @@ fn serve(
             ca_certificate: credentials.ca().to_owned(),
             operator_uid: geteuid().as_raw(),
         };
-        let platform = RealPlatform::new(&credentials, options)?;
+        let platform = RealPlatform::new(&credentials, &authority, options)?;
         let controller = Controller::new(platform, log.clone(), replica, founded);
         let checking = controller.clone();
         tokio::task::spawn_blocking(move || {

@@ -23,6 +23,10 @@ use super::{ControllerOptions, UserLookUp};
 use crate::lock::lock;
 use crate::platform::{DiskSpace, Platform, ProgramCall};
 use crate::site::program;
+use muster_proto::tls::Authority;
+
+/// Changing this voids every token.
+const TOKEN_KEY_CONTEXT: &str = "Muster 2027-01 tokens of users";
 
 /// How long a thread for blocking work may stay idle. The allocator keeps what a thread has freed until that
 /// thread works again or ends, and with tokio's 10 s the periodic tasks would keep every thread alive.
@@ -51,6 +55,7 @@ static READERS: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
 
 pub struct RealPlatform {
     credentials: Credentials,
+    token_key: [u8; 32],
     seeds: Vec<Member>,
     /// The connection to each peer, by address.
     clients: Mutex<BTreeMap<String, ControllerClient<Channel>>>,
@@ -64,13 +69,18 @@ pub struct RealPlatform {
 }
 
 impl RealPlatform {
-    pub fn new(credentials: &Credentials, options: &ControllerOptions) -> anyhow::Result<Self> {
+    pub fn new(
+        credentials: &Credentials,
+        authority: &Authority,
+        options: &ControllerOptions,
+    ) -> anyhow::Result<Self> {
         // Links are resolved only once, since a site's program might change one.
         let resolve = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path));
         let own = [options.credentials.path(), &options.data];
         let hidden = own.into_iter().chain(options.hidden.iter().map(PathBuf::as_path));
         Ok(Self {
             credentials: credentials.clone(),
+            token_key: blake3::derive_key(TOKEN_KEY_CONTEXT, authority.key().as_bytes()),
             seeds: credentials.folder().controllers()?.iter().map(|it| it.member(0)).collect(),
             clients: Mutex::default(),
             mailer: options.system_mail.then(program::system_mailer).flatten(),
@@ -110,6 +120,10 @@ impl Platform for RealPlatform {
         let mut secret = [0; 32];
         getrandom::fill(&mut secret).expect("the kernel gave the randomness for TLS");
         secret
+    }
+
+    fn token_key(&self) -> [u8; 32] {
+        self.token_key
     }
 
     fn sign(&self, statement: &[u8]) -> io::Result<Signature> {

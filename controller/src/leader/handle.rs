@@ -6,9 +6,9 @@ use muster_core::decide::EndedJobs;
 use muster_core::policy::retention::AttachmentRetention;
 use muster_core::sessions::NodeOrder;
 use muster_core::view::SoftState;
+use muster_proto::v1::event::Kind;
 use muster_proto::v1::{
-    Amendment, Caller, Command, Hello, HostJoined, JoinRequest, MailHandled, PayloadRead, Refusal,
-    Reply, report,
+    Amendment, Caller, Command, Hello, HostJoined, JoinRequest, MailHandled, Refusal, Reply, report,
 };
 use muster_slurm::units::{AttachmentName, Time};
 use tokio::sync::{mpsc, oneshot};
@@ -48,7 +48,7 @@ pub enum LeaderRequest {
     Mailed(MailHandled),
     /// A query was denied. The string is the query's name.
     Denied(Caller, &'static str),
-    Read(Caller, PayloadRead, oneshot::Sender<Reply>),
+    Read(Caller, Box<Kind>, oneshot::Sender<Reply>),
     /// Erase these attachments, which fall under this retention and had not been used since this
     /// time.
     Expire(BTreeSet<AttachmentName>, AttachmentRetention, Time, oneshot::Sender<Reply>),

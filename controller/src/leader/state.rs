@@ -226,7 +226,9 @@ impl LeaderState {
         if is_review {
             self.fair_shares = FairShares::default();
             self.logged.forget_forgiven(&self.state);
-            self.record(None, decide::stop_over_budget(&self.state));
+            for check in decide::review() {
+                self.record(None, check(&self.state));
+            }
         }
     }
 
@@ -241,7 +243,7 @@ impl LeaderState {
                 self.record_each(refusal);
             }
             LeaderRequest::Read(caller, read, done) => {
-                self.record_each([(Origin::Caller(caller), Kind::PayloadRead(read))]);
+                self.record_each([(Origin::Caller(caller), *read)]);
                 self.round.effects.reply(done, Reply::default());
             }
             LeaderRequest::Expire(mut names, retention, cutoff, done) => {

@@ -47,7 +47,12 @@ impl QueryContext {
             Subject::Trial(spec) => self.trial(spec)?,
             Subject::Why(job) => self.why(JobId(job))?,
             Subject::Head(_) => Answer { head: Some(self.head()), ..self.heading() },
-            Subject::Payload(_) | Subject::Diagnostics(_) | Subject::Events(_) => {
+            Subject::Payload(_)
+            | Subject::StepCommands(_)
+            | Subject::IssueToken(_)
+            | Subject::CheckToken(_)
+            | Subject::Diagnostics(_)
+            | Subject::Events(_) => {
                 return Err(refuse_with(Code::Disabled, "only the present can answer that").into());
             }
         })))
@@ -75,6 +80,7 @@ impl QueryContext {
             directory: Some(directory),
             shares: if query.shares { privacy.shares(self.now) } else { Vec::new() },
             priorities: self.state.config().priorities,
+            limit_usage: if query.limit_usage { privacy.limit_usage(self.now) } else { Vec::new() },
             ..self.heading()
         }
     }

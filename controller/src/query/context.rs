@@ -1,5 +1,6 @@
 //! What a query is answered from.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
@@ -93,6 +94,11 @@ impl QueryContext {
         answer.jobs.iter_mut().for_each(|job| privacy.redact_job(job, |id| self.find(id)));
         let outages = answer.nodes.iter_mut().flat_map(|node| &mut node.outage);
         outages.for_each(|outage| privacy.redact_outage(outage));
+        if answer.nodes.iter().any(|node| !node.reservation.is_empty()) {
+            let visible = BTreeSet::from_iter(privacy.reservations().into_iter().map(|it| it.name));
+            let hidden = answer.nodes.iter_mut().filter(|it| !visible.contains(&it.reservation));
+            hidden.for_each(|node| node.reservation.clear());
+        }
         answer
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use muster_core::decide::JobMatcher;
 use muster_core::facts::Job;
-use muster_core::view::{JobSearch, SoftState, StepSelection, TimeWindow, ViewCache};
+use muster_core::view::{JobSearch, SoftState, StepSelection, TimeWindow, ViewCache, add_remarks};
 use muster_proto::v1::{Answer, JobState, JobView, StepDefaults};
 use muster_slurm::limits::JOBS_PER_ANSWER;
 use muster_slurm::refusal::{Code, refuse_with};
@@ -293,6 +293,12 @@ impl QueryContext {
                     let Some((attempt, pick)) = selection.jobs.next() else { break };
                     let job = pick.job.map_or_else(|| self.history.attempt(attempt), Ok)?;
                     let mut row = viewer.job(&job, StepSelection::None);
+                    if job.end().is_some() && self.state.remarks() > 0 {
+                        add_remarks(
+                            &mut row,
+                            self.history.remarks_on(job.id(), self.state.remarks())?,
+                        );
+                    }
                     if selection.priorities {
                         row.priorities = viewer.priorities(&job);
                     }

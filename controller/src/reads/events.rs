@@ -168,6 +168,11 @@ impl<R: Runtime> EventPager<R> {
         if let Some(events) = lock(&self.event_cache).get(index) {
             return Ok(events);
         }
+        let batch = batch(entry)?.unwrap_or_default();
+        // An event after the window is needed, since it ends the stream.
+        if !self.choice.may_pick(&batch) && Time(batch.time_ms) <= self.choice.window.until {
+            return Ok(Arc::default());
+        }
         let find = |wanted: Attempt| {
             if let Some(known) = briefs.get(&wanted) {
                 return Ok(known.clone());
@@ -182,7 +187,7 @@ impl<R: Runtime> EventPager<R> {
             let brief = job.map(|job| Arc::new(AttemptSummary::from(&*job)));
             io::Result::Ok(briefs.entry(wanted).or_insert(brief).clone())
         };
-        let events: Arc<[_]> = annotate(index, batch(entry)?.unwrap_or_default(), find)?.into();
+        let events: Arc<[_]> = annotate(index, batch, find)?.into();
         lock(&self.event_cache).insert(index, events.clone());
         Ok(events)
     }

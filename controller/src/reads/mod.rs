@@ -5,4 +5,5 @@ mod events;
 pub mod pages;
 mod past;
 mod serve;
+mod tokens;
 mod verify;

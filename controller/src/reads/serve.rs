@@ -7,16 +7,20 @@ use std::time::Duration;
 
 use futures_util::stream::{self};
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use muster_core::facts::Job;
 use muster_core::policy::access::{Permission, permit};
+use muster_core::view::StepSelection;
 use muster_core::view::as_its_owner_named_it;
 use muster_core::view::audit::statement;
 use muster_proto::pages::split;
+use muster_proto::v1::event::Kind;
 use muster_proto::v1::payload::Part;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
     Answer, Caller, DiagnosticsQuery, Head, PayloadRead, Query, Refusal, User, WatchQuery,
 };
 use muster_slurm::refusal::{Code, refuse_with};
+use muster_slurm::units::{AttachmentName, StepId};
 use muster_slurm::units::{JobId, Uid};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -36,6 +40,10 @@ const LONGEST_WATCH: Duration = Duration::from_secs(5);
 
 /// The parts of a payload, in the order of a job's attachments.
 const PARTS: [Part; 3] = [Part::Script, Part::Environment, Part::Invocation];
+
+/// How many of a job's steps have their command lines given, and the bytes of all those lines.
+const STEP_COMMANDS: usize = 10_000;
+const STEP_COMMANDS_BYTES: usize = 3 << 20;
 
 impl<P: Platform> Controller<P> {
     /// Answers a query as a stream of pages. Dropping the stream stops the work.
@@ -106,6 +114,16 @@ impl<P: Platform> Controller<P> {
                     .read_payload(caller, self.present(user), JobId(job), &slot)
                     .await
                     .map(only);
+            }
+            (_, &mut Subject::StepCommands(job)) => {
+                let context = self.present(user);
+                return self.step_commands(caller, context, JobId(job), &slot).await.map(only);
+            }
+            (None, Subject::IssueToken(request)) => {
+                return self.issue_token(caller, self.present(user), request).await.map(only);
+            }
+            (None, Subject::CheckToken(check)) => {
+                return Ok(only(self.check_token(&self.present(user), check)?));
             }
             (Some(moment), _) => self.past(user, moment, &slot).await?,
             (None, Subject::Events(query)) => {
@@ -202,10 +220,7 @@ impl<P: Platform> Controller<P> {
         let uid = Uid(context.user.uid);
         let (job, lost) = slot.run_blocking::<P, _>(move || context.payload(id)).await??;
         if job.uid() != uid && lost.contains(&false) {
-            let read = PayloadRead { job: id.0, owner: Some((*job.owner).clone()) };
-            self.ask_leader(|done| LeaderRequest::Read(caller.clone(), read, done))
-                .await
-                .or(Err(RequestError::Unavailable))?;
+            self.record_payload_read(caller, &job).await?;
         }
         let mut parts = self.payload_parts(job.payload).await?;
         let mut erased = Vec::new();
@@ -218,6 +233,48 @@ impl<P: Platform> Controller<P> {
             erased,
             ..heading
         })
+    }
+
+    /// Returns the command lines of a job's steps, on the terms of its payload.
+    async fn step_commands(
+        self: &Arc<Self>,
+        caller: &Caller,
+        context: QueryContext,
+        id: JobId,
+        slot: &CallSlot,
+    ) -> Result<Answer, RequestError> {
+        let mut answer = context.heading();
+        let uid = Uid(context.user.uid);
+        let (job, _) = slot.run_blocking::<P, _>(move || context.payload(id)).await??;
+        if job.uid() != uid {
+            self.record_payload_read(caller, &job).await?;
+        }
+        let mut room = STEP_COMMANDS_BYTES;
+        for step in StepSelection::All.of(&job, StepId(0)).take(STEP_COMMANDS) {
+            let Ok(name) = step.invocation[..].try_into() else { continue };
+            let Some(stored) = self.attachment(AttachmentName(name)).await? else { continue };
+            let payload = payload::join([None, None, Some(stored)]).map_err(io::Error::from)?;
+            let line = payload.invocation.unwrap_or_default().command_line.join(&b' ');
+            let Some(left) = room.checked_sub(line.len()) else { break };
+            room = left;
+            answer.step_commands.insert(step.id, line.into());
+        }
+        Ok(answer)
+    }
+
+    async fn record_payload_read(&self, caller: &Caller, job: &Job) -> Result<(), RequestError> {
+        let read = PayloadRead { job: job.id().0, owner: Some((*job.owner).clone()) };
+        self.record_read(caller, Kind::PayloadRead(read)).await
+    }
+
+    /// Returns once the log has an event that records a query.
+    pub(super) async fn record_read(
+        &self,
+        caller: &Caller,
+        event: Kind,
+    ) -> Result<(), RequestError> {
+        let request = |done| LeaderRequest::Read(caller.clone(), Box::new(event), done);
+        self.ask_leader(request).await.map(drop).or(Err(RequestError::Unavailable))
     }
 
     /// Waits for a change to a job, and renews its client's lease. Returns whether the awaited

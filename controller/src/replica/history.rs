@@ -10,9 +10,11 @@ use muster_core::facts::{ArrayOutcome, Job};
 use muster_core::state::State;
 use muster_core::view::TimeWindow;
 use muster_core::view::report::{CapacityChange, ClusterCapacity};
+use muster_proto::v1::JobRemarks;
 use muster_slurm::tasks::TaskSet;
 use muster_slurm::units::{Attempt, JobId, Time};
 use muster_slurm::usage::Period;
+use prost::Message;
 use serde::de::DeserializeOwned;
 
 use super::job_row::SpecCache;
@@ -213,6 +215,23 @@ impl HistoryIndex {
         })?;
         let outcomes = lasts.iter().filter_map(|job| Some((job.end()?.at, array_outcome_of(job)?)));
         Ok(outcomes.max_by_key(|(at, _)| *at).map(|(_, outcome)| outcome.clone()))
+    }
+
+    /// What the first `count` changes of all remarks say of this job.
+    pub fn remarks_on(&self, job: JobId, count: u64) -> io::Result<JobRemarks> {
+        let mut merged = JobRemarks::default();
+        let prefix = key::remarks_on(job);
+        let _ = self.values(&prefix, &prefix, |row| {
+            let (number, remarks) = row.split_first_chunk().ok_or(io::ErrorKind::InvalidData)?;
+            if u64::from_be_bytes(*number) < count {
+                merged.merge(remarks)?;
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        for (_, remarks) in self.pending_rows.remarks.range((job, 0)..(job, count)) {
+            merged.merge(&remarks.encode_to_vec()[..])?;
+        }
+        Ok(merged)
     }
 
     /// Visits the jobs that a range of keys points to, from `first` through the keys that begin

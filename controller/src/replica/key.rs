@@ -16,6 +16,7 @@ const LANDMARK: u8 = b'k';
 const LAST_OF_ARRAY: u8 = b'l';
 pub const MARK: &[u8] = b"m";
 const SPEC: u8 = b'p';
+const REMARKS: u8 = b'r';
 pub const CAPACITY: u8 = b's';
 const BY_TASK: u8 = b't';
 const BY_USE: u8 = b'u';
@@ -26,6 +27,11 @@ pub const ERASURE: u8 = b'x';
 
 pub fn id(attempt: Attempt) -> Vec<u8> {
     [&[BY_ID][..], &attempt.job.0.to_be_bytes(), &attempt.number.to_be_bytes()].concat()
+}
+
+/// The rows of a job's remarks begin with this, and go on with the number of the change.
+pub fn remarks_on(job: JobId) -> Vec<u8> {
+    [&[REMARKS][..], &job.0.to_be_bytes()].concat()
 }
 
 pub fn task(array: JobId, task: u32) -> Vec<u8> {

@@ -7,8 +7,10 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use muster_core::facts::{ArrayOutcome, Job};
 use muster_core::view::report::CapacityChange;
+use muster_proto::v1::JobRemarks;
 use muster_raft::Position;
 use muster_slurm::units::{AttachmentName, Attempt, JobId, Time};
+use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use super::attachment_entry::AttachmentIndexEntry;
@@ -57,6 +59,8 @@ pub struct PendingRows {
     /// The erased attachments, by the log index of their erasure.
     pub erasures: OrdMap<u64, Arc<Vec<AttachmentName>>>,
     pub shredded: Option<u64>,
+    /// What `sacctmgr modify job` has changed, by the job and the number of the change.
+    pub remarks: OrdMap<(JobId, u64), Arc<JobRemarks>>,
 }
 
 impl PendingRows {
@@ -126,6 +130,14 @@ impl PendingRows {
         rows.extend(erasures.map(|row| (key::numbered(key::ERASURE, *row.0), codec::encode(&row))));
         rows.extend(self.shredded.map(|index| (key::SHREDDED.to_vec(), codec::encode(&index))));
 
+        rows.extend(self.remarks.iter().map(|((job, number), remarks)| {
+            let number = number.to_be_bytes();
+            (
+                [&key::remarks_on(*job)[..], &number].concat(),
+                [&number[..], &remarks.encode_to_vec()].concat(),
+            )
+        }));
+
         rows.extend(also);
         write(store, rows, Some(through))
     }
@@ -137,6 +149,7 @@ impl PendingRows {
         }
         written.voids.iter().for_each(|index| _ = self.voids.remove(index));
         written.erasures.keys().for_each(|index| drop(self.erasures.remove(index)));
+        written.remarks.keys().for_each(|key| drop(self.remarks.remove(key)));
         forget_unchanged(&mut self.attachments, &written.attachments);
         forget_unchanged(&mut self.capacities, &written.capacities);
         self.capacity_bytes = self.capacities.values().map(|capacity| footprint(capacity)).sum();

@@ -8,7 +8,9 @@ use muster_core::facts::event_traits::{AttachmentUse, EventTraits};
 use muster_core::state::{LogFollower, State};
 use muster_core::view::report::{CapacityRecorder, ClusterCapacity};
 use muster_proto::v1::Batch;
+use muster_proto::v1::event::Kind;
 use muster_raft::{Committed, Erasure, Position};
+use muster_slurm::units::JobId;
 use muster_slurm::units::{AttachmentName, Time};
 use prost::Message;
 
@@ -119,7 +121,21 @@ impl<S: LogFollower> ReplicaSnapshot<S> {
             self.pending_rows.add_job(job);
         }
         self.note_erasures(index, batch);
+        self.note_remarks(batch);
         Ok(())
+    }
+
+    fn note_remarks(&mut self, batch: &Batch) {
+        let events = batch.transactions.iter().flat_map(|transaction| &transaction.events);
+        let remarks = events.flat_map(|event| &event.kind).filter_map(|kind| match kind {
+            Kind::JobRemarked(remarks) => Some(remarks),
+            _ => None,
+        });
+        for (remarks, number) in remarks.rev().zip((0..self.state.indexed().remarks()).rev()) {
+            self.pending_rows
+                .remarks
+                .insert((JobId(remarks.job), number), Arc::new(remarks.clone()));
+        }
     }
 
     fn note_erasures(&mut self, index: u64, batch: &Batch) {

@@ -3,12 +3,14 @@
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{Stop, UsageDecayed};
-use muster_slurm::limits::JOBS_PER_COMMAND;
 use muster_slurm::units::Minutes;
 
-use super::cluster::reserve::running_in;
+use super::cluster::reserve::upkeep;
+use super::jobs::budget::stop_over_budget;
 use super::jobs::control::{stop_for, stop_job};
+use super::outage::node_changed;
 use crate::index::JobAlarm;
+use crate::policy::accrual;
 use crate::policy::decay::remainder;
 use crate::policy::signal::signal_job;
 use crate::state::State;
@@ -17,14 +19,10 @@ use crate::state::State;
 /// empty.
 pub fn due(state: &State) -> Vec<Kind> {
     if let Some(ended) = state.reservations().find(|it| it.end_ms <= state.now().0) {
-        let jobs = running_in(state, ended).into_iter();
-        let unstopped =
-            jobs.filter(|job| job.running().is_some_and(|run| run.progress.stop.is_none()));
-        let stops = unstopped.map(|job| stop_job(state, job, stop_for(Cause::ReservationEnded)));
-        return stops
-            .chain([Kind::Unreserved(ended.name.clone())])
-            .take(JOBS_PER_COMMAND)
-            .collect();
+        return upkeep::end(state, ended);
+    }
+    if let Some((_, node)) = state.next_resumption().filter(|(time, _)| *time <= state.now()) {
+        return vec![node_changed(node, None)];
     }
     if let Some(decay) = decay(state) {
         return vec![Kind::UsageDecayed(decay)];
@@ -41,6 +39,7 @@ pub fn due(state: &State) -> Vec<Kind> {
             vec![stop_job(state, job, Stop { by_job, ..stop_for(Cause::Preempted) })]
         }
         JobAlarm::Milestone(milestone) => vec![crate::decide::mail::pass(job, milestone)],
+        JobAlarm::Unreserved => vec![upkeep::leave(job)],
         JobAlarm::Deadline => vec![stop_job(state, job, stop_for(Cause::Deadline))],
         JobAlarm::Warning => {
             let signal = job.spec.warning.and_then(|warning| warning.signal);
@@ -48,6 +47,11 @@ pub fn due(state: &State) -> Vec<Kind> {
             sent.into_iter().flatten().chain([Kind::JobWarned(job.attempt.into())]).collect()
         }
     }
+}
+
+/// The checks that no event prompts. Every few seconds, apply the events of each in turn.
+pub fn review() -> [fn(&State) -> Vec<Kind>; 4] {
+    [stop_over_budget, accrual::grant_places, upkeep::purge, upkeep::renew_nodes]
 }
 
 /// One event each period decays all usage, by the time that has really passed.

@@ -88,6 +88,9 @@ impl HistoryLookup {
                 }
             }
         }
+        if let Action::Remark(remarks) = action {
+            lookup.jobs.extend(Some(JobId(remarks.job)).filter(has_left));
+        }
         if let Action::Import(import) = action {
             let ids = import.jobs.iter().filter_map(|job| Some(JobId(job.attempt?.job)));
             lookup.jobs.extend(ids.filter(has_left));

@@ -20,23 +20,23 @@ mod update;
 use admission::submit;
 pub use cluster::erase::{expire, in_use};
 pub use cluster::fork::{FORK_GAP, ForkRequest, fork};
-pub use cluster::format::{fit_to_format, require};
+pub use cluster::format::{check as check_format, fit_to_format, require};
 pub use cluster::hosts::{host_names, join, proof};
 pub use cluster::nodes::{drain_if_unfit, register, return_to_service, set_down_silent, thawed};
 use cluster::{associations, configure, erase, format, hosts, import, nodes, reserve};
-pub use due::due;
+pub use due::{due, review};
 pub use filter::JobMatcher;
 pub(crate) use filter::{allows, set};
 pub use history::{AttachmentOwner, EndedJobs, HistoryLookup};
-pub use jobs::budget::stop_over_budget;
 pub use jobs::components::follow_components;
 pub use jobs::ending::ended;
 pub use jobs::steps::{abandon, step_must_wait};
-use jobs::{control, requeue, steps};
+use jobs::{control, remarks, requeue, steps, top};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Done, Payload, Refusal, User, reply};
 use muster_slurm::refusal::{Code, refuse};
+use muster_slurm::units::JobId;
 pub use outage::drain_for_fault;
 use select::CommandContext;
 pub use update::change;
@@ -93,6 +93,9 @@ pub fn command(
         Action::Release(request) => steps::release(state, user, request),
         Action::Cancel(request) => control::cancel(context, request),
         Action::SetHold(request) => control::set_hold(context, request),
+        Action::Top(job) => top::top(context, JobId(job)),
+        Action::Notify(request) => remarks::notify(context, request),
+        Action::Remark(request) => remarks::remark(context, request),
         Action::Suspend(request) => control::suspend(context, request),
         Action::Requeue(request) => requeue::requeue(context, request),
         Action::UpdateJobs(request) => update::update(context, request),

@@ -15,7 +15,7 @@ use muster_slurm::refusal::{Code, refuse, refuse_with};
 use muster_slurm::syntax::{dependency, filename};
 use muster_slurm::units::JobId;
 
-use super::admission::{depend, submit};
+use super::admission::{associate, depend, submit};
 use super::select::{Change, CommandContext};
 use super::{Decision, sizes};
 use crate::facts::Job;
@@ -158,6 +158,9 @@ impl JobUpdater<'_> {
         if self.dependency.as_ref().is_some_and(|(_, all)| own.any(|id| all.contains(&id))) {
             return Err(refuse(Code::CircularDependency));
         }
+        if spec.wckey != job.spec.wckey {
+            associate::settle_wckey(self.asking.state, &job.owner, spec)?;
+        }
         if job.is_pending() && readmits {
             let payer =
                 |spec: &JobSpec| (spec.account.clone(), spec.qos.clone(), spec.partitions.clone());
@@ -200,8 +203,13 @@ impl JobUpdater<'_> {
             self.permit(Permission::ChangeShape, job)?;
         }
         // A job with no limit of its own may get a longer default in another partition. That is allowed.
+        let allows = |name: &String| {
+            let partition = state.layout().find_partition(name);
+            partition.is_some_and(|it| spec.time_limit_minutes() <= it.config.max_time_minutes)
+        };
         let is_favour = !sizing::is_untimed(spec)
             && spec.time_limit_minutes > job.spec.time_limit_minutes
+            && !(job.is_pending() && spec.partitions.iter().any(allows))
             || spec.priority != job.spec.priority
             || spec.nice < 0 && spec.nice != job.spec.nice;
         if is_favour {

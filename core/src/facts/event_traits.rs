@@ -137,6 +137,18 @@ impl<'a> EventTraits<'a> {
                 .changes_capacity()
                 .orders(OrderScope::Node(&it.node))
                 .leader(LeaderEffect::CheckNode(&it.node)),
+            Kind::NodeRemarked(_) => {
+                Self::of_cluster("node_remarked", EventAudience::NodeWatchers).leaves_schedule()
+            }
+            Kind::TokenIssued(_) => {
+                Self::of_cluster("token_issued", EventAudience::Nobody).leaves_schedule()
+            }
+            Kind::JobAccruing(job) => {
+                Self::of_job("job_accruing", EventSubject::Job(*job)).leaves_schedule()
+            }
+            Kind::JobRemarked(it) => {
+                Self::of_job("job_remarked", EventSubject::Job(it.job)).leaves_schedule()
+            }
             Kind::Reserved(it) => {
                 Self::of_cluster("reserved", EventAudience::Reservation(it)).changes_capacity()
             }
@@ -316,6 +328,10 @@ impl<'a> OtherJobMention<'a> {
             | Kind::PartitionUpdated(_)
             | Kind::OwnerKeyMade(_)
             | Kind::NodeRegistered(_)
+            | Kind::NodeRemarked(_)
+            | Kind::TokenIssued(_)
+            | Kind::JobAccruing(_)
+            | Kind::JobRemarked(_)
             | Kind::JobHeld(_)
             | Kind::JobStarted(_)
             | Kind::Signalled(_)

@@ -26,7 +26,7 @@ use attachments::AttachmentBytes;
 pub use change::FactsChange;
 pub use format::{FORMAT_VERSION, software};
 pub use hosts::{HostRegistry, Invitation};
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
 pub use meters::{Payer, UsageMeters, rate};
 use muster_proto::v1::{BatchId, Config, Founded, JobSpec, Outage, Reply, Reservation, User};
 use muster_slurm::associations::Associations;
@@ -65,15 +65,23 @@ pub struct Facts {
     directory: Associations,
     meters: UsageMeters,
     nodes: OrdMap<String, NodeRecord>,
+    /// The nodes that return to service by themselves, by the time of that.
+    resumptions: OrdSet<(Time, String)>,
     /// The pending and running jobs. A job that ends leaves for the history.
     jobs: LiveJobs,
     array_outcomes: OrdMap<JobId, ArrayOutcome>,
     /// How many attempts have left for the history.
     endings: u64,
+    /// How many changes have been made to the remarks on ended jobs, which the history has.
+    remarks: u64,
     /// Rises when a job is revived or imported, and with each erasure. What was read from the
     /// history stays valid until this changes.
     history_revision: u64,
     reservations: OrdMap<String, Arc<Reservation>>,
+    /// For each reservation, when one of its jobs last ended.
+    reservation_uses: OrdMap<String, Time>,
+    /// Since when each pending job under a limit on accruing jobs has gained priority by its age.
+    accruing: OrdMap<JobId, Time>,
     /// The lowest and the highest id that are taken.
     issued: Option<(JobId, JobId)>,
     owner_keys: OrdMap<Uid, AttachmentName>,
@@ -141,6 +149,19 @@ impl Facts {
         self.node(name)?.outage.as_ref()
     }
 
+    /// The next node that returns to service by itself, and when.
+    pub fn next_resumption(&self) -> Option<&(Time, String)> {
+        self.resumptions.get_min()
+    }
+
+    pub fn accruing(&self) -> &OrdMap<JobId, Time> {
+        &self.accruing
+    }
+
+    pub fn last_use_of(&self, reservation: &str) -> Option<Time> {
+        self.reservation_uses.get(reservation).copied()
+    }
+
     pub fn reservations(&self) -> impl Iterator<Item = &Reservation> {
         self.reservations.values().map(|reservation| &**reservation)
     }
@@ -176,6 +197,10 @@ impl Facts {
 
     pub fn history_revision(&self) -> u64 {
         self.history_revision
+    }
+
+    pub fn remarks(&self) -> u64 {
+        self.remarks
     }
 
     pub fn endings(&self) -> u64 {

@@ -15,6 +15,8 @@ pub struct NodeRecord {
     pub hardware: Option<Hardware>,
     pub software: Option<Software>,
     pub outage: Option<Outage>,
+    pub comment: String,
+    pub extra: String,
 }
 
 impl NodeRecord {

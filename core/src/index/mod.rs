@@ -37,6 +37,7 @@ pub use lru_cache::LruCache;
 pub use queue::alarm::JobAlarm;
 pub(crate) use queue::alarm::alarm;
 pub use queue::group::{GroupRank, PartitionQueue, QueueGroup, priority_weights};
+pub use queue::variant::JobVariant;
 pub use queue::wait::Ineligibility;
 pub(crate) use queue::wait::{switch_wait, throttle_room, wait};
 pub use resources::IndexedFacts;

@@ -87,6 +87,11 @@ impl TresInUse {
         self.0.get(scope).map(Arc::as_ref)
     }
 
+    /// The scopes that have live jobs.
+    pub fn scopes(&self) -> impl Iterator<Item = &LimitScope> {
+        self.0.keys()
+    }
+
     pub fn add(&mut self, scopes: Vec<LimitScope>, held: &ScopeTres) {
         for scope in scopes {
             let sum = Arc::make_mut(self.0.entry(scope).or_default());

@@ -21,7 +21,8 @@ pub enum Permission {
     AdminHold,
     /// To give a job more priority or time than it had.
     RaisePriorityOrTime,
-    /// To change a job's deadline, its tasks per node, or whether it shares nodes.
+    /// To change a job's deadline, its tasks per node, whether it shares nodes, or an administrator's
+    /// remarks on it.
     ChangeShape,
     /// To move another's job to an account that the caller does not coordinate.
     ChargeAnyAccount,
@@ -52,6 +53,8 @@ pub enum Permission {
     /// To read others' refusals, and to have the controllers check their files.
     Audit,
     Erase,
+    /// To make a token that stands for another user.
+    Impersonate,
 }
 
 /// Each level has the rights of the levels before it.
@@ -97,6 +100,7 @@ const PERMISSIONS: &[(Permission, bool, PrivilegeLevel)] = &[
     (Permission::ReadPayload, true, PrivilegeLevel::Administrator),
     (Permission::Audit, false, PrivilegeLevel::Administrator),
     (Permission::Erase, false, PrivilegeLevel::Administrator),
+    (Permission::Impersonate, false, PrivilegeLevel::Root),
 ];
 
 /// All that an auditor may do, in place of the table above.
@@ -108,13 +112,16 @@ const AT_A_CONSOLE: &[Permission] =
     &[Permission::Configure, Permission::ManageHostsAndFormat, Permission::Import];
 
 impl Permission {
+    pub fn needs_console(self) -> bool {
+        AT_A_CONSOLE.contains(&self)
+    }
+
     pub fn of_command(action: &command::Action) -> Self {
         use command::Action::*;
         match action {
             Submit(_) => Self::Submit,
-            StartStep(_) | Release(_) | Cancel(_) | Requeue(_) | UpdateJobs(_) | SetHold(_) => {
-                Self::SelectJobs
-            }
+            StartStep(_) | Release(_) | Cancel(_) | Requeue(_) | UpdateJobs(_) | SetHold(_)
+            | Top(_) | Notify(_) | Remark(_) => Self::SelectJobs,
             Suspend(_) => Self::Suspend,
             Reserve(_) | Unreserve(_) => Self::Reserve,
             UpdateNodes(_) => Self::UpdateNodes,
@@ -134,11 +141,11 @@ impl Permission {
                 Self::ReadQueue
             }
             Events(query) if query.whole => Self::Audit,
-            Events(_) | Head(_) | Why(_) => Self::ReadQueue,
+            Events(_) | Head(_) | Why(_) | IssueToken(_) | CheckToken(_) => Self::ReadQueue,
             Diagnostics(query) if query.reset => Self::Amend,
             Diagnostics(_) => Self::ReadQueue,
             Trial(_) => Self::Submit,
-            Payload(_) => Self::SelectPayload,
+            Payload(_) | StepCommands(_) => Self::SelectPayload,
         }
     }
 }
@@ -180,7 +187,7 @@ pub fn permit_command(
     let act = Permission::of_command(action);
     let user = caller.user.as_ref();
     permit(state, user.ok_or_else(|| refuse(Code::AccessDenied))?, act, None)?;
-    if AT_A_CONSOLE.contains(&act) && !caller.console {
+    if act.needs_console() && !caller.console {
         let detail = format!("{} is neither a controller nor a console", caller.host);
         return Err(refuse_with(Code::AccessDenied, detail));
     }

@@ -94,9 +94,14 @@ impl JobBill {
 
     /// What the job would be charged each millisecond, in millionths.
     pub fn rate(&self) -> Tres {
+        self.plain_rate().scaled(self.usage_factor_millionths.into(), MILLION)
+    }
+
+    /// As [`rate`](Self::rate), without the usage factor.
+    pub fn plain_rate(&self) -> Tres {
         let mut exact = self.tres.scaled(MILLION, 1);
         exact.set("billing", self.billing_millionths.into());
-        exact.scaled(self.usage_factor_millionths.into(), MILLION)
+        exact
     }
 
     pub fn charge(&self, partition: &Partition) -> Charge {

@@ -32,6 +32,8 @@ enum LimitGroup {
 #[derive(Clone, Copy, PartialEq)]
 enum LimitMeasure {
     Submitted,
+    /// Pending jobs that gain priority by their age. Such a limit holds up no job.
+    Accruing,
     Running,
     PerNode,
     Least,
@@ -103,6 +105,23 @@ const TABLE: &[LimitRow] = &[
         "MaxCpuPerUserLimit",
         "Max*PerUser",
     ),
+    (
+        Kind::MaxTresRunMinsPerAccount,
+        LimitGroup::Account,
+        LimitMeasure::Committed,
+        "MaxCpuRunMinsPerAccount",
+        "Max*RunMinsPerAccount",
+    ),
+    (
+        Kind::MaxTresRunMinsPerUser,
+        LimitGroup::User,
+        LimitMeasure::Committed,
+        "MaxCpuRunMinsPerUser",
+        "Max*RunMinsPerUser",
+    ),
+    (Kind::GrpJobsAccrue, LimitGroup::Group, LimitMeasure::Accruing, "", ""),
+    (Kind::MaxJobsAccruePerAccount, LimitGroup::Account, LimitMeasure::Accruing, "", ""),
+    (Kind::MaxJobsAccrue, LimitGroup::User, LimitMeasure::Accruing, "", ""),
 ];
 
 /// The pending reasons where Slurm's name departs from the pattern.
@@ -174,6 +193,7 @@ impl LimitRule<'_> {
     pub fn reason(&self) -> String {
         let &(_, over, _, for_cpus, pattern) = self.row;
         let (prefix, memory) = match self.source {
+            LimitSource::Qos(_) if pattern.contains("RunMinsPer") => ("", "Memory"),
             LimitSource::Qos(_) if over == LimitGroup::Account => ("", "Memory"),
             LimitSource::Qos(_) => ("QOS", "Memory"),
             LimitSource::Association(_) => ("Assoc", "Mem"),
@@ -273,6 +293,24 @@ impl<'a> JobLimits<'a> {
         self.rules.iter().copied().filter(|rule| rule.row.2 == LimitMeasure::Charged)
     }
 
+    /// Each scope with a limit on its accruing jobs, and that limit.
+    pub fn accrual_limits(&self) -> impl Iterator<Item = (LimitScope, u64)> {
+        let rules = self.rules.iter().filter(|rule| rule.row.2 == LimitMeasure::Accruing);
+        rules.filter_map(|rule| Some((rule.scope(self.owner, self.spec)?, rule.limit.value)))
+    }
+
+    /// The limit's value for this job, whose QOS may have a `LimitFactor`.
+    fn value(&self, rule: &LimitRule) -> u128 {
+        let is_scaled = matches!(rule.source, LimitSource::Association(_))
+            && matches!(rule.row.0, Kind::GrpTres | Kind::MaxTres);
+        let factor = self.own_qos().filter(|_| is_scaled).and_then(|it| it.limit_factor_millionths);
+        u128::from(rule.limit.value) * factor.map_or(MILLION, u128::from) / MILLION
+    }
+
+    fn own_qos(&self) -> Option<&'a Qos> {
+        self.state.directory().qos.get(&self.spec.qos)
+    }
+
     /// Whether all of a budget has been charged.
     pub fn is_spent(&self, budget: LimitRule) -> bool {
         let charged = self.charged(budget.source, &budget.limit.tres);
@@ -316,19 +354,22 @@ impl<'a> JobLimits<'a> {
         tres_in_use: Option<&TresInUse>,
     ) -> Option<LimitExcess<'a>> {
         let tres = &*rule.limit.tres;
-        let value = u128::from(rule.limit.value);
+        let value = self.value(&rule);
         let own = bill.tres.get(tres);
         let held = tres_in_use.and_then(|tres_in_use| self.held(&rule, tres_in_use));
         let now = self.state.now();
         let minutes = u128::from(time.0);
         let charged = || tres_in_use.map_or(0, |_| self.charged(rule.source, tres));
         let over_time = |charged: u128| {
-            let own = bill.rate().get(tres).saturating_mul(minutes * MINUTE_MS);
+            let is_safe = self.own_qos().is_some_and(|qos| has_flag(qos, Flag::UsageFactorSafe));
+            let rate = bill.rate().get(tres);
+            let rate = if is_safe { rate } else { rate.min(bill.plain_rate().get(tres)) };
+            let own = rate.saturating_mul(minutes * MINUTE_MS);
             let committed = held.map_or(0, |held| held.committed(now).get(tres));
             (own, charged.saturating_add(committed), MILLION * MINUTE_MS)
         };
         let (own, others, unit) = match rule.row.2 {
-            LimitMeasure::Submitted => return None,
+            LimitMeasure::Submitted | LimitMeasure::Accruing => return None,
             LimitMeasure::Least => {
                 return (own < value).then_some(LimitExcess { rule, own, others: 0 });
             }

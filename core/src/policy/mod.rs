@@ -5,6 +5,7 @@
 //! every replay agrees.
 
 pub mod access;
+pub mod accrual;
 pub mod billing;
 pub mod decay;
 pub mod entitlement;

@@ -40,6 +40,10 @@ pub fn terms(
                 .then(|| (theirs.preempt_mode(), theirs.grace_s))?
         }
     };
+    let exempt_s = all.get(&victim.spec.qos).and_then(|theirs| theirs.preempt_exempt_s);
+    if state.now().since(victim.running()?.started).as_secs() < exempt_s.unwrap_or(0).into() {
+        return None;
+    }
     let mode = if mode == PreemptMode::Cluster { config.preempt_mode() } else { mode };
     let requeue = mode != PreemptMode::Cancel && victim.spec.requeue();
     (mode != PreemptMode::Off)

@@ -10,7 +10,9 @@ use muster_proto::v1::{JobSpec, PriorityView};
 use muster_slurm::tres::BILLION;
 use muster_slurm::units::Time;
 
+use super::accrual;
 use super::fair_tree::{FairTree, fair_tree, ratio};
+use crate::facts::Job;
 use crate::index::{JobDemand, Partition, priority_weights};
 use crate::state::State;
 
@@ -40,7 +42,12 @@ impl Priorities {
         Self { now, shares, highest_association: OnceCell::new() }
     }
 
-    /// The priority of a job that has been eligible `since`. The score may be below 1, so that nice
+    /// The time from which the age of a pending job counts.
+    pub fn accruing_since(&self, state: &State, job: &Job, eligible: Time) -> Time {
+        accrual::since(state, job, eligible).unwrap_or(self.now)
+    }
+
+    /// The priority of a job whose age counts from `since`. The score may be below 1, so that nice
     /// values still order such jobs.
     pub fn score(
         &self,

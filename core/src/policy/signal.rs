@@ -34,6 +34,12 @@ pub(crate) fn signal_job(state: &State, job: &Job, signal: Signal) -> Result<Vec
 pub(crate) fn signal_unit(live: LiveUnit, signal: Signal) -> Result<Kind, Code> {
     let has_room = live.progress().signals.len() < SIGNALS_PER_UNIT;
     has_room
-        .then(|| Kind::Signalled(Signalled { unit: Some(live.unit.into()), signal: Some(signal) }))
+        .then(|| {
+            Kind::Signalled(Signalled {
+                unit: Some(live.unit.into()),
+                signal: Some(signal),
+                message: String::new(),
+            })
+        })
         .ok_or(Code::TooLarge)
 }

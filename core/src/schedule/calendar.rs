@@ -80,10 +80,15 @@ impl ResourceProfile {
         span: &Range<Time>,
         absent: &BTreeSet<JobId>,
     ) -> ResourceAmounts {
+        capacity.without(&self.load(span, |job| !absent.contains(&job)))
+    }
+
+    /// The most that the claims of the counted jobs come to at any time in `span`.
+    fn load(&self, span: &Range<Time>, is_counted: impl Fn(JobId) -> bool) -> ResourceAmounts {
         let mut load = ResourceAmounts::default();
         let mut peak = ResourceAmounts::default();
         let edges = self.edges.iter().take_while(|edge| edge.at < span.end);
-        for edge in edges.filter(|edge| !absent.contains(&edge.job)) {
+        for edge in edges.filter(|edge| is_counted(edge.job)) {
             if edge.is_start {
                 load.add(&edge.load);
                 continue;
@@ -94,7 +99,7 @@ impl ResourceProfile {
             load.subtract(&edge.load);
         }
         peak.raise(&load);
-        capacity.without(&peak)
+        peak
     }
 
     /// The highest sum of the claims at any time in `span`, where each claim counts for its
@@ -131,8 +136,7 @@ impl<'a> BackfillCalendar<'a> {
         let mut licenses = ResourceProfile::default();
         for job in state.running() {
             let Some((run, expiry)) = job.running().zip(job.expiry(now)) else { continue };
-            let last =
-                state.reservation(&job.spec.reservation).map_or(expiry, |it| Time(it.end_ms));
+            let last = reserved::end_of_jobs(state, &job.spec.reservation).unwrap_or(expiry);
             let last = run.preemption.map_or(last, |it| it.grace_end.min(last));
             let end = if run.progress.stop.is_some() { now } else { expiry.min(last) };
             let span = now..end.max(now + SLACK);
@@ -213,11 +217,12 @@ impl<'a> BackfillCalendar<'a> {
         let nodes = self.candidates(demand, partition);
         let mut openings = Vec::new();
         for (index, node) in nodes.iter().enumerate() {
-            let reserved = self.state.reservations_on(*node).iter().map(|it| Time(it.end_ms));
+            let reserved = self.state.claims_on(*node).map(|it| Time(it.end_ms));
             openings.extend(self.nodes[node.0].ends().chain(reserved).map(|at| (at, Some(index))));
         }
         if !demand.licenses.counts.is_empty() {
-            openings.extend(self.licenses.ends().map(|at| (at, None)));
+            let reserved = self.state.reservations().map(|it| Time(it.end_ms));
+            openings.extend(self.licenses.ends().chain(reserved).map(|at| (at, None)));
         }
         openings.retain(|(at, _)| *at > from && !demand.is_too_late(*at));
         openings.sort_unstable();
@@ -304,6 +309,30 @@ impl<'a> BackfillCalendar<'a> {
         Some(BookedSlot { span: self.span(demand, at), portions, sharing })
     }
 
+    /// Whether the portions of a slot that is not yet booked stay free for the time of `demand`.
+    pub fn has_room_for(&self, demand: &JobDemand, slot: &BookedSlot) -> bool {
+        let room = self.rooms(demand, slot.sharing, slot.span.start);
+        self.has_licenses(demand, slot.span.start)
+            && slot
+                .portions
+                .iter()
+                .all(|it| room(it.node).is_some_and(|room| room.covers(&it.load)))
+    }
+
+    /// The load on a profile of the jobs whose reservations pass `is_counted`.
+    fn load_by_reservation(
+        &self,
+        profile: &ResourceProfile,
+        span: &Range<Time>,
+        is_counted: &dyn Fn(&str) -> bool,
+    ) -> ResourceAmounts {
+        self.work.count(PlanWork::Read, profile.edges.len());
+        profile.load(span, |id| {
+            !self.absent.contains(&id)
+                && self.state.job(id).is_some_and(|job| is_counted(&job.spec.reservation))
+        })
+    }
+
     fn candidates(&self, demand: &JobDemand, partition: &Partition) -> Vec<NodePosition> {
         self.work.count(PlanWork::Filter, partition.nodes.len());
         candidates(demand, partition, self.state)
@@ -358,6 +387,9 @@ impl<'a> BackfillCalendar<'a> {
                 if sharing.shares_cap(edge.sharing) { edge.load.cpus } else { 0 }
             };
             let room = sharing.capped(room, layout.node(node), || peak(&alike));
+            let load_of =
+                |test: &dyn Fn(&str) -> bool| self.load_by_reservation(profile, &span, test);
+            let room = reserved::node_room(self.state, demand, (node, &span), room, &load_of);
             Some(if is_present { within_reach(self.state, demand, node, room) } else { room })
         }
     }
@@ -366,15 +398,19 @@ impl<'a> BackfillCalendar<'a> {
         let all = || self.state.layout().licenses(&self.state.config().licenses);
         let has_room = |span: Range<Time>| {
             self.work.count(PlanWork::Read, self.licenses.edges.len());
+            let room = self.licenses.room(&all(), &span, &self.absent);
+            let load_of =
+                |test: &dyn Fn(&str) -> bool| self.load_by_reservation(&self.licenses, &span, test);
             span.end <= self.licenses.fence
-                && self.licenses.room(&all(), &span, &self.absent).covers(&demand.licenses)
+                && reserved::license_room(self.state, demand, &span, room, &load_of)
+                    .covers(&demand.licenses)
         };
         demand.licenses.counts.is_empty() || has_room(self.span(demand, at))
     }
 
     /// The span to book. It is longer than the job by [`SLACK`], since the job may start that much
     /// later than planned.
-    fn span(&self, demand: &JobDemand, at: Time) -> Range<Time> {
+    pub fn span(&self, demand: &JobDemand, at: Time) -> Range<Time> {
         at..reserved::span(self.state, demand, at + SLACK).end
     }
 }

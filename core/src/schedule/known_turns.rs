@@ -24,8 +24,8 @@ pub struct KnownTurns {
     priorities: Option<Priorities>,
     /// `None` if the turns serve only one pass.
     expiry: Option<Time>,
-    /// By the partition's index and the job.
-    turns: HashMap<(usize, JobId), (Arc<QueueGroup>, SchedulingOrder)>,
+    /// By the partition's index, the job and its variant.
+    turns: HashMap<(usize, JobId, u16), (Arc<QueueGroup>, SchedulingOrder)>,
 }
 
 impl KnownTurns {
@@ -56,7 +56,7 @@ impl KnownTurns {
         group: &Arc<QueueGroup>,
         rank: GroupRank,
     ) -> Option<SchedulingOrder> {
-        let key = (partition.index, rank.job);
+        let key = (partition.index, rank.job, group.variant.position);
         if let Some((known, turn)) = self.turns.get(&key)
             && (known, turn.rank) == (group, rank)
         {

@@ -18,6 +18,7 @@ pub struct SchedulingOrder {
     age: (JobId, JobId),
     /// The partition's position in the job's list of partitions.
     choice: Option<usize>,
+    variant: u16,
     pub rank: GroupRank,
 }
 
@@ -37,9 +38,11 @@ impl GroupRank {
         partition: &Partition,
         group: &QueueGroup,
     ) -> Option<SchedulingOrder> {
-        let spec = &state.job(self.job)?.spec;
+        let job = state.job(self.job)?;
+        let spec = &*group.variant.spec(&job.spec);
         let score = priorities.map_or(0, |priorities| {
-            priorities.score(state, spec, &group.demand, partition, self.since)
+            let since = priorities.accruing_since(state, job, self.since);
+            priorities.score(state, spec, &group.demand, partition, since)
         });
         Some(SchedulingOrder {
             is_unreserved: spec.reservation.is_empty(),
@@ -50,6 +53,7 @@ impl GroupRank {
             )),
             age: (self.submitted_id, self.job),
             choice: spec.partitions.iter().position(|name| *name == partition.config.name),
+            variant: group.variant.position,
             rank: self,
         })
     }

@@ -14,7 +14,7 @@ use super::known_turns::KnownTurns;
 use super::order::SchedulingOrder;
 use super::permit::StartPermit;
 use super::standing::{BookedTres, StandingPlan};
-use super::start::{has_licenses, in_service, start, starts_jobs};
+use super::start::{has_licenses, has_room, in_service, is_permitted, start, starts_jobs};
 use super::together::{Placement, place_together, ready_components, start_together};
 use crate::facts::Job;
 use crate::index::{
@@ -165,6 +165,7 @@ impl Pass {
                 return PassProgress::Done;
             };
             let Some(job) = state.job(turn.rank.job) else { return PassProgress::Done };
+            let job = &*group.variant.job(job);
             let demand = &group.demand;
             let _outer = focus::on(job.submitted_id());
             charge(Work::Job, 1);
@@ -199,12 +200,15 @@ impl Pass {
                     self.group_fronts.push(Reverse((turn, partition.index, group.clone())));
                     let score = self.score(state, job, demand, partition, turn);
                     let is_backfill = self.backfilled_behind.contains(&partition.index);
+                    let demand = &*demand.stretched(|longer| {
+                        self.still_fits(state, job, longer, partition, &portions)
+                    });
                     let events =
                         start(state, job, demand, partition, &portions, score, is_backfill);
                     return events.map_or(PassProgress::Done, PassProgress::Start);
                 }
-                Ok(None) => {}
-                Err(_) => continue,
+                Ok(None) if !group.keeps_nothing => {}
+                Ok(None) | Err(_) => continue,
             }
             if self.keep_bookings(state, partition, &group) {
                 self.kept_licenses.extend(licenses(demand));
@@ -227,6 +231,21 @@ impl Pass {
         PassProgress::Paused
     }
 
+    /// Whether a job that fits its portions would do so with the longer time limit of `demand`.
+    fn still_fits(
+        &self,
+        state: &State,
+        job: &Job,
+        demand: &JobDemand,
+        partition: &Partition,
+        portions: &[NodePortion],
+    ) -> bool {
+        let end = reserved::span(state, demand, state.now()).end;
+        portions.iter().all(|it| self.kept_from[it.node.0].is_none_or(|from| end <= from))
+            && is_permitted(state, &|_| true, job, demand, partition, portions)
+            && has_room(state, job, demand, partition, portions)
+    }
+
     fn score(
         &self,
         state: &State,
@@ -239,7 +258,8 @@ impl Pass {
             return turn.score();
         }
         let priorities = Priorities::with_shares(state.now(), self.memory.recent_shares.clone());
-        priorities.score(state, &job.spec, demand, partition, turn.rank.since)
+        let since = priorities.accruing_since(state, job, turn.rank.since);
+        priorities.score(state, &job.spec, demand, partition, since)
     }
 
     /// Starts all components of a heterogeneous job, or keeps the nodes that each could use.

@@ -17,7 +17,7 @@ use super::standing::StandingPlan;
 use super::start::{has_room, is_permitted, start};
 use super::together::{Placement, start_together};
 use crate::facts::Job;
-use crate::index::{JobDemand, Partition};
+use crate::index::{JobDemand, JobVariant, Partition};
 use crate::policy::preemption;
 use crate::policy::signal::signal_job;
 use crate::state::State;
@@ -55,7 +55,7 @@ impl Plan {
         let is_current = state.now() <= self.basis.now() + SLACK
             && std::ptr::eq(state.config(), self.basis.config());
         let mut starts = std::iter::from_fn(|| self.starts.pop_front()).filter(|_| is_current);
-        starts.find_map(|PlannedStart { placements, victims, score }| {
+        starts.find_map(|PlannedStart { placements, victims, score, shape }| {
             let is_unchanged = |Placement { job, .. }: &Placement| {
                 let both = state.job(*job).zip(self.basis.job(*job));
                 both.is_some_and(|(job, planned)| {
@@ -71,7 +71,11 @@ impl Plan {
                     .filter(|_| state.config().backfill);
             }
             let partition = &state.layout().partitions()[*partition];
-            let demand = JobDemand::new(&job.spec, &partition.config, state);
+            let (variant, time_limit) = shape?;
+            JobVariant::all(state, job).contains(&variant).then_some(())?;
+            let demand =
+                JobDemand { time_limit, ..variant.demand(&job.spec, &partition.config, state) };
+            let job = &*variant.job(job);
             is_permitted(state, &ready, job, &demand, partition, portions).then_some(())?;
             if has_room(state, job, &demand, partition, portions) {
                 return start(state, job, &demand, partition, portions, score, true)

@@ -2,6 +2,7 @@
 //! have left. A job that books the present can start, and by construction delays none of those
 //! jobs.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use std::sync::Arc;
 use imbl::OrdSet;
 use muster_proto::v1::{Forecast, PreemptType};
 use muster_slurm::syntax::hostlist;
-use muster_slurm::units::{JobId, Time};
+use muster_slurm::units::{JobId, Minutes, Time};
 
 use super::budget::{PlanBudget, PlanWork};
 use super::calendar::{BackfillCalendar, BookedSlot};
@@ -21,8 +22,9 @@ use super::start::{in_service, starts_jobs};
 use super::together::{Placement, ready_components};
 use crate::facts::Job;
 use crate::index::{
-    GroupRank, JobDemand, NodePortion, NodePosition, NodeSharing, Partition, QueueGroup, ScopeTres,
-    TresInUse, fits_idle, is_by_task, is_within, obstacle, throttle_room,
+    GroupRank, JobDemand, JobVariant, NodePortion, NodePosition, NodeSharing, Partition,
+    QueueGroup, ScopeTres, TresInUse, fits_idle, is_by_task, is_within, obstacle, reserved,
+    throttle_room,
 };
 use crate::policy::billing::JobBill;
 use crate::policy::preemption;
@@ -40,6 +42,8 @@ pub(super) struct PlannedStart {
     pub victims: Vec<JobId>,
     /// The job's priority.
     pub score: i64,
+    /// The variant that was booked, and for which time limit. A heterogeneous job has neither.
+    pub shape: Option<(JobVariant, Minutes)>,
 }
 
 pub(super) struct PlanOutcome {
@@ -90,7 +94,7 @@ pub(super) struct BackfillPlanner<'a> {
     last_starts: BTreeMap<usize, Time>,
     /// For each partition and QOS, the running jobs that may be preempted, in the order in which to
     /// take them.
-    preemptees: BTreeMap<(usize, &'a str), Rc<[&'a Job]>>,
+    preemptees: BTreeMap<(usize, String), Rc<[&'a Job]>>,
     /// The running jobs that are stopping, or are to be preempted.
     leaving: BTreeSet<JobId>,
 }
@@ -180,11 +184,13 @@ impl<'a> BackfillPlanner<'a> {
             }
         }
         self.calendar.work.count(PlanWork::Enter, cursors.len());
-        let mut turns_left = last.map_or(usize::MAX, |job| job.partitions().len());
+        let mut turns_left = last
+            .map_or(usize::MAX, |job| job.partitions().len() * JobVariant::all(state, job).len());
         while let Some((turn, mut cursor)) = cursors.pop_first() {
             let rank = turn.rank;
             cursor.score = turn.score();
-            let goes_on = state.job(rank.job).is_some_and(|job| self.book_job(job, &mut cursor));
+            let job = state.job(rank.job).map(|job| cursor.group.variant.job(job));
+            let goes_on = job.is_some_and(|job| self.book_job(&job, &mut cursor));
             turns_left -= usize::from(last.is_some_and(|job| job.id() == rank.job));
             let next = cursor.ranks.range(rank..).nth(1);
             if goes_on && next.is_none() {
@@ -211,7 +217,7 @@ impl<'a> BackfillPlanner<'a> {
 
     /// Books as many of the job's tasks as may run. Returns whether to continue with the next job
     /// of its group.
-    fn book_job(&mut self, job: &'a Job, cursor: &mut GroupCursor<'a>) -> bool {
+    fn book_job(&mut self, job: &Job, cursor: &mut GroupCursor<'a>) -> bool {
         if job.spec.component.is_some() {
             self.book_components(job, cursor);
             return false;
@@ -229,11 +235,13 @@ impl<'a> BackfillPlanner<'a> {
                 return false;
             };
             let is_deep = cursor.booked_ahead == BOOKINGS_PER_GROUP || self.is_spent();
-            let found = match permit.place(&cursor.group.demand, |demand| {
+            let mut found = match permit.place(&cursor.group.demand, |demand| {
                 (!is_deep).then(|| self.earliest(job, demand, cursor))?
             }) {
                 Ok(Some(found)) => found,
-                Ok(None) if self.may_book_ahead(cursor.partition) => {
+                Ok(None)
+                    if self.may_book_ahead(cursor.partition) && !cursor.group.keeps_nothing =>
+                {
                     self.fence(cursor, is_deep);
                     return false;
                 }
@@ -243,11 +251,11 @@ impl<'a> BackfillPlanner<'a> {
             let is_ahead = usize::from(cursor.not_before > state.now());
             cursor.booked_ahead += is_ahead;
             self.booked_ahead += is_ahead;
-            let against_limits =
-                self.count(job, cursor.partition, &cursor.group.demand, &found.slot);
+            let demand = self.stretch(job, cursor, &mut found.slot);
+            let against_limits = self.count(job, cursor.partition, &demand, &found.slot);
             let GroupCursor { partition, group, rank, .. } = *cursor;
             self.notes.add(partition, group, rank, &found.slot, against_limits);
-            self.book(job, cursor, found);
+            self.book(job, cursor, demand.time_limit, found);
         }
         true
     }
@@ -274,8 +282,30 @@ impl<'a> BackfillPlanner<'a> {
             self.count(component.job, partition, demand, &slot);
             placements.push(self.enter(component.job, partition, demand, slot));
         }
-        let start = PlannedStart { placements, victims: Vec::new(), score: cursor.score };
+        let start =
+            PlannedStart { placements, victims: Vec::new(), score: cursor.score, shape: None };
         self.starts.extend((!is_ahead).then_some(start));
+    }
+
+    /// Lengthens the slot of a job with `--time-min` that starts now, as far as the jobs before it and
+    /// its limits allow.
+    fn stretch(
+        &self,
+        job: &Job,
+        cursor: &GroupCursor<'a>,
+        slot: &mut BookedSlot,
+    ) -> Cow<'a, JobDemand> {
+        let GroupCursor { partition, group, .. } = *cursor;
+        if slot.span.start > self.state.now() {
+            return Cow::Borrowed(&group.demand);
+        }
+        let demand = group.demand.stretched(|longer| {
+            let permit = StartPermit::new(self.state, job, longer, partition, &self.tres_in_use);
+            self.calendar.has_room_for(longer, slot)
+                && permit.and_then(|permit| permit.covers(&slot.portions)).is_ok()
+        });
+        slot.span = self.calendar.span(&demand, slot.span.start);
+        demand
     }
 
     fn unbooked_tasks(&self, job: &Job) -> u32 {
@@ -312,7 +342,7 @@ impl<'a> BackfillPlanner<'a> {
     }
 
     /// A job that is booked in another of its partitions moves to this one if it starts sooner here.
-    fn rebook(&mut self, job: &'a Job, cursor: &GroupCursor<'a>) {
+    fn rebook(&mut self, job: &Job, cursor: &GroupCursor<'a>) {
         let state = self.state;
         let demand = &cursor.group.demand;
         let is_ahead = |it: &&Booking| it.slot.span.start > state.now();
@@ -327,12 +357,13 @@ impl<'a> BackfillPlanner<'a> {
         };
         self.calendar.cancel(job.id(), &old);
         match permit.place(demand, |demand| self.earliest(job, demand, cursor)) {
-            Ok(Some(found)) if found.slot.span.start < old.span.start => {
+            Ok(Some(mut found)) if found.slot.span.start < old.span.start => {
+                let time_limit = self.stretch(job, cursor, &mut found.slot).time_limit;
                 if let Some(Booking { partition, .. }) = self.bookings.remove(&job.id()) {
                     self.booked_ahead_in[partition.index] -= 1;
                 }
                 self.notes.add(cursor.partition, cursor.group, cursor.rank, &found.slot, None);
-                self.book(job, cursor, found);
+                self.book(job, cursor, time_limit, found);
             }
             _ => self.calendar.book(job.id(), demand, &old),
         }
@@ -342,7 +373,7 @@ impl<'a> BackfillPlanner<'a> {
     /// If it cannot start now even so, it is booked as if its preemptees were not running.
     fn earliest(
         &mut self,
-        job: &'a Job,
+        job: &Job,
         demand: &JobDemand,
         cursor: &GroupCursor,
     ) -> Option<PreemptingSlot<'a>> {
@@ -369,7 +400,7 @@ impl<'a> BackfillPlanner<'a> {
                 return found;
             }
         }
-        if !self.may_book_ahead(partition) {
+        if !self.may_book_ahead(partition) || cursor.group.keeps_nothing {
             let now = Some(from).filter(|from| *from == state.now())?;
             return self.calendar.try_at(demand, sharing, partition, now).map(alone);
         }
@@ -379,7 +410,7 @@ impl<'a> BackfillPlanner<'a> {
         slot.map(alone)
     }
 
-    fn preemptees(&mut self, job: &'a Job, partition: &Partition) -> Rc<[&'a Job]> {
+    fn preemptees(&mut self, job: &Job, partition: &Partition) -> Rc<[&'a Job]> {
         let state = self.state;
         let qos = &*job.spec.qos;
         let find = || {
@@ -390,20 +421,26 @@ impl<'a> BackfillPlanner<'a> {
             preemptees.sort_by_cached_key(|victim| preemption::preemptee_order(state, victim));
             preemptees.into()
         };
-        self.preemptees.entry((partition.index, qos)).or_insert_with(find).clone()
+        self.preemptees.entry((partition.index, qos.to_owned())).or_insert_with(find).clone()
     }
 
     fn book(
         &mut self,
         job: &Job,
         cursor: &GroupCursor<'a>,
+        time_limit: Minutes,
         PreemptingSlot { slot, victims }: PreemptingSlot,
     ) {
         let victims = Vec::from_iter(victims.iter().map(|it| it.id()));
         self.leaving.extend(&victims);
         let is_now = slot.span.start == self.state.now();
         let placement = self.enter(job, cursor.partition, &cursor.group.demand, slot);
-        let start = || PlannedStart { placements: vec![placement], victims, score: cursor.score };
+        let start = || PlannedStart {
+            placements: vec![placement],
+            victims,
+            score: cursor.score,
+            shape: Some((cursor.group.variant.clone(), time_limit)),
+        };
         self.starts.extend(is_now.then(start));
     }
 
@@ -451,7 +488,8 @@ impl<'a> BackfillPlanner<'a> {
         let state = self.state;
         self.calendar.open_fences(&self.in_service);
         self.calendar.work = PlanBudget::default();
-        let reserved = state.reservation(&job.spec.reservation).map(|it| it.start_ms);
+        let reserved = state.reservation(&job.spec.reservation);
+        let reserved = reserved.filter(|it| !reserved::flags(it).flex).map(|it| it.start_ms);
         let from = state.now().max(job.spec.begin_ms.max(reserved).map(Time).unwrap_or_default());
         let partitions =
             job.partitions().iter().filter_map(|name| state.layout().find_partition(name));

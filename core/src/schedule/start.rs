@@ -4,7 +4,7 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::partition_config::State as PartitionState;
 use muster_proto::v1::{Allocation, JobStarted, JobUpdated, TasksSplit};
 use muster_slurm::tasks::TaskSet;
-use muster_slurm::units::Attempt;
+use muster_slurm::units::{Attempt, Minutes};
 
 use super::permit::StartPermit;
 use super::pick;
@@ -27,9 +27,8 @@ pub(super) fn in_service(state: &State, ready: &impl Fn(&str) -> bool, node: Nod
 }
 
 pub fn has_licenses(state: &State, demand: &JobDemand) -> bool {
-    let all = || state.layout().licenses(&state.config().licenses);
     demand.licenses.counts.is_empty()
-        || all().without(state.licenses_in_use()).covers(&demand.licenses)
+        || reserved::free_licenses(state, demand).covers(&demand.licenses)
 }
 
 /// Whether the nodes' states, the reservations and the limits let the job have these portions.
@@ -67,8 +66,8 @@ pub(super) fn has_room(
 /// The events that start a job, or its next task, on free portions. `None` if the job is not
 /// eligible.
 ///
-/// `score` is the job's priority. If the partition or the deadline changes the job's time or size,
-/// an update comes first.
+/// `score` is the job's priority. An update comes first if `job` is a variant, or if its time or size
+/// changes as it starts.
 pub(super) fn start(
     state: &State,
     job: &Job,
@@ -89,10 +88,16 @@ pub(super) fn start(
     let attempt =
         split.as_ref().map_or(job.attempt, |_| Attempt { job: state.next_job_id(), number: 0 });
     let mut sized = sizing::in_partition(&job.spec, &partition.config.name);
-    sized.time_limit_minutes = Some(demand.time_limit_from(state.now()).0);
-    let updated = (sized != sizing_of(&job.spec)).then(|| {
+    let mut time_limit = demand.time_limit_from(state.now());
+    if let Some(end) = demand.stretches_to.and(reserved::end_of_jobs(state, &demand.reservation)) {
+        let left = Minutes((end.since(state.now()).as_secs() / 60).try_into().unwrap_or(u32::MAX));
+        time_limit = time_limit.min(left.max(Minutes(job.spec.least_minutes())));
+    }
+    sized.time_limit_minutes = Some(time_limit.0);
+    let is_variant = state.job(job.id()).is_some_and(|queued| queued.spec != job.spec);
+    let updated = (is_variant || sized != sizing_of(&job.spec)).then(|| {
         let mut updated = JobUpdated { job: attempt.job.0, ..JobUpdated::default() };
-        if muster_slurm::lists::are_long(&job.spec) && state.format() > 1 {
+        if muster_slurm::lists::are_long(&job.spec) && state.format() > 1 && !is_variant {
             updated.sizing = Some(sized);
         } else {
             set_sizing(updated.spec.insert(job.whole_spec()), sized);

@@ -86,6 +86,12 @@ impl NodeOrderTracker {
                             unit: Some(unit.into()),
                             serial,
                             signal: Some(*signal),
+                            message: live
+                                .progress()
+                                .messages
+                                .get(&serial)
+                                .cloned()
+                                .unwrap_or_default(),
                         })
                         .into(),
                     );

@@ -50,7 +50,7 @@ impl PrivacyFilter<'_> {
     /// A row of `sreport`, if the reader may see it. An account whose ancestors are hidden is shown
     /// directly below the root.
     pub fn usage(&self, usage_owner: UsageOwner, used: Amounts) -> Option<UserUsage> {
-        let UsageOwner { account, user, mut above } = usage_owner;
+        let UsageOwner { account, user, mut above, wckey, cpus } = usage_owner;
         let manages = above.iter().chain([&account]).any(|name| self.coordinates(name));
         let is_member = || self.state.directory().find(&account, &self.user.name, "").is_some();
         if self.hidden.directory && !(manages || user == self.user.name || is_member()) {
@@ -61,7 +61,13 @@ impl PrivacyFilter<'_> {
             user,
             used,
             above,
+            wckey,
+            cpus,
         })
+    }
+
+    pub fn sees_every_reservation(&self) -> bool {
+        !self.hidden.reservations
     }
 
     pub fn shares(&self, now: Time) -> Vec<ShareView> {
@@ -98,7 +104,7 @@ impl PrivacyFilter<'_> {
 
     /// For each association with all below it: what it has been charged, and what its running jobs
     /// may yet be charged.
-    fn minutes(&self, now: Time) -> BTreeMap<u32, [Tres; 2]> {
+    pub(super) fn minutes(&self, now: Time) -> BTreeMap<u32, [Tres; 2]> {
         let state = self.state;
         let directory = self.state.directory();
         let charged = directory.associations().map(|association| {

@@ -1,10 +1,15 @@
 //! Builds the views of jobs and nodes that commands print.
 
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+
 use muster_proto::v1::{
-    Counted, Forecast, Hold, JobSpec, JobState, JobView, NodeView, PartitionConfig, PriorityView,
+    Counted, Forecast, Hold, JobRemarks, JobSpec, JobState, JobView, NodeView, PartitionConfig,
+    PriorityView,
 };
 use muster_slurm::brief::brief;
-use muster_slurm::units::{StepId, Time};
+use muster_slurm::syntax::hostlist;
+use muster_slurm::units::{JobId, StepId, Time};
 
 use super::reason::{PendingReasons, ViewCache};
 use super::soft_state::SoftState;
@@ -12,7 +17,7 @@ use super::steps::StepSelection;
 use crate::facts::Job;
 use crate::index::{Ineligibility, JobDemand, NodePosition, is_maintenance};
 use crate::policy::billing::JobBill;
-use crate::policy::priority;
+use crate::policy::{accrual, priority};
 use crate::state::State;
 
 /// Builds views of the jobs and nodes of one state. Use one builder for a whole list, since it
@@ -24,6 +29,7 @@ pub struct ViewBuilder<'a> {
     pub(super) reasons: PendingReasons<'a>,
     /// Whether a job's view has only the [`brief`] specification, and no dependency.
     pub is_brief: bool,
+    planned_nodes: OnceCell<BTreeSet<NodePosition>>,
 }
 
 impl<'a> ViewBuilder<'a> {
@@ -35,6 +41,7 @@ impl<'a> ViewBuilder<'a> {
             now,
             reasons: PendingReasons::new(state, &soft_state.presence, now),
             is_brief: false,
+            planned_nodes: OnceCell::new(),
         }
     }
 
@@ -60,8 +67,12 @@ impl<'a> ViewBuilder<'a> {
         let first = job.partitions().first().and_then(|name| state.layout().find_partition(name));
         let demand = JobDemand::anywhere(&job.spec, &PartitionConfig::default(), state);
         // A job's age counts until it starts.
+        let accrues = match waiting {
+            Some(_) => eligible.and_then(|eligible| accrual::since(state, job, eligible)),
+            None => eligible,
+        };
         let since =
-            self.now - run.map_or(self.now, |run| run.started).since(eligible.unwrap_or(self.now));
+            self.now - run.map_or(self.now, |run| run.started).since(accrues.unwrap_or(self.now));
         let score = first.map(|partition| {
             self.reasons.cache.priorities.score(state, &job.spec, &demand, partition, since)
         });
@@ -113,6 +124,17 @@ impl<'a> ViewBuilder<'a> {
             imported: job.is_imported(),
             why: String::new(),
             is_continuation: false,
+            fewest_nodes: first
+                .filter(|_| job.is_pending())
+                .map_or(0, |it| demand.fewest_nodes(it)),
+            accrue_ms: accrues.filter(|since| *since <= self.now).map(|since| since.0),
+            messages: job
+                .running()
+                .iter()
+                .flat_map(|run| run.progress.messages.values().cloned())
+                .collect(),
+            system_comment: String::new(),
+            stop_ms: job.running().and_then(|run| run.stopping_since).map(|time| time.0),
         }
     }
 
@@ -127,7 +149,9 @@ impl<'a> ViewBuilder<'a> {
             job.partitions().iter().filter_map(|name| state.layout().find_partition(name));
         let views = partitions.map(|partition| {
             let demand = JobDemand::new(&job.spec, &partition.config, state);
-            self.reasons.cache.priorities.view(state, &job.spec, &demand, partition, ready.since)
+            let priorities = &self.reasons.cache.priorities;
+            let since = priorities.accruing_since(state, job, ready.since);
+            priorities.view(state, &job.spec, &demand, partition, since)
         });
         views.collect()
     }
@@ -157,6 +181,7 @@ impl<'a> ViewBuilder<'a> {
         let heard = self.soft_state.presence.get(&config.name).copied().unwrap_or_default();
         let reservations = self.state.reservations_on(index).iter();
         let mut begun = reservations.filter(|it| it.start_ms <= self.now.0).peekable();
+        let reservation = begun.peek().map(|it| it.name.clone()).unwrap_or_default();
         let resources =
             (config.gpus.len()..).zip(&config.resources).filter_map(|(kind, resource)| {
                 Some(Counted { count: usage.load().count(kind), ..resource.has.clone()? })
@@ -183,6 +208,40 @@ impl<'a> ViewBuilder<'a> {
             reserved: begun.peek().is_some(),
             in_maintenance: begun.any(|reservation| is_maintenance(reservation)),
             hardware: known.and_then(|node| node.hardware.clone()),
+            comment: known.map(|node| node.comment.clone()).unwrap_or_default(),
+            extra: known.map(|node| node.extra.clone()).unwrap_or_default(),
+            planned: self.planned_nodes.get_or_init(|| self.find_planned_nodes()).contains(&index),
+            last_busy_ms: match usage.jobs().next() {
+                Some(_) => self.now.0,
+                None => self.state.last_busy(index).0,
+            },
+            reservation,
         }
+    }
+
+    fn find_planned_nodes(&self) -> BTreeSet<NodePosition> {
+        let waits = |id: &JobId| self.state.job(*id).is_some_and(|job| job.is_pending());
+        let booked = self.soft_state.forecasts.iter().filter(|(id, _)| waits(id));
+        let lists = BTreeSet::from_iter(booked.map(|(_, forecast)| &forecast.nodes));
+        let names = lists.into_iter().flat_map(|list| hostlist::expand(list).unwrap_or_default());
+        names.filter_map(|name| self.state.layout().find_node(&name)).collect()
+    }
+}
+
+/// Shows an ended job as `sacctmgr modify job` has changed it.
+pub fn add_remarks(view: &mut JobView, remarks: JobRemarks) {
+    let JobSpec { comment, extra, admin_comment, wckey, .. } = view.spec.get_or_insert_default();
+    let texts = [
+        (comment, remarks.comment),
+        (extra, remarks.extra),
+        (admin_comment, remarks.admin_comment),
+        (wckey, remarks.wckey),
+        (&mut view.system_comment, remarks.system_comment),
+    ];
+    for (shown, remark) in texts {
+        remark.into_iter().for_each(|remark| *shown = remark);
+    }
+    if let Some(code) = remarks.derived_exit_code {
+        (view.derived_exit_code, view.derived_signal) = (code, 0);
     }
 }

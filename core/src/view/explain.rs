@@ -15,6 +15,7 @@ use super::builder::ViewBuilder;
 use super::reason::PartitionBarrier;
 use super::smaller;
 use crate::facts::Job;
+use crate::index::JobVariant;
 use crate::index::{
     Arrangement, GpuDemand, GroupRank, Ineligibility, JobDemand, MemoryDemand, NodePosition,
     NodeSharing, Partition, PartitionObstacle, QueueGroup, ResourceAmounts, candidates, is_open,
@@ -330,7 +331,7 @@ impl WaitExplainer<'_> {
         let open = |node| viewer.reasons.in_service(node) && is_open(state, demand, node, &span);
         let nodes =
             Vec::from_iter(candidates(demand, partition, state).into_iter().filter(|it| open(*it)));
-        let ahead = self.ahead_in(partition, demand, since);
+        let ahead = self.ahead_in(partition, since);
         let sharing = NodeSharing::new(self.job, Some(partition));
         let room = |node| sharing.room(state, 0, node);
         let fits = |demand: &JobDemand| {
@@ -408,10 +409,10 @@ impl WaitExplainer<'_> {
         }));
     }
 
-    fn ahead_in(&self, partition: &Partition, demand: &JobDemand, since: Time) -> Vec<JobId> {
+    fn ahead_in(&self, partition: &Partition, since: Time) -> Vec<JobId> {
         let state = self.viewer.state;
         let priorities = Some(&self.viewer.reasons.cache.priorities);
-        let group = QueueGroup::new(self.job, partition, demand.clone());
+        let group = QueueGroup::new(state, self.job, partition, JobVariant::default());
         let own = GroupRank::new(state, self.job, since).turn(state, priorities, partition, &group);
         let mut ahead = BTreeSet::new();
         for (group, ranks) in state.queue(partition).groups() {

@@ -5,6 +5,7 @@ pub mod audit;
 mod builder;
 mod explain;
 mod given_lists;
+mod limit_usage;
 mod reason;
 mod redact;
 pub mod report;
@@ -15,7 +16,7 @@ mod steps;
 mod trial;
 mod window;
 
-pub use builder::ViewBuilder;
+pub use builder::{ViewBuilder, add_remarks};
 pub use reason::ViewCache;
 pub use redact::{as_its_owner_named_it, redact_order};
 pub use search::JobSearch;

@@ -15,8 +15,9 @@ use super::given_lists::GivenLists;
 use super::soft_state::PresenceByNode;
 use crate::facts::{Job, JobEnd, JobPhase};
 use crate::index::{
-    GroupRank, Ineligibility, JobDemand, NodePortion, NodePosition, Partition, PartitionObstacle,
-    QueueGroup, barrier, fits_idle, is_maintenance, is_open, is_within, obstacle, place, reserved,
+    GroupRank, Ineligibility, JobDemand, JobVariant, NodePortion, NodePosition, Partition,
+    PartitionObstacle, QueueGroup, barrier, fits_idle, is_maintenance, is_open, is_within,
+    obstacle, place, reserved,
 };
 use crate::policy::priority::Priorities;
 use crate::schedule::{PolicyVeto, StartPermit, has_licenses};
@@ -152,14 +153,8 @@ impl<'a> PendingReasons<'a> {
     }
 
     fn barrier_of_group(&mut self, job: &Job, partition: &Partition) -> Option<String> {
-        let key = (
-            partition.index,
-            QueueGroup::new(
-                job,
-                partition,
-                JobDemand::new(&job.spec, &partition.config, self.state),
-            ),
-        );
+        let key =
+            (partition.index, QueueGroup::new(self.state, job, partition, JobVariant::default()));
         if let Some(known) = self.cache.barriers.get(&key) {
             return known.clone();
         }
@@ -215,10 +210,9 @@ impl<'a> PendingReasons<'a> {
         let state = self.state;
         let key = (partition.index, reservation.to_owned());
         if !self.cache.first_in_line.contains_key(&key) {
-            let groups = state
-                .queue(partition)
-                .groups()
-                .filter(|(it, _)| it.demand.reservation == reservation);
+            let groups = state.queue(partition).groups().filter(|(it, _)| {
+                it.demand.reservation == reservation && !it.variant.is_optional()
+            });
             let turn = |group, rank: &GroupRank| {
                 rank.turn(state, Some(&self.cache.priorities), partition, group)
             };

@@ -147,7 +147,7 @@ impl SwfTrace {
                 Edit::Person(Person {
                     name: person(user),
                     default_account: account(group),
-                    level: 0,
+                    ..Person::default()
                 })
             });
         let members = self.members.iter().map(|&(user, group)| share(account(group), person(user)));

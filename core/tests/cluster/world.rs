@@ -92,6 +92,9 @@ pub fn spec(words: &str) -> JobSpec {
             "core-spec" => asked.system_cores = Some(number()),
             "p" => spec.partitions = text.split(',').map(String::from).collect(),
             "t" => spec.time_limit_minutes = Some(number()),
+            "time-min" => spec.least_minutes = Some(number()),
+            "prefer" => asked.preferred = text.into(),
+            "wckey" => spec.wckey = text.into(),
             "nice" => spec.nice = text.parse().unwrap(),
             "begin" => spec.begin_ms = Some(i64::from(number()) * 1000),
             "a" => spec.array = text.into(),
@@ -218,6 +221,10 @@ impl World {
         Pass::new(&self.state).next(&self.state, |_| true).or_else(by_plan)
     }
 
+    pub fn review(&mut self) {
+        decide::review().iter().for_each(|check| self.happen(check(&self.state)));
+    }
+
     pub fn backfill(&mut self) {
         while let Some(started) = self.next_start() {
             self.happen(started);
@@ -301,8 +308,12 @@ impl World {
     }
 
     pub fn set_nodes(&mut self, nodes: &str, change: update_nodes::Change) {
-        let update =
-            UpdateNodes { nodes: nodes.into(), change: change.into(), reason: "test".into() };
+        let update = UpdateNodes {
+            nodes: nodes.into(),
+            change: change.into(),
+            reason: "test".into(),
+            ..<_>::default()
+        };
         self.ask(ROOT, Action::UpdateNodes(update)).unwrap();
     }
 

@@ -60,7 +60,7 @@ pub fn to_pem(certificate: &[u8]) -> String {
 // The `ring` provider is deprecated for having no post-quantum key exchange. The provider that has
 // such an exchange needs cmake.
 #[allow(deprecated)]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     use rustls::crypto::ring::{default_provider, kx_group};
     // The default prefers P-384, which then takes most of a handshake's time. Every key here is
     // P-256, so it would add no strength.

@@ -21,7 +21,7 @@ pub fn counts_tres(kind: Kind) -> bool {
 
 /// Whether an association may have this kind of limit. Only a QOS may have the other kinds.
 pub fn is_for_associations(kind: Kind) -> bool {
-    kind < Kind::MaxTresPerUser
+    kind < Kind::MaxTresPerUser || matches!(kind, Kind::GrpJobsAccrue | Kind::MaxJobsAccrue)
 }
 
 impl Associations {
@@ -72,6 +72,7 @@ impl Associations {
         };
         ensure!(self.accounts.contains_key(account), "there is no account {account:?}");
         ensure!(user.is_empty() || self.people.contains_key(user), "there is no user {user:?}");
+        texts(account, [&association.comment])?;
         let is_one_kind =
             if user.is_empty() { partition.is_empty() } else { association.parent.is_empty() };
         ensure!(is_one_kind, "{whose}: only a user has a partition, and only an account a parent");
@@ -118,10 +119,16 @@ impl Associations {
 }
 
 fn check_person(
-    Person { name, default_account, .. }: &Person,
+    Person { name, default_account, wckeys, default_wckey, .. }: &Person,
     memberships: &BTreeSet<(&str, &str)>,
 ) -> CheckResult {
     word("user", name)?;
+    ensure!(wckeys.len() <= LIST_ENTRIES, "user {name} has too many wckeys");
+    wckeys.iter().try_for_each(|key| word("wckey", key))?;
+    ensure!(
+        default_wckey.is_empty() || wckeys.contains(default_wckey),
+        "the default wckey of {name} would be {default_wckey:?}, which is not one of theirs"
+    );
     let has_none = memberships.range((&**name, "")..).next().is_none_or(|(user, _)| user != name);
     let is_theirs =
         memberships.contains(&(name, default_account)) || has_none && default_account.is_empty();

@@ -12,7 +12,7 @@ use imbl::{OrdMap, OrdSet};
 use muster_proto::v1::edit::Kind as Edit;
 use muster_proto::v1::person::Level;
 use muster_proto::v1::qos::Flag;
-use muster_proto::v1::{self, Account, Association, Person, Qos};
+use muster_proto::v1::{self, Account, Association, Limit, Person, Qos, Rename};
 use serde::{Deserialize, Serialize};
 
 /// The name of the account at the top of the tree, and of that account's first user.
@@ -45,6 +45,8 @@ pub struct Associations {
     ids: OrdMap<AssociationKey, u32>,
     /// Pairs of an account's name and the id of an association directly below that account.
     below: OrdSet<(String, u32)>,
+    /// The associations that have a limit on accruing jobs.
+    limiting_accrual: OrdSet<u32>,
     deleted: DeletedRecords,
 }
 
@@ -60,6 +62,13 @@ pub fn has_flag(qos: &Qos, flag: Flag) -> bool {
 /// association.
 pub fn parent_account(association: &Association) -> &String {
     if association.user.is_empty() { &association.parent } else { &association.account }
+}
+
+fn limits_accrual(limits: &[Limit]) -> bool {
+    use v1::limit::Kind::{GrpJobsAccrue, MaxJobsAccrue, MaxJobsAccruePerAccount};
+    limits
+        .iter()
+        .any(|it| matches!(it.kind(), GrpJobsAccrue | MaxJobsAccrue | MaxJobsAccruePerAccount))
 }
 
 fn key(association: &Association) -> AssociationKey {
@@ -171,6 +180,11 @@ impl Associations {
         found
     }
 
+    /// Whether any association or QOS has a limit on accruing jobs.
+    pub fn limits_accrual(&self) -> bool {
+        !self.limiting_accrual.is_empty() || self.qos.values().any(|it| limits_accrual(&it.limits))
+    }
+
     /// Applies one edit without validation. The tree may be inconsistent until the whole batch is
     /// applied.
     pub fn edit(&mut self, edit: &Edit) {
@@ -185,19 +199,35 @@ impl Associations {
                 self.last_id = self.last_id.max(association.id);
                 self.ids.insert(key(association), association.id);
                 self.below.insert((parent_account(association).clone(), association.id));
+                self.limiting_accrual
+                    .extend(limits_accrual(&association.limits).then_some(association.id));
                 self.associations.insert(association.id, association.clone());
             }
             Edit::RemoveAccount(name) => drop(self.accounts.remove(name)),
             Edit::RemovePerson(name) => drop(self.people.remove(name)),
             Edit::RemoveQos(name) => drop(self.qos.remove(name)),
             Edit::RemoveAssociation(id) => self.remove(*id),
+            Edit::RenamePerson(Rename { from, to }) => self.rename(from, to),
             Edit::ResetAssociation(_) | Edit::ResetQos(_) => {}
+        }
+    }
+
+    fn rename(&mut self, from: &String, to: &String) {
+        let Some(person) = self.people.remove(from) else { return };
+        self.people.insert(to.clone(), Person { name: to.clone(), ..person });
+        for old in self.associations.clone().values().filter(|it| it.user == *from) {
+            self.edit(&Edit::Association(Association { user: to.clone(), ..old.clone() }));
+        }
+        for old in self.accounts.clone().values().filter(|it| it.coordinators.contains(from)) {
+            let coordinators = self.accounts[&old.name].coordinators.iter_mut();
+            coordinators.filter(|name| *name == from).for_each(|name| name.clone_from(to));
         }
     }
 
     fn remove(&mut self, id: u32) {
         if let Some(old) = self.associations.remove(&id) {
             self.ids.remove(&key(&old));
+            self.limiting_accrual.remove(&id);
             self.below.remove(&(parent_account(&old).clone(), id));
         }
     }
@@ -216,7 +246,12 @@ impl Default for Associations {
                 organization: ROOT.into(),
                 ..<_>::default()
             }],
-            people: vec![Person { name: ROOT.into(), default_account: ROOT.into(), level }],
+            people: vec![Person {
+                name: ROOT.into(),
+                default_account: ROOT.into(),
+                level,
+                ..<_>::default()
+            }],
             associations: vec![Association { qos: vec![NORMAL.into()], ..own }, users],
             qos: vec![Qos {
                 name: NORMAL.into(),
@@ -243,6 +278,7 @@ impl From<v1::Directory> for Associations {
             associations: OrdMap::new(),
             ids: OrdMap::new(),
             below: OrdSet::new(),
+            limiting_accrual: OrdSet::new(),
             deleted: DeletedRecords::default(),
         };
         all.associations

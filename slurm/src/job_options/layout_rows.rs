@@ -4,13 +4,17 @@ use muster_proto::v1::gpu_request::Per;
 use prost::Message;
 use serde_json::json;
 
+use super::change::{variant, while_pending};
 use super::parse::put;
 use super::row::{CommandSideOption, OptionRow, flag, optional, value};
+use super::table::asked_mut;
 use super::table::{asked, gpus_per};
+use super::update;
 use super::{display, layout, parse};
 use crate::limits::{NAME_BYTES, TASK_NODES_BYTES};
 use crate::shape;
 use crate::syntax::{distribution, duration};
+use muster_proto::v1::job_change::Field;
 
 pub(super) fn sockets_and_cores() -> Vec<OptionRow> {
     vec![
@@ -167,6 +171,12 @@ pub(super) fn nodes_and_network() -> Vec<OptionRow> {
         flag("contiguous")
             .help("Use nodes that follow each other in the configuration")
             .requests("contiguous", |asked, _| put(&mut asked.contiguous, Ok(true)))
+            .change(
+                while_pending(variant!(Contiguous), |spec, new| asked_mut(spec).contiguous = new)
+                    .readmits()
+                    .key("Contiguous", 3, update::switch)
+                    .filter_reads("contiguous"),
+            )
             .shows("Contiguous", |spec| display::number(Some(asked(spec).contiguous))),
         value("switches", "N[@TIME]")
             .help("Wait, for at most this time, for nodes under N leaf switches")

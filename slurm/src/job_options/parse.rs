@@ -8,7 +8,7 @@ use bytes::Bytes;
 use muster_proto::v1::{Counted, GpuRequest, JobSpec, Resources, gpu_request, job_change};
 
 use super::value::{OptionError, OptionInput};
-use crate::limits::{LIST_BYTES, NAME_BYTES, PATH_BYTES};
+use crate::limits::{LIST_BYTES, NAME_BYTES, NODE_COUNTS, PATH_BYTES};
 use crate::refusal::{self, Code};
 use crate::syntax::gres::Gres;
 use crate::syntax::moment::Direction;
@@ -169,16 +169,30 @@ pub(super) fn nice(value: OptionInput) -> Result<i32, OptionError> {
 
 pub(super) fn nodes(resources: &mut Resources, value: OptionInput) -> Result<(), OptionError> {
     let text = value.text();
-    let (min, max) = text.split_once('-').unwrap_or((&text, &text));
-    let min = node_count(min)?;
-    let max = node_count(max)?;
-    if max < min {
-        return Err(OptionError::misuse(format_args!(
-            "Maximum node count {max} is less than minimum node count {min}"
-        )));
+    let is_list = text.contains([',', ':']);
+    let mut counts = Vec::new();
+    for entry in text.split(',') {
+        let (range, step) = entry.split_once(':').unwrap_or((entry, "1"));
+        let (min, max) = range.split_once('-').unwrap_or((range, range));
+        let (min, max, step) = (node_count(min)?, node_count(max)?, node_count(step)?);
+        if max < min {
+            return Err(OptionError::misuse(format_args!(
+                "Maximum node count {max} is less than minimum node count {min}"
+            )));
+        }
+        match is_list {
+            true => counts.extend((min..=max).step_by(step as usize).take(NODE_COUNTS + 1)),
+            false => counts.extend([min, max]),
+        }
+        if counts.len() > NODE_COUNTS {
+            return Err(value.invalid(format_args!("a list may have {NODE_COUNTS} node counts")));
+        }
     }
-    resources.min_nodes = Some(min);
-    resources.max_nodes = Some(max);
+    counts.sort_unstable();
+    counts.dedup();
+    resources.min_nodes = counts.first().copied();
+    resources.max_nodes = counts.last().copied();
+    resources.node_counts = if is_list { counts } else { Vec::new() };
     Ok(())
 }
 

@@ -12,12 +12,14 @@ use serde_json::json;
 
 use super::change::{any_time, variant, while_pending};
 use super::parse::put;
-use super::row::SubmitCommand::{Sbatch, Srun};
+use super::row::SubmitCommand::{Salloc, Sbatch, Srun};
 use super::row::{CommandSideOption, OptionRow, flag, optional, value, without_option};
 use super::{display, filter, layout_rows, parse, update};
-use crate::limits::{HOSTLIST_BYTES, LIST_BYTES, NAME_BYTES, PATH_BYTES};
+use crate::limits::{
+    HOSTLIST_BYTES, LIST_BYTES, NAME_BYTES, NODE_COUNTS, PATH_BYTES, REMARK_BYTES,
+};
 use crate::shape;
-use crate::syntax::{mail, signal};
+use crate::syntax::{duration, mail, signal};
 use crate::units::Minutes;
 
 pub(super) fn rows() -> impl Iterator<Item = OptionRow> {
@@ -90,18 +92,18 @@ fn identity() -> Vec<OptionRow> {
             .shows("Account", |spec| display::text(&spec.account)),
         value("qos", "NAME")
             .short('q')
-            .help("Use this quality of service")
+            .help("Use this quality of service, or the best of several")
             .sbatch("SBATCH_QOS")
             .salloc("SALLOC_QOS")
             .srun("SLURM_QOS")
-            .sets("qos", |spec, v| put(&mut spec.qos, parse::name(v)))
+            .sets("qos qos_choices", |spec, v| put(&mut spec.qos, parse::name(v)))
+            .limit("the QOS", NAME_BYTES, |spec| spec.qos.len())
             .change(
-                while_pending(variant!(Qos), |spec, new| spec.qos = new)
+                while_pending(variant!(Qos), set_qos)
                     .readmits()
                     .key("QOS", 2, update::text)
                     .filter("qos", |spec| json!(spec.qos), filter::nullable),
-            )
-            .shows("QOS", |spec| display::text(&spec.qos)),
+            ),
         value("comment", "TEXT")
             .help("Keep a remark with the job")
             .sets("comment", |spec, v| put(&mut spec.comment, parse::name(v)))
@@ -112,6 +114,25 @@ fn identity() -> Vec<OptionRow> {
                     .filter("comment", |spec| json!(spec.comment), filter::nullable),
             )
             .shows("Comment", |spec| display::text(&spec.comment)),
+        without_option("admin_comment")
+            .limit("the administrator's comment", REMARK_BYTES, |spec| spec.admin_comment.len())
+            .change(
+                any_time(variant!(AdminComment), |spec, new| spec.admin_comment = new)
+                    .needs_operator()
+                    .key("AdminComment", 6, update::text)
+                    .filter("admin_comment", |spec| json!(spec.admin_comment), filter::nullable),
+            )
+            .shows("AdminComment", |spec| display::text(&spec.admin_comment)),
+        value("extra", "TEXT")
+            .help("Keep a further remark with the job")
+            .sets("extra", |spec, v| put(&mut spec.extra, parse::name(v)))
+            .limit("the extra remark", NAME_BYTES, |spec| spec.extra.len())
+            .change(
+                any_time(variant!(Extra), |spec, new| spec.extra = new)
+                    .key("Extra", 3, update::text)
+                    .filter("extra", |spec| json!(spec.extra), filter::nullable),
+            )
+            .shows("Extra", |spec| display::text(&spec.extra)),
         value("wckey", "KEY")
             .help("Keep a workload key with the job")
             .sbatch("SBATCH_WCKEY")
@@ -157,6 +178,25 @@ fn scheduling() -> Vec<OptionRow> {
                     .replaces_default(|to, new| to.time_limit_minutes = new.time_limit_minutes)
                     .filter_reads("add_minutes"),
             ),
+        value("time-min", "LIMIT")
+            .help("Start with a time limit as short as this, if that is sooner")
+            .sets("least_minutes", |spec, v| put(&mut spec.least_minutes, parse::time_limit(v)))
+            .change(
+                while_pending(variant!(LeastMinutes), |spec, new| {
+                    spec.least_minutes = positive(new)
+                })
+                .readmits()
+                .key("TimeMin", 5, update::minutes)
+                .filter(
+                    "time_min_minutes",
+                    |spec| json!(spec.least_minutes),
+                    filter::nullable,
+                ),
+            )
+            .shows("TimeMin", |spec| {
+                let seconds = spec.least_minutes.map(|minutes| u64::from(minutes) * 60);
+                display::formatted(seconds.map(duration::padded))
+            }),
         value("begin", "TIME")
             .short('b')
             .help("Start no sooner than this, such as 16:00 or now+1hour")
@@ -201,8 +241,8 @@ fn scheduling() -> Vec<OptionRow> {
             .help("Set the job's priority, as an administrator")
             .sets("priority hold", parse::priority)
             .change(
-                while_pending(variant!(Priority), |spec, new| spec.priority = Some(new))
-                    .key("Priority", 2, update::number)
+                any_time(variant!(Priority), |spec, new| spec.priority = Some(new))
+                    .key("Priority", 3, update::number)
                     .filter("priority", |spec| json!(spec.priority), filter::required),
             ),
         value("reservation", "NAME")
@@ -210,10 +250,10 @@ fn scheduling() -> Vec<OptionRow> {
             .sbatch("SBATCH_RESERVATION")
             .salloc("SALLOC_RESERVATION")
             .srun("SLURM_RESERVATION")
-            .sets("reservation", |spec, v| put(&mut spec.reservation, parse::name(v)))
+            .sets("reservation is_drawn_in", |spec, v| put(&mut spec.reservation, parse::name(v)))
             .limit("the reservation's name", NAME_BYTES, |spec| spec.reservation.len())
             .change(
-                while_pending(variant!(Reservation), |spec, new| spec.reservation = new)
+                while_pending(variant!(Reservation), set_reservation)
                     .readmits()
                     .key("ReservationName", 3, update::text)
                     .filter("reservation", |spec| json!(spec.reservation), filter::nullable),
@@ -249,6 +289,17 @@ fn scheduling() -> Vec<OptionRow> {
                     .filter("constraint", |spec| json!(asked(spec).constraint), filter::nullable),
             )
             .shows("Features", |spec| display::text(&asked(spec).constraint)),
+        value("prefer", "FEATURES")
+            .help("Use nodes with these features in place of --constraint, if they are free")
+            .requests("preferred", |asked, v| put(&mut asked.preferred, parse::name(v)))
+            .limit("the preferred features", NAME_BYTES, |spec| asked(spec).preferred.len())
+            .change(
+                while_pending(variant!(Preferred), |spec, new| asked_mut(spec).preferred = new)
+                    .readmits()
+                    .key("Prefer", 3, update::text)
+                    .filter("prefer", |spec| json!(asked(spec).preferred), filter::nullable),
+            )
+            .shows("Prefer", |spec| display::text(&asked(spec).preferred)),
         value("tmp", "SIZE")
             .help("Use nodes with this much temporary disk")
             .requests("tmp_disk_mib", |asked, v| put(&mut asked.tmp_disk_mib, parse::mebibytes(v)))
@@ -307,10 +358,12 @@ fn cpus_and_memory() -> Vec<OptionRow> {
     vec![
         value("nodes", "MIN[-MAX]")
             .short('N')
-            .help("Use this many nodes")
-            .requests("min_nodes max_nodes", parse::nodes)
+            .help("Use this many nodes, or one of the counts in a list such as 1,2,4 or 2-8:2")
+            .requests("min_nodes max_nodes node_counts", parse::nodes)
+            .limit("the list of node counts", NODE_COUNTS, |spec| asked(spec).node_counts.len())
             .change(
                 while_pending(variant!(Nodes), |spec, new| {
+                    asked_mut(spec).node_counts.clear();
                     asked_mut(spec).min_nodes = positive(new.min);
                     asked_mut(spec).max_nodes = positive(new.max.unwrap_or(new.min));
                 })
@@ -511,8 +564,9 @@ fn placement() -> Vec<OptionRow> {
                     .filter("exclusive", |spec| json!(asked(spec).exclusive), filter::nullable),
             ),
         flag("oversubscribe").short('s').help("Undo --exclusive; no CPU is ever shared").requests(
-            "exclusive exclusive_user",
+            "exclusive exclusive_user oversubscribe",
             |asked, _| {
+                asked.oversubscribe = true;
                 asked.exclusive = false;
                 asked.exclusive_user = false;
                 Ok(())
@@ -697,10 +751,9 @@ fn ignored() -> Vec<OptionRow> {
         value("cpu-freq", "RANGE").srun("SLURM_CPU_FREQ_REQ").ignored(),
         value("delay-boot", "MINUTES").sbatch("SBATCH_DELAY_BOOT").ignored(),
         value("gpu-freq", "VALUE").sbatch("SBATCH_GPU_FREQ").ignored(),
-        value("power", "FLAGS").sbatch("SBATCH_POWER").ignored(),
-        value("prefer", "FEATURES").ignored(),
+        optional("resv-ports", "N").only(&[Sbatch, Salloc]).ignored(),
+        flag("stepmgr").ignored(),
         value("profile", "LIST").sbatch("SBATCH_PROFILE").ignored(),
-        value("time-min", "LIMIT").ignored(),
     ]
 }
 
@@ -714,6 +767,7 @@ fn unsupported() -> Vec<OptionRow> {
             .sbatch("SBATCH_CONTAINER")
             .salloc("SALLOC_CONTAINER")
             .srun("SRUN_CONTAINER"),
+        value("container-id", "ID"),
         value("context", "CONTEXT"),
         value("gid", "GROUP"),
         value("mcs-label", "LABEL"),
@@ -752,13 +806,23 @@ pub(super) fn asked(spec: &JobSpec) -> &Resources {
     spec.resources.as_ref().unwrap_or_else(|| &NOTHING)
 }
 
-fn asked_mut(spec: &mut JobSpec) -> &mut Resources {
+pub(super) fn asked_mut(spec: &mut JobSpec) -> &mut Resources {
     spec.resources.get_or_insert_default()
 }
 
 /// A count or a time of 0 stands for none.
 fn positive<T: Default + PartialOrd>(number: T) -> Option<T> {
     (number > T::default()).then_some(number)
+}
+
+fn set_qos(spec: &mut JobSpec, names: String) {
+    spec.qos = names;
+    spec.qos_choices.clear();
+}
+
+fn set_reservation(spec: &mut JobSpec, name: String) {
+    spec.reservation = name;
+    spec.is_drawn_in = false;
 }
 
 fn set_time_limit(spec: &mut JobSpec, minutes: u32) {

@@ -78,3 +78,7 @@ pub fn exclusive(value: OptionInput) -> Option<bool> {
         _ => None,
     }
 }
+
+pub fn minutes(value: OptionInput) -> Option<u32> {
+    Some(syntax::duration::parse_limit(&value.text()).ok()?.0)
+}

@@ -73,9 +73,9 @@ fn format_gpus(model: &str, count: u32) -> String {
     if model.is_empty() { format!("{GPU}:{count}") } else { format!("{GPU}:{model}:{count}") }
 }
 
-/// Formats a request as in `TresPerNode`, such as `gres:gpu:2080ti:2`.
+/// Formats a request as in `TresPerNode`, such as `gres/gpu:2080ti:2`.
 pub fn format_request(request: &GpuRequest) -> String {
-    format!("gres:{}", format_gpus(&request.model, request.count))
+    format!("gres/{}", format_gpus(&request.model, request.count))
 }
 
 /// Formats a node's GPUs, such as `gpu:2080ti:2,gpu:v100:1`. The text is empty if the node has

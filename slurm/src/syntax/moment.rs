@@ -90,7 +90,7 @@ impl PartialDateTime {
         }
         for (word, hour) in NAMED_HOURS {
             if let Some(rest) = text.strip_prefix(word) {
-                return self.set_time(hour, 0, 0).map(|()| rest);
+                return self.set_time(hour, 0, 0).map(|()| rest.strip_prefix('-').unwrap_or(rest));
             }
         }
         let (digits, rest) = split_digits(text);

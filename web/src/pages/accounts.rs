@@ -25,8 +25,9 @@ struct AssociationRow<'a> {
 
 pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> {
     let url = request.url;
-    let mut answer =
-        request.read(Subject::Directory(DirectoryQuery { shares: true, deleted: false })).await?;
+    let mut answer = request
+        .read(Subject::Directory(DirectoryQuery { shares: true, ..DirectoryQuery::default() }))
+        .await?;
     let directory = Associations::from(answer.directory.take().unwrap_or_default());
     let name = Some(url.get(UrlParam::Account)).filter(|name| !name.is_empty()).unwrap_or(ROOT);
     let account = directory

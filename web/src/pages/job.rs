@@ -80,7 +80,7 @@ fn resources_requested(job: &DisplayedJob) -> Markup {
         ("Time limit", job.limit_s().map_or("UNLIMITED".into(), padded).into()),
         ("Script", (&job.spec.command).into()),
         ("Directory", (&job.spec.work_dir).into()),
-        ("Output", job.expand(&job.stdout()).into()),
+        ("Output", job.expanded_files()[1].clone().into()),
         ("Comment", (&job.spec.comment).into()),
     ];
     let facts = facts.into_iter().map(|(name, value)| (name, escaped(value)));

@@ -40,7 +40,7 @@ impl NodeCondition {
             | NodeDisplayState::Failed
             | NodeDisplayState::Failing => Self::Drained,
             NodeDisplayState::Reserved | NodeDisplayState::Maintenance => Self::Reserved,
-            NodeDisplayState::Idle => Self::Idle,
+            NodeDisplayState::Idle | NodeDisplayState::Planned => Self::Idle,
             NodeDisplayState::Mixed
             | NodeDisplayState::Allocated
             | NodeDisplayState::Completing => Self::Working,

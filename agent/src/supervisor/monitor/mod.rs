@@ -63,6 +63,8 @@ pub struct UnitMonitor<'a> {
     /// Signals that are held until the script or the tasks have been started, after which this is
     /// `None`.
     held_signals: Option<BTreeSet<(u32, Scope)>>,
+    /// The lines of `scontrol notify` that are yet to be written.
+    pub messages: Vec<String>,
     last_terms: u32,
     clock: RunClock,
     /// `None` once nothing is left to freeze.
@@ -96,6 +98,7 @@ impl<'a> UnitMonitor<'a> {
             check_memory_until: None,
             last_signal: 0,
             held_signals: Some(BTreeSet::new()),
+            messages: Vec::new(),
             last_terms: 0,
             clock: RunClock::start(Instant::now(), limit),
             freezer: LeaseFreezer::new(job, folder),
@@ -288,6 +291,9 @@ impl<'a> UnitMonitor<'a> {
             return;
         }
         self.last_signal = order.serial;
+        if !order.message.is_empty() {
+            return self.messages.push(order.message);
+        }
         let asked = order.signal.unwrap_or_default();
         match &mut self.held_signals {
             Some(held) => drop(held.insert((asked.number, asked.scope()))),

@@ -1,4 +1,5 @@
 //! Tracks the peak resident memory of each task and of all tasks together, without the page cache.
+//! The same samples give each task's virtual size, and what it has read and written.
 //!
 //! Samples give the sum over a task's processes. The kernel's high-water mark for each process
 //! catches peaks between samples. That mark includes mapped files, so `peak_of` limits its use.
@@ -6,10 +7,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use muster_proto::v1::Resident;
+use muster_proto::v1::TaskPeaks;
 
 use crate::cgroup::MemoryCharge;
-use crate::machine::process::ProcessMemory;
+use crate::machine::process::{ProcessMemory, Traffic};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 /// Slurm's default for `JobAcctGatherFrequency`.
@@ -55,6 +56,10 @@ struct TaskPeak {
     /// The largest high-water mark of any of the task's processes.
     high_water: u64,
     maps_many_files: bool,
+    virtual_bytes: u64,
+    /// Of the processes that the supervisor has reaped, and the most that was seen with the live ones.
+    reaped_traffic: Traffic,
+    traffic: Traffic,
 }
 
 #[derive(Default)]
@@ -104,6 +109,12 @@ impl MemoryPeaks {
         for (owner, group) in &groups {
             let Some(task) = self.tasks.get_mut(owner.unwrap_or(0)) else { continue };
             task.sampled = task.sampled.max(sum_of(group));
+            task.virtual_bytes =
+                task.virtual_bytes.max(group.iter().map(|it| it.virtual_bytes).sum());
+            for way in 0..task.traffic.len() {
+                let live: u64 = group.iter().map(|process| process.traffic[way]).sum();
+                task.traffic[way] = task.traffic[way].max(task.reaped_traffic[way] + live);
+            }
             for process in group {
                 task.high_water = task.high_water.max(process.high_water_bytes);
                 task.maps_many_files |= process.file_bytes > MANY_FILE_BYTES;
@@ -122,10 +133,14 @@ impl MemoryPeaks {
 
     /// Records the high-water mark of a reaped process, which covers the children that it had
     /// reaped.
-    pub fn reaped(&mut self, pid: i32, high_water_bytes: u64) {
+    pub fn reaped(&mut self, pid: i32, high_water_bytes: u64, traffic: Traffic) {
         let owner = self.known_owner(pid).or((self.tasks.len() == 1).then_some(0));
         if let Some(task) = owner.and_then(|index| self.tasks.get_mut(index)) {
             task.high_water = task.high_water.max(high_water_bytes);
+            for (way, bytes) in traffic.into_iter().enumerate() {
+                task.reaped_traffic[way] += bytes;
+                task.traffic[way] = task.traffic[way].max(task.reaped_traffic[way]);
+            }
         }
     }
 
@@ -151,10 +166,23 @@ impl MemoryPeaks {
     }
 
     /// Returns `None` if there is no task. `max_rank` is the largest task's index on this node.
-    pub fn resident(&self) -> Option<Resident> {
-        let peaks = Vec::from_iter(self.tasks.iter().map(|task| self.peak_of(task)));
+    pub fn resident(&self) -> Option<TaskPeaks> {
+        self.of_tasks(|task| self.peak_of(task))
+    }
+
+    /// The virtual size, which is unknown if no sample saw a task, and the bytes read and written.
+    pub fn size_and_traffic(&self) -> [Option<TaskPeaks>; 3] {
+        [
+            self.of_tasks(|task| task.virtual_bytes).filter(|peaks| peaks.max_bytes > 0),
+            self.of_tasks(|task| task.traffic[0]),
+            self.of_tasks(|task| task.traffic[1]),
+        ]
+    }
+
+    fn of_tasks(&self, figure: impl Fn(&TaskPeak) -> u64) -> Option<TaskPeaks> {
+        let peaks = Vec::from_iter(self.tasks.iter().map(figure));
         let max_bytes = *peaks.iter().max()?;
-        Some(Resident {
+        Some(TaskPeaks {
             max_bytes,
             max_rank: peaks.iter().position(|&peak| peak == max_bytes)? as u32,
             max_node: 0,
@@ -166,7 +194,7 @@ impl MemoryPeaks {
     /// Returns the peak of all tasks together. Only the cgroup can tell whether tasks peaked at the
     /// same time between two samples.
     pub fn whole_bytes(&self) -> u64 {
-        let Resident { max_bytes, total_bytes, .. } = self.resident().unwrap_or_default();
+        let TaskPeaks { max_bytes, total_bytes, .. } = self.resident().unwrap_or_default();
         self.sampled_bytes.max(max_bytes).max(total_bytes.min(self.ceiling.unwrap_or(0)))
     }
 }
@@ -230,7 +258,7 @@ mod tests {
         for kernels in [None, Some(702), Some(1000)] {
             let mut peaks = MemoryPeaks::new([10].into_iter());
             peaks.sample(&processes(&[(10, 1, 10, 150), (11, 10, 10, 150)]), charge(300, 0, None));
-            peaks.reaped(10, 150 * MIB);
+            peaks.reaped(10, 150 * MIB, [0; 2]);
             peaks.sample(&processes(&[]), charge(0, 0, kernels));
             assert_eq!(figures(&peaks), (300, 0, 300));
         }
@@ -240,8 +268,8 @@ mod tests {
     fn a_peak_between_samples_counts_unless_it_was_of_mapped_files() {
         let unsampled = |charge| {
             let mut peaks = MemoryPeaks::new([10, 20].into_iter());
-            peaks.reaped(10, 100 * MIB);
-            peaks.reaped(20, 200 * MIB);
+            peaks.reaped(10, 100 * MIB, [0; 2]);
+            peaks.reaped(20, 200 * MIB, [0; 2]);
             peaks.sample(&processes(&[]), charge);
             figures(&peaks)
         };
@@ -253,7 +281,7 @@ mod tests {
         let mut mapping = processes(&[(10, 1, 10, 5)]);
         mapping.entry(10).or_default().file_bytes = 700 * MIB;
         peaks.sample(&mapping, None);
-        peaks.reaped(10, 705 * MIB);
+        peaks.reaped(10, 705 * MIB, [0; 2]);
         assert_eq!(figures(&peaks), (5, 0, 5));
     }
 

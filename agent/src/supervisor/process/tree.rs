@@ -87,8 +87,9 @@ impl ProcessTree {
             if let Some(task) = &mut task {
                 task.caught_sigterm = catches(pid.as_raw(), libc::SIGTERM);
             }
+            let traffic = crate::machine::process::traffic_of(pid.as_raw());
             let Ok((status, high_water_bytes)) = sys::reap(pid) else { return true };
-            self.peaks.reaped(pid.as_raw(), high_water_bytes);
+            self.peaks.reaped(pid.as_raw(), high_water_bytes, traffic);
             if let Some(task) = task {
                 task.status = Some(status);
             }
@@ -242,6 +243,10 @@ impl ProcessTree {
             memory_bytes: self.peaks.now_bytes,
             tasks: self.tasks.len() as u32,
             in_prolog: false,
+            task_pids: Vec::from_iter(
+                self.tasks.iter().map(|task| task.status.map_or(task.process.pid.as_raw(), |_| 0)),
+            ),
+            pids: running.into_iter().collect(),
         }
     }
 
@@ -253,11 +258,15 @@ impl ProcessTree {
         };
         let (user_us, system_us) =
             self.cgroup.as_ref().and_then(Cgroup::cpu_time).unwrap_or_else(counted);
+        let [virtual_size, read, written] = self.peaks.size_and_traffic();
         Usage {
             user_us,
             system_us,
             peak_memory_bytes: self.peaks.whole_bytes(),
             resident: self.peaks.resident(),
+            virtual_size,
+            read,
+            written,
             gpus: None,
         }
     }

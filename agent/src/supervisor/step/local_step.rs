@@ -98,9 +98,12 @@ impl<'a> LocalStep<'a> {
 
     /// Turns the index of this node's largest task into its rank, and adds the node.
     pub fn name_largest_task(&self, usage: &mut Option<Usage>) {
-        if let Some(resident) = usage.as_mut().and_then(|usage| usage.resident.as_mut()) {
-            resident.max_rank = self.ranks[resident.max_rank as usize];
-            resident.max_node = self.outline.node_index;
+        let figures = usage
+            .iter_mut()
+            .flat_map(|it| [&mut it.resident, &mut it.virtual_size, &mut it.read, &mut it.written]);
+        for peaks in figures.flatten() {
+            peaks.max_rank = self.ranks[peaks.max_rank as usize];
+            peaks.max_node = self.outline.node_index;
         }
     }
 

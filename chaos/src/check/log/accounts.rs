@@ -30,6 +30,10 @@ impl LoggedAccounts {
                 Edit::RemoveAssociation(id) => _ = self.associations.remove(id),
                 Edit::Qos(it) => _ = self.qos.insert(it.name.clone(), it.clone()),
                 Edit::RemoveQos(name) => _ = self.qos.remove(name),
+                Edit::RenamePerson(rename) => {
+                    let theirs = self.associations.values_mut().filter(|it| it.user == rename.from);
+                    theirs.for_each(|it| it.user.clone_from(&rename.to));
+                }
                 Edit::Account(_)
                 | Edit::Person(_)
                 | Edit::RemoveAccount(_)

@@ -63,11 +63,16 @@ impl LogModel {
             | Kind::PayloadRead(_)
             | Kind::Erased(_)
             | Kind::JobSuspended(_)
+            | Kind::NodeRemarked(_)
+            | Kind::TokenIssued(_)
+            | Kind::JobAccruing(_)
             | Kind::JobThawed(_)
             | Kind::JobWarned(_) => return None,
             Kind::OwnerKeyMade(made) => return Some(made.uid),
             Kind::JobSubmitted(submitted) => return Some(submitted.owner.as_ref()?.uid),
             Kind::JobHeld(held) => held.job,
+            Kind::JobRemarked(it) if it.admin_comment.is_some() => return None,
+            Kind::JobRemarked(it) => it.job,
             Kind::MailDue(mail) => mail.attempt?.job,
             Kind::TasksSplit(split) => split.from,
             Kind::ArrayThrottled(throttled) => throttled.array,
@@ -174,6 +179,21 @@ impl LogModel {
                 };
                 self.readings.insert((reader.uid, read.job));
             }
+            Kind::TokenIssued(token) => {
+                let Some(Origin::Caller(Caller { user: Some(asker), .. })) = origin else {
+                    return Err(Rule::Authority.broken("nobody asks for a token"));
+                };
+                let may = asker.name == token.user || self.may(asker.uid, None);
+                require!(Authority, may, "{} gets a token of {}", asker.name, token.user);
+            }
+            Kind::NodeRemarked(_) => {}
+            Kind::JobAccruing(job) => {
+                _ = self.latest(*job, &[JobState::Pending], "begins to accrue")?
+            }
+            Kind::JobRemarked(it) => {
+                let is_live = self.jobs.get(&it.job).is_some_and(|job| !job.has_ended());
+                require!(LegalTransitions, !is_live, "job {} has remarks before its end", it.job);
+            }
             Kind::Erased(erased) => self.erase(erased)?,
             Kind::MailDue(mail) => {
                 let job = mail.attempt.unwrap_or_default().job;
@@ -184,10 +204,21 @@ impl LogModel {
             Kind::MailHandled(handled) => self.mail_queue.remove(handled)?,
             Kind::DirectoryEdited(edits) => self.accounts.edit(edits)?,
             Kind::JobPreempted(preempted) => self.preempt(preempted)?,
-            Kind::NodeChanged(changed) => drop(match changed.outage.clone() {
-                Some(outage) => self.outages.insert(changed.node.clone(), outage),
-                None => self.outages.remove(&changed.node),
-            }),
+            Kind::NodeChanged(changed) => {
+                let before = match changed.outage.clone() {
+                    Some(outage) => self.outages.insert(changed.node.clone(), outage),
+                    None => self.outages.remove(&changed.node),
+                };
+                let is_early =
+                    before.and_then(|it| it.resume_ms).is_some_and(|due| self.time_ms < due);
+                let is_by_itself = origin.is_none() && changed.outage.is_none();
+                require!(
+                    LegalTransitions,
+                    !(is_by_itself && is_early),
+                    "{} resumes early",
+                    changed.node
+                );
+            }
             Kind::JobSubmitted(submitted) => self.submit(submitted, origin)?,
             Kind::TasksSplit(split) => self.split(split)?,
             Kind::JobUpdated(updated) => self.update(updated, origin)?,
@@ -228,7 +259,7 @@ impl LogModel {
                     self.attempt(whole(sent.unit), &[Running, Suspended], "is signalled")?;
                 match step(sent.unit) {
                     Some(id) => _ = attempt.running_step(id)?,
-                    None => attempt.signals.extend(sent.signal),
+                    None => attempt.signals.extend(sent.signal.filter(|_| sent.message.is_empty())),
                 }
             }
             Kind::Stopping(stopping) => {

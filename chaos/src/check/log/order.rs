@@ -1,7 +1,7 @@
 //! Checks when and where a job may start: dependencies, throttles, times and reservations.
 
 use muster_proto::v1::condition::Kind;
-use muster_proto::v1::{Allocation, Condition, JobState, Reservation};
+use muster_proto::v1::{Allocation, Condition, JobState, Reservation, Share};
 
 use super::job::LoggedJob;
 use super::model::LogModel;
@@ -109,6 +109,8 @@ impl LogModel {
             logged_job.tasks
         );
         require!(Order, spec.begin_ms <= Some(now), "{starts} early");
+        let has_its_least = spec.least_minutes <= spec.time_limit_minutes;
+        require!(Order, has_its_least, "{starts} with less than its --time-min");
         let end = now + i64::from(spec.time_limit_minutes()) * 60_000;
         let is_late = spec.deadline_ms.is_some_and(|deadline| end > deadline);
         require!(Order, !is_late, "{starts} too late");
@@ -140,7 +142,19 @@ impl LogModel {
             let bars = own.is_none_or(|own| is_maintenance(other) && !is_maintenance(own));
             let meets =
                 other.start_ms < own.map_or(end, |own| end.min(own.end_ms)) && now < other.end_ms;
-            let shares = allocation.shares.iter().any(|share| other.nodes.contains(&share.node));
+            let takes_from = |share: &Share| {
+                let Some(place) = other.nodes.iter().position(|node| *node == share.node) else {
+                    return false;
+                };
+                let cpus = self
+                    .config
+                    .nodes
+                    .iter()
+                    .find(|it| it.name == share.node)
+                    .map_or(0, |it| it.cpus);
+                other.parts.get(place).is_none_or(|part| share.cpus.len() as u32 + part.cpus > cpus)
+            };
+            let shares = allocation.shares.iter().any(takes_from);
             require!(
                 Order,
                 !(bars && meets && shares),

@@ -94,7 +94,9 @@ impl LogModel {
             matches!(origin, Some(Origin::Request(it)) if self.may(caller(it).uid, None));
         let logged_job = self.logged_job(job);
         let is_default = spec.asked.is_some_and(|asked| asked.time_limit_minutes.is_none());
-        let is_longer = !is_default && spec.time_limit_minutes > logged_job.spec.time_limit_minutes;
+        let is_longer = has_started
+            && !is_default
+            && spec.time_limit_minutes > logged_job.spec.time_limit_minutes;
         require!(
             Authority,
             !is_longer || is_administrator,

@@ -2,13 +2,13 @@
 
 use muster_proto::v1::erase::Whose;
 use muster_proto::v1::job_change::Field;
-use muster_proto::v1::reserve::{End, Where};
+use muster_proto::v1::reserve::{End, Wanted, Where};
 use muster_proto::v1::signal::Scope;
 use muster_proto::v1::update_nodes::Change;
 use muster_proto::v1::{
-    Amend, Cancel, Config, Done, Erase, Hold, JobChange, JobFilter, NameChange, Requeue, Reserve,
-    SetHold, Setting, Signal, Suspend, TaskRange, Tasks, UpdateJobs, UpdateNodes, amend,
-    partition_config,
+    Amend, Cancel, Config, Done, Erase, Hold, JobChange, JobFilter, JobRemarks, NameChange, Notify,
+    Requeue, Reserve, SetHold, Setting, Signal, Suspend, TaskRange, Tasks, UpdateJobs, UpdateNodes,
+    amend, partition_config,
 };
 
 use super::{WorkloadInputs, named};
@@ -80,9 +80,34 @@ pub fn update_jobs(draw: &mut WorkloadInputs) -> UpdateJobs {
 pub fn update_nodes(draw: &mut WorkloadInputs) -> UpdateNodes {
     use Change::{Down, Drain, Fail, Future, Resume, Undrain};
     let (drain, down) = pick(&mut draw.rng, &[(Drain, Down), (Drain, Down), (Fail, Future)]);
-    let change = pick(&mut draw.rng, &[drain, down, Resume, Resume, Resume, Undrain]).into();
+    let change: i32 = pick(&mut draw.rng, &[drain, down, Resume, Resume, Resume, Undrain]).into();
     let nodes = pick(&mut draw.rng, &NODES).to_owned();
-    UpdateNodes { nodes, change, reason: "maintenance".to_owned() }
+    let resume_after_s = (change == i32::from(drain) && draw.one_in(3)).then_some(2);
+    let comment = draw.one_in(4).then(|| "rack 4".into());
+    UpdateNodes {
+        nodes,
+        change,
+        reason: "maintenance".to_owned(),
+        resume_after_s,
+        comment,
+        extra: None,
+    }
+}
+
+pub fn top(draw: &mut WorkloadInputs) -> u64 {
+    draw.mostly_as_root();
+    draw.job()
+}
+
+pub fn notify(draw: &mut WorkloadInputs) -> Notify {
+    Notify { filter: named([draw.own_job(|_| true)]), text: "save your work".into(), after: 0 }
+}
+
+pub fn remark(draw: &mut WorkloadInputs) -> JobRemarks {
+    let admin_comment = draw.one_in(3).then(|| "refund".into());
+    let job = draw.job();
+    draw.mostly_as_root();
+    JobRemarks { job, admin_comment, extra: Some("late".into()), ..JobRemarks::default() }
 }
 
 /// No change made by `configure`, `amend` or `reserve` lets the order of arrival decide whether a
@@ -140,6 +165,8 @@ pub fn reserve(draw: &mut WorkloadInputs) -> Reserve {
         users: Some(NameChange { names, ..NameChange::default() }),
         maintenance: Some(draw.one_in(4)),
         ignore_jobs: Some(!draw.one_in(4)),
+        magnetic: draw.one_in(4).then_some(true),
+        cores: draw.one_in(4).then(|| Wanted { count: 1, is_per_node: true, model: String::new() }),
         ..Reserve::default()
     }
 }

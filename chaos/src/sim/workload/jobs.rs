@@ -48,6 +48,7 @@ pub fn submit(draw: &mut WorkloadInputs) -> Submit {
         exclusive_user: draw.one_in(60),
         constraint: if draw.one_in(10) { pick(&mut draw.rng, &["fast", "[fast|big]"]) } else { "" }
             .into(),
+        preferred: if draw.one_in(20) { "fast" } else { "" }.into(),
         counted: counted(draw, "scratch"),
         gpus,
         ..Resources::default()
@@ -65,6 +66,7 @@ pub fn submit(draw: &mut WorkloadInputs) -> Submit {
     };
     spec.partitions = partitions.iter().map(|name| name.to_string()).collect();
     spec.time_limit_minutes = Some(pick(&mut draw.rng, &[1, 1, 2, 3]));
+    spec.least_minutes = draw.one_in(15).then_some(1);
     spec.begin_ms = draw.one_in(12).then(|| draw.now_ms + draw.rng.i64(-500..3000));
     spec.hold = draw.one_in(15);
     spec.requeue = draw.one_in(5).then_some(false);

@@ -20,12 +20,13 @@ use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
     ClusterQuery, Component, Config, DiagnosticsQuery, DirectoryQuery, EventsQuery, HeadQuery,
-    HistoryQuery, JobFilter, JobState, QueueQuery, Resources, UsageQuery, WatchQuery,
+    HistoryQuery, JobFilter, JobState, QueueQuery, Resources, TokenCheck, TokenRequest, UsageQuery,
+    WatchQuery,
 };
 pub use sharing::{ACCOUNTS, directory};
 use tokio::time::sleep;
 
-use super::site::USERS;
+use super::site::{USERS, user};
 use super::{ROOT, Script, Sim, millis, pick};
 
 /// Every run has at least this many jobs.
@@ -34,7 +35,8 @@ const JOBS: usize = 100;
 const CALLS: usize = 270;
 const HOSTILE_ONE_IN: u32 = 80;
 
-pub const ALL_TIME: UsageQuery = UsageQuery { since_ms: 0, until_ms: i64::MAX };
+pub const ALL_TIME: UsageQuery =
+    UsageQuery { since_ms: 0, until_ms: i64::MAX, by_wckey: false, by_size: false };
 
 /// One kind of call: its name, its weight, and how to make one.
 type RequestGenerator<T> = (&'static str, usize, fn(&mut WorkloadInputs) -> T);
@@ -64,6 +66,9 @@ generators!(COMMANDS: Action {
     Unreserve, 1, control::unreserve;
     EditDirectory, 3, sharing::edit_directory;
     Erase, 2, control::erase;
+    Top, 1, control::top;
+    Notify, 1, control::notify;
+    Remark, 1, control::remark;
     Invite, 1, site::invite;
     Revoke, 1, site::revoke;
     RaiseFormat, 1, site::raise_format;
@@ -75,12 +80,15 @@ generators!(QUERIES: Subject {
     History, 2, history;
     Cluster, 2, |_| ClusterQuery::default();
     Watch, 3, watch;
-    Directory, 1, |draw: &mut WorkloadInputs| DirectoryQuery { shares: true, deleted: draw.rng.bool() };
+    Directory, 1, |draw: &mut WorkloadInputs| DirectoryQuery { shares: true, deleted: draw.rng.bool(), limit_usage: true };
     Payload, 3, WorkloadInputs::job;
     Usage, 1, |_| ALL_TIME;
     Diagnostics, 1, |_| DiagnosticsQuery { reset: false };
     Events, 2, events;
     Head, 1, |_| HeadQuery {};
+    StepCommands, 1, |draw: &mut WorkloadInputs| draw.own_job(|_| true);
+    IssueToken, 1, |draw: &mut WorkloadInputs| TokenRequest { user: user(pick(&mut draw.rng, &USERS)).name, lifespan_s: 60 };
+    CheckToken, 1, |_| TokenCheck { token: "made.up.token".into(), user: String::new() };
     Why, 2, WorkloadInputs::job;
     Trial, 1, |draw| parallel::submit(draw).spec.unwrap_or_default();
 });

@@ -2,7 +2,7 @@
 
 use muster_proto::v1::edit::Kind as Change;
 use muster_proto::v1::limit::Kind;
-use muster_proto::v1::{Account, Association, Edit, Edits, Limit, Person, Qos};
+use muster_proto::v1::{Account, Association, Edit, Edits, Limit, Person, Qos, Rename};
 
 use super::WorkloadInputs;
 use crate::sim::pick;
@@ -38,7 +38,8 @@ pub fn directory(revision: u64) -> Edits {
     let changes = ACCOUNTS.into_iter().flat_map(|(name, shares, users)| {
         let account = Change::Account(Account { name: name.into(), ..Account::default() });
         let users = users.iter().flat_map(move |uid| {
-            let person = Person { name: user(*uid).name, default_account: name.into(), level: 0 };
+            let person =
+                Person { name: user(*uid).name, default_account: name.into(), ..Person::default() };
             [Change::Person(person), Change::Association(member(name, *uid))]
         });
         [account, Change::Association(own(name, shares))].into_iter().chain(users)
@@ -54,7 +55,7 @@ pub fn edit_directory(draw: &mut WorkloadInputs) -> Edits {
         |kind: Kind, tres: &str, value| vec![Limit { kind: kind.into(), tres: tres.into(), value }];
     let few = draw.rng.u64(1..5);
     let uid = pick(&mut draw.rng, users);
-    let change = match draw.rng.u32(..7) {
+    let change = match draw.rng.u32(..9) {
         0 => Change::Association(Association {
             limits: limit(Kind::GrpTres, "cpu", few * 4),
             ..own(name, shares)
@@ -70,6 +71,12 @@ pub fn edit_directory(draw: &mut WorkloadInputs) -> Edits {
         3 => Change::Association(Association { parent: "small".into(), ..own("big", 3) }),
         4 => normal(limit(Kind::MaxTresPerUser, "gres/gpu", few.min(2))),
         5 => normal(limit(Kind::MaxJobs, "", few + 1)),
+        6 => normal(limit(Kind::MaxJobsAccrue, "", few)),
+        7 => {
+            let [from, to] = ["before", "after"].map(|word| format!("{word}{}", draw.revision));
+            let person = Change::Person(Person { name: from.clone(), ..Person::default() });
+            return edits(draw.revision, [person, Change::RenamePerson(Rename { from, to })]);
+        }
         _ => Change::ResetAssociation(draw.rng.u32(1..8)),
     };
     edits(draw.revision, [change])

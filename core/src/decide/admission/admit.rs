@@ -15,7 +15,7 @@ use muster_slurm::units::{Mib, Minutes, Time};
 use super::associate;
 use crate::index::{
     ClusterLayout, JobDemand, MemoryDemand, Partition, PartitionObstacle, admits, could_hold,
-    fits_idle, is_within, obstacle,
+    is_within, obstacle, place, reserved,
 };
 use crate::policy::sizing;
 use crate::state::State;
@@ -31,6 +31,7 @@ pub(in crate::decide) fn admit(
     if let Some(asked) = &spec.resources {
         check_named_nodes(asked, layout)?;
         check_features(&asked.constraint, layout)?;
+        check_features(&asked.preferred, layout).or(Err(refuse(Code::InvalidPreference)))?;
         asked.counted.iter().try_for_each(|counted| check_resource(counted, layout))?;
     }
     check_licenses(&spec.licenses, layout)?;
@@ -90,6 +91,7 @@ fn check_deadline(now: Time, spec: &JobSpec, partition: &Partition) -> Result<()
     let Some(deadline) = spec.deadline_ms.map(Time) else { return Ok(()) };
     let begin = spec.begin_ms.map_or(now, Time).max(now);
     let limit = sizing::in_partition(spec, &partition.config.name).time_limit_minutes();
+    let limit = spec.least_minutes.map_or(limit, |least| least.min(limit));
     let yields = sizing::is_untimed(spec) && sizing::yields_to_deadline(spec, &partition.config);
     let end = if yields { begin } else { begin + Minutes(limit).horizon() };
     // A deadline is given in whole seconds.
@@ -138,9 +140,15 @@ fn admit_to(spec: &JobSpec, partition: &Partition, state: &State) -> Result<(), 
         return Err(lacks_memory());
     }
     let Some(obstacle) = obstacle(&demand, partition, state) else {
-        let is_reserved = |node| is_within(state, &demand, node);
-        let fits =
-            demand.reservation.is_empty() || fits_idle(&demand, partition, state, is_reserved);
+        let own = state.reservation(&demand.reservation);
+        let fits = own.is_none_or(|own| {
+            let span = Time(own.start_ms)..Time(own.end_ms);
+            let room = |node| {
+                let all = is_within(state, &demand, node).then(|| layout.capacity(node).clone())?;
+                Some(reserved::node_room(state, &demand, (node, &span), all, &|_| <_>::default()))
+            };
+            place(&demand, partition, state, room).is_some()
+        });
         return if fits { Ok(()) } else { Err(refuse(Code::NoSuchNodes)) };
     };
     let least = demand.least();

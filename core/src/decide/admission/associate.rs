@@ -1,9 +1,13 @@
 //! Chooses a job's account and QOS, and checks them against its partitions and the limits that
 //! refuse a job outright.
 
+use std::cmp::Reverse;
+
 use muster_proto::v1::qos::Flag;
 use muster_proto::v1::{Association, JobSpec, Refusal, User};
 use muster_slurm::associations::{NORMAL, ROOT, has_flag};
+use muster_slurm::job_options::parse::comma_list;
+use muster_slurm::limits::QOS_CHOICES;
 use muster_slurm::refusal::{Code, refuse, refuse_with};
 use muster_slurm::units::Uid;
 
@@ -54,7 +58,25 @@ pub(in crate::decide) fn associate(
     let default = association.and_then(|association| {
         directory.default_qos(association).map(String::from).or_else(|| only(association))
     });
-    spec.qos = or_default(&spec.qos, default.as_deref().unwrap_or(NORMAL));
+    if spec.qos_choices.is_empty() {
+        let named = or_default(&spec.qos, default.as_deref().unwrap_or(NORMAL));
+        spec.qos_choices = comma_list(&named);
+    }
+    let mut choices = std::mem::take(&mut spec.qos_choices);
+    choices
+        .sort_by_key(|name| (Reverse(directory.qos.get(name).map(|it| it.priority)), name.clone()));
+    choices.dedup();
+    if choices.len() > QOS_CHOICES {
+        return Err(refuse_with(Code::TooLarge, format!("a job may name {QOS_CHOICES} QOS")));
+    }
+    spec.qos = choices.first().cloned().unwrap_or_default();
+    spec.qos_choices = if choices.len() > 1 { choices } else { Vec::new() };
+    check_qos(state, spec)
+}
+
+/// Refuses a QOS that does not exist, or that the job's association may not use.
+pub(in crate::decide) fn check_qos(state: &State, spec: &JobSpec) -> Result<(), Refusal> {
+    let directory = state.directory();
     let qos = directory.qos.get(&spec.qos).ok_or_else(|| refuse(Code::InvalidQos))?;
     if has_flag(qos, Flag::RequiresReservation) && spec.reservation.is_empty() {
         return Err(refuse_with(
@@ -62,7 +84,25 @@ pub(in crate::decide) fn associate(
             format!("the QOS {} is only for reservations", qos.name),
         ));
     }
-    Ok(())
+    let own = directory.association(spec.association).filter(|_| state.config().enforce_qos);
+    let is_foreign = own.is_some_and(|own| !directory.allowed_qos(own).contains(&*spec.qos));
+    if is_foreign { Err(refuse(Code::InvalidQos)) } else { Ok(()) }
+}
+
+/// Fills in the user's default wckey, which is marked with `*` as in Slurm, and checks a given one.
+pub(in crate::decide) fn settle_wckey(
+    state: &State,
+    owner: &User,
+    spec: &mut JobSpec,
+) -> Result<(), Refusal> {
+    let config = state.config();
+    let person = state.directory().people.get(&owner.name);
+    if spec.wckey.is_empty() && (config.tracks_wckeys || config.enforce_wckeys) {
+        spec.wckey = format!("*{}", person.map_or("", |person| &person.default_wckey));
+    }
+    let key = spec.wckey.trim_start_matches('*');
+    let is_own = person.is_some_and(|it| it.wckeys.iter().any(|own| own.eq_ignore_ascii_case(key)));
+    if is_own || !config.enforce_wckeys { Ok(()) } else { Err(refuse(Code::InvalidWckey)) }
 }
 
 /// Leaves out the partitions that the owner's groups may not use. Groups are known only during a

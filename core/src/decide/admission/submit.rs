@@ -67,6 +67,8 @@ fn clear_leaders_fields(spec: &mut JobSpec) {
     spec.asked = None;
     spec.sizings.clear();
     spec.component = None;
+    spec.qos_choices.clear();
+    spec.is_drawn_in = false;
 }
 
 /// The event for a job, without its payload. `offset` jobs of the same request come before it.
@@ -90,6 +92,10 @@ fn accept(
     if spec.nice < 0 || spec.priority.is_some() {
         permit(state, user, Permission::RaisePriorityOrTime, None)?;
     }
+    if !spec.admin_comment.is_empty() {
+        permit(state, user, Permission::ChangeShape, None)?;
+    }
+    associate::settle_wckey(state, user, &mut spec)?;
     let is_timed = spec.time_limit_minutes.is_some();
     complete_spec(context, user, &mut spec, count).map_err(|mut refusal| {
         refusal.advice.extend(advice::advise(state, user, &spec, is_timed, refusal.code()));
@@ -156,6 +162,14 @@ pub(in crate::decide) fn complete_spec(
     }
     associate::associate(state, owner, spec, &partitions[0].config.name)?;
     fill_defaults(state, owner, &partitions, spec);
+    if spec.least_minutes > spec.time_limit_minutes {
+        return Err(refuse(Code::InvalidTimeMin));
+    }
+    // The job is queued under each of its QOS, so each must be its owner's to use.
+    for qos in spec.qos_choices.iter().skip(1) {
+        let other = JobSpec { qos: qos.clone(), ..spec.clone() };
+        associate::check_qos(state, &other)?;
+    }
     admit::admit(state, owner, spec, &partitions, tasks)
 }
 
@@ -193,6 +207,9 @@ fn check_counts(asked: &Resources) -> Result<(), Refusal> {
         asked.tasks_per_gpu,
         asked.segment,
     ])?;
+    if !asked.node_counts.is_sorted() {
+        return Err(refuse_with(Code::Malformed, "the node counts must ascend"));
+    }
     sizes::check_layout(&asked.distribution, &asked.task_nodes)?;
     if asked.gpus.is_some() && asked.counted.iter().any(|counted| counted.name == SHARD) {
         return Err(refuse_with(

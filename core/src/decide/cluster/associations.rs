@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use muster_proto::v1::edit::Kind as Edit;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::person::Level;
-use muster_proto::v1::{Account, Association, Edits, Limit, Person, Refusal};
+use muster_proto::v1::{Account, Association, Edits, Limit, Person, Refusal, Rename, Reservation};
 use muster_slurm::associations::{Associations, parent_account};
 use muster_slurm::refusal::{Code, refuse, refuse_with};
 
@@ -32,6 +32,12 @@ pub(in crate::decide) fn edit(
         if let Edit::Association(association) = edit {
             association.id = after.id_for(association);
         }
+        if let Edit::RenamePerson(Rename { from, to }) = edit
+            && (!after.people.contains_key(from) || after.people.contains_key(to))
+        {
+            let cause = format!("{from} must be a user, and {to} must not be one yet");
+            return Err(refuse_with(Code::InvalidEdit, cause));
+        }
         after.edit(edit);
     }
     let editor = EditAuthorizer { context, before, after: &after };
@@ -40,9 +46,28 @@ pub(in crate::decide) fn edit(
     }
     after.check().map_err(|cause| refuse_with(Code::InvalidEdit, cause))?;
     keeps_what_is_used(state, &after)?;
-    Ok(Decision::done(Vec::from_iter(
-        (!edits.edits.is_empty()).then_some(Kind::DirectoryEdited(edits)),
-    )))
+    let reservations = with_renamed_users(state, &edits);
+    let edited = (!edits.edits.is_empty()).then_some(Kind::DirectoryEdited(edits));
+    Ok(Decision::done(edited.into_iter().chain(reservations).collect()))
+}
+
+/// Reservations list users by name, so each that lists a renamed user gains the new name. It keeps the
+/// old one for the jobs that were submitted under it.
+fn with_renamed_users(state: &State, edits: &Edits) -> Vec<Kind> {
+    let renamed = |old: &Reservation| {
+        let mut new = old.clone();
+        for edit in edits.edits.iter().flat_map(|edit| &edit.kind) {
+            if let Edit::RenamePerson(Rename { from, to }) = edit
+                && new.users.contains(from)
+            {
+                new.users.retain(|name| name != to);
+                new.users.push(to.clone());
+            }
+        }
+        (new.users != old.users).then_some(Kind::Reserved(new))
+    };
+    let renames = edits.edits.iter().any(|edit| matches!(edit.kind, Some(Edit::RenamePerson(_))));
+    state.reservations().filter(|_| renames).filter_map(renamed).collect()
 }
 
 fn keeps_what_is_used(state: &State, after: &Associations) -> Result<(), Refusal> {
@@ -55,7 +80,11 @@ fn keeps_what_is_used(state: &State, after: &Associations) -> Result<(), Refusal
         let cause = format!("partition {} has the QOS {}", partition.name, partition.qos);
         return Err(refuse_with(Code::InvalidEdit, cause));
     }
-    let uses = |job: &Job| ids.contains(&job.spec.association) || qos.contains(&job.spec.qos);
+    let uses = |job: &Job| {
+        ids.contains(&job.spec.association)
+            || qos.contains(&job.spec.qos)
+            || job.spec.qos_choices.iter().any(|it| qos.contains(it))
+    };
     let jobs = (!ids.is_empty() || !qos.is_empty()).then(|| state.jobs(..).filter(|job| uses(job)));
     let mut ids = jobs.into_iter().flatten().map(|job| job.id()).peekable();
     match ids.peek() {
@@ -85,6 +114,8 @@ impl EditAuthorizer<'_> {
             return self.context.may(Permission::SetAdminLevel);
         }
         match edit {
+            // A new name would otherwise hand the old user's level to whoever has that name.
+            Edit::RenamePerson(_) => self.context.may(Permission::SetAdminLevel),
             Edit::Qos(_) | Edit::RemoveQos(_) => self.context.may(Permission::EditQos),
             Edit::ResetAssociation(_) | Edit::ResetQos(_) => {
                 self.context.may(Permission::ResetUsage)
@@ -158,6 +189,8 @@ impl EditAuthorizer<'_> {
                 .any(|association| association.user == new.name && association.account == account)
         };
         match self.before.people.get(&new.name) {
+            Some(old) if old.wckeys != new.wckeys => false,
+            None if !new.wckeys.is_empty() => false,
             Some(old) if old == new || old.name == self.context.user.name => true,
             Some(old) if !old.default_account.is_empty() => {
                 self.manages(&old.default_account) && !belongs_to(&old.default_account)

@@ -12,7 +12,7 @@ use crate::facts::FORMAT_VERSION;
 use crate::state::State;
 
 /// Refuses a command whose events would be wrong without something that the log's format lacks.
-pub(in crate::decide) fn check(state: &State, events: &[Kind]) -> Result<(), Refusal> {
+pub fn check(state: &State, events: &[Kind]) -> Result<(), Refusal> {
     if state.format() == FORMAT_VERSION {
         return Ok(());
     }

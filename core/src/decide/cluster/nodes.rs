@@ -1,15 +1,16 @@
 //! Decides when nodes enter and leave service, and what happens to their jobs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::node_config::DeclaredState;
 use muster_proto::v1::update_nodes::Change;
 use muster_proto::v1::{
-    Config, Frozen, Hello, JobThawed, NodeRegistered, Outage, Outcome, Refusal, UnitId,
-    UpdateNodes, User, outcome, reply,
+    Config, Frozen, Hello, JobThawed, NodeRegistered, NodeRemarks, Outage, Outcome, Refusal,
+    UnitId, UpdateNodes, User, outcome, reply,
 };
-use muster_slurm::limits::{HARDWARE_BYTES, NAME_BYTES};
+use muster_slurm::limits::{HARDWARE_BYTES, NAME_BYTES, REMARK_BYTES};
 use muster_slurm::refusal::{Code, refuse, refuse_with};
 use muster_slurm::syntax::hostlist;
 use muster_slurm::units::Attempt;
@@ -22,6 +23,8 @@ use crate::facts::NodeRecord;
 use crate::state::State;
 
 const NOT_RESPONDING: &str = "Not responding";
+/// The bytes of remarks that one command may give to all its nodes together.
+const REMARKS_PER_COMMAND: usize = 4 << 20;
 
 /// As in Slurm, a node that cannot be resumed fails the command, and the others are resumed all the same.
 pub(in crate::decide) fn update(
@@ -29,24 +32,45 @@ pub(in crate::decide) fn update(
     user: &User,
     request: &UpdateNodes,
 ) -> Result<Decision, Refusal> {
-    let names = hostlist::expand(&request.nodes)
-        .map_err(|error| refuse_with(Code::InvalidNodeName, error.to_string()))?;
+    let names = named_nodes(state, &request.nodes)?;
     let names: BTreeSet<&str> = names.iter().map(String::as_str).collect();
     if names.is_empty() || names.iter().any(|name| state.layout().find_node(name).is_none()) {
         return Err(refuse(Code::InvalidNodeName));
     }
-    if request.reason.len() > NAME_BYTES {
-        return Err(refuse_with(Code::TooLarge, format!("a reason may have {NAME_BYTES} bytes")));
+    let UpdateNodes { reason, comment, extra, .. } = request;
+    if reason.len().max(request.comment().len()) > NAME_BYTES
+        || request.extra().len() > REMARK_BYTES
+    {
+        let detail = format!(
+            "a reason or a comment may have {NAME_BYTES} bytes, and an Extra {REMARK_BYTES}"
+        );
+        return Err(refuse_with(Code::TooLarge, detail));
     }
+    if names.len() * (request.comment().len() + request.extra().len()) > REMARKS_PER_COMMAND {
+        return Err(refuse_with(
+            Code::TooLarge,
+            "so long a remark needs a command for fewer nodes",
+        ));
+    }
+    let resume = request.resume_after_s.map(|s| state.now() + Duration::from_secs(s.into()));
     let mut events = Vec::new();
     let mut refusal = None;
     for name in &names {
+        if comment.is_some() || extra.is_some() {
+            let old = state.node(name).cloned().unwrap_or_default();
+            events.push(Kind::NodeRemarked(NodeRemarks {
+                node: (*name).to_owned(),
+                comment: comment.clone().unwrap_or(old.comment),
+                extra: extra.clone().unwrap_or(old.extra),
+            }));
+        }
         let before = state.outage(name).cloned().unwrap_or_default();
         let signed = Outage {
             reason: request.reason.clone(),
             by: user.name.clone(),
             since_ms: state.now().0,
             unfit: false,
+            resume_ms: resume.map(|time| time.0),
             ..before
         };
         let outage = match request.change() {
@@ -59,8 +83,11 @@ pub(in crate::decide) fn update(
                 let undrained = Outage { drained: false, failing: false, unfit: false, ..before };
                 undrained.down.then_some(undrained)
             }
-            Change::Undrain => continue,
-            Change::Resume | Change::Unspecified => {
+            Change::Unspecified if !reason.is_empty() && (before.down || before.drained) => {
+                Some(Outage { resume_ms: before.resume_ms, ..signed })
+            }
+            Change::Undrain | Change::Unspecified => continue,
+            Change::Resume => {
                 refusal = Some(refuse(Code::InvalidNodeState));
                 continue;
             }
@@ -75,6 +102,15 @@ pub(in crate::decide) fn update(
         Some(refusal) if events.is_empty() => Err(refusal),
         Some(refusal) => Ok(Decision { events, result: reply::Result::Refused(refusal) }),
     }
+}
+
+/// The names in a host list, or for `ALL` those of every node that is not `FUTURE`.
+pub(in crate::decide) fn named_nodes(state: &State, list: &str) -> Result<Vec<String>, Refusal> {
+    if list.eq_ignore_ascii_case("ALL") && state.layout().find_node(list).is_none() {
+        let names = state.config().nodes.iter().map(|node| node.name.clone());
+        return Ok(names.filter(|name| !state.outage(name).is_some_and(|it| it.future)).collect());
+    }
+    hostlist::expand(list).map_err(|error| refuse_with(Code::InvalidNodeName, error.to_string()))
 }
 
 /// Takes out of service the nodes whose `State` in the configuration file says so. As in Slurm,
@@ -215,7 +251,9 @@ pub fn register(state: &State, host: &str, hello: &Hello) -> Vec<Kind> {
     let is_new_incarnation =
         known.and_then(|known| known.incarnation.as_deref()) != Some(&hello.incarnation);
     let mut events = Vec::new();
-    let hardware = hello.hardware.clone().filter(|found| found.encoded_len() <= HARDWARE_BYTES);
+    let mut hardware = hello.hardware.clone().filter(|found| found.encoded_len() <= HARDWARE_BYTES);
+    // What the log cannot store would look like a change at each greeting.
+    hardware.iter_mut().for_each(|found| drop(muster_proto::format::lower(found, state.format())));
     let software = hello.software.clone().filter(|it| it.encoded_len() <= NAME_BYTES);
     let is_same = |known: &NodeRecord| {
         (&known.address, &known.hardware, &known.software) == (&hello.address, &hardware, &software)

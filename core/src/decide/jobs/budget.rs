@@ -14,7 +14,7 @@ use crate::state::State;
 
 /// The events that stop such jobs, up to the limit for one transaction. This visits every running
 /// job, so call it once for each review and not after every change.
-pub fn stop_over_budget(state: &State) -> Vec<Kind> {
+pub(in crate::decide) fn stop_over_budget(state: &State) -> Vec<Kind> {
     if !state.config().judges_by_use {
         return Vec::new();
     }

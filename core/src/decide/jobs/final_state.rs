@@ -4,8 +4,9 @@
 use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::outcome::Kind as Ending;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{GpuUsage, JobSpec, JobState, Outcome, Resident, Stop, Usage};
+use muster_proto::v1::{GpuUsage, JobSpec, JobState, Outcome, Stop, Usage};
 use muster_slurm::shape::has_script;
+use muster_slurm::usage::add_peaks;
 
 const SIGTERM: u32 = 15;
 /// How much later than its tasks a supervisor may get SIGTERM, including the difference between two
@@ -69,7 +70,10 @@ pub(in crate::decide) fn of_step(outcomes: &[&Outcome]) -> (JobState, Outcome) {
         gpus: None,
         // A node of an earlier release measures no tasks, and a figure for only some tasks would
         // mislead.
-        resident: sum.resident.zip(usage.resident).map(|(sum, more)| add_resident(sum, more)),
+        resident: add_peaks(sum.resident, usage.resident),
+        virtual_size: add_peaks(sum.virtual_size, usage.virtual_size),
+        read: add_peaks(sum.read, usage.read),
+        written: add_peaks(sum.written, usage.written),
     });
     // The kinds are numbered from the most ordinary to the worst.
     let kind = outcomes.iter().map(|outcome| outcome.kind).max().unwrap_or_default();
@@ -88,15 +92,6 @@ pub(in crate::decide) fn of_step(outcomes: &[&Outcome]) -> (JobState, Outcome) {
         _ => JobState::Cancelled,
     };
     (state, outcome)
-}
-
-/// Combines the peak memory figures of two nodes' tasks.
-fn add_resident(sum: Resident, more: Resident) -> Resident {
-    Resident {
-        total_bytes: sum.total_bytes.saturating_add(more.total_bytes),
-        tasks: sum.tasks.saturating_add(more.tasks),
-        ..if more.max_bytes > sum.max_bytes { more } else { sum }
-    }
 }
 
 /// Whether a node's shutdown may have caused the outcome `own`: the job's tasks on that node got

@@ -5,5 +5,7 @@ pub(super) mod components;
 pub(super) mod control;
 pub(super) mod ending;
 pub(super) mod final_state;
+pub(super) mod remarks;
 pub(super) mod requeue;
 pub(super) mod steps;
+pub(super) mod top;

@@ -40,6 +40,7 @@ impl Facts {
             Edit::Qos(new) => {
                 directory.qos.get(&new.name).is_some_and(|old| old.flags != new.flags)
             }
+            Edit::RenamePerson(_) => false,
             Edit::Account(_)
             | Edit::RemoveAccount(_)
             | Edit::Person(_)
@@ -74,6 +75,7 @@ impl Facts {
             | Edit::RemoveAccount(_)
             | Edit::Person(_)
             | Edit::RemovePerson(_)
+            | Edit::RenamePerson(_)
             | Edit::Association(_)
             | Edit::Qos(_) => {}
         }

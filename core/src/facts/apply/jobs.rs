@@ -218,6 +218,9 @@ impl Facts {
             let halted = at.max(run.suspension.changed.unwrap_or(at));
             self.meters.halt(&old, halted, self.now);
         }
+        if self.reservations.contains_key(&old.spec.reservation) {
+            self.reservation_uses.insert(old.spec.reservation.clone(), self.now);
+        }
         let next = ended.requeue.then(|| self.next_attempt(&old, ended.state()));
         if next.is_none() {
             self.count(&old, |array_outcome, tasks| array_outcome.end(tasks, ended.state(), at));

@@ -13,7 +13,10 @@ use std::sync::Arc;
 
 use fields::{ApplyError, Result, attempt, need, unit};
 use muster_proto::v1::event::Kind;
-use muster_proto::v1::{Batch, BatchId, Forked, Founded, Request, Reservation};
+use muster_proto::v1::{
+    Batch, BatchId, Forked, Founded, JobEnded, JobStarted, NodeChanged, Outage, Request,
+    Reservation,
+};
 use muster_slurm::cost::{Work, charge};
 use muster_slurm::units::{AttachmentName, JobId, RequestId, Time, Uid, Unit};
 
@@ -55,6 +58,7 @@ impl Facts {
     pub(crate) fn apply(&mut self, event: &Kind) -> Result<(FactsChange, Option<Job>)> {
         charge(Work::Job, 1);
         let mut change = FactsChange::Unindexed;
+        self.stop_accruing(event);
         match event {
             &Kind::Founded(Founded { format_version: format, .. })
             | &Kind::FormatRaised(format)
@@ -88,12 +92,15 @@ impl Facts {
                 node.hardware.clone_from(&registered.hardware);
                 node.software.clone_from(&registered.software);
             }
-            Kind::NodeChanged(changed) => {
-                self.nodes
-                    .entry(changed.node.clone())
-                    .or_default()
-                    .outage
-                    .clone_from(&changed.outage);
+            Kind::NodeChanged(changed) => self.change_node(changed),
+            Kind::NodeRemarked(remarks) => {
+                let node = self.nodes.entry(remarks.node.clone()).or_default();
+                node.comment.clone_from(&remarks.comment);
+                node.extra.clone_from(&remarks.extra);
+            }
+            &Kind::JobAccruing(job) => {
+                self.job(JobId(job)).ok_or(ApplyError::Illegal(JobId(job)))?;
+                self.accruing.insert(JobId(job), self.now);
             }
             Kind::DirectoryEdited(edits) => change = self.edit_directory(edits)?,
             Kind::UsageDecayed(decayed) => {
@@ -118,12 +125,19 @@ impl Facts {
             }
             Kind::StepStarted(started) => self.start_step(started)?,
             Kind::Signalled(sent) => {
-                self.progress(sent.unit)?.signals.push(need(sent.signal, "signal")?)
+                let progress = self.progress(sent.unit)?;
+                progress.signals.push(need(sent.signal, "signal")?);
+                if !sent.message.is_empty() {
+                    progress.messages.insert(progress.signals.len() as u32, sent.message.clone());
+                }
             }
             Kind::Stopping(stopping) => match unit(stopping.unit)? {
                 Unit { attempt, step: None } => {
-                    change = self
-                        .revise_run(attempt, |run| run.progress.stop.clone_from(&stopping.stop))?
+                    let now = self.now;
+                    change = self.revise_run(attempt, |run| {
+                        run.progress.stop.clone_from(&stopping.stop);
+                        run.stopping_since.get_or_insert(now);
+                    })?
                 }
                 _ => self.progress(stopping.unit)?.stop.clone_from(&stopping.stop),
             },
@@ -145,7 +159,8 @@ impl Facts {
                 self.outbox.add(*mail, array);
             }
             Kind::MailHandled(handled) => self.outbox.remove(handled.serial),
-            Kind::RequestRefused(_) | Kind::PayloadRead(_) => {}
+            Kind::RequestRefused(_) | Kind::PayloadRead(_) | Kind::TokenIssued(_) => {}
+            Kind::JobRemarked(_) => self.remarks += 1,
             Kind::Erased(erased) => {
                 erased.attachments.iter().for_each(|name| self.kept.erase(name));
                 self.history_revision += 1;
@@ -171,11 +186,44 @@ impl Facts {
         Ok(())
     }
 
-    fn reserve(&mut self, name: &str, reservation: Option<&Reservation>) -> FactsChange {
-        match reservation {
-            Some(it) => self.reservations.insert(name.to_owned(), Arc::new(it.clone())),
-            None => self.reservations.remove(name),
+    fn change_node(&mut self, NodeChanged { node, outage }: &NodeChanged) {
+        let old = std::mem::replace(
+            &mut self.nodes.entry(node.clone()).or_default().outage,
+            outage.clone(),
+        );
+        let resumption = |outage: &Outage| Some((Time(outage.resume_ms?), node.clone()));
+        old.iter().filter_map(resumption).for_each(|old| drop(self.resumptions.remove(&old)));
+        self.resumptions.extend(outage.iter().filter_map(resumption));
+    }
+
+    /// A job gives up its place among the accruing jobs when it is held, starts or ends. An array does
+    /// so whenever a task leaves it.
+    fn stop_accruing(&mut self, event: &Kind) {
+        let job = match event {
+            Kind::JobHeld(held) => Some(held.job),
+            Kind::TasksSplit(split) => Some(split.from),
+            Kind::JobStarted(JobStarted { attempt, .. })
+            | Kind::JobEnded(JobEnded { attempt, .. }) => attempt.map(|attempt| attempt.job),
+            _ => None,
         };
-        FactsChange::Reservation(name.to_owned())
+        job.into_iter().for_each(|job| _ = self.accruing.remove(&JobId(job)));
+    }
+
+    fn reserve(&mut self, name: &str, new: Option<&Reservation>) -> FactsChange {
+        let old = match new {
+            Some(it) => self.reservations.insert(name.to_owned(), Arc::new(it.clone())),
+            None => {
+                self.reservation_uses.remove(name);
+                self.reservations.remove(name)
+            }
+        };
+        let drawn = |reservation: Option<&Reservation>| {
+            let magnetic = reservation.filter(|it| it.flags.is_some_and(|flags| flags.magnetic));
+            magnetic.map(|it| (it.users.clone(), it.accounts.clone()))
+        };
+        match drawn(old.as_deref()) == drawn(new) {
+            true => FactsChange::Reservation(name.to_owned()),
+            false => FactsChange::Rules,
+        }
     }
 }

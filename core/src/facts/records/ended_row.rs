@@ -221,6 +221,7 @@ impl RunRow {
             last_fault_was_memory: self.last_fault_was_memory,
             suspension: self.suspension.load(),
             amendments: self.amendments,
+            stopping_since: None,
             was_warned: self.was_warned,
             was_backfilled: self.was_backfilled,
             priority: self.priority,
@@ -312,12 +313,17 @@ struct ProgressRow {
 
 impl ProgressRow {
     fn new(progress: &UnitProgress) -> Self {
-        let UnitProgress { signals, stop, ended } = progress.clone();
+        let UnitProgress { signals, stop, ended, messages: _ } = progress.clone();
         Self { signals, stop, ended: ended.into_iter().collect() }
     }
 
     fn load(self) -> UnitProgress {
-        UnitProgress { signals: self.signals, stop: self.stop, ended: self.ended.into() }
+        UnitProgress {
+            signals: self.signals,
+            stop: self.stop,
+            ended: self.ended.into(),
+            messages: Default::default(),
+        }
     }
 }
 

@@ -21,6 +21,8 @@ impl JobLabels {
     pub fn take_from(spec: &mut JobSpec) -> Self {
         let others = JobSpec {
             comment: take(&mut spec.comment),
+            admin_comment: take(&mut spec.admin_comment),
+            extra: take(&mut spec.extra),
             work_dir: take(&mut spec.work_dir),
             submit_dir: take(&mut spec.submit_dir),
             command: take(&mut spec.command),

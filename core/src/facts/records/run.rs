@@ -33,6 +33,8 @@ pub struct JobRun {
     pub suspension: SuspensionTimes,
     /// How often the time limit has changed, or the attempt was suspended, resumed or thawed.
     pub amendments: u32,
+    /// When the attempt was first told to stop. The history does not keep this.
+    pub stopping_since: Option<Time>,
     /// Whether the `--signal` warning was sent for the current time limit.
     pub was_warned: bool,
     pub was_backfilled: bool,
@@ -94,6 +96,8 @@ pub struct RunningStep {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct UnitProgress {
     pub signals: Vec<Signal>,
+    /// The lines of `scontrol notify`, by their places among `signals`, counted from 1.
+    pub messages: OrdMap<u32, String>,
     pub stop: Option<Stop>,
     /// The outcome on each node where the unit has ended.
     pub ended: OrdMap<String, Outcome>,
@@ -119,6 +123,7 @@ impl JobRun {
             last_fault_was_memory: false,
             suspension: SuspensionTimes::default(),
             amendments: 0,
+            stopping_since: None,
             was_warned: false,
             was_backfilled,
             priority: None,
@@ -265,6 +270,7 @@ impl RunningStep {
             gpus: sum(|share| share.gpus.len()),
         };
         StepView {
+            invocation: self.payload.invocation.0.to_vec().into(),
             id: id.0,
             spec: Some(self.spec.clone()),
             state: JobState::Running.into(),

@@ -1,5 +1,6 @@
 //! What a job needs of a partition, worked out from the many options that can express it.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use muster_proto::v1;
@@ -21,7 +22,7 @@ use super::sizing;
 use super::sockets::SocketRules;
 use crate::index::resources::IndexedFacts;
 use crate::index::resources::amounts::ResourceAmounts;
-use crate::index::resources::layout::ClusterLayout;
+use crate::index::resources::layout::{ClusterLayout, Partition};
 use crate::index::resources::node_position::NodePosition;
 use crate::index::resources::summary::NodeSummary;
 
@@ -32,6 +33,8 @@ pub struct JobDemand {
     pub max_nodes: u32,
     /// Whether the job takes as many nodes as it can.
     pub spreads: bool,
+    /// The node counts that the job accepts, ascending. Empty for any.
+    pub node_counts: Vec<u32>,
     /// The tasks of the whole job. If `None`, each node gets the minimum of `tasks_per_node`.
     pub tasks: Option<u32>,
     /// The minimum and the maximum.
@@ -66,7 +69,10 @@ pub struct JobDemand {
     pub whole_nodes: bool,
     pub tmp_disk: Mib,
     pub constraint: Constraint,
+    /// The least that the job accepts, which is its `--time-min` if it has one.
     pub time_limit: Minutes,
+    /// With `--time-min`, the most to which `time_limit` is raised as the job starts.
+    pub stretches_to: Option<Minutes>,
     /// Set only if the deadline affects the time limit or the choice of a partition. Any other job
     /// is ended once it is too late to start, and so may share a group with jobs that have no
     /// deadline.
@@ -76,6 +82,8 @@ pub struct JobDemand {
     pub node_limits: (u32, u32),
     pub longest: Minutes,
     pub reservation: String,
+    /// Whether the job may use nodes that are not its reservation's.
+    pub roams: bool,
     /// This list and `excluded` are sorted.
     pub required: Vec<NodePosition>,
     pub excluded: Vec<NodePosition>,
@@ -119,7 +127,13 @@ pub struct NodeNeed {
 impl JobDemand {
     pub fn new(spec: &JobSpec, partition: &PartitionConfig, state: &IndexedFacts) -> Self {
         let excluded = spec.resources.as_ref().map_or("", |asked| &asked.excluded_nodes);
-        let excluded = resolve(excluded, state.layout()).0;
+        let mut excluded = resolve(excluded, state.layout()).0;
+        if let Some(choice) = spec.resources.as_ref().and_then(|it| node_choice(it, state.layout()))
+        {
+            charge(Work::Item, state.config().nodes.len());
+            let all = state.layout().nodes().map(|(node, _)| node);
+            excluded = all.filter(|node| choice.binary_search(node).is_err()).collect();
+        }
         Self { excluded, ..Self::anywhere(spec, partition, state) }
     }
 
@@ -134,6 +148,7 @@ impl JobDemand {
         let asked = spec.resources.as_ref().unwrap_or(&nothing);
         let (task_nodes, lacks_task_node) = task_nodes(&asked.task_nodes, layout);
         let (required, has_lost_node) = match task_nodes.is_empty() {
+            true if node_choice(asked, layout).is_some() => (Vec::new(), false),
             true => resolve(&asked.required_nodes, layout),
             false => (task_nodes.keys().copied().collect(), false),
         };
@@ -171,13 +186,23 @@ impl JobDemand {
             max.map(|max| Mib(max.mib))
         };
         let deadline = spec.deadline_ms.map(Time);
-        let deadline = deadline
-            .filter(|_| !spec.sizings.is_empty() || sizing::yields_to_deadline(spec, partition));
+        let least_minutes = sizing::time_min(spec);
+        let deadline = deadline.filter(|_| {
+            !spec.sizings.is_empty()
+                || least_minutes.is_some()
+                || sizing::yields_to_deadline(spec, partition)
+        });
+        let asked_time = Minutes(sized.time_limit_minutes());
+        let longest = match obeys(Flag::PartitionTimeLimit) {
+            true => Minutes(partition.max_time_minutes),
+            false => Minutes::UNLIMITED,
+        };
         Self {
             min_nodes,
             max_nodes: max_nodes.unwrap_or(u32::MAX),
             spreads: asked.spread && max_nodes > Some(min_nodes)
                 || asked.max_nodes > asked.min_nodes && !is_compact,
+            node_counts: asked.node_counts.clone(),
             tasks,
             tasks_per_node: match tasks {
                 Some(tasks) => (least_tasks, per_node.unwrap_or(tasks)),
@@ -220,7 +245,8 @@ impl JobDemand {
             licenses: layout.licenses(&spec.licenses),
             tmp_disk: Mib(asked.tmp_disk_mib),
             constraint,
-            time_limit: Minutes(sized.time_limit_minutes()),
+            time_limit: least_minutes.map_or(asked_time, |least| least.min(asked_time)),
+            stretches_to: least_minutes.map(|_| asked_time.min(longest)),
             deadline: deadline.map(|end| Deadline {
                 last_start: end - sizing::least_time(spec, partition).horizon(),
                 end,
@@ -229,12 +255,12 @@ impl JobDemand {
                 if obeys(Flag::PartitionMinNodes) { partition.min_nodes } else { 0 },
                 partition.max_nodes.filter(|_| obeys(Flag::PartitionMaxNodes)).unwrap_or(u32::MAX),
             ),
-            longest: if obeys(Flag::PartitionTimeLimit) {
-                Minutes(partition.max_time_minutes)
-            } else {
-                Minutes::UNLIMITED
-            },
+            longest,
             reservation: spec.reservation.clone(),
+            roams: state
+                .reservation(&spec.reservation)
+                .and_then(|it| it.flags)
+                .is_some_and(|it| it.flex || it.any_nodes),
             required,
             excluded: Vec::new(),
             requires_unknown: has_lost_node
@@ -252,6 +278,31 @@ impl JobDemand {
         let left = self.deadline.map(|deadline| deadline.end.since(start).as_secs() / 60);
         let left = left.and_then(|left| left.try_into().ok()).map_or(Minutes::UNLIMITED, Minutes);
         self.time_limit.min(left)
+    }
+
+    /// The demand with the longest time limit that `--time` allows and that still `fits`. A job
+    /// without `--time-min` keeps its limit.
+    pub fn stretched(&self, fits: impl Fn(&Self) -> bool) -> Cow<'_, Self> {
+        let Some(Minutes(most)) = self.stretches_to else { return Cow::Borrowed(self) };
+        let mut tried = Self { time_limit: Minutes(most), ..self.clone() };
+        let (mut enough, mut too_long) = (self.time_limit.0, most);
+        if enough < most && fits(&tried) {
+            return Cow::Owned(tried);
+        }
+        while enough.saturating_add(1) < too_long {
+            tried.time_limit = Minutes(enough.midpoint(too_long));
+            *(if fits(&tried) { &mut enough } else { &mut too_long }) = tried.time_limit.0;
+        }
+        Cow::Owned(Self { time_limit: Minutes(enough), ..tried })
+    }
+
+    /// The fewest nodes of the partition that could hold the job's CPUs.
+    pub fn fewest_nodes(&self, partition: &Partition) -> u32 {
+        let Totals { tasks, cpus, .. } = self.totals();
+        let tasks_on_one = (partition.widest / self.cpus_per_task.max(1)).max(1);
+        let for_tasks = if self.overcommit { 1 } else { tasks.div_ceil(tasks_on_one) };
+        let needed = for_tasks.max(cpus.div_ceil(partition.widest.max(1)));
+        needed.min(self.max_nodes).max(self.min_nodes)
     }
 
     /// The GPUs that the job asks for per job, which its nodes may supply in any proportion.
@@ -361,6 +412,12 @@ fn gpus(asked: &Resources) -> GpuDemand {
 
 pub(super) fn is_model(wanted: &str, model: &str) -> bool {
     wanted.is_empty() || model.eq_ignore_ascii_case(wanted)
+}
+
+/// The nodes to choose from, if `--nodelist` names more than `--nodes` allows.
+fn node_choice(asked: &Resources, layout: &ClusterLayout) -> Option<Vec<NodePosition>> {
+    let most = asked.max_nodes.filter(|_| asked.task_nodes.is_empty())? as usize;
+    Some(resolve(&asked.required_nodes, layout).0).filter(|named| named.len() > most)
 }
 
 /// How often a host list names each existing node, and whether it names any other.

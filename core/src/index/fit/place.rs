@@ -52,6 +52,30 @@ fn choose_within(
     bounds: &NodeSummaries,
     room: impl Fn(NodePosition) -> Option<ResourceAmounts>,
 ) -> Option<Vec<NodeOffer>> {
+    if demand.node_counts.is_empty() {
+        return choose_any_count(demand, partition, state, bounds, &room);
+    }
+    let found = choose_any_count(demand, partition, state, bounds, &room)?.len() as u32;
+    let exactly = |count: &u32| {
+        let exact = JobDemand { min_nodes: *count, max_nodes: *count, ..demand.clone() };
+        choose_any_count(&exact, partition, state, bounds, &room)
+    };
+    let allowed = demand.min_nodes..=demand.max_nodes;
+    let mut counts = demand.node_counts.iter().filter(|count| allowed.contains(count));
+    // A job that spreads has found the most nodes that it can have, and any other the fewest.
+    match demand.spreads {
+        true => exactly(counts.rfind(|count| **count <= found)?),
+        false => exactly(counts.find(|count| **count >= found)?),
+    }
+}
+
+fn choose_any_count(
+    demand: &JobDemand,
+    partition: &Partition,
+    state: &IndexedFacts,
+    bounds: &NodeSummaries,
+    room: &impl Fn(NodePosition) -> Option<ResourceAmounts>,
+) -> Option<Vec<NodeOffer>> {
     let layout = state.layout();
     let need = demand.summary();
     let seen = Cell::new(0);

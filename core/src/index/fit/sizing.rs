@@ -25,7 +25,16 @@ pub fn yields_to_deadline(spec: &JobSpec, partition: &PartitionConfig) -> bool {
 
 /// How long before its deadline the job has to start.
 pub fn least_time(spec: &JobSpec, partition: &PartitionConfig) -> Minutes {
-    if yields_to_deadline(spec, partition) { Minutes(1) } else { time_limit(spec, partition) }
+    match time_min(spec) {
+        Some(least) => least.min(time_limit(spec, partition)),
+        None if yields_to_deadline(spec, partition) => Minutes(1),
+        None => time_limit(spec, partition),
+    }
+}
+
+/// `--time-min`. The components of a heterogeneous job keep their whole limits.
+pub fn time_min(spec: &JobSpec) -> Option<Minutes> {
+    spec.least_minutes.filter(|_| spec.component.is_none()).map(Minutes)
 }
 
 fn time_limit(spec: &JobSpec, partition: &PartitionConfig) -> Minutes {

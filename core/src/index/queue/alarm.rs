@@ -28,6 +28,8 @@ pub enum JobAlarm {
     Deadline,
     /// The job's dependency can never be met, and `--kill-on-invalid-dep` or its default applies.
     NeverSatisfied,
+    /// The job was requeued from a magnetic reservation, which it had not named.
+    Unreserved,
     /// The job asked for mail at this point.
     Milestone(MailType),
 }
@@ -53,6 +55,9 @@ fn intervention(
         let displaced = run.preemption.filter(|_| run.progress.stop.is_none());
         let displaced = displaced.map(|preemption| (preemption.grace_end, JobAlarm::Preempted));
         return warning(state, job, run).into_iter().chain(displaced).min_by_key(|(time, _)| *time);
+    }
+    if job.spec.is_drawn_in {
+        return Some((job.submitted, JobAlarm::Unreserved));
     }
     let by_default = state.config().kill_on_invalid_dependency;
     if job.spec.kill_on_invalid_dependency.unwrap_or(by_default)

@@ -8,11 +8,15 @@ use std::time::Duration;
 
 use imbl::{OrdMap, OrdSet};
 use muster_proto::v1;
-use muster_proto::v1::Config;
+use muster_proto::v1::qos::Flag;
+use muster_proto::v1::{Config, Qos};
+use muster_slurm::associations::has_flag;
 use muster_slurm::units::{JobId, Time};
 
+use super::variant::JobVariant;
 use crate::facts::{Facts, Job};
 use crate::index::fit::demand::JobDemand;
+use crate::index::resources::IndexedFacts;
 use crate::index::resources::layout::Partition;
 use crate::index::resources::node_sharing::NodeSharing;
 
@@ -27,18 +31,31 @@ pub struct QueueGroup {
     is_from_submit_host: bool,
     /// A heterogeneous job has a group to itself.
     first_component: Option<JobId>,
+    /// Whether the group's jobs keep no nodes from the jobs behind them, and so start at once or not
+    /// at all.
+    pub keeps_nothing: bool,
+    pub variant: JobVariant,
     pub demand: JobDemand,
     account: String,
     qos: String,
 }
 
 impl QueueGroup {
-    pub fn new(job: &Job, partition: &Partition, demand: JobDemand) -> Self {
-        let spec = &job.spec;
+    pub fn new(
+        state: &IndexedFacts,
+        job: &Job,
+        partition: &Partition,
+        variant: JobVariant,
+    ) -> Self {
+        let spec = variant.spec(&job.spec);
         let account = spec.account.clone();
         let qos = spec.qos.clone();
+        let never_reserves = |qos: &Qos| has_flag(qos, Flag::NoReserve);
         Self {
-            demand,
+            demand: variant.demand(&job.spec, &partition.config, state),
+            keeps_nothing: variant.is_optional()
+                || state.directory().qos.get(&qos).is_some_and(never_reserves),
+            variant,
             sharing: NodeSharing::new(job, Some(partition)),
             association: spec.association,
             account,

@@ -2,6 +2,7 @@
 
 pub(super) mod alarm;
 pub(super) mod group;
+pub(super) mod variant;
 pub(super) mod wait;
 
 use std::collections::{BTreeSet, HashMap};
@@ -12,10 +13,10 @@ use group::{GroupRank, PartitionQueue, QueueGroup};
 use imbl::{OrdMap, OrdSet, Vector};
 use muster_slurm::cost::{Work, charge};
 use muster_slurm::units::{JobId, Time};
+use variant::JobVariant;
 use wait::{Ineligibility, switch_wait, throttle_room, wait};
 
 use super::dependency::DependencyIndex;
-use super::fit::demand::JobDemand;
 use super::fit::obstacle::obstacle;
 use super::focus;
 use super::resources::IndexedFacts;
@@ -218,13 +219,14 @@ impl QueueIndex {
         Some(leaves)
     }
 
-    /// The job's group in each partition where it could fit.
+    /// The job's group for each variant, in each partition where it could fit.
     fn groups(&self, state: &IndexedFacts, job: &Job, leaves: Option<u32>) -> JobGroups {
         let partitions =
             job.partitions().iter().filter_map(|name| state.layout().find_partition(name));
-        let groups = partitions.filter_map(|partition| {
-            let demand = JobDemand::new(&job.spec, &partition.config, state);
-            let mut group = QueueGroup::new(job, partition, demand);
+        let variants = JobVariant::all(state, job);
+        let ways = partitions.flat_map(|partition| variants.iter().map(move |it| (partition, it)));
+        let groups = ways.filter_map(|(partition, variant)| {
+            let mut group = QueueGroup::new(state, job, partition, variant.clone());
             group.demand.arrangement.leaves = leaves;
             let known = self.queue(partition).find(&group);
             let group = known.or_else(|| {

@@ -9,7 +9,7 @@ use muster_slurm::units::Time;
 use crate::facts::Job;
 use crate::index::dependency::DependencyIndex;
 use crate::index::dependency::status::{Eligibility, dependency_met};
-use crate::index::fit::reserved::admits;
+use crate::index::fit::reserved::{admits, flags};
 use crate::index::resources::IndexedFacts;
 
 /// Why a pending job may not be tried yet.
@@ -54,8 +54,9 @@ pub(crate) fn wait(
     if !job.spec.reservation.is_empty() {
         let reservation = state.reservation(&job.spec.reservation);
         let reservation = reservation.filter(|it| admits(state, it, &job.owner, &job.spec));
-        let start = Time(reservation.ok_or(Ineligibility::NoReservation)?.start_ms);
-        if start > now {
+        let reservation = reservation.ok_or(Ineligibility::NoReservation)?;
+        let start = Time(reservation.start_ms);
+        if start > now && !flags(reservation).flex {
             return Err(Ineligibility::Reservation(start));
         }
     }

@@ -1,6 +1,6 @@
 //! Amounts of resources, without particular CPUs or GPUs. The scheduler adds and compares these.
 
-use muster_proto::v1::{Counted, NodeConfig, Share};
+use muster_proto::v1::{Counted, NodeConfig, ReservedPart, Share};
 use muster_slurm::shape::held_cpus;
 use muster_slurm::units::Mib;
 
@@ -39,6 +39,11 @@ impl ResourceAmounts {
         Self { cpus: held_cpus(share).count() as u32, memory: Mib(share.memory_mib), counts }
     }
 
+    pub fn of_part(part: &ReservedPart) -> Self {
+        let counts = part.gpus.iter().map(|count| u64::from(*count)).collect();
+        Self { cpus: part.cpus, memory: Mib(0), counts }
+    }
+
     pub fn of_licenses(wanted: &[Counted], all: &[Counted]) -> Self {
         let kinds = if wanted.is_empty() { &[] } else { all };
         Self { counts: kinds.iter().map(|kind| sum(wanted, kind)).collect(), ..Self::default() }
@@ -65,6 +70,11 @@ impl ResourceAmounts {
     /// Takes the greater of each amount.
     pub fn raise(&mut self, other: &Self) {
         self.combine(other, u64::max);
+    }
+
+    /// Takes the lesser of each amount.
+    pub fn lower(&mut self, other: &Self) {
+        self.combine(other, u64::min);
     }
 
     pub fn without(&self, other: &Self) -> Self {

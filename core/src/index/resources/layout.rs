@@ -20,6 +20,8 @@ pub struct Partition {
     /// The nodes, in the order in which they are filled.
     pub nodes: Vec<NodePosition>,
     pub weights: Vec<Weight>,
+    /// The most CPUs that one of the nodes has.
+    pub widest: u32,
     submit_hosts: BTreeSet<String>,
 }
 
@@ -66,7 +68,15 @@ impl ClusterLayout {
             let weights = weights::parse(&partition.billing_weights).unwrap_or_default();
             let submit_hosts =
                 BTreeSet::from_iter(hostlist::expand(&partition.submit_hosts).unwrap_or_default());
-            Partition { index, config: partition.clone(), nodes: members, weights, submit_hosts }
+            let widest = members.iter().map(|node| config.nodes[node.0].cpus).max().unwrap_or(0);
+            Partition {
+                index,
+                config: partition.clone(),
+                nodes: members,
+                weights,
+                widest,
+                submit_hosts,
+            }
         });
         let mut hosts = BTreeMap::new();
         for (index, node) in config.nodes.iter().enumerate() {

@@ -43,7 +43,11 @@ pub struct IndexedFacts {
     usage: Vector<Arc<NodeUsage>>,
     spare: NodeSummaries,
     licenses: ResourceAmounts,
+    /// The reservations that have each node whole, and those that have a part of it.
     reserved: OrdMap<NodePosition, Vec<Arc<Reservation>>>,
+    partly_reserved: OrdMap<NodePosition, Vec<(Arc<Reservation>, ResourceAmounts)>>,
+    /// Indexed by node: when a job last left it, or when this index was built.
+    last_busy: Vector<Time>,
 }
 
 impl From<Facts> for IndexedFacts {
@@ -154,8 +158,24 @@ impl IndexedFacts {
         &self.licenses
     }
 
+    /// The reservations that have the whole node.
     pub fn reservations_on(&self, node: NodePosition) -> &[Arc<Reservation>] {
         self.reserved.get(&node).map_or(&[], Vec::as_slice)
+    }
+
+    /// The reservations that have a part of the node, each with that part.
+    pub fn parts_of(&self, node: NodePosition) -> &[(Arc<Reservation>, ResourceAmounts)] {
+        self.partly_reserved.get(&node).map_or(&[], Vec::as_slice)
+    }
+
+    /// The reservations that have the node, or a part of it.
+    pub fn claims_on(&self, node: NodePosition) -> impl Iterator<Item = &Reservation> {
+        let parts = self.parts_of(node).iter().map(|(reservation, _)| reservation);
+        self.reservations_on(node).iter().chain(parts).map(|reservation| &**reservation)
+    }
+
+    pub fn last_busy(&self, node: NodePosition) -> Time {
+        self.last_busy[node.0]
     }
 
     /// The jobs that hold a part of a node.
@@ -189,7 +209,13 @@ impl IndexedFacts {
                 self.release(old);
                 self.allocate(new);
             }
-            FactsChange::Ended { old, .. } => self.release(old),
+            FactsChange::Ended { old, .. } => {
+                self.release(old);
+                for name in old.running().iter().flat_map(|run| run.nodes()) {
+                    let now = self.now();
+                    self.layout.find_node(name).map(|node| self.last_busy.set(node.0, now));
+                }
+            }
             // A pending job holds no resources.
             FactsChange::Submitted(_) | FactsChange::Revived(_) | FactsChange::Split { .. } => {}
             FactsChange::Unindexed
@@ -209,6 +235,7 @@ impl IndexedFacts {
         self.lay_out();
         self.spare = self.layout.sizes().clone();
         self.usage = facts.config().nodes.iter().map(|_| Arc::default()).collect();
+        self.last_busy = facts.config().nodes.iter().map(|_| facts.now()).collect();
         self.licenses = ResourceAmounts::default();
         self.index_reservations();
         facts.jobs(..).for_each(|job| self.allocate(job));
@@ -216,9 +243,18 @@ impl IndexedFacts {
 
     fn index_reservations(&mut self) {
         self.reserved.clear();
+        self.partly_reserved.clear();
         for reservation in self.facts.shared_reservations() {
-            for node in reservation.nodes.iter().filter_map(|name| self.layout.find_node(name)) {
-                self.reserved.entry(node).or_default().push(reservation.clone());
+            for (index, name) in reservation.nodes.iter().enumerate() {
+                let Some(node) = self.layout.find_node(name) else { continue };
+                match reservation.parts.get(index).map(ResourceAmounts::of_part) {
+                    Some(part) => self
+                        .partly_reserved
+                        .entry(node)
+                        .or_default()
+                        .push((reservation.clone(), part)),
+                    None => self.reserved.entry(node).or_default().push(reservation.clone()),
+                }
             }
         }
     }

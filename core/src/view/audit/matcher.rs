@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use muster_proto::json::field_names;
 use muster_proto::v1::event::Kind;
-use muster_proto::v1::{EventsQuery, LoggedEvent, Refusal, User};
+use muster_proto::v1::{Batch, EventsQuery, LoggedEvent, Refusal, User};
 use muster_slurm::refusal::{Code, refuse_with};
 use muster_slurm::syntax::hostlist;
 use muster_slurm::units::{JobId, Time};
 
 use crate::decide::{allows, set};
+use crate::facts::event_traits::EventTraits;
 use crate::view::window::TimeWindow;
 
 pub struct EventMatcher {
@@ -39,6 +40,13 @@ impl EventMatcher {
         })
     }
 
+    /// Whether a batch is of interest by the kinds of its events, which is cheap to tell.
+    pub fn may_pick(&self, batch: &Batch) -> bool {
+        let events = batch.transactions.iter().flat_map(|it| &it.events);
+        let mut kinds = events.filter_map(|event| event.kind.as_ref());
+        self.kinds.is_empty() || kinds.any(|kind| self.kinds.contains(EventTraits::of(kind).name))
+    }
+
     pub fn picks(&self, logged: &LoggedEvent) -> bool {
         let tag = logged.job.as_ref();
         let kind = logged.event.as_ref().and_then(|it| it.kind.as_ref());
@@ -47,6 +55,7 @@ impl EventMatcher {
             Some(Kind::Erased(erased)) => (erased.owner.as_ref(), &[][..]),
             Some(Kind::NodeRegistered(it)) => (None, std::slice::from_ref(&it.node)),
             Some(Kind::NodeChanged(it)) => (None, std::slice::from_ref(&it.node)),
+            Some(Kind::NodeRemarked(it)) => (None, std::slice::from_ref(&it.node)),
             Some(Kind::HostsInvited(it)) => (None, &it.hosts[..]),
             Some(Kind::HostJoined(it)) => (None, std::slice::from_ref(&it.host)),
             Some(Kind::HostRevoked(it)) => (None, std::slice::from_ref(&it.host)),

@@ -43,8 +43,19 @@ impl ClusterCapacity {
         }
         let mut capacity = Self::of_nodes(state, &Vec::from_iter(&nodes));
         for reservation in state.reservations() {
-            let indexes = reservation.nodes.iter().filter_map(|name| layout.find_node(name));
-            let own = Self::of_nodes(state, &Vec::from_iter(indexes.map(|node| &nodes[node.0])));
+            let indexes = reservation.nodes.iter().map(|name| layout.find_node(name));
+            let whole = indexes.clone().flatten().filter(|_| reservation.parts.is_empty());
+            let mut own = Self::of_nodes(state, &Vec::from_iter(whole.map(|node| &nodes[node.0])));
+            for (node, part) in indexes.zip(&reservation.parts).filter_map(|(n, p)| Some((n?, p))) {
+                add(
+                    &mut own.all,
+                    &nodes[node.0].priced(state, &ResourceAmounts::of_part(part), 0),
+                    1,
+                );
+            }
+            for Counted { name, count, .. } in &reservation.licenses {
+                add(&mut own.all, &[(format!("license/{name}"), *count)].into(), 1);
+            }
             let reserved = ReservedCapacity::new(reservation, own.all, own.down, state.directory());
             capacity.reserved.insert(reservation.name.clone(), Arc::new(reserved));
         }

@@ -2,6 +2,7 @@
 
 mod capacity;
 mod capacity_change;
+mod occurrences;
 mod planned;
 mod reservation_usage;
 mod reserved;
@@ -10,22 +11,26 @@ use std::collections::BTreeMap;
 
 pub use capacity::ClusterCapacity;
 pub use capacity_change::{CapacityChange, CapacityRecorder};
-use muster_proto::v1::{Allocation, JobView, Share};
+use muster_proto::v1::{Allocation, JobView, Share, UsageQuery};
 use muster_slurm::associations::Associations;
 use muster_slurm::units::Time;
-use muster_slurm::usage::{Amounts, BILLING, CPU, GPU, MEMORY, NODE, Period, add};
+use muster_slurm::usage::{Amounts, BILLING, CPU, GPU, JOBS, MEMORY, NODE, Period, add};
+pub use occurrences::ReservationOccurrences;
 pub use planned::PlannedTime;
 pub use reservation_usage::{ReservationUsage, take};
 pub use reserved::ReservedCapacity;
 
 /// A user in an account, or the account itself if `user` is empty, at one position in the tree of
 /// accounts.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct UsageOwner {
     pub account: String,
     pub user: String,
     /// The accounts above `account`, from the root down.
     pub above: Vec<String>,
+    /// These two are set only if the query splits usage by them.
+    pub wckey: String,
+    pub cpus: u64,
 }
 
 /// Each owner's usage, in amounts times seconds.
@@ -36,6 +41,7 @@ pub fn count(
     totals: &mut UsageTotals,
     directory: &Associations,
     job: &JobView,
+    query: UsageQuery,
     period: Period,
     now: Time,
 ) {
@@ -45,8 +51,17 @@ pub fn count(
     {
         let above = directory.accounts_above(spec, Time(job.submit_ms));
         let user = if owner.name.is_empty() { owner.uid.to_string() } else { owner.name.clone() };
-        let usage_owner = UsageOwner { account: spec.account.clone(), user, above };
-        add(totals.entry(usage_owner).or_default(), &held(allocation), seconds);
+        let held = held(allocation);
+        // A star marks a wckey that the job got by default.
+        let wckey = if query.by_wckey { spec.wckey.trim_start_matches('*') } else { "" }.into();
+        let cpus = if query.by_size { held[CPU] } else { 0 };
+        let total = totals
+            .entry(UsageOwner { account: spec.account.clone(), user, above, wckey, cpus })
+            .or_default();
+        add(total, &held, seconds);
+        if query.by_size {
+            *total.entry(JOBS.into()).or_default() += 1;
+        }
     }
 }
 
@@ -118,7 +133,14 @@ mod tests {
         ];
         let mut totals = UsageTotals::new();
         for job in &jobs {
-            count(&mut totals, &Associations::default(), job, period(100, 200), Time(170_000));
+            count(
+                &mut totals,
+                &Associations::default(),
+                job,
+                UsageQuery::default(),
+                period(100, 200),
+                Time(170_000),
+            );
         }
         let (usage_owner, ann) = totals.first_key_value().unwrap();
         assert_eq!(usage_owner.user, "ann");

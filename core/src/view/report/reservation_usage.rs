@@ -72,7 +72,8 @@ impl ReservationUsage {
                 for (association, account, user) in reserved.holders.iter().cloned() {
                     let spec = JobSpec { account, association, ..JobSpec::default() };
                     let above = directory.accounts_above(&spec, since);
-                    let usage_owner = UsageOwner { account: spec.account, user, above };
+                    let usage_owner =
+                        UsageOwner { account: spec.account, user, above, ..UsageOwner::default() };
                     add(totals.entry(usage_owner).or_default(), &idle, 1);
                 }
             }

@@ -34,7 +34,11 @@ pub fn member(uid: u32, account: &str, shares: u32, limits: &[Limit]) -> Vec<Edi
     let account = account.to_owned();
     let limits = limits.into();
     vec![
-        Edit::Person(Person { name: user.clone(), default_account: account.clone(), level: 0 }),
+        Edit::Person(Person {
+            name: user.clone(),
+            default_account: account.clone(),
+            ..Person::default()
+        }),
         Edit::Association(Association {
             account,
             user,
@@ -142,6 +146,8 @@ fn a_coordinator_manages_what_is_below_their_account_and_no_more() {
         .unwrap();
     let faster = Association { qos: vec!["+fast".into()], ..world.association("team", Some(7)) };
     let promoted = Person {
+        wckeys: Vec::new(),
+        default_wckey: String::new(),
         name: user(7).name,
         default_account: "team".into(),
         level: Level::Operator.into(),
@@ -175,6 +181,8 @@ fn no_level_lets_anyone_act_as_another_user_or_as_root() {
     let mut world = lab();
     let person = |level: Level| {
         vec![Edit::Person(Person {
+            wckeys: Vec::new(),
+            default_wckey: String::new(),
             name: user(5).name,
             default_account: String::new(),
             level: level.into(),

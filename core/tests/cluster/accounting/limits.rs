@@ -172,13 +172,13 @@ fn without_safe_a_budget_is_judged_by_what_is_used_and_ends_its_jobs() {
         let jobs = ["c=2 t=60"; 2].map(|words| world.submit(words));
         world.wait(299);
         assert_eq!(world.statuses(jobs), ["n1", "n1"]);
-        assert_eq!(decide::stop_over_budget(&world.state), []);
+        assert_eq!(decide::review()[0](&world.state), []);
         world.wait(1);
         let late = world.submit("t=1");
         assert_eq!(world.status(late), reason);
         assert!(world.why(late).contains("have been used."));
-        world.happen(decide::stop_over_budget(&world.state));
-        assert_eq!(decide::stop_over_budget(&world.state), []);
+        world.happen(decide::review()[0](&world.state));
+        assert_eq!(decide::review()[0](&world.state), []);
         jobs.into_iter().for_each(|job| world.finish(job, exited(0)));
         assert_eq!(world.statuses(jobs), ["Timeout", "Timeout"]);
     }

@@ -16,7 +16,13 @@ const EVERYONE: [u32; 5] = [OWNER, COORDINATOR, OPERATOR, ADMINISTRATOR, ROOT];
 
 fn person(uid: u32, default_account: &str, level: Level) -> Vec<Edit> {
     let default_account = default_account.into();
-    vec![Edit::Person(Person { name: user(uid).name, default_account, level: level.into() })]
+    vec![Edit::Person(Person {
+        wckeys: Vec::new(),
+        default_wckey: String::new(),
+        name: user(uid).name,
+        default_account,
+        level: level.into(),
+    })]
 }
 
 /// The owner is in three accounts, and the coordinator has `lab` and `team` below it.

@@ -1,6 +1,7 @@
 //! Which job starts, when and where.
 
 mod backfill;
+mod choices;
 mod components;
 mod explanations;
 mod model;

@@ -54,6 +54,8 @@ fn what_an_agent_finds_gives_the_cores_and_the_cpus_near_a_gpu() {
     let mut world = World::with("NodeName=box CPUs=8 RealMemory=999 Gres=gpu:2");
     let gpus = [1, 0].map(|domain| FoundGpu { near_domains: vec![domain], ..FoundGpu::default() });
     let hardware = Hardware {
+        architecture: String::new(),
+        operating_system: String::new(),
         unenforced: String::new(),
         cpus: 8,
         sockets: 1,

@@ -76,7 +76,7 @@ fn nodes(config: &Config, list: &str) -> Result<BTreeSet<String>, Refusal> {
 /// command asked for nothing else.
 fn apply<T>(table: &KeyTable<T>, target: &mut T, settings: &[Setting]) -> Result<(), Refusal> {
     settings.iter().try_for_each(|Setting { key, value }| {
-        let cause = match table.apply(target, key, value.as_bytes()) {
+        let cause = match table.apply(target, table.spelled_out(key), value.as_bytes()) {
             Ok(unbuilt_settings) => match unbuilt_settings.first() {
                 Some(setting) => format!("{} is not supported", setting.subject()),
                 None => return Ok(()),

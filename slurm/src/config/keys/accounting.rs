@@ -96,20 +96,20 @@ fn flags(config: &mut Config, text: &str) -> Result<(), ValueError> {
 fn enforce(config: &mut Config, text: &str) -> Result<(), ValueError> {
     let asked = || list(text).filter(|word| !is_any(word, &["0", "none"]));
     let names = |words: &[&str]| asked().any(|word| is_any(word, words));
-    let acting = ["1", "2", "all", "associations", "limits", "qos", "safe"];
-    let idle = ["nojobs", "nosteps", "wckeys"];
+    let acting = ["1", "2", "all", "associations", "limits", "qos", "safe", "wckeys"];
+    let idle = ["nojobs", "nosteps"];
     if !asked().all(|word| is_any(word, &acting) || is_any(word, &idle)) {
         return Err(ExpectedSyntax(
             "a list of associations, limits, nojobs, nosteps, qos, safe, wckeys or all",
         )
         .into());
     }
-    config.enforce_associations = names(&acting) || names(&["wckeys"]);
+    config.enforce_associations = names(&acting);
+    config.enforce_wckeys = names(&["all", "wckeys"]);
     config.enforce_limits = names(&["2", "all", "limits", "safe"]);
     config.judges_by_use = config.enforce_limits && !names(&["all", "safe"]);
     config.enforce_qos = names(&["all", "qos"]);
-    // `all` includes `wckeys`.
-    unsupported(asked().filter(|word| is_any(word, &idle) || is_any(word, &["all"])))
+    unsupported(asked().filter(|word| is_any(word, &idle)))
 }
 
 fn enabled_words(words: &[(bool, &str)]) -> Option<String> {
@@ -123,6 +123,7 @@ fn show_enforced(c: &Config) -> Option<String> {
         (c.enforce_limits, "limits"),
         (c.enforce_qos, "qos"),
         (c.enforce_limits && !c.judges_by_use, "safe"),
+        (c.enforce_wckeys, "wckeys"),
     ])
 }
 

@@ -59,6 +59,8 @@ const SUPPORTED: &[ConfigKey<Config>] = &[
         .shown(|c| show_memory(c.default_memory, Per::Node)),
     key("DependencyParameters", dependency_parameters)
         .shown(|c| either(c.kill_on_invalid_dependency, KILL_INVALID, "(null)")),
+    key("TrackWCKey", |c: &mut Config, v| put(&mut c.tracks_wckeys, boolean(v)))
+        .shown(|c| either(c.tracks_wckeys, "Yes", "No")),
     key("DisableRootJobs", |c: &mut Config, v| put(&mut c.disables_root_jobs, boolean(v)))
         .shown(|c| either(c.disables_root_jobs, "Yes", "No")),
     key("EnforcePartLimits", partition_limits).shown(show_partition_limits),
@@ -284,11 +286,13 @@ fn dependency_parameters(config: &mut Config, text: &str) -> Result<(), ValueErr
 }
 
 const BACKFILL_RESERVATIONS: &str = "bf_job_part_count_reserve";
+const USER_TOP: &str = "enable_user_top";
 const MAX_SWITCH_WAIT: &str = "max_switch_wait";
 
 fn scheduler_parameters(config: &mut Config, text: &str) -> Result<(), ValueError> {
     let mut others = Vec::new();
     config.no_hold_on_prolog_failure = false;
+    config.allows_user_top = false;
     config.backfill_reservations = 0;
     for word in list(text) {
         match word.split_once('=') {
@@ -300,6 +304,7 @@ fn scheduler_parameters(config: &mut Config, text: &str) -> Result<(), ValueErro
             Some((name, seconds)) if is_any(name, &[MAX_SWITCH_WAIT]) => {
                 config.topology.get_or_insert_default().max_switch_wait_s = Some(whole(seconds)?);
             }
+            _ if is_any(word, &[USER_TOP]) => config.allows_user_top = true,
             _ if is_any(word, &[NO_HOLD]) => config.no_hold_on_prolog_failure = true,
             _ => others.push(word),
         }
@@ -313,7 +318,8 @@ fn show_scheduler_parameters(config: &Config) -> Option<String> {
     let no_hold = config.no_hold_on_prolog_failure.then(|| NO_HOLD.to_owned());
     let wait = config.topology.as_ref().and_then(|topology| topology.max_switch_wait_s);
     let wait = wait.map(|seconds| format!("{MAX_SWITCH_WAIT}={seconds}"));
-    joined([reservations, wait, no_hold].into_iter().flatten())
+    let user_top = config.allows_user_top.then(|| USER_TOP.to_owned());
+    joined([reservations, user_top, wait, no_hold].into_iter().flatten())
 }
 
 fn seconds(count: u32) -> Option<String> {
@@ -396,10 +402,6 @@ fn amount(option: &str) -> Option<u64> {
 
 /// The cluster-wide settings that Muster does not act on, and what is lost with each.
 pub const UNBUILT: &[UnbuiltRule] = &[
-    restricts(
-        "AccountingStorageEnforce=all|wckeys",
-        "jobs would be admitted without a valid wckey",
-    ),
     restricts("CliFilterPlugins", "the site's filter would neither amend nor refuse any command"),
     restricts("FrontendName", "scripts would run on compute nodes, for any user"),
     restricts("JobContainerType NamespaceType", "jobs would share /tmp and /dev/shm"),
@@ -501,7 +503,6 @@ pub const UNBUILT: &[UnbuiltRule] = &[
     ),
     warns("TaskPluginParam", "tasks are bound as they are without it"),
     warns("TopologyParam", "nodes are chosen and ordered as they are without it"),
-    warns("TrackWCKey", "a wckey is only a label of its job"),
     not_needed(
         "AccountingStorageBackupHost AccountingStorageExternalHost AccountingStorageHost
          AccountingStorageLoc AccountingStorageParameters AccountingStoragePass AccountingStoragePort
@@ -555,6 +556,5 @@ pub const UNBUILT: &[UnbuiltRule] = &[
          PrioritySiteFactorPlugin=site_factor/none PriorityUsageResetPeriod=NONE
          PropagatePrioProcess=0 ResvOverRun=0 SchedulerParameters=disable_job_shrink
          SlurmdParameters=allow_ecores SuspendTime=-1|INFINITE|NONE SwitchType=switch/none
-         TrackWCKey=NO|FALSE|0
          UsePAM=NO|FALSE|0 VSizeFactor=0"),
 ];

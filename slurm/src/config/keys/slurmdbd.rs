@@ -26,7 +26,6 @@ pub const TABLE: KeyTable<Privacy> = KeyTable {
              PurgeTXNMonths PurgeUsageAfter PurgeUsageMonths StepPurge",
             "records are kept for ever",
         ),
-        warns("TrackWCKey", "a wckey is only a label of its job"),
         not_needed(
             "AllowNoDefAcct AllResourcesAbsolute ArchiveDir ArchiveEvents ArchiveJobs ArchiveResvs
              ArchiveScript ArchiveSteps ArchiveSuspend ArchiveTXN ArchiveUsage AuthAltParameters
@@ -37,7 +36,7 @@ pub const TABLE: KeyTable<Privacy> = KeyTable {
              StoragePort StorageType StorageUser TCPTimeout TLSParameters TLSType TrackSlurmctldDown
              PrivateData=all|cloud|nodes|partitions",
         ),
-        met("DisableCoordDBD=NO|FALSE|0 TrackWCKey=NO|FALSE|0"),
+        met("DisableCoordDBD=NO|FALSE|0 TrackWCKey"),
     ],
 };
 

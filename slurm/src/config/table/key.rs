@@ -91,6 +91,16 @@ impl<T> KeyTable<T> {
         self.keys().any(|key| key.name.eq_ignore_ascii_case(name))
     }
 
+    /// The one key that `start` abbreviates, or else `start` as it is. Only `scontrol` abbreviates keys.
+    pub fn spelled_out<'a>(&self, start: &'a str) -> &'a str {
+        let begins =
+            |name: &&str| name.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start));
+        match Vec::from_iter(self.keys().map(|key| key.name).filter(begins))[..] {
+            [only] if RulesForKey::of(self.unbuilt, start).is_none() => only,
+            _ => start,
+        }
+    }
+
     /// Applies one pair to `target`. Returns the pair's settings that have no effect, or the cause
     /// of an error.
     pub fn apply(

@@ -33,7 +33,6 @@ fn kinds(parsed: &ParsedConfig) -> Vec<(NoteKind, &str)> {
 #[test]
 fn a_setting_that_matters_refuses_the_file_until_it_is_ignored() {
     let cases = [
-        ("AccountingStorageEnforce", "AccountingStorageEnforce=limits,wckeys"),
         ("Alternate", "PartitionName=p Alternate=general"),
         ("CliFilterPlugins", "CliFilterPlugins=lua"),
         ("ExclusiveTopo", "PartitionName=p ExclusiveTopo=YES"),
