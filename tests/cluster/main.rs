@@ -13,6 +13,7 @@ fn main() -> std::process::ExitCode {
     support::trials::run(&[
         site::accounts::TESTS,
         jobs::arrays::TESTS,
+        site::administration::TESTS,
         site::backup::TESTS,
         site::configuration::TESTS,
         jobs::components::TESTS,

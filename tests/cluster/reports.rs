@@ -9,6 +9,7 @@ crate::tests! {
     Nothing: a_drained_node_counts_as_down,
     Nothing: reserved_nodes_are_allocated_or_planned_down_and_count_for_their_holders,
     Nothing: free_cpus_that_an_eligible_job_waits_for_are_planned,
+    Nothing: usage_is_split_by_size_wckey_and_reservation,
     Root: private_usage_shows_only_ones_own,
 }
 
@@ -98,4 +99,36 @@ fn private_usage_shows_only_ones_own() {
     let other = cluster.run_as(4242, &report);
     assert_eq!((other.code, &*other.out), (0, ""));
     assert!(cluster.run_as(4242, "sdiag --reset").err.contains("permission denied"));
+}
+
+fn usage_is_split_by_size_wckey_and_reservation() {
+    let cluster = Cluster::start();
+    cluster.sh("scontrol create reservation ReservationName=r StartTime=now Duration=9 Nodes=n1 Users=$(id -un)");
+    let jobs = ["-c1 --wckey=a --reservation=r", "-c2 --wckey=b"]
+        .map(|options| cluster.started(options, "true"));
+    jobs.iter().for_each(|job| {
+        wait_for(true, || !["0", ""].contains(&&*cluster.account(job, "ElapsedRaw")))
+    });
+    cluster.sh("touch go");
+    jobs.iter().for_each(|job| cluster.wait_state(job, "COMPLETED"));
+    let [small, large] = jobs.each_ref().map(|job| cluster.account(job, "CPUTimeRAW"));
+    let report = |words: &str, columns: &str| {
+        cluster.sh(&format!("sreport {words} {RECENT} | cut -d'|' -f{columns}"))
+    };
+    assert_eq!(report("job sizesbyaccount grouping=2,4", "3-5"), format!("{small}|{large}|0"));
+    assert_eq!(
+        report("job sizesbywckey grouping=2 printjobcount", "2-"),
+        "a|1|0|1|50.00%\nb|0|1|1|50.00%"
+    );
+    assert_eq!(report("reservation utilization", "2,5,6"), format!("r|cpu|{small}"));
+    assert_eq!(report("cluster userutilizationbywckey wckeys=b", "4,5"), format!("b|{large}"));
+    cluster.sh(&format!(
+        "sacctmgr -i modify job where jobid={} set newwckey=c comment=moved",
+        jobs[1]
+    ));
+    assert_eq!(cluster.account(&jobs[1], "WCKey,Comment"), "c|moved");
+    assert_eq!(
+        report("cluster wckeyutilizationbyuser", "2,5"),
+        format!("a|{small}\na|{small}\nc|{large}\nc|{large}")
+    );
 }

@@ -89,7 +89,10 @@ impl CallerConnection {
         let mut first = [0];
         let peek = || Ok(recv(self.stream.as_raw_fd(), &mut first, MsgFlags::MSG_PEEK)?);
         self.stream.async_io(Interest::READABLE, peek).await.is_ok()
-            && matches!(FrameKind::of(first[0]), Some(FrameKind::Execute | FrameKind::Read))
+            && matches!(
+                FrameKind::of(first[0]),
+                Some(FrameKind::Execute | FrameKind::Read | FrameKind::Token)
+            )
     }
 }
 

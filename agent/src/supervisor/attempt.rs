@@ -272,6 +272,9 @@ impl AttemptSupervisor<'_> {
         for ending in self.monitor.handle_events() {
             self.end(ending);
         }
+        if !self.monitor.messages.is_empty() {
+            self.write_notice();
+        }
         if let Some(logins) =
             self.logins.as_ref().filter(|_| self.monitor.is_frozen() != was_frozen)
         {
@@ -420,7 +423,7 @@ impl AttemptSupervisor<'_> {
         is_alive()
     }
 
-    /// Writes the pending line if it may. Returns whether it may: the script has begun, and the job
+    /// Writes the pending lines if it may. Returns whether it may: the script has begun, and the job
     /// is not frozen.
     fn write_notice(&mut self) -> bool {
         let may_write = self.monitor.processes.has_begun() && !self.monitor.is_frozen();

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use muster_proto::v1::payload::Part;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::refusal::Code;
-use muster_proto::v1::{Answer, EventsQuery, JobFilter, JobState, JobView, StepView};
+use muster_proto::v1::{Answer, EventsQuery, JobFilter, JobSpec, JobState, JobView, StepView};
 use muster_slurm::brief::brief;
 
 use super::checker::ClusterChecker;
@@ -345,11 +345,22 @@ fn check_view(checker: &ClusterChecker, view: &JobView, is_brief: bool) -> RuleR
     let logged = logged_job.and_then(|logged_job| logged_job.attempts.get(view.attempt as usize));
     let agrees = logged_job.zip(logged).is_some_and(|(logged_job, logged)| {
         let has_ended = view.end_ms.is_some();
+        let is_shown =
+            |spec: &JobSpec| view.spec == Some(if is_brief { brief(spec) } else { spec.clone() });
+        let is_shown_with_remarks = |spec: &JobSpec| {
+            let mut spec = spec.clone();
+            logged_job.remarks.iter().any(|remarks| {
+                spec.extra = remarks.extra.clone().unwrap_or(spec.extra.clone());
+                spec.admin_comment =
+                    remarks.admin_comment.clone().unwrap_or(spec.admin_comment.clone());
+                has_ended && is_shown(&spec)
+            })
+        };
         logged_job
             .earlier_specs
             .iter()
             .chain([&logged_job.spec])
-            .any(|spec| view.spec == Some(if is_brief { brief(spec) } else { spec.clone() }))
+            .any(|spec| is_shown(spec) || is_shown_with_remarks(spec))
             && view.owner.as_ref() == Some(&logged_job.owner)
             && stage(view.state()) <= stage(logged.state())
             && (stage(view.state()) == 0 || view.allocation == logged.allocation)

@@ -74,7 +74,7 @@ pub fn exit_code(code: Option<JobExitCode>) -> Json {
         "status" => vec![outcome],
         "return_code" => number(signal.is_none().then_some(status)),
         "signal.id" => number(signal),
-        "signal.name" => signal.map(signal::format).unwrap_or_default(),
+        "signal.name" => signal.map(signal::format).unwrap_or_default().trim_start_matches("SIG"),
     )
 }
 

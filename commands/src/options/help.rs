@@ -20,8 +20,7 @@ impl<S> CommandSyntax<S> {
     pub(super) fn inactive_options(&self) -> String {
         self.listing("Accepted with a warning, to no effect:", |action| {
             matches!(action, OptionAction::Ignored)
-        }) + &self
-            .listing("Not supported yet:", |action| matches!(action, OptionAction::Unsupported))
+        }) + &self.listing("Not supported:", |action| matches!(action, OptionAction::Unsupported))
     }
 
     pub fn usage(&self) -> String {

@@ -60,7 +60,7 @@ fn words_are_read_as_getopt_long_reads_them() {
         ("-t", "cmd: option requires an argument -- 't'"),
         ("--time", "cmd: option '--time' requires an argument"),
         ("--ho=1", "cmd: option '--hold' doesn't allow an argument"),
-        ("--time-m=1", "cmd: error: --time-min is not supported yet"),
+        ("--time-m=1", "cmd: error: --time-min is not supported"),
     ];
     for (line, expected) in cases {
         assert_eq!(outcome(OperandOrder::Permute, line), expected);
@@ -93,7 +93,7 @@ fn help_comes_from_the_table() {
     let command = command(OperandOrder::Permute);
     assert_eq!(command.usage(), "Usage: cmd [--hold] [--time=LIMIT] [--nice[=N]] [FILE]\n");
     assert!(command.help().contains("  -t, --time=LIMIT                 Limit it\n"));
-    assert!(command.help().ends_with("Not supported yet:\n  --time-min\n"));
+    assert!(command.help().ends_with("Not supported:\n  --time-min\n"));
 }
 
 proptest! {

@@ -32,8 +32,11 @@ fn selectors(ids: &[impl AsRef<str>]) -> Result<Vec<JobSelector>, RestError> {
 }
 
 fn queue(call: &RestCall, ids: &[&str]) -> Result<Answer, RestError> {
-    let query =
-        QueueQuery { filter: Some(target::filter(&selectors(ids)?)), ..QueueQuery::default() };
+    let query = QueueQuery {
+        filter: Some(target::filter(&selectors(ids)?)),
+        recently_ended: true,
+        ..QueueQuery::default()
+    };
     let mut answer = call.client()?.read(Subject::Queue(query))?;
     match answer.refused.take() {
         Some(refused) if refused.code() != Code::InvalidJobId => Err(refused.into()),

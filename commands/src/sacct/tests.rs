@@ -234,7 +234,7 @@ fn every_field_fills_one_cell() {
 #[test]
 fn tasks_go_by_their_indexes() {
     let tasks = || [job(1, "a").tasks(1, "5-9"), job(2, "a").tasks(1, "4").on(&["n1"])];
-    let expected = "1_4|2|SchedMain,StartRecieved\n1_4.batch|2.batch|\n1_[5-9]|1|\n";
+    let expected = "1_4|2|SchedMain,StartReceived\n1_4.batch|2.batch|\n1_[5-9]|1|\n";
     assert_eq!(report("-nP -j1 -o jobid,jobidraw,flags", tasks()), expected);
     assert_eq!(report("-nP -j1_4.batch -o jobid", tasks()), "1_4.batch\n");
 }

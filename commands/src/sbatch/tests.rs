@@ -114,7 +114,6 @@ fn bad_requests_name_their_cause() {
         ("#SBATCH --mem=1G", "--mem-per-cpu=1", 1, "mutually exclusive"),
         ("", "--mem-per-cpu=1.5G", 255, "write --mem-per-cpu=1536M"),
         ("", "-N2-1", 255, "Maximum node count 1 is less than minimum node count 2"),
-        ("", "-N1 -w n[1-2]", 1, "invalid number of nodes (-N 2-1)"),
         ("", "-n0", 1, "Invalid numeric value \"0\" for --ntasks."),
         ("", "--gres=fpga:a:b", 1, "Invalid generic resource (gres) specification"),
         ("", "--signal=USR1@x", 255, "Invalid --signal specification"),

@@ -8,7 +8,7 @@ use muster_slurm::config::{node_addr, node_hostname};
 use muster_slurm::units::Minutes;
 
 use super::record::{ScontrolRecord, pairs};
-use crate::table::{CellValue, MemoryUnits, NA, TableWriter};
+use crate::table::{CellValue, MemoryUnits, NA, NULL, TableWriter};
 use crate::views::controllers::ranked;
 use crate::views::node::{DisplayedNode, PartitionsByNode, hundredths};
 use crate::views::partition::{PartitionSizes, job_defaults, preempt_mode};
@@ -38,7 +38,9 @@ pub fn node<'a>(
     pairs!(record, "Gres" => node.gres());
     if details {
         pairs!(record, "GresDrain" => NA);
-        pairs!(record, "GresUsed" => node.gres_used());
+        if node.gres() != NULL {
+            pairs!(record, "GresUsed" => node.gres_used());
+        }
     }
     pairs!(record,
         "NodeAddr" => node_addr(config), "NodeHostName" => node_hostname(config),

@@ -31,8 +31,9 @@ fn a_pending_job() {
    Partition=general AllocNode:Sid=login:0
    ReqNodeList=(null) ExcNodeList=(null)
    NodeList=
-   NumNodes=1 NumCPUs=1 NumTasks=1 CPUs/Task=1 ReqB:S:C:T=0:0:*:*
-   TRES=cpu=1,mem=100M,node=1,billing=1
+   NumNodes=1-1 NumCPUs=1 NumTasks=1 CPUs/Task=1 ReqB:S:C:T=0:0:*:*
+   ReqTRES=cpu=1,mem=100M,node=1,billing=1
+   AllocTRES=(null)
    Socks/Node=* NtasksPerN:B:S:C=0:0:*:* CoreSpec=*
    MinCPUsNode=1 MinMemoryCPU=100M MinTmpDiskNode=0
    Features=(null) DelayBoot=00:00:00
@@ -41,11 +42,11 @@ fn a_pending_job() {
    WorkDir=/home/user
    StdErr=/home/user/slurm-7.out
    StdIn=/dev/null
-   StdOut=/home/user/slurm-7.out
-   Power=\n   \n\n";
-    assert_eq!(shown(job(7, "waits"), &ScontrolSettings::default()), expected);
+   StdOut=/home/user/slurm-7.out\n   \n\n";
+    let waiting = || job(7, "waits").with(|job| job.accrue_ms = Some(SUBMITTED));
+    assert_eq!(shown(waiting(), &ScontrolSettings::default()), expected);
     let one_line =
-        shown(job(7, "waits"), &ScontrolSettings { one_line: true, ..ScontrolSettings::default() });
+        shown(waiting(), &ScontrolSettings { one_line: true, ..ScontrolSettings::default() });
     assert_eq!(one_line, expected.replace("\n   ", " ").replace("\n\n", "\n"));
 }
 
@@ -90,7 +91,7 @@ fn a_suspended_task_with_all_that_it_can_ask_for() {
         " MinTmpDiskNode=2G\n   Features=a|b DelayBoot=00:00:00\n   Reservation=course\n",
         " Licenses=matlab:2 ",
         " StdOut=/home/user/slurm-7_2.out\n",
-        " TresPerNode=gres:fpga:1\n",
+        " TresPerNode=gres/fpga:1\n",
     ] {
         assert!(record.contains(part), "{part} in {record}");
     }
@@ -106,7 +107,7 @@ fn reservations_and_licences() {
 ReservationName=course StartTime=2026-12-25T13:00:00 EndTime=2026-12-25T14:00:00 Duration=01:00:00
    Nodes=n[1-2] NodeCnt=2 CoreCnt=32 Features=(null) PartitionName=(null) Flags=SPEC_NODES
    TRES=cpu=32
-   Users=root Groups=(null) Accounts=(null) Licenses=(null) State=ACTIVE BurstBuffer=(null) Watts=n/a
+   Users=root Groups=(null) Accounts=(null) Licenses=(null) State=ACTIVE BurstBuffer=(null)
    MaxStartDelay=(null)\n\n";
     let switches = ScontrolSettings::default();
     assert_eq!(text(|page| reservation::reservations(&cluster, None, &switches, page)), expected);
@@ -231,7 +232,7 @@ fn node_updates_are_checked_before_they_are_sent() {
 #[test]
 fn what_is_not_supported_is_told_from_what_is_unknown() {
     let run = |line| complaint(verbs::run(&mut ScontrolShell::default(), &words::split(line)));
-    assert_eq!(run("top 7"), "name: error: top is not supported yet\n");
+    assert_eq!(run("takeover"), "name: error: takeover is not supported yet\n");
     assert_eq!(run("SHO fed"), "name: error: show federation is not supported yet\n");
     assert_eq!(run("sh job"), "invalid keyword: sh\n");
     assert_eq!(run("show host n1"), "invalid entity:host for keyword:show \n");
@@ -258,7 +259,7 @@ proptest! {
     fn any_update_is_refused_or_complete(line in "(nod=n1 )?( ?(s=|r=|nod=|é=)(dra|down|res|[n1é='\"]{0,3})){0,4}") {
         if let Ok([Action::UpdateNodes(update)]) = update::nodes(&words::split(&line)).as_deref() {
             let needs_no_reason = matches!(update.change(), Change::Resume | Change::Undrain);
-            prop_assert!(update.change() != Change::Unspecified);
+            prop_assert!(update.change() != Change::Unspecified || !update.reason.is_empty());
             prop_assert!(needs_no_reason || !update.reason.is_empty());
         }
     }

@@ -93,9 +93,8 @@ fn a_reservation_is_checked_before_it_is_sent() {
         ("res users=root", "A start time"),
         ("res start=now duration=5 nodes=n1", "Either Users"),
         ("res start=x", "Invalid start time start=x"),
-        ("res flags=maint,daily", "The flag daily is not supported"),
-        ("res flags=magnetic", "The flag magnetic is not supported"),
-        ("res CoreCnt=2", "CoreCnt is not supported yet"),
+        ("res flags=maint,often", "The flag often is not supported"),
+        ("res Groups=staff", "Groups is not supported yet"),
         ("res users=-root", "A sign before a name"),
         ("res nodes+=n1", "nodes+= is not supported"),
     ] {

@@ -95,7 +95,7 @@ fn sizes_split_rows_only_when_exact() {
 fn gpus_in_use_are_listed_by_index() {
     assert_eq!(
         list("-h -S N -O nodelist:|,gresused:", &troubled()),
-        "n[1-2]|gpu:0\nn3|gpu:2080ti:1(IDX:1)\nn4|gpu:2080ti:0(IDX:N/A)\n"
+        "n[1-2]|(null)\nn3|gpu:2080ti:1(IDX:1)\nn4|gpu:2080ti:0(IDX:N/A)\n"
     );
 }
 

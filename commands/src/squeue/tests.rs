@@ -100,7 +100,7 @@ fn named_fields_show_resources_and_files() {
     let queue = answer([job(1, "x").on(&["n1"]).ended(JobState::Failed, 3, 0)]);
     assert_eq!(
         list("-h -O tres-alloc:|,exit_code:|,stderr:|,minmemory:|,priority:", &queue),
-        "cpu=2,mem=1G,node=1,billing=2|768|/home/user/slurm-1.out|100M|0.00000232830644\n"
+        "cpu=2,mem=1G,node=1,billing=2|768|(null)|100M|0.00000232830644\n"
     );
 }
 

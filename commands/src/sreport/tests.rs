@@ -89,7 +89,8 @@ fn users_are_ranked_and_billing_is_summed_before_it_is_rounded() {
 
 #[test]
 fn what_is_not_understood_is_refused() {
-    let wrong = ["foo bar", "cluster foo", "job sizes", "user top foo=1", "user top format=foo"];
+    let wrong =
+        ["foo bar", "cluster foo", "job sizes grouping=x", "user top foo=1", "user top format=foo"];
     for line in wrong.into_iter().chain(["user top -T foo", "user top -t foo", "user top topc=x"]) {
         assert_eq!(shown(line).map_err(|exit| exit.status), Err(1), "{line}");
     }

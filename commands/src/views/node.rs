@@ -28,7 +28,6 @@ pub(crate) fn memberships(answer: &Answer) -> PartitionsByNode<'_> {
 pub struct DisplayedNode<'a> {
     pub config: &'a NodeConfig,
     pub view: &'a NodeView,
-    cluster_has_gpus: bool,
     /// Whether the declared hardware counts, regardless of what the machine reports.
     overrides: bool,
     /// Whether `PriorityFlags=MAX_TRES` is set.
@@ -103,19 +102,10 @@ impl From<NodeBaseState> for NodeDisplayState {
 impl<'a> DisplayedNode<'a> {
     pub fn all(answer: &'a Answer) -> Vec<Self> {
         let configs = answer.config.as_ref().map_or(&[][..], |config| &config.nodes);
-        let cluster_has_gpus = configs.iter().any(|node| !node.gpus.is_empty());
         let overrides = answer.config.as_ref().is_some_and(|config| config.config_overrides);
         let bills_the_most = answer.config.as_ref().is_some_and(|config| config.bills_the_most);
         let pairs = configs.iter().zip(&answer.nodes);
-        pairs
-            .map(|(config, view)| Self {
-                config,
-                view,
-                cluster_has_gpus,
-                overrides,
-                bills_the_most,
-            })
-            .collect()
+        pairs.map(|(config, view)| Self { config, view, overrides, bills_the_most }).collect()
     }
 
     pub fn outage(&self) -> Option<&'a Outage> {
@@ -287,14 +277,13 @@ impl<'a> DisplayedNode<'a> {
     pub(crate) fn gres_used(&self) -> CellValue<'a> {
         let groups = self.gpu_groups(&self.view.allocated_gpus);
         let gpus = groups.map(|(name, indexes)| indexed_gpus(&name, &indexes));
-        let none = (self.cluster_has_gpus && self.config.gpus.is_empty()).then(|| "gpu:0".into());
         let others = self.resources().map(|has| {
             let given = self.view.allocated_resources.iter();
             let alike =
                 given.filter(|counted| counted.name == has.name && counted.model == has.model);
             gres::format_counted(&Counted { count: alike.map(|it| it.count).sum(), ..has.clone() })
         });
-        CellValue::from(Vec::from_iter(gpus.chain(none).chain(others)).join(",")).or(NULL)
+        CellValue::from(Vec::from_iter(gpus.chain(others)).join(",")).or(NULL)
     }
 
     /// For each GPU model, its name (such as `gpu:2080ti`) and those of `indexes` that belong to

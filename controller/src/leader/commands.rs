@@ -52,6 +52,8 @@ impl LeaderState {
             let reply = self
                 .decide_new(&caller, request, command.action, &past, filtered)
                 .unwrap_or_else(refused);
+            // A command that was done in part is in the log already, and may be there only once.
+            let request = request.filter(|(uid, id)| self.state.reply(*uid, *id).is_none());
             let refusal = self.refusal_log.answered(caller, request, call, &reply, &self.room);
             self.record_each(refusal);
             reply

@@ -53,7 +53,7 @@ mod tests {
                 "others": [{"name": "p", "type": "q", "count": 15}],
             },
             "exclusive": true, "required_nodes": "r", "excluded_nodes": "s", "constraint": "t",
-            "tmp_disk_mib": 16,
+            "tmp_disk_mib": 16, "admin_comment": "u", "extra": "v", "time_min_minutes": 17, "prefer": "w",
         });
         let settable = filter_fields().iter().filter(|field| field.set.is_some());
         for name in settable.map(|field| field.name) {

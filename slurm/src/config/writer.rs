@@ -38,7 +38,9 @@ fn rest_of_line(described: Vec<(&str, String)>) -> String {
 
 /// `KEY=VALUE` for each key that has a value.
 fn pairs(described: Vec<(&str, String)>) -> impl Iterator<Item = String> {
-    let set = described.into_iter().filter(|(_, value)| !["", "(null)"].contains(&&**value));
+    // A partition's `PreemptMode` is `CLUSTER` if it has none.
+    let set =
+        described.into_iter().filter(|(_, value)| !["", "(null)", "CLUSTER"].contains(&&**value));
     set.map(|(key, value)| match value.trim_end_matches(" sec").replace('#', "\\#") {
         value if value.contains(char::is_whitespace) => format!("{key}=\"{value}\""),
         value => format!("{key}={value}"),

@@ -1,6 +1,7 @@
 //! What administrators set up: hosts, configuration, accounts and the site's programs.
 
 pub mod accounts;
+pub mod administration;
 pub mod backup;
 pub mod configuration;
 pub mod failover;

@@ -117,7 +117,11 @@ impl LogModel {
             let uid = caller(request).uid;
             let before =
                 self.requests.insert((uid, request.id.clone()), (request.clone(), self.format));
-            require!(ExactlyOnce, before.is_none(), "request {:x} is done again", request.id);
+            require!(
+                ExactlyOnce,
+                before.is_none(),
+                "{transaction:?} was done before, as {before:?}"
+            );
         }
         self.check_numbering(transaction)?;
         for event in &transaction.events {
@@ -193,6 +197,7 @@ impl LogModel {
             Kind::JobRemarked(it) => {
                 let is_live = self.jobs.get(&it.job).is_some_and(|job| !job.has_ended());
                 require!(LegalTransitions, !is_live, "job {} has remarks before its end", it.job);
+                self.jobs.get_mut(&it.job).into_iter().for_each(|job| job.remarks.push(it.clone()));
             }
             Kind::Erased(erased) => self.erase(erased)?,
             Kind::MailDue(mail) => {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use muster_proto::v1::{
-    Allocation, Dependency, Hold, JobEnded, JobSpec, JobState, Outcome, PayloadNames, Share,
-    Signal, StepEnded, StepSpec, Stop, TaskRange, User, job_spec,
+    Allocation, Dependency, Hold, JobEnded, JobRemarks, JobSpec, JobState, Outcome, PayloadNames,
+    Share, Signal, StepEnded, StepSpec, Stop, TaskRange, User, job_spec,
 };
 
 pub(super) const LIVE: &[JobState] =
@@ -19,6 +19,8 @@ pub struct LoggedJob {
     pub submitted_ms: i64,
     pub spec: JobSpec,
     pub earlier_specs: Vec<JobSpec>,
+    /// Each change by `sacctmgr modify job`, in order.
+    pub remarks: Vec<JobRemarks>,
     /// The id that the job was submitted under.
     pub family: u64,
     /// The array tasks that the job has now.

@@ -35,6 +35,7 @@ impl LogModel {
             submitted_ms: self.time_ms,
             spec,
             earlier_specs: Vec::new(),
+            remarks: Vec::new(),
             family: job,
             tasks: indexes(&submitted.tasks),
             dependency: submitted.dependency.clone(),

@@ -230,7 +230,7 @@ impl Facts {
             serial: self.endings - 1,
             state: ended.state(),
             at,
-            run: old.running().cloned(),
+            run: old.running().cloned().map(|run| run.for_history()),
             outcome: ended.outcome.clone(),
             stop: ended.stop.clone(),
             requeued: ended.requeue,

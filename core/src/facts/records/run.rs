@@ -285,3 +285,12 @@ impl RunningStep {
         }
     }
 }
+
+impl JobRun {
+    /// Without what matters only while the attempt is live.
+    pub(crate) fn for_history(mut self) -> Self {
+        self.stopping_since = None;
+        self.progress.messages.clear();
+        self
+    }
+}

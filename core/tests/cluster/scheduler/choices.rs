@@ -76,9 +76,11 @@ fn only_so_many_jobs_accrue_and_the_next_takes_a_free_place() {
     world.submit("w=n1 c=4");
     let jobs = ["q=few w=n1"; 3].map(|words| world.submit(words));
     let accrues = |world: &World| jobs.map(|job| world.view(job).accrue_ms);
+    world.review();
     assert_eq!(accrues(&world), [Some(0), Some(0), None]);
     world.wait(10);
     world.cancel(OWNER, jobs[0]).unwrap();
+    world.review();
     assert_eq!(accrues(&world)[1..], [Some(0), Some(10_000)]);
 }
 
