@@ -345,22 +345,18 @@ fn check_view(checker: &ClusterChecker, view: &JobView, is_brief: bool) -> RuleR
     let logged = logged_job.and_then(|logged_job| logged_job.attempts.get(view.attempt as usize));
     let agrees = logged_job.zip(logged).is_some_and(|(logged_job, logged)| {
         let has_ended = view.end_ms.is_some();
-        let is_shown =
-            |spec: &JobSpec| view.spec == Some(if is_brief { brief(spec) } else { spec.clone() });
-        let is_shown_with_remarks = |spec: &JobSpec| {
-            let mut spec = spec.clone();
-            logged_job.remarks.iter().any(|remarks| {
-                spec.extra = remarks.extra.clone().unwrap_or(spec.extra.clone());
-                spec.admin_comment =
-                    remarks.admin_comment.clone().unwrap_or(spec.admin_comment.clone());
-                has_ended && is_shown(&spec)
-            })
+        let is_shown = |spec: &JobSpec| {
+            let mut spec = if is_brief { brief(spec) } else { spec.clone() };
+            let mut remarks = logged_job.remarks.iter().filter(|_| has_ended);
+            view.spec.as_ref() == Some(&spec)
+                || remarks.any(|remarks| {
+                    spec.extra = remarks.extra.clone().unwrap_or(spec.extra.clone());
+                    spec.admin_comment =
+                        remarks.admin_comment.clone().unwrap_or(spec.admin_comment.clone());
+                    view.spec.as_ref() == Some(&spec)
+                })
         };
-        logged_job
-            .earlier_specs
-            .iter()
-            .chain([&logged_job.spec])
-            .any(|spec| is_shown(spec) || is_shown_with_remarks(spec))
+        logged_job.earlier_specs.iter().chain([&logged_job.spec]).any(is_shown)
             && view.owner.as_ref() == Some(&logged_job.owner)
             && stage(view.state()) <= stage(logged.state())
             && (stage(view.state()) == 0 || view.allocation == logged.allocation)

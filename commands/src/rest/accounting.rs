@@ -89,9 +89,12 @@ fn find(call: &RestCall, entity: &str) -> Result<Vec<Json>, RestError> {
     Ok(api::run(call.client()?, "show", entity, &conditions)?.records)
 }
 
-/// As in slurmrestd, a name that is not found gives an empty list.
+/// As in slurmrestd, a name that is not found gives an empty list and a warning.
 fn show(call: &mut RestCall, key: &'static str) -> Result<(), RestError> {
     let records = find(call, key)?;
+    if records.is_empty() && !call.name.is_empty() {
+        call.warn(format!("{} was not found", call.name));
+    }
     call.list(json::plain(key), records)
 }
 

@@ -31,9 +31,14 @@ fn selectors(ids: &[impl AsRef<str>]) -> Result<Vec<JobSelector>, RestError> {
     ids.iter().map(AsRef::as_ref).filter(|id| !id.is_empty()).map(parse).collect()
 }
 
+/// No ids stand for every job.
+fn filter_of(jobs: &[JobSelector]) -> JobFilter {
+    if jobs.is_empty() { JobFilter::default() } else { target::filter(jobs) }
+}
+
 fn queue(call: &RestCall, ids: &[&str]) -> Result<Answer, RestError> {
     let query = QueueQuery {
-        filter: Some(target::filter(&selectors(ids)?)),
+        filter: Some(filter_of(&selectors(ids)?)),
         recently_ended: true,
         ..QueueQuery::default()
     };
@@ -125,6 +130,9 @@ fn signal(name: &str, flags: &[String]) -> Result<Option<Signal>, RestError> {
 
 fn send(call: &mut RestCall, cancel: Cancel) -> Result<(), RestError> {
     let refusals = change(call, |after| Action::Cancel(Cancel { after, ..cancel.clone() }))?;
+    if !call.name.is_empty() && refusals.iter().any(|it| it.code() == Code::InvalidJobId) {
+        return Err(RestError::absent(Code::InvalidJobId, call.name, json::plain("status")));
+    }
     let status = refusals.iter().map(|refused| {
         let message = refusal::message(refused.code());
         record!(
@@ -199,7 +207,7 @@ pub fn cancel_many(call: &mut RestCall) -> Result<(), RestError> {
             .map(uid)
             .collect::<Result<_, _>>()?,
         states: list("job_state").iter().map(state).collect::<Result<_, _>>()?,
-        ..target::filter(&jobs)
+        ..filter_of(&jobs)
     };
     if filter == JobFilter::default() || jobs.iter().any(|job| job.step.is_some()) {
         return Err(RestError::invalid("name whole jobs, or give a condition"));
