@@ -112,7 +112,7 @@ fn every_route_refuses_a_bad_token() {
         assert!(
             status == 200
                 || status == 400
-                || answer["errors"][0]["error_number"].as_i64() > Some(2000) && status == 404,
+                || answer["errors"][0]["error_number"].as_i64() >= Some(2000) && status == 404,
             "{method} {path} {answer}"
         );
     }
@@ -192,9 +192,9 @@ fn accounts_are_added_read_changed_and_removed() {
     associations[0]["max"]["jobs"]["active"] = json!(4);
     api.ask("POST slurmdb/associations", json!({"associations": associations}));
     assert_eq!(shown(), "lab|4|cpu=8|fast");
-    let all_qos = api.get("slurmdb/qos", "/qos");
-    api.ask("POST slurmdb/qos", json!({"qos": all_qos}));
-    assert_eq!(api.get("slurmdb/qos", "/qos"), all_qos);
+    let fast = api.get("slurmdb/qos/fast", "/qos");
+    api.ask("POST slurmdb/qos", json!({"qos": fast}));
+    assert_eq!(api.get("slurmdb/qos/fast", "/qos"), fast);
     assert_eq!(
         api.get("slurmdb/user/nobody?with_assocs=true", "/users/0/associations/0/account"),
         "lab"

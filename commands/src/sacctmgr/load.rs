@@ -68,7 +68,7 @@ impl DumpLoader<'_, '_> {
     fn line(&mut self, line: &str) -> Result<(), String> {
         let pieces = words::split(line, |it| it == ':')?;
         let Some((head, rest)) = pieces.split_first() else { return Ok(()) };
-        let (kind, name) = head.split_once('-').ok_or("expected KIND - 'NAME':KEY=VALUE:...")?;
+        let (kind, name) = head.split_once('-').ok_or("expected KIND - 'NAME':KEY=VALUE:..., or the heading Name|... of `sacctmgr -P show qos`")?;
         let kind = kind.trim();
         let name = unquoted(name);
         let settings = rejoined(rest);

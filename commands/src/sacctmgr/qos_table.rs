@@ -8,7 +8,7 @@ use super::words::{RequestWord, SacctmgrEntity, matches_keyword};
 fn rows(text: &str) -> impl Iterator<Item = (usize, Vec<&str>)> {
     let lines = (1..).zip(text.lines().flat_map(|line| line.split('\r')));
     lines
-        .filter(|(_, line)| !line.trim().is_empty())
+        .filter(|(_, line)| !line.trim().trim_matches('|').is_empty())
         .map(|(number, line)| (number, line.split('|').map(str::trim).collect()))
 }
 

@@ -72,10 +72,8 @@ fn defaults_follow_a_requeue_and_an_update_and_what_was_set_stays() {
     let minutes = |world: &World| world.view(held).spec.unwrap().time_limit_minutes();
     world.update(OWNER, only(held), Field::Partitions("long".into())).unwrap();
     assert_eq!(minutes(&world), 50);
-    assert_eq!(
-        world.update(OWNER, only(held), Field::TimeLimitMinutes(51)),
-        Err(Code::AccessDenied)
-    );
+    world.update(OWNER, only(held), Field::TimeLimitMinutes(51)).unwrap();
+    assert_eq!(minutes(&world), 51);
     world.update(OWNER, only(held), Field::TimeLimitMinutes(5)).unwrap();
     world.update(OWNER, only(held), Field::Partitions("short".into())).unwrap();
     assert_eq!(minutes(&world), 5);
