@@ -221,8 +221,8 @@ fn bad_requests_are_refused_and_long_answers_are_whole() {
     assert_eq!(ask(json!({"partition": "none"})).1["errors"][0]["error_number"], 2000);
     assert_eq!(ask(json!({"environment": []})).0, 400);
     assert_eq!(ask(json!({"container": "/image"})).0, 400);
-    let (_, answer) = ask(json!({"hold": true, "colour": "red"}));
-    assert!(answer["warnings"][0]["description"].as_str().unwrap().contains("colour"));
+    let (_, answer) = ask(json!({"hold": true, "cpu_frequency": "high"}));
+    assert!(answer["warnings"][0]["description"].as_str().unwrap().contains("cpu_frequency"));
     api.cluster.sh("for _ in {2..60}; do sbatch -H --wrap true; done");
     assert_eq!(api.get("slurm/jobs", "/jobs/59/job_id"), 60);
 }

@@ -64,7 +64,6 @@ pub static JOB: &[BodyField] = &[
     job("container", Text, "--container=", ""),
     job("contiguous", Switch("--contiguous", ""), "", "Contiguous"),
     job("core_specification", Number, "--core-spec=", ""),
-    job("cpu_frequency", Text, "--cpu-freq=", ""),
     job("cpus_per_task", Number, "--cpus-per-task=", "CPUsPerTask"),
     job("cpus_per_tres", Gres, "", ""),
     job("current_working_directory", Text, "", "WorkDir"),

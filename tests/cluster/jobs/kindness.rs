@@ -174,7 +174,6 @@ fn a_name_cannot_forge_a_row_drive_a_terminal_or_be_a_formula() {
     );
 }
 
-/// Slurm 22.05 lacks the option, so no case is recorded for it.
 fn nextflows_newer_poll_is_answered() {
     let cluster = Cluster::start();
     let ended = cluster.submit("-W --wrap true");
@@ -183,7 +182,6 @@ fn nextflows_newer_poll_is_answered() {
     assert_eq!(listed, format!("{ended} CD\n{held} PD"));
 }
 
-/// Slurm 22.05 lacks the field.
 fn ondemands_field_of_excluded_nodes_is_answered() {
     let cluster = Cluster::start();
     cluster.submit("-H -x n1 --wrap true");
