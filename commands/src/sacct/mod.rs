@@ -51,25 +51,17 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
         let unknown = |exit: Exit, word: &OsString| exit.and_error(format!(" {}", word.display()));
         return Err(operands.iter().fold(Exit::error("Unknown arguments:"), unknown));
     }
-    let style = output::style(NAME);
-    let window =
-        settings.selection.window(&muster_client::now().to_zoned_datetime(style.zone.clone()))?;
-    let report = SacctReport::new(&settings, window, std::env::var("SACCT_FORMAT").ok())?;
+    let report = SacctReport::at_present(&settings, std::env::var("SACCT_FORMAT").ok())?;
     let mut client = BlockingClient::connect()?;
-    let query = settings.selection.query(window, users::current_uid());
-    let answer = queries::load(&mut client, CALL, Subject::History(query))?;
+    let caller = users::current_uid();
+    let answer = report.history(&mut client, caller)?;
     if let Some(text) = settings.text {
         return report.jobs(&answer).try_for_each(|job| print_text(&mut client, job.view.id, text));
     }
-    let lines = report.submit_lines(&mut client, &answer, users::current_uid())?;
-    let cluster =
-        settings.json.then(|| queries::load(&mut client, CALL, Subject::Cluster(<_>::default())));
-    let ids = TresIds::of(&cluster.transpose()?.unwrap_or_default());
-    output::print(&style, answer.now_ms, |page| match settings.json {
-        true => {
-            json::write(page, &answer, json::plain("jobs"), report.records(&answer, &lines, &ids))
-        }
-        false => report.render(&answer, &lines, page),
+    let details = report.details(&mut client, &answer, caller)?;
+    output::print(&output::style(NAME), answer.now_ms, |page| match settings.json {
+        true => json::write(page, &answer, json::plain("jobs"), report.records(&answer, &details)),
+        false => report.render(&answer, &details, page),
     })
 }
 
@@ -82,15 +74,10 @@ pub(crate) fn records<T>(
 ) -> Result<T, Exit> {
     let mut settings = SacctSettings { json: true, ..SacctSettings::default() };
     command().apply_words(&mut settings, options)?;
-    let window = settings
-        .selection
-        .window(&muster_client::now().to_zoned_datetime(output::style(NAME).zone))?;
-    let report = SacctReport::new(&settings, window, None)?;
-    let answer =
-        queries::load(client, CALL, Subject::History(settings.selection.query(window, caller)))?;
-    let lines = report.submit_lines(client, &answer, caller)?;
-    let ids = TresIds::of(&queries::load(client, CALL, Subject::Cluster(<_>::default()))?);
-    Ok(take(&mut report.records(&answer, &lines, &ids)))
+    let report = SacctReport::at_present(&settings, None)?;
+    let answer = report.history(client, caller)?;
+    let details = report.details(client, &answer, caller)?;
+    Ok(take(&mut report.records(&answer, &details)))
 }
 
 /// Loads a job's payload. Gives `None` for another user's job, and if the wanted part has been
@@ -128,6 +115,13 @@ fn print_text(client: &mut BlockingClient, job: u64, text: PayloadText) -> Resul
     console::print("\n")
 }
 
+/// What a report shows that the history's answer lacks. A part that is not shown is left empty.
+#[derive(Default)]
+struct SacctDetails {
+    lines: SubmitLines,
+    tres_ids: TresIds,
+}
+
 /// The settings, time window and columns with which an answer is printed.
 struct SacctReport<'a> {
     settings: &'a SacctSettings,
@@ -136,6 +130,12 @@ struct SacctReport<'a> {
 }
 
 impl<'a> SacctReport<'a> {
+    /// `variable` is the value of `SACCT_FORMAT`.
+    fn at_present(settings: &'a SacctSettings, variable: Option<String>) -> Result<Self, Exit> {
+        let now = muster_client::now().to_zoned_datetime(output::style(NAME).zone);
+        Self::new(settings, settings.selection.window(&now)?, variable)
+    }
+
     fn new(
         settings: &'a SacctSettings,
         window: SacctTimeWindow,
@@ -163,6 +163,26 @@ impl<'a> SacctReport<'a> {
             delimiter,
         )?;
         Ok(Self { settings, window, columns })
+    }
+
+    fn history(&self, client: &mut BlockingClient, caller: u32) -> Result<Answer, Exit> {
+        let query = self.settings.selection.query(self.window, caller);
+        queries::load(client, CALL, Subject::History(query))
+    }
+
+    fn details(
+        &self,
+        client: &mut BlockingClient,
+        answer: &Answer,
+        caller: u32,
+    ) -> Result<SacctDetails, Exit> {
+        let lines = self.submit_lines(client, answer, caller)?;
+        let mut details = SacctDetails { lines, ..SacctDetails::default() };
+        if self.settings.json {
+            let cluster = queries::load(client, CALL, Subject::Cluster(<_>::default()))?;
+            details.tres_ids = TresIds::of(&cluster);
+        }
+        Ok(details)
     }
 
     fn jobs<'b>(&self, answer: &'b Answer) -> impl Iterator<Item = DisplayedJob<'b>> {
@@ -215,7 +235,7 @@ impl<'a> SacctReport<'a> {
     fn render(
         &self,
         answer: &Answer,
-        lines: &SubmitLines,
+        SacctDetails { lines, .. }: &SacctDetails,
         page: &mut TableWriter,
     ) -> io::Result<()> {
         if !self.settings.column_options.no_header {
@@ -240,8 +260,7 @@ impl<'a> SacctReport<'a> {
     fn records<'b>(
         &'b self,
         answer: &'b Answer,
-        lines: &'b SubmitLines,
-        ids: &'b TresIds,
+        SacctDetails { lines, tres_ids, .. }: &'b SacctDetails,
     ) -> impl Iterator<Item = Json> {
         let selection = &self.settings.selection;
         self.jobs(answer).map(move |job| {
@@ -250,7 +269,7 @@ impl<'a> SacctReport<'a> {
             let steps =
                 Vec::from_iter(steps.map(|step| self.truncated(AccountingRow::of_step(step))));
             let own = with_line(AccountingRow::of_job(job), lines);
-            json::accounting::job(&self.truncated(own), &steps, ids)
+            json::accounting::job(&self.truncated(own), &steps, tres_ids)
         })
     }
 

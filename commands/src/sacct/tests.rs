@@ -25,7 +25,7 @@ fn prepare(line: &str) -> Result<(SacctSettings, SacctTimeWindow), Exit> {
 fn report(line: &str, jobs: impl IntoIterator<Item = JobBuilder>) -> String {
     let (settings, window) = prepare(line).unwrap();
     let report = SacctReport::new(&settings, window, None).unwrap();
-    text(|page| report.render(&answer(jobs), &SubmitLines::new(), page))
+    text(|page| report.render(&answer(jobs), &SacctDetails::default(), page))
 }
 
 fn query(line: &str, uid: u32) -> HistoryQuery {
@@ -275,7 +275,7 @@ proptest! {
             && let Ok(report) = SacctReport::new(&settings, window, None)
         {
             let history = answer([ran(JobState::Failed, 1, 0)]);
-            prop_assert!(text(|page| report.render(&history, &SubmitLines::new(), page)).len() < 1 << 20);
+            prop_assert!(text(|page| report.render(&history, &SacctDetails::default(), page)).len() < 1 << 20);
         }
     }
 }
