@@ -119,7 +119,7 @@ pub static FIELDS: &[AccountingField] = &[
     job("Priority", 10, |r| r.priority().into()),
     job("PreemptedBy", 12, |r| r.job.preempted_by().into()),
     job("QOS", 10, |r| (&r.job.spec.qos).into()),
-    job("QOSRAW", 6, |r| (r.job.spec.qos == "normal").into()),
+    job("QOSRAW", 6, |r| r.qos_id.into()),
     job("QOSREQ", 10, |r| r.job.spec.qos_choices.join(",").into()),
     job("Reason", 22, |r| r.job.blocking_reason().into()),
     split("ReqCPUFreq", 10, |_| "Unknown".into(), |_| 0.into()),

@@ -24,6 +24,8 @@ pub struct AccountingRow<'a> {
     /// The resident memory, which only a step has.
     pub rss: Option<ResidentMemory>,
     pub submit_line: &'a [u8],
+    /// 0 unless the command has looked it up.
+    pub qos_id: u32,
 }
 
 /// The job's state in accounting, which has no state for a job that is being stopped or for a
@@ -58,7 +60,7 @@ impl<'a> AccountingRow<'a> {
         let usage = DisplayedStep::all(job).filter_map(|step| step.usage()).reduce(combined_usage);
         let start_ms = job.start_ms();
         let end_ms = job.view.end_ms;
-        Self { job, step: None, start_ms, end_ms, usage, rss: None, submit_line: &[] }
+        Self { job, step: None, start_ms, end_ms, usage, rss: None, submit_line: &[], qos_id: 0 }
     }
 
     pub fn of_step(step: DisplayedStep<'a>) -> Self {
@@ -70,6 +72,7 @@ impl<'a> AccountingRow<'a> {
             usage: step.usage(),
             rss: ResidentMemory::of_step(step),
             submit_line: &[],
+            qos_id: 0,
         }
     }
 

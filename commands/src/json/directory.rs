@@ -9,11 +9,12 @@ use muster_proto::v1::qos::Flag;
 use muster_proto::v1::{
     Account, Answer, Association, ControllerStatus, Limit, Person, PreemptMode, Qos, ShareView,
 };
-use muster_slurm::associations::{Associations, NORMAL, ROOT, has_flag, parent_account};
+use muster_slurm::associations::{Associations, ROOT, has_flag, parent_account};
 use serde_json::Value as Json;
 
 use super::values::{NO_LIST, infinite, limit, record};
 use super::{TresIds, flags, number, text};
+use crate::accounting::qos_ids::QosIds;
 use crate::table::CellValue;
 use crate::views::node::DisplayedNode;
 use crate::views::tres::DisplayedTres;
@@ -168,10 +169,8 @@ impl<'a> DirectoryRecords<'a> {
         )
     }
 
-    /// The QOS `normal` has the id 1, and the others follow by name.
-    pub fn qos(&self, qos: &Qos) -> Json {
+    pub fn qos(&self, qos: &Qos, qos_ids: &QosIds) -> Json {
         let limits = LimitValues(qos.limits.iter().collect(), self.ids);
-        let others = self.directory.qos.keys().filter(|name| *name != NORMAL);
         let factor = |millionths: u64| millionths as f64 / 1e6;
         let mode = match qos.preempt_mode() {
             PreemptMode::Cluster | PreemptMode::Off => "DISABLED",
@@ -181,7 +180,7 @@ impl<'a> DirectoryRecords<'a> {
         record!(
             "description" => &*qos.description,
             "flags" => flags(QOS_FLAGS.map(|(flag, name)| (has_flag(qos, flag), name))),
-            "id" => others.zip(2_u32..).find(|(name, _)| **name == qos.name).map_or(1, |it| it.1),
+            "id" => qos_ids.id(&qos.name),
             "limits.factor" => limit(qos.limit_factor_millionths.map(factor)),
             "limits.grace_time" => qos.grace_s,
             "limits.max.accruing.per.account" => limits.count(Kind::MaxJobsAccruePerAccount),

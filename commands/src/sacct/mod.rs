@@ -23,6 +23,7 @@ use self::options::{PayloadText, SacctSettings, fatal};
 use self::select::SacctTimeWindow;
 use crate::accounting::columns::AccountingColumns;
 use crate::accounting::fields::FIELDS;
+use crate::accounting::qos_ids::QosIds;
 use crate::accounting::row::AccountingRow;
 use crate::host::users;
 use crate::json::TresIds;
@@ -120,6 +121,7 @@ fn print_text(client: &mut BlockingClient, job: u64, text: PayloadText) -> Resul
 struct SacctDetails {
     lines: SubmitLines,
     tres_ids: TresIds,
+    qos_ids: QosIds,
 }
 
 /// The settings, time window and columns with which an answer is printed.
@@ -181,6 +183,9 @@ impl<'a> SacctReport<'a> {
         if self.settings.json {
             let cluster = queries::load(client, CALL, Subject::Cluster(<_>::default()))?;
             details.tres_ids = TresIds::of(&cluster);
+        } else if self.columns.has("QOSRAW") {
+            let accounts = queries::load(client, CALL, Subject::Directory(<_>::default()))?;
+            details.qos_ids = QosIds::of(&accounts.directory.unwrap_or_default().into());
         }
         Ok(details)
     }
@@ -235,7 +240,7 @@ impl<'a> SacctReport<'a> {
     fn render(
         &self,
         answer: &Answer,
-        SacctDetails { lines, .. }: &SacctDetails,
+        SacctDetails { lines, qos_ids, .. }: &SacctDetails,
         page: &mut TableWriter,
     ) -> io::Result<()> {
         if !self.settings.column_options.no_header {
@@ -243,7 +248,8 @@ impl<'a> SacctReport<'a> {
         }
         let selection = &self.settings.selection;
         for job in self.jobs(answer) {
-            let own = with_line(AccountingRow::of_job(job), lines);
+            let qos_id = qos_ids.id(&job.spec.qos);
+            let own = with_line(AccountingRow { qos_id, ..AccountingRow::of_job(job) }, lines);
             if selection.no_steps {
                 self.write(AccountingRow { usage: None, ..own }, page)?;
                 continue;

@@ -49,6 +49,18 @@ fn the_default_report_has_a_row_for_the_script() {
 }
 
 #[test]
+fn qosraw_is_the_id_of_the_qos() {
+    let (settings, window) = prepare("-nXP -o qos,qosraw").unwrap();
+    let report = SacctReport::new(&settings, window, None).unwrap();
+    let qos_ids = QosIds::of(&views::builders::with_qos(&["high", "scavenger"]));
+    let details = SacctDetails { qos_ids, ..SacctDetails::default() };
+    let jobs = [(1, "normal"), (2, "high"), (3, "scavenger"), (4, "gone")]
+        .map(|(id, qos)| job(id, "a").with(|it| it.spec.as_mut().unwrap().qos = qos.into()));
+    let shown = text(|page| report.render(&answer(jobs), &details, page));
+    assert_eq!(shown, "normal|1\nhigh|2\nscavenger|3\ngone|0\n");
+}
+
+#[test]
 fn widths_and_delimiters() {
     for (line, expected) in [
         ("-nX -o jobid%3,sta%-11,elapsed%2,user%3", "  7 2026-12-25T 00:00:50 us+ \n"),

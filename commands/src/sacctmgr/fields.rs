@@ -10,6 +10,7 @@ use super::change::{FLAGS, LEVELS, PREEMPT_MODES, UNSUPPORTED, name_of};
 use super::limits::LimitKeyword;
 use super::words::matches_keyword;
 use crate::accounting::association_tree::lineage;
+use crate::accounting::qos_ids::QosIds;
 use crate::table::{BLANK, CellValue};
 
 /// One row of `sacctmgr show`. A column is blank if the row lacks the part that the column shows.
@@ -17,6 +18,7 @@ use crate::table::{BLANK, CellValue};
 pub struct EntityRow<'a> {
     pub directory: &'a Associations,
     pub cluster: &'a str,
+    pub qos_ids: &'a QosIds,
     /// Whether an association shows what it inherits.
     pub inherits: bool,
     /// Whether the association's QOS are shown as they were given, with their signs.
@@ -68,7 +70,10 @@ static FIELDS: &[(&str, &str, i32, EntityGetter)] = &[
     ("Fa[irshare] Sh[ares]", "Share", 9, |row| Some(row.association?.shares.map_or("parent".into(), CellValue::from))),
     ("Fl[ags]", "Flags", 20, |row| Some(flags(row.qos?).into())),
     ("Gra[ceTime]", "GraceTime", 10, |row| Some(CellValue::Padded(row.qos?.grace_s.into()))),
-    ("ID", "ID", 6, |row| row.association.map(|it| it.id.into()).or(row.tres.map(|it| it.0)).map(CellValue::from)),
+    ("ID", "ID", 6, |row| {
+        let id = row.association.map(|it| it.id).or(row.qos.map(|it| row.qos_ids.id(&it.name)));
+        id.map(u64::from).or(row.tres.map(|it| it.0)).map(CellValue::from)
+    }),
     ("LimitF[actor]", "LimitFactor", 11, |row| Some(format!("{:.6}", row.qos?.limit_factor_millionths? as f64 / 1e6).into())),
     ("Lin[eage]", "Lineage", -20, |row| Some(lineage(row.directory, row.association?).into())),
     ("N[ames]", "Name", 10, |row| {

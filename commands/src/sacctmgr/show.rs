@@ -15,6 +15,7 @@ use super::words::{RequestWord, SacctmgrEntity};
 use super::{NAME, SacctmgrShell, fields};
 use crate::accounting::association_tree::depths;
 use crate::accounting::columns::AccountingColumns;
+use crate::accounting::qos_ids::QosIds;
 use crate::host::users;
 use crate::json::directory::DirectoryRecords;
 use crate::json::{TresIds, record};
@@ -117,9 +118,14 @@ pub fn run(
             Ok((field, heading, width))
         })?;
     let (cluster, directory) = &shell.directory_with(switches.deleted)?;
+    let qos_ids = &match entity {
+        SacctmgrEntity::Qos if switches.deleted => QosIds::of(&shell.directory()?.1),
+        _ => QosIds::of(directory),
+    };
     let blank = EntityRow {
         directory,
         cluster,
+        qos_ids,
         inherits: !switches.own_only,
         raw_qos: switches.raw_qos,
         indent: 0,
@@ -216,7 +222,7 @@ fn as_json<'a>(
             ("associations", each(&|row| Some(records.association(row.association?))))
         }
         SacctmgrEntity::Cluster => ("clusters", each(&|_| Some(cluster()))),
-        SacctmgrEntity::Qos => ("qos", each(&|row| Some(records.qos(row.qos?)))),
+        SacctmgrEntity::Qos => ("qos", each(&|row| Some(records.qos(row.qos?, row.qos_ids)))),
         SacctmgrEntity::Wckey => {
             ("wckeys", each(&|row| Some(records.wckey(row.person?, row.wckey?))))
         }

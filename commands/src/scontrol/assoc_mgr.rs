@@ -12,6 +12,7 @@ use muster_slurm::associations::Associations;
 use super::ScontrolShell;
 use super::words::{KeyAssignment, Keyword, aborted, find};
 use crate::accounting::association_tree::{lineage, tree};
+use crate::accounting::qos_ids::QosIds;
 use crate::host::users;
 use crate::json::TresIds;
 
@@ -79,11 +80,16 @@ pub fn show(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
     }
     if wants("q") {
         text += "\nQOS Records\n\n";
-        for (it, id) in directory.qos.values().zip(1..).filter(|(it, _)| passes(qos, &it.name)) {
+        for (id, it) in numbered(&directory).into_iter().filter(|(_, it)| passes(qos, &it.name)) {
             text += &quality_of_service(it, id, &answer.limit_usage, &ids);
         }
     }
     shell.print(answer.now_ms, |page| text.lines().try_for_each(|line| page.line(line)))
+}
+
+fn numbered(directory: &Associations) -> BTreeMap<u32, &Qos> {
+    let ids = QosIds::of(directory);
+    directory.qos.values().map(|qos| (ids.id(&qos.name), qos)).collect()
 }
 
 /// Writes limits as `LIMIT(USED)`, with `N` for no limit.
@@ -261,4 +267,25 @@ fn quality_of_service(qos: &Qos, id: u32, all: &[LimitUsage], ids: &TresIds) -> 
         or_none(accounts, "No Accounts"),
         or_none(users, "No Users")
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::json::directory::DirectoryRecords;
+    use crate::views::builders::with_qos;
+
+    #[test]
+    fn a_qos_has_the_id_that_json_gives_it() {
+        let directory = &with_qos(&["high", "scavenger"]);
+        let ids = &TresIds::default();
+        let records = DirectoryRecords { directory, cluster: "lab", ids };
+        let mut headings = Vec::new();
+        for (id, qos) in numbered(directory) {
+            assert_eq!(records.qos(qos, &QosIds::of(directory))["id"], id);
+            let record = quality_of_service(qos, id, &[], ids);
+            headings.extend(record.lines().next().map(String::from));
+        }
+        assert_eq!(headings, ["QOS=normal(1)", "QOS=high(2)", "QOS=scavenger(3)"]);
+    }
 }

@@ -6,6 +6,7 @@ use std::io;
 use jiff::tz::TimeZone;
 use muster_client::console::Exit;
 use muster_proto::v1::*;
+use muster_slurm::associations::Associations;
 use proptest::strategy::Strategy;
 
 use crate::options::{CommandSyntax, OptionAction, OptionArgument};
@@ -249,4 +250,13 @@ pub fn any_line<S>(command: CommandSyntax<S>) -> impl Strategy<Value = String> {
         (long, _) => format!("--{long}={value}\t"),
     });
     proptest::collection::vec(word, 1..4).prop_map(|words| words.concat())
+}
+
+/// A new cluster's associations, with these further QOS.
+pub fn with_qos(names: &[&str]) -> Associations {
+    let mut directory = Associations::default();
+    for &name in names {
+        directory.qos.insert(name.into(), Qos { name: name.into(), ..Qos::default() });
+    }
+    directory
 }

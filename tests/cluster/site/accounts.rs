@@ -8,6 +8,7 @@ crate::tests! {
     Root: nothing_changes_without_a_yes_or_from_a_bad_file,
     Root: a_dump_from_slurm_loads_and_dumps_back_the_same,
     Root: limits_and_lists_read_as_in_slurm,
+    Root: a_qos_has_one_id_in_every_command,
     Root: sshare_picks_users_as_slurm_does,
     Root: partitions_show_their_policy_and_their_cost,
     Root: changes_made_at_once_are_all_kept,
@@ -63,6 +64,21 @@ fn limits_and_lists_read_as_in_slurm() {
     );
     let said = cluster.sh("! sacctmgr show cluster withfed 2>&1");
     assert_eq!(said, "sacctmgr: error: withfed is not supported");
+}
+
+fn a_qos_has_one_id_in_every_command() {
+    let cluster = Cluster::start();
+    cluster.sh("sacctmgr -i add qos gone,high,scavenger");
+    cluster.sh("sacctmgr -i modify account root set qos+=gone,high");
+    // A deleted QOS is listed only if a job has used it.
+    cluster.sh("sbatch --wait -q gone --wrap true && sacctmgr -i delete qos gone");
+    cluster.sh("sbatch -H -q high --wrap true");
+    let listed = cluster.sh("sacctmgr -nP show qos withdeleted format=name,id");
+    assert_eq!(listed, "normal|1\ngone|0\nhigh|2\nscavenger|3");
+    let headings = cluster.sh("scontrol show assoc_mgr flags=qos | grep ^QOS=");
+    assert_eq!(headings, "QOS=normal(1)\nQOS=high(2)\nQOS=scavenger(3)");
+    assert_eq!(cluster.sh("sacctmgr --json show qos high | grep -o '\"id\":[0-9]*'"), "\"id\":2");
+    assert_eq!(cluster.sh("sacct -nXP -j 1,2 -o qos,qosraw"), "gone|0\nhigh|2");
 }
 
 fn sshare_picks_users_as_slurm_does() {
