@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::limit::Kind;
 use muster_proto::v1::person::Level;
 use muster_proto::v1::qos::Flag;
@@ -16,6 +15,7 @@ use super::values::{NO_LIST, infinite, limit, record};
 use super::{TresIds, flags, number, text};
 use crate::accounting::qos_ids::QosIds;
 use crate::table::CellValue;
+use crate::views::controllers::leader;
 use crate::views::node::DisplayedNode;
 use crate::views::tres::DisplayedTres;
 
@@ -222,8 +222,8 @@ impl<'a> DirectoryRecords<'a> {
         let all: DisplayedTres =
             nodes.iter().map(|node| DisplayedTres { nodes: 1, ..node.configured() }).sum();
         let count = |name: &str| all.amounts().find(|it| it.0 == name).map_or(0, |it| it.1);
-        let leader = controllers.iter().find(|it| it.role() == Role::Leader);
-        let (host, port) = leader.and_then(|it| it.address.rsplit_once(':')).unwrap_or_default();
+        let (host, port) =
+            leader(controllers).and_then(|it| it.address.rsplit_once(':')).unwrap_or_default();
         record!(
             "associations.root" => self.directory.own(ROOT).map(|root| self.brief(root)),
             "controller.host" => host,

@@ -2,12 +2,12 @@
 
 use muster_client::console::Exit;
 use muster_proto::v1::ClusterQuery;
-use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::query::Subject;
 
 use super::words::RequestWord;
 use super::{NAME, SacctmgrShell};
 use crate::table::CellValue;
+use crate::views::controllers::leader;
 use crate::views::settings::settings;
 use crate::{json, output, queries};
 
@@ -55,8 +55,7 @@ pub fn runaway_jobs(shell: &mut SacctmgrShell, _: &[RequestWord]) -> Result<(), 
 
 pub fn ping(shell: &mut SacctmgrShell) -> Result<(), Exit> {
     let controllers = shell.client()?.controllers()?;
-    let leader = controllers.iter().find(|it| it.role() == Role::Leader);
-    let leader = leader.ok_or_else(|| Exit::error("no controller leads"))?;
+    let leader = leader(&controllers).ok_or_else(|| Exit::error("no controller leads"))?;
     output::print(&output::style(NAME), 0, |page| {
         page.line(format!("slurmdbd(primary) at {} is UP", leader.name))
     })

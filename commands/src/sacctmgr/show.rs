@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_client::console::Exit;
 use muster_proto::v1::Association;
-use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::query::Subject;
 use muster_slurm::associations::{Associations, NORMAL, ROOT, parent_account};
 use serde_json::Value as Json;
@@ -20,6 +19,7 @@ use crate::host::users;
 use crate::json::directory::DirectoryRecords;
 use crate::json::{TresIds, record};
 use crate::options::set;
+use crate::views::controllers::leader;
 use crate::{json, output, queries};
 
 const ASSOCIATION: &str = "Cluster,Account,User,Partition,Share,Priority,GrpJobs,GrpTRES,GrpSubmit,\
@@ -149,8 +149,7 @@ pub fn run(
         if entity == SacctmgrEntity::Cluster { shell.client()?.controllers()? } else { Vec::new() };
     let rows = match entity {
         SacctmgrEntity::Cluster => {
-            let leader = controllers.iter().find(|it| it.role() == Role::Leader);
-            let control = leader.and_then(|it| it.address.rsplit_once(':'));
+            let control = leader(&controllers).and_then(|it| it.address.rsplit_once(':'));
             let row = EntityRow { association: directory.own(ROOT), control, ..blank };
             Vec::from_iter(filter.clusters.admits(cluster).then_some(row))
         }

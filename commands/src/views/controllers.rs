@@ -17,3 +17,22 @@ pub fn ranked(controllers: &[ControllerStatus]) -> Vec<(String, &ControllerStatu
     };
     (0..).map(rank).zip(sorted).collect()
 }
+
+/// The primary, if it says that it leads.
+pub fn leader(controllers: &[ControllerStatus]) -> Option<&ControllerStatus> {
+    ranked(controllers).first().map(|(_, it)| *it).filter(|it| it.role() == Role::Leader)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deposed_leader_is_not_the_leader() {
+        let status =
+            |role: Role, term| ControllerStatus { role: role.into(), term, ..<_>::default() };
+        let all = [status(Role::Follower, 3), status(Role::Leader, 2), status(Role::Leader, 3)];
+        assert_eq!(leader(&all), Some(&all[2]));
+        assert_eq!(leader(&all[..1]), None);
+    }
+}
