@@ -2,12 +2,13 @@
 
 use muster_chaos::sim::{Fault, NODE_TIMEOUT, NODES, ROOT, Script, config, job, named};
 use muster_proto::v1::command::Action;
+use muster_proto::v1::job_change::Field;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::refusal::Code;
 use muster_proto::v1::update_nodes::Change;
 use muster_proto::v1::{
-    Cancel, Command, GpuRequest, HistoryQuery, Hold, JobFilter, JobState, QueueQuery, Requeue,
-    Resources, SetHold, TaskRange, Tasks, UpdateNodes, reply,
+    Cancel, Command, GpuRequest, HistoryQuery, Hold, JobChange, JobFilter, JobState, QueueQuery,
+    Requeue, Resources, SetHold, TaskRange, Tasks, UpdateJobs, UpdateNodes, reply,
 };
 use tokio::join;
 use tokio::time::sleep;
@@ -214,6 +215,24 @@ fn no_rpc_forgets_to_authorise() {
         let answer = sim.read(MALLORY, Subject::Payload(id)).await.unwrap();
         assert_eq!(answer.refused.map(|refusal| refusal.code()), Some(Code::AccessDenied));
         assert_eq!(logged_job(sim, id).last().hold, Hold::User);
+    });
+}
+
+#[test]
+fn an_owner_gets_no_more_time_than_the_partition_allows() {
+    play(async |sim| {
+        let mut limited = config();
+        limited.partitions.iter_mut().for_each(|partition| partition.max_time_minutes = 30);
+        sim.execute(ROOT, Action::Configure(limited)).await.unwrap();
+        let mut held = anywhere(runs(0));
+        held.spec.iter_mut().for_each(|it| (it.hold, it.time_limit_minutes) = (true, Some(1)));
+        let id = submit(sim, held).await;
+        for minutes in [30, 31] {
+            let changes = vec![JobChange { field: Some(Field::TimeLimitMinutes(minutes)) }];
+            let update = UpdateJobs { filter: named([id]), changes, after: 0 };
+            sim.execute(ALICE, Action::UpdateJobs(update)).await.unwrap();
+            assert_eq!(logged_job(sim, id).spec.time_limit_minutes, Some(30));
+        }
     });
 }
 

@@ -1,6 +1,6 @@
 //! Checks a partition's restrictions and defaults, and which users may share a node.
 
-use muster_proto::v1::{Allocation, PartitionConfig};
+use muster_proto::v1::{Allocation, JobSpec, PartitionConfig};
 
 use super::job::LoggedJob;
 use super::model::LogModel;
@@ -39,6 +39,13 @@ impl LogModel {
             self.bars(partition, logged_job)
                 || takes_whole_nodes && partition.max_cpus_per_node.is_some()
         })
+    }
+
+    /// Whether the job's time limit is within the `MaxTime` of one of its partitions.
+    pub(super) fn allows_its_time(&self, spec: &JobSpec) -> bool {
+        let mut named =
+            self.config.partitions.iter().filter(|it| spec.partitions.contains(&it.name));
+        named.any(|partition| spec.time_limit_minutes() <= partition.max_time_minutes)
     }
 
     /// Checks a job that is about to start.

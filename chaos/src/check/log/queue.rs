@@ -93,16 +93,19 @@ impl LogModel {
         }
         let is_administrator =
             matches!(origin, Some(Origin::Request(it)) if self.may(caller(it).uid, None));
-        let logged_job = self.logged_job(job);
+        let is_asked = matches!(origin, Some(Origin::Request(_)));
         let is_default = spec.asked.is_some_and(|asked| asked.time_limit_minutes.is_none());
-        let is_longer = has_started
-            && !is_default
-            && spec.time_limit_minutes > logged_job.spec.time_limit_minutes;
-        require!(
-            Authority,
-            !is_longer || is_administrator,
-            "job {job} is given more time by its owner"
-        );
+        let is_longer =
+            !is_default && spec.time_limit_minutes > self.jobs[&job].spec.time_limit_minutes;
+        if is_longer && !is_administrator {
+            require!(Authority, !has_started, "job {job} is given more time by its owner");
+            require!(
+                Authority,
+                !is_asked || self.allows_its_time(&spec),
+                "job {job} is given more time by its owner than any of its partitions allows"
+            );
+        }
+        let logged_job = self.logged_job(job);
         let is_moved = (&spec.resources, &spec.partitions)
             != (&logged_job.spec.resources, &logged_job.spec.partitions);
         require!(LegalTransitions, !(has_started && is_moved), "job {job} is reshaped as it runs");
@@ -138,5 +141,45 @@ impl LogModel {
         logged_job.dependency = None;
         logged_job.attempts.push(LoggedAttempt { is_revived: true, ..LoggedAttempt::default() });
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_proto::v1::{Caller, JobSpec, PartitionConfig, Request, User};
+
+    use super::*;
+
+    const OWNER: u32 = 1001;
+
+    /// Updates a pending job that has 20 minutes, where `short` allows 10 and `long` allows 30.
+    fn is_allowed(uid: u32, partitions: &[&str], minutes: u32) -> bool {
+        let spec = |minutes| JobSpec {
+            partitions: partitions.iter().map(|&name| name.into()).collect(),
+            time_limit_minutes: Some(minutes),
+            ..JobSpec::default()
+        };
+        let mut model = LogModel::default();
+        for (name, max_time_minutes) in [("short", 10), ("long", 30)] {
+            let partition =
+                PartitionConfig { name: name.into(), max_time_minutes, ..<_>::default() };
+            model.config.partitions.push(partition);
+        }
+        let attempts = vec![LoggedAttempt::default()];
+        model.jobs.insert(1, LoggedJob { spec: spec(20), attempts, ..LoggedJob::default() });
+        let caller = Caller { user: Some(User { uid, ..User::default() }), ..Caller::default() };
+        let origin = Origin::Request(Request { caller: Some(caller), ..Request::default() });
+        let updated = JobUpdated { job: 1, spec: Some(spec(minutes)), ..JobUpdated::default() };
+        model.update(&updated, Some(&origin)).is_ok()
+    }
+
+    #[test]
+    fn an_owner_raises_a_time_limit_only_within_max_time() {
+        assert!(is_allowed(OWNER, &["long"], 30));
+        assert!(!is_allowed(OWNER, &["long"], 31));
+        assert!(is_allowed(OWNER, &["short", "long"], 30));
+        assert!(!is_allowed(OWNER, &["short"], 21));
+        assert!(is_allowed(OWNER, &["short"], 19));
+        assert!(is_allowed(0, &["long"], 31));
     }
 }
