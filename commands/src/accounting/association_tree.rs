@@ -3,6 +3,9 @@
 use muster_proto::v1::Association;
 use muster_slurm::associations::{Associations, ROOT, parent_account};
 
+/// The number that Slurm stores for `Fairshare=parent`, and shows in dump files and JSON.
+pub const PARENT_SHARES: u32 = i32::MAX as u32;
+
 /// The children of an association: users and then accounts, each sorted by name.
 pub fn below<'a>(directory: &'a Associations, association: &Association) -> Vec<&'a Association> {
     let mut children = Vec::from_iter(directory.children(association.id));

@@ -13,6 +13,7 @@ use serde_json::Value as Json;
 
 use super::values::{NO_LIST, infinite, limit, record};
 use super::{TresIds, flags, number, text};
+use crate::accounting::association_tree::PARENT_SHARES;
 use crate::accounting::qos_ids::QosIds;
 use crate::table::CellValue;
 use crate::views::controllers::leader;
@@ -31,8 +32,6 @@ const QOS_FLAGS: [(Flag, &str); 9] = [
     (Flag::UsageFactorSafe, "USAGE_FACTOR_SAFE"),
 ];
 
-/// What Slurm stores for `Fairshare=parent`.
-const PARENT_SHARES: u32 = i32::MAX as u32;
 /// The number of Slurm 24.11's protocol.
 const RPC_VERSION: u32 = 10752;
 

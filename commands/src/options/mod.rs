@@ -36,9 +36,13 @@ macro_rules! parts {
 
 pub(crate) use parts;
 
-/// The version of Slurm that Muster reports, and the line of `--version`, which tools parse.
+/// The version of Slurm that Muster reports.
 pub const RELEASE: &str = "24.11.5";
-pub const VERSION: &str = "slurm 24.11.5";
+
+/// The line of `--version`, which tools parse.
+pub fn version_line() -> String {
+    format!("slurm {RELEASE}\n")
+}
 
 /// A command's table of options and its help text.
 ///
@@ -138,7 +142,7 @@ impl<S> CommandSyntax<S> {
             OptionAction::Satisfied => Ok(()),
             OptionAction::Help => show(self.help()),
             OptionAction::Usage => show(self.usage()),
-            OptionAction::Version => show(format!("{VERSION}\n")),
+            OptionAction::Version => show(version_line()),
         }
     }
 }

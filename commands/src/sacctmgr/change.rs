@@ -10,9 +10,7 @@ use muster_slurm::syntax::duration;
 use super::limits;
 use super::limits::{LimitEntries, LimitKeyword};
 use super::words::{AssignmentSign, RequestWord, SacctmgrEntity, complaint, matches_keyword};
-
-/// How dump files write `Fairshare=parent`.
-pub const PARENT_SHARES: u32 = i32::MAX as u32;
+use crate::accounting::association_tree::PARENT_SHARES;
 
 pub const FLAGS: [(&str, Flag); 9] = [
     ("DenyOnLimit", Flag::DenyOnLimit),

@@ -5,9 +5,9 @@ use muster_proto::v1::limit::Kind;
 use muster_proto::v1::person::Level;
 use muster_slurm::associations::{Associations, ROOT};
 
-use super::change::{LEVELS, PARENT_SHARES, name_of, replace_quotes};
+use super::change::{LEVELS, name_of, replace_quotes};
 use super::limits::LimitKeyword;
-use crate::accounting::association_tree::{below, tree};
+use crate::accounting::association_tree::{PARENT_SHARES, below, tree};
 
 const HEADER: &str = "\
 # A cluster's accounts and users. `sacctmgr load FILE` reads them back.

@@ -46,7 +46,7 @@ use self::words::{
     AssignmentSign, RequestWord, SacctmgrEntity, clauses, complaint, matches_keyword,
 };
 use crate::accounting::columns::ColumnOptions;
-use crate::options::{CommandSyntax, OperandOrder, Opt, VERSION, parts, set};
+use crate::options::{CommandSyntax, OperandOrder, Opt, parts, set, version_line};
 use crate::views::node::site_tres_names;
 use crate::{json, queries};
 
@@ -221,7 +221,7 @@ impl SacctmgrShell {
             _ if matches_keyword(verb, "du[mp]") => self.dump(words),
             _ if matches_keyword(verb, "lo[ad]") => self.load_file(words),
             _ if matches_keyword(verb, "h[elp]") => console::print(command().help()),
-            _ if matches_keyword(verb, "vers[ion]") => console::print(format!("{VERSION}\n")),
+            _ if matches_keyword(verb, "vers[ion]") => console::print(version_line()),
             _ if matches_keyword(verb, OTHER_VERBS) => {
                 Err(Exit::error(format_args!("{verb} is not supported: there is no database")))
             }

@@ -148,10 +148,7 @@ const EVENT_FIELDS: &[PastField<NodeEvent>] = &[
     ("Stat[e]", "State", 6, |it| it.state().0.into()),
     ("StateR[aw]", "StateRaw", 8, |it| it.state().1.into()),
     ("TR[ES]", "TRES", 20, |it| (&it.tres).into()),
-    ("U[ser]", "User", 10, |it| match users::uid(it.user()) {
-        Some(uid) => format!("{}({uid})", it.user()).into(),
-        None => it.user().into(),
-    }),
+    ("U[ser]", "User", 10, |it| users::with_id(it.user()).into()),
 ];
 
 pub fn events(shell: &mut SacctmgrShell, words: &[RequestWord]) -> Result<(), Exit> {

@@ -11,7 +11,7 @@ use muster_slurm::associations::Associations;
 
 use super::ScontrolShell;
 use super::words::{KeyAssignment, Keyword, aborted, find};
-use crate::accounting::association_tree::{lineage, tree};
+use crate::accounting::association_tree::{PARENT_SHARES, lineage, tree};
 use crate::accounting::qos_ids::QosIds;
 use crate::host::users;
 use crate::json::TresIds;
@@ -188,7 +188,7 @@ fn association(
         ),
         format!(
             "    SharesRaw/Norm/Level/Factor={}/{:.2}/{}/{:.2}\n    UsageRaw/Norm/Efctv={}.00/{:.2}/{:.2}\n",
-            it.shares.unwrap_or(i32::MAX as u32),
+            it.shares.unwrap_or(PARENT_SHARES),
             fraction(share.shares_billionths),
             level.max(1),
             fraction(share.factor_billionths()),

@@ -11,7 +11,7 @@ use muster_slurm::syntax::number;
 use muster_slurm::units::JobId;
 
 use super::job_control::{change, id_filter, invalid_id};
-use super::words::{KeyAssignment, find, too_few, too_many};
+use super::words::{KeyAssignment, find, only, too_few};
 use super::{NAME, ScontrolShell};
 use crate::table::{CellValue, MemoryUnits};
 use crate::views::job::{DisplayedJob, seconds_between};
@@ -19,14 +19,6 @@ use crate::views::job::{DisplayedJob, seconds_between};
 /// Slurm's default, and what it takes `infinite` for.
 const TOKEN_LIFESPAN_S: u32 = 1800;
 const LONGEST_LIFESPAN_S: u32 = i32::MAX as u32;
-
-fn only<'a>(verb: &str, words: &'a [String]) -> Result<&'a String, Exit> {
-    match words {
-        [] => Err(too_few(verb)),
-        [word] => Ok(word),
-        _ => Err(too_many(verb)),
-    }
-}
 
 /// The first job of the list ends up first.
 pub fn top(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {

@@ -9,7 +9,7 @@ use muster_slurm::syntax::number;
 
 use super::ScontrolShell;
 use super::job_control::invalid_id;
-use super::words::{too_few, too_many};
+use super::words::{only, too_many};
 use crate::queries;
 use crate::table::{CellValue, MemoryUnits};
 use crate::views::job::{DisplayedJob, seconds_between};
@@ -104,11 +104,7 @@ pub fn list(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
 }
 
 pub fn info(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit> {
-    let word = match words {
-        [] => return Err(too_few("pidinfo")),
-        [word] => word,
-        _ => return Err(too_many("pidinfo")),
-    };
+    let word = only("pidinfo", words)?;
     let node = own_node(shell)?;
     let answer = jobs_on(shell, &node)?;
     let steps = measured(&answer, &node)?;

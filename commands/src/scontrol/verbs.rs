@@ -14,7 +14,7 @@ use muster_slurm::refusal::{Code, refuse};
 
 use super::words::{Keyword, find, too_few, too_many};
 use super::{ScontrolShell, cluster, config, job_actions, job_control, processes, show, update};
-use crate::options::{VERSION, set};
+use crate::options::{set, version_line};
 use crate::views::target::JobSelector;
 use crate::{json, output, queries, reconfigure};
 
@@ -87,7 +87,7 @@ const VERBS: &[Keyword<Option<VerbHandler>>] = &[
     ("suspend", 2, Some(|shell, words| job_control::suspend(shell, words, false))),
     ("uhold", 2, Some(|shell, words| job_control::hold(shell, words, Hold::User))),
     ("update", 1, Some(update::update)),
-    ("version", 4, Some(|_, _| console::print(format!("{VERSION}\n")))),
+    ("version", 4, Some(|_, _| console::print(version_line()))),
     ("write", 5, Some(write)),
     ("completing", 2, Some(job_actions::completing)),
     ("listpids", 1, Some(processes::list)),

@@ -66,6 +66,15 @@ pub fn too_many(keyword: &str) -> Exit {
     Exit::silent(1).and_bare(format_args!("too many arguments for keyword:{keyword}"))
 }
 
+/// The word of a verb that takes exactly one.
+pub fn only<'a>(verb: &str, words: &'a [String]) -> Result<&'a String, Exit> {
+    match words {
+        [] => Err(too_few(verb)),
+        [word] => Ok(word),
+        _ => Err(too_many(verb)),
+    }
+}
+
 /// Splits at white space outside quotes, and drops the quotes.
 pub fn split(line: &str) -> Vec<String> {
     let mut words = vec![String::new()];
