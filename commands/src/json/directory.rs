@@ -49,12 +49,9 @@ impl LimitValues<'_> {
         limit(self.0.iter().find(|it| it.kind() == kind).map(|it| it.value))
     }
 
-    /// Of two limits on one resource, the first counts.
     fn tres(&self, kind: Kind) -> Json {
-        let limits = self.0.iter().rev().filter(|it| it.kind() == kind);
-        let by_id =
-            BTreeMap::from_iter(limits.map(|it| ((self.1.id(&it.tres), &it.tres), it.value)));
-        by_id.into_iter().map(|((_, name), value)| self.1.amount(name, value)).collect()
+        let Self(limits, ids) = self;
+        ids.limits(limits, kind).into_iter().map(|(name, value)| ids.amount(name, value)).collect()
     }
 }
 
@@ -234,10 +231,6 @@ impl<'a> DirectoryRecords<'a> {
             "select_plugin" => "",
             "tres" => Vec::from_iter(self.ids.names().map(|name| self.ids.amount(name, count(name)))),
         )
-    }
-
-    pub fn tres(&self) -> impl Iterator<Item = Json> {
-        self.ids.names().map(|name| self.ids.amount(name, 0))
     }
 
     /// The document of `sshare`, for those of `listed` that have a share in `views`.

@@ -1,6 +1,9 @@
 //! The forms that recur in the schema: nested records, numbers that may be unset, flags and TRES.
 
-use muster_proto::v1::Answer;
+use std::collections::BTreeMap;
+
+use muster_proto::v1::limit::Kind;
+use muster_proto::v1::{Answer, Limit};
 use muster_slurm::syntax::signal;
 use serde_json::Value as Json;
 
@@ -108,6 +111,15 @@ impl TresIds {
             .map(|index| index + 1)
             .or_else(of_site)
             .unwrap_or(0)
+    }
+
+    /// The resource and value of each limit of one kind, in the order of the ids. Of two limits on
+    /// one resource, the first counts.
+    pub fn limits<'a>(&self, limits: &[&'a Limit], kind: Kind) -> Vec<(&'a str, u64)> {
+        let of_kind = limits.iter().rev().filter(|it| it.kind() == kind);
+        let by_id =
+            BTreeMap::from_iter(of_kind.map(|it| ((self.id(&it.tres), &*it.tres), it.value)));
+        by_id.into_iter().map(|((_, name), value)| (name, value)).collect()
     }
 
     pub fn amount(&self, full_name: &str, count: u64) -> Json {

@@ -28,12 +28,20 @@ pub struct EntityRow<'a> {
     pub person: Option<&'a Person>,
     pub association: Option<&'a Association>,
     pub qos: Option<&'a Qos>,
-    /// A trackable resource's id, type and name.
-    pub tres: Option<(u64, &'a str, &'a str)>,
+    pub tres: Option<ListedTres<'a>>,
     pub wckey: Option<&'a str>,
     pub problem: Option<&'static str>,
     /// The leader's host and port.
     pub control: Option<(&'a str, &'a str)>,
+}
+
+/// A trackable resource. The full name `gres/gpu` has the kind `gres` and the name `gpu`.
+#[derive(Clone, Copy)]
+pub struct ListedTres<'a> {
+    pub id: u64,
+    pub full_name: &'a str,
+    pub kind: &'a str,
+    pub name: &'a str,
 }
 
 type EntityGetter = for<'a> fn(&EntityRow<'a>) -> Option<CellValue<'a>>;
@@ -72,14 +80,14 @@ static FIELDS: &[(&str, &str, i32, EntityGetter)] = &[
     ("Gra[ceTime]", "GraceTime", 10, |row| Some(CellValue::Padded(row.qos?.grace_s.into()))),
     ("ID", "ID", 6, |row| {
         let id = row.association.map(|it| it.id).or(row.qos.map(|it| row.qos_ids.id(&it.name)));
-        id.map(u64::from).or(row.tres.map(|it| it.0)).map(CellValue::from)
+        id.map(u64::from).or(row.tres.map(|it| it.id)).map(CellValue::from)
     }),
     ("LimitF[actor]", "LimitFactor", 11, |row| Some(format!("{:.6}", row.qos?.limit_factor_millionths? as f64 / 1e6).into())),
     ("Lin[eage]", "Lineage", -20, |row| Some(lineage(row.directory, row.association?).into())),
     ("N[ames]", "Name", 10, |row| {
         let name = row.qos.map(|it| &it.name).or(row.person.map(|it| &it.name));
         let name = name.or(row.account.map(|it| &it.name)).map(|it| &**it);
-        name.or(row.tres.map(|it| it.2)).map(CellValue::from)
+        name.or(row.tres.map(|it| it.name)).map(CellValue::from)
     }),
     ("O[rganization]", "Org", 20, |row| Some((&row.account?.organization).into())),
     ("ParentI[D]", "ParentID", 8, |row| {
@@ -99,7 +107,7 @@ static FIELDS: &[(&str, &str, i32, EntityGetter)] = &[
         false => CellValue::Ranked(0, joined(row.given_qos()).plain().into()),
     })),
     ("RPC", "RPC", 5, |_| None),
-    ("T[ype]", "Type", 8, |row| Some(row.tres?.1.into())),
+    ("T[ype]", "Type", 8, |row| Some(row.tres?.kind.into())),
     ("UsageF[actor]", "UsageFactor", 11, |row| {
         Some(format!("{:.6}", row.qos?.usage_factor_millionths.map_or(1.0, |it| it as f64 / 1e6)).into())
     }),

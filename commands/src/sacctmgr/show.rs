@@ -8,7 +8,7 @@ use muster_proto::v1::query::Subject;
 use muster_slurm::associations::{Associations, NORMAL, ROOT, parent_account};
 use serde_json::Value as Json;
 
-use super::fields::{EntityField, EntityRow};
+use super::fields::{EntityField, EntityRow, ListedTres};
 use super::select::EntityFilter;
 use super::words::{RequestWord, SacctmgrEntity};
 use super::{NAME, SacctmgrShell, fields};
@@ -159,13 +159,14 @@ pub fn run(
             all.into_iter().map(|qos| EntityRow { qos: Some(qos), ..blank }).collect()
         }
         SacctmgrEntity::Tres => {
-            let all = ids.names().filter_map(|tres| {
-                let id = ids.id(tres) as u64;
-                let (kind, name) = tres.split_once('/').unwrap_or((tres, ""));
+            let all = ids.names().filter_map(|full_name| {
+                let id = ids.id(full_name) as u64;
+                let (kind, name) = full_name.split_once('/').unwrap_or((full_name, ""));
                 let is_picked = filter.types.admits(kind)
                     && filter.qos.admits(name)
                     && filter.ids.admits(&id.to_string());
-                is_picked.then_some(EntityRow { tres: Some((id, kind, name)), ..blank })
+                let tres = Some(ListedTres { id, full_name, kind, name });
+                is_picked.then_some(EntityRow { tres, ..blank })
             });
             all.collect()
         }
@@ -225,14 +226,9 @@ fn as_json<'a>(
         SacctmgrEntity::Wckey => {
             ("wckeys", each(&|row| Some(records.wckey(row.person?, row.wckey?))))
         }
-        SacctmgrEntity::Tres => (
-            "TRES",
-            each(&|row| {
-                records
-                    .tres()
-                    .find(|it| Some(&it["id"]) == row.tres.map(|tres| tres.0.into()).as_ref())
-            }),
-        ),
+        SacctmgrEntity::Tres => {
+            ("TRES", each(&|row| Some(records.ids.amount(row.tres?.full_name, 0))))
+        }
         SacctmgrEntity::Problem => (
             "problems",
             each(&|row| {

@@ -123,10 +123,8 @@ impl UsedLimits<'_> {
 
     /// A limit that has the same `kind` on each job's resources.
     fn each(&self, kind: Kind) -> String {
-        let limits = self.limits.iter().rev().filter(|it| it.kind() == kind);
-        let by_name =
-            BTreeMap::from_iter(limits.map(|it| ((self.ids.id(&it.tres), &it.tres), it.value)));
-        Vec::from_iter(by_name.iter().map(|((_, name), value)| format!("{name}={value}"))).join(",")
+        let limits = self.ids.limits(&self.limits, kind);
+        Vec::from_iter(limits.iter().map(|(name, value)| format!("{name}={value}"))).join(",")
     }
 
     /// The running, accruing and submitted jobs under the limits of these three kinds.
