@@ -20,7 +20,7 @@ use crate::views::controllers::leader;
 use crate::views::node::DisplayedNode;
 use crate::views::tres::DisplayedTres;
 
-const QOS_FLAGS: [(Flag, &str); 9] = [
+pub const QOS_FLAGS: [(Flag, &str); 9] = [
     (Flag::PartitionMinNodes, "PARTITION_MINIMUM_NODE"),
     (Flag::PartitionMaxNodes, "PARTITION_MAXIMUM_NODE"),
     (Flag::PartitionTimeLimit, "PARTITION_TIME_LIMIT"),

@@ -1,9 +1,13 @@
 //! The fields of request bodies, and the option or `KEY=VALUE` setting that each stands for.
 
+use muster_slurm::syntax::mail;
 use serde_json::Value as Json;
 
-use self::FieldForm::{Gres, Hosts, Moment, Number, Switch, Text, Tres, Words};
+use self::FieldForm::{Gres, Hosts, Moment, Number, Switch, Text, Translated, Tres, Words};
 use super::RestError;
+use crate::json::directory::QOS_FLAGS;
+use crate::json::queue::MAIL_TYPES;
+use crate::sacctmgr::api::flag_name;
 
 /// How a field's value becomes text.
 #[derive(Clone, Copy)]
@@ -17,6 +21,8 @@ pub enum FieldForm {
     Switch(&'static str, &'static str),
     /// A list of names, some of which the commands spell otherwise.
     Words(&'static [(&'static str, &'static str)]),
+    /// As `Words`, with a function that gives the commands' spelling of the schema's names.
+    Translated(fn(&str) -> Option<String>),
     /// A list of nodes. A command would take a path here for a file to read.
     Hosts,
     /// Such as `gres/gpu:a100:2`, which loses its prefixes.
@@ -80,7 +86,7 @@ pub static JOB: &[BodyField] = &[
     job("kill_warning_flags", Words(&[("BATCH_JOB", "B"), ("RESERVATION_JOB", "R")]), "", ""),
     job("kill_warning_signal", Text, "", ""),
     job("licenses", Text, "--licenses=", "Licenses"),
-    job("mail_type", Words(MAIL), "--mail-type=", "MailType"),
+    job("mail_type", Translated(mail_type), "--mail-type=", "MailType"),
     job("mail_user", Text, "--mail-user=", "MailUser"),
     job("maximum_nodes", Number, "", ""),
     job("mcs_label", Text, "--mcs-label=", ""),
@@ -146,13 +152,11 @@ const SHARING: &[(&str, &str)] = &[
     ("mcs", "--exclusive=mcs"),
     ("topo", "--exclusive=topo"),
 ];
-const MAIL: &[(&str, &str)] = &[
-    ("TIME=100%", "TIME_LIMIT"),
-    ("TIME=90%", "TIME_LIMIT_90"),
-    ("TIME=80%", "TIME_LIMIT_80"),
-    ("TIME=50%", "TIME_LIMIT_50"),
-    ("INVALID_DEPENDENCY", "INVALID_DEPEND"),
-];
+
+fn mail_type(word: &str) -> Option<String> {
+    let (kind, _) = MAIL_TYPES.iter().find(|(_, name)| name.eq_ignore_ascii_case(word))?;
+    Some(mail::format([*kind].into_iter()))
+}
 
 pub static NODE: &[BodyField] = &[
     field("name", Hosts, "NodeName"),
@@ -204,7 +208,7 @@ pub static ASSOCIATION: &[BodyField] = &[
 
 pub static QOS: &[BodyField] = &[
     field("description", Text, "Description"),
-    field("flags", Words(QOS_FLAGS), "Flags"),
+    field("flags", Translated(qos_flag), "Flags"),
     field("limits.factor", Number, "LimitFactor"),
     field("limits.grace_time", Number, "GraceTime"),
     field("limits.max.accruing.per.account", Number, "MaxJobsAccruePA"),
@@ -236,17 +240,10 @@ pub static QOS: &[BodyField] = &[
     field("usage_factor", Number, "UsageFactor"),
 ];
 
-const QOS_FLAGS: &[(&str, &str)] = &[
-    ("PARTITION_MINIMUM_NODE", "PartitionMinNodes"),
-    ("PARTITION_MAXIMUM_NODE", "PartitionMaxNodes"),
-    ("PARTITION_TIME_LIMIT", "PartitionTimeLimit"),
-    ("NO_RESERVE", "NoReserve"),
-    ("REQUIRED_RESERVATION", "RequiresReservation"),
-    ("DENY_LIMIT", "DenyOnLimit"),
-    ("OVERRIDE_PARTITION_QOS", "OverPartQOS"),
-    ("NO_DECAY", "NoDecay"),
-    ("USAGE_FACTOR_SAFE", "UsageFactorSafe"),
-];
+fn qos_flag(word: &str) -> Option<String> {
+    let (flag, _) = QOS_FLAGS.iter().find(|(_, name)| name.eq_ignore_ascii_case(word))?;
+    Some(flag_name(*flag).into())
+}
 
 /// The texts of a list, or of a single value.
 pub fn words(value: &Json) -> Vec<String> {
@@ -297,6 +294,10 @@ impl FieldForm {
                         .map_or(word, |it| it.1.into())
                 };
                 Vec::from_iter(words(value).into_iter().map(spelled)).join(",")
+            }
+            (Translated(spell), Json::Array(_) | Json::String(_)) => {
+                let spelled = words(value).into_iter().map(|word| spell(&word).unwrap_or(word));
+                Vec::from_iter(spelled).join(",")
             }
             (Tres, Json::Array(amounts)) => {
                 let amount = |it: &Json| {
@@ -367,4 +368,19 @@ pub fn unknown(record: &Json, is_known: impl Fn(&str) -> bool) -> Vec<String> {
         .flatten()
         .filter(|(key, value)| !is_known(key) && !is_empty(value));
     given.map(|(key, _)| key.clone()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_schemas_names_become_those_of_the_commands() {
+        let qos = json!({"flags": ["DENY_LIMIT", "override_partition_qos", "NoDecay"]});
+        assert_eq!(settings(QOS, &qos).unwrap(), ["Flags=DenyOnLimit,OverPartQOS,NoDecay"]);
+        let job = json!({"mail_type": ["TIME=90%", "INVALID_DEPENDENCY", "END", "ALL"]});
+        assert_eq!(settings(JOB, &job).unwrap(), ["MailType=TIME_LIMIT_90,INVALID_DEPEND,END,ALL"]);
+    }
 }

@@ -41,7 +41,9 @@ fn schema(form: FieldForm) -> Json {
             json!({"oneOf": [of("integer"), {"type": "object", "properties": optional}]})
         }
         FieldForm::Switch(..) => of("boolean"),
-        FieldForm::Hosts | FieldForm::Words(_) => json!({"type": "array", "items": of("string")}),
+        FieldForm::Hosts | FieldForm::Words(_) | FieldForm::Translated(_) => {
+            json!({"type": "array", "items": of("string")})
+        }
         FieldForm::Text | FieldForm::Gres | FieldForm::Tres => of("string"),
     }
 }

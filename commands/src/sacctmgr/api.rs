@@ -3,6 +3,7 @@
 use muster_client::BlockingClient;
 use muster_client::console::Exit;
 use muster_proto::v1::Association;
+use muster_proto::v1::qos::Flag;
 use muster_slurm::associations::ROOT;
 use serde_json::Value as Json;
 
@@ -23,6 +24,11 @@ pub enum Entry {
     User(String),
     Qos(String),
     Association { account: String, user: String, partition: String },
+}
+
+/// A QOS's flag as the setting `Flags` spells it.
+pub fn flag_name(flag: Flag) -> &'static str {
+    change::name_of(&change::FLAGS, flag)
 }
 
 fn with_shell(
