@@ -75,13 +75,6 @@ impl PrivacyFilter<'_> {
         let minutes = self.minutes(now);
         let all = tree.values().map(|entry| entry.usage).max().unwrap_or(0);
         let own = (self.hidden.usage || self.hidden.directory).then(|| self.own());
-        let narrow = |amount: u128| amount.try_into().unwrap_or(u64::MAX);
-        let by_name = |tres: &Tres| {
-            let named = tres.iter().filter(|(name, _)| !name.is_empty());
-            named
-                .map(|(name, amount)| (name.to_owned(), narrow(amount / MILLION / MINUTE_MS)))
-                .collect()
-        };
         let seen = tree.iter().filter(|(id, _)| own.as_ref().is_none_or(|own| own.contains(id)));
         let views = seen.map(|(id, entry)| {
             let [used, running] = minutes.get(id).cloned().unwrap_or_default();
@@ -95,8 +88,8 @@ impl PrivacyFilter<'_> {
                 usage_billionths: narrow(entry.level_usage),
                 level_billionths: (entry.level < u128::MAX).then(|| narrow(entry.level)),
                 factor_billionths: entry.factor.map(narrow),
-                used_minutes: by_name(&used),
-                running_minutes: by_name(&running),
+                used_minutes: by_name(&used, MILLION * MINUTE_MS),
+                running_minutes: by_name(&running, MILLION * MINUTE_MS),
             }
         });
         views.collect()
@@ -122,4 +115,14 @@ impl PrivacyFilter<'_> {
         }
         sums
     }
+}
+
+/// Each named amount, counted in `unit`.
+pub(super) fn by_name(tres: &Tres, unit: u128) -> BTreeMap<String, u64> {
+    let named = tres.iter().filter(|(name, _)| !name.is_empty());
+    named.map(|(name, amount)| (name.to_owned(), narrow(amount / unit))).collect()
+}
+
+pub(super) fn narrow(amount: u128) -> u64 {
+    amount.try_into().unwrap_or(u64::MAX)
 }

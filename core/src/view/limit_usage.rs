@@ -7,6 +7,7 @@ use muster_proto::v1::limit_usage::Of;
 use muster_slurm::tres::{MILLION, MINUTE_MS, Tres};
 use muster_slurm::units::Time;
 
+use super::associations::{by_name, narrow};
 use crate::facts::Payer;
 use crate::index::{LimitScope, ScopeTres};
 use crate::policy::accrual;
@@ -61,13 +62,4 @@ impl PrivacyFilter<'_> {
         };
         scopes.into_iter().map(view).collect()
     }
-}
-
-fn by_name(tres: &Tres, unit: u128) -> BTreeMap<String, u64> {
-    let named = tres.iter().filter(|(name, _)| !name.is_empty());
-    named.map(|(name, amount)| (name.to_owned(), narrow(amount / unit))).collect()
-}
-
-fn narrow(amount: u128) -> u64 {
-    amount.try_into().unwrap_or(u64::MAX)
 }
