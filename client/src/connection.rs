@@ -247,11 +247,12 @@ impl ClusterConnection {
     }
 
     /// Begins with the plain call, unless there is a connection already. If that call breaks, as it
-    /// does at an agent of another release, the same try goes on over gRPC.
+    /// does at an agent of another release, the same try goes on over gRPC. With a token, which gRPC
+    /// cannot carry, every try is a plain call.
     async fn retry_after<T>(
         &mut self,
         changes_state: bool,
-        mut plainly: Option<impl AsyncFn(UnixStream, Duration) -> Result<T, TryFailure>>,
+        plainly: Option<impl AsyncFn(UnixStream, Duration) -> Result<T, TryFailure>>,
         request: impl AsyncFn(&mut AgentStub, Duration) -> Result<T, TryFailure>,
     ) -> Result<T, Error> {
         let Self { socket, retry_timeout, stub, token, .. } = self;
@@ -262,17 +263,13 @@ impl ClusterConnection {
         loop {
             let limit =
                 deadline.saturating_duration_since(Instant::now()).clamp(SHORTEST_TRY, LONGEST_TRY);
+            let is_plain = token.is_some() || last.is_none() && stub.is_none();
             let attempt = async {
-                if let Some(plainly) = plainly.as_ref().filter(|_| token.is_some()) {
-                    let stream = reach(socket, limit, socket::connect(socket)).await?;
-                    sent = true;
-                    return plainly(stream, limit).await;
-                }
-                if let Some(plainly) = plainly.take().filter(|_| stub.is_none()) {
+                if let Some(plainly) = plainly.as_ref().filter(|_| is_plain) {
                     let stream = reach(socket, limit, socket::connect(socket)).await?;
                     sent = true;
                     match plainly(stream, limit).await {
-                        Err(TryFailure::Retryable(OutageCause::Agent(_))) => {}
+                        Err(TryFailure::Retryable(OutageCause::Agent(_))) if token.is_none() => {}
                         ended => return ended,
                     }
                 }
