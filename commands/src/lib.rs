@@ -10,8 +10,8 @@
 //! 3. It wraps the answer in the types of [`views`], and prints them ([`table`], [`accounting`],
 //!    `json`, `output`).
 //!
-//! No command imports another command. [`rest`] serves the REST API with the commands' own parsers. A command's module is public only if the dashboard or the
-//! fuzzer calls it.
+//! No command imports another command. [`rest`] serves the REST API with the commands' own
+//! parsers. A command's module is public only if the dashboard or the fuzzer calls it.
 
 // The commands.
 mod sacct;

@@ -189,6 +189,7 @@ async fn measure<'a>(stub: &AgentStub, step: DisplayedStep<'a>) -> Result<Accoun
         else {
             continue;
         };
+        // In a heterogeneous step, a node gives its index among the nodes of all components.
         for peaks in
             [&mut usage.virtual_size, &mut usage.read, &mut usage.written].into_iter().flatten()
         {

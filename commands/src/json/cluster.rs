@@ -72,7 +72,7 @@ fn node(node: &DisplayedNode, partitions: &[&PartitionConfig]) -> Json {
         "gpu_spec" => "",
         "gres" => listed(node.gres()),
         "gres_drained" => "N/A",
-        "gres_used" => gres_used(node),
+        "gres_used" => listed(node.gres_used()),
         "hostname" => node_hostname(config),
         "instance_id" => "",
         "instance_type" => "",
@@ -108,10 +108,6 @@ fn node(node: &DisplayedNode, partitions: &[&PartitionConfig]) -> Json {
     )
 }
 
-fn gres_used(node: &DisplayedNode) -> String {
-    if node.gres() == NULL { String::new() } else { listed(node.gres_used()) }
-}
-
 /// One row of `sinfo`. Its nodes agree in all that is not given as a range or a count.
 pub fn node_group(partition_record: Json, nodes: &[DisplayedNode]) -> Option<Json> {
     let first = nodes.first()?;
@@ -141,7 +137,7 @@ pub fn node_group(partition_record: Json, nodes: &[DisplayedNode]) -> Option<Jso
         "features.active" => listed(first.active_features()),
         "features.total" => listed(first.features()),
         "gres.total" => listed(first.gres()),
-        "gres.used" => gres_used(first),
+        "gres.used" => listed(first.gres_used()),
         "memory" => range(|node| node.config.memory_mib),
         "memory.allocated" => first.view.allocated_memory_mib,
         "memory.free.maximum" => number(free().max()),
