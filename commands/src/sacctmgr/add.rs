@@ -8,7 +8,7 @@ use muster_slurm::limits::ASSOCIATIONS;
 use muster_slurm::syntax::duration;
 
 use super::change::{ChangeableEntity, EntityChange, LEVELS, PREEMPT_MODES, name_of};
-use super::draft::{AssociationsDraft, association};
+use super::draft::{AssociationsDraft, DraftOutcome, association};
 use super::select::EntityFilter;
 use super::words::{AssignmentSign, RequestWord, SacctmgrEntity, complaint};
 use super::{change, fields, limits};
@@ -28,7 +28,7 @@ pub fn plan(
     draft: &mut AssociationsDraft,
     entity: SacctmgrEntity,
     words: &[RequestWord],
-) -> Result<(), Exit> {
+) -> Result<DraftOutcome, Exit> {
     if entity == SacctmgrEntity::Coordinator {
         return coordinators(draft, &EntityFilter::parse(words, entity)?);
     }
@@ -75,7 +75,7 @@ pub fn plan(
             let root = draft.before.own(ROOT).cloned().unwrap_or_default();
             draft.put_association(root.with(&request.changes));
             draft.say(format!(" This cluster {} already exists.  Not adding.", draft.cluster));
-            Ok(())
+            Ok(DraftOutcome::Ready)
         }
         _ => Err(complaint(format_args!("These accounts serve one cluster, {}.", draft.cluster))),
     }
@@ -88,7 +88,7 @@ pub fn missing(what: &str, name: &str) -> Exit {
 fn accounts(
     draft: &mut AssociationsDraft,
     AddRequest { names, changes, .. }: &AddRequest,
-) -> Result<(), Exit> {
+) -> Result<DraftOutcome, Exit> {
     let own = Association { parent: ROOT.into(), ..association("", "", "") }.with(changes);
     if draft.before.own(&own.parent).is_none() {
         let parent = &own.parent;
@@ -100,7 +100,7 @@ fn accounts(
     let new =
         Vec::from_iter(names.iter().filter(|name| !draft.before.accounts.contains_key(*name)));
     if new.is_empty() {
-        return Err(draft.nothing(NOTHING));
+        return Ok(draft.nothing(NOTHING));
     }
     for &name in &new {
         draft.put_account(name, &own.parent, changes);
@@ -117,10 +117,10 @@ fn accounts(
     if changes.iter().any(|change| !change.is_personal()) {
         draft.list("Settings", settings(&own));
     }
-    Ok(())
+    Ok(DraftOutcome::Ready)
 }
 
-fn users(draft: &mut AssociationsDraft, mut request: AddRequest) -> Result<(), Exit> {
+fn users(draft: &mut AssociationsDraft, mut request: AddRequest) -> Result<DraftOutcome, Exit> {
     let shown = Person::default().with(&request.changes);
     let default = Some(&shown.default_account).filter(|name| !name.is_empty());
     if request.accounts.is_empty() {
@@ -166,7 +166,7 @@ fn users(draft: &mut AssociationsDraft, mut request: AddRequest) -> Result<(), E
         wckeys.extend(new.map(|key| format!("C = {:10} W = {key:10} U = {user:9}", draft.cluster)));
     }
     if added.is_empty() && wckeys.is_empty() {
-        return Err(draft.nothing(NOTHING));
+        return Ok(draft.nothing(NOTHING));
     }
     // If a default account was given and the user is not in it, the leader refuses the change.
     if default.is_none() {
@@ -181,15 +181,15 @@ fn users(draft: &mut AssociationsDraft, mut request: AddRequest) -> Result<(), E
     draft.list("Wckey(s)", wckeys);
     draft.say(" Non Default Settings");
     settings(&template).iter().for_each(|line| draft.say(format_args!("  {line}")));
-    Ok(())
+    Ok(DraftOutcome::Ready)
 }
 
 fn qos(
     draft: &mut AssociationsDraft,
     AddRequest { names, changes, .. }: &AddRequest,
-) -> Result<(), Exit> {
+) -> Result<DraftOutcome, Exit> {
     let new = Vec::from_iter(names.iter().filter(|name| !draft.before.qos.contains_key(*name)));
-    let last = new.last().ok_or_else(|| draft.nothing(NOTHING))?;
+    let Some(last) = new.last() else { return Ok(draft.nothing(NOTHING)) };
     new.iter().for_each(|name| draft.put_qos(name, changes));
     draft.list("Adding QOS(s)", &new);
     let qos = Qos { description: last.to_string(), ..Qos::default() }.with(changes);
@@ -219,13 +219,13 @@ fn qos(
     ];
     all.extend(lines(rest, 25));
     draft.list("Settings", all);
-    Ok(())
+    Ok(DraftOutcome::Ready)
 }
 
 fn coordinators(
     draft: &mut AssociationsDraft,
     EntityFilter { accounts, users, .. }: &EntityFilter,
-) -> Result<(), Exit> {
+) -> Result<DraftOutcome, Exit> {
     if !accounts.is_given() || !users.is_given() {
         return Err(complaint("You need to specify an account list and a user list here."));
     }
@@ -238,7 +238,7 @@ fn coordinators(
     }
     draft.list("Adding Coordinator User(s)", users.iter());
     draft.list("To Account(s) and all sub-accounts", accounts.iter());
-    Ok(())
+    Ok(DraftOutcome::Ready)
 }
 
 /// Gives a line for each setting of an association.

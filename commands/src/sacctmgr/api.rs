@@ -9,10 +9,10 @@ use serde_json::Value as Json;
 
 use super::SacctmgrShell;
 use super::change::{self, ChangeableEntity};
-use super::draft::{AssociationsDraft, association};
+use super::draft::{AssociationsDraft, DraftOutcome, association};
 use super::words::{RequestWord, SacctmgrEntity};
 
-/// What a request would have printed.
+/// What a request would have printed. It is empty if the request had no effect.
 #[derive(Default)]
 pub struct Outcome {
     pub report: String,
@@ -43,11 +43,8 @@ fn with_shell(
         kept,
         ..SacctmgrShell::default()
     };
-    match request(&mut shell) {
-        // The request had no effect.
-        Err(exit) if exit == Exit::silent(1) => Ok(Outcome::default()),
-        done => done.map(|()| shell.kept.unwrap_or_default()),
-    }
+    request(&mut shell)?;
+    Ok(shell.kept.unwrap_or_default())
 }
 
 /// `verb` is `show`, `add` or `delete`.
@@ -67,7 +64,7 @@ pub fn put(client: BlockingClient, entries: &[(Entry, Vec<String>)]) -> Result<O
         shell.commit(|draft| {
             entries.iter().try_for_each(|(entry, settings)| put_one(draft, entry, settings))?;
             draft.settle_default_accounts();
-            Ok(())
+            Ok(DraftOutcome::Ready)
         })
     })
 }

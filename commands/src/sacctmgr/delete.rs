@@ -7,7 +7,7 @@ use muster_proto::v1::edit::Kind as Edit;
 use muster_slurm::associations::{NORMAL, ROOT};
 
 use super::change::{EntityChange, ListChange};
-use super::draft::AssociationsDraft;
+use super::draft::{AssociationsDraft, DraftOutcome};
 use super::select::EntityFilter;
 use super::words::{AssignmentSign, RequestWord, SacctmgrEntity, complaint};
 
@@ -15,7 +15,7 @@ pub fn plan(
     draft: &mut AssociationsDraft,
     entity: SacctmgrEntity,
     words: &[RequestWord],
-) -> Result<(), Exit> {
+) -> Result<DraftOutcome, Exit> {
     if words.is_empty() {
         return Err(complaint("No conditions given to remove, not executing."));
     }
@@ -34,10 +34,10 @@ pub fn plan(
         _ => {}
     }
     if draft.report.is_empty() {
-        return Err(draft.nothing("Nothing deleted"));
+        return Ok(draft.nothing("Nothing deleted"));
     }
     draft.settle_default_accounts();
-    Ok(())
+    Ok(DraftOutcome::Ready)
 }
 
 /// Removes accounts with their subaccounts. As in Slurm, users stay even if they have no

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
-use muster_client::console::Exit;
 use muster_client::visible::visible;
 use muster_proto::v1::edit::Kind as Edit;
 use muster_proto::v1::{self, Account, Association, Person, Qos};
@@ -22,6 +21,13 @@ pub struct AssociationsDraft<'a> {
     pub report: String,
 }
 
+/// How a valid request left its draft.
+pub enum DraftOutcome {
+    Ready,
+    /// The draft is not to be sent, and its report says why.
+    NoEffect,
+}
+
 impl<'a> AssociationsDraft<'a> {
     pub fn new(cluster: &'a str, before: &'a Associations) -> Self {
         Self {
@@ -38,10 +44,10 @@ impl<'a> AssociationsDraft<'a> {
         self.report.push('\n');
     }
 
-    /// Ends a request that has no effect. Slurm says so on standard output, and fails.
-    pub fn nothing(&mut self, message: &str) -> Exit {
+    /// Ends a request that has no effect, with `message` as its whole report.
+    pub fn nothing(&mut self, message: &str) -> DraftOutcome {
         self.report = format!(" {message}\n");
-        Exit::silent(1)
+        DraftOutcome::NoEffect
     }
 
     /// Adds a heading and its entries to the report, unless there are no entries.

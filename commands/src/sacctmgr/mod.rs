@@ -40,7 +40,7 @@ use muster_slurm::associations::Associations;
 use muster_slurm::refusal;
 use muster_slurm::refusal::Code;
 
-use self::draft::AssociationsDraft;
+use self::draft::{AssociationsDraft, DraftOutcome};
 use self::select::EntityFilter;
 use self::words::{
     AssignmentSign, RequestWord, SacctmgrEntity, clauses, complaint, matches_keyword,
@@ -295,7 +295,8 @@ impl SacctmgrShell {
             }
             load::plan(draft, &text, &options).map_err(|(line, fault)| {
                 complaint(format_args!("Problem with line({line}) of {path}: {fault}"))
-            })
+            })?;
+            Ok(DraftOutcome::Ready)
         })
     }
 
@@ -315,17 +316,19 @@ impl SacctmgrShell {
 
     fn commit(
         &mut self,
-        plan: impl Fn(&mut AssociationsDraft) -> Result<(), Exit>,
+        plan: impl Fn(&mut AssociationsDraft) -> Result<DraftOutcome, Exit>,
     ) -> Result<(), Exit> {
         self.check_writable()?;
         for tried in 1..=TRIES {
             let (cluster, directory) = self.directory()?;
             let mut draft = AssociationsDraft::new(&cluster, &directory);
-            match plan(&mut draft) {
-                Err(exit) if exit == Exit::silent(1) => {
-                    return self.tell(draft.report).and(Err(exit));
+            match plan(&mut draft)? {
+                DraftOutcome::Ready => {}
+                DraftOutcome::NoEffect if self.kept.is_some() => return Ok(()),
+                // Slurm says so on standard output, and fails.
+                DraftOutcome::NoEffect => {
+                    return console::print(draft.report).and(Err(Exit::silent(1)));
                 }
-                planned => planned?,
             }
             let edits = draft.edits();
             if tried == 1 {

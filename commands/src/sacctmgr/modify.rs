@@ -9,7 +9,7 @@ use muster_slurm::associations::{Associations, ROOT};
 
 use super::add;
 use super::change::{ChangeableEntity, EntityChange};
-use super::draft::{AssociationsDraft, association};
+use super::draft::{AssociationsDraft, DraftOutcome, association};
 use super::select::EntityFilter;
 use super::words::{SacctmgrEntity, complaint};
 
@@ -18,7 +18,7 @@ pub fn plan(
     entity: SacctmgrEntity,
     filter: &EntityFilter,
     changes: &[EntityChange],
-) -> Result<(), Exit> {
+) -> Result<DraftOutcome, Exit> {
     if changes.is_empty() {
         return Err(complaint("You didn't give me anything to set"));
     }
@@ -44,7 +44,11 @@ pub fn plan(
             associations(draft, entity, &picked, changes)?;
         }
     }
-    if draft.report.is_empty() { Err(draft.nothing("Nothing modified")) } else { Ok(()) }
+    Ok(if draft.report.is_empty() {
+        draft.nothing("Nothing modified")
+    } else {
+        DraftOutcome::Ready
+    })
 }
 
 fn resets(changes: &[EntityChange]) -> bool {
