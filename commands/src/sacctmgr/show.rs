@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_client::console::Exit;
-use muster_proto::v1::Association;
 use muster_proto::v1::query::Subject;
+use muster_proto::v1::{Answer, Association};
 use muster_slurm::associations::{Associations, NORMAL, ROOT, parent_account};
 use serde_json::Value as Json;
 
@@ -20,7 +20,7 @@ use crate::json::directory::DirectoryRecords;
 use crate::json::{TresIds, record};
 use crate::options::set;
 use crate::views::controllers::leader;
-use crate::{json, output, queries};
+use crate::{json, output};
 
 const ASSOCIATION: &str = "Cluster,Account,User,Partition,Share,Priority,GrpJobs,GrpTRES,GrpSubmit,\
     GrpWall,GrpTRESMins,MaxJobs,MaxTRES,MaxTRESPerNode,MaxSubmit,MaxWall,MaxTRESMins,QOS,DefaultQOS,\
@@ -139,11 +139,8 @@ pub fn run(
         control: None,
     };
     let needs_nodes = shell.json || entity == SacctmgrEntity::Tres;
-    let answer = shell.load(if needs_nodes {
-        Subject::Cluster(<_>::default())
-    } else {
-        queries::name_query()
-    })?;
+    let answer =
+        if needs_nodes { shell.load(Subject::Cluster(<_>::default()))? } else { Answer::default() };
     let ids = TresIds::of(&answer);
     let controllers =
         if entity == SacctmgrEntity::Cluster { shell.client()?.controllers()? } else { Vec::new() };
