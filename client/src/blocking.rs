@@ -1,6 +1,7 @@
 //! A blocking client, for commands that do one thing at a time.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use muster_proto::v1;
@@ -12,10 +13,11 @@ use crate::console::Exit;
 use crate::error::Error;
 
 /// A [`ClusterConnection`] with a runtime of its own. Each method blocks until the connection's
-/// method of that name returns.
+/// method of that name returns. Clones share the runtime.
+#[derive(Clone)]
 pub struct BlockingClient {
     connection: ClusterConnection,
-    runtime: Runtime,
+    runtime: Arc<Runtime>,
 }
 
 pub fn runtime() -> Result<Runtime, Error> {
@@ -29,11 +31,11 @@ pub fn block_on<T>(command: impl Future<Output = Result<T, Exit>>) -> Result<T, 
 
 impl BlockingClient {
     pub fn connect() -> Result<Self, Error> {
-        Ok(Self { connection: ClusterConnection::find()?, runtime: runtime()? })
+        Ok(Self { connection: ClusterConnection::find()?, runtime: runtime()?.into() })
     }
 
     pub fn at(socket: impl Into<PathBuf>) -> Result<Self, Error> {
-        Ok(Self { connection: ClusterConnection::at(socket)?, runtime: runtime()? })
+        Ok(Self { connection: ClusterConnection::at(socket)?, runtime: runtime()?.into() })
     }
 
     pub fn with_retry_timeout(self, retry_timeout: Duration) -> Self {
@@ -43,6 +45,11 @@ impl BlockingClient {
     /// See [`ClusterConnection::with_token`].
     pub fn with_token(self, token: v1::TokenCheck) -> Self {
         Self { connection: self.connection.with_token(token), ..self }
+    }
+
+    /// Runs what needs the connection itself, such as a watch or a stream of events.
+    pub fn run<T>(&self, task: impl AsyncFnOnce(&ClusterConnection) -> T) -> T {
+        self.runtime.block_on(task(&self.connection))
     }
 
     pub fn execute(&mut self, action: v1::command::Action) -> Result<v1::reply::Result, Error> {

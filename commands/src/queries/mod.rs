@@ -6,7 +6,7 @@ pub mod wait;
 use std::time::Duration;
 
 use muster_client::console::Exit;
-use muster_client::{AgentStub, BlockingClient, ClusterConnection, EventStream};
+use muster_client::{AgentStub, BlockingClient, EventStream};
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
     Answer, EventsQuery, LiveUsage, LoggedEvent, QueueQuery, Refusal, Target, UnitId,
@@ -68,12 +68,13 @@ pub(crate) async fn measure(
 
 /// Passes each of the log's events that `query` picks to `take`.
 pub(crate) fn read_events(
+    client: &BlockingClient,
     command: &'static str,
     query: EventsQuery,
     mut take: impl FnMut(LoggedEvent),
 ) -> Result<(), Exit> {
-    muster_client::block_on(async {
-        let mut stream = EventStream::new(&ClusterConnection::find()?, query, command);
+    client.run(async |connection| {
+        let mut stream = EventStream::new(connection, query, command);
         loop {
             let page = stream.next().await?;
             if let Some(refused) = &page.refused {

@@ -78,7 +78,7 @@ pub fn jobs(call: &mut RestCall) -> Result<(), RestError> {
     options.extend((!call.name.is_empty()).then(|| format!("--jobs={}", call.name)));
     let options = Vec::from_iter(options.into_iter().map(OsString::from));
     let caller = call.envelope.client.uid;
-    sacct::records(&mut call.client()?, caller, &options, |records| {
+    sacct::records(&mut call.client(), caller, &options, |records| {
         call.list(json::plain("jobs"), records)
     })?
 }
@@ -86,7 +86,7 @@ pub fn jobs(call: &mut RestCall) -> Result<(), RestError> {
 fn find(call: &RestCall, entity: &str) -> Result<Vec<Json>, RestError> {
     let mut conditions = translate(call, &CONDITIONS);
     conditions.extend((!call.name.is_empty()).then(|| format!("Name={}", call.name)));
-    Ok(api::run(call.client()?, "show", entity, &conditions)?.records)
+    Ok(api::run(call.client(), "show", entity, &conditions)?.records)
 }
 
 /// As in slurmrestd, a name that is not found gives an empty list and a warning.
@@ -156,7 +156,7 @@ pub fn put_records(call: &mut RestCall) -> Result<(), RestError> {
     if entries.is_empty() {
         return Err(RestError::invalid("the body lists no accounts, associations, qos or users"));
     }
-    api::put(call.client()?, &entries)?;
+    api::put(call.client(), &entries)?;
     call.document(Json::Null)
 }
 
@@ -176,7 +176,7 @@ pub fn add_accounts(call: &mut RestCall) -> Result<(), RestError> {
     let mut given =
         [shared_settings(condition)?, fields::settings(ACCOUNT, &body["account"])?].concat();
     given.push(format!("Names={}", words(&condition["accounts"]).join(",")));
-    let report = api::run(call.client()?, "add", "account", &given)?.report;
+    let report = api::run(call.client(), "add", "account", &given)?.report;
     call.document(record!("added_accounts" => report))
 }
 
@@ -190,14 +190,14 @@ pub fn add_users(call: &mut RestCall) -> Result<(), RestError> {
     {
         given.push(format!("{key}={}", words(&condition[key]).join(",")));
     }
-    let report = api::run(call.client()?, "add", "user", &given)?.report;
+    let report = api::run(call.client(), "add", "user", &given)?.report;
     call.document(record!("added_users" => report))
 }
 
 /// Gives the names of what was removed.
 fn delete(call: &RestCall, entity: &str) -> Result<Vec<String>, RestError> {
     let report =
-        api::run(call.client()?, "delete", entity, &[format!("Name={}", call.name)])?.report;
+        api::run(call.client(), "delete", entity, &[format!("Name={}", call.name)])?.report;
     Ok(report.lines().filter_map(|line| line.strip_prefix("  ")).map(String::from).collect())
 }
 
@@ -234,7 +234,7 @@ pub fn delete_associations(call: &mut RestCall) -> Result<(), RestError> {
                 ],
             ),
         };
-        api::run(call.client()?, "delete", entity, &conditions)?;
+        api::run(call.client(), "delete", entity, &conditions)?;
         removed.push(format!("C = {cluster:10} A = {account:10} U = {user:9}"));
     }
     call.document(record!("removed_associations" => removed))

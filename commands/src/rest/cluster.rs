@@ -19,14 +19,14 @@ use crate::views::node::DisplayedNode;
 use crate::views::partition::PartitionSizes;
 use crate::views::reservation::DisplayedReservation;
 
-fn pings() -> Result<Vec<Json>, RestError> {
+fn pings(call: &RestCall) -> Result<Vec<Json>, RestError> {
     let began = Instant::now();
-    let controllers = muster_client::BlockingClient::connect()?.controllers()?;
+    let controllers = call.client().controllers()?;
     Ok(json::cluster::pings(&controllers, began.elapsed().as_micros() as u64))
 }
 
 pub fn ping(call: &mut RestCall) -> Result<(), RestError> {
-    call.list(json::plain("pings"), pings()?)
+    call.list(json::plain("pings"), pings(call)?)
 }
 
 /// The controllers keep the accounts too.
@@ -36,7 +36,7 @@ pub fn ping_accounting(call: &mut RestCall) -> Result<(), RestError> {
             ["hostname", "responding", "latency", "primary"].map(|key| (key, ping[key].clone())),
         )
     };
-    call.list(json::plain("pings"), pings()?.into_iter().map(brief))
+    call.list(json::plain("pings"), pings(call)?.into_iter().map(brief))
 }
 
 pub fn diag(call: &mut RestCall) -> Result<(), RestError> {

@@ -42,7 +42,7 @@ fn queue(call: &RestCall, ids: &[&str]) -> Result<Answer, RestError> {
         recently_ended: true,
         ..QueueQuery::default()
     };
-    let mut answer = call.client()?.read(Subject::Queue(query))?;
+    let mut answer = call.client().read(Subject::Queue(query))?;
     match answer.refused.take() {
         Some(refused) if refused.code() != Code::InvalidJobId => Err(refused.into()),
         _ => Ok(answer),
@@ -68,7 +68,7 @@ pub fn states(call: &mut RestCall) -> Result<(), RestError> {
 }
 
 fn change(call: &RestCall, command: impl Fn(u64) -> Action) -> Result<Vec<JobRefusal>, RestError> {
-    Ok(call.client()?.change_jobs(command)??.refusals)
+    Ok(call.client().change_jobs(command)??.refusals)
 }
 
 pub fn update(call: &mut RestCall) -> Result<(), RestError> {

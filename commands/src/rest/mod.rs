@@ -68,7 +68,12 @@ impl Bearer {
     /// Nothing has been written if the request is refused.
     pub fn serve(self, request: &RestRequest, write: BodyWriter) -> Result<(), RestError> {
         let Self { token, envelope } = self;
-        let mut call = RestCall { request, name: "", token, envelope, write };
+        // A `Bearer` keeps no client, since async code may drop it and must not drop a runtime.
+        let client = match BlockingClient::connect() {
+            Ok(client) => client.with_token(token),
+            Err(error) => return Err(RestError::from(error).within(envelope)),
+        };
+        let mut call = RestCall { request, name: "", client, envelope, write };
         routes::dispatch(&mut call).map_err(|error| error.within(call.envelope))
     }
 }
@@ -78,23 +83,24 @@ struct RestCall<'a> {
     request: &'a RestRequest,
     /// The last segment of the path, in a route for one job, node or the like. Otherwise empty.
     name: &'a str,
-    token: TokenCheck,
+    /// Carries the caller's token.
+    client: BlockingClient,
     envelope: Envelope,
     write: BodyWriter<'a>,
 }
 
 impl<'a> RestCall<'a> {
-    fn client(&self) -> Result<BlockingClient, RestError> {
-        Ok(BlockingClient::connect()?.with_token(self.token.clone()))
+    fn client(&self) -> BlockingClient {
+        self.client.clone()
     }
 
     fn read(&self, subject: Subject) -> Result<Answer, RestError> {
-        let mut answer = self.client()?.read(subject)?;
+        let mut answer = self.client().read(subject)?;
         answer.refused.take().map_or(Ok(answer), |refused| Err(refused.into()))
     }
 
     fn execute(&self, action: Action) -> Result<reply::Result, RestError> {
-        match self.client()?.execute(action)? {
+        match self.client().execute(action)? {
             reply::Result::Refused(refused) => Err(refused.into()),
             done => Ok(done),
         }

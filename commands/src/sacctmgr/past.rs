@@ -185,7 +185,7 @@ pub fn events(shell: &mut SacctmgrShell, words: &[RequestWord]) -> Result<(), Ex
     let query = EventsQuery { nodes, kinds: vec!["node_changed".into()], ..EventsQuery::default() };
     let mut all = Vec::<NodeEvent>::new();
     let mut open = BTreeMap::<String, usize>::new();
-    queries::read_events(NAME, query, |logged| {
+    queries::read_events(shell.client()?, NAME, query, |logged| {
         let Some(Kind::NodeChanged(NodeChanged { node, outage })) =
             logged.event.and_then(|it| it.kind)
         else {

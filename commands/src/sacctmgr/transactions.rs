@@ -194,7 +194,7 @@ pub fn show(shell: &mut SacctmgrShell, words: &[RequestWord]) -> Result<(), Exit
     let mut directory = Associations::default();
     let mut all = Vec::new();
     let mut id = 0;
-    queries::read_events(NAME, query, |logged| {
+    queries::read_events(shell.client()?, NAME, query, |logged| {
         let Some(Kind::DirectoryEdited(edits)) = logged.event.and_then(|it| it.kind) else {
             return;
         };

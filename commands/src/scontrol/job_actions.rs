@@ -53,9 +53,8 @@ pub fn wait_job(shell: &mut ScontrolShell, words: &[String]) -> Result<(), Exit>
     let word = only("wait_job", words)?;
     let problem = || Exit::silent(1).and_named(format_args!("Problem running job {word}"));
     let id = JobId(number(word).ok_or_else(problem)?);
-    shell.checked_client()?;
-    muster_client::block_on(async {
-        let mut watch = JobWatch::new(&muster_client::ClusterConnection::find()?, id, Some(NAME));
+    shell.checked_client()?.run(async |connection| {
+        let mut watch = JobWatch::new(connection, id, Some(NAME));
         loop {
             match watch.next().await.map_err(|_| problem())?.state() {
                 JobState::Pending => {}
