@@ -1,5 +1,17 @@
 //! Compiles every `.proto` file under `muster/`, with no `protoc`.
 
+/// A `oneof` takes as much memory as its largest variant, wherever it is kept or moved. These would
+/// make every event and order five to ten times larger.
+const BOXED: [&str; 7] = [
+    ".muster.v1.Event.kind.configured",
+    ".muster.v1.Event.kind.job_imported",
+    ".muster.v1.Event.kind.job_revived",
+    ".muster.v1.Event.kind.job_submitted",
+    ".muster.v1.Event.kind.job_updated",
+    ".muster.v1.Event.kind.step_started",
+    ".muster.v1.Order.kind.launch",
+];
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=muster");
     let mut files = std::fs::read_dir("muster")?
@@ -11,7 +23,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let out = std::path::PathBuf::from(std::env::var("OUT_DIR")?);
     let descriptors = compiler.include_source_info(false).encode_file_descriptor_set();
     std::fs::write(out.join("descriptors"), descriptors)?;
-    tonic_prost_build::configure()
+    BOXED
+        .into_iter()
+        .fold(tonic_prost_build::configure(), |builder, field| builder.boxed(field))
         .bytes(".")
         .btree_map(".")
         .type_attribute(".muster.v1", "#[derive(serde::Serialize, serde::Deserialize)]")

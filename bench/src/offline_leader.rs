@@ -40,7 +40,7 @@ impl OfflineLeader {
         leader.state.advance(EPOCH);
         let founded = Founded { format_version: FORMAT_VERSION, ..Founded::default() };
         let config = config::parse_alone("slurm.conf", conf)?.config;
-        leader.record(None, vec![Kind::Founded(founded), Kind::Configured(config)]);
+        leader.record(None, vec![Kind::Founded(founded), Kind::Configured(Box::new(config))]);
         Ok(leader)
     }
 

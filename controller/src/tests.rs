@@ -44,7 +44,7 @@ impl TestReplica {
             Self { replica: Replica::open(store, 1 << 20, &[], |_| true).unwrap(), _folder };
         let config = muster_slurm::config::parse_alone("slurm.conf", CONF).unwrap().config;
         let founded = Founded { format_version: FORMAT_VERSION, ..Founded::default() };
-        rig.commit(vec![Kind::Founded(founded), Kind::Configured(config)]);
+        rig.commit(vec![Kind::Founded(founded), Kind::Configured(Box::new(config))]);
         rig
     }
 
@@ -198,14 +198,14 @@ fn many_rows_are_written_without_a_checkpoint_and_all_are_answered() {
         let state = JobState::Cancelled.into();
         let owner = Some(User::default());
         let spec = Some(JobSpec::default());
-        Kind::JobImported(ImportedJob {
+        Kind::JobImported(Box::new(ImportedJob {
             attempt,
             owner,
             spec,
             state,
             end_ms: 500,
             ..<_>::default()
-        })
+        }))
     };
     for first in (1..JOBS).step_by(4000) {
         rig.commit((first..first + 4000).map(imported).collect());

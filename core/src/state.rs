@@ -19,11 +19,11 @@ use crate::index::{
 /// calling [`advance`](Self::advance), then [`transact`](Self::transact) any number of times, then
 /// [`seal`](Self::seal). Its outputs are the attempts that ended, which leave the state for the history.
 ///
-/// A clone costs a few pointers, so a snapshot may be taken wherever one is convenient.
+/// A clone costs two pointers, so a snapshot may be taken wherever one is convenient.
 #[derive(Clone, Default)]
 pub struct State {
-    indexed: IndexedFacts,
-    scheduler: SchedulerIndex,
+    indexed: Arc<IndexedFacts>,
+    scheduler: Arc<SchedulerIndex>,
 }
 
 impl From<Facts> for State {
@@ -45,31 +45,36 @@ impl State {
     pub fn setting_aside(facts: Facts, jobs: impl IntoIterator<Item = JobId>) -> Self {
         let indexed = IndexedFacts::from(facts);
         let scheduler = SchedulerIndex::new(&indexed, jobs.into_iter().collect());
-        Self { indexed, scheduler }
+        Self { indexed: indexed.into(), scheduler: scheduler.into() }
     }
 
     /// Applies the batch in a log entry of term `term`, unless the batch is void. Returns the attempts that
     /// ended.
     pub fn apply(&mut self, batch: &Batch, term: u64) -> Result<Vec<Job>, ApplyError> {
-        let Self { indexed, scheduler } = self;
+        let (indexed, scheduler) = self.unshare();
         indexed.apply_observed(batch, term, |indexed, change| scheduler.follow(indexed, change))
     }
 
     /// Begins a batch. Two steps in time leave the same state as one step to the later time.
     pub fn advance(&mut self, to: Time) {
-        self.indexed.advance(to);
-        self.scheduler.follow_time(&self.indexed);
+        let (indexed, scheduler) = self.unshare();
+        indexed.advance(to);
+        scheduler.follow_time(indexed);
     }
 
     /// Applies one transaction of the batch. Returns the attempts that ended.
     pub fn transact(&mut self, transaction: &Transaction) -> Result<Vec<Job>, ApplyError> {
-        let Self { indexed, scheduler } = self;
+        let (indexed, scheduler) = self.unshare();
         indexed.transact_observed(transaction, |indexed, change| scheduler.follow(indexed, change))
     }
 
     /// Ends the batch.
     pub fn seal(&mut self, id: BatchId) {
-        self.indexed.seal(id);
+        Arc::make_mut(&mut self.indexed).seal(id);
+    }
+
+    fn unshare(&mut self) -> (&mut IndexedFacts, &mut SchedulerIndex) {
+        (Arc::make_mut(&mut self.indexed), Arc::make_mut(&mut self.scheduler))
     }
 
     /// Whether the indexes equal those that are built afresh from the facts. This is slow, and meant for tests.
@@ -83,7 +88,7 @@ impl State {
 
     /// Sets one more job or array aside, as [`setting_aside`](Self::setting_aside) does.
     pub fn set_aside(&mut self, id: JobId) {
-        self.scheduler.set_aside(&self.indexed, id);
+        Arc::make_mut(&mut self.scheduler).set_aside(&self.indexed, id);
     }
 
     /// The jobs and arrays that are set aside and have not ended.
@@ -164,7 +169,7 @@ impl State {
 
     /// Whether a job is queued behind others of its group, so that its presence cannot change a pass.
     pub fn is_behind_in_group(&self, job: JobId) -> bool {
-        self.scheduler.queues.is_behind_in_group(job)
+        self.job(job).is_some_and(|job| self.scheduler.queues.is_behind_in_group(self, job))
     }
 
     /// The next moment at which time alone changes something.

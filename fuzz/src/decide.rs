@@ -44,7 +44,7 @@ static FOUNDED: LazyLock<FuzzedCluster> = LazyLock::new(|| {
     let config = muster_slurm::config::parse_alone("slurm.conf", CONF).expect("it is sound").config;
     cluster.state.advance(Time(1_000_000));
     let founded = Founded { format_version: FORMAT_VERSION, ..Founded::default() };
-    cluster.apply(vec![Kind::Founded(founded), Kind::Configured(config)]);
+    cluster.apply(vec![Kind::Founded(founded), Kind::Configured(Box::new(config))]);
     cluster
 });
 

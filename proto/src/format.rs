@@ -235,7 +235,8 @@ Then update format-N.txt, and no earlier listing.";
     fn a_field_that_matters_is_found_at_any_depth() {
         let resources = Some(Resources { exclusive_user: true, ..Resources::default() });
         let spec = Some(JobSpec { resources, sample_interval_s: 1, ..JobSpec::default() });
-        let kind = event::Kind::JobSubmitted(JobSubmitted { spec, ..JobSubmitted::default() });
+        let kind =
+            event::Kind::JobSubmitted(Box::new(JobSubmitted { spec, ..JobSubmitted::default() }));
         let event = Event { kind: Some(kind) };
         assert_eq!(obstacle(&event, 1).unwrap().name, "Resources.exclusive_user");
         assert_eq!(obstacle(&event, 2), None);

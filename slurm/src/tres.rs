@@ -65,7 +65,7 @@ impl Tres {
     }
 
     pub fn is_nothing(&self) -> bool {
-        *self == Self::default()
+        self.fixed == [0; FIXED.len()] && self.named.is_empty()
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -83,8 +83,10 @@ impl Tres {
 
     /// Multiplies each amount by `times / over`.
     pub fn scaled(&self, times: u128, over: u128) -> Self {
-        let scale = |amount: u128| {
-            (amount / over).saturating_mul(times).saturating_add(amount % over * times / over)
+        // Dividing such wide integers is slow.
+        let scale = |amount: u128| match (amount, over) {
+            (0, _) | (_, 1) => amount.saturating_mul(times),
+            _ => (amount / over).saturating_mul(times).saturating_add(amount % over * times / over),
         };
         let named = self.named.iter().map(|(name, amount)| (name.clone(), scale(*amount)));
         Self {
@@ -93,7 +95,7 @@ impl Tres {
         }
     }
 
-    fn combine(&mut self, other: &Self, with: fn(u128, u128) -> u128) {
+    fn combine(&mut self, other: &Self, with: impl Fn(u128, u128) -> u128) {
         self.fixed = std::array::from_fn(|index| with(self.fixed[index], other.fixed[index]));
         other.named().for_each(|(name, amount)| self.set(name, with(self.get(name), amount)));
     }

@@ -264,7 +264,7 @@ impl NodeStateMachine {
         (std::mem::replace(&mut self.term, term) < term).then_some(NodeEffect::KeepTerm(term))
     }
 
-    fn launch(&mut self, launch: Launch) -> Option<NodeEffect> {
+    fn launch(&mut self, launch: Box<Launch>) -> Option<NodeEffect> {
         let unit = launch.unit?.into();
         let is_new = match self.origins.get(&unit) {
             None => true,
@@ -279,7 +279,7 @@ impl NodeStateMachine {
         }
         self.origins.insert(unit, UnitOrigin::Launched(launch.start_ms));
         self.units.insert(unit, STARTED);
-        Some(NodeEffect::Start(unit, Box::new(launch)))
+        Some(NodeEffect::Start(unit, launch))
     }
 
     fn stop(&mut self, now: Time, unit: Unit, stop: Stop) -> Option<NodeEffect> {

@@ -19,7 +19,7 @@ fn welcome() -> order::Kind {
 }
 
 fn launch(unit: Unit) -> order::Kind {
-    order::Kind::Launch(Launch { unit: Some(unit.into()), ..Launch::default() })
+    order::Kind::Launch(Box::new(Launch { unit: Some(unit.into()), ..Launch::default() }))
 }
 
 fn stop(unit: Unit) -> order::Kind {
@@ -207,11 +207,11 @@ fn memory_of_forgotten_units_is_bounded() {
 #[test]
 fn a_forgotten_id_is_launched_again_only_for_another_start() {
     let started = |start_ms| {
-        order::Kind::Launch(Launch {
+        order::Kind::Launch(Box::new(Launch {
             unit: Some(A.into()),
             start_ms: Some(start_ms),
             ..Launch::default()
-        })
+        }))
     };
     let mut node = NodeStateMachine::new(RecoveredSpool {
         units: [(A, Some(exited(0)))].into(),

@@ -274,7 +274,7 @@ impl AgentRig {
     }
 
     pub fn launch(&self, launch: Launch) {
-        self.order(order::Kind::Launch(launch));
+        self.order(order::Kind::Launch(Box::new(launch)));
     }
 
     pub fn stop(&self, job: u64, cause: stop::Cause) {

@@ -26,7 +26,7 @@ const RECALLS: u32 = 8;
 impl<P: Platform> Controller<P> {
     /// Serves a command. The reply comes once the state that it reflects is committed.
     pub async fn execute(&self, caller: Caller, command: Command) -> Result<Reply, Unavailable> {
-        self.answer_command(caller, command, None).await
+        self.answer_command(caller, Box::new(command), None).await
     }
 
     /// Serves one command. If `refusal` is set, the command is refused with it, and needs only its
@@ -34,7 +34,7 @@ impl<P: Platform> Controller<P> {
     pub(crate) async fn answer_command(
         &self,
         caller: Caller,
-        mut command: Command,
+        mut command: Box<Command>,
         refusal: Option<Refusal>,
     ) -> Result<Reply, Unavailable> {
         let user = caller.user.clone().unwrap_or_default();
@@ -99,37 +99,42 @@ impl<P: Platform> Controller<P> {
     async fn send_to_leader_loop(
         &self,
         caller: &Caller,
-        command: Command,
+        command: Box<Command>,
         filtered: FilterOutcome,
     ) -> Result<Reply, Unavailable> {
+        if filtered.is_err() || command.action.as_ref().is_none_or(HistoryLookup::is_never_needed) {
+            return self.send_once(caller, command, EndedJobs::default(), filtered).await;
+        }
         let mut tries = 1..=RECALLS;
         let user = caller.user.clone().unwrap_or_default();
         loop {
-            let recalled = async {
-                if filtered.is_err() {
-                    return Ok(EndedJobs::default());
-                }
+            // The box keeps the futures of all other commands small.
+            let recalled = Box::pin(async {
                 let past = self.recall(&user, &command).await?;
                 self.with_owners(&user, &command, past).await
-            };
+            });
             let past = match recalled.await {
                 Ok(past) => past,
                 Err(failure) => return self.refusal(failure).map(refused),
             };
-            let (answer, answered) = oneshot::channel();
-            let request = UserCommand {
-                caller: caller.clone(),
-                command: command.clone(),
-                past,
-                filtered: filtered.clone(),
-                answer,
-            };
-            self.leader()?.users.send(request).await.or(Err(Unavailable))?;
-            let reply = answered.await.or(Err(Unavailable))?;
+            let reply = self.send_once(caller, command.clone(), past, filtered.clone()).await?;
             if reply != refused(refuse(Code::Busy)) || tries.next().is_none() {
                 return Ok(reply);
             }
         }
+    }
+
+    async fn send_once(
+        &self,
+        caller: &Caller,
+        command: Box<Command>,
+        past: EndedJobs,
+        filtered: FilterOutcome,
+    ) -> Result<Reply, Unavailable> {
+        let (answer, answered) = oneshot::channel();
+        let request = UserCommand { caller: caller.clone(), command, past, filtered, answer };
+        self.leader()?.users.send(request).await.or(Err(Unavailable))?;
+        answered.await.or(Err(Unavailable))
     }
 
     async fn recall(&self, user: &User, command: &Command) -> Result<EndedJobs, RequestError> {

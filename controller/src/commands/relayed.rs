@@ -24,14 +24,15 @@ impl<P: Platform> Controller<P> {
         caller: Caller,
         encoded: Bytes,
     ) -> Result<Reply, Unavailable> {
-        if MessageType::of_command().decoded_bytes(&encoded, SMALL_BYTES).is_some() {
-            return match decode(encoded.clone()) {
-                Ok(command) => self.execute(caller, command).await,
-                Err(refusal) => {
-                    self.answer_command(caller, command_heading(&encoded), Some(refusal)).await
-                }
-            };
+        if MessageType::of_command().decoded_bytes(&encoded, SMALL_BYTES).is_none() {
+            // The box keeps the future of a small command small.
+            return Box::pin(self.execute_large(caller, encoded)).await;
         }
+        let (command, refusal) = decode(encoded);
+        self.answer_command(caller, command, refusal).await
+    }
+
+    async fn execute_large(&self, caller: Caller, encoded: Bytes) -> Result<Reply, Unavailable> {
         self.leader()?;
         let user = caller.user.clone().unwrap_or_default();
         let slot = match self.messages.admit(Uid(user.uid)) {
@@ -43,7 +44,7 @@ impl<P: Platform> Controller<P> {
         let unread = encoded.clone();
         state.founded().ok_or(Unavailable)?;
         let examine = move || {
-            let heading = command_heading(&unread);
+            let heading = Box::new(command_heading(&unread));
             let permitted =
                 heading.action.iter().try_for_each(|action| permit_command(&state, &asker, action));
             let may_configure = permit(&state, &user, Permission::Configure, None).is_ok();
@@ -57,10 +58,9 @@ impl<P: Platform> Controller<P> {
             Err(refusal) => return self.answer_command(caller, heading, Some(refusal)).await,
         };
         let execute = async {
-            match P::Runtime::blocking(|| decode(encoded)).await.or(Err(Unavailable))? {
-                Ok(command) => self.execute(caller, command).await,
-                Err(refusal) => self.answer_command(caller, heading, Some(refusal)).await,
-            }
+            let (command, refusal) =
+                P::Runtime::blocking(|| decode(encoded)).await.or(Err(Unavailable))?;
+            self.answer_command(caller, command, refusal).await
         };
         slot.serve_as(bytes as u32, execute).await
     }
@@ -73,6 +73,13 @@ fn measure(encoded: &[u8], limit: usize) -> Result<usize, Refusal> {
     })
 }
 
-fn decode(encoded: Bytes) -> Result<Command, Refusal> {
-    Command::decode(encoded).map_err(|cause| refuse_with(Code::Malformed, cause.to_string()))
+/// Of a command that is malformed, returns only the heading, with the refusal.
+fn decode(encoded: Bytes) -> (Box<Command>, Option<Refusal>) {
+    match Box::decode(encoded.clone()) {
+        Ok(command) => (command, None),
+        Err(cause) => (
+            Box::new(command_heading(&encoded)),
+            Some(refuse_with(Code::Malformed, cause.to_string())),
+        ),
+    }
 }

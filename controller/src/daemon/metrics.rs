@@ -165,7 +165,7 @@ fn of_nodes(metrics: &mut MetricSet, state: &State, presence: &PresenceByNode) {
     let mut allocated = Vec::new();
     for (index, node) in state.layout().nodes() {
         let usage = state.usage(index);
-        let heard = presence.get(&node.name);
+        let heard = presence.get(&*node.name);
         let name = match state.outage(&node.name) {
             Some(outage) if outage.down => "down",
             Some(_) => "drained",

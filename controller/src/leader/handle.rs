@@ -29,7 +29,7 @@ pub struct LeaderHandle {
 /// A user's command, with all that was looked up for it outside the loop.
 pub struct UserCommand {
     pub caller: Caller,
-    pub command: Command,
+    pub command: Box<Command>,
     pub past: EndedJobs,
     /// The outcome of the checks and the submit filter.
     pub filtered: FilterOutcome,

@@ -255,7 +255,7 @@ impl<'a, P: Platform> LeaderLoop<'a, P> {
             self.queue(request);
         }
         let Some((user, request)) = self.inbox.pop() else { return Ok(None) };
-        let Command { request_id, action } = &request.command;
+        let Command { request_id, action } = &*request.command;
         if let Some(Action::Submit(_) | Action::StartStep(_)) = action {
             self.fetch_key(user).await?;
         }

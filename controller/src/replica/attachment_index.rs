@@ -38,8 +38,8 @@ pub fn handed_in(batch: &Batch) -> Vec<(AttachmentName, Uid, PayloadParts)> {
 
 impl HistoryIndex {
     pub fn attachment_entry(&self, name: AttachmentName) -> io::Result<AttachmentIndexEntry> {
-        let recent = self.pending_rows.attachments.get(&name).cloned().unwrap_or_default();
-        Ok(recent.merged(AttachmentIndexEntry::load(&*self.store, name)?))
+        let recent = self.pending_rows.attachments.get(&name).map(|it| (**it).clone());
+        Ok(recent.unwrap_or_default().merged(AttachmentIndexEntry::load(&*self.store, name)?))
     }
 
     /// Returns the attachments that are `wanted` and not erased. The search stops once it has found

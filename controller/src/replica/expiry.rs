@@ -126,7 +126,7 @@ mod tests {
         fn configure(&mut self, lines: &str) {
             let text = format!("ClusterName=a\nNodeName=n1\nPartitionName=p Nodes=n1\n{lines}\n");
             let config = muster_slurm::config::parse_alone("slurm.conf", &text).unwrap().config;
-            self.append(Kind::Configured(config), &[]);
+            self.append(Kind::Configured(Box::new(config)), &[]);
         }
 
         fn append(&mut self, kind: Kind, carried: &[u8]) {
@@ -165,7 +165,7 @@ mod tests {
                 payload: Some(PayloadNames { script, environment, invocation }.into()),
                 ..JobSubmitted::default()
             };
-            self.append(Kind::JobSubmitted(submitted), &carried);
+            self.append(Kind::JobSubmitted(Box::new(submitted)), &carried);
             job
         }
 

@@ -19,7 +19,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
-pub(crate) use attachment_entry::AttachmentIndexEntry;
 pub(crate) use attachment_index::handed_in;
 pub use checkpoint::{StateDigest, digest};
 pub use codec::LAYOUT;

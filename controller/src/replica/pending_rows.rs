@@ -51,7 +51,7 @@ pub struct PendingRows {
     pub parts: OrdSet<(JobId, Attempt)>,
     pub job_bytes: usize,
     /// What is to be merged into each attachment's row.
-    pub attachments: OrdMap<AttachmentName, AttachmentIndexEntry>,
+    pub attachments: OrdMap<AttachmentName, Arc<AttachmentIndexEntry>>,
     /// The changes of the capacity, by time and log index.
     pub capacities: OrdMap<(Time, u64), Arc<CapacityChange>>,
     pub capacity_bytes: usize,
@@ -116,7 +116,8 @@ impl PendingRows {
             rows.extend(spec.into_iter().chain([(end, value)]));
         }
         for (name, pending) in &self.attachments {
-            let indexed = pending.clone().merged(AttachmentIndexEntry::load(store, *name)?);
+            let indexed = AttachmentIndexEntry::clone(pending)
+                .merged(AttachmentIndexEntry::load(store, *name)?);
             if indexed.is_erasable() {
                 rows.push((key::used(indexed.used, *name), codec::encode(&(indexed.used, name))));
             }

@@ -172,6 +172,6 @@ impl<S: LogFollower> ReplicaSnapshot<S> {
     }
 
     fn attachment_entry(&mut self, name: AttachmentName) -> &mut AttachmentIndexEntry {
-        self.pending_rows.attachments.entry(name).or_default()
+        Arc::make_mut(self.pending_rows.attachments.entry(name).or_default())
     }
 }

@@ -37,8 +37,16 @@ struct Response {
 
 impl<P: Platform> Controller<P> {
     pub(crate) async fn filter(&self, user: &User, action: &mut Action) -> FilterOutcome {
+        // The box keeps every command's future small where there is no filter.
+        if self.has_filter() {
+            Box::pin(self.filter_action(user, action)).await
+        } else {
+            Ok(Vec::new())
+        }
+    }
+
+    async fn filter_action(&self, user: &User, action: &mut Action) -> FilterOutcome {
         match action {
-            _ if !self.has_filter() => Ok(Vec::new()),
             Action::Submit(submit) => {
                 let script = submit.payload.as_ref().map(|payload| &payload.script[..]);
                 let mut amended = Vec::new();

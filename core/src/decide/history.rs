@@ -111,6 +111,11 @@ impl HistoryLookup {
         }
     }
 
+    /// Whether the action needs nothing of the history in any state.
+    pub fn is_never_needed(action: &Action) -> bool {
+        matches!(action, Action::Submit(_)) && dependencies(action).iter().all(|it| it.is_empty())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.jobs.is_empty() && self.tasks.is_empty() && self.secrets.is_none()
     }

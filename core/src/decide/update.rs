@@ -132,6 +132,7 @@ impl JobUpdater<'_> {
         let throttled =
             throttle.map(|throttle| ArrayThrottled { array: job.submitted_id().0, throttle });
         Ok(updated
+            .map(Box::new)
             .map(Kind::JobUpdated)
             .into_iter()
             .chain(throttled.map(Kind::ArrayThrottled))

@@ -17,6 +17,10 @@ pub enum FactsChange {
     Rules,
     /// A partition's state, priority or rules of access changed. Every job stays in its queue.
     PartitionPolicy,
+    /// The same, and the `MinNodes`, `MaxNodes` or `MaxTime` of the partition with this index changed.
+    PartitionLimits(usize),
+    /// The node with this name left service or returned to it, or its reason changed.
+    Outage(String),
     /// The reservation with this name was made, changed or deleted.
     Reservation(String),
     Submitted(Arc<Job>),

@@ -2,6 +2,7 @@
 //! at any moment, and only a start, a suspension, an end or a decay touches it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use imbl::OrdMap;
@@ -59,7 +60,8 @@ impl From<v1::PayerId> for Payer {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct UsageMeters {
-    by_payer: OrdMap<Payer, UsageMeter>,
+    /// Each meter has its own `Arc`, or a change to one would copy its neighbours.
+    by_payer: OrdMap<Payer, Arc<UsageMeter>>,
     decayed: Time,
     cutoffs: OrdMap<Payer, ImportCutoffs>,
     /// The latest end of an imported job that ran.
@@ -210,11 +212,15 @@ impl UsageMeters {
         if self.by_payer.is_empty() {
             self.decayed = now;
         }
-        let old = self.by_payer.remove(&payer).unwrap_or_default();
-        let mut meter = UsageMeter { used: old.at(now), read: now, ..old };
-        change(&mut meter);
-        if !(meter.used.is_nothing() && meter.rate.is_nothing()) {
-            self.by_payer.insert(payer, meter);
+        if !self.by_payer.contains_key(&payer) {
+            self.by_payer.insert(payer.clone(), Arc::default());
+        }
+        let meter = Arc::make_mut(&mut self.by_payer[&payer]);
+        meter.used = meter.at(now);
+        meter.read = now;
+        change(meter);
+        if meter.used.is_nothing() && meter.rate.is_nothing() {
+            self.by_payer.remove(&payer);
         }
     }
 }
@@ -228,7 +234,10 @@ pub fn rate(job: &Job) -> Tres {
     };
     let mut exact = Tres::of_allocation(allocation).scaled(MILLION, 1);
     exact.set("billing", charge.billing_millionths.into());
-    exact.scaled(charge.usage_factor_millionths.into(), MILLION)
+    match u128::from(charge.usage_factor_millionths) {
+        MILLION => exact,
+        factor => exact.scaled(factor, MILLION),
+    }
 }
 
 fn payers(job: &Job) -> impl Iterator<Item = Payer> {

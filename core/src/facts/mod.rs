@@ -92,6 +92,8 @@ pub struct Facts {
     owners: Interner<User>,
     #[serde(skip)]
     specs: Interner<JobSpec>,
+    #[serde(skip)]
+    labels: Interner<Vec<u8>>,
 }
 
 impl Facts {

@@ -42,22 +42,28 @@ pub(crate) struct SchedulerIndex {
 impl SchedulerIndex {
     pub fn new(state: &IndexedFacts, set_aside: OrdSet<JobId>) -> Self {
         let mut index = Self {
-            tres_in_use: TresInUse::new(state),
             owned: sorted_set(state.jobs(..).map(|job| (job.uid(), job.id()))),
             ..Self::default()
         };
         index.dependencies.singletons = SingletonIndex::new(state);
         state.jobs(..).for_each(|job| index.count_alone(state, job));
-        index.queues = QueueIndex::new(state, &index.dependencies, set_aside);
+        index.file_all(state, set_aside);
         index
+    }
+
+    /// Builds the indexes that depend on the configuration and on the accounts.
+    fn file_all(&mut self, state: &IndexedFacts, set_aside: OrdSet<JobId>) {
+        self.tres_in_use = TresInUse::new(state);
+        self.queues = QueueIndex::new(state, &self.dependencies, set_aside);
     }
 
     /// `state` already includes the change.
     pub fn follow(&mut self, state: &IndexedFacts, change: &FactsChange) {
         match change {
-            FactsChange::Unindexed | FactsChange::PartitionPolicy => {}
+            FactsChange::Unindexed | FactsChange::PartitionPolicy | FactsChange::Outage(_) => {}
             FactsChange::Clock => self.follow_time(state),
-            FactsChange::Rules => *self = Self::new(state, self.queues.set_aside.clone()),
+            FactsChange::PartitionLimits(index) => self.queues.follow_limits(state, *index),
+            FactsChange::Rules => self.file_all(state, self.queues.set_aside.clone()),
             FactsChange::Reservation(name) => {
                 let concerned = state.jobs(..).filter(|job| job.spec.reservation == *name);
                 self.refile(state, concerned.map(|job| job.id()).collect());
@@ -117,12 +123,17 @@ impl SchedulerIndex {
     fn replace(&mut self, state: &IndexedFacts, old: Option<&Job>, new: Option<&Job>) {
         let turns = [old, new].map(|job| self.dependencies.singletons.turn(job?));
         if let Some(old) = old {
-            self.queues.unfile(old);
+            self.queues.unfile(state, old);
             self.uncount(state, old);
         }
         if let Some(new) = new {
             self.count(state, new);
             self.queues.file(state, &self.dependencies, new);
+        }
+        match (old, new) {
+            (None, Some(new)) => _ = self.owned.insert((new.uid(), new.id())),
+            (Some(old), None) => _ = self.owned.remove(&(old.uid(), old.id())),
+            (Some(_), Some(_)) | (None, None) => {}
         }
         if let Some(dependency) = old.and_then(|old| old.dependency.as_ref()) {
             self.dependencies.conditions.forget(state, dependency);
@@ -154,7 +165,6 @@ impl SchedulerIndex {
     fn count(&mut self, state: &IndexedFacts, job: &Job) {
         self.count_alone(state, job);
         self.dependencies.singletons.insert(job);
-        self.owned.insert((job.uid(), job.id()));
         self.tres_in_use.add_job(state, job);
     }
 
@@ -175,8 +185,8 @@ impl SchedulerIndex {
     fn uncount(&mut self, state: &IndexedFacts, job: &Job) {
         self.dependencies.singletons.remove(job);
         self.list_bytes.remove(job);
-        let was_counted = self.owned.remove(&(job.uid(), job.id())).is_some();
-        debug_assert!(was_counted, "the index missed a change to job {}", job.id());
+        let was_counted = || self.owned.contains(&(job.uid(), job.id()));
+        debug_assert!(was_counted(), "the index missed a change to job {}", job.id());
         self.task_count -= u64::from(job.task_count());
         self.attended.remove(&job.id());
         self.tres_in_use.remove_job(state, job);

@@ -1,6 +1,6 @@
 //! Sums what live jobs have, for each association, QOS, user and account that a limit can apply to.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use imbl::OrdMap;
@@ -16,9 +16,9 @@ use crate::facts::{Job, rate};
 pub enum LimitScope {
     /// An association together with all associations below it.
     Association(u32),
-    Qos(String),
-    QosUser(String, Uid),
-    QosAccount(String, String),
+    Qos(Arc<str>),
+    QosUser(Arc<str>, Uid),
+    QosAccount(Arc<str>, Arc<str>),
 }
 
 /// What the live jobs in one [`LimitScope`] add up to.
@@ -94,10 +94,18 @@ impl TresInUse {
 
     pub fn add(&mut self, scopes: Vec<LimitScope>, held: &ScopeTres) {
         for scope in scopes {
-            let sum = Arc::make_mut(self.0.entry(scope).or_default());
+            let Some(sum) = self.0.get_mut(&scope).map(Arc::make_mut) else {
+                self.0.insert(scope, Arc::new(held.clone()));
+                continue;
+            };
             sum.submitted += held.submitted;
             sum.running.add(&held.running);
-            held.nodes.keys().for_each(|node| *sum.nodes.entry(*node).or_default() += 1);
+            for node in held.nodes.keys() {
+                match sum.nodes.get_mut(node) {
+                    Some(jobs) => *jobs += 1,
+                    None => _ = sum.nodes.insert(*node, 1),
+                }
+            }
             sum.rate.add(&held.rate);
             sum.expiries.add(&held.expiries);
         }
@@ -149,13 +157,16 @@ impl IndexedFacts {
         let associations =
             own.flat_map(|own| directory.lineage(own)).map(|it| LimitScope::Association(it.id));
         let partitions = partitions.iter().filter_map(|name| self.layout().find_partition(name));
-        let names =
-            partitions.map(|it| &it.config.qos).filter(|qos| !qos.is_empty()).chain([&spec.qos]);
-        let of_qos = BTreeSet::from_iter(names).into_iter().flat_map(|qos| {
+        let mut names = Vec::from_iter(
+            partitions.map(|it| &*it.config.qos).filter(|qos| !qos.is_empty()).chain([&*spec.qos]),
+        );
+        names.sort_unstable();
+        names.dedup();
+        let of_qos = names.into_iter().map(Arc::<str>::from).flat_map(|qos| {
             [
                 LimitScope::Qos(qos.clone()),
                 LimitScope::QosUser(qos.clone(), owner),
-                LimitScope::QosAccount(qos.clone(), spec.account.clone()),
+                LimitScope::QosAccount(qos, spec.account.as_str().into()),
             ]
         });
         associations.chain(of_qos).collect()

@@ -168,12 +168,12 @@ impl LimitRule<'_> {
             (_, LimitGroup::Job) => return None,
             (LimitSource::Association(it), LimitGroup::Group) => LimitScope::Association(it.id),
             (LimitSource::Association(_), _) => LimitScope::Association(spec.association),
-            (LimitSource::Qos(qos), LimitGroup::Group) => LimitScope::Qos(qos.name.clone()),
+            (LimitSource::Qos(qos), LimitGroup::Group) => LimitScope::Qos(qos.name.as_str().into()),
             (LimitSource::Qos(qos), LimitGroup::User) => {
-                LimitScope::QosUser(qos.name.clone(), owner)
+                LimitScope::QosUser(qos.name.as_str().into(), owner)
             }
             (LimitSource::Qos(qos), LimitGroup::Account) => {
-                LimitScope::QosAccount(qos.name.clone(), spec.account.clone())
+                LimitScope::QosAccount(qos.name.as_str().into(), spec.account.as_str().into())
             }
         })
     }

@@ -113,7 +113,7 @@ impl TrialPlans {
         }
         let updated = JobUpdated { job: job.0, spec: Some(spec.clone()), ..JobUpdated::default() };
         let mut state = state.clone();
-        let events = vec![Event { kind: Some(Kind::JobUpdated(updated)) }];
+        let events = vec![Event { kind: Some(Kind::JobUpdated(Box::new(updated))) }];
         let applied = state.transact(&Transaction { origin: None, events }).ok();
         let Some(job) = applied.and(state.job(job)) else { return false };
         let (starts, work) =

@@ -22,8 +22,7 @@ pub(super) fn starts_jobs(partition: &Partition) -> bool {
 
 /// `ready` tells whether a node's agent can be given a job.
 pub(super) fn in_service(state: &State, ready: &impl Fn(&str) -> bool, node: NodePosition) -> bool {
-    let name = &state.layout().node(node).name;
-    ready(name) && state.outage(name).is_none()
+    !state.has_outage(node) && ready(&state.layout().node(node).name)
 }
 
 pub fn has_licenses(state: &State, demand: &JobDemand) -> bool {
@@ -102,7 +101,7 @@ pub(super) fn start(
         } else {
             set_sizing(updated.spec.insert(job.whole_spec()), sized);
         }
-        Kind::JobUpdated(updated)
+        Kind::JobUpdated(Box::new(updated))
     });
     let shares = portions.iter().map(|portion| pick::pick(state, demand, portion)).collect();
     let charge = Some(JobBill::placed(state, &job.spec, partition, portions).charge(partition));

@@ -84,7 +84,7 @@ impl LaunchBuilder {
         if payload.is_some() && live.step.is_none() && dependency.len() <= VARIABLE_BYTES {
             launch.spec.get_or_insert_default().dependency.clone_from(dependency);
         }
-        NodeOrder { order: Kind::Launch(launch), payload }
+        NodeOrder { order: Kind::Launch(Box::new(launch)), payload }
     }
 
     fn describe_share(&mut self, launch: &mut Launch, live: LiveUnit, node: &str) {

@@ -10,7 +10,7 @@ mod lease;
 mod order;
 mod tracker;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 pub use keep_alives::ClientKeepAlives;
@@ -52,7 +52,7 @@ fn timeout(config: &Config) -> Option<Duration> {
 #[derive(Default)]
 pub struct NodeSessions {
     clock: Duration,
-    nodes: BTreeMap<String, NodeLiveness>,
+    nodes: HashMap<String, NodeLiveness>,
     presence: PresenceByNode,
     launcher: launch::LaunchBuilder,
     /// The nodes whose lease needs a witness and names none, each with the heartbeat that the lease
@@ -239,7 +239,7 @@ impl NodeLiveness {
             vitals: self.vitals,
         };
         if self.published.replace(heard) != Some(heard) {
-            presence.insert(node.to_owned(), heard);
+            presence.insert(node.into(), heard);
         }
     }
 }

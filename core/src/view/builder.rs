@@ -178,7 +178,7 @@ impl<'a> ViewBuilder<'a> {
         let config = self.state.layout().node(index);
         let known = self.state.node(&config.name);
         let usage = self.state.usage(index);
-        let heard = self.soft_state.presence.get(&config.name).copied().unwrap_or_default();
+        let heard = self.soft_state.presence.get(&*config.name).copied().unwrap_or_default();
         let reservations = self.state.reservations_on(index).iter();
         let mut begun = reservations.filter(|it| it.start_ms <= self.now.0).peekable();
         let reservation = begun.peek().map(|it| it.name.clone()).unwrap_or_default();

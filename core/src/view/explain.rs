@@ -18,8 +18,8 @@ use crate::facts::Job;
 use crate::index::JobVariant;
 use crate::index::{
     Arrangement, GpuDemand, GroupRank, Ineligibility, JobDemand, MemoryDemand, NodePosition,
-    NodeSharing, Partition, PartitionObstacle, QueueGroup, ResourceAmounts, candidates, is_open,
-    place_now, reserved, switch_wait,
+    NodeSharing, Partition, PartitionObstacle, QueueGroup, ResourceAmounts, SizeLimits, candidates,
+    is_open, place_now, reserved, switch_wait,
 };
 use crate::policy::limits::{LimitExcess, LimitSource};
 use crate::policy::privacy::PrivacyFilter;
@@ -248,7 +248,7 @@ impl WaitExplainer<'_> {
         let name = &partition.config.name;
         match obstacle {
             PartitionObstacle::TimeLimit => {
-                let [asked, most] = [demand.time_limit, demand.longest].map(|limit| {
+                let [asked, most] = [demand.time_limit, demand.limits.max_time].map(|limit| {
                     limit
                         .duration()
                         .map_or("unlimited time".into(), |it| duration::compact(it.as_secs()))
@@ -256,7 +256,7 @@ impl WaitExplainer<'_> {
                 format!("It asks for {asked}, and the partition {name} allows {most}.")
             }
             PartitionObstacle::NodeLimit => {
-                let (fewest, most) = demand.node_limits;
+                let SizeLimits { min_nodes: fewest, max_nodes: most, .. } = demand.limits;
                 let most = most.min(partition.nodes.len() as u32);
                 let asked = counted(demand.min_nodes.into(), "node");
                 format!("It asks for {asked}, and the partition {name} allows {fewest} to {most}.")

@@ -26,7 +26,7 @@ impl PrivacyFilter<'_> {
         }));
         for name in directory.qos.keys() {
             let used = state.meters().used(&Payer::Qos(name.clone()), now);
-            scopes.insert(LimitScope::Qos(name.clone()), Some(used));
+            scopes.insert(LimitScope::Qos(name.as_str().into()), Some(used));
         }
         let parts = state.tres_in_use().scopes().filter(|scope| match scope {
             LimitScope::QosUser(_, uid) => uid.0 == self.user.uid || self.sees_usage("", ""),
@@ -54,9 +54,13 @@ impl PrivacyFilter<'_> {
             };
             (view.of, view.uid, view.account) = match scope {
                 LimitScope::Association(id) => (Some(Of::Association(id)), None, String::new()),
-                LimitScope::Qos(name) => (Some(Of::Qos(name)), None, String::new()),
-                LimitScope::QosUser(name, uid) => (Some(Of::Qos(name)), Some(uid.0), String::new()),
-                LimitScope::QosAccount(name, account) => (Some(Of::Qos(name)), None, account),
+                LimitScope::Qos(name) => (Some(Of::Qos(name.to_string())), None, String::new()),
+                LimitScope::QosUser(name, uid) => {
+                    (Some(Of::Qos(name.to_string())), Some(uid.0), String::new())
+                }
+                LimitScope::QosAccount(name, account) => {
+                    (Some(Of::Qos(name.to_string())), None, account.to_string())
+                }
             };
             view
         };

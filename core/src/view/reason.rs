@@ -285,7 +285,7 @@ impl<'a> PendingReasons<'a> {
         *self.cache.in_service.get_or_init(unknown)[node.0].get_or_init(|| {
             let name = &self.state.layout().node(node).name;
             self.state.outage(name).is_none()
-                && self.presence.get(name).is_some_and(|heard| heard.responding)
+                && self.presence.get(&**name).is_some_and(|heard| heard.responding)
         })
     }
 }

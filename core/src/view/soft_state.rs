@@ -1,5 +1,7 @@
 //! What the leader knows that is not in the log: which nodes respond, and when jobs should start.
 
+use std::sync::Arc;
+
 use imbl::OrdMap;
 use muster_proto::v1::Vitals;
 use muster_slurm::units::{JobId, Time};
@@ -21,7 +23,10 @@ impl SoftState {
         let heard = |name: &String| {
             let has_registered = state.node(name).is_some_and(|node| node.incarnation.is_some());
             let responding = has_registered && !state.outage(name).is_some_and(|it| it.silent);
-            (name.clone(), NodePresence { attending: responding, responding, vitals: None })
+            (
+                Arc::<str>::from(&**name),
+                NodePresence { attending: responding, responding, vitals: None },
+            )
         };
         let presence = state.config().nodes.iter().map(|node| heard(&node.name)).collect();
         Self { presence, ..Self::default() }
@@ -42,7 +47,7 @@ impl SoftState {
 }
 
 /// What the leader has heard from each node.
-pub type PresenceByNode = OrdMap<String, NodePresence>;
+pub type PresenceByNode = OrdMap<Arc<str>, NodePresence>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct NodePresence {

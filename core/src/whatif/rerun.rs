@@ -90,7 +90,7 @@ pub fn rerun(
         ..SimulatedCluster::default()
     };
     let is_given = config.is_some();
-    cluster.apply(Vec::from_iter(config.map(Kind::Configured)))?;
+    cluster.apply(Vec::from_iter(config.map(Box::new).map(Kind::Configured)))?;
     let mut inputs = workload.inputs.iter().peekable();
     while let Some(now) = cluster.next_moment(inputs.peek().map(|(time, _)| *time)) {
         cluster.state.advance(now);
@@ -409,7 +409,11 @@ impl SimulatedCluster {
                         JobSpec { time_limit_minutes: spec.time_limit_minutes, ..job.whole_spec() }
                     }
                 };
-                Kind::JobUpdated(JobUpdated { job: id, spec: Some(spec), ..JobUpdated::default() })
+                Kind::JobUpdated(Box::new(JobUpdated {
+                    job: id,
+                    spec: Some(spec),
+                    ..JobUpdated::default()
+                }))
             }
             _ => return Ok(()),
         };

@@ -22,7 +22,8 @@ use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::transport::server::{TcpConnectInfo, TcpIncoming, TlsConnectInfo};
 use tower::ServiceExt;
-use x509_parser::prelude::{FromDer, X509Certificate};
+use x509_parser::nom::Parser;
+use x509_parser::prelude::X509CertificateParser;
 
 use super::{
     CROWDED_PING_INTERVAL, CROWDED_PING_TIMEOUT, Credentials, Error, HANDSHAKE_TIMEOUT, HTTP2,
@@ -127,7 +128,8 @@ impl Credentials {
 
 fn caller(request: &Request<Body>) -> Option<Identity> {
     let chain = request.extensions().get::<TlsConnectInfo<TcpConnectInfo>>()?.peer_certs()?;
-    Identity::of(&X509Certificate::from_der(chain.first()?).ok()?.1)
+    let mut parser = X509CertificateParser::new().with_deep_parse_extensions(false);
+    Identity::of(&parser.parse(chain.first()?).ok()?.1)
 }
 
 /// Runs each TLS handshake in a task of its own, so that a slow handshake delays no other.

@@ -226,9 +226,9 @@ impl<R: Runtime> Log<R> {
     }
 
     /// An attachment of the entry at `index`, or `None` if it was erased. Fails with `NotFound` if that
-    /// entry names no such attachment.
-    pub async fn attachment(&self, index: u64, name: &[u8; 32]) -> io::Result<Option<Bytes>> {
-        let found = self.replica.store.attachment::<R>(index, *name).await?;
+    /// entry names no such attachment. This blocks.
+    pub fn attachment(&self, index: u64, name: &[u8; 32]) -> io::Result<Option<Bytes>> {
+        let found = self.replica.store.attachment(index, *name)?;
         found.ok_or_else(|| {
             io::Error::new(io::ErrorKind::NotFound, format!("entry {index} has no such attachment"))
         })

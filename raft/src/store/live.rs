@@ -332,17 +332,13 @@ impl LiveStore {
     }
 
     /// Returns `None` if the entry has no attachment of this name, and `Some(None)` if the
-    /// attachment was erased.
-    pub async fn attachment<R: Runtime>(
-        &self,
-        index: u64,
-        name: [u8; 32],
-    ) -> Result<Option<Option<Bytes>>, Error> {
+    /// attachment was erased. This blocks.
+    pub fn attachment(&self, index: u64, name: [u8; 32]) -> Result<Option<Option<Bytes>>, Error> {
         let known = lock(&self.pack_cache).get(index, name);
         if let Some(place) = known {
-            return self.read_packed::<R>(place, name).await.map(Some);
+            return self.read_packed(place, name).map(Some);
         }
-        let Some(entry) = self.read::<R>(index..index.saturating_add(1)).await?.pop() else {
+        let Some(entry) = self.read_here(index..index.saturating_add(1))?.pop() else {
             return Ok(None);
         };
         let Some(nth) = entry.payload.names().iter().position(|each| *each == name) else {
@@ -355,17 +351,13 @@ impl LiveStore {
             lock(&self.pack_cache).note(&entry);
         }
         let place = PackPlace { pack: entry.packed.pack, offset: entry.packed.offsets[nth] };
-        self.read_packed::<R>(place, name).await.map(Some)
+        self.read_packed(place, name).map(Some)
     }
 
-    async fn read_packed<R: Runtime>(
-        &self,
-        place: PackPlace,
-        name: [u8; 32],
-    ) -> Result<Option<Bytes>, Error> {
-        let read =
-            move |disk: &dyn Disk| pack::read(&open_pack(disk, place.pack)?, place.offset, &name);
-        self.on_disk::<R, _>(read).await
+    fn read_packed(&self, place: PackPlace, name: [u8; 32]) -> Result<Option<Bytes>, Error> {
+        let pack = open_pack(&*self.disk, place.pack);
+        let read = pack.and_then(|pack| pack::read(&pack, place.offset, &name));
+        read.map_err(|error| self.failed(error))
     }
 
     async fn on_disk<R: Runtime, T: Send + 'static>(

@@ -44,9 +44,8 @@ fn only_earlier_copies_go_and_a_new_member_gets_only_their_names() {
         cluster.settle().await;
         let secret = attachment("a");
         for id in [leader, 4] {
-            let copy = async |at: Position| {
-                cluster.log(id).attachment(at.index, &secret.name).await.unwrap()
-            };
+            let copy =
+                async |at: Position| cluster.log(id).attachment(at.index, &secret.name).unwrap();
             assert_eq!((copy(first).await, copy(again).await), (None, Some(secret.bytes.clone())));
         }
     });
@@ -88,7 +87,7 @@ fn erasures_that_are_done_together_each_spare_later_copies() {
         cluster.log(leader).erase(Erasure { names, carriers }).await.unwrap();
         let mut kept = Vec::new();
         for (index, secret) in entries {
-            kept.push(cluster.log(leader).attachment(index, &secret.name).await.unwrap().is_some());
+            kept.push(cluster.log(leader).attachment(index, &secret.name).unwrap().is_some());
         }
         assert_eq!(kept, [false, false, true, true]);
     });

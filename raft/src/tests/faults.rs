@@ -203,9 +203,7 @@ fn a_cut_off_leaders_tail_is_discarded() {
         cluster.crash(old);
         cluster.restart(old).await;
         assert_eq!(cluster.settle().await, ["kept", "new"]);
-        assert!(
-            cluster.log(old).attachment(position.index, &attachment("doomed").name).await.is_err()
-        );
+        assert!(cluster.log(old).attachment(position.index, &attachment("doomed").name).is_err());
     });
 }
 
@@ -341,7 +339,7 @@ fn a_damaged_attachment_stops_the_replica_that_reads_it() {
         cluster.crash(leader);
         let (pack, _) = cluster.disks[&leader].flip_bit("attachments/").unwrap();
         cluster.restart(leader).await;
-        assert!(cluster.log(leader).attachment(index, &attachment("a").name).await.is_err());
+        assert!(cluster.log(leader).attachment(index, &attachment("a").name).is_err());
         assert!(
             cluster
                 .log(leader)
@@ -397,10 +395,7 @@ async fn storm(seed: u64) -> blake3::Hash {
             acknowledged += 1;
             let Attachment { name, bytes } = attachment(&step.to_string());
             assert_eq!(history[position.index as usize].position, position, "seed {seed}");
-            assert_eq!(
-                cluster.log(1).attachment(position.index, &name).await.unwrap().unwrap(),
-                bytes
-            );
+            assert_eq!(cluster.log(1).attachment(position.index, &name).unwrap().unwrap(), bytes);
         }
     }
     assert!(acknowledged > 0, "seed {seed}: the storm let nothing through");

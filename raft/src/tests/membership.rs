@@ -38,7 +38,7 @@ fn a_wiped_member_rejoins_under_a_new_id_and_votes() {
         cluster.propose(cluster.leader().await, "c").await.unwrap();
         assert_eq!(cluster.settle().await, ["a", "b", "c"]);
         assert_eq!(
-            cluster.log(4).attachment(first.index, &attachment("a").name).await.unwrap().unwrap(),
+            cluster.log(4).attachment(first.index, &attachment("a").name).unwrap().unwrap(),
             attachment("a").bytes
         );
     });

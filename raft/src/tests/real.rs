@@ -60,7 +60,7 @@ async fn a_record_above_grpcs_default_limit_crosses_the_wire() {
         commit(&mut logs, Record { body: "a".into(), attachments: vec![large.clone()] }).await;
     for log in &logs {
         // With two members, a commit needs both.
-        assert!(log.attachment(position.index, &large.name).await.unwrap().unwrap() == large.bytes);
+        assert!(log.attachment(position.index, &large.name).unwrap().unwrap() == large.bytes);
         log.shutdown().await;
     }
 }
@@ -110,7 +110,7 @@ async fn a_directory_is_private_and_locked_and_its_log_can_be_read_from_a_copy_w
         .unwrap();
     assert_eq!(log.status().applied, last.index);
     assert_eq!(
-        log.attachment(last.index, &attachment("d").name).await.unwrap().unwrap(),
+        log.attachment(last.index, &attachment("d").name).unwrap().unwrap(),
         attachment("d").bytes
     );
     log.shutdown().await;

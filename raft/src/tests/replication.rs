@@ -67,12 +67,9 @@ fn a_lagging_member_gets_attachments_from_the_leaders_disk() {
         cluster.restart(3).await;
         for (n, position) in positions.iter().enumerate() {
             let Attachment { name, bytes } = attachment(&n.to_string());
+            assert_eq!(cluster.log(3).attachment(position.index, &name).unwrap().unwrap(), bytes);
             assert_eq!(
-                cluster.log(3).attachment(position.index, &name).await.unwrap().unwrap(),
-                bytes
-            );
-            assert_eq!(
-                cluster.log(3).attachment(position.index + 1, &name).await.unwrap_err().kind(),
+                cluster.log(3).attachment(position.index + 1, &name).unwrap_err().kind(),
                 ErrorKind::NotFound
             );
         }
@@ -105,7 +102,7 @@ fn records_up_to_the_limits_are_replicated_and_larger_ones_refused() {
         cluster.restart(3).await;
         assert_eq!(cluster.settle().await.len(), 2);
         assert_eq!(
-            cluster.log(3).attachment(index, &[2; 32]).await.unwrap().unwrap(),
+            cluster.log(3).attachment(index, &[2; 32]).unwrap().unwrap(),
             Bytes::from(vec![3; 1024])
         );
     });

@@ -43,6 +43,8 @@ pub struct Associations {
     pub qos: OrdMap<String, Qos>,
     associations: OrdMap<u32, Association>,
     ids: OrdMap<AssociationKey, u32>,
+    /// The accounts' own associations again, under a key that a look-up need not build.
+    own_ids: OrdMap<String, u32>,
     /// Pairs of an account's name and the id of an association directly below that account.
     below: OrdSet<(String, u32)>,
     /// The associations that have a limit on accruing jobs.
@@ -71,6 +73,10 @@ fn limits_accrual(limits: &[Limit]) -> bool {
         .any(|it| matches!(it.kind(), GrpJobsAccrue | MaxJobsAccrue | MaxJobsAccruePerAccount))
 }
 
+fn is_own(association: &Association) -> bool {
+    association.user.is_empty() && association.partition.is_empty()
+}
+
 fn key(association: &Association) -> AssociationKey {
     key_of([&association.account, &association.user, &association.partition])
 }
@@ -94,7 +100,7 @@ impl Associations {
 
     /// An account's own association.
     pub fn own(&self, account: &str) -> Option<&Association> {
-        self.find(account, "", "")
+        self.association(*self.own_ids.get(account)?)
     }
 
     /// The id that an association with this key has, or would be given.
@@ -198,6 +204,9 @@ impl Associations {
                 self.remove(association.id);
                 self.last_id = self.last_id.max(association.id);
                 self.ids.insert(key(association), association.id);
+                if is_own(association) {
+                    self.own_ids.insert(association.account.clone(), association.id);
+                }
                 self.below.insert((parent_account(association).clone(), association.id));
                 self.limiting_accrual
                     .extend(limits_accrual(&association.limits).then_some(association.id));
@@ -227,6 +236,9 @@ impl Associations {
     fn remove(&mut self, id: u32) {
         if let Some(old) = self.associations.remove(&id) {
             self.ids.remove(&key(&old));
+            if is_own(&old) {
+                self.own_ids.remove(&old.account);
+            }
             self.limiting_accrual.remove(&id);
             self.below.remove(&(parent_account(&old).clone(), id));
         }
@@ -277,6 +289,7 @@ impl From<v1::Directory> for Associations {
             qos: all.qos.into_iter().map(|qos| (qos.name.clone(), qos)).collect(),
             associations: OrdMap::new(),
             ids: OrdMap::new(),
+            own_ids: OrdMap::new(),
             below: OrdSet::new(),
             limiting_accrual: OrdSet::new(),
             deleted: DeletedRecords::default(),

@@ -151,7 +151,7 @@ impl LogModel {
             }
             Kind::FormatRaised(format) => self.format = *format,
             Kind::Configured(config) => {
-                self.config = config.clone();
+                self.config = (**config).clone();
                 self.ledger.check(config)?;
             }
             Kind::PartitionUpdated(new) => {

@@ -137,9 +137,11 @@ pub fn configure(draw: &mut WorkloadInputs) -> Config {
 }
 
 pub fn amend(draw: &mut WorkloadInputs) -> Amend {
-    let (subject, key, value) = match draw.rng.u32(..3) {
+    let (subject, key, value) = match draw.rng.u32(..5) {
         0 => (amend::Subject::UpdateNodes("n1".into()), "Weight", "9"),
         1 => (amend::Subject::UpdatePartition("gpu".into()), "State", "DOWN"),
+        2 => (amend::Subject::UpdatePartition("all".into()), "MaxTime", "1"),
+        3 => (amend::Subject::UpdatePartition("all".into()), "MaxNodes", "2"),
         _ => (amend::Subject::UpdatePartition("gpu".into()), "State", "UP"),
     };
     Amend {

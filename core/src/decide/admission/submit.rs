@@ -57,7 +57,7 @@ pub(in crate::decide) fn submit(
     let blocked_by = blocked_by.unwrap_or_default();
     let job = state.next_job_id().0;
     Ok(Decision {
-        events: jobs.into_iter().map(Kind::JobSubmitted).collect(),
+        events: jobs.into_iter().map(Box::new).map(Kind::JobSubmitted).collect(),
         result: reply::Result::Submitted(Submitted { job, blocked_by, ignored_core_spec }),
     })
 }
@@ -137,7 +137,7 @@ fn blocked_by(state: &State, owner: Uid, submitted: &JobSubmitted) -> Option<Str
     // A dependency is judged by array outcomes that come with the event, so the event is applied to
     // a copy.
     submitted.dependency.as_ref()?;
-    let events = vec![Event { kind: Some(Kind::JobSubmitted(submitted.clone())) }];
+    let events = vec![Event { kind: Some(Kind::JobSubmitted(Box::new(submitted.clone()))) }];
     let mut state = state.clone();
     state.transact(&Transaction { origin: None, events }).ok()?;
     let is_never_satisfied = state.is_never_satisfied(state.job(JobId(submitted.job))?);

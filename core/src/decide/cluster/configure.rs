@@ -29,7 +29,7 @@ fn replace(state: &State, config: Config) -> Result<Decision, Refusal> {
     let checked = config::check(&config).and_then(|()| keeps_nodes(state, &config));
     checked.map_err(|cause| refuse_with(Code::InvalidConfig, cause))?;
     keeps_partitions(state, &config).map_err(|cause| refuse_with(Code::PartitionInUse, cause))?;
-    Ok(Decision::done(vec![Kind::Configured(config)]))
+    Ok(Decision::done(vec![Kind::Configured(Box::new(config))]))
 }
 
 pub(in crate::decide) fn amend(state: &State, request: &Amend) -> Result<Decision, Refusal> {

@@ -34,7 +34,8 @@ pub fn fork(state: &State, fork: ForkRequest) -> Result<Vec<Kind>, String> {
     let mut events = vec![Kind::Forked(Forked { epoch, ca_certificate })];
     events.extend((first_job > next).then(|| Kind::JobIdsTaken(first_job.0 - 1)));
     events.extend(retired.iter().map(|host| Kind::HostRevoked(revocation(state, host))));
-    events.extend(state.is_configured().then(|| Kind::Configured(paused(state.config()))));
+    events
+        .extend(state.is_configured().then(|| Kind::Configured(Box::new(paused(state.config())))));
     Ok(events)
 }
 

@@ -101,13 +101,13 @@ impl JobReviver<'_> {
             is_over.then(|| past.array_outcomes.get(&job.submitted_id()).ok_or(Code::InvalidJobId));
         let array_outcome =
             array_outcome.transpose()?.filter(|_| self.recalled.insert(job.submitted_id()));
-        Ok(Kind::JobRevived(JobRevived {
+        Ok(Kind::JobRevived(Box::new(JobRevived {
             attempt: Some(Attempt { number: job.attempt.number + 1, ..job.attempt }.into()),
             owner: Some(User { groups: Vec::new(), ..owner }),
             spec: Some(spec),
             payload: Some(job.payload.into()),
             tasks: job.part.as_deref().map(Into::into),
             past: array_outcome.map(|array_outcome| array_outcome.to_message(job.submitted_id())),
-        }))
+        })))
     }
 }

@@ -56,13 +56,13 @@ pub(in crate::decide) fn start(
         let unit = Some(job.attempt.step(own).into());
         let payload = Some(attach(payload).into());
         let inherited_memory_mib = inherited_memory_mib(&job.spec, run, &shares);
-        Kind::StepStarted(StepStarted {
+        Kind::StepStarted(Box::new(StepStarted {
             unit,
             spec: Some(spec),
             shares,
             payload,
             inherited_memory_mib,
-        })
+        }))
     });
     Ok(Decision { events: events.collect(), result: reply::Result::Step(id.0) })
 }

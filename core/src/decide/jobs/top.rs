@@ -54,7 +54,7 @@ pub(in crate::decide) fn top(context: CommandContext, id: JobId) -> Result<Decis
     let reniced = |job: &Job, change: i64| {
         let nice = (i64::from(job.spec.nice) + change).clamp(i32::MIN.into(), i32::MAX.into());
         let spec = Some(JobSpec { nice: nice as i32, ..job.whole_spec() });
-        Kind::JobUpdated(JobUpdated { job: job.id().0, spec, ..JobUpdated::default() })
+        Kind::JobUpdated(Box::new(JobUpdated { job: job.id().0, spec, ..JobUpdated::default() }))
     };
     let others = ahead.into_iter().map(|(_, peer)| reniced(peer, loss));
     Ok(Decision::done([reniced(job, -gain)].into_iter().chain(others).collect()))

@@ -111,7 +111,7 @@ impl Facts {
             }
             None => need(updated.spec.clone(), "spec")?,
         };
-        let labels = JobLabels::take_from(&mut spec);
+        let labels = JobLabels::take_from(&mut spec).interned(&self.labels);
         let spec = self.shared_with_siblings(&old, spec);
         let dependency = updated.dependency.as_ref();
         let dependency =
@@ -283,7 +283,7 @@ impl Facts {
         Ok(Job {
             attempt,
             owner: self.owners.intern(need(owner.clone(), "owner")?),
-            labels: JobLabels::take_from(&mut spec),
+            labels: JobLabels::take_from(&mut spec).interned(&self.labels),
             spec: self.shared(spec),
             payload: payload(names.as_ref())?,
             part: None,

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use fields::{ApplyError, Result, attempt, need, unit};
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{
-    Batch, BatchId, Forked, Founded, JobEnded, JobStarted, NodeChanged, Outage, Request,
+    Batch, BatchId, Config, Forked, Founded, JobEnded, JobStarted, NodeChanged, Outage, Request,
     Reservation,
 };
 use muster_slurm::cost::{Work, charge};
@@ -75,7 +75,7 @@ impl Facts {
             Kind::UsageImported(imported) => self.import_usage(imported),
             Kind::JobIdsTaken(last) => self.take_id(JobId(*last)),
             Kind::Configured(config) => {
-                self.config = Arc::new(config.clone());
+                self.config = Arc::new(Config::clone(config));
                 change = FactsChange::Rules;
             }
             Kind::PartitionUpdated(partition) => change = self.update_partition(partition)?,
@@ -92,7 +92,10 @@ impl Facts {
                 node.hardware.clone_from(&registered.hardware);
                 node.software.clone_from(&registered.software);
             }
-            Kind::NodeChanged(changed) => self.change_node(changed),
+            Kind::NodeChanged(changed) => {
+                self.change_node(changed);
+                change = FactsChange::Outage(changed.node.clone());
+            }
             Kind::NodeRemarked(remarks) => {
                 let node = self.nodes.entry(remarks.node.clone()).or_default();
                 node.comment.clone_from(&remarks.comment);

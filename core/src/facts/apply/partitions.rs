@@ -14,14 +14,25 @@ impl Facts {
         let index = need(partitions.iter().position(|old| old.name == new.name), "partition")?;
         partitions.iter_mut().for_each(|other| other.is_default &= !new.is_default);
         let old = std::mem::replace(&mut partitions[index], new.clone());
-        let moves_jobs = indexed_settings(old) != indexed_settings(new.clone());
-        Ok(if moves_jobs { FactsChange::Rules } else { FactsChange::PartitionPolicy })
+        let limits = |it: &PartitionConfig| (it.min_nodes, it.max_nodes, it.max_time_minutes);
+        let has_new_limits = limits(&old) != limits(new);
+        Ok(if indexed_settings(old) != indexed_settings(new.clone()) {
+            FactsChange::Rules
+        } else if has_new_limits {
+            FactsChange::PartitionLimits(index)
+        } else {
+            FactsChange::PartitionPolicy
+        })
     }
 }
 
-/// Clears the settings that are read only when a job is submitted, ordered, started or preempted.
+/// Clears the size limits, and the settings that are read only when a job is submitted, ordered,
+/// started or preempted.
 fn indexed_settings(partition: PartitionConfig) -> PartitionConfig {
     PartitionConfig {
+        min_nodes: 0,
+        max_nodes: None,
+        max_time_minutes: 0,
         is_default: false,
         state: 0,
         hidden: false,

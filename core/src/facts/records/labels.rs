@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use muster_proto::v1::JobSpec;
 use prost::Message;
-use serde::{Deserialize, Serialize};
+
+use super::interner::Interner;
 
 /// A job's name, comment and paths. They are kept apart, so that jobs can share the rest of a
 /// specification.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct JobLabels {
-    name: Arc<str>,
+    pub(super) name: Arc<str>,
     /// An encoded specification that has only the other labels.
-    others: Arc<[u8]>,
+    pub(super) others: Arc<Vec<u8>>,
 }
 
 impl JobLabels {
@@ -32,6 +33,11 @@ impl JobLabels {
             ..JobSpec::default()
         };
         Self { name: take(&mut spec.name).into(), others: others.encode_to_vec().into() }
+    }
+
+    /// Shares the comment and the paths with other jobs that have the same ones.
+    pub(in crate::facts) fn interned(self, interner: &Interner<Vec<u8>>) -> Self {
+        Self { others: interner.intern(Arc::unwrap_or_clone(self.others)), ..self }
     }
 
     /// Puts the labels back.

@@ -47,7 +47,8 @@ struct SavedJob<'a> {
     attempt: Attempt,
     owner: SavedField<'a, Arc<User>>,
     spec: SavedField<'a, Arc<JobSpec>>,
-    labels: SavedField<'a, JobLabels>,
+    name: SavedField<'a, Arc<str>>,
+    other_labels: SavedField<'a, Arc<Vec<u8>>>,
     payload: PayloadNames,
     part: Option<Arc<ArrayPart>>,
     dependency: SavedField<'a, Option<Arc<JobDependency>>>,
@@ -66,7 +67,10 @@ impl SavedJob<'_> {
             attempt: self.attempt,
             owner: self.owner.load(earlier, |job| &job.owner)?,
             spec: self.spec.load(earlier, |job| &job.spec)?,
-            labels: self.labels.load(earlier, |job| &job.labels)?,
+            labels: JobLabels {
+                name: self.name.load(earlier, |job| &job.labels.name)?,
+                others: self.other_labels.load(earlier, |job| &job.labels.others)?,
+            },
             payload: self.payload,
             part: self.part,
             dependency: self.dependency.load(earlier, |job| &job.dependency)?,
@@ -109,16 +113,17 @@ impl MessageHolders {
 struct FirstHolders<'a> {
     owners: MessageHolders,
     specs: MessageHolders,
-    /// For each array, the last part that had labels of its own.
-    labels: BTreeMap<JobId, &'a Job>,
+    labels: MessageHolders,
+    /// For each array, the last part that had a name of its own.
+    names: BTreeMap<JobId, &'a Job>,
     dependencies: BTreeMap<DependencyId, JobId>,
 }
 
 impl<'a> FirstHolders<'a> {
     fn save(&mut self, job: &'a Job) -> SavedJob<'a> {
-        let labelled = job.part.as_ref().map_or(job.id(), |part| {
-            let earlier = self.labels.entry(part.array).or_insert(job);
-            if earlier.labels != job.labels {
+        let named = job.part.as_ref().map_or(job.id(), |part| {
+            let earlier = self.names.entry(part.array).or_insert(job);
+            if earlier.labels.name != job.labels.name {
                 *earlier = job;
             }
             earlier.id()
@@ -132,7 +137,8 @@ impl<'a> FirstHolders<'a> {
             attempt: job.attempt,
             owner: self.owners.save(job, &job.owner, || None),
             spec: self.specs.save(job, &job.spec, array),
-            labels: SavedField::new(job, labelled, &job.labels),
+            name: SavedField::new(job, named, &job.labels.name),
+            other_labels: self.labels.save(job, &job.labels.others, || None),
             payload: job.payload,
             part: job.part.clone(),
             dependency: SavedField::new(job, dependent, &job.dependency),

@@ -4,11 +4,9 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use muster_proto::v1;
-use muster_proto::v1::qos::Flag;
 use muster_proto::v1::{
     Counted, JobSpec, NodeConfig, PartitionConfig, Resources, Totals, gpu_request, memory,
 };
-use muster_slurm::associations::has_flag;
 use muster_slurm::cost::{Work, charge};
 use muster_slurm::shape;
 use muster_slurm::syntax::constraint::Constraint;
@@ -18,6 +16,7 @@ use muster_slurm::units::{Mib, Minutes, Time};
 
 use super::arrange::Arrangement;
 use super::cores::CoreRules;
+use super::size_limits::SizeLimits;
 use super::sizing;
 use super::sockets::SocketRules;
 use crate::index::resources::IndexedFacts;
@@ -71,16 +70,13 @@ pub struct JobDemand {
     pub constraint: Constraint,
     /// The least that the job accepts, which is its `--time-min` if it has one.
     pub time_limit: Minutes,
-    /// With `--time-min`, the most to which `time_limit` is raised as the job starts.
+    /// With `--time-min`, the job's `--time`. `time_limit` is raised towards it as the job starts.
     pub stretches_to: Option<Minutes>,
     /// Set only if the deadline affects the time limit or the choice of a partition. Any other job
     /// is ended once it is too late to start, and so may share a group with jobs that have no
     /// deadline.
     pub deadline: Option<Deadline>,
-    /// The partition's `MinNodes` and `MaxNodes`, and in `longest` its `MaxTime`, unless the job's
-    /// QOS lifts them.
-    pub node_limits: (u32, u32),
-    pub longest: Minutes,
+    pub limits: SizeLimits,
     pub reservation: String,
     /// Whether the job may use nodes that are not its reservation's.
     pub roams: bool,
@@ -126,15 +122,17 @@ pub struct NodeNeed {
 
 impl JobDemand {
     pub fn new(spec: &JobSpec, partition: &PartitionConfig, state: &IndexedFacts) -> Self {
-        let excluded = spec.resources.as_ref().map_or("", |asked| &asked.excluded_nodes);
-        let mut excluded = resolve(excluded, state.layout()).0;
-        if let Some(choice) = spec.resources.as_ref().and_then(|it| node_choice(it, state.layout()))
-        {
-            charge(Work::Item, state.config().nodes.len());
-            let all = state.layout().nodes().map(|(node, _)| node);
-            excluded = all.filter(|node| choice.binary_search(node).is_err()).collect();
-        }
-        Self { excluded, ..Self::anywhere(spec, partition, state) }
+        let mut demand = Self::anywhere(spec, partition, state);
+        let Some(asked) = &spec.resources else { return demand };
+        demand.excluded = match node_choice(asked, state.layout()) {
+            None => resolve(&asked.excluded_nodes, state.layout()).0,
+            Some(choice) => {
+                charge(Work::Item, state.config().nodes.len());
+                let all = state.layout().nodes().map(|(node, _)| node);
+                all.filter(|node| choice.binary_search(node).is_err()).collect()
+            }
+        };
+        demand
     }
 
     /// As [`new`](Self::new), but ignores the excluded nodes, which affect no total.
@@ -143,8 +141,6 @@ impl JobDemand {
         let config = state.config();
         let layout = state.layout();
         let nothing = Resources::default();
-        let qos = state.directory().qos.get(&spec.qos);
-        let obeys = |flag| !qos.is_some_and(|qos| has_flag(qos, flag));
         let asked = spec.resources.as_ref().unwrap_or(&nothing);
         let (task_nodes, lacks_task_node) = task_nodes(&asked.task_nodes, layout);
         let (required, has_lost_node) = match task_nodes.is_empty() {
@@ -193,10 +189,6 @@ impl JobDemand {
                 || sizing::yields_to_deadline(spec, partition)
         });
         let asked_time = Minutes(sized.time_limit_minutes());
-        let longest = match obeys(Flag::PartitionTimeLimit) {
-            true => Minutes(partition.max_time_minutes),
-            false => Minutes::UNLIMITED,
-        };
         Self {
             min_nodes,
             max_nodes: max_nodes.unwrap_or(u32::MAX),
@@ -246,16 +238,12 @@ impl JobDemand {
             tmp_disk: Mib(asked.tmp_disk_mib),
             constraint,
             time_limit: least_minutes.map_or(asked_time, |least| least.min(asked_time)),
-            stretches_to: least_minutes.map(|_| asked_time.min(longest)),
+            stretches_to: least_minutes.map(|_| asked_time),
             deadline: deadline.map(|end| Deadline {
                 last_start: end - sizing::least_time(spec, partition).horizon(),
                 end,
             }),
-            node_limits: (
-                if obeys(Flag::PartitionMinNodes) { partition.min_nodes } else { 0 },
-                partition.max_nodes.filter(|_| obeys(Flag::PartitionMaxNodes)).unwrap_or(u32::MAX),
-            ),
-            longest,
+            limits: SizeLimits::new(partition, state.directory().qos.get(&spec.qos)),
             reservation: spec.reservation.clone(),
             roams: state
                 .reservation(&spec.reservation)
@@ -283,7 +271,8 @@ impl JobDemand {
     /// The demand with the longest time limit that `--time` allows and that still `fits`. A job
     /// without `--time-min` keeps its limit.
     pub fn stretched(&self, fits: impl Fn(&Self) -> bool) -> Cow<'_, Self> {
-        let Some(Minutes(most)) = self.stretches_to else { return Cow::Borrowed(self) };
+        let Some(asked) = self.stretches_to else { return Cow::Borrowed(self) };
+        let Minutes(most) = asked.min(self.limits.max_time);
         let mut tried = Self { time_limit: Minutes(most), ..self.clone() };
         let (mut enough, mut too_long) = (self.time_limit.0, most);
         if enough < most && fits(&tried) {

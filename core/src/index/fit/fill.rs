@@ -67,8 +67,8 @@ fn add_nodes(
     mut chosen: Vec<NodeOffer>,
     others: &mut dyn Iterator<Item = NodeOffer>,
 ) -> Option<Vec<NodeOffer>> {
-    let min_nodes = demand.min_nodes.max(demand.node_limits.0) as usize;
-    let max_nodes = demand.max_nodes.min(demand.node_limits.1) as usize;
+    let min_nodes = demand.min_nodes.max(demand.limits.min_nodes) as usize;
+    let max_nodes = demand.max_nodes.min(demand.limits.max_nodes) as usize;
     let after = |(tasks, gpus): (u32, u32), offer: &NodeOffer| {
         (tasks.saturating_sub(offer.tasks), gpus.saturating_sub(offer.job_gpus))
     };

@@ -12,6 +12,7 @@ pub(super) mod place;
 pub(super) mod reach;
 pub mod reserved;
 pub(super) mod sharing;
+pub(super) mod size_limits;
 pub mod sizing;
 pub(super) mod sockets;
 pub(super) mod topology;

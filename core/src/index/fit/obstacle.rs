@@ -2,6 +2,7 @@
 
 use super::demand::JobDemand;
 use super::place::fits_idle;
+use super::size_limits::SizeLimits;
 use crate::index::resources::IndexedFacts;
 use crate::index::resources::layout::Partition;
 
@@ -33,12 +34,12 @@ pub fn obstacle(
     partition: &Partition,
     state: &IndexedFacts,
 ) -> Option<PartitionObstacle> {
-    let (fewest, most) = demand.node_limits;
+    let SizeLimits { min_nodes: fewest, max_nodes: most, .. } = demand.limits;
     if demand.min_nodes as usize > partition.nodes.len() {
         Some(PartitionObstacle::Size)
     } else if demand.min_nodes > most || demand.max_nodes < fewest {
         Some(PartitionObstacle::NodeLimit)
-    } else if demand.time_limit > demand.longest {
+    } else if demand.time_limit > demand.limits.max_time {
         Some(PartitionObstacle::TimeLimit)
     } else if !state.layout().licenses(&state.config().licenses).covers(&demand.licenses) {
         Some(PartitionObstacle::Licenses)

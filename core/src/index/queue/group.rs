@@ -1,12 +1,10 @@
-//! A partition's waiting jobs, in groups with equal demands and owners. If the first job of a group
-//! does not fit or is over a limit, the same is true of the rest. Only age differs within a group,
-//! so its order never changes.
+//! A group is the waiting jobs of one partition that have equal demands and owners. If the first job
+//! of a group does not fit or is over a limit, the same is true of the rest. Only age differs within
+//! a group, so its order never changes.
 
-use std::ops::Bound;
-use std::sync::Arc;
+use std::borrow::Cow;
 use std::time::Duration;
 
-use imbl::{OrdMap, OrdSet};
 use muster_proto::v1;
 use muster_proto::v1::qos::Flag;
 use muster_proto::v1::{Config, Qos};
@@ -16,15 +14,18 @@ use muster_slurm::units::{JobId, Time};
 use super::variant::JobVariant;
 use crate::facts::{Facts, Job};
 use crate::index::fit::demand::JobDemand;
+use crate::index::fit::obstacle::obstacle;
 use crate::index::resources::IndexedFacts;
 use crate::index::resources::layout::Partition;
 use crate::index::resources::node_sharing::NodeSharing;
 
 /// All that the jobs of one group have in common.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueGroup {
     // The fields that are cheapest to compare come first.
     pub sharing: NodeSharing,
+    /// The index of the partition.
+    pub(super) partition: usize,
     association: u32,
     nice: i32,
     priority: Option<u32>,
@@ -57,6 +58,7 @@ impl QueueGroup {
                 || state.directory().qos.get(&qos).is_some_and(never_reserves),
             variant,
             sharing: NodeSharing::new(job, Some(partition)),
+            partition: partition.index,
             association: spec.association,
             account,
             qos,
@@ -65,6 +67,30 @@ impl QueueGroup {
             priority: spec.priority,
             is_from_submit_host: partition.takes_from(&spec.submit_host),
         }
+    }
+
+    /// The group of the same jobs under the partition's present size limits.
+    pub(super) fn renewed(&self, state: &IndexedFacts) -> Cow<'_, Self> {
+        let limits = self.demand.limits.renewed(&self.partition(state).config);
+        let mut group = Cow::Borrowed(self);
+        if limits != self.demand.limits {
+            group.to_mut().demand.limits = limits;
+        }
+        group
+    }
+
+    /// Whether the jobs could not start even in an empty partition. `--switches` is no obstacle,
+    /// since the wait for it ends.
+    pub(super) fn has_obstacle(&self, state: &IndexedFacts) -> bool {
+        let mut demand = Cow::Borrowed(&self.demand);
+        if demand.arrangement.leaves.is_some() {
+            demand.to_mut().arrangement.leaves = None;
+        }
+        obstacle(&demand, self.partition(state), state).is_some()
+    }
+
+    fn partition<'a>(&self, state: &'a IndexedFacts) -> &'a Partition {
+        &state.layout().partitions()[self.partition]
     }
 }
 
@@ -88,57 +114,6 @@ impl GroupRank {
             submitted_id: job.submitted_id(),
             job: job.id(),
             since,
-        }
-    }
-}
-
-#[derive(Clone, Default, PartialEq)]
-pub struct PartitionQueue(OrdMap<Arc<QueueGroup>, OrdSet<GroupRank>>);
-
-impl PartitionQueue {
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn groups(&self) -> impl Iterator<Item = (&Arc<QueueGroup>, &OrdSet<GroupRank>)> {
-        self.0.iter()
-    }
-
-    pub fn groups_after(
-        &self,
-        last: Option<Arc<QueueGroup>>,
-    ) -> impl Iterator<Item = (&Arc<QueueGroup>, &OrdSet<GroupRank>)> {
-        self.0.range((last.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
-    }
-
-    pub fn first_of(&self, group: &QueueGroup) -> Option<GroupRank> {
-        self.0.get(group)?.get_min().copied()
-    }
-
-    pub fn ranks_of(&self, group: &QueueGroup) -> Option<&OrdSet<GroupRank>> {
-        self.0.get(group)
-    }
-
-    /// The copy of a group that the queue already has.
-    pub fn find(&self, group: &QueueGroup) -> Option<Arc<QueueGroup>> {
-        self.0.get_key_value(group).map(|(group, _)| group.clone())
-    }
-
-    pub fn insert(&mut self, group: Arc<QueueGroup>, ranks: impl IntoIterator<Item = GroupRank>) {
-        self.0.entry(group).or_default().extend(ranks);
-    }
-
-    pub fn remove(&mut self, group: &QueueGroup, rank: GroupRank) {
-        if self
-            .0
-            .get_mut(group)
-            .is_some_and(|ranks| ranks.remove(&rank).is_some() && ranks.is_empty())
-        {
-            self.0.remove(group);
         }
     }
 }

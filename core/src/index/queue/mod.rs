@@ -2,6 +2,7 @@
 
 pub(super) mod alarm;
 pub(super) mod group;
+pub(super) mod partition_queue;
 pub(super) mod variant;
 pub(super) mod wait;
 
@@ -9,15 +10,15 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use alarm::alarm;
-use group::{GroupRank, PartitionQueue, QueueGroup};
+use group::{GroupRank, QueueGroup};
 use imbl::{OrdMap, OrdSet, Vector};
 use muster_slurm::cost::{Work, charge};
 use muster_slurm::units::{JobId, Time};
+use partition_queue::PartitionQueue;
 use variant::JobVariant;
 use wait::{Ineligibility, switch_wait, throttle_room, wait};
 
 use super::dependency::DependencyIndex;
-use super::fit::obstacle::obstacle;
 use super::focus;
 use super::resources::IndexedFacts;
 use super::resources::layout::Partition;
@@ -46,14 +47,28 @@ pub(crate) struct QueueIndex {
     ready_parts: OrdSet<(JobId, JobId)>,
 }
 
-/// A queued job's rank, and its group in each partition with the partition's index.
 #[derive(Clone)]
 struct QueueEntry {
-    rank: GroupRank,
+    since: Time,
     groups: JobGroups,
 }
 
-type JobGroups = Arc<[(usize, Arc<QueueGroup>)]>;
+/// A job's group for each partition and variant, under the size limits of when the job was filed.
+/// Most jobs have one, which needs no allocation.
+#[derive(Clone)]
+enum JobGroups {
+    One(Arc<QueueGroup>),
+    Several(Arc<[Arc<QueueGroup>]>),
+}
+
+impl JobGroups {
+    fn all(&self) -> &[Arc<QueueGroup>] {
+        match self {
+            Self::One(group) => std::slice::from_ref(group),
+            Self::Several(groups) => groups,
+        }
+    }
+}
 
 impl QueueIndex {
     /// Files all live jobs. Those that share an owner and a specification have their groups worked
@@ -76,15 +91,15 @@ impl QueueIndex {
                 let key = (job.uid(), Arc::as_ptr(&job.spec), leaves);
                 let (groups, ranks) = alike
                     .entry(key)
-                    .or_insert_with(|| (index.add_groups(state, job, leaves), Vec::new()));
-                let rank = GroupRank::new(state, job, since);
-                ranks.push(rank);
-                index.queued.insert(job.id(), QueueEntry { rank, groups: groups.clone() });
+                    .or_insert_with(|| (index.join_groups(state, job, leaves, None), Vec::new()));
+                ranks.push(GroupRank::new(state, job, since));
+                index.queued.insert(job.id(), QueueEntry { since, groups: groups.clone() });
             }
         }
         for (groups, ranks) in alike.into_values() {
-            for (partition, group) in groups.iter() {
-                index.queues[*partition].insert(group.clone(), ranks.iter().copied());
+            for group in groups.all() {
+                let queue = &mut index.queues[group.partition];
+                queue.insert(state, QueueGroup::clone(group), ranks.iter().copied());
             }
         }
         array_parts.into_iter().for_each(|job| index.file(state, dependencies, job));
@@ -113,12 +128,18 @@ impl QueueIndex {
 
     /// Whether a job is queued behind others of its group in every partition, so that its presence
     /// cannot change a pass.
-    pub fn is_behind_in_group(&self, job: JobId) -> bool {
-        self.queued.get(&job).is_some_and(|QueueEntry { rank, groups }| {
-            groups
-                .iter()
-                .all(|(partition, group)| self.queues[*partition].first_of(group) != Some(*rank))
+    pub fn is_behind_in_group(&self, state: &IndexedFacts, job: &Job) -> bool {
+        self.queued.get(&job.id()).is_some_and(|QueueEntry { groups, .. }| {
+            groups.all().iter().all(|group| {
+                let first = self.queues[group.partition].first_of(&group.renewed(state));
+                first.is_none_or(|first| first.job != job.id())
+            })
         })
+    }
+
+    /// Call this when the size limits of the partition with this index have changed.
+    pub fn follow_limits(&mut self, state: &IndexedFacts, partition: usize) {
+        self.queues[partition].follow_limits(state);
     }
 
     pub fn file(&mut self, state: &IndexedFacts, dependencies: &DependencyIndex, job: &Job) {
@@ -156,11 +177,11 @@ impl QueueIndex {
         None
     }
 
-    pub fn unfile(&mut self, job: &Job) {
+    pub fn unfile(&mut self, state: &IndexedFacts, job: &Job) {
         self.alarms.set(job.id(), None);
         self.postponed.set(job.id(), None);
         self.ready_parts.remove(&(job.submitted_id(), job.id()));
-        self.dequeue(job.id());
+        self.dequeue(state, job);
     }
 
     pub fn refile(
@@ -171,7 +192,7 @@ impl QueueIndex {
     ) {
         for id in jobs {
             if let Some(job) = state.job(id).cloned() {
-                self.unfile(&job);
+                self.unfile(state, &job);
                 self.file(state, dependencies, &job);
             }
         }
@@ -192,7 +213,7 @@ impl QueueIndex {
         let has_room = parts.first().is_some_and(|job| throttle_room(state, job) > 0);
         for (place, job) in parts.iter().enumerate() {
             if !has_room || place == PARTS_IN_LINE || !is_throttled(state, array) {
-                self.dequeue(job.id());
+                self.dequeue(state, job);
             } else if !self.is_queued(job.id())
                 && let Ok(ready) = wait(state, dependencies, job)
             {
@@ -204,11 +225,8 @@ impl QueueIndex {
     fn enqueue(&mut self, state: &IndexedFacts, job: &Job, since: Time) {
         let rank = GroupRank::new(state, job, since);
         let leaves = self.wait_for_switches(state, job, since);
-        let groups = self.groups(state, job, leaves);
-        for (partition, group) in groups.iter() {
-            self.queues[*partition].insert(group.clone(), [rank]);
-        }
-        self.queued.insert(job.id(), QueueEntry { rank, groups });
+        let groups = self.join_groups(state, job, leaves, Some(rank));
+        self.queued.insert(job.id(), QueueEntry { since, groups });
     }
 
     /// The most leaf switches that a job accepts at present. The job is filed again once it has waited
@@ -219,42 +237,36 @@ impl QueueIndex {
         Some(leaves)
     }
 
-    /// The job's group for each variant, in each partition where it could fit.
-    fn groups(&self, state: &IndexedFacts, job: &Job, leaves: Option<u32>) -> JobGroups {
+    /// Finds or adds the job's group for each partition and variant, and puts `rank` in each.
+    fn join_groups(
+        &mut self,
+        state: &IndexedFacts,
+        job: &Job,
+        leaves: Option<u32>,
+        rank: Option<GroupRank>,
+    ) -> JobGroups {
         let partitions =
             job.partitions().iter().filter_map(|name| state.layout().find_partition(name));
         let variants = JobVariant::all(state, job);
         let ways = partitions.flat_map(|partition| variants.iter().map(move |it| (partition, it)));
-        let groups = ways.filter_map(|(partition, variant)| {
+        let groups = Vec::from_iter(ways.map(|(partition, variant)| {
             let mut group = QueueGroup::new(state, job, partition, variant.clone());
             group.demand.arrangement.leaves = leaves;
-            let known = self.queue(partition).find(&group);
-            let group = known.or_else(|| {
-                group.demand.arrangement.leaves = None;
-                obstacle(&group.demand, partition, state).is_none().then_some(())?;
-                group.demand.arrangement.leaves = leaves;
-                Some(Arc::new(group))
-            });
-            Some((partition.index, group?))
-        });
-        groups.collect()
-    }
-
-    /// As [`groups`](Self::groups), and adds the groups to the queues, so that others find them.
-    fn add_groups(&mut self, state: &IndexedFacts, job: &Job, leaves: Option<u32>) -> JobGroups {
-        let groups = self.groups(state, job, leaves);
-        for (partition, group) in groups.iter() {
-            self.queues[*partition].insert(group.clone(), []);
+            self.queues[partition.index].insert(state, group, rank)
+        }));
+        match <[_; 1]>::try_from(groups) {
+            Ok([group]) => JobGroups::One(group),
+            Err(groups) => JobGroups::Several(groups.into()),
         }
-        groups
     }
 
-    fn dequeue(&mut self, job: JobId) {
-        if let Some(QueueEntry { rank, groups }) = self.queued.remove(&job) {
-            self.postponed.set(job, None);
-            groups
-                .iter()
-                .for_each(|(partition, group)| self.queues[*partition].remove(group, rank));
+    fn dequeue(&mut self, state: &IndexedFacts, job: &Job) {
+        if let Some(QueueEntry { since, groups }) = self.queued.remove(&job.id()) {
+            self.postponed.set(job.id(), None);
+            let rank = GroupRank::new(state, job, since);
+            for group in groups.all() {
+                self.queues[group.partition].remove(&group.renewed(state), rank);
+            }
         }
     }
 }

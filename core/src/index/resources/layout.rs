@@ -1,6 +1,6 @@
 //! The configured nodes and partitions, arranged for looking up.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, PoisonError};
 
 use muster_proto::v1::{Config, Counted, NodeConfig, PartitionConfig};
@@ -40,9 +40,9 @@ impl Partition {
 pub struct ClusterLayout {
     recent_lists: ResolvedHostListCache,
     config: Arc<Config>,
-    nodes: BTreeMap<String, NodePosition>,
+    nodes: HashMap<String, NodePosition>,
     /// The first node with each `NodeHostname`, by that name in full and without its domain.
-    hosts: BTreeMap<String, NodePosition>,
+    hosts: HashMap<String, NodePosition>,
     capacities: Vec<ResourceAmounts>,
     sizes: NodeSummaries,
     cpus: u64,
@@ -54,7 +54,7 @@ pub struct ClusterLayout {
 
 impl ClusterLayout {
     pub(super) fn new(config: Arc<Config>) -> Self {
-        let nodes: BTreeMap<_, _> = config
+        let nodes: HashMap<_, _> = config
             .nodes
             .iter()
             .enumerate()
@@ -78,7 +78,7 @@ impl ClusterLayout {
                 submit_hosts,
             }
         });
-        let mut hosts = BTreeMap::new();
+        let mut hosts = HashMap::new();
         for (index, node) in config.nodes.iter().enumerate() {
             let names = node.hostname.split('.').take(1).chain([&*node.hostname]);
             for name in names.filter(|name| !name.is_empty()) {

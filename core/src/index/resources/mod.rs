@@ -16,7 +16,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use amounts::ResourceAmounts;
-use imbl::{OrdMap, Vector};
+use imbl::{OrdMap, OrdSet, Vector};
 use layout::ClusterLayout;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
@@ -43,6 +43,7 @@ pub struct IndexedFacts {
     usage: Vector<Arc<NodeUsage>>,
     spare: NodeSummaries,
     licenses: ResourceAmounts,
+    outages: OrdSet<NodePosition>,
     /// The reservations that have each node whole, and those that have a part of it.
     reserved: OrdMap<NodePosition, Vec<Arc<Reservation>>>,
     partly_reserved: OrdMap<NodePosition, Vec<(Arc<Reservation>, ResourceAmounts)>>,
@@ -154,6 +155,11 @@ impl IndexedFacts {
         &self.spare
     }
 
+    /// Whether the node has an [`outage`](Facts::outage).
+    pub fn has_outage(&self, node: NodePosition) -> bool {
+        self.outages.contains(&node)
+    }
+
     pub fn licenses_in_use(&self) -> &ResourceAmounts {
         &self.licenses
     }
@@ -195,6 +201,7 @@ impl IndexedFacts {
     pub(crate) fn has_same_usage(&self, other: &Self) -> bool {
         self.usage == other.usage
             && self.spare == other.spare
+            && self.outages == other.outages
             && self.licenses.covers(&other.licenses)
             && other.licenses.covers(&self.licenses)
     }
@@ -203,7 +210,11 @@ impl IndexedFacts {
         let (change, ended) = self.facts.apply(event)?;
         match &change {
             FactsChange::Rules => self.rebuild(),
-            FactsChange::PartitionPolicy => self.lay_out(),
+            FactsChange::PartitionPolicy | FactsChange::PartitionLimits(_) => self.lay_out(),
+            FactsChange::Outage(name) => match self.layout.find_node(name) {
+                Some(node) if self.outage(name).is_some() => _ = self.outages.insert(node),
+                node => node.iter().for_each(|node| _ = self.outages.remove(node)),
+            },
             FactsChange::Reservation(_) => self.index_reservations(),
             FactsChange::Revised { old, new } | FactsChange::Started { old, new } => {
                 self.release(old);
@@ -237,6 +248,8 @@ impl IndexedFacts {
         self.usage = facts.config().nodes.iter().map(|_| Arc::default()).collect();
         self.last_busy = facts.config().nodes.iter().map(|_| facts.now()).collect();
         self.licenses = ResourceAmounts::default();
+        let out = self.layout.nodes().filter(|(_, node)| facts.outage(&node.name).is_some());
+        self.outages = out.map(|(position, _)| position).collect();
         self.index_reservations();
         facts.jobs(..).for_each(|job| self.allocate(job));
     }

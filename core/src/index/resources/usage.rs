@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::v1::{NodeConfig, Share};
+use muster_slurm::limits::NODE_CPUS;
 use muster_slurm::shape::{held_cpus, shards};
 use muster_slurm::units::JobId;
 
@@ -15,7 +16,8 @@ pub struct NodeUsage {
     jobs: BTreeMap<JobId, (NodeSharing, u32)>,
     /// How many of these jobs share the node with no other user.
     excluding: u32,
-    cpus: BTreeSet<u32>,
+    /// One bit for each CPU that is held. The last word is never 0.
+    cpus: Vec<u64>,
     gpus: BTreeSet<u32>,
     /// The shards in use, for each GPU that has any.
     shards: BTreeMap<u32, u64>,
@@ -42,7 +44,8 @@ impl NodeUsage {
     }
 
     pub fn has_cpu(&self, cpu: u32) -> bool {
-        self.cpus.contains(&cpu)
+        let (word, bit) = bit_of(cpu);
+        self.cpus.get(word).is_some_and(|word| word & bit != 0)
     }
 
     pub fn gpus(&self) -> &BTreeSet<u32> {
@@ -67,7 +70,10 @@ impl NodeUsage {
     ) {
         self.jobs.insert(job, (sharing, held_cpus(share).count() as u32));
         self.excluding += u32::from(sharing.excludes_others);
-        self.cpus.extend(held_cpus(share));
+        for (word, bit) in held_cpus(share).map(bit_of) {
+            self.cpus.resize(self.cpus.len().max(word + 1), 0);
+            self.cpus[word] |= bit;
+        }
         self.gpus.extend(&share.gpus);
         if let Some(gpu) = share.shared_gpu {
             *self.shards.entry(gpu).or_default() += shards(share);
@@ -84,9 +90,10 @@ impl NodeUsage {
     ) {
         self.jobs.remove(&job);
         self.excluding -= u32::from(sharing.excludes_others);
-        for cpu in held_cpus(share) {
-            self.cpus.remove(&cpu);
+        for (word, bit) in held_cpus(share).map(bit_of) {
+            self.cpus.get_mut(word).into_iter().for_each(|word| *word &= !bit);
         }
+        while self.cpus.pop_if(|word| *word == 0).is_some() {}
         for gpu in &share.gpus {
             self.gpus.remove(gpu);
         }
@@ -99,4 +106,11 @@ impl NodeUsage {
             self.load = ResourceAmounts::default();
         }
     }
+}
+
+/// The word and the bit that stand for a CPU. A copied log may name any CPU, so those that no node can
+/// have share one bit.
+fn bit_of(cpu: u32) -> (usize, u64) {
+    let cpu = cpu.min(NODE_CPUS);
+    ((cpu / u64::BITS) as usize, 1 << (cpu % u64::BITS))
 }

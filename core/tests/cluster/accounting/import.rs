@@ -191,7 +191,7 @@ fn at_format_1_a_job_has_one_weight_for_all_and_balances_wait() {
     logged.spec.as_mut().unwrap().association = world.association("lab", Some(OWNER)).id;
     let charge = logged.allocation.as_mut().unwrap().charge.as_mut().unwrap();
     charge.usage_factor_millionths = 1_000_000;
-    world.apply(vec![event::Kind::JobImported(logged)]);
+    world.apply(vec![event::Kind::JobImported(Box::new(logged))]);
     assert_eq!(world.used_by("lab", "billing"), 500);
     assert_eq!(world.seconds(Payer::Qos("normal".into()), "billing"), 500);
 

@@ -79,7 +79,8 @@ fn a_dependency_on_a_hidden_task_shows_what_was_typed() {
         Dependency { conditions: dependency.conditions.clone(), ..<_>::default() }
     });
     let submitted = JobSubmitted { spec: world.view(job).spec, dependency, ..<_>::default() };
-    let Kind::JobSubmitted(seen) = event_seen_by(&world, OWNER, Kind::JobSubmitted(submitted))
+    let Kind::JobSubmitted(seen) =
+        event_seen_by(&world, OWNER, Kind::JobSubmitted(Box::new(submitted)))
     else {
         unreachable!()
     };

@@ -139,7 +139,8 @@ fn a_job_that_another_renames_keeps_its_owners_name_on_its_nodes() {
     let mut rename = |uid, name: &str| {
         world.update(uid, only(job), Field::Name(name.into())).unwrap();
         let spec = world.view(job).spec;
-        let mut order = order::Kind::Launch(Launch { spec: spec.clone(), ..Launch::default() });
+        let mut order =
+            order::Kind::Launch(Box::new(Launch { spec: spec.clone(), ..Launch::default() }));
         muster_core::view::redact_order(&world.state, &mut order);
         let order::Kind::Launch(launch) = order else { unreachable!() };
         [spec.unwrap().name, launch.spec.unwrap().name]

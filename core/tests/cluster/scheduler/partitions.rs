@@ -223,7 +223,7 @@ fn a_guard_lets_in_those_that_it_is_not_against() {
 }
 
 #[test]
-fn a_partitions_update_is_one_event_and_only_a_change_of_limits_files_the_jobs_again() {
+fn a_partitions_update_is_one_event_and_only_a_change_of_resources_files_the_jobs_again() {
     let mut world = World::with("PartitionName=other Nodes=n1");
     let jobs = [(); 40].map(|()| world.submit("w=n1 c=4 t=100"));
     let mut update = |name: &str, key: &str, value: &str| {
@@ -244,8 +244,32 @@ fn a_partitions_update_is_one_event_and_only_a_change_of_limits_files_the_jobs_a
         [("State", "DOWN"), ("PriorityTier", "3"), ("AllowGroups", "g1000"), ("State", "UP")];
     assert!(!policies.into_iter().any(|(key, value)| update("all", key, value)));
     assert!(!update("other", "Default", "YES"));
-    assert!(update("all", "MaxTime", "99"));
+    assert!(update("all", "MaxCPUsPerNode", "4"));
+    let limits = [("MinNodes", "2"), ("MinNodes", "0"), ("MaxNodes", "1"), ("MaxTime", "99")];
+    assert!(!limits.into_iter().any(|(key, value)| update("all", key, value)));
     assert_eq!(world.status(jobs[1]), "PartitionTimeLimit");
     let defaults = world.state.config().partitions.iter().map(|it| it.is_default);
     assert_eq!(Vec::from_iter(defaults), [false, true]);
+}
+
+#[test]
+fn jobs_that_were_queued_under_other_limits_start_and_leave_under_the_present_ones() {
+    let mut world = World::with("");
+    let busy = world.submit("w=n1 c=4 t=10");
+    let [long, cancelled, short] =
+        ["t=100", "t=100", "t=50"].map(|it| world.submit(&format!("w=n1 c=4 {it}")));
+    let set_max_time = |world: &mut World, minutes: &str| {
+        let subject = Some(amend::Subject::UpdatePartition("all".into()));
+        let settings = vec![Setting { key: "MaxTime".into(), value: minutes.into() }];
+        world.ask(ROOT, Action::Amend(Amend { subject, settings })).unwrap();
+    };
+    set_max_time(&mut world, "60");
+    let cancel = Cancel { filter: only(cancelled), ..Cancel::default() };
+    world.ask(OWNER, Action::Cancel(cancel)).unwrap();
+    world.finish(busy, exited(0));
+    assert_eq!(world.statuses([long, short]), ["PartitionTimeLimit", "n1"]);
+    world.finish(short, exited(0));
+    set_max_time(&mut world, "100");
+    assert_eq!(world.status(long), "n1");
+    assert!(!world.state.has_queue());
 }

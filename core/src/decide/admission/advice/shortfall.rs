@@ -5,7 +5,9 @@ use muster_slurm::syntax::{counted, duration, size};
 use muster_slurm::units::{Mib, Minutes, Uid};
 
 use super::{NAMED, shown, unknown};
-use crate::index::{JobDemand, Partition, PartitionObstacle, ResourceAmounts, obstacle};
+use crate::index::{
+    JobDemand, Partition, PartitionObstacle, ResourceAmounts, SizeLimits, obstacle,
+};
 use crate::policy::entitlement::bar;
 use crate::state::State;
 
@@ -46,7 +48,7 @@ pub(super) fn advise(state: &State, owner: Uid, spec: &JobSpec, is_timed: bool) 
     let is_fit = |partition: &&Partition| {
         let mut demand = demand(partition);
         if !is_timed {
-            demand.time_limit = demand.longest;
+            demand.time_limit = demand.limits.max_time;
         }
         bar(state, owner, spec, partition).is_none()
             && obstacle(&demand, partition, state).is_none()
@@ -67,11 +69,11 @@ fn short(state: &State, demand: &JobDemand, partition: &Partition) -> Option<Str
     }
     match obstacle {
         PartitionObstacle::TimeLimit => {
-            let [asked, most] = [demand.time_limit, demand.longest].map(time);
+            let [asked, most] = [demand.time_limit, demand.limits.max_time].map(time);
             Some(format!("it asks for {asked}, and the partition {name} allows {most}"))
         }
         PartitionObstacle::NodeLimit => {
-            let (fewest, most) = demand.node_limits;
+            let SizeLimits { min_nodes: fewest, max_nodes: most, .. } = demand.limits;
             let most = most.min(partition.nodes.len() as u32);
             Some(format!("it asks for {wide}, and the partition {name} allows {fewest} to {most}"))
         }

@@ -87,7 +87,7 @@ pub(in crate::decide) fn import(
         counts.counted_already += u32::from(caveats.is_counted_already);
         counts.added += 1;
         next = next.max(id.0 + 1);
-        events.push(Kind::JobImported(job));
+        events.push(Kind::JobImported(Box::new(job)));
     }
     events.extend((last_job >= next).then_some(Kind::JobIdsTaken(last_job)));
     events.retain(|_| !only_check);

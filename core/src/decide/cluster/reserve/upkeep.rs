@@ -43,7 +43,7 @@ pub(in crate::decide) fn end(state: &State, ended: &Reservation) -> Vec<Kind> {
 /// Takes a pending job out of its reservation.
 pub(in crate::decide) fn leave(job: &Job) -> Kind {
     let spec = Some(JobSpec { reservation: String::new(), is_drawn_in: false, ..job.whole_spec() });
-    Kind::JobUpdated(JobUpdated { job: job.id().0, spec, ..JobUpdated::default() })
+    Kind::JobUpdated(Box::new(JobUpdated { job: job.id().0, spec, ..JobUpdated::default() }))
 }
 
 /// Ends the reservations with `PURGE_COMP` that have had no job for their time.
