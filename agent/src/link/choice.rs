@@ -28,7 +28,7 @@ pub fn probe_interval_factor(nodes: u32) -> u32 {
 /// A node's share is more than its session costs the leader, so that commands do not queue behind
 /// the sessions.
 pub fn stagger(nodes: u32) -> Duration {
-    Duration::from_micros(500) * nodes
+    Duration::from_micros(350) * nodes
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

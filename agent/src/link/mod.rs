@@ -257,8 +257,15 @@ impl<T: LinkTransport> ControllerLink<T> {
             }
             sleep(if self.transport.is_revoked() { OTHERS_CHECK_INTERVAL } else { RETRY_PAUSE })
                 .await;
-            let rest = if leads() { LEADER_CHECK_INTERVAL } else { OTHERS_CHECK_INTERVAL };
             let factor = probe_interval_factor(self.node_count.load(Relaxed));
+            let rest = if leads() {
+                LEADER_CHECK_INTERVAL * factor
+            } else {
+                // A failover puts all nodes in step. If they stayed so, a controller that comes back
+                // would meet all their handshakes at once.
+                let spread = OTHERS_CHECK_INTERVAL * (factor - 1);
+                OTHERS_CHECK_INTERVAL + spread / 2 + self.transport.random_part_of(spread)
+            };
             let node_searches = async {
                 sleep(RETRY_PAUSE * (factor - 1)).await;
                 self.node_searches.until(|count| count > 0).await;
@@ -267,7 +274,7 @@ impl<T: LinkTransport> ControllerLink<T> {
                 biased;
                 () = self.call_searches.until(|count| count > 0) => {}
                 () = node_searches => {}
-                () = sleep(rest * factor) => {}
+                () = sleep(rest) => {}
             }
         }
     }
