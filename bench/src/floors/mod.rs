@@ -1,6 +1,7 @@
 //! Programs that each do one unavoidable part of Muster's work and nothing else. What they cost is a
 //! floor for the real thing.
 
+mod calls;
 mod commit;
 mod launch;
 mod state;
@@ -14,6 +15,8 @@ pub enum Floor {
     Commit,
     /// Scripts in cgroups of their own, each with a synced exit status. Needs root and cgroup v1
     Launch,
+    /// The submissions of `scale`, with only their transport and their log
+    Calls,
     /// The core alone, on the workload of `scale`
     State {
         #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(20..=65_536))]
@@ -28,6 +31,7 @@ impl Floor {
         match self {
             Self::Commit => commit::run(),
             Self::Launch => launch::run(),
+            Self::Calls => calls::run(),
             Self::State { nodes, jobs } => state::run(nodes, jobs as usize),
         }
     }

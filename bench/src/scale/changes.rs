@@ -24,10 +24,9 @@ pub(super) fn conf(nodes: u32) -> String {
 
 impl ScaleRun {
     pub(super) async fn update_partition(&self) -> Result<()> {
-        let updates = [("PriorityJobFactor", ROUNDS), ("MaxTime", 1)];
-        for (key, rounds) in updates {
+        for key in ["PriorityJobFactor", "MaxTime"] {
             let mut times = Vec::new();
-            for round in 0..rounds {
+            for round in 0..ROUNDS {
                 let began = Instant::now();
                 let settings = vec![Setting { key: key.into(), value: (5000 + round).to_string() }];
                 let subject = Some(Subject::UpdatePartition("main".into()));

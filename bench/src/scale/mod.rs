@@ -74,6 +74,7 @@ impl ScaleArgs {
             if self.wide {
                 return run.span_all(self.nodes).await;
             }
+            run.idle().await?;
             run.fill(self.jobs).await?;
             run.latency().await?;
             if self.dashboard {
@@ -162,6 +163,26 @@ impl ScaleRun {
     /// The CPU time that the three controllers have used together.
     fn controllers_cpu(&self) -> Result<Duration> {
         CONTROLLERS.iter().map(|name| cpu_time(&self.cluster.pid(name)?)).sum()
+    }
+
+    /// What the nodes' heartbeats, leases and probes take from every later rate.
+    async fn idle(&self) -> Result<()> {
+        let cpus = || {
+            let of_fleets = self.fleets.iter().map(|fleet| cpu_time(&fleet.id().to_string()));
+            anyhow::Ok([self.controllers_cpu()?, of_fleets.sum::<Result<_>>()?])
+        };
+        let before = cpus()?;
+        sleep(SPAN).await;
+        let after = cpus()?;
+        let [controllers, agents] =
+            [0, 1].map(|whose| 100.0 * (after[whose] - before[whose]).div_duration_f64(SPAN));
+        row(
+            "with no job",
+            format_args!("{controllers:.0}% of a core in controllers, {agents:.0}% in agents"),
+        );
+        let leader = self.cluster.pid(&self.cluster.muster("leader")?)?;
+        row("the leader's memory then", format_args!("{:.0} MiB", mib(memory(&leader, "VmRSS")?)));
+        Ok(())
     }
 
     async fn fill(&self, jobs: u64) -> Result<()> {
