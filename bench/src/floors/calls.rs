@@ -12,13 +12,14 @@ use futures_util::stream::BoxStream;
 use muster::local::{LOGIN, LocalCluster};
 use muster_agent::link::ControllerStub;
 use muster_proto::Address;
-use muster_proto::tls::{AnonymousPeers, Credentials};
+use muster_proto::tls::{AnonymousPeers, Authority, Credentials, Identity, Role};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::controller_server::{Controller, ControllerServer};
 use muster_proto::v1::{self, Command, RelayedCommand, Reply};
 use muster_raft::{
     Attachment, Committed, Grpc, LocalDisk, Log, Member, Position, Record, StateMachine, Store,
 };
+use muster_slurm::config::CERTIFICATE_LIFETIME;
 use prost::Message;
 use tokio::sync::{mpsc, oneshot};
 use tonic::service::Routes;
@@ -151,7 +152,9 @@ pub fn run() -> Result<()> {
         let addresses = local.addresses()?;
         let logs = try_join_all(addresses.iter().map(|it| start_member(local, it))).await?;
         let leader = &addresses[find_leader(&logs).await];
-        let channel = Credentials::load(&local.credentials(LOGIN))?.dial(&leader.for_agents())?;
+        let (login, folder) = (Identity::founder(LOGIN, Role::Console), local.credentials(LOGIN));
+        Authority::open(&local.authority())?.issue(&login, CERTIFICATE_LIFETIME, &folder)?;
+        let channel = Credentials::load(&folder)?.dial(&leader.for_agents())?;
         let own = std::process::id().to_string();
         let (began, cpu_before) = (Instant::now(), cpu_time(&own)?);
         let left = Cell::new(JOBS);
