@@ -46,7 +46,7 @@ pub struct ScaleArgs {
     /// Have strace add this many milliseconds to each of the controllers' syncs, and measure only submissions
     #[arg(long, value_name = "MS")]
     slow_sync: Option<u32>,
-    /// Time the dashboard's pages in place of a failover and whole lives
+    /// Time the dashboard's pages too
     #[arg(long, conflicts_with = "slow_sync")]
     dashboard: bool,
     /// Measure only one job on all the nodes, and a step across it
@@ -77,9 +77,6 @@ impl ScaleArgs {
             run.idle().await?;
             run.fill(self.jobs).await?;
             run.latency().await?;
-            if self.dashboard {
-                return dashboard::measure(&run.cluster, run.users.submitted.get());
-            }
             if self.slow_sync.is_none() {
                 run.backfill().await?;
                 run.update_partition().await?;
@@ -89,6 +86,11 @@ impl ScaleArgs {
             }
             let term = run.users.link.statuses().await.iter().map(|it| it.term).max().unwrap_or(0);
             row("elections, with the first", format_args!("{term}"));
+            if self.dashboard {
+                run.set_job_lifetime("for ever")?;
+                sleep(SPAN).await;
+                dashboard::measure(&run.cluster, run.users.submitted.get())?;
+            }
             Ok(())
         })
     }
@@ -261,11 +263,15 @@ impl ScaleRun {
         Ok(())
     }
 
+    /// `most_ms` is no limit unless it is a number.
+    fn set_job_lifetime(&mut self, most_ms: &str) -> Result<()> {
+        let mut inputs = self.fleets.iter_mut().filter_map(|fleet| fleet.stdin.as_mut());
+        Ok(inputs.try_for_each(|input| writeln!(input, "{most_ms}"))?)
+    }
+
     /// Jobs become short enough for 20,000 to end each second, and each that ends is replaced.
     async fn job_throughput(&mut self, nodes: u32) -> Result<()> {
-        for input in self.fleets.iter_mut().filter_map(|fleet| fleet.stdin.as_mut()) {
-            writeln!(input, "{}", nodes * 2 / 5)?;
-        }
+        self.set_job_lifetime(&(nodes * 2 / 5).to_string())?;
         let started = Cell::new(0);
         let ended = Cell::new(0);
         let first = self.users.submitted.get();
@@ -305,7 +311,7 @@ impl ScaleRun {
         row("submitted, started and ended", format_args!("{rates:.0?} a second"));
         row(
             "whole lives a second",
-            format_args!("{least:.0}, at {cpu:.0?} of the controllers' CPU"),
+            format_args!("{least:.0}, at {cpu:.2?} of the controllers' CPU"),
         );
         Ok(())
     }

@@ -26,10 +26,11 @@ pub(crate) use expiry::ExpiredAttachments;
 pub use history::HistoryIndex;
 pub(crate) use landmark::{Landmark, clock_at};
 use muster_core::state::State;
-use muster_proto::v1::Moment;
+use muster_proto::v1::{Batch, Moment};
 use muster_raft::{Committed, Erasure, Position, StateMachine};
 use muster_slurm::units::JobId;
 pub(crate) use pending_rows::check_complete;
+use prost::Message;
 pub use snapshot::ReplicaView;
 pub(crate) use snapshot::{ReplicaSnapshot, batch, unfit};
 pub use store::redb::RedbHistoryStore;
@@ -50,7 +51,8 @@ const LANDMARK_BYTES: u64 = 1024;
 const CHECKPOINT_BYTES_PER_JOB: u64 = 64;
 const LEAST_CHECKPOINT_BYTES: u64 = 16 << 20;
 
-const LONG_ENTRY_BYTES: usize = 32 << 10;
+/// An entry with a transaction of more bytes than this is applied to a copy of the state.
+const LONG_TRANSACTION_BYTES: usize = 32 << 10;
 /// Pending rows that take this much memory are written without waiting for a checkpoint.
 const PENDING_BYTES: usize = 4 << 20;
 /// Past this size, the next entry waits until the pending rows are written.
@@ -311,6 +313,14 @@ impl Replica {
     }
 }
 
+/// Many small transactions do not take long, since the leader decided them within its slices. Applying
+/// them in place spares the copying of every node of a tree that they touch.
+fn may_take_long(entry: &Committed, batch: Option<&Batch>) -> bool {
+    let is_long = |bytes| bytes > LONG_TRANSACTION_BYTES;
+    entry.body.as_ref().is_some_and(|body| is_long(body.len()))
+        && batch.iter().flat_map(|it| &it.transactions).any(|it| is_long(it.encoded_len()))
+}
+
 impl StateMachine for Replica {
     fn applied(&self) -> Option<Position> {
         lock(&self.0.current).position()
@@ -319,7 +329,7 @@ impl StateMachine for Replica {
     fn apply(&mut self, entries: &[Committed]) -> io::Result<()> {
         for entry in entries {
             let batch = batch(entry)?;
-            let is_long = entry.body.as_ref().is_some_and(|body| body.len() > LONG_ENTRY_BYTES);
+            let is_long = may_take_long(entry, batch.as_ref());
             let is_indexed = Some(entry.position.index) <= self.0.indexed_through;
             self.change(is_long, |current| {
                 let earlier_rows = is_indexed.then(|| current.pending_rows.clone());
