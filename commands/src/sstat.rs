@@ -184,17 +184,11 @@ async fn measure<'a>(stub: &AgentStub, step: DisplayedStep<'a>) -> Result<Accoun
                 step.id()
             ))
         };
-        let Some(LiveUsage { usage: Some(mut usage), memory_bytes, .. }) =
+        let Some(LiveUsage { usage: Some(usage), memory_bytes, .. }) =
             answer.map_err(failed)?
         else {
             continue;
         };
-        // In a heterogeneous step, a node gives its index among the nodes of all components.
-        for peaks in
-            [&mut usage.virtual_size, &mut usage.read, &mut usage.written].into_iter().flatten()
-        {
-            peaks.max_node = index;
-        }
         row.usage = Some(combined_usage(row.usage.unwrap_or_default(), usage));
         // As in Slurm, the sum and the mean of a running step are of the memory in use now.
         let peak = ResidentMemory::of(usage, step.tasks(), true);

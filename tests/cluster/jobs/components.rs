@@ -6,6 +6,7 @@ use crate::support::{Cluster, wait_for};
 
 crate::tests! {
     Nothing: components_are_listed_and_cancelled_by_their_offsets,
+    Nothing: a_steps_largest_task_is_on_a_node_of_its_own_component,
     Nothing: a_requeued_job_starts_whole_again_after_a_failover,
 }
 
@@ -26,6 +27,13 @@ fn components_are_listed_and_cancelled_by_their_offsets() {
     cluster.sh("scancel 1");
     let states = || cluster.sh("sacct -XnP -j 1 -o JobID,JobIDRaw,State | cut -d' ' -f1");
     wait_for("1+0|1|CANCELLED\n1+1|2|CANCELLED", states);
+}
+
+fn a_steps_largest_task_is_on_a_node_of_its_own_component() {
+    let cluster = Cluster::start();
+    start(&cluster);
+    let nodes = || cluster.sh("sacct -nP -j 1 -o JobID,MaxDiskReadNode | sed -n '/\\.0|/p'");
+    wait_for("1+0.0|n1\n1+1.0|n2", nodes);
 }
 
 fn a_requeued_job_starts_whole_again_after_a_failover() {

@@ -26,6 +26,8 @@ pub struct LocalStep<'a> {
     pub time_limit: Option<Duration>,
     pub cpus_per_task: Option<u32>,
     pub outline: Outline,
+    /// This node's index among the step's own nodes. The outline counts those of all components.
+    index_in_component: u32,
     pub share: Share,
     /// The ranks of this node's tasks, of which there is at least one.
     pub ranks: Vec<u32>,
@@ -61,8 +63,9 @@ impl<'a> LocalStep<'a> {
             here.ok_or_else(|| StartFault::job(format!("the step has no task on {node}")))?;
         let own = || Outline { node_index, ..outline_step(&view.shares) };
         let mut outline = launch.step_outline.clone().unwrap_or_else(own);
+        let index_in_component = outline.node_index;
         if let Some(World { nodes, tasks_per_node, node_count, tasks, first_node }) = spec.world {
-            let node_index = first_node + outline.node_index;
+            let node_index = first_node + index_in_component;
             let (nodes, tasks_per_node) = (nodes.into(), tasks_per_node.into());
             outline = Outline { nodes, tasks_per_node, node_count, tasks, node_index, ..outline };
         }
@@ -76,6 +79,7 @@ impl<'a> LocalStep<'a> {
                 .cpus_per_task
                 .or_else(|| job.spec.resources.as_ref()?.cpus_per_task),
             outline,
+            index_in_component,
             cpus: job_cgroups.pinned(&share.cpus),
             cpu_binding: None,
             threads_per_core: Some(launch.threads_per_core).filter(|most| *most > 0),
@@ -103,7 +107,7 @@ impl<'a> LocalStep<'a> {
             .flat_map(|it| [&mut it.resident, &mut it.virtual_size, &mut it.read, &mut it.written]);
         for peaks in figures.flatten() {
             peaks.max_rank = self.ranks[peaks.max_rank as usize];
-            peaks.max_node = self.outline.node_index;
+            peaks.max_node = self.index_in_component;
         }
     }
 
