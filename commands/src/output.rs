@@ -2,16 +2,16 @@
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
-use jiff::tz::TimeZone;
 use muster_client::console;
 use muster_client::console::Exit;
 use muster_client::visible::visible;
 
+use crate::host::zone;
 use crate::table::{TableWriter, TimeStyle};
 
 /// The time style that `TZ` and `SLURM_TIME_FORMAT` ask for.
 pub fn style(command: &str) -> TimeStyle {
-    let mut style = TimeStyle::new(TimeZone::system());
+    let mut style = TimeStyle::new(zone::local());
     let format = std::env::var("SLURM_TIME_FORMAT").unwrap_or_default();
     if !style.set_time_format(&format) {
         console::complain(command, &Exit::error(format!("invalid SLURM_TIME_FORMAT = '{format}'")));
