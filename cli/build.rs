@@ -1,9 +1,14 @@
-//! Links the binary at a fixed address. Relocating it would take half of a command's time, and most of a
-//! supervisor's private memory. Libraries, the heap and the stack are still placed at random.
+//! Links the binary so that it starts quickly.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     if std::env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|libc| libc == "gnu") {
+        // Relocating the binary would take half of a command's time, and most of a supervisor's
+        // private memory. Libraries, the heap and the stack are still placed at random.
         println!("cargo::rustc-link-arg-bins=-no-pie");
+        // With the unwinder in the binary, no command loads `libgcc_s`.
+        println!(
+            "cargo::rustc-link-arg-bins=-Wl,--push-state,--whole-archive,-l:libgcc_eh.a,--pop-state"
+        );
     }
 }
