@@ -21,6 +21,8 @@ pub use members::CgroupRoots;
 use muster_slurm::units::{Attempt, StepId};
 pub use tree::{CgroupTree, unenforced};
 
+use crate::machine::read_generated;
+
 const SCRIPT: &str = "script";
 const LOGINS: &str = "logins";
 const STEP_PREFIX: &str = "step-";
@@ -42,7 +44,7 @@ fn set(folder: impl AsRef<Path>, file: &str, value: &str) -> io::Result<()> {
 /// Reads one of a cgroup's files. Returns an empty string if the kernel or the cgroup lacks the
 /// file.
 fn get(folder: impl AsRef<Path>, file: &str) -> String {
-    std::fs::read_to_string(folder.as_ref().join(file)).unwrap_or_default().trim().into()
+    read_generated(folder.as_ref().join(file)).unwrap_or_default().trim().into()
 }
 
 fn at(path: &Path, error: io::Error) -> io::Error {

@@ -3,6 +3,7 @@
 pub mod process;
 pub mod topology;
 
+use std::io::Read;
 use std::sync::LazyLock;
 use std::time::Duration;
 use std::{fs, io};
@@ -72,9 +73,17 @@ pub fn vitals() -> Vitals {
     }
 }
 
+/// Reads a file that the kernel makes up as it is read. Such a file has no size, for which
+/// `fs::read` would ask before it began with reads of 32 bytes.
+pub fn read_generated(path: impl AsRef<std::path::Path>) -> io::Result<String> {
+    let mut bytes = Vec::with_capacity(2048);
+    fs::File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into())
+}
+
 /// The number after `key` in one of the kernel's files of `KEY NUMBER` lines.
 pub fn counter(path: impl AsRef<std::path::Path>, key: &str) -> Option<u64> {
-    counter_in(&fs::read_to_string(path).ok()?, key)
+    counter_in(&read_generated(path).ok()?, key)
 }
 
 pub fn counter_in(text: &str, key: &str) -> Option<u64> {

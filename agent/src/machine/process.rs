@@ -7,7 +7,7 @@ use std::fs;
 use muster_os::Pidfd;
 use nix::unistd::{Pid, SysconfVar, getpid, sysconf};
 
-use super::counter_in;
+use super::{counter_in, read_generated};
 
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// How many pidfds are open at once.
@@ -90,7 +90,7 @@ pub type Traffic = [u64; 2];
 
 /// This works until the process is reaped. It gives zeros if the kernel does not say.
 pub fn traffic_of(pid: i32) -> Traffic {
-    let counters = std::fs::read_to_string(format!("/proc/{pid}/io")).unwrap_or_default();
+    let counters = read_generated(format!("/proc/{pid}/io")).unwrap_or_default();
     ["rchar:", "wchar:"].map(|key| counter_in(&counters, key).unwrap_or(0))
 }
 
@@ -119,7 +119,7 @@ pub fn catches(pid: i32, signal: c_int) -> bool {
 
 /// Unlike `smaps`, this file is read without the lock that a process may hold while it hangs.
 fn status(pid: i32) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?).into())
+    read_generated(format!("/proc/{pid}/status")).ok()
 }
 
 /// Reads a field of `/proc/PID/stat`, numbered as in proc(5).
