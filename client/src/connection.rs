@@ -189,9 +189,13 @@ impl ClusterConnection {
             }
             Ok(gathered)
         };
-        // A program may keep thousands of watches open, and gRPC needs no descriptor for each.
-        let is_watch = matches!(query.subject, Some(v1::query::Subject::Watch(_)));
-        self.retry_after(false, (!is_watch).then_some(plainly), by_grpc).await
+        // A program may keep thousands of watches open, and gRPC needs no descriptor for each. A
+        // watch that has seen no revision is answered at once.
+        let waits = matches!(
+            &query.subject,
+            Some(v1::query::Subject::Watch(watch)) if watch.revision != 0 || watch.room_for.is_some()
+        );
+        self.retry_after(false, (!waits).then_some(plainly), by_grpc).await
     }
 
     /// Gives each controller's status. The call needs no quorum.
