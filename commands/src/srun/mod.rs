@@ -23,6 +23,7 @@ use muster_client::console::Exit;
 use muster_client::{ClusterConnection, console};
 use muster_proto::v1::{Share, StepResources, TaskOptions};
 use muster_slurm::units::JobId;
+use tokio::task::spawn_local;
 
 use self::cancel::{CancelMode, cancel};
 use self::launch::StepLauncher;
@@ -37,7 +38,8 @@ use crate::job::JobRequest;
 use crate::job::inherit::{self, ExportOptions};
 use crate::options::parts;
 use crate::step_io::StepConnection;
-use crate::{allocation, job, views};
+use crate::views::job::JobExitCode;
+use crate::{allocation, job};
 
 const NAME: &str = "srun";
 const REQUESTER: AllocationRequester =
@@ -99,13 +101,24 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
             (jobs, Some(id))
         }
     };
-    let (result, exit) = match run_step(plan, jobs, &mut connection, &mut signals).await {
+    let for_release = connection.clone();
+    let release = |result| {
+        let (job, mut connection) = (own_job?, for_release.clone());
+        Some(spawn_local(
+            async move { allocation::release(NAME, &mut connection, job, result).await },
+        ))
+    };
+    // The log cannot change a success, so the release is committed beside the step's end.
+    let mut releasing = None;
+    let on_success = || releasing = release(JobExitCode::default());
+    let (result, exit) = match run_step(plan, jobs, &mut connection, &mut signals, on_success).await
+    {
         Ok(StepEnding::Over(result)) => (result, Exit::silent(result.for_shell())),
         Ok(StepEnding::Detached) => return Err(Exit::silent(128 + Signal::SIGHUP as u8)),
-        Err(exit) => (views::job::JobExitCode::FAILURE, exit),
+        Err(exit) => (JobExitCode::FAILURE, exit),
     };
-    if let Some(job) = own_job {
-        signals.unless_terminated(allocation::release(NAME, &mut connection, job, result)).await;
+    if let Some(releasing) = releasing.or_else(|| release(result)) {
+        signals.unless_terminated(releasing).await;
     }
     Err(exit)
 }
@@ -178,6 +191,7 @@ async fn run_step(
     mut jobs: Vec<HeldAllocation>,
     connection: &mut ClusterConnection,
     signals: &mut CaughtSignals,
+    on_success: impl FnOnce(),
 ) -> Result<StepEnding, Exit> {
     let prepared = signals.unless_terminated(prepare(&mut plan, &jobs, connection)).await;
     let routes = prepared.ok_or_else(cancelled_by_signal)??;
@@ -205,7 +219,8 @@ async fn run_step(
     };
     match attached.await {
         Ok(step_io) => {
-            Ok(StepMonitor::new(step_io, connection, policy, waiting.quiet).run(signals).await)
+            let monitor = StepMonitor::new(step_io, connection, policy, waiting.quiet);
+            Ok(monitor.run(signals, on_success).await)
         }
         Err(exit) => {
             cancel(connection.clone(), units, CancelMode::Stop).await;

@@ -109,7 +109,12 @@ impl StepMonitor {
         }
     }
 
-    pub async fn run(mut self, signals: &mut CaughtSignals) -> StepEnding {
+    /// Calls `on_success` once every task has succeeded, which is before the log has the step's end.
+    pub async fn run(
+        mut self,
+        signals: &mut CaughtSignals,
+        on_success: impl FnOnce(),
+    ) -> StepEnding {
         self.serve_pmi(|_| Ok(()));
         loop {
             let (due, timer) = self.timers.iter().min_by_key(|(due, _)| due).copied().unzip();
@@ -140,12 +145,21 @@ impl StepMonitor {
             }
         }
         self.name_failures();
+        if self.has_succeeded() {
+            on_success();
+        }
         signals.unless_terminated(self.step_io.wait_until_logged()).await;
         let StepConnection { step, layout, .. } = &self.step_io;
         let result = self.exits.result(step);
         let abnormal_end = self.exits.abnormal_end(step, layout);
         self.step_io.say(abnormal_end);
         StepEnding::Over(self.forced_result.unwrap_or(result))
+    }
+
+    fn has_succeeded(&self) -> bool {
+        let step = &self.step_io.step;
+        let result = self.forced_result.unwrap_or_else(|| self.exits.result(step));
+        self.exits.is_complete(step) && result == JobExitCode::default()
     }
 
     fn take(&mut self, event: StepEvent) {
