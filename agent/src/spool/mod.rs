@@ -1,7 +1,7 @@
 //! What a node keeps on disk: a folder for each unit, from its launch until it is forgotten.
 //!
 //! A unit's folder holds these files:
-//! - `control`, a FIFO. The supervisor holds it open, so it has a reader while the supervisor lives.
+//! - `control`, a FIFO. The supervisor holds it open until it has written the outcome.
 //! - `socket`, on which the supervisor answers the agent and, for a job, the supervisors of its steps.
 //! - `slurm_script`, which the supervisor makes before anything runs, and only if it is not there.
 //!   It is empty for a unit that has no script.
@@ -13,6 +13,7 @@
 
 mod commands;
 pub mod lease;
+mod outcome;
 
 use std::borrow::Borrow;
 use std::fs::{DirBuilder, File, OpenOptions, Permissions, TryLockError};
@@ -26,16 +27,13 @@ use std::{fs, io};
 
 use anyhow::{Context, bail};
 pub use commands::CommandSymlinks;
-use muster_proto::v1::{Outcome, User};
+use muster_proto::v1::User;
 use muster_slurm::units::{Attempt, JobId, StepId, Unit};
 use nix::sys::stat::Mode;
 use nix::unistd::{geteuid, mkfifo};
-use prost::Message;
 
 /// Users can traverse the spool to reach their scripts, but cannot list it.
 const FOLDER_MODE: u32 = 0o711;
-const OUTCOME_BYTES: usize = 4096;
-const DETAIL_BYTES: usize = 3900;
 /// An agent that has just been killed holds its locks a moment longer.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -185,7 +183,8 @@ impl UnitFolder {
     pub fn create(&self) -> io::Result<File> {
         fs::create_dir(&self.0)?;
         fs::set_permissions(&self.0, Permissions::from_mode(FOLDER_MODE))?;
-        private().create_new(true).open(self.0.join("outcome"))?.write_all(&[0; OUTCOME_BYTES])?;
+        let mut room = private().create_new(true).open(self.0.join(outcome::FILE_NAME))?;
+        room.write_all(&[0; outcome::FILE_BYTES])?;
         let control = self.0.join("control");
         mkfifo(&control, Mode::S_IRUSR | Mode::S_IWUSR)?;
         // The supervisor's end is open for writing too, so it reads no end of file when an agent
@@ -295,34 +294,6 @@ impl UnitFolder {
         Ok(())
     }
 
-    /// Makes the outcome durable.
-    pub fn record_outcome(&self, outcome: &Outcome) -> io::Result<()> {
-        let detail = &outcome.detail[..outcome.detail.floor_char_boundary(DETAIL_BYTES)];
-        let message = Outcome { detail: detail.into(), ..*outcome }.encode_to_vec();
-        let mut record = (message.len() as u32).to_le_bytes().to_vec();
-        record.extend(crc32fast::hash(&message).to_le_bytes());
-        record.extend(message);
-        let file = private().create(true).open(self.0.join("outcome"))?;
-        file.write_all_at(&record, 0)?;
-        file.sync_data()?;
-        self.0.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
-    }
-
-    /// Returns `None` if no outcome is recorded, or a power cut has torn the record.
-    pub fn outcome(&self) -> io::Result<Option<Outcome>> {
-        let decode = |record: &[u8]| {
-            let (length, rest) = record.split_first_chunk()?;
-            let (checksum, rest) = rest.split_first_chunk()?;
-            let message = rest.get(..u32::from_le_bytes(*length) as usize)?;
-            let is_whole = crc32fast::hash(message) == u32::from_le_bytes(*checksum);
-            Outcome::decode(message).ok().filter(|_| is_whole && !message.is_empty())
-        };
-        match fs::read(self.0.join("outcome")) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            record => Ok(decode(&record?)),
-        }
-    }
-
     pub fn remove(&self) -> io::Result<()> {
         match fs::remove_dir_all(&self.0) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
@@ -334,22 +305,6 @@ impl UnitFolder {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn an_outcome_fits_its_room_and_damage_is_noticed() {
-        let spool = tempfile::tempdir().unwrap();
-        let folder = UnitFolder(spool.path().join("1.0"));
-        folder.create().unwrap();
-        assert_eq!(folder.outcome().unwrap(), None);
-
-        folder.record_outcome(&Outcome { detail: "€".repeat(9000), ..Outcome::default() }).unwrap();
-        assert_eq!(folder.outcome().unwrap().unwrap().detail, "€".repeat(DETAIL_BYTES / 3));
-        let file = private().open(folder.0.join("outcome")).unwrap();
-        assert_eq!(file.metadata().unwrap().len(), OUTCOME_BYTES as u64);
-
-        file.write_all_at(&[0; 3], 11).unwrap();
-        assert_eq!(folder.outcome().unwrap(), None);
-    }
 
     #[test]
     fn a_unit_begins_once() {

@@ -35,7 +35,7 @@ use std::time::Duration;
 
 pub use fault::is_shortage;
 pub use monitor::reboot::lost_to_shutdown;
-use muster_proto::v1::Outcome;
+use muster_proto::v1::{Outcome, outcome};
 use nix::sys::prctl;
 use nix::sys::signal::SigSet;
 use nix::unistd::{geteuid, setsid};
@@ -110,7 +110,7 @@ fn run_and_record(folder: &UnitFolder, request: ForkRequest) -> io::Result<()> {
     if outcome.end_ms == 0 {
         outcome.end_ms = machine::now().0;
     }
-    record(folder, &outcome)
+    record(folder, &outcome, control)
 }
 
 fn run(
@@ -138,16 +138,34 @@ fn run(
     }
 }
 
-/// Records the outcome. A full copy-on-write file system refuses even a write to preallocated
-/// space, so this retries until there is room or the spool is gone.
-fn record(folder: &UnitFolder, outcome: &Outcome) -> io::Result<()> {
-    for failures in 0_u64.. {
-        match folder.record_outcome(outcome) {
+/// Records the outcome, and closes the FIFO, upon which the agent reports it.
+///
+/// The report of a plain end runs beside the sync. Any other end may be part of a shutdown, which
+/// must wait for the sync.
+fn record(folder: &UnitFolder, outcome: &Outcome, control: File) -> io::Result<()> {
+    let is_plain = outcome.kind() == outcome::Kind::Ran && outcome.detail.is_empty();
+    let mut control = Some(control);
+    let file = persist(folder, || folder.open_outcome())?;
+    persist(folder, || {
+        let recorded = file.write(outcome).and_then(|()| {
+            control.take_if(|_| is_plain);
+            file.sync()
+        });
+        recorded.or_else(|error| if file.is_removed() { Ok(()) } else { Err(error) })
+    })
+}
+
+/// A full copy-on-write file system refuses even a write to preallocated space, so this retries
+/// until there is room or the spool is gone.
+fn persist<T>(folder: &UnitFolder, mut action: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let mut has_failed = false;
+    loop {
+        match action() {
             Err(error) if error.kind() == ErrorKind::NotFound => return Err(error),
-            Err(error) if failures == 0 => log(folder, &error),
-            Err(_) => std::thread::sleep(RECORD_PAUSE),
-            Ok(()) => break,
+            Err(_) if has_failed => std::thread::sleep(RECORD_PAUSE),
+            Err(error) => log(folder, &error),
+            done => return done,
         }
+        has_failed = true;
     }
-    Ok(())
 }
