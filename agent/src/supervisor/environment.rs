@@ -242,6 +242,7 @@ mod tests {
         let shares: Vec<_> = shares.iter().zip(1..).map(share).collect();
         let spec = JobSpec { resources: Some(resources), ..JobSpec::default() };
         LaunchedJob {
+            owner_groups: None,
             attempt: Attempt { job: JobId(7), number: 0 },
             step: None,
             task: None,

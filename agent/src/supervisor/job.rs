@@ -13,7 +13,7 @@ use muster_slurm::syntax::filename::{PatternValues, expand};
 use muster_slurm::units::{Attempt, JobId, Minutes, StepId, Unit};
 
 use super::fault::StartFault;
-use super::protocol::orders::UnitAssignment;
+use super::protocol::orders::{OwnerGroups, UnitAssignment};
 use crate::gpu::GpuTraits;
 use crate::spool::{CommandSymlinks, UnitFolder};
 
@@ -24,6 +24,7 @@ pub struct LaunchedJob {
     pub step: Option<StepId>,
     pub task: Option<ArrayTask>,
     pub owner: User,
+    pub owner_groups: Option<OwnerGroups>,
     /// The job's specification, with a step's `--oom-kill-step` and `--acctg-freq` in place of the
     /// job's.
     pub spec: JobSpec,
@@ -71,6 +72,7 @@ impl LaunchedJob {
             step,
             task: launch.task,
             owner: owner.clone(),
+            owner_groups: assignment.owner_groups.clone(),
             spec,
             share: share
                 .ok_or_else(|| StartFault::job(format!("the job has no share of {node}")))?,

@@ -39,7 +39,7 @@ use muster_proto::v1::{Outcome, outcome};
 use nix::sys::prctl;
 use nix::sys::signal::SigSet;
 use nix::unistd::{geteuid, setsid};
-pub use protocol::orders::{SupervisorOrder, UnitAssignment};
+pub use protocol::orders::{OwnerGroups, SupervisorOrder, UnitAssignment};
 
 use self::error_line::log;
 use self::fault::{OrFault, StartFault};

@@ -9,6 +9,7 @@ use muster_slurm::shape::visible_gpus;
 use muster_slurm::units::Unit;
 
 use super::fork_server::ForkServer;
+use super::owner_groups;
 use crate::blocking::blocking;
 use crate::gpu::GpuMonitor;
 use crate::spool::UnitFolder;
@@ -43,6 +44,7 @@ pub async fn launch_supervisor(
             .gpus
             .extend((!of_job.is_empty()).then(|| inventory.traits()).into_iter().flatten());
     }
+    assignment.owner_groups = owner_groups::look_up(folder.spool(), &assignment.launch).await;
     let doing = format!("cannot start a supervisor in {}", folder.0.display());
     let spawned = blocking(move || spawn_supervisor(folder, &assignment, &uuids, &forks)).await;
     spawned.map_err(|error| {

@@ -5,6 +5,7 @@ mod follow;
 mod fork_server;
 pub mod health;
 mod launch;
+mod owner_groups;
 pub mod stages;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -51,7 +52,7 @@ pub struct UnitManager {
     forks: Arc<ForkServer>,
     pub stages: UnitStages,
     pub hardware: NodeHardware,
-    /// The fields that all assignments share, which are all but the launch and the GPU filter.
+    /// The fields that all assignments share, which are all but the launch, the GPUs and the groups.
     template: UnitAssignment,
     running: BTreeMap<Unit, mpsc::UnboundedSender<SupervisorOrder>>,
     /// Folder removals in progress. A new unit with the same id waits for the removal.
@@ -85,6 +86,7 @@ impl UnitManager {
             cgroups,
             gpu_filter: None,
             gpus: Vec::new(),
+            owner_groups: None,
         };
         let mut units = Self::new(spool, roots, hardware, template);
         let recovered = RecoveredSpool {

@@ -16,6 +16,7 @@ crate::tests! {
     Programs(TOOLS): a_source_that_was_never_set_up_keeps_no_local_user_out,
     Programs(TOOLS): running_steps_outlast_the_directory,
     Programs(TOOLS): a_requeue_gives_back_no_group_that_the_owner_has_left,
+    Programs(TOOLS): a_job_gets_the_groups_that_its_prolog_has_left_the_owner,
 }
 
 const SITE: &str =
@@ -27,12 +28,15 @@ const NOBODY: u32 = 65534;
 const HEALTHY: &str = "1 1 1";
 const SHOW: &str = "-o out --wrap 'echo $SLURM_JOB_USER $(grep ^Groups: /proc/self/status)'";
 
-/// With `files` last, glibc reports every failure of the directory as "not found".
 fn start() -> Cluster {
-    let cluster = Cluster::unstarted();
+    start_with(Cluster::unstarted(), SITE)
+}
+
+/// With `files` last, glibc reports every failure of the directory as "not found".
+fn start_with(cluster: Cluster, site: &str) -> Cluster {
     let switch = "passwd: files directory files\ngroup: files directory files\nhosts: files\n";
     for (name, text) in
-        [("slurm.conf", SITE), ("nss.c", include_str!("../nss.c")), ("switch", switch)]
+        [("slurm.conf", site), ("nss.c", include_str!("../nss.c")), ("switch", switch)]
     {
         fs::write(cluster.path(name), text).unwrap();
     }
@@ -162,4 +166,13 @@ fn a_requeue_gives_back_no_group_that_the_owner_has_left() {
     set(&cluster, "1 1 0");
     cluster.sh(&format!("scontrol requeue {job}"));
     wait_for("62000", || cluster.sh("tail -n1 out"));
+}
+
+fn a_job_gets_the_groups_that_its_prolog_has_left_the_owner() {
+    let cluster = Cluster::unstarted();
+    cluster.sh(r#"printf '#!/bin/sh\necho 1 1 0 >%s/state\n' "$PWD" >prolog; chmod 755 prolog"#);
+    let site = format!("{SITE}Prolog={}\n", cluster.path("prolog").display());
+    let cluster = start_with(cluster, &site);
+    submit(&cluster, MEMBER, &format!("-W {SHOW}"));
+    assert_eq!(cluster.read("out"), "member62000 Groups: 62000");
 }

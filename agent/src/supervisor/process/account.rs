@@ -11,22 +11,26 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use muster_os::nss::{NameService, UidsBySource};
-use muster_proto::v1::User;
+use muster_proto::v1::{Launch, User};
 use muster_slurm::limits::ENVIRONMENT_BYTES;
 use nix::sys::signal::SigSet;
 use nix::unistd;
 use nix::unistd::{Gid, Uid};
 
 use crate::machine::process::DEFAULT_PATH;
+use crate::machine::uptime;
 use crate::supervisor::environment;
 use crate::supervisor::environment::Variables;
 use crate::supervisor::error_line::print_error;
 use crate::supervisor::fault::{OrFault, StartFault};
 use crate::supervisor::job::LaunchedJob;
+use crate::supervisor::protocol::orders::OwnerGroups;
 use crate::supervisor::sys::wait_for;
 
 /// This is under a minute, which is the shortest time limit of a job.
 const LOOKUP_LIMIT_S: u32 = 50;
+/// A process that starts later than this after the agent's look-up makes its own.
+const GROUPS_FRESH_FOR: Duration = Duration::from_secs(1);
 /// The spool file that keeps the `UidsBySource` between jobs.
 const SOURCE_HISTORY_FILE: &str = "name-sources";
 const LOGIN_LIMIT: Duration = Duration::from_secs(60);
@@ -37,33 +41,48 @@ const LIST_VARIABLES: &str =
 const BEGIN: &[u8] = b"MUSTER_BEGIN";
 const END: &[u8] = b"\0MUSTER_END=1\0";
 
+impl OwnerGroups {
+    /// Whether the unit's processes can do without a look-up of their own. A Prolog may change the
+    /// owner's account, and a login environment needs more of it than the groups.
+    pub fn suffice_for(launch: &Launch) -> bool {
+        let Some(payload) = &launch.payload else { return false };
+        let hooks = launch.site.as_ref().and_then(|site| site.hooks.as_ref());
+        hooks.is_none_or(|hooks| hooks.prolog.is_empty())
+            && payload.environment.as_ref().is_none_or(|environment| !environment.login)
+    }
+
+    /// This blocks for as long as a source does.
+    pub fn look_up(spool: &Path, owner: &User, attempt: u32) -> Option<Self> {
+        let asked_ms = uptime().as_millis() as u64;
+        let OwnerIdentity { gid, gids, .. } = OwnerIdentity::for_job(spool, owner, attempt).ok()?;
+        Some(Self { gid: gid.as_raw(), gids: gids.into_iter().collect(), asked_ms })
+    }
+
+    fn are_fresh(&self) -> bool {
+        uptime() < Duration::from_millis(self.asked_ms) + GROUPS_FRESH_FOR
+    }
+}
+
 /// Drops root permanently, to run the job. Returns the owner's account on this node, if they have
-/// one.
+/// one and the agent's look-up does not suffice.
 pub fn assume_for(job: &LaunchedJob) -> Result<Option<unistd::User>, StartFault> {
+    if let Some(groups) = job.owner_groups.as_ref().filter(|groups| groups.are_fresh()) {
+        let gids = groups.gids.iter().copied().collect();
+        let uid = job.owner.uid.into();
+        return OwnerIdentity { uid, gid: groups.gid.into(), account: None, gids }.assume();
+    }
     let owner = job.owner.clone();
-    let file = job.spool.join(SOURCE_HISTORY_FILE);
+    let spool = job.spool.clone();
+    let attempt = job.attempt.number;
     let (sender, answer) = mpsc::channel();
     let doing = format!("cannot look up uid {}", owner.uid);
-    let look_up = move || {
-        let earlier = UidsBySource::load(&file);
-        let names = NameService::remembering(earlier.clone());
-        let found = OwnerIdentity::look_up(&names, &owner);
-        let now = names.history().clone();
-        if now != earlier {
-            // If the save fails, the next job records the same sources again.
-            let _ = now.save(&file);
-        }
-        sender.send(found).is_ok()
-    };
+    let look_up = move || sender.send(OwnerIdentity::for_job(&spool, &owner, attempt)).is_ok();
     let thread = thread::Builder::new().spawn(look_up).or_fault(StartFault::job, &doing)?;
     // The wait is counted one second at a time, so that time spent frozen does not count.
     let found = (0..LOOKUP_LIMIT_S).find_map(|_| answer.recv_timeout(Duration::from_secs(1)).ok());
     let silent = || StartFault::node(format!("{doing}: no answer in {LOOKUP_LIMIT_S} s"));
-    let mut identity = found.ok_or_else(silent)??;
+    let identity = found.ok_or_else(silent)??;
     let _ = thread.join();
-    if job.attempt.number > 0 {
-        identity.leave_former_group();
-    }
     identity.assume()
 }
 
@@ -82,6 +101,23 @@ struct OwnerIdentity {
 }
 
 impl OwnerIdentity {
+    fn for_job(spool: &Path, owner: &User, attempt: u32) -> Result<Self, StartFault> {
+        let file = spool.join(SOURCE_HISTORY_FILE);
+        let earlier = UidsBySource::load(&file);
+        let names = NameService::remembering(earlier.clone());
+        let found = Self::look_up(&names, owner);
+        let now = names.history().clone();
+        if now != earlier {
+            // If the save fails, the next job records the same sources again.
+            let _ = now.save(&file);
+        }
+        let mut identity = found?;
+        if attempt > 0 {
+            identity.leave_former_group();
+        }
+        Ok(identity)
+    }
+
     /// Under root, fails if the owner had a name on the submit host and has no account here.
     fn look_up(names: &NameService, owner: &User) -> Result<Self, StartFault> {
         let uid = owner.uid;

@@ -23,6 +23,21 @@ pub struct UnitAssignment {
     /// By the node's index of each GPU. Empty unless the job has some.
     #[prost(message, repeated, tag = "6")]
     pub gpus: Vec<GpuTraits>,
+    #[prost(message, optional, tag = "7")]
+    pub owner_groups: Option<OwnerGroups>,
+}
+
+/// The groups that a unit's processes take on, as the agent has just looked them up.
+#[derive(Clone, PartialEq, Message)]
+pub struct OwnerGroups {
+    #[prost(uint32, tag = "1")]
+    pub gid: u32,
+    /// The groups that the account has, which need not include `gid`.
+    #[prost(uint32, repeated, tag = "2")]
+    pub gids: Vec<u32>,
+    /// The node's uptime when the look-up began.
+    #[prost(uint64, tag = "3")]
+    pub asked_ms: u64,
 }
 
 impl UnitAssignment {
