@@ -21,6 +21,8 @@ from pathlib import Path
 Figures = dict[str, float]
 CLIENTS = 8
 PATIENCE_S = 400
+QUEUED = 9000
+LINE_BYTES = 81  # of a held job in squeue's default format
 SBATCH = ["sbatch", "-o", "/dev/null", "-t", "1", "--mem=10"]
 
 
@@ -77,6 +79,9 @@ def floor(work: Path, jobs: int) -> Figures:
     script, _ = marker_script(work, "floor")
     spawn_s = timed(lambda: repeat(jobs, script))
     commands = [timed(lambda: run("true")) for _ in range(50)]
+    listing = work / "listing"
+    listing.write_text(f"{'x' * LINE_BYTES}\n" * QUEUED)
+    listings = [timed(lambda: run("cat", str(listing))) for _ in range(50)]
     with open(work / "sync", "wb", buffering=0) as file:
 
         def append() -> None:
@@ -86,6 +91,7 @@ def floor(work: Path, jobs: int) -> Figures:
         syncs = [timed(append) for _ in range(200)]
     return {
         "floor_command_ms": statistics.median(commands) * 1e3,
+        "floor_listing_ms": statistics.median(listings) * 1e3,
         "floor_scripts_per_s": jobs / spawn_s,
         "floor_fdatasync_ms": statistics.median(syncs) * 1e3,
     }
@@ -147,8 +153,8 @@ def array(work: Path, _jobs: int) -> Figures:
 
 def queue(work: Path, _jobs: int) -> Figures:
     script, _ = marker_script(work, "queue")
-    repeat(9000, *SBATCH, "-H", "-J", "queue", script)
-    job = queued("queue")[4500]
+    repeat(QUEUED, *SBATCH, "-H", "-J", "queue", script)
+    job = queued("queue")[QUEUED // 2]
     whole = [timed(lambda: run("squeue")) for _ in range(7)]
     single = [timed(lambda: run("squeue", "-j", job)) for _ in range(7)]
     clear("queue")

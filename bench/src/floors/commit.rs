@@ -13,18 +13,24 @@ use crate::measure::{median, timed};
 
 const ROUNDS: usize = 300;
 /// Lets the slower follower finish, as it does between two commands.
-const PAUSE: Duration = Duration::from_millis(3);
+pub(super) const PAUSE: Duration = Duration::from_millis(3);
 
 /// About the size of a job with its script.
 type Record = [u8; 1024];
 
-/// Starts a host that does `work` on each record and then answers, and returns a connection to it.
-fn host(mut work: impl FnMut(&Record) -> io::Result<()> + Send + 'static) -> io::Result<TcpStream> {
+/// Returns the two ends of a new connection.
+pub(super) fn connection() -> io::Result<(TcpStream, TcpStream)> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let near = TcpStream::connect(listener.local_addr()?)?;
-    let (mut far, _) = listener.accept()?;
+    let (far, _) = listener.accept()?;
     near.set_nodelay(true)?;
     far.set_nodelay(true)?;
+    Ok((near, far))
+}
+
+/// Starts a host that does `work` on each record and then answers, and returns a connection to it.
+fn host(mut work: impl FnMut(&Record) -> io::Result<()> + Send + 'static) -> io::Result<TcpStream> {
+    let (near, mut far) = connection()?;
     thread::spawn(move || -> io::Result<()> {
         let mut record: Record = [0; _];
         loop {
@@ -36,7 +42,7 @@ fn host(mut work: impl FnMut(&Record) -> io::Result<()> + Send + 'static) -> io:
     Ok(near)
 }
 
-fn call(host: &mut TcpStream, record: &Record) -> io::Result<()> {
+pub(super) fn call(host: &mut TcpStream, record: &Record) -> io::Result<()> {
     host.write_all(record)?;
     host.read_exact(&mut [0])
 }
@@ -68,9 +74,14 @@ fn leader() -> io::Result<TcpStream> {
     })
 }
 
-pub fn run() -> Result<()> {
+/// Starts an agent that passes each record to a leader.
+pub(super) fn relayed_log() -> io::Result<TcpStream> {
     let mut leader = leader()?;
-    let mut agent = host(move |record| call(&mut leader, record))?;
+    host(move |record| call(&mut leader, record))
+}
+
+pub fn run() -> Result<()> {
+    let mut agent = relayed_log()?;
     let mut starts = Vec::new();
     let mut commits = Vec::new();
     for _ in 0..ROUNDS {

@@ -17,7 +17,7 @@ const CONTROLLERS: [&str; 4] = ["cpu", "cpuacct", "freezer", "memory"];
 const SCRIPT: &str = r#"for cgroup; do echo 0 >"$cgroup/tasks"; done"#;
 
 /// Returns this process's cgroups in the hierarchies of `CONTROLLERS`.
-fn own_cgroups() -> Result<Vec<PathBuf>> {
+pub(super) fn own_cgroups() -> Result<Vec<PathBuf>> {
     let memberships = fs::read_to_string("/proc/self/cgroup")?;
     let folders = memberships.lines().filter_map(|line| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
@@ -30,7 +30,7 @@ fn own_cgroups() -> Result<Vec<PathBuf>> {
 }
 
 /// Runs a script in new cgroups below `parents`: one for the job, and one in that for the script.
-fn run_script(name: &str, parents: &[PathBuf]) -> Result<()> {
+pub(super) fn run_script(name: &str, parents: &[PathBuf]) -> Result<()> {
     let jobs = Vec::from_iter(parents.iter().map(|parent| parent.join(name)));
     let scripts = Vec::from_iter(jobs.iter().map(|job| job.join("batch")));
     jobs.iter().chain(&scripts).try_for_each(fs::create_dir)?;

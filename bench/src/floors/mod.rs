@@ -3,6 +3,8 @@
 
 mod commit;
 mod launch;
+mod queue;
+mod srun;
 mod state;
 
 use anyhow::Result;
@@ -14,6 +16,10 @@ pub enum Floor {
     Commit,
     /// Scripts in cgroups of their own, each with a synced exit status. Needs root and cgroup v1
     Launch,
+    /// A new process, the commits of a start and an end, and a task in cgroups. Needs root and cgroup v1
+    Srun,
+    /// 9,000 rows that pass through an agent and are printed
+    Queue,
     /// The core alone, on the workload of `scale`
     State {
         #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(20..=65_536))]
@@ -28,6 +34,8 @@ impl Floor {
         match self {
             Self::Commit => commit::run(),
             Self::Launch => launch::run(),
+            Self::Srun => srun::run(),
+            Self::Queue => queue::run(),
             Self::State { nodes, jobs } => state::run(nodes, jobs as usize),
         }
     }
