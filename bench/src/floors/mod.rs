@@ -4,6 +4,8 @@
 mod calls;
 mod commit;
 mod launch;
+mod queue;
+mod srun;
 mod state;
 
 use anyhow::Result;
@@ -17,6 +19,10 @@ pub enum Floor {
     Launch,
     /// The submissions of `scale`, with only their transport and their log
     Calls,
+    /// A new process, the commits of a start and an end, and a task in cgroups. Needs root and cgroup v1
+    Srun,
+    /// 9,000 rows that pass through an agent and are printed
+    Queue,
     /// The core alone, on the workload of `scale`
     State {
         #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(20..=65_536))]
@@ -32,6 +38,8 @@ impl Floor {
             Self::Commit => commit::run(),
             Self::Launch => launch::run(),
             Self::Calls => calls::run(),
+            Self::Srun => srun::run(),
+            Self::Queue => queue::run(),
             Self::State { nodes, jobs } => state::run(nodes, jobs as usize),
         }
     }
