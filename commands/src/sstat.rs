@@ -184,8 +184,7 @@ async fn measure<'a>(stub: &AgentStub, step: DisplayedStep<'a>) -> Result<Accoun
                 step.id()
             ))
         };
-        let Some(LiveUsage { usage: Some(usage), memory_bytes, .. }) =
-            answer.map_err(failed)?
+        let Some(LiveUsage { usage: Some(usage), memory_bytes, .. }) = answer.map_err(failed)?
         else {
             continue;
         };

@@ -5,6 +5,7 @@ use std::net::TcpStream;
 use std::process::{Child, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use jiff::{SignedDuration, Timestamp};
 
 use super::row;
 use crate::cluster::BenchCluster;
@@ -12,15 +13,15 @@ use crate::measure::{median, timed};
 
 const ROUNDS: usize = 3;
 
-/// The newest job has the id `last`.
-pub fn measure(cluster: &BenchCluster, last: u64) -> Result<()> {
+/// The newest job has the id `last`. Jobs started and ended at full speed until `busy`.
+pub fn measure(cluster: &BenchCluster, last: u64, busy: Timestamp) -> Result<()> {
     let mut web = cluster.command("web")?.stdout(Stdio::piped()).spawn()?;
-    let measured = pages(&mut web, last);
+    let measured = pages(&mut web, last, busy);
     web.kill().and_then(|()| web.wait())?;
     measured
 }
 
-fn pages(web: &mut Child, last: u64) -> Result<()> {
+fn pages(web: &mut Child, last: u64, busy: Timestamp) -> Result<()> {
     let address = BufReader::new(web.stdout.take().context("no output")?).lines().next();
     let address = address.context("muster web has ended")??;
     let (host, root) =
@@ -33,17 +34,22 @@ fn pages(web: &mut Child, last: u64) -> Result<()> {
         ensure!(answer.starts_with("HTTP/1.0 200"), "{page}: {answer:.3000}");
         Ok(answer.len())
     };
-    let job = format!("job?job={last}");
-    // The end of the log is replayed anew each time, and a moment that has passed only once.
-    let past = format!("?at={:.0}", jiff::Timestamp::now());
-    // The audit page is last, since it makes the controllers verify their logs.
-    for page in
-        ["", "?search=gpu", "schedule", "accounts", &job, "job?job=1", "?at=end", &past, "audit"]
-    {
+    let measure = |name: &str, pages: [&str; ROUNDS]| {
         let mut bytes = 0;
-        let times = (0..ROUNDS).map(|_| timed(|| fetch(page).map(|length| bytes = length)));
-        let time = median(times.collect::<Result<_>>()?);
-        row(&format!("dashboard: /{page}"), format_args!("{time:.0?}, {} KiB", bytes >> 10));
+        let times = pages.map(|page| timed(|| fetch(page).map(|length| bytes = length)));
+        let time = median(times.into_iter().collect::<Result<_>>()?);
+        row(&format!("dashboard: {name}"), format_args!("{time:.2?}, {} KiB", bytes >> 10));
+        anyhow::Ok(())
+    };
+    // A moment before the last one is replayed from a landmark, and a later one from the last.
+    let at = |seconds| format!("?at={:.0}", busy + SignedDuration::from_secs(seconds));
+    let [back, on] = [[-4, -5, -6], [-5, -4, -3]].map(|seconds| seconds.map(at));
+    measure("a new moment", back.each_ref().map(String::as_str))?;
+    measure("a second later", on.each_ref().map(String::as_str))?;
+    let job = format!("job?job={last}");
+    // The audit page is last, since it makes the controllers verify their logs.
+    for page in ["", "?search=gpu", "schedule", "accounts", &job, "job?job=1", "audit"] {
+        measure(&format!("/{page}"), [page; ROUNDS])?;
     }
     Ok(())
 }

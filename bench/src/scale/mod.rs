@@ -87,9 +87,10 @@ impl ScaleArgs {
             let term = run.users.link.statuses().await.iter().map(|it| it.term).max().unwrap_or(0);
             row("elections, with the first", format_args!("{term}"));
             if self.dashboard {
+                let busy = jiff::Timestamp::now();
                 run.set_job_lifetime("for ever")?;
                 sleep(SPAN).await;
-                dashboard::measure(&run.cluster, run.users.submitted.get())?;
+                dashboard::measure(&run.cluster, run.users.submitted.get(), busy)?;
             }
             Ok(())
         })

@@ -29,6 +29,11 @@ impl MomentCache {
         Some(cached.view.clone())
     }
 
+    /// The cached moment, whichever it is.
+    pub fn last(&self) -> Option<ReplicaView> {
+        lock(&self.0).as_ref().map(|cached| cached.view.clone())
+    }
+
     /// Replaces the cached moment. This blocks while the previous one is freed.
     pub fn put(&self, view: ReplicaView, name: Option<Moment>) {
         let _freed_outside_the_lock =

@@ -1,10 +1,12 @@
-//! Rebuilds a past moment by replaying this controller's log from a landmark.
+//! Rebuilds a past moment by replaying this controller's log from a landmark, or from the moment
+//! that was asked for before.
 
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use muster_core::state::LogFollower;
 use muster_proto::v1::{Moment, User};
-use muster_raft::Runtime;
+use muster_raft::{Log, Position, Runtime};
 use tokio::time::sleep;
 
 use crate::controller::Controller;
@@ -31,19 +33,21 @@ impl<P: Platform> Controller<P> {
         let log = self.log.clone();
         let store = self.replica.store();
         let last = self.moment_cache.clone();
-        let replay = move |last: &MomentCache| {
-            let (landmark, mut snapshot) = ReplicaSnapshot::before(&*store, moment)?;
-            let mut flow = ControlFlow::Continue(());
-            let first = landmark.map_or(0, |landmark| landmark.position.index + 1);
-            let mut entries = log.entries(first..position.index + 1);
-            while flow.is_continue()
-                && let Some(entry) = entries.next()
-            {
-                read_pool::proceed()?;
-                flow = snapshot.replay_towards(moment, &entry?)?;
-                snapshot.forget_rows();
-            }
-            let snapshot = snapshot.finish_replay(moment)?;
+        let rebuild = move |last: &MomentCache| {
+            let resumed =
+                last.last().map(|it| ReplicaSnapshot::resume_towards(it, &*store, moment));
+            let (flow, snapshot) = match resumed.transpose()?.flatten() {
+                Some(mut snapshot) => {
+                    let flow = replay(&log, &mut snapshot, moment, position)?;
+                    snapshot.check_reached(moment)?;
+                    (flow, snapshot)
+                }
+                None => {
+                    let (_, mut snapshot) = ReplicaSnapshot::before(&*store, moment)?;
+                    let flow = replay(&log, &mut snapshot, moment, position)?;
+                    (flow, snapshot.finish_replay(moment)?)
+                }
+            };
             // The current history has all the rows that the replay made, and can tell which rows
             // came after the moment.
             let view = ReplicaView { history, ..snapshot.view(store) };
@@ -51,7 +55,7 @@ impl<P: Platform> Controller<P> {
             Ok::<_, RequestError>(view)
         };
         let view =
-            slot.run_blocking::<P, _>(move || last.get(moment).map_or_else(|| replay(&last), Ok));
+            slot.run_blocking::<P, _>(move || last.get(moment).map_or_else(|| rebuild(&last), Ok));
         let view = view.await??;
         let then = clock_at(moment, &view.state, now);
         Ok(QueryContext::new(view, then, user, current))
@@ -65,4 +69,24 @@ impl<P: Platform> Controller<P> {
             }
         }
     }
+}
+
+/// Applies the entries up to `moment`, and at most up to `end`. Returns `Break` if the log goes on past
+/// the moment.
+fn replay<R: Runtime>(
+    log: &Log<R>,
+    snapshot: &mut ReplicaSnapshot<impl LogFollower>,
+    moment: Moment,
+    end: Position,
+) -> Result<ControlFlow<()>, RequestError> {
+    let first = snapshot.position().map_or(0, |reached| reached.index + 1);
+    for entry in log.entries(first..end.index + 1) {
+        read_pool::proceed()?;
+        let flow = snapshot.replay_towards(moment, &entry?)?;
+        snapshot.forget_rows();
+        if flow.is_break() {
+            return Ok(flow);
+        }
+    }
+    Ok(ControlFlow::Continue(()))
 }

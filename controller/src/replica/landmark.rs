@@ -12,8 +12,8 @@ use muster_slurm::refusal::{Code, refuse_with};
 use muster_slurm::units::Time;
 use serde::{Deserialize, Serialize};
 
-use super::checkpoint::EncodedCheckpoint;
-use super::snapshot::{ReplicaSnapshot, batch};
+use super::checkpoint::{CheckpointHeader, EncodedCheckpoint};
+use super::snapshot::{ReplicaSnapshot, ReplicaView, batch};
 use super::store::{CheckpointSlot, HistoryStore};
 use super::{checkpoint, codec, key};
 
@@ -88,31 +88,10 @@ impl ReplicaSnapshot<IndexedFacts> {
         Ok((None, Self { state: IndexedFacts::default(), ..Self::default() }))
     }
 
-    /// Applies the next entry. If the entry is after `moment`, returns `Break` instead.
-    pub fn replay_towards(
-        &mut self,
-        moment: Moment,
-        entry: &Committed,
-    ) -> io::Result<ControlFlow<()>> {
-        let Position { index, term, .. } = entry.position;
-        let batch = batch(entry)?;
-        let standing = batch.as_ref().filter(|batch| self.state.accepts(batch, term).is_some());
-        if is_after(moment, index, standing.map(|batch| Time(batch.time_ms))) {
-            return Ok(ControlFlow::Break(()));
-        }
-        self.apply(entry, batch.as_ref()).map(ControlFlow::Continue)
-    }
-
     /// Builds the state's indexes, once the replay has come as near to `moment` as the log allows.
     /// Refuses a moment that the log does not have.
     pub fn finish_replay(self, moment: Moment) -> Result<ReplicaSnapshot, Refusal> {
-        let reached = self.position().unwrap_or_default().index;
-        if moment.index.is_some_and(|index| index > reached) {
-            return Err(refuse_with(Code::NoSuchMoment, format!("it ends at #{reached}")));
-        }
-        if moment.index.is_none() && self.state.founded().is_none() {
-            return Err(refuse_with(Code::NoSuchMoment, "the cluster had not been founded"));
-        }
+        self.check_reached(moment)?;
         Ok(ReplicaSnapshot {
             state: self.state.facts().clone().into(),
             header: self.header,
@@ -122,7 +101,52 @@ impl ReplicaSnapshot<IndexedFacts> {
     }
 }
 
+impl ReplicaSnapshot {
+    /// Goes on from an earlier view, if that is nearer to `moment` than any landmark. The result has no
+    /// rows, and must not be saved.
+    pub fn resume_towards(
+        earlier: ReplicaView,
+        store: &dyn HistoryStore,
+        moment: Moment,
+    ) -> io::Result<Option<Self>> {
+        let ReplicaView { position, state, .. } = earlier;
+        let landmark = Landmark::before(store, moment)?;
+        let is_nearer = !is_after(moment, position.index, Some(state.now()))
+            && landmark.is_none_or(|landmark| landmark.position.index <= position.index);
+        let header = Some(CheckpointHeader { position, log_bytes: 0 });
+        Ok(is_nearer.then(|| Self { header, state, ..Self::default() }))
+    }
+}
+
 impl<S: LogFollower> ReplicaSnapshot<S> {
+    /// Applies the next entry. If the entry is after `moment`, returns `Break` instead.
+    pub fn replay_towards(
+        &mut self,
+        moment: Moment,
+        entry: &Committed,
+    ) -> io::Result<ControlFlow<()>> {
+        let Position { index, term, .. } = entry.position;
+        let batch = batch(entry)?;
+        let standing =
+            batch.as_ref().filter(|batch| self.state.indexed().accepts(batch, term).is_some());
+        if is_after(moment, index, standing.map(|batch| Time(batch.time_ms))) {
+            return Ok(ControlFlow::Break(()));
+        }
+        self.apply(entry, batch.as_ref()).map(ControlFlow::Continue)
+    }
+
+    /// Refuses a moment that the log does not have. Call this once the replay has ended.
+    pub fn check_reached(&self, moment: Moment) -> Result<(), Refusal> {
+        let reached = self.position().unwrap_or_default().index;
+        if moment.index.is_some_and(|index| index > reached) {
+            return Err(refuse_with(Code::NoSuchMoment, format!("it ends at #{reached}")));
+        }
+        if moment.index.is_none() && self.state.indexed().founded().is_none() {
+            return Err(refuse_with(Code::NoSuchMoment, "the cluster had not been founded"));
+        }
+        Ok(())
+    }
+
     pub fn has_reached(&self, log_bytes: u64) -> bool {
         self.header.is_some_and(|header| header.log_bytes >= log_bytes)
     }
