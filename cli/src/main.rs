@@ -1,7 +1,6 @@
 //! One binary for every command, chosen by the name it is called under or by its first argument.
 
 mod allocator;
-mod math;
 
 use std::ffi::OsString;
 use std::path::Path;
