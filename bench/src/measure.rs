@@ -1,9 +1,10 @@
-//! Timers, and a process's memory and CPU time.
+//! Timers, and a process's memory, CPU time and open files.
 
 use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 
@@ -61,4 +62,10 @@ pub fn cpu_time(pid: &str) -> Result<Duration> {
 
 pub fn mib(bytes: u64) -> f64 {
     bytes as f64 / f64::from(1 << 20)
+}
+
+/// Lets this process and its children open as many files as the host allows.
+pub fn raise_file_limit() -> Result<()> {
+    let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?)
 }

@@ -3,30 +3,24 @@
 
 use std::cell::Cell;
 use std::io;
-use std::net::ToSocketAddrs;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures_util::future::try_join_all;
-use futures_util::stream::BoxStream;
-use muster::local::{LOGIN, LocalCluster};
+use muster::local::LocalCluster;
 use muster_agent::link::ControllerStub;
 use muster_proto::Address;
-use muster_proto::tls::{AnonymousPeers, Authority, Credentials, Identity, Role};
+use muster_proto::tls::Credentials;
 use muster_proto::v1::command::Action;
-use muster_proto::v1::controller_server::{Controller, ControllerServer};
-use muster_proto::v1::{self, Command, RelayedCommand, Reply};
+use muster_proto::v1::{Command, RelayedCommand, Reply};
 use muster_raft::{
     Attachment, Committed, Grpc, LocalDisk, Log, Member, Position, Record, StateMachine, Store,
 };
-use muster_slurm::config::CERTIFICATE_LIFETIME;
 use prost::Message;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tonic::service::Routes;
-use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
-use tonic::{Request, Response, Status, Streaming};
 
+use super::bare_leader::{self, WaitingCommand, serve};
 use crate::cluster::BenchCluster;
 use crate::measure::cpu_time;
 use crate::workload;
@@ -36,9 +30,6 @@ const IN_FLIGHT: usize = 2000;
 /// About what one submission adds to a real log, and its script.
 const EVENT_BYTES: usize = 350;
 const SCRIPT_BYTES: usize = 60;
-
-type Answered<T> = Result<Response<T>, Status>;
-type Waiting = (RelayedCommand, oneshot::Sender<Reply>);
 
 struct NoState;
 
@@ -52,52 +43,11 @@ impl StateMachine for NoState {
     }
 }
 
-/// Serves only `Execute`, whose commands it hands to [`log_commands`].
-struct BareLeader(mpsc::UnboundedSender<Waiting>);
-
-fn unserved<T>() -> Answered<T> {
-    Err(Status::unimplemented("this server only logs commands"))
-}
-
-#[tonic::async_trait]
-impl Controller for BareLeader {
-    type ReadStream = BoxStream<'static, Result<v1::Answer, Status>>;
-    type VerifyStream = BoxStream<'static, Result<v1::Verification, Status>>;
-    type AttendStream = BoxStream<'static, Result<v1::Order, Status>>;
-
-    async fn execute(&self, request: Request<RelayedCommand>) -> Answered<Reply> {
-        let (answer, answered) = oneshot::channel();
-        let _ = self.0.send((request.into_inner(), answer));
-        answered.await.map(Response::new).map_err(|_| Status::unavailable("it was not committed"))
-    }
-
-    async fn read(&self, _: Request<v1::RelayedQuery>) -> Answered<Self::ReadStream> {
-        unserved()
-    }
-
-    async fn verify(&self, _: Request<v1::RelayedVerify>) -> Answered<Self::VerifyStream> {
-        unserved()
-    }
-
-    async fn attend(&self, _: Request<Streaming<v1::Report>>) -> Answered<Self::AttendStream> {
-        unserved()
-    }
-
-    async fn probe(&self, _: Request<v1::ProbeRequest>) -> Answered<v1::ControllerStatus> {
-        unserved()
-    }
-
-    async fn rejoin(&self, _: Request<v1::RejoinRequest>) -> Answered<v1::Done> {
-        unserved()
-    }
-
-    async fn renew(&self, _: Request<v1::RenewRequest>) -> Answered<v1::Renewal> {
-        unserved()
-    }
-}
-
 /// Commits one record for all the commands that wait, and then answers them.
-async fn log_commands(log: Log, mut commands: mpsc::UnboundedReceiver<Waiting>) -> Result<()> {
+async fn log_commands(
+    log: Log,
+    mut commands: mpsc::UnboundedReceiver<WaitingCommand>,
+) -> Result<()> {
     let mut round = Vec::new();
     while commands.recv_many(&mut round, IN_FLIGHT / 4).await > 0 {
         // A real leader too must hash the whole payload, to name its parts.
@@ -112,13 +62,6 @@ async fn log_commands(log: Log, mut commands: mpsc::UnboundedReceiver<Waiting>) 
     Ok(())
 }
 
-fn serve(credentials: &Credentials, address: &str, routes: Routes) -> Result<()> {
-    let listener = TcpIncoming::bind(address.to_socket_addrs()?.next().context("no address")?)?;
-    let guests = AnonymousPeers::Refused;
-    tokio::spawn(credentials.clone().serve(Server::builder(), listener, guests, routes));
-    Ok(())
-}
-
 async fn start_member(local: &LocalCluster, address: &Address) -> Result<Log> {
     let store = Store::open(LocalDisk::new(local.data(&address.name)))?;
     let for_peers = store.me().address.clone();
@@ -127,8 +70,7 @@ async fn start_member(local: &LocalCluster, address: &Address) -> Result<Log> {
     let network = Grpc::new(move |peer: &Member| dialler.dial(&peer.address));
     let log = Log::start(store, network, NoState).await?;
     serve(&credentials, &for_peers, Routes::new(muster_raft::service(log.clone())))?;
-    let (waiting, commands) = mpsc::unbounded_channel();
-    let routes = Routes::new(ControllerServer::new(BareLeader(waiting)));
+    let (routes, commands) = bare_leader::routes();
     serve(&credentials, &address.for_agents(), routes)?;
     tokio::spawn(log_commands(log.clone(), commands));
     Ok(log)
@@ -152,9 +94,7 @@ pub fn run() -> Result<()> {
         let addresses = local.addresses()?;
         let logs = try_join_all(addresses.iter().map(|it| start_member(local, it))).await?;
         let leader = &addresses[find_leader(&logs).await];
-        let (login, folder) = (Identity::founder(LOGIN, Role::Console), local.credentials(LOGIN));
-        Authority::open(&local.authority())?.issue(&login, CERTIFICATE_LIFETIME, &folder)?;
-        let channel = Credentials::load(&folder)?.dial(&leader.for_agents())?;
+        let channel = bare_leader::callers_credentials(local)?.dial(&leader.for_agents())?;
         let own = std::process::id().to_string();
         let (began, cpu_before) = (Instant::now(), cpu_time(&own)?);
         let left = Cell::new(JOBS);

@@ -1,12 +1,16 @@
 //! Programs that each do one unavoidable part of Muster's work and nothing else. What they cost is a
 //! floor for the real thing.
 
+mod bare_leader;
 mod calls;
 mod commit;
+mod failover;
 mod launch;
 mod queue;
 mod srun;
 mod state;
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -19,6 +23,10 @@ pub enum Floor {
     Launch,
     /// The submissions of `scale`, with only their transport and their log
     Calls,
+    /// The sessions of 10,000 nodes, opened with a leader that has no state and ended by its death
+    Failover,
+    #[command(hide = true)]
+    BareLeader { site: PathBuf },
     /// A new process, the commits of a start and an end, and a task in cgroups. Needs root and cgroup v1
     Srun,
     /// 9,000 rows that pass through an agent and are printed
@@ -38,6 +46,8 @@ impl Floor {
             Self::Commit => commit::run(),
             Self::Launch => launch::run(),
             Self::Calls => calls::run(),
+            Self::Failover => failover::run(),
+            Self::BareLeader { site } => failover::lead(&site),
             Self::Srun => srun::run(),
             Self::Queue => queue::run(),
             Self::State { nodes, jobs } => state::run(nodes, jobs as usize),

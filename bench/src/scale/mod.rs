@@ -20,13 +20,12 @@ use muster_agent::link::ControllerLink;
 use muster_proto::tls::Credentials;
 use muster_proto::v1::Diagnostics;
 use muster_proto::v1::controller_status::Role;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use tokio::time::sleep;
 
 use self::users::LoginHost;
 use crate::cluster::BenchCluster;
-use crate::measure::{cpu_time, memory, mib, percentile};
+use crate::measure::{cpu_time, memory, mib, percentile, raise_file_limit};
 use crate::workload;
 
 /// Each agent has a connection to every controller, and a process may be allowed only 20,000
@@ -67,8 +66,7 @@ fn row(name: &str, value: std::fmt::Arguments) {
 
 impl ScaleArgs {
     pub fn run(self) -> Result<()> {
-        let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
+        raise_file_limit()?;
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             let mut run = self.begin().await?;
             if self.wide {
