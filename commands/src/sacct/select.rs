@@ -134,9 +134,11 @@ impl SacctSelection {
         }
     }
 
-    /// The selectors that have the id of the job or of its array.
+    /// The selectors that have the id of the job, of its array or of its first component.
     fn targets(&self, job: &DisplayedJob) -> impl Iterator<Item = &JobSelector> {
-        [Some(job.view.id), job.array()].into_iter().filter_map(|id| self.jobs.get(&id?)).flatten()
+        let first = job.spec.component.map(|component| component.first);
+        let ids = [Some(job.view.id), job.array(), first];
+        ids.into_iter().filter_map(|id| self.jobs.get(&id?)).flatten()
     }
 
     pub fn keeps(&self, job: &DisplayedJob) -> bool {
