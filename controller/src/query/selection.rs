@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use muster_core::decide::JobMatcher;
 use muster_core::facts::Job;
@@ -19,6 +20,8 @@ use crate::error::RequestError;
 use crate::limiter::read_pool;
 use crate::limiter::read_pool::MemoryClaim;
 
+/// An imported job may have been submitted after the log's time, by another scheduler's clock.
+const SUBMITTED_AHEAD: Duration = Duration::from_mins(5);
 const PAGE_BYTES: usize = 128 << 10;
 /// A row takes 2 KiB of memory however short it is on the wire. Small pages reuse that memory, and let
 /// the reader work on one while the next is made.
@@ -221,7 +224,11 @@ impl QueryContext {
         let _ = filter.candidates(&self.state, JobId(0)).cloned().try_for_each(&mut offer);
         let Some(window) = window else { return Ok(()) };
         if !filter.is_named() {
-            return self.history.alive_in(window, offer);
+            // The history of a past moment has every later job too, which need not be read.
+            let is_past = self.soft_state.is_none();
+            let latest = if is_past { self.state.now() + SUBMITTED_AHEAD } else { Time::FOR_EVER };
+            let until = window.until.min(latest);
+            return self.history.alive_in(TimeWindow { until, ..window }, offer);
         }
         let may_have_ended = |id: &&JobId| {
             self.state.job(**id).is_none_or(|job| job.attempt.number > 0 || job.part.is_some())
