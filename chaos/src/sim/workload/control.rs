@@ -140,8 +140,9 @@ pub fn amend(draw: &mut WorkloadInputs) -> Amend {
     let (subject, key, value) = match draw.rng.u32(..5) {
         0 => (amend::Subject::UpdateNodes("n1".into()), "Weight", "9"),
         1 => (amend::Subject::UpdatePartition("gpu".into()), "State", "DOWN"),
-        2 => (amend::Subject::UpdatePartition("all".into()), "MaxTime", "1"),
-        3 => (amend::Subject::UpdatePartition("all".into()), "MaxNodes", "2"),
+        // These limits move every group and bar no job.
+        2 => (amend::Subject::UpdatePartition("all".into()), "MaxNodes", "4"),
+        3 => (amend::Subject::UpdatePartition("all".into()), "MaxNodes", "5"),
         _ => (amend::Subject::UpdatePartition("gpu".into()), "State", "UP"),
     };
     Amend {
