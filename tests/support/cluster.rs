@@ -160,7 +160,7 @@ impl Cluster {
     pub fn kill(&self, daemon: &str) {
         let process = self.process(daemon);
         process.signal(Signal::SIGKILL).unwrap();
-        assert!(process.wait(Duration::from_secs(60)).unwrap());
+        assert!(process.wait(Duration::from_secs(60)));
     }
 
     pub fn await_exit(&self, daemon: &str) {

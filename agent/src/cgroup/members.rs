@@ -31,12 +31,14 @@ impl CgroupMembers {
     }
 
     pub fn kill(&self) {
-        // Only v2 has `cgroup.kill`, since Linux 5.14. On v1 the cgroup is frozen, so that no
-        // process forks during the kill.
-        self.set_all("cgroup.kill", "1");
-        self.set_all("freezer.state", "FROZEN");
+        // Only v2 has `cgroup.kill`, since Linux 5.14. Without it the cgroup is frozen, so
+        // that no process forks during the kill.
+        let is_killed = self.0.iter().all(|folder| set(folder, "cgroup.kill", "1").is_ok());
+        let is_frozen = !is_killed && self.set_frozen(true);
         signal_each(|| self.pids(), &[libc::SIGKILL]);
-        self.set_all("freezer.state", "THAWED");
+        if is_frozen {
+            self.set_frozen(false);
+        }
         // On v1 a frozen process survives SIGKILL, and a child cgroup that was frozen directly
         // stays frozen when its parent thaws.
         let freezers = self.0.iter().filter(|folder| folder.join("freezer.state").exists());
@@ -54,12 +56,6 @@ impl CgroupMembers {
         self.0.iter().any(|folder| {
             set(folder, "cgroup.freeze", v2).or_else(|_| set(folder, "freezer.state", v1)).is_ok()
         })
-    }
-
-    fn set_all(&self, file: &str, value: &str) {
-        for folder in &self.0 {
-            let _ = set(folder, file, value);
-        }
     }
 
     pub fn remove(&self) -> io::Result<()> {

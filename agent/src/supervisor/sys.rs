@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::c_int;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
@@ -49,7 +49,7 @@ impl ChildProcess {
 }
 
 /// Runs `body` in a new process, and tells it whether it was cloned into the v2 `cgroup`. Cloning
-/// is far quicker than moving there afterwards, but containers often forbid `clone3`.
+/// is far quicker than moving there afterwards, but needs Linux 5.7, and containers often forbid `clone3`.
 pub fn fork(cgroup: Option<File>, body: impl FnOnce(bool)) -> io::Result<ChildProcess> {
     let born_inside = cgroup.and_then(|cgroup| {
         let arguments = CloneArgs {
@@ -84,7 +84,7 @@ pub fn next_ended() -> nix::Result<Option<Pid>> {
     }
 }
 
-/// Reaps a child that has ended. Also returns the peak resident bytes of that child or of any child
+/// Reaps a child, once it has ended. Also returns the peak resident bytes of that child or of any child
 /// that it reaped.
 pub fn reap(pid: Pid) -> nix::Result<(ExitStatus, u64)> {
     // SAFETY: all zeros is a valid `rusage`, and both pointers outlive the call.
@@ -187,7 +187,25 @@ pub unsafe fn close_others(keep: &[RawFd]) -> io::Result<()> {
     let lasts = kept.iter().map(|fd| fd - 1).chain([u32::MAX]);
     for (first, last) in firsts.zip(lasts).filter(|(first, last)| first <= last) {
         // SAFETY: the caller vouches for the descriptors.
-        Errno::result(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0_u32) })?;
+        if unsafe { libc::syscall(libc::SYS_close_range, first, last, 0_u32) } < 0 {
+            // SAFETY: as above.
+            return unsafe { close_listed(&kept) };
+        }
+    }
+    Ok(())
+}
+
+/// Does the work of `close_others` before Linux 5.9, and where a container forbids `close_range`.
+///
+/// # Safety
+/// As for `close_others`.
+unsafe fn close_listed(kept: &BTreeSet<u32>) -> io::Result<()> {
+    let names = fs::read_dir("/proc/self/fd")?.map(|entry| Ok(entry?.file_name()));
+    let names = names.collect::<io::Result<Vec<_>>>()?;
+    let open = names.iter().filter_map(|name| name.to_str()?.parse().ok());
+    for fd in open.filter(|fd| *fd > 2 && !kept.contains(fd)) {
+        // SAFETY: the caller vouches for the descriptors. That of the listing is closed already.
+        unsafe { libc::close(fd as RawFd) };
     }
     Ok(())
 }

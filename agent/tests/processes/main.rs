@@ -11,6 +11,7 @@ mod hooks;
 mod jobs;
 mod leases;
 mod memory;
+mod old_kernel;
 mod reboot;
 mod recovery;
 mod relay;
@@ -33,6 +34,8 @@ pub enum Requirement {
     Mounts,
     /// Cgroups, mounts, a temporary folder in which devices work, and a C compiler.
     Devices,
+    /// Cgroup v2, in a mount namespace if the machine uses v1.
+    Unified,
 }
 
 impl Requirement {
@@ -48,6 +51,11 @@ impl Requirement {
                 Self::Cgroups.is_met()
                     && Self::Mounts.is_met()
                     && probe.is_ok_and(|it| it.status.success())
+            }
+            Self::Unified => {
+                let probe = "test -w /sys/fs/cgroup$(sed -n s/^0:://p /proc/self/cgroup)";
+                let probe = old_kernel::on_cgroup_v2().args(["sh", "-c", probe]).output();
+                probe.is_ok_and(|it| it.status.success())
             }
             Self::Mounts => {
                 let unshare = Command::new("unshare").args(["--mount", "true"]).output();
@@ -80,6 +88,7 @@ fn main() -> ExitCode {
                 jobs::TESTS,
                 confinement::TESTS,
                 memory::TESTS,
+                old_kernel::TESTS,
                 reboot::TESTS,
                 recovery::TESTS,
                 relay::TESTS,

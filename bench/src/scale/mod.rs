@@ -242,7 +242,7 @@ impl ScaleRun {
         row("failover: longest stall", format_args!("{:.2?}", percentile(times?, 100)));
         row("failover: all nodes in session", format_args!("{back:.1?}, with {down} down"));
 
-        process.wait(SPAN)?;
+        process.wait(SPAN);
         let began = Instant::now();
         let goal = self.users.link.statuses().await.iter().map(|it| it.applied).max().unwrap_or(0);
         DaemonLauncher::new(local).spawn(&leader)?;

@@ -144,7 +144,7 @@ impl LabCluster {
     pub fn end(&self, daemon: &str, signal: Signal) -> Result<()> {
         let process = self.process(daemon)?;
         process.signal(signal)?;
-        ensure!(process.wait(PATIENCE)?, "{daemon} does not end");
+        ensure!(process.wait(PATIENCE), "{daemon} does not end");
         Ok(())
     }
 

@@ -3,7 +3,6 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,7 +10,6 @@ use anyhow::{Context, Result, ensure};
 use muster_os::Pidfd;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
-use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
@@ -83,16 +81,7 @@ impl DaemonProcess {
     }
 
     /// Waits up to `limit` for the daemon to exit, and returns whether it has.
-    pub fn wait(&self, limit: Duration) -> io::Result<bool> {
-        loop {
-            match ppoll(
-                &mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)],
-                Some(limit.into()),
-                None,
-            ) {
-                Err(Errno::EINTR) => {}
-                ready => return Ok(ready? > 0),
-            }
-        }
+    pub fn wait(&self, limit: Duration) -> bool {
+        self.0.wait(limit)
     }
 }

@@ -58,9 +58,9 @@ impl LocalCluster {
             asked.with_context(|| format!("cannot stop {name}"))?;
         }
         for (name, process) in running {
-            if !process.wait(STOP_LIMIT)? {
+            if !process.wait(STOP_LIMIT) {
                 process.signal(Signal::SIGKILL)?;
-                ensure!(process.wait(STOP_LIMIT)?, "{name} does not end");
+                ensure!(process.wait(STOP_LIMIT), "{name} does not end");
             }
         }
         let stale =

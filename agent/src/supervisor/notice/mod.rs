@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use muster_proto::v1::User;
@@ -96,7 +96,7 @@ pub fn append(owner: &User, path: &Path, text: &str) {
         }
     };
     if let Ok(writer) = sys::fork(None, write) {
-        sys::wait_for(&[&writer.pidfd], Some(Instant::now() + WRITE_LIMIT));
+        writer.pidfd.wait(WRITE_LIMIT);
         writer.signal(libc::SIGKILL);
     }
 }
