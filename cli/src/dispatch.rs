@@ -121,9 +121,12 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         MusterCommand::Adopt(adopt) => adopt.run(),
         MusterCommand::Controller(controller) => controller.run(),
         MusterCommand::Agent(agent) => agent.run(),
-        MusterCommand::KeepCgroup => loop {
-            std::thread::park();
-        },
+        MusterCommand::KeepCgroup => {
+            let _ = sd_notify::notify(false, &[sd_notify::NotifyState::Ready]);
+            loop {
+                std::thread::park();
+            }
+        }
     };
     if let Err(error) = &result {
         eprintln!("muster: error: {error:#}");

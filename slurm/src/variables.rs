@@ -10,8 +10,10 @@ pub type Described = Vec<(&'static str, Option<String>)>;
 
 /// The variables that make each MPI's `mpirun` start its daemons with `srun`, in a step that has all
 /// of the job's resources. `existing` gives the user's values, which are kept. Hydra gets no
-/// arguments for `srun` if the user chose another launcher.
+/// arguments for `srun` if the user chose another launcher, or if the site `skips_hydra` and the user
+/// chose none.
 pub fn mpi_launchers(
+    skips_hydra: bool,
     existing: impl Fn(&str) -> Option<Vec<u8>>,
 ) -> Vec<(&'static str, &'static str)> {
     const EXTERNAL: &str = "--external-launcher";
@@ -21,7 +23,7 @@ pub fn mpi_launchers(
         ("HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER_EXTRA_ARGS"),
         ("I_MPI_HYDRA_BOOTSTRAP", "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS"),
     ] {
-        if existing(launcher).is_none_or(|chosen| chosen == b"slurm") {
+        if existing(launcher).map_or(!skips_hydra, |chosen| chosen == b"slurm") {
             all.extend([(launcher, "slurm"), (arguments, EXTERNAL)]);
         }
     }

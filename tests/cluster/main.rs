@@ -28,6 +28,7 @@ fn main() -> std::process::ExitCode {
         jobs::json::TESTS,
         jobs::batch::TESTS,
         jobs::kindness::TESTS,
+        jobs::launch::TESTS,
         site::local::TESTS,
         site::mail::TESTS,
         site::monitoring::TESTS,

@@ -24,7 +24,7 @@ use super::protocol::socket::{
     LoginAdoption, SupervisorConnection, SupervisorListener, SupervisorReply, SupervisorRequest,
 };
 use super::step::DELIVERY_LIMIT;
-use super::sys::{PollSet, wait_for};
+use super::sys::PollSet;
 use super::{cleanup, delivery, environment, notice, script};
 use crate::cgroup::{Cgroup, CgroupTree, MemoryLimit};
 use crate::machine::process::parent;
@@ -205,9 +205,12 @@ impl AttemptSupervisor<'_> {
         let cgroup = Cgroup::for_script(&self.tree, &self.job.share)
             .or_fault(StartFault::job, "cannot make the script's cgroup")?;
         self.monitor.confine(cgroup)?;
-        self.monitor.processes.start(self.job, &[], |setup| {
+        let processes = &mut self.monitor.processes;
+        processes.open_session(self.job)?;
+        let started = processes.start(self.job, &[], |setup| {
             script::exec_script(setup, &self.tree, &payload, &folder.script())
-        })
+        });
+        started.inspect_err(|_| processes.close_session())
     }
 
     fn supervise_until_over(&mut self, task_epilog: Option<TaskEpilog>) -> Outcome {
@@ -414,7 +417,7 @@ impl AttemptSupervisor<'_> {
         if !lineage.any(|ancestor| ancestor == pid.as_raw()) {
             return Err(io::Error::other("it is neither the caller nor an ancestor of the caller"));
         }
-        let is_alive = || match wait_for(&[&pidfd], Some(Instant::now())) {
+        let is_alive = || match pidfd.wait(Duration::ZERO) {
             true => Err(io::Error::other("it has ended")),
             false => Ok(true),
         };

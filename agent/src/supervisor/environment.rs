@@ -40,7 +40,9 @@ pub fn compose(
     if variables.contains_key(b"SLURM_JOB_ID".as_slice()) {
         forget_enclosing(&mut variables, &described, "");
     }
-    for (name, value) in mpi_launchers(|name| variables.get(name.as_bytes()).cloned()) {
+    for (name, value) in
+        mpi_launchers(job.site.skips_hydra, |name| variables.get(name.as_bytes()).cloned())
+    {
         variables.insert(name.into(), value.into());
     }
     variables.extend(

@@ -134,7 +134,7 @@ mod tests {
 
     #[test]
     fn a_loss_that_format_1_took_stops_no_start() {
-        let loss = "UsePAM=1";
+        let loss = "MCSPlugin=mcs/user";
         let early = change(1, &v1::Config::default(), loss, false).unwrap().config;
         let started = change(2, &early, loss, true).unwrap().config;
         assert_eq!(change(2, &started, loss, true).unwrap().config, started);

@@ -134,7 +134,7 @@ fn program(words: &[OsString], components: &[HeldAllocation]) -> Command {
             .arg(muster)
             .env("SHELL", shell());
     }
-    variables::set(&mut command, job, &watch.cluster);
+    variables::set(&mut command, job, &watch.cluster, watch.step_defaults.skips_hydra);
     command.envs(allocation::component_variables(components));
     command
 }

@@ -19,7 +19,7 @@ pub fn nodes(job: &JobView) -> String {
 
 /// Sets the allocation's variables. Variables that this job has no value for are removed, since
 /// they may be an enclosing job's.
-pub fn set(command: &mut Command, job: &JobView, cluster: &str) {
+pub fn set(command: &mut Command, job: &JobView, cluster: &str, skips_hydra: bool) {
     let spec = job.spec.clone().unwrap_or_default();
     let shares = shares(job);
     let asked = spec.resources.clone().unwrap_or_default();
@@ -55,7 +55,9 @@ pub fn set(command: &mut Command, job: &JobView, cluster: &str) {
             };
         }
     }
-    command.envs(mpi_launchers(|name| std::env::var_os(name).map(|it| it.into_encoded_bytes())));
+    command.envs(mpi_launchers(skips_hydra, |name| {
+        std::env::var_os(name).map(|it| it.into_encoded_bytes())
+    }));
     command.env("SLURM_SUBMIT_DIR", OsStr::from_bytes(&spec.submit_dir));
     if spec.work_dir != spec.submit_dir {
         command.current_dir(OsStr::from_bytes(&spec.work_dir));

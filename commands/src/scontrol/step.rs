@@ -63,7 +63,7 @@ fn record<'a>(step: &DisplayedStep<'a>) -> ScontrolRecord<'a> {
         "Nodes" => tres.nodes, "CPUs" => tres.cpus, "Tasks" => step.tasks(), "Name" => step.name(),
         "Network" => NULL);
     pairs!(record, "TRES" => tres.list(step.job.units));
-    pairs!(record, "ResvPorts" => NULL);
+    pairs!(record, "ResvPorts" => step.ports());
     pairs!(record, "CPUFreqReq" => "Default", "Dist" => step.layout());
     pairs!(record, "SrunHost:Pid" => "(null):0");
     record

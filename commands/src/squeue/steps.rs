@@ -47,7 +47,7 @@ pub static STEPS: &[FormatField<StepGetter>] = &[
     named("mem-per-tres", "MEM_PER_TRES", |_| NULL),
     named("Network", "NETWORK", |_| NULL),
     named("NumCPUs", "NUM_CPUS", |s| s.tres().cpus.into()),
-    named("ResvPort ResvPorts", "RESERVED_PORTS", |_| NULL),
+    named("ResvPort ResvPorts", "RESERVED_PORTS", |s| s.ports()),
     named("StepState", "STATE", |s| states::of(s.shown_state()).long.into()),
     named("tres-bind", "TRES_BIND", |_| NULL),
     named("tres-freq", "TRES_FREQ", |_| NULL),

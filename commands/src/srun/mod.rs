@@ -171,6 +171,9 @@ async fn prepare(
         request.job = held.job.id;
         let environment =
             request.payload.get_or_insert_default().environment.get_or_insert_default();
+        if is_own && held.watch.step_defaults.skips_hydra {
+            variables::withdraw_hydra(environment);
+        }
         inherit::set_variables(environment, variables::of_launch(&address, mpi));
         environment
             .variables

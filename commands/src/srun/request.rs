@@ -115,8 +115,9 @@ impl ParsedComponent {
         let mut spec = job.finish(&name, here, |warning| waiting.say(NAME, warning))?;
         let asked = spec.resources.clone().unwrap_or_default();
         let level = ("SRUN_DEBUG".into(), log_level(waiting).into());
-        let launchers =
-            mpi_launchers(|name| look_up(&variables, name).map(|it| it.into_encoded_bytes()));
+        let launchers = mpi_launchers(false, |name| {
+            look_up(&variables, name).map(|it| it.into_encoded_bytes())
+        });
         let launchers = launchers.into_iter().filter(|_| job_id.is_none());
         let offered = launchers.map(|(name, value)| (name.into(), value.into()));
         let mut environment = inheritance.for_step(offered.chain(variables).chain([level]))?;

@@ -35,6 +35,7 @@ const VARIABLES: OptionVariables = &[
     ("output", &["SLURM_STDOUTMODE"]),
     ("overlap", &["SLURM_OVERLAP"]),
     ("prolog", &["SLURM_PROLOG"]),
+    ("resv-ports", &["SLURM_RESV_PORTS"]),
     ("task-epilog", &["SLURM_TASK_EPILOG"]),
     ("task-prolog", &["SLURM_TASK_PROLOG"]),
     ("unbuffered", &["SLURM_UNBUFFEREDIO"]),
@@ -187,7 +188,17 @@ fn own_options() -> Vec<SrunOption> {
         SrunOption::value("epilog", "PROGRAM"),
         SrunOption::flag("no-allocate").short('Z'),
         SrunOption::value("prolog", "PROGRAM"),
-        SrunOption::optional("resv-ports", "N"),
+        SrunOption::optional("resv-ports", "N").does(
+            "Reserve N of the ports in MpiParams, and not one more than the tasks on a node",
+            |s, v| {
+                let count = number(&v.text());
+                let is_sound = count.is_some() || v.text().is_empty();
+                put(
+                    &mut s.step.ports,
+                    is_sound.then_some(count).ok_or_else(|| invalid(v, "expected a number")),
+                )
+            },
+        ),
     ]
 }
 

@@ -1,6 +1,6 @@
 //! The tasks' variables that only `srun` knows. The nodes add the rest.
 
-use muster_proto::v1::{JobSpec, TaskOptions};
+use muster_proto::v1::{Environment, JobSpec, TaskOptions};
 use muster_slurm::syntax::distribution;
 use muster_slurm::variables;
 use muster_slurm::variables::Described;
@@ -52,5 +52,17 @@ pub fn log_level(waiting: WaitOptions) -> &'static str {
         WaitOptions { quiet: true, .. } => "2",
         WaitOptions { verbose: true, .. } => "4",
         _ => "3",
+    }
+}
+
+/// Removes the variables for Hydra that `srun` offered before it knew that the site wants none.
+pub fn withdraw_hydra(environment: &mut Environment) {
+    let own = |name: &str| std::env::var_os(name).map(|it| it.into_encoded_bytes());
+    let kept = variables::mpi_launchers(true, own);
+    for (name, value) in variables::mpi_launchers(false, own) {
+        if !kept.contains(&(name, value)) {
+            let offered = format!("{name}={value}");
+            environment.variables.retain(|entry| *entry != offered);
+        }
     }
 }

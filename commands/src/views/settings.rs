@@ -32,7 +32,6 @@ const FIXED: &[(&str, &str)] = &[
     ("SuspendTime", "INFINITE"),
     ("SwitchType", "(null)"),
     ("TmpFS", "/tmp"),
-    ("UsePam", "no"),
 ];
 
 /// Every key and value, in the order of the alphabet.

@@ -4,11 +4,11 @@ use std::fmt;
 
 use muster_proto::v1::{JobState, Outcome, StepSpec, StepView, Usage};
 use muster_slurm::shape::has_script;
-use muster_slurm::syntax::hostlist;
+use muster_slurm::syntax::{hostlist, ports};
 
 use super::job::{DisplayedJob, JobExitCode, seconds_between, share_tres};
 use super::tres::DisplayedTres;
-use crate::table::CellValue;
+use crate::table::{CellValue, NULL};
 
 /// The part of a step's id after the dot. The order is Slurm's, with the script after the numbered
 /// steps.
@@ -67,6 +67,11 @@ impl<'a> DisplayedStep<'a> {
 
     pub fn name(&self) -> CellValue<'a> {
         self.spec().map_or("batch".into(), |spec| (&spec.name).into())
+    }
+
+    pub fn ports(&self) -> CellValue<'a> {
+        let reserved = self.spec().map(|spec| &spec.ports).filter(|ranges| !ranges.is_empty());
+        reserved.map_or(NULL, |ranges| ports::format(ranges).into())
     }
 
     pub fn nodes(&self) -> CellValue<'a> {

@@ -12,6 +12,7 @@ pub mod hostlist;
 pub mod mail;
 pub mod moment;
 pub mod multi_prog;
+pub mod ports;
 pub mod rlimit;
 pub mod signal;
 pub mod size;

@@ -7,6 +7,7 @@ pub mod enforcement;
 pub mod gpus;
 pub mod json;
 pub mod kindness;
+pub mod launch;
 pub mod steps;
 pub mod steps_files;
 pub mod steps_login;

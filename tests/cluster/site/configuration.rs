@@ -74,14 +74,14 @@ fn each_key_is_sorted_with_its_file_and_line() {
 
 fn a_check_names_every_fault_at_once() {
     let ran = Cluster::unstarted().run(&format!(
-        "printf 'Epilog=/no/such/*\\nUsePAM=1\\nKillWait=soon\\nNodeName=n1 CPU=2\\nMailProg=/etc/passwd\\n' >slurm.conf
+        "printf 'Epilog=/no/such/*\\nMCSPlugin=mcs/user\\nKillWait=soon\\nNodeName=n1 CPU=2\\nMailProg=/etc/passwd\\n' >slurm.conf
          mkdir d; echo \"include $PWD/d/*.conf\" >plugstack.conf; echo required x.so >d/x.conf
          '{MUSTER}' config check slurm.conf"
     ));
     let expected = [
         ("error", "slurm.conf:3: KillWait"),
         ("error", "slurm.conf:4: CPU is not a key"),
-        ("refused", "slurm.conf:2: UsePAM"),
+        ("refused", "slurm.conf:2: MCSPlugin"),
         ("refused", "d/x.conf:1: PlugStackConfig=x.so"),
         ("warning", "slurm.conf:5: MailProg names /etc/passwd, which cannot be run"),
         ("warning", "slurm.conf:1: Epilog names /no/such/*, which does not exist"),

@@ -371,6 +371,7 @@ impl<'a> UnitMonitor<'a> {
             epilog(&mut self.processes);
             is_gone = self.processes.kill_all(self.job.unkillable_after);
         }
+        self.processes.close_session();
         self.memory_alarm = None;
         self.check_memory_until = None;
         if let Some(cgroup) = self.processes.cgroup.take() {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::ffi::c_int;
+use std::io;
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,7 @@ use nix::sys::signal::Signal::SIGCHLD;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::time::TimeValLike;
 
+use super::pam::PamSession;
 use super::resident::{MemoryPeaks, SampleSchedule};
 use super::start::{TaskProcess, TaskSetup};
 use crate::cgroup::Cgroup;
@@ -35,6 +37,8 @@ pub struct ProcessTree {
     pub cgroup: Option<Cgroup>,
     /// Becomes readable after SIGCHLD.
     pub child_exits: SignalFd,
+    /// Under `UsePAM`, the session that new processes join.
+    session: Option<PamSession>,
     peaks: MemoryPeaks,
     /// This is `None` except while a script or tasks run.
     schedule: Option<SampleSchedule>,
@@ -49,8 +53,35 @@ impl ProcessTree {
             tasks: Vec::new(),
             cgroup,
             child_exits,
+            session: None,
             peaks: MemoryPeaks::default(),
             schedule: None,
+        })
+    }
+
+    /// Under `UsePAM`, all that is started from now until `close_session` runs in one PAM session.
+    pub fn open_session(&mut self, job: &LaunchedJob) -> Result<(), StartFault> {
+        let session = job.site.uses_pam.then(|| PamSession::open(job)).transpose();
+        self.session = session.or_fault(fault_of_start(job), "cannot start a PAM session")?;
+        Ok(())
+    }
+
+    pub fn close_session(&mut self) {
+        self.session = None;
+    }
+
+    /// Starts a process in the cgroup and the PAM session, which does not count as a task.
+    pub fn spawn(
+        &self,
+        job: &LaunchedJob,
+        keep: &[RawFd],
+        body: impl FnOnce(&TaskSetup) -> Result<Infallible, StartFault>,
+    ) -> io::Result<TaskProcess> {
+        let session = self.session.as_ref();
+        let keep = [keep, session.map(PamSession::descriptor).as_slice()].concat();
+        TaskProcess::start(job, self.cgroup.as_ref(), &keep, |setup| {
+            session.map_or(Ok(()), |session| session.join(job))?;
+            body(setup)
         })
     }
 
@@ -60,11 +91,8 @@ impl ProcessTree {
         keep: &[RawFd],
         body: impl FnOnce(&TaskSetup) -> Result<Infallible, StartFault>,
     ) -> Result<(), StartFault> {
-        let task = TaskProcess::start(job, self.cgroup.as_ref(), keep, body);
-        // A step's failure is the job's fault, because a step may ask for any number of processes,
-        // in a cgroup that its job may have filled.
-        let fault = if job.step.is_some() { StartFault::job } else { StartFault::node };
-        self.tasks.push(task.or_fault(fault, "cannot start a process")?);
+        let task = self.spawn(job, keep, body);
+        self.tasks.push(task.or_fault(fault_of_start(job), "cannot start a process")?);
         Ok(())
     }
 
@@ -163,16 +191,17 @@ impl ProcessTree {
     ) {
         self.cgroup.iter_mut().for_each(Cgroup::stop_cloning_into);
         let mut epilogs = Vec::new();
-        for (index, task) in self.tasks.iter_mut().enumerate() {
+        for index in 0..self.tasks.len() {
+            let task = &mut self.tasks[index];
             let pid = task.process.pid.as_raw() as u32;
             if task.progress().is_some_and(|progress| progress.kind() == outcome::Kind::Ran) {
                 let body = |setup: &TaskSetup| epilog(setup, index, pid);
-                epilogs.extend(TaskProcess::start(job, self.cgroup.as_ref(), &[], body));
+                epilogs.extend(self.spawn(job, &[], body));
             }
         }
         let deadline = Instant::now() + TASK_EPILOG_LIMIT;
         for run in epilogs {
-            wait_for(&[&run.process.pidfd], Some(deadline));
+            run.process.pidfd.wait(deadline.saturating_duration_since(Instant::now()));
         }
     }
 
@@ -270,6 +299,12 @@ impl ProcessTree {
             gpus: None,
         }
     }
+}
+
+/// A step's failure is the job's fault, because a step may ask for any number of processes, in a
+/// cgroup that its job may have filled.
+fn fault_of_start(job: &LaunchedJob) -> fn(String) -> StartFault {
+    if job.step.is_some() { StartFault::job } else { StartFault::node }
 }
 
 /// User and system time, in microseconds.

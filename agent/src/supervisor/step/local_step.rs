@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use muster_proto::v1::{
-    JobSpec, Launch, Outline, Route, Share, StepResources, StepShare, StepView, TaskOptions, Usage,
-    World, gpu_request, route,
+    JobSpec, Launch, Outline, PortRange, Route, Share, StepResources, StepShare, StepView,
+    TaskOptions, Usage, World, gpu_request, route,
 };
 use muster_slurm::outline::outline_step;
 use muster_slurm::syntax::filename::{TaskPosition, expand_at};
@@ -40,6 +40,7 @@ pub struct LocalStep<'a> {
     pub gpu_bind: String,
     /// Whether the step only starts other programs, which bind themselves.
     pub is_launcher: bool,
+    pub ports: Vec<PortRange>,
     pub job_cgroups: CgroupTree,
 }
 
@@ -86,6 +87,7 @@ impl<'a> LocalStep<'a> {
             tasks_per_core: Some(launch.tasks_per_core).filter(|most| *most > 0),
             gpu_bind: gpu_bind(&job.spec, &asked, &options).unwrap_or_default(),
             is_launcher: asked.is_launcher,
+            ports: spec.ports,
             options,
             job_cgroups,
             share,

@@ -165,14 +165,14 @@ fn start(
     processes: &mut ProcessTree,
 ) -> Result<TaskStreams, StartFault> {
     let doing = "cannot connect a task's input and output";
+    processes.open_session(local_step.job)?;
     let mut streams = TaskStreams::default();
     let labellers = local_step.options.label.then(|| streams.labeller_socket()).transpose();
     let mut shared =
         SharedTaskState::new(local_step, &payload, labellers.or_fault(StartFault::job, doing)?)?;
     if let Some(folder) = pmix_folder {
         let socket = streams.pmix_socket(local_step.ranks[0]).or_fault(StartFault::job, doing)?;
-        shared.pmix =
-            Some(PmixHandover::start(local_step, processes.cgroup.as_ref(), folder, socket)?);
+        shared.pmix = Some(PmixHandover::start(local_step, processes, folder, socket)?);
     }
     for index in 0..local_step.ranks.len() {
         let ends = streams.connect(local_step, index).or_fault(StartFault::job, doing)?;

@@ -3,6 +3,7 @@
 use std::os::fd::RawFd;
 
 use muster_proto::v1::job_spec::Kind;
+use muster_slurm::syntax::ports;
 
 use super::binding;
 use super::local_step::LocalStep;
@@ -97,6 +98,7 @@ fn describe(local_step: &LocalStep, index: usize, umask: u32, pmi: Option<RawFd>
         ("SLURM_STEP_NODELIST", text(&outline.nodes)),
         ("SLURM_STEP_NUM_NODES", always(outline.node_count)),
         ("SLURM_STEP_NUM_TASKS", always(tasks)),
+        ("SLURM_STEP_RESV_PORTS", unless_empty(&ports::format(&local_step.ports))),
         ("SLURM_STEP_TASKS_PER_NODE", text(&outline.tasks_per_node)),
         ("SLURM_TASKS_PER_NODE", text(&outline.tasks_per_node)),
         ("SLURM_UMASK", always(format!("{umask:04o}"))),

@@ -49,8 +49,28 @@ impl LogModel {
             let is_whole = world.map(|it| (it.tasks, it.node_count as usize))
                 == (steps.len() > 1).then_some((tasks, parts().count()));
             require!(Together, is_whole, "{name} is in the world {world:?}");
+            require!(Resources, !self.shares_a_port(step), "{name} has another step's port");
         }
         Ok(())
+    }
+
+    fn shares_a_port(&self, started: &StepStarted) -> bool {
+        let nodes = || started.shares.iter().flat_map(|part| &part.share).map(|it| &it.node);
+        started.spec.iter().flat_map(|spec| &spec.ports).any(|own| {
+            let mut attempts =
+                self.jobs.values().filter(|job| !job.has_ended()).map(|job| job.last());
+            attempts.any(|attempt| {
+                attempt.steps.values().filter(|step| step.end.is_none()).any(|step| {
+                    let is_on = |node: &String| {
+                        step.shares.iter().any(|share| share.node == *node)
+                            && !attempt.parts.contains_key(node)
+                    };
+                    let mut ports = step.spec.ports.iter();
+                    nodes().any(is_on)
+                        && ports.any(|it| it.first <= own.last && own.first <= it.last)
+                })
+            })
+        })
     }
 }
 

@@ -125,7 +125,7 @@ pub fn configure(draw: &mut WorkloadInputs) -> Config {
         4 => config.backfill = false,
         5 => config.submit_filter = "/filter".into(),
         6 => config.return_to_service_level = Some(draw.rng.u32(1..3)),
-        _ => {}
+        _ => config.mpi_ports = Some(muster_proto::v1::PortRange { first: 12_000, last: 12_005 }),
     }
     if draw.rng.bool() {
         config.script_retention_s = None;

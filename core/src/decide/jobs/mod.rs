@@ -5,6 +5,7 @@ pub(super) mod components;
 pub(super) mod control;
 pub(super) mod ending;
 pub(super) mod final_state;
+mod ports;
 pub(super) mod remarks;
 pub(super) mod requeue;
 pub(super) mod steps;

@@ -17,7 +17,7 @@ use muster_slurm::syntax::{hostlist, runs};
 use muster_slurm::units::{JobId, StepId};
 use prost::Message;
 
-use super::control;
+use super::{control, ports};
 use crate::decide::admission::submit;
 use crate::decide::{Decision, select, sizes};
 use crate::facts::{Job, JobRun, PayloadNames};
@@ -50,6 +50,7 @@ pub(in crate::decide) fn start(
     let runs =
         related.filter_map(|id| state.job(id)?.running()).chain(steps.iter().map(|it| it.run));
     let id = runs.map(JobRun::next_step).max().unwrap_or(StepId(0));
+    reserve_ports(state, &mut steps, id)?;
     let mut next_ids = BTreeMap::new();
     let events = steps.into_iter().map(|AcceptedStep { job, run, spec, shares, payload }| {
         let own = *next_ids.entry(job.id()).and_modify(|id: &mut StepId| id.0 += 1).or_insert(id);
@@ -131,6 +132,18 @@ fn accept<'a>(
     Ok(AcceptedStep { job, run, spec, shares, payload })
 }
 
+/// The components of a step pool their ports.
+fn reserve_ports(state: &State, steps: &mut [AcceptedStep], id: StepId) -> Result<(), Refusal> {
+    let wanted = |step: &AcceptedStep| {
+        step.spec.resources.as_ref().map_or(0, |asked| ports::wanted(state, asked, &step.shares))
+    };
+    let shares = steps.iter().flat_map(|step| &step.shares);
+    let turn = steps[0].job.id().0 + u64::from(id.0);
+    let chosen = ports::choose(state, steps.iter().map(wanted).sum(), shares, turn)?;
+    steps.iter_mut().for_each(|step| step.spec.ports.clone_from(&chosen));
+    Ok(())
+}
+
 /// Numbers the ranks and nodes of several steps as those of one.
 fn join(steps: &mut [AcceptedStep]) -> Result<(), Refusal> {
     let parts = || steps.iter().flat_map(|step| &step.shares);
@@ -184,7 +197,11 @@ fn place<'a>(
 
 /// Whether a step that asks for this would be told to wait.
 pub fn step_must_wait(state: &State, job: &Job, asked: &StepResources) -> bool {
-    place(state, job, asked).is_err_and(|refusal| refusal.code() == Code::NodesBusy)
+    place(state, job, asked)
+        .and_then(|(_, shares)| {
+            ports::choose(state, ports::wanted(state, asked, &shares), &shares, 0)
+        })
+        .is_err_and(|refusal| refusal.code() == Code::NodesBusy)
 }
 
 /// As in Slurm, a step that asks for no memory gets the job's memory for the step's CPUs, GPUs or

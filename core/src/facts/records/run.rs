@@ -218,7 +218,7 @@ impl JobRun {
             asked.task_nodes = Default::default();
             *tasks = Default::default();
         }
-        view.spec.iter_mut().for_each(|spec| spec.world = None);
+        view.spec.iter_mut().for_each(|spec| (spec.world, spec.ports) = (None, Vec::new()));
         self.note_exit(state, &outcome);
         let stop = view.stop.or_else(|| self.progress.stop.clone());
         self.past_steps.insert(

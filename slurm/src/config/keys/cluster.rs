@@ -43,7 +43,13 @@ pub fn defaults() -> Config {
 
 pub const TABLE: KeyTable<Config> = KeyTable {
     place: "slurm.conf",
-    supported: &[SUPPORTED, accounting::KEYS, super::layout::KEYS, super::programs::KEYS],
+    supported: &[
+        SUPPORTED,
+        accounting::KEYS,
+        super::layout::KEYS,
+        super::programs::KEYS,
+        super::launch::KEYS,
+    ],
     unbuilt: UNBUILT,
 };
 
@@ -415,7 +421,6 @@ pub const UNBUILT: &[UnbuiltRule] = &[
         .unless(|FinalSettings { config, .. }, option| amount(option) >= Some(config.max_array_size.into())),
     restricts("SchedulerParameters=max_script_size", "a script could have 4 MiB, and no more")
         .unless(|_, option| amount(option) == Some(SCRIPT_BYTES as u64)),
-    restricts("UsePAM", "PAM would neither refuse jobs nor set their limits"),
     restricts("VSizeFactor", "virtual memory would not be limited")
         .unless(|settings, _| !settings.polls_memory),
     changes("BurstBufferType", "no burst buffer would be made, and no file staged"),
@@ -520,7 +525,7 @@ pub const UNBUILT: &[UnbuiltRule] = &[
          SlurmdUser SlurmSchedLogFile SlurmSchedLogLevel SrunPortRange StateSaveLocation TCPTimeout
          TLSParameters TLSType TmpFS TreeWidth
          LaunchParameters=lustre_no_flush|mpir_use_nodeaddr|send_gids|slurmstepd_memlock
-         LaunchParameters=slurmstepd_memlock_all|ulimit_pam_adopt MpiParams=ports
+         LaunchParameters=slurmstepd_memlock_all|ulimit_pam_adopt
          TaskPluginParam=SlurmdOffSpec TopologyParam=RoutePart|RouteTree",
     ),
     // Each of these only tunes another setting, which has a rule of its own.
@@ -556,5 +561,5 @@ pub const UNBUILT: &[UnbuiltRule] = &[
          PrioritySiteFactorPlugin=site_factor/none PriorityUsageResetPeriod=NONE
          PropagatePrioProcess=0 ResvOverRun=0 SchedulerParameters=disable_job_shrink
          SlurmdParameters=allow_ecores SuspendTime=-1|INFINITE|NONE SwitchType=switch/none
-         UsePAM=NO|FALSE|0 VSizeFactor=0"),
+         VSizeFactor=0"),
 ];

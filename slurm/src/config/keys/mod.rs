@@ -9,6 +9,7 @@ pub mod cgroup;
 pub mod cluster;
 pub mod deferred;
 pub mod gres;
+mod launch;
 pub mod layout;
 mod losses;
 pub mod node;

@@ -56,7 +56,6 @@ fn a_setting_that_matters_refuses_the_file_until_it_is_ignored() {
         ("SrunProlog", "SrunProlog=/p"),
         ("SwitchType", "SwitchType=switch/hpe_slingshot"),
         ("TopologyPlugin", "TopologyPlugin=topology/3d_torus"),
-        ("UsePAM", "UsePAM=1"),
         ("VSizeFactor", "VSizeFactor=110 JobAcctGatherParams=OverMemoryKill"),
     ];
     for (key, lines) in cases {
@@ -120,11 +119,11 @@ fn a_setting_that_the_cluster_can_do_without_only_warns() {
 
 #[test]
 fn notes_come_once_and_worst_first() {
-    let lines = "slurmduser=a\nSlurmdUser=b\nCompleteWait=9\nSrunProlog=/p\nUsePAM=1";
+    let lines = "slurmduser=a\nSlurmdUser=b\nCompleteWait=9\nSrunProlog=/p\nMCSPlugin=mcs/user";
     assert_eq!(
         Vec::from_iter(inspected(lines, &[]).notes.iter().map(ToString::to_string)),
         [
-            "slurm.conf:11: UsePAM=1 is not supported: PAM would neither refuse jobs nor set their limits. MusterIgnore=UsePAM accepts that",
+            "slurm.conf:11: MCSPlugin=mcs/user is not supported: jobs with different security labels would share nodes. MusterIgnore=MCSPlugin accepts that",
             "slurm.conf:10: SrunProlog is not supported: the program would not run. MusterIgnore=SrunProlog accepts that",
             "slurm.conf:9: CompleteWait=9 is not supported yet, and has no effect: jobs start while others are completing",
             "slurm.conf:7: SlurmdUser is not needed",
@@ -135,7 +134,7 @@ fn notes_come_once_and_worst_first() {
 #[test]
 fn every_error_is_named_and_none_leads_to_another() {
     let lines = "KilWait=3\nNodeName=x[1-9] CPUs=many Wieght=1\nNodeName=y[1-9] CPUs=99999
-        PartitionName=p Nodes=x1,y1 MaxTime=soon\nPartitionName=q Nodes=z\nMaxArraySize=4000000000\nUsePAM=1";
+        PartitionName=p Nodes=x1,y1 MaxTime=soon\nPartitionName=q Nodes=z\nMaxArraySize=4000000000\nMCSPlugin=mcs/user";
     let others = [("cgroup.conf", "ConstrainCores=perhaps"), ("gres.conf", "\nNmae=gpu")];
     let parsed = inspected(lines, &others);
     let places = Vec::from_iter(parsed.errors.iter().map(|error| error.place.to_string()));

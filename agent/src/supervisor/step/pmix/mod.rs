@@ -12,17 +12,17 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use muster_proto::v1::Payload;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::local_step::LocalStep;
-use crate::cgroup::Cgroup;
 use crate::supervisor::environment::{Variables, matches};
 use crate::supervisor::fault::{OrFault, StartFault};
 use crate::supervisor::job::LaunchedJob;
 use crate::supervisor::process::start::TaskProcess;
+use crate::supervisor::process::tree::ProcessTree;
 use crate::supervisor::{environment, sys};
 
 /// The room for one task's variables, or for the cause of a failure.
@@ -47,7 +47,7 @@ impl PmixFolder {
             sys::exit(fs::remove_dir_all(&self.0).is_err().into())
         });
         if let Ok(TaskProcess { process, .. }) = removal
-            && sys::wait_for(&[&process.pidfd], Some(Instant::now() + REMOVAL_LIMIT))
+            && process.pidfd.wait(REMOVAL_LIMIT)
         {
             let _ = sys::reap(process.pid);
         }
@@ -66,7 +66,7 @@ impl PmixHandover {
     /// Starts the server, which talks to `srun` through `socket`.
     pub fn start(
         local_step: &LocalStep,
-        cgroup: Option<&Cgroup>,
+        processes: &ProcessTree,
         folder: &PmixFolder,
         socket: UnixStream,
     ) -> Result<Self, StartFault> {
@@ -74,7 +74,7 @@ impl PmixHandover {
             let slots = File::from(memfd_create("pmix", MFdFlags::MFD_CLOEXEC)?);
             let (filled, filling) = io::pipe()?;
             let keep = [slots.as_raw_fd(), filling.as_raw_fd(), socket.as_raw_fd()];
-            TaskProcess::start(local_step.job, cgroup, &keep, |setup| {
+            processes.spawn(local_step.job, &keep, |setup| {
                 let prepared =
                     setup.become_owner(&Payload::default(), || Ok(())).map_err(|it| it.0.detail);
                 let prepared = prepared.and_then(|_| server::start(local_step, &folder.0, &socket));
