@@ -8,6 +8,7 @@ mod history;
 mod hostile;
 mod idle;
 mod limits;
+mod lua;
 mod measure;
 mod offline_leader;
 mod quality;
@@ -54,6 +55,8 @@ enum Command {
         /// Only those whose names hold any of these
         only: Vec<String>,
     },
+    /// Times `sbatch` with and without a job_submit.lua
+    Lua,
     /// What the daemons of four nodes cost while they wait
     Idle,
     /// Compares schedules of one generated month: first in first out, Muster's backfill, and EASY
@@ -84,6 +87,7 @@ fn main() -> Result<()> {
         Command::Accounting { jobs } => accounting::run(jobs),
         Command::Hostile { minutes } => hostile::run(minutes),
         Command::Limits { only } => limits::run(&only),
+        Command::Lua => lua::run(),
         Command::Idle => idle::run(),
         Command::Quality { seed } => quality::run(seed),
         Command::Replay { jobs, batch, folder } => {

@@ -56,6 +56,9 @@ enum MusterCommand {
     /// For a controller: run a site's program without the controller's rights
     #[command(hide = true)]
     Confine(ConfineArgs),
+    /// For a controller: run job_submit.lua for each request on standard input
+    #[command(hide = true)]
+    LuaFilter,
     /// Copy this controller's log to a folder while it runs, and verify the copy
     Backup(BackupArgs),
     /// Make this host the only controller of the cluster that a backup holds
@@ -112,6 +115,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         MusterCommand::Leader(folder) => status::leader(&folder),
         MusterCommand::Audit(command) => return command.run(main),
         MusterCommand::Confine(confine) => return confine.run(),
+        MusterCommand::LuaFilter => muster_lua::serve().map_err(Into::into),
         MusterCommand::Repair(repair) => repair.run(),
         MusterCommand::Backup(backup) => backup.run(),
         MusterCommand::Restore(restore) => restore.run(),

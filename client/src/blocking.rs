@@ -75,6 +75,7 @@ impl BlockingClient {
             };
             all.count = all.count.saturating_add(changed.count);
             all.refusals.extend(changed.refusals);
+            all.filter_messages.extend(changed.filter_messages);
             all.resume_after = changed.resume_after;
             all.resume_before = all.resume_before.max(changed.resume_before);
         }

@@ -3,6 +3,7 @@
 use std::env;
 use std::time::Duration;
 
+use bytes::Bytes;
 use muster_client::console::Exit;
 use muster_client::{ClusterConnection, JobWatch, KeepAliveProcess, console};
 use muster_proto::v1::{
@@ -188,9 +189,10 @@ impl AllocationRequester {
         signals: &mut CaughtSignals,
         waiting: WaitOptions,
         specs: Vec<JobSpec>,
+        program: Vec<Bytes>,
     ) -> Result<HeldAllocation, Exit> {
         let id = signals
-            .unless_terminated(self.submit(connection, specs))
+            .unless_terminated(self.submit(connection, specs, program, waiting.quiet))
             .await
             .ok_or_else(aborted)??;
         // If the process cannot be started, the job ends when this command stays stopped for
@@ -215,10 +217,14 @@ impl AllocationRequester {
         &self,
         connection: &mut ClusterConnection,
         specs: Vec<JobSpec>,
+        program: Vec<Bytes>,
+        is_quiet: bool,
     ) -> Result<JobId, Exit> {
         let invocation = Some(job::invocation(&[], &Vec::from_iter(env::args_os()))?);
         let request = job::submission(specs, Payload { invocation, ..Payload::default() }, false);
+        let request = muster_proto::v1::Submit { program, ..request };
         let reply = connection.execute(command::Action::Submit(request)).await;
+        job::relay_filter_message(self.name, &reply, is_quiet);
         job::warn_if_blocked(self.name, &reply, true);
         job::submitted(reply, self.failure)
     }

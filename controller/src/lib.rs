@@ -52,5 +52,5 @@ pub use controller::Controller;
 pub use daemon::{ControllerOptions, run};
 pub use error::{ControllerError, Unavailable};
 pub use panic_guard::abort_on_panic;
-pub use platform::{DiskSpace, LeaderWork, Platform, ProgramCall};
+pub use platform::{DiskSpace, LeaderWork, Platform, ProgramCall, WarmProgram};
 pub use site::program::CANNOT_RUN;

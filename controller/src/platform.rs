@@ -35,6 +35,10 @@ pub trait Platform: Send + Sync + 'static {
     /// Runs one of the site's programs, and returns its output if it succeeded. Dropping the future
     /// kills the program.
     fn run(&self, call: ProgramCall) -> impl Future<Output = io::Result<Vec<u8>>> + Send;
+    /// Starts one of the site's programs that stays between calls. The simulator has none.
+    fn start(&self, _call: ProgramCall) -> io::Result<Box<dyn WarmProgram>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
     /// How many reads may run at once.
     fn readers(&self) -> usize;
     /// Like [`Runtime::blocking`], but at low priority.
@@ -71,6 +75,14 @@ pub struct ProgramCall {
     /// The user that founded the cluster. That user may do anything, so no program runs as that
     /// user.
     pub operator_uid: u32,
+}
+
+/// A program that stays, and exchanges messages. Dropping it kills the program with whatever that
+/// started. After an error it must be dropped.
+pub trait WarmProgram: Send {
+    fn is_alive(&mut self) -> bool;
+    fn send(&mut self, message: Vec<u8>) -> BoxFuture<'_, io::Result<()>>;
+    fn receive(&mut self, most_bytes: usize) -> BoxFuture<'_, io::Result<Bytes>>;
 }
 
 /// One piece of work in the leader's loop, as it is named in costs, stalls and panics.

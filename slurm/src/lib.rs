@@ -10,6 +10,7 @@ pub mod brief;
 pub mod config;
 pub mod cost;
 
+pub mod error_numbers;
 pub mod job_options;
 pub mod limits;
 pub mod lists;

@@ -13,7 +13,7 @@ pub fn refuse(code: Code) -> Refusal {
 }
 
 pub fn refuse_with(code: Code, detail: impl Into<String>) -> Refusal {
-    Refusal { code: code.into(), detail: detail.into(), advice: Vec::new() }
+    Refusal { code: code.into(), detail: detail.into(), ..Refusal::default() }
 }
 
 /// Returns the shortened reply that is logged and remembered, whose size does not depend on the
@@ -24,6 +24,7 @@ pub fn abridged(reply: &Reply) -> Reply {
     let mut reply = reply.clone();
     match &mut reply.result {
         Some(reply::Result::Refused(refusal)) => abridge(refusal),
+        Some(reply::Result::Submitted(submitted)) => cut(&mut submitted.filter_message),
         Some(reply::Result::JobsChanged(changed)) => {
             let mut counts = BTreeMap::<i32, usize>::new();
             changed.refusals.retain(|refusal| {
@@ -33,6 +34,12 @@ pub fn abridged(reply: &Reply) -> Reply {
             });
             changed.refusals.shrink_to_fit();
             changed.refusals.iter_mut().for_each(|refusal| span(&mut refusal.tasks, RANGES));
+            changed.refusals.iter_mut().for_each(|refusal| cut(&mut refusal.filter_message));
+            changed.filter_messages.truncate(OF_EACH_CODE);
+            for message in &mut changed.filter_messages {
+                span(&mut message.tasks, RANGES);
+                cut(&mut message.text);
+            }
         }
         _ => {}
     }
@@ -42,10 +49,18 @@ pub fn abridged(reply: &Reply) -> Reply {
 pub fn abridge(refusal: &mut Refusal) {
     const LINES: usize = 8;
     refusal.advice.truncate(LINES);
-    for text in refusal.advice.iter_mut().chain([&mut refusal.detail]) {
-        text.truncate(text.floor_char_boundary(NAME_BYTES));
-        text.shrink_to_fit();
-    }
+    refusal.advice.iter_mut().chain([&mut refusal.detail]).for_each(cut);
+}
+
+fn cut(text: &mut String) {
+    text.truncate(text.floor_char_boundary(NAME_BYTES));
+    text.shrink_to_fit();
+}
+
+/// The message of a refusal's code, or of the error number that `job_submit.lua` returned.
+pub fn cause(refusal: &Refusal) -> String {
+    crate::error_numbers::message(refusal.slurm_error)
+        .unwrap_or_else(|| message(refusal.code()).into())
 }
 
 /// If there are more than `most` ranges, replaces them by one range from the first task to the

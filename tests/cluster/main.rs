@@ -30,6 +30,7 @@ fn main() -> std::process::ExitCode {
         jobs::kindness::TESTS,
         jobs::launch::TESTS,
         site::local::TESTS,
+        site::lua::TESTS,
         site::mail::TESTS,
         site::monitoring::TESTS,
         site::names::TESTS,

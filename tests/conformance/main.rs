@@ -21,8 +21,11 @@ const CLUSTERS: usize = 4;
 /// What some cases use and a machine may lack.
 const TOOLS: [&str; 2] = ["mpicc", "python3"];
 /// Each folder of cases, with the configuration that they were recorded on.
-const FOLDERS: [(&str, &str); 2] =
-    [("cases", include_str!("cluster.conf")), ("threads", include_str!("threads/cluster.conf"))];
+const FOLDERS: [(&str, &str); 3] = [
+    ("cases", include_str!("cluster.conf")),
+    ("lua", include_str!("lua/cluster.conf")),
+    ("threads", include_str!("threads/cluster.conf")),
+];
 /// The areas whose features are not built. Their cases run only if `CONFORMANCE_WAITING` is set.
 const WAITING: [&str; 1] = ["survive"];
 

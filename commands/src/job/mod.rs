@@ -19,8 +19,8 @@ use muster_proto::v1::{GpuRequest, JobSpec, Memory, Resources, gpu_request, memo
 pub use muster_slurm::job_options::MISUSE;
 use muster_slurm::syntax::hostlist;
 pub use request::{
-    chosen_cluster, current_dir, failed, failure_status, invocation, refused, status_from_variable,
-    submission, submitted, test_only, warn_if_blocked,
+    chosen_cluster, current_dir, failed, failure_status, invocation, refused, relay_filter_message,
+    status_from_variable, submission, submitted, test_only, warn_if_blocked,
 };
 pub use table::{OptionVariables, options_with, shared_option};
 pub use value::{ENVIRONMENT, future_time, hosts, invalid, path_bytes, read_file, seconds};

@@ -44,7 +44,7 @@ pub fn warn_if_blocked(
     reply: &Result<reply::Result, muster_client::Error>,
     is_parsed: bool,
 ) {
-    let Ok(reply::Result::Submitted(Submitted { job, blocked_by, ignored_core_spec })) = reply
+    let Ok(reply::Result::Submitted(Submitted { job, blocked_by, ignored_core_spec, .. })) = reply
     else {
         return;
     };
@@ -56,6 +56,17 @@ pub fn warn_if_blocked(
         let warning = format!("warning: the job can never start as it stands ({blocked_by})");
         console::notice(command, warning);
         console::advise(command, format_args!("`muster why {job}` says what holds it"));
+    }
+}
+
+/// Prints what the site's submit filter said about a job that it admitted.
+pub fn relay_filter_message(
+    command: &str,
+    reply: &Result<reply::Result, muster_client::Error>,
+    is_quiet: bool,
+) {
+    if let (Ok(reply::Result::Submitted(submitted)), false) = (reply, is_quiet) {
+        submitted.filter_message.lines().for_each(|line| console::notice(command, line));
     }
 }
 
@@ -96,6 +107,7 @@ pub fn submission(specs: Vec<JobSpec>, payload: Payload, keep_all_limits: bool) 
         components: specs.collect(),
         payload: Some(payload),
         keep_all_limits,
+        ..Submit::default()
     }
 }
 
@@ -107,7 +119,7 @@ pub async fn test_only(
 ) -> Result<Exit, Exit> {
     let mut lines = Exit::silent(0);
     for spec in specs {
-        lines = lines.and_named(forecast(connection, command, spec).await?);
+        lines = forecast(connection, command, spec).await?.into_iter().fold(lines, Exit::and_named);
     }
     Ok(lines)
 }
@@ -116,13 +128,13 @@ async fn forecast(
     connection: &mut ClusterConnection,
     command: &str,
     spec: JobSpec,
-) -> Result<String, Exit> {
+) -> Result<Vec<String>, Exit> {
     let failure = |mut refusal: Refusal| {
         if refusal.code() == Code::NoSuchNodes {
             // Slurm does not say here which resource is lacking.
             refusal.detail.clear();
         }
-        let cause = refusal::message(refusal.code());
+        let cause = refusal::cause(&refusal);
         details(&refusal).and_bare(format_args!("allocation failure: {cause}"))
     };
     let mut answer = connection.read(Subject::Trial(spec)).await?;
@@ -132,13 +144,14 @@ async fn forecast(
         job.forecast.ok_or_else(|| failure(refusal::refuse(Code::NodesUnavailable)))?;
     let id = job.id;
     let start = output::style(command).time(start_ms, answer.now_ms);
-    Ok(format!(
+    let line = format!(
         "Job {id} to start at {start} using {cpus} processors on nodes {nodes} in partition {partition}"
-    ))
+    );
+    Ok(answer.filter_message.lines().map(String::from).chain([line]).collect())
 }
 
 pub fn refused(failure: &str, refusal: &Refusal) -> Exit {
-    details(refusal).and_error(format_args!("{failure}: {}", refusal::message(refusal.code())))
+    details(refusal).and_error(format_args!("{failure}: {}", refusal::cause(refusal)))
 }
 
 fn details(refusal: &Refusal) -> Exit {

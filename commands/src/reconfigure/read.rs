@@ -21,6 +21,21 @@ pub fn read_config(path: &Path) -> Result<ParsedConfig> {
         let effect = format!("names {program}, which {fault} on this host");
         parsed.notes.push(ConfigNote::warning(place, key, effect));
     }
+    if let Some(findings) = parsed.config.lua_filter.as_ref().map(muster_lua::check) {
+        let place = FileLine::whole(&path.with_file_name(config::LUA_FILE_NAME));
+        for mut error in findings.errors {
+            error.place.file = path.with_file_name("").join(&error.place.file).into();
+            parsed.errors.push(error);
+        }
+        let warning = |it| {
+            ConfigNote::warning(
+                place.clone(),
+                "JobSubmitPlugins",
+                format!("runs a script that {it}"),
+            )
+        };
+        parsed.notes.extend(findings.warnings.into_iter().map(warning));
+    }
     parsed.notes.sort_by_key(|note| note.kind);
     Ok(parsed)
 }

@@ -81,12 +81,15 @@ impl RestError {
 /// As in slurmrestd, a refusal by the scheduler has the status 500.
 impl From<Refusal> for RestError {
     fn from(refused: Refusal) -> Self {
-        let (code, message) = (refused.code(), refusal::message(refused.code()));
-        let lines =
-            [refused.detail].into_iter().chain(refused.advice).filter(|line| !line.is_empty());
+        let (code, message) = (refused.code(), &*refusal::cause(&refused));
+        let number = Some(refused.slurm_error).filter(|it| *it != 0).unwrap_or(number(code));
+        let lines = [refused.detail.trim_end().to_owned()]
+            .into_iter()
+            .chain(refused.advice)
+            .filter(|line| !line.is_empty());
         let description =
             lines.reduce(|all, line| format!("{all}; {line}")).unwrap_or(message.into());
-        Self::new(if code == Code::Busy { 429 } else { 500 }, number(code), message, description)
+        Self::new(if code == Code::Busy { 429 } else { 500 }, number, message, description)
     }
 }
 

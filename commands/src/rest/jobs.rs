@@ -7,7 +7,7 @@ use muster_proto::v1::{
     Answer, Cancel, ClusterQuery, Hold, JobChange, JobFilter, JobRefusal, JobState, QueueQuery,
     SetHold, Signal, UpdateJobs,
 };
-use muster_slurm::refusal::{self, Code, refuse};
+use muster_slurm::refusal::{self, Code};
 use muster_slurm::syntax::signal;
 use serde_json::Value as Json;
 
@@ -106,7 +106,10 @@ pub fn update(call: &mut RestCall) -> Result<(), RestError> {
             change(call, |after| Action::SetHold(SetHold { filter: filter.clone(), hold, after }))?;
     }
     match refusals.first() {
-        Some(refused) => Err(refuse(refused.code()).into()),
+        Some(refused) => {
+            let refusal = refusal::refuse_with(refused.code(), &*refused.filter_message);
+            Err(muster_proto::v1::Refusal { slurm_error: refused.slurm_error, ..refusal }.into())
+        }
         None => call.document(record!("results" => Json::Null)),
     }
 }

@@ -122,7 +122,7 @@ fn specs(call: &mut RestCall, descriptions: &[Json]) -> Result<Vec<JobSpec>, Res
 }
 
 fn send(call: &mut RestCall, specs: Vec<JobSpec>, payload: Payload) -> Result<Json, RestError> {
-    let reply::Result::Submitted(Submitted { job, blocked_by, .. }) =
+    let reply::Result::Submitted(Submitted { job, blocked_by, filter_message, .. }) =
         call.execute(Action::Submit(job::submission(specs, payload, false)))?
     else {
         return Err(muster_client::Error::UnexpectedReply.into());
@@ -130,7 +130,7 @@ fn send(call: &mut RestCall, specs: Vec<JobSpec>, payload: Payload) -> Result<Js
     if !blocked_by.is_empty() {
         call.warn(format!("the job can never start as it stands ({blocked_by})"));
     }
-    Ok(record!("job_id" => job, "job_submit_user_msg" => ""))
+    Ok(record!("job_id" => job, "job_submit_user_msg" => filter_message.trim_end()))
 }
 
 /// As in slurmrestd, the script's `#SBATCH` lines are not read.

@@ -73,7 +73,8 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
     let mut connection = ClusterConnection::find()?;
     job::chosen_cluster(&mut connection, &clusters).await?;
     let mut signals = CaughtSignals::catch(&CAUGHT)?;
-    let first = REQUESTER.obtain(&mut connection, &mut signals, waiting, specs).await?;
+    let argv = job::invocation(&words, &[])?.arguments;
+    let first = REQUESTER.obtain(&mut connection, &mut signals, waiting, specs, argv).await?;
     let id = JobId(first.job.id);
     let waits_for_prologs = first.waits_for_prologs();
     waiting.say(NAME, format_args!("Granted job allocation {id}"));

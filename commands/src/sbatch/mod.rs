@@ -70,6 +70,7 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
         return if flags.quiet { Ok(()) } else { Err(forecasts) };
     }
     let reply = connection.execute(command::Action::Submit(request)).await;
+    job::relay_filter_message(NAME, &reply, flags.quiet);
     job::warn_if_blocked(NAME, &reply, flags.parsable || flags.quiet);
     let job = job::submitted(reply, FAILURE)?;
     if !flags.quiet {

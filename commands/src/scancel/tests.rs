@@ -73,9 +73,10 @@ fn sigkill_cancels_unless_it_is_for_the_script() {
 #[test]
 fn refusals_give_slurms_statuses() {
     let report = |words: &[&str], code: Code| {
-        let exit = parse(words)
-            .unwrap()
-            .report(Exit::silent(0), &JobRefusal { job: 1, code: code.into(), tasks: Vec::new() });
+        let exit = parse(words).unwrap().report(
+            Exit::silent(0),
+            &JobRefusal { job: 1, code: code.into(), ..JobRefusal::default() },
+        );
         (exit.status, !exit.text(NAME, false).is_empty())
     };
     assert_eq!(report(&["1"], Code::InvalidJobId), (0, false));

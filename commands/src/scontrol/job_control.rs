@@ -4,15 +4,18 @@ use std::collections::BTreeSet;
 
 use muster_client::console;
 use muster_client::console::Exit;
+use muster_client::visible::visible;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
-    Hold, JobFilter, JobRefusal, JobsChanged, QueueQuery, Requeue, SetHold, Suspend,
+    Hold, JobFilter, JobMessage, JobRefusal, JobsChanged, QueueQuery, Requeue, SetHold, Suspend,
 };
+use muster_slurm::error_numbers;
 use muster_slurm::limits::JOBS_PER_COMMAND;
 use muster_slurm::refusal;
 use muster_slurm::refusal::Code;
 use muster_slurm::syntax::{array, hostlist};
+use muster_slurm::tasks::TaskSet;
 
 use super::words::{Keyword, find, too_few};
 use super::{NAME, ScontrolShell};
@@ -32,7 +35,15 @@ pub fn hold(shell: &mut ScontrolShell, words: &[String], hold: Hold) -> Result<(
     for_each(shell, verb, words, job_filter, command, |refusal| match refusal {
         JobListFailure::Unreadable(word) => report(word, Code::InvalidJobId),
         JobListFailure::Refused(refusal) if refusal.tasks.is_empty() => {
-            report(&refusal.job.to_string(), refusal.code())
+            let line = refusal_line(refusal, finished(refusal.code()));
+            // Slurm prints no second line for `slurm.ERROR`.
+            match error_numbers::message(refusal.slurm_error) {
+                _ if refusal.slurm_error == error_numbers::UNSPECIFIED => line,
+                cause => {
+                    let cause = cause.unwrap_or(finished(refusal.code()).into());
+                    line.and_bare(format_args!("{CALL} error: {cause}"))
+                }
+            }
         }
         JobListFailure::Refused(refusal) => refusal_line(refusal, finished(refusal.code())),
     })
@@ -121,6 +132,15 @@ pub fn change(
 ) -> Result<JobsChanged, Exit> {
     let changed = shell.checked_client()?.change_jobs(command)?;
     let changed = changed.map_err(|refusal| queries::refused_by(call, &refusal))?;
+    for JobMessage { job, tasks, text } in &changed.filter_messages {
+        match TaskSet::from_ranges(tasks).filter(|tasks| !tasks.is_empty()) {
+            Some(tasks) => {
+                let line = format!("{job}_{}: {}", array::format(&tasks), one_line(text));
+                console::print(format!("{}\n", visible(line.as_bytes())))?
+            }
+            None => console::complain(NAME, &text.lines().fold(Exit::default(), Exit::and_error)),
+        }
+    }
     Ok(JobsChanged { refusals: by_array(changed.refusals), ..changed })
 }
 
@@ -128,7 +148,8 @@ pub fn change(
 pub fn by_array(mut refusals: Vec<JobRefusal>) -> Vec<JobRefusal> {
     refusals.sort_by_key(|refusal| (refusal.job, refusal.code));
     refusals.dedup_by(|next, first| {
-        let is_alike = (next.job, next.code) == (first.job, first.code);
+        let is_alike = (next.job, next.code, next.slurm_error, &next.filter_message)
+            == (first.job, first.code, first.slurm_error, &first.filter_message);
         if is_alike {
             first.tasks.append(&mut next.tasks);
         }
@@ -158,14 +179,26 @@ fn refused(job: &str, message: &str) -> Exit {
     Exit::silent(1).and_bare(format_args!("{message} for job {job}"))
 }
 
+/// The error number and the lines of `job_submit.lua`, if it gave any, replace or join `message`.
 pub fn refusal_line(refusal: &JobRefusal, message: &str) -> Exit {
     let JobSelector { job, tasks, .. } = JobSelector::refused(refusal);
+    let message = error_numbers::message(refusal.slurm_error).unwrap_or(message.into());
+    let said = &refusal.filter_message;
     match tasks {
         Some(tasks) => {
-            Exit::silent(1).and_bare(format!("{job}_{}: {message}", array::format(&tasks)))
+            let said =
+                if said.is_empty() { String::new() } else { format!(" ({})", one_line(said)) };
+            Exit::silent(1).and_bare(format!("{job}_{}: {message}{said}", array::format(&tasks)))
         }
-        None => refused(&job.to_string(), message),
+        None => {
+            let said = said.lines().fold(Exit::silent(1), Exit::and_error);
+            said.and_bare(format_args!("{message} for job {job}"))
+        }
     }
+}
+
+fn one_line(text: &str) -> String {
+    Vec::from_iter(text.lines()).join(" ")
 }
 
 pub fn job_filter(word: &str) -> Option<JobFilter> {

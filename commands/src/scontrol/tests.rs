@@ -193,7 +193,7 @@ fn refused_tasks_share_a_line() {
     use muster_slurm::refusal::Code::{AlreadyEnded, NotPending};
     let refusals = [(3, NotPending), (2, AlreadyEnded), (1, NotPending)].map(|(index, code)| {
         let tasks = vec![TaskRange { first: index, last: index, step: 1 }];
-        JobRefusal { job: 7, code: code.into(), tasks }
+        JobRefusal { job: 7, code: code.into(), tasks, ..JobRefusal::default() }
     });
     let line = |refusal: JobRefusal| {
         job_control::refusal_line(&refusal, job_control::finished(refusal.code())).text(NAME, false)

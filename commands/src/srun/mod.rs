@@ -90,8 +90,16 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
             return if plan.waiting.quiet { Ok(()) } else { Err(forecasts) };
         }
         JobChoice::Allocate(specs) => {
+            let payload = plan.components[0].request.payload.iter();
+            let program = payload.flat_map(|it| &it.invocation).flat_map(|it| it.arguments.clone());
             let first = REQUESTER
-                .obtain(&mut connection, &mut signals, plan.waiting, specs.clone())
+                .obtain(
+                    &mut connection,
+                    &mut signals,
+                    plan.waiting,
+                    specs.clone(),
+                    program.collect(),
+                )
                 .await?;
             let id = JobId(first.job.id);
             let mut jobs = first.with_components(&connection).await?;

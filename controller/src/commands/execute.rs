@@ -1,7 +1,7 @@
 //! Takes a decoded command through the checks, the submit filter and the history to the leader's
 //! loop.
 
-use muster_core::decide::{EndedJobs, HistoryLookup};
+use muster_core::decide::{EndedJobs, FilterVerdicts, HistoryLookup};
 use muster_core::policy::access::{Permission, permit, permit_command};
 use muster_proto::v1::{Caller, Command, Refusal, Reply, User, reply};
 use muster_slurm::refusal::{Code, refuse};
@@ -19,6 +19,7 @@ use crate::panic_guard::{Panicked, contain};
 use crate::platform::Platform;
 use crate::query::recall;
 use crate::replica::ReplicaView;
+use crate::site::filter_report::FilterReport;
 
 /// The most times that the history is read again for one command.
 const RECALLS: u32 = 8;
@@ -71,7 +72,7 @@ impl<P: Platform> Controller<P> {
         caller: &Caller,
         user: &User,
         command: &mut Command,
-    ) -> Result<FilterOutcome, Unavailable> {
+    ) -> Result<Result<FilterReport, Refusal>, Unavailable> {
         let id = command.request_id[..].try_into().map(RequestId);
         let state = self.replica.state();
         let is_new = id.is_ok_and(|id| state.reply(Uid(user.uid), id).is_none());
@@ -100,10 +101,15 @@ impl<P: Platform> Controller<P> {
         &self,
         caller: &Caller,
         command: Box<Command>,
-        filtered: FilterOutcome,
+        filtered: Result<FilterReport, Refusal>,
     ) -> Result<Reply, Unavailable> {
+        let (filtered, verdicts) = match filtered {
+            Ok(FilterReport { amendments, verdicts }) => (Ok(amendments), verdicts),
+            Err(refusal) => (Err(refusal), FilterVerdicts::default()),
+        };
         if filtered.is_err() || command.action.as_ref().is_none_or(HistoryLookup::is_never_needed) {
-            return self.send_once(caller, command, EndedJobs::default(), filtered).await;
+            let past = EndedJobs { filtered: verdicts, ..EndedJobs::default() };
+            return self.send_once(caller, command, past, filtered).await;
         }
         let mut tries = 1..=RECALLS;
         let user = caller.user.clone().unwrap_or_default();
@@ -114,7 +120,7 @@ impl<P: Platform> Controller<P> {
                 self.with_owners(&user, &command, past).await
             });
             let past = match recalled.await {
-                Ok(past) => past,
+                Ok(past) => EndedJobs { filtered: verdicts.clone(), ..past },
                 Err(failure) => return self.refusal(failure).map(refused),
             };
             let reply = self.send_once(caller, command.clone(), past, filtered.clone()).await?;

@@ -3,6 +3,7 @@
 pub mod activity;
 mod attachments;
 pub mod event_cache;
+mod lua_processes;
 pub mod moment_cache;
 pub mod peers;
 mod status;
@@ -24,6 +25,7 @@ use tokio::time::Instant;
 
 use self::activity::LeaderActivity;
 use self::event_cache::EventCache;
+use self::lua_processes::LuaProcesses;
 use self::moment_cache::MomentCache;
 use self::peers::PeerStatuses;
 use self::wakeups::JobWakeups;
@@ -77,6 +79,7 @@ pub struct Controller<P: Platform> {
     pub(crate) failure: SetOnce<ControllerError>,
     pub(crate) filter_users: PerUserLimiter,
     pub(crate) filter_turns: Semaphore,
+    pub(crate) lua: LuaProcesses,
     payload_turns: Semaphore,
     pub(crate) event_cache: Arc<Mutex<EventCache>>,
     /// Held while the controller verifies its own files.
@@ -122,6 +125,7 @@ impl<P: Platform> Controller<P> {
             failure: SetOnce::new(),
             filter_users: PerUserLimiter::new(FILTERS_PER_USER),
             filter_turns: Semaphore::new(FILTERS_AT_ONCE),
+            lua: LuaProcesses::default(),
             payload_turns: Semaphore::new(PAYLOADS_AT_ONCE),
             event_cache: Arc::default(),
             verifying: tokio::sync::Mutex::default(),

@@ -21,7 +21,7 @@ use tonic::transport::Channel;
 use super::reserve::DiskReserve;
 use super::{ControllerOptions, UserLookUp};
 use crate::lock::lock;
-use crate::platform::{DiskSpace, Platform, ProgramCall};
+use crate::platform::{DiskSpace, Platform, ProgramCall, WarmProgram};
 use crate::site::program;
 use muster_proto::tls::Authority;
 
@@ -176,5 +176,9 @@ impl Platform for RealPlatform {
 
     async fn run(&self, call: ProgramCall) -> io::Result<Vec<u8>> {
         program::run(call, &self.hidden).await
+    }
+
+    fn start(&self, call: ProgramCall) -> io::Result<Box<dyn WarmProgram>> {
+        Ok(Box::new(program::PipedProgram::start(&call, &self.hidden)?))
     }
 }

@@ -92,6 +92,7 @@ impl QueryContext {
     pub fn redacted(&self, mut answer: Answer) -> Answer {
         let privacy = self.privacy();
         answer.jobs.iter_mut().for_each(|job| privacy.redact_job(job, |id| self.find(id)));
+        answer.config.iter_mut().for_each(|config| privacy.redact_config(config));
         let outages = answer.nodes.iter_mut().flat_map(|node| &mut node.outage);
         outages.for_each(|outage| privacy.redact_outage(outage));
         if answer.nodes.iter().any(|node| !node.reservation.is_empty()) {

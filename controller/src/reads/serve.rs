@@ -108,6 +108,7 @@ impl<P: Platform> Controller<P> {
             .ok_or_else(|| refuse_with(Code::Malformed, "a query needs a known subject"))?;
         let is_watch = matches!(subject, Subject::Watch(_));
         permit(&self.replica.state(), &user, Permission::of_query(&subject), None)?;
+        let mut filter_message = String::new();
         let context = match (query.at, &mut subject) {
             (_, &mut Subject::Payload(job)) => {
                 return self
@@ -150,7 +151,7 @@ impl<P: Platform> Controller<P> {
             }
             (None, Subject::Trial(spec)) => {
                 self.leader().or(Err(RequestError::Unavailable))?;
-                self.filter_trial(&user, spec).await?;
+                filter_message = self.filter_trial(&user, spec).await?;
                 self.present(user)
             }
             (None, _) => self.present(user),
@@ -159,7 +160,9 @@ impl<P: Platform> Controller<P> {
         let begin = {
             let context = context.clone();
             move || match context.begin(subject)? {
-                StartedAnswer::Whole(answer) => Ok((split(context.redacted(*answer)), None)),
+                StartedAnswer::Whole(answer) => {
+                    Ok((split(context.redacted(Answer { filter_message, ..*answer })), None))
+                }
                 StartedAnswer::Paged(selection) => {
                     context.next_page(selection).map(|(page, rest)| (vec![page], rest))
                 }

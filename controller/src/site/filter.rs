@@ -1,11 +1,15 @@
-//! Puts each submission and update of a job to the site's `SubmitFilter`, which may amend or refuse
-//! it.
+//! Puts each submission and update of a job to the site's filters, which may amend or refuse it:
+//! first to the `SubmitFilter`, which this file runs, and then to `job_submit.lua`.
 
 use std::time::Duration;
 
 use muster_core::decide;
 use muster_proto::v1::command::Action;
-use muster_proto::v1::{Amendment, JobChange, JobSpec, Refusal, UpdateJobs, User};
+use muster_proto::v1::job_spec::Kind;
+use muster_proto::v1::{
+    Amendment, JobChange, JobSpec, LuaUpdate, PartitionConfig, Payload, Refusal, Submit,
+    UpdateJobs, User,
+};
 use muster_slurm::limits::COMPONENTS;
 use muster_slurm::limits::NAME_BYTES;
 use muster_slurm::refusal::{Code, refuse_with};
@@ -15,61 +19,143 @@ use muster_slurm::units::Uid;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
-use tracing::warn;
 
+use super::defaults;
 use super::fields::{self, JsonObject};
+use super::filter_report::{self, FilterReport, user_lines};
 use crate::controller::Controller;
-use crate::leader::handle::FilterOutcome;
 use crate::platform::{Platform, ProgramCall};
 
 /// The version of the JSON request. It rises only if a field changes its meaning or is removed.
 const VERSION: u32 = 1;
 const OUTPUT_BYTES: u64 = 64 << 10;
+/// `--test-only` sends no script, and `job_submit.lua` takes a job without one for an interactive one.
+const TRIAL_SCRIPT: &str = "#!/bin/sh\n";
 
 /// What the submit filter prints. serde puts this type's name in the errors that users see.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Response {
     refuse: Option<String>,
+    message: Option<String>,
     #[serde(default)]
     set: JsonObject,
 }
 
 impl<P: Platform> Controller<P> {
-    pub(crate) async fn filter(&self, user: &User, action: &mut Action) -> FilterOutcome {
-        // The box keeps every command's future small where there is no filter.
-        if self.has_filter() {
-            Box::pin(self.filter_action(user, action)).await
-        } else {
-            Ok(Vec::new())
-        }
+    pub(crate) async fn filter(
+        &self,
+        user: &User,
+        action: &mut Action,
+    ) -> Result<FilterReport, Refusal> {
+        let mut report = FilterReport::default();
+        let (has_program, has_lua) = self.filters();
+        // The boxes keep every command's future small where there is no filter.
+        let filtered = async {
+            if has_program {
+                Box::pin(self.filter_by_program(user, action, &mut report)).await?;
+            }
+            if has_lua {
+                Box::pin(self.filter_by_lua(user, action, &mut report)).await?;
+            }
+            Ok(())
+        };
+        let filtered = filtered.await;
+        finish(filtered, report)
     }
 
-    async fn filter_action(&self, user: &User, action: &mut Action) -> FilterOutcome {
+    /// Filters a job for `--test-only`, and returns the lines for the user. Such a job has no script,
+    /// and its amendments are not logged.
+    pub(crate) async fn filter_trial(
+        &self,
+        user: &User,
+        job: &mut JobSpec,
+    ) -> Result<String, Refusal> {
+        let mut report = FilterReport::default();
+        let (has_program, has_lua) = self.filters();
+        let filtered = async {
+            if has_program {
+                self.filter_job(user, job, None, &mut report).await?;
+            }
+            if has_lua {
+                self.try_with_lua(user, job, &mut report).await?;
+            }
+            Ok(())
+        };
+        let filtered = Box::pin(filtered).await;
+        Ok(finish(filtered, report)?.verdicts.message)
+    }
+
+    /// Whether there is a `SubmitFilter`, and whether there is a `job_submit.lua`.
+    fn filters(&self) -> (bool, bool) {
+        let state = self.replica.state();
+        let has_lua = state.config().lua_filter.is_some();
+        if !has_lua {
+            self.lua.end_idle();
+        }
+        (!state.config().submit_filter.is_empty(), has_lua)
+    }
+
+    async fn filter_by_lua(
+        &self,
+        user: &User,
+        action: &mut Action,
+        report: &mut FilterReport,
+    ) -> Result<(), Refusal> {
+        let mut request = LuaUpdate::default();
+        let page = match action {
+            Action::Submit(submit) => return self.lua_submit(user, submit, report).await,
+            Action::UpdateJobs(update) => {
+                request.changes.clone_from(&update.changes);
+                (&update.filter, update.after)
+            }
+            Action::SetHold(hold) => {
+                request.set_hold(hold.hold());
+                (&hold.filter, hold.after)
+            }
+            _ => return Ok(()),
+        };
+        self.lua_modify(user, page, request, report).await
+    }
+
+    async fn try_with_lua(
+        &self,
+        user: &User,
+        job: &mut JobSpec,
+        report: &mut FilterReport,
+    ) -> Result<(), Refusal> {
+        let script = if job.kind() == Kind::Batch { TRIAL_SCRIPT } else { "" };
+        let payload = Some(Payload { script: script.into(), ..Payload::default() });
+        let mut submit = Submit { spec: Some(job.clone()), payload, ..Submit::default() };
+        self.lua_submit(user, &mut submit, report).await?;
+        *job = submit.spec.unwrap_or_default();
+        // A trial is decided with the user's own rights, so what the script granted is left out.
+        if report.verdicts.grants_priority {
+            (job.nice, job.priority) = (job.nice.max(0), None);
+        }
+        if report.verdicts.grants_admin_comment {
+            job.admin_comment.clear();
+        }
+        Ok(())
+    }
+
+    async fn filter_by_program(
+        &self,
+        user: &User,
+        action: &mut Action,
+        report: &mut FilterReport,
+    ) -> Result<(), Refusal> {
         match action {
             Action::Submit(submit) => {
                 let script = submit.payload.as_ref().map(|payload| &payload.script[..]);
-                let mut amended = Vec::new();
                 for job in submit.spec.iter_mut().chain(&mut submit.components).take(COMPONENTS) {
-                    amended.extend(
-                        self.filter_job(user, job, Some(script.unwrap_or_default())).await?,
-                    );
+                    self.filter_job(user, job, Some(script.unwrap_or_default()), report).await?;
                 }
-                Ok(amended)
+                Ok(())
             }
-            Action::UpdateJobs(update) => self.filter_update(user, update).await,
-            _ => Ok(Vec::new()),
+            Action::UpdateJobs(update) => self.filter_update(user, update, report).await,
+            _ => Ok(()),
         }
-    }
-
-    /// Filters a job for `--test-only`. Such a job has no script, and its amendments are not
-    /// logged.
-    pub(crate) async fn filter_trial(&self, user: &User, job: &mut JobSpec) -> FilterOutcome {
-        if self.has_filter() { self.filter_job(user, job, None).await } else { Ok(Vec::new()) }
-    }
-
-    fn has_filter(&self) -> bool {
-        !self.replica.state().config().submit_filter.is_empty()
     }
 
     async fn filter_job(
@@ -77,7 +163,8 @@ impl<P: Platform> Controller<P> {
         user: &User,
         job: &mut JobSpec,
         script: Option<&[u8]>,
-    ) -> FilterOutcome {
+        report: &mut FilterReport,
+    ) -> Result<(), Refusal> {
         let before = fields::of_job(job);
         let request = json!({
             "action": "submit",
@@ -85,17 +172,23 @@ impl<P: Platform> Controller<P> {
             "job": before,
             "script": fields::text(script.unwrap_or_default()),
         });
-        for (name, value) in self.ask(user, request).await? {
+        for (name, value) in self.ask(user, request, report).await? {
             // A field that the filter returns unchanged is left alone, so that it keeps its exact
             // bytes.
             if before.get(&name) != Some(&value) {
                 decide::change(job, fields::change(&name, &value).map_err(failure)?);
             }
         }
-        Ok(amendments(&before, &fields::of_job(job)))
+        report.amendments.extend(amendments(&before, &fields::of_job(job)));
+        Ok(())
     }
 
-    async fn filter_update(&self, user: &User, update: &mut UpdateJobs) -> FilterOutcome {
+    async fn filter_update(
+        &self,
+        user: &User,
+        update: &mut UpdateJobs,
+        report: &mut FilterReport,
+    ) -> Result<(), Refusal> {
         let describe = |update: &UpdateJobs| -> JsonObject {
             update
                 .changes
@@ -112,19 +205,37 @@ impl<P: Platform> Controller<P> {
         let ids = Vec::from_iter(picked.ids.iter().map(u64::to_string).chain(tasks));
         let request =
             json!({"action": "update", "job": before, "job_ids": ids, "job_names": picked.names});
-        for (name, value) in self.ask(user, request).await? {
+        for (name, value) in self.ask(user, request, report).await? {
             if before.get(&name) != Some(&value) {
                 // Changes are made in order, so the filter's changes override the user's.
                 let field = Some(fields::change(&name, &value).map_err(failure)?);
                 update.changes.push(JobChange { field });
             }
         }
-        Ok(amendments(&before, &describe(update)))
+        report.amendments.extend(amendments(&before, &describe(update)));
+        Ok(())
     }
 
-    /// Runs the filter, and returns the fields that it sets.
-    async fn ask(&self, user: &User, mut request: Value) -> Result<JsonObject, Refusal> {
-        let slot = self.filter_users.admit(Uid(user.uid))?;
+    /// Runs a filter once there is room for one more, in all and for this user.
+    pub(super) async fn in_filter_turn<T>(
+        &self,
+        user: &User,
+        filter: impl Future<Output = T>,
+    ) -> Result<T, Refusal> {
+        let run = async {
+            let _turn = self.filter_turns.acquire().await;
+            filter.await
+        };
+        Ok(self.filter_users.admit(Uid(user.uid))?.serve(run).await)
+    }
+
+    /// Runs the program, and returns the fields that it sets.
+    async fn ask(
+        &self,
+        user: &User,
+        mut request: Value,
+        report: &mut FilterReport,
+    ) -> Result<JsonObject, Refusal> {
         let (call, limit) = {
             let state = self.replica.state();
             let config = state.config();
@@ -133,7 +244,9 @@ impl<P: Platform> Controller<P> {
             request["cluster"] = json!(config.cluster_name);
             request["user"] = json!({
                 "name": name, "uid": uid, "group": group, "gid": gid, "groups": groups,
+                "default_account": defaults::default_account(&state, user),
             });
+            request["partitions"] = defaults::partitions(&state, user).map(partition).collect();
             let call = ProgramCall {
                 program: config.submit_filter.clone(),
                 input: format!("{request}\n").into(),
@@ -142,17 +255,15 @@ impl<P: Platform> Controller<P> {
             };
             (call, Duration::from_secs(config.submit_filter_timeout_s.into()))
         };
-        let run = async {
-            let _turn = self.filter_turns.acquire().await;
-            timeout(limit, self.run_program(call)).await
-        };
+        let run = async { timeout(limit, self.run_program(call)).await };
         let late = |_| failure(format!("it gave no answer within {} s", limit.as_secs()));
-        let output = slot.serve(run).await.map_err(late)?.map_err(failure)?;
+        let output = self.in_filter_turn(user, run).await?.map_err(late)?.map_err(failure)?;
         let response = match output.trim_ascii() {
             [] => Response::default(),
             text => serde_json::from_slice(text)
                 .map_err(|cause| failure(format!("its answer cannot be read: {cause}")))?,
         };
+        report.verdicts.message += &user_lines(&response.message.unwrap_or_default(), "");
         match response.refuse {
             Some(message) => Err(refuse_with(Code::Filtered, message)),
             None => Ok(response.set),
@@ -160,10 +271,30 @@ impl<P: Platform> Controller<P> {
     }
 }
 
+/// A refusal begins with whatever the filters said before it.
+fn finish(filtered: Result<(), Refusal>, report: FilterReport) -> Result<FilterReport, Refusal> {
+    match filtered {
+        Ok(()) => Ok(report),
+        Err(refusal) => {
+            Err(Refusal { detail: report.verdicts.message + &refusal.detail, ..refusal })
+        }
+    }
+}
+
 fn failure(cause: impl ToString) -> Refusal {
-    let detail = format!("SubmitFilter: {:.NAME_BYTES$}", cause.to_string());
-    warn!("{}", detail.escape_debug());
-    refuse_with(Code::FilterFailed, detail)
+    filter_report::failure("SubmitFilter", cause)
+}
+
+fn partition(partition: &PartitionConfig) -> Value {
+    json!({
+        "name": partition.name,
+        "default": partition.is_default,
+        "state": partition.state().as_str_name().to_ascii_lowercase(),
+        "max_time_minutes": partition.max_time_minutes,
+        "default_time_minutes": partition.default_time_minutes,
+        "min_nodes": partition.min_nodes,
+        "max_nodes": partition.max_nodes,
+    })
 }
 
 fn amendments(before: &JsonObject, after: &JsonObject) -> Vec<Amendment> {

@@ -58,6 +58,8 @@ pub struct EndedJobs {
     pub secrets: BTreeSet<AttachmentName>,
     /// What the name service says of the owners that were [wanted](Self::owners_wanted).
     pub owners: BTreeMap<Uid, Option<User>>,
+    /// What the submit filters said, which is also learnt outside the leader's loop.
+    pub filtered: super::FilterVerdicts,
 }
 
 impl HistoryLookup {

@@ -16,6 +16,7 @@ mod owners;
 mod select;
 mod sizes;
 mod update;
+mod verdicts;
 
 use admission::submit;
 pub use cluster::erase::{expire, in_use};
@@ -40,6 +41,7 @@ use muster_slurm::units::JobId;
 pub use outage::drain_for_fault;
 use select::CommandContext;
 pub use update::change;
+pub use verdicts::{FilterVerdicts, JobVerdict};
 
 use crate::facts::PayloadNames;
 use crate::policy::access::{Permission, permit};
@@ -106,6 +108,7 @@ pub fn command(
         Action::Unreserve(name) => reserve::unreserve(state, name),
         Action::UpdateNodes(request) => nodes::update(state, user, &request),
         Action::Import(request) => import::import(context, request),
-    }?;
+    };
+    let decision = past.filtered.with_message(decision)?;
     format::check(state, &decision.events).and(Ok(decision))
 }

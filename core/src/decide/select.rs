@@ -24,7 +24,7 @@ use crate::state::State;
 /// A page ends once its events and refusals are this large, or once it has cost a [`SLICE`].
 const PAGE_BYTES: usize = 1 << 20;
 /// A refusal with more ranges of tasks than this reports them as one range.
-const RANGES_REFUSED: usize = 4096;
+pub(super) const RANGES_REFUSED: usize = 4096;
 
 /// The events of a command for one job. They are empty if the job needs no change.
 pub(super) type Change = Result<Vec<Kind>, Code>;
@@ -56,6 +56,16 @@ impl<'a> CommandContext<'a> {
         after: u64,
         mut change: impl FnMut(&Job) -> Change,
     ) -> Result<Decision, Refusal> {
+        self.change_picked_jobs(filter, after, |_, job| change(job))
+    }
+
+    /// As [`Self::change_jobs`]. `change` is also given the id that the job has before any split.
+    pub fn change_picked_jobs(
+        self,
+        filter: Option<JobFilter>,
+        after: u64,
+        mut change: impl FnMut(JobId, &Job) -> Change,
+    ) -> Result<Decision, Refusal> {
         let setup = CostGauge::start();
         let state = self.state;
         let filter = JobMatcher::new(filter)?;
@@ -74,7 +84,18 @@ impl<'a> CommandContext<'a> {
             let outcome = match target {
                 SelectedJob::Absent(refusal) => Err(refusal),
                 SelectedJob::Job(job) if !filter.matches(job) => Ok(Vec::new()),
-                SelectedJob::Job(job) => self.change_job(job, &filter, &mut next_id, &mut change),
+                SelectedJob::Job(job) if self.past.filtered.lacks(job) => {
+                    changed.resume_after = Some(id.0 - 1);
+                    break;
+                }
+                SelectedJob::Job(job) => {
+                    let mut change = |subject: &Job| {
+                        self.past.filtered.admit(id)?;
+                        change(id, subject)
+                    };
+                    let outcome = self.change_job(job, &filter, &mut next_id, &mut change);
+                    self.past.filtered.report(job, &filter, outcome, &mut changed)
+                }
             };
             match outcome {
                 Ok(caused) => {
@@ -205,5 +226,5 @@ pub(super) fn why_absent(state: &State, id: JobId, tasks: Option<&TaskSet>) -> C
 fn refusal(job: JobId, tasks: Option<&TaskSet>, code: Code) -> JobRefusal {
     let mut tasks = tasks.map(TaskSet::ranges).unwrap_or_default();
     muster_slurm::refusal::span(&mut tasks, RANGES_REFUSED);
-    JobRefusal { job: job.0, code: code.into(), tasks }
+    JobRefusal { job: job.0, code: code.into(), tasks, ..JobRefusal::default() }
 }

@@ -55,7 +55,9 @@ pub(super) fn update(asking: CommandContext, request: UpdateJobs) -> Result<Deci
             _ => {}
         }
     }
-    asking.change_jobs(request.filter, request.after, |job| update.change(job, &fields))
+    asking.change_picked_jobs(request.filter, request.after, |picked, job| {
+        update.change(job, &asking.past.filtered.changes(picked, &fields))
+    })
 }
 
 /// Drops each dependency or host list that a later change replaces, since lists are costly to parse.

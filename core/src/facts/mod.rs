@@ -127,7 +127,7 @@ impl Facts {
         &self.config
     }
 
-    pub(crate) fn shared_config(&self) -> Arc<Config> {
+    pub fn shared_config(&self) -> Arc<Config> {
         self.config.clone()
     }
 

@@ -73,6 +73,7 @@ pub fn cluster(config: &Config) -> Result<(), String> {
         config.hooks.iter().all(|h| h.more_prologs.len().max(h.more_epilogs.len()) < HOOK_LINES),
         "there are more than {HOOK_LINES} Prolog or Epilog lines"
     );
+    config.lua_filter.iter().try_for_each(super::keys::lua::check)?;
     let limits = &config.propagated_limits;
     let known = limits.len() <= rlimit::NAMES.len()
         && limits.iter().all(|name| rlimit::NAMES.contains(&name.as_str()));

@@ -36,6 +36,7 @@ pub use error::{ConfigError, FileLine};
 pub use keys::cgroup::{describe as describe_cgroups, enforced, turned_off};
 pub use keys::describe;
 pub use keys::layout::interactive_options;
+pub use keys::lua::{FILE_NAME as LUA_FILE_NAME, gres_prefix};
 pub use keys::programs::named_programs;
 pub use lexer::socket;
 use muster_proto::v1;

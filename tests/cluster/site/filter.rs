@@ -15,6 +15,7 @@ use crate::support::{Cluster, wait_for};
 crate::tests! {
     Programs(&["jq"]): the_example_makes_a_time_limit_mandatory,
     Programs(&["jq"]): amendments_act_and_are_logged,
+    Programs(&["jq"]): a_filter_is_told_the_defaults_and_admits_with_a_message,
     Nothing: a_request_that_was_accepted_is_not_filtered_again,
     Nothing: a_filter_that_fails_refuses_and_says_how,
 }
@@ -66,6 +67,23 @@ fn amendments_act_and_are_logged() {
     assert_eq!(
         Vec::from_iter(logged.map(|it| format!("{}: {} to {}", it.field, it.from, it.to))),
         [r#"comment: "mine" to "submit by root""#, r#"comment: null to "update by root""#]
+    );
+}
+
+fn a_filter_is_told_the_defaults_and_admits_with_a_message() {
+    let tell =
+        r#"jq '{message: "\(.user.default_account) \(.partitions[] | select(.default).name)"}'"#;
+    let cluster = Cluster::with_program("SubmitFilter", tell, "");
+    for (command, said) in [
+        ("sbatch -H --wrap true", "sbatch: root main"),
+        ("sbatch -Q -H --wrap true", ""),
+        ("scontrol update JobId=1 Comment=x", "scontrol: error: root main"),
+    ] {
+        let ran = cluster.run(command);
+        assert_eq!((ran.code, &*ran.err), (0, said), "{command}");
+    }
+    assert!(
+        cluster.run("sbatch -p none --wrap true").err.starts_with("sbatch: error: root main\n")
     );
 }
 

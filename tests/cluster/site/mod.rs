@@ -11,6 +11,7 @@ pub mod hosts;
 pub mod identity;
 pub mod import;
 pub mod local;
+pub mod lua;
 pub mod mail;
 pub mod monitoring;
 pub mod names;

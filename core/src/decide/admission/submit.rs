@@ -58,7 +58,12 @@ pub(in crate::decide) fn submit(
     let job = state.next_job_id().0;
     Ok(Decision {
         events: jobs.into_iter().map(Box::new).map(Kind::JobSubmitted).collect(),
-        result: reply::Result::Submitted(Submitted { job, blocked_by, ignored_core_spec }),
+        result: reply::Result::Submitted(Submitted {
+            job,
+            blocked_by,
+            ignored_core_spec,
+            ..Submitted::default()
+        }),
     })
 }
 
@@ -89,10 +94,10 @@ fn accept(
     let count = offset + u64::from(tasks.len().max(1));
     has_room(state, count)?;
     spec.hold |= spec.priority.take_if(|priority| *priority == 0).is_some();
-    if spec.nice < 0 || spec.priority.is_some() {
+    if (spec.nice < 0 || spec.priority.is_some()) && !past.filtered.grants_priority {
         permit(state, user, Permission::RaisePriorityOrTime, None)?;
     }
-    if !spec.admin_comment.is_empty() {
+    if !spec.admin_comment.is_empty() && !past.filtered.grants_admin_comment {
         permit(state, user, Permission::ChangeShape, None)?;
     }
     associate::settle_wckey(state, user, &mut spec)?;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{Batch, JobTag, LoggedEvent, User};
 use muster_slurm::units::{Attempt, JobId};
@@ -64,8 +65,12 @@ pub fn annotate<E>(
             let (tag, job) = identify(subject, &mut find)?;
             let ordinal = all.len() as u32;
             let kind = name.to_owned();
+            // These two kinds may come before the event that the filter amended.
+            let amendments = match event.kind {
+                Some(Kind::OwnerKeyMade(_) | Kind::TasksSplit(_)) => Vec::new(),
+                _ => std::mem::take(&mut common.amendments),
+            };
             let event = Some(event);
-            let amendments = std::mem::take(&mut common.amendments);
             let logged =
                 LoggedEvent { ordinal, kind, job: tag, event, amendments, ..common.clone() };
             all.push(AnnotatedEvent { logged, job });

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use muster_proto::v1::{LoggedEvent, User};
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::{Config, LoggedEvent, LuaFilter, User};
 use muster_slurm::syntax::dependency;
 use muster_slurm::units::{JobId, Uid};
 
@@ -33,9 +34,19 @@ impl PrivacyFilter<'_> {
             }
     }
 
+    /// Removes the text of `job_submit.lua`, unless the reader may audit the cluster.
+    pub fn redact_config(&self, config: &mut Config) {
+        if let Some(filter) = config.lua_filter.as_mut().filter(|_| !self.is_auditing) {
+            *filter = LuaFilter::default();
+        }
+    }
+
     /// Removes references to hidden jobs from an event. `find` looks up a live or ended job.
     pub fn redact_event(&self, logged: &mut LoggedEvent, find: impl Fn(JobId) -> Option<Arc<Job>>) {
-        let kind = logged.event.as_mut().and_then(|event| event.kind.as_mut());
+        let mut kind = logged.event.as_mut().and_then(|event| event.kind.as_mut());
+        if let Some(Kind::Configured(config)) = &mut kind {
+            self.redact_config(config);
+        }
         match kind.filter(|_| self.hidden.jobs).and_then(OtherJobMention::of) {
             Some(OtherJobMention::Preemptor(id)) => self.redact_id(id, &find),
             Some(OtherJobMention::Dependency(resolved, spec)) => {

@@ -101,8 +101,12 @@ fn a_refusal_repeats_only_what_was_named() {
         let reply::Result::JobsChanged(changed) = decision.unwrap().result else { unreachable!() };
         changed.refusals
     };
-    let denied =
-        |job: JobId, tasks| JobRefusal { job: job.0, code: Code::AccessDenied.into(), tasks };
+    let denied = |job: JobId, tasks| JobRefusal {
+        job: job.0,
+        code: Code::AccessDenied.into(),
+        tasks,
+        ..JobRefusal::default()
+    };
     for id in [task, array] {
         assert_eq!(refusals(only(id)), [denied(id, Vec::new())]);
     }

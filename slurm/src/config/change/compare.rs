@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::v1::Config;
 
-use crate::config::keys::{cgroup, describe, node, partition, topology};
+use crate::config::keys::{cgroup, describe, lua, node, partition, topology};
 use crate::syntax::hostlist;
 
 type Settings = Vec<(&'static str, String)>;
@@ -15,6 +15,7 @@ const UNSET: &str = "(null)";
 pub fn differences(old: &Config, new: &Config) -> Vec<String> {
     let mut lines = changes(&describe(old), &describe(new));
     lines.extend(changes(&cgroup::describe(old), &cgroup::describe(new)));
+    lines.extend(lua::differences(old, new));
     let nodes = |config: &Config| {
         config.nodes.iter().map(|node| (node.name.clone(), node::describe(node))).collect()
     };

@@ -47,6 +47,7 @@ pub const TABLE: KeyTable<Config> = KeyTable {
         SUPPORTED,
         accounting::KEYS,
         super::layout::KEYS,
+        super::lua::KEYS,
         super::programs::KEYS,
         super::launch::KEYS,
     ],
@@ -413,7 +414,7 @@ pub const UNBUILT: &[UnbuiltRule] = &[
     restricts("JobContainerType NamespaceType", "jobs would share /tmp and /dev/shm"),
     restricts(
         "JobSubmitPlugins",
-        "the site's plugins would neither amend nor refuse any job; a SubmitFilter can take their place",
+        "the site's plugins would neither amend nor refuse any job; job_submit.lua or a SubmitFilter can take their place",
     ),
     restricts("MCSPlugin", "jobs with different security labels would share nodes"),
     restricts("PrivateData=all|nodes|partitions", "every user would see nodes and partitions"),

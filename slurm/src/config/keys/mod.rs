@@ -12,6 +12,7 @@ pub mod gres;
 mod launch;
 pub mod layout;
 mod losses;
+pub mod lua;
 pub mod node;
 pub mod partition;
 pub mod plugstack;

@@ -1,6 +1,7 @@
 //! Reads the configuration files line by line, and then gives each partition its nodes. Reading
 //! goes on after an error.
 
+mod lua_files;
 mod node_lists;
 mod notes;
 
@@ -137,6 +138,7 @@ impl<'a> ConfigReader<'a> {
         self.database_file();
         self.plugstack_file();
         self.topology_file();
+        self.lua_files();
         self.deferred.settle(&mut self.config);
         let checked = match self.errors.is_empty() {
             true => check::check(&self.config),

@@ -107,6 +107,12 @@ impl NoteCollector {
         }
     }
 
+    /// Takes a key off the list of those that take effect, and returns where it first appears.
+    pub fn withdraw(&mut self, key: &str) -> Option<FileLine> {
+        let at = self.supported.iter().position(|(_, known)| known.eq_ignore_ascii_case(key))?;
+        Some(self.supported.remove(at).0)
+    }
+
     pub fn add(&mut self, setting: UnbuiltSetting, place: &FileLine) {
         if self.said.insert((setting.subject(), setting.rule.loss)) {
             self.unbuilt_settings.push((place.clone(), setting));
