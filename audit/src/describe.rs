@@ -163,6 +163,7 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
         Kind::JobHeld(it) => {
             format!("{job} is held ({})", enum_words(it.hold().as_str_name(), "HOLD_"))
         }
+        Kind::TasksSplit(it) if it.job == 0 => format!("{job} loses tasks {}", tasks(&it.tasks)),
         Kind::TasksSplit(it) => {
             format!("{job} takes tasks {} from job {}", tasks(&it.tasks), it.from)
         }

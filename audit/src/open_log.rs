@@ -1,6 +1,6 @@
 //! A log that stays open, for a reader such as the dashboard that asks about many moments.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use muster_client::console::Exit;
 use muster_client::{ClusterConnection, HistoricalSource};
@@ -15,8 +15,17 @@ use super::verify::{self, VerificationReport};
 /// After [`open`](Self::open), resolve any moment with [`resolve_moment`](Self::resolve_moment),
 /// and give the result to [`ClusterConnection::as_of`] to read the cluster as it was then.
 pub struct OpenLog {
-    /// The copy's files, and the cluster as of the copy's last entry.
-    copy: Option<(CopiedLog, Arc<HistoricalSource>)>,
+    copy: Option<(CopiedLog, Mutex<EndOfCopy>)>,
+}
+
+/// The cluster as of a copy's last entry, and the sizes of the segments when that was read.
+struct EndOfCopy {
+    cluster: Arc<HistoricalSource>,
+    sizes: Vec<u64>,
+}
+
+fn sizes(files: &CopiedLog) -> Vec<u64> {
+    files.reader().map(|reader| reader.sizes()).unwrap_or_default()
 }
 
 impl OpenLog {
@@ -25,22 +34,33 @@ impl OpenLog {
     pub async fn open(source: &LogSource, cache: &str) -> Result<Self, Exit> {
         let copy = match source.copy()? {
             Some(files) => {
+                let sizes = sizes(&files);
                 let end = source::resolve_moment(source.archive(cache)?, Moment::default()).await?;
-                Some((files, Arc::new(end)))
+                Some((files, EndOfCopy { cluster: end.into(), sizes }.into()))
             }
             None => ClusterConnection::find().map(|_| None)?,
         };
         Ok(Self { copy })
     }
 
-    /// Returns the cluster as of a copy's last entry, or `None` for the live cluster.
-    pub fn end_of_copy(&self) -> Option<&Arc<HistoricalSource>> {
-        self.copy.as_ref().map(|(_, end)| end)
+    /// Returns the cluster as of a copy's last entry, or `None` for the live cluster. A copy that has
+    /// grown, as a shadow's log does, is read on. If that fails, the earlier end stands.
+    pub fn end_of_copy(&self) -> Option<Arc<HistoricalSource>> {
+        let (files, end) = self.copy.as_ref()?;
+        let mut end = end.lock().unwrap_or_else(PoisonError::into_inner);
+        let sizes = sizes(files);
+        if sizes != end.sizes
+            && let Some(archive) = source::archive_of(&end.cluster).cloned()
+            && let Ok(cluster) = source::moment_of_copy(archive, Moment::default())
+        {
+            *end = EndOfCopy { cluster: cluster.into(), sizes };
+        }
+        Some(end.cluster.clone())
     }
 
     /// Resolves a moment to an entry of this log.
     pub async fn resolve_moment(&self, moment: Moment) -> Result<HistoricalSource, Exit> {
-        let archive = self.end_of_copy().and_then(|end| source::archive_of(end).cloned());
+        let archive = self.end_of_copy().and_then(|end| source::archive_of(&end).cloned());
         source::resolve_moment(archive, moment).await
     }
 

@@ -23,12 +23,16 @@ type KeepReading = Result<ControlFlow<()>, Exit>;
 
 #[derive(Args)]
 pub struct LogSource {
-    /// Read a copy of a controller's `log` folder, and not the cluster
+    /// Read a backup, a copy of a controller's `log` folder or a shadow's folder, and not the cluster
     #[arg(long, value_name = "DIR")]
     from: Option<PathBuf>,
 }
 
 impl LogSource {
+    pub fn is_copy(&self) -> bool {
+        self.from.is_some()
+    }
+
     /// Returns the files that `--from` names, or `None` for the live cluster.
     pub(crate) fn copy(&self) -> Result<Option<CopiedLog>, Exit> {
         let Some(folder) = &self.from else { return Ok(None) };
@@ -71,7 +75,7 @@ impl LogSource {
 
     /// Connects to the live cluster, or with `--from` to the cluster as of the end of the copy.
     pub(crate) async fn connect(&self) -> Result<ClusterConnection, Exit> {
-        if self.from.is_some() {
+        if self.is_copy() {
             self.read_as_of(Moment::default()).await?;
         }
         Ok(ClusterConnection::find()?)
@@ -119,21 +123,24 @@ pub async fn resolve_moment(
     archive: Option<Arc<CachedLogCopy>>,
     moment: Moment,
 ) -> Result<HistoricalSource, Exit> {
-    let (heading, copy) = match archive {
-        None => (
-            granted(
-                ClusterConnection::find()?.read_at(Some(moment), queries::name_query()).await?,
-            )?,
-            None,
-        ),
-        Some(archive) => {
-            let mut bar = TerminalProgress::new("indexing");
-            let past = archive.at(moment, |done, all| bar.set((done, all)));
-            let past = past.map_err(Exit::error)?.map_err(refused)?;
-            (past.heading(), Some(Box::new(CopyAtMoment { archive, past }) as _))
-        }
-    };
-    Ok(HistoricalSource { index: heading.index, time_ms: heading.now_ms, copy })
+    if let Some(archive) = archive {
+        return moment_of_copy(archive, moment);
+    }
+    let answer = ClusterConnection::find()?.read_at(Some(moment), queries::name_query()).await?;
+    let heading = granted(answer)?;
+    Ok(HistoricalSource { index: heading.index, time_ms: heading.now_ms, copy: None })
+}
+
+pub fn moment_of_copy(
+    archive: Arc<CachedLogCopy>,
+    moment: Moment,
+) -> Result<HistoricalSource, Exit> {
+    let mut bar = TerminalProgress::new("indexing");
+    let past = archive.at(moment, |done, all| bar.set((done, all)));
+    let past = past.map_err(Exit::error)?.map_err(refused)?;
+    let Answer { index, now_ms, .. } = past.heading();
+    let copy = Some(Box::new(CopyAtMoment { archive, past }) as _);
+    Ok(HistoricalSource { index, time_ms: now_ms, copy })
 }
 
 /// Passes the matching events to `take`, a page at a time. Stops after the entry `last`, or at the

@@ -12,10 +12,12 @@ use muster_client::console;
 use muster_client::console::Exit;
 use muster_client::visible::visible;
 use muster_commands::reconfigure::read_for_trial;
+use muster_core::facts::Facts;
 use muster_core::whatif::{
     MOST_JOBS, RerunResult, ScheduleMetrics, SwfTrace, WaitTimes, Workload, WorkloadRecorder, rerun,
 };
-use muster_proto::v1::{Config, EventsQuery};
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::{Config, EventsQuery, LoggedEvent};
 use muster_slurm::refusal;
 use muster_slurm::syntax::{counted, duration};
 use muster_slurm::units::Time;
@@ -25,6 +27,8 @@ use super::source::LogSource;
 use super::{PROGRAM_NAME, log_time};
 
 const LINE_BYTES: u64 = 64 << 10;
+const OF_A_SHADOW: &str = "this log shadows Slurm, so what happened is Slurm's schedule. The other column \
+    is Muster's for the same sizes and run times, with no licences, topology or earlier usage";
 
 #[derive(Args)]
 pub struct WhatifArgs {
@@ -68,7 +72,10 @@ impl WhatifArgs {
     async fn record(&self) -> Result<Workload, Exit> {
         let mut recorder = WorkloadRecorder::new(Time(self.since.unwrap_or(0)));
         let query = EventsQuery { until_ms: self.until, whole: true, ..EventsQuery::default() };
-        let take = |events: Vec<_>, _: &mut TerminalProgress| {
+        let take = |events: Vec<LoggedEvent>, _: &mut TerminalProgress| {
+            if events.first().is_some_and(founds_a_shadow) {
+                console::notice(PROGRAM_NAME, OF_A_SHADOW);
+            }
             events.into_iter().try_for_each(|event| recorder.follow(event)).map_err(Exit::error)?;
             match recorder.workload.submissions > MOST_JOBS {
                 true => Err(Exit::error(format_args!(
@@ -80,6 +87,11 @@ impl WhatifArgs {
         self.source.events(query, &mut TerminalProgress::new("reading"), take).await?;
         Ok(recorder.finish())
     }
+}
+
+fn founds_a_shadow(logged: &LoggedEvent) -> bool {
+    let kind = logged.event.as_ref().and_then(|event| event.kind.as_ref());
+    matches!(kind, Some(Kind::Founded(it)) if it.operator_uid == Facts::SHADOW_OPERATOR)
 }
 
 fn read_trace(path: &Path, config: &Config) -> Result<Workload, Box<dyn std::error::Error>> {

@@ -1,11 +1,17 @@
-//! `muster config`: checks a `slurm.conf`, or commits it as the cluster's configuration.
+//! `muster config`: checks a `slurm.conf`, commits it as the cluster's configuration, or writes that
+//! out again.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Subcommand;
-use muster_client::{BlockingClient, DEFAULT_CONF};
-use muster_commands::reconfigure::{apply, print_lines, read_config, refusal_reasons};
+use muster_audit::{LogSource, log_time};
+use muster_client::{BlockingClient, DEFAULT_CONF, block_on};
+use muster_commands::reconfigure::{
+    self, ExportedConfig, apply, print_lines, read_config, refusal_reasons,
+};
+use muster_proto::v1::query::Subject;
+use muster_proto::v1::{ClusterQuery, Moment};
 use muster_slurm::config;
 use muster_slurm::config::{NoteKind, ParsedConfig};
 use muster_slurm::syntax::counted;
@@ -25,6 +31,16 @@ pub enum ConfigCommand {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Write the cluster's configuration as files, and check that they give it back
+    Export {
+        /// Where to. No file is replaced
+        folder: PathBuf,
+        #[command(flatten)]
+        source: LogSource,
+        /// As of a time that sacct takes, or '#INDEX'
+        #[arg(long, value_name = "WHEN", value_parser = log_time::moment)]
+        at: Option<Moment>,
+    },
 }
 
 impl ConfigCommand {
@@ -34,8 +50,26 @@ impl ConfigCommand {
             Self::Apply { file, dry_run } => {
                 apply(&mut BlockingClient::connect()?, file.as_deref(), dry_run)
             }
+            Self::Export { folder, source, at } => export(&folder, &source, at),
         }
     }
+}
+
+fn export(folder: &Path, source: &LogSource, at: Option<Moment>) -> Result<()> {
+    if source.is_copy() || at.is_some() {
+        block_on(source.read_as_of(at.unwrap_or_default())).map_err(|exit| anyhow!("{exit}"))?;
+    }
+    let answer = BlockingClient::connect()?.read(Subject::Cluster(ClusterQuery::default()))?;
+    let committed = answer.config.filter(|config| !config.cluster_name.is_empty());
+    let committed = committed.context("the cluster has no configuration")?;
+    let ExportedConfig { files, faults } = reconfigure::export(&committed, folder)?;
+    print_lines(&Vec::from_iter(files.iter().map(|path| path.display().to_string())))?;
+    ensure!(
+        faults.is_empty(),
+        "the files are written, and read back differently:\n{}",
+        faults.join("\n")
+    );
+    Ok(())
 }
 
 fn check(parsed: &ParsedConfig) -> Result<()> {

@@ -20,6 +20,7 @@ use crate::membership::token::{RevokeArgs, TokenArgs};
 use crate::recovery::backup::BackupArgs;
 use crate::recovery::repair::RepairArgs;
 use crate::recovery::restore::{RebuildArgs, RestoreArgs};
+use crate::shadow::ShadowArgs;
 use crate::upgrade;
 
 #[derive(Parser)]
@@ -38,11 +39,13 @@ enum MusterCommand {
     /// Remove hosts from the cluster, controllers too, and refuse their certificates
     #[command(visible_alias = "remove")]
     Revoke(RevokeArgs),
-    /// Check or apply a slurm.conf
+    /// Check, apply or export a slurm.conf
     #[command(subcommand)]
     Config(ConfigCommand),
     /// Add Slurm's past jobs to the history
     Import(ImportArgs),
+    /// Follow a live Slurm with read-only commands, and keep a log of it to try Muster on
+    Shadow(ShadowArgs),
     /// Look the cluster over, and say what to do about each fault
     Doctor(LocalClusterArgs),
     /// Show each controller's role, term and lag
@@ -110,6 +113,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         MusterCommand::Revoke(revoke) => revoke.run(),
         MusterCommand::Config(config) => config.run(),
         MusterCommand::Import(import) => import.run(),
+        MusterCommand::Shadow(shadow) => shadow.run(),
         MusterCommand::Doctor(folder) => doctor::run(&folder),
         MusterCommand::Status(folder) => status::status(&folder),
         MusterCommand::Leader(folder) => status::leader(&folder),

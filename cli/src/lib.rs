@@ -11,6 +11,7 @@
 //! | `recovery` | `backup`, `restore`, `rebuild`, `repair` |
 //! | `log` | `log`, `at`, `why`, `wait`, `whatif`, `web` |
 //! | [`local`] | `up`, `down` |
+//! | `shadow` | `shadow` |
 //! | `config`, [`import`], `manuals`, `upgrade` | the command of that name |
 //!
 //! `host`, `output` and `request` hold what several commands share.
@@ -28,6 +29,7 @@ mod membership;
 mod output;
 mod recovery;
 mod request;
+mod shadow;
 mod upgrade;
 
 pub use dispatch::main;

@@ -36,6 +36,7 @@ fn main() -> std::process::ExitCode {
         site::names::TESTS,
         reports::TESTS,
         rest::TESTS,
+        site::shadow::TESTS,
         jobs::steps::TESTS,
         jobs::steps_files::TESTS,
         jobs::steps_login::TESTS,

@@ -67,7 +67,7 @@ impl Dashboard {
     }
 
     fn latest(&self) -> Result<ClusterConnection, PageError> {
-        Ok(ClusterConnection::as_of(self.log.end_of_copy().cloned())?.with_retry_timeout(PATIENCE))
+        Ok(ClusterConnection::as_of(self.log.end_of_copy())?.with_retry_timeout(PATIENCE))
     }
 
     /// Returns the controllers' present status, or `None` for a copied log or if they cannot be asked.

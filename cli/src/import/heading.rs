@@ -63,7 +63,7 @@ impl ColumnKind {
             Self::Id => begins_with_digit,
             Self::State => text.split(' ').next().and_then(states::parse).is_some(),
             Self::Number => text.is_empty() || number::<u64>(text).is_some(),
-            Self::Time => begins_with_digit || ["", "Unknown", "None"].contains(&text),
+            Self::Time => begins_with_digit || ["", "Unknown", "None", "N/A"].contains(&text),
             Self::Tres => text.is_empty() || text.contains('='),
             Self::Nothing => text.trim().is_empty(),
             Self::Other => true,

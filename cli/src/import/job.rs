@@ -9,9 +9,9 @@ use muster_commands::views::states;
 use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{
-    Allocation, AttemptId, Charge, GpuRequest, ImportedJob, JobSpec, JobState, Memory, Outcome,
-    Resources, Share, StepSpec, StepView, Stop, TaskPeaks, Tasks, Totals, Usage, User, gpu_request,
-    outcome,
+    Allocation, AttemptId, Charge, Component, GpuRequest, ImportedJob, JobSpec, JobState, Memory,
+    Outcome, Resources, Share, StepSpec, StepView, Stop, TaskPeaks, Tasks, Totals, Usage, User,
+    gpu_request, outcome,
 };
 use muster_slurm::limits::{IMPORTED_JOB_BYTES, NODE_CPUS, NODE_GPUS};
 use muster_slurm::syntax::{array, duration, hostlist, number};
@@ -28,13 +28,18 @@ const MOST_CPUS: u64 = 1 << 21;
 const JOB_BYTES: usize = IMPORTED_JOB_BYTES - (64 << 10);
 
 type TresCounts = BTreeMap<String, u64>;
+/// The users that have been looked up.
+pub(crate) type UidsByName = BTreeMap<String, Option<u32>>;
 
 /// Reads jobs from [`SacctRows`]. Call `read_next` until it returns `None`. The public counts are then
 /// final.
 pub struct SacctJobs<'a, R> {
     rows: SacctRows<'a, R>,
     ahead: Option<SacctRow>,
-    uids: BTreeMap<String, Option<u32>>,
+    uids: UidsByName,
+    /// Whether a component of a heterogeneous job is marked as one. Its `count` is then only a least
+    /// value. A log of format 1 cannot hold the mark.
+    pub marks_components: bool,
     /// The highest job id so far, including jobs that have not ended.
     pub last_id: u64,
     pub unended: u64,
@@ -48,6 +53,7 @@ impl<'a, R: BufRead> SacctJobs<'a, R> {
             ahead,
             rows,
             uids: BTreeMap::new(),
+            marks_components: false,
             last_id: 0,
             unended: 0,
             without_all_steps: 0,
@@ -93,54 +99,82 @@ impl<'a, R: BufRead> SacctJobs<'a, R> {
         let job = number::<u32>(id).with_context(|| format!("JobID cannot be {id:.40?}"))?.into();
         self.last_id = self.last_id.max(job);
         let Some((state, stop, end_ms)) = ending(row)? else { return Ok(None) };
-        let given = given(row)?;
-        let asked = row.tres("ReqTRES")?;
-        let start_ms = row
-            .time("Start")?
-            .filter(|_| count(&given, "cpu") > 0 && row.text("NodeList") != "None assigned");
-        let spec = spec(row, if asked.is_empty() { &given } else { &asked })?;
         let script = self.ahead.as_ref().filter(|next| raw_id(next) == format!("{id}.batch"));
-        let first = script.and_then(|script| script.tres("AllocTRES").ok()).unwrap_or_default();
-        let allocation = start_ms.map(|_| allocation(row, &given, &first)).transpose()?;
-        let submit_ms = row.time("Submit")?.or(start_ms).unwrap_or(end_ms);
-        Ok(Some(ImportedJob {
-            attempt: Some(AttemptId { job, attempt: 0 }),
-            owner: Some(self.owner(row)?),
-            spec: Some(spec),
-            tasks: row.read("JobID", tasks)?.flatten(),
-            submit_ms,
-            eligible_ms: row.time("Eligible")?.or(start_ms.map(|_| submit_ms)),
-            start_ms,
-            allocation,
+        let mut job = ImportedJob {
             end_ms,
             suspended_ms: row.span("Suspended")? / 1000,
             state: state.into(),
             outcome: Some(outcome(row, end_ms)?),
             stop,
-            priority: row.read("Priority", number)?,
-            ..ImportedJob::default()
-        }))
+            ..without_end(job, row, script, end_ms, &mut self.uids)?
+        };
+        // Only a job that was requeued for its exit code has that code in its own row.
+        if state == JobState::Requeued && job.outcome.iter().all(|it| it.exit_code == 0) {
+            job.stop = Some(Stop { cause: Cause::Requeued.into(), ..Stop::default() });
+        }
+        if let Some(spec) = job.spec.as_mut().filter(|_| self.marks_components) {
+            spec.component = component(row.text("JobID"));
+        }
+        Ok(Some(job))
     }
+}
 
-    fn owner(&mut self, row: &SacctRow) -> Result<User> {
-        let name = row.text("User");
-        let mut look_up = || *self.uids.entry(name.into()).or_insert_with(|| users::uid(name));
-        let uid = row.read("UID", number)?.or_else(&mut look_up);
-        let uid = uid.with_context(|| {
-            format!("this host knows no user {name:.40?}, so UID is needed too")
-        })?;
-        Ok(User {
-            uid,
-            gid: row.read("GID", number)?.unwrap_or(uid),
-            name: if name.is_empty() {
-                users::try_user_name(uid)?.unwrap_or_default()
-            } else {
-                name.into()
-            },
-            group: row.text("Group").into(),
-            groups: Vec::new(),
-        })
-    }
+/// Reads all of a job's row but how the job ended. `script` is the row of its batch step, and `latest_ms`
+/// stands in for a missing time of submission.
+pub(crate) fn without_end(
+    job: u64,
+    row: &SacctRow,
+    script: Option<&SacctRow>,
+    latest_ms: i64,
+    uids: &mut UidsByName,
+) -> Result<ImportedJob> {
+    let given = given(row)?;
+    let asked = row.tres("ReqTRES")?;
+    let start_ms = row
+        .time("Start")?
+        .filter(|_| count(&given, "cpu") > 0 && row.text("NodeList") != "None assigned");
+    let spec = spec(row, if asked.is_empty() { &given } else { &asked })?;
+    let first = script.and_then(|script| script.tres("AllocTRES").ok()).unwrap_or_default();
+    let allocation = start_ms.map(|_| allocation(row, &given, &first)).transpose()?;
+    let submit_ms = row.time("Submit")?.or(start_ms).unwrap_or(latest_ms);
+    Ok(ImportedJob {
+        attempt: Some(AttemptId { job, attempt: 0 }),
+        owner: Some(owner(row, uids)?),
+        spec: Some(spec),
+        tasks: row.read("JobID", tasks)?.flatten(),
+        submit_ms,
+        eligible_ms: row.time("Eligible")?.or(start_ms.map(|_| submit_ms)),
+        start_ms,
+        allocation,
+        priority: row.read("Priority", number)?,
+        ..ImportedJob::default()
+    })
+}
+
+fn owner(row: &SacctRow, uids: &mut UidsByName) -> Result<User> {
+    let name = row.text("User");
+    let mut look_up = || *uids.entry(name.into()).or_insert_with(|| users::uid(name));
+    let uid = row.read("UID", number)?.or_else(&mut look_up);
+    let uid =
+        uid.with_context(|| format!("this host knows no user {name:.40?}, so UID is needed too"))?;
+    Ok(User {
+        uid,
+        gid: row.read("GID", number)?.unwrap_or(uid),
+        name: if name.is_empty() {
+            users::try_user_name(uid)?.unwrap_or_default()
+        } else {
+            name.into()
+        },
+        group: row.text("Group").into(),
+        groups: Vec::new(),
+    })
+}
+
+/// Parses an id such as `12+1`.
+fn component(id: &str) -> Option<Component> {
+    let (first, offset) = id.split_once('+')?;
+    let offset: u16 = number(offset)?;
+    Some(Component { first: number(first)?, offset: offset.into(), count: u32::from(offset) + 1 })
 }
 
 /// Drops steps from the end until the job fits in `JOB_BYTES`. Returns whether the job was too large.
@@ -168,7 +202,8 @@ fn tasks(id: &str) -> Option<Option<Tasks>> {
     Some(Some(Tasks { array: number(array)?, ranges: array::parse(list).ok()?.0.ranges() }))
 }
 
-fn ending(row: &SacctRow) -> Result<Option<(JobState, Option<Stop>, i64)>> {
+/// Returns the state, the stop and the time of the end, or `None` if the job or step has not ended.
+pub(crate) fn ending(row: &SacctRow) -> Result<Option<(JobState, Option<Stop>, i64)>> {
     let (name, by) = row.text("State").split_once(" by ").unwrap_or((row.text("State"), ""));
     let state = match states::parse(name.trim()).map(|it| (it.long, it.state)) {
         None => bail!("State cannot be {name:.40?}"),
@@ -212,7 +247,7 @@ fn spec(row: &SacctRow, asked: &TresCounts) -> Result<JobSpec> {
         ..Resources::default()
     };
     let limit = row.read("Timelimit", |text| match text {
-        "Partition_Limit" | "INVALID" => Some(Minutes::UNLIMITED),
+        "Partition_Limit" | "INVALID" | "NOT_SET" => Some(Minutes::UNLIMITED),
         text => duration::parse_limit(text).ok(),
     });
     let or = |column, absent: &str| {

@@ -30,7 +30,9 @@ use muster_slurm::units::Time;
 use prost::Message;
 
 pub use self::job::SacctJobs;
+pub(crate) use self::job::{UidsByName, ending, without_end};
 use self::lines::LineReader;
+pub(crate) use self::rows::SacctRow;
 pub use self::rows::{KnownWorkDirs, SacctRows};
 use crate::output::print;
 use crate::request::execute;

@@ -152,6 +152,12 @@ impl SacctRow {
         self.heading.position_of(column).map_or("", |position| &self.values[position])
     }
 
+    /// Empties each value for which `is_unset` holds. It is given the column and the value.
+    pub fn clear(&mut self, is_unset: impl Fn(&str, &str) -> bool) {
+        let values = self.heading.columns.iter().zip(&mut self.values);
+        values.filter(|(column, value)| is_unset(column, value)).for_each(|(_, it)| it.clear());
+    }
+
     pub fn has(&self, column: &str) -> bool {
         self.heading.position_of(column).is_some()
     }

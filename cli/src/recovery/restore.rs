@@ -1,18 +1,19 @@
 //! `muster restore` and `muster rebuild`: the cluster goes on with one controller, from a backup or from
 //! one survivor.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use jiff::tz::TimeZone;
 use muster_audit::{TerminalProgress, log_time};
 use muster_commands::host::users;
+use muster_commands::reconfigure::{ExportedConfig, export};
 use muster_controller::audit::CopiedLog;
 use muster_controller::data::{LogMirror, SurvivingLog};
 use muster_core::state::State;
 use muster_proto::tls::Authority;
-use muster_proto::v1::{Caller, User};
+use muster_proto::v1::{Caller, Config, User};
 use muster_slurm::units::JobId;
 
 use super::backup;
@@ -64,10 +65,11 @@ impl RestoreArgs {
         let survivor = mirror.into_survivor()?;
         print(describe_survivor(&survivor, "The backup"))?;
         let retired = survivor.others();
+        let config = survivor.state.config().clone();
         let state = fork(survivor, authority.certificate().into(), retired, &self.ids)?;
         let admitted = state.hosts().revoked_through(&me.name).unwrap_or(state.now());
         init::certify(&home, &authority, &me, admitted.0 + 1)?;
-        print(next_steps(&state, &me.name))
+        print(next_steps(&state, &me.name, &config, &home.data()))
     }
 }
 
@@ -96,8 +98,9 @@ impl RebuildArgs {
                 if retired.is_empty() { "none".into() } else { retired.join(", ") }
             );
         }
+        let config = survivor.state.config().clone();
         let state = fork(survivor, self.folders.credentials().ca()?, retired, &self.ids)?;
-        print(next_steps(&state, &me.name))
+        print(next_steps(&state, &me.name, &config, &self.folders.data()))
     }
 }
 
@@ -134,14 +137,29 @@ fn describe_survivor(survivor: &SurvivingLog, whose: &str) -> String {
     )
 }
 
-fn next_steps(state: &State, name: &str) -> String {
+/// Writes the configuration from before the fork, in which the partitions are open, into the folder `data`.
+/// Returns its `slurm.conf`. The fork is done, so a failure here is only a warning.
+fn save_config(state: &State, config: &Config, data: &Path) -> Option<PathBuf> {
+    state.is_configured().then_some(())?;
+    let folder = std::path::absolute(data).ok()?.join(format!("config-{}", state.epoch()));
+    let warn = |cause: &anyhow::Error| eprintln!("muster: warning: {cause:#}");
+    let ExportedConfig { mut files, faults } = export(config, &folder).inspect_err(warn).ok()?;
+    for fault in faults {
+        eprintln!("muster: warning: the files in {} differ: {fault}", folder.display());
+    }
+    Some(files.swap_remove(0))
+}
+
+fn next_steps(state: &State, name: &str, config: &Config, data: &Path) -> String {
+    let file = save_config(state, config, data).unwrap_or("FILE".into());
     format!(
         "{name} is now the only controller, in epoch {}, and job ids go on from {}.\n\
          Start it with `{}`.\n\
          Every partition is down, since a waiting job may have run already. Look at `squeue`, and then\n\
-         open them with `muster config apply`.\n",
+         open them with `muster config apply {}`.\n",
         state.epoch(),
         state.next_job_id(),
         init::START_COMMAND,
+        file.display(),
     )
 }

@@ -25,9 +25,10 @@ impl ResidentMemory {
         }
         // Slurm records no memory for a step that ended before its first sample. An imported figure
         // is that of one task.
-        let is_whole = step.tasks() == 1 || step.usage()?.resident.is_some();
+        let is_sampled = step.usage()?.resident.is_some();
+        let is_whole = step.tasks() == 1 || is_sampled;
         let total_bytes = rss.total_bytes.filter(|_| is_whole);
-        (rss.max_bytes > 0).then_some(Self { total_bytes, ..rss })
+        (rss.max_bytes > 0 || is_sampled).then_some(Self { total_bytes, ..rss })
     }
 
     /// If tasks were not measured separately, the joint peak of a node's tasks stands for the

@@ -109,7 +109,11 @@ impl<'a> AccountingRow<'a> {
 
     /// A job that was stopped shows 0:0, and its step shows the signal.
     pub fn exit_status(&self) -> Option<JobExitCode> {
-        let own = matches!(self.job.state(), JobState::Failed | JobState::OutOfMemory);
+        let has_code = self.job.view.outcome.as_ref().is_some_and(|it| it.exit_code > 0);
+        let own = match self.job.state() {
+            JobState::Requeued => has_code && self.job.view.stop.is_none(),
+            state => matches!(state, JobState::Failed | JobState::OutOfMemory),
+        };
         match self.step {
             Some(step) => step.exit_code(),
             None => Some(self.job.exit_code().filter(|_| own).unwrap_or_default()),

@@ -2,10 +2,11 @@
 //! config apply`.
 //!
 //! [`apply`] does all of it, in this order: [`read_config`], [`ConfigChange::new`],
-//! [`ConfigChange::commit`].
+//! [`ConfigChange::commit`]. [`export`] goes the other way, from a configuration to its files.
 
 mod change;
 mod check;
+mod export;
 mod read;
 
 use std::io::{self, Write};
@@ -21,6 +22,7 @@ use muster_slurm::config;
 pub use self::change::{ConfigChange, ConfigRefused, log_format};
 use self::check::warn;
 pub use self::check::{ensure_acceptable, refusal_reasons};
+pub use self::export::{ExportedConfig, export};
 pub use self::read::read_config;
 
 /// Reads a configuration that will only be simulated. An unsupported setting draws a warning in

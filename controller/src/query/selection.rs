@@ -114,7 +114,10 @@ impl PickedJobs {
             if last.is_none_or(|(known, best)| known.job != attempt.job || best <= order) {
                 last = Some((*attempt, order));
             }
-            if let Some((best, _)) = last.filter(|_| self.latest.contains_key(&attempt.job)) {
+            // In a shadow's log, a live attempt may follow the imported ones.
+            let is_over = |latest| self.jobs.get(latest).is_none_or(|it| it.imported_end.is_some());
+            let is_replaced = self.latest.get(&attempt.job).is_some_and(is_over);
+            if let Some((best, _)) = last.filter(|_| is_replaced) {
                 self.latest.insert(attempt.job, best);
             }
         }

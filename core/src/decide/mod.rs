@@ -23,6 +23,7 @@ pub use cluster::erase::{expire, in_use};
 pub use cluster::fork::{FORK_GAP, ForkRequest, fork};
 pub use cluster::format::{check as check_format, fit_to_format, require};
 pub use cluster::hosts::{host_names, join, proof};
+pub use cluster::import::settle_import;
 pub use cluster::nodes::{drain_if_unfit, register, return_to_service, set_down_silent, thawed};
 use cluster::{associations, configure, erase, format, hosts, import, nodes, reserve};
 pub use due::{due, review};

@@ -165,6 +165,9 @@ impl<'a> EventTraits<'a> {
             Kind::JobHeld(it) => Self::of_job("job_held", EventSubject::Job(it.job)),
             Kind::JobUpdated(it) => Self::of_job("job_updated", EventSubject::Job(it.job))
                 .orders(OrderScope::Job(JobId(it.job))),
+            Kind::TasksSplit(it) if it.job == 0 => {
+                Self::of_job("tasks_split", EventSubject::Job(it.from))
+            }
             Kind::TasksSplit(it) => Self::of_job("tasks_split", EventSubject::Job(it.job)),
             Kind::ArrayThrottled(it) => {
                 Self::of_job("array_throttled", EventSubject::Job(it.array))

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Event, JobStarted, JobState, LoggedEvent, Transaction};
+use muster_slurm::tasks::TaskSet;
 use muster_slurm::units::{JobId, Time, Unit};
 
 use super::{RecordedChange, RecordedPreemption, RecordedRun, Workload, WorkloadInput, index};
@@ -39,6 +40,11 @@ impl WorkloadRecorder {
         let now = Time(logged.time_ms);
         let was_asked = logged.caller.is_some();
         let mut transaction = Transaction { origin: None, events: Vec::from_iter(logged.event) };
+        // In a shadow's log, an import ends a live job.
+        let shadowed = transaction.events.iter().find_map(|event| match &event.kind {
+            Some(Kind::JobImported(it)) => self.state.job(JobId(it.attempt?.job)).cloned(),
+            _ => None,
+        });
         self.state.advance(now);
         let ended = self.state.transact(&transaction)?.pop();
         self.workload.reach(now);
@@ -53,6 +59,21 @@ impl WorkloadRecorder {
             }
             Kind::JobEnded(_) => {
                 ended.iter().for_each(|job| self.ended(job, was_asked));
+                return Ok(());
+            }
+            Kind::JobImported(_) => {
+                if let Some((job, live)) = ended.zip(shadowed) {
+                    let part = live.part.clone();
+                    self.ended(&Job { part, eligible: live.eligible, ..job }, true);
+                }
+                return Ok(());
+            }
+            Kind::TasksSplit(dropped) if dropped.job == 0 => {
+                let tasks = TaskSet::from_ranges(&dropped.tasks);
+                for change in [RecordedChange::Split, RecordedChange::Cancel] {
+                    let input = WorkloadInput::Change(JobId(dropped.from), tasks.clone(), change);
+                    self.workload.inputs.push((now, input));
+                }
                 return Ok(());
             }
             Kind::JobStarted(JobStarted { backfilled: true, .. }) | Kind::JobPreempted(_) => {

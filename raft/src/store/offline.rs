@@ -81,6 +81,15 @@ impl Store {
         self.settle()
     }
 
+    /// Appends and commits records, in a log that has a single writer and no cluster.
+    pub fn append(&mut self, term: u64, records: Vec<Record>) -> Result<()> {
+        for record in records {
+            self.state.append(term, record.into());
+            self.state.commit(self.state.outline.length - 1);
+        }
+        self.settle()
+    }
+
     /// Removes attachments, wherever they lie before the erasure.
     pub fn erase(&self, erasure: Erasure) -> Result<()> {
         ErasurePlan::everywhere(&self.state, erasure).run(&*self.disk)

@@ -42,7 +42,7 @@ pub use lexer::socket;
 use muster_proto::v1;
 pub use node_values::{available_features, node_addr, node_hostname, threads};
 pub use reader::{ConfigFiles, ConfigNote, NoteKind, ParsedConfig};
-pub use writer::write;
+pub use writer::{export, write};
 
 /// The lifetime of certificates issued under `config`. An empty configuration gives the default.
 pub fn certificate_lifetime(config: &v1::Config) -> Duration {

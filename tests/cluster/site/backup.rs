@@ -1,9 +1,10 @@
 //! Restores a cluster from a backup, and rebuilds one from a single surviving controller.
 
-use crate::support::{Cluster, free_address, wait_for};
+use crate::support::{Cluster, free_address, source, wait_for};
 
 crate::tests! {
     Nothing: a_restored_backup_has_the_same_head_and_the_same_accounting,
+    Nothing: the_configuration_is_exported_from_the_cluster_its_past_and_a_backup,
     Nothing: a_damaged_or_foreign_backup_is_refused,
     Nothing: one_survivor_rebuilds_the_cluster_and_its_jobs_run_on,
 }
@@ -25,11 +26,13 @@ fn a_restored_backup_has_the_same_head_and_the_same_accounting() {
     assert!(cluster.sh(&format!("{BACKUP} copy")).starts_with("Copied 0 new"));
     assert_eq!(cluster.run("grep -rl hush copy").out, "");
     let accounting = cluster.sh(SACCT);
-    cluster.sh("muster down; rm -r $MUSTER_DIR/ctl?; echo MusterSocket=new.sock >new.conf");
+    cluster
+        .sh("muster down; rm -r $MUSTER_DIR/ctl? slurm.conf; echo MusterSocket=new.sock >new.conf");
 
     let restore =
         format!("muster restore copy --state new --name new --address {}", free_address());
-    assert!(cluster.sh(&restore).lines().next().unwrap().ends_with(&position));
+    let advice = cluster.sh(&restore);
+    assert!(advice.lines().next().unwrap().ends_with(&position));
     let _daemons = ["controller", "agent --no-jobs --socket new.sock"]
         .map(|daemon| cluster.daemon(&format!("muster {daemon} --state new")));
     let ask = |script: &str| cluster.sh(&format!("export SLURM_CONF=new.conf; {script}"));
@@ -38,6 +41,29 @@ fn a_restored_backup_has_the_same_head_and_the_same_accounting() {
     assert!(ask("scontrol write batch_script $(squeue -h -o %i) -").contains("echo kept"));
     assert_eq!(ask("sinfo -h -o %a"), "down");
     assert!(ask("sbatch --parsable --wrap true").parse::<u64>().unwrap() > 10_000_000);
+    assert_eq!(ask(advice.rsplit('`').nth(1).unwrap()), "PartitionName=main: State DOWN -> UP");
+}
+
+fn the_configuration_is_exported_from_the_cluster_its_past_and_a_backup() {
+    let cluster = Cluster::with_settings("NodeName=g1 Gres=gpu:2 Features=a,b State=FUTURE");
+    cluster.sh(&format!("{BACKUP} copy; scontrol update PartitionName=main MaxTime=5"));
+    assert_eq!(cluster.sh("muster config export now"), "now/slurm.conf\nnow/cgroup.conf");
+    cluster.sh("muster config check now/slurm.conf");
+    let changes =
+        |folder| cluster.sh(&format!("muster config apply --dry-run {folder}/slurm.conf"));
+    assert_eq!(changes("now"), "No change.");
+
+    cluster.sh("muster config export --from copy then");
+    assert_eq!(changes("then"), "PartitionName=main: MaxTime 00:05:00 -> UNLIMITED");
+    let index = &serde_json::from_str::<serde_json::Value>(&cluster.read("copy/head.json"))
+        .unwrap()["index"];
+    cluster.sh(&format!("muster config export --at '#{index}' past; diff -r then past"));
+
+    cluster.sh(&format!("muster config export --from {:?} old", source("tests/logs/format-1")));
+    assert!(cluster.run("muster config export now").err.contains("now/slurm.conf exists"));
+    cluster.sh("scontrol update NodeName=g1 ActiveFeatures=a");
+    let ran = cluster.run("muster config export later");
+    assert!(ran.code == 1 && ran.err.contains("ActiveFeatures a -> ALL"), "{ran:?}");
 }
 
 fn a_damaged_or_foreign_backup_is_refused() {

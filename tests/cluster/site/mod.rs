@@ -15,3 +15,4 @@ pub mod lua;
 pub mod mail;
 pub mod monitoring;
 pub mod names;
+pub mod shadow;

@@ -16,11 +16,8 @@ use crate::facts::records::payload::PayloadNames;
 use crate::facts::records::run::JobRun;
 
 impl Facts {
-    pub(super) fn import(&mut self, imported: &ImportedJob) -> Result<Job> {
+    pub(super) fn imported_record(&self, imported: &ImportedJob) -> Result<Job> {
         let attempt = attempt(imported.attempt)?;
-        if self.job(attempt.job).is_some() {
-            return Err(ApplyError::Illegal(attempt.job));
-        }
         let part = imported.tasks.as_ref().map(|part| {
             let tasks = need(TaskSet::from_ranges(&part.ranges), "tasks")?;
             Ok(Arc::new(ArrayPart { array: JobId(part.array), tasks }))
@@ -43,7 +40,7 @@ impl Facts {
             is_imported: true,
         };
         let mut spec = need(imported.spec.clone(), "spec")?;
-        let job = Job {
+        Ok(Job {
             attempt,
             owner: Arc::new(need(imported.owner.clone(), "owner")?),
             labels: JobLabels::take_from(&mut spec),
@@ -58,13 +55,21 @@ impl Facts {
             phase: JobPhase::Ended(Box::new(end)),
             revision: 1,
             own_revision: 1,
-        };
+        })
+    }
+
+    pub(super) fn import(&mut self, imported: &ImportedJob) -> Result<Job> {
+        let job = self.imported_record(imported)?;
+        if self.job(job.id()).is_some() {
+            return Err(ApplyError::Illegal(job.id()));
+        }
+        let suspended = Duration::from_millis(imported.suspended_ms);
         if let Some(start) = imported.start_ms {
             let ran = Time(imported.end_ms).since(Time(start)).saturating_sub(suspended);
             self.meters.charge(&job, ran, imported, self.now);
         }
         self.directory.note_job(&job.spec);
-        self.take_id(attempt.job);
+        self.take_id(job.id());
         self.endings += 1;
         self.history_revision += 1;
         Ok(job)

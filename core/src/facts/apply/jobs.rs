@@ -265,7 +265,9 @@ impl Facts {
 
     fn issue(&mut self, id: u64) -> Result<JobId> {
         let id = JobId(id);
-        if self.issued.is_some_and(|(_, last)| id <= last) {
+        // A shadow learns of Slurm's ids in any order.
+        let is_free = self.is_shadow() && self.job(id).is_none();
+        if !is_free && self.issued.is_some_and(|(_, last)| id <= last) {
             return Err(ApplyError::Illegal(id));
         }
         self.take_id(id);
@@ -344,7 +346,7 @@ impl Facts {
     }
 
     /// Replaces a job with a changed copy at the next revision, and returns the copy.
-    fn revise(&mut self, old: &Job, change: impl FnOnce(&mut Job)) -> Arc<Job> {
+    pub(super) fn revise(&mut self, old: &Job, change: impl FnOnce(&mut Job)) -> Arc<Job> {
         let mut job = old.revised();
         change(&mut job);
         let job = Arc::new(job);

@@ -6,6 +6,7 @@ pub(super) mod fields;
 mod imports;
 mod jobs;
 mod partitions;
+mod shadow;
 mod steps;
 mod thaw;
 
@@ -115,6 +116,9 @@ impl Facts {
             Kind::Unreserved(name) => change = self.reserve(name, None),
             Kind::JobSubmitted(submitted) => change = self.submit(submitted)?,
             Kind::JobRevived(revived) => change = self.revive(revived)?,
+            Kind::TasksSplit(split) if split.job == 0 && self.is_shadow() => {
+                change = self.drop_tasks(split)?
+            }
             Kind::TasksSplit(split) => change = self.split(split)?,
             Kind::ArrayThrottled(throttled) => change = self.throttle(throttled)?,
             Kind::JobHeld(held) => change = self.hold(held)?,
@@ -167,6 +171,9 @@ impl Facts {
             Kind::Erased(erased) => {
                 erased.attachments.iter().for_each(|name| self.kept.erase(name));
                 self.history_revision += 1;
+            }
+            Kind::JobImported(imported) if self.is_shadow() => {
+                return self.end_as_imported(imported).map(|(change, job)| (change, Some(job)));
             }
             Kind::JobImported(imported) => return Ok((change, Some(self.import(imported)?))),
             Kind::JobEnded(ended) => {

@@ -75,7 +75,9 @@ impl IndexedFacts {
         require(matches!(event, Kind::Founded(_)) == self.founded().is_none(), || {
             InvariantViolation::Founding
         })?;
-        let Some(rule) = EventTraits::of(event).replay_rule else { return Ok(()) };
+        // Slurm may give a CPU to two jobs, and a shadow's submissions answer no request.
+        let rule = EventTraits::of(event).replay_rule.filter(|_| !self.is_shadow());
+        let Some(rule) = rule else { return Ok(()) };
         match rule {
             ReplayRule::CallerOwns(job) => {
                 let is_own = caller.map(|it| it.uid) == job.owner.as_ref().map(|it| it.uid);

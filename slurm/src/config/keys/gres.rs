@@ -281,7 +281,7 @@ fn add_gpu_details(
 }
 
 /// The node's shards, divided as evenly as possible among its GPUs.
-pub(super) fn even_shards(node: &NodeConfig) -> Vec<u32> {
+pub fn even_shards(node: &NodeConfig) -> Vec<u32> {
     let gpus = node.gpus.iter().fold(0, |sum: u32, group| sum.saturating_add(group.count));
     let all = declared_shards(node);
     let of_gpu = |gpu| all / gpus + u32::from(gpu < all % gpus);

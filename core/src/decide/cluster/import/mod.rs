@@ -94,6 +94,12 @@ pub(in crate::decide) fn import(
     Ok(Decision { events, result: reply::Result::Imported(counts) })
 }
 
+/// Fills in the association and the charge of a job that a shadow has seen.
+pub fn settle_import(state: &State, job: &mut ImportedJob) {
+    associate(state, job);
+    charge::charge(state, job, Time(0));
+}
+
 /// The number of attempts with this id in the history, and their identities.
 fn known_attempts(past: &EndedJobs, id: JobId) -> (u32, BTreeSet<AttemptIdentity>) {
     let attempts = past.imported.get(&id).map_or(&[][..], Vec::as_slice);
