@@ -19,7 +19,7 @@ use crate::relay::CommandSocket;
 use crate::session::LeaderSession;
 use crate::session::lease_holder::LeaseHolder;
 use crate::spool::{CommandSymlinks, Spool, lease};
-use crate::steps::{LocalSupervisors, StepRouter};
+use crate::steps::{LocalSupervisors, StepCallers, StepRouter};
 use crate::units::UnitManager;
 use crate::units::health::HealthCheck;
 use crate::{relay, steps, units};
@@ -109,7 +109,8 @@ async fn serve(
             let lease = LeaseHolder::new(lease, recovered.incarnation.clone(), link.clone());
             tokio::spawn(lease.clone().poll(credentials.clone(), units.stages.clone()));
             let local = LocalSupervisors { node: node.clone(), stages: units.stages.clone() };
-            let served = steps::serve(credentials.clone(), listener, local.clone(), lease.clone());
+            let callers = StepCallers::new(local.clone(), link.clone());
+            let served = steps::serve(credentials.clone(), listener, callers, lease.clone());
             let node = NodeStateMachine::new(recovered);
             let session = LeaderSession { node, units, link: link.clone(), lease, is_checked };
             let session = match options.stops_jobs {

@@ -90,6 +90,17 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
             format!("the cluster goes on from one copy of its log, in epoch {}", it.epoch)
         }
         Kind::FormatRaised(format) => format!("the log is in format {format} from here on"),
+        Kind::HostsInvited(it) if it.reuse.is_some() => {
+            let id = muster_core::decide::invitation_id(&it.proof);
+            format!("{} may join at every boot, with the token {id}", hostlist::fold(&it.hosts))
+        }
+        Kind::InvitationRevoked(proof) => {
+            format!("the token {} is revoked", muster_core::decide::invitation_id(proof))
+        }
+        Kind::HostJoined(it) if it.by_reusable_token => {
+            let id = muster_core::decide::invitation_id(&it.proof);
+            format!("{} joins from {}, with the token {id}", it.host, it.address)
+        }
         Kind::HostsInvited(it) => {
             let hosts = hostlist::fold(&it.hosts);
             let role = enum_words(it.role().as_str_name(), "HOST_ROLE_");

@@ -73,7 +73,7 @@ fn job(rng: &mut Rng) -> (User, Submit) {
         gid: 100,
         name: format!("user{uid}"),
         group: "users".into(),
-        groups: Vec::new(),
+        ..User::default()
     };
     let home = format!("/home/{}/project", user.name);
     let spec = JobSpec {

@@ -1,4 +1,5 @@
-//! Times reads of a full cluster, with no I/O: a plan, every job's pending reason, and `why`.
+//! Times reads of a full cluster, with no I/O: a plan, every job's pending reason, `why`, and the check
+//! of whom a compute node speaks for.
 
 use std::hint::black_box;
 use std::time::Duration;
@@ -6,10 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use fastrand::Rng;
 use muster_core::policy::privacy::PrivacyFilter;
+use muster_core::policy::trust;
 use muster_core::schedule::Plan;
 use muster_core::state::State;
 use muster_core::view::{NodePresence, SoftState, StepSelection, ViewBuilder};
-use muster_proto::v1::User;
+use muster_proto::v1::{Caller, User};
 
 use crate::measure::timed;
 use crate::offline_leader::OfflineLeader;
@@ -19,8 +21,8 @@ const JOBS_PER_NODE: u32 = 10;
 
 pub fn run() -> Result<()> {
     println!(
-        "{:>7} {:>9} {:>7} {:>10} {:>7} {:>10} {:>10}",
-        "nodes", "jobs", "limits", "a plan", "books", "squeue", "why"
+        "{:>7} {:>9} {:>7} {:>10} {:>7} {:>10} {:>10} {:>10}",
+        "nodes", "jobs", "limits", "a plan", "books", "squeue", "why", "trust"
     );
     for (nodes, own_limits) in [(1000, false), (10_000, false), (10_000, true)] {
         let state = &full_cluster(nodes, own_limits)?;
@@ -44,10 +46,18 @@ pub fn run() -> Result<()> {
             let viewer = ViewBuilder::new(state, &soft_state, state.now());
             Ok(viewer.explain(newest, &PrivacyFilter::new(state, state, &User::default())))
         })?;
+        let mut callers = Vec::from_iter(state.running().filter_map(|job| {
+            let user = Some((*job.owner).clone());
+            Some(Caller { user, host: job.running()?.host().to_owned(), console: false })
+        }));
+        let trust = timed(|| {
+            callers.iter_mut().for_each(|caller| trust::vouch(state, black_box(caller)));
+            Ok(())
+        })? / callers.len() as u32;
         let jobs = state.job_count();
         let limits = if own_limits { "own" } else { "three" };
         println!(
-            "{nodes:>7} {jobs:>9} {limits:>7} {plan:>10.1?} {booked:>7} {squeue:>10.1?} {why:>10.1?}"
+            "{nodes:>7} {jobs:>9} {limits:>7} {plan:>10.1?} {booked:>7} {squeue:>10.1?} {why:>10.1?} {trust:>10.1?}"
         );
     }
     Ok(())

@@ -65,7 +65,7 @@ pub fn accounts(nodes: u32, revision: u64) -> Action {
 pub fn user(index: u32) -> User {
     let uid = 100_000 + index;
     let name = format!("user{index}");
-    User { uid, gid: 100, name, group: "users".into(), groups: Vec::new() }
+    User { uid, gid: 100, name, group: "users".into(), ..User::default() }
 }
 
 /// A user's own environment, of 4 KiB.

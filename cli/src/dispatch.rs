@@ -16,6 +16,7 @@ use crate::log::AuditCommand;
 use crate::manuals::ManualsArgs;
 use crate::membership::init::InitArgs;
 use crate::membership::join::JoinArgs;
+use crate::membership::listing::HostsArgs;
 use crate::membership::token::{RevokeArgs, TokenArgs};
 use crate::recovery::backup::BackupArgs;
 use crate::recovery::repair::RepairArgs;
@@ -36,6 +37,8 @@ enum MusterCommand {
     Token(TokenArgs),
     /// Make this host a part of a cluster
     Join(JoinArgs),
+    /// List the hosts, with each one's role, release and certificate
+    Hosts(HostsArgs),
     /// Remove hosts from the cluster, controllers too, and refuse their certificates
     #[command(visible_alias = "remove")]
     Revoke(RevokeArgs),
@@ -110,6 +113,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         MusterCommand::Init(init) => init.run(),
         MusterCommand::Token(token) => token.run(),
         MusterCommand::Join(join) => join.run(),
+        MusterCommand::Hosts(hosts) => hosts.run(),
         MusterCommand::Revoke(revoke) => revoke.run(),
         MusterCommand::Config(config) => config.run(),
         MusterCommand::Import(import) => import.run(),

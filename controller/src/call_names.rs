@@ -33,6 +33,7 @@ pub fn of_command(action: &Action) -> CallName {
         Action::Erase(_) => ("erase", "REQUEST_ERASE"),
         Action::Invite(_) => ("invite", "REQUEST_INVITE"),
         Action::Revoke(_) => ("revoke", "REQUEST_REVOKE"),
+        Action::RevokeInvitation(_) => ("revoke_invitation", "REQUEST_REVOKE"),
         Action::RaiseFormat(_) => ("raise_format", "REQUEST_RAISE_FORMAT"),
         Action::Import(_) => ("import", "REQUEST_IMPORT"),
     };
@@ -55,6 +56,7 @@ pub fn of_query(subject: &Subject) -> CallName {
         Subject::Diagnostics(_) => ("diagnostics", "REQUEST_STATS_INFO"),
         Subject::Events(_) => ("events", "REQUEST_EVENTS"),
         Subject::Head(_) => ("head", "REQUEST_HEAD"),
+        Subject::Hosts(_) => ("hosts", "REQUEST_HOSTS"),
         Subject::Why(_) => ("why", "REQUEST_WHY"),
     };
     CallName { own, slurm }

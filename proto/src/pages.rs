@@ -13,6 +13,9 @@ pub fn split(mut answer: Answer) -> Vec<Answer> {
     let mut later = Vec::new();
     later.extend(overflow(&mut answer.nodes).map(|nodes| Answer { nodes, ..Answer::default() }));
     later.extend(overflow(&mut answer.shares).map(|shares| Answer { shares, ..Answer::default() }));
+    later.extend(overflow(&mut answer.hosts).map(|hosts| Answer { hosts, ..Answer::default() }));
+    let invitations = overflow(&mut answer.invitations);
+    later.extend(invitations.map(|invitations| Answer { invitations, ..Answer::default() }));
     let limits = overflow(&mut answer.limit_usage);
     later.extend(limits.map(|limit_usage| Answer { limit_usage, ..Answer::default() }));
     let reservations = overflow(&mut answer.reservations);

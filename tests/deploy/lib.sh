@@ -47,6 +47,12 @@ follow() {
     bash -exo pipefail steps &>>steps.log </dev/null
 }
 
+# refused TEXT HOST COMMAND...
+refused() {
+    ! ssh "${@:2}" &>refusal || fail "not refused: ${*:3}"
+    grep -q "$1" refusal || fail "${*:3} => $(cat refusal)"
+}
+
 # is JOB STATE
 is() { [ "$(ssh login sacct -XnP -j "$1" -o State)" = "$2" ]; }
 

@@ -1,10 +1,11 @@
 //! The controllers that an agent knows of, and its connections to each.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use muster_proto::tls::Credentials;
+use muster_proto::tls::{Credentials, DialFailure};
 use muster_proto::v1::controller_client::ControllerClient;
+use muster_proto::v1::trust_client::TrustClient;
 use muster_proto::{Address, MAX_MESSAGE_BYTES, format, tls};
 use tonic::transport::Channel;
 
@@ -19,8 +20,18 @@ pub struct ControllerConnection {
     pub for_users: ControllerStub,
     pub(super) users_channel: Channel,
     pub for_node: ControllerStub,
+    /// Shares the connection of `for_node`.
+    pub trust: TrustClient<Channel>,
     /// The newest log format that the controller's software knows, from its last answer.
     pub known_format: AtomicU32,
+    failure: Mutex<Option<DialFailure>>,
+}
+
+impl ControllerConnection {
+    /// Why the last probe failed, if it did.
+    pub(super) fn failure(&self) -> MutexGuard<'_, Option<DialFailure>> {
+        self.failure.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 #[derive(Default)]
@@ -54,7 +65,9 @@ impl KnownControllers {
                     address,
                     for_users: stub(users_channel.clone()),
                     users_channel,
-                    for_node: stub(node_channel),
+                    for_node: stub(node_channel.clone()),
+                    trust: TrustClient::new(node_channel),
+                    failure: Mutex::default(),
                     known_format: format::NEWEST.into(),
                 }));
                 self.next_index += 1;

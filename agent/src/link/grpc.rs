@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use muster_proto::tls::Credentials;
+use muster_core::facts::software;
+use muster_proto::tls::{Credentials, DialFailure};
 use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::{ControllerStatus, ProbeRequest, Vitals};
 use muster_proto::{Address, tls};
@@ -60,9 +61,17 @@ impl LinkTransport for GrpcTransport {
         controller: &Arc<ControllerConnection>,
         health: bool,
     ) -> Option<ControllerStatus> {
-        let revocations = Some(self.credentials.revocations().revision);
+        let request = ProbeRequest {
+            health,
+            revocations: Some(self.credentials.revocations().revision),
+            takes_changes: true,
+            software: Some(software()),
+            certificate_expires_ms: self.credentials.expires_ms(),
+        };
         let mut client = controller.for_node.clone();
-        match client.probe(ProbeRequest { health, revocations }).await {
+        let answer = client.probe(request).await;
+        *controller.failure() = answer.as_ref().err().map(DialFailure::of);
+        match answer {
             Ok(status) => {
                 if let Some(software) = &status.get_ref().software {
                     controller.known_format.store(software.format, Relaxed);
@@ -88,6 +97,10 @@ impl LinkTransport for GrpcTransport {
         let transport = &link.transport;
         status.name = controller.address.name.clone();
         status.address = controller.address.for_agents();
+        if status.role() == Role::Unreachable {
+            let late = || DialFailure { cause: "timed out".into(), is_of_certificates: false };
+            status.failure = controller.failure().get_or_insert_with(late).cause.clone();
+        }
         transport.disk_space.send_if_modified(|disk_space| disk_space.probed(status));
         let leads = matches!(sender, ProbeSender::Leader { .. });
         let is_voter = matches!(status.role(), Role::Follower | Role::Candidate);
@@ -119,11 +132,12 @@ impl LinkTransport for GrpcTransport {
     }
 
     fn no_leader_error(&self) -> Status {
-        let has_expired = self.credentials.expires_ms() < machine::now().0;
-        let expired = has_expired.then(|| "this host's certificate has expired".to_owned());
-        let revoked = self.leader_info.borrow().revoked.clone();
-        if let Some(cause) = revoked.or(expired) {
-            return Status::permission_denied(format!("{cause}; see `muster join --help`"));
+        if let Some(cause) = self.own_fault() {
+            return Status::permission_denied(cause);
+        }
+        // A controller of another cluster may be the only one that runs, so this is worth a retry.
+        if let Some(cause) = self.disagreement() {
+            return Status::unavailable(cause);
         }
         let cause = self.disk_space.borrow().shortage(self.controllers.borrow().all.len());
         Status::unavailable(cause.as_deref().unwrap_or("no quorum of controllers answers"))
@@ -142,7 +156,37 @@ impl LinkTransport for GrpcTransport {
     }
 }
 
+impl GrpcTransport {
+    /// Says so if this host's certificate has been revoked or has expired.
+    fn own_fault(&self) -> Option<String> {
+        let has_expired = self.credentials.expires_ms() < machine::now().0;
+        let expired = has_expired.then(|| "this host's certificate has expired".to_owned());
+        let cause = self.leader_info.borrow().revoked.clone().or(expired)?;
+        Some(format!("{cause}; see `muster join --help`"))
+    }
+
+    /// Says so if no controller answers, and the handshake with one fails over a certificate.
+    fn disagreement(&self) -> Option<String> {
+        let controllers = self.controllers.borrow();
+        let failures =
+            controllers.all.iter().map(|it| Some((&it.address.name, it.failure().clone()?)));
+        let failures: Vec<_> = failures.collect::<Option<_>>()?;
+        let (name, failure) = failures.iter().find(|(_, failure)| failure.is_of_certificates)?;
+        Some(format!(
+            "this host and {name} do not accept each other's certificates ({}); check this host's \
+             clock, and see `muster join --help`",
+            failure.cause
+        ))
+    }
+}
+
 impl ControllerLink<GrpcTransport> {
+    /// Why this host has no leader, if a certificate is the cause.
+    pub fn certificate_fault(&self) -> Option<String> {
+        let fault = || self.transport.own_fault().or_else(|| self.transport.disagreement());
+        if self.has_leader() { None } else { fault() }
+    }
+
     /// Dials the controllers that the credentials' folder names, and spawns a task that probes each.
     pub fn start(credentials: &Credentials) -> anyhow::Result<Arc<Self>> {
         let addresses = credentials.folder().controllers()?;

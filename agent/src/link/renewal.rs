@@ -1,5 +1,5 @@
 //! Renews the agent's certificate, and saves the revocation list and the controllers' addresses
-//! when the leader changes them.
+//! when the leader changes them. It also logs a certificate that keeps the host out.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,8 +23,14 @@ const LONGEST_SPREAD: Duration = Duration::from_mins(1);
 
 pub async fn keep_current(credentials: Credentials, link: Arc<ControllerLink>) {
     let mut kept = (link.addresses(), credentials.revocations().revision);
+    let mut logged = None;
     loop {
         sleep(CHECK).await;
+        let fault = link.certificate_fault();
+        if let Some(cause) = fault.as_ref().filter(|_| fault != logged) {
+            warn!("cannot reach the cluster: {cause}");
+        }
+        logged = fault;
         let done = async {
             let now = (link.addresses(), credentials.revocations().revision);
             if now != kept {

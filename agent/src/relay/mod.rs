@@ -280,7 +280,12 @@ impl Client for CommandRelay {
         if request.extensions().get::<Arc<CallPermit>>().is_none() {
             return Err(Status::resource_exhausted(busy()));
         }
-        Ok(Response::new(ControllersReply { controllers: self.link.statuses().await }))
+        let controllers = self.link.statuses().await;
+        // A host that is shut out cannot tell how the controllers are.
+        match self.link.certificate_fault() {
+            Some(cause) => Err(Status::permission_denied(cause)),
+            None => Ok(Response::new(ControllersReply { controllers })),
+        }
     }
 
     async fn attach(

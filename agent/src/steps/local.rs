@@ -41,11 +41,11 @@ pub struct LocalSupervisors {
 impl LocalSupervisors {
     pub async fn attach(&self, mut call: AttachCall) -> Result<Frames, Status> {
         let unit = self.find(call.target()?).await?;
-        let AttachCall { first, mut rest, is_relayed } = call;
+        let AttachCall { first, mut rest, is_relayed, withdrawn } = call;
         let (answer, reader, mut writer) = self.ask(unit, SupervisorRequest::Frame(first)).await?;
         let SupervisorReply::Frame(opened) = answer else { return Err(unexpected()) };
         // When either direction ends, the supervisor notices and closes the other.
-        tokio::spawn(async move {
+        let pass_input = async move {
             let mut next = rest.message().await;
             while let Ok(Some(frame)) = &mut next
                 && send(&mut writer, SupervisorRequest::Frame(std::mem::take(frame))).await.is_ok()
@@ -56,6 +56,12 @@ impl LocalSupervisors {
                 // The connection stays open meanwhile, so the supervisor still counts the client as
                 // attached.
                 tokio::time::sleep(muster_core::sessions::HOST_PATIENCE).await;
+            }
+        };
+        tokio::spawn(async move {
+            tokio::select! {
+                () = pass_input => {}
+                () = withdrawn => {}
             }
         });
         let frames =
@@ -109,7 +115,7 @@ impl LocalSupervisors {
         Ok(AdoptReply::default())
     }
 
-    async fn find(&self, target: &Target) -> Result<Unit, Status> {
+    pub(super) async fn find(&self, target: &Target) -> Result<Unit, Status> {
         let unit = target.unit.ok_or_else(|| Status::invalid_argument("no job is named"))?.into();
         match timeout(LAUNCH_PATIENCE, self.stages.await_start(unit)).await {
             Ok(()) => Ok(unit),

@@ -1,14 +1,17 @@
 //! Carries a command's calls to a step's supervisor. The agents on the way keep no state, so either
 //! may restart.
 //!
-//! `StepRouter` takes a call from this host to the step's node. There, `LocalSupervisors` takes it
-//! to the supervisor.
+//! `StepRouter` takes a call from this host to the step's node. There, `StepCallers` checks the
+//! calling host, and `LocalSupervisors` takes the call to the supervisor.
 
+mod callers;
 mod local;
 mod prologs;
 mod router;
 mod server;
 
+pub use callers::StepCallers;
+use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 pub use local::LocalSupervisors;
 use muster_proto::v1::{Frame, Target};
@@ -26,12 +29,19 @@ pub struct AttachCall {
     /// Whether the call comes through another agent. The loss of that agent does not mean that the
     /// client has gone.
     is_relayed: bool,
+    /// Completes if the calling host may no longer speak for the user, which ends the call.
+    withdrawn: BoxFuture<'static, ()>,
 }
 
 impl AttachCall {
     async fn begin(mut frames: Streaming<Frame>) -> Result<Self, Status> {
         let first = frames.message().await?.unwrap_or_default();
-        Ok(Self { first, rest: frames, is_relayed: false })
+        Ok(Self {
+            first,
+            rest: frames,
+            is_relayed: false,
+            withdrawn: Box::pin(std::future::pending()),
+        })
     }
 
     fn target(&mut self) -> Result<&mut Target, Status> {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fs, io};
 
-use muster_proto::tls::{AnonymousPeers, Credentials};
+use muster_proto::tls::{AnonymousPeers, Credentials, Identity};
 use muster_proto::v1::steps_server::{Steps, StepsServer};
 use muster_proto::v1::witness_server::WitnessServer;
 use muster_proto::v1::{Delivered, FilePart, Frame, LiveUsage, Target};
@@ -15,7 +15,7 @@ use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{AttachCall, Frames, LocalSupervisors};
+use super::{AttachCall, Frames, StepCallers};
 use crate::session::lease_holder::LeaseHolder;
 
 /// Returns the listener and the address for other agents to dial. A port that the kernel chose is
@@ -38,12 +38,11 @@ pub fn listen(address: &str, node: &str, port_file: &Path) -> io::Result<(TcpInc
     Ok((listener, address))
 }
 
-/// Serves steps and lease witnesses. A calling agent is trusted to name its host's users, as the
-/// controllers trust it.
+/// Serves steps and lease witnesses.
 pub async fn serve(
     credentials: Credentials,
     listener: TcpIncoming,
-    local: LocalSupervisors,
+    callers: Arc<StepCallers>,
     lease: Arc<LeaseHolder>,
 ) -> anyhow::Result<()> {
     let server = Server::builder()
@@ -51,25 +50,33 @@ pub async fn serve(
         .max_frame_size(FRAME_BYTES)
         // One connection carries the calls of all users of another host, and that host limits them.
         .max_concurrent_streams(u32::MAX);
-    let routes = Routes::new(StepsServer::new(local)).add_service(WitnessServer::from_arc(lease));
+    let routes = Routes::new(StepsServer::new(StepService(callers)))
+        .add_service(WitnessServer::from_arc(lease));
     Ok(credentials.serve(server, listener, AnonymousPeers::Refused, routes).await?)
 }
 
+struct StepService(Arc<StepCallers>);
+
 #[tonic::async_trait]
-impl Steps for LocalSupervisors {
+impl Steps for StepService {
     type AttachStream = Frames;
 
     async fn attach(&self, request: Request<Streaming<Frame>>) -> Result<Response<Frames>, Status> {
-        let call =
-            AttachCall { is_relayed: true, ..AttachCall::begin(request.into_inner()).await? };
-        LocalSupervisors::attach(self, call).await.map(Response::new)
+        let peer = Identity::of_caller(&request)?;
+        let mut call = AttachCall::begin(request.into_inner()).await?;
+        let withdrawn = self.0.admit(peer, call.target()?).await?;
+        let call = AttachCall { is_relayed: true, withdrawn, ..call };
+        self.0.local.attach(call).await.map(Response::new)
     }
 
     async fn deliver(&self, request: Request<FilePart>) -> Result<Response<Delivered>, Status> {
-        LocalSupervisors::deliver(self, request.into_inner()).await.map(Response::new)
+        let target = request.get_ref().target.clone().unwrap_or_default();
+        drop(self.0.admit(Identity::of_caller(&request)?, &target).await?);
+        self.0.local.deliver(request.into_inner()).await.map(Response::new)
     }
 
     async fn measure(&self, request: Request<Target>) -> Result<Response<LiveUsage>, Status> {
-        LocalSupervisors::measure(self, request.into_inner()).await.map(Response::new)
+        drop(self.0.admit(Identity::of_caller(&request)?, request.get_ref()).await?);
+        self.0.local.measure(request.into_inner()).await.map(Response::new)
     }
 }

@@ -340,6 +340,7 @@ impl ClusterChecker {
             | Kind::HostJoined(_)
             | Kind::HostRevoked(_)
             | Kind::HostsInvited(_)
+            | Kind::InvitationRevoked(_)
             | Kind::JobAccruing(_)
             | Kind::JobRemarked(_)
             | Kind::NodeRemarked(_)

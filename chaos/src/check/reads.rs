@@ -63,6 +63,7 @@ impl PendingQuery {
                 | Subject::StepCommands(_)
                 | Subject::IssueToken(_)
                 | Subject::CheckToken(_)
+                | Subject::Hosts(muster_proto::v1::HostsQuery { tokens: true })
         );
         if let Some(refusal) = &answer.refused
             && !may_be_refused
@@ -170,6 +171,13 @@ impl PendingQuery {
                     "a made-up token stands for {}",
                     answer.token_user
                 );
+                Ok(())
+            }
+            Subject::Hosts(query) => {
+                let may = !query.tokens || checker.audit.may(self.uid, None);
+                require!(Authority, may || answer.refused.is_some(), "{} lists tokens", self.uid);
+                let has_nodes = answer.hosts.iter().any(|host| host.node == "n1");
+                require!(Reads, has_nodes != query.tokens, "the hosts are {:?}", answer.hosts);
                 Ok(())
             }
             Subject::Cluster(_) => self.check_nodes(checker, answer),

@@ -182,6 +182,12 @@ pub const BUGS: &[Bug] = &[
         replacement: "all.extend(events.iter().filter(|_| !job.is_later_component()).cloned())",
     },
     Bug {
+        name: "nodes-root-changes-any-job",
+        file: "core/src/policy/access.rs",
+        find: "trust::is_on(state, job, &limit.node)",
+        replacement: "job.id().0 > 0 && !limit.node.is_empty()",
+    },
+    Bug {
         name: "mail-is-dropped-unsent",
         file: "controller/src/site/mail.rs",
         find: "self.deliver(mail, turns).await",

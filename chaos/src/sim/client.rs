@@ -33,7 +33,12 @@ fn caller(uid: u32, node: usize) -> Caller {
 impl Sim {
     /// Returns `None` if the client gave up, in which case the command may or may not have been
     /// applied.
-    pub async fn execute(self: &Arc<Self>, uid: u32, mut action: Action) -> Option<reply::Result> {
+    pub async fn execute(self: &Arc<Self>, uid: u32, action: Action) -> Option<reply::Result> {
+        self.send(uid, self.command(action)).await
+    }
+
+    /// Gives an action a request id, and tells the checker its payloads.
+    pub(super) fn command(&self, mut action: Action) -> Command {
         let request_id = Bytes::from(self.rng().u128(..).to_be_bytes().to_vec());
         let name = format!("{request_id:x}");
         match &mut action {
@@ -43,7 +48,7 @@ impl Sim {
             Action::StartStep(step) => self.name_step(step, name),
             _ => {}
         }
-        self.send(uid, Command { request_id, action: Some(action) }).await
+        Command { request_id, action: Some(action) }
     }
 
     /// Names a step and each of its components, and tells the checker their payloads.
@@ -137,12 +142,12 @@ impl Sim {
     }
 
     /// Users prefer a host whose agent runs.
-    fn some_host(&self) -> usize {
+    pub(super) fn some_host(&self) -> usize {
         let up = (0..NODES.len()).filter(|&node| lock(&self.machines[node]).agent.is_some());
         self.rng().choice(up.collect::<Vec<_>>()).unwrap_or(0)
     }
 
-    async fn ask<T, F>(
+    pub(super) async fn ask<T, F>(
         &self,
         node: usize,
         send: impl FnOnce(Arc<Controller>) -> F + Clone + Send + 'static,

@@ -57,7 +57,7 @@ impl fmt::Display for SimHost {
 }
 
 pub fn user(uid: u32) -> User {
-    User { uid, gid: uid, name: format!("u{uid}"), group: format!("g{uid}"), groups: Vec::new() }
+    User { uid, gid: uid, name: format!("u{uid}"), group: format!("g{uid}"), ..User::default() }
 }
 
 /// The configuration of a scenario.

@@ -87,6 +87,7 @@ pub fn describe(event: &Kind) -> String {
         Kind::Forked(it) => format!("epoch {} begins", it.epoch),
         Kind::FormatRaised(format) => format!("format {format} begins"),
         Kind::HostsInvited(it) => format!("{} are invited", it.hosts.join(",")),
+        Kind::InvitationRevoked(_) => "a token for joining is revoked".into(),
         Kind::HostJoined(it) => format!("{} joins", it.host),
         Kind::HostRevoked(it) => format!("{} is revoked", it.host),
         Kind::JobImported(it) => format!("{} is imported", name(it.attempt)),

@@ -30,6 +30,8 @@ fn a_few_hundred_seeds_pass_and_every_fault_fires() {
         "mails",
         "erased attachments",
         "past answers checked",
+        "nodes' calls refused",
+        "nodes' calls taken",
         "later components",
         "requeued components",
         "contiguous jobs",

@@ -1,15 +1,18 @@
-//! `muster doctor`: checks the cluster's health, and says what to do about each problem.
+//! `muster doctor`: checks the cluster's health, and says what to do about each problem. What
+//! this host cannot see is reported as not checked, and never as good or bad.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use muster_client::visible::visible;
+use muster_client::{BlockingClient, Error};
+use muster_commands::queries::refusals::refusal_text;
 use muster_proto::v1::controller_status::Role;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{ClusterQuery, ControllerStatus, Health, NodeView, Stall};
+use muster_proto::v1::{Answer, ClusterQuery, ControllerStatus, Health, NodeView, Stall};
 use muster_slurm::syntax::{counted, duration, hostlist};
 
-use super::status::{connect, find_leader};
+use super::status::{connect, find_leader, unseen_leader};
 use crate::local::LocalClusterArgs;
 use crate::output::print;
 
@@ -27,24 +30,41 @@ enum ProblemSeverity {
 type HealthProblem = (ProblemSeverity, String, &'static str);
 type DoctorCheck = fn(&ClusterHealth) -> HealthFindings;
 
-const CHECKS: &[(&str, DoctorCheck)] = &[
-    ("quorum", quorum),
-    ("leader", leader),
-    ("clocks", clocks),
-    ("certificates", certificates),
-    ("disk space", disks),
-    ("fsync", syncs),
-    ("cgroups", cgroups),
-    ("nodes", nodes),
-    ("releases", releases),
+/// Whose reports a check reads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum CheckedHosts {
+    ThisHost,
+    Controllers,
+    Nodes,
+    Both,
+}
+
+const CHECKS: &[(&str, CheckedHosts, DoctorCheck)] = &[
+    ("this host", CheckedHosts::ThisHost, this_host),
+    ("quorum", CheckedHosts::Controllers, quorum),
+    ("leader", CheckedHosts::Controllers, leader),
+    ("clocks", CheckedHosts::Both, clocks),
+    ("certificates", CheckedHosts::Both, certificates),
+    ("disk space", CheckedHosts::Controllers, disks),
+    ("fsync", CheckedHosts::Controllers, syncs),
+    ("cgroups", CheckedHosts::Nodes, cgroups),
+    ("nodes", CheckedHosts::Nodes, nodes),
+    ("trust", CheckedHosts::Nodes, trust),
+    ("releases", CheckedHosts::Both, releases),
 ];
 
 /// What the controllers report about themselves and the nodes.
 #[derive(Default)]
 struct ClusterHealth {
+    /// Why this host's certificate keeps it from asking, if it does.
+    certificate_fault: Option<String>,
     controllers: Vec<ControllerStatus>,
     nodes: Vec<NodeView>,
+    /// Why `nodes` could not be read.
+    nodes_unknown: Option<String>,
     is_configured: bool,
+    /// Whether the configuration is from before nodes were limited to their jobs.
+    trusts_every_node: bool,
 }
 
 #[derive(Default)]
@@ -82,16 +102,10 @@ const WARN: Option<ProblemSeverity> = Some(ProblemSeverity::Warn);
 const FAIL: Option<ProblemSeverity> = Some(ProblemSeverity::Fail);
 
 pub fn run(folder: &LocalClusterArgs) -> Result<()> {
-    let mut client = connect(folder)?;
-    let mut cluster =
-        ClusterHealth { controllers: client.controllers()?, ..ClusterHealth::default() };
-    if find_leader(&cluster.controllers).is_some_and(|leader| leader.stall.is_none()) {
-        let answer = client.read(Subject::Cluster(ClusterQuery::default()))?;
-        cluster.nodes = answer.nodes;
-        cluster.is_configured = !answer.cluster_name.is_empty();
-    }
+    let cluster = ClusterHealth::read(&mut connect(folder)?)?;
     let (report, worst) = examine(&cluster);
     print(report)?;
+    ensure!(cluster.answering().next().is_some(), "this host cannot tell how the cluster is");
     ensure!(worst != FAIL, "the cluster needs attention");
     Ok(())
 }
@@ -99,8 +113,22 @@ pub fn run(folder: &LocalClusterArgs) -> Result<()> {
 fn examine(cluster: &ClusterHealth) -> (String, Option<ProblemSeverity>) {
     let mut lines = Vec::new();
     let mut worst = None;
-    for (topic, check) in CHECKS {
-        let HealthFindings { faults, healthy_message } = check(cluster);
+    let is_blind = cluster.answering().next().is_none();
+    for (topic, hosts, check) in CHECKS {
+        let unknown = match hosts {
+            CheckedHosts::ThisHost => None,
+            _ if is_blind => Some("no controller answers this host"),
+            CheckedHosts::Nodes => cluster.nodes_unknown.as_deref(),
+            _ => None,
+        };
+        if let Some(cause) = unknown {
+            lines.push(format!("?     {topic:13} not checked: {cause}"));
+            continue;
+        }
+        let HealthFindings { faults, mut healthy_message } = check(cluster);
+        if *hosts == CheckedHosts::Both && cluster.nodes_unknown.is_some() {
+            healthy_message += " (nodes not checked)";
+        }
         lines.extend(faults.is_empty().then(|| format!("ok    {topic:13} {healthy_message}")));
         for ((severity, what, remedy), hosts) in faults.into_iter().rev() {
             let mark = if severity == ProblemSeverity::Fail { "FAIL" } else { "warn" };
@@ -116,6 +144,36 @@ fn examine(cluster: &ClusterHealth) -> (String, Option<ProblemSeverity>) {
 }
 
 impl ClusterHealth {
+    fn read(client: &mut BlockingClient) -> Result<Self> {
+        let mut cluster = match client.controllers() {
+            Ok(controllers) => Self { controllers, ..Self::default() },
+            Err(Error::Rejected(cause)) if cause.contains("certificate") => {
+                Self { certificate_fault: Some(cause), ..Self::default() }
+            }
+            Err(error) => return Err(error.into()),
+        };
+        let answer = match find_leader(&cluster.controllers) {
+            None => Err("only a leader can tell".to_owned()),
+            Some(leader) if leader.stall.is_some() => Err("the leader is stuck".to_owned()),
+            Some(_) => {
+                client.read(Subject::Cluster(ClusterQuery::default())).map_err(|it| it.to_string())
+            }
+        };
+        match answer {
+            Ok(Answer { refused: Some(refusal), .. }) => {
+                cluster.nodes_unknown = Some(refusal_text(&refusal))
+            }
+            Ok(answer) => {
+                cluster.nodes = answer.nodes;
+                cluster.is_configured = !answer.cluster_name.is_empty();
+                cluster.trusts_every_node =
+                    answer.config.is_some_and(|it| it.login_nodes.is_none());
+            }
+            Err(cause) => cluster.nodes_unknown = Some(cause),
+        }
+        Ok(cluster)
+    }
+
     fn answering(&self) -> impl Iterator<Item = &ControllerStatus> {
         self.controllers.iter().filter(|it| it.role() != Role::Unreachable)
     }
@@ -131,19 +189,52 @@ impl ClusterHealth {
     }
 }
 
+fn this_host(cluster: &ClusterHealth) -> HealthFindings {
+    let mut found = HealthFindings::new("the controllers accept its certificate");
+    if let Some(cause) = &cluster.certificate_fault {
+        let remedy = "Have this host join again, and restart its agent. The cluster may be well.";
+        found.note(FAIL, "", cause, remedy);
+    } else if cluster.answering().next().is_none() {
+        for controller in &cluster.controllers {
+            let what = format!("no answer to this host ({})", controller.failure);
+            let remedy =
+                "The fault may be in this host's network. Run `muster doctor` on that host.";
+            found.note(FAIL, &controller.name, what, remedy);
+        }
+    }
+    found
+}
+
 fn quorum(cluster: &ClusterHealth) -> HealthFindings {
     let count = cluster.controllers.len();
     let leader = find_leader(&cluster.controllers);
     let name = leader.map_or("", |leader| &leader.name);
     let mut found =
         HealthFindings::new(format!("{name} leads, and all {count} controllers answer"));
-    let remedy =
-        "Start the controllers. If most of their disks are lost, see `muster rebuild --help`.";
-    found.note(FAIL.filter(|_| leader.is_none()), "", "no controller leads", remedy);
+    match (leader, unseen_leader(&cluster.controllers)) {
+        (Some(_), _) => {}
+        (None, Some(name)) => {
+            let what = "it leads, as another controller says, and this host cannot reach it";
+            found.note(FAIL, name, what, "Mend the network between the two.");
+        }
+        (None, None) => {
+            let remedy = "Start the others. Only if most of their disks are lost, see `muster rebuild --help`.";
+            found.note(
+                FAIL,
+                "",
+                "no controller that this host reaches leads, or knows of a leader",
+                remedy,
+            );
+        }
+    }
     for controller in &cluster.controllers {
         let (severity, what, remedy) = match controller.role() {
             Role::Unreachable => {
-                (FAIL, "no answer", "Start it, or remove it with `muster revoke`.")
+                let what = format!("no answer to this host ({})", controller.failure);
+                let remedy =
+                    "Start it, or mend the network. If it is gone for good, use `muster revoke`.";
+                found.note(FAIL, &controller.name, what, remedy);
+                continue;
             }
             Role::Learner => (WARN, "no vote yet", "Wait until it has copied the log."),
             _ if leader.is_some_and(|leader| leader.applied > controller.applied + 10_000) => {
@@ -290,11 +381,8 @@ fn cgroups(cluster: &ClusterHealth) -> HealthFindings {
 fn nodes(cluster: &ClusterHealth) -> HealthFindings {
     let mut found =
         HealthFindings::new(format!("{} in service", counted(cluster.nodes.len() as u64, "node")));
-    match (find_leader(&cluster.controllers), cluster.is_configured) {
-        (None, _) => found.note(WARN, "", "not known", "Only a leader can tell."),
-        (_, false) => found.note(WARN, "", "none are configured", "Run `muster config apply`."),
-        _ => {}
-    }
+    let unconfigured = severity(!cluster.is_configured, false);
+    found.note(unconfigured, "", "none are configured", "Run `muster config apply`.");
     for node in &cluster.nodes {
         let (what, remedy) = match &node.outage {
             Some(outage) => (&*outage.reason, "`muster why NODE` says more."),
@@ -306,6 +394,18 @@ fn nodes(cluster: &ClusterHealth) -> HealthFindings {
         };
         found.note(WARN, &node.name, what, remedy);
     }
+    found
+}
+
+fn trust(cluster: &ClusterHealth) -> HealthFindings {
+    let mut found =
+        HealthFindings::new("only consoles, login hosts and MusterLoginNodes speak for any user");
+    found.note(
+        severity(cluster.trusts_every_node && !cluster.nodes.is_empty(), false),
+        "",
+        "root on any node can act as any user",
+        "After `muster upgrade`, set MusterLoginNodes if users log in to nodes, and run `muster config apply`.",
+    );
     found
 }
 
@@ -373,13 +473,50 @@ mod tests {
             controllers: roles.map(controller).into(),
             nodes: vec![node],
             is_configured: true,
+            ..ClusterHealth::default()
         }
+    }
+
+    #[test]
+    fn what_this_host_cannot_see_is_neither_good_nor_bad() {
+        let mut cut_off = healthy();
+        cut_off.controllers.iter_mut().for_each(|it| it.set_role(Role::Unreachable));
+        let shut_out =
+            ClusterHealth { certificate_fault: Some("expired".into()), ..<_>::default() };
+        for blind in [cut_off, shut_out] {
+            let report = examine(&blind).0;
+            let verdicts = report.lines().filter(|line| !line.starts_with([' ', '?']));
+            let verdicts = Vec::from_iter(verdicts.map(|line| &line[..15]));
+            assert_eq!(verdicts, ["FAIL  this host"], "{report}");
+            assert!(!report.contains("rebuild"), "{report}");
+        }
+        let refused = ClusterHealth {
+            nodes_unknown: Some("denied".into()),
+            is_configured: false,
+            ..healthy()
+        };
+        let (report, worst) = examine(&refused);
+        assert!(
+            worst.is_none() && report.contains("?     nodes         not checked: denied"),
+            "{report}"
+        );
     }
 
     #[test]
     fn each_fault_is_named_with_its_host_and_its_cure() {
         assert_eq!(examine(&healthy()).1, None);
-        let cases: [(fn(&mut ClusterHealth), _); 13] = [
+        let cases: [(fn(&mut ClusterHealth), _); 15] = [
+            (
+                |it| it.trusts_every_node = true,
+                "warn  trust         root on any node can act as any user",
+            ),
+            (
+                |cluster| {
+                    cluster.controllers[0].set_role(Role::Unreachable);
+                    cluster.controllers[1].leader = "a".into();
+                },
+                "FAIL  quorum        a: it leads, as another controller says, and this host cannot reach it",
+            ),
             (
                 |cluster| {
                     cluster.controllers[0].stall =
@@ -397,11 +534,14 @@ mod tests {
             ),
             (
                 |it| it.controllers[0].set_role(Role::Candidate),
-                "FAIL  quorum        no controller leads",
+                "FAIL  quorum        no controller that this host reaches leads, or knows of a leader",
             ),
             (
-                |it| it.controllers[1].set_role(Role::Unreachable),
-                "FAIL  quorum        b: no answer",
+                |cluster| {
+                    cluster.controllers[1].set_role(Role::Unreachable);
+                    cluster.controllers[1].failure = "timed out".into();
+                },
+                "FAIL  quorum        b: no answer to this host (timed out)",
             ),
             (|it| it.controllers.truncate(2), "warn  quorum        2 controllers can lose none"),
             (|it| it.controllers[2].clock_ms = -40_000, "FAIL  clocks        c: 40 s behind"),

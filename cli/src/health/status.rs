@@ -13,13 +13,15 @@ use crate::output::print;
 /// Long enough for several elections.
 const PATIENCE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(20);
+/// A follower that has been without a leader for longer than this no longer knows of one.
+const LEADERLESS_MS: u64 = 2000;
 const NO_LEADER: &str =
     "no controller leads: most of them must be running and able to reach each other";
 
 pub fn status(folder: &LocalClusterArgs) -> Result<()> {
     let statuses = connect(folder)?.controllers()?;
     print(table(&statuses))?;
-    ensure!(find_leader(&statuses).is_some(), NO_LEADER);
+    ensure!(find_leader(&statuses).is_some(), why_no_leader(&statuses));
     Ok(())
 }
 
@@ -31,10 +33,11 @@ pub fn leader(folder: &LocalClusterArgs) -> Result<()> {
 pub fn await_leader(client: &mut BlockingClient) -> Result<String> {
     let deadline = Instant::now() + PATIENCE;
     loop {
-        if let Some(leader) = find_leader(&client.controllers()?) {
+        let statuses = client.controllers()?;
+        if let Some(leader) = find_leader(&statuses) {
             return Ok(leader.name.clone());
         }
-        ensure!(Instant::now() < deadline, NO_LEADER);
+        ensure!(Instant::now() < deadline, why_no_leader(&statuses));
         std::thread::sleep(POLL);
     }
 }
@@ -52,6 +55,28 @@ pub(super) fn connect(folder: &LocalClusterArgs) -> Result<BlockingClient> {
 
 pub(super) fn find_leader(statuses: &[ControllerStatus]) -> Option<&ControllerStatus> {
     statuses.iter().filter(|status| status.role() == Role::Leader).max_by_key(|status| status.term)
+}
+
+/// The leader that a follower is hearing from, if it does not answer this host.
+pub(super) fn unseen_leader(statuses: &[ControllerStatus]) -> Option<&str> {
+    let is_silent =
+        |name: &&str| statuses.iter().any(|it| it.name == *name && it.role() == Role::Unreachable);
+    let led = statuses
+        .iter()
+        .filter(|it| it.role() == Role::Follower && it.leaderless_ms < LEADERLESS_MS);
+    led.map(|follower| &*follower.leader).find(is_silent)
+}
+
+fn why_no_leader(statuses: &[ControllerStatus]) -> String {
+    match unseen_leader(statuses) {
+        Some(name) => {
+            format!("{name} leads, as another controller says, and does not answer this host")
+        }
+        None if statuses.iter().all(|status| status.role() == Role::Unreachable) => {
+            "no controller answers this host: they are down, or this host cannot reach them".into()
+        }
+        None => NO_LEADER.into(),
+    }
 }
 
 /// The lag is counted in log entries, from the controller that has applied the most.

@@ -17,6 +17,10 @@ pub struct HostNameArgs {
 }
 
 impl HostNameArgs {
+    pub fn has_address(&self) -> bool {
+        self.address.is_some()
+    }
+
     pub fn address(&self) -> Result<Address> {
         let full = nix::unistd::gethostname()?.to_string_lossy().into_owned();
         let name = self.name.as_deref().or(full.split('.').next()).unwrap_or_default();

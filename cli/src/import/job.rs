@@ -166,7 +166,7 @@ fn owner(row: &SacctRow, uids: &mut UidsByName) -> Result<User> {
             name.into()
         },
         group: row.text("Group").into(),
-        groups: Vec::new(),
+        ..User::default()
     })
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use muster_controller::data;
 use muster_proto::Address;
-use muster_proto::tls::{Authority, Identity, Role};
+use muster_proto::tls::{Authority, Credentials, Identity, Role};
 use muster_slurm::config::CERTIFICATE_LIFETIME;
 
 use crate::host::{HostNameArgs, StateFolder};
@@ -23,6 +23,10 @@ impl InitArgs {
     pub fn run(self) -> Result<()> {
         let address = self.naming.address()?;
         let home = self.home;
+        if is_controller(&home, &address, self.naming.has_address()) {
+            eprintln!("muster: {} is a controller already, so nothing was changed", address.name);
+            return Ok(());
+        }
         ensure_not_a_member(&home)?;
         home.create()?;
         data::found(&home.data(), &address.name, std::slice::from_ref(&address))?;
@@ -32,6 +36,15 @@ impl InitArgs {
         );
         Ok(())
     }
+}
+
+/// Whether this host has a log and a controller's certificate under this name. The address is compared
+/// only if it `was_given`.
+pub fn is_controller(home: &StateFolder, me: &Address, was_given: bool) -> bool {
+    let folder = home.of_controller();
+    Credentials::load(&folder).is_ok_and(|held| held.identity().host == me.name)
+        && home.data().join("log").exists()
+        && (!was_given || folder.controllers().is_ok_and(|all| all.contains(me)))
 }
 
 pub fn ensure_not_a_member(home: &StateFolder) -> Result<()> {

@@ -1,4 +1,5 @@
-//! `muster join`: this host makes its keys, and has the cluster certify them.
+//! `muster join`: this host makes its keys, and has the cluster certify them. A host whose
+//! certificate is still good keeps it.
 
 use std::io::{self, Read};
 use std::time::{Duration, Instant};
@@ -7,18 +8,24 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 use muster_commands::queries::refusals::refusal_text;
 use muster_controller::data;
-use muster_proto::tls::{Authority, PrivateKey};
+use muster_proto::tls::{Authority, Credentials, PrivateKey, Role};
+use muster_proto::v1::controller_client::ControllerClient;
 use muster_proto::v1::door_client::DoorClient;
-use muster_proto::v1::{Grant, HostRole, JoinRequest, Token};
+use muster_proto::v1::{Grant, HostRole, JoinRequest, ProbeRequest, Token};
 use muster_proto::{Address, tls};
 use tokio::time::{sleep, timeout};
 use tonic::Code;
 
-use super::token;
+use super::{init, token};
 use crate::host::{HostNameArgs, StateFolder, reset_controller_data};
 
-const PATIENCE: Duration = Duration::from_secs(20);
-const LONGEST_TRY: Duration = Duration::from_secs(8);
+const PATIENCE: Duration = Duration::from_secs(30);
+/// The leader may take ten seconds to resolve a node's name and to listen for its earlier agent.
+const LONGEST_TRY: Duration = Duration::from_secs(12);
+/// How long a host that has a certificate tries to learn whether it is still good, and how long it
+/// waits for each controller.
+const CHECK_PATIENCE: Duration = Duration::from_secs(5);
+const CHECK_TRY: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(100);
 const TOKEN_BYTES: u64 = 64 << 10;
 
@@ -48,12 +55,19 @@ impl JoinArgs {
             "this host belongs to another cluster. To give that up, move {} away",
             home.state.display()
         );
+        let mut controllers = Vec::from_iter(token.controllers.iter().flat_map(|it| it.parse()));
+        let runtime = muster_client::runtime()?;
+        let has_role = !is_controller || init::is_controller(&home, &me, self.naming.has_address());
+        if let Some(held) = held_certificate(&home, &me, token.role()).filter(|_| has_role)
+            && runtime.block_on(keeps(&held, &controllers))?
+        {
+            return Ok(());
+        }
         // A host can use the token only once, so the local checks come before the request.
         home.create()?;
         if is_controller {
             data::must_be_stopped(&home.data())?;
         }
-        let mut controllers = Vec::from_iter(token.controllers.iter().flat_map(|it| it.parse()));
         let agent_key = PrivateKey::generate()?;
         let controller_key = PrivateKey::generate()?;
         let request = JoinRequest {
@@ -61,8 +75,9 @@ impl JoinArgs {
             host: me.name.clone(),
             agent_key: agent_key.public().into(),
             controller_key: controller_key.public().into(),
+            ..JoinRequest::default()
         };
-        let grant = muster_client::runtime()?.block_on(ask(&token, &controllers, request))?;
+        let grant = runtime.block_on(ask(&token, &controllers, request))?;
         if is_controller {
             controllers.retain(|it| it.name != me.name);
             controllers.push(me.clone());
@@ -74,10 +89,65 @@ impl JoinArgs {
         }
         home.of_agent().keep_controllers(&controllers)?;
         home.of_agent().install(&ca, &grant.agent_certificate, &agent_key)?;
+        if Credentials::load(&home.of_agent())?.identity().host != me.name {
+            home.of_agent().keep_alias(&me.name)?;
+        }
         let units = if is_controller { "muster-controller muster-agent" } else { "muster-agent" };
         eprintln!("muster: {} has joined. Start or restart {units}", me.name);
         Ok(())
     }
+}
+
+/// The agent's certificate, if it has not expired and is of this name and role.
+fn held_certificate(home: &StateFolder, me: &Address, role: HostRole) -> Option<Credentials> {
+    let held = Credentials::load(&home.of_agent()).ok()?;
+    let identity = held.identity();
+    let is_named = identity.host == me.name || held.folder().alias().as_ref() == Some(&me.name);
+    let wanted = if role == HostRole::Node { Role::Agent } else { Role::Console };
+    let is_current = held.expires_ms() > jiff::Timestamp::now().as_millisecond();
+    (is_named && identity.role == wanted && is_current).then_some(held)
+}
+
+/// Asks the leader whether a certificate has been revoked. If it has not, tells the user that the host
+/// keeps it, and returns true. So does a host that finds no leader, which could not join anyway.
+async fn keeps(held: &Credentials, invited_by: &[Address]) -> Result<bool> {
+    let identity = held.identity();
+    let known = held.folder().controllers().unwrap_or_default();
+    let all = invited_by.iter().chain(known.iter().filter(|it| !invited_by.contains(it)));
+    let dial = |it: &Address| held.dial(&it.for_agents()).map(ControllerClient::new);
+    let mut clients = all.map(dial).collect::<Result<Vec<_>, _>>()?;
+    // No list has this revision, so a leader sends its whole list.
+    let request = ProbeRequest { revocations: Some(-1), ..ProbeRequest::default() };
+    let deadline = Instant::now() + CHECK_PATIENCE;
+    while Instant::now() < deadline {
+        for client in &mut clients {
+            let status = match timeout(CHECK_TRY, client.probe(request.clone())).await {
+                Ok(Ok(status)) => status.into_inner(),
+                Ok(Err(status)) if status.code() == Code::Unauthenticated => return Ok(false),
+                _ => continue,
+            };
+            let Some(revoked) = status.revocations else { continue };
+            if revoked.through_ms.get(&identity.host) >= Some(&identity.admitted_ms) {
+                return Ok(false);
+            }
+            let members = Vec::from_iter(status.controllers.iter().flat_map(|it| it.parse()));
+            let host = &identity.host;
+            if known.iter().any(|it| members.contains(it)) {
+                eprintln!("muster: {host} has joined already, so nothing was changed");
+            } else {
+                held.folder().keep_controllers(&members)?;
+                eprintln!("muster: {host} now knows the new controllers. Restart muster-agent");
+            }
+            return Ok(true);
+        }
+        sleep(PAUSE).await;
+    }
+    eprintln!(
+        "muster: warning: {} has joined already, and keeps its certificate. No leader answers, so \
+         it is not known whether that has been revoked",
+        identity.host
+    );
+    Ok(true)
 }
 
 async fn ask(token: &Token, controllers: &[Address], request: JoinRequest) -> Result<Grant> {
@@ -96,7 +166,11 @@ async fn ask(token: &Token, controllers: &[Address], request: JoinRequest) -> Re
                 Err(_) => failures.push(format!("{controller}: no answer")),
             }
         }
-        ensure!(Instant::now() < deadline, "no leader was found ({})", failures.join("; "));
+        ensure!(
+            Instant::now() < deadline,
+            "no leader has taken the request ({})",
+            failures.join("; ")
+        );
         sleep(PAUSE).await;
     }
 }

@@ -8,6 +8,7 @@ mod change;
 mod check;
 mod export;
 mod read;
+mod trust;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -41,6 +42,7 @@ pub fn apply(client: &mut BlockingClient, file: Option<&Path>, dry_run: bool) ->
     let last = config::source(&old).unwrap_or(Path::new(DEFAULT_CONF));
     let parsed = read_config(file.unwrap_or(last))?;
     let change = ConfigChange::new(log_format(client)?, &old, parsed, false)?;
+    let losses = trust::losses(client, &old, &change.config)?;
     // The configuration is sent even if nothing differs, so that a user who may not apply it is
     // refused.
     if !dry_run {
@@ -57,6 +59,7 @@ pub fn apply(client: &mut BlockingClient, file: Option<&Path>, dry_run: bool) ->
         lines.push("No change.".into());
     }
     lines.extend(change.notices);
+    lines.extend(losses);
     print_lines(&lines)
 }
 

@@ -78,7 +78,9 @@ pub(super) fn update(shell: &mut ScontrolShell, words: &[String]) -> Result<(), 
         }
     };
     actions.into_iter().try_for_each(|action| match shell.execute(action)? {
-        Reply::Refused(refused) if refused.code() == refusal::Code::AccessDenied => {
+        Reply::Refused(refused)
+            if refused.code() == refusal::Code::AccessDenied && refused.detail.is_empty() =>
+        {
             Err(queries::failed("slurm_update", NOT_AN_ADMINISTRATOR))
         }
         Reply::Refused(refused) => Err(queries::refused_by("slurm_update", &refused)),

@@ -51,7 +51,7 @@ pub fn job(id: u64, name: &str) -> JobBuilder {
             gid: 100,
             name: "user".into(),
             group: "users".into(),
-            groups: Vec::new(),
+            ..User::default()
         }),
         spec: Some(JobSpec {
             name: name.into(),

@@ -1,35 +1,87 @@
-//! Takes in an encoded command from an agent. A large command is authorised and measured before it
-//! is decoded.
+//! Takes in an encoded command from an agent, and settles whom the agent may speak for. A large
+//! command is authorised and measured before it is decoded.
+
+use std::time::Duration;
 
 use bytes::Bytes;
 use muster_core::policy::access::{Permission, permit, permit_command};
+use muster_core::policy::trust;
 use muster_proto::measure::{MessageType, command_heading};
-use muster_proto::v1::{Caller, Command, Refusal, Reply};
+use muster_proto::v1::command::Action;
+use muster_proto::v1::{Caller, Command, Refusal, Reply, User};
 use muster_raft::Runtime;
 use muster_slurm::limits::{DECODED_BYTES, ROOTS_DECODED_BYTES};
 use muster_slurm::refusal::{Code, refuse_with};
 use muster_slurm::units::Uid;
 use prost::Message;
+use tokio::time::timeout;
 
 use crate::controller::{Controller, LARGE_COMMAND_BYTES};
 use crate::error::{Unavailable, refused};
+use crate::lock::lock;
 use crate::platform::Platform;
 
 /// A command that is no larger than this, on the wire and in memory, is decoded at once.
 const SMALL_BYTES: usize = 128 << 10;
+/// How long a command waits for the look-up of its user.
+const LOOK_UP_LIMIT: Duration = Duration::from_secs(5);
 
 impl<P: Platform> Controller<P> {
     pub async fn execute_relayed(
         &self,
-        caller: Caller,
+        mut caller: Caller,
         encoded: Bytes,
     ) -> Result<Reply, Unavailable> {
+        // Only a leader whose loop runs is sure to know every job that the caller's node has.
+        if !caller.console {
+            self.leader()?;
+        }
+        trust::vouch(&self.replica.state(), &mut caller);
         if MessageType::of_command().decoded_bytes(&encoded, SMALL_BYTES).is_none() {
             // The box keeps the future of a small command small.
             return Box::pin(self.execute_large(caller, encoded)).await;
         }
         let (command, refusal) = decode(encoded);
+        self.answer_decoded(caller, command, refusal).await
+    }
+
+    async fn answer_decoded(
+        &self,
+        mut caller: Caller,
+        command: Box<Command>,
+        mut refusal: Option<Refusal>,
+    ) -> Result<Reply, Unavailable> {
+        let admits_jobs = matches!(
+            command.action,
+            Some(Action::Submit(_) | Action::UpdateJobs(_) | Action::Requeue(_))
+        );
+        if let Some(user) = &mut caller.user
+            && user.limit.as_ref().is_some_and(|limit| limit.has_job)
+            && admits_jobs
+            && refusal.is_none()
+        {
+            refusal = Box::pin(self.confirm_groups(user)).await.err();
+        }
         self.answer_command(caller, command, refusal).await
+    }
+
+    /// A compute node is not trusted with its users' groups, so they are looked up here.
+    async fn confirm_groups(&self, user: &mut User) -> Result<(), Refusal> {
+        let uid = Uid(user.uid);
+        let kept = lock(&self.known_users).get(uid);
+        let known = match kept {
+            Some(known) => known,
+            None => {
+                let found = timeout(LOOK_UP_LIMIT, self.platform.look_up(uid)).await;
+                let known = found.unwrap_or_else(|late| Err(late.into())).map_err(|cause| {
+                    let detail = format!("the leader cannot look up uid {}: {cause}", uid.0);
+                    refuse_with(Code::Busy, detail)
+                })?;
+                lock(&self.known_users).insert(uid, known.clone());
+                known
+            }
+        };
+        trust::confirm_groups(&self.replica.state(), user, known.as_ref())
     }
 
     async fn execute_large(&self, caller: Caller, encoded: Bytes) -> Result<Reply, Unavailable> {
@@ -60,7 +112,7 @@ impl<P: Platform> Controller<P> {
         let execute = async {
             let (command, refusal) =
                 P::Runtime::blocking(|| decode(encoded)).await.or(Err(Unavailable))?;
-            self.answer_command(caller, command, refusal).await
+            self.answer_decoded(caller, command, refusal).await
         };
         slot.serve_as(bytes as u32, execute).await
     }

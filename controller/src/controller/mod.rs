@@ -2,7 +2,9 @@
 
 pub mod activity;
 mod attachments;
+pub mod contacts;
 pub mod event_cache;
+mod known_users;
 mod lua_processes;
 pub mod moment_cache;
 pub mod peers;
@@ -73,6 +75,8 @@ pub struct Controller<P: Platform> {
     pub(crate) leader: Mutex<Option<LeaderHandle>>,
     pub(crate) peers: Mutex<PeerStatuses>,
     pub(crate) watchers: Mutex<JobWatchers>,
+    pub(crate) contacts: Mutex<contacts::HostContacts>,
+    pub(crate) known_users: Mutex<known_users::KnownUsers>,
     /// When the leader's loop last counted the silence of nodes, or else when the controller
     /// started.
     pub(crate) counted: Mutex<Instant>,
@@ -121,6 +125,8 @@ impl<P: Platform> Controller<P> {
             leader: Mutex::default(),
             peers: Mutex::default(),
             watchers: Mutex::default(),
+            contacts: Mutex::default(),
+            known_users: Mutex::default(),
             counted: Instant::now().into(),
             failure: SetOnce::new(),
             filter_users: PerUserLimiter::new(FILTERS_PER_USER),

@@ -1,37 +1,49 @@
 //! The controller's API over gRPC. A caller's host is taken from its certificate, never from a
 //! message.
 
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use muster_core::decide;
+use muster_core::policy::trust;
 use muster_proto::MAX_MESSAGE_BYTES;
 use muster_proto::tls::{Identity, PublicKey, Role};
 use muster_proto::v1::controller_server::{self, ControllerServer};
 use muster_proto::v1::door_server::{Door, DoorServer};
+use muster_proto::v1::trust_server::{Trust, TrustServer};
 use muster_proto::v1::{
     Answer, Caller, ControllerStatus, Done, Grant, HostRole, JoinRequest, Order, ProbeRequest,
     RejoinRequest, RelayedCommand, RelayedQuery, RelayedVerify, RenewRequest, Renewal, Reply,
-    Report, User, Verification, controller_status,
+    Report, StepCaller, StepCallerVerdict, User, Verification, controller_status,
 };
 use muster_raft::Member;
+use muster_slurm::limits::NAME_BYTES;
 use muster_slurm::units::Time;
+use prost::Message;
+use tokio::net::lookup_host;
+use tokio::time::{Instant, timeout};
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 use tracing::warn;
 
 use super::ControllerDaemon;
+use crate::controller::contacts::HostContact;
 use crate::error::Unavailable;
 use crate::lock::lock;
 
 /// The largest request to join. It is small because anybody may send one.
 const JOIN_BYTES: usize = 4096;
+/// How long a request to join waits for the addresses of its node.
+const RESOLVE_LIMIT: Duration = Duration::from_secs(3);
 
 pub(super) fn routes(daemon: &Arc<ControllerDaemon>) -> Routes {
     let api =
         ControllerServer::from_arc(daemon.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let door = DoorServer::from_arc(daemon.clone()).max_decoding_message_size(JOIN_BYTES);
-    Routes::new(api).add_service(door)
+    Routes::new(api).add_service(door).add_service(TrustServer::from_arc(daemon.clone()))
 }
 
 impl From<Unavailable> for Status {
@@ -58,6 +70,20 @@ impl ControllerDaemon {
     fn certify(&self, identity: &Identity, key: &PublicKey) -> Result<String, Status> {
         let certificate = self.authority.certify(identity, key, self.lifetime());
         certificate.map_err(|error| Status::internal(error.to_string()))
+    }
+
+    /// Whether a request to join comes from the node that it names. The name is resolved each time,
+    /// since a new machine may have a new address.
+    async fn is_nodes_address(&self, request: &JoinRequest, from: IpAddr) -> Result<bool, Status> {
+        self.controller.leader()?;
+        let name =
+            decide::join_address(&self.controller.replica.state(), request).map(String::from);
+        let Some(name) = name else { return Ok(false) };
+        match timeout(RESOLVE_LIMIT, lookup_host((&*name, 0))).await {
+            Ok(Ok(mut found)) => Ok(found.any(|it| it.ip().to_canonical() == from)),
+            Ok(Err(cause)) => Err(Status::failed_precondition(format!("{name}: {cause}"))),
+            Err(_) => Err(Status::failed_precondition(format!("{name}: no name server answers"))),
+        }
     }
 }
 
@@ -92,16 +118,30 @@ impl controller_server::Controller for ControllerDaemon {
     }
 
     async fn probe(&self, request: Request<ProbeRequest>) -> GrpcResult<ControllerStatus> {
-        let (caller, ProbeRequest { health, revocations }) = open(request)?;
-        if caller.role != muster_proto::tls::Role::Controller {
+        let (caller, request) = open(request)?;
+        let ProbeRequest { health, revocations, takes_changes, software, .. } = request;
+        if caller.role != Role::Controller {
+            let contact = HostContact {
+                heard: Instant::now(),
+                is_console: caller.role == Role::Console,
+                software: software.filter(|it| it.encoded_len() <= NAME_BYTES),
+                certificate_expires_ms: Some(request.certificate_expires_ms).filter(|ms| *ms > 0),
+            };
+            lock(&self.controller.contacts).insert(caller.host.clone(), contact);
             lock(&self.controller.watchers).hear(caller.host);
         }
         let status = self.controller.status();
-        let own = self.credentials.revocations();
-        let has_news = status.role() == controller_status::Role::Leader
-            && revocations.is_some_and(|theirs| theirs != own.revision);
+        let news = |theirs: i64| {
+            let state = self.controller.replica.state();
+            let hosts = state.hosts();
+            (theirs != hosts.revision()).then(|| match takes_changes {
+                true => hosts.revocations_since(theirs),
+                false => hosts.revocations(),
+            })
+        };
+        let leads = status.role() == controller_status::Role::Leader;
         Ok(Response::new(ControllerStatus {
-            revocations: has_news.then(|| own.clone()),
+            revocations: revocations.filter(|_| leads).and_then(news),
             health: health.then(|| self.health()),
             ..status
         }))
@@ -123,14 +163,16 @@ impl controller_server::Controller for ControllerDaemon {
 #[tonic::async_trait]
 impl Door for ControllerDaemon {
     async fn join(&self, request: Request<JoinRequest>) -> GrpcResult<Grant> {
-        let from = request.remote_addr();
-        let request = request.into_inner();
+        let from = need(request.remote_addr())?.ip().to_canonical();
+        let mut request = request.into_inner();
+        request.address = from.to_string();
+        request.is_nodes_address = self.is_nodes_address(&request, from).await?;
         let agent_key = PublicKey::try_from(request.agent_key.clone())?;
         let controller_key = PublicKey::try_from(request.controller_key.clone())?;
         let joined = match self.controller.join(request).await? {
             Ok(joined) => joined,
             Err(refusal) => {
-                warn!(from = from.map(display), "refused to let a host join: {:?}", refusal.detail);
+                warn!(%from, "refused to let a host join: {:?}", refusal.detail);
                 return Ok(Response::new(Grant { refused: Some(refusal), ..Grant::default() }));
             }
         };
@@ -146,5 +188,18 @@ impl Door for ControllerDaemon {
             grant.ca_key = self.authority.key();
         }
         Ok(Response::new(grant))
+    }
+}
+
+#[tonic::async_trait]
+impl Trust for ControllerDaemon {
+    /// The leader has applied whatever it has told a node to start, so this needs no quorum.
+    async fn check_step_caller(
+        &self,
+        request: Request<StepCaller>,
+    ) -> GrpcResult<StepCallerVerdict> {
+        self.controller.leader()?;
+        let access = trust::step_access(&self.controller.replica.state(), request.get_ref());
+        Ok(Response::new(StepCallerVerdict { access: access.into() }))
     }
 }

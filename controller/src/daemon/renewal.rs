@@ -50,7 +50,7 @@ impl ControllerDaemon {
                 let hosts = self.controller.replica.when(|state| {
                     (state.hosts().revision() != known).then(|| state.hosts().clone())
                 });
-                self.credentials.set_revocations(hosts.await.revocations());
+                self.credentials.set_revocations(hosts.await.revocations_since(known));
             }
         };
         let files = async {

@@ -39,8 +39,10 @@ impl LeaderState {
     /// must have been supplied.
     pub fn on_command(
         &mut self,
-        UserCommand { caller, command, past, filtered, answer }: UserCommand,
+        UserCommand { mut caller, command, past, filtered, answer }: UserCommand,
     ) {
+        // The caller's job may have ended while the command waited.
+        muster_core::policy::trust::set_limit(&self.state, &mut caller);
         let id = command.request_id[..].try_into().ok().map(RequestId);
         let request = caller.user.as_ref().map(|user| Uid(user.uid)).zip(id);
         let earlier = request.and_then(|(uid, id)| {

@@ -35,7 +35,10 @@ impl LeaderState {
         match &mut transaction.origin {
             Some(
                 Origin::Request(Request { caller: Some(caller), .. }) | Origin::Caller(caller),
-            ) => caller.user.iter_mut().for_each(|user| user.groups.clear()),
+            ) => caller.user.iter_mut().for_each(|user| {
+                user.groups.clear();
+                user.limit = None;
+            }),
             _ if transaction.events.is_empty() => return,
             _ => {}
         }

@@ -51,6 +51,7 @@ impl QueryContext {
             | Subject::StepCommands(_)
             | Subject::IssueToken(_)
             | Subject::CheckToken(_)
+            | Subject::Hosts(_)
             | Subject::Diagnostics(_)
             | Subject::Events(_) => {
                 return Err(refuse_with(Code::Disabled, "only the present can answer that").into());

@@ -2,6 +2,7 @@
 //! works out most answers.
 
 mod events;
+mod hosts;
 pub mod pages;
 mod past;
 mod serve;

@@ -8,7 +8,8 @@ use std::time::Duration;
 use futures_util::stream::{self};
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use muster_core::facts::Job;
-use muster_core::policy::access::{Permission, permit};
+use muster_core::policy::access::{Permission, permit, permit_query};
+use muster_core::policy::trust;
 use muster_core::view::StepSelection;
 use muster_core::view::as_its_owner_named_it;
 use muster_core::view::audit::statement;
@@ -49,11 +50,11 @@ impl<P: Platform> Controller<P> {
     /// Answers a query as a stream of pages. Dropping the stream stops the work.
     pub async fn read(
         self: Arc<Self>,
-        caller: Caller,
+        mut caller: Caller,
         query: Query,
     ) -> Result<AnswerPages, Unavailable> {
         let began = Instant::now();
-        let user = caller.user.clone().unwrap_or_default();
+        let uid = caller.user.as_ref().map_or(0, |user| user.uid);
         let name = query.subject.as_ref().map(call_names::of_query);
         // Watches and event queries wait for something to happen, so they have limiters of their
         // own. They answer within seconds, and need no keepalive.
@@ -62,17 +63,19 @@ impl<P: Platform> Controller<P> {
             Some(Subject::Events(_)) => (&self.followers, None),
             _ => (&self.reads, Some(self.pool.clone())),
         };
-        let slot = limiter.admit(Uid(user.uid));
+        let slot = limiter.admit(Uid(uid));
         if slot.is_ok() {
             self.log.confirm_lead().await.or(Err(Unavailable))?;
         }
+        trust::vouch(&self.replica.state(), &mut caller);
+        let user = caller.user.clone().unwrap_or_default();
         let answer = async move {
             let answered = match slot {
-                Ok(slot) => self.answer(&caller, user.clone(), query, slot).await,
+                Ok(slot) => self.answer(&caller, user, query, slot).await,
                 Err(refusal) => Err(refusal.into()),
             };
             if let Some((name, handle)) = name.zip(self.leader().ok()) {
-                handle.stats.served(name.slurm, user.uid, began.elapsed());
+                handle.stats.served(name.slurm, uid, began.elapsed());
             }
             answered.or_else(|failure| {
                 let refusal = self.refusal(failure)?;
@@ -107,7 +110,7 @@ impl<P: Platform> Controller<P> {
             .subject
             .ok_or_else(|| refuse_with(Code::Malformed, "a query needs a known subject"))?;
         let is_watch = matches!(subject, Subject::Watch(_));
-        permit(&self.replica.state(), &user, Permission::of_query(&subject), None)?;
+        permit_query(&self.replica.state(), &user, &subject)?;
         let mut filter_message = String::new();
         let context = match (query.at, &mut subject) {
             (_, &mut Subject::Payload(job)) => {
@@ -126,6 +129,7 @@ impl<P: Platform> Controller<P> {
             (None, Subject::CheckToken(check)) => {
                 return Ok(only(self.check_token(&self.present(user), check)?));
             }
+            (None, &mut Subject::Hosts(query)) => return self.hosts(user, query, &slot).await,
             (Some(moment), _) => self.past(user, moment, &slot).await?,
             (None, Subject::Events(query)) => {
                 return self.events(user, std::mem::take(query), &slot).await.map(only);

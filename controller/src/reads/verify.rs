@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::stream::{BoxStream, StreamExt};
 use muster_core::policy::access::{Permission, permit};
+use muster_core::policy::trust;
 use muster_proto::v1::{Caller, Verification, VerifyRequest, verification};
 use muster_raft::Runtime;
 use muster_slurm::limits::HEADS;
@@ -47,16 +48,17 @@ impl<P: Platform> Controller<P> {
 
     async fn verify_own_files(
         &self,
-        caller: Caller,
+        mut caller: Caller,
         VerifyRequest { through, heads }: VerifyRequest,
         reports: mpsc::Sender<Verification>,
     ) -> Result<Verification, String> {
-        let user = caller.user.clone().unwrap_or_default();
-        let _slot =
-            self.watches.admit(Uid(user.uid)).map_err(|busy| refusal::message(busy.code()))?;
+        let uid = caller.user.as_ref().map_or(0, |user| user.uid);
+        let _slot = self.watches.admit(Uid(uid)).map_err(|busy| refusal::message(busy.code()))?;
         // The wait comes before the check of rights, since a follower may not yet know that the
         // caller is an auditor.
         let files = timeout(LONGEST_WAIT, self.log.files(through)).await;
+        trust::vouch(&self.replica.state(), &mut caller);
+        let user = caller.user.clone().unwrap_or_default();
         if let Err(denied) = permit(&self.replica.state(), &user, Permission::Audit, None) {
             self.note_denial(&caller, "verify", &denied);
             return Err(refusal::message(denied.code()).into());

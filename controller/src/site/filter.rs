@@ -239,7 +239,7 @@ impl<P: Platform> Controller<P> {
         let (call, limit) = {
             let state = self.replica.state();
             let config = state.config();
-            let User { uid, gid, name, group, groups } = user;
+            let User { uid, gid, name, group, groups, .. } = user;
             request["version"] = VERSION.into();
             request["cluster"] = json!(config.cluster_name);
             request["user"] = json!({

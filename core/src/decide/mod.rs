@@ -22,7 +22,7 @@ use admission::submit;
 pub use cluster::erase::{expire, in_use};
 pub use cluster::fork::{FORK_GAP, ForkRequest, fork};
 pub use cluster::format::{check as check_format, fit_to_format, require};
-pub use cluster::hosts::{host_names, join, proof};
+pub use cluster::hosts::{host_names, invitation_id, join, join_address, network, proof};
 pub use cluster::import::settle_import;
 pub use cluster::nodes::{drain_if_unfit, register, return_to_service, set_down_silent, thawed};
 use cluster::{associations, configure, erase, format, hosts, import, nodes, reserve};
@@ -45,7 +45,7 @@ pub use update::change;
 pub use verdicts::{FilterVerdicts, JobVerdict};
 
 use crate::facts::PayloadNames;
-use crate::policy::access::{Permission, permit};
+use crate::policy::access::permit_action;
 use crate::state::State;
 
 /// The events to log for a command, and the reply to send once they are committed.
@@ -72,7 +72,7 @@ pub fn command(
     action: Action,
     attach: impl FnMut(Payload) -> PayloadNames,
 ) -> Result<Decision, Refusal> {
-    permit(state, user, Permission::of_command(&action), None)?;
+    permit_action(state, user, &action)?;
     if HistoryLookup::new(state, &action) != past.lookup {
         return Err(refuse(Code::Busy));
     }
@@ -89,6 +89,7 @@ pub fn command(
         }
         Action::Invite(request) => hosts::invite(state, request),
         Action::Revoke(list) => hosts::revoke(state, user, &list),
+        Action::RevokeInvitation(id) => hosts::revoke_invitation(state, &id),
         Action::RaiseFormat(format) => format::raise(state, format),
         _ if !state.is_configured() => Err(refuse(Code::NotConfigured)),
         Action::Submit(request) => submit::submit(context, request, attach),

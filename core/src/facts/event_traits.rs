@@ -119,6 +119,9 @@ impl<'a> EventTraits<'a> {
             Kind::HostsInvited(_) => {
                 Self::of_cluster("hosts_invited", EventAudience::Nobody).leaves_schedule()
             }
+            Kind::InvitationRevoked(_) => {
+                Self::of_cluster("invitation_revoked", EventAudience::Nobody).leaves_schedule()
+            }
             Kind::HostJoined(_) => Self::of_cluster("host_joined", EventAudience::Nobody),
             Kind::HostRevoked(it) => Self::of_cluster("host_revoked", EventAudience::Nobody)
                 .leader(LeaderEffect::CloseHost(&it.host)),
@@ -322,6 +325,7 @@ impl<'a> OtherJobMention<'a> {
             | Kind::Forked(_)
             | Kind::FormatRaised(_)
             | Kind::HostsInvited(_)
+            | Kind::InvitationRevoked(_)
             | Kind::HostJoined(_)
             | Kind::HostRevoked(_)
             | Kind::UsageImported(_)

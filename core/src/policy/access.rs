@@ -1,11 +1,13 @@
 //! Who may do what. Every command and query is checked against one table, and whatever the table
-//! omits is denied.
+//! omits is denied. A call from a compute node gets less: see [`trust`](super::trust).
 
 use muster_proto::v1::person::Level;
-use muster_proto::v1::{Caller, Refusal, User, command, query};
+use muster_proto::v1::{Caller, NodeLimit, Refusal, User, amend, command, query};
 use muster_slurm::refusal::{Code, refuse, refuse_with};
+use muster_slurm::syntax::hostlist;
 use muster_slurm::units::Uid;
 
+use super::trust;
 use crate::facts::Job;
 use crate::state::State;
 
@@ -53,6 +55,8 @@ pub enum Permission {
     /// To read others' refusals, and to have the controllers check their files.
     Audit,
     Erase,
+    /// To make a token for the REST API.
+    MakeToken,
     /// To make a token that stands for another user.
     Impersonate,
 }
@@ -100,14 +104,36 @@ const PERMISSIONS: &[(Permission, bool, PrivilegeLevel)] = &[
     (Permission::ReadPayload, true, PrivilegeLevel::Administrator),
     (Permission::Audit, false, PrivilegeLevel::Administrator),
     (Permission::Erase, false, PrivilegeLevel::Administrator),
+    (Permission::MakeToken, false, PrivilegeLevel::Anyone),
     (Permission::Impersonate, false, PrivilegeLevel::Root),
 ];
 
 /// All that an auditor may do, in place of the table above.
-const AUDITORS: &[Permission] = &[Permission::ReadQueue, Permission::SeePrivate, Permission::Audit];
+const AUDITORS: &[Permission] =
+    &[Permission::ReadQueue, Permission::SeePrivate, Permission::Audit, Permission::MakeToken];
 
-/// The permissions that also require a console. Every host is trusted to name its users, so
-/// otherwise root on one node could take over the controllers.
+/// What root on a compute node may do. It may also change that node, which [`permit_action`] allows.
+const NODES_ROOT: &[Permission] = &[
+    Permission::ReadQueue,
+    Permission::SeePrivate,
+    Permission::SelectJobs,
+    Permission::SelectPayload,
+    // Each job that these two are used on needs `ChangeJob`.
+    Permission::AdminHold,
+    Permission::Suspend,
+];
+
+/// What root on a compute node may do to the jobs that the node has.
+const NODES_ROOT_ON_ITS_JOBS: &[Permission] = &[
+    Permission::ChangeJob,
+    Permission::EnterJob,
+    Permission::RaisePriorityOrTime,
+    Permission::ChangeShape,
+    Permission::ReadPayload,
+];
+
+/// The permissions that also require a console. A login host is trusted to name its users, so
+/// otherwise root there could take over the controllers.
 const AT_A_CONSOLE: &[Permission] =
     &[Permission::Configure, Permission::ManageHostsAndFormat, Permission::Import];
 
@@ -129,7 +155,9 @@ impl Permission {
             Configure(_) => Self::Configure,
             EditDirectory(_) => Self::SendEdits,
             Erase(_) => Self::Erase,
-            Invite(_) | Revoke(_) | RaiseFormat(_) => Self::ManageHostsAndFormat,
+            Invite(_) | Revoke(_) | RevokeInvitation(_) | RaiseFormat(_) => {
+                Self::ManageHostsAndFormat
+            }
             Import(_) => Self::Import,
         }
     }
@@ -141,7 +169,9 @@ impl Permission {
                 Self::ReadQueue
             }
             Events(query) if query.whole => Self::Audit,
-            Events(_) | Head(_) | Why(_) | IssueToken(_) | CheckToken(_) => Self::ReadQueue,
+            Hosts(query) if query.tokens => Self::Audit,
+            Events(_) | Head(_) | Hosts(_) | Why(_) | CheckToken(_) => Self::ReadQueue,
+            IssueToken(_) => Self::MakeToken,
             Diagnostics(query) if query.reset => Self::Amend,
             Diagnostics(_) => Self::ReadQueue,
             Trial(_) => Self::Submit,
@@ -157,6 +187,14 @@ pub fn permit(
     act: Permission,
     job: Option<&Job>,
 ) -> Result<(), Refusal> {
+    let is_nodes_job = |limit: &NodeLimit| {
+        is_root(state, user)
+            && NODES_ROOT_ON_ITS_JOBS.contains(&act)
+            && job.is_some_and(|job| trust::is_on(state, job, &limit.node))
+    };
+    if user.limit.as_ref().is_some_and(is_nodes_job) {
+        return Ok(());
+    }
     permit_for(state, user, act, job.map(|job| (job.uid(), &*job.spec.account)))
 }
 
@@ -175,7 +213,33 @@ pub fn permit_for(
     };
     let allowed = privilege(state, user, job.map(|(_, account)| account))
         .map_or(AUDITORS.contains(&act), is_listed);
-    if allowed { Ok(()) } else { Err(refuse(Code::AccessDenied)) }
+    let is_within = |limit: &NodeLimit| {
+        // A token would outlast the job, and be good on every host.
+        limit.has_job && act != Permission::MakeToken && is_listed(PrivilegeLevel::Anyone)
+            || is_root(state, user) && NODES_ROOT.contains(&act)
+    };
+    if allowed && user.limit.as_ref().is_none_or(is_within) {
+        Ok(())
+    } else {
+        Err(refuse(Code::AccessDenied))
+    }
+}
+
+/// Refuses unless the user may send this command.
+pub fn permit_action(state: &State, user: &User, action: &command::Action) -> Result<(), Refusal> {
+    let is_own_node = |limit: &NodeLimit| {
+        let named = nodes_changed_by(action).and_then(|list| hostlist::expand(list).ok());
+        named.is_some_and(|named| named == [&*limit.node])
+    };
+    if is_root(state, user) && user.limit.as_ref().is_some_and(is_own_node) {
+        return Ok(());
+    }
+    permit_call(state, user, Permission::of_command(action))
+}
+
+/// Refuses unless the user may send this query.
+pub fn permit_query(state: &State, user: &User, subject: &query::Subject) -> Result<(), Refusal> {
+    permit_call(state, user, Permission::of_query(subject))
 }
 
 /// Refuses unless the caller may send this command from their host.
@@ -184,28 +248,63 @@ pub fn permit_command(
     caller: &Caller,
     action: &command::Action,
 ) -> Result<(), Refusal> {
-    let act = Permission::of_command(action);
     let user = caller.user.as_ref();
-    permit(state, user.ok_or_else(|| refuse(Code::AccessDenied))?, act, None)?;
-    if act.needs_console() && !caller.console {
+    permit_action(state, user.ok_or_else(|| refuse(Code::AccessDenied))?, action)?;
+    if Permission::of_command(action).needs_console() && !caller.console {
         let detail = format!("{} is neither a controller nor a console", caller.host);
         return Err(refuse_with(Code::AccessDenied, detail));
     }
     Ok(())
 }
 
+/// Whether the user is root, or the user that the controllers run as.
+pub fn is_root(state: &State, user: &User) -> bool {
+    Uid(user.uid) == Uid::ROOT || state.founded().is_some_and(|it| it.operator_uid == user.uid)
+}
+
+/// Whether the user has a coordinator's rights over an account.
+pub fn coordinates(state: &State, user: &User, account: &str) -> bool {
+    user.limit.is_none() && state.directory().coordinates(&user.name, account)
+}
+
+/// The host list of a command that changes nothing but those nodes.
+fn nodes_changed_by(action: &command::Action) -> Option<&str> {
+    let list = match action {
+        command::Action::UpdateNodes(update) => &update.nodes,
+        command::Action::Amend(amend) => match amend.subject.as_ref()? {
+            amend::Subject::UpdateNodes(list) => list,
+            _ => return None,
+        },
+        _ => return None,
+    };
+    (!list.eq_ignore_ascii_case("ALL")).then_some(list.as_str())
+}
+
+/// As [`permit`] for a whole call. If the same call would pass on a login host, the refusal says so.
+fn permit_call(state: &State, user: &User, act: Permission) -> Result<(), Refusal> {
+    permit(state, user, act, None).map_err(|refusal| {
+        let may_elsewhere = || permit(state, &User { limit: None, ..user.clone() }, act, None);
+        let Some(NodeLimit { node, has_job }) = &user.limit else { return refusal };
+        let detail = match may_elsewhere() {
+            Err(_) => return refusal,
+            Ok(()) if act.needs_console() => format!("{node} is not a console"),
+            Ok(()) if *has_job || is_root(state, user) => {
+                format!("{node} is a compute node; do that on a login host")
+            }
+            Ok(()) => format!("{node} is a compute node, and has no job of uid {}", user.uid),
+        };
+        refuse_with(Code::AccessDenied, detail)
+    })
+}
+
 /// The user's level, or `None` for an auditor.
 fn privilege(state: &State, user: &User, account: Option<&str>) -> Option<PrivilegeLevel> {
-    let directory = state.directory();
-    let runs_the_cluster = state.founded().is_some_and(|founded| founded.operator_uid == user.uid);
-    Some(match directory.people.get(&user.name).map(|person| person.level()) {
-        _ if Uid(user.uid) == Uid::ROOT || runs_the_cluster => PrivilegeLevel::Root,
+    Some(match state.directory().people.get(&user.name).map(|person| person.level()) {
+        _ if is_root(state, user) => PrivilegeLevel::Root,
         Some(Level::Auditor) => return None,
         Some(Level::Administrator) => PrivilegeLevel::Administrator,
         Some(Level::Operator) => PrivilegeLevel::Operator,
-        Some(Level::None)
-            if account.is_some_and(|account| directory.coordinates(&user.name, account)) =>
-        {
+        Some(Level::None) if account.is_some_and(|account| coordinates(state, user, account)) => {
             PrivilegeLevel::Coordinator
         }
         _ => PrivilegeLevel::Anyone,

@@ -20,3 +20,4 @@ pub mod refusals;
 pub mod retention;
 pub(crate) mod signal;
 pub mod sizing;
+pub mod trust;

@@ -3,7 +3,7 @@
 use muster_proto::v1::{Privacy, Reservation, User};
 use muster_slurm::units::Uid;
 
-use super::access::{Permission, permit, permit_for};
+use super::access::{Permission, coordinates, permit, permit_for};
 use crate::facts::Job;
 use crate::state::State;
 
@@ -42,7 +42,7 @@ impl<'a> PrivacyFilter<'a> {
     }
 
     pub(crate) fn coordinates(&self, account: &str) -> bool {
-        self.today.directory().coordinates(&self.user.name, account)
+        coordinates(self.today, self.user, account)
     }
 
     pub fn reservations(&self) -> Vec<Reservation> {

@@ -7,4 +7,5 @@ mod log;
 mod nodes;
 mod scheduler;
 mod sessions;
+mod trust;
 mod world;

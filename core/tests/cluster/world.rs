@@ -54,7 +54,7 @@ pub fn parse(lines: &str) -> Config {
 }
 
 pub fn user(uid: u32) -> User {
-    User { uid, gid: uid, name: format!("u{uid}"), group: format!("g{uid}"), groups: Vec::new() }
+    User { uid, gid: uid, name: format!("u{uid}"), group: format!("g{uid}"), ..User::default() }
 }
 
 /// A job from words such as `N=2 n=4 gpu=1 w=n1`.

@@ -54,7 +54,7 @@ impl NameService {
     /// Describes the user of a process with these ids. An id that no source has is named by its
     /// number.
     pub fn caller(&self, uid: u32, gid: u32) -> io::Result<User> {
-        self.describe(uid, gid, self.account(uid)?)
+        Ok(User { gids: Vec::new(), ..self.describe(uid, gid, self.account(uid)?)? })
     }
 
     fn describe(&self, uid: u32, gid: u32, account: Option<unistd::User>) -> io::Result<User> {
@@ -64,10 +64,10 @@ impl NameService {
             Err(_) if uid == 0 => Ok(gid.to_string()),
             found => Ok(found?.unwrap_or_else(|| gid.to_string())),
         };
-        let groups: Vec<_> =
-            [gid].into_iter().chain(others).map(name).collect::<io::Result<_>>()?;
+        let gids = Vec::from_iter([gid].into_iter().chain(others));
+        let groups: Vec<_> = gids.iter().copied().map(name).collect::<io::Result<_>>()?;
         let name = account.map_or_else(|| uid.to_string(), |account| account.name);
-        Ok(User { uid, gid, name, group: groups[0].clone(), groups })
+        Ok(User { uid, gid, name, group: groups[0].clone(), groups, gids, limit: None })
     }
 
     pub fn account(&self, uid: u32) -> io::Result<Option<unistd::User>> {

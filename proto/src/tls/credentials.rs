@@ -109,8 +109,17 @@ impl Credentials {
         read(&self.0.revocations)
     }
 
-    pub fn set_revocations(&self, revocations: Revocations) {
-        *self.0.revocations.write().unwrap_or_else(PoisonError::into_inner) = revocations;
+    /// Takes a whole list, or changes to the list. Changes to any other revision are dropped.
+    pub fn set_revocations(&self, news: Revocations) {
+        let mut known = self.0.revocations.write().unwrap_or_else(PoisonError::into_inner);
+        match news.since {
+            None => *known = news,
+            Some(since) if since == known.revision => {
+                known.revision = news.revision;
+                known.through_ms.extend(news.through_ms);
+            }
+            Some(_) => {}
+        }
     }
 }
 

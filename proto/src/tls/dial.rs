@@ -1,6 +1,7 @@
 //! The client end of a connection between hosts. A channel connects on first use, and reconnects
 //! when needed.
 
+use std::error::Error as _;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use tokio_rustls::rustls::client::{Resumption, WantsClientCert};
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::version::TLS13;
 use tokio_rustls::rustls::{ClientConfig, ConfigBuilder, RootCertStore};
+use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
 
 use super::credentials::roots;
@@ -60,6 +62,24 @@ impl Credentials {
 pub fn dial_as_guest(ca: &[u8], address: &str) -> Result<Channel, Error> {
     let client = trusting(roots(ca.into())?)?.with_no_client_auth();
     Ok(channel(endpoint(), client, CONTROLLER_NAME.into(), address))
+}
+
+/// Why a call did not reach its server.
+#[derive(Clone, Debug)]
+pub struct DialFailure {
+    pub cause: String,
+    /// Whether one end refused the other's certificate.
+    pub is_of_certificates: bool,
+}
+
+impl DialFailure {
+    pub fn of(status: &Status) -> Self {
+        let innermost = std::iter::successors(status.source(), |&error| error.source()).last();
+        let cause = innermost.map_or_else(|| status.message().to_owned(), ToString::to_string);
+        // h2 keeps only the text of an I/O error, so rustls's errors are known by their words.
+        let words = ["invalid peer certificate", "received fatal alert"];
+        Self { is_of_certificates: words.iter().any(|words| cause.contains(words)), cause }
+    }
 }
 
 fn trusting(

@@ -16,6 +16,7 @@ pub(super) const CA: &str = "ca.pem";
 pub(super) const CA_KEY: &str = "ca.key";
 /// The certificate and its key, in one file so that they are replaced together.
 pub(super) const HOST: &str = "host.pem";
+const ALIAS: &str = "alias";
 const CONTROLLERS: &str = "controllers";
 const REVOCATIONS: &str = "revocations";
 
@@ -45,6 +46,15 @@ impl TlsFolder {
     pub fn install(&self, ca: &str, certificate: &str, key: &PrivateKey) -> Result<(), Error> {
         self.write(CA, ca)?;
         self.write(HOST, certificate.to_owned() + &key.pem())
+    }
+
+    /// The `NodeHostname` by which the host joined, if its certificate bears its node's name.
+    pub fn alias(&self) -> Option<String> {
+        self.text(ALIAS).ok()
+    }
+
+    pub fn keep_alias(&self, name: &str) -> Result<(), Error> {
+        self.write(ALIAS, name)
     }
 
     /// Reads the controllers' addresses. The file has one `NAME=HOST:PORT` a line, and an

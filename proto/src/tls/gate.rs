@@ -8,23 +8,20 @@ use std::time::Duration;
 
 use futures_util::future::Either;
 use futures_util::{Stream, StreamExt};
-use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::version::TLS13;
 use tokio_rustls::rustls::{self, ServerConfig};
-use tokio_rustls::server::TlsStream;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::http::Request;
 use tonic::service::Routes;
 use tonic::transport::Server;
-use tonic::transport::server::{TcpConnectInfo, TcpIncoming, TlsConnectInfo};
+use tonic::transport::server::TcpIncoming;
 use tower::ServiceExt;
-use x509_parser::nom::Parser;
-use x509_parser::prelude::X509CertificateParser;
 
+use super::accepted::{AcceptedConnection, ConnectedPeer};
 use super::{
     CROWDED_PING_INTERVAL, CROWDED_PING_TIMEOUT, Credentials, Error, HANDSHAKE_TIMEOUT, HTTP2,
     Identity, PING_INTERVAL, PING_TIMEOUT, Role, provider,
@@ -45,6 +42,7 @@ const CALLERS: &[(&str, &[Role])] = &[
     ("/muster.v1.Steps/Attach", AGENTS),
     ("/muster.v1.Steps/Deliver", AGENTS),
     ("/muster.v1.Steps/Measure", AGENTS),
+    ("/muster.v1.Trust/CheckStepCaller", AGENTS),
     ("/muster.v1.Witness/Ask", AGENTS),
 ];
 /// The one call for hosts without a certificate.
@@ -62,8 +60,8 @@ pub enum AnonymousPeers {
 }
 
 impl Credentials {
-    /// Serves `routes` over TLS. Each request carries its caller's [`Identity`], unless the caller
-    /// has no certificate.
+    /// Serves `routes` over TLS. Each request carries its caller's [`Identity`] or, if the caller
+    /// has no certificate, its address.
     pub async fn serve(
         self,
         server: Server,
@@ -108,8 +106,11 @@ impl Credentials {
 
     fn admit(&self, request: &mut Request<Body>) -> Result<(), Status> {
         let path = request.uri().path();
-        let caller = caller(request);
-        if caller.is_none() && path == FOR_GUESTS {
+        let peer = request.extensions().get::<Arc<ConnectedPeer>>();
+        let caller = peer.and_then(|peer| peer.identity.clone());
+        if let Some(guest) = peer.filter(|_| caller.is_none() && path == FOR_GUESTS) {
+            let addresses = guest.addresses.clone();
+            request.extensions_mut().insert(addresses);
             return Ok(());
         }
         let is_listed = |caller: &Identity| {
@@ -126,17 +127,11 @@ impl Credentials {
     }
 }
 
-fn caller(request: &Request<Body>) -> Option<Identity> {
-    let chain = request.extensions().get::<TlsConnectInfo<TcpConnectInfo>>()?.peer_certs()?;
-    let mut parser = X509CertificateParser::new().with_deep_parse_extensions(false);
-    Identity::of(&parser.parse(chain.first()?).ok()?.1)
-}
-
 /// Runs each TLS handshake in a task of its own, so that a slow handshake delays no other.
 fn handshakes(
     acceptor: TlsAcceptor,
     listener: TcpIncoming,
-) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
+) -> impl Stream<Item = io::Result<AcceptedConnection>> {
     let accepted = listener.with_nodelay(Some(true)).filter_map(async |stream| {
         if stream.is_err() {
             sleep(ACCEPT_PAUSE).await;
@@ -146,5 +141,7 @@ fn handshakes(
     accepted
         .map(move |stream| tokio::spawn(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream))))
         .buffer_unordered(HANDSHAKES_AT_ONCE)
-        .filter_map(|done| ready(done.ok().and_then(|done| done.ok()?.ok()).map(Ok)))
+        .filter_map(|done| {
+            ready(done.ok().and_then(|done| done.ok()?.ok()).map(AcceptedConnection).map(Ok))
+        })
 }

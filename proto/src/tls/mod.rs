@@ -1,5 +1,6 @@
 //! Mutual TLS between hosts, under a CA of the cluster's own. A certificate names a host and a role.
 
+mod accepted;
 mod authority;
 mod credentials;
 mod dial;
@@ -16,7 +17,7 @@ use std::time::Duration;
 
 pub use authority::Authority;
 pub use credentials::Credentials;
-pub use dial::dial_as_guest;
+pub use dial::{DialFailure, dial_as_guest};
 pub use folder::TlsFolder;
 pub use gate::AnonymousPeers;
 pub use identity::{Identity, Role};

@@ -38,6 +38,7 @@ pub use keys::describe;
 pub use keys::layout::interactive_options;
 pub use keys::lua::{FILE_NAME as LUA_FILE_NAME, gres_prefix};
 pub use keys::programs::named_programs;
+pub use keys::trust::is_login_node;
 pub use lexer::socket;
 use muster_proto::v1;
 pub use node_values::{available_features, node_addr, node_hostname, threads};

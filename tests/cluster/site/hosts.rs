@@ -1,8 +1,11 @@
 //! Hosts join with tokens, are identified by their certificates, and can be revoked.
 
+use std::time::Duration;
+
 use muster_proto::tls;
 use muster_proto::tls::{Authority, Credentials, Identity, Role, TlsFolder};
 use muster_slurm::config::CERTIFICATE_LIFETIME;
+use nix::sys::signal::Signal;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
 
@@ -11,6 +14,9 @@ use crate::support::{BackgroundProcess, Cluster, free_address, wait_for};
 crate::tests! {
     Nothing: every_rpc_admits_only_its_own_roles_on_every_port,
     Nothing: a_token_works_once_for_each_host_that_it_names_and_until_it_expires,
+    Nothing: a_reusable_token_replaces_a_node_that_no_longer_answers,
+    Nothing: a_repeated_init_or_join_changes_nothing,
+    Nothing: a_host_with_a_bad_certificate_blames_itself,
     Nothing: a_revoked_host_is_shut_out_until_it_joins_again,
     Nothing: only_a_console_changes_the_configuration_and_the_hosts,
     Nothing: controllers_go_from_three_to_five_to_one,
@@ -21,8 +27,15 @@ fn callers(call: &str) -> &'static [&'static str] {
     match call.rsplit_once('.').unwrap().1 {
         "Peer/Call" | "Controller/Rejoin" => &["controller"],
         "Controller/Probe" => &["controller", "console", "node"],
-        "Controller/Attend" | "Controller/Execute" | "Controller/Read" | "Controller/Renew"
-        | "Controller/Verify" | "Steps/Attach" | "Steps/Deliver" | "Steps/Measure"
+        "Controller/Attend"
+        | "Controller/Execute"
+        | "Controller/Read"
+        | "Controller/Renew"
+        | "Controller/Verify"
+        | "Steps/Attach"
+        | "Steps/Deliver"
+        | "Steps/Measure"
+        | "Trust/CheckStepCaller"
         | "Witness/Ask" => &["console", "node"],
         "Door/Join" => &["guest"],
         "Client/Execute" | "Client/Read" | "Client/Events" | "Client/Verify"
@@ -118,6 +131,102 @@ fn a_token_works_once_for_each_host_that_it_names_and_until_it_expires() {
     assert_eq!(join("brief", "b", "third"), (1, true));
     assert_eq!(cluster.sh("muster log show --kind host_joined | wc -l"), "2");
     assert_eq!(cluster.sh("stat -c %a first/credentials/agent{,/host.pem}"), "700\n600");
+}
+
+fn a_reusable_token_replaces_a_node_that_no_longer_answers() {
+    let cluster = Cluster::with_settings("SlurmdTimeout=10");
+    cluster.sh("muster token --reusable 'n1,d[1-2]' --network 127.0.0.0/30 >wide
+         muster token --reusable 'd[1-2]' >narrow");
+    let join = |token: &str, name: &str, state: &str| {
+        cluster.run(&format!("muster join - --name {name} --state {state} <{token}")).err
+    };
+    let says = |told: String, words| assert!(told.contains(words), "{told}");
+    says(cluster.run("muster token --reusable ctl1").err, "ctl1 is a controller");
+    says(cluster.run("muster token --reusable d1 --role console").err, "only for compute nodes");
+    says(join("wide", "n1", "second"), "n1 has joined, and its agent still answers");
+    says(join("narrow", "d1", "d1"), "d1 is not a configured node");
+    cluster.sh(
+        "printf 'NodeName=d1 NodeAddr=127.0.0.1\\nNodeName=d2 NodeAddr=127.0.0.2\\n' >>slurm.conf
+         muster config apply slurm.conf",
+    );
+    says(join("narrow", "d1", "d1"), "d1 has joined.");
+    says(join("narrow", "d2", "d2"), "127.0.0.1 is neither the address of d2");
+
+    // A machine that has vanished closes no connection.
+    cluster.signal("n1", Signal::SIGSTOP);
+    let told = join("wide", "n1", "second");
+    cluster.signal("n1", Signal::SIGCONT);
+    says(told, "n1 has joined.");
+    wait_for(true, || cluster.output("n1").contains("the certificate of n1 has been revoked"));
+    let _agent =
+        cluster.daemon("muster agent --state second --socket n1.sock --listen 127.0.0.1:0");
+    assert_eq!(cluster.sh("srun -w n1 printenv SLURMD_NODENAME"), "n1");
+    says(cluster.sh("muster log show --kind host_joined --node n1"), "n1 joins from 127.0.0.1");
+    wait_for("1", || cluster.run("grep -c n1 $MUSTER_DIR/etc/hosts/n2/revocations").out);
+    assert_eq!(
+        cluster.sh(
+            "muster hosts ctl1,d2,login,n1 | awk '{print $1, $2, $3, $4 ~ /^[0-9]/, $5 ~ /^2/}'"
+        ),
+        "NAME ROLE SPEAKS_FOR 0 0\nctl1 controller anyone 1 1\nd2 node nobody 0 0\n\
+         login console anyone 1 1\nn1 node its-jobs 1 1"
+    );
+
+    cluster.sh("muster token --revoke $(muster token --list | awk '/127.0.0.0.30/ {print $1}')");
+    assert_eq!(cluster.sh("muster token --list | awk 'NR > 1 {print $3, $6}'"), "reusable d[1-2]");
+    says(join("wide", "d2", "d2"), "expired or been revoked");
+}
+
+fn a_repeated_init_or_join_changes_nothing() {
+    let cluster = Cluster::start();
+    let commands = format!(
+        "muster init --name own --state own --address {}
+         muster join - --name desk --state desk <token
+         muster join - --name ctl4 --state ctl4 --address {} <for-ctl4",
+        free_address(),
+        free_address()
+    );
+    let traces =
+        "find own desk ctl4 -type f | sort | xargs cksum; muster log show --kind host_joined";
+    cluster.sh("muster token desk >token; muster token ctl4 --role controller >for-ctl4");
+    cluster.sh(&commands);
+    let before = cluster.sh(traces);
+    cluster.sh(&commands);
+    cluster.sh("muster token desk | muster join - --name desk --state desk");
+    assert_eq!(cluster.sh(traces), before);
+    assert_eq!(cluster.run("muster init --name other --state own").code, 1);
+    assert_eq!(cluster.run("muster init --name desk --state desk").code, 1);
+}
+
+fn a_host_with_a_bad_certificate_blames_itself() {
+    let cluster = Cluster::start();
+    let own = Authority::open(&cluster.local.authority()).unwrap();
+    let foreign = Authority::generate().unwrap();
+    let hosts = [
+        ("old", &own, Duration::ZERO, "this host's certificate has expired"),
+        ("strange", &foreign, CERTIFICATE_LIFETIME, "do not accept each other's certificates"),
+        ("n2", &own, CERTIFICATE_LIFETIME, "the certificate of n2 has been revoked"),
+    ];
+    cluster.sh("muster revoke n2");
+    let _agents = hosts.map(|(name, authority, lifetime, _)| {
+        let folder = TlsFolder::at(cluster.path(format!("{name}/credentials/agent")));
+        authority.issue(&Identity::founder(name, Role::Agent), lifetime, &folder).unwrap();
+        folder.keep_controllers(&cluster.local.addresses().unwrap()).unwrap();
+        wait_for(true, || {
+            let expired_ms = jiff::Timestamp::now().as_millisecond() - 1000;
+            !lifetime.is_zero() || Credentials::load(&folder).unwrap().expires_ms() < expired_ms
+        });
+        cluster.sh(&format!("echo MusterSocket={name}.sock >{name}.conf"));
+        cluster.daemon(&format!("muster agent --no-jobs --state {name} --socket {name}.sock"))
+    });
+    for (name, _, _, cause) in hosts {
+        let ran = cluster.run(&format!("unset MUSTER_DIR; SLURM_CONF={name}.conf muster doctor"));
+        let first = ran.out.lines().next().unwrap_or_default();
+        assert!(first.starts_with("FAIL  this host") && first.contains(cause), "{ran:?}");
+        assert!(
+            ran.code == 1 && !ran.out.contains("rebuild") && !ran.out.contains("ok  "),
+            "{ran:?}"
+        );
+    }
 }
 
 /// Adds a login host. Commands use it with `SLURM_CONF=NAME.conf`.

@@ -16,3 +16,4 @@ pub mod mail;
 pub mod monitoring;
 pub mod names;
 pub mod shadow;
+pub mod trust;

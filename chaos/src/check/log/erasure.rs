@@ -29,6 +29,7 @@ impl LogModel {
             | Kind::HostJoined(_)
             | Kind::HostRevoked(_)
             | Kind::HostsInvited(_)
+            | Kind::InvitationRevoked(_)
             | Kind::JobEnded(_)
             | Kind::JobAccruing(_)
             | Kind::JobRemarked(_)

@@ -37,12 +37,13 @@ impl LogModel {
         })
     }
 
-    fn owner(&self, event: &Kind) -> Option<u32> {
+    pub(super) fn owner(&self, event: &Kind) -> Option<u32> {
         let job = match event {
             Kind::Founded(_)
             | Kind::Forked(_)
             | Kind::FormatRaised(_)
             | Kind::HostsInvited(_)
+            | Kind::InvitationRevoked(_)
             | Kind::HostJoined(_)
             | Kind::HostRevoked(_)
             | Kind::JobImported(_)
@@ -124,9 +125,11 @@ impl LogModel {
             );
         }
         self.check_numbering(transaction)?;
+        let from_node = self.node_request(transaction.origin.as_ref());
         for event in &transaction.events {
             let kind = event.kind.as_ref();
             let kind = kind.ok_or_else(|| Rule::Readable.broken("an event of an unknown kind"))?;
+            from_node.iter().try_for_each(|request| self.check_trust(request, kind))?;
             self.event(kind, transaction.origin.as_ref())?;
         }
         self.check_together(transaction)
@@ -175,7 +178,11 @@ impl LogModel {
                 _ = self.attempt(it.attempt, LIVE, "passes a milestone")?
             }
             Kind::RequestRefused(_) | Kind::Forked(_) => {}
-            Kind::HostsInvited(_) | Kind::HostJoined(_) | Kind::HostRevoked(_) => {}
+            Kind::HostsInvited(it) => _ = self.invitations.insert(it.proof.clone()),
+            Kind::InvitationRevoked(proof) => {
+                require!(LegalTransitions, self.invitations.remove(proof), "no token {proof:?}");
+            }
+            Kind::HostJoined(_) | Kind::HostRevoked(_) => {}
             Kind::JobImported(_) | Kind::JobIdsTaken(_) | Kind::UsageImported(_) => {}
             Kind::PayloadRead(read) => {
                 let Some(Origin::Caller(Caller { user: Some(reader), .. })) = origin else {

@@ -19,8 +19,10 @@ mod partitions;
 mod placement;
 mod queue;
 mod steps;
+mod trust;
 
 pub use follow::audit;
 pub use job::{LoggedAttempt, LoggedJob, LoggedStep, indexes};
 pub(super) use mail_queue::mail_heading;
 pub use model::LogModel;
+pub use trust::NodeQuery;

@@ -43,6 +43,8 @@ pub struct LogModel {
     pub(super) of_format_1: BTreeSet<Bytes>,
     /// The uid and job id of each logged read of a job's payload by someone other than its owner.
     pub readings: BTreeSet<(u32, u64)>,
+    /// The proofs of the tokens for joining that have not been revoked.
+    pub(super) invitations: BTreeSet<Bytes>,
     /// The index of the entry that is being applied.
     pub(super) index: u64,
     pub(super) last_batch: Option<BatchId>,

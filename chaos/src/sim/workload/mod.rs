@@ -2,6 +2,7 @@
 //!
 //! A new kind needs a line in one of the tables below. Until it has one, this file does not compile.
 
+mod compute_node;
 mod control;
 mod hostile;
 mod jobs;
@@ -71,6 +72,7 @@ generators!(COMMANDS: Action {
     Remark, 1, control::remark;
     Invite, 1, site::invite;
     Revoke, 1, site::revoke;
+    RevokeInvitation, 1, site::revoke_invitation;
     RaiseFormat, 1, site::raise_format;
     Import, 1, site::import;
 });
@@ -89,6 +91,7 @@ generators!(QUERIES: Subject {
     StepCommands, 1, |draw: &mut WorkloadInputs| draw.own_job(|_| true);
     IssueToken, 1, |draw: &mut WorkloadInputs| TokenRequest { user: user(pick(&mut draw.rng, &USERS)).name, lifespan_s: 60 };
     CheckToken, 1, |_| TokenCheck { token: "made.up.token".into(), user: String::new() };
+    Hosts, 1, |draw: &mut WorkloadInputs| muster_proto::v1::HostsQuery { tokens: draw.rng.bool() };
     Why, 2, WorkloadInputs::job;
     Trial, 1, |draw| parallel::submit(draw).spec.unwrap_or_default();
 });
@@ -223,6 +226,9 @@ impl Sim {
         let mut clients = Vec::new();
         for _ in 0..CALLS {
             clients.push(tokio::spawn(self.clone().call_at_random()));
+            if rng.u32(..compute_node::ONE_IN) == 0 {
+                clients.push(tokio::spawn(self.clone().call_from_a_compute_node()));
+            }
             let longest = pick(&mut rng, &[0, 5, 50, 400]);
             sleep(millis(rng.u64(..=longest))).await;
         }

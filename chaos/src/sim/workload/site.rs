@@ -2,7 +2,7 @@
 
 use muster_core::facts::FORMAT_VERSION;
 use muster_proto::v1::{
-    AttemptId, Balance, Balances, Import, ImportedJob, Invite, JobSpec, JobState,
+    AttemptId, Balance, Balances, Import, ImportedJob, Invite, JobSpec, JobState, Reuse,
 };
 
 use super::WorkloadInputs;
@@ -11,12 +11,22 @@ use crate::sim::site::user;
 
 /// Hosts that are invited and revoked, and never join.
 const SPARES: [&str; 3] = ["spare1", "spare[1-2]", "spare3"];
+const TOKEN_IDS: u8 = 2;
 
 pub fn invite(draw: &mut WorkloadInputs) -> Invite {
     draw.mostly_as_root();
-    let proof = std::iter::repeat_with(|| draw.rng.u8(..)).take(32).collect();
+    // Tokens share a few ids, so that a revocation often finds one.
+    let id = [draw.rng.u8(..TOKEN_IDS); 6];
+    let proof = id.into_iter().chain(std::iter::repeat_with(|| draw.rng.u8(..))).take(32).collect();
     let hosts = pick(&mut draw.rng, &SPARES).into();
-    Invite { proof, role: draw.rng.i32(0..3), hosts, lifetime_s: draw.rng.u64(..30) }
+    let reuse = draw.one_in(3).then(|| Reuse { networks: vec!["10.0.0.0/8".into()] });
+    let role = if reuse.is_some() { 0 } else { draw.rng.i32(0..3) };
+    Invite { proof, role, hosts, lifetime_s: draw.rng.u64(..30), reuse }
+}
+
+pub fn revoke_invitation(draw: &mut WorkloadInputs) -> String {
+    draw.mostly_as_root();
+    format!("{:02x}", draw.rng.u8(..TOKEN_IDS)).repeat(6)
 }
 
 pub fn revoke(draw: &mut WorkloadInputs) -> String {

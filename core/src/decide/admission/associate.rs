@@ -12,7 +12,7 @@ use muster_slurm::refusal::{Code, refuse, refuse_with};
 use muster_slurm::units::Uid;
 
 use crate::index::{JobDemand, Partition};
-use crate::policy::access::{Permission, permit};
+use crate::policy::access::{Permission, is_root, permit};
 use crate::policy::billing::JobBill;
 use crate::policy::entitlement::{PartitionDenial, bar};
 use crate::policy::limits::JobLimits;
@@ -40,8 +40,7 @@ pub(in crate::decide) fn associate(
         directory.find(&spec.account, user, partition).or(directory.find(&spec.account, user, ""))
     };
     // The user who runs a cluster without being root may use root's association.
-    let as_root =
-        || find(ROOT).filter(|_| permit(state, owner, Permission::Configure, None).is_ok());
+    let as_root = || find(ROOT).filter(|_| is_root(state, owner));
     let association =
         Some(&*owner.name).filter(|name| !name.is_empty()).and_then(find).or_else(as_root);
     if association.is_none() && state.config().enforce_associations {

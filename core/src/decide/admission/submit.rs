@@ -110,7 +110,7 @@ fn accept(
     depend::check_pairs(state, &dependency, &tasks)?;
     Ok(JobSubmitted {
         job: state.next_job_id().0 + offset,
-        owner: Some(User { groups: Vec::new(), ..user.clone() }),
+        owner: Some(User { groups: Vec::new(), limit: None, ..user.clone() }),
         spec: Some(spec),
         payload: None,
         tasks: tasks.ranges(),

@@ -141,7 +141,7 @@ impl EditAuthorizer<'_> {
         let lineage = self.after.own(account).into_iter().flat_map(|own| self.after.lineage(own));
         let nearest =
             lineage.map(|above| &above.account).find(known).map_or(account, String::as_str);
-        self.before.coordinates(&self.context.user.name, nearest)
+        crate::policy::access::coordinates(self.context.state, self.context.user, nearest)
     }
 
     /// A coordinator may grant no more than the parent account has.

@@ -73,9 +73,11 @@ impl Facts {
             Kind::HostsInvited(invited) => self.hosts.invite(invited, self.now),
             Kind::HostJoined(joined) => self.hosts.join(joined),
             Kind::HostRevoked(revoked) => self.hosts.revoke(revoked, self.now),
+            Kind::InvitationRevoked(proof) => self.hosts.revoke_invitation(proof),
             Kind::UsageImported(imported) => self.import_usage(imported),
             Kind::JobIdsTaken(last) => self.take_id(JobId(*last)),
             Kind::Configured(config) => {
+                self.hosts.note_former_nodes(&self.config, config);
                 self.config = Arc::new(Config::clone(config));
                 change = FactsChange::Rules;
             }

@@ -50,6 +50,7 @@ pub const TABLE: KeyTable<Config> = KeyTable {
         super::lua::KEYS,
         super::programs::KEYS,
         super::launch::KEYS,
+        super::trust::KEYS,
     ],
     unbuilt: UNBUILT,
 };

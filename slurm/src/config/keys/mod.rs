@@ -19,6 +19,7 @@ pub mod plugstack;
 pub mod programs;
 pub mod slurmdbd;
 pub mod topology;
+pub mod trust;
 
 use muster_proto::v1::Config;
 
