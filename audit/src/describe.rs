@@ -266,9 +266,11 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
                 }
             )
         }
-        Kind::UsageDecayed(it) => {
-            format!("usage is multiplied by 0.{:09}", it.factor_billionths.min(999_999_999))
-        }
+        Kind::UsageDecayed(it) => match it.factor_billionths {
+            0 => "usage is reset".into(),
+            factor @ ..1_000_000_000 => format!("usage is multiplied by 0.{factor:09}"),
+            _ => "fair shares are noted".into(),
+        },
         Kind::MilestonePassed(it) => {
             format!("{job} reaches {}", enum_words(it.kind().as_str_name(), "MAIL_TYPE_"))
         }

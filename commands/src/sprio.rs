@@ -1,5 +1,6 @@
 //! `sprio`: what makes up the priority of each job that waits for its turn.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -7,11 +8,13 @@ use muster_client::console::Exit;
 use muster_client::{BlockingClient, console};
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{JobFilter, JobState, Priorities, PriorityView, QueueQuery};
+use muster_slurm::syntax::weights::{self, PriorityWeight};
 
 use crate::host::users;
 use crate::options::{CommandSyntax, Opt, set};
 use crate::table::{BLANK, CellValue, FormatField, MemoryUnits, SortOrder, TableLayout};
 use crate::views::job::DisplayedJob;
+use crate::views::tres::STANDARD;
 use crate::{options, output, queries, views};
 
 const NAME: &str = "sprio";
@@ -21,6 +24,9 @@ const BILLION: u128 = 1_000_000_000;
 pub(crate) struct SprioRow<'a> {
     job: Option<(DisplayedJob<'a>, &'a PriorityView)>,
     weights: &'a Priorities,
+    /// `PriorityWeightTRES`, as written and as parsed.
+    tres_text: &'a str,
+    tres_weights: &'a BTreeMap<String, PriorityWeight>,
 }
 
 type SprioGetter = for<'a> fn(&SprioRow<'a>) -> CellValue<'a>;
@@ -45,6 +51,18 @@ impl<'a> SprioRow<'a> {
                 ((u128::from(get(view)) * u128::from(weight) + BILLION / 2) / BILLION) as i128,
             )
         })
+    }
+
+    /// Lists the job's TRES factors, each as `show` writes it. The standard resources come first.
+    fn tres(&self, show: fn(&PriorityWeight, u64) -> String) -> Option<CellValue<'a>> {
+        let mut factors = Vec::from_iter(&self.job?.1.tres);
+        factors.sort_by_key(|(name, _)| {
+            STANDARD.iter().position(|it| it == name).unwrap_or(usize::MAX)
+        });
+        let entries = factors.into_iter().filter_map(|(name, factor)| {
+            Some(format!("{name}={}", show(self.tres_weights.get(name)?, *factor)))
+        });
+        Some(Vec::from_iter(entries).join(",").into())
     }
 }
 
@@ -72,11 +90,13 @@ pub(crate) static FIELDS: &[FormatField<SprioGetter>] = &[
     field('q', "QOS", |row| row.factor(row.weights.qos, |it| it.qos)),
     field('Q', "QOS", |row| row.weighted(row.weights.qos, |it| it.qos)),
     field('r', "PARTITION", |row| row.of_job(|_, view| &view.partition)),
-    // Muster has no site factor and no TRES factor. The columns are kept because scripts count
-    // them.
+    // Muster has no site factor. The column is kept because scripts count it.
     field('S', "SITE", |row| row.weighted(1, |_| 0)),
-    field('t', "TRES", |_| BLANK),
-    field('T', "TRES", |_| BLANK),
+    field('t', "TRES", |row| row.tres(|_, factor| format!("{:.2}", factor as f64 / BILLION as f64)).unwrap_or(BLANK)),
+    field('T', "TRES", |row| {
+        let points = row.tres(|weight, factor| format!("{:.0}", weight.points(factor) as f64 / BILLION as f64));
+        points.unwrap_or_else(|| row.tres_text.into())
+    }),
     field('u', "USER", |row| row.of_job(|job, _| &job.owner.name)),
     field('y', "PRIORITY", |row| row.of_job(|_, view| CellValue::Fraction(view.priority))),
     field('Y', "PRIORITY", |row| row.of_job(|_, view| view.priority)),
@@ -160,7 +180,7 @@ impl SprioSettings {
     }
 
     /// The default format. Without `--long`, it has only the factors that have a weight.
-    fn default_format(&self, weights: &Priorities) -> String {
+    fn default_format(&self, weights: &Priorities, weighs_tres: bool) -> String {
         let mut format = String::from("%.15i %9r");
         if self.long || !self.filter.uids.is_empty() {
             format += " %.8u";
@@ -176,10 +196,13 @@ impl SprioSettings {
                 (true, false) => format += &format!(" %.10{}", letter.to_ascii_uppercase()),
             }
         }
-        match (self.long, self.normalized) {
+        if self.long && !self.normalized {
+            format += " %.11N";
+        }
+        match (self.long || weighs_tres, self.normalized) {
             (false, _) => format,
             (true, true) => format + " %20t",
-            (true, false) => format + " %.11N %.20T",
+            (true, false) => format + " %.20T",
         }
     }
 }
@@ -197,10 +220,18 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     if let Some(letter) = order.unknown.last() {
         return Err(Exit::error(format_args!("Invalid sort specification: {letter}")));
     }
-    let pending = JobFilter { states: vec![JobState::Pending.into()], ..settings.filter.clone() };
-    let filter = Some(if settings.weights { views::no_job() } else { pending });
-    let query = Subject::Queue(QueueQuery { filter, priorities: true, ..QueueQuery::default() });
-    let answer = queries::load(&mut BlockingClient::connect()?, "sprio:", query)?;
+    let mut client = BlockingClient::connect()?;
+    let mut load = |states: &[JobState]| {
+        let states = states.iter().map(|state| i32::from(*state)).collect();
+        let jobs = JobFilter { states, ..settings.filter.clone() };
+        let filter = Some(if settings.weights { views::no_job() } else { jobs });
+        let query = QueueQuery { filter, priorities: true, ..QueueQuery::default() };
+        queries::load(&mut client, "sprio:", Subject::Queue(query))
+    };
+    let mut answer = load(&[JobState::Pending])?;
+    if answer.priorities.and_then(|it| it.flags).is_some_and(|flags| flags.calculate_running) {
+        answer = load(&[JobState::Pending, JobState::Running, JobState::Suspended])?;
+    }
     queries::check_clusters(&settings.clusters, &answer.cluster_name)?;
     let weights = &answer.priorities.unwrap_or_default();
     if !weights.multifactor {
@@ -209,7 +240,10 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
             .and_bare("(priority/basic).")
             .and_bare("Only 'priority/multifactor' is supported."));
     }
-    let format = settings.format.clone().unwrap_or_else(|| settings.default_format(weights));
+    let tres_text = &*answer.tres_weights;
+    let tres_weights = &weights::of_priority(tres_text).unwrap_or_default();
+    let by_default = || settings.default_format(weights, !tres_text.is_empty());
+    let format = settings.format.clone().unwrap_or_else(by_default);
     let layout = TableLayout::from_letters(&format, FIELDS).map_err(Exit::error)?;
     for letter in &layout.unknown {
         console::complain(
@@ -222,9 +256,10 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
         .flat_map(|job| job.view.priorities.iter().map(move |view| (job, view)));
     let shown =
         all.filter(|(_, view)| partitions.is_empty() || partitions.contains(&view.partition));
-    let mut rows = Vec::from_iter(shown.map(|job| SprioRow { job: Some(job), weights }));
+    let row = |job| SprioRow { job, weights, tres_text, tres_weights };
+    let mut rows = Vec::from_iter(shown.map(Some).map(row));
     if settings.weights {
-        rows.push(SprioRow { job: None, weights });
+        rows.push(row(None));
     } else if rows.is_empty() && !ids.is_empty() {
         return console::print("Unable to find jobs matching user/id(s) specified\n");
     }

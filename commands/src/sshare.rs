@@ -1,4 +1,4 @@
-//! `sshare`: each association's shares, its usage, and its rank in the Fair Tree.
+//! `sshare`: each association's shares, its usage, and its fair-share factor.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -24,7 +24,7 @@ use crate::{json, output, queries};
 
 const NAME: &str = "sshare";
 const SHORT: &str = "RawShares,NormShares,RawUsage,EffectvUsage,FairShare";
-const LONG: &str = "RawShares,NormShares,RawUsage,NormUsage,EffectvUsage,FairShare,LevelFS,GrpTRESMins,TRESRunMins";
+const LONG: &str = "RawShares,NormShares,RawUsage,NormUsage,EffectvUsage,FairShare";
 
 pub(crate) struct SshareRow<'a> {
     association: &'a Association,
@@ -36,6 +36,7 @@ pub(crate) struct SshareRow<'a> {
     /// The cluster's generic resources and licences.
     site_tres: &'a [String],
     indent: usize,
+    has_fair_tree: bool,
 }
 
 type SshareGetter = for<'a> fn(&SshareRow<'a>) -> CellValue<'a>;
@@ -53,7 +54,7 @@ pub(crate) static FIELDS: &[(&str, i32, SshareGetter)] = &[
     ("GrpTRESRaw", 30, |row| row.list(&row.share.used_minutes, Some(0))),
     ("ID", 6, |row| row.association.id.into()),
     ("LevelFS", 10, |row| match row.share.level_billionths {
-        _ if row.is_top() || row.association.shares.is_none() => BLANK,
+        _ if row.is_top() && row.has_fair_tree || row.association.shares.is_none() => BLANK,
         level => level.map_or("inf".into(), fraction),
     }),
     ("NormShares", 11, |row| fraction(row.shares_billionths)),
@@ -165,11 +166,15 @@ pub(crate) fn command() -> CommandSyntax<SshareSettings> {
 }
 
 impl SshareSettings {
-    fn columns(&self) -> Result<AccountingColumns<SshareGetter>, Exit> {
+    fn columns(&self, has_fair_tree: bool) -> Result<AccountingColumns<SshareGetter>, Exit> {
         let partition = if self.partitions { "Partition" } else { "" };
+        let level = if has_fair_tree { "LevelFS" } else { "" };
         let list = match self.column_options.formats.join(",") {
             list if !list.is_empty() => list,
-            _ => format!("Account,User,{partition},{}", if self.long { LONG } else { SHORT }),
+            _ if self.long => {
+                format!("Account,User,{partition},{LONG},{level},GrpTRESMins,TRESRunMins")
+            }
+            _ => format!("Account,User,{partition},{SHORT}"),
         };
         AccountingColumns::choose(&list, self.column_options.mode, |start| {
             let begins = |name: &str| {
@@ -203,10 +208,14 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     if settings.users.is_empty() && !settings.all_users {
         settings.users.extend(users::user_name(users::current_uid()));
     }
-    let columns = settings.columns()?;
+    // An unknown field is refused before the cluster is asked.
+    settings.columns(true)?;
     let query = Subject::Directory(DirectoryQuery { shares: true, ..DirectoryQuery::default() });
     let mut client = BlockingClient::connect()?;
     let answer = queries::load(&mut client, "sshare:", query)?;
+    let has_fair_tree =
+        !answer.priorities.and_then(|it| it.flags).is_some_and(|it| it.no_fair_tree);
+    let columns = settings.columns(has_fair_tree)?;
     let mut site_tres = Vec::new();
     if columns.has("GrpTRESRaw") || columns.has("TRESRunMins") {
         let query = Subject::Cluster(ClusterQuery::default());
@@ -233,7 +242,7 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
         listed.iter().zip(depths(&listed)).try_for_each(|(&association, indent)| {
             let sharing = directory.lineage(association).find(|it| it.shares.is_some());
             let sharing = sharing
-                .filter(|it| !parent_account(it).is_empty())
+                .filter(|it| !has_fair_tree || !parent_account(it).is_empty())
                 .and_then(|it| shares.get(&it.id));
             let shares_billionths = sharing.map_or(0, |it| it.shares_billionths);
             let row = SshareRow {
@@ -243,6 +252,7 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
                 cluster,
                 site_tres: &site_tres,
                 indent,
+                has_fair_tree,
             };
             columns.row(page, |get| get(&row))
         })

@@ -1,16 +1,19 @@
 //! Pairs the facts with their indexes. Every layer above `index` reads the cluster through [`State`].
 
-use std::ops::Bound::{Excluded, Included};
+use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use muster_proto::v1::{Batch, BatchId, Condition, Transaction};
 use muster_slurm::units::{JobId, Minutes, Time, Uid};
+use muster_slurm::usage_period;
 
 use crate::facts::{ApplyError, Facts, Job};
 use crate::index::{
     Eligibility, IndexedFacts, Ineligibility, JobAlarm, Partition, PartitionQueue, SchedulerIndex,
-    TresInUse, alarm, describe_dependency, is_never_satisfied, unmet_conditions, wait,
+    TresInUse, alarm, describe_dependency, is_never_satisfied, priority_flags, reserved,
+    unmet_conditions, wait,
 };
 
 /// The cluster at one point of the log. It dereferences to [`IndexedFacts`], and through that to [`Facts`].
@@ -177,9 +180,12 @@ impl State {
         [self.next_release(), self.next_alarm(), self.next_decay()].into_iter().flatten().min()
     }
 
-    /// The next moment at which a postponed job may begin, a node returns or a reservation ends.
+    /// The next moment at which a postponed job may begin, a node returns, a reservation ends or
+    /// `CompleteWait` runs out.
     pub(crate) fn next_release(&self) -> Option<Time> {
-        let ends = self.reservations().map(|reservation| Time(reservation.end_ms));
+        let ends = self.reservations().map(reserved::next_end);
+        let ends =
+            ends.chain(self.completing().take(1).map(|(since, _)| since + self.complete_wait()));
         let resumption = self.next_resumption().map(|(time, _)| *time);
         ends.chain(resumption).chain(self.scheduler.queues.postponed.next()).min()
     }
@@ -188,10 +194,31 @@ impl State {
         self.scheduler.queues.alarms.next()
     }
 
+    /// When usage is next decayed or reset, or fair shares are next sampled.
     pub(crate) fn next_decay(&self) -> Option<Time> {
-        let priorities =
-            self.config().priorities.filter(|priorities| priorities.half_life_minutes > 0)?;
-        Some(self.meters().last_decay()? + Minutes(priorities.period_minutes).horizon())
+        let last = self.meters().last_decay()?;
+        let config = self.config();
+        let periodic = config
+            .priorities
+            .filter(|it| it.half_life_minutes > 0 || priority_flags(config).incr_only);
+        let periodic = periodic.map(|it| last + Minutes(it.period_minutes).horizon());
+        periodic.into_iter().chain(usage_period::next_start(config, last)).min()
+    }
+
+    /// The jobs for which `CompleteWait` holds others back, each with when it was told to stop,
+    /// earliest first.
+    pub(crate) fn completing(&self) -> impl Iterator<Item = (Time, JobId)> {
+        let later = Excluded((self.now() - self.complete_wait(), JobId(u64::MAX)));
+        let waits = self.config().complete_wait_s > 0;
+        waits
+            .then(|| self.scheduler.stopping.range((later, Unbounded)))
+            .into_iter()
+            .flatten()
+            .copied()
+    }
+
+    fn complete_wait(&self) -> Duration {
+        Duration::from_secs(self.config().complete_wait_s.into())
     }
 
     /// The job with the earliest alarm that is due.

@@ -25,4 +25,5 @@ pub mod tasks;
 pub mod tres;
 pub mod units;
 pub mod usage;
+pub mod usage_period;
 pub mod variables;

@@ -3,8 +3,10 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use muster_proto::v1::recurrence::Period;
-use muster_proto::v1::{Recurrence, Reservation};
+use muster_proto::v1::{Recurrence, Reservation, UtcOffset};
 
 use crate::units::Time;
 
@@ -15,6 +17,16 @@ const HOUR_MS: i64 = 3_600_000;
 const DAY_MS: i64 = 24 * HOUR_MS;
 /// 1970 began on a Thursday, and weeks are counted from Monday.
 const FIRST_WEEKDAY: i64 = 3;
+
+/// A zone's offset from UTC at `from`, and each later change.
+pub fn utc_offsets(zone: &TimeZone, from: Timestamp) -> impl Iterator<Item = UtcOffset> {
+    let changes = zone.following(from).map(|change| (change.timestamp(), change.offset()));
+    let all = [(from, zone.to_offset(from))].into_iter().chain(changes);
+    all.map(|(from, offset)| UtcOffset {
+        from_ms: from.as_millisecond(),
+        seconds: offset.seconds(),
+    })
+}
 
 /// The present occurrence, or else the next.
 pub fn occurrence(reservation: &Reservation, now: Time) -> Range<Time> {
@@ -86,15 +98,18 @@ fn days_later(recurrence: &Recurrence, time_ms: i64, days: i64) -> i64 {
     later.saturating_add(if recurrence.period() == Period::Hourly { 0 } else { shift })
 }
 
-fn offset_ms(Recurrence { offsets, .. }: &Recurrence, time_ms: i64) -> i64 {
+fn offset_ms(recurrence: &Recurrence, time_ms: i64) -> i64 {
+    utc_offset_ms(&recurrence.offsets, time_ms)
+}
+
+/// How far the local time is ahead of UTC.
+pub(crate) fn utc_offset_ms(offsets: &[UtcOffset], time_ms: i64) -> i64 {
     let offset = offsets.iter().rfind(|it| it.from_ms <= time_ms).or(offsets.first());
     offset.map_or(0, |offset| i64::from(offset.seconds) * 1000).clamp(-DAY_MS, DAY_MS)
 }
 
 #[cfg(test)]
 mod tests {
-    use muster_proto::v1::UtcOffset;
-
     use super::*;
 
     /// Monday, 5 January 1970, at nine in UTC.

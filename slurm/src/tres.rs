@@ -64,6 +64,17 @@ impl Tres {
         FIXED.into_iter().zip(self.fixed).chain(self.named())
     }
 
+    /// Adds some of a GRES. One with a model counts both with and without the model in its name.
+    pub fn add_gres(&mut self, name: &str, model: &str, more: u64) {
+        if more > 0 {
+            let typed =
+                (!model.is_empty()).then(|| format!("gres/{name}:{}", model.to_ascii_lowercase()));
+            for name in typed.into_iter().chain([format!("gres/{name}")]) {
+                self.set(&name, self.get(&name) + u128::from(more));
+            }
+        }
+    }
+
     pub fn is_nothing(&self) -> bool {
         self.fixed == [0; FIXED.len()] && self.named.is_empty()
     }

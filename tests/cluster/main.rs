@@ -34,6 +34,7 @@ fn main() -> std::process::ExitCode {
         site::mail::TESTS,
         site::monitoring::TESTS,
         site::names::TESTS,
+        site::priorities::TESTS,
         site::trust::TESTS,
         reports::TESTS,
         rest::TESTS,

@@ -264,6 +264,7 @@ mod tests {
             start_ms: None,
             end_ms: None,
             kill_wait: Duration::ZERO,
+            over_time: muster_slurm::units::Minutes(0),
             unkillable_after: Duration::ZERO,
         }
     }

@@ -45,6 +45,8 @@ pub struct LaunchedJob {
     pub site: Site,
     pub hooks: Hooks,
     pub kill_wait: Duration,
+    /// `OverTimeLimit`.
+    pub over_time: Minutes,
     pub unkillable_after: Duration,
 }
 
@@ -88,6 +90,7 @@ impl LaunchedJob {
             commands: CommandSymlinks::in_spool(folder.spool()),
             site: launch.site.clone().unwrap_or_default(),
             hooks: launch.site.as_ref().and_then(|site| site.hooks.clone()).unwrap_or_default(),
+            over_time: Minutes(launch.over_time_minutes),
             kill_wait: Duration::from_secs(launch.kill_wait_s.into()),
             unkillable_after: Duration::from_secs(launch.unkillable_timeout_s.max(1).into()),
         })
@@ -118,7 +121,12 @@ impl LaunchedJob {
     }
 
     pub fn time_limit(&self) -> Option<Duration> {
-        Minutes(self.spec.time_limit_minutes?).duration()
+        self.hard_limit(Minutes(self.spec.time_limit_minutes?))
+    }
+
+    /// How long the job may run with this time limit, until it is ended.
+    pub fn hard_limit(&self, time_limit: Minutes) -> Option<Duration> {
+        Some(time_limit.duration()? + self.over_time.duration()?)
     }
 
     pub fn work_dir(&self) -> &Path {

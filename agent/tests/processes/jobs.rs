@@ -21,6 +21,7 @@ crate::tests! {
     Nothing: a_job_that_ignores_sigterm_is_killed,
     Nothing: a_superseded_job_is_killed_at_once,
     Nothing: a_job_ends_at_its_time_limit,
+    Nothing: over_time_lets_a_job_run_past_its_limit,
     Nothing: a_job_stuck_on_a_fifo_can_be_stopped,
     Nothing: signals_reach_their_scope,
     Nothing: a_signal_spares_what_its_handler_starts,
@@ -149,6 +150,20 @@ fn a_job_ends_at_its_time_limit() {
     assert_eq!((status(&outcome), outcome.timed_out), ((Ran, 0, 15), true));
     let told = " DUE TO TIME LIMIT ***\nslurmstepd: error: Job 1 reached its time limit of 00:00:00 after running for 00:0";
     assert!(rig.read("out").contains(told), "{}", rig.read("out"));
+}
+
+fn over_time_lets_a_job_run_past_its_limit() {
+    let rig = AgentRig::new();
+    let mut job = rig.job(1, "trap 'exit 7' USR1; echo >ready; sleep 600 & wait");
+    job.spec().time_limit_minutes = Some(0);
+    job.over_time_minutes = 1;
+    let unit = job.unit.unwrap();
+    rig.launch(job);
+    rig.await_file("ready");
+    rig.terms(unit, 1, 0, false);
+    rig.signal(1, 1, libc::SIGUSR1, Scope::Script);
+    let outcome = rig.outcome();
+    assert_eq!((status(&outcome), outcome.timed_out), ((Ran, 7, 0), false));
 }
 
 fn a_job_stuck_on_a_fifo_can_be_stopped() {

@@ -187,7 +187,8 @@ impl Sim {
         let script = script.unwrap_or(Script { runs_ms: u64::MAX, ..Script::default() });
         let minutes = launch.spec.as_ref().map_or(0, |spec| spec.time_limit_minutes());
         let runs = millis(script.runs_ms);
-        let mut limit = Duration::from_mins(minutes.into());
+        let over_time = Duration::from_mins(launch.over_time_minutes.into());
+        let mut limit = Duration::from_mins(minutes.into()) + over_time;
         let mut ran = Duration::ZERO;
         let mut is_suspended = false;
         let unit = Unit::from(launch.unit.unwrap_or_default());
@@ -209,7 +210,7 @@ impl Sim {
                 Err(_) if leased < left => {}
                 Ok(Some(MachineCommand::LeaseChanged)) => {}
                 Ok(Some(MachineCommand::Terms(terms))) => {
-                    limit = Duration::from_mins(terms.time_limit_minutes.into());
+                    limit = Duration::from_mins(terms.time_limit_minutes.into()) + over_time;
                     is_suspended = terms.suspended;
                 }
                 Ok(Some(MachineCommand::Signal(signal))) if signal.number == SIGKILL => {

@@ -40,6 +40,26 @@ const BLOCK: Network = (
 /// What follows the other `Gres` of a node with GPUs.
 const SHARDS: &str = ",shard:4";
 
+/// The lines with which a site tunes its scheduler. Half of the sites have none.
+const TUNINGS: [&str; 6] = [
+    "",
+    "",
+    "",
+    "SchedulerParameters=bf_window=2,bf_max_job_test=8,bf_max_job_user=3,bf_max_job_array_resv=1,max_array_tasks=3
+    PriorityFlags=NO_FAIR_TREE,ACCRUE_ALWAYS,INCR_ONLY,MAX_TRES_GRES
+    FairShareDampeningFactor=2
+    CompleteWait=1",
+    "SchedulerParameters=bf_min_age_reserve=5,bf_min_prio_reserve=300,bf_max_job_start=1,assoc_limit_stop
+    PriorityFlags=DEPTH_OBLIVIOUS,SMALL_RELATIVE_TO_TIME,CALCULATE_RUNNING
+    PriorityWeightJobSize=500
+    PriorityUsageResetPeriod=DAILY
+    OverTimeLimit=1",
+    "SchedulerParameters=bf_max_job_part=4,bf_max_job_assoc=3,bf_max_job_user_part=2,reduce_completing_frag
+    PriorityWeightTRES=CPU=500,Mem=-100,GRES/gpu=300,License/solver=50
+    CompleteWait=2
+    ResvOverRun=1",
+];
+
 /// A controller or a node, by its index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SimHost {
@@ -62,7 +82,7 @@ pub fn user(uid: u32) -> User {
 
 /// The configuration of a scenario.
 pub fn config() -> Config {
-    static CONFIG: LazyLock<Config> = LazyLock::new(|| parse("CR_CPU_Memory", FLAT, SHARDS));
+    static CONFIG: LazyLock<Config> = LazyLock::new(|| parse("CR_CPU_Memory", FLAT, SHARDS, ""));
     CONFIG.clone()
 }
 
@@ -77,12 +97,17 @@ pub(super) fn varied_config(rng: &mut Rng, is_upgraded: bool) -> Config {
         "CR_Socket_Memory",
     ];
     match is_upgraded {
-        true => parse(pick(rng, &selections[..3]), pick(rng, &[FLAT, TREE]), ""),
-        false => parse(pick(rng, &selections), pick(rng, &[FLAT, TREE, BLOCK]), SHARDS),
+        true => parse(pick(rng, &selections[..3]), pick(rng, &[FLAT, TREE]), "", ""),
+        false => parse(
+            pick(rng, &selections),
+            pick(rng, &[FLAT, TREE, BLOCK]),
+            SHARDS,
+            pick(rng, &TUNINGS),
+        ),
     }
 }
 
-fn parse(selection: &str, (plugin, topology): Network, shards: &str) -> Config {
+fn parse(selection: &str, (plugin, topology): Network, shards: &str, tuning: &str) -> Config {
     let text = format!(
         "ClusterName=sim
         SelectType=select/cons_tres
@@ -107,6 +132,7 @@ fn parse(selection: &str, (plugin, topology): Network, shards: &str) -> Config {
         RequeueExit=98
         RequeueExitHold=99
         Licenses=solver:2
+        {tuning}
         NodeName=DEFAULT CPUs=8 RealMemory={NODE_MEMORY_MIB}
         NodeName=n0
         NodeName=n1 Sockets=2 CoresPerSocket=2 ThreadsPerCore=2 Features=fast

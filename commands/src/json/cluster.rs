@@ -193,7 +193,7 @@ pub fn partition(partition: &PartitionConfig, sizes: &PartitionSizes) -> Json {
         "maximums.cpus_per_socket" => infinite(),
         "maximums.memory_per_cpu" => marked(partition.max_memory).cast_signed(),
         "maximums.nodes" => limit(partition.max_nodes),
-        "maximums.over_time_limit" => unset(),
+        "maximums.over_time_limit" => partition.over_time_minutes.map_or_else(unset, minutes),
         "maximums.oversubscribe.flags" => NO_LIST,
         "maximums.oversubscribe.jobs" => shares,
         "maximums.partition_memory_per_cpu" => per(partition.max_memory, memory::Per::Cpu),

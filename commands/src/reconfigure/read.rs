@@ -14,6 +14,7 @@ pub fn read_config(path: &Path) -> Result<ParsedConfig> {
     let mut parsed =
         config::inspect(path, ConfigFiles { read: &mut read_bounded, glob: &matching });
     config::set_source(&mut parsed.config, &std::path::absolute(path)?);
+    muster_slurm::usage_period::set_time_zone(&mut parsed.config, &jiff::tz::TimeZone::system());
     for (key, program) in config::named_programs(&parsed.config) {
         let Some(fault) = program_fault(key, Path::new(program)) else { continue };
         let named = parsed.supported.iter().find(|(_, it)| it.eq_ignore_ascii_case(key));

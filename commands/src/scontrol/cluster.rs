@@ -128,7 +128,10 @@ pub fn partition<'a>(partition: &'a PartitionConfig, sizes: &PartitionSizes) -> 
         "RootOnly" => yes(partition.root_only), "ReqResv" => yes(partition.requires_reservation),
         "OverSubscribe" => if partition.whole_nodes { "EXCLUSIVE" } else { "NO" });
     pairs!(record,
-        "OverTimeLimit" => "NONE",
+        "OverTimeLimit" => match partition.over_time_minutes {
+            Some(u32::MAX) => UNLIMITED,
+            minutes => CellValue::from(minutes).or("NONE".into()),
+        },
         "PreemptMode" => preempt_mode(partition));
     pairs!(record,
         "State" => partition.state().as_str_name(), "TotalCPUs" => tres.cpus,

@@ -251,13 +251,7 @@ fn flags(request: &mut Reserve, pair: KeyAssignment) -> Result<(), String> {
 
 /// This host's present offset from UTC, and its coming changes.
 fn utc_offsets() -> Vec<UtcOffset> {
-    let zone = TimeZone::system();
-    let now = muster_client::now();
-    let changes = zone.following(now).map(|change| (change.timestamp(), change.offset()));
-    let all = [(now, zone.to_offset(now))].into_iter().chain(changes).take(MOST_OFFSETS);
-    all.map(|(from, offset)| UtcOffset {
-        from_ms: from.as_millisecond(),
-        seconds: offset.seconds(),
-    })
-    .collect()
+    muster_slurm::recurrence::utc_offsets(&TimeZone::system(), muster_client::now())
+        .take(MOST_OFFSETS)
+        .collect()
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use muster_proto::v1::{Answer, Counted, NodeConfig, NodeView, Outage, PartitionConfig, Share};
 use muster_slurm::syntax::gres;
+use muster_slurm::syntax::weights::BillingRule;
 
 use super::ranges;
 use super::tres::{DisplayedTres, GRES, LICENSE};
@@ -30,8 +31,7 @@ pub struct DisplayedNode<'a> {
     pub view: &'a NodeView,
     /// Whether the declared hardware counts, regardless of what the machine reports.
     overrides: bool,
-    /// Whether `PriorityFlags=MAX_TRES` is set.
-    pub bills_the_most: bool,
+    pub billing_rule: BillingRule,
 }
 
 /// A node's state without its flags, in Slurm's sort order.
@@ -103,9 +103,9 @@ impl<'a> DisplayedNode<'a> {
     pub fn all(answer: &'a Answer) -> Vec<Self> {
         let configs = answer.config.as_ref().map_or(&[][..], |config| &config.nodes);
         let overrides = answer.config.as_ref().is_some_and(|config| config.config_overrides);
-        let bills_the_most = answer.config.as_ref().is_some_and(|config| config.bills_the_most);
+        let billing_rule = answer.config.as_ref().map(BillingRule::of).unwrap_or_default();
         let pairs = configs.iter().zip(&answer.nodes);
-        pairs.map(|(config, view)| Self { config, view, overrides, bills_the_most }).collect()
+        pairs.map(|(config, view)| Self { config, view, overrides, billing_rule }).collect()
     }
 
     pub fn outage(&self) -> Option<&'a Outage> {
@@ -172,7 +172,7 @@ impl<'a> DisplayedNode<'a> {
         let whole = DisplayedTres { nodes: 1, ..self.configured() };
         let priced = partitions.iter().filter(|it| !it.billing_weights.is_empty());
         let billing =
-            priced.map(|it| whole.cost(it, self.bills_the_most)).max().unwrap_or(whole.cpus);
+            priced.map(|it| whole.cost(it, self.billing_rule)).max().unwrap_or(whole.cpus);
         DisplayedTres { nodes: 0, billing, ..whole }
     }
 

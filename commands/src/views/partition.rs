@@ -50,7 +50,7 @@ impl<'a> PartitionSizes<'a> {
         let members = partition.nodes.iter().filter_map(|name| self.0.get(&**name));
         let tres: DisplayedTres =
             members.map(|node| DisplayedTres { nodes: 1, ..node.configured() }).sum();
-        let bills_the_most = self.0.values().next().is_some_and(|node| node.bills_the_most);
-        DisplayedTres { billing: tres.cost(partition, bills_the_most), ..tres }
+        let rule = self.0.values().next().map(|node| node.billing_rule).unwrap_or_default();
+        DisplayedTres { billing: tres.cost(partition, rule), ..tres }
     }
 }

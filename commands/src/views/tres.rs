@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use muster_proto::v1::{Counted, PartitionConfig, Totals};
 use muster_slurm::syntax::weights;
-use muster_slurm::syntax::weights::price;
+use muster_slurm::syntax::weights::{BillingRule, price};
 use muster_slurm::tres::MILLION;
 
 use crate::table::MemoryUnits;
@@ -35,12 +35,12 @@ impl DisplayedTres {
     }
 
     /// The billing of these resources in a partition, as a whole number.
-    pub(crate) fn cost(&self, partition: &PartitionConfig, bills_the_most: bool) -> u64 {
+    pub(crate) fn cost(&self, partition: &PartitionConfig, rule: BillingRule) -> u64 {
         let mut all = muster_slurm::tres::Tres::of_job(self.cpus, self.memory_mib, self.nodes);
         all.set("gres/gpu", self.gpus.into());
         self.others.iter().for_each(|(name, count)| all.set(name, (*count).into()));
         let weights = weights::parse(&partition.billing_weights).unwrap_or_default();
-        (price(&weights, bills_the_most, &all) / MILLION).try_into().unwrap_or(u64::MAX)
+        (price(&weights, rule, &all) / MILLION).try_into().unwrap_or(u64::MAX)
     }
 
     /// Adds each of `counted`, so many `times`, as a [`GRES`] or a [`LICENSE`].

@@ -280,6 +280,9 @@ impl QueryContext {
         let mut page = self.heading();
         let mut bytes = 0;
         page.priorities = self.state.config().priorities.filter(|_| selection.priorities);
+        if selection.priorities {
+            page.tres_weights.clone_from(&self.state.config().tres_weights);
+        }
         page.step_defaults = selection.step_defaults.take();
         page.found = std::mem::take(&mut selection.found);
         let soft_state = selection.soft_state.clone();

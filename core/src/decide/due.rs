@@ -1,25 +1,24 @@
 //! Turns the deadlines that have passed into events.
 
+use muster_proto::v1::Stop;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{Stop, UsageDecayed};
-use muster_slurm::units::Minutes;
 
 use super::cluster::reserve::upkeep;
+use super::cluster::usage::decay;
 use super::jobs::budget::stop_over_budget;
 use super::jobs::control::{stop_for, stop_job};
 use super::outage::node_changed;
-use crate::index::JobAlarm;
+use crate::index::{JobAlarm, reserved};
 use crate::policy::accrual;
-use crate::policy::decay::remainder;
 use crate::policy::signal::signal_job;
 use crate::state::State;
 
 /// The events for one deadline that has passed. Apply them and call again, until the result is
 /// empty.
 pub fn due(state: &State) -> Vec<Kind> {
-    if let Some(ended) = state.reservations().find(|it| it.end_ms <= state.now().0) {
-        return upkeep::end(state, ended);
+    if let Some(ended) = state.reservations().find(|it| reserved::next_end(it) <= state.now()) {
+        return upkeep::expire(state, ended);
     }
     if let Some((_, node)) = state.next_resumption().filter(|(time, _)| *time <= state.now()) {
         return vec![node_changed(node, None)];
@@ -52,12 +51,4 @@ pub fn due(state: &State) -> Vec<Kind> {
 /// The checks that no event prompts. Every few seconds, apply the events of each in turn.
 pub fn review() -> [fn(&State) -> Vec<Kind>; 4] {
     [stop_over_budget, accrual::grant_places, upkeep::purge, upkeep::renew_nodes]
-}
-
-/// One event each period decays all usage, by the time that has really passed.
-fn decay(state: &State) -> Option<UsageDecayed> {
-    state.next_decay().filter(|due| *due <= state.now())?;
-    let half_life = Minutes(state.config().priorities?.half_life_minutes).horizon();
-    let elapsed = state.now().since(state.meters().last_decay()?);
-    Some(UsageDecayed { factor_billionths: remainder(elapsed, half_life) })
 }

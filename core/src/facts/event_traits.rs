@@ -112,6 +112,9 @@ impl<'a> EventTraits<'a> {
                     .changes_capacity()
                     .leader(LeaderEffect::ResetPriorities)
             }
+            Kind::UsageDecayed(it) if !it.fair_shares.is_empty() => {
+                Self::of_cluster("usage_decayed", EventAudience::Nobody)
+            }
             Kind::UsageDecayed(_) => Self::of_cluster("usage_decayed", EventAudience::Everyone),
             Kind::JobIdsTaken(_) => {
                 Self::of_cluster("job_ids_taken", EventAudience::Everyone).leaves_schedule()

@@ -8,7 +8,7 @@ use std::time::Duration;
 use imbl::OrdMap;
 use muster_proto::v1;
 use muster_proto::v1::qos::Flag;
-use muster_proto::v1::{Charge, ImportedJob, JobSpec, OwnBalance};
+use muster_proto::v1::{Charge, FairShareSample, ImportedJob, JobSpec, OwnBalance};
 use muster_slurm::associations::{Associations, has_flag};
 use muster_slurm::tres::{BILLION, METERED_SECOND, MILLION, Tres};
 use muster_slurm::units::Time;
@@ -66,6 +66,18 @@ pub struct UsageMeters {
     cutoffs: OrdMap<Payer, ImportCutoffs>,
     /// The latest end of an imported job that ran.
     last_imported_end: Time,
+    /// By association, oldest first.
+    peaks: OrdMap<u32, Arc<Vec<FairSharePeak>>>,
+}
+
+/// The most peaks that are kept of one association.
+const PEAKS: usize = 64;
+
+/// For `PriorityFlags=INCR_ONLY`: a fair-share factor that no later sample has reached.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct FairSharePeak {
+    pub at: Time,
+    pub factor_billionths: u64,
 }
 
 /// An imported job is not charged for usage before these times.
@@ -108,6 +120,30 @@ impl UsageMeters {
 
     pub fn last_imported_end(&self) -> Time {
         self.last_imported_end
+    }
+
+    pub fn fair_share_peaks(&self, association: u32) -> &[FairSharePeak] {
+        self.peaks.get(&association).map_or(&[], |peaks| peaks)
+    }
+
+    /// Adds one period's samples, and forgets the associations that have none.
+    pub(super) fn note_fair_shares(&mut self, samples: &[FairShareSample], now: Time) {
+        let with = |&FairShareSample { association, factor_billionths, oldest_ms }| {
+            let mut peaks = self.fair_share_peaks(association).to_vec();
+            peaks.retain(|peak| {
+                peak.at.0 >= oldest_ms && peak.factor_billionths > factor_billionths
+            });
+            peaks.push(FairSharePeak { at: now, factor_billionths });
+            if peaks.len() > PEAKS {
+                // The peak that is nearest to the next one is missed least.
+                let fall =
+                    |at: &usize| peaks[*at].factor_billionths - peaks[at + 1].factor_billionths;
+                let least = (0..PEAKS).min_by_key(fall).unwrap_or(0);
+                peaks.remove(least);
+            }
+            (association, Arc::new(peaks))
+        };
+        self.peaks = samples.iter().map(with).collect();
     }
 
     /// The time of the payer's own last reset, or of its last balance of this TRES.

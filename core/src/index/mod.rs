@@ -37,7 +37,7 @@ pub use fit::{reserved, sizing};
 pub use lru_cache::LruCache;
 pub use queue::alarm::JobAlarm;
 pub(crate) use queue::alarm::alarm;
-pub use queue::group::{GroupRank, QueueGroup, priority_weights};
+pub use queue::group::{GroupRank, QueueGroup, priority_flags, priority_weights};
 pub use queue::partition_queue::PartitionQueue;
 pub use queue::variant::JobVariant;
 pub use queue::wait::Ineligibility;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use imbl::OrdSet;
 use muster_proto::v1::job_spec;
 use muster_slurm::cost::{Work, charge};
-use muster_slurm::units::{JobId, Uid};
+use muster_slurm::units::{JobId, Time, Uid};
 
 use super::dependency::DependencyIndex;
 use super::dependency::singletons::SingletonIndex;
@@ -33,6 +33,8 @@ pub(crate) struct SchedulerIndex {
     pub owned: OrdSet<(Uid, JobId)>,
     /// The jobs that last only as long as an `srun` or `salloc` watches them.
     pub attended: OrdSet<JobId>,
+    /// The jobs that have been told to stop, by the time of that.
+    pub stopping: OrdSet<(Time, JobId)>,
     /// The number of live jobs, with each task of an array counted as one.
     pub task_count: u64,
     /// Rises whenever the start or end of one job causes other jobs to be filed again.
@@ -116,6 +118,7 @@ impl SchedulerIndex {
             && self.tres_in_use == other.tres_in_use
             && self.owned == other.owned
             && self.attended == other.attended
+            && self.stopping == other.stopping
             && self.task_count == other.task_count
     }
 
@@ -175,6 +178,7 @@ impl SchedulerIndex {
             self.dependencies.conditions.add(state, dependency);
         }
         self.list_bytes.add(job);
+        self.stopping.extend(stopping(job));
         self.task_count += u64::from(job.task_count());
         if job.spec.kind() == job_spec::Kind::Attended {
             self.attended.insert(job.id());
@@ -189,6 +193,11 @@ impl SchedulerIndex {
         debug_assert!(was_counted(), "the index missed a change to job {}", job.id());
         self.task_count -= u64::from(job.task_count());
         self.attended.remove(&job.id());
+        stopping(job).iter().for_each(|entry| _ = self.stopping.remove(entry));
         self.tres_in_use.remove_job(state, job);
     }
+}
+
+fn stopping(job: &Job) -> Option<(Time, JobId)> {
+    Some((job.running()?.stopping_since?, job.id()))
 }

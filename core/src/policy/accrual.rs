@@ -9,13 +9,17 @@ use muster_slurm::units::Time;
 
 use super::limits::JobLimits;
 use crate::facts::Job;
-use crate::index::LimitScope;
+use crate::index::{LimitScope, priority_flags};
 use crate::state::State;
+
+fn has_limits(state: &State) -> bool {
+    state.directory().limits_accrual() && !priority_flags(state.config()).accrue_always
+}
 
 /// The limits are those of the job's first partition.
 fn limits(state: &State, job: &Job) -> Vec<(LimitScope, u64)> {
     let first = job.partitions().first().and_then(|name| state.layout().find_partition(name));
-    let first = first.filter(|_| state.directory().limits_accrual());
+    let first = first.filter(|_| has_limits(state));
     let all = first.map(|partition| JobLimits::new(state, job.uid(), &job.spec, &partition.config));
     all.iter().flat_map(JobLimits::accrual_limits).collect()
 }
@@ -23,9 +27,14 @@ fn limits(state: &State, job: &Job) -> Vec<(LimitScope, u64)> {
 /// Since when a pending job that has been `eligible` since then gains priority, if it does.
 pub fn since(state: &State, job: &Job, eligible: Time) -> Option<Time> {
     match limits(state, job).is_empty() {
-        true => Some(eligible),
+        true => always_since(state, job).or(Some(eligible)),
         false => state.accruing().get(&job.id()).map(|since| eligible.max(*since)),
     }
+}
+
+/// Under `PriorityFlags=ACCRUE_ALWAYS`, since when a job gains priority, whatever it waits for.
+pub fn always_since(state: &State, job: &Job) -> Option<Time> {
+    priority_flags(state.config()).accrue_always.then_some(job.submitted)
 }
 
 /// How many jobs have places in each scope. Each task of an array counts.
@@ -41,7 +50,7 @@ pub fn places(state: &State) -> BTreeMap<LimitScope, u64> {
 
 /// Gives the free places to the jobs that have waited longest.
 pub fn grant_places(state: &State) -> Vec<Kind> {
-    if !state.directory().limits_accrual() {
+    if !has_limits(state) {
         return Vec::new();
     }
     let mut taken = places(state);

@@ -2,7 +2,7 @@
 
 use muster_proto::v1::{Charge, Counted, JobSpec};
 use muster_slurm::syntax::gres::{GPU, SHARD};
-use muster_slurm::syntax::weights::price;
+use muster_slurm::syntax::weights::{BillingRule, price};
 use muster_slurm::tres::{MILLION, Tres};
 
 use crate::facts::Facts;
@@ -31,9 +31,9 @@ impl JobBill {
         let totals = demand.totals();
         let nodes = u64::from(demand.min_nodes.max(1));
         let mut tres = Tres::of_job(totals.cpus.into(), totals.memory_mib, nodes);
-        count(&mut tres, GPU, &demand.gpu_model, totals.gpus.into());
+        tres.add_gres(GPU, &demand.gpu_model, totals.gpus.into());
         for (name, model, each) in &demand.counted {
-            count(&mut tres, name, model, each.saturating_mul(nodes));
+            tres.add_gres(name, model, each.saturating_mul(nodes));
         }
         let per_node = tres.scaled(1, demand.max_nodes.max(1).into());
         Self::new(state, spec, partition, tres, per_node)
@@ -60,7 +60,7 @@ impl JobBill {
             kinds
                 .zip(&load.counts)
                 .filter(|((name, _), _)| *name != SHARD || !has_gpus)
-                .for_each(|((name, model), taken)| count(&mut here, name, model, *taken));
+                .for_each(|((name, model), taken)| here.add_gres(name, model, *taken));
             tres.add(&here);
             per_node.raise(&here);
         }
@@ -114,16 +114,6 @@ impl JobBill {
     }
 }
 
-/// A resource with a model counts both with and without the model in its name.
-fn count(tres: &mut Tres, name: &str, model: &str, more: u64) {
-    let typed = (!model.is_empty()).then(|| format!("gres/{name}:{}", model.to_ascii_lowercase()));
-    for name in
-        (more > 0).then(|| typed.into_iter().chain([format!("gres/{name}")])).into_iter().flatten()
-    {
-        tres.set(&name, tres.get(&name) + u128::from(more));
-    }
-}
-
 pub fn billing(state: &Facts, partition: Option<&Partition>, tres: &Tres) -> u128 {
-    price(partition.map_or(&[], |it| &it.weights), state.config().bills_the_most, tres)
+    price(partition.map_or(&[], |it| &it.weights), BillingRule::of(state.config()), tres)
 }

@@ -18,12 +18,12 @@ pub struct FairTreeEntry {
     /// Billing times milliseconds, including all associations below.
     pub usage: u128,
     /// The association's fraction of its siblings' shares. `level_usage` is its fraction of their
-    /// usage.
+    /// usage. Under classic fair share, they are its normalised shares and its effective usage.
     pub shares: u128,
     pub level_usage: u128,
     /// `shares` divided by `level_usage`. [`u128::MAX`] means infinite.
     pub level: u128,
-    /// The fair-share factor. Only a user's association has one.
+    /// The fair-share factor. In a Fair Tree, only a user's association has one.
     pub factor: Option<u128>,
 }
 
@@ -33,17 +33,24 @@ pub type FairTree = BTreeMap<u32, FairTreeEntry>;
 pub fn fair_tree(state: &State, now: Time) -> FairTree {
     let directory = state.directory();
     let Some(root) = directory.own(ROOT) else { return FairTree::new() };
+    let entries = with_usage(state, root, now);
+    let users = directory.associations().filter(|it| !it.user.is_empty()).count() as u128;
+    let mut walk = FairTreeWalk { directory, entries, users, unranked: users, rank: users };
+    let top = walk.level(root);
+    walk.rank(top, false);
+    walk.entries
+}
+
+/// An entry for each association, with nothing but its usage.
+pub(super) fn with_usage(state: &State, root: &Association, now: Time) -> FairTree {
+    let directory = state.directory();
     let mut entries = FairTree::new();
     for id in directory.subtree(root.id).into_iter().rev() {
         let own = state.meters().used(&Payer::Association(id), now).get("billing") / MILLION;
         let below: u128 = directory.children(id).map(|child| entries[&child.id].usage).sum();
         entries.insert(id, FairTreeEntry { usage: own + below, ..FairTreeEntry::default() });
     }
-    let users = directory.associations().filter(|it| !it.user.is_empty()).count() as u128;
-    let mut walk = FairTreeWalk { directory, entries, users, unranked: users, rank: users };
-    let top = walk.level(root);
-    walk.rank(top, false);
-    walk.entries
+    entries
 }
 
 struct FairTreeWalk<'a> {

@@ -7,11 +7,13 @@
 pub mod access;
 pub mod accrual;
 pub mod billing;
+pub mod classic_share;
 pub mod decay;
 pub mod entitlement;
 pub mod fair_tree;
 pub mod limits;
 pub mod mail_address;
+pub mod overrun;
 pub mod preemption;
 pub mod priority;
 pub mod privacy;

@@ -13,6 +13,7 @@ use crate::index::{
     JobDemand, NodeOffer, NodePortion, NodePosition, NodeSharing, Partition, ResourceAmounts,
     candidates, is_open, place, reserved, within_reach,
 };
+use crate::policy::overrun::expected_end;
 use crate::state::State;
 
 /// How long after it was made a plan may be acted on. Every booking is this much longer than its job.
@@ -128,17 +129,16 @@ impl ResourceProfile {
 }
 
 impl<'a> BackfillCalendar<'a> {
-    /// Assumes that each running job lasts until its time limit, and at least for [`SLACK`].
+    /// Assumes that each running job lasts until its [`expected_end`], and at least for [`SLACK`].
     pub fn new(state: &'a State, in_service: &[bool], work: PlanBudget) -> Self {
         let layout = state.layout();
         let now = state.now();
         let mut nodes = Vec::from_iter(layout.nodes().map(|_| ResourceProfile::default()));
         let mut licenses = ResourceProfile::default();
         for job in state.running() {
-            let Some((run, expiry)) = job.running().zip(job.expiry(now)) else { continue };
-            let last = reserved::end_of_jobs(state, &job.spec.reservation).unwrap_or(expiry);
-            let last = run.preemption.map_or(last, |it| it.grace_end.min(last));
-            let end = if run.progress.stop.is_some() { now } else { expiry.min(last) };
+            let Some((run, end)) = job.running().zip(expected_end(state, job)) else { continue };
+            let end = run.preemption.map_or(end, |it| it.grace_end.min(end));
+            let end = if run.progress.stop.is_some() { now } else { end };
             let span = now..end.max(now + SLACK);
             let sharing = NodeSharing::new(job, layout.find_partition(&run.allocation.partition));
             work.count(PlanWork::Enter, 1);
@@ -173,6 +173,12 @@ impl<'a> BackfillCalendar<'a> {
             profile.fence = if *in_service { Time::FOR_EVER } else { self.state.now() };
         }
         self.licenses.fence = Time::FOR_EVER;
+    }
+
+    /// When the first of the running jobs ends.
+    pub fn first_end(&self) -> Option<Time> {
+        self.work.count(PlanWork::Read, self.nodes.len());
+        self.nodes.iter().filter_map(|profile| Some(profile.spare?.1)).min()
     }
 
     pub fn book(&mut self, job: JobId, demand: &JobDemand, slot: &BookedSlot) {

@@ -7,6 +7,8 @@
 mod blocked;
 mod budget;
 mod calendar;
+mod completing;
+mod depth;
 mod known_turns;
 mod order;
 mod pass;
@@ -26,6 +28,7 @@ use std::time::Duration;
 
 pub use blocked::{BlockCause, BlockedPartition, blocked};
 pub use calendar::SLACK;
+pub(crate) use completing::{all_wait_since, waiting_partitions};
 pub use known_turns::KnownTurns;
 use muster_slurm::units::Time;
 pub use order::SchedulingOrder;

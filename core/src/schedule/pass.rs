@@ -1,6 +1,7 @@
 //! A pass walks down the queues once, in [`SchedulingOrder`]. A job that does not fit keeps the
 //! nodes that it could use from the jobs behind it, so it cannot starve. If a [`StandingPlan`] has
-//! booked it, it keeps only what is booked. A job that is over a limit keeps nothing.
+//! booked it, it keeps only what is booked. A job that is over a limit keeps nothing, unless
+//! `assoc_limit_stop` is set.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
@@ -10,9 +11,11 @@ use muster_proto::v1::event::Kind;
 use muster_slurm::cost::{Work, charge};
 use muster_slurm::units::Time;
 
+use super::completing::waiting_partitions;
+use super::depth::{may_keep_nodes, stops_others};
 use super::known_turns::KnownTurns;
 use super::order::SchedulingOrder;
-use super::permit::StartPermit;
+use super::permit::{PolicyVeto, StartPermit};
 use super::standing::{BookedTres, StandingPlan};
 use super::start::{has_licenses, has_room, in_service, is_permitted, start, starts_jobs};
 use super::together::{Placement, place_together, ready_components, start_together};
@@ -126,6 +129,10 @@ impl Pass {
         if self.rejudgements.take().is_some_and(|before| before != state.rejudgements()) {
             *self = Self::with_memory(state, std::mem::take(&mut self.memory));
         }
+        waiting_partitions(state).into_iter().for_each(|index| self.passed_over[index] = None);
+        if self.passed_over.iter().all(Option::is_none) {
+            return PassProgress::Done;
+        }
         let is_lined_up = self.line_up_all(state, &must_pause);
         let progress =
             if is_lined_up { self.walk(state, ready, must_pause) } else { PassProgress::Paused };
@@ -175,9 +182,13 @@ impl Pass {
                     None => continue,
                 }
             }
-            let Ok(permit) = StartPermit::new(state, job, demand, partition, state.tres_in_use())
-            else {
-                continue;
+            let permit = match StartPermit::new(state, job, demand, partition, state.tres_in_use())
+            {
+                Ok(permit) => permit,
+                Err(veto) => {
+                    self.wait_for_limit(state, job, &group, partition, turn, veto);
+                    continue;
+                }
             };
             let span = reserved::span(state, demand, state.now());
             let open = |node| in_service(node) && is_open(state, demand, node, &span);
@@ -208,7 +219,15 @@ impl Pass {
                     return events.map_or(PassProgress::Done, PassProgress::Start);
                 }
                 Ok(None) if !group.keeps_nothing => {}
-                Ok(None) | Err(_) => continue,
+                Ok(None) => continue,
+                Err(veto) => {
+                    self.wait_for_limit(state, job, &group, partition, turn, veto);
+                    continue;
+                }
+            }
+            if !self.may_keep_nodes(state, job, demand, partition, turn) {
+                self.pass_over(partition, in_service);
+                continue;
             }
             if self.keep_bookings(state, partition, &group) {
                 self.kept_licenses.extend(licenses(demand));
@@ -229,6 +248,33 @@ impl Pass {
             self.pass_over(partition, in_service);
         }
         PassProgress::Paused
+    }
+
+    fn may_keep_nodes(
+        &self,
+        state: &State,
+        job: &Job,
+        demand: &JobDemand,
+        partition: &Partition,
+        turn: SchedulingOrder,
+    ) -> bool {
+        may_keep_nodes(state, turn.rank.since, || self.score(state, job, demand, partition, turn))
+    }
+
+    fn wait_for_limit(
+        &mut self,
+        state: &State,
+        job: &Job,
+        group: &QueueGroup,
+        partition: &Partition,
+        turn: SchedulingOrder,
+        veto: PolicyVeto,
+    ) {
+        if stops_others(state, job, group, partition, veto)
+            && self.may_keep_nodes(state, job, &group.demand, partition, turn)
+        {
+            self.keep(&group.demand, partition, state);
+        }
     }
 
     /// Whether a job that fits its portions would do so with the longer time limit of `demand`.
@@ -299,6 +345,7 @@ impl Pass {
             let in_reach = in_service(state, ready, node) && is_within(state, demand, node);
             in_reach.then(|| state.layout().capacity(node).clone())
         };
+        self.may_keep_nodes(state, first, &demands[0][0].1, partition, turn).then_some(())?;
         place_together(state, &demands, idle)?;
         for (partition, demand) in demands.into_iter().flatten() {
             self.kept_licenses.extend(licenses(demand));

@@ -53,7 +53,8 @@ impl Plan {
     /// The events of the plan's next step that `state` still allows. Apply them before asking for more.
     pub fn next(&mut self, state: &State, ready: impl Fn(&str) -> bool) -> Option<Vec<Kind>> {
         let is_current = state.now() <= self.basis.now() + SLACK
-            && std::ptr::eq(state.config(), self.basis.config());
+            && std::ptr::eq(state.config(), self.basis.config())
+            && state.completing().next().is_none();
         let mut starts = std::iter::from_fn(|| self.starts.pop_front()).filter(|_| is_current);
         starts.find_map(|PlannedStart { placements, victims, score, shape }| {
             let is_unchanged = |Placement { job, .. }: &Placement| {

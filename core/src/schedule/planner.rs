@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use imbl::OrdSet;
 use muster_proto::v1::{Forecast, PreemptType};
@@ -14,8 +15,9 @@ use muster_slurm::units::{JobId, Minutes, Time};
 
 use super::budget::{PlanBudget, PlanWork};
 use super::calendar::{BackfillCalendar, BookedSlot};
+use super::depth::{BackfillDepth, may_keep_nodes, stops_others};
 use super::order::SchedulingOrder;
-use super::permit::StartPermit;
+use super::permit::{PolicyVeto, StartPermit};
 use super::preempt::{PreemptingSlot, choose_victims};
 use super::standing::{BookedTres, BookingNotes, StandingPlan};
 use super::start::{in_service, starts_jobs};
@@ -34,6 +36,8 @@ use crate::state::State;
 /// How many jobs of one group are booked ahead, and how many in all.
 const BOOKINGS_PER_GROUP: usize = 200;
 const BOOKINGS: usize = 5000;
+/// While no job runs, how soon a job that waits for a limit is supposed to be within it.
+const LIMIT_WAIT: Duration = Duration::from_mins(5);
 
 /// A job that has booked the present, with the jobs that must be preempted for it.
 pub(super) struct PlannedStart {
@@ -63,6 +67,8 @@ struct GroupCursor<'a> {
     /// The job whose turn it is, and its priority.
     rank: GroupRank,
     score: i64,
+    /// Whether that job may book a later time.
+    may_book_ahead: bool,
 }
 
 /// The booked slot of a job, or of an array's next task.
@@ -80,6 +86,11 @@ pub(super) struct BackfillPlanner<'a> {
     /// might stop.
     tres_in_use: TresInUse,
     bookings: BTreeMap<JobId, Booking<'a>>,
+    /// The slots beyond `bf_window`, which are forecasts and keep nothing.
+    distant: BTreeMap<JobId, Booking<'a>>,
+    depth: BackfillDepth,
+    /// Indexed by partition: whether a job has been tried there that cannot start now.
+    is_blocked: Vec<bool>,
     starts: VecDeque<PlannedStart>,
     notes: BookingNotes<'a>,
     /// How many tasks are booked, by job and by array.
@@ -112,6 +123,9 @@ impl<'a> BackfillPlanner<'a> {
             in_service,
             tres_in_use: state.tres_in_use().clone(),
             bookings: BTreeMap::new(),
+            distant: BTreeMap::new(),
+            depth: BackfillDepth::new(state),
+            is_blocked: vec![false; state.layout().partitions().len()],
             starts: VecDeque::new(),
             notes: BookingNotes::default(),
             tasks_booked: BTreeMap::new(),
@@ -140,10 +154,14 @@ impl<'a> BackfillPlanner<'a> {
             ),
             cpus: slot.portions.iter().map(|portion| portion.load.cpus).sum(),
         };
+        let distant = self.distant.iter().filter(|(id, _)| !self.bookings.contains_key(id));
+        let all = self.bookings.iter().chain(distant);
+        // A pass that went around the bookings would backfill jobs that are too deep in the queue.
+        let may_stand = state.config().backfill && !self.depth.is_limited();
         PlanOutcome {
             starts: self.starts,
-            forecasts: self.bookings.iter().map(|(id, booking)| (*id, forecast(booking))).collect(),
-            standing: (state.config().backfill && self.calendar.work.is_costly())
+            forecasts: all.map(|(id, booking)| (*id, forecast(booking))).collect(),
+            standing: (may_stand && self.calendar.work.is_costly())
                 .then(|| StandingPlan::new(state, self.notes)),
         }
     }
@@ -179,6 +197,7 @@ impl<'a> BackfillPlanner<'a> {
                     not_before: state.now(),
                     booked_ahead: 0,
                     score: 0,
+                    may_book_ahead: true,
                 };
                 cursors.extend(in_turn(cursor));
             }
@@ -205,7 +224,9 @@ impl<'a> BackfillPlanner<'a> {
     }
 
     fn is_spent(&self) -> bool {
-        self.booked_ahead >= BOOKINGS || self.calendar.work.is_spent()
+        self.booked_ahead >= BOOKINGS
+            || self.calendar.work.is_spent()
+            || self.depth.has_started_enough()
     }
 
     /// Whether `bf_job_part_count_reserve` lets one more job of the partition book a later time.
@@ -213,6 +234,18 @@ impl<'a> BackfillPlanner<'a> {
         let config = self.state.config();
         let most = Some(config.backfill_reservations).filter(|most| config.backfill && *most > 0);
         most.is_none_or(|most| self.booked_ahead_in[partition.index] < most)
+    }
+
+    /// Whether a job, or its next task, is tried. Only plans preempt, so a job that is too deep for
+    /// backfill is still tried for the present if it could preempt and is first in its partition.
+    fn take_turn(&mut self, job: &Job, cursor: &mut GroupCursor<'a>) -> bool {
+        let partition = cursor.partition;
+        let is_in_depth = self.depth.take_try(job, partition);
+        cursor.may_book_ahead = is_in_depth
+            && self.may_book_ahead(partition)
+            && may_keep_nodes(self.state, cursor.rank.since, || cursor.score);
+        is_in_depth
+            || !self.is_blocked[partition.index] && !self.preemptees(job, partition).is_empty()
     }
 
     /// Books as many of the job's tasks as may run. Returns whether to continue with the next job
@@ -227,25 +260,52 @@ impl<'a> BackfillPlanner<'a> {
             return true;
         }
         for _ in 0..self.unbooked_tasks(job) {
+            if self.depth.is_array_booked(job, cursor.partition) {
+                self.calendar.work.count(PlanWork::Enter, 1);
+                break;
+            }
             let state = self.state;
             let tres_in_use = self.tres_in_use.clone();
-            let Ok(permit) =
-                StartPermit::new(state, job, &cursor.group.demand, cursor.partition, &tres_in_use)
-            else {
-                return false;
+            let permit = match StartPermit::new(
+                state,
+                job,
+                &cursor.group.demand,
+                cursor.partition,
+                &tres_in_use,
+            ) {
+                Ok(permit) => permit,
+                Err(veto) => {
+                    self.book_over_limit(job, cursor, veto);
+                    return false;
+                }
             };
+            if !self.take_turn(job, cursor) {
+                return false;
+            }
             let is_deep = cursor.booked_ahead == BOOKINGS_PER_GROUP || self.is_spent();
-            let mut found = match permit.place(&cursor.group.demand, |demand| {
+            let found = permit.place(&cursor.group.demand, |demand| {
                 (!is_deep).then(|| self.earliest(job, demand, cursor))?
-            }) {
-                Ok(Some(found)) => found,
-                Ok(None)
-                    if self.may_book_ahead(cursor.partition) && !cursor.group.keeps_nothing =>
-                {
+            });
+            self.is_blocked[cursor.partition.index] |= found
+                .as_ref()
+                .is_ok_and(|it| it.as_ref().is_none_or(|it| it.slot.span.start > state.now()));
+            let mut found = match found {
+                Ok(Some(found)) if self.depth.reaches(found.slot.span.start) => found,
+                Ok(Some(PreemptingSlot { slot, .. })) => {
+                    self.distant
+                        .entry(job.id())
+                        .or_insert(Booking { partition: cursor.partition, slot });
+                    return false;
+                }
+                Ok(None) if cursor.may_book_ahead && !cursor.group.keeps_nothing => {
                     self.fence(cursor, is_deep);
                     return false;
                 }
-                Ok(None) | Err(_) => return false,
+                Ok(None) => return false,
+                Err(veto) => {
+                    self.book_over_limit(job, cursor, veto);
+                    return false;
+                }
             };
             cursor.not_before = found.slot.span.start;
             let is_ahead = usize::from(cursor.not_before > state.now());
@@ -260,8 +320,29 @@ impl<'a> BackfillPlanner<'a> {
         true
     }
 
+    /// With `assoc_limit_stop`, books a job that is over a limit. Nothing tells when it will be
+    /// within the limit, so it is booked from the next end of a job.
+    fn book_over_limit(&mut self, job: &Job, cursor: &mut GroupCursor<'a>, veto: PolicyVeto) {
+        let GroupCursor { partition, group, .. } = *cursor;
+        let state = self.state;
+        if !(stops_others(state, job, group, partition, veto)
+            && self.take_turn(job, cursor)
+            && cursor.may_book_ahead)
+        {
+            return;
+        }
+        let from =
+            self.calendar.first_end().unwrap_or(state.now() + LIMIT_WAIT).max(cursor.not_before);
+        let slot = self.calendar.earliest(&group.demand, group.sharing, partition, from);
+        if let Some(slot) = slot.filter(|slot| self.depth.reaches(slot.span.start)) {
+            self.booked_ahead += 1;
+            self.is_blocked[partition.index] = true;
+            self.enter(job, partition, &group.demand, slot);
+        }
+    }
+
     /// Books all components of a heterogeneous job for one time. They preempt no job.
-    fn book_components(&mut self, first: &Job, cursor: &GroupCursor<'a>) {
+    fn book_components(&mut self, first: &Job, cursor: &mut GroupCursor<'a>) {
         let state = self.state;
         let is_new = !self.bookings.contains_key(&first.id());
         let Some(components) =
@@ -269,10 +350,15 @@ impl<'a> BackfillPlanner<'a> {
         else {
             return;
         };
+        if !self.take_turn(first, cursor) {
+            return;
+        }
         let from = self.last_starts.get(&cursor.partition.index).copied().unwrap_or(state.now());
         let Some(found) = self.calendar.earliest_together(&components, from) else { return };
         let is_ahead = found.iter().any(|(_, slot)| slot.span.start > state.now());
-        if is_ahead && !self.may_book_ahead(cursor.partition) {
+        let is_near = found.iter().all(|(_, slot)| self.depth.reaches(slot.span.start));
+        self.is_blocked[cursor.partition.index] |= is_ahead;
+        if is_ahead && !(cursor.may_book_ahead && is_near) {
             return;
         }
         self.booked_ahead += usize::from(is_ahead);
@@ -284,7 +370,10 @@ impl<'a> BackfillPlanner<'a> {
         }
         let start =
             PlannedStart { placements, victims: Vec::new(), score: cursor.score, shape: None };
-        self.starts.extend((!is_ahead).then_some(start));
+        if !is_ahead {
+            self.depth.count_start();
+            self.starts.push_back(start);
+        }
     }
 
     /// Lengthens the slot of a job with `--time-min` that starts now, as far as the jobs before it and
@@ -342,9 +431,10 @@ impl<'a> BackfillPlanner<'a> {
     }
 
     /// A job that is booked in another of its partitions moves to this one if it starts sooner here.
-    fn rebook(&mut self, job: &Job, cursor: &GroupCursor<'a>) {
+    fn rebook(&mut self, job: &Job, cursor: &mut GroupCursor<'a>) {
         let state = self.state;
-        let demand = &cursor.group.demand;
+        let group = cursor.group;
+        let demand = &group.demand;
         let is_ahead = |it: &&Booking| it.slot.span.start > state.now();
         let Some(old) = self.bookings.get(&job.id()).filter(is_ahead).map(|it| it.slot.clone())
         else {
@@ -355,6 +445,9 @@ impl<'a> BackfillPlanner<'a> {
         else {
             return;
         };
+        if !self.take_turn(job, cursor) {
+            return;
+        }
         self.calendar.cancel(job.id(), &old);
         match permit.place(demand, |demand| self.earliest(job, demand, cursor)) {
             Ok(Some(mut found)) if found.slot.span.start < old.span.start => {
@@ -400,7 +493,7 @@ impl<'a> BackfillPlanner<'a> {
                 return found;
             }
         }
-        if !self.may_book_ahead(partition) || cursor.group.keeps_nothing {
+        if !cursor.may_book_ahead || cursor.group.keeps_nothing {
             let now = Some(from).filter(|from| *from == state.now())?;
             return self.calendar.try_at(demand, sharing, partition, now).map(alone);
         }
@@ -434,6 +527,12 @@ impl<'a> BackfillPlanner<'a> {
         let victims = Vec::from_iter(victims.iter().map(|it| it.id()));
         self.leaving.extend(&victims);
         let is_now = slot.span.start == self.state.now();
+        // A job that waits for its victims to leave must not use up the starts of plan after plan.
+        if is_now && victims.is_empty() {
+            self.depth.count_start();
+        } else if !is_now {
+            self.depth.count_booking_ahead(job, cursor.partition);
+        }
         let placement = self.enter(job, cursor.partition, &cursor.group.demand, slot);
         let start = || PlannedStart {
             placements: vec![placement],

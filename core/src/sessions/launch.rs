@@ -53,6 +53,10 @@ impl LaunchBuilder {
             unkillable_timeout_s: config.unkillable_timeout_s,
             site: Some(site_in(state, node, &live.run.allocation.partition)),
             inactive_limit_s: if is_batch { 0 } else { config.inactive_limit_s },
+            over_time_minutes: match live.step {
+                Some(_) => 0,
+                None => crate::policy::overrun::over_time(state, &live.run.allocation.partition).0,
+            },
             task: task(state, live.job),
             start_ms: Some(live.run.started.0),
             end_ms: live

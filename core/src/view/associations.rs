@@ -10,7 +10,7 @@ use muster_slurm::units::Time;
 use muster_slurm::usage::Amounts;
 
 use crate::facts::{Job, Payer, rate};
-use crate::policy::fair_tree::fair_tree;
+use crate::policy::priority::fair_shares;
 use crate::policy::privacy::PrivacyFilter;
 use crate::view::report::UsageOwner;
 
@@ -71,7 +71,7 @@ impl PrivacyFilter<'_> {
     }
 
     pub fn shares(&self, now: Time) -> Vec<ShareView> {
-        let tree = fair_tree(self.state, now);
+        let tree = fair_shares(self.state, now);
         let minutes = self.minutes(now);
         let all = tree.values().map(|entry| entry.usage).max().unwrap_or(0);
         let own = (self.hidden.usage || self.hidden.directory).then(|| self.own());

@@ -15,7 +15,7 @@ use super::reason::{PendingReasons, ViewCache};
 use super::soft_state::SoftState;
 use super::steps::StepSelection;
 use crate::facts::Job;
-use crate::index::{Ineligibility, JobDemand, NodePosition, is_maintenance};
+use crate::index::{Ineligibility, JobDemand, NodePosition, is_maintenance, priority_flags};
 use crate::policy::billing::JobBill;
 use crate::policy::{accrual, priority};
 use crate::state::State;
@@ -71,6 +71,7 @@ impl<'a> ViewBuilder<'a> {
             Some(_) => eligible.and_then(|eligible| accrual::since(state, job, eligible)),
             None => eligible,
         };
+        let accrues = accrual::always_since(state, job).or(accrues);
         let since =
             self.now - run.map_or(self.now, |run| run.started).since(accrues.unwrap_or(self.now));
         let score = first.map(|partition| {
@@ -78,7 +79,9 @@ impl<'a> ViewBuilder<'a> {
         });
         let recorded_priority = job.recorded_priority();
         let settled = recorded_priority.map(|recorded| job.spec.priority.unwrap_or(recorded));
-        let priority = settled.or(score.map(priority::shown));
+        let recalculated = job.running().and_then(|_| self.priorities(job).pop());
+        let priority =
+            recalculated.map(|it| it.priority).or(settled).or(score.map(priority::shown));
         let short = match self.is_brief {
             true => Some(JobSpec { name: job.labels.name().into(), ..brief(&job.spec) }),
             false => self.reasons.cache.lists.shorten(job).map(|it| job.labels.added_to(it)),
@@ -138,20 +141,26 @@ impl<'a> ViewBuilder<'a> {
         }
     }
 
-    /// The factors of an eligible job's priority in each of its partitions. Empty for any other
-    /// job.
+    /// The factors of a job's priority in each of its partitions. Empty unless the job is eligible, or
+    /// `ACCRUE_ALWAYS` or `CALCULATE_RUNNING` keeps its priority up to date.
     pub fn priorities(&self, job: &Job) -> Vec<PriorityView> {
         let state = self.state;
-        let Some(ready) = job.is_pending().then(|| state.eligibility(job).ok()).flatten() else {
-            return Vec::new();
+        let always = accrual::always_since(state, job);
+        let since = if job.is_pending() {
+            let ready = state.eligibility(job).ok();
+            let accrues = |since| self.reasons.cache.priorities.accruing_since(state, job, since);
+            ready.map(|it| accrues(it.since)).or(always.filter(|_| job.hold == Hold::None))
+        } else {
+            let is_kept_up =
+                job.running().is_some() && priority_flags(state.config()).calculate_running;
+            always.or(job.eligible).filter(|_| is_kept_up)
         };
+        let Some(since) = since else { return Vec::new() };
         let partitions =
             job.partitions().iter().filter_map(|name| state.layout().find_partition(name));
         let views = partitions.map(|partition| {
             let demand = JobDemand::new(&job.spec, &partition.config, state);
-            let priorities = &self.reasons.cache.priorities;
-            let since = priorities.accruing_since(state, job, ready.since);
-            priorities.view(state, &job.spec, &demand, partition, since)
+            self.reasons.cache.priorities.view(state, &job.spec, &demand, partition, since)
         });
         views.collect()
     }

@@ -344,6 +344,9 @@ impl WaitExplainer<'_> {
         let wanted = Arrangement { leaves, ..demand.arrangement };
         let fits = fits_anywhere && (wanted == Arrangement::default() || fits(&arranged(wanted)));
         self.causes.push(match (fits, ahead.len()) {
+            (true, 0) if crate::schedule::waiting_partitions(state).contains(&partition.index) => {
+                format!("The partition {name} has room for it, but waits while a job is completing (CompleteWait).")
+            }
             (true, 0) => format!("The partition {name} has room for it, and it is next."),
             (true, _) => format!(
                 "The partition {name} has room for it, but keeps that for the jobs ahead of it."

@@ -20,7 +20,7 @@ use crate::index::{
     obstacle, place, reserved,
 };
 use crate::policy::priority::Priorities;
-use crate::schedule::{PolicyVeto, StartPermit, has_licenses};
+use crate::schedule::{PolicyVeto, StartPermit, all_wait_since, has_licenses};
 use crate::state::State;
 
 /// The most entries in each of the larger caches. One entry may list every node.
@@ -120,6 +120,9 @@ impl<'a> PendingReasons<'a> {
             JobPhase::Running(_) => held(job.hold),
             JobPhase::Ended(end) => ended(job, end),
             JobPhase::Pending => match self.state.eligibility(job) {
+                Ok(ready) if all_wait_since(self.state).is_some_and(|it| it <= ready.since) => {
+                    "None"
+                }
                 Ok(_) => return self.queued(job),
                 Err(Ineligibility::Held) => held(job.hold),
                 Err(Ineligibility::Dependency(_)) if self.state.is_never_satisfied(job) => {
@@ -128,6 +131,14 @@ impl<'a> PendingReasons<'a> {
                 Err(Ineligibility::Dependency(_)) => "Dependency",
                 Err(Ineligibility::Begin(_)) => "BeginTime",
                 Err(Ineligibility::Reservation(_)) => "Reservation",
+                Err(Ineligibility::NoReservation)
+                    if self
+                        .state
+                        .reservation(&job.spec.reservation)
+                        .is_some_and(reserved::has_ended) =>
+                {
+                    "Reservation"
+                }
                 Err(Ineligibility::NoReservation) => "ReservationDeleted",
                 Err(Ineligibility::Throttle) => "JobArrayTaskLimit",
             },

@@ -67,6 +67,14 @@ pub fn cluster(config: &Config) -> Result<(), String> {
         CERTIFICATE_LIFETIMES_S.contains(&config.certificate_lifetime_s),
         "CertificateLifetime is out of range"
     );
+    ensure!(
+        is_line(&config.tres_weights) && weights::of_priority(&config.tres_weights).is_ok(),
+        "PriorityWeightTRES is not a list of weights"
+    );
+    ensure!(
+        config.usage_reset.iter().all(|it| it.offsets.len() <= crate::usage_period::MOST_OFFSETS),
+        "PriorityUsageResetPeriod has too many changes of its time zone"
+    );
     ensure!(is_word(&config.slurm_user), "SlurmUser is not a user's name");
     ensure!(config.return_to_service_level <= Some(2), "ReturnToService must be 0, 1 or 2");
     ensure!(

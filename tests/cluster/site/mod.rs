@@ -15,5 +15,6 @@ pub mod lua;
 pub mod mail;
 pub mod monitoring;
 pub mod names;
+pub mod priorities;
 pub mod shadow;
 pub mod trust;

@@ -49,13 +49,19 @@ pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> 
         ">GPU-hours",
         ">Fair share",
     ];
+    let (of_shares, of_use) = match answer.priorities.and_then(|it| it.flags) {
+        Some(flags) if flags.no_fair_tree => {
+            ("part of the cluster's shares ", "effective part of its use")
+        }
+        _ => ("part of this account's shares ", "part of its use"),
+    };
     Ok(html! {
         section #accounts data-live {
             h2 { "Accounts" @for above in Vec::from_iter(directory.lineage(account)).iter().rev() {
                 " / " a href=(url.choosing(UrlParam::Account, &above.account)) { (escaped(&above.account)) }
             } }
             p.legend {
-                span.key.c0 {} "part of this account's shares " span.key.c1 {} "part of its use, which decays with the half-life"
+                span.key.c0 {} (of_shares) span.key.c1 {} (of_use) ", which decays with the half-life"
             }
             (chart(url, &rows).draw())
             (widgets::table(&headings, html! { @for row in &rows { (row.render(url)) } }))

@@ -223,7 +223,7 @@ impl<'a> UnitMonitor<'a> {
         }
         self.last_terms = terms.serial;
         if self.job.step.is_none() {
-            self.clock.limit = Minutes(terms.time_limit_minutes).duration();
+            self.clock.limit = self.job.hard_limit(Minutes(terms.time_limit_minutes));
             self.clock.frozen_anywhere = Duration::from_millis(terms.frozen_ms);
         }
         self.clock.set_suspended(Instant::now(), terms.suspended);

@@ -38,7 +38,10 @@ pub fn cancelled(job: &LaunchedJob, ending: EndReason) -> Option<String> {
 pub fn closing_line(job: &LaunchedJob, monitor: &UnitMonitor) -> Option<String> {
     let fate = match monitor.ending()? {
         EndReason::TimeLimit => match monitor.limit_reached {
-            Some(limit) => format!("reached its time limit of {}", padded(limit.as_secs())),
+            Some(limit) => {
+                let limit = limit.saturating_sub(job.over_time.horizon());
+                format!("reached its time limit of {}", padded(limit.as_secs()))
+            }
             None => "reached the end of its reservation".into(),
         },
         EndReason::Preempted => match monitor.displaced_by {

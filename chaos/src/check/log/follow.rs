@@ -275,7 +275,10 @@ impl LogModel {
                 }
             }
             Kind::Stopping(stopping) => {
+                self.check_overrun(stopping)?;
+                let now = Some(self.time_ms).filter(|_| step(stopping.unit).is_none());
                 let attempt = self.attempt(whole(stopping.unit), &LIVE[1..], "stops")?;
+                attempt.stopped_ms = attempt.stopped_ms.or(now);
                 match step(stopping.unit) {
                     Some(id) => _ = attempt.running_step(id)?,
                     None => attempt.stop = Some(stopping.stop.clone().unwrap_or_default()),

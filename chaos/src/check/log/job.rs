@@ -50,6 +50,8 @@ pub struct LoggedAttempt {
     pub is_revived: bool,
     pub signals: Vec<Signal>,
     pub stop: Option<Stop>,
+    /// When the attempt was first told to stop.
+    pub stopped_ms: Option<i64>,
     /// The outcome on each node whose part ended before the whole attempt did.
     pub parts: BTreeMap<String, Outcome>,
     /// By step id.

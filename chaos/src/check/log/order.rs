@@ -1,7 +1,8 @@
 //! Checks when and where a job may start: dependencies, throttles, times and reservations.
 
 use muster_proto::v1::condition::Kind;
-use muster_proto::v1::{Allocation, Condition, JobState, Reservation, Share};
+use muster_proto::v1::stop::Cause;
+use muster_proto::v1::{Allocation, Condition, JobState, Reservation, Share, Stopping};
 
 use super::job::LoggedJob;
 use super::model::LogModel;
@@ -96,6 +97,41 @@ impl LogModel {
                 || self.is_barred_everywhere(logged_job))
     }
 
+    /// Checks that a job is ended for its reservation only once `ResvOverRun` has passed.
+    pub(super) fn check_overrun(&self, stopping: &Stopping) -> RuleResult {
+        let id = stopping.unit.unwrap_or_default().job;
+        let is_for_it =
+            stopping.stop.as_ref().is_some_and(|it| it.cause() == Cause::ReservationEnded);
+        let Some(logged_job) = self.jobs.get(&id).filter(|_| is_for_it) else { return Ok(()) };
+        let overrun_ms = i64::from(self.config.reservation_overrun_minutes) * 60_000;
+        let own = self.reservations.get(&logged_job.spec.reservation);
+        let due = own.map(|own| own.overrun_end_ms.unwrap_or(own.end_ms + overrun_ms));
+        require!(
+            Order,
+            due.is_some_and(|due| due <= self.time_ms),
+            "job {id} is ended within {own:?}"
+        );
+        Ok(())
+    }
+
+    /// A job for which `CompleteWait` holds back the starts in a partition.
+    fn completing(&self, partition: &str) -> Option<u64> {
+        let wait_ms = Some(i64::from(self.config.complete_wait_s) * 1000).filter(|ms| *ms > 0)?;
+        let by_partition = self.config.scheduler.is_some_and(|it| it.waits_by_partition);
+        let nodes = |name: &str| {
+            let found = self.config.partitions.iter().find(|it| it.name == name);
+            found.map_or(&[][..], |it| &it.nodes)
+        };
+        let holds_back = |(_, other): &(&u64, &LoggedJob)| {
+            let attempt = other.last();
+            let theirs = attempt.allocation.iter().flat_map(|it| nodes(&it.partition));
+            attempt.end.is_none()
+                && attempt.stopped_ms.is_some_and(|since| self.time_ms < since + wait_ms)
+                && (!by_partition || theirs.into_iter().any(|node| nodes(partition).contains(node)))
+        };
+        self.jobs.iter().find(holds_back).map(|(id, _)| *id)
+    }
+
     /// Checks a job that is about to start.
     pub(super) fn check_start(&self, id: u64, allocation: &Allocation) -> RuleResult {
         let logged_job = &self.jobs[&id];
@@ -114,11 +150,16 @@ impl LogModel {
         let end = now + i64::from(spec.time_limit_minutes()) * 60_000;
         let is_late = spec.deadline_ms.is_some_and(|deadline| end > deadline);
         require!(Order, !is_late, "{starts} too late");
+        let completing = self.completing(&allocation.partition);
+        require!(Order, completing.is_none(), "{starts} while job {completing:?} is completing");
         self.check_partition(id, allocation)?;
         let is_met = self.dependency(logged_job, logged_job.tasks.first().copied());
         require!(Order, is_met == Some(true), "{starts} before {:?}", logged_job.dependency);
 
         let members = self.members(logged_job.family, None);
+        let most = self.config.scheduler.unwrap_or_default().max_array_tasks as usize;
+        let tasks: usize = members.iter().map(|member| member.tasks.len()).sum();
+        require!(Order, most == 0 || tasks <= most, "{starts} in an array of {tasks} tasks");
         let running = members.iter().filter(|it| !it.has_ended() && it.last().allocation.is_some());
         let throttle =
             self.throttles.get(&logged_job.family).copied().filter(|throttle| *throttle > 0);

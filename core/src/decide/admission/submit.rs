@@ -37,6 +37,9 @@ pub(in crate::decide) fn submit(
         return Err(refuse_with(Code::Malformed, "a job needs a specification and a script"));
     };
     sizes::check_payload(&payload)?;
+    if let most @ 1.. = state.config().scheduler.unwrap_or_default().max_script_bytes {
+        sizes::check(&[("the script", payload.script.len(), most as usize)])?;
+    }
     let mut specs = Vec::from_iter([first].into_iter().chain(request.components));
     specs.iter_mut().for_each(clear_leaders_fields);
     components::link(state, &mut specs)?;
@@ -190,6 +193,8 @@ fn array(state: &State, spec: &JobSpec) -> Result<(TaskSet, u32), Refusal> {
     }
     let parsed = array::parse(&spec.array).ok().filter(|_| spec.kind() == JobKind::Batch);
     let fits = |(tasks, _): &(TaskSet, u32)| tasks.last() < Some(state.config().max_array_size);
+    let most = state.config().scheduler.unwrap_or_default().max_array_tasks;
+    let parsed = parsed.filter(|(tasks, _)| most == 0 || tasks.len() <= most);
     parsed.filter(fits).ok_or_else(|| refuse(Code::InvalidArray))
 }
 

@@ -19,7 +19,10 @@ const SETTINGS: usize = 256;
 
 pub(in crate::decide) fn configure(state: &State, mut config: Config) -> Result<Decision, Refusal> {
     config::keep_partitions(state.config(), &mut config);
-    replace(state, config)
+    let reset = super::usage::reset_for(state, &config).filter(|_| *state.config() != config);
+    let mut decision = replace(state, config)?;
+    decision.events.extend(reset);
+    Ok(decision)
 }
 
 fn replace(state: &State, config: Config) -> Result<Decision, Refusal> {

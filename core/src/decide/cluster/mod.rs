@@ -9,3 +9,4 @@ pub(super) mod hosts;
 pub(super) mod import;
 pub(super) mod nodes;
 pub(super) mod reserve;
+pub(super) mod usage;

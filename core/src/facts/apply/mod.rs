@@ -110,6 +110,7 @@ impl Facts {
             }
             Kind::DirectoryEdited(edits) => change = self.edit_directory(edits)?,
             Kind::UsageDecayed(decayed) => {
+                self.meters.note_fair_shares(&decayed.fair_shares, self.now);
                 self.meters.decay(decayed.factor_billionths, &self.directory, self.now)
             }
             Kind::Reserved(reservation) => {

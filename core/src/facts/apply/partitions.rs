@@ -40,6 +40,7 @@ fn indexed_settings(partition: PartitionConfig) -> PartitionConfig {
         priority_factor: 0,
         preempt_mode: 0,
         grace_s: 0,
+        over_time_minutes: None,
         root_only: false,
         requires_reservation: false,
         disables_root_jobs: None,

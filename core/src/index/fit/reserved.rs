@@ -25,8 +25,19 @@ pub fn admits(
 ) -> bool {
     let Reservation { users, accounts, floating, .. } = reservation;
     floating.is_none()
+        && !has_ended(reservation)
         && (users.is_empty() || users.contains(&user.name))
         && (accounts.is_empty() || state.directory().is_among(&spec.account, accounts))
+}
+
+/// Whether the reservation is over, and is kept only for the jobs that `ResvOverRun` lets run on.
+pub fn has_ended(reservation: &Reservation) -> bool {
+    reservation.overrun_end_ms >= Some(reservation.end_ms)
+}
+
+/// When the reservation's present occurrence ends, or the overrun of its last.
+pub fn next_end(reservation: &Reservation) -> Time {
+    Time(reservation.overrun_end_ms.unwrap_or(reservation.end_ms))
 }
 
 pub fn overlaps(reservation: &Reservation, span: &Range<Time>) -> bool {

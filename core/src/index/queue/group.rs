@@ -107,8 +107,9 @@ pub struct GroupRank {
 impl GroupRank {
     pub fn new(state: &Facts, job: &Job, since: Time) -> Self {
         let per_point = age_per_point(state.config()).map(|age| age.as_millis().max(1));
+        let aged = if priority_flags(state.config()).accrue_always { job.submitted } else { since };
         let age_points =
-            per_point.map_or(0, |per_point| since.since(Time(0)).as_millis() / per_point);
+            per_point.map_or(0, |per_point| aged.since(Time(0)).as_millis() / per_point);
         Self {
             age_points: age_points as u64,
             submitted_id: job.submitted_id(),
@@ -121,6 +122,11 @@ impl GroupRank {
 /// The priority weights, if `priority/multifactor` is in force.
 pub fn priority_weights(config: &Config) -> Option<v1::Priorities> {
     config.priorities.filter(|priorities| priorities.multifactor)
+}
+
+/// `PriorityFlags`, which only `priority/multifactor` heeds.
+pub fn priority_flags(config: &Config) -> v1::PriorityFlags {
+    priority_weights(config).and_then(|weights| weights.flags).unwrap_or_default()
 }
 
 /// How long a job waits for each point of priority, if age counts.

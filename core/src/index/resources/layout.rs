@@ -13,6 +13,7 @@ use super::amounts::ResourceAmounts;
 use super::host_list::{Resolved, ResolvedHostList, ResolvedHostListCache};
 use super::node_position::NodePosition;
 use super::summary::{NodeSummaries, NodeSummary};
+use super::weighted_tres::{self, WeightedTres};
 
 pub struct Partition {
     pub(crate) index: usize,
@@ -20,6 +21,7 @@ pub struct Partition {
     /// The nodes, in the order in which they are filled.
     pub nodes: Vec<NodePosition>,
     pub weights: Vec<Weight>,
+    pub weighted_tres: Vec<WeightedTres>,
     /// The most CPUs that one of the nodes has.
     pub widest: u32,
     submit_hosts: BTreeSet<String>,
@@ -72,6 +74,7 @@ impl ClusterLayout {
             Partition {
                 index,
                 config: partition.clone(),
+                weighted_tres: weighted_tres::of_partition(&config, &members, &weights),
                 nodes: members,
                 weights,
                 widest,

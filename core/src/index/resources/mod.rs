@@ -10,6 +10,7 @@ pub(super) mod node_sharing;
 pub(crate) mod shards;
 pub(super) mod summary;
 pub(super) mod usage;
+mod weighted_tres;
 
 use std::collections::BTreeSet;
 use std::ops::Deref;

@@ -106,6 +106,15 @@ fn a_qos_scales_the_usage_and_may_keep_its_own_from_decay() {
 }
 
 #[test]
+fn only_the_present_period_counts_where_usage_is_reset() {
+    // The quarter began on day 90.
+    let mut world = world("PriorityDecayHalfLife=0 PriorityUsageResetPeriod=QUARTERLY");
+    world.import(balances(80 * DAY, &[("lab", true, 7777)])).unwrap();
+    world.import_jobs([job(1, 85 * DAY), job(2, 90 * DAY + 250), job(3, NOW)]);
+    assert_eq!(world.used_by("lab", "billing"), 2500);
+}
+
+#[test]
 fn what_ran_before_a_reset_there_or_here_does_not_count() {
     let mut world = lasting();
     let jobs = vec![job(1, NOW - 5000), job(2, NOW - 1000)];

@@ -11,15 +11,22 @@ use crate::world::*;
 
 const FAIR: &str = "PriorityType=priority/multifactor\nPriorityWeightFairshare=1000\n";
 
+/// An account's own association, with its parent, or a user's.
+#[derive(Clone, Copy, Debug)]
+pub enum Whose {
+    Below(&'static str),
+    Member(u32),
+}
+
 impl World {
     /// Runs a job of this user on one CPU for `seconds`.
-    fn spend(&mut self, uid: u32, seconds: u64) {
+    pub fn spend(&mut self, uid: u32, seconds: u64) {
         let job = self.submit_as(uid, "");
         self.wait(seconds);
         self.finish(job, Outcome { end_ms: self.state.now().0, ..exited(0) });
     }
 
-    fn usage(&self, account: &str, uid: Option<u32>) -> u128 {
+    pub fn usage(&self, account: &str, uid: Option<u32>) -> u128 {
         fair_tree(&self.state, self.state.now())[&self.association(account, uid).id].usage
     }
 
@@ -56,11 +63,6 @@ fn an_account_that_is_behind_puts_all_its_users_ahead() {
 /// The figures are what Slurm 22.05.8's `sshare` printed for this tree and this usage.
 #[test]
 fn a_tree_three_deep_is_ranked_as_slurm_ranks_it() {
-    #[derive(Clone, Copy, Debug)]
-    enum Whose {
-        Below(&'static str),
-        Member(u32),
-    }
     use Whose::*;
     let uid = |whose| if let Member(uid) = whose { Some(uid) } else { None };
     const PARENT: u32 = 0;

@@ -35,6 +35,14 @@ pub fn differences(old: &Config, new: &Config) -> Vec<String> {
         vec![("BlockSizes", Vec::from_iter(sizes.map(u32::to_string)).join(","))]
     };
     lines.extend(changes(&sizes(old), &sizes(new)));
+    if old
+        .usage_reset
+        .as_ref()
+        .zip(new.usage_reset.as_ref())
+        .is_some_and(|(old, new)| old.period == new.period && old.offsets != new.offsets)
+    {
+        lines.push("the time zone of PriorityUsageResetPeriod".into());
+    }
     let source = new.source.clone();
     let ignored = new.ignored.clone();
     if lines.is_empty() && (Config { source, ignored, ..old.clone() }) != *new {

@@ -1,13 +1,11 @@
-//! The cluster-wide keys for accounting, priority, preemption and privacy.
+//! The cluster-wide keys for accounting, preemption and privacy.
 
 use muster_proto::v1::{Config, PreemptMode, PreemptType, Privacy};
 
 use crate::config::table::key::{ConfigKey, key, put, unsupported};
-use crate::config::table::value::{ValueError, boolean, either, is_any, joined, list, whole};
-use crate::syntax::{ExpectedSyntax, duration, look_up};
+use crate::config::table::value::{ValueError, is_any, joined, list};
+use crate::syntax::{ExpectedSyntax, look_up};
 
-const MULTIFACTOR: &str = "priority/multifactor";
-const BASIC: &str = "priority/basic";
 const PREEMPT_TYPES: [(&str, PreemptType); 3] = [
     ("preempt/none", PreemptType::None),
     ("preempt/partition_prio", PreemptType::Partition),
@@ -16,50 +14,12 @@ const PREEMPT_TYPES: [(&str, PreemptType); 3] = [
 const PREEMPT_MODES: [(&str, PreemptMode); 3] =
     [("OFF", PreemptMode::Off), ("REQUEUE", PreemptMode::Requeue), ("CANCEL", PreemptMode::Cancel)];
 
-/// The row of a key that sets one field of `Config.priorities`.
-macro_rules! priority {
-    ($name:literal, $field:ident, $read:expr, $show:expr) => {
-        key($name, |c: &mut Config, v| {
-            put(&mut c.priorities.get_or_insert_default().$field, $read(v))
-        })
-        .shown(|c| Some($show(c.priorities?.$field)))
-    };
-    ($name:literal, $field:ident) => {
-        priority!($name, $field, whole, |weight: u32| weight.to_string())
-    };
-}
-
 pub const KEYS: &[ConfigKey<Config>] = &[
     key("AccountingStorageEnforce", enforce).shown(show_enforced),
     key("AccountingStorageTRES", |_, v| unsupported(list(v).filter(|tres| !is_tracked(tres)))),
     key("PreemptMode", |c: &mut Config, v| preempt_mode(&mut c.preempt_mode, v))
         .shown(show_preempt_mode),
     key("PreemptType", preempt_type).shown(|c| name(&PREEMPT_TYPES, c.preempt_type())),
-    priority!(
-        "PriorityCalcPeriod",
-        period_minutes,
-        |v| minutes(v).map(|it| it.max(1)),
-        show_minutes
-    )
-    .defaults_to("5"),
-    priority!("PriorityDecayHalfLife", half_life_minutes, minutes, show_minutes).defaults_to("7-0"),
-    priority!("PriorityFavorSmall", favor_small, boolean, |yes| if yes { "Yes" } else { "No" }
-        .to_owned()),
-    key("PriorityFlags", flags).shown(|c| either(c.bills_the_most, "MAX_TRES", "")),
-    priority!("PriorityMaxAge", max_age_minutes, minutes, show_minutes).defaults_to("7-0"),
-    priority!("PriorityType", multifactor, priority_type, |yes| if yes {
-        MULTIFACTOR
-    } else {
-        BASIC
-    }
-    .to_owned())
-    .defaults_to("priority/multifactor"),
-    priority!("PriorityWeightAge", age),
-    priority!("PriorityWeightAssoc", association),
-    priority!("PriorityWeightFairShare", fair_share),
-    priority!("PriorityWeightJobSize", size),
-    priority!("PriorityWeightPartition", partition),
-    priority!("PriorityWeightQOS", qos),
     key("PrivateData", |c: &mut Config, v| privacy(c.privacy.get_or_insert_default(), v))
         .shown(show_privacy),
 ];
@@ -68,29 +28,11 @@ fn name<T: PartialEq>(table: &[(&str, T)], value: T) -> Option<String> {
     table.iter().find(|(_, listed)| *listed == value).map(|(name, _)| (*name).to_owned())
 }
 
-fn minutes(text: &str) -> Result<u32, ExpectedSyntax> {
-    if text == "0" { Ok(0) } else { Ok(duration::parse_limit(text)?.0) }
-}
-
-fn show_minutes(minutes: u32) -> String {
-    duration::padded(u64::from(minutes) * 60)
-}
-
 fn is_tracked(tres: &str) -> bool {
     is_any(
         tres.split('/').next().unwrap_or_default(),
         &["billing", "cpu", "gres", "license", "mem", "node"],
     )
-}
-
-fn priority_type(text: &str) -> Result<bool, ExpectedSyntax> {
-    look_up(&[(MULTIFACTOR, true), (BASIC, false)], text)
-        .ok_or(ExpectedSyntax("priority/multifactor or priority/basic"))
-}
-
-fn flags(config: &mut Config, text: &str) -> Result<(), ValueError> {
-    config.bills_the_most = list(text).any(|flag| is_any(flag, &["MAX_TRES"]));
-    unsupported(list(text).filter(|flag| !is_any(flag, &["MAX_TRES", "FAIR_TREE"])))
 }
 
 fn enforce(config: &mut Config, text: &str) -> Result<(), ValueError> {
@@ -138,8 +80,12 @@ fn preempt_type(config: &mut Config, text: &str) -> Result<(), ValueError> {
 /// If `SUSPEND` is ignored, the mode is `OFF`, because cancelling or requeueing a job would lose
 /// its work.
 pub fn preempt_mode(mode: &mut i32, text: &str) -> Result<(), ValueError> {
-    let is_known = |word: &&str| look_up(&PREEMPT_MODES, word).is_some();
-    if !list(text).all(|word| is_known(&word) || is_any(word, &["SUSPEND", "GANG", "WITHIN"])) {
+    // In a file, Slurm reads `CLUSTER` as `OFF`.
+    let is_known =
+        |word: &&str| look_up(&PREEMPT_MODES, word).is_some() || is_any(word, &["CLUSTER"]);
+    if !list(text).all(|word| {
+        is_known(&word) || is_any(word, &["SUSPEND", "ON", "GANG", "WITHIN", "PRIORITY"])
+    }) {
         return Err(ExpectedSyntax("OFF, REQUEUE or CANCEL").into());
     }
     *mode = list(text)

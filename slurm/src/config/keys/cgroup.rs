@@ -87,7 +87,8 @@ pub const TABLE: KeyTable<CgroupFile> = KeyTable {
             "AllowedDevicesFile AllowedKmemSpace CgroupAutomount CgroupJobIdPaths CgroupMountpoint
              CgroupReleaseAgentDir CgroupSlice ConstrainKmemSpace EnableControllers
              EnableExtraControllers IgnoreSystemd IgnoreSystemdOnFailure MaxKmemPercent
-             MemoryLimitEnforcement MemoryLimitThreshold MinKmemSpace SystemdTimeout TaskAffinity",
+             MemoryLimitEnforcement MemoryLimitThreshold MinKmemSpace RootOwnedCgroups SystemdTimeout
+             TaskAffinity",
         ),
         met("SignalChildrenProcesses=NO|FALSE|0"),
     ],

@@ -1,28 +1,24 @@
-//! The cluster-wide keys of `slurm.conf`: first those that Muster supports, then those that it does
-//! not.
+//! The cluster-wide keys of `slurm.conf` that Muster supports.
 //!
-//! To add a key, add its row to `SUPPORTED`, and delete the key from `UNBUILT` if it is listed
+//! To add a key, add its row to `SUPPORTED`, and delete the key from `unbuilt.rs` if it is listed
 //! there.
 
 use std::collections::BTreeSet;
 
 use muster_proto::v1::memory::Per;
-use muster_proto::v1::{Config, Hooks, PartitionLimits, PreemptType, Privacy};
+use muster_proto::v1::{Config, Hooks, PartitionLimits, Privacy};
 
 use super::accounting;
 use super::layout::steps;
-use super::losses::{LEAST_LOADED, OVER_TIME, POWER, SUSPENSION, never_preempts};
+use super::scheduler::KILL_INVALID;
+use super::unbuilt::UNBUILT;
 use crate::config::bounds::CERTIFICATE_LIFETIME;
 use crate::config::check;
 use crate::config::table::key::{ConfigKey, KeyTable, key, put, unsupported};
-use crate::config::table::unbuilt::{
-    FinalSettings, UnbuiltRule, changes, met, not_needed, restricts, warns,
-};
 use crate::config::table::value::{
     ValueError, YES_OR_NO, boolean, either, is_any, joined, list, memory, numbers, positive,
     program, short_text, show_memory, storage, whole,
 };
-use crate::limits::SCRIPT_BYTES;
 use crate::syntax::{ExpectedSyntax, array, gres, look_up, rlimit};
 
 /// The configuration of an empty file. Most defaults come from the keys' rows. The others are here,
@@ -48,8 +44,10 @@ pub const TABLE: KeyTable<Config> = KeyTable {
         accounting::KEYS,
         super::layout::KEYS,
         super::lua::KEYS,
+        super::priority::KEYS,
         super::programs::KEYS,
         super::launch::KEYS,
+        super::scheduler::KEYS,
         super::trust::KEYS,
     ],
     unbuilt: UNBUILT,
@@ -142,7 +140,6 @@ const SUPPORTED: &[ConfigKey<Config>] = &[
     })
     .shown(|c| show_numbers(&c.requeue_hold_exits)),
     key("ReturnToService", return_to_service).shown(show_return_to_service),
-    key("SchedulerParameters", scheduler_parameters).shown(show_scheduler_parameters),
     key("SchedulerType", scheduler_type)
         .shown(|c| either(c.backfill, BACKFILL, BUILTIN))
         .defaults_to("sched/backfill"),
@@ -166,8 +163,6 @@ const SUPPORTED: &[ConfigKey<Config>] = &[
 const EXIT_CODES: u32 = 256;
 const BACKFILL: &str = "sched/backfill";
 const BUILTIN: &str = "sched/builtin";
-const NO_HOLD: &str = "nohold_on_prolog_fail";
-const KILL_INVALID: &str = "kill_invalid_depend";
 
 fn show_numbers(numbers: &[u32]) -> Option<String> {
     joined([array::format(&numbers.iter().copied().collect())])
@@ -293,43 +288,6 @@ fn dependency_parameters(config: &mut Config, text: &str) -> Result<(), ValueErr
     unsupported(list(text).filter(|word| !is_any(word, &[KILL_INVALID])))
 }
 
-const BACKFILL_RESERVATIONS: &str = "bf_job_part_count_reserve";
-const USER_TOP: &str = "enable_user_top";
-const MAX_SWITCH_WAIT: &str = "max_switch_wait";
-
-fn scheduler_parameters(config: &mut Config, text: &str) -> Result<(), ValueError> {
-    let mut others = Vec::new();
-    config.no_hold_on_prolog_failure = false;
-    config.allows_user_top = false;
-    config.backfill_reservations = 0;
-    for word in list(text) {
-        match word.split_once('=') {
-            Some((name, count)) if is_any(name, &[BACKFILL_RESERVATIONS]) => {
-                let count = count.parse().ok().filter(|count| *count <= 100_000);
-                config.backfill_reservations =
-                    count.ok_or(ExpectedSyntax("bf_job_part_count_reserve from 0 to 100000"))?;
-            }
-            Some((name, seconds)) if is_any(name, &[MAX_SWITCH_WAIT]) => {
-                config.topology.get_or_insert_default().max_switch_wait_s = Some(whole(seconds)?);
-            }
-            _ if is_any(word, &[USER_TOP]) => config.allows_user_top = true,
-            _ if is_any(word, &[NO_HOLD]) => config.no_hold_on_prolog_failure = true,
-            _ => others.push(word),
-        }
-    }
-    dependency_parameters(config, &others.join(","))
-}
-
-fn show_scheduler_parameters(config: &Config) -> Option<String> {
-    let count = config.backfill_reservations;
-    let reservations = (count > 0).then(|| format!("{BACKFILL_RESERVATIONS}={count}"));
-    let no_hold = config.no_hold_on_prolog_failure.then(|| NO_HOLD.to_owned());
-    let wait = config.topology.as_ref().and_then(|topology| topology.max_switch_wait_s);
-    let wait = wait.map(|seconds| format!("{MAX_SWITCH_WAIT}={seconds}"));
-    let user_top = config.allows_user_top.then(|| USER_TOP.to_owned());
-    joined([reservations, user_top, wait, no_hold].into_iter().flatten())
-}
-
 fn seconds(count: u32) -> Option<String> {
     Some(format!("{count} sec"))
 }
@@ -402,166 +360,3 @@ fn agent_parameters(config: &mut Config, text: &str) -> Result<(), ValueError> {
     config.config_overrides = list(text).any(overrides);
     unsupported(list(text).filter(|word| !overrides(word)))
 }
-
-/// The number in an option such as `max_array_tasks=1000`.
-fn amount(option: &str) -> Option<u64> {
-    option.split_once('=')?.1.parse().ok()
-}
-
-/// The cluster-wide settings that Muster does not act on, and what is lost with each.
-pub const UNBUILT: &[UnbuiltRule] = &[
-    restricts("CliFilterPlugins", "the site's filter would neither amend nor refuse any command"),
-    restricts("FrontendName", "scripts would run on compute nodes, for any user"),
-    restricts("JobContainerType NamespaceType", "jobs would share /tmp and /dev/shm"),
-    restricts(
-        "JobSubmitPlugins",
-        "the site's plugins would neither amend nor refuse any job; job_submit.lua or a SubmitFilter can take their place",
-    ),
-    restricts("MCSPlugin", "jobs with different security labels would share nodes"),
-    restricts("PrivateData=all|nodes|partitions", "every user would see nodes and partitions"),
-    restricts("SchedulerParameters=max_array_tasks", "only MaxArraySize would limit an array")
-        .unless(|FinalSettings { config, .. }, option| amount(option) >= Some(config.max_array_size.into())),
-    restricts("SchedulerParameters=max_script_size", "a script could have 4 MiB, and no more")
-        .unless(|_, option| amount(option) == Some(SCRIPT_BYTES as u64)),
-    restricts("VSizeFactor", "virtual memory would not be limited")
-        .unless(|settings, _| !settings.polls_memory),
-    changes("BurstBufferType", "no burst buffer would be made, and no file staged"),
-    changes("CpuFreqDef GpuFreqDef", "steps would run at whatever frequency the node has"),
-    changes("JobFileAppend", "a job would overwrite its output files, not append to them"),
-    changes(
-        "LaunchParameters=enable_nss_slurm",
-        "a job's user and groups would have names only where the node's own name service has them",
-    ),
-    changes("LaunchParameters=disable_send_gids", "a job would not take its groups from its node"),
-    changes("LaunchParameters=cray_net_exclusive SwitchType", "no network would be set up for a job"),
-    changes("MpiDefault", "srun would start the tasks of an MPI program as separate worlds"),
-    changes("NodeFeaturesPlugins", "no node would be rebooted into the features that a job asks for"),
-    changes("PreemptMode=SUSPEND|GANG", SUSPENSION).unless(never_preempts),
-    changes("PreemptMode=WITHIN", "no job would displace another of its own QOS")
-        .unless(|FinalSettings { config, .. }, _| config.preempt_type() != PreemptType::Qos),
-    changes("PreemptParameters=min_exempt_priority", "jobs of any priority would be displaced")
-        .unless(never_preempts),
-    changes("PreemptParameters=reclaim_licenses", "no job would be displaced for its licences")
-        .unless(never_preempts),
-    changes("PreemptParameters=send_user_signal", "a displaced job would not get its --signal")
-        .unless(never_preempts),
-    changes("PrEpPlugins TaskPlugin SelectType", "Muster cannot load this plugin"),
-    changes("PrioritySiteFactorPlugin", "priorities would lack the site's factor"),
-    changes("PropagatePrioProcess", "tasks would not take the nice value of their submitter"),
-    changes("ResvEpilog ResvProlog SrunEpilog SrunProlog", "the program would not run"),
-    changes("SallocDefaultCommand", "salloc would start a shell on the host where it is run"),
-    changes("SchedulerParameters=extra_constraints", "--extra would not choose nodes"),
-    changes("SchedulerParameters=spec_cores_first", "CoreSpecCount would keep the last cores")
-        .unless(|FinalSettings { config, .. }, _| config.nodes.iter().all(|node| node.system_cpus.is_empty())),
-    changes("SelectTypeParameters=CR_LLN", LEAST_LOADED),
-    changes("TopologyPlugin", "nodes would be chosen without regard to the network"),
-    warns(
-        "AccountingStorageEnforce=nojobs|nosteps AccountingStoreFlags",
-        "every job and step is recorded in full",
-    ),
-    warns(
-        "AccountingStorageTRES AcctGatherEnergyType AcctGatherFilesystemType AcctGatherInfinibandType
-         AcctGatherInterconnectType AcctGatherProfileType ExtSensorsType",
-        "it is not measured",
-    ),
-    warns("BcastExclude BcastParameters SbcastParameters", "files are sent as they are without it"),
-    warns("CliFilterPlugins=syslog|cli_filter/syslog", "submissions are in the log, not in syslog"),
-    warns("CompleteWait", "jobs start while others are completing"),
-    warns("EpilogSlurmctld PrologSlurmctld UnkillableStepProgram", "the program does not run"),
-    warns("EpilogTimeout PrologTimeout", "PrologEpilogTimeout limits both"),
-    warns(
-        "FairShareDampeningFactor PriorityFlags PriorityWeightTRES",
-        "priorities are worked out without it",
-    ),
-    warns("FastSchedule=2", "SlurmdParameters=config_overrides takes its place"),
-    warns("FederationParameters", "there are no federations"),
-    warns("HealthCheckNodeState", "the health check runs on drained nodes too"),
-    warns("JobAcctGatherParams", "MaxRSS counts shared pages in full"),
-    warns(
-        "JobCompType JobSubmitPlugins=logging|job_submit/logging",
-        "jobs are recorded only in the log",
-    ),
-    warns("LaunchParameters MpiParams", "tasks start as they do without it"),
-    warns("MinJobAge", "squeue shows an ended job for 300 s"),
-    warns("OverTimeLimit", OVER_TIME),
-    warns("PreemptExemptTime", "a job can be displaced as soon as it has started"),
-    warns("PreemptParameters", "the jobs to displace are chosen as they are without it"),
-    warns("PriorityUsageResetPeriod", "usage only decays"),
-    warns("PrologFlags=X11 X11Parameters", "there is no --x11"),
-    warns("RebootProgram", "there is no scontrol reboot"),
-    warns(
-        "PowerPlugin PrivateData=cloud ReconfigFlags ResumeFailProgram ResumeProgram SuspendProgram
-         SuspendTime",
-        POWER,
-    ),
-    warns("ResvOverRun", "a job ends with its reservation"),
-    warns("SchedulerParameters", "jobs are scheduled as they are without it"),
-    warns("ScronParameters", "there is no scrontab"),
-    warns(
-        "SelectTypeParameters=LL_SHARED_GRES|MULTIPLE_SHARING_GRES_PJ|ONE_TASK_PER_SHARING_GRES",
-        "a job's shards on a node are on one GPU, the fullest that has room",
-    ),
-    warns("SlurmctldParameters=node_reg_mem_percent", "a node needs all of its RealMemory"),
-    warns("SlurmctldParameters=user_resv_delete", "only operators delete reservations"),
-    warns("SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg", "a failover runs no program"),
-    warns(
-        "SlurmdParameters=l3cache_as_socket|numa_node_as_socket",
-        "a machine's sockets are its packages",
-    ),
-    warns("TaskPluginParam", "tasks are bound as they are without it"),
-    warns("TopologyParam", "nodes are chosen and ordered as they are without it"),
-    not_needed(
-        "AccountingStorageBackupHost AccountingStorageExternalHost AccountingStorageHost
-         AccountingStorageLoc AccountingStorageParameters AccountingStoragePass AccountingStoragePort
-         AccountingStorageType AccountingStorageUser AccountingStoreJobComment AuthAltParameters
-         AuthAltTypes AuthInfo AuthType BackupAddr BackupController BatchStartTimeout CacheGroups
-         CertgenParameters CertgenType CertmgrParameters CertmgrType CommunicationParameters
-         ControlAddr ControlMachine CoreSpecPlugin CredType CryptoType DataParserParameters DebugFlags
-         DependencyParameters EioTimeout EpilogMsgTime FastSchedule GetEnvTimeout GroupUpdateForce
-         GroupUpdateTime HashPlugin JobAcctGatherType JobCredentialPrivateKey
-         JobCredentialPublicCertificate KeepAliveTime LaunchType LogTimeFormat MaxDBDMsgs MaxJobId
-         MaxNodeCount MessageTimeout PluginDir ProctrackType RoutePlugin SchedulerPort SlurmctldAddr
-         SlurmctldDebug SlurmctldHost SlurmctldLogFile SlurmctldParameters SlurmctldPidFile
-         SlurmctldPlugstack SlurmctldPort SlurmctldSyslogDebug SlurmctldTimeout SlurmdDebug
-         SlurmdLogFile SlurmdParameters SlurmdPidFile SlurmdPort SlurmdSpoolDir SlurmdSyslogDebug
-         SlurmdUser SlurmSchedLogFile SlurmSchedLogLevel SrunPortRange StateSaveLocation TCPTimeout
-         TLSParameters TLSType TmpFS TreeWidth
-         LaunchParameters=lustre_no_flush|mpir_use_nodeaddr|send_gids|slurmstepd_memlock
-         LaunchParameters=slurmstepd_memlock_all|ulimit_pam_adopt
-         TaskPluginParam=SlurmdOffSpec TopologyParam=RoutePart|RouteTree",
-    ),
-    // Each of these only tunes another setting, which has a rule of its own.
-    not_needed(
-        "AcctGatherNodeFreq BurstBufferParameters CliFilterParameters CpuFreqGovernors ExtSensorsFreq
-         JobCompHost JobCompLoc JobCompParams JobCompPass JobCompPort JobCompUser MCSParameters
-         PowerParameters PrEpParameters PriorityParameters PrioritySiteFactorParameters ResumeRate
-         ResumeTimeout SchedulerTimeSlice SuspendExcNodes SuspendExcParts SuspendExcStates SuspendRate
-         SuspendTimeout SwitchParameters LaunchParameters=batch_step_set_cpu_freq",
-    ),
-    // These only pace Slurm's own loops, or concern what Slurm does while nodes boot.
-    not_needed(
-        "SchedulerParameters=batch_sched_delay|bb_array_stage_cnt|bf_continue|bf_interval|bf_max_time
-         SchedulerParameters=bf_node_space_size|bf_resolution|bf_window_linear|bf_yield_interval
-         SchedulerParameters=bf_yield_sleep|build_queue_timeout|correspond_after_task_cnt
-         SchedulerParameters=default_queue_depth|defer|defer_batch|enable_job_state_cache|Ignore_NUMA
-         SchedulerParameters=max_depend_depth|max_rpc_cnt|max_sched_time|max_submit_line_size
-         SchedulerParameters=no_backup_scheduling|partition_job_depth|salloc_wait_nodes
-         SchedulerParameters=sbatch_wait_nodes|sched_interval|sched_max_job_start|sched_min_interval
-         SchedulerParameters=step_retry_count|step_retry_time",
-    ),
-    warns("SchedulerParameters=bf_interval=-1", "SchedulerType=sched/builtin turns off backfill"),
-    met("AcctGatherEnergyType=acct_gather_energy/none AcctGatherProfileType=acct_gather_profile/none
-         AcctGatherFilesystemType=acct_gather_filesystem/none
-         AcctGatherInfinibandType=acct_gather_infiniband/none
-         AcctGatherInterconnectType=acct_gather_interconnect/none
-         BurstBufferType=burst_buffer/none CliFilterPlugins=none|cli_filter/none CompleteWait=0
-         CpuFreqDef=Unknown ExtSensorsType=ext_sensors/none
-         FairShareDampeningFactor=1 JobCompType=jobcomp/none JobContainerType=job_container/none
-         JobFileAppend=NO|FALSE|0 JobSubmitPlugins=none|job_submit/none
-         MCSPlugin=mcs/none NamespaceType=namespace/none OverTimeLimit=0 PlugStackConfig
-         PowerPlugin=power/none PreemptExemptTime=0|-1|00:00:00 PrEpPlugins=script|prep/script
-         PrioritySiteFactorPlugin=site_factor/none PriorityUsageResetPeriod=NONE
-         PropagatePrioProcess=0 ResvOverRun=0 SchedulerParameters=disable_job_shrink
-         SlurmdParameters=allow_ecores SuspendTime=-1|INFINITE|NONE SwitchType=switch/none
-         VSizeFactor=0"),
-];

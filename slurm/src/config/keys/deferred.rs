@@ -4,7 +4,7 @@ use muster_proto::v1::{Config, IgnoredSettings, Privacy};
 
 use super::cgroup::{CgroupFile, PluginSettings};
 use super::layout::LayoutSettings;
-use super::{cgroup, cluster, layout, plugstack};
+use super::{cgroup, layout, plugstack, unbuilt};
 use crate::config::error::FileLine;
 use crate::config::lexer::KeyValue;
 use crate::config::table::key::{KeyTable, key, put, unsupported};
@@ -53,7 +53,7 @@ pub const TABLE: KeyTable<DeferredSettings> = KeyTable {
             put(&mut d.unkillable_timeout_s, positive(v).map(Some))
         }),
     ]],
-    unbuilt: cluster::UNBUILT,
+    unbuilt: unbuilt::UNBUILT,
 };
 
 /// Each `MusterIgnore` line adds to the list.

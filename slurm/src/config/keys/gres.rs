@@ -59,6 +59,7 @@ pub const TABLE: KeyTable<GresLine> = KeyTable {
         // `CPUs` is the old name of `Cores`.
         key("CPUs", |l, v| put(&mut l.cores, numbers(v, NODE_CPUS))),
         key("File", |l, v| put(&mut l.files, files(v))),
+        key("Files", |l, v| put(&mut l.files, files(v))),
         key("Flags", flags),
         key("MultipleFiles", |l, v| {
             l.files = files(v)?;

@@ -1,8 +1,9 @@
 //! The tables of keys, one for each kind of line or file.
 //!
-//! `cluster`, `accounting`, `layout`, `programs` and `deferred` have the cluster-wide keys of
-//! `slurm.conf`, and `node` and `partition` its other lines. `cgroup`, `gres`, `plugstack`, `slurmdbd`
-//! and `topology` read the files of those names.
+//! `cluster`, `accounting`, `layout`, `priority`, `programs`, `scheduler` and `deferred` have the
+//! cluster-wide keys of `slurm.conf`, and `unbuilt` the rest of Slurm's. `node` and `partition`
+//! have its other lines. `cgroup`, `gres`, `plugstack`, `slurmdbd` and `topology` read the files of
+//! those names.
 
 mod accounting;
 pub mod cgroup;
@@ -16,10 +17,13 @@ pub mod lua;
 pub mod node;
 pub mod partition;
 pub mod plugstack;
+mod priority;
 pub mod programs;
+mod scheduler;
 pub mod slurmdbd;
 pub mod topology;
 pub mod trust;
+pub mod unbuilt;
 
 use muster_proto::v1::Config;
 

@@ -72,6 +72,8 @@ pub const TABLE: KeyTable<NodeLine> = KeyTable {
         restricts("RestrictedCoresPerGPU", "jobs without a GPU could take every core"),
         changes("Gres=mps", "a job that asks for it would get no part of a GPU"),
         warns("State=CLOUD", losses::POWER),
+        changes("GresConf", "the node's devices would be those in gres.conf"),
+        warns("Parameters", "the node has only the cluster's SlurmdParameters"),
         warns("Topology", losses::TOPOLOGY),
         not_needed("BcastAddr Port TRESWeights"),
         met("RestrictedCoresPerGPU=0"),

@@ -7,11 +7,9 @@ use muster_proto::v1::PartitionConfig;
 use muster_proto::v1::memory::Per;
 use muster_proto::v1::partition_config::State;
 
-use super::{accounting, layout, losses};
+use super::{accounting, layout, losses, scheduler};
 use crate::config::table::key::{ConfigKey, KeyTable, key, put, shown_key, unsupported};
-use crate::config::table::unbuilt::{
-    FinalSettings, UnbuiltRule, changes, met, not_needed, restricts, warns,
-};
+use crate::config::table::unbuilt::{FinalSettings, UnbuiltRule, changes, met, restricts, warns};
 use crate::config::table::value::{
     ValueError, boolean, either, is_any, limit, list, memory, short_text, show_memory, whole,
 };
@@ -167,6 +165,15 @@ const SUPPORTED: &[ConfigKey<PartitionLine>] = &[
     ),
     shown_key("OverSubscribe", oversubscribe, |p| either(p.config.whole_nodes, "EXCLUSIVE", "NO")),
     shown_key(
+        "OverTimeLimit",
+        |p, v| put(&mut p.config.over_time_minutes, scheduler::partition_over_time(v)),
+        |p| {
+            p.config
+                .over_time_minutes
+                .and_then(|minutes| show_limit(Minutes(minutes).duration().map(|_| minutes)))
+        },
+    ),
+    shown_key(
         "PreemptMode",
         |p, v| accounting::preempt_mode(&mut p.config.preempt_mode, v),
         |p| Some(p.config.preempt_mode().as_str_name().trim_start_matches("PREEMPT_MODE_").into()),
@@ -223,17 +230,13 @@ const UNBUILT: &[UnbuiltRule] = &[
         "OverSubscribe=FORCE:1|YES:1 Shared=FORCE:1|YES:1",
         "a CPU runs one job at a time, whatever their partitions",
     ),
-    warns("OverTimeLimit", losses::OVER_TIME),
-    warns("PowerDownOnIdle SuspendTime", losses::POWER),
     warns(
         "SelectTypeParameters=CR_Socket|CR_Socket_Memory",
         "its jobs get what the cluster's setting gives",
     ),
     warns("Topology", losses::TOPOLOGY),
-    not_needed("ResumeTimeout SuspendTimeout"),
-    met("ExclusiveTopo=NO|FALSE|0 LLN=NO|FALSE|0
-             MaxCPUsPerSocket=UNLIMITED|INFINITE|-1 OverTimeLimit=0|NONE PowerDownOnIdle=NO|FALSE|0
-             SelectTypeParameters=NONE SuspendTime=-1|INFINITE"),
+    met("ExclusiveTopo=NO|FALSE|0 LLN=NO|FALSE|0 MaxCPUsPerSocket=UNLIMITED|INFINITE|-1
+         SelectTypeParameters=NONE"),
 ];
 
 /// Lists a partition's keys and values.

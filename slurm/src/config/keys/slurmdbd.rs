@@ -33,8 +33,8 @@ pub const TABLE: KeyTable<Privacy> = KeyTable {
              DbdHost DbdPort DebugFlags DebugLevel DebugLevelSyslog DisableArchiveCommands HashPlugin
              LogFile LogTimeFormat MaxPurgeLimit MaxQueryTimeRange MessageTimeout Parameters PidFile
              PluginDir SlurmUser StorageBackupHost StorageHost StorageLoc StorageParameters StoragePass
-             StoragePort StorageType StorageUser TCPTimeout TLSParameters TLSType TrackSlurmctldDown
-             PrivateData=all|cloud|nodes|partitions",
+             StoragePassScript StoragePort StorageType StorageUser TCPTimeout TLSParameters TLSType
+             TrackSlurmctldDown PrivateData=all|cloud|nodes|partitions",
         ),
         met("DisableCoordDBD=NO|FALSE|0 TrackWCKey"),
     ],

@@ -4,6 +4,7 @@ use muster_proto::v1::topology::Kind;
 use muster_proto::v1::{Config, NetworkGroup, Topology};
 
 use crate::config::table::key::{KeyTable, key, put, unsupported};
+use crate::config::table::unbuilt::changes;
 use crate::config::table::value::{ValueError, is_any, list, positive, short_text, whole};
 use crate::syntax::{ExpectedSyntax, hostlist, look_up, without_prefix};
 
@@ -21,6 +22,10 @@ pub struct TopologyLine {
 pub const TABLE: KeyTable<TopologyLine> = KeyTable {
     place: FILE_NAME,
     supported: &[&[
+        key("BlockLevels", |l, v| {
+            l.kind = Some(Kind::Block);
+            unsupported([v])
+        }),
         key("BlockName", |l, v| l.name(Kind::Block, v)),
         key("BlockSizes", |l, v| {
             l.kind = Some(Kind::Block);
@@ -31,7 +36,7 @@ pub const TABLE: KeyTable<TopologyLine> = KeyTable {
         key("Switches", |l, v| put(&mut l.group.switches, hosts(v))),
         key("SwitchName", |l, v| l.name(Kind::Tree, v)),
     ]],
-    unbuilt: &[],
+    unbuilt: &[changes("BlockLevels", "blocks would be joined only as BlockSizes says")],
 };
 
 fn hosts(text: &str) -> Result<String, ExpectedSyntax> {

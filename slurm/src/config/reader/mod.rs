@@ -22,7 +22,7 @@ use crate::config::keys::deferred::DeferredSettings;
 use crate::config::keys::node::{DownNodes, NodeLine, NodeSet};
 use crate::config::keys::partition::PartitionLine;
 use crate::config::keys::{
-    cgroup, cluster, deferred, gres, node, partition, plugstack, slurmdbd, topology,
+    cgroup, cluster, deferred, gres, node, partition, plugstack, slurmdbd, topology, unbuilt,
 };
 use crate::config::lexer::{KeyValue, SOCKET_KEY};
 use crate::config::table::key::text;
@@ -139,6 +139,7 @@ impl<'a> ConfigReader<'a> {
         self.plugstack_file();
         self.topology_file();
         self.lua_files();
+        self.unread_files();
         self.deferred.settle(&mut self.config);
         let checked = match self.errors.is_empty() {
             true => check::check(&self.config),
@@ -211,6 +212,16 @@ impl<'a> ConfigReader<'a> {
     fn topology_file(&mut self) {
         if self.config.topology.as_ref().is_some_and(|it| it.kind() != TopologyKind::Flat) {
             self.optional_file(&self.main.with_file_name(topology::FILE_NAME), FileKind::Topology);
+        }
+    }
+
+    fn unread_files(&mut self) {
+        for (key, rule) in &unbuilt::UNREAD_FILES {
+            let path = self.main.with_file_name(key);
+            if !(self.files.read)(&path).is_err_and(|it| it.kind() == io::ErrorKind::NotFound) {
+                let setting = UnbuiltSetting { key, option: String::new(), rule };
+                self.notes.add(setting, &FileLine::whole(&path));
+            }
         }
     }
 

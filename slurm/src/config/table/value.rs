@@ -20,19 +20,32 @@ impl From<ExpectedSyntax> for ValueError {
     }
 }
 
-pub const YES_OR_NO: [(&str, bool); 6] =
-    [("YES", true), ("TRUE", true), ("1", true), ("NO", false), ("FALSE", false), ("0", false)];
+pub const YES_OR_NO: [(&str, bool); 8] = [
+    ("YES", true),
+    ("TRUE", true),
+    ("UP", true),
+    ("1", true),
+    ("NO", false),
+    ("FALSE", false),
+    ("DOWN", false),
+    ("0", false),
+];
 
 pub fn boolean(text: &str) -> Result<bool, ExpectedSyntax> {
     look_up(&YES_OR_NO, text).ok_or(ExpectedSyntax("YES or NO"))
 }
 
+/// As in Slurm, the suffix `k` multiplies by 1024.
 pub fn whole(text: &str) -> Result<u32, ExpectedSyntax> {
-    number(text).ok_or(ExpectedSyntax("a whole number below 4294967296"))
+    let (digits, unit) = text.strip_suffix(['k', 'K']).map_or((text, 1), |digits| (digits, 1024));
+    number::<u32>(digits)
+        .and_then(|count| count.checked_mul(unit))
+        .ok_or(ExpectedSyntax("a whole number below 4294967296"))
 }
 
 pub fn positive(text: &str) -> Result<u32, ExpectedSyntax> {
-    number(text)
+    whole(text)
+        .ok()
         .filter(|&count| count > 0)
         .ok_or(ExpectedSyntax("a whole number from 1 to 4294967295"))
 }

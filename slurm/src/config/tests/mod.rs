@@ -1,5 +1,7 @@
 //! Tests of reading, checking, describing and changing a configuration.
 
+mod known_keys;
+mod tuning;
 mod unbuilt;
 
 use muster_proto::v1::memory::Per;

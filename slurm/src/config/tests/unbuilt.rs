@@ -8,7 +8,7 @@ use crate::config::{ConfigFiles, ERRORS, NoteKind, ParsedConfig, describe, inspe
 
 /// Inspects `SITE` with more lines, and with other files in its folder. A file whose text is `?` is
 /// unreadable.
-fn inspected(lines: &str, others: &[(&str, &str)]) -> ParsedConfig {
+pub(super) fn inspected(lines: &str, others: &[(&str, &str)]) -> ParsedConfig {
     let main = format!("{SITE}{lines}");
     let files = [&[("slurm.conf", main.as_str())], others].concat();
     let mut read = |path: &Path| -> io::Result<Vec<u8>> {
@@ -40,7 +40,7 @@ fn a_setting_that_matters_refuses_the_file_until_it_is_ignored() {
         ("Gres", "NodeName=x Gres=mps:100"),
         ("JobContainerType", "JobContainerType=job_container/tmpfs"),
         ("JobFileAppend", "JobFileAppend=1"),
-        ("JobSubmitPlugins", "JobSubmitPlugins=lua"),
+        ("JobSubmitPlugins", "JobSubmitPlugins=all_partitions"),
         ("LaunchParameters", "LaunchParameters=slurmstepd_memlock,enable_nss_slurm"),
         ("LLN", "PartitionName=DEFAULT LLN=yes"),
         ("MaxCPUsPerSocket", "PartitionName=p MaxCPUsPerSocket=4"),
@@ -50,7 +50,7 @@ fn a_setting_that_matters_refuses_the_file_until_it_is_ignored() {
         ("PreemptMode", "PreemptMode=SUSPEND,GANG\nPreemptType=preempt/partition_prio"),
         ("PrivateData", "PrivateData=jobs,nodes"),
         ("RestrictedCoresPerGPU", "NodeName=x RestrictedCoresPerGPU=2"),
-        ("SchedulerParameters", "SchedulerParameters=defer,max_array_tasks=100"),
+        ("SchedulerParameters", "SchedulerParameters=defer,extra_constraints"),
         ("SelectTypeParameters", "SelectTypeParameters=CR_Core_Memory,CR_LLN"),
         ("SelectTypeParameters", "PartitionName=p SelectTypeParameters=CR_Core"),
         ("SrunProlog", "SrunProlog=/p"),
@@ -70,24 +70,24 @@ fn a_setting_that_matters_refuses_the_file_until_it_is_ignored() {
 
 #[test]
 fn one_option_can_be_ignored_alone() {
-    let lines = "MusterIgnore=SchedulerParameters=max_array_tasks\nMusterIgnore=LLN
-        SchedulerParameters=max_array_tasks=10,max_script_size=10";
+    let lines = "MusterIgnore=SchedulerParameters=extra_constraints\nMusterIgnore=LLN
+        SchedulerParameters=extra_constraints,time_min_as_soft_limit";
     let parsed = inspected(lines, &[]);
     let expected = [
-        (NoteKind::Refused, "SchedulerParameters=max_script_size=10"),
-        (NoteKind::Ignored, "SchedulerParameters=max_array_tasks=10"),
+        (NoteKind::Refused, "SchedulerParameters=time_min_as_soft_limit"),
+        (NoteKind::Ignored, "SchedulerParameters=extra_constraints"),
     ];
     assert_eq!(kinds(&parsed), expected);
-    let shown = ("MusterIgnore", "SchedulerParameters=max_array_tasks,LLN".into());
+    let shown = ("MusterIgnore", "SchedulerParameters=extra_constraints,LLN".into());
     assert!(describe(&parsed.config).contains(&shown));
 }
 
 #[test]
 fn a_setting_that_loses_nothing_draws_no_warning() {
-    let lines = "SwitchType=switch/none MpiDefault=none JobCompType=jobcomp/none UsePAM=0 JobFileAppend=0
+    let lines = "SwitchType=switch/none MpiDefault=none JobCompType=jobcomp/none JobFileAppend=0
         MCSPlugin=mcs/none MCSParameters=enforced TopologyPlugin=topology/default MaxTasksPerNode=512
         FairShareDampeningFactor=1 PreemptExemptTime=-1 PrEpPlugins=prep/script SrunProlog=(null)
-        CpuFreqGovernors=OnDemand SchedulerTimeSlice=60 TmpFS=/scratch ResumeTimeout=600 JobSubmitPlugins=
+        CpuFreqGovernors=OnDemand SchedulerTimeSlice=60 TmpFS=/scratch JobSubmitPlugins=
         VSizeFactor=110 PreemptMode=GANG PreemptParameters=reclaim_licenses
         SchedulerParameters=bf_continue,max_array_tasks=1001,max_script_size=4194304,spec_cores_first
         PartitionName=p LLN=NO OverSubscribe=NO MaxCPUsPerSocket=UNLIMITED SelectTypeParameters=CR_Core_Memory
@@ -99,17 +99,15 @@ fn a_setting_that_loses_nothing_draws_no_warning() {
 #[test]
 fn a_setting_that_the_cluster_can_do_without_only_warns() {
     let lines = [
-        "SchedulerParameters=bf_window=2880",
+        "SchedulerParameters=bf_busy_nodes",
         "SchedulerParameters=bf_interval=-1",
-        "PriorityWeightTRES=CPU=1000,GRES/gpu=3000",
-        "PriorityFlags=NO_FAIR_TREE",
+        "SchedulerParameters=max_script_size=4194305",
+        "PriorityFlags=TICKET_BASED",
         "PrologFlags=X11",
-        "PrologSlurmctld=/p",
+        "UnkillableStepProgram=/p",
         "PreemptExemptTime=0:10:00",
-        "SuspendProgram=/p",
-        "JobCompType=jobcomp/filetxt",
-        "NodeName=x State=CLOUD",
-        "PartitionName=p OverTimeLimit=10",
+        "JobCompType=jobcomp/kafka",
+        "NodeName=x Parameters=l3cache_as_socket",
     ];
     for line in lines {
         let found = Vec::from_iter(kinds(&inspected(line, &[])).into_iter().map(|it| it.0));
@@ -119,13 +117,13 @@ fn a_setting_that_the_cluster_can_do_without_only_warns() {
 
 #[test]
 fn notes_come_once_and_worst_first() {
-    let lines = "slurmduser=a\nSlurmdUser=b\nCompleteWait=9\nSrunProlog=/p\nMCSPlugin=mcs/user";
+    let lines = "slurmduser=a\nSlurmdUser=b\nEpilogTimeout=9\nSrunProlog=/p\nMCSPlugin=mcs/user";
     assert_eq!(
         Vec::from_iter(inspected(lines, &[]).notes.iter().map(ToString::to_string)),
         [
             "slurm.conf:11: MCSPlugin=mcs/user is not supported: jobs with different security labels would share nodes. MusterIgnore=MCSPlugin accepts that",
             "slurm.conf:10: SrunProlog is not supported: the program would not run. MusterIgnore=SrunProlog accepts that",
-            "slurm.conf:9: CompleteWait=9 is not supported yet, and has no effect: jobs start while others are completing",
+            "slurm.conf:9: EpilogTimeout is not supported yet, and has no effect: PrologEpilogTimeout limits both",
             "slurm.conf:7: SlurmdUser is not needed",
         ]
     );
@@ -134,7 +132,7 @@ fn notes_come_once_and_worst_first() {
 #[test]
 fn every_error_is_named_and_none_leads_to_another() {
     let lines = "KilWait=3\nNodeName=x[1-9] CPUs=many Wieght=1\nNodeName=y[1-9] CPUs=99999
-        PartitionName=p Nodes=x1,y1 MaxTime=soon\nPartitionName=q Nodes=z\nMaxArraySize=4000000000\nMCSPlugin=mcs/user";
+        PartitionName=p Nodes=x1,y1 MaxTime=soon\nPartitionName=q Nodes=z\nMaxArraySize=4000000000\nSrunProlog=/p";
     let others = [("cgroup.conf", "ConstrainCores=perhaps"), ("gres.conf", "\nNmae=gpu")];
     let parsed = inspected(lines, &others);
     let places = Vec::from_iter(parsed.errors.iter().map(|error| error.place.to_string()));
@@ -178,4 +176,13 @@ fn spank_plugins_are_named_wherever_they_are_included() {
     assert_eq!(kinds(&inspected("", &others)), expected);
     assert_eq!(kinds(&inspected("PlugStackConfig=d/a.conf", &others)), expected[..2]);
     assert_eq!(kinds(&inspected("", &[("plugstack.conf", "include d/*.conf")])), []);
+}
+
+#[test]
+fn a_file_that_slurm_would_read_unasked_is_not_passed_over() {
+    for name in ["resources.yaml", "topology.yaml"] {
+        assert_eq!(kinds(&inspected("", &[(name, "---")])), [(NoteKind::Refused, name)]);
+        let ignored = inspected(&format!("MusterIgnore={name}"), &[(name, "---")]);
+        assert_eq!(kinds(&ignored), [(NoteKind::Ignored, name)]);
+    }
 }

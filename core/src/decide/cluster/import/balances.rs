@@ -84,6 +84,9 @@ fn payer(state: &State, Balance { account, user, partition, qos, .. }: &Balance)
 /// Both schedulers decay usage once a period, so a balance that is less than a period old is
 /// unchanged.
 fn decayed(state: &State, payer: &Payer, taken: Time, mut seconds: TresSeconds) -> TresSeconds {
+    if taken < super::charge::last_reset(state, payer) {
+        seconds.values_mut().for_each(|amount| *amount = 0);
+    }
     let Some(half_life) = half_life(state, payer) else { return seconds };
     let period = Minutes(state.config().priorities.unwrap_or_default().period_minutes.max(1));
     let age_s = state.now().since(taken).as_secs();

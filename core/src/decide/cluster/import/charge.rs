@@ -49,7 +49,7 @@ pub fn charge(state: &State, job: &mut ImportedJob, since: Time) -> ChargeCaveat
     let mut weights = BTreeMap::new();
     let mut is_counted_already = false;
     let mut weight = |payer: &Payer, counted_until: Time| {
-        let from = start.max(since).max(counted_until);
+        let from = start.max(since).max(counted_until).max(last_reset(state, payer));
         let half_life = half_life(state, payer);
         is_counted_already |= start < from;
         *weights.entry((from, half_life)).or_insert_with(|| {
@@ -74,6 +74,12 @@ pub fn charge(state: &State, job: &mut ImportedJob, since: Time) -> ChargeCaveat
     });
     job.debits = debits;
     ChargeCaveats { lacks_qos: qos.is_none(), is_roughly_billed: !is_exact, is_counted_already }
+}
+
+/// The time before which `PriorityUsageResetPeriod` lets none of the payer's usage count.
+pub fn last_reset(state: &State, payer: &Payer) -> Time {
+    let start = muster_slurm::usage_period::start(state.config(), state.now());
+    start.filter(|_| payer.decays(state.directory())).unwrap_or_default()
 }
 
 /// `None` if the payer's usage does not decay.

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use muster_proto::v1::{Refusal, Reservation};
 use muster_slurm::recurrence;
 use muster_slurm::refusal::{Code, refuse, refuse_with};
-use muster_slurm::units::Time;
 
 use crate::facts::Job;
-use crate::index::reserved::{end_of_jobs, flags};
+use crate::index::reserved::flags;
 use crate::index::{NodePosition, ResourceAmounts};
+use crate::policy::overrun::expected_end;
 use crate::state::State;
 
 pub(super) struct Conflicts<'a> {
@@ -105,8 +105,7 @@ impl<'a> Conflicts<'a> {
     }
 
     fn is_in_the_way(&self, job: &Job) -> bool {
-        let own_end = end_of_jobs(self.state, &job.spec.reservation).unwrap_or(Time::FOR_EVER);
-        let end = job.expiry(self.state.now()).min(Some(own_end));
+        let end = expected_end(self.state, job);
         let start = recurrence::occurrence(self.new, self.state.now()).start;
         !flags(self.new).ignore_jobs && job.spec.reservation != self.new.name && end > Some(start)
     }

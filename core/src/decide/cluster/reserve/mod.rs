@@ -50,6 +50,9 @@ pub(in crate::decide) fn reserve(state: &State, request: Reserve) -> Result<Deci
     }
     set_people(state, &mut new, &request)?;
     set_times(state, &mut new, old, &request)?;
+    if old.is_some_and(|old| (old.start_ms, old.end_ms) != (new.start_ms, new.end_ms)) {
+        new.overrun_end_ms = None;
+    }
     set_terms(state, &mut new, &request)?;
     let conflicts = Conflicts::new(state, &new, old);
     let held = choice::choose(state, &conflicts, &request)?;

@@ -7,7 +7,7 @@ use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{JobSpec, JobUpdated, Reservation};
 use muster_slurm::limits::JOBS_PER_COMMAND;
 use muster_slurm::recurrence;
-use muster_slurm::units::Time;
+use muster_slurm::units::{Minutes, Time};
 
 use super::choice::{HeldNodes, candidates};
 use super::conflicts::Conflicts;
@@ -15,20 +15,59 @@ use super::running_in;
 use crate::decide::jobs::control::{stop_for, stop_job};
 use crate::facts::Job;
 use crate::index::NodePosition;
-use crate::index::reserved::flags;
+use crate::index::reserved::{flags, has_ended};
 use crate::state::State;
+
+/// The events for a reservation whose [`next_end`](crate::index::reserved::next_end) has come.
+pub(in crate::decide) fn expire(state: &State, reservation: &Reservation) -> Vec<Kind> {
+    match reservation.overrun_end_ms {
+        None => overrun(state, reservation)
+            .map_or_else(|| end(state, reservation), |it| vec![Kind::Reserved(it)]),
+        Some(_) if has_ended(reservation) => end(state, reservation),
+        Some(_) => {
+            let last = Kind::Reserved(Reservation { overrun_end_ms: None, ..reservation.clone() });
+            stops(state, reservation).chain([last]).take(JOBS_PER_COMMAND).collect()
+        }
+    }
+}
+
+/// What becomes of a reservation at its end, if `ResvOverRun` lets some jobs run on. Those that
+/// could run until the next occurrence begins go on as jobs of that one.
+fn overrun(state: &State, ended: &Reservation) -> Option<Reservation> {
+    let until = Time(ended.end_ms) + Minutes(state.config().reservation_overrun_minutes).horizon();
+    (until > state.now() && !flags(ended).flex).then_some(())?;
+    unstopped(state, ended).next()?;
+    Some(match recurrence::next_after(ended, state.now()) {
+        Some(next) => {
+            Reservation { overrun_end_ms: Some(until.0).filter(|it| *it < next.start_ms), ..next }
+        }
+        None => {
+            let mut kept = Reservation { overrun_end_ms: Some(until.0), ..ended.clone() };
+            kept.flags.iter_mut().for_each(|flags| flags.magnetic = false);
+            kept
+        }
+    })
+}
+
+fn unstopped<'a>(
+    state: &'a State,
+    reservation: &Reservation,
+) -> impl Iterator<Item = &'a Job> + use<'a> {
+    let is_unstopped = |job: &&Job| job.running().is_some_and(|it| it.progress.stop.is_none());
+    running_in(state, reservation).into_iter().filter(is_unstopped)
+}
+
+fn stops<'a>(state: &'a State, ended: &Reservation) -> impl Iterator<Item = Kind> + use<'a> {
+    unstopped(state, ended).map(|job| stop_job(state, job, stop_for(Cause::ReservationEnded)))
+}
 
 /// Ends the present occurrence. If it has many jobs, the events deal with only some of them, and the
 /// reservation stays as it is until the rest have had their turn.
-pub(in crate::decide) fn end(state: &State, ended: &Reservation) -> Vec<Kind> {
+fn end(state: &State, ended: &Reservation) -> Vec<Kind> {
     let next = recurrence::next_after(ended, state.now().max(Time(ended.end_ms)));
+    let next = next.map(|next| Reservation { overrun_end_ms: None, ..next });
     let of_jobs: Vec<Kind> = match (flags(ended).flex, &next) {
-        (false, _) => {
-            let is_unstopped =
-                |job: &&Job| job.running().is_some_and(|it| it.progress.stop.is_none());
-            let jobs = running_in(state, ended).into_iter().filter(is_unstopped);
-            jobs.map(|job| stop_job(state, job, stop_for(Cause::ReservationEnded))).collect()
-        }
+        (false, _) => stops(state, ended).collect(),
         (true, Some(_)) => Vec::new(),
         (true, None) => {
             let waits = |job: &Job| job.is_pending() && job.spec.reservation == ended.name;
@@ -46,9 +85,13 @@ pub(in crate::decide) fn leave(job: &Job) -> Kind {
     Kind::JobUpdated(Box::new(JobUpdated { job: job.id().0, spec, ..JobUpdated::default() }))
 }
 
-/// Ends the reservations with `PURGE_COMP` that have had no job for their time.
+/// Ends the reservations with `PURGE_COMP` that have had no job for their time, and those that were
+/// kept only for jobs that have ended since.
 pub(in crate::decide) fn purge(state: &State) -> Vec<Kind> {
     let is_unused = |reservation: &&Reservation| {
+        if has_ended(reservation) {
+            return unstopped(state, reservation).next().is_none();
+        }
         let Some(after_s) = reservation.purge_after_s else { return false };
         let since = Time(reservation.start_ms)
             .max(state.last_use_of(&reservation.name).unwrap_or_default());
@@ -73,6 +116,9 @@ pub(in crate::decide) fn renew_nodes(state: &State) -> Vec<Kind> {
 fn wanted_nodes(state: &State, reservation: &Reservation) -> Option<Vec<NodePosition>> {
     let layout = state.layout();
     let set = flags(reservation);
+    if has_ended(reservation) {
+        return None;
+    }
     if set.follows_partition {
         return Some(layout.find_partition(&reservation.partition)?.nodes.clone());
     }
