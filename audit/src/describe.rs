@@ -4,8 +4,10 @@ use jiff::tz::TimeZone;
 use muster_client::visible::visible;
 use muster_commands::queries::refusals::refusal_text;
 use muster_commands::views::states;
+use muster_proto::v1::ProgramKind;
 use muster_proto::v1::edit::Kind as Edit;
 use muster_proto::v1::event::Kind;
+use muster_proto::v1::node_power::Wish;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{
     Dependency, Hold, JobSpec, JobState, LoggedEvent, Outage, Outcome, Share, Stop, TaskRange,
@@ -53,6 +55,10 @@ pub fn who(logged: &LoggedEvent) -> String {
 pub(crate) fn name(user: Option<&User>) -> String {
     let named = user.filter(|user| !user.name.is_empty()).map(|user| user.name.clone());
     named.unwrap_or_else(|| user.map_or(0, |user| user.uid).to_string())
+}
+
+fn program(kind: ProgramKind, serial: u64) -> String {
+    format!("{} program {serial}", enum_words(kind.as_str_name(), "PROGRAM_KIND_"))
 }
 
 /// The match has no wildcard arm, so a new kind of event does not compile without a sentence.
@@ -131,6 +137,34 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
         Kind::NodeRemarked(it) => {
             format!("{} has the comment {:?} and the extra {:?}", it.node, it.comment, it.extra)
         }
+        Kind::NodesPowered(it) => {
+            let power = it.power.clone().unwrap_or_default();
+            let phase = enum_words(power.phase().as_str_name(), "");
+            let wish = match power.wish() {
+                Wish::None => String::new(),
+                wish => format!(", and asked to {}", enum_words(wish.as_str_name(), "")),
+            };
+            format!("{}: {phase}{wish}", hostlist::fold(&it.nodes))
+        }
+        Kind::ProgramDue(it) => {
+            let subject = if it.attempt.is_some() { &job } else { &it.nodes };
+            format!("{} is due for {subject}", program(it.kind(), it.serial))
+        }
+        Kind::ProgramEnded(it) if it.failure.is_empty() => {
+            format!("{} is done", program(it.kind(), it.serial))
+        }
+        Kind::ProgramEnded(it) => {
+            format!("{} failed: {}", program(it.kind(), it.serial), it.failure)
+        }
+        Kind::JobReady(_) => format!("{job} is no longer configuring, and is launched"),
+        Kind::CrontabSet(it) => match &it.crontab {
+            Some(crontab) => {
+                let jobs =
+                    crontab.entries.iter().map(|it| format!("; job {} at {}", it.job, it.schedule));
+                format!("{} has a new crontab{}", name(it.owner.as_ref()), String::from_iter(jobs))
+            }
+            None => format!("{} has no crontab", name(it.owner.as_ref())),
+        },
         Kind::TokenIssued(it) => format!("{} has a token until {}", it.user, time(it.expires_ms)),
         Kind::JobAccruing(_) => format!("{job} begins to gain priority by its age"),
         Kind::JobRemarked(it) => {

@@ -232,8 +232,9 @@ impl AllocationRequester {
     async fn wait(&self, watch: &mut JobWatch, waiting: WaitOptions) -> Result<JobView, Exit> {
         let deadline = waiting.deadline();
         let mut queued = false;
+        let mut has_nodes = false;
         loop {
-            let next = before(deadline.filter(|_| queued), watch.follow());
+            let next = before(deadline.filter(|_| queued && !has_nodes), watch.follow());
             let job = next.await.ok_or_else(|| busy(UNABLE))??;
             let id = job.id;
             let announces = waiting.immediate != Some(Duration::ZERO);
@@ -255,6 +256,7 @@ impl AllocationRequester {
                         );
                     }
                 }
+                JobState::Configuring => has_nodes = true,
                 JobState::Running | JobState::Suspended => {
                     if queued && announces {
                         waiting

@@ -10,7 +10,8 @@
 //! 3. It wraps the answer in the types of [`views`], and prints them ([`table`], [`accounting`],
 //!    `json`, `output`).
 //!
-//! No command imports another command. [`rest`] serves the REST API with the commands' own
+//! No command imports another command, but for `scrontab`, whose jobs take `sbatch`'s options.
+//! [`rest`] serves the REST API with the commands' own
 //! parsers. A command's module is public only if the dashboard or the fuzzer calls it.
 
 // The commands.
@@ -22,6 +23,7 @@ pub mod sbatch;
 mod sbcast;
 mod scancel;
 mod scontrol;
+mod scrontab;
 mod sdiag;
 pub mod seff;
 mod sinfo;
@@ -75,8 +77,8 @@ macro_rules! commands {
 
 /// The Slurm commands that the binary answers to.
 pub const COMMANDS: &[SlurmCommand] = commands!(
-    sacct, sacctmgr, salloc, sattach, sbatch, sbcast, scancel, scontrol, sdiag, seff, sinfo, sprio,
-    squeue, sreport, srun, sshare, sstat
+    sacct, sacctmgr, salloc, sattach, sbatch, sbcast, scancel, scontrol, scrontab, sdiag, seff,
+    sinfo, sprio, squeue, sreport, srun, sshare, sstat
 );
 
 /// The names under which the binary is linked.

@@ -89,6 +89,7 @@ fn the_manual_lists_every_option_and_field() {
         section(sbcast::command(), &[]),
         section(scancel::command(), &[]),
         section(scontrol::command(), &[]),
+        section(scrontab::command(), &[]),
         section(sdiag::command(), &[]),
         section(seff::command(), &[]),
         section(sinfo::command(), &[("Fields", formats(sinfo::fields::FIELDS))]),

@@ -32,6 +32,10 @@ pub trait Platform: Send + Sync + 'static {
     fn look_up(&self, uid: Uid) -> impl Future<Output = io::Result<Option<User>>> + Send;
     /// The program that sends mail if the configuration names none.
     fn mailer(&self) -> Option<&str>;
+    /// Whether nodes may be powered down and up, and rebooted.
+    fn switches_power(&self) -> bool {
+        true
+    }
     /// Runs one of the site's programs, and returns its output if it succeeded. Dropping the future
     /// kills the program.
     fn run(&self, call: ProgramCall) -> impl Future<Output = io::Result<Vec<u8>>> + Send;
@@ -75,6 +79,11 @@ pub struct ProgramCall {
     /// The user that founded the cluster. That user may do anything, so no program runs as that
     /// user.
     pub operator_uid: u32,
+    /// Whether the program does an administrator's work. It finds Slurm's commands in its `PATH`, and
+    /// keeps the controller's rights unless `user` is another user than root.
+    pub is_administrative: bool,
+    /// If set, `input` goes into a file, which this variable names.
+    pub input_variable: Option<&'static str>,
 }
 
 /// A program that stays, and exchanges messages. Dropping it kills the program with whatever that

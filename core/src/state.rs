@@ -130,6 +130,11 @@ impl State {
         self.scheduler.attended.iter().copied()
     }
 
+    /// The jobs that have their nodes and have yet to be launched.
+    pub fn configuring(&self) -> impl Iterator<Item = &Arc<Job>> {
+        self.scheduler.configuring.iter().filter_map(|id| self.job(*id))
+    }
+
     /// Since when a pending job has waited only for resources, or else what keeps it out of the queue.
     pub fn eligibility(&self, job: &Job) -> Result<Eligibility, Ineligibility> {
         wait(self, &self.scheduler.dependencies, job)

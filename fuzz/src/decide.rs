@@ -192,12 +192,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
             ..<_>::default()
         }),
         Action::UpdateNodes(UpdateNodes {
-            comment: None,
-            extra: None,
-            resume_after_s: None,
             nodes: "n2".into(),
             change: 2,
             reason: "r".into(),
+            ..<_>::default()
         }),
         Action::Amend(Amend {
             subject: Some(amend::Subject::UpdatePartition("all".into())),

@@ -17,6 +17,7 @@ pub mod lists;
 pub mod network;
 pub mod outline;
 pub mod pmi;
+pub mod power;
 pub mod recurrence;
 pub mod refusal;
 pub mod shape;

@@ -65,6 +65,11 @@ pub const QOS_COUNT: usize = 1024;
 pub const LIST_ENTRIES: usize = 4096;
 /// The mails that may wait to be sent. More are dropped.
 pub const MAILS_WAITING: usize = 100_000;
+/// The runs of `EpilogSlurmctld` and the records for `JobCompType` that may wait. More are dropped.
+pub const PROGRAMS_WAITING: usize = 1_000_000;
+/// The entries of one crontab, and its text.
+pub const CRON_ENTRIES: usize = 1024;
+pub const CRONTAB_BYTES: usize = 1 << 20;
 /// The attachments that one command erases. Clients send another for the rest.
 pub const NAMES_PER_ERASURE: usize = 50_000;
 /// The heads that one verification checks.

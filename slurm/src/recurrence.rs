@@ -78,7 +78,8 @@ fn occurrences(reservation: &Reservation, from_ms: i64) -> impl Iterator<Item = 
 }
 
 fn next_start(recurrence: &Recurrence, start_ms: i64) -> Option<i64> {
-    let local_day = start_ms.saturating_add(offset_ms(recurrence, start_ms)).div_euclid(DAY_MS);
+    let local_day =
+        start_ms.saturating_add(offset_ms(&recurrence.offsets, start_ms)).div_euclid(DAY_MS);
     let is_weekend = |days: &i64| (local_day + days + FIRST_WEEKDAY).rem_euclid(7) >= 5;
     let days = match recurrence.period() {
         Period::None => return None,
@@ -94,16 +95,12 @@ fn next_start(recurrence: &Recurrence, start_ms: i64) -> Option<i64> {
 /// The same local time of day, so many days later.
 fn days_later(recurrence: &Recurrence, time_ms: i64, days: i64) -> i64 {
     let later = time_ms.saturating_add(days * DAY_MS);
-    let shift = offset_ms(recurrence, time_ms) - offset_ms(recurrence, later);
+    let shift = offset_ms(&recurrence.offsets, time_ms) - offset_ms(&recurrence.offsets, later);
     later.saturating_add(if recurrence.period() == Period::Hourly { 0 } else { shift })
 }
 
-fn offset_ms(recurrence: &Recurrence, time_ms: i64) -> i64 {
-    utc_offset_ms(&recurrence.offsets, time_ms)
-}
-
-/// How far the local time is ahead of UTC.
-pub(crate) fn utc_offset_ms(offsets: &[UtcOffset], time_ms: i64) -> i64 {
+/// How far a zone with these offsets is ahead of UTC at a time.
+pub(crate) fn offset_ms(offsets: &[UtcOffset], time_ms: i64) -> i64 {
     let offset = offsets.iter().rfind(|it| it.from_ms <= time_ms).or(offsets.first());
     offset.map_or(0, |offset| i64::from(offset.seconds) * 1000).clamp(-DAY_MS, DAY_MS)
 }

@@ -7,7 +7,7 @@ use jiff::{Span, Timestamp, ToSpan};
 use muster_proto::v1::usage_reset::Period;
 use muster_proto::v1::{Config, UsageReset};
 
-use crate::recurrence::{utc_offset_ms, utc_offsets};
+use crate::recurrence::{offset_ms, utc_offsets};
 use crate::units::Time;
 
 /// The changes of a time zone that a configuration keeps. At two a year, they last until 2084.
@@ -36,7 +36,7 @@ pub fn next_start(config: &Config, time: Time) -> Option<Time> {
 
 /// The first day and the length of the period that includes `time`.
 fn days(reset: &UsageReset, time: Time) -> Option<(Date, Span)> {
-    let local = time.0.saturating_add(utc_offset_ms(&reset.offsets, time.0));
+    let local = time.0.saturating_add(offset_ms(&reset.offsets, time.0));
     let today = Offset::UTC.to_datetime(Timestamp::from_millisecond(local).ok()?).date();
     let months = |count: i8| {
         let first = Date::new(today.year(), today.month() - (today.month() - 1) % count, 1);
@@ -59,7 +59,7 @@ fn days(reset: &UsageReset, time: Time) -> Option<(Date, Span)> {
 fn midnight(reset: &UsageReset, day: Date) -> Option<Time> {
     const DAY_MS: i64 = 86_400_000;
     let local = Offset::UTC.to_timestamp(day.at(0, 0, 0, 0)).ok()?.as_millisecond();
-    let offset = |time| utc_offset_ms(&reset.offsets, time);
+    let offset = |time| offset_ms(&reset.offsets, time);
     let candidates = [local - DAY_MS, local + DAY_MS].map(|near| local - offset(near));
     candidates.into_iter().filter(|time| time + offset(*time) >= local).min().map(Time)
 }

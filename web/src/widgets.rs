@@ -22,7 +22,7 @@ pub fn state(state: JobState) -> Markup {
 /// Returns the style sheet's class for a job state.
 pub fn tone(state: JobState) -> &'static str {
     match state {
-        JobState::Running | JobState::Completing => "busy",
+        JobState::Configuring | JobState::Running | JobState::Completing => "busy",
         JobState::Completed => "good",
         JobState::Pending | JobState::SpecialExit | JobState::Suspended => "wait",
         JobState::Cancelled | JobState::Requeued | JobState::Preempted => "calm",

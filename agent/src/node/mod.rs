@@ -71,6 +71,8 @@ pub enum NodeEffect {
     Lease(LeaseGrant),
     /// Take a unit that has ended out of the spool, if it is there.
     Remove(Unit),
+    /// Run this `RebootProgram`.
+    Reboot(String),
 }
 
 #[derive(Clone, Debug)]
@@ -113,6 +115,8 @@ pub struct NodeStateMachine {
     origins: BTreeMap<Unit, UnitOrigin>,
     /// The units that the leader has told the node to forget, oldest first.
     forgotten: VecDeque<Unit>,
+    /// When the last reboot that this agent has begun was issued.
+    last_reboot: Option<Time>,
 }
 
 /// Distinguishes a unit from a later one with the same id. A log that has lost its last entries may
@@ -144,6 +148,7 @@ impl NodeStateMachine {
             units: recovered.units.into_iter().map(|(id, end)| (id, state(end))).collect(),
             reported_frozen: BTreeMap::new(),
             forgotten: VecDeque::new(),
+            last_reboot: None,
         }
     }
 
@@ -247,6 +252,11 @@ impl NodeStateMachine {
             order::Kind::Terms(terms) => self.terms(terms),
             order::Kind::Forget(unit) => self.forget(unit.into()),
             order::Kind::Lease(grant) => Some(NodeEffect::Lease(grant)),
+            order::Kind::Reboot(order) => {
+                let issued = Some(Time(order.since_ms));
+                let is_new = std::mem::replace(&mut self.last_reboot, issued) != issued;
+                is_new.then_some(NodeEffect::Reboot(order.program))
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 pub mod lease_holder;
 
 use std::convert::Infallible;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -171,8 +172,22 @@ impl LeaderSession {
                 NodeEffect::Terms(unit, terms) => self.units.set_terms(unit, terms),
                 NodeEffect::Lease(grant) => self.lease.accept(grant),
                 NodeEffect::Remove(unit) => self.units.remove(unit),
+                NodeEffect::Reboot(program) => reboot(program),
             }
         }
         Ok(())
     }
+}
+
+/// Runs `RebootProgram`. As in Slurm, the shell reads it, so it may have arguments.
+fn reboot(program: String) {
+    info!("rebooting with {program}");
+    tokio::task::spawn_blocking(move || {
+        let mut command = Command::new("/bin/sh");
+        match command.args(["-c", &program]).stdin(Stdio::null()).status() {
+            Ok(status) if status.success() => {}
+            Ok(status) => warn!("RebootProgram {program}: {status}"),
+            Err(error) => warn!("RebootProgram {program}: {error}"),
+        }
+    });
 }

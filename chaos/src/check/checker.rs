@@ -6,12 +6,13 @@ use bytes::Bytes;
 use muster_proto::format;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
+use muster_proto::v1::node_power::Phase;
 use muster_proto::v1::outcome::Kind as Ending;
 use muster_proto::v1::refusal::Code;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
-    Allocation, Batch, JobEnded, JobState, Launch, Outcome, Payload, Reply, Share, StepEnded,
-    UnitId, job_spec, reply, stop,
+    Allocation, Batch, JobEnded, JobState, Launch, Outage, Outcome, Payload, Reply, Share,
+    StepEnded, UnitId, job_spec, reply, stop,
 };
 use muster_raft::{Committed, Position};
 
@@ -41,6 +42,8 @@ pub struct ClusterChecker {
     runs: BTreeMap<UnitOnNode, UnitRun>,
     /// The job id and the type of each mail that the mailer has taken.
     mailed: BTreeSet<(String, String)>,
+    /// How often `JobCompLoc` has been run for each job.
+    completions: BTreeMap<u64, usize>,
     /// The nodes that have been out of reach for long enough to be taken for lost.
     absent: BTreeSet<String>,
     overlap: OverlapChecker,
@@ -205,10 +208,9 @@ impl ClusterChecker {
         launch: &Launch,
     ) -> Option<(Share, Option<&Payload>)> {
         let logged_job = self.audit.jobs.get(&unit.job)?;
-        let attempt = logged_job
-            .attempts
-            .get(unit.attempt as usize)
-            .filter(|it| is_described(it.allocation.as_ref(), node, launch))?;
+        let attempt = logged_job.attempts.get(unit.attempt as usize).filter(|it| {
+            it.setup.is_none() && is_described(it.allocation.as_ref(), node, launch)
+        })?;
         let (shares, name, end) = match unit.step {
             Some(id) => {
                 let step = attempt.steps.get(&id)?;
@@ -287,6 +289,29 @@ impl ClusterChecker {
         self.mailed.insert((job, kind));
     }
 
+    pub fn completed(&mut self, job: u64) {
+        *self.completions.entry(job).or_default() += 1;
+    }
+
+    /// Checks, once no program is due, that `JobCompLoc` has run for each attempt that it was due for.
+    pub fn check_completions(&self) -> RuleResult {
+        let mut owed = BTreeMap::<_, usize>::new();
+        for (_, event) in &self.events {
+            if let Kind::JobEnded(ended) = event {
+                *owed.entry(ended.attempt.unwrap_or_default().job).or_default() += 1;
+            }
+        }
+        let is_short = |(job, count): &(u64, usize)| self.completions.get(job) < Some(count);
+        let lost =
+            owed.into_iter().find(is_short).filter(|_| self.audit.config.job_programs.is_some());
+        require!(
+            Programs,
+            lost.is_none(),
+            "{lost:?} are a job and its ends, and JobCompLoc missed one"
+        );
+        Ok(())
+    }
+
     pub fn has_started(&self, job: u64, attempt: u32) -> bool {
         self.runs.keys().any(|key| (key.0, key.1) == (job, attempt))
     }
@@ -298,7 +323,11 @@ impl ClusterChecker {
 
     fn logged(&mut self, event: &Kind, origin: Option<&Origin>) -> RuleResult {
         match event {
-            Kind::NodeChanged(changed) if origin.is_none() && changed.outage.is_some() => {
+            Kind::NodeChanged(changed)
+                if origin.is_none()
+                    && changed.outage.as_ref().is_some_and(|it| !is_for_power(it))
+                    && self.audit.power.phase(&changed.node) == Phase::On =>
+            {
                 let node = &changed.node;
                 require!(HealthyNodes, self.absent.contains(node), "{node} is marked down");
                 let is_promised = |job| {
@@ -344,6 +373,11 @@ impl ClusterChecker {
             | Kind::JobAccruing(_)
             | Kind::JobRemarked(_)
             | Kind::NodeRemarked(_)
+            | Kind::NodesPowered(_)
+            | Kind::ProgramDue(_)
+            | Kind::ProgramEnded(_)
+            | Kind::JobReady(_)
+            | Kind::CrontabSet(_)
             | Kind::TokenIssued(_)
             | Kind::JobHeld(_)
             | Kind::JobIdsTaken(_)
@@ -466,6 +500,11 @@ impl ClusterChecker {
         }
         Ok(())
     }
+}
+
+/// Whether the leader has set a node down for a reboot, or because it did not come up.
+fn is_for_power(outage: &Outage) -> bool {
+    outage.reason.contains("reboot issued") || outage.reason == "ResumeTimeout reached"
 }
 
 fn status(outcome: &Outcome) -> (Ending, u32, u32) {

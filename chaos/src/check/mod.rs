@@ -51,6 +51,11 @@ pub enum Rule {
     Reads,
     /// The log calls for the mail that was asked for, and each is handed to the mailer.
     Mail,
+    /// A node is powered down or rebooted only while it has no job, and a job is launched only on nodes
+    /// that are on.
+    Power,
+    /// A job is launched only after its `PrologSlurmctld`, and each end is handed to `JobCompLoc`.
+    Programs,
     /// No live job loses an attachment, and in the end no disk has one that was erased or lacks another.
     Erasure,
     /// No input and no round costs the leader more than its budget, in work or in bytes.

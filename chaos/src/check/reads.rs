@@ -19,7 +19,7 @@ type AttemptProgress = (usize, u8);
 fn stage(state: JobState) -> u8 {
     match state {
         JobState::Pending | JobState::SpecialExit => 0,
-        JobState::Running | JobState::Suspended => 1,
+        JobState::Configuring | JobState::Running | JobState::Suspended => 1,
         JobState::Completing => 2,
         _ => 3,
     }
@@ -178,6 +178,13 @@ impl PendingQuery {
                 require!(Authority, may || answer.refused.is_some(), "{} lists tokens", self.uid);
                 let has_nodes = answer.hosts.iter().any(|host| host.node == "n1");
                 require!(Reads, has_nodes != query.tokens, "the hosts are {:?}", answer.hosts);
+                Ok(())
+            }
+            Subject::Crontab(_) => {
+                let own = format!("# of {}\n", self.uid);
+                let is_own =
+                    answer.crontab.as_ref().is_none_or(|text| text.starts_with(own.as_bytes()));
+                require!(Authority, is_own, "user {} is shown {:?}", self.uid, answer.crontab);
                 Ok(())
             }
             Subject::Cluster(_) => self.check_nodes(checker, answer),

@@ -25,10 +25,10 @@ struct SimulatedSession {
 }
 
 impl Sim {
-    /// Does nothing if the agent runs, or a fault still keeps it from starting.
+    /// Does nothing if the agent runs, or a fault or the lack of power keeps it from starting.
     pub(super) fn start_agent(self: &Arc<Self>, index: usize) {
         let mut machine = lock(&self.machines[index]);
-        if machine.holds > 0 || machine.agent.is_some() {
+        if machine.holds > 0 || machine.is_off || machine.agent.is_some() {
             return;
         }
         self.note(NODES[index], "the agent starts");
@@ -141,6 +141,7 @@ impl SimulatedSession {
                     sim.checker().leased(NODES[index], grant.timeout_s);
                     machine().change_lease(|lease| *lease = grant.into())
                 }
+                NodeEffect::Reboot(_) => sim.reboot(index),
                 NodeEffect::Remove(unit) => _ = machine().spool.remove(&unit),
             }
         }

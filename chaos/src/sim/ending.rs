@@ -7,12 +7,13 @@ use std::time::Duration;
 use muster_controller::replica::digest;
 use muster_core::facts::FORMAT_VERSION;
 use muster_proto::v1::command::Action;
+use muster_proto::v1::node_power::Phase;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::topology::Kind;
 use muster_proto::v1::update_nodes::Change;
 use muster_proto::v1::{
-    Cancel, ClusterQuery, Config, HistoryQuery, Hold, JobState, QueueQuery, Resources, SetHold,
-    Suspend, Topology, UpdateNodes, reply,
+    Cancel, ClusterQuery, Config, HistoryQuery, Hold, JobState, Outage, QueueQuery, Resources,
+    SetCrontab, SetHold, Suspend, Topology, UpdateNodes, reply,
 };
 use muster_raft::SimulatedProcess;
 use tokio::time::{Instant, sleep};
@@ -75,6 +76,8 @@ impl Sim {
         self.judge(self.compare_replicas());
         let mailed = self.checker().audit.check_endings_were_mailed();
         self.judge(mailed);
+        let completions = self.checker().check_completions();
+        self.judge(completions);
         let history = HistoryQuery { every_attempt: true, steps: true, ..HistoryQuery::default() };
         let queue = QueueQuery::default();
         for subject in [
@@ -108,8 +111,17 @@ impl Sim {
         if has_limits {
             self.load_accounts().await;
         }
+        let users = Vec::from_iter(self.checker().audit.crontabs.keys().copied());
+        for uid in users {
+            self.execute(uid, Action::SetCrontab(SetCrontab::default())).await;
+        }
         let outages = self.checker().audit.outages.clone();
-        for (nodes, _) in outages.into_iter().filter(|(_, it)| it.drained || !it.silent) {
+        let phase = |node: &str| self.checker().audit.power.phase(node);
+        let needs_resuming = |(node, outage): &(String, Outage)| match phase(node) {
+            Phase::On => outage.drained || !outage.silent,
+            phase => phase == Phase::PoweredDown,
+        };
+        for (nodes, _) in outages.into_iter().filter(needs_resuming) {
             let resume = UpdateNodes { nodes, change: Change::Resume.into(), ..<_>::default() };
             self.execute(ROOT, Action::UpdateNodes(resume)).await;
         }
@@ -149,6 +161,9 @@ impl Sim {
         let outage = checker.audit.outages.keys().next().cloned();
         let mail =
             checker.audit.mail_queue.waiting.first().map(|it| format!("mail {it} is never sent"));
+        let program = checker.audit.programs.values().next().map(|it| format!("{it:?} never ends"));
+        let power =
+            checker.audit.power.unsettled().map(|it| format!("the power of {it} never settles"));
         drop(checker);
         let spool = || {
             let node = (0..NODES.len()).find(|&it| !lock(&self.machines[it]).spool.is_empty())?;
@@ -166,6 +181,8 @@ impl Sim {
         let are_level = self.is_whole() && (0..CONTROLLERS.len()).all(is_level);
         job.or_else(|| outage.map(|node| format!("{node} stays out of service")))
             .or(mail)
+            .or(program)
+            .or(power)
             .or_else(spool)
             .or_else(|| (!are_level).then(|| "the controllers never come level".to_owned()))
     }

@@ -75,6 +75,8 @@ pub struct SimulatedMachine {
     pub skew_ms: i64,
     /// How many faults now keep the agent from starting.
     pub holds: u32,
+    /// Whether a power program has switched the machine off.
+    pub is_off: bool,
     /// The total time for which faults have kept this node from the leader.
     pub absence: Duration,
     pub fails_launches: bool,

@@ -14,6 +14,7 @@ mod lease;
 mod link;
 mod machine;
 mod network;
+mod programs;
 mod server;
 mod site;
 mod timeline;
@@ -92,10 +93,10 @@ pub struct SimReport {
 }
 
 /// Runs a random workload under random faults. One seed in four begins in the previous log format, as a
-/// cluster that is being upgraded does.
+/// cluster that is being upgraded does. Another one in four saves power.
 pub fn run(seed: u64) -> SimReport {
     let is_upgraded = seed % 4 == 3;
-    let config = site::varied_config(&mut Rng::with_seed(!seed), is_upgraded);
+    let config = site::varied_config(&mut Rng::with_seed(!seed), is_upgraded, seed % 4 == 1);
     run_on_site(FORMAT_VERSION - u32::from(is_upgraded), config, seed, async |sim| {
         tokio::join!(biased; sim.work(), sim.inject_random_faults());
         sim.top_up().await;

@@ -317,10 +317,13 @@ impl Platform for SimWorld {
         None
     }
 
-    /// The mailer and the filter both take a moment, in which their controller may die.
+    /// Each program takes a moment, in which its controller may die.
     async fn run(&self, call: ProgramCall) -> io::Result<Vec<u8>> {
         let moment = millis(self.sim.rng().u64(..150));
         sleep(moment).await;
+        if call.is_administrative {
+            return self.sim.run_administrative(&call).map(|()| Vec::new());
+        }
         let variable = |name| call.variables.iter().find(|it| it.0 == name).map(|it| it.1.clone());
         match variable("SLURM_JOB_ID").zip(variable("SLURM_JOB_MAIL_TYPE")) {
             Some((job, kind)) => self.sim.checker().mailed(job, kind),

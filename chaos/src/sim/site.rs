@@ -88,7 +88,8 @@ pub fn config() -> Config {
 
 /// The configuration of a random run. A site that `is_upgraded` gets its newer settings only after it
 /// has accepted jobs, so it has none that could leave one of those without a place.
-pub(super) fn varied_config(rng: &mut Rng, is_upgraded: bool) -> Config {
+pub(super) fn varied_config(rng: &mut Rng, is_upgraded: bool, saves_power: bool) -> Config {
+    let programs = if saves_power { super::programs::SETTINGS } else { "" };
     let selections = [
         "CR_CPU_Memory",
         "CR_Core_Memory",
@@ -102,12 +103,12 @@ pub(super) fn varied_config(rng: &mut Rng, is_upgraded: bool) -> Config {
             pick(rng, &selections),
             pick(rng, &[FLAT, TREE, BLOCK]),
             SHARDS,
-            pick(rng, &TUNINGS),
+            &format!("{}\n{programs}", pick(rng, &TUNINGS)),
         ),
     }
 }
 
-fn parse(selection: &str, (plugin, topology): Network, shards: &str, tuning: &str) -> Config {
+fn parse(selection: &str, (plugin, topology): Network, shards: &str, more: &str) -> Config {
     let text = format!(
         "ClusterName=sim
         SelectType=select/cons_tres
@@ -132,7 +133,7 @@ fn parse(selection: &str, (plugin, topology): Network, shards: &str, tuning: &st
         RequeueExit=98
         RequeueExitHold=99
         Licenses=solver:2
-        {tuning}
+        {more}
         NodeName=DEFAULT CPUs=8 RealMemory={NODE_MEMORY_MIB}
         NodeName=n0
         NodeName=n1 Sockets=2 CoresPerSocket=2 ThreadsPerCore=2 Features=fast

@@ -72,6 +72,21 @@ pub fn describe(event: &Kind) -> String {
         Kind::JobAccruing(job) => format!("job {job} accrues"),
         Kind::JobRemarked(it) => format!("job {} has remarks", it.job),
         Kind::NodeRemarked(it) => format!("{} has remarks", it.node),
+        Kind::NodesPowered(it) => {
+            let power = it.power.clone().unwrap_or_default();
+            format!(
+                "{} are {:?}, with the wish {:?}",
+                it.nodes.join(","),
+                power.phase(),
+                power.wish()
+            )
+        }
+        Kind::ProgramDue(it) => {
+            format!("{:?} {} is due for {}{}", it.kind(), it.serial, it.nodes, name(it.attempt))
+        }
+        Kind::ProgramEnded(it) => format!("{:?} {} ends {}", it.kind(), it.serial, it.failure),
+        Kind::JobReady(attempt) => format!("{} is ready", name(Some(*attempt))),
+        Kind::CrontabSet(it) => format!("a crontab is {:?}", it.crontab),
         Kind::TokenIssued(it) => format!("{} has a token", it.user),
         Kind::JobUpdated(updated) => format!("job {} is updated", updated.job),
         Kind::JobRevived(revived) => format!("{} is revived", name(revived.attempt)),

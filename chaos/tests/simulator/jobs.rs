@@ -18,14 +18,7 @@ use crate::stage::*;
 fn update(node: usize, change: Change) -> Action {
     let nodes = NODES[node].into();
     let reason = "test".into();
-    Action::UpdateNodes(UpdateNodes {
-        comment: None,
-        extra: None,
-        resume_after_s: None,
-        nodes,
-        change: change.into(),
-        reason,
-    })
+    Action::UpdateNodes(UpdateNodes { nodes, change: change.into(), reason, ..<_>::default() })
 }
 
 #[test]

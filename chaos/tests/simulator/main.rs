@@ -28,6 +28,8 @@ fn a_few_hundred_seeds_pass_and_every_fault_fires() {
         "missed deadlines",
         "preempted jobs",
         "mails",
+        "nodes switched off",
+        "nodes that never came",
         "erased attachments",
         "past answers checked",
         "nodes' calls refused",

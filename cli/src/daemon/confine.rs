@@ -9,7 +9,7 @@ use std::convert::Infallible;
 use std::ffi::{CStr, CString, OsString};
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::{AsFd, RawFd};
+use std::os::fd::{AsFd, IntoRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, fchown};
 use std::os::unix::process::CommandExt;
@@ -22,6 +22,7 @@ use muster_controller::CANNOT_RUN;
 use muster_os::nss::NameService;
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, unshare};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::{self, AccessFlags, Gid, Uid};
 
 /// The uid and gid of `nobody`, which the kernel too uses for an id that it cannot show.
@@ -37,6 +38,12 @@ pub struct ConfineArgs {
     operator: u32,
     #[arg(long)]
     hide: Vec<PathBuf>,
+    /// Put Slurm's commands in PATH, and keep the caller's rights unless --user is another user than root
+    #[arg(long)]
+    administrative: bool,
+    /// Copy standard input to a file, which this variable names
+    #[arg(long)]
+    input_variable: Option<String>,
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
 }
@@ -62,17 +69,27 @@ impl ConfineArgs {
     fn exec(&self) -> Result<Infallible> {
         keep_only_standard_files().context("without the controller's files")?;
         unistd::setsid().context("in a session of its own")?;
-        let how = if can_change_user() {
-            let account = self.account()?;
-            let how = format!("as {}", account.name);
-            switch_user(&account).context(how.clone())?;
-            how
-        } else {
-            self.enter_namespace()
-                .context("in a user namespace; allow those, or run the controllers as root")?;
-            "with Muster's folders hidden".to_owned()
-        };
-        Err(Command::new(&self.command[0]).args(&self.command[1..]).exec()).context(how)
+        let mut command = Command::new(&self.command[0]);
+        if self.administrative {
+            command.env("PATH", path_with_commands()?);
+        }
+        let how =
+            if self.administrative && (["", "root"].contains(&&*self.user) || !can_change_user()) {
+                "with the controller's rights".to_owned()
+            } else if can_change_user() {
+                let account = self.account()?;
+                let how = format!("as {}", account.name);
+                switch_user(&account).context(how.clone())?;
+                how
+            } else {
+                self.enter_namespace()
+                    .context("in a user namespace; allow those, or run the controllers as root")?;
+                "with Muster's folders hidden".to_owned()
+            };
+        if let Some(name) = &self.input_variable {
+            command.env(name, input_as_file().context("with its input in a file")?);
+        }
+        Err(command.args(&self.command[1..]).exec()).context(how)
     }
 
     /// Chooses `SlurmUser`, or `nobody` if that user is unknown on this host or could get the key.
@@ -124,6 +141,20 @@ impl ConfineArgs {
         }
         Ok(())
     }
+}
+
+/// Slurm's commands are links beside this program.
+fn path_with_commands() -> Result<OsString> {
+    let beside = std::env::current_exe()?.parent().map(PathBuf::from);
+    let usual = std::env::var_os("PATH").unwrap_or_default();
+    Ok(std::env::join_paths(beside.into_iter().chain(std::env::split_paths(&usual)))?)
+}
+
+/// Copies standard input to a file in memory, which lasts as long as this process, and returns its path.
+fn input_as_file() -> io::Result<String> {
+    let mut file = File::from(memfd_create("input", MFdFlags::empty())?);
+    io::copy(&mut io::stdin(), &mut file)?;
+    Ok(format!("/proc/{}/fd/{}", std::process::id(), file.into_raw_fd()))
 }
 
 /// Marks every descriptor above 2 close-on-exec. The controller's own are marked already, but it may

@@ -80,6 +80,9 @@ pub struct ControllerArgs {
     /// Send mail only through a configured MailProg, and never through this host's /bin/mail
     #[arg(long)]
     no_system_mail: bool,
+    /// Never power a node down or up, or reboot one, whatever the configuration says
+    #[arg(long)]
+    no_power_programs: bool,
     /// Another folder to hide from MailProg, SubmitFilter and HeadProgram if the controller is not root,
     /// such as that of an agent's --socket
     #[arg(long, value_name = "FOLDER", env = "MUSTER_HIDE")]
@@ -101,6 +104,7 @@ impl ControllerArgs {
             credentials: self.folders.credentials(),
             metrics: self.metrics,
             system_mail: !self.no_system_mail,
+            switches_power: !self.no_power_programs,
             hidden,
             look_up: muster_os::nss::look_up_user,
             set_aside: self.set_aside.into_iter().map(muster_slurm::units::JobId).collect(),

@@ -8,6 +8,7 @@ use muster_client::visible::visible;
 use muster_client::{BlockingClient, Error};
 use muster_commands::queries::refusals::refusal_text;
 use muster_proto::v1::controller_status::Role;
+use muster_proto::v1::node_power::Phase;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Answer, ClusterQuery, ControllerStatus, Health, NodeView, Stall};
 use muster_slurm::syntax::{counted, duration, hostlist};
@@ -386,6 +387,7 @@ fn nodes(cluster: &ClusterHealth) -> HealthFindings {
     for node in &cluster.nodes {
         let (what, remedy) = match &node.outage {
             Some(outage) => (&*outage.reason, "`muster why NODE` says more."),
+            None if node.power.as_ref().is_some_and(|power| power.phase() != Phase::On) => continue,
             None if !node.registered => {
                 ("never seen", "Run `muster join` there, and start its agent.")
             }

@@ -30,6 +30,8 @@ pub struct DaemonLauncher<'a> {
     cluster: &'a LocalCluster,
     /// Called with each daemon's name and command just before the daemon is started.
     adjust: &'a dyn Fn(&str, &mut Command),
+    /// A site's own power programs would act on its real machines, so they run only on request.
+    pub runs_power_programs: bool,
     /// The daemons that this launcher has started, each with the length of its output file before the
     /// start.
     started: BTreeMap<String, (Child, usize)>,
@@ -39,7 +41,8 @@ pub struct DaemonLauncher<'a> {
 
 impl<'a> DaemonLauncher<'a> {
     pub fn new(cluster: &'a LocalCluster) -> Self {
-        Self { cluster, adjust: &|_, _| {}, started: BTreeMap::new(), failed: BTreeMap::new() }
+        let (started, failed) = Default::default();
+        Self { cluster, adjust: &|_, _| {}, runs_power_programs: false, started, failed }
     }
 
     pub fn adjusting(self, adjust: &'a dyn Fn(&str, &mut Command)) -> Self {
@@ -171,6 +174,7 @@ impl<'a> DaemonLauncher<'a> {
         let mut command = Command::new(cluster.bin().join("muster"));
         if CONTROLLERS.contains(&name) {
             command.args(["controller", "--no-system-mail", "--data"]).arg(cluster.data(name));
+            command.args((!self.runs_power_programs).then_some("--no-power-programs"));
             command.env("MUSTER_HIDE", cluster.root());
         } else {
             command.arg("agent").arg("--socket").arg(cluster.socket(name));

@@ -37,7 +37,9 @@ impl LocalCluster {
     /// Cancels the running jobs. Without a quorum that fails, and the jobs are later recorded as killed.
     fn record_cancellations(&self) -> Result<()> {
         if DaemonProcess::find(&self.pid_file(LOGIN))?.is_some() {
-            let states = vec![JobState::Running.into(), JobState::Suspended.into()];
+            let states = [JobState::Configuring, JobState::Running, JobState::Suspended]
+                .map(i32::from)
+                .to_vec();
             let running = JobFilter { states, ..JobFilter::default() };
             let _ = self
                 .client(CANCEL_LIMIT)?

@@ -31,6 +31,9 @@ pub struct UpArgs {
     /// For a new cluster: the addresses of ctl1, ctl2 and ctl3 [default: free ports on loopback]
     #[arg(long = "controller", value_name = "NAME=HOST:PORT")]
     controllers: Option<Vec<Address>>,
+    /// Let the controllers that this starts run ResumeProgram, SuspendProgram and RebootProgram
+    #[arg(long)]
+    power_programs: bool,
 }
 
 impl UpArgs {
@@ -46,7 +49,8 @@ impl UpArgs {
             ensure_acceptable(parsed, false)?;
             check_local(&parsed.config)?;
         }
-        let launcher = DaemonLauncher::new(&cluster);
+        let mut launcher = DaemonLauncher::new(&cluster);
+        launcher.runs_power_programs = self.power_programs;
         launcher.prepare(&std::env::current_exe()?, self.controllers)?;
         let config = match parsed {
             Some(parsed) => launcher.up_with(|client, old| configure(client, old, parsed))?,
@@ -54,6 +58,11 @@ impl UpArgs {
         };
         if let Some(shortfall) = muster_agent::unenforced().filter(|_| is_new) {
             eprintln!("muster: note: {shortfall}");
+        }
+        if config.power.is_some() && !self.power_programs {
+            eprintln!(
+                "muster: note: without --power-programs, no node is powered down or rebooted"
+            );
         }
         let nodes = hostlist::fold(config.nodes.iter().map(|node| &node.name));
         eprintln!(

@@ -305,6 +305,7 @@ impl<'a> JobFollower<'a> {
             eligible_ms: eligible_ms.unwrap_or(seen.submit_ms),
             backfilled: false,
             priority: seen.priority,
+            setup: None,
         }))
     }
 

@@ -114,7 +114,7 @@ impl ShadowLog {
             return Ok(());
         }
         let factor_billionths = remainder(elapsed, Minutes(priorities.half_life_minutes).horizon());
-        self.record(Kind::UsageDecayed(UsageDecayed { factor_billionths }))
+        self.record(Kind::UsageDecayed(UsageDecayed { factor_billionths, ..<_>::default() }))
     }
 
     pub fn record(&mut self, event: Kind) -> Result<()> {

@@ -28,11 +28,11 @@ pub struct AccountingRow<'a> {
     pub qos_id: u32,
 }
 
-/// The job's state in accounting, which has no state for a job that is being stopped or for a
-/// special hold.
+/// The job's state in accounting, which has no state for a job that is configuring or being
+/// stopped, or for a special hold.
 pub fn state_of(job: &DisplayedJob) -> &'static JobStateName {
     match job.state() {
-        JobState::Completing => states::of(JobState::Running),
+        JobState::Configuring | JobState::Completing => states::of(JobState::Running),
         JobState::SpecialExit => states::of(JobState::Pending),
         state @ (JobState::NodeFail | JobState::Preempted) => states::of(state),
         _ if job.view.requeued => &states::REQUEUED,

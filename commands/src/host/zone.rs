@@ -1,15 +1,22 @@
-//! The time zone in which a command prints times.
+//! The time zone in which a command prints times, and reads schedules.
 
 use std::path::Path;
 use std::{env, fs};
 
 use jiff::tz::TimeZone;
+use muster_proto::v1::UtcOffset;
+use muster_slurm::recurrence::{MOST_OFFSETS, utc_offsets};
 
 /// The zone that `TZ` names, or else the host's. [`TimeZone::system`] lists the whole database of
 /// zones first, which would take a fifth of a short command's time.
 pub fn local() -> TimeZone {
     let of_host = env::var_os("TZ").is_none().then(|| linked("/etc/localtime".as_ref()));
     of_host.flatten().unwrap_or_else(TimeZone::system)
+}
+
+/// The zone's present offset from UTC, and its coming changes.
+pub(crate) fn offsets() -> Vec<UtcOffset> {
+    utc_offsets(&local(), muster_client::now()).take(MOST_OFFSETS).collect()
 }
 
 /// Reads a zone through a link into the database, whose target gives the zone's name.

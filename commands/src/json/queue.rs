@@ -15,6 +15,7 @@ use crate::views::job::DisplayedJob;
 use crate::views::node::DisplayedNode;
 use crate::views::states;
 use crate::views::step::DisplayedStep;
+use muster_proto::v1::JobState;
 
 pub const MAIL_TYPES: [(MailType, &str); 11] = [
     (MailType::Begin, "BEGIN"),
@@ -86,7 +87,7 @@ impl<'a> JobRecords<'a> {
             "cpus" => number(job.tres().cpus),
             "cpus_per_task" => number(job.cpus_per_task()),
             "cpus_per_tres" => text(job.cpus_per_gpu()),
-            "cron" => "",
+            "cron" => &*view.cron_schedule,
             "current_working_directory" => text(&spec.work_dir),
             "deadline" => time(spec.deadline_ms),
             "delay_boot" => number(0),
@@ -113,7 +114,7 @@ impl<'a> JobRecords<'a> {
             "job_id" => view.id,
             "job_resources" => has_run.then(|| self.resources(job)),
             "job_size_str" => Vec::from_iter(resources.node_counts.iter().map(u32::to_string)),
-            "job_state" => vec![states::of(job.state()).long],
+            "job_state" => state_and_flags(job),
             "last_sched_evaluation" => time(job.start_ms().unwrap_or(job.now_ms)),
             "licenses" => text(job.licenses()),
             "mail_type" => flags(MAIL_TYPES.map(|(kind, name)| (spec.mail_types().any(|it| it == kind), name))),
@@ -260,9 +261,14 @@ fn job_flags(DisplayedJob { view, spec, resources, .. }: &DisplayedJob) -> Json 
     ])
 }
 
+fn state_and_flags(job: &DisplayedJob) -> Vec<&'static str> {
+    let base = (job.state() == JobState::Configuring).then_some(JobState::Running);
+    base.into_iter().chain([job.state()]).map(|state| states::of(state).long).collect()
+}
+
 /// The record of `--only-job-state`.
 pub fn state(job: &DisplayedJob) -> Json {
-    record!("job_id" => job.name(), "state" => vec![states::of(job.state()).long])
+    record!("job_id" => job.name(), "state" => state_and_flags(job))
 }
 
 pub fn step(step: &DisplayedStep) -> Json {

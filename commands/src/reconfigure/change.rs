@@ -48,6 +48,7 @@ impl ConfigChange {
             );
         }
         let mut file = parsed.config;
+        config::keep_dynamic(old, &mut file);
         file.ignored.take_if(|_| has_losses || format == 1);
         let mut wanted = file.clone();
         config::keep_partitions(old, &mut wanted);

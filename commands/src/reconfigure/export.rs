@@ -20,17 +20,23 @@ pub struct ExportedConfig {
 
 /// No file is replaced, since a site's own has comments and settings that the log lacks.
 pub fn export(committed: &Config, folder: &Path) -> Result<ExportedConfig> {
+    if committed.lua_filter.as_ref().is_some_and(|filter| filter.script.is_empty()) {
+        bail!("only root, administrators and auditors may read the cluster's job_submit.lua");
+    }
     let (files, texts): (Vec<_>, Vec<_>) =
         config::export(committed).into_iter().map(|(name, text)| (folder.join(name), text)).unzip();
     if let Some(path) = files.iter().find(|path| path.symlink_metadata().is_ok()) {
         bail!("{} exists; name another folder", path.display());
     }
-    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     for (path, text) in files.iter().zip(texts) {
+        let folder = path.parent().unwrap_or(folder);
+        fs::create_dir_all(folder)
+            .with_context(|| format!("cannot create {}", folder.display()))?;
         let written = File::create_new(path).and_then(|mut file| file.write_all(&text));
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let parsed = read_config(&files[0])?;
+    let mut parsed = read_config(&files[0])?;
+    config::keep_dynamic(committed, &mut parsed.config);
     let mut faults = refusal_reasons(&parsed, false);
     // A configuration that was stored in format 1 lacks even the defaults of later settings.
     let mut lowered = parsed.config.clone();

@@ -161,7 +161,7 @@ pub fn cancel(call: &mut RestCall) -> Result<(), RestError> {
     };
     let flags = Vec::from_iter(call.parameter("flags").into_iter().map(String::from));
     let signal = signal(&call.parameter("signal").concat(), &flags)?;
-    send(call, Cancel { filter: Some(target::filter(&jobs)), signal, step, after: 0 })
+    send(call, Cancel { filter: Some(target::filter(&jobs)), signal, step, ..Cancel::default() })
 }
 
 pub fn cancel_many(call: &mut RestCall) -> Result<(), RestError> {
@@ -216,5 +216,5 @@ pub fn cancel_many(call: &mut RestCall) -> Result<(), RestError> {
         return Err(RestError::invalid("name whole jobs, or give a condition"));
     }
     let signal = signal(&list("signal").concat(), &list("flags"))?;
-    send(call, Cancel { filter: Some(filter), signal, step: None, after: 0 })
+    send(call, Cancel { filter: Some(filter), signal, ..Cancel::default() })
 }

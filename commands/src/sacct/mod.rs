@@ -25,7 +25,7 @@ use crate::accounting::columns::AccountingColumns;
 use crate::accounting::fields::FIELDS;
 use crate::accounting::qos_ids::QosIds;
 use crate::accounting::row::AccountingRow;
-use crate::host::users;
+use crate::host::{users, zone};
 use crate::json::TresIds;
 use crate::table::{MemoryUnits, TableWriter};
 use crate::views::job::DisplayedJob;
@@ -134,7 +134,7 @@ struct SacctReport<'a> {
 impl<'a> SacctReport<'a> {
     /// `variable` is the value of `SACCT_FORMAT`.
     fn at_present(settings: &'a SacctSettings, variable: Option<String>) -> Result<Self, Exit> {
-        let now = muster_client::now().to_zoned_datetime(output::style(NAME).zone);
+        let now = muster_client::now().to_zoned_datetime(zone::local());
         Self::new(settings, settings.selection.window(&now)?, variable)
     }
 

@@ -101,6 +101,38 @@ pub(crate) fn spec(
     settings.job.finish(default_name, work_dir, warn)
 }
 
+/// The request for a job of a crontab. It inherits nothing from the caller, and starts from its
+/// owner's login environment.
+pub(crate) fn recurring(
+    options: &[OsString],
+    default_name: &str,
+    home: &Path,
+    script: String,
+    warn: impl Fn(String),
+) -> Result<Submit, Exit> {
+    let mut settings = SbatchSettings::default();
+    if let Some(word) = command().apply_words(&mut settings, options)?.first() {
+        return Err(Exit::error(format_args!(
+            "Invalid option found in #SCRON line: {}",
+            word.display()
+        )));
+    }
+    let SbatchSettings { job, mut inheritance, flags, .. } = settings;
+    if flags.wait || flags.test_only || !job.spec.array.is_empty() || job.spec.begin_ms.is_some() {
+        return Err(Exit::error(
+            "a job of a crontab cannot have --array, --begin, --test-only or --wait",
+        ));
+    }
+    let mut spec = job.finish(default_name, home, warn)?;
+    spec.append.get_or_insert(false);
+    inheritance.login = true;
+    let mut environment = inheritance.for_job(std::iter::empty())?;
+    environment.limits.retain(|_| inheritance.limits.is_some());
+    let payload =
+        Payload { script: script.into(), environment: Some(environment), invocation: None };
+    Ok(job::submission(vec![spec], payload, inheritance.limits.is_some()))
+}
+
 /// Scans the command line for the script. The options are applied later, after the script's
 /// directives.
 fn find_script(

@@ -65,7 +65,7 @@ fn own_options() -> Vec<SbatchOption> {
                 put(&mut s.flags.test_only, Ok(true))
             }),
         SbatchOption::value("wait-all-nodes", "0|1")
-            .satisfied("Accepted: a job starts only on nodes that are ready"),
+            .satisfied("Accepted: a job is launched only once all its nodes are ready"),
         SbatchOption::flag("parsable")
             .does("Print only the job's id", |s, _| put(&mut s.flags.parsable, Ok(true))),
         SbatchOption::flag("quiet")

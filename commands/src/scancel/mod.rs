@@ -42,6 +42,7 @@ pub struct ScancelSettings {
     clusters: Vec<String>,
     signal: Option<u32>,
     batch: bool,
+    cron: bool,
     full: bool,
     interactive: bool,
     quiet: bool,
@@ -119,8 +120,12 @@ impl ScancelSettings {
     ) -> Result<Vec<JobRefusal>, Exit> {
         let mut refusals = Vec::new();
         for filter in filters {
-            let cancel =
-                Cancel { filter: Some(filter), signal: self.signal(), ..Cancel::default() };
+            let cancel = Cancel {
+                filter: Some(filter),
+                signal: self.signal(),
+                cron: self.cron,
+                ..Cancel::default()
+            };
             refusals.extend(send(client, cancel)?);
         }
         Ok(refusals)
@@ -155,9 +160,12 @@ impl ScancelSettings {
         {
             Some(Code::InvalidJobId)
         } else {
-            send(client, Cancel { filter: Some(filter), signal, after: 0, step: number })?
-                .pop()
-                .map(|it| it.code())
+            send(
+                client,
+                Cancel { filter: Some(filter), signal, step: number, ..Cancel::default() },
+            )?
+            .pop()
+            .map(|it| it.code())
         };
         let (code, status) = match refusal {
             None | Some(Code::AlreadyEnded) => return Ok(exit),

@@ -72,6 +72,12 @@ pub fn command() -> CommandSyntax<ScancelSettings> {
             .short('b')
             .env(&["SCANCEL_BATCH"])
             .does("Signal the script alone", |s, _| put(&mut s.batch, Ok(true))),
+        O::flag("cron")
+            .short('c')
+            .env(&["SCANCEL_CRON"])
+            .does("Jobs of crontabs too, where the site guards those", |s, _| {
+                put(&mut s.cron, Ok(true))
+            }),
         O::flag("full")
             .short('f')
             .env(&["SCANCEL_FULL"])
@@ -98,7 +104,6 @@ pub fn command() -> CommandSyntax<ScancelSettings> {
         O::usage(),
         O::version(),
         O::value("sibling", "CLUSTER"),
-        O::flag("cron").short('c'),
     ];
     CommandSyntax {
         name: NAME,
@@ -123,7 +128,7 @@ fn name(settings: &mut ScancelSettings, value: OptionValue) -> Result<(), Exit> 
 fn state(settings: &mut ScancelSettings, value: OptionValue) -> Result<(), Exit> {
     let states: &[_] = match value.text().to_ascii_uppercase().as_str() {
         "PD" | "PENDING" => &[JobState::Pending, JobState::SpecialExit],
-        "R" | "RUNNING" => &[JobState::Running],
+        "R" | "RUNNING" => &[JobState::Running, JobState::Configuring],
         "CG" | "COMPLETING" => &[JobState::Completing],
         "S" | "SUSPENDED" => &[JobState::Suspended],
         _ => {

@@ -55,6 +55,7 @@ pub fn node<'a>(
         "State" => node.complete_state().to_uppercase(), "ThreadsPerCore" => threads,
         "TmpDisk" => config.tmp_disk_mib, "Weight" => config.weight, "Owner" => NA,
         "MCS_label" => NA);
+    record.optional("NextState", node.next_state());
     let partitions = memberships.get(config.name.as_str());
     let names = partitions.map(|all| Vec::from_iter(all.iter().map(|it| &*it.name)).join(","));
     record.optional("Partitions", names);
@@ -72,9 +73,17 @@ pub fn node<'a>(
     if let (Some(outage), Some(by)) = (node.outage(), node.outage_by()) {
         let since = CellValue::time(outage.since_ms);
         pairs!(record, "Reason" => format!("{} [{by}@{}]", outage.reason, page.text(&since)));
+    } else {
+        record.optional("Reason", node.reboot().map(|terms| &terms.reason));
     }
     record.optional("Comment", &view.comment);
     record.optional("Extra", &view.extra);
+    let instance = [("InstanceId", &view.instance_id), ("InstanceType", &view.instance_type)];
+    let instance = instance.into_iter().filter(|(_, value)| !value.is_empty());
+    let instance = Vec::from_iter(instance.map(|(key, value)| (key, CellValue::from(value))));
+    if !instance.is_empty() {
+        record.line(instance);
+    }
     record.optional("ReservationName", &view.reservation);
     record
 }
@@ -143,6 +152,17 @@ pub fn partition<'a>(partition: &'a PartitionConfig, sizes: &PartitionSizes) -> 
     ]);
     pairs!(record, "TRES" => CellValue::from(tres.list(MemoryUnits::Fitting)).or("(null)".into()));
     record.optional("TRESBillingWeights", &partition.billing_weights);
+    let power = partition.power.unwrap_or_default();
+    let seconds = |given: Option<u32>| match given {
+        Some(muster_slurm::power::NEVER) => "INFINITE".into(),
+        given => CellValue::from(given).or("GLOBAL".into()),
+    };
+    if partition.power.is_some() {
+        pairs!(record,
+            "ResumeTimeout" => seconds(power.resume_timeout_s),
+            "SuspendTimeout" => seconds(power.suspend_timeout_s), "SuspendTime" => seconds(power.idle_s),
+            "PowerDownOnIdle" => yes(power.powers_down_on_idle));
+    }
     record
 }
 

@@ -118,6 +118,9 @@ fn times<'a>(
     pairs!(record,
         "StartTime" => time(job.expected_start_ms()), "EndTime" => time(job.expected_end_ms()),
         "Deadline" => options.take("Deadline").or(NA));
+    if !job.view.cron_schedule.is_empty() {
+        pairs!(record, "CronJob" => "Yes", "CrontabSpec" => format!("\"{}\"", job.view.cron_schedule));
+    }
     if let Some(by) = job.preempted_by() {
         pairs!(record, "PreemptTime" => time(job.view.preempt_ms), "PreemptedBy" => by);
     }

@@ -7,6 +7,7 @@ mod job;
 mod job_actions;
 mod job_control;
 mod license;
+mod power;
 mod processes;
 mod record;
 mod reservation;

@@ -74,7 +74,12 @@ fn an_end_is_rounded_up_to_a_limit() {
 
 #[test]
 fn a_partition_takes_the_keys_of_the_file() {
-    let amend = update::partition(&split("Nodes=n1 part=new"), Subject::CreatePartition).unwrap();
+    let amend = update::amendment(
+        &split("Nodes=n1 part=new"),
+        update::ScontrolEntity::Partition,
+        Subject::CreatePartition,
+    )
+    .unwrap();
     assert_eq!(amend.subject, Some(Subject::CreatePartition("new".into())));
     assert_eq!((&*amend.settings[0].key, &*amend.settings[0].value), ("Nodes", "n1"));
 }

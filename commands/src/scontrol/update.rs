@@ -5,10 +5,11 @@ use muster_client::console::Exit;
 use muster_proto::v1::amend::Subject;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::reply::Result as Reply;
+use muster_proto::v1::switch_nodes::Change as Switch;
 use muster_proto::v1::update_nodes::Change;
-use muster_proto::v1::{Amend, Setting, UpdateNodes};
+use muster_proto::v1::{Amend, Done, Setting, SwitchNodes, UpdateNodes};
 use muster_slurm::refusal;
-use muster_slurm::syntax::number;
+use muster_slurm::syntax::{look_up, number};
 
 use super::words::{
     KeyAssignment, Keyword, aborted, failed, find, no_changes, too_many, unsupported,
@@ -19,12 +20,13 @@ use crate::queries;
 /// What a command changes. If a line has the keys of several entities, the first variant here is
 /// meant, and the other keys are its fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum ScontrolEntity {
+pub(super) enum ScontrolEntity {
     Job,
     Unsupported,
     Reservation,
     Node,
     Partition,
+    PowerSaving,
 }
 
 const ENTITIES: &[Keyword<ScontrolEntity>] = &[
@@ -34,6 +36,9 @@ const ENTITIES: &[Keyword<ScontrolEntity>] = &[
     ("NodeName", 3, ScontrolEntity::Node),
     ("PartitionName", 3, ScontrolEntity::Partition),
     ("ReservationName", 3, ScontrolEntity::Reservation),
+    ("SuspendExcNodes", 11, ScontrolEntity::PowerSaving),
+    ("SuspendExcParts", 11, ScontrolEntity::PowerSaving),
+    ("SuspendExcStates", 11, ScontrolEntity::PowerSaving),
     ("StepId", 4, ScontrolEntity::Unsupported),
     ("FrontendName", 2, ScontrolEntity::Unsupported),
     ("SlurmctldDebug", 2, ScontrolEntity::Unsupported),
@@ -47,7 +52,7 @@ fn entity(words: &[String]) -> Option<(&'static str, ScontrolEntity)> {
     keys.filter_map(|key| find(ENTITIES, key)).min_by_key(|&(_, entity)| entity)
 }
 
-fn bare(line: impl std::fmt::Display) -> Exit {
+pub(super) fn bare(line: impl std::fmt::Display) -> Exit {
     Exit::silent(1).and_bare(line)
 }
 
@@ -65,10 +70,19 @@ pub(super) fn update(shell: &mut ScontrolShell, words: &[String]) -> Result<(), 
             return update_reservation::update(shell, words);
         }
         Some((_, ScontrolEntity::Node)) => nodes(words)?,
-        Some((_, ScontrolEntity::Partition)) => match partition(words, Subject::UpdatePartition)? {
-            amend if amend.settings.is_empty() => return Err(Exit::error("No changes specified")),
-            amend => vec![Action::Amend(amend)],
-        },
+        Some((_, ScontrolEntity::Partition)) => {
+            match amendment(words, ScontrolEntity::Partition, Subject::UpdatePartition)? {
+                amend if amend.settings.is_empty() => {
+                    return Err(Exit::error("No changes specified"));
+                }
+                amend => vec![Action::Amend(amend)],
+            }
+        }
+        Some((_, ScontrolEntity::PowerSaving)) => {
+            let subject = Some(Subject::UpdatePowerSaving(Done {}));
+            let settings = words.iter().map(|word| setting(word)).collect::<Result<_, _>>()?;
+            vec![Action::Amend(Amend { subject, settings })]
+        }
         Some((key, _)) => return Err(Exit::error(format!("update {key} is not supported yet"))),
         None if words.is_empty() => return Err(bare("too few arguments for update keyword")),
         None => {
@@ -92,8 +106,17 @@ pub(super) fn create(shell: &mut ScontrolShell, words: &[String]) -> Result<(), 
     match (entity(words), words) {
         (Some((_, ScontrolEntity::Reservation)), _) => update_reservation::create(shell, words),
         (Some((_, ScontrolEntity::Partition)), _) => {
-            let action = Action::Amend(partition(words, Subject::CreatePartition)?);
+            let action = Action::Amend(amendment(
+                words,
+                ScontrolEntity::Partition,
+                Subject::CreatePartition,
+            )?);
             send(shell, action, "Error creating the partition")
+        }
+        (Some((_, ScontrolEntity::Node)), _) => {
+            let action =
+                Action::Amend(amendment(words, ScontrolEntity::Node, Subject::CreateNodes)?);
+            send(shell, action, "Error creating node(s)")
         }
         (Some((key, _)), _) => Err(Exit::error(format!("create {key} is not supported yet"))),
         (None, [word, ..]) => Err(Exit::error(format_args!("Invalid creation entity: {word}"))),
@@ -118,35 +141,46 @@ pub(super) fn delete(shell: &mut ScontrolShell, words: &[String]) -> Result<(), 
             let action = Action::Amend(Amend { subject, settings: Vec::new() });
             send(shell, action, &format!("delete_partition {word}"))
         }
-        Some((key, ScontrolEntity::Node)) => {
-            Err(Exit::error(format!("delete {key} is not supported yet")))
+        Some((_, ScontrolEntity::Node)) => {
+            let subject = Some(Subject::DeleteNodes(name.into()));
+            let action = Action::Amend(Amend { subject, settings: Vec::new() });
+            send(shell, action, &format!("delete_node {word}"))
         }
         _ => Err(bare(format_args!("Invalid deletion entity: {word}"))),
     }
 }
 
-fn send(shell: &mut ScontrolShell, action: Action, failure: &str) -> Result<(), Exit> {
+pub(super) fn send(shell: &mut ScontrolShell, action: Action, failure: &str) -> Result<(), Exit> {
     match shell.execute(action)? {
         Reply::Refused(refusal) => Err(failed(failure, &refusal)),
         _ => Ok(()),
     }
 }
 
-/// Builds the change of a partition. The keys are those of `slurm.conf`, and the controller parses
-/// them.
-pub fn partition(words: &[String], subject: fn(String) -> Subject) -> Result<Amend, Exit> {
+/// Builds the change of a partition or of nodes. The keys are those of `slurm.conf`, and the
+/// controller parses them.
+pub(super) fn amendment(
+    words: &[String],
+    entity: ScontrolEntity,
+    subject: fn(String) -> Subject,
+) -> Result<Amend, Exit> {
     let mut amend = Amend::default();
     for word in words {
-        let invalid = || Exit::error(format_args!("Invalid input: {word}  Request aborted"));
-        match KeyAssignment::of(word).ok_or_else(invalid)? {
-            KeyAssignment { sign: Some(_), .. } => return Err(unsupported(word)),
-            KeyAssignment { key, value, .. } => match find(ENTITIES, key) {
-                Some((_, ScontrolEntity::Partition)) => amend.subject = Some(subject(value.into())),
-                _ => amend.settings.push(Setting { key: key.into(), value: value.into() }),
-            },
+        let setting = setting(word)?;
+        match find(ENTITIES, &setting.key) {
+            Some((_, named)) if named == entity => amend.subject = Some(subject(setting.value)),
+            _ => amend.settings.push(setting),
         }
     }
     Ok(amend)
+}
+
+fn setting(word: &str) -> Result<Setting, Exit> {
+    let invalid = || Exit::error(format_args!("Invalid input: {word}  Request aborted"));
+    match KeyAssignment::of(word).ok_or_else(invalid)? {
+        KeyAssignment { sign: Some(_), .. } => Err(unsupported(word)),
+        KeyAssignment { key, value, .. } => Ok(Setting { key: key.into(), value: value.into() }),
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -157,6 +191,8 @@ enum NodeUpdateKey {
     ResumeAfter,
     Comment,
     Extra,
+    InstanceId,
+    InstanceType,
     /// A key of `slurm.conf`.
     Setting,
 }
@@ -168,6 +204,10 @@ const NODE_KEYS: &[Keyword<NodeUpdateKey>] = &[
     ("ResumeAfter", 3, NodeUpdateKey::ResumeAfter),
     ("Comment", 2, NodeUpdateKey::Comment),
     ("Extra", 1, NodeUpdateKey::Extra),
+    ("InstanceId", 9, NodeUpdateKey::InstanceId),
+    ("InstanceType", 9, NodeUpdateKey::InstanceType),
+    ("NodeAddr", 5, NodeUpdateKey::Setting),
+    ("NodeHostname", 5, NodeUpdateKey::Setting),
     ("ActiveFeatures", 3, NodeUpdateKey::Setting),
     ("AvailableFeatures", 3, NodeUpdateKey::Setting),
     ("Features", 1, NodeUpdateKey::Setting),
@@ -185,11 +225,20 @@ const CHANGES: &[Keyword<Change>] = &[
     ("UNDRAIN", 3, Change::Undrain),
 ];
 
+const SWITCHES: [(&str, Switch); 5] = [
+    ("CANCEL_REBOOT", Switch::CancelReboot),
+    ("POWER_DOWN", Switch::PowerDown),
+    ("POWER_DOWN_ASAP", Switch::PowerDownAsap),
+    ("POWER_DOWN_FORCE", Switch::PowerDownForce),
+    ("POWER_UP", Switch::PowerUp),
+];
+
 /// Builds the changes of nodes. The settings are sent before the state, so that a resumed node
 /// takes jobs with its new settings.
 pub fn nodes(words: &[String]) -> Result<Vec<Action>, Exit> {
     let mut update = UpdateNodes::default();
     let mut settings = Vec::new();
+    let mut switch = None;
     for word in words {
         let pair = KeyAssignment::of(word).filter(|pair| pair.sign.is_none());
         let pair = pair.and_then(|pair| Some((find(NODE_KEYS, pair.key)?, pair.value)));
@@ -199,6 +248,8 @@ pub fn nodes(words: &[String]) -> Result<Vec<Action>, Exit> {
             NodeUpdateKey::Reason => update.reason = value.trim_matches('"').into(),
             NodeUpdateKey::Comment => update.comment = Some(value.trim_matches('"').into()),
             NodeUpdateKey::Extra => update.extra = Some(value.into()),
+            NodeUpdateKey::InstanceId => update.instance_id = Some(value.into()),
+            NodeUpdateKey::InstanceType => update.instance_type = Some(value.into()),
             NodeUpdateKey::ResumeAfter if value == "-1" => update.resume_after_s = None,
             NodeUpdateKey::ResumeAfter => {
                 let invalid = || aborted(format_args!("Invalid input: {word}"));
@@ -207,8 +258,12 @@ pub fn nodes(words: &[String]) -> Result<Vec<Action>, Exit> {
             NodeUpdateKey::Setting => {
                 settings.push(Setting { key: title.into(), value: value.into() })
             }
+            NodeUpdateKey::State if let Some(change) = look_up(&SWITCHES, value) => {
+                switch = Some(change)
+            }
             NodeUpdateKey::State => {
-                let valid = "Valid states are: DOWN DRAIN FAIL FUTURE IDLE RESUME UNDRAIN";
+                let valid = "Valid states are: CANCEL_REBOOT DOWN DRAIN FAIL FUTURE IDLE POWER_DOWN \
+                             POWER_DOWN_ASAP POWER_DOWN_FORCE POWER_UP RESUME UNDRAIN";
                 let invalid = || aborted(format_args!("Invalid input: {word}")).and_bare(valid);
                 update.set_change(find(CHANGES, value).ok_or_else(invalid)?.1);
             }
@@ -216,7 +271,16 @@ pub fn nodes(words: &[String]) -> Result<Vec<Action>, Exit> {
     }
     let subject = Some(Subject::UpdateNodes(update.nodes.clone()));
     let amend = (!settings.is_empty()).then_some(Action::Amend(Amend { subject, settings }));
-    let has_remarks = update.comment.is_some() || update.extra.is_some();
+    let remarks = [&update.comment, &update.extra, &update.instance_id, &update.instance_type];
+    let has_remarks = remarks.iter().any(|remark| remark.is_some());
+    if let Some(change) = switch {
+        let (nodes, reason) = (update.nodes.clone(), update.reason.clone());
+        let switch = SwitchNodes { nodes, reason, change: change.into(), ..SwitchNodes::default() };
+        // A reason also rewords the outages that the nodes have.
+        let update =
+            (has_remarks || !update.reason.is_empty()).then_some(Action::UpdateNodes(update));
+        return Ok(amend.into_iter().chain(update).chain([Action::SwitchNodes(switch)]).collect());
+    }
     match (update.change(), update.reason.is_empty()) {
         (change, _)
             if update.resume_after_s.is_some()

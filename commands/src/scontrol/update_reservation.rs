@@ -1,20 +1,18 @@
 //! `scontrol create` and `update` for reservations: the table of their keys.
 
-use jiff::tz::TimeZone;
 use muster_client::console::Exit;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::name_change::How;
 use muster_proto::v1::recurrence::Period;
 use muster_proto::v1::reply::Result as Reply;
 use muster_proto::v1::reserve::{End, Wanted, Where};
-use muster_proto::v1::{NameChange, Recurrence, Reserve, UtcOffset};
-use muster_slurm::recurrence::MOST_OFFSETS;
+use muster_proto::v1::{NameChange, Recurrence, Reserve};
 use muster_slurm::refusal;
 use muster_slurm::syntax::{duration, gres, number};
 
 use super::ScontrolShell;
 use super::words::{KeyAssignment, Keyword, failed, find};
-use crate::host::users;
+use crate::host::{users, zone};
 use crate::job;
 
 /// Applies one key to the request. An error is the message for the user.
@@ -239,7 +237,7 @@ fn flags(request: &mut Reserve, pair: KeyAssignment) -> Result<(), String> {
                 _ = request.recurrence.get_or_insert_default()
             }
             (ReservationFlag::Repeats(period), _) => {
-                let new = Recurrence { period: period.into(), offsets: utc_offsets() };
+                let new = Recurrence { period: period.into(), offsets: zone::offsets() };
                 if request.recurrence.replace(new).is_some_and(|old| old.period() != Period::None) {
                     return Err("A reservation may have only one reoccurring flag".into());
                 }
@@ -247,11 +245,4 @@ fn flags(request: &mut Reserve, pair: KeyAssignment) -> Result<(), String> {
         }
     }
     Ok(())
-}
-
-/// This host's present offset from UTC, and its coming changes.
-fn utc_offsets() -> Vec<UtcOffset> {
-    muster_slurm::recurrence::utc_offsets(&TimeZone::system(), muster_client::now())
-        .take(MOST_OFFSETS)
-        .collect()
 }

@@ -13,7 +13,9 @@ use muster_proto::v1::query::Subject;
 use muster_slurm::refusal::{Code, refuse};
 
 use super::words::{Keyword, find, too_few, too_many};
-use super::{ScontrolShell, cluster, config, job_actions, job_control, processes, show, update};
+use super::{
+    ScontrolShell, cluster, config, job_actions, job_control, power, processes, show, update,
+};
 use crate::options::{set, version_line};
 use crate::views::target::JobSelector;
 use crate::{json, output, queries, reconfigure};
@@ -55,11 +57,17 @@ Commands:
                                    Take nodes out of service, or bring them back
   update NodeName=LIST Features=LIST|ActiveFeatures=LIST|Gres=LIST|Weight=N|Comment=TEXT|Extra=TEXT...
                                    Change what nodes offer
+  power up|down [asap|force] LIST [Reason=TEXT]
+                                   Power nodes up, or down once they are idle
+  reboot [ASAP] [NextState=RESUME|DOWN] [Reason=TEXT] LIST|ALL, cancel_reboot LIST
+                                   Reboot nodes once they are idle, or take that back
+  create NodeName=LIST State=CLOUD|FUTURE KEY=VALUE...
+                                   Add nodes, with the keys of slurm.conf
   create|update PartitionName=NAME KEY=VALUE...
                                    Make or change a partition, with the keys of slurm.conf
   create|update ReservationName=NAME StartTime=TIME Duration=TIME Nodes=LIST Users=LIST...
                                    Set nodes aside
-  delete PartitionName=NAME|ReservationName=NAME
+  delete NodeName=LIST|PartitionName=NAME|ReservationName=NAME
   write batch_script ID [FILE|-]   Save a job's script, by default as slurm-ID.sh
   help, version, exit";
 
@@ -96,12 +104,13 @@ const VERBS: &[Keyword<Option<VerbHandler>>] = &[
     ("token", 3, Some(job_actions::token)),
     ("top", 3, Some(job_actions::top)),
     ("wait_job", 2, Some(job_actions::wait_job)),
+    ("cancel_reboot", 3, Some(power::cancel_reboot)),
+    ("power", 2, Some(power::power)),
+    ("reboot", 3, Some(power::reboot)),
     ("abort", 5, None),
-    ("cancel_reboot", 3, None),
     ("cluster", 2, None),
     ("errnumstr", 2, None),
     ("fsdampeningfactor", 3, None),
-    ("reboot", 3, None),
     ("schedloglevel", 3, None),
     ("setdebug", 4, None),
     ("setdebugflags", 9, None),

@@ -153,12 +153,13 @@ fn job_size(partition: &PartitionConfig) -> CellValue<'_> {
     }
 }
 
-/// The state with its mark: `$` for maintenance, `*` for not responding, or `-` for planned. Nodes that do not
-/// respond sort after all others.
+/// The state with its mark: `$` for maintenance, one for its power, `*` for not responding, or `-` for
+/// planned. Nodes that do not respond sort after all others.
 fn state<'a>(node: &DisplayedNode, name: &'a str) -> CellValue<'a> {
     let rank = u64::from(node.is_not_responding()) << 8 | node.display_state() as u64;
     let mark = match node.display_state() {
         shown if shown != NodeDisplayState::Maintenance && node.view.in_maintenance => "$",
+        _ if let Some(mark) = node.power_mark() => mark,
         _ if node.is_not_responding() => "*",
         NodeDisplayState::Mixed if node.is_planned() => "-",
         _ => "",

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use muster_client::console::Exit;
 use muster_proto::v1::PartitionConfig;
+use muster_proto::v1::node_power::Phase;
 use muster_slurm::syntax::hostlist;
 
 use crate::options::{CommandSyntax, OperandOrder, Opt, OptionValue, parts, set};
@@ -32,9 +33,14 @@ const STATES: &[(&str, NodeStateTest)] = &[
     ("reserved resv", |n| n.view.reserved),
     ("unknown unk", |n| n.base() == NodeBaseState::Unknown),
     ("planned plnd", |n| n.is_planned()),
-    ("blocked cloud npc perfctrs", |_| false),
-    ("power_down power_up powered_down powering_down powering_up", |_| false),
-    ("reboot reboot^ reboot_issued reboot_requested", |_| false),
+    ("cloud", |n| n.is_in_the_cloud()),
+    ("power_down", |n| n.is_to_power_down()),
+    ("power_up powering_up", |n| n.phase() == Phase::PoweringUp),
+    ("powered_down", |n| n.phase() == Phase::PoweredDown),
+    ("powering_down", |n| n.phase() == Phase::PoweringDown),
+    ("reboot reboot_requested", |n| n.is_to_reboot()),
+    ("reboot^ reboot_issued", |n| n.phase() == Phase::Rebooting),
+    ("blocked npc perfctrs", |_| false),
 ];
 
 #[derive(Default)]

@@ -51,7 +51,8 @@ async fn cancel_one(
     let mut connection = connection.with_retry_timeout(CANCEL_TIMEOUT);
     let filter = Some(JobFilter { ids: vec![unit.job], ..JobFilter::default() });
     let mut send = async |signal| {
-        let request = Cancel { filter: filter.clone(), signal, after: 0, step: unit.step };
+        let request =
+            Cancel { filter: filter.clone(), signal, step: unit.step, ..Cancel::default() };
         match connection.execute(command::Action::Cancel(request)).await {
             Ok(reply::Result::JobsChanged(changed)) if changed.refusals.is_empty() => {
                 CancelOutcome::Taken

@@ -2,7 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use muster_proto::v1::{Answer, Counted, NodeConfig, NodeView, Outage, PartitionConfig, Share};
+use muster_proto::v1::node_config::DeclaredState;
+use muster_proto::v1::node_power::{Phase, Wish};
+use muster_proto::v1::reboot_terms::NextState;
+use muster_proto::v1::{
+    Answer, Counted, NodeConfig, NodePower, NodeView, Outage, PartitionConfig, RebootTerms, Share,
+};
 use muster_slurm::syntax::gres;
 use muster_slurm::syntax::weights::BillingRule;
 
@@ -62,6 +67,7 @@ pub enum NodeDisplayState {
     Reserved,
     Maintenance,
     Planned,
+    Rebooting,
 }
 
 impl NodeDisplayState {
@@ -82,6 +88,7 @@ impl NodeDisplayState {
             Self::Reserved => ["resv", "reserved"],
             Self::Maintenance => ["maint", "maint"],
             Self::Planned => ["plnd", "planned"],
+            Self::Rebooting => ["boot", "reboot"],
         }
     }
 }
@@ -131,7 +138,53 @@ impl<'a> DisplayedNode<'a> {
     }
 
     pub fn is_not_responding(&self) -> bool {
-        !(self.is_future() || self.view.registered && self.view.responding)
+        match self.phase() {
+            Phase::On => !(self.is_future() || self.view.registered && self.view.responding),
+            phase => phase == Phase::PoweringUp,
+        }
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.view.power.as_ref().map_or(Phase::On, NodePower::phase)
+    }
+
+    pub(crate) fn is_asked_to(&self, wishes: &[Wish]) -> bool {
+        self.view.power.as_ref().is_some_and(|power| wishes.contains(&power.wish()))
+    }
+
+    pub(crate) fn is_to_power_down(&self) -> bool {
+        self.is_asked_to(&[Wish::PowerDown, Wish::PowerDownAsap])
+    }
+
+    pub(crate) fn is_to_reboot(&self) -> bool {
+        self.is_asked_to(&[Wish::Reboot, Wish::RebootAsap])
+    }
+
+    pub(crate) fn is_in_the_cloud(&self) -> bool {
+        self.config.state() == DeclaredState::Cloud
+    }
+
+    pub(crate) fn reboot(&self) -> Option<&'a RebootTerms> {
+        self.view.power.as_ref()?.reboot.as_ref()
+    }
+
+    /// The state that the node is to have after its reboot, if one was named.
+    pub(crate) fn next_state(&self) -> Option<&'static str> {
+        Some(self.reboot()?.next_state())
+            .filter(|it| *it != NextState::Keep)
+            .map(|it| it.as_str_name())
+    }
+
+    /// What `sinfo` adds to the name of the state, for the node's power.
+    pub fn power_mark(&self) -> Option<&'static str> {
+        match self.phase() {
+            _ if self.is_to_reboot() => Some("@"),
+            Phase::Rebooting => Some("^"),
+            Phase::PoweringUp => Some("#"),
+            Phase::PoweringDown => Some("%"),
+            Phase::PoweredDown => Some("~"),
+            Phase::On => self.is_to_power_down().then_some("!"),
+        }
     }
 
     pub(crate) fn is_busy(&self) -> bool {
@@ -205,7 +258,7 @@ impl<'a> DisplayedNode<'a> {
         match self.view.allocated_cpus {
             _ if self.is_future() => NodeBaseState::Future,
             _ if self.outage().is_some_and(|outage| outage.down) => NodeBaseState::Down,
-            _ if !self.view.registered => NodeBaseState::Unknown,
+            _ if !self.view.registered && self.phase() == Phase::On => NodeBaseState::Unknown,
             0 => NodeBaseState::Idle,
             cpus if cpus < self.usable_cpus() => NodeBaseState::Mixed,
             _ => NodeBaseState::Allocated,
@@ -214,6 +267,7 @@ impl<'a> DisplayedNode<'a> {
 
     pub fn display_state(&self) -> NodeDisplayState {
         match self.base() {
+            _ if self.phase() == Phase::Rebooting => NodeDisplayState::Rebooting,
             _ if self.is_drained() && self.is_busy() => NodeDisplayState::Draining,
             _ if self.is_drained() => NodeDisplayState::Drained,
             _ if self.is_failing() && self.is_busy() => NodeDisplayState::Failing,
@@ -236,13 +290,22 @@ impl<'a> DisplayedNode<'a> {
     pub(crate) fn complete_state(&self) -> String {
         let [_, base] = NodeDisplayState::from(self.base()).names();
         let flags = [
+            (self.is_in_the_cloud(), "+cloud"),
             (self.view.completing, "+completing"),
             (self.is_drained(), "+drain"),
+            (self.config.is_dynamic, "+dynamic_norm"),
             (self.is_failing(), "+fail"),
             (self.view.in_maintenance, "+maintenance"),
+            (self.is_to_power_down(), "+power_down"),
+            (self.is_asked_to(&[Wish::PowerUp]), "+power_up"),
+            (self.phase() == Phase::PoweredDown, "+powered_down"),
+            (self.is_to_reboot(), "+reboot_requested"),
+            (self.phase() == Phase::Rebooting, "+reboot_issued"),
             (self.view.reserved, "+reserved"),
             (self.is_not_responding(), "+not_responding"),
             (self.is_planned(), "+planned"),
+            (self.phase() == Phase::PoweringUp, "+powering_up"),
+            (self.phase() == Phase::PoweringDown, "+powering_down"),
         ];
         flags
             .iter()

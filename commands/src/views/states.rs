@@ -17,9 +17,9 @@ const fn name(long: &'static str, short: &'static str, state: Option<JobState>) 
 pub(crate) const REQUEUED: JobStateName = name("REQUEUED", "RQ", Some(JobState::Requeued));
 
 /// The states of a job that has not ended.
-pub const LIVE: [JobState; 5] = {
+pub const LIVE: [JobState; 6] = {
     use JobState::*;
-    [Pending, Running, Completing, Suspended, SpecialExit]
+    [Pending, Configuring, Running, Completing, Suspended, SpecialExit]
 };
 
 pub(crate) static NAMES: &[JobStateName] = &[
@@ -36,7 +36,7 @@ pub(crate) static NAMES: &[JobStateName] = &[
     name("DEADLINE", "DL", Some(JobState::Deadline)),
     name("OUT_OF_MEMORY", "OOM", Some(JobState::OutOfMemory)),
     name("COMPLETING", "CG", Some(JobState::Completing)),
-    name("CONFIGURING", "CF", None),
+    name("CONFIGURING", "CF", Some(JobState::Configuring)),
     name("RESIZING", "RS", None),
     name("RESV_DEL_HOLD", "RD", None),
     REQUEUED,

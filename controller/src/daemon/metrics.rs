@@ -157,7 +157,7 @@ fn of_work(metrics: &mut MetricSet, work: &Diagnostics) {
     metrics.gauge("mails_waiting", "To be sent", work.mails_waiting as f64);
 }
 
-const NODE_STATES: [&str; 5] = ["idle", "busy", "silent", "drained", "down"];
+const NODE_STATES: [&str; 6] = ["idle", "busy", "silent", "drained", "down", "off"];
 
 fn of_nodes(metrics: &mut MetricSet, state: &State, presence: &PresenceByNode) {
     let mut counts = Vec::from(NODE_STATES.map(|name| by("state", name, 0.0)));
@@ -169,6 +169,7 @@ fn of_nodes(metrics: &mut MetricSet, state: &State, presence: &PresenceByNode) {
         let name = match state.outage(&node.name) {
             Some(outage) if outage.down => "down",
             Some(_) => "drained",
+            None if !state.is_on(&node.name) => "off",
             None if !heard.is_some_and(|heard| heard.responding) => "silent",
             None if usage.jobs().next().is_some() => "busy",
             None => "idle",

@@ -57,6 +57,8 @@ pub struct ControllerOptions {
     pub metrics: Option<SocketAddr>,
     /// Whether this host's own mailer stands in for a missing `MailProg`.
     pub system_mail: bool,
+    /// Whether nodes may be powered down and up, and rebooted.
+    pub switches_power: bool,
     /// The folders that the site's programs must not reach, besides the data and the credentials.
     pub hidden: Vec<PathBuf>,
     pub look_up: UserLookUp,

@@ -60,6 +60,7 @@ pub struct RealPlatform {
     /// The connection to each peer, by address.
     clients: Mutex<BTreeMap<String, ControllerClient<Channel>>>,
     mailer: Option<&'static str>,
+    switches_power: bool,
     look_up: UserLookUp,
     /// The folders that are hidden from the site's programs.
     hidden: Vec<PathBuf>,
@@ -84,6 +85,7 @@ impl RealPlatform {
             seeds: credentials.folder().controllers()?.iter().map(|it| it.member(0)).collect(),
             clients: Mutex::default(),
             mailer: options.system_mail.then(program::system_mailer).flatten(),
+            switches_power: options.switches_power,
             look_up: options.look_up,
             hidden: hidden.map(resolve).collect::<io::Result<_>>()?,
             dismissed: SetOnce::new(),
@@ -168,6 +170,10 @@ impl Platform for RealPlatform {
 
     fn space(&self) -> DiskSpace {
         self.reserve.space()
+    }
+
+    fn switches_power(&self) -> bool {
+        self.switches_power
     }
 
     fn mailer(&self) -> Option<&str> {

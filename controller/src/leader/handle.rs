@@ -8,7 +8,8 @@ use muster_core::sessions::NodeOrder;
 use muster_core::view::SoftState;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{
-    Amendment, Caller, Command, Hello, HostJoined, JoinRequest, MailHandled, Refusal, Reply, report,
+    Amendment, Caller, Command, Hello, HostJoined, JoinRequest, MailHandled, ProgramEnded, Refusal,
+    Reply, report,
 };
 use muster_slurm::units::{AttachmentName, Time};
 use tokio::sync::{mpsc, oneshot};
@@ -46,6 +47,7 @@ pub enum NodeMessage {
 /// [`Reply`] is answered once its round is committed.
 pub enum LeaderRequest {
     Mailed(MailHandled),
+    Ran(Vec<ProgramEnded>),
     /// A query was denied. The string is the query's name.
     Denied(Caller, &'static str),
     Read(Caller, Box<Kind>, oneshot::Sender<Reply>),

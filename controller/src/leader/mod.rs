@@ -5,6 +5,7 @@
 mod attachment_store;
 mod commands;
 pub mod handle;
+mod power;
 mod record;
 mod refusal_log;
 pub mod round;

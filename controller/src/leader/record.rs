@@ -48,6 +48,8 @@ impl LeaderState {
         let may_mail = self.has_mailer || !self.state.config().mail_program.is_empty();
         let mail = may_mail.then(|| mail::called_for(&self.state, &transaction.events, &ended));
         let followed = decide::follow_components(&self.state, &transaction.events, &ended);
+        let mut asked = decide::programs::called_for(&self.state, &transaction.events, &ended);
+        asked.extend(decide::follow_starts(&self.state, &transaction.events));
         let mut changed = BTreeSet::new();
         for event in transaction.events.iter().filter_map(|event| event.kind.as_ref()) {
             let traits = EventTraits::of(event);
@@ -81,8 +83,10 @@ impl LeaderState {
         }
         self.round.add(transaction);
         self.unshared += 1;
-        // Mail is queued in the same batch as its event, so that no failover can come between them.
+        // Mail and programs are queued in the same batch as their event, so that no failover can come
+        // between them.
         self.record(None, mail.unwrap_or_default());
+        self.record(None, asked);
         self.record(None, followed);
         self.record(
             None,
@@ -96,7 +100,7 @@ impl LeaderState {
 fn affected_units(state: &State, scope: OrderScope) -> Vec<(String, Option<Unit>)> {
     let unit = match scope {
         OrderScope::Nothing => None,
-        OrderScope::Node(node) => return vec![(node.to_owned(), None)],
+        OrderScope::Nodes(nodes) => return nodes.iter().map(|node| (node.clone(), None)).collect(),
         OrderScope::Job(id) => state.job(id).map(|job| job.attempt.into()),
         OrderScope::Unit(unit) => Some(unit),
     };

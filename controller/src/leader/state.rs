@@ -101,6 +101,9 @@ pub struct LeaderState {
     pub(super) unshared: usize,
     /// Whether this host can send mail without a `MailProg`.
     pub(super) has_mailer: bool,
+    /// Without this, wishes to power nodes down or up, or to reboot them, only wait.
+    pub switches_power: bool,
+    pub(super) power: decide::PowerManager,
     pub stats: LeaderStats,
 }
 
@@ -130,6 +133,8 @@ impl LeaderState {
             fair_shares: FairShares::default(),
             unshared: 0,
             has_mailer,
+            switches_power: true,
+            power: decide::PowerManager::default(),
             stats: LeaderStats::new(now),
         };
         leader.node_sessions.expect(&leader.state);
@@ -237,6 +242,7 @@ impl LeaderState {
             LeaderRequest::Mailed(handled) => {
                 self.record(None, mail::handled(&self.state, handled))
             }
+            LeaderRequest::Ran(programs) => programs.into_iter().for_each(|it| self.on_program(it)),
             LeaderRequest::Denied(caller, call) => {
                 let reply = refused(refuse(Code::AccessDenied));
                 let refusal = self.refusal_log.answered(caller, None, call, &reply, &self.room);
@@ -273,6 +279,7 @@ impl LeaderState {
                 self.record(None, decide::set_down_silent(&self.state, &node));
             }
         }
+        self.tick_power();
         for job in self.keep_alives.tick(&self.state, watched) {
             if !self.is_full() {
                 self.record(None, decide::abandon(&self.state, job));

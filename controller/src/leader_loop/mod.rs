@@ -126,6 +126,7 @@ impl<'a, P: Platform> LeaderLoop<'a, P> {
         let (mut leader, _) = run_guarded(controller, LeaderWork::Scheduler, || {
             LeaderState::new(state, &controller.founded, now, has_mailer)
         })?;
+        leader.switches_power = controller.platform.switches_power();
         leader.set_room(controller.room());
         let (to_requests, requests) = mpsc::channel(INBOX);
         let (to_users, users) = mpsc::channel(INBOX);
@@ -256,7 +257,7 @@ impl<'a, P: Platform> LeaderLoop<'a, P> {
         }
         let Some((user, request)) = self.inbox.pop() else { return Ok(None) };
         let Command { request_id, action } = &*request.command;
-        if let Some(Action::Submit(_) | Action::StartStep(_)) = action {
+        if let Some(Action::Submit(_) | Action::StartStep(_) | Action::SetCrontab(_)) = action {
             self.fetch_key(user).await?;
         }
         let call = action.as_ref().map_or("", |action| call_names::of_command(action).own);

@@ -49,6 +49,7 @@ impl QueryContext {
             Subject::Head(_) => Answer { head: Some(self.head()), ..self.heading() },
             Subject::Payload(_)
             | Subject::StepCommands(_)
+            | Subject::Crontab(_)
             | Subject::IssueToken(_)
             | Subject::CheckToken(_)
             | Subject::Hosts(_)

@@ -40,12 +40,12 @@ impl QueryContext {
         totals.values().for_each(|used| add(&mut allocated, used, 1));
         let (planned, excess) = backlog.planned_and_excess();
         let [planned, excess] = [planned, excess].map(|seconds| [(CPU.into(), seconds)].into());
-        let ClusterCapacity { all: reported, mut down, .. } =
+        let ClusterCapacity { all: reported, mut down, powered_down: mut planned_down, .. } =
             ClusterCapacity::over(&changes, period);
         let mut unused = reserved.unused(&changes, period, self.state.directory(), &mut totals);
         add(&mut allocated, &unused.allocated, 1);
         report::take(&mut down, &mut unused.down);
-        let planned_down = unused.planned_down;
+        add(&mut planned_down, &unused.planned_down, 1);
         let size = changes.pop().map(|(_, capacity)| capacity.all).unwrap_or_default();
         let privacy = self.privacy();
         let users = totals.into_iter().filter_map(|(spender, used)| privacy.usage(spender, used));

@@ -123,6 +123,7 @@ impl<P: Platform> Controller<P> {
                 let context = self.present(user);
                 return self.step_commands(caller, context, JobId(job), &slot).await.map(only);
             }
+            (None, Subject::Crontab(_)) => return self.crontab(self.present(user)).await.map(only),
             (None, Subject::IssueToken(request)) => {
                 return self.issue_token(caller, self.present(user), request).await.map(only);
             }
@@ -267,6 +268,18 @@ impl<P: Platform> Controller<P> {
             answer.step_commands.insert(step.id, line.into());
         }
         Ok(answer)
+    }
+
+    async fn crontab(&self, context: QueryContext) -> Result<Answer, RequestError> {
+        let Some(crontab) = context.state.crontab(Uid(context.user.uid)) else {
+            return Ok(context.heading());
+        };
+        let text =
+            self.attachment(crontab.text).await?.map(|it| payload::join([Some(it), None, None]));
+        let text = text.transpose().map_err(io::Error::from)?.map(|payload| payload.script);
+        let shown =
+            text.map(|text| muster_core::view::crontab_text(&context.state, crontab, &text).into());
+        Ok(Answer { crontab: shown, ..context.heading() })
     }
 
     async fn record_payload_read(&self, caller: &Caller, job: &Job) -> Result<(), RequestError> {

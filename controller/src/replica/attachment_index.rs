@@ -21,19 +21,23 @@ use super::{codec, key};
 /// Returns the attachments that were handed in with a batch's requests. Each comes with the user
 /// whose key names it, and with the part of the payload that it is.
 pub fn handed_in(batch: &Batch) -> Vec<(AttachmentName, Uid, PayloadParts)> {
-    let of = |Transaction { origin, events }: &Transaction| {
-        let Some(Origin::Request(request)) = origin else { return None };
-        let names = events.iter().find_map(|event| {
+    let mut all = Vec::new();
+    for Transaction { origin, events } in &batch.transactions {
+        let Some(Origin::Request(request)) = origin else { continue };
+        let Some(caller) = request.caller.as_ref().and_then(|it| it.user.as_ref()) else {
+            continue;
+        };
+        // Each component of a heterogeneous step has a payload of its own.
+        let payloads = events.iter().filter_map(|event| {
             match EventTraits::of(event.kind.as_ref()?).attachments? {
-                AttachmentUse::Payload(names) => names,
+                AttachmentUse::Payload(names) => PayloadNames::try_from(names?).ok(),
                 AttachmentUse::OwnerKey(_) | AttachmentUse::Erasure(_) => None,
             }
-        })?;
-        let caller = Uid(request.caller.as_ref()?.user.as_ref()?.uid);
-        let parts = PayloadNames::try_from(names).ok()?.all().into_iter().zip(PayloadParts::EACH);
-        Some(parts.map(move |(name, part)| (name, caller, part)))
-    };
-    batch.transactions.iter().filter_map(of).flatten().collect()
+        });
+        let parts = payloads.flat_map(|names| names.all().into_iter().zip(PayloadParts::EACH));
+        all.extend(parts.map(|(name, part)| (name, Uid(caller.uid), part)));
+    }
+    all
 }
 
 impl HistoryIndex {

@@ -121,6 +121,19 @@ impl HistoryIndex {
         Ok(found.into_values().collect())
     }
 
+    /// Finds an attempt in `state`, or else in the history.
+    pub fn live_or_ended(&self, state: &State, attempt: Attempt) -> io::Result<Option<Arc<Job>>> {
+        let live = state.job(attempt.job).filter(|job| job.attempt == attempt);
+        let mut found = live.or(self.pending_rows.jobs.get(&attempt)).cloned();
+        if found.is_none() {
+            let _ = self.follow(&key::id(attempt), &key::id(attempt), |job| {
+                found = Some(job);
+                ControlFlow::Break(())
+            })?;
+        }
+        Ok(found)
+    }
+
     /// Returns the job's attempts that had ended by `state`, in order.
     pub fn attempts_by(&self, job: JobId, state: &State) -> io::Result<Vec<Arc<Job>>> {
         let mut attempts = self.attempts(job)?;

@@ -32,7 +32,7 @@ const CAPACITY_BYTES: usize = 600;
 
 /// The version of the index. An index of another version is built again from the log, which takes
 /// minutes. So it rises only if a key or a row changes its meaning, and not with each release.
-const INDEX_VERSION: u32 = 1;
+const INDEX_VERSION: u32 = 2;
 
 /// The row that says how complete the index is. It is written with every batch of rows.
 #[derive(Serialize, Deserialize)]
@@ -246,7 +246,7 @@ mod tests {
         let reserved = [1, 1, b'r', 1, 0, 0, 0, 0, 0, 0, 0];
         assert_eq!(
             codec::encode(&CapacityRecorder::default().record(capacity)),
-            [&[1, 1, 1, b'a', 13, 0][..], &reserved].concat()
+            [&[1, 1, 1, b'a', 13, 0, 0][..], &reserved].concat()
         );
     }
 }

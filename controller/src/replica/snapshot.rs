@@ -120,6 +120,13 @@ impl<S: LogFollower> ReplicaSnapshot<S> {
             job.secrets().for_each(|name| _ = self.note_use(name, now));
             self.pending_rows.add_job(job);
         }
+        for event in batch.transactions.iter().flat_map(|transaction| &transaction.events) {
+            if let Some(Kind::CrontabSet(set)) = &event.kind
+                && let Ok(replaced) = set.replaced[..].try_into()
+            {
+                self.note_use(AttachmentName(replaced), now);
+            }
+        }
         self.note_erasures(index, batch);
         self.note_remarks(batch);
         Ok(())

@@ -111,10 +111,7 @@ fn write(
     mail: MailDue,
 ) -> io::Result<Option<MailMessage>> {
     let attempt = Attempt::from(mail.attempt.unwrap_or_default());
-    let job = match state.job(attempt.job).filter(|job| job.attempt == attempt) {
-        Some(live) => Some(live.clone()),
-        None => history.attempts(attempt.job)?.into_iter().find(|job| job.attempt == attempt),
-    };
+    let job = history.live_or_ended(state, attempt)?;
     let mut exits = ExitSummary::default();
     match mail.array.filter(|_| matches!(mail.kind(), MailType::End | MailType::Fail)) {
         None => job.iter().for_each(|job| exits.add(job)),

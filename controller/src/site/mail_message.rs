@@ -8,8 +8,10 @@ use muster_core::facts::Job;
 use muster_core::policy::mail_address::check_address;
 use muster_core::state::State;
 use muster_proto::v1::{JobState, MailDue, MailType};
-use muster_slurm::syntax::{duration, hostlist};
+use muster_slurm::syntax::duration;
 use muster_slurm::units::Time;
+
+use super::job_variables::{self, exit, plain, state_name, task};
 
 /// The arguments and environment for `MailProg`. No part holds a control character.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,10 +80,6 @@ fn address(job: &Job, domain: &str) -> Option<String> {
     check_address(&list).ok().map(|()| list)
 }
 
-fn plain(text: &str) -> String {
-    text.replace(char::is_control, "?")
-}
-
 struct MailWording<'a> {
     state: &'a State,
     now: Time,
@@ -95,7 +93,7 @@ impl MailWording<'_> {
         let id = self.job.id();
         let name = self.job.labels.name();
         let what = self.what();
-        let who = match (self.mail.array, self.task()) {
+        let who = match (self.mail.array, task(self.job)) {
             (Some(array), _) => format!("Array Summary Job_id={array}_* ({array})"),
             (None, Some(task)) => {
                 format!("Array Task Job_id={}_{task} ({id})", self.job.submitted_id())
@@ -133,10 +131,6 @@ impl MailWording<'_> {
         matches!(self.mail.kind(), MailType::End | MailType::Fail)
     }
 
-    fn task(&self) -> Option<u32> {
-        self.job.part.as_ref()?.tasks.only()
-    }
-
     /// The time that the mail reports: its label in the subject, its variable's name, and its
     /// value.
     fn time(&self) -> Option<(&'static str, &'static str, String)> {
@@ -168,47 +162,19 @@ impl MailWording<'_> {
     }
 
     fn variables(&self) -> Vec<(&'static str, String)> {
-        let job = self.job;
-        let spec = job.whole_spec();
-        let owner = &self.job.owner;
-        let id = self.mail.array.unwrap_or(job.id().0).to_string();
-        let path = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        let mut all = vec![
-            ("SLURM_CLUSTER_NAME", self.state.config().cluster_name.clone()),
+        let id = self.mail.array.unwrap_or(self.job.id().0).to_string();
+        let mut all = job_variables::common(self.state, self.job);
+        all.extend([
             ("SLURM_JOBID", id.clone()),
             ("SLURM_JOB_ID", id),
-            ("SLURM_JOB_NAME", spec.name.clone()),
-            ("SLURM_JOB_ACCOUNT", spec.account.clone()),
-            ("SLURM_JOB_COMMENT", spec.comment.clone()),
-            ("SLURM_JOB_PARTITION", job.partitions().join(",")),
-            ("SLURM_JOB_USER", owner.name.clone()),
-            ("SLURM_JOB_UID", owner.uid.to_string()),
-            ("SLURM_JOB_GROUP", owner.group.clone()),
-            ("SLURM_JOB_GID", owner.gid.to_string()),
-            ("SLURM_JOB_WORK_DIR", path(&spec.work_dir)),
-            ("SLURM_JOB_STDIN", path(&spec.stdin)),
-            ("SLURM_JOB_STDOUT", path(&spec.stdout)),
-            ("SLURM_JOB_STDERR", path(&spec.stderr)),
-            ("SLURM_JOB_RESTART_COUNT", job.attempt.number.to_string()),
             ("SLURM_JOB_MAIL_TYPE", self.what().into()),
             ("SLURM_JOB_STATE", self.job_state().into()),
-        ];
+        ]);
         all.extend(self.time().map(|(_, name, time)| (name, time)));
-        all.extend(job.part.as_ref().map(|part| ("SLURM_ARRAY_JOB_ID", part.array.to_string())));
-        all.extend(self.task().map(|task| ("SLURM_ARRAY_TASK_ID", task.to_string())));
-        if let Some(run) = job.run() {
-            all.push(("SLURM_JOB_NODELIST", hostlist::fold(run.nodes())));
-            all.push(("SLURM_JOB_NUM_NODES", run.nodes().count().to_string()));
-        }
         if self.is_last() {
-            let (code, signal) = exit(job);
             let (least, most) = self.exits.codes();
-            let derived = job.run().map_or((0, 0), |run| run.derived_exit());
-            let wait_status = |(code, signal): (u32, u32)| (code << 8 | signal).to_string();
+            all.extend(job_variables::of_exit(self.job));
             all.extend([
-                ("SLURM_JOB_EXIT_CODE", wait_status((code, signal))),
-                ("SLURM_JOB_EXIT_CODE2", format!("{code}:{signal}")),
-                ("SLURM_JOB_DERIVED_EC", wait_status(derived)),
                 ("SLURM_JOB_EXIT_CODE_MIN", least.to_string()),
                 ("SLURM_JOB_EXIT_CODE_MAX", most.to_string()),
                 ("SLURM_JOB_TERM_SIGNAL_MAX", self.exits.highest_signal.to_string()),
@@ -217,13 +183,4 @@ impl MailWording<'_> {
         all.retain(|(_, value)| !value.is_empty());
         all
     }
-}
-
-fn exit(job: &Job) -> (u32, u32) {
-    let outcome = job.end().and_then(|end| end.outcome.as_ref());
-    outcome.map_or((0, 0), |outcome| (outcome.exit_code, outcome.signal))
-}
-
-fn state_name(state: JobState) -> &'static str {
-    state.as_str_name().trim_start_matches("JOB_STATE_")
 }

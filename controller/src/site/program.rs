@@ -89,6 +89,8 @@ fn spawn(
         .arg("confine")
         .arg(format!("--user={}", call.user))
         .arg(format!("--operator={}", call.operator_uid))
+        .args(call.is_administrative.then_some("--administrative"))
+        .args(call.input_variable.map(|name| format!("--input-variable={name}")))
         .args(hidden.iter().flat_map(|folder| [Path::new("--hide"), folder]))
         .args(["--", &call.program])
         .args(&call.arguments)

@@ -45,6 +45,7 @@ impl<P: Platform> Controller<P> {
             never = self.write_history() => never,
             never = self.wakeups.run(&self.replica) => never,
             never = self.deliver_mail().boxed() => never,
+            never = self.run_due_programs().boxed() => never,
             never = self.shred().boxed() => never,
             never = self.expire().boxed() => never,
             never = self.hand_out_heads().boxed() => never,

@@ -8,6 +8,7 @@ use super::cluster::reserve::upkeep;
 use super::cluster::usage::decay;
 use super::jobs::budget::stop_over_budget;
 use super::jobs::control::{stop_for, stop_job};
+use super::jobs::setup::end_unlaunched;
 use super::outage::node_changed;
 use crate::index::{JobAlarm, reserved};
 use crate::policy::accrual;
@@ -39,6 +40,7 @@ pub fn due(state: &State) -> Vec<Kind> {
         }
         JobAlarm::Milestone(milestone) => vec![crate::decide::mail::pass(job, milestone)],
         JobAlarm::Unreserved => vec![upkeep::leave(job)],
+        JobAlarm::Unlaunched => end_unlaunched(state, job),
         JobAlarm::Deadline => vec![stop_job(state, job, stop_for(Cause::Deadline))],
         JobAlarm::Warning => {
             let signal = job.spec.warning.and_then(|warning| warning.signal);

@@ -13,6 +13,8 @@ mod jobs;
 pub mod mail;
 mod outage;
 mod owners;
+mod power;
+pub mod programs;
 mod select;
 mod sizes;
 mod update;
@@ -32,14 +34,16 @@ pub(crate) use filter::{allows, set};
 pub use history::{AttachmentOwner, EndedJobs, HistoryLookup};
 pub use jobs::components::follow_components;
 pub use jobs::ending::ended;
+pub use jobs::setup::launch_if_ready;
 pub use jobs::steps::{abandon, step_must_wait};
-use jobs::{control, remarks, requeue, steps, top};
+use jobs::{control, cron, remarks, requeue, steps, top};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{Done, Payload, Refusal, User, reply};
 use muster_slurm::refusal::{Code, refuse};
 use muster_slurm::units::JobId;
 pub use outage::drain_for_fault;
+pub use power::{NodeKnowledge, PowerManager, follow_starts};
 use select::CommandContext;
 pub use update::change;
 pub use verdicts::{FilterVerdicts, JobVerdict};
@@ -82,6 +86,7 @@ pub fn command(
             // A file that the earlier release accepted is still accepted. Settings of a newer
             // format are left out.
             muster_proto::format::lower(&mut config, state.format());
+            muster_slurm::config::keep_dynamic(state.config(), &mut config);
             let outages = nodes::declare(state, user, &config);
             let mut decision = configure::configure(state, config)?;
             decision.events.extend(outages);
@@ -105,10 +110,12 @@ pub fn command(
         Action::UpdateJobs(request) => update::update(context, request),
         Action::EditDirectory(edits) => associations::edit(context, edits),
         Action::Erase(request) => erase::erase(context, request),
-        Action::Amend(request) => configure::amend(state, &request),
+        Action::Amend(request) => configure::amend(state, user, &request),
         Action::Reserve(request) => reserve::reserve(state, request),
         Action::Unreserve(name) => reserve::unreserve(state, name),
         Action::UpdateNodes(request) => nodes::update(state, user, &request),
+        Action::SwitchNodes(request) => power::wishes::switch(state, user, &request),
+        Action::SetCrontab(request) => cron::set_crontab(state, user, request, attach),
         Action::Import(request) => import::import(context, request),
     };
     let decision = past.filtered.with_message(decision)?;

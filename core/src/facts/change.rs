@@ -21,6 +21,8 @@ pub enum FactsChange {
     PartitionLimits(usize),
     /// The node with this name left service or returned to it, or its reason changed.
     Outage(String),
+    /// The power state of the nodes with these names changed.
+    Power(Vec<String>),
     /// The reservation with this name was made, changed or deleted.
     Reservation(String),
     Submitted(Arc<Job>),

@@ -58,8 +58,8 @@ pub enum EventAudience<'a> {
 /// The units whose nodes may need new orders after an event.
 pub enum OrderScope<'a> {
     Nothing,
-    /// Every unit on this node.
-    Node(&'a str),
+    /// Every unit on each of these nodes, and the nodes themselves.
+    Nodes(&'a [String]),
     /// The job's present attempt, with its steps.
     Job(JobId),
     /// A step, or an attempt with its steps.
@@ -141,11 +141,29 @@ impl<'a> EventTraits<'a> {
             }
             Kind::NodeChanged(it) => Self::of_cluster("node_changed", EventAudience::NodeWatchers)
                 .changes_capacity()
-                .orders(OrderScope::Node(&it.node))
+                .orders(OrderScope::Nodes(std::slice::from_ref(&it.node)))
                 .leader(LeaderEffect::CheckNode(&it.node)),
             Kind::NodeRemarked(_) => {
                 Self::of_cluster("node_remarked", EventAudience::NodeWatchers).leaves_schedule()
             }
+            Kind::NodesPowered(it) => {
+                Self::of_cluster("nodes_powered", EventAudience::NodeWatchers)
+                    .changes_capacity()
+                    .orders(OrderScope::Nodes(&it.nodes))
+            }
+            Kind::ProgramDue(it) => match it.attempt {
+                Some(attempt) => Self::of_job("program_due", EventSubject::Job(attempt.job)),
+                None => Self::of_cluster("program_due", EventAudience::NodeWatchers),
+            }
+            .leaves_schedule(),
+            Kind::ProgramEnded(_) => {
+                Self::of_cluster("program_ended", EventAudience::Nobody).leaves_schedule()
+            }
+            Kind::JobReady(it) => Self::of_job("job_ready", EventSubject::Run(Some(*it)))
+                .orders(OrderScope::of_attempt(Some(*it))),
+            Kind::CrontabSet(it) => Self::of_payload("crontab_set", None, it.owner.as_ref())
+                .leaves_schedule()
+                .attachments(AttachmentUse::Payload(it.payload.as_ref())),
             Kind::TokenIssued(_) => {
                 Self::of_cluster("token_issued", EventAudience::Nobody).leaves_schedule()
             }
@@ -339,6 +357,11 @@ impl<'a> OtherJobMention<'a> {
             | Kind::OwnerKeyMade(_)
             | Kind::NodeRegistered(_)
             | Kind::NodeRemarked(_)
+            | Kind::NodesPowered(_)
+            | Kind::ProgramDue(_)
+            | Kind::ProgramEnded(_)
+            | Kind::JobReady(_)
+            | Kind::CrontabSet(_)
             | Kind::TokenIssued(_)
             | Kind::JobAccruing(_)
             | Kind::JobRemarked(_)

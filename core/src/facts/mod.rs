@@ -7,12 +7,14 @@
 mod apply;
 mod attachments;
 mod change;
+mod crontab;
 pub mod event_traits;
 mod format;
 mod hosts;
 mod meters;
 mod node;
 mod outbox;
+mod programs;
 mod records;
 mod replies;
 mod waits;
@@ -24,15 +26,19 @@ pub use apply::fields::ApplyError;
 pub(crate) use apply::fields::need;
 use attachments::AttachmentBytes;
 pub use change::FactsChange;
+pub use crontab::CrontabRecord;
 pub use format::{FORMAT_VERSION, software};
 pub use hosts::{HostRegistry, Invitation};
 use imbl::{OrdMap, OrdSet};
 pub use meters::{Payer, UsageMeters, rate};
-use muster_proto::v1::{BatchId, Config, Founded, JobSpec, Outage, Reply, Reservation, User};
+use muster_proto::v1::{
+    BatchId, Config, CronEntry, Founded, JobSpec, Outage, Reply, Reservation, User,
+};
 use muster_slurm::associations::Associations;
 use muster_slurm::units::{AttachmentName, JobId, RequestId, Time, Uid};
 pub use node::NodeRecord;
 pub use outbox::MailOutbox;
+pub use programs::DuePrograms;
 pub use records::ended_row::EndedRow;
 use records::interner::Interner;
 pub use records::job::{ArrayPart, Job, JobEnd, JobPhase};
@@ -88,6 +94,8 @@ pub struct Facts {
     kept: AttachmentBytes,
     replies: RecentReplies,
     outbox: MailOutbox,
+    programs: DuePrograms,
+    crontabs: OrdMap<Uid, Arc<CrontabRecord>>,
     #[serde(skip)]
     owners: Interner<User>,
     #[serde(skip)]
@@ -195,6 +203,23 @@ impl Facts {
 
     pub fn outbox(&self) -> &MailOutbox {
         &self.outbox
+    }
+
+    pub fn programs(&self) -> &DuePrograms {
+        &self.programs
+    }
+
+    pub fn crontab(&self, owner: Uid) -> Option<&CrontabRecord> {
+        self.crontabs.get(&owner).map(|crontab| &**crontab)
+    }
+
+    pub fn crontabs(&self) -> impl Iterator<Item = &CrontabRecord> {
+        self.crontabs.values().map(|crontab| &**crontab)
+    }
+
+    /// The job's entry in its owner's crontab, if it has one.
+    pub fn cron_entry(&self, job: &Job) -> Option<&CronEntry> {
+        self.crontab(job.uid())?.entries.iter().find(|entry| entry.job == job.id().0)
     }
 
     pub fn history_revision(&self) -> u64 {

@@ -1,6 +1,6 @@
 //! What the log has recorded of a node.
 
-use muster_proto::v1::{Hardware, Outage, Software};
+use muster_proto::v1::{Hardware, NodePower, Outage, Software};
 use muster_slurm::units::Time;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,9 @@ pub struct NodeRecord {
     pub outage: Option<Outage>,
     pub comment: String,
     pub extra: String,
+    pub instance_id: String,
+    pub instance_type: String,
+    pub power: NodePower,
 }
 
 impl NodeRecord {

@@ -49,6 +49,7 @@ pub use resources::invariants::InvariantViolation;
 pub use resources::layout::{ClusterLayout, Partition};
 pub use resources::node_position::NodePosition;
 pub use resources::node_sharing::NodeSharing;
+pub use resources::power::PowerIndex;
 pub(crate) use resources::shards;
 pub use resources::summary::{NodeSummaries, NodeSummary};
 pub use resources::usage::NodeUsage;

@@ -35,6 +35,7 @@ pub(crate) struct SchedulerIndex {
     pub attended: OrdSet<JobId>,
     /// The jobs that have been told to stop, by the time of that.
     pub stopping: OrdSet<(Time, JobId)>,
+    pub configuring: OrdSet<JobId>,
     /// The number of live jobs, with each task of an array counted as one.
     pub task_count: u64,
     /// Rises whenever the start or end of one job causes other jobs to be filed again.
@@ -62,7 +63,8 @@ impl SchedulerIndex {
     /// `state` already includes the change.
     pub fn follow(&mut self, state: &IndexedFacts, change: &FactsChange) {
         match change {
-            FactsChange::Unindexed | FactsChange::PartitionPolicy | FactsChange::Outage(_) => {}
+            FactsChange::Unindexed | FactsChange::PartitionPolicy => {}
+            FactsChange::Outage(_) | FactsChange::Power(_) => {}
             FactsChange::Clock => self.follow_time(state),
             FactsChange::PartitionLimits(index) => self.queues.follow_limits(state, *index),
             FactsChange::Rules => self.file_all(state, self.queues.set_aside.clone()),
@@ -119,6 +121,7 @@ impl SchedulerIndex {
             && self.owned == other.owned
             && self.attended == other.attended
             && self.stopping == other.stopping
+            && self.configuring == other.configuring
             && self.task_count == other.task_count
     }
 
@@ -183,6 +186,9 @@ impl SchedulerIndex {
         if job.spec.kind() == job_spec::Kind::Attended {
             self.attended.insert(job.id());
         }
+        if job.running().is_some_and(|run| run.setup.is_some()) {
+            self.configuring.insert(job.id());
+        }
     }
 
     /// Leaves the job's conditions in place, since the job's next version usually has the same ones.
@@ -194,6 +200,7 @@ impl SchedulerIndex {
         self.task_count -= u64::from(job.task_count());
         self.attended.remove(&job.id());
         stopping(job).iter().for_each(|entry| _ = self.stopping.remove(entry));
+        self.configuring.remove(&job.id());
         self.tres_in_use.remove_job(state, job);
     }
 }

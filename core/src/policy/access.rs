@@ -145,12 +145,12 @@ impl Permission {
     pub fn of_command(action: &command::Action) -> Self {
         use command::Action::*;
         match action {
-            Submit(_) => Self::Submit,
+            Submit(_) | SetCrontab(_) => Self::Submit,
             StartStep(_) | Release(_) | Cancel(_) | Requeue(_) | UpdateJobs(_) | SetHold(_)
             | Top(_) | Notify(_) | Remark(_) => Self::SelectJobs,
             Suspend(_) => Self::Suspend,
             Reserve(_) | Unreserve(_) => Self::Reserve,
-            UpdateNodes(_) => Self::UpdateNodes,
+            UpdateNodes(_) | SwitchNodes(_) => Self::UpdateNodes,
             Amend(_) => Self::Amend,
             Configure(_) => Self::Configure,
             EditDirectory(_) => Self::SendEdits,
@@ -175,7 +175,7 @@ impl Permission {
             Diagnostics(query) if query.reset => Self::Amend,
             Diagnostics(_) => Self::ReadQueue,
             Trial(_) => Self::Submit,
-            Payload(_) | StepCommands(_) => Self::SelectPayload,
+            Payload(_) | StepCommands(_) | Crontab(_) => Self::SelectPayload,
         }
     }
 }
@@ -271,6 +271,7 @@ pub fn coordinates(state: &State, user: &User, account: &str) -> bool {
 fn nodes_changed_by(action: &command::Action) -> Option<&str> {
     let list = match action {
         command::Action::UpdateNodes(update) => &update.nodes,
+        command::Action::SwitchNodes(switch) => &switch.nodes,
         command::Action::Amend(amend) => match amend.subject.as_ref()? {
             amend::Subject::UpdateNodes(list) => list,
             _ => return None,
@@ -299,8 +300,13 @@ fn permit_call(state: &State, user: &User, act: Permission) -> Result<(), Refusa
 
 /// The user's level, or `None` for an auditor.
 fn privilege(state: &State, user: &User, account: Option<&str>) -> Option<PrivilegeLevel> {
+    let config = state.config();
+    let runs_the_programs = !user.name.is_empty()
+        && user.name == config.slurm_user
+        && muster_slurm::power::has_administrative_programs(config);
     Some(match state.directory().people.get(&user.name).map(|person| person.level()) {
         _ if is_root(state, user) => PrivilegeLevel::Root,
+        _ if runs_the_programs => PrivilegeLevel::Administrator,
         Some(Level::Auditor) => return None,
         Some(Level::Administrator) => PrivilegeLevel::Administrator,
         Some(Level::Operator) => PrivilegeLevel::Operator,

@@ -23,6 +23,9 @@ pub(crate) fn signal_job(state: &State, job: &Job, signal: Signal) -> Result<Vec
     if job.running().ok_or(Code::NotRunning)?.progress.stop.is_some() {
         return Err(Code::AlreadyEnded);
     }
+    if state.is_configuring(job.attempt) {
+        return Err(Code::NotRunning);
+    }
     let is_meant = |live: &LiveUnit| match live.step {
         Some(_) => signal.scope() != Scope::Script,
         None => signal.scope() != Scope::Steps && job.spec.kind() == JobKind::Batch,

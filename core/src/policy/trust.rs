@@ -42,7 +42,7 @@ fn as_owner<'a>(state: &'a State, node: &'a str, uid: u32) -> impl Iterator<Item
 pub fn set_limit(state: &State, caller: &mut Caller) {
     let Some(user) = &mut caller.user else { return };
     let node = if caller.console { None } else { limited_node(state, &caller.host) };
-    user.gids = Vec::new();
+    user.group_ids = None;
     user.limit = node.map(|node| NodeLimit {
         has_job: as_owner(state, node, user.uid).next().is_some(),
         node: node.to_owned(),
@@ -66,13 +66,15 @@ pub fn vouch(state: &State, caller: &mut Caller) {
 pub fn confirm_groups(state: &State, user: &mut User, known: Option<&User>) -> Result<(), Refusal> {
     let Some(NodeLimit { node, .. }) = &user.limit else { return Ok(()) };
     let of_jobs = as_owner(state, node, user.uid).map(|owner| (&owner.gid, &owner.group));
-    let listed = known.into_iter().flat_map(|known| known.gids.iter().zip(&known.groups));
+    let gids = known.into_iter().flat_map(|known| &known.group_ids).flat_map(|ids| &ids.gids);
+    let groups = known.map_or(&[][..], |known| &known.groups);
+    let listed = gids.zip(groups);
     let Some((_, group)) = of_jobs.chain(listed).find(|(gid, _)| **gid == user.gid) else {
         let detail = format!("{} is not known to be in group {}", user.name, user.gid);
         return Err(refuse_with(Code::AccessDenied, detail));
     };
     let group = group.clone();
-    let others = known.into_iter().flat_map(|known| &known.groups).filter(|it| **it != group);
+    let others = groups.iter().filter(|it| **it != group);
     user.groups = [&group].into_iter().chain(others).cloned().collect();
     user.group = group;
     if let Some(known) = known {

@@ -1,8 +1,9 @@
 //! The checks and the events that a pass and a plan share when they start a job.
 
 use muster_proto::v1::event::Kind;
+use muster_proto::v1::node_power::Phase;
 use muster_proto::v1::partition_config::State as PartitionState;
-use muster_proto::v1::{Allocation, JobStarted, JobUpdated, TasksSplit};
+use muster_proto::v1::{Allocation, JobSetup, JobStarted, JobUpdated, TasksSplit};
 use muster_slurm::tasks::TaskSet;
 use muster_slurm::units::{Attempt, Minutes};
 
@@ -22,7 +23,7 @@ pub(super) fn starts_jobs(partition: &Partition) -> bool {
 
 /// `ready` tells whether a node's agent can be given a job.
 pub(super) fn in_service(state: &State, ready: &impl Fn(&str) -> bool, node: NodePosition) -> bool {
-    !state.has_outage(node) && ready(&state.layout().node(node).name)
+    state.takes_jobs(node, ready)
 }
 
 pub fn has_licenses(state: &State, demand: &JobDemand) -> bool {
@@ -111,6 +112,7 @@ pub(super) fn start(
         eligible_ms: ready.since.0,
         backfilled,
         priority: Some(priority::shown(score)),
+        setup: setup(state, job, portions),
     };
     Some(
         split
@@ -120,4 +122,14 @@ pub(super) fn start(
             .chain([Kind::JobStarted(started)])
             .collect(),
     )
+}
+
+/// What the job must wait for before its launch, if anything. The components of a heterogeneous job
+/// are launched together, so each waits if another may have to.
+fn setup(state: &State, job: &Job, portions: &[NodePortion]) -> Option<JobSetup> {
+    let boots = portions.iter().any(|it| state.power().phase(it.node) != Phase::On)
+        || job.spec.component.is_some() && muster_slurm::power::saving(state.config()).is_some();
+    let programs = state.config().job_programs.as_ref();
+    let awaits_prolog = programs.is_some_and(|programs| !programs.prologs.is_empty());
+    (boots || awaits_prolog).then_some(JobSetup { boots, awaits_prolog })
 }

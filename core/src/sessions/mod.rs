@@ -163,8 +163,8 @@ impl NodeSessions {
         }
         liveness.granted = Some(self.clock);
         let is_alive = |other: &str| {
-            self.nodes.get(other).is_some_and(|liveness| liveness.session.is_some())
-                || !state.outage(other).is_some_and(|outage| outage.down)
+            let attends = self.nodes.get(other).is_some_and(|it| it.session.is_some());
+            state.is_on(other) && (attends || !state.outage(other).is_some_and(|it| it.down))
         };
         let grant = lease::grant(state, node, vitals.uptime_ms, is_alive);
         if grant.witnesses.is_empty() && grant.witnesses_needed > 0 {
@@ -209,6 +209,9 @@ impl NodeSessions {
         let mut silent = Vec::new();
         for (name, liveness) in &mut self.nodes {
             liveness.publish(name, self.clock, &mut self.presence);
+            if !state.is_on(name) {
+                liveness.heard = self.clock;
+            }
             let silence = self.clock - liveness.heard;
             let timeout = timeout(state.config()).map(|it| it.max(liveness.lease_timeout));
             let is_overdue = timeout.is_some_and(|timeout| silence > timeout + TICK);

@@ -3,9 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use muster_proto::v1::node_power::Phase;
 use muster_proto::v1::order::Kind;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{SignalOrder, Stop, StopOrder, Terms};
+use muster_proto::v1::{RebootOrder, SignalOrder, Stop, StopOrder, Terms};
 use muster_slurm::units::Unit;
 
 use super::launch::{LaunchBuilder, payload};
@@ -54,7 +55,8 @@ impl NodeOrderTracker {
         // Suspended units go first, since other jobs may have been given their CPUs.
         let mut units = Vec::from_iter(units);
         units.sort_by_key(|unit| !state.live(*unit).is_some_and(|live| live.run.suspension.is_on));
-        units.into_iter().flat_map(|unit| self.reconcile(launcher, state, node, unit)).collect()
+        let orders = units.into_iter().flat_map(|unit| self.reconcile(launcher, state, node, unit));
+        orders.chain(reboot(state, node)).collect()
     }
 
     pub fn reconcile(
@@ -67,6 +69,7 @@ impl NodeOrderTracker {
         let mut orders = Vec::new();
         let is_known = self.sent.contains_key(&unit);
         let stop = match state.live(unit).filter(|live| live.is_on(node)) {
+            Some(live) if live.run.setup.is_some() && !is_known => None,
             Some(live) if live.stop().is_some() && !is_known => live.stop().cloned(),
             // A suspended unit is launched only when it is resumed.
             Some(live) if live.run.suspension.is_on && !is_known => None,
@@ -118,6 +121,13 @@ impl NodeOrderTracker {
         self.superseded.remove(&unit);
         Kind::Forget(unit.into()).into()
     }
+}
+
+fn reboot(state: &State, node: &str) -> Option<NodeOrder> {
+    let power = state.config().power.as_ref().filter(|power| !power.reboots_from_controller)?;
+    let rebooting = Some(&state.node(node)?.power).filter(|it| it.phase() == Phase::Rebooting)?;
+    let program = power.reboot_program.clone();
+    Some(Kind::Reboot(RebootOrder { program, since_ms: rebooting.since_ms }).into())
 }
 
 fn terms(live: LiveUnit) -> Terms {

@@ -8,8 +8,7 @@ use muster_proto::v1::{
     PriorityView,
 };
 use muster_slurm::brief::brief;
-use muster_slurm::syntax::hostlist;
-use muster_slurm::units::{JobId, StepId, Time};
+use muster_slurm::units::{StepId, Time};
 
 use super::reason::{PendingReasons, ViewCache};
 use super::soft_state::SoftState;
@@ -138,6 +137,7 @@ impl<'a> ViewBuilder<'a> {
                 .collect(),
             system_comment: String::new(),
             stop_ms: job.running().and_then(|run| run.stopping_since).map(|time| time.0),
+            cron_schedule: state.cron_entry(job).map(|it| it.schedule.clone()).unwrap_or_default(),
         }
     }
 
@@ -219,21 +219,19 @@ impl<'a> ViewBuilder<'a> {
             hardware: known.and_then(|node| node.hardware.clone()),
             comment: known.map(|node| node.comment.clone()).unwrap_or_default(),
             extra: known.map(|node| node.extra.clone()).unwrap_or_default(),
-            planned: self.planned_nodes.get_or_init(|| self.find_planned_nodes()).contains(&index),
+            instance_id: known.map(|node| node.instance_id.clone()).unwrap_or_default(),
+            instance_type: known.map(|node| node.instance_type.clone()).unwrap_or_default(),
+            power: known.map(|node| node.power.clone()).filter(|power| *power != <_>::default()),
+            planned: self
+                .planned_nodes
+                .get_or_init(|| self.soft_state.planned_nodes(self.state))
+                .contains(&index),
             last_busy_ms: match usage.jobs().next() {
                 Some(_) => self.now.0,
                 None => self.state.last_busy(index).0,
             },
             reservation,
         }
-    }
-
-    fn find_planned_nodes(&self) -> BTreeSet<NodePosition> {
-        let waits = |id: &JobId| self.state.job(*id).is_some_and(|job| job.is_pending());
-        let booked = self.soft_state.forecasts.iter().filter(|(id, _)| waits(id));
-        let lists = BTreeSet::from_iter(booked.map(|(_, forecast)| &forecast.nodes));
-        let names = lists.into_iter().flat_map(|list| hostlist::expand(list).unwrap_or_default());
-        names.filter_map(|name| self.state.layout().find_node(&name)).collect()
     }
 }
 

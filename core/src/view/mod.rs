@@ -3,6 +3,7 @@
 mod associations;
 pub mod audit;
 mod builder;
+mod crontab;
 mod explain;
 mod given_lists;
 mod limit_usage;
@@ -17,6 +18,7 @@ mod trial;
 mod window;
 
 pub use builder::{ViewBuilder, add_remarks};
+pub use crontab::crontab_text;
 pub use reason::ViewCache;
 pub use redact::{as_its_owner_named_it, redact_order};
 pub use search::JobSearch;

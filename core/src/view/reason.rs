@@ -294,9 +294,8 @@ impl<'a> PendingReasons<'a> {
     pub fn in_service(&self, node: NodePosition) -> bool {
         let unknown = || vec![OnceCell::new(); self.state.config().nodes.len()];
         *self.cache.in_service.get_or_init(unknown)[node.0].get_or_init(|| {
-            let name = &self.state.layout().node(node).name;
-            self.state.outage(name).is_none()
-                && self.presence.get(&**name).is_some_and(|heard| heard.responding)
+            self.state
+                .takes_jobs(node, |name| self.presence.get(name).is_some_and(|it| it.responding))
         })
     }
 }

@@ -102,6 +102,7 @@ pub fn redact_order(state: &State, order: &mut order::Kind) {
         | order::Kind::Signal(_)
         | order::Kind::Terms(_)
         | order::Kind::Forget(_)
+        | order::Kind::Reboot(_)
         | order::Kind::Lease(_) => {}
     }
 }

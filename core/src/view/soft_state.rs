@@ -1,11 +1,15 @@
 //! What the leader knows that is not in the log: which nodes respond, and when jobs should start.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use imbl::OrdMap;
 use muster_proto::v1::Vitals;
+use muster_slurm::syntax::hostlist;
 use muster_slurm::units::{JobId, Time};
 
+use crate::decide::NodeKnowledge;
+use crate::index::NodePosition;
 use crate::schedule::{Forecasts, Plan};
 use crate::state::State;
 
@@ -36,6 +40,15 @@ impl SoftState {
         self.presence.get(node).is_some_and(|heard| heard.responding)
     }
 
+    /// The nodes that the backfill plan keeps for waiting jobs.
+    pub fn planned_nodes(&self, state: &State) -> BTreeSet<NodePosition> {
+        let waits = |id: &JobId| state.job(*id).is_some_and(|job| job.is_pending());
+        let booked = self.forecasts.iter().filter(|(id, _)| waits(id));
+        let lists = BTreeSet::from_iter(booked.map(|(_, forecast)| &forecast.nodes));
+        let names = lists.into_iter().flat_map(|list| hostlist::expand(list).unwrap_or_default());
+        names.filter_map(|name| state.layout().find_node(&name)).collect()
+    }
+
     /// A copy with fresh forecasts, which include the job `last` however far back in the queue it
     /// is.
     pub fn replanned(&self, state: &State, now: Time, last: Option<JobId>) -> Self {
@@ -43,6 +56,16 @@ impl SoftState {
         state.advance(now);
         let forecasts = Plan::new(&state, |node| self.responds(node), last).forecasts;
         Self { presence: self.presence.clone(), forecasts }
+    }
+}
+
+impl NodeKnowledge for SoftState {
+    fn responds(&self, node: &str) -> bool {
+        self.responds(node)
+    }
+
+    fn planned_nodes(&self, state: &State) -> BTreeSet<NodePosition> {
+        self.planned_nodes(state)
     }
 }
 

@@ -25,9 +25,10 @@ impl TimeWindow {
         let was_in = |state: &JobState| match state {
             JobState::Pending => overlaps(job.submitted, started.unwrap_or(ended)),
             JobState::Running => started.is_some_and(|started| overlaps(started, ended)),
-            JobState::Completing | JobState::Suspended | JobState::SpecialExit => {
-                job.state() == *state
-            }
+            JobState::Configuring
+            | JobState::Completing
+            | JobState::Suspended
+            | JobState::SpecialExit => job.state() == *state,
             _ => job.state() == *state && overlaps(ended, ended),
         };
         let in_window = if filter.states.is_empty() {

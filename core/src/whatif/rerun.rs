@@ -12,6 +12,7 @@ use std::time::Duration;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::job_change::Field;
+use muster_proto::v1::node_config::DeclaredState;
 use muster_proto::v1::{
     ArrayThrottled, Config, Event, JobChange, JobEnded, JobFilter, JobHeld, JobSpec, JobState,
     JobUpdated, Outcome, Payload, PreemptType, Refusal, Requeue, Stop, Stopping, Submit,
@@ -185,7 +186,14 @@ impl SimulatedCluster {
         !self.unregistered.contains(node)
     }
 
-    fn apply(&mut self, events: Vec<Kind>) -> Result {
+    /// No program runs here, so a job waits neither for a `PrologSlurmctld` nor for a cloud node.
+    fn apply(&mut self, mut events: Vec<Kind>) -> Result {
+        for event in &mut events {
+            let Kind::Configured(config) = event else { continue };
+            (config.power, config.job_programs) = (None, None);
+            let in_the_cloud = config.nodes.iter().filter(|it| it.state() == DeclaredState::Cloud);
+            in_the_cloud.for_each(|node| _ = self.unregistered.remove(&node.name));
+        }
         let events = events.into_iter().map(|kind| Event { kind: Some(kind) }).collect();
         let transaction = Transaction { origin: None, events };
         let now = self.state.now();

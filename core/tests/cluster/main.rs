@@ -5,6 +5,7 @@ mod costs;
 mod jobs;
 mod log;
 mod nodes;
+mod power;
 mod scheduler;
 mod sessions;
 mod trust;

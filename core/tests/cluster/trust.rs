@@ -149,8 +149,11 @@ fn a_nodes_root_reads_and_changes_only_that_node_and_its_jobs() {
 fn a_node_chooses_neither_a_users_name_nor_their_groups() {
     let mut world = World::new();
     world.submit("w=n1");
-    let known =
-        User { gids: vec![OWNER, 7], groups: vec!["g1000".into(), "lab".into()], ..user(OWNER) };
+    let known = User {
+        group_ids: Some(GroupIds { gids: vec![OWNER, 7] }),
+        groups: vec!["g1000".into(), "lab".into()],
+        ..user(OWNER)
+    };
     let confirmed = |gid, known| {
         let claimed = User { uid: OWNER, gid, groups: vec!["wheel".into()], ..user(OTHER) };
         let mut user = on(&world, "n1", claimed).user.unwrap();

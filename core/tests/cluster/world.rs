@@ -243,6 +243,8 @@ impl World {
         let ended = self.state.transact(&transaction).unwrap();
         let mail = muster_core::decide::mail::called_for(&self.state, &transaction.events, &ended);
         let followed = decide::follow_components(&self.state, &transaction.events, &ended);
+        let mut asked = decide::programs::called_for(&self.state, &transaction.events, &ended);
+        asked.extend(decide::follow_starts(&self.state, &transaction.events));
         for job in &ended {
             let row = EndedRow::new(job, None).unwrap().encode_to_vec();
             let read = EndedRow::decode(&row[..]).unwrap().into_job(None).unwrap();
@@ -252,7 +254,7 @@ impl World {
             self.imported.entry(job.id()).or_default().push(Arc::new(job.clone()));
         }
         self.ended.extend(ended.into_iter().map(|job| (job.id(), job)));
-        for events in [mail, followed].into_iter().filter(|events| !events.is_empty()) {
+        for events in [mail, asked, followed].into_iter().filter(|events| !events.is_empty()) {
             self.apply(events);
         }
     }
@@ -342,7 +344,7 @@ impl World {
         }
     }
 
-    fn soft_state(&self) -> SoftState {
+    pub fn soft_state(&self) -> SoftState {
         let heard = NodePresence { attending: true, responding: true, vitals: None };
         let presence =
             self.state.config().nodes.iter().map(|node| (node.name.clone(), heard)).collect();

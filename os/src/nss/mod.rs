@@ -16,7 +16,7 @@ use std::ffi::CString;
 use std::io;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use muster_proto::v1::User;
+use muster_proto::v1::{GroupIds, User};
 use nix::unistd::{self, getgrouplist};
 
 pub use self::entries::{gid_by_name, user_by_name};
@@ -54,7 +54,7 @@ impl NameService {
     /// Describes the user of a process with these ids. An id that no source has is named by its
     /// number.
     pub fn caller(&self, uid: u32, gid: u32) -> io::Result<User> {
-        Ok(User { gids: Vec::new(), ..self.describe(uid, gid, self.account(uid)?)? })
+        Ok(User { group_ids: None, ..self.describe(uid, gid, self.account(uid)?)? })
     }
 
     fn describe(&self, uid: u32, gid: u32, account: Option<unistd::User>) -> io::Result<User> {
@@ -67,7 +67,8 @@ impl NameService {
         let gids = Vec::from_iter([gid].into_iter().chain(others));
         let groups: Vec<_> = gids.iter().copied().map(name).collect::<io::Result<_>>()?;
         let name = account.map_or_else(|| uid.to_string(), |account| account.name);
-        Ok(User { uid, gid, name, group: groups[0].clone(), groups, gids, limit: None })
+        let group_ids = Some(GroupIds { gids });
+        Ok(User { uid, gid, name, group: groups[0].clone(), groups, group_ids, limit: None })
     }
 
     pub fn account(&self, uid: u32) -> io::Result<Option<unistd::User>> {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use muster_proto::v1::job_programs::Completion;
 use muster_proto::v1::memory::Per;
 use muster_proto::v1::node_config::DeclaredState;
 use muster_proto::v1::partition_config::State;
@@ -82,6 +83,17 @@ pub fn cluster(config: &Config) -> Result<(), String> {
         "there are more than {HOOK_LINES} Prolog or Epilog lines"
     );
     config.lua_filter.iter().try_for_each(super::keys::lua::check)?;
+    if let Some(programs) = &config.job_programs {
+        ensure!(
+            programs.prologs.len().max(programs.epilogs.len()) <= HOOK_LINES,
+            "there are more than {HOOK_LINES} PrologSlurmctld or EpilogSlurmctld lines"
+        );
+        let path = &programs.completion_path;
+        ensure!(
+            programs.completion() == Completion::None || path.starts_with('/') && is_line(path),
+            "JobCompType needs an absolute path in JobCompLoc"
+        );
+    }
     let limits = &config.propagated_limits;
     let known = limits.len() <= rlimit::NAMES.len()
         && limits.iter().all(|name| rlimit::NAMES.contains(&name.as_str()));

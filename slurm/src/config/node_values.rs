@@ -27,3 +27,8 @@ pub fn threads(node: &NodeConfig) -> u32 {
 pub fn available_features(node: &NodeConfig) -> &[String] {
     if node.available_features.is_empty() { &node.features } else { &node.available_features }
 }
+
+/// The feature in the term `feature{NAME}` of a list of nodes.
+pub(super) fn feature_in(term: &str) -> Option<&str> {
+    crate::syntax::without_prefix(term, "feature{")?.strip_suffix('}')
+}

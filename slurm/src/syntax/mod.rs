@@ -3,6 +3,7 @@
 pub mod array;
 pub mod binding;
 pub mod constraint;
+pub mod cron;
 pub mod dependency;
 pub mod distribution;
 pub mod duration;

@@ -15,6 +15,8 @@ pub mod lua;
 pub mod mail;
 pub mod monitoring;
 pub mod names;
+pub mod power;
 pub mod priorities;
+pub mod programs;
 pub mod shadow;
 pub mod trust;

@@ -6,12 +6,14 @@ use muster_proto::v1::steps_client::StepsClient;
 use muster_proto::v1::{FilePart, Frame, Open, Target, UnitId};
 use tokio_stream::StreamExt;
 use tonic::Code;
+use tonic::transport::Channel;
 
 use crate::support::{Cluster, wait_for};
 
 crate::tests! {
     Root: a_node_speaks_for_its_jobs_owners_and_its_root_keeps_to_the_node,
     Root: a_node_reaches_no_step_of_a_user_whose_jobs_it_lacks,
+    Nothing: a_host_that_reached_a_job_comes_back_without_a_leader,
 }
 
 const OWNER: u32 = 61001;
@@ -70,14 +72,18 @@ fn a_node_speaks_for_its_jobs_owners_and_its_root_keeps_to_the_node() {
     assert_eq!(cluster.sh("SLURM_CONF=n1.conf squeue -h -o '%i %T'"), "2 PENDING");
 }
 
+fn from_n1_to_n2(cluster: &Cluster) -> StepsClient<Channel> {
+    let n1 = Credentials::load(&cluster.local.credentials("n1")).unwrap();
+    let n2 = cluster.sh("muster log show --kind node_registered --node n2 | grep -o '127[0-9.:]*'");
+    StepsClient::new(n1.dial_agent("n2", &n2).unwrap())
+}
+
 fn a_node_reaches_no_step_of_a_user_whose_jobs_it_lacks() {
     let cluster = Cluster::start();
     for (uid, node) in [(OWNER, "n2"), (OTHER, "n2"), (OWNER, "n1")] {
         cluster.run_as(uid, &format!("sbatch -w {node} --wrap 'srun sleep 600'"));
     }
     wait_for("3", || cluster.run("squeue -hs -o %j | grep -c sleep").out);
-    let n1 = Credentials::load(&cluster.local.credentials("n1")).unwrap();
-    let n2 = cluster.sh("muster log show --kind node_registered --node n2 | grep -o '127[0-9.:]*'");
     let target = |job, uid| Target {
         node: "n2".into(),
         unit: Some(UnitId { job, attempt: 0, step: Some(0) }),
@@ -88,7 +94,7 @@ fn a_node_reaches_no_step_of_a_user_whose_jobs_it_lacks() {
         tokio_stream::once(Frame { open, ..Frame::default() }).chain(tokio_stream::pending())
     };
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let mut steps = StepsClient::new(n1.dial_agent("n2", &n2).unwrap());
+        let mut steps = from_n1_to_n2(&cluster);
         for (job, uid) in [(1, 0), (2, 0), (2, OTHER)] {
             let part = FilePart { target: Some(target(job, uid)), ..FilePart::default() };
             let refusals = [
@@ -111,4 +117,26 @@ fn a_node_reaches_no_step_of_a_user_whose_jobs_it_lacks() {
             Code::PermissionDenied
         );
     });
+}
+
+fn a_host_that_reached_a_job_comes_back_without_a_leader() {
+    let cluster = Cluster::start();
+    cluster.started("-N2", "true");
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let steps = runtime.block_on(async { from_n1_to_n2(&cluster) });
+    let measure = |uid| {
+        let unit = Some(UnitId { job: 1, attempt: 0, step: None });
+        let answer =
+            runtime.block_on(steps.clone().measure(Target { node: "n2".into(), unit, uid }));
+        answer.map(drop).map_err(|status| status.message().to_owned())
+    };
+    wait_for(Ok(()), || measure(0));
+    wait_for("1 0 n1", || cluster.read(cluster.local.spool("n2").join("callers")));
+    ["ctl1", "ctl2", "ctl3", "n2"].into_iter().for_each(|daemon| cluster.kill(daemon));
+    let _agent = cluster.daemon(
+        "muster agent --credentials $MUSTER_DIR/etc/hosts/n2 --spool $MUSTER_DIR/spool/n2 \
+         --socket n2.sock --listen 127.0.0.1:0",
+    );
+    wait_for(Ok(()), || measure(0));
+    assert!(measure(OTHER).unwrap_err().starts_with("n2 cannot ask the leader"));
 }

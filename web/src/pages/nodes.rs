@@ -34,9 +34,10 @@ impl NodeCondition {
             NodeDisplayState::Down | NodeDisplayState::Unknown | NodeDisplayState::Future => {
                 Self::Down
             }
-            _ if node.is_not_responding() => Self::Down,
+            _ if node.is_not_responding() && node.power_mark().is_none() => Self::Down,
             NodeDisplayState::Drained
             | NodeDisplayState::Draining
+            | NodeDisplayState::Rebooting
             | NodeDisplayState::Failed
             | NodeDisplayState::Failing => Self::Drained,
             NodeDisplayState::Reserved | NodeDisplayState::Maintenance => Self::Reserved,
@@ -108,7 +109,7 @@ fn state(node: &DisplayedNode) -> String {
     format!(
         "{}{}",
         node.display_state().names()[1],
-        if node.is_not_responding() { ", silent" } else { "" }
+        node.power_mark().unwrap_or(if node.is_not_responding() { ", silent" } else { "" })
     )
 }
 

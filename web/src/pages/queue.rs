@@ -22,7 +22,10 @@ const ROWS: usize = 50;
 /// `MinJobAge`.
 const TABS: [(&str, &[JobState]); 4] = [
     ("live", &states::LIVE),
-    ("running", &[JobState::Running, JobState::Completing, JobState::Suspended]),
+    (
+        "running",
+        &[JobState::Configuring, JobState::Running, JobState::Completing, JobState::Suspended],
+    ),
     ("pending", &[JobState::Pending, JobState::SpecialExit]),
     ("with recent", &[]),
 ];

@@ -18,6 +18,7 @@ impl LogModel {
         let payload = match event {
             Kind::JobSubmitted(job) => job.payload.as_ref(),
             Kind::StepStarted(step) => step.payload.as_ref(),
+            Kind::CrontabSet(set) => set.payload.as_ref(),
             Kind::ArrayThrottled(_)
             | Kind::Configured(_)
             | Kind::PartitionUpdated(_)
@@ -34,6 +35,10 @@ impl LogModel {
             | Kind::JobAccruing(_)
             | Kind::JobRemarked(_)
             | Kind::NodeRemarked(_)
+            | Kind::NodesPowered(_)
+            | Kind::ProgramDue(_)
+            | Kind::ProgramEnded(_)
+            | Kind::JobReady(_)
             | Kind::TokenIssued(_)
             | Kind::JobHeld(_)
             | Kind::JobIdsTaken(_)

@@ -65,11 +65,16 @@ impl LogModel {
             | Kind::Erased(_)
             | Kind::JobSuspended(_)
             | Kind::NodeRemarked(_)
+            | Kind::NodesPowered(_)
+            | Kind::ProgramDue(_)
+            | Kind::ProgramEnded(_)
+            | Kind::JobReady(_)
             | Kind::TokenIssued(_)
             | Kind::JobAccruing(_)
             | Kind::JobThawed(_)
             | Kind::JobWarned(_) => return None,
             Kind::OwnerKeyMade(made) => return Some(made.uid),
+            Kind::CrontabSet(set) => return Some(set.owner.as_ref()?.uid),
             Kind::JobSubmitted(submitted) => return Some(submitted.owner.as_ref()?.uid),
             Kind::JobHeld(held) => held.job,
             Kind::JobRemarked(it) if it.admin_comment.is_some() => return None,
@@ -198,6 +203,11 @@ impl LogModel {
                 require!(Authority, may, "{} gets a token of {}", asker.name, token.user);
             }
             Kind::NodeRemarked(_) => {}
+            Kind::NodesPowered(powered) => self.power_nodes(powered)?,
+            Kind::ProgramDue(due) => self.add_program(due)?,
+            Kind::ProgramEnded(ended) => self.end_program(ended)?,
+            Kind::JobReady(id) => self.make_ready(*id)?,
+            Kind::CrontabSet(set) => self.set_crontab(set)?,
             Kind::JobAccruing(job) => {
                 _ = self.latest(*job, &[JobState::Pending], "begins to accrue")?
             }
@@ -223,7 +233,9 @@ impl LogModel {
                 };
                 let is_early =
                     before.and_then(|it| it.resume_ms).is_some_and(|due| self.time_ms < due);
-                let is_by_itself = origin.is_none() && changed.outage.is_none();
+                let is_by_itself = origin.is_none()
+                    && changed.outage.is_none()
+                    && !self.power.has_wish(&changed.node);
                 require!(
                     LegalTransitions,
                     !(is_by_itself && is_early),
@@ -314,6 +326,7 @@ impl LogModel {
         attempt.started_ms = now;
         attempt.allocation = Some(allocation.clone());
         attempt.was_backfilled = started.backfilled;
+        attempt.setup = started.setup;
         self.logged_job(job).dependency = None;
         self.check_limits(job)?;
         let spec = &self.jobs[&job].spec;
@@ -325,6 +338,7 @@ impl LogModel {
             require!(Resources, is_asked, "job {job} starts on {node}, outside its partitions");
             let outage = self.outages.get(node);
             require!(Resources, outage.is_none(), "job {job} starts on {node}: {outage:?}");
+            self.power.check_start(job, node, started.setup)?;
         }
         self.ledger.give(job, spec, &allocation, &self.config)
     }
@@ -338,7 +352,8 @@ impl LogModel {
             Deadline => &[Pending],
             Preempted => &[Completing],
             Completed | Failed | Timeout | OutOfMemory | NodeFail | Requeued => &LIVE[1..],
-            Unspecified | Pending | Running | Completing | Suspended | SpecialExit => &[],
+            Unspecified | Pending | Configuring | Running | Completing | Suspended
+            | SpecialExit => &[],
         };
         let cause = ended.stop.as_ref().map(|stop| stop.cause());
         if let Some(logged_job) = self.jobs.get(&job) {
@@ -379,7 +394,8 @@ impl LogModel {
             let was_asked =
                 cause == Some(Cause::Requeued) || status.is_some_and(|it| exits.contains(&it.0));
             let may = matches!(state, NodeFail | Preempted) && logged_job.spec.requeue()
-                || state == Requeued && was_asked;
+                || state == Requeued && was_asked
+                || state != Cancelled && self.crontabs.values().flatten().any(|own| *own == job);
             require!(LegalTransitions, may, "job {job} is requeued, having ended as {state:?}");
             logged_job
                 .attempts

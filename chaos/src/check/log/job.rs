@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use muster_proto::v1::{
-    Allocation, Dependency, Hold, JobEnded, JobRemarks, JobSpec, JobState, Outcome, PayloadNames,
-    Share, Signal, StepEnded, StepSpec, Stop, TaskRange, User, job_spec,
+    Allocation, Dependency, Hold, JobEnded, JobRemarks, JobSetup, JobSpec, JobState, Outcome,
+    PayloadNames, Share, Signal, StepEnded, StepSpec, Stop, TaskRange, User, job_spec,
 };
 
 pub(super) const LIVE: &[JobState] =
@@ -43,6 +43,8 @@ pub struct LoggedAttempt {
     /// Set once the attempt is preempted.
     pub grace_end_ms: Option<i64>,
     pub was_backfilled: bool,
+    /// Set while the attempt waits for its launch.
+    pub setup: Option<JobSetup>,
     /// The times of the suspensions and resumptions, alternately.
     pub suspensions_ms: Vec<i64>,
     pub frozen_ms: i64,

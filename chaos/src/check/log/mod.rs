@@ -17,6 +17,8 @@ mod model;
 mod order;
 mod partitions;
 mod placement;
+mod power;
+mod programs;
 mod queue;
 mod steps;
 mod trust;

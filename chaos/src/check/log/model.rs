@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use muster_proto::v1::{AttemptId, BatchId, Config, JobState, Outage, Request, Reservation, User};
+use muster_proto::v1::{
+    AttemptId, BatchId, Config, JobState, Outage, ProgramDue, Request, Reservation, User,
+};
 
 use super::accounts::LoggedAccounts;
 use super::job::{LoggedAttempt, LoggedJob};
 use super::ledger::ResourceLedger;
 use super::mail_queue::MailQueue;
+use super::power::LoggedPower;
 use crate::check::{Rule, RuleResult};
 
 /// An independent model of the cluster, built from the log alone.
@@ -31,6 +34,12 @@ pub struct LogModel {
     pub config: Config,
     pub accounts: LoggedAccounts,
     pub mail_queue: MailQueue,
+    pub power: LoggedPower,
+    /// The programs that are due, by serial number.
+    pub programs: BTreeMap<u64, ProgramDue>,
+    pub(super) last_program: u64,
+    /// The jobs of each user's crontab.
+    pub crontabs: BTreeMap<u32, Vec<u64>>,
     /// The nodes that are out of service.
     pub outages: BTreeMap<String, Outage>,
     /// The number of batches that were decided on a state that was never committed.

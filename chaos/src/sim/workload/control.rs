@@ -31,7 +31,7 @@ pub fn cancel(draw: &mut WorkloadInputs) -> Cancel {
     let step = draw.one_in(4).then_some(0);
     let filter =
         if step.is_some() { named([draw.own_job(|_| true)]) } else { draw.jobs_or_tasks() };
-    Cancel { filter, signal: draw.one_in(3).then_some(signal), after: 0, step }
+    Cancel { filter, signal: draw.one_in(3).then_some(signal), step, ..Cancel::default() }
 }
 
 pub fn set_hold(draw: &mut WorkloadInputs) -> SetHold {
@@ -90,7 +90,7 @@ pub fn update_nodes(draw: &mut WorkloadInputs) -> UpdateNodes {
         reason: "maintenance".to_owned(),
         resume_after_s,
         comment,
-        extra: None,
+        ..UpdateNodes::default()
     }
 }
 

@@ -20,9 +20,9 @@ use muster_proto::v1::command::Action;
 use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
-    ClusterQuery, Component, Config, DiagnosticsQuery, DirectoryQuery, EventsQuery, HeadQuery,
-    HistoryQuery, JobFilter, JobState, QueueQuery, Resources, TokenCheck, TokenRequest, UsageQuery,
-    WatchQuery,
+    ClusterQuery, Component, Config, CrontabQuery, DiagnosticsQuery, DirectoryQuery, EventsQuery,
+    HeadQuery, HistoryQuery, JobFilter, JobState, QueueQuery, Resources, TokenCheck, TokenRequest,
+    UsageQuery, WatchQuery,
 };
 pub use sharing::{ACCOUNTS, directory};
 use tokio::time::sleep;
@@ -75,6 +75,8 @@ generators!(COMMANDS: Action {
     RevokeInvitation, 1, site::revoke_invitation;
     RaiseFormat, 1, site::raise_format;
     Import, 1, site::import;
+    SwitchNodes, 2, site::switch_nodes;
+    SetCrontab, 1, site::set_crontab;
 });
 
 generators!(QUERIES: Subject {
@@ -88,6 +90,7 @@ generators!(QUERIES: Subject {
     Diagnostics, 1, |_| DiagnosticsQuery { reset: false };
     Events, 2, events;
     Head, 1, |_| HeadQuery {};
+    Crontab, 1, |_| CrontabQuery {};
     StepCommands, 1, |draw: &mut WorkloadInputs| draw.own_job(|_| true);
     IssueToken, 1, |draw: &mut WorkloadInputs| TokenRequest { user: user(pick(&mut draw.rng, &USERS)).name, lifespan_s: 60 };
     CheckToken, 1, |_| TokenCheck { token: "made.up.token".into(), user: String::new() };

@@ -1,8 +1,10 @@
-//! Generates the commands that admit and revoke hosts, raise the format, and import history.
+//! Generates the commands that admit and revoke hosts, raise the format, import history, switch nodes
+//! and set crontabs.
 
 use muster_core::facts::FORMAT_VERSION;
 use muster_proto::v1::{
-    AttemptId, Balance, Balances, Import, ImportedJob, Invite, JobSpec, JobState, Reuse,
+    AttemptId, Balance, Balances, CronEntry, Crontab, Import, ImportedJob, Invite, JobSpec,
+    JobState, Reuse, SetCrontab, SwitchNodes, job_spec,
 };
 
 use super::WorkloadInputs;
@@ -56,4 +58,24 @@ pub fn import(draw: &mut WorkloadInputs) -> Import {
         ..ImportedJob::default()
     };
     Import { jobs: vec![job], only_check: true, ..Import::default() }
+}
+
+/// Only the nodes that users can do without are powered down.
+pub fn switch_nodes(draw: &mut WorkloadInputs) -> SwitchNodes {
+    draw.mostly_as_root();
+    let nodes = pick(&mut draw.rng, &["n2", "n3", "n[2-3]"]).into();
+    SwitchNodes {
+        nodes,
+        change: draw.rng.i32(1..8),
+        reason: String::new(),
+        next_state: draw.rng.i32(0..3),
+    }
+}
+
+pub fn set_crontab(draw: &mut WorkloadInputs) -> SetCrontab {
+    let job = draw.own_job(|kind| kind == job_spec::Kind::Batch);
+    let entries =
+        vec![CronEntry { job, schedule: "* * * * *".into(), first_line: 1, last_line: 1 }];
+    let text = format!("# of {}\n* * * * * true\n", draw.uid).into();
+    SetCrontab { crontab: Some(Crontab { entries, offsets: Vec::new() }), text }
 }

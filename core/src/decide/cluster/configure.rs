@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::v1::amend::Subject;
 use muster_proto::v1::event::Kind;
-use muster_proto::v1::{Amend, Config, NodeConfig, Refusal, Setting, Share};
+use muster_proto::v1::{Amend, Config, NodeConfig, Refusal, Setting, Share, User};
 use muster_slurm::refusal::{Code, refuse, refuse_with};
 use muster_slurm::units::JobId;
 use muster_slurm::{config, shape};
 
+use super::nodes;
 use crate::decide::Decision;
 use crate::index::ResourceAmounts;
 use crate::state::State;
@@ -35,7 +36,11 @@ fn replace(state: &State, config: Config) -> Result<Decision, Refusal> {
     Ok(Decision::done(vec![Kind::Configured(Box::new(config))]))
 }
 
-pub(in crate::decide) fn amend(state: &State, request: &Amend) -> Result<Decision, Refusal> {
+pub(in crate::decide) fn amend(
+    state: &State,
+    user: &User,
+    request: &Amend,
+) -> Result<Decision, Refusal> {
     let subject = request.subject.as_ref().filter(|_| request.settings.len() <= SETTINGS);
     let subject = subject.ok_or_else(|| refuse(Code::Malformed))?;
     let config = config::amend(state.config(), subject, &request.settings)?;
@@ -51,6 +56,16 @@ pub(in crate::decide) fn amend(state: &State, request: &Amend) -> Result<Decisio
         Subject::UpdatePartition(name) if state.format() > 1 => {
             update_partition(state, config, name)
         }
+        Subject::CreateNodes(_) => {
+            let outages = nodes::declare_new(state, user, &config);
+            let mut decision = replace(state, config)?;
+            decision.events.extend(outages);
+            Ok(decision)
+        }
+        Subject::DeleteNodes(_) => match keeps_nodes(state, &config) {
+            Ok(()) => replace(state, config),
+            Err(cause) => Err(refuse_with(Code::NodesBusy, cause)),
+        },
         _ => replace(state, config),
     }
 }

@@ -43,6 +43,8 @@ pub(in crate::decide) fn erase(
         }
     };
     let kept = in_use(state, |name| past.secrets.contains(name));
+    // The text of a crontab whose jobs have all been cancelled may go.
+    let kept = BTreeMap::from_iter(kept.into_iter().filter_map(|(name, job)| Some((name, job?))));
     let free = past.secrets.iter().filter(|name| !kept.contains_key(name));
     let attachments = Vec::from_iter(free.take(NAMES_PER_ERASURE).map(|name| (*name).into()));
     let erasure = Erasure {
@@ -85,11 +87,15 @@ pub fn expire(
     Vec::from_iter((!erased.attachments.is_empty()).then_some(Kind::Erased(erased)))
 }
 
-/// The attachments that are `wanted` and that a live job has, each with one such job.
+/// The attachments that are `wanted` and that a live job or a crontab has, each with one job that
+/// needs it, if there is any.
 pub fn in_use(
     state: &State,
     wanted: impl Fn(&AttachmentName) -> bool,
-) -> BTreeMap<AttachmentName, JobId> {
-    let held = state.jobs(..).flat_map(|job| job.secrets().map(|name| (name, job.submitted_id())));
-    held.filter(|(name, _)| wanted(name)).collect()
+) -> BTreeMap<AttachmentName, Option<JobId>> {
+    let crontabs =
+        state.crontabs().map(|it| (it.text, it.jobs().find(|id| state.job(*id).is_some())));
+    let held =
+        state.jobs(..).flat_map(|job| job.secrets().map(|name| (name, Some(job.submitted_id()))));
+    crontabs.chain(held).filter(|(name, _)| wanted(name)).collect()
 }

@@ -5,20 +5,23 @@ use std::time::Duration;
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::node_config::DeclaredState;
+use muster_proto::v1::node_power::Phase;
 use muster_proto::v1::update_nodes::Change;
 use muster_proto::v1::{
-    Config, Frozen, Hello, JobThawed, NodeRegistered, NodeRemarks, Outage, Outcome, Refusal,
-    UnitId, UpdateNodes, User, outcome, reply,
+    Config, Frozen, Hello, JobThawed, NodeConfig, NodeRegistered, NodeRemarks, Outage, Outcome,
+    Refusal, UnitId, UpdateNodes, User, outcome, reply,
 };
 use muster_slurm::limits::{HARDWARE_BYTES, NAME_BYTES, REMARK_BYTES};
+use muster_slurm::power::CLOUD_MEMORY_PERCENT;
 use muster_slurm::refusal::{Code, refuse, refuse_with};
 use muster_slurm::syntax::hostlist;
-use muster_slurm::units::Attempt;
+use muster_slurm::units::{Attempt, Unit};
 use prost::Message;
 
 use crate::decide::Decision;
 use crate::decide::jobs::ending::{EndedShare, settle};
 use crate::decide::outage::node_changed;
+use crate::decide::power::{greeting, wishes};
 use crate::facts::NodeRecord;
 use crate::state::State;
 
@@ -32,13 +35,11 @@ pub(in crate::decide) fn update(
     user: &User,
     request: &UpdateNodes,
 ) -> Result<Decision, Refusal> {
-    let names = named_nodes(state, &request.nodes)?;
+    let names = known_nodes(state, &request.nodes)?;
     let names: BTreeSet<&str> = names.iter().map(String::as_str).collect();
-    if names.is_empty() || names.iter().any(|name| state.layout().find_node(name).is_none()) {
-        return Err(refuse(Code::InvalidNodeName));
-    }
-    let UpdateNodes { reason, comment, extra, .. } = request;
-    if reason.len().max(request.comment().len()) > NAME_BYTES
+    let UpdateNodes { reason, comment, extra, instance_id, instance_type, .. } = request;
+    let remarks = [comment, instance_id, instance_type, extra].map(Option::as_deref);
+    if remarks[..3].iter().flatten().chain(&[reason.as_str()]).any(|text| text.len() > NAME_BYTES)
         || request.extra().len() > REMARK_BYTES
     {
         let detail = format!(
@@ -46,7 +47,9 @@ pub(in crate::decide) fn update(
         );
         return Err(refuse_with(Code::TooLarge, detail));
     }
-    if names.len() * (request.comment().len() + request.extra().len()) > REMARKS_PER_COMMAND {
+    if names.len() * remarks.iter().flatten().map(|text| text.len()).sum::<usize>()
+        > REMARKS_PER_COMMAND
+    {
         return Err(refuse_with(
             Code::TooLarge,
             "so long a remark needs a command for fewer nodes",
@@ -56,12 +59,14 @@ pub(in crate::decide) fn update(
     let mut events = Vec::new();
     let mut refusal = None;
     for name in &names {
-        if comment.is_some() || extra.is_some() {
+        if remarks.iter().any(Option::is_some) {
             let old = state.node(name).cloned().unwrap_or_default();
             events.push(Kind::NodeRemarked(NodeRemarks {
                 node: (*name).to_owned(),
                 comment: comment.clone().unwrap_or(old.comment),
                 extra: extra.clone().unwrap_or(old.extra),
+                instance_id: instance_id.clone().unwrap_or(old.instance_id),
+                instance_type: instance_type.clone().unwrap_or(old.instance_type),
             }));
         }
         let before = state.outage(name).cloned().unwrap_or_default();
@@ -79,20 +84,21 @@ pub(in crate::decide) fn update(
             Change::Down => Some(Outage { down: true, silent: false, future: false, ..signed }),
             Change::Future => Some(Outage { down: true, silent: false, future: true, ..signed }),
             Change::Resume if before.down || before.drained => None,
-            Change::Undrain if before.drained => {
-                let undrained = Outage { drained: false, failing: false, unfit: false, ..before };
-                undrained.down.then_some(undrained)
-            }
+            Change::Undrain if before.drained => wishes::undrained(before),
             Change::Unspecified if !reason.is_empty() && (before.down || before.drained) => {
                 Some(Outage { resume_ms: before.resume_ms, ..signed })
             }
             Change::Undrain | Change::Unspecified => continue,
+            Change::Resume if wishes::resumed_phase(state, name).is_some() => continue,
             Change::Resume => {
                 refusal = Some(refuse(Code::InvalidNodeState));
                 continue;
             }
         };
         events.push(node_changed(name, outage));
+    }
+    if request.change() == Change::Resume {
+        events.extend(wishes::resume(state, names.iter().copied()));
     }
     if matches!(request.change(), Change::Down | Change::Future) {
         events.extend(lose_jobs(state, &names, &[], "was set down"));
@@ -102,6 +108,17 @@ pub(in crate::decide) fn update(
         Some(refusal) if events.is_empty() => Err(refusal),
         Some(refusal) => Ok(Decision { events, result: reply::Result::Refused(refusal) }),
     }
+}
+
+/// As [`named_nodes`], but each name comes once, and must be that of a node.
+pub(in crate::decide) fn known_nodes(
+    state: &State,
+    list: &str,
+) -> Result<BTreeSet<String>, Refusal> {
+    let names = BTreeSet::from_iter(named_nodes(state, list)?);
+    let is_sound =
+        !names.is_empty() && names.iter().all(|it| state.layout().find_node(it).is_some());
+    is_sound.then_some(names).ok_or_else(|| refuse(Code::InvalidNodeName))
 }
 
 /// The names in a host list, or for `ALL` those of every node that is not `FUTURE`.
@@ -117,11 +134,27 @@ pub(in crate::decide) fn named_nodes(state: &State, list: &str) -> Result<Vec<St
 /// each reading of the file does this again, and resumes only the nodes that are no longer
 /// `FUTURE`.
 pub(in crate::decide) fn declare(state: &State, user: &User, config: &Config) -> Vec<Kind> {
-    let mut events = Vec::new();
+    declare_each(state, user, config, |node| !node.is_dynamic)
+}
+
+/// As [`declare`], for the nodes that `scontrol create` adds.
+pub(in crate::decide) fn declare_new(state: &State, user: &User, config: &Config) -> Vec<Kind> {
+    declare_each(state, user, config, |node| state.layout().find_node(&node.name).is_none())
+}
+
+fn declare_each(
+    state: &State,
+    user: &User,
+    config: &Config,
+    is_meant: impl Fn(&&NodeConfig) -> bool,
+) -> Vec<Kind> {
+    let mut events = Vec::from_iter(wishes::declare(state, config));
     let mut downed = BTreeSet::new();
-    for node in &config.nodes {
+    for node in config.nodes.iter().filter(is_meant) {
         let mut before = state.outage(&node.name).cloned().unwrap_or_default();
-        if before.future && node.state() != DeclaredState::Future {
+        // A dynamic node takes over nothing from a deleted node of its name.
+        let is_stale = node.is_dynamic && before != Outage::default();
+        if is_stale || before.future && node.state() != DeclaredState::Future {
             events.push(node_changed(&node.name, None));
             before = Outage::default();
         }
@@ -189,7 +222,8 @@ pub fn drain_if_unfit(state: &State, node: &str) -> Vec<Kind> {
 }
 
 fn shortfall(state: &State, node: &str) -> Option<String> {
-    let declared = state.layout().node(state.layout().find_node(node)?).memory_mib;
+    let config = state.layout().node(state.layout().find_node(node)?);
+    let declared = config.memory_mib;
     let known = state.node(node)?;
     let format = state.format();
     // An old agent would silently drop any part of an order that it does not know.
@@ -197,7 +231,9 @@ fn shortfall(state: &State, node: &str) -> Option<String> {
         return Some(format!("Old agent (format:{} < cluster's:{format})", old.format));
     }
     let found = known.hardware.as_ref()?.memory_mib;
-    ((1..declared).contains(&found) && !state.config().config_overrides)
+    let usual = if config.state() == DeclaredState::Cloud { CLOUD_MEMORY_PERCENT } else { 100 };
+    let percent = state.config().power.as_ref().and_then(|it| it.memory_percent).unwrap_or(usual);
+    ((1..declared * u64::from(percent) / 100).contains(&found) && !state.config().config_overrides)
         .then(|| format!("Low RealMemory (reported:{found} < configured:{declared})"))
 }
 
@@ -270,12 +306,17 @@ pub fn register(state: &State, host: &str, hello: &Hello) -> Vec<Kind> {
         }));
     }
     events.extend(on_return(state, node, hello).map(|outage| node_changed(node, Some(outage))));
+    events.extend(greeting::on_greeting(state, node, hello, is_new_incarnation));
     if is_new_incarnation {
         let (spared, what) = match known.is_some_and(NodeRecord::is_in_doubt) {
             true => (&hello.running[..], "no longer had it when the cluster was restored"),
             false => (&[][..], "started afresh"),
         };
-        events.extend(lose_jobs(state, &BTreeSet::from([node]), spared, what));
+        // The node was never told of a job that is configuring, and so cannot have lost it.
+        let unlaunched = state.jobs_on(node).filter(|job| state.is_configuring(job.attempt));
+        let unlaunched = unlaunched.map(|job| Unit::from(job.attempt).into());
+        let spared = Vec::from_iter(unlaunched.chain(spared.iter().copied()));
+        events.extend(lose_jobs(state, &BTreeSet::from([node]), &spared, what));
     }
     events
 }
@@ -283,12 +324,15 @@ pub fn register(state: &State, host: &str, hello: &Hello) -> Vec<Kind> {
 /// The outage that an explicit `ReturnToService` gives a node as it greets the leader.
 fn on_return(state: &State, node: &str, hello: &Hello) -> Option<Outage> {
     let before = state.outage(node).cloned().unwrap_or_default();
+    if state.node(node).is_some_and(|known| known.power.phase() == Phase::Rebooting) {
+        return None;
+    }
     if state.config().return_to_service_level? >= 2 {
         // Marking the node as silent lets `return_to_service` resume it.
         let returns = hello.is_first && before.down && !before.silent && !before.future;
         return returns.then_some(Outage { silent: true, ..before });
     }
-    let known = state.node(node).filter(|known| !known.is_in_doubt())?;
+    let known = state.node(node).filter(|known| !known.is_in_doubt() && state.is_on(node))?;
     let has_rebooted = boot_id(known.incarnation.as_ref()?) != boot_id(&hello.incarnation);
     let outage = match &*before.reason {
         _ if !has_rebooted || before.down && !before.silent => return None,
@@ -307,7 +351,7 @@ fn boot_id(incarnation: &[u8]) -> &[u8] {
 }
 
 /// Ends every part of a job or a step on these nodes, except the units in `spared`.
-fn lose_jobs(
+pub(in crate::decide) fn lose_jobs(
     state: &State,
     nodes: &BTreeSet<&str>,
     spared: &[UnitId],

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{
-    Cancel, Hold, JobEnded, JobHeld, JobState, JobSuspended, Refusal, SetHold, Signal, Stop,
-    Stopping, Suspend, User,
+    Cancel, Hold, JobEnded, JobHeld, JobSpec, JobState, JobSuspended, JobUpdated, Refusal, SetHold,
+    Signal, Stop, Stopping, Suspend, User,
 };
 use muster_slurm::refusal::Code;
 use muster_slurm::shape::held_cpus;
-use muster_slurm::units::{StepId, Unit};
+use muster_slurm::units::{StepId, Time, Unit};
 
 use crate::decide::Decision;
 use crate::decide::select::{Change, CommandContext};
@@ -25,7 +25,9 @@ pub(in crate::decide) fn cancel(
 ) -> Result<Decision, Refusal> {
     let CommandContext { state, user, .. } = context;
     request.signal.iter().try_for_each(check_signal)?;
+    let spares_cron_jobs = state.config().guards_cron_jobs && !request.cron;
     let change = |job: &Job, is_with_first: bool| match (request.step, request.signal) {
+        (None, None) if spares_cron_jobs && state.cron_entry(job).is_some() => Err(Code::CronJob),
         (None, None) if job.is_later_component() && job.is_pending() && !is_with_first => {
             Err(Code::Disabled)
         }
@@ -122,6 +124,12 @@ pub(in crate::decide) fn held(job: &Job, hold: Hold) -> Kind {
     Kind::JobHeld(JobHeld { job: job.id().0, hold: hold.into() })
 }
 
+/// The event that keeps a job, or its next attempt, from starting before `begin`.
+pub(in crate::decide) fn postponed(job: &Job, begin: Time) -> Kind {
+    let spec = Some(JobSpec { begin_ms: Some(begin.0), ..job.whole_spec() });
+    Kind::JobUpdated(Box::new(JobUpdated { job: job.id().0, spec, ..JobUpdated::default() }))
+}
+
 pub(in crate::decide) fn suspend(
     context: CommandContext,
     request: Suspend,
@@ -134,8 +142,8 @@ pub(in crate::decide) fn suspend(
         let run = job.running().ok_or(Code::NotRunning)?;
         match (job.state(), suspended) {
             (JobState::Completing, _) => return Err(Code::AlreadyEnded),
-            (JobState::Suspended, true) => return Err(Code::Disabled),
-            (JobState::Running, false) => return Err(Code::NotSuspended),
+            (JobState::Suspended | JobState::Configuring, true) => return Err(Code::Disabled),
+            (JobState::Running | JobState::Configuring, false) => return Err(Code::NotSuspended),
             _ => {}
         }
         let shares = run.allocation.shares.iter().filter(|_| !suspended);

@@ -14,8 +14,8 @@ use muster_proto::v1::{
 use muster_slurm::limits::NAME_BYTES;
 use muster_slurm::units::{Attempt, Time, Unit};
 
-use super::control::{held, stop_for};
-use super::final_state;
+use super::control::{held, postponed, stop_for};
+use super::{cron, final_state};
 use crate::decide::outage::drain_for_fault;
 use crate::facts::{Job, LiveUnit};
 use crate::state::State;
@@ -138,7 +138,12 @@ fn end_step(state: &State, step: LiveUnit, outcomes: &[&Outcome]) -> Kind {
 fn end_job(state: &State, whole: LiveUnit, outcomes: &[&Outcome]) -> Vec<Kind> {
     let job = whole.job;
     let (ended_state, outcome) = final_state::of_job(&job.spec, whole.stop(), outcomes);
-    let requeued_with = requeue_hold(state.config(), job, ended_state, &outcome, outcomes);
+    let next_run = cron::next_run(state, job).filter(|_| ended_state != JobState::Cancelled);
+    let requeued_with = match requeue_hold(state.config(), job, ended_state, &outcome, outcomes) {
+        // A job of a crontab may run any number of times.
+        None | Some(Hold::RequeueLimit) if next_run.is_some() => Some(Hold::None),
+        hold => hold,
+    };
     let final_state = match ended_state {
         JobState::Failed | JobState::Completed if requeued_with.is_some() => JobState::Requeued,
         ended_state => ended_state,
@@ -152,7 +157,8 @@ fn end_job(state: &State, whole: LiveUnit, outcomes: &[&Outcome]) -> Vec<Kind> {
         requeue: requeued_with.is_some(),
     };
     let hold = requeued_with.filter(|hold| *hold != Hold::None && job.hold == Hold::None);
-    [Kind::JobEnded(ended)].into_iter().chain(hold.map(|hold| held(job, hold))).collect()
+    let afterwards = [hold.map(|hold| held(job, hold)), next_run.map(|time| postponed(job, time))];
+    [Kind::JobEnded(ended)].into_iter().chain(afterwards.into_iter().flatten()).collect()
 }
 
 /// Whether the job goes back to the queue, and if so under which hold.

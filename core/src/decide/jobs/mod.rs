@@ -3,10 +3,12 @@
 pub(super) mod budget;
 pub(super) mod components;
 pub(super) mod control;
+pub(super) mod cron;
 pub(super) mod ending;
 pub(super) mod final_state;
 mod ports;
 pub(super) mod remarks;
 pub(super) mod requeue;
+pub(super) mod setup;
 pub(super) mod steps;
 pub(super) mod top;

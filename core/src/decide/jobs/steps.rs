@@ -176,7 +176,7 @@ fn place<'a>(
     if run.progress.stop.is_some() {
         return Err(refuse(Code::AlreadyEnded));
     }
-    if run.suspension.is_on {
+    if run.suspension.is_on || run.setup.is_some() {
         return Err(refuse(Code::NodesBusy));
     }
     if run.next_step().0 >= state.config().max_step_count {

@@ -159,6 +159,7 @@ impl Facts {
         let mut run =
             JobRun::new(now, need(started.allocation.clone(), "allocation")?, started.backfilled);
         run.priority = started.priority;
+        run.setup = started.setup;
         self.count(&old, |array_outcome, tasks| array_outcome.begin(tasks, now));
         let new = self.revise(&old, |job| {
             job.phase = JobPhase::Running(Box::new(run));

@@ -6,25 +6,26 @@ pub(super) mod fields;
 mod imports;
 mod jobs;
 mod partitions;
+mod setup;
 mod shadow;
 mod steps;
 mod thaw;
 
 use std::sync::Arc;
 
-use fields::{ApplyError, Result, attempt, need, unit};
+use fields::{ApplyError, Result, attempt, need, payload, unit};
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{
-    Batch, BatchId, Config, Forked, Founded, JobEnded, JobStarted, NodeChanged, Outage, Request,
-    Reservation,
+    Batch, BatchId, Config, Crontab, CrontabSet, Forked, Founded, JobEnded, JobStarted,
+    NodeChanged, NodesPowered, Outage, Request, Reservation,
 };
 use muster_slurm::cost::{Work, charge};
 use muster_slurm::units::{AttachmentName, JobId, RequestId, Time, Uid, Unit};
 
-use super::Facts;
 use super::change::FactsChange;
 use super::format::FORMAT_VERSION;
 use super::records::job::Job;
+use super::{CrontabRecord, Facts};
 
 impl Facts {
     /// The batch's id, or `None` if the batch is void because it was decided on another state.
@@ -103,7 +104,20 @@ impl Facts {
                 let node = self.nodes.entry(remarks.node.clone()).or_default();
                 node.comment.clone_from(&remarks.comment);
                 node.extra.clone_from(&remarks.extra);
+                node.instance_id.clone_from(&remarks.instance_id);
+                node.instance_type.clone_from(&remarks.instance_type);
             }
+            Kind::NodesPowered(NodesPowered { nodes, power }) => {
+                for name in nodes {
+                    let node = self.nodes.entry(name.clone()).or_default();
+                    node.power = power.clone().unwrap_or_default();
+                }
+                change = FactsChange::Power(nodes.clone());
+            }
+            Kind::ProgramDue(due) => self.programs.add(due.clone()),
+            Kind::ProgramEnded(ended) => change = self.end_program(ended)?,
+            Kind::JobReady(attempt) => change = self.make_ready(*attempt)?,
+            Kind::CrontabSet(set) => self.set_crontab(set)?,
             &Kind::JobAccruing(job) => {
                 self.job(JobId(job)).ok_or(ApplyError::Illegal(JobId(job)))?;
                 self.accruing.insert(JobId(job), self.now);
@@ -195,6 +209,16 @@ impl Facts {
         self.epoch = forked.epoch;
         for name in self.nodes.clone().keys() {
             self.nodes[name].incarnation.iter_mut().for_each(Vec::clear);
+        }
+        Ok(())
+    }
+
+    fn set_crontab(&mut self, set: &CrontabSet) -> Result<()> {
+        let owner = Uid(need(set.owner.as_ref(), "owner")?.uid);
+        self.crontabs.remove(&owner);
+        if let Some(Crontab { entries, offsets }) = set.crontab.clone() {
+            let text = payload(set.payload.as_ref())?.script;
+            self.crontabs.insert(owner, Arc::new(CrontabRecord { entries, offsets, text }));
         }
         Ok(())
     }

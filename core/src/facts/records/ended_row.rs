@@ -222,6 +222,7 @@ impl RunRow {
             suspension: self.suspension.load(),
             amendments: self.amendments,
             stopping_since: None,
+            setup: None,
             was_warned: self.was_warned,
             was_backfilled: self.was_backfilled,
             priority: self.priority,

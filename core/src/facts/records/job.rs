@@ -139,6 +139,7 @@ impl Job {
             }
             JobPhase::Pending => JobState::Pending,
             JobPhase::Running(run) if run.progress.stop.is_some() => JobState::Completing,
+            JobPhase::Running(run) if run.setup.is_some() => JobState::Configuring,
             JobPhase::Running(run) if run.suspension.is_on => JobState::Suspended,
             JobPhase::Running(_) => JobState::Running,
             JobPhase::Ended(end) => end.state,

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use imbl::{OrdMap, OrdSet};
 use muster_proto::v1::{
-    Allocation, JobState, Outcome, Share, Signal, StepShare, StepSpec, StepView, Stop, Totals,
+    Allocation, JobSetup, JobState, Outcome, Share, Signal, StepShare, StepSpec, StepView, Stop,
+    Totals,
 };
 use muster_slurm::syntax::hostlist;
 use muster_slurm::units::{AttachmentName, JobId, StepId, Time};
@@ -41,6 +42,9 @@ pub struct JobRun {
     /// The priority at the start, if the log has it.
     pub priority: Option<u32>,
     pub preemption: Option<Preemption>,
+    /// Set while the attempt is configuring, and no node has been told of it. The history does not
+    /// keep this.
+    pub setup: Option<JobSetup>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -128,6 +132,7 @@ impl JobRun {
             was_backfilled,
             priority: None,
             preemption: None,
+            setup: None,
         }
     }
 
@@ -290,6 +295,7 @@ impl JobRun {
     /// Without what matters only while the attempt is live.
     pub(crate) fn for_history(mut self) -> Self {
         self.stopping_since = None;
+        self.setup = None;
         self.progress.messages.clear();
         self
     }

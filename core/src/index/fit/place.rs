@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use muster_proto::v1::node_power::Phase;
 use muster_slurm::cost::{Work, charge};
 use muster_slurm::syntax::constraint::FeatureTest;
 
@@ -89,7 +90,7 @@ fn choose_any_count(
             let is_alike = alike.is_none_or(|test| test.passes(&layout.node(node).features));
             NodeOffer::new(demand, layout, node, is_alike.then(|| room(node))??)
         };
-        choose(demand, partition, layout, might_hold, offer)
+        choose(demand, partition, state, might_hold, offer)
     };
     let chosen = match &demand.constraint.alike[..] {
         [] => among(None),
@@ -142,10 +143,11 @@ pub fn could_hold(demand: &JobDemand, layout: &ClusterLayout, node: NodePosition
 fn choose(
     demand: &JobDemand,
     partition: &Partition,
-    layout: &ClusterLayout,
+    state: &IndexedFacts,
     might_hold: impl Fn(NodePosition) -> bool,
     offer: impl Fn(NodePosition) -> Option<NodeOffer>,
 ) -> Option<Vec<NodeOffer>> {
+    let layout = state.layout();
     let is_required = |node: &&NodePosition| demand.required.binary_search(node).is_ok();
     let required = partition.nodes.iter().filter(is_required).take(demand.required.len());
     let required: Vec<_> = required.filter_map(|node| offer(*node)).collect();
@@ -156,12 +158,23 @@ fn choose(
         let is_free = |node: &&NodePosition| {
             might_hold(**node) && !is_required(node) && demand.excluded.binary_search(node).is_err()
         };
-        partition.nodes.iter().filter(is_free).filter_map(|node| offer(*node))
+        state.power().awake_first(&partition.nodes).filter(is_free).filter_map(|node| offer(*node))
     };
     let anywhere = fill(demand, layout, &required, others)?;
     if anywhere.len() == 1 || demand.arrangement == Arrangement::default() {
         return Some(anywhere);
     }
-    let others = Vec::from_iter(others());
-    NodeArranger { demand, layout, required: &required, others: &others }.arrange(&anywhere)
+    let mut others = Vec::from_iter(others());
+    let arrange = |others: &[NodeOffer]| {
+        NodeArranger { demand, layout, required: &required, others }.arrange(&anywhere)
+    };
+    let awake =
+        others.partition_point(|offer| state.power().phase(offer.node) != Phase::PoweredDown);
+    if awake < others.len() {
+        if let Some(chosen) = arrange(&others[..awake]) {
+            return Some(chosen);
+        }
+        others.sort_by_key(|offer| layout.node(offer.node).weight);
+    }
+    arrange(&others)
 }

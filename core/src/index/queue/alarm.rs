@@ -30,6 +30,8 @@ pub enum JobAlarm {
     NeverSatisfied,
     /// The job was requeued from a magnetic reservation, which it had not named.
     Unreserved,
+    /// The job was told to stop while it was configuring, so no node will report its end.
+    Unlaunched,
     /// The job asked for mail at this point.
     Milestone(MailType),
 }
@@ -52,6 +54,9 @@ fn intervention(
     job: &Job,
 ) -> Option<(Time, JobAlarm)> {
     if let Some(run) = job.running() {
+        if let Some(since) = run.stopping_since.filter(|_| run.setup.is_some()) {
+            return Some((since, JobAlarm::Unlaunched));
+        }
         let displaced = run.preemption.filter(|_| run.progress.stop.is_none());
         let displaced = displaced.map(|preemption| (preemption.grace_end, JobAlarm::Preempted));
         return warning(state, job, run).into_iter().chain(displaced).min_by_key(|(time, _)| *time);
@@ -76,7 +81,8 @@ fn warning(state: &IndexedFacts, job: &Job, run: &JobRun) -> Option<(Time, JobAl
     let lead = Duration::from_secs(job.spec.warning?.lead_s.into());
     let earliest = run.started + WARNING_DELAY.min(job.time_limit().duration()? / 2);
     let time = earliest.max(job.expiry(state.now())? - lead);
-    (!run.was_warned && !run.suspension.is_on).then_some((time, JobAlarm::Warning))
+    (!run.was_warned && !run.suspension.is_on && run.setup.is_none())
+        .then_some((time, JobAlarm::Warning))
 }
 
 /// The next moment that a job wants mail about, and that no other event would mark.
@@ -93,5 +99,6 @@ fn next_milestone(
     };
     let (kind, percent) = FRACTIONS.into_iter().find(|(kind, _)| is_awaited(*kind))?;
     let left = job.time_limit().duration()? * (100 - percent) / 100;
-    (!run.suspension.is_on).then_some((job.expiry(state.now())? - left, kind))
+    (!run.suspension.is_on && run.setup.is_none())
+        .then_some((job.expiry(state.now())? - left, kind))
 }

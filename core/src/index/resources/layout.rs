@@ -3,9 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, PoisonError};
 
-use muster_proto::v1::{Config, Counted, NodeConfig, PartitionConfig};
+use muster_proto::v1::{Config, Counted, NodeConfig, PartitionConfig, PowerTimes};
 use muster_slurm::lists::LONG_BYTES;
 use muster_slurm::network::Network;
+use muster_slurm::power::{self, NodeTimes};
 use muster_slurm::syntax::weights::Weight;
 use muster_slurm::syntax::{hostlist, weights};
 
@@ -52,6 +53,8 @@ pub struct ClusterLayout {
     network: Network,
     /// Indexed by node: its block, or the first of its leaf switches.
     leaves: Vec<Option<usize>>,
+    /// Indexed by node: the longest times that its partitions give. Empty if none gives any.
+    power_times: Vec<PowerTimes>,
 }
 
 impl ClusterLayout {
@@ -97,10 +100,19 @@ impl ClusterLayout {
         for (index, leaf) in network.branches.iter().enumerate().filter(|(_, it)| it.level == 0) {
             leaf.nodes.iter().for_each(|node| _ = leaves[*node].get_or_insert(index));
         }
+        let partitions = Vec::from_iter(partitions);
+        let mut power_times = Vec::new();
+        for (partition, times) in partitions.iter().filter_map(|it| Some((it, it.config.power?))) {
+            power_times.resize(config.nodes.len(), PowerTimes::default());
+            for node in &partition.nodes {
+                power_times[node.0] = power::longest(power_times[node.0], times);
+            }
+        }
         Self {
             network,
             leaves,
-            partitions: partitions.collect(),
+            power_times,
+            partitions,
             capacities,
             sizes: NodeSummaries::new(&sizes),
             cpus,
@@ -126,6 +138,11 @@ impl ClusterLayout {
     /// The index among the network's branches of a node's block or leaf switch.
     pub fn leaf_of(&self, node: NodePosition) -> Option<usize> {
         self.leaves[node.0]
+    }
+
+    pub fn power_times(&self, node: NodePosition) -> NodeTimes {
+        let cluster = self.config.power.as_ref().and_then(|power| power.times).unwrap_or_default();
+        NodeTimes::new(cluster, self.power_times.get(node.0).copied().unwrap_or_default())
     }
 
     /// All that jobs may have of a node.

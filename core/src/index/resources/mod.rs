@@ -7,6 +7,7 @@ pub(super) mod invariants;
 pub(super) mod layout;
 pub(super) mod node_position;
 pub(super) mod node_sharing;
+pub(super) mod power;
 pub(crate) mod shards;
 pub(super) mod summary;
 pub(super) mod usage;
@@ -26,6 +27,7 @@ use muster_slurm::cost::{Work, charge};
 use muster_slurm::units::{JobId, Time};
 use node_position::NodePosition;
 use node_sharing::NodeSharing;
+use power::PowerIndex;
 use summary::{NodeSummaries, NodeSummary};
 use usage::NodeUsage;
 
@@ -45,10 +47,11 @@ pub struct IndexedFacts {
     spare: NodeSummaries,
     licenses: ResourceAmounts,
     outages: OrdSet<NodePosition>,
+    power: PowerIndex,
     /// The reservations that have each node whole, and those that have a part of it.
     reserved: OrdMap<NodePosition, Vec<Arc<Reservation>>>,
     partly_reserved: OrdMap<NodePosition, Vec<(Arc<Reservation>, ResourceAmounts)>>,
-    /// Indexed by node: when a job last left it, or when this index was built.
+    /// Indexed by node: when a job last left it, or when this index first had the node.
     last_busy: Vector<Time>,
 }
 
@@ -161,6 +164,10 @@ impl IndexedFacts {
         self.outages.contains(&node)
     }
 
+    pub fn power(&self) -> &PowerIndex {
+        &self.power
+    }
+
     pub fn licenses_in_use(&self) -> &ResourceAmounts {
         &self.licenses
     }
@@ -203,6 +210,7 @@ impl IndexedFacts {
         self.usage == other.usage
             && self.spare == other.spare
             && self.outages == other.outages
+            && self.power == other.power
             && self.licenses.covers(&other.licenses)
             && other.licenses.covers(&self.licenses)
     }
@@ -216,6 +224,10 @@ impl IndexedFacts {
                 Some(node) if self.outage(name).is_some() => _ = self.outages.insert(node),
                 node => node.iter().for_each(|node| _ = self.outages.remove(node)),
             },
+            FactsChange::Power(names) => {
+                let nodes = names.iter().filter_map(|name| self.layout.find_node(name));
+                nodes.for_each(|node| self.power.follow(&self.facts, node));
+            }
             FactsChange::Reservation(_) => self.index_reservations(),
             FactsChange::Revised { old, new } | FactsChange::Started { old, new } => {
                 self.release(old);
@@ -244,10 +256,15 @@ impl IndexedFacts {
 
     fn rebuild(&mut self) {
         let facts = self.facts.clone();
+        let before = self.layout.clone();
         self.lay_out();
         self.spare = self.layout.sizes().clone();
         self.usage = facts.config().nodes.iter().map(|_| Arc::default()).collect();
-        self.last_busy = facts.config().nodes.iter().map(|_| facts.now()).collect();
+        let last_busy = |node: &NodeConfig| {
+            before.find_node(&node.name).map_or(facts.now(), |known| self.last_busy[known.0])
+        };
+        self.last_busy = facts.config().nodes.iter().map(last_busy).collect();
+        self.power = PowerIndex::new(&facts);
         self.licenses = ResourceAmounts::default();
         let out = self.layout.nodes().filter(|(_, node)| facts.outage(&node.name).is_some());
         self.outages = out.map(|(position, _)| position).collect();

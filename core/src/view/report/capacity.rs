@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use imbl::OrdMap;
+use muster_proto::v1::node_config::DeclaredState;
+use muster_proto::v1::node_power::Phase;
 use muster_proto::v1::{Batch, Counted, NodeConfig};
 use muster_slurm::syntax::gres;
 use muster_slurm::tres::Tres;
@@ -21,6 +23,8 @@ pub struct ClusterCapacity {
     pub all: Amounts,
     /// The unallocated resources of the nodes that are down or drained.
     pub down: Amounts,
+    /// The cloud nodes that are powered down. They are not in `down`.
+    pub powered_down: Amounts,
     /// The reservations, present and future, by name.
     pub reserved: OrdMap<String, Arc<ReservedCapacity>>,
 }
@@ -29,7 +33,10 @@ impl ClusterCapacity {
     pub fn of(state: &IndexedFacts) -> Self {
         let layout = state.layout();
         let mut nodes = Vec::from_iter(layout.nodes().map(|(node, config)| {
+            let is_powered_down = config.state() == DeclaredState::Cloud
+                && state.power().phase(node) == Phase::PoweredDown;
             NodeCapacity {
+                is_powered_down,
                 config,
                 capacity: layout.capacity(node),
                 partitions: Vec::new(),
@@ -73,7 +80,9 @@ impl ClusterCapacity {
             let node = alike[0];
             let count = alike.len() as u64;
             add(&mut capacity.all, &node.priced(state, node.capacity, 1), count);
-            if let Some((free, is_empty)) = &node.unused {
+            if node.is_powered_down {
+                add(&mut capacity.powered_down, &node.priced(state, node.capacity, 1), count);
+            } else if let Some((free, is_empty)) = &node.unused {
                 add(&mut capacity.down, &node.priced(state, free, (*is_empty).into()), count);
             }
         }
@@ -99,6 +108,7 @@ impl ClusterCapacity {
             let lasted = seconds(period.since.max(*from), period.until.min(to));
             add(&mut total.all, &capacity.all, lasted);
             add(&mut total.down, &capacity.down, lasted);
+            add(&mut total.powered_down, &capacity.powered_down, lasted);
         }
         total
     }
@@ -111,12 +121,13 @@ struct NodeCapacity<'a> {
     partitions: Vec<usize>,
     /// For a node that is out of service: its unallocated resources, and whether it has no job.
     unused: Option<(ResourceAmounts, bool)>,
+    is_powered_down: bool,
 }
 
 impl NodeCapacity<'_> {
     fn is_like(&self, other: &Self) -> bool {
-        (self.capacity, &self.partitions, &self.unused)
-            == (other.capacity, &other.partitions, &other.unused)
+        (self.capacity, &self.partitions, &self.unused, self.is_powered_down)
+            == (other.capacity, &other.partitions, &other.unused, other.is_powered_down)
             && (&self.config.gpus, &self.config.resources)
                 == (&other.config.gpus, &other.config.resources)
     }

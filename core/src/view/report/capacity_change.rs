@@ -16,6 +16,7 @@ pub struct CapacityChange {
     pub is_complete: bool,
     all: Amounts,
     down: Amounts,
+    powered_down: Amounts,
     /// The changed reservations, by name. `None` marks a deleted reservation.
     reserved: Vec<(String, Option<Arc<ReservedCapacity>>)>,
 }
@@ -31,6 +32,7 @@ impl CapacityChange {
         }
         capacity.all = self.all;
         capacity.down = self.down;
+        capacity.powered_down = self.powered_down;
         for (name, reserved) in self.reserved {
             match reserved {
                 Some(reserved) => capacity.reserved.insert(name, reserved),
@@ -67,6 +69,7 @@ impl CapacityRecorder {
             is_complete,
             all: capacity.all.clone(),
             down: capacity.down.clone(),
+            powered_down: capacity.powered_down.clone(),
             reserved: reserved.collect(),
         };
         self.last = capacity;

@@ -47,7 +47,7 @@ impl PlannedTime {
                 |hour| &mut hour.free,
                 *from,
                 to,
-                cpus(&capacity.all) - cpus(&capacity.down),
+                cpus(&capacity.all) - cpus(&capacity.down) - cpus(&capacity.powered_down),
             );
         }
         planned_time

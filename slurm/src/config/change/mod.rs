@@ -2,8 +2,10 @@
 
 mod amend;
 mod compare;
+pub(super) mod dynamic;
 mod keep;
 
 pub use amend::amend;
 pub use compare::differences;
+pub use dynamic::keep_dynamic;
 pub use keep::keep_partitions;

@@ -42,8 +42,11 @@ pub const TABLE: KeyTable<Config> = KeyTable {
     supported: &[
         SUPPORTED,
         accounting::KEYS,
+        super::job_programs::KEYS,
         super::layout::KEYS,
         super::lua::KEYS,
+        super::power::KEYS,
+        super::power::EXCLUSIONS,
         super::priority::KEYS,
         super::programs::KEYS,
         super::launch::KEYS,

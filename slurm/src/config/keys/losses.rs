@@ -5,7 +5,6 @@ use muster_proto::v1::PreemptType;
 use crate::config::table::unbuilt::FinalSettings;
 
 pub const LEAST_LOADED: &str = "jobs would be packed onto nodes, not spread over the least loaded";
-pub const POWER: &str = "nodes are never powered up or down";
 pub const SUSPENSION: &str = "no job would be suspended to make room for another";
 pub const TOPOLOGY: &str = "the cluster has one topology, in topology.conf";
 

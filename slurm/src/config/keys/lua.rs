@@ -52,7 +52,15 @@ pub fn check(filter: &LuaFilter) -> Result<(), String> {
         TEXT_BYTES >> 20
     );
     ensure!(filter.modules.len() <= MODULES, "{FILE_NAME} has more than {MODULES} modules");
+    // `muster config export` makes a path of each name.
+    ensure!(filter.modules.keys().all(|name| is_module_name(name)), "a module has a bad name");
     Ok(())
+}
+
+fn is_module_name(name: &str) -> bool {
+    name.split(['.', '/']).all(|part| {
+        !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+    })
 }
 
 /// Names each of the script's files that differs. It never quotes them.
@@ -79,13 +87,10 @@ pub fn differences(old: &Config, new: &Config) -> Vec<String> {
 /// The names in `require "NAME"`, `require("NAME")` and `pcall(require, "NAME")`. A name that the
 /// script computes is not found.
 pub fn required_modules(text: &[u8]) -> BTreeSet<String> {
-    let is_part = |part: &str| {
-        !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
-    };
     let quoted = |rest: &str| {
         let rest = rest.trim_start_matches([' ', '\t', '(', ',']).strip_prefix(['"', '\''])?;
         let (name, _) = rest.split_once(['"', '\''])?;
-        name.split(['.', '/']).all(is_part).then(|| name.to_owned())
+        is_module_name(name).then(|| name.to_owned())
     };
     let text = String::from_utf8_lossy(text);
     let code = text.split(['\r', '\n']).filter_map(|line| line.split("--").next());

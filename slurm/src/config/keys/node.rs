@@ -71,7 +71,6 @@ pub const TABLE: KeyTable<NodeLine> = KeyTable {
     unbuilt: &[
         restricts("RestrictedCoresPerGPU", "jobs without a GPU could take every core"),
         changes("Gres=mps", "a job that asks for it would get no part of a GPU"),
-        warns("State=CLOUD", losses::POWER),
         changes("GresConf", "the node's devices would be those in gres.conf"),
         warns("Parameters", "the node has only the cluster's SlurmdParameters"),
         warns("Topology", losses::TOPOLOGY),
@@ -82,7 +81,7 @@ pub const TABLE: KeyTable<NodeLine> = KeyTable {
 
 fn state(state: &mut DeclaredState, text: &str) -> Result<(), ValueError> {
     let states = [
-        ("CLOUD", DeclaredState::InService),
+        ("CLOUD", DeclaredState::Cloud),
         ("DOWN", DeclaredState::Down),
         ("DRAIN", DeclaredState::Drain),
         ("DRAINED", DeclaredState::Drain),
@@ -94,8 +93,7 @@ fn state(state: &mut DeclaredState, text: &str) -> Result<(), ValueError> {
         ("UNKNOWN", DeclaredState::InService),
     ];
     let expected = ExpectedSyntax("UNKNOWN, DOWN, DRAIN, FAIL, FAILING, FUTURE or CLOUD");
-    *state = look_up(&states, text).ok_or(expected)?;
-    unsupported(is_any(text, &["CLOUD"]).then_some(text))
+    put(state, look_up(&states, text).ok_or(expected))
 }
 
 fn features(text: &str) -> Result<Vec<String>, ExpectedSyntax> {
@@ -170,7 +168,7 @@ impl NodeLine {
             system_memory_mib: self.system_memory_mib,
             state: self.state.into(),
             cpu_bind: self.cpu_bind,
-            reason: if self.state == DeclaredState::InService {
+            reason: if matches!(self.state, DeclaredState::InService | DeclaredState::Cloud) {
                 String::new()
             } else {
                 self.reason
@@ -187,7 +185,7 @@ impl NodeLine {
 
 /// Expands `list` to a host for each of `count` nodes. A single host applies to all nodes, and an
 /// empty list gives empty names.
-fn one_each(key: &str, list: &str, count: usize) -> Result<Vec<String>, String> {
+pub fn one_each(key: &str, list: &str, count: usize) -> Result<Vec<String>, String> {
     let hosts = hostlist::expand(list).map_err(|error| format!("{key}: {error}"))?;
     match hosts.len() {
         0 | 1 => Ok(vec![hosts.concat(); count]),
@@ -245,6 +243,7 @@ pub fn describe(node: &NodeConfig) -> Vec<(&'static str, String)> {
         cpu_bind,
         shards,
         finds_amd_gpus,
+        is_dynamic: _,
     } = node;
     let numbers = |numbers: &[u32]| array::format(&numbers.iter().copied().collect());
     let others = resources.iter().filter_map(|resource| {
@@ -312,10 +311,17 @@ pub const AMENDABLE: KeyTable<NodeConfig> = KeyTable {
             n.shards = super::gres::even_shards(n);
             Ok(())
         }),
+        key("NodeAddr", |n, v| put(&mut n.address, Ok(unless_own(&n.name, v)))),
+        key("NodeHostname", |n, v| put(&mut n.hostname, Ok(unless_own(&n.name, v)))),
         key("Weight", |n, v| put(&mut n.weight, whole(v))),
     ]],
     unbuilt: &[],
 };
+
+/// A node's own name stands for no `NodeAddr` or `NodeHostname`.
+fn unless_own(name: &str, text: &str) -> String {
+    if text == name { String::new() } else { text.into() }
+}
 
 /// This key is applied last, because it chooses among the features that the other keys set.
 pub const ACTIVE_FEATURES: &str = "ActiveFeatures";

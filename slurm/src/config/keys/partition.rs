@@ -36,8 +36,11 @@ impl Default for PartitionLine {
     }
 }
 
-pub const TABLE: KeyTable<PartitionLine> =
-    KeyTable { place: "a PartitionName line", supported: &[SUPPORTED], unbuilt: UNBUILT };
+pub const TABLE: KeyTable<PartitionLine> = KeyTable {
+    place: "a PartitionName line",
+    supported: &[SUPPORTED, super::power::PARTITION_KEYS],
+    unbuilt: UNBUILT,
+};
 
 /// `Priority` and `Shared` only set the fields of other keys, so they are not displayed.
 const SUPPORTED: &[ConfigKey<PartitionLine>] = &[
@@ -158,11 +161,7 @@ const SUPPORTED: &[ConfigKey<PartitionLine>] = &[
         |p, v| put(&mut p.config.min_nodes, whole(v)),
         |p| Some(p.config.min_nodes.to_string()),
     ),
-    shown_key(
-        "Nodes",
-        |p, v| put(&mut p.nodes, Ok(v.into())),
-        |p| Some(hostlist::fold(&p.config.nodes)),
-    ),
+    shown_key("Nodes", |p, v| put(&mut p.nodes, Ok(v.into())), |p| Some(listed_nodes(&p.config))),
     shown_key("OverSubscribe", oversubscribe, |p| either(p.config.whole_nodes, "EXCLUSIVE", "NO")),
     shown_key(
         "OverTimeLimit",
@@ -242,6 +241,12 @@ const UNBUILT: &[UnbuiltRule] = &[
 /// Lists a partition's keys and values.
 pub fn describe(config: &PartitionConfig) -> Vec<(&'static str, String)> {
     TABLE.describe(&PartitionLine { config: config.clone(), ..PartitionLine::default() })
+}
+
+/// The value of `Nodes` that gives the partition its nodes, and the dynamic nodes to come.
+pub fn listed_nodes(partition: &PartitionConfig) -> String {
+    let named = Some(hostlist::fold(&partition.nodes)).filter(|list| !list.is_empty());
+    Vec::from_iter(named.into_iter().chain(partition.open_to.clone())).join(",")
 }
 
 fn show_flag(is_set: bool) -> Option<String> {

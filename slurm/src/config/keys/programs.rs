@@ -2,6 +2,7 @@
 //! retention of scripts.
 
 use muster_proto::v1::Config;
+use muster_proto::v1::job_programs::Completion;
 
 use crate::config::bounds::CERTIFICATE_LIFETIMES_S;
 use crate::config::table::key::{ConfigKey, key, put};
@@ -49,6 +50,18 @@ pub fn named_programs(config: &Config) -> Vec<(&'static str, &str)> {
         named.push(("HealthCheckProgram", &hooks.health_check));
         named.push(("TaskProlog", &hooks.task_prolog));
         named.push(("TaskEpilog", &hooks.task_epilog));
+    }
+    if let Some(power) = &config.power {
+        named.push(("ResumeProgram", &power.resume_program));
+        named.push(("SuspendProgram", &power.suspend_program));
+        named.push(("ResumeFailProgram", &power.resume_fail_program));
+    }
+    if let Some(programs) = &config.job_programs {
+        named.extend(programs.prologs.iter().map(|path| ("PrologSlurmctld", path)));
+        named.extend(programs.epilogs.iter().map(|path| ("EpilogSlurmctld", path)));
+        if programs.completion() == Completion::Script {
+            named.push(("JobCompLoc", &programs.completion_path));
+        }
     }
     named
         .into_iter()

@@ -114,7 +114,6 @@ pub const UNBUILT: &[UnbuiltRule] = &[
         "SelectTypeParameters=LL_SHARED_GRES|MULTIPLE_SHARING_GRES_PJ|ONE_TASK_PER_SHARING_GRES",
         "a job's shards on a node are on one GPU, the fullest that has room",
     ),
-    warns("SlurmctldParameters=node_reg_mem_percent", "a node needs all of its RealMemory"),
     warns("SlurmctldParameters=user_resv_delete", "only operators delete reservations"),
     warns("SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg", "a failover runs no program"),
     warns(
@@ -178,7 +177,7 @@ pub const UNBUILT: &[UnbuiltRule] = &[
          AcctGatherInterconnectType=acct_gather_interconnect/none
          BurstBufferType=burst_buffer/none CliFilterPlugins=none|cli_filter/none
          CpuFreqDef=Unknown ExtSensorsType=ext_sensors/none
-         JobCompType=jobcomp/none JobContainerType=job_container/none
+         JobContainerType=job_container/none
          JobFileAppend=NO|FALSE|0 JobSubmitPlugins=none|job_submit/none
          MCSPlugin=mcs/none NamespaceType=namespace/none PlugStackConfig
          PowerPlugin=power/none PreemptExemptTime=0|-1|00:00:00 PrEpPlugins=script|prep/script

@@ -22,7 +22,8 @@ use crate::config::keys::deferred::DeferredSettings;
 use crate::config::keys::node::{DownNodes, NodeLine, NodeSet};
 use crate::config::keys::partition::PartitionLine;
 use crate::config::keys::{
-    cgroup, cluster, deferred, gres, node, partition, plugstack, slurmdbd, topology, unbuilt,
+    cgroup, cluster, deferred, gres, job_programs, node, partition, plugstack, power, slurmdbd,
+    topology, unbuilt,
 };
 use crate::config::lexer::{KeyValue, SOCKET_KEY};
 use crate::config::table::key::text;
@@ -128,7 +129,7 @@ impl<'a> ConfigReader<'a> {
         let whole = FileLine::whole(self.main);
         self.file(self.main, &whole, 0);
         if !self.may_lack_nodes {
-            if self.config.nodes.is_empty() {
+            if self.config.nodes.is_empty() && self.config.max_node_count == 0 {
                 self.fail(&whole, "there is no NodeName line");
             }
             self.resolve_members();
@@ -141,6 +142,7 @@ impl<'a> ConfigReader<'a> {
         self.lua_files();
         self.unread_files();
         self.deferred.settle(&mut self.config);
+        self.settle_programs(&whole);
         let checked = match self.errors.is_empty() {
             true => check::check(&self.config),
             false => check::cluster(&self.config),
@@ -158,6 +160,15 @@ impl<'a> ConfigReader<'a> {
             errors: self.errors,
             notes,
             supported,
+        }
+    }
+
+    fn settle_programs(&mut self, whole: &FileLine) {
+        job_programs::settle(&mut self.config);
+        power::drop_defaults(&mut self.config);
+        if power::is_asked_for(&self.config) && crate::power::saving(&self.config).is_none() {
+            let effect = "has no effect without both ResumeProgram and SuspendProgram";
+            self.notes.warn(whole, "SuspendTime", effect.into());
         }
     }
 
@@ -525,6 +536,16 @@ impl<'a> ConfigReader<'a> {
         let mut members = NodeListResolver::new(nodes, &self.indexes);
         for (place, name, set) in &self.sets {
             self.errors.extend(members.declare(name, set).err().map(|cause| place.error(cause)));
+        }
+        for (_, partition) in self.partitions.iter_mut().filter(|_| self.config.max_node_count > 0)
+        {
+            partition.config.open_to = members.open_terms(&partition.nodes);
+        }
+        for kept in self.config.power.iter_mut().flat_map(|power| &mut power.kept_nodes) {
+            // The list may name dynamic nodes, which no line declares. It then stays as it is.
+            if let Ok(indexes) = members.of(&kept.nodes) {
+                kept.nodes = hostlist::fold(indexes.into_iter().map(|index| &nodes[index].name));
+            }
         }
         let mut resolve = |list: &str, place: &FileLine| {
             let found = (self.errors.len() < ERRORS).then(|| members.of(list));

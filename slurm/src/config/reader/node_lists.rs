@@ -6,13 +6,16 @@ use muster_proto::v1::NodeConfig;
 
 use crate::config::bounds::MEMBERSHIPS;
 use crate::config::keys::node::NodeSet;
-use crate::syntax::{hostlist, without_prefix};
+use crate::config::node_values::feature_in;
+use crate::syntax::hostlist;
 
 /// Resolves the `Nodes` values of partitions, node sets and `DownNodes` lines.
 pub struct NodeListResolver<'a> {
     nodes: &'a [NodeConfig],
     indexes: &'a BTreeMap<String, usize>,
     sets: BTreeMap<&'a str, BTreeSet<usize>>,
+    /// For each set that has them, the terms that also match nodes which do not exist yet.
+    open_sets: BTreeMap<&'a str, Vec<String>>,
     by_feature: BTreeMap<&'a str, Vec<usize>>,
     /// How many of [`MEMBERSHIPS`] are left.
     left: usize,
@@ -27,7 +30,8 @@ impl<'a> NodeListResolver<'a> {
                 .iter()
                 .for_each(|feature| by_feature.entry(&**feature).or_default().push(index));
         }
-        Self { nodes, indexes, sets: BTreeMap::new(), by_feature, left: MEMBERSHIPS }
+        let (sets, open_sets) = Default::default();
+        Self { nodes, indexes, sets, open_sets, by_feature, left: MEMBERSHIPS }
     }
 
     /// Declares a node set. An invalid set is still declared by name, so that lines which use the
@@ -37,18 +41,31 @@ impl<'a> NodeListResolver<'a> {
             return Err(format!("a node or another node set is already named {name:?}"));
         }
         let mut members = self.of(&set.nodes)?;
+        let mut open_terms = self.open_terms(&set.nodes);
         if let Some(feature) = &set.feature {
             members.extend(self.having(feature)?);
+            open_terms.push(format!("feature{{{feature}}}"));
         }
+        self.open_sets.insert(name, open_terms);
         self.sets.insert(name, members);
         Ok(())
+    }
+
+    /// The terms of a list by which dynamic nodes join it: `ALL` and `feature{NAME}`.
+    pub fn open_terms(&self, list: &str) -> Vec<String> {
+        let terms = list.split(',').flat_map(|part| match feature_in(part) {
+            Some(feature) => vec![format!("feature{{{feature}}}")],
+            None if part.eq_ignore_ascii_case("ALL") => vec!["ALL".into()],
+            None => self.open_sets.get(part).cloned().unwrap_or_default(),
+        });
+        BTreeSet::from_iter(terms).into_iter().collect()
     }
 
     pub fn of(&mut self, list: &str) -> Result<BTreeSet<usize>, String> {
         let mut members = BTreeSet::new();
         let mut hosts = Vec::new();
         for part in list.split(',') {
-            match without_prefix(part, "feature{").and_then(|rest| rest.strip_suffix('}')) {
+            match feature_in(part) {
                 Some(feature) => members.extend(self.having(feature)?),
                 None => hosts.push(part),
             }

@@ -292,7 +292,7 @@ fn what_is_described_reads_back() {
     assert!(described.contains(&("MinJobAge", "300 sec".into())));
     let lines = described
         .iter()
-        .map(|(key, value)| format!("{key}=\"{}\"\n", value.trim_end_matches(" sec")));
+        .map(|(key, value)| format!("{key}=\"{}\"\n", super::writer::without_unit(value)));
     assert_eq!(site_with(&lines.collect::<String>()), config);
 }
 

@@ -4,10 +4,13 @@
 //! The keys and their values come from the tables in `keys`, so a new row with `show` is written with no
 //! change here.
 
+use std::collections::BTreeMap;
+
 use muster_proto::v1::topology::Kind as TopologyKind;
 use muster_proto::v1::{Config, NodeConfig};
 
-use super::keys::{self, cgroup, gres, node, partition, topology};
+use super::change::dynamic::split_dynamic;
+use super::keys::{self, cgroup, gres, lua, node, partition, topology};
 use super::node_values::threads;
 use crate::syntax::gres::{GPU, SHARD, format_counted, format_node};
 use crate::syntax::{array, hostlist};
@@ -23,6 +26,7 @@ const FILES: &[(&str, FileWriter)] = &[
     (cgroup::FILE_NAME, |config| Some(one_to_a_line(cgroup::describe(config)).into())),
     (gres::FILE_NAME, |config| Some(gres_conf(config).into_bytes()).filter(|it| !it.is_empty())),
     (topology::FILE_NAME, |config| topology_conf(config).map(String::into_bytes)),
+    (lua::FILE_NAME, |config| Some(config.lua_filter.as_ref()?.script.to_vec())),
 ];
 
 const HEADER: &str = "\
@@ -33,8 +37,12 @@ const HEADER: &str = "\
 type Settings = Vec<(&'static str, String)>;
 
 /// The names and contents of the files that give this configuration.
-pub fn export(config: &Config) -> Vec<(&'static str, Vec<u8>)> {
-    FILES.iter().filter_map(|(name, write)| Some((*name, write(config)?))).collect()
+pub fn export(config: &Config) -> Vec<(String, Vec<u8>)> {
+    let fixed = FILES.iter().filter_map(|(name, write)| Some(((*name).into(), write(config)?)));
+    let modules = config.lua_filter.iter().flat_map(|filter| &filter.modules);
+    let modules = modules.map(|(name, text)| (name.replace('.', "/") + ".lua", text.to_vec()));
+    // `require` takes both `a.b` and `a/b` for one file.
+    fixed.chain(BTreeMap::from_iter(modules)).collect()
 }
 
 /// `slurm.conf` alone.
@@ -43,18 +51,22 @@ pub fn write(config: &Config) -> String {
 }
 
 fn slurm_conf(config: &Config) -> String {
+    let (config, dynamic) = &split_dynamic(config);
     let shown = keys::describe(config).into_iter();
     let lines = shown.flat_map(|(key, value)| {
         cluster_values(config, key, value).into_iter().map(move |value| (key, value))
     });
     let mut text = one_to_a_line(lines.collect());
-    text += &node_lines(config, |it| vec![node_settings(it)]);
+    text += &node_lines(&config.nodes, |it| vec![node_settings(it)]);
     for it in &config.partitions {
         let mut settings = partition::describe(it);
         // A partition without a `PreemptMode` shows `CLUSTER`.
         settings.retain(|(key, value)| (*key, &**value) != ("PreemptMode", "CLUSTER"));
         text += &line([vec![("PartitionName", it.name.clone())], settings].concat());
     }
+    // A line would make such a node static.
+    let created = node_lines(dynamic, |it| vec![node_settings(it)]);
+    text.extend(created.lines().map(|line| format!("# scontrol create {line}\n")));
     text
 }
 
@@ -77,8 +89,8 @@ fn cluster_values(config: &Config, key: &str, shown: String) -> Vec<String> {
 }
 
 /// Writes each node's lines. Neighbours whose lines are alike share them.
-fn node_lines(config: &Config, lines_of: impl Fn(&NodeConfig) -> Vec<Settings>) -> String {
-    let nodes = Vec::from_iter(config.nodes.iter().map(|it| (&it.name, lines_of(it))));
+fn node_lines(nodes: &[NodeConfig], lines_of: impl Fn(&NodeConfig) -> Vec<Settings>) -> String {
+    let nodes = Vec::from_iter(nodes.iter().map(|it| (&it.name, lines_of(it))));
     let mut text = String::new();
     for alike in nodes.chunk_by(|a, b| a.1 == b.1) {
         let names = [("NodeName", hostlist::fold(alike.iter().map(|it| it.0)))];
@@ -101,7 +113,7 @@ fn node_settings(declared: &NodeConfig) -> Settings {
 }
 
 fn gres_conf(config: &Config) -> String {
-    node_lines(config, |declared| {
+    node_lines(&split_dynamic(config).0.nodes, |declared| {
         let mut common = node::describe(declared);
         // Without `AutoDetect` a node looks for NVML, and with `nvml` it would set other variables.
         common.retain(|(key, value)| {
@@ -169,7 +181,7 @@ fn pairs(settings: Settings) -> impl Iterator<Item = String> {
 }
 
 /// `scontrol show config` puts a unit after some numbers, and a file has none.
-fn without_unit(value: &str) -> &str {
+pub(super) fn without_unit(value: &str) -> &str {
     match value.split_once(' ') {
         Some((count, "sec" | "min" | "nodes/min" | "percent")) if count.parse::<u64>().is_ok() => {
             count

@@ -19,6 +19,8 @@ const SAMPLES: &[&[(&str, &str)]] = &[
     &[(MAIN_FILE, MOST), ("cgroup.conf", CGROUP), ("gres.conf", GRES), ("topology.conf", TREE)],
     &[(MAIN_FILE, THE_REST), ("topology.conf", "BlockName=b Nodes=n[1-2]\nBlockSizes=2")],
     &[(MAIN_FILE, "NodeName=n1\nScriptRetention=UNLIMITED\nJobAcctGatherParams=OverMemoryKill")],
+    &[(MAIN_FILE, POLICY), (lua::FILE_NAME, "require 'site.rules'"), ("site/rules.lua", "x = 1")],
+    &[(MAIN_FILE, CLOUD)],
 ];
 
 const MOST: &str = r#"ClusterName=lab FirstJobId=7 MaxJobCount=9 MinJobAge=8 KillWait=7
@@ -64,13 +66,41 @@ const THE_REST: &str = "NodeName=n[1-2] State=FUTURE
 SelectType=select/linear SchedulerType=sched/builtin TaskPlugin=task/none PriorityType=priority/basic
 PriorityDecayHalfLife=0 AccountingStoreFlags=job_env HealthCheckNodeState=ALLOC PrologFlags=Alloc
 ReturnToService=0 JobRequeue=0 PropagateResourceLimits=NONE TopologyPlugin=topology/block";
+const POLICY: &str = "NodeName=n[1-2] Gres=gpu:1
+JobSubmitPlugins=lua JobSubmitGresPrefix=gres: UsePAM=1 MusterLoginNodes=n2 ScronParameters=enable,explicit_scancel
+MpiParams=ports=12000-12999,disable_slurm_hydra_bootstrap OverTimeLimit=5 ResvOverRun=UNLIMITED CompleteWait=3
+SchedulerParameters=bf_window=60,bf_max_job_test=9,bf_max_job_user=8,bf_max_job_assoc=7,bf_max_job_part=6,\\
+bf_max_job_user_part=5,bf_max_job_start=4,bf_max_job_array_resv=3,bf_min_age_reserve=2,bf_min_prio_reserve=1,\\
+max_array_tasks=10,max_script_size=999,assoc_limit_stop,reduce_completing_frag
+PriorityFlags=ACCRUE_ALWAYS,SMALL_RELATIVE_TO_TIME,CALCULATE_RUNNING,DEPTH_OBLIVIOUS,NO_FAIR_TREE,INCR_ONLY,\\
+MAX_TRES_GRES,NO_NORMAL_ALL PriorityWeightTRES=CPU=10,GRES/gpu=20 FairShareDampeningFactor=4
+PriorityUsageResetPeriod=MONTHLY PrologSlurmctld=/bin/a PrologSlurmctld=/bin/b EpilogSlurmctld=/bin/c
+JobCompType=jobcomp/script JobCompLoc=/bin/d
+PartitionName=p Nodes=ALL OverTimeLimit=2";
+const CLOUD: &str = "NodeName=c[1-4] State=CLOUD Features=spot
+NodeSet=cheap Feature=spot
+MaxNodeCount=9 MusterLoginNodes=ALL ResumeProgram=/bin/a SuspendProgram=/bin/b ResumeFailProgram=/bin/c
+RebootProgram=/bin/d ResumeRate=5 SuspendRate=6 ResumeTimeout=7 SuspendTimeout=8 SuspendTime=9
+SuspendExcNodes=c[1-2]:1,c3 SuspendExcParts=kept SuspendExcStates=DOWN
+SlurmctldParameters=idle_on_node_suspend,reboot_from_controller,node_reg_mem_percent=90
+PartitionName=kept Nodes=ALL
+PartitionName=spot Nodes=cheap SuspendTime=1 ResumeTimeout=2 SuspendTimeout=3 PowerDownOnIdle=YES";
 
-/// The fields that no file sets: the first is the file's own path, `scontrol update` sets the second, and a
-/// licence has no type.
-const NOT_OF_FILES: [&str; 3] = [".source", ".nodes.available_features", ".licenses.model"];
+/// The fields that no file sets.
+const NOT_OF_FILES: [&str; 6] = [
+    // The file's own path, and its host's time zone.
+    ".source",
+    ".usage_reset.offsets",
+    // `scontrol` sets these.
+    ".nodes.available_features",
+    ".nodes.is_dynamic",
+    // A licence has no type, and only a partition has `PowerDownOnIdle`.
+    ".licenses.model",
+    ".power.times.powers_down_on_idle",
+];
 
-fn read(files: &[(&str, impl AsRef<[u8]>)]) -> Config {
-    let files = Vec::from_iter(files.iter().map(|(name, text)| (*name, text.as_ref())));
+fn read(files: &[(impl AsRef<str>, impl AsRef<[u8]>)]) -> Config {
+    let files = Vec::from_iter(files.iter().map(|(name, text)| (name.as_ref(), text.as_ref())));
     let mut config = parse_files(&files).unwrap_or_else(|error| panic!("{error}")).config;
     set_source(&mut config, Path::new("/etc/slurm.conf"));
     config
@@ -108,6 +138,20 @@ fn the_samples_set_every_field() {
     }
     let unset = Vec::from_iter(all.difference(&set));
     assert!(unset.is_empty(), "set these in a sample, to show that they are exported: {unset:?}");
+}
+
+#[test]
+fn a_dynamic_node_is_written_as_the_command_that_makes_it() {
+    let declared = read(&[(MAIN_FILE, CLOUD)]);
+    let mut running = declared.clone();
+    let made = NodeConfig { name: "d1".into(), is_dynamic: true, ..declared.nodes[0].clone() };
+    running.nodes.push(made);
+    running.partitions.iter_mut().for_each(|it| it.nodes.push("d1".into()));
+    assert!(write(&running).contains("\n# scontrol create NodeName=d1 "));
+    let mut again = read(&export(&running));
+    assert_eq!(again, declared);
+    crate::config::keep_dynamic(&running, &mut again);
+    assert_eq!(again, running);
 }
 
 #[test]
