@@ -29,7 +29,11 @@ pub(super) fn read(text: &str) -> Result<Vec<TableEntry>, (u32, String)> {
     let mut first_line = None;
     for (line, index) in text.lines().map(str::trim).zip(0..) {
         let failed = |cause: String| (index + 1, cause);
-        if let Some(rest) = line.strip_prefix("#SCRON") {
+        if line.contains('\r') {
+            return Err(failed(
+                "a carriage return ends no line; save the file with LF or CRLF".into(),
+            ));
+        } else if let Some(rest) = line.strip_prefix("#SCRON") {
             options.extend(directives::split(rest.as_bytes()).map_err(failed)?);
             first_line.get_or_insert(index);
         } else if let Some((name, value)) = assignment(line) {
@@ -113,6 +117,7 @@ mod tests {
             read("\n61 * * * * x").unwrap_err(),
             (2, "expected minutes from 0 to 59".into())
         );
+        assert!(read("A=1\r@daily x\r").unwrap_err().1.starts_with("a carriage return"));
         assert_eq!(read("@daily").unwrap_err(), (1, "expected a command after the time".into()));
     }
 }
