@@ -116,6 +116,21 @@ fn a_job_wakes_its_nodes_and_its_time_and_bill_begin_once_they_are_up() {
 }
 
 #[test]
+fn a_delay_after_a_jobs_start_counts_from_the_end_of_its_boot() {
+    let mut site = Site::with("");
+    let first = site.world.submit("p=cloud");
+    let second = site.world.submit(&format!("d=after:{first}+1"));
+    site.tick(1);
+    site.tick(29);
+    site.boot("c1");
+    site.tick(0);
+    site.tick(59);
+    assert_eq!(site.world.view(second).state(), JobState::Pending);
+    site.tick(1);
+    assert_eq!(site.world.status(second), "n1");
+}
+
+#[test]
 fn a_node_that_is_on_goes_before_one_with_a_lower_weight_that_is_not() {
     let mut site = Site::with("");
     let job = site.world.submit("");

@@ -57,10 +57,10 @@ PartitionName=debug Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 fn each_key_is_sorted_with_its_file_and_line() {
     let report = Cluster::unstarted().sh(&format!(
         "printf 'ClusterName=c\\nSlurmdUser=slurm\\nInclude more.conf\\n' >slurm.conf
-         printf 'NodeName=n1\\nSuspendProgram=/bin/true\\n' >more.conf
+         printf 'NodeName=n1\\nUnkillableStepProgram=/bin/true\\n' >more.conf
          '{MUSTER}' config check slurm.conf"
     ));
-    let expected = "unsupported  more.conf:2: SuspendProgram: nodes are never powered up or down\n\
+    let expected = "unsupported  more.conf:2: UnkillableStepProgram: the program does not run\n\
                     not needed   slurm.conf:2: SlurmdUser\n\
                     supported    slurm.conf:1: ClusterName\n\
                     supported    more.conf:1: NodeName\n\

@@ -92,6 +92,7 @@ impl LogModel {
         let as_root = match event {
             Kind::NodeChanged(it) => it.node == *node,
             Kind::NodeRemarked(it) => it.node == *node,
+            Kind::NodesPowered(it) => it.nodes == [node.as_str()],
             Kind::Configured(new) => without(new, node) == without(&self.config, node),
             Kind::ArrayThrottled(it) => jobs.iter().any(|id| self.jobs[id].family == it.array),
             Kind::OwnerKeyMade(_) => true,

@@ -29,11 +29,16 @@ impl Facts {
             self.meters.run(&job, now);
             self.meters.halt(&job, run.started, now);
         }
-        self.revise_run(attempt, |run| {
+        let change = self.revise_run(attempt, |run| {
             run.setup = None;
             if booted.is_some() {
                 run.started = now;
             }
+        });
+        // Jobs that depend on this one go by its start, which may have moved.
+        change.map(|change| match change {
+            FactsChange::Revised { old, new } => FactsChange::Started { old, new },
+            other => other,
         })
     }
 
