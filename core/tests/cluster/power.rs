@@ -127,7 +127,7 @@ fn a_delay_after_a_jobs_start_counts_from_the_end_of_its_boot() {
     site.tick(59);
     assert_eq!(site.world.view(second).state(), JobState::Pending);
     site.tick(1);
-    assert_eq!(site.world.status(second), "n1");
+    assert_eq!(site.world.status(second), "c1");
 }
 
 #[test]
