@@ -13,6 +13,7 @@ mod measure;
 mod offline_leader;
 mod quality;
 mod readings;
+mod receipts;
 mod replay;
 mod scale;
 mod workload;
@@ -43,6 +44,11 @@ enum Command {
     /// Times `sacct` on a long history, and on one a tenth as long
     Accounting {
         #[arg(long, default_value_t = 5_000_000)]
+        jobs: u32,
+    },
+    /// Times `muster receipt` in a long log, and measures the receipts
+    Receipts {
+        #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(1..))]
         jobs: u32,
     },
     /// Times one user's `sbatch` while another sends the most costly requests there are. Needs root
@@ -85,6 +91,7 @@ fn main() -> Result<()> {
         Command::Decisions => decisions::run(),
         Command::Readings => readings::run(),
         Command::Accounting { jobs } => accounting::run(jobs),
+        Command::Receipts { jobs } => receipts::run(jobs),
         Command::Hostile { minutes } => hostile::run(minutes),
         Command::Limits { only } => limits::run(&only),
         Command::Lua => lua::run(),

@@ -59,6 +59,8 @@ pub fn of_query(subject: &Subject) -> CallName {
         Subject::Diagnostics(_) => ("diagnostics", "REQUEST_STATS_INFO"),
         Subject::Events(_) => ("events", "REQUEST_EVENTS"),
         Subject::Head(_) => ("head", "REQUEST_HEAD"),
+        Subject::Checkpoint(_) => ("checkpoint", "REQUEST_LOG_CHECKPOINT"),
+        Subject::Receipt(_) => ("receipt", "REQUEST_RECEIPT"),
         Subject::Hosts(_) => ("hosts", "REQUEST_HOSTS"),
         Subject::Why(_) => ("why", "REQUEST_WHY"),
     };

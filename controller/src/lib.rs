@@ -20,7 +20,7 @@
 //! | `commands`, `reads`, `agents`, `site`, `leader_loop` | the methods of [`Controller`], by subject |
 //! | `controller`, [`data`] | the state that those methods share; work on a stopped controller's folder |
 //! | `leader`, [`audit`] | the leader's state machine; reading and verifying a log's files |
-//! | `query` | answers from one snapshot |
+//! | `query`, [`tree`] | answers from one snapshot; the Merkle tree of the log's events |
 //! | [`replica`] | the committed state, the history index and checkpoints |
 //! | `limiter` | limits on users' calls |
 //! | `platform`, `error`, `payload`, `call_names`, `panic_guard`, `lock` | small shared parts |
@@ -46,6 +46,7 @@ pub mod replica;
 mod site;
 #[cfg(test)]
 mod tests;
+pub mod tree;
 mod upkeep;
 
 pub use controller::Controller;

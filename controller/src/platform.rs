@@ -22,6 +22,8 @@ pub trait Platform: Send + Sync + 'static {
     fn sign(&self, statement: &[u8]) -> io::Result<Signature>;
     /// The key of users' tokens, which is the same on every controller.
     fn token_key(&self) -> [u8; 32];
+    /// The seed of the key that signs the tree's checkpoints, which is the same on every controller.
+    fn checkpoint_seed(&self) -> [u8; 32];
     fn probe(&self, peer: &Member) -> impl Future<Output = Option<ControllerStatus>> + Send;
     /// Asks a peer to admit this controller.
     fn rejoin(&self, peer: &Member, me: &Member) -> impl Future<Output = ()> + Send;

@@ -4,6 +4,7 @@ mod erasure;
 mod events;
 mod forgery;
 mod past;
+mod receipts;
 mod samples;
 #[path = "../support/mod.rs"]
 mod support;
@@ -20,6 +21,7 @@ fn main() -> ExitCode {
         erasure::TESTS,
         events::TESTS,
         past::TESTS,
+        receipts::TESTS,
         samples::TESTS,
         tampering::TESTS,
         why::TESTS,

@@ -47,6 +47,7 @@ pub struct ClusterChecker {
     /// The nodes that have been out of reach for long enough to be taken for lost.
     absent: BTreeSet<String>,
     overlap: OverlapChecker,
+    pub tree_roots: super::tree::TreeRoots,
     /// Whether any controller's disk has been full, or down to its reserve.
     pub was_disk_full: bool,
 }

@@ -9,6 +9,7 @@ mod overlap;
 pub mod reads;
 pub mod replay;
 mod reply;
+pub mod tree;
 
 /// A rule that must hold whatever goes wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -11,6 +11,7 @@ use muster_slurm::brief::brief;
 
 use super::checker::ClusterChecker;
 use super::log::{LoggedJob, LoggedStep};
+use super::tree::{check_checkpoint, check_receipt};
 use super::{RuleResult, require};
 
 /// An attempt's number and its stage. A job's progress never decreases.
@@ -60,6 +61,7 @@ impl PendingQuery {
             Subject::Payload(_)
                 | Subject::Trial(_)
                 | Subject::Why(_)
+                | Subject::Receipt(_)
                 | Subject::StepCommands(_)
                 | Subject::IssueToken(_)
                 | Subject::CheckToken(_)
@@ -131,6 +133,8 @@ impl PendingQuery {
                 require!(Reads, is_true && head.index + 1 >= self.entries, "the head is {head:?}");
                 Ok(())
             }
+            Subject::Checkpoint(_) => check_checkpoint(checker, self.entries, answer),
+            Subject::Receipt(query) => self.check_receipt(checker, query.job, answer),
             Subject::Why(id) => {
                 let Some(job) = answer.jobs.first() else {
                     require!(Reads, !self.before.contains_key(id), "job {id} has no explanation");
@@ -190,6 +194,21 @@ impl PendingQuery {
             Subject::Cluster(_) => self.check_nodes(checker, answer),
             Subject::Payload(job) => self.check_payload(checker, *job, answer),
         }
+    }
+
+    fn check_receipt(&self, checker: &ClusterChecker, job: u64, answer: &Answer) -> RuleResult {
+        let before = self.before.get(&job);
+        if let Some(refusal) = &answer.refused {
+            let is_due = before.is_some() && refusal.code() != Code::Busy;
+            require!(Reads, !is_due, "job {job} has no receipt: {refusal:?}");
+            return Ok(());
+        }
+        let (attempt, state) = check_receipt(checker, job, answer)?;
+        let shown = (attempt, stage(JobState::from_str_name(&state).unwrap_or_default()));
+        // A record does not say that its job was told to stop.
+        let before = before.map(|&(attempt, stage)| (attempt, if stage == 2 { 1 } else { stage }));
+        require!(Reads, before <= Some(shown), "job {job} is proven at {shown:?}, from {before:?}");
+        Ok(())
     }
 
     fn check_jobs(

@@ -196,7 +196,10 @@ impl Sim {
             Fault::FullDisk => {
                 let (disk, history_store) =
                     self.server(index, |it| (it.disk.clone(), it.history_store.clone()));
-                let fill = |full| (disk.set_full(full), history_store.set_full(full));
+                let tree_store = self.server(index, |it| it.tree_store.clone());
+                let fill = |full| {
+                    (disk.set_full(full), history_store.set_full(full), tree_store.set_full(full))
+                };
                 self.checker().was_disk_full = true;
                 fill(true);
                 sleep(length).await;
@@ -214,7 +217,8 @@ impl Sim {
             Fault::DamagedDisk => self.damage_disk(index, length).await,
             Fault::DamagedShelf => {
                 let damage = |server: &mut ControllerHost| {
-                    _ = (server.kill(), server.history_store.damage(&mut rng))
+                    _ = (server.kill(), server.history_store.damage(&mut rng));
+                    server.tree_store.damage(&mut rng)
                 };
                 self.hold_down(index, length, damage).await;
             }

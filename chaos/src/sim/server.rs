@@ -8,6 +8,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures_util::future::BoxFuture;
 use muster_controller::replica::Replica;
+use muster_controller::tree::EventTree;
 use muster_controller::{DiskSpace, LeaderWork, Platform, ProgramCall};
 use muster_proto::tls::Signature;
 use muster_proto::v1::{Batch, ControllerStatus, Founded, User};
@@ -24,6 +25,7 @@ use super::history_store::MemoryHistoryStore;
 use super::site::OPERATOR;
 use super::timeline::describe;
 use super::{CONTROLLERS, Sim, SimHost, lock, millis};
+use crate::check::tree::CHECKPOINT_SEED;
 use crate::check::{Rule, cost};
 
 pub type Controller = muster_controller::Controller<SimWorld>;
@@ -36,6 +38,7 @@ pub struct ControllerHost {
     pub id: u64,
     pub disk: MemoryDisk,
     pub history_store: Arc<MemoryHistoryStore>,
+    pub tree_store: Arc<MemoryHistoryStore>,
     /// How long a write takes to reach its sync, when the disk is not slow.
     pub write_time: Duration,
     pub skew_ms: i64,
@@ -69,6 +72,7 @@ impl ControllerHost {
             id: me.id,
             disk,
             history_store: Arc::default(),
+            tree_store: Arc::default(),
             write_time: Duration::ZERO,
             skew_ms: 0,
             holds: 0,
@@ -94,6 +98,7 @@ impl ControllerHost {
         self.kill();
         self.disk.crash();
         self.history_store.crash(rng);
+        self.tree_store.crash(rng);
     }
 
     /// Does what `muster repair` does, on a new disk: makes an empty log under a new id.
@@ -102,6 +107,7 @@ impl ControllerHost {
         self.id = rng.u64(..);
         self.disk = MemoryDisk::new(rng.u64(..));
         self.history_store = Arc::default();
+        self.tree_store = Arc::default();
         Store::create(self.disk.clone(), member(self.id, index), None).expect("the disk is new");
         self.disk.set_slow(self.write_time);
     }
@@ -150,6 +156,8 @@ impl Sim {
         }
         let replica =
             Replica::open(history_store, self.checkpoint_interval, &[], |it| store.holds(it))?;
+        let tree_store = lock(&self.servers[index]).tree_store.clone();
+        let tree = EventTree::open(tree_store, self.checkpoint_interval << 8, |it| store.holds(it));
         let resumed = replica.applied().map(|position| position.index);
         self.count("seen: starts from a checkpoint", resumed.is_some().into());
         self.note(CONTROLLERS[index], format!("starts after entry {}", resumed.unwrap_or(0)));
@@ -160,7 +168,7 @@ impl Sim {
         let log = Log::start(store, world.clone(), watched).await?;
         let founded =
             Founded { format_version: self.first_format, operator_uid: OPERATOR, ..<_>::default() };
-        let controller = Controller::new(world, log, replica.clone(), founded);
+        let controller = Controller::new(world, log, replica.clone(), tree, founded);
         lock(&self.servers[index]).serving = Some((controller.clone(), replica));
         Err(controller.run().await.into())
     }
@@ -264,12 +272,20 @@ impl Platform for SimWorld {
         [0; 32]
     }
 
+    fn checkpoint_seed(&self) -> [u8; 32] {
+        CHECKPOINT_SEED
+    }
+
     fn sign(&self, _: &[u8]) -> io::Result<Signature> {
         Ok(Signature::default())
     }
 
     async fn probe(&self, to: &Member) -> Option<ControllerStatus> {
-        self.sim.call(self.place(), index_of(&to.name), |peer| async move { peer.status() }).await
+        let status = |peer: Arc<Controller>| async move { peer.status() };
+        let status = self.sim.call(self.place(), index_of(&to.name), status).await?;
+        let compared = self.sim.checker().tree_roots.reported(&status);
+        self.sim.judge(compared);
+        Some(status)
     }
 
     async fn rejoin(&self, to: &Member, me: &Member) {

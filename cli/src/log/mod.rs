@@ -7,6 +7,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Subcommand;
+use muster_audit::{LogCheckpointArgs, ReceiptArgs, print_log_key};
 use muster_audit::{
     LogEraseArgs, LogHeadArgs, LogShowArgs, LogVerifyArgs, PROGRAM_NAME, WaitArgs, WhatifArgs,
     WhyArgs,
@@ -22,6 +23,8 @@ pub enum AuditCommand {
     At(at::AtArgs),
     /// Say why a job waits or how it ended, or why a node is out of service
     Why(WhyArgs),
+    /// Print a small file that proves one job's record, or check such a file
+    Receipt(ReceiptArgs),
     /// Wait for jobs to end, and fail if any did
     Wait(WaitArgs),
     /// Run the recorded jobs through the scheduler under another configuration, and compare
@@ -40,6 +43,10 @@ pub enum LogCommand {
     Verify(LogVerifyArgs),
     /// Print a signed statement of the log's last index and hash, to be kept elsewhere
     Head(LogHeadArgs),
+    /// Print the key with which anyone can check receipts and checkpoints
+    Key,
+    /// Print a signed statement of the Merkle tree of all events, or check one that was kept
+    Checkpoint(LogCheckpointArgs),
     /// Remove the scripts and environments of jobs that have ended, from every controller and for good
     Erase(LogEraseArgs),
 }
@@ -55,6 +62,9 @@ impl AuditCommand {
             Self::Log(LogCommand::Show(show)) => block_on(show.run()),
             Self::Log(LogCommand::Verify(verify)) => block_on(verify.run()),
             Self::Log(LogCommand::Head(head)) => block_on(head.run()),
+            Self::Log(LogCommand::Key) => block_on(print_log_key()),
+            Self::Log(LogCommand::Checkpoint(checkpoint)) => block_on(checkpoint.run()),
+            Self::Receipt(receipt) => block_on(receipt.run()),
             Self::Log(LogCommand::Erase(erase)) => block_on(erase.run()),
             Self::Why(why) => block_on(why.run()),
             Self::Wait(wait) => block_on(wait.run()),

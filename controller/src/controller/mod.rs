@@ -8,6 +8,7 @@ mod known_users;
 mod lua_processes;
 pub mod moment_cache;
 pub mod peers;
+pub mod shared_tree;
 mod status;
 pub mod wakeups;
 pub mod watchers;
@@ -30,6 +31,7 @@ use self::event_cache::EventCache;
 use self::lua_processes::LuaProcesses;
 use self::moment_cache::MomentCache;
 use self::peers::PeerStatuses;
+use self::shared_tree::SharedTree;
 use self::wakeups::JobWakeups;
 use self::watchers::JobWatchers;
 use crate::error::{ControllerError, RequestError, Unavailable};
@@ -39,6 +41,7 @@ use crate::limiter::read_pool::ReadPool;
 use crate::lock::lock;
 use crate::platform::Platform;
 use crate::replica::Replica;
+use crate::tree::EventTree;
 
 /// How many of one user's commands, reads and history look-ups are served at once.
 const COMMANDS_AT_ONCE: usize = 256;
@@ -69,6 +72,7 @@ pub struct Controller<P: Platform> {
     pub(crate) platform: P,
     pub(crate) log: Log<P::Runtime>,
     pub(crate) replica: Replica,
+    tree: SharedTree,
     /// The founding event that this controller would record if it led an empty log.
     pub(crate) founded: Founded,
     /// Set while the leader's loop runs on this controller.
@@ -115,12 +119,19 @@ pub struct Controller<P: Platform> {
 impl<P: Platform> Controller<P> {
     /// `log` must apply its entries to `replica`. Nothing is served until [`run`](Self::run) is
     /// called.
-    pub fn new(platform: P, log: Log<P::Runtime>, replica: Replica, founded: Founded) -> Arc<Self> {
+    pub fn new(
+        platform: P,
+        log: Log<P::Runtime>,
+        replica: Replica,
+        tree: EventTree,
+        founded: Founded,
+    ) -> Arc<Self> {
         let pool = ReadPool::new(platform.readers());
         Arc::new(Self {
             platform,
             log,
             replica,
+            tree: SharedTree::new(tree),
             founded,
             leader: Mutex::default(),
             peers: Mutex::default(),

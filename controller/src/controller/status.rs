@@ -29,7 +29,10 @@ impl<P: Platform> Controller<P> {
         let members = status.members.iter();
         let leaderless = self.log.unled_for().min(lock(&self.counted).elapsed());
         let DiskSpace { free_bytes, is_on_reserve } = self.platform.space();
+        let (tree_size, tree_root) = self.tree.top();
         ControllerStatus {
+            tree_size,
+            tree_root,
             free_bytes,
             is_on_reserve,
             stall: self.activity.stall(),

@@ -36,11 +36,14 @@ use self::platform::RealPlatform;
 use crate::controller::Controller;
 use crate::error::ControllerError;
 use crate::replica::{RedbHistoryStore, Replica};
+use crate::tree::{EventTree, SAVE_BYTES};
 
 /// The number of log entries between checkpoints. It bounds what a restart replays.
 const CHECKPOINT_INTERVAL: u64 = 1024;
 /// The subfolder of the data folder for whatever can be rebuilt from the log.
 const DERIVED: &str = "derived";
+/// The subfolder of `DERIVED` for the Merkle tree of the log's events.
+const TREE: &str = "tree";
 /// The nice value of the log's threads, if the kernel allows it. It keeps a busy host from causing
 /// elections.
 const LOG_NICE: i32 = -10;
@@ -119,6 +122,12 @@ fn serve(
     let (replica, history_store) = RedbHistoryStore::open_checked(&derived, open)
         .flatten()
         .with_context(|| derived.display().to_string())?;
+    let open_tree = |tree_store| {
+        let tree_store: Arc<RedbHistoryStore> = Arc::new(tree_store);
+        (EventTree::open(tree_store.clone(), SAVE_BYTES, |it| store.holds(it)), tree_store)
+    };
+    let (tree, tree_store) = RedbHistoryStore::open_checked(&derived.join(TREE), open_tree)
+        .with_context(|| derived.join(TREE).display().to_string())?;
 
     // SAFETY: the call takes three integers. On Linux it changes only the calling thread.
     let raise_priority = || _ = unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, LOG_NICE) };
@@ -141,10 +150,13 @@ fn serve(
             operator_uid: geteuid().as_raw(),
         };
         let platform = RealPlatform::new(&credentials, &authority, options)?;
-        let controller = Controller::new(platform, log.clone(), replica, founded);
+        let controller = Controller::new(platform, log.clone(), replica, tree, founded);
         let checking = controller.clone();
         tokio::task::spawn_blocking(move || {
             history_store.check_rows().map_err(|error| checking.storage_failed(error))
+        });
+        tokio::task::spawn_blocking(move || {
+            tree_store.check_rows().inspect_err(|cause| warn!("cannot check the tree: {cause}"))
         });
         let data = options.data.clone();
         let daemon = Arc::new(ControllerDaemon { controller, credentials, authority, data });

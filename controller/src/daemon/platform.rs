@@ -27,6 +27,8 @@ use muster_proto::tls::Authority;
 
 /// Changing this voids every token.
 const TOKEN_KEY_CONTEXT: &str = "Muster 2027-01 tokens of users";
+/// Changing this changes the key that `muster log key` prints.
+const CHECKPOINT_SEED_CONTEXT: &str = "Muster 2027-01 checkpoints of the log";
 
 /// How long a thread for blocking work may stay idle. The allocator keeps what a thread has freed until that
 /// thread works again or ends, and with tokio's 10 s the periodic tasks would keep every thread alive.
@@ -56,6 +58,7 @@ static READERS: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
 pub struct RealPlatform {
     credentials: Credentials,
     token_key: [u8; 32],
+    checkpoint_seed: [u8; 32],
     seeds: Vec<Member>,
     /// The connection to each peer, by address.
     clients: Mutex<BTreeMap<String, ControllerClient<Channel>>>,
@@ -82,6 +85,10 @@ impl RealPlatform {
         Ok(Self {
             credentials: credentials.clone(),
             token_key: blake3::derive_key(TOKEN_KEY_CONTEXT, authority.key().as_bytes()),
+            checkpoint_seed: blake3::derive_key(
+                CHECKPOINT_SEED_CONTEXT,
+                authority.key().as_bytes(),
+            ),
             seeds: credentials.folder().controllers()?.iter().map(|it| it.member(0)).collect(),
             clients: Mutex::default(),
             mailer: options.system_mail.then(program::system_mailer).flatten(),
@@ -126,6 +133,10 @@ impl Platform for RealPlatform {
 
     fn token_key(&self) -> [u8; 32] {
         self.token_key
+    }
+
+    fn checkpoint_seed(&self) -> [u8; 32] {
+        self.checkpoint_seed
     }
 
     fn sign(&self, statement: &[u8]) -> io::Result<Signature> {

@@ -52,6 +52,8 @@ impl QueryContext {
             | Subject::Crontab(_)
             | Subject::IssueToken(_)
             | Subject::CheckToken(_)
+            | Subject::Checkpoint(_)
+            | Subject::Receipt(_)
             | Subject::Hosts(_)
             | Subject::Diagnostics(_)
             | Subject::Events(_) => {

@@ -5,6 +5,7 @@ mod events;
 mod hosts;
 pub mod pages;
 mod past;
+mod receipts;
 mod serve;
 mod tokens;
 mod verify;

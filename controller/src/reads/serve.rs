@@ -130,6 +130,13 @@ impl<P: Platform> Controller<P> {
             (None, Subject::CheckToken(check)) => {
                 return Ok(only(self.check_token(&self.present(user), check)?));
             }
+            (None, &mut Subject::Checkpoint(query)) => {
+                let heading = self.present(user).heading();
+                return self.checkpoint(heading, query, &slot).await.map(only);
+            }
+            (None, &mut Subject::Receipt(query)) => {
+                return self.receipt(self.present(user), query, &slot).await.map(only);
+            }
             (None, &mut Subject::Hosts(query)) => return self.hosts(user, query, &slot).await,
             (Some(moment), _) => self.past(user, moment, &slot).await?,
             (None, Subject::Events(query)) => {

@@ -1,9 +1,10 @@
 //! What a running controller does without being asked: it leads when elected, saves checkpoints,
-//! watches its peers, erases attachments and hands out heads.
+//! watches its peers, erases attachments, hands out heads and grows the tree of events.
 
 mod erasure;
 mod heads;
 mod periodic;
+mod tree;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -49,6 +50,7 @@ impl<P: Platform> Controller<P> {
             never = self.shred().boxed() => never,
             never = self.expire().boxed() => never,
             never = self.hand_out_heads().boxed() => never,
+            never = self.grow_tree().boxed() => never,
             never = self.forget_moments().boxed() => never,
             never = self.rejoin() => never,
         };

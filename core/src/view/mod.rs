@@ -8,6 +8,7 @@ mod explain;
 mod given_lists;
 mod limit_usage;
 mod reason;
+pub mod receipt;
 mod redact;
 pub mod report;
 mod search;

@@ -90,6 +90,8 @@ generators!(QUERIES: Subject {
     Diagnostics, 1, |_| DiagnosticsQuery { reset: false };
     Events, 2, events;
     Head, 1, |_| HeadQuery {};
+    Checkpoint, 1, |draw: &mut WorkloadInputs| muster_proto::v1::CheckpointQuery { old_size: draw.rng.u64(..=draw.entries) };
+    Receipt, 3, |draw: &mut WorkloadInputs| muster_proto::v1::ReceiptQuery { job: draw.job(), attempt: None };
     Crontab, 1, |_| CrontabQuery {};
     StepCommands, 1, |draw: &mut WorkloadInputs| draw.own_job(|_| true);
     IssueToken, 1, |draw: &mut WorkloadInputs| TokenRequest { user: user(pick(&mut draw.rng, &USERS)).name, lifespan_s: 60 };

@@ -1,0 +1,93 @@
+//! Shows the record in a receipt's leaf, in the units of `sacct`.
+
+use jiff::tz::TimeZone;
+use muster_core::view::receipt::LeafLines;
+use muster_slurm::syntax::{duration, hostlist, size};
+use muster_slurm::tres::MILLION;
+use muster_slurm::units::Mib;
+
+use crate::log_time;
+
+/// Such as `12`, `12_3` or `12_[4-9]`.
+pub fn job_name(leaf: &LeafLines) -> String {
+    let text = |key| leaf.text(key).unwrap_or_default();
+    match (text("array"), text("task-count"), text("tasks")) {
+        ("", ..) => text("job").into(),
+        (array, "1", task) => format!("{array}_{task}"),
+        (array, count, "") => format!("{count} tasks of {array}"),
+        (array, _, tasks) => format!("{array}_[{tasks}]"),
+    }
+}
+
+/// Returns a name and a value for each line that the record has a value for.
+pub fn facts(leaf: &LeafLines, zone: &TimeZone) -> Vec<(&'static str, String)> {
+    let text = |key| leaf.text(key).map(String::from);
+    let number = |key| leaf.number::<u64>(key);
+    let time = |key| leaf.number(key).map(|time_ms| log_time::format(time_ms, zone));
+    let used = |key| Some(u128::from(number(key)?) * u128::from(number("elapsed-s")?));
+    let user = text("uid").map(|uid| format!("{}({uid})", text("user").unwrap_or_default()));
+    let limit = leaf.number("limit-minutes").map(|minutes: u32| match minutes {
+        u32::MAX => "UNLIMITED".into(),
+        minutes => duration::padded(u64::from(minutes) * 60),
+    });
+    let suspended_s = number("suspended-ms").filter(|ms| *ms > 0).map(|ms| ms / 1000);
+    let earlier = |key| number(key).map(u128::from);
+    let earlier = usage(earlier("earlier-cpu-s"), earlier("earlier-billing-millionths-s"));
+    let as_of = text("entry").zip(time("time-ms")).map(|(entry, time)| format!("#{entry} {time}"));
+    let facts = [
+        ("job", Some(job_name(leaf))),
+        ("id", text("job").filter(|_| leaf.text("array").is_some())),
+        ("attempt", text("attempt").filter(|attempt| attempt != "0")),
+        ("imported", text("imported").map(|_| "yes: another scheduler ran this job".into())),
+        ("name", text("name")),
+        ("user", user),
+        ("account", text("account")),
+        ("qos", text("qos")),
+        ("partition", text("partition")),
+        ("state", text("state")),
+        ("submit", time("submit-ms")),
+        ("start", time("start-ms")),
+        ("end", time("end-ms")),
+        ("elapsed", number("elapsed-s").map(duration::padded)),
+        ("suspended", suspended_s.map(duration::padded)),
+        ("time limit", limit),
+        ("nodes", leaf.text("node-list").map(nodes)),
+        ("resources", resources(leaf)),
+        ("billing", leaf.number("billing-millionths").map(decimal)),
+        ("usage factor", leaf.number("usage-factor-millionths").map(decimal)),
+        ("used", usage(used("cpus"), used("billing-millionths"))),
+        ("used before", earlier.map(|usage| usage + ", in earlier attempts")),
+        ("as of", as_of),
+    ];
+    facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+}
+
+/// A list that was cut may end with a part of a name.
+fn nodes(list: &str) -> String {
+    match list.strip_suffix("...").and_then(|cut| cut.rsplit_once(',')) {
+        Some((whole, _)) => hostlist::fold(whole.split(',')) + ",...",
+        None => hostlist::fold(list.split(',')),
+    }
+}
+
+fn resources(leaf: &LeafLines) -> Option<String> {
+    let mut all = vec![
+        format!("cpu={}", leaf.text("cpus")?),
+        format!("mem={}", size::format(Mib(leaf.number("memory-mib")?))),
+        format!("node={}", leaf.text("nodes")?),
+    ];
+    all.extend(
+        leaf.text("gpus").filter(|gpus| *gpus != "0").map(|gpus| format!("gres/gpu={gpus}")),
+    );
+    all.extend(leaf.text("other-tres").map(String::from));
+    Some(all.join(","))
+}
+
+fn usage(cpu_s: Option<u128>, billing_millionths_s: Option<u128>) -> Option<String> {
+    Some(format!("{} CPU-seconds, {} billing-seconds", cpu_s?, decimal(billing_millionths_s?)))
+}
+
+fn decimal(millionths: u128) -> String {
+    let exact = format!("{}.{:06}", millionths / MILLION, millionths % MILLION);
+    exact.trim_end_matches('0').trim_end_matches('.').into()
+}
