@@ -62,6 +62,15 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "{{ $value | humanizePercentage }} of the nodes are down or silent"}
+      - alert: MusterWitnessSeesFork
+        expr: muster_witness_sees_fork == 1
+        labels: {severity: critical}
+        annotations: {summary: "The witness {{ $labels.url }} has cosigned a history that the log does not extend"}
+      - alert: MusterWitnessSilent
+        expr: muster_witness_cosigns == 0
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "The witness {{ $labels.url }} does not cosign"}
       - alert: MusterUpgradeUnfinished
         expr: max by (job) (muster_known_format) > max by (job) (muster_format)
         for: 14d

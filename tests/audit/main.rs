@@ -10,6 +10,7 @@ mod samples;
 mod support;
 mod tampering;
 mod why;
+mod witness;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -25,6 +26,7 @@ fn main() -> ExitCode {
         samples::TESTS,
         tampering::TESTS,
         why::TESTS,
+        witness::TESTS,
     ])
 }
 

@@ -65,6 +65,12 @@ impl SignedCheckpoint {
         NoteSignature::new(witness.verifier(), [&seconds.to_be_bytes()[..], &signature].concat())
     }
 
+    /// Drops every signature but those by this key.
+    pub fn with_signatures_of(mut self, key: &VerifierKey) -> Self {
+        self.note.signatures.retain(|signature| signature.is_by(key));
+        self
+    }
+
     pub fn add_signature(&mut self, signature: NoteSignature) {
         self.note.signatures.push(signature);
     }

@@ -34,10 +34,8 @@ impl Note {
         check: impl Fn(&[u8]) -> Option<T>,
     ) -> Result<T, Unproven> {
         let mut result = Err(Unproven::Unsigned(key.label()));
-        for signature in &self.signatures {
-            if signature.name == key.name() && signature.key_id == key.id() {
-                result = Ok(check(&signature.bytes).ok_or(Unproven::BadSignature(key.label()))?);
-            }
+        for signature in self.signatures.iter().filter(|signature| signature.is_by(key)) {
+            result = Ok(check(&signature.bytes).ok_or(Unproven::BadSignature(key.label()))?);
         }
         result
     }
@@ -46,6 +44,15 @@ impl Note {
 impl NoteSignature {
     pub(crate) fn new(key: &VerifierKey, bytes: Vec<u8>) -> Self {
         Self { name: key.name().into(), key_id: key.id(), bytes }
+    }
+
+    /// The name of the key that the signature claims to be by.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn is_by(&self, key: &VerifierKey) -> bool {
+        self.name == key.name() && self.key_id == key.id()
     }
 }
 

@@ -5,18 +5,23 @@
 //! `pages` renders HTML from the same queries that the commands use. The browser's script only fetches its
 //! page again when the log has grown. A copied log is read through `muster-audit`.
 //!
-//! `muster rest` is the other server here. [`RestArgs::run`] carries the API of `muster_commands::rest` over HTTP.
+//! Two more servers are here, which other hosts call through `listener` and its `gate`. [`RestArgs::run`]
+//! carries the API of `muster_commands::rest` over HTTP, and [`WitnessArgs::run`] is an auditor's witness.
 
 mod access;
 mod chart;
 mod dashboard;
+mod gate;
 mod layout;
+mod listener;
 mod pages;
 mod request;
 mod rest;
 mod server;
 mod url;
 mod widgets;
+mod witness;
 
 pub use rest::RestArgs;
 pub use server::WebArgs;
+pub use witness::WitnessArgs;

@@ -52,6 +52,7 @@ const CHECKS: &[(&str, CheckedHosts, DoctorCheck)] = &[
     ("nodes", CheckedHosts::Nodes, nodes),
     ("trust", CheckedHosts::Nodes, trust),
     ("releases", CheckedHosts::Both, releases),
+    ("witnesses", CheckedHosts::Controllers, witnesses),
 ];
 
 /// What the controllers report about themselves and the nodes.
@@ -408,6 +409,24 @@ fn trust(cluster: &ClusterHealth) -> HealthFindings {
         "root on any node can act as any user",
         "After `muster upgrade`, set MusterLoginNodes if users log in to nodes, and run `muster config apply`.",
     );
+    found
+}
+
+fn witnesses(cluster: &ClusterHealth) -> HealthFindings {
+    let leader = find_leader(&cluster.controllers);
+    let mut found = HealthFindings::new(match leader.map(|leader| leader.witnesses.len()) {
+        None => "only a leader sends to them".to_owned(),
+        Some(0) => "none are configured".to_owned(),
+        Some(count) => format!("{count} of {count} cosigned the last checkpoint"),
+    });
+    for witness in leader.iter().flat_map(|leader| &leader.witnesses) {
+        let remedy = match witness.sees_fork {
+            true => "The log was rewritten, or old files were put back. Tell the auditor.",
+            false => "Ask whoever runs it. It needs the line that `muster log key` prints.",
+        };
+        let what = format!("{}: {}", witness.url, witness.failure);
+        found.note(severity(!witness.failure.is_empty(), witness.sees_fork), "", what, remedy);
+    }
     found
 }
 

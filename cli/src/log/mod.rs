@@ -33,6 +33,8 @@ pub enum AuditCommand {
     Web(muster_web::WebArgs),
     /// Serve slurmrestd's REST API
     Rest(muster_web::RestArgs),
+    /// Cosign a cluster's checkpoints from elsewhere, and raise an alarm if its history forks
+    Witness(muster_web::WitnessArgs),
 }
 
 #[derive(Subcommand)]
@@ -69,6 +71,7 @@ impl AuditCommand {
             Self::Why(why) => block_on(why.run()),
             Self::Wait(wait) => block_on(wait.run()),
             Self::Rest(rest) => block_on(rest.run()),
+            Self::Witness(witness) => block_on(witness.run()),
             Self::Web(web) => block_on(web.run()),
             Self::Whatif(whatif) => block_on(whatif.run()),
         };

@@ -143,6 +143,7 @@ impl controller_server::Controller for ControllerDaemon {
         Ok(Response::new(ControllerStatus {
             revocations: revocations.filter(|_| leads).and_then(news),
             health: health.then(|| self.health()),
+            witnesses: if health { lock(&self.witnesses).clone() } else { Vec::new() },
             ..status
         }))
     }

@@ -6,7 +6,7 @@ use muster_core::index::ResourceAmounts;
 use muster_core::state::State;
 use muster_core::view::PresenceByNode;
 use muster_proto::v1::controller_status::Role;
-use muster_proto::v1::{Diagnostics, JobState, Timing};
+use muster_proto::v1::{Diagnostics, JobState, Timing, WitnessStatus};
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -76,6 +76,7 @@ impl ControllerDaemon {
             let state = self.controller.replica.state();
             of_work(&mut metrics, &handle.stats.read(&state));
             of_nodes(&mut metrics, &state, &handle.soft_state.presence);
+            of_witnesses(&mut metrics, &lock(&self.witnesses));
         }
         encode(&mut text, &metrics.0).expect("a string takes any text");
         text
@@ -155,6 +156,16 @@ fn of_work(metrics: &mut MetricSet, work: &Diagnostics) {
     let spent = parts.map(|(part, timing)| by("part", part, seconds(&timing.unwrap_or_default())));
     metrics.counters("scheduler_seconds", "Spent in passes and in backfill", spent);
     metrics.gauge("mails_waiting", "To be sent", work.mails_waiting as f64);
+}
+
+fn of_witnesses(metrics: &mut MetricSet, witnesses: &[WitnessStatus]) {
+    let each = |holds: fn(&WitnessStatus) -> bool| {
+        witnesses.iter().map(move |witness| by("url", &witness.url, holds(witness).into()))
+    };
+    let cosigns = each(|witness| witness.failure.is_empty());
+    metrics.gauges("witness_cosigns", "Whether it cosigned the last checkpoint", cosigns);
+    let sees_fork = each(|witness| witness.sees_fork);
+    metrics.gauges("witness_sees_fork", "Whether it has cosigned another history", sees_fork);
 }
 
 const NODE_STATES: [&str; 6] = ["idle", "busy", "silent", "drained", "down", "off"];

@@ -2,21 +2,23 @@
 //! three ports: for agents, for Raft and for monitoring.
 
 mod grpc;
+mod http_post;
 mod metrics;
 mod monitor;
 mod platform;
 mod renewal;
 mod reserve;
+mod witnesses;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use muster_core::facts::FORMAT_VERSION;
 use muster_proto::tls::{AnonymousPeers, Authority, Credentials, TlsFolder};
-use muster_proto::v1::{Founded, User};
+use muster_proto::v1::{Founded, User, WitnessStatus};
 use muster_proto::{Address, tls};
 use muster_raft::{Grpc, LocalDisk, Log, Member, Store, StoreError};
 use muster_slurm::units::JobId;
@@ -75,6 +77,8 @@ struct ControllerDaemon {
     credentials: Credentials,
     authority: Authority,
     data: PathBuf,
+    /// Empty unless this controller leads.
+    witnesses: Mutex<Vec<WitnessStatus>>,
 }
 
 /// Runs the controller until SIGTERM or SIGINT, until it is removed from the cluster, or until it
@@ -159,7 +163,9 @@ fn serve(
             tree_store.check_rows().inspect_err(|cause| warn!("cannot check the tree: {cause}"))
         });
         let data = options.data.clone();
-        let daemon = Arc::new(ControllerDaemon { controller, credentials, authority, data });
+        let witnesses = Mutex::default();
+        let daemon =
+            Arc::new(ControllerDaemon { controller, credentials, authority, data, witnesses });
         let (stopped, has_stopped) = oneshot::channel();
         let result = select! {
             served = peer_server => served?.map_err(Into::into),
@@ -207,6 +213,7 @@ impl ControllerDaemon {
         info!("{address} is serving");
         tokio::spawn(self.clone().keep_credentials());
         tokio::spawn(self.controller.platform.reserve.clone().keep());
+        tokio::spawn(self.clone().send_to_witnesses());
         tokio::spawn(beside);
         // The controller runs on a thread of its own, so that the other threads can report a
         // leader's loop that is stuck.

@@ -1,18 +1,22 @@
-//! The cluster-wide keys for the programs that controllers run, for certificates, and for the
-//! retention of scripts.
+//! The cluster-wide keys for the programs that controllers run, for witnesses, for certificates, and
+//! for the retention of scripts.
 
 use muster_proto::v1::Config;
 use muster_proto::v1::job_programs::Completion;
 
 use crate::config::bounds::CERTIFICATE_LIFETIMES_S;
 use crate::config::table::key::{ConfigKey, key, put};
-use crate::config::table::value::{ValueError, is_unlimited, joined, positive, program, whole};
+use crate::config::table::value::{
+    ValueError, is_unlimited, joined, list, positive, program, whole,
+};
 use crate::syntax::{ExpectedSyntax, duration};
 
 /// The limit on `SubmitFilterTimeout`. A command waits 15 s for each try, so it would miss the
 /// result of a longer wait.
 const LONGEST_FILTER_S: u32 = 10;
 const LONGEST_DOMAIN: usize = 253;
+const MOST_WITNESSES: usize = 8;
+const LONGEST_URL: usize = 1024;
 
 pub const KEYS: &[ConfigKey<Config>] = &[
     key("CertificateLifetime", certificate_lifetime)
@@ -31,6 +35,9 @@ pub const KEYS: &[ConfigKey<Config>] = &[
     key("SubmitFilterTimeout", filter_timeout)
         .shown(|c| Some(format!("{} sec", c.submit_filter_timeout_s)))
         .defaults_to("5"),
+    key("WitnessInterval", |c: &mut Config, v| put(&mut c.witness_interval_s, positive(v)))
+        .shown(|c| (c.witness_interval_s > 0).then(|| format!("{} sec", c.witness_interval_s))),
+    key("Witnesses", witnesses).shown(|c| joined(c.witnesses.iter().cloned())),
 ];
 
 /// Every program that the configuration names, with its key. A `Prolog` or an `Epilog` may be a glob pattern.
@@ -77,6 +84,23 @@ fn mail_domain(config: &mut Config, text: &str) -> Result<(), ValueError> {
         &mut config.mail_domain,
         is_sound.then(|| text.into()).ok_or(ExpectedSyntax("a domain name")),
     )
+}
+
+/// Every user can read the configuration, so a URL may hold no password.
+fn witnesses(config: &mut Config, text: &str) -> Result<(), ValueError> {
+    let is_url = |url: &String| {
+        let rest = url.strip_prefix("http://").or_else(|| url.strip_prefix("https://"));
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._~:/[]%".contains(c);
+        url.len() <= LONGEST_URL
+            && rest.is_some_and(|rest| !rest.starts_with(['/', ':']) && rest.chars().all(is_plain))
+    };
+    let mut urls = Vec::from_iter(list(text).map(|url| url.trim_end_matches('/').to_owned()));
+    urls.sort();
+    urls.dedup();
+    let is_sound = urls.len() <= MOST_WITNESSES && urls.iter().all(is_url);
+    let expected =
+        ExpectedSyntax("up to 8 URLs such as https://HOST:PORT/PATH, with no user or query");
+    put(&mut config.witnesses, is_sound.then_some(urls).ok_or(expected))
 }
 
 /// A bare number is refused. Read as minutes, it could lock out any host that was off for an hour.

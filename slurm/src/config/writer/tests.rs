@@ -33,6 +33,7 @@ PriorityWeightAssoc=2 PriorityWeightFairShare=3 PriorityWeightJobSize=4 Priority
 PriorityWeightQOS=6 PreemptType=preempt/qos PreemptMode=CANCEL DisableRootJobs=yes SlurmUser=slurm
 PrivateData=jobs,usage,users,reservations,events ReconfigFlags=KeepPartInfo,KeepPartState
 MailProg=/bin/mail MailDomain=example.org SubmitFilter=/bin/filter HeadProgram=/bin/head
+Witnesses=https://a.example.org/w,http://[::1]:6830 WitnessInterval=3
 ScriptRetention=90-0 CertificateLifetime=2-0 JobAcctGatherFrequency=task=9 MusterUserStorage=2G
 Prolog=first Prolog="/etc/two words/*" Epilog=/etc/a\#b Epilog=/etc/c\\d PrologEpilogTimeout=30
 TaskProlog=/bin/a TaskEpilog=/bin/b HealthCheckProgram=/bin/c HealthCheckInterval=60 HealthCheckNodeState=IDLE

@@ -1,14 +1,18 @@
-//! One HTTP request of the REST API: its token, its body, and its answer, which is sent as it is made.
+//! `muster rest`: takes each HTTP request's token and body, and sends its answer as it is made.
 
 use std::io;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use axum::body::{Body, to_bytes};
 use axum::http::request::Parts;
 use axum::http::{Request, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use clap::Args;
 use futures_util::{StreamExt, stream};
 use hyper::body::Incoming;
+use muster_client::console::Exit;
+use muster_client::{ClusterConnection, console};
 use muster_commands::rest::{Bearer, RestError, RestRequest};
 use muster_proto::v1::TokenCheck;
 use percent_encoding::percent_decode_str;
@@ -17,7 +21,8 @@ use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::gate::{AdmittedConnection, REQUESTS_PER_SECOND};
+use crate::gate::{AdmittedConnection, REQUESTS_PER_SECOND};
+use crate::listener::{HttpListener, HttpService, TlsArgs};
 
 /// The requests that are served at once. Others wait up to `TURN_TIME`.
 static TURNS: Semaphore = Semaphore::const_new(32);
@@ -27,23 +32,56 @@ const BODY_BYTES: usize = 16 << 20;
 const TRANSFER_TIME: Duration = Duration::from_secs(30);
 const PART_BYTES: usize = 64 << 10;
 
-pub async fn answer(request: Request<Incoming>, connection: &AdmittedConnection) -> Response {
-    let (status, body) = match serve(request, connection).await {
-        Ok(body) => (StatusCode::OK, body),
-        Err(error) => (
-            StatusCode::from_u16(error.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
-            error.body().into(),
-        ),
-    };
-    let challenge =
-        (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-    (
-        status,
-        challenge,
-        [(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")],
-        body,
-    )
-        .into_response()
+#[derive(Args)]
+pub struct RestArgs {
+    /// The IP address and port, such as 127.0.0.1:6820. Any address but loopback needs TLS
+    #[arg(long, value_name = "ADDRESS")]
+    listen: SocketAddr,
+    #[command(flatten)]
+    tls: TlsArgs,
+}
+
+impl RestArgs {
+    pub async fn run(self) -> Result<(), Exit> {
+        let Self { listen, tls } = self;
+        if !tls.is_given() && !listen.ip().is_loopback() {
+            return Err(Exit::error(format!(
+                "{listen} is not loopback, so tokens would cross the network: give --tls-cert and --tls-key"
+            )));
+        }
+        let listener = HttpListener::bind(listen, tls).await?;
+        ClusterConnection::find()?;
+        console::print(listener.url()? + "\n")?;
+        listener.serve(RestService).await
+    }
+}
+
+#[derive(Clone)]
+struct RestService;
+
+impl HttpService for RestService {
+    async fn answer(
+        &self,
+        request: Request<Incoming>,
+        connection: &AdmittedConnection,
+    ) -> Response {
+        let (status, body) = match serve(request, connection).await {
+            Ok(body) => (StatusCode::OK, body),
+            Err(error) => (
+                StatusCode::from_u16(error.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
+                error.body().into(),
+            ),
+        };
+        let challenge =
+            (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        (
+            status,
+            challenge,
+            [(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")],
+            body,
+        )
+            .into_response()
+    }
 }
 
 fn token(head: &Parts) -> Result<TokenCheck, RestError> {
