@@ -5,6 +5,7 @@ use muster_client::visible::visible;
 use muster_commands::queries::refusals::refusal_text;
 use muster_commands::views::states;
 use muster_proto::v1::ProgramKind;
+use muster_proto::v1::change::{Action, Entity};
 use muster_proto::v1::edit::Kind as Edit;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::node_power::Wish;
@@ -13,13 +14,17 @@ use muster_proto::v1::{
     Dependency, Hold, JobSpec, JobState, LoggedEvent, Outage, Outcome, Share, Stop, TaskRange,
     UnitId, User, erased, memory, outcome,
 };
-use muster_slurm::syntax::{array, counted, dependency, duration, gres, hostlist, signal, size};
+use muster_slurm::changes;
+pub(crate) use muster_slurm::changes::job::limit;
+use muster_slurm::syntax::{array, counted, dependency, gres, hostlist, signal, size};
 use muster_slurm::tasks::TaskSet;
-use muster_slurm::units::{Mib, Minutes};
+use muster_slurm::units::Mib;
 
-use super::log_time;
+use super::{describe_changes, log_time};
 
 const EDITS_NAMED: usize = 8;
+/// Stands for texts that have been erased, or that are not in the copy that is read.
+const WITHHELD: &str = " (details withheld)";
 
 /// Formats an event as one line: its index, time, cause and kind, and what happened.
 pub(crate) fn line(logged: &LoggedEvent, zone: &TimeZone) -> String {
@@ -34,12 +39,33 @@ pub(crate) fn line(logged: &LoggedEvent, zone: &TimeZone) -> String {
 /// Says what happened, and what the site's submit filter changed.
 pub fn sentence(logged: &LoggedEvent, zone: &TimeZone) -> String {
     let amendments = logged.amendments.iter().map(|amendment| {
+        if !amendment.attachment.is_empty() {
+            return format!("; the filter changed {}{WITHHELD}", amendment.field);
+        }
         format!(
             "; the filter changed {} from {} to {}",
             amendment.field, amendment.from, amendment.to
         )
     });
-    what(logged, zone) + &String::from_iter(amendments)
+    with_changes(logged, zone) + &String::from_iter(amendments)
+}
+
+/// An event that changed something is told by its changes. Some kinds say more than their fields do,
+/// and keep their own words before those.
+fn with_changes(logged: &LoggedEvent, zone: &TimeZone) -> String {
+    let Some(first) = logged.changes.first() else { return what(logged, zone) };
+    let is_founding = (first.entity(), first.action()) == (Entity::Cluster, Action::Add);
+    match logged.event.as_ref().and_then(|event| event.kind.as_ref()) {
+        Some(Kind::Configured(_)) if is_founding => what(logged, zone),
+        Some(Kind::JobRemarked(_)) => what(logged, zone),
+        Some(
+            Kind::JobUpdated(_) | Kind::NodesPowered(_) | Kind::NodeChanged(_) | Kind::JobHeld(_),
+        ) if first.fields.is_empty() && logged.changes.len() == 1 => what(logged, zone),
+        Some(Kind::NodeChanged(_) | Kind::JobHeld(_) | Kind::Unreserved(_)) => {
+            format!("{}; {}", what(logged, zone), describe_changes::fields(first, zone))
+        }
+        _ => describe_changes::list(&logged.changes, logged.omitted_changes, zone),
+    }
 }
 
 /// Names who caused an event: `USER@HOST`, `node:NAME` for a node's report, or `leader`.
@@ -168,17 +194,8 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
         Kind::TokenIssued(it) => format!("{} has a token until {}", it.user, time(it.expires_ms)),
         Kind::JobAccruing(_) => format!("{job} begins to gain priority by its age"),
         Kind::JobRemarked(it) => {
-            let code = it.derived_exit_code.map(|code| code.to_string());
-            let all = [
-                ("Comment", &it.comment),
-                ("Extra", &it.extra),
-                ("DerivedExitCode", &code),
-                ("AdminComment", &it.admin_comment),
-                ("SystemComment", &it.system_comment),
-                ("WCKey", &it.wckey),
-            ];
-            let set =
-                all.iter().filter_map(|(key, value)| Some(format!(" {key}={:?}", value.as_ref()?)));
+            let set = changes::job::of_remarks(it).into_iter();
+            let set = set.map(|(key, value)| format!(" {key}={value:?}"));
             format!("the record of {job} gets{}", String::from_iter(set))
         }
         Kind::Signalled(it) if !it.message.is_empty() => {
@@ -323,11 +340,9 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
             } else {
                 String::new()
             };
-            format!(
-                "{}{job} is refused: {}{more}",
-                it.call,
-                refusal_text(&it.refusal.clone().unwrap_or_default())
-            )
+            let refusal = it.refusal.clone().unwrap_or_default();
+            let withheld = if refusal.attachment.is_empty() { "" } else { WITHHELD };
+            format!("{}{job} is refused: {}{withheld}{more}", it.call, refusal_text(&refusal))
         }
         Kind::PayloadRead(it) => {
             format!("the script and environment of {}'s {job} are read", name(it.owner.as_ref()))
@@ -372,12 +387,6 @@ pub(crate) fn outage(outage: Option<&Outage>) -> String {
             format!("{}: {}", if outage.down { "down" } else { "drained" }, outage.reason)
         }
     }
-}
-
-pub(crate) fn limit(minutes: u32) -> String {
-    Minutes(minutes)
-        .duration()
-        .map_or("UNLIMITED".into(), |limit| duration::padded(limit.as_secs()))
 }
 
 fn request(spec: Option<&JobSpec>) -> String {

@@ -6,6 +6,7 @@
 //! with the commands, so both use the same sentences.
 
 pub mod describe;
+pub mod describe_changes;
 mod erase;
 mod job_id;
 pub mod log_time;
@@ -20,7 +21,7 @@ mod whatif;
 mod why;
 
 pub use erase::LogEraseArgs;
-pub use job_id::parse_job_id;
+pub use job_id::{events_of_jobs, parse_job_id};
 pub use open_log::OpenLog;
 pub use progress::TerminalProgress;
 pub use proofs::{LogCheckpointArgs, ReceiptArgs, print_log_key};

@@ -4,12 +4,14 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::ops::ControlFlow;
 
 use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
 use jiff::tz::TimeZone;
 use muster_client::console::Exit;
 use muster_client::visible::visible_json;
 use muster_proto::json::Json;
 use muster_proto::v1::EventsQuery;
 
+use super::job_id::events_of_jobs;
 use super::progress::TerminalProgress;
 use super::source::LogSource;
 use super::{describe, log_time};
@@ -21,15 +23,27 @@ pub struct LogShowArgs {
     /// One JSON object a line
     #[arg(long)]
     json: bool,
-    /// Only these jobs or arrays
-    #[arg(long, short, value_name = "ID,...", value_delimiter = ',')]
-    job: Vec<u64>,
-    /// Only what these users asked for, and what befell their jobs
+    /// Only these jobs, arrays or tasks, such as 12 or 13_4
+    #[arg(long, short, value_name = "ID,...", value_parser = NonEmptyStringValueParser::new())]
+    job: Vec<String>,
+    /// Only what these users asked for, and what befell them and their jobs
     #[arg(long, short, value_name = "USER,...", value_delimiter = ',')]
     user: Vec<String>,
     /// Only what befell these nodes, and what ran on them
     #[arg(long, short = 'w', value_name = "HOSTLIST")]
     node: Vec<String>,
+    /// Only the changes of these QOS, and their jobs
+    #[arg(long, short, value_name = "QOS,...", value_delimiter = ',')]
+    qos: Vec<String>,
+    /// Only the changes of these accounts, and their jobs
+    #[arg(long, short = 'A', value_name = "ACCOUNT,...", value_delimiter = ',')]
+    account: Vec<String>,
+    /// Only the changes of these partitions, and their jobs
+    #[arg(long, short, value_name = "PARTITION,...", value_delimiter = ',')]
+    partition: Vec<String>,
+    /// Only the changes of these reservations, and their jobs
+    #[arg(long, short = 'R', value_name = "RESERVATION,...", value_delimiter = ',')]
+    reservation: Vec<String>,
     /// Only these kinds, such as job_ended
     #[arg(long, short, value_name = "KIND,...", value_delimiter = ',')]
     kind: Vec<String>,
@@ -56,16 +70,19 @@ impl LogShowArgs {
             from_index: self.from_index,
             since_ms: self.since,
             until_ms: self.until,
-            jobs: self.job,
             users: self.user,
             nodes: self.node.join(","),
+            qos: self.qos,
+            accounts: self.account,
+            partitions: self.partition,
+            reservations: self.reservation,
             kinds: self
                 .kind
                 .iter()
                 .map(|kind| kind.to_ascii_lowercase().replace('-', "_"))
                 .collect(),
             follow: self.follow,
-            ..EventsQuery::default()
+            ..events_of_jobs(&self.job.join(","))?
         };
         let zone = TimeZone::system();
         let is_watched = io::stdout().is_terminal();

@@ -26,15 +26,16 @@ use muster_slurm::tasks::TaskSet;
 use muster_slurm::units::{Mib, Time};
 
 use super::describe;
-use super::job_id::parse_job_id;
+use super::job_id::{events_of_jobs, parse_job_id};
 use super::source::{LogSource, read_events};
 
 /// The kinds of event in a job's timeline. Steps and mail are left out.
-const KINDS: [&str; 11] = [
+const KINDS: [&str; 12] = [
     "job_submitted",
     "tasks_split",
     "job_held",
     "job_updated",
+    "array_throttled",
     "job_started",
     "job_suspended",
     "job_preempted",
@@ -155,15 +156,15 @@ impl WhyReport {
 
     async fn timeline(&self, job: &JobView, since_ms: i64) -> Result<Vec<LoggedEvent>, Exit> {
         let kinds = KINDS.map(String::from).into();
-        let query =
-            EventsQuery { jobs: vec![job.id], since_ms: Some(since_ms), kinds, ..<_>::default() };
-        let is_last = |event: &LoggedEvent| matches!(kind(event), Some(Kind::JobEnded(ended)) if ended.attempt.is_some_and(|id| id.attempt == job.attempt));
+        // A task's timeline has what was done to the array while the task was part of it.
+        let first_task =
+            job.tasks.as_ref().and_then(|all| Some((all.array, all.ranges.first()?.first)));
+        let id = first_task.map_or(job.id.to_string(), |(array, task)| format!("{array}_{task}"));
+        let query = EventsQuery { since_ms: Some(since_ms), kinds, ..events_of_jobs(&id)? };
+        let is_last = |event: &LoggedEvent| matches!(kind(event), Some(Kind::JobEnded(ended)) if ended.attempt.is_some_and(|id| (id.job, id.attempt) == (job.id, job.attempt)));
         let mut timeline = Vec::new();
         let take = |events: Vec<LoggedEvent>| {
-            // A query for an array's id also returns the events of all its tasks.
-            timeline.extend(
-                events.into_iter().filter(|it| it.job.as_ref().is_some_and(|tag| tag.id == job.id)),
-            );
+            timeline.extend(events);
             if timeline.last().is_some_and(is_last) {
                 ControlFlow::Break(())
             } else {

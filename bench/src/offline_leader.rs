@@ -66,6 +66,7 @@ impl OfflineLeader {
             id: self.rng.u128(..).to_le_bytes().to_vec().into(),
             reply: Some(Reply { result: Some(decision.result) }),
             amendments: Vec::new(),
+            texts: Vec::new(),
         };
         self.record(Some(Origin::Request(request)), decision.events);
         Ok(())

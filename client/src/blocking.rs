@@ -98,6 +98,16 @@ impl BlockingClient {
         self.runtime.block_on(self.connection.controllers())
     }
 
+    /// As [`controllers`](Self::controllers), but gives none for a past moment, whose state does not
+    /// have them.
+    pub fn known_controllers(&mut self) -> Result<Vec<v1::ControllerStatus>, Error> {
+        if self.connection.historical_source().is_some() {
+            Ok(Vec::new())
+        } else {
+            self.controllers()
+        }
+    }
+
     pub fn adopt(&mut self, request: v1::AdoptRequest) -> Result<v1::AdoptReply, Error> {
         self.runtime.block_on(self.connection.adopt(request))
     }

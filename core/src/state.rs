@@ -251,7 +251,17 @@ pub trait LogFollower {
     fn indexed(&self) -> &IndexedFacts;
 
     /// As [`State::apply`].
-    fn apply(&mut self, batch: &Batch, term: u64) -> Result<Vec<Job>, ApplyError>;
+    fn apply(&mut self, batch: &Batch, term: u64) -> Result<Vec<Job>, ApplyError> {
+        self.apply_watched(batch, term, |_| {})
+    }
+
+    /// As [`apply`](Self::apply), and calls `watch` before the first event and after each.
+    fn apply_watched(
+        &mut self,
+        batch: &Batch,
+        term: u64,
+        watch: impl FnMut(&Facts),
+    ) -> Result<Vec<Job>, ApplyError>;
 }
 
 impl LogFollower for State {
@@ -259,8 +269,17 @@ impl LogFollower for State {
         &self.indexed
     }
 
-    fn apply(&mut self, batch: &Batch, term: u64) -> Result<Vec<Job>, ApplyError> {
-        State::apply(self, batch, term)
+    fn apply_watched(
+        &mut self,
+        batch: &Batch,
+        term: u64,
+        mut watch: impl FnMut(&Facts),
+    ) -> Result<Vec<Job>, ApplyError> {
+        let (indexed, scheduler) = self.unshare();
+        indexed.apply_observed(batch, term, |indexed, change| {
+            scheduler.follow(indexed, change);
+            watch(indexed);
+        })
     }
 }
 
@@ -269,7 +288,12 @@ impl LogFollower for IndexedFacts {
         self
     }
 
-    fn apply(&mut self, batch: &Batch, term: u64) -> Result<Vec<Job>, ApplyError> {
-        IndexedFacts::apply(self, batch, term)
+    fn apply_watched(
+        &mut self,
+        batch: &Batch,
+        term: u64,
+        mut watch: impl FnMut(&Facts),
+    ) -> Result<Vec<Job>, ApplyError> {
+        self.apply_observed(batch, term, |indexed, _| watch(indexed))
     }
 }

@@ -203,7 +203,7 @@ impl<'a> JobDesc<'a> {
             };
             let [from, to] = [&self.asked[name], self.get(name)].map(json);
             let [from, to] = [from, to].map(|json| format!("{:.NAME_BYTES$}", json.to_string()));
-            Amendment { field: name.into(), from, to }
+            Amendment { field: name.into(), from, to, ..Amendment::default() }
         };
         let all = rows.chain(memory.map(|(name, _)| (*name, Value::Nil)));
         all.map(
@@ -216,5 +216,5 @@ impl<'a> JobDesc<'a> {
 /// Records that a part of the payload was changed, without its values.
 pub fn secret_amendment(field: &str) -> Amendment {
     let hidden = json!("(not logged)").to_string();
-    Amendment { field: field.into(), from: hidden.clone(), to: hidden }
+    Amendment { field: field.into(), from: hidden.clone(), to: hidden, ..Amendment::default() }
 }

@@ -7,6 +7,7 @@
 
 pub mod associations;
 pub mod brief;
+pub mod changes;
 pub mod config;
 pub mod cost;
 
@@ -18,6 +19,7 @@ pub mod network;
 pub mod outline;
 pub mod pmi;
 pub mod power;
+pub mod private_texts;
 pub mod recurrence;
 pub mod refusal;
 pub mod shape;

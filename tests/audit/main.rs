@@ -1,10 +1,12 @@
 //! The log as auditors and users read it: on real processes, and from stored samples.
 
+mod changes;
 mod erasure;
 mod events;
 mod forgery;
 mod past;
 mod receipts;
+mod private_texts;
 mod samples;
 #[path = "../support/mod.rs"]
 mod support;
@@ -19,10 +21,12 @@ use support::{CommandOutput, MUSTER, source};
 
 fn main() -> ExitCode {
     support::trials::run(&[
+        changes::TESTS,
         erasure::TESTS,
         events::TESTS,
         past::TESTS,
         receipts::TESTS,
+        private_texts::TESTS,
         samples::TESTS,
         tampering::TESTS,
         why::TESTS,

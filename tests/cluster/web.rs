@@ -184,4 +184,10 @@ fn long_lists_come_a_page_at_a_time() {
     let earlier =
         page(&format!("audit?kind=job_submitted&before={}", place.split('&').next().unwrap()));
     assert_eq!([jobs(&newest), jobs(&earlier)].concat(), Vec::from_iter((1..=120).rev()));
+
+    let array = cluster.submit("-H -a 1-4 --wrap true");
+    cluster.sh(&format!("scontrol update JobId={array}_3 Priority=999999"));
+    let of_task = |task| page(&format!("audit?job={array}_{task}"));
+    assert!(of_task(3).contains("Priority (null) -&gt; 999999"));
+    assert!(of_task(2).contains("job_submitted") && !of_task(2).contains("999999"));
 }

@@ -11,14 +11,14 @@ use muster_proto::v1::outcome::Kind as Ending;
 use muster_proto::v1::refusal::Code;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
-    Allocation, Batch, JobEnded, JobState, Launch, Outage, Outcome, Payload, Reply, Share,
+    Allocation, Batch, JobEnded, JobState, Launch, Outage, Outcome, Payload, Reply, Request, Share,
     StepEnded, UnitId, job_spec, reply, stop,
 };
 use muster_raft::{Committed, Position};
 
 use super::log::{LogModel, mail_heading};
 use super::overlap::OverlapChecker;
-use super::reply::as_logged;
+use super::reply::{as_logged, without_texts};
 use super::{RuleResult, require};
 
 /// Checks one simulated run as it happens.
@@ -139,6 +139,9 @@ impl ClusterChecker {
         let logged = self.audit.requests.get(&(uid, request.clone()));
         let mut kept = as_logged(reply.clone());
         format::lower(&mut kept, logged.map_or(format::NEWEST, |&(_, format)| format));
+        if let Some((Request { reply: Some(logged), .. }, 2..)) = logged {
+            kept = without_texts(kept, logged);
+        }
         let logged = logged.and_then(|(request, _)| request.reply.as_ref());
         let is_refusal = matches!(reply.result, Some(reply::Result::Refused(_)));
         // An agent turns `DiskFull` into "ask again", so a later copy of the request may still be

@@ -92,3 +92,6 @@ macro_rules! require {
     };
 }
 pub(crate) use require;
+
+/// The address of every simulated job that asks for mail.
+pub const MAIL_USER: &str = "ann@lab.invalid";

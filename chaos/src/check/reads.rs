@@ -381,6 +381,13 @@ fn check_view(checker: &ClusterChecker, view: &JobView, is_brief: bool) -> RuleR
         let has_ended = view.end_ms.is_some();
         let is_shown = |spec: &JobSpec| {
             let mut spec = if is_brief { brief(spec) } else { spec.clone() };
+            // An answer has the address in place of its attachment, until that is erased.
+            let is_erased = checker.audit.erased.contains_key(&spec.mail_attachment);
+            let is_restored = view.spec.as_ref().is_some_and(|it| it.mail_attachment.is_empty());
+            if !spec.mail_attachment.is_empty() && (is_restored || !is_erased) {
+                spec.mail_attachment.clear();
+                spec.mail_user = super::MAIL_USER.into();
+            }
             let mut remarks = logged_job.remarks.iter().filter(|_| has_ended);
             view.spec.as_ref() == Some(&spec)
                 || remarks.any(|remarks| {

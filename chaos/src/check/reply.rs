@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use muster_proto::v1::reply::Result::{JobsChanged, Refused};
+use muster_proto::v1::reply::Result::{JobsChanged, Refused, Submitted};
 use muster_proto::v1::{Reply, TaskRange};
 
 /// What is kept: bytes of a text, lines of advice, refusals of each code, and ranges of tasks.
@@ -32,6 +32,28 @@ pub fn as_logged(mut told: Reply) -> Reply {
                 *count += 1;
                 changed.refusals.extend((*count <= REFUSALS).then_some(refusal));
             }
+        }
+        _ => {}
+    }
+    told
+}
+
+/// From format 2 on, the log has the name of an attachment in place of a reply's texts. This gives
+/// `told` as the log must have it, with the name that `logged` has.
+pub fn without_texts(mut told: Reply, logged: &Reply) -> Reply {
+    match (&mut told.result, &logged.result) {
+        (Some(Refused(told)), Some(Refused(logged))) => {
+            told.advice.iter_mut().chain([&mut told.detail]).for_each(String::clear);
+            told.attachment.clone_from(&logged.attachment);
+        }
+        (Some(Submitted(told)), Some(Submitted(logged))) => {
+            told.filter_message.clear();
+            told.attachment.clone_from(&logged.attachment);
+        }
+        (Some(JobsChanged(told)), Some(JobsChanged(logged))) => {
+            told.refusals.iter_mut().for_each(|refusal| refusal.filter_message.clear());
+            told.filter_messages.iter_mut().for_each(|message| message.text.clear());
+            told.attachment.clone_from(&logged.attachment);
         }
         _ => {}
     }

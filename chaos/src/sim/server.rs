@@ -342,6 +342,8 @@ impl Platform for SimWorld {
         }
         let variable = |name| call.variables.iter().find(|it| it.0 == name).map(|it| it.1.clone());
         match variable("SLURM_JOB_ID").zip(variable("SLURM_JOB_MAIL_TYPE")) {
+            // A mail to another address counts as never sent.
+            Some(_) if call.arguments.last().is_none_or(|to| to != crate::check::MAIL_USER) => {}
             Some((job, kind)) => self.sim.checker().mailed(job, kind),
             None => return Ok(br#"{"set": {"comment": "filtered"}}"#.into()),
         }

@@ -118,7 +118,7 @@ impl<'a> JobRecords<'a> {
             "last_sched_evaluation" => time(job.start_ms().unwrap_or(job.now_ms)),
             "licenses" => text(job.licenses()),
             "mail_type" => flags(MAIL_TYPES.map(|(kind, name)| (spec.mail_types().any(|it| it == kind), name))),
-            "mail_user" => text(crate::table::CellValue::from(&spec.mail_user).or(job.user())),
+            "mail_user" => text(crate::table::CellValue::from(muster_slurm::private_texts::shown_mail_user(spec)).or(job.user())),
             "max_cpus" => number(0),
             "max_nodes" => number(job.most_nodes().filter(|_| !has_run).unwrap_or(0)),
             "maximum_switch_wait_time" => resources.switches.map_or(0, |it| it.wait_s()),

@@ -2,8 +2,8 @@
 
 use muster_client::console::Exit;
 use muster_proto::v1::person::Level;
-use muster_proto::v1::qos::Flag;
 use muster_proto::v1::{Account, Association, Person, PreemptMode, Qos};
+pub use muster_slurm::associations::keywords::{FLAGS, LEVELS, PREEMPT_MODES, name_of};
 use muster_slurm::associations::{Associations, is_for_associations};
 use muster_slurm::syntax::duration;
 
@@ -11,30 +11,6 @@ use super::limits;
 use super::limits::{LimitEntries, LimitKeyword};
 use super::words::{AssignmentSign, RequestWord, SacctmgrEntity, complaint, matches_keyword};
 use crate::accounting::association_tree::PARENT_SHARES;
-
-pub const FLAGS: [(&str, Flag); 9] = [
-    ("DenyOnLimit", Flag::DenyOnLimit),
-    ("NoReserve", Flag::NoReserve),
-    ("PartitionMaxNodes", Flag::PartitionMaxNodes),
-    ("PartitionMinNodes", Flag::PartitionMinNodes),
-    ("OverPartQOS", Flag::OverPartQos),
-    ("PartitionTimeLimit", Flag::PartitionTimeLimit),
-    ("RequiresReservation", Flag::RequiresReservation),
-    ("NoDecay", Flag::NoDecay),
-    ("UsageFactorSafe", Flag::UsageFactorSafe),
-];
-pub const LEVELS: [(&str, Level); 4] = [
-    ("None", Level::None),
-    ("Operator", Level::Operator),
-    ("Administrator", Level::Administrator),
-    ("Auditor", Level::Auditor),
-];
-pub const PREEMPT_MODES: [(&str, PreemptMode); 4] = [
-    ("cluster", PreemptMode::Cluster),
-    ("off", PreemptMode::Off),
-    ("requeue", PreemptMode::Requeue),
-    ("cancel", PreemptMode::Cancel),
-];
 
 /// Slurm's keys for what Muster does not have.
 pub const UNSUPPORTED: &str = "MinPrioT[hreshold] MaxTRESR[unMins] UsageT[hreshold] Classification Federation Features FedState";
@@ -365,10 +341,6 @@ fn choice<T: Copy>(all: &[(&str, T)], word: &str) -> Result<T, SettingError> {
             Err(format!("{word} is not supported; the choices are {names}").into())
         }
     }
-}
-
-pub fn name_of<T: PartialEq>(all: &[(&'static str, T)], value: T) -> &'static str {
-    all.iter().find(|(_, it)| *it == value).map_or("", |(name, _)| name)
 }
 
 fn number(text: &str) -> Result<Option<u32>, SettingError> {

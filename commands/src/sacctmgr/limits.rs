@@ -2,8 +2,9 @@
 
 use muster_proto::v1::Limit;
 use muster_proto::v1::limit::Kind::{self, *};
+use muster_slurm::associations::keywords::show_limit;
 use muster_slurm::syntax::{duration, size};
-use muster_slurm::units::{Mib, Minutes};
+use muster_slurm::units::Minutes;
 
 use super::words::matches_keyword;
 
@@ -120,19 +121,9 @@ impl LimitKeyword {
 
     /// Writes the limit's value, which is empty if the limit is not set.
     pub fn show(&self, limits: &[Limit]) -> String {
-        match (self.form, self.number(limits)) {
-            (List, _) => {
-                let mut own = Vec::from_iter(limits.iter().filter(|it| it.kind() == self.kind));
-                own.sort_by_key(|limit| &limit.tres);
-                let entries = own.iter().map(|limit| match &*limit.tres {
-                    "mem" => format!("mem={}", size::format(Mib(limit.value))),
-                    tres => format!("{tres}={}", limit.value),
-                });
-                Vec::from_iter(entries).join(",")
-            }
-            (_, None) => String::new(),
-            (Time, Some(minutes)) => duration::padded(minutes.saturating_mul(60)),
-            (_, Some(count)) => count.to_string(),
+        match self.form {
+            Entry(_) => self.number(limits).map(|count| count.to_string()).unwrap_or_default(),
+            Count | Time | List => show_limit(self.kind, limits),
         }
     }
 

@@ -142,8 +142,11 @@ pub fn run(
     let answer =
         if needs_nodes { shell.load(Subject::Cluster(<_>::default()))? } else { Answer::default() };
     let ids = TresIds::of(&answer);
-    let controllers =
-        if entity == SacctmgrEntity::Cluster { shell.client()?.controllers()? } else { Vec::new() };
+    let controllers = if entity == SacctmgrEntity::Cluster {
+        shell.client()?.known_controllers()?
+    } else {
+        Vec::new()
+    };
     let rows = match entity {
         SacctmgrEntity::Cluster => {
             let control = leader(&controllers).and_then(|it| it.address.rsplit_once(':'));

@@ -91,3 +91,14 @@ low|0|00:01:30||00:05:00|requeue|NoReserve||1.000000||
     assert_eq!(load(&table.replace("|10|", "|10|1|")).unwrap_err().0, 2);
     assert_eq!(load(&table.replace("NoReserve|", "NoReserve|0.5")).unwrap_err().0, 3);
 }
+
+#[test]
+fn the_log_names_each_limit_by_a_keyword_that_sets_it() {
+    for key in super::limits::kinds() {
+        for is_qos in [false, true] {
+            let name = muster_slurm::changes::accounts::limit_name(key.kind, is_qos);
+            let named = super::limits::LimitKeyword::named(name);
+            assert_eq!(named.map(|it| it.kind), Some(key.kind), "{name}");
+        }
+    }
+}

@@ -21,7 +21,7 @@ fn load(shell: &mut ScontrolShell) -> Result<Answer, Exit> {
 
 pub fn show(shell: &mut ScontrolShell, _: Option<&str>) -> Result<(), Exit> {
     let answer = load(shell)?;
-    let controllers = shell.client()?.controllers()?;
+    let controllers = shell.client()?.known_controllers()?;
     let config = answer.config.clone().unwrap_or_default();
     let settings = settings(&answer, &controllers);
     shell.print(answer.now_ms, |page| {

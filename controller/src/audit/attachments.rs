@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use muster_core::facts::event_traits::{AttachmentUse, EventTraits};
+use muster_core::policy::retention::PayloadParts;
 use muster_proto::v1::Batch;
 use muster_slurm::units::{AttachmentName, Uid};
 
@@ -34,8 +35,9 @@ impl AttachmentChecker {
             .iter()
             .flat_map(|batch| &batch.transactions)
             .flat_map(|transaction| &transaction.events);
-        let named = standing.into_iter().flat_map(handed_in);
-        let mut owners = BTreeMap::from_iter(named.map(|(name, owner, _)| (name, owner)));
+        // Private texts are named under no key.
+        let keyed = |(name, owner, part)| (name, (part != PayloadParts::TEXTS).then_some(owner));
+        let mut owners = BTreeMap::from_iter(standing.into_iter().flat_map(handed_in).map(keyed));
         let mut erased = BTreeSet::new();
         for usage in events.filter_map(|event| EventTraits::of(event.kind.as_ref()?).attachments) {
             match usage {
@@ -51,7 +53,7 @@ impl AttachmentChecker {
                         return false;
                     };
                     self.keys.insert(Uid(made.uid), key);
-                    owners.insert(AttachmentName(*name), Uid(made.uid));
+                    owners.insert(AttachmentName(*name), Some(Uid(made.uid)));
                 }
                 AttachmentUse::Payload(_) => {}
             }
@@ -64,8 +66,11 @@ impl AttachmentChecker {
                 self.missing.entry(AttachmentName(*name)).or_insert(index);
                 return true;
             };
-            let is_named = |owner| {
-                self.keys.get(owner).is_some_and(|key| blake3::keyed_hash(key, bytes) == *name)
+            let is_named = |owner: &Option<Uid>| match owner {
+                Some(owner) => {
+                    self.keys.get(owner).is_some_and(|key| blake3::keyed_hash(key, bytes) == *name)
+                }
+                None => blake3::hash(bytes) == *name,
             };
             owners.get(&AttachmentName(*name)).is_none_or(is_named)
         })

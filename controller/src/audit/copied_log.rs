@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use muster_core::facts::Facts;
 use muster_core::index::IndexedFacts;
-use muster_core::view::audit::{AttemptSummary, EventMatcher, annotate};
+use muster_core::view::audit::{
+    AnnotatedEvent, AttemptSummary, EventMatcher, add_replaced, annotate, apply_and_note,
+};
 use muster_proto::v1::LoggedEvent;
 use muster_raft::{AttachmentPacks, Committed, LogReader, StoreError};
 use muster_slurm::units::{Attempt, Time};
@@ -96,7 +98,8 @@ impl EventReader {
         let Some(batch) = batch(entry)?.filter(|batch| state.accepts(batch, term).is_some()) else {
             return Ok(Vec::new());
         };
-        let ended = state.apply(&batch, term).map_err(|cause| unfit(entry, cause))?;
+        let (ended, replaced) =
+            apply_and_note(state, &batch, term).map_err(|cause| unfit(entry, cause))?;
         if Time(batch.time_ms) < self.choice.window.since
             || entry.position.index < *self.indexes.start()
         {
@@ -120,8 +123,9 @@ impl EventReader {
             let job = ended.get(&wanted).or_else(live).or_else(any);
             io::Result::Ok(job.map(|job| Arc::new(AttemptSummary::from(&**job))))
         };
-        let all = annotate(entry.position.index, batch, find)?.into_iter().map(|it| it.logged);
-        Ok(all.filter(|logged| self.choice.picks(logged)).collect())
+        let mut all = annotate(entry.position.index, batch, find)?;
+        add_replaced(&mut all, replaced);
+        Ok(all.iter().filter_map(|it| self.choice.pick(it, AnnotatedEvent::with_changes)).collect())
     }
 }
 

@@ -54,7 +54,11 @@ impl<P: Platform> Controller<P> {
             Some(refusal) => Err(refusal),
             None => self.check_and_filter(&caller, &user, &mut command).await?,
         };
-        let reply = slot.serve(self.send_to_leader_loop(&caller, command, filtered)).await?;
+        let mut reply = slot.serve(self.send_to_leader_loop(&caller, command, filtered)).await?;
+        // A repeated request gets the reply that was logged.
+        if let Some(texts) = muster_slurm::private_texts::of_reply(&mut reply) {
+            self.restore_texts(texts).await.map_err(|error| self.storage_failed(error))?;
+        }
         if let Some(name) = name {
             stats.served(name.slurm, uid, began.elapsed());
             trace(&caller, &request, name.own, &reply);

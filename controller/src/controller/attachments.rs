@@ -6,10 +6,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use muster_core::facts::PayloadNames;
 use muster_raft::Runtime;
+use muster_slurm::private_texts::{self, HasPrivateTexts};
 use muster_slurm::units::AttachmentName;
 
 use super::Controller;
 use crate::platform::Platform;
+use crate::query::texts::TextReader;
+use crate::replica::HistoryIndex;
 
 impl<P: Platform> Controller<P> {
     pub(crate) async fn payload_parts(
@@ -30,6 +33,28 @@ impl<P: Platform> Controller<P> {
     pub(crate) async fn attachment(&self, name: AttachmentName) -> io::Result<Option<Bytes>> {
         let [read] = self.attachments([name]).await?;
         read
+    }
+
+    pub(crate) fn text_reader(&self, history: &HistoryIndex) -> TextReader {
+        TextReader::new(self.log.clone(), history.clone())
+    }
+
+    /// Reads private texts from the log. Returns `None` if they have been erased.
+    pub(crate) async fn texts(&self, name: AttachmentName) -> io::Result<Option<Vec<String>>> {
+        let reader = self.text_reader(&self.replica.view().history);
+        P::Runtime::blocking(move || reader.try_read(name)).await?
+    }
+
+    /// Puts a message's private texts back, unless they have been erased.
+    pub(crate) async fn restore_texts(
+        &self,
+        message: &mut (dyn HasPrivateTexts + '_),
+    ) -> io::Result<()> {
+        if let Some(name) = private_texts::attachment(message) {
+            let texts = self.texts(name).await?;
+            private_texts::restore(message, |_| texts);
+        }
+        Ok(())
     }
 
     async fn attachments<const N: usize>(

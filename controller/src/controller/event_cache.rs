@@ -29,6 +29,7 @@ impl EventCache {
             size_of::<AnnotatedEvent>()
                 + size_of::<String>() * nodes(event)
                 + 4 * event.logged.encoded_len()
+                + event.replaced.as_ref().map_or(0, |it| 4 * it.encoded_len())
         };
         let bytes = size_of::<AnnotatedEvent>() + events.iter().map(size).sum::<usize>();
         self.bytes += bytes;
@@ -50,7 +51,7 @@ mod tests {
         let mut event_cache = EventCache::default();
         for index in 0..100 {
             let logged = LoggedEvent { reporter: "x".repeat(1 << 20), ..LoggedEvent::default() };
-            event_cache.insert(index, Arc::new([AnnotatedEvent { logged, job: None }]));
+            event_cache.insert(index, Arc::new([AnnotatedEvent { logged, ..<_>::default() }]));
         }
         assert!(event_cache.entries.len() < 16 && event_cache.entries.contains_key(&99));
     }

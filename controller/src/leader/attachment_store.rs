@@ -1,6 +1,6 @@
 //! Turns a job's secrets into attachments. Each is named by a hash under its owner's key, so the
-//! log lets nobody test a guess at a script. An attachment that this leader has already stored is
-//! not stored again.
+//! log lets nobody test a guess at a script. Private texts are salted instead, and so need no key.
+//! An attachment that this leader has already stored is not stored again.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,11 @@ use bytes::Bytes;
 use muster_core::facts::PayloadNames;
 use muster_core::state::State;
 use muster_proto::v1::event::Kind;
-use muster_proto::v1::{OwnerKeyMade, Payload};
+use muster_proto::v1::{OwnerKeyMade, Payload, PrivateTexts};
 use muster_raft::Attachment;
 use muster_slurm::cost::{Work, charge};
 use muster_slurm::units::{AttachmentName, Time, Uid};
+use prost::Message;
 
 use super::round::LeaderRound;
 use crate::payload::split;
@@ -26,6 +27,10 @@ pub struct AttachmentStore {
     keys: BTreeMap<Uid, AttachmentKey>,
     /// The attachments that this leader has stored, each with when it was last handed in.
     stored: BTreeMap<AttachmentName, Time>,
+    /// The attachment that each user's private texts were last given, by the hash of the texts.
+    texts: BTreeMap<(Uid, [u8; 32]), AttachmentName>,
+    /// The secret from which the next salt is made.
+    salt_seed: [u8; 32],
 }
 
 impl AttachmentStore {
@@ -79,11 +84,47 @@ impl AttachmentStore {
         unstored: Vec<Attachment>,
         round: &mut LeaderRound,
     ) {
-        if self.stored.len() >= REMEMBERED {
-            self.stored.clear();
-        }
+        self.make_room();
         self.stored.extend(names.all().map(|name| (name, now)));
         unstored.into_iter().for_each(|attachment| round.attach(attachment));
+    }
+
+    pub fn seed_salts(&mut self, seed: [u8; 32]) {
+        self.salt_seed = seed;
+    }
+
+    /// Returns the name of an attachment with these texts, and adds that to the round if it is new.
+    /// Texts that were erased get a new salt, so that they come back to no job that lost them.
+    pub fn store_texts(
+        &mut self,
+        now: Time,
+        owner: Uid,
+        texts: Vec<String>,
+        round: &mut LeaderRound,
+    ) -> AttachmentName {
+        self.make_room();
+        let mut texts = PrivateTexts { texts, ..PrivateTexts::default() };
+        let key = (owner, blake3::hash(&texts.encode_to_vec()).into());
+        let known = self.texts.get(&key).copied().filter(|name| self.stored.contains_key(name));
+        let name = known.unwrap_or_else(|| {
+            let derive = |purpose| blake3::keyed_hash(&self.salt_seed, purpose);
+            texts.salt = derive(b"salt").as_bytes().to_vec().into();
+            self.salt_seed = derive(b"seed").into();
+            let bytes = Bytes::from(texts.encode_to_vec());
+            let name = blake3::hash(&bytes).into();
+            round.attach(Attachment { name, bytes });
+            AttachmentName(name)
+        });
+        self.texts.insert(key, name);
+        self.stored.insert(name, now);
+        name
+    }
+
+    fn make_room(&mut self) {
+        if self.stored.len().max(self.texts.len()) >= REMEMBERED {
+            self.stored.clear();
+            self.texts.clear();
+        }
     }
 
     pub fn was_handed_in_after(&self, name: &AttachmentName, time: Time) -> bool {

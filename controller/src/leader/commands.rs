@@ -35,6 +35,12 @@ impl LeaderState {
         self.attachment_store.learn_key(owner, key);
     }
 
+    /// Supplies the random bytes from which the salts of private texts are made. Call this before the
+    /// first command.
+    pub fn seed_salts(&mut self, seed: [u8; 32]) {
+        self.attachment_store.seed_salts(seed);
+    }
+
     /// Decides a command, or repeats its earlier reply. For a submission or a step, the user's key
     /// must have been supplied.
     pub fn on_command(
@@ -113,6 +119,7 @@ impl LeaderState {
             reply: Some(abridged(&reply)),
             amendments,
             attached: attached.collect(),
+            texts: Vec::new(),
         };
         let bytes = event_bytes
             + request.encoded_len()

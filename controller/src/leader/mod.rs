@@ -13,3 +13,4 @@ mod scheduling;
 mod sessions;
 pub mod state;
 pub mod stats;
+mod withhold;

@@ -32,6 +32,7 @@ impl LeaderState {
         let events = events.into_iter().map(|kind| Event { kind: Some(kind) }).collect();
         let mut transaction = Transaction { origin, events };
         decide::fit_to_format(&self.state, &mut transaction);
+        self.withhold_texts(&mut transaction);
         match &mut transaction.origin {
             Some(
                 Origin::Request(Request { caller: Some(caller), .. }) | Origin::Caller(caller),

@@ -12,6 +12,8 @@ use super::handle::OrderSender;
 /// A round takes no more inputs once it is this large. Its last input may add the largest
 /// transaction or payload, and the sum must still fit in one record.
 const FULL_BYTES: usize = 1 << 20;
+/// The last input may add an address for each of its jobs, and a record takes 16,384 attachments.
+const FULL_ATTACHMENTS: usize = 6000;
 pub const MAX_TRANSACTION_BYTES: usize = 6 << 20;
 
 #[derive(Default)]
@@ -30,7 +32,7 @@ impl LeaderRound {
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes >= FULL_BYTES
+        self.bytes >= FULL_BYTES || self.attachments.len() >= FULL_ATTACHMENTS
     }
 
     pub(super) fn add(&mut self, transaction: Transaction) {

@@ -128,6 +128,7 @@ impl<'a, P: Platform> LeaderLoop<'a, P> {
         })?;
         leader.switches_power = controller.platform.switches_power();
         leader.set_room(controller.room());
+        leader.seed_salts(controller.platform.secret());
         let (to_requests, requests) = mpsc::channel(INBOX);
         let (to_users, users) = mpsc::channel(INBOX);
         let (to_nodes, nodes) = mpsc::channel(INBOX);

@@ -10,8 +10,10 @@ use muster_core::state::State;
 use muster_core::view::{SoftState, ViewBuilder};
 use muster_proto::v1::{Answer, Head, User};
 use muster_raft::Position;
+use muster_slurm::private_texts;
 use muster_slurm::units::{JobId, Time, Uid};
 
+use super::texts::TextReader;
 use crate::limiter::read_pool::{MemoryClaim, ReadPool};
 use crate::replica::{HistoryIndex, ReplicaView};
 
@@ -31,6 +33,8 @@ pub struct QueryContext {
     pub current: State,
     /// The pool whose memory budget limits the answer, if any.
     pub pool: Option<Arc<ReadPool>>,
+    /// Where mail addresses are read. Without it, they stay withheld.
+    pub texts: Option<TextReader>,
 }
 
 impl QueryContext {
@@ -41,7 +45,17 @@ impl QueryContext {
         user: User,
         current: State,
     ) -> Self {
-        Self { position, state, history, soft_state: None, now, user, current, pool: None }
+        Self {
+            position,
+            state,
+            history,
+            soft_state: None,
+            now,
+            user,
+            current,
+            pool: None,
+            texts: None,
+        }
     }
 
     pub fn heading(&self) -> Answer {
@@ -92,6 +106,11 @@ impl QueryContext {
     pub fn redacted(&self, mut answer: Answer) -> Answer {
         let privacy = self.privacy();
         answer.jobs.iter_mut().for_each(|job| privacy.redact_job(job, |id| self.find(id)));
+        if let Some(texts) = &self.texts {
+            for spec in answer.jobs.iter_mut().flat_map(|job| &mut job.spec) {
+                private_texts::restore(spec, |name| texts.read(name));
+            }
+        }
         answer.config.iter_mut().for_each(|config| privacy.redact_config(config));
         let outages = answer.nodes.iter_mut().flat_map(|node| &mut node.outage);
         outages.for_each(|outage| privacy.redact_outage(outage));

@@ -5,4 +5,5 @@ pub mod answer;
 pub mod context;
 pub mod recall;
 pub mod selection;
+pub mod texts;
 mod usage;

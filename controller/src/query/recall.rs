@@ -119,7 +119,10 @@ fn read_job(
     let Some(last) = attempts.iter().max_by_key(|job| job.sequence()).cloned() else {
         return Ok(());
     };
-    if lost_parts(history, &last)?.contains(&true) {
+    let address = muster_slurm::private_texts::name(&last.spec.mail_attachment);
+    let address = address.map(|name| history.attachment_entry(name)).transpose()?;
+    if lost_parts(history, &last)?.contains(&true) || address.is_some_and(|it| it.is_lost_to(&last))
+    {
         past.erased.insert(id);
     }
     if last.is_imported() {

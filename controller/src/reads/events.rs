@@ -7,7 +7,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use muster_core::state::State;
-use muster_core::view::audit::{AnnotatedEvent, AttemptSummary, EventMatcher, annotate};
+use muster_core::view::audit::{
+    AnnotatedEvent, AttemptSummary, EventMatcher, add_replaced, annotate,
+};
 use muster_proto::v1::{Answer, Batch, EventPage, EventsQuery, User};
 use muster_raft::{Committed, Log, Runtime};
 use muster_slurm::units::{Attempt, JobId, Time};
@@ -22,6 +24,7 @@ use crate::limiter::read_pool;
 use crate::lock::lock;
 use crate::platform::Platform;
 use crate::query::context::QueryContext;
+use crate::query::texts::TextReader;
 use crate::replica::batch;
 
 /// A page ends once it is this large, or once `SEARCHED_BYTES` of the log have been searched for
@@ -53,10 +56,11 @@ impl<P: Platform> Controller<P> {
         loop {
             let context = self.present(user.clone());
             let heading = context.heading();
-            let seen = change_marker(&context.state, &choice.jobs);
+            let seen = change_marker(&context.state, &choice);
             let log = self.log.clone();
             let event_cache = self.event_cache.clone();
-            let pager = EventPager { context, log, event_cache, choice: choice.clone() };
+            let texts = self.text_reader(&context.history);
+            let pager = EventPager { context, texts, log, event_cache, choice: choice.clone() };
             let mut page = slot.run_blocking::<P, _>(move || pager.page(from)).await??;
             let is_level = page.next_index > page.last_index;
             page.is_last |= is_level && (!follows || Time(heading.now_ms) > choice.window.until);
@@ -65,9 +69,8 @@ impl<P: Platform> Controller<P> {
             }
             from = (page.next_index, page.next_ordinal);
             sleep(PAUSE).await;
-            let news = self
-                .replica
-                .when(|state| (change_marker(state, &choice.jobs) != seen).then_some(()));
+            let news =
+                self.replica.when(|state| (change_marker(state, &choice) != seen).then_some(()));
             let _ = timeout_at(deadline, news).await;
         }
     }
@@ -75,10 +78,10 @@ impl<P: Platform> Controller<P> {
 
 /// Returns a value that changes with any batch or, if a few jobs are named, with any change to
 /// those jobs.
-fn change_marker(state: &State, jobs: &BTreeSet<JobId>) -> Vec<(u64, u64)> {
-    if !(1..=JOBS_WATCHED).contains(&jobs.len()) {
+fn change_marker(state: &State, choice: &EventMatcher) -> Vec<(u64, u64)> {
+    let Some(jobs) = choice.whole_jobs().filter(|jobs| jobs.len() <= JOBS_WATCHED) else {
         return Vec::from_iter(state.last_batch().map(|id| (id.term, id.sequence)));
-    }
+    };
     let of = |id: &JobId| {
         let ended = state.array(*id).map_or(0, |array| array.ended.len() + 1);
         (state.job(*id).map_or(0, |job| job.revision), ended.into())
@@ -88,6 +91,7 @@ fn change_marker(state: &State, jobs: &BTreeSet<JobId>) -> Vec<(u64, u64)> {
 
 struct EventPager<R: Runtime> {
     context: QueryContext,
+    texts: TextReader,
     log: Log<R>,
     event_cache: Arc<Mutex<EventCache>>,
     choice: Arc<EventMatcher>,
@@ -118,10 +122,17 @@ impl<R: Runtime> EventPager<R> {
                 if page.is_last || bytes >= PAGE_BYTES {
                     return Ok(page);
                 }
-                if self.choice.picks(&event.logged) && privacy.sees_event(event) {
-                    bytes += event.logged.encoded_len();
-                    let mut logged = event.logged.clone();
-                    privacy.redact_event(&mut logged, |id| self.context.find(id));
+                let show = |event: &_| {
+                    privacy.shown_event(
+                        event,
+                        |id| self.context.find(id),
+                        |name| self.texts.read(name),
+                    )
+                };
+                if privacy.sees_event(event)
+                    && let Some(logged) = self.choice.pick(event, show)
+                {
+                    bytes += logged.encoded_len();
                     page.events.push(logged);
                 }
                 page.next_ordinal += 1;
@@ -187,7 +198,9 @@ impl<R: Runtime> EventPager<R> {
             let brief = job.map(|job| Arc::new(AttemptSummary::from(&*job)));
             io::Result::Ok(briefs.entry(wanted).or_insert(brief).clone())
         };
-        let events: Arc<[_]> = annotate(index, batch, find)?.into();
+        let mut events = annotate(index, batch, find)?;
+        add_replaced(&mut events, history.replaced_by(index)?);
+        let events: Arc<[_]> = events.into();
         lock(&self.event_cache).insert(index, events.clone());
         Ok(events)
     }

@@ -168,7 +168,8 @@ impl<P: Platform> Controller<P> {
             }
             (None, _) => self.present(user),
         };
-        let context = Arc::new(QueryContext { pool: Some(self.pool.clone()), ..context });
+        let texts = Some(self.text_reader(&context.history));
+        let context = Arc::new(QueryContext { pool: Some(self.pool.clone()), texts, ..context });
         let begin = {
             let context = context.clone();
             move || match context.begin(subject)? {

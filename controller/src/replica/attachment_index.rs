@@ -8,22 +8,35 @@ use std::ops::ControlFlow;
 use muster_core::facts::PayloadNames;
 use muster_core::facts::event_traits::{AttachmentUse, EventTraits};
 use muster_core::policy::retention::PayloadParts;
+use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
-use muster_proto::v1::{Batch, Transaction};
+use muster_proto::v1::{Batch, Caller, Transaction};
 use muster_raft::Erasure;
 use muster_slurm::limits::NAMES_PER_ERASURE;
+use muster_slurm::private_texts;
 use muster_slurm::units::{AttachmentName, Uid};
 
 use super::attachment_entry::AttachmentIndexEntry;
 use super::history::{HistoryIndex, scan_rows};
 use super::{codec, key};
 
-/// Returns the attachments that were handed in with a batch's requests. Each comes with the user
-/// whose key names it, and with the part of the payload that it is.
+/// Returns the attachments that were handed in with a batch's requests. Each comes with its owner,
+/// and with the part of the payload that it is.
 pub fn handed_in(batch: &Batch) -> Vec<(AttachmentName, Uid, PayloadParts)> {
     let mut all = Vec::new();
     for Transaction { origin, events } in &batch.transactions {
+        let texts =
+            |name: &[u8], uid| Some((private_texts::name(name)?, Uid(uid), PayloadParts::TEXTS));
+        if let Some(Origin::Caller(Caller { user: Some(caller), .. })) = origin {
+            all.extend(events.iter().filter_map(|event| match &event.kind {
+                Some(Kind::RequestRefused(it)) => {
+                    texts(&it.refusal.as_ref()?.attachment, caller.uid)
+                }
+                _ => None,
+            }));
+        }
         let Some(Origin::Request(request)) = origin else { continue };
+        all.extend(request.texts.iter().filter_map(|it| texts(&it.name, it.uid)));
         let Some(caller) = request.caller.as_ref().and_then(|it| it.user.as_ref()) else {
             continue;
         };

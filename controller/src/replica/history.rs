@@ -10,7 +10,7 @@ use muster_core::facts::{ArrayOutcome, Job};
 use muster_core::state::State;
 use muster_core::view::TimeWindow;
 use muster_core::view::report::{CapacityChange, ClusterCapacity};
-use muster_proto::v1::JobRemarks;
+use muster_proto::v1::{JobRemarks, ReplacedByEntry};
 use muster_slurm::tasks::TaskSet;
 use muster_slurm::units::{Attempt, JobId, Time};
 use muster_slurm::usage::Period;
@@ -320,6 +320,15 @@ impl HistoryIndex {
             capacities.push((time, capacity.clone()));
         }
         Ok(capacities)
+    }
+
+    /// What the events of this entry replaced.
+    pub fn replaced_by(&self, index: u64) -> io::Result<ReplacedByEntry> {
+        let row = match self.pending_rows.replaced.get(&index) {
+            Some(row) => row.to_vec(),
+            None => self.store.get(&key::numbered(key::REPLACED, index))?.unwrap_or_default(),
+        };
+        Ok(ReplacedByEntry::decode(&row[..])?)
     }
 
     /// Returns the indexes of the void log entries from `first` on.

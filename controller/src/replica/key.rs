@@ -9,6 +9,8 @@ use muster_slurm::units::{AttachmentName, Attempt, JobId, Time};
 use super::codec::LAYOUT;
 
 pub const ATTACHMENT: u8 = b'a';
+/// What the events of an entry replaced, by the entry's index.
+pub const REPLACED: u8 = b'b';
 pub const BY_END: u8 = b'e';
 const BY_ID: u8 = b'i';
 const LANDMARK: u8 = b'k';

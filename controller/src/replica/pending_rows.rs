@@ -7,7 +7,7 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use muster_core::facts::{ArrayOutcome, Job};
 use muster_core::view::report::CapacityChange;
-use muster_proto::v1::JobRemarks;
+use muster_proto::v1::{JobRemarks, ReplacedByEntry};
 use muster_raft::Position;
 use muster_slurm::units::{AttachmentName, Attempt, JobId, Time};
 use prost::Message;
@@ -32,7 +32,7 @@ const CAPACITY_BYTES: usize = 600;
 
 /// The version of the index. An index of another version is built again from the log, which takes
 /// minutes. So it rises only if a key or a row changes its meaning, and not with each release.
-const INDEX_VERSION: u32 = 2;
+const INDEX_VERSION: u32 = 3;
 
 /// The row that says how complete the index is. It is written with every batch of rows.
 #[derive(Serialize, Deserialize)]
@@ -55,6 +55,9 @@ pub struct PendingRows {
     /// The changes of the capacity, by time and log index.
     pub capacities: OrdMap<(Time, u64), Arc<CapacityChange>>,
     pub capacity_bytes: usize,
+    /// Each an encoded `ReplacedByEntry`, by log index.
+    pub replaced: OrdMap<u64, Arc<[u8]>>,
+    pub replaced_bytes: usize,
     pub voids: OrdSet<u64>,
     /// The erased attachments, by the log index of their erasure.
     pub erasures: OrdMap<u64, Arc<Vec<AttachmentName>>>,
@@ -80,9 +83,19 @@ impl PendingRows {
         self.capacities.insert(at, Arc::new(capacity));
     }
 
+    pub fn add_replaced(&mut self, index: u64, replaced: &ReplacedByEntry) {
+        if !replaced.events.is_empty() {
+            self.replaced_bytes += replaced.encoded_len();
+            self.replaced.insert(index, replaced.encode_to_vec().into());
+        }
+    }
+
     /// Estimates the memory that the rows take.
     pub fn bytes(&self) -> usize {
-        self.job_bytes + self.capacity_bytes + self.attachments.len() * ATTACHMENT_ROW_BYTES
+        self.job_bytes
+            + self.capacity_bytes
+            + self.replaced_bytes
+            + self.attachments.len() * ATTACHMENT_ROW_BYTES
     }
 
     /// Writes the rows, and the row `also`, to the store. Writing the same rows again, as a restart
@@ -127,6 +140,10 @@ impl PendingRows {
         rows.extend(
             self.voids.iter().map(|index| (key::numbered(key::VOID, *index), codec::encode(index))),
         );
+        let replaced = self.replaced.iter();
+        rows.extend(
+            replaced.map(|(index, row)| (key::numbered(key::REPLACED, *index), row.to_vec())),
+        );
         let erasures = self.erasures.iter();
         rows.extend(erasures.map(|row| (key::numbered(key::ERASURE, *row.0), codec::encode(&row))));
         rows.extend(self.shredded.map(|index| (key::SHREDDED.to_vec(), codec::encode(&index))));
@@ -147,6 +164,9 @@ impl PendingRows {
         for job in written.jobs.keys().filter_map(|attempt| self.jobs.remove(attempt)) {
             self.job_bytes -= job.footprint();
             self.parts.remove(&(job.submitted_id(), job.attempt));
+        }
+        for row in written.replaced.keys().filter_map(|index| self.replaced.remove(index)) {
+            self.replaced_bytes -= row.len();
         }
         written.voids.iter().for_each(|index| _ = self.voids.remove(index));
         written.erasures.keys().for_each(|index| drop(self.erasures.remove(index)));
@@ -228,7 +248,7 @@ mod tests {
     fn the_rows_that_are_not_jobs_are_encoded_as_their_version_says() {
         let through = Position { index: 1, term: 2, hash: [3; 32] };
         let mark = IndexMark { version: INDEX_VERSION, through, rows: 4 };
-        assert_eq!(codec::encode(&mark), [&[2, 1, 2][..], &[3; 32], &[4]].concat());
+        assert_eq!(codec::encode(&mark), [&[3, 1, 2][..], &[3; 32], &[4]].concat());
 
         let attachment = AttachmentIndexEntry {
             owner: Some(Uid(5)),

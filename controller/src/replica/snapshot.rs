@@ -6,6 +6,7 @@ use std::sync::Arc;
 use muster_core::facts::ApplyError;
 use muster_core::facts::event_traits::{AttachmentUse, EventTraits};
 use muster_core::state::{LogFollower, State};
+use muster_core::view::audit::apply_and_note;
 use muster_core::view::report::{CapacityRecorder, ClusterCapacity};
 use muster_proto::v1::Batch;
 use muster_proto::v1::event::Kind;
@@ -98,7 +99,8 @@ impl<S: LogFollower> ReplicaSnapshot<S> {
         batch: &Batch,
     ) -> Result<(), ApplyError> {
         let is_void = self.state.indexed().accepts(batch, term).is_none();
-        let ended = self.state.apply(batch, term)?;
+        let (ended, replaced) = apply_and_note(&mut self.state, batch, term)?;
+        self.pending_rows.add_replaced(index, &replaced);
         let now = self.state.indexed().now();
         // The log holds the attachments of a void batch too.
         for (name, owner, part) in handed_in(batch) {

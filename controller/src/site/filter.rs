@@ -304,6 +304,7 @@ fn amendments(before: &JsonObject, after: &JsonObject) -> Vec<Amendment> {
         // The value that the filter replaced has not passed any check of its size.
         from: format!("{:.NAME_BYTES$}", before.get(name).unwrap_or(&Value::Null).to_string()),
         to: format!("{:.NAME_BYTES$}", value.to_string()),
+        ..Amendment::default()
     };
     changed.map(amendment).collect()
 }

@@ -117,7 +117,11 @@ impl<P: Platform> Controller<P> {
         // Only the caller's groups are known here.
         let owner = if job.owner.uid == user.uid { user } else { &job.owner };
         let request = Request::Update(update_of(job, request.clone()));
-        let call = lua_call(state, user, owner, &job.whole_spec(), request);
+        let mut spec = job.whole_spec();
+        if self.restore_texts(&mut spec).await.is_err() {
+            return JobVerdict { refused: Some(Code::Busy), ..JobVerdict::default() };
+        }
+        let call = lua_call(state, user, owner, &spec, request);
         let fields =
             |changes: Vec<JobChange>| changes.into_iter().filter_map(|it| it.field).collect();
         match self.ask_lua(state, user, call, "").await {

@@ -9,6 +9,7 @@ use muster_core::state::State;
 use muster_proto::v1::{MailDue, MailHandled, MailType};
 use muster_raft::Runtime;
 use muster_slurm::limits::MAILS_WAITING;
+use muster_slurm::private_texts;
 use muster_slurm::units::{Attempt, JobId, Time};
 use tokio::select;
 use tokio::sync::{Semaphore, mpsc};
@@ -20,6 +21,7 @@ use crate::controller::Controller;
 use crate::error::Unavailable;
 use crate::leader::handle::LeaderRequest;
 use crate::platform::{Platform, ProgramCall};
+use crate::query::texts::TextReader;
 use crate::replica::{HistoryIndex, ReplicaView};
 
 /// How many mail programs run at once, and how many mails may be in delivery, including those that
@@ -50,11 +52,12 @@ impl<P: Platform> Controller<P> {
     async fn deliver_outbox(&self, leader: &mpsc::Sender<LeaderRequest>) {
         let mails = stream::unfold(0, |after| async move {
             let mail = self.replica.when(|state| state.outbox().first_after(after)).await;
-            Some((mail, mail.serial))
+            let serial = mail.serial;
+            Some((mail, serial))
         });
         let turns = &Semaphore::new(RUNNING);
         let handle = |mail: MailDue| async move {
-            if let Ok(delivered) = self.deliver(mail, turns).await {
+            if let Ok(delivered) = self.deliver(&mail, turns).await {
                 let _ = leader
                     .send(LeaderRequest::Mailed(MailHandled { serial: mail.serial, delivered }))
                     .await;
@@ -64,12 +67,12 @@ impl<P: Platform> Controller<P> {
     }
 
     /// Tries to send one mail, and returns whether the program accepted it.
-    async fn deliver(&self, mail: MailDue, turns: &Semaphore) -> Result<bool, Unavailable> {
+    async fn deliver(&self, mail: &MailDue, turns: &Semaphore) -> Result<bool, Unavailable> {
         let job = mail.attempt.unwrap_or_default().job;
         for pause in PAUSES {
             sleep(Duration::from_secs(pause)).await;
             let _turn = turns.acquire().await;
-            let Some(call) = self.call_for(mail).await? else { break };
+            let Some(call) = self.call_for(mail.clone()).await? else { break };
             let program = call.program.clone();
             match timeout(TIME_LIMIT, self.run_program(call)).await {
                 Ok(Ok(_)) => return Ok(true),
@@ -90,7 +93,9 @@ impl<P: Platform> Controller<P> {
         let configured = Some(&*state.config().mail_program).filter(|path| !path.is_empty());
         let program = configured.or(self.platform.mailer()).map(String::from);
         let now = self.platform.now().max(state.now());
-        let written = P::Runtime::blocking(move || write(&state, &history, now, mail)).await;
+        let texts = self.text_reader(&history);
+        let written =
+            P::Runtime::blocking(move || write(&state, &history, &texts, now, mail)).await;
         let letter = written.or(Err(Unavailable))?.map_err(|error| self.storage_failed(error))?;
         Ok(program.zip(letter).map(|(program, MailMessage { subject, address, variables })| {
             ProgramCall {
@@ -107,6 +112,7 @@ impl<P: Platform> Controller<P> {
 fn write(
     state: &State,
     history: &HistoryIndex,
+    texts: &TextReader,
     now: Time,
     mail: MailDue,
 ) -> io::Result<Option<MailMessage>> {
@@ -120,5 +126,11 @@ fn write(
             ControlFlow::Continue(())
         })?,
     }
-    Ok(job.and_then(|job| MailMessage::new(state, now, mail, &job, &exits)))
+    let addresses = match private_texts::name(&mail.address) {
+        Some(name) => texts.try_read(name)?.map(|texts| texts.concat()),
+        None => job.as_ref().map(|job| job.spec.mail_user.clone()),
+    };
+    Ok(job
+        .zip(addresses)
+        .and_then(|(job, to)| MailMessage::new(state, now, mail, &job, &to, &exits)))
 }

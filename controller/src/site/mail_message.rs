@@ -51,27 +51,28 @@ impl ExitSummary {
 }
 
 impl MailMessage {
-    /// `job` is the current record of the attempt that the mail names. Returns `None` if there is
-    /// no valid address.
+    /// `job` is the current record of the attempt that the mail names, and `mail_user` is empty
+    /// for mail to its owner. Returns `None` if there is no valid address.
     pub fn new(
         state: &State,
         now: Time,
         mail: MailDue,
         job: &Job,
+        mail_user: &str,
         exits: &ExitSummary,
     ) -> Option<Self> {
         let wording = MailWording { state, now, mail, job, exits };
         let variables = wording.variables().into_iter().map(|(name, text)| (name, plain(&text)));
         Some(Self {
             subject: plain(&wording.subject()),
-            address: address(job, &state.config().mail_domain)?,
+            address: address(job, mail_user, &state.config().mail_domain)?,
             variables: variables.collect(),
         })
     }
 }
 
-fn address(job: &Job, domain: &str) -> Option<String> {
-    let list = if job.spec.mail_user.is_empty() { &job.owner.name } else { &job.spec.mail_user };
+fn address(job: &Job, mail_user: &str, domain: &str) -> Option<String> {
+    let list = if mail_user.is_empty() { &job.owner.name } else { mail_user };
     let complete = |name: &str| match name.contains('@') || domain.is_empty() {
         true => name.to_owned(),
         false => format!("{name}@{domain}"),

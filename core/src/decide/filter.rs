@@ -204,7 +204,7 @@ pub(crate) fn set<T, U: Ord>(
     Ok(entries.into_iter().map(convert).collect())
 }
 
-fn tasks(entries: &[Tasks]) -> Result<BTreeMap<JobId, TaskSet>, Refusal> {
+pub(crate) fn tasks(entries: &[Tasks]) -> Result<BTreeMap<JobId, TaskSet>, Refusal> {
     let mut by_array = BTreeMap::<_, TaskSet>::new();
     let mut count = 0;
     let mut words = 0;

@@ -41,6 +41,7 @@ pub fn called_for(state: &State, events: &[Event], ended: &[Job]) -> Vec<Kind> {
             attempt: Some(job.attempt.into()),
             kind: kind.into(),
             array: is_array_summary(job).then(|| job.submitted_id().0),
+            address: job.spec.mail_attachment.clone(),
         });
     mails.map(Kind::MailDue).collect()
 }

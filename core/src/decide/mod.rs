@@ -30,7 +30,7 @@ pub use cluster::nodes::{drain_if_unfit, register, return_to_service, set_down_s
 use cluster::{associations, configure, erase, format, hosts, import, nodes, reserve};
 pub use due::{due, review};
 pub use filter::JobMatcher;
-pub(crate) use filter::{allows, set};
+pub(crate) use filter::{allows, set, tasks as tasks_by_array};
 pub use history::{AttachmentOwner, EndedJobs, HistoryLookup};
 pub use jobs::components::follow_components;
 pub use jobs::ending::ended;

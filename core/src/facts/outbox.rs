@@ -2,7 +2,8 @@
 
 use imbl::{OrdMap, OrdSet};
 use muster_proto::v1::{MailDue, MailType};
-use muster_slurm::units::JobId;
+use muster_slurm::private_texts;
+use muster_slurm::units::{AttachmentName, JobId};
 use serde::{Deserialize, Serialize};
 
 use super::records::job::Job;
@@ -25,7 +26,15 @@ impl MailOutbox {
     }
 
     pub fn first_after(&self, serial: u64) -> Option<MailDue> {
-        self.waiting.range(serial + 1..).next().map(|(_, mail)| *mail)
+        self.waiting.range(serial + 1..).next().map(|(_, mail)| mail.clone())
+    }
+
+    /// The attachments with the addresses of the mails that wait, each with its job.
+    pub fn addresses(&self) -> impl Iterator<Item = (AttachmentName, JobId)> {
+        self.waiting.values().filter_map(|mail| {
+            let job = mail.array.unwrap_or(mail.attempt.unwrap_or_default().job);
+            Some((private_texts::name(&mail.address)?, JobId(job)))
+        })
     }
 
     pub(crate) fn has(&self, serial: u64) -> bool {
@@ -50,10 +59,10 @@ impl MailOutbox {
 
     pub(super) fn add(&mut self, mail: MailDue, live_array: Option<JobId>) {
         self.last_serial = mail.serial;
-        self.waiting.insert(mail.serial, mail);
         if let Some(array) = live_array {
             self.arrays.entry(array).or_default().insert(mail.kind());
         }
+        self.waiting.insert(mail.serial, mail);
     }
 
     pub(super) fn remove(&mut self, serial: u64) {

@@ -14,6 +14,8 @@ impl PayloadParts {
     pub const SCRIPT: Self = Self(1);
     pub const ENVIRONMENT: Self = Self(2);
     pub const INVOCATION: Self = Self(4);
+    /// No part of a payload: a mail address, or the text of a refusal.
+    pub const TEXTS: Self = Self(8);
     /// Each part, in the order of the fields of `PayloadNames`.
     pub const EACH: [Self; 3] = [Self::SCRIPT, Self::ENVIRONMENT, Self::INVOCATION];
 

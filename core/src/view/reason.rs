@@ -300,7 +300,7 @@ impl<'a> PendingReasons<'a> {
     }
 }
 
-fn held(hold: Hold) -> &'static str {
+pub(super) fn held(hold: Hold) -> &'static str {
     match hold {
         Hold::None => "",
         Hold::User | Hold::SpecialExit => "JobHeldUser",

@@ -42,6 +42,7 @@ fn a_reply_lasts_ten_minutes_even_if_the_clock_leaps() {
         id: vec![7; 16].into(),
         reply: Some(Reply::default()),
         amendments: Vec::new(),
+        texts: Vec::new(),
     };
     let mut state = State::default();
     let asked = vec![Transaction {

@@ -3,6 +3,7 @@
 
 mod check;
 mod deleted;
+pub mod keywords;
 
 use std::collections::BTreeSet;
 

@@ -29,7 +29,7 @@ pub use bounds::{
     CERTIFICATE_LIFETIME, ERRORS, FILE_BYTES, HOOK_LINES, INCLUDE_DEPTH, INCLUDES, MEMBERSHIPS,
     NODE_FEATURES, NODE_GPU_MODELS,
 };
-pub use change::{amend, differences, keep_dynamic, keep_partitions};
+pub use change::{amend, changes, differences, keep_dynamic, keep_partitions, partition_change};
 pub(crate) use check::ensure;
 pub use check::{check, check_partitions, name};
 pub use error::{ConfigError, FileLine};

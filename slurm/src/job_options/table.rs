@@ -18,6 +18,7 @@ use super::{display, filter, layout_rows, parse, update};
 use crate::limits::{
     HOSTLIST_BYTES, LIST_BYTES, NAME_BYTES, NODE_COUNTS, PATH_BYTES, REMARK_BYTES,
 };
+use crate::private_texts;
 use crate::shape;
 use crate::syntax::{duration, mail, signal};
 use crate::units::Minutes;
@@ -635,14 +636,18 @@ fn monitoring() -> Vec<OptionRow> {
             }),
         value("mail-user", "ADDRESS")
             .help("Where mail goes, if not to the owner")
-            .sets("mail_user", |spec, v| put(&mut spec.mail_user, parse::name(v)))
+            .sets("mail_user mail_attachment former_mail_attachments", |spec, v| {
+                put(&mut spec.mail_user, parse::name(v))
+            })
             .limit("the mail address", NAME_BYTES, |spec| spec.mail_user.len())
             .change(
-                any_time(variant!(MailUser), |spec, new| spec.mail_user = new)
+                any_time(variant!(MailUser), private_texts::set_mail_user)
                     .key("MailUser", 5, update::text)
                     .filter("mail_user", |spec| json!(spec.mail_user), filter::nullable),
             )
-            .shows("MailUser", |spec| display::text(&spec.mail_user)),
+            .shows("MailUser", |spec| {
+                display::formatted(Some(private_texts::shown_mail_user(spec)))
+            }),
         value("acctg-freq", "task=SECONDS")
             .help("Sample each task's memory at least this often")
             .sbatch("SBATCH_ACCTG_FREQ")

@@ -88,7 +88,8 @@ fn a_filter_is_told_the_defaults_and_admits_with_a_message() {
 }
 
 fn a_request_that_was_accepted_is_not_filtered_again() {
-    let cluster = Cluster::with_program("SubmitFilter", "echo run >>runs", "");
+    let filter = r#"echo run >>runs; echo '{"message": "said again"}'"#;
+    let cluster = Cluster::with_program("SubmitFilter", filter, "");
     let spec = JobSpec { hold: true, ..JobSpec::default() };
     let payload = Payload::default();
     let submit = Submit { spec: Some(spec), payload: Some(payload), ..Submit::default() };
@@ -105,6 +106,7 @@ fn a_request_that_was_accepted_is_not_filtered_again() {
             .result)
     };
     let first = block_on(send()).unwrap();
+    assert!(format!("{first:?}").contains("said again"), "{first:?}");
     assert!(matches!(first, Some(reply::Result::Submitted(_))), "{first:?}");
     assert_eq!(block_on(send()).unwrap(), first);
     assert_eq!(cluster.read("runs"), "run");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use maud::{Markup, html};
-use muster_audit::{parse_job_id, read_events};
+use muster_audit::{events_of_jobs, read_events};
 use muster_commands::queries;
 use muster_proto::v1::{EventsQuery, LoggedEvent};
 
@@ -32,14 +32,18 @@ pub async fn render(
 ) -> Result<Markup, PageError> {
     let url = request.url;
     let last = request.read(queries::name_query()).await?.index;
-    let words = |param| url.get(param).split([',', ' ']).filter(|word| !word.is_empty());
-    let jobs = words(UrlParam::Job).map(|id| parse_job_id(id).map(|target| target.job));
+    let words = |param| {
+        url.get(param).split([',', ' ']).filter(|word| !word.is_empty()).map(String::from).collect()
+    };
     let query = EventsQuery {
-        jobs: jobs.collect::<Result<_, _>>()?,
-        users: words(UrlParam::User).map(String::from).collect(),
-        kinds: words(UrlParam::Kind).map(String::from).collect(),
+        users: words(UrlParam::User),
+        kinds: words(UrlParam::Kind),
         nodes: url.get(UrlParam::Nodes).into(),
-        ..EventsQuery::default()
+        qos: words(UrlParam::Qos),
+        accounts: words(UrlParam::Account),
+        partitions: words(UrlParam::Partition),
+        reservations: words(UrlParam::Reservation),
+        ..events_of_jobs(url.get(UrlParam::Job))?
     };
     let asked = url.get(UrlParam::Before).split_once('.');
     let asked = asked.and_then(|(index, ordinal)| index.parse().ok().zip(ordinal.parse().ok()));
@@ -49,6 +53,10 @@ pub async fn render(
         (UrlParam::Job, "Jobs"),
         (UrlParam::User, "Users"),
         (UrlParam::Nodes, "Nodes"),
+        (UrlParam::Account, "Accounts"),
+        (UrlParam::Qos, "QOS"),
+        (UrlParam::Partition, "Partitions"),
+        (UrlParam::Reservation, "Reservations"),
         (UrlParam::Kind, "Kinds, such as job_ended"),
     ];
     Ok(html! {

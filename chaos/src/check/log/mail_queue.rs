@@ -17,7 +17,7 @@ impl MailQueue {
     pub(super) fn add(&mut self, mail: &MailDue) -> RuleResult {
         require!(
             Mail,
-            self.due.insert(mail.serial, *mail).is_none(),
+            self.due.insert(mail.serial, mail.clone()).is_none(),
             "mail {} is due twice",
             mail.serial
         );

@@ -7,6 +7,7 @@ use muster_proto::v1::{
 };
 
 use super::WorkloadInputs;
+use crate::check::MAIL_USER;
 use crate::sim::{NODES, Script, pick};
 
 pub fn job(script: Script, resources: Resources) -> Submit {
@@ -79,6 +80,7 @@ pub fn submit(draw: &mut WorkloadInputs) -> Submit {
     spec.name = pick(&mut draw.rng, &["a", "b", "c"]).into();
     let mail = [MailType::Begin, MailType::End, MailType::Requeue].map(i32::from);
     spec.mail_types = if draw.one_in(8) { mail.into() } else { Vec::new() };
+    spec.mail_user = if spec.mail_types.is_empty() { "" } else { MAIL_USER }.into();
     spec.licenses = counted(draw, "solver");
     spec.array =
         if draw.one_in(10) { pick(&mut draw.rng, &["0-3", "1-5:2%1", "2,3,4%2"]) } else { "" }

@@ -77,6 +77,8 @@ fn clear_leaders_fields(spec: &mut JobSpec) {
     spec.component = None;
     spec.qos_choices.clear();
     spec.is_drawn_in = false;
+    spec.mail_attachment.clear();
+    spec.former_mail_attachments.clear();
 }
 
 /// The event for a job, without its payload. `offset` jobs of the same request come before it.

@@ -1,5 +1,5 @@
 //! Decides erasures. An attachment is erased by name, and so from every job that had the same
-//! bytes. An attachment of a live job is kept.
+//! bytes. An attachment of a live job is kept, and so is the address of a mail that waits.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -45,6 +45,8 @@ pub(in crate::decide) fn erase(
     let kept = in_use(state, |name| past.secrets.contains(name));
     // The text of a crontab whose jobs have all been cancelled may go.
     let kept = BTreeMap::from_iter(kept.into_iter().filter_map(|(name, job)| Some((name, job?))));
+    let mailed = state.outbox().addresses().filter(|(name, _)| past.secrets.contains(name));
+    let kept = BTreeMap::from_iter(mailed.chain(kept));
     let free = past.secrets.iter().filter(|name| !kept.contains_key(name));
     let attachments = Vec::from_iter(free.take(NAMES_PER_ERASURE).map(|name| (*name).into()));
     let erasure = Erasure {
@@ -81,7 +83,8 @@ pub fn expire(
         AttachmentRetention::MinJobAge(..) => Cause::MinJobAge,
     };
     let kept = in_use(state, |name| names.contains(name));
-    let free = names.iter().filter(|name| !kept.contains_key(name));
+    let mailed = BTreeMap::from_iter(state.outbox().addresses());
+    let free = names.iter().filter(|name| !kept.contains_key(name) && !mailed.contains_key(name));
     let attachments = free.map(|name| (*name).into()).collect();
     let erased = Erased { attachments, cause: cause.into(), ..Erased::default() };
     Vec::from_iter((!erased.attachments.is_empty()).then_some(Kind::Erased(erased)))

@@ -180,7 +180,7 @@ impl Facts {
             Kind::MailDue(mail) => {
                 let is_live = |array: &JobId| self.array(*array).is_some_and(|it| !it.is_over());
                 let array = mail.array.map(JobId).filter(is_live);
-                self.outbox.add(*mail, array);
+                self.outbox.add(mail.clone(), array);
             }
             Kind::MailHandled(handled) => self.outbox.remove(handled.serial),
             Kind::RequestRefused(_) | Kind::PayloadRead(_) | Kind::TokenIssued(_) => {}

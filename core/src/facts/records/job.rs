@@ -207,10 +207,15 @@ impl Job {
             .map_or(&self.spec.partitions, |run| std::slice::from_ref(&run.allocation.partition))
     }
 
-    /// The attachments of the job's payload and of its steps' payloads.
+    /// The attachments of the job's payload and of its steps' payloads, and those of its mail addresses.
     pub fn secrets(&self) -> impl Iterator<Item = AttachmentName> {
         let of_steps = self.run().into_iter().flat_map(|run| &run.step_secrets).copied();
-        self.payload.all().into_iter().filter(|_| !self.is_imported()).chain(of_steps)
+        self.payload
+            .all()
+            .into_iter()
+            .filter(|_| !self.is_imported())
+            .chain(of_steps)
+            .chain(muster_slurm::private_texts::of_job(&self.spec))
     }
 
     /// Roughly how many bytes an ended job takes in memory.

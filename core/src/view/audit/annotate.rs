@@ -1,27 +1,64 @@
 //! Splits a batch into events that each carry their time, caller and job.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
-use muster_proto::v1::{Batch, JobTag, LoggedEvent, User};
+use muster_proto::v1::{
+    Batch, JobScope, JobTag, LoggedEvent, Replaced, ReplacedByEntry, Tasks, User,
+};
 use muster_slurm::units::{Attempt, JobId};
 
+use super::changes::changes;
+use super::replaced::{scope, scope_of_spec};
 use crate::facts::Job;
 use crate::facts::event_traits::{EventSubject, EventTraits};
 
+#[derive(Clone, Default)]
 pub struct AnnotatedEvent {
+    /// The event, as yet without its changes.
     pub logged: LoggedEvent,
     /// The job as it is now or was at its end, which decides who may see the event.
     pub job: Option<Arc<AttemptSummary>>,
+    pub replaced: Option<Box<Replaced>>,
+}
+
+impl AnnotatedEvent {
+    pub(super) fn kind(&self) -> Option<&Kind> {
+        self.logged.event.as_ref()?.kind.as_ref()
+    }
+
+    /// The event with all that it changed, for a reader who may see everything.
+    pub fn with_changes(&self) -> LoggedEvent {
+        let changes = self.kind().map(|kind| changes(kind, self.replaced.as_deref()));
+        LoggedEvent { changes: changes.unwrap_or_default(), ..self.logged.clone() }
+    }
+
+    /// Where the event's job belonged at the time. An update has one scope from before and one from
+    /// after.
+    pub(super) fn scopes(&self) -> impl Iterator<Item = Cow<'_, JobScope>> {
+        let spec = match self.kind() {
+            Some(Kind::JobSubmitted(it)) => it.spec.as_ref(),
+            Some(Kind::JobUpdated(it)) => it.spec.as_ref(),
+            Some(Kind::JobRevived(it)) => it.spec.as_ref(),
+            _ => None,
+        };
+        let before = self.replaced.as_ref().and_then(|replaced| replaced.job.as_ref());
+        let latest = self.job.as_ref().filter(|_| spec.is_none()).map(|job| &job.scope);
+        before
+            .or(latest)
+            .map(Cow::Borrowed)
+            .into_iter()
+            .chain(spec.map(scope_of_spec).map(Cow::Owned))
+    }
 }
 
 /// What events need of an attempt. The full record may have tens of thousands of steps.
 pub struct AttemptSummary {
     number: u32,
-    array: Option<u64>,
     pub owner: User,
-    pub account: String,
+    pub scope: JobScope,
     nodes: Vec<String>,
 }
 
@@ -29,9 +66,8 @@ impl From<&Job> for AttemptSummary {
     fn from(job: &Job) -> Self {
         Self {
             number: job.attempt.number,
-            array: job.part.as_ref().map(|part| part.array.0),
             owner: (*job.owner).clone(),
-            account: job.spec.account.clone(),
+            scope: scope(job),
             nodes: job.run().into_iter().flat_map(|run| run.nodes()).map(String::from).collect(),
         }
     }
@@ -62,7 +98,11 @@ pub fn annotate<E>(
             else {
                 continue;
             };
-            let (tag, job) = identify(subject, &mut find)?;
+            let (mut tag, job) = identify(subject, &mut find)?;
+            if let Some((tag, kind)) = tag.as_mut().zip(event.kind.as_ref()) {
+                let latest = job.as_ref().and_then(|job| job.scope.tasks.as_ref());
+                tag.tasks = tasks(kind, latest);
+            }
             let ordinal = all.len() as u32;
             let kind = name.to_owned();
             // These two kinds may come before the event that the filter amended.
@@ -73,10 +113,34 @@ pub fn annotate<E>(
             let event = Some(event);
             let logged =
                 LoggedEvent { ordinal, kind, job: tag, event, amendments, ..common.clone() };
-            all.push(AnnotatedEvent { logged, job });
+            all.push(AnnotatedEvent { logged, job, replaced: None });
         }
     }
     Ok(all)
+}
+
+/// Gives the events of one entry what they replaced.
+pub fn add_replaced(events: &mut [AnnotatedEvent], replaced: ReplacedByEntry) {
+    for replaced in replaced.events {
+        let Some(event) = events.get_mut(replaced.ordinal as usize) else { continue };
+        let own = event.logged.job.as_mut().and_then(|tag| tag.tasks.as_mut());
+        if let Some((own, then)) = own.zip(replaced.job.as_ref().and_then(|it| it.tasks.as_ref())) {
+            own.clone_from(then);
+        }
+        event.replaced = Some(replaced.into());
+    }
+}
+
+/// The tasks that an event concerns. `latest` are those that its job has now, or had at its end.
+fn tasks(event: &Kind, latest: Option<&Tasks>) -> Option<Tasks> {
+    let ranges = match event {
+        Kind::JobSubmitted(it) => &it.tasks,
+        Kind::TasksSplit(it) => &it.tasks,
+        Kind::ArrayThrottled(_) => return None,
+        Kind::MailDue(it) if it.array.is_some() => return None,
+        _ => &latest?.ranges,
+    };
+    Some(Tasks { array: latest?.array, ranges: ranges.clone() })
 }
 
 fn identify<E>(
@@ -98,7 +162,8 @@ fn identify<E>(
     let run = job.as_ref().filter(|job| Some(job.number) == number);
     let tag = JobTag {
         id,
-        array: job.as_ref().and_then(|job| job.array),
+        array: job.as_ref().and_then(|job| Some(job.scope.tasks.as_ref()?.array)),
+        tasks: None,
         owner: job.as_ref().map(|job| job.owner.clone()),
         nodes: match subject {
             EventSubject::Share(_, node) => vec![node.to_owned()],

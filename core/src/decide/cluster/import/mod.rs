@@ -116,6 +116,8 @@ fn check(state: &State, id: JobId, job: &ImportedJob) -> Result<(), String> {
     let is_live = [Unspecified, Pending, Running, Completing, Suspended, SpecialExit];
     let faults = [
         (!(1..u32::MAX.into()).contains(&id.0), "has an id that is out of range"),
+        (!spec.mail_attachment.is_empty(), "names an attachment"),
+        (!spec.former_mail_attachments.is_empty(), "names an attachment"),
         (is_live.contains(&job.state()), "has not ended"),
         (!job.tasks.iter().all(has_tasks), "is a part of an array with no task"),
         (job.start_ms.is_some() != job.allocation.is_some(), "has a start or nodes, and not both"),
