@@ -154,6 +154,9 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
             let balances = muster_slurm::syntax::counted(it.balances.len() as u64, "balance");
             format!("{balances} as of {}", time(it.taken_ms))
         }
+        Kind::PeriodClosed(it) => {
+            format!("the period from {} to {} is closed", time(it.start_ms), time(it.end_ms))
+        }
         Kind::JobIdsTaken(last) => format!("job ids up to {last} are taken"),
         Kind::OwnerKeyMade(it) => format!("user {} has a key for naming scripts", it.uid),
         Kind::NodeRegistered(it) => {

@@ -12,6 +12,19 @@ pub fn format(time_ms: i64, zone: &TimeZone) -> String {
     format!("{}.{:03}", moment::format(Time(time_ms), zone), time_ms.rem_euclid(1000))
 }
 
+/// Formats a time in RFC 3339, with the zone's offset, so that it means the same to any reader.
+pub(crate) fn with_offset(time_ms: i64, zone: &TimeZone) -> String {
+    match Timestamp::from_millisecond(time_ms) {
+        Ok(time) => time.display_with_offset(zone.to_offset(time)).to_string(),
+        Err(_) => "Unknown".into(),
+    }
+}
+
+/// Formats the time of the restore or rebuild that began an epoch. The epoch is that second.
+pub(crate) fn of_epoch(epoch: u64) -> String {
+    with_offset(i64::try_from(epoch).unwrap_or(i64::MAX).saturating_mul(1000), &TimeZone::system())
+}
+
 /// Returns the first and the last millisecond of the period that `text` names. That is a second, in any
 /// form that `sacct` takes, or a single millisecond.
 fn span(text: &str) -> Result<(i64, i64), String> {

@@ -223,6 +223,11 @@ fn summarise(all: &[Verification], had_attachments: bool, heads: &[Head]) -> Ver
         ),
         ("kept heads", proof(heads)),
     ];
+    if agreed.epoch > 0 {
+        let began = log_time::of_epoch(agreed.epoch);
+        let lost = "so it may lack what was logged, stated or closed before then";
+        facts.push(("forked", format!("restored or rebuilt at {began}, {lost}")));
+    }
     if !first.controller.is_empty() {
         let same = good.iter().filter(|(_, sound)| agrees(sound)).map(|(it, _)| &*it.controller);
         facts.push(("the same on", Vec::from_iter(same).join(", ")));

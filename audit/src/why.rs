@@ -145,6 +145,9 @@ impl WhyReport {
             spec.name,
             describe::state(job.state())
         ));
+        if job.imported {
+            self.lines.push("Another scheduler ran it, and its record was imported.".into());
+        }
         match answer.explanation {
             Some(explanation) => self.pending(&job, explanation, answer.now_ms),
             None if job.end_ms.is_some() => self.lines.push(ending(&job, &timeline)),

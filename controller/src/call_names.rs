@@ -38,6 +38,7 @@ pub fn of_command(action: &Action) -> CallName {
         Action::RevokeInvitation(_) => ("revoke_invitation", "REQUEST_REVOKE"),
         Action::RaiseFormat(_) => ("raise_format", "REQUEST_RAISE_FORMAT"),
         Action::Import(_) => ("import", "REQUEST_IMPORT"),
+        Action::ClosePeriod(_) => ("close_period", "REQUEST_CLOSE_PERIOD"),
     };
     CallName { own, slurm }
 }
@@ -56,6 +57,8 @@ pub fn of_query(subject: &Subject) -> CallName {
         Subject::Trial(_) => ("trial", "REQUEST_JOB_WILL_RUN"),
         Subject::Directory(_) => ("directory", "REQUEST_ASSOC_MGR_INFO"),
         Subject::Usage(_) => ("usage", "REQUEST_USAGE_REPORT"),
+        Subject::Statement(_) => ("statement", "REQUEST_STATEMENT"),
+        Subject::Periods(_) => ("periods", "REQUEST_PERIODS"),
         Subject::Diagnostics(_) => ("diagnostics", "REQUEST_STATS_INFO"),
         Subject::Events(_) => ("events", "REQUEST_EVENTS"),
         Subject::Head(_) => ("head", "REQUEST_HEAD"),

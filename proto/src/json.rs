@@ -41,6 +41,14 @@ impl Json for crate::v1::LoggedEvent {
     const NAME: &str = "LoggedEvent";
 }
 
+impl Json for crate::v1::ClosedPeriod {
+    const NAME: &str = "ClosedPeriod";
+}
+
+impl Json for crate::v1::Statement {
+    const NAME: &str = "Statement";
+}
+
 /// The path of every RPC that any service has.
 pub fn calls() -> Vec<String> {
     let methods = POOL.services().flat_map(|service| Vec::from_iter(service.methods()));

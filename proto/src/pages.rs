@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use crate::v1::{Answer, Directory, UsageView};
+use crate::v1::{Answer, Directory, Statement, UsageView};
 
 /// The size of one list in one page. The longest row has a few hundred kilobytes, and most have a
 /// hundred bytes.
@@ -35,6 +35,13 @@ pub fn split(mut answer: Answer) -> Vec<Answer> {
         let parts =
             parts.chain(reservations.map(|reservations| UsageView { reservations, ..none() }));
         later.extend(parts.map(|part| Answer { usage: Some(part), ..Answer::default() }));
+    }
+    if let Some(statement) = &mut answer.statement {
+        let none = Statement::default;
+        let corrections = overflow(&mut statement.corrections);
+        let parts = overflow(&mut statement.usage).map(|usage| Statement { usage, ..none() });
+        let parts = parts.chain(corrections.map(|corrections| Statement { corrections, ..none() }));
+        later.extend(parts.map(|part| Answer { statement: Some(part), ..Answer::default() }));
     }
     [answer].into_iter().chain(later).collect()
 }

@@ -82,6 +82,10 @@ pub const TOKEN_LIFETIME: Duration = Duration::from_hours(30 * 24);
 pub const IMPORTED_JOB_BYTES: usize = 4 << 20;
 /// The kinds of TRES in one import of balances.
 pub const BALANCE_TRES: usize = 1024;
+/// The periods that a log can close.
+pub const CLOSED_PERIODS: usize = 10_000;
+/// The corrections that one statement lists job by job. Any more are summed.
+pub const ITEMISED_CORRECTIONS: usize = 10_000;
 /// The host list that gives each of a job's tasks a node. A step's list may be any host list.
 pub const TASK_NODES_BYTES: usize = 16 << 10;
 /// The components of a heterogeneous job or step.

@@ -11,6 +11,13 @@ pub const MINUTE_MS: u128 = 60_000;
 /// One unit for one second, as meters count it: in millionths, times milliseconds.
 pub const METERED_SECOND: u128 = MILLION * 1000;
 
+/// Writes millionths as a decimal number without trailing zeros.
+pub fn decimal_of_millionths(millionths: i128) -> String {
+    let (sign, size) = (if millionths < 0 { "-" } else { "" }, millionths.unsigned_abs());
+    let text = format!("{sign}{}.{:06}", size / MILLION, size % MILLION);
+    text.trim_end_matches('0').trim_end_matches('.').into()
+}
+
 /// The TRES that every `Tres` has. The empty name counts jobs, so that job counts and wall time are
 /// metered like any TRES.
 const FIXED: [&str; 5] = ["", "cpu", "mem", "node", "billing"];

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use muster_proto::v1::TaskPeaks;
+use muster_proto::v1::{BillingPeriod, TaskPeaks};
 
 use crate::units::Time;
 
@@ -20,10 +20,41 @@ pub const JOBS: &str = "jobs";
 pub type Amounts = BTreeMap<String, u64>;
 
 /// The period from `since` up to `until`. Times count in whole seconds, as `sacct` shows them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Period {
     pub since: Time,
     pub until: Time,
+}
+
+impl Period {
+    /// The part that is also in `other`. If there is none, it does not end after it begins.
+    pub fn within(self, other: Self) -> Self {
+        Self { since: self.since.max(other.since), until: self.until.min(other.until) }
+    }
+
+    /// Says why this cannot be the period of a statement, if it cannot.
+    pub fn check(self) -> Result<(), &'static str> {
+        match (self.since.0, self.until.0) {
+            (..0, _) => Err("a period cannot begin before 1970"),
+            (since, until) if until <= since => Err("a period must end after it begins"),
+            (since, until) if since % 1000 + until % 1000 > 0 => {
+                Err("a period begins and ends at whole seconds")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl From<BillingPeriod> for Period {
+    fn from(period: BillingPeriod) -> Self {
+        Self { since: Time(period.start_ms), until: Time(period.end_ms) }
+    }
+}
+
+impl From<Period> for BillingPeriod {
+    fn from(period: Period) -> Self {
+        Self { start_ms: period.since.0, end_ms: period.until.0 }
+    }
 }
 
 pub fn add(total: &mut Amounts, amounts: &Amounts, times: u64) {

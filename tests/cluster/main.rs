@@ -34,6 +34,7 @@ fn main() -> std::process::ExitCode {
         site::mail::TESTS,
         site::monitoring::TESTS,
         site::names::TESTS,
+        site::periods::TESTS,
         site::power::TESTS,
         site::priorities::TESTS,
         site::programs::TESTS,

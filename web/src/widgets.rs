@@ -4,6 +4,7 @@ use maud::{Markup, html};
 use muster_audit::{describe, log_time};
 use muster_client::visible::visible;
 use muster_commands::table::CellValue;
+use muster_commands::views::job::DisplayedJob;
 use muster_proto::v1::{JobState, LoggedEvent};
 
 use crate::request::PageRequest;
@@ -17,6 +18,11 @@ pub fn escaped<'a>(value: impl Into<CellValue<'a>>) -> String {
 
 pub fn state(state: JobState) -> Markup {
     html! { span.badge.(tone(state)) { (describe::state(state)) } }
+}
+
+/// A job's state, with a mark if another scheduler ran the job.
+pub fn job_state(job: &DisplayedJob) -> Markup {
+    html! { (state(job.state())) @if job.view.imported { " " span.badge.calm { "imported" } } }
 }
 
 /// Returns the style sheet's class for a job state.

@@ -48,6 +48,7 @@ pub struct ClusterChecker {
     absent: BTreeSet<String>,
     overlap: OverlapChecker,
     pub tree_roots: super::tree::TreeRoots,
+    pub(super) statements: super::statements::KeptStatements,
     /// Whether any controller's disk has been full, or down to its reserve.
     pub was_disk_full: bool,
 }
@@ -384,6 +385,7 @@ impl ClusterChecker {
             | Kind::CrontabSet(_)
             | Kind::TokenIssued(_)
             | Kind::JobHeld(_)
+            | Kind::PeriodClosed(_)
             | Kind::JobIdsTaken(_)
             | Kind::JobImported(_)
             | Kind::JobPreempted(_)

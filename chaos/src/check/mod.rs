@@ -10,6 +10,7 @@ pub mod reads;
 pub mod replay;
 mod reply;
 pub mod tree;
+mod statements;
 
 /// A rule that must hold whatever goes wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,6 +51,8 @@ pub enum Rule {
     HealthyNodes,
     /// The queue, accounting and reports show what the log held at some moment of the query.
     Reads,
+    /// A closed period's statement never changes, and all statements add up to what was used.
+    Statements,
     /// The log calls for the mail that was asked for, and each is handed to the mailer.
     Mail,
     /// A node is powered down or rebooted only while it has no job, and a job is launched only on nodes

@@ -112,6 +112,9 @@ impl PendingQuery {
                 Ok(())
             }
             Subject::Usage(_) => self.check_usage(checker, answer),
+            Subject::Periods(_) => checker.check_periods(answer),
+            // `ClusterChecker::stated` judges the statement.
+            Subject::Statement(_) => Ok(()),
             Subject::Diagnostics(_) => {
                 let started = answer.diagnostics.as_ref().map(|it| it.backfilled <= it.started);
                 require!(
@@ -221,7 +224,7 @@ impl PendingQuery {
     ) -> RuleResult {
         let is_brief = matches!(&self.subject, Subject::Queue(query) if query.brief);
         let mut shown = BTreeMap::<u64, Vec<AttemptProgress>>::new();
-        for view in &answer.jobs {
+        for view in answer.jobs.iter().filter(|view| !view.imported) {
             check_view(checker, view, is_brief)?;
             shown.entry(view.id).or_default().push((view.attempt as usize, stage(view.state())));
         }

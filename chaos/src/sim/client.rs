@@ -104,6 +104,7 @@ impl Sim {
         let question = PendingQuery::new(&self.checker(), uid, subject.clone());
         let answer = self.query(uid, Query { subject: Some(subject.clone()), at: None }).await?;
         self.judge(question.judge(&self.checker(), &answer));
+        self.judge(answer.statement.iter().try_for_each(|it| self.checker().stated(it)));
         self.count("seen: answers checked", 1);
         let is_of_the_log = matches!(
             subject,

@@ -90,6 +90,7 @@ impl Sim {
                 self.judge(Err(Rule::Progress.broken("a query is never answered")));
             }
         }
+        self.read_all_statements().await;
         self.recollect().await;
         self.count_outcomes();
     }

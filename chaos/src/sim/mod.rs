@@ -43,7 +43,7 @@ pub use timeline::Timeline;
 use tokio::select;
 use tokio::sync::SetOnce;
 use tokio::time::{Instant, sleep};
-pub use workload::{ACCOUNTS, job, named};
+pub use workload::{ACCOUNTS, import, job, named};
 
 use crate::check::checker::ClusterChecker;
 use crate::check::{Rule, RuleResult, Violation};
@@ -98,7 +98,8 @@ pub fn run(seed: u64) -> SimReport {
     let is_upgraded = seed % 4 == 3;
     let config = site::varied_config(&mut Rng::with_seed(!seed), is_upgraded, seed % 4 == 1);
     run_on_site(FORMAT_VERSION - u32::from(is_upgraded), config, seed, async |sim| {
-        tokio::join!(biased; sim.work(), sim.inject_random_faults());
+        sim.import_first_job().await;
+        tokio::join!(biased; sim.work(), sim.inject_random_faults(), sim.rewrite_the_past());
         sim.top_up().await;
     })
 }

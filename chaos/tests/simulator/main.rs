@@ -1,6 +1,7 @@
 //! The simulator's tests: fixed seeds, directed scenarios, and the table of planted bugs.
 
 mod auditing;
+mod billing;
 mod controllers;
 mod jobs;
 mod sharing;
@@ -32,6 +33,11 @@ fn a_few_hundred_seeds_pass_and_every_fault_fires() {
         "nodes that never came",
         "erased attachments",
         "past answers checked",
+        "corrections for imports",
+        "corrections for late endings",
+        "corrections for suspensions",
+        "corrections for moves",
+        "corrections for renames",
         "nodes' calls refused",
         "nodes' calls taken",
         "later components",

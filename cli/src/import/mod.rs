@@ -152,6 +152,7 @@ impl ImportSummary {
         self.counts.without_qos += more.without_qos;
         self.counts.roughly_billed += more.roughly_billed;
         self.counts.counted_already += more.counted_already;
+        self.counts.in_closed_period += more.in_closed_period;
     }
 
     fn report(&self, verb: &str) -> String {
@@ -166,6 +167,7 @@ impl ImportSummary {
             (self.counts.without_qos.into(), "No UsageFactor applies to", ", for want of the QOS here."),
             (self.counts.roughly_billed.into(), "Only the whole part of the bill is known for", ", since TRESBillingWeights here give another."),
             (self.counts.counted_already.into(), "A reset or a balance covers all or part of the usage of", "."),
+            (self.counts.in_closed_period.into(), "Closed periods stay as they are. The open period has a correction for", "."),
         ];
         for (count, before, after) in notes.into_iter().filter(|(count, ..)| *count > 0) {
             report += &format!("{before} {}{after}\n", counted(count, "job"));

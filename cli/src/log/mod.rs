@@ -21,6 +21,11 @@ pub enum AuditCommand {
     Log(LogCommand),
     /// Run a command that reads the cluster as of a past moment
     At(at::AtArgs),
+    /// Print an account's use and cost in a period, or check such a statement against the log
+    Statement(muster_audit::StatementArgs),
+    /// Close a period, so that its statements never change, or list the closed ones
+    #[command(subcommand)]
+    Period(muster_audit::PeriodCommand),
     /// Say why a job waits or how it ended, or why a node is out of service
     Why(WhyArgs),
     /// Print a small file that proves one job's record, or check such a file
@@ -68,6 +73,8 @@ impl AuditCommand {
             Self::Log(LogCommand::Checkpoint(checkpoint)) => block_on(checkpoint.run()),
             Self::Receipt(receipt) => block_on(receipt.run()),
             Self::Log(LogCommand::Erase(erase)) => block_on(erase.run()),
+            Self::Statement(statement) => block_on(statement.run()),
+            Self::Period(period) => block_on(period.run()),
             Self::Why(why) => block_on(why.run()),
             Self::Wait(wait) => block_on(wait.run()),
             Self::Rest(rest) => block_on(rest.run()),

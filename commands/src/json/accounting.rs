@@ -5,7 +5,7 @@ use muster_slurm::syntax::hostlist;
 use muster_slurm::tasks::TaskSet;
 use serde_json::Value as Json;
 
-use super::values::{NO_LIST, exit_code, limit, record, seconds};
+use super::values::{NO_LIST, exit_code, limit, record, seconds, with_origin};
 use super::{TresIds, flags, number, text, time};
 use crate::accounting::row::{AccountingRow, state_of};
 use crate::host::users;
@@ -18,7 +18,7 @@ pub fn job(row: &AccountingRow, steps: &[AccountingRow], ids: &TresIds) -> Json 
     let asked = row.requested();
     let [stdin, stdout, stderr] = job.file_patterns();
     let expanded = |pattern: &[u8]| text(job.expand(pattern));
-    record!(
+    let record = record!(
         "account" => &*spec.account,
         "allocation_nodes" => row.tres().nodes,
         "array.job_id" => job.array().unwrap_or(0),
@@ -91,7 +91,8 @@ pub fn job(row: &AccountingRow, steps: &[AccountingRow], ids: &TresIds) -> Json 
         "wckey.flags" => flags([(spec.wckey.starts_with('*'), "ASSIGNED_DEFAULT")]),
         "wckey.wckey" => spec.wckey.trim_start_matches('*'),
         "working_directory" => text(&spec.work_dir),
-    )
+    );
+    with_origin(&job, record)
 }
 
 /// The tasks of a folded row as a mask in hexadecimal, in which bit N is the task N.

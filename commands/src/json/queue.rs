@@ -56,7 +56,7 @@ impl<'a> JobRecords<'a> {
         let has_gpus = job.shares().iter().any(|share| !share.gpus.is_empty());
         let by_partition = view.priorities.iter().filter(|_| spec.partitions.len() > 1);
         let [stdin, stdout, stderr] = job.expanded_files();
-        record!(
+        let record = record!(
             "account" => &*spec.account,
             "accrue_time" => time(view.accrue_ms),
             "admin_comment" => &*spec.admin_comment,
@@ -191,7 +191,8 @@ impl<'a> JobRecords<'a> {
             "user_id" => owner.uid,
             "user_name" => text(job.user()),
             "wckey" => &*spec.wckey,
-        )
+        );
+        super::values::with_origin(job, record)
     }
 
     fn resources(&self, job: &DisplayedJob) -> Json {

@@ -8,7 +8,7 @@ use muster_slurm::syntax::signal;
 use serde_json::Value as Json;
 
 use crate::table::CellValue;
-use crate::views::job::JobExitCode;
+use crate::views::job::{DisplayedJob, JobExitCode};
 use crate::views::node::site_tres_names;
 use crate::views::tres::{DisplayedTres, STANDARD};
 
@@ -63,6 +63,15 @@ pub fn text<'a>(value: impl Into<CellValue<'a>>) -> String {
 /// The names whose conditions hold.
 pub fn flags<'a>(all: impl IntoIterator<Item = (bool, &'a str)>) -> Json {
     all.into_iter().filter_map(|(is_set, name)| is_set.then_some(name)).collect()
+}
+
+/// Adds `imported` to the record of a job that another scheduler ran. The schema has no flag for
+/// that, and a generated client would refuse an unknown flag where it skips an unknown key.
+pub fn with_origin(job: &DisplayedJob, mut record: Json) -> Json {
+    if job.view.imported {
+        record["imported"] = true.into();
+    }
+    record
 }
 
 pub fn exit_code(code: Option<JobExitCode>) -> Json {

@@ -59,6 +59,12 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     if let Some(text) = settings.text {
         return report.jobs(&answer).try_for_each(|job| print_text(&mut client, job.view.id, text));
     }
+    if answer.jobs.iter().any(|job| job.imported)
+        && !report.columns.has("Flags")
+        && report.jobs(&answer).any(|job| job.view.imported)
+    {
+        console::advise(NAME, "some of these jobs were imported; the field Flags says which");
+    }
     let details = report.details(&mut client, &answer, caller)?;
     output::print(&output::style(NAME), answer.now_ms, |page| match settings.json {
         true => json::write(page, &answer, json::plain("jobs"), report.records(&answer, &details)),

@@ -252,6 +252,9 @@ fn extras<'a>(
     record.optional("TresPerNode", job.gres_per_node());
     record.optional("TresPerSocket", job.gpus_per(Per::Socket));
     record.optional("TresPerTask", job.tres_per_task());
+    if job.view.imported {
+        pairs!(record, "Imported" => "Yes");
+    }
     let mail_user = options.take("MailUser").or(job.user());
     let mail_types = options.take("MailType");
     if mail_types != BLANK {

@@ -14,6 +14,7 @@ use muster_client::{BlockingClient, console};
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{HistoryQuery, JobState};
 use muster_slurm::syntax::duration::padded;
+use muster_slurm::tres::decimal_of_millionths as decimal;
 
 use self::usage::JobEfficiency;
 pub use self::usage::size;
@@ -71,6 +72,8 @@ pub fn report(attempts: &[DisplayedJob]) -> Option<Vec<String>> {
         [job] if job.index().is_some() || job.array().is_none() => one(job),
         tasks => summary(tasks),
     };
+    let is_imported = attempts.iter().any(|job| job.view.imported);
+    lines.extend(is_imported.then(|| "Imported: from another scheduler's records".into()));
     lines.extend(cost(attempts));
     Some(lines)
 }
@@ -175,8 +178,8 @@ fn cost(attempts: &[DisplayedJob]) -> Vec<String> {
     let ran = Vec::from_iter(attempts.iter().filter(|job| job.view.start_ms.is_some()));
     let Some(last) = ran.last() else { return Vec::new() };
     let of =
-        |job: &&DisplayedJob| u128::from(job.billing_millionths()) * u128::from(job.elapsed_s());
-    let total = decimal((ran.iter().map(of).sum::<u128>() + 1800) / 3600);
+        |job: &&DisplayedJob| i128::from(job.billing_millionths()) * i128::from(job.elapsed_s());
+    let total = decimal((ran.iter().map(of).sum::<i128>() + 1800) / 3600);
     let so_far = if attempts.iter().all(DisplayedJob::has_ended) { "" } else { " so far" };
     let repeats = match ran.iter().filter(|job| job.view.attempt > 0).count() {
         0 => String::new(),
@@ -186,10 +189,4 @@ fn cost(attempts: &[DisplayedJob]) -> Vec<String> {
     let rate =
         is_uniform.then(|| format!("Billing: {}", decimal(last.billing_millionths().into())));
     rate.into_iter().chain([format!("Cost: {total} billing-hours{so_far}{repeats}")]).collect()
-}
-
-/// Writes millionths as a decimal number without trailing zeros.
-fn decimal(millionths: u128) -> String {
-    let text = format!("{}.{:06}", millionths / 1_000_000, millionths % 1_000_000);
-    text.trim_end_matches('0').trim_end_matches('.').into()
 }

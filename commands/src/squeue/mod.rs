@@ -76,6 +76,9 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
         if let (Some([id]), false) = (settings.jobs.as_deref(), listed.has_any) {
             check_job(&mut client, id.job)?;
         }
+        if listed.has_imported {
+            console::advise(NAME, "some of these jobs were imported; `sacct -o Flags` says which");
+        }
         if listed.tasks > ARRAY_SIZE as usize {
             return Err(Exit::error(format_args!("--array shows at most {ARRAY_SIZE} rows")));
         }
@@ -112,6 +115,7 @@ struct SqueueReport<'a> {
 #[derive(Default)]
 struct ListedJobs {
     has_any: bool,
+    has_imported: bool,
     /// How many rows `--array` makes. The count stops once it is past the limit.
     tasks: usize,
     lines: SortedLines,
@@ -187,6 +191,7 @@ impl<'a> SqueueReport<'a> {
     /// Turns a page's jobs into lines, for a table of jobs. Other listings need the whole answer.
     fn take(&self, listed: &mut ListedJobs, page: &mut Answer, style: &TimeStyle) {
         listed.has_any |= !page.jobs.is_empty();
+        listed.has_imported |= page.jobs.iter().any(|job| job.imported);
         if self.settings.by_task {
             let tasks =
                 DisplayedJob::all(page, self.settings.units).flat_map(DisplayedJob::unfolded);

@@ -41,6 +41,11 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     queries::check_clusters(&request.clusters, &answer.cluster_name)?;
     let accounts = queries::load(&mut client, CALL, Subject::Directory(DirectoryQuery::default()))?;
     let usage = answer.usage.unwrap_or_default();
+    if usage.has_closed_time {
+        let caveat = "this covers a closed period, and includes any later corrections to it; \
+                      `muster statement` has the figures as they were closed";
+        console::notice(NAME, caveat);
+    }
     let usage_report =
         UsageReport { request: &request, period, cluster: &answer.cluster_name, usage: &usage };
     let resources = usage_report.resources()?;

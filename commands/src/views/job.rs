@@ -334,7 +334,11 @@ impl<'a> DisplayedJob<'a> {
     /// What accounting says of how the job was started.
     pub(crate) fn start_flags(&self) -> impl Iterator<Item = &'static str> {
         let by = if self.view.backfilled { "SchedBackfill" } else { "SchedMain" };
-        self.view.start_ms.into_iter().flat_map(move |_| [by, "StartReceived"])
+        self.view
+            .start_ms
+            .into_iter()
+            .flat_map(move |_| [by, "StartReceived"])
+            .chain(self.view.imported.then_some("Imported"))
     }
 
     /// Why a pending job waits, unless the job only waits for its turn.

@@ -176,6 +176,10 @@ fn flaw(index: u64, file: PathBuf, offset: u64, cause: impl ToString) -> Flaw {
     Flaw { index, file: file.display().to_string(), offset, cause: cause.to_string() }
 }
 
+fn lost_in_a_fork(Head { index, .. }: &Head) -> String {
+    format!("the history has forked: a restore or a rebuild has lost the head of #{index}")
+}
+
 /// Describes the error that keeps the entries from `index` on from being read.
 pub fn damage(index: u64, error: StoreError) -> Flaw {
     match error {
@@ -249,6 +253,7 @@ impl CheckedReplay {
         let is_held = self.holds(head);
         match check_signature(head, ca) {
             Ok(_) if is_held => Ok(()),
+            _ if !is_held && head.epoch < self.state.epoch() => Err(lost_in_a_fork(head)),
             Ok(signer) => {
                 let signed =
                     signer.map(|name| format!(", which {name} signed,")).unwrap_or_default();
@@ -265,6 +270,9 @@ impl CheckedReplay {
 
     fn finish(&self, was_erased: impl Fn(AttachmentName) -> bool) -> Result<Sound, UnlocatedFlaw> {
         let next = self.so_far.entries;
+        if let Some(head) = self.heads.first().filter(|head| head.epoch < self.state.epoch()) {
+            return Err((next, None, lost_in_a_fork(head)));
+        }
         if let Some(head) = self.heads.first() {
             return Err((
                 next,

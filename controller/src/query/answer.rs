@@ -44,6 +44,8 @@ impl QueryContext {
             Subject::Cluster(query) => self.cluster(&query),
             Subject::Directory(query) => self.directory(query),
             Subject::Usage(query) => self.usage(query)?,
+            Subject::Statement(query) => self.statement(query)?,
+            Subject::Periods(_) => self.closed_periods()?,
             Subject::Trial(spec) => self.trial(spec)?,
             Subject::Why(job) => self.why(JobId(job))?,
             Subject::Head(_) => Answer { head: Some(self.head()), ..self.heading() },

@@ -6,4 +6,5 @@ pub mod context;
 pub mod recall;
 pub mod selection;
 pub mod texts;
+mod statement;
 mod usage;

@@ -62,6 +62,7 @@ impl QueryContext {
             excess,
             planned_down,
             reservations,
+            has_closed_time: !self.state.closed_periods().overlapping(period).is_empty(),
         };
         Ok(Answer { usage: Some(usage), ..self.heading() })
     }

@@ -11,6 +11,9 @@ use super::codec::LAYOUT;
 pub const ATTACHMENT: u8 = b'a';
 /// What the events of an entry replaced, by the entry's index.
 pub const REPLACED: u8 = b'b';
+pub const BACKDATED: u8 = b'b';
+pub const CLOSING_BOOKS: u8 = b'c';
+pub const CLOSING_HEAD: u8 = b'd';
 pub const BY_END: u8 = b'e';
 const BY_ID: u8 = b'i';
 const LANDMARK: u8 = b'k';

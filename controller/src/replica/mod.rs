@@ -10,6 +10,7 @@ mod job_row;
 mod key;
 mod landmark;
 mod pending_rows;
+mod period_rows;
 mod snapshot;
 mod store;
 

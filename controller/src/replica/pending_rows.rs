@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::attachment_entry::AttachmentIndexEntry;
 use super::job_row::SpecCache;
+use super::period_rows::PeriodRows;
 use super::store::{HistoryStore, StoreRow};
 use super::{codec, key};
 
@@ -64,6 +65,7 @@ pub struct PendingRows {
     pub shredded: Option<u64>,
     /// What `sacctmgr modify job` has changed, by the job and the number of the change.
     pub remarks: OrdMap<(JobId, u64), Arc<JobRemarks>>,
+    pub periods: PeriodRows,
 }
 
 impl PendingRows {
@@ -156,6 +158,7 @@ impl PendingRows {
             )
         }));
 
+        rows.extend(self.periods.rows());
         rows.extend(also);
         write(store, rows, Some(through))
     }
@@ -171,6 +174,7 @@ impl PendingRows {
         written.voids.iter().for_each(|index| _ = self.voids.remove(index));
         written.erasures.keys().for_each(|index| drop(self.erasures.remove(index)));
         written.remarks.keys().for_each(|key| drop(self.remarks.remove(key)));
+        self.periods.forget(&written.periods);
         forget_unchanged(&mut self.attachments, &written.attachments);
         forget_unchanged(&mut self.capacities, &written.capacities);
         self.capacity_bytes = self.capacities.values().map(|capacity| footprint(capacity)).sum();

@@ -95,10 +95,11 @@ impl<S: LogFollower> ReplicaSnapshot<S> {
 
     fn fold(
         &mut self,
-        Position { index, term, .. }: Position,
+        position @ Position { index, term, .. }: Position,
         batch: &Batch,
     ) -> Result<(), ApplyError> {
         let is_void = self.state.indexed().accepts(batch, term).is_none();
+        let closed_before = self.state.indexed().closed_periods().count();
         let (ended, replaced) = apply_and_note(&mut self.state, batch, term)?;
         self.pending_rows.add_replaced(index, &replaced);
         let now = self.state.indexed().now();
@@ -118,6 +119,7 @@ impl<S: LogFollower> ReplicaSnapshot<S> {
                 self.capacities.record(ClusterCapacity::of(self.state.indexed())),
             );
         }
+        self.pending_rows.periods.note(self.state.indexed(), position, closed_before, &ended);
         for job in ended {
             job.secrets().for_each(|name| _ = self.note_use(name, now));
             self.pending_rows.add_job(job);

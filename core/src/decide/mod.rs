@@ -117,6 +117,7 @@ pub fn command(
         Action::SwitchNodes(request) => power::wishes::switch(state, user, &request),
         Action::SetCrontab(request) => cron::set_crontab(state, user, request, attach),
         Action::Import(request) => import::import(context, request),
+        Action::ClosePeriod(period) => cluster::periods::close(state, period),
     };
     let decision = past.filtered.with_message(decision)?;
     format::check(state, &decision.events).and(Ok(decision))

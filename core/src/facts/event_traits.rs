@@ -129,6 +129,9 @@ impl<'a> EventTraits<'a> {
             Kind::HostRevoked(it) => Self::of_cluster("host_revoked", EventAudience::Nobody)
                 .leader(LeaderEffect::CloseHost(&it.host)),
             Kind::UsageImported(_) => Self::of_cluster("usage_imported", EventAudience::Nobody),
+            Kind::PeriodClosed(_) => {
+                Self::of_cluster("period_closed", EventAudience::Everyone).leaves_schedule()
+            }
             Kind::OwnerKeyMade(it) => Self::of_cluster("owner_key_made", EventAudience::Nobody)
                 .leaves_schedule()
                 .attachments(AttachmentUse::OwnerKey(it)),
@@ -350,6 +353,7 @@ impl<'a> OtherJobMention<'a> {
             | Kind::HostJoined(_)
             | Kind::HostRevoked(_)
             | Kind::UsageImported(_)
+            | Kind::PeriodClosed(_)
             | Kind::JobIdsTaken(_)
             | Kind::JobImported(_)
             | Kind::Configured(_)

@@ -14,6 +14,7 @@ mod hosts;
 mod meters;
 mod node;
 mod outbox;
+mod periods;
 mod programs;
 mod records;
 mod replies;
@@ -38,6 +39,7 @@ use muster_slurm::associations::Associations;
 use muster_slurm::units::{AttachmentName, JobId, RequestId, Time, Uid};
 pub use node::NodeRecord;
 pub use outbox::MailOutbox;
+pub use periods::ClosedPeriods;
 pub use programs::DuePrograms;
 pub use records::ended_row::EndedRow;
 use records::interner::Interner;
@@ -70,6 +72,7 @@ pub struct Facts {
     config: Arc<Config>,
     directory: Associations,
     meters: UsageMeters,
+    closed_periods: ClosedPeriods,
     nodes: OrdMap<String, NodeRecord>,
     /// The nodes that return to service by themselves, by the time of that.
     resumptions: OrdSet<(Time, String)>,

@@ -44,6 +44,7 @@ pub enum Permission {
     EditAnyAccount,
     EditQos,
     ResetUsage,
+    ClosePeriod,
     /// To change someone's administrative level.
     SetAdminLevel,
     ReadQueue,
@@ -97,6 +98,7 @@ const PERMISSIONS: &[(Permission, bool, PrivilegeLevel)] = &[
     (Permission::EditAnyAccount, false, PrivilegeLevel::Operator),
     (Permission::EditQos, false, PrivilegeLevel::Administrator),
     (Permission::ResetUsage, false, PrivilegeLevel::Administrator),
+    (Permission::ClosePeriod, false, PrivilegeLevel::Administrator),
     (Permission::SetAdminLevel, false, PrivilegeLevel::Administrator),
     (Permission::ReadQueue, false, PrivilegeLevel::Anyone),
     (Permission::SeePrivate, true, PrivilegeLevel::Coordinator),
@@ -159,6 +161,7 @@ impl Permission {
                 Self::ManageHostsAndFormat
             }
             Import(_) => Self::Import,
+            ClosePeriod(_) => Self::ClosePeriod,
         }
     }
 
@@ -168,6 +171,7 @@ impl Permission {
             Queue(_) | Watch(_) | History(_) | Cluster(_) | Directory(_) | Usage(_) => {
                 Self::ReadQueue
             }
+            Statement(_) | Periods(_) => Self::ReadQueue,
             Events(query) if query.whole => Self::Audit,
             Hosts(query) if query.tokens => Self::Audit,
             Events(_) | Head(_) | Hosts(_) | Why(_) | CheckToken(_) => Self::ReadQueue,

@@ -14,6 +14,7 @@ pub mod report;
 mod search;
 mod smaller;
 mod soft_state;
+pub mod statement;
 mod steps;
 mod trial;
 mod window;

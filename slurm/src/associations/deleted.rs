@@ -1,11 +1,12 @@
 //! Keeps the accounts, associations and QOS that had jobs and were then deleted, so that reports on
 //! the past stay right.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use imbl::{OrdMap, OrdSet};
+use muster_proto::v1::account_tree::Deleted;
 use muster_proto::v1::edit::Kind as Edit;
-use muster_proto::v1::{Account, Association, Edits, JobSpec, Person, Qos};
+use muster_proto::v1::{Account, AccountTree, Association, Directory, Edits, JobSpec, Person, Qos};
 use serde::{Deserialize, Serialize};
 
 use super::{Associations, DEPTH, ROOT, key, parent_account};
@@ -88,6 +89,37 @@ impl Associations {
         names
     }
 
+    /// The user of a live or deleted association, by their latest name.
+    pub fn user_of(&self, association: u32) -> Option<&String> {
+        Some(&self.with_parent(association)?.0.user).filter(|user| !user.is_empty())
+    }
+
+    pub fn has_had_account(&self, name: &str) -> bool {
+        self.account_at(name, Time(0)).is_some()
+    }
+
+    pub fn live_and_deleted(&self) -> impl Iterator<Item = &Association> {
+        self.associations().chain(self.deleted.associations.values().map(|kept| &kept.association))
+    }
+
+    /// All that the methods above need to place a job and to name its user.
+    pub fn tree(&self) -> AccountTree {
+        let placed = |association: &Association| {
+            let Association { id, account, user, partition, parent, .. } = association.clone();
+            Association { id, account, user, partition, parent, ..Association::default() }
+        };
+        let mut times = BTreeMap::<u32, Vec<i64>>::new();
+        for (_, time, id) in &self.deleted.deletions {
+            times.entry(*id).or_default().push(time.0);
+        }
+        let deleted = self.deleted.associations.iter().map(|(id, kept)| Deleted {
+            association: Some(placed(&kept.association)),
+            parent_id: kept.parent_id,
+            deleted_ms: times.remove(id).unwrap_or_default(),
+        });
+        AccountTree { live: self.associations().map(placed).collect(), deleted: deleted.collect() }
+    }
+
     /// Finds a live or deleted association, and the id of its parent.
     fn with_parent(&self, id: u32) -> Option<(&Association, u32)> {
         match self.association(id) {
@@ -125,6 +157,20 @@ impl Associations {
             all.qos.entry(name.clone()).or_insert_with(|| qos.clone());
         }
         all
+    }
+}
+
+impl From<AccountTree> for Associations {
+    fn from(AccountTree { live, deleted }: AccountTree) -> Self {
+        let mut tree = Self::from(Directory { associations: live, ..Directory::default() });
+        for Deleted { association, parent_id, deleted_ms } in deleted {
+            let association = association.unwrap_or_default();
+            let Association { id, ref account, .. } = association;
+            let deletions = deleted_ms.into_iter().map(|time| (account.clone(), Time(time), id));
+            tree.deleted.deletions.extend(deletions);
+            tree.deleted.associations.insert(id, DeletedAssociation { association, parent_id });
+        }
+        tree
     }
 }
 

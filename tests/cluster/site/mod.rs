@@ -15,6 +15,7 @@ pub mod lua;
 pub mod mail;
 pub mod monitoring;
 pub mod names;
+pub mod periods;
 pub mod power;
 pub mod priorities;
 pub mod programs;

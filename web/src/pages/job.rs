@@ -38,7 +38,7 @@ pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> 
         div #job data-live {
             section {
                 @if let Some(job) = attempts.last() {
-                    h1 { "Job " (target) " " span.name { (escaped(&job.spec.name)) } " " (widgets::state(job.state())) }
+                    h1 { "Job " (target) " " span.name { (escaped(&job.spec.name)) } " " (widgets::job_state(job)) }
                     @for line in &why.lines { p { (escaped(line)) } }
                     div.columns {
                         div { h2 { "Request" } (resources_requested(job)) }
@@ -134,7 +134,7 @@ fn attempt_table(request: &PageRequest, attempts: &[DisplayedJob]) -> Markup {
         @for job in attempts { tr {
             td.brief { a href=[job.index().map(|_| request.url.job(job.name()))] { (job.name()) } }
             td.number { (job.view.attempt + 1) }
-            td { (widgets::state(job.state())) }
+            td { (widgets::job_state(job)) }
             td.brief { (job.view.start_ms.map(|it| request.time(it)).unwrap_or_default()) }
             td.number { (padded(job.elapsed_s())) }
             td.words { (escaped(job.nodes())) }

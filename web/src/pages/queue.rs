@@ -100,7 +100,7 @@ fn row(request: &PageRequest, job: &DisplayedJob) -> Markup {
             td { (escaped(job.user())) }
             td { (escaped(&job.spec.account)) }
             td { (escaped(job.partition())) }
-            td { (widgets::state(job.state())) }
+            td { (widgets::job_state(job)) }
             td.number { (job.tres().cpus) }
             td.number { (compact(job.elapsed_s())) }
             td.words {

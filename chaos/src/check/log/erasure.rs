@@ -41,6 +41,7 @@ impl LogModel {
             | Kind::JobReady(_)
             | Kind::TokenIssued(_)
             | Kind::JobHeld(_)
+            | Kind::PeriodClosed(_)
             | Kind::JobIdsTaken(_)
             | Kind::JobImported(_)
             | Kind::JobPreempted(_)

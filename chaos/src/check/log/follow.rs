@@ -49,6 +49,7 @@ impl LogModel {
             | Kind::JobImported(_)
             | Kind::JobIdsTaken(_)
             | Kind::UsageImported(_)
+            | Kind::PeriodClosed(_)
             | Kind::Configured(_)
             | Kind::PartitionUpdated(_)
             | Kind::NodeRegistered(_)
@@ -110,6 +111,7 @@ impl LogModel {
         self.time_ms = batch.time_ms;
         batch.transactions.iter().try_for_each(|transaction| self.transaction(transaction))?;
         self.check_followed(&batch)?;
+        self.fix_closed_periods();
         Ok(Some(batch))
     }
 
@@ -188,7 +190,9 @@ impl LogModel {
                 require!(LegalTransitions, self.invitations.remove(proof), "no token {proof:?}");
             }
             Kind::HostJoined(_) | Kind::HostRevoked(_) => {}
-            Kind::JobImported(_) | Kind::JobIdsTaken(_) | Kind::UsageImported(_) => {}
+            Kind::JobIdsTaken(_) | Kind::UsageImported(_) => {}
+            Kind::JobImported(job) => self.imported.push((**job).clone()),
+            Kind::PeriodClosed(period) => self.close_period(*period)?,
             Kind::PayloadRead(read) => {
                 let Some(Origin::Caller(Caller { user: Some(reader), .. })) = origin else {
                     return Err(Rule::Authority.broken(format!("nobody reads job {}", read.job)));

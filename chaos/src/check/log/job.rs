@@ -129,13 +129,14 @@ impl LoggedAttempt {
         let Some((allocation, end)) = self.allocation.as_ref().zip(self.end.as_ref()) else {
             return 0;
         };
-        let pauses = self
-            .suspensions_ms
-            .chunks(2)
-            .map(|it| (it.get(1).unwrap_or(&end.end_ms) - it[0]).max(0));
-        let paused_ms = pauses.sum::<i64>() + self.frozen_ms;
-        let seconds = (end.end_ms - paused_ms) / 1000 - self.started_ms / 1000;
+        let seconds = (end.end_ms - self.paused_ms(end.end_ms)) / 1000 - self.started_ms / 1000;
         allocation.shares.iter().map(|share| share.cpus.len() as u64 * seconds.max(0) as u64).sum()
+    }
+
+    /// How long the attempt was suspended or frozen, if it ends at `end_ms`.
+    pub(super) fn paused_ms(&self, end_ms: i64) -> i64 {
+        let pauses = self.suspensions_ms.chunks(2);
+        pauses.map(|it| (it.get(1).unwrap_or(&end_ms) - it[0]).max(0)).sum::<i64>() + self.frozen_ms
     }
 
     /// The attempt's nodes. The script runs on the first.

@@ -33,6 +33,8 @@ pub struct LogModel {
     pub format: u32,
     pub config: Config,
     pub accounts: LoggedAccounts,
+    pub periods: Vec<super::periods::LoggedPeriod>,
+    pub(super) imported: Vec<muster_proto::v1::ImportedJob>,
     pub mail_queue: MailQueue,
     pub power: LoggedPower,
     /// The programs that are due, by serial number.

@@ -2,6 +2,7 @@
 //!
 //! A new kind needs a line in one of the tables below. Until it has one, this file does not compile.
 
+mod billing;
 mod compute_node;
 mod control;
 mod hostile;
@@ -13,6 +14,7 @@ mod site;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use billing::import;
 use fastrand::Rng;
 use futures_util::future::join_all;
 pub use jobs::job;
@@ -75,6 +77,7 @@ generators!(COMMANDS: Action {
     RevokeInvitation, 1, site::revoke_invitation;
     RaiseFormat, 1, site::raise_format;
     Import, 1, site::import;
+    ClosePeriod, 3, billing::close_period;
     SwitchNodes, 2, site::switch_nodes;
     SetCrontab, 1, site::set_crontab;
 });
@@ -87,6 +90,8 @@ generators!(QUERIES: Subject {
     Directory, 1, |draw: &mut WorkloadInputs| DirectoryQuery { shares: true, deleted: draw.rng.bool(), limit_usage: true };
     Payload, 3, WorkloadInputs::job;
     Usage, 1, |_| ALL_TIME;
+    Statement, 4, billing::statement;
+    Periods, 1, |_| muster_proto::v1::PeriodsQuery {};
     Diagnostics, 1, |_| DiagnosticsQuery { reset: false };
     Events, 2, events;
     Head, 1, |_| HeadQuery {};
@@ -118,6 +123,7 @@ pub struct WorkloadInputs {
     families: Vec<u64>,
     arrays: Vec<u64>,
     reservations: Vec<String>,
+    closed_periods: Vec<muster_proto::v1::BillingPeriod>,
     /// The revision of the accounts.
     revision: u64,
     /// The length of the log.
@@ -132,7 +138,8 @@ impl WorkloadInputs {
     /// Picks a job id: usually a recent job's, and sometimes one that does not exist yet.
     fn job(&mut self) -> u64 {
         let reach = pick(&mut self.rng, &[6, 12, self.last_job]);
-        (self.last_job + 1).saturating_sub(self.rng.u64(..=reach))
+        let id = (self.last_job + 1).saturating_sub(self.rng.u64(..=reach));
+        if id == billing::IMPORTED_ID { 0 } else { id }
     }
 
     /// Picks a job: usually a running job of a kind that `suits`. The caller then usually becomes its
@@ -269,7 +276,7 @@ impl Sim {
             uid: pick(&mut rng, &USERS),
             rng,
             now_ms: self.now().0,
-            last_job: jobs.len() as u64,
+            last_job: jobs.keys().next_back().copied().unwrap_or(0),
             config: self.config.clone(),
             heterogeneous: running
                 .clone()
@@ -284,6 +291,7 @@ impl Sim {
             families: last(&families, 12),
             arrays: last(&arrays, 3),
             reservations: checker.audit.reservations.keys().cloned().collect(),
+            closed_periods: checker.audit.periods.iter().map(|it| it.period).collect(),
         }
     }
 

@@ -12,7 +12,7 @@ use crate::sim::site::{USERS, user};
 pub const ACCOUNTS: [(&str, u32, &[u32]); 2] =
     [("big", 3, &[USERS[2], USERS[3]]), ("small", 1, &[USERS[4]])];
 
-fn edits(revision: u64, changes: impl IntoIterator<Item = Change>) -> Edits {
+pub(super) fn edits(revision: u64, changes: impl IntoIterator<Item = Change>) -> Edits {
     Edits { revision, edits: changes.into_iter().map(|kind| Edit { kind: Some(kind) }).collect() }
 }
 

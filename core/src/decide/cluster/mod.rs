@@ -8,5 +8,6 @@ pub(super) mod format;
 pub(super) mod hosts;
 pub(super) mod import;
 pub(super) mod nodes;
+pub(super) mod periods;
 pub(super) mod reserve;
 pub(super) mod usage;

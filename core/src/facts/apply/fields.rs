@@ -17,6 +17,8 @@ pub enum ApplyError {
     Incomplete(&'static str),
     #[error("an event does not fit the state of job {0}")]
     Illegal(JobId),
+    #[error("a period cannot be closed: {0}")]
+    Unclosable(&'static str),
 }
 
 pub(super) type Result<T> = std::result::Result<T, ApplyError>;

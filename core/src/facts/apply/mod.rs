@@ -76,6 +76,7 @@ impl Facts {
             Kind::HostRevoked(revoked) => self.hosts.revoke(revoked, self.now),
             Kind::InvitationRevoked(proof) => self.hosts.revoke_invitation(proof),
             Kind::UsageImported(imported) => self.import_usage(imported),
+            Kind::PeriodClosed(period) => self.close_period(*period)?,
             Kind::JobIdsTaken(last) => self.take_id(JobId(*last)),
             Kind::Configured(config) => {
                 self.hosts.note_former_nodes(&self.config, config);

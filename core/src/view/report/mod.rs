@@ -12,8 +12,8 @@ use std::collections::BTreeMap;
 pub use capacity::ClusterCapacity;
 pub use capacity_change::{CapacityChange, CapacityRecorder};
 use muster_proto::v1::{Allocation, JobView, Share, UsageQuery};
-use muster_slurm::associations::Associations;
-use muster_slurm::units::Time;
+use muster_slurm::associations::{Associations, ROOT};
+use muster_slurm::units::{Time, Uid};
 use muster_slurm::usage::{Amounts, BILLING, CPU, GPU, JOBS, MEMORY, NODE, Period, add};
 pub use occurrences::ReservationOccurrences;
 pub use planned::PlannedTime;
@@ -50,7 +50,7 @@ pub fn count(
         (&job.spec, &job.owner, &job.allocation, seconds)
     {
         let above = directory.accounts_above(spec, Time(job.submit_ms));
-        let user = if owner.name.is_empty() { owner.uid.to_string() } else { owner.name.clone() };
+        let user = user_name(directory, spec.association, &owner.name, Uid(owner.uid));
         let held = held(allocation);
         // A star marks a wckey that the job got by default.
         let wckey = if query.by_wckey { spec.wckey.trim_start_matches('*') } else { "" }.into();
@@ -62,6 +62,21 @@ pub fn count(
         if query.by_size {
             *total.entry(JOBS.into()).or_default() += 1;
         }
+    }
+}
+
+/// The name under which a job's usage is reported. A user who is renamed takes their past along.
+pub(super) fn user_name(
+    directory: &Associations,
+    association: u32,
+    owner: &str,
+    uid: Uid,
+) -> String {
+    // The user who runs a cluster without being root may borrow root's association.
+    match directory.user_of(association).filter(|user| *user != ROOT) {
+        Some(user) => user.clone(),
+        None if owner.is_empty() => uid.0.to_string(),
+        None => owner.to_owned(),
     }
 }
 
@@ -78,13 +93,16 @@ fn held(allocation: &Allocation) -> Amounts {
     charge.named.into_iter().chain(always.map(|(name, amount)| (name.into(), amount))).collect()
 }
 
-/// A view says how long an attempt was suspended, and not when. So that time is spread evenly over
-/// its span, and the periods that cover an attempt add up to its `Elapsed`.
 fn seconds_run(job: &JobView, period: Period, now: Time) -> u64 {
     let Some(start) = job.start_ms.map(Time) else { return 0 };
-    let end = job.end_ms.map_or(now, Time);
+    seconds_within(start, job.end_ms.map_or(now, Time), job.suspended_ms, period)
+}
+
+/// A record says how long an attempt was suspended, and not when. So that time is spread evenly over
+/// its span, and the periods that cover an attempt add up to its `Elapsed`.
+pub(super) fn seconds_within(start: Time, end: Time, suspended_ms: u64, period: Period) -> u64 {
     let span = seconds(start, end);
-    let elapsed = seconds(start, Time(end.0.saturating_sub_unsigned(job.suspended_ms)));
+    let elapsed = seconds(start, Time(end.0.saturating_sub_unsigned(suspended_ms)));
     let run_by = |time: Time| {
         let part = u128::from(elapsed) * u128::from(seconds(start, time).min(span));
         part.checked_div(span.into()).unwrap_or(0) as u64

@@ -80,6 +80,10 @@ pub(in crate::decide) fn import(
         }
         job.attempt = Some(AttemptId { job: id.0, attempt: *count });
         *count += 1;
+        // The history finds a period's jobs by their lives, which begin at their submission.
+        job.submit_ms = job.submit_ms.min(job.start_ms.unwrap_or(i64::MAX));
+        let is_closed = |start| state.closed_periods().cover(Time(start), Time(job.end_ms));
+        counts.in_closed_period += u32::from(job.start_ms.is_some_and(is_closed));
         counts.without_association += u32::from(!associate(state, &mut job));
         let caveats = charge::charge(state, &mut job, Time(usage_since_ms));
         counts.without_qos += u32::from(caveats.lacks_qos);
