@@ -8,6 +8,7 @@
 pub mod describe;
 pub mod describe_changes;
 mod erase;
+mod fairness;
 mod job_id;
 pub mod log_time;
 mod open_log;
@@ -23,6 +24,7 @@ mod whatif;
 mod why;
 
 pub use erase::LogEraseArgs;
+pub use fairness::LogOverridesArgs;
 pub use job_id::{events_of_jobs, parse_job_id};
 pub use open_log::OpenLog;
 pub use period::PeriodCommand;

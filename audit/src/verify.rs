@@ -19,6 +19,7 @@ use muster_proto::v1::query::Subject;
 use muster_proto::v1::verification::{Flaw, Result as Outcome, Sound};
 use muster_proto::v1::{Head, HeadQuery, Verification, VerifyRequest};
 
+use super::fairness::PolicyArgs;
 use super::progress::TerminalProgress;
 use super::source::LogSource;
 use super::{PROGRAM_NAME, log_time};
@@ -37,6 +38,8 @@ pub struct LogVerifyArgs {
     /// Prove that the log still holds the heads in this file
     #[arg(long, value_name = "FILE")]
     head: Vec<PathBuf>,
+    #[command(flatten)]
+    policy: PolicyArgs,
 }
 
 #[derive(Args)]
@@ -75,6 +78,7 @@ async fn signed_head(connection: &mut ClusterConnection) -> Result<Head, Exit> {
 
 impl LogVerifyArgs {
     pub async fn run(self) -> Result<(), Exit> {
+        let policy = self.policy.check()?;
         let mut heads = Vec::new();
         let mut room = HEAD_BYTES;
         for path in &self.head {
@@ -91,9 +95,13 @@ impl LogVerifyArgs {
         let lines =
             facts.iter().map(|(name, value)| format!("{name:12} {}\n", visible(value.as_bytes())));
         console::print(String::from_iter(lines))?;
-        match faults.is_empty() {
-            true => console::print("The log is sound.\n"),
-            false => Err(faults.iter().fold(Exit::silent(1), Exit::and_error)),
+        if !faults.is_empty() {
+            return Err(faults.iter().fold(Exit::silent(1), Exit::and_error));
+        }
+        console::print("The log is sound.\n")?;
+        match policy {
+            Some(policy) => policy.run(&self.source).await,
+            None => Ok(()),
         }
     }
 }

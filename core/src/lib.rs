@@ -18,9 +18,11 @@
 //! | [`view`] | what readers are shown |
 //! | [`sessions`] | the leader's record of nodes and clients, and the orders for nodes |
 //! | [`whatif`] | a recorded workload, run through the scheduler again |
+//! | [`fairness`] | the log's starts and overrides, judged against the policy |
 
 pub mod decide;
 pub mod facts;
+pub mod fairness;
 pub mod index;
 pub mod policy;
 pub mod schedule;

@@ -49,6 +49,10 @@ impl Json for crate::v1::Statement {
     const NAME: &str = "Statement";
 }
 
+impl Json for crate::v1::Override {
+    const NAME: &str = "Override";
+}
+
 /// The path of every RPC that any service has.
 pub fn calls() -> Vec<String> {
     let methods = POOL.services().flat_map(|service| Vec::from_iter(service.methods()));

@@ -3,6 +3,7 @@
 mod changes;
 mod erasure;
 mod events;
+mod fairness;
 mod forgery;
 mod past;
 mod receipts;
@@ -24,6 +25,7 @@ fn main() -> ExitCode {
         changes::TESTS,
         erasure::TESTS,
         events::TESTS,
+        fairness::TESTS,
         past::TESTS,
         receipts::TESTS,
         private_texts::TESTS,

@@ -1,11 +1,12 @@
 //! The checkers. [`checker::ClusterChecker`] takes a run's observations as they happen, and
-//! [`log::LogModel`] checks a log by itself. All checkers but `replay` share only the protobuf messages
+//! [`log::LogModel`] checks a log by itself. All checkers but `replay` and `policy` share only the protobuf messages
 //! with the code that they check.
 
 pub mod checker;
 pub mod cost;
 pub mod log;
 mod overlap;
+mod policy;
 pub mod reads;
 pub mod replay;
 mod reply;
@@ -32,6 +33,8 @@ pub enum Rule {
     Together,
     /// No start takes an association or a QOS past a limit.
     Limits,
+    /// `muster log verify --policy` finds no start that it cannot explain.
+    Policy,
     /// One request is done at most once, and an acknowledged one exactly once.
     ExactlyOnce,
     /// Users change only their own jobs, and read only their own scripts.

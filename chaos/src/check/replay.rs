@@ -12,6 +12,7 @@ use muster_raft::{AttachmentPacks, Disk, LogReader};
 use prost::Message;
 
 use super::checker::ClusterChecker;
+use super::policy::PolicyChecker;
 use super::{Rule, RuleResult, require};
 
 /// Reads the committed entries on a disk, which must be exactly those that were ever applied.
@@ -50,10 +51,14 @@ pub fn replay(
         }
     }
     let mut state = State::default();
+    let mut policy = PolicyChecker::default();
     for entry in entries {
         let index = entry.position.index;
         if let Some(body) = entry.body {
             let batch = Batch::decode(body).map_err(|error| Rule::Readable.broken(error))?;
+            if state.accepts(&batch, entry.position.term).is_some() {
+                policy.follow(index, batch.clone())?;
+            }
             let applied = state.apply(&batch, entry.position.term);
             applied.map_err(|error| Rule::SameDigest.broken(format!("entry {index}: {error}")))?;
         }

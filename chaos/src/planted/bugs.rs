@@ -152,6 +152,12 @@ pub const BUGS: &[Bug] = &[
         replacement: "0",
     },
     Bug {
+        name: "scheduler-favours-one-user",
+        file: "core/src/schedule/order.rs",
+        find: "spec.reservation.is_empty()",
+        replacement: "spec.reservation.is_empty() && job.owner.uid != 1002",
+    },
+    Bug {
         name: "erased-script-is-not-stored-again",
         file: "controller/src/leader/record.rs",
         find: "self.attachment_store.forget(&erased.attachments)",

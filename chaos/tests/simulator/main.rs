@@ -3,6 +3,7 @@
 mod auditing;
 mod billing;
 mod controllers;
+mod fairness;
 mod jobs;
 mod sharing;
 mod stage;

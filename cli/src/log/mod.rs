@@ -48,6 +48,8 @@ pub enum LogCommand {
     Show(LogShowArgs),
     /// Check every byte and replay every event
     Verify(LogVerifyArgs),
+    /// List what people did beside the policy, with who gained and who waited
+    Overrides(muster_audit::LogOverridesArgs),
     /// Print a signed statement of the log's last index and hash, to be kept elsewhere
     Head(LogHeadArgs),
     /// Print the key with which anyone can check receipts and checkpoints
@@ -68,6 +70,7 @@ impl AuditCommand {
             }
             Self::Log(LogCommand::Show(show)) => block_on(show.run()),
             Self::Log(LogCommand::Verify(verify)) => block_on(verify.run()),
+            Self::Log(LogCommand::Overrides(overrides)) => block_on(overrides.run()),
             Self::Log(LogCommand::Head(head)) => block_on(head.run()),
             Self::Log(LogCommand::Key) => block_on(print_log_key()),
             Self::Log(LogCommand::Checkpoint(checkpoint)) => block_on(checkpoint.run()),

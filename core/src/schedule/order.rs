@@ -44,6 +44,8 @@ impl GroupRank {
             let since = priorities.accruing_since(state, job, self.since);
             priorities.score(state, spec, &group.demand, partition, since)
         });
+        #[cfg(feature = "planted-faults")]
+        let score = score + super::planted::favour(job);
         Some(SchedulingOrder {
             is_unreserved: spec.reservation.is_empty(),
             precedence: Reverse((

@@ -2,6 +2,7 @@
 
 mod accounting;
 mod costs;
+mod fairness;
 mod jobs;
 mod log;
 mod nodes;

@@ -35,6 +35,10 @@ pub struct World {
     pub state: State,
     /// Whether jobs start by themselves, in their order.
     pub starts_jobs: bool,
+    /// Every event so far. Each transaction is an entry of its own.
+    pub log: Vec<LoggedEvent>,
+    /// Who asked for the next transaction.
+    caller: Option<Caller>,
     /// The last ended attempt of each job.
     ended: BTreeMap<JobId, Job>,
     imported: BTreeMap<JobId, Vec<Arc<Job>>>,
@@ -158,6 +162,8 @@ impl World {
         let mut world = Self {
             state: State::default(),
             starts_jobs: true,
+            log: Vec::new(),
+            caller: None,
             ended: BTreeMap::new(),
             imported: BTreeMap::new(),
         };
@@ -170,6 +176,7 @@ impl World {
         let decision =
             decide::command(&self.state, &past, &user(uid), action, |_| PayloadNames::default());
         let decision = decision.map_err(|refusal| refusal.code())?;
+        self.caller = Some(Caller { user: Some(user(uid)), host: "login".into(), console: true });
         self.happen(decision.events);
         match decision.result {
             reply::Result::JobsChanged(changed) if !changed.refusals.is_empty() => {
@@ -240,6 +247,15 @@ impl World {
     pub fn apply(&mut self, events: Vec<Kind>) {
         let events = events.into_iter().map(|kind| Event { kind: Some(kind) }).collect();
         let transaction = Transaction { origin: None, events };
+        let (index, caller) = (self.log.len() as u64, self.caller.take());
+        self.log.extend((0..).zip(&transaction.events).map(|(ordinal, event)| LoggedEvent {
+            index,
+            ordinal,
+            time_ms: self.state.now().0,
+            caller: caller.clone(),
+            event: Some(event.clone()),
+            ..LoggedEvent::default()
+        }));
         let ended = self.state.transact(&transaction).unwrap();
         let mail = muster_core::decide::mail::called_for(&self.state, &transaction.events, &ended);
         let followed = decide::follow_components(&self.state, &transaction.events, &ended);
